@@ -1,0 +1,17 @@
+//! The demo company's CRM. `deals` is the example of a keyed write that updates a record.
+
+mod accounts;
+mod contacts;
+mod deals;
+
+/// The demo company's clock stands still.
+const TODAY: &str = "2026-10-01";
+
+purser_sdk::connector!(
+    accounts::search,
+    accounts::get,
+    contacts::list,
+    deals::list,
+    deals::update_stage;
+    migrations = [include_str!("schema.sql")]
+);

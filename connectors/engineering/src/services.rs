@@ -1,0 +1,119 @@
+//! What a production service did over a period: its deploys, errors and metrics.
+
+use purser_sdk::{Page, Paging, Result, capability, sql};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::period::Period;
+
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Service {
+    Api,
+    Auth,
+    Ingest,
+    Notifications,
+    Search,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct ServicePeriod {
+    /// The production service.
+    service: Service,
+    #[serde(flatten)]
+    period: Period,
+    #[serde(flatten)]
+    paging: Paging,
+}
+
+impl ServicePeriod {
+    /// Runs a query with the service as `?1`, and the period from `?2` to `?3`.
+    fn page<T: DeserializeOwned>(&self, statement: &str) -> Result<Page<T>> {
+        let (first, last) = self.period.bounds()?;
+        sql::page(statement, (self.service, first, last), &self.paging)
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Deploy {
+    id: String,
+    service: Service,
+    deployed_at: String,
+    author: String,
+    summary: String,
+}
+
+/// Lists a service's deploys and rollbacks in a period, newest first.
+#[capability(
+    name = "deploys.list",
+    risk = "read",
+    keywords = ["releases", "deployments", "shipped", "what changed", "rollout"],
+    example = r#"{"service": "api", "since": "2026-09-14", "until": "2026-09-14"}"#
+)]
+pub(crate) fn deploys(args: ServicePeriod) -> Result<Page<Deploy>> {
+    args.page(
+        "SELECT * FROM deploys
+         WHERE service = ?1 AND deployed_at BETWEEN ?2 AND ?3
+         ORDER BY deployed_at DESC, id",
+    )
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct LoggedError {
+    /// The error's signature, as runbooks list it.
+    id: String,
+    message: String,
+    occurrences: u64,
+    first_seen_at: String,
+    last_seen_at: String,
+}
+
+/// Sums a service's error logs in a period by error signature, most frequent first.
+#[capability(
+    name = "logs.errors",
+    risk = "read",
+    keywords = ["exceptions", "failures", "crashes", "diagnose", "debug", "5xx"],
+    example = r#"{"service": "api", "since": "2026-09-14", "until": "2026-09-14"}"#
+)]
+pub(crate) fn errors(args: ServicePeriod) -> Result<Page<LoggedError>> {
+    args.page(
+        "SELECT signature AS id, min(message) AS message, sum(occurrences) AS occurrences,
+                min(logged_at) AS first_seen_at, max(logged_at) AS last_seen_at
+         FROM error_logs
+         WHERE service = ?1 AND logged_at BETWEEN ?2 AND ?3
+         GROUP BY signature
+         ORDER BY sum(occurrences) DESC, signature",
+    )
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Hour {
+    /// When the hour began.
+    id: String,
+    requests: u64,
+    error_rate_pct: f64,
+    p95_latency_ms: u32,
+    cpu_pct: u8,
+    memory_pct: u8,
+    /// The share of database connections in use.
+    db_pool_pct: u8,
+}
+
+/// Gives a service's hourly traffic, error rate, latency and resource use in a period, newest
+/// first.
+#[capability(
+    name = "metrics.get",
+    risk = "read",
+    keywords = ["performance", "slow", "monitoring", "cpu", "memory", "connections", "diagnose"],
+    example = r#"{"service": "api", "since": "2026-09-14T12:00:00Z", "until": "2026-09-14"}"#
+)]
+pub(crate) fn metrics(args: ServicePeriod) -> Result<Page<Hour>> {
+    // The period may begin in the middle of an hour, which then counts.
+    args.page(
+        "SELECT *, started_at AS id, round(100.0 * errors / max(requests, 1), 2) AS error_rate_pct
+         FROM metrics
+         WHERE service = ?1 AND started_at BETWEEN strftime('%Y-%m-%dT%H:00:00Z', ?2) AND ?3
+         ORDER BY started_at DESC",
+    )
+}

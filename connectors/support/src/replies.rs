@@ -1,0 +1,59 @@
+//! Replies, which behave like plain e-mail: each attempt sends one, and none can be traced to its
+//! operation. So the capability is not `keyed` and has no `reconcile`, and the host never re-sends
+//! an attempt whose outcome it does not know.
+
+use purser_sdk::{Facts, Operation, Result, capability, sql};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{TODAY, tickets};
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Reply {
+    id: String,
+    ticket_id: String,
+    author: String,
+    body: String,
+    sent_on: String,
+}
+
+pub(crate) fn of_ticket(ticket_id: &str) -> Result<Vec<Reply>> {
+    sql::all("SELECT * FROM replies WHERE ticket_id = ?1 ORDER BY number", [ticket_id])
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct SendReply {
+    /// Such as tk_0001.
+    ticket_id: String,
+    /// The message as the customer will read it, in plain text.
+    #[schemars(length(min = 1, max = 5000))]
+    body: String,
+}
+
+/// Sends the customer a reply to a support ticket. It cannot be recalled.
+#[capability(
+    name = "ticket.reply",
+    risk = "send",
+    scopes = ["reply"],
+    keywords = ["respond", "answer", "email", "message", "write back", "apologise"],
+    ids(ticket_id = "ticket"),
+    effect = ["ticket_id", "body"],
+    prepare = prepare,
+    example = r#"{"ticket_id": "tk_0001", "body": "Thank you. We are looking into it."}"#
+)]
+pub(crate) fn reply(args: SendReply, operation: &Operation) -> Result<Reply> {
+    let ticket = tickets::find(&args.ticket_id)?;
+    sql::one(
+        "INSERT INTO replies (ticket_id, author, body, sent_on) VALUES (?1, ?2, ?3, ?4)
+         RETURNING *",
+        (&ticket.id, operation.user(), &args.body, TODAY),
+    )
+}
+
+fn prepare(args: SendReply) -> Result<Facts> {
+    let ticket = tickets::find(&args.ticket_id)?;
+    // The customer's own text stays out of the preview, where it could address the approver.
+    Ok(Facts::about("ticket", &ticket.id)
+        .show("To", &ticket.account_name)
+        .show("Subject", &ticket.subject))
+}
