@@ -1,0 +1,55 @@
+//! `purser-bench`: measures the built `purser` binary from outside.
+
+mod echo;
+mod load;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::{Parser, Subcommand};
+
+// The same allocator as `purser`, so that the echo server is its equal in that.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Measures the built purser binary from outside, on scratch homes.
+#[derive(Parser)]
+#[command(name = "purser-bench", version)]
+struct Cli {
+    /// The binary to measure [default: purser, beside this program]
+    #[arg(long, global = true, value_name = "FILE")]
+    purser: Option<PathBuf>,
+    /// Print one JSON object
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Governed reads and writes over HTTP, beside a bare rmcp echo server
+    Load(load::Load),
+    /// The echo server that `load` starts
+    #[command(hide = true)]
+    Echo,
+}
+
+fn main() -> Result<()> {
+    let cli = Cli::parse();
+    let beside =
+        std::env::current_exe()?.with_file_name(format!("purser{}", std::env::consts::EXE_SUFFIX));
+    let purser = || {
+        let purser = cli.purser.clone().unwrap_or(beside);
+        ensure!(
+            purser.is_file(),
+            "{} does not exist; build it, or pass --purser",
+            purser.display()
+        );
+        Ok(std::path::absolute(purser)?)
+    };
+    match &cli.command {
+        Command::Load(load) => load.run(&purser()?, cli.json),
+        Command::Echo => echo::serve(),
+    }
+}

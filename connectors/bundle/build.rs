@@ -1,0 +1,61 @@
+//! Builds the guest crates for wasm32-wasip2 with a nested cargo, so that `cargo build`, `test` and
+//! `install` are each one command.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::{env, fs};
+
+const TARGET: &str = "wasm32-wasip2";
+/// Each is a folder under `connectors/` or `fixtures/`, whose library has the folder's name.
+const GUESTS: [(&str, &[&str]); 2] = [
+    ("connector", &["billing", "crm", "engineering", "people", "support", "usage"]),
+    ("fixture", &["misbehaving"]),
+];
+/// What the outer build sets for the host's sake.
+const INHERITED: [&str; 6] = [
+    "RUSTFLAGS",
+    "CARGO_ENCODED_RUSTFLAGS",
+    "RUSTC_WORKSPACE_WRAPPER",
+    "CARGO_TARGET_DIR",
+    "CARGO_BUILD_TARGET",
+    "CARGO_BUILD_BUILD_DIR",
+];
+
+fn main() -> ExitCode {
+    build()
+        .inspect_err(|error| eprintln!("{error}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn build() -> Result<(), Box<dyn std::error::Error>> {
+    let root = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("../..");
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    // Beside `debug` and `release`, so that every profile and clippy share one build of the guests.
+    let target_dir = out.ancestors().nth(4).unwrap_or(&out).join("guests");
+    let watch = |path: &str| println!("cargo::rerun-if-changed={}", root.join(path).display());
+    for shared in ["wit", "connectors/sdk", "connectors/sdk-macros", "Cargo.toml", "Cargo.lock"] {
+        watch(shared);
+    }
+
+    let mut cargo = Command::new(env::var("CARGO")?);
+    cargo.current_dir(&root).args(["build", "--locked", "--profile", "guest", "--target", TARGET]);
+    cargo.arg("--target-dir").arg(&target_dir);
+    for variable in INHERITED {
+        cargo.env_remove(variable);
+    }
+    for (kind, names) in GUESTS {
+        for name in names {
+            cargo.args(["--package", &format!("purser-{kind}-{name}")]);
+            watch(&format!("{kind}s/{name}"));
+        }
+    }
+    if !cargo.status()?.success() {
+        let advice = format!("If the target is missing, run `rustup target add {TARGET}`.");
+        return Err(format!("The bundled components did not build. {advice}").into());
+    }
+    for name in GUESTS.iter().flat_map(|(_, names)| *names) {
+        let file = format!("{name}.wasm");
+        fs::copy(target_dir.join(TARGET).join("guest").join(&file), out.join(&file))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,26 @@
+//! The components of this workspace, built for wasm32-wasip2 and embedded.
+
+macro_rules! built {
+    ($name:literal) => {
+        include_bytes!(concat!(env!("OUT_DIR"), "/", $name, ".wasm"))
+    };
+}
+
+/// The connector that Purser carries under this name.
+pub fn connector(name: &str) -> Option<&'static [u8]> {
+    Some(match name {
+        "billing" => built!("billing"),
+        "crm" => built!("crm"),
+        "engineering" => built!("engineering"),
+        "people" => built!("people"),
+        "support" => built!("support"),
+        "usage" => built!("usage"),
+        _ => return None,
+    })
+}
+
+/// For tests and benchmarks. A binary that does not name one does not contain it.
+pub mod fixtures {
+    /// Loops, traps, eats memory and tries what it may not.
+    pub const MISBEHAVING: &[u8] = built!("misbehaving");
+}

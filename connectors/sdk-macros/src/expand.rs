@@ -1,0 +1,119 @@
+//! Emits, beside the function, a type of the same name that holds its entry for `connector!`.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, quote};
+use syn::{Error, Expr, ExprLit, ItemFn, Lit, Result};
+
+use crate::options::Options;
+
+pub(crate) fn capability(options: &Options, function: &ItemFn) -> Result<TokenStream> {
+    let (ident, visibility) = (&function.sig.ident, &function.vis);
+    let name = options.name.clone().unwrap_or_else(|| ident.to_string());
+    let risk = options.risk.as_deref().ok_or_else(|| {
+        Error::new(Span::call_site(), "say what it can do, such as #[capability(risk = \"read\")]")
+    })?;
+
+    // `as_unary` gives both shapes of function one type, from which the schemas are inferred.
+    let (call, as_unary) = match (function.sig.inputs.len(), risk) {
+        (1, _) => (quote!(#ident(args)), quote!(#ident)),
+        (2, "read") => return Err(Error::new_spanned(&function.sig, "a read has no Operation")),
+        (2, _) => (
+            quote!(#ident(args, _operation.ok_or_else(|| {
+                ::purser_sdk::Error::rejected("not_a_read", "This capability is a write.")
+            })?)),
+            quote!(|args| #ident(args, ::core::unreachable!())),
+        ),
+        _ => {
+            let shapes = "a capability is fn(Args) or, for a write, fn(Args, &Operation)";
+            return Err(Error::new_spanned(&function.sig, shapes));
+        }
+    };
+    let declaration = declaration(options, function, risk)?;
+    let prepare = optional(options.prepare.as_ref().map(|f| quote!(|args| #f(from_json(args)?))));
+    let reconcile = options.reconcile.as_ref();
+    let reconcile = reconcile.map(|f| quote!(|args, op| #f(from_json(args)?, op)?.into_json()));
+    let reconcile = optional(reconcile);
+
+    Ok(quote! {
+        #function
+
+        #[doc(hidden)]
+        #[allow(non_camel_case_types)]
+        #visibility struct #ident {}
+
+        impl #ident {
+            #[doc(hidden)]
+            #[allow(unreachable_code, unused_variables, clippy::diverging_sub_expression)]
+            #visibility const CAPABILITY: ::purser_sdk::__private::Capability = {
+                use ::purser_sdk::__private::{Capability, Declaration, from_json, schemas, to_json};
+                Capability {
+                    name: #name,
+                    declare: || {
+                        let (args_schema, result_schema) = schemas(#as_unary);
+                        #declaration
+                    },
+                    invoke: |args, _operation| {
+                        let args = from_json(args)?;
+                        to_json(&#call?)
+                    },
+                    prepare: #prepare,
+                    reconcile: #reconcile,
+                }
+            };
+        }
+    })
+}
+
+fn declaration(options: &Options, function: &ItemFn, risk: &str) -> Result<TokenStream> {
+    let Options { keywords, untrusted, effect, .. } = options;
+    let (summary, description) = comment(function)?;
+    let default_scope = [if risk == "read" { "read" } else { "write" }.to_owned()];
+    let scopes = if options.scopes.is_empty() { &default_scope[..] } else { &options.scopes };
+    let ids = options.ids.iter().map(|(argument, entity)| quote!((#argument, #entity)));
+    let looks_up = optional(options.looks_up.as_ref());
+    let key_lifetime_secs = optional(options.key_lifetime_secs.map(optional));
+    let window_secs = optional(options.window_secs);
+    let examples = options.examples.iter().map(|(args, counter)| {
+        let counted_by = optional(counter.as_ref().map(|(name, args)| quote!((#name, #args))));
+        quote!(::purser_sdk::__private::Example { args: #args, counted_by: #counted_by })
+    });
+    Ok(quote! {
+        Declaration {
+            summary: #summary,
+            description: #description,
+            keywords: &[#(#keywords),*],
+            args_schema,
+            result_schema,
+            ids: &[#(#ids),*],
+            looks_up: #looks_up,
+            risk: #risk,
+            scopes: &[#(#scopes),*],
+            key_lifetime_secs: #key_lifetime_secs,
+            effect: &[#(#effect),*],
+            window_secs: #window_secs,
+            untrusted: &[#(#untrusted),*],
+            examples: &[#(#examples),*],
+        }
+    })
+}
+
+/// Splits the function's comment into its first paragraph and the rest.
+fn comment(function: &ItemFn) -> Result<(String, String)> {
+    let docs = function.attrs.iter().filter(|attribute| attribute.path().is_ident("doc"));
+    let lines: Vec<String> = docs
+        .filter_map(|doc| match &doc.meta.require_name_value().ok()?.value {
+            Expr::Lit(ExprLit { lit: Lit::Str(line), .. }) => Some(line.value().trim().to_owned()),
+            _ => None,
+        })
+        .collect();
+    let mut paragraphs =
+        lines.split(String::is_empty).filter(|lines| !lines.is_empty()).map(|p| p.join(" "));
+    let summary = paragraphs.next().ok_or_else(|| {
+        Error::new_spanned(&function.sig.ident, "add a /// comment: agents search by it")
+    })?;
+    Ok((summary, paragraphs.collect::<Vec<_>>().join("\n")))
+}
+
+fn optional(value: Option<impl ToTokens>) -> TokenStream {
+    value.map_or_else(|| quote!(None), |value| quote!(Some(#value)))
+}

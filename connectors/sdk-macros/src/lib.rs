@@ -1,0 +1,37 @@
+//! The `#[capability]` attribute. Use it through `purser-sdk`.
+
+mod expand;
+mod options;
+
+use proc_macro::TokenStream;
+use syn::{ItemFn, parse_macro_input};
+
+/// Makes a function a capability.
+///
+/// The function is `fn(Args) -> Result<Output>`; a write may also take `&Operation`. The first
+/// paragraph of its comment is its summary, and the rest its description.
+///
+/// | Option | Meaning |
+/// |---|---|
+/// | `risk = "read"` | Required: `read`, `write`, `send`, `financial`, `destructive` or `admin` |
+/// | `name = "notes.list"` | Defaults to the function's name |
+/// | `scopes = ["read"]` | The caller needs them all. Defaults to `read` for a read, else `write` |
+/// | `keywords = ["memo"]` | Other words that people use for it |
+/// | `ids(note_id = "note")` | Which arguments are ids of which entity |
+/// | `looks_up = "note"` | The entity whose ids its result gives |
+/// | `untrusted = ["/items/*/body"]` | Result fields that hold outsiders' text |
+/// | `keyed`, `keyed = "24h"` | The write takes effect once per operation id, for ever or that long |
+/// | `effect = ["note_id"]` | Arguments that, when equal, make two writes the same one |
+/// | `window = "24h"` | For how long they do |
+/// | `prepare = f` | `fn(Args) -> Result<Facts>` |
+/// | `reconcile = f` | `fn(Args, &Operation) -> Result<Found<Output>>` |
+/// | `example = r#"{"note_id": "n_1"}"#` | Arguments that work; repeatable |
+/// | `counted_by("notes.list", "{}")` | A list whose `total` counts the last example's effects |
+#[proc_macro_attribute]
+pub fn capability(attribute: TokenStream, item: TokenStream) -> TokenStream {
+    let mut options = options::Options::default();
+    let parser = syn::meta::parser(|meta| options.parse(&meta));
+    parse_macro_input!(attribute with parser);
+    let function = parse_macro_input!(item as ItemFn);
+    expand::capability(&options, &function).unwrap_or_else(syn::Error::into_compile_error).into()
+}

@@ -1,0 +1,89 @@
+//! Parses what stands between the attribute's parentheses.
+
+use syn::meta::ParseNestedMeta;
+use syn::punctuated::Punctuated;
+use syn::{Error, LitStr, Path, Result, Token, bracketed, parenthesized};
+
+const RISKS: [&str; 6] = ["read", "write", "send", "financial", "destructive", "admin"];
+
+#[derive(Default)]
+pub(crate) struct Options {
+    pub(crate) risk: Option<String>,
+    pub(crate) name: Option<String>,
+    pub(crate) scopes: Vec<String>,
+    pub(crate) keywords: Vec<String>,
+    pub(crate) ids: Vec<(String, String)>,
+    pub(crate) looks_up: Option<String>,
+    pub(crate) untrusted: Vec<String>,
+    pub(crate) key_lifetime_secs: Option<Option<u64>>,
+    pub(crate) effect: Vec<String>,
+    pub(crate) window_secs: Option<u64>,
+    pub(crate) prepare: Option<Path>,
+    pub(crate) reconcile: Option<Path>,
+    pub(crate) examples: Vec<(String, Option<(String, String)>)>,
+}
+
+impl Options {
+    pub(crate) fn parse(&mut self, meta: &ParseNestedMeta) -> Result<()> {
+        match meta.path.require_ident()?.to_string().as_str() {
+            "risk" => self.risk = Some(risk(meta)?),
+            "name" => self.name = Some(text(meta)?),
+            "scopes" => self.scopes = texts(meta)?,
+            "keywords" => self.keywords = texts(meta)?,
+            "ids" => meta.parse_nested_meta(|id| {
+                self.ids.push((id.path.require_ident()?.to_string(), text(&id)?));
+                Ok(())
+            })?,
+            "looks_up" => self.looks_up = Some(text(meta)?),
+            "untrusted" => self.untrusted = texts(meta)?,
+            "keyed" if meta.input.peek(Token![=]) => {
+                self.key_lifetime_secs = Some(Some(seconds(meta)?));
+            }
+            "keyed" => self.key_lifetime_secs = Some(None),
+            "effect" => self.effect = texts(meta)?,
+            "window" => self.window_secs = Some(seconds(meta)?),
+            "prepare" => self.prepare = Some(meta.value()?.parse()?),
+            "reconcile" => self.reconcile = Some(meta.value()?.parse()?),
+            "example" => self.examples.push((text(meta)?, None)),
+            "counted_by" => {
+                let inner;
+                parenthesized!(inner in meta.input);
+                let parts = Punctuated::<LitStr, Token![,]>::parse_terminated(&inner)?;
+                let (Some((_, counter)), 2) = (self.examples.last_mut(), parts.len()) else {
+                    return Err(meta.error("write counted_by(CAPABILITY, ARGS) after an example"));
+                };
+                *counter = Some((parts[0].value(), parts[1].value()));
+            }
+            _ => return Err(meta.error("unknown option; see the documentation of #[capability]")),
+        }
+        Ok(())
+    }
+}
+
+fn text(meta: &ParseNestedMeta) -> Result<String> {
+    Ok(meta.value()?.parse::<LitStr>()?.value())
+}
+
+fn texts(meta: &ParseNestedMeta) -> Result<Vec<String>> {
+    let (value, inner);
+    value = meta.value()?;
+    bracketed!(inner in value);
+    let list = Punctuated::<LitStr, Token![,]>::parse_terminated(&inner)?;
+    Ok(list.iter().map(LitStr::value).collect())
+}
+
+fn risk(meta: &ParseNestedMeta) -> Result<String> {
+    let literal: LitStr = meta.value()?.parse()?;
+    Some(literal.value())
+        .filter(|risk| RISKS.contains(&risk.as_str()))
+        .ok_or_else(|| Error::new(literal.span(), format!("risk is one of {}", RISKS.join(", "))))
+}
+
+fn seconds(meta: &ParseNestedMeta) -> Result<u64> {
+    let literal: LitStr = meta.value()?.parse()?;
+    let text = literal.value();
+    [('s', 1), ('m', 60), ('h', 3_600), ('d', 86_400)]
+        .into_iter()
+        .find_map(|(unit, secs)| text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(secs))
+        .ok_or_else(|| Error::new(literal.span(), "write a duration like 90s, 5m, 24h or 7d"))
+}

@@ -1,0 +1,136 @@
+//! The ways a capability can end other than with its result.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::bindings::purser::connector::types::{
+    Delay, Failure, Finding, InProgress, Outcome, Refusal,
+};
+
+/// What a capability returns.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Why a capability has no result. The constructor you choose tells the host whether anything may
+/// have happened, and the host believes it.
+#[derive(Debug, Clone)]
+pub struct Error {
+    kind: Kind,
+    code: String,
+    message: String,
+}
+
+#[derive(Debug, Clone)]
+enum Kind {
+    Rejected,
+    Retry(Option<Duration>),
+    CredentialExpired,
+    Pending(String, Option<Duration>),
+    Unknown,
+}
+
+impl Error {
+    fn new(kind: Kind, code: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { kind, code: code.into(), message: message.into() }
+    }
+
+    /// Nothing happened, and trying again would not help. `code` is a stable snake_case word, and
+    /// `message` tells a model what to do next.
+    pub fn rejected(code: impl Into<String>, message: impl Into<String>) -> Self {
+        Self::new(Kind::Rejected, code, message)
+    }
+
+    /// No `entity` has this id.
+    pub fn not_found(entity: &str, id: &str) -> Self {
+        Self::rejected("not_found", format!("There is no {entity} with the id {id:?}."))
+    }
+
+    /// The arguments fit the schema but make no sense.
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::rejected("invalid_arguments", message)
+    }
+
+    /// Nothing happened, and the host should try again, no sooner than `after`.
+    pub fn retry(
+        code: impl Into<String>,
+        message: impl Into<String>,
+        after: Option<Duration>,
+    ) -> Self {
+        Self::new(Kind::Retry(after), code, message)
+    }
+
+    /// Nothing happened, because the vendor refused the credential.
+    pub fn credential_expired(message: impl Into<String>) -> Self {
+        Self::new(Kind::CredentialExpired, "credential_expired", message)
+    }
+
+    /// The vendor accepted the write and will decide later. The host calls the capability's
+    /// `reconcile` function, with `reference`, until it has.
+    pub fn pending(reference: impl Into<String>, after: Option<Duration>) -> Self {
+        Self::new(Kind::Pending(reference.into(), after), "pending", "The vendor has not decided.")
+    }
+
+    /// The write may or may not have happened.
+    pub fn unknown(message: impl Into<String>) -> Self {
+        Self::new(Kind::Unknown, "outcome_unknown", message)
+    }
+
+    /// The stable code.
+    pub fn code(&self) -> &str {
+        &self.code
+    }
+
+    pub(crate) fn into_failure(self) -> Failure {
+        Failure { code: self.code, message: self.message }
+    }
+
+    pub(crate) fn into_outcome(self) -> Outcome {
+        let cause = Failure { code: self.code, message: self.message };
+        match self.kind {
+            Kind::Rejected => Outcome::Rejected(cause),
+            Kind::Retry(after) => Outcome::Retry(Delay { after_ms: millis(after), cause }),
+            Kind::CredentialExpired => Outcome::CredentialExpired(cause),
+            Kind::Pending(reference, after) => {
+                Outcome::Pending(InProgress { reference, after_ms: millis(after) })
+            }
+            Kind::Unknown => Outcome::Unknown(cause),
+        }
+    }
+
+    pub(crate) fn into_refusal(self) -> Refusal {
+        let cause = Failure { code: self.code, message: self.message };
+        match self.kind {
+            Kind::Rejected => Refusal::Rejected(cause),
+            Kind::CredentialExpired => Refusal::CredentialExpired(cause),
+            Kind::Retry(after) | Kind::Pending(_, after) => {
+                Refusal::Retry(Delay { after_ms: millis(after), cause })
+            }
+            Kind::Unknown => Refusal::Retry(Delay { after_ms: None, cause }),
+        }
+    }
+
+    /// A look-up that fails says nothing of the write it looked for, so a rejection here is
+    /// `unknown`. Only [`crate::Found::Rejected`] reports the vendor's verdict.
+    pub(crate) fn into_finding(self) -> Finding {
+        let cause = Failure { code: self.code, message: self.message };
+        match self.kind {
+            Kind::Rejected | Kind::Unknown => Finding::Unknown(cause),
+            Kind::Retry(after) => Finding::Retry(Delay { after_ms: millis(after), cause }),
+            Kind::CredentialExpired => Finding::CredentialExpired(cause),
+            Kind::Pending(reference, after) => {
+                Finding::Pending(InProgress { reference, after_ms: millis(after) })
+            }
+        }
+    }
+}
+
+fn millis(duration: Option<Duration>) -> Option<u64> {
+    duration.map(|duration| u64::try_from(duration.as_millis()).unwrap_or(u64::MAX))
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.code, self.message)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,111 @@
+//! The component's exports, written once over a table of capabilities.
+//!
+//! Every call runs in a fresh instance, so the table is constant and only `describe` builds schemas.
+
+use std::marker::PhantomData;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::bindings::exports::purser::connector::handler::Guest;
+use crate::bindings::purser::connector::types as wit;
+use crate::manifest::{self, Declaration};
+use crate::{Error, Facts, Found, Operation, Result, sql};
+
+type Invoke = fn(&str, Option<&Operation>) -> Result<String>;
+type Prepare = fn(&str) -> Result<Facts>;
+type Reconcile = fn(&str, &Operation) -> Result<Found<String>>;
+
+/// One `#[capability]` function, with JSON in place of its types.
+#[allow(missing_docs)]
+pub struct Capability {
+    pub name: &'static str,
+    pub declare: fn() -> Declaration,
+    pub invoke: Invoke,
+    pub prepare: Option<Prepare>,
+    pub reconcile: Option<Reconcile>,
+}
+
+/// What `connector!` was given.
+#[allow(missing_docs)]
+pub struct Connector {
+    pub version: &'static str,
+    pub summary: &'static str,
+    pub migrations: &'static [&'static str],
+    pub capabilities: &'static [Capability],
+}
+
+impl Connector {
+    fn find(&self, name: &str) -> Result<&'static Capability> {
+        self.capabilities.iter().find(|capability| capability.name == name).ok_or_else(|| {
+            Error::rejected("unknown_capability", format!("This connector has no {name:?}."))
+        })
+    }
+}
+
+/// Ties a [`Connector`] to a type, since exports are static functions.
+pub trait Source {
+    /// The connector.
+    const CONNECTOR: Connector;
+}
+
+/// The `handler` interface for `S`.
+pub struct Exports<S>(PhantomData<S>);
+
+impl<S: Source> Guest for Exports<S> {
+    fn describe() -> String {
+        manifest::of(&S::CONNECTOR).to_string()
+    }
+
+    fn migrate() -> std::result::Result<(), wit::Failure> {
+        sql::migrate(S::CONNECTOR.migrations).map_err(Error::into_failure)
+    }
+
+    fn prepare(call: wit::Call) -> std::result::Result<wit::Facts, wit::Refusal> {
+        S::CONNECTOR
+            .find(&call.capability)
+            .and_then(|found| found.prepare.map_or(Ok(Facts::default()), |run| run(&call.args)))
+            .map(Facts::into_wit)
+            .map_err(Error::into_refusal)
+    }
+
+    fn invoke(call: wit::Call, attempt: Option<wit::Attempt>) -> wit::Outcome {
+        let wit::Call { capability, args, run_id, user, .. } = call;
+        let operation = attempt.map(|attempt| Operation { attempt, run_id, user });
+        S::CONNECTOR
+            .find(&capability)
+            .and_then(|found| (found.invoke)(&args, operation.as_ref()))
+            .map_or_else(Error::into_outcome, wit::Outcome::Done)
+    }
+
+    fn reconcile(call: wit::Call, attempt: wit::Attempt) -> wit::Finding {
+        let wit::Call { capability, args, run_id, user, .. } = call;
+        let operation = Operation { attempt, run_id, user };
+        let found = S::CONNECTOR.find(&capability).and_then(|found| match found.reconcile {
+            Some(reconcile) => reconcile(&args, &operation),
+            None => Err(Error::unknown("This write leaves no trace that could be looked up.")),
+        });
+        match found {
+            Ok(Found::Done(result)) => wit::Finding::Found(result),
+            Ok(Found::Rejected(error)) => wit::Finding::Rejected(error.into_failure()),
+            Ok(Found::Absent) => wit::Finding::Absent,
+            Err(error) => error.into_finding(),
+        }
+    }
+
+    fn import_manifest(_: Option<Vec<u8>>, _: String) -> std::result::Result<String, wit::Refusal> {
+        Err(Error::rejected("not_a_bridge", "This connector's capabilities are fixed.")
+            .into_refusal())
+    }
+}
+
+/// Reads arguments or kept state.
+pub fn from_json<T: DeserializeOwned>(text: &str) -> Result<T> {
+    serde_json::from_str(text).map_err(|error| Error::invalid(error.to_string()))
+}
+
+/// Writes a result. By now a write has happened, so a failure here must not read as a rejection.
+pub fn to_json<T: Serialize>(value: &T) -> Result<String> {
+    serde_json::to_string(value)
+        .map_err(|error| Error::unknown(format!("The result could not be written: {error}")))
+}

@@ -1,0 +1,95 @@
+//! Builds the manifest from what `#[capability]` collected.
+
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde_json::{Map, Value, json};
+
+use crate::Result;
+use crate::export::Connector;
+
+/// The options of one `#[capability]`, which documents them.
+#[allow(missing_docs)]
+pub struct Declaration {
+    pub summary: &'static str,
+    pub description: &'static str,
+    pub keywords: &'static [&'static str],
+    pub args_schema: Value,
+    pub result_schema: Value,
+    pub ids: &'static [(&'static str, &'static str)],
+    pub looks_up: Option<&'static str>,
+    pub risk: &'static str,
+    pub scopes: &'static [&'static str],
+    /// `Some(None)` is a key that never expires.
+    pub key_lifetime_secs: Option<Option<u64>>,
+    pub effect: &'static [&'static str],
+    pub window_secs: Option<u64>,
+    pub untrusted: &'static [&'static str],
+    pub examples: &'static [Example],
+}
+
+/// An example call. Arguments are JSON text.
+#[allow(missing_docs)]
+pub struct Example {
+    pub args: &'static str,
+    /// For a write: a list capability and its arguments, whose `total` counts the effects.
+    pub counted_by: Option<(&'static str, &'static str)>,
+}
+
+/// The schemas of what a function accepts and of what it produces. It is not called.
+pub fn schemas<A: JsonSchema, R: JsonSchema>(_: impl Fn(A) -> Result<R>) -> (Value, Value) {
+    let settings = SchemaSettings::draft2020_12;
+    (schema::<A>(settings().for_deserialize()), schema::<R>(settings().for_serialize()))
+}
+
+fn schema<T: JsonSchema>(settings: SchemaSettings) -> Value {
+    let settings = settings.with(|settings| {
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
+    });
+    let mut schema = settings.into_generator().into_root_schema_for::<T>();
+    // The name of a Rust type means nothing to a caller.
+    schema.remove("title");
+    schema.to_value()
+}
+
+pub(crate) fn of(connector: &Connector) -> Value {
+    let capabilities = connector.capabilities.iter();
+    let capabilities = capabilities.map(|each| capability(each.name, (each.declare)()));
+    json!({
+        "manifest_version": 1,
+        "version": connector.version,
+        "summary": connector.summary,
+        "access": { "storage": !connector.migrations.is_empty() },
+        "capabilities": capabilities.collect::<Vec<_>>(),
+    })
+}
+
+fn capability(name: &str, declared: Declaration) -> Value {
+    let ids = declared.ids.iter().map(|&(argument, entity)| (argument.into(), entity.into()));
+    let effect = json!({ "fields": declared.effect, "window_secs": declared.window_secs });
+    json!({
+        "name": name,
+        "summary": declared.summary,
+        "description": declared.description,
+        "keywords": declared.keywords,
+        "args_schema": declared.args_schema,
+        "result_schema": declared.result_schema,
+        "ids": ids.collect::<Map<_, _>>(),
+        "looks_up": declared.looks_up,
+        "risk": declared.risk,
+        "scopes": declared.scopes,
+        "keyed": declared.key_lifetime_secs.map(|secs| json!({ "lifetime_secs": secs })),
+        "effect": (!declared.effect.is_empty()).then_some(effect),
+        "untrusted": declared.untrusted,
+        "examples": declared.examples.iter().map(example).collect::<Vec<_>>(),
+    })
+}
+
+fn example(example: &Example) -> Value {
+    // Text that is not JSON goes through as a string, which the host refuses by name at load.
+    let parse = |text: &str| serde_json::from_str(text).unwrap_or_else(|_| Value::from(text));
+    let counted_by = example
+        .counted_by
+        .map(|(name, args)| json!({ "capability": name, "args": parse(args), "path": "/total" }));
+    json!({ "args": parse(example.args), "counted_by": counted_by })
+}

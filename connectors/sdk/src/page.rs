@@ -1,0 +1,101 @@
+//! Lists that come a page at a time.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+const DEFAULT_LIMIT: u32 = 20;
+const MAX_LIMIT: u32 = 50;
+
+/// The `limit` and `cursor` arguments of a list. Add it to an argument type with
+/// `#[serde(flatten)]`.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[schemars(description = "")]
+pub struct Paging {
+    /// How many items to return.
+    #[serde(default = "default_limit")]
+    #[schemars(range(min = 1, max = MAX_LIMIT))]
+    limit: u32,
+    /// The `next_cursor` of the previous page.
+    cursor: Option<String>,
+}
+
+fn default_limit() -> u32 {
+    DEFAULT_LIMIT
+}
+
+impl Paging {
+    /// How many items the page holds at most.
+    pub fn limit(&self) -> u32 {
+        self.limit.clamp(1, MAX_LIMIT)
+    }
+
+    /// How many items come before the page.
+    pub fn offset(&self) -> Result<u32> {
+        match self.cursor.as_deref() {
+            None | Some("") => Ok(0),
+            Some(cursor) => {
+                cursor.strip_prefix('c').and_then(|n| n.parse().ok()).ok_or_else(|| {
+                    Error::invalid(
+                        "cursor must be the next_cursor of an earlier page, or left out.",
+                    )
+                })
+            }
+        }
+    }
+}
+
+/// One page of a list.
+#[derive(Debug, Clone, Serialize, JsonSchema)]
+#[schemars(description = "")]
+pub struct Page<T> {
+    /// The items of this page.
+    pub items: Vec<T>,
+    /// How many items there are on all pages.
+    pub total: u64,
+    /// Pass it as `cursor` for the next page. The last page has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_cursor: Option<String>,
+}
+
+impl<T> Page<T> {
+    /// Cuts the requested page out of a whole list.
+    pub fn of(all: Vec<T>, paging: &Paging) -> Result<Self> {
+        let (offset, total) = (paging.offset()?, all.len() as u64);
+        let items = all.into_iter().skip(offset as usize).take(paging.limit() as usize).collect();
+        Ok(Self::at(offset, items, total))
+    }
+
+    pub(crate) fn at(offset: u32, items: Vec<T>, total: u64) -> Self {
+        let end = u64::from(offset) + items.len() as u64;
+        Self { items, total, next_cursor: (end < total).then(|| format!("c{end}")) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Page, Paging};
+
+    #[test]
+    fn following_cursors_visits_every_item_once() {
+        let mut paging = Paging { limit: 3, cursor: None };
+        let mut seen = Vec::new();
+        loop {
+            let page = Page::of((0..7).collect(), &paging).unwrap();
+            assert_eq!(page.total, 7);
+            seen.extend(page.items);
+            paging.cursor = page.next_cursor;
+            if paging.cursor.is_none() {
+                break;
+            }
+        }
+        assert_eq!(seen, [0, 1, 2, 3, 4, 5, 6]);
+    }
+
+    #[test]
+    fn a_made_up_cursor_is_refused() {
+        let paging = Paging { limit: 3, cursor: Some("2".into()) };
+        assert_eq!(Page::of(vec![1], &paging).unwrap_err().code(), "invalid_arguments");
+    }
+}

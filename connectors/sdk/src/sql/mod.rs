@@ -1,0 +1,107 @@
+//! The connector's private SQLite database.
+//!
+//! Parameters are a tuple or an array, and fill `?1`, `?2` and so on: `(&id, 5)`, `[&id]`, or `()`
+//! for none. `None` is `NULL`, and an enum is its serde name. A row is read into a struct by column
+//! name, or into a single value if it has one column. A column of JSON text can fill a list or a
+//! nested struct.
+
+mod row;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value as Json;
+
+use crate::bindings::purser::connector::sql::{self as host, Value};
+use crate::{Error, Page, Paging, Result};
+
+/// Gives every row of a query.
+pub fn all<T: DeserializeOwned>(statement: &str, params: impl Serialize) -> Result<Vec<T>> {
+    let table = host::query(statement, &bind(&params)?)?;
+    let rows = table.rows.into_iter().map(|cells| row::read(&table.columns, cells));
+    rows.collect::<std::result::Result<_, _>>()
+        .map_err(|error| Error::rejected("sql_invalid", format!("A row does not fit: {error}")))
+}
+
+/// Gives the first row of a query, if it has one.
+pub fn first<T: DeserializeOwned>(statement: &str, params: impl Serialize) -> Result<Option<T>> {
+    Ok(all(statement, params)?.into_iter().next())
+}
+
+/// Gives the row of a query that always has one, such as a count or an `INSERT … RETURNING`.
+pub fn one<T: DeserializeOwned>(statement: &str, params: impl Serialize) -> Result<T> {
+    first(statement, params)?
+        .ok_or_else(|| Error::rejected("sql_invalid", "A query that must give a row gave none."))
+}
+
+/// Gives the row that `statement` finds with `id` as `?1`, or `not_found` for that `entity`.
+pub fn by_id<T: DeserializeOwned>(entity: &str, id: &str, statement: &str) -> Result<T> {
+    first(statement, [id])?.ok_or_else(|| Error::not_found(entity, id))
+}
+
+/// Gives one page of a query, which needs a total `ORDER BY` and no `LIMIT`.
+pub fn page<T: DeserializeOwned>(
+    statement: &str,
+    params: impl Serialize,
+    paging: &Paging,
+) -> Result<Page<T>> {
+    let (limit, offset) = (paging.limit(), paging.offset()?);
+    let items: Vec<T> = all(&format!("{statement} LIMIT {limit} OFFSET {offset}"), &params)?;
+    let total = if offset == 0 && items.len() < limit as usize {
+        items.len() as u64
+    } else {
+        one(&format!("SELECT count(*) FROM ({statement})"), &params)?
+    };
+    Ok(Page::at(offset, items, total))
+}
+
+/// Runs a statement and gives the number of rows it changed.
+pub fn execute(statement: &str, params: impl Serialize) -> Result<u64> {
+    Ok(host::execute(statement, &bind(&params)?)?)
+}
+
+/// Runs the scripts that this database has not seen.
+pub(crate) fn migrate(scripts: &[&str]) -> Result<()> {
+    if scripts.is_empty() {
+        return Ok(());
+    }
+    host::execute_script("CREATE TABLE IF NOT EXISTS _migrations (number INTEGER PRIMARY KEY)")?;
+    let applied: usize = one("SELECT count(*) FROM _migrations", ())?;
+    for (index, script) in scripts.iter().enumerate().skip(applied) {
+        host::execute_script(script)?;
+        execute("INSERT INTO _migrations VALUES (?1)", [index + 1])?;
+    }
+    Ok(())
+}
+
+fn bind(params: &impl Serialize) -> Result<Vec<Value>> {
+    let invalid = |why: String| Error::rejected("sql_invalid", format!("Bad parameters: {why}"));
+    let params = match serde_json::to_value(params).map_err(|error| invalid(error.to_string()))? {
+        Json::Null => Vec::new(),
+        Json::Array(params) => params,
+        _ => return Err(invalid("give a tuple or an array".into())),
+    };
+    let values = params.into_iter().map(|param| match param {
+        Json::Null => Ok(Value::Null),
+        Json::Bool(flag) => Ok(Value::Integer(flag.into())),
+        Json::Number(number) => match (number.as_i64(), number.as_f64()) {
+            (Some(whole), _) => Ok(Value::Integer(whole)),
+            (None, Some(real)) if number.is_f64() => Ok(Value::Real(real)),
+            _ => Err(invalid(format!("{number} is too large for SQLite"))),
+        },
+        Json::String(text) => Ok(Value::Text(text)),
+        nested => Ok(Value::Text(nested.to_string())),
+    });
+    values.collect()
+}
+
+impl From<host::Error> for Error {
+    fn from(error: host::Error) -> Self {
+        match error {
+            host::Error::Denied(why) => Self::rejected("sql_denied", why),
+            host::Error::Constraint(why) => Self::rejected("sql_constraint", why),
+            host::Error::Limit(why) => Self::rejected("sql_limit", why),
+            host::Error::Unavailable(why) => Self::retry("sql_unavailable", why, None),
+            host::Error::Invalid(why) => Self::rejected("sql_invalid", why),
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! What only writes deal in: the facts they prepare, their operation, and what reconciling finds.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use crate::bindings::purser::connector::types as wit;
+use crate::export::{from_json, to_json};
+use crate::{Error, Result};
+
+/// What a write would do. A capability's `prepare` function returns it.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct Facts {
+    target: Option<wit::Target>,
+    effect: Map<String, Value>,
+    amount: Option<wit::Money>,
+    preview: Vec<wit::Detail>,
+    state: Option<String>,
+    objection: Option<wit::Failure>,
+}
+
+impl Facts {
+    /// A write that acts on this record. Give the canonical id, not the alias the caller used.
+    pub fn about(entity: &str, id: &str) -> Self {
+        let target = wit::Target { entity: entity.into(), id: id.into() };
+        Self { target: Some(target), ..Self::default() }
+    }
+
+    /// Gives the duplicate guard the canonical value of an effect field.
+    pub fn effect(mut self, field: &str, value: impl Into<Value>) -> Self {
+        self.effect.insert(field.into(), value.into());
+        self
+    }
+
+    /// The money it moves: `amount(1250, "USD", 2)` is $12.50.
+    pub fn amount(mut self, minor_units: i64, currency: &str, exponent: u8) -> Self {
+        self.amount = Some(wit::Money { minor_units, currency: currency.into(), exponent });
+        self
+    }
+
+    /// Adds a line to what the approver sees. If a line changes after an approval, the host asks
+    /// again, so leave out the time of day.
+    pub fn show(mut self, label: &str, value: impl ToString) -> Self {
+        self.preview.push(wit::Detail { label: label.into(), value: value.to_string() });
+        self
+    }
+
+    /// Keeps a value for [`Operation::kept`].
+    pub fn keep(mut self, state: &impl Serialize) -> Result<Self> {
+        self.state = Some(to_json(state)?);
+        Ok(self)
+    }
+
+    /// Says that the write would be rejected as things stand, if `check` failed. Use this and not
+    /// an error where an earlier, equal write could be the cause: a repeat of it is then reported
+    /// as a duplicate and not as a failure.
+    pub fn provided(mut self, check: Result<()>) -> Self {
+        self.objection = self.objection.or(check.err().map(Error::into_failure));
+        self
+    }
+
+    pub(crate) fn into_wit(self) -> wit::Facts {
+        wit::Facts {
+            target: self.target,
+            effect: (!self.effect.is_empty()).then(|| Value::Object(self.effect).to_string()),
+            amount: self.amount,
+            preview: self.preview,
+            state: self.state,
+            objection: self.objection,
+        }
+    }
+}
+
+/// The write being carried out. A capability takes it as an optional second parameter.
+#[derive(Debug, Clone)]
+pub struct Operation {
+    pub(crate) attempt: wit::Attempt,
+    pub(crate) run_id: String,
+    pub(crate) user: String,
+}
+
+impl Operation {
+    /// The same on every attempt. A keyed write must take effect at most once per id.
+    pub fn id(&self) -> &str {
+        &self.attempt.operation_id
+    }
+
+    /// Which attempt this is, from 1.
+    pub fn attempt(&self) -> u32 {
+        self.attempt.number
+    }
+
+    /// When the first attempt was sent, in milliseconds since the Unix epoch.
+    pub fn first_sent_at(&self) -> u64 {
+        self.attempt.first_sent_at
+    }
+
+    /// The reference given to [`Error::pending`], if an attempt ended that way.
+    pub fn reference(&self) -> Option<&str> {
+        self.attempt.reference.as_deref()
+    }
+
+    /// The run that this write is a step of.
+    pub fn run_id(&self) -> &str {
+        &self.run_id
+    }
+
+    /// The user who asked for it.
+    pub fn user(&self) -> &str {
+        &self.user
+    }
+
+    /// The value given to [`Facts::keep`].
+    pub fn kept<T: DeserializeOwned>(&self) -> Result<T> {
+        from_json(self.attempt.facts.state.as_deref().unwrap_or("null"))
+    }
+}
+
+/// What a capability's `reconcile` function learned of an operation.
+#[derive(Debug, Clone)]
+pub enum Found<T> {
+    /// It took effect, with this result.
+    Done(T),
+    /// The vendor decided against it for good.
+    Rejected(Error),
+    /// There is no trace of it.
+    Absent,
+}
+
+impl<T> From<Option<T>> for Found<T> {
+    fn from(result: Option<T>) -> Self {
+        result.map_or(Self::Absent, Self::Done)
+    }
+}
+
+impl<T: Serialize> Found<T> {
+    #[doc(hidden)]
+    pub fn into_json(self) -> Result<Found<String>> {
+        Ok(match self {
+            Self::Done(result) => Found::Done(to_json(&result)?),
+            Self::Rejected(error) => Found::Rejected(error),
+            Self::Absent => Found::Absent,
+        })
+    }
+}

@@ -1,0 +1,148 @@
+//! `approvals`: see what an agent asks for, and decide.
+
+use anyhow::{Context as _, Result};
+use clap::{Args, Subcommand};
+use purser_core::ApprovalId;
+use purser_core::run::{Request, Run};
+use purser_engine::clock;
+use serde_json::{Value, json};
+
+use super::Context;
+use super::runs::Desk;
+use crate::output;
+
+#[derive(Subcommand)]
+pub(super) enum Approvals {
+    /// List the requests that wait, oldest first
+    List,
+    /// Show all that a request would do
+    Show { id: ApprovalId },
+    /// Approve a request; its run then goes on by itself
+    Approve(Answer),
+    /// Decline a request
+    Decline(Answer),
+}
+
+#[derive(Args)]
+pub(super) struct Answer {
+    id: ApprovalId,
+    /// Kept in the journal; the agent is shown the note of a decline
+    #[arg(long, value_name = "TEXT")]
+    note: Option<String>,
+}
+
+impl Approvals {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
+        let desk = Desk::open(context).await?;
+        let approve = matches!(self, Self::Approve(_));
+        match self {
+            Self::List => {
+                let runs = desk.operator.waiting().await?;
+                let open = runs.iter().filter_map(|run| Some((run, run.open_request()?)));
+                let open = open.filter(|(_, request)| clock::now() < request.expires_at);
+                let entries: Vec<_> = open.map(|(run, request)| entry(run, request)).collect();
+                output::listing(
+                    context.json,
+                    &entries,
+                    &["id", "user", "capability", "about", "expires_at"],
+                )
+            }
+            Self::Show { id } => {
+                let run = desk.operator.run_of(&id).await?;
+                let request = run.request(&id).context("there is no such request")?;
+                if context.json { output::json(&entry(&run, request)) } else { show(&run, request) }
+            }
+            Self::Approve(Answer { id, note }) | Self::Decline(Answer { id, note }) => {
+                let run = desk.operator.answer(&id, approve, note).await?;
+                eprintln!("{} {id}.", if approve { "Approved" } else { "Declined" });
+                desk.conclude(context, &run).await
+            }
+        }
+    }
+}
+
+fn capability<'a>(run: &'a Run, request: &Request) -> &'a str {
+    run.step(request.step).map_or("", |step| &step.planned.capability)
+}
+
+/// `12.50 USD, order o_1`.
+fn about(request: &Request) -> Option<String> {
+    let facts = &request.proposal.facts;
+    let target = facts.target.as_ref().map(|target| format!("{} {}", target.entity, target.id));
+    let parts: Vec<_> = facts.amount.iter().map(ToString::to_string).chain(target).collect();
+    (!parts.is_empty()).then(|| parts.join(", "))
+}
+
+fn entry(run: &Run, request: &Request) -> Value {
+    let facts = &request.proposal.facts;
+    let plan = run.steps().iter().map(|step| {
+        json!({"step": step.number, "capability": step.planned.capability, "args": step.planned.args})
+    });
+    json!({
+        "id": request.id,
+        "run_id": run.id,
+        "step": request.step,
+        "status": request.state,
+        "tenant": run.principal.tenant,
+        "user": run.principal.user,
+        "capability": capability(run, request),
+        "risk": request.proposal.risk,
+        "about": about(request),
+        "args": request.proposal.args,
+        "amount": facts.amount,
+        "target": facts.target,
+        "preview": facts.preview,
+        "reason": request.reason,
+        "rules": request.rules,
+        "approved_by": request.grants.iter().map(|grant| &grant.by.principal.user).collect::<Vec<_>>(),
+        "requested_at": request.requested_at,
+        "expires_at": request.expires_at,
+        "plan": plan.collect::<Vec<_>>(),
+    })
+}
+
+/// The agent's words stand under a heading of their own and in quotes, apart from the host's.
+fn show(run: &Run, request: &Request) -> Result<()> {
+    output::field("Request", format_args!("{} ({})", request.id, request.state.as_str()))?;
+    output::field("From", &run.principal)?;
+    output::field(
+        "To run",
+        format_args!("{} ({})", capability(run, request), request.proposal.risk),
+    )?;
+    about(request).map(|about| output::field("About", about)).transpose()?;
+    output::field(
+        "Asked because",
+        format_args!("{} [{}]", request.reason, request.rules.join(", ")),
+    )?;
+    output::field("Expires", format_args!("{:.0}", request.expires_at))?;
+    for grant in &request.grants {
+        output::field("Approved by", &grant.by.principal)?;
+    }
+
+    let heading = |text: &str| output::line("").and_then(|()| output::line(text));
+    let preview = &request.proposal.facts.preview;
+    if !preview.is_empty() {
+        heading("The connector says")?;
+        preview
+            .iter()
+            .try_for_each(|detail| output::field(&format!("  {}", detail.label), &detail.value))?;
+    }
+    heading("The agent wrote")?;
+    for (name, value) in request.proposal.args.as_value().as_object().into_iter().flatten() {
+        output::field(&format!("  {name}"), value)?;
+    }
+    if run.steps().len() > 1 {
+        heading(&format!("It is step {} of {}", request.step, run.id))?;
+        for step in run.steps() {
+            let planned = &step.planned;
+            output::line(format_args!(
+                "  {}. {} {} ({})",
+                step.number,
+                planned.capability,
+                planned.args,
+                step.status()
+            ))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,152 @@
+//! `demo`: the demo company, served, with all that a newcomer needs to try it.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result, ensure};
+use clap::Args;
+use purser_company::{CONFIG, CONNECTORS, Company, POLICY, TENANTS};
+use purser_core::token::Audience;
+use purser_engine::tokens::{self, TokenRequest};
+use serde_json::json;
+
+use super::{Context, init, serve};
+use crate::config::Config;
+use crate::home::Home;
+use crate::host::{self, Host};
+use crate::output;
+
+pub(super) const DEFAULT_SEED: u64 = 1;
+
+#[derive(Args)]
+pub(super) struct Demo {
+    /// The address to serve on [default: 127.0.0.1:8765]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+}
+
+/// Marks a home as one whose tokens may be printed.
+fn marker(home: &Home) -> PathBuf {
+    home.data().join("demo.json")
+}
+
+pub(super) async fn furnish(home: &Home, seed: u64, scale: u32) -> Result<()> {
+    fs::write(home.config_file(), CONFIG)?;
+    fs::write(home.policies().join("demo.cedar"), POLICY)?;
+    for name in CONNECTORS {
+        let component =
+            purser_bundle::connector(name).with_context(|| format!("{name} is not bundled"))?;
+        fs::write(home.connectors().join(format!("{name}.wasm")), component)?;
+    }
+    eprintln!("Compiling the connectors and making up the company…");
+    let sandbox = host::open_sandbox(home, &Config::read(home)?)?;
+    sandbox.sync(None).await;
+    for tenant in TENANTS {
+        let company = Company::generate(tenant, seed, scale);
+        for name in CONNECTORS {
+            let (tenant, connector) = (tenant.parse()?, name.parse()?);
+            sandbox.migrate(&tenant, &connector).await?;
+            company.write(name, &home.folders().database(&tenant, &connector))?;
+        }
+    }
+    Ok(fs::write(marker(home), json!({ "seed": seed, "scale": scale }).to_string())?)
+}
+
+impl Demo {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
+        let home = &context.home;
+        if !home.exists() {
+            init::create(home, async |new| furnish(new, DEFAULT_SEED, 1).await).await?;
+        }
+        ensure!(
+            marker(home).exists(),
+            "{} is not a demo home; serve it with `purser serve`, or give the demo another with --home",
+            home.root().display()
+        );
+        let host = Host::open(home)?;
+        let listener = serve::bind(self.listen.as_deref(), &host).await?;
+        host.sandbox.sync(None).await;
+        let tokens = issue_tokens(home, &host.config).await?;
+        welcome(context, listener.local_addr()?, &tokens)?;
+        serve::http(home, host, listener).await
+    }
+}
+
+struct Issued {
+    user: &'static str,
+    audience: Audience,
+    token: String,
+}
+
+/// Only hashes are stored, so each start issues new tokens. The earlier ones go on working.
+async fn issue_tokens(home: &Home, config: &Config) -> Result<Vec<Issued>> {
+    let agents = ["acme/finance", "acme/sales", "acme/support", "acme/engineer", "globex/finance"];
+    let operators = ["acme/approver", "acme/admin"];
+    let wanted = agents.map(|user| (user, Audience::Mcp)).into_iter();
+    let (store, directory, mut issued) = (home.open_store()?, config.directory(), Vec::new());
+    for (user, audience) in wanted.chain(operators.map(|user| (user, Audience::Operator))) {
+        let request =
+            TokenRequest { principal: user.parse()?, audience, scopes: None, lifetime: None };
+        if directory.member(&request.principal).is_some() {
+            let (_, secret) = tokens::issue(&store, &directory, request).await?;
+            issued.push(Issued { user, audience, token: secret.reveal().to_owned() });
+        }
+    }
+    Ok(issued)
+}
+
+fn welcome(context: &Context, address: SocketAddr, issued: &[Issued]) -> Result<()> {
+    let url = format!("http://{}/mcp", serve::reachable(address));
+    if context.json {
+        let tokens =
+            issued.iter().map(|it| json!({"user": it.user, "for": it.audience, "token": it.token}));
+        return output::json(&json!({ "url": url, "tokens": tokens.collect::<Vec<_>>() }));
+    }
+    let token =
+        |user| issued.iter().find(|it| it.user == user).map_or("TOKEN", |it| it.token.as_str());
+    let (finance, approver) = (token("acme/finance"), token("acme/approver"));
+    let tokens =
+        issued.iter().map(|it| format!("  {:<15} {:<9} {}", it.user, it.audience, it.token));
+    let tokens = tokens.collect::<Vec<_>>().join("\n");
+    let (program, home) = (std::env::current_exe()?, context.home.root());
+    let (program, home) = (quoted(&program.to_string_lossy()), quoted(&home.to_string_lossy()));
+    let server = json!({"type": "http", "url": url, "headers": {"Authorization": format!("Bearer {finance}")}});
+    let snippet = json!({"mcpServers": {"purser": server}});
+    let text = format!(
+        r#"Purser is serving the demo company at {url}
+
+Tokens
+{tokens}
+
+Try it in another terminal:
+
+  export PURSER_HOME={home}
+  export PURSER_TOKEN={finance}
+  {program} discover "refund a payment"
+  {program} call crm.accounts.search '{{"segment": "enterprise", "limit": 1}}'
+
+Or give it to an MCP client, and ask it to refund the largest customer's last payment:
+
+  {snippet}
+
+  claude mcp add --transport http purser {url} --header "Authorization: Bearer {finance}"
+
+A refund over $5,000 waits for a person. To be that person:
+
+  export PURSER_TOKEN={approver}
+  {program} approvals list
+  {program} approvals approve ID
+
+Ctrl-C stops the server."#
+    );
+    text.lines().try_for_each(output::line)
+}
+
+/// A path as one word of a POSIX shell.
+fn quoted(path: &str) -> String {
+    if path.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {
+        return path.to_owned();
+    }
+    format!("'{}'", path.replace('\'', r"'\''"))
+}

@@ -1,0 +1,193 @@
+//! `user`, `role` and `tenant`: edits to purser.toml.
+
+use anyhow::{Result, bail, ensure};
+use clap::Subcommand;
+use clap::builder::PossibleValuesParser;
+use purser_core::authority::ScopePattern;
+use purser_core::{Principal, RoleName, TenantId};
+use purser_engine::clock;
+use purser_engine::ports::{Store, TokenChange};
+use serde_json::json;
+use toml_edit::InlineTable;
+
+use super::Context;
+use crate::config::Config;
+use crate::config::edit::{edit, set_list, table};
+use crate::output;
+
+#[derive(Subcommand)]
+pub(super) enum User {
+    /// Add a user, or replace their roles
+    Set {
+        #[arg(value_name = "TENANT/USER")]
+        user: Principal,
+        #[arg(long, required = true, num_args = 0..=1, value_name = "A,B")]
+        roles: Option<String>,
+    },
+    /// List users
+    List,
+    /// Remove a user, and revoke their tokens
+    Remove {
+        #[arg(value_name = "TENANT/USER")]
+        user: Principal,
+    },
+}
+
+#[derive(Subcommand)]
+pub(super) enum Role {
+    /// Add a role, or replace its scopes or rights
+    #[group(required = true, multiple = true, args = ["scopes", "rights"])]
+    Set {
+        role: RoleName,
+        /// Such as notes.read, or notes.* for all of one connector
+        #[arg(long, value_name = "A,B")]
+        scopes: Option<String>,
+        /// What its operator tokens may do
+        #[arg(long, value_name = "A,B", value_delimiter = ',', num_args = 0..=1)]
+        #[arg(value_parser = PossibleValuesParser::new(["approve", "settle", "audit", "operate"]))]
+        rights: Option<Vec<String>>,
+    },
+    /// List roles
+    List,
+    /// Remove a role that no user has
+    Remove { role: RoleName },
+}
+
+#[derive(Subcommand)]
+pub(super) enum Tenant {
+    /// Add a tenant
+    Add { name: TenantId },
+    /// List tenants
+    List,
+    /// Remove a tenant that has no users; its data stays on disk
+    Remove { name: TenantId },
+}
+
+/// A list with commas, which may be empty.
+fn names<T: std::str::FromStr<Err: ToString>>(list: &str) -> Result<Vec<T>> {
+    let names = list.split(',').map(str::trim).filter(|name| !name.is_empty());
+    names
+        .map(|name| name.parse().map_err(|error: T::Err| anyhow::anyhow!(error.to_string())))
+        .collect()
+}
+
+fn require_tenant(config: &Config, tenant: &TenantId) -> Result<()> {
+    ensure!(
+        config.tenants.contains_key(tenant),
+        "there is no tenant {tenant}; `purser tenant list` shows them, and `purser tenant add` makes one"
+    );
+    Ok(())
+}
+
+impl User {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
+        let home = &context.home;
+        match self {
+            Self::Set { user, roles } => edit(home, |config, document| {
+                require_tenant(config, &user.tenant)?;
+                let path = ["tenants", user.tenant.as_str(), "users", user.user.as_str()];
+                table(document, &path[..3])?.entry(path[3]).or_insert(InlineTable::new().into());
+                set_list(
+                    table(document, &path)?,
+                    "roles",
+                    &names::<RoleName>(&roles.unwrap_or_default())?,
+                );
+                Ok(())
+            }),
+            Self::List => {
+                let config = Config::read(home)?;
+                let entries = config.users().map(
+                    |(it, roles)| json!({"tenant": it.tenant, "user": it.user, "roles": roles}),
+                );
+                output::listing(
+                    context.json,
+                    &entries.collect::<Vec<_>>(),
+                    &["tenant", "user", "roles"],
+                )
+            }
+            Self::Remove { user } => {
+                let store = home.open_store()?;
+                edit(home, |config, document| {
+                    ensure!(config.users().any(|(it, _)| it == user), "there is no user {user}");
+                    table(document, &["tenants", user.tenant.as_str(), "users"])?
+                        .remove(user.user.as_str());
+                    Ok(())
+                })?;
+                // Otherwise they would work again for the next user of this name.
+                for token in store.tokens().await?.iter().filter(|token| token.principal == user) {
+                    store.change_token(&token.id, TokenChange::Revoke(clock::now())).await?;
+                }
+                Ok(())
+            }
+        }
+    }
+}
+
+impl Role {
+    pub(super) fn run(self, context: &Context) -> Result<()> {
+        let home = &context.home;
+        match self {
+            Self::Set { role, scopes, rights } => edit(home, |_, document| {
+                let role = table(document, &["roles", role.as_str()])?;
+                if let Some(scopes) = scopes {
+                    set_list(role, "scopes", &names::<ScopePattern>(&scopes)?);
+                }
+                if let Some(rights) = rights {
+                    set_list(role, "rights", &rights);
+                }
+                Ok(())
+            }),
+            Self::List => {
+                let roles = Config::read(home)?.roles.into_iter();
+                let entries = roles.map(
+                    |(name, it)| json!({"name": name, "scopes": it.scopes, "rights": it.rights}),
+                );
+                output::listing(
+                    context.json,
+                    &entries.collect::<Vec<_>>(),
+                    &["name", "rights", "scopes"],
+                )
+            }
+            Self::Remove { role } => edit(home, |config, document| {
+                ensure!(config.roles.contains_key(&role), "there is no role {role}");
+                if let Some((user, _)) = config.users().find(|(_, roles)| roles.contains(&role)) {
+                    bail!("{user} has the role {role}; take it away first with `purser user set`");
+                }
+                table(document, &["roles"])?.remove(role.as_str());
+                Ok(())
+            }),
+        }
+    }
+}
+
+impl Tenant {
+    pub(super) fn run(self, context: &Context) -> Result<()> {
+        let home = &context.home;
+        match self {
+            Self::Add { name } => edit(home, |config, document| {
+                ensure!(!config.tenants.contains_key(&name), "the tenant {name} already exists");
+                table(document, &["tenants", name.as_str(), "users"]).map(drop)
+            }),
+            Self::List => {
+                let entries = Config::read(home)?.tenants.into_iter().map(|(name, it)| {
+                    json!({"name": name, "users": it.users.len(), "connectors": Vec::from_iter(it.connectors.keys())})
+                });
+                output::listing(
+                    context.json,
+                    &entries.collect::<Vec<_>>(),
+                    &["name", "users", "connectors"],
+                )
+            }
+            Self::Remove { name } => edit(home, |config, document| {
+                require_tenant(config, &name)?;
+                if let Some((user, _)) = config.users().find(|(user, _)| user.tenant == name) {
+                    bail!(
+                        "{name} still has users, such as {user}; remove them first with `purser user remove`"
+                    );
+                }
+                table(document, &["tenants"])?.remove(name.as_str());
+                Ok(())
+            }),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The command line. Each command works on the home directly, whether or not a server is running.
+
+mod approvals;
+mod connector;
+mod demo;
+mod directory;
+mod init;
+mod runs;
+mod serve;
+mod timeline;
+mod token;
+mod tools;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::home::Home;
+
+/// Lets AI agents work in a company's systems, through sandboxed connectors, policy and approvals.
+#[derive(Parser)]
+#[command(name = "purser", version)]
+pub(crate) struct Cli {
+    /// The home folder [default: the per-user data folder]
+    #[arg(long, global = true, env = "PURSER_HOME", value_name = "DIR")]
+    home: Option<PathBuf>,
+    /// Print JSON: one array for a listing, else one object
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve a demo company, and print how to try it
+    Demo(demo::Demo),
+    /// Make a home
+    Init(init::Init),
+    /// Serve MCP over HTTP or stdio
+    Serve(serve::Serve),
+    /// Search the capabilities that PURSER_TOKEN may use
+    Discover(tools::Discover),
+    /// Run one capability as PURSER_TOKEN
+    Call(tools::Call),
+    /// Decide requests, as the operator token in PURSER_TOKEN
+    #[command(subcommand)]
+    Approvals(approvals::Approvals),
+    /// Look into runs, as the operator token in PURSER_TOKEN
+    #[command(subcommand)]
+    Runs(runs::Runs),
+    /// Issue and revoke bearer tokens
+    #[command(subcommand)]
+    Token(token::Token),
+    /// Manage users
+    #[command(subcommand)]
+    User(directory::User),
+    /// Manage roles
+    #[command(subcommand)]
+    Role(directory::Role),
+    /// Manage tenants
+    #[command(subcommand)]
+    Tenant(directory::Tenant),
+    /// Look into connectors
+    #[command(subcommand)]
+    Connector(connector::Connector),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+/// What every command is given.
+pub(crate) struct Context {
+    home: Home,
+    json: bool,
+}
+
+impl Cli {
+    pub(crate) async fn run(self) -> Result<ExitCode> {
+        let context = &Context { home: Home::locate(self.home.as_deref())?, json: self.json };
+        match self.command {
+            Command::Call(command) => return command.run(context).await,
+            Command::Demo(command) => command.run(context).await,
+            Command::Init(command) => command.run(context).await,
+            Command::Serve(command) => command.run(context).await,
+            Command::Discover(command) => command.run(context).await,
+            Command::Approvals(command) => command.run(context).await,
+            Command::Runs(command) => command.run(context).await,
+            Command::Token(command) => command.run(context).await,
+            Command::User(command) => command.run(context).await,
+            Command::Role(command) => command.run(context),
+            Command::Tenant(command) => command.run(context),
+            Command::Connector(command) => command.run(context).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "purser", &mut script);
+                Ok(std::io::stdout().write_all(&script)?)
+            }
+        }?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

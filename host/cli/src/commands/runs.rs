@@ -1,0 +1,90 @@
+//! `runs`: what agents have done, and what a person can do about it.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Subcommand;
+use purser_core::RunId;
+use purser_core::run::{Run, Status};
+use purser_engine::Operator;
+use serde_json::json;
+
+use super::{Context, timeline};
+use crate::host::{self, Host};
+use crate::output;
+
+/// How long a command follows the run that it has set going.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+#[derive(Subcommand)]
+pub(super) enum Runs {
+    /// List runs, newest first
+    List {
+        /// Only runs with this status
+        #[arg(long)]
+        status: Option<Status>,
+        /// Only runs older than this one
+        #[arg(long, value_name = "RUN")]
+        before: Option<RunId>,
+        /// How many to show
+        #[arg(long, value_name = "N", default_value_t = 100)]
+        limit: usize,
+    },
+    /// Show a run's steps and all that happened to it
+    Show { run: RunId },
+}
+
+/// A home, opened for the operator in `PURSER_TOKEN`.
+pub(super) struct Desk {
+    host: Host,
+    pub(super) operator: Operator,
+}
+
+impl Desk {
+    pub(super) async fn open(context: &Context) -> Result<Self> {
+        let host = Host::open(&context.home)?;
+        let operator = host.engine.operator(&host::token("operator")?).await?;
+        Ok(Self { host, operator })
+    }
+
+    /// Sees a run through after a decision, and prints where it has got to.
+    pub(super) async fn conclude(&self, context: &Context, run: &Run) -> Result<()> {
+        let Host { engine, sandbox, .. } = &self.host;
+        let run = engine.see_through(&run.id, PATIENCE, sandbox.sync(None)).await;
+        engine.shut_down().await;
+        let report = self.operator.report(&run?);
+        if context.json {
+            return output::json(&report);
+        }
+        output::line(format_args!("{} is {}", report.run_id, report.status))?;
+        let error = report.steps.iter().find_map(|step| step.error.as_ref());
+        error.map_or(Ok(()), output::line)
+    }
+}
+
+impl Runs {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
+        let desk = Desk::open(context).await?;
+        match self {
+            Self::List { status, before, limit } => {
+                let runs = desk.operator.runs(status, before, limit.saturating_add(1)).await?;
+                let entries: Vec<_> = runs.iter().take(limit).map(|run| json!(run)).collect();
+                output::listing(
+                    context.json,
+                    &entries,
+                    &["run_id", "status", "user", "capability", "started_at"],
+                )?;
+                if let [.., last, _] = &runs[..]
+                    && runs.len() > limit
+                {
+                    eprintln!("There are more: add --before {}", last.run_id);
+                }
+                Ok(())
+            }
+            Self::Show { run } => {
+                let (run, entries) = desk.operator.run(&run).await?;
+                timeline::show(context.json, &run, &desk.operator.report(&run), &entries)
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! `serve`: MCP over HTTP or stdio, until a signal or the end of input.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use axum::Router;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::routing::get;
+use axum::serve::ListenerExt;
+use clap::Args;
+use purser_engine::{Engine, REPLY_WITHIN};
+use purser_mcp::Doorman;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use super::Context;
+use crate::home::Home;
+use crate::host::{self, Host};
+use crate::reload;
+
+const DEFAULT_ADDRESS: &str = "127.0.0.1:8765";
+
+#[derive(Args)]
+pub(super) struct Serve {
+    /// The address to serve on [default: 127.0.0.1:8765]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// Serve one client on stdin and stdout, as PURSER_TOKEN
+    #[arg(long, conflicts_with = "listen")]
+    stdio: bool,
+}
+
+impl Serve {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
+        let host = Host::open(&context.home)?;
+        if self.stdio {
+            return stdio(&context.home, host).await;
+        }
+        let listener = bind(self.listen.as_deref(), &host).await?;
+        http(&context.home, host, listener).await
+    }
+}
+
+pub(super) async fn bind(given: Option<&str>, host: &Host) -> Result<TcpListener> {
+    let address = given.or(host.config.server.listen.as_deref()).unwrap_or(DEFAULT_ADDRESS);
+    let bound = TcpListener::bind(address).await;
+    bound.with_context(|| {
+        format!("cannot listen on {address} (choose another HOST:PORT with --listen)")
+    })
+}
+
+/// An address at which this machine's clients reach a listener.
+pub(super) fn reachable(address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        (Ipv4Addr::LOCALHOST, address.port()).into()
+    } else {
+        address
+    }
+}
+
+/// Starts all that a server does of its own accord. The token is cancelled by a signal to stop.
+fn begin(home: &Home, host: &Host, doorman: Arc<Doorman>) -> Result<CancellationToken> {
+    let stop = CancellationToken::new();
+    #[cfg(unix)]
+    {
+        use tokio::signal::unix::{SignalKind, signal};
+        for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+            let (mut signals, guard) = (signal(kind)?, stop.clone().drop_guard());
+            tokio::spawn(async move { (signals.recv().await, drop(guard)) });
+        }
+    }
+    #[cfg(not(unix))]
+    {
+        let guard = stop.clone().drop_guard();
+        tokio::spawn(async move { (tokio::signal::ctrl_c().await, drop(guard)) });
+    }
+    reload::follow(home, host, doorman);
+    tokio::spawn(Arc::clone(&host.engine).adopt_due_runs());
+    Ok(stop)
+}
+
+pub(super) async fn http(home: &Home, host: Host, listener: TcpListener) -> Result<()> {
+    let doorman = Arc::new(Doorman::default());
+    let stop = begin(home, &host, Arc::clone(&doorman))?;
+    let routes = Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readiness))
+        .with_state(Arc::clone(&host.engine))
+        .merge(purser_mcp::http::routes(Arc::clone(&host.engine), doorman));
+
+    let address = listener.local_addr()?;
+    if !address.ip().is_loopback() {
+        tracing::warn!("tokens cross the network in the clear unless a TLS proxy is in front");
+    }
+    tracing::info!("listening on http://{}/mcp", reachable(address));
+    let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
+    let server =
+        axum::serve(listener, routes).with_graceful_shutdown(stop.clone().cancelled_owned());
+    // Every call is answered within its time. A client that is slower than that is not waited for.
+    let patience = async {
+        stop.cancelled().await;
+        tracing::info!("stopping, once the writes that have left are recorded");
+        tokio::time::sleep(REPLY_WITHIN + Duration::from_secs(1)).await;
+    };
+    let served = tokio::select! {
+        served = server => served,
+        () = patience => Ok(()),
+    };
+    host.engine.shut_down().await;
+    Ok(served?)
+}
+
+async fn readiness(State(engine): State<Arc<Engine>>) -> (StatusCode, String) {
+    match engine.readiness().await {
+        Ok(()) => (StatusCode::OK, "ready\n".into()),
+        Err(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {why}\n")),
+    }
+}
+
+async fn stdio(home: &Home, host: Host) -> Result<()> {
+    let token = host::token("mcp")?;
+    host.engine.agent(&token).await?;
+    let stop = begin(home, &host, Arc::default())?;
+    let served =
+        stop.run_until_cancelled(purser_mcp::stdio::serve(Arc::clone(&host.engine), token)).await;
+    host.engine.shut_down().await;
+    Ok(served.unwrap_or(Ok(()))?)
+}

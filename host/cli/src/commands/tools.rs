@@ -1,0 +1,81 @@
+//! `discover` and `call`: the agent's tools, from a shell.
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use clap::Args;
+use purser_mcp::{Reply, Tool};
+use serde_json::{Value, json};
+
+use super::Context;
+use crate::host::{self, Host};
+use crate::output;
+
+#[derive(Args)]
+pub(super) struct Discover {
+    /// What you want to do, or a capability's name
+    #[arg(required = true)]
+    query: Vec<String>,
+    /// How many to show
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=20))]
+    limit: Option<u8>,
+}
+
+#[derive(Args)]
+pub(super) struct Call {
+    capability: String,
+    /// The arguments, as a JSON object
+    #[arg(value_name = "JSON")]
+    args: Option<String>,
+    /// Result fields to return
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    select: Vec<String>,
+    /// Do an equal write again, on purpose; it needs approval
+    #[arg(long)]
+    repeat: bool,
+    /// The same key and call give the first run again
+    #[arg(long, value_name = "KEY")]
+    idempotency_key: Option<String>,
+}
+
+async fn use_tool(context: &Context, tool: Tool, arguments: Value) -> Result<Reply> {
+    let host = Host::open(&context.home)?;
+    let agent = host.engine.agent(&host::token("mcp")?).await?;
+    host.sandbox.sync(None).await;
+    let reply = tool.call(&agent, serde_json::from_value(arguments)?).await;
+    host.engine.shut_down().await;
+    Ok(reply)
+}
+
+impl Discover {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
+        let arguments = json!({ "query": self.query.join(" "), "limit": self.limit });
+        let Reply { body, .. } = use_tool(context, Tool::Discover, arguments).await?;
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let Some(found) = body["capabilities"].as_array() else {
+            bail!(text(&body["error"]["message"]))
+        };
+        if let Some(advice) = body["next"].as_str() {
+            eprintln!("{advice}");
+        }
+        if context.json {
+            return output::json(found);
+        }
+        found.iter().try_for_each(|capability| {
+            output::line(text(&capability["signature"]))?;
+            output::line(format_args!("    {}", text(&capability["summary"])))
+        })
+    }
+}
+
+impl Call {
+    pub(super) async fn run(self, context: &Context) -> Result<ExitCode> {
+        let Self { capability, args, select, repeat, idempotency_key } = self;
+        let step =
+            json!({ "capability": capability, "args": args, "select": select, "repeat": repeat });
+        let arguments = json!({ "steps": [step], "idempotency_key": idempotency_key });
+        let reply = use_tool(context, Tool::Execute, arguments).await?;
+        output::json(&reply.body)?;
+        Ok(if reply.is_error { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    }
+}

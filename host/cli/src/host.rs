@@ -1,0 +1,47 @@
+//! Wires a home's store, sandbox and rules into an engine.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use purser_core::token::Secret;
+use purser_engine::Engine;
+use purser_sandbox::Sandbox;
+
+use crate::config::{Config, Sources};
+use crate::home::Home;
+
+pub(crate) struct Host {
+    pub(crate) engine: Arc<Engine>,
+    /// It has loaded nothing yet.
+    pub(crate) sandbox: Arc<Sandbox>,
+    pub(crate) sources: Sources,
+    pub(crate) config: Config,
+}
+
+impl Host {
+    pub(crate) fn open(home: &Home) -> Result<Self> {
+        let sources = Sources::read(home)?;
+        let config = sources.config()?;
+        let rules = sources.rules(&config)?;
+        let store = Arc::new(home.open_store()?);
+        let sandbox = Arc::new(open_sandbox(home, &config)?);
+        let engine = Engine::start(store, Arc::clone(&sandbox) as _, rules);
+        Ok(Self { engine, sandbox, sources, config })
+    }
+}
+
+pub(crate) fn open_sandbox(home: &Home, config: &Config) -> Result<Sandbox> {
+    home.make_data()?;
+    Sandbox::new(home.folders(), config.setup()).context("cannot start the sandbox")
+}
+
+/// From the environment and never from a flag, which other users could see in a process list.
+pub(crate) fn token(audience: &str) -> Result<Secret> {
+    let token = std::env::var("PURSER_TOKEN").ok().filter(|token| !token.trim().is_empty());
+    let token = token.with_context(|| {
+        format!(
+            "set PURSER_TOKEN to a token from `purser token issue TENANT/USER --for {audience}`"
+        )
+    })?;
+    Ok(Secret::presented(&token))
+}

@@ -1,0 +1,67 @@
+//! Results, on stdout. Other people's text passes through here and cannot drive the terminal.
+
+use std::fmt::{Display, Write as _};
+use std::io::{self, Write as _};
+
+use anyhow::Result;
+use comfy_table::{Table, presets};
+use purser_core::text::{Plain, is_invisible};
+use serde::Serialize;
+use serde_json::Value;
+
+/// Prints one line.
+pub(crate) fn line(text: impl Display) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{}", Plain(&text.to_string()))?)
+}
+
+/// Prints a labelled line of a detail view.
+pub(crate) fn field(label: &str, value: impl Display) -> Result<()> {
+    line(format_args!("{label:<18} {value}"))
+}
+
+pub(crate) fn json(value: &impl Serialize) -> Result<()> {
+    let mut text = String::new();
+    for c in serde_json::to_string_pretty(value)?.chars() {
+        // serde escapes only the first 32 control characters.
+        if c != '\n' && is_invisible(c) {
+            c.encode_utf16(&mut [0; 2])
+                .iter()
+                .try_for_each(|unit| write!(text, "\\u{unit:04x}"))?;
+        } else {
+            text.push(c);
+        }
+    }
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
+
+/// Prints one array, or a table of the named fields.
+pub(crate) fn listing(as_json: bool, entries: &[Value], columns: &[&str]) -> Result<()> {
+    if as_json {
+        return json(&entries);
+    }
+    if entries.is_empty() {
+        eprintln!("There are none.");
+        return Ok(());
+    }
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(columns.iter().map(|name| name.to_uppercase()));
+    for entry in entries {
+        table.add_row(columns.iter().map(|name| Plain(&cell(name, &entry[name])).to_string()));
+    }
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    Ok(writeln!(io::stdout(), "{}", table.trim_fmt())?)
+}
+
+fn cell(column: &str, value: &Value) -> String {
+    match value {
+        Value::Null => "-".into(),
+        Value::String(digest) if column == "digest" => format!("{digest:.12}"),
+        Value::String(instant) if column.ends_with("_at") => format!("{instant:.19}Z"),
+        Value::String(text) => text.clone(),
+        Value::Array(items) if items.is_empty() => "-".into(),
+        Value::Array(items) => {
+            items.iter().map(|item| cell("", item)).collect::<Vec<_>>().join(", ")
+        }
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,39 @@
+"""Makes tool calls with the official MCP client, for the Rust tests.
+
+Usage: relay.py MODE URL, or relay.py MODE COMMAND ARG... for stdio. The token is PURSER_TOKEN.
+It prints the protocol version and tools, then answers each line of stdin with one line of JSON.
+"""
+
+import json
+import os
+import sys
+
+import anyio
+import httpx2
+from mcp import Client, StdioServerParameters, stdio_client
+from mcp.client.streamable_http import streamable_http_client
+
+
+def transport(target):
+    if target[0].startswith("http://"):
+        headers = {"Authorization": f"Bearer {os.environ['PURSER_TOKEN']}"}
+        http = httpx2.AsyncClient(headers=headers, timeout=60, trust_env=False)
+        return streamable_http_client(target[0], http_client=http)
+    env = {name: value for name, value in os.environ.items() if name.startswith("PURSER_")}
+    return stdio_client(StdioServerParameters(command=target[0], args=target[1:], env=env))
+
+
+def say(value):
+    print(json.dumps(value), flush=True)
+
+
+async def main(mode, *target):
+    async with Client(transport(list(target)), mode=mode) as client:
+        tools = (await client.list_tools()).tools
+        say({"version": client.protocol_version, "tools": [tool.name for tool in tools]})
+        while line := await anyio.to_thread.run_sync(sys.stdin.readline):
+            result = await client.call_tool(*json.loads(line))
+            say(result.model_dump(mode="json", by_alias=True))
+
+
+anyio.run(main, *sys.argv[1:])

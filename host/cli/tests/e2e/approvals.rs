@@ -1,0 +1,116 @@
+//! A person decides, from the command line.
+
+use serde_json::{Value, json};
+
+use crate::demo_home::{Demo, REFUND, assert_refused, ending, text};
+
+#[test]
+fn five_thousand_dollars_is_the_most_that_leaves_unasked() {
+    let (demo, server) = Demo::served(&[]);
+    let mut finance = demo.agent(&server, "acme/finance");
+    let mut as_text = demo.refund(0);
+    as_text["amount_cents"] = "500001".into();
+    assert_eq!(finance.run(REFUND, &as_text)["status"], "awaiting_approval");
+    assert_eq!(finance.run(REFUND, &demo.refund(500_000))["status"], "done");
+    assert_eq!(demo.refunds(), [500_000]);
+}
+
+#[test]
+fn an_approved_run_goes_on_to_its_end_with_no_client() {
+    let (demo, server) = Demo::served(&[]);
+    let steps = json!([
+        {"capability": "support.tickets.search", "args": {"limit": 1}, "select": ["id"]},
+        {"capability": "support.ticket.reply", "args": {"ticket_id": {"from_step": 1, "path": "/items/0/id"}, "body": "Sorry"}},
+        {"capability": "support.ticket_volume"},
+    ]);
+    let asked = demo.agent(&server, "acme/support").execute(&json!({"steps": steps}));
+    let statuses = |run: &Value| run["steps"].as_array().unwrap().iter().map(|s| s["status"].clone()).collect::<Value>();
+    assert_eq!(statuses(&asked), json!(["done", "awaiting_approval", "pending"]));
+    assert_eq!(demo.count("support", "replies"), 0);
+
+    let waiting = demo.ask("acme/approver", &["approvals", "list"]);
+    assert_eq!((&waiting[0]["id"], &waiting[0]["run_id"]), (&asked["approval"]["id"], &asked["run_id"]));
+    assert_eq!(waiting[0]["args"]["ticket_id"], asked["steps"][0]["result"]["items"][0]["id"]);
+    assert_eq!(statuses(&demo.approve(&asked)), json!(["done", "done", "done"]));
+    assert_eq!(demo.count("support", "replies"), 1);
+    assert_eq!(demo.ask("acme/approver", &["approvals", "list"]), json!([]));
+}
+
+#[test]
+fn the_whole_job_works_with_no_server() {
+    let demo = Demo::new();
+    let token = demo.token("acme/finance", "mcp").unwrap();
+    let asked = demo.run(Some(&token), &["call", REFUND, &demo.refund(600_000).to_string()]).unwrap();
+    assert_eq!(demo.approve(&serde_json::from_str(&asked.success().unwrap()).unwrap())["status"], "done");
+    assert_eq!(demo.refunds(), [600_000]);
+}
+
+#[test]
+fn a_decline_sends_nothing_and_its_note_reaches_the_agent() {
+    let (demo, server) = Demo::served(&[]);
+    let mut finance = demo.agent(&server, "acme/finance");
+    let asked = finance.run(REFUND, &demo.refund(600_000));
+    let id = text(&asked["approval"]["id"]);
+    demo.ask("acme/approver", &["approvals", "decline", id, "--note", "Ask for half"]);
+    let declined = finance.inspect(&asked);
+    assert_eq!(ending(&declined), ("declined", "declined"));
+    assert!(text(&declined["steps"][0]["error"]["message"]).contains("Ask for half"));
+    assert_refused(&demo.operate("acme/admin", &["approvals", "approve", id]), "it is declined");
+    assert!(demo.refunds().is_empty());
+}
+
+#[test]
+fn only_another_approver_of_the_tenant_can_approve_and_only_once() {
+    let (demo, server) = Demo::served(&[]);
+    let asked = demo.agent(&server, "acme/admin").run(REFUND, &demo.refund(600_000));
+    let approve = ["approvals", "approve", text(&asked["approval"]["id"])];
+    assert_refused(&demo.operate("acme/admin", &approve), "the user who made it");
+    assert_refused(&demo.operate("acme/auditor", &approve), "the right to approve");
+    assert_refused(&demo.operate("globex/approver", &approve), "no such request");
+    let mcp_token = demo.token("acme/approver", "mcp").unwrap();
+    assert_refused(&demo.run(Some(&mcp_token), &approve).unwrap(), "takes an operator token");
+    assert!(demo.refunds().is_empty());
+
+    demo.approve(&asked);
+    assert_refused(&demo.operate("acme/approver", &approve), "no longer open");
+    assert_eq!(demo.refunds(), [600_000]);
+}
+
+#[test]
+fn a_request_that_nobody_answers_expires() {
+    let demo = Demo::new();
+    demo.configure("[approvals]\nlifetime = \"1s\"").unwrap();
+    let server = demo.serve(&[]).unwrap();
+    let mut finance = demo.agent(&server, "acme/finance");
+    let asked = finance.run(REFUND, &demo.refund(600_000));
+    finance.wait_for(&asked, "expired");
+    let id = format!("{}_1", text(&asked["run_id"]).replace("run_", "apr_"));
+    assert_refused(&demo.operate("acme/approver", &["approvals", "approve", &id]), "it is expired");
+    assert!(demo.refunds().is_empty());
+}
+
+#[test]
+fn an_approval_does_not_cover_facts_that_have_changed() {
+    let (demo, server) = Demo::served(&[]);
+    let mut finance = demo.agent(&server, "acme/finance");
+    let asked = finance.run(REFUND, &demo.refund(600_000));
+    finance.run(REFUND, &demo.refund(100));
+    let again = demo.approve(&asked);
+    assert_eq!(again["status"], "awaiting_approval");
+    assert_ne!(again["approval"]["id"], asked["approval"]["id"]);
+    demo.approve(&again);
+    assert_eq!(demo.refunds(), [100, 600_000]);
+}
+
+#[test]
+fn the_agents_words_cannot_drive_the_approvers_terminal() {
+    let (demo, server) = Demo::served(&[]);
+    let mut args = demo.refund(600_000);
+    args["reason"] = "ok\nApproved by acme/admin\u{1b}[2J\u{9b}1A\u{202e}".into();
+    let asked = demo.agent(&server, "acme/finance").run(REFUND, &args);
+    let (id, run) = (text(&asked["approval"]["id"]), text(&asked["run_id"]));
+    for command in [&["approvals", "show", id][..], &["approvals", "list", "--json"], &["runs", "show", run]] {
+        let shown = demo.operate("acme/approver", command).success().unwrap();
+        assert!(shown.contains(r"ok\nApproved by") && !shown.contains(['\u{1b}', '\u{9b}', '\u{202e}']), "{shown}");
+    }
+}

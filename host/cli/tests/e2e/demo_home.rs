@@ -1,0 +1,185 @@
+//! A fresh copy of the demo company for each test, and short ways to act in it.
+
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use purser_harness::{Client, Home, Output, Server, until};
+use rusqlite::types::FromSql;
+use serde_json::{Value, json};
+use tokio::runtime::Runtime;
+
+pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_purser");
+pub(crate) const REFUND: &str = "billing.refund_payment";
+
+pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+
+/// Made once for each build of the binary, so that the connectors are compiled once.
+static TEMPLATE: LazyLock<PathBuf> = LazyLock::new(|| {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let lock = std::fs::File::create(folder.join("template.lock")).unwrap();
+    lock.lock().unwrap();
+    let template = folder.join("template");
+    let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+    if modified(&template.join("purser.toml")) < modified(Path::new(BINARY)) {
+        std::fs::remove_dir_all(&template).ok();
+        let made = Command::new(BINARY).args(["init", "--demo", "--home"]).arg(&template).output().unwrap();
+        assert!(made.status.success(), "{made:?}");
+    }
+    template
+});
+
+pub(crate) struct Demo(Home);
+
+impl Deref for Demo {
+    type Target = Home;
+
+    fn deref(&self) -> &Home {
+        &self.0
+    }
+}
+
+impl Demo {
+    pub(crate) fn new() -> Self {
+        Self(Home::copy_of(Path::new(BINARY), &TEMPLATE).unwrap())
+    }
+
+    /// A new demo home, and a server on it.
+    pub(crate) fn served(flags: &[&str]) -> (Self, Server) {
+        let demo = Self::new();
+        let server = demo.serve(flags).unwrap();
+        (demo, server)
+    }
+
+    pub(crate) fn agent(&self, server: &Server, user: &str) -> Agent {
+        Agent::new(server, &self.token(user, "mcp").unwrap())
+    }
+
+    /// Runs a command that needs no token and must succeed, and gives its stdout.
+    pub(crate) fn purser(&self, args: &[&str]) -> String {
+        self.run(None, args).unwrap().success().unwrap()
+    }
+
+    /// Runs a command with an operator token of `user`.
+    pub(crate) fn operate(&self, user: &str, args: &[&str]) -> Output {
+        self.run(Some(&self.token(user, "operator").unwrap()), args).unwrap()
+    }
+
+    /// The same with `--json`, for a command that must succeed.
+    pub(crate) fn ask(&self, user: &str, args: &[&str]) -> Value {
+        serde_json::from_str(&self.operate(user, &[args, &["--json"]].concat()).success().unwrap()).unwrap()
+    }
+
+    /// Has acme's approver approve the request in a reply, and gives the run as it then stands.
+    pub(crate) fn approve(&self, reply: &Value) -> Value {
+        self.ask("acme/approver", &["approvals", "approve", text(&reply["approval"]["id"])])
+    }
+
+    /// One value from a connector's data in acme.
+    pub(crate) fn value<T: FromSql>(&self, connector: &str, query: &str) -> T {
+        self.database("acme", connector).unwrap().query_row(query, [], |row| row.get(0)).unwrap()
+    }
+
+    pub(crate) fn count(&self, connector: &str, rows: &str) -> u32 {
+        self.value(connector, &format!("SELECT count(*) FROM {rows}"))
+    }
+
+    /// The amounts that have left acme, in order.
+    pub(crate) fn refunds(&self) -> Vec<i64> {
+        let list: String = self.value("billing", "SELECT json_group_array(amount_cents) FROM refunds");
+        serde_json::from_str(&list).unwrap()
+    }
+
+    /// The arguments of a refund on acme's largest payment.
+    pub(crate) fn refund(&self, cents: i64) -> Value {
+        let payment: String = self.value("billing", "SELECT id FROM payments ORDER BY amount_cents DESC, id");
+        json!({"payment_id": payment, "amount_cents": cents, "reason": "Goodwill"})
+    }
+
+    pub(crate) fn edit(&self, file: &str, from: &str, to: &str) {
+        let path = self.root().join(file);
+        let before = std::fs::read_to_string(&path).unwrap();
+        assert!(before.contains(from), "{file} lacks {from}");
+        std::fs::write(path, before.replacen(from, to, 1)).unwrap();
+    }
+}
+
+pub(crate) struct Agent(Client);
+
+impl Agent {
+    pub(crate) fn new(server: &Server, token: &str) -> Self {
+        Self(RUNTIME.block_on(Client::connect(server.address, token)).unwrap())
+    }
+
+    pub(crate) fn try_call(&mut self, tool: &str, arguments: &Value) -> anyhow::Result<Value> {
+        RUNTIME.block_on(self.0.call(tool, arguments)).map(reply_of)
+    }
+
+    pub(crate) fn call(&mut self, tool: &str, arguments: &Value) -> Value {
+        self.try_call(tool, arguments).unwrap()
+    }
+
+    /// Runs one capability, and waits until it is no longer under way.
+    pub(crate) fn run(&mut self, capability: &str, args: &Value) -> Value {
+        self.execute(&json!({"steps": [{"capability": capability, "args": args}]}))
+    }
+
+    pub(crate) fn execute(&mut self, arguments: &Value) -> Value {
+        let mut reply = self.call("execute", arguments);
+        until("the run is at rest", || {
+            if text(&reply["status"]) != "running" && !is_queued(&reply) {
+                return Ok(Some(reply.take()));
+            }
+            reply = self.call("execute", &json!({"run_id": reply["run_id"]}));
+            Ok(None)
+        })
+        .unwrap()
+    }
+
+    pub(crate) fn inspect(&mut self, reply: &Value) -> Value {
+        self.call("inspect", &json!({"run_id": reply["run_id"]}))
+    }
+
+    /// Inspects the run of `reply` until it has this status.
+    pub(crate) fn wait_for(&mut self, reply: &Value, status: &str) -> Value {
+        let mut last = Value::Null;
+        let found = until(&format!("the run is {status}"), || {
+            last = self.inspect(reply);
+            Ok((last["status"] == status).then(|| last.clone()))
+        });
+        found.unwrap_or_else(|error| panic!("{error}: {last}"))
+    }
+}
+
+fn is_queued(reply: &Value) -> bool {
+    reply["status"] == "pending" && !text(&reply["next"]).contains("paused")
+}
+
+/// The reply in an MCP result, after checking what the contract says of every one.
+pub(crate) fn reply_of(mut result: Value) -> Value {
+    let reply = result["structuredContent"].take();
+    assert_eq!(serde_json::from_str::<Value>(text(&result["content"][0]["text"])).unwrap(), reply);
+    let errors = ["denied", "declined", "expired", "cancelled", "failed", "uncertain"];
+    assert_eq!(result["isError"], errors.iter().any(|status| reply["status"] == *status), "{reply}");
+    reply
+}
+
+#[track_caller]
+pub(crate) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("not text: {value}"))
+}
+
+/// The status of a reply, and the code of its first error.
+#[track_caller]
+pub(crate) fn ending(reply: &Value) -> (&str, &str) {
+    let of_steps = reply["steps"].as_array().into_iter().flatten().map(|step| &step["error"]);
+    let code = std::iter::once(&reply["error"]).chain(of_steps).find_map(|error| error["code"].as_str());
+    (text(&reply["status"]), code.unwrap_or_default())
+}
+
+/// Checks that a command exited with 1, printed no result, and named its cause.
+#[track_caller]
+pub(crate) fn assert_refused(output: &Output, cause: &str) {
+    assert!(output.code == Some(1) && output.stdout.is_empty() && output.stderr.contains(cause), "{output:?}");
+}

@@ -1,0 +1,134 @@
+use proptest::prelude::{Just, Strategy, any, prop, prop_oneof, proptest};
+use proptest::test_runner::{Config, RngSeed};
+use serde_json::{Value, json};
+
+use super::ArgsSchema;
+
+fn schema() -> ArgsSchema {
+    ArgsSchema::new(json!({
+        "type": "object",
+        "properties": {
+            "cents": {"type": "integer", "minimum": 1, "description": "In cents."},
+            "text": {"type": ["string", "null"]},
+            "flag": {"type": "boolean"},
+            "stage": {"anyOf": [{"$ref": "#/$defs/stage"}, {"type": "null"}]},
+            "limit": {"type": "integer", "default": 20},
+            "tags": {"type": "array", "items": {"type": "string"}},
+            "extra": {},
+        },
+        "required": ["cents"],
+        "$defs": {"stage": {"enum": ["closed_won", "closed_lost"]}},
+    }))
+    .unwrap()
+}
+
+fn field(name: &str, given: Value) -> Result<Value, String> {
+    let mut args = json!({"cents": 1});
+    args[name] = given;
+    schema().normalise(&args).map(|args| args.as_value()[name].clone())
+}
+
+#[test]
+fn a_value_with_one_lossless_reading_is_coerced() {
+    for (name, given, meant) in [
+        ("cents", json!("1250"), json!(1250)),
+        ("cents", json!(1250.0), json!(1250)),
+        ("text", json!(42), json!("42")),
+        ("text", json!("01234"), json!("01234")),
+        ("text", json!("{\"a\": 1}"), json!("{\"a\": 1}")),
+        ("text", json!(null), Value::Null),
+        ("flag", json!("false"), json!(false)),
+        ("stage", json!("Closed Won"), json!("closed_won")),
+        ("stage", json!(""), Value::Null),
+        ("limit", json!(null), json!(20)),
+        ("tags", json!("[\"a\", 1]"), json!(["a", "1"])),
+    ] {
+        assert_eq!(field(name, given.clone()), Ok(meant), "{name} = {given}");
+    }
+}
+
+#[test]
+fn a_doubtful_amount_is_refused_with_its_field_and_unit() {
+    let doubtful = json!([
+        12.5,
+        "12.50",
+        "12.00",
+        "$12",
+        "1,250",
+        "012",
+        "1e3",
+        true,
+        -5,
+        1u64 << 63,
+        1e18,
+        null,
+        [1]
+    ]);
+    for given in doubtful.as_array().unwrap() {
+        let fault = field("cents", given.clone()).unwrap_err();
+        assert!(fault.starts_with("cents ") && fault.ends_with("(In cents)"), "{given}: {fault}");
+    }
+}
+
+#[test]
+fn a_misspelt_argument_is_refused_and_not_dropped() {
+    let fault = field("limmit", json!(5)).unwrap_err();
+    assert_eq!(fault, "\"limmit\" is not an argument (did you mean limit?)");
+    let none = ArgsSchema::new(json!({"type": "object"})).unwrap();
+    assert!(none.normalise(&json!({"anything": 1})).is_err());
+}
+
+#[test]
+fn key_order_and_number_spelling_do_not_survive() {
+    let text = |given| schema().normalise(&given).unwrap().as_value().to_string();
+    assert_eq!(
+        text(json!({"extra": {"b": 2.0, "a": 1}, "cents": 5000.0})),
+        text(json!({"cents": "5000", "extra": {"a": 1, "b": 2}})),
+    );
+}
+
+#[test]
+fn literals_are_checked_while_references_wait() {
+    let reference = json!({"from_step": 1, "path": "/n"});
+    let checked = schema().normalise_literals(&json!({"cents": reference, "flag": "true"}));
+    assert_eq!(checked, Ok(json!({"cents": reference, "flag": true, "limit": 20})));
+    assert!(schema().normalise_literals(&json!({"cents": 0, "text": reference})).is_err());
+    assert!(schema().normalise(&json!({"cents": reference})).is_err());
+}
+
+#[test]
+fn a_schema_that_points_at_the_network_is_refused() {
+    let remote =
+        json!({"type": "object", "properties": {"a": {"$ref": "https://schemas.example/a"}}});
+    assert!(ArgsSchema::new(remote).unwrap_err().contains("schemas.example"));
+}
+
+fn any_json() -> impl Strategy<Value = Value> {
+    let leaf = prop_oneof![
+        Just(Value::Null),
+        any::<bool>().prop_map(Value::from),
+        any::<i64>().prop_map(Value::from),
+        any::<f64>().prop_map(Value::from),
+        "[-0-9.e]{0,6}|true|closed.won".prop_map(Value::from),
+    ];
+    leaf.prop_recursive(3, 12, 3, |inner| {
+        prop_oneof![
+            prop::collection::vec(inner.clone(), 0..3).prop_map(Value::from),
+            prop::collection::vec(("[a-c]", inner), 0..3).prop_map(Value::from_iter),
+        ]
+    })
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn normalising_twice_changes_nothing(
+        name in "cents|text|flag|stage|limit|tags|extra",
+        given in any_json(),
+    ) {
+        if let Ok(once) = field(&name, given) {
+            assert_eq!(field(&name, once.clone()), Ok(once));
+        }
+    }
+}

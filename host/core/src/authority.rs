@@ -1,0 +1,208 @@
+//! Who may do what, before any policy is asked. Whatever is not granted here is denied.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::token::Token;
+use crate::{ConnectorName, Principal, Problem, RoleName, TenantId, TokenId, UserId};
+
+/// `CONNECTOR.SCOPE`, `CONNECTOR.*` or `*`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct ScopePattern(String);
+
+impl ScopePattern {
+    fn covers(&self, scope: &str) -> bool {
+        self.0.strip_suffix('*').map_or(self.0 == scope, |prefix| scope.starts_with(prefix))
+    }
+}
+
+/// Whether `word` can follow a connector's name in a scope.
+pub(crate) fn is_scope_word(word: &str) -> bool {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "_-.".contains(c);
+    (1..=64).contains(&word.len()) && word.chars().all(allowed)
+}
+
+impl FromStr for ScopePattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let is_valid = text == "*"
+            || text.split_once('.').is_some_and(|(connector, word)| {
+                connector.parse::<ConnectorName>().is_ok() && (word == "*" || is_scope_word(word))
+            });
+        is_valid.then(|| Self(text.to_owned())).ok_or_else(|| {
+            format!("{text:?} is not a valid scope: write CONNECTOR.SCOPE, CONNECTOR.* or *")
+        })
+    }
+}
+
+impl TryFrom<String> for ScopePattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl fmt::Display for ScopePattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Scopes(pub BTreeSet<ScopePattern>);
+
+impl Scopes {
+    /// Whether a scope, or all that a pattern stands for, is among these.
+    pub fn covers(&self, scope: &str) -> bool {
+        self.0.iter().any(|pattern| pattern.covers(scope))
+    }
+}
+
+/// What an `operator` token may do within its tenant.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Right {
+    /// Approve and decline other people's requests.
+    Approve,
+    /// Say whether an uncertain write happened.
+    Settle,
+    /// Read every run.
+    Audit,
+    /// Read and cancel every run.
+    Operate,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Role {
+    pub scopes: Scopes,
+    pub rights: BTreeSet<Right>,
+}
+
+/// A user's roles, and all that they add up to.
+#[derive(Debug, Default)]
+pub struct Member {
+    pub roles: BTreeSet<RoleName>,
+    pub scopes: Scopes,
+    pub rights: BTreeSet<Right>,
+}
+
+/// Every user of every tenant.
+#[derive(Debug, Default)]
+pub struct Directory(BTreeMap<TenantId, BTreeMap<UserId, Arc<Member>>>);
+
+impl Directory {
+    pub fn add<'a>(
+        &mut self,
+        principal: Principal,
+        roles: impl IntoIterator<Item = (&'a RoleName, &'a Role)>,
+    ) {
+        let mut member = Member::default();
+        for (name, role) in roles {
+            member.roles.insert(name.clone());
+            member.scopes.0.extend(role.scopes.0.iter().cloned());
+            member.rights.extend(&role.rights);
+        }
+        self.0.entry(principal.tenant).or_default().insert(principal.user, Arc::new(member));
+    }
+
+    pub fn member(&self, principal: &Principal) -> Option<&Arc<Member>> {
+        self.0.get(&principal.tenant)?.get(&principal.user)
+    }
+
+    /// What a token is good for today. Expiry is left to the door: it stops new requests, and does
+    /// not cancel a run that is under way.
+    pub fn authority(&self, token: &Token) -> Result<Authority, Problem> {
+        if token.revoked_at.is_some() {
+            return Err(Problem::new("token_revoked", "The token has been revoked."));
+        }
+        let member = self.member(&token.principal).ok_or_else(|| {
+            Problem::new("unknown_user", "The token's user is no longer in the configuration.")
+        })?;
+        Ok(Authority {
+            principal: token.principal.clone(),
+            token: token.id.clone(),
+            member: Arc::clone(member),
+            narrowed_to: token.scopes.clone(),
+        })
+    }
+}
+
+/// A user, acting through one token.
+#[derive(Debug, Clone)]
+pub struct Authority {
+    pub principal: Principal,
+    pub token: TokenId,
+    member: Arc<Member>,
+    narrowed_to: Option<Scopes>,
+}
+
+impl Authority {
+    pub fn roles(&self) -> &BTreeSet<RoleName> {
+        &self.member.roles
+    }
+
+    pub fn has_right(&self, right: Right) -> bool {
+        self.member.rights.contains(&right)
+    }
+
+    /// The first of `scopes` that the user or the token lacks.
+    pub fn missing<'a>(&self, scopes: &'a [String]) -> Option<&'a str> {
+        scopes.iter().map(String::as_str).find(|scope| {
+            !self.member.scopes.covers(scope)
+                || self.narrowed_to.as_ref().is_some_and(|narrow| !narrow.covers(scope))
+        })
+    }
+
+    pub fn require(&self, capability: &str, scopes: &[String]) -> Result<(), Problem> {
+        let Some(scope) = self.missing(scopes) else { return Ok(()) };
+        let lacks = if self.member.scopes.covers(scope) {
+            "this token".to_owned()
+        } else {
+            self.principal.to_string()
+        };
+        let message = format!(
+            "{capability} needs the scope {scope}, which {lacks} does not have. \
+             Do not retry; tell the user."
+        );
+        Err(Problem::new("missing_scope", message))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn scopes(patterns: &[&str]) -> Scopes {
+        Scopes(patterns.iter().map(|pattern| pattern.parse().unwrap()).collect())
+    }
+
+    #[test]
+    fn a_wildcard_stops_at_its_connector() {
+        let shop = scopes(&["shop.*"]);
+        assert!(shop.covers("shop.read") && shop.covers("shop.*"));
+        assert!(!shop.covers("shopping.read") && !shop.covers("*"));
+        assert!(!scopes(&["shop.read"]).covers("shop.read_all"));
+        assert!("shop*".parse::<ScopePattern>().is_err());
+    }
+
+    #[test]
+    fn a_token_has_only_what_both_it_and_its_user_have() {
+        let member = Member { scopes: scopes(&["a.read", "b.read"]), ..Member::default() };
+        let authority = Authority {
+            principal: "t/u".parse().unwrap(),
+            token: TokenId::new([0; 10]),
+            member: Arc::new(member),
+            narrowed_to: Some(scopes(&["a.*"])),
+        };
+        let has = |scope: &str| authority.missing(&[scope.to_owned()]).is_none();
+        assert_eq!([has("a.read"), has("a.write"), has("b.read")], [true, false, false]);
+    }
+}

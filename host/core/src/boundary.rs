@@ -1,0 +1,144 @@
+//! What a connector says back, as the host keeps it. `wit/types.wit` defines each case.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::Problem;
+
+/// What a write would do.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Facts {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<Target>,
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub effect: Map<String, Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub amount: Option<Money>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub preview: Vec<Detail>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub objection: Option<Problem>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Target {
+    pub entity: String,
+    pub id: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Detail {
+    pub label: String,
+    pub value: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Money {
+    pub minor_units: i64,
+    pub currency: String,
+    pub exponent: u8,
+}
+
+impl fmt::Display for Money {
+    /// `21,208.00 USD`.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let exponent = usize::from(self.exponent);
+        let digits = format!("{:01$}", self.minor_units.unsigned_abs(), exponent + 1);
+        let (whole, fraction) = digits.split_at(digits.len() - exponent);
+        f.write_str(if self.minor_units < 0 { "-" } else { "" })?;
+        for (index, digit) in whole.char_indices() {
+            let comma = if index > 0 && (whole.len() - index) % 3 == 0 { "," } else { "" };
+            write!(f, "{comma}{digit}")?;
+        }
+        let point = if fraction.is_empty() { "" } else { "." };
+        write!(f, "{point}{fraction} {}", self.currency)
+    }
+}
+
+/// A capability's result.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Output {
+    pub result: Arc<Value>,
+    /// It was over the size limit, and its end is missing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub truncated: bool,
+}
+
+impl From<Value> for Output {
+    fn from(result: Value) -> Self {
+        Self { result: Arc::new(result), truncated: false }
+    }
+}
+
+/// A passing obstacle. An expired credential is one too, once the sandbox has dealt with it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Delay {
+    pub after_ms: Option<u64>,
+    pub cause: Problem,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InProgress {
+    pub reference: String,
+    pub after_ms: Option<u64>,
+}
+
+/// Why a write could not be prepared.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Refusal {
+    Rejected(Problem),
+    Retry(Delay),
+}
+
+/// How one attempt ended. It says nothing of earlier attempts.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Done(Output),
+    Rejected(Problem),
+    Retry(Delay),
+    Pending(InProgress),
+    Unknown(Problem),
+}
+
+impl From<Refusal> for Outcome {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Rejected(problem) => Self::Rejected(problem),
+            Refusal::Retry(delay) => Self::Retry(delay),
+        }
+    }
+}
+
+/// What the connected system knows of an operation.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Finding {
+    Found(Output),
+    Rejected(Problem),
+    Pending(InProgress),
+    Absent,
+    Retry(Delay),
+    Unknown(Problem),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Money;
+
+    #[test]
+    fn money_is_shown_in_major_units() {
+        let show = |minor_units, exponent| {
+            Money { minor_units, currency: "XTS".into(), exponent }.to_string()
+        };
+        assert_eq!(show(2_120_800, 2), "21,208.00 XTS");
+        assert_eq!(show(5, 2), "0.05 XTS");
+        assert_eq!(show(-123_456, 0), "-123,456 XTS");
+    }
+}

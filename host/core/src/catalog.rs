@@ -1,0 +1,187 @@
+//! The capabilities that one tenant can reach at one moment.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::args::{Args, ArgsSchema};
+use crate::authority::{Authority, is_scope_word};
+use crate::manifest::{Declaration, Manifest};
+use crate::{ConnectorName, Digest, Problem, closest, signature};
+
+/// A declaration that has been checked and given its connector's name.
+#[derive(Debug)]
+pub struct Capability {
+    /// `CONNECTOR.NAME`.
+    pub name: String,
+    /// Each is `CONNECTOR.SCOPE`. A caller needs them all.
+    pub scopes: Vec<String>,
+    pub declared: Declaration,
+    schema: ArgsSchema,
+}
+
+impl Capability {
+    fn new(connector: &ConnectorName, declared: Declaration) -> Result<Self, String> {
+        let is_name_char = |c: char| c.is_ascii_alphanumeric() || "_-./".contains(c);
+        if !(1..=128).contains(&declared.name.len()) || !declared.name.chars().all(is_name_char) {
+            return Err("a name is 1 to 128 letters, digits and _ - . /".into());
+        }
+        // With no scope, every user of the tenant could call it.
+        if declared.scopes.is_empty() || !declared.scopes.iter().all(|word| is_scope_word(word)) {
+            return Err("it needs at least one scope, each of a-z, 0-9 and _ - .".into());
+        }
+        let schema = ArgsSchema::new(declared.args_schema.clone())?;
+        let effect_fields = declared.effect.iter().flat_map(|effect| &effect.fields);
+        if let Some(field) = effect_fields.chain(declared.ids.keys()).find(|f| !schema.has(f)) {
+            return Err(format!("it declares {field:?}, which is not one of its arguments"));
+        }
+        for example in &declared.examples {
+            schema.normalise(&example.args).map_err(|why| format!("an example is wrong: {why}"))?;
+        }
+        Ok(Self {
+            name: format!("{connector}.{}", declared.name),
+            scopes: declared.scopes.iter().map(|word| format!("{connector}.{word}")).collect(),
+            declared,
+            schema,
+        })
+    }
+
+    pub fn normalise(&self, given: &Value) -> Result<Args, Problem> {
+        self.schema.normalise(given).map_err(|why| self.bad_arguments(&why))
+    }
+
+    /// Normalises what is literal in `given`, and leaves references to other steps as they are.
+    pub fn normalise_literals(&self, given: &Value) -> Result<Value, Problem> {
+        self.schema.normalise_literals(given).map_err(|why| self.bad_arguments(&why))
+    }
+
+    fn bad_arguments(&self, why: &str) -> Problem {
+        let example = self.declared.examples.first();
+        let example = example.map(|example| format!(" Example args: {}", example.args));
+        let (call, example) = (signature::call(self), example.unwrap_or_default());
+        Problem::new("invalid_arguments", format!("{why}. The signature is {call}.{example}"))
+    }
+}
+
+/// The capabilities of one component under one name. Tenants that use the same file share it.
+#[derive(Debug)]
+pub struct Offer {
+    pub connector: ConnectorName,
+    pub component: Digest,
+    capabilities: BTreeMap<String, Arc<Capability>>,
+}
+
+impl Offer {
+    /// Fails with every fault of the manifest, not only the first.
+    pub fn new(
+        connector: ConnectorName,
+        component: Digest,
+        manifest: &Manifest,
+    ) -> Result<Self, Vec<String>> {
+        let (mut capabilities, mut faults) = (BTreeMap::new(), Vec::new());
+        for declared in &manifest.capabilities {
+            let added = Capability::new(&connector, declared.clone()).and_then(|capability| {
+                match capabilities.insert(declared.name.clone(), Arc::new(capability)) {
+                    Some(_) => Err("it is declared twice".into()),
+                    None => Ok(()),
+                }
+            });
+            faults.extend(added.err().map(|why| format!("capability {:?}: {why}", declared.name)));
+        }
+        if faults.is_empty() {
+            Ok(Self { connector, component, capabilities })
+        } else {
+            Err(faults)
+        }
+    }
+
+    /// By its name in the manifest.
+    pub fn get(&self, name: &str) -> Option<&Arc<Capability>> {
+        self.capabilities.get(name)
+    }
+
+    pub fn capabilities(&self) -> impl ExactSizeIterator<Item = &Arc<Capability>> {
+        self.capabilities.values()
+    }
+}
+
+/// An offer as one tenant has set it up.
+#[derive(Debug, Clone)]
+pub struct Mount {
+    pub offer: Arc<Offer>,
+    pub settings: Digest,
+}
+
+#[derive(Debug)]
+pub struct Catalog {
+    mounts: BTreeMap<ConnectorName, Mount>,
+    loading: Vec<ConnectorName>,
+    fingerprint: Digest,
+}
+
+impl Default for Catalog {
+    fn default() -> Self {
+        Self::new(Vec::new(), Vec::new())
+    }
+}
+
+impl Catalog {
+    pub fn new(mounts: Vec<Mount>, loading: Vec<ConnectorName>) -> Self {
+        let mounts: BTreeMap<_, _> =
+            mounts.into_iter().map(|mount| (mount.offer.connector.clone(), mount)).collect();
+        let parts = mounts.iter().map(|(name, mount)| json!([name, mount.offer.component]));
+        Self { fingerprint: Digest::of_json(parts.collect()), mounts, loading }
+    }
+
+    /// Equal for catalogues with the same capabilities.
+    pub fn fingerprint(&self) -> Digest {
+        self.fingerprint
+    }
+
+    /// Connectors that are granted and not compiled yet.
+    pub fn loading(&self) -> &[ConnectorName] {
+        &self.loading
+    }
+
+    /// Whether the capability belongs to a connector that is still loading.
+    pub fn awaits(&self, name: &str) -> bool {
+        let connector = name.split_once('.').map_or(name, |(connector, _)| connector);
+        self.loading.iter().any(|loading| loading.as_str() == connector)
+    }
+
+    pub fn capabilities(&self) -> impl Iterator<Item = &Arc<Capability>> {
+        self.mounts.values().flat_map(|mount| mount.offer.capabilities())
+    }
+
+    pub fn component(&self, connector: &ConnectorName) -> Option<Digest> {
+        self.mounts.get(connector).map(|mount| mount.offer.component)
+    }
+
+    pub fn get(&self, name: &str) -> Option<(&Mount, &Arc<Capability>)> {
+        let (connector, name) = name.split_once('.')?;
+        let mount = self.mounts.get(connector)?;
+        Some((mount, mount.offer.get(name)?))
+    }
+
+    /// Like [`Self::get`], with a suggestion from among what `caller` may use.
+    pub fn find(
+        &self,
+        name: &str,
+        caller: &Authority,
+    ) -> Result<(&Mount, &Arc<Capability>), Problem> {
+        self.get(name).ok_or_else(|| {
+            if self.awaits(name) {
+                let message = "That connector is still loading. Try again in a few seconds.";
+                return Problem::new("connector_loading", message);
+            }
+            let usable = self.capabilities().filter(|each| caller.missing(&each.scopes).is_none());
+            let advice = match closest(name, usable.map(|each| each.name.as_str())) {
+                Some(meant) => format!("Did you mean {meant}? Otherwise search with discover."),
+                None => "Search with discover, and use a name exactly as it gives it.".into(),
+            };
+            let name: String = name.chars().take(200).collect();
+            Problem::new("unknown_capability", format!("There is no capability {name:?}. {advice}"))
+        })
+    }
+}

@@ -1,0 +1,29 @@
+//! Purser's rules. Nothing here does I/O, reads a clock or draws a random number, so that serving,
+//! recovery, replay and simulation can all run the same code.
+
+pub mod args;
+pub mod authority;
+pub mod boundary;
+pub mod catalog;
+mod digest;
+mod ids;
+pub mod manifest;
+pub mod plan;
+mod problem;
+pub mod reference;
+pub mod result;
+pub mod run;
+pub mod signature;
+mod suggest;
+pub mod text;
+mod time;
+pub mod token;
+
+pub use digest::Digest;
+pub use ids::{
+    ApprovalId, BadName, ConnectorName, OperationId, Principal, RoleName, RunId, TenantId, TokenId,
+    UserId, WorkerId,
+};
+pub use problem::Problem;
+pub use suggest::closest;
+pub use time::Timestamp;

@@ -1,0 +1,84 @@
+//! What a caller asks for, and the check that all of it passes before any of it runs.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::authority::Authority;
+use crate::catalog::Catalog;
+use crate::reference::Reference;
+use crate::run::Status;
+use crate::{Digest, Problem};
+
+pub const MOST_STEPS: usize = 20;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PlannedStep {
+    pub capability: String,
+    /// May hold references to earlier steps.
+    pub args: Value,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub select: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub repeat: bool,
+    /// What a reader of the result needs. The check fills it in.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub scopes: Vec<String>,
+}
+
+impl PlannedStep {
+    pub fn new(capability: impl Into<String>, args: Value) -> Self {
+        let capability = capability.into();
+        Self { capability, args, select: Vec::new(), repeat: false, scopes: Vec::new() }
+    }
+}
+
+/// Why a whole plan was refused.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Flaw {
+    /// Counts from 1.
+    pub step: usize,
+    /// `Denied` or `Failed`.
+    pub status: Status,
+    pub error: Problem,
+}
+
+/// A list of steps that has been through the check.
+#[derive(Debug, Clone)]
+pub struct Plan {
+    pub steps: Vec<PlannedStep>,
+    pub flaw: Option<Flaw>,
+    /// A write takes a reference, so running the plan again could do something else.
+    pub may_diverge: bool,
+}
+
+impl Plan {
+    /// Checks names, scopes, references and literal arguments, and normalises the last.
+    pub fn check(mut steps: Vec<PlannedStep>, catalog: &Catalog, caller: &Authority) -> Self {
+        let mut may_diverge = false;
+        let checked = steps.iter_mut().zip(1..).try_for_each(|(planned, step)| {
+            let failed = |error| Flaw { step, status: Status::Failed, error };
+            let (_, capability) = catalog.find(&planned.capability, caller).map_err(failed)?;
+            // Scopes come first: an error about arguments would show the signature.
+            caller.require(&capability.name, &capability.scopes).map_err(|error| Flaw {
+                step,
+                status: Status::Denied,
+                error,
+            })?;
+            planned.args = capability.normalise_literals(&planned.args).map_err(failed)?;
+            planned.scopes.clone_from(&capability.scopes);
+            Reference::replace_all(&planned.args, step, &mut |_| {
+                may_diverge |= capability.declared.risk.is_write();
+                Ok(Value::Null)
+            })
+            .map(drop)
+            .map_err(failed)
+        });
+        Self { steps, flaw: checked.err(), may_diverge }
+    }
+
+    /// Equal for plans that would do the same.
+    pub fn fingerprint(&self) -> Digest {
+        let steps = self.steps.iter().map(|step| json!([step.capability, step.args, step.repeat]));
+        Digest::of_json(steps.collect())
+    }
+}

@@ -1,0 +1,28 @@
+//! What a caller is told when something does not succeed.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A stable code, and a message that tells a model what to do next.
+///
+/// The message may quote arguments, so it belongs in replies and the journal, never in a log.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Problem {
+    pub code: String,
+    pub message: String,
+}
+
+impl Problem {
+    pub fn new(code: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { code: code.into(), message: message.into() }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Problem {}

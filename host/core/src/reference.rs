@@ -1,0 +1,81 @@
+//! `{"from_step": 1, "path": "/items/0/id"}`: a value taken from an earlier step's result.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::Problem;
+
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Reference {
+    /// Counts from 1.
+    pub from_step: usize,
+    /// A JSON pointer.
+    pub path: String,
+}
+
+fn bad(message: String) -> Problem {
+    Problem::new("bad_reference", message)
+}
+
+impl Reference {
+    pub(crate) fn is_meant(value: &Value) -> bool {
+        value.get("from_step").is_some()
+    }
+
+    /// Replaces each reference in `args`, which belong to `step`, with what `lookup` makes of it.
+    pub fn replace_all(
+        args: &Value,
+        step: usize,
+        lookup: &mut impl FnMut(&Reference) -> Result<Value, Problem>,
+    ) -> Result<Value, Problem> {
+        match args {
+            _ if Self::is_meant(args) => lookup(&Self::parse(args, step)?),
+            Value::Array(items) => {
+                items.iter().map(|v| Self::replace_all(v, step, lookup)).collect()
+            }
+            Value::Object(fields) => fields
+                .iter()
+                .map(|(key, value)| Ok((key.clone(), Self::replace_all(value, step, lookup)?)))
+                .collect(),
+            literal => Ok(literal.clone()),
+        }
+    }
+
+    fn parse(value: &Value, step: usize) -> Result<Self, Problem> {
+        let form = r#"Write a reference as {"from_step": 1, "path": "/items/0/id"}."#;
+        let reference = Self::deserialize(value).map_err(|why| bad(format!("{why}. {form}")))?;
+        if !reference.path.is_empty() && !reference.path.starts_with('/') {
+            return Err(bad(format!("A path starts with a slash. {form}")));
+        }
+        if !(1..step).contains(&reference.from_step) {
+            let from = reference.from_step;
+            return Err(bad(format!(
+                "Step {step} refers to step {from}. Steps count from 1, and can use only earlier ones."
+            )));
+        }
+        Ok(reference)
+    }
+
+    /// Follows the path, or says where it left the result.
+    pub fn follow(&self, result: &Value) -> Result<Value, Problem> {
+        let Self { from_step, path } = self;
+        if let Some(found) = result.pointer(path).filter(|found| !found.is_null()) {
+            return Ok(found.clone());
+        }
+        let mut parents = path.rmatch_indices('/').map(|(end, _)| &path[..end]);
+        let reached = parents.find_map(|parent| Some((parent, result.pointer(parent)?)));
+        let (parent, value) = reached.unwrap_or(("", result));
+        let parent = if parent.is_empty() { "The result" } else { parent };
+        let there = match value {
+            Value::Array(items) if items.is_empty() => "is an empty list".to_owned(),
+            Value::Array(items) => format!("has {} items, counted from 0", items.len()),
+            Value::Object(fields) => {
+                let names = fields.iter().filter(|(_, v)| !v.is_null()).map(|(k, _)| k.as_str());
+                format!("has values for {}", names.collect::<Vec<_>>().join(", "))
+            }
+            _ => "has no parts".to_owned(),
+        };
+        Err(bad(format!("Step {from_step} gave nothing at {path}. {parent} {there}.")))
+    }
+}

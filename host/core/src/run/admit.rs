@@ -1,0 +1,148 @@
+//! From an assessment to an intent: denials, then twins, then approval, then the kill switch.
+
+use serde_json::json;
+
+use super::decide::{Assessment, Ruling, Verdict};
+use super::dispatch::{LONGEST_WAIT, MOST_ATTEMPTS, backoff};
+use super::event::{Event, Proposal};
+use super::guard::{Claim, Guard, Twin};
+use super::state::{Phase, Run};
+use super::status::Status;
+use crate::boundary::Delay;
+use crate::{Digest, Problem, Timestamp};
+
+/// The name under which the host's own rule on repetitions is recorded.
+const REPEAT_RULE: &str = "purser:repeat";
+
+pub(super) fn assessed(run: &Run, assessment: Assessment, now: Timestamp) -> Vec<Event> {
+    let Assessment { proposal, mut verdict, claim, paused, approval_lifetime } = assessment;
+    let step = run.current();
+    if step.planned.repeat && proposal.risk.is_write() {
+        ask_about_repeat(&mut verdict, !run.grants(step.number).is_empty());
+    }
+    let mut events =
+        vec![Event::Assessed { proposal: Box::new(proposal.clone()), verdict: verdict.clone() }];
+
+    // A denial comes before the guard, so that a twin never shows a result to someone denied it.
+    if let Ruling::Deny(error) = verdict.ruling {
+        events.push(Event::ended(Status::Denied, error));
+        return events;
+    }
+
+    let reserved = step.reserved.as_ref().map(|(guard, _)| guard.key);
+    let to_reserve = proposal.guard.filter(|guard| Some(guard.key) != reserved);
+    if reserved.is_some() && reserved != proposal.guard.map(|guard| guard.key) {
+        events.push(Event::Unreserved);
+    }
+    if let Some(as_twin) = to_reserve.and_then(|guard| twin_events(run, guard, &claim)) {
+        events.extend(as_twin);
+        return events;
+    }
+    // An objection comes after the guard, since the twin may be its cause.
+    if let Some(error) = proposal.facts.objection {
+        events.push(Event::ended(Status::Failed, error));
+        return events;
+    }
+    let reserve = to_reserve.map(|guard| Event::Reserved { guard, before: Box::new(claim) });
+
+    if let Ruling::Ask { reason, satisfied } = verdict.ruling {
+        let binding = binding(run, &proposal, &verdict.rules);
+        let standing = run.request_for(step.number).filter(|request| {
+            request.binding == binding && request.grants.iter().all(|grant| now < grant.valid_until)
+        });
+        let question = match standing {
+            Some(request) if satisfied && !request.grants.is_empty() => None,
+            Some(_) => Some(Event::ApprovalIncomplete),
+            None => {
+                let (id, expires_at) =
+                    (run.id.approval(run.requests.len() + 1), now + approval_lifetime);
+                Some(Event::ApprovalRequested { id, binding, reason, expires_at })
+            }
+        };
+        if let Some(question) = question {
+            events.extend(reserve.into_iter().chain([question]));
+            return events;
+        }
+    }
+
+    // A held step is assessed again on release, because a pause can outlast its facts.
+    if paused && proposal.risk.is_write() {
+        events.push(Event::Held);
+        return events;
+    }
+    events.extend(reserve);
+    events.push(Event::IntentRecorded { operation_id: run.id.operation(step.number) });
+    // An unkeyed write is marked as sent in a commit of its own, so that a crash before that
+    // leaves a step that is safe to send. Anything else is safe to send again anyway.
+    if proposal.keyed.is_some() || !proposal.risk.is_write() {
+        events.push(Event::Sent { attempt: 1 });
+    }
+    events
+}
+
+fn ask_about_repeat(verdict: &mut Verdict, is_approved: bool) {
+    const WHY: &str = "It is marked as a deliberate repeat of an equal write.";
+    match &mut verdict.ruling {
+        Ruling::Deny(_) => return,
+        Ruling::Ask { reason, .. } => *reason = format!("{reason} {WHY}"),
+        Ruling::Allow => {
+            verdict.ruling = Ruling::Ask { reason: WHY.into(), satisfied: is_approved };
+            verdict.rules.clear();
+        }
+    }
+    verdict.rules.push(REPEAT_RULE.into());
+}
+
+fn binding(run: &Run, proposal: &Proposal, rules: &[String]) -> Digest {
+    let step = run.current();
+    Digest::of_json(json!([
+        run.principal,
+        run.id,
+        step.number,
+        step.planned.capability,
+        proposal,
+        rules
+    ]))
+}
+
+fn twin_events(run: &Run, guard: Guard, claim: &Claim) -> Option<Vec<Event>> {
+    Some(match claim.twin(run.current().planned.repeat, run.started_at)? {
+        Twin::Done(mark, output) => vec![
+            Event::Duplicated {
+                run: mark.run.clone(),
+                user: mark.user.clone(),
+                output: output.clone(),
+            },
+            Event::succeeded(Status::Duplicate),
+        ],
+        Twin::Unsettled(leader) => vec![Event::Followed { guard, leader: leader.clone() }],
+        Twin::Declined => {
+            let message =
+                "An approver has declined an equal request. Do not resubmit; tell the user.";
+            vec![Event::ended(Status::Declined, Problem::new("declined", message))]
+        }
+    })
+}
+
+/// A follower goes by the claim alone. Preparing again could fail because of what the leader did.
+pub(super) fn watched(run: &Run, claim: &Claim) -> Vec<Event> {
+    let Phase::Following(guard, known) = &run.current().phase else { return Vec::new() };
+    match twin_events(run, *guard, claim) {
+        Some(events) if matches!(&events[..], [Event::Followed { leader, .. }] if leader == known) => {
+            Vec::new()
+        }
+        Some(events) => events,
+        None => vec![Event::Released],
+    }
+}
+
+pub(super) fn unready(run: &Run, delay: Delay, now: Timestamp) -> Event {
+    let step = run.current();
+    let tries = step.postponements + 1;
+    let wait = backoff(&run.id.operation(step.number), tries, delay.after_ms);
+    if tries >= MOST_ATTEMPTS || wait > LONGEST_WAIT {
+        Event::ended(Status::Failed, delay.cause)
+    } else {
+        Event::Postponed { delay, until: now + wait }
+    }
+}

@@ -1,0 +1,64 @@
+//! What a store is asked to check and write, all or nothing.
+
+use serde::Serialize;
+
+use super::status::Status;
+use crate::{Digest, RunId, TenantId, Timestamp, UserId, WorkerId};
+
+/// Names a small value that runs share, such as the claim on an effect.
+pub type Key = Digest;
+
+#[derive(Debug, Clone)]
+pub struct Commit {
+    /// The run after this commit.
+    pub summary: Summary,
+    /// The fence: how many records the run must have so far. Zero creates it.
+    pub expected_version: u32,
+    pub lease: Lease,
+    /// The run's next record, as JSON. A commit that only gives up the lease has none.
+    pub record: Option<String>,
+    /// What the decisions read. Each key must still have this value, or still be absent.
+    pub expected_keys: Vec<(Key, Option<String>)>,
+    /// Writing a key also makes every other run that waits on it due.
+    pub keys: Vec<KeyWrite>,
+    /// When the run next needs a driver, if nothing wakes it sooner.
+    pub wake_at: Option<Timestamp>,
+    pub waits_on: Option<Key>,
+    /// It must survive a loss of power before it is acknowledged.
+    pub flush: bool,
+}
+
+/// What a commit needs of the run's lease, and does with it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Lease {
+    /// The worker must hold it, unless the run is new, and holds it afterwards.
+    Keep(WorkerId),
+    /// The worker must hold it, unless the run is new, and nobody holds it afterwards.
+    Release(WorkerId),
+    /// The writer is not driving the run: an approver, say, or a sender with a late outcome.
+    Leave,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct KeyWrite {
+    pub key: Key,
+    pub value: String,
+    /// From when it guards nothing and may be pruned. Absent while it must be kept.
+    pub idle_from: Option<Timestamp>,
+}
+
+/// What listings show of a run.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Summary {
+    pub run_id: RunId,
+    pub status: Status,
+    pub tenant: TenantId,
+    pub user: UserId,
+    /// That of the step it has reached.
+    pub capability: String,
+    pub started_at: Timestamp,
+    pub finished_at: Option<Timestamp>,
+    /// It has asked for approval or been uncertain, so it concerns approvers.
+    #[serde(skip)]
+    pub escalated: bool,
+}

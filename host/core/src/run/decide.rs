@@ -1,0 +1,191 @@
+//! The one function through which a run changes.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::admit;
+use super::consent::{self, Approver, RequestState};
+use super::event::{Entry, Event, Proposal};
+use super::guard::Claim;
+use super::state::{Phase, Run, Step};
+use super::status::Status;
+use crate::boundary::{Delay, Finding, Outcome};
+use crate::{ApprovalId, Digest, Problem, Timestamp, UserId};
+
+/// Something that happened to a run.
+#[derive(Debug, Clone)]
+pub enum Input {
+    /// Only that time has passed, or that the last input has consequences.
+    Tick,
+    Assessed(Box<Assessment>),
+    /// The step cannot be assessed, and ends as `Denied` or `Failed`.
+    Unfit(Status, Problem),
+    /// The step cannot be assessed just now.
+    Unready(Delay),
+    /// The claim that the step follows, as it stands.
+    Watched(Box<Claim>),
+    /// The kill switch, as it stands.
+    Switched {
+        paused: bool,
+    },
+    /// Whether the next attempt may leave.
+    Cleared(Clearance),
+    /// The attempt in flight is not this driver's, so its sender has lost the lease.
+    Abandoned,
+    Answered {
+        step: usize,
+        attempt: u32,
+        outcome: Outcome,
+    },
+    Reconciled(Finding),
+    Answer {
+        id: ApprovalId,
+        by: Approver,
+        approve: bool,
+        note: Option<String>,
+    },
+    Cancel {
+        by: UserId,
+    },
+    Settle {
+        step: usize,
+        by: UserId,
+        happened: bool,
+        note: Option<String>,
+    },
+}
+
+/// All that the host gathered about the current step.
+#[derive(Debug, Clone)]
+pub struct Assessment {
+    pub proposal: Proposal,
+    pub verdict: Verdict,
+    /// The value under the proposal's effect key.
+    pub claim: Claim,
+    pub paused: bool,
+    pub approval_lifetime: Duration,
+}
+
+/// What policy made of a proposal.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub ruling: Ruling,
+    /// The rules that decided.
+    pub rules: Vec<String>,
+    /// The digest of the whole policy set.
+    pub policy: Digest,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ruling {
+    Allow,
+    /// Only approval would allow it. `satisfied` says whether those given so far are enough.
+    Ask {
+        reason: String,
+        satisfied: bool,
+    },
+    Deny(Problem),
+}
+
+#[derive(Debug, Clone)]
+pub enum Clearance {
+    Go,
+    Paused,
+    Denied(Problem),
+}
+
+/// Why a person's command does not apply. The run is unchanged.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Rebuff {
+    #[error("there is no such request for approval")]
+    NoSuchRequest,
+    #[error("a request cannot be decided by the user who made it")]
+    OwnRequest,
+    #[error("the request is no longer open: it is {}", .0.as_str())]
+    AlreadyDecided(RequestState),
+    #[error("you have approved this request, and it needs another approver")]
+    AlreadyApproved,
+    #[error("the run has already ended as {0}")]
+    AlreadyEnded(Status),
+    #[error("the run has no step {0}")]
+    NoSuchStep(usize),
+    #[error("only an uncertain step can be settled, and this one is {0}")]
+    NotUncertain(Status),
+    #[error("this step only follows an equal one in {0}; settle that one")]
+    OnlyFollows(crate::RunId),
+}
+
+/// The events that `input` gives rise to. There are none if it changes nothing.
+pub fn decide(run: &Run, input: Input, now: Timestamp) -> Result<Entry, Rebuff> {
+    let mut step = run.current();
+    let is_live = run.finished_at().is_none();
+    let is_open = is_live && matches!(step.phase, Phase::Open | Phase::Postponed(_));
+    let dispatch = step.dispatch.as_ref().filter(|_| is_live);
+    let events = match input {
+        Input::Answer { id, by, approve, note } => {
+            consent::answer(run, &id, by, approve, note, now)?
+        }
+        Input::Cancel { .. } if !is_live => return Err(Rebuff::AlreadyEnded(run.status())),
+        Input::Cancel { by } if run.cancelled_by.is_none() => vec![Event::CancelRequested { by }],
+        Input::Settle { step: number, by, happened, note } => {
+            step = run.step(number).ok_or(Rebuff::NoSuchStep(number))?;
+            settle(step, by, happened, note)?
+        }
+        Input::Answered { step: number, attempt, outcome } => {
+            step = run.step(number).ok_or(Rebuff::NoSuchStep(number))?;
+            let is_awaited = step.dispatch.as_ref().is_some_and(|d| d.awaits(attempt));
+            if is_awaited { vec![Event::Answered { attempt, outcome }] } else { Vec::new() }
+        }
+        Input::Tick if is_live => tick(run, now),
+        Input::Assessed(assessment) if is_open => admit::assessed(run, *assessment, now),
+        Input::Unfit(status, error) if is_open => vec![Event::ended(status, error)],
+        Input::Unready(delay) if is_open => vec![admit::unready(run, delay, now)],
+        Input::Watched(claim) => admit::watched(run, &claim),
+        Input::Switched { paused: false } if step.held => vec![Event::Released],
+        Input::Cleared(clearance) => {
+            dispatch.and_then(|d| d.cleared(clearance, now)).into_iter().collect()
+        }
+        Input::Abandoned => dispatch.and_then(|d| d.abandoned()).into_iter().collect(),
+        Input::Reconciled(finding) if dispatch.is_some() => vec![Event::Reconciled { finding }],
+        _ => Vec::new(),
+    };
+    Ok(Entry { at: now, step: step.number, events })
+}
+
+fn tick(run: &Run, now: Timestamp) -> Vec<Event> {
+    let step = run.current();
+    let cancelled = run.cancelled_by.as_ref().map(|by| {
+        (Status::Cancelled, Problem::new("cancelled", format!("{by} cancelled the run.")))
+    });
+    let has_expired = || run.request_for(step.number).is_some_and(|r| now >= r.expires_at);
+    let event = match (&step.dispatch, cancelled) {
+        (Some(dispatch), cancelled) => dispatch.judge(cancelled, now),
+        (None, Some((status, error))) => Some(Event::ended(status, error)),
+        (None, None) => (step.phase == Phase::Asking && has_expired()).then(consent::expired),
+    };
+    event.into_iter().collect()
+}
+
+fn settle(
+    step: &Step,
+    by: UserId,
+    happened: bool,
+    note: Option<String>,
+) -> Result<Vec<Event>, Rebuff> {
+    match &step.phase {
+        Phase::Uncertain(_) => {}
+        Phase::Following(_, leader) if leader.status == Status::Uncertain => {
+            return Err(Rebuff::OnlyFollows(leader.run.clone()));
+        }
+        _ => return Err(Rebuff::NotUncertain(step.status())),
+    }
+    let ended = if happened {
+        Event::succeeded(Status::Done)
+    } else {
+        let message = format!("{by} found that this did not happen. It is safe to submit again.");
+        Event::ended(Status::Failed, Problem::new("did_not_happen", message))
+    };
+    Ok(vec![Event::Settled { by, happened, note }, ended])
+}

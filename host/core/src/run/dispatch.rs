@@ -1,0 +1,278 @@
+//! From an intent to its end: attempts, retries, reconciliation, and knowing when not to know.
+//!
+//! A step ends without effect only while it is *clean*: every attempt that left has itself been
+//! answered with "no effect", or the vendor has rejected the operation for good. While it is not
+//! clean, it is sent again only under a key that the vendor still remembers.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::decide::Clearance;
+use super::event::{Event, Intent};
+use super::status::Status;
+use crate::boundary::{Finding, InProgress, Outcome, Output};
+use crate::{Digest, OperationId, Problem, Timestamp};
+
+pub(super) const MOST_ATTEMPTS: u32 = 6;
+/// A vendor that asks for a longer wait is given up on.
+pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(15 * 60);
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(5 * 60);
+/// How often to look for an operation of which there is no trace.
+const MOST_EMPTY_LOOKS: u32 = 3;
+/// How long a vendor may leave an operation undecided.
+const LONGEST_PENDING: Duration = Duration::from_secs(30 * 24 * 3_600);
+/// A re-send must leave this long before its key expires, or half the key's life if that is less.
+const KEY_MARGIN: Duration = Duration::from_secs(10 * 60);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Move {
+    Send,
+    Reconcile,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Stage {
+    Due(Move, Timestamp),
+    InFlight,
+    /// There is news, and the next tick draws the consequence.
+    Heard(News),
+    Uncertain,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum News {
+    Happened(Output),
+    /// The vendor's last word on the whole operation.
+    RejectedForGood(Problem),
+    Undecided {
+        after_ms: Option<u64>,
+    },
+    /// An attempt brought no result. `again` says whether another might.
+    Setback {
+        again: bool,
+        after_ms: Option<u64>,
+    },
+    /// A look brought nothing, and is worth `tries` in all.
+    NotFound {
+        tries: u32,
+        after_ms: Option<u64>,
+    },
+}
+
+#[derive(Debug, Clone)]
+pub struct Dispatch {
+    pub intent: Intent,
+    pub attempts: u32,
+    pub first_sent_at: Option<Timestamp>,
+    /// The vendor's reference, once it has accepted the operation.
+    pub reference: Option<String>,
+    pub(super) stage: Stage,
+    /// Attempts whose sender has not reported.
+    unanswered: BTreeSet<u32>,
+    /// Some attempt was answered with "unknown".
+    in_doubt: bool,
+    looks: u32,
+    fruitless_looks: u32,
+    barred: Option<Problem>,
+    last_error: Problem,
+}
+
+impl Dispatch {
+    pub(super) fn new(intent: Intent, at: Timestamp) -> Self {
+        Self {
+            intent,
+            attempts: 0,
+            first_sent_at: None,
+            reference: None,
+            stage: Stage::Due(Move::Send, at),
+            unanswered: BTreeSet::new(),
+            in_doubt: false,
+            looks: 0,
+            fruitless_looks: 0,
+            barred: None,
+            last_error: Problem::new(
+                "interrupted",
+                "The host stopped while the call was under way.",
+            ),
+        }
+    }
+
+    pub(super) fn awaits(&self, attempt: u32) -> bool {
+        self.unanswered.contains(&attempt)
+    }
+
+    /// Whether nothing can have come of the attempts before `attempt`.
+    fn is_clean_before(&self, attempt: u32) -> bool {
+        let is_unheard = self.unanswered.first().is_some_and(|first| *first < attempt);
+        !self.intent.proposal.risk.is_write()
+            || !(is_unheard || self.in_doubt || self.reference.is_some())
+    }
+
+    fn is_clean(&self) -> bool {
+        self.is_clean_before(u32::MAX)
+    }
+
+    fn key_expiry(&self) -> Option<(Timestamp, Duration)> {
+        let lifetime = Duration::from_secs(self.intent.proposal.keyed?.lifetime_secs?);
+        Some((self.first_sent_at? + lifetime, (lifetime / 2).min(KEY_MARGIN)))
+    }
+
+    /// The instant after which the attempt in flight must not reach the vendor.
+    pub fn send_by(&self) -> Option<Timestamp> {
+        self.key_expiry().filter(|_| !self.is_clean_before(self.attempts)).map(|(expiry, _)| expiry)
+    }
+
+    fn is_safe_to_send(&self, at: Timestamp) -> bool {
+        let key_lives = self.key_expiry().is_none_or(|(expiry, margin)| at + margin < expiry);
+        self.is_clean()
+            || (self.intent.proposal.keyed.is_some() && key_lives && self.reference.is_none())
+    }
+
+    pub(super) fn take_output(&mut self) -> Option<Output> {
+        match std::mem::replace(&mut self.stage, Stage::Uncertain) {
+            Stage::Heard(News::Happened(output)) => Some(output),
+            _ => None,
+        }
+    }
+
+    pub(super) fn apply(&mut self, event: &Event, at: Timestamp) {
+        match event {
+            Event::Sent { attempt } => {
+                self.attempts = *attempt;
+                self.first_sent_at.get_or_insert(at);
+                self.unanswered.insert(*attempt);
+                self.stage = Stage::InFlight;
+            }
+            Event::Lost { .. } => {
+                self.stage = Stage::Heard(News::Setback { again: true, after_ms: None })
+            }
+            Event::Answered { attempt, outcome } => self.hear(*attempt, outcome),
+            Event::Reconciled { finding } => self.stage = Stage::Heard(self.learn(finding)),
+            Event::Scheduled { next, at } => self.stage = Stage::Due(*next, *at),
+            Event::Barred { error } => self.barred = Some(error.clone()),
+            Event::BecameUncertain { .. } => self.stage = Stage::Uncertain,
+            _ => {}
+        }
+    }
+
+    fn hear(&mut self, attempt: u32, outcome: &Outcome) {
+        self.unanswered.remove(&attempt);
+        let (error, again, after_ms) = match outcome {
+            Outcome::Done(output) => {
+                return self.stage = Stage::Heard(News::Happened(output.clone()));
+            }
+            Outcome::Pending(progress) => {
+                return self.stage = Stage::Heard(self.accepted(progress));
+            }
+            Outcome::Rejected(error) => (error, false, None),
+            Outcome::Retry(delay) => (&delay.cause, true, delay.after_ms),
+            Outcome::Unknown(error) => (error, true, None),
+        };
+        self.in_doubt |= matches!(outcome, Outcome::Unknown(_));
+        self.last_error = error.clone();
+        // A late setback matters only if it removes the last doubt.
+        let is_current = self.stage == Stage::InFlight && attempt == self.attempts;
+        if is_current || (self.stage != Stage::InFlight && self.is_clean()) {
+            self.stage = Stage::Heard(News::Setback { again, after_ms });
+        }
+    }
+
+    fn accepted(&mut self, progress: &InProgress) -> News {
+        self.reference = Some(progress.reference.clone());
+        self.fruitless_looks = 0;
+        News::Undecided { after_ms: progress.after_ms }
+    }
+
+    fn learn(&mut self, finding: &Finding) -> News {
+        self.looks += 1;
+        self.fruitless_looks += 1;
+        match finding {
+            Finding::Found(output) => News::Happened(output.clone()),
+            Finding::Rejected(error) => News::RejectedForGood(error.clone()),
+            Finding::Pending(progress) => self.accepted(progress),
+            Finding::Absent => News::NotFound { tries: MOST_EMPTY_LOOKS, after_ms: None },
+            Finding::Retry(delay) => {
+                News::NotFound { tries: MOST_ATTEMPTS, after_ms: delay.after_ms }
+            }
+            Finding::Unknown(_) => News::NotFound { tries: 1, after_ms: None },
+        }
+    }
+
+    pub(super) fn abandoned(&self) -> Option<Event> {
+        (self.stage == Stage::InFlight).then_some(Event::Lost { attempt: self.attempts })
+    }
+
+    pub(super) fn cleared(&self, clearance: Clearance, now: Timestamp) -> Option<Event> {
+        matches!(self.stage, Stage::Due(Move::Send, _)).then(|| match clearance {
+            // The key may have expired since this attempt was scheduled.
+            _ if !self.is_safe_to_send(now) => Event::Scheduled { next: Move::Reconcile, at: now },
+            Clearance::Denied(error) => Event::Barred { error },
+            Clearance::Paused => Event::Held,
+            Clearance::Go => Event::Sent { attempt: self.attempts + 1 },
+        })
+    }
+
+    /// What follows from the news, or from the run's being cancelled or barred.
+    pub(super) fn judge(
+        &self,
+        cancelled: Option<(Status, Problem)>,
+        now: Timestamp,
+    ) -> Option<Event> {
+        let stop = cancelled.or_else(|| Some((Status::Denied, self.barred.clone()?)));
+        let wait = |tries, after_ms| backoff(&self.intent.operation_id, tries, after_ms);
+        let look = |after: Duration| Event::Scheduled { next: Move::Reconcile, at: now + after };
+        let give_up = |stop: Option<(Status, Problem)>| match stop {
+            _ if !self.is_clean() => look(Duration::ZERO),
+            Some((status, error)) => Event::ended(status, error),
+            None => Event::ended(Status::Failed, self.last_error.clone()),
+        };
+        let news = match &self.stage {
+            Stage::Heard(news) => news,
+            Stage::Due(Move::Send, _) if stop.is_some() => return Some(give_up(stop)),
+            _ => return None,
+        };
+        Some(match *news {
+            News::Happened(_) => Event::succeeded(Status::Done),
+            News::RejectedForGood(ref error) => Event::ended(Status::Failed, error.clone()),
+            News::Setback { again, after_ms } => {
+                let wait = wait(self.attempts, after_ms);
+                let is_worthwhile = again && self.attempts < MOST_ATTEMPTS && wait <= LONGEST_WAIT;
+                if is_worthwhile && stop.is_none() && self.is_safe_to_send(now + wait) {
+                    Event::Scheduled { next: Move::Send, at: now + wait }
+                } else {
+                    give_up(stop)
+                }
+            }
+            News::Undecided { after_ms } => match self.first_sent_at {
+                Some(sent) if now > sent + LONGEST_PENDING => self.uncertain(),
+                _ => look(wait(self.looks + 1, after_ms).min(LONGEST_PENDING)),
+            },
+            News::NotFound { tries, after_ms } if self.fruitless_looks < tries => {
+                look(wait(self.looks, after_ms).min(LONGEST_WAIT))
+            }
+            News::NotFound { .. } => self.uncertain(),
+        })
+    }
+
+    fn uncertain(&self) -> Event {
+        let message = format!(
+            "This may or may not have happened, and Purser could not find out. Do not resubmit; \
+             an operator must check and settle it. Last seen: {}",
+            self.last_error
+        );
+        Event::BecameUncertain { error: Problem::new("outcome_unknown", message) }
+    }
+}
+
+/// Doubles with each try, and is never less than the vendor asked for. The jitter comes from the
+/// operation id, so that runs spread out while a replay gets the same delays.
+pub(super) fn backoff(operation: &OperationId, tries: u32, after_ms: Option<u64>) -> Duration {
+    let ceiling =
+        FIRST_BACKOFF.saturating_mul(1 << tries.saturating_sub(1).min(20)).min(LONGEST_BACKOFF);
+    let jitter = Digest::of_bytes(format!("{operation}/{tries}").as_bytes()).0[0];
+    Duration::from_millis(after_ms.unwrap_or(0)) + ceiling / 2 + ceiling / 2 * jitter.into() / 255
+}

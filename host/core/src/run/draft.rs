@@ -1,0 +1,251 @@
+//! A run with the decisions that are not stored yet, and what its driver must do next.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::commit::{Commit, Key, KeyWrite, Lease};
+use super::decide::{Input, Rebuff, decide};
+use super::dispatch::{Move, Stage};
+use super::event::{Entry, Event, Start};
+use super::guard::Switch;
+use super::state::{Phase, Run};
+use crate::{RunId, Timestamp};
+
+/// Stored data that this version cannot make sense of.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("the store holds {0} that cannot be read; it is damaged, or from a newer Purser")]
+pub struct Unreadable(&'static str);
+
+/// What the holder of a run's lease must do next.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Next {
+    /// Commit and keep the lease. Nothing else may happen first.
+    Commit,
+    /// Resolve, prepare and rule on the current step, for `Assessed`, `Unfit` or `Unready`.
+    Assess,
+    /// Read this claim, for `Watched`.
+    Watch(Key),
+    /// Read the kill switch, for `Switched`.
+    CheckSwitch,
+    /// Check authority, policy and the kill switch again, for `Cleared`.
+    Clear,
+    /// Make this attempt, for `Answered`. A draft says so once, and only of its own mark.
+    Send { step: usize, attempt: u32 },
+    /// Feed `Abandoned`.
+    TakeOver,
+    /// Ask the connector, for `Reconciled`.
+    Reconcile,
+    /// Commit and release the lease.
+    Rest,
+}
+
+#[derive(Debug, Clone)]
+pub struct Draft {
+    run: Run,
+    version: u32,
+    entries: Vec<Entry>,
+    seen: BTreeMap<Key, Option<String>>,
+    keys: BTreeMap<Key, KeyWrite>,
+    /// Something unstored bears on a write or on a person's decision.
+    is_weighty: bool,
+    /// The attempt that this draft marked as sent and has not handed out.
+    own_mark: Option<(usize, u32)>,
+}
+
+impl Draft {
+    /// A new run, unless the plan is empty.
+    pub fn start(id: RunId, start: Start, now: Timestamp) -> Option<Self> {
+        let mut draft = Self::of(Run::new(id, start.clone(), now)?, 0);
+        draft.entries.push(Entry { at: now, step: 0, events: vec![Event::Started(start.into())] });
+        draft.keys.extend(draft.key_values(0, now));
+        Some(draft)
+    }
+
+    /// A stored run, from its records in order.
+    pub fn load(id: RunId, records: &[String]) -> Result<Self, Unreadable> {
+        let version = u32::try_from(records.len()).map_err(|_| Unreadable("a run"))?;
+        Self::from_entries(id, &Self::entries_of(records)?, version)
+    }
+
+    pub fn entries_of(records: &[String]) -> Result<Vec<Entry>, Unreadable> {
+        let parsed = records.iter().map(|record| serde_json::from_str::<Vec<Entry>>(record));
+        let parsed: Vec<_> =
+            parsed.collect::<Result<_, _>>().map_err(|_| Unreadable("a record"))?;
+        Ok(parsed.into_iter().flatten().collect())
+    }
+
+    /// A stored run, from the entries of its `version` records.
+    pub fn from_entries(id: RunId, entries: &[Entry], version: u32) -> Result<Self, Unreadable> {
+        let run = entries.first().and_then(|first| match first.events.first()? {
+            Event::Started(start) => Run::new(id, Start::clone(start), first.at),
+            _ => None,
+        });
+        let mut run = run.ok_or(Unreadable("a run"))?;
+        entries.iter().for_each(|entry| run.apply(entry));
+        Ok(Self::of(run, version))
+    }
+
+    fn of(run: Run, version: u32) -> Self {
+        let (entries, seen, keys) = Default::default();
+        Self { run, version, entries, seen, keys, is_weighty: false, own_mark: None }
+    }
+
+    pub fn run(&self) -> &Run {
+        &self.run
+    }
+
+    pub fn into_run(self) -> Run {
+        self.run
+    }
+
+    pub fn is_stored(&self) -> bool {
+        self.version > 0
+    }
+
+    /// The decisions since the last commit.
+    pub fn unstored(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    /// Makes the next commit depend on a key's still having the value that a decision read.
+    pub fn depend_on(&mut self, key: Key, stored: Option<String>) {
+        // If a key is read twice, the first reading is the one that can be stale.
+        self.seen.entry(key).or_insert(stored);
+    }
+
+    /// Decides on an input and on all that follows from it at once.
+    pub fn feed(&mut self, mut input: Input, now: Timestamp) -> Result<(), Rebuff> {
+        loop {
+            let is_tick = matches!(input, Input::Tick);
+            let entry = decide(&self.run, input, now)?;
+            if !entry.events.is_empty() {
+                self.record(entry);
+            } else if is_tick {
+                return Ok(());
+            }
+            input = Input::Tick;
+        }
+    }
+
+    fn record(&mut self, entry: Entry) {
+        let before = self.key_values(entry.step, entry.at);
+        self.run.apply(&entry);
+        let mut after = self.key_values(entry.step, entry.at);
+        after.retain(|key, write| before.get(key) != Some(write));
+        self.keys.extend(after);
+
+        self.is_weighty |= self.run.step(entry.step).is_some_and(|step| step.is_write());
+        for event in &entry.events {
+            match event {
+                Event::Sent { attempt } => self.own_mark = Some((entry.step, *attempt)),
+                Event::Approved(_) | Event::Declined { .. } | Event::CancelRequested { .. } => {
+                    self.is_weighty = true;
+                }
+                _ => {}
+            }
+        }
+        self.entries.push(entry);
+    }
+
+    /// What the run as it stands says of the keys that `step` can change.
+    fn key_values(&self, step: usize, now: Timestamp) -> BTreeMap<Key, KeyWrite> {
+        let run = &self.run;
+        let claims = run.step(step).into_iter().flat_map(|step| run.claims(step));
+        let claims =
+            claims.map(|(guard, claim)| (guard.key, to_json(&claim), claim.idle_from(now)));
+        let receipts = run.submissions.iter().map(|submission| {
+            let receipt = run.receipt(submission);
+            (submission.key, to_json(&receipt), receipt.until.or(run.finished_at()))
+        });
+        let writes = claims.chain(receipts);
+        writes.map(|(key, value, idle_from)| (key, KeyWrite { key, value, idle_from })).collect()
+    }
+
+    /// What to do at `now`. Feed a `Tick` first if time has passed since the last input.
+    pub fn next(&mut self, now: Timestamp) -> Next {
+        let step = self.run.current();
+        let stage = step.dispatch.as_ref().map(|dispatch| &dispatch.stage);
+        let next = match (&step.phase, stage) {
+            _ if self.run.finished_at().is_some() => Next::Rest,
+            // The commit depends on the key, so a change from here on cannot be missed.
+            _ if self.waits_on().is_some_and(|key| self.seen.contains_key(&key)) => Next::Rest,
+            _ if step.held => Next::CheckSwitch,
+            (Phase::Following(guard, _), _) => Next::Watch(guard.key),
+            _ if self.wake_at(now).is_none_or(|at| now < at) => Next::Rest,
+            (_, Some(Stage::Due(Move::Send, _))) => Next::Clear,
+            (_, Some(Stage::Due(Move::Reconcile, _))) => Next::Reconcile,
+            (_, Some(Stage::InFlight)) => match self.own_mark {
+                Some((step, attempt)) => Next::Send { step, attempt },
+                None => Next::TakeOver,
+            },
+            (Phase::Open | Phase::Postponed(_), _) => Next::Assess,
+            _ => Next::Rest,
+        };
+        if next != Next::Rest && self.is_weighty {
+            return Next::Commit;
+        }
+        if let Next::Send { .. } = next {
+            self.own_mark = None;
+        }
+        next
+    }
+
+    fn waits_on(&self) -> Option<Key> {
+        match &self.run.current().phase {
+            _ if self.run.current().held => Some(Switch::KEY),
+            Phase::Following(guard, _) => Some(guard.key),
+            _ => None,
+        }
+    }
+
+    /// When there is next something to do, short of a key's changing.
+    pub fn wake_at(&self, now: Timestamp) -> Option<Timestamp> {
+        let step = self.run.current();
+        match (&step.phase, step.dispatch.as_ref().map(|dispatch| &dispatch.stage)) {
+            _ if self.run.finished_at().is_some() || self.waits_on().is_some() => None,
+            (Phase::Uncertain(_), _) => None,
+            (Phase::Asking, _) => {
+                self.run.request_for(step.number).map(|request| request.expires_at)
+            }
+            (Phase::Postponed(at), _) | (_, Some(Stage::Due(_, at))) => Some(*at),
+            _ => Some(now),
+        }
+    }
+
+    /// What to ask of the store. Call [`Self::committed`] if it agrees, and start again from the
+    /// stored run if it does not.
+    pub fn commit(&self, lease: Lease, now: Timestamp) -> Commit {
+        // Only a driver that has read the key a run waits on may put it to sleep on that key.
+        let is_unwatched = self.waits_on().is_some_and(|key| !self.seen.contains_key(&key));
+        Commit {
+            summary: self.run.summary(),
+            expected_version: self.version,
+            lease,
+            record: (!self.entries.is_empty()).then(|| to_json(&self.entries)),
+            expected_keys: self.seen.clone().into_iter().collect(),
+            keys: self.keys.values().cloned().collect(),
+            wake_at: if is_unwatched { Some(now) } else { self.wake_at(now) },
+            waits_on: self.waits_on(),
+            flush: self.is_weighty,
+        }
+    }
+
+    pub fn committed(&mut self) {
+        self.version += u32::from(!self.entries.is_empty());
+        self.entries.clear();
+        self.seen.clear();
+        self.keys.clear();
+        self.is_weighty = false;
+    }
+}
+
+/// Reads the stored value of a key.
+pub fn read_key<T: DeserializeOwned>(stored: Option<&str>) -> Result<Option<T>, Unreadable> {
+    stored.map(serde_json::from_str).transpose().map_err(|_| Unreadable("a key"))
+}
+
+fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("journal types have only string keys")
+}

@@ -1,0 +1,169 @@
+//! What the journal holds. This is a stored format: add to it, and never change a meaning.
+
+use serde::{Deserialize, Serialize};
+
+use super::consent::{Approver, Grant};
+use super::decide::Verdict;
+use super::dispatch::Move;
+use super::guard::{Claim, Guard, Holder, Submission};
+use super::status::Status;
+use crate::args::Args;
+use crate::boundary::{Delay, Facts, Finding, Outcome, Output};
+use crate::manifest::{Keyed, Risk};
+use crate::plan::{Flaw, PlannedStep};
+use crate::{
+    ApprovalId, Digest, OperationId, Principal, Problem, RunId, Timestamp, TokenId, UserId,
+};
+
+/// The events of one decision.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub at: Timestamp,
+    /// The step they are about, from 1.
+    pub step: usize,
+    pub events: Vec<Event>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Event {
+    Started(Box<Start>),
+    /// The step could not be assessed just now.
+    Postponed {
+        delay: Delay,
+        until: Timestamp,
+    },
+    /// Policy has ruled on the step as it now stands.
+    Assessed {
+        proposal: Box<Proposal>,
+        verdict: Verdict,
+    },
+    /// Writes are paused.
+    Held,
+    /// What held the step, or what it followed, is gone.
+    Released,
+    /// The step took its effect key, which had this value.
+    Reserved {
+        guard: Guard,
+        before: Box<Claim>,
+    },
+    /// The step gave its effect key back, because its effect changed.
+    Unreserved,
+    /// An equal write is under way, and this step waits for its end.
+    Followed {
+        guard: Guard,
+        leader: Holder,
+    },
+    /// An equal write has happened.
+    Duplicated {
+        run: RunId,
+        user: UserId,
+        output: Output,
+    },
+    ApprovalRequested {
+        id: ApprovalId,
+        binding: Digest,
+        reason: String,
+        expires_at: Timestamp,
+    },
+    Approved(Grant),
+    /// The approvals so far are not enough for the policy.
+    ApprovalIncomplete,
+    Declined {
+        by: Approver,
+        note: Option<String>,
+    },
+    /// The assessed proposal is going to be carried out. This consumes its approval.
+    IntentRecorded {
+        operation_id: OperationId,
+    },
+    /// From here on, this attempt may have reached the connected system.
+    Sent {
+        attempt: u32,
+    },
+    /// Its sender lost the lease without reporting back.
+    Lost {
+        attempt: u32,
+    },
+    Answered {
+        attempt: u32,
+        outcome: Outcome,
+    },
+    Reconciled {
+        finding: Finding,
+    },
+    Scheduled {
+        next: Move,
+        at: Timestamp,
+    },
+    /// The caller's authority is gone, so there will be no further attempt.
+    Barred {
+        error: Problem,
+    },
+    CancelRequested {
+        by: UserId,
+    },
+    BecameUncertain {
+        error: Problem,
+    },
+    Settled {
+        by: UserId,
+        happened: bool,
+        note: Option<String>,
+    },
+    Ended {
+        status: Status,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        error: Option<Problem>,
+    },
+}
+
+impl Event {
+    pub(super) fn ended(status: Status, error: Problem) -> Self {
+        Self::Ended { status, error: Some(error) }
+    }
+
+    pub(super) fn succeeded(status: Status) -> Self {
+        Self::Ended { status, error: None }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Start {
+    #[serde(flatten)]
+    pub principal: Principal,
+    /// Revoking it stops the run.
+    pub token_id: TokenId,
+    pub plan: Vec<PlannedStep>,
+    /// Present if the plan was refused whole.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub flaw: Option<Flaw>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub submissions: Vec<Submission>,
+}
+
+/// One step, resolved: exactly what would be done, and by which code.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Proposal {
+    pub args: Args,
+    pub risk: Risk,
+    pub component: Digest,
+    pub settings: Digest,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keyed: Option<Keyed>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guard: Option<Guard>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub facts: Facts,
+}
+
+fn is_default(facts: &Facts) -> bool {
+    *facts == Facts::default()
+}
+
+/// A proposal that the host has committed to. Every attempt carries it unchanged.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Intent {
+    pub operation_id: OperationId,
+    pub proposal: Proposal,
+}

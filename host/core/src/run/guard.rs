@@ -1,0 +1,177 @@
+//! The values that runs share through keys: claims on effects, receipts for plans, and the kill
+//! switch. Each is a stored format.
+//!
+//! A claim changes hands only by compare-and-swap, and while it is open only its holder writes it.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::commit::Key;
+use super::report::ApprovalNotice;
+use super::status::Status;
+use crate::args::{Args, canonical};
+use crate::boundary::{Facts, Output};
+use crate::catalog::Capability;
+use crate::plan::Plan;
+use crate::{Digest, Principal, RunId, TenantId, Timestamp, UserId};
+
+const DEFAULT_WINDOW_SECS: u64 = 24 * 3_600;
+/// How long a meant repetition, or a plan that could diverge, is taken for a re-send.
+pub(super) const RESEND_WINDOW: Duration = Duration::from_secs(600);
+
+/// Steps with the same key are twins.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Guard {
+    pub key: Key,
+    pub window_secs: u64,
+}
+
+impl Guard {
+    /// The guard of a write, if its capability declares effect fields.
+    pub fn of(
+        tenant: &TenantId,
+        capability: &Capability,
+        args: &Args,
+        facts: &Facts,
+    ) -> Option<Self> {
+        let declared = &capability.declared;
+        let effect = declared.effect.as_ref().filter(|_| declared.risk.is_write())?;
+        let values = effect.fields.iter().map(|field| {
+            (field.clone(), canonical(facts.effect.get(field).unwrap_or(&args.as_value()[field])))
+        });
+        let values = Some(values.collect::<Map<_, _>>()).filter(|values| !values.is_empty())?;
+        Some(Self {
+            key: Digest::of_json(json!(["effect", tenant, capability.name, Value::Object(values)])),
+            window_secs: effect.window_secs.unwrap_or(DEFAULT_WINDOW_SECS),
+        })
+    }
+}
+
+/// All that is known of one effect.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Claim {
+    /// The step that is trying to bring it about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub open: Option<Holder>,
+    /// The last time it happened. It outlasts a later holder that comes to nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub done: Option<(Mark, Output)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub declined: Option<Mark>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Holder {
+    pub run: RunId,
+    pub user: UserId,
+    pub status: Status,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approval: Option<ApprovalNotice>,
+}
+
+/// How a holder ended.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    pub run: RunId,
+    pub user: UserId,
+    pub repeat: bool,
+    pub at: Timestamp,
+    pub until: Timestamp,
+}
+
+impl Mark {
+    /// The run's start counts and not the present, so a twin that has waited long, behind an
+    /// approval or a host that was down, is still a twin.
+    fn covers(&self, repeat: bool, submitted_at: Timestamp) -> bool {
+        if repeat {
+            self.repeat && submitted_at < self.at + RESEND_WINDOW
+        } else {
+            submitted_at < self.until
+        }
+    }
+}
+
+/// What an earlier, equal step means for a new one.
+pub(super) enum Twin<'a> {
+    Done(&'a Mark, &'a Output),
+    Unsettled(&'a Holder),
+    Declined,
+}
+
+impl Claim {
+    pub(super) fn twin(&self, repeat: bool, submitted_at: Timestamp) -> Option<Twin<'_>> {
+        let covers = |mark: &Mark| mark.covers(repeat, submitted_at);
+        match self {
+            Self { done: Some((mark, output)), .. } if covers(mark) => {
+                Some(Twin::Done(mark, output))
+            }
+            Self { open: Some(holder), .. } => Some(Twin::Unsettled(holder)),
+            Self { declined: Some(mark), .. } if covers(mark) => Some(Twin::Declined),
+            _ => None,
+        }
+    }
+
+    pub(super) fn idle_from(&self, now: Timestamp) -> Option<Timestamp> {
+        let marks = self.done.iter().map(|(mark, _)| mark).chain(&self.declined);
+        self.open.is_none().then(|| marks.map(|mark| mark.until).fold(now, Timestamp::max))
+    }
+}
+
+/// A key under which a re-sent plan finds its first run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Submission {
+    pub key: Key,
+    pub plan: Digest,
+    /// The caller named it with an idempotency key, so it lasts as long as the run is kept.
+    pub named: bool,
+}
+
+impl Submission {
+    /// The keys of a plan, the named one first. A refused plan has none, and so uses none up.
+    pub fn of(plan: &Plan, caller: &Principal, idempotency_key: Option<&str>) -> Vec<Self> {
+        let submission = |named, name: Value| Self {
+            key: Digest::of_json(json!(["plan", caller, named, name])),
+            plan: plan.fingerprint(),
+            named,
+        };
+        let named = idempotency_key.map(|name| submission(true, name.into()));
+        let unnamed = plan.may_diverge.then(|| submission(false, json!(plan.fingerprint())));
+        named.into_iter().chain(unnamed).filter(|_| plan.flaw.is_none()).collect()
+    }
+}
+
+/// The value under a [`Submission`]'s key.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub run: RunId,
+    pub plan: Digest,
+    /// Absent while there is no end in sight.
+    pub until: Option<Timestamp>,
+}
+
+impl Receipt {
+    pub fn holds_at(&self, now: Timestamp) -> bool {
+        self.until.is_none_or(|until| now < until)
+    }
+}
+
+/// The kill switch. Every commit that lets a write leave expects the value it read, so none gets
+/// through once a pause is stored.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Switch {
+    pub all: bool,
+    pub tenants: BTreeSet<TenantId>,
+}
+
+impl Switch {
+    pub const KEY: Key = Digest([0; 32]);
+
+    pub fn holds(&self, tenant: &TenantId) -> bool {
+        self.all || self.tenants.contains(tenant)
+    }
+}

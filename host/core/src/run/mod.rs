@@ -1,0 +1,28 @@
+//! A run is an append-only list of events. Two pure functions define it: [`decide`] turns an input
+//! into events, and [`Run::apply`] folds an event into the state.
+//!
+//! A [`Draft`] joins the two, says what a driver must do next, and turns the events into a
+//! [`Commit`] of plain data, so that a store never has to interpret one.
+
+mod admit;
+mod commit;
+mod consent;
+mod decide;
+mod dispatch;
+mod draft;
+mod event;
+mod guard;
+mod report;
+mod state;
+mod status;
+
+pub use commit::{Commit, Key, KeyWrite, Lease, Summary};
+pub use consent::{Approver, Channel, Grant, Request, RequestState};
+pub use decide::{Assessment, Clearance, Input, Rebuff, Ruling, Verdict, decide};
+pub use dispatch::{Dispatch, Move};
+pub use draft::{Draft, Next, Unreadable, read_key};
+pub use event::{Entry, Event, Intent, Proposal, Start};
+pub use guard::{Claim, Guard, Holder, Receipt, Submission, Switch};
+pub use report::{ApprovalNotice, Report, StepReport};
+pub use state::{Run, Step};
+pub use status::Status;

@@ -1,0 +1,381 @@
+//! A run's state, and `apply`, which folds events into it and decides nothing.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::commit::Summary;
+use super::consent::{Grant, Request, RequestState};
+use super::decide::Verdict;
+use super::dispatch::Dispatch;
+use super::event::{Entry, Event, Intent, Proposal, Start};
+use super::guard::{Claim, Guard, Holder, Mark, RESEND_WINDOW, Receipt, Submission};
+use super::report::ApprovalNotice;
+use super::status::Status;
+use crate::boundary::Output;
+use crate::plan::{Flaw, PlannedStep};
+use crate::reference::Reference;
+use crate::{ApprovalId, Principal, Problem, RunId, Timestamp, TokenId, UserId};
+
+#[derive(Debug, Clone)]
+pub struct Run {
+    pub id: RunId,
+    pub principal: Principal,
+    pub token_id: TokenId,
+    pub started_at: Timestamp,
+    pub flaw: Option<Flaw>,
+    /// Never empty.
+    steps: Vec<Step>,
+    pub(super) requests: Vec<Request>,
+    pub(super) submissions: Vec<Submission>,
+    pub(super) cancelled_by: Option<UserId>,
+    was_uncertain: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Step {
+    /// Counts from 1.
+    pub number: usize,
+    pub planned: PlannedStep,
+    pub output: Option<Output>,
+    /// The latest assessment.
+    pub assessed: Option<(Proposal, Verdict)>,
+    pub dispatch: Option<Dispatch>,
+    pub(super) phase: Phase,
+    /// Writes were paused when it was about to leave.
+    pub(super) held: bool,
+    pub(super) postponements: u32,
+    /// Its effect key, and the claim as it was before.
+    pub(super) reserved: Option<(Guard, Claim)>,
+    pub(super) given_back: Vec<(Guard, Claim)>,
+    pub(super) duplicate_of: Option<(RunId, UserId)>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Phase {
+    /// It is assessed next: for the first time, or again after an approval or a wait.
+    Open,
+    Postponed(Timestamp),
+    Following(Guard, Holder),
+    Asking,
+    Dispatching,
+    Uncertain(Problem),
+    Ended {
+        status: Status,
+        error: Option<Problem>,
+        at: Timestamp,
+    },
+}
+
+impl Step {
+    fn new(number: usize, planned: PlannedStep) -> Self {
+        Self {
+            number,
+            planned,
+            output: None,
+            assessed: None,
+            dispatch: None,
+            phase: Phase::Open,
+            held: false,
+            postponements: 0,
+            reserved: None,
+            given_back: Vec::new(),
+            duplicate_of: None,
+        }
+    }
+
+    pub fn status(&self) -> Status {
+        match &self.phase {
+            Phase::Ended { status, .. } => *status,
+            Phase::Uncertain(_) => Status::Uncertain,
+            Phase::Asking => Status::AwaitingApproval,
+            Phase::Following(_, leader) => leader.status,
+            Phase::Dispatching => Status::Running,
+            Phase::Open | Phase::Postponed(_) => Status::Pending,
+        }
+    }
+
+    /// It was sent as a write, or is the duplicate of one.
+    pub(super) fn is_write(&self) -> bool {
+        self.assessed.as_ref().is_some_and(|(proposal, _)| proposal.risk.is_write())
+    }
+
+    /// It is uncertain in its own right, and not as the twin of a step that is.
+    pub fn awaits_settling(&self) -> bool {
+        matches!(self.phase, Phase::Uncertain(_))
+    }
+}
+
+impl Run {
+    /// A run as its first event leaves it. There is none without a step.
+    pub(super) fn new(id: RunId, start: Start, at: Timestamp) -> Option<Self> {
+        let Start { principal, token_id, plan, flaw, submissions } = start;
+        let steps: Vec<_> = (1..).zip(plan).map(|(n, planned)| Step::new(n, planned)).collect();
+        (!steps.is_empty()).then_some(Self {
+            id,
+            principal,
+            token_id,
+            started_at: at,
+            flaw,
+            steps,
+            requests: Vec::new(),
+            submissions,
+            cancelled_by: None,
+            was_uncertain: false,
+        })
+    }
+
+    pub fn apply(&mut self, entry: &Entry) {
+        for event in &entry.events {
+            self.apply_to_requests(event, entry);
+            match event {
+                Event::CancelRequested { by } => self.cancelled_by = Some(by.clone()),
+                Event::BecameUncertain { .. } => self.was_uncertain = true,
+                _ => {}
+            }
+            if let Some(step) = self.steps.get_mut(entry.step.wrapping_sub(1)) {
+                step.apply(event, entry.at);
+            }
+        }
+    }
+
+    fn apply_to_requests(&mut self, event: &Event, entry: &Entry) {
+        let latest = self.requests.last_mut().filter(|request| request.step == entry.step);
+        match (event, latest) {
+            (Event::Approved(grant), Some(request)) => {
+                request.grants.push(grant.clone());
+                request.state = RequestState::Approved;
+            }
+            (Event::ApprovalIncomplete, Some(request)) => request.state = RequestState::Waiting,
+            (Event::Ended { status, .. }, Some(request))
+                if request.state == RequestState::Waiting =>
+            {
+                request.state = match status {
+                    Status::Declined => RequestState::Declined,
+                    Status::Expired => RequestState::Expired,
+                    _ => RequestState::Withdrawn,
+                };
+            }
+            (Event::ApprovalRequested { id, binding, reason, expires_at }, earlier) => {
+                if let Some(earlier) = earlier {
+                    earlier.state = RequestState::Withdrawn;
+                }
+                let assessed = self.step(entry.step).and_then(|step| step.assessed.clone());
+                self.requests.extend(assessed.map(|(proposal, verdict)| Request {
+                    id: id.clone(),
+                    step: entry.step,
+                    state: RequestState::Waiting,
+                    proposal,
+                    binding: *binding,
+                    rules: verdict.rules,
+                    reason: reason.clone(),
+                    requested_at: entry.at,
+                    expires_at: *expires_at,
+                    grants: Vec::new(),
+                }));
+            }
+            _ => {}
+        }
+    }
+
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+
+    pub fn step(&self, number: usize) -> Option<&Step> {
+        self.steps.get(number.wrapping_sub(1))
+    }
+
+    /// The step the run has reached: the first that has not succeeded, or else the last.
+    pub fn current(&self) -> &Step {
+        let flawed = self.flaw.as_ref().and_then(|flaw| self.step(flaw.step));
+        let stopped = || self.steps.iter().find(|step| !step.status().is_success());
+        flawed.or_else(stopped).unwrap_or(&self.steps[self.steps.len() - 1])
+    }
+
+    pub fn status(&self) -> Status {
+        let reached = self.flaw.as_ref().map_or(self.current().status(), |flaw| flaw.status);
+        let mut writes = self.steps.iter().filter(|step| step.is_write()).peekable();
+        if !reached.is_success() {
+            reached
+        } else if writes.peek().is_some() && writes.all(|step| step.status() == Status::Duplicate) {
+            Status::Duplicate
+        } else {
+            Status::Done
+        }
+    }
+
+    pub fn finished_at(&self) -> Option<Timestamp> {
+        match self.current().phase {
+            _ if self.flaw.is_some() => Some(self.started_at),
+            Phase::Ended { at, .. } => Some(at),
+            _ => None,
+        }
+    }
+
+    /// Nothing more will happen to it until a person acts, if ever.
+    pub fn is_at_rest(&self) -> bool {
+        let status = self.status();
+        self.finished_at().is_some()
+            || self.current().held
+            || matches!(status, Status::AwaitingApproval | Status::Uncertain)
+    }
+
+    pub fn summary(&self) -> Summary {
+        Summary {
+            run_id: self.id.clone(),
+            status: self.status(),
+            tenant: self.principal.tenant.clone(),
+            user: self.principal.user.clone(),
+            capability: self.current().planned.capability.chars().take(200).collect(),
+            started_at: self.started_at,
+            finished_at: self.finished_at(),
+            escalated: self.was_uncertain || !self.requests.is_empty(),
+        }
+    }
+
+    pub fn requests(&self) -> &[Request] {
+        &self.requests
+    }
+
+    pub fn request(&self, id: &ApprovalId) -> Option<&Request> {
+        self.requests.iter().find(|request| request.id == *id)
+    }
+
+    /// The latest request for approval of a step.
+    pub fn request_for(&self, step: usize) -> Option<&Request> {
+        self.requests.iter().rfind(|request| request.step == step)
+    }
+
+    /// The request that waits for an answer. A twin has none of its own.
+    pub fn open_request(&self) -> Option<&Request> {
+        let step = self.current();
+        self.request_for(step.number).filter(|_| step.phase == Phase::Asking)
+    }
+
+    /// The approvals given to a step's latest request.
+    pub fn grants(&self, step: usize) -> &[Grant] {
+        self.request_for(step).map_or(&[], |request| &request.grants)
+    }
+
+    /// The current step's arguments, with references replaced by what they stand for.
+    pub fn resolved_args(&self) -> Result<Value, Problem> {
+        let step = self.current();
+        Reference::replace_all(&step.planned.args, step.number, &mut |reference| match self
+            .step(reference.from_step)
+            .and_then(|source| source.output.as_ref())
+        {
+            Some(Output { result, truncated: false }) => reference.follow(result),
+            _ => {
+                let from = reference.from_step;
+                let message = format!("Step {from} has no complete result to take a value from.");
+                Err(Problem::new("bad_reference", message))
+            }
+        })
+    }
+
+    pub(super) fn notice(&self, step: &Step) -> Option<ApprovalNotice> {
+        self.request_for(step.number).filter(|_| step.phase == Phase::Asking).map(Into::into)
+    }
+
+    /// What a step has to say of its effect keys, in the order it is to be written.
+    pub(super) fn claims(&self, step: &Step) -> Vec<(Guard, Claim)> {
+        let (run, user) = (&self.id, &self.principal.user);
+        let own = step.reserved.iter().map(|(guard, before)| {
+            let mark = |at: Timestamp| Mark {
+                run: run.clone(),
+                user: user.clone(),
+                repeat: step.planned.repeat,
+                at,
+                until: at + Duration::from_secs(guard.window_secs),
+            };
+            let claim = match step.phase {
+                Phase::Ended { status: Status::Done, at, .. } => {
+                    let output = step.output.clone().unwrap_or_else(|| Value::Null.into());
+                    Claim { done: Some((mark(at), output)), ..Claim::default() }
+                }
+                Phase::Ended { status: Status::Declined, at, .. } => {
+                    Claim { declined: Some(mark(at)), ..before.clone() }
+                }
+                Phase::Ended { .. } => before.clone(),
+                _ => {
+                    let (status, approval) = (step.status(), self.notice(step));
+                    let holder = Holder { run: run.clone(), user: user.clone(), status, approval };
+                    Claim { open: Some(holder), ..before.clone() }
+                }
+            };
+            (*guard, claim)
+        });
+        step.given_back.iter().cloned().chain(own).collect()
+    }
+
+    pub(super) fn receipt(&self, submission: &Submission) -> Receipt {
+        let had_effect = self.steps.iter().any(|s| s.is_write() && s.status().is_success());
+        let window = if had_effect { RESEND_WINDOW } else { Duration::ZERO };
+        let until = self.finished_at().filter(|_| !submission.named).map(|end| end + window);
+        Receipt { run: self.id.clone(), plan: submission.plan, until }
+    }
+}
+
+impl Step {
+    fn apply(&mut self, event: &Event, at: Timestamp) {
+        if matches!(self.phase, Phase::Ended { .. }) {
+            // A late outcome is evidence for the record. It reopens nothing.
+            return;
+        }
+        if let Some(dispatch) = &mut self.dispatch {
+            dispatch.apply(event, at);
+        }
+        match event {
+            Event::Postponed { until, .. } => {
+                self.postponements += 1;
+                self.phase = Phase::Postponed(*until);
+            }
+            Event::Assessed { proposal, verdict } => {
+                self.assessed = Some((Proposal::clone(proposal), verdict.clone()));
+                (self.phase, self.postponements) = (Phase::Open, 0);
+            }
+            Event::Held => self.held = true,
+            Event::Released if self.held => self.held = false,
+            Event::Released | Event::Approved(_) => self.phase = Phase::Open,
+            Event::Reserved { guard, before } => {
+                self.reserved = Some((*guard, Claim::clone(before)))
+            }
+            Event::Unreserved => self.given_back.extend(self.reserved.take()),
+            Event::Followed { guard, leader } => {
+                self.phase = Phase::Following(*guard, leader.clone())
+            }
+            Event::Duplicated { run, user, output } => {
+                self.duplicate_of = Some((run.clone(), user.clone()));
+                self.output = Some(output.clone());
+            }
+            Event::ApprovalRequested { .. } | Event::ApprovalIncomplete => {
+                self.phase = Phase::Asking
+            }
+            Event::IntentRecorded { operation_id } => {
+                self.dispatch = self.assessed.clone().map(|(proposal, _)| {
+                    Dispatch::new(Intent { operation_id: operation_id.clone(), proposal }, at)
+                });
+                self.phase = Phase::Dispatching;
+            }
+            Event::Scheduled { .. } => (self.phase, self.held) = (Phase::Dispatching, false),
+            Event::BecameUncertain { error } => self.phase = Phase::Uncertain(error.clone()),
+            Event::Ended { status, error } => {
+                if let Some(dispatch) = &mut self.dispatch {
+                    self.output = dispatch.take_output();
+                }
+                self.phase = Phase::Ended { status: *status, error: error.clone(), at };
+                self.held = false;
+            }
+            Event::Started(_)
+            | Event::Declined { .. }
+            | Event::Sent { .. }
+            | Event::Lost { .. }
+            | Event::Answered { .. }
+            | Event::Reconciled { .. }
+            | Event::Barred { .. }
+            | Event::CancelRequested { .. }
+            | Event::Settled { .. } => {}
+        }
+    }
+}

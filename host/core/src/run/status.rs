@@ -1,0 +1,81 @@
+//! Where a step or a run stands, as callers see it.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Pending,
+    Running,
+    AwaitingApproval,
+    Done,
+    /// An equal write had already happened, and nothing new did.
+    Duplicate,
+    Denied,
+    Declined,
+    Expired,
+    Cancelled,
+    Failed,
+    /// It may have happened.
+    Uncertain,
+}
+
+const NAMES: [(Status, &str); 11] = [
+    (Status::Pending, "pending"),
+    (Status::Running, "running"),
+    (Status::AwaitingApproval, "awaiting_approval"),
+    (Status::Done, "done"),
+    (Status::Duplicate, "duplicate"),
+    (Status::Denied, "denied"),
+    (Status::Declined, "declined"),
+    (Status::Expired, "expired"),
+    (Status::Cancelled, "cancelled"),
+    (Status::Failed, "failed"),
+    (Status::Uncertain, "uncertain"),
+];
+
+impl Status {
+    pub fn as_str(self) -> &'static str {
+        NAMES[self as usize].1
+    }
+
+    /// The run goes on past a step with this status.
+    pub fn is_success(self) -> bool {
+        matches!(self, Self::Done | Self::Duplicate)
+    }
+
+    pub fn is_error(self) -> bool {
+        !self.is_success()
+            && !matches!(self, Self::Pending | Self::Running | Self::AwaitingApproval)
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+impl FromStr for Status {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let found = NAMES.iter().find(|(_, name)| *name == text).map(|(status, _)| *status);
+        found
+            .ok_or_else(|| format!("a status is one of {}", NAMES.map(|(_, name)| name).join(", ")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_status_has_one_name_in_json_and_in_text() {
+        for (status, name) in super::NAMES {
+            assert_eq!(serde_json::to_value(status).unwrap(), name);
+            assert_eq!(status.as_str(), name);
+        }
+    }
+}

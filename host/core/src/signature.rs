@@ -1,0 +1,73 @@
+//! A capability in one line that a model can call from.
+
+use serde_json::Value;
+
+use crate::args::shape::Shape;
+use crate::catalog::Capability;
+
+/// How far nested objects are spelt out.
+const DEPTH: usize = 3;
+
+/// `name(argument: type, optional?: type = default)`.
+pub fn call(capability: &Capability) -> String {
+    let arguments = Shape::root(&capability.declared.args_schema);
+    format!("{}({})", capability.name, typed_fields(arguments, DEPTH))
+}
+
+/// The call, the fields of its result, its risk and whether a person may have to approve it.
+pub fn full(capability: &Capability, may_need_approval: bool) -> String {
+    let result = Shape::root(&capability.declared.result_schema);
+    let result = field_names(result, DEPTH).unwrap_or_else(|| kind(result, 0));
+    let approval = if may_need_approval { ", may need approval" } else { "" };
+    format!("{} -> {result} [{}{approval}]", call(capability), capability.declared.risk)
+}
+
+fn typed_fields(object: Shape, depth: usize) -> String {
+    let fields = object.properties().map(|(name, field)| {
+        let mark = if object.requires(name) { "" } else { "?" };
+        let default = field.keyword("default").map(|value| format!(" = {value}"));
+        format!("{name}{mark}: {}{}", kind(field, depth), default.unwrap_or_default())
+    });
+    fields.collect::<Vec<_>>().join(", ")
+}
+
+fn kind(shape: Shape, depth: usize) -> String {
+    if let Some(choices) = shape.choices() {
+        return choices.iter().map(ToString::to_string).collect::<Vec<_>>().join("|");
+    }
+    let kinds = shape.types().map(|name| match name {
+        "array" if depth > 0 => format!("[{}]", kind(shape.items(), depth - 1)),
+        "object" if depth > 0 && shape.properties().next().is_some() => {
+            format!("{{{}}}", typed_fields(shape, depth - 1))
+        }
+        "integer" | "number" => format!("{name}{}", range(shape)),
+        _ => name.to_owned(),
+    });
+    Some(kinds.collect::<Vec<_>>().join("|"))
+        .filter(|text| !text.is_empty())
+        .unwrap_or("any".into())
+}
+
+fn range(shape: Shape) -> String {
+    let bound = |name| shape.keyword(name).map(Value::to_string);
+    match (bound("minimum"), bound("maximum")) {
+        (Some(least), Some(most)) => format!(" {least}..{most}"),
+        (Some(least), None) => format!(" >={least}"),
+        (None, Some(most)) => format!(" <={most}"),
+        (None, None) => String::new(),
+    }
+}
+
+/// `{id, items: [{id, name}]}`, or nothing for a plain value.
+fn field_names(shape: Shape, depth: usize) -> Option<String> {
+    let below = depth.checked_sub(1)?;
+    if shape.allows("array") {
+        return field_names(shape.items(), below).map(|item| format!("[{item}]"));
+    }
+    let fields = shape.properties().map(|(name, field)| match field_names(field, below) {
+        Some(nested) => format!("{name}: {nested}"),
+        None => name.to_owned(),
+    });
+    let fields: Vec<_> = fields.collect();
+    (!fields.is_empty()).then(|| format!("{{{}}}", fields.join(", ")))
+}

@@ -1,0 +1,22 @@
+//! Guesses what a misspelt name was meant to be.
+
+/// Lower case without punctuation, so that `Closed Won` and `closed_won` are equal.
+pub(crate) fn fold(name: &str) -> String {
+    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+/// The candidate most like `given`, if any is like it at all.
+pub fn closest<'a>(given: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let given: String = fold(given).chars().take(128).collect();
+    let likeness = |candidate: &str| {
+        let candidate = fold(candidate);
+        let is_part = given.len() >= 4 && candidate.contains(&given);
+        strsim::normalized_damerau_levenshtein(&given, &candidate).max(if is_part {
+            0.7
+        } else {
+            0.
+        })
+    };
+    let scored = candidates.into_iter().map(|candidate| (likeness(candidate), candidate));
+    scored.filter(|(score, _)| *score >= 0.45).max_by(|a, b| a.0.total_cmp(&b.0)).map(|best| best.1)
+}

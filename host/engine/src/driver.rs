@@ -1,0 +1,217 @@
+//! Takes one run as far as it can go now. A new run and a recovered one go through the same loop.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use purser_core::RunId;
+use purser_core::authority::Authority;
+use purser_core::run::{Draft, Event, Input, Lease, Next, Run, Status};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::gather::Gathered;
+use crate::ports::{CommitError, StoreError};
+use crate::{Engine, Error, clock};
+
+/// A run of reads is stored once, at its end, unless it takes longer than this.
+const STORE_WITHIN: Duration = Duration::from_millis(500);
+/// A shorter wait is slept through. For a longer one, the scheduler takes the run up again.
+const LONGEST_SLEEP: Duration = Duration::from_secs(2);
+const STORE_RETRY: Duration = Duration::from_millis(250);
+
+pub(crate) enum Exit {
+    /// The run is stored, and its lease given up.
+    Rested,
+    /// Another worker has the run now.
+    Displaced,
+    /// A key changed before the first commit. Only reads were made, so submit it again.
+    NeverStored,
+}
+
+pub(crate) struct Driver {
+    engine: Arc<Engine>,
+    draft: Draft,
+    /// The authority that submitted the run, which serves for reads until the run is stored.
+    submitter: Option<Authority>,
+    store_by: Instant,
+    /// A write's outcome that is not stored yet. Nothing else may know it, so it is never dropped.
+    outcome: Option<Input>,
+    listing: Option<Listing>,
+}
+
+/// A run's place among the leases that this process renews.
+pub(crate) struct Listing(Arc<Engine>, RunId);
+
+impl Listing {
+    /// Nothing, if another driver of this process has the run.
+    pub(crate) fn new(engine: &Arc<Engine>, id: &RunId) -> Option<Self> {
+        let is_new = engine.leased.lock().insert(id.clone());
+        is_new.then(|| Self(Arc::clone(engine), id.clone()))
+    }
+}
+
+impl Drop for Listing {
+    fn drop(&mut self) {
+        self.0.leased.lock().remove(&self.1);
+    }
+}
+
+impl Driver {
+    pub(crate) fn of_new(engine: Arc<Engine>, draft: Draft, submitter: Authority) -> Self {
+        let store_by = Instant::now() + STORE_WITHIN;
+        Self { engine, draft, submitter: Some(submitter), store_by, outcome: None, listing: None }
+    }
+
+    pub(crate) fn of_leased(engine: Arc<Engine>, draft: Draft, listing: Listing) -> Self {
+        let store_by = Instant::now();
+        Self { engine, draft, submitter: None, store_by, outcome: None, listing: Some(listing) }
+    }
+
+    pub(crate) async fn drive(mut self) -> Result<(Exit, Run), Error> {
+        match self.advance().await {
+            Ok(exit) => Ok((exit, self.draft.into_run())),
+            Err(error) if self.draft.is_stored() => {
+                Err(Error::interrupted(&self.draft.run().id, error))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn advance(&mut self) -> Result<Exit, Error> {
+        loop {
+            let now = clock::now();
+            self.draft.feed(Input::Tick, now)?;
+            let is_stopping = self.engine.stopping.is_cancelled();
+            let stored = match self.draft.next(now) {
+                Next::Commit => self.commit(true).await,
+                // An attempt that is marked as sent goes out even while stopping. Left unsent,
+                // it would look lost.
+                next @ Next::Send { .. } => self.perform(next).await?,
+                next if next != Next::Rest && !is_stopping => self.perform(next).await?,
+                _ => {
+                    let wait = self.draft.wake_at(now).map(|at| at.since(now));
+                    let nap = wait.filter(|wait| *wait <= LONGEST_SLEEP && !is_stopping);
+                    let stored = self.commit(nap.is_some()).await;
+                    match (&stored, nap) {
+                        (Ok(()), None) => return Ok(Exit::Rested),
+                        (Ok(()), Some(nap)) => self.nap(nap).await,
+                        (Err(_), _) => {}
+                    }
+                    stored
+                }
+            };
+            if let Err(error) = stored
+                && let Some(exit) = self.recover(error).await?
+            {
+                return Ok(exit);
+            }
+        }
+    }
+
+    async fn nap(&self, length: Duration) {
+        self.engine.stopping.run_until_cancelled(sleep(length)).await;
+    }
+
+    async fn commit(&mut self, keep_lease: bool) -> Result<(), CommitError> {
+        let worker = self.engine.worker.clone();
+        let lease = if keep_lease { Lease::Keep(worker) } else { Lease::Release(worker) };
+        let commit = self.draft.commit(lease, clock::now());
+        let wakes_others = !commit.keys.is_empty();
+        let mut events = self.draft.unstored().iter().flat_map(|entry| &entry.events);
+        let has_intent = events.any(|e| matches!(e, Event::IntentRecorded { .. }));
+        // Once the lease is given up, the scheduler may start another driver at any moment.
+        let listing = self.listing.take().filter(|_| keep_lease);
+        let stored = self.engine.store.commit(commit).await;
+        self.listing = listing;
+        stored?;
+        self.committed(keep_lease);
+        if wakes_others {
+            self.engine.nudge.notify_one();
+        }
+        let step = self.draft.run().current();
+        if has_intent && step.status() == Status::Running {
+            self.engine.connectors.before_dispatch(&step.planned.capability);
+        }
+        Ok(())
+    }
+
+    fn committed(&mut self, keep_lease: bool) {
+        self.draft.committed();
+        (self.outcome, self.submitter) = (None, None);
+        if keep_lease && self.listing.is_none() {
+            self.listing = Listing::new(&self.engine, &self.draft.run().id);
+        }
+    }
+
+    /// Gathers the input that `next` asks for, and feeds it. If that is slow, the run is stored
+    /// meanwhile, so that its caller can be given an id; the inner result is that commit's.
+    async fn perform(&mut self, next: Next) -> Result<Result<(), CommitError>, Error> {
+        let (engine, draft) = (&self.engine, &self.draft);
+        let (gathered, early, listing) = {
+            let mut work = pin!(engine.gather(draft.run(), next, self.submitter.as_ref()));
+            tokio::select! {
+                biased;
+                gathered = &mut work => (gathered, None, None),
+                () = sleep_until(self.store_by), if !draft.is_stored() => {
+                    let listing = Listing::new(engine, &draft.run().id);
+                    let commit = draft.commit(Lease::Keep(engine.worker.clone()), clock::now());
+                    let (stored, gathered) = tokio::join!(engine.store.commit(commit), work);
+                    (gathered, Some(stored), listing)
+                }
+            }
+        };
+        match early {
+            Some(Ok(())) => {
+                self.listing = listing;
+                self.committed(true);
+            }
+            Some(Err(error)) => return Ok(Err(error)),
+            None => {}
+        }
+        let Gathered { input, keys } = gathered?;
+        for (key, value) in keys {
+            self.draft.depend_on(key, value);
+        }
+        if matches!(input, Input::Answered { .. }) && self.draft.is_stored() {
+            self.outcome = Some(input.clone());
+        }
+        self.draft.feed(input, clock::now())?;
+        Ok(Ok(()))
+    }
+
+    /// Deals with a commit that did not go through. With no exit, driving goes on.
+    async fn recover(&mut self, error: CommitError) -> Result<Option<Exit>, Error> {
+        let id = self.draft.run().id.clone();
+        if let Some(outcome) = self.outcome.take() {
+            self.deliver(outcome).await?;
+        } else if let CommitError::Store(error) = error {
+            // The lease lapses, and the scheduler takes the run up when the store is back.
+            return Err(error.into());
+        }
+        if !self.draft.is_stored() {
+            return Ok(Some(Exit::NeverStored));
+        }
+        if self.listing.is_none() {
+            self.listing = Listing::new(&self.engine, &id);
+        }
+        if matches!(error, CommitError::LeaseLost) || self.listing.is_none() {
+            return Ok(Some(Exit::Displaced));
+        }
+        self.draft = self.engine.load(&id).await?.ok_or(Error::NoSuchRun)?;
+        Ok(None)
+    }
+
+    /// Stores an outcome whoever has the lease, and waits out a store that is away.
+    async fn deliver(&self, outcome: Input) -> Result<(), Error> {
+        loop {
+            match self.engine.intervene(&self.draft.run().id, outcome.clone()).await {
+                Err(Error::Store(StoreError::Unavailable(_)))
+                    if !self.engine.stopping.is_cancelled() =>
+                {
+                    self.nap(STORE_RETRY).await;
+                }
+                stored => return stored.map(drop),
+            }
+        }
+    }
+}

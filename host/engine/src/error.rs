@@ -1,0 +1,81 @@
+//! Why a request got no answer. A denied or failed step is an answer, and is not here.
+
+use purser_core::run::{Rebuff, Unreadable};
+use purser_core::{Problem, RunId};
+
+use crate::ports::StoreError;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Error {
+    /// The caller needs another token.
+    #[error(transparent)]
+    Unauthenticated(Problem),
+    /// The caller needs to ask for something else.
+    #[error(transparent)]
+    Refused(Problem),
+    /// Someone else's run looks the same as one that does not exist.
+    #[error("there is no such run")]
+    NoSuchRun,
+    #[error(transparent)]
+    Rebuffed(#[from] Rebuff),
+    /// The caller may try again later.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// A run has begun, and its state cannot be told now. The caller must not take it for failed.
+    #[error("{} was interrupted: {}", .0.id, .0.cause)]
+    Interrupted(Interruption),
+    /// A fault in Purser.
+    #[error("internal error: {0}")]
+    Internal(String),
+}
+
+#[derive(Debug, Clone)]
+pub struct Interruption {
+    pub id: RunId,
+    pub cause: String,
+}
+
+impl From<Unreadable> for Error {
+    fn from(error: Unreadable) -> Self {
+        Self::Store(StoreError::Damaged(error.to_string()))
+    }
+}
+
+impl Error {
+    pub(crate) fn refused(code: &str, message: impl Into<String>) -> Self {
+        Self::Refused(Problem::new(code, message))
+    }
+
+    pub(crate) fn interrupted(id: &RunId, cause: impl ToString) -> Self {
+        Self::Interrupted(Interruption { id: id.clone(), cause: cause.to_string() })
+    }
+
+    /// As an agent is told it.
+    pub fn problem(&self) -> Problem {
+        match self {
+            Self::Unauthenticated(problem) | Self::Refused(problem) => problem.clone(),
+            Self::NoSuchRun => Problem::new(
+                "run_not_found",
+                "You have no run with that id. Call inspect with no arguments to list your runs.",
+            ),
+            Self::Rebuffed(rebuff) => Problem::new("not_applicable", format!("Refused: {rebuff}.")),
+            Self::Store(error) => Problem::new(
+                "store_unavailable",
+                format!(
+                    "Purser cannot use its journal, so this call did nothing: {error}. Try again later."
+                ),
+            ),
+            Self::Interrupted(Interruption { cause, .. }) => Problem::new(
+                "interrupted",
+                format!(
+                    "The run has begun, and its state cannot be told now: {cause}. It goes on by \
+                     itself. Check with inspect later, and resubmit only if it is not there."
+                ),
+            ),
+            Self::Internal(_) => Problem::new(
+                "internal_error",
+                "Purser failed. Check with inspect whether the run exists before you resubmit.",
+            ),
+        }
+    }
+}

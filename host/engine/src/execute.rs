@@ -1,0 +1,173 @@
+//! `execute` and `inspect`: an agent's own runs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use purser_core::RunId;
+use purser_core::authority::Authority;
+use purser_core::catalog::Catalog;
+use purser_core::plan::{MOST_STEPS, Plan, PlannedStep};
+use purser_core::run::{
+    Draft, Input, KeyWrite, Rebuff, Receipt, Report, Run, Start, Submission, Summary, read_key,
+};
+use purser_core::token::{Audience, Secret};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use crate::driver::{Driver, Exit};
+use crate::ports::RunFilter;
+use crate::{Engine, Error, clock};
+
+/// Many clients give up after five seconds, and by then they must have a run id.
+pub const REPLY_WITHIN: Duration = Duration::from_millis(3_800);
+const LOADING_PATIENCE: Duration = Duration::from_millis(2_500);
+
+/// The engine, as the holder of an `mcp` token may use it for one request.
+#[derive(Clone)]
+pub struct Agent {
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) authority: Authority,
+}
+
+enum Submitted {
+    New(Box<Draft>),
+    Before(RunId),
+}
+
+impl Engine {
+    pub async fn agent(self: &Arc<Self>, token: &Secret) -> Result<Agent, Error> {
+        let authority = self.authenticate(token, Audience::Mcp).await?;
+        Ok(Agent { engine: Arc::clone(self), authority })
+    }
+}
+
+impl Agent {
+    /// The caller's catalogue. Just after a start, it waits a little for what `is_lacking`.
+    pub(crate) async fn catalog(&self, is_lacking: impl Fn(&Catalog) -> bool) -> Arc<Catalog> {
+        let (connectors, tenant) = (&self.engine.connectors, &self.authority.principal.tenant);
+        let catalog = connectors.catalog(tenant);
+        if !is_lacking(&catalog) {
+            return catalog;
+        }
+        timeout(LOADING_PATIENCE, connectors.loaded()).await.ok();
+        connectors.catalog(tenant)
+    }
+
+    /// Starts a run, or finds the one that this plan started before. The run belongs to the
+    /// principal: dropping this future does not stop it.
+    pub async fn execute(
+        &self,
+        steps: Vec<PlannedStep>,
+        idempotency_key: Option<&str>,
+    ) -> Result<Report, Error> {
+        let deadline = Instant::now() + REPLY_WITHIN;
+        if !(1..=MOST_STEPS).contains(&steps.len()) {
+            let message = format!("A plan has 1 to {MOST_STEPS} steps, not {}.", steps.len());
+            return Err(Error::refused("invalid_request", message));
+        }
+        let catalog = self.catalog(|it| steps.iter().any(|step| it.awaits(&step.capability))).await;
+        let plan = Plan::check(steps, &catalog, &self.authority);
+        let submissions = Submission::of(&plan, &self.authority.principal, idempotency_key);
+        let id = loop {
+            let draft = match self.submit(&plan, &submissions).await? {
+                Submitted::Before(id) => break id,
+                Submitted::New(draft) => *draft,
+            };
+            let id = draft.run().id.clone();
+            let driver = Driver::of_new(Arc::clone(&self.engine), draft, self.authority.clone());
+            let Ok(exit) = timeout_at(deadline, self.engine.drivers.spawn(driver.drive())).await
+            else {
+                break id;
+            };
+            match exit.map_err(|panic| Error::Internal(panic.to_string()))?? {
+                (Exit::Rested, run) if run.is_at_rest() => return Ok(self.report(&run)),
+                (Exit::Rested | Exit::Displaced, _) => break id,
+                (Exit::NeverStored, _) => {}
+            }
+        };
+        match self.engine.watch(&id, deadline).await {
+            Ok(run) => Ok(self.report(&run)),
+            Err(Error::NoSuchRun) => Err(Error::interrupted(&id, "the journal is slow to answer")),
+            Err(error) => Err(Error::interrupted(&id, error)),
+        }
+    }
+
+    async fn submit(&self, plan: &Plan, submissions: &[Submission]) -> Result<Submitted, Error> {
+        let (store, now) = (&self.engine.store, clock::now());
+        let start = Start {
+            principal: self.authority.principal.clone(),
+            token_id: self.authority.token.clone(),
+            plan: plan.steps.clone(),
+            flaw: plan.flaw.clone(),
+            submissions: submissions.to_vec(),
+        };
+        let mut draft = Draft::start(clock::new_run_id(), start, now)
+            .ok_or_else(|| Error::Internal("an empty plan was submitted".into()))?;
+        for submission in submissions {
+            let stored = store.key(submission.key).await?;
+            let receipt = read_key::<Receipt>(stored.as_deref())?;
+            draft.depend_on(submission.key, stored);
+            let Some(receipt) = receipt.filter(|receipt| receipt.holds_at(now)) else { continue };
+            if receipt.plan != submission.plan {
+                let message = "That idempotency_key was used for another plan. Use a new key.";
+                return Err(Error::refused("idempotency_key_reused", message));
+            }
+            if let Some(name) = submissions.iter().find(|it| it.named && !submission.named) {
+                self.name_run(name, &receipt.run).await?;
+            }
+            return Ok(Submitted::Before(receipt.run));
+        }
+        Ok(Submitted::New(Box::new(draft)))
+    }
+
+    /// Makes a new idempotency key stand for a run that the plan alone led to.
+    async fn name_run(&self, name: &Submission, run: &RunId) -> Result<(), Error> {
+        let receipt = Receipt { run: run.clone(), plan: name.plan, until: None };
+        let value = serde_json::json!(receipt).to_string();
+        let write = KeyWrite { key: name.key, value, idle_from: Some(clock::now()) };
+        let tenant = self.authority.principal.tenant.clone();
+        self.engine.store.swap_key(Some(tenant), None, write).await?;
+        Ok(())
+    }
+
+    pub async fn inspect(&self, id: &RunId) -> Result<Report, Error> {
+        Ok(self.report(&self.own(id).await?))
+    }
+
+    /// Like [`Self::inspect`], after waiting briefly for the run to come to rest.
+    pub async fn wait(&self, id: &RunId) -> Result<Report, Error> {
+        self.own(id).await?;
+        Ok(self.report(&self.engine.watch(id, Instant::now() + REPLY_WITHIN).await?))
+    }
+
+    /// Stops what has not left yet. A run that has ended is reported as it is.
+    pub async fn cancel(&self, id: &RunId) -> Result<Report, Error> {
+        self.own(id).await?;
+        let by = self.authority.principal.user.clone();
+        match self.engine.intervene(id, Input::Cancel { by }).await {
+            Ok(_) | Err(Error::Rebuffed(Rebuff::AlreadyEnded(_))) => self.wait(id).await,
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn latest(&self, limit: usize) -> Result<Vec<Summary>, Error> {
+        let principal = self.authority.principal.clone();
+        let filter = RunFilter {
+            tenant: principal.tenant,
+            user: Some(principal.user),
+            or_escalated: false,
+            status: None,
+            before: None,
+            limit,
+        };
+        Ok(self.engine.store.runs(filter).await?)
+    }
+
+    async fn own(&self, id: &RunId) -> Result<Run, Error> {
+        let run = self.engine.load(id).await?.map(Draft::into_run);
+        run.filter(|run| run.principal == self.authority.principal).ok_or(Error::NoSuchRun)
+    }
+
+    fn report(&self, run: &Run) -> Report {
+        run.report(|scopes| self.authority.missing(scopes).is_none())
+    }
+}

@@ -1,0 +1,52 @@
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use purser_core::args::Args;
+use purser_core::boundary::{Facts, Finding, Outcome, Refusal};
+use purser_core::catalog::Catalog;
+use purser_core::{Digest, OperationId, Principal, RunId, TenantId, Timestamp};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Call<'a> {
+    pub principal: &'a Principal,
+    pub run: &'a RunId,
+    /// `CONNECTOR.NAME`.
+    pub capability: &'a str,
+    /// The component to use, even if it has been replaced since.
+    pub component: Digest,
+    pub args: &'a Args,
+    /// A deadline of the engine's, if it has one besides the usual time limit.
+    pub not_after: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Attempt<'a> {
+    pub operation_id: &'a OperationId,
+    pub number: u32,
+    pub first_sent_at: Timestamp,
+    pub facts: &'a Facts,
+    pub reference: Option<&'a str>,
+}
+
+/// The connector boundary. Nothing here fails: a trap or a time-out is an outcome like any other,
+/// and the implementation must say truthfully whether it can have had an effect.
+#[async_trait]
+pub trait Connectors: Send + Sync {
+    fn catalog(&self, tenant: &TenantId) -> Arc<Catalog>;
+
+    /// Whether every connector that was present at start has loaded or been refused.
+    fn is_loaded(&self) -> bool;
+
+    /// Returns once [`Self::is_loaded`].
+    async fn loaded(&self);
+
+    async fn prepare(&self, call: Call<'_>) -> Result<Facts, Refusal>;
+
+    /// A write has an attempt, and a read has none.
+    async fn invoke(&self, call: Call<'_>, attempt: Option<Attempt<'_>>) -> Outcome;
+
+    async fn reconcile(&self, call: Call<'_>, attempt: Attempt<'_>) -> Finding;
+
+    /// A write's intent is stored, and it has not left. Fault injection crashes here.
+    fn before_dispatch(&self, _capability: &str) {}
+}

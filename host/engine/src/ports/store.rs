@@ -1,0 +1,98 @@
+use std::time::Duration;
+
+use async_trait::async_trait;
+use purser_core::run::{Commit, Key, KeyWrite, Status, Summary};
+use purser_core::token::Token;
+use purser_core::{Digest, RunId, TenantId, Timestamp, TokenId, UserId, WorkerId};
+
+/// How long a lease lasts unless it is renewed, and so how soon a dead process's runs are taken
+/// up. Safety does not depend on it.
+pub const LEASE: Duration = Duration::from_secs(4);
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum StoreError {
+    /// It may work later.
+    #[error("the store is unavailable ({0})")]
+    Unavailable(String),
+    /// It needs an operator.
+    #[error("{0}")]
+    Damaged(String),
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum CommitError {
+    #[error("the run or a key has changed")]
+    Stale,
+    #[error("another worker has the lease")]
+    LeaseLost,
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+#[derive(Debug, Clone)]
+pub struct RunFilter {
+    pub tenant: TenantId,
+    /// Only this user's runs.
+    pub user: Option<UserId>,
+    /// With `user`: also other users' runs that concern approvers.
+    pub or_escalated: bool,
+    pub status: Option<Status>,
+    /// Only runs older than this one.
+    pub before: Option<RunId>,
+    pub limit: usize,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum TokenChange {
+    Revoke(Timestamp),
+    /// Brings the expiry forward. It never puts one off.
+    ExpireBy(Timestamp),
+}
+
+/// Checks preconditions and writes plain data. It never looks inside a record or a key's value,
+/// so no rule exists once per database.
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// Fails if the store cannot be written now.
+    async fn check(&self) -> Result<(), StoreError>;
+
+    async fn commit(&self, commit: Commit) -> Result<(), CommitError>;
+
+    /// A run's records in order, with their seals checked. An unknown run has none.
+    async fn records(&self, run: &RunId) -> Result<Vec<String>, StoreError>;
+
+    /// Newest first.
+    async fn runs(&self, filter: RunFilter) -> Result<Vec<Summary>, StoreError>;
+
+    async fn key(&self, key: Key) -> Result<Option<String>, StoreError>;
+
+    /// Writes a key outside any run, durably, if it has the expected value. Says whether it had.
+    async fn swap_key(
+        &self,
+        tenant: Option<TenantId>,
+        expected: Option<String>,
+        write: KeyWrite,
+    ) -> Result<bool, StoreError>;
+
+    /// Leases up to `limit` runs that are due and have no live lease; or only the run `only`.
+    async fn lease_due(
+        &self,
+        worker: &WorkerId,
+        only: Option<&RunId>,
+        limit: usize,
+    ) -> Result<Vec<RunId>, StoreError>;
+
+    /// Extends those of the leases that the worker still holds.
+    async fn renew(&self, worker: &WorkerId, runs: Vec<RunId>) -> Result<(), StoreError>;
+
+    async fn add_token(&self, digest: Digest, token: Token) -> Result<(), StoreError>;
+
+    async fn token_by_digest(&self, digest: Digest) -> Result<Option<Token>, StoreError>;
+
+    async fn token(&self, id: &TokenId) -> Result<Option<Token>, StoreError>;
+
+    /// Oldest first.
+    async fn tokens(&self) -> Result<Vec<Token>, StoreError>;
+
+    async fn change_token(&self, id: &TokenId, change: TokenChange) -> Result<(), StoreError>;
+}

@@ -1,0 +1,108 @@
+//! Keeps this process's leases alive, and takes up runs that are due and have no driver: approved,
+//! woken by a twin, done waiting, or left behind by a process that died.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use purser_core::RunId;
+use purser_core::run::Run;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use crate::driver::{Driver, Listing};
+use crate::ports::LEASE;
+use crate::{Engine, Error};
+
+/// How soon a change that another process made is noticed.
+const ROUND: Duration = Duration::from_millis(100);
+/// A backlog is taken up a part at a time, so that memory does not grow with it.
+const MOST_ADOPTED: usize = 256;
+
+impl Engine {
+    pub(crate) async fn renew_leases(self: Arc<Self>) {
+        while self.stopped.run_until_cancelled(sleep(LEASE / 4)).await.is_some() {
+            let runs: Vec<_> = self.leased.lock().iter().cloned().collect();
+            if !runs.is_empty()
+                && let Err(error) = self.store.renew(&self.worker, runs).await
+            {
+                tracing::warn!("leases could not be renewed: {error}");
+            }
+        }
+    }
+
+    /// Runs until the engine shuts down.
+    pub async fn adopt_due_runs(self: Arc<Self>) {
+        let rounds = async {
+            self.connectors.loaded().await;
+            let mut was_failing = false;
+            loop {
+                let round = self.adopt(None).await;
+                match (&round, was_failing) {
+                    (Err(error), false) => tracing::error!("waiting runs cannot go on: {error}"),
+                    (Ok(()), true) => tracing::info!("the store is back"),
+                    _ => {}
+                }
+                was_failing = round.is_err();
+                timeout(ROUND, self.nudge.notified()).await.ok();
+            }
+        };
+        self.stopping.run_until_cancelled(rounds).await;
+    }
+
+    /// Starts a driver for each run that is due, or for the run `only` if it is.
+    async fn adopt(self: &Arc<Self>, only: Option<&RunId>) -> Result<(), Error> {
+        let room = MOST_ADOPTED.saturating_sub(self.leased.lock().len()).max(1);
+        for id in self.store.lease_due(&self.worker, only, room).await? {
+            let Some(listing) = Listing::new(self, &id) else { continue };
+            let engine = Arc::clone(self);
+            self.drivers.spawn(async move {
+                let driven = async {
+                    let draft = engine.load(&id).await?.ok_or(Error::NoSuchRun)?;
+                    Driver::of_leased(Arc::clone(&engine), draft, listing).drive().await
+                };
+                if let Err(error) = driven.await {
+                    tracing::error!(run = %id, "the run will be taken up again: {error}");
+                }
+            });
+        }
+        Ok(())
+    }
+
+    /// For a command that has made a run due. A server, if there is one, takes it within a round;
+    /// otherwise this process does. Returns when the run is at rest, or after `patience`.
+    pub async fn see_through(
+        self: &Arc<Self>,
+        id: &RunId,
+        patience: Duration,
+        load_connectors: impl Future<Output = ()>,
+    ) -> Result<Run, Error> {
+        let from_now = |span| Instant::now() + span;
+        let run = self.watch(id, from_now(ROUND * 5)).await?;
+        if run.is_at_rest() {
+            return Ok(run);
+        }
+        load_connectors.await;
+        self.watch(id, from_now(patience)).await
+    }
+
+    /// Gives the run as soon as it is at rest, or as it stands at `deadline`. If it falls due
+    /// meanwhile, this process takes it up.
+    pub(crate) async fn watch(
+        self: &Arc<Self>,
+        id: &RunId,
+        deadline: Instant,
+    ) -> Result<Run, Error> {
+        // The run may be in another process's hands, so only the store knows.
+        let mut pause = Duration::from_millis(2);
+        loop {
+            let run = self.load(id).await?.ok_or(Error::NoSuchRun)?.into_run();
+            if run.is_at_rest() || Instant::now() >= deadline {
+                return Ok(run);
+            }
+            if self.connectors.is_loaded() && !self.stopping.is_cancelled() {
+                self.adopt(Some(id)).await?;
+            }
+            sleep_until(deadline.min(Instant::now() + pause)).await;
+            pause = (pause * 2).min(ROUND / 2);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Keeps web pages away from the server: `Host` against DNS rebinding, `Origin` against the rest.
+
+use std::net::IpAddr;
+
+use arc_swap::ArcSwap;
+use http::header::{HOST, ORIGIN};
+use http::uri::Authority;
+use http::{HeaderMap, Uri};
+
+#[derive(Debug, Default)]
+struct Lists {
+    hosts: Vec<String>,
+    origins: Vec<String>,
+}
+
+/// The hosts and origins that are let in besides loopback. They can change while serving.
+#[derive(Debug, Default)]
+pub struct Doorman(ArcSwap<Lists>);
+
+impl Doorman {
+    pub fn allow(&self, public_url: Option<&Uri>, hosts: &[String], origins: &[Uri]) {
+        let hosts = hosts.iter().cloned().chain(public_url.and_then(Uri::host).map(str::to_owned));
+        let origins = origins.iter().chain(public_url).filter_map(origin_of).collect();
+        self.0.store(Lists { hosts: hosts.collect(), origins }.into());
+    }
+
+    /// Fails with a message that names the setting to change.
+    pub(crate) fn check(&self, headers: &HeaderMap) -> Result<(), &'static str> {
+        let lists = self.0.load();
+        let host = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+        // An address cannot be rebound; only a name can.
+        let is_known = |host: &Authority| {
+            let is_listed = |it: &String| it.eq_ignore_ascii_case(host.host()) || *host == **it;
+            is_loopback(host.host())
+                || address(host.host()).is_some()
+                || lists.hosts.iter().any(is_listed)
+        };
+        if !host.is_some_and(|host| is_known(&host)) {
+            return Err("This Host is not served. Add it to server.allowed_hosts in purser.toml, \
+                        or set server.public_url.");
+        }
+        let is_known = |origin: &Uri| {
+            origin.host().is_some_and(is_loopback)
+                || origin_of(origin).is_some_and(|it| lists.origins.contains(&it))
+        };
+        let mut origins = headers.get_all(ORIGIN).into_iter();
+        if !origins
+            .all(|origin| Uri::try_from(origin.as_bytes()).is_ok_and(|origin| is_known(&origin)))
+        {
+            return Err(
+                "This Origin is not allowed. Add it to server.allowed_origins in purser.toml.",
+            );
+        }
+        Ok(())
+    }
+}
+
+fn address(host: &str) -> Option<IpAddr> {
+    host.trim_matches(['[', ']']).parse().ok()
+}
+
+fn is_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost")
+        || address(host).is_some_and(|address| address.is_loopback())
+}
+
+fn origin_of(url: &Uri) -> Option<String> {
+    let scheme = url.scheme_str()?;
+    let port = url.port_u16().unwrap_or(if scheme == "https" { 443 } else { 80 });
+    Some(format!("{scheme}://{}:{port}", url.host()?.to_ascii_lowercase()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_loopback_and_what_is_configured_gets_in() {
+        let doorman = Doorman::default();
+        doorman.allow(Some(&Uri::from_static("https://purser.example/x")), &["proxy".into()], &[]);
+        for (host, origin, is_let_in) in [
+            ("127.0.0.1:8765", None, true),
+            ("[::1]:1", Some("http://localhost:6274"), true),
+            ("Purser.example", Some("https://purser.example:443"), true),
+            ("proxy:80", None, true),
+            ("evil.example", None, false),
+            ("localhost.evil.example", None, false),
+            ("localhost", Some("https://evil.example"), false),
+            ("purser.example", Some("http://purser.example"), false),
+            ("localhost", Some("null"), false),
+        ] {
+            let mut headers = HeaderMap::new();
+            headers.insert(HOST, host.parse().unwrap());
+            headers.extend(origin.map(|origin| (ORIGIN, origin.parse().unwrap())));
+            assert_eq!(doorman.check(&headers).is_ok(), is_let_in, "{host} {origin:?}");
+        }
+    }
+}

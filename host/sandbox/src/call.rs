@@ -1,0 +1,79 @@
+//! One call into one fresh instance, and the ways it can break.
+
+use purser_core::Problem;
+use tokio::time::{Instant, timeout_at};
+use wasmtime::{Store, Trap, UpdateDeadline};
+
+use crate::Limits;
+use crate::bindings::ConnectorPre;
+use crate::bindings::exports::purser::connector::handler::Guest as Handler;
+use crate::imports::{Guest, OutOfMemory};
+use crate::runtime::Runtime;
+
+/// The most that one call may copy out of the guest at once, as a result or an import's argument.
+const LARGEST_TRANSFER: usize = 32 << 20;
+
+/// An export did not return. Nothing that it wrote is kept.
+#[derive(Debug, Clone, thiserror::Error)]
+pub(crate) enum Breakdown {
+    #[error("it was still running at its time limit")]
+    TimedOut,
+    #[error("it asked for more than its {0} MiB of memory")]
+    OutOfMemory(usize),
+    #[error("it crashed ({0})")]
+    Trapped(String),
+    #[error("too many calls were ahead of this one")]
+    Queued,
+}
+
+impl Breakdown {
+    fn of(error: &wasmtime::Error, limits: Limits) -> Self {
+        match error.downcast_ref::<Trap>() {
+            _ if error.is::<OutOfMemory>() => Self::OutOfMemory(limits.memory_bytes >> 20),
+            Some(trap) => Self::Trapped(trap.to_string()),
+            None => Self::Trapped(error.root_cause().to_string().chars().take(200).collect()),
+        }
+    }
+
+    pub(crate) fn problem(&self) -> Problem {
+        let code = match self {
+            Self::TimedOut => "connector_timeout",
+            Self::OutOfMemory(_) => "connector_memory",
+            Self::Trapped(_) => "connector_trap",
+            Self::Queued => "connector_busy",
+        };
+        Problem::new(code, format!("The connector failed, and the call had no effect: {self}."))
+    }
+}
+
+/// Instantiates the component and runs `export` in it. The guest's state comes back whatever
+/// happens, since it holds the transaction and the output.
+pub(crate) async fn run<T>(
+    runtime: &Runtime,
+    component: &ConnectorPre<Guest>,
+    guest: Guest,
+    export: impl AsyncFnOnce(&Handler, &mut Store<Guest>) -> wasmtime::Result<T>,
+) -> (Result<T, Breakdown>, Guest) {
+    let (deadline, limits) = (Instant::from_std(guest.deadline), guest.limits);
+    let Ok(_slot) = timeout_at(deadline, runtime.slot()).await else {
+        return (Err(Breakdown::Queued), guest);
+    };
+    let mut store = Store::new(&runtime.engine, guest);
+    store.limiter(|guest| &mut guest.footprint);
+    store.set_hostcall_fuel(LARGEST_TRANSFER);
+    store.set_epoch_deadline(1);
+    // wasmtime's own yield reschedules at once and starves tokio's timers, the deadline among them.
+    store.epoch_deadline_callback(|_| {
+        Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
+    });
+
+    let call = async {
+        let instance = component.instantiate_async(&mut store).await?;
+        export(instance.purser_connector_handler(), &mut store).await
+    };
+    let result = match timeout_at(deadline, call).await {
+        Ok(result) => result.map_err(|error| Breakdown::of(&error, limits)),
+        Err(_) => Err(Breakdown::TimedOut),
+    };
+    (result, store.into_data())
+}

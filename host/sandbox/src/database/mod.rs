@@ -1,0 +1,73 @@
+//! A connector's private SQLite file: many readers, and one writer at a time.
+
+mod confine;
+#[cfg(test)]
+mod tests;
+mod transaction;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Mutex as AsyncMutex;
+
+pub(crate) use self::transaction::Transaction;
+
+use self::confine::Confined;
+use crate::bindings::purser::connector::sql::Error;
+
+const MOST_IDLE_READERS: usize = 4;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    Read,
+    Write,
+}
+
+pub(crate) struct Database {
+    path: PathBuf,
+    idle_readers: Mutex<Vec<Confined>>,
+    idle_writer: Mutex<Option<Confined>>,
+    /// This process's writers queue here, and not in SQLite's busy handler, which sleeps.
+    turn: Arc<AsyncMutex<()>>,
+}
+
+impl Database {
+    /// The file is opened, and made if need be, by the first transaction.
+    pub(crate) fn new(path: PathBuf) -> Arc<Self> {
+        let (idle_readers, idle_writer, turn) = Default::default();
+        Arc::new(Self { path, idle_readers, idle_writer, turn })
+    }
+
+    pub(crate) async fn begin(self: &Arc<Self>, access: Access) -> Result<Transaction, Error> {
+        let (turn, idle) = match access {
+            Access::Read => (None, self.idle_readers.lock().pop()),
+            Access::Write => {
+                let turn = Arc::clone(&self.turn).lock_owned().await;
+                (Some(turn), self.idle_writer.lock().take())
+            }
+        };
+        let database = Arc::clone(self);
+        let cannot_wait = access == Access::Read && idle.is_some();
+        let begin = move || {
+            let connection = idle.map_or_else(|| Confined::open(&database.path, access), Ok)?;
+            Transaction::begin(database, connection, turn)
+        };
+        if cannot_wait {
+            return begin();
+        }
+        let begun = tokio::task::spawn_blocking(begin).await;
+        begun.map_err(|error| Error::Unavailable(error.to_string()))?
+    }
+
+    fn put_back(&self, connection: Confined) {
+        if connection.access == Access::Write {
+            *self.idle_writer.lock() = Some(connection);
+            return;
+        }
+        let mut idle = self.idle_readers.lock();
+        if idle.len() < MOST_IDLE_READERS {
+            idle.push(connection);
+        }
+    }
+}

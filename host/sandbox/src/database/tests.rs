@@ -1,0 +1,110 @@
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::{Access, Database, Transaction};
+use crate::bindings::purser::connector::sql::{Error, Value};
+
+fn as_guest<T>(open: &Transaction, statement: impl FnOnce(&Transaction) -> T) -> T {
+    open.until(Instant::now() + Duration::from_secs(60), statement)
+}
+
+async fn with_table() -> (tempfile::TempDir, Arc<Database>) {
+    let folder = tempfile::tempdir().unwrap();
+    let database = Database::new(folder.path().join("own.db"));
+    let open = database.begin(Access::Write).await.unwrap();
+    as_guest(&open, |open| {
+        open.execute_script("CREATE TABLE t (n UNIQUE); INSERT INTO t VALUES (1)")
+    })
+    .unwrap();
+    open.commit().unwrap();
+    (folder, database)
+}
+
+async fn count(database: &Arc<Database>) -> i64 {
+    let open = database.begin(Access::Read).await.unwrap();
+    match as_guest(&open, |open| open.query("SELECT count(*) FROM t", &[])).unwrap().rows[0][0] {
+        Value::Integer(count) => count,
+        ref other => panic!("{other:?}"),
+    }
+}
+
+#[tokio::test]
+async fn what_is_not_committed_is_not_kept() {
+    let (_folder, database) = with_table().await;
+    let open = database.begin(Access::Write).await.unwrap();
+    assert_eq!(as_guest(&open, |open| open.execute("INSERT INTO t VALUES (2)", &[])).unwrap(), 1);
+    drop(open);
+    assert_eq!(count(&database).await, 1);
+}
+
+#[tokio::test]
+async fn a_guest_cannot_leave_its_file_or_its_transaction() {
+    let (folder, database) = with_table().await;
+    let other = folder.path().join("other.db");
+    let open = database.begin(Access::Write).await.unwrap();
+    for statement in [
+        &format!("ATTACH '{}' AS other", other.display()),
+        &format!("VACUUM INTO '{}'", other.display()),
+        "COMMIT",
+        "ROLLBACK",
+        "SAVEPOINT s",
+        "PRAGMA synchronous = OFF",
+        "SELECT * FROM pragma_database_list",
+        "CREATE TEMP TABLE stash (n)",
+        "CREATE TABLE temp.stash (n)",
+        "SELECT load_extension('x')",
+    ] {
+        assert!(as_guest(&open, |open| open.query(statement, &[])).is_err(), "{statement}");
+        assert!(as_guest(&open, |open| open.execute_script(statement)).is_err(), "{statement}");
+    }
+    assert!(!other.exists());
+}
+
+#[tokio::test]
+async fn migrations_can_alter_tables_and_use_full_text_search() {
+    let (_folder, database) = with_table().await;
+    let open = database.begin(Access::Write).await.unwrap();
+    let script = "ALTER TABLE t ADD COLUMN m; ALTER TABLE t RENAME COLUMN m TO k;
+                  CREATE VIRTUAL TABLE f USING fts5(body); INSERT INTO f VALUES ('a b')";
+    as_guest(&open, |open| open.execute_script(script)).unwrap();
+    let found = as_guest(&open, |open| open.query("SELECT * FROM f('b')", &[])).unwrap();
+    assert_eq!(found.rows.len(), 1);
+}
+
+#[tokio::test]
+async fn nothing_runs_after_a_statement_that_rolled_back() {
+    let (_folder, database) = with_table().await;
+    let open = database.begin(Access::Write).await.unwrap();
+    let insert = |statement| as_guest(&open, |open| open.execute(statement, &[]));
+    assert!(matches!(insert("INSERT OR ROLLBACK INTO t VALUES (1)"), Err(Error::Constraint(_))));
+    assert!(matches!(insert("INSERT INTO t VALUES (2)"), Err(Error::Denied(_))));
+    assert!(open.commit().is_err());
+    assert_eq!(count(&database).await, 1);
+}
+
+#[tokio::test]
+async fn a_read_cannot_write() {
+    let (_folder, database) = with_table().await;
+    let open = database.begin(Access::Read).await.unwrap();
+    let written = as_guest(&open, |open| open.query("DELETE FROM t RETURNING n", &[]));
+    assert!(matches!(written, Err(Error::Denied(_))));
+}
+
+#[tokio::test]
+async fn a_query_is_bounded_in_rows_bytes_and_time() {
+    let (_folder, database) = with_table().await;
+    let open = database.begin(Access::Read).await.unwrap();
+    let endless = |what| {
+        format!(
+            "WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c) SELECT {what} FROM c"
+        )
+    };
+    for what in ["n", "zeroblob(1000000)"] {
+        assert!(matches!(
+            as_guest(&open, |open| open.query(&endless(what), &[])),
+            Err(Error::Limit(_))
+        ));
+    }
+    let counted = open.until(Instant::now(), |open| open.query(&endless("count(*)"), &[]));
+    assert!(matches!(counted, Err(Error::Limit(_))) && open.was_interrupted());
+}

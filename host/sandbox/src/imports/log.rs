@@ -1,0 +1,65 @@
+//! The `log` import, stdout and stderr. They may quote customers' data, so they go to a file of
+//! the connector's own and never to the host's log.
+
+use std::fmt::Write as _;
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write as _};
+use std::path::Path;
+
+use purser_engine::clock;
+use wasmtime_wasi::p2::pipe::MemoryOutputPipe;
+
+use super::Guest;
+use crate::bindings::purser::connector::log::{Host, Level};
+
+/// Per call, for the import and for stdio each.
+const MOST_BYTES: usize = 64 << 10;
+/// A file that has grown past this is moved aside, over the one before.
+const LARGEST_FILE: u64 = 4 << 20;
+
+pub(crate) struct Output {
+    stdio: MemoryOutputPipe,
+    logged: String,
+}
+
+impl Output {
+    pub(super) fn new() -> Self {
+        Self { stdio: MemoryOutputPipe::new(MOST_BYTES), logged: String::new() }
+    }
+
+    pub(super) fn pipe(&self) -> MemoryOutputPipe {
+        self.stdio.clone()
+    }
+
+    /// Appends what the call printed, if anything, with control characters escaped.
+    pub(crate) fn save(&self, path: &Path, source: &str) -> io::Result<()> {
+        let printed = self.stdio.contents();
+        if printed.is_empty() && self.logged.is_empty() {
+            return Ok(());
+        }
+        let (now, mut text) = (clock::now(), String::new());
+        for line in self.logged.lines().chain(String::from_utf8_lossy(&printed).lines()) {
+            writeln!(text, "{now} {source} {}", purser_core::text::Plain(line)).ok();
+        }
+        if fs::metadata(path).is_ok_and(|file| file.len() > LARGEST_FILE) {
+            fs::rename(path, path.with_extension("log.1"))?;
+        }
+        path.parent().map(fs::create_dir_all).transpose()?;
+        OpenOptions::new().create(true).append(true).open(path)?.write_all(text.as_bytes())
+    }
+}
+
+impl Host for Guest {
+    fn write(&mut self, level: Level, message: String) {
+        let level = match level {
+            Level::Debug => "debug",
+            Level::Info => "info",
+            Level::Warn => "warn",
+            Level::Error => "error",
+        };
+        let logged = &mut self.output.logged;
+        if let Some(room) = MOST_BYTES.checked_sub(logged.len()) {
+            writeln!(logged, "{level}: {}", &message[..message.floor_char_boundary(room)]).ok();
+        }
+    }
+}

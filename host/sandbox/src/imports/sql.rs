@@ -1,0 +1,92 @@
+//! The `sql` import: one transaction per call, begun by its first statement.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Guest;
+use crate::bindings::purser::connector::sql::{Error, Host, Table, Value};
+use crate::database::{Access, Database, Transaction};
+
+/// Most reads take microseconds, less than a hop to another thread. So a read gets this long on
+/// the caller's thread, and starts again on the blocking pool if that is not enough.
+const INLINE_BUDGET: Duration = Duration::from_millis(1);
+
+pub(crate) enum Sql {
+    Denied(&'static str),
+    Idle(Arc<Database>, Access),
+    Open(Transaction),
+    /// A statement was abandoned half-way, and its transaction with it.
+    Lost,
+}
+
+impl Sql {
+    /// Commits what the call wrote, if it wrote. Dropping rolls back.
+    pub(crate) async fn commit(self) -> Result<(), String> {
+        match self {
+            Self::Open(transaction) if transaction.access() == Access::Write => {
+                blocking(|| transaction.commit()).await.and_then(|done| done).map_err(describe)
+            }
+            Self::Lost => Err("its transaction was abandoned".into()),
+            _ => Ok(()),
+        }
+    }
+
+    async fn run<T: Send + 'static>(
+        &mut self,
+        deadline: Instant,
+        statement: impl Fn(&Transaction) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        if let Self::Idle(database, access) = self {
+            *self = Self::Open(database.begin(*access).await?);
+        }
+        let transaction = match std::mem::replace(self, Self::Lost) {
+            Self::Open(transaction) => transaction,
+            Self::Denied(why) => {
+                *self = Self::Denied(why);
+                return Err(Error::Denied(why.into()));
+            }
+            _ => return Err(Error::Unavailable("the transaction was abandoned".into())),
+        };
+        if transaction.access() == Access::Read {
+            let result =
+                transaction.until(deadline.min(Instant::now() + INLINE_BUDGET), &statement);
+            if !transaction.was_interrupted() {
+                *self = Self::Open(transaction);
+                return result;
+            }
+        }
+        let (result, transaction) =
+            blocking(move || (transaction.until(deadline, &statement), transaction)).await?;
+        *self = Self::Open(transaction);
+        result
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Error::Unavailable(error.to_string()))
+}
+
+fn describe(error: Error) -> String {
+    let (Error::Denied(why)
+    | Error::Constraint(why)
+    | Error::Limit(why)
+    | Error::Unavailable(why)
+    | Error::Invalid(why)) = error;
+    why
+}
+
+impl Host for Guest {
+    async fn query(&mut self, statement: String, params: Vec<Value>) -> Result<Table, Error> {
+        self.sql.run(self.deadline, move |open| open.query(&statement, &params)).await
+    }
+
+    async fn execute(&mut self, statement: String, params: Vec<Value>) -> Result<u64, Error> {
+        self.sql.run(self.deadline, move |open| open.execute(&statement, &params)).await
+    }
+
+    async fn execute_script(&mut self, script: String) -> Result<(), Error> {
+        self.sql.run(self.deadline, move |open| open.execute_script(&script)).await
+    }
+}

@@ -1,0 +1,7 @@
+//! The `Store` port, over SQLite.
+
+mod seal;
+mod sqlite;
+
+pub use seal::Seal;
+pub use sqlite::SqliteStore;

@@ -1,0 +1,92 @@
+//! Seals, which make changes to the journal evident to whoever holds the key.
+//!
+//! Records are numbered without gaps, and each is sealed with its number. So an edit or a swap
+//! breaks a seal, and a removal leaves a gap. The last number is sealed too, so the end cannot be
+//! cut off. Unlike a hash chain, this lets retention remove a run from the middle: it leaves a
+//! sealed note of the gap.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::Path;
+
+use hmac::{Hmac, KeyInit, Mac};
+use purser_core::Digest;
+use sha2::Sha256;
+
+/// The key, which is kept outside the database.
+#[derive(Clone)]
+pub struct Seal(Hmac<Sha256>);
+
+/// What a seal vouches for.
+#[derive(Clone, Copy)]
+pub(crate) enum Sealed<'a> {
+    Record {
+        number: u64,
+        run: &'a str,
+        version: u32,
+        text: &'a str,
+    },
+    /// The last record has this number.
+    Head {
+        last: u64,
+    },
+}
+
+impl Seal {
+    pub fn read(path: &Path) -> io::Result<Self> {
+        let text = fs::read_to_string(path)?;
+        let key: Digest = text.trim_start_matches('\u{feff}').trim().parse().map_err(|_| {
+            io::Error::new(io::ErrorKind::InvalidData, "a key is 64 hexadecimal digits")
+        })?;
+        Hmac::new_from_slice(&key.0).map(Self).map_err(io::Error::other)
+    }
+
+    /// Makes a key that only its owner can read, unless another process just has.
+    pub fn create(path: &Path) -> io::Result<Self> {
+        let mut key = [0; 32];
+        getrandom::fill(&mut key).map_err(|error| io::Error::other(error.to_string()))?;
+        let folder = path.parent().unwrap_or(Path::new("."));
+        fs::create_dir_all(folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        writeln!(file, "{}", Digest(key))?;
+        file.as_file().sync_all()?;
+        match file.persist_noclobber(path) {
+            Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => {
+                return Err(lost.error);
+            }
+            _ if cfg!(unix) => fs::File::open(folder)?.sync_all()?,
+            _ => {}
+        }
+        Self::read(path)
+    }
+
+    fn mac(&self, sealed: Sealed) -> Hmac<Sha256> {
+        let mut mac = self.0.clone();
+        let mut field = |bytes: &[u8]| {
+            mac.update(&(bytes.len() as u64).to_be_bytes());
+            mac.update(bytes);
+        };
+        match sealed {
+            Sealed::Record { number, run, version, text } => {
+                field(b"record");
+                field(&number.to_be_bytes());
+                field(run.as_bytes());
+                field(&version.to_be_bytes());
+                field(text.as_bytes());
+            }
+            Sealed::Head { last } => {
+                field(b"head");
+                field(&last.to_be_bytes());
+            }
+        }
+        mac
+    }
+
+    pub(crate) fn of(&self, sealed: Sealed) -> [u8; 32] {
+        self.mac(sealed).finalize().into_bytes().into()
+    }
+
+    pub(crate) fn verifies(&self, sealed: Sealed, seal: &[u8]) -> bool {
+        self.mac(sealed).verify_slice(seal).is_ok()
+    }
+}

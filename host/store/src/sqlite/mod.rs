@@ -1,0 +1,212 @@
+//! One SQLite file in WAL mode, which any number of processes may share.
+//!
+//! Look-ups by key take microseconds and never wait for a writer, so they run on the caller's
+//! thread. Scans go to the blocking pool, and writes to the [`Writer`].
+
+mod journal;
+mod keys;
+mod runs;
+mod schema;
+#[cfg(test)]
+mod tests;
+mod tokens;
+mod writer;
+
+use std::fmt::Display;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use purser_core::run::{Commit, Key, KeyWrite, Summary};
+use purser_core::token::Token;
+use purser_core::{Digest, RunId, TenantId, TokenId, WorkerId};
+use purser_engine::ports::{CommitError, RunFilter, Store, StoreError, TokenChange};
+use rusqlite::types::Type;
+use rusqlite::{Connection, ErrorCode, Row};
+
+use self::writer::Writer;
+use crate::seal::Seal;
+
+pub struct SqliteStore {
+    readers: Arc<Readers>,
+    writer: Writer,
+}
+
+struct Readers {
+    path: PathBuf,
+    seal: Seal,
+    idle: Mutex<Vec<Connection>>,
+}
+
+/// A [`StoreError`] that `?` can make from SQLite's errors.
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Sqlite(#[from] rusqlite::Error),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl From<Failure> for StoreError {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Store(error) => error,
+            Failure::Sqlite(error) => match error.sqlite_error_code() {
+                None | Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
+                    Self::Damaged(format!("the journal is damaged: {error}"))
+                }
+                Some(_) => Self::Unavailable(error.to_string()),
+            },
+        }
+    }
+}
+
+fn parsed<T: FromStr<Err: Display>>(row: &Row, column: usize) -> rusqlite::Result<T> {
+    row.get_ref(column)?.as_str()?.parse().map_err(|error| unreadable(column, &error))
+}
+
+fn unreadable(column: usize, error: &impl Display) -> rusqlite::Error {
+    rusqlite::Error::FromSqlConversionFailure(column, Type::Text, error.to_string().into())
+}
+
+impl Readers {
+    fn read<T>(
+        &self,
+        read: impl FnOnce(&Connection) -> Result<T, Failure>,
+    ) -> Result<T, StoreError> {
+        let idle = self.idle.lock().pop();
+        let connection =
+            idle.map_or_else(|| schema::connect(&self.path), Ok).map_err(Failure::from)?;
+        let value = read(&connection);
+        self.idle.lock().push(connection);
+        Ok(value?)
+    }
+}
+
+impl SqliteStore {
+    /// Opens the journal at `path`. If it is new, so is the key at `key_path`.
+    pub fn open(path: &Path, key_path: &Path) -> Result<Self, StoreError> {
+        let mut connection = schema::connect(path).map_err(Failure::from)?;
+        let is_new = schema::version(&connection).map_err(Failure::from)? == 0;
+        let seal = match Seal::read(key_path) {
+            Err(error) if error.kind() == ErrorKind::NotFound && is_new => Seal::create(key_path),
+            read => read,
+        };
+        let seal = seal.map_err(|error| {
+            StoreError::Damaged(format!(
+                "the journal's key, {}, cannot be read: {error}; restore it from a backup",
+                key_path.display()
+            ))
+        })?;
+        schema::migrate(&mut connection, &seal)?;
+        let writer = Writer::start(connection, seal.clone());
+        Ok(Self {
+            writer: writer.map_err(|error| StoreError::Unavailable(error.to_string()))?,
+            readers: Arc::new(Readers { path: path.to_owned(), seal, idle: Mutex::default() }),
+        })
+    }
+
+    async fn scan<T: Send + 'static>(
+        &self,
+        scan: impl FnOnce(&Connection) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let readers = Arc::clone(&self.readers);
+        let scanned = tokio::task::spawn_blocking(move || readers.read(scan)).await;
+        scanned.map_err(|error| StoreError::Unavailable(error.to_string()))?
+    }
+}
+
+#[async_trait]
+impl Store for SqliteStore {
+    async fn check(&self) -> Result<(), StoreError> {
+        // Writing the head back proves that there is room, and that the key is this journal's.
+        let rewrite = |batch: &mut writer::Batch| {
+            let last = batch
+                .last_record
+                .map_or_else(|| journal::head(batch.connection, batch.seal), Ok)?;
+            batch.last_record = Some(last);
+            Ok(())
+        };
+        self.writer.write(false, rewrite).await
+    }
+
+    async fn commit(&self, commit: Commit) -> Result<(), CommitError> {
+        self.writer.write(commit.flush, move |batch| runs::commit(batch, &commit)).await?
+    }
+
+    async fn records(&self, run: &RunId) -> Result<Vec<String>, StoreError> {
+        self.readers.read(|connection| journal::records(connection, &self.readers.seal, run))
+    }
+
+    async fn runs(&self, filter: RunFilter) -> Result<Vec<Summary>, StoreError> {
+        self.scan(move |connection| runs::list(connection, &filter)).await
+    }
+
+    async fn key(&self, key: Key) -> Result<Option<String>, StoreError> {
+        self.readers.read(|connection| keys::get(connection, key))
+    }
+
+    async fn swap_key(
+        &self,
+        tenant: Option<TenantId>,
+        expected: Option<String>,
+        write: KeyWrite,
+    ) -> Result<bool, StoreError> {
+        let swap = move |batch: &mut writer::Batch| {
+            let is_as_expected = keys::get(batch.connection, write.key)? == expected;
+            if is_as_expected {
+                keys::put(batch, tenant.as_ref(), &write)?;
+            }
+            Ok(is_as_expected)
+        };
+        self.writer.write(true, swap).await
+    }
+
+    async fn lease_due(
+        &self,
+        worker: &WorkerId,
+        only: Option<&RunId>,
+        limit: usize,
+    ) -> Result<Vec<RunId>, StoreError> {
+        // An idle server asks ten times a second, and should not take the write lock to hear "no".
+        if self.readers.read(|connection| runs::due(connection, only, 1))?.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (worker, only) = (worker.clone(), only.cloned());
+        let lease = move |batch: &mut writer::Batch| {
+            let due = runs::due(batch.connection, only.as_ref(), limit)?;
+            runs::lease(batch, &worker, &due)?;
+            Ok(due)
+        };
+        self.writer.write(false, lease).await
+    }
+
+    async fn renew(&self, worker: &WorkerId, runs: Vec<RunId>) -> Result<(), StoreError> {
+        let worker = worker.clone();
+        self.writer.write(false, move |batch| runs::renew(batch, &worker, &runs)).await
+    }
+
+    async fn add_token(&self, digest: Digest, token: Token) -> Result<(), StoreError> {
+        self.writer.write(true, move |batch| tokens::add(batch.connection, digest, &token)).await
+    }
+
+    async fn token_by_digest(&self, digest: Digest) -> Result<Option<Token>, StoreError> {
+        self.readers.read(|connection| tokens::by_digest(connection, digest))
+    }
+
+    async fn token(&self, id: &TokenId) -> Result<Option<Token>, StoreError> {
+        self.readers.read(|connection| tokens::by_id(connection, id))
+    }
+
+    async fn tokens(&self) -> Result<Vec<Token>, StoreError> {
+        self.scan(tokens::all).await
+    }
+
+    async fn change_token(&self, id: &TokenId, change: TokenChange) -> Result<(), StoreError> {
+        let id = id.clone();
+        self.writer.write(true, move |batch| tokens::change(batch.connection, &id, change)).await
+    }
+}

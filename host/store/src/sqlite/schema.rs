@@ -1,0 +1,54 @@
+//! Opens the database, and brings its schema up to this version.
+
+use std::path::Path;
+use std::time::Duration;
+
+use purser_engine::ports::StoreError;
+use rusqlite::{Connection, TransactionBehavior};
+
+use super::Failure;
+use crate::seal::{Seal, Sealed};
+
+/// Add to the end. A migration that has been released is never edited.
+const MIGRATIONS: &[&str] = &[include_str!("migrations/001_journal.sql")];
+/// How long to wait for another process's transaction.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub(super) fn connect(path: &Path) -> rusqlite::Result<Connection> {
+    let connection = Connection::open(path)?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
+    connection.set_prepared_statement_cache_capacity(64);
+    // On macOS, a plain fsync leaves the data in the drive's cache.
+    connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?;
+    Ok(connection)
+}
+
+pub(super) fn version(connection: &Connection) -> rusqlite::Result<usize> {
+    connection.pragma_query_value(None, "user_version", |row| row.get(0))
+}
+
+pub(super) fn migrate(connection: &mut Connection, seal: &Seal) -> Result<(), Failure> {
+    if version(connection)? == MIGRATIONS.len() {
+        return Ok(());
+    }
+    connection.pragma_update(None, "journal_mode", "WAL")?;
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    // Read again under the lock, in case another process got here first.
+    let found = version(&transaction)?;
+    let missing = MIGRATIONS.get(found..).ok_or_else(|| {
+        StoreError::Damaged(format!(
+            "the journal has format {found}, and this Purser reads formats up to {}; \
+             use the newer Purser that wrote it",
+            MIGRATIONS.len()
+        ))
+    })?;
+    missing.iter().try_for_each(|script| transaction.execute_batch(script))?;
+    if found == 0 {
+        transaction.execute(
+            "INSERT INTO journal_head VALUES (0, ?1)",
+            [seal.of(Sealed::Head { last: 0 })],
+        )?;
+    }
+    transaction.pragma_update(None, "user_version", MIGRATIONS.len())?;
+    Ok(transaction.commit()?)
+}

@@ -1,0 +1,131 @@
+use purser_core::run::{Commit, KeyWrite, Lease, Status, Summary};
+use purser_core::{Digest, RunId, Timestamp, WorkerId};
+use purser_engine::ports::{CommitError, Store, StoreError};
+use tempfile::TempDir;
+
+use super::SqliteStore;
+
+const KEY: Digest = Digest([7; 32]);
+
+fn open(folder: &TempDir) -> Result<SqliteStore, StoreError> {
+    SqliteStore::open(&folder.path().join("journal.db"), &folder.path().join("key"))
+}
+
+fn fresh() -> (TempDir, SqliteStore) {
+    let folder = tempfile::tempdir().unwrap();
+    let store = open(&folder).unwrap();
+    (folder, store)
+}
+
+fn edit(folder: &TempDir, statements: &str) {
+    let connection = rusqlite::Connection::open(folder.path().join("journal.db")).unwrap();
+    connection.execute_batch(statements).unwrap();
+}
+
+fn run(n: u8) -> RunId {
+    RunId::new(Timestamp::from_millis(0), [n; 9])
+}
+
+fn worker(n: u8) -> WorkerId {
+    WorkerId::new([n; 10])
+}
+
+fn commit(n: u8, expected_version: u32, lease: Lease) -> Commit {
+    Commit {
+        summary: Summary {
+            run_id: run(n),
+            status: Status::Running,
+            tenant: "t".parse().unwrap(),
+            user: "u".parse().unwrap(),
+            capability: "a.b".into(),
+            started_at: Timestamp::from_millis(0),
+            finished_at: None,
+            escalated: false,
+        },
+        expected_version,
+        lease,
+        record: Some(format!("record {expected_version}")),
+        expected_keys: Vec::new(),
+        keys: Vec::new(),
+        wake_at: Some(Timestamp::from_millis(0)),
+        waits_on: None,
+        flush: true,
+    }
+}
+
+fn taking_key(n: u8) -> Commit {
+    let keys = vec![KeyWrite { key: KEY, value: format!("held by {n}"), idle_from: None }];
+    Commit { expected_keys: vec![(KEY, None)], keys, wake_at: None, ..commit(n, 0, Lease::Leave) }
+}
+
+#[tokio::test]
+async fn a_commit_on_an_old_version_writes_nothing() {
+    let (_folder, store) = fresh();
+    store.commit(commit(1, 0, Lease::Leave)).await.unwrap();
+    assert!(matches!(store.commit(taking_key(1)).await, Err(CommitError::Stale)));
+    assert_eq!(store.records(&run(1)).await.unwrap(), ["record 0"]);
+    assert_eq!(store.key(KEY).await.unwrap(), None);
+}
+
+#[tokio::test]
+async fn of_two_processes_that_take_one_key_only_one_succeeds() {
+    let (folder, one) = fresh();
+    let other = open(&folder).unwrap();
+    let (first, second) = tokio::join!(one.commit(taking_key(1)), other.commit(taking_key(2)));
+    assert_ne!(first.is_ok(), second.is_ok());
+    let loser = if first.is_ok() { 2 } else { 1 };
+    assert!(one.records(&run(loser)).await.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn a_lease_shuts_other_workers_out_until_it_lapses_and_then_its_holder() {
+    let (folder, store) = fresh();
+    store.commit(commit(1, 0, Lease::Keep(worker(1)))).await.unwrap();
+    store.commit(commit(1, 1, Lease::Leave)).await.unwrap();
+    assert!(store.lease_due(&worker(2), None, 9).await.unwrap().is_empty());
+
+    edit(&folder, "UPDATE runs SET lease_until = 0");
+    assert_eq!(store.lease_due(&worker(2), None, 9).await.unwrap(), [run(1)]);
+    let late = store.commit(commit(1, 2, Lease::Keep(worker(1)))).await;
+    assert!(matches!(late, Err(CommitError::LeaseLost)));
+}
+
+#[tokio::test]
+async fn writing_a_key_makes_its_waiters_due() {
+    let (_folder, store) = fresh();
+    let waiter = Commit { wake_at: None, waits_on: Some(KEY), ..commit(1, 0, Lease::Leave) };
+    store.commit(waiter).await.unwrap();
+    assert!(store.lease_due(&worker(1), None, 9).await.unwrap().is_empty());
+    store.commit(taking_key(2)).await.unwrap();
+    assert_eq!(store.lease_due(&worker(1), None, 9).await.unwrap(), [run(1)]);
+}
+
+#[tokio::test]
+async fn a_run_with_a_changed_or_missing_record_does_not_load() {
+    for tampering in [
+        "UPDATE journal SET record = 'forged' WHERE version = 2",
+        "DELETE FROM journal WHERE version = 1",
+        "DELETE FROM journal WHERE version = 2",
+    ] {
+        let (folder, store) = fresh();
+        store.commit(commit(1, 0, Lease::Leave)).await.unwrap();
+        store.commit(commit(1, 1, Lease::Leave)).await.unwrap();
+        edit(&folder, tampering);
+        assert!(matches!(store.records(&run(1)).await, Err(StoreError::Damaged(_))), "{tampering}");
+    }
+}
+
+#[test]
+fn a_journal_from_a_newer_version_is_refused() {
+    let (folder, _) = fresh();
+    edit(&folder, "PRAGMA user_version = 99");
+    assert!(open(&folder).err().unwrap().to_string().contains("format 99"));
+}
+
+#[test]
+fn a_lost_key_is_reported_and_not_replaced() {
+    let (folder, _) = fresh();
+    std::fs::remove_file(folder.path().join("key")).unwrap();
+    assert!(open(&folder).err().unwrap().to_string().contains("restore it"));
+    assert!(!folder.path().join("key").exists());
+}

@@ -1,0 +1,173 @@
+//! Group commit. One thread takes whatever has queued up and commits it in one transaction, with
+//! one flush if any of it needs one. There is no timer: a lone write waits for nobody.
+
+use std::sync::mpsc;
+use std::thread::{self, JoinHandle};
+
+use purser_core::Timestamp;
+use purser_engine::clock;
+use purser_engine::ports::StoreError;
+use rusqlite::Connection;
+use tokio::sync::oneshot;
+
+use super::{Failure, journal};
+use crate::seal::Seal;
+
+const LARGEST_BATCH: usize = 256;
+
+/// The open transaction.
+pub(super) struct Batch<'a> {
+    pub(super) connection: &'a Connection,
+    pub(super) seal: &'a Seal,
+    pub(super) now: Timestamp,
+    /// The number of the last record, once a job has appended one.
+    pub(super) last_record: Option<u64>,
+}
+
+trait Job: Send {
+    /// An error abandons the whole batch. A job that only finds a precondition unmet says so in
+    /// its value, before it has written anything.
+    fn run(&mut self, batch: &mut Batch) -> Result<(), Failure>;
+    fn reply(self: Box<Self>, committed: Result<(), StoreError>);
+}
+
+struct Queued<T, F> {
+    work: F,
+    value: Option<T>,
+    reply: oneshot::Sender<Result<T, StoreError>>,
+}
+
+impl<T: Send, F: FnMut(&mut Batch) -> Result<T, Failure> + Send> Job for Queued<T, F> {
+    fn run(&mut self, batch: &mut Batch) -> Result<(), Failure> {
+        self.value = Some((self.work)(batch)?);
+        Ok(())
+    }
+
+    fn reply(self: Box<Self>, committed: Result<(), StoreError>) {
+        let value = self.value;
+        self.reply.send(committed.and_then(|()| value.ok_or_else(stopped))).ok();
+    }
+}
+
+fn stopped() -> StoreError {
+    StoreError::Unavailable("its writer has stopped".into())
+}
+
+type Message = (Box<dyn Job>, bool);
+
+pub(super) struct Writer {
+    running: Option<(mpsc::Sender<Message>, JoinHandle<()>)>,
+}
+
+impl Writer {
+    pub(super) fn start(connection: Connection, seal: Seal) -> std::io::Result<Self> {
+        let (queue, jobs) = mpsc::channel();
+        let thread = thread::Builder::new().name("journal".into());
+        Ok(Self { running: Some((queue, thread.spawn(move || serve(&connection, &seal, &jobs))?)) })
+    }
+
+    /// Gives the value of `work` once its transaction has committed, and is on disk if `flush`.
+    pub(super) async fn write<T: Send + 'static>(
+        &self,
+        flush: bool,
+        work: impl FnMut(&mut Batch) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let (reply, replied) = oneshot::channel();
+        let (queue, _) = self.running.as_ref().ok_or_else(stopped)?;
+        queue
+            .send((Box::new(Queued { work, value: None, reply }), flush))
+            .map_err(|_| stopped())?;
+        replied.await.map_err(|_| stopped())?
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        if let Some((queue, thread)) = self.running.take() {
+            drop(queue);
+            thread.join().ok();
+        }
+    }
+}
+
+fn serve(connection: &Connection, seal: &Seal, queue: &mpsc::Receiver<Message>) {
+    let mut flushing = None;
+    while let Ok(first) = queue.recv() {
+        let mut jobs: Vec<_> =
+            std::iter::once(first).chain(queue.try_iter()).take(LARGEST_BATCH).collect();
+        let committed =
+            commit(connection, seal, &mut jobs, &mut flushing).map_err(StoreError::from);
+        if !connection.is_autocommit() {
+            connection.execute_batch("ROLLBACK").ok();
+        }
+        for (job, _) in jobs {
+            job.reply(committed.clone());
+        }
+    }
+}
+
+fn commit(
+    connection: &Connection,
+    seal: &Seal,
+    jobs: &mut [Message],
+    flushing: &mut Option<bool>,
+) -> Result<(), Failure> {
+    // In WAL mode, NORMAL survives a crash of the process, and the next flush makes it durable.
+    let flush = jobs.iter().any(|(_, flush)| *flush);
+    if *flushing != Some(flush) {
+        connection.pragma_update(None, "synchronous", if flush { "FULL" } else { "NORMAL" })?;
+        *flushing = Some(flush);
+    }
+    connection.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
+    let mut batch = Batch { connection, seal, now: clock::now(), last_record: None };
+    jobs.iter_mut().try_for_each(|(job, _)| job.run(&mut batch))?;
+    journal::close(&batch)?;
+    connection.prepare_cached("COMMIT")?.execute([])?;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn writes_that_queue_up_share_one_commit() {
+        let folder = tempfile::tempdir().unwrap();
+        let (mut connection, commits) =
+            (Connection::open_in_memory().unwrap(), Arc::new(AtomicUsize::new(0)));
+        connection.execute_batch("CREATE TABLE t (n)").unwrap();
+        let counter = Arc::clone(&commits);
+        connection
+            .commit_hook(Some(move || counter.fetch_add(1, Ordering::SeqCst) == usize::MAX))
+            .unwrap();
+        let writer = Arc::new(
+            Writer::start(connection, Seal::create(&folder.path().join("key")).unwrap()).unwrap(),
+        );
+
+        // Each job waits for the gate, which opens only when all are queued.
+        let gate = Arc::new(std::sync::OnceLock::new());
+        let mut writes = tokio::task::JoinSet::new();
+        let queued = Arc::new(AtomicUsize::new(0));
+        for n in 0..50 {
+            let (writer, gate, queued) =
+                (Arc::clone(&writer), Arc::clone(&gate), Arc::clone(&queued));
+            writes.spawn(async move {
+                queued.fetch_add(1, Ordering::SeqCst);
+                let insert = move |batch: &mut Batch| {
+                    gate.wait();
+                    Ok(batch.connection.execute("INSERT INTO t VALUES (?1)", [n])?)
+                };
+                writer.write(true, insert).await.unwrap()
+            });
+        }
+        while queued.load(Ordering::SeqCst) < 50 {
+            tokio::task::yield_now().await;
+        }
+        gate.set(()).unwrap();
+        assert_eq!(writes.join_all().await.iter().sum::<usize>(), 50);
+        assert!(commits.load(Ordering::SeqCst) <= 2);
+    }
+}
