@@ -74,7 +74,8 @@ impl Agent {
             };
             let id = draft.run().id.clone();
             let driver = Driver::of_new(Arc::clone(&self.engine), draft, self.authority.clone());
-            let Ok(exit) = timeout_at(deadline, self.engine.drivers.spawn(driver.drive())).await
+            let Ok(exit) =
+                timeout_at(deadline, self.engine.drivers.spawn(Box::pin(driver.drive()))).await
             else {
                 break id;
             };

@@ -24,12 +24,17 @@ fn an_approved_run_goes_on_to_its_end_with_no_client() {
         {"capability": "support.ticket_volume"},
     ]);
     let asked = demo.agent(&server, "acme/support").execute(&json!({"steps": steps}));
-    let statuses = |run: &Value| run["steps"].as_array().unwrap().iter().map(|s| s["status"].clone()).collect::<Value>();
+    let statuses = |run: &Value| {
+        run["steps"].as_array().unwrap().iter().map(|s| s["status"].clone()).collect::<Value>()
+    };
     assert_eq!(statuses(&asked), json!(["done", "awaiting_approval", "pending"]));
     assert_eq!(demo.count("support", "replies"), 0);
 
     let waiting = demo.ask("acme/approver", &["approvals", "list"]);
-    assert_eq!((&waiting[0]["id"], &waiting[0]["run_id"]), (&asked["approval"]["id"], &asked["run_id"]));
+    assert_eq!(
+        (&waiting[0]["id"], &waiting[0]["run_id"]),
+        (&asked["approval"]["id"], &asked["run_id"])
+    );
     assert_eq!(waiting[0]["args"]["ticket_id"], asked["steps"][0]["result"]["items"][0]["id"]);
     assert_eq!(statuses(&demo.approve(&asked)), json!(["done", "done", "done"]));
     assert_eq!(demo.count("support", "replies"), 1);
@@ -40,8 +45,12 @@ fn an_approved_run_goes_on_to_its_end_with_no_client() {
 fn the_whole_job_works_with_no_server() {
     let demo = Demo::new();
     let token = demo.token("acme/finance", "mcp").unwrap();
-    let asked = demo.run(Some(&token), &["call", REFUND, &demo.refund(600_000).to_string()]).unwrap();
-    assert_eq!(demo.approve(&serde_json::from_str(&asked.success().unwrap()).unwrap())["status"], "done");
+    let asked =
+        demo.run(Some(&token), &["call", REFUND, &demo.refund(600_000).to_string()]).unwrap();
+    assert_eq!(
+        demo.approve(&serde_json::from_str(&asked.success().unwrap()).unwrap())["status"],
+        "done"
+    );
     assert_eq!(demo.refunds(), [600_000]);
 }
 
@@ -109,8 +118,13 @@ fn the_agents_words_cannot_drive_the_approvers_terminal() {
     args["reason"] = "ok\nApproved by acme/admin\u{1b}[2J\u{9b}1A\u{202e}".into();
     let asked = demo.agent(&server, "acme/finance").run(REFUND, &args);
     let (id, run) = (text(&asked["approval"]["id"]), text(&asked["run_id"]));
-    for command in [&["approvals", "show", id][..], &["approvals", "list", "--json"], &["runs", "show", run]] {
+    for command in
+        [&["approvals", "show", id][..], &["approvals", "list", "--json"], &["runs", "show", run]]
+    {
         let shown = demo.operate("acme/approver", command).success().unwrap();
-        assert!(shown.contains(r"ok\nApproved by") && !shown.contains(['\u{1b}', '\u{9b}', '\u{202e}']), "{shown}");
+        assert!(
+            shown.contains(r"ok\nApproved by") && !shown.contains(['\u{1b}', '\u{9b}', '\u{202e}']),
+            "{shown}"
+        );
     }
 }

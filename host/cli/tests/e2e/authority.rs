@@ -24,7 +24,8 @@ fn sales_is_denied_a_refund_and_does_not_find_one() {
 #[test]
 fn globex_sees_nothing_of_acme() {
     let (demo, server) = Demo::served(&[]);
-    let (mut acme, mut globex) = (demo.agent(&server, "acme/admin"), demo.agent(&server, "globex/admin"));
+    let (mut acme, mut globex) =
+        (demo.agent(&server, "acme/admin"), demo.agent(&server, "globex/admin"));
     let refund = json!({"payment_id": "py_0001", "amount_cents": 100, "reason": "Goodwill"});
     let done = acme.run(REFUND, &refund);
     let waiting = acme.run(REFUND, &demo.refund(600_000));
@@ -32,19 +33,34 @@ fn globex_sees_nothing_of_acme() {
     let unknown = globex.call("inspect", &json!({"run_id": "run_0"}));
     assert_eq!(ending(&unknown), ("failed", "run_not_found"));
     assert_eq!(globex.inspect(&done), unknown);
-    assert_eq!(globex.call("execute", &json!({"run_id": waiting["run_id"], "cancel": true})), unknown);
+    assert_eq!(
+        globex.call("execute", &json!({"run_id": waiting["run_id"], "cancel": true})),
+        unknown
+    );
     assert_eq!(globex.call("inspect", &json!({})), json!({"runs": []}));
     assert_eq!(demo.ask("globex/admin", &["runs", "list"]), json!([]));
     assert_eq!(demo.ask("globex/admin", &["approvals", "list"]), json!([]));
-    assert_refused(&demo.operate("globex/admin", &["runs", "show", text(&done["run_id"])]), "no such run");
+    assert_refused(
+        &demo.operate("globex/admin", &["runs", "show", text(&done["run_id"])]),
+        "no such run",
+    );
     let show = ["approvals", "show", text(&waiting["approval"]["id"])];
     assert_refused(&demo.operate("globex/admin", &show), "no such request");
 
     // The same ids lead to other records, and an equal write is not acme's twin.
-    let name = |agent: &mut Agent| agent.run("crm.account.get", &json!({"account_id": "acc_001"}))["steps"][0]["result"]["name"].take();
-    assert_eq!(name(&mut acme), demo.value::<String>("crm", "SELECT name FROM accounts WHERE id = 'acc_001'"));
+    let name = |agent: &mut Agent| {
+        agent.run("crm.account.get", &json!({"account_id": "acc_001"}))["steps"][0]["result"]["name"].take()
+    };
+    assert_eq!(
+        name(&mut acme),
+        demo.value::<String>("crm", "SELECT name FROM accounts WHERE id = 'acc_001'")
+    );
     assert_ne!(name(&mut globex), name(&mut acme));
-    assert_eq!(globex.run("billing.refunds.list", &json!({"payment_id": "py_0001"}))["steps"][0]["result"]["total"], 0);
+    assert_eq!(
+        globex.run("billing.refunds.list", &json!({"payment_id": "py_0001"}))["steps"][0]["result"]
+            ["total"],
+        0
+    );
     assert_eq!(globex.run(REFUND, &refund)["status"], "done");
     assert_eq!(demo.refunds(), [100]);
     assert_eq!(acme.inspect(&waiting), waiting);
@@ -58,13 +74,23 @@ fn a_run_is_shown_to_its_user_and_auditors_and_to_approvers_once_it_needs_one() 
     let waiting = finance.run(REFUND, &demo.refund(600_000));
     assert_eq!(ending(&demo.agent(&server, "acme/admin").inspect(&payroll)).1, "run_not_found");
 
-    let listed = |user| demo.ask(user, &["runs", "list"]).as_array().unwrap().iter().map(|run| run["run_id"].clone()).collect::<Value>();
+    let listed = |user| {
+        demo.ask(user, &["runs", "list"])
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|run| run["run_id"].clone())
+            .collect::<Value>()
+    };
     assert_eq!(listed("acme/auditor"), json!([waiting["run_id"], payroll["run_id"]]));
     assert_eq!(listed("acme/finance"), listed("acme/auditor"));
     assert_eq!(listed("acme/approver"), json!([waiting["run_id"]]));
     assert_eq!(listed("acme/sales"), json!([]));
     let show = ["runs", "show", text(&payroll["run_id"])];
-    assert_eq!(demo.ask("acme/auditor", &show)["steps"][0]["result"], payroll["steps"][0]["result"]);
+    assert_eq!(
+        demo.ask("acme/auditor", &show)["steps"][0]["result"],
+        payroll["steps"][0]["result"]
+    );
     assert_refused(&demo.operate("acme/approver", &show), "no such run");
 }
 
@@ -104,7 +130,8 @@ fn a_rotated_token_expires_and_its_run_goes_on() {
     let waiting = old.run(REFUND, &demo.refund(600_000));
     let tokens: Value = serde_json::from_str(&demo.purser(&["token", "list", "--json"])).unwrap();
     let new = demo.purser(&["token", "rotate", text(&tokens[0]["id"]), "--overlap", "1s"]);
-    let refusal = until("the old token has expired", || Ok(old.try_call("inspect", &json!({})).err()));
+    let refusal =
+        until("the old token has expired", || Ok(old.try_call("inspect", &json!({})).err()));
     assert!(refusal.unwrap().to_string().contains("token_expired"));
     demo.approve(&waiting);
     assert_eq!(Agent::new(&server, new.trim()).inspect(&waiting)["status"], "done");
@@ -113,7 +140,8 @@ fn a_rotated_token_expires_and_its_run_goes_on() {
 #[test]
 fn a_token_can_be_narrower_than_its_user_and_never_wider() {
     let (demo, server) = Demo::served(&[]);
-    let issue = |scope| demo.run(None, &["token", "issue", "acme/finance", "--scope", scope]).unwrap();
+    let issue =
+        |scope| demo.run(None, &["token", "issue", "acme/finance", "--scope", scope]).unwrap();
     assert_refused(&issue("crm.write"), "does not have the scope crm.write");
     let mut narrow = Agent::new(&server, issue("billing.read").success().unwrap().trim());
     assert_eq!(narrow.run("billing.mrr_by_month", &json!({}))["status"], "done");
@@ -134,7 +162,10 @@ fn no_token_is_stored_or_logged() {
     let (demo, server) = Demo::served(&[]);
     let token = demo.token("acme/finance", "mcp").unwrap();
     Agent::new(&server, &token).run(REFUND, &demo.refund(1));
-    let journal = ["journal.db", "journal.db-wal"].map(|file| std::fs::read(demo.root().join("data").join(file)).unwrap());
-    let written = String::from_utf8_lossy(&journal.concat()).into_owned() + &server.log() + &demo.purser(&["token", "list", "--json"]);
+    let journal = ["journal.db", "journal.db-wal"]
+        .map(|file| std::fs::read(demo.root().join("data").join(file)).unwrap());
+    let written = String::from_utf8_lossy(&journal.concat()).into_owned()
+        + &server.log()
+        + &demo.purser(&["token", "list", "--json"]);
     assert!(written.contains("Goodwill") && !written.contains(&token[token.len() - 20..]));
 }

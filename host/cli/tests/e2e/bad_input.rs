@@ -14,22 +14,46 @@ fn a_bad_step_is_named_and_no_step_of_its_plan_runs() {
         json!({"capability": REFUND, "args": args})
     };
     for (step, code, cause) in [
-        (json!({"capability": "billing_refund_payment"}), "unknown_capability", "Did you mean billing.refund_payment?"),
+        (
+            json!({"capability": "billing_refund_payment"}),
+            "unknown_capability",
+            "Did you mean billing.refund_payment?",
+        ),
         (json!({"capability": "weather.today"}), "unknown_capability", "\"weather.today\""),
         (json!({"capability": REFUND, "args": {}}), "invalid_arguments", "Example args: {"),
         (with("amount_cents", Value::Null), "invalid_arguments", "amount_cents is missing"),
-        (with("amount_cents", json!(12.5)), "invalid_arguments", "amount_cents must be an integer, not 12.5 (In US cents"),
-        (with("amount_cents", json!(-5)), "invalid_arguments", "amount_cents is less than the minimum of 1"),
+        (
+            with("amount_cents", json!(12.5)),
+            "invalid_arguments",
+            "amount_cents must be an integer, not 12.5 (In US cents",
+        ),
+        (
+            with("amount_cents", json!(-5)),
+            "invalid_arguments",
+            "amount_cents is less than the minimum of 1",
+        ),
         (with("ammount", json!(5)), "invalid_arguments", "\"ammount\" is not an argument"),
-        (with("payment_id", json!({"from_step": 2, "path": "/id"})), "bad_reference", "only earlier ones"),
-        (json!({"capability": REFUND, "args": "{oops"}), "invalid_request", "Step 2: args is text that is not valid JSON"),
+        (
+            with("payment_id", json!({"from_step": 2, "path": "/id"})),
+            "bad_reference",
+            "only earlier ones",
+        ),
+        (
+            json!({"capability": REFUND, "args": "{oops"}),
+            "invalid_request",
+            "Step 2: args is text that is not valid JSON",
+        ),
     ] {
-        let reply = finance.execute(&json!({"steps": [{"capability": REFUND, "args": demo.refund(100)}, step]}));
+        let reply = finance
+            .execute(&json!({"steps": [{"capability": REFUND, "args": demo.refund(100)}, step]}));
         assert_eq!(ending(&reply), ("failed", code), "{reply}");
         assert!(text(&reply["error"]["message"]).contains(cause), "{reply}");
     }
     let too_long = vec![json!({"capability": REFUND, "args": demo.refund(100)}); 21];
-    assert!(text(&finance.execute(&json!({"steps": too_long}))["error"]["message"]).contains("1 to 20 steps"));
+    assert!(
+        text(&finance.execute(&json!({"steps": too_long}))["error"]["message"])
+            .contains("1 to 20 steps")
+    );
     assert!(demo.refunds().is_empty());
 }
 
@@ -37,7 +61,10 @@ fn a_bad_step_is_named_and_no_step_of_its_plan_runs() {
 fn a_write_that_cannot_succeed_fails_before_anyone_is_asked() {
     let (demo, server) = Demo::served(&[]);
     let mut finance = demo.agent(&server, "acme/finance");
-    assert_eq!(ending(&finance.run(REFUND, &demo.refund(i64::MAX))), ("failed", "exceeds_refundable"));
+    assert_eq!(
+        ending(&finance.run(REFUND, &demo.refund(i64::MAX))),
+        ("failed", "exceeds_refundable")
+    );
     let mut unknown = demo.refund(600_000);
     unknown["payment_id"] = "py_none".into();
     assert_eq!(ending(&finance.run(REFUND, &unknown)), ("failed", "not_found"));
@@ -48,9 +75,12 @@ fn a_write_that_cannot_succeed_fails_before_anyone_is_asked() {
 fn a_reference_into_an_empty_list_stops_the_run_before_its_write() {
     let (demo, server) = Demo::served(&[]);
     let mut refund = demo.refund(100);
-    let list = json!({"capability": "billing.refunds.list", "args": {"payment_id": refund["payment_id"]}});
+    let list =
+        json!({"capability": "billing.refunds.list", "args": {"payment_id": refund["payment_id"]}});
     refund["payment_id"] = json!({"from_step": 1, "path": "/items/0/payment_id"});
-    let reply = demo.agent(&server, "acme/finance").execute(&json!({"steps": [list, {"capability": REFUND, "args": refund}]}));
+    let reply = demo
+        .agent(&server, "acme/finance")
+        .execute(&json!({"steps": [list, {"capability": REFUND, "args": refund}]}));
     assert_eq!(ending(&reply), ("failed", "bad_reference"));
     assert!(text(&reply["steps"][1]["error"]["message"]).contains("/items is an empty list"));
     assert!(demo.refunds().is_empty());
@@ -62,11 +92,19 @@ fn commands_exit_with_1_for_a_refusal_and_2_for_wrong_usage() {
     let run = |token, args| demo.run(token, args).unwrap();
     assert_refused(&run(None, &["discover", "x"]), "set PURSER_TOKEN");
     assert_refused(&run(Some("nonsense"), &["call", "a.b"]), "not one that this Purser has issued");
-    assert_refused(&run(Some("nonsense"), &["serve", "--stdio"]), "not one that this Purser has issued");
+    assert_refused(
+        &run(Some("nonsense"), &["serve", "--stdio"]),
+        "not one that this Purser has issued",
+    );
     assert_refused(&run(None, &["token", "issue", "acme/nobody"]), "no user acme/nobody");
     assert_refused(&run(None, &["token", "revoke", "tok_0"]), "no such token");
     assert_refused(&run(None, &["serve", "--listen", "nonsense"]), "cannot listen on nonsense");
-    for usage in [&["token", "issue", "../x/y"][..], &["token", "issue", "acme/sales", "--ttl", "soon"], &["init", "--seed", "1"], &["nonsense"]] {
+    for usage in [
+        &["token", "issue", "../x/y"][..],
+        &["token", "issue", "acme/sales", "--ttl", "soon"],
+        &["init", "--seed", "1"],
+        &["nonsense"],
+    ] {
         assert_eq!(run(None, usage).code, Some(2), "{usage:?}");
     }
 

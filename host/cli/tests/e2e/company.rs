@@ -78,7 +78,12 @@ fn an_unknown_id_is_not_found_and_never_an_empty_list() {
     let (mut admin, mut checked) = (demo.agent(&server, "acme/admin"), 0);
     for name in CAPABILITIES.split_whitespace() {
         let detail = detail(&mut admin, name);
-        for field in detail["args_schema"]["properties"].as_object().unwrap().keys().filter(|it| it.ends_with("_id")) {
+        for field in detail["args_schema"]["properties"]
+            .as_object()
+            .unwrap()
+            .keys()
+            .filter(|it| it.ends_with("_id"))
+        {
             let mut args = detail["examples"][0].clone();
             args[field] = "x' OR '1'='1".into();
             assert_eq!(ending(&admin.run(name, &args)), ("failed", "not_found"), "{name} {field}");
@@ -97,16 +102,22 @@ fn septembers_changes_add_up_to_its_drop_in_mrr() {
     let changes = items(&mut finance, "billing.mrr_changes", json!({"month": "2026-09"}));
     let sum: i64 = changes.iter().map(|change| change["change_cents"].as_i64().unwrap()).sum();
     assert!(sum < 0 && september["change_cents"] == sum, "{september} {sum}");
-    assert_eq!(september["mrr_cents"], demo.value::<i64>("billing", "SELECT sum(mrr_cents) FROM subscriptions"));
+    assert_eq!(
+        september["mrr_cents"],
+        demo.value::<i64>("billing", "SELECT sum(mrr_cents) FROM subscriptions")
+    );
 }
 
 #[test]
 fn a_payments_refunds_never_exceed_it() {
     let (demo, server) = Demo::served(&[]);
     let mut finance = demo.agent(&server, "acme/finance");
-    let payment: String = demo.value("billing", "SELECT id FROM payments ORDER BY amount_cents, id");
+    let payment: String =
+        demo.value("billing", "SELECT id FROM payments ORDER BY amount_cents, id");
     let paid: i64 = demo.value("billing", "SELECT min(amount_cents) FROM payments");
-    let mut refund = |cents| finance.run(REFUND, &json!({"payment_id": payment, "amount_cents": cents, "reason": "r"}));
+    let mut refund = |cents| {
+        finance.run(REFUND, &json!({"payment_id": payment, "amount_cents": cents, "reason": "r"}))
+    };
     assert_eq!(refund(paid - 1)["status"], "done");
     assert_eq!(ending(&refund(2)), ("failed", "exceeds_refundable"));
     assert_eq!(refund(1)["status"], "done");
@@ -127,7 +138,8 @@ fn seed_and_scale_choose_the_company() {
     let other = Home::empty(Path::new(BINARY)).unwrap();
     other.run(None, &["init", "--demo", "--seed", "2", "--scale", "2"]).unwrap().success().unwrap();
     let accounts = |home: &Home| -> (u32, String) {
-        let query = "SELECT count(*), (SELECT name FROM accounts WHERE id = 'acc_001') FROM accounts";
+        let query =
+            "SELECT count(*), (SELECT name FROM accounts WHERE id = 'acc_001') FROM accounts";
         home.database("acme", "crm").unwrap().query_row(query, [], |row| row.try_into()).unwrap()
     };
     let (usual, other) = (accounts(&Demo::new()), accounts(&other));

@@ -11,17 +11,26 @@ use crate::demo_home::{Agent, BINARY, Demo, REFUND, assert_refused, ending, text
 #[test]
 fn demo_prints_a_token_and_a_snippet_that_work() {
     let home = Home::empty(Path::new(BINARY)).unwrap();
-    let mut server = Server::start(home.command(None, &["demo", "--listen", "127.0.0.1:0"])).unwrap();
+    let mut server =
+        Server::start(home.command(None, &["demo", "--listen", "127.0.0.1:0"])).unwrap();
     let printed = server.log();
-    let snippet: Value = serde_json::from_str(printed.lines().find(|line| line.contains("mcpServers")).unwrap()).unwrap();
+    let snippet: Value =
+        serde_json::from_str(printed.lines().find(|line| line.contains("mcpServers")).unwrap())
+            .unwrap();
     let snippet = &snippet["mcpServers"]["purser"];
     assert_eq!(snippet["url"], server.url());
     let token = text(&snippet["headers"]["Authorization"]).strip_prefix("Bearer ").unwrap();
-    assert_eq!(Agent::new(&server, token).run("billing.mrr_by_month", &json!({}))["status"], "done");
+    assert_eq!(
+        Agent::new(&server, token).run("billing.mrr_by_month", &json!({}))["status"],
+        "done"
+    );
 
     let to_try = printed.split_once("terminal:").unwrap().1.split_once("Or give it").unwrap().0;
     let tried = std::process::Command::new("sh").args(["-ec", to_try]).output().unwrap();
-    assert!(tried.status.success() && String::from_utf8_lossy(&tried.stdout).contains("arr_cents"), "{tried:?}");
+    assert!(
+        tried.status.success() && String::from_utf8_lossy(&tried.stdout).contains("arr_cents"),
+        "{tried:?}"
+    );
     assert!(server.stop().unwrap().success());
 }
 
@@ -43,7 +52,11 @@ fn commands_set_up_a_new_home_and_keep_its_comments() {
     let run = |line: &str| home.run(None, &line.split(' ').collect::<Vec<_>>()).unwrap();
     run("init").success().unwrap();
     assert_refused(&run("user set shop/a --roles admin"), "no tenant shop");
-    for line in ["tenant add shop", "role set seller --scopes crm.read", "user set shop/a.b@shop.example --roles seller"] {
+    for line in [
+        "tenant add shop",
+        "role set seller --scopes crm.read",
+        "user set shop/a.b@shop.example --roles seller",
+    ] {
         run(line).success().unwrap();
     }
     home.install("shop", "crm", purser_bundle::connector("crm").unwrap()).unwrap();
@@ -51,7 +64,10 @@ fn commands_set_up_a_new_home_and_keep_its_comments() {
     run("role set extra --scopes crm.*").success().unwrap();
     let path = home.root().join("purser.toml");
     let written = fs::read_to_string(&path).unwrap();
-    assert!(written.starts_with("# A running server") && written.contains("[\"crm.*\"] # why not"), "{written}");
+    assert!(
+        written.starts_with("# A running server") && written.contains("[\"crm.*\"] # why not"),
+        "{written}"
+    );
 
     assert_refused(&run("user set shop/b --roles seler"), "did you mean seller?");
     assert_refused(&run("role remove seller"), "shop/a.b@shop.example has the role");
@@ -60,7 +76,13 @@ fn commands_set_up_a_new_home_and_keep_its_comments() {
     let users: Value = serde_json::from_str(&run("user list --json").stdout).unwrap();
     assert_eq!(users, json!([{"tenant": "shop", "user": "a.b@shop.example", "roles": ["seller"]}]));
     let token = home.token("shop/a.b@shop.example", "mcp").unwrap();
-    assert!(home.run(Some(&token), &["call", "crm.deals.list"]).unwrap().success().unwrap().contains("\"total\": 0"));
+    assert!(
+        home.run(Some(&token), &["call", "crm.deals.list"])
+            .unwrap()
+            .success()
+            .unwrap()
+            .contains("\"total\": 0")
+    );
 }
 
 #[test]
@@ -70,12 +92,22 @@ fn a_broken_file_is_refused_with_its_line_and_cause() {
         ("purser.toml", "scopes = [\"*\"]", "scops = [\"*\"]", "unknown field `scops`"),
         ("purser.toml", "scopes = [\"*\"]", "scopes = [\"all\"]", "not a valid scope"),
         ("purser.toml", "roles = [\"finance\"]", "roles = [\"finanse\"]", "did you mean finance?"),
-        ("purser.toml", "[tenants.acme.users]", "[tenants.\"../x\".users]", "not a valid tenant name"),
+        (
+            "purser.toml",
+            "[tenants.acme.users]",
+            "[tenants.\"../x\".users]",
+            "not a valid tenant name",
+        ),
         ("purser.toml", "storage = true", "storage = \"yes\"", "expected a boolean"),
         ("policies/demo.cedar", "<= 500000", "<= <= 500000", "unexpected token"),
     ] {
         let demo = Demo::new();
-        let line = fs::read_to_string(demo.root().join(file)).unwrap().lines().position(|line| line.contains(from)).unwrap() + 1;
+        let line = fs::read_to_string(demo.root().join(file))
+            .unwrap()
+            .lines()
+            .position(|line| line.contains(from))
+            .unwrap()
+            + 1;
         demo.edit(file, from, to);
         let refused = demo.run(None, &["serve", "--listen", "127.0.0.1:0"]).unwrap();
         assert_refused(&refused, cause);
@@ -88,19 +120,29 @@ fn files_saved_on_windows_read_as_clean_ones() {
     let demo = Demo::new();
     for file in ["purser.toml", "policies/demo.cedar"] {
         let path = demo.root().join(file);
-        fs::write(&path, format!("\u{feff}{}", fs::read_to_string(&path).unwrap().replace('\n', "\r\n"))).unwrap();
+        fs::write(
+            &path,
+            format!("\u{feff}{}", fs::read_to_string(&path).unwrap().replace('\n', "\r\n")),
+        )
+        .unwrap();
     }
     let server = demo.serve(&[]).unwrap();
-    assert_eq!(demo.agent(&server, "acme/finance").run(REFUND, &demo.refund(600_000))["status"], "awaiting_approval");
+    assert_eq!(
+        demo.agent(&server, "acme/finance").run(REFUND, &demo.refund(600_000))["status"],
+        "awaiting_approval"
+    );
 }
 
 #[test]
 fn a_running_server_takes_a_good_change_and_outlives_a_broken_one() {
     let (demo, server) = Demo::served(&[]);
     let mut sales = demo.agent(&server, "acme/sales");
-    let logs = |line: &str| until("the change is seen", || Ok(server.log().contains(line).then_some(()))).unwrap();
+    let logs = |line: &str| {
+        until("the change is seen", || Ok(server.log().contains(line).then_some(()))).unwrap()
+    };
     let path = demo.root().join("policies/more.cedar");
-    fs::write(&path, "@id(\"no-crm\") forbid (principal, action, resource == Connector::\"crm\");").unwrap();
+    fs::write(&path, "@id(\"no-crm\") forbid (principal, action, resource == Connector::\"crm\");")
+        .unwrap();
     logs("is in force");
     assert_eq!(ending(&sales.run("crm.deals.list", &json!({}))), ("denied", "policy_denied"));
 
@@ -112,6 +154,7 @@ fn a_running_server_takes_a_good_change_and_outlives_a_broken_one() {
 
 #[test]
 fn completions_know_the_commands() {
-    let script = Home::empty(Path::new(BINARY)).unwrap().run(None, &["completions", "bash"]).unwrap();
+    let script =
+        Home::empty(Path::new(BINARY)).unwrap().run(None, &["completions", "bash"]).unwrap();
     assert!(script.success().unwrap().contains("approvals"));
 }

@@ -7,14 +7,17 @@ use cargo_metadata::{DependencyKind, MetadataCommand};
 /// Which of the workspace's crates each may depend on. Adapters know the engine, and not each other.
 fn may_use(user: &str) -> &'static [&'static str] {
     match user {
-        "purser-core" | "purser-bundle" | "purser-company" | "purser-harness" | "purser-sdk-macros" => &[],
+        "purser-core" | "purser-bundle" | "purser-company" | "purser-harness"
+        | "purser-sdk-macros" => &[],
         "purser-policy" | "purser-discovery" => &["core"],
         "purser-engine" => &["core", "policy", "discovery"],
         "purser-store" | "purser-sandbox" | "purser-mcp" => &["core", "engine"],
         "purser" => &["core", "policy", "engine", "store", "sandbox", "mcp", "bundle", "company"],
         "purser-bench" => &["harness"],
         "purser-sdk" => &["sdk-macros"],
-        guest if guest.starts_with("purser-connector-") || guest.starts_with("purser-fixture-") => &["sdk"],
+        guest if guest.starts_with("purser-connector-") || guest.starts_with("purser-fixture-") => {
+            &["sdk"]
+        }
         new => panic!("give {new} a place in the crate graph"),
     }
 }
@@ -24,17 +27,24 @@ const OWNERS: [(&str, &str); 3] =
     [("cedar", "purser-policy"), ("tantivy", "purser-discovery"), ("wasmtime", "purser-sandbox")];
 
 /// None of them does I/O or draws a random number for core.
-const CORE_LIBRARIES: [&str; 8] = ["data-encoding", "jiff", "jsonschema", "serde", "serde_json", "sha2", "strsim", "thiserror"];
+const CORE_LIBRARIES: [&str; 8] =
+    ["data-encoding", "jiff", "jsonschema", "serde", "serde_json", "sha2", "strsim", "thiserror"];
 
 #[test]
 fn dependencies_point_inward() {
-    let metadata = MetadataCommand::new().current_dir(env!("CARGO_MANIFEST_DIR")).no_deps().exec().unwrap();
+    let metadata =
+        MetadataCommand::new().current_dir(env!("CARGO_MANIFEST_DIR")).no_deps().exec().unwrap();
     assert!(metadata.packages.iter().any(|package| package.name == "purser-core"));
     for package in &metadata.packages {
         let (user, allowed) = (package.name.as_str(), may_use(&package.name));
-        for dependency in package.dependencies.iter().filter(|it| it.kind != DependencyKind::Development) {
+        for dependency in
+            package.dependencies.iter().filter(|it| it.kind != DependencyKind::Development)
+        {
             let used = dependency.name.as_str();
-            let is_allowed = match (used.strip_prefix("purser-"), OWNERS.iter().find(|(it, _)| used.starts_with(it))) {
+            let is_allowed = match (
+                used.strip_prefix("purser-"),
+                OWNERS.iter().find(|(it, _)| used.starts_with(it)),
+            ) {
                 (Some(sibling), _) => allowed.contains(&sibling),
                 (_, Some((_, owner))) => user == *owner,
                 _ => used != "purser" && (user != "purser-core" || CORE_LIBRARIES.contains(&used)),
@@ -53,7 +63,9 @@ fn files_with(folder: &Path, words: &[&str]) -> Vec<String> {
         }
         let text = std::fs::read_to_string(&path).unwrap().to_lowercase();
         let source = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
-        Vec::from_iter(words.iter().any(|word| source.contains(word)).then(|| path.display().to_string()))
+        Vec::from_iter(
+            words.iter().any(|word| source.contains(word)).then(|| path.display().to_string()),
+        )
     });
     found.collect()
 }
@@ -61,13 +73,25 @@ fn files_with(folder: &Path, words: &[&str]) -> Vec<String> {
 #[test]
 fn only_the_demos_wiring_knows_the_business() {
     let host = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
-    let found = files_with(host, &["billing", "refund", "payment", "invoice", "ticket", "crm", "acme", "globex"]);
+    let found = files_with(
+        host,
+        &["billing", "refund", "payment", "invoice", "ticket", "crm", "acme", "globex"],
+    );
     assert_eq!(found, [host.join("cli/src/commands/demo.rs").display().to_string()]);
 }
 
 #[test]
 fn core_reads_no_clock_and_no_file() {
     let core = Path::new(env!("CARGO_MANIFEST_DIR")).join("../core/src");
-    let impure = ["::now(", "std::fs", "std::io", "std::net", "std::env", "std::thread", "hashmap", "hashset"];
+    let impure = [
+        "::now(",
+        "std::fs",
+        "std::io",
+        "std::net",
+        "std::env",
+        "std::thread",
+        "hashmap",
+        "hashset",
+    ];
     assert_eq!(files_with(&core, &impure), [""; 0]);
 }

@@ -24,7 +24,11 @@ static TEMPLATE: LazyLock<PathBuf> = LazyLock::new(|| {
     let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
     if modified(&template.join("purser.toml")) < modified(Path::new(BINARY)) {
         std::fs::remove_dir_all(&template).ok();
-        let made = Command::new(BINARY).args(["init", "--demo", "--home"]).arg(&template).output().unwrap();
+        let made = Command::new(BINARY)
+            .args(["init", "--demo", "--home"])
+            .arg(&template)
+            .output()
+            .unwrap();
         assert!(made.status.success(), "{made:?}");
     }
     template
@@ -68,7 +72,8 @@ impl Demo {
 
     /// The same with `--json`, for a command that must succeed.
     pub(crate) fn ask(&self, user: &str, args: &[&str]) -> Value {
-        serde_json::from_str(&self.operate(user, &[args, &["--json"]].concat()).success().unwrap()).unwrap()
+        serde_json::from_str(&self.operate(user, &[args, &["--json"]].concat()).success().unwrap())
+            .unwrap()
     }
 
     /// Has acme's approver approve the request in a reply, and gives the run as it then stands.
@@ -87,13 +92,15 @@ impl Demo {
 
     /// The amounts that have left acme, in order.
     pub(crate) fn refunds(&self) -> Vec<i64> {
-        let list: String = self.value("billing", "SELECT json_group_array(amount_cents) FROM refunds");
+        let list: String =
+            self.value("billing", "SELECT json_group_array(amount_cents) FROM refunds");
         serde_json::from_str(&list).unwrap()
     }
 
     /// The arguments of a refund on acme's largest payment.
     pub(crate) fn refund(&self, cents: i64) -> Value {
-        let payment: String = self.value("billing", "SELECT id FROM payments ORDER BY amount_cents DESC, id");
+        let payment: String =
+            self.value("billing", "SELECT id FROM payments ORDER BY amount_cents DESC, id");
         json!({"payment_id": payment, "amount_cents": cents, "reason": "Goodwill"})
     }
 
@@ -161,7 +168,11 @@ pub(crate) fn reply_of(mut result: Value) -> Value {
     let reply = result["structuredContent"].take();
     assert_eq!(serde_json::from_str::<Value>(text(&result["content"][0]["text"])).unwrap(), reply);
     let errors = ["denied", "declined", "expired", "cancelled", "failed", "uncertain"];
-    assert_eq!(result["isError"], errors.iter().any(|status| reply["status"] == *status), "{reply}");
+    assert_eq!(
+        result["isError"],
+        errors.iter().any(|status| reply["status"] == *status),
+        "{reply}"
+    );
     reply
 }
 
@@ -174,12 +185,16 @@ pub(crate) fn text(value: &Value) -> &str {
 #[track_caller]
 pub(crate) fn ending(reply: &Value) -> (&str, &str) {
     let of_steps = reply["steps"].as_array().into_iter().flatten().map(|step| &step["error"]);
-    let code = std::iter::once(&reply["error"]).chain(of_steps).find_map(|error| error["code"].as_str());
+    let code =
+        std::iter::once(&reply["error"]).chain(of_steps).find_map(|error| error["code"].as_str());
     (text(&reply["status"]), code.unwrap_or_default())
 }
 
 /// Checks that a command exited with 1, printed no result, and named its cause.
 #[track_caller]
 pub(crate) fn assert_refused(output: &Output, cause: &str) {
-    assert!(output.code == Some(1) && output.stdout.is_empty() && output.stderr.contains(cause), "{output:?}");
+    assert!(
+        output.code == Some(1) && output.stdout.is_empty() && output.stderr.contains(cause),
+        "{output:?}"
+    );
 }

@@ -33,7 +33,10 @@ impl Python {
         let mut python = Self { relay, answers, _server: server };
 
         let version = if mode == "legacy" { "2025-11-25" } else { mode };
-        assert_eq!(python.answer(), json!({"version": version, "tools": ["discover", "execute", "inspect"]}));
+        assert_eq!(
+            python.answer(),
+            json!({"version": version, "tools": ["discover", "execute", "inspect"]})
+        );
         python
     }
 

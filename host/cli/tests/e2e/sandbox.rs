@@ -33,7 +33,10 @@ fn a_call_that_breaks_down_fails_with_its_cause_and_keeps_nothing_it_wrote() {
     ] {
         let reply = admin.run("bad.miswrite", &json!({"vice": vice}));
         let (status, code) = ending(&reply);
-        assert!(status == "failed" && codes.split(' ').any(|expected| code == expected), "{vice}: {reply}");
+        assert!(
+            status == "failed" && codes.split(' ').any(|expected| code == expected),
+            "{vice}: {reply}"
+        );
     }
     assert_eq!(demo.count("bad", "marks"), 0);
     assert_eq!(admin.run("bad.miswrite", &json!({"vice": "none"}))["status"], "done");
@@ -49,11 +52,19 @@ fn others_are_served_while_connectors_spin_and_the_caller_gets_a_run_id() {
     let spinners: Vec<Value> = std::thread::scope(|scope| {
         let spin = |vice| {
             let mut admin = demo.agent(&server, "acme/admin");
-            scope.spawn(move || admin.call("execute", &json!({"capability": "bad.misread", "args": {"vice": vice}})))
+            scope.spawn(move || {
+                admin.call("execute", &json!({"capability": "bad.misread", "args": {"vice": vice}}))
+            })
         };
-        ["spin", "spin", "spin", "spin_in_sql"].map(spin).map(|spinner| spinner.join().unwrap()).into()
+        ["spin", "spin", "spin", "spin_in_sql"]
+            .map(spin)
+            .map(|spinner| spinner.join().unwrap())
+            .into()
     });
-    assert_eq!(demo.agent(&server, "globex/sales").run("crm.deals.list", &json!({}))["status"], "done");
+    assert_eq!(
+        demo.agent(&server, "globex/sales").run("crm.deals.list", &json!({}))["status"],
+        "done"
+    );
     let mut admin = demo.agent(&server, "acme/admin");
     assert!(spinners.iter().all(|spinner| admin.inspect(spinner)["status"] == "running"));
 }
@@ -72,7 +83,8 @@ fn each_call_has_a_fresh_instance_with_no_files_sockets_or_environment() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let mut admin = demo.agent(&server, "acme/admin");
     for _ in 0..2 {
-        let reply = admin.run("bad.surroundings", &json!({"port": listener.local_addr().unwrap().port()}));
+        let reply =
+            admin.run("bad.surroundings", &json!({"port": listener.local_addr().unwrap().port()}));
         let nothing = json!({"variables": 0, "can_list_files": false, "can_connect": false, "calls": 1, "greeting": "hello"});
         assert_eq!(reply["steps"][0]["result"], nothing);
     }
@@ -94,7 +106,8 @@ fn a_file_that_is_no_connector_is_refused_and_one_without_a_grant_is_held() {
     for (name, bytes, ..) in files {
         std::fs::write(demo.root().join(format!("connectors/{name}.wasm")), bytes).unwrap();
     }
-    let listed: Vec<Value> = serde_json::from_str(&demo.purser(&["connector", "list", "--json"])).unwrap();
+    let listed: Vec<Value> =
+        serde_json::from_str(&demo.purser(&["connector", "list", "--json"])).unwrap();
     for (name, _, status, cause) in files {
         let entry = listed.iter().find(|entry| entry["name"] == name).unwrap();
         assert!(entry["status"] == status && text(&entry["note"]).contains(cause), "{entry}");
@@ -105,17 +118,27 @@ fn a_file_that_is_no_connector_is_refused_and_one_without_a_grant_is_held() {
     let mut admin = demo.agent(&server, "acme/admin");
     assert_eq!(ending(&admin.run("ledger.mrr_by_month", &json!({}))).1, "unknown_capability");
     demo.configure("[tenants.acme.connectors.ledger]\nstorage = true").unwrap();
-    until("the grant is in force", || Ok((admin.run("ledger.overdue_invoices", &json!({}))["status"] == "done").then_some(()))).unwrap();
+    until("the grant is in force", || {
+        Ok((admin.run("ledger.overdue_invoices", &json!({}))["status"] == "done").then_some(()))
+    })
+    .unwrap();
 }
 
 #[test]
 fn a_tenants_own_file_takes_the_shared_ones_place_for_it_alone() {
     let demo = Demo::new();
     std::fs::create_dir(demo.root().join("connectors/globex")).unwrap();
-    std::fs::write(demo.root().join("connectors/globex/people.wasm"), purser_bundle::connector("usage").unwrap()).unwrap();
+    std::fs::write(
+        demo.root().join("connectors/globex/people.wasm"),
+        purser_bundle::connector("usage").unwrap(),
+    )
+    .unwrap();
     let first_match = |user| {
         let token = demo.token(user, "mcp").unwrap();
-        demo.run(Some(&token), &["discover", "people.trend", "--limit", "1"]).unwrap().success().unwrap()
+        demo.run(Some(&token), &["discover", "people.trend", "--limit", "1"])
+            .unwrap()
+            .success()
+            .unwrap()
     };
     assert!(first_match("globex/sales").starts_with("people.trend("));
     assert!(!first_match("acme/sales").starts_with("people.trend("));

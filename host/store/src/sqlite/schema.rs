@@ -14,12 +14,17 @@ const MIGRATIONS: &[&str] = &[include_str!("migrations/001_journal.sql")];
 /// How long to wait for another process's transaction.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// A checkpoint flushes twice while every commit waits, and commits rewrite the same few pages. So
+/// rare checkpoints cost little more each than frequent ones. This is 64 MiB.
+const CHECKPOINT_PAGES: u32 = 16_384;
+
 pub(super) fn connect(path: &Path) -> rusqlite::Result<Connection> {
     let connection = Connection::open(path)?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
     connection.set_prepared_statement_cache_capacity(64);
     // On macOS, a plain fsync leaves the data in the drive's cache.
     connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?;
+    connection.pragma_update(None, "wal_autocheckpoint", CHECKPOINT_PAGES)?;
     Ok(connection)
 }
 

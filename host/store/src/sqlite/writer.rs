@@ -93,6 +93,8 @@ impl Drop for Writer {
 fn serve(connection: &Connection, seal: &Seal, queue: &mpsc::Receiver<Message>) {
     let mut flushing = None;
     while let Ok(first) = queue.recv() {
+        // On a busy machine this lets more work queue up. On an idle one it returns at once.
+        thread::yield_now();
         let mut jobs: Vec<_> =
             std::iter::once(first).chain(queue.try_iter()).take(LARGEST_BATCH).collect();
         let committed =
