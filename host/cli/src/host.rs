@@ -5,28 +5,32 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use purser_core::token::Secret;
 use purser_engine::Engine;
+use purser_policy::Source;
 use purser_sandbox::Sandbox;
 
-use crate::config::{Config, Sources};
+use crate::config::{self, Config};
 use crate::home::Home;
 
 pub(crate) struct Host {
     pub(crate) engine: Arc<Engine>,
     /// It has loaded nothing yet.
     pub(crate) sandbox: Arc<Sandbox>,
-    pub(crate) sources: Sources,
     pub(crate) config: Config,
+    /// What `config` was read from, and the policies, so that a later change can be told.
+    pub(crate) config_text: String,
+    pub(crate) policies: Vec<Source>,
 }
 
 impl Host {
     pub(crate) fn open(home: &Home) -> Result<Self> {
-        let sources = Sources::read(home)?;
-        let config = sources.config()?;
-        let rules = sources.rules(&config)?;
+        let (config_text, policies) =
+            (config::read_config_text(home)?, config::read_policies(home)?);
+        let config = config::parse(&home.config_file(), &config_text)?;
+        let rules = config.rules(&policies)?;
         let store = Arc::new(home.open_store()?);
         let sandbox = Arc::new(open_sandbox(home, &config)?);
         let engine = Engine::start(store, Arc::clone(&sandbox) as _, rules);
-        Ok(Self { engine, sandbox, sources, config })
+        Ok(Self { engine, sandbox, config, config_text, policies })
     }
 }
 

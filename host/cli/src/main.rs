@@ -45,5 +45,7 @@ fn start_logging() {
     let level = std::env::var("PURSER_LOG").ok().and_then(|level| level.parse().ok());
     let filter = Targets::new().with_target("purser", level.unwrap_or(LevelFilter::INFO));
     let format = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    // It would report a failed write with eprintln, which panics when the disk is full.
+    let format = format.log_internal_errors(false);
     tracing_subscriber::registry().with(format).with(filter).init();
 }

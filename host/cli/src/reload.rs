@@ -11,7 +11,7 @@ use purser_sandbox::{Sandbox, Setup};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use crate::config::{Config, Sources};
+use crate::config::{self, Config};
 use crate::home::Home;
 use crate::host::Host;
 
@@ -24,15 +24,30 @@ pub(crate) fn follow(home: &Home, host: &Host, doorman: Arc<Doorman>) {
     // A task of its own, so that a long compilation never holds back a change of policy.
     tokio::spawn(follow_connectors(Arc::clone(&host.sandbox), setups));
 
-    let engine = Arc::clone(&host.engine);
-    let apply = move |sources: &Sources| -> Result<()> {
-        let config = sources.config()?;
-        engine.set_rules(sources.rules(&config)?);
-        admit(&doorman, &config);
-        setup.send_replace(config.setup());
-        Ok(())
-    };
-    tokio::spawn(follow_files(home.clone(), host.sources.clone(), apply));
+    let (home, engine) = (home.clone(), Arc::clone(&host.engine));
+    let (mut config, mut policies) = (host.config.clone(), host.policies.clone());
+    let mut config_file = Watched::new("purser.toml", host.config_text.clone());
+    let mut policy_files = Watched::new("policies", policies.clone());
+    // Each is applied beside the last good state of the other, so that a broken policy file cannot
+    // keep a role from being taken away.
+    tokio::spawn(async move {
+        loop {
+            sleep(POLL).await;
+            config_file.on_change(config::read_config_text(&home), |text| {
+                let new = config::parse(&home.config_file(), text)?;
+                engine.set_rules(new.rules(&policies)?);
+                admit(&doorman, &new);
+                setup.send_replace(new.setup());
+                config = new;
+                Ok(())
+            });
+            policy_files.on_change(config::read_policies(&home), |new| {
+                engine.set_rules(config.rules(new)?);
+                policies.clone_from(new);
+                Ok(())
+            });
+        }
+    });
 }
 
 fn admit(doorman: &Doorman, config: &Config) {
@@ -53,24 +68,29 @@ async fn follow_connectors(sandbox: Arc<Sandbox>, mut setups: watch::Receiver<Se
     }
 }
 
-async fn follow_files(home: Home, in_force: Sources, apply: impl Fn(&Sources) -> Result<()>) {
-    let (mut handled, mut previous) = (Ok(in_force.clone()), Ok(in_force));
-    loop {
-        sleep(POLL).await;
-        let read = Sources::read(&home).map_err(|error| format!("{error:#}"));
+/// What some files held when they were last read, and when they were last acted on.
+struct Watched<T> {
+    name: &'static str,
+    previous: Result<T, String>,
+    handled: Result<T, String>,
+}
+
+impl<T: Clone + PartialEq> Watched<T> {
+    fn new(name: &'static str, in_force: T) -> Self {
+        Self { name, previous: Ok(in_force.clone()), handled: Ok(in_force) }
+    }
+
+    fn on_change(&mut self, read: Result<T>, apply: impl FnOnce(&T) -> Result<()>) {
+        let describe = |error: anyhow::Error| format!("{error:#}");
+        let read = read.map_err(describe);
         // Half a policy file can be valid, and lack its forbids. So files must hold still first.
-        if read == previous && read != handled {
-            let applied = read
-                .clone()
-                .and_then(|sources| apply(&sources).map_err(|error| format!("{error:#}")));
-            match applied {
-                Ok(()) => tracing::info!("the changed configuration is in force"),
-                Err(error) => {
-                    tracing::error!("the last good configuration stays in force: {error}")
-                }
+        if read == self.previous && read != self.handled {
+            match read.clone().and_then(|content| apply(&content).map_err(describe)) {
+                Ok(()) => tracing::info!("the change to {} is in force", self.name),
+                Err(error) => tracing::error!("the last good state stays in force: {error}"),
             }
-            handled = read.clone();
+            self.handled = read.clone();
         }
-        previous = read;
+        self.previous = read;
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use crate::args::shape::Shape;
 use crate::args::{Args, ArgsSchema};
 use crate::authority::{Authority, is_scope_word};
 use crate::manifest::{Declaration, Manifest};
@@ -54,6 +55,23 @@ impl Capability {
     /// Normalises what is literal in `given`, and leaves references to other steps as they are.
     pub fn normalise_literals(&self, given: &Value) -> Result<Value, Problem> {
         self.schema.normalise_literals(given).map_err(|why| self.bad_arguments(&why))
+    }
+
+    /// Refuses a field that the declared result cannot have, which would come back as no data.
+    pub fn check_selection(&self, fields: &[String]) -> Result<(), Problem> {
+        let result = Shape::root(&self.declared.result_schema);
+        let list = result.property("items").filter(|items| items.allows("array")).unwrap_or(result);
+        let record = if list.allows("array") { list.items() } else { result };
+        let is_unknown = |name: &&String| record.property(name).or(result.property(name)).is_none();
+        match fields.iter().find(is_unknown) {
+            Some(unknown) if record.properties().next().is_some() && record.extras().is_none() => {
+                let known: Vec<_> = record.properties().map(|(name, _)| name).collect();
+                let message =
+                    format!("select names {unknown:.60}, and the fields are {}.", known.join(", "));
+                Err(Problem::new("invalid_arguments", message))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn bad_arguments(&self, why: &str) -> Problem {

@@ -58,6 +58,7 @@ impl Plan {
         let checked = steps.iter_mut().zip(1..).try_for_each(|(planned, step)| {
             let failed = |error| Flaw { step, status: Status::Failed, error };
             let (_, capability) = catalog.find(&planned.capability, caller).map_err(failed)?;
+            planned.scopes.clone_from(&capability.scopes);
             // Scopes come first: an error about arguments would show the signature.
             caller.require(&capability.name, &capability.scopes).map_err(|error| Flaw {
                 step,
@@ -65,7 +66,7 @@ impl Plan {
                 error,
             })?;
             planned.args = capability.normalise_literals(&planned.args).map_err(failed)?;
-            planned.scopes.clone_from(&capability.scopes);
+            capability.check_selection(&planned.select).map_err(failed)?;
             Reference::replace_all(&planned.args, step, &mut |_| {
                 may_diverge |= capability.declared.risk.is_write();
                 Ok(Value::Null)

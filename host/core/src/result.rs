@@ -25,9 +25,28 @@ pub fn select(result: &Value, fields: &[String]) -> Value {
     }
 }
 
+/// The journal nests a value in a few levels of its own, and must be able to read it back.
+pub const MOST_DEPTH: usize = 64;
+
+/// Whether a value is nested too deep to be stored.
+pub fn is_too_deep(value: &Value) -> bool {
+    fn exceeds(value: &Value, room: usize) -> bool {
+        let below = |inner| room == 0 || exceeds(inner, room - 1);
+        match value {
+            Value::Array(items) => items.iter().any(below),
+            Value::Object(fields) => fields.values().any(below),
+            _ => false,
+        }
+    }
+    exceeds(value, MOST_DEPTH)
+}
+
 /// Reads a component's result, cutting it to about `limit` bytes.
 pub fn read(text: &str, limit: usize) -> Result<Output, serde_json::Error> {
     let (value, truncated) = (serde_json::from_str(text)?, text.len() > limit);
+    if is_too_deep(&value) {
+        return Err(serde::de::Error::custom(format!("it is nested more than {MOST_DEPTH} deep")));
+    }
     let value = if truncated { cut(value, limit) } else { value };
     Ok(Output { result: value.into(), truncated })
 }
@@ -80,6 +99,13 @@ mod tests {
         let page = json!({"items": [{"id": 1, "name": "a"}], "total": 9, "next_cursor": "c1"});
         let narrowed = json!({"items": [{"id": 1}], "total": 9, "next_cursor": "c1"});
         assert_eq!(select(&page, &["id".into()]), narrowed);
+    }
+
+    #[test]
+    fn a_result_that_the_journal_could_not_read_back_is_refused() {
+        let nested = |depth| format!("{}1{}", "[".repeat(depth), "]".repeat(depth));
+        assert!(read(&nested(MOST_DEPTH), 999).is_ok());
+        assert!(read(&nested(MOST_DEPTH + 1), 999).is_err());
     }
 
     #[test]

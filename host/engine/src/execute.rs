@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use purser_core::RunId;
 use purser_core::authority::Authority;
 use purser_core::catalog::Catalog;
 use purser_core::plan::{MOST_STEPS, Plan, PlannedStep};
@@ -11,6 +10,7 @@ use purser_core::run::{
     Draft, Input, KeyWrite, Rebuff, Receipt, Report, Run, Start, Submission, Summary, read_key,
 };
 use purser_core::token::{Audience, Secret};
+use purser_core::{RunId, result};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::driver::{Driver, Exit};
@@ -62,6 +62,10 @@ impl Agent {
         let deadline = Instant::now() + REPLY_WITHIN;
         if !(1..=MOST_STEPS).contains(&steps.len()) {
             let message = format!("A plan has 1 to {MOST_STEPS} steps, not {}.", steps.len());
+            return Err(Error::refused("invalid_request", message));
+        }
+        if steps.iter().any(|step| result::is_too_deep(&step.args)) {
+            let message = format!("args are nested more than {} deep.", result::MOST_DEPTH);
             return Err(Error::refused("invalid_request", message));
         }
         let catalog = self.catalog(|it| steps.iter().any(|step| it.awaits(&step.capability))).await;

@@ -92,12 +92,11 @@ impl Engine {
             Some(submitter) => submitter.clone(),
             None => self.authority_now(run, &rules).await?.map_err(denied)?,
         };
-        let (mount, capability) = catalog.find(name, &caller).map_err(|cause| {
-            if catalog.awaits(name) {
-                Halt::Step(Input::Unready(Delay { after_ms: Some(5_000), cause }))
-            } else {
-                failed(cause)
-            }
+        // It was there when the plan was checked, so it may be back in a moment.
+        let (mount, capability) = catalog.get(name).ok_or_else(|| {
+            let cause =
+                Problem::new("connector_unavailable", format!("{name} is no longer served."));
+            Halt::Step(Input::Unready(Delay { after_ms: Some(5_000), cause }))
         })?;
         caller.require(name, &capability.scopes).map_err(denied)?;
         let args =

@@ -9,7 +9,7 @@ use purser_core::run::{
 use purser_core::token::{Audience, Secret};
 use purser_core::{ApprovalId, RunId};
 
-use crate::ports::RunFilter;
+use crate::ports::{RunFilter, StoreError};
 use crate::{Engine, Error};
 
 /// The engine, as the holder of an `operator` token may use it.
@@ -88,7 +88,11 @@ impl Operator {
         for summary in
             self.runs(Some(Status::AwaitingApproval), None, usize::MAX).await?.iter().rev()
         {
-            waiting.extend(self.engine.load(&summary.run_id).await?.map(Draft::into_run));
+            match self.engine.load(&summary.run_id).await {
+                // One damaged run must not hide the other requests.
+                Err(Error::Store(StoreError::Damaged(why))) => tracing::error!("{why}"),
+                draft => waiting.extend(draft?.map(Draft::into_run)),
+            }
         }
         waiting.retain(|run| run.open_request().is_some());
         Ok(waiting)

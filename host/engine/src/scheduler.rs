@@ -67,21 +67,34 @@ impl Engine {
         Ok(())
     }
 
-    /// For a command that has made a run due. A server, if there is one, takes it within a round;
-    /// otherwise this process does. Returns when the run is at rest, or after `patience`.
+    /// For a command, since there may be no server: drives the runs that are due, until none is or
+    /// `patience` has passed.
+    pub async fn catch_up(self: &Arc<Self>, patience: Duration) -> Result<(), Error> {
+        let deadline = Instant::now() + patience;
+        loop {
+            let was_idle = self.drivers.is_empty();
+            self.adopt(None).await?;
+            if (was_idle && self.drivers.is_empty()) || Instant::now() >= deadline {
+                return Ok(());
+            }
+            sleep(ROUND / 10).await;
+        }
+    }
+
+    /// For a command that has changed a run. A server, if there is one, gets the first chance at
+    /// what follows. Returns when the run is at rest, or after `patience`.
     pub async fn see_through(
         self: &Arc<Self>,
         id: &RunId,
         patience: Duration,
         load_connectors: impl Future<Output = ()>,
     ) -> Result<Run, Error> {
-        let from_now = |span| Instant::now() + span;
-        let run = self.watch(id, from_now(ROUND * 5)).await?;
-        if run.is_at_rest() {
-            return Ok(run);
-        }
+        self.watch(id, Instant::now() + ROUND * 5).await?;
         load_connectors.await;
-        self.watch(id, from_now(patience)).await
+        let run = self.watch(id, Instant::now() + patience).await?;
+        // Its twins are due now.
+        self.catch_up(ROUND * 10).await?;
+        Ok(run)
     }
 
     /// Gives the run as soon as it is at rest, or as it stands at `deadline`. If it falls due

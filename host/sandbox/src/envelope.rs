@@ -52,7 +52,9 @@ pub(crate) fn outcome(outcome: wit::Outcome, is_write: bool, limit: usize) -> Ou
     match outcome {
         wit::Outcome::Done(text) if is_write => Outcome::Done(output_of_write(&text, limit)),
         wit::Outcome::Done(text) => result::read(&text, limit).map_or_else(
-            |error| Outcome::Rejected(broken(format!("a result that is not JSON ({error})"))),
+            |error| {
+                Outcome::Rejected(broken(format!("a result that is not usable JSON ({error})")))
+            },
             Outcome::Done,
         ),
         wit::Outcome::Rejected(failure) => Outcome::Rejected(problem(failure)),
@@ -106,8 +108,12 @@ fn facts(given: wit::Facts) -> Result<Facts, Problem> {
         state: given.state,
         objection: given.objection.map(problem),
     };
-    if serde_json::json!(facts).to_string().len() > LARGEST_FACTS {
-        return Err(broken(format!("more than {} KiB of facts", LARGEST_FACTS >> 10)));
+    let whole = serde_json::json!(facts);
+    if whole.to_string().len() > LARGEST_FACTS || result::is_too_deep(&whole) {
+        return Err(broken(format!(
+            "facts of more than {} KiB, or nested too deep",
+            LARGEST_FACTS >> 10
+        )));
     }
     Ok(facts)
 }

@@ -115,6 +115,13 @@ fn show(run: &Run, request: &Request) -> Result<()> {
         format_args!("{} [{}]", request.reason, request.rules.join(", ")),
     )?;
     output::field("Expires", format_args!("{:.0}", request.expires_at))?;
+    let mut earlier = run.requests().iter().take_while(|it| it.id != request.id);
+    if let Some(first) = earlier.find(|it| it.step == request.step) {
+        output::field(
+            "Asked again",
+            format_args!("what {} showed has changed, or its approval lapsed", first.id),
+        )?;
+    }
     for grant in &request.grants {
         output::field("Approved by", &grant.by.principal)?;
     }

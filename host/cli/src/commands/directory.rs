@@ -13,6 +13,7 @@ use toml_edit::InlineTable;
 use super::Context;
 use crate::config::Config;
 use crate::config::edit::{edit, set_list, table};
+use crate::home::Home;
 use crate::output;
 
 #[derive(Subcommand)]
@@ -79,21 +80,35 @@ fn require_tenant(config: &Config, tenant: &TenantId) -> Result<()> {
     Ok(())
 }
 
+/// Otherwise they would work for the next user of this name.
+async fn revoke_tokens(home: &Home, user: &Principal) -> Result<()> {
+    let store = home.open_store()?;
+    for token in store.tokens().await?.iter().filter(|token| token.principal == *user) {
+        store.change_token(&token.id, TokenChange::Revoke(clock::now())).await?;
+    }
+    Ok(())
+}
+
 impl User {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let home = &context.home;
         match self {
-            Self::Set { user, roles } => edit(home, |config, document| {
-                require_tenant(config, &user.tenant)?;
-                let path = ["tenants", user.tenant.as_str(), "users", user.user.as_str()];
-                table(document, &path[..3])?.entry(path[3]).or_insert(InlineTable::new().into());
-                set_list(
-                    table(document, &path)?,
-                    "roles",
-                    &names::<RoleName>(&roles.unwrap_or_default())?,
-                );
-                Ok(())
-            }),
+            Self::Set { user, roles } => {
+                let roles = names::<RoleName>(&roles.unwrap_or_default())?;
+                // An earlier user of this name may have been removed by hand, tokens and all intact.
+                if Config::read(home)?.users().all(|(it, _)| it != user) {
+                    revoke_tokens(home, &user).await?;
+                }
+                edit(home, |config, document| {
+                    require_tenant(config, &user.tenant)?;
+                    let path = ["tenants", user.tenant.as_str(), "users", user.user.as_str()];
+                    table(document, &path[..3])?
+                        .entry(path[3])
+                        .or_insert(InlineTable::new().into());
+                    set_list(table(document, &path)?, "roles", &roles);
+                    Ok(())
+                })
+            }
             Self::List => {
                 let config = Config::read(home)?;
                 let entries = config.users().map(
@@ -106,18 +121,13 @@ impl User {
                 )
             }
             Self::Remove { user } => {
-                let store = home.open_store()?;
                 edit(home, |config, document| {
                     ensure!(config.users().any(|(it, _)| it == user), "there is no user {user}");
                     table(document, &["tenants", user.tenant.as_str(), "users"])?
                         .remove(user.user.as_str());
                     Ok(())
                 })?;
-                // Otherwise they would work again for the next user of this name.
-                for token in store.tokens().await?.iter().filter(|token| token.principal == user) {
-                    store.change_token(&token.id, TokenChange::Revoke(clock::now())).await?;
-                }
-                Ok(())
+                revoke_tokens(home, &user).await
             }
         }
     }

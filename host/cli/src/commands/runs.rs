@@ -57,6 +57,12 @@ impl Desk {
             return output::json(&report);
         }
         output::line(format_args!("{} is {}", report.run_id, report.status))?;
+        if let Some(approval) = &report.approval {
+            let id = &approval.id;
+            output::line(format_args!(
+                "It needs a further answer; see `purser approvals show {id}`."
+            ))?;
+        }
         let error = report.steps.iter().find_map(|step| step.error.as_ref());
         error.map_or(Ok(()), output::line)
     }

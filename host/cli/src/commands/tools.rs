@@ -1,6 +1,7 @@
 //! `discover` and `call`: the agent's tools, from a shell.
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::Args;
@@ -42,6 +43,10 @@ async fn use_tool(context: &Context, tool: Tool, arguments: Value) -> Result<Rep
     let host = Host::open(&context.home)?;
     let agent = host.engine.agent(&host::token("mcp")?).await?;
     host.sandbox.sync(None).await;
+    if tool == Tool::Execute {
+        // An equal write whose approval has expired, say, must end before this one is judged.
+        host.engine.catch_up(Duration::from_secs(1)).await?;
+    }
     let reply = tool.call(&agent, serde_json::from_value(arguments)?).await;
     host.engine.shut_down().await;
     Ok(reply)

@@ -11,7 +11,7 @@ use purser_core::{ConnectorName, RoleName, TenantId, UserId};
 use purser_sandbox::Grant;
 use serde::Deserialize;
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {
     pub(crate) server: Server,
@@ -21,7 +21,7 @@ pub(crate) struct Config {
     pub(crate) tenants: BTreeMap<TenantId, Tenant>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Server {
     pub(crate) listen: Option<String>,
@@ -30,7 +30,7 @@ pub(crate) struct Server {
     pub(crate) allowed_origins: Vec<Url>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Limits {
     pub(crate) call_time: Period,
@@ -48,7 +48,7 @@ impl Default for Limits {
     }
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Approvals {
     pub(crate) lifetime: Period,
@@ -60,14 +60,14 @@ impl Default for Approvals {
     }
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Tenant {
     pub(crate) users: BTreeMap<UserId, User>,
     pub(crate) connectors: BTreeMap<ConnectorName, Grant>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct User {
     pub(crate) roles: Vec<RoleName>,

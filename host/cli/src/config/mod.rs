@@ -3,10 +3,9 @@
 pub(crate) mod edit;
 mod file;
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use purser_core::authority::Directory;
@@ -19,14 +18,6 @@ use toml_edit::Document;
 pub(crate) use self::file::{Config, parse_duration};
 use crate::home::Home;
 
-/// The files as they are on disk, so that a change can be told by comparing.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Sources {
-    path: PathBuf,
-    config: String,
-    policies: Vec<Source>,
-}
-
 /// Reads a file as people save it: with or without a byte-order mark, with either line ending.
 fn read_text(path: &Path) -> Result<String> {
     let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
@@ -36,46 +27,40 @@ fn read_text(path: &Path) -> Result<String> {
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
 }
 
-impl Sources {
-    pub(crate) fn read(home: &Home) -> Result<Self> {
-        home.require()?;
-        let (path, folder) = (home.config_file(), home.policies());
-        let mut files = BTreeMap::new();
-        match fs::read_dir(&folder) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            listed => {
-                for entry in listed.with_context(|| format!("cannot read {}", folder.display()))? {
-                    let entry = entry?;
-                    let name = entry.file_name().to_string_lossy().into_owned();
-                    if name.ends_with(".cedar") && !name.starts_with('.') {
-                        files.insert(format!("policies/{name}"), read_text(&entry.path())?);
-                    }
-                }
-            }
+/// The text of purser.toml.
+pub(crate) fn read_config_text(home: &Home) -> Result<String> {
+    home.require()?;
+    read_text(&home.config_file())
+}
+
+/// The policy files, in the order of their names.
+pub(crate) fn read_policies(home: &Home) -> Result<Vec<Source>> {
+    let (folder, mut sources) = (home.policies(), Vec::new());
+    let entries = match fs::read_dir(&folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(sources),
+        listed => listed.with_context(|| format!("cannot read {}", folder.display()))?,
+    };
+    for entry in entries {
+        let path = entry?.path();
+        let name = format!("policies/{}", path.file_name().unwrap_or_default().display());
+        let lower = name.to_lowercase();
+        if name.starts_with("policies/.") {
+            continue;
         }
-        let policies = files.into_iter().map(|(name, text)| Source { name, text }).collect();
-        Ok(Self { config: read_text(&path)?, path, policies })
+        // Rules that were meant to apply must never be passed over in silence.
+        if path.is_dir() || lower.ends_with(".cedar.txt") {
+            bail!("{name} would not be read; rules belong in policies/NAME.cedar");
+        }
+        if lower.ends_with(".cedar") {
+            sources.push(Source { name, text: read_text(&path)? });
+        }
     }
-
-    pub(crate) fn config(&self) -> Result<Config> {
-        parse(&self.path, &self.config)
-    }
-
-    pub(crate) fn rules(&self, config: &Config) -> Result<Rules> {
-        let policies = Policies::load(&self.policies, config.roles.keys().cloned().collect());
-        let policies = policies.map_err(|faults| {
-            anyhow!(faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
-        })?;
-        Ok(Rules {
-            directory: config.directory(),
-            policies,
-            approval_lifetime: config.approvals.lifetime.0,
-        })
-    }
+    sources.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(sources)
 }
 
 /// An error starts with the file and line.
-fn parse(path: &Path, text: &str) -> Result<Config> {
+pub(crate) fn parse(path: &Path, text: &str) -> Result<Config> {
     let at = |span: Option<std::ops::Range<usize>>| {
         let line = span
             .and_then(|span| text.get(..span.start))
@@ -105,8 +90,19 @@ fn parse(path: &Path, text: &str) -> Result<Config> {
 
 impl Config {
     pub(crate) fn read(home: &Home) -> Result<Self> {
-        home.require()?;
-        parse(&home.config_file(), &read_text(&home.config_file())?)
+        parse(&home.config_file(), &read_config_text(home)?)
+    }
+
+    pub(crate) fn rules(&self, policies: &[Source]) -> Result<Rules> {
+        let policies =
+            Policies::load(policies, self.roles.keys().cloned().collect()).map_err(|faults| {
+                anyhow!(faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
+            })?;
+        Ok(Rules {
+            directory: self.directory(),
+            policies,
+            approval_lifetime: self.approvals.lifetime.0,
+        })
     }
 
     pub(crate) fn users(&self) -> impl Iterator<Item = (Principal, &[purser_core::RoleName])> {

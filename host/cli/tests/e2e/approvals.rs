@@ -1,5 +1,6 @@
 //! A person decides, from the command line.
 
+use purser_harness::until;
 use serde_json::{Value, json};
 
 use crate::demo_home::{Demo, REFUND, assert_refused, ending, text};
@@ -127,4 +128,22 @@ fn the_agents_words_cannot_drive_the_approvers_terminal() {
             "{shown}"
         );
     }
+}
+
+#[test]
+fn with_no_server_an_expired_request_does_not_block_the_next() {
+    let demo = Demo::new();
+    demo.configure("[approvals]\nlifetime = \"1s\"").unwrap();
+    let token = demo.token("acme/finance", "mcp").unwrap();
+    let ask = || {
+        let reply =
+            demo.run(Some(&token), &["call", REFUND, &demo.refund(600_000).to_string()])?.stdout;
+        anyhow::Ok(serde_json::from_str::<Value>(&reply)?["approval"]["id"].take())
+    };
+    let first = ask().unwrap();
+    until(
+        "it is asked about anew",
+        || Ok(Some(ask()?).filter(|id| id.is_string() && *id != first)),
+    )
+    .unwrap();
 }

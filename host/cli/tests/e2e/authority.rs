@@ -151,10 +151,14 @@ fn a_token_can_be_narrower_than_its_user_and_never_wider() {
 #[test]
 fn a_removed_users_tokens_do_not_work_for_the_next_of_that_name() {
     let demo = Demo::new();
-    let token = demo.token("acme/sales", "mcp").unwrap();
+    let tokens = ["acme/sales", "acme/support"].map(|user| demo.token(user, "mcp").unwrap());
     demo.purser(&["user", "remove", "acme/sales"]);
-    demo.purser(&["user", "set", "acme/sales", "--roles", "admin"]);
-    assert_refused(&demo.run(Some(&token), &["discover", "accounts"]).unwrap(), "revoked");
+    demo.configure("[tenants.acme.users.sales]\nroles = [\"admin\"]").unwrap();
+    demo.edit("purser.toml", "support = { roles = [\"support\"] }", "");
+    demo.purser(&["user", "set", "acme/support", "--roles", "admin"]);
+    for token in tokens {
+        assert_refused(&demo.run(Some(&token), &["discover", "accounts"]).unwrap(), "revoked");
+    }
 }
 
 #[test]

@@ -43,6 +43,16 @@ fn a_bad_step_is_named_and_no_step_of_its_plan_runs() {
             "invalid_request",
             "Step 2: args is text that is not valid JSON",
         ),
+        (
+            json!({"capability": "billing.mrr_by_month", "select": ["mrr"]}),
+            "invalid_arguments",
+            "the fields are id,",
+        ),
+        (
+            json!({"capability": REFUND, "args": format!("{{\"x\": {}{}}}", "[".repeat(124), "]".repeat(124))}),
+            "invalid_request",
+            "more than 64 deep",
+        ),
     ] {
         let reply = finance
             .execute(&json!({"steps": [{"capability": REFUND, "args": demo.refund(100)}, step]}));
@@ -112,4 +122,13 @@ fn commands_exit_with_1_for_a_refusal_and_2_for_wrong_usage() {
     let denied = demo.run(Some(&sales), &["call", REFUND, &demo.refund(1).to_string()]).unwrap();
     assert_eq!(denied.code, Some(1));
     assert_eq!(serde_json::from_str::<Value>(&denied.stdout).unwrap()["status"], "denied");
+}
+
+#[test]
+fn a_run_that_fails_after_a_write_says_that_the_write_happened() {
+    let (demo, server) = Demo::served(&[]);
+    let steps = json!([{"capability": REFUND, "args": demo.refund(100)}, {"capability": "crm.account.get", "args": {"account_id": "none"}}]);
+    let reply = demo.agent(&server, "acme/finance").execute(&json!({"steps": steps}));
+    assert_eq!(ending(&reply), ("failed", "not_found"));
+    assert!(text(&reply["next"]).contains("did happen"));
 }

@@ -150,6 +150,20 @@ fn a_running_server_takes_a_good_change_and_outlives_a_broken_one() {
     logs("stays in force: policies/more.cedar:1");
     assert_eq!(ending(&sales.run("crm.deals.list", &json!({}))), ("denied", "policy_denied"));
     assert_eq!(sales.run("billing.mrr_by_month", &json!({}))["status"], "done");
+
+    demo.purser(&["user", "set", "acme/sales", "--roles", "engineer"]);
+    logs("purser.toml is in force");
+    assert_eq!(ending(&sales.run("billing.mrr_by_month", &json!({}))), ("denied", "missing_scope"));
+}
+
+#[test]
+fn rules_in_a_place_that_is_not_read_are_refused() {
+    let demo = Demo::new();
+    fs::create_dir(demo.root().join("policies/extra")).unwrap();
+    assert_refused(
+        &demo.run(None, &["serve", "--listen", "127.0.0.1:0"]).unwrap(),
+        "policies/extra would not be read",
+    );
 }
 
 #[test]

@@ -4,11 +4,11 @@ use serde_json::{Map, Number, Value};
 
 use super::shape::Shape;
 use crate::reference::Reference;
+use crate::result::MOST_DEPTH;
 use crate::suggest::{closest, fold};
 
 /// From here on, a float no longer tells neighbouring whole numbers apart.
 const EXACT_FLOATS_END: f64 = 9_007_199_254_740_992.0;
-const MOST_DEPTH: usize = 32;
 
 #[derive(Default)]
 pub(super) struct Coercion {
@@ -31,7 +31,7 @@ impl Coercion {
             references.push(path.to_owned());
             return given.clone();
         }
-        if self.depth == MOST_DEPTH {
+        if self.depth > MOST_DEPTH {
             self.faults.push(format!("args are nested more than {MOST_DEPTH} deep"));
             return Value::Null;
         }

@@ -162,7 +162,19 @@ fn tick(run: &Run, now: Timestamp) -> Vec<Event> {
     let has_expired = || run.request_for(step.number).is_some_and(|r| now >= r.expires_at);
     let event = match (&step.dispatch, cancelled) {
         (Some(dispatch), cancelled) => dispatch.judge(cancelled, now),
-        (None, Some((status, error))) => Some(Event::ended(status, error)),
+        (None, Some((status, mut error))) => {
+            if let Phase::Following(_, leader) = &step.phase {
+                let which = if leader.user == run.principal.user {
+                    leader.run.as_str()
+                } else {
+                    "another user's run"
+                };
+                error.message += &format!(
+                    " An equal write in {which} is not cancelled by this, and may still happen."
+                );
+            }
+            Some(Event::ended(status, error))
+        }
         (None, None) => (step.phase == Phase::Asking && has_expired()).then(consent::expired),
     };
     event.into_iter().collect()

@@ -125,6 +125,9 @@ impl Run {
                 "This had already been done, and was not done again. If the user really wants it \
                  a second time, send the step with repeat: true."
             }
+            status if status.is_error() && self.has_had_effect() => {
+                "The writes before the step that stopped this run did happen. Do not redo them."
+            }
             _ => return None,
         })
     }

@@ -309,9 +309,12 @@ impl Run {
         step.given_back.iter().cloned().chain(own).collect()
     }
 
+    pub(super) fn has_had_effect(&self) -> bool {
+        self.steps.iter().any(|step| step.is_write() && step.status().is_success())
+    }
+
     pub(super) fn receipt(&self, submission: &Submission) -> Receipt {
-        let had_effect = self.steps.iter().any(|s| s.is_write() && s.status().is_success());
-        let window = if had_effect { RESEND_WINDOW } else { Duration::ZERO };
+        let window = if self.has_had_effect() { RESEND_WINDOW } else { Duration::ZERO };
         let until = self.finished_at().filter(|_| !submission.named).map(|end| end + window);
         Receipt { run: self.id.clone(), plan: submission.plan, until }
     }

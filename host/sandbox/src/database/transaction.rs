@@ -67,7 +67,7 @@ impl Transaction {
 
     pub(crate) fn query(&self, statement: &str, params: &[Value]) -> Result<Table, Error> {
         let mut statement = self.connection()?.prepare_cached(statement).map_err(translate)?;
-        let columns: Vec<_> = statement.column_names().into_iter().map(str::to_owned).collect();
+        let columns: Vec<_> = statement.column_names().map(str::to_owned).collect();
         let mut found =
             statement.query(params_from_iter(params.iter().map(borrowed))).map_err(translate)?;
         let (mut rows, mut bytes) = (Vec::new(), 0);
