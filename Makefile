@@ -5,7 +5,7 @@ LISTEN ?=
 GUESTS = -p purser-sdk -p 'purser-connector-*' -p 'purser-fixture-*'
 VENV = .tools/venv
 
-.PHONY: demo test lint toolchain
+.PHONY: demo test lint simulate toolchain
 
 demo: toolchain
 	cargo run --locked --bin purser -- demo --home '$(PURSER_HOME)' $(if $(LISTEN),--listen '$(LISTEN)')
@@ -20,6 +20,9 @@ lint: toolchain $(VENV)/installed
 	cargo clippy --locked --target wasm32-wasip2 $(GUESTS) -- -D warnings
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
+
+simulate: toolchain
+	cargo run --locked --release --bin purser-bench -- simulate --seeds 1000000
 
 toolchain:
 	@sh scripts/toolchain.sh

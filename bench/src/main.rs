@@ -2,6 +2,9 @@
 
 mod echo;
 mod load;
+mod simulate;
+mod soak;
+mod torture;
 
 use std::path::PathBuf;
 
@@ -30,6 +33,12 @@ struct Cli {
 enum Command {
     /// Governed reads and writes over HTTP, beside a bare rmcp echo server
     Load(load::Load),
+    /// Kill the server at random under re-sending clients, and count the effects
+    Torture(torture::Torture),
+    /// Run the state machine through seeded histories of faults
+    Simulate(simulate::Simulate),
+    /// Follow memory and start-up time as the journal grows
+    Soak(soak::Soak),
     /// The echo server that `load` starts
     #[command(hide = true)]
     Echo,
@@ -50,6 +59,9 @@ fn main() -> Result<()> {
     };
     match &cli.command {
         Command::Load(load) => load.run(&purser()?, cli.json),
+        Command::Torture(torture) => torture.run(&purser()?, cli.json),
+        Command::Simulate(simulate) => simulate.run(cli.json),
+        Command::Soak(soak) => soak.run(&purser()?, cli.json),
         Command::Echo => echo::serve(),
     }
 }

@@ -9,7 +9,7 @@ const TARGET: &str = "wasm32-wasip2";
 /// Each is a folder under `connectors/` or `fixtures/`, whose library has the folder's name.
 const GUESTS: [(&str, &[&str]); 2] = [
     ("connector", &["billing", "crm", "engineering", "people", "support", "usage"]),
-    ("fixture", &["misbehaving"]),
+    ("fixture", &["awkward", "misbehaving"]),
 ];
 /// What the outer build sets for the host's sake.
 const INHERITED: [&str; 6] = [

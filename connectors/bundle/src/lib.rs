@@ -21,6 +21,8 @@ pub fn connector(name: &str) -> Option<&'static [u8]> {
 
 /// For tests and benchmarks. A binary that does not name one does not contain it.
 pub mod fixtures {
+    /// A vendor that limits, loses, delays and rejects on request.
+    pub const AWKWARD: &[u8] = built!("awkward");
     /// Loops, traps, eats memory and tries what it may not.
     pub const MISBEHAVING: &[u8] = built!("misbehaving");
 }

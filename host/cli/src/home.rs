@@ -51,6 +51,11 @@ impl Home {
         self.data().join("keys/journal.key")
     }
 
+    /// Marks a home as one whose tokens may be printed.
+    pub(crate) fn demo_marker(&self) -> PathBuf {
+        self.data().join("demo.json")
+    }
+
     pub(crate) fn folders(&self) -> Folders {
         let data = self.data();
         Folders {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use purser_core::token::Secret;
 use purser_engine::Engine;
 use purser_policy::Source;
-use purser_sandbox::Sandbox;
+use purser_sandbox::{Fault, Sandbox};
 
 use crate::config::{self, Config};
 use crate::home::Home;
@@ -23,20 +23,24 @@ pub(crate) struct Host {
 
 impl Host {
     pub(crate) fn open(home: &Home) -> Result<Self> {
+        Self::with_faults(home, &[])
+    }
+
+    pub(crate) fn with_faults(home: &Home, faults: &[Fault]) -> Result<Self> {
         let (config_text, policies) =
             (config::read_config_text(home)?, config::read_policies(home)?);
         let config = config::parse(&home.config_file(), &config_text)?;
         let rules = config.rules(&policies)?;
         let store = Arc::new(home.open_store()?);
-        let sandbox = Arc::new(open_sandbox(home, &config)?);
+        let sandbox = Arc::new(open_sandbox(home, &config, faults)?);
         let engine = Engine::start(store, Arc::clone(&sandbox) as _, rules);
         Ok(Self { engine, sandbox, config, config_text, policies })
     }
 }
 
-pub(crate) fn open_sandbox(home: &Home, config: &Config) -> Result<Sandbox> {
+pub(crate) fn open_sandbox(home: &Home, config: &Config, faults: &[Fault]) -> Result<Sandbox> {
     home.make_data()?;
-    Sandbox::new(home.folders(), config.setup()).context("cannot start the sandbox")
+    Sandbox::new(home.folders(), config.setup(), faults).context("cannot start the sandbox")
 }
 
 /// From the environment and never from a flag, which other users could see in a process list.

@@ -19,9 +19,22 @@ pub(crate) fn field(label: &str, value: impl Display) -> Result<()> {
     line(format_args!("{label:<18} {value}"))
 }
 
+/// Prints a command's result in whichever form was asked for.
+pub(crate) fn result(as_json: bool, value: &Value, text: impl Display) -> Result<()> {
+    if as_json { json(value) } else { line(text) }
+}
+
 pub(crate) fn json(value: &impl Serialize) -> Result<()> {
+    print_json(&serde_json::to_string_pretty(value)?)
+}
+
+pub(crate) fn json_line(value: &Value) -> Result<()> {
+    print_json(&value.to_string())
+}
+
+fn print_json(json: &str) -> Result<()> {
     let mut text = String::new();
-    for c in serde_json::to_string_pretty(value)?.chars() {
+    for c in json.chars() {
         // serde escapes only the first 32 control characters.
         if c != '\n' && is_invisible(c) {
             c.encode_utf16(&mut [0; 2])

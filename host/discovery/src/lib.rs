@@ -1,36 +1,33 @@
-//! Lexical search over a catalogue: BM25 on stemmed words, with names and keywords weighted up.
+//! Lexical search over a catalogue: BM25 on stemmed words.
+//!
+//! All of a capability's text is one field, in which a part's words stand as often as its weight.
+//! With a field per part, a common word would count as rare in whichever field seldom has it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use purser_core::catalog::Capability;
 use tantivy::directory::RamDirectory;
-use tantivy::query::{
-    BooleanQuery, BoostQuery, DisjunctionMaxQuery, EnableScoring, Query, TermQuery,
-};
+use tantivy::query::{BooleanQuery, EnableScoring, Query};
 use tantivy::schema::{Field, IndexRecordOption, Schema, TextFieldIndexing, TextOptions};
 use tantivy::tokenizer::{
     Language, LowerCaser, RemoveLongFilter, SimpleTokenizer, Stemmer, StopWordFilter, TextAnalyzer,
-    TokenizerManager,
 };
 use tantivy::{ReloadPolicy, Searcher, TantivyDocument, Term};
 
-const ANALYSER: &str = "words";
-/// Words of a query past this many are ignored.
-const MOST_WORDS: usize = 128;
+/// Words of a query or a part past this many are ignored.
+const MOST_WORDS: usize = 256;
 
-/// The share that a word's other fields add to the score of its best.
-const OTHER_FIELDS: f32 = 0.2;
-
-/// A field's name, its weight, and its text.
-type Part = (&'static str, f32, fn(&Capability) -> String);
-
-const PARTS: [Part; 4] = [
-    ("name", 2.0, |capability| capability.name.clone()),
-    ("summary", 1.5, |capability| capability.declared.summary.clone()),
-    ("keywords", 1.5, |capability| capability.declared.keywords.join(" ")),
-    ("detail", 0.5, detail),
-];
+/// Each part's text and weight.
+fn parts(capability: &Capability) -> [(String, usize); 4] {
+    let declared = &capability.declared;
+    [
+        (capability.name.clone(), 3),
+        (declared.summary.clone(), 2),
+        (declared.keywords.join(" "), 2),
+        (detail(capability), 1),
+    ]
+}
 
 fn detail(capability: &Capability) -> String {
     let declared = &capability.declared;
@@ -47,7 +44,7 @@ pub struct SearchError(#[from] tantivy::TantivyError);
 /// `capabilities`.
 pub struct Index {
     capabilities: Vec<Arc<Capability>>,
-    fields: [Field; PARTS.len()],
+    field: Field,
     analyser: TextAnalyzer,
     searcher: Searcher,
 }
@@ -61,30 +58,28 @@ impl Index {
             .filter(StopWordFilter::new(Language::English).unwrap_or(StopWordFilter::remove([])))
             .filter(Stemmer::new(Language::English))
             .build();
-        let analysers = TokenizerManager::new();
-        analysers.register(ANALYSER, analyser.clone());
-
         let indexing = TextFieldIndexing::default()
-            .set_tokenizer(ANALYSER)
+            .set_tokenizer("whitespace")
             .set_index_option(IndexRecordOption::WithFreqs);
-        let options = TextOptions::default().set_indexing_options(indexing);
         let mut schema = Schema::builder();
-        let fields = PARTS.map(|(name, ..)| schema.add_text_field(name, options.clone()));
+        let field =
+            schema.add_text_field("words", TextOptions::default().set_indexing_options(indexing));
 
         let mut writer = tantivy::Index::builder()
             .schema(schema.build())
-            .tokenizers(analysers)
             .single_segment_index_writer(RamDirectory::create(), WRITER_BYTES)?;
         for capability in &capabilities {
             let mut document = TantivyDocument::new();
-            for (field, (_, _, text)) in fields.iter().zip(PARTS) {
-                document.add_text(*field, split_camel_case(&text(capability)));
+            for (text, weight) in parts(capability) {
+                let words: String =
+                    words(&analyser, &text).into_iter().map(|word| word + " ").collect();
+                document.add_text(field, words.repeat(weight));
             }
             writer.add_document(document)?;
         }
         let index = writer.finalize()?;
         let reader = index.reader_builder().reload_policy(ReloadPolicy::Manual).try_into()?;
-        Ok(Self { capabilities, fields, analyser, searcher: reader.searcher() })
+        Ok(Self { capabilities, field, analyser, searcher: reader.searcher() })
     }
 
     /// The best matches among those that `is_allowed`. The query is words, never syntax.
@@ -106,25 +101,22 @@ impl Index {
     }
 
     fn query(&self, text: &str) -> BooleanQuery {
-        let mut words = BTreeSet::new();
-        self.analyser.clone().token_stream(&split_camel_case(text)).process(&mut |token| {
-            if words.len() < MOST_WORDS {
-                words.insert(token.text.clone());
-            }
-        });
-        // A word counts mostly by its best field. Summed, one word repeated in every field would
-        // outweigh a second word that matches too.
-        let clauses = words.iter().map(|word| {
-            let in_fields = self.fields.iter().zip(PARTS).map(|(field, (_, weight, _))| {
-                let term = Term::from_field_text(*field, word);
-                let query = TermQuery::new(term, IndexRecordOption::WithFreqs);
-                Box::new(BoostQuery::new(Box::new(query), weight)) as Box<dyn Query>
-            });
-            let best = DisjunctionMaxQuery::with_tie_breaker(in_fields.collect(), OTHER_FIELDS);
-            Box::new(best) as Box<dyn Query>
-        });
-        BooleanQuery::union(clauses.collect())
+        let words = words(&self.analyser, text).into_iter();
+        BooleanQuery::new_multiterms_query(
+            words.map(|word| Term::from_field_text(self.field, &word)).collect(),
+        )
     }
+}
+
+/// The distinct stems in a text.
+fn words(analyser: &TextAnalyzer, text: &str) -> BTreeSet<String> {
+    let mut words = BTreeSet::new();
+    analyser.clone().token_stream(&split_camel_case(text)).process(&mut |token| {
+        if words.len() < MOST_WORDS {
+            words.insert(token.text.clone());
+        }
+    });
+    words
 }
 
 fn split_camel_case(text: &str) -> String {

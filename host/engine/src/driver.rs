@@ -70,6 +70,9 @@ impl Driver {
     pub(crate) async fn drive(mut self) -> Result<(Exit, Run), Error> {
         match self.advance().await {
             Ok(exit) => Ok((exit, self.draft.into_run())),
+            Err(error @ Error::Store(StoreError::Unconfirmed(_))) => {
+                Err(Error::interrupted(&self.draft.run().id, error))
+            }
             Err(error) if self.draft.is_stored() => {
                 Err(Error::interrupted(&self.draft.run().id, error))
             }
@@ -90,7 +93,8 @@ impl Driver {
                 next if next != Next::Rest && !is_stopping => self.perform(next).await?,
                 _ => {
                     let wait = self.draft.wake_at(now).map(|at| at.since(now));
-                    let nap = wait.filter(|wait| *wait <= LONGEST_SLEEP && !is_stopping);
+                    let may_nap = !is_stopping && !self.draft.run().is_at_rest();
+                    let nap = wait.filter(|wait| may_nap && *wait <= LONGEST_SLEEP);
                     let stored = self.commit(nap.is_some()).await;
                     match (&stored, nap) {
                         (Ok(()), None) => return Ok(Exit::Rested),
@@ -101,7 +105,7 @@ impl Driver {
                 }
             };
             if let Err(error) = stored
-                && let Some(exit) = self.recover(error).await?
+                && let Some(exit) = Box::pin(self.recover(error)).await?
             {
                 return Ok(exit);
             }
@@ -146,6 +150,11 @@ impl Driver {
     /// Gathers the input that `next` asks for, and feeds it. If that is slow, the run is stored
     /// meanwhile, so that its caller can be given an id; the inner result is that commit's.
     async fn perform(&mut self, next: Next) -> Result<Result<(), CommitError>, Error> {
+        if matches!(next, Next::Send { .. }) {
+            // Under load, calls then enter the sandbox in a group, and find its code in the
+            // processor's caches. That is worth about a tenth of the rate of reads.
+            tokio::task::yield_now().await;
+        }
         let (engine, draft) = (&self.engine, &self.draft);
         let (gathered, early, listing) = {
             let mut work = pin!(engine.gather(draft.run(), next, self.submitter.as_ref()));
@@ -205,7 +214,7 @@ impl Driver {
     async fn deliver(&self, outcome: Input) -> Result<(), Error> {
         loop {
             match self.engine.intervene(&self.draft.run().id, outcome.clone()).await {
-                Err(Error::Store(StoreError::Unavailable(_)))
+                Err(Error::Store(StoreError::Unavailable(_) | StoreError::Unconfirmed(_)))
                     if !self.engine.stopping.is_cancelled() =>
                 {
                     self.nap(STORE_RETRY).await;

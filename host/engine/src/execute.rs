@@ -31,6 +31,8 @@ pub struct Agent {
 enum Submitted {
     New(Box<Draft>),
     Before(RunId),
+    /// A key changed meanwhile.
+    Again,
 }
 
 impl Engine {
@@ -74,6 +76,7 @@ impl Agent {
         let id = loop {
             let draft = match self.submit(&plan, &submissions).await? {
                 Submitted::Before(id) => break id,
+                Submitted::Again => continue,
                 Submitted::New(draft) => *draft,
             };
             let id = draft.run().id.clone();
@@ -100,10 +103,12 @@ impl Agent {
         let (store, now) = (&self.engine.store, clock::now());
         let start = Start {
             principal: self.authority.principal.clone(),
+            roles: self.authority.roles().clone(),
             token_id: self.authority.token.clone(),
             plan: plan.steps.clone(),
             flaw: plan.flaw.clone(),
-            submissions: submissions.to_vec(),
+            // A refused plan uses up no key.
+            submissions: if plan.flaw.is_none() { submissions.to_vec() } else { Vec::new() },
         };
         let mut draft = Draft::start(clock::new_run_id(), start, now)
             .ok_or_else(|| Error::Internal("an empty plan was submitted".into()))?;
@@ -112,12 +117,20 @@ impl Agent {
             let receipt = read_key::<Receipt>(stored.as_deref())?;
             draft.depend_on(submission.key, stored);
             let Some(receipt) = receipt.filter(|receipt| receipt.holds_at(now)) else { continue };
-            if receipt.plan != submission.plan {
-                let message = "That idempotency_key was used for another plan. Use a new key.";
+            // Its owner must not be told that the plan failed, nor have it run again.
+            let is_lost = plan.flaw.is_some() || store.records(&receipt.run).await?.is_empty();
+            if is_lost || receipt.plan != submission.plan {
+                let message = format!(
+                    "That idempotency_key belongs to {}, which had another plan or cannot be matched \
+                     now. This call did nothing. Inspect that run; for a new plan, use a new key.",
+                    receipt.run
+                );
                 return Err(Error::refused("idempotency_key_reused", message));
             }
-            if let Some(name) = submissions.iter().find(|it| it.named && !submission.named) {
-                self.name_run(name, &receipt.run).await?;
+            if let Some(name) = submissions.iter().find(|it| it.named && !submission.named)
+                && !self.name_run(name, &receipt.run).await?
+            {
+                return Ok(Submitted::Again);
             }
             return Ok(Submitted::Before(receipt.run));
         }
@@ -125,13 +138,16 @@ impl Agent {
     }
 
     /// Makes a new idempotency key stand for a run that the plan alone led to.
-    async fn name_run(&self, name: &Submission, run: &RunId) -> Result<(), Error> {
+    async fn name_run(&self, name: &Submission, run: &RunId) -> Result<bool, Error> {
         let receipt = Receipt { run: run.clone(), plan: name.plan, until: None };
         let value = serde_json::json!(receipt).to_string();
-        let write = KeyWrite { key: name.key, value, idle_from: Some(clock::now()) };
+        let write = KeyWrite {
+            key: name.key,
+            value,
+            idle_from: Some(clock::now() + Submission::NAMED_AT_LEAST),
+        };
         let tenant = self.authority.principal.tenant.clone();
-        self.engine.store.swap_key(Some(tenant), None, write).await?;
-        Ok(())
+        Ok(self.engine.store.swap_key(Some(tenant), None, write).await?)
     }
 
     pub async fn inspect(&self, id: &RunId) -> Result<Report, Error> {

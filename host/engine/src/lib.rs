@@ -9,8 +9,10 @@ mod execute;
 mod gather;
 mod oversight;
 pub mod ports;
+pub mod replay;
 mod scheduler;
 pub mod tokens;
+pub mod upkeep;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -19,7 +21,7 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use purser_core::authority::Directory;
-use purser_core::run::{Draft, Input, Lease, Run};
+use purser_core::run::{Draft, Input, Lease, Run, Switch};
 use purser_core::{RunId, WorkerId};
 use purser_policy::Policies;
 use tokio::sync::Notify;
@@ -39,6 +41,8 @@ pub struct Rules {
     pub directory: Directory,
     pub policies: Policies,
     pub approval_lifetime: Duration,
+    /// How long a finished run is kept. Absent means for ever.
+    pub retention: Option<Duration>,
 }
 
 pub struct Engine {
@@ -92,6 +96,10 @@ impl Engine {
             return Err("connectors are loading".into());
         }
         self.store.check().await.map_err(|error| error.to_string())
+    }
+
+    pub async fn kill_switch(&self) -> Result<Switch, Error> {
+        upkeep::switch(self.store.as_ref()).await
     }
 
     /// Starts nothing new, and returns once every write that has left has its outcome stored.

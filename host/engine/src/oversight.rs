@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use purser_core::authority::{Authority, Right};
 use purser_core::run::{
-    Approver, Channel, Draft, Entry, Input, Rebuff, Report, Run, Status, Summary,
+    Approver, Channel, Draft, Entry, Input, Rebuff, Report, Run, Status, Step, Summary,
 };
 use purser_core::token::{Audience, Secret};
 use purser_core::{ApprovalId, RunId};
@@ -138,7 +138,13 @@ impl Operator {
         note: Option<String>,
     ) -> Result<Run, Error> {
         self.require(Right::Settle, "settle")?;
-        self.run(id).await?;
+        let (run, _) = self.run(id).await?;
+        // A step that is not uncertain may be settled only in a pause, as after a restore.
+        if let Some(status) = run.step(step).map(Step::status).filter(|it| *it != Status::Uncertain)
+            && !self.engine.kill_switch().await?.holds(&run.principal.tenant)
+        {
+            return Err(Rebuff::NotUncertain(status).into());
+        }
         let by = self.authority.principal.user.clone();
         self.engine.intervene(id, Input::Settle { step, by, happened, note }).await
     }

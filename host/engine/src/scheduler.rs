@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::driver::{Driver, Listing};
 use crate::ports::LEASE;
-use crate::{Engine, Error};
+use crate::{Engine, Error, upkeep};
 
 /// How soon a change that another process made is noticed.
 const ROUND: Duration = Duration::from_millis(100);
@@ -46,6 +46,23 @@ impl Engine {
             }
         };
         self.stopping.run_until_cancelled(rounds).await;
+    }
+
+    /// Runs until the engine shuts down. It prunes ten times per retention period, and at least hourly.
+    pub async fn prune_old_runs(self: Arc<Self>) {
+        let mut last = Instant::now();
+        while self.stopping.run_until_cancelled(sleep(ROUND * 10)).await.is_some() {
+            let Some(retention) = self.rules.load().retention else { continue };
+            if last.elapsed() < (retention / 10).min(Duration::from_hours(1)) {
+                continue;
+            }
+            match upkeep::prune(self.store.as_ref(), retention).await {
+                Ok(0) => {}
+                Ok(runs) => tracing::info!("pruned {runs} runs"),
+                Err(error) => tracing::error!("old runs could not be pruned: {error}"),
+            }
+            last = Instant::now();
+        }
     }
 
     /// Starts a driver for each run that is due, or for the run `only` if it is.

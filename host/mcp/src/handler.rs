@@ -61,7 +61,8 @@ impl ServerHandler for Handler {
             }
         };
         let reply = match agent {
-            Ok(agent) => tool.call(&agent, request.arguments.unwrap_or_default()).await,
+            // Boxed, because rmcp moves this future several times.
+            Ok(agent) => Box::pin(tool.call(&agent, request.arguments.unwrap_or_default())).await,
             Err(error) => Reply::from(error),
         };
         let result = if reply.is_error {

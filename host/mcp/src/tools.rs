@@ -129,8 +129,16 @@ impl Tool {
 }
 
 impl From<Report> for Reply {
-    fn from(report: Report) -> Self {
+    fn from(mut report: Report) -> Self {
+        // Results are most of a reply, so they are moved into it and not copied.
+        let results: Vec<_> =
+            report.steps.iter_mut().map(|step| step.result.as_mut().map(Value::take)).collect();
         let mut body = json!(report);
+        for (index, result) in results.into_iter().enumerate() {
+            if let Some(result) = result {
+                body["steps"][index]["result"] = result;
+            }
+        }
         if let Some(approval) = &report.approval {
             body["approval"]["command"] =
                 format!("purser approvals approve {}", approval.id).into();

@@ -4,6 +4,7 @@
 
 mod load;
 mod request;
+mod setting;
 #[cfg(test)]
 mod tests;
 
@@ -17,7 +18,8 @@ use purser_core::{Digest, Problem, RoleName};
 
 pub use load::{PolicyFault, Source};
 
-use self::request::{Approval, Subject};
+use self::request::Approval;
+use self::setting::{Setting, Settings};
 
 /// One step, as policy sees it.
 #[derive(Debug, Clone, Copy)]
@@ -39,6 +41,7 @@ pub struct Policies {
     roles: Vec<RoleName>,
     /// The actions of each rule that reads `context.approval`.
     approval_rules: Vec<ActionConstraint>,
+    settings: Settings,
 }
 
 /// One answer from Cedar, with the rules that decided it.
@@ -48,6 +51,10 @@ struct Answer {
 }
 
 impl Policies {
+    pub fn digest(&self) -> Digest {
+        self.digest
+    }
+
     pub fn rule(&self, question: &Question) -> Verdict {
         let (ruling, rules) = self.try_rule(question).unwrap_or_else(|rules| {
             let message = format!(
@@ -62,12 +69,13 @@ impl Policies {
 
     /// Fails with the rules that could not be evaluated.
     fn try_rule(&self, question: &Question) -> Result<(Ruling, Vec<PolicyId>), Vec<PolicyId>> {
-        let subject = Subject::new(question).ok_or_else(Vec::new)?;
-        let unaided = self.answer(&subject, &Approval::of(&[]))?;
+        let setting = self.settings.of(&self.set, question).ok_or_else(Vec::new)?;
+        let answer = |approval| answer(&setting, question, approval);
+        let unaided = answer(Approval::Given(&[]))?;
         if unaided.allowed {
             return Ok((Ruling::Allow, unaided.rules));
         }
-        let at_best = self.answer(&subject, &Approval::by_everyone(&self.roles))?;
+        let at_best = answer(Approval::ByEveryone(&self.roles))?;
         if !at_best.allowed {
             let reason = self.reason(&at_best.rules).unwrap_or_else(|| match at_best.rules[..] {
                 [] => "No policy permits this.".to_owned(),
@@ -79,27 +87,9 @@ impl Policies {
         // What asks is a forbid that approval lifts, or else a permit that approval brings in.
         let rules = if unaided.rules.is_empty() { at_best.rules } else { unaided.rules };
         let reason = self.reason(&rules).unwrap_or_else(|| "Policy asks for approval.".to_owned());
-        let satisfied = !question.grants.is_empty()
-            && self.answer(&subject, &Approval::of(question.grants))?.allowed;
+        let satisfied =
+            !question.grants.is_empty() && answer(Approval::Given(question.grants))?.allowed;
         Ok((Ruling::Ask { reason, satisfied }, rules))
-    }
-
-    fn answer(&self, subject: &Subject, approval: &Approval) -> Result<Answer, Vec<PolicyId>> {
-        let request = subject.request(approval).ok_or_else(Vec::new)?;
-        let response = Authorizer::new().is_authorized(&request, &self.set, &subject.entities);
-        // Cedar skips a rule that errors. If that rule is a forbid, skipping it would allow.
-        let broken = response.diagnostics().errors().map(|error| match error {
-            cedar_policy::AuthorizationError::PolicyEvaluationError(error) => {
-                error.policy_id().clone()
-            }
-        });
-        let broken: Vec<_> = broken.collect();
-        if !broken.is_empty() {
-            return Err(broken);
-        }
-        let mut rules: Vec<_> = response.diagnostics().reason().cloned().collect();
-        rules.sort();
-        Ok(Answer { allowed: response.decision() == Decision::Allow, rules })
     }
 
     fn reason(&self, rules: &[PolicyId]) -> Option<String> {
@@ -111,12 +101,28 @@ impl Policies {
     /// Whether some call of this capability might wait for a person.
     pub fn may_ask(&self, capability: &str, risk: Risk) -> bool {
         let (action, group) = (request::action(capability), request::risk_group(risk));
-        self.approval_rules.iter().any(|constraint| match constraint {
-            ActionConstraint::Any => true,
-            ActionConstraint::Eq(only) => *only == action,
-            ActionConstraint::In(listed) => listed.contains(&action) || listed.contains(&group),
-        })
+        self.approval_rules.iter().any(|constraint| setting::admits(constraint, &action, &group))
     }
+}
+
+fn answer(
+    setting: &Setting,
+    question: &Question,
+    approval: Approval,
+) -> Result<Answer, Vec<PolicyId>> {
+    let request = setting.request(question, approval).ok_or_else(Vec::new)?;
+    let response = Authorizer::new().is_authorized(&request, &setting.rules, &setting.entities);
+    // Cedar skips a rule that errors. If that rule is a forbid, skipping it would allow.
+    let broken = response.diagnostics().errors().map(|error| match error {
+        cedar_policy::AuthorizationError::PolicyEvaluationError(error) => error.policy_id().clone(),
+    });
+    let broken: Vec<_> = broken.collect();
+    if !broken.is_empty() {
+        return Err(broken);
+    }
+    let mut rules: Vec<_> = response.diagnostics().reason().cloned().collect();
+    rules.sort();
+    Ok(Answer { allowed: response.decision() == Decision::Allow, rules })
 }
 
 fn names(rules: &[PolicyId]) -> Vec<String> {

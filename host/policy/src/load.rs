@@ -77,6 +77,6 @@ impl Policies {
         let approval_rules = set.policies().filter(reads_approval);
         let approval_rules = approval_rules.map(cedar_policy::Policy::action_constraint).collect();
         let digest = Digest::of_json(sources.iter().map(|s| json!([s.name, s.text])).collect());
-        Ok(Self { set, digest, roles, approval_rules })
+        Ok(Self { set, digest, roles, approval_rules, settings: Default::default() })
     }
 }

@@ -3,10 +3,10 @@
 use std::sync::LazyLock;
 
 use cedar_policy::{
-    Context, Entities, Entity, EntityId, EntityTypeName, EntityUid, Request,
-    RestrictedExpression as Expr,
+    Context, Entity, EntityId, EntityTypeName, EntityUid, RestrictedExpression as Expr,
 };
 use purser_core::RoleName;
+use purser_core::authority::Authority;
 use purser_core::manifest::Risk;
 use purser_core::run::Grant;
 use serde_json::{Value, json};
@@ -43,64 +43,41 @@ pub(crate) fn risk_group(risk: Risk) -> EntityUid {
     uid(&TYPES.action, risk.as_str())
 }
 
+pub(crate) fn principal(caller: &Authority) -> Entity {
+    let roles = caller.roles().iter().map(|role| uid(&TYPES.role, role.as_str()));
+    let groups = roles.chain([uid(&TYPES.tenant, caller.principal.tenant.as_str())]);
+    Entity::new_no_attrs(uid(&TYPES.user, &caller.principal.to_string()), groups.collect())
+}
+
+pub(crate) fn resource(capability: &str) -> Option<EntityUid> {
+    Some(uid(&TYPES.connector, capability.split_once('.')?.0))
+}
+
 /// `context.approval`.
-pub(crate) struct Approval(Value);
-
-impl Approval {
-    pub(crate) fn of(grants: &[Grant]) -> Self {
-        let roles: Vec<_> = grants.iter().flat_map(|grant| &grant.by.roles).collect();
-        Self(json!({ "count": grants.len(), "roles": roles }))
-    }
-
-    pub(crate) fn by_everyone(roles: &[RoleName]) -> Self {
-        Self(json!({ "count": EVERYONE, "roles": roles }))
-    }
+#[derive(Clone, Copy)]
+pub(crate) enum Approval<'a> {
+    Given(&'a [Grant]),
+    /// By as many as could be, with these roles between them.
+    ByEveryone(&'a [RoleName]),
 }
 
-/// All of a request but its approval.
-pub(crate) struct Subject {
-    principal: EntityUid,
-    action: EntityUid,
-    resource: EntityUid,
-    context: Vec<(String, Expr)>,
-    pub(crate) entities: Entities,
-}
-
-impl Subject {
-    pub(crate) fn new(question: &Question) -> Option<Self> {
-        let Question { caller, capability, risk, args, facts, repeat, .. } = *question;
-        let principal = uid(&TYPES.user, &caller.principal.to_string());
-        let action = action(capability);
-        let groups = caller.roles().iter().map(|role| uid(&TYPES.role, role.as_str()));
-        let groups = groups.chain([uid(&TYPES.tenant, caller.principal.tenant.as_str())]);
-        let entities = [
-            Entity::new_no_attrs(principal.clone(), groups.collect()),
-            Entity::new_no_attrs(action.clone(), [risk_group(risk)].into()),
-        ];
-        let context = [
-            ("args", expression(args.as_value())),
-            ("repeat", Some(Expr::new_bool(repeat))),
-            ("amount", expression(&json!(facts.amount))),
-            ("target", expression(&json!(facts.target))),
-        ];
-        Some(Self {
-            principal,
-            action,
-            resource: uid(&TYPES.connector, capability.split_once('.')?.0),
-            context: context
-                .into_iter()
-                .filter_map(|(key, value)| Some((key.into(), value?)))
-                .collect(),
-            entities: Entities::from_entities(entities, None).ok()?,
-        })
-    }
-
-    pub(crate) fn request(&self, approval: &Approval) -> Option<Request> {
-        let approval = ("approval".to_owned(), expression(&approval.0)?);
-        let context = Context::from_pairs(self.context.iter().cloned().chain([approval])).ok()?;
-        let Self { principal, action, resource, .. } = self;
-        Request::new(principal.clone(), action.clone(), resource.clone(), context, None).ok()
-    }
+pub(crate) fn context(question: &Question, approval: Approval) -> Option<Context> {
+    let approval = match approval {
+        Approval::Given(grants) => {
+            let roles: Vec<_> = grants.iter().flat_map(|grant| &grant.by.roles).collect();
+            json!({ "count": grants.len(), "roles": roles })
+        }
+        Approval::ByEveryone(roles) => json!({ "count": EVERYONE, "roles": roles }),
+    };
+    let fields = [
+        ("args", expression(question.args.as_value())),
+        ("repeat", Some(Expr::new_bool(question.repeat))),
+        ("amount", expression(&json!(question.facts.amount))),
+        ("target", expression(&json!(question.facts.target))),
+        ("approval", expression(&approval)),
+    ];
+    Context::from_pairs(fields.into_iter().filter_map(|(key, value)| Some((key.into(), value?))))
+        .ok()
 }
 
 /// Built node by node: Cedar's own JSON reader would take an argument such as `{"__entity": …}`

@@ -14,6 +14,7 @@ use purser_engine::clock;
 use purser_engine::ports::{Attempt, Call, Connectors};
 
 use crate::bindings::purser::connector::types as wit;
+use crate::chaos::Mode;
 use crate::component::Loaded;
 use crate::database::Access;
 use crate::site::{Site, Visit};
@@ -91,12 +92,18 @@ impl Sandbox {
         &self,
         call: Call<'_>,
         attempt: Option<Attempt<'_>>,
+        fault: Option<Mode>,
     ) -> Result<Outcome, Refusal> {
         let admitted = self.admit(call).await?;
         let (attempt, is_write) = (attempt.map(envelope::attempt), attempt.is_some());
         let access = if is_write { Access::Write } else { Access::Read };
         let invoked = admitted.site.call(self.visit(&admitted), access, async |handler, store| {
-            handler.call_invoke(store, &admitted.call, attempt.as_ref()).await
+            if fault == Some(Mode::Hang) {
+                std::future::pending::<()>().await;
+            }
+            let outcome = handler.call_invoke(store, &admitted.call, attempt.as_ref()).await?;
+            wasmtime::ensure!(fault != Some(Mode::Trap), "an injected trap");
+            Ok(outcome)
         });
         let (outcome, sql) = invoked.await?;
         let outcome = envelope::outcome(outcome, is_write, admitted.limits.result_bytes);
@@ -148,7 +155,18 @@ impl Connectors for Sandbox {
     }
 
     async fn invoke(&self, call: Call<'_>, attempt: Option<Attempt<'_>>) -> Outcome {
-        self.try_invoke(call, attempt).await.unwrap_or_else(Outcome::from)
+        let fault = self.chaos.take(call.capability);
+        if let Some(outcome) = fault.and_then(Mode::instead_of_call) {
+            return outcome;
+        }
+        let outcome = self.try_invoke(call, attempt, fault).await.unwrap_or_else(Outcome::from);
+        fault.into_iter().fold(outcome, |outcome, fault| fault.after_call(outcome))
+    }
+
+    fn before_dispatch(&self, capability: &str) {
+        if self.chaos.peek(capability) == Some(Mode::CrashBeforeDispatch) {
+            self.chaos.take(capability).and_then(Mode::instead_of_call);
+        }
     }
 
     async fn reconcile(&self, call: Call<'_>, attempt: Attempt<'_>) -> Finding {

@@ -3,6 +3,7 @@
 
 mod boundary;
 mod call;
+mod chaos;
 mod component;
 mod database;
 mod envelope;
@@ -19,6 +20,7 @@ use std::time::Duration;
 use purser_core::{ConnectorName, TenantId};
 use serde::Deserialize;
 
+pub use chaos::Fault;
 pub use registry::{Listing, Sandbox, Standing};
 
 /// Generated from `wit/`.
@@ -45,6 +47,13 @@ pub struct Folders {
 }
 
 impl Folders {
+    /// The file that serves a connector for a tenant, if it exists.
+    pub fn component_file(&self, tenant: &TenantId, connector: &ConnectorName) -> PathBuf {
+        let file = format!("{connector}.wasm");
+        let own = self.connectors.join(tenant.as_str()).join(&file);
+        if own.is_file() { own } else { self.connectors.join(file) }
+    }
+
     pub fn database(&self, tenant: &TenantId, connector: &ConnectorName) -> PathBuf {
         self.databases.join(tenant.as_str()).join(format!("{connector}.db"))
     }

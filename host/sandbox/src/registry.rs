@@ -10,6 +10,7 @@ use purser_core::{ConnectorName, Digest, TenantId};
 use serde::Serialize;
 use tokio::sync::{Mutex, watch};
 
+use crate::chaos::{Chaos, Fault};
 use crate::component::{self, Loaded};
 use crate::runtime::Runtime;
 use crate::scan::{self, Place, Stamp};
@@ -20,6 +21,7 @@ pub struct Sandbox {
     pub(crate) runtime: Arc<Runtime>,
     pub(crate) served: ArcSwap<Served>,
     pub(crate) is_loaded: watch::Sender<bool>,
+    pub(crate) chaos: Chaos,
     folders: Folders,
     files: Mutex<BTreeMap<Place, File>>,
 }
@@ -65,7 +67,7 @@ pub struct Listing {
 
 impl Sandbox {
     /// Nothing is served until the first [`Self::sync`].
-    pub fn new(folders: Folders, setup: Setup) -> std::io::Result<Self> {
+    pub fn new(folders: Folders, setup: Setup, faults: &[Fault]) -> std::io::Result<Self> {
         let runtime = Runtime::new(&folders.compile_cache)
             .map_err(|error| std::io::Error::other(format!("{error:#}")))?;
         let files =
@@ -75,6 +77,7 @@ impl Sandbox {
             runtime: Arc::new(runtime),
             served: ArcSwap::from_pointee(Served::new(&folders, Arc::new(setup), &files, None)),
             is_loaded: watch::Sender::new(false),
+            chaos: Chaos::new(faults),
             files: Mutex::new(files),
             folders,
         })
@@ -160,7 +163,8 @@ impl Sandbox {
             bytes.ok_or_else(|| format!("the component it is pinned to, {digest:.12}, is gone"))?;
         let name = name.parse().map_err(|error| format!("{error}"))?;
         let limits = self.served.load().setup.limits;
-        Loaded::new(&self.runtime, &name, bytes, limits).await.map(Arc::new)
+        // Boxed, so that this rare path does not add to the size of every call's future.
+        Box::pin(Loaded::new(&self.runtime, &name, bytes, limits)).await.map(Arc::new)
     }
 
     pub(crate) fn site(&self, tenant: &TenantId, name: &str) -> Option<(Arc<Site>, Limits)> {

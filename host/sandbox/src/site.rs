@@ -106,9 +106,9 @@ impl Site {
             return Ok(());
         }
         let visit = Visit { source: "migrate", ..visit };
-        let (migrated, sql) = self
-            .call(visit, Access::Write, async |handler, store| handler.call_migrate(store).await)
-            .await?;
+        let migration = self
+            .call(visit, Access::Write, async |handler, store| handler.call_migrate(store).await);
+        let (migrated, sql) = Box::pin(migration).await?;
         let failed = |why: String| {
             let message = format!("The connector could not bring its database up to date: {why}");
             Refusal::Retry(Delay {

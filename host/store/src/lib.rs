@@ -1,7 +1,8 @@
 //! The `Store` port, over SQLite.
 
 mod seal;
+mod snapshot;
 mod sqlite;
 
-pub use seal::Seal;
+pub use snapshot::snapshot;
 pub use sqlite::SqliteStore;

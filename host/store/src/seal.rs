@@ -15,7 +15,7 @@ use sha2::Sha256;
 
 /// The key, which is kept outside the database.
 #[derive(Clone)]
-pub struct Seal(Hmac<Sha256>);
+pub(crate) struct Seal(Hmac<Sha256>);
 
 /// What a seal vouches for.
 #[derive(Clone, Copy)]
@@ -26,6 +26,16 @@ pub(crate) enum Sealed<'a> {
         version: u32,
         text: &'a str,
     },
+    /// The run has this many records.
+    Tip {
+        run: &'a str,
+        version: u32,
+    },
+    /// These records were pruned or erased.
+    Gap {
+        first: u64,
+        last: u64,
+    },
     /// The last record has this number.
     Head {
         last: u64,
@@ -33,7 +43,7 @@ pub(crate) enum Sealed<'a> {
 }
 
 impl Seal {
-    pub fn read(path: &Path) -> io::Result<Self> {
+    pub(crate) fn read(path: &Path) -> io::Result<Self> {
         let text = fs::read_to_string(path)?;
         let key: Digest = text.trim_start_matches('\u{feff}').trim().parse().map_err(|_| {
             io::Error::new(io::ErrorKind::InvalidData, "a key is 64 hexadecimal digits")
@@ -42,7 +52,7 @@ impl Seal {
     }
 
     /// Makes a key that only its owner can read, unless another process just has.
-    pub fn create(path: &Path) -> io::Result<Self> {
+    pub(crate) fn create(path: &Path) -> io::Result<Self> {
         let mut key = [0; 32];
         getrandom::fill(&mut key).map_err(|error| io::Error::other(error.to_string()))?;
         let folder = path.parent().unwrap_or(Path::new("."));
@@ -73,6 +83,16 @@ impl Seal {
                 field(run.as_bytes());
                 field(&version.to_be_bytes());
                 field(text.as_bytes());
+            }
+            Sealed::Tip { run, version } => {
+                field(b"tip");
+                field(run.as_bytes());
+                field(&version.to_be_bytes());
+            }
+            Sealed::Gap { first, last } => {
+                field(b"gap");
+                field(&first.to_be_bytes());
+                field(&last.to_be_bytes());
             }
             Sealed::Head { last } => {
                 field(b"head");

@@ -95,6 +95,7 @@ fn entry(run: &Run, request: &Request) -> Value {
         "reason": request.reason,
         "rules": request.rules,
         "approved_by": request.grants.iter().map(|grant| &grant.by.principal.user).collect::<Vec<_>>(),
+        "earlier": request.earlier.as_ref().map(|it| json!({"run_id": it.run, "user": it.user, "at": it.at})),
         "requested_at": request.requested_at,
         "expires_at": request.expires_at,
         "plan": plan.collect::<Vec<_>>(),
@@ -115,6 +116,12 @@ fn show(run: &Run, request: &Request) -> Result<()> {
         format_args!("{} [{}]", request.reason, request.rules.join(", ")),
     )?;
     output::field("Expires", format_args!("{:.0}", request.expires_at))?;
+    if let Some(earlier) = &request.earlier {
+        output::field(
+            "Already done",
+            format_args!("at {:.0} for {}, in {}", earlier.at, earlier.user, earlier.run),
+        )?;
+    }
     let mut earlier = run.requests().iter().take_while(|it| it.id != request.id);
     if let Some(first) = earlier.find(|it| it.step == request.step) {
         output::field(

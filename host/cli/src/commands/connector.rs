@@ -18,7 +18,7 @@ pub(super) enum Connector {
 impl Connector {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let config = Config::read(&context.home)?;
-        let sandbox = host::open_sandbox(&context.home, &config)?;
+        let sandbox = host::open_sandbox(&context.home, &config, &[])?;
         sandbox.sync(None).await;
         let entries: Vec<_> =
             sandbox.listings().await.into_iter().map(|it| entry(it, &config)).collect();

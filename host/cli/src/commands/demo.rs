@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::net::SocketAddr;
-use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
@@ -26,11 +25,6 @@ pub(super) struct Demo {
     listen: Option<String>,
 }
 
-/// Marks a home as one whose tokens may be printed.
-fn marker(home: &Home) -> PathBuf {
-    home.data().join("demo.json")
-}
-
 pub(super) async fn furnish(home: &Home, seed: u64, scale: u32) -> Result<()> {
     fs::write(home.config_file(), CONFIG)?;
     fs::write(home.policies().join("demo.cedar"), POLICY)?;
@@ -40,7 +34,7 @@ pub(super) async fn furnish(home: &Home, seed: u64, scale: u32) -> Result<()> {
         fs::write(home.connectors().join(format!("{name}.wasm")), component)?;
     }
     eprintln!("Compiling the connectors and making up the company…");
-    let sandbox = host::open_sandbox(home, &Config::read(home)?)?;
+    let sandbox = host::open_sandbox(home, &Config::read(home)?, &[])?;
     sandbox.sync(None).await;
     for tenant in TENANTS {
         let company = Company::generate(tenant, seed, scale);
@@ -50,7 +44,7 @@ pub(super) async fn furnish(home: &Home, seed: u64, scale: u32) -> Result<()> {
             company.write(name, &home.folders().database(&tenant, &connector))?;
         }
     }
-    Ok(fs::write(marker(home), json!({ "seed": seed, "scale": scale }).to_string())?)
+    Ok(fs::write(home.demo_marker(), json!({ "seed": seed, "scale": scale }).to_string())?)
 }
 
 impl Demo {
@@ -60,7 +54,7 @@ impl Demo {
             init::create(home, async |new| furnish(new, DEFAULT_SEED, 1).await).await?;
         }
         ensure!(
-            marker(home).exists(),
+            home.demo_marker().exists(),
             "{} is not a demo home; serve it with `purser serve`, or give the demo another with --home",
             home.root().display()
         );

@@ -10,7 +10,7 @@ use purser_engine::ports::{Store, TokenChange};
 use serde_json::json;
 use toml_edit::InlineTable;
 
-use super::Context;
+use super::{Context, erase};
 use crate::config::Config;
 use crate::config::edit::{edit, set_list, table};
 use crate::home::Home;
@@ -37,11 +37,10 @@ pub(super) enum User {
 #[derive(Subcommand)]
 pub(super) enum Role {
     /// Add a role, or replace its scopes or rights
-    #[group(required = true, multiple = true, args = ["scopes", "rights"])]
     Set {
         role: RoleName,
         /// Such as notes.read, or notes.* for all of one connector
-        #[arg(long, value_name = "A,B")]
+        #[arg(long, value_name = "A,B", required_unless_present = "rights")]
         scopes: Option<String>,
         /// What its operator tokens may do
         #[arg(long, value_name = "A,B", value_delimiter = ',', num_args = 0..=1)]
@@ -62,6 +61,13 @@ pub(super) enum Tenant {
     List,
     /// Remove a tenant that has no users; its data stays on disk
     Remove { name: TenantId },
+    /// Remove a tenant with its users, tokens, runs and connector data, for good
+    Erase {
+        name: TenantId,
+        /// Go ahead
+        #[arg(long)]
+        yes: bool,
+    },
 }
 
 /// A list with commas, which may be empty.
@@ -171,9 +177,10 @@ impl Role {
 }
 
 impl Tenant {
-    pub(super) fn run(self, context: &Context) -> Result<()> {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
         let home = &context.home;
         match self {
+            Self::Erase { name, yes } => erase::erase(context, &name, yes).await,
             Self::Add { name } => edit(home, |config, document| {
                 ensure!(!config.tenants.contains_key(&name), "the tenant {name} already exists");
                 table(document, &["tenants", name.as_str(), "users"]).map(drop)

@@ -31,10 +31,12 @@ impl Init {
         } else {
             create(home, async |new| furnish(new)).await?;
         }
-        if context.json {
-            return output::json(&serde_json::json!({ "home": home.root().to_string_lossy() }));
-        }
-        output::line(format_args!("Made a home in {}", home.root().display()))
+        let result = serde_json::json!({ "home": home.root().to_string_lossy() });
+        output::result(
+            context.json,
+            &result,
+            format_args!("Made a home in {}", home.root().display()),
+        )
     }
 }
 

@@ -1,10 +1,14 @@
 //! The command line. Each command works on the home directly, whether or not a server is running.
 
 mod approvals;
+mod audit;
+mod backup;
 mod connector;
 mod demo;
 mod directory;
+mod erase;
 mod init;
+mod pause;
 mod runs;
 mod serve;
 mod timeline;
@@ -17,6 +21,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+use purser_core::RunId;
 
 use crate::home::Home;
 
@@ -49,9 +54,22 @@ enum Command {
     /// Decide requests, as the operator token in PURSER_TOKEN
     #[command(subcommand)]
     Approvals(approvals::Approvals),
-    /// Look into runs, as the operator token in PURSER_TOKEN
+    /// Look into, cancel and settle runs, as the operator token in PURSER_TOKEN
     #[command(subcommand)]
     Runs(runs::Runs),
+    /// Hold every write before it leaves; reads go on
+    Pause(pause::Scope),
+    /// Let held writes go on
+    Resume(pause::Scope),
+    /// Verify, export and prune the journal
+    #[command(subcommand)]
+    Audit(audit::Audit),
+    /// Go over a recorded run with today's policy and state machine, calling no connector
+    Replay { run: RunId },
+    /// Write the home to one file, while it is served or not
+    Backup { file: PathBuf },
+    /// Make a home from a backup, with writes paused
+    Restore { file: PathBuf },
     /// Issue and revoke bearer tokens
     #[command(subcommand)]
     Token(token::Token),
@@ -82,6 +100,12 @@ impl Cli {
         let context = &Context { home: Home::locate(self.home.as_deref())?, json: self.json };
         match self.command {
             Command::Call(command) => return command.run(context).await,
+            Command::Audit(command) => return command.run(context).await,
+            Command::Replay { run } => return audit::replay(context, &run).await,
+            Command::Pause(scope) => scope.set(context, true).await,
+            Command::Resume(scope) => scope.set(context, false).await,
+            Command::Backup { file } => backup::backup(context, &file),
+            Command::Restore { file } => backup::restore(context, &file).await,
             Command::Demo(command) => command.run(context).await,
             Command::Init(command) => command.run(context).await,
             Command::Serve(command) => command.run(context).await,
@@ -91,7 +115,7 @@ impl Cli {
             Command::Token(command) => command.run(context).await,
             Command::User(command) => command.run(context).await,
             Command::Role(command) => command.run(context),
-            Command::Tenant(command) => command.run(context),
+            Command::Tenant(command) => command.run(context).await,
             Command::Connector(command) => command.run(context).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();

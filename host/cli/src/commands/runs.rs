@@ -32,6 +32,22 @@ pub(super) enum Runs {
     },
     /// Show a run's steps and all that happened to it
     Show { run: RunId },
+    /// Stop what has not left; a write that has is seen to its end
+    Cancel { run: RunId },
+    /// Say whether an uncertain step happened, after checking with the vendor
+    Settle {
+        run: RunId,
+        step: usize,
+        /// It is done, and the run goes on; while writes are paused, also for one that waits
+        #[arg(long, required_unless_present = "did_not_happen", conflicts_with = "did_not_happen")]
+        happened: bool,
+        /// It failed; an equal write that waits behind it is then sent
+        #[arg(long)]
+        did_not_happen: bool,
+        /// Kept in the journal
+        #[arg(long, value_name = "TEXT")]
+        note: Option<String>,
+    },
 }
 
 /// A home, opened for the operator in `PURSER_TOKEN`.
@@ -86,6 +102,13 @@ impl Runs {
                     eprintln!("There are more: add --before {}", last.run_id);
                 }
                 Ok(())
+            }
+            Self::Cancel { run } => {
+                desk.conclude(context, &desk.operator.cancel(&run).await?).await
+            }
+            Self::Settle { run, step, happened, note, .. } => {
+                desk.conclude(context, &desk.operator.settle(&run, step, happened, note).await?)
+                    .await
             }
             Self::Show { run } => {
                 let (run, entries) = desk.operator.run(&run).await?;

@@ -4,19 +4,22 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::get;
 use axum::serve::ListenerExt;
 use clap::Args;
+use purser_core::run::Switch;
+use purser_engine::ports::Connectors;
 use purser_engine::{Engine, REPLY_WITHIN};
 use purser_mcp::Doorman;
+use purser_sandbox::Fault;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use super::Context;
+use super::{Context, pause};
 use crate::home::Home;
 use crate::host::{self, Host};
 use crate::reload;
@@ -31,17 +34,39 @@ pub(super) struct Serve {
     /// Serve one client on stdin and stdout, as PURSER_TOKEN
     #[arg(long, conflicts_with = "listen")]
     stdio: bool,
+    /// Inject a fault into the first N attempts [default: 1]; repeatable
+    ///
+    /// The modes are rate_limit, timeout, credential_expired, commit_then_drop, trap, hang, and
+    /// crash_before_dispatch and crash_after_commit, which abort the process.
+    #[arg(long, value_name = "CAPABILITY=MODE[:N]")]
+    chaos: Vec<Fault>,
 }
 
 impl Serve {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let host = Host::open(&context.home)?;
+        let host = Host::with_faults(&context.home, &self.chaos)?;
+        check_chaos(&host, &self.chaos).await?;
         if self.stdio {
             return stdio(&context.home, host).await;
         }
         let listener = bind(self.listen.as_deref(), &host).await?;
         http(&context.home, host, listener).await
     }
+}
+
+/// A fault that can never strike would make an experiment look like a success.
+async fn check_chaos(host: &Host, faults: &[Fault]) -> Result<()> {
+    if faults.is_empty() {
+        return Ok(());
+    }
+    host.sandbox.sync(None).await;
+    for Fault { capability, .. } in faults {
+        let is_served =
+            host.config.tenants.keys().any(|it| host.sandbox.catalog(it).get(capability).is_some());
+        ensure!(is_served, "--chaos names {capability}, which no tenant is served");
+        tracing::warn!("chaos is on: faults will be injected into {capability}");
+    }
+    Ok(())
 }
 
 pub(super) async fn bind(given: Option<&str>, host: &Host) -> Result<TcpListener> {
@@ -62,7 +87,7 @@ pub(super) fn reachable(address: SocketAddr) -> SocketAddr {
 }
 
 /// Starts all that a server does of its own accord. The token is cancelled by a signal to stop.
-fn begin(home: &Home, host: &Host, doorman: Arc<Doorman>) -> Result<CancellationToken> {
+async fn begin(home: &Home, host: &Host, doorman: Arc<Doorman>) -> Result<CancellationToken> {
     let stop = CancellationToken::new();
     #[cfg(unix)]
     {
@@ -79,12 +104,17 @@ fn begin(home: &Home, host: &Host, doorman: Arc<Doorman>) -> Result<Cancellation
     }
     reload::follow(home, host, doorman);
     tokio::spawn(Arc::clone(&host.engine).adopt_due_runs());
+    tokio::spawn(Arc::clone(&host.engine).prune_old_runs());
+    let switch = host.engine.kill_switch().await?;
+    if switch != Switch::default() {
+        tracing::warn!("{} `purser resume` lets them go on.", pause::describe(&switch));
+    }
     Ok(stop)
 }
 
 pub(super) async fn http(home: &Home, host: Host, listener: TcpListener) -> Result<()> {
     let doorman = Arc::new(Doorman::default());
-    let stop = begin(home, &host, Arc::clone(&doorman))?;
+    let stop = begin(home, &host, Arc::clone(&doorman)).await?;
     let routes = Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
@@ -123,7 +153,7 @@ async fn readiness(State(engine): State<Arc<Engine>>) -> (StatusCode, String) {
 async fn stdio(home: &Home, host: Host) -> Result<()> {
     let token = host::token("mcp")?;
     host.engine.agent(&token).await?;
-    let stop = begin(home, &host, Arc::default())?;
+    let stop = begin(home, &host, Arc::default()).await?;
     let served =
         stop.run_until_cancelled(purser_mcp::stdio::serve(Arc::clone(&host.engine), token)).await;
     host.engine.shut_down().await;

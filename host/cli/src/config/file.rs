@@ -17,6 +17,7 @@ pub(crate) struct Config {
     pub(crate) server: Server,
     pub(crate) limits: Limits,
     pub(crate) approvals: Approvals,
+    pub(crate) journal: Journal,
     pub(crate) roles: BTreeMap<RoleName, Role>,
     pub(crate) tenants: BTreeMap<TenantId, Tenant>,
 }
@@ -58,6 +59,12 @@ impl Default for Approvals {
     fn default() -> Self {
         Self { lifetime: Period(Duration::from_hours(24)) }
     }
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Journal {
+    pub(crate) retention: Option<Period>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]

@@ -6,6 +6,7 @@ mod file;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use purser_core::authority::Directory;
@@ -102,7 +103,12 @@ impl Config {
             directory: self.directory(),
             policies,
             approval_lifetime: self.approvals.lifetime.0,
+            retention: self.retention(),
         })
+    }
+
+    pub(crate) fn retention(&self) -> Option<Duration> {
+        self.journal.retention.map(|period| period.0)
     }
 
     pub(crate) fn users(&self) -> impl Iterator<Item = (Principal, &[purser_core::RoleName])> {

@@ -9,11 +9,11 @@ fn may_use(user: &str) -> &'static [&'static str] {
     match user {
         "purser-core" | "purser-bundle" | "purser-company" | "purser-harness"
         | "purser-sdk-macros" => &[],
-        "purser-policy" | "purser-discovery" => &["core"],
+        "purser-policy" | "purser-discovery" | "purser-simulator" => &["core"],
         "purser-engine" => &["core", "policy", "discovery"],
         "purser-store" | "purser-sandbox" | "purser-mcp" => &["core", "engine"],
         "purser" => &["core", "policy", "engine", "store", "sandbox", "mcp", "bundle", "company"],
-        "purser-bench" => &["harness"],
+        "purser-bench" => &["harness", "simulator"],
         "purser-sdk" => &["sdk-macros"],
         guest if guest.starts_with("purser-connector-") || guest.starts_with("purser-fixture-") => {
             &["sdk"]

@@ -13,6 +13,12 @@ use tokio::runtime::Runtime;
 pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_purser");
 pub(crate) const REFUND: &str = "billing.refund_payment";
 
+pub(crate) const REPLY: &str = "support.ticket.reply";
+
+pub(crate) fn reply_args() -> Value {
+    json!({"ticket_id": "tk_0001", "body": "We are sorry."})
+}
+
 pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
 /// Made once for each build of the binary, so that the connectors are compiled once.
@@ -44,6 +50,12 @@ impl Deref for Demo {
     }
 }
 
+impl From<Home> for Demo {
+    fn from(home: Home) -> Self {
+        Self(home)
+    }
+}
+
 impl Demo {
     pub(crate) fn new() -> Self {
         Self(Home::copy_of(Path::new(BINARY), &TEMPLATE).unwrap())
@@ -54,6 +66,34 @@ impl Demo {
         let demo = Self::new();
         let server = demo.serve(flags).unwrap();
         (demo, server)
+    }
+
+    /// A new demo home with the awkward vendor, in which a reply needs no approval.
+    pub(crate) fn with_vendor() -> Self {
+        let demo = Self::new();
+        demo.install("acme", "vendor", purser_bundle::fixtures::AWKWARD).unwrap();
+        demo.edit("policies/demo.cedar", r#"Action::"send""#, r#"Action::"admin""#);
+        demo
+    }
+
+    /// Serves with a `--chaos` flag for each fault.
+    pub(crate) fn serve_with(&self, faults: &[&str]) -> Server {
+        self.serve(&faults.iter().flat_map(|fault| ["--chaos", fault]).collect::<Vec<_>>()).unwrap()
+    }
+
+    /// The journal's own file, to tamper with.
+    pub(crate) fn journal(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.root().join("data/journal.db")).unwrap()
+    }
+
+    /// What `runs show` says happened in the run of `reply`.
+    pub(crate) fn events(&self, reply: &Value) -> Vec<String> {
+        let shown = self.ask("acme/auditor", &["runs", "show", text(&reply["run_id"])]);
+        shown["events"].as_array().unwrap().iter().map(|it| text(&it["event"]).to_owned()).collect()
+    }
+
+    pub(crate) fn attempts(&self, reply: &Value) -> usize {
+        self.events(reply).iter().filter(|event| *event == "sent").count()
     }
 
     pub(crate) fn agent(&self, server: &Server, user: &str) -> Agent {
@@ -142,6 +182,14 @@ impl Agent {
             Ok(None)
         })
         .unwrap()
+    }
+
+    /// The caller's latest run, once there is one, as an agent that has lost its id finds it.
+    pub(crate) fn latest(&mut self) -> Value {
+        let latest = || {
+            Ok(Some(self.call("inspect", &json!({}))["runs"][0].take()).filter(Value::is_object))
+        };
+        until("there is a run", latest).unwrap()
     }
 
     pub(crate) fn inspect(&mut self, reply: &Value) -> Value {

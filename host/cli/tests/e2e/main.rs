@@ -3,12 +3,20 @@
 #![allow(clippy::unwrap_used)]
 
 mod approvals;
+mod audit;
 mod authority;
+mod backup;
 mod bad_input;
 mod company;
 mod configuration;
 mod crate_graph;
 mod demo_home;
+mod faults;
+mod kill_switch;
 mod official_client;
+mod recovery;
+mod replay;
+mod retention;
 mod sandbox;
 mod transport;
+mod twins;

@@ -83,6 +83,8 @@ pub(super) fn assessed(run: &Run, assessment: Assessment, now: Timestamp) -> Vec
 fn ask_about_repeat(verdict: &mut Verdict, is_approved: bool) {
     const WHY: &str = "It is marked as a deliberate repeat of an equal write.";
     match &mut verdict.ruling {
+        // A verdict from the journal has been through this before.
+        Ruling::Ask { reason, .. } if reason.ends_with(WHY) => return,
         Ruling::Deny(_) => return,
         Ruling::Ask { reason, .. } => *reason = format!("{reason} {WHY}"),
         Ruling::Allow => {

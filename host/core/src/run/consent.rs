@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::decide::Rebuff;
+use super::decide::{Rebuff, Ruling, Verdict};
 use super::event::{Event, Proposal};
+use super::guard::Mark;
 use super::state::{Phase, Run};
 use super::status::Status;
 use crate::{ApprovalId, Digest, Principal, Problem, RoleName, Timestamp};
@@ -29,7 +30,7 @@ pub struct Approver {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {
     pub by: Approver,
-    /// A step that has not left by then is asked about again.
+    /// A step that has not left by then does not leave on it.
     pub valid_until: Timestamp,
     pub note: Option<String>,
 }
@@ -70,6 +71,8 @@ pub struct Request {
     pub requested_at: Timestamp,
     pub expires_at: Timestamp,
     pub grants: Vec<Grant>,
+    /// The last time that an equal write happened.
+    pub earlier: Option<Mark>,
 }
 
 pub(super) fn answer(
@@ -104,8 +107,14 @@ pub(super) fn answer(
     Ok(vec![Event::Approved(Grant { by, valid_until, note })])
 }
 
+/// Whether the current step rests on an approval that is no longer valid.
+pub(super) fn has_lapsed(run: &Run, now: Timestamp) -> bool {
+    let step = run.current();
+    let was_asked = matches!(&step.assessed, Some((_, Verdict { ruling: Ruling::Ask { .. }, .. })));
+    was_asked && run.grants(step.number).iter().any(|grant| now >= grant.valid_until)
+}
+
 pub(super) fn expired() -> Event {
-    let message =
-        "Nobody approved this in time, and it did not run. Submit it again if it is still wanted.";
+    let message = "This had no valid approval in time, and did not run. Submit it again if it is still wanted.";
     Event::ended(Status::Expired, Problem::new("approval_expired", message))
 }

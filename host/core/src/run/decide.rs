@@ -161,6 +161,10 @@ fn tick(run: &Run, now: Timestamp) -> Vec<Event> {
     });
     let has_expired = || run.request_for(step.number).is_some_and(|r| now >= r.expires_at);
     let event = match (&step.dispatch, cancelled) {
+        // Nothing has left yet, and a pause or an outage has outlasted the approval.
+        (Some(dispatch), None) if dispatch.is_unsent() && consent::has_lapsed(run, now) => {
+            Some(consent::expired())
+        }
         (Some(dispatch), cancelled) => dispatch.judge(cancelled, now),
         (None, Some((status, mut error))) => {
             if let Phase::Following(_, leader) = &step.phase {
@@ -190,6 +194,10 @@ fn settle(
         Phase::Uncertain(_) => {}
         Phase::Following(_, leader) if leader.status == Status::Uncertain => {
             return Err(Rebuff::OnlyFollows(leader.run.clone()));
+        }
+        // After a restore, a write that the journal has yet to send may have gone through long ago.
+        // Ending it as done keeps its guard, where cancelling would free it.
+        Phase::Open | Phase::Asking | Phase::Dispatching if happened && step.holds_its_effect() => {
         }
         _ => return Err(Rebuff::NotUncertain(step.status())),
     }

@@ -22,9 +22,12 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5 * 60);
 /// How often to look for an operation of which there is no trace.
 const MOST_EMPTY_LOOKS: u32 = 3;
+/// The same, for one that the vendor has accepted.
+const MOST_LOOKS_WHILE_PENDING: u32 = 15;
 /// How long a vendor may leave an operation undecided.
 const LONGEST_PENDING: Duration = Duration::from_secs(30 * 24 * 3_600);
-/// A re-send must leave this long before its key expires, or half the key's life if that is less.
+/// A re-send is decided on at least this long before its key expires, or half the key's life if that
+/// is less. Half of the margin is for leaving, and half for the way to the vendor.
 const KEY_MARGIN: Duration = Duration::from_secs(10 * 60);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,6 +74,8 @@ pub struct Dispatch {
     /// The vendor's reference, once it has accepted the operation.
     pub reference: Option<String>,
     pub(super) stage: Stage,
+    /// The vendor may have had the key since then.
+    key_since: Option<Timestamp>,
     /// Attempts whose sender has not reported.
     unanswered: BTreeSet<u32>,
     /// Some attempt was answered with "unknown".
@@ -89,6 +94,7 @@ impl Dispatch {
             first_sent_at: None,
             reference: None,
             stage: Stage::Due(Move::Send, at),
+            key_since: None,
             unanswered: BTreeSet::new(),
             in_doubt: false,
             looks: 0,
@@ -105,25 +111,26 @@ impl Dispatch {
         self.unanswered.contains(&attempt)
     }
 
-    /// Whether nothing can have come of the attempts before `attempt`.
-    fn is_clean_before(&self, attempt: u32) -> bool {
-        let is_unheard = self.unanswered.first().is_some_and(|first| *first < attempt);
-        !self.intent.proposal.risk.is_write()
-            || !(is_unheard || self.in_doubt || self.reference.is_some())
+    fn is_clean(&self) -> bool {
+        let may_have_happened =
+            !self.unanswered.is_empty() || self.in_doubt || self.reference.is_some();
+        !(may_have_happened && self.intent.proposal.risk.is_write())
     }
 
-    fn is_clean(&self) -> bool {
-        self.is_clean_before(u32::MAX)
+    /// An attempt is next, and none so far can have had an effect.
+    pub(super) fn is_unsent(&self) -> bool {
+        matches!(self.stage, Stage::Due(Move::Send, _)) && self.is_clean()
     }
 
     fn key_expiry(&self) -> Option<(Timestamp, Duration)> {
         let lifetime = Duration::from_secs(self.intent.proposal.keyed?.lifetime_secs?);
-        Some((self.first_sent_at? + lifetime, (lifetime / 2).min(KEY_MARGIN)))
+        Some((self.key_since? + lifetime, (lifetime / 2).min(KEY_MARGIN)))
     }
 
-    /// The instant after which the attempt in flight must not reach the vendor.
+    /// The instant after which the attempt in flight must not leave. It binds a first
+    /// attempt too, whose sender could be paused until a re-send has come and been forgotten.
     pub fn send_by(&self) -> Option<Timestamp> {
-        self.key_expiry().filter(|_| !self.is_clean_before(self.attempts)).map(|(expiry, _)| expiry)
+        self.key_expiry().map(|(expiry, margin)| expiry - margin / 2)
     }
 
     fn is_safe_to_send(&self, at: Timestamp) -> bool {
@@ -142,6 +149,9 @@ impl Dispatch {
     pub(super) fn apply(&mut self, event: &Event, at: Timestamp) {
         match event {
             Event::Sent { attempt } => {
+                if self.is_clean() {
+                    self.key_since = Some(at);
+                }
                 self.attempts = *attempt;
                 self.first_sent_at.get_or_insert(at);
                 self.unanswered.insert(*attempt);
@@ -191,6 +201,13 @@ impl Dispatch {
         self.looks += 1;
         self.fruitless_looks += 1;
         match finding {
+            // The vendor has the operation, so an outage is no reason to stop asking.
+            Finding::Retry(delay) if self.reference.is_some() => {
+                News::Undecided { after_ms: delay.after_ms }
+            }
+            Finding::Absent | Finding::Unknown(_) if self.reference.is_some() => {
+                News::NotFound { tries: MOST_LOOKS_WHILE_PENDING, after_ms: None }
+            }
             Finding::Found(output) => News::Happened(output.clone()),
             Finding::Rejected(error) => News::RejectedForGood(error.clone()),
             Finding::Pending(progress) => self.accepted(progress),

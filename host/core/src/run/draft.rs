@@ -77,12 +77,8 @@ impl Draft {
     }
 
     /// A stored run, from the entries of its `version` records.
-    pub fn from_entries(id: RunId, entries: &[Entry], version: u32) -> Result<Self, Unreadable> {
-        let run = entries.first().and_then(|first| match first.events.first()? {
-            Event::Started(start) => Run::new(id, Start::clone(start), first.at),
-            _ => None,
-        });
-        let mut run = run.ok_or(Unreadable("a run"))?;
+    fn from_entries(id: RunId, entries: &[Entry], version: u32) -> Result<Self, Unreadable> {
+        let mut run = Run::from_first(id, entries).ok_or(Unreadable("a run"))?;
         entries.iter().for_each(|entry| run.apply(entry));
         Ok(Self::of(run, version))
     }
@@ -157,7 +153,7 @@ impl Draft {
             claims.map(|(guard, claim)| (guard.key, to_json(&claim), claim.idle_from(now)));
         let receipts = run.submissions.iter().map(|submission| {
             let receipt = run.receipt(submission);
-            (submission.key, to_json(&receipt), receipt.until.or(run.finished_at()))
+            (submission.key, to_json(&receipt), run.idle_from())
         });
         let writes = claims.chain(receipts);
         writes.map(|(key, value, idle_from)| (key, KeyWrite { key, value, idle_from })).collect()

@@ -1,5 +1,7 @@
 //! What the journal holds. This is a stored format: add to it, and never change a meaning.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::consent::{Approver, Grant};
@@ -12,7 +14,8 @@ use crate::boundary::{Delay, Facts, Finding, Outcome, Output};
 use crate::manifest::{Keyed, Risk};
 use crate::plan::{Flaw, PlannedStep};
 use crate::{
-    ApprovalId, Digest, OperationId, Principal, Problem, RunId, Timestamp, TokenId, UserId,
+    ApprovalId, Digest, OperationId, Principal, Problem, RoleName, RunId, Timestamp, TokenId,
+    UserId,
 };
 
 /// The events of one decision.
@@ -132,6 +135,8 @@ impl Event {
 pub struct Start {
     #[serde(flatten)]
     pub principal: Principal,
+    /// The user's roles at the time.
+    pub roles: BTreeSet<RoleName>,
     /// Revoking it stops the run.
     pub token_id: TokenId,
     pub plan: Vec<PlannedStep>,

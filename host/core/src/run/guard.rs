@@ -11,6 +11,7 @@ use serde_json::{Map, Value, json};
 
 use super::commit::Key;
 use super::report::ApprovalNotice;
+use super::state::{Phase, Run, Step};
 use super::status::Status;
 use crate::args::{Args, canonical};
 use crate::boundary::{Facts, Output};
@@ -20,7 +21,7 @@ use crate::{Digest, Principal, RunId, TenantId, Timestamp, UserId};
 
 const DEFAULT_WINDOW_SECS: u64 = 24 * 3_600;
 /// How long a meant repetition, or a plan that could diverge, is taken for a re-send.
-pub(super) const RESEND_WINDOW: Duration = Duration::from_secs(600);
+const RESEND_WINDOW: Duration = Duration::from_secs(600);
 
 /// Steps with the same key are twins.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -131,7 +132,10 @@ pub struct Submission {
 }
 
 impl Submission {
-    /// The keys of a plan, the named one first. A refused plan has none, and so uses none up.
+    /// An idempotency key outlives its run's end by this much, however short the retention.
+    pub const NAMED_AT_LEAST: Duration = Duration::from_hours(24);
+
+    /// The keys of a plan, the named one first.
     pub fn of(plan: &Plan, caller: &Principal, idempotency_key: Option<&str>) -> Vec<Self> {
         let submission = |named, name: Value| Self {
             key: Digest::of_json(json!(["plan", caller, named, name])),
@@ -139,8 +143,9 @@ impl Submission {
             named,
         };
         let named = idempotency_key.map(|name| submission(true, name.into()));
-        let unnamed = plan.may_diverge.then(|| submission(false, json!(plan.fingerprint())));
-        named.into_iter().chain(unnamed).filter(|_| plan.flaw.is_none()).collect()
+        let unnamed = (plan.may_diverge && plan.flaw.is_none())
+            .then(|| submission(false, json!(plan.fingerprint())));
+        named.into_iter().chain(unnamed).collect()
     }
 }
 
@@ -165,13 +170,70 @@ impl Receipt {
 #[serde(default)]
 pub struct Switch {
     pub all: bool,
-    pub tenants: BTreeSet<TenantId>,
+    /// The tenants for which the opposite of `all` holds.
+    pub except: BTreeSet<TenantId>,
 }
 
 impl Switch {
     pub const KEY: Key = Digest([0; 32]);
 
     pub fn holds(&self, tenant: &TenantId) -> bool {
-        self.all || self.tenants.contains(tenant)
+        self.all != self.except.contains(tenant)
+    }
+
+    /// Without a tenant, it is set for everyone, with no exception.
+    pub fn set(&mut self, tenant: Option<&TenantId>, paused: bool) {
+        match tenant {
+            None => *self = Self { all: paused, except: BTreeSet::new() },
+            Some(tenant) if paused == self.all => _ = self.except.remove(tenant),
+            Some(tenant) => _ = self.except.insert(tenant.clone()),
+        }
+    }
+}
+
+impl Run {
+    /// What a step has to say of its effect keys, in the order it is to be written.
+    pub(super) fn claims(&self, step: &Step) -> Vec<(Guard, Claim)> {
+        let (run, user) = (&self.id, &self.principal.user);
+        let own = step.reserved.iter().map(|(guard, before)| {
+            let mark = |at: Timestamp| Mark {
+                run: run.clone(),
+                user: user.clone(),
+                repeat: step.planned.repeat,
+                at,
+                until: at + Duration::from_secs(guard.window_secs),
+            };
+            let claim = match step.phase {
+                Phase::Ended { status: Status::Done, at, .. } => {
+                    let output = step.output.clone().unwrap_or_else(|| Value::Null.into());
+                    Claim { done: Some((mark(at), output)), ..Claim::default() }
+                }
+                Phase::Ended { status: Status::Declined, at, .. } => {
+                    Claim { declined: Some(mark(at)), ..before.clone() }
+                }
+                Phase::Ended { .. } => before.clone(),
+                _ => {
+                    let (status, approval) = (step.status(), self.notice(step));
+                    let holder = Holder { run: run.clone(), user: user.clone(), status, approval };
+                    Claim { open: Some(holder), ..before.clone() }
+                }
+            };
+            (*guard, claim)
+        });
+        step.given_back.iter().cloned().chain(own).collect()
+    }
+
+    pub(super) fn receipt(&self, submission: &Submission) -> Receipt {
+        let window = if self.has_had_effect() { RESEND_WINDOW } else { Duration::ZERO };
+        let until = self.finished_at().filter(|_| !submission.named).map(|end| end + window);
+        Receipt { run: self.id.clone(), plan: submission.plan, until }
+    }
+
+    /// From when a finished run guards against nothing, and may be pruned.
+    pub fn idle_from(&self) -> Option<Timestamp> {
+        let end = self.finished_at()?;
+        let kept =
+            |it: &Submission| self.receipt(it).until.unwrap_or(end + Submission::NAMED_AT_LEAST);
+        Some(self.submissions.iter().map(kept).fold(end, Timestamp::max))
     }
 }

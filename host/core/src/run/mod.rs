@@ -13,6 +13,7 @@ mod draft;
 mod event;
 mod guard;
 mod report;
+mod retrace;
 mod state;
 mod status;
 
@@ -22,7 +23,8 @@ pub use decide::{Assessment, Clearance, Input, Rebuff, Ruling, Verdict, decide};
 pub use dispatch::{Dispatch, Move};
 pub use draft::{Draft, Next, Unreadable, read_key};
 pub use event::{Entry, Event, Intent, Proposal, Start};
-pub use guard::{Claim, Guard, Holder, Receipt, Submission, Switch};
+pub use guard::{Claim, Guard, Holder, Mark, Receipt, Submission, Switch};
 pub use report::{ApprovalNotice, Report, StepReport};
+pub use retrace::{Divergence, retrace};
 pub use state::{Run, Step};
 pub use status::Status;

@@ -1,6 +1,6 @@
 //! A run's state, and `apply`, which folds events into it and decides nothing.
 
-use std::time::Duration;
+use std::collections::BTreeSet;
 
 use serde_json::Value;
 
@@ -9,18 +9,20 @@ use super::consent::{Grant, Request, RequestState};
 use super::decide::Verdict;
 use super::dispatch::Dispatch;
 use super::event::{Entry, Event, Intent, Proposal, Start};
-use super::guard::{Claim, Guard, Holder, Mark, RESEND_WINDOW, Receipt, Submission};
+use super::guard::{Claim, Guard, Holder, Submission};
 use super::report::ApprovalNotice;
 use super::status::Status;
 use crate::boundary::Output;
 use crate::plan::{Flaw, PlannedStep};
 use crate::reference::Reference;
-use crate::{ApprovalId, Principal, Problem, RunId, Timestamp, TokenId, UserId};
+use crate::{ApprovalId, Principal, Problem, RoleName, RunId, Timestamp, TokenId, UserId};
 
 #[derive(Debug, Clone)]
 pub struct Run {
     pub id: RunId,
     pub principal: Principal,
+    /// The user's roles when it started.
+    pub roles: BTreeSet<RoleName>,
     pub token_id: TokenId,
     pub started_at: Timestamp,
     pub flaw: Option<Flaw>,
@@ -100,6 +102,13 @@ impl Step {
         self.assessed.as_ref().is_some_and(|(proposal, _)| proposal.risk.is_write())
     }
 
+    /// It is a write, and no twin of it can go ahead meanwhile.
+    pub(super) fn holds_its_effect(&self) -> bool {
+        let is_guarded =
+            self.assessed.as_ref().is_some_and(|(proposal, _)| proposal.guard.is_some());
+        self.is_write() && (self.reserved.is_some() || !is_guarded)
+    }
+
     /// It is uncertain in its own right, and not as the twin of a step that is.
     pub fn awaits_settling(&self) -> bool {
         matches!(self.phase, Phase::Uncertain(_))
@@ -109,11 +118,12 @@ impl Step {
 impl Run {
     /// A run as its first event leaves it. There is none without a step.
     pub(super) fn new(id: RunId, start: Start, at: Timestamp) -> Option<Self> {
-        let Start { principal, token_id, plan, flaw, submissions } = start;
+        let Start { principal, roles, token_id, plan, flaw, submissions } = start;
         let steps: Vec<_> = (1..).zip(plan).map(|(n, planned)| Step::new(n, planned)).collect();
         (!steps.is_empty()).then_some(Self {
             id,
             principal,
+            roles,
             token_id,
             started_at: at,
             flaw,
@@ -123,6 +133,15 @@ impl Run {
             cancelled_by: None,
             was_uncertain: false,
         })
+    }
+
+    /// A run as the first of its entries leaves it.
+    pub(super) fn from_first(id: RunId, entries: &[Entry]) -> Option<Self> {
+        let first = entries.first()?;
+        match first.events.first()? {
+            Event::Started(start) => Self::new(id, Start::clone(start), first.at),
+            _ => None,
+        }
     }
 
     pub fn apply(&mut self, entry: &Entry) {
@@ -161,6 +180,8 @@ impl Run {
                     earlier.state = RequestState::Withdrawn;
                 }
                 let assessed = self.step(entry.step).and_then(|step| step.assessed.clone());
+                let before = self.step(entry.step).and_then(|step| step.reserved.as_ref());
+                let earlier = before.and_then(|(_, claim)| Some(claim.done.as_ref()?.0.clone()));
                 self.requests.extend(assessed.map(|(proposal, verdict)| Request {
                     id: id.clone(),
                     step: entry.step,
@@ -172,6 +193,7 @@ impl Run {
                     requested_at: entry.at,
                     expires_at: *expires_at,
                     grants: Vec::new(),
+                    earlier,
                 }));
             }
             _ => {}
@@ -278,45 +300,8 @@ impl Run {
         self.request_for(step.number).filter(|_| step.phase == Phase::Asking).map(Into::into)
     }
 
-    /// What a step has to say of its effect keys, in the order it is to be written.
-    pub(super) fn claims(&self, step: &Step) -> Vec<(Guard, Claim)> {
-        let (run, user) = (&self.id, &self.principal.user);
-        let own = step.reserved.iter().map(|(guard, before)| {
-            let mark = |at: Timestamp| Mark {
-                run: run.clone(),
-                user: user.clone(),
-                repeat: step.planned.repeat,
-                at,
-                until: at + Duration::from_secs(guard.window_secs),
-            };
-            let claim = match step.phase {
-                Phase::Ended { status: Status::Done, at, .. } => {
-                    let output = step.output.clone().unwrap_or_else(|| Value::Null.into());
-                    Claim { done: Some((mark(at), output)), ..Claim::default() }
-                }
-                Phase::Ended { status: Status::Declined, at, .. } => {
-                    Claim { declined: Some(mark(at)), ..before.clone() }
-                }
-                Phase::Ended { .. } => before.clone(),
-                _ => {
-                    let (status, approval) = (step.status(), self.notice(step));
-                    let holder = Holder { run: run.clone(), user: user.clone(), status, approval };
-                    Claim { open: Some(holder), ..before.clone() }
-                }
-            };
-            (*guard, claim)
-        });
-        step.given_back.iter().cloned().chain(own).collect()
-    }
-
     pub(super) fn has_had_effect(&self) -> bool {
         self.steps.iter().any(|step| step.is_write() && step.status().is_success())
-    }
-
-    pub(super) fn receipt(&self, submission: &Submission) -> Receipt {
-        let window = if self.has_had_effect() { RESEND_WINDOW } else { Duration::ZERO };
-        let until = self.finished_at().filter(|_| !submission.named).map(|end| end + window);
-        Receipt { run: self.id.clone(), plan: submission.plan, until }
     }
 }
 

@@ -47,6 +47,11 @@ impl Status {
         matches!(self, Self::Done | Self::Duplicate)
     }
 
+    /// Nothing will change it.
+    pub fn is_final(self) -> bool {
+        self.is_success() || (self.is_error() && self != Self::Uncertain)
+    }
+
     pub fn is_error(self) -> bool {
         !self.is_success()
             && !matches!(self, Self::Pending | Self::Running | Self::AwaitingApproval)

@@ -4,4 +4,6 @@ mod connectors;
 mod store;
 
 pub use connectors::{Attempt, Call, Connectors};
-pub use store::{CommitError, LEASE, RunFilter, Store, StoreError, TokenChange};
+pub use store::{
+    CommitError, LEASE, RunFilter, Store, StoreError, StoredRecord, TokenChange, Verification,
+};

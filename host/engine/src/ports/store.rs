@@ -4,6 +4,7 @@ use async_trait::async_trait;
 use purser_core::run::{Commit, Key, KeyWrite, Status, Summary};
 use purser_core::token::Token;
 use purser_core::{Digest, RunId, TenantId, Timestamp, TokenId, UserId, WorkerId};
+use serde::Serialize;
 
 /// How long a lease lasts unless it is renewed, and so how soon a dead process's runs are taken
 /// up. Safety does not depend on it.
@@ -14,6 +15,9 @@ pub enum StoreError {
     /// It may work later.
     #[error("the store is unavailable ({0})")]
     Unavailable(String),
+    /// A write may or may not have been stored.
+    #[error("the store did not confirm a write ({0})")]
+    Unconfirmed(String),
     /// It needs an operator.
     #[error("{0}")]
     Damaged(String),
@@ -47,6 +51,28 @@ pub enum TokenChange {
     Revoke(Timestamp),
     /// Brings the expiry forward. It never puts one off.
     ExpireBy(Timestamp),
+}
+
+/// What a walk through the whole journal found.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Verification {
+    /// The number of the last record.
+    pub head: u64,
+    pub records: u64,
+    pub pruned: u64,
+    pub runs: u64,
+    /// Each names a place where the journal is not as Purser wrote it.
+    pub faults: Vec<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct StoredRecord {
+    pub number: u64,
+    pub run_id: RunId,
+    pub version: u32,
+    pub tenant: Option<TenantId>,
+    pub record: String,
+    pub seal: String,
 }
 
 /// Checks preconditions and writes plain data. It never looks inside a record or a key's value,
@@ -84,6 +110,28 @@ pub trait Store: Send + Sync {
 
     /// Extends those of the leases that the worker still holds.
     async fn renew(&self, worker: &WorkerId, runs: Vec<RunId>) -> Result<(), StoreError>;
+
+    /// Every tenant's runs, oldest first.
+    async fn all_runs(
+        &self,
+        after: Option<RunId>,
+        limit: usize,
+    ) -> Result<Vec<Summary>, StoreError>;
+
+    /// Records in the order they were written, with their seals unchecked.
+    async fn export(&self, after: u64, limit: usize) -> Result<Vec<StoredRecord>, StoreError>;
+
+    async fn verify(&self) -> Result<Verification, StoreError>;
+
+    /// Removes runs whole, so that the journal still verifies.
+    async fn remove_runs(&self, runs: Vec<RunId>) -> Result<(), StoreError>;
+
+    /// Removes the keys that were idle by `before`, and by the start of every unfinished run of
+    /// their tenant.
+    async fn prune_keys(&self, before: Timestamp) -> Result<(), StoreError>;
+
+    /// Removes a tenant's tokens and keys, and leaves no copy of anything that has been removed.
+    async fn forget_tenant(&self, tenant: &TenantId) -> Result<(), StoreError>;
 
     async fn add_token(&self, digest: Digest, token: Token) -> Result<(), StoreError>;
 

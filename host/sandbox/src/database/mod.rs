@@ -16,8 +16,6 @@ pub(crate) use self::transaction::Transaction;
 use self::confine::Confined;
 use crate::bindings::purser::connector::sql::Error;
 
-const MOST_IDLE_READERS: usize = 4;
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Access {
     Read,
@@ -61,13 +59,10 @@ impl Database {
     }
 
     fn put_back(&self, connection: Confined) {
-        if connection.access == Access::Write {
-            *self.idle_writer.lock() = Some(connection);
-            return;
-        }
-        let mut idle = self.idle_readers.lock();
-        if idle.len() < MOST_IDLE_READERS {
-            idle.push(connection);
+        // Opening one costs more than many calls, and a site's limit on calls bounds their number.
+        match connection.access {
+            Access::Write => *self.idle_writer.lock() = Some(connection),
+            Access::Read => self.idle_readers.lock().push(connection),
         }
     }
 }

@@ -47,6 +47,7 @@ async fn a_guest_cannot_leave_its_file_or_its_transaction() {
         &format!("VACUUM INTO '{}'", other.display()),
         "COMMIT",
         "ROLLBACK",
+        " /*host*/ COMMIT",
         "SAVEPOINT s",
         "PRAGMA synchronous = OFF",
         "SELECT * FROM pragma_database_list",

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use rusqlite::types::ValueRef;
-use rusqlite::{Connection, params_from_iter};
+use rusqlite::{CachedStatement, Connection, params_from_iter};
 use tokio::sync::OwnedMutexGuard;
 
 use super::confine::{Confined, translate};
@@ -14,6 +14,22 @@ use crate::bindings::purser::connector::sql::{Error, Table, Value};
 
 const MOST_ROWS: usize = 10_000;
 const MOST_BYTES: usize = 8 << 20;
+
+/// The statement cache is keyed by text, and what is in it has been authorised already. So the
+/// host's statements carry a mark, and a guest's may not.
+const HOST_MARK: &str = "/*host*/";
+const BEGIN_READ: &str = "/*host*/ BEGIN";
+const BEGIN_WRITE: &str = "/*host*/ BEGIN IMMEDIATE";
+const COMMIT: &str = "/*host*/ COMMIT";
+const ROLLBACK: &str = "/*host*/ ROLLBACK";
+
+fn as_host(connection: &Connection, statement: &str) -> Result<(), Error> {
+    connection
+        .prepare_cached(statement)
+        .and_then(|mut it| it.execute([]))
+        .map(drop)
+        .map_err(translate)
+}
 
 pub(crate) struct Transaction {
     database: Arc<Database>,
@@ -28,10 +44,8 @@ impl Transaction {
         confined: Confined,
         turn: Option<OwnedMutexGuard<()>>,
     ) -> Result<Self, Error> {
-        // The host's statements stay out of the statement cache, where a guest could find them
-        // already authorised.
-        let begin = if confined.access == Access::Write { "BEGIN IMMEDIATE" } else { "BEGIN" };
-        confined.connection.execute_batch(begin).map_err(translate)?;
+        let begin = if confined.access == Access::Write { BEGIN_WRITE } else { BEGIN_READ };
+        as_host(&confined.connection, begin)?;
         Ok(Self { database, confined: Some(confined), _turn: turn })
     }
 
@@ -45,6 +59,13 @@ impl Transaction {
         Some(&self.confined().connection)
             .filter(|connection| !connection.is_autocommit())
             .ok_or_else(|| Error::Denied("an earlier statement rolled the transaction back".into()))
+    }
+
+    fn prepare(&self, statement: &str) -> Result<CachedStatement<'_>, Error> {
+        if statement.trim_start().starts_with(HOST_MARK) {
+            return Err(Error::Denied("only the host controls the transaction".into()));
+        }
+        self.connection()?.prepare_cached(statement).map_err(translate)
     }
 
     pub(crate) fn access(&self) -> Access {
@@ -66,7 +87,7 @@ impl Transaction {
     }
 
     pub(crate) fn query(&self, statement: &str, params: &[Value]) -> Result<Table, Error> {
-        let mut statement = self.connection()?.prepare_cached(statement).map_err(translate)?;
+        let mut statement = self.prepare(statement)?;
         let columns: Vec<_> = statement.column_names().map(str::to_owned).collect();
         let mut found =
             statement.query(params_from_iter(params.iter().map(borrowed))).map_err(translate)?;
@@ -90,7 +111,7 @@ impl Transaction {
     }
 
     pub(crate) fn execute(&self, statement: &str, params: &[Value]) -> Result<u64, Error> {
-        let mut statement = self.connection()?.prepare_cached(statement).map_err(translate)?;
+        let mut statement = self.prepare(statement)?;
         Ok(statement.execute(params_from_iter(params.iter().map(borrowed))).map_err(translate)?
             as u64)
     }
@@ -101,7 +122,7 @@ impl Transaction {
     }
 
     pub(crate) fn commit(self) -> Result<(), Error> {
-        self.connection()?.execute_batch("COMMIT").map_err(translate)
+        as_host(self.connection()?, COMMIT)
     }
 }
 
@@ -111,7 +132,7 @@ impl Drop for Transaction {
         *confined.watch.guest_deadline.lock() = None;
         let connection = &confined.connection;
         // A connection that will not roll back is closed, which does.
-        if connection.is_autocommit() || connection.execute_batch("ROLLBACK").is_ok() {
+        if connection.is_autocommit() || as_host(connection, ROLLBACK).is_ok() {
             self.database.put_back(confined);
         }
     }

@@ -49,34 +49,48 @@ pub(super) fn close(batch: &Batch) -> Result<(), Failure> {
     Ok(())
 }
 
+/// Writes the head anew, which proves that there is room and that the key is this journal's.
+pub(super) fn probe(batch: &mut Batch) -> Result<(), Failure> {
+    let last = batch.last_record.map_or_else(|| head(batch.connection, batch.seal), Ok)?;
+    // SQLite would skip an update that changes nothing.
+    batch.connection.execute("DELETE FROM journal_head", [])?;
+    let seal = batch.seal.of(Sealed::Head { last });
+    batch.connection.execute("INSERT INTO journal_head VALUES (?1, ?2)", params![last, seal])?;
+    Ok(())
+}
+
 /// Checks each seal, so that an approval written straight into the database moves nothing.
 pub(super) fn records(
     connection: &Connection,
     seal: &Seal,
     run: &RunId,
 ) -> Result<Vec<String>, Failure> {
+    // One statement, so that the records and the seal on their number are of one moment.
     let mut statement = connection.prepare_cached(
-        "SELECT number, record, seal, (SELECT version FROM runs WHERE id = ?1)
+        "SELECT number, record, seal, (SELECT seal FROM runs WHERE id = ?1),
+                (SELECT last FROM journal_gaps WHERE first <= number ORDER BY first DESC LIMIT 1) >= number
          FROM journal WHERE run_id = ?1 ORDER BY version",
     )?;
     let mut rows = statement.query([run.as_str()])?;
-    let (mut records, mut expected) = (Vec::new(), Some(0));
     let tampered = |version| {
         StoreError::Damaged(format!("record {version} of {run} has been changed or removed"))
     };
-    for version in 1.. {
-        let Some(row) = rows.next()? else { break };
-        let text: String = row.get(1)?;
+    let (mut records, mut version, mut tip) = (Vec::new(), 0, None::<Vec<u8>>);
+    while let Some(row) = rows.next()? {
+        version += 1;
+        let (text, was_pruned): (String, Option<bool>) = (row.get(1)?, row.get(4)?);
         let sealed =
             Sealed::Record { number: row.get(0)?, run: run.as_str(), version, text: &text };
-        if !seal.verifies(sealed, &row.get::<_, Vec<u8>>(2)?) {
-            return Err(tampered(version as usize).into());
+        if was_pruned == Some(true) || !seal.verifies(sealed, &row.get::<_, Vec<u8>>(2)?) {
+            return Err(tampered(version).into());
         }
         records.push(text);
-        expected = row.get(3)?;
+        tip = row.get(3)?;
     }
-    if expected != Some(records.len()) {
-        return Err(tampered(records.len() + 1).into());
+    if version > 0
+        && !seal.verifies(Sealed::Tip { run: run.as_str(), version }, &tip.unwrap_or_default())
+    {
+        return Err(tampered(version + 1).into());
     }
     Ok(records)
 }

@@ -3,8 +3,10 @@
 //! Look-ups by key take microseconds and never wait for a writer, so they run on the caller's
 //! thread. Scans go to the blocking pool, and writes to the [`Writer`].
 
+mod audit;
 mod journal;
 mod keys;
+mod removal;
 mod runs;
 mod schema;
 #[cfg(test)]
@@ -22,8 +24,10 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use purser_core::run::{Commit, Key, KeyWrite, Summary};
 use purser_core::token::Token;
-use purser_core::{Digest, RunId, TenantId, TokenId, WorkerId};
-use purser_engine::ports::{CommitError, RunFilter, Store, StoreError, TokenChange};
+use purser_core::{Digest, RunId, TenantId, Timestamp, TokenId, WorkerId};
+use purser_engine::ports::{
+    CommitError, RunFilter, Store, StoreError, StoredRecord, TokenChange, Verification,
+};
 use rusqlite::types::Type;
 use rusqlite::{Connection, ErrorCode, Row};
 
@@ -122,15 +126,7 @@ impl SqliteStore {
 #[async_trait]
 impl Store for SqliteStore {
     async fn check(&self) -> Result<(), StoreError> {
-        // Writing the head back proves that there is room, and that the key is this journal's.
-        let rewrite = |batch: &mut writer::Batch| {
-            let last = batch
-                .last_record
-                .map_or_else(|| journal::head(batch.connection, batch.seal), Ok)?;
-            batch.last_record = Some(last);
-            Ok(())
-        };
-        self.writer.write(false, rewrite).await
+        self.writer.write(false, journal::probe).await
     }
 
     async fn commit(&self, commit: Commit) -> Result<(), CommitError> {
@@ -187,6 +183,44 @@ impl Store for SqliteStore {
     async fn renew(&self, worker: &WorkerId, runs: Vec<RunId>) -> Result<(), StoreError> {
         let worker = worker.clone();
         self.writer.write(false, move |batch| runs::renew(batch, &worker, &runs)).await
+    }
+
+    async fn all_runs(
+        &self,
+        after: Option<RunId>,
+        limit: usize,
+    ) -> Result<Vec<Summary>, StoreError> {
+        self.scan(move |connection| runs::all(connection, after.as_ref(), limit)).await
+    }
+
+    async fn export(&self, after: u64, limit: usize) -> Result<Vec<StoredRecord>, StoreError> {
+        self.scan(move |connection| audit::export(connection, after, limit)).await
+    }
+
+    async fn verify(&self) -> Result<Verification, StoreError> {
+        let seal = self.readers.seal.clone();
+        self.scan(move |connection| audit::verify(connection, &seal)).await
+    }
+
+    async fn remove_runs(&self, runs: Vec<RunId>) -> Result<(), StoreError> {
+        self.writer.write(true, move |batch| removal::runs(batch, &runs)).await
+    }
+
+    async fn prune_keys(&self, before: Timestamp) -> Result<(), StoreError> {
+        const AT_A_TIME: usize = 2_000;
+        while self
+            .writer
+            .write(false, move |batch| removal::idle_keys(batch, before, AT_A_TIME))
+            .await?
+            == AT_A_TIME
+        {}
+        Ok(())
+    }
+
+    async fn forget_tenant(&self, tenant: &TenantId) -> Result<(), StoreError> {
+        let tenant = tenant.clone();
+        self.writer.write(true, move |batch| removal::tenant(batch, &tenant)).await?;
+        self.scan(removal::empty_log).await
     }
 
     async fn add_token(&self, digest: Digest, token: Token) -> Result<(), StoreError> {

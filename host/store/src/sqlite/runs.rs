@@ -8,6 +8,7 @@ use rusqlite::{Connection, OptionalExtension, Row, named_params, params};
 
 use super::writer::Batch;
 use super::{Failure, journal, keys, parsed};
+use crate::seal::Sealed;
 
 pub(super) fn commit(
     batch: &mut Batch,
@@ -30,10 +31,10 @@ pub(super) fn commit(
         Lease::Release(_) | Lease::Leave => None,
     };
     let mut upsert = batch.connection.prepare_cached(
-        "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13)
+        "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?15)
          ON CONFLICT (id) DO UPDATE SET
              version = ?2, status = ?5, capability = ?6, escalated = ?7, finished_at = ?9,
-             wake_at = ?10, waits_on = ?11,
+             wake_at = ?10, waits_on = ?11, seal = ?15,
              worker = iif(?14, worker, ?12), lease_until = iif(?14, lease_until, ?13)",
     )?;
     upsert.execute(params![
@@ -51,6 +52,7 @@ pub(super) fn commit(
         worker,
         worker.map(|_| (batch.now + LEASE).millis()),
         *lease == Lease::Leave,
+        batch.seal.of(Sealed::Tip { run: summary.run_id.as_str(), version }),
     ])?;
     Ok(Ok(()))
 }
@@ -118,10 +120,7 @@ fn set_leases(
 }
 
 pub(super) fn list(connection: &Connection, filter: &RunFilter) -> Result<Vec<Summary>, Failure> {
-    let is_unfinished = matches!(
-        filter.status,
-        Some(Status::Pending | Status::Running | Status::AwaitingApproval | Status::Uncertain)
-    );
+    let is_unfinished = filter.status.is_some_and(|status| !status.is_final());
     // Each shape is spelt so that SQLite walks an index in order, and sorts nothing.
     let narrowing = match (&filter.user, filter.or_escalated) {
         _ if is_unfinished => "tenant = :tenant AND finished_at IS NULL",
@@ -129,7 +128,7 @@ pub(super) fn list(connection: &Connection, filter: &RunFilter) -> Result<Vec<Su
         _ => "+tenant = :tenant",
     };
     let mut select = connection.prepare_cached(&format!(
-        "SELECT id, status, tenant, user, capability, started_at, finished_at, escalated FROM runs
+        "SELECT {SUMMARY} FROM runs
          WHERE {narrowing} AND id < :before AND (:status IS NULL OR status = :status)
            AND (:user IS NULL OR +user = :user OR (:escalated AND escalated))
          ORDER BY id DESC LIMIT :limit"
@@ -144,6 +143,20 @@ pub(super) fn list(connection: &Connection, filter: &RunFilter) -> Result<Vec<Su
     };
     Ok(select.query_map(arguments, summary)?.collect::<Result<_, _>>()?)
 }
+
+pub(super) fn all(
+    connection: &Connection,
+    after: Option<&RunId>,
+    limit: usize,
+) -> Result<Vec<Summary>, Failure> {
+    let mut select = connection.prepare_cached(&format!(
+        "SELECT {SUMMARY} FROM runs WHERE id > ?1 ORDER BY id LIMIT ?2"
+    ))?;
+    let arguments = params![after.map_or("", RunId::as_str), limit];
+    Ok(select.query_map(arguments, summary)?.collect::<Result<_, _>>()?)
+}
+
+const SUMMARY: &str = "id, status, tenant, user, capability, started_at, finished_at, escalated";
 
 fn summary(row: &Row) -> rusqlite::Result<Summary> {
     Ok(Summary {

@@ -105,7 +105,7 @@ async fn a_run_with_a_changed_or_missing_record_does_not_load() {
     for tampering in [
         "UPDATE journal SET record = 'forged' WHERE version = 2",
         "DELETE FROM journal WHERE version = 1",
-        "DELETE FROM journal WHERE version = 2",
+        "DELETE FROM journal WHERE version = 2; UPDATE runs SET version = 1",
     ] {
         let (folder, store) = fresh();
         store.commit(commit(1, 0, Lease::Leave)).await.unwrap();
@@ -113,6 +113,18 @@ async fn a_run_with_a_changed_or_missing_record_does_not_load() {
         edit(&folder, tampering);
         assert!(matches!(store.records(&run(1)).await, Err(StoreError::Damaged(_))), "{tampering}");
     }
+}
+
+#[tokio::test]
+async fn a_pruned_run_that_is_put_back_neither_loads_nor_verifies() {
+    let (folder, store) = fresh();
+    store.commit(commit(1, 0, Lease::Leave)).await.unwrap();
+    edit(&folder, "CREATE TABLE j AS SELECT * FROM journal; CREATE TABLE r AS SELECT * FROM runs");
+    store.remove_runs(vec![run(1)]).await.unwrap();
+    assert!(store.verify().await.unwrap().faults.is_empty());
+    edit(&folder, "INSERT INTO journal SELECT * FROM j; INSERT INTO runs SELECT * FROM r");
+    assert!(matches!(store.records(&run(1)).await, Err(StoreError::Damaged(_))));
+    assert!(store.verify().await.unwrap().faults[0].contains("put back"));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle};
 use purser_core::Timestamp;
 use purser_engine::clock;
 use purser_engine::ports::StoreError;
-use rusqlite::Connection;
+use rusqlite::{Connection, ffi};
 use tokio::sync::oneshot;
 
 use super::{Failure, journal};
@@ -124,8 +124,13 @@ fn commit(
     let mut batch = Batch { connection, seal, now: clock::now(), last_record: None };
     jobs.iter_mut().try_for_each(|(job, _)| job.run(&mut batch))?;
     journal::close(&batch)?;
-    connection.prepare_cached("COMMIT")?.execute([])?;
-    Ok(())
+    connection.prepare_cached("COMMIT")?.execute([]).map(drop).map_err(|error| {
+        // Once the log has all its frames, a failed flush does not take them back.
+        match error.sqlite_error().map(|error| error.extended_code.get()) {
+            Some(ffi::SQLITE_FULL | ffi::SQLITE_IOERR_WRITE) => error.into(),
+            _ => StoreError::Unconfirmed(error.to_string()).into(),
+        }
+    })
 }
 
 #[cfg(test)]

@@ -16,6 +16,13 @@ CREATE TABLE journal_head (
     seal BLOB    NOT NULL
 ) STRICT;
 
+-- The numbers of records that were pruned or erased.
+CREATE TABLE journal_gaps (
+    first INTEGER PRIMARY KEY,
+    last  INTEGER NOT NULL UNIQUE,
+    seal  BLOB    NOT NULL
+) STRICT;
+
 -- Where each run stands, for listings, the fence and the scheduler.
 CREATE TABLE runs (
     id          TEXT    PRIMARY KEY,
@@ -30,7 +37,8 @@ CREATE TABLE runs (
     wake_at     INTEGER,
     waits_on    BLOB,
     worker      TEXT,
-    lease_until INTEGER
+    lease_until INTEGER,
+    seal        BLOB    NOT NULL
 ) STRICT, WITHOUT ROWID;
 
 CREATE INDEX runs_by_user ON runs (tenant, user, id);

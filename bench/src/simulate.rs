@@ -1,0 +1,73 @@
+//! `simulate`: many seeds of `purser-simulator`, on every core.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
+use anyhow::{Result, anyhow};
+use clap::{Args, ValueEnum};
+use purser_simulator::{Sabotage, Tally, Violation, simulate};
+use serde_json::json;
+
+#[derive(Args)]
+pub(crate) struct Simulate {
+    /// How many seeds
+    #[arg(long, value_name = "N", default_value_t = 1_000_000)]
+    seeds: u64,
+    /// The first seed; with --seeds 1, it shows one failure again
+    #[arg(long, value_name = "SEED", default_value_t = 0)]
+    from: u64,
+    /// Switch a safeguard off, to see the simulation fail
+    #[arg(long, value_name = "SAFEGUARD")]
+    without: Option<Safeguard>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Safeguard {
+    Guard,
+    OperationIdReuse,
+    LeaseCheck,
+}
+
+impl Simulate {
+    pub(crate) fn run(&self, as_json: bool) -> Result<()> {
+        let sabotage = self.without.map(|safeguard| match safeguard {
+            Safeguard::Guard => Sabotage::NoGuard,
+            Safeguard::OperationIdReuse => Sabotage::FreshOperationIds,
+            Safeguard::LeaseCheck => Sabotage::NoLeaseCheck,
+        });
+        let (started, taken) = (Instant::now(), AtomicU64::new(0));
+        let work = || -> Result<Tally, Violation> {
+            let mut tally = Tally::default();
+            loop {
+                let number = taken.fetch_add(1, Ordering::Relaxed);
+                if number >= self.seeds {
+                    return Ok(tally);
+                }
+                if number > 0 && number % 100_000 == 0 {
+                    eprintln!("{number} of {} seeds", self.seeds);
+                }
+                let stop = |_: &Violation| taken.store(self.seeds, Ordering::Relaxed);
+                tally.absorb(simulate(self.from.wrapping_add(number), sabotage).inspect_err(stop)?);
+            }
+        };
+        let (cores, mut tally) = (std::thread::available_parallelism()?.get(), Tally::default());
+        std::thread::scope(|scope| {
+            for thread in Vec::from_iter((0..cores).map(|_| scope.spawn(work))) {
+                tally.absorb(thread.join().map_err(|_| anyhow!("the simulation panicked"))??);
+            }
+            anyhow::Ok(())
+        })?;
+
+        let seconds = started.elapsed().as_secs_f64();
+        if as_json {
+            println!(
+                "{:#}",
+                json!({"seeds": self.seeds, "from": self.from, "seconds": seconds, "met": tally.0})
+            );
+        } else {
+            println!("{} seeds in {seconds:.0} s, and no promise broken. They met:", self.seeds);
+            tally.0.iter().for_each(|(what, count)| println!("{count:>10}  {what}"));
+        }
+        Ok(())
+    }
+}

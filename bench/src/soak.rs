@@ -1,0 +1,107 @@
+//! `soak`: one server takes many runs, while its memory and its start-up time are watched.
+
+use std::net::SocketAddr;
+use std::ops::Range;
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, value_parser};
+use purser_harness::{Client, Home, Server};
+use serde::Serialize;
+use serde_json::json;
+use tokio::task::JoinSet;
+
+const CONNECTIONS: usize = 32;
+const SAMPLES: u64 = 10;
+/// One run in this many is a durable write, and the rest are reads.
+const WRITE_EVERY: u64 = 100;
+const STARTS: usize = 9;
+
+#[derive(Args)]
+pub(crate) struct Soak {
+    #[arg(long, value_name = "N", default_value_t = 1_000_000, value_parser = value_parser!(u64).range(SAMPLES..))]
+    runs: u64,
+}
+
+#[derive(Serialize)]
+struct Sample {
+    runs: u64,
+    resident_mib: f64,
+    journal_mib: f64,
+}
+
+impl Soak {
+    pub(crate) fn run(&self, purser: &Path, as_json: bool) -> Result<()> {
+        let home = Home::empty(purser)?;
+        home.run(None, &["init", "--demo"])?.success()?;
+        let token = home.token("acme/admin", "mcp")?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let start_up_ms = || {
+            let times = (0..STARTS).map(|_| {
+                let (started, server) = (Instant::now(), home.serve(&[])?);
+                runtime.block_on(submit(server.address, &token, 1..2))?;
+                Ok(started.elapsed().as_secs_f64() * 1e3)
+            });
+            let mut times = times.collect::<Result<Vec<_>>>()?;
+            times.sort_by(f64::total_cmp);
+            anyhow::Ok(times[STARTS / 2])
+        };
+
+        let (before, server, mut samples) = (start_up_ms()?, home.serve(&[])?, Vec::new());
+        for part in 0..SAMPLES {
+            let (from, runs) = (self.runs * part / SAMPLES, self.runs * (part + 1) / SAMPLES);
+            runtime.block_on(submit(server.address, &token, from..runs))?;
+            let journal_mib =
+                home.root().join("data/journal.db").metadata()?.len() as f64 / f64::from(1 << 20);
+            samples.push(Sample { runs, resident_mib: resident_mib(&server)?, journal_mib });
+            eprintln!("{runs} of {} runs", self.runs);
+        }
+        drop(server);
+        let after = start_up_ms()?;
+
+        if as_json {
+            println!(
+                "{:#}",
+                json!({"samples": samples, "start_up_ms": {"empty": before, "full": after}})
+            );
+            return Ok(());
+        }
+        println!("{:>9}  {:>12}  {:>11}", "Runs", "Resident MiB", "Journal MiB");
+        for Sample { runs, resident_mib, journal_mib } in samples {
+            println!("{runs:>9}  {resident_mib:>12.1}  {journal_mib:>11.0}");
+        }
+        println!(
+            "From start to first answer, after a kill: {before:.0} ms at first, {after:.0} ms at the end."
+        );
+        Ok(())
+    }
+}
+
+async fn submit(address: SocketAddr, token: &str, numbers: Range<u64>) -> Result<()> {
+    let mut connections = JoinSet::new();
+    for lane in 0..CONNECTIONS.min(numbers.clone().count()) {
+        let (mut client, numbers) = (Client::connect(address, token).await?, numbers.clone());
+        connections.spawn(async move {
+            for number in numbers.skip(lane).step_by(CONNECTIONS) {
+                let reply = if number % WRITE_EVERY == 0 {
+                    let issue = json!({"project_id": "proj_1", "title": format!("Soak {number}"), "priority": "P3"});
+                    client.execute("engineering.issue.create", issue).await?
+                } else {
+                    client.execute("crm.account.get", json!({"account_id": "acc_001"})).await?
+                };
+                ensure!(reply["status"] == "done", "run {number} is not done: {reply}");
+            }
+            Ok(())
+        });
+    }
+    connections.join_all().await.into_iter().collect()
+}
+
+fn resident_mib(server: &Server) -> Result<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid()))
+        .context("soak needs Linux's /proc")?;
+    let kib =
+        status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB"));
+    Ok(kib.context("/proc gives no VmRSS")?.parse::<f64>()? / 1_024.0)
+}

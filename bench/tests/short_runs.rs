@@ -1,0 +1,54 @@
+//! Short runs of the benchmarks, which check every response and count every effect themselves.
+
+#![allow(clippy::unwrap_used)]
+
+use std::process::Command;
+
+use serde_json::Value;
+
+/// It measures the `purser` beside it, which `cargo test` at the workspace's root builds.
+fn bench(args: &[&str]) -> Value {
+    let output =
+        Command::new(env!("CARGO_BIN_EXE_purser-bench")).arg("--json").args(args).output().unwrap();
+    assert!(
+        output.status.success(),
+        "{}{}",
+        String::from_utf8_lossy(&output.stdout),
+        String::from_utf8_lossy(&output.stderr)
+    );
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+#[test]
+fn under_kills_no_write_is_doubled_lost_or_stuck() {
+    let report = bench(&["torture", "--kills", "20", "--life", "600"]);
+    assert_eq!(
+        [&report["duplicates"], &report["acknowledged_writes_lost"], &report["runs_stuck"]],
+        [0; 3]
+    );
+    assert!(
+        report["effects"].as_u64() > Some(0) && report["attempts_lost"].as_u64() > Some(0),
+        "no kill struck a write: {report}"
+    );
+}
+
+#[test]
+fn load_gets_right_answers_from_every_workload() {
+    let report = bench(&["load", "--connections", "4", "--seconds", "1", "--rounds", "1"]);
+    let results = report["results"].as_array().unwrap();
+    assert!(
+        results.len() == 3 && results.iter().all(|result| result["calls"].as_u64() > Some(0)),
+        "{report}"
+    );
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn soak_samples_until_its_last_run() {
+    let report = bench(&["soak", "--runs", "200"]);
+    assert!(
+        report["samples"][9]["runs"] == 200
+            && report["samples"][9]["resident_mib"].as_f64() > Some(1.0),
+        "{report}"
+    );
+}

@@ -1,0 +1,146 @@
+//! `audit` and `replay`: the journal, for whoever owns the home.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use clap::Subcommand;
+use purser_core::run::Run;
+use purser_core::{Digest, RunId, TenantId};
+use purser_engine::ports::Store;
+use purser_engine::replay::{self, Conclusion};
+use purser_engine::upkeep;
+use serde_json::{Value, json};
+
+use super::Context;
+use crate::config::{Config, parse_duration, read_policies};
+use crate::output;
+
+#[derive(Subcommand)]
+pub(super) enum Audit {
+    /// Check that no record has been edited, removed or reordered
+    Verify {
+        /// Fail unless the journal reaches this record, from an earlier verification
+        #[arg(long, value_name = "N")]
+        at_least: Option<u64>,
+    },
+    /// Print the journal as JSON Lines, one record a line
+    Export {
+        /// Only this tenant's records
+        #[arg(long)]
+        tenant: Option<TenantId>,
+        /// Only records after this number
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        after: u64,
+    },
+    /// Remove old, finished runs now; a server does this by itself if journal.retention is set
+    Prune {
+        /// Such as 90d [default: journal.retention]
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+        older_than: Option<Duration>,
+    },
+}
+
+fn exit_code(has_passed: bool) -> ExitCode {
+    if has_passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+impl Audit {
+    pub(super) async fn run(self, context: &Context) -> Result<ExitCode> {
+        let store = context.home.open_store()?;
+        match self {
+            Self::Verify { at_least } => return verify(context, &store, at_least).await,
+            Self::Export { tenant, after } => export(&store, tenant, after).await?,
+            Self::Prune { older_than } => {
+                let retention = match older_than {
+                    Some(given) => Some(given),
+                    None => Config::read(&context.home)?.retention(),
+                };
+                let retention = retention
+                    .context("pass --older-than, or set journal.retention in purser.toml")?;
+                let runs = upkeep::prune(&store, retention).await?;
+                output::result(
+                    context.json,
+                    &json!({ "pruned": runs }),
+                    format_args!("Pruned {runs} runs."),
+                )?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+async fn verify(context: &Context, store: &dyn Store, at_least: Option<u64>) -> Result<ExitCode> {
+    let mut found = upkeep::verify(store).await?;
+    if let Some(expected) =
+        at_least.filter(|expected| found.faults.is_empty() && found.head < *expected)
+    {
+        found.faults.push(format!(
+            "the journal ends at record {}, before {expected}: it has been rolled back",
+            found.head
+        ));
+    }
+    if context.json {
+        output::json(&found)?;
+    } else if found.faults.is_empty() {
+        let (head, runs, pruned) = (found.head, found.runs, found.pruned);
+        output::line(format_args!(
+            "The journal is intact up to record {head}: {runs} runs, {pruned} records pruned."
+        ))?;
+    } else {
+        output::line("The journal has been tampered with:")?;
+        found.faults.iter().try_for_each(|fault| output::line(format_args!("  {fault}")))?;
+    }
+    Ok(exit_code(found.faults.is_empty()))
+}
+
+async fn export(store: &dyn Store, tenant: Option<TenantId>, mut after: u64) -> Result<()> {
+    loop {
+        let records = store.export(after, 1_000).await?;
+        let Some(last) = records.last() else { return Ok(()) };
+        after = last.number;
+        for stored in
+            records.into_iter().filter(|stored| tenant.is_none() || stored.tenant == tenant)
+        {
+            // A damaged record is still evidence, so it goes out as the text it is.
+            let entries =
+                serde_json::from_str(&stored.record).unwrap_or(Value::String(stored.record));
+            output::json_line(&json!({
+                "number": stored.number,
+                "run_id": stored.run_id,
+                "version": stored.version,
+                "tenant": stored.tenant,
+                "entries": entries,
+                "seal": stored.seal,
+            }))?;
+        }
+    }
+}
+
+pub(super) async fn replay(context: &Context, run: &RunId) -> Result<ExitCode> {
+    let rules = Config::read(&context.home)?.rules(&read_policies(&context.home)?)?;
+    let component_of = |run: &Run, capability: &str| {
+        let name = capability.split_once('.')?.0.parse().ok()?;
+        let file = context.home.folders().component_file(&run.principal.tenant, &name);
+        std::fs::read(file).ok().map(|bytes| Digest::of_bytes(&bytes))
+    };
+    let replay = replay::replay(&context.home.open_store()?, &rules, run, component_of).await?;
+    if context.json {
+        output::json(&replay)?;
+        return Ok(exit_code(replay.holds()));
+    }
+    let status = replay.status.map(|status| format!(" ({status})")).unwrap_or_default();
+    output::line(match replay.verdict {
+        Conclusion::Identical => format!("{run}{status} replays identically."),
+        Conclusion::Drift => format!("{run}{status} is intact, and there is drift since it ran:"),
+        Conclusion::Diverged => {
+            format!("{run} is intact, and this version's state machine diverges from it:")
+        }
+        Conclusion::Tampered => format!("{run} has been tampered with:"),
+    })?;
+    for found in &replay.findings {
+        let step = found.step.map(|step| format!(", step {step}")).unwrap_or_default();
+        output::line(format_args!("  {}{step}: {}", found.kind, found.detail))?;
+    }
+    Ok(exit_code(replay.holds()))
+}

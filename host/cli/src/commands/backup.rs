@@ -1,0 +1,167 @@
+//! `backup` and `restore`: a home as one tar file.
+//!
+//! The last entry is an index with every other entry's digest, so a file that was cut short or
+//! damaged is refused.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, BufWriter, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, ensure};
+use purser_core::{Digest, Timestamp};
+use purser_engine::ports::Store;
+use purser_engine::{clock, upkeep};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use sha2::{Digest as _, Sha256};
+
+use super::{Context, init};
+use crate::home::Home;
+use crate::output;
+
+const INDEX: &str = "backup.json";
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Index {
+    format: u32,
+    made_at: Timestamp,
+    files: BTreeMap<PathBuf, Digest>,
+}
+
+pub(super) fn backup(context: &Context, file: &Path) -> Result<()> {
+    let home = &context.home;
+    drop(home.open_store()?);
+    ensure!(!file.exists(), "{} already exists, and is not overwritten", file.display());
+    let files = write_archive(home, &std::path::absolute(file)?)
+        .with_context(|| format!("cannot write {}", file.display()))?;
+    eprintln!("It holds the journal's key and customers' data. Keep it as safe as the home.");
+    let result = json!({ "file": file.to_string_lossy(), "files": files });
+    output::result(context.json, &result, format_args!("Wrote {files} files to {}", file.display()))
+}
+
+fn write_archive(home: &Home, file: &Path) -> Result<usize> {
+    // The journal is copied before the connectors' data, so it can be behind them but never ahead:
+    // no step that it calls done is missing from them.
+    let (folders, mut sources) = (home.folders(), vec![home.journal()]);
+    for part in [
+        home.config_file(),
+        home.policies(),
+        home.connectors(),
+        home.journal_key(),
+        home.demo_marker(),
+        folders.components,
+    ] {
+        collect(&part, &mut sources)?;
+    }
+    let mut databases = Vec::new();
+    collect(&folders.databases, &mut databases)?;
+    let is_database = |path: &Path| {
+        path.starts_with(home.data()) && path.extension().is_some_and(|it| it == "db")
+    };
+    sources.extend(databases.into_iter().filter(|path| is_database(path)));
+
+    let folder = file.parent().unwrap_or(Path::new("."));
+    let (partial, scratch) =
+        (tempfile::NamedTempFile::new_in(folder)?, tempfile::tempdir_in(home.data())?);
+    let mut archive = tar::Builder::new(BufWriter::new(partial.as_file()));
+    let mut index = Index { format: FORMAT, made_at: clock::now(), files: BTreeMap::new() };
+    for source in &sources {
+        let (name, copy) = (source.strip_prefix(home.root())?, scratch.path().join("copy"));
+        let copied = if is_database(source) {
+            purser_store::snapshot(source, &copy)
+        } else {
+            fs::copy(source, &copy).map(drop)
+        };
+        copied.with_context(|| format!("cannot copy {}", source.display()))?;
+        index.files.insert(name.to_owned(), digest_of(&copy)?);
+        archive.append_path_with_name(&copy, name)?;
+        fs::remove_file(copy)?;
+    }
+    fs::write(scratch.path().join(INDEX), serde_json::to_vec_pretty(&index)?)?;
+    archive.append_path_with_name(scratch.path().join(INDEX), INDEX)?;
+    archive.into_inner()?.flush()?;
+    partial.as_file().sync_all()?;
+    partial.persist_noclobber(file)?;
+    Ok(sources.len())
+}
+
+/// Adds the files at or under `path`, less hidden ones. It need not exist.
+fn collect(path: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
+    match fs::metadata(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {}
+        Ok(folder) if folder.is_dir() => {
+            for entry in fs::read_dir(path)? {
+                let entry = entry?;
+                if !entry.file_name().to_string_lossy().starts_with('.') {
+                    collect(&entry.path(), files)?;
+                }
+            }
+        }
+        file => files.push(file.map(|_| path.to_owned())?),
+    }
+    Ok(())
+}
+
+fn digest_of(path: &Path) -> Result<Digest> {
+    let (mut reader, mut hasher) =
+        (BufReader::with_capacity(1 << 16, File::open(path)?), Sha256::new());
+    loop {
+        let chunk = reader.fill_buf()?;
+        let length = chunk.len();
+        if length == 0 {
+            return Ok(Digest(hasher.finalize().into()));
+        }
+        hasher.update(chunk);
+        reader.consume(length);
+    }
+}
+
+pub(super) async fn restore(context: &Context, file: &Path) -> Result<()> {
+    let mut made_at = clock::now();
+    let furnish = async |new: &Home| {
+        made_at = unpack(file, new)
+            .with_context(|| format!("{} is not a complete Purser backup", file.display()))?;
+        let store = new.open_store()?;
+        store.check().await?;
+        // Before the home exists, so that no server ever sees it unpaused.
+        upkeep::set_paused(&store, None, true).await?;
+        Ok(())
+    };
+    init::create(&context.home, furnish).await?;
+    eprintln!(
+        "The journal knows nothing after {made_at:.0}: a write made since could be made again, and a \
+         token revoked since works again. Check the unfinished runs against the vendors, settle any \
+         that went through as --happened, and then run `purser resume`."
+    );
+    let result = json!({ "home": context.home.root().to_string_lossy(), "made_at": made_at, "paused": true });
+    output::result(
+        context.json,
+        &result,
+        format_args!("Restored {}, with writes paused.", context.home.root().display()),
+    )
+}
+
+/// Gives the time of the backup.
+fn unpack(file: &Path, home: &Home) -> Result<Timestamp> {
+    home.make_data()?;
+    for entry in tar::Archive::new(File::open(file)?).entries()? {
+        let mut entry = entry?;
+        // `unpack_in` refuses a path that leads out of the folder.
+        ensure!(
+            entry.header().entry_type().is_file() && entry.unpack_in(home.root())?,
+            "it holds something other than a home's files"
+        );
+    }
+    let index = fs::read(home.root().join(INDEX)).context("it has no index")?;
+    let index: Index = serde_json::from_slice(&index).context("its index cannot be read")?;
+    ensure!(index.format == FORMAT, "it has format {}; use the Purser that made it", index.format);
+    for (name, digest) in &index.files {
+        let path = home.root().join(name);
+        ensure!(digest_of(&path).ok() == Some(*digest), "{} is missing or damaged", name.display());
+        File::open(path)?.sync_all()?;
+    }
+    ensure!(home.journal().exists(), "it has no journal");
+    Ok(index.made_at)
+}

@@ -1,0 +1,96 @@
+//! Pruning and erasing.
+
+use std::path::Path;
+
+use purser_harness::until;
+use serde_json::{Value, json};
+
+use crate::demo_home::{Demo, REFUND, assert_refused, ending, text};
+
+fn run_ids(demo: &Demo) -> Value {
+    demo.ask("acme/admin", &["runs", "list"])
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|run| run["run_id"].clone())
+        .collect()
+}
+
+#[test]
+fn a_server_prunes_old_runs_and_keeps_guards_keys_and_the_seal_whole() {
+    let demo = Demo::new();
+    demo.configure("[journal]\nretention = \"1s\"").unwrap();
+    let server = demo.serve(&[]).unwrap();
+    let mut admin = demo.agent(&server, "acme/admin");
+    let named = json!({"capability": "crm.deal.update_stage", "args": {"deal_id": "deal_001", "stage": "closed_won"}, "idempotency_key": "k"});
+    let refund = admin.run(REFUND, &demo.refund(100));
+    let kept = [admin.execute(&named), admin.run(REFUND, &demo.refund(600_000))];
+    for _ in 0..3 {
+        admin.run("crm.deals.list", &json!({}));
+    }
+    let expected = json!([kept[1]["run_id"], kept[0]["run_id"]]);
+    until("only those two are left", || Ok((run_ids(&demo) == expected).then_some(()))).unwrap();
+
+    assert_eq!(ending(&admin.inspect(&refund)).1, "run_not_found");
+    assert!(demo.purser(&["audit", "verify"]).contains("2 runs"));
+    let gaps: u32 = demo
+        .journal()
+        .query_row("SELECT count(*) FROM journal_gaps", [], |row| row.get(0))
+        .unwrap();
+    assert_eq!(gaps, 2);
+    let again = admin.run(REFUND, &demo.refund(100));
+    assert_eq!(
+        (&again["status"], &again["steps"][0]["result"]),
+        (&json!("duplicate"), &refund["steps"][0]["result"])
+    );
+    assert_eq!(admin.execute(&named), kept[0]);
+    assert_eq!(demo.refunds(), [100]);
+}
+
+#[test]
+fn a_run_cannot_be_pruned_early_by_editing_its_row() {
+    let (demo, server) = Demo::served(&[]);
+    let run = demo.agent(&server, "acme/finance").run(REFUND, &demo.refund(100));
+    demo.journal().execute_batch("UPDATE runs SET started_at = 1, finished_at = 1").unwrap();
+    assert_refused(&demo.run(None, &["audit", "prune"]).unwrap(), "--older-than");
+    assert_eq!(demo.purser(&["audit", "prune", "--older-than", "1d"]), "Pruned 0 runs.\n");
+    assert_eq!(run_ids(&demo), json!([run["run_id"]]));
+}
+
+fn holds(folder: &Path, marker: &str) -> bool {
+    std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).any(|path| {
+        if path.is_dir() {
+            holds(&path, marker)
+        } else {
+            String::from_utf8_lossy(&std::fs::read(path).unwrap()).contains(marker)
+        }
+    })
+}
+
+#[test]
+fn erasing_a_tenant_of_a_running_home_leaves_no_byte_of_it_and_spares_the_rest() {
+    let (demo, server) = Demo::served(&[]);
+    let (mut acme, mut globex) =
+        (demo.agent(&server, "acme/finance"), demo.agent(&server, "globex/finance"));
+    let refund = |reason| json!({"payment_id": "py_0001", "amount_cents": 100, "reason": reason});
+    globex.run(REFUND, &refund("marker of theirs"));
+    let ours = acme.run(REFUND, &refund("ours"));
+    assert_refused(&demo.run(None, &["tenant", "erase", "globex"]).unwrap(), "--yes");
+    assert!(holds(&demo.root(), "marker of theirs"));
+
+    assert_eq!(
+        demo.purser(&["tenant", "erase", "globex", "--yes"]),
+        "Erased globex, with 1 runs.\n"
+    );
+    assert!(!holds(&demo.root(), "marker of theirs") && !holds(&demo.root(), "globex"));
+    assert!(globex.try_call("inspect", &json!({})).is_err());
+    assert!(demo.purser(&["audit", "verify"]).contains("1 runs"));
+    assert_eq!(
+        text(&acme.run(REFUND, &refund("again"))["steps"][0]["duplicate_of"]),
+        text(&ours["run_id"])
+    );
+    assert_refused(
+        &demo.run(None, &["tenant", "erase", "globx", "--yes"]).unwrap(),
+        "no tenant globx",
+    );
+}

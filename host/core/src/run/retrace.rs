@@ -1,0 +1,139 @@
+//! Runs the state machine again over a journal, with the inputs that the journal implies.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::decide::{Assessment, Clearance, Input, decide};
+use super::event::{Entry, Event};
+use super::guard::{Claim, Mark};
+use super::state::{Phase, Run};
+use super::status::Status;
+use crate::{RunId, Timestamp};
+
+/// The first recorded decision that this version would not make.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("decision {number} is recorded as {recorded}, and would now be {now}")]
+pub struct Divergence {
+    pub number: usize,
+    pub recorded: String,
+    pub now: String,
+}
+
+/// Gives the run at its end. `visit` sees each assessment, with the run as it was just before.
+pub fn retrace(
+    id: RunId,
+    entries: &[Entry],
+    mut visit: impl FnMut(&Run, &Assessment),
+) -> Result<Run, Divergence> {
+    let diverge = |number, recorded: &[Event], now: &[Event]| Divergence {
+        number,
+        recorded: names(recorded),
+        now: names(now),
+    };
+    let mut run = Run::from_first(id, entries).ok_or_else(|| diverge(1, &[], &[]))?;
+    for (entry, number) in entries.iter().zip(1..).skip(1) {
+        let input = input_of(&run, entry);
+        if let Input::Assessed(assessment) = &input {
+            visit(&run, assessment);
+        }
+        match decide(&run, input, entry.at) {
+            Ok(again) if again == *entry || substance(json!(again)) == substance(json!(entry)) => {}
+            again => {
+                return Err(diverge(
+                    number,
+                    &entry.events,
+                    &again.map(|it| it.events).unwrap_or_default(),
+                ));
+            }
+        }
+        run.apply(entry);
+    }
+    Ok(run)
+}
+
+fn names(events: &[Event]) -> String {
+    events.iter().map(|event| json!(event)["event"].take()).collect::<Value>().to_string()
+}
+
+/// An entry without its prose, which a later version may word differently.
+fn substance(value: Value) -> Value {
+    match value {
+        Value::Array(items) => items.into_iter().map(substance).collect(),
+        Value::Object(fields) => {
+            let kept = fields.into_iter().filter(|(key, _)| key != "message" && key != "reason");
+            kept.map(|(key, value)| (key, substance(value))).collect()
+        }
+        other => other,
+    }
+}
+
+fn input_of(run: &Run, entry: &Entry) -> Input {
+    let (step, current) = (entry.step, run.current());
+    let answer = |by, approve, note| match run.request_for(step) {
+        Some(request) => Input::Answer { id: request.id.clone(), by, approve, note },
+        None => Input::Tick,
+    };
+    let Some(first) = entry.events.first().cloned() else { return Input::Tick };
+    match first {
+        Event::Assessed { proposal, verdict } => Input::Assessed(Box::new(Assessment {
+            proposal: *proposal,
+            verdict,
+            claim: claim_of(run, entry),
+            paused: entry.events.contains(&Event::Held),
+            approval_lifetime: entry.events.iter().fold(Duration::ZERO, |lifetime, event| {
+                match event {
+                    Event::ApprovalRequested { expires_at, .. } => expires_at.since(entry.at),
+                    _ => lifetime,
+                }
+            }),
+        })),
+        Event::Postponed { delay, .. } => Input::Unready(delay),
+        Event::Approved(grant) => answer(grant.by, true, grant.note),
+        Event::Declined { by, note } => answer(by, false, note),
+        Event::Held => Input::Cleared(Clearance::Paused),
+        Event::Sent { .. } => Input::Cleared(Clearance::Go),
+        Event::Barred { error } => Input::Cleared(Clearance::Denied(error)),
+        Event::Lost { .. } => Input::Abandoned,
+        Event::Answered { attempt, outcome } => Input::Answered { step, attempt, outcome },
+        Event::Reconciled { finding } => Input::Reconciled(finding),
+        Event::CancelRequested { by } => Input::Cancel { by },
+        Event::Settled { by, happened, note } => Input::Settle { step, by, happened, note },
+        Event::Released if current.held => Input::Switched { paused: false },
+        // What is left is a consequence if a tick has one, since a draft ticks after every input.
+        _ if decide(run, Input::Tick, entry.at).is_ok_and(|ticked| !ticked.events.is_empty()) => {
+            Input::Tick
+        }
+        _ if matches!(current.phase, Phase::Following(..)) => {
+            Input::Watched(Box::new(claim_of(run, entry)))
+        }
+        Event::Scheduled { .. } => Input::Cleared(Clearance::Go),
+        Event::Ended { status: status @ (Status::Denied | Status::Failed), error: Some(error) } => {
+            Input::Unfit(status, error)
+        }
+        _ => Input::Tick,
+    }
+}
+
+/// The claim that the decision saw, as far as it mattered.
+fn claim_of(run: &Run, entry: &Entry) -> Claim {
+    let far = Timestamp::from_millis(i64::MAX);
+    let mark =
+        |run: &RunId, user| Mark { run: run.clone(), user, repeat: true, at: far, until: far };
+    let seen = entry.events.iter().find_map(|event| match event {
+        Event::Reserved { before, .. } => Some(Claim::clone(before)),
+        Event::Followed { leader, .. } => {
+            Some(Claim { open: Some(leader.clone()), ..Claim::default() })
+        }
+        Event::Duplicated { run, user, output } => Some(Claim {
+            done: Some((mark(run, user.clone()), output.clone())),
+            ..Claim::default()
+        }),
+        Event::Ended { status: Status::Declined, .. } => Some(Claim {
+            declined: Some(mark(&run.id, run.principal.user.clone())),
+            ..Claim::default()
+        }),
+        _ => None,
+    });
+    seen.unwrap_or_default()
+}

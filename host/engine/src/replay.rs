@@ -1,0 +1,190 @@
+//! Goes over a recorded run with today's state machine and today's rules. It calls no connector.
+
+use std::collections::BTreeSet;
+
+use purser_core::run::{Assessment, Draft, Event, Input, Ruling, Run, Status, decide, retrace};
+use purser_core::token::{Audience, Token};
+use purser_core::{Digest, RoleName, RunId};
+use serde::Serialize;
+
+use crate::ports::{Store, StoreError};
+use crate::{Error, Rules};
+
+#[derive(Debug, Serialize)]
+pub struct Replay {
+    pub run_id: RunId,
+    pub verdict: Conclusion,
+    /// Absent if the journal cannot be trusted.
+    pub status: Option<Status>,
+    pub findings: Vec<Difference>,
+}
+
+/// From the least grave to the most.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Conclusion {
+    Identical,
+    /// The policy, a role or a component has changed since.
+    Drift,
+    /// The records are genuine, and this version's state machine decides otherwise.
+    Diverged,
+    Tampered,
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize)]
+pub struct Difference {
+    /// `policy`, `role`, `component`, `decision`, `state_machine` or `journal`.
+    pub kind: &'static str,
+    pub step: Option<usize>,
+    pub detail: String,
+}
+
+impl Replay {
+    /// Whether every recorded decision would be made again today.
+    pub fn holds(&self) -> bool {
+        let is_benign = |found: &Difference| matches!(found.kind, "policy" | "role" | "component");
+        self.findings.iter().all(is_benign)
+    }
+}
+
+/// `component_of` gives the digest of the file that serves a capability for the run's tenant today.
+pub async fn replay(
+    store: &dyn Store,
+    rules: &Rules,
+    id: &RunId,
+    component_of: impl Fn(&Run, &str) -> Option<Digest>,
+) -> Result<Replay, Error> {
+    let unsound = |verdict, kind, detail| {
+        let findings = vec![Difference { kind, step: None, detail }];
+        Ok(Replay { run_id: id.clone(), verdict, status: None, findings })
+    };
+    let entries = match store.records(id).await {
+        Ok(records) if records.is_empty() => return Err(Error::NoSuchRun),
+        Err(StoreError::Damaged(detail)) => {
+            return unsound(Conclusion::Tampered, "journal", detail);
+        }
+        records => Draft::entries_of(&records?)?,
+    };
+    let mut findings = Vec::new();
+    let mut note = |kind, step, detail| {
+        let found = Difference { kind, step, detail };
+        if !findings.contains(&found) {
+            findings.push(found);
+        }
+    };
+    let retraced = retrace(id.clone(), &entries, |run, then| {
+        let (step, used) = (run.current(), then.proposal.component);
+        if then.verdict.policy != rules.policies.digest() {
+            note(
+                "policy",
+                None,
+                format!(
+                    "the policy was {:.12}, and is now {:.12}",
+                    then.verdict.policy,
+                    rules.policies.digest()
+                ),
+            );
+        }
+        let today = component_of(run, &step.planned.capability);
+        if today != Some(used) {
+            let today = today.map_or("gone".into(), |digest| format!("{digest:.12}"));
+            note(
+                "component",
+                Some(step.number),
+                format!("the component was {used:.12}, and is now {today}"),
+            );
+        }
+        let (was, is) = (describe(&then.verdict.ruling), ruling_today(rules, run, then));
+        if was != is {
+            note(
+                "decision",
+                Some(step.number),
+                format!("{} was {was}, and would now be {is}", step.planned.capability),
+            );
+        }
+    });
+    let run = match retraced {
+        Ok(run) => run,
+        Err(divergence) => {
+            return unsound(Conclusion::Diverged, "state_machine", divergence.to_string());
+        }
+    };
+
+    let roles = rules
+        .directory
+        .member(&run.principal)
+        .map(|member| member.roles.clone())
+        .unwrap_or_default();
+    if roles != run.roles {
+        note(
+            "role",
+            None,
+            format!(
+                "{} had the roles [{}], and now has [{}]",
+                run.principal,
+                list(&run.roles),
+                list(&roles)
+            ),
+        );
+    }
+    if let Some(flaw) = run.flaw.as_ref().filter(|flaw| flaw.status == Status::Denied)
+        && run.step(flaw.step).is_some_and(|step| has_scopes(rules, &run, &step.planned.scopes))
+        && store.token(&run.token_id).await?.is_none_or(|token| token.scopes.is_none())
+    {
+        note(
+            "decision",
+            Some(flaw.step),
+            "it was denied for lack of a scope that the user now has".into(),
+        );
+    }
+    let verdict = if findings.is_empty() { Conclusion::Identical } else { Conclusion::Drift };
+    Ok(Replay { run_id: id.clone(), verdict, status: Some(run.status()), findings })
+}
+
+fn list(roles: &BTreeSet<RoleName>) -> String {
+    roles.iter().map(RoleName::as_str).collect::<Vec<_>>().join(", ")
+}
+
+fn describe(ruling: &Ruling) -> &'static str {
+    match ruling {
+        Ruling::Allow => "allowed",
+        Ruling::Ask { satisfied: true, .. } => "allowed once approved",
+        Ruling::Ask { .. } => "sent to an approver",
+        Ruling::Deny(_) => "denied",
+    }
+}
+
+fn has_scopes(rules: &Rules, run: &Run, scopes: &[String]) -> bool {
+    rules
+        .directory
+        .member(&run.principal)
+        .is_some_and(|member| scopes.iter().all(|it| member.scopes.covers(it)))
+}
+
+/// The user's roles count and not the token's fate: a token that has ended since is no drift.
+fn ruling_today(rules: &Rules, run: &Run, then: &Assessment) -> &'static str {
+    let token = Token {
+        id: run.token_id.clone(),
+        principal: run.principal.clone(),
+        audience: Audience::Mcp,
+        scopes: None,
+        issued_at: run.started_at,
+        expires_at: None,
+        revoked_at: None,
+    };
+    let caller = rules
+        .directory
+        .authority(&token)
+        .ok()
+        .filter(|_| has_scopes(rules, run, &run.current().planned.scopes));
+    let Some(caller) = caller else { return "denied" };
+    // Through `decide`, which adds the host's own rule on repeats.
+    let now = Assessment { verdict: rules.rule(&caller, run, &then.proposal), ..then.clone() };
+    match decide(run, Input::Assessed(Box::new(now)), run.started_at)
+        .map(|entry| entry.events)
+        .as_deref()
+    {
+        Ok([Event::Assessed { verdict, .. }, ..]) => describe(&verdict.ruling),
+        _ => "left undecided",
+    }
+}

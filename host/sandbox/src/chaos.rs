@@ -1,0 +1,123 @@
+//! Faults to inject at the boundary, so that they work on any component.
+
+use std::str::FromStr;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use purser_core::Problem;
+use purser_core::boundary::{Delay, Outcome};
+
+const RETRY_AFTER_MS: u64 = 300;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    RateLimit,
+    /// The request is lost on its way, which the host cannot know.
+    Timeout,
+    CredentialExpired,
+    /// The call runs and commits, and its outcome is lost.
+    CommitThenDrop,
+    /// The call runs, and traps as it returns.
+    Trap,
+    Hang,
+    CrashBeforeDispatch,
+    CrashAfterCommit,
+}
+
+const MODES: [(&str, Mode); 10] = [
+    ("rate_limit", Mode::RateLimit),
+    ("rate_limit_once", Mode::RateLimit),
+    ("timeout", Mode::Timeout),
+    ("timeout_once", Mode::Timeout),
+    ("credential_expired", Mode::CredentialExpired),
+    ("commit_then_drop", Mode::CommitThenDrop),
+    ("trap", Mode::Trap),
+    ("hang", Mode::Hang),
+    ("crash_before_dispatch", Mode::CrashBeforeDispatch),
+    ("crash_after_commit", Mode::CrashAfterCommit),
+];
+
+/// `CAPABILITY=MODE[:N]`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Fault {
+    pub capability: String,
+    mode: Mode,
+    attempts: u32,
+}
+
+impl FromStr for Fault {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (capability, rest) =
+            text.split_once('=').ok_or("write CAPABILITY=MODE or CAPABILITY=MODE:N")?;
+        let (name, attempts) = rest.split_once(':').unwrap_or((rest, "1"));
+        let (_, mode) = MODES.into_iter().find(|(known, _)| *known == name).ok_or_else(|| {
+            format!(
+                "{name:?} is not a mode; the modes are {}",
+                MODES.map(|(name, _)| name).join(", ")
+            )
+        })?;
+        let attempts =
+            attempts.parse().ok().filter(|n| *n > 0).ok_or("N is a number of attempts, from 1")?;
+        Ok(Self { capability: capability.to_owned(), mode, attempts })
+    }
+}
+
+/// The faults of one process, each with the attempts it has left. Those for one capability are used
+/// up in order.
+#[derive(Default)]
+pub(crate) struct Chaos(Vec<(Fault, AtomicU32)>);
+
+impl Chaos {
+    pub(crate) fn new(faults: &[Fault]) -> Self {
+        Self(faults.iter().map(|fault| (fault.clone(), fault.attempts.into())).collect())
+    }
+
+    fn of<'a>(&'a self, capability: &'a str) -> impl Iterator<Item = (Mode, &'a AtomicU32)> {
+        self.0
+            .iter()
+            .filter(move |(fault, _)| fault.capability == capability)
+            .map(|(fault, left)| (fault.mode, left))
+    }
+
+    pub(crate) fn peek(&self, capability: &str) -> Option<Mode> {
+        self.of(capability).find(|(_, left)| left.load(Ordering::Relaxed) > 0).map(|(mode, _)| mode)
+    }
+
+    /// The fault for an attempt that is about to be made.
+    pub(crate) fn take(&self, capability: &str) -> Option<Mode> {
+        let use_one = |left: &AtomicU32| {
+            left.try_update(Ordering::Relaxed, Ordering::Relaxed, |n| n.checked_sub(1)).is_ok()
+        };
+        let (mode, _) = self.of(capability).find(|(_, left)| use_one(left))?;
+        tracing::warn!("chaos: injecting {mode:?} into {capability}");
+        Some(mode)
+    }
+}
+
+impl Mode {
+    /// The outcome of an attempt that this fault keeps from the component.
+    pub(crate) fn instead_of_call(self) -> Option<Outcome> {
+        let retry = |after_ms, code| Outcome::Retry(Delay { after_ms, cause: injected(code) });
+        match self {
+            Self::RateLimit => Some(retry(Some(RETRY_AFTER_MS), "rate_limited")),
+            Self::CredentialExpired => Some(retry(None, "credential_expired")),
+            Self::Timeout => Some(Outcome::Unknown(injected("timeout"))),
+            Self::CrashBeforeDispatch => std::process::abort(),
+            _ => None,
+        }
+    }
+
+    /// What becomes of the outcome of a call that has been made and committed.
+    pub(crate) fn after_call(self, outcome: Outcome) -> Outcome {
+        match self {
+            Self::CommitThenDrop => Outcome::Unknown(injected("response_lost")),
+            Self::CrashAfterCommit => std::process::abort(),
+            _ => outcome,
+        }
+    }
+}
+
+fn injected(code: &str) -> Problem {
+    Problem::new(code, format!("An injected fault: {}.", code.replace('_', " ")))
+}
