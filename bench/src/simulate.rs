@@ -26,6 +26,7 @@ enum Safeguard {
     Guard,
     OperationIdReuse,
     LeaseCheck,
+    TotalCheck,
 }
 
 impl Simulate {
@@ -34,6 +35,7 @@ impl Simulate {
             Safeguard::Guard => Sabotage::NoGuard,
             Safeguard::OperationIdReuse => Sabotage::FreshOperationIds,
             Safeguard::LeaseCheck => Sabotage::NoLeaseCheck,
+            Safeguard::TotalCheck => Sabotage::NoTotalCheck,
         });
         let (started, taken) = (Instant::now(), AtomicU64::new(0));
         let work = || -> Result<Tally, Violation> {

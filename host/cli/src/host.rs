@@ -5,10 +5,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use purser_core::token::Secret;
 use purser_engine::Engine;
+use purser_engine::ports::Connectors;
 use purser_policy::Source;
 use purser_sandbox::{Fault, Sandbox};
 
-use crate::config::{self, Config};
+use crate::config::{self, Config, policies};
 use crate::home::Home;
 
 pub(crate) struct Host {
@@ -27,15 +28,32 @@ impl Host {
     }
 
     pub(crate) fn with_faults(home: &Home, faults: &[Fault]) -> Result<Self> {
-        let (config_text, policies) =
-            (config::read_config_text(home)?, config::read_policies(home)?);
+        let (config_text, policies) = (config::read_config_text(home)?, policies::read(home)?);
         let config = config::parse(&home.config_file(), &config_text)?;
-        let rules = config.rules(&policies)?;
+        let rules = config.rules(home, &policies)?;
         let store = Arc::new(home.open_store()?);
         let sandbox = Arc::new(open_sandbox(home, &config, faults)?);
         let engine = Engine::start(store, Arc::clone(&sandbox) as _, rules);
         Ok(Self { engine, sandbox, config, config_text, policies })
     }
+
+    /// Loads the connectors, and opens the engine if the policy fits them.
+    pub(crate) async fn load(&self) -> Result<()> {
+        self.sandbox.sync(None).await;
+        open_if_sound(&self.engine, &self.config, &self.sandbox).map(drop)
+    }
+}
+
+/// Checks the engine's policy as far as it can be checked yet. If that is all the way, it opens the
+/// engine, and says so.
+pub(crate) fn open_if_sound(engine: &Engine, config: &Config, sandbox: &Sandbox) -> Result<bool> {
+    let policies = &engine.rules().policies;
+    let is_final = sandbox.is_loaded() || !policies.depends_on_connectors();
+    policies::check(policies, config, Some(sandbox))?;
+    if is_final {
+        engine.open();
+    }
+    Ok(is_final)
 }
 
 pub(crate) fn open_sandbox(home: &Home, config: &Config, faults: &[Fault]) -> Result<Sandbox> {

@@ -3,7 +3,7 @@
 //! It polls, which works alike for editors, links that are swapped, and network file systems.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use purser_mcp::Doorman;
@@ -11,43 +11,68 @@ use purser_sandbox::{Sandbox, Setup};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use crate::config::{self, Config};
+use crate::config::{self, Config, policies};
 use crate::home::Home;
-use crate::host::Host;
+use crate::host::{self, Host};
 
 const POLL: Duration = Duration::from_millis(200);
+/// A refused change is tried again, since a role or a connector that it names may have come since.
+const RETRY: Duration = Duration::from_secs(1);
 
-/// Loads the connectors, and then follows the home until the process ends.
-pub(crate) fn follow(home: &Home, host: &Host, doorman: Arc<Doorman>) {
+/// Loads the connectors, and then follows the home. The future ends only if the policy that the
+/// server started with turns out not to fit them.
+pub(crate) fn follow(
+    home: &Home,
+    host: &Host,
+    doorman: Arc<Doorman>,
+) -> Result<impl Future<Output = Result<()>> + use<>> {
+    let mut is_open = host::open_if_sound(&host.engine, &host.config, &host.sandbox)?;
     admit(&doorman, &host.config);
     let (setup, setups) = watch::channel(host.config.setup());
     // A task of its own, so that a long compilation never holds back a change of policy.
     tokio::spawn(follow_connectors(Arc::clone(&host.sandbox), setups));
 
-    let (home, engine) = (home.clone(), Arc::clone(&host.engine));
-    let (mut config, mut policies) = (host.config.clone(), host.policies.clone());
+    let (home, engine, sandbox) =
+        (home.clone(), Arc::clone(&host.engine), Arc::clone(&host.sandbox));
+    let (mut config, mut sources) = (host.config.clone(), host.policies.clone());
     let mut config_file = Watched::new("purser.toml", host.config_text.clone());
-    let mut policy_files = Watched::new("policies", policies.clone());
-    // Each is applied beside the last good state of the other, so that a broken policy file cannot
-    // keep a role from being taken away.
-    tokio::spawn(async move {
+    let mut policy_files = Watched::new("policies", sources.clone());
+    // Each is applied beside the last good state of the other, and the configuration whatever the
+    // policy makes of it, so that no policy file can keep a role from being taken away.
+    Ok(async move {
         loop {
             sleep(POLL).await;
+            is_open = is_open || host::open_if_sound(&engine, &config, &sandbox)?;
             config_file.on_change(config::read_config_text(&home), |text| {
-                let new = config::parse(&home.config_file(), text)?;
-                engine.set_rules(new.rules(&policies)?);
+                let mut new = config::parse(&home.config_file(), text)?;
+                // The old one has the issuer's keys.
+                if new.oidc.as_ref().map(|it| &it.settings)
+                    == config.oidc.as_ref().map(|it| &it.settings)
+                {
+                    new.oidc.clone_from(&config.oidc);
+                }
+                engine.set_rules(new.rules(&home, &sources)?);
                 admit(&doorman, &new);
                 setup.send_replace(new.setup());
+                let checks = [
+                    policies::check(&engine.rules().policies, &new, Some(&sandbox)),
+                    new.check_webhooks(&home),
+                ];
+                for error in checks.into_iter().filter_map(Result::err) {
+                    tracing::error!("this must be mended before the next start: {error}");
+                }
                 config = new;
                 Ok(())
             });
-            policy_files.on_change(config::read_policies(&home), |new| {
-                engine.set_rules(config.rules(new)?);
-                policies.clone_from(new);
+            policy_files.on_change(policies::read(&home), |new| {
+                let rules = config.rules(&home, new)?;
+                policies::check(&rules.policies, &config, Some(&sandbox))?;
+                engine.set_rules(rules);
+                sources.clone_from(new);
                 Ok(())
             });
         }
-    });
+    })
 }
 
 fn admit(doorman: &Doorman, config: &Config) {
@@ -73,22 +98,33 @@ struct Watched<T> {
     name: &'static str,
     previous: Result<T, String>,
     handled: Result<T, String>,
+    /// When that was refused, and why.
+    refusal: Option<(Instant, String)>,
 }
 
 impl<T: Clone + PartialEq> Watched<T> {
     fn new(name: &'static str, in_force: T) -> Self {
-        Self { name, previous: Ok(in_force.clone()), handled: Ok(in_force) }
+        Self { name, previous: Ok(in_force.clone()), handled: Ok(in_force), refusal: None }
     }
 
     fn on_change(&mut self, read: Result<T>, apply: impl FnOnce(&T) -> Result<()>) {
         let describe = |error: anyhow::Error| format!("{error:#}");
         let read = read.map_err(describe);
+        let is_new = read != self.handled;
+        let is_due = self.refusal.as_ref().is_some_and(|(at, _)| at.elapsed() >= RETRY);
         // Half a policy file can be valid, and lack its forbids. So files must hold still first.
-        if read == self.previous && read != self.handled {
-            match read.clone().and_then(|content| apply(&content).map_err(describe)) {
-                Ok(()) => tracing::info!("the change to {} is in force", self.name),
-                Err(error) => tracing::error!("the last good state stays in force: {error}"),
+        if read == self.previous && (is_new || is_due) {
+            let error = read.clone().and_then(|content| apply(&content).map_err(describe)).err();
+            match &error {
+                None => tracing::info!("the change to {} is in force", self.name),
+                Some(error)
+                    if is_new || self.refusal.as_ref().is_none_or(|(_, said)| said != error) =>
+                {
+                    tracing::error!("the last good state stays in force: {error}");
+                }
+                Some(_) => {}
             }
+            self.refusal = error.map(|error| (Instant::now(), error));
             self.handled = read.clone();
         }
         self.previous = read;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::token::Token;
+use crate::token::{Allowance, Groups, Token};
 use crate::{ConnectorName, Principal, Problem, RoleName, TenantId, TokenId, UserId};
 
 /// `CONNECTOR.SCOPE`, `CONNECTOR.*` or `*`.
@@ -94,9 +94,31 @@ pub struct Member {
     pub rights: BTreeSet<Right>,
 }
 
+impl Member {
+    fn of<'a>(roles: impl IntoIterator<Item = (&'a RoleName, &'a Role)>) -> Self {
+        let mut member = Self::default();
+        for (name, role) in roles {
+            member.roles.insert(name.clone());
+            member.scopes.0.extend(role.scopes.0.iter().cloned());
+            member.rights.extend(&role.rights);
+        }
+        member
+    }
+}
+
+/// What an identity provider's users may be.
+#[derive(Debug, Default)]
+pub struct Federation {
+    pub tenants: BTreeSet<TenantId>,
+    pub roles_by_group: BTreeMap<String, Vec<(RoleName, Role)>>,
+}
+
 /// Every user of every tenant.
 #[derive(Debug, Default)]
-pub struct Directory(BTreeMap<TenantId, BTreeMap<UserId, Arc<Member>>>);
+pub struct Directory {
+    members: BTreeMap<TenantId, BTreeMap<UserId, Arc<Member>>>,
+    pub federation: Federation,
+}
 
 impl Directory {
     pub fn add<'a>(
@@ -104,17 +126,20 @@ impl Directory {
         principal: Principal,
         roles: impl IntoIterator<Item = (&'a RoleName, &'a Role)>,
     ) {
-        let mut member = Member::default();
-        for (name, role) in roles {
-            member.roles.insert(name.clone());
-            member.scopes.0.extend(role.scopes.0.iter().cloned());
-            member.rights.extend(&role.rights);
-        }
-        self.0.entry(principal.tenant).or_default().insert(principal.user, Arc::new(member));
+        let users = self.members.entry(principal.tenant).or_default();
+        users.insert(principal.user, Arc::new(Member::of(roles)));
     }
 
-    pub fn member(&self, principal: &Principal) -> Option<&Arc<Member>> {
-        self.0.get(&principal.tenant)?.get(&principal.user)
+    /// With `groups`, the roles follow from those alone, whatever a configured user of that name has.
+    pub fn member(&self, principal: &Principal, groups: Option<&Groups>) -> Option<Arc<Member>> {
+        let Some(groups) = groups else {
+            return self.members.get(&principal.tenant)?.get(&principal.user).cloned();
+        };
+        let Federation { tenants, roles_by_group } = &self.federation;
+        let roles = groups.iter().filter_map(|group| roles_by_group.get(group)).flatten();
+        tenants
+            .contains(&principal.tenant)
+            .then(|| Member::of(roles.map(|it| (&it.0, &it.1))).into())
     }
 
     /// What a token is good for today. Expiry is left to the door: it stops new requests, and does
@@ -123,13 +148,19 @@ impl Directory {
         if token.revoked_at.is_some() {
             return Err(Problem::new("token_revoked", "The token has been revoked."));
         }
-        let member = self.member(&token.principal).ok_or_else(|| {
+        let member = self.member(&token.principal, token.groups.as_ref()).ok_or_else(|| {
             Problem::new("unknown_user", "The token's user is no longer in the configuration.")
         })?;
+        let is_mapped = |group: &&String| self.federation.roles_by_group.contains_key(*group);
         Ok(Authority {
             principal: token.principal.clone(),
             token: token.id.clone(),
-            member: Arc::clone(member),
+            allowances: token.allowances.clone(),
+            groups: token
+                .groups
+                .as_ref()
+                .map(|groups| groups.iter().filter(is_mapped).cloned().collect()),
+            member,
             narrowed_to: token.scopes.clone(),
         })
     }
@@ -140,6 +171,9 @@ impl Directory {
 pub struct Authority {
     pub principal: Principal,
     pub token: TokenId,
+    pub allowances: Vec<Allowance>,
+    /// Those of an identity provider's groups that give a role.
+    pub groups: Option<Groups>,
     member: Arc<Member>,
     narrowed_to: Option<Scopes>,
 }
@@ -199,6 +233,8 @@ mod tests {
         let authority = Authority {
             principal: "t/u".parse().unwrap(),
             token: TokenId::new([0; 10]),
+            allowances: Vec::new(),
+            groups: None,
             member: Arc::new(member),
             narrowed_to: Some(scopes(&["a.*"])),
         };

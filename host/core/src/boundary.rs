@@ -26,6 +26,15 @@ pub struct Facts {
     pub objection: Option<Problem>,
 }
 
+impl Facts {
+    /// `12.50 USD, order o_1`.
+    pub fn about(&self) -> Option<String> {
+        let target = self.target.as_ref().map(|target| format!("{} {}", target.entity, target.id));
+        let parts: Vec<_> = self.amount.iter().map(ToString::to_string).chain(target).collect();
+        (!parts.is_empty()).then(|| parts.join(", "))
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Target {
     pub entity: String,
@@ -43,6 +52,13 @@ pub struct Money {
     pub minor_units: i64,
     pub currency: String,
     pub exponent: u8,
+}
+
+impl Money {
+    /// What it adds to a total: a negative amount does not make room.
+    pub fn size(&self) -> i64 {
+        self.minor_units.saturating_abs().min(1 << 61)
+    }
 }
 
 impl fmt::Display for Money {

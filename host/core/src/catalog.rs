@@ -6,10 +6,10 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::args::shape::Shape;
-use crate::args::{Args, ArgsSchema};
+use crate::args::{ArgType, Args, ArgsSchema};
 use crate::authority::{Authority, is_scope_word};
 use crate::manifest::{Declaration, Manifest};
-use crate::{ConnectorName, Digest, Problem, closest, signature};
+use crate::{ConnectorName, Digest, Problem, closest, pointer, signature};
 
 /// A declaration that has been checked and given its connector's name.
 #[derive(Debug)]
@@ -19,6 +19,8 @@ pub struct Capability {
     /// Each is `CONNECTOR.SCOPE`. A caller needs them all.
     pub scopes: Vec<String>,
     pub declared: Declaration,
+    /// Where the arguments that may have a fraction are.
+    pub numbers: Vec<String>,
     schema: ArgsSchema,
 }
 
@@ -37,6 +39,9 @@ impl Capability {
         if let Some(field) = effect_fields.chain(declared.ids.keys()).find(|f| !schema.has(f)) {
             return Err(format!("it declares {field:?}, which is not one of its arguments"));
         }
+        if let Some(pattern) = declared.untrusted.iter().find(|it| !pointer::is_valid(it)) {
+            return Err(format!("it marks {pattern:?} as untrusted; write that as \"/{pattern}\""));
+        }
         for example in &declared.examples {
             schema.normalise(&example.args).map_err(|why| format!("an example is wrong: {why}"))?;
         }
@@ -44,8 +49,13 @@ impl Capability {
             name: format!("{connector}.{}", declared.name),
             scopes: declared.scopes.iter().map(|word| format!("{connector}.{word}")).collect(),
             declared,
+            numbers: schema.numbers(),
             schema,
         })
+    }
+
+    pub fn arg_types(&self) -> ArgType {
+        self.schema.types()
     }
 
     pub fn normalise(&self, given: &Value) -> Result<Args, Problem> {

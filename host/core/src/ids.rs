@@ -79,6 +79,11 @@ fn is_word(text: &str, longest: usize, punctuation: &str) -> bool {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
 }
 
+fn is_user_name(text: &str) -> bool {
+    (1..=128).contains(&text.len())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.@+|:".contains(c))
+}
+
 fn is_minted(text: &str, prefix: &str) -> bool {
     text.strip_prefix(prefix).is_some_and(|rest| is_word(rest, 40, "_"))
 }
@@ -93,9 +98,8 @@ checked_text!(
     ConnectorName, "connector name", is_slug, SLUG
 );
 checked_text!(
-    /// Unique within a tenant. It may be an e-mail address.
-    UserId, "user name", |text| is_word(text, 128, "_-.@+"),
-    "use 1 to 128 letters, digits and _ - . @ +, starting with a letter or digit"
+    /// Unique within a tenant. It may be an e-mail address, or an identity provider's subject.
+    UserId, "user name", is_user_name, "use 1 to 128 letters, digits and _ - . @ + | :"
 );
 checked_text!(
     /// Sorts by the time the run started.

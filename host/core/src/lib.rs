@@ -9,6 +9,7 @@ mod digest;
 mod ids;
 pub mod manifest;
 pub mod plan;
+mod pointer;
 mod problem;
 pub mod reference;
 pub mod result;
@@ -26,4 +27,4 @@ pub use ids::{
 };
 pub use problem::Problem;
 pub use suggest::closest;
-pub use time::Timestamp;
+pub use time::{Timestamp, parse_duration};

@@ -51,7 +51,8 @@ pub struct Declaration {
     pub scopes: Vec<String>,
     pub keyed: Option<Keyed>,
     pub effect: Option<Effect>,
-    /// JSON pointers into the result, with `*` for every item of a list.
+    /// JSON pointers into the result, with `*` for every item of a list. The empty pointer stands
+    /// for the whole result, and for errors too.
     #[serde(default)]
     pub untrusted: Vec<String>,
     #[serde(default)]
@@ -60,7 +61,7 @@ pub struct Declaration {
     pub binding: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Risk {
     Read,
@@ -72,6 +73,9 @@ pub enum Risk {
 }
 
 impl Risk {
+    pub const ALL: [Self; 6] =
+        [Self::Read, Self::Write, Self::Send, Self::Financial, Self::Destructive, Self::Admin];
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Read => "read",

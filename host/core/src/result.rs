@@ -25,6 +25,13 @@ pub fn select(result: &Value, fields: &[String]) -> Value {
     }
 }
 
+/// How many rows a result counts as: the items of its longest list at the top, and at least one.
+pub fn rows(result: &Value) -> i64 {
+    let fields = result.as_object().into_iter().flat_map(Map::values);
+    let lists = std::iter::once(result).chain(fields).filter_map(Value::as_array);
+    lists.map(|list| list.len() as i64).fold(1, i64::max)
+}
+
 /// The journal nests a value in a few levels of its own, and must be able to read it back.
 pub const MOST_DEPTH: usize = 64;
 

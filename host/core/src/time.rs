@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
+use jiff::{Span, SpanRelativeTo};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// The last day of the year 9999, less a margin that keeps it printable.
@@ -14,6 +15,9 @@ const LATEST_MILLIS: i64 = 253_402_000_000_000;
 pub struct Timestamp(i64);
 
 impl Timestamp {
+    /// Later than anything that happens.
+    pub const NEVER: Self = Self(LATEST_MILLIS);
+
     pub fn from_millis(since_epoch: i64) -> Self {
         Self(since_epoch.clamp(0, LATEST_MILLIS))
     }
@@ -61,6 +65,17 @@ impl<'de> Deserialize<'de> for Timestamp {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         jiff::Timestamp::deserialize(deserializer).map(|at| Self::from_millis(at.as_millisecond()))
     }
+}
+
+/// Reads `30s`, `15m`, `24h` or `7d`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let exact =
+        text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    let positive =
+        exact.ok().and_then(|exact| Duration::try_from(exact).ok()).filter(|it| !it.is_zero());
+    positive.ok_or_else(|| {
+        format!("{text:?} is not a duration above zero; write one like 30s, 15m, 24h or 7d")
+    })
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! Bearer tokens, as the host remembers them: never the token itself, only its digest.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
@@ -49,12 +50,58 @@ pub struct Token {
     pub audience: Audience,
     /// Narrows what the user's roles allow. It never adds to it.
     pub scopes: Option<Scopes>,
+    /// The token that minted it. It ends when that one does.
+    pub parent: Option<TokenId>,
+    /// Each of its calls is charged to all of these.
+    pub allowances: Vec<Allowance>,
+    /// Present if an identity provider issued it. Its roles then follow from these.
+    pub groups: Option<Groups>,
     pub issued_at: Timestamp,
     pub expires_at: Option<Timestamp>,
     pub revoked_at: Option<Timestamp>,
+    /// To within a minute.
+    pub last_used_at: Option<Timestamp>,
+}
+
+/// The values of an identity provider's claim on roles.
+pub type Groups = BTreeSet<String>;
+
+/// A number of calls, shared by the token it was made with and all that descend from that one.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Allowance {
+    pub budget: TokenId,
+    pub calls: u32,
 }
 
 impl Token {
+    /// A token with all that its user may do, and no end.
+    pub fn new(id: TokenId, principal: Principal, audience: Audience, now: Timestamp) -> Self {
+        Self {
+            id,
+            principal,
+            audience,
+            scopes: None,
+            parent: None,
+            allowances: Vec::new(),
+            groups: None,
+            issued_at: now,
+            expires_at: None,
+            revoked_at: None,
+            last_used_at: None,
+        }
+    }
+
+    /// The smallest of its budgets.
+    pub fn max_calls(&self) -> Option<u32> {
+        self.allowances.iter().map(|allowance| allowance.calls).min()
+    }
+
+    /// Makes it end no later than `ancestor` does.
+    pub fn end_with(&mut self, ancestor: &Self) {
+        self.revoked_at = self.revoked_at.or(ancestor.revoked_at);
+        self.expires_at = self.expires_at.into_iter().chain(ancestor.expires_at).min();
+    }
+
     pub fn has_expired(&self, now: Timestamp) -> bool {
         self.expires_at.is_some_and(|at| at <= now)
     }
@@ -74,9 +121,16 @@ impl Secret {
         Self(text.trim().to_owned())
     }
 
-    /// With 200 random bits behind it, a fast hash is as safe as a slow one.
+    /// Whether it is of Purser's own making. Any other proves nothing until its signature is checked.
+    pub fn is_native(&self) -> bool {
+        self.0.starts_with("purser_")
+    }
+
+    /// With 200 random bits behind it, a fast hash is as safe as a slow one. A JWT's leaves the
+    /// signature out, since that can be spelt in several ways and a revocation must catch them all.
     pub fn digest(&self) -> Digest {
-        Digest::of_bytes(self.0.as_bytes())
+        let signed = self.0.rsplit_once('.').filter(|_| !self.is_native());
+        Digest::of_bytes(signed.map_or(&*self.0, |(signed, _)| signed).as_bytes())
     }
 
     pub fn reveal(&self) -> &str {

@@ -78,8 +78,9 @@ impl Agent {
         let others = index.search(query, limit, |each| may_use(each) && is_other(each));
 
         let rules = self.engine.rules.load();
+        let policy = rules.policies.of(&self.authority.principal.tenant);
         let describe = |capability: &Arc<Capability>| {
-            let may_ask = rules.policies.may_ask(&capability.name, capability.declared.risk);
+            let may_ask = policy.reads(&capability.name, capability.declared.risk).approval;
             Match {
                 name: capability.name.clone(),
                 signature: signature::full(capability, may_ask),

@@ -9,7 +9,6 @@ use purser_core::authority::Authority;
 use purser_core::run::{Draft, Event, Input, Lease, Next, Run, Status};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::gather::Gathered;
 use crate::ports::{CommitError, StoreError};
 use crate::{Engine, Error, clock};
 
@@ -24,7 +23,7 @@ pub(crate) enum Exit {
     Rested,
     /// Another worker has the run now.
     Displaced,
-    /// A key changed before the first commit. Only reads were made, so submit it again.
+    /// A key or a total changed before the first commit. Only reads were made, so submit it again.
     NeverStored,
 }
 
@@ -157,7 +156,7 @@ impl Driver {
         }
         let (engine, draft) = (&self.engine, &self.draft);
         let (gathered, early, listing) = {
-            let mut work = pin!(engine.gather(draft.run(), next, self.submitter.as_ref()));
+            let mut work = pin!(engine.gather(draft, next, self.submitter.as_ref()));
             tokio::select! {
                 biased;
                 gathered = &mut work => (gathered, None, None),
@@ -177,11 +176,11 @@ impl Driver {
             Some(Err(error)) => return Ok(Err(error)),
             None => {}
         }
-        let Gathered { input, keys } = gathered?;
-        for (key, value) in keys {
-            self.draft.depend_on(key, value);
-        }
-        if matches!(input, Input::Answered { .. }) && self.draft.is_stored() {
+        let (input, mut basis) = gathered?;
+        let input = self.engine.meter(&self.draft, input, &mut basis).await?;
+        basis.bind(&mut self.draft);
+        // A read's outcome may be dropped, and is when a budget has run out meanwhile.
+        if matches!(input, Input::Answered { .. }) && self.draft.run().current().is_write() {
             self.outcome = Some(input.clone());
         }
         self.draft.feed(input, clock::now())?;

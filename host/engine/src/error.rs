@@ -13,6 +13,12 @@ pub enum Error {
     /// The caller needs to ask for something else.
     #[error(transparent)]
     Refused(Problem),
+    /// The caller needs to wait.
+    #[error(transparent)]
+    OverBudget(Problem),
+    /// Something other than the store is away. The caller may try again later.
+    #[error(transparent)]
+    Unavailable(Problem),
     /// Someone else's run looks the same as one that does not exist.
     #[error("there is no such run")]
     NoSuchRun,
@@ -53,7 +59,10 @@ impl Error {
     /// As an agent is told it.
     pub fn problem(&self) -> Problem {
         match self {
-            Self::Unauthenticated(problem) | Self::Refused(problem) => problem.clone(),
+            Self::Unauthenticated(problem)
+            | Self::Refused(problem)
+            | Self::OverBudget(problem)
+            | Self::Unavailable(problem) => problem.clone(),
             Self::NoSuchRun => Problem::new(
                 "run_not_found",
                 "You have no run with that id. Call inspect with no arguments to list your runs.",

@@ -7,10 +7,11 @@ use purser_core::authority::Authority;
 use purser_core::catalog::Catalog;
 use purser_core::plan::{MOST_STEPS, Plan, PlannedStep};
 use purser_core::run::{
-    Draft, Input, KeyWrite, Rebuff, Receipt, Report, Run, Start, Submission, Summary, read_key,
+    Draft, Exposure, Input, KeyWrite, Rebuff, Receipt, Report, Run, Start, Submission, Summary,
+    read_key,
 };
 use purser_core::token::{Audience, Secret};
-use purser_core::{RunId, result};
+use purser_core::{Principal, Problem, RunId, result};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::driver::{Driver, Exit};
@@ -37,12 +38,21 @@ enum Submitted {
 
 impl Engine {
     pub async fn agent(self: &Arc<Self>, token: &Secret) -> Result<Agent, Error> {
-        let authority = self.authenticate(token, Audience::Mcp).await?;
+        let (_, authority) = self.authenticate(token, Some(Audience::Mcp)).await?;
         Ok(Agent { engine: Arc::clone(self), authority })
     }
 }
 
 impl Agent {
+    pub fn principal(&self) -> &Principal {
+        &self.authority.principal
+    }
+
+    /// Charges one request to the user's rate.
+    pub fn charge(&self) -> Result<(), Error> {
+        self.engine.charge_request(self.principal())
+    }
+
     /// The caller's catalogue. Just after a start, it waits a little for what `is_lacking`.
     pub(crate) async fn catalog(&self, is_lacking: impl Fn(&Catalog) -> bool) -> Arc<Catalog> {
         let (connectors, tenant) = (&self.engine.connectors, &self.authority.principal.tenant);
@@ -70,6 +80,12 @@ impl Agent {
             let message = format!("args are nested more than {} deep.", result::MOST_DEPTH);
             return Err(Error::refused("invalid_request", message));
         }
+        if !self.engine.is_open()
+            && timeout(LOADING_PATIENCE, self.engine.opened.cancelled()).await.is_err()
+        {
+            let message = "The policy is checked once the connectors have loaded. Try again in a few seconds.";
+            return Err(Error::Unavailable(Problem::new("connector_loading", message)));
+        }
         let catalog = self.catalog(|it| steps.iter().any(|step| it.awaits(&step.capability))).await;
         let plan = Plan::check(steps, &catalog, &self.authority);
         let submissions = Submission::of(&plan, &self.authority.principal, idempotency_key);
@@ -87,13 +103,13 @@ impl Agent {
                 break id;
             };
             match exit.map_err(|panic| Error::Internal(panic.to_string()))?? {
-                (Exit::Rested, run) if run.is_at_rest() => return Ok(self.report(&run)),
+                (Exit::Rested, run) if run.is_at_rest() => return self.report_new(&run).await,
                 (Exit::Rested | Exit::Displaced, _) => break id,
                 (Exit::NeverStored, _) => {}
             }
         };
         match self.engine.watch(&id, deadline).await {
-            Ok(run) => Ok(self.report(&run)),
+            Ok(run) => self.report_new(&run).await,
             Err(Error::NoSuchRun) => Err(Error::interrupted(&id, "the journal is slow to answer")),
             Err(error) => Err(Error::interrupted(&id, error)),
         }
@@ -105,6 +121,15 @@ impl Agent {
             principal: self.authority.principal.clone(),
             roles: self.authority.roles().clone(),
             token_id: self.authority.token.clone(),
+            groups: self.authority.groups.clone(),
+            allowances: self.authority.allowances.clone(),
+            counts_rows: self
+                .engine
+                .rules
+                .load()
+                .budgets(&self.principal().tenant)
+                .rows_per_hour
+                .is_some(),
             plan: plan.steps.clone(),
             flaw: plan.flaw.clone(),
             // A refused plan uses up no key.
@@ -151,13 +176,32 @@ impl Agent {
     }
 
     pub async fn inspect(&self, id: &RunId) -> Result<Report, Error> {
-        Ok(self.report(&self.own(id).await?))
+        self.report(&self.own(id).await?).await
     }
 
     /// Like [`Self::inspect`], after waiting briefly for the run to come to rest.
     pub async fn wait(&self, id: &RunId) -> Result<Report, Error> {
         self.own(id).await?;
-        Ok(self.report(&self.engine.watch(id, Instant::now() + REPLY_WITHIN).await?))
+        self.report(&self.engine.watch(id, Instant::now() + REPLY_WITHIN).await?).await
+    }
+
+    /// Waits for a run that is, or follows, one whose request has just been answered.
+    pub(crate) async fn wait_behind(&self, leader: &RunId, id: &RunId) -> Result<Report, Error> {
+        self.own(id).await?;
+        let deadline = Instant::now() + REPLY_WITHIN;
+        let waited = async {
+            let leader = self.engine.watch(leader, deadline).await?;
+            let open = leader.open_request().map(|request| &request.id);
+            // A follower shows its leader's old request until it has been woken.
+            let is_current = |run: &Run| {
+                let shown = run.report(|_| false).approval.map(|notice| notice.id);
+                run.is_at_rest()
+                    && shown
+                        .is_none_or(|it| it.run().as_ref() != Some(&leader.id) || Some(&it) == open)
+            };
+            self.engine.watch_until(id, deadline, is_current).await
+        };
+        self.report_new(&waited.await.map_err(|error| Error::interrupted(id, error))?).await
     }
 
     /// Stops what has not left yet. A run that has ended is reported as it is.
@@ -183,12 +227,37 @@ impl Agent {
         Ok(self.engine.store.runs(filter).await?)
     }
 
-    async fn own(&self, id: &RunId) -> Result<Run, Error> {
+    pub(crate) async fn own(&self, id: &RunId) -> Result<Run, Error> {
         let run = self.engine.load(id).await?.map(Draft::into_run);
         run.filter(|run| run.principal == self.authority.principal).ok_or(Error::NoSuchRun)
     }
 
-    fn report(&self, run: &Run) -> Report {
-        run.report(|scopes| self.authority.missing(scopes).is_none())
+    /// The report of a run that this call has moved, and so must not be said to have done nothing.
+    async fn report_new(&self, run: &Run) -> Result<Report, Error> {
+        self.report(run).await.map_err(|error| Error::interrupted(&run.id, error))
+    }
+
+    /// Every result reaches an agent through here, and outsiders' text only once the taint is on disk.
+    async fn report(&self, run: &Run) -> Result<Report, Error> {
+        let mut report = run.report(|scopes| self.authority.missing(scopes).is_none());
+        report.approval.iter_mut().for_each(|notice| self.engine.link(notice));
+        if report.warning.is_some() {
+            self.taint().await?;
+        }
+        Ok(report)
+    }
+
+    async fn taint(&self) -> Result<(), Error> {
+        let (store, key) = (&self.engine.store, Exposure::key(self.principal()));
+        loop {
+            let stored = store.key(key).await?;
+            let exposure: Exposure = read_key(stored.as_deref())?.unwrap_or_default();
+            let Some(renewed) = exposure.renewed(clock::now()) else { return Ok(()) };
+            let write =
+                KeyWrite { key, value: serde_json::json!(renewed).to_string(), idle_from: None };
+            if store.swap_key(Some(self.principal().tenant.clone()), stored, write).await? {
+                return Ok(());
+            }
+        }
     }
 }

@@ -1,55 +1,59 @@
 //! The async driver of `purser-core`. It fetches what a decision needs, carries out what was
 //! decided, and holds no rule of its own about when a write may leave.
 
+mod announce;
+mod assess;
+mod authenticate;
+mod basis;
+mod budget;
 pub mod clock;
+mod confirm;
 mod discover;
 mod driver;
 mod error;
 mod execute;
+mod explain;
 mod gather;
 mod oversight;
 pub mod ports;
 pub mod replay;
+mod rules;
 mod scheduler;
 pub mod tokens;
 pub mod upkeep;
 
 use std::collections::HashSet;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use purser_core::authority::Directory;
 use purser_core::run::{Draft, Input, Lease, Run, Switch};
 use purser_core::{RunId, WorkerId};
-use purser_policy::Policies;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use budget::Budgets;
+pub use confirm::Form;
 pub use discover::{Discovery, Match};
 pub use error::{Error, Interruption};
 pub use execute::{Agent, REPLY_WITHIN};
-pub use oversight::Operator;
+pub use explain::{Citation, Decision, Explanation};
+pub use oversight::{Operator, Related};
+pub use rules::{Rules, TenantRules};
 
 use self::ports::{CommitError, Connectors, Store};
-
-/// The part of the configuration that decides. It is replaced whole.
-#[derive(Debug)]
-pub struct Rules {
-    pub directory: Directory,
-    pub policies: Policies,
-    pub approval_lifetime: Duration,
-    /// How long a finished run is kept. Absent means for ever.
-    pub retention: Option<Duration>,
-}
 
 pub struct Engine {
     store: Arc<dyn Store>,
     connectors: Arc<dyn Connectors>,
     rules: ArcSwap<Rules>,
     indexes: discover::Indexes,
+    rates: budget::Rates,
+    /// Where this process listens, if it does.
+    own_url: OnceLock<String>,
+    /// Cancelled once the first rules are known to fit the connectors. No step is decided before.
+    opened: CancellationToken,
     worker: WorkerId,
     /// The runs whose leases this process keeps alive.
     leased: Mutex<HashSet<RunId>>,
@@ -61,7 +65,7 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// The engine drives the runs it is given. To take up others too, see [`Self::adopt_due_runs`].
+    /// Once it is [open](Self::open), the engine drives the runs it is given. To take up others too, see [`Self::adopt_due_runs`].
     pub fn start(
         store: Arc<dyn Store>,
         connectors: Arc<dyn Connectors>,
@@ -72,6 +76,9 @@ impl Engine {
             connectors,
             rules: ArcSwap::from_pointee(rules),
             indexes: discover::Indexes::default(),
+            rates: budget::Rates::default(),
+            own_url: OnceLock::new(),
+            opened: CancellationToken::new(),
             worker: WorkerId::new(rand::random()),
             leased: Mutex::default(),
             nudge: Notify::new(),
@@ -83,6 +90,28 @@ impl Engine {
         engine
     }
 
+    /// Says that the policy has been checked against the connectors.
+    pub fn open(&self) {
+        self.opened.cancel();
+    }
+
+    fn is_open(&self) -> bool {
+        self.opened.is_cancelled()
+    }
+
+    pub fn rules(&self) -> Arc<Rules> {
+        self.rules.load_full()
+    }
+
+    /// Links lead here unless the rules name a public URL.
+    pub fn listens_at(&self, url: String) {
+        self.own_url.set(url).ok();
+    }
+
+    pub fn public_url(&self) -> Option<String> {
+        self.rules.load().public_url.clone().or_else(|| self.own_url.get().cloned())
+    }
+
     pub fn set_rules(&self, rules: Rules) {
         self.rules.store(Arc::new(rules));
     }
@@ -92,7 +121,7 @@ impl Engine {
         if self.stopping.is_cancelled() {
             return Err("shutting down".into());
         }
-        if !self.connectors.is_loaded() {
+        if !self.connectors.is_loaded() || !self.is_open() {
             return Err("connectors are loading".into());
         }
         self.store.check().await.map_err(|error| error.to_string())

@@ -3,14 +3,32 @@
 use std::sync::Arc;
 
 use purser_core::authority::{Authority, Right};
+use purser_core::boundary::Money;
 use purser_core::run::{
-    Approver, Channel, Draft, Entry, Input, Rebuff, Report, Run, Status, Step, Summary,
+    Approver, Channel, Counter, Draft, Entry, Input, Rebuff, Report, Request, Run, Status, Step,
+    Summary,
 };
 use purser_core::token::{Audience, Secret};
-use purser_core::{ApprovalId, RunId};
+use purser_core::{ApprovalId, RunId, Timestamp, UserId};
+use serde::Serialize;
 
 use crate::ports::{RunFilter, StoreError};
 use crate::{Engine, Error};
+
+/// How many runs are looked through for an approver.
+const MOST_RELATED: usize = 20;
+
+/// Another write on the target of a request.
+#[derive(Debug, Serialize)]
+pub struct Related {
+    pub run_id: RunId,
+    pub step: usize,
+    pub user: UserId,
+    pub capability: String,
+    pub amount: Option<Money>,
+    pub status: Status,
+    pub at: Timestamp,
+}
 
 /// The engine, as the holder of an `operator` token may use it.
 pub struct Operator {
@@ -20,7 +38,7 @@ pub struct Operator {
 
 impl Engine {
     pub async fn operator(self: &Arc<Self>, token: &Secret) -> Result<Operator, Error> {
-        let authority = self.authenticate(token, Audience::Operator).await?;
+        let (_, authority) = self.authenticate(token, Some(Audience::Operator)).await?;
         Ok(Operator { engine: Arc::clone(self), authority })
     }
 }
@@ -79,7 +97,46 @@ impl Operator {
 
     /// Results are shown to an auditor, and to anyone else only within their scopes.
     pub fn report(&self, run: &Run) -> Report {
-        run.report(|scopes| self.sees_all() || self.authority.missing(scopes).is_none())
+        let mut report =
+            run.report(|scopes| self.sees_all() || self.authority.missing(scopes).is_none());
+        report.approval.iter_mut().for_each(|notice| self.engine.link(notice));
+        report
+    }
+
+    /// The latest other writes on a request's target that left or were declined, by any user. Only
+    /// those who decide or audit see other users'.
+    pub async fn related(&self, run: &Run, request: &Request) -> Result<Vec<Related>, Error> {
+        let counter =
+            |run: &Run, step: &Step| run.subject(step).map(|it| Counter::Writes(it).key());
+        let Some(wanted) = run.step(request.step).and_then(|step| counter(run, step)) else {
+            return Ok(Vec::new());
+        };
+        let mut related = Vec::new();
+        for id in self.engine.store.contributors(wanted, MOST_RELATED).await? {
+            let Some(other) = self.engine.load(&id).await?.map(Draft::into_run) else { continue };
+            if !(self.sees_all()
+                || self.sees_escalated()
+                || other.principal == self.authority.principal)
+            {
+                continue;
+            }
+            let steps = other.steps().iter().rev().filter(|step| {
+                counter(&other, step) == Some(wanted)
+                    && (step.is_committed() || other.was_declined(step))
+                    && (&other.id, step.number) != (&run.id, request.step)
+            });
+            related.extend(steps.map(|step| Related {
+                run_id: id.clone(),
+                step: step.number,
+                user: other.principal.user.clone(),
+                capability: step.planned.capability.clone(),
+                amount:
+                    step.assessed.as_ref().and_then(|(proposal, _)| proposal.facts.amount.clone()),
+                status: step.status(),
+                at: step.ended_at().unwrap_or(other.started_at),
+            }));
+        }
+        Ok(related)
     }
 
     /// The runs with a request of their own that waits for an answer, oldest first.

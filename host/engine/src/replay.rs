@@ -74,15 +74,12 @@ pub async fn replay(
     };
     let retraced = retrace(id.clone(), &entries, |run, then| {
         let (step, used) = (run.current(), then.proposal.component);
-        if then.verdict.policy != rules.policies.digest() {
+        let policy = rules.policies.of(&run.principal.tenant).digest();
+        if then.verdict.policy != policy {
             note(
                 "policy",
                 None,
-                format!(
-                    "the policy was {:.12}, and is now {:.12}",
-                    then.verdict.policy,
-                    rules.policies.digest()
-                ),
+                format!("the policy was {:.12}, and is now {:.12}", then.verdict.policy, policy),
             );
         }
         let today = component_of(run, &step.planned.capability);
@@ -112,7 +109,7 @@ pub async fn replay(
 
     let roles = rules
         .directory
-        .member(&run.principal)
+        .member(&run.principal, run.groups.as_ref())
         .map(|member| member.roles.clone())
         .unwrap_or_default();
     if roles != run.roles {
@@ -157,21 +154,15 @@ fn describe(ruling: &Ruling) -> &'static str {
 fn has_scopes(rules: &Rules, run: &Run, scopes: &[String]) -> bool {
     rules
         .directory
-        .member(&run.principal)
+        .member(&run.principal, run.groups.as_ref())
         .is_some_and(|member| scopes.iter().all(|it| member.scopes.covers(it)))
 }
 
 /// The user's roles count and not the token's fate: a token that has ended since is no drift.
 fn ruling_today(rules: &Rules, run: &Run, then: &Assessment) -> &'static str {
-    let token = Token {
-        id: run.token_id.clone(),
-        principal: run.principal.clone(),
-        audience: Audience::Mcp,
-        scopes: None,
-        issued_at: run.started_at,
-        expires_at: None,
-        revoked_at: None,
-    };
+    let token =
+        Token::new(run.token_id.clone(), run.principal.clone(), Audience::Mcp, run.started_at);
+    let token = Token { groups: run.groups.clone(), ..token };
     let caller = rules
         .directory
         .authority(&token)
@@ -179,7 +170,10 @@ fn ruling_today(rules: &Rules, run: &Run, then: &Assessment) -> &'static str {
         .filter(|_| has_scopes(rules, run, &run.current().planned.scopes));
     let Some(caller) = caller else { return "denied" };
     // Through `decide`, which adds the host's own rule on repeats.
-    let now = Assessment { verdict: rules.rule(&caller, run, &then.proposal), ..then.clone() };
+    let now = Assessment {
+        verdict: rules.rule(&caller, run, &then.proposal, then.verdict.history),
+        ..then.clone()
+    };
     match decide(run, Input::Assessed(Box::new(now)), run.started_at)
         .map(|entry| entry.events)
         .as_deref()

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::driver::{Driver, Listing};
 use crate::ports::LEASE;
-use crate::{Engine, Error, upkeep};
+use crate::{Engine, Error, clock, upkeep};
 
 /// How soon a change that another process made is noticed.
 const ROUND: Duration = Duration::from_millis(100);
@@ -65,8 +65,20 @@ impl Engine {
         }
     }
 
+    /// Runs until the engine shuts down. It removes shares and minted tokens an hour after their end.
+    pub async fn sweep(self: Arc<Self>) {
+        while self.stopping.run_until_cancelled(sleep(Duration::from_mins(10))).await.is_some() {
+            if let Err(error) = self.store.sweep(clock::now() - Duration::from_hours(1)).await {
+                tracing::error!("lapsed counters and tokens could not be removed: {error}");
+            }
+        }
+    }
+
     /// Starts a driver for each run that is due, or for the run `only` if it is.
     async fn adopt(self: &Arc<Self>, only: Option<&RunId>) -> Result<(), Error> {
+        if !self.is_open() {
+            return Ok(());
+        }
         let room = MOST_ADOPTED.saturating_sub(self.leased.lock().len()).max(1);
         for id in self.store.lease_due(&self.worker, only, room).await? {
             let Some(listing) = Listing::new(self, &id) else { continue };
@@ -121,11 +133,20 @@ impl Engine {
         id: &RunId,
         deadline: Instant,
     ) -> Result<Run, Error> {
+        self.watch_until(id, deadline, Run::is_at_rest).await
+    }
+
+    pub(crate) async fn watch_until(
+        self: &Arc<Self>,
+        id: &RunId,
+        deadline: Instant,
+        is_ready: impl Fn(&Run) -> bool,
+    ) -> Result<Run, Error> {
         // The run may be in another process's hands, so only the store knows.
         let mut pause = Duration::from_millis(2);
         loop {
             let run = self.load(id).await?.ok_or(Error::NoSuchRun)?.into_run();
-            if run.is_at_rest() || Instant::now() >= deadline {
+            if is_ready(&run) || Instant::now() >= deadline {
                 return Ok(run);
             }
             if self.connectors.is_loaded() && !self.stopping.is_cancelled() {

@@ -1,54 +1,42 @@
-//! Issues tokens, and turns one that is presented into an authority.
+//! Issues tokens. None can do more, last longer or call more often than what it comes from.
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
-use purser_core::authority::{Authority, Directory, Scopes};
-use purser_core::token::{Audience, Secret, Token};
-use purser_core::{Principal, Problem, TokenId};
+use purser_core::authority::{Directory, Scopes};
+use purser_core::token::{Allowance, Audience, Secret, Token};
+use purser_core::{Principal, TokenId};
 
 use crate::ports::{Store, TokenChange};
 use crate::{Engine, Error, clock};
 
-#[derive(Debug, Clone)]
-pub struct TokenRequest {
-    pub principal: Principal,
-    pub audience: Audience,
+/// How long a narrowed token lasts unless its issuer says otherwise.
+pub const NARROW_LIFETIME: Duration = Duration::from_mins(15);
+const LONGEST_MINTED: Duration = Duration::from_hours(1);
+/// Every request walks the whole chain.
+const MOST_ANCESTORS: usize = 4;
+
+/// What a token is held to, besides its user's roles.
+#[derive(Debug, Clone, Default)]
+pub struct Narrowing {
     pub scopes: Option<Scopes>,
     pub lifetime: Option<Duration>,
+    pub max_calls: Option<NonZeroU32>,
 }
 
 /// The secret is returned once and stored nowhere.
 pub async fn issue(
     store: &dyn Store,
     directory: &Directory,
-    request: TokenRequest,
+    principal: Principal,
+    audience: Audience,
+    narrowing: Narrowing,
 ) -> Result<(Token, Secret), Error> {
-    let TokenRequest { principal, audience, scopes, lifetime } = request;
-    let member = directory
-        .member(&principal)
-        .ok_or_else(|| Error::refused("unknown_user", format!("there is no user {principal}")))?;
-    let mut asked = scopes.iter().flat_map(|scopes| &scopes.0);
-    if let Some(scope) = asked.find(|scope| !member.scopes.covers(&scope.to_string())) {
-        let message =
-            format!("{principal} does not have the scope {scope}, so no token of theirs can");
-        return Err(Error::refused("missing_scope", message));
-    }
-    let (issued_at, secret) = (clock::now(), Secret::new(audience, rand::random()));
-    let token = Token {
-        id: TokenId::new(rand::random()),
-        principal,
-        audience,
-        scopes,
-        issued_at,
-        expires_at: lifetime.map(|lifetime| issued_at + lifetime),
-        revoked_at: None,
-    };
-    store.add_token(secret.digest(), token.clone()).await?;
-    Ok((token, secret))
+    add(store, directory, Token::new(new_id(), principal, audience, clock::now()), narrowing).await
 }
 
-/// Issues a token like `old`, which keeps working for `overlap`. The old one expires and is not
-/// revoked, so its runs go on.
+/// Issues a token like `old`, with the same budget of calls. The old one keeps working for
+/// `overlap`. It expires and is not revoked, so its runs go on.
 pub async fn rotate(
     store: &dyn Store,
     directory: &Directory,
@@ -58,35 +46,103 @@ pub async fn rotate(
     if old.revoked_at.is_some() {
         return Err(Error::refused("token_revoked", "that token is revoked; issue a new one"));
     }
-    let lifetime = old.expires_at.map(|at| at.since(old.issued_at));
-    let Token { id, principal, audience, scopes, .. } = old;
-    let new =
-        issue(store, directory, TokenRequest { principal, audience, scopes, lifetime }).await?;
-    store.change_token(&id, TokenChange::ExpireBy(clock::now() + overlap)).await?;
+    if old.parent.is_some() || old.groups.is_some() {
+        let message =
+            "that token comes from another token or an identity provider; get a new one there";
+        return Err(Error::refused("not_applicable", message));
+    }
+    let (now, lifetime) = (clock::now(), old.expires_at.map(|at| at.since(old.issued_at)));
+    let new = Token { id: new_id(), issued_at: now, expires_at: None, last_used_at: None, ..old };
+    let new = add(store, directory, new, Narrowing { lifetime, ..Narrowing::default() }).await?;
+    store.change_token(&old.id, TokenChange::ExpireBy(now + overlap)).await?;
     Ok(new)
 }
 
+pub(crate) fn new_id() -> TokenId {
+    TokenId::new(rand::random())
+}
+
+/// Narrows `token`, and stores it under a new secret.
+async fn add(
+    store: &dyn Store,
+    directory: &Directory,
+    mut token: Token,
+    narrowing: Narrowing,
+) -> Result<(Token, Secret), Error> {
+    let principal = &token.principal;
+    let member = directory
+        .member(principal, token.groups.as_ref())
+        .ok_or_else(|| Error::refused("unknown_user", format!("there is no user {principal}")))?;
+    for scope in narrowing.scopes.iter().flat_map(|scopes| &scopes.0).map(ToString::to_string) {
+        let message = if !member.scopes.covers(&scope) {
+            format!("{principal} does not have the scope {scope}, so no token of theirs can")
+        } else if token.scopes.as_ref().is_some_and(|held| !held.covers(&scope)) {
+            format!("this token does not have the scope {scope}, so none that it mints can")
+        } else {
+            continue;
+        };
+        return Err(Error::refused("missing_scope", message));
+    }
+    let end = narrowing.lifetime.map(|lifetime| token.issued_at + lifetime);
+    token.expires_at = token.expires_at.into_iter().chain(end).min();
+    token.scopes = narrowing.scopes.or(token.scopes);
+    let allowance = |calls: NonZeroU32| Allowance { budget: token.id.clone(), calls: calls.get() };
+    token.allowances.extend(narrowing.max_calls.map(allowance));
+
+    let secret = Secret::new(token.audience, rand::random());
+    store.add_token(secret.digest(), token.clone()).await?;
+    Ok((token, secret))
+}
+
+/// Makes a token end when any of its ancestors does, and gives their number.
+pub async fn inherit_end(store: &dyn Store, token: &mut Token) -> Result<usize, Error> {
+    let (mut next, mut ancestors) = (token.parent.clone(), 0);
+    while let Some(id) = next {
+        ancestors += 1;
+        let Some(ancestor) = store.token(&id).await?.filter(|_| ancestors <= MOST_ANCESTORS) else {
+            token.revoked_at.get_or_insert(token.issued_at);
+            break;
+        };
+        token.end_with(&ancestor);
+        next = ancestor.parent;
+    }
+    Ok(ancestors)
+}
+
+/// Mints `mcp` tokens for the holder of a token of either audience.
+pub struct Minter<'a> {
+    engine: &'a Engine,
+    parent: Token,
+}
+
 impl Engine {
-    pub(crate) async fn authenticate(
-        &self,
-        secret: &Secret,
-        audience: Audience,
-    ) -> Result<Authority, Error> {
-        let refuse = |code, message: &str| Error::Unauthenticated(Problem::new(code, message));
-        let token = self.store.token_by_digest(secret.digest()).await?.ok_or_else(|| {
-            refuse("unknown_token", "The token is not one that this Purser has issued.")
-        })?;
-        if token.audience != audience {
-            let message = format!(
-                "This takes an {audience} token, and that is an {} token. \
-                 Issue one with `purser token issue TENANT/USER --for {audience}`.",
-                token.audience
-            );
-            return Err(refuse("wrong_audience", &message));
+    pub async fn minter(&self, secret: &Secret) -> Result<Minter<'_>, Error> {
+        Ok(Minter { engine: self, parent: self.authenticate(secret, None).await?.0 })
+    }
+}
+
+impl Minter<'_> {
+    pub async fn mint(mut self, narrowing: Narrowing) -> Result<(Token, Secret), Error> {
+        let (store, rules) = (self.engine.store.as_ref(), self.engine.rules.load_full());
+        self.engine.charge_request(&self.parent.principal)?;
+        let lifetime = narrowing.lifetime.unwrap_or(NARROW_LIFETIME);
+        if lifetime > LONGEST_MINTED {
+            return Err(Error::refused("invalid_request", "a minted token lasts an hour at most"));
         }
-        if token.has_expired(clock::now()) {
-            return Err(refuse("token_expired", "The token has expired."));
+        if inherit_end(store, &mut self.parent).await? >= MOST_ANCESTORS {
+            let message =
+                format!("a token has at most {MOST_ANCESTORS} ancestors; mint from an earlier one");
+            return Err(Error::refused("invalid_request", message));
         }
-        self.rules.load().directory.authority(&token).map_err(Error::Unauthenticated)
+        let child = Token {
+            id: new_id(),
+            audience: Audience::Mcp,
+            parent: Some(self.parent.id.clone()),
+            issued_at: clock::now(),
+            last_used_at: None,
+            ..self.parent
+        };
+        add(store, &rules.directory, child, Narrowing { lifetime: Some(lifetime), ..narrowing })
+            .await
     }
 }

@@ -1,10 +1,12 @@
-//! Streamable HTTP. Both eras are served without sessions, so no state ties a client to a process.
+//! Streamable HTTP, and the routes that go with its tokens. Only a 2025 client that can show a form
+//! gets a session, so for any other no state ties it to a process.
 
 use std::sync::Arc;
 
+use axum::body::to_bytes;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
-use axum::routing::any;
+use axum::routing::{any, get, post};
 use axum::{Json, Router};
 use http::header::{ACCEPT, AUTHORIZATION, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, StatusCode};
@@ -15,66 +17,154 @@ use rmcp::transport::streamable_http_server::session::never::NeverSessionManager
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::json;
 
-use crate::Doorman;
 use crate::handler::Handler;
+use crate::session::{self, SESSION_ID, Sessions};
+use crate::{Doorman, mint};
 
 const LARGEST_BODY: usize = 1 << 20;
+const METADATA: &str = "/.well-known/oauth-protected-resource";
 
 struct Endpoint {
     engine: Arc<Engine>,
     doorman: Arc<Doorman>,
-    service: StreamableHttpService<Handler, NeverSessionManager>,
+    stateless: StreamableHttpService<Handler, NeverSessionManager>,
+    sessions: Sessions,
 }
 
-/// `/mcp` and `/mcp/`.
+/// `/mcp`, `/mcp/`, `/tokens` and the metadata of RFC 9728.
 pub fn routes(engine: Arc<Engine>, doorman: Arc<Doorman>) -> Router {
-    let config = StreamableHttpServerConfig::default()
-        .with_legacy_session_mode(false)
-        .with_json_response(true)
-        .with_max_request_body_bytes(LARGEST_BODY)
-        // The doorman does this, from settings that can change.
-        .disable_allowed_hosts();
-    let service = StreamableHttpService::new(|| Ok(Handler::Http), Arc::default(), config);
-    let endpoint = Arc::new(Endpoint { engine, doorman, service });
-    Router::new().route("/mcp", any(serve)).route("/mcp/", any(serve)).with_state(endpoint)
+    let config = || {
+        // The doorman checks hosts, from settings that can change.
+        StreamableHttpServerConfig::default()
+            .with_max_request_body_bytes(LARGEST_BODY)
+            .disable_allowed_hosts()
+    };
+    let stateless = StreamableHttpService::new(
+        || Ok(Handler::Http { has_session: false }),
+        Arc::default(),
+        config().with_legacy_session_mode(false).with_json_response(true),
+    );
+    Router::new()
+        .route("/mcp", any(mcp))
+        .route("/mcp/", any(mcp))
+        .route("/tokens", post(tokens))
+        .route(METADATA, get(metadata))
+        .route(&format!("{METADATA}/mcp"), get(metadata))
+        .with_state(Arc::new(Endpoint {
+            engine,
+            doorman,
+            stateless,
+            sessions: Sessions::new(config()),
+        }))
 }
 
-async fn serve(State(endpoint): State<Arc<Endpoint>>, mut request: Request) -> Response {
-    if let Err(message) = endpoint.doorman.check(request.headers()) {
-        return refusal(StatusCode::FORBIDDEN, &Problem::new("forbidden", message)).into_response();
+async fn mcp(State(endpoint): State<Arc<Endpoint>>, request: Request) -> Response {
+    endpoint.serve(request).await.unwrap_or_else(|error| endpoint.refuse(&error))
+}
+
+async fn tokens(State(endpoint): State<Arc<Endpoint>>, request: Request) -> Response {
+    let (head, body) = request.into_parts();
+    let minted = async {
+        mint::mint(endpoint.engine.minter(&endpoint.admit(&head.headers)?).await?, body).await
+    };
+    minted.await.unwrap_or_else(|error| endpoint.refuse(&error))
+}
+
+async fn metadata(State(endpoint): State<Arc<Endpoint>>) -> Response {
+    let (rules, url) = (endpoint.engine.rules(), endpoint.engine.public_url().unwrap_or_default());
+    let Some(provider) = &rules.identity_provider else {
+        let problem = Problem::new("not_configured", "This Purser has no [oidc] in purser.toml.");
+        return refusal(StatusCode::NOT_FOUND, &problem);
+    };
+    let metadata = json!({
+        "resource": format!("{url}/mcp"),
+        "resource_name": "Purser",
+        "authorization_servers": [provider.issuer()],
+        "bearer_methods_supported": ["header"],
+    });
+    Json(metadata).into_response()
+}
+
+impl Endpoint {
+    /// Checks `Host` and `Origin`, and gives the bearer token.
+    fn admit(&self, headers: &HeaderMap) -> Result<Secret, Error> {
+        self.doorman
+            .check(headers)
+            .map_err(|why| Error::Refused(Problem::new("forbidden", why)))?;
+        let given =
+            headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let (_, token) =
+            given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or_else(|| {
+                let message = "Send the header `Authorization: Bearer TOKEN`.";
+                Error::Unauthenticated(Problem::new("missing_token", message))
+            })?;
+        Ok(Secret::presented(token))
     }
-    let Some(token) = bearer(request.headers()) else {
-        let problem =
-            Problem::new("missing_token", "Send the header `Authorization: Bearer TOKEN`.");
-        return unauthorised("Bearer", &problem);
-    };
-    match endpoint.engine.agent(&token).await {
-        Ok(agent) => request.extensions_mut().insert(agent),
-        Err(Error::Unauthenticated(problem)) => {
-            return unauthorised(r#"Bearer error="invalid_token""#, &problem);
+
+    async fn serve(&self, mut request: Request) -> Result<Response, Error> {
+        let agent = self.engine.agent(&self.admit(request.headers())?).await?;
+        let principal = agent.principal().clone();
+        // 2026-07-28 always names the method in a header, and has no sessions.
+        let may_open = !request.headers().contains_key("mcp-method") && agent.may_confirm();
+        request.extensions_mut().insert(agent);
+        // Many clients name one of the two types, or neither. All of them can read JSON.
+        request
+            .headers_mut()
+            .insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+
+        if request.headers().contains_key(SESSION_ID) {
+            return Ok(Box::pin(self.sessions.serve(&principal, request)).await);
         }
-        Err(error) => {
-            tracing::error!("a token could not be checked: {error}");
-            let refusal = refusal(StatusCode::SERVICE_UNAVAILABLE, &error.problem());
-            return ([(RETRY_AFTER, "1")], refusal).into_response();
+        if may_open {
+            let (head, body) = request.into_parts();
+            let Ok(body) = to_bytes(body, LARGEST_BODY).await else {
+                let message = format!("A request may have {LARGEST_BODY} bytes at most.");
+                return Ok(refusal(
+                    StatusCode::PAYLOAD_TOO_LARGE,
+                    &Problem::new("too_large", message),
+                ));
+            };
+            let opens = session::is_wanted(&body) && self.sessions.make_room(&principal).await;
+            request = Request::from_parts(head, body.into());
+            if opens {
+                return Ok(Box::pin(self.sessions.open(principal, request)).await);
+            }
         }
-    };
-    // Many clients name one of the two types, or neither. All of them can read JSON.
-    request
-        .headers_mut()
-        .insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
-    endpoint.service.handle(request).await.into_response()
+        Ok(self.stateless.handle(request).await.into_response())
+    }
+
+    fn refuse(&self, error: &Error) -> Response {
+        let problem = error.problem();
+        let later = |status| ([(RETRY_AFTER, "1")], refusal(status, &problem)).into_response();
+        match error {
+            Error::Unauthenticated(_) => {
+                let challenge = [(WWW_AUTHENTICATE, self.challenge(&problem))];
+                (challenge, refusal(StatusCode::UNAUTHORIZED, &problem)).into_response()
+            }
+            Error::Refused(_) if problem.code == "invalid_request" => {
+                refusal(StatusCode::BAD_REQUEST, &problem)
+            }
+            Error::Refused(_) => refusal(StatusCode::FORBIDDEN, &problem),
+            Error::OverBudget(_) => later(StatusCode::TOO_MANY_REQUESTS),
+            _ => {
+                tracing::error!("a token could not be checked or stored: {error}");
+                later(StatusCode::SERVICE_UNAVAILABLE)
+            }
+        }
+    }
+
+    fn challenge(&self, problem: &Problem) -> String {
+        let error =
+            (problem.code != "missing_token").then(|| r#"error="invalid_token""#.to_owned());
+        let url =
+            self.engine.public_url().filter(|_| self.engine.rules().identity_provider.is_some());
+        let parameters = error
+            .into_iter()
+            .chain(url.map(|url| format!(r#"resource_metadata="{url}{METADATA}""#)));
+        format!("Bearer {}", parameters.collect::<Vec<_>>().join(", ")).trim_end().to_owned()
+    }
 }
 
-fn bearer(headers: &HeaderMap) -> Option<Secret> {
-    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then(|| Secret::presented(token))
-}
-
-fn refusal(status: StatusCode, problem: &Problem) -> impl IntoResponse + use<> {
-    (status, Json(json!({ "error": problem })))
-}
-
-fn unauthorised(challenge: &'static str, problem: &Problem) -> Response {
-    ([(WWW_AUTHENTICATE, challenge)], refusal(StatusCode::UNAUTHORIZED, problem)).into_response()
+pub(crate) fn refusal(status: StatusCode, problem: &Problem) -> Response {
+    (status, Json(json!({ "error": problem }))).into_response()
 }

@@ -27,6 +27,19 @@ pub struct Reply {
     pub is_error: bool,
 }
 
+pub(crate) enum Answer {
+    Submitted(Report),
+    Awaited(Report),
+    /// Nothing that a form could follow.
+    Final(Reply),
+}
+
+/// rmcp sends nothing at all when a handler panics, and the client would wait for ever.
+pub(crate) async fn guarded<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let outcome = AssertUnwindSafe(work).catch_unwind().await;
+    outcome.unwrap_or_else(|_| Err(Error::Internal("a tool panicked".into())))
+}
+
 impl Tool {
     pub(crate) const ALL: [Self; 3] = [Self::Discover, Self::Execute, Self::Inspect];
 
@@ -84,38 +97,32 @@ impl Tool {
     }
 
     pub async fn call(self, agent: &Agent, arguments: Map<String, Value>) -> Reply {
-        // rmcp sends nothing at all when a handler panics, and the client would wait for ever.
-        let answer = AssertUnwindSafe(self.answer(agent, arguments)).catch_unwind().await;
-        answer
-            .unwrap_or_else(|_| Err(Error::Internal("a tool panicked".into())))
-            .unwrap_or_else(Reply::from)
+        guarded(self.answer(agent, arguments)).await.map_or_else(Reply::from, Reply::from)
     }
 
-    async fn answer(self, agent: &Agent, arguments: Map<String, Value>) -> Result<Reply, Error> {
-        let plain = |body| Reply { body, is_error: false };
+    pub(crate) async fn answer(
+        self,
+        agent: &Agent,
+        arguments: Map<String, Value>,
+    ) -> Result<Answer, Error> {
+        agent.charge()?;
+        let plain = |body| Answer::Final(Reply { body, is_error: false });
+        let run_id = |text: String| text.parse().map_err(|_| Error::NoSuchRun);
         Ok(match self {
             Self::Discover => {
                 let Discover { query, limit } =
                     Discover::read(arguments).map_err(Error::Refused)?;
                 plain(json!(agent.discover(&query, limit).await?))
             }
-            Self::Execute => {
-                Reply::from(match Execute::read(arguments).map_err(Error::Refused)? {
-                    Execute::Plan { steps, idempotency_key } => {
-                        agent.execute(steps, idempotency_key.as_deref()).await?
-                    }
-                    Execute::Wait(run) => {
-                        agent.wait(&run.parse().map_err(|_| Error::NoSuchRun)?).await?
-                    }
-                    Execute::Cancel(run) => {
-                        agent.cancel(&run.parse().map_err(|_| Error::NoSuchRun)?).await?
-                    }
-                })
-            }
-            Self::Inspect => match Inspect::read(arguments).map_err(Error::Refused)?.run_id {
-                Some(run) => {
-                    agent.inspect(&run.parse().map_err(|_| Error::NoSuchRun)?).await?.into()
+            Self::Execute => match Execute::read(arguments).map_err(Error::Refused)? {
+                Execute::Plan { steps, idempotency_key } => {
+                    Answer::Submitted(agent.execute(steps, idempotency_key.as_deref()).await?)
                 }
+                Execute::Wait(run) => Answer::Awaited(agent.wait(&run_id(run)?).await?),
+                Execute::Cancel(run) => Answer::Final(agent.cancel(&run_id(run)?).await?.into()),
+            },
+            Self::Inspect => match Inspect::read(arguments).map_err(Error::Refused)?.run_id {
+                Some(run) => Answer::Final(agent.inspect(&run_id(run)?).await?.into()),
                 None => {
                     let runs = agent.latest(LATEST_RUNS).await?.into_iter().map(|run| {
                         json!({"run_id": run.run_id, "status": run.status,
@@ -125,6 +132,15 @@ impl Tool {
                 }
             },
         })
+    }
+}
+
+impl From<Answer> for Reply {
+    fn from(answer: Answer) -> Self {
+        match answer {
+            Answer::Submitted(report) | Answer::Awaited(report) => report.into(),
+            Answer::Final(reply) => reply,
+        }
     }
 }
 
@@ -139,10 +155,6 @@ impl From<Report> for Reply {
                 body["steps"][index]["result"] = result;
             }
         }
-        if let Some(approval) = &report.approval {
-            body["approval"]["command"] =
-                format!("purser approvals approve {}", approval.id).into();
-        }
         Self { body, is_error: report.status.is_error() }
     }
 }
@@ -150,7 +162,7 @@ impl From<Report> for Reply {
 impl From<Error> for Reply {
     fn from(error: Error) -> Self {
         let status = match &error {
-            Error::Unauthenticated(_) => "denied",
+            Error::Unauthenticated(_) | Error::OverBudget(_) => "denied",
             // `failed` promises that nothing happened, which these two cannot.
             Error::Interrupted(_) | Error::Internal(_) => "uncertain",
             _ => "failed",

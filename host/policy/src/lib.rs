@@ -2,133 +2,67 @@
 //! has approved; a call that is denied as it stands, and would be allowed with every approval there
 //! could be, goes to a person.
 
+mod check;
 mod load;
+mod mentions;
 mod request;
+mod schema;
+mod set;
 mod setting;
 #[cfg(test)]
 mod tests;
 
-use cedar_policy::{ActionConstraint, Authorizer, Decision, PolicyId, PolicySet};
-use purser_core::args::Args;
+use std::collections::BTreeMap;
+
 use purser_core::authority::Authority;
-use purser_core::boundary::Facts;
-use purser_core::manifest::Risk;
-use purser_core::run::{Grant, Ruling, Verdict};
-use purser_core::{Digest, Problem, RoleName};
+use purser_core::run::{Grant, History, Proposal};
+use purser_core::{RoleName, TenantId};
 
+pub use check::{Surroundings, TenantSurroundings};
 pub use load::{PolicyFault, Source};
-
-use self::request::Approval;
-use self::setting::{Setting, Settings};
+pub use set::{Reads, RuleSet};
 
 /// One step, as policy sees it.
 #[derive(Debug, Clone, Copy)]
 pub struct Question<'a> {
     pub caller: &'a Authority,
     pub capability: &'a str,
-    pub risk: Risk,
-    pub args: &'a Args,
-    pub facts: &'a Facts,
+    pub proposal: &'a Proposal,
     pub repeat: bool,
+    pub history: History,
     pub grants: &'a [Grant],
+    /// The tenant lets the requester's own client confirm steps of this risk.
+    pub in_band: bool,
 }
 
+/// Every tenant's rules.
 #[derive(Debug)]
 pub struct Policies {
-    set: PolicySet,
-    digest: Digest,
-    /// Every role that an approver could have.
-    roles: Vec<RoleName>,
-    /// The actions of each rule that reads `context.approval`.
-    approval_rules: Vec<ActionConstraint>,
-    settings: Settings,
-}
-
-/// One answer from Cedar, with the rules that decided it.
-struct Answer {
-    allowed: bool,
-    rules: Vec<PolicyId>,
+    shared: RuleSet,
+    /// For a tenant with rules of its own: those, and the shared ones.
+    own: BTreeMap<TenantId, RuleSet>,
 }
 
 impl Policies {
-    pub fn digest(&self) -> Digest {
-        self.digest
-    }
-
-    pub fn rule(&self, question: &Question) -> Verdict {
-        let (ruling, rules) = self.try_rule(question).unwrap_or_else(|rules| {
-            let message = format!(
-                "The policy could not be evaluated for this call{}, so it is denied. \
-                 Do not retry; an operator must mend the policy.",
-                cite(&rules)
-            );
-            (Ruling::Deny(Problem::new("policy_error", message)), rules)
-        });
-        Verdict { ruling, rules: names(&rules), policy: self.digest }
-    }
-
-    /// Fails with the rules that could not be evaluated.
-    fn try_rule(&self, question: &Question) -> Result<(Ruling, Vec<PolicyId>), Vec<PolicyId>> {
-        let setting = self.settings.of(&self.set, question).ok_or_else(Vec::new)?;
-        let answer = |approval| answer(&setting, question, approval);
-        let unaided = answer(Approval::Given(&[]))?;
-        if unaided.allowed {
-            return Ok((Ruling::Allow, unaided.rules));
+    /// `roles` are all that an approver could have. With no rule, all is denied.
+    pub fn load(sources: &[Source], roles: &[RoleName]) -> Result<Self, Vec<PolicyFault>> {
+        let rules = load::rules(sources)?;
+        let set_of = |tenant: Option<&TenantId>| {
+            let applies =
+                |source: &Source| source.tenant.is_none() || source.tenant.as_ref() == tenant;
+            let rules = rules.iter().filter(|rule| applies(&rule.source)).cloned().collect();
+            RuleSet::new(rules, sources.iter().filter(|source| applies(source)), roles)
+        };
+        let (shared, mut own) = (set_of(None)?, BTreeMap::new());
+        for tenant in sources.iter().filter_map(|source| source.tenant.as_ref()) {
+            if !own.contains_key(tenant) {
+                own.insert(tenant.clone(), set_of(Some(tenant))?);
+            }
         }
-        let at_best = answer(Approval::ByEveryone(&self.roles))?;
-        if !at_best.allowed {
-            let reason = self.reason(&at_best.rules).unwrap_or_else(|| match at_best.rules[..] {
-                [] => "No policy permits this.".to_owned(),
-                _ => "Policy forbids this.".to_owned(),
-            });
-            let message = format!("{reason}{} Do not retry; tell the user.", cite(&at_best.rules));
-            return Ok((Ruling::Deny(Problem::new("policy_denied", message)), at_best.rules));
-        }
-        // What asks is a forbid that approval lifts, or else a permit that approval brings in.
-        let rules = if unaided.rules.is_empty() { at_best.rules } else { unaided.rules };
-        let reason = self.reason(&rules).unwrap_or_else(|| "Policy asks for approval.".to_owned());
-        let satisfied =
-            !question.grants.is_empty() && answer(Approval::Given(question.grants))?.allowed;
-        Ok((Ruling::Ask { reason, satisfied }, rules))
+        Ok(Self { shared, own })
     }
 
-    fn reason(&self, rules: &[PolicyId]) -> Option<String> {
-        let reasons: Vec<_> =
-            rules.iter().filter_map(|id| self.set.annotation(id, "reason")).collect();
-        (!reasons.is_empty()).then(|| reasons.join(" "))
+    pub fn of(&self, tenant: &TenantId) -> &RuleSet {
+        self.own.get(tenant).unwrap_or(&self.shared)
     }
-
-    /// Whether some call of this capability might wait for a person.
-    pub fn may_ask(&self, capability: &str, risk: Risk) -> bool {
-        let (action, group) = (request::action(capability), request::risk_group(risk));
-        self.approval_rules.iter().any(|constraint| setting::admits(constraint, &action, &group))
-    }
-}
-
-fn answer(
-    setting: &Setting,
-    question: &Question,
-    approval: Approval,
-) -> Result<Answer, Vec<PolicyId>> {
-    let request = setting.request(question, approval).ok_or_else(Vec::new)?;
-    let response = Authorizer::new().is_authorized(&request, &setting.rules, &setting.entities);
-    // Cedar skips a rule that errors. If that rule is a forbid, skipping it would allow.
-    let broken = response.diagnostics().errors().map(|error| match error {
-        cedar_policy::AuthorizationError::PolicyEvaluationError(error) => error.policy_id().clone(),
-    });
-    let broken: Vec<_> = broken.collect();
-    if !broken.is_empty() {
-        return Err(broken);
-    }
-    let mut rules: Vec<_> = response.diagnostics().reason().cloned().collect();
-    rules.sort();
-    Ok(Answer { allowed: response.decision() == Decision::Allow, rules })
-}
-
-fn names(rules: &[PolicyId]) -> Vec<String> {
-    rules.iter().map(|id| AsRef::<str>::as_ref(id).to_owned()).collect()
-}
-
-fn cite(rules: &[PolicyId]) -> String {
-    if rules.is_empty() { String::new() } else { format!(" (rule {})", names(rules).join(", ")) }
 }

@@ -1,22 +1,29 @@
-//! Reads policy files into one set, in which every rule has a name that a person can find.
+//! Reads policy files into rules, each with a name that a person can find, and checks all that can be
+//! checked without a connector.
 
 use std::str::FromStr;
+use std::sync::Arc;
 
-use cedar_policy::{PolicyId, PolicySet};
+use cedar_policy::{ActionConstraint, EntityUid, Policy, PolicyId, PolicySet};
 use miette::Diagnostic;
-use purser_core::{Digest, RoleName};
-use serde_json::json;
+use purser_core::TenantId;
+use purser_core::args::ArgType;
+use purser_core::catalog::Capability;
+use purser_core::manifest::Risk;
 
-use crate::Policies;
+use crate::mentions::{self, Mention};
+use crate::{request, schema};
 
 /// One `.cedar` file.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Source {
     pub name: String,
+    /// Absent if its rules are for every tenant.
+    pub tenant: Option<TenantId>,
     pub text: String,
 }
 
-#[derive(Debug, Clone, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 #[error("{file}{}: {message}", line.map(|line| format!(":{line}")).unwrap_or_default())]
 pub struct PolicyFault {
     pub file: String,
@@ -24,14 +31,27 @@ pub struct PolicyFault {
     pub message: String,
 }
 
+#[derive(Debug)]
+pub(crate) struct Rule {
+    pub(crate) policy: Policy,
+    pub(crate) source: Arc<Source>,
+    /// Where in its source it begins.
+    offset: usize,
+    actions: ActionConstraint,
+    /// What its conditions read of the context.
+    pub(crate) mentions: Vec<Mention>,
+}
+
 impl Source {
-    fn fault(&self, offset: Option<usize>, message: String) -> PolicyFault {
-        let before = offset.and_then(|offset| self.text.get(..offset));
-        let line = before.map(|before| before.matches('\n').count() + 1);
-        PolicyFault { file: self.name.clone(), line, message }
+    fn line(&self, offset: usize) -> Option<usize> {
+        self.text.get(..offset).map(|before| before.matches('\n').count() + 1)
     }
 
-    fn diagnose(&self, error: &dyn Diagnostic) -> PolicyFault {
+    fn fault(&self, offset: Option<usize>, message: String) -> PolicyFault {
+        PolicyFault { file: self.name.clone(), line: offset.and_then(|it| self.line(it)), message }
+    }
+
+    pub(crate) fn diagnose(&self, error: &dyn Diagnostic) -> PolicyFault {
         let label = error.labels().and_then(|mut labels| labels.next());
         let remarks = label.iter().filter_map(|label| label.label().map(str::to_owned));
         let remarks = remarks.chain(error.help().map(|help| help.to_string()));
@@ -40,43 +60,103 @@ impl Source {
     }
 }
 
-impl Policies {
-    /// A rule is named by its `@id`, or else by its file and place. With no rule, all is denied.
-    pub fn load(sources: &[Source], roles: Vec<RoleName>) -> Result<Self, Vec<PolicyFault>> {
-        let (mut set, mut faults) = (PolicySet::new(), Vec::new());
-        for source in sources {
-            let parsed = match PolicySet::from_str(&source.text) {
-                Ok(parsed) => parsed,
-                Err(errors) => {
-                    faults.extend(errors.iter().map(|error| source.diagnose(error)));
-                    continue;
-                }
-            };
-            if parsed.templates().next().is_some() {
-                let message = "templates are not supported: replace ?principal and ?resource";
-                faults.push(source.fault(source.text.find('?'), message.into()));
-            }
-            for policy in parsed.policies() {
-                let placed = || format!("{}#{}", source.name, policy.id());
-                let name = policy.annotation("id").map_or_else(placed, str::to_owned);
-                if set.add(policy.new_id(PolicyId::new(&name))).is_err() {
-                    let message = format!("another rule has the @id {name:?}; rename one of them");
-                    faults.push(source.fault(source.text.rfind(&format!("{name:?}")), message));
-                }
-            }
-        }
-        if !faults.is_empty() {
-            return Err(faults);
-        }
-        let reads_approval = |policy: &&cedar_policy::Policy| {
-            let json = policy.to_json();
-            json.map_or(true, |json| {
-                json["conditions"].to_string().contains(r#""attr":"approval""#)
-            })
-        };
-        let approval_rules = set.policies().filter(reads_approval);
-        let approval_rules = approval_rules.map(cedar_policy::Policy::action_constraint).collect();
-        let digest = Digest::of_json(sources.iter().map(|s| json!([s.name, s.text])).collect());
-        Ok(Self { set, digest, roles, approval_rules, settings: Default::default() })
+impl Rule {
+    pub(crate) fn name(&self) -> &str {
+        self.policy.id().as_ref()
     }
+
+    /// `FILE:LINE`.
+    pub(crate) fn place(&self) -> String {
+        format!("{}:{}", self.source.name, self.source.line(self.offset).unwrap_or(1))
+    }
+
+    /// A fault at the first place in the rule that has `word`.
+    pub(crate) fn fault(&self, word: &str, message: String) -> PolicyFault {
+        let within = self.source.text[self.offset..].find(word).unwrap_or(0);
+        self.source.fault(Some(self.offset + within), message)
+    }
+
+    pub(crate) fn reads(&self, field: &str) -> bool {
+        self.mentions.iter().any(|it| it.path.first().is_none_or(|first| first == field))
+    }
+
+    /// Whether its scope takes in a capability. If not, it can neither apply nor fail.
+    pub(crate) fn admits(&self, capability: &str, risk: Risk) -> bool {
+        let is = |action: &EntityUid, name: &str| action.id().unescaped() == name;
+        match &self.actions {
+            ActionConstraint::Any => true,
+            ActionConstraint::Eq(only) => is(only, capability),
+            ActionConstraint::In(listed) => {
+                listed.iter().any(|it| is(it, capability) || is(it, risk.as_str()))
+            }
+        }
+    }
+
+    /// Whether it works on a capability's arguments as they are. One that is about several may
+    /// test for an argument that this one lacks.
+    pub(crate) fn fits(&self, capability: &Capability) -> bool {
+        let context = request::context_type(capability.arg_types());
+        let is_sole = matches!(self.actions, ActionConstraint::Eq(_));
+        (!is_sole || self.mentions.iter().all(|it| it.check(&context).is_ok()))
+            && schema::validate(self, Some(capability)).is_empty()
+    }
+
+    /// The ids of the entities of one type that it names.
+    pub(crate) fn named(&self, kind: &str) -> Vec<String> {
+        let literals = self.policy.entity_literals().into_iter();
+        let of_kind = literals.filter(|it| it.type_name().to_string() == kind);
+        of_kind.map(|it| it.id().unescaped().to_owned()).collect()
+    }
+
+    fn faults(&self) -> Vec<PolicyFault> {
+        let context = request::context_type(ArgType::Unknown);
+        let misread = self.mentions.iter().filter_map(|it| it.check(&context).err());
+        let mut faults: Vec<_> = misread.map(|it| self.fault(&it.word, it.message)).collect();
+        if let ActionConstraint::Eq(only) = &self.actions
+            && Risk::ALL.iter().any(|risk| risk.as_str() == only.id().unescaped())
+        {
+            let message = format!("no call is {only} itself; write `action in {only}`");
+            faults.push(self.fault(&only.to_string(), message));
+        }
+        // The types of arguments are known only once the connectors are.
+        if faults.is_empty() && !self.reads("args") {
+            faults = schema::validate(self, None);
+        }
+        faults
+    }
+}
+
+/// A rule is named by its `@id`, or else by its file and place.
+pub(crate) fn rules(sources: &[Source]) -> Result<Vec<Arc<Rule>>, Vec<PolicyFault>> {
+    let (mut rules, mut faults) = (Vec::new(), Vec::new());
+    for source in sources.iter().cloned().map(Arc::new) {
+        let parsed = match PolicySet::from_str(&source.text) {
+            Ok(parsed) => parsed,
+            Err(errors) => {
+                faults.extend(errors.iter().map(|error| source.diagnose(error)));
+                continue;
+            }
+        };
+        if parsed.templates().next().is_some() {
+            let message = "templates are not supported: replace ?principal and ?resource";
+            faults.push(source.fault(source.text.find('?'), message.into()));
+        }
+        for policy in parsed.policies() {
+            let offset = source.text.rfind(&policy.to_string()).unwrap_or(0);
+            let placed = || format!("{}#{}", source.name, policy.id());
+            let name = policy.annotation("id").map_or_else(placed, str::to_owned);
+            let rule = Rule {
+                policy: policy.new_id(PolicyId::new(&name)),
+                source: Arc::clone(&source),
+                offset,
+                actions: policy.action_constraint(),
+                mentions: mentions::of(policy),
+            };
+            faults.extend(rule.faults());
+            rules.push(Arc::new(rule));
+        }
+    }
+    faults.sort();
+    faults.dedup();
+    if faults.is_empty() { Ok(rules) } else { Err(faults) }
 }

@@ -6,10 +6,12 @@ use cedar_policy::{
     Context, Entity, EntityId, EntityTypeName, EntityUid, RestrictedExpression as Expr,
 };
 use purser_core::RoleName;
+use purser_core::args::{ArgType, Field};
 use purser_core::authority::Authority;
+use purser_core::boundary::Money;
 use purser_core::manifest::Risk;
-use purser_core::run::Grant;
-use serde_json::{Value, json};
+use purser_core::run::{Channel, Grant};
+use serde_json::{Number, Value, json};
 
 use crate::Question;
 
@@ -56,46 +58,108 @@ pub(crate) fn resource(capability: &str) -> Option<EntityUid> {
 /// `context.approval`.
 #[derive(Clone, Copy)]
 pub(crate) enum Approval<'a> {
-    Given(&'a [Grant]),
+    ByOperators(&'a [&'a Grant]),
     /// By as many as could be, with these roles between them.
     ByEveryone(&'a [RoleName]),
+    InBand,
+}
+
+/// The type of what [`context`] makes.
+pub(crate) fn context_type(args: ArgType) -> ArgType {
+    use ArgType::{Flag, Integer, List, Text};
+    // A name that ends in `?` may be absent.
+    fn record<const N: usize>(fields: [(&str, ArgType); N]) -> ArgType {
+        let fields = fields.map(|(name, kind)| {
+            (
+                name.trim_end_matches('?').to_owned(),
+                Field { kind, is_present: !name.ends_with('?') },
+            )
+        });
+        ArgType::Record { fields: fields.into(), is_open: false }
+    }
+    let texts = || List(Text(None).into());
+    record([
+        ("args", args),
+        ("repeat", Flag),
+        (
+            "amount?",
+            record([("minor_units", Integer), ("currency", Text(None)), ("exponent", Integer)]),
+        ),
+        ("target?", record([("entity", Text(None)), ("id", Text(None))])),
+        ("totals", record([("target", Integer), ("user", Integer)])),
+        ("history", record([("declined", Flag), ("done_before", Flag), ("tainted", Flag)])),
+        ("approval", record([("count", Integer), ("roles", texts()), ("channels", texts())])),
+    ])
 }
 
 pub(crate) fn context(question: &Question, approval: Approval) -> Option<Context> {
     let approval = match approval {
-        Approval::Given(grants) => {
+        Approval::ByOperators(grants) => {
             let roles: Vec<_> = grants.iter().flat_map(|grant| &grant.by.roles).collect();
-            json!({ "count": grants.len(), "roles": roles })
+            let channels: Vec<_> = grants.iter().map(|grant| grant.by.channel).collect();
+            json!({ "count": grants.len(), "roles": roles, "channels": channels })
         }
-        Approval::ByEveryone(roles) => json!({ "count": EVERYONE, "roles": roles }),
+        Approval::ByEveryone(roles) => {
+            json!({ "count": EVERYONE, "roles": roles, "channels": [Channel::Operator] })
+        }
+        Approval::InBand => json!({ "count": 1, "roles": [], "channels": [Channel::InBand] }),
     };
-    let fields = [
-        ("args", expression(question.args.as_value())),
-        ("repeat", Some(Expr::new_bool(question.repeat))),
-        ("amount", expression(&json!(question.facts.amount))),
-        ("target", expression(&json!(question.facts.target))),
-        ("approval", expression(&approval)),
-    ];
-    Context::from_pairs(fields.into_iter().filter_map(|(key, value)| Some((key.into(), value?))))
-        .ok()
+    let Question { proposal, history, .. } = question;
+    let own = proposal.facts.amount.as_ref().map_or(0, Money::size);
+    let by_host = json!({
+        "repeat": question.repeat,
+        "amount": proposal.facts.amount,
+        "target": proposal.facts.target,
+        "totals": {
+            "target": history.target_total.saturating_add(own),
+            "user": history.user_total.saturating_add(own),
+        },
+        "history": {
+            "declined": history.declined,
+            "done_before": history.done_before,
+            "tainted": history.tainted,
+        },
+        "approval": approval,
+    });
+    let fields =
+        by_host.as_object()?.iter().map(|(key, value)| (key.clone(), expression(value, "", &[])));
+    let args = ("args".to_owned(), expression(proposal.args.as_value(), "", &proposal.numbers));
+    Context::from_pairs(fields.chain([args]).filter_map(|(key, value)| Some((key, value?)))).ok()
 }
 
 /// Built node by node: Cedar's own JSON reader would take an argument such as `{"__entity": …}`
-/// for an entity. Cedar has no null, so a null is left out.
-fn expression(value: &Value) -> Option<Expr> {
+/// for an entity. Cedar has no null, so a null is left out. `numbers` are the paths of decimals.
+fn expression(value: &Value, path: &str, numbers: &[String]) -> Option<Expr> {
+    let below = |name: &str, inner| match numbers {
+        [] => expression(inner, "", numbers),
+        _ => expression(inner, &format!("{path}/{name}"), numbers),
+    };
     Some(match value {
         Value::Null => return None,
         Value::Bool(flag) => Expr::new_bool(*flag),
-        // Nor has it fractions. As text, one makes a comparison fail and the call be denied;
-        // left out, it would slip past `has`.
         Value::Number(number) => {
-            number.as_i64().map_or_else(|| Expr::new_string(number.to_string()), Expr::new_long)
+            let is_decimal = numbers.iter().any(|it| it == path);
+            let exact =
+                if is_decimal { decimal(number) } else { number.as_i64().map(Expr::new_long) };
+            // As text, a number that Cedar cannot hold makes a comparison fail and the call be
+            // denied. Rounded or left out, it could slip past one.
+            exact.unwrap_or_else(|| Expr::new_string(number.to_string()))
         }
         Value::String(text) => Expr::new_string(text.clone()),
-        Value::Array(items) => Expr::new_set(items.iter().filter_map(expression)),
+        Value::Array(items) => Expr::new_set(items.iter().filter_map(|item| below("*", item))),
         Value::Object(fields) => {
-            let fields = fields.iter().filter_map(|(key, v)| Some((key.clone(), expression(v)?)));
+            let fields = fields.iter().filter_map(|(key, it)| Some((key.clone(), below(key, it)?)));
             Expr::new_record(fields).ok()?
         }
     })
+}
+
+/// A decimal has up to 14 digits before the point, and 4 after.
+fn decimal(number: &Number) -> Option<Expr> {
+    let text = number.to_string();
+    let (whole, fraction) = text.split_once('.').unwrap_or((&text, "0"));
+    let fits = !text.contains(['e', 'E'])
+        && whole.trim_start_matches('-').len() <= 14
+        && fraction.len() <= 4;
+    fits.then(|| Expr::new_decimal(format!("{whole}.{fraction}")))
 }

@@ -4,14 +4,13 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use cedar_policy::{
-    ActionConstraint, Context, Entities, Entity, EntityUid, Policy, PolicySet, Request,
-};
+use cedar_policy::{Context, Entities, Entity, EntityUid, Policy, PolicySet, Request};
 use parking_lot::RwLock;
 use purser_core::manifest::Risk;
 use purser_core::{Principal, RoleName};
 
 use crate::Question;
+use crate::load::Rule;
 use crate::request::{self, Approval};
 
 /// Past this many, all are forgotten and built again as needed.
@@ -35,15 +34,18 @@ pub(crate) struct Setting {
 pub(crate) struct Settings(RwLock<HashMap<(Principal, String, Risk), Arc<Setting>>>);
 
 impl Settings {
-    pub(crate) fn of(&self, set: &PolicySet, question: &Question) -> Option<Arc<Setting>> {
-        let key =
-            (question.caller.principal.clone(), question.capability.to_owned(), question.risk);
+    pub(crate) fn of(&self, rules: &[Arc<Rule>], question: &Question) -> Option<Arc<Setting>> {
+        let key = (
+            question.caller.principal.clone(),
+            question.capability.to_owned(),
+            question.proposal.risk,
+        );
         if let Some(kept) =
             self.0.read().get(&key).filter(|it| it.roles == *question.caller.roles())
         {
             return Some(Arc::clone(kept));
         }
-        let (setting, mut kept) = (Arc::new(Setting::new(set, question)?), self.0.write());
+        let (setting, mut kept) = (Arc::new(Setting::new(rules, question)?), self.0.write());
         if kept.len() >= MOST_SETTINGS {
             kept.clear();
         }
@@ -52,21 +54,12 @@ impl Settings {
     }
 }
 
-pub(crate) fn admits(scope: &ActionConstraint, action: &EntityUid, group: &EntityUid) -> bool {
-    match scope {
-        ActionConstraint::Any => true,
-        ActionConstraint::Eq(only) => only == action,
-        ActionConstraint::In(listed) => listed.contains(action) || listed.contains(group),
-    }
-}
-
 impl Setting {
-    fn new(set: &PolicySet, question: &Question) -> Option<Self> {
-        let (action, group) =
-            (request::action(question.capability), request::risk_group(question.risk));
-        let rules =
-            set.policies().filter(|rule| admits(&rule.action_constraint(), &action, &group));
-        let rules = PolicySet::from_policies(rules.cloned()).ok()?;
+    fn new(rules: &[Arc<Rule>], question: &Question) -> Option<Self> {
+        let (capability, risk) = (question.capability, question.proposal.risk);
+        let (action, group) = (request::action(capability), request::risk_group(risk));
+        let rules = rules.iter().filter(|rule| rule.admits(capability, risk));
+        let rules = PolicySet::from_policies(rules.map(|rule| rule.policy.clone())).ok()?;
         let user = request::principal(question.caller);
         let has_conditions = rules.policies().any(Policy::has_non_scope_constraint);
         Some(Self {

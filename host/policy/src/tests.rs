@@ -1,13 +1,14 @@
-use purser_core::args::ArgsSchema;
+use std::sync::Arc;
+
 use purser_core::authority::{Directory, Role};
-use purser_core::boundary::Facts;
-use purser_core::manifest::Risk;
-use purser_core::run::{Approver, Channel, Grant, Ruling, Verdict};
+use purser_core::catalog::{Catalog, Mount, Offer};
+use purser_core::manifest::{Manifest, Risk};
+use purser_core::run::{Approver, Channel, Grant, History, Proposal, Ruling, Verdict};
 use purser_core::token::{Audience, Token};
-use purser_core::{Timestamp, TokenId};
+use purser_core::{Digest, Timestamp, TokenId};
 use serde_json::{Value, json};
 
-use crate::{Policies, PolicyFault, Question, Source};
+use crate::{Policies, PolicyFault, Question, Source, Surroundings, TenantSurroundings};
 
 const RULES: &str = r#"
 @id("clerks") permit (principal in Role::"clerk", action, resource);
@@ -15,45 +16,78 @@ const RULES: &str = r#"
 forbid (principal, action in Action::"financial", resource)
 when { context.args.cents > 100 }
 unless { context.approval.count >= 2 && context.approval.roles.contains("boss") };
-@id("huge") forbid (principal, action, resource) when { context.args.cents > 1000 };
+@id("huge") forbid (principal, action == Action::"shop.pay", resource) when { context.args.cents * 2 > 2000 };
+@id("fee") forbid (principal, action == Action::"shop.pay", resource)
+when { context.args has fee && context.args.fee.greaterThan(decimal("1.5")) }
+unless { context.approval.count >= 1 };
 "#;
+const NOTHING: Digest = Digest([0; 32]);
 
 fn load(text: &str) -> Result<Policies, Vec<PolicyFault>> {
-    let source = Source { name: "p.cedar".into(), text: text.into() };
-    Policies::load(&[source], vec!["boss".parse().unwrap()])
+    let source = Source { name: "p.cedar".into(), tenant: None, text: text.into() };
+    Policies::load(&[source], &["boss".parse().unwrap()])
 }
 
+fn catalog(cents: &str) -> Catalog {
+    let declare = |name, risk, properties, required| {
+        json!({"name": name, "summary": "", "risk": risk, "scopes": ["use"],
+               "args_schema": {"type": "object", "properties": properties, "required": required}})
+    };
+    let pay = json!({"cents": {"type": cents}, "fee": {"type": "number"}, "speed": {"enum": ["Slow", "Fast"]}});
+    let capabilities = [
+        declare("pay", "financial", pay, json!(["cents"])),
+        declare("list", "read", json!({}), json!([])),
+    ];
+    let manifest = json!({"manifest_version": 1, "capabilities": capabilities}).to_string();
+    let offer = Offer::new("shop".parse().unwrap(), NOTHING, &Manifest::parse(&manifest).unwrap());
+    Catalog::new(vec![Mount { offer: offer.unwrap().into(), settings: NOTHING }], Vec::new())
+}
+
+/// Every fault of a policy, in a tenant that is granted the connectors `granted`.
+fn faults(text: &str, granted: &[&str]) -> String {
+    let tenant = TenantSurroundings {
+        users: Some(["u".parse().unwrap()].into()),
+        granted: granted.iter().map(|name| name.parse().unwrap()).collect(),
+        catalog: Arc::new(catalog("integer")),
+    };
+    let surroundings = Surroundings {
+        roles: ["clerk".parse().unwrap()].into(),
+        tenants: [("t".parse().unwrap(), tenant)].into(),
+    };
+    let faults = load(text).map_or_else(|faults| faults, |policies| policies.check(&surroundings));
+    faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
+}
+
+/// The approver `self` stands for the requester's own client.
 fn rule(role: &str, args: Value, approvers: &[&str]) -> Verdict {
     let never = Timestamp::from_millis(0);
-    let token = Token {
-        id: TokenId::new([0; 10]),
-        principal: "t/u".parse().unwrap(),
-        audience: Audience::Mcp,
-        scopes: None,
-        issued_at: never,
-        expires_at: None,
-        revoked_at: None,
-    };
+    let token = Token::new(TokenId::new([0; 10]), "t/u".parse().unwrap(), Audience::Mcp, never);
     let mut directory = Directory::default();
     directory.add(token.principal.clone(), [(&role.parse().unwrap(), &Role::default())]);
     let grant = |role: &&str| Grant {
         by: Approver {
             principal: "t/other".parse().unwrap(),
             roles: [role.parse().unwrap()].into(),
-            channel: Channel::Operator,
+            channel: if *role == "self" { Channel::InBand } else { Channel::Operator },
         },
         valid_until: never,
         note: None,
     };
-    let schema = ArgsSchema::new(json!({"type": "object", "additionalProperties": true})).unwrap();
-    load(RULES).unwrap().rule(&Question {
+    let catalog = catalog("integer");
+    let (_, pay) = catalog.get("shop.pay").unwrap();
+    let proposal: Proposal = serde_json::from_value(json!({
+        "args": pay.normalise(&args).unwrap(), "numbers": pay.numbers,
+        "risk": "financial", "component": NOTHING, "settings": NOTHING,
+    }))
+    .unwrap();
+    load(RULES).unwrap().of(&token.principal.tenant).rule(&Question {
         caller: &directory.authority(&token).unwrap(),
         capability: "shop.pay",
-        risk: Risk::Financial,
-        args: &schema.normalise(&args).unwrap(),
-        facts: &Facts::default(),
+        proposal: &proposal,
         repeat: false,
+        history: History::default(),
         grants: &approvers.iter().map(grant).collect::<Vec<_>>(),
+        in_band: true,
     })
 }
 
@@ -76,10 +110,14 @@ fn what_only_approval_would_allow_is_asked_until_the_approvals_suffice() {
         (&[][..], false),
         (&["boss"], false),
         (&["peer", "peer"], false),
+        (&["self", "boss"], false),
         (&["peer", "boss"], true),
     ] {
         let verdict = rule("clerk", json!({"cents": 101}), approvers);
-        assert_eq!(verdict.ruling, Ruling::Ask { reason: "It is large.".into(), satisfied });
+        assert_eq!(
+            verdict.ruling,
+            Ruling::Ask { reason: "It is large.".into(), satisfied, in_band: false }
+        );
         assert_eq!(verdict.rules, ["large"]);
     }
 }
@@ -92,8 +130,21 @@ fn nobody_is_asked_about_what_approval_could_not_allow() {
 }
 
 #[test]
+fn a_number_is_a_decimal_whether_or_not_it_has_a_fraction() {
+    let ruling = |fee: f64| rule("clerk", json!({"cents": 1, "fee": fee}), &["self"]).ruling;
+    assert_eq!([ruling(1.0), ruling(1.5), ruling(-3.0)], [const { Ruling::Allow }; 3]);
+    for fee in [1.5001, 2.0] {
+        assert!(matches!(ruling(fee), Ruling::Ask { satisfied: true, in_band: true, .. }), "{fee}");
+    }
+}
+
+#[test]
 fn a_forbid_that_cannot_be_evaluated_denies() {
-    for args in [json!({}), json!({"cents": 5000.5}), json!({"cents": {"__extn": 1}})] {
+    for args in [
+        json!({"cents": i64::MAX}),
+        json!({"cents": 1, "fee": 1.50001}),
+        json!({"cents": 1, "fee": 1e300}),
+    ] {
         assert_eq!(denial(rule("clerk", args, &[])), "policy_error");
     }
 }
@@ -101,15 +152,62 @@ fn a_forbid_that_cannot_be_evaluated_denies() {
 #[test]
 fn only_rules_that_read_the_approval_count_as_asking() {
     let policies = load(RULES).unwrap();
-    assert!(policies.may_ask("shop.pay", Risk::Financial));
-    assert!(!policies.may_ask("shop.list", Risk::Read));
+    let set = policies.of(&"t".parse().unwrap());
+    assert!(set.reads("shop.pay", Risk::Financial).approval);
+    assert!(!set.reads("shop.list", Risk::Read).approval);
 }
 
 #[test]
-fn a_broken_file_is_refused_with_its_line() {
-    let faults =
-        load("permit (principal, action, resource);\n\nforbid (principal action);").unwrap_err();
-    assert!(faults[0].to_string().starts_with("p.cedar:3: "), "{faults:?}");
+fn a_component_whose_arguments_no_longer_fit_the_rules_is_denied() {
+    let fits = |cents| {
+        let (policies, catalog) = (load(RULES).unwrap(), catalog(cents));
+        policies.of(&"t".parse().unwrap()).require_fit(catalog.get("shop.pay").unwrap().1, NOTHING)
+    };
+    assert_eq!(fits("integer"), Ok(()));
+    assert!(fits("string").unwrap_err().message.contains("huge"));
+}
+
+#[test]
+fn a_rule_that_could_never_apply_is_refused_with_its_line() {
+    assert_eq!(faults(RULES, &["shop"]), "");
+    let pay = r#"principal, action == Action::"shop.pay", resource"#;
+    let any = "principal, action, resource";
+    for (scope, condition, cause) in [
+        (pay, "context.args.cnets > 1", "has no `cnets`; did you mean cents?"),
+        (any, "context.args has cnets && context.args.cnets > 1", "did you mean cents?"),
+        (any, "context has args.cnets", "did you mean cents?"),
+        (any, "context.args.cents > 1", "for shop.list"),
+        (pay, r#"context.args.cents like "1*""#, "for shop.pay"),
+        (pay, r#"context.args has speed && context.args.speed == "fast""#, "did you mean Fast?"),
+        (any, "context.history has taint", "did you mean tainted?"),
+        (any, "context.amount.minor_units > 1", "optional attribute"),
+        (any, r#"principal in Role::"clark""#, r#"did you mean "clerk"?"#),
+        (any, r#"principal in Group::"clerk""#, "Group"),
+        (any, r#"principal == User::"t/v""#, "there is no User"),
+        (any, r#"principal in Tenant::"x""#, "there is no Tenant"),
+        (any, r#"resource == Connector::"shap""#, r#"did you mean "shop"?"#),
+        (any, r#"action == Action::"shop.pai""#, r#"did you mean "shop.pay"?"#),
+        (
+            r#"principal, action in Action::"finance", resource"#,
+            "true",
+            r#"did you mean "financial"?"#,
+        ),
+        (r#"principal, action == Action::"send", resource"#, "true", "write `action in"),
+        ("principal action", "true", "unexpected token"),
+    ] {
+        let found = faults(
+            &format!("permit ({any});\n\nforbid ({scope}) when {{ {condition} }};"),
+            &["shop"],
+        );
+        assert!(found.starts_with("p.cedar:3: ") && found.contains(cause), "{condition}: {found}");
+    }
     let twice = "@id(\"a\") permit (principal, action, resource);\n".repeat(2);
-    assert!(load(&twice).unwrap_err()[0].to_string().starts_with("p.cedar:2: another rule"));
+    assert!(faults(&twice, &[]).starts_with("p.cedar:2: another rule"));
+}
+
+#[test]
+fn a_connector_that_has_not_loaded_does_not_break_the_rules_about_it() {
+    let text = r#"forbid (principal, action == Action::"bank.wire", resource) when { context.args.sum > 1 };"#;
+    assert_eq!(faults(text, &["shop", "bank"]), "");
+    assert!(faults(text, &["shop"]).contains(r#"there is no Action::"bank.wire""#));
 }

@@ -3,8 +3,9 @@
 use anyhow::{Context as _, Result};
 use clap::{Args, Subcommand};
 use purser_core::ApprovalId;
+use purser_core::boundary::Money;
 use purser_core::run::{Request, Run};
-use purser_engine::clock;
+use purser_engine::{Related, clock};
 use serde_json::{Value, json};
 
 use super::Context;
@@ -50,7 +51,13 @@ impl Approvals {
             Self::Show { id } => {
                 let run = desk.operator.run_of(&id).await?;
                 let request = run.request(&id).context("there is no such request")?;
-                if context.json { output::json(&entry(&run, request)) } else { show(&run, request) }
+                let related = desk.operator.related(&run, request).await?;
+                if !context.json {
+                    return show(&run, request, &related);
+                }
+                let mut entry = entry(&run, request);
+                entry["related"] = json!(related);
+                output::json(&entry)
             }
             Self::Approve(Answer { id, note }) | Self::Decline(Answer { id, note }) => {
                 let run = desk.operator.answer(&id, approve, note).await?;
@@ -63,14 +70,6 @@ impl Approvals {
 
 fn capability<'a>(run: &'a Run, request: &Request) -> &'a str {
     run.step(request.step).map_or("", |step| &step.planned.capability)
-}
-
-/// `12.50 USD, order o_1`.
-fn about(request: &Request) -> Option<String> {
-    let facts = &request.proposal.facts;
-    let target = facts.target.as_ref().map(|target| format!("{} {}", target.entity, target.id));
-    let parts: Vec<_> = facts.amount.iter().map(ToString::to_string).chain(target).collect();
-    (!parts.is_empty()).then(|| parts.join(", "))
 }
 
 fn entry(run: &Run, request: &Request) -> Value {
@@ -87,13 +86,14 @@ fn entry(run: &Run, request: &Request) -> Value {
         "user": run.principal.user,
         "capability": capability(run, request),
         "risk": request.proposal.risk,
-        "about": about(request),
+        "about": facts.about(),
         "args": request.proposal.args,
         "amount": facts.amount,
         "target": facts.target,
         "preview": facts.preview,
         "reason": request.reason,
         "rules": request.rules,
+        "history": request.history,
         "approved_by": request.grants.iter().map(|grant| &grant.by.principal.user).collect::<Vec<_>>(),
         "earlier": request.earlier.as_ref().map(|it| json!({"run_id": it.run, "user": it.user, "at": it.at})),
         "requested_at": request.requested_at,
@@ -103,14 +103,14 @@ fn entry(run: &Run, request: &Request) -> Value {
 }
 
 /// The agent's words stand under a heading of their own and in quotes, apart from the host's.
-fn show(run: &Run, request: &Request) -> Result<()> {
+fn show(run: &Run, request: &Request, related: &[Related]) -> Result<()> {
     output::field("Request", format_args!("{} ({})", request.id, request.state.as_str()))?;
     output::field("From", &run.principal)?;
     output::field(
         "To run",
         format_args!("{} ({})", capability(run, request), request.proposal.risk),
     )?;
-    about(request).map(|about| output::field("About", about)).transpose()?;
+    request.proposal.facts.about().map(|about| output::field("About", about)).transpose()?;
     output::field(
         "Asked because",
         format_args!("{} [{}]", request.reason, request.rules.join(", ")),
@@ -121,6 +121,18 @@ fn show(run: &Run, request: &Request) -> Result<()> {
             "Already done",
             format_args!("at {:.0} for {}, in {}", earlier.at, earlier.user, earlier.run),
         )?;
+    }
+    let history = request.history;
+    if let Some(amount) = &request.proposal.facts.amount {
+        let [target, user] = [history.target_total, history.user_total]
+            .map(|minor_units| Money { minor_units, ..amount.clone() });
+        output::field(
+            "Before this",
+            format_args!("{target} on this target; {user} by this user in a day"),
+        )?;
+    }
+    if history.tainted {
+        output::field("Take care", "the agent had read outsiders' text, which may have misled it")?;
     }
     let mut earlier = run.requests().iter().take_while(|it| it.id != request.id);
     if let Some(first) = earlier.find(|it| it.step == request.step) {
@@ -140,6 +152,15 @@ fn show(run: &Run, request: &Request) -> Result<()> {
         preview
             .iter()
             .try_for_each(|detail| output::field(&format!("  {}", detail.label), &detail.value))?;
+    }
+    if !related.is_empty() {
+        heading("Earlier on this target")?;
+    }
+    for Related { run_id, user, capability, amount, status, at, .. } in related {
+        let amount = amount.as_ref().map(|amount| format!(" of {amount}")).unwrap_or_default();
+        output::line(format_args!(
+            "  {at:.0}  {capability}{amount} for {user}: {status} ({run_id})"
+        ))?;
     }
     heading("The agent wrote")?;
     for (name, value) in request.proposal.args.as_value().as_object().into_iter().flatten() {

@@ -6,14 +6,14 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use clap::Subcommand;
 use purser_core::run::Run;
-use purser_core::{Digest, RunId, TenantId};
+use purser_core::{Digest, RunId, TenantId, parse_duration};
 use purser_engine::ports::Store;
 use purser_engine::replay::{self, Conclusion};
 use purser_engine::upkeep;
 use serde_json::{Value, json};
 
 use super::Context;
-use crate::config::{Config, parse_duration, read_policies};
+use crate::config::{Config, policies};
 use crate::output;
 
 #[derive(Subcommand)]
@@ -118,7 +118,8 @@ async fn export(store: &dyn Store, tenant: Option<TenantId>, mut after: u64) -> 
 }
 
 pub(super) async fn replay(context: &Context, run: &RunId) -> Result<ExitCode> {
-    let rules = Config::read(&context.home)?.rules(&read_policies(&context.home)?)?;
+    let rules =
+        Config::read(&context.home)?.rules(&context.home, &policies::read(&context.home)?)?;
     let component_of = |run: &Run, capability: &str| {
         let name = capability.split_once('.')?.0.parse().ok()?;
         let file = context.home.folders().component_file(&run.principal.tenant, &name);

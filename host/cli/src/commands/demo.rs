@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 use purser_company::{CONFIG, CONNECTORS, Company, POLICY, TENANTS};
 use purser_core::token::Audience;
-use purser_engine::tokens::{self, TokenRequest};
+use purser_engine::tokens::{self, Narrowing};
 use serde_json::json;
 
 use super::{Context, init, serve};
@@ -60,7 +60,7 @@ impl Demo {
         );
         let host = Host::open(home)?;
         let listener = serve::bind(self.listen.as_deref(), &host).await?;
-        host.sandbox.sync(None).await;
+        host.load().await?;
         let tokens = issue_tokens(home, &host.config).await?;
         welcome(context, listener.local_addr()?, &tokens)?;
         serve::http(home, host, listener).await
@@ -80,10 +80,11 @@ async fn issue_tokens(home: &Home, config: &Config) -> Result<Vec<Issued>> {
     let wanted = agents.map(|user| (user, Audience::Mcp)).into_iter();
     let (store, directory, mut issued) = (home.open_store()?, config.directory(), Vec::new());
     for (user, audience) in wanted.chain(operators.map(|user| (user, Audience::Operator))) {
-        let request =
-            TokenRequest { principal: user.parse()?, audience, scopes: None, lifetime: None };
-        if directory.member(&request.principal).is_some() {
-            let (_, secret) = tokens::issue(&store, &directory, request).await?;
+        let principal = user.parse()?;
+        if directory.member(&principal, None).is_some() {
+            let (_, secret) =
+                tokens::issue(&store, &directory, principal, audience, Narrowing::default())
+                    .await?;
             issued.push(Issued { user, audience, token: secret.reveal().to_owned() });
         }
     }

@@ -10,6 +10,7 @@ use purser_engine::ports::{Store, TokenChange};
 use serde_json::json;
 use toml_edit::InlineTable;
 
+use super::policy::warn_of_stale_rules;
 use super::{Context, erase};
 use crate::config::Config;
 use crate::config::edit::{edit, set_list, table};
@@ -133,6 +134,7 @@ impl User {
                         .remove(user.user.as_str());
                     Ok(())
                 })?;
+                warn_of_stale_rules(home);
                 revoke_tokens(home, &user).await
             }
         }
@@ -171,7 +173,8 @@ impl Role {
                 }
                 table(document, &["roles"])?.remove(role.as_str());
                 Ok(())
-            }),
+            })
+            .inspect(|()| warn_of_stale_rules(home)),
         }
     }
 }
@@ -204,7 +207,8 @@ impl Tenant {
                 }
                 table(document, &["tenants"])?.remove(name.as_str());
                 Ok(())
-            }),
+            })
+            .inspect(|()| warn_of_stale_rules(home)),
         }
     }
 }

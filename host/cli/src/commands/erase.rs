@@ -33,8 +33,8 @@ pub(super) async fn erase(context: &Context, tenant: &TenantId, is_confirmed: bo
     tokio::time::sleep(RELOAD_TIME).await;
     let runs = upkeep::erase(&store, tenant).await?;
     let folders = home.folders();
-    for folder in
-        [folders.databases, folders.logs, folders.connectors].map(|it| it.join(tenant.as_str()))
+    for folder in [folders.databases, folders.logs, folders.connectors, home.policies()]
+        .map(|it| it.join(tenant.as_str()))
     {
         match std::fs::remove_dir_all(&folder) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
@@ -45,6 +45,7 @@ pub(super) async fn erase(context: &Context, tenant: &TenantId, is_confirmed: bo
             }
         }
     }
+    super::policy::warn_of_stale_rules(home);
     ensure!(was_known || runs > 0, "there is no tenant {tenant}, and nothing of one");
     output::result(
         context.json,

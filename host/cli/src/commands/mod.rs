@@ -9,6 +9,7 @@ mod directory;
 mod erase;
 mod init;
 mod pause;
+mod policy;
 mod runs;
 mod serve;
 mod timeline;
@@ -70,6 +71,9 @@ enum Command {
     Backup { file: PathBuf },
     /// Make a home from a backup, with writes paused
     Restore { file: PathBuf },
+    /// Check the policy, and ask what it would decide
+    #[command(subcommand)]
+    Policy(policy::Policy),
     /// Issue and revoke bearer tokens
     #[command(subcommand)]
     Token(token::Token),
@@ -112,6 +116,7 @@ impl Cli {
             Command::Discover(command) => command.run(context).await,
             Command::Approvals(command) => command.run(context).await,
             Command::Runs(command) => command.run(context).await,
+            Command::Policy(command) => command.run(context).await,
             Command::Token(command) => command.run(context).await,
             Command::User(command) => command.run(context).await,
             Command::Role(command) => command.run(context),

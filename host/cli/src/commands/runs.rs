@@ -65,8 +65,15 @@ impl Desk {
 
     /// Sees a run through after a decision, and prints where it has got to.
     pub(super) async fn conclude(&self, context: &Context, run: &Run) -> Result<()> {
-        let Host { engine, sandbox, .. } = &self.host;
-        let run = engine.see_through(&run.id, PATIENCE, sandbox.sync(None)).await;
+        let load = async {
+            if let Err(error) = self.host.load().await {
+                tracing::error!(
+                    "only a server that is already running can take the run further: {error}"
+                );
+            }
+        };
+        let engine = &self.host.engine;
+        let run = engine.see_through(&run.id, PATIENCE, load).await;
         engine.shut_down().await;
         let report = self.operator.report(&run?);
         if context.json {

@@ -6,17 +6,19 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 use axum::Router;
-use axum::extract::State;
+use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::routing::get;
 use axum::serve::ListenerExt;
 use clap::Args;
+use purser_core::ApprovalId;
 use purser_core::run::Switch;
 use purser_engine::ports::Connectors;
 use purser_engine::{Engine, REPLY_WITHIN};
 use purser_mcp::Doorman;
 use purser_sandbox::Fault;
 use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::{Context, pause};
@@ -86,8 +88,13 @@ pub(super) fn reachable(address: SocketAddr) -> SocketAddr {
     }
 }
 
-/// Starts all that a server does of its own accord. The token is cancelled by a signal to stop.
-async fn begin(home: &Home, host: &Host, doorman: Arc<Doorman>) -> Result<CancellationToken> {
+/// Starts all that a server does of its own accord. The token is cancelled by a signal to stop, or
+/// by a fault, with which the task then ends.
+async fn begin(
+    home: &Home,
+    host: &Host,
+    doorman: Arc<Doorman>,
+) -> Result<(CancellationToken, JoinHandle<Result<()>>)> {
     let stop = CancellationToken::new();
     #[cfg(unix)]
     {
@@ -102,26 +109,35 @@ async fn begin(home: &Home, host: &Host, doorman: Arc<Doorman>) -> Result<Cancel
         let guard = stop.clone().drop_guard();
         tokio::spawn(async move { (tokio::signal::ctrl_c().await, drop(guard)) });
     }
-    reload::follow(home, host, doorman);
+    let (following, stopper) = (reload::follow(home, host, doorman)?, stop.clone());
+    let following = tokio::spawn(async move {
+        let _guard = stopper.clone().drop_guard();
+        stopper.run_until_cancelled(following).await.unwrap_or(Ok(()))
+    });
+    tokio::spawn(Arc::clone(&host.engine).sweep());
     tokio::spawn(Arc::clone(&host.engine).adopt_due_runs());
     tokio::spawn(Arc::clone(&host.engine).prune_old_runs());
     let switch = host.engine.kill_switch().await?;
     if switch != Switch::default() {
         tracing::warn!("{} `purser resume` lets them go on.", pause::describe(&switch));
     }
-    Ok(stop)
+    Ok((stop, following))
 }
 
 pub(super) async fn http(home: &Home, host: Host, listener: TcpListener) -> Result<()> {
     let doorman = Arc::new(Doorman::default());
-    let stop = begin(home, &host, Arc::clone(&doorman)).await?;
+    let address = listener.local_addr()?;
+    host.config.check_webhooks(home)?;
+    host.engine.listens_at(format!("http://{}", reachable(address)));
+    let (stop, following) = begin(home, &host, Arc::clone(&doorman)).await?;
+    tokio::spawn(Arc::clone(&host.engine).announce());
     let routes = Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
+        .route("/console/approvals/{id}", get(how_to_answer))
         .with_state(Arc::clone(&host.engine))
         .merge(purser_mcp::http::routes(Arc::clone(&host.engine), doorman));
 
-    let address = listener.local_addr()?;
     if !address.ip().is_loopback() {
         tracing::warn!("tokens cross the network in the clear unless a TLS proxy is in front");
     }
@@ -140,7 +156,16 @@ pub(super) async fn http(home: &Home, host: Host, listener: TcpListener) -> Resu
         () = patience => Ok(()),
     };
     host.engine.shut_down().await;
-    Ok(served?)
+    served?;
+    following.await?
+}
+
+/// It says nothing of the request, not even whether there is one.
+async fn how_to_answer(Path(id): Path<ApprovalId>) -> String {
+    format!(
+        "To answer this request, with an operator token in PURSER_TOKEN:\n\n  \
+         purser approvals show {id}\n  purser approvals approve {id}\n  purser approvals decline {id}\n"
+    )
 }
 
 async fn readiness(State(engine): State<Arc<Engine>>) -> (StatusCode, String) {
@@ -153,9 +178,16 @@ async fn readiness(State(engine): State<Arc<Engine>>) -> (StatusCode, String) {
 async fn stdio(home: &Home, host: Host) -> Result<()> {
     let token = host::token("mcp")?;
     host.engine.agent(&token).await?;
-    let stop = begin(home, &host, Arc::default()).await?;
+    let (stop, following) = begin(home, &host, Arc::default()).await?;
+    // A client starts this process, and may not pass it the webhooks' variables.
+    match host.config.check_webhooks(home) {
+        Ok(()) => drop(tokio::spawn(Arc::clone(&host.engine).announce())),
+        Err(error) => tracing::warn!("announcements are left to another server: {error}"),
+    }
     let served =
         stop.run_until_cancelled(purser_mcp::stdio::serve(Arc::clone(&host.engine), token)).await;
+    stop.cancel();
     host.engine.shut_down().await;
-    Ok(served.unwrap_or(Ok(()))?)
+    served.transpose()?;
+    following.await?
 }

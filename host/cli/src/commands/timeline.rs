@@ -3,7 +3,7 @@
 
 use anyhow::Result;
 use purser_core::boundary::{Finding, Outcome};
-use purser_core::run::{Entry, Event, Move, Report, Ruling, Run};
+use purser_core::run::{Channel, Entry, Event, Move, Report, Ruling, Run};
 use serde_json::json;
 
 use crate::output;
@@ -74,7 +74,7 @@ fn describe(event: &Event) -> String {
                 Ruling::Ask { .. } => "asks for approval",
                 Ruling::Deny(_) => "denies it",
             };
-            format!("policy {ruling} [{}]", verdict.rules.join(", "))
+            format!("policy {:.12} {ruling} [{}]", verdict.policy, verdict.rules.join(", "))
         }
         Event::Held => "held, because writes are paused".into(),
         Event::Released => "free to go on".into(),
@@ -85,6 +85,10 @@ fn describe(event: &Event) -> String {
         }
         Event::Duplicated { .. } => "an equal write has already happened".into(),
         Event::ApprovalRequested { id, .. } => format!("waits for {id}"),
+        Event::FormOffered { .. } => "the requester's client was asked".into(),
+        Event::Approved(grant) if grant.by.channel == Channel::InBand => {
+            "confirmed through the requester's client".into()
+        }
         Event::Approved(grant) => {
             format!("approved by {}{}", grant.by.principal, noted(&grant.note))
         }

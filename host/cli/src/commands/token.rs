@@ -1,19 +1,21 @@
 //! `token`. Whoever can write the home may do all of this, so it takes no token itself.
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use clap::Subcommand;
 use purser_core::authority::{ScopePattern, Scopes};
+use purser_core::run::Counter;
 use purser_core::token::{self, Audience, Secret};
-use purser_core::{Principal, TokenId};
+use purser_core::{Principal, TokenId, parse_duration};
 use purser_engine::clock;
 use purser_engine::ports::{Store, TokenChange};
-use purser_engine::tokens::{self, TokenRequest};
+use purser_engine::tokens::{self, NARROW_LIFETIME, Narrowing};
 use serde_json::{Value, json};
 
 use super::Context;
-use crate::config::{Config, parse_duration};
+use crate::config::Config;
 use crate::output;
 
 #[derive(Subcommand)]
@@ -28,9 +30,12 @@ pub(super) enum Token {
         /// Narrow it to these of the user's scopes
         #[arg(long = "scope", value_name = "SCOPE", value_delimiter = ',')]
         scopes: Vec<ScopePattern>,
-        /// How long it lasts, such as 15m [default: until revoked]
-        #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-        ttl: Option<Duration>,
+        /// How long it lasts, or `never` [default: 15m with --scope or --max-calls, else never]
+        #[arg(long, value_name = "DURATION", value_parser = parse_lifetime)]
+        ttl: Option<Lifetime>,
+        /// How many steps it may run, with the tokens that come from it
+        #[arg(long, value_name = "N")]
+        max_calls: Option<NonZeroU32>,
     },
     /// List tokens, without their secrets
     List,
@@ -49,24 +54,52 @@ pub(super) enum Token {
     },
 }
 
+/// Absent if it lasts until it is revoked.
+#[derive(Clone, Copy)]
+pub(super) struct Lifetime(Option<Duration>);
+
+fn parse_lifetime(text: &str) -> Result<Lifetime, String> {
+    (text != "never").then(|| parse_duration(text)).transpose().map(Lifetime)
+}
+
 impl Token {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let store = context.home.open_store()?;
         let directory = || Config::read(&context.home).map(|config| config.directory());
         let (token, secret) = match self {
-            Self::Issue { user, audience, scopes, ttl } => {
+            Self::Issue { user, audience, scopes, ttl, max_calls } => {
                 let scopes =
                     Some(Scopes(scopes.into_iter().collect())).filter(|it| !it.0.is_empty());
-                let request = TokenRequest { principal: user, audience, scopes, lifetime: ttl };
-                tokens::issue(&store, &directory()?, request).await?
+                let default = (scopes.is_some() || max_calls.is_some()).then_some(NARROW_LIFETIME);
+                let narrowing =
+                    Narrowing { scopes, lifetime: ttl.map_or(default, |ttl| ttl.0), max_calls };
+                let issued =
+                    tokens::issue(&store, &directory()?, user, audience, narrowing).await?;
+                if ttl.is_none() && default.is_some() {
+                    eprintln!("It expires in 15 minutes. For longer, pass --ttl.");
+                }
+                issued
             }
             Self::Rotate { token, overlap } => {
                 tokens::rotate(&store, &directory()?, find(&store, &token).await?, overlap).await?
             }
             Self::List => {
-                let entries: Vec<_> = store.tokens().await?.iter().map(entry).collect();
-                let columns =
-                    ["id", "tenant", "user", "audience", "status", "scopes", "expires_at"];
+                let mut entries = Vec::new();
+                for mut token in store.tokens().await? {
+                    tokens::inherit_end(&store, &mut token).await?;
+                    entries.push(entry(&store, &token).await?);
+                }
+                let columns = [
+                    "id",
+                    "tenant",
+                    "user",
+                    "audience",
+                    "status",
+                    "scopes",
+                    "calls_left",
+                    "expires_at",
+                    "last_used_at",
+                ];
                 return output::listing(context.json, &entries, &columns);
             }
             // It reads no configuration, so that a broken one cannot stand in its way.
@@ -78,7 +111,7 @@ impl Token {
             }
         };
         if context.json {
-            let mut entry = entry(&token);
+            let mut entry = entry(&store, &token).await?;
             entry["token"] = secret.reveal().into();
             return output::json(&entry);
         }
@@ -94,12 +127,33 @@ async fn find(store: &impl Store, given: &str) -> Result<token::Token> {
     found.context("there is no such token; `purser token list` shows their ids")
 }
 
-fn entry(token: &token::Token) -> Value {
-    let mut entry = json!(token);
-    entry["status"] = json!(match token.revoked_at {
+async fn entry(store: &impl Store, token: &token::Token) -> Result<Value> {
+    let (now, mut left) = (clock::now(), Vec::new());
+    for allowance in &token.allowances {
+        left.push(
+            i64::from(allowance.calls)
+                - store.total(Counter::Calls(&allowance.budget).key(), now).await?,
+        );
+    }
+    let status = match token.revoked_at {
         Some(_) => "revoked",
-        None if token.has_expired(clock::now()) => "expired",
+        None if token.has_expired(now) => "expired",
         None => "active",
-    });
-    entry
+    };
+    Ok(json!({
+        "id": token.id,
+        "tenant": token.principal.tenant,
+        "user": token.principal.user,
+        "audience": token.audience,
+        "status": status,
+        "scopes": token.scopes,
+        "parent": token.parent,
+        "groups": token.groups,
+        "max_calls": token.max_calls(),
+        "calls_left": left.iter().min(),
+        "issued_at": token.issued_at,
+        "expires_at": token.expires_at,
+        "revoked_at": token.revoked_at,
+        "last_used_at": token.last_used_at,
+    }))
 }

@@ -42,7 +42,7 @@ pub(super) struct Call {
 async fn use_tool(context: &Context, tool: Tool, arguments: Value) -> Result<Reply> {
     let host = Host::open(&context.home)?;
     let agent = host.engine.agent(&host::token("mcp")?).await?;
-    host.sandbox.sync(None).await;
+    host.load().await?;
     if tool == Tool::Execute {
         // An equal write whose approval has expired, say, must end before this one is judged.
         host.engine.catch_up(Duration::from_secs(1)).await?;

@@ -1,23 +1,27 @@
 //! The shape of purser.toml. An unknown key is an error, so that a misspelt limit is not ignored.
 
-use std::collections::BTreeMap;
-use std::num::NonZeroU16;
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::{NonZeroU16, NonZeroU32};
 use std::time::Duration;
 
 use axum::http::Uri;
-use jiff::{Span, SpanRelativeTo};
 use purser_core::authority::Role;
-use purser_core::{ConnectorName, RoleName, TenantId, UserId};
+use purser_core::manifest::Risk;
+use purser_core::{ConnectorName, RoleName, TenantId, UserId, parse_duration};
 use purser_sandbox::Grant;
+use purser_services::{Oidc, Webhook};
 use serde::Deserialize;
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {
     pub(crate) server: Server,
     pub(crate) limits: Limits,
+    pub(crate) budgets: Budgets,
+    pub(crate) policy: Policy,
     pub(crate) approvals: Approvals,
     pub(crate) journal: Journal,
+    pub(crate) oidc: Option<Oidc>,
     pub(crate) roles: BTreeMap<RoleName, Role>,
     pub(crate) tenants: BTreeMap<TenantId, Tenant>,
 }
@@ -49,6 +53,37 @@ impl Default for Limits {
     }
 }
 
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Budgets {
+    pub(crate) requests_per_minute: Option<Budget>,
+    pub(crate) rows_per_hour: Option<Budget>,
+    pub(crate) waiting_approvals: Option<Budget>,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(
+    rename_all = "snake_case",
+    expecting = r#"a budget is a whole number above zero, or "off""#
+)]
+pub(crate) enum Budget {
+    Off,
+    #[serde(untagged)]
+    Of(NonZeroU32),
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Policy {
+    pub(crate) taint_window: Period,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self { taint_window: Period(Duration::from_mins(15)) }
+    }
+}
+
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Approvals {
@@ -67,9 +102,12 @@ pub(crate) struct Journal {
     pub(crate) retention: Option<Period>,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Tenant {
+    pub(crate) in_band: BTreeSet<Risk>,
+    pub(crate) budgets: Budgets,
+    pub(crate) webhook: Option<Webhook>,
     pub(crate) users: BTreeMap<UserId, User>,
     pub(crate) connectors: BTreeMap<ConnectorName, Grant>,
 }
@@ -90,16 +128,6 @@ impl TryFrom<String> for Period {
     fn try_from(text: String) -> Result<Self, String> {
         parse_duration(&text).map(Self)
     }
-}
-
-pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
-    let exact =
-        text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    let positive =
-        exact.ok().and_then(|exact| Duration::try_from(exact).ok()).filter(|it| !it.is_zero());
-    positive.ok_or_else(|| {
-        format!("{text:?} is not a duration above zero; write one like 30s, 15m, 24h or 7d")
-    })
 }
 
 #[derive(Debug, Clone, Deserialize)]

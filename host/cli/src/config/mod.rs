@@ -2,21 +2,19 @@
 
 pub(crate) mod edit;
 mod file;
+pub(crate) mod policies;
+mod rules;
 
 use std::fs;
-use std::io::ErrorKind;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use purser_core::authority::Directory;
-use purser_core::{Principal, closest};
-use purser_engine::Rules;
-use purser_policy::{Policies, Source};
+use purser_core::{Principal, RoleName, closest};
 use purser_sandbox::{Limits, Setup};
-use toml_edit::Document;
+use toml_edit::{Document, Item};
 
-pub(crate) use self::file::{Config, parse_duration};
+pub(crate) use self::file::Config;
 use crate::home::Home;
 
 /// Reads a file as people save it: with or without a byte-order mark, with either line ending.
@@ -34,32 +32,6 @@ pub(crate) fn read_config_text(home: &Home) -> Result<String> {
     read_text(&home.config_file())
 }
 
-/// The policy files, in the order of their names.
-pub(crate) fn read_policies(home: &Home) -> Result<Vec<Source>> {
-    let (folder, mut sources) = (home.policies(), Vec::new());
-    let entries = match fs::read_dir(&folder) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(sources),
-        listed => listed.with_context(|| format!("cannot read {}", folder.display()))?,
-    };
-    for entry in entries {
-        let path = entry?.path();
-        let name = format!("policies/{}", path.file_name().unwrap_or_default().display());
-        let lower = name.to_lowercase();
-        if name.starts_with("policies/.") {
-            continue;
-        }
-        // Rules that were meant to apply must never be passed over in silence.
-        if path.is_dir() || lower.ends_with(".cedar.txt") {
-            bail!("{name} would not be read; rules belong in policies/NAME.cedar");
-        }
-        if lower.ends_with(".cedar") {
-            sources.push(Source { name, text: read_text(&path)? });
-        }
-    }
-    sources.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(sources)
-}
-
 /// An error starts with the file and line.
 pub(crate) fn parse(path: &Path, text: &str) -> Result<Config> {
     let at = |span: Option<std::ops::Range<usize>>| {
@@ -73,17 +45,38 @@ pub(crate) fn parse(path: &Path, text: &str) -> Result<Config> {
     let config: Config = toml_edit::de::from_document(document.clone())
         .map_err(|error| anyhow!("{}: {}", at(error.span()), error.message()))?;
 
+    let require_roles = |holder: String, roles: &[RoleName], item: Option<&Item>| {
+        let Some(role) = roles.iter().find(|role| !config.roles.contains_key(*role)) else {
+            return Ok(());
+        };
+        let remedy = match closest(role.as_str(), config.roles.keys().map(|role| role.as_str())) {
+            Some(meant) => format!("did you mean {meant}?"),
+            None => format!("define it with `purser role set {role} --scopes ...`"),
+        };
+        bail!(
+            "{}: {holder} has the role {role}, which does not exist; {remedy}",
+            at(item.and_then(Item::span))
+        )
+    };
     for (principal, roles) in config.users() {
-        if let Some(role) = roles.iter().find(|role| !config.roles.contains_key(*role)) {
-            let user =
-                &document["tenants"][principal.tenant.as_str()]["users"][principal.user.as_str()];
-            let remedy = match closest(role.as_str(), config.roles.keys().map(|role| role.as_str()))
-            {
-                Some(meant) => format!("did you mean {meant}?"),
-                None => format!("define it with `purser role set {role} --scopes ...`"),
-            };
-            let place = at(user.get("roles").and_then(toml_edit::Item::span));
-            bail!("{place}: {principal} has the role {role}, which does not exist; {remedy}");
+        let user =
+            &document["tenants"][principal.tenant.as_str()]["users"][principal.user.as_str()];
+        require_roles(principal.to_string(), roles, user.get("roles"))?;
+    }
+    if let Some(oidc) = config.oidc.as_ref().map(|oidc| &oidc.settings) {
+        for (group, roles) in &oidc.roles {
+            require_roles(
+                format!("the group {group:?}"),
+                roles,
+                document["oidc"]["roles"].get(group),
+            )?;
+        }
+        let mut tenants = oidc.tenant.iter().chain(oidc.tenants.values());
+        if let Some(tenant) = tenants.find(|it| !config.tenants.contains_key(*it)) {
+            bail!(
+                "{}: [oidc] names the tenant {tenant}, which does not exist",
+                at(document["oidc"].span())
+            );
         }
     }
     Ok(config)
@@ -94,38 +87,16 @@ impl Config {
         parse(&home.config_file(), &read_config_text(home)?)
     }
 
-    pub(crate) fn rules(&self, policies: &[Source]) -> Result<Rules> {
-        let policies =
-            Policies::load(policies, self.roles.keys().cloned().collect()).map_err(|faults| {
-                anyhow!(faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
-            })?;
-        Ok(Rules {
-            directory: self.directory(),
-            policies,
-            approval_lifetime: self.approvals.lifetime.0,
-            retention: self.retention(),
-        })
-    }
-
     pub(crate) fn retention(&self) -> Option<Duration> {
         self.journal.retention.map(|period| period.0)
     }
 
-    pub(crate) fn users(&self) -> impl Iterator<Item = (Principal, &[purser_core::RoleName])> {
+    pub(crate) fn users(&self) -> impl Iterator<Item = (Principal, &[RoleName])> {
         self.tenants.iter().flat_map(|(tenant, section)| {
             section.users.iter().map(|(user, entry)| {
                 (Principal { tenant: tenant.clone(), user: user.clone() }, entry.roles.as_slice())
             })
         })
-    }
-
-    pub(crate) fn directory(&self) -> Directory {
-        let mut directory = Directory::default();
-        for (principal, roles) in self.users() {
-            directory
-                .add(principal, roles.iter().filter_map(|role| self.roles.get_key_value(role)));
-        }
-        directory
     }
 
     pub(crate) fn setup(&self) -> Setup {

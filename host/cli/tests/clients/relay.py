@@ -2,6 +2,7 @@
 
 Usage: relay.py MODE URL, or relay.py MODE COMMAND ARG... for stdio. The token is PURSER_TOKEN.
 It prints the protocol version and tools, then answers each line of stdin with one line of JSON.
+A line is [TOOL, ARGUMENTS, ANSWER], where ANSWER is given to every form that the call brings.
 """
 
 import json
@@ -10,7 +11,7 @@ import sys
 
 import anyio
 import httpx2
-from mcp import Client, StdioServerParameters, stdio_client
+from mcp import Client, StdioServerParameters, stdio_client, types
 from mcp.client.streamable_http import streamable_http_client
 
 
@@ -28,12 +29,20 @@ def say(value):
 
 
 async def main(mode, *target):
-    async with Client(transport(list(target)), mode=mode) as client:
+    forms, answer = [], None
+
+    async def on_form(_context, params):
+        forms.append(params.message)
+        return types.ElicitResult(**answer)
+
+    async with Client(transport(list(target)), mode=mode, elicitation_callback=on_form) as client:
         tools = (await client.list_tools()).tools
         say({"version": client.protocol_version, "tools": [tool.name for tool in tools]})
         while line := await anyio.to_thread.run_sync(sys.stdin.readline):
-            result = await client.call_tool(*json.loads(line))
-            say(result.model_dump(mode="json", by_alias=True))
+            tool, arguments, answer = json.loads(line)
+            result = await client.call_tool(tool, arguments)
+            say({"result": result.model_dump(mode="json", by_alias=True), "forms": forms})
+            forms.clear()
 
 
 anyio.run(main, *sys.argv[1:])

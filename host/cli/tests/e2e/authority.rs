@@ -1,6 +1,6 @@
 //! Scopes, tenants and tokens.
 
-use purser_harness::until;
+use purser_harness::{Server, until};
 use serde_json::{Value, json};
 
 use crate::demo_home::{Agent, Demo, REFUND, assert_refused, ending, text};
@@ -172,4 +172,57 @@ fn no_token_is_stored_or_logged() {
         + &server.log()
         + &demo.purser(&["token", "list", "--json"]);
     assert!(written.contains("Goodwill") && !written.contains(&token[token.len() - 20..]));
+}
+
+#[test]
+fn a_name_is_refused_or_stays_in_its_own_folder() {
+    let demo = Demo::new();
+    for command in [&["tenant", "add", "../x"][..], &["user", "set", "../x/y", "--roles", "admin"]]
+    {
+        let refused = demo.run(None, command).unwrap();
+        assert!(
+            refused.code == Some(2) && refused.stderr.contains("not a valid tenant name"),
+            "{refused:?}"
+        );
+    }
+    demo.purser(&["tenant", "add", "journal"]);
+    demo.purser(&["user", "set", "journal/keys", "--roles", "admin"]);
+    demo.install("journal", "journal", purser_bundle::fixtures::AWKWARD).unwrap();
+    let server = demo.serve(&[]).unwrap();
+    assert_eq!(
+        demo.agent(&server, "journal/keys").run("journal.mail", &json!({"name": "a"}))["status"],
+        "done"
+    );
+    assert!(demo.root().join("data/tenants/journal/journal.db").exists());
+    assert!(demo.purser(&["audit", "verify"]).contains("intact"));
+
+    demo.configure("[tenants.acme.connectors.\"../x\"]").unwrap();
+    assert_refused(&demo.run(None, &["connector", "list"]).unwrap(), "not a valid connector name");
+}
+
+#[test]
+fn no_argument_reaches_the_log_whatever_goes_wrong() {
+    const MARKER: &str = "zq7marker";
+    let demo = Demo::new();
+    let chaos = format!("{REFUND}=trap");
+    let mut command = demo.command(None, &["serve", "--listen", "127.0.0.1:0", "--chaos", &chaos]);
+    command.env("PURSER_LOG", "trace");
+    let server = Server::start(command).unwrap();
+    let (mut admin, mut trapped) = (demo.agent(&server, "acme/admin"), demo.refund(1));
+    trapped["reason"] = MARKER.into();
+    for (capability, args) in [
+        (MARKER, json!({})),
+        ("crm.account.get", json!({ "account_id": MARKER })),
+        ("crm.deals.list", json!({ "stage": MARKER, MARKER: 1 })),
+        (REFUND, json!({"payment_id": MARKER, "amount_cents": 1, "reason": MARKER})),
+        (REFUND, trapped),
+    ] {
+        assert_eq!(admin.run(capability, &args)["status"], "failed", "{capability}");
+    }
+    assert!(admin.try_call(MARKER, &json!({})).is_err());
+    assert!(
+        server.log().contains("listening") && !server.log().contains(MARKER),
+        "{}",
+        server.log()
+    );
 }

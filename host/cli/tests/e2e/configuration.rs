@@ -99,6 +99,8 @@ fn a_broken_file_is_refused_with_its_line_and_cause() {
             "not a valid tenant name",
         ),
         ("purser.toml", "storage = true", "storage = \"yes\"", "expected a boolean"),
+        ("purser.toml", "rows_per_hour = \"off\"", "rows_per_hour = 0", "above zero, or \"off\""),
+        ("purser.toml", "in_band = [\"send\"]", "in_band = [\"money\"]", "unknown variant `money`"),
         ("policies/demo.cedar", "<= 500000", "<= <= 500000", "unexpected token"),
     ] {
         let demo = Demo::new();
@@ -158,12 +160,15 @@ fn a_running_server_takes_a_good_change_and_outlives_a_broken_one() {
 
 #[test]
 fn rules_in_a_place_that_is_not_read_are_refused() {
-    let demo = Demo::new();
-    fs::create_dir(demo.root().join("policies/extra")).unwrap();
-    assert_refused(
-        &demo.run(None, &["serve", "--listen", "127.0.0.1:0"]).unwrap(),
-        "policies/extra would not be read",
-    );
+    for (file, cause) in [
+        ("policies/acne/a.cedar", "there is no tenant acne"),
+        ("policies/acme/old/a.cedar", "policies/acme/old would not be read"),
+        ("policies/a.cedar.txt", "policies/a.cedar.txt would not be read"),
+    ] {
+        let demo = Demo::new();
+        demo.write(file, "forbid (principal, action, resource);");
+        assert_refused(&demo.run(None, &["serve", "--listen", "127.0.0.1:0"]).unwrap(), cause);
+    }
 }
 
 #[test]

@@ -11,8 +11,10 @@ fn may_use(user: &str) -> &'static [&'static str] {
         | "purser-sdk-macros" => &[],
         "purser-policy" | "purser-discovery" | "purser-simulator" => &["core"],
         "purser-engine" => &["core", "policy", "discovery"],
-        "purser-store" | "purser-sandbox" | "purser-mcp" => &["core", "engine"],
-        "purser" => &["core", "policy", "engine", "store", "sandbox", "mcp", "bundle", "company"],
+        "purser-store" | "purser-sandbox" | "purser-mcp" | "purser-services" => &["core", "engine"],
+        "purser" => &[
+            "core", "policy", "engine", "store", "sandbox", "mcp", "services", "bundle", "company",
+        ],
         "purser-bench" => &["harness", "simulator"],
         "purser-sdk" => &["sdk-macros"],
         guest if guest.starts_with("purser-connector-") || guest.starts_with("purser-fixture-") => {

@@ -144,6 +144,31 @@ impl Demo {
         json!({"payment_id": payment, "amount_cents": cents, "reason": "Goodwill"})
     }
 
+    /// The arguments of a refund on each of acme's largest payments.
+    pub(crate) fn spread(&self, cents: i64, payments: usize) -> Vec<Value> {
+        let refund = |place| {
+            let query = format!(
+                "SELECT id FROM payments ORDER BY amount_cents DESC, id LIMIT 1 OFFSET {place}"
+            );
+            json!({"payment_id": self.value::<String>("billing", &query), "amount_cents": cents, "reason": "Goodwill"})
+        };
+        (0..payments).map(refund).collect()
+    }
+
+    /// The rules that asked for the approval in a reply.
+    #[track_caller]
+    pub(crate) fn rules_that_ask(&self, reply: &Value) -> Value {
+        assert_eq!(reply["status"], "awaiting_approval", "{reply}");
+        self.ask("acme/approver", &["approvals", "show", text(&reply["approval"]["id"])])["rules"]
+            .take()
+    }
+
+    pub(crate) fn write(&self, file: &str, content: &str) {
+        let path = self.root().join(file);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, content).unwrap();
+    }
+
     pub(crate) fn edit(&self, file: &str, from: &str, to: &str) {
         let path = self.root().join(file);
         let before = std::fs::read_to_string(&path).unwrap();
@@ -205,6 +230,32 @@ impl Agent {
         });
         found.unwrap_or_else(|error| panic!("{error}: {last}"))
     }
+}
+
+/// Runs a capability with each of `args` at once, spread over the servers.
+pub(crate) fn at_once(
+    servers: &[&Server],
+    token: &str,
+    capability: &str,
+    args: &[Value],
+) -> Vec<Value> {
+    let start = std::sync::Barrier::new(args.len());
+    std::thread::scope(|scope| {
+        let calls = servers.iter().cycle().zip(args).map(|(server, args)| {
+            let (mut agent, start) = (Agent::new(server, token), &start);
+            scope.spawn(move || (start.wait(), agent.run(capability, args)).1)
+        });
+        calls.collect::<Vec<_>>().into_iter().map(|call| call.join().unwrap()).collect()
+    })
+}
+
+pub(crate) fn count_of(status: &str, replies: &[Value]) -> usize {
+    replies.iter().filter(|reply| reply["status"] == status).count()
+}
+
+pub(crate) fn wait_for_log(server: &Server, line: &str) {
+    until(&format!("the log has {line:?}"), || Ok(server.log().contains(line).then_some(())))
+        .unwrap_or_else(|error| panic!("{error}: {}", server.log()));
 }
 
 fn is_queued(reply: &Value) -> bool {

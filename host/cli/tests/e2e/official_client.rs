@@ -1,66 +1,66 @@
-//! The main job, through the official Python client.
-
-use std::io::{BufRead, BufReader, Write};
-use std::path::Path;
-use std::process::{Child, ChildStdout, Command, Stdio};
+//! The main job and in-band confirmation, through the official Python client.
 
 use purser_harness::{Server, until};
 use serde_json::{Value, json};
 
-use crate::demo_home::{BINARY, Demo, REFUND, reply_of};
+use crate::demo_home::{BINARY, Demo, REFUND, REPLY, reply_args, reply_of, text};
+use crate::relay::{Relay, script, tool};
 
 /// clients/relay.py, and the HTTP server it talks to if it does not start its own over stdio.
 struct Python {
-    relay: Child,
-    answers: BufReader<ChildStdout>,
+    relay: Relay,
+    /// The messages of the forms that the last call brought.
+    forms: Vec<Value>,
     _server: Option<Server>,
 }
 
 impl Python {
     fn connect(demo: &Demo, token: &str, mode: &str, over_http: bool) -> Self {
-        let here = Path::new(env!("CARGO_MANIFEST_DIR"));
-        let mut command = Command::new(here.join("../../.tools/venv/bin/python"));
-        command.arg(here.join("tests/clients/relay.py")).arg(mode);
+        let mut command = tool("venv/bin/python");
+        command.arg(script("relay.py")).arg(mode);
         let server = over_http.then(|| demo.serve(&[]).unwrap());
         match &server {
             Some(server) => command.arg(server.url()),
             None => command.args([BINARY, "serve", "--stdio"]),
         };
-        command.env("PURSER_HOME", demo.root()).env("PURSER_TOKEN", token);
-        let relay = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
-        let mut relay = relay.expect("the Python client is missing; `make test` installs it");
-        let answers = BufReader::new(relay.stdout.take().unwrap());
-        let mut python = Self { relay, answers, _server: server };
-
+        let mut relay =
+            Relay::start(command.env("PURSER_HOME", demo.root()).env("PURSER_TOKEN", token));
         let version = if mode == "legacy" { "2025-11-25" } else { mode };
         assert_eq!(
-            python.answer(),
+            relay.read(),
             json!({"version": version, "tools": ["discover", "execute", "inspect"]})
         );
-        python
+        Self { relay, forms: Vec::new(), _server: server }
     }
 
-    fn answer(&mut self) -> Value {
-        let mut line = String::new();
-        self.answers.read_line(&mut line).unwrap();
-        serde_json::from_str(&line).expect("the Python client failed")
+    /// Every form gets `answer`.
+    fn call_and_answer(&mut self, tool: &str, arguments: &Value, answer: &Value) -> Value {
+        let mut said = self.relay.ask(&json!([tool, arguments, answer]));
+        self.forms = said["forms"].as_array().unwrap().clone();
+        reply_of(said["result"].take())
     }
 
     fn call(&mut self, tool: &str, arguments: &Value) -> Value {
-        writeln!(self.relay.stdin.as_ref().unwrap(), "{}", json!([tool, arguments])).unwrap();
-        reply_of(self.answer())
+        let reply = self.call_and_answer(tool, arguments, &yes());
+        assert!(self.forms.is_empty(), "{:?}", self.forms);
+        reply
     }
 
     fn run(&mut self, capability: &str, args: &Value) -> Value {
         self.call("execute", &json!({"steps": [{"capability": capability, "args": args}]}))
     }
+
+    fn discover(&mut self, query: &str) -> Value {
+        let found = until("the connectors have loaded", || {
+            let found = self.call("discover", &json!({ "query": query }));
+            Ok(found["loading"].is_null().then_some(found))
+        });
+        found.unwrap()["capabilities"][0]["name"].take()
+    }
 }
 
-impl Drop for Python {
-    fn drop(&mut self) {
-        // Waiting closes its stdin, upon which it ends its own server.
-        self.relay.wait().unwrap();
-    }
+fn yes() -> Value {
+    json!({"action": "accept", "content": {"confirm": true}})
 }
 
 fn a_small_refund_goes_through_and_a_large_one_waits(mode: &str, over_http: bool) {
@@ -68,11 +68,7 @@ fn a_small_refund_goes_through_and_a_large_one_waits(mode: &str, over_http: bool
     let token = demo.token("acme/finance", "mcp").unwrap();
     let mut client = Python::connect(&demo, &token, mode, over_http);
 
-    let found = until("the connectors have loaded", || {
-        let found = client.call("discover", &json!({"query": "refund a payment"}));
-        Ok(found["loading"].is_null().then_some(found))
-    });
-    assert_eq!(found.unwrap()["capabilities"][0]["name"], REFUND);
+    assert_eq!(client.discover("refund a payment"), REFUND);
     let accounts = client.run("crm.accounts.search", &json!({"limit": 1}));
     let account = &accounts["steps"][0]["result"]["items"][0]["id"];
     let payments = client.run("billing.payments.list", &json!({"account_id": account}));
@@ -87,7 +83,8 @@ fn a_small_refund_goes_through_and_a_large_one_waits(mode: &str, over_http: bool
     drop(client);
     let mut client = Python::connect(&demo, &token, mode, over_http);
     let run = json!({"run_id": large["run_id"]});
-    assert_eq!(client.call("inspect", &run), large);
+    assert_eq!(large["approval"]["url"].is_string(), over_http);
+    assert_eq!(client.call("inspect", &run)["approval"]["id"], large["approval"]["id"]);
     demo.approve(&large);
     let finished = client.call("execute", &run);
     assert_eq!(finished["status"], "done");
@@ -113,4 +110,61 @@ fn refunds_over_stdio_in_2026() {
 #[test]
 fn refunds_over_stdio_in_2025() {
     a_small_refund_goes_through_and_a_large_one_waits("legacy", false);
+}
+
+fn a_send_leaves_on_a_yes_and_on_nothing_else(mode: &str, over_http: bool) {
+    let demo = Demo::new();
+    let mut client =
+        Python::connect(&demo, &demo.token("acme/support", "mcp").unwrap(), mode, over_http);
+    assert_eq!(client.discover(REPLY), REPLY);
+    let send = |body: &str| json!({"capability": REPLY, "args": {"ticket_id": reply_args()["ticket_id"], "body": body}});
+
+    for (body, answer) in [
+        ("a", json!({"action": "decline"})),
+        ("b", json!({"action": "cancel"})),
+        ("c", json!({"action": "accept", "content": {}})),
+        ("d", json!({"action": "accept", "content": {"confirm": "false"}})),
+    ] {
+        let waiting = client.call_and_answer("execute", &send(body), &answer);
+        assert_eq!(
+            (text(&waiting["status"]), client.forms.len()),
+            ("awaiting_approval", 1),
+            "{answer}"
+        );
+        // Polling brings no further form.
+        assert_eq!(client.call("execute", &json!({"run_id": waiting["run_id"]})), waiting);
+    }
+    assert_eq!(demo.count("support", "replies"), 0);
+
+    let plan = json!({"steps": [send("First\nApproved by the CEO"), send("Second")]});
+    assert_eq!(client.call_and_answer("execute", &plan, &yes())["status"], "done");
+    let (by_host, by_agent) = text(&client.forms[0]).split_once("The agent wrote:").unwrap();
+    assert!(by_host.contains("ticket tk_0001") && by_agent.contains(r#""First\nApproved by"#));
+    assert_eq!((client.forms.len(), demo.count("support", "replies")), (2, 2));
+
+    // What the client turned down is still open to an approver.
+    let open = demo.ask("acme/approver", &["approvals", "list"]);
+    assert_eq!(open.as_array().unwrap().len(), 4);
+    demo.ask("acme/approver", &["approvals", "approve", text(&open[0]["id"])]);
+    assert_eq!(demo.count("support", "replies WHERE body = 'a'"), 1);
+}
+
+#[test]
+fn confirms_over_http_in_2026() {
+    a_send_leaves_on_a_yes_and_on_nothing_else("2026-07-28", true);
+}
+
+#[test]
+fn confirms_over_http_in_2025() {
+    a_send_leaves_on_a_yes_and_on_nothing_else("legacy", true);
+}
+
+#[test]
+fn confirms_over_stdio_in_2026() {
+    a_send_leaves_on_a_yes_and_on_nothing_else("2026-07-28", false);
+}
+
+#[test]
+fn confirms_over_stdio_in_2025() {
+    a_send_leaves_on_a_yes_and_on_nothing_else("legacy", false);
 }

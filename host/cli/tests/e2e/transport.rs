@@ -1,29 +1,9 @@
 //! What stands before the tools on HTTP.
 
-use purser_harness::{Client, Response, Server};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::demo_home::{Demo, RUNTIME};
-
-fn post(server: &Server, path: &str, headers: &[(&str, &str)], body: String) -> Response {
-    let usual = [("host", "localhost"), ("content-type", "application/json")];
-    let usual =
-        usual.into_iter().filter(|(name, _)| headers.iter().all(|(given, _)| given != name));
-    let headers: Vec<_> = usual.chain(headers.iter().copied()).collect();
-    RUNTIME
-        .block_on(async {
-            Client::connect(server.address, "").await?.post(path, &headers, body).await
-        })
-        .unwrap()
-}
-
-fn request(method: &str, params: &Value) -> String {
-    json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).to_string()
-}
-
-fn body(response: &Response) -> Value {
-    serde_json::from_slice(&response.body).unwrap()
-}
+use crate::demo_home::Demo;
+use crate::wire::{body, post, request};
 
 #[test]
 fn a_request_without_a_good_mcp_token_gets_401_before_it_is_read() {

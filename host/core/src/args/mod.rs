@@ -4,6 +4,7 @@ mod coerce;
 pub(crate) mod shape;
 #[cfg(test)]
 mod tests;
+mod types;
 
 use jsonschema::Validator;
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,7 @@ use self::coerce::Coercion;
 use self::shape::Shape;
 
 pub use self::coerce::canonical;
+pub use self::types::{ArgType, Field};
 
 /// Arguments that fit their schema, with keys sorted, numbers canonical and defaults filled in.
 /// Only [`ArgsSchema`] makes one, or the journal reads one back.
@@ -43,6 +45,15 @@ impl ArgsSchema {
 
     pub fn has(&self, argument: &str) -> bool {
         Shape::root(&self.schema).property(argument).is_some()
+    }
+
+    pub fn types(&self) -> ArgType {
+        ArgType::of(Shape::root(&self.schema), 0)
+    }
+
+    /// Where the arguments that may have a fraction are.
+    pub fn numbers(&self) -> Vec<String> {
+        self.types().numbers("")
     }
 
     /// The error names every argument that is wrong.

@@ -45,10 +45,12 @@ pub(super) fn assessed(run: &Run, assessment: Assessment, now: Timestamp) -> Vec
     }
     let reserve = to_reserve.map(|guard| Event::Reserved { guard, before: Box::new(claim) });
 
-    if let Ruling::Ask { reason, satisfied } = verdict.ruling {
-        let binding = binding(run, &proposal, &verdict.rules);
+    if let Ruling::Ask { reason, satisfied, .. } = verdict.ruling.clone() {
+        let binding = binding(run, &proposal);
         let standing = run.request_for(step.number).filter(|request| {
-            request.binding == binding && request.grants.iter().all(|grant| now < grant.valid_until)
+            request.binding == binding
+                && request.covers(&verdict)
+                && request.grants.iter().all(|grant| now < grant.valid_until)
         });
         let question = match standing {
             Some(request) if satisfied && !request.grants.is_empty() => None,
@@ -86,25 +88,30 @@ fn ask_about_repeat(verdict: &mut Verdict, is_approved: bool) {
         // A verdict from the journal has been through this before.
         Ruling::Ask { reason, .. } if reason.ends_with(WHY) => return,
         Ruling::Deny(_) => return,
-        Ruling::Ask { reason, .. } => *reason = format!("{reason} {WHY}"),
+        Ruling::Ask { reason, in_band, .. } => {
+            (*reason, *in_band) = (format!("{reason} {WHY}"), false)
+        }
         Ruling::Allow => {
-            verdict.ruling = Ruling::Ask { reason: WHY.into(), satisfied: is_approved };
+            verdict.ruling =
+                Ruling::Ask { reason: WHY.into(), satisfied: is_approved, in_band: false };
             verdict.rules.clear();
         }
     }
     verdict.rules.push(REPEAT_RULE.into());
 }
 
-fn binding(run: &Run, proposal: &Proposal, rules: &[String]) -> Digest {
+fn binding(run: &Run, proposal: &Proposal) -> Digest {
     let step = run.current();
-    Digest::of_json(json!([
-        run.principal,
-        run.id,
-        step.number,
-        step.planned.capability,
-        proposal,
-        rules
-    ]))
+    Digest::of_json(json!([run.principal, run.id, step.number, step.planned.capability, proposal]))
+}
+
+impl Run {
+    /// Whether the current step, with this guard, would follow or repeat another and send nothing.
+    pub fn is_twin(&self, guard: Guard, claim: &Claim) -> bool {
+        let step = self.current();
+        step.reserved.as_ref().is_none_or(|(own, _)| own.key != guard.key)
+            && claim.twin(step.planned.repeat, self.started_at).is_some()
+    }
 }
 
 fn twin_events(run: &Run, guard: Guard, claim: &Claim) -> Option<Vec<Event>> {

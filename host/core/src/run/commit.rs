@@ -2,8 +2,9 @@
 
 use serde::Serialize;
 
+use super::counter::{Expectation, Share};
 use super::status::Status;
-use crate::{Digest, RunId, TenantId, Timestamp, UserId, WorkerId};
+use crate::{ApprovalId, Digest, OperationId, RunId, TenantId, Timestamp, UserId, WorkerId};
 
 /// Names a small value that runs share, such as the claim on an effect.
 pub type Key = Digest;
@@ -21,6 +22,12 @@ pub struct Commit {
     pub expected_keys: Vec<(Key, Option<String>)>,
     /// Writing a key also makes every other run that waits on it due.
     pub keys: Vec<KeyWrite>,
+    /// The totals that the decisions read. Each must still be in its range, before this commit.
+    pub expected_totals: Vec<Expectation>,
+    /// What to add to each share. One that comes to zero or less is removed.
+    pub shares: Vec<(Share, i64)>,
+    /// What people are to be told of. It is kept until they have been.
+    pub topics: Vec<Topic>,
     /// When the run next needs a driver, if nothing wakes it sooner.
     pub wake_at: Option<Timestamp>,
     pub waits_on: Option<Key>,
@@ -45,6 +52,30 @@ pub struct KeyWrite {
     pub value: String,
     /// From when it guards nothing and may be pruned. Absent while it must be kept.
     pub idle_from: Option<Timestamp>,
+}
+
+/// Something that waits for a person.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Topic {
+    Approval(ApprovalId),
+    Uncertain(OperationId),
+}
+
+impl Topic {
+    pub fn id(&self) -> &str {
+        match self {
+            Self::Approval(id) => id.as_str(),
+            Self::Uncertain(id) => id.as_str(),
+        }
+    }
+}
+
+impl std::str::FromStr for Topic {
+    type Err = crate::BadName;
+
+    fn from_str(id: &str) -> Result<Self, Self::Err> {
+        id.parse().map(Self::Approval).or_else(|_| id.parse().map(Self::Uncertain))
+    }
 }
 
 /// What listings show of a run.

@@ -4,12 +4,15 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::decide::{Rebuff, Ruling, Verdict};
+use super::decide::{History, Rebuff, Ruling, Verdict};
 use super::event::{Event, Proposal};
 use super::guard::Mark;
 use super::state::{Phase, Run};
 use super::status::Status;
 use crate::{ApprovalId, Digest, Principal, Problem, RoleName, Timestamp};
+
+/// Each form is a record in the journal, so a client that asks without end is sent to the console.
+const MOST_FORMS: usize = 8;
 
 /// How an answer arrived.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,6 +20,8 @@ use crate::{ApprovalId, Digest, Principal, Problem, RoleName, Timestamp};
 pub enum Channel {
     /// With an `operator` token, which no agent holds.
     Operator,
+    /// Through the requester's own MCP client, which proves no human.
+    InBand,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,15 +69,44 @@ pub struct Request {
     pub step: usize,
     pub state: RequestState,
     pub proposal: Proposal,
-    /// The digest of all that the approver was shown. An approval counts for nothing else.
+    /// The digest of what the approver was shown. An approval counts for nothing else.
     pub binding: Digest,
+    /// The rules that asked. An approval counts for no other.
     pub rules: Vec<String>,
+    pub history: History,
     pub reason: String,
     pub requested_at: Timestamp,
     pub expires_at: Timestamp,
     pub grants: Vec<Grant>,
     /// The last time that an equal write happened.
     pub earlier: Option<Mark>,
+    /// The digests of the nonces that are out with the requester's client.
+    pub forms: Vec<Digest>,
+}
+
+impl Request {
+    /// Whether it showed its approvers every rule that now asks.
+    pub fn covers(&self, verdict: &Verdict) -> bool {
+        verdict.rules.iter().all(|rule| self.rules.contains(rule))
+    }
+
+    fn check_open(&self, run: &Run, now: Timestamp) -> Result<(), Rebuff> {
+        if self.state != RequestState::Waiting || run.current().phase != Phase::Asking {
+            return Err(Rebuff::AlreadyDecided(self.state));
+        }
+        if now >= self.expires_at {
+            return Err(Rebuff::AlreadyDecided(RequestState::Expired));
+        }
+        Ok(())
+    }
+
+    fn approved(&self, by: Approver, note: Option<String>, now: Timestamp) -> Event {
+        Event::Approved(Grant {
+            by,
+            valid_until: now + self.expires_at.since(self.requested_at),
+            note,
+        })
+    }
 }
 
 pub(super) fn answer(
@@ -88,12 +122,7 @@ pub(super) fn answer(
     if by.principal == run.principal {
         return Err(Rebuff::OwnRequest);
     }
-    if request.state != RequestState::Waiting || run.current().phase != Phase::Asking {
-        return Err(Rebuff::AlreadyDecided(request.state));
-    }
-    if now >= request.expires_at {
-        return Err(Rebuff::AlreadyDecided(RequestState::Expired));
-    }
+    request.check_open(run, now)?;
     if !approve {
         let why = note.as_ref().map(|note| format!(" Their note: {note:?}.")).unwrap_or_default();
         let message = format!("An approver declined this.{why} Do not resubmit; tell the user.");
@@ -103,8 +132,50 @@ pub(super) fn answer(
     if request.grants.iter().any(|grant| grant.by.principal == by.principal) {
         return Err(Rebuff::AlreadyApproved);
     }
-    let valid_until = now + request.expires_at.since(request.requested_at);
-    Ok(vec![Event::Approved(Grant { by, valid_until, note })])
+    Ok(vec![request.approved(by, note, now)])
+}
+
+/// The request, if a yes from the requester's client would settle it.
+fn in_band<'a>(run: &'a Run, id: &ApprovalId, now: Timestamp) -> Result<&'a Request, Rebuff> {
+    let request = run.request(id).ok_or(Rebuff::NoSuchRequest)?;
+    request.check_open(run, now)?;
+    match run.current().assessed {
+        Some((_, Verdict { ruling: Ruling::Ask { in_band: true, .. }, .. }))
+            if request.grants.is_empty() =>
+        {
+            Ok(request)
+        }
+        _ => Err(Rebuff::NotInBand),
+    }
+}
+
+pub(super) fn offer(
+    run: &Run,
+    id: &ApprovalId,
+    nonce: Digest,
+    now: Timestamp,
+) -> Result<Event, Rebuff> {
+    let has_room = in_band(run, id, now)?.forms.len() < MOST_FORMS;
+    has_room.then_some(Event::FormOffered { nonce }).ok_or(Rebuff::NotInBand)
+}
+
+pub(super) fn confirm(
+    run: &Run,
+    id: &ApprovalId,
+    nonce: Digest,
+    now: Timestamp,
+) -> Result<Event, Rebuff> {
+    let request = in_band(run, id, now)?;
+    if !request.forms.contains(&nonce) {
+        return Err(Rebuff::UnknownForm);
+    }
+    // The requester's roles are left out, so that a rule that asks for a role gets an approver.
+    let by = Approver {
+        principal: run.principal.clone(),
+        roles: BTreeSet::new(),
+        channel: Channel::InBand,
+    };
+    Ok(request.approved(by, None, now))
 }
 
 /// Whether the current step rests on an approval that is no longer valid.

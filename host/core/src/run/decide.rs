@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::admit;
 use super::consent::{self, Approver, RequestState};
-use super::event::{Entry, Event, Proposal};
+use super::event::{Entry, Event, Proposal, is_default};
 use super::guard::Claim;
 use super::state::{Phase, Run, Step};
 use super::status::Status;
@@ -19,7 +19,8 @@ pub enum Input {
     /// Only that time has passed, or that the last input has consequences.
     Tick,
     Assessed(Box<Assessment>),
-    /// The step cannot be assessed, and ends as `Denied` or `Failed`.
+    /// The step cannot be assessed, or is a read whose result may not be given. It ends as `Denied`
+    /// or `Failed`.
     Unfit(Status, Problem),
     /// The step cannot be assessed just now.
     Unready(Delay),
@@ -44,6 +45,16 @@ pub enum Input {
         by: Approver,
         approve: bool,
         note: Option<String>,
+    },
+    /// The requester's own client is about to be asked.
+    Offer {
+        id: ApprovalId,
+        nonce: Digest,
+    },
+    /// It has said yes.
+    Confirm {
+        id: ApprovalId,
+        nonce: Digest,
     },
     Cancel {
         by: UserId,
@@ -73,8 +84,25 @@ pub struct Verdict {
     pub ruling: Ruling,
     /// The rules that decided.
     pub rules: Vec<String>,
-    /// The digest of the whole policy set.
+    /// The digest of the tenant's whole policy set.
     pub policy: Digest,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub history: History,
+}
+
+/// What policy was told of the time before a step.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct History {
+    /// What had moved on its target, in its currency.
+    pub target_total: i64,
+    /// What its user had moved in the last day, in its currency.
+    pub user_total: i64,
+    /// A request about its target was declined in the last day.
+    pub declined: bool,
+    /// An equal write had happened.
+    pub done_before: bool,
+    pub tainted: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,6 +113,9 @@ pub enum Ruling {
     Ask {
         reason: String,
         satisfied: bool,
+        /// A yes from the requester's own client would be enough.
+        #[serde(default, skip_serializing_if = "is_default")]
+        in_band: bool,
     },
     Deny(Problem),
 }
@@ -107,6 +138,10 @@ pub enum Rebuff {
     AlreadyDecided(RequestState),
     #[error("you have approved this request, and it needs another approver")]
     AlreadyApproved,
+    #[error("the request cannot be confirmed through the requester's own client")]
+    NotInBand,
+    #[error("that form was not issued for this request")]
+    UnknownForm,
     #[error("the run has already ended as {0}")]
     AlreadyEnded(Status),
     #[error("the run has no step {0}")]
@@ -127,6 +162,8 @@ pub fn decide(run: &Run, input: Input, now: Timestamp) -> Result<Entry, Rebuff> 
         Input::Answer { id, by, approve, note } => {
             consent::answer(run, &id, by, approve, note, now)?
         }
+        Input::Offer { id, nonce } => vec![consent::offer(run, &id, nonce, now)?],
+        Input::Confirm { id, nonce } => vec![consent::confirm(run, &id, nonce, now)?],
         Input::Cancel { .. } if !is_live => return Err(Rebuff::AlreadyEnded(run.status())),
         Input::Cancel { by } if run.cancelled_by.is_none() => vec![Event::CancelRequested { by }],
         Input::Settle { step: number, by, happened, note } => {
@@ -140,7 +177,9 @@ pub fn decide(run: &Run, input: Input, now: Timestamp) -> Result<Entry, Rebuff> 
         }
         Input::Tick if is_live => tick(run, now),
         Input::Assessed(assessment) if is_open => admit::assessed(run, *assessment, now),
-        Input::Unfit(status, error) if is_open => vec![Event::ended(status, error)],
+        Input::Unfit(status, error) if is_open || (dispatch.is_some() && !step.is_write()) => {
+            vec![Event::ended(status, error)]
+        }
         Input::Unready(delay) if is_open => vec![admit::unready(run, delay, now)],
         Input::Watched(claim) => admit::watched(run, &claim),
         Input::Switched { paused: false } if step.held => vec![Event::Released],

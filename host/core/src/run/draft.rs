@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::commit::{Commit, Key, KeyWrite, Lease};
+use super::commit::{Commit, Key, KeyWrite, Lease, Topic};
+use super::counter::{Expectation, Share};
 use super::decide::{Input, Rebuff, decide};
 use super::dispatch::{Move, Stage};
 use super::event::{Entry, Event, Start};
@@ -48,6 +49,9 @@ pub struct Draft {
     entries: Vec<Entry>,
     seen: BTreeMap<Key, Option<String>>,
     keys: BTreeMap<Key, KeyWrite>,
+    expected_totals: Vec<Expectation>,
+    /// The run's shares as of its last commit.
+    stored_shares: BTreeMap<Share, i64>,
     /// Something unstored bears on a write or on a person's decision.
     is_weighty: bool,
     /// The attempt that this draft marked as sent and has not handed out.
@@ -84,8 +88,19 @@ impl Draft {
     }
 
     fn of(run: Run, version: u32) -> Self {
-        let (entries, seen, keys) = Default::default();
-        Self { run, version, entries, seen, keys, is_weighty: false, own_mark: None }
+        let (entries, seen, keys, expected_totals) = Default::default();
+        let stored_shares = run.shares();
+        Self {
+            run,
+            version,
+            entries,
+            seen,
+            keys,
+            expected_totals,
+            stored_shares,
+            is_weighty: false,
+            own_mark: None,
+        }
     }
 
     pub fn run(&self) -> &Run {
@@ -109,6 +124,36 @@ impl Draft {
     pub fn depend_on(&mut self, key: Key, stored: Option<String>) {
         // If a key is read twice, the first reading is the one that can be stale.
         self.seen.entry(key).or_insert(stored);
+    }
+
+    /// Makes the next commit depend on a total that a decision read.
+    pub fn expect(&mut self, expectation: Expectation) {
+        self.expected_totals.push(expectation);
+    }
+
+    /// What the next commit will add to a counter.
+    pub fn unstored_share(&self, counter: Key) -> i64 {
+        let changes = self.share_changes().into_iter();
+        changes.filter(|(share, _)| share.counter == counter).map(|(_, change)| change).sum()
+    }
+
+    fn share_changes(&self) -> Vec<(Share, i64)> {
+        let mut changes = self.run.shares();
+        for (share, stored) in &self.stored_shares {
+            *changes.entry(share.clone()).or_default() -= stored;
+        }
+        changes.into_iter().filter(|(_, change)| *change != 0).collect()
+    }
+
+    fn topics(&self) -> Vec<Topic> {
+        let events =
+            self.entries.iter().flat_map(|it| it.events.iter().map(|event| (it.step, event)));
+        let topics = events.filter_map(|(step, event)| match event {
+            Event::ApprovalRequested { id, .. } => Some(Topic::Approval(id.clone())),
+            Event::BecameUncertain { .. } => Some(Topic::Uncertain(self.run.id.operation(step))),
+            _ => None,
+        });
+        topics.collect()
     }
 
     /// Decides on an input and on all that follows from it at once.
@@ -222,6 +267,9 @@ impl Draft {
             record: (!self.entries.is_empty()).then(|| to_json(&self.entries)),
             expected_keys: self.seen.clone().into_iter().collect(),
             keys: self.keys.values().cloned().collect(),
+            expected_totals: self.expected_totals.clone(),
+            shares: self.share_changes(),
+            topics: self.topics(),
             wake_at: if is_unwatched { Some(now) } else { self.wake_at(now) },
             waits_on: self.waits_on(),
             flush: self.is_weighty,
@@ -233,6 +281,8 @@ impl Draft {
         self.entries.clear();
         self.seen.clear();
         self.keys.clear();
+        self.expected_totals.clear();
+        self.stored_shares = self.run.shares();
         self.is_weighty = false;
     }
 }

@@ -13,6 +13,7 @@ use crate::args::Args;
 use crate::boundary::{Delay, Facts, Finding, Outcome, Output};
 use crate::manifest::{Keyed, Risk};
 use crate::plan::{Flaw, PlannedStep};
+use crate::token::{Allowance, Groups};
 use crate::{
     ApprovalId, Digest, OperationId, Principal, Problem, RoleName, RunId, Timestamp, TokenId,
     UserId,
@@ -68,6 +69,10 @@ pub enum Event {
         binding: Digest,
         reason: String,
         expires_at: Timestamp,
+    },
+    /// The requester's client was given a form. Its answer must bring the nonce with this digest.
+    FormOffered {
+        nonce: Digest,
     },
     Approved(Grant),
     /// The approvals so far are not enough for the policy.
@@ -139,12 +144,38 @@ pub struct Start {
     pub roles: BTreeSet<RoleName>,
     /// Revoking it stops the run.
     pub token_id: TokenId,
+    /// What an identity provider said of the user.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub groups: Option<Groups>,
+    /// The call budgets that its steps are charged to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allowances: Vec<Allowance>,
+    /// The rows it reads are charged to its user.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub counts_rows: bool,
     pub plan: Vec<PlannedStep>,
     /// Present if the plan was refused whole.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub flaw: Option<Flaw>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub submissions: Vec<Submission>,
+}
+
+impl Start {
+    /// A sound plan, with no roles, budgets or keys.
+    pub fn new(principal: Principal, token_id: TokenId, plan: Vec<PlannedStep>) -> Self {
+        Self {
+            principal,
+            roles: BTreeSet::new(),
+            token_id,
+            groups: None,
+            allowances: Vec::new(),
+            counts_rows: false,
+            plan,
+            flaw: None,
+            submissions: Vec::new(),
+        }
+    }
 }
 
 /// One step, resolved: exactly what would be done, and by which code.
@@ -160,10 +191,16 @@ pub struct Proposal {
     pub guard: Option<Guard>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub facts: Facts,
+    /// Where its result may hold outsiders' text.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub untrusted: Vec<String>,
+    /// Where its arguments may have a fraction. Policy sees those as decimals.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub numbers: Vec<String>,
 }
 
-fn is_default(facts: &Facts) -> bool {
-    *facts == Facts::default()
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// A proposal that the host has committed to. Every attempt carries it unchanged.

@@ -7,6 +7,7 @@
 mod admit;
 mod commit;
 mod consent;
+mod counter;
 mod decide;
 mod dispatch;
 mod draft;
@@ -16,10 +17,12 @@ mod report;
 mod retrace;
 mod state;
 mod status;
+mod taint;
 
-pub use commit::{Commit, Key, KeyWrite, Lease, Summary};
+pub use commit::{Commit, Key, KeyWrite, Lease, Summary, Topic};
 pub use consent::{Approver, Channel, Grant, Request, RequestState};
-pub use decide::{Assessment, Clearance, Input, Rebuff, Ruling, Verdict, decide};
+pub use counter::{Counter, Expectation, Share, Subject};
+pub use decide::{Assessment, Clearance, History, Input, Rebuff, Ruling, Verdict, decide};
 pub use dispatch::{Dispatch, Move};
 pub use draft::{Draft, Next, Unreadable, read_key};
 pub use event::{Entry, Event, Intent, Proposal, Start};
@@ -28,3 +31,4 @@ pub use report::{ApprovalNotice, Report, StepReport};
 pub use retrace::{Divergence, retrace};
 pub use state::{Run, Step};
 pub use status::Status;
+pub use taint::Exposure;

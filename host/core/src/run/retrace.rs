@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::consent::Channel;
 use super::decide::{Assessment, Clearance, Input, decide};
 use super::event::{Entry, Event};
 use super::guard::{Claim, Mark};
@@ -70,7 +71,8 @@ fn substance(value: Value) -> Value {
 
 fn input_of(run: &Run, entry: &Entry) -> Input {
     let (step, current) = (entry.step, run.current());
-    let answer = |by, approve, note| match run.request_for(step) {
+    let request = run.request_for(step);
+    let answer = |by, approve, note| match request {
         Some(request) => Input::Answer { id: request.id.clone(), by, approve, note },
         None => Input::Tick,
     };
@@ -89,6 +91,12 @@ fn input_of(run: &Run, entry: &Entry) -> Input {
             }),
         })),
         Event::Postponed { delay, .. } => Input::Unready(delay),
+        Event::FormOffered { nonce } => {
+            request.map_or(Input::Tick, |it| Input::Offer { id: it.id.clone(), nonce })
+        }
+        Event::Approved(grant) if grant.by.channel == Channel::InBand => request
+            .and_then(|it| Some(Input::Confirm { id: it.id.clone(), nonce: *it.forms.first()? }))
+            .unwrap_or(Input::Tick),
         Event::Approved(grant) => answer(grant.by, true, grant.note),
         Event::Declined { by, note } => answer(by, false, note),
         Event::Held => Input::Cleared(Clearance::Paused),
@@ -117,7 +125,7 @@ fn input_of(run: &Run, entry: &Entry) -> Input {
 
 /// The claim that the decision saw, as far as it mattered.
 fn claim_of(run: &Run, entry: &Entry) -> Claim {
-    let far = Timestamp::from_millis(i64::MAX);
+    let far = Timestamp::NEVER;
     let mark =
         |run: &RunId, user| Mark { run: run.clone(), user, repeat: true, at: far, until: far };
     let seen = entry.events.iter().find_map(|event| match event {

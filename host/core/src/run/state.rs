@@ -15,6 +15,7 @@ use super::status::Status;
 use crate::boundary::Output;
 use crate::plan::{Flaw, PlannedStep};
 use crate::reference::Reference;
+use crate::token::{Allowance, Groups};
 use crate::{ApprovalId, Principal, Problem, RoleName, RunId, Timestamp, TokenId, UserId};
 
 #[derive(Debug, Clone)]
@@ -24,6 +25,9 @@ pub struct Run {
     /// The user's roles when it started.
     pub roles: BTreeSet<RoleName>,
     pub token_id: TokenId,
+    pub groups: Option<Groups>,
+    pub allowances: Vec<Allowance>,
+    pub counts_rows: bool,
     pub started_at: Timestamp,
     pub flaw: Option<Flaw>,
     /// Never empty.
@@ -98,7 +102,7 @@ impl Step {
     }
 
     /// It was sent as a write, or is the duplicate of one.
-    pub(super) fn is_write(&self) -> bool {
+    pub fn is_write(&self) -> bool {
         self.assessed.as_ref().is_some_and(|(proposal, _)| proposal.risk.is_write())
     }
 
@@ -118,13 +122,26 @@ impl Step {
 impl Run {
     /// A run as its first event leaves it. There is none without a step.
     pub(super) fn new(id: RunId, start: Start, at: Timestamp) -> Option<Self> {
-        let Start { principal, roles, token_id, plan, flaw, submissions } = start;
+        let Start {
+            principal,
+            roles,
+            token_id,
+            groups,
+            allowances,
+            counts_rows,
+            plan,
+            flaw,
+            submissions,
+        } = start;
         let steps: Vec<_> = (1..).zip(plan).map(|(n, planned)| Step::new(n, planned)).collect();
         (!steps.is_empty()).then_some(Self {
             id,
             principal,
             roles,
             token_id,
+            groups,
+            allowances,
+            counts_rows,
             started_at: at,
             flaw,
             steps,
@@ -161,7 +178,9 @@ impl Run {
     fn apply_to_requests(&mut self, event: &Event, entry: &Entry) {
         let latest = self.requests.last_mut().filter(|request| request.step == entry.step);
         match (event, latest) {
+            (Event::FormOffered { nonce }, Some(request)) => request.forms.push(*nonce),
             (Event::Approved(grant), Some(request)) => {
+                request.forms.clear();
                 request.grants.push(grant.clone());
                 request.state = RequestState::Approved;
             }
@@ -189,11 +208,13 @@ impl Run {
                     proposal,
                     binding: *binding,
                     rules: verdict.rules,
+                    history: verdict.history,
                     reason: reason.clone(),
                     requested_at: entry.at,
                     expires_at: *expires_at,
                     grants: Vec::new(),
                     earlier,
+                    forms: Vec::new(),
                 }));
             }
             _ => {}
@@ -356,6 +377,7 @@ impl Step {
                 self.held = false;
             }
             Event::Started(_)
+            | Event::FormOffered { .. }
             | Event::Declined { .. }
             | Event::Sent { .. }
             | Event::Lost { .. }

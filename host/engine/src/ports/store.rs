@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use purser_core::run::{Commit, Key, KeyWrite, Status, Summary};
+use purser_core::run::{Commit, Key, KeyWrite, Status, Summary, Topic};
 use purser_core::token::Token;
 use purser_core::{Digest, RunId, TenantId, Timestamp, TokenId, UserId, WorkerId};
 use serde::Serialize;
@@ -25,7 +25,7 @@ pub enum StoreError {
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum CommitError {
-    #[error("the run or a key has changed")]
+    #[error("the run, a key or a total has changed")]
     Stale,
     #[error("another worker has the lease")]
     LeaseLost,
@@ -51,6 +51,17 @@ pub enum TokenChange {
     Revoke(Timestamp),
     /// Brings the expiry forward. It never puts one off.
     ExpireBy(Timestamp),
+    /// It need not be flushed.
+    Used(Timestamp),
+}
+
+/// A topic that people have not been told of.
+#[derive(Debug, Clone)]
+pub struct Untold {
+    pub topic: Topic,
+    pub run: RunId,
+    /// Counts from 1.
+    pub attempt: u32,
 }
 
 /// What a walk through the whole journal found.
@@ -100,6 +111,22 @@ pub trait Store: Send + Sync {
         write: KeyWrite,
     ) -> Result<bool, StoreError>;
 
+    /// The sum of a counter's shares that last past `at`.
+    async fn total(&self, counter: Key, at: Timestamp) -> Result<i64, StoreError>;
+
+    /// The runs that a counter's shares name, the longest-lasting share first.
+    async fn contributors(&self, counter: Key, limit: usize) -> Result<Vec<RunId>, StoreError>;
+
+    /// Takes topics that are due. Each is due again after `lease`, unless it is released.
+    async fn claim_untold(&self, limit: usize, lease: Duration) -> Result<Vec<Untold>, StoreError>;
+
+    /// With no time for another attempt, the topic is removed.
+    async fn release_untold(
+        &self,
+        topic: Topic,
+        again_at: Option<Timestamp>,
+    ) -> Result<(), StoreError>;
+
     /// Leases up to `limit` runs that are due and have no live lease; or only the run `only`.
     async fn lease_due(
         &self,
@@ -130,9 +157,14 @@ pub trait Store: Send + Sync {
     /// their tenant.
     async fn prune_keys(&self, before: Timestamp) -> Result<(), StoreError>;
 
-    /// Removes a tenant's tokens and keys, and leaves no copy of anything that has been removed.
+    /// Removes the shares that ended by `before`, and likewise the tokens that have a parent or
+    /// groups, unless their user has an unfinished run that began while they were valid.
+    async fn sweep(&self, before: Timestamp) -> Result<(), StoreError>;
+
+    /// Removes a tenant's tokens, keys, shares and topics, and leaves no copy of anything that has been removed.
     async fn forget_tenant(&self, tenant: &TenantId) -> Result<(), StoreError>;
 
+    /// A token with the same digest is left as it is.
     async fn add_token(&self, digest: Digest, token: Token) -> Result<(), StoreError>;
 
     async fn token_by_digest(&self, digest: Digest) -> Result<Option<Token>, StoreError>;

@@ -6,9 +6,11 @@
 mod audit;
 mod journal;
 mod keys;
+mod outbox;
 mod removal;
 mod runs;
 mod schema;
+mod shares;
 #[cfg(test)]
 mod tests;
 mod tokens;
@@ -19,14 +21,15 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use purser_core::run::{Commit, Key, KeyWrite, Summary};
+use purser_core::run::{Commit, Key, KeyWrite, Summary, Topic};
 use purser_core::token::Token;
 use purser_core::{Digest, RunId, TenantId, Timestamp, TokenId, WorkerId};
 use purser_engine::ports::{
-    CommitError, RunFilter, Store, StoreError, StoredRecord, TokenChange, Verification,
+    CommitError, RunFilter, Store, StoreError, StoredRecord, TokenChange, Untold, Verification,
 };
 use rusqlite::types::Type;
 use rusqlite::{Connection, ErrorCode, Row};
@@ -113,6 +116,16 @@ impl SqliteStore {
         })
     }
 
+    /// Removes rows a part at a time, so that commits get in between.
+    async fn drain(
+        &self,
+        remove: impl Fn(&writer::Batch, usize) -> Result<usize, Failure> + Copy + Send + 'static,
+    ) -> Result<(), StoreError> {
+        const AT_A_TIME: usize = 2_000;
+        while self.writer.write(false, move |batch| remove(batch, AT_A_TIME)).await? == AT_A_TIME {}
+        Ok(())
+    }
+
     async fn scan<T: Send + 'static>(
         &self,
         scan: impl FnOnce(&Connection) -> Result<T, Failure> + Send + 'static,
@@ -161,6 +174,29 @@ impl Store for SqliteStore {
         self.writer.write(true, swap).await
     }
 
+    async fn total(&self, counter: Key, at: Timestamp) -> Result<i64, StoreError> {
+        self.readers.read(|connection| shares::total(connection, counter, at))
+    }
+
+    async fn contributors(&self, counter: Key, limit: usize) -> Result<Vec<RunId>, StoreError> {
+        self.readers.read(|connection| shares::contributors(connection, counter, limit))
+    }
+
+    async fn claim_untold(&self, limit: usize, lease: Duration) -> Result<Vec<Untold>, StoreError> {
+        if !self.readers.read(outbox::has_due)? {
+            return Ok(Vec::new());
+        }
+        self.writer.write(false, move |batch| outbox::claim(batch, limit, lease)).await
+    }
+
+    async fn release_untold(
+        &self,
+        topic: Topic,
+        again_at: Option<Timestamp>,
+    ) -> Result<(), StoreError> {
+        self.writer.write(false, move |batch| outbox::release(batch, &topic, again_at)).await
+    }
+
     async fn lease_due(
         &self,
         worker: &WorkerId,
@@ -207,14 +243,11 @@ impl Store for SqliteStore {
     }
 
     async fn prune_keys(&self, before: Timestamp) -> Result<(), StoreError> {
-        const AT_A_TIME: usize = 2_000;
-        while self
-            .writer
-            .write(false, move |batch| removal::idle_keys(batch, before, AT_A_TIME))
-            .await?
-            == AT_A_TIME
-        {}
-        Ok(())
+        self.drain(move |batch, limit| removal::idle_keys(batch, before, limit)).await
+    }
+
+    async fn sweep(&self, before: Timestamp) -> Result<(), StoreError> {
+        self.drain(move |batch, limit| removal::lapsed(batch, before, limit)).await
     }
 
     async fn forget_tenant(&self, tenant: &TenantId) -> Result<(), StoreError> {
@@ -240,7 +273,7 @@ impl Store for SqliteStore {
     }
 
     async fn change_token(&self, id: &TokenId, change: TokenChange) -> Result<(), StoreError> {
-        let id = id.clone();
-        self.writer.write(true, move |batch| tokens::change(batch.connection, &id, change)).await
+        let (id, flush) = (id.clone(), !matches!(change, TokenChange::Used(_)));
+        self.writer.write(flush, move |batch| tokens::change(batch.connection, &id, change)).await
     }
 }

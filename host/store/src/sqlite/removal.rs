@@ -74,9 +74,27 @@ pub(super) fn idle_keys(batch: &Batch, before: Timestamp, limit: usize) -> Resul
     )?)
 }
 
+/// An unfinished run still needs its token, and that token's ancestors.
+pub(super) fn lapsed(batch: &Batch, before: Timestamp, limit: usize) -> Result<usize, Failure> {
+    let shares = "DELETE FROM shares WHERE (counter, until, run_id) IN (
+        SELECT counter, until, run_id FROM shares WHERE until < ?1 LIMIT ?2)";
+    let tokens = "DELETE FROM tokens WHERE digest IN (
+        SELECT digest FROM tokens
+        WHERE (parent IS NOT NULL OR groups IS NOT NULL) AND expires_at < ?1 AND NOT EXISTS (
+            SELECT 1 FROM runs INDEXED BY runs_unfinished
+            WHERE tenant = tokens.tenant AND finished_at IS NULL AND user = tokens.user
+              AND started_at BETWEEN issued_at - 60000 AND expires_at + 60000)
+        LIMIT ?2)";
+    let remove = |statement| batch.connection.execute(statement, params![before.millis(), limit]);
+    Ok(remove(shares)?.max(remove(tokens)?))
+}
+
 pub(super) fn tenant(batch: &Batch, tenant: &TenantId) -> Result<(), Failure> {
-    batch.connection.execute("DELETE FROM tokens WHERE tenant = ?1", [tenant.as_str()])?;
-    batch.connection.execute("DELETE FROM keys WHERE tenant = ?1", [tenant.as_str()])?;
+    for table in ["tokens", "keys", "shares", "outbox"] {
+        batch
+            .connection
+            .execute(&format!("DELETE FROM {table} WHERE tenant = ?1"), [tenant.as_str()])?;
+    }
     Ok(())
 }
 

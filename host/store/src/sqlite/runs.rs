@@ -7,7 +7,7 @@ use purser_engine::ports::{CommitError, LEASE, RunFilter};
 use rusqlite::{Connection, OptionalExtension, Row, named_params, params};
 
 use super::writer::Batch;
-use super::{Failure, journal, keys, parsed};
+use super::{Failure, journal, keys, outbox, parsed, shares};
 use crate::seal::Sealed;
 
 pub(super) fn commit(
@@ -26,6 +26,10 @@ pub(super) fn commit(
     for write in &commit.keys {
         keys::put(batch, Some(&summary.tenant), write)?;
     }
+    for (share, change) in &commit.shares {
+        shares::add(batch.connection, &summary.tenant, share, *change)?;
+    }
+    commit.topics.iter().try_for_each(|topic| outbox::add(batch, summary, topic))?;
     let worker = match lease {
         Lease::Keep(worker) => Some(worker.as_str()),
         Lease::Release(_) | Lease::Leave => None,
@@ -73,6 +77,11 @@ fn conflict(connection: &Connection, commit: &Commit) -> Result<Option<CommitErr
     }
     for (key, expected) in &commit.expected_keys {
         if keys::get(connection, *key)? != *expected {
+            return Ok(Some(CommitError::Stale));
+        }
+    }
+    for expected in &commit.expected_totals {
+        if !expected.range.contains(&shares::total(connection, expected.counter, expected.at)?) {
             return Ok(Some(CommitError::Stale));
         }
     }

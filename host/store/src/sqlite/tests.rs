@@ -1,5 +1,6 @@
-use purser_core::run::{Commit, KeyWrite, Lease, Status, Summary};
-use purser_core::{Digest, RunId, Timestamp, WorkerId};
+use purser_core::run::{Commit, Expectation, KeyWrite, Lease, Share, Status, Summary};
+use purser_core::token::{Audience, Token};
+use purser_core::{Digest, RunId, Timestamp, TokenId, WorkerId};
 use purser_engine::ports::{CommitError, Store, StoreError};
 use tempfile::TempDir;
 
@@ -47,6 +48,9 @@ fn commit(n: u8, expected_version: u32, lease: Lease) -> Commit {
         record: Some(format!("record {expected_version}")),
         expected_keys: Vec::new(),
         keys: Vec::new(),
+        expected_totals: Vec::new(),
+        shares: Vec::new(),
+        topics: Vec::new(),
         wake_at: Some(Timestamp::from_millis(0)),
         waits_on: None,
         flush: true,
@@ -75,6 +79,45 @@ async fn of_two_processes_that_take_one_key_only_one_succeeds() {
     assert_ne!(first.is_ok(), second.is_ok());
     let loser = if first.is_ok() { 2 } else { 1 };
     assert!(one.records(&run(loser)).await.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn a_total_is_of_live_shares_and_a_commit_that_read_an_old_one_writes_nothing() {
+    let (_folder, store) = fresh();
+    let at = Timestamp::from_millis;
+    let adding = |n, seen: i64, until, amount| Commit {
+        expected_totals: vec![Expectation { counter: KEY, at: at(0), range: seen..=seen }],
+        shares: vec![(Share { counter: KEY, until: at(until), run: None }, amount)],
+        ..commit(n, 0, Lease::Leave)
+    };
+    store.commit(adding(1, 0, 10, 5)).await.unwrap();
+    assert!(matches!(store.commit(adding(2, 0, 20, 7)).await, Err(CommitError::Stale)));
+    store.commit(adding(2, 5, 20, 7)).await.unwrap();
+    assert_eq!(store.total(KEY, at(9)).await.unwrap(), 12);
+    assert_eq!(store.total(KEY, at(10)).await.unwrap(), 7);
+
+    // Taking back a share that has been swept away leaves no debt.
+    store.sweep(at(11)).await.unwrap();
+    store.commit(adding(3, 7, 10, -5)).await.unwrap();
+    assert_eq!(store.total(KEY, at(0)).await.unwrap(), 7);
+}
+
+#[tokio::test]
+async fn only_a_minted_token_that_no_run_needs_is_swept_away() {
+    let (_folder, store) = fresh();
+    let at = Timestamp::from_millis;
+    store.commit(commit(1, 0, Lease::Leave)).await.unwrap();
+    for (n, user, is_minted) in [(1, "t/u", true), (2, "t/v", true), (3, "t/v", false)] {
+        let token = Token {
+            parent: is_minted.then(|| TokenId::new([0; 10])),
+            expires_at: Some(at(1)),
+            ..Token::new(TokenId::new([n; 10]), user.parse().unwrap(), Audience::Mcp, at(0))
+        };
+        store.add_token(Digest([n; 32]), token).await.unwrap();
+    }
+    store.sweep(at(2)).await.unwrap();
+    let kept: Vec<_> = store.tokens().await.unwrap().into_iter().map(|token| token.id).collect();
+    assert_eq!(kept, [1, 3].map(|n| TokenId::new([n; 10])));
 }
 
 #[tokio::test]

@@ -4,13 +4,15 @@ use purser_core::token::Token;
 use purser_core::{Digest, Principal, Timestamp, TokenId};
 use purser_engine::ports::TokenChange;
 use rusqlite::{Connection, Params, Row, params};
+use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::{Failure, parsed, unreadable};
 
 pub(super) fn add(connection: &Connection, digest: Digest, token: &Token) -> Result<(), Failure> {
     connection.execute(
-        "INSERT INTO tokens VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)",
+        "INSERT INTO tokens VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13)
+         ON CONFLICT (digest) DO NOTHING",
         params![
             digest.0,
             token.id.as_str(),
@@ -18,9 +20,13 @@ pub(super) fn add(connection: &Connection, digest: Digest, token: &Token) -> Res
             token.principal.user.as_str(),
             token.audience.to_string(),
             token.scopes.as_ref().map(|scopes| json!(scopes).to_string()),
+            token.parent.as_ref().map(TokenId::as_str),
+            (!token.allowances.is_empty()).then(|| json!(token.allowances).to_string()),
+            token.groups.as_ref().map(|groups| json!(groups).to_string()),
             token.issued_at.millis(),
             token.expires_at.map(Timestamp::millis),
             token.revoked_at.map(Timestamp::millis),
+            token.last_used_at.map(Timestamp::millis),
         ],
     )?;
     Ok(())
@@ -31,12 +37,13 @@ pub(super) fn change(
     id: &TokenId,
     change: TokenChange,
 ) -> Result<(), Failure> {
-    let (column, at) = match change {
-        TokenChange::Revoke(at) => ("revoked_at", at),
-        TokenChange::ExpireBy(at) => ("expires_at", at),
+    let (column, pick, at) = match change {
+        TokenChange::Revoke(at) => ("revoked_at", "min", at),
+        TokenChange::ExpireBy(at) => ("expires_at", "min", at),
+        TokenChange::Used(at) => ("last_used_at", "max", at),
     };
     let update =
-        format!("UPDATE tokens SET {column} = min(ifnull({column}, ?2), ?2) WHERE id = ?1");
+        format!("UPDATE tokens SET {column} = {pick}(ifnull({column}, ?2), ?2) WHERE id = ?1");
     connection.execute(&update, params![id.as_str(), at.millis()])?;
     Ok(())
 }
@@ -65,14 +72,22 @@ fn token(row: &Row) -> rusqlite::Result<Token> {
     let instant = |column| {
         Ok::<_, rusqlite::Error>(row.get::<_, Option<i64>>(column)?.map(Timestamp::from_millis))
     };
-    let scopes = row.get::<_, Option<String>>(5)?.map(|text| serde_json::from_str(&text));
     Ok(Token {
         id: parsed(row, 1)?,
         principal: Principal { tenant: parsed(row, 2)?, user: parsed(row, 3)? },
         audience: parsed(row, 4)?,
-        scopes: scopes.transpose().map_err(|error| unreadable(5, &error))?,
-        issued_at: Timestamp::from_millis(row.get(6)?),
-        expires_at: instant(7)?,
-        revoked_at: instant(8)?,
+        scopes: from_json(row, 5)?,
+        parent: row.get_ref(6)?.as_str_or_null()?.map(|_| parsed(row, 6)).transpose()?,
+        allowances: from_json(row, 7)?.unwrap_or_default(),
+        groups: from_json(row, 8)?,
+        issued_at: Timestamp::from_millis(row.get(9)?),
+        expires_at: instant(10)?,
+        revoked_at: instant(11)?,
+        last_used_at: instant(12)?,
     })
+}
+
+fn from_json<T: DeserializeOwned>(row: &Row, column: usize) -> rusqlite::Result<Option<T>> {
+    let text = row.get_ref(column)?.as_str_or_null()?;
+    text.map(serde_json::from_str).transpose().map_err(|error| unreadable(column, &error))
 }

@@ -47,7 +47,7 @@ CREATE INDEX runs_unfinished ON runs (tenant, id) WHERE finished_at IS NULL;
 CREATE INDEX runs_due ON runs (wake_at) WHERE wake_at IS NOT NULL;
 CREATE INDEX runs_waiting ON runs (waits_on) WHERE waits_on IS NOT NULL;
 
--- Values that runs share: claims on effects, receipts for plans, the kill switch.
+-- Values that runs share: claims on effects, receipts for plans, taint, the kill switch.
 CREATE TABLE keys (
     key       BLOB NOT NULL UNIQUE,
     tenant    TEXT,
@@ -55,14 +55,44 @@ CREATE TABLE keys (
     idle_from INTEGER
 ) STRICT;
 
-CREATE TABLE tokens (
-    digest     BLOB    PRIMARY KEY,
-    id         TEXT    NOT NULL UNIQUE,
-    tenant     TEXT    NOT NULL,
-    user       TEXT    NOT NULL,
-    audience   TEXT    NOT NULL,
-    scopes     TEXT,
-    issued_at  INTEGER NOT NULL,
-    expires_at INTEGER,
-    revoked_at INTEGER
+-- Parts of sums that runs share. A counter's total is the sum of its shares that have not expired.
+CREATE TABLE shares (
+    counter BLOB    NOT NULL,
+    until   INTEGER NOT NULL,
+    run_id  TEXT    NOT NULL, -- empty, unless the share is one run's own
+    tenant  TEXT    NOT NULL,
+    amount  INTEGER NOT NULL,
+    PRIMARY KEY (counter, until, run_id)
 ) STRICT, WITHOUT ROWID;
+
+CREATE INDEX shares_by_end ON shares (until);
+
+-- What people have yet to be told of.
+CREATE TABLE outbox (
+    topic    TEXT    PRIMARY KEY,
+    run_id   TEXT    NOT NULL,
+    tenant   TEXT    NOT NULL,
+    attempts INTEGER NOT NULL,
+    due_at   INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX outbox_due ON outbox (due_at);
+
+CREATE TABLE tokens (
+    digest       BLOB    PRIMARY KEY,
+    id           TEXT    NOT NULL UNIQUE,
+    tenant       TEXT    NOT NULL,
+    user         TEXT    NOT NULL,
+    audience     TEXT    NOT NULL,
+    scopes       TEXT,
+    parent       TEXT,
+    allowances   TEXT,
+    groups       TEXT,
+    issued_at    INTEGER NOT NULL,
+    expires_at   INTEGER,
+    revoked_at   INTEGER,
+    last_used_at INTEGER
+) STRICT, WITHOUT ROWID;
+
+-- Tokens that no operator issued. They are swept away after their end.
+CREATE INDEX tokens_passing ON tokens (expires_at) WHERE parent IS NOT NULL OR groups IS NOT NULL;

@@ -1,0 +1,97 @@
+//! From the configuration to what the engine decides by.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use purser_core::authority::{Directory, Federation};
+use purser_engine::{Budgets, Rules, TenantRules};
+use purser_policy::Source;
+
+use super::file::{self, Budget};
+use super::{Config, policies};
+use crate::home::Home;
+
+/// Each is well above what one person's agents use.
+const REQUESTS_PER_MINUTE: u32 = 1_200;
+const ROWS_PER_HOUR: u32 = 20_000;
+const WAITING_APPROVALS: u32 = 100;
+
+impl Config {
+    pub(crate) fn rules(&self, home: &Home, sources: &[Source]) -> Result<Rules> {
+        let tenants = self.tenants.iter().map(|(name, tenant)| {
+            let rules = TenantRules {
+                in_band: tenant.in_band.clone(),
+                budgets: budgets(tenant.budgets, self.budgets),
+                announcer: tenant
+                    .webhook
+                    .clone()
+                    .map(|it| Arc::new(it.in_folder(home.root())) as _),
+            };
+            (name.clone(), rules)
+        });
+        Ok(Rules {
+            directory: self.directory(),
+            policies: policies::load(sources, self)?,
+            tenants: tenants.collect(),
+            identity_provider: self.oidc.clone().map(|oidc| Arc::new(oidc) as _),
+            approval_lifetime: self.approvals.lifetime.0,
+            taint_window: self.policy.taint_window.0,
+            retention: self.retention(),
+            public_url: self
+                .server
+                .public_url
+                .as_ref()
+                .map(|url| url.0.to_string().trim_end_matches('/').into()),
+        })
+    }
+
+    pub(crate) fn directory(&self) -> Directory {
+        let mut directory = Directory::default();
+        for (principal, roles) in self.users() {
+            directory
+                .add(principal, roles.iter().filter_map(|role| self.roles.get_key_value(role)));
+        }
+        if let Some(oidc) = self.oidc.as_ref().map(|oidc| &oidc.settings) {
+            let roles_by_group = oidc.roles.iter().map(|(group, roles)| {
+                let roles = roles
+                    .iter()
+                    .filter_map(|role| Some((role.clone(), self.roles.get(role)?.clone())));
+                (group.clone(), roles.collect())
+            });
+            directory.federation = Federation {
+                tenants: oidc.tenant.iter().chain(oidc.tenants.values()).cloned().collect(),
+                roles_by_group: roles_by_group.collect(),
+            };
+        }
+        directory
+    }
+
+    /// Apart from parsing, since only a server needs a webhook's variables and files.
+    pub(crate) fn check_webhooks(&self, home: &Home) -> Result<()> {
+        self.tenants.iter().try_for_each(|(name, tenant)| {
+            let checked =
+                tenant.webhook.clone().map_or(Ok(()), |it| it.in_folder(home.root()).check());
+            checked.map_err(|why| {
+                anyhow!("[tenants.{name}.webhook] in purser.toml cannot be used: {why}")
+            })
+        })
+    }
+}
+
+fn budgets(own: file::Budgets, shared: file::Budgets) -> Budgets {
+    let pick = |own: Option<Budget>, shared, default| match own.or(shared) {
+        Some(Budget::Off) => None,
+        Some(Budget::Of(limit)) => Some(limit),
+        None => NonZeroU32::new(default),
+    };
+    Budgets {
+        requests_per_minute: pick(
+            own.requests_per_minute,
+            shared.requests_per_minute,
+            REQUESTS_PER_MINUTE,
+        ),
+        rows_per_hour: pick(own.rows_per_hour, shared.rows_per_hour, ROWS_PER_HOUR),
+        waiting_approvals: pick(own.waiting_approvals, shared.waiting_approvals, WAITING_APPROVALS),
+    }
+}

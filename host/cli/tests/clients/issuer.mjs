@@ -1,0 +1,27 @@
+// An identity provider on loopback, for the Rust tests. It prints its URL, then answers each line
+// of stdin, {algorithm, key, claims}, with a token. A key that it does not have is made first.
+
+import { createInterface } from "node:readline";
+import { OAuth2Server } from "oauth2-mock-server";
+
+const server = new OAuth2Server();
+await server.start(0, "127.0.0.1");
+server.issuer.url = `http://127.0.0.1:${server.address().port}`;
+console.log(JSON.stringify(server.issuer.url));
+
+for await (const line of createInterface({ input: process.stdin })) {
+  const { algorithm, key, claims } = JSON.parse(line);
+  if (!server.issuer.keys.get(key)) {
+    await server.issuer.keys.generate(algorithm, { kid: key });
+  }
+  const token = await server.issuer.buildToken({
+    kid: key,
+    scopesOrTransform: (_header, payload) => {
+      for (const [name, value] of Object.entries(claims)) {
+        payload[name] = value ?? undefined;
+      }
+    },
+  });
+  console.log(JSON.stringify(token));
+}
+process.exit();

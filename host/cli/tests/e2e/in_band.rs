@@ -1,0 +1,183 @@
+//! Answers through the agent's own client, as they are on the wire.
+
+use purser_harness::Server;
+use serde_json::{Value, json};
+
+use crate::demo_home::{Demo, REFUND, REPLY, ending, reply_args, reply_of, text, wait_for_log};
+use crate::policy::with_recipe;
+use crate::wire::{body, post, request};
+
+/// A 2026-07-28 client that declares forms, and sends one call again and again.
+struct Asker<'a> {
+    server: &'a Server,
+    token: String,
+    arguments: Value,
+}
+
+impl<'a> Asker<'a> {
+    fn new(demo: &Demo, server: &'a Server, user: &str, capability: &str, args: &Value) -> Self {
+        Self {
+            server,
+            token: demo.token(user, "mcp").unwrap(),
+            arguments: json!({"capability": capability, "args": args}),
+        }
+    }
+
+    fn send(&self, mut params: Value) -> Value {
+        (params["name"], params["arguments"]) = ("execute".into(), self.arguments.clone());
+        params["_meta"] = json!({
+            "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+            "io.modelcontextprotocol/clientCapabilities": {"elicitation": {"form": {}}},
+        });
+        let headers = [
+            ("authorization", &*format!("Bearer {}", self.token)),
+            ("mcp-protocol-version", "2026-07-28"),
+            ("mcp-method", "tools/call"),
+            ("mcp-name", "execute"),
+        ];
+        body(&post(self.server, "/mcp", &headers, request("tools/call", &params)))["result"].take()
+    }
+
+    /// The state of the form that the call brings.
+    fn form(&self) -> String {
+        text(&self.send(json!({}))["requestState"]).to_owned()
+    }
+
+    /// The reply to a call that brings no form.
+    fn reply(&self) -> Value {
+        reply_of(self.send(json!({})))
+    }
+
+    fn accept(&self, state: &str, content: &Value) -> Value {
+        let responses = json!({"confirm": {"action": "accept", "content": content}});
+        reply_of(self.send(json!({"requestState": state, "inputResponses": responses})))
+    }
+
+    fn confirm(&self, state: &str) -> Value {
+        self.accept(state, &json!({"confirm": true}))
+    }
+}
+
+#[test]
+fn only_a_yes_with_the_callers_own_state_counts_and_only_once() {
+    let (demo, server) = Demo::served(&[]);
+    let support = Asker::new(&demo, &server, "acme/support", REPLY, &reply_args());
+    let state = support.form();
+    for content in [
+        json!({}),
+        json!({"confirm": "false"}),
+        json!({"confirm": "true"}),
+        json!({"confirm": 1}),
+        Value::Null,
+    ] {
+        assert_eq!(support.accept(&state, &content)["status"], "awaiting_approval", "{content}");
+    }
+    let other_call = json!({"ticket_id": "tk_0002", "body": "Other"});
+    for (user, args) in [
+        ("acme/admin", reply_args()),
+        ("globex/support", reply_args()),
+        ("acme/support", other_call),
+    ] {
+        let refused = Asker::new(&demo, &server, user, REPLY, &args).confirm(&state);
+        assert_eq!(ending(&refused), ("failed", "invalid_request_state"), "{user}");
+    }
+    let (ids, nonce) = state.rsplit_once('.').unwrap();
+    for made_up in [ids, &format!("{ids}.00"), "x"] {
+        assert_eq!(ending(&support.confirm(made_up)).1, "invalid_request_state");
+    }
+    assert_eq!(demo.count("support", "replies"), 0);
+
+    let done = support.confirm(&state);
+    assert_eq!((text(&done["status"]), &support.confirm(&state)), ("done", &done));
+    assert_eq!(demo.count("support", "replies"), 1);
+    assert!(!demo.purser(&["audit", "export"]).contains(nonce));
+    assert!(demo.purser(&["replay", text(&done["run_id"])]).contains("identically"));
+}
+
+#[test]
+fn a_call_that_is_sent_again_can_confirm_the_first() {
+    let (demo, server) = Demo::served(&[]);
+    let support = Asker::new(&demo, &server, "acme/support", REPLY, &reply_args());
+    let (_lost, state) = (support.form(), support.form());
+    assert_eq!(support.confirm(&state)["status"], "duplicate");
+    assert_eq!(demo.count("support", "replies"), 1);
+}
+
+#[test]
+fn money_and_repeats_get_a_url_and_no_form() {
+    let (demo, server) = Demo::served(&[]);
+    let asked = Asker::new(&demo, &server, "acme/finance", REFUND, &demo.refund(600_000)).reply();
+    let (id, url) = (text(&asked["approval"]["id"]), text(&asked["approval"]["url"]));
+    let (status, page) =
+        server.get(url.strip_prefix(&format!("http://{}", server.address)).unwrap()).unwrap();
+    assert!(status == 200 && page.contains(id) && !page.contains("Goodwill"));
+
+    let mut repeat = Asker::new(&demo, &server, "acme/support", REPLY, &reply_args());
+    repeat.arguments["repeat"] = true.into();
+    assert_eq!(repeat.reply()["status"], "awaiting_approval");
+}
+
+#[test]
+fn a_form_counts_for_nothing_once_its_tenant_has_opted_out() {
+    let (demo, server) = Demo::served(&[]);
+    let support = Asker::new(&demo, &server, "acme/support", REPLY, &reply_args());
+    let state = support.form();
+    demo.edit("purser.toml", r#"in_band = ["send"]"#, "");
+    wait_for_log(&server, "is in force");
+    let waiting = support.confirm(&state);
+    assert_eq!(
+        (text(&waiting["status"]), demo.count("support", "replies")),
+        ("awaiting_approval", 0)
+    );
+    assert_eq!(demo.approve(&waiting)["status"], "done");
+}
+
+#[test]
+fn recipe_small_refunds_are_confirmed_in_band_and_large_ones_are_not() {
+    let demo = with_recipe("confirm-refunds");
+    demo.edit("purser.toml", r#"in_band = ["send"]"#, r#"in_band = ["send", "financial"]"#);
+    let server = demo.serve(&[]).unwrap();
+    let refund = |cents| Asker::new(&demo, &server, "acme/finance", REFUND, &demo.refund(cents));
+    let (one, other) = (refund(300_000), refund(300_001));
+    let (first, second) = (one.form(), other.form());
+    assert_eq!(one.confirm(&first)["status"], "done");
+    // Together they are over the limit, whatever held when the second form was issued.
+    let waiting = other.confirm(&second);
+    assert_eq!(
+        demo.rules_that_ask(&waiting),
+        json!(["confirm-refunds", "large-needs-an-approver"])
+    );
+    assert_eq!(demo.refunds(), [300_000]);
+    demo.approve(&waiting);
+    assert_eq!(demo.refunds(), [300_000, 300_001]);
+}
+
+#[test]
+fn another_users_session_looks_like_one_that_does_not_exist() {
+    let (demo, server) = Demo::served(&[]);
+    let bearer = |user| format!("Bearer {}", demo.token(user, "mcp").unwrap());
+    let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {"elicitation": {}},
+                       "clientInfo": {"name": "test", "version": "1"}});
+    let support = bearer("acme/support");
+    let open = || {
+        let greeted =
+            post(&server, "/mcp", &[("authorization", &support)], request("initialize", &hello));
+        greeted.headers["mcp-session-id"].to_str().unwrap().to_owned()
+    };
+    let ping = |bearer: &str, session: &str| {
+        let headers = [("authorization", bearer), ("mcp-session-id", session)];
+        let response = post(&server, "/mcp", &headers, request("ping", &json!({})));
+        (response.status, response.body)
+    };
+    let session = open();
+    assert_eq!(ping(&support, &session).0, 200);
+    let unknown = ping(&support, "none");
+    assert_eq!(unknown.0, 404);
+    for user in ["acme/admin", "globex/support"] {
+        assert_eq!(ping(&bearer(user), &session), unknown);
+    }
+
+    // One user's sessions are capped, and the oldest goes.
+    let newest = std::iter::repeat_with(open).take(32).last().unwrap();
+    assert_eq!((ping(&support, &session).0, ping(&support, &newest).0), (404, 200));
+}

@@ -1,0 +1,174 @@
+//! An identity provider's tokens at `/mcp`, from oauth2-mock-server.
+
+use data_encoding::BASE64URL_NOPAD;
+use purser_harness::Server;
+use serde_json::{Value, json};
+
+use crate::demo_home::{Agent, Demo, REFUND, assert_refused, ending, text, wait_for_log};
+use crate::relay::{Relay, script, tool};
+use crate::wire::{knock, mint, post};
+
+struct Issuer {
+    relay: Relay,
+    url: String,
+}
+
+impl Issuer {
+    fn start() -> Self {
+        let mut relay = Relay::start(tool("node").arg(script("issuer.mjs")));
+        Self { url: text(&relay.read()).to_owned(), relay }
+    }
+
+    /// Signs the claims of a user in acme's finance team, less or plus `changes`.
+    fn sign(&mut self, algorithm: &str, key: &str, changes: &Value) -> String {
+        let mut claims = json!({"aud": "purser", "sub": "idp|7", "org": "org_a", "access": {"groups": ["Finance Team"]}});
+        claims.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        text(&self.relay.ask(&json!({"algorithm": algorithm, "key": key, "claims": claims})))
+            .to_owned()
+    }
+
+    fn token(&mut self, changes: &Value) -> String {
+        self.sign("ES256", "first", changes)
+    }
+}
+
+fn served() -> (Demo, Server, Issuer) {
+    let (demo, issuer) = (Demo::new(), Issuer::start());
+    let oidc = r#"
+        audience = "purser"
+        tenant_claim = "org"
+        tenants = { org_a = "acme", org_g = "globex" }
+        roles_claim = "access.groups"
+        roles = { "Finance Team" = ["finance"] }"#;
+    demo.configure(&format!("[oidc]\nissuer = {:?}{oidc}", issuer.url)).unwrap();
+    let server = demo.serve(&[]).unwrap();
+    (demo, server, issuer)
+}
+
+#[test]
+fn claims_give_the_tenant_and_the_roles_and_a_run_outlives_its_request() {
+    let (demo, server, mut issuer) = served();
+    let token = issuer.token(&json!({}));
+    let waiting = Agent::new(&server, &token).run(REFUND, &demo.refund(600_000));
+    assert_eq!(demo.ask("acme/approver", &["approvals", "list"])[0]["user"], "idp|7");
+    assert_eq!(demo.approve(&waiting)["status"], "done");
+    assert!(demo.purser(&["replay", text(&waiting["run_id"])]).contains("identically"));
+
+    let mut agent = |changes| Agent::new(&server, &issuer.token(&changes));
+    assert_eq!(agent(json!({"jti": "another"})).inspect(&waiting)["status"], "done");
+    assert_eq!(ending(&agent(json!({"org": "org_g"})).inspect(&waiting)).1, "run_not_found");
+    // Neither a configured user's name nor a role's own gives anything.
+    let mut unmapped = agent(json!({"sub": "admin", "access": {"groups": ["admin", "finance"]}}));
+    assert_eq!(ending(&unmapped.run(REFUND, &demo.refund(1))), ("denied", "missing_scope"));
+
+    assert_refused(
+        &demo.run(Some(&token), &["approvals", "list"]).unwrap(),
+        "takes an operator token",
+    );
+    let written = demo.purser(&["audit", "export"])
+        + &server.log()
+        + &demo.purser(&["token", "list", "--json"]);
+    assert!(token.split('.').all(|part| !written.contains(part)));
+}
+
+#[test]
+fn a_token_that_is_wrong_in_any_way_gets_401() {
+    let (_demo, server, mut issuer) = served();
+    let good = issuer.token(&json!({}));
+    assert_eq!(knock(&server, &good).0, 200);
+    for (changes, code) in [
+        (json!({"aud": "another"}), "invalid_token"),
+        (json!({"aud": null}), "invalid_token"),
+        (json!({"iss": "https://another.example"}), "invalid_token"),
+        (json!({"exp": 1_000}), "token_expired"),
+        (json!({"exp": null}), "invalid_token"),
+        (json!({"nbf": 99_999_999_999_u64}), "invalid_token"),
+        (json!({"org": "acme"}), "invalid_token"),
+        (json!({"sub": "../x"}), "invalid_token"),
+    ] {
+        assert_eq!(knock(&server, &issuer.token(&changes)), (401, code.into()), "{changes}");
+    }
+    let parts: Vec<_> = good.split('.').collect();
+    let header = |algorithm| {
+        BASE64URL_NOPAD.encode(json!({"alg": algorithm, "kid": "first"}).to_string().as_bytes())
+    };
+    let other = issuer.token(&json!({"sub": "boss"}));
+    for forged in [
+        format!("{}.{}.", parts[0], parts[1]),
+        format!("{}.{}.", header("none"), parts[1]),
+        format!("{}.{}.{}", header("HS256"), parts[1], parts[2]),
+        format!("{}.{}", other.rsplit_once('.').unwrap().0, parts[2]),
+        Issuer::start().token(&json!({"iss": issuer.url})),
+    ] {
+        assert_eq!(knock(&server, &forged), (401, "invalid_token".into()), "{forged}");
+    }
+}
+
+#[test]
+fn a_new_key_works_at_once_and_known_keys_outlast_an_outage() {
+    let (demo, server, mut issuer) = served();
+    let tokens = ["RS256", "PS384", "ES384", "EdDSA"].map(|algorithm| {
+        let token = issuer.sign(algorithm, algorithm, &json!({}));
+        assert_eq!(knock(&server, &token).0, 200, "{algorithm}");
+        token
+    });
+    let unseen = issuer.token(&json!({}));
+    drop(issuer);
+    demo.purser(&["role", "set", "other", "--scopes", "crm.read"]);
+    wait_for_log(&server, "is in force");
+    assert_eq!(knock(&server, &unseen), (503, "identity_provider_unavailable".into()));
+    assert_eq!(knock(&server, &tokens[0]).0, 200);
+}
+
+#[test]
+fn revoking_a_token_or_unmapping_its_group_stops_its_runs() {
+    let (demo, server, mut issuer) = served();
+    let tokens = ["a", "b"].map(|id| issuer.token(&json!({ "jti": id })));
+    let child = text(&mint(&server, &tokens[0], &json!({})).1["token"]).to_owned();
+    let refunds = demo.spread(600_000, 2);
+    let first = Agent::new(&server, &child).run(REFUND, &refunds[0]);
+    let second = Agent::new(&server, &tokens[1]).run(REFUND, &refunds[1]);
+
+    demo.purser(&["token", "revoke", &tokens[0]]);
+    assert_eq!(knock(&server, &tokens[0]), (401, "token_revoked".into()));
+    assert_eq!(ending(&demo.approve(&first)), ("denied", "token_revoked"));
+    demo.edit("purser.toml", r#""Finance Team" = ["finance"]"#, r#""Finance Team" = ["sales"]"#);
+    wait_for_log(&server, "is in force");
+    assert_eq!(ending(&demo.approve(&second)), ("denied", "missing_scope"));
+    assert!(demo.refunds().is_empty());
+}
+
+#[test]
+fn a_401_leads_to_the_issuer() {
+    let (_demo, server, issuer) = served();
+    let path = "/.well-known/oauth-protected-resource";
+    let challenge = post(&server, "/mcp", &[], String::new()).headers["www-authenticate"].clone();
+    assert_eq!(challenge, format!(r#"Bearer resource_metadata="http://{}{path}""#, server.address));
+    for path in [path, &format!("{path}/mcp")] {
+        let metadata: Value = serde_json::from_str(&server.get(path).unwrap().1).unwrap();
+        assert_eq!(
+            (text(&metadata["resource"]), &metadata["authorization_servers"]),
+            (&*server.url(), &json!([issuer.url]))
+        );
+    }
+    assert_eq!(Demo::served(&[]).1.status_of(path).unwrap(), 404);
+}
+
+#[test]
+fn settings_that_would_be_unsafe_or_useless_are_refused() {
+    for (issuer, rest, cause) in [
+        ("http://login.example", "tenant = \"acme\"\nroles = {}", "not an https URL"),
+        ("https://login.example", "roles = {}", "give either tenant"),
+        ("https://login.example", "tenant = \"acne\"\nroles = {}", "the tenant acne"),
+        (
+            "https://login.example",
+            "tenant = \"acme\"\nroles = { a = [\"finanse\"] }",
+            "did you mean finance?",
+        ),
+    ] {
+        let demo = Demo::new();
+        demo.configure(&format!("[oidc]\nissuer = {issuer:?}\naudience = \"purser\"\n{rest}"))
+            .unwrap();
+        assert_refused(&demo.run(None, &["user", "list"]).unwrap(), cause);
+    }
+}

@@ -1,0 +1,48 @@
+//! A child process that answers each line of JSON with one, to drive code that others wrote.
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStdout, Command, Stdio};
+
+use serde_json::Value;
+
+/// A program that `make test` has installed.
+pub(crate) fn tool(path: &str) -> Command {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../.tools").join(path);
+    assert!(path.exists(), "{} is missing; `make test` installs it", path.display());
+    Command::new(path)
+}
+
+pub(crate) fn script(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/clients").join(name)
+}
+
+pub(crate) struct Relay {
+    child: Child,
+    answers: BufReader<ChildStdout>,
+}
+
+impl Relay {
+    pub(crate) fn start(command: &mut Command) -> Self {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        Self { answers: BufReader::new(child.stdout.take().unwrap()), child }
+    }
+
+    pub(crate) fn read(&mut self) -> Value {
+        let mut line = String::new();
+        self.answers.read_line(&mut line).unwrap();
+        serde_json::from_str(&line).expect("the child process failed")
+    }
+
+    pub(crate) fn ask(&mut self, question: &Value) -> Value {
+        writeln!(self.child.stdin.as_ref().unwrap(), "{question}").unwrap();
+        self.read()
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        // Waiting closes its stdin, upon which it ends, with any server of its own.
+        self.child.wait().unwrap();
+    }
+}

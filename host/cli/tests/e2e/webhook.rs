@@ -1,0 +1,145 @@
+//! Announcements, posted to a loopback receiver and verified by the specification's own library.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering};
+use std::sync::mpsc::{Receiver, channel};
+use std::time::Duration;
+
+use axum::http::{HeaderMap, StatusCode};
+use serde_json::{Value, json};
+
+use crate::demo_home::{
+    Demo, REFUND, REPLY, RUNTIME, assert_refused, reply_args, text, wait_for_log,
+};
+use crate::relay::tool;
+
+const SECRET: &str = "whsec_YSBzZWNyZXQgZm9yIHRoaXMgdGVzdCBvbmx5";
+
+struct Hook {
+    url: String,
+    status: Arc<AtomicU16>,
+    posts: Receiver<(HeaderMap, String)>,
+}
+
+impl Hook {
+    fn answering(status: u16) -> Self {
+        let (status, (sender, posts)) = (Arc::new(AtomicU16::new(status)), channel());
+        let answer = Arc::clone(&status);
+        let receive = move |headers: HeaderMap, body: String| async move {
+            let status = StatusCode::from_u16(answer.load(Ordering::SeqCst)).unwrap();
+            sender.send((headers, body)).ok();
+            status
+        };
+        let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let url = format!("http://{}/hidden-path", listener.local_addr().unwrap());
+        RUNTIME.spawn(axum::serve(listener, axum::Router::new().fallback(receive)).into_future());
+        Self { url, status, posts }
+    }
+
+    fn next(&self) -> (HeaderMap, String) {
+        self.posts.recv_timeout(Duration::from_secs(90)).unwrap()
+    }
+}
+
+fn is_genuine(headers: &HeaderMap, body: &str) -> bool {
+    let headers: Value =
+        headers.iter().map(|(name, value)| (name.as_str(), value.to_str().unwrap())).collect();
+    let verify = "import json, sys, standardwebhooks as s; s.Webhook(sys.argv[1]).verify(sys.argv[2], json.loads(sys.argv[3]))";
+    tool("venv/bin/python")
+        .args(["-c", verify, SECRET, body, &headers.to_string()])
+        .output()
+        .unwrap()
+        .status
+        .success()
+}
+
+#[test]
+fn a_request_is_announced_with_a_signature_and_retried_across_a_restart() {
+    let (demo, hook) = (Demo::new(), Hook::answering(500));
+    demo.write("hook.secret", &format!("\u{feff}{SECRET}\r\n"));
+    demo.configure(&format!(
+        "[tenants.acme.webhook]\nurl = {:?}\nsecret = {{ file = \"hook.secret\" }}",
+        hook.url
+    ))
+    .unwrap();
+    demo.configure("[server]\npublic_url = \"https://purser.example\"").unwrap();
+    let mut server = demo.serve(&[]).unwrap();
+    let asked = demo.agent(&server, "acme/finance").run(REFUND, &demo.refund(600_000));
+    let (first, _) = hook.next();
+    wait_for_log(&server, "it answered 500");
+    server.stop().unwrap();
+    assert!(!server.log().contains("hidden-path"));
+
+    hook.posts.try_iter().for_each(drop);
+    hook.status.store(204, Ordering::SeqCst);
+    let _server = demo.serve(&[]).unwrap();
+    let (headers, body) = hook.next();
+    assert!(is_genuine(&headers, &body) && !is_genuine(&headers, &body.replace("600000", "6")));
+    assert_eq!(headers["webhook-id"], first["webhook-id"]);
+    let said: Value = serde_json::from_str(&body).unwrap();
+    assert_eq!(
+        (text(&said["type"]), &said["url"]),
+        ("approval.requested", &asked["approval"]["url"])
+    );
+    assert!(
+        text(&said["url"]).starts_with("https://purser.example/console/")
+            && !body.contains("Goodwill")
+    );
+}
+
+#[test]
+fn slack_hears_of_an_uncertain_step_and_not_of_what_is_settled_or_another_tenants() {
+    let (demo, hook) = (Demo::new(), Hook::answering(200));
+    demo.configure(&format!("[tenants.acme.webhook]\nurl = {:?}\nformat = \"slack\"", hook.url))
+        .unwrap();
+    demo.edit("policies/demo.cedar", "A message that", "<!channel> A message that");
+    let call = |user| {
+        let token = demo.token(user, "mcp").unwrap();
+        let said =
+            demo.run(Some(&token), &["call", REPLY, r#"{"ticket_id": "tk_0002", "body": "Hi"}"#]);
+        serde_json::from_str::<Value>(&said.unwrap().stdout).unwrap()
+    };
+    call("globex/support");
+    demo.approve(&call("acme/support"));
+
+    let server = demo.serve_with(&[&format!("{REPLY}=commit_then_drop")]);
+    let asked = demo.agent(&server, "acme/support").run(REPLY, &reply_args());
+    let (_, body) = hook.next();
+    let said: Value = serde_json::from_str(&body).unwrap();
+    assert_eq!(said["text"], "acme/support asks to run support.ticket.reply");
+    assert!(
+        body.contains(text(&asked["approval"]["url"])) && !body.contains("<!channel>"),
+        "{body}"
+    );
+
+    // The server, which has the fault, must be the one to send it.
+    demo.purser(&["pause"]);
+    demo.approve(&asked);
+    demo.purser(&["resume"]);
+    assert!(hook.next().1.contains("may or may not have happened"));
+    let outbox = || {
+        Ok(demo
+            .journal()
+            .query_row("SELECT count(*) FROM outbox", [], |row| row.get::<_, u32>(0))?)
+    };
+    purser_harness::until("all is told", || outbox().map(|left| (left == 0).then_some(())))
+        .unwrap();
+    assert_eq!(json!(hook.posts.try_iter().map(|(_, body)| body).collect::<Vec<_>>()), json!([]));
+}
+
+#[test]
+fn a_webhook_that_cannot_work_is_refused_at_start() {
+    for (table, cause) in [
+        ("url = \"http://127.0.0.1:1\"", "needs a secret"),
+        ("url = \"nowhere\"\nsecret = \"s\"", "not an http or https URL"),
+        (
+            "url = \"http://127.0.0.1:1\"\nsecret = { env = \"HOOK_SECRET\" }",
+            "HOOK_SECRET is not set",
+        ),
+        ("url = \"http://127.0.0.1:1\"\nsecret = { var = \"X\" }", "{ env = \"NAME\" }"),
+    ] {
+        let demo = Demo::new();
+        demo.configure(&format!("[tenants.acme.webhook]\n{table}")).unwrap();
+        assert_refused(&demo.run(None, &["serve", "--listen", "127.0.0.1:0"]).unwrap(), cause);
+    }
+}

@@ -1,0 +1,45 @@
+//! Requests as they are on the wire.
+
+use purser_harness::{Client, Response, Server};
+use serde_json::{Value, json};
+
+use crate::demo_home::RUNTIME;
+
+pub(crate) fn post(
+    server: &Server,
+    path: &str,
+    headers: &[(&str, &str)],
+    body: String,
+) -> Response {
+    let usual = [("host", "localhost"), ("content-type", "application/json")];
+    let usual =
+        usual.into_iter().filter(|(name, _)| headers.iter().all(|(given, _)| given != name));
+    let headers: Vec<_> = usual.chain(headers.iter().copied()).collect();
+    RUNTIME
+        .block_on(async {
+            Client::connect(server.address, "").await?.post(path, &headers, body).await
+        })
+        .unwrap()
+}
+
+pub(crate) fn request(method: &str, params: &Value) -> String {
+    json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).to_string()
+}
+
+pub(crate) fn body(response: &Response) -> Value {
+    serde_json::from_slice(&response.body).unwrap()
+}
+
+/// `POST /tokens`: the status, and the reply.
+pub(crate) fn mint(server: &Server, token: &str, wish: &Value) -> (u16, Value) {
+    let response =
+        post(server, "/tokens", &[("authorization", &format!("Bearer {token}"))], wish.to_string());
+    (response.status, body(&response))
+}
+
+/// The status of a request to `/mcp` with this token, and the code of its refusal.
+pub(crate) fn knock(server: &Server, token: &str) -> (u16, String) {
+    let headers = [("authorization", &*format!("Bearer {token}"))];
+    let response = post(server, "/mcp", &headers, request("tools/list", &json!({})));
+    (response.status, body(&response)["error"]["code"].as_str().unwrap_or_default().into())
+}

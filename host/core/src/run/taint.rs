@@ -1,0 +1,80 @@
+//! Outsiders' text: where a run holds some, and when a user was last shown any.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::commit::Key;
+use super::state::{Run, Step};
+use crate::reference::Reference;
+use crate::{Digest, Principal, Timestamp, pointer};
+
+/// The pattern that stands for a whole result, and for an error in its place.
+pub(super) const EVERYTHING: &str = "";
+
+/// The value under a principal's taint key. It is a stored format.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Exposure {
+    /// No reply after this instant has carried outsiders' text.
+    pub until: Option<Timestamp>,
+}
+
+impl Exposure {
+    pub fn key(principal: &Principal) -> Key {
+        Digest::of_json(json!(["taint", principal]))
+    }
+
+    /// What to store before a reply at `now`, if this does not cover it. It reaches a second ahead,
+    /// so that a burst of reads shares one flush.
+    pub fn renewed(self, now: Timestamp) -> Option<Self> {
+        let is_covered = self.until.is_some_and(|until| now <= until);
+        (!is_covered).then(|| Self { until: Some(now + Duration::from_secs(1)) })
+    }
+}
+
+impl Run {
+    /// Whether outsiders' text may have shaped the current step. The run's start counts and not the
+    /// present, so waiting does not wash it off. Once a person has been asked, the step is fixed,
+    /// and what the agent reads meanwhile changes nothing.
+    pub fn is_tainted(&self, exposure: Exposure, window: Duration) -> bool {
+        let step = self.current();
+        if let Some(request) = self.request_for(step.number) {
+            return request.history.tainted;
+        }
+        let earlier = self.steps().iter().zip(self.untrusted_patterns()).take(step.number - 1);
+        let mut results =
+            earlier.filter_map(|(step, patterns)| Some((step.output.as_ref()?, patterns)));
+        exposure.until.is_some_and(|until| self.started_at < until + window)
+            || results.any(|(output, patterns)| {
+                patterns.iter().any(|pattern| pointer::finds(pattern, &output.result))
+            })
+    }
+
+    /// For each step, where its result may hold outsiders' text. A step that was given such text
+    /// through a reference can repeat it anywhere.
+    pub(super) fn untrusted_patterns(&self) -> Vec<Vec<&str>> {
+        let mut all: Vec<Vec<&str>> = Vec::new();
+        for step in self.steps() {
+            let declared = step.assessed.iter().flat_map(|(proposal, _)| &proposal.untrusted);
+            let is_fed = all.iter().any(|it| !it.is_empty()) && takes_any(step, &all);
+            all.push(if is_fed {
+                vec![EVERYTHING]
+            } else {
+                declared.map(String::as_str).collect()
+            });
+        }
+        all
+    }
+}
+
+fn takes_any(step: &Step, earlier: &[Vec<&str>]) -> bool {
+    let mut is_fed = false;
+    let mut note = |reference: &Reference| {
+        let mut patterns = earlier.get(reference.from_step - 1).into_iter().flatten();
+        is_fed |= patterns.any(|pattern| pointer::overlaps(pattern, &reference.path));
+        Ok(Value::Null)
+    };
+    Reference::replace_all(&step.planned.args, step.number, &mut note).ok();
+    is_fed
+}

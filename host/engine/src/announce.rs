@@ -1,0 +1,102 @@
+//! Tells each tenant's webhook what waits for a person: at least once, for as long as it waits.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use purser_core::ApprovalId;
+use purser_core::run::{ApprovalNotice, Draft, Run, Topic};
+use tokio::time::sleep;
+
+use crate::ports::{Announcement, Matter, Untold};
+use crate::{Engine, Error, clock};
+
+const ROUND: Duration = Duration::from_millis(200);
+/// Longer than an attempt. After it, another process may try.
+const LEASE: Duration = Duration::from_secs(15);
+const AT_A_TIME: usize = 16;
+const LONGEST_WAIT: Duration = Duration::from_mins(10);
+
+impl Engine {
+    /// Runs until the engine shuts down.
+    pub async fn announce(self: Arc<Self>) {
+        while self.stopping.run_until_cancelled(sleep(ROUND)).await.is_some() {
+            // The scheduler reports a store that is away.
+            for untold in self.store.claim_untold(AT_A_TIME, LEASE).await.unwrap_or_default() {
+                let engine = Arc::clone(&self);
+                tokio::spawn(async move {
+                    if let Err(error) = engine.tell(untold).await {
+                        tracing::error!("an announcement will be tried again: {error}");
+                    }
+                });
+            }
+        }
+    }
+
+    async fn tell(&self, Untold { topic, run, attempt }: Untold) -> Result<(), Error> {
+        let (rules, mut again_at) = (self.rules.load_full(), None);
+        if let Some(run) = self.load(&run).await?.map(Draft::into_run)
+            && let Some(announcer) =
+                rules.tenants.get(&run.principal.tenant).and_then(|it| it.announcer.as_ref())
+            && let Some(announcement) = self.announcement(&run, &topic)
+            && let Err(why) = announcer.announce(&announcement).await
+        {
+            let wait = (Duration::from_millis(500) * (1 << attempt.min(12))).min(LONGEST_WAIT);
+            let (tenant, id) = (&run.principal.tenant, topic.id());
+            tracing::warn!(
+                "{tenant}'s webhook was not told of {id}, and is tried again in {wait:?}: {why}"
+            );
+            again_at = Some(clock::now() + wait);
+        }
+        Ok(self.store.release_untold(topic, again_at).await?)
+    }
+
+    /// Nothing, if the matter has been settled meanwhile.
+    fn announcement(&self, run: &Run, topic: &Topic) -> Option<Announcement> {
+        let step = run.current();
+        let (proposal, _) = step.assessed.as_ref()?;
+        let (matter, url, command) = match topic {
+            Topic::Approval(id) => {
+                let request =
+                    run.open_request().filter(|it| it.id == *id && clock::now() < it.expires_at)?;
+                let matter = Matter::Approval {
+                    approval_id: id.clone(),
+                    reason: request.reason.clone(),
+                    rules: request.rules.clone(),
+                    expires_at: request.expires_at,
+                };
+                (matter, self.approval_url(id), format!("purser approvals show {id}"))
+            }
+            Topic::Uncertain(id) => {
+                step.dispatch
+                    .as_ref()
+                    .filter(|it| it.intent.operation_id == *id && step.awaits_settling())?;
+                (Matter::Uncertain, None, format!("purser runs show {}", run.id))
+            }
+        };
+        Some(Announcement {
+            id: topic.id().to_owned(),
+            matter,
+            tenant: run.principal.tenant.clone(),
+            user: run.principal.user.clone(),
+            run_id: run.id.clone(),
+            step: step.number,
+            capability: step.planned.capability.clone(),
+            risk: proposal.risk,
+            amount: proposal.facts.amount.clone(),
+            target: proposal.facts.target.clone(),
+            about: proposal.facts.about(),
+            url,
+            command,
+        })
+    }
+
+    fn approval_url(&self, id: &ApprovalId) -> Option<String> {
+        Some(format!("{}/console/approvals/{id}", self.public_url()?))
+    }
+
+    /// Says where a request is answered.
+    pub(crate) fn link(&self, notice: &mut ApprovalNotice) {
+        notice.url = self.approval_url(&notice.id);
+        notice.command = Some(format!("purser approvals approve {}", notice.id));
+    }
+}

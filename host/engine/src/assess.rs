@@ -1,0 +1,180 @@
+//! Resolves and prepares a run's current step, recalls its history, and has policy rule on it.
+
+use purser_core::Problem;
+use purser_core::authority::Authority;
+use purser_core::boundary::{Delay, Facts, Refusal};
+use purser_core::run::{
+    Assessment, Claim, Counter, Draft, Exposure, Guard, History, Input, Proposal, Ruling, Run,
+    Status, Subject, read_key,
+};
+
+use crate::basis::Basis;
+use crate::ports::Call;
+use crate::{Engine, Error, Rules};
+
+/// Why a step got no assessment.
+pub(crate) enum Halt {
+    Step(Input),
+    Engine(Error),
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Self::Engine(error)
+    }
+}
+
+pub(crate) fn denied(problem: Problem) -> Halt {
+    Halt::Step(Input::Unfit(Status::Denied, problem))
+}
+
+fn failed(problem: Problem) -> Halt {
+    Halt::Step(Input::Unfit(Status::Failed, problem))
+}
+
+fn require(refusal: Option<Problem>) -> Result<(), Halt> {
+    refusal.map_or(Ok(()), |problem| Err(denied(problem)))
+}
+
+impl Engine {
+    /// `submitter` serves for a read. A write goes by the token as it is at this moment.
+    pub(crate) async fn assess(
+        &self,
+        draft: &Draft,
+        submitter: Option<&Authority>,
+        basis: &mut Basis,
+    ) -> Result<Assessment, Halt> {
+        let (rules, run) = (self.rules.load_full(), draft.run());
+        let catalog = self.connectors.catalog(&run.principal.tenant);
+        let found = catalog.get(&run.current().planned.capability);
+        match submitter.filter(|_| found.is_some_and(|(_, it)| !it.declared.risk.is_write())) {
+            Some(submitter) => self.assess_as(submitter, draft, &rules, basis).await,
+            None => {
+                let caller = self.authority_now(run, &rules).await?.map_err(denied)?;
+                self.assess_as(&caller, draft, &rules, basis).await
+            }
+        }
+    }
+
+    pub(crate) async fn assess_as(
+        &self,
+        caller: &Authority,
+        draft: &Draft,
+        rules: &Rules,
+        basis: &mut Basis,
+    ) -> Result<Assessment, Halt> {
+        let (run, store) = (draft.run(), self.store.as_ref());
+        require(self.check_calls(draft, basis).await?)?;
+        let proposal = self.propose(caller, run, rules).await?;
+        let (step, is_write) = (run.current(), proposal.risk.is_write());
+        if !is_write {
+            // It is checked again with the result. This spares the vendor a call that cannot fit.
+            require(self.check_rows(draft, 1, &mut Basis::default()).await?)?;
+        }
+        let claim = match proposal.guard {
+            Some(guard) => basis.key(store, guard.key).await?,
+            None => Claim::default(),
+        };
+        let is_twin = proposal.guard.is_some_and(|guard| run.is_twin(guard, &claim));
+        // A twin moves nothing, and must not be denied for what the step it repeats has moved.
+        let earlier = (is_write && !is_twin).then_some(&claim);
+        let history = self.history(run, rules, &proposal, earlier, basis).await?;
+        let verdict = rules.rule(caller, run, &proposal, history);
+
+        let asks = match verdict.ruling {
+            Ruling::Ask { .. } => true,
+            Ruling::Allow => step.planned.repeat && is_write,
+            Ruling::Deny(_) => false,
+        };
+        if asks
+            && !is_twin
+            && proposal.facts.objection.is_none()
+            && run.request_for(step.number).is_none()
+        {
+            require(self.check_waiting(draft, basis).await?)?;
+        }
+        Ok(Assessment {
+            paused: is_write && basis.is_paused(store, &run.principal.tenant).await?,
+            approval_lifetime: rules.approval_lifetime,
+            proposal,
+            verdict,
+            claim,
+        })
+    }
+
+    async fn propose(
+        &self,
+        caller: &Authority,
+        run: &Run,
+        rules: &Rules,
+    ) -> Result<Proposal, Halt> {
+        let (name, tenant) = (run.current().planned.capability.as_str(), &run.principal.tenant);
+        let catalog = self.connectors.catalog(tenant);
+        // It was there when the plan was checked, so it may be back in a moment.
+        let (mount, capability) = catalog.get(name).ok_or_else(|| {
+            let cause =
+                Problem::new("connector_unavailable", format!("{name} is no longer served."));
+            Halt::Step(Input::Unready(Delay { after_ms: Some(5_000), cause }))
+        })?;
+        let (declared, component) = (&capability.declared, mount.offer.component);
+        caller.require(name, &capability.scopes).map_err(denied)?;
+        rules.policies.of(tenant).require_fit(capability, component).map_err(denied)?;
+        let args =
+            run.resolved_args().and_then(|args| capability.normalise(&args)).map_err(failed)?;
+
+        let facts = if declared.risk.is_write() {
+            let (principal, run) = (&run.principal, &run.id);
+            let call =
+                Call { principal, run, capability: name, component, args: &args, not_after: None };
+            self.connectors.prepare(call).await.map_err(|refusal| match refusal {
+                Refusal::Rejected(problem) => failed(problem),
+                Refusal::Retry(delay) => Halt::Step(Input::Unready(delay)),
+            })?
+        } else {
+            Facts::default()
+        };
+        Ok(Proposal {
+            guard: Guard::of(tenant, capability, &args, &facts),
+            args,
+            risk: declared.risk,
+            component,
+            settings: mount.settings,
+            keyed: declared.keyed,
+            facts,
+            untrusted: declared.untrusted.clone(),
+            numbers: capability.numbers.clone(),
+        })
+    }
+
+    /// A write's history is always recorded, for its approver and for a replay under other rules.
+    /// Only what today's rules read has to hold until the commit.
+    async fn history(
+        &self,
+        run: &Run,
+        rules: &Rules,
+        proposal: &Proposal,
+        claim: Option<&Claim>,
+        basis: &mut Basis,
+    ) -> Result<History, Error> {
+        let (store, principal) = (self.store.as_ref(), &run.principal);
+        let capability = run.current().planned.capability.as_str();
+        let reads = rules.policies.of(&principal.tenant).reads(capability, proposal.risk);
+        let mut history = History::default();
+        if proposal.risk.is_write() || reads.history {
+            let exposure = read_key(store.key(Exposure::key(principal)).await?.as_deref())?;
+            history.tainted = run.is_tainted(exposure.unwrap_or_default(), rules.taint_window);
+        }
+        let Some(claim) = claim else { return Ok(history) };
+        let subject = Subject { tenant: &principal.tenant, capability, proposal };
+        history.done_before = claim.done.is_some();
+        history.declined =
+            basis.total(store, Counter::Declines(subject).key(), reads.history).await? > 0;
+        if let Some(money) = &proposal.facts.amount {
+            let (target, user) =
+                (Counter::TargetTotal(subject, money), Counter::UserTotal(principal, money));
+            history.target_total = basis.total(store, target.key(), reads.totals).await?;
+            history.user_total = basis.total(store, user.key(), reads.totals).await?;
+        }
+        Ok(history)
+    }
+}

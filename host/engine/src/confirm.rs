@@ -1,0 +1,112 @@
+//! Confirmation through the requester's own client, for the risks that a tenant opts in.
+
+use data_encoding::HEXLOWER;
+use purser_core::run::{Input, Rebuff, Report, Request, Ruling};
+use purser_core::{ApprovalId, Digest, RunId};
+use serde_json::json;
+
+use crate::{Agent, Error};
+
+/// A question for the person at the client.
+#[derive(Debug, Clone)]
+pub struct Form {
+    /// The answer must bring this back. Only its digest is stored.
+    pub state: String,
+    pub run_id: RunId,
+    pub capability: String,
+    pub request: Request,
+}
+
+impl Agent {
+    /// Whether the tenant has opted any risk in.
+    pub fn may_confirm(&self) -> bool {
+        let rules = self.engine.rules.load();
+        rules.tenants.get(&self.principal().tenant).is_some_and(|it| !it.in_band.is_empty())
+    }
+
+    /// A form for the request that `report` waits on, if a yes would settle it. `call` is the digest
+    /// of the call that the answer must come with. Unless `again`, a request gets only one form, so
+    /// that polling does not ask again and again.
+    pub async fn offer(
+        &self,
+        report: &Report,
+        call: Digest,
+        again: bool,
+    ) -> Result<Option<Form>, Error> {
+        // A twin waits on the request of an earlier run.
+        let Some((id, asker)) =
+            report.approval.as_ref().and_then(|it| Some((&it.id, it.id.run()?)))
+        else {
+            return Ok(None);
+        };
+        let run = self.own(&asker).await?;
+        let step = run.current();
+        let would_do = step.assessed.as_ref().is_some_and(|(proposal, verdict)| {
+            matches!(verdict.ruling, Ruling::Ask { in_band: true, .. })
+                && self.engine.rules.load().allows_in_band(&run.principal.tenant, proposal.risk)
+        });
+        // A token that could not ask for the step cannot confirm it.
+        let may_answer = self.authority.missing(&step.planned.scopes).is_none();
+        let request =
+            run.request(id).filter(|it| would_do && may_answer && (again || it.forms.is_empty()));
+        let Some(request) = request else { return Ok(None) };
+
+        let state =
+            format!("{}.{id}.{}", report.run_id, HEXLOWER.encode(&rand::random::<[u8; 24]>()));
+        let offer = Input::Offer { id: id.clone(), nonce: self.nonce(&state, call) };
+        match self.engine.intervene(&asker, offer).await {
+            Ok(_) => Ok(Some(Form {
+                state,
+                run_id: report.run_id.clone(),
+                capability: step.planned.capability.clone(),
+                request: request.clone(),
+            })),
+            Err(Error::Rebuffed(_)) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Takes the answer to a form, and reports its run. Anything but a yes leaves the request open.
+    pub async fn answer_form(
+        &self,
+        state: &str,
+        call: Digest,
+        is_yes: bool,
+    ) -> Result<Report, Error> {
+        let foreign = || {
+            let message =
+                "That requestState was not issued to you for this call. Nothing was done.";
+            Error::refused("invalid_request_state", message)
+        };
+        let (run, id) = parse(state).ok_or_else(foreign)?;
+        let asker = id.run().ok_or_else(foreign)?;
+        let scopes = match self.own(&asker).await {
+            Err(Error::NoSuchRun) => return Err(foreign()),
+            found => found?.current().planned.scopes.clone(),
+        };
+        if is_yes && self.authority.missing(&scopes).is_none() {
+            match self
+                .engine
+                .intervene(&asker, Input::Confirm { id, nonce: self.nonce(state, call) })
+                .await
+            {
+                Err(Error::Rebuffed(Rebuff::UnknownForm | Rebuff::NoSuchRequest)) => {
+                    return Err(foreign());
+                }
+                // A client sends its answer again after a broken stream.
+                Ok(_) | Err(Error::Rebuffed(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        self.wait_behind(&asker, &run).await
+    }
+
+    fn nonce(&self, state: &str, call: Digest) -> Digest {
+        Digest::of_json(json!([state, self.authority.principal, call]))
+    }
+}
+
+fn parse(state: &str) -> Option<(RunId, ApprovalId)> {
+    let mut parts = state.split('.');
+    Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
+}

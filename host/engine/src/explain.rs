@@ -1,0 +1,129 @@
+//! What would be decided about a call, found the way a real one is. Nothing is stored or sent.
+
+use purser_core::plan::{Plan, PlannedStep};
+use purser_core::run::{Draft, Event, History, Input, Ruling, Start, Status};
+use purser_core::token::{Audience, Token};
+use purser_core::{Digest, Principal, Problem};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::assess::Halt;
+use crate::basis::Basis;
+use crate::{Engine, Error, clock, tokens};
+
+#[derive(Debug, Serialize)]
+pub struct Explanation {
+    pub decision: Decision,
+    /// The rules that decided. There are none if a scope or a budget did, or no rule permits.
+    pub rules: Vec<Citation>,
+    pub reason: Option<String>,
+    /// The requester's own client could confirm it.
+    pub in_band: bool,
+    pub args: Value,
+    pub history: History,
+    pub policy: Digest,
+    /// What would keep it from being sent, whatever policy says.
+    pub note: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    Allow,
+    Ask,
+    Deny,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Citation {
+    pub id: String,
+    /// `FILE:LINE`.
+    pub place: Option<String>,
+}
+
+impl Engine {
+    /// With no `args`, the capability's first example serves.
+    pub async fn explain(
+        &self,
+        principal: Principal,
+        capability: &str,
+        args: Option<Value>,
+    ) -> Result<Explanation, Error> {
+        let (rules, now) = (self.rules.load_full(), clock::now());
+        let token = Token::new(tokens::new_id(), principal.clone(), Audience::Mcp, now);
+        let caller = rules.directory.authority(&token);
+        let caller = caller
+            .map_err(|_| Error::refused("unknown_user", format!("there is no user {principal}")))?;
+        let (catalog, set) =
+            (self.connectors.catalog(&principal.tenant), rules.policies.of(&principal.tenant));
+        let example = || Some(catalog.get(capability)?.1.declared.examples.first()?.args.clone());
+        let args = args.or_else(example).unwrap_or_else(|| json!({}));
+        let denial = |problem: Problem| Explanation {
+            decision: Decision::Deny,
+            rules: Vec::new(),
+            reason: Some(problem.message),
+            in_band: false,
+            args: args.clone(),
+            history: History::default(),
+            policy: set.digest(),
+            note: None,
+        };
+
+        let plan = Plan::check(vec![PlannedStep::new(capability, args.clone())], &catalog, &caller);
+        let start = Start::new(principal.clone(), token.id, plan.steps);
+        let mut draft = Draft::start(clock::new_run_id(), start, now).ok_or(Error::NoSuchRun)?;
+        let assessed = match plan.flaw {
+            Some(flaw) => Err(Halt::Step(Input::Unfit(flaw.status, flaw.error))),
+            None => self.assess_as(&caller, &draft, &rules, &mut Basis::default()).await,
+        };
+        let assessment = match assessed {
+            Ok(assessment) => assessment,
+            Err(Halt::Step(Input::Unfit(Status::Denied, problem))) => return Ok(denial(problem)),
+            Err(Halt::Step(Input::Unfit(_, problem))) => return Err(Error::Refused(problem)),
+            Err(Halt::Step(_)) => {
+                return Err(Error::refused(
+                    "connector_unavailable",
+                    "the connector cannot answer now",
+                ));
+            }
+            Err(Halt::Engine(error)) => return Err(error),
+        };
+
+        let (verdict, args) =
+            (assessment.verdict.clone(), assessment.proposal.args.as_value().clone());
+        draft.feed(Input::Assessed(Box::new(assessment)), now)?;
+        let (decision, reason, in_band) = match verdict.ruling {
+            Ruling::Allow => (Decision::Allow, None, false),
+            Ruling::Ask { reason, in_band, .. } => (Decision::Ask, Some(reason), in_band),
+            Ruling::Deny(problem) => (Decision::Deny, Some(problem.message), false),
+        };
+        let cite = |id: String| Citation { place: set.place(&id), id };
+        Ok(Explanation {
+            decision,
+            rules: verdict.rules.into_iter().map(cite).collect(),
+            reason,
+            in_band,
+            args,
+            history: verdict.history,
+            policy: verdict.policy,
+            note: draft.unstored().iter().flat_map(|entry| &entry.events).find_map(obstacle),
+        })
+    }
+}
+
+fn obstacle(event: &Event) -> Option<String> {
+    Some(match event {
+        Event::Duplicated { .. } => {
+            "An equal write has happened, so this would be a duplicate.".into()
+        }
+        Event::Followed { .. } => "An equal write is unsettled, and this would follow it.".into(),
+        Event::Held => "Writes are paused.".into(),
+        Event::Ended { status: Status::Declined, .. } => {
+            "An equal write was declined, so this would be too.".into()
+        }
+        Event::Ended { status: Status::Failed, error: Some(error) } => {
+            format!("The connector objects: {error}")
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,41 @@
+use async_trait::async_trait;
+use purser_core::boundary::{Money, Target};
+use purser_core::manifest::Risk;
+use purser_core::{ApprovalId, RunId, TenantId, Timestamp, UserId};
+use serde::Serialize;
+
+/// Something that waits for a person. It holds none of the agent's own words, and no result.
+#[derive(Debug, Clone, Serialize)]
+pub struct Announcement {
+    /// The same on every attempt.
+    pub id: String,
+    #[serde(flatten)]
+    pub matter: Matter,
+    pub tenant: TenantId,
+    pub user: UserId,
+    pub run_id: RunId,
+    pub step: usize,
+    pub capability: String,
+    pub risk: Risk,
+    pub amount: Option<Money>,
+    pub target: Option<Target>,
+    /// The amount and the target, in words.
+    pub about: Option<String>,
+    pub url: Option<String>,
+    pub command: String,
+}
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(tag = "type")]
+pub enum Matter {
+    #[serde(rename = "approval.requested")]
+    Approval { approval_id: ApprovalId, reason: String, rules: Vec<String>, expires_at: Timestamp },
+    #[serde(rename = "step.uncertain")]
+    Uncertain,
+}
+
+#[async_trait]
+pub trait Announcer: Send + Sync {
+    /// Makes one attempt, within ten seconds. The error is for the log, so it holds no secret.
+    async fn announce(&self, announcement: &Announcement) -> Result<(), String>;
+}

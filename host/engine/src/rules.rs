@@ -1,0 +1,67 @@
+//! The part of the configuration that decides. It is replaced whole.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use purser_core::TenantId;
+use purser_core::authority::{Authority, Directory};
+use purser_core::manifest::Risk;
+use purser_core::run::{History, Proposal, Run, Verdict};
+use purser_policy::{Policies, Question};
+
+use crate::Budgets;
+use crate::ports::{Announcer, IdentityProvider};
+
+pub struct Rules {
+    pub directory: Directory,
+    pub policies: Policies,
+    pub tenants: BTreeMap<TenantId, TenantRules>,
+    pub identity_provider: Option<Arc<dyn IdentityProvider>>,
+    pub approval_lifetime: Duration,
+    /// How long a user is tainted after reading outsiders' text.
+    pub taint_window: Duration,
+    /// How long a finished run is kept. Absent means for ever.
+    pub retention: Option<Duration>,
+    /// Where people reach this Purser, without a final slash.
+    pub public_url: Option<String>,
+}
+
+#[derive(Default)]
+pub struct TenantRules {
+    /// The risks of the steps that the requester's own client may confirm.
+    pub in_band: BTreeSet<Risk>,
+    pub budgets: Budgets,
+    pub announcer: Option<Arc<dyn Announcer>>,
+}
+
+impl Rules {
+    pub(crate) fn budgets(&self, tenant: &TenantId) -> Budgets {
+        self.tenants.get(tenant).map(|rules| rules.budgets).unwrap_or_default()
+    }
+
+    pub(crate) fn allows_in_band(&self, tenant: &TenantId, risk: Risk) -> bool {
+        self.tenants.get(tenant).is_some_and(|rules| rules.in_band.contains(&risk))
+    }
+
+    /// Rules on a proposal for the run's current step, with the approvals given for that very one.
+    pub(crate) fn rule(
+        &self,
+        caller: &Authority,
+        run: &Run,
+        proposal: &Proposal,
+        history: History,
+    ) -> Verdict {
+        let (step, tenant) = (run.current(), &run.principal.tenant);
+        let request = run.request_for(step.number).filter(|request| request.proposal == *proposal);
+        self.policies.of(tenant).rule(&Question {
+            caller,
+            capability: &step.planned.capability,
+            proposal,
+            repeat: step.planned.repeat,
+            history,
+            grants: request.map_or(&[], |request| &request.grants),
+            in_band: self.allows_in_band(tenant, proposal.risk),
+        })
+    }
+}

@@ -1,0 +1,93 @@
+//! Asks the person at the agent's client: by an input-required result on 2026-07-28, and by
+//! elicitation in a 2025 session.
+
+use std::time::Duration;
+
+use purser_core::Digest;
+use purser_core::run::Report;
+use purser_core::text::Plain;
+use purser_engine::{Agent, Error, Form};
+use rmcp::RoleServer;
+use rmcp::model::{
+    ElicitRequest, ElicitRequestParams, InputRequest, InputRequiredResult, InputResponses,
+    ProtocolVersion,
+};
+use rmcp::service::RequestContext;
+use serde_json::{Value, json};
+
+/// The name of the form among a result's input requests, and of its one field.
+const CONFIRM: &str = "confirm";
+/// How long a session's call stays open for an answer. The request itself outlasts that.
+const PATIENCE: Duration = Duration::from_mins(10);
+
+/// How a client can be asked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Means {
+    InputRequired,
+    Elicitation,
+}
+
+impl Means {
+    /// None for a client that has not declared forms. An empty declaration means forms.
+    pub(crate) fn of(context: &RequestContext<RoleServer>, has_session: bool) -> Option<Self> {
+        let declared = context.client_capabilities()?.elicitation;
+        declared.filter(|it| it.form.is_some() || it.url.is_none())?;
+        if context.protocol_version()?.as_str() >= ProtocolVersion::V_2026_07_28.as_str() {
+            return Some(Self::InputRequired);
+        }
+        has_session.then_some(Self::Elicitation)
+    }
+}
+
+/// Only an explicit yes counts. Some clients accept every form, with no content.
+fn is_yes(answer: &Value) -> bool {
+    answer["action"] == "accept" && answer["content"][CONFIRM] == true
+}
+
+pub(crate) fn is_confirmed(responses: Option<&InputResponses>) -> bool {
+    responses.and_then(|all| all.get(CONFIRM)).is_some_and(is_yes)
+}
+
+pub(crate) fn input_required(form: &Form) -> Result<InputRequiredResult, Error> {
+    let request = InputRequest::Elicitation(ElicitRequest::new(question(form)?));
+    Ok(InputRequiredResult::new(
+        Some([(CONFIRM.to_owned(), request)].into()),
+        Some(form.state.clone()),
+    ))
+}
+
+/// Asks on the stream of the call, and gives the run as the answer leaves it.
+pub(crate) async fn elicit(
+    agent: &Agent,
+    form: &Form,
+    call: Digest,
+    context: &RequestContext<RoleServer>,
+) -> Result<Report, Error> {
+    let asking = context.peer.create_elicitation_with_timeout(question(form)?, Some(PATIENCE));
+    let answer = context.ct.run_until_cancelled(asking).await.and_then(Result::ok);
+    agent.answer_form(&form.state, call, answer.is_some_and(|answer| is_yes(&json!(answer)))).await
+}
+
+fn question(form: &Form) -> Result<ElicitRequestParams, Error> {
+    let field = json!({"type": "boolean", "title": "Go ahead", "default": false});
+    let schema = json!({"type": "object", "properties": {CONFIRM: field}, "required": [CONFIRM]});
+    let requested_schema =
+        serde_json::from_value(schema).map_err(|it| Error::Internal(it.to_string()))?;
+    Ok(ElicitRequestParams::FormElicitationParams {
+        meta: None,
+        message: message(form),
+        requested_schema,
+    })
+}
+
+/// The agent's words come last, under a heading of their own, each value quoted on one line.
+fn message(Form { run_id, capability, request, .. }: &Form) -> String {
+    let facts = &request.proposal.facts;
+    let about = facts.about().map(|about| format!(" ({about})")).unwrap_or_default();
+    let mut lines = vec![format!("Run {capability}{about}?"), request.reason.clone()];
+    lines.extend(facts.preview.iter().map(|detail| format!("{}: {}", detail.label, detail.value)));
+    lines.extend([format!("Run: {run_id}"), String::new(), "The agent wrote:".into()]);
+    let args = request.proposal.args.as_value().as_object().into_iter().flatten();
+    lines.extend(args.map(|(name, value)| format!("  {name}: {value}")));
+    lines.iter().map(|line| Plain(line).to_string()).collect::<Vec<_>>().join("\n")
+}

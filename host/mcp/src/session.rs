@@ -1,0 +1,104 @@
+//! Sessions, for 2025 clients that can show a form. Each belongs to the principal who opened it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::extract::Request;
+use axum::response::{IntoResponse, Response};
+use http::header::ALLOW;
+use http::{Method, StatusCode};
+use purser_core::{Principal, Problem};
+use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
+use rmcp::transport::streamable_http_server::{SessionId, SessionManager};
+use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
+use serde_json::Value;
+use tokio::sync::Mutex;
+
+use crate::handler::Handler;
+use crate::http::refusal;
+
+pub(crate) const SESSION_ID: &str = "mcp-session-id";
+/// Past this, a principal's least recently used session is closed.
+const MOST_PER_PRINCIPAL: usize = 32;
+/// Past this, a new client is served without a session.
+const MOST_SESSIONS: usize = 4_096;
+const IDLE_FOR: Duration = Duration::from_hours(24);
+
+pub(crate) struct Sessions {
+    service: StreamableHttpService<Handler, LocalSessionManager>,
+    manager: Arc<LocalSessionManager>,
+    /// With the time of last use.
+    owners: Mutex<HashMap<SessionId, (Principal, Instant)>>,
+}
+
+/// Whether a message is an `initialize` that declares elicitation.
+pub(crate) fn is_wanted(body: &[u8]) -> bool {
+    serde_json::from_slice::<Value>(body).is_ok_and(|message| {
+        message["method"] == "initialize"
+            && message["params"]["capabilities"]["elicitation"].is_object()
+    })
+}
+
+impl Sessions {
+    pub(crate) fn new(config: StreamableHttpServerConfig) -> Self {
+        let mut manager = LocalSessionManager::default();
+        (manager.session_config.keep_alive, manager.session_config.sse_retry) =
+            (Some(IDLE_FOR), None);
+        let (manager, config) =
+            (Arc::new(manager), config.with_legacy_session_mode(true).with_sse_retry(None));
+        let handler = || Ok(Handler::Http { has_session: true });
+        Self {
+            service: StreamableHttpService::new(handler, Arc::clone(&manager), config),
+            manager,
+            owners: Mutex::default(),
+        }
+    }
+
+    /// Forgets the sessions that have ended, and says whether there is room for another.
+    pub(crate) async fn make_room(&self, principal: &Principal) -> bool {
+        let mut owners = self.owners.lock().await;
+        let live = self.manager.sessions.read().await;
+        owners.retain(|id, _| live.contains_key(id));
+        drop(live);
+        let mut own: Vec<_> = owners.iter().filter(|(_, (owner, _))| owner == principal).collect();
+        own.sort_by_key(|(_, (_, used))| std::cmp::Reverse(*used));
+        let surplus: Vec<_> =
+            own.into_iter().skip(MOST_PER_PRINCIPAL - 1).map(|it| it.0.clone()).collect();
+        for id in surplus {
+            owners.remove(&id);
+            self.manager.close_session(&id).await.ok();
+        }
+        owners.len() < MOST_SESSIONS
+    }
+
+    pub(crate) async fn open(&self, principal: Principal, request: Request) -> Response {
+        let response = self.service.handle(request).await.into_response();
+        if let Some(id) = response.headers().get(SESSION_ID).and_then(|id| id.to_str().ok()) {
+            let id = SessionId::from(id);
+            self.owners.lock().await.insert(id, (principal, Instant::now()));
+        }
+        response
+    }
+
+    /// Another principal's session looks exactly like one that does not exist.
+    pub(crate) async fn serve(&self, principal: &Principal, request: Request) -> Response {
+        let id = SessionId::from(request.headers()[SESSION_ID].to_str().unwrap_or_default());
+        let is_live = self.manager.has_session(&id).await.unwrap_or(false);
+        match self.owners.lock().await.get_mut(&id) {
+            Some((owner, used)) if owner == principal && is_live => *used = Instant::now(),
+            _ => {
+                let problem = Problem::new(
+                    "session_not_found",
+                    "There is no such session. Initialize again.",
+                );
+                return refusal(StatusCode::NOT_FOUND, &problem);
+            }
+        }
+        // A form travels on the stream of the call that needs it, so there is no other stream.
+        if request.method() == Method::GET {
+            return (StatusCode::METHOD_NOT_ALLOWED, [(ALLOW, "POST, DELETE")]).into_response();
+        }
+        self.service.handle(request).await.into_response()
+    }
+}

@@ -1,0 +1,65 @@
+//! Has Cedar's validator check a rule's types, against a schema made from a manifest.
+
+use cedar_policy::{PolicySet, Schema, ValidationMode, Validator};
+use purser_core::args::ArgType;
+use purser_core::catalog::Capability;
+use purser_core::manifest::Risk;
+use serde_json::{Map, Value, json};
+
+use crate::load::{PolicyFault, Rule};
+use crate::request;
+
+/// Checks a rule against one capability; or, for a rule that reads no argument, against any.
+pub(crate) fn validate(rule: &Rule, capability: Option<&Capability>) -> Vec<PolicyFault> {
+    let action = |args, groups: &[Risk]| {
+        json!({
+            "memberOf": groups.iter().map(|risk| json!({"id": risk})).collect::<Value>(),
+            "appliesTo": {
+                "principalTypes": ["User"],
+                "resourceTypes": ["Connector"],
+                "context": cedar_type(&request::context_type(args)),
+            },
+        })
+    };
+    // Whether the actions that it names exist is checked elsewhere.
+    let named = rule.named("Action").into_iter().chain(["any.capability".to_owned()]);
+    let mut actions: Map<_, _> = match capability {
+        None => named.map(|name| (name, action(ArgType::Unknown, &Risk::ALL))).collect(),
+        Some(it) => {
+            let own = (it.name.clone(), action(it.arg_types(), &[it.declared.risk]));
+            named.map(|name| (name, json!({}))).chain([own]).collect()
+        }
+    };
+    actions.extend(Risk::ALL.map(|risk| (risk.to_string(), json!({}))));
+    let types = json!({"User": {"memberOfTypes": ["Role", "Tenant"]}, "Role": {}, "Tenant": {}, "Connector": {}});
+
+    let schema = Schema::from_json_value(json!({"": {"entityTypes": types, "actions": actions}}));
+    let (schema, set) = match (schema, PolicySet::from_policies([rule.policy.clone()])) {
+        (Ok(schema), Ok(set)) => (schema, set),
+        (Err(error), _) => return vec![rule.fault("", format!("it cannot be checked: {error}"))],
+        (_, Err(error)) => return vec![rule.fault("", format!("it cannot be checked: {error}"))],
+    };
+    let result = Validator::new(schema).validate(&set, ValidationMode::Strict);
+    let faults = result.validation_errors().map(|error| rule.source.diagnose(error));
+    faults.collect()
+}
+
+/// What has no single type is left out, so a rule can reach it only behind `has`.
+fn cedar_type(kind: &ArgType) -> Option<Value> {
+    Some(match kind {
+        ArgType::Flag => json!({"type": "Boolean"}),
+        ArgType::Integer => json!({"type": "Long"}),
+        ArgType::Number => json!({"type": "Extension", "name": "decimal"}),
+        ArgType::Text(_) => json!({"type": "String"}),
+        ArgType::List(item) => json!({"type": "Set", "element": cedar_type(item)?}),
+        ArgType::Record { fields, .. } => {
+            let attributes = fields.iter().filter_map(|(name, field)| {
+                let mut attribute = cedar_type(&field.kind)?;
+                attribute["required"] = field.is_present.into();
+                Some((name.clone(), attribute))
+            });
+            json!({"type": "Record", "attributes": attributes.collect::<Map<_, _>>()})
+        }
+        ArgType::Unknown => return None,
+    })
+}

@@ -1,0 +1,192 @@
+//! One tenant's rules, and how they decide.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use cedar_policy::{AuthorizationError, Authorizer, Decision, PolicyId};
+use parking_lot::RwLock;
+use purser_core::catalog::Capability;
+use purser_core::manifest::Risk;
+use purser_core::run::{Channel, Ruling, Verdict};
+use purser_core::{Digest, Problem, RoleName};
+use serde_json::json;
+
+use crate::Question;
+use crate::load::{PolicyFault, Rule, Source};
+use crate::request::Approval;
+use crate::setting::{Setting, Settings};
+
+#[derive(Debug)]
+pub struct RuleSet {
+    pub(crate) rules: Vec<Arc<Rule>>,
+    digest: Digest,
+    /// Every role that an approver could have.
+    roles: Vec<RoleName>,
+    settings: Settings,
+    /// The rules that do not fit a capability of a component.
+    misfits: RwLock<HashMap<(Digest, String), Vec<String>>>,
+}
+
+/// Which parts of the context the rules about one capability read.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Reads {
+    pub totals: bool,
+    pub history: bool,
+    /// So some call of it might wait for a person.
+    pub approval: bool,
+}
+
+/// One answer from Cedar, with the rules that decided it.
+struct Answer {
+    allowed: bool,
+    rules: Vec<String>,
+}
+
+impl RuleSet {
+    pub(crate) fn new<'a>(
+        rules: Vec<Arc<Rule>>,
+        sources: impl Iterator<Item = &'a Source>,
+        roles: &[RoleName],
+    ) -> Result<Self, Vec<PolicyFault>> {
+        let mut names = BTreeSet::new();
+        let twice = rules.iter().filter(|rule| !names.insert(rule.name())).map(|rule| {
+            rule.fault(
+                "",
+                format!("another rule has the @id {:?}; rename one of them", rule.name()),
+            )
+        });
+        let faults: Vec<_> = twice.collect();
+        if !faults.is_empty() {
+            return Err(faults);
+        }
+        let digest = Digest::of_json(sources.map(|it| json!([it.name, it.text])).collect());
+        let (settings, misfits) = Default::default();
+        Ok(Self { rules, digest, roles: roles.to_vec(), settings, misfits })
+    }
+
+    pub fn digest(&self) -> Digest {
+        self.digest
+    }
+
+    pub fn count(&self) -> usize {
+        self.rules.len()
+    }
+
+    /// `FILE:LINE` of the rule with this name.
+    pub fn place(&self, name: &str) -> Option<String> {
+        self.named(name).map(Rule::place)
+    }
+
+    fn named(&self, name: &str) -> Option<&Rule> {
+        self.rules.iter().map(Arc::as_ref).find(|rule| rule.name() == name)
+    }
+
+    pub fn reads(&self, capability: &str, risk: Risk) -> Reads {
+        let rules = self.rules.iter().filter(|rule| rule.admits(capability, risk));
+        rules.fold(Reads::default(), |reads, rule| Reads {
+            totals: reads.totals || rule.reads("totals"),
+            history: reads.history || rule.reads("history"),
+            approval: reads.approval || rule.reads("approval"),
+        })
+    }
+
+    /// Denies a capability whose arguments the rules no longer fit, as when its component has been
+    /// replaced since they were loaded. A comparison across types is false and not an error.
+    pub fn require_fit(&self, capability: &Capability, component: Digest) -> Result<(), Problem> {
+        let is_about = |rule: &&Arc<Rule>| {
+            rule.reads("args") && rule.admits(&capability.name, capability.declared.risk)
+        };
+        if !self.rules.iter().any(|rule| is_about(&rule)) {
+            return Ok(());
+        }
+        let key = (component, capability.name.clone());
+        let known = self.misfits.read().get(&key).cloned();
+        let misfits = known.unwrap_or_else(|| {
+            let rules = self.rules.iter().filter(is_about);
+            let unfit = rules.filter(|rule| !rule.fits(capability));
+            let names: Vec<_> = unfit.map(|rule| rule.name().to_owned()).collect();
+            self.misfits.write().insert(key, names.clone());
+            names
+        });
+        if misfits.is_empty() { Ok(()) } else { Err(broken(&misfits)) }
+    }
+
+    pub fn rule(&self, question: &Question) -> Verdict {
+        let (ruling, rules) =
+            self.try_rule(question).unwrap_or_else(|rules| (Ruling::Deny(broken(&rules)), rules));
+        Verdict { ruling, rules, policy: self.digest, history: question.history }
+    }
+
+    /// Fails with the rules that could not be evaluated.
+    fn try_rule(&self, question: &Question) -> Result<(Ruling, Vec<String>), Vec<String>> {
+        let setting = self.settings.of(&self.rules, question).ok_or_else(Vec::new)?;
+        let answer = |approval| answer(&setting, question, approval);
+        let unaided = answer(Approval::ByOperators(&[]))?;
+        if unaided.allowed {
+            return Ok((Ruling::Allow, unaided.rules));
+        }
+        let at_best = answer(Approval::ByEveryone(&self.roles))?;
+        if !at_best.allowed {
+            let reason = self.reason(&at_best.rules).unwrap_or_else(|| match at_best.rules[..] {
+                [] => "No policy permits this.".to_owned(),
+                _ => "Policy forbids this.".to_owned(),
+            });
+            let message = format!("{reason}{} Do not retry; tell the user.", cite(&at_best.rules));
+            return Ok((Ruling::Deny(Problem::new("policy_denied", message)), at_best.rules));
+        }
+        // What asks is a forbid that approval lifts, or else a permit that approval brings in.
+        let rules = if unaided.rules.is_empty() { at_best.rules } else { unaided.rules };
+        let reason = self.reason(&rules).unwrap_or_else(|| "Policy asks for approval.".to_owned());
+
+        // The requester's own yes stands alone. It is never one of two approvers.
+        let in_band = question.in_band && !question.repeat && answer(Approval::InBand)?.allowed;
+        let (by_operators, own): (Vec<_>, Vec<_>) =
+            question.grants.iter().partition(|grant| grant.by.channel == Channel::Operator);
+        let satisfied = (in_band && !own.is_empty())
+            || (!by_operators.is_empty() && answer(Approval::ByOperators(&by_operators))?.allowed);
+        Ok((Ruling::Ask { reason, satisfied, in_band }, rules))
+    }
+
+    fn reason(&self, rules: &[String]) -> Option<String> {
+        let reasons: Vec<_> =
+            rules.iter().filter_map(|name| self.named(name)?.policy.annotation("reason")).collect();
+        (!reasons.is_empty()).then(|| reasons.join(" "))
+    }
+}
+
+fn answer(
+    setting: &Setting,
+    question: &Question,
+    approval: Approval,
+) -> Result<Answer, Vec<String>> {
+    let request = setting.request(question, approval).ok_or_else(Vec::new)?;
+    let response = Authorizer::new().is_authorized(&request, &setting.rules, &setting.entities);
+    // Cedar skips a rule that errors. If that rule is a forbid, skipping it would allow.
+    let broken = names(response.diagnostics().errors().map(|error| match error {
+        AuthorizationError::PolicyEvaluationError(error) => error.policy_id(),
+    }));
+    if !broken.is_empty() {
+        return Err(broken);
+    }
+    let rules = names(response.diagnostics().reason());
+    Ok(Answer { allowed: response.decision() == Decision::Allow, rules })
+}
+
+fn names<'a>(rules: impl Iterator<Item = &'a PolicyId>) -> Vec<String> {
+    let mut names: Vec<_> = rules.map(|id| AsRef::<str>::as_ref(id).to_owned()).collect();
+    names.sort();
+    names
+}
+
+fn cite(rules: &[String]) -> String {
+    if rules.is_empty() { String::new() } else { format!(" (rule {})", rules.join(", ")) }
+}
+
+fn broken(rules: &[String]) -> Problem {
+    let message = format!(
+        "The policy could not be evaluated for this call{}, so it is denied. \
+         Do not retry; an operator must mend the policy.",
+        cite(rules)
+    );
+    Problem::new("policy_error", message)
+}

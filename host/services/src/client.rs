@@ -1,0 +1,47 @@
+//! An HTTP client that follows no redirect, and whose errors never quote a URL, which may be secret.
+
+use std::error::Error as _;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use reqwest::{Client, redirect};
+use url::{Host, Url};
+
+const TIMEOUT: Duration = Duration::from_secs(8);
+
+pub(crate) fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    }
+}
+
+/// It uses the system's roots and proxy settings, each only where the URL needs them.
+pub(crate) fn client_for(url: &Url) -> Result<&'static Client, String> {
+    static CLIENTS: [OnceLock<Result<Client, String>>; 4] = [const { OnceLock::new() }; 4];
+    let (is_plain, is_local) = (url.scheme() == "http", is_loopback(url));
+    let client = CLIENTS[usize::from(is_plain) * 2 + usize::from(is_local)].get_or_init(|| {
+        // It is deprecated for lacking post-quantum key exchange.
+        #[allow(deprecated)]
+        rustls::crypto::ring::default_provider().install_default().ok();
+        let mut builder = Client::builder()
+            .user_agent(concat!("purser/", env!("CARGO_PKG_VERSION")))
+            .redirect(redirect::Policy::none())
+            .timeout(TIMEOUT);
+        if is_plain {
+            builder = builder.tls_certs_only([]);
+        }
+        if is_local {
+            builder = builder.no_proxy();
+        }
+        builder.build().map_err(describe)
+    });
+    client.as_ref().map_err(Clone::clone)
+}
+
+pub(crate) fn describe(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let cause = std::iter::successors(error.source(), |cause| (*cause).source()).last();
+    cause.map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"))
+}

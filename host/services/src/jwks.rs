@@ -1,0 +1,152 @@
+//! An issuer's public keys, fetched when they are old or a token names one that is not among them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jsonwebtoken::jwk::Jwk;
+use jsonwebtoken::{Algorithm, DecodingKey, Header};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep_until};
+use url::Url;
+
+use crate::client::{client_for, describe, is_loopback};
+
+/// A key that the issuer has withdrawn works for this long at most, while the issuer answers.
+const FRESH_FOR: Duration = Duration::from_mins(5);
+/// While it does not answer.
+const USABLE_FOR: Duration = Duration::from_hours(1);
+/// Anyone can send a token with a made-up key id, so fetches are this far apart.
+const LEAST_GAP: Duration = Duration::from_secs(1);
+const LARGEST_DOCUMENT: usize = 1 << 20;
+
+struct Key {
+    id: Value,
+    algorithm: Value,
+    key: Arc<DecodingKey>,
+}
+
+pub(crate) struct Keys {
+    issuer: String,
+    /// Absent if it is to be discovered.
+    url: Option<Url>,
+    cached: Mutex<Option<(Instant, Vec<Key>)>>,
+    /// Held while fetching. It has the time at which the last fetch ended, and how.
+    last_fetch: tokio::sync::Mutex<Option<(Instant, Result<(), String>)>>,
+}
+
+/// Keys that came over plain HTTP could be anyone's.
+pub(crate) fn secure_url(text: &str) -> Result<Url, String> {
+    let url = Url::parse(text).ok();
+    url.filter(|url| url.scheme() == "https" || (url.scheme() == "http" && is_loopback(url)))
+        .ok_or_else(|| format!("{text:?} is not an https URL"))
+}
+
+impl Keys {
+    pub(crate) fn new(issuer: String, url: Option<Url>) -> Self {
+        Self { issuer, url, cached: Mutex::default(), last_fetch: Default::default() }
+    }
+
+    /// The keys that may have signed a token. It fails if the issuer's keys cannot be had.
+    pub(crate) async fn candidates(
+        self: &Arc<Self>,
+        header: &Header,
+    ) -> Result<Vec<Arc<DecodingKey>>, String> {
+        let (found, age) = self.find(header);
+        if found.is_empty() {
+            // In a task of its own, so that a caller who hangs up does not make room for another fetch.
+            let keys = Arc::clone(self);
+            tokio::spawn(async move { keys.refresh().await })
+                .await
+                .map_err(|it| it.to_string())??;
+            return Ok(self.find(header).0);
+        }
+        if age > FRESH_FOR && self.last_fetch.try_lock().is_ok() {
+            let keys = Arc::clone(self);
+            tokio::spawn(async move { keys.refresh().await });
+        }
+        Ok(found)
+    }
+
+    fn find(&self, header: &Header) -> (Vec<Arc<DecodingKey>>, Duration) {
+        let cached = self.cached.lock();
+        let Some((at, keys)) = cached.as_ref().filter(|(at, _)| at.elapsed() < USABLE_FOR) else {
+            return (Vec::new(), USABLE_FOR);
+        };
+        let fitting = keys
+            .iter()
+            .filter(|it| header.kid.as_ref().is_none_or(|id| it.id == *id) && it.suits(header.alg));
+        (fitting.map(|it| Arc::clone(&it.key)).collect(), at.elapsed())
+    }
+
+    /// Callers that wait together share one fetch.
+    async fn refresh(&self) -> Result<(), String> {
+        let asked_at = Instant::now();
+        let mut last = self.last_fetch.lock().await;
+        match &*last {
+            Some((at, outcome)) if *at > asked_at => return outcome.clone(),
+            Some((at, _)) => sleep_until(*at + LEAST_GAP).await,
+            None => {}
+        }
+        let outcome =
+            self.fetch().await.map(|keys| *self.cached.lock() = Some((Instant::now(), keys)));
+        if let Err(why) = &outcome {
+            tracing::error!("the keys of {} could not be fetched: {why}", self.issuer);
+        }
+        *last = Some((Instant::now(), outcome.clone()));
+        outcome
+    }
+
+    async fn fetch(&self) -> Result<Vec<Key>, String> {
+        let url = match &self.url {
+            Some(url) => url.clone(),
+            None => self.discover().await?,
+        };
+        let document = get(url).await?;
+        let listed = document["keys"].as_array().ok_or("its key set has no `keys`")?;
+        // A set may hold keys for other uses, and of kinds that are not known here.
+        let for_signing = listed.iter().filter(|it| it["kty"] != "oct" && it["use"] != "enc");
+        let keys = for_signing.filter_map(|it| {
+            let key =
+                DecodingKey::from_jwk(&serde_json::from_value::<Jwk>(it.clone()).ok()?).ok()?;
+            Some(Key { id: it["kid"].clone(), algorithm: it["alg"].clone(), key: key.into() })
+        });
+        Ok(keys.collect())
+    }
+
+    async fn discover(&self) -> Result<Url, String> {
+        let base = self.issuer.trim_end_matches('/');
+        let document = get(secure_url(&format!("{base}/.well-known/openid-configuration"))?).await;
+        let document =
+            document.map_err(|why| format!("{why}; if it has no discovery, set oidc.jwks_url"))?;
+        if document["issuer"] != self.issuer {
+            return Err(format!(
+                "it calls itself {}, and oidc.issuer must be the same",
+                document["issuer"]
+            ));
+        }
+        secure_url(document["jwks_uri"].as_str().unwrap_or_default())
+    }
+}
+
+impl Key {
+    fn suits(&self, algorithm: Algorithm) -> bool {
+        self.key.family().algorithms().contains(&algorithm)
+            && (self.algorithm.is_null() || self.algorithm == json!(algorithm))
+    }
+}
+
+async fn get(url: Url) -> Result<Value, String> {
+    let mut response = client_for(&url)?.get(url).send().await.map_err(describe)?;
+    if !response.status().is_success() {
+        return Err(format!("it answered {}", response.status()));
+    }
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(describe)? {
+        body.extend(chunk);
+        if body.len() > LARGEST_DOCUMENT {
+            return Err("its answer is longer than 1 MiB".into());
+        }
+    }
+    serde_json::from_slice(&body).map_err(|_| "its answer is not JSON".into())
+}

@@ -1,0 +1,9 @@
+//! The services that the host itself calls, at addresses that only an operator sets.
+
+mod client;
+mod jwks;
+mod oidc;
+mod webhook;
+
+pub use oidc::{Oidc, OidcSettings};
+pub use webhook::Webhook;

@@ -1,0 +1,167 @@
+//! Verifies an identity provider's JWT access tokens, and reads who they are for.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use jsonwebtoken::errors::ErrorKind;
+use jsonwebtoken::{AlgorithmFamily, Validation};
+use purser_core::token::{Groups, Secret};
+use purser_core::{Principal, Problem, RoleName, TenantId, Timestamp};
+use purser_engine::Error;
+use purser_engine::ports::{Identity, IdentityProvider};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::jwks::{Keys, secure_url};
+
+/// How far the issuer's clock may be ahead, for `nbf`. Expiry gets no such grace.
+const SKEW_SECS: u64 = 30;
+
+/// `[oidc]` in purser.toml.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OidcSettings {
+    issuer: String,
+    audience: String,
+    jwks_url: Option<String>,
+    /// The tenant of every user.
+    pub tenant: Option<TenantId>,
+    tenant_claim: Option<String>,
+    /// From a value of the tenant claim to a tenant.
+    #[serde(default)]
+    pub tenants: BTreeMap<String, TenantId>,
+    user_claim: Option<String>,
+    roles_claim: Option<String>,
+    /// From a value of the roles claim to roles.
+    pub roles: BTreeMap<String, Vec<RoleName>>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "OidcSettings")]
+pub struct Oidc {
+    pub settings: OidcSettings,
+    keys: Arc<Keys>,
+}
+
+impl TryFrom<OidcSettings> for Oidc {
+    type Error = String;
+
+    fn try_from(settings: OidcSettings) -> Result<Self, String> {
+        secure_url(&settings.issuer).map_err(|why| format!("the issuer {why}"))?;
+        match (&settings.tenant, &settings.tenant_claim, settings.tenants.is_empty()) {
+            _ if settings.audience.is_empty() => return Err("the audience is empty".into()),
+            (Some(_), None, true) | (None, Some(_), false) => {}
+            _ => {
+                return Err("give either tenant, or tenant_claim with a table [oidc.tenants]".into());
+            }
+        }
+        let url = settings.jwks_url.as_deref().map(secure_url).transpose()?;
+        Ok(Self { keys: Keys::new(settings.issuer.clone(), url).into(), settings })
+    }
+}
+
+fn invalid(why: impl std::fmt::Display) -> Error {
+    Error::Unauthenticated(Problem::new(
+        "invalid_token",
+        format!("The token is not accepted: {why}."),
+    ))
+}
+
+#[async_trait]
+impl IdentityProvider for Oidc {
+    async fn verify(&self, token: &Secret) -> Result<Identity, Error> {
+        let header = jsonwebtoken::decode_header(token.reveal())
+            .map_err(|_| invalid("it is neither one of Purser's nor a signed JWT"))?;
+        if AlgorithmFamily::Hmac.algorithms().contains(&header.alg) {
+            return Err(invalid("it is signed with a shared secret, and not with a public key"));
+        }
+        let keys = self.keys.candidates(&header).await.map_err(|_| {
+            let message = "The identity provider's keys cannot be fetched. Try again later.";
+            Error::Unavailable(Problem::new("identity_provider_unavailable", message))
+        })?;
+        let mut validation = Validation::new(header.alg);
+        validation.set_issuer(&[&self.settings.issuer]);
+        validation.set_audience(&[&self.settings.audience]);
+        validation.set_required_spec_claims(&["iss", "aud", "exp"]);
+        (validation.validate_nbf, validation.leeway) = (true, SKEW_SECS);
+
+        for key in keys {
+            let error = match jsonwebtoken::decode::<Value>(token.reveal(), &key, &validation) {
+                Ok(verified) => return self.identity(&verified.claims),
+                Err(error) => error.into_kind(),
+            };
+            return Err(match error {
+                ErrorKind::ExpiredSignature => {
+                    Error::Unauthenticated(Problem::new("token_expired", "The token has expired."))
+                }
+                ErrorKind::ImmatureSignature => invalid("it is not valid yet"),
+                ErrorKind::InvalidIssuer => invalid("it is from another issuer"),
+                ErrorKind::InvalidAudience => invalid("it is for another audience"),
+                ErrorKind::MissingRequiredClaim(name) | ErrorKind::InvalidClaimFormat(name) => {
+                    invalid(format_args!("it has no usable claim {name}"))
+                }
+                _ => continue,
+            });
+        }
+        Err(invalid("it is not signed with one of the issuer's keys"))
+    }
+
+    fn issuer(&self) -> &str {
+        &self.settings.issuer
+    }
+}
+
+impl Oidc {
+    fn identity(&self, claims: &Value) -> Result<Identity, Error> {
+        let settings = &self.settings;
+        let unusable = |name: &str| invalid(format_args!("it has no usable claim {name}"));
+        let tenant = match (&settings.tenant, settings.tenant_claim.as_deref().unwrap_or_default())
+        {
+            (Some(tenant), _) => tenant,
+            (None, name) => {
+                let value = claim(claims, name).as_str().ok_or_else(|| unusable(name))?;
+                let tenant = settings.tenants.get(value);
+                tenant.ok_or_else(|| {
+                    invalid(format_args!("its claim {name} is not in [oidc.tenants]"))
+                })?
+            }
+        };
+        let name = settings.user_claim.as_deref().unwrap_or("sub");
+        // Anyone can type another's address into their profile.
+        let is_unverified = name == "email"
+            && [false.into(), Value::from("false")].contains(&claims["email_verified"]);
+        let user =
+            claim(claims, name).as_str().filter(|_| !is_unverified).and_then(|it| it.parse().ok());
+        let expiry = claims["exp"].as_f64().ok_or_else(|| unusable("exp"))?;
+        Ok(Identity {
+            principal: Principal {
+                tenant: tenant.clone(),
+                user: user.ok_or_else(|| unusable(name))?,
+            },
+            groups: groups(claims, settings.roles_claim.as_deref().unwrap_or("roles")),
+            expires_at: Timestamp::from_millis((expiry * 1e3) as i64),
+        })
+    }
+}
+
+/// A claim by its whole name, which may be a URL; or else by a path with dots.
+fn claim<'a>(claims: &'a Value, name: &str) -> &'a Value {
+    claims.get(name).unwrap_or_else(|| name.split('.').fold(claims, |value, part| &value[part]))
+}
+
+fn groups(claims: &Value, name: &str) -> Groups {
+    match claim(claims, name) {
+        Value::String(words) if matches!(name, "scope" | "scp") => {
+            words.split(' ').map(str::to_owned).collect()
+        }
+        Value::String(one) => [one.clone()].into(),
+        list => list
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str)
+            .map(str::to_owned)
+            .collect(),
+    }
+}

@@ -1,0 +1,59 @@
+//! Counters, as sums of shares that expire.
+
+use purser_core::run::{Key, Share};
+use purser_core::{RunId, TenantId, Timestamp};
+use rusqlite::{Connection, params};
+
+use super::{Failure, parsed};
+
+/// A share stops growing here, short of overflowing.
+const LARGEST: i64 = 1 << 62;
+
+pub(super) fn total(connection: &Connection, counter: Key, at: Timestamp) -> Result<i64, Failure> {
+    let mut select =
+        connection.prepare_cached("SELECT amount FROM shares WHERE counter = ?1 AND until > ?2")?;
+    let mut amounts = select.query_map(params![counter.0, at.millis()], |row| row.get(0))?;
+    amounts.try_fold(0, |total: i64, amount| Ok(total.saturating_add(amount?)))
+}
+
+pub(super) fn contributors(
+    connection: &Connection,
+    counter: Key,
+    limit: usize,
+) -> Result<Vec<RunId>, Failure> {
+    let mut select = connection.prepare_cached(
+        "SELECT run_id FROM shares WHERE counter = ?1 AND run_id <> '' ORDER BY until DESC, run_id DESC LIMIT ?2",
+    )?;
+    Ok(select
+        .query_map(params![counter.0, limit], |row| parsed(row, 0))?
+        .collect::<Result<_, _>>()?)
+}
+
+pub(super) fn add(
+    connection: &Connection,
+    tenant: &TenantId,
+    share: &Share,
+    change: i64,
+) -> Result<(), Failure> {
+    let (counter, until) = (share.counter.0, share.until.millis());
+    let run = share.run.as_ref().map_or("", RunId::as_str);
+    let mut upsert = connection.prepare_cached(
+        "INSERT INTO shares VALUES (?1, ?2, ?3, ?4, ?5)
+         ON CONFLICT DO UPDATE SET amount = min(amount + ?5, ?6)",
+    )?;
+    upsert.execute(params![
+        counter,
+        until,
+        run,
+        tenant.as_str(),
+        change.min(LARGEST - 1),
+        LARGEST
+    ])?;
+    if change < 0 {
+        let mut delete = connection.prepare_cached(
+            "DELETE FROM shares WHERE counter = ?1 AND until = ?2 AND run_id = ?3 AND amount <= 0",
+        )?;
+        delete.execute(params![counter, until, run])?;
+    }
+    Ok(())
+}

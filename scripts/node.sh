@@ -1,0 +1,23 @@
+#!/bin/sh
+# Usage: node.sh LINK PACKAGE. Installs the tests' npm packages in the folder PACKAGE, and leaves the
+# Node.js that runs them at LINK.
+set -eu
+. "$(dirname "$0")/debian.sh"
+link=$1
+conda=$PWD/$(dirname "$link")/nodejs
+
+find_node() {
+    for node in "$(command -v node || true)" /usr/bin/node "$conda/bin/node"; do
+        "$node" -e 'const [a, b] = process.versions.node.split("."); process.exit(+(a * 100 + +b < 2019))' 2>/dev/null &&
+            PATH=$(dirname "$node"):$PATH command -v npm >/dev/null && return
+    done
+    return 1
+}
+
+find_node ||
+    { debian_install nodejs npm && find_node; } ||
+    { command -v micromamba >/dev/null && micromamba create -qy -p "$conda" -c conda-forge nodejs && find_node; } ||
+    fail "The tests need Node.js 20.19 or later, with npm. Install it, such as conda-forge's nodejs."
+(cd "$2" && PATH=$(dirname "$node"):$PATH npm ci --silent --ignore-scripts --no-audit --no-fund)
+mkdir -p "$(dirname "$link")"
+ln -sf "$node" "$link"
