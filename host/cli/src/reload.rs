@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use purser_engine::ports::Connectors;
 use purser_mcp::Doorman;
 use purser_sandbox::{Sandbox, Setup};
 use tokio::sync::watch;
@@ -40,9 +41,18 @@ pub(crate) fn follow(
     // Each is applied beside the last good state of the other, and the configuration whatever the
     // policy makes of it, so that no policy file can keep a role from being taken away.
     Ok(async move {
+        let mut catalogs = Vec::new();
         loop {
             sleep(POLL).await;
             is_open = is_open || host::open_if_sound(&engine, &config, &sandbox)?;
+            let now: Vec<_> =
+                config.tenants.keys().map(|it| sandbox.catalog(it).fingerprint()).collect();
+            if std::mem::replace(&mut catalogs, now) != catalogs
+                && let Err(error) =
+                    policies::check(&engine.rules().policies, &config, Some(&sandbox))
+            {
+                tracing::error!("the policy does not fit the connectors as they now are: {error}");
+            }
             config_file.on_change(config::read_config_text(&home), |text| {
                 let mut new = config::parse(&home.config_file(), text)?;
                 // The old one has the issuer's keys.

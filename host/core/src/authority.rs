@@ -183,6 +183,10 @@ impl Authority {
         &self.member.roles
     }
 
+    pub fn narrowed_to(&self) -> Option<&Scopes> {
+        self.narrowed_to.as_ref()
+    }
+
     pub fn has_right(&self, right: Right) -> bool {
         self.member.rights.contains(&right)
     }

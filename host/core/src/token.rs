@@ -59,6 +59,8 @@ pub struct Token {
     pub issued_at: Timestamp,
     pub expires_at: Option<Timestamp>,
     pub revoked_at: Option<Timestamp>,
+    /// It has been rotated, and its expiry is the end of the overlap.
+    pub is_replaced: bool,
     /// To within a minute.
     pub last_used_at: Option<Timestamp>,
 }
@@ -87,6 +89,7 @@ impl Token {
             issued_at: now,
             expires_at: None,
             revoked_at: None,
+            is_replaced: false,
             last_used_at: None,
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use purser_core::ApprovalId;
-use purser_core::run::{ApprovalNotice, Draft, Run, Topic};
+use purser_core::run::{ApprovalNotice, Draft, Run, Status, Topic};
 use tokio::time::sleep;
 
 use crate::ports::{Announcement, Matter, Untold};
@@ -15,6 +15,13 @@ const ROUND: Duration = Duration::from_millis(200);
 const LEASE: Duration = Duration::from_secs(15);
 const AT_A_TIME: usize = 16;
 const LONGEST_WAIT: Duration = Duration::from_mins(10);
+
+/// A request that has had one answer, and may turn out to need another.
+fn may_reopen(run: &Run, topic: &Topic) -> bool {
+    let step = run.current();
+    let request = run.request_for(step.number).filter(|it| it.id.as_str() == topic.id());
+    request.is_some() && step.status() == Status::Pending
+}
 
 impl Engine {
     /// Runs until the engine shuts down.
@@ -34,7 +41,10 @@ impl Engine {
 
     async fn tell(&self, Untold { topic, run, attempt }: Untold) -> Result<(), Error> {
         let (rules, mut again_at) = (self.rules.load_full(), None);
-        if let Some(run) = self.load(&run).await?.map(Draft::into_run)
+        let run = self.load(&run).await?.map(Draft::into_run);
+        if run.as_ref().is_some_and(|run| may_reopen(run, &topic)) {
+            again_at = Some(clock::now() + Duration::from_secs(1));
+        } else if let Some(run) = run
             && let Some(announcer) =
                 rules.tenants.get(&run.principal.tenant).and_then(|it| it.announcer.as_ref())
             && let Some(announcement) = self.announcement(&run, &topic)

@@ -50,7 +50,7 @@ impl Engine {
         match submitter.filter(|_| found.is_some_and(|(_, it)| !it.declared.risk.is_write())) {
             Some(submitter) => self.assess_as(submitter, draft, &rules, basis).await,
             None => {
-                let caller = self.authority_now(run, &rules).await?.map_err(denied)?;
+                let caller = self.authority_now(&run.token_id, &rules).await?.map_err(denied)?;
                 self.assess_as(&caller, draft, &rules, basis).await
             }
         }

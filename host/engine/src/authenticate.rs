@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use purser_core::Problem;
 use purser_core::authority::Authority;
-use purser_core::run::Run;
 use purser_core::token::{Audience, Secret, Token};
+use purser_core::{Problem, TokenId};
 
 use crate::ports::{Identity, TokenChange};
 use crate::tokens::{inherit_end, new_id};
@@ -83,14 +82,14 @@ impl Engine {
         Ok(token)
     }
 
-    /// What the run's token is good for at this moment.
+    /// What a token is good for at this moment.
     pub(crate) async fn authority_now(
         &self,
-        run: &Run,
+        id: &TokenId,
         rules: &Rules,
     ) -> Result<Result<Authority, Problem>, Error> {
-        let Some(mut token) = self.store.token(&run.token_id).await? else {
-            return Ok(Err(Problem::new("token_revoked", "The run's token is gone.")));
+        let Some(mut token) = self.store.token(id).await? else {
+            return Ok(Err(Problem::new("token_revoked", "The token is gone.")));
         };
         inherit_end(self.store.as_ref(), &mut token).await?;
         Ok(rules.directory.authority(&token))

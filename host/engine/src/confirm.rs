@@ -1,7 +1,7 @@
 //! Confirmation through the requester's own client, for the risks that a tenant opts in.
 
 use data_encoding::HEXLOWER;
-use purser_core::run::{Input, Rebuff, Report, Request, Ruling};
+use purser_core::run::{Input, Rebuff, Report, Request, Ruling, Run};
 use purser_core::{ApprovalId, Digest, RunId};
 use serde_json::json;
 
@@ -45,12 +45,14 @@ impl Agent {
             matches!(verdict.ruling, Ruling::Ask { in_band: true, .. })
                 && self.engine.rules.load().allows_in_band(&run.principal.tenant, proposal.risk)
         });
-        // A token that could not ask for the step cannot confirm it.
-        let may_answer = self.authority.missing(&step.planned.scopes).is_none();
+        let may_answer = self.could_submit(&run);
         let request =
             run.request(id).filter(|it| would_do && may_answer && (again || it.forms.is_empty()));
         let Some(request) = request else { return Ok(None) };
 
+        if run.takes_outsiders_text() {
+            self.taint().await?;
+        }
         let state =
             format!("{}.{id}.{}", report.run_id, HEXLOWER.encode(&rand::random::<[u8; 24]>()));
         let offer = Input::Offer { id: id.clone(), nonce: self.nonce(&state, call) };
@@ -80,11 +82,11 @@ impl Agent {
         };
         let (run, id) = parse(state).ok_or_else(foreign)?;
         let asker = id.run().ok_or_else(foreign)?;
-        let scopes = match self.own(&asker).await {
+        let may_answer = match self.own(&asker).await {
             Err(Error::NoSuchRun) => return Err(foreign()),
-            found => found?.current().planned.scopes.clone(),
+            found => self.could_submit(&found?),
         };
-        if is_yes && self.authority.missing(&scopes).is_none() {
+        if is_yes && may_answer {
             match self
                 .engine
                 .intervene(&asker, Input::Confirm { id, nonce: self.nonce(state, call) })
@@ -99,6 +101,18 @@ impl Agent {
             }
         }
         self.wait_behind(&asker, &run).await
+    }
+
+    /// A form shows values from earlier steps, and its yes sets off later ones.
+    fn could_submit(&self, run: &Run) -> bool {
+        run.steps().iter().all(|step| self.authority.missing(&step.planned.scopes).is_none())
+    }
+
+    /// This agent as its token stands now, for a call that has waited on a person.
+    pub async fn renewed(&self) -> Result<Self, Error> {
+        let authority =
+            self.engine.authority_now(&self.authority.token, &self.engine.rules()).await?;
+        Ok(Self { authority: authority.map_err(Error::Unauthenticated)?, ..self.clone() })
     }
 
     fn nonce(&self, state: &str, call: Digest) -> Digest {

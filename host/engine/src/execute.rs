@@ -36,6 +36,11 @@ enum Submitted {
     Again,
 }
 
+enum Begun {
+    AtRest(Box<Run>),
+    Stored(RunId),
+}
+
 impl Engine {
     pub async fn agent(self: &Arc<Self>, token: &Secret) -> Result<Agent, Error> {
         let (_, authority) = self.authenticate(token, Some(Audience::Mcp)).await?;
@@ -46,6 +51,10 @@ impl Engine {
 impl Agent {
     pub fn principal(&self) -> &Principal {
         &self.authority.principal
+    }
+
+    pub fn authority(&self) -> &Authority {
+        &self.authority
     }
 
     /// Charges one request to the user's rate.
@@ -89,24 +98,14 @@ impl Agent {
         let catalog = self.catalog(|it| steps.iter().any(|step| it.awaits(&step.capability))).await;
         let plan = Plan::check(steps, &catalog, &self.authority);
         let submissions = Submission::of(&plan, &self.authority.principal, idempotency_key);
-        let id = loop {
-            let draft = match self.submit(&plan, &submissions).await? {
-                Submitted::Before(id) => break id,
-                Submitted::Again => continue,
-                Submitted::New(draft) => *draft,
-            };
-            let id = draft.run().id.clone();
-            let driver = Driver::of_new(Arc::clone(&self.engine), draft, self.authority.clone());
-            let Ok(exit) =
-                timeout_at(deadline, self.engine.drivers.spawn(Box::pin(driver.drive()))).await
-            else {
-                break id;
-            };
-            match exit.map_err(|panic| Error::Internal(panic.to_string()))?? {
-                (Exit::Rested, run) if run.is_at_rest() => return self.report_new(&run).await,
-                (Exit::Rested | Exit::Displaced, _) => break id,
-                (Exit::NeverStored, _) => {}
-            }
+        let (agent, id) = (self.clone(), clock::new_run_id());
+        let begun = self.engine.drivers.spawn(Box::pin(agent.begin(id.clone(), plan, submissions)));
+        let id = match timeout_at(deadline, begun).await {
+            Ok(begun) => match begun.map_err(|panic| Error::Internal(panic.to_string()))?? {
+                Begun::AtRest(run) => return self.report_new(&run).await,
+                Begun::Stored(id) => id,
+            },
+            Err(_) => id,
         };
         match self.engine.watch(&id, deadline).await {
             Ok(run) => self.report_new(&run).await,
@@ -115,7 +114,34 @@ impl Agent {
         }
     }
 
-    async fn submit(&self, plan: &Plan, submissions: &[Submission]) -> Result<Submitted, Error> {
+    /// It goes on after its caller has been answered, until the run is stored.
+    async fn begin(
+        self,
+        id: RunId,
+        plan: Plan,
+        submissions: Vec<Submission>,
+    ) -> Result<Begun, Error> {
+        loop {
+            let draft = match self.submit(&id, &plan, &submissions).await? {
+                Submitted::Before(earlier) => return Ok(Begun::Stored(earlier)),
+                Submitted::Again => continue,
+                Submitted::New(draft) => *draft,
+            };
+            let driver = Driver::of_new(Arc::clone(&self.engine), draft, self.authority.clone());
+            match driver.drive().await? {
+                (Exit::Rested, run) if run.is_at_rest() => return Ok(Begun::AtRest(run.into())),
+                (Exit::Rested | Exit::Displaced, _) => return Ok(Begun::Stored(id)),
+                (Exit::NeverStored, _) => {}
+            }
+        }
+    }
+
+    async fn submit(
+        &self,
+        id: &RunId,
+        plan: &Plan,
+        submissions: &[Submission],
+    ) -> Result<Submitted, Error> {
         let (store, now) = (&self.engine.store, clock::now());
         let start = Start {
             principal: self.authority.principal.clone(),
@@ -135,7 +161,7 @@ impl Agent {
             // A refused plan uses up no key.
             submissions: if plan.flaw.is_none() { submissions.to_vec() } else { Vec::new() },
         };
-        let mut draft = Draft::start(clock::new_run_id(), start, now)
+        let mut draft = Draft::start(id.clone(), start, now)
             .ok_or_else(|| Error::Internal("an empty plan was submitted".into()))?;
         for submission in submissions {
             let stored = store.key(submission.key).await?;
@@ -247,7 +273,7 @@ impl Agent {
         Ok(report)
     }
 
-    async fn taint(&self) -> Result<(), Error> {
+    pub(crate) async fn taint(&self) -> Result<(), Error> {
         let (store, key) = (&self.engine.store, Exposure::key(self.principal()));
         loop {
             let stored = store.key(key).await?;

@@ -77,8 +77,15 @@ impl Engine {
             (self.rules.load_full(), run.current(), &dispatch.intent.proposal);
         let history =
             step.assessed.as_ref().map(|(_, verdict)| verdict.history).unwrap_or_default();
-        let allowed = self.authority_now(run, &rules).await?.and_then(|caller| {
+        let allowed = self.authority_now(&run.token_id, &rules).await?.and_then(|caller| {
             caller.require(&step.planned.capability, &step.planned.scopes)?;
+            // Other settings may mean another account, where neither its approval nor its key holds.
+            let catalog = self.connectors.catalog(&run.principal.tenant);
+            let mount = catalog.get(&step.planned.capability).filter(|_| proposal.risk.is_write());
+            if mount.is_some_and(|(mount, _)| mount.settings != proposal.settings) {
+                let message = "The connector's settings changed after this step was decided.";
+                return Err(Problem::new("settings_changed", message));
+            }
             let verdict = rules.rule(&caller, run, proposal, history);
             let was_shown = run.request_for(step.number).is_some_and(|it| it.covers(&verdict));
             match verdict.ruling {

@@ -46,6 +46,12 @@ pub async fn rotate(
     if old.revoked_at.is_some() {
         return Err(Error::refused("token_revoked", "that token is revoked; issue a new one"));
     }
+    if old.is_replaced {
+        return Err(Error::refused(
+            "not_applicable",
+            "that token has been rotated; rotate the one that replaced it",
+        ));
+    }
     if old.parent.is_some() || old.groups.is_some() {
         let message =
             "that token comes from another token or an identity provider; get a new one there";
@@ -54,7 +60,7 @@ pub async fn rotate(
     let (now, lifetime) = (clock::now(), old.expires_at.map(|at| at.since(old.issued_at)));
     let new = Token { id: new_id(), issued_at: now, expires_at: None, last_used_at: None, ..old };
     let new = add(store, directory, new, Narrowing { lifetime, ..Narrowing::default() }).await?;
-    store.change_token(&old.id, TokenChange::ExpireBy(now + overlap)).await?;
+    store.change_token(&old.id, TokenChange::Replace(now + overlap)).await?;
     Ok(new)
 }
 
@@ -139,6 +145,7 @@ impl Minter<'_> {
             audience: Audience::Mcp,
             parent: Some(self.parent.id.clone()),
             issued_at: clock::now(),
+            is_replaced: false,
             last_used_at: None,
             ..self.parent
         };

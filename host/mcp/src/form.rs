@@ -65,7 +65,11 @@ pub(crate) async fn elicit(
 ) -> Result<Report, Error> {
     let asking = context.peer.create_elicitation_with_timeout(question(form)?, Some(PATIENCE));
     let answer = context.ct.run_until_cancelled(asking).await.and_then(Result::ok);
-    agent.answer_form(&form.state, call, answer.is_some_and(|answer| is_yes(&json!(answer)))).await
+    agent
+        .renewed()
+        .await?
+        .answer_form(&form.state, call, answer.is_some_and(|answer| is_yes(&json!(answer))))
+        .await
 }
 
 fn question(form: &Form) -> Result<ElicitRequestParams, Error> {

@@ -76,12 +76,15 @@ async fn metadata(State(endpoint): State<Arc<Endpoint>>) -> Response {
         let problem = Problem::new("not_configured", "This Purser has no [oidc] in purser.toml.");
         return refusal(StatusCode::NOT_FOUND, &problem);
     };
-    let metadata = json!({
+    let mut metadata = json!({
         "resource": format!("{url}/mcp"),
         "resource_name": "Purser",
         "authorization_servers": [provider.issuer()],
         "bearer_methods_supported": ["header"],
     });
+    if !provider.scopes().is_empty() {
+        metadata["scopes_supported"] = json!(provider.scopes());
+    }
     Json(metadata).into_response()
 }
 
@@ -103,19 +106,20 @@ impl Endpoint {
 
     async fn serve(&self, mut request: Request) -> Result<Response, Error> {
         let agent = self.engine.agent(&self.admit(request.headers())?).await?;
-        let principal = agent.principal().clone();
         // 2026-07-28 always names the method in a header, and has no sessions.
         let may_open = !request.headers().contains_key("mcp-method") && agent.may_confirm();
+        let is_in_session = request.headers().contains_key(SESSION_ID);
+        let caller = (may_open || is_in_session).then(|| agent.clone());
         request.extensions_mut().insert(agent);
         // Many clients name one of the two types, or neither. All of them can read JSON.
         request
             .headers_mut()
             .insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
 
-        if request.headers().contains_key(SESSION_ID) {
-            return Ok(Box::pin(self.sessions.serve(&principal, request)).await);
-        }
-        if may_open {
+        if let Some(caller) = caller {
+            if is_in_session {
+                return Ok(Box::pin(self.sessions.serve(caller.authority(), request)).await);
+            }
             let (head, body) = request.into_parts();
             let Ok(body) = to_bytes(body, LARGEST_BODY).await else {
                 let message = format!("A request may have {LARGEST_BODY} bytes at most.");
@@ -124,10 +128,11 @@ impl Endpoint {
                     &Problem::new("too_large", message),
                 ));
             };
-            let opens = session::is_wanted(&body) && self.sessions.make_room(&principal).await;
+            let opens = session::is_wanted(&body) && self.sessions.has_room().await;
             request = Request::from_parts(head, body.into());
             if opens {
-                return Ok(Box::pin(self.sessions.open(principal, request)).await);
+                caller.charge()?;
+                return Ok(Box::pin(self.sessions.open(caller.authority().clone(), request)).await);
             }
         }
         Ok(self.stateless.handle(request).await.into_response())
@@ -154,14 +159,17 @@ impl Endpoint {
     }
 
     fn challenge(&self, problem: &Problem) -> String {
-        let error =
-            (problem.code != "missing_token").then(|| r#"error="invalid_token""#.to_owned());
-        let url =
-            self.engine.public_url().filter(|_| self.engine.rules().identity_provider.is_some());
-        let parameters = error
-            .into_iter()
-            .chain(url.map(|url| format!(r#"resource_metadata="{url}{METADATA}""#)));
-        format!("Bearer {}", parameters.collect::<Vec<_>>().join(", ")).trim_end().to_owned()
+        let mut parameters = Vec::from_iter(
+            (problem.code != "missing_token").then(|| r#"error="invalid_token""#.to_owned()),
+        );
+        if let (Some(provider), Some(url)) =
+            (&self.engine.rules().identity_provider, self.engine.public_url())
+        {
+            parameters.push(format!(r#"resource_metadata="{url}{METADATA}/mcp""#));
+            let scopes = provider.scopes().join(" ");
+            parameters.extend((!scopes.is_empty()).then(|| format!(r#"scope="{scopes}""#)));
+        }
+        format!("Bearer {}", parameters.join(", ")).trim_end().to_owned()
     }
 }
 

@@ -1,4 +1,5 @@
-//! Sessions, for 2025 clients that can show a form. Each belongs to the principal who opened it.
+//! Sessions, for 2025 clients that can show a form. Each belongs to the principal who opened it, and
+//! to tokens as narrow as the one that did.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,7 +9,8 @@ use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
 use http::header::ALLOW;
 use http::{Method, StatusCode};
-use purser_core::{Principal, Problem};
+use purser_core::Problem;
+use purser_core::authority::Authority;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::streamable_http_server::{SessionId, SessionManager};
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
@@ -23,21 +25,24 @@ pub(crate) const SESSION_ID: &str = "mcp-session-id";
 const MOST_PER_PRINCIPAL: usize = 32;
 /// Past this, a new client is served without a session.
 const MOST_SESSIONS: usize = 4_096;
+/// A session keeps its `initialize` message, so a longer one gets none.
+const LARGEST_GREETING: usize = 16 << 10;
 const IDLE_FOR: Duration = Duration::from_hours(24);
 
 pub(crate) struct Sessions {
     service: StreamableHttpService<Handler, LocalSessionManager>,
     manager: Arc<LocalSessionManager>,
     /// With the time of last use.
-    owners: Mutex<HashMap<SessionId, (Principal, Instant)>>,
+    owners: Mutex<HashMap<SessionId, (Authority, Instant)>>,
 }
 
 /// Whether a message is an `initialize` that declares elicitation.
 pub(crate) fn is_wanted(body: &[u8]) -> bool {
-    serde_json::from_slice::<Value>(body).is_ok_and(|message| {
-        message["method"] == "initialize"
-            && message["params"]["capabilities"]["elicitation"].is_object()
-    })
+    body.len() <= LARGEST_GREETING
+        && serde_json::from_slice::<Value>(body).is_ok_and(|message| {
+            message["method"] == "initialize"
+                && message["params"]["capabilities"]["elicitation"].is_object()
+        })
 }
 
 impl Sessions {
@@ -55,38 +60,47 @@ impl Sessions {
         }
     }
 
-    /// Forgets the sessions that have ended, and says whether there is room for another.
-    pub(crate) async fn make_room(&self, principal: &Principal) -> bool {
-        let mut owners = self.owners.lock().await;
+    pub(crate) async fn has_room(&self) -> bool {
+        self.manager.sessions.read().await.len() < MOST_SESSIONS
+    }
+
+    pub(crate) async fn open(&self, opener: Authority, request: Request) -> Response {
+        let response = self.service.handle(request).await.into_response();
+        let Some(id) =
+            response.headers().get(SESSION_ID).and_then(|id| id.to_str().ok()).map(SessionId::from)
+        else {
+            return response;
+        };
+        let (mut owners, principal) = (self.owners.lock().await, opener.principal.clone());
+        owners.insert(id, (opener, Instant::now()));
         let live = self.manager.sessions.read().await;
         owners.retain(|id, _| live.contains_key(id));
         drop(live);
-        let mut own: Vec<_> = owners.iter().filter(|(_, (owner, _))| owner == principal).collect();
+
+        let mut own: Vec<_> =
+            owners.iter().filter(|(_, (owner, _))| owner.principal == principal).collect();
         own.sort_by_key(|(_, (_, used))| std::cmp::Reverse(*used));
         let surplus: Vec<_> =
-            own.into_iter().skip(MOST_PER_PRINCIPAL - 1).map(|it| it.0.clone()).collect();
+            own.into_iter().skip(MOST_PER_PRINCIPAL).map(|it| it.0.clone()).collect();
         for id in surplus {
             owners.remove(&id);
             self.manager.close_session(&id).await.ok();
-        }
-        owners.len() < MOST_SESSIONS
-    }
-
-    pub(crate) async fn open(&self, principal: Principal, request: Request) -> Response {
-        let response = self.service.handle(request).await.into_response();
-        if let Some(id) = response.headers().get(SESSION_ID).and_then(|id| id.to_str().ok()) {
-            let id = SessionId::from(id);
-            self.owners.lock().await.insert(id, (principal, Instant::now()));
         }
         response
     }
 
     /// Another principal's session looks exactly like one that does not exist.
-    pub(crate) async fn serve(&self, principal: &Principal, request: Request) -> Response {
+    pub(crate) async fn serve(&self, caller: &Authority, request: Request) -> Response {
         let id = SessionId::from(request.headers()[SESSION_ID].to_str().unwrap_or_default());
         let is_live = self.manager.has_session(&id).await.unwrap_or(false);
         match self.owners.lock().await.get_mut(&id) {
-            Some((owner, used)) if owner == principal && is_live => *used = Instant::now(),
+            Some((owner, used))
+                if is_live
+                    && owner.principal == caller.principal
+                    && owner.narrowed_to() == caller.narrowed_to() =>
+            {
+                *used = Instant::now()
+            }
             _ => {
                 let problem = Problem::new(
                     "session_not_found",

@@ -55,14 +55,19 @@ impl Surroundings {
     fn unknown_names(&self, rule: &Rule, reach: &Reach) -> Vec<PolicyFault> {
         let mut faults = Vec::new();
         let mut require = |kind, known: Vec<&str>, is_excused: &dyn Fn(&str) -> bool| {
-            let named = rule.named(kind).into_iter();
+            let of_approvers = rule
+                .mentions
+                .iter()
+                .filter(|it| kind == "Role" && it.path == ["approval", "roles"]);
+            let named =
+                rule.named(kind).into_iter().chain(of_approvers.flat_map(|it| it.texts.clone()));
             for name in named.filter(|it| !known.contains(&it.as_str()) && !is_excused(it)) {
                 let remedy = match closest(&name, known.iter().copied()) {
                     Some(meant) => format!("did you mean {meant:?}?"),
                     None => "add it to purser.toml first, or take it out of the rule".into(),
                 };
                 let message = format!("there is no {kind}::{name:?}; {remedy}");
-                faults.push(rule.fault(&format!("::{name:?}"), message));
+                faults.push(rule.fault(&format!("{name:?}"), message));
             }
         };
         require("Role", self.roles.iter().map(RoleName::as_str).collect(), &|_| false);

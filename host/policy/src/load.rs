@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use cedar_policy::{ActionConstraint, EntityUid, Policy, PolicyId, PolicySet};
 use miette::Diagnostic;
-use purser_core::TenantId;
 use purser_core::args::ArgType;
 use purser_core::catalog::Capability;
 use purser_core::manifest::Risk;
+use purser_core::{Digest, TenantId};
 
 use crate::mentions::{self, Mention};
 use crate::{request, schema};
@@ -40,6 +40,10 @@ pub(crate) struct Rule {
     actions: ActionConstraint,
     /// What its conditions read of the context.
     pub(crate) mentions: Vec<Mention>,
+    /// Its conditions read the action.
+    pub(crate) reads_action: bool,
+    /// Of its text.
+    pub(crate) digest: Digest,
 }
 
 impl Source {
@@ -96,7 +100,12 @@ impl Rule {
     /// test for an argument that this one lacks.
     pub(crate) fn fits(&self, capability: &Capability) -> bool {
         let context = request::context_type(capability.arg_types());
-        let is_sole = matches!(self.actions, ActionConstraint::Eq(_));
+        let is_sole = match &self.actions {
+            ActionConstraint::In(listed) => {
+                listed.iter().all(|it| it.id().unescaped() == capability.name)
+            }
+            other => matches!(other, ActionConstraint::Eq(_)),
+        };
         (!is_sole || self.mentions.iter().all(|it| it.check(&context).is_ok()))
             && schema::validate(self, Some(capability)).is_empty()
     }
@@ -112,11 +121,15 @@ impl Rule {
         let context = request::context_type(ArgType::Unknown);
         let misread = self.mentions.iter().filter_map(|it| it.check(&context).err());
         let mut faults: Vec<_> = misread.map(|it| self.fault(&it.word, it.message)).collect();
-        if let ActionConstraint::Eq(only) = &self.actions
-            && Risk::ALL.iter().any(|risk| risk.as_str() == only.id().unescaped())
-        {
-            let message = format!("no call is {only} itself; write `action in {only}`");
-            faults.push(self.fault(&only.to_string(), message));
+        let text: String = self.policy.to_string().split_whitespace().collect();
+        for (risk, sign) in Risk::ALL.iter().flat_map(|risk| [(risk, "=="), (risk, "!=")]) {
+            let group = format!("Action::\"{risk}\"");
+            if text.contains(&format!("action{sign}{group}")) {
+                faults.push(self.fault(
+                    &group,
+                    format!("no call is {group} itself; write `action in {group}`"),
+                ));
+            }
         }
         // The types of arguments are known only once the connectors are.
         if faults.is_empty() && !self.reads("args") {
@@ -142,7 +155,8 @@ pub(crate) fn rules(sources: &[Source]) -> Result<Vec<Arc<Rule>>, Vec<PolicyFaul
             faults.push(source.fault(source.text.find('?'), message.into()));
         }
         for policy in parsed.policies() {
-            let offset = source.text.rfind(&policy.to_string()).unwrap_or(0);
+            let (text, json) = (policy.to_string(), policy.to_json().ok());
+            let offset = source.text.rfind(&text).unwrap_or(0);
             let placed = || format!("{}#{}", source.name, policy.id());
             let name = policy.annotation("id").map_or_else(placed, str::to_owned);
             let rule = Rule {
@@ -150,7 +164,10 @@ pub(crate) fn rules(sources: &[Source]) -> Result<Vec<Arc<Rule>>, Vec<PolicyFaul
                 source: Arc::clone(&source),
                 offset,
                 actions: policy.action_constraint(),
-                mentions: mentions::of(policy),
+                mentions: mentions::of(json.as_ref()),
+                reads_action: json
+                    .is_none_or(|it| it["conditions"].to_string().contains(r#"{"Var":"action"}"#)),
+                digest: Digest::of_bytes(text.as_bytes()),
             };
             faults.extend(rule.faults());
             rules.push(Arc::new(rule));

@@ -3,7 +3,6 @@
 //! Cedar's validator accepts `context.args has amuont && …`, which is merely always false. In a
 //! forbid, that would allow what the rule was written to stop.
 
-use cedar_policy::Policy;
 use purser_core::args::ArgType;
 use purser_core::closest;
 use serde_json::Value;
@@ -12,8 +11,8 @@ use serde_json::Value;
 pub(crate) struct Mention {
     /// The attributes below `context`. It is empty if the context is used whole.
     pub(crate) path: Vec<String>,
-    /// The text that it is compared with.
-    equals: Option<String>,
+    /// The texts that it, or its items, are compared with.
+    pub(crate) texts: Vec<String>,
 }
 
 pub(crate) struct Misreading {
@@ -21,24 +20,31 @@ pub(crate) struct Misreading {
     pub(crate) message: String,
 }
 
-pub(crate) fn of(policy: &Policy) -> Vec<Mention> {
+/// From a rule in Cedar's JSON form. One that has none is taken to read everything.
+pub(crate) fn of(rule: Option<&Value>) -> Vec<Mention> {
     let mut found = Vec::new();
-    match policy.to_json() {
-        Ok(json) => collect(&json["conditions"], &mut found),
-        Err(_) => found.push(Mention { path: Vec::new(), equals: None }),
+    match rule {
+        Some(rule) => collect(&rule["conditions"], &mut found),
+        None => found.push(Mention { path: Vec::new(), texts: Vec::new() }),
     }
     found
 }
 
+/// Of a literal, or of a set of them.
+fn texts_of(node: &Value) -> Option<Vec<String>> {
+    let items = node["Set"].as_array().map_or(std::slice::from_ref(node), Vec::as_slice);
+    items.iter().map(|item| item["Value"].as_str().map(str::to_owned)).collect()
+}
+
 fn collect(node: &Value, found: &mut Vec<Mention>) {
-    let compared = |pair: &Value| {
-        let sides = [(&pair["left"], &pair["right"]), (&pair["right"], &pair["left"])];
-        sides.into_iter().find_map(|(one, other)| {
-            Some(Mention { path: path_of(one)?, equals: Some(other["Value"].as_str()?.to_owned()) })
-        })
-    };
-    let plain = || path_of(node).map(|path| Mention { path, equals: None });
-    match (compared(&node["=="]).or_else(|| compared(&node["!="])).or_else(plain), node) {
+    let compared =
+        ["==", "!=", "contains", "containsAny", "containsAll"].iter().find_map(|operator| {
+            let (left, right) = (&node[operator]["left"], &node[operator]["right"]);
+            let mention =
+                |one, other| Some(Mention { path: path_of(one)?, texts: texts_of(other)? });
+            mention(left, right).or_else(|| mention(right, left))
+        });
+    match (compared.or_else(|| Some(Mention { path: path_of(node)?, texts: Vec::new() })), node) {
         (Some(mention), _) => found.push(mention),
         (None, Value::Array(items)) => items.iter().for_each(|item| collect(item, found)),
         (None, Value::Object(fields)) => fields.values().for_each(|field| collect(field, found)),
@@ -79,12 +85,14 @@ impl Mention {
                 }
             }
         }
-        match (kind, &self.equals) {
-            (ArgType::Text(Some(choices)), Some(text)) if !choices.contains(text) => {
-                let known = choices.iter().map(String::as_str).collect();
-                misread(text, format!("{reached} is never {text:?}"), known)
-            }
-            _ => Ok(()),
-        }
+        let item = if let ArgType::List(item) = kind { item } else { kind };
+        let ArgType::Text(Some(choices)) = item else { return Ok(()) };
+        self.texts.iter().find(|text| !choices.contains(text)).map_or(Ok(()), |text| {
+            misread(
+                text,
+                format!("{reached} is never {text:?}"),
+                choices.iter().map(String::as_str).collect(),
+            )
+        })
     }
 }

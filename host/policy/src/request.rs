@@ -77,7 +77,7 @@ pub(crate) fn context_type(args: ArgType) -> ArgType {
         });
         ArgType::Record { fields: fields.into(), is_open: false }
     }
-    let texts = || List(Text(None).into());
+    let (roles, channels) = (Text(None), Text(Some(vec!["operator".into(), "in_band".into()])));
     record([
         ("args", args),
         ("repeat", Flag),
@@ -88,7 +88,14 @@ pub(crate) fn context_type(args: ArgType) -> ArgType {
         ("target?", record([("entity", Text(None)), ("id", Text(None))])),
         ("totals", record([("target", Integer), ("user", Integer)])),
         ("history", record([("declined", Flag), ("done_before", Flag), ("tainted", Flag)])),
-        ("approval", record([("count", Integer), ("roles", texts()), ("channels", texts())])),
+        (
+            "approval",
+            record([
+                ("count", Integer),
+                ("roles", List(roles.into())),
+                ("channels", List(channels.into())),
+            ]),
+        ),
     ])
 }
 

@@ -1,6 +1,6 @@
 //! Has Cedar's validator check a rule's types, against a schema made from a manifest.
 
-use cedar_policy::{PolicySet, Schema, ValidationMode, Validator};
+use cedar_policy::{PolicySet, Schema, ValidationMode, ValidationWarning, Validator};
 use purser_core::args::ArgType;
 use purser_core::catalog::Capability;
 use purser_core::manifest::Risk;
@@ -11,6 +11,32 @@ use crate::request;
 
 /// Checks a rule against one capability; or, for a rule that reads no argument, against any.
 pub(crate) fn validate(rule: &Rule, capability: Option<&Capability>) -> Vec<PolicyFault> {
+    // The validator skips what it knows to be unreachable, so each risk that matters needs a pass.
+    let passes: Vec<_> = match capability {
+        None if rule.reads_action => {
+            Risk::ALL.iter().map(|risk| pass(rule, None, &[*risk])).collect()
+        }
+        _ => vec![pass(rule, capability, &Risk::ALL)],
+    };
+    let applies = |it: &Pass| it.has_scope && (it.is_possible || capability.is_some());
+    if passes.iter().all(|it| it.faults.is_empty() && !applies(it)) {
+        let message =
+            "this rule can never apply; a user is `in` a Role or a Tenant, and never `==` one";
+        return vec![rule.fault("", message.into())];
+    }
+    passes.into_iter().flat_map(|it| it.faults).collect()
+}
+
+#[derive(Default)]
+struct Pass {
+    faults: Vec<PolicyFault>,
+    /// Some call is within the rule's scope.
+    has_scope: bool,
+    is_possible: bool,
+}
+
+/// With no `capability`, every action has all of `risks`.
+fn pass(rule: &Rule, capability: Option<&Capability>, risks: &[Risk]) -> Pass {
     let action = |args, groups: &[Risk]| {
         json!({
             "memberOf": groups.iter().map(|risk| json!({"id": risk})).collect::<Value>(),
@@ -24,7 +50,7 @@ pub(crate) fn validate(rule: &Rule, capability: Option<&Capability>) -> Vec<Poli
     // Whether the actions that it names exist is checked elsewhere.
     let named = rule.named("Action").into_iter().chain(["any.capability".to_owned()]);
     let mut actions: Map<_, _> = match capability {
-        None => named.map(|name| (name, action(ArgType::Unknown, &Risk::ALL))).collect(),
+        None => named.map(|name| (name, action(ArgType::Unknown, risks))).collect(),
         Some(it) => {
             let own = (it.name.clone(), action(it.arg_types(), &[it.declared.risk]));
             named.map(|name| (name, json!({}))).chain([own]).collect()
@@ -34,14 +60,22 @@ pub(crate) fn validate(rule: &Rule, capability: Option<&Capability>) -> Vec<Poli
     let types = json!({"User": {"memberOfTypes": ["Role", "Tenant"]}, "Role": {}, "Tenant": {}, "Connector": {}});
 
     let schema = Schema::from_json_value(json!({"": {"entityTypes": types, "actions": actions}}));
-    let (schema, set) = match (schema, PolicySet::from_policies([rule.policy.clone()])) {
-        (Ok(schema), Ok(set)) => (schema, set),
-        (Err(error), _) => return vec![rule.fault("", format!("it cannot be checked: {error}"))],
-        (_, Err(error)) => return vec![rule.fault("", format!("it cannot be checked: {error}"))],
+    let set = PolicySet::from_policies([rule.policy.clone()]).map_err(|error| error.to_string());
+    let result = match (schema.map_err(|error| error.to_string()), set) {
+        (Ok(schema), Ok(set)) => Validator::new(schema).validate(&set, ValidationMode::Strict),
+        (Err(why), _) | (_, Err(why)) => {
+            return Pass {
+                faults: vec![rule.fault("", format!("it cannot be checked: {why}"))],
+                ..Pass::default()
+            };
+        }
     };
-    let result = Validator::new(schema).validate(&set, ValidationMode::Strict);
-    let faults = result.validation_errors().map(|error| rule.source.diagnose(error));
-    faults.collect()
+    let warns = |is: fn(&ValidationWarning) -> bool| result.validation_warnings().any(is);
+    Pass {
+        faults: result.validation_errors().map(|error| rule.source.diagnose(error)).collect(),
+        has_scope: !warns(|it| matches!(it, ValidationWarning::InvalidActionApplication(_))),
+        is_possible: !warns(|it| matches!(it, ValidationWarning::ImpossiblePolicy(_))),
+    }
 }
 
 /// What has no single type is left out, so a rule can reach it only behind `has`.

@@ -114,7 +114,9 @@ impl RuleSet {
     pub fn rule(&self, question: &Question) -> Verdict {
         let (ruling, rules) =
             self.try_rule(question).unwrap_or_else(|rules| (Ruling::Deny(broken(&rules)), rules));
-        Verdict { ruling, rules, policy: self.digest, history: question.history }
+        let asking = rules.iter().filter(|_| matches!(ruling, Ruling::Ask { .. }));
+        let wording = asking.filter_map(|name| Some(self.named(name)?.digest)).collect();
+        Verdict { ruling, rules, wording, policy: self.digest, history: question.history }
     }
 
     /// Fails with the rules that could not be evaluated.

@@ -51,7 +51,7 @@ fn faults(text: &str, granted: &[&str]) -> String {
         catalog: Arc::new(catalog("integer")),
     };
     let surroundings = Surroundings {
-        roles: ["clerk".parse().unwrap()].into(),
+        roles: ["clerk", "boss"].map(|role| role.parse().unwrap()).into(),
         tenants: [("t".parse().unwrap(), tenant)].into(),
     };
     let faults = load(text).map_or_else(|faults| faults, |policies| policies.check(&surroundings));
@@ -193,6 +193,22 @@ fn a_rule_that_could_never_apply_is_refused_with_its_line() {
             r#"did you mean "financial"?"#,
         ),
         (r#"principal, action == Action::"send", resource"#, "true", "write `action in"),
+        (any, r#"action == Action::"financial""#, "write `action in"),
+        (r#"principal == Role::"clerk", action, resource"#, "true", "can never apply"),
+        (
+            r#"principal == Role::"clerk", action == Action::"shop.pay", resource"#,
+            "context.args.cents > 1",
+            "can never apply",
+        ),
+        (any, r#"principal == Tenant::"t""#, "can never apply"),
+        (any, r#"action in Action::"read" || context.approval.count >= "1""#, "expected Long"),
+        (
+            pay,
+            r#"context.args has speed && ["Slow", "Fat"].contains(context.args.speed)"#,
+            "did you mean Fast?",
+        ),
+        (any, r#"context.approval.roles.contains("bos")"#, r#"did you mean "boss"?"#),
+        (any, r#"context.approval.channels.containsAny(["operater"])"#, "did you mean operator?"),
         ("principal action", "true", "unexpected token"),
     ] {
         let found = faults(

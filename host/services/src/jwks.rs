@@ -16,6 +16,8 @@ use crate::client::{client_for, describe, is_loopback};
 const FRESH_FOR: Duration = Duration::from_mins(5);
 /// While it does not answer.
 const USABLE_FOR: Duration = Duration::from_hours(1);
+/// For this long after a failed fetch, old keys serve without waiting for another.
+const AFTER_FAILURE: Duration = Duration::from_secs(30);
 /// Anyone can send a token with a made-up key id, so fetches are this far apart.
 const LEAST_GAP: Duration = Duration::from_secs(1);
 const LARGEST_DOCUMENT: usize = 1 << 20;
@@ -31,6 +33,7 @@ pub(crate) struct Keys {
     /// Absent if it is to be discovered.
     url: Option<Url>,
     cached: Mutex<Option<(Instant, Vec<Key>)>>,
+    failed_at: Mutex<Option<Instant>>,
     /// Held while fetching. It has the time at which the last fetch ended, and how.
     last_fetch: tokio::sync::Mutex<Option<(Instant, Result<(), String>)>>,
 }
@@ -44,7 +47,13 @@ pub(crate) fn secure_url(text: &str) -> Result<Url, String> {
 
 impl Keys {
     pub(crate) fn new(issuer: String, url: Option<Url>) -> Self {
-        Self { issuer, url, cached: Mutex::default(), last_fetch: Default::default() }
+        Self {
+            issuer,
+            url,
+            cached: Mutex::default(),
+            failed_at: Mutex::default(),
+            last_fetch: Default::default(),
+        }
     }
 
     /// The keys that may have signed a token. It fails if the issuer's keys cannot be had.
@@ -53,19 +62,21 @@ impl Keys {
         header: &Header,
     ) -> Result<Vec<Arc<DecodingKey>>, String> {
         let (found, age) = self.find(header);
-        if found.is_empty() {
-            // In a task of its own, so that a caller who hangs up does not make room for another fetch.
-            let keys = Arc::clone(self);
-            tokio::spawn(async move { keys.refresh().await })
-                .await
-                .map_err(|it| it.to_string())??;
-            return Ok(self.find(header).0);
+        let has_just_failed =
+            || self.failed_at.lock().is_some_and(|at| at.elapsed() < AFTER_FAILURE);
+        if !found.is_empty() && (age < FRESH_FOR || has_just_failed()) {
+            return Ok(found);
         }
-        if age > FRESH_FOR && self.last_fetch.try_lock().is_ok() {
-            let keys = Arc::clone(self);
-            tokio::spawn(async move { keys.refresh().await });
+        // In a task of its own, so that a caller who hangs up does not make room for another fetch.
+        let keys = Arc::clone(self);
+        match tokio::spawn(async move { keys.refresh().await })
+            .await
+            .map_err(|it| it.to_string())?
+        {
+            Ok(()) => Ok(self.find(header).0),
+            Err(why) if found.is_empty() => Err(why),
+            Err(_) => Ok(found),
         }
-        Ok(found)
     }
 
     fn find(&self, header: &Header) -> (Vec<Arc<DecodingKey>>, Duration) {
@@ -91,6 +102,7 @@ impl Keys {
         let outcome =
             self.fetch().await.map(|keys| *self.cached.lock() = Some((Instant::now(), keys)));
         if let Err(why) = &outcome {
+            *self.failed_at.lock() = Some(Instant::now());
             tracing::error!("the keys of {} could not be fetched: {why}", self.issuer);
         }
         *last = Some((Instant::now(), outcome.clone()));

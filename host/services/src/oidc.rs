@@ -25,6 +25,8 @@ pub struct OidcSettings {
     issuer: String,
     audience: String,
     jwks_url: Option<String>,
+    #[serde(default)]
+    scopes: Vec<String>,
     /// The tenant of every user.
     pub tenant: Option<TenantId>,
     tenant_claim: Option<String>,
@@ -32,6 +34,9 @@ pub struct OidcSettings {
     #[serde(default)]
     pub tenants: BTreeMap<String, TenantId>,
     user_claim: Option<String>,
+    /// The issuer lets nobody choose their own address, and does not say so in its tokens.
+    #[serde(default)]
+    trust_email: bool,
     roles_claim: Option<String>,
     /// From a value of the roles claim to roles.
     pub roles: BTreeMap<String, Vec<RoleName>>,
@@ -53,8 +58,15 @@ impl TryFrom<OidcSettings> for Oidc {
             _ if settings.audience.is_empty() => return Err("the audience is empty".into()),
             (Some(_), None, true) | (None, Some(_), false) => {}
             _ => {
-                return Err("give either tenant, or tenant_claim with a table [oidc.tenants]".into());
+                return Err(
+                    "give either tenant, or tenant_claim with a table [oidc.tenants]".into()
+                );
             }
+        }
+        let is_word =
+            |it: &&String| it.chars().all(|c| c.is_ascii_graphic() && !matches!(c, '"' | '\\'));
+        if let Some(scope) = settings.scopes.iter().find(|it| !is_word(it)) {
+            return Err(format!("{scope:?} is not one OAuth scope"));
         }
         let url = settings.jwks_url.as_deref().map(secure_url).transpose()?;
         Ok(Self { keys: Keys::new(settings.issuer.clone(), url).into(), settings })
@@ -110,6 +122,10 @@ impl IdentityProvider for Oidc {
     fn issuer(&self) -> &str {
         &self.settings.issuer
     }
+
+    fn scopes(&self) -> &[String] {
+        &self.settings.scopes
+    }
 }
 
 impl Oidc {
@@ -129,10 +145,15 @@ impl Oidc {
         };
         let name = settings.user_claim.as_deref().unwrap_or("sub");
         // Anyone can type another's address into their profile.
-        let is_unverified = name == "email"
-            && [false.into(), Value::from("false")].contains(&claims["email_verified"]);
-        let user =
-            claim(claims, name).as_str().filter(|_| !is_unverified).and_then(|it| it.parse().ok());
+        let is_verified = ["email_verified", "xms_edov"]
+            .iter()
+            .any(|it| claims[it] == true || claims[it] == "true");
+        if name.ends_with("email") && !is_verified && !settings.trust_email {
+            return Err(invalid(
+                "it does not say that its e-mail address is verified; see oidc.trust_email",
+            ));
+        }
+        let user = claim(claims, name).as_str().and_then(|it| it.parse().ok());
         let expiry = claims["exp"].as_f64().ok_or_else(|| unusable("exp"))?;
         Ok(Identity {
             principal: Principal {

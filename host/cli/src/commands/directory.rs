@@ -4,6 +4,7 @@ use anyhow::{Result, bail, ensure};
 use clap::Subcommand;
 use clap::builder::PossibleValuesParser;
 use purser_core::authority::ScopePattern;
+use purser_core::token::Token;
 use purser_core::{Principal, RoleName, TenantId};
 use purser_engine::clock;
 use purser_engine::ports::{Store, TokenChange};
@@ -88,9 +89,9 @@ fn require_tenant(config: &Config, tenant: &TenantId) -> Result<()> {
 }
 
 /// Otherwise they would work for the next user of this name.
-async fn revoke_tokens(home: &Home, user: &Principal) -> Result<()> {
+async fn revoke_tokens(home: &Home, user: &Principal, is_spared: fn(&Token) -> bool) -> Result<()> {
     let store = home.open_store()?;
-    for token in store.tokens().await?.iter().filter(|token| token.principal == *user) {
+    for token in store.tokens().await?.iter().filter(|it| it.principal == *user && !is_spared(it)) {
         store.change_token(&token.id, TokenChange::Revoke(clock::now())).await?;
     }
     Ok(())
@@ -104,7 +105,8 @@ impl User {
                 let roles = names::<RoleName>(&roles.unwrap_or_default())?;
                 // An earlier user of this name may have been removed by hand, tokens and all intact.
                 if Config::read(home)?.users().all(|(it, _)| it != user) {
-                    revoke_tokens(home, &user).await?;
+                    // An identity provider's tokens take no role from this entry.
+                    revoke_tokens(home, &user, |token| token.groups.is_some()).await?;
                 }
                 edit(home, |config, document| {
                     require_tenant(config, &user.tenant)?;
@@ -135,7 +137,7 @@ impl User {
                     Ok(())
                 })?;
                 warn_of_stale_rules(home);
-                revoke_tokens(home, &user).await
+                revoke_tokens(home, &user, |_| false).await
             }
         }
     }

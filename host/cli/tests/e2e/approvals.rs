@@ -193,6 +193,8 @@ fn an_approval_does_not_cover_another_component_other_settings_or_another_rule()
     is_asked_again();
     demo.edit("policies/demo.cedar", "<= 2500000", "<= 1");
     is_asked_again();
+    demo.edit("policies/demo.cedar", "<= 1 ", "<= 2 ");
+    is_asked_again();
 
     assert!(demo.refunds().is_empty());
     demo.approve(&asked);
@@ -233,4 +235,21 @@ fn policy_is_asked_again_before_an_approved_step_leaves() {
     wait_for_log(&server, "is in force");
     assert_eq!(ending(&demo.approve(&asked)), ("denied", "policy_denied"));
     assert!(demo.refunds().is_empty());
+}
+
+#[test]
+fn a_step_that_crashed_before_it_left_does_not_leave_under_other_settings() {
+    let demo = Demo::new();
+    let mut server = demo.serve_with(&[&format!("{REFUND}=crash_before_dispatch")]);
+    let call = json!({"capability": REFUND, "args": demo.refund(100)});
+    assert!(demo.agent(&server, "acme/finance").try_call("execute", &call).is_err());
+    server.wait_for_exit().unwrap();
+    demo.configure("[tenants.acme.connectors.billing.settings]\nmode = \"live\"").unwrap();
+
+    let server = demo.serve(&[]).unwrap();
+    let mut finance = demo.agent(&server, "acme/finance");
+    let run = finance.latest();
+    // A keyed write is marked as sent with its intent, so the host cannot know that it stayed.
+    finance.wait_for(&run, "uncertain");
+    assert!(demo.events(&run).contains(&"barred".into()) && demo.refunds().is_empty());
 }

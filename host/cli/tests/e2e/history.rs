@@ -87,6 +87,12 @@ fn after_a_decline_nothing_leaves_unasked_and_the_same_is_not_asked_again() {
         (&shown["related"][0]["run_id"], text(&shown["related"][0]["status"])),
         (&asked["run_id"], "declined")
     );
+    let again = json!({"capability": REFUND, "args": demo.refund(600_000), "repeat": true});
+    demo.ask(
+        "acme/approver",
+        &["approvals", "decline", text(&finance.execute(&again)["approval"]["id"])],
+    );
+    assert_eq!(finance.execute(&again)["status"], "declined");
     assert!(demo.refunds().is_empty());
     assert_eq!(finance.run(REFUND, &demo.spread(1_000, 2)[1])["status"], "done");
 }

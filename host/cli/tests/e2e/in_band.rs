@@ -181,3 +181,24 @@ fn another_users_session_looks_like_one_that_does_not_exist() {
     let newest = std::iter::repeat_with(open).take(32).last().unwrap();
     assert_eq!((ping(&support, &session).0, ping(&support, &newest).0), (404, 200));
 }
+
+#[test]
+fn a_form_that_shows_outsiders_text_taints_and_a_narrower_token_gets_none() {
+    let (demo, server) = Demo::served(&[]);
+    let body = json!({"ticket_id": "tk_0001", "body": {"from_step": 1, "path": "/body"}});
+    let read = json!({"capability": "support.ticket.get", "args": {"ticket_id": "tk_0002"}, "select": ["id"]});
+    let plan = json!({"steps": [read, {"capability": REPLY, "args": body}]});
+    let mut admin = demo.agent(&server, "acme/admin");
+    let arguments = json!({"run_id": admin.execute(&plan)["run_id"]});
+
+    let narrow = demo
+        .purser(&["token", "issue", "acme/admin", "--scope", "support.reply"])
+        .trim()
+        .to_owned();
+    let asker = Asker { server: &server, token: narrow, arguments };
+    assert_eq!(asker.reply()["status"], "awaiting_approval");
+    assert_eq!(admin.run(REFUND, &demo.refund(100))["status"], "done");
+
+    Asker { token: demo.token("acme/admin", "mcp").unwrap(), ..asker }.form();
+    assert_eq!(demo.rules_that_ask(&admin.run(REFUND, &demo.refund(200))), json!(["tainted"]));
+}

@@ -36,6 +36,7 @@ fn served() -> (Demo, Server, Issuer) {
     let (demo, issuer) = (Demo::new(), Issuer::start());
     let oidc = r#"
         audience = "purser"
+        scopes = ["api://purser/use"]
         tenant_claim = "org"
         tenants = { org_a = "acme", org_g = "globex" }
         roles_claim = "access.groups"
@@ -51,6 +52,10 @@ fn claims_give_the_tenant_and_the_roles_and_a_run_outlives_its_request() {
     let token = issuer.token(&json!({}));
     let waiting = Agent::new(&server, &token).run(REFUND, &demo.refund(600_000));
     assert_eq!(demo.ask("acme/approver", &["approvals", "list"])[0]["user"], "idp|7");
+    demo.purser(&["user", "set", "acme/idp|7", "--roles", "approver"]);
+    let own =
+        demo.operate("acme/idp|7", &["approvals", "approve", text(&waiting["approval"]["id"])]);
+    assert_refused(&own, "the user who made it");
     assert_eq!(demo.approve(&waiting)["status"], "done");
     assert!(demo.purser(&["replay", text(&waiting["run_id"])]).contains("identically"));
 
@@ -143,7 +148,13 @@ fn a_401_leads_to_the_issuer() {
     let (_demo, server, issuer) = served();
     let path = "/.well-known/oauth-protected-resource";
     let challenge = post(&server, "/mcp", &[], String::new()).headers["www-authenticate"].clone();
-    assert_eq!(challenge, format!(r#"Bearer resource_metadata="http://{}{path}""#, server.address));
+    assert_eq!(
+        challenge,
+        format!(
+            r#"Bearer resource_metadata="http://{}{path}/mcp", scope="api://purser/use""#,
+            server.address
+        )
+    );
     for path in [path, &format!("{path}/mcp")] {
         let metadata: Value = serde_json::from_str(&server.get(path).unwrap().1).unwrap();
         assert_eq!(
@@ -170,5 +181,16 @@ fn settings_that_would_be_unsafe_or_useless_are_refused() {
         demo.configure(&format!("[oidc]\nissuer = {issuer:?}\naudience = \"purser\"\n{rest}"))
             .unwrap();
         assert_refused(&demo.run(None, &["user", "list"]).unwrap(), cause);
+    }
+}
+
+#[test]
+fn an_address_names_a_user_only_if_it_is_verified() {
+    let (demo, server, mut issuer) = served();
+    demo.configure("user_claim = \"email\"").unwrap();
+    wait_for_log(&server, "is in force");
+    for (verified, status) in [(json!(true), 200), (json!(false), 401), (Value::Null, 401)] {
+        let token = issuer.token(&json!({"email": "a@acme.example", "email_verified": verified}));
+        assert_eq!(knock(&server, &token).0, status, "{verified}");
     }
 }

@@ -91,6 +91,10 @@ fn a_child_ends_with_its_rotated_parent_and_its_run_goes_on() {
         "comes from another",
     );
     demo.purser(&["token", "rotate", text(&listed(&demo)[0]["id"]), "--overlap", "1s"]);
+    assert_refused(
+        &demo.run(None, &["token", "rotate", text(&listed(&demo)[0]["id"])]).unwrap(),
+        "has been rotated",
+    );
     until("the child has expired", || {
         Ok((knock(&server, text(&child["token"])).1 == "token_expired").then_some(()))
     })

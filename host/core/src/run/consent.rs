@@ -73,6 +73,7 @@ pub struct Request {
     pub binding: Digest,
     /// The rules that asked. An approval counts for no other.
     pub rules: Vec<String>,
+    pub(super) wording: Vec<Digest>,
     pub history: History,
     pub reason: String,
     pub requested_at: Timestamp,
@@ -85,9 +86,10 @@ pub struct Request {
 }
 
 impl Request {
-    /// Whether it showed its approvers every rule that now asks.
+    /// Whether it showed its approvers every rule that now asks, as it now reads.
     pub fn covers(&self, verdict: &Verdict) -> bool {
         verdict.rules.iter().all(|rule| self.rules.contains(rule))
+            && verdict.wording.iter().all(|text| self.wording.contains(text))
     }
 
     fn check_open(&self, run: &Run, now: Timestamp) -> Result<(), Rebuff> {

@@ -84,6 +84,9 @@ pub struct Verdict {
     pub ruling: Ruling,
     /// The rules that decided.
     pub rules: Vec<String>,
+    /// If they ask for approval, the digests of their texts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub wording: Vec<Digest>,
     /// The digest of the tenant's whole policy set.
     pub policy: Digest,
     #[serde(default, skip_serializing_if = "is_default")]

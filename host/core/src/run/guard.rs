@@ -111,7 +111,12 @@ impl Claim {
                 Some(Twin::Done(mark, output))
             }
             Self { open: Some(holder), .. } => Some(Twin::Unsettled(holder)),
-            Self { declined: Some(mark), .. } if covers(mark) => Some(Twin::Declined),
+            // A repeat may ask once more after a decline, and then that is the end of it.
+            Self { declined: Some(mark), .. }
+                if submitted_at < mark.until && (mark.repeat || !repeat) =>
+            {
+                Some(Twin::Declined)
+            }
             _ => None,
         }
     }

@@ -208,6 +208,7 @@ impl Run {
                     proposal,
                     binding: *binding,
                     rules: verdict.rules,
+                    wording: verdict.wording,
                     history: verdict.history,
                     reason: reason.clone(),
                     requested_at: entry.at,

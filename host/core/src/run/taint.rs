@@ -51,6 +51,11 @@ impl Run {
             })
     }
 
+    /// Whether the current step's arguments hold some.
+    pub fn takes_outsiders_text(&self) -> bool {
+        takes_any(self.current(), &self.untrusted_patterns())
+    }
+
     /// For each step, where its result may hold outsiders' text. A step that was given such text
     /// through a reference can repeat it anywhere.
     pub(super) fn untrusted_patterns(&self) -> Vec<Vec<&str>> {

@@ -18,4 +18,7 @@ pub trait IdentityProvider: Send + Sync {
     async fn verify(&self, token: &Secret) -> Result<Identity, Error>;
 
     fn issuer(&self) -> &str;
+
+    /// What a client is to ask the issuer for.
+    fn scopes(&self) -> &[String];
 }

@@ -49,8 +49,8 @@ pub struct RunFilter {
 #[derive(Debug, Clone, Copy)]
 pub enum TokenChange {
     Revoke(Timestamp),
-    /// Brings the expiry forward. It never puts one off.
-    ExpireBy(Timestamp),
+    /// Marks it as replaced, and brings its expiry forward. It never puts one off.
+    Replace(Timestamp),
     /// It need not be flushed.
     Used(Timestamp),
 }

@@ -11,7 +11,7 @@ use super::{Failure, parsed, unreadable};
 
 pub(super) fn add(connection: &Connection, digest: Digest, token: &Token) -> Result<(), Failure> {
     connection.execute(
-        "INSERT INTO tokens VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13)
+        "INSERT INTO tokens VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)
          ON CONFLICT (digest) DO NOTHING",
         params![
             digest.0,
@@ -27,6 +27,7 @@ pub(super) fn add(connection: &Connection, digest: Digest, token: &Token) -> Res
             token.expires_at.map(Timestamp::millis),
             token.revoked_at.map(Timestamp::millis),
             token.last_used_at.map(Timestamp::millis),
+            token.is_replaced,
         ],
     )?;
     Ok(())
@@ -39,12 +40,16 @@ pub(super) fn change(
 ) -> Result<(), Failure> {
     let (column, pick, at) = match change {
         TokenChange::Revoke(at) => ("revoked_at", "min", at),
-        TokenChange::ExpireBy(at) => ("expires_at", "min", at),
+        TokenChange::Replace(at) => ("expires_at", "min", at),
         TokenChange::Used(at) => ("last_used_at", "max", at),
     };
-    let update =
-        format!("UPDATE tokens SET {column} = {pick}(ifnull({column}, ?2), ?2) WHERE id = ?1");
-    connection.execute(&update, params![id.as_str(), at.millis()])?;
+    let update = format!(
+        "UPDATE tokens SET {column} = {pick}(ifnull({column}, ?2), ?2), replaced = replaced OR ?3 WHERE id = ?1"
+    );
+    connection.execute(
+        &update,
+        params![id.as_str(), at.millis(), matches!(change, TokenChange::Replace(_))],
+    )?;
     Ok(())
 }
 
@@ -84,6 +89,7 @@ fn token(row: &Row) -> rusqlite::Result<Token> {
         expires_at: instant(10)?,
         revoked_at: instant(11)?,
         last_used_at: instant(12)?,
+        is_replaced: row.get(13)?,
     })
 }
 

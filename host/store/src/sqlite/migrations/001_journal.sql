@@ -91,7 +91,8 @@ CREATE TABLE tokens (
     issued_at    INTEGER NOT NULL,
     expires_at   INTEGER,
     revoked_at   INTEGER,
-    last_used_at INTEGER
+    last_used_at INTEGER,
+    replaced     INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 
 -- Tokens that no operator issued. They are swept away after their end.
