@@ -5,7 +5,8 @@ LISTEN ?=
 GUESTS = -p purser-sdk -p 'purser-connector-*' -p 'purser-fixture-*'
 VENV = .tools/venv
 CLIENTS = host/cli/tests/clients
-TOOLS = toolchain $(VENV)/installed $(CLIENTS)/node_modules/installed
+JS = examples/javascript
+TOOLS = toolchain $(VENV)/installed $(CLIENTS)/node_modules/installed $(JS)/node_modules/installed
 
 .PHONY: demo test lint simulate toolchain FORCE
 
@@ -13,16 +14,22 @@ demo: toolchain
 	cargo run --locked --bin purser -- demo --home '$(PURSER_HOME)' $(if $(LISTEN),--listen '$(LISTEN)')
 
 test: $(TOOLS)
-	cargo test --locked -p purser-sdk
+	cargo test --locked -p purser-sdk --features testing
 	cargo test --locked
 
 lint: $(TOOLS)
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets --features purser-sdk/testing -- -D warnings
 	cargo clippy --locked --target wasm32-wasip2 $(GUESTS) -- -D warnings
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
-	.tools/node $(CLIENTS)/node_modules/.bin/biome ci --indent-style=space --line-width=100 $(CLIENTS)/*.mjs
+	rm -rf .tools/types
+	$(VENV)/bin/componentize-py --wit-path wit --world connector bindings .tools/types
+	MYPYPATH=.tools/types $(VENV)/bin/mypy --strict --follow-imports=silent --cache-dir=.tools/mypy examples/python
+	.tools/bin/node $(CLIENTS)/node_modules/.bin/biome ci --indent-style=space --line-width=100 $(CLIENTS)/*.mjs $(JS)/*.js
+	.tools/bin/node $(JS)/node_modules/.bin/jco guest-types wit --quiet --out-dir .tools/types
+	.tools/bin/node $(JS)/node_modules/typescript/bin/tsc --noEmit --strict --allowJs --checkJs --target es2022 \
+		$(JS)/notes.js .tools/types/interfaces/*.d.ts
 
 simulate: toolchain
 	cargo run --locked --release --bin purser-bench -- simulate --seeds 1000000
@@ -34,6 +41,6 @@ $(VENV)/installed: $(CLIENTS)/requirements.txt
 	@sh scripts/python.sh $(VENV) $<
 	@touch $@
 
-$(CLIENTS)/node_modules/installed: $(CLIENTS)/package-lock.json $(if $(wildcard .tools/node),,FORCE)
-	@sh scripts/node.sh .tools/node $(CLIENTS)
+%/node_modules/installed: %/package-lock.json $(if $(wildcard .tools/bin/node),,FORCE)
+	@sh scripts/node.sh .tools $*
 	@touch $@

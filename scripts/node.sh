@@ -1,10 +1,9 @@
 #!/bin/sh
-# Usage: node.sh LINK PACKAGE. Installs the tests' npm packages in the folder PACKAGE, and leaves the
-# Node.js that runs them at LINK.
+# Usage: node.sh TOOLS PACKAGE. Installs the tests' npm packages in the folder PACKAGE, and leaves the
+# Node.js that runs them at TOOLS/bin/node.
 set -eu
 . "$(dirname "$0")/debian.sh"
-link=$1
-conda=$PWD/$(dirname "$link")/nodejs
+conda=$PWD/$1/nodejs
 
 find_node() {
     for node in "$(command -v node || true)" /usr/bin/node "$conda/bin/node"; do
@@ -19,5 +18,5 @@ find_node ||
     { command -v micromamba >/dev/null && micromamba create -qy -p "$conda" -c conda-forge nodejs && find_node; } ||
     fail "The tests need Node.js 20.19 or later, with npm. Install it, such as conda-forge's nodejs."
 (cd "$2" && PATH=$(dirname "$node"):$PATH npm ci --silent --ignore-scripts --no-audit --no-fund)
-mkdir -p "$(dirname "$link")"
-ln -sf "$node" "$link"
+mkdir -p "$1/bin"
+ln -sf "$node" "$1/bin/node"

@@ -1,22 +1,22 @@
-//! `load`: a closed loop on each connection, with every response checked.
+//! `load`: governed calls beside a bare echo.
 //!
 //! The workloads take turns, round after round, so that a noisy moment touches them alike.
 
-use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
 use comfy_table::{Table, presets};
 use hdrhistogram::Histogram;
-use purser_harness::{Client, Home, Server};
+use purser_harness::{Home, Server};
 use serde::Serialize;
 use serde_json::json;
-use tokio::task::JoinSet;
+
+use crate::workload::{Kind, Workload};
 
 const WARM_UP: Duration = Duration::from_millis(500);
 
@@ -31,21 +31,6 @@ pub(crate) struct Load {
     rounds: u8,
 }
 
-enum Kind {
-    Echo,
-    /// With each account's id and name, from the connector's own data.
-    Read(Vec<(String, String)>),
-    Write,
-}
-
-struct Workload {
-    name: &'static str,
-    kind: Kind,
-    address: SocketAddr,
-    token: String,
-    calls: AtomicUsize,
-}
-
 #[derive(Serialize)]
 struct Figures {
     workload: &'static str,
@@ -57,67 +42,6 @@ struct Figures {
     p99_ms: f64,
 }
 
-impl Workload {
-    fn new(name: &'static str, kind: Kind, server: &Server, token: String) -> Arc<Self> {
-        Arc::new(Self { name, kind, address: server.address, token, calls: AtomicUsize::new(0) })
-    }
-
-    async fn call(&self, client: &mut Client) -> Result<()> {
-        let number = self.calls.fetch_add(1, Ordering::Relaxed);
-        let (reply, is_right) = match &self.kind {
-            Kind::Echo => {
-                let reply = client.execute("echo", json!({ "number": number })).await?;
-                let is_right = reply["steps"][0]["args"]["number"] == number;
-                (reply, is_right)
-            }
-            Kind::Read(accounts) => {
-                let (id, name) = &accounts[number % accounts.len()];
-                let reply = client.execute("crm.account.get", json!({ "account_id": id })).await?;
-                let is_right =
-                    reply["status"] == "done" && reply["steps"][0]["result"]["name"] == *name;
-                (reply, is_right)
-            }
-            Kind::Write => {
-                let title = format!("Load {number}");
-                let args = json!({"project_id": "proj_1", "title": title, "priority": "P3"});
-                let reply = client.execute("engineering.issue.create", args).await?;
-                let is_right =
-                    reply["status"] == "done" && reply["steps"][0]["result"]["title"] == title;
-                (reply, is_right)
-            }
-        };
-        ensure!(is_right, "{} got a wrong reply to call {number}: {reply}", self.name);
-        Ok(())
-    }
-
-    /// Gives the rate, and the latencies in microseconds.
-    async fn round(
-        self: &Arc<Self>,
-        connections: u16,
-        length: Duration,
-    ) -> Result<(f64, Histogram<u64>)> {
-        let (started, mut loops) = (Instant::now(), JoinSet::new());
-        for _ in 0..connections {
-            let workload = Arc::clone(self);
-            loops.spawn(async move {
-                let mut client = Client::connect(workload.address, &workload.token).await?;
-                let mut latencies = Histogram::<u64>::new(3)?;
-                while started.elapsed() < length {
-                    let sent = Instant::now();
-                    workload.call(&mut client).await?;
-                    latencies.record(sent.elapsed().as_micros().try_into()?)?;
-                }
-                anyhow::Ok(latencies)
-            });
-        }
-        let mut all = Histogram::new(3)?;
-        while let Some(latencies) = loops.join_next().await {
-            all.add(latencies??)?;
-        }
-        Ok((all.len() as f64 / started.elapsed().as_secs_f64(), all))
-    }
-}
-
 impl Load {
     pub(crate) fn run(&self, purser: &Path, as_json: bool) -> Result<()> {
         if cfg!(debug_assertions) {
@@ -127,9 +51,6 @@ impl Load {
         }
         let home = Home::empty(purser)?;
         home.run(None, &["init", "--demo"])?.success()?;
-        let crm = home.database("acme", "crm")?;
-        let mut accounts = crm.prepare("SELECT id, name FROM accounts")?;
-        let accounts = accounts.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?;
 
         let mut echo = Command::new(std::env::current_exe()?);
         echo.arg("echo");
@@ -138,7 +59,7 @@ impl Load {
             (home.token("acme/sales", "mcp")?, home.token("acme/engineer", "mcp")?);
         let workloads = [
             Workload::new("bare rmcp echo", Kind::Echo, &echo, sales.clone()),
-            Workload::new("governed read", Kind::Read(accounts), &server, sales),
+            Workload::new("governed read", Kind::read(&home, "acme")?, &server, sales),
             Workload::new("governed durable write", Kind::Write, &server, engineer),
         ];
         // One thread, so that the client takes as little as it can from the server.

@@ -1,10 +1,12 @@
 //! `purser-bench`: measures the built `purser` binary from outside.
 
 mod echo;
+mod isolation;
 mod load;
 mod simulate;
 mod soak;
 mod torture;
+mod workload;
 
 use std::path::PathBuf;
 
@@ -33,6 +35,8 @@ struct Cli {
 enum Command {
     /// Governed reads and writes over HTTP, beside a bare rmcp echo server
     Load(load::Load),
+    /// One tenant's reads, while two components spin for another
+    Isolation(isolation::Isolation),
     /// Kill the server at random under re-sending clients, and count the effects
     Torture(torture::Torture),
     /// Run the state machine through seeded histories of faults
@@ -59,6 +63,7 @@ fn main() -> Result<()> {
     };
     match &cli.command {
         Command::Load(load) => load.run(&purser()?, cli.json),
+        Command::Isolation(isolation) => isolation.run(&purser()?, cli.json),
         Command::Torture(torture) => torture.run(&purser()?, cli.json),
         Command::Simulate(simulate) => simulate.run(cli.json),
         Command::Soak(soak) => soak.run(&purser()?, cli.json),

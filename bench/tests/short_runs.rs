@@ -52,3 +52,9 @@ fn soak_samples_until_its_last_run() {
         "{report}"
     );
 }
+
+#[test]
+fn another_tenants_reads_are_answered_while_two_components_spin() {
+    let report = bench(&["isolation", "--spinning", "4", "--seconds", "1"]);
+    assert!(report["results"][1]["calls_per_second"].as_f64() > Some(0.0), "{report}");
+}

@@ -9,7 +9,7 @@ const TARGET: &str = "wasm32-wasip2";
 /// Each is a folder under `connectors/` or `fixtures/`, whose library has the folder's name.
 const GUESTS: [(&str, &[&str]); 2] = [
     ("connector", &["billing", "crm", "engineering", "people", "support", "usage"]),
-    ("fixture", &["awkward", "misbehaving"]),
+    ("fixture", &["awkward", "caller", "misbehaving"]),
 ];
 /// What the outer build sets for the host's sake.
 const INHERITED: [&str; 6] = [
@@ -57,5 +57,30 @@ fn build() -> Result<(), Box<dyn std::error::Error>> {
         let file = format!("{name}.wasm");
         fs::copy(target_dir.join(TARGET).join("guest").join(&file), out.join(&file))?;
     }
-    Ok(())
+    let mut sources = String::new();
+    for folder in ["wit", "connectors/sdk/src", "connectors/sdk-macros/src"] {
+        list_sources(&root, folder, &mut sources)?;
+    }
+    for file in
+        ["Cargo.toml", "LICENSE", "connectors/sdk/Cargo.toml", "connectors/sdk-macros/Cargo.toml"]
+    {
+        list_sources(&root, file, &mut sources)?;
+    }
+    Ok(fs::write(out.join("sdk.rs"), format!("&[{sources}]"))?)
+}
+
+/// Adds an entry of `SDK` for each file at or under `path`.
+fn list_sources(root: &Path, path: &str, sources: &mut String) -> std::io::Result<()> {
+    let full = root.join(path);
+    if full.is_file() {
+        *sources += &format!("({path:?}, include_str!({full:?})),");
+        return Ok(());
+    }
+    let mut names = fs::read_dir(full)?
+        .map(|entry| Ok(entry?.file_name()))
+        .collect::<std::io::Result<Vec<_>>>()?;
+    names.sort();
+    let names =
+        names.iter().map(|name| name.to_string_lossy()).filter(|name| !name.starts_with('.'));
+    names.into_iter().try_for_each(|name| list_sources(root, &format!("{path}/{name}"), sources))
 }

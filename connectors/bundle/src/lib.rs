@@ -19,10 +19,16 @@ pub fn connector(name: &str) -> Option<&'static [u8]> {
     })
 }
 
+/// The SDK's files and the workspace's manifest, by their paths in this repository. The SDK is not
+/// published, so a new connector gets a copy.
+pub const SDK: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sdk.rs"));
+
 /// For tests and benchmarks. A binary that does not name one does not contain it.
 pub mod fixtures {
     /// A vendor that limits, loses, delays and rejects on request.
     pub const AWKWARD: &[u8] = built!("awkward");
+    /// Sends any request that it is told to.
+    pub const CALLER: &[u8] = built!("caller");
     /// Loops, traps, eats memory and tries what it may not.
     pub const MISBEHAVING: &[u8] = built!("misbehaving");
 }

@@ -1,10 +1,10 @@
 //! Incidents in production.
 
+use purser_sdk::sql::Period;
 use purser_sdk::{Page, Paging, Result, capability, sql};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::period::{self, BOUND};
 use crate::services::Service;
 
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
@@ -30,7 +30,7 @@ pub(crate) struct Incident {
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct ListIncidents {
     /// From this date or UTC time: 2026-09-01 or 2026-09-01T14:00:00Z.
-    #[schemars(regex(pattern = BOUND))]
+    #[schemars(regex(pattern = Period::BOUND))]
     since: Option<String>,
     /// Only this severity. sev1 is the worst.
     severity: Option<Severity>,
@@ -51,7 +51,7 @@ pub(crate) fn list(args: ListIncidents) -> Result<Page<Incident>> {
          FROM incidents
          WHERE resolved_at >= ?1 AND (?2 IS NULL OR severity = ?2)
          ORDER BY started_at DESC, id",
-        (period::start(args.since.as_deref())?, args.severity),
+        (Period::start(args.since.as_deref())?, args.severity),
         &args.paging,
     )
 }

@@ -3,7 +3,6 @@
 
 mod incidents;
 mod issues;
-mod period;
 mod projects;
 mod runbooks;
 mod services;

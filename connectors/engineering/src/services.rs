@@ -1,11 +1,10 @@
 //! What a production service did over a period: its deploys, errors and metrics.
 
+use purser_sdk::sql::Period;
 use purser_sdk::{Page, Paging, Result, capability, sql};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-
-use crate::period::Period;
 
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]

@@ -1,27 +1,32 @@
 //! Emits, beside the function, a type of the same name that holds its entry for `connector!`.
 
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote};
+use syn::ext::IdentExt;
 use syn::{Error, Expr, ExprLit, ItemFn, Lit, Result};
 
 use crate::options::Options;
 
 pub(crate) fn capability(options: &Options, function: &ItemFn) -> Result<TokenStream> {
     let (ident, visibility) = (&function.sig.ident, &function.vis);
-    let name = options.name.clone().unwrap_or_else(|| ident.to_string());
+    let name = options.name.clone().unwrap_or_else(|| ident.unraw().to_string());
     let risk = options.risk.as_deref().ok_or_else(|| {
         Error::new(Span::call_site(), "say what it can do, such as #[capability(risk = \"read\")]")
     })?;
 
+    // These must not hide a function of the author's that has the same name.
+    let [args, operation] = ["args", "operation"].map(|name| Ident::new(name, Span::mixed_site()));
+    let sdk = quote!(::purser_sdk::__private);
+
     // `as_unary` gives both shapes of function one type, from which the schemas are inferred.
     let (call, as_unary) = match (function.sig.inputs.len(), risk) {
-        (1, _) => (quote!(#ident(args)), quote!(#ident)),
+        (1, _) => (quote!(#ident(#args)), quote!(#ident)),
         (2, "read") => return Err(Error::new_spanned(&function.sig, "a read has no Operation")),
         (2, _) => (
-            quote!(#ident(args, _operation.ok_or_else(|| {
+            quote!(#ident(#args, #operation.ok_or_else(|| {
                 ::purser_sdk::Error::rejected("not_a_read", "This capability is a write.")
             })?)),
-            quote!(|args| #ident(args, ::core::unreachable!())),
+            quote!(|#args| #ident(#args, ::core::unreachable!())),
         ),
         _ => {
             let shapes = "a capability is fn(Args) or, for a write, fn(Args, &Operation)";
@@ -29,9 +34,12 @@ pub(crate) fn capability(options: &Options, function: &ItemFn) -> Result<TokenSt
         }
     };
     let declaration = declaration(options, function, risk)?;
-    let prepare = optional(options.prepare.as_ref().map(|f| quote!(|args| #f(from_json(args)?))));
-    let reconcile = options.reconcile.as_ref();
-    let reconcile = reconcile.map(|f| quote!(|args, op| #f(from_json(args)?, op)?.into_json()));
+    let prepare =
+        optional(options.prepare.as_ref().map(|f| quote!(|#args| #f(#sdk::from_json(#args)?))));
+    let reconcile = options
+        .reconcile
+        .as_ref()
+        .map(|f| quote!(|#args, #operation| #f(#sdk::from_json(#args)?, #operation)?.into_json()));
     let reconcile = optional(reconcile);
 
     Ok(quote! {
@@ -44,21 +52,18 @@ pub(crate) fn capability(options: &Options, function: &ItemFn) -> Result<TokenSt
         impl #ident {
             #[doc(hidden)]
             #[allow(unreachable_code, unused_variables, clippy::diverging_sub_expression)]
-            #visibility const CAPABILITY: ::purser_sdk::__private::Capability = {
-                use ::purser_sdk::__private::{Capability, Declaration, from_json, schemas, to_json};
-                Capability {
-                    name: #name,
-                    declare: || {
-                        let (args_schema, result_schema) = schemas(#as_unary);
-                        #declaration
-                    },
-                    invoke: |args, _operation| {
-                        let args = from_json(args)?;
-                        to_json(&#call?)
-                    },
-                    prepare: #prepare,
-                    reconcile: #reconcile,
-                }
+            #visibility const CAPABILITY: #sdk::Capability = #sdk::Capability {
+                name: #name,
+                declare: || {
+                    let (args_schema, result_schema) = #sdk::schemas(#as_unary);
+                    #declaration
+                },
+                invoke: |#args, #operation| {
+                    let #args = #sdk::from_json(#args)?;
+                    #sdk::to_json(&#call?)
+                },
+                prepare: #prepare,
+                reconcile: #reconcile,
             };
         }
     })
@@ -74,11 +79,11 @@ fn declaration(options: &Options, function: &ItemFn, risk: &str) -> Result<Token
     let key_lifetime_secs = optional(options.key_lifetime_secs.map(optional));
     let window_secs = optional(options.window_secs);
     let examples = options.examples.iter().map(|(args, counter)| {
-        let counted_by = optional(counter.as_ref().map(|(name, args)| quote!((#name, #args))));
+        let counted_by = optional(counter.as_ref().map(|parts| quote!([#(#parts),*])));
         quote!(::purser_sdk::__private::Example { args: #args, counted_by: #counted_by })
     });
     Ok(quote! {
-        Declaration {
+        ::purser_sdk::__private::Declaration {
             summary: #summary,
             description: #description,
             keywords: &[#(#keywords),*],

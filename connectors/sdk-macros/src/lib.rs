@@ -26,7 +26,7 @@ use syn::{ItemFn, parse_macro_input};
 /// | `prepare = f` | `fn(Args) -> Result<Facts>` |
 /// | `reconcile = f` | `fn(Args, &Operation) -> Result<Found<Output>>` |
 /// | `example = r#"{"note_id": "n_1"}"#` | Arguments that work; repeatable |
-/// | `counted_by("notes.list", "{}")` | A list whose `total` counts the last example's effects |
+/// | `counted_by("notes.list", "{}")` | A read that counts the last example's effects: by its `total`, or by the number or list at a pointer given third |
 #[proc_macro_attribute]
 pub fn capability(attribute: TokenStream, item: TokenStream) -> TokenStream {
     let mut options = options::Options::default();

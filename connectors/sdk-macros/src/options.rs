@@ -20,7 +20,7 @@ pub(crate) struct Options {
     pub(crate) window_secs: Option<u64>,
     pub(crate) prepare: Option<Path>,
     pub(crate) reconcile: Option<Path>,
-    pub(crate) examples: Vec<(String, Option<(String, String)>)>,
+    pub(crate) examples: Vec<(String, Option<[String; 3]>)>,
 }
 
 impl Options {
@@ -49,10 +49,14 @@ impl Options {
                 let inner;
                 parenthesized!(inner in meta.input);
                 let parts = Punctuated::<LitStr, Token![,]>::parse_terminated(&inner)?;
-                let (Some((_, counter)), 2) = (self.examples.last_mut(), parts.len()) else {
+                let (Some((_, counter)), 2..=3) = (self.examples.last_mut(), parts.len()) else {
                     return Err(meta.error("write counted_by(CAPABILITY, ARGS) after an example"));
                 };
-                *counter = Some((parts[0].value(), parts[1].value()));
+                *counter = Some([
+                    parts[0].value(),
+                    parts[1].value(),
+                    parts.get(2).map_or("/total".into(), LitStr::value),
+                ]);
             }
             _ => return Err(meta.error("unknown option; see the documentation of #[capability]")),
         }

@@ -79,6 +79,23 @@ impl Error {
         &self.code
     }
 
+    /// What went wrong, in words.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// For an error that an author passes on with `?` and did not choose. Once a request may have
+    /// changed something, such an error must not say that nothing happened.
+    pub(crate) fn incidental(self) -> Self {
+        if crate::http::has_written() && !matches!(self.kind, Kind::Unknown) {
+            return Self::unknown(format!(
+                "A request may have taken effect, and then: {}",
+                self.message
+            ));
+        }
+        self
+    }
+
     pub(crate) fn into_failure(self) -> Failure {
         Failure { code: self.code, message: self.message }
     }

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use crate::bindings::exports::purser::connector::handler::Guest;
 use crate::bindings::purser::connector::types as wit;
 use crate::manifest::{self, Declaration};
-use crate::{Error, Facts, Found, Operation, Result, sql};
+use crate::{Error, Facts, Found, Operation, Origin, Result, Setting, sql};
 
 type Invoke = fn(&str, Option<&Operation>) -> Result<String>;
 type Prepare = fn(&str) -> Result<Facts>;
@@ -32,10 +32,22 @@ pub struct Connector {
     pub version: &'static str,
     pub summary: &'static str,
     pub migrations: &'static [&'static str],
+    pub origins: &'static [Origin],
+    pub settings: &'static [Setting],
     pub capabilities: &'static [Capability],
 }
 
 impl Connector {
+    /// What is left out.
+    pub const EMPTY: Self = Self {
+        version: "",
+        summary: "",
+        migrations: &[],
+        origins: &[],
+        settings: &[],
+        capabilities: &[],
+    };
+
     fn find(&self, name: &str) -> Result<&'static Capability> {
         self.capabilities.iter().find(|capability| capability.name == name).ok_or_else(|| {
             Error::rejected("unknown_capability", format!("This connector has no {name:?}."))
@@ -101,7 +113,7 @@ impl<S: Source> Guest for Exports<S> {
 
 /// Reads arguments or kept state.
 pub fn from_json<T: DeserializeOwned>(text: &str) -> Result<T> {
-    serde_json::from_str(text).map_err(|error| Error::invalid(error.to_string()))
+    serde_json::from_str(text).map_err(|error| Error::invalid(error.to_string()).incidental())
 }
 
 /// Writes a result. By now a write has happened, so a failure here must not read as a rejection.

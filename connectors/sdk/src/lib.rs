@@ -20,22 +20,33 @@
 
 #![warn(missing_docs)]
 
+mod access;
 mod error;
 mod export;
+mod host;
+pub mod http;
 mod manifest;
 mod page;
 pub mod sql;
+#[cfg(all(not(target_arch = "wasm32"), feature = "testing"))]
+pub mod testing;
 mod write;
 
-pub use bindings::purser::connector::log::{Level, write as log};
+pub use access::{OAuth, Origin, Setting};
+pub use bindings::purser::connector::log::Level;
 pub use error::{Error, Result};
 pub use page::{Page, Paging};
 pub use purser_sdk_macros::capability;
 pub use write::{Facts, Found, Operation};
 
-/// Gives one of the tenant's settings for this connector, if the operator set it.
+/// Gives one of the tenant's settings for this connector, or its default.
 pub fn setting(key: &str) -> Option<String> {
-    bindings::purser::connector::config::get(key)
+    host::setting(key)
+}
+
+/// Writes a line that `purser connector logs` shows.
+pub fn log(level: Level, message: &str) {
+    host::log(level, message);
 }
 
 /// Generated from `wit/`.
@@ -59,24 +70,30 @@ pub mod __private {
 
 /// Exports the listed [`capability`] functions as a connector.
 ///
-/// With `migrations`, the connector asks for a private database. Each script runs once, in order,
-/// so add to the end of the list and never edit one that has shipped.
+/// After a semicolon come lists of what it asks an operator for, each of which may be left out.
+///
+/// - `migrations`: SQL scripts for a private database. Each runs once, in order, so add to the end of
+///   the list and never edit one that has shipped.
+/// - `origins`: each [`Origin`] that it calls.
+/// - `settings`: each [`Setting`] that it reads.
 ///
 /// ```text
 /// connector!(notes::search, notes::save; migrations = [include_str!("schema.sql")]);
 /// ```
 #[macro_export]
 macro_rules! connector {
-    ($($($part:ident)::+),+ $(,)? $(; migrations = [$($migration:expr),* $(,)?] $(,)?)?) => {
+    ($($($part:ident)::+),+ $(,)? $(; $($list:ident = [$($item:expr),* $(,)?]),* $(,)?)?) => {
         #[doc(hidden)]
         pub struct ThisConnector;
 
         impl $crate::__private::Source for ThisConnector {
+            #[allow(clippy::needless_update)]
             const CONNECTOR: $crate::__private::Connector = $crate::__private::Connector {
                 version: env!("CARGO_PKG_VERSION"),
                 summary: env!("CARGO_PKG_DESCRIPTION"),
-                migrations: &[$($($migration),*)?],
                 capabilities: &[$($($part)::+::CAPABILITY),+],
+                $($($list: &[$($item),*],)*)?
+                ..$crate::__private::Connector::EMPTY
             };
         }
 

@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
-use crate::Result;
 use crate::export::Connector;
+use crate::{Origin, Result, Setting};
 
 /// The options of one `#[capability]`, which documents them.
 #[allow(missing_docs)]
@@ -31,8 +31,8 @@ pub struct Declaration {
 #[allow(missing_docs)]
 pub struct Example {
     pub args: &'static str,
-    /// For a write: a list capability and its arguments, whose `total` counts the effects.
-    pub counted_by: Option<(&'static str, &'static str)>,
+    /// For a write: a read, its arguments, and where its result counts the effects.
+    pub counted_by: Option<[&'static str; 3]>,
 }
 
 /// The schemas of what a function accepts and of what it produces. It is not called.
@@ -59,7 +59,11 @@ pub(crate) fn of(connector: &Connector) -> Value {
         "manifest_version": 1,
         "version": connector.version,
         "summary": connector.summary,
-        "access": { "storage": !connector.migrations.is_empty() },
+        "access": {
+            "storage": !connector.migrations.is_empty(),
+            "origins": connector.origins.iter().map(Origin::declare).collect::<Value>(),
+            "settings": connector.settings.iter().map(Setting::declare).collect::<Value>(),
+        },
         "capabilities": capabilities.collect::<Vec<_>>(),
     })
 }
@@ -90,6 +94,6 @@ fn example(example: &Example) -> Value {
     let parse = |text: &str| serde_json::from_str(text).unwrap_or_else(|_| Value::from(text));
     let counted_by = example
         .counted_by
-        .map(|(name, args)| json!({ "capability": name, "args": parse(args), "path": "/total" }));
+        .map(|[name, args, path]| json!({ "capability": name, "args": parse(args), "path": path }));
     json!({ "args": parse(example.args), "counted_by": counted_by })
 }

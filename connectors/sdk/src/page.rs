@@ -25,10 +25,21 @@ fn default_limit() -> u32 {
     DEFAULT_LIMIT
 }
 
+impl Default for Paging {
+    fn default() -> Self {
+        Self { limit: DEFAULT_LIMIT, cursor: None }
+    }
+}
+
 impl Paging {
     /// How many items the page holds at most.
     pub fn limit(&self) -> u32 {
         self.limit.clamp(1, MAX_LIMIT)
+    }
+
+    /// The cursor as it was given, for a vendor that makes its own.
+    pub fn cursor(&self) -> Option<&str> {
+        self.cursor.as_deref().filter(|cursor| !cursor.is_empty())
     }
 
     /// How many items come before the page.
@@ -40,6 +51,7 @@ impl Paging {
                     Error::invalid(
                         "cursor must be the next_cursor of an earlier page, or left out.",
                     )
+                    .incidental()
                 })
             }
         }
@@ -49,17 +61,24 @@ impl Paging {
 /// One page of a list.
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 #[schemars(description = "")]
+#[non_exhaustive]
 pub struct Page<T> {
     /// The items of this page.
     pub items: Vec<T>,
-    /// How many items there are on all pages.
-    pub total: u64,
+    /// How many items there are on all pages, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub total: Option<u64>,
     /// Pass it as `cursor` for the next page. The last page has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_cursor: Option<String>,
 }
 
 impl<T> Page<T> {
+    /// A page as a vendor gave it, with the vendor's cursor for the next.
+    pub fn new(items: Vec<T>, next_cursor: Option<String>) -> Self {
+        Self { items, total: None, next_cursor }
+    }
+
     /// Cuts the requested page out of a whole list.
     pub fn of(all: Vec<T>, paging: &Paging) -> Result<Self> {
         let (offset, total) = (paging.offset()?, all.len() as u64);
@@ -69,7 +88,7 @@ impl<T> Page<T> {
 
     pub(crate) fn at(offset: u32, items: Vec<T>, total: u64) -> Self {
         let end = u64::from(offset) + items.len() as u64;
-        Self { items, total, next_cursor: (end < total).then(|| format!("c{end}")) }
+        Self { items, total: Some(total), next_cursor: (end < total).then(|| format!("c{end}")) }
     }
 }
 
@@ -83,7 +102,7 @@ mod tests {
         let mut seen = Vec::new();
         loop {
             let page = Page::of((0..7).collect(), &paging).unwrap();
-            assert_eq!(page.total, 7);
+            assert_eq!(page.total, Some(7));
             seen.extend(page.items);
             paging.cursor = page.next_cursor;
             if paging.cursor.is_none() {

@@ -119,6 +119,7 @@ impl Operation {
 
 /// What a capability's `reconcile` function learned of an operation.
 #[derive(Debug, Clone)]
+#[non_exhaustive]
 pub enum Found<T> {
     /// It took effect, with this result.
     Done(T),

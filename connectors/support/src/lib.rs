@@ -2,7 +2,6 @@
 //! and `replies` of a write that is not safe to send twice.
 
 mod accounts;
-mod period;
 mod replies;
 mod reports;
 mod tickets;

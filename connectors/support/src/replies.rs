@@ -39,7 +39,8 @@ pub(crate) struct SendReply {
     ids(ticket_id = "ticket"),
     effect = ["ticket_id", "body"],
     prepare = prepare,
-    example = r#"{"ticket_id": "tk_0001", "body": "Thank you. We are looking into it."}"#
+    example = r#"{"ticket_id": "tk_0001", "body": "Thank you. We are looking into it."}"#,
+    counted_by("ticket.get", r#"{"ticket_id": "tk_0001"}"#, "/replies")
 )]
 pub(crate) fn reply(args: SendReply, operation: &Operation) -> Result<Reply> {
     let ticket = tickets::find(&args.ticket_id)?;

@@ -1,11 +1,11 @@
 //! Tickets. A body is outsiders' text, so only `get` returns one, and it marks it as untrusted.
 
+use purser_sdk::sql::Period;
 use purser_sdk::{Page, Paging, Result, capability, sql};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::accounts;
-use crate::period::Period;
 use crate::replies::{self, Reply};
 
 const SELECT: &str = "

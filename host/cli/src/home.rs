@@ -51,6 +51,10 @@ impl Home {
         self.data().join("keys/journal.key")
     }
 
+    pub(crate) fn secrets_key(&self) -> PathBuf {
+        self.data().join("keys/secrets.key")
+    }
+
     /// Marks a home as one whose tokens may be printed.
     pub(crate) fn demo_marker(&self) -> PathBuf {
         self.data().join("demo.json")
@@ -64,6 +68,7 @@ impl Home {
             compile_cache: data.join("cache"),
             databases: data.join("tenants"),
             logs: data.join("logs"),
+            home: self.0.clone(),
         }
     }
 

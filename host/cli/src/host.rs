@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use purser_core::token::Secret;
 use purser_engine::Engine;
-use purser_engine::ports::Connectors;
+use purser_engine::ports::{Connectors, Store};
 use purser_policy::Source;
-use purser_sandbox::{Fault, Sandbox};
+use purser_sandbox::{Fault, Sandbox, Vault};
 
 use crate::config::{self, Config, policies};
 use crate::home::Home;
 
 pub(crate) struct Host {
     pub(crate) engine: Arc<Engine>,
+    pub(crate) store: Arc<dyn Store>,
     /// It has loaded nothing yet.
     pub(crate) sandbox: Arc<Sandbox>,
     pub(crate) config: Config,
@@ -24,23 +25,41 @@ pub(crate) struct Host {
 
 impl Host {
     pub(crate) fn open(home: &Home) -> Result<Self> {
-        Self::with_faults(home, &[])
-    }
-
-    pub(crate) fn with_faults(home: &Home, faults: &[Fault]) -> Result<Self> {
         let (config_text, policies) = (config::read_config_text(home)?, policies::read(home)?);
         let config = config::parse(&home.config_file(), &config_text)?;
         let rules = config.rules(home, &policies)?;
         let store = Arc::new(home.open_store()?);
-        let sandbox = Arc::new(open_sandbox(home, &config, faults)?);
-        let engine = Engine::start(store, Arc::clone(&sandbox) as _, rules);
-        Ok(Self { engine, sandbox, config, config_text, policies })
+        let sandbox = Arc::new(open_sandbox(home, &config, Arc::clone(&store) as _)?);
+        let engine = Engine::start(Arc::clone(&store) as _, Arc::clone(&sandbox) as _, rules);
+        Ok(Self { engine, store, sandbox, config, config_text, policies })
     }
 
     /// Loads the connectors, and opens the engine if the policy fits them.
     pub(crate) async fn load(&self) -> Result<()> {
-        self.sandbox.sync(None).await;
+        self.sandbox.settle().await;
         open_if_sound(&self.engine, &self.config, &self.sandbox).map(drop)
+    }
+
+    /// A fault that can never strike would make an experiment look like a success.
+    pub(crate) async fn inject(&self, faults: &[Fault]) -> Result<()> {
+        for Fault { capability, .. } in faults {
+            self.sandbox.settle().await;
+            let is_served = self
+                .config
+                .tenants
+                .keys()
+                .any(|it| self.sandbox.catalog(it).get(capability).is_some());
+            ensure!(is_served, "--chaos names {capability}, which no tenant is served");
+            tracing::warn!("chaos is on: faults will be injected into {capability}");
+        }
+        self.sandbox.inject(faults);
+        Ok(())
+    }
+
+    /// Returns once all that has left has its outcome stored.
+    pub(crate) async fn shut_down(&self) {
+        self.engine.shut_down().await;
+        self.sandbox.shut_down().await;
     }
 }
 
@@ -56,9 +75,16 @@ pub(crate) fn open_if_sound(engine: &Engine, config: &Config, sandbox: &Sandbox)
     Ok(is_final)
 }
 
-pub(crate) fn open_sandbox(home: &Home, config: &Config, faults: &[Fault]) -> Result<Sandbox> {
-    home.make_data()?;
-    Sandbox::new(home.folders(), config.setup(), faults).context("cannot start the sandbox")
+pub(crate) fn open_sandbox(home: &Home, config: &Config, store: Arc<dyn Store>) -> Result<Sandbox> {
+    let vault = Vault::new(store, home.secrets_key());
+    Sandbox::new(home.folders(), config.setup(), vault).context("cannot start the sandbox")
+}
+
+/// For a command that needs no policy, and so is not stopped by a broken one.
+pub(crate) fn sandbox_alone(home: &Home) -> Result<(Config, Sandbox)> {
+    let config = Config::read(home)?;
+    let sandbox = open_sandbox(home, &config, Arc::new(home.open_store()?))?;
+    Ok((config, sandbox))
 }
 
 /// From the environment and never from a flag, which other users could see in a process list.

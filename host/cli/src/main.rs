@@ -21,7 +21,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let cli = commands::Cli::parse();
-    start_logging();
+    start_logging(if cli.injects_faults_itself() { LevelFilter::ERROR } else { LevelFilter::INFO });
+    // It is deprecated for lacking post-quantum key exchange.
+    #[allow(deprecated)]
+    rustls::crypto::ring::default_provider().install_default().ok();
     let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
         let outcome = runtime.block_on(cli.run());
         // A read of stdin cannot be cancelled, and an orderly shutdown would wait for it.
@@ -41,9 +44,9 @@ fn main() -> ExitCode {
 }
 
 /// Only Purser's own crates log. Libraries' logs can quote requests, and with them customers' data.
-fn start_logging() {
+fn start_logging(usual: LevelFilter) {
     let level = std::env::var("PURSER_LOG").ok().and_then(|level| level.parse().ok());
-    let filter = Targets::new().with_target("purser", level.unwrap_or(LevelFilter::INFO));
+    let filter = Targets::new().with_target("purser", level.unwrap_or(usual));
     let format = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     // It would report a failed write with eprintln, which panics when the disk is full.
     let format = format.log_internal_errors(false);

@@ -8,9 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use purser_engine::ports::Connectors;
 use purser_mcp::Doorman;
-use purser_sandbox::{Sandbox, Setup};
-use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use purser_sandbox::Sandbox;
+use tokio::time::sleep;
 
 use crate::config::{self, Config, policies};
 use crate::home::Home;
@@ -27,11 +26,10 @@ pub(crate) fn follow(
     host: &Host,
     doorman: Arc<Doorman>,
 ) -> Result<impl Future<Output = Result<()>> + use<>> {
+    host.sandbox.poll(None);
     let mut is_open = host::open_if_sound(&host.engine, &host.config, &host.sandbox)?;
     admit(&doorman, &host.config);
-    let (setup, setups) = watch::channel(host.config.setup());
-    // A task of its own, so that a long compilation never holds back a change of policy.
-    tokio::spawn(follow_connectors(Arc::clone(&host.sandbox), setups));
+    tokio::spawn(follow_connectors(Arc::clone(&host.sandbox)));
 
     let (home, engine, sandbox) =
         (home.clone(), Arc::clone(&host.engine), Arc::clone(&host.sandbox));
@@ -63,7 +61,7 @@ pub(crate) fn follow(
                 }
                 engine.set_rules(new.rules(&home, &sources)?);
                 admit(&doorman, &new);
-                setup.send_replace(new.setup());
+                sandbox.poll(Some(new.setup()));
                 let checks = [
                     policies::check(&engine.rules().policies, &new, Some(&sandbox)),
                     new.check_webhooks(&home),
@@ -91,15 +89,10 @@ fn admit(doorman: &Doorman, config: &Config) {
     doorman.allow(server.public_url.as_ref().map(|url| &url.0), &server.allowed_hosts, &origins);
 }
 
-async fn follow_connectors(sandbox: Arc<Sandbox>, mut setups: watch::Receiver<Setup>) {
-    let mut changed = None;
+async fn follow_connectors(sandbox: Arc<Sandbox>) {
     loop {
-        sandbox.sync(changed).await;
-        changed = match timeout(POLL, setups.changed()).await {
-            Ok(Ok(())) => Some(setups.borrow_and_update().clone()),
-            Ok(Err(_)) => return,
-            Err(_) => None,
-        };
+        sandbox.progress(POLL).await;
+        sandbox.poll(None);
     }
 }
 

@@ -34,6 +34,13 @@ impl Capability {
         if declared.scopes.is_empty() || !declared.scopes.iter().all(|word| is_scope_word(word)) {
             return Err("it needs at least one scope, each of a-z, 0-9 and _ - .".into());
         }
+        if let Some(target) =
+            [&declared.args_schema, &declared.result_schema].into_iter().find_map(remote_reference)
+        {
+            return Err(format!(
+                "a schema has the $ref {target:?}, which is never fetched; put that under $defs"
+            ));
+        }
         let schema = ArgsSchema::new(declared.args_schema.clone())?;
         let effect_fields = declared.effect.iter().flat_map(|effect| &effect.fields);
         if let Some(field) = effect_fields.chain(declared.ids.keys()).find(|f| !schema.has(f)) {
@@ -67,6 +74,35 @@ impl Capability {
         self.schema.normalise_literals(given).map_err(|why| self.bad_arguments(&why))
     }
 
+    /// Says where a result does not fit the declared schema, or why that is no schema.
+    pub fn check_result(&self, result: Option<&Value>) -> Result<(), String> {
+        if self.declared.result_schema.is_null() {
+            return Ok(());
+        }
+        let validator = jsonschema::validator_for(&self.declared.result_schema)
+            .map_err(|error| format!("its result schema is not usable: {error}"))?;
+        let checked = result.map_or(Ok(()), |result| validator.validate(result));
+        checked.map_err(|error| {
+            format!("its result breaks its schema at {:?}: {error}", error.instance_path().as_str())
+        })
+    }
+
+    /// The patterns in `untrusted` that lead to nothing in the declared result.
+    pub fn stray_marks(&self) -> impl Iterator<Item = &String> {
+        let leads_somewhere = |pattern: &str| {
+            let step = |shape: Shape<'_>, part: &str| {
+                shape.property(part).is_some() || shape.properties().next().is_none() || part == "*"
+            };
+            let mut shape = Some(Shape::root(&self.declared.result_schema));
+            pattern.split('/').skip(1).all(|part| {
+                let here = shape;
+                shape = here.and_then(|it| it.at(&format!("/{part}")));
+                here.is_none_or(|here| step(here, part))
+            })
+        };
+        self.declared.untrusted.iter().filter(move |pattern| !leads_somewhere(pattern))
+    }
+
     /// Refuses a field that the declared result cannot have, which would come back as no data.
     pub fn check_selection(&self, fields: &[String]) -> Result<(), Problem> {
         let result = Shape::root(&self.declared.result_schema);
@@ -89,6 +125,17 @@ impl Capability {
         let example = example.map(|example| format!(" Example args: {}", example.args));
         let (call, example) = (signature::call(self), example.unwrap_or_default());
         Problem::new("invalid_arguments", format!("{why}. The signature is {call}.{example}"))
+    }
+}
+
+fn remote_reference(schema: &Value) -> Option<&str> {
+    match schema {
+        Value::Array(items) => items.iter().find_map(remote_reference),
+        Value::Object(fields) => {
+            let own = schema["$ref"].as_str().filter(|target| !target.starts_with('#'));
+            own.or_else(|| fields.values().find_map(remote_reference))
+        }
+        _ => None,
     }
 }
 
@@ -116,6 +163,22 @@ impl Offer {
                 }
             });
             faults.extend(added.err().map(|why| format!("capability {:?}: {why}", declared.name)));
+        }
+        for declared in &manifest.capabilities {
+            for count in declared.examples.iter().filter_map(|example| example.counted_by.as_ref())
+            {
+                let counter =
+                    capabilities.get(&count.capability).filter(|it| !it.declared.risk.is_write());
+                let why = match counter.map(|counter| counter.normalise(&count.args)) {
+                    Some(Ok(_)) => continue,
+                    Some(Err(problem)) => problem.message,
+                    None => "it is not one of this connector's reads".into(),
+                };
+                faults.push(format!(
+                    "capability {:?}: counted_by {:?}: {why}",
+                    declared.name, count.capability
+                ));
+            }
         }
         if faults.is_empty() {
             Ok(Self { connector, component, capabilities })
@@ -167,7 +230,7 @@ impl Catalog {
         self.fingerprint
     }
 
-    /// Connectors that are granted and not compiled yet.
+    /// Connectors that are not compiled yet.
     pub fn loading(&self) -> &[ConnectorName] {
         &self.loading
     }
@@ -180,6 +243,11 @@ impl Catalog {
 
     pub fn capabilities(&self) -> impl Iterator<Item = &Arc<Capability>> {
         self.mounts.values().flat_map(|mount| mount.offer.capabilities())
+    }
+
+    /// Those that are served, and those that are loading.
+    pub fn connectors(&self) -> impl Iterator<Item = &ConnectorName> {
+        self.mounts.keys().chain(&self.loading)
     }
 
     pub fn component(&self, connector: &ConnectorName) -> Option<Digest> {

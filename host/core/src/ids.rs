@@ -97,6 +97,7 @@ checked_text!(
     /// The stem of a component's file, and the prefix of its capabilities and scopes.
     ConnectorName, "connector name", is_slug, SLUG
 );
+checked_text!(SecretName, "secret name", is_slug, SLUG);
 checked_text!(
     /// Unique within a tenant. It may be an e-mail address, or an identity provider's subject.
     UserId, "user name", is_user_name, "use 1 to 128 letters, digits and _ - . @ + | :"

@@ -22,8 +22,8 @@ pub mod token;
 
 pub use digest::Digest;
 pub use ids::{
-    ApprovalId, BadName, ConnectorName, OperationId, Principal, RoleName, RunId, TenantId, TokenId,
-    UserId, WorkerId,
+    ApprovalId, BadName, ConnectorName, OperationId, Principal, RoleName, RunId, SecretName,
+    TenantId, TokenId, UserId, WorkerId,
 };
 pub use problem::Problem;
 pub use suggest::closest;

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 const MANIFEST_VERSION: u64 = 1;
+/// The setting that moves an OAuth credential's token endpoint.
+pub const TOKEN_URL: &str = "token_url";
 
 #[derive(Debug, Clone, Deserialize)]
 pub struct Manifest {
@@ -19,6 +21,9 @@ pub struct Manifest {
     #[serde(default)]
     pub access: Access,
     pub capabilities: Vec<Declaration>,
+    /// The paths of the keys that were ignored, for its author.
+    #[serde(skip)]
+    pub unknown_keys: Vec<String>,
 }
 
 /// What a connector asks for. It gets only what the operator grants.
@@ -27,6 +32,105 @@ pub struct Manifest {
 pub struct Access {
     /// A private database.
     pub storage: bool,
+    pub origins: Vec<WantedOrigin>,
+    pub settings: Vec<WantedSetting>,
+}
+
+/// A service that a connector wants to reach.
+#[derive(Debug, Clone, Deserialize)]
+pub struct WantedOrigin {
+    /// Its base URL, unless the operator sets another.
+    pub url: Option<String>,
+    /// The setting that holds the base URL.
+    pub setting: Option<String>,
+    pub credential: Option<Credential>,
+    /// Paths below the base URL to which a POST changes nothing. `*` stands for one segment.
+    #[serde(default)]
+    pub read_posts: Vec<String>,
+}
+
+/// How the host proves itself to an origin. A `secret` is a name, and never a value.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
+pub enum Credential {
+    Bearer {
+        secret: String,
+    },
+    /// The secret is `USER:PASSWORD`.
+    Basic {
+        secret: String,
+    },
+    Header {
+        header: String,
+        secret: String,
+    },
+    /// With the secrets `client_id` and `client_secret`.
+    OauthClientCredentials(TokenEndpoint),
+    /// With those, and `refresh_token`.
+    OauthRefresh(TokenEndpoint),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TokenEndpoint {
+    /// In a manifest, it may be a path on the origin.
+    pub token_url: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scope: Option<String>,
+    /// The client's id and secret go in the form, and not in a Basic header.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub client_in_body: bool,
+}
+
+impl Credential {
+    /// The names of the secrets that it takes.
+    pub fn secrets(&self) -> Vec<&str> {
+        match self {
+            Self::Bearer { secret } | Self::Basic { secret } | Self::Header { secret, .. } => {
+                vec![secret]
+            }
+            Self::OauthClientCredentials(_) => vec!["client_id", "client_secret"],
+            Self::OauthRefresh(_) => vec!["client_id", "client_secret", "refresh_token"],
+        }
+    }
+
+    pub fn token_endpoint(&self) -> Option<&TokenEndpoint> {
+        match self {
+            Self::OauthClientCredentials(endpoint) | Self::OauthRefresh(endpoint) => Some(endpoint),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct WantedSetting {
+    pub name: String,
+    #[serde(default)]
+    pub summary: String,
+    pub default: Option<String>,
+    #[serde(default)]
+    pub required: bool,
+}
+
+impl Access {
+    /// The value of a setting that the operator has not set.
+    pub fn default_of(&self, name: &str) -> Option<&str> {
+        let of_setting = self.settings.iter().find(|it| it.name == name).map(|it| &it.default);
+        let of_origin =
+            || self.origins.iter().find(|it| it.setting.as_deref() == Some(name)).map(|it| &it.url);
+        of_setting.or_else(of_origin)?.as_deref()
+    }
+
+    pub fn setting_names(&self) -> impl Iterator<Item = &str> {
+        let of_origins = self.origins.iter().filter_map(|origin| origin.setting.as_deref());
+        let endpoint =
+            self.origins.iter().find_map(|origin| origin.credential.as_ref()?.token_endpoint());
+        self.settings
+            .iter()
+            .map(|setting| setting.name.as_str())
+            .chain(of_origins)
+            .chain(endpoint.map(|_| TOKEN_URL))
+    }
 }
 
 /// One capability, as declared.
@@ -116,6 +220,16 @@ pub struct Effect {
 #[derive(Debug, Clone, Deserialize)]
 pub struct Example {
     pub args: Value,
+    pub counted_by: Option<Count>,
+}
+
+/// A read whose result says how many effects a write has had.
+#[derive(Debug, Clone, Deserialize)]
+pub struct Count {
+    pub capability: String,
+    pub args: Value,
+    /// A JSON pointer to a number, or to a list.
+    pub path: String,
 }
 
 impl Manifest {
@@ -127,7 +241,16 @@ impl Manifest {
         }
         let malformed = |error| format!("its manifest is malformed: {error}");
         match serde_json::from_str::<Header>(text).map_err(malformed)?.manifest_version {
-            MANIFEST_VERSION => serde_json::from_str(text).map_err(malformed),
+            MANIFEST_VERSION => {
+                let (mut reader, mut unknown_keys) =
+                    (serde_json::Deserializer::from_str(text), Vec::new());
+                let note = |path: serde_ignored::Path<'_>| {
+                    unknown_keys.push(path.to_string().replace(".?", ""))
+                };
+                let manifest = serde_ignored::deserialize(&mut reader, note).map_err(malformed)?;
+                unknown_keys.retain(|key| key != "manifest_version");
+                Ok(Self { unknown_keys, ..manifest })
+            }
             other => Err(format!(
                 "its manifest has version {other}, and this Purser reads version {MANIFEST_VERSION}"
             )),

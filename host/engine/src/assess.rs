@@ -1,8 +1,11 @@
 //! Resolves and prepares a run's current step, recalls its history, and has policy rule on it.
 
+use std::sync::Arc;
+
 use purser_core::Problem;
 use purser_core::authority::Authority;
 use purser_core::boundary::{Delay, Facts, Refusal};
+use purser_core::catalog::Catalog;
 use purser_core::run::{
     Assessment, Claim, Counter, Draft, Exposure, Guard, History, Input, Proposal, Ruling, Run,
     Status, Subject, read_key,
@@ -11,6 +14,14 @@ use purser_core::run::{
 use crate::basis::Basis;
 use crate::ports::Call;
 use crate::{Engine, Error, Rules};
+
+/// What a run was submitted with. It serves until the run is stored.
+pub(crate) struct Submitter {
+    /// For reads. A write goes by the token as it is at that moment.
+    pub(crate) authority: Authority,
+    /// For a connector that has been removed since, so that no call that was accepted fails for it.
+    pub(crate) catalog: Arc<Catalog>,
+}
 
 /// Why a step got no assessment.
 pub(crate) enum Halt {
@@ -37,21 +48,26 @@ fn require(refusal: Option<Problem>) -> Result<(), Halt> {
 }
 
 impl Engine {
-    /// `submitter` serves for a read. A write goes by the token as it is at this moment.
     pub(crate) async fn assess(
         &self,
         draft: &Draft,
-        submitter: Option<&Authority>,
+        submitter: Option<&Submitter>,
         basis: &mut Basis,
     ) -> Result<Assessment, Halt> {
         let (rules, run) = (self.rules.load_full(), draft.run());
-        let catalog = self.connectors.catalog(&run.principal.tenant);
-        let found = catalog.get(&run.current().planned.capability);
-        match submitter.filter(|_| found.is_some_and(|(_, it)| !it.declared.risk.is_write())) {
-            Some(submitter) => self.assess_as(submitter, draft, &rules, basis).await,
+        let (current, name) =
+            (self.connectors.catalog(&run.principal.tenant), &run.current().planned.capability);
+        let catalog =
+            submitter.filter(|_| current.get(name).is_none()).map_or(&current, |it| &it.catalog);
+        match submitter
+            .filter(|_| catalog.get(name).is_some_and(|(_, it)| !it.declared.risk.is_write()))
+        {
+            Some(submitter) => {
+                self.assess_as(&submitter.authority, draft, &rules, catalog, basis).await
+            }
             None => {
                 let caller = self.authority_now(&run.token_id, &rules).await?.map_err(denied)?;
-                self.assess_as(&caller, draft, &rules, basis).await
+                self.assess_as(&caller, draft, &rules, catalog, basis).await
             }
         }
     }
@@ -61,11 +77,12 @@ impl Engine {
         caller: &Authority,
         draft: &Draft,
         rules: &Rules,
+        catalog: &Catalog,
         basis: &mut Basis,
     ) -> Result<Assessment, Halt> {
         let (run, store) = (draft.run(), self.store.as_ref());
         require(self.check_calls(draft, basis).await?)?;
-        let proposal = self.propose(caller, run, rules).await?;
+        let proposal = self.propose(caller, run, rules, catalog).await?;
         let (step, is_write) = (run.current(), proposal.risk.is_write());
         if !is_write {
             // It is checked again with the result. This spares the vendor a call that cannot fit.
@@ -107,9 +124,9 @@ impl Engine {
         caller: &Authority,
         run: &Run,
         rules: &Rules,
+        catalog: &Catalog,
     ) -> Result<Proposal, Halt> {
         let (name, tenant) = (run.current().planned.capability.as_str(), &run.principal.tenant);
-        let catalog = self.connectors.catalog(tenant);
         // It was there when the plan was checked, so it may be back in a moment.
         let (mount, capability) = catalog.get(name).ok_or_else(|| {
             let cause =
@@ -124,8 +141,16 @@ impl Engine {
 
         let facts = if declared.risk.is_write() {
             let (principal, run) = (&run.principal, &run.id);
-            let call =
-                Call { principal, run, capability: name, component, args: &args, not_after: None };
+            let settings = Some(mount.settings);
+            let call = Call {
+                principal,
+                run,
+                capability: name,
+                component,
+                settings,
+                args: &args,
+                not_after: None,
+            };
             self.connectors.prepare(call).await.map_err(|refusal| match refusal {
                 Refusal::Rejected(problem) => failed(problem),
                 Refusal::Retry(delay) => Halt::Step(Input::Unready(delay)),

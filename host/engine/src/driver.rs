@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use purser_core::RunId;
-use purser_core::authority::Authority;
 use purser_core::run::{Draft, Event, Input, Lease, Next, Run, Status};
 use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::assess::Submitter;
 use crate::ports::{CommitError, StoreError};
 use crate::{Engine, Error, clock};
 
@@ -30,8 +30,7 @@ pub(crate) enum Exit {
 pub(crate) struct Driver {
     engine: Arc<Engine>,
     draft: Draft,
-    /// The authority that submitted the run, which serves for reads until the run is stored.
-    submitter: Option<Authority>,
+    submitter: Option<Submitter>,
     store_by: Instant,
     /// A write's outcome that is not stored yet. Nothing else may know it, so it is never dropped.
     outcome: Option<Input>,
@@ -56,7 +55,7 @@ impl Drop for Listing {
 }
 
 impl Driver {
-    pub(crate) fn of_new(engine: Arc<Engine>, draft: Draft, submitter: Authority) -> Self {
+    pub(crate) fn of_new(engine: Arc<Engine>, draft: Draft, submitter: Submitter) -> Self {
         let store_by = Instant::now() + STORE_WITHIN;
         Self { engine, draft, submitter: Some(submitter), store_by, outcome: None, listing: None }
     }

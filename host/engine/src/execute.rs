@@ -14,6 +14,7 @@ use purser_core::token::{Audience, Secret};
 use purser_core::{Principal, Problem, RunId, result};
 use tokio::time::{Instant, timeout, timeout_at};
 
+use crate::assess::Submitter;
 use crate::driver::{Driver, Exit};
 use crate::ports::RunFilter;
 use crate::{Engine, Error, clock};
@@ -99,7 +100,12 @@ impl Agent {
         let plan = Plan::check(steps, &catalog, &self.authority);
         let submissions = Submission::of(&plan, &self.authority.principal, idempotency_key);
         let (agent, id) = (self.clone(), clock::new_run_id());
-        let begun = self.engine.drivers.spawn(Box::pin(agent.begin(id.clone(), plan, submissions)));
+        let begun = self.engine.drivers.spawn(Box::pin(agent.begin(
+            id.clone(),
+            plan,
+            submissions,
+            catalog,
+        )));
         let id = match timeout_at(deadline, begun).await {
             Ok(begun) => match begun.map_err(|panic| Error::Internal(panic.to_string()))?? {
                 Begun::AtRest(run) => return self.report_new(&run).await,
@@ -120,6 +126,7 @@ impl Agent {
         id: RunId,
         plan: Plan,
         submissions: Vec<Submission>,
+        catalog: Arc<Catalog>,
     ) -> Result<Begun, Error> {
         loop {
             let draft = match self.submit(&id, &plan, &submissions).await? {
@@ -127,7 +134,9 @@ impl Agent {
                 Submitted::Again => continue,
                 Submitted::New(draft) => *draft,
             };
-            let driver = Driver::of_new(Arc::clone(&self.engine), draft, self.authority.clone());
+            let submitter =
+                Submitter { authority: self.authority.clone(), catalog: Arc::clone(&catalog) };
+            let driver = Driver::of_new(Arc::clone(&self.engine), draft, submitter);
             match driver.drive().await? {
                 (Exit::Rested, run) if run.is_at_rest() => return Ok(Begun::AtRest(run.into())),
                 (Exit::Rested | Exit::Displaced, _) => return Ok(Begun::Stored(id)),

@@ -74,7 +74,7 @@ impl Engine {
         let mut draft = Draft::start(clock::new_run_id(), start, now).ok_or(Error::NoSuchRun)?;
         let assessed = match plan.flaw {
             Some(flaw) => Err(Halt::Step(Input::Unfit(flaw.status, flaw.error))),
-            None => self.assess_as(&caller, &draft, &rules, &mut Basis::default()).await,
+            None => self.assess_as(&caller, &draft, &rules, &catalog, &mut Basis::default()).await,
         };
         let assessment = match assessed {
             Ok(assessment) => assessment,

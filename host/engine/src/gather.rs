@@ -1,11 +1,10 @@
 //! Gathers the input that a draft asks for: from the store, the policy and the connectors.
 
-use purser_core::authority::Authority;
 use purser_core::boundary::Outcome;
 use purser_core::run::{Clearance, Dispatch, Draft, Input, Next, Ruling, Run, Status};
 use purser_core::{Problem, result};
 
-use crate::assess::Halt;
+use crate::assess::{Halt, Submitter};
 use crate::basis::Basis;
 use crate::ports::{Attempt, Call};
 use crate::{Engine, Error, clock};
@@ -15,7 +14,7 @@ impl Engine {
         &self,
         draft: &Draft,
         next: Next,
-        submitter: Option<&Authority>,
+        submitter: Option<&Submitter>,
     ) -> Result<(Input, Basis), Error> {
         let (run, store, mut basis) = (draft.run(), self.store.as_ref(), Basis::default());
         let input = match (next, run.current().dispatch.as_ref()) {
@@ -79,7 +78,6 @@ impl Engine {
             step.assessed.as_ref().map(|(_, verdict)| verdict.history).unwrap_or_default();
         let allowed = self.authority_now(&run.token_id, &rules).await?.and_then(|caller| {
             caller.require(&step.planned.capability, &step.planned.scopes)?;
-            // Other settings may mean another account, where neither its approval nor its key holds.
             let catalog = self.connectors.catalog(&run.principal.tenant);
             let mount = catalog.get(&step.planned.capability).filter(|_| proposal.risk.is_write());
             if mount.is_some_and(|(mount, _)| mount.settings != proposal.settings) {
@@ -110,12 +108,14 @@ impl Engine {
 }
 
 fn call<'a>(run: &'a Run, dispatch: &'a Dispatch) -> Call<'a> {
+    let proposal = &dispatch.intent.proposal;
     Call {
         principal: &run.principal,
         run: &run.id,
         capability: &run.current().planned.capability,
-        component: dispatch.intent.proposal.component,
-        args: &dispatch.intent.proposal.args,
+        component: proposal.component,
+        settings: proposal.risk.is_write().then_some(proposal.settings),
+        args: &proposal.args,
         not_after: None,
     }
 }

@@ -1,24 +1,29 @@
 //! The engine's `Connectors` port.
 //!
-//! A guest's only way to have an effect is its SQL transaction, which the host commits after the
-//! export has returned. So a call that breaks down has had none.
+//! A guest can have an effect in two ways. Its SQL transaction is committed by the host, after the
+//! export has returned. Its requests pass through the host, which knows whether a write has left. So
+//! the host can always say whether a call that broke down may have had one.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use purser_core::boundary::{Facts, Finding, Outcome, Refusal};
+use purser_core::boundary::{Delay, Facts, Finding, Outcome, Refusal};
 use purser_core::catalog::Catalog;
 use purser_core::{ConnectorName, Problem, TenantId};
 use purser_engine::clock;
 use purser_engine::ports::{Attempt, Call, Connectors};
 
 use crate::bindings::purser::connector::types as wit;
+use crate::call::Breakdown;
 use crate::chaos::Mode;
 use crate::component::Loaded;
 use crate::database::Access;
-use crate::site::{Site, Visit};
+use crate::network::Traffic;
+use crate::site::{Ending, Site, Visit};
 use crate::{Limits, Sandbox, envelope};
+
+const READ_ONLY: (Access, bool) = (Access::Read, true);
 
 /// A call that has found its site and component, and whose database is up to date.
 struct Admitted {
@@ -29,11 +34,31 @@ struct Admitted {
     call: wit::Call,
 }
 
+impl Admitted {
+    /// What to make of a guest's word that it should be tried again.
+    async fn retry(&self, delay: Delay, traffic: &Traffic) -> Refusal {
+        if delay.cause.code == envelope::CREDENTIAL_EXPIRED
+            && let Some(problem) =
+                Box::pin(self.site.network.on_expiry(traffic, &self.call.run_id)).await
+        {
+            return Refusal::Rejected(problem);
+        }
+        Refusal::Retry(delay)
+    }
+}
+
+fn gone(capability: &str, why: &str) -> Refusal {
+    Refusal::Rejected(Problem::new(
+        "connector_unavailable",
+        format!("{capability} cannot be called: {why}."),
+    ))
+}
+
 impl Sandbox {
     fn visit<'a>(&'a self, admitted: &'a Admitted) -> Visit<'a> {
         let Admitted { loaded, limits, deadline, call, .. } = admitted;
         Visit {
-            runtime: &self.runtime,
+            runtime: &self.commons.runtime,
             loaded,
             limits: *limits,
             deadline: *deadline,
@@ -41,27 +66,70 @@ impl Sandbox {
         }
     }
 
-    async fn admit(&self, call: Call<'_>) -> Result<Admitted, Refusal> {
-        let gone = |why: &str| {
-            let message = format!("{} cannot be called: {why}.", call.capability);
-            Refusal::Rejected(Problem::new("connector_unavailable", message))
-        };
+    /// With the component that serves there now.
+    fn site(
+        &self,
+        tenant: &TenantId,
+        name: &str,
+    ) -> Option<(Arc<Site>, Option<Arc<Loaded>>, Limits)> {
+        let served = self.served.load();
+        let seat = served.seats.get(tenant)?.get(name)?;
+        Some((Arc::clone(&seat.site), seat.serving.clone(), served.setup.limits))
+    }
+
+    /// A look for an earlier attempt's effect `is_a_look`, which is let through to a version that the
+    /// grant would no longer admit: it is read-only, and nothing else knows that version's marks.
+    async fn admit(
+        &self,
+        call: Call<'_>,
+        is_a_look: bool,
+        most_time: Option<Duration>,
+    ) -> Result<Admitted, Refusal> {
+        let gone = |why: &str| gone(call.capability, why);
         let (connector, capability) = call.capability.split_once('.').unwrap_or_default();
-        let (site, limits) = self
+        let (site, serving, limits) = self
             .site(&call.principal.tenant, connector)
             .ok_or_else(|| gone("its grant is gone"))?;
-        let loaded = self.component(connector, call.component).await.map_err(|why| gone(&why))?;
-        let declared =
-            loaded.offer.get(capability).ok_or_else(|| gone("its connector lacks it"))?;
+        if call.settings.is_some_and(|settings| settings != site.destination) {
+            let message = "The connector's settings changed after this step was decided.";
+            return Err(Refusal::Rejected(Problem::new("settings_changed", message)));
+        }
+        let current = serving.filter(|it| it.digest() == call.component);
+        let is_current = current.is_some();
+        let loaded = match current {
+            Some(loaded) => loaded,
+            None => {
+                let name = connector.parse().map_err(|_| gone("its name is malformed"))?;
+                self.component(&name, call.component).await.map_err(|why| gone(&why))?
+            }
+        };
+        let declared = &loaded
+            .description
+            .offer
+            .get(capability)
+            .ok_or_else(|| gone("its connector lacks it"))?
+            .declared;
+        if !is_current {
+            let objection = site.grant.objection_to_digest(call.component);
+            let objection = objection
+                .or_else(|| site.grant.objections_to(declared).pop().filter(|_| !is_a_look));
+            let lacks_storage = loaded.description.access.storage && !site.grant.storage;
+            if let Some(why) = objection.or(lacks_storage.then(|| "it has no database".into())) {
+                return Err(gone(&format!(
+                    "the grant no longer admits the version it began on ({why})"
+                )));
+            }
+        }
 
-        let now = clock::now();
-        let time = call.not_after.map_or(limits.time, |at| at.since(now).min(limits.time));
+        let (now, time) =
+            (clock::now(), most_time.map_or(limits.time, |most| most.min(limits.time)));
+        let time = call.not_after.map_or(time, |at| at.since(now).min(time));
         if time.is_zero() {
             return Err(gone("the time in which it was safe to send has passed"));
         }
         let call = wit::Call {
             capability: capability.to_owned(),
-            binding: declared.declared.binding.clone(),
+            binding: declared.binding.clone(),
             args: call.args.as_value().to_string(),
             run_id: call.run.to_string(),
             user: call.principal.user.to_string(),
@@ -74,14 +142,14 @@ impl Sandbox {
 
     /// Gives a connector's database its tables, as its first call would.
     pub async fn migrate(&self, tenant: &TenantId, name: &ConnectorName) -> Result<(), Problem> {
-        let unserved =
-            || Problem::new("connector_unavailable", format!("{name} is not served in {tenant}"));
-        let (site, limits) = self.site(tenant, name.as_str()).ok_or_else(unserved)?;
-        let digest = self.catalog(tenant).component(name).ok_or_else(unserved)?;
-        let loaded = self.component(name.as_str(), digest).await.map_err(|_| unserved())?;
-        let deadline = Instant::now() + limits.time;
-        let visit =
-            Visit { runtime: &self.runtime, loaded: &loaded, limits, deadline, source: "migrate" };
+        let Some((site, Some(loaded), limits)) = self.site(tenant, name.as_str()) else {
+            return Err(Problem::new(
+                "connector_unavailable",
+                format!("{name} is not served in {tenant}"),
+            ));
+        };
+        let (runtime, deadline) = (&self.commons.runtime, Instant::now() + limits.time);
+        let visit = Visit { runtime, loaded: &loaded, limits, deadline, source: "migrate" };
         site.migrate(visit).await.map_err(|refusal| match refusal {
             Refusal::Rejected(problem) => problem,
             Refusal::Retry(delay) => delay.cause,
@@ -94,27 +162,35 @@ impl Sandbox {
         attempt: Option<Attempt<'_>>,
         fault: Option<Mode>,
     ) -> Result<Outcome, Refusal> {
-        let admitted = self.admit(call).await?;
+        let admitted = self.admit(call, false, fault.and_then(Mode::time)).await?;
         let (attempt, is_write) = (attempt.map(envelope::attempt), attempt.is_some());
-        let access = if is_write { Access::Write } else { Access::Read };
+        let access = if is_write { (Access::Write, true) } else { READ_ONLY };
         let invoked = admitted.site.call(self.visit(&admitted), access, async |handler, store| {
-            if fault == Some(Mode::Hang) {
+            if matches!(fault, Some(Mode::Hang(_))) {
                 std::future::pending::<()>().await;
             }
             let outcome = handler.call_invoke(store, &admitted.call, attempt.as_ref()).await?;
             wasmtime::ensure!(fault != Some(Mode::Trap), "an injected trap");
             Ok(outcome)
         });
-        let (outcome, sql) = invoked.await?;
-        let outcome = envelope::outcome(outcome, is_write, admitted.limits.result_bytes);
-        if matches!(outcome, Outcome::Done(_) | Outcome::Pending(_))
-            && let Err(why) = sql.commit().await
-        {
+        let Ending { result, sql, traffic } = invoked.await;
+        let outcome = traffic
+            .judge(result.map(|it| envelope::outcome(it, is_write, admitted.limits.result_bytes)));
+        match outcome {
+            Outcome::Retry(delay) => {
+                drop(sql);
+                Err(admitted.retry(delay, &traffic).await)
+            }
             // A commit that reports an error may still have reached the disk.
-            let message = format!("The connector's changes could not be committed: {why}.");
-            return Ok(Outcome::Unknown(Problem::new("commit_failed", message)));
+            Outcome::Done(_) | Outcome::Pending(_) => Ok(sql.commit().await.map_or_else(
+                |why| {
+                    let message = format!("The connector's changes could not be committed: {why}.");
+                    Outcome::Unknown(Problem::new("commit_failed", message))
+                },
+                |()| outcome,
+            )),
+            _ => Ok(outcome),
         }
-        Ok(outcome)
     }
 
     async fn try_reconcile(
@@ -122,12 +198,28 @@ impl Sandbox {
         call: Call<'_>,
         attempt: Attempt<'_>,
     ) -> Result<Finding, Refusal> {
-        let (admitted, attempt) = (self.admit(call).await?, envelope::attempt(attempt));
-        let found =
-            admitted.site.call(self.visit(&admitted), Access::Read, async |handler, store| {
-                handler.call_reconcile(store, &admitted.call, &attempt).await
-            });
-        Ok(envelope::finding(found.await?.0, admitted.limits.result_bytes))
+        let (admitted, attempt) = (self.admit(call, true, None).await?, envelope::attempt(attempt));
+        let found = admitted.site.call(self.visit(&admitted), READ_ONLY, async |handler, store| {
+            handler.call_reconcile(store, &admitted.call, &attempt).await
+        });
+        let Ending { result, traffic, .. } = found.await;
+        let refusal = match result {
+            Ok(finding) => match envelope::finding(finding, admitted.limits.result_bytes) {
+                Finding::Retry(delay) => admitted.retry(delay, &traffic).await,
+                Finding::Unknown(problem) => Refusal::Rejected(problem),
+                finding => return Ok(finding),
+            },
+            // A vendor that is slow to answer may answer the next look.
+            Err(breakdown @ Breakdown::TimedOut) => Refusal::Retry(Delay {
+                after_ms: None,
+                cause: Problem::new(
+                    breakdown.code(),
+                    format!("The connector could not look: {breakdown}."),
+                ),
+            }),
+            Err(breakdown) => breakdown.into(),
+        };
+        Err(traffic.explain(refusal))
     }
 }
 
@@ -146,16 +238,28 @@ impl Connectors for Sandbox {
     }
 
     async fn prepare(&self, call: Call<'_>) -> Result<Facts, Refusal> {
-        let admitted = self.admit(call).await?;
+        let admitted = self.admit(call, false, None).await?;
         let prepared =
-            admitted.site.call(self.visit(&admitted), Access::Read, async |handler, store| {
+            admitted.site.call(self.visit(&admitted), READ_ONLY, async |handler, store| {
                 handler.call_prepare(store, &admitted.call).await
             });
-        envelope::prepared(prepared.await?.0)
+        let Ending { result, traffic, .. } = prepared.await;
+        match result.map_err(Refusal::from).and_then(envelope::prepared) {
+            Err(Refusal::Retry(delay)) => {
+                Err(traffic.explain(admitted.retry(delay, &traffic).await))
+            }
+            prepared => prepared.map_err(|refusal| traffic.explain(refusal)),
+        }
     }
 
     async fn invoke(&self, call: Call<'_>, attempt: Option<Attempt<'_>>) -> Outcome {
-        let fault = self.chaos.take(call.capability);
+        let fault = self.chaos.load().take(call.capability);
+        if fault == Some(Mode::CredentialExpired)
+            && let Some((connector, _)) = call.capability.split_once('.')
+            && let Some((site, ..)) = self.site(&call.principal.tenant, connector)
+        {
+            Box::pin(site.network.discard_tokens()).await;
+        }
         if let Some(outcome) = fault.and_then(Mode::instead_of_call) {
             return outcome;
         }
@@ -164,8 +268,9 @@ impl Connectors for Sandbox {
     }
 
     fn before_dispatch(&self, capability: &str) {
-        if self.chaos.peek(capability) == Some(Mode::CrashBeforeDispatch) {
-            self.chaos.take(capability).and_then(Mode::instead_of_call);
+        let chaos = self.chaos.load();
+        if chaos.peek(capability) == Some(Mode::CrashBeforeDispatch) {
+            chaos.take(capability).and_then(Mode::instead_of_call);
         }
     }
 

@@ -1,6 +1,9 @@
 //! One call into one fresh instance, and the ways it can break.
 
+use std::sync::Arc;
+
 use purser_core::Problem;
+use purser_core::boundary::{Delay, Refusal};
 use tokio::time::{Instant, timeout_at};
 use wasmtime::{Store, Trap, UpdateDeadline};
 
@@ -8,12 +11,13 @@ use crate::Limits;
 use crate::bindings::ConnectorPre;
 use crate::bindings::exports::purser::connector::handler::Guest as Handler;
 use crate::imports::{Guest, OutOfMemory};
+use crate::pacing::{FREE_SLICES, Pacer};
 use crate::runtime::Runtime;
 
 /// The most that one call may copy out of the guest at once, as a result or an import's argument.
 const LARGEST_TRANSFER: usize = 32 << 20;
 
-/// An export did not return. Nothing that it wrote is kept.
+/// An export did not return. Nothing that it wrote to its database is kept.
 #[derive(Debug, Clone, thiserror::Error)]
 pub(crate) enum Breakdown {
     #[error("it was still running at its time limit")]
@@ -35,14 +39,25 @@ impl Breakdown {
         }
     }
 
-    pub(crate) fn problem(&self) -> Problem {
-        let code = match self {
+    pub(crate) fn code(&self) -> &'static str {
+        match self {
             Self::TimedOut => "connector_timeout",
             Self::OutOfMemory(_) => "connector_memory",
             Self::Trapped(_) => "connector_trap",
             Self::Queued => "connector_busy",
-        };
-        Problem::new(code, format!("The connector failed, and the call had no effect: {self}."))
+        }
+    }
+}
+
+/// For a call that no write has left.
+impl From<Breakdown> for Refusal {
+    fn from(breakdown: Breakdown) -> Self {
+        let message = format!("The connector failed, and the call had no effect: {breakdown}.");
+        let cause = Problem::new(breakdown.code(), message);
+        match breakdown {
+            Breakdown::Queued => Self::Retry(Delay { after_ms: None, cause }),
+            _ => Self::Rejected(cause),
+        }
     }
 }
 
@@ -52,6 +67,7 @@ pub(crate) async fn run<T>(
     runtime: &Runtime,
     component: &ConnectorPre<Guest>,
     guest: Guest,
+    pacer: Arc<Pacer>,
     export: impl AsyncFnOnce(&Handler, &mut Store<Guest>) -> wasmtime::Result<T>,
 ) -> (Result<T, Breakdown>, Guest) {
     let (deadline, limits) = (Instant::from_std(guest.deadline), guest.limits);
@@ -64,8 +80,13 @@ pub(crate) async fn run<T>(
     // The first tick can come at once, and a short call should not have to yield.
     store.set_epoch_deadline(2);
     // wasmtime's own yield reschedules at once and starves tokio's timers, the deadline among them.
-    store.epoch_deadline_callback(|_| {
-        Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
+    let mut slices = 0;
+    store.epoch_deadline_callback(move |_| {
+        slices += 1;
+        Ok(match slices {
+            ..=FREE_SLICES => UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())),
+            _ => UpdateDeadline::YieldCustom(1, Box::pin(Arc::clone(&pacer).next_slice())),
+        })
     });
 
     let call = async {

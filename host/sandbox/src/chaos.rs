@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
 use purser_core::Problem;
 use purser_core::boundary::{Delay, Outcome};
@@ -18,7 +19,8 @@ pub(crate) enum Mode {
     CommitThenDrop,
     /// The call runs, and traps as it returns.
     Trap,
-    Hang,
+    /// For this long, or else to the time limit.
+    Hang(Option<Duration>),
     CrashBeforeDispatch,
     CrashAfterCommit,
 }
@@ -31,7 +33,7 @@ const MODES: [(&str, Mode); 10] = [
     ("credential_expired", Mode::CredentialExpired),
     ("commit_then_drop", Mode::CommitThenDrop),
     ("trap", Mode::Trap),
-    ("hang", Mode::Hang),
+    ("hang", Mode::Hang(None)),
     ("crash_before_dispatch", Mode::CrashBeforeDispatch),
     ("crash_after_commit", Mode::CrashAfterCommit),
 ];
@@ -42,6 +44,15 @@ pub struct Fault {
     pub capability: String,
     mode: Mode,
     attempts: u32,
+}
+
+impl Fault {
+    /// Has a hang meet its time limit sooner.
+    pub fn hanging_for(self, time: Duration) -> Self {
+        let mode =
+            if matches!(self.mode, Mode::Hang(_)) { Mode::Hang(Some(time)) } else { self.mode };
+        Self { mode, ..self }
+    }
 }
 
 impl FromStr for Fault {
@@ -96,6 +107,11 @@ impl Chaos {
 }
 
 impl Mode {
+    /// The time limit of the attempt, if this fault has one of its own.
+    pub(crate) fn time(self) -> Option<Duration> {
+        if let Self::Hang(time) = self { time } else { None }
+    }
+
     /// The outcome of an attempt that this fault keeps from the component.
     pub(crate) fn instead_of_call(self) -> Option<Outcome> {
         let retry = |after_ms, code| Outcome::Retry(Delay { after_ms, cause: injected(code) });

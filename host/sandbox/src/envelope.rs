@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use crate::bindings::purser::connector::types as wit;
 
+pub(crate) const CREDENTIAL_EXPIRED: &str = "credential_expired";
 const LONGEST_MESSAGE: usize = 2_000;
 /// For all of a write's facts together, and for a vendor's reference.
 const LARGEST_FACTS: usize = 64 << 10;
@@ -30,10 +31,7 @@ fn delay(delay: wit::Delay) -> Delay {
 }
 
 fn expired(failure: wit::Failure) -> Delay {
-    Delay {
-        after_ms: None,
-        cause: Problem { code: "credential_expired".into(), ..problem(failure) },
-    }
+    Delay { after_ms: None, cause: Problem { code: CREDENTIAL_EXPIRED.into(), ..problem(failure) } }
 }
 
 fn progress(progress: wit::InProgress) -> Result<InProgress, Problem> {

@@ -7,21 +7,30 @@ mod chaos;
 mod component;
 mod database;
 mod envelope;
+mod grant;
 mod imports;
+mod listing;
+mod network;
+mod pacing;
 mod registry;
 mod runtime;
 mod scan;
+mod served;
 mod site;
+mod vault;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use purser_core::{ConnectorName, TenantId};
-use serde::Deserialize;
 
 pub use chaos::Fault;
-pub use registry::{Listing, Sandbox, Standing};
+pub use component::Description;
+pub use grant::{Grant, Origin, OriginGrant, Pin, SecretSource};
+pub use listing::{Listing, Standing};
+pub use registry::Sandbox;
+pub use vault::{StoredSecret, Vault};
 
 /// Generated from `wit/`.
 #[allow(unreachable_pub)]
@@ -44,6 +53,8 @@ pub struct Folders {
     pub compile_cache: PathBuf,
     pub databases: PathBuf,
     pub logs: PathBuf,
+    /// What a secret's relative file name is relative to.
+    pub home: PathBuf,
 }
 
 impl Folders {
@@ -57,16 +68,15 @@ impl Folders {
     pub fn database(&self, tenant: &TenantId, connector: &ConnectorName) -> PathBuf {
         self.databases.join(tenant.as_str()).join(format!("{connector}.db"))
     }
-}
 
-/// What an operator allows one connector in one tenant. Without a grant, it is not served there.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Grant {
-    /// A private database.
-    pub storage: bool,
-    /// What the `config` import gives. Never secrets.
-    pub settings: BTreeMap<String, String>,
+    pub fn log(&self, tenant: &TenantId, connector: &ConnectorName) -> PathBuf {
+        self.logs.join(tenant.as_str()).join(format!("{connector}.log"))
+    }
+
+    /// Holds the digest of the version that last served there.
+    fn last_served(&self, tenant: &TenantId, connector: &ConnectorName) -> PathBuf {
+        self.database(tenant, connector).with_extension("served")
+    }
 }
 
 /// The limits on one call.
@@ -81,6 +91,17 @@ pub struct Limits {
 /// The part of the configuration that the sandbox obeys.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Setup {
+    /// Every tenant is here, with grants or without.
     pub grants: BTreeMap<TenantId, BTreeMap<ConnectorName, Grant>>,
     pub limits: Limits,
+    pub concurrency: Concurrency,
+}
+
+/// How many calls may be under way at once. Others queue, within their time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Concurrency {
+    /// Of one connector in one tenant, unless its grant says otherwise.
+    pub per_site: usize,
+    pub per_tenant: usize,
+    pub per_connector: usize,
 }

@@ -1,272 +1,336 @@
-//! Which component serves which name in which tenant. Calls read a snapshot, which is replaced
-//! whole, so a change never disturbs one in flight.
+//! Follows the connectors folder. Components compile in the background, each on its own, so a large
+//! one holds up neither another nor a change of grants.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
-use purser_core::catalog::{Catalog, Mount, Offer};
-use purser_core::{ConnectorName, Digest, TenantId};
-use serde::Serialize;
-use tokio::sync::{Mutex, watch};
+use parking_lot::Mutex;
+use purser_core::{ConnectorName, Digest};
+use tokio::sync::{Notify, OnceCell, Semaphore, watch};
+use tokio::task::spawn_blocking;
 
 use crate::chaos::{Chaos, Fault};
 use crate::component::{self, Loaded};
+use crate::network::Outside;
 use crate::runtime::Runtime;
 use crate::scan::{self, Place, Stamp};
-use crate::site::Site;
-use crate::{Folders, Grant, Limits, Setup};
+use crate::served::Served;
+use crate::{Description, Folders, Limits, Setup, Vault};
+
+/// A file that is replaced by removing it first is not missed for this long.
+const GRACE: Duration = Duration::from_secs(1);
+const COMPILATIONS_AT_ONCE: usize = 4;
+/// After a load has failed for the disk's reasons, and not the component's.
+const RELOAD_AFTER: Duration = Duration::from_secs(5);
+/// How many replaced versions stay loaded for the steps that are pinned to them.
+const OLD_VERSIONS: usize = 8;
+
+type OldVersion = (ConnectorName, Digest, Arc<OnceCell<Arc<Loaded>>>);
 
 pub struct Sandbox {
-    pub(crate) runtime: Arc<Runtime>,
+    pub(crate) commons: Arc<Commons>,
     pub(crate) served: ArcSwap<Served>,
     pub(crate) is_loaded: watch::Sender<bool>,
-    pub(crate) chaos: Chaos,
-    folders: Folders,
-    files: Mutex<BTreeMap<Place, File>>,
+    pub(crate) chaos: ArcSwap<Chaos>,
+    pub(crate) stock: Mutex<Stock>,
+    old_versions: Mutex<VecDeque<OldVersion>>,
 }
 
-pub(crate) struct Served {
-    setup: Arc<Setup>,
-    pub(crate) catalogs: HashMap<TenantId, Arc<Catalog>>,
-    sites: HashMap<TenantId, HashMap<ConnectorName, Arc<Site>>>,
-    components: HashMap<Digest, Vec<Arc<Loaded>>>,
+/// What every site and every load shares.
+pub(crate) struct Commons {
+    pub(crate) runtime: Arc<Runtime>,
+    pub(crate) outside: Arc<Outside>,
+    pub(crate) folders: Folders,
+    compilations: Semaphore,
+    /// A load has ended.
+    progress: Notify,
+}
+
+/// The components that there are to serve.
+#[derive(Default)]
+pub(crate) struct Stock {
+    pub(crate) files: BTreeMap<Place, File>,
+    /// Earlier versions that a tenant falls back on.
+    pub(crate) spares: BTreeMap<(ConnectorName, Digest), Load>,
+}
+
+pub(crate) struct File {
+    stamp: Stamp,
+    missing_since: Option<Instant>,
+    reload_at: Option<Instant>,
+    pub(crate) load: Load,
+}
+
+type LoadResult = Result<Arc<Loaded>, String>;
+
+pub(crate) enum Load {
+    Running(Arc<Progress>),
+    Ended(LoadResult),
 }
 
 #[derive(Default)]
-struct File {
-    /// Of the version last read.
-    stamp: Option<Stamp>,
-    /// The last version that loaded. It goes on serving if a later one does not.
-    good: Option<Arc<Loaded>>,
-    refusal: Option<String>,
+pub(crate) struct Progress {
+    result: Mutex<Option<LoadResult>>,
+    /// Another process is compiling it.
+    is_behind: Arc<AtomicBool>,
+    /// It failed to be read or kept, which may pass.
+    blames_disk: AtomicBool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Standing {
-    Ready,
-    /// It lacks a grant, or asks for more than it has.
-    Held,
-    Refused,
+impl Load {
+    pub(crate) fn good(&self) -> Option<&Arc<Loaded>> {
+        match self {
+            Self::Ended(Ok(loaded)) => Some(loaded),
+            _ => None,
+        }
+    }
+
+    fn progress(&self) -> Option<&Arc<Progress>> {
+        if let Self::Running(progress) = self { Some(progress) } else { None }
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.progress().is_some()
+    }
+
+    /// Takes in the result, if it has just come.
+    fn collect(&mut self) -> Option<&LoadResult> {
+        let Self::Running(progress) = self else { return None };
+        let result = progress.result.lock().take()?;
+        *self = Self::Ended(result);
+        if let Self::Ended(result) = self { Some(result) } else { None }
+    }
 }
 
-/// One file, or one grant without a file.
-#[derive(Debug, Clone)]
-pub struct Listing {
-    pub name: String,
-    /// The tenant whose folder it is in.
-    pub only_for: Option<String>,
-    pub standing: Standing,
-    pub version: Option<String>,
-    pub offer: Option<Arc<Offer>>,
-    /// The tenants it serves.
-    pub tenants: Vec<TenantId>,
-    pub remarks: Vec<String>,
+impl Stock {
+    fn running(&self) -> impl Iterator<Item = &Progress> {
+        let loads = self.files.values().map(|file| &file.load).chain(self.spares.values());
+        loads.filter_map(Load::progress).map(Arc::as_ref)
+    }
+}
+
+impl Commons {
+    /// Loads in the background what `read` gives.
+    fn begin(
+        self: &Arc<Self>,
+        name: &str,
+        limits: Limits,
+        read: impl FnOnce() -> Result<Arc<[u8]>, String> + Send + 'static,
+    ) -> Load {
+        let progress = Arc::<Progress>::default();
+        let (commons, name, shared) =
+            (Arc::clone(self), name.parse::<ConnectorName>(), Arc::downgrade(&progress));
+        let is_behind = Arc::clone(&progress.is_behind);
+        tokio::spawn(async move {
+            let _turn = commons.compilations.acquire().await;
+            // A file that is being copied in changes many times. Only its last state matters.
+            let Some(shared) = shared.upgrade() else { return };
+            let load = async {
+                let name = name.map_err(|error| error.to_string())?;
+                let blame_disk = |_: &String| shared.blames_disk.store(true, Ordering::Relaxed);
+                let read = spawn_blocking(read).await.map_err(|error| error.to_string())?;
+                let bytes = read.inspect_err(blame_disk)?;
+                let loaded =
+                    Loaded::new(&commons.runtime, &name, Arc::clone(&bytes), limits, is_behind)
+                        .await?;
+                let (folder, digest) = (commons.folders.components.clone(), loaded.digest());
+                let kept = spawn_blocking(move || component::keep(&folder, digest, &bytes)).await;
+                kept.map_err(std::io::Error::from)
+                    .flatten()
+                    .map_err(|error| format!("no copy of it can be kept: {error}"))
+                    .inspect_err(blame_disk)?;
+                Ok(Arc::new(loaded))
+            };
+            let result = load.await;
+            *shared.result.lock() = Some(result);
+            commons.progress.notify_waiters();
+        });
+        Load::Running(progress)
+    }
+
+    pub(crate) fn begin_spare(
+        self: &Arc<Self>,
+        name: &ConnectorName,
+        digest: Digest,
+        limits: Limits,
+    ) -> Load {
+        let folder = self.folders.components.clone();
+        self.begin(name.as_str(), limits, move || {
+            component::kept(&folder, digest).ok_or_else(|| "its copy is gone".into())
+        })
+    }
 }
 
 impl Sandbox {
-    /// Nothing is served until the first [`Self::sync`].
-    pub fn new(folders: Folders, setup: Setup, faults: &[Fault]) -> std::io::Result<Self> {
+    /// Nothing is served until the first [`Self::poll`].
+    pub fn new(folders: Folders, setup: Setup, vault: Vault) -> std::io::Result<Self> {
         let runtime = Runtime::new(&folders.compile_cache)
             .map_err(|error| std::io::Error::other(format!("{error:#}")))?;
-        let files =
-            scan::scan(&folders.connectors).into_keys().map(|place| (place, File::default()));
-        let files = files.collect();
-        Ok(Self {
-            runtime: Arc::new(runtime),
-            served: ArcSwap::from_pointee(Served::new(&folders, Arc::new(setup), &files, None)),
-            is_loaded: watch::Sender::new(false),
-            chaos: Chaos::new(faults),
-            files: Mutex::new(files),
+        let commons = Commons {
+            runtime: runtime.into(),
+            outside: Outside::new(vault, folders.home.clone()).into(),
             folders,
+            compilations: Semaphore::new(COMPILATIONS_AT_ONCE),
+            progress: Notify::new(),
+        };
+        Ok(Self {
+            commons: commons.into(),
+            served: ArcSwap::from_pointee(Served::nothing(setup.into())),
+            is_loaded: watch::Sender::new(false),
+            chaos: ArcSwap::default(),
+            stock: Mutex::default(),
+            old_versions: Mutex::default(),
         })
     }
 
-    /// Applies the setup at once, and then whatever has changed in the connectors folder.
-    pub async fn sync(&self, setup: Option<Setup>) {
-        let mut files = self.files.lock().await;
-        let current = Arc::clone(&self.served.load().setup);
-        let setup = setup.filter(|new| *new != *current).map_or(Arc::clone(&current), Arc::new);
-        let publish = |files: &BTreeMap<_, _>| {
-            let served =
-                Served::new(&self.folders, Arc::clone(&setup), files, Some(&self.served.load()));
-            self.served.store(Arc::new(served));
-        };
+    pub fn vault(&self) -> &Vault {
+        &self.commons.outside.vault
+    }
 
-        let found = scan::scan(&self.folders.connectors);
-        if !Arc::ptr_eq(&setup, &current) || !found.keys().eq(files.keys()) {
-            files.retain(|place, _| found.contains_key(place));
-            found.keys().for_each(|place| _ = files.entry(place.clone()).or_default());
-            publish(&files);
-        }
+    /// Replaces the faults to inject.
+    pub fn inject(&self, faults: &[Fault]) {
+        self.chaos.store(Chaos::new(faults).into());
+    }
+
+    /// Applies a new setup, begins to load what has changed in the folder, and serves what has loaded.
+    pub fn poll(&self, setup: Option<Setup>) {
+        let (mut stock, before, folder) =
+            (self.stock.lock(), self.served.load_full(), &self.commons.folders.connectors);
+        let setup =
+            setup.filter(|new| *new != *before.setup).map_or(Arc::clone(&before.setup), Arc::new);
+        let (found, count) = (scan::scan(folder), stock.files.len());
+        stock.files.retain(|place, file| {
+            file.missing_since = (!found.contains_key(place))
+                .then(|| file.missing_since.unwrap_or_else(Instant::now));
+            file.missing_since.is_none_or(|since| since.elapsed() < GRACE)
+        });
+        let mut has_changed =
+            !before.is_made || stock.files.len() != count || !Arc::ptr_eq(&setup, &before.setup);
         for (place, stamp) in found {
-            let file = files.entry(place.clone()).or_default();
-            if file.stamp.as_ref() == Some(&stamp) {
-                continue;
+            let is_stale = |file: &File| {
+                file.stamp != stamp || file.reload_at.is_some_and(|at| at < Instant::now())
+            };
+            if stock.files.get(&place).is_none_or(is_stale) {
+                let path = place.path(folder);
+                let read = || {
+                    std::fs::read(path)
+                        .map(Into::into)
+                        .map_err(|error| format!("it cannot be read: {error}"))
+                };
+                let load = self.commons.begin(&place.name, setup.limits, read);
+                stock
+                    .files
+                    .insert(place, File { stamp, missing_since: None, reload_at: None, load });
+                has_changed = true;
             }
-            file.stamp = Some(stamp);
-            match self.load(&place, setup.limits).await {
-                Ok(loaded) => (file.good, file.refusal) = (Some(loaded), None),
-                Err(why) => {
-                    let path = place.path(&self.folders.connectors);
-                    tracing::warn!("{} is refused: {why}", path.display());
-                    file.refusal = Some(why);
-                }
-            }
-            publish(&files);
         }
-        self.is_loaded.send_replace(true);
+        for (place, file) in &mut stock.files {
+            let progress = file.load.progress().cloned();
+            let result = file.load.collect();
+            has_changed |= result.is_some();
+            if let Some(Err(why)) = result {
+                let may_pass = progress.is_some_and(|it| it.blames_disk.load(Ordering::Relaxed));
+                file.reload_at = may_pass.then(|| Instant::now() + RELOAD_AFTER);
+                tracing::warn!(
+                    "{} is refused: {}",
+                    place.path(folder).display(),
+                    purser_core::text::Plain(why)
+                );
+            }
+        }
+        stock.spares.values_mut().for_each(|load| has_changed |= load.collect().is_some());
+        if has_changed {
+            self.served.store(Served::new(&self.commons, setup, &mut stock, &before).into());
+        }
+        if stock.running().next().is_none() {
+            self.is_loaded.send_if_modified(|is_loaded| !std::mem::replace(is_loaded, true));
+        }
     }
 
-    async fn load(&self, place: &Place, limits: Limits) -> Result<Arc<Loaded>, String> {
-        let name: ConnectorName = place.name.parse().map_err(|error| format!("{error}"))?;
-        let (path, kept) = (place.path(&self.folders.connectors), self.folders.components.clone());
-        let read =
-            tokio::task::spawn_blocking(|| std::fs::read(path)).await.map_err(std::io::Error::from);
-        let bytes: Arc<[u8]> =
-            read.flatten().map_err(|error| format!("it cannot be read: {error}"))?.into();
-        if let Some(loaded) = self.in_memory(name.as_str(), Digest::of_bytes(&bytes)) {
-            return Ok(loaded);
+    /// Returns when a load ends, or after `patience`.
+    pub async fn progress(&self, patience: Duration) {
+        let ended = self.commons.progress.notified();
+        if !self.stock.lock().running().any(|it| it.result.lock().is_some()) {
+            tokio::time::timeout(patience, ended).await.ok();
         }
-        let loaded = Loaded::new(&self.runtime, &name, Arc::clone(&bytes), limits).await?;
-        let digest = loaded.digest();
-        let keep =
-            tokio::task::spawn_blocking(move || component::keep(&kept, digest, &bytes)).await;
-        keep.map_err(std::io::Error::from)
-            .flatten()
-            .map_err(|error| format!("no copy of it can be kept: {error}"))?;
-        Ok(Arc::new(loaded))
     }
 
-    fn in_memory(&self, name: &str, digest: Digest) -> Option<Arc<Loaded>> {
-        let served = self.served.load();
-        served
-            .components
-            .get(&digest)?
-            .iter()
-            .find(|it| it.offer.connector.as_str() == name)
-            .cloned()
+    /// Loads all that is in the folder now.
+    pub async fn settle(&self) {
+        self.poll_until(|_| false).await;
+    }
+
+    /// The same, less what another process has been compiling for a while.
+    pub async fn settle_own(&self) {
+        let began = Instant::now();
+        self.poll_until(|it| it.is_behind.load(Ordering::Relaxed) && began.elapsed() > GRACE).await;
+    }
+
+    async fn poll_until(&self, is_excused: impl Fn(&Progress) -> bool) {
+        loop {
+            self.poll(None);
+            if self.stock.lock().running().all(&is_excused) {
+                return;
+            }
+            self.progress(GRACE / 4).await;
+        }
+    }
+
+    /// Waits for the refreshes that are under way, whose results exist nowhere else.
+    pub async fn shut_down(&self) {
+        self.commons.outside.renewals.close();
+        self.commons.outside.renewals.wait().await;
+    }
+
+    /// What a component says of itself. It is not served for that.
+    pub async fn describe(
+        &self,
+        name: &ConnectorName,
+        bytes: Arc<[u8]>,
+    ) -> Result<Arc<Description>, String> {
+        let limits = self.served.load().setup.limits;
+        Ok(Loaded::new(&self.commons.runtime, name, bytes, limits, Arc::default())
+            .await?
+            .description)
     }
 
     /// A component by digest, whether or not it is still installed.
     pub(crate) async fn component(
         &self,
-        name: &str,
+        name: &ConnectorName,
         digest: Digest,
     ) -> Result<Arc<Loaded>, String> {
-        if let Some(loaded) = self.in_memory(name, digest) {
-            return Ok(loaded);
-        }
-        let bytes = component::kept(&self.folders.components, digest);
-        let bytes =
-            bytes.ok_or_else(|| format!("the component it is pinned to, {digest:.12}, is gone"))?;
-        let name = name.parse().map_err(|error| format!("{error}"))?;
-        let limits = self.served.load().setup.limits;
+        let limits = {
+            let served = self.served.load();
+            if let Some(loaded) = served.component(name, digest) {
+                return Ok(loaded);
+            }
+            served.setup.limits
+        };
+        let cell = {
+            let mut old = self.old_versions.lock();
+            let found = old.iter().position(|it| it.0 == *name && it.1 == digest);
+            let entry = found.and_then(|at| old.remove(at));
+            let entry = entry.unwrap_or_else(|| (name.clone(), digest, Arc::default()));
+            let cell = Arc::clone(&entry.2);
+            old.push_front(entry);
+            old.truncate(OLD_VERSIONS);
+            cell
+        };
+        let load = async || {
+            let folder = self.commons.folders.components.clone();
+            let bytes =
+                spawn_blocking(move || component::kept(&folder, digest)).await.ok().flatten();
+            let bytes = bytes
+                .ok_or_else(|| format!("the component it is pinned to, {digest:.12}, is gone"))?;
+            Loaded::new(&self.commons.runtime, name, bytes, limits, Arc::default())
+                .await
+                .map(Arc::new)
+        };
         // Boxed, so that this rare path does not add to the size of every call's future.
-        Box::pin(Loaded::new(&self.runtime, &name, bytes, limits)).await.map(Arc::new)
-    }
-
-    pub(crate) fn site(&self, tenant: &TenantId, name: &str) -> Option<(Arc<Site>, Limits)> {
-        let served = self.served.load();
-        Some((Arc::clone(served.sites.get(tenant)?.get(name)?), served.setup.limits))
-    }
-
-    /// The state of every connector, as of the last [`Self::sync`].
-    pub async fn listings(&self) -> Vec<Listing> {
-        let (files, served) = (self.files.lock().await, self.served.load_full());
-        let mut listings: BTreeMap<_, _> =
-            files.iter().map(|(place, file)| (place.clone(), Listing::new(place, file))).collect();
-        for (tenant, grants) in &served.setup.grants {
-            for (name, grant) in grants {
-                let (place, file) = choose(&files, tenant, name);
-                let listing = listings.entry(place.clone()).or_insert_with(|| {
-                    let refusal = Some(format!("it is granted, but there is no {name}.wasm"));
-                    Listing::new(&place, &File { refusal, ..File::default() })
-                });
-                match file.and_then(|file| file.good.as_ref()).map(|good| shortfall(good, grant)) {
-                    Some(Some(why)) => listing.remarks.push(format!("held in {tenant}: {why}")),
-                    Some(None) => {
-                        listing.standing = Standing::Ready;
-                        listing.tenants.push(tenant.clone());
-                    }
-                    None => {}
-                }
-            }
-        }
-        for listing in listings
-            .values_mut()
-            .filter(|it| it.standing == Standing::Held && it.remarks.is_empty())
-        {
-            let table = format!("[tenants.TENANT.connectors.{}]", listing.name);
-            listing.remarks.push(format!("no tenant has granted it: add {table} to purser.toml"));
-        }
-        listings.into_values().collect()
-    }
-}
-
-impl Listing {
-    fn new(place: &Place, file: &File) -> Self {
-        Self {
-            name: place.name.clone(),
-            only_for: place.tenant.clone(),
-            standing: if file.good.is_some() { Standing::Held } else { Standing::Refused },
-            version: file.good.as_ref().map(|good| good.version.clone()),
-            offer: file.good.as_ref().map(|good| Arc::clone(&good.offer)),
-            tenants: Vec::new(),
-            remarks: file.refusal.iter().cloned().collect(),
-        }
-    }
-}
-
-/// The tenant's own file if it has one, even one that is refused, and else the shared one.
-fn choose<'a>(
-    files: &'a BTreeMap<Place, File>,
-    tenant: &TenantId,
-    name: &ConnectorName,
-) -> (Place, Option<&'a File>) {
-    let own = Place { name: name.to_string(), tenant: Some(tenant.to_string()) };
-    let place = if files.contains_key(&own) { own } else { Place { tenant: None, ..own } };
-    let file = files.get(&place);
-    (place, file)
-}
-
-fn shortfall(loaded: &Loaded, grant: &Grant) -> Option<&'static str> {
-    (loaded.access.storage && !grant.storage)
-        .then_some("it asks for a database; set storage = true in its grant")
-}
-
-impl Served {
-    fn new(
-        folders: &Folders,
-        setup: Arc<Setup>,
-        files: &BTreeMap<Place, File>,
-        before: Option<&Self>,
-    ) -> Self {
-        let (mut catalogs, mut sites) = (HashMap::new(), HashMap::<_, HashMap<_, _>>::new());
-        for (tenant, grants) in &setup.grants {
-            let (mut mounts, mut loading) = (Vec::new(), Vec::new());
-            for (name, grant) in grants {
-                let kept = before.and_then(|before| before.sites.get(tenant)?.get(name));
-                let site = kept.filter(|site| site.grant == *grant).cloned();
-                let site = site
-                    .unwrap_or_else(|| Arc::new(Site::new(folders, tenant, name, grant.clone())));
-                sites.entry(tenant.clone()).or_default().insert(name.clone(), site);
-                match choose(files, tenant, name).1 {
-                    Some(File { good: Some(good), .. }) if shortfall(good, grant).is_none() => {
-                        let settings = Digest::of_json(serde_json::json!(grant.settings));
-                        mounts.push(Mount { offer: Arc::clone(&good.offer), settings });
-                    }
-                    Some(File { stamp: None, .. }) => loading.push(name.clone()),
-                    _ => {}
-                }
-            }
-            catalogs.insert(tenant.clone(), Arc::new(Catalog::new(mounts, loading)));
-        }
-        let mut components = HashMap::<_, Vec<_>>::new();
-        for good in files.values().filter_map(|file| file.good.clone()) {
-            components.entry(good.digest()).or_default().push(good);
-        }
-        Self { setup, catalogs, sites, components }
+        Box::pin(cell.get_or_try_init(load)).await.cloned()
     }
 }

@@ -1,6 +1,6 @@
 //! The one wasmtime engine of a process, and the clock that interrupts its guests.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::{self, Thread};
@@ -14,23 +14,29 @@ use wasmtime::{
 };
 
 use crate::bindings::Connector;
-use crate::imports::Guest;
+use crate::imports::{Guest, Http};
+use crate::pacing::{Calendar, TIME_SLICE};
 
 /// How many instances can exist at once.
-const SLOTS: u32 = 128;
+const SLOTS: u32 = 256;
+/// Of those, the ones that only a tenant's first few calls may take.
+const RESERVED_SLOTS: u32 = 64;
 /// What one component may be made of. A Python guest has 14 core instances and 2 tables.
 pub(crate) const CORE_INSTANCES: u32 = 32;
 pub(crate) const MEMORIES: u32 = 2;
 pub(crate) const TABLES: u32 = 8;
 pub(crate) const TABLE_ELEMENTS: usize = 100_000;
-/// How long a guest runs before it lets other tasks have the thread.
-const TIME_SLICE: Duration = Duration::from_millis(2);
 
 pub(crate) struct Runtime {
     pub(crate) engine: Engine,
     pub(crate) linker: Linker<Guest>,
+    pub(crate) calendar: Arc<Calendar>,
+    /// Holds a file for each component, which is locked while a process compiles it.
+    pub(crate) locks: PathBuf,
     /// A full pool is an error to wasmtime, so calls queue here.
     slots: Semaphore,
+    /// A call of a tenant that has many under way needs one of these first.
+    pub(crate) unreserved: Semaphore,
     running: Arc<AtomicUsize>,
     ticker: Thread,
 }
@@ -50,7 +56,7 @@ impl Drop for Slot<'_> {
 impl Runtime {
     pub(crate) fn new(compile_cache: &Path) -> wasmtime::Result<Self> {
         let mut cache = CacheConfig::new();
-        cache.with_directory(std::path::absolute(compile_cache)?);
+        cache.with_directory(std::path::absolute(compile_cache.join("code"))?);
         let mut config = Config::new();
         config
             .cache(Some(Cache::new(cache)?))
@@ -71,11 +77,22 @@ impl Runtime {
 
         let mut linker = Linker::new(&engine);
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+        Http::link(&mut linker)?;
         Connector::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
 
         let running = Arc::new(AtomicUsize::new(0));
         let ticker = start_ticker(&engine, Arc::clone(&running))?;
-        Ok(Self { engine, linker, slots: Semaphore::new(SLOTS as usize), running, ticker })
+        let (calendar, locks) = (Calendar::new().into(), compile_cache.join("locks"));
+        Ok(Self {
+            engine,
+            linker,
+            calendar,
+            locks,
+            slots: Semaphore::new(SLOTS as usize),
+            unreserved: Semaphore::new((SLOTS - RESERVED_SLOTS) as usize),
+            running,
+            ticker,
+        })
     }
 
     pub(crate) async fn slot(&self) -> Slot<'_> {

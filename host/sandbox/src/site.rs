@@ -1,6 +1,6 @@
-//! One connector in one tenant: its grant, its database and its share of the instances.
+//! One connector in one tenant: its grant, its database, its network and its share of the instances.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
@@ -16,22 +16,35 @@ use crate::bindings::exports::purser::connector::handler::Guest as Handler;
 use crate::call::{self, Breakdown};
 use crate::component::Loaded;
 use crate::database::{Access, Database};
-use crate::imports::{Guest, Sql};
+use crate::imports::{Guest, Http, Settings, Sql};
+use crate::network::{Network, Traffic};
+use crate::pacing::Pacer;
+use crate::registry::Commons;
 use crate::runtime::Runtime;
-use crate::{Folders, Grant, Limits, envelope};
+use crate::{Grant, Limits, envelope};
 
-/// Calls of each kind at once. It leaves most instances to other sites, and keeps writers that
-/// wait for the database from holding up readers.
-const MOST_READS: usize = 24;
-const MOST_WRITES: usize = 8;
+/// A tenant's calls that may take an instance from the reserve.
+const FIRST_CALLS: usize = 4;
+
+/// What a site shares with the others of its tenant, and of its connector.
+pub(crate) struct Shares {
+    pub(crate) of_tenant: Arc<Semaphore>,
+    pub(crate) per_tenant: usize,
+    pub(crate) of_connector: Arc<Semaphore>,
+}
 
 pub(crate) struct Site {
-    pub(crate) grant: Grant,
-    settings: Arc<BTreeMap<String, String>>,
+    pub(crate) grant: Arc<Grant>,
+    /// Its grant's.
+    pub(crate) destination: Digest,
+    pub(crate) network: Arc<Network>,
     database: Arc<Database>,
     log: PathBuf,
+    /// Apart, so that writers who wait for the database do not hold up readers.
     reads: Semaphore,
     writes: Semaphore,
+    wider: Shares,
+    pacer: Arc<Pacer>,
     /// The components whose `migrate` has succeeded here, in this process.
     migrated: Mutex<HashSet<Digest>>,
 }
@@ -47,68 +60,108 @@ pub(crate) struct Visit<'a> {
     pub(crate) source: &'a str,
 }
 
-impl From<Breakdown> for Refusal {
-    fn from(breakdown: Breakdown) -> Self {
-        match breakdown {
-            Breakdown::Queued => Self::Retry(Delay { after_ms: None, cause: breakdown.problem() }),
-            _ => Self::Rejected(breakdown.problem()),
-        }
-    }
+/// How a call ended. What it wrote to its database is kept only if `sql` is committed.
+pub(crate) struct Ending<T> {
+    pub(crate) result: Result<T, Breakdown>,
+    pub(crate) sql: Sql,
+    pub(crate) traffic: Traffic,
 }
 
 impl Site {
     pub(crate) fn new(
-        folders: &Folders,
-        tenant: &TenantId,
-        name: &ConnectorName,
+        commons: &Commons,
+        (tenant, name): (&TenantId, &ConnectorName),
         grant: Grant,
+        usual_calls: usize,
+        wider: Shares,
     ) -> Self {
+        let calls = grant.concurrent_calls.map_or(usual_calls, |calls| calls.get().into());
+        let (grant, writes) = (Arc::new(grant), calls.div_ceil(4));
+        let network = Network::new(
+            Arc::clone(&commons.outside),
+            tenant.clone(),
+            name.clone(),
+            Arc::clone(&grant),
+        );
         Self {
-            settings: Arc::new(grant.settings.clone()),
+            destination: grant.destination(),
             grant,
-            database: Database::new(folders.database(tenant, name)),
-            log: folders.logs.join(tenant.as_str()).join(format!("{name}.log")),
-            reads: Semaphore::new(MOST_READS),
-            writes: Semaphore::new(MOST_WRITES),
+            network: network.into(),
+            database: Database::new(commons.folders.database(tenant, name)),
+            log: commons.folders.log(tenant, name),
+            reads: Semaphore::new((calls - writes).max(1)),
+            writes: Semaphore::new(writes),
+            wider,
+            pacer: Pacer::new(&commons.runtime.calendar),
             migrated: Mutex::default(),
         }
     }
 
-    /// Runs an export. What it wrote is kept only if the caller commits the [`Sql`].
+    /// `access` holds for the database and the network alike.
     pub(crate) async fn call<T>(
         &self,
         visit: Visit<'_>,
-        access: Access,
+        (access, has_network): (Access, bool),
         export: impl AsyncFnOnce(&Handler, &mut Store<Guest>) -> wasmtime::Result<T>,
-    ) -> Result<(T, Sql), Breakdown> {
+    ) -> Ending<T> {
         let Visit { runtime, loaded, limits, deadline, source } = visit;
-        let share = if access == Access::Write { &self.writes } else { &self.reads };
-        let _turn =
-            timeout_at(deadline.into(), share.acquire()).await.map_err(|_| Breakdown::Queued)?;
-        let sql = if self.grant.storage && loaded.access.storage {
+        // From the narrowest to the widest, so that a call that waits holds up its own kind first.
+        let turns = async {
+            let Shares { of_tenant, per_tenant, of_connector } = &self.wider;
+            let own = if access == Access::Write { &self.writes } else { &self.reads };
+            let narrow = (own.acquire().await, of_tenant.acquire().await);
+            let is_one_of_many = per_tenant - of_tenant.available_permits() > FIRST_CALLS;
+            let of_connector = of_connector.acquire().await;
+            let unreserved =
+                if is_one_of_many { Some(runtime.unreserved.acquire().await) } else { None };
+            (narrow, of_connector, unreserved)
+        };
+        let Ok(_turns) = timeout_at(deadline.into(), turns).await else {
+            return Ending {
+                result: Err(Breakdown::Queued),
+                sql: Sql::Lost,
+                traffic: Traffic::default(),
+            };
+        };
+        let sql = if self.grant.storage && loaded.description.access.storage {
             Sql::Idle(Arc::clone(&self.database), access)
         } else {
             Sql::Denied("this connector has not asked for storage, or not been granted it")
         };
-        let guest = Guest::new(limits, deadline, sql, Arc::clone(&self.settings));
-        let (result, guest) = call::run(runtime, &loaded.component, guest, export).await;
-        if let Err(error) = guest.output.save(&self.log, source) {
+        let http = if has_network {
+            Http::new(Arc::clone(&self.network), access)
+        } else {
+            Http::default()
+        };
+        let settings = Settings(Arc::clone(&self.grant), Arc::clone(&loaded.description));
+        let guest = Guest::new(limits, deadline, sql, http, Some(settings));
+        let (result, guest) =
+            call::run(runtime, &loaded.component, guest, Arc::clone(&self.pacer), export).await;
+
+        let Guest { sql, mut output, http, .. } = guest;
+        let traffic = http.close();
+        traffic.notes.iter().for_each(|note| output.note(note));
+        if let Err(breakdown) = &result {
+            output.note(breakdown);
+        }
+        if let Err(error) = output.save(&self.log, source) {
             tracing::warn!("{} cannot be written: {error}", self.log.display());
         }
-        Ok((result?, guest.sql))
+        Ending { result, sql, traffic }
     }
 
     /// Brings the database up to this component, once. Racing callers are harmless, since a
     /// migration is one transaction and does nothing the second time.
     pub(crate) async fn migrate(&self, visit: Visit<'_>) -> Result<(), Refusal> {
         let digest = visit.loaded.digest();
-        if !visit.loaded.access.storage || self.migrated.lock().contains(&digest) {
+        if !visit.loaded.description.access.storage || self.migrated.lock().contains(&digest) {
             return Ok(());
         }
         let visit = Visit { source: "migrate", ..visit };
-        let migration = self
-            .call(visit, Access::Write, async |handler, store| handler.call_migrate(store).await);
-        let (migrated, sql) = Box::pin(migration).await?;
+        let migration = self.call(visit, (Access::Write, false), async |handler, store| {
+            handler.call_migrate(store).await
+        });
+        let Ending { result, sql, .. } = Box::pin(migration).await;
         let failed = |why: String| {
             let message = format!("The connector could not bring its database up to date: {why}");
             Refusal::Retry(Delay {
@@ -116,7 +169,7 @@ impl Site {
                 cause: Problem::new("migration_failed", message),
             })
         };
-        migrated.map_err(|failure| failed(envelope::problem(failure).message))?;
+        result?.map_err(|failure| failed(envelope::problem(failure).message))?;
         sql.commit().await.map_err(failed)?;
         self.migrated.lock().insert(digest);
         Ok(())

@@ -22,9 +22,6 @@ pub(crate) fn client_for(url: &Url) -> Result<&'static Client, String> {
     static CLIENTS: [OnceLock<Result<Client, String>>; 4] = [const { OnceLock::new() }; 4];
     let (is_plain, is_local) = (url.scheme() == "http", is_loopback(url));
     let client = CLIENTS[usize::from(is_plain) * 2 + usize::from(is_local)].get_or_init(|| {
-        // It is deprecated for lacking post-quantum key exchange.
-        #[allow(deprecated)]
-        rustls::crypto::ring::default_provider().install_default().ok();
         let mut builder = Client::builder()
             .user_agent(concat!("purser/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())

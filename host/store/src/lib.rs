@@ -1,5 +1,6 @@
 //! The `Store` port, over SQLite.
 
+pub mod scratch;
 mod seal;
 mod snapshot;
 mod sqlite;

@@ -5,21 +5,24 @@
 //! name, or into a single value if it has one column. A column of JSON text can fill a list or a
 //! nested struct.
 
+mod period;
 mod row;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
-use crate::bindings::purser::connector::sql::{self as host, Value};
-use crate::{Error, Page, Paging, Result};
+pub use self::period::Period;
+use crate::bindings::purser::connector::sql::{Error as SqlError, Value};
+use crate::{Error, Page, Paging, Result, host};
 
 /// Gives every row of a query.
 pub fn all<T: DeserializeOwned>(statement: &str, params: impl Serialize) -> Result<Vec<T>> {
     let table = host::query(statement, &bind(&params)?)?;
     let rows = table.rows.into_iter().map(|cells| row::read(&table.columns, cells));
-    rows.collect::<std::result::Result<_, _>>()
-        .map_err(|error| Error::rejected("sql_invalid", format!("A row does not fit: {error}")))
+    rows.collect::<std::result::Result<_, _>>().map_err(|error| {
+        Error::rejected("sql_invalid", format!("A row does not fit: {error}")).incidental()
+    })
 }
 
 /// Gives the first row of a query, if it has one.
@@ -29,13 +32,14 @@ pub fn first<T: DeserializeOwned>(statement: &str, params: impl Serialize) -> Re
 
 /// Gives the row of a query that always has one, such as a count or an `INSERT … RETURNING`.
 pub fn one<T: DeserializeOwned>(statement: &str, params: impl Serialize) -> Result<T> {
-    first(statement, params)?
-        .ok_or_else(|| Error::rejected("sql_invalid", "A query that must give a row gave none."))
+    first(statement, params)?.ok_or_else(|| {
+        Error::rejected("sql_invalid", "A query that must give a row gave none.").incidental()
+    })
 }
 
 /// Gives the row that `statement` finds with `id` as `?1`, or `not_found` for that `entity`.
 pub fn by_id<T: DeserializeOwned>(entity: &str, id: &str, statement: &str) -> Result<T> {
-    first(statement, [id])?.ok_or_else(|| Error::not_found(entity, id))
+    first(statement, [id])?.ok_or_else(|| Error::not_found(entity, id).incidental())
 }
 
 /// Gives one page of a query, which needs a total `ORDER BY` and no `LIMIT`.
@@ -74,7 +78,8 @@ pub(crate) fn migrate(scripts: &[&str]) -> Result<()> {
 }
 
 fn bind(params: &impl Serialize) -> Result<Vec<Value>> {
-    let invalid = |why: String| Error::rejected("sql_invalid", format!("Bad parameters: {why}"));
+    let invalid =
+        |why: String| Error::rejected("sql_invalid", format!("Bad parameters: {why}")).incidental();
     let params = match serde_json::to_value(params).map_err(|error| invalid(error.to_string()))? {
         Json::Null => Vec::new(),
         Json::Array(params) => params,
@@ -94,14 +99,15 @@ fn bind(params: &impl Serialize) -> Result<Vec<Value>> {
     values.collect()
 }
 
-impl From<host::Error> for Error {
-    fn from(error: host::Error) -> Self {
-        match error {
-            host::Error::Denied(why) => Self::rejected("sql_denied", why),
-            host::Error::Constraint(why) => Self::rejected("sql_constraint", why),
-            host::Error::Limit(why) => Self::rejected("sql_limit", why),
-            host::Error::Unavailable(why) => Self::retry("sql_unavailable", why, None),
-            host::Error::Invalid(why) => Self::rejected("sql_invalid", why),
-        }
+impl From<SqlError> for Error {
+    fn from(error: SqlError) -> Self {
+        let error = match error {
+            SqlError::Denied(why) => Self::rejected("sql_denied", why),
+            SqlError::Constraint(why) => Self::rejected("sql_constraint", why),
+            SqlError::Limit(why) => Self::rejected("sql_limit", why),
+            SqlError::Unavailable(why) => Self::retry("sql_unavailable", why, None),
+            SqlError::Invalid(why) => Self::rejected("sql_invalid", why),
+        };
+        error.incidental()
     }
 }

@@ -36,7 +36,9 @@ pub(super) fn backup(context: &Context, file: &Path) -> Result<()> {
     ensure!(!file.exists(), "{} already exists, and is not overwritten", file.display());
     let files = write_archive(home, &std::path::absolute(file)?)
         .with_context(|| format!("cannot write {}", file.display()))?;
-    eprintln!("It holds the journal's key and customers' data. Keep it as safe as the home.");
+    eprintln!(
+        "It holds the home's keys, its secrets and customers' data. Keep it as safe as the home."
+    );
     let result = json!({ "file": file.to_string_lossy(), "files": files });
     output::result(context.json, &result, format_args!("Wrote {files} files to {}", file.display()))
 }
@@ -50,6 +52,7 @@ fn write_archive(home: &Home, file: &Path) -> Result<usize> {
         home.policies(),
         home.connectors(),
         home.journal_key(),
+        home.secrets_key(),
         home.demo_marker(),
         folders.components,
     ] {
@@ -60,7 +63,11 @@ fn write_archive(home: &Home, file: &Path) -> Result<usize> {
     let is_database = |path: &Path| {
         path.starts_with(home.data()) && path.extension().is_some_and(|it| it == "db")
     };
-    sources.extend(databases.into_iter().filter(|path| is_database(path)));
+    sources.extend(
+        databases
+            .into_iter()
+            .filter(|it| is_database(it) || it.extension().is_some_and(|it| it == "served")),
+    );
 
     let folder = file.parent().unwrap_or(Path::new("."));
     let (partial, scratch) =

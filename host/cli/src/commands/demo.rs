@@ -2,16 +2,19 @@
 
 use std::fs;
 use std::net::SocketAddr;
+use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 use purser_company::{CONFIG, CONNECTORS, Company, POLICY, TENANTS};
 use purser_core::token::Audience;
 use purser_engine::tokens::{self, Narrowing};
+use purser_sandbox::Grant;
 use serde_json::json;
 
 use super::{Context, init, serve};
-use crate::config::Config;
+use crate::config::edit::edit;
+use crate::config::{Config, grants};
 use crate::home::Home;
 use crate::host::{self, Host};
 use crate::output;
@@ -34,8 +37,21 @@ pub(super) async fn furnish(home: &Home, seed: u64, scale: u32) -> Result<()> {
         fs::write(home.connectors().join(format!("{name}.wasm")), component)?;
     }
     eprintln!("Compiling the connectors and making up the company…");
-    let sandbox = host::open_sandbox(home, &Config::read(home)?, &[])?;
-    sandbox.sync(None).await;
+    let (_, sandbox) = host::sandbox_alone(home)?;
+    sandbox.settle().await;
+    edit(home, |config, document| {
+        for listing in sandbox.listings() {
+            let description = listing.description.with_context(|| listing.remarks.join("; "))?;
+            let grant = Grant::default().fitted_to(&description).map_err(anyhow::Error::msg)?;
+            let name = &description.offer.connector;
+            config
+                .tenants
+                .keys()
+                .try_for_each(|tenant| grants::record(document, tenant, name, &grant))?;
+        }
+        Ok(())
+    })?;
+    sandbox.poll(Some(Config::read(home)?.setup()));
     for tenant in TENANTS {
         let company = Company::generate(tenant, seed, scale);
         for name in CONNECTORS {
@@ -45,6 +61,13 @@ pub(super) async fn furnish(home: &Home, seed: u64, scale: u32) -> Result<()> {
         }
     }
     Ok(fs::write(home.demo_marker(), json!({ "seed": seed, "scale": scale }).to_string())?)
+}
+
+/// Fills a database with the company's rows, if it is of a connector that could stand in for one of
+/// the demo's. It says whether it was.
+pub(super) fn fill(connector: &str, database: &Path) -> bool {
+    CONNECTORS.contains(&connector)
+        && Company::generate(TENANTS[0], DEFAULT_SEED, 1).write(connector, database).is_ok()
 }
 
 impl Demo {

@@ -80,14 +80,6 @@ fn names<T: std::str::FromStr<Err: ToString>>(list: &str) -> Result<Vec<T>> {
         .collect()
 }
 
-fn require_tenant(config: &Config, tenant: &TenantId) -> Result<()> {
-    ensure!(
-        config.tenants.contains_key(tenant),
-        "there is no tenant {tenant}; `purser tenant list` shows them, and `purser tenant add` makes one"
-    );
-    Ok(())
-}
-
 /// Otherwise they would work for the next user of this name.
 async fn revoke_tokens(home: &Home, user: &Principal, is_spared: fn(&Token) -> bool) -> Result<()> {
     let store = home.open_store()?;
@@ -109,7 +101,7 @@ impl User {
                     revoke_tokens(home, &user, |token| token.groups.is_some()).await?;
                 }
                 edit(home, |config, document| {
-                    require_tenant(config, &user.tenant)?;
+                    config.require_tenant(&user.tenant)?;
                     let path = ["tenants", user.tenant.as_str(), "users", user.user.as_str()];
                     table(document, &path[..3])?
                         .entry(path[3])
@@ -201,7 +193,7 @@ impl Tenant {
                 )
             }
             Self::Remove { name } => edit(home, |config, document| {
-                require_tenant(config, &name)?;
+                config.require_tenant(&name)?;
                 if let Some((user, _)) = config.users().find(|(user, _)| user.tenant == name) {
                     bail!(
                         "{name} still has users, such as {user}; remove them first with `purser user remove`"

@@ -11,6 +11,7 @@ mod init;
 mod pause;
 mod policy;
 mod runs;
+mod secret;
 mod serve;
 mod timeline;
 mod token;
@@ -86,9 +87,12 @@ enum Command {
     /// Manage tenants
     #[command(subcommand)]
     Tenant(directory::Tenant),
-    /// Look into connectors
+    /// Install, grant, write and test connectors
     #[command(subcommand)]
     Connector(connector::Connector),
+    /// Keep the secrets that the host sends to vendors
+    #[command(subcommand)]
+    Secret(secret::Secret),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -100,10 +104,16 @@ pub(crate) struct Context {
 }
 
 impl Cli {
+    /// Its warnings would only be of what it does on purpose.
+    pub(crate) fn injects_faults_itself(&self) -> bool {
+        matches!(self.command, Command::Connector(connector::Connector::Test(_)))
+    }
+
     pub(crate) async fn run(self) -> Result<ExitCode> {
         let context = &Context { home: Home::locate(self.home.as_deref())?, json: self.json };
         match self.command {
             Command::Call(command) => return command.run(context).await,
+            Command::Connector(command) => return command.run(context).await,
             Command::Audit(command) => return command.run(context).await,
             Command::Replay { run } => return audit::replay(context, &run).await,
             Command::Pause(scope) => scope.set(context, true).await,
@@ -121,7 +131,7 @@ impl Cli {
             Command::User(command) => command.run(context).await,
             Command::Role(command) => command.run(context),
             Command::Tenant(command) => command.run(context).await,
-            Command::Connector(command) => command.run(context).await,
+            Command::Secret(command) => command.run(context).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "purser", &mut script);

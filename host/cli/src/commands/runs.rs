@@ -74,7 +74,7 @@ impl Desk {
         };
         let engine = &self.host.engine;
         let run = engine.see_through(&run.id, PATIENCE, load).await;
-        engine.shut_down().await;
+        self.host.shut_down().await;
         let report = self.operator.report(&run?);
         if context.json {
             return output::json(&report);

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use axum::Router;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
@@ -13,7 +13,6 @@ use axum::serve::ListenerExt;
 use clap::Args;
 use purser_core::ApprovalId;
 use purser_core::run::Switch;
-use purser_engine::ports::Connectors;
 use purser_engine::{Engine, REPLY_WITHIN};
 use purser_mcp::Doorman;
 use purser_sandbox::Fault;
@@ -46,29 +45,14 @@ pub(super) struct Serve {
 
 impl Serve {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let host = Host::with_faults(&context.home, &self.chaos)?;
-        check_chaos(&host, &self.chaos).await?;
+        let host = Host::open(&context.home)?;
+        host.inject(&self.chaos).await?;
         if self.stdio {
             return stdio(&context.home, host).await;
         }
         let listener = bind(self.listen.as_deref(), &host).await?;
         http(&context.home, host, listener).await
     }
-}
-
-/// A fault that can never strike would make an experiment look like a success.
-async fn check_chaos(host: &Host, faults: &[Fault]) -> Result<()> {
-    if faults.is_empty() {
-        return Ok(());
-    }
-    host.sandbox.sync(None).await;
-    for Fault { capability, .. } in faults {
-        let is_served =
-            host.config.tenants.keys().any(|it| host.sandbox.catalog(it).get(capability).is_some());
-        ensure!(is_served, "--chaos names {capability}, which no tenant is served");
-        tracing::warn!("chaos is on: faults will be injected into {capability}");
-    }
-    Ok(())
 }
 
 pub(super) async fn bind(given: Option<&str>, host: &Host) -> Result<TcpListener> {
@@ -155,7 +139,7 @@ pub(super) async fn http(home: &Home, host: Host, listener: TcpListener) -> Resu
         served = server => served,
         () = patience => Ok(()),
     };
-    host.engine.shut_down().await;
+    host.shut_down().await;
     served?;
     following.await?
 }
@@ -187,7 +171,7 @@ async fn stdio(home: &Home, host: Host) -> Result<()> {
     let served =
         stop.run_until_cancelled(purser_mcp::stdio::serve(Arc::clone(&host.engine), token)).await;
     stop.cancel();
-    host.engine.shut_down().await;
+    host.shut_down().await;
     served.transpose()?;
     following.await?
 }

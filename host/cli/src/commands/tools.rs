@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use clap::Args;
 use purser_mcp::{Reply, Tool};
+use purser_sandbox::Fault;
 use serde_json::{Value, json};
 
 use super::Context;
@@ -37,9 +38,17 @@ pub(super) struct Call {
     /// The same key and call give the first run again
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<String>,
+    /// Inject a fault, as with `serve`
+    #[arg(long, value_name = "CAPABILITY=MODE[:N]")]
+    chaos: Vec<Fault>,
 }
 
-async fn use_tool(context: &Context, tool: Tool, arguments: Value) -> Result<Reply> {
+async fn use_tool(
+    context: &Context,
+    tool: Tool,
+    arguments: Value,
+    faults: &[Fault],
+) -> Result<Reply> {
     let host = Host::open(&context.home)?;
     let agent = host.engine.agent(&host::token("mcp")?).await?;
     host.load().await?;
@@ -47,15 +56,16 @@ async fn use_tool(context: &Context, tool: Tool, arguments: Value) -> Result<Rep
         // An equal write whose approval has expired, say, must end before this one is judged.
         host.engine.catch_up(Duration::from_secs(1)).await?;
     }
+    host.inject(faults).await?;
     let reply = tool.call(&agent, serde_json::from_value(arguments)?).await;
-    host.engine.shut_down().await;
+    host.shut_down().await;
     Ok(reply)
 }
 
 impl Discover {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let arguments = json!({ "query": self.query.join(" "), "limit": self.limit });
-        let Reply { body, .. } = use_tool(context, Tool::Discover, arguments).await?;
+        let Reply { body, .. } = use_tool(context, Tool::Discover, arguments, &[]).await?;
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let Some(found) = body["capabilities"].as_array() else {
             bail!(text(&body["error"]["message"]))
@@ -75,11 +85,11 @@ impl Discover {
 
 impl Call {
     pub(super) async fn run(self, context: &Context) -> Result<ExitCode> {
-        let Self { capability, args, select, repeat, idempotency_key } = self;
+        let Self { capability, args, select, repeat, idempotency_key, chaos } = self;
         let step =
             json!({ "capability": capability, "args": args, "select": select, "repeat": repeat });
         let arguments = json!({ "steps": [step], "idempotency_key": idempotency_key });
-        let reply = use_tool(context, Tool::Execute, arguments).await?;
+        let reply = use_tool(context, Tool::Execute, arguments, &chaos).await?;
         output::json(&reply.body)?;
         Ok(if reply.is_error { ExitCode::FAILURE } else { ExitCode::SUCCESS })
     }

@@ -56,14 +56,17 @@ pub(crate) fn table<'a>(
     Ok(table)
 }
 
-/// Sets a list of names, and keeps the comments around the old one.
 pub(crate) fn set_list(table: &mut dyn TableLike, key: &str, items: &[impl ToString]) {
-    let mut list = Value::from(items.iter().map(ToString::to_string).collect::<Array>());
+    set(table, key, items.iter().map(ToString::to_string).collect::<Array>().into());
+}
+
+/// Sets a value, and keeps the comments around the old one.
+pub(crate) fn set(table: &mut dyn TableLike, key: &str, mut value: Value) {
     match table.get_mut(key).and_then(Item::as_value_mut) {
         Some(old) => {
-            *list.decor_mut() = old.decor().clone();
-            *old = list;
+            *value.decor_mut() = old.decor().clone();
+            *old = value;
         }
-        None => _ = table.insert(key, list.into()),
+        None => _ = table.insert(key, value.into()),
     }
 }

@@ -1,7 +1,7 @@
 //! The shape of purser.toml. An unknown key is an error, so that a misspelt limit is not ignored.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::num::{NonZeroU16, NonZeroU32};
+use std::num::{NonZeroU8, NonZeroU16, NonZeroU32};
 use std::time::Duration;
 
 use axum::http::Uri;
@@ -41,6 +41,9 @@ pub(crate) struct Limits {
     pub(crate) call_time: Period,
     pub(crate) memory_mib: NonZeroU16,
     pub(crate) result_kib: NonZeroU16,
+    pub(crate) concurrent_calls: NonZeroU8,
+    pub(crate) concurrent_calls_per_tenant: NonZeroU8,
+    pub(crate) concurrent_calls_per_connector: NonZeroU8,
 }
 
 impl Default for Limits {
@@ -49,6 +52,9 @@ impl Default for Limits {
             call_time: Period(Duration::from_secs(10)),
             memory_mib: const { NonZeroU16::new(128).unwrap() },
             result_kib: const { NonZeroU16::new(1_024).unwrap() },
+            concurrent_calls: const { NonZeroU8::new(32).unwrap() },
+            concurrent_calls_per_tenant: const { NonZeroU8::new(128).unwrap() },
+            concurrent_calls_per_connector: const { NonZeroU8::new(96).unwrap() },
         }
     }
 }

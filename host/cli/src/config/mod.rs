@@ -2,6 +2,7 @@
 
 pub(crate) mod edit;
 mod file;
+pub(crate) mod grants;
 pub(crate) mod policies;
 mod rules;
 
@@ -10,15 +11,15 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use purser_core::{Principal, RoleName, closest};
-use purser_sandbox::{Limits, Setup};
+use purser_core::{Principal, RoleName, TenantId, closest};
+use purser_sandbox::{Concurrency, Limits, Setup};
 use toml_edit::{Document, Item};
 
 pub(crate) use self::file::Config;
 use crate::home::Home;
 
 /// Reads a file as people save it: with or without a byte-order mark, with either line ending.
-fn read_text(path: &Path) -> Result<String> {
+pub(crate) fn read_text(path: &Path) -> Result<String> {
     let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
     let text =
@@ -87,6 +88,12 @@ impl Config {
         parse(&home.config_file(), &read_config_text(home)?)
     }
 
+    pub(crate) fn require_tenant(&self, tenant: &TenantId) -> Result<&file::Tenant> {
+        self.tenants.get(tenant).with_context(|| {
+            format!("there is no tenant {tenant}; `purser tenant list` shows them, and `purser tenant add` makes one")
+        })
+    }
+
     pub(crate) fn retention(&self) -> Option<Duration> {
         self.journal.retention.map(|period| period.0)
     }
@@ -109,6 +116,11 @@ impl Config {
             memory_bytes: usize::from(self.limits.memory_mib.get()) << 20,
             result_bytes: usize::from(self.limits.result_kib.get()) << 10,
         };
-        Setup { grants: grants.collect(), limits }
+        let concurrency = Concurrency {
+            per_site: self.limits.concurrent_calls.get().into(),
+            per_tenant: self.limits.concurrent_calls_per_tenant.get().into(),
+            per_connector: self.limits.concurrent_calls_per_connector.get().into(),
+        };
+        Setup { grants: grants.collect(), limits, concurrency }
     }
 }

@@ -62,10 +62,12 @@ pub(crate) fn load(sources: &[Source], config: &Config) -> Result<Policies> {
 /// Checks what the rules name against the configuration, and against the connectors loaded so far.
 pub(crate) fn check(policies: &Policies, config: &Config, sandbox: Option<&Sandbox>) -> Result<()> {
     let tenants = config.tenants.iter().map(|(name, tenant)| {
+        let catalog = sandbox.map(|sandbox| sandbox.catalog(name)).unwrap_or_default();
         let surroundings = TenantSurroundings {
             users: config.oidc.is_none().then(|| tenant.users.keys().cloned().collect()),
-            granted: tenant.connectors.keys().cloned().collect(),
-            catalog: sandbox.map(|sandbox| sandbox.catalog(name)).unwrap_or_default(),
+            // One that asks for nothing is served without a grant.
+            granted: tenant.connectors.keys().chain(catalog.connectors()).cloned().collect(),
+            catalog,
         };
         (name.clone(), surroundings)
     });

@@ -15,7 +15,7 @@ fn may_use(user: &str) -> &'static [&'static str] {
         "purser" => &[
             "core", "policy", "engine", "store", "sandbox", "mcp", "services", "bundle", "company",
         ],
-        "purser-bench" => &["harness", "simulator"],
+        "purser-bench" => &["bundle", "harness", "simulator"],
         "purser-sdk" => &["sdk-macros"],
         guest if guest.starts_with("purser-connector-") || guest.starts_with("purser-fixture-") => {
             &["sdk"]

@@ -164,6 +164,17 @@ impl Demo {
     }
 
     pub(crate) fn write(&self, file: &str, content: &str) {
+        self.place(file, content.as_bytes());
+    }
+
+    /// The entry of `connector list` for a name.
+    pub(crate) fn connector(&self, name: &str) -> Value {
+        let listed: Vec<Value> =
+            serde_json::from_str(&self.purser(&["connector", "list", "--json"])).unwrap();
+        listed.into_iter().find(|entry| entry["name"] == name).unwrap_or_default()
+    }
+
+    pub(crate) fn place(&self, file: &str, content: &[u8]) {
         let path = self.root().join(file);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, content).unwrap();

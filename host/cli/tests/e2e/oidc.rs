@@ -15,7 +15,7 @@ struct Issuer {
 
 impl Issuer {
     fn start() -> Self {
-        let mut relay = Relay::start(tool("node").arg(script("issuer.mjs")));
+        let mut relay = Relay::start(tool("bin/node").arg(script("issuer.mjs")));
         Self { url: text(&relay.read()).to_owned(), relay }
     }
 

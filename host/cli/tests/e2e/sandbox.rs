@@ -4,15 +4,18 @@ use std::io::ErrorKind;
 use std::net::TcpListener;
 
 use purser_bundle::fixtures::MISBEHAVING;
-use purser_harness::{Server, until};
+use purser_harness::Server;
 use serde_json::{Value, json};
 
-use crate::demo_home::{Demo, ending, text};
+use crate::demo_home::{Agent, Demo, ending};
 
 fn with_misbehaving(limits: &str) -> (Demo, Server) {
     let demo = Demo::new();
     demo.install("acme", "bad", MISBEHAVING).unwrap();
-    demo.configure(&format!("settings = {{ greeting = \"hello\" }}\n[limits]\n{limits}")).unwrap();
+    demo.configure(&format!(
+        "[tenants.acme.connectors.bad.settings]\ngreeting = \"hello\"\n[limits]\n{limits}"
+    ))
+    .unwrap();
     let server = demo.serve(&[]).unwrap();
     (demo, server)
 }
@@ -29,6 +32,7 @@ fn a_call_that_breaks_down_fails_with_its_cause_and_keeps_nothing_it_wrote() {
         ("trap", "connector_trap"),
         ("recurse", "connector_trap"),
         ("flood", "connector_trap"),
+        ("attach", "sql_denied"),
         ("exit", "connector_trap"),
     ] {
         let reply = admin.run("bad.miswrite", &json!({"vice": vice}));
@@ -42,7 +46,8 @@ fn a_call_that_breaks_down_fails_with_its_cause_and_keeps_nothing_it_wrote() {
     assert_eq!(admin.run("bad.miswrite", &json!({"vice": "none"}))["status"], "done");
     assert_eq!(demo.count("bad", "marks"), 1);
 
-    let printed = std::fs::read_to_string(demo.root().join("data/logs/acme/bad.log")).unwrap();
+    let printed = demo.purser(&["connector", "logs", "bad"]);
+    assert!(printed.contains("host: it asked for more than its 32 MiB"));
     assert!(printed.contains("trapped on request") && !server.log().contains("trapped on request"));
 }
 
@@ -93,35 +98,42 @@ fn each_call_has_a_fresh_instance_with_no_files_sockets_or_environment() {
 }
 
 #[test]
-fn a_file_that_is_no_connector_is_refused_and_one_without_a_grant_is_held() {
-    let demo = Demo::new();
-    let billing = purser_bundle::connector("billing").unwrap();
-    let files: [(&str, &[u8], &str, &str); 5] = [
-        ("prose", b"hello", "refused", "not WebAssembly"),
-        ("module", b"\0asm\x01\0\0\0", "refused", "core WebAssembly module"),
-        ("hollow", b"\0asm\x0d\0\x01\0", "refused", "not a connector"),
-        ("half", &billing[..billing.len() / 2], "refused", "not a complete"),
-        ("ledger", billing, "held", "no tenant has granted it"),
-    ];
-    for (name, bytes, ..) in files {
-        std::fs::write(demo.root().join(format!("connectors/{name}.wasm")), bytes).unwrap();
+fn a_connector_that_has_used_up_its_calls_holds_up_only_itself() {
+    for limit in ["concurrent_calls = 2", "concurrent_calls_per_connector = 1"] {
+        let (demo, server) = with_misbehaving(&format!("call_time = \"10m\"\n{limit}"));
+        let mut admin = demo.admin(&server);
+        let mut call = |vice| {
+            admin.call("execute", &json!({"capability": "bad.misread", "args": {"vice": vice}}))
+        };
+        assert_eq!(
+            [&call("sleep")["status"], &call("none")["status"]],
+            ["running", "running"],
+            "{limit}"
+        );
+        assert_eq!(admin.run("crm.deals.list", &json!({}))["status"], "done");
     }
-    let listed: Vec<Value> =
-        serde_json::from_str(&demo.purser(&["connector", "list", "--json"])).unwrap();
-    for (name, _, status, cause) in files {
-        let entry = listed.iter().find(|entry| entry["name"] == name).unwrap();
-        assert!(entry["status"] == status && text(&entry["note"]).contains(cause), "{entry}");
-    }
-    assert_eq!(listed.iter().filter(|entry| entry["status"] == "ready").count(), 6);
+}
 
-    let server = demo.serve(&[]).unwrap();
-    let mut admin = demo.agent(&server, "acme/admin");
-    assert_eq!(ending(&admin.run("ledger.mrr_by_month", &json!({}))).1, "unknown_capability");
-    demo.configure("[tenants.acme.connectors.ledger]\nstorage = true").unwrap();
-    until("the grant is in force", || {
-        Ok((admin.run("ledger.overdue_invoices", &json!({}))["status"] == "done").then_some(()))
-    })
-    .unwrap();
+#[test]
+fn a_tenant_that_has_used_up_its_calls_holds_up_no_other() {
+    let (demo, server) = with_misbehaving("call_time = \"10m\"\nconcurrent_calls_per_tenant = 1");
+    let (mut admin, deals) = (demo.admin(&server), json!({"capability": "crm.deals.list"}));
+    admin.call("execute", &json!({"capability": "bad.misread", "args": {"vice": "sleep"}}));
+    assert_eq!(admin.call("execute", &deals)["status"], "running");
+    assert_eq!(demo.agent(&server, "globex/sales").execute(&deals)["status"], "done");
+}
+
+#[test]
+fn what_a_connector_prints_never_reaches_the_hosts_own_output() {
+    let demo = Demo::new();
+    demo.install("acme", "bad", MISBEHAVING).unwrap();
+    let token = demo.token("acme/admin", "mcp").unwrap();
+    let output = demo.run(Some(&token), &["call", "bad.misread", r#"{"vice": "flood"}"#]).unwrap();
+    assert!(
+        serde_json::from_str::<Value>(&output.stdout).is_ok() && output.stderr.is_empty(),
+        "{output:?}"
+    );
+    assert!(demo.purser(&["connector", "logs", "bad"]).contains("flood flood"));
 }
 
 #[test]
@@ -133,6 +145,7 @@ fn a_tenants_own_file_takes_the_shared_ones_place_for_it_alone() {
         purser_bundle::connector("usage").unwrap(),
     )
     .unwrap();
+    demo.purser(&["connector", "grant", "people", "--tenant", "globex"]);
     let first_match = |user| {
         let token = demo.token(user, "mcp").unwrap();
         demo.run(Some(&token), &["discover", "people.trend", "--limit", "1"])
@@ -142,4 +155,30 @@ fn a_tenants_own_file_takes_the_shared_ones_place_for_it_alone() {
     };
     assert!(first_match("globex/sales").starts_with("people.trend("));
     assert!(!first_match("acme/sales").starts_with("people.trend("));
+}
+
+#[test]
+fn tenants_that_ask_for_every_instance_leave_some_for_a_quiet_one() {
+    let demo = Demo::new();
+    demo.purser(&["tenant", "add", "quiet"]);
+    demo.purser(&["user", "set", "quiet/admin", "--roles", "admin"]);
+    let tenants = ["acme", "globex", "quiet"];
+    tenants.iter().for_each(|it| demo.install(it, &format!("bad_{it}"), MISBEHAVING).unwrap());
+    let limits = "call_time = \"5m\"\nconcurrent_calls = 255\nconcurrent_calls_per_connector = 255";
+    demo.configure(&format!("[limits]\n{limits}")).unwrap();
+    let server = demo.serve(&[]).unwrap();
+    let read = |tenant: &str, token: &str, vice: &str| {
+        let step = json!({"capability": format!("bad_{tenant}.misread"), "args": {"vice": vice}});
+        Agent::new(&server, token).call("execute", &step)["status"].take()
+    };
+    let tokens = tenants.map(|it| demo.token(&format!("{it}/admin"), "mcp").unwrap());
+    std::thread::scope(|scope| {
+        for (tenant, token) in tenants.iter().zip(&tokens).take(2).cycle().take(256) {
+            scope.spawn(|| assert_ne!(read(tenant, token, "sleep"), "failed"));
+        }
+    });
+    assert_eq!(
+        demo.agent(&server, "quiet/admin").run("bad_quiet.misread", &json!({"vice": "none"}))["status"],
+        "done"
+    );
 }

@@ -1,45 +1,16 @@
 //! Announcements, posted to a loopback receiver and verified by the specification's own library.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU16, Ordering};
-use std::sync::mpsc::{Receiver, channel};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::http::{HeaderMap, StatusCode};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::demo_home::{
-    Demo, REFUND, REPLY, RUNTIME, assert_refused, reply_args, text, wait_for_log,
-};
+use crate::demo_home::{Demo, REFUND, REPLY, assert_refused, reply_args, text, wait_for_log};
+use crate::mock::{Mock, Seen};
 use crate::relay::tool;
 
 const SECRET: &str = "whsec_YSBzZWNyZXQgZm9yIHRoaXMgdGVzdCBvbmx5";
-
-struct Hook {
-    url: String,
-    status: Arc<AtomicU16>,
-    posts: Receiver<(HeaderMap, String)>,
-}
-
-impl Hook {
-    fn answering(status: u16) -> Self {
-        let (status, (sender, posts)) = (Arc::new(AtomicU16::new(status)), channel());
-        let answer = Arc::clone(&status);
-        let receive = move |headers: HeaderMap, body: String| async move {
-            let status = StatusCode::from_u16(answer.load(Ordering::SeqCst)).unwrap();
-            sender.send((headers, body)).ok();
-            status
-        };
-        let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let url = format!("http://{}/hidden-path", listener.local_addr().unwrap());
-        RUNTIME.spawn(axum::serve(listener, axum::Router::new().fallback(receive)).into_future());
-        Self { url, status, posts }
-    }
-
-    fn next(&self) -> (HeaderMap, String) {
-        self.posts.recv_timeout(Duration::from_secs(90)).unwrap()
-    }
-}
 
 fn is_genuine(headers: &HeaderMap, body: &str) -> bool {
     let headers: Value =
@@ -55,25 +26,33 @@ fn is_genuine(headers: &HeaderMap, body: &str) -> bool {
 
 #[test]
 fn a_request_is_announced_with_a_signature_and_retried_across_a_restart() {
-    let (demo, hook) = (Demo::new(), Hook::answering(500));
+    let (demo, is_up) = (Demo::new(), Arc::new(AtomicBool::new(false)));
+    let works = Arc::clone(&is_up);
+    let hook = Mock::start(move |_| {
+        if works.load(Ordering::SeqCst) {
+            StatusCode::NO_CONTENT
+        } else {
+            StatusCode::INTERNAL_SERVER_ERROR
+        }
+    });
     demo.write("hook.secret", &format!("\u{feff}{SECRET}\r\n"));
     demo.configure(&format!(
-        "[tenants.acme.webhook]\nurl = {:?}\nsecret = {{ file = \"hook.secret\" }}",
+        "[tenants.acme.webhook]\nurl = \"{}/hidden-path\"\nsecret = {{ file = \"hook.secret\" }}",
         hook.url
     ))
     .unwrap();
     demo.configure("[server]\npublic_url = \"https://purser.example\"").unwrap();
     let mut server = demo.serve(&[]).unwrap();
     let asked = demo.agent(&server, "acme/finance").run(REFUND, &demo.refund(600_000));
-    let (first, _) = hook.next();
+    let first = hook.next().headers;
     wait_for_log(&server, "it answered 500");
     server.stop().unwrap();
     assert!(!server.log().contains("hidden-path"));
 
-    hook.posts.try_iter().for_each(drop);
-    hook.status.store(204, Ordering::SeqCst);
+    hook.take();
+    is_up.store(true, Ordering::SeqCst);
     let _server = demo.serve(&[]).unwrap();
-    let (headers, body) = hook.next();
+    let Seen { headers, body, .. } = hook.next();
     assert!(is_genuine(&headers, &body) && !is_genuine(&headers, &body.replace("600000", "6")));
     assert_eq!(headers["webhook-id"], first["webhook-id"]);
     let said: Value = serde_json::from_str(&body).unwrap();
@@ -89,7 +68,7 @@ fn a_request_is_announced_with_a_signature_and_retried_across_a_restart() {
 
 #[test]
 fn slack_hears_of_an_uncertain_step_and_not_of_what_is_settled_or_another_tenants() {
-    let (demo, hook) = (Demo::new(), Hook::answering(200));
+    let (demo, hook) = (Demo::new(), Mock::start(|_| "ok"));
     demo.configure(&format!("[tenants.acme.webhook]\nurl = {:?}\nformat = \"slack\"", hook.url))
         .unwrap();
     demo.edit("policies/demo.cedar", "A message that", "<!channel> A message that");
@@ -104,7 +83,7 @@ fn slack_hears_of_an_uncertain_step_and_not_of_what_is_settled_or_another_tenant
 
     let server = demo.serve_with(&[&format!("{REPLY}=commit_then_drop")]);
     let asked = demo.agent(&server, "acme/support").run(REPLY, &reply_args());
-    let (_, body) = hook.next();
+    let body = hook.next().body;
     let said: Value = serde_json::from_str(&body).unwrap();
     assert_eq!(said["text"], "acme/support asks to run support.ticket.reply");
     assert!(
@@ -116,7 +95,7 @@ fn slack_hears_of_an_uncertain_step_and_not_of_what_is_settled_or_another_tenant
     demo.purser(&["pause"]);
     demo.approve(&asked);
     demo.purser(&["resume"]);
-    assert!(hook.next().1.contains("may or may not have happened"));
+    assert!(hook.next().body.contains("may or may not have happened"));
     let outbox = || {
         Ok(demo
             .journal()
@@ -124,7 +103,7 @@ fn slack_hears_of_an_uncertain_step_and_not_of_what_is_settled_or_another_tenant
     };
     purser_harness::until("all is told", || outbox().map(|left| (left == 0).then_some(())))
         .unwrap();
-    assert_eq!(json!(hook.posts.try_iter().map(|(_, body)| body).collect::<Vec<_>>()), json!([]));
+    assert_eq!(hook.take().len(), 0);
 }
 
 #[test]

@@ -19,7 +19,6 @@ use crate::catalog::Capability;
 use crate::plan::Plan;
 use crate::{Digest, Principal, RunId, TenantId, Timestamp, UserId};
 
-const DEFAULT_WINDOW_SECS: u64 = 24 * 3_600;
 /// How long a meant repetition, or a plan that could diverge, is taken for a re-send.
 const RESEND_WINDOW: Duration = Duration::from_secs(600);
 
@@ -31,6 +30,8 @@ pub struct Guard {
 }
 
 impl Guard {
+    pub const DEFAULT_WINDOW_SECS: u64 = 24 * 3_600;
+
     /// The guard of a write, if its capability declares effect fields.
     pub fn of(
         tenant: &TenantId,
@@ -46,7 +47,7 @@ impl Guard {
         let values = Some(values.collect::<Map<_, _>>()).filter(|values| !values.is_empty())?;
         Some(Self {
             key: Digest::of_json(json!(["effect", tenant, capability.name, Value::Object(values)])),
-            window_secs: effect.window_secs.unwrap_or(DEFAULT_WINDOW_SECS),
+            window_secs: effect.window_secs.unwrap_or(Self::DEFAULT_WINDOW_SECS),
         })
     }
 }

@@ -14,6 +14,9 @@ pub struct Call<'a> {
     pub capability: &'a str,
     /// The component to use, even if it has been replaced since.
     pub component: Digest,
+    /// For a write, the digest of the settings that it was decided under. Others may mean another
+    /// account, where neither its approval nor its key holds, so it must not run or be looked for there.
+    pub settings: Option<Digest>,
     pub args: &'a Args,
     /// A deadline of the engine's, if it has one besides the usual time limit.
     pub not_after: Option<Timestamp>,

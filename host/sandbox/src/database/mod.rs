@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::Mutex as AsyncMutex;
+use tokio::sync::{Mutex as AsyncMutex, Semaphore};
 
 pub(crate) use self::transaction::Transaction;
 
@@ -28,13 +28,20 @@ pub(crate) struct Database {
     idle_writer: Mutex<Option<Confined>>,
     /// This process's writers queue here, and not in SQLite's busy handler, which sleeps.
     turn: Arc<AsyncMutex<()>>,
+    slow_reads: Arc<Semaphore>,
 }
 
 impl Database {
     /// The file is opened, and made if need be, by the first transaction.
     pub(crate) fn new(path: PathBuf) -> Arc<Self> {
         let (idle_readers, idle_writer, turn) = Default::default();
-        Arc::new(Self { path, idle_readers, idle_writer, turn })
+        Arc::new(Self {
+            path,
+            idle_readers,
+            idle_writer,
+            turn,
+            slow_reads: Semaphore::new(2).into(),
+        })
     }
 
     pub(crate) async fn begin(self: &Arc<Self>, access: Access) -> Result<Transaction, Error> {

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use rusqlite::types::ValueRef;
 use rusqlite::{CachedStatement, Connection, params_from_iter};
-use tokio::sync::OwnedMutexGuard;
+use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit};
 
 use super::confine::{Confined, translate};
 use super::{Access, Database};
@@ -70,6 +70,14 @@ impl Transaction {
 
     pub(crate) fn access(&self) -> Access {
         self.confined().access
+    }
+
+    /// A slow statement has a thread to itself, so few of one database's reads may be slow at once.
+    pub(crate) fn turn_to_be_slow(
+        &self,
+    ) -> impl Future<Output = Option<OwnedSemaphorePermit>> + use<> {
+        let turns = (self.access() == Access::Read).then(|| Arc::clone(&self.database.slow_reads));
+        async { turns?.acquire_owned().await.ok() }
     }
 
     /// Runs a guest's statement, under the guest's restrictions.

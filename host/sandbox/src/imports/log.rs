@@ -31,6 +31,11 @@ impl Output {
         self.stdio.clone()
     }
 
+    /// Adds a line of the host's about the call.
+    pub(crate) fn note(&mut self, line: impl std::fmt::Display) {
+        writeln!(self.logged, "host: {line}").ok();
+    }
+
     /// Appends what the call printed, if anything, with control characters escaped.
     pub(crate) fn save(&self, path: &Path, source: &str) -> io::Result<()> {
         let printed = self.stdio.contents();

@@ -1,17 +1,19 @@
 //! All that a guest can reach: one module per import, and a WASI with nothing in it.
 
 mod config;
+mod http;
 mod log;
 mod sql;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Instant;
 
 use wasmtime::ResourceLimiter;
 use wasmtime::component::ResourceTable;
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+use wasmtime_wasi_http::WasiHttpCtx;
 
+pub(crate) use self::config::Settings;
+pub(crate) use self::http::Http;
 pub(crate) use self::log::Output;
 pub(crate) use self::sql::Sql;
 use crate::{Limits, bindings, runtime};
@@ -27,8 +29,10 @@ pub(crate) struct Guest {
     pub(crate) footprint: Footprint,
     pub(crate) sql: Sql,
     pub(crate) output: Output,
-    settings: Arc<BTreeMap<String, String>>,
+    pub(crate) http: Http,
+    settings: Option<Settings>,
     wasi: WasiCtx,
+    wasi_http: WasiHttpCtx,
     handles: ResourceTable,
 }
 
@@ -37,7 +41,8 @@ impl Guest {
         limits: Limits,
         deadline: Instant,
         sql: Sql,
-        settings: Arc<BTreeMap<String, String>>,
+        http: Http,
+        settings: Option<Settings>,
     ) -> Self {
         let output = Output::new();
         let wasi = WasiCtx::builder()
@@ -51,7 +56,18 @@ impl Guest {
         let mut handles = ResourceTable::new();
         handles.set_max_capacity(MOST_HANDLES);
         let footprint = Footprint { left: limits.memory_bytes };
-        Self { deadline, limits, footprint, sql, output, settings, wasi, handles }
+        Self {
+            deadline,
+            limits,
+            footprint,
+            sql,
+            output,
+            http,
+            settings,
+            wasi,
+            wasi_http: Http::context(),
+            handles,
+        }
     }
 }
 

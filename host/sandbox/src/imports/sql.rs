@@ -55,8 +55,9 @@ impl Sql {
                 return result;
             }
         }
-        let (result, transaction) =
-            blocking(move || (transaction.until(deadline, &statement), transaction)).await?;
+        let turn = transaction.turn_to_be_slow().await;
+        let (result, transaction, _) =
+            blocking(move || (transaction.until(deadline, &statement), transaction, turn)).await?;
         *self = Self::Open(transaction);
         result
     }

@@ -1,15 +1,18 @@
 //! The `since` and `until` arguments, turned into timestamps that compare as text with stored ones.
 
-use purser_sdk::{Error, Result, sql};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::{Error, Result, sql};
+
 /// A date, or a timestamp in UTC.
-pub(crate) const BOUND: &str =
+const BOUND: &str =
     r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(T[0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?(Z|\+00:00))?$";
 
-#[derive(Deserialize, JsonSchema)]
-pub(crate) struct Period {
+/// The `since` and `until` arguments of a list. Add it to an argument type with `#[serde(flatten)]`.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[schemars(description = "")]
+pub struct Period {
     /// From this date or UTC time: 2026-09-01 or 2026-09-01T14:00:00Z.
     #[schemars(regex(pattern = BOUND))]
     since: Option<String>,
@@ -19,18 +22,22 @@ pub(crate) struct Period {
 }
 
 impl Period {
+    /// The pattern of either argument, for a capability that has only one of them.
+    pub const BOUND: &str = BOUND;
+
+    /// The first second of a period.
+    pub fn start(since: Option<&str>) -> Result<String> {
+        timestamp("since", since.unwrap_or("0001-01-01"), "00:00:00")
+    }
+
     /// The first and last second of the period, for `BETWEEN`.
-    pub(crate) fn bounds(&self) -> Result<(String, String)> {
-        let (first, last) = (start(self.since.as_deref())?, end(self.until.as_deref())?);
+    pub fn bounds(&self) -> Result<(String, String)> {
+        let (first, last) = (Self::start(self.since.as_deref())?, end(self.until.as_deref())?);
         if first > last {
-            return Err(Error::invalid("since must not be later than until."));
+            return Err(Error::invalid("since must not be later than until.").incidental());
         }
         Ok((first, last))
     }
-}
-
-pub(crate) fn start(since: Option<&str>) -> Result<String> {
-    timestamp("since", since.unwrap_or("0001-01-01"), "00:00:00")
 }
 
 fn end(until: Option<&str>) -> Result<String> {
@@ -45,5 +52,7 @@ fn timestamp(argument: &str, bound: &str, default_time: &str) -> Result<String> 
         "SELECT strftime('%Y-%m-%dT%H:%M:%SZ', ?1) WHERE date(?1, '+0 days') = substr(?1, 1, 10)",
         [full],
     )?;
-    found.ok_or_else(|| Error::invalid(format!("{argument} is not a real date or time: {bound}.")))
+    found.ok_or_else(|| {
+        Error::invalid(format!("{argument} is not a real date or time: {bound}.")).incidental()
+    })
 }

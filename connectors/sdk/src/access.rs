@@ -1,0 +1,142 @@
+//! What a connector asks an operator for, besides a database.
+
+use serde_json::{Value, json};
+
+/// A service that the connector calls. The host attaches the credential, and the connector never sees it.
+///
+/// ```
+/// # use purser_sdk::Origin;
+/// const SHOP: Origin = Origin::new("https://api.shop.example/v1").bearer("api_key").read_posts(&["/search"]);
+/// ```
+#[derive(Debug, Clone, Copy)]
+#[must_use]
+pub struct Origin {
+    pub(crate) url: Option<&'static str>,
+    pub(crate) setting: &'static str,
+    credential: Option<Credential>,
+    read_posts: &'static [&'static str],
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Credential {
+    Secret { kind: &'static str, secret: &'static str },
+    Header { header: &'static str, secret: &'static str },
+    OAuth(OAuth),
+}
+
+/// How the host gets access tokens. It uses the secrets `client_id` and `client_secret`.
+#[derive(Debug, Clone, Copy)]
+#[must_use]
+pub struct OAuth {
+    kind: &'static str,
+    token_url: &'static str,
+    scope: Option<&'static str>,
+    client_in_body: bool,
+}
+
+impl OAuth {
+    /// `token_url` may be a path on the origin.
+    pub const fn client_credentials(token_url: &'static str) -> Self {
+        Self { kind: "oauth_client_credentials", token_url, scope: None, client_in_body: false }
+    }
+
+    /// This also uses the secret `refresh_token`.
+    pub const fn refresh(token_url: &'static str) -> Self {
+        Self { kind: "oauth_refresh", ..Self::client_credentials(token_url) }
+    }
+
+    /// The scopes to ask for, with spaces between.
+    pub const fn scope(self, scope: &'static str) -> Self {
+        Self { scope: Some(scope), ..self }
+    }
+
+    /// For a vendor that wants the client's id and secret in the form, and not in a Basic header.
+    pub const fn client_in_body(self) -> Self {
+        Self { client_in_body: true, ..self }
+    }
+}
+
+impl Origin {
+    /// An operator can move it with the setting `base_url`.
+    pub const fn new(base_url: &'static str) -> Self {
+        Self { url: Some(base_url), ..Self::unset() }
+    }
+
+    /// One whose `base_url` an operator must set.
+    pub const fn unset() -> Self {
+        Self { url: None, setting: "base_url", credential: None, read_posts: &[] }
+    }
+
+    /// For a second origin: the setting that holds its base URL.
+    pub const fn setting(self, setting: &'static str) -> Self {
+        Self { setting, ..self }
+    }
+
+    /// The secret of this name is sent as a bearer token.
+    pub const fn bearer(self, secret: &'static str) -> Self {
+        Self { credential: Some(Credential::Secret { kind: "bearer", secret }), ..self }
+    }
+
+    /// The secret of this name is `USER:PASSWORD`.
+    pub const fn basic(self, secret: &'static str) -> Self {
+        Self { credential: Some(Credential::Secret { kind: "basic", secret }), ..self }
+    }
+
+    /// The secret of this name is the value of a header.
+    pub const fn header(self, header: &'static str, secret: &'static str) -> Self {
+        Self { credential: Some(Credential::Header { header, secret }), ..self }
+    }
+
+    /// The host gets and renews access tokens.
+    pub const fn oauth(self, oauth: OAuth) -> Self {
+        Self { credential: Some(Credential::OAuth(oauth)), ..self }
+    }
+
+    /// Paths to which a POST changes nothing, so that a read may use them. `*` stands for one segment.
+    /// Mark such a request with [`read_only`](crate::http::Request::read_only).
+    pub const fn read_posts(self, paths: &'static [&'static str]) -> Self {
+        Self { read_posts: paths, ..self }
+    }
+
+    pub(crate) fn declare(&self) -> Value {
+        let credential = self.credential.map(|credential| match credential {
+            Credential::Secret { kind, secret } => json!({ "kind": kind, "secret": secret }),
+            Credential::Header { header, secret } => json!({ "kind": "header", "header": header, "secret": secret }),
+            Credential::OAuth(OAuth { kind, token_url, scope, client_in_body }) => {
+                json!({ "kind": kind, "token_url": token_url, "scope": scope, "client_in_body": client_in_body })
+            }
+        });
+        json!({ "url": self.url, "setting": self.setting, "credential": credential, "read_posts": self.read_posts })
+    }
+}
+
+/// A value that an operator may set for each tenant, and [`setting`](crate::setting) gives. It is no secret.
+#[derive(Debug, Clone, Copy)]
+#[must_use]
+pub struct Setting {
+    pub(crate) name: &'static str,
+    summary: &'static str,
+    pub(crate) default: Option<&'static str>,
+    required: bool,
+}
+
+impl Setting {
+    /// One that may be left out.
+    pub const fn new(name: &'static str, summary: &'static str) -> Self {
+        Self { name, summary, default: None, required: false }
+    }
+
+    /// Its value if it is left out.
+    pub const fn default(self, value: &'static str) -> Self {
+        Self { default: Some(value), ..self }
+    }
+
+    /// The connector is held until it is set.
+    pub const fn required(self) -> Self {
+        Self { required: true, ..self }
+    }
+
+    pub(crate) fn declare(&self) -> Value {
+        json!({ "name": self.name, "summary": self.summary, "default": self.default, "required": self.required })
+    }
+}

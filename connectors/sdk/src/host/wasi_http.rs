@@ -1,0 +1,71 @@
+//! One request over `wasi:http`, from start to end.
+
+use std::fmt::Debug;
+use std::io::{Read, Write};
+
+use wasip2::http::outgoing_handler;
+use wasip2::http::types::{ErrorCode, Fields, Method, OutgoingBody, OutgoingRequest, Scheme};
+
+use super::Failure;
+use crate::http::{Request, Response};
+
+fn broken(error: impl Debug) -> Failure {
+    Failure::Broken(format!("{error:?}"))
+}
+
+fn classify(code: ErrorCode) -> Failure {
+    match code {
+        ErrorCode::HttpRequestDenied
+        | ErrorCode::DestinationIpProhibited
+        | ErrorCode::HttpRequestUriInvalid
+        | ErrorCode::HttpRequestMethodInvalid
+        | ErrorCode::HttpRequestBodySize(_) => Failure::Refused(format!("{code:?}")),
+        ErrorCode::ConnectionRefused => Failure::Unsent,
+        _ => broken(code),
+    }
+}
+
+fn build(request: &Request) -> Option<OutgoingRequest> {
+    let (scheme, rest) = request.url.split_once("://")?;
+    let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+    let headers =
+        request.headers.iter().map(|(name, value)| (name.clone(), value.clone().into_bytes()));
+    let outgoing = OutgoingRequest::new(Fields::from_list(&headers.collect::<Vec<_>>()).ok()?);
+    outgoing.set_method(&Method::Other(request.method.clone())).ok()?;
+    outgoing.set_scheme(Some(&if scheme == "http" { Scheme::Http } else { Scheme::Https })).ok()?;
+    outgoing.set_authority(Some(authority)).ok()?;
+    let slash = if path.starts_with('/') { "" } else { "/" };
+    outgoing.set_path_with_query(Some(&format!("{slash}{path}"))).ok()?;
+    Some(outgoing)
+}
+
+pub(crate) fn send(request: &Request) -> Result<Response, Failure> {
+    let malformed = || Failure::Refused("its URL or a header is malformed or forbidden".into());
+    let outgoing = build(request).ok_or_else(malformed)?;
+    let body = outgoing.body().map_err(|()| malformed())?;
+    let pending = outgoing_handler::handle(outgoing, None).map_err(classify)?;
+    // If the host stops reading, the response says why.
+    let is_written = body.write().is_ok_and(|mut stream| {
+        stream.write_all(&request.body).and_then(|()| Write::flush(&mut stream)).is_ok()
+    });
+    if is_written {
+        OutgoingBody::finish(body, None).ok();
+    } else {
+        drop(body);
+    }
+
+    pending.subscribe().block();
+    let incoming = pending
+        .get()
+        .and_then(Result::ok)
+        .ok_or_else(|| broken("no response"))?
+        .map_err(classify)?;
+    let (mut response, content) =
+        (Response::new(incoming.status(), []), incoming.consume().map_err(broken)?);
+    Read::read_to_end(&mut content.stream().map_err(broken)?, &mut response.body)
+        .map_err(broken)?;
+    let headers = incoming.headers().entries().into_iter();
+    response.headers =
+        headers.map(|(name, value)| (name, String::from_utf8_lossy(&value).into_owned())).collect();
+    Ok(response)
+}

@@ -1,0 +1,171 @@
+//! Requests to the connector's [`Origin`](crate::Origin). Failures become the outcome that is true of them.
+//!
+//! ```no_run
+//! # use purser_sdk::{Operation, Result, http};
+//! # fn f(id: &str, operation: &Operation) -> Result<serde_json::Value> {
+//! http::post("/orders").segment(id).path("/cancel").header("Idempotency-Key", operation.id()).fetch()
+//! # }
+//! ```
+
+mod response;
+
+use std::cell::Cell;
+use std::fmt::Display;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub use self::response::Response;
+use crate::host::{self, Failure};
+use crate::{Error, Result};
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+thread_local! {
+    /// A request of this call may have changed something.
+    pub(crate) static HAS_WRITTEN: Cell<bool> = const { Cell::new(false) };
+}
+
+pub(crate) fn has_written() -> bool {
+    HAS_WRITTEN.get()
+}
+
+/// A request that has not been sent.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Request {
+    /// Such as `GET`.
+    pub method: String,
+    /// With its query.
+    pub url: String,
+    /// The host adds the credential.
+    pub headers: Vec<(String, String)>,
+    /// It may be empty.
+    pub body: Vec<u8>,
+    is_write: bool,
+    /// What was wrong with building it.
+    fault: Option<Error>,
+}
+
+/// `path` is below the setting `base_url`, unless it is a whole URL. Add arguments with
+/// [`Request::segment`] and [`Request::query`], and not with `format!`.
+pub fn request(method: &str, path: &str) -> Request {
+    let is_whole = path.starts_with("https://") || path.starts_with("http://");
+    let base = if is_whole { None } else { crate::setting("base_url") };
+    Request {
+        method: method.to_owned(),
+        url: format!("{}{path}", base.unwrap_or_default().trim_end_matches('/')),
+        headers: Vec::new(),
+        body: Vec::new(),
+        is_write: !matches!(method, "GET" | "HEAD"),
+        fault: None,
+    }
+}
+
+/// See [`request`].
+pub fn get(path: &str) -> Request {
+    request("GET", path)
+}
+
+/// See [`request`].
+pub fn post(path: &str) -> Request {
+    request("POST", path)
+}
+
+fn pair(name: &str, value: impl Display) -> String {
+    format!(
+        "{}={}",
+        utf8_percent_encode(name, RESERVED),
+        utf8_percent_encode(&value.to_string(), RESERVED)
+    )
+}
+
+impl Request {
+    /// Adds one segment to the path. Whatever it holds, it cannot lead to another path.
+    pub fn segment(mut self, segment: impl Display) -> Self {
+        let segment = segment.to_string();
+        if matches!(segment.as_str(), "" | "." | "..") {
+            self.fault = Some(Error::invalid(format!("{segment:?} is not an id.")));
+        }
+        self.path(&format!("/{}", utf8_percent_encode(&segment, RESERVED)))
+    }
+
+    /// Adds fixed text to the path.
+    pub fn path(mut self, path: &str) -> Self {
+        self.url.insert_str(self.url.find('?').unwrap_or(self.url.len()), path);
+        self
+    }
+
+    /// Adds a parameter to the query.
+    pub fn query(mut self, name: &str, value: impl Display) -> Self {
+        self.url.push(if self.url.contains('?') { '&' } else { '?' });
+        self.url += &pair(name, value);
+        self
+    }
+
+    /// Adds a parameter to the query, if it has a value.
+    pub fn query_some(self, name: &str, value: Option<impl Display>) -> Self {
+        value.into_iter().fold(self, |request, value| request.query(name, value))
+    }
+
+    /// Adds a header.
+    pub fn header(mut self, name: &str, value: impl Display) -> Self {
+        self.headers.push((name.to_owned(), value.to_string()));
+        self
+    }
+
+    /// Makes the body JSON.
+    pub fn json(mut self, body: &impl Serialize) -> Self {
+        match serde_json::to_vec(body) {
+            Ok(body) => self.body = body,
+            Err(error) => self.fault = Some(Error::invalid(error.to_string())),
+        }
+        self.header("Content-Type", "application/json")
+    }
+
+    /// Makes the body a form.
+    pub fn form<'a>(mut self, fields: impl IntoIterator<Item = (&'a str, impl Display)>) -> Self {
+        let pairs: Vec<_> = fields.into_iter().map(|(name, value)| pair(name, value)).collect();
+        self.body = pairs.join("&").into();
+        self.header("Content-Type", "application/x-www-form-urlencoded")
+    }
+
+    /// Says that it changes nothing whatever its method, as with a search by POST. Without
+    /// this, a later failure in the same call is an unknown outcome.
+    pub fn read_only(self) -> Self {
+        Self { is_write: false, ..self }
+    }
+
+    /// Gives the response, whatever its status. A write that got none is of unknown outcome.
+    pub fn send(self) -> Result<Response> {
+        if let Some(fault) = self.fault {
+            return Err(fault.incidental());
+        }
+        let mut response = host::send(&self).map_err(|failure| {
+            let error = match failure {
+                Failure::Refused(why) => {
+                    Error::rejected("request_refused", format!("The request was not sent: {why}."))
+                }
+                Failure::Unsent => {
+                    Error::retry("vendor_unreachable", "The vendor cannot be reached.", None)
+                }
+                Failure::Broken(why) if self.is_write => {
+                    Error::unknown(format!("No answer came: {why}."))
+                }
+                Failure::Broken(why) => {
+                    Error::retry("response_lost", format!("No answer came: {why}."), None)
+                }
+            };
+            error.incidental()
+        })?;
+        response.is_of_write = self.is_write;
+        HAS_WRITTEN.set(has_written() || (self.is_write && !response.is_refusal()));
+        Ok(response)
+    }
+
+    /// Sends it, [checks](Response::checked) the status, and reads the body as JSON.
+    pub fn fetch<T: DeserializeOwned>(self) -> Result<T> {
+        self.send()?.checked()?.json()
+    }
+}

@@ -1,0 +1,113 @@
+//! A vendor's answer, and what its status says about whether anything happened.
+
+use std::borrow::Cow;
+use std::time::{Duration, SystemTime};
+
+use serde::de::DeserializeOwned;
+
+use crate::{Error, Result};
+
+/// A whole response. The host has taken any secret out of it.
+#[derive(Debug, Clone)]
+pub struct Response {
+    /// Such as 200.
+    pub status: u16,
+    /// In the order they came.
+    pub headers: Vec<(String, String)>,
+    /// It may be empty.
+    pub body: Vec<u8>,
+    pub(super) is_of_write: bool,
+}
+
+impl Response {
+    /// A response with no headers, as a test's vendor gives one.
+    pub fn new(status: u16, body: impl Into<Vec<u8>>) -> Self {
+        Self { status, headers: Vec::new(), body: body.into(), is_of_write: false }
+    }
+
+    /// The first header of this name, in any case.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers
+            .iter()
+            .find(|(it, _)| it.eq_ignore_ascii_case(name))
+            .map(|(_, value)| value.as_str())
+    }
+
+    /// Whether the status is 2xx.
+    pub fn is_success(&self) -> bool {
+        (200..300).contains(&self.status)
+    }
+
+    /// The vendor says that it did nothing.
+    pub(super) fn is_refusal(&self) -> bool {
+        matches!(self.status, 400..=407 | 410..=499)
+    }
+
+    /// The body as text.
+    pub fn text(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(&self.body)
+    }
+
+    /// The body as JSON. An empty one is `null`.
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_slice(if self.body.is_empty() { b"null" } else { &self.body }).map_err(
+            |error| {
+                Error::rejected(
+                    "vendor_error",
+                    format!("The vendor's answer cannot be read: {error}."),
+                )
+                .incidental()
+            },
+        )
+    }
+
+    /// What `Retry-After` says, in seconds or as a date.
+    pub fn retry_after(&self) -> Option<Duration> {
+        let value = self.header("retry-after")?.trim();
+        let until = || {
+            Some(
+                httpdate::parse_http_date(value)
+                    .ok()?
+                    .duration_since(SystemTime::now())
+                    .unwrap_or_default(),
+            )
+        };
+        value.parse().ok().map(Duration::from_secs).or_else(until)
+    }
+
+    /// The URL that the `Link` header gives as the next page.
+    pub fn next_link(&self) -> Option<&str> {
+        self.header("link")?.split('<').find_map(|link| {
+            let (url, rest) = link.split_once('>')?;
+            (rest.contains("rel=\"next\"") || rest.contains("rel=next")).then_some(url)
+        })
+    }
+
+    /// Passes a 2xx, and turns any other status into the outcome that it usually means.
+    ///
+    /// | Status | Of a read | Of a write |
+    /// |---|---|---|
+    /// | 401 | credential expired | credential expired |
+    /// | 429 | retry, after `Retry-After` | retry, after `Retry-After` |
+    /// | 408, 409, 5xx | retry | unknown |
+    /// | 3xx | rejected | unknown |
+    /// | other 4xx | rejected | rejected |
+    ///
+    /// Where a vendor means something else, look at [`Self::status`] first.
+    pub fn checked(self) -> Result<Self> {
+        if self.is_success() {
+            return Ok(self);
+        }
+        let said = format!("The vendor answered {}: {:.300}", self.status, self.text());
+        let error = match self.status {
+            401 => Error::credential_expired(said),
+            429 => Error::retry("rate_limited", said, self.retry_after()),
+            _ if self.is_of_write && !self.is_refusal() => Error::unknown(said),
+            408 | 409 | 500.. => Error::retry("vendor_unavailable", said, self.retry_after()),
+            403 => Error::rejected("forbidden", said),
+            404 | 410 => Error::rejected("not_found", said),
+            _ => Error::rejected("vendor_rejected", said),
+        };
+        Err(error.incidental())
+    }
+}

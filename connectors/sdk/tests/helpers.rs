@@ -1,0 +1,128 @@
+//! The helpers, through the native stand-ins.
+
+#![allow(clippy::unwrap_used)]
+
+use std::time::Duration;
+
+use purser_sdk::http::{self, Response};
+use purser_sdk::{
+    Facts, Operation, Origin, Result, Setting, capability, connector, setting, sql, testing,
+};
+
+connector!(order, args;
+    migrations = ["CREATE TABLE orders (id TEXT PRIMARY KEY)"],
+    origins = [Origin::new("https://shop.example/v1/")],
+    settings = [Setting::new("locale", "Of messages.").default("en")],
+);
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+struct Order {}
+
+/// Places an order, notes it, and reads it back.
+#[capability(risk = "write")]
+fn order(_: Order, operation: &Operation) -> Result<u32> {
+    http::post("/orders").fetch::<()>()?;
+    sql::execute("INSERT INTO orders VALUES (?1)", [operation.id()])?;
+    http::get("/orders").fetch()
+}
+
+/// Has a name that the macro uses too.
+#[capability(risk = "write")]
+fn args(_: Order, _: &Operation) -> Result<u32> {
+    http::post("/orders").send()?;
+    sql::by_id("order", "none", "SELECT 1 FROM orders WHERE id = ?1")
+}
+
+#[test]
+fn an_error_after_a_write_that_the_vendor_did_not_refuse_is_an_unknown_outcome() {
+    testing::start::<ThisConnector>();
+    for (status, code) in [(200, "outcome_unknown"), (502, "outcome_unknown"), (422, "not_found")] {
+        testing::vendor(move |_| Some(Response::new(status, "")));
+        let error = args(Order {}, &testing::operation("op_1", Facts::default())).unwrap_err();
+        assert_eq!(error.code(), code, "{status}");
+    }
+}
+
+fn code_of(request: http::Request, status: Option<u16>) -> String {
+    testing::vendor(move |_| status.map(|status| Response::new(status, "{}")));
+    request.fetch::<Vec<u32>>().unwrap_err().code().to_owned()
+}
+
+#[test]
+fn a_write_is_said_to_have_had_no_effect_only_when_the_vendor_has_said_so() {
+    testing::start::<ThisConnector>();
+    for (status, of_read, of_write) in [
+        (None, "response_lost", "outcome_unknown"),
+        (Some(200), "vendor_error", "outcome_unknown"),
+        (Some(303), "vendor_rejected", "outcome_unknown"),
+        (Some(400), "vendor_rejected", "vendor_rejected"),
+        (Some(401), "credential_expired", "credential_expired"),
+        (Some(404), "not_found", "not_found"),
+        (Some(409), "vendor_unavailable", "outcome_unknown"),
+        (Some(429), "rate_limited", "rate_limited"),
+        (Some(503), "vendor_unavailable", "outcome_unknown"),
+    ] {
+        let codes = [http::get("/"), http::post("/").read_only(), http::post("/")]
+            .map(|it| code_of(it, status));
+        assert_eq!(codes, [of_read, of_read, of_write], "{status:?}");
+    }
+}
+
+#[test]
+fn an_error_after_a_request_has_succeeded_is_an_unknown_outcome() {
+    testing::start::<ThisConnector>();
+    let place = |id, status_of_get| {
+        testing::vendor(move |it| {
+            Some(if it.method == "GET" {
+                Response::new(status_of_get, "1")
+            } else {
+                Response::new(204, "")
+            })
+        });
+        order(Order {}, &testing::operation(id, Facts::default()))
+            .map_err(|error| error.code().to_owned())
+    };
+    assert_eq!(place("op_1", 200), Ok(1));
+    assert_eq!(
+        [place("op_1", 200), place("op_2", 429)],
+        [Err("outcome_unknown".into()), Err("outcome_unknown".into())]
+    );
+    assert_eq!(sql::one::<u32>("SELECT count(*) FROM orders", ()).unwrap(), 2);
+}
+
+#[test]
+fn arguments_stay_data_in_a_path_a_query_and_a_form() {
+    testing::start::<ThisConnector>();
+    let request = http::post("/a")
+        .query("q", "x&y=#")
+        .segment("../b?c")
+        .query_some("n", None::<u8>)
+        .form([("k[]", "1+1")]);
+    assert_eq!(request.url, "https://shop.example/v1/a/..%2Fb%3Fc?q=x%26y%3D%23");
+    assert_eq!(request.body, b"k%5B%5D=1%2B1");
+    assert_eq!(code_of(http::get("/a").segment(".."), Some(200)), "invalid_arguments");
+}
+
+#[test]
+fn settings_have_defaults_and_headers_say_when_and_where_next() {
+    testing::start::<ThisConnector>();
+    assert_eq!(setting("locale").unwrap(), "en");
+    testing::set("locale", "fr");
+    assert_eq!(setting("locale").unwrap(), "fr");
+
+    let with = |name: &str, value: &str| {
+        let mut response = Response::new(200, "");
+        response.headers.push((name.into(), value.into()));
+        response
+    };
+    assert_eq!(with("Retry-After", "7").retry_after(), Some(Duration::from_secs(7)));
+    assert_eq!(
+        with("retry-after", "Thu, 01 Jan 2026 00:00:00 GMT").retry_after(),
+        Some(Duration::ZERO)
+    );
+    let links = with(
+        "Link",
+        r#"<https://a.example/?p=1,2>; rel="prev", <https://a.example/?p=3>; rel="next""#,
+    );
+    assert_eq!(links.next_link(), Some("https://a.example/?p=3"));
+}

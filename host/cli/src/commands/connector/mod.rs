@@ -1,0 +1,61 @@
+//! `connector`: for operators who install components, and for authors who write them.
+
+mod check;
+mod install;
+mod list;
+mod plain_words;
+mod rehearsal;
+mod remove;
+mod scaffold;
+mod scratch;
+mod stage;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Subcommand;
+use purser_core::{ConnectorName, TenantId};
+
+use super::Context;
+
+#[derive(Subcommand)]
+pub(super) enum Connector {
+    /// List connectors, and say why any is not ready
+    List,
+    /// Install a component and grant it what it asks for, after showing what that is
+    Add(install::Add),
+    /// Grant a component in the connectors folder what it asks for
+    Grant(install::GrantTo),
+    /// Remove a connector's files and grants; its data and secrets stay
+    Remove {
+        name: ConnectorName,
+        /// Only from this tenant
+        #[arg(long)]
+        tenant: Option<TenantId>,
+    },
+    /// Show what a connector has printed, and why the host stopped its calls
+    Logs(list::Logs),
+    /// Make a Rust crate for a new connector in ./NAME
+    New { name: ConnectorName },
+    /// Check a component's imports, manifest and schemas
+    Check { file: PathBuf },
+    /// Run a component's example calls under every fault, and count their effects
+    Test(rehearsal::Test),
+}
+
+impl Connector {
+    pub(super) async fn run(self, context: &Context) -> Result<ExitCode> {
+        match self {
+            Self::Test(test) => return test.run(context).await,
+            Self::List => list::list(context).await,
+            Self::Add(add) => add.run(context).await,
+            Self::Grant(grant) => grant.run(context).await,
+            Self::Remove { name, tenant } => remove::remove(context, &name, tenant.as_ref()),
+            Self::Logs(logs) => logs.run(context),
+            Self::New { name } => scaffold::make(context, &name),
+            Self::Check { file } => check::check(context, &file).await,
+        }?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

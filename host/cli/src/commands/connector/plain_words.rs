@@ -1,0 +1,137 @@
+//! What a component asks for, for the person who decides. Its own words are in quotes.
+
+use purser_core::manifest::{Access, Credential, Declaration, Risk};
+use purser_core::run::Guard;
+use purser_sandbox::{Description, Grant, Origin, OriginGrant};
+
+pub(super) fn heading(description: &Description) -> String {
+    let Description { offer, version, summary, .. } = description;
+    format!(
+        "{} {version:.20} ({:.12}): {:?}",
+        offer.connector,
+        offer.component,
+        format!("{summary:.200}")
+    )
+}
+
+/// What a grant allows.
+pub(super) fn access(grant: &Grant) -> Vec<String> {
+    let mut lines = Vec::from_iter(grant.storage.then(|| "keep a database of its own".to_owned()));
+    lines.extend(grant.origins.iter().flat_map(|(origin, granted)| reach(origin, granted)));
+    lines.extend(
+        grant.settings.iter().map(|(name, value)| format!("read the setting {name} = {value:?}")),
+    );
+    if lines.is_empty() {
+        lines.push("reach nothing: it has no database and no network".into());
+    }
+    lines
+}
+
+/// The same, before there is a grant.
+pub(super) fn wishes(access: &Access) -> Vec<String> {
+    let mut lines = Vec::from_iter(access.storage.then(|| "a database of its own".to_owned()));
+    lines.extend(access.origins.iter().map(|it| {
+        let unset =
+            || format!("the URL in the setting {}", it.setting.as_deref().unwrap_or_default());
+        format!(
+            "requests to {}{}",
+            it.url.clone().unwrap_or_else(unset),
+            with(it.credential.as_ref())
+        )
+    }));
+    lines.extend(
+        access.settings.iter().map(|it| format!("the setting {}: {:?}", it.name, it.summary)),
+    );
+    lines
+}
+
+fn reach(origin: &Origin, granted: &OriginGrant) -> Vec<String> {
+    let mut lines = vec![format!("send requests to {origin}{}", with(granted.credential.as_ref()))];
+    if granted.private {
+        lines.push("  which may be on this machine or a private network".into());
+    }
+    if origin.as_str().starts_with("http:") {
+        lines.push("  without encryption".into());
+    }
+    lines.extend(
+        granted.read_posts.iter().map(|path| format!("  where a POST to {path} counts as a read")),
+    );
+    lines
+}
+
+fn with(credential: Option<&Credential>) -> String {
+    let Some(credential) = credential else { return String::new() };
+    let how = match credential {
+        Credential::Bearer { .. } => "as a bearer token".to_owned(),
+        Credential::Basic { .. } => "as USER:PASSWORD".to_owned(),
+        Credential::Header { header, .. } => format!("in the header {header}"),
+        Credential::OauthClientCredentials(it) | Credential::OauthRefresh(it) => {
+            let scope = it.scope.as_ref().map(|scope| format!(" for the scope {scope:?}"));
+            let warning =
+                if it.token_url.starts_with("http:") { ", without encryption" } else { "" };
+            format!("to get tokens from {}{}{warning}", it.token_url, scope.unwrap_or_default())
+        }
+    };
+    format!(", with the secret {} {how}", credential.secrets().join(", "))
+}
+
+pub(super) fn capabilities(description: &Description) -> Vec<String> {
+    let width = description.offer.capabilities().map(|it| it.name.len()).max().unwrap_or(0);
+    let lines = description.offer.capabilities().map(|it| {
+        format!(
+            "{:width$}  {}; needs {}{}",
+            it.name,
+            does(it.declared.risk),
+            it.scopes.join(" and "),
+            claims(&it.declared)
+        )
+    });
+    lines.collect()
+}
+
+fn does(risk: Risk) -> &'static str {
+    match risk {
+        Risk::Read => "reads",
+        Risk::Write => "writes",
+        Risk::Send => "sends a message",
+        Risk::Financial => "moves money",
+        Risk::Destructive => "destroys data",
+        Risk::Admin => "administers",
+    }
+}
+
+fn claims(declared: &Declaration) -> String {
+    let mut claims = String::new();
+    if declared.risk.is_write() {
+        claims += if declared.keyed.is_some() {
+            "; says it is safe to send again"
+        } else {
+            "; is never sent again in doubt"
+        };
+        claims += &match declared.effect.as_ref().filter(|effect| !effect.fields.is_empty()) {
+            Some(effect) => {
+                let (window, fields) = (
+                    effect.window_secs.unwrap_or(Guard::DEFAULT_WINDOW_SECS),
+                    effect.fields.join(", "),
+                );
+                let window = if window % 3_600 == 0 {
+                    format!("{} h", window / 3_600)
+                } else {
+                    format!("{window} s")
+                };
+                format!("; the same {fields} within {window} is a duplicate")
+            }
+            None => "; has no duplicate guard".into(),
+        };
+    }
+    if !declared.untrusted.is_empty() {
+        claims += "; returns outsiders' text";
+    }
+    claims
+}
+
+/// A heading, and its lines below it.
+pub(super) fn section(heading: &str, lines: Vec<String>) -> impl Iterator<Item = String> + use<> {
+    let heading = (!lines.is_empty()).then(|| heading.to_owned());
+    heading.into_iter().chain(lines.into_iter().map(|line| format!("  {line}")))
+}

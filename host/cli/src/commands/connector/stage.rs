@@ -1,0 +1,243 @@
+//! Runs one example under every fault, and compares what the host was led to report with the
+//! effects that can be counted.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Error, Result, bail, ensure};
+use purser_core::Timestamp;
+use purser_core::boundary::Finding;
+use purser_core::catalog::Capability;
+use purser_core::manifest::Example;
+use purser_core::plan::PlannedStep;
+use purser_core::run::{Draft, Event, Report, Status};
+use purser_core::token::Secret;
+use purser_engine::{Agent, Operator};
+use purser_sandbox::{Fault, Grant};
+use purser_store::{scratch, snapshot};
+use serde_json::{Value, json};
+
+use super::scratch::Scratch;
+use crate::host::Host;
+
+const NO_FAULT: &str = "none";
+/// An attempt that meets one of these has not been made, so the call must still succeed.
+const HARMLESS: [&str; 4] = [NO_FAULT, "rate_limit", "credential_expired", "crash_before_dispatch"];
+const OF_ANY: [&str; 7] =
+    [NO_FAULT, "rate_limit", "credential_expired", "timeout", "commit_then_drop", "trap", "hang"];
+const OF_WRITES: [&str; 2] = ["crash_before_dispatch", "crash_after_commit"];
+/// On every attempt, so that a keyed write comes to be reconciled.
+const OF_KEYED: [&str; 2] = ["timeout:6", "commit_then_drop:6"];
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub(super) struct Stage {
+    pub(super) host: Host,
+    pub(super) agent: Agent,
+    pub(super) operator: Operator,
+    pub(super) token: Secret,
+    pub(super) grant: Grant,
+    pub(super) database: PathBuf,
+    pub(super) scratch: Scratch,
+}
+
+impl Stage {
+    /// One entry for each fault. It stops if the example does not work without one.
+    pub(super) async fn try_example(
+        &self,
+        capability: &Capability,
+        example: &Example,
+    ) -> Result<Vec<Value>> {
+        let (is_write, is_keyed) =
+            (capability.declared.risk.is_write(), capability.declared.keyed.is_some());
+        let faults = OF_ANY
+            .iter()
+            .chain(OF_WRITES.iter().filter(|_| is_write))
+            .chain(OF_KEYED.iter().filter(|_| is_write && is_keyed));
+        let (mut entries, mut once) = (Vec::new(), None);
+        for fault in faults {
+            let mut entry = json!({"result": "ok", "capability": capability.name, "fault": fault});
+            let tried = async {
+                if self.grant.storage && is_write {
+                    snapshot(&self.database.with_extension("first"), &self.database)?;
+                }
+                let before = self.count(capability, example).await?;
+                let report = self.call(&capability.name, &example.args, fault).await?;
+                let effects = self.count(capability, example).await? - before;
+                (entry["status"], entry["effects"]) =
+                    (json!(report.status), json!(is_write.then_some(effects)));
+                let was_absent = self.was_absent(&report).await?;
+                self.forget(&report, effects).await?;
+                judge(capability, fault, &report, effects, *once.get_or_insert(effects))?;
+                ensure!(
+                    !was_absent || effects == 0,
+                    "it took effect, and its reconcile found no trace of that"
+                );
+                if is_write && is_keyed && *fault == NO_FAULT {
+                    self.require_repeatable(capability, example, effects).await?;
+                }
+                Ok(())
+            };
+            let failure: Option<Error> = tried.await.err();
+            if let Some(why) = &failure {
+                (entry["result"], entry["note"]) = ("FAILED".into(), format!("{why:#}").into());
+            }
+            entries.push(entry);
+            if failure.is_some() && *fault == NO_FAULT {
+                break;
+            }
+        }
+        Ok(entries)
+    }
+
+    /// A write that cannot happen twice, or whose count cannot show it, would pass with no key at all.
+    async fn require_repeatable(
+        &self,
+        capability: &Capability,
+        example: &Example,
+        once: i64,
+    ) -> Result<()> {
+        let before = self.count(capability, example).await?;
+        let report = self.call(&capability.name, &example.args, NO_FAULT).await?;
+        let effects = self.count(capability, example).await? - before;
+        self.forget(&report, effects).await?;
+        ensure!(
+            effects == once,
+            "its key cannot be checked, since a second call moves the count by {effects} and not {once}; \
+             give it an example that can happen twice. {}",
+            error_of(&report)
+        );
+        Ok(())
+    }
+
+    /// Whether a write was left uncertain because its `reconcile` said that there was no trace of it.
+    async fn was_absent(&self, report: &Report) -> Result<bool> {
+        let entries = Draft::entries_of(&self.host.store.records(&report.run_id).await?)?;
+        let last =
+            entries.into_iter().flat_map(|it| it.events).rev().find_map(|event| match event {
+                Event::Reconciled { finding } => Some(finding),
+                _ => None,
+            });
+        Ok(report.status == Status::Uncertain && matches!(last, Some(Finding::Absent)))
+    }
+
+    /// By the author's read, or else by the rows changed in a database that is all the connector can change.
+    async fn count(&self, capability: &Capability, example: &Example) -> Result<i64> {
+        let Some(count) = &example.counted_by else {
+            if !capability.declared.risk.is_write() {
+                return Ok(0);
+            }
+            ensure!(
+                self.grant.storage && self.grant.origins.is_empty(),
+                "its example needs a counted_by, to count its effects"
+            );
+            return Ok(scratch::tally(&self.database)?);
+        };
+        let name = format!("{}.{}", self.scratch.description.offer.connector, count.capability);
+        let report = self.call(&name, &count.args, NO_FAULT).await?;
+        let found = report.steps[0]
+            .result
+            .as_ref()
+            .with_context(|| format!("{name} failed: {}", error_of(&report)))?;
+        let number = found
+            .pointer(&count.path)
+            .and_then(|it| it.as_i64().or(it.as_array().map(|items| items.len() as i64)));
+        number.with_context(|| format!("{name} gives no number or list at {:?}", count.path))
+    }
+
+    async fn call(&self, capability: &str, args: &Value, fault: &str) -> Result<Report> {
+        let (chaos, began) = (format!("{capability}={fault}"), Instant::now());
+        let mut report = if fault.starts_with("crash") {
+            self.crash(capability, args, &chaos).await?
+        } else {
+            let faults =
+                chaos.parse::<Fault>().ok().map(|it| it.hanging_for(Duration::from_millis(300)));
+            self.host.sandbox.inject(faults.as_slice());
+            self.agent.execute(vec![PlannedStep::new(capability, args.clone())], None).await?
+        };
+        while matches!(report.status, Status::Pending | Status::Running) {
+            ensure!(began.elapsed() < PATIENCE, "it has not ended after {PATIENCE:?}");
+            report = self.agent.wait(&report.run_id).await?;
+        }
+        self.host.sandbox.inject(&[]);
+        Ok(report)
+    }
+
+    /// Begins the call in a process that really dies, for this one to take up.
+    async fn crash(&self, capability: &str, args: &Value, chaos: &str) -> Result<Report> {
+        let home = &self.scratch.home;
+        let mut child = tokio::process::Command::new(std::env::current_exe()?);
+        child
+            .args(["call", capability, &args.to_string(), "--chaos", chaos])
+            .current_dir(home.root());
+        let ended = child
+            .env("PURSER_HOME", home.root())
+            .env("PURSER_TOKEN", self.token.reveal())
+            .output()
+            .await?;
+        ensure!(
+            !matches!(ended.status.code(), Some(0..=2)),
+            "it ended before the crash: {}",
+            String::from_utf8_lossy(&ended.stdout)
+        );
+        scratch::end_leases(&home.journal())?;
+        let latest =
+            self.agent.latest(1).await?.pop().context("the crashed run is not in the journal")?;
+        Ok(self.agent.wait(&latest.run_id).await?)
+    }
+
+    /// Clears the duplicate guard, so that the same example can run again.
+    async fn forget(&self, report: &Report, effects: i64) -> Result<()> {
+        if report.status == Status::Uncertain {
+            self.operator.settle(&report.run_id, 1, effects != 0, None).await?;
+        }
+        Ok(self.host.store.prune_keys(Timestamp::NEVER).await?)
+    }
+}
+
+fn error_of(report: &Report) -> String {
+    let error = report.steps.iter().find_map(|step| step.error.as_ref());
+    error.map(|it| format!("{}: {it}", it.code)).unwrap_or_default()
+}
+
+/// `once` is what the count changed by with no fault.
+fn judge(
+    capability: &Capability,
+    fault: &str,
+    report: &Report,
+    effects: i64,
+    once: i64,
+) -> Result<()> {
+    let (is_write, is_done) = (capability.declared.risk.is_write(), report.status == Status::Done);
+    if effects != 0 && effects != once {
+        let why = if capability.declared.keyed.is_some() {
+            ", so it is not keyed as it claims"
+        } else {
+            ""
+        };
+        bail!(
+            "it took effect more than once{why}: the count moved by {effects}, and by {once} with no fault"
+        );
+    }
+    let must_succeed = match fault {
+        "trap" | "hang" => false,
+        _ => {
+            !is_write
+                || HARMLESS.contains(&fault)
+                || (capability.declared.keyed.is_some() && fault == "timeout")
+        }
+    };
+    ensure!(is_done || !must_succeed, "it did not succeed: {}", error_of(report));
+    if let Some(step) = report.steps.first().filter(|step| is_done && !step.truncated) {
+        capability.check_result(step.result.as_ref()).map_err(Error::msg)?;
+    }
+    ensure!(
+        !is_write || once != 0,
+        "its count does not move, so nothing can be checked; give it a counted_by that does"
+    );
+    ensure!(!is_write || !is_done || effects != 0, "it was reported as done, and had no effect");
+    ensure!(
+        is_done || report.status == Status::Uncertain || effects == 0,
+        "it took effect, and was reported as having had none"
+    );
+    Ok(())
+}

@@ -1,0 +1,140 @@
+//! `secret`. A value goes in, and never comes out again.
+
+use std::collections::BTreeMap;
+use std::io::{self, IsTerminal, Read};
+use std::str::FromStr;
+use std::sync::Arc;
+
+use anyhow::{Context as _, Error, Result, ensure};
+use clap::Subcommand;
+use purser_core::{ConnectorName, SecretName, TenantId};
+use purser_sandbox::{SecretSource, Vault};
+use serde_json::{Value, json};
+
+use super::Context;
+use crate::config::Config;
+use crate::output;
+
+const LONGEST: u64 = 16 << 10;
+
+#[derive(Subcommand)]
+pub(super) enum Secret {
+    /// Store a secret, encrypted; its value comes from stdin or a prompt
+    Set {
+        #[arg(value_name = "TENANT/CONNECTOR/NAME")]
+        place: Place,
+    },
+    /// List the secrets that are stored or needed, without their values
+    List,
+    /// Remove a stored secret
+    Remove {
+        #[arg(value_name = "TENANT/CONNECTOR/NAME")]
+        place: Place,
+    },
+}
+
+#[derive(Clone)]
+pub(super) struct Place(TenantId, ConnectorName, SecretName);
+
+impl FromStr for Place {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parts = <[&str; 3]>::try_from(Vec::from_iter(text.split('/')));
+        let [tenant, connector, name] = parts.ok().context("write TENANT/CONNECTOR/NAME")?;
+        Ok(Self(tenant.parse()?, connector.parse()?, name.parse()?))
+    }
+}
+
+impl Secret {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
+        let (home, config) = (&context.home, Config::read(&context.home)?);
+        let vault = Vault::new(Arc::new(home.open_store()?), home.secrets_key());
+        match self {
+            Self::Set { place: Place(tenant, connector, name) } => {
+                let grant = config.require_tenant(&tenant)?.connectors.get(&connector);
+                let is_elsewhere = grant.is_some_and(|it| it.secrets.contains_key(&name));
+                ensure!(
+                    !is_elsewhere,
+                    "purser.toml takes {name} from a variable or a file; remove that line first"
+                );
+                vault.set(&tenant, &connector, &name, &read_value()?).await.map_err(Error::msg)?;
+                let needed = Vec::from_iter(grant.iter().flat_map(|it| it.secrets_needed()));
+                match &needed[..] {
+                    _ if needed.contains(&name.as_str()) => {
+                        eprintln!("Stored {tenant}/{connector}/{name}.")
+                    }
+                    [] => {
+                        eprintln!("Stored. No grant of {connector} in {tenant} takes a secret yet.")
+                    }
+                    _ => eprintln!("Stored, but {connector} takes only: {}.", needed.join(", ")),
+                }
+                Ok(())
+            }
+            Self::List => {
+                let columns = ["tenant", "connector", "name", "source", "set_at"];
+                output::listing(context.json, &entries(&config, &vault).await?, &columns)
+            }
+            Self::Remove { place: Place(tenant, connector, name) } => {
+                let was_there =
+                    vault.remove(&tenant, &connector, &name).await.map_err(Error::msg)?;
+                ensure!(
+                    was_there,
+                    "there is no such stored secret; `purser secret list` shows them"
+                );
+                Ok(())
+            }
+        }
+    }
+}
+
+fn read_value() -> Result<String> {
+    let mut text = String::new();
+    if io::stdin().is_terminal() {
+        text = rpassword::prompt_password("Value: ")?;
+    } else {
+        io::stdin()
+            .take(LONGEST + 1)
+            .read_to_string(&mut text)
+            .context("the value is not UTF-8 text")?;
+    }
+    ensure!(text.len() as u64 <= LONGEST, "the value is longer than {} KiB", LONGEST >> 10);
+    let value = text.trim_start_matches('\u{feff}').trim();
+    ensure!(!value.is_empty(), "the value is empty; give it on stdin");
+    ensure!(
+        !value.contains(char::is_control),
+        "the value has a line break or a control character in it"
+    );
+    Ok(value.to_owned())
+}
+
+/// Each has a `source`: `vault`, `env`, `file`, or `missing` for one that a grant needs.
+pub(super) async fn entries(config: &Config, vault: &Vault) -> Result<Vec<Value>> {
+    let mut found = BTreeMap::new();
+    for (tenant, section) in &config.tenants {
+        for (connector, grant) in &section.connectors {
+            let needed = grant.secrets_needed().into_iter();
+            found.extend(
+                needed
+                    .map(|name| ((tenant, connector.clone(), name.to_owned()), ("missing", None))),
+            );
+        }
+        for stored in vault.list(tenant).await.map_err(Error::msg)? {
+            found.insert(
+                (tenant, stored.connector, stored.name.to_string()),
+                ("vault", Some(stored.set_at)),
+            );
+        }
+        for (connector, grant) in &section.connectors {
+            for (name, source) in &grant.secrets {
+                let source =
+                    if matches!(source, SecretSource::File { .. }) { "file" } else { "env" };
+                found.insert((tenant, connector.clone(), name.to_string()), (source, None));
+            }
+        }
+    }
+    let entries = found.into_iter().map(|((tenant, connector, name), (source, set_at))| {
+        json!({"tenant": tenant, "connector": connector, "name": name, "source": source, "set_at": set_at})
+    });
+    Ok(entries.collect())
+}

@@ -1,0 +1,276 @@
+//! From an empty folder to a tested connector, as docs/connectors.md says.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Mutex;
+
+use axum::Json;
+use purser_harness::{Home, Output, until};
+use serde_json::{Value, json};
+
+use crate::demo_home::{BINARY, Demo, assert_refused, text};
+use crate::frozen::{FROZEN, variant};
+use crate::mock::Mock;
+
+const GUIDE: &str = include_str!("../../../../docs/connectors.md");
+
+fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
+}
+
+fn block(heading: &str, language: &str) -> &'static str {
+    let section = GUIDE.split_once(&format!("## {heading}\n")).unwrap().1;
+    section.split_once(&format!("```{language}\n")).unwrap().1.split_once("```").unwrap().0
+}
+
+/// Runs the shell block under a heading of the guide, and gives its stdout.
+fn follow(heading: &str, demo: &Demo, folder: &Path) -> String {
+    let tools = [
+        Path::new(BINARY).parent().unwrap().to_owned(),
+        repository().join(".tools/venv/bin"),
+        repository().join(".tools/bin"),
+    ];
+    let inherited = std::env::var_os("PATH").unwrap();
+    let path =
+        std::env::join_paths(tools.into_iter().chain(std::env::split_paths(&inherited))).unwrap();
+    let mut shell = Command::new("sh");
+    shell
+        .args(["-ec", block(heading, "sh")])
+        .current_dir(folder)
+        .env("PATH", path)
+        .env("PURSER_HOME", demo.root());
+    // Building the workspace has fetched every crate. Only the intermediate files go elsewhere.
+    let built = Path::new(env!("CARGO_TARGET_TMPDIR")).join("authors");
+    shell
+        .env_remove("CARGO_TARGET_DIR")
+        .env("CARGO_BUILD_BUILD_DIR", built)
+        .env("CARGO_NET_OFFLINE", "true");
+    demo.finish(&mut shell).unwrap().success().unwrap()
+}
+
+#[test]
+fn the_guide_leads_from_an_empty_folder_to_a_call_on_a_running_server() {
+    let (demo, server) = Demo::served(&[]);
+    let folder = demo.beside("work");
+    std::fs::create_dir(&folder).unwrap();
+    assert!(follow("The first one", &demo, &folder).contains("\"Hello, world\""));
+    let mut sales = demo.agent(&server, "acme/sales");
+    let mut greet =
+        || sales.run("hello.greet", &json!({"name": "you"}))["steps"][0]["result"].take();
+    until("it is served", || Ok((greet() == "Hello, you").then_some(()))).unwrap();
+
+    let (source, shown) = (
+        std::fs::read_to_string(folder.join("hello/src/lib.rs")).unwrap(),
+        block("The first one", "rust"),
+    );
+    assert!(source.starts_with(shown) && shown.lines().count() <= 15);
+    let lock = std::fs::read_to_string(folder.join("hello/Cargo.lock")).unwrap();
+    let manifest =
+        std::fs::read_to_string(folder.join("hello/vendor/connectors/sdk/Cargo.toml")).unwrap();
+    assert!(!(lock + &manifest).contains(repository().to_str().unwrap()));
+    for (name, cause) in
+        [("hello", "already exists"), ("1st", "starts with a letter"), ("serde", "choose another")]
+    {
+        assert_refused(
+            &demo
+                .finish(demo.command(None, &["connector", "new", name]).current_dir(&folder))
+                .unwrap(),
+            cause,
+        );
+    }
+}
+
+fn an_example_builds_passes_and_serves(heading: &str, language: &str, files: &[&str]) {
+    let demo = Demo::new();
+    let folder = demo.beside("examples").join(language);
+    std::fs::create_dir_all(&folder).unwrap();
+    // The tools read these through WASI, which follows no link out of a folder.
+    let copy = |from: std::path::PathBuf, to: &Path| {
+        assert!(Command::new("cp").arg("-R").arg(from).arg(to).status().unwrap().success());
+    };
+    copy(repository().join("wit"), &demo.beside("wit"));
+    let example = repository().join("examples").join(language);
+    files.iter().for_each(|file| copy(example.join(file), &folder));
+    if example.join("node_modules").exists() {
+        std::os::unix::fs::symlink(example.join("node_modules"), folder.join("node_modules"))
+            .unwrap();
+    }
+    assert!(follow(heading, &demo, &folder).contains("crash_after_commit"));
+
+    demo.install("acme", "notes", &std::fs::read(folder.join("notes.wasm")).unwrap()).unwrap();
+    let server = demo.serve(&[]).unwrap();
+    let mut admin = demo.admin(&server);
+    let statuses =
+        [(); 2].map(|()| admin.run("notes.add", &json!({"text": "Thé"}))["status"].take());
+    assert_eq!(statuses, ["done", "duplicate"]);
+    assert_eq!(demo.value::<String>("notes", "SELECT group_concat(text) FROM notes"), "Thé");
+}
+
+#[test]
+fn the_python_example_works_within_the_default_limits() {
+    an_example_builds_passes_and_serves("In Python", "python", &["notes.py"]);
+}
+
+#[test]
+fn the_javascript_example_works_within_the_default_limits() {
+    an_example_builds_passes_and_serves(
+        "In JavaScript",
+        "javascript",
+        &["notes.js", "package.json"],
+    );
+}
+
+/// Runs `connector COMMAND` on a component, with no home.
+fn run_on(command: &str, component: &[u8], flags: &[&str]) -> Output {
+    let nowhere = Home::empty(Path::new(BINARY)).unwrap();
+    let file = nowhere.beside("thing.wasm");
+    std::fs::write(&file, component).unwrap();
+    nowhere
+        .run(None, &[&["connector", command, file.to_str().unwrap(), "--json"], flags].concat())
+        .unwrap()
+}
+
+/// `CAPABILITY FAULT: NOTE` for each check that failed.
+fn failures(output: &Output) -> Vec<String> {
+    let entries: Vec<Value> =
+        serde_json::from_str(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
+    let failed = entries.iter().filter(|entry| entry["result"] == "FAILED");
+    let failed: Vec<_> = failed
+        .map(|it| {
+            format!(
+                "{} {}: {}",
+                text(&it["capability"]),
+                it["fault"].as_str().unwrap_or("-"),
+                text(&it["note"])
+            )
+        })
+        .collect();
+    assert_eq!(output.code, Some(i32::from(!failed.is_empty())), "{output:?}");
+    failed
+}
+
+#[test]
+fn check_names_each_fault_with_its_remedy() {
+    assert_eq!(run_on("check", FROZEN, &[]).code, Some(0));
+    let slips = variant(|it| {
+        it["capabilities"][0]["result_schema"] =
+            json!({"type": "object", "properties": {"body": {}}});
+        it["capabilities"][0]["keyed"] = json!({"life": 1});
+        it["capabilities"][1]["result_schema"] = json!({"type": 5});
+    });
+    for cause in [
+        "untrusted names \"/text\"",
+        "a read has no key",
+        "result schema is not usable",
+        "\"capabilities.0.keyed.life\" is unknown",
+    ] {
+        assert_refused(&run_on("check", &slips, &[]), cause);
+    }
+    let miscounted = variant(|it| {
+        it["capabilities"][1]["examples"][0]["counted_by"] =
+            json!({"capability": "mark", "args": {}, "path": ""})
+    });
+    assert_refused(&run_on("check", &miscounted, &[]), "not one of this connector's reads");
+}
+
+#[test]
+fn test_fails_a_keyed_write_that_happens_twice_and_one_that_it_cannot_check() {
+    let lying =
+        failures(&run_on("test", &variant(|it| it["capabilities"][1]["keyed"] = json!({})), &[]));
+    assert!(
+        lying[0].starts_with("thing.mark commit_then_drop: it took effect more than once"),
+        "{lying:?}"
+    );
+    assert!(
+        lying[1].starts_with("thing.mark crash_after_commit: it took effect more than once"),
+        "{lying:?}"
+    );
+    // Declared as it is, its one fault is a reconcile that always answers "absent".
+    let honest = failures(&run_on("test", FROZEN, &[]));
+    assert!(honest.len() == 2 && honest.iter().all(|it| it.contains("no trace")), "{honest:?}");
+
+    let unproven = variant(|it| {
+        (it["capabilities"][1]["examples"], it["capabilities"][0]["result_schema"]) =
+            (json!([]), json!({"type": "array"}))
+    });
+    let unproven = failures(&run_on("test", &unproven, &[]));
+    assert!(
+        unproven[0].contains("breaks its schema") && unproven[1].contains("no example"),
+        "{unproven:?}"
+    );
+}
+
+#[test]
+fn test_passes_against_a_mock_that_keeps_keys_and_fails_against_one_that_does_not() {
+    let component = purser_bundle::fixtures::CALLER;
+    assert_refused(&run_on("test", component, &[]), "--set base_url=");
+    for keeps_keys in [true, false] {
+        let orders = Mutex::new(Vec::new());
+        let vendor = Mock::start(move |seen| {
+            let (mut orders, key) = (orders.lock().unwrap(), seen.header("idempotency-key"));
+            let order = json!({ "key": key });
+            if seen.method == "GET" {
+                return Json(json!(*orders));
+            }
+            if !(keeps_keys && !key.is_empty() && orders.contains(&order)) {
+                orders.push(order.clone());
+            }
+            Json(order)
+        });
+        let failed =
+            failures(&run_on("test", component, &["--set", &format!("base_url={}", vendor.url)]));
+        assert_eq!(failed.is_empty(), keeps_keys, "{failed:?}");
+        assert!(failed.iter().all(|it| it.starts_with("thing.orders.create")), "{failed:?}");
+        assert_eq!(vendor.next().header("authorization"), "Bearer test-api_key");
+    }
+}
+
+#[test]
+fn test_fails_a_reconcile_that_misses_and_an_example_that_cannot_happen_twice() {
+    let failures_with = |vendor: Mock| {
+        let set = format!("base_url={}", vendor.url);
+        failures(&run_on("test", purser_bundle::fixtures::CALLER, &["--set", &set])).join("\n")
+    };
+    // It keeps keys, and lists its orders without them.
+    let keys = Mutex::new(Vec::new());
+    let forgetful = failures_with(Mock::start(move |seen| {
+        let (mut keys, key) = (keys.lock().unwrap(), seen.header("idempotency-key").to_owned());
+        if seen.method == "POST" && (key.is_empty() || !keys.contains(&key)) {
+            keys.push(key);
+        }
+        Json(if seen.method == "GET" { json!(vec![json!({}); keys.len()]) } else { json!({}) })
+    }));
+    assert!(forgetful.contains("its reconcile found no trace"), "{forgetful}");
+
+    let has_one = Mutex::new(false);
+    let saturated = failures_with(Mock::start(move |seen| {
+        let mut has_one = has_one.lock().unwrap();
+        *has_one |= !seen.header("idempotency-key").is_empty();
+        Json(if seen.method == "GET" {
+            json!(vec![json!({}); (*has_one).into()])
+        } else {
+            json!({})
+        })
+    }));
+    assert!(saturated.contains("orders.create none: its key cannot be checked"), "{saturated}");
+    let flags = ["--set", "base_url=http://127.0.0.1:1", "--secret", "apikey=x"];
+    assert_refused(&run_on("test", purser_bundle::fixtures::CALLER, &flags), "no secret apikey");
+}
+
+#[test]
+fn every_bundled_connector_passes_check_and_test() {
+    let demo = Demo::new();
+    std::thread::scope(|scope| {
+        for name in ["billing", "crm", "engineering", "people", "support", "usage"] {
+            let (demo, file) = (&demo, demo.root().join(format!("connectors/{name}.wasm")));
+            scope.spawn(move || {
+                demo.purser(&["connector", "check", file.to_str().unwrap()]);
+                let tested = demo
+                    .run(None, &["connector", "test", file.to_str().unwrap(), "--json"])
+                    .unwrap();
+                assert_eq!(failures(&tested), [""; 0]);
+                assert!(tested.stderr.contains(" 0 not run"), "{name}: {}", tested.stderr);
+            });
+        }
+    });
+}

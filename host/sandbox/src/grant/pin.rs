@@ -1,0 +1,79 @@
+//! What a grant holds one capability to: the declarations that policy and the guard rest on.
+
+use std::collections::BTreeSet;
+
+use purser_core::manifest::{Declaration, Keyed, Risk};
+use purser_core::run::Guard;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Pin {
+    pub risk: Risk,
+    pub scopes: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keyed: bool,
+    /// Absent if the key lasts for ever.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_lifetime_secs: Option<u64>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub effect: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub window_secs: Option<u64>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub untrusted: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub looks_up: Option<String>,
+}
+
+impl Pin {
+    pub fn of(declared: &Declaration) -> Self {
+        Self {
+            risk: declared.risk,
+            scopes: declared.scopes.iter().cloned().collect(),
+            keyed: declared.keyed.is_some(),
+            key_lifetime_secs: declared.keyed.and_then(|Keyed { lifetime_secs }| lifetime_secs),
+            effect: declared.effect.iter().flat_map(|effect| effect.fields.clone()).collect(),
+            window_secs: declared.effect.as_ref().and_then(|effect| effect.window_secs),
+            untrusted: declared.untrusted.iter().cloned().collect(),
+            looks_up: declared.looks_up.clone(),
+        }
+    }
+
+    /// Each way in which `new` is weaker than this, to follow the capability's name.
+    pub(crate) fn weakenings(&self, new: &Self) -> Vec<String> {
+        let mut found = Vec::new();
+        // The classes above a plain write are not ranked: a rule about one does not catch another.
+        if new.risk != self.risk && !(self.risk == Risk::Write && new.risk.is_write()) {
+            found.push(format!("changes its risk from {} to {}", self.risk, new.risk));
+        }
+        found.extend(self.scopes.difference(&new.scopes).map(|it| format!("drops the scope {it}")));
+        let life = |pin: &Self| pin.key_lifetime_secs.unwrap_or(u64::MAX);
+        if new.keyed && !self.keyed {
+            found.push("newly claims to be keyed".into());
+        } else if new.keyed && life(new) > life(self) {
+            found.push("claims that its key lasts longer".into());
+        }
+        if !self.effect.is_empty() {
+            // One more field makes fewer writes equal, and any change forgets the writes so far.
+            found.extend(
+                self.effect
+                    .difference(&new.effect)
+                    .map(|it| format!("drops the effect field {it}")),
+            );
+            found.extend(
+                new.effect.difference(&self.effect).map(|it| format!("adds the effect field {it}")),
+            );
+            let window = |pin: &Self| pin.window_secs.unwrap_or(Guard::DEFAULT_WINDOW_SECS);
+            found.extend(
+                (window(new) < window(self)).then(|| "shortens its duplicate window".into()),
+            );
+        }
+        let unmarked =
+            self.untrusted.difference(&new.untrusted).filter(|_| !new.untrusted.contains(""));
+        found.extend(unmarked.map(|it| format!("no longer marks {it:?} as outsiders' text")));
+        let dropped = self.looks_up.iter().filter(|_| new.looks_up.is_none());
+        found.extend(dropped.map(|it| format!("no longer says that it looks up {it}")));
+        found
+    }
+}

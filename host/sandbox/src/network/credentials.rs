@@ -1,0 +1,103 @@
+//! Turns a grant's credential into a header. No value ever reaches the guest.
+
+use std::sync::Arc;
+
+use data_encoding::BASE64;
+use http::header::{AUTHORIZATION, HeaderName, HeaderValue};
+use purser_core::Problem;
+use purser_core::boundary::Refusal;
+use purser_core::manifest::Credential;
+
+use super::Network;
+use crate::grant::SecretSource;
+
+pub(super) struct Proof {
+    pub(super) name: HeaderName,
+    pub(super) value: HeaderValue,
+    /// What must not come back.
+    pub(super) secrets: Vec<String>,
+    /// If it rests on one.
+    pub(super) access_token: Option<String>,
+}
+
+pub(super) fn header(name: HeaderName, value: &str) -> Result<(HeaderName, HeaderValue), Refusal> {
+    let mut value = HeaderValue::from_str(value)
+        .map_err(|_| unusable("it has a line break or a control character"))?;
+    value.set_sensitive(true);
+    Ok((name, value))
+}
+
+pub(super) fn unusable(why: impl std::fmt::Display) -> Refusal {
+    let message = format!(
+        "The connector's credential cannot be used: {why}. Do not retry; an operator must mend it."
+    );
+    Refusal::Rejected(Problem::new("credential_unusable", message))
+}
+
+impl Network {
+    /// It is read at each use, so a change takes effect at once.
+    pub(super) async fn secret(&self, name: &str) -> Result<String, Refusal> {
+        let (tenant, connector) = (&self.tenant, &self.connector);
+        let found = match self.grant.secrets.get(name) {
+            Some(SecretSource::Variable { env }) => {
+                std::env::var(env).map_err(|_| format!("{env} is not set"))
+            }
+            Some(SecretSource::File { file }) => {
+                std::fs::read_to_string(self.outside.home.join(file))
+                    .map_err(|error| format!("its file cannot be read ({error})"))
+            }
+            None => self.outside.vault.get(tenant, connector, name).await.and_then(|stored| {
+                stored.ok_or_else(|| {
+                    format!("it is not set; run `purser secret set {tenant}/{connector}/{name}`")
+                })
+            }),
+        };
+        let clean = found.map(|text| text.trim_start_matches('\u{feff}').trim().to_owned());
+        clean
+            .and_then(|text| if text.is_empty() { Err("it is empty".into()) } else { Ok(text) })
+            .map_err(|why| unusable(format_args!("as for the secret {name}, {why}")))
+    }
+
+    pub(super) async fn proof(
+        self: &Arc<Self>,
+        credential: &Credential,
+        private: bool,
+    ) -> Result<Proof, Refusal> {
+        let (name, value, secrets, access_token) = match credential {
+            Credential::Bearer { secret } => {
+                let secret = self.secret(secret).await?;
+                (AUTHORIZATION, format!("Bearer {secret}"), vec![secret], None)
+            }
+            Credential::Basic { secret } => {
+                let login = self.secret(secret).await?;
+                let (user, password) = login.split_once(':').unwrap_or((&login, ""));
+                // Some vendors take a key as the user, with no password or a fixed one. An address or
+                // a name is left, since it is in ordinary data too.
+                let is_key = password.len() <= 1 || (user.len() >= 16 && !user.contains('@'));
+                let pair = format!("{user}:{password}");
+                let value = format!("Basic {}", BASE64.encode(pair.as_bytes()));
+                let secrets =
+                    [pair, password.into()].into_iter().chain(is_key.then(|| user.into()));
+                (AUTHORIZATION, value, secrets.collect(), None)
+            }
+            Credential::Header { header, secret } => {
+                let (name, secret) =
+                    (header.parse().map_err(unusable)?, self.secret(secret).await?);
+                // Of `Token abc`, an echo may give the last word alone.
+                let word = secret
+                    .rsplit([' ', '='])
+                    .find(|it| !it.is_empty())
+                    .unwrap_or_default()
+                    .to_owned();
+                (name, secret.clone(), vec![secret, word], None)
+            }
+            Credential::OauthClientCredentials(_) | Credential::OauthRefresh(_) => {
+                let (token, mut secrets) = self.access_token(credential, private).await?;
+                secrets.push(token.clone());
+                (AUTHORIZATION, format!("Bearer {token}"), secrets, Some(token))
+            }
+        };
+        let (name, value) = header(name, &value)?;
+        Ok(Proof { name, value, secrets, access_token })
+    }
+}

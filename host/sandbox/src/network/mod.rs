@@ -1,0 +1,289 @@
+//! A connector's way out: to the origins in its grant, with credentials that the host attaches.
+
+mod client;
+mod credentials;
+mod oauth;
+mod scrub;
+mod traffic;
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use http::Method;
+use http::header::{
+    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, HeaderValue, IF_RANGE, RANGE,
+};
+use parking_lot::Mutex;
+use purser_core::boundary::{Delay, Refusal};
+use purser_core::run::Key;
+use purser_core::{ConnectorName, Problem, TenantId, Timestamp};
+use tokio_util::task::TaskTracker;
+use wasmtime_wasi_http::Error;
+
+use self::client::{Clients, Failure};
+pub(crate) use self::traffic::Traffic;
+use crate::Vault;
+use crate::database::Access;
+use crate::grant::{Grant, Origin, OriginGrant, http_url};
+
+const MOST_REQUESTS: usize = 100;
+/// In both directions, over one call. All of it is held in the host's memory.
+const MOST_BYTES: usize = 32 << 20;
+/// A second refusal of a run's credential within this time means that renewing does not help.
+const RENEWAL_MEMORY: Duration = Duration::from_secs(60);
+/// Some servers take these for the method, which would make a write of a read.
+const METHOD_OVERRIDES: [&str; 3] =
+    ["x-http-method-override", "x-http-method", "x-method-override"];
+
+/// What all connectors' networks share.
+pub(crate) struct Outside {
+    clients: Clients,
+    pub(crate) vault: Vault,
+    home: PathBuf,
+    /// Refreshes, which outlive the calls that began them.
+    pub(crate) renewals: TaskTracker,
+}
+
+impl Outside {
+    pub(crate) fn new(vault: Vault, home: PathBuf) -> Self {
+        Self { clients: Clients::new(), vault, home, renewals: TaskTracker::new() }
+    }
+}
+
+pub(crate) struct Network {
+    outside: Arc<Outside>,
+    tenant: TenantId,
+    connector: ConnectorName,
+    grant: Arc<Grant>,
+    /// Held during a refresh. It has the last one's failure.
+    renewing: tokio::sync::Mutex<Option<(Key, Timestamp, Refusal)>>,
+    /// The runs for which a token was lately discarded.
+    renewed_for: Mutex<VecDeque<(Instant, String)>>,
+}
+
+fn denied(code: &str, why: impl std::fmt::Display) -> (Error, Refusal) {
+    let message = format!(
+        "The host did not send the connector's request: {why}. Do not retry; tell the user."
+    );
+    (Error::HttpRequestDenied, Refusal::Rejected(Problem::new(code, message)))
+}
+
+fn too_much() -> String {
+    format!("a call may move {} MiB over HTTP", MOST_BYTES >> 20)
+}
+
+impl Network {
+    pub(crate) fn new(
+        outside: Arc<Outside>,
+        tenant: TenantId,
+        connector: ConnectorName,
+        grant: Arc<Grant>,
+    ) -> Self {
+        Self {
+            outside,
+            tenant,
+            connector,
+            grant,
+            renewing: Default::default(),
+            renewed_for: Mutex::default(),
+        }
+    }
+
+    /// Counts bytes against a call's limit.
+    pub(crate) fn weigh(traffic: &Mutex<Traffic>, bytes: usize) -> Result<(), Error> {
+        let mut traffic = traffic.lock();
+        traffic.bytes += bytes;
+        if traffic.bytes <= MOST_BYTES {
+            return Ok(());
+        }
+        traffic.notes.push(too_much());
+        Err(Error::HttpResponseBodySize(None))
+    }
+
+    pub(crate) async fn exchange(
+        self: &Arc<Self>,
+        request: http::Request<Bytes>,
+        access: Access,
+        traffic: &Mutex<Traffic>,
+    ) -> Result<http::Response<Bytes>, Error> {
+        let sent = self.try_exchange(request, access, traffic).await;
+        let mut traffic = traffic.lock();
+        traffic.refusal = sent.as_ref().err().map(|(_, refusal)| refusal.clone());
+        if let Err((_, Refusal::Rejected(cause) | Refusal::Retry(Delay { cause, .. }))) = &sent
+            && traffic.notes.len() < MOST_REQUESTS
+        {
+            traffic.notes.push(cause.message.clone());
+        }
+        sent.map_err(|(error, _)| error)
+    }
+
+    async fn try_exchange(
+        self: &Arc<Self>,
+        request: http::Request<Bytes>,
+        access: Access,
+        traffic: &Mutex<Traffic>,
+    ) -> Result<http::Response<Bytes>, (Error, Refusal)> {
+        let (mut head, body) = request.into_parts();
+        let url = http_url(&head.uri.to_string())
+            .map_err(|_| denied("origin_not_granted", "its URL is malformed"))?;
+        let origin = Origin::of(&url);
+        let granted = self.grant.origins.get(&origin);
+        let granted = granted.ok_or_else(|| {
+            denied("origin_not_granted", format_args!("{origin:.100} is not in its grant"))
+        })?;
+        // A path that is listed for reads may serve writes too, as with GraphQL. So in a write, no
+        // POST is taken for a read.
+        let is_write = is_write(&head, url.path(), granted)
+            || (access == Access::Write && head.method == Method::POST);
+        // The one gives back the request, credential and all. The other opens a tunnel.
+        if matches!(head.method, Method::TRACE | Method::CONNECT) {
+            return Err(denied("method_denied", format_args!("{} is never allowed", head.method)));
+        }
+        if is_write && access == Access::Read {
+            return Err(denied("read_only", "this call is read-only, and the request may write"));
+        }
+
+        let mut secrets = Vec::new();
+        if let Some(credential) = &granted.credential {
+            let proof = self
+                .proof(credential, granted.private)
+                .await
+                .map_err(|it| (Error::HttpRequestDenied, it))?;
+            head.headers.insert(proof.name, proof.value);
+            // A response that is compressed, or comes in slices, cannot be scrubbed.
+            head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+            let _ = [RANGE, IF_RANGE].map(|name| head.headers.remove(name));
+            (traffic.lock().proved, secrets) =
+                (Some((origin.clone(), proof.access_token)), proof.secrets);
+        }
+        if !matches!(head.method, Method::GET | Method::HEAD) || !body.is_empty() {
+            head.headers.insert(CONTENT_LENGTH, body.len().into());
+        }
+        let mut request = reqwest::Request::new(head.method, url);
+        (*request.headers_mut(), *request.body_mut()) = (head.headers, Some(body.into()));
+
+        {
+            let mut traffic = traffic.lock();
+            if traffic.is_closed || traffic.requests == MOST_REQUESTS {
+                return Err(denied(
+                    "too_many_requests",
+                    format_args!("a call may make {MOST_REQUESTS}"),
+                ));
+            }
+            if traffic.bytes > MOST_BYTES {
+                return Err(denied("too_much_traffic", too_much()));
+            }
+            traffic.requests += 1;
+            traffic.writes += usize::from(is_write);
+            traffic.unanswered += usize::from(is_write);
+        }
+        let sent = self.outside.clients.send(request, granted.private).await;
+        if is_write {
+            let mut traffic = traffic.lock();
+            let has_stayed = matches!(sent, Err(Failure::Private | Failure::Unsent(_)));
+            traffic.writes -= usize::from(has_stayed);
+            traffic.unanswered -= usize::from(has_stayed || sent.is_ok());
+        }
+        let mut response = sent.map_err(|failure| failed(&origin, &failure))?;
+        let is_encoded =
+            response.headers().get(CONTENT_ENCODING).is_some_and(|it| it != "identity");
+        let (error, code, why) = if let Err(error) = Self::weigh(traffic, response.body().len()) {
+            (error, "too_much_traffic", too_much())
+        } else if (is_encoded && !secrets.is_empty())
+            || scrub::scrub(&mut response, &secrets).is_err()
+        {
+            let why = "it was compressed, though the host asked for it plain".to_owned();
+            (Error::HttpResponseContentCoding(None), "response_withheld", why)
+        } else {
+            return Ok(response);
+        };
+        // The guest never hears this answer.
+        traffic.lock().unanswered += usize::from(is_write);
+        let message = format!("The response from {origin} was withheld: {why}.");
+        Err((error, Refusal::Rejected(Problem::new(code, message))))
+    }
+
+    /// Deals with a guest's word that the vendor refused its credential. It gives a problem if trying
+    /// again would not help.
+    pub(crate) async fn on_expiry(&self, traffic: &Traffic, run: &str) -> Option<Problem> {
+        let (origin, token) = traffic.proved.as_ref()?;
+        let credential = self.grant.origins.get(origin)?.credential.as_ref()?;
+        if token.is_some() && self.is_first_expiry(run) {
+            // If this fails, so does the next attempt, which says why.
+            self.discard_token(credential, token.as_deref()).await.ok();
+            return None;
+        }
+        let (names, place) =
+            (credential.secrets().join(", "), format!("{}/{}", self.tenant, self.connector));
+        let message = format!(
+            "{origin} refuses the connector's credential. Do not retry; an operator must renew {names} of {place}."
+        );
+        Some(Problem::new("credential_expired", message))
+    }
+
+    fn is_first_expiry(&self, run: &str) -> bool {
+        let mut recent = self.renewed_for.lock();
+        recent.retain(|(at, _)| at.elapsed() < RENEWAL_MEMORY);
+        let is_first = recent.iter().all(|(_, other)| other != run);
+        recent.extend(is_first.then(|| (Instant::now(), run.to_owned())));
+        is_first
+    }
+
+    /// For an injected fault, which must lead to a real refresh too.
+    pub(crate) async fn discard_tokens(&self) {
+        let credentials = self.grant.origins.values().filter_map(|it| it.credential.as_ref());
+        for credential in credentials.filter(|it| it.token_endpoint().is_some()) {
+            self.discard_token(credential, None).await.ok();
+        }
+    }
+
+    /// Ends a call's traffic. Nothing leaves afterwards.
+    pub(crate) fn close(traffic: &Mutex<Traffic>) -> Traffic {
+        let mut traffic = traffic.lock();
+        let rest = Traffic {
+            is_closed: true,
+            writes: traffic.writes,
+            unanswered: traffic.unanswered,
+            ..Traffic::default()
+        };
+        std::mem::replace(&mut traffic, rest)
+    }
+}
+
+/// `path` has been normalised, so dots in it lead nowhere else.
+fn is_write(head: &http::request::Parts, path: &str, granted: &OriginGrant) -> bool {
+    let is_listed = |pattern: &String| {
+        let is_one = |part: &str| !part.is_empty() && !part.contains(['%', ';']);
+        pattern.split('/').count() == path.split('/').count()
+            && pattern
+                .split('/')
+                .zip(path.split('/'))
+                .all(|(want, part)| want == part || (want == "*" && is_one(part)))
+    };
+    let is_read = match head.method {
+        Method::GET | Method::HEAD => true,
+        Method::POST => granted.read_posts.iter().any(is_listed),
+        _ => false,
+    };
+    !is_read || METHOD_OVERRIDES.iter().any(|name| head.headers.contains_key(*name))
+}
+
+fn failed(origin: &Origin, failure: &Failure) -> (Error, Refusal) {
+    let problem = |code| Problem::new(code, format!("The request to {origin} failed: {failure}."));
+    let retry = |code| Refusal::Retry(Delay { after_ms: None, cause: problem(code) });
+    match failure {
+        Failure::Private => {
+            let why =
+                format_args!("as for {origin}, {failure}, and its grant lacks private = true");
+            (Error::DestinationIpProhibited, denied("private_address", why).1)
+        }
+        Failure::Unsent(_) => (Error::ConnectionRefused, retry("vendor_unreachable")),
+        Failure::Broken(_) => (Error::ConnectionTerminated, retry("response_lost")),
+        Failure::TooLarge => {
+            (Error::HttpResponseBodySize(None), Refusal::Rejected(problem("response_too_large")))
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! What one call has sent. The host decides from this, and not from the guest's word, whether a call
+//! that broke down can have had an effect.
+
+use purser_core::Problem;
+use purser_core::boundary::{Outcome, Refusal};
+
+use crate::call::Breakdown;
+use crate::grant::Origin;
+
+#[derive(Default)]
+pub(crate) struct Traffic {
+    /// The call has ended. A request that is still being put together must not leave.
+    pub(super) is_closed: bool,
+    pub(super) requests: usize,
+    pub(super) bytes: usize,
+    /// Requests that may have changed something, and have left the process.
+    pub(super) writes: usize,
+    /// Of those, the ones that got no answer.
+    pub(super) unanswered: usize,
+    /// Why the latest request was not sent, if it was not.
+    pub(super) refusal: Option<Refusal>,
+    /// Where a credential was last sent, and the access token if it was one.
+    pub(super) proved: Option<(Origin, Option<String>)>,
+    /// For the connector's log.
+    pub(crate) notes: Vec<String>,
+}
+
+impl Traffic {
+    /// The host's account of a request that it did not send is better than the guest's, which has
+    /// only an error code to go by.
+    pub(crate) fn explain(&self, refusal: Refusal) -> Refusal {
+        self.refusal.clone().unwrap_or(refusal)
+    }
+
+    pub(crate) fn judge(&self, outcome: Result<Outcome, Breakdown>) -> Outcome {
+        let unknown = |code: &str, why: &dyn std::fmt::Display| {
+            Outcome::Unknown(Problem::new(code, format!("A request had left, and then {why}.")))
+        };
+        match outcome {
+            Err(breakdown) if self.writes > 0 => unknown(breakdown.code(), &breakdown),
+            Ok(Outcome::Rejected(_) | Outcome::Retry(_)) if self.unanswered > 0 => {
+                unknown("response_lost", &"no answer came")
+            }
+            Ok(outcome @ (Outcome::Done(_) | Outcome::Pending(_) | Outcome::Unknown(_))) => outcome,
+            Ok(outcome) if self.writes > 0 => outcome,
+            Ok(Outcome::Rejected(problem)) => self.explain(Refusal::Rejected(problem)).into(),
+            Ok(Outcome::Retry(delay)) => self.explain(Refusal::Retry(delay)).into(),
+            Err(breakdown) => self.explain(breakdown.into()).into(),
+        }
+    }
+}

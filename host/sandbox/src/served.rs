@@ -1,0 +1,232 @@
+//! Which component serves which name in which tenant. Calls read a snapshot, which is replaced whole,
+//! so a change never disturbs one in flight.
+//!
+//! A tenant is served the file in the folder if its grant admits that. If not, it is served the
+//! version that last served it, if the grant still admits that one.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use purser_core::catalog::{Catalog, Mount};
+use purser_core::text::Plain;
+use purser_core::{ConnectorName, Digest, TenantId};
+use tokio::sync::Semaphore;
+
+use crate::component::{self, Loaded};
+use crate::registry::{Commons, Load, Stock};
+use crate::scan::Place;
+use crate::site::{Shares, Site};
+use crate::{Grant, Setup};
+
+pub(crate) struct Served {
+    pub(crate) setup: Arc<Setup>,
+    /// The folder has been looked at.
+    pub(crate) is_made: bool,
+    pub(crate) catalogs: HashMap<TenantId, Arc<Catalog>>,
+    pub(crate) seats: HashMap<TenantId, BTreeMap<ConnectorName, Seat>>,
+    /// What was served just before, for the calls that were accepted then.
+    leaving: Vec<Arc<Loaded>>,
+    tenant_turns: HashMap<TenantId, Arc<Semaphore>>,
+    connector_turns: HashMap<ConnectorName, Arc<Semaphore>>,
+}
+
+/// One name in one tenant.
+pub(crate) struct Seat {
+    pub(crate) site: Arc<Site>,
+    pub(crate) serving: Option<Arc<Loaded>>,
+    /// The file that it would be served from, if there is one.
+    pub(crate) place: Option<Place>,
+    /// Why the grant does not admit that file.
+    pub(crate) objections: Vec<String>,
+    last_served: Option<Digest>,
+    is_loading: bool,
+}
+
+impl Served {
+    pub(crate) fn nothing(setup: Arc<Setup>) -> Self {
+        let (catalogs, seats, leaving, tenant_turns, connector_turns) = Default::default();
+        Self { setup, is_made: false, catalogs, seats, leaving, tenant_turns, connector_turns }
+    }
+
+    pub(crate) fn new(
+        commons: &Arc<Commons>,
+        setup: Arc<Setup>,
+        stock: &mut Stock,
+        before: &Self,
+    ) -> Self {
+        let mut new = Self { is_made: true, ..Self::nothing(Arc::clone(&setup)) };
+        let has_same_turns = setup.concurrency == before.setup.concurrency;
+        if has_same_turns {
+            (new.tenant_turns, new.connector_turns) =
+                (before.tenant_turns.clone(), before.connector_turns.clone());
+        }
+        let mut wanted = BTreeSet::new();
+        for (tenant, grants) in &setup.grants {
+            let files = stock
+                .files
+                .keys()
+                .filter(|it| it.tenant.as_ref().is_none_or(|it| it == tenant.as_str()));
+            let old = before.seats.get(tenant);
+            // A name that has gone keeps its seat, for a step that is pinned to what served there.
+            let kept = grants.keys().chain(old.into_iter().flat_map(BTreeMap::keys)).cloned();
+            let names: BTreeSet<ConnectorName> =
+                files.filter_map(|it| it.name.parse().ok()).chain(kept).collect();
+
+            let mut seats = BTreeMap::new();
+            for name in names {
+                let (grant, old) = (
+                    grants.get(&name).cloned().unwrap_or_default(),
+                    old.and_then(|it| it.get(&name)),
+                );
+                let site = old
+                    .map(|it| Arc::clone(&it.site))
+                    .filter(|site| has_same_turns && *site.grant == grant);
+                let site = site.unwrap_or_else(|| new.site(commons, tenant, &name, grant));
+                let seat = Choice { commons, setup: &setup, tenant, name: &name, old }.seat(
+                    site,
+                    stock,
+                    &mut wanted,
+                );
+                let replaced = old.and_then(|it| it.serving.clone());
+                new.leaving
+                    .extend(replaced.filter(|it| {
+                        seat.serving.as_ref().is_none_or(|now| !Arc::ptr_eq(now, it))
+                    }));
+                seats.insert(name, seat);
+            }
+            new.catalogs.insert(tenant.clone(), catalog(&seats).into());
+            new.seats.insert(tenant.clone(), seats);
+        }
+        stock.spares.retain(|key, _| wanted.contains(key));
+        new
+    }
+
+    fn site(
+        &mut self,
+        commons: &Commons,
+        tenant: &TenantId,
+        name: &ConnectorName,
+        grant: Grant,
+    ) -> Arc<Site> {
+        let most = self.setup.concurrency;
+        let of_tenant = self
+            .tenant_turns
+            .entry(tenant.clone())
+            .or_insert_with(|| Semaphore::new(most.per_tenant).into());
+        let of_connector = self
+            .connector_turns
+            .entry(name.clone())
+            .or_insert_with(|| Semaphore::new(most.per_connector).into());
+        let shares = Shares {
+            of_tenant: Arc::clone(of_tenant),
+            per_tenant: most.per_tenant,
+            of_connector: Arc::clone(of_connector),
+        };
+        Site::new(commons, (tenant, name), grant, most.per_site, shares).into()
+    }
+
+    /// A version that has just been replaced.
+    pub(crate) fn component(&self, name: &ConnectorName, digest: Digest) -> Option<Arc<Loaded>> {
+        self.leaving
+            .iter()
+            .find(|it| it.digest() == digest && it.description.offer.connector == *name)
+            .cloned()
+    }
+}
+
+fn catalog(seats: &BTreeMap<ConnectorName, Seat>) -> Catalog {
+    let mounts = seats.values().filter_map(|seat| {
+        let offer = Arc::clone(&seat.serving.as_ref()?.description.offer);
+        Some(Mount { offer, settings: seat.site.destination })
+    });
+    let loading = seats.iter().filter(|(_, seat)| seat.is_loading).map(|(name, _)| name.clone());
+    Catalog::new(mounts.collect(), loading.collect())
+}
+
+struct Choice<'a> {
+    commons: &'a Arc<Commons>,
+    setup: &'a Setup,
+    tenant: &'a TenantId,
+    name: &'a ConnectorName,
+    old: Option<&'a Seat>,
+}
+
+impl Choice<'_> {
+    /// It notes in `wanted` the spare that it needs, if it needs one.
+    fn seat(
+        &self,
+        site: Arc<Site>,
+        stock: &mut Stock,
+        wanted: &mut BTreeSet<(ConnectorName, Digest)>,
+    ) -> Seat {
+        let record = self.commons.folders.last_served(self.tenant, self.name);
+        let recorded = match self.old {
+            Some(old) => old.last_served,
+            None => std::fs::read_to_string(&record).ok().and_then(|text| text.trim().parse().ok()),
+        };
+        // The tenant's own file if it has one, even one that is refused, and else the shared one.
+        let own = Place { name: self.name.to_string(), tenant: Some(self.tenant.to_string()) };
+        let place = [own.clone(), Place { tenant: None, ..own }]
+            .into_iter()
+            .find(|it| stock.files.contains_key(it));
+        let load = place.as_ref().map(|place| &stock.files[place].load);
+        let (in_folder, mut is_loading) =
+            (load.and_then(Load::good).cloned(), load.is_some_and(Load::is_running));
+        let objections =
+            in_folder.as_ref().map(|it| site.grant.objections(&it.description)).unwrap_or_default();
+        let admits = |loaded: &Arc<Loaded>| site.grant.objections(&loaded.description).is_empty();
+
+        let mut serving = in_folder.filter(|_| objections.is_empty());
+        if serving.is_none() && place.is_some() {
+            serving = self.old.and_then(|old| old.serving.clone()).filter(admits);
+        }
+        if let Some(digest) = site
+            .grant
+            .digest
+            .or(recorded)
+            .filter(|_| serving.is_none() && place.is_some() && !is_loading)
+        {
+            let key = (self.name.clone(), digest);
+            let begin = || self.commons.begin_spare(self.name, digest, self.setup.limits);
+            let spare = stock.spares.entry(key.clone()).or_insert_with(begin);
+            (serving, is_loading) = (spare.good().cloned().filter(admits), spare.is_running());
+            wanted.insert(key);
+        }
+
+        let last_served =
+            serving.as_ref().map(|it| it.digest()).or(recorded).filter(|_| place.is_some());
+        // Another process that looked while the file was away will have removed the record.
+        let falls_back =
+            serving.is_some() && (!objections.is_empty() || load.and_then(Load::good).is_none());
+        if last_served != recorded || (falls_back && !record.exists()) {
+            let written = match last_served {
+                Some(digest) => {
+                    component::write_whole(&record, digest.to_string().as_bytes(), false)
+                }
+                None => std::fs::remove_file(&record),
+            };
+            written.unwrap_or_else(|error| {
+                tracing::warn!("{} cannot be kept up: {error}", record.display())
+            });
+        }
+        if serving.is_some()
+            && !objections.is_empty()
+            && self.old.is_none_or(|old| old.objections != objections || old.serving.is_none())
+        {
+            tracing::warn!(
+                "a new {} is held in {}: {}",
+                self.name,
+                self.tenant,
+                Plain(&objections.join("; "))
+            );
+        }
+        Seat {
+            is_loading: is_loading && serving.is_none(),
+            site,
+            serving,
+            place,
+            objections,
+            last_served,
+        }
+    }
+}

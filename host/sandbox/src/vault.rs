@@ -1,0 +1,191 @@
+//! Secrets at rest: encrypted in the store, under a key that is kept outside it.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use data_encoding::BASE64;
+use purser_core::run::{Key, KeyWrite};
+use purser_core::{ConnectorName, Digest, SecretName, TenantId, Timestamp};
+use purser_engine::clock;
+use purser_engine::ports::Store;
+use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+/// No error of a vault quotes a secret.
+pub struct Vault {
+    store: Arc<dyn Store>,
+    key_file: PathBuf,
+    key: OnceLock<LessSafeKey>,
+}
+
+#[derive(Debug, Clone)]
+pub struct StoredSecret {
+    pub connector: ConnectorName,
+    pub name: SecretName,
+    pub set_at: Timestamp,
+}
+
+/// One tenant's secrets. It is a stored format.
+type Shelf = BTreeMap<ConnectorName, BTreeMap<SecretName, Entry>>;
+
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    sealed: String,
+    set_at: Timestamp,
+}
+
+fn shelf_key(tenant: &TenantId) -> Key {
+    Digest::of_json(json!(["secrets", tenant]))
+}
+
+impl Vault {
+    /// The key is made when the first secret is stored.
+    pub fn new(store: Arc<dyn Store>, key_file: PathBuf) -> Self {
+        Self { store, key_file, key: OnceLock::new() }
+    }
+
+    pub async fn set(
+        &self,
+        tenant: &TenantId,
+        connector: &ConnectorName,
+        name: &SecretName,
+        value: &str,
+    ) -> Result<(), String> {
+        let sealed = self.seal(&format!("{tenant}/{connector}/{name}"), value)?;
+        self.change(tenant, |shelf| {
+            let entry = Entry { sealed: sealed.clone(), set_at: clock::now() };
+            shelf.entry(connector.clone()).or_default().insert(name.clone(), entry);
+        })
+        .await
+    }
+
+    /// Says whether it was there.
+    pub async fn remove(
+        &self,
+        tenant: &TenantId,
+        connector: &ConnectorName,
+        name: &SecretName,
+    ) -> Result<bool, String> {
+        self.change(tenant, |shelf| {
+            shelf.get_mut(connector).and_then(|it| it.remove(name)).is_some()
+        })
+        .await
+    }
+
+    pub async fn list(&self, tenant: &TenantId) -> Result<Vec<StoredSecret>, String> {
+        let secrets = self.shelf(tenant).await?.1.into_iter().flat_map(|(connector, entries)| {
+            let secret = move |(name, it): (_, Entry)| StoredSecret {
+                connector: connector.clone(),
+                name,
+                set_at: it.set_at,
+            };
+            entries.into_iter().map(secret)
+        });
+        Ok(secrets.collect())
+    }
+
+    pub(crate) async fn get(
+        &self,
+        tenant: &TenantId,
+        connector: &ConnectorName,
+        name: &str,
+    ) -> Result<Option<String>, String> {
+        let (_, shelf) = self.shelf(tenant).await?;
+        let entry = shelf.get(connector).and_then(|entries| entries.get(name));
+        entry.map(|it| self.open(&format!("{tenant}/{connector}/{name}"), &it.sealed)).transpose()
+    }
+
+    async fn shelf(&self, tenant: &TenantId) -> Result<(Option<String>, Shelf), String> {
+        let stored = self.read(shelf_key(tenant)).await?;
+        let shelf = stored.as_deref().map(serde_json::from_str).transpose();
+        Ok((stored, shelf.map_err(|_| "the stored secrets are damaged")?.unwrap_or_default()))
+    }
+
+    async fn change<T>(
+        &self,
+        tenant: &TenantId,
+        change: impl Fn(&mut Shelf) -> T,
+    ) -> Result<T, String> {
+        loop {
+            let (stored, mut shelf) = self.shelf(tenant).await?;
+            let value = change(&mut shelf);
+            if self.swap(tenant, shelf_key(tenant), stored, json!(shelf).to_string()).await? {
+                return Ok(value);
+            }
+        }
+    }
+
+    pub(crate) async fn read(&self, key: Key) -> Result<Option<String>, String> {
+        self.store.key(key).await.map_err(|error| error.to_string())
+    }
+
+    pub(crate) async fn swap(
+        &self,
+        tenant: &TenantId,
+        key: Key,
+        expected: Option<String>,
+        value: String,
+    ) -> Result<bool, String> {
+        let write = KeyWrite { key, value, idle_from: None };
+        self.store
+            .swap_key(Some(tenant.clone()), expected, write)
+            .await
+            .map_err(|error| error.to_string())
+    }
+
+    /// The result opens only for the same `place`, so it cannot be moved to another tenant.
+    pub(crate) fn seal(&self, place: &str, text: &str) -> Result<String, String> {
+        let (nonce, mut bytes) = (rand::random::<[u8; NONCE_LEN]>(), text.as_bytes().to_vec());
+        let sealed = self.key(true)?.seal_in_place_append_tag(
+            Nonce::assume_unique_for_key(nonce),
+            Aad::from(place),
+            &mut bytes,
+        );
+        sealed.map_err(|_| "the secret is too long")?;
+        Ok(BASE64.encode(&[&nonce[..], &bytes].concat()))
+    }
+
+    pub(crate) fn open(&self, place: &str, sealed: &str) -> Result<String, String> {
+        let (key, mut bytes) =
+            (self.key(false)?, BASE64.decode(sealed.as_bytes()).unwrap_or_default());
+        let opened = bytes.split_first_chunk_mut().and_then(|(nonce, rest)| {
+            let text = key
+                .open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(place), rest)
+                .ok()?;
+            String::from_utf8(text.to_vec()).ok()
+        });
+        opened.ok_or_else(|| "it does not open with this home's secrets.key".into())
+    }
+
+    fn key(&self, may_create: bool) -> Result<&LessSafeKey, String> {
+        if let Some(key) = self.key.get() {
+            return Ok(key);
+        }
+        let text = match std::fs::read_to_string(&self.key_file) {
+            Err(error) if error.kind() == ErrorKind::NotFound && may_create => {
+                create_key(&self.key_file)
+            }
+            read => read,
+        };
+        let text = text.map_err(|error| format!("secrets.key cannot be read: {error}"))?;
+        let bytes = text.trim_start_matches('\u{feff}').trim().parse::<Digest>().ok();
+        let key = bytes.and_then(|bytes| UnboundKey::new(&CHACHA20_POLY1305, &bytes.0).ok());
+        let key = key.ok_or("secrets.key is not 64 hexadecimal digits")?;
+        Ok(self.key.get_or_init(|| LessSafeKey::new(key)))
+    }
+}
+
+/// Makes a key that only its owner can read, unless another process just has, and gives its text.
+fn create_key(path: &Path) -> io::Result<String> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    writeln!(file, "{}", Digest(rand::random()))?;
+    file.as_file().sync_all()?;
+    if file.persist_noclobber(path).is_ok() && cfg!(unix) {
+        std::fs::File::open(folder)?.sync_all()?;
+    }
+    std::fs::read_to_string(path)
+}
