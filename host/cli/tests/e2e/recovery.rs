@@ -46,6 +46,22 @@ fn after_a_crash_the_run_finishes_by_itself_with_one_effect() {
 }
 
 #[test]
+fn attempts_that_are_lost_with_the_host_do_not_use_up_a_keyed_writes_retries() {
+    let demo = Demo::new();
+    crash(&demo, "crash_before_dispatch", REFUND, &demo.refund(100));
+    let fault = format!("{REFUND}=crash_before_dispatch");
+    for _ in 0..6 {
+        let serve = ["serve", "--listen", "127.0.0.1:0", "--chaos", &fault];
+        assert!(demo.run(None, &serve).unwrap().success().is_err());
+    }
+    let server = demo.serve(&[]).unwrap();
+    let mut admin = demo.agent(&server, "acme/admin");
+    let run = admin.latest();
+    admin.wait_for(&run, "done");
+    assert_eq!((demo.count("billing", "refunds"), demo.attempts(&run)), (1, 8));
+}
+
+#[test]
 fn a_recovered_step_keeps_its_component_when_the_file_has_been_replaced() {
     let demo = Demo::new();
     crash(&demo, "crash_before_dispatch", REFUND, &demo.refund(100));

@@ -16,6 +16,9 @@ use crate::boundary::{Finding, InProgress, Outcome, Output};
 use crate::{Digest, OperationId, Problem, Timestamp};
 
 pub(super) const MOST_ATTEMPTS: u32 = 6;
+/// Attempts whose host died say nothing of the vendor, so they have an allowance of their own. It
+/// ends a step that is itself what kills the host.
+const MOST_LOST_ATTEMPTS: u32 = 50;
 /// A vendor that asks for a longer wait is given up on.
 pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(15 * 60);
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
@@ -256,8 +259,11 @@ impl Dispatch {
             News::Happened(_) => Event::succeeded(Status::Done),
             News::RejectedForGood(ref error) => Event::ended(Status::Failed, error.clone()),
             News::Setback { again, after_ms } => {
-                let wait = wait(self.attempts, after_ms);
-                let is_worthwhile = again && self.attempts < MOST_ATTEMPTS && wait <= LONGEST_WAIT;
+                let lost = self.unanswered.len() as u32;
+                let answered = self.attempts.saturating_sub(lost);
+                let wait = wait(answered, after_ms);
+                let has_attempts_left = answered < MOST_ATTEMPTS && lost < MOST_LOST_ATTEMPTS;
+                let is_worthwhile = again && has_attempts_left && wait <= LONGEST_WAIT;
                 if is_worthwhile && stop.is_none() && self.is_safe_to_send(now + wait) {
                     Event::Scheduled { next: Move::Send, at: now + wait }
                 } else {
