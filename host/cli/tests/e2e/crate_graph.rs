@@ -29,8 +29,17 @@ const OWNERS: [(&str, &str); 3] =
     [("cedar", "purser-policy"), ("tantivy", "purser-discovery"), ("wasmtime", "purser-sandbox")];
 
 /// None of them does I/O or draws a random number for core.
-const CORE_LIBRARIES: [&str; 8] =
-    ["data-encoding", "jiff", "jsonschema", "serde", "serde_json", "sha2", "strsim", "thiserror"];
+const CORE_LIBRARIES: [&str; 9] = [
+    "data-encoding",
+    "jiff",
+    "jsonschema",
+    "serde",
+    "serde_ignored",
+    "serde_json",
+    "sha2",
+    "strsim",
+    "thiserror",
+];
 
 #[test]
 fn dependencies_point_inward() {
