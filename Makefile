@@ -13,7 +13,7 @@ TOOLS = toolchain $(VENV)/installed $(CLIENTS)/node_modules/installed $(JS)/node
 demo: toolchain
 	cargo run --locked --bin purser -- demo --home '$(PURSER_HOME)' $(if $(LISTEN),--listen '$(LISTEN)')
 
-test: $(TOOLS)
+test: $(TOOLS) .tools/model/installed
 	cargo test --locked -p purser-sdk --features testing
 	cargo test --locked
 
@@ -41,6 +41,10 @@ $(VENV)/installed: $(CLIENTS)/requirements.txt
 	@sh scripts/python.sh $(VENV) $<
 	@touch $@
 
-%/node_modules/installed: %/package-lock.json $(if $(wildcard .tools/bin/node),,FORCE)
+.tools/model/installed: scripts/model.sh
+	@sh $< $(@D)
+	@touch $@
+
+%/node_modules/installed: %/package-lock.json scripts/node.sh $(if $(wildcard .tools/bin/node),,FORCE)
 	@sh scripts/node.sh .tools $*
 	@touch $@

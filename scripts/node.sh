@@ -7,16 +7,16 @@ conda=$PWD/$1/nodejs
 
 find_node() {
     for node in "$(command -v node || true)" /usr/bin/node "$conda/bin/node"; do
-        "$node" -e 'const [a, b] = process.versions.node.split("."); process.exit(+(a * 100 + +b < 2019))' 2>/dev/null &&
+        "$node" -e 'process.exit(+(parseInt(process.versions.node) < 22))' 2>/dev/null &&
             PATH=$(dirname "$node"):$PATH command -v npm >/dev/null && return
     done
     return 1
 }
 
 find_node ||
+    { command -v micromamba >/dev/null && micromamba create -qy -p "$conda" -c conda-forge nodejs=24 && find_node; } ||
     { debian_install nodejs npm && find_node; } ||
-    { command -v micromamba >/dev/null && micromamba create -qy -p "$conda" -c conda-forge nodejs && find_node; } ||
-    fail "The tests need Node.js 20.19 or later, with npm. Install it, such as conda-forge's nodejs."
+    fail "The tests need Node.js 22 or later, with npm. Install it, such as conda-forge's nodejs."
 (cd "$2" && PATH=$(dirname "$node"):$PATH npm ci --silent --ignore-scripts --no-audit --no-fund)
 mkdir -p "$1/bin"
 ln -sf "$node" "$1/bin/node"

@@ -93,11 +93,6 @@ impl Load {
                 all.add(latencies)?;
             }
         }
-        let median = |rates: &[f64]| {
-            let mut rates = rates.to_vec();
-            rates.sort_by(f64::total_cmp);
-            f64::midpoint(rates[(rates.len() - 1) / 2], rates[rates.len() / 2])
-        };
         let figures = workloads.iter().zip(&samples).map(|(workload, (rates, all))| Figures {
             workload: workload.name,
             calls: all.len(),
@@ -137,4 +132,10 @@ impl Load {
         }
         println!("{table}");
     }
+}
+
+pub(crate) fn median(rates: &[f64]) -> f64 {
+    let mut rates = rates.to_vec();
+    rates.sort_by(f64::total_cmp);
+    f64::midpoint(rates[(rates.len() - 1) / 2], rates[rates.len() / 2])
 }

@@ -1,8 +1,11 @@
 //! `purser-bench`: measures the built `purser` binary from outside.
 
+mod catalogue;
 mod echo;
 mod isolation;
 mod load;
+mod recall;
+mod retrieval;
 mod simulate;
 mod soak;
 mod torture;
@@ -43,6 +46,12 @@ enum Command {
     Simulate(simulate::Simulate),
     /// Follow memory and start-up time as the journal grows
     Soak(soak::Soak),
+    /// Recall of discover on sets of tools and labelled queries
+    Retrieval(retrieval::Retrieval),
+    /// Whether discover finds all that a business task needs, among near misses
+    Tasks(catalogue::Tasks),
+    /// The cost of a search in a large catalogue, beside a governed read
+    Search(catalogue::Search),
     /// The echo server that `load` starts
     #[command(hide = true)]
     Echo,
@@ -67,6 +76,9 @@ fn main() -> Result<()> {
         Command::Torture(torture) => torture.run(&purser()?, cli.json),
         Command::Simulate(simulate) => simulate.run(cli.json),
         Command::Soak(soak) => soak.run(&purser()?, cli.json),
+        Command::Retrieval(retrieval) => retrieval.run(&purser()?, cli.json),
+        Command::Tasks(tasks) => tasks.run(&purser()?, cli.json),
+        Command::Search(search) => search.run(&purser()?, cli.json),
         Command::Echo => echo::serve(),
     }
 }

@@ -16,6 +16,8 @@ pub(crate) enum Kind {
     /// With each account's id and name, from the connector's own data.
     Read(Vec<(String, String)>),
     Write,
+    /// With the queries to take in turn.
+    Discover(Vec<String>),
 }
 
 pub(crate) struct Workload {
@@ -52,6 +54,12 @@ impl Workload {
                 let reply = client.execute("crm.account.get", json!({ "account_id": id })).await?;
                 let is_right =
                     reply["status"] == "done" && reply["steps"][0]["result"]["name"] == *name;
+                (reply, is_right)
+            }
+            Kind::Discover(queries) => {
+                let query = json!({"query": queries[number % queries.len()]});
+                let reply = client.call("discover", &query).await?["structuredContent"].take();
+                let is_right = reply["capabilities"][0]["signature"].is_string();
                 (reply, is_right)
             }
             Kind::Write => {

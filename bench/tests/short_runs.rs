@@ -4,7 +4,7 @@
 
 use std::process::Command;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// It measures the `purser` beside it, which `cargo test` at the workspace's root builds.
 fn bench(args: &[&str]) -> Value {
@@ -57,4 +57,40 @@ fn soak_samples_until_its_last_run() {
 fn another_tenants_reads_are_answered_while_two_components_spin() {
     let report = bench(&["isolation", "--spinning", "4", "--seconds", "1"]);
     assert!(report["results"][1]["calls_per_second"].as_f64() > Some(0.0), "{report}");
+}
+
+#[test]
+fn retrieval_scores_a_set_as_discover_answers_it() {
+    let set = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("garden");
+    std::fs::create_dir_all(&set).unwrap();
+    let tools = r#"{"name": "water&feed", "description": "Waters plants. Also feeds them."}
+        {"name": "lockShed", "description": "Locks the shed."}"#;
+    let queries = r#"{"query": "Water the roses and lock the shed", "relevant": ["water&feed", "lockShed"]}
+        {"query": "Irrigation", "relevant": ["water&feed"]}"#;
+    std::fs::write(set.join("tools.jsonl"), tools).unwrap();
+    std::fs::write(set.join("dev.jsonl"), queries).unwrap();
+    let model = concat!(env!("CARGO_MANIFEST_DIR"), "/../.tools/model");
+    let report = bench(&["retrieval", set.to_str().unwrap(), "--model", model]);
+    assert_eq!(report["results"][0]["recall"], json!({"1": 25.0, "3": 50.0, "8": 50.0}));
+    assert_eq!(report["results"][1]["recall"], json!({"1": 75.0, "3": 100.0, "8": 100.0}));
+}
+
+#[test]
+fn lexical_search_finds_what_the_tuning_tasks_need() {
+    let report = bench(&["tasks", "--lexical"]);
+    let reaches = |figure: &str, least| report["results"][0][figure].as_f64() >= Some(least);
+    assert!(
+        reaches("top_3", 90.0) && reaches("top_8", 98.0) && reaches("top_8_with_look_ups", 90.0),
+        "{report}"
+    );
+}
+
+#[test]
+fn the_list_of_tools_does_not_grow_with_the_catalogue() {
+    let report = bench(&["search", "--capabilities", "1000", "--seconds", "1", "--rounds", "1"]);
+    assert!(
+        report["tool_list_bytes"] == report["tool_list_bytes_of_demo"]
+            && report["searches_per_second"].as_f64() > Some(0.0),
+        "{report}"
+    );
 }

@@ -48,7 +48,10 @@ pub(crate) struct OverdueInvoice {
 #[capability(
     name = "overdue_invoices",
     risk = "read",
-    keywords = ["unpaid", "late", "owe", "outstanding", "receivables", "collections", "debt"],
+    keywords = [
+        "unpaid", "late paying", "owe", "outstanding", "receivables", "collections", "debt",
+        "arrears", "delinquent", "behind on bills", "chase", "aging", "customers"
+    ],
     example = r#"{"segment": "enterprise"}"#
 )]
 pub(crate) fn overdue(args: ListOverdue) -> Result<Page<OverdueInvoice>> {
@@ -77,8 +80,12 @@ pub(crate) struct ListInvoices {
 #[capability(
     name = "invoices.list",
     risk = "read",
-    keywords = ["bills", "billing history", "statement", "unpaid"],
+    keywords = [
+        "bills", "billed", "billing history", "statement", "unpaid", "issued", "invoiced",
+        "customer"
+    ],
     ids(account_id = "account"),
+    lists = "invoice",
     example = r#"{"account_id": "acc_001"}"#
 )]
 pub(crate) fn list(args: ListInvoices) -> Result<Page<Invoice>> {
@@ -109,7 +116,10 @@ pub(crate) struct InvoiceWithPayments {
 #[capability(
     name = "invoice.get",
     risk = "read",
-    keywords = ["bill", "paid", "settled", "reconcile"],
+    keywords = [
+        "bill", "paid", "settled", "reconcile", "amount", "due date", "balance", "applied",
+        "details"
+    ],
     ids(invoice_id = "invoice"),
     example = r#"{"invoice_id": "in_0001"}"#
 )]

@@ -42,8 +42,12 @@ pub(crate) struct ListPayments {
 #[capability(
     name = "payments.list",
     risk = "read",
-    keywords = ["charges", "transactions", "paid", "latest payment", "receipts"],
+    keywords = [
+        "charges", "transactions", "paid", "pay", "last payment", "latest payment",
+        "payment history", "receipts", "money received", "cash", "sent", "remitted", "customer"
+    ],
     ids(account_id = "account"),
+    lists = "payment",
     example = r#"{"account_id": "acc_001"}"#
 )]
 pub(crate) fn list(args: ListPayments) -> Result<Page<Payment>> {

@@ -28,7 +28,10 @@ pub(crate) struct ListRefunds {
 #[capability(
     name = "refunds.list",
     risk = "read",
-    keywords = ["refunded", "refund history", "credits"],
+    keywords = [
+        "refunded", "refund history", "credits", "reimbursed", "money back", "already", "previous",
+        "earlier"
+    ],
     ids(payment_id = "payment"),
     example = r#"{"payment_id": "py_0001"}"#
 )]
@@ -57,7 +60,10 @@ pub(crate) struct RefundPayment {
 #[capability(
     risk = "financial",
     scopes = ["refund"],
-    keywords = ["money back", "reimburse", "credit", "return", "reverse charge", "compensate"],
+    keywords = [
+        "money back", "reimburse", "credit", "return", "reverse charge", "compensate", "repay",
+        "give back", "overcharged", "double charged", "goodwill"
+    ],
     ids(payment_id = "payment"),
     keyed,
     effect = ["payment_id", "amount_cents"],

@@ -35,7 +35,10 @@ pub(crate) struct Month {
 #[capability(
     name = "mrr_by_month",
     risk = "read",
-    keywords = ["revenue", "growth", "trend", "drop", "run rate", "income"],
+    keywords = [
+        "revenue", "growth", "trend", "drop", "dip", "run rate", "income", "top line",
+        "month over month", "history"
+    ],
     example = r#"{"months": 3}"#
 )]
 pub(crate) fn by_month(args: RecentMonths) -> Result<Page<Month>> {
@@ -92,7 +95,10 @@ pub(crate) struct Change {
 #[capability(
     name = "mrr_changes",
     risk = "read",
-    keywords = ["churn", "downgrade", "upgrade", "expansion", "revenue", "drop", "lost customers"],
+    keywords = [
+        "churn", "downgrade", "upgrade", "expansion", "contraction", "revenue", "drop", "fell",
+        "lost customers", "new customers", "movement", "breakdown", "drivers"
+    ],
     example = r#"{"month": "2026-09"}"#
 )]
 pub(crate) fn changes(args: ListChanges) -> Result<Page<Change>> {

@@ -41,7 +41,10 @@ pub(crate) struct GetSubscription {
 #[capability(
     name = "subscription.get",
     risk = "read",
-    keywords = ["tier", "contract", "price", "monthly fee", "cancelled"],
+    keywords = [
+        "tier", "contract", "price", "monthly fee", "cancelled", "current plan", "package",
+        "subscribed", "paying per month", "active", "customer"
+    ],
     ids(account_id = "account"),
     example = r#"{"account_id": "acc_001"}"#
 )]

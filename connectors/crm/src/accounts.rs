@@ -57,7 +57,10 @@ pub(crate) struct SearchAccounts {
 #[capability(
     name = "accounts.search",
     risk = "read",
-    keywords = ["company", "client", "biggest", "top customers", "churned", "annual revenue"],
+    keywords = [
+        "company", "client", "organisation", "look up", "called", "named", "biggest",
+        "top customers", "churned", "annual revenue", "logos", "sector", "vertical"
+    ],
     looks_up = "account",
     example = r#"{"segment": "enterprise", "status": "active"}"#
 )]
@@ -94,7 +97,10 @@ pub(crate) struct AccountWithDeals {
 #[capability(
     name = "account.get",
     risk = "read",
-    keywords = ["company", "client", "profile", "details", "account manager"],
+    keywords = [
+        "company", "client", "profile", "details", "account manager", "rep", "record", "overview",
+        "summary", "owns", "contract value", "opportunities"
+    ],
     ids(account_id = "account"),
     example = r#"{"account_id": "acc_001"}"#
 )]

@@ -27,7 +27,10 @@ pub(crate) struct ListContacts {
 #[capability(
     name = "contacts.list",
     risk = "read",
-    keywords = ["person", "stakeholder", "champion", "who to call", "reach"],
+    keywords = [
+        "person", "people", "stakeholder", "champion", "decision maker", "call", "talk", "speak",
+        "reach", "get in touch", "point of contact", "client"
+    ],
     ids(account_id = "account"),
     example = r#"{"account_id": "acc_001"}"#
 )]

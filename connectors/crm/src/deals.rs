@@ -66,8 +66,11 @@ pub(crate) struct ListDeals {
 #[capability(
     name = "deals.list",
     risk = "read",
-    keywords = ["pipeline", "opportunities", "forecast", "renewal", "upsell"],
-    looks_up = "deal",
+    keywords = [
+        "pipeline", "opportunities", "forecast", "renewal", "upsell", "open deals", "funnel", "rep",
+        "won", "lost"
+    ],
+    lists = "deal",
     example = "{}"
 )]
 pub(crate) fn list(args: ListDeals) -> Result<Page<Deal>> {
@@ -109,7 +112,10 @@ pub(crate) struct MovedDeal {
 #[capability(
     name = "deal.update_stage",
     risk = "write",
-    keywords = ["advance", "close", "mark won", "mark lost", "opportunity", "pipeline"],
+    keywords = [
+        "advance", "close", "mark won", "mark lost", "opportunity", "pipeline", "set", "change",
+        "progress", "signed"
+    ],
     ids(deal_id = "deal"),
     keyed,
     prepare = prepare,

@@ -42,7 +42,10 @@ pub(crate) struct ListIncidents {
 #[capability(
     name = "incidents.list",
     risk = "read",
-    keywords = ["outage", "downtime", "postmortem", "disruption", "reliability"],
+    keywords = [
+        "outage", "downtime", "went down", "postmortem", "service disruption", "reliability",
+        "severity", "duration", "timeline", "uptime"
+    ],
     example = r#"{"since": "2026-09-01", "severity": "sev1"}"#
 )]
 pub(crate) fn list(args: ListIncidents) -> Result<Page<Incident>> {

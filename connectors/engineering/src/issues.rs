@@ -47,7 +47,10 @@ pub(crate) struct ListIssues {
 #[capability(
     name = "issues.list",
     risk = "read",
-    keywords = ["bugs", "tasks", "backlog", "blockers", "work items"],
+    keywords = [
+        "bugs", "tasks", "backlog", "blockers", "work items", "defects", "remaining", "unfinished",
+        "left to do"
+    ],
     ids(project_id = "project"),
     example = r#"{"project_id": "proj_1", "status": "open"}"#
 )]
@@ -77,7 +80,10 @@ pub(crate) struct CreateIssue {
 #[capability(
     name = "issue.create",
     risk = "write",
-    keywords = ["file a bug", "open", "add task", "report", "follow-up", "action item"],
+    keywords = [
+        "file a bug", "open", "add task", "report", "follow-up", "action item", "raise", "log",
+        "track", "new", "defect"
+    ],
     ids(project_id = "project"),
     keyed,
     effect = ["project_id", "title"],

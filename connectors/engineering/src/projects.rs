@@ -37,8 +37,10 @@ pub(crate) struct Project {
 #[capability(
     name = "projects.list",
     risk = "read",
-    keywords = ["roadmap", "initiatives", "deadlines", "milestones"],
-    looks_up = "project",
+    keywords = [
+        "roadmap", "initiatives", "deadlines", "milestones", "working on", "in flight", "portfolio"
+    ],
+    lists = "project",
     example = "{}"
 )]
 pub(crate) fn list(args: ListProjects) -> Result<Page<Project>> {
@@ -78,7 +80,10 @@ pub(crate) struct Risk {
 #[capability(
     name = "project.risk",
     risk = "read",
-    keywords = ["on track", "behind schedule", "slip", "deadline", "velocity", "delay"],
+    keywords = [
+        "on track", "on time", "behind schedule", "slip", "deadline", "velocity", "delay", "ship",
+        "finish", "miss", "delivery", "forecast", "due date"
+    ],
     ids(project_id = "project"),
     example = r#"{"project_id": "proj_1"}"#
 )]

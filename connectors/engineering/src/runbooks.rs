@@ -30,7 +30,10 @@ pub(crate) struct SearchRunbooks {
 #[capability(
     name = "runbooks.search",
     risk = "read",
-    keywords = ["playbook", "procedure", "how to fix", "mitigate", "troubleshoot", "on-call"],
+    keywords = [
+        "playbook", "procedure", "fix", "mitigate", "troubleshoot", "on-call", "steps", "guide",
+        "remediation", "documentation", "recover", "alert"
+    ],
     example = r#"{"query": "api 503 database"}"#
 )]
 pub(crate) fn search(args: SearchRunbooks) -> Result<Page<Runbook>> {

@@ -47,7 +47,10 @@ pub(crate) struct Deploy {
 #[capability(
     name = "deploys.list",
     risk = "read",
-    keywords = ["releases", "deployments", "shipped", "what changed", "rollout"],
+    keywords = [
+        "releases", "deployments", "shipped", "changed", "rollout", "rolled out", "rolled back",
+        "pushed", "version", "production", "went out"
+    ],
     example = r#"{"service": "api", "since": "2026-09-14", "until": "2026-09-14"}"#
 )]
 pub(crate) fn deploys(args: ServicePeriod) -> Result<Page<Deploy>> {
@@ -72,7 +75,10 @@ pub(crate) struct LoggedError {
 #[capability(
     name = "logs.errors",
     risk = "read",
-    keywords = ["exceptions", "failures", "crashes", "diagnose", "debug", "5xx"],
+    keywords = [
+        "exceptions", "failures", "crashes", "diagnose", "debug", "5xx", "500", "stack trace",
+        "error messages", "throwing", "timeouts"
+    ],
     example = r#"{"service": "api", "since": "2026-09-14", "until": "2026-09-14"}"#
 )]
 pub(crate) fn errors(args: ServicePeriod) -> Result<Page<LoggedError>> {
@@ -104,7 +110,10 @@ pub(crate) struct Hour {
 #[capability(
     name = "metrics.get",
     risk = "read",
-    keywords = ["performance", "slow", "monitoring", "cpu", "memory", "connections", "diagnose"],
+    keywords = [
+        "performance", "slow", "monitoring", "cpu", "memory", "connections", "diagnose",
+        "response time", "throughput", "load", "graphs", "p95", "p99"
+    ],
     example = r#"{"service": "api", "since": "2026-09-14T12:00:00Z", "until": "2026-09-14"}"#
 )]
 pub(crate) fn metrics(args: ServicePeriod) -> Result<Page<Hour>> {

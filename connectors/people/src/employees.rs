@@ -42,7 +42,10 @@ pub(crate) struct SearchEmployees {
 #[capability(
     name = "employees.search",
     risk = "read",
-    keywords = ["staff", "colleague", "directory", "team", "headcount", "who works"],
+    keywords = [
+        "staff", "colleague", "directory", "team", "headcount", "works", "people", "role", "job",
+        "office", "based", "roster"
+    ],
     looks_up = "employee",
     example = r#"{"department": "sales"}"#
 )]

@@ -29,7 +29,10 @@ pub(crate) struct Payroll {
     name = "payroll.by_department",
     risk = "read",
     scopes = ["payroll"],
-    keywords = ["salaries", "pay", "compensation", "wages", "staff cost", "spend"],
+    keywords = [
+        "salaries", "pay", "compensation", "wages", "staff cost", "spend", "average", "team",
+        "earn", "people cost"
+    ],
     example = r#"{"department": "engineering"}"#
 )]
 pub(crate) fn by_department(args: SumPayroll) -> Result<Page<Payroll>> {

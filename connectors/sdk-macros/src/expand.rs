@@ -76,6 +76,7 @@ fn declaration(options: &Options, function: &ItemFn, risk: &str) -> Result<Token
     let scopes = if options.scopes.is_empty() { &default_scope[..] } else { &options.scopes };
     let ids = options.ids.iter().map(|(argument, entity)| quote!((#argument, #entity)));
     let looks_up = optional(options.looks_up.as_ref());
+    let lists = optional(options.lists.as_ref());
     let key_lifetime_secs = optional(options.key_lifetime_secs.map(optional));
     let window_secs = optional(options.window_secs);
     let examples = options.examples.iter().map(|(args, counter)| {
@@ -91,6 +92,7 @@ fn declaration(options: &Options, function: &ItemFn, risk: &str) -> Result<Token
             result_schema,
             ids: &[#(#ids),*],
             looks_up: #looks_up,
+            lists: #lists,
             risk: #risk,
             scopes: &[#(#scopes),*],
             key_lifetime_secs: #key_lifetime_secs,

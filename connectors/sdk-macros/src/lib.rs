@@ -18,7 +18,8 @@ use syn::{ItemFn, parse_macro_input};
 /// | `scopes = ["read"]` | The caller needs them all. Defaults to `read` for a read, else `write` |
 /// | `keywords = ["memo"]` | Other words that people use for it |
 /// | `ids(note_id = "note")` | Which arguments are ids of which entity |
-/// | `looks_up = "note"` | The entity whose ids its result gives |
+/// | `looks_up = "note"` | It searches for that entity. A write may take a value from it only if one item matched |
+/// | `lists = "note"` | It lists that entity, in an order that a caller may pick from |
 /// | `untrusted = ["/items/*/body"]` | Result fields that hold outsiders' text |
 /// | `keyed`, `keyed = "24h"` | The write takes effect once per operation id, for ever or that long |
 /// | `effect = ["note_id"]` | Arguments that, when equal, make two writes the same one |

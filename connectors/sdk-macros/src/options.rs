@@ -14,6 +14,7 @@ pub(crate) struct Options {
     pub(crate) keywords: Vec<String>,
     pub(crate) ids: Vec<(String, String)>,
     pub(crate) looks_up: Option<String>,
+    pub(crate) lists: Option<String>,
     pub(crate) untrusted: Vec<String>,
     pub(crate) key_lifetime_secs: Option<Option<u64>>,
     pub(crate) effect: Vec<String>,
@@ -35,6 +36,7 @@ impl Options {
                 Ok(())
             })?,
             "looks_up" => self.looks_up = Some(text(meta)?),
+            "lists" => self.lists = Some(text(meta)?),
             "untrusted" => self.untrusted = texts(meta)?,
             "keyed" if meta.input.peek(Token![=]) => {
                 self.key_lifetime_secs = Some(Some(seconds(meta)?));

@@ -17,6 +17,7 @@ pub struct Declaration {
     pub result_schema: Value,
     pub ids: &'static [(&'static str, &'static str)],
     pub looks_up: Option<&'static str>,
+    pub lists: Option<&'static str>,
     pub risk: &'static str,
     pub scopes: &'static [&'static str],
     /// `Some(None)` is a key that never expires.
@@ -80,6 +81,7 @@ fn capability(name: &str, declared: Declaration) -> Value {
         "result_schema": declared.result_schema,
         "ids": ids.collect::<Map<_, _>>(),
         "looks_up": declared.looks_up,
+        "lists": declared.lists,
         "risk": declared.risk,
         "scopes": declared.scopes,
         "keyed": declared.key_lifetime_secs.map(|secs| json!({ "lifetime_secs": secs })),

@@ -35,7 +35,10 @@ pub(crate) struct SendReply {
     name = "ticket.reply",
     risk = "send",
     scopes = ["reply"],
-    keywords = ["respond", "answer", "email", "message", "write back", "apologise"],
+    keywords = [
+        "respond", "answer", "email", "message", "write back", "apologise", "apologize", "tell",
+        "let know", "inform", "acknowledge", "get back", "update"
+    ],
     ids(ticket_id = "ticket"),
     effect = ["ticket_id", "body"],
     prepare = prepare,

@@ -35,7 +35,9 @@ pub(crate) struct Week {
 #[capability(
     name = "ticket_volume",
     risk = "read",
-    keywords = ["spike", "trend", "load", "weekly", "how many", "surge"],
+    keywords = [
+        "spike", "trend", "load", "weekly", "many", "surge", "number", "inflow", "workload", "busy"
+    ],
     example = r#"{"weeks": 4}"#
 )]
 pub(crate) fn volume(args: CountTickets) -> Result<Page<Week>> {
@@ -84,7 +86,10 @@ pub(crate) struct Health {
 #[capability(
     name = "health.score",
     risk = "read",
-    keywords = ["unhappy", "dissatisfied", "at risk", "churn risk", "rating", "sentiment"],
+    keywords = [
+        "unhappy", "happy", "dissatisfied", "satisfied", "at risk", "churn risk", "rating",
+        "sentiment", "lowest", "angry", "feedback"
+    ],
     example = r#"{"max_csat": 3}"#
 )]
 pub(crate) fn health(args: ScoreAccounts) -> Result<Page<Health>> {

@@ -69,7 +69,10 @@ pub(crate) struct SearchTickets {
 #[capability(
     name = "tickets.search",
     risk = "read",
-    keywords = ["cases", "complaints", "requests", "help desk", "escalations", "backlog"],
+    keywords = [
+        "cases", "complaints", "complained", "requests", "help desk", "escalations", "backlog",
+        "queue", "unresolved", "raised", "reported", "problems", "customer"
+    ],
     ids(account_id = "account"),
     looks_up = "ticket",
     example = r#"{"priority": "urgent", "since": "2026-09-01", "until": "2026-09-30"}"#
@@ -118,7 +121,10 @@ pub(crate) struct Conversation {
 #[capability(
     name = "ticket.get",
     risk = "read",
-    keywords = ["read", "case", "conversation", "thread", "body", "details"],
+    keywords = [
+        "read", "case", "conversation", "thread", "body", "details", "said", "wrote", "full text",
+        "summarise"
+    ],
     ids(ticket_id = "ticket"),
     untrusted = ["/body"],
     example = r#"{"ticket_id": "tk_0001"}"#

@@ -36,7 +36,10 @@ pub(crate) struct Week {
 /// Gives an account's active users and API calls for each week, newest first.
 #[capability(
     risk = "read",
-    keywords = ["activity", "adoption", "engagement", "product usage", "traffic", "weekly"],
+    keywords = [
+        "activity", "adoption", "engagement", "product usage", "traffic", "weekly", "using",
+        "logins", "consumption", "up or down", "customer"
+    ],
     ids(account_id = "account"),
     example = r#"{"account_id": "acc_001", "weeks": 4}"#
 )]
@@ -87,7 +90,10 @@ pub(crate) struct Decline {
 /// ago. Accounts that had no users yesterday have stopped altogether, and are left out.
 #[capability(
     risk = "read",
-    keywords = ["at risk", "churn risk", "drop", "sliding", "shrinking", "engagement", "inactive"],
+    keywords = [
+        "at risk", "churn risk", "drop", "sliding", "shrinking", "engagement", "inactive",
+        "activity", "using less", "decrease", "fallen", "quiet", "customers", "clients"
+    ],
     example = r#"{"min_drop_pct": 30}"#
 )]
 pub(crate) fn declining_accounts(args: FindDeclines) -> Result<Page<Decline>> {

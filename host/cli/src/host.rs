@@ -31,6 +31,7 @@ impl Host {
         let store = Arc::new(home.open_store()?);
         let sandbox = Arc::new(open_sandbox(home, &config, Arc::clone(&store) as _)?);
         let engine = Engine::start(Arc::clone(&store) as _, Arc::clone(&sandbox) as _, rules);
+        engine.use_model(config.model(home));
         Ok(Self { engine, store, sandbox, config, config_text, policies })
     }
 

@@ -45,7 +45,11 @@ pub(crate) fn follow(
             is_open = is_open || host::open_if_sound(&engine, &config, &sandbox)?;
             let now: Vec<_> =
                 config.tenants.keys().map(|it| sandbox.catalog(it).fingerprint()).collect();
-            if std::mem::replace(&mut catalogs, now) != catalogs
+            let are_new = std::mem::replace(&mut catalogs, now) != catalogs;
+            if (engine.use_model(config.model(&home)) || are_new) && config.search.model.is_some() {
+                engine.embed_soon();
+            }
+            if are_new
                 && let Err(error) =
                     policies::check(&engine.rules().policies, &config, Some(&sandbox))
             {

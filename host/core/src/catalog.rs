@@ -61,6 +61,21 @@ impl Capability {
         })
     }
 
+    /// The entity whose ids its result gives.
+    pub fn gives(&self) -> Option<&str> {
+        let declared = &self.declared;
+        declared
+            .looks_up
+            .as_ref()
+            .or(declared.lists.as_ref())
+            .filter(|_| !declared.risk.is_write())
+            .map(String::as_str)
+    }
+
+    pub fn requires(&self, argument: &str) -> bool {
+        Shape::root(&self.declared.args_schema).requires(argument)
+    }
+
     pub fn arg_types(&self) -> ArgType {
         self.schema.types()
     }
@@ -71,7 +86,22 @@ impl Capability {
 
     /// Normalises what is literal in `given`, and leaves references to other steps as they are.
     pub fn normalise_literals(&self, given: &Value) -> Result<Value, Problem> {
-        self.schema.normalise_literals(given).map_err(|why| self.bad_arguments(&why))
+        let normalised = self.schema.normalise_literals(given);
+        if given.as_object().is_none_or(|args| !args.is_empty()) {
+            return normalised.map_err(|why| self.bad_arguments(&why));
+        }
+        // Some providers can send nothing else for an object, whatever the model meant to.
+        let takes_any = Shape::root(&self.declared.args_schema).properties().next().is_some();
+        let why = match normalised {
+            Ok(_) if takes_any && self.declared.risk.is_write() => {
+                "A write does not run on defaults alone; give an argument, if only as null".into()
+            }
+            Ok(args) => return Ok(args),
+            Err(why) => why,
+        };
+        Err(self.bad_arguments(&format!(
+            "args is empty; if you cannot fill it, send it as JSON text in args_json. {why}"
+        )))
     }
 
     /// Says where a result does not fit the declared schema, or why that is no schema.

@@ -8,6 +8,7 @@ pub mod catalog;
 mod digest;
 mod ids;
 pub mod manifest;
+pub mod paging;
 pub mod plan;
 mod pointer;
 mod problem;

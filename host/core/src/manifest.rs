@@ -149,7 +149,10 @@ pub struct Declaration {
     /// From an argument to the entity whose id it is.
     #[serde(default)]
     pub ids: BTreeMap<String, String>,
+    /// The entity that it searches for. A write may take a value from it only if one item matched.
     pub looks_up: Option<String>,
+    /// The entity that it lists, in an order that a caller may pick from.
+    pub lists: Option<String>,
     pub risk: Risk,
     /// Without the connector's prefix.
     pub scopes: Vec<String>,

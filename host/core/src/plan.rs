@@ -30,6 +30,29 @@ impl PlannedStep {
         let capability = capability.into();
         Self { capability, args, select: Vec::new(), repeat: false, scopes: Vec::new() }
     }
+
+    /// Checks its name, scopes, references and literal arguments, and normalises the last. Says
+    /// whether it is a write that takes a reference.
+    pub fn check(
+        &mut self,
+        step: usize,
+        catalog: &Catalog,
+        caller: &Authority,
+    ) -> Result<bool, Flaw> {
+        let failed = |error| Flaw { step, status: Status::Failed, error };
+        let (_, capability) = catalog.find(&self.capability, caller).map_err(failed)?;
+        self.scopes.clone_from(&capability.scopes);
+        // Scopes come first: an error about arguments would show the signature.
+        caller.require(&capability.name, &capability.scopes).map_err(|error| Flaw {
+            step,
+            status: Status::Denied,
+            error,
+        })?;
+        self.args = capability.normalise_literals(&self.args).map_err(failed)?;
+        capability.check_selection(&self.select).map_err(failed)?;
+        let references = Reference::all_in(&self.args, step).map_err(failed)?;
+        Ok(capability.declared.risk.is_write() && !references.is_empty())
+    }
 }
 
 /// Why a whole plan was refused.
@@ -52,27 +75,10 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Checks names, scopes, references and literal arguments, and normalises the last.
     pub fn check(mut steps: Vec<PlannedStep>, catalog: &Catalog, caller: &Authority) -> Self {
         let mut may_diverge = false;
         let checked = steps.iter_mut().zip(1..).try_for_each(|(planned, step)| {
-            let failed = |error| Flaw { step, status: Status::Failed, error };
-            let (_, capability) = catalog.find(&planned.capability, caller).map_err(failed)?;
-            planned.scopes.clone_from(&capability.scopes);
-            // Scopes come first: an error about arguments would show the signature.
-            caller.require(&capability.name, &capability.scopes).map_err(|error| Flaw {
-                step,
-                status: Status::Denied,
-                error,
-            })?;
-            planned.args = capability.normalise_literals(&planned.args).map_err(failed)?;
-            capability.check_selection(&planned.select).map_err(failed)?;
-            Reference::replace_all(&planned.args, step, &mut |_| {
-                may_diverge |= capability.declared.risk.is_write();
-                Ok(Value::Null)
-            })
-            .map(drop)
-            .map_err(failed)
+            planned.check(step, catalog, caller).map(|diverges| may_diverge |= diverges)
         });
         Self { steps, flaw: checked.err(), may_diverge }
     }

@@ -42,6 +42,16 @@ impl Reference {
         }
     }
 
+    /// The references in `args`, which belong to `step`.
+    pub fn all_in(args: &Value, step: usize) -> Result<Vec<Self>, Problem> {
+        let mut all = Vec::new();
+        Self::replace_all(args, step, &mut |reference| {
+            all.push(reference.clone());
+            Ok(Value::Null)
+        })?;
+        Ok(all)
+    }
+
     fn parse(value: &Value, step: usize) -> Result<Self, Problem> {
         let form = r#"Write a reference as {"from_step": 1, "path": "/items/0/id"}."#;
         let reference = Self::deserialize(value).map_err(|why| bad(format!("{why}. {form}")))?;

@@ -1,5 +1,7 @@
 //! Makes results smaller, and leaves them valid JSON.
 
+use std::fmt::{self, Write};
+
 use serde_json::{Map, Value};
 
 use crate::boundary::Output;
@@ -12,10 +14,15 @@ pub fn select(result: &Value, fields: &[String]) -> Value {
         }
         other => other.clone(),
     };
+    let is_of_the_page = |page: &Map<String, Value>| {
+        let is_own =
+            |name: &String| page.contains_key(name) && result["items"][0].get(name).is_none();
+        fields.contains(&"items".into()) || fields.iter().all(is_own)
+    };
     match result {
         _ if fields.is_empty() => result.clone(),
         Value::Array(items) => items.iter().map(pick).collect(),
-        Value::Object(page) if result["items"].is_array() && !fields.contains(&"items".into()) => {
+        Value::Object(page) if result["items"].is_array() && !is_of_the_page(page) => {
             let narrowed = |(key, value): (&String, &Value)| {
                 (key.clone(), if key == "items" { select(value, fields) } else { value.clone() })
             };
@@ -65,7 +72,7 @@ fn cut(value: Value, mut budget: usize) -> Value {
         Value::String(text) => {
             let mut spent = 0;
             let fits = |c: &char| {
-                spent += if c.is_control() || matches!(c, '"' | '\\') { 6 } else { c.len_utf8() };
+                spent += escaped_length(*c);
                 spent <= budget
             };
             text.chars().take_while(fits).collect::<String>().into()
@@ -91,8 +98,27 @@ fn cut(value: Value, mut budget: usize) -> Value {
     }
 }
 
-fn size(value: &Value) -> usize {
-    value.to_string().len()
+/// At most how many bytes a character takes in JSON.
+pub(crate) fn escaped_length(c: char) -> usize {
+    match c {
+        '"' | '\\' | '\n' | '\r' | '\t' => 2,
+        ..' ' => 6,
+        _ => c.len_utf8(),
+    }
+}
+
+/// The length of a value as compact JSON.
+pub(crate) fn size(value: &Value) -> usize {
+    struct Tally(usize);
+    impl Write for Tally {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            self.0 += text.len();
+            Ok(())
+        }
+    }
+    let mut tally = Tally(0);
+    write!(tally, "{value}").ok();
+    tally.0
 }
 
 #[cfg(test)]
@@ -106,6 +132,7 @@ mod tests {
         let page = json!({"items": [{"id": 1, "name": "a"}], "total": 9, "next_cursor": "c1"});
         let narrowed = json!({"items": [{"id": 1}], "total": 9, "next_cursor": "c1"});
         assert_eq!(select(&page, &["id".into()]), narrowed);
+        assert_eq!(select(&page, &["total".into()]), json!({"total": 9}));
     }
 
     #[test]

@@ -95,7 +95,7 @@ impl Engine {
         let is_twin = proposal.guard.is_some_and(|guard| run.is_twin(guard, &claim));
         // A twin moves nothing, and must not be denied for what the step it repeats has moved.
         let earlier = (is_write && !is_twin).then_some(&claim);
-        let history = self.history(run, rules, &proposal, earlier, basis).await?;
+        let history = self.history(draft, rules, &proposal, earlier, basis).await?;
         let verdict = rules.rule(caller, run, &proposal, history);
 
         let asks = match verdict.ruling {
@@ -136,8 +136,10 @@ impl Engine {
         let (declared, component) = (&capability.declared, mount.offer.component);
         caller.require(name, &capability.scopes).map_err(denied)?;
         rules.policies.of(tenant).require_fit(capability, component).map_err(denied)?;
-        let args =
-            run.resolved_args().and_then(|args| capability.normalise(&args)).map_err(failed)?;
+        let args = run
+            .resolved_args(declared.risk.is_write())
+            .and_then(|args| capability.normalise(&args))
+            .map_err(failed)?;
 
         let facts = if declared.risk.is_write() {
             let (principal, run) = (&run.principal, &run.id);
@@ -168,6 +170,7 @@ impl Engine {
             facts,
             untrusted: declared.untrusted.clone(),
             numbers: capability.numbers.clone(),
+            looks_up: declared.looks_up.is_some(),
         })
     }
 
@@ -175,12 +178,13 @@ impl Engine {
     /// Only what today's rules read has to hold until the commit.
     async fn history(
         &self,
-        run: &Run,
+        draft: &Draft,
         rules: &Rules,
         proposal: &Proposal,
         claim: Option<&Claim>,
         basis: &mut Basis,
     ) -> Result<History, Error> {
+        let run = draft.run();
         let (store, principal) = (self.store.as_ref(), &run.principal);
         let capability = run.current().planned.capability.as_str();
         let reads = rules.policies.of(&principal.tenant).reads(capability, proposal.risk);
@@ -197,8 +201,13 @@ impl Engine {
         if let Some(money) = &proposal.facts.amount {
             let (target, user) =
                 (Counter::TargetTotal(subject, money), Counter::UserTotal(principal, money));
-            history.target_total = basis.total(store, target.key(), reads.totals).await?;
-            history.user_total = basis.total(store, user.key(), reads.totals).await?;
+            for (total, counter) in
+                [(&mut history.target_total, target), (&mut history.user_total, user)]
+            {
+                // Only in a dry run do earlier steps have amounts that are not stored.
+                let stored = basis.total(store, counter.key(), reads.totals).await?;
+                *total = stored.saturating_add(draft.unstored_share(counter.key()));
+            }
         }
         Ok(history)
     }

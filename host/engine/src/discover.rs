@@ -1,24 +1,27 @@
 //! `discover`: what the caller may use, best match first.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
-use parking_lot::Mutex;
-use purser_core::catalog::{Capability, Catalog};
-use purser_core::{ConnectorName, Digest, signature};
-use purser_discovery::Index;
+use purser_core::catalog::Capability;
+use purser_core::{ConnectorName, signature};
+use purser_discovery::Query;
 use serde::Serialize;
 use serde_json::{Value, json};
-use tokio::sync::OnceCell;
+use tokio::time::timeout;
 
 use crate::{Agent, Error};
 
-/// Tenants with the same connectors share an index, so few are ever needed.
-const MOST_INDEXES: usize = 32;
+/// A client lists its tools once, when it starts. Over stdio, that is when the host starts too.
+const LISTING_PATIENCE: Duration = Duration::from_secs(25);
+const MOST_SYSTEMS: usize = 100;
 
 #[derive(Debug, Serialize)]
 pub struct Discovery {
     pub capabilities: Vec<Match>,
+    /// `lexical` or `hybrid`.
+    pub search: &'static str,
     /// Connectors whose capabilities could not be searched yet.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub loading: Vec<ConnectorName>,
@@ -36,64 +39,46 @@ pub struct Match {
     pub detail: Option<Value>,
 }
 
-type Slot = Arc<OnceCell<Arc<Index>>>;
-
-/// The indexes of recent catalogues, the latest used at the front.
-#[derive(Default)]
-pub(crate) struct Indexes(Mutex<VecDeque<(Digest, Slot)>>);
-
-impl Indexes {
-    async fn of(&self, catalog: &Catalog) -> Result<Arc<Index>, Error> {
-        let slot = {
-            let mut recent = self.0.lock();
-            let place = recent.iter().position(|(digest, _)| *digest == catalog.fingerprint());
-            let slot = place.and_then(|place| recent.remove(place)).map(|(_, slot)| slot);
-            let slot = slot.unwrap_or_default();
-            recent.push_front((catalog.fingerprint(), Arc::clone(&slot)));
-            recent.truncate(MOST_INDEXES);
-            slot
-        };
-        let build = || async {
-            let capabilities = catalog.capabilities().cloned().collect();
-            let built = tokio::task::spawn_blocking(|| Index::build(capabilities)).await;
-            built.map_err(internal)?.map(Arc::new).map_err(internal)
-        };
-        slot.get_or_try_init(build).await.cloned()
-    }
-}
-
-fn internal(error: impl ToString) -> Error {
-    Error::Internal(error.to_string())
-}
-
 impl Agent {
-    pub async fn discover(&self, query: &str, limit: usize) -> Result<Discovery, Error> {
+    pub async fn discover(&self, text: &str, limit: usize) -> Result<Discovery, Error> {
         let catalog = self.catalog(|catalog| !catalog.loading().is_empty()).await;
-        let may_use =
-            |capability: &Capability| self.authority.missing(&capability.scopes).is_none();
-        let named =
-            catalog.get(query.trim()).map(|(_, found)| found).filter(|found| may_use(found));
-        let index = self.engine.indexes.of(&catalog).await?;
-        let is_other = |each: &Capability| named.is_none_or(|named| named.name != each.name);
-        let others = index.search(query, limit, |each| may_use(each) && is_other(each));
+        let (entry, query) = (self.engine.search.entry(&catalog), Query::new(text));
+        let index = entry.index().await.map_err(Error::Internal)?;
+        let likeness = self.engine.search.likeness(&entry, &query).await;
+        let has = |scopes: &[String]| self.authority.missing(scopes).is_none();
+        let found = index.search(&query, likeness.as_deref(), limit, has);
 
-        let rules = self.engine.rules.load();
-        let policy = rules.policies.of(&self.authority.principal.tenant);
-        let describe = |capability: &Arc<Capability>| {
-            let may_ask = policy.reads(&capability.name, capability.declared.risk).approval;
-            Match {
-                name: capability.name.clone(),
-                signature: signature::full(capability, may_ask),
-                summary: capability.declared.summary.clone(),
-                detail: (!is_other(capability)).then(|| detail(capability)),
-            }
+        let describe = |capability: &Arc<Capability>| Match {
+            name: capability.name.clone(),
+            signature: signature::full(capability, self.may_be_asked(capability)),
+            summary: capability.declared.summary.clone(),
+            detail: (capability.name == text.trim()).then(|| detail(capability)),
         };
-        let found = named.into_iter().chain(others.map_err(internal)?);
-        let capabilities: Vec<_> = found.take(limit).map(describe).collect();
-        let next = capabilities.is_empty().then(|| {
-            advice(catalog.capabilities().filter(|each| may_use(each)).map(|each| &each.name))
-        });
-        Ok(Discovery { capabilities, loading: catalog.loading().to_vec(), next })
+        let found = found.map_err(|error| Error::Internal(error.to_string()))?;
+        let capabilities: Vec<_> = found.into_iter().map(describe).collect();
+        let usable = catalog.capabilities().filter(|each| has(&each.scopes));
+        Ok(Discovery {
+            next: capabilities.is_empty().then(|| advice(usable.map(|each| &each.name))),
+            capabilities,
+            search: if likeness.is_some() { "hybrid" } else { "lexical" },
+            loading: catalog.loading().to_vec(),
+        })
+    }
+
+    /// All that the caller has the scopes for.
+    pub async fn usable(&self) -> Vec<Arc<Capability>> {
+        let connectors = &self.engine.connectors;
+        timeout(LISTING_PATIENCE, connectors.loaded()).await.ok();
+        let catalog = connectors.catalog(&self.principal().tenant);
+        let all = catalog.capabilities();
+        all.filter(|each| self.authority.missing(&each.scopes).is_none()).cloned().collect()
+    }
+
+    /// Whether a rule about this capability could ask for approval.
+    pub fn may_be_asked(&self, capability: &Capability) -> bool {
+        let rules = self.engine.rules.load();
+        let policy = rules.policies.of(&self.principal().tenant);
+        policy.reads(&capability.name, capability.declared.risk).approval
     }
 }
 
@@ -109,7 +94,7 @@ fn detail(capability: &Capability) -> Value {
 
 fn advice<'a>(usable: impl Iterator<Item = &'a String>) -> String {
     let systems: BTreeSet<_> = usable.filter_map(|name| Some(name.split_once('.')?.0)).collect();
-    match Vec::from_iter(systems).join(", ") {
+    match Vec::from_iter(systems.into_iter().take(MOST_SYSTEMS)).join(", ") {
         none if none.is_empty() => "You have access to no system. Tell the user.".to_owned(),
         systems => format!("Nothing matched. Try other words. The systems you can use: {systems}."),
     }

@@ -58,13 +58,18 @@ impl Agent {
         &self.authority
     }
 
+    /// How many bytes of results a reply may hold.
+    pub fn reply_bytes(&self) -> usize {
+        self.engine.rules.load().reply_bytes
+    }
+
     /// Charges one request to the user's rate.
     pub fn charge(&self) -> Result<(), Error> {
         self.engine.charge_request(self.principal())
     }
 
     /// The caller's catalogue. Just after a start, it waits a little for what `is_lacking`.
-    pub(crate) async fn catalog(&self, is_lacking: impl Fn(&Catalog) -> bool) -> Arc<Catalog> {
+    pub async fn catalog(&self, is_lacking: impl Fn(&Catalog) -> bool) -> Arc<Catalog> {
         let (connectors, tenant) = (&self.engine.connectors, &self.authority.principal.tenant);
         let catalog = connectors.catalog(tenant);
         if !is_lacking(&catalog) {
@@ -82,6 +87,12 @@ impl Agent {
         idempotency_key: Option<&str>,
     ) -> Result<Report, Error> {
         let deadline = Instant::now() + REPLY_WITHIN;
+        let catalog = self.catalog_for(&steps).await?;
+        self.report_new(&self.run(steps, idempotency_key, catalog, deadline).await?).await
+    }
+
+    /// Refuses a plan that is too large to be checked, or comes too early.
+    pub(crate) async fn catalog_for(&self, steps: &[PlannedStep]) -> Result<Arc<Catalog>, Error> {
         if !(1..=MOST_STEPS).contains(&steps.len()) {
             let message = format!("A plan has 1 to {MOST_STEPS} steps, not {}.", steps.len());
             return Err(Error::refused("invalid_request", message));
@@ -96,7 +107,17 @@ impl Agent {
             let message = "The policy is checked once the connectors have loaded. Try again in a few seconds.";
             return Err(Error::Unavailable(Problem::new("connector_loading", message)));
         }
-        let catalog = self.catalog(|it| steps.iter().any(|step| it.awaits(&step.capability))).await;
+        Ok(self.catalog(|it| steps.iter().any(|step| it.awaits(&step.capability))).await)
+    }
+
+    /// Gives the run once it is at rest, or as it stands at the deadline.
+    pub(crate) async fn run(
+        &self,
+        steps: Vec<PlannedStep>,
+        idempotency_key: Option<&str>,
+        catalog: Arc<Catalog>,
+        deadline: Instant,
+    ) -> Result<Run, Error> {
         let plan = Plan::check(steps, &catalog, &self.authority);
         let submissions = Submission::of(&plan, &self.authority.principal, idempotency_key);
         let (agent, id) = (self.clone(), clock::new_run_id());
@@ -108,13 +129,13 @@ impl Agent {
         )));
         let id = match timeout_at(deadline, begun).await {
             Ok(begun) => match begun.map_err(|panic| Error::Internal(panic.to_string()))?? {
-                Begun::AtRest(run) => return self.report_new(&run).await,
+                Begun::AtRest(run) => return Ok(*run),
                 Begun::Stored(id) => id,
             },
             Err(_) => id,
         };
         match self.engine.watch(&id, deadline).await {
-            Ok(run) => self.report_new(&run).await,
+            Ok(run) => Ok(run),
             Err(Error::NoSuchRun) => Err(Error::interrupted(&id, "the journal is slow to answer")),
             Err(error) => Err(Error::interrupted(&id, error)),
         }
@@ -153,22 +174,10 @@ impl Agent {
     ) -> Result<Submitted, Error> {
         let (store, now) = (&self.engine.store, clock::now());
         let start = Start {
-            principal: self.authority.principal.clone(),
-            roles: self.authority.roles().clone(),
-            token_id: self.authority.token.clone(),
-            groups: self.authority.groups.clone(),
-            allowances: self.authority.allowances.clone(),
-            counts_rows: self
-                .engine
-                .rules
-                .load()
-                .budgets(&self.principal().tenant)
-                .rows_per_hour
-                .is_some(),
-            plan: plan.steps.clone(),
             flaw: plan.flaw.clone(),
             // A refused plan uses up no key.
             submissions: if plan.flaw.is_none() { submissions.to_vec() } else { Vec::new() },
+            ..self.start_of(plan.steps.clone())
         };
         let mut draft = Draft::start(id.clone(), start, now)
             .ok_or_else(|| Error::Internal("an empty plan was submitted".into()))?;
@@ -195,6 +204,17 @@ impl Agent {
             return Ok(Submitted::Before(receipt.run));
         }
         Ok(Submitted::New(Box::new(draft)))
+    }
+
+    pub(crate) fn start_of(&self, steps: Vec<PlannedStep>) -> Start {
+        let budgets = self.engine.rules.load().budgets(&self.principal().tenant);
+        Start {
+            roles: self.authority.roles().clone(),
+            groups: self.authority.groups.clone(),
+            allowances: self.authority.allowances.clone(),
+            counts_rows: budgets.rows_per_hour.is_some(),
+            ..Start::new(self.principal().clone(), self.authority.token.clone(), steps)
+        }
     }
 
     /// Makes a new idempotency key stand for a run that the plan alone led to.

@@ -34,6 +34,16 @@ pub enum Decision {
     Deny,
 }
 
+impl From<&Ruling> for Decision {
+    fn from(ruling: &Ruling) -> Self {
+        match ruling {
+            Ruling::Allow => Self::Allow,
+            Ruling::Ask { .. } => Self::Ask,
+            Ruling::Deny(_) => Self::Deny,
+        }
+    }
+}
+
 #[derive(Debug, Serialize)]
 pub struct Citation {
     pub id: String,
@@ -92,10 +102,11 @@ impl Engine {
         let (verdict, args) =
             (assessment.verdict.clone(), assessment.proposal.args.as_value().clone());
         draft.feed(Input::Assessed(Box::new(assessment)), now)?;
-        let (decision, reason, in_band) = match verdict.ruling {
-            Ruling::Allow => (Decision::Allow, None, false),
-            Ruling::Ask { reason, in_band, .. } => (Decision::Ask, Some(reason), in_band),
-            Ruling::Deny(problem) => (Decision::Deny, Some(problem.message), false),
+        let decision = Decision::from(&verdict.ruling);
+        let (reason, in_band) = match verdict.ruling {
+            Ruling::Allow => (None, false),
+            Ruling::Ask { reason, in_band, .. } => (Some(reason), in_band),
+            Ruling::Deny(problem) => (Some(problem.message), false),
         };
         let cite = |id: String| Citation { place: set.place(&id), id };
         Ok(Explanation {

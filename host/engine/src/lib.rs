@@ -10,6 +10,7 @@ pub mod clock;
 mod confirm;
 mod discover;
 mod driver;
+mod dry_run;
 mod error;
 mod execute;
 mod explain;
@@ -19,6 +20,7 @@ pub mod ports;
 pub mod replay;
 mod rules;
 mod scheduler;
+mod search;
 pub mod tokens;
 pub mod upkeep;
 
@@ -36,11 +38,13 @@ use tokio_util::task::TaskTracker;
 pub use budget::Budgets;
 pub use confirm::Form;
 pub use discover::{Discovery, Match};
+pub use dry_run::{Forecast, StepForecast};
 pub use error::{Error, Interruption};
 pub use execute::{Agent, REPLY_WITHIN};
 pub use explain::{Citation, Decision, Explanation};
 pub use oversight::{Operator, Related};
 pub use rules::{Rules, TenantRules};
+pub use search::ModelSource;
 
 use self::ports::{CommitError, Connectors, Store};
 
@@ -48,7 +52,7 @@ pub struct Engine {
     store: Arc<dyn Store>,
     connectors: Arc<dyn Connectors>,
     rules: ArcSwap<Rules>,
-    indexes: discover::Indexes,
+    search: search::Search,
     rates: budget::Rates,
     /// Where this process listens, if it does.
     own_url: OnceLock<String>,
@@ -75,7 +79,7 @@ impl Engine {
             store,
             connectors,
             rules: ArcSwap::from_pointee(rules),
-            indexes: discover::Indexes::default(),
+            search: search::Search::default(),
             rates: budget::Rates::default(),
             own_url: OnceLock::new(),
             opened: CancellationToken::new(),

@@ -23,6 +23,8 @@ pub struct Rules {
     pub taint_window: Duration,
     /// How long a finished run is kept. Absent means for ever.
     pub retention: Option<Duration>,
+    /// How many bytes of results a reply to an agent may hold.
+    pub reply_bytes: usize,
     /// Where people reach this Purser, without a final slash.
     pub public_url: Option<String>,
 }

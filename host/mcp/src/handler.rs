@@ -11,16 +11,20 @@ use rmcp::model::{
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
+use serde_json::json;
 
+use crate::call::{Answer, Call, guarded};
 use crate::form::{self, Means};
-use crate::tools::{Answer, guarded};
-use crate::{Reply, Tool};
-
-const INSTRUCTIONS: &str = "Purser reaches this company's systems. Find capabilities with discover, \
-    run them with execute, and check on a run with inspect.";
+use crate::{Reply, Surface};
 
 #[derive(Clone)]
-pub(crate) enum Handler {
+pub(crate) struct Handler {
+    pub(crate) surface: Surface,
+    pub(crate) caller: Caller,
+}
+
+#[derive(Clone)]
+pub(crate) enum Caller {
     /// The door has authenticated each request, and left its [`Agent`] in the extensions.
     Http { has_session: bool },
     /// One token for the connection. It is checked on every call, so that revoking it takes effect.
@@ -31,15 +35,20 @@ impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("purser", env!("CARGO_PKG_VERSION")))
-            .with_instructions(INSTRUCTIONS)
+            .with_instructions(self.surface.instructions())
     }
 
     async fn list_tools(
         &self,
-        _: Option<PaginatedRequestParams>,
-        _: RequestContext<RoleServer>,
+        request: Option<PaginatedRequestParams>,
+        mut context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(Tool::ALL.map(Tool::definition).into()))
+        let refused = |error: Error| ErrorData::invalid_request(error.problem().message, None);
+        let agent = self.agent(&mut context).await.map_err(refused)?;
+        if self.surface == Surface::Static {
+            agent.charge().map_err(refused)?;
+        }
+        Ok(self.surface.list(&agent, request.and_then(|it| it.cursor).as_deref()).await)
     }
 
     async fn call_tool(
@@ -47,31 +56,9 @@ impl ServerHandler for Handler {
         request: CallToolRequestParams,
         mut context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let tool =
-            Tool::ALL.into_iter().find(|tool| tool.name() == request.name).ok_or_else(|| {
-                let message = "Unknown tool. The tools are discover, execute and inspect; \
-                           a capability is run through execute.";
-                ErrorData::invalid_params(message, None)
-            })?;
-        let agent = match self {
-            Self::Stdio(engine, token) => engine.agent(token).await,
-            Self::Http { .. } => {
-                let parts = context.extensions.get_mut::<http::request::Parts>();
-                let agent = parts.and_then(|parts| parts.extensions.remove::<Agent>());
-                Ok(agent.ok_or_else(|| {
-                    ErrorData::internal_error("The request has no principal.", None)
-                })?)
-            }
-        };
-        let has_session = !matches!(self, Self::Http { has_session: false });
-        let response = match agent {
-            // Boxed, because rmcp moves this future several times.
-            Ok(agent) => {
-                Box::pin(guarded(respond(tool, &agent, request, &context, has_session))).await
-            }
-            Err(error) => Err(error),
-        };
-        Ok(response.unwrap_or_else(|error| complete(error.into())))
+        // Boxed, because rmcp moves this future several times.
+        let response = Box::pin(guarded(self.respond(request, &mut context))).await;
+        response.unwrap_or_else(|error| Ok(complete(error.into())))
     }
 }
 
@@ -81,41 +68,61 @@ fn complete(reply: Reply) -> CallToolResponse {
     result(reply.body).into()
 }
 
-/// Answers a call, and puts a form to the client for each request that it may confirm.
-async fn respond(
-    tool: Tool,
-    agent: &Agent,
-    request: CallToolRequestParams,
-    context: &RequestContext<RoleServer>,
-    has_session: bool,
-) -> Result<CallToolResponse, Error> {
-    let arguments = request.arguments.unwrap_or_default();
-    let state = request.request_state.filter(|_| tool == Tool::Execute);
-    let means = Means::of(context, has_session).filter(|_| tool == Tool::Execute);
-    if means.is_none() && state.is_none() {
-        return Ok(complete(tool.answer(agent, arguments).await?.into()));
-    }
-    let call = Digest::of_json(arguments.clone().into());
-    let (mut report, mut is_submission) = match state {
-        Some(state) => {
-            agent.charge()?;
-            let is_yes = form::is_confirmed(request.input_responses.as_ref());
-            (agent.answer_form(&state, call, is_yes).await?, false)
+impl Handler {
+    async fn agent(&self, context: &mut RequestContext<RoleServer>) -> Result<Agent, Error> {
+        match &self.caller {
+            Caller::Stdio(engine, token) => engine.agent(token).await,
+            Caller::Http { .. } => {
+                let parts = context.extensions.get_mut::<http::request::Parts>();
+                let agent = parts.and_then(|parts| parts.extensions.remove::<Agent>());
+                agent.ok_or_else(|| Error::Internal("a request has no principal".into()))
+            }
         }
-        None => match tool.answer(agent, arguments).await? {
-            Answer::Submitted(report) => (report, true),
-            Answer::Awaited(report) => (report, false),
-            other => return Ok(complete(other.into())),
-        },
-    };
-    // If a form cannot be stored, the report still says where the run stands.
-    while let Some(means) = means
-        && let Ok(Some(form)) = agent.offer(&report, call, is_submission).await
-    {
-        if means == Means::InputRequired {
-            return Ok(CallToolResponse::InputRequired(form::input_required(&form)?));
-        }
-        (report, is_submission) = (form::elicit(agent, &form, call, context).await?, false);
     }
-    Ok(complete(report.into()))
+
+    /// Answers a call, and puts a form to the client for each request that it may confirm.
+    async fn respond(
+        &self,
+        request: CallToolRequestParams,
+        context: &mut RequestContext<RoleServer>,
+    ) -> Result<Result<CallToolResponse, ErrorData>, Error> {
+        let agent = &self.agent(context).await?;
+        agent.charge()?;
+        let has_session = !matches!(self.caller, Caller::Http { has_session: false });
+        let (means, arguments) =
+            (Means::of(context, has_session), request.arguments.unwrap_or_default());
+        let digest = (means.is_some() || request.request_state.is_some())
+            .then(|| Digest::of_json(json!([request.name, arguments])));
+        let call = match self.surface.read(agent, &request.name, arguments).await {
+            Ok(call) => call.map_err(Error::Refused)?,
+            Err(unknown) => return Ok(Err(unknown)),
+        };
+        let finish =
+            |answer: Answer| answer.reply(self.surface, agent.reply_bytes()).map(complete).map(Ok);
+        let Some(digest) = digest.filter(|_| matches!(call, Call::Run { .. } | Call::Wait(_)))
+        else {
+            return finish(call.answer(agent).await?);
+        };
+        let (mut report, mut is_submission) = match request.request_state {
+            Some(state) => {
+                let is_yes = form::is_confirmed(request.input_responses.as_ref());
+                (agent.answer_form(&state, digest, is_yes).await?, false)
+            }
+            None => match call.answer(agent).await? {
+                Answer::Submitted(report) => (report, true),
+                Answer::Awaited(report) => (report, false),
+                other => return finish(other),
+            },
+        };
+        // If a form cannot be stored, the report still says where the run stands.
+        while let Some(means) = means
+            && let Ok(Some(form)) = agent.offer(&report, digest, is_submission).await
+        {
+            if means == Means::InputRequired {
+                return Ok(Ok(CallToolResponse::InputRequired(form::input_required(&form)?)));
+            }
+            (report, is_submission) = (form::elicit(agent, &form, digest, context).await?, false);
+        }
+        finish(Answer::Awaited(report))
+    }
 }

@@ -1,27 +1,34 @@
 //! Streamable HTTP, and the routes that go with its tokens. Only a 2025 client that can show a form
 //! gets a session, so for any other no state ties it to a process.
 
+use std::future::ready;
 use std::sync::Arc;
+use std::time::Duration;
 
-use axum::body::to_bytes;
+use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get, post};
 use axum::{Json, Router};
+use futures_util::StreamExt;
 use http::header::{ACCEPT, AUTHORIZATION, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use purser_core::Problem;
 use purser_core::token::Secret;
 use purser_engine::{Engine, Error};
+use rmcp::model::ServerJsonRpcMessage;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::json;
+use tokio::time::timeout;
 
-use crate::handler::Handler;
+use crate::gauge::{Excess, Gauge, LARGEST_MESSAGE};
+use crate::handler::{Caller, Handler};
 use crate::session::{self, SESSION_ID, Sessions};
-use crate::{Doorman, mint};
+use crate::{Doorman, Surface, mint};
 
-const LARGEST_BODY: usize = 1 << 20;
+/// How long the rest of a body that is too large is read and dropped.
+const DRAIN_FOR: Duration = Duration::from_secs(5);
 const METADATA: &str = "/.well-known/oauth-protected-resource";
 
 struct Endpoint {
@@ -32,15 +39,15 @@ struct Endpoint {
 }
 
 /// `/mcp`, `/mcp/`, `/tokens` and the metadata of RFC 9728.
-pub fn routes(engine: Arc<Engine>, doorman: Arc<Doorman>) -> Router {
+pub fn routes(engine: Arc<Engine>, doorman: Arc<Doorman>, surface: Surface) -> Router {
     let config = || {
         // The doorman checks hosts, from settings that can change.
         StreamableHttpServerConfig::default()
-            .with_max_request_body_bytes(LARGEST_BODY)
+            .with_max_request_body_bytes(LARGEST_MESSAGE)
             .disable_allowed_hosts()
     };
     let stateless = StreamableHttpService::new(
-        || Ok(Handler::Http { has_session: false }),
+        move || Ok(Handler { surface, caller: Caller::Http { has_session: false } }),
         Arc::default(),
         config().with_legacy_session_mode(false).with_json_response(true),
     );
@@ -54,7 +61,7 @@ pub fn routes(engine: Arc<Engine>, doorman: Arc<Doorman>) -> Router {
             engine,
             doorman,
             stateless,
-            sessions: Sessions::new(config()),
+            sessions: Sessions::new(config(), surface),
         }))
 }
 
@@ -116,21 +123,19 @@ impl Endpoint {
             .headers_mut()
             .insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
 
+        let (head, body) = request.into_parts();
+        let body = match read(body).await {
+            Ok(body) => body,
+            Err(refusal) => return Ok(refusal.into_response()),
+        };
+        let is_wanted = may_open && !is_in_session && session::is_wanted(&body);
+        let request = Request::from_parts(head, body.into());
+
         if let Some(caller) = caller {
             if is_in_session {
                 return Ok(Box::pin(self.sessions.serve(caller.authority(), request)).await);
             }
-            let (head, body) = request.into_parts();
-            let Ok(body) = to_bytes(body, LARGEST_BODY).await else {
-                let message = format!("A request may have {LARGEST_BODY} bytes at most.");
-                return Ok(refusal(
-                    StatusCode::PAYLOAD_TOO_LARGE,
-                    &Problem::new("too_large", message),
-                ));
-            };
-            let opens = session::is_wanted(&body) && self.sessions.has_room().await;
-            request = Request::from_parts(head, body.into());
-            if opens {
+            if is_wanted && self.sessions.has_room().await {
                 caller.charge()?;
                 return Ok(Box::pin(self.sessions.open(caller.authority().clone(), request)).await);
             }
@@ -171,6 +176,24 @@ impl Endpoint {
         }
         format!("Bearer {}", parameters.join(", ")).trim_end().to_owned()
     }
+}
+
+/// A body that is within the limits.
+async fn read(body: Body) -> Result<Vec<u8>, (StatusCode, Json<ServerJsonRpcMessage>)> {
+    let (mut pieces, mut bytes, mut gauge) =
+        (body.into_data_stream(), Vec::new(), Gauge::default());
+    // A body that breaks off is not JSON, and is refused as such.
+    while let Some(Ok(piece)) = pieces.next().await {
+        gauge.feed(&piece);
+        if gauge.check() == Err(Excess::Size) {
+            // Most clients read no answer until they have sent everything.
+            tokio::spawn(timeout(DRAIN_FOR, pieces.take_while(|it| ready(it.is_ok())).count()));
+            return Err((StatusCode::PAYLOAD_TOO_LARGE, Json(gauge.refusal(Excess::Size))));
+        }
+        bytes.extend_from_slice(&piece);
+    }
+    gauge.check().map_err(|excess| (StatusCode::BAD_REQUEST, Json(gauge.refusal(excess))))?;
+    Ok(bytes)
 }
 
 pub(crate) fn refusal(status: StatusCode, problem: &Problem) -> Response {

@@ -2,9 +2,13 @@
 //!
 //! A field that is not understood is refused. Ignoring one could turn a caution into a write.
 
+use purser_core::paging::Cursor;
 use purser_core::plan::PlannedStep;
 use purser_core::{Problem, closest};
 use serde_json::{Map, Value};
+
+use crate::call::Call;
+use crate::gauge::Gauge;
 
 const DEFAULT_LIMIT: usize = 8;
 const MOST_RESULTS: usize = 20;
@@ -42,91 +46,97 @@ impl Fields {
     /// A field that is never text, so text in its place is JSON that a client has encoded twice.
     fn json(&mut self, name: &str) -> Result<Option<Value>, Problem> {
         match self.0.remove(name) {
-            Some(Value::String(text)) => serde_json::from_str(&text).map_err(|error| {
-                invalid(format!("{name} is text that is not valid JSON: {error}."))
-            }),
+            Some(Value::String(text)) => {
+                Gauge::of(text.as_bytes()).check().map_err(|excess| invalid(excess.to_string()))?;
+                serde_json::from_str(&text).map_err(|error| {
+                    invalid(format!("{name} is text that is not valid JSON: {error}."))
+                })
+            }
             other => Ok(other),
         }
     }
 
     fn flag(&mut self, name: &str) -> Result<bool, Problem> {
-        let given =
-            self.json(name).ok().and_then(|value| value.map_or(Some(false), |v| v.as_bool()));
-        given.ok_or_else(|| invalid(format!("{name} must be true or false.")))
+        flag(name, self.0.remove(name))
     }
-}
 
-pub(crate) struct Discover {
-    pub(crate) query: String,
-    pub(crate) limit: usize,
-}
-
-impl Discover {
-    pub(crate) fn read(arguments: Map<String, Value>) -> Result<Self, Problem> {
-        let mut fields = Fields::new(arguments, &["query", "limit"])?;
-        let query = fields
-            .text("query")?
-            .ok_or_else(|| invalid("query is missing: say what you want to do."))?;
-        let limit = fields.json("limit").ok().and_then(|limit| match limit {
-            Some(limit) => {
-                limit.as_f64().filter(|n| *n >= 1.0 && n.fract() == 0.0).map(|n| n as usize)
-            }
-            None => Some(DEFAULT_LIMIT),
+    /// A whole number from 1.
+    fn count(&mut self, name: &str) -> Result<Option<usize>, Problem> {
+        let whole = |given: Value| given.as_f64().filter(|n| *n >= 1.0 && n.fract() == 0.0);
+        let count = self.json(name).ok().and_then(|given| match given {
+            Some(given) => whole(given).map(|n| Some(n as usize)),
+            None => Some(None),
         });
-        let limit = limit.ok_or_else(|| {
-            invalid(format!("limit must be an integer from 1 to {MOST_RESULTS}."))
-        })?;
-        Ok(Self { query, limit: limit.min(MOST_RESULTS) })
+        count.ok_or_else(|| invalid(format!("{name} must be an integer from 1.")))
     }
 }
 
-#[derive(Debug, PartialEq)]
-pub(crate) enum Execute {
-    Plan { steps: Vec<PlannedStep>, idempotency_key: Option<String> },
-    Wait(String),
-    Cancel(String),
+pub(crate) fn flag(name: &str, given: Option<Value>) -> Result<bool, Problem> {
+    match given.unwrap_or_default() {
+        Value::Bool(flag) => Ok(flag),
+        Value::Null => Ok(false),
+        Value::String(text) if text.eq_ignore_ascii_case("true") => Ok(true),
+        Value::String(text) if text.is_empty() || text.eq_ignore_ascii_case("false") => Ok(false),
+        _ => Err(invalid(format!("{name} must be true or false."))),
+    }
 }
 
-impl Execute {
-    pub(crate) fn read(arguments: Map<String, Value>) -> Result<Self, Problem> {
-        let known = [&["steps", "run_id", "cancel", "idempotency_key"][..], &STEP_FIELDS].concat();
-        let mut fields = Fields::new(arguments, &known)?;
-        let (run_id, cancel) = (fields.text("run_id")?, fields.flag("cancel")?);
-        let idempotency_key = fields.text("idempotency_key")?;
-        let steps = match fields.json("steps")? {
-            Some(Value::Array(steps)) => steps,
-            step => Vec::from_iter(step),
-        };
-        // What is left is one step's fields, given without the list around them.
-        let steps = match (steps.is_empty(), fields.0.is_empty()) {
-            (_, true) => steps,
-            (true, false) => vec![Value::Object(fields.0)],
-            (false, false) => {
-                return Err(invalid(format!("Put a step's fields inside steps: {EXAMPLE}")));
-            }
-        };
-        match (steps.is_empty(), run_id, cancel) {
-            (true, Some(run_id), false) => Ok(Self::Wait(run_id)),
-            (true, Some(run_id), true) => Ok(Self::Cancel(run_id)),
-            (_, None, true) => Err(invalid("cancel needs the run_id of the run to stop.")),
-            (true, None, false) => {
-                Err(invalid(format!("Give steps, or a run_id to wait for: {EXAMPLE}")))
-            }
-            (false, Some(_), _) => {
-                Err(invalid("Give steps to start a run, or run_id to wait for one, not both."))
-            }
-            (false, None, false) => {
-                let steps = steps.into_iter().zip(1..).map(|(given, number): (_, usize)| {
-                    step(given).map_err(|problem| invalid(format!("Step {number}: {problem}")))
-                });
-                Ok(Self::Plan { steps: steps.collect::<Result<_, _>>()?, idempotency_key })
-            }
+pub(crate) fn discover(arguments: Map<String, Value>) -> Result<Call, Problem> {
+    let mut fields = Fields::new(arguments, &["query", "limit"])?;
+    let query = fields.text("query")?;
+    let query = query.ok_or_else(|| invalid("query is missing: say what you want to do."))?;
+    let limit = fields.count("limit")?.unwrap_or(DEFAULT_LIMIT).min(MOST_RESULTS);
+    Ok(Call::Discover { query, limit })
+}
+
+pub(crate) fn execute(arguments: Map<String, Value>) -> Result<Call, Problem> {
+    let own = ["steps", "run_id", "cancel", "dry_run", "idempotency_key"];
+    let mut fields = Fields::new(arguments, &[own, STEP_FIELDS].concat())?;
+    let (run_id, idempotency_key) = (fields.text("run_id")?, fields.text("idempotency_key")?);
+    let (cancel, dry_run) = (fields.flag("cancel")?, fields.flag("dry_run")?);
+    let steps = match fields.json("steps")? {
+        Some(Value::Array(steps)) => steps,
+        step => Vec::from_iter(step),
+    };
+    // What is left is one step's fields, given without the list around them.
+    let steps = match (steps.is_empty(), fields.0.is_empty()) {
+        (_, true) => steps,
+        (true, false) => vec![Value::Object(fields.0)],
+        (false, false) => {
+            return Err(invalid(format!("Put a step's fields inside steps: {EXAMPLE}")));
+        }
+    };
+    match (steps.is_empty(), run_id, cancel) {
+        (true, Some(_), _) if dry_run => Err(invalid("dry_run goes with steps, not with run_id.")),
+        (true, Some(run_id), false) => Ok(Call::Wait(run_id)),
+        (true, Some(run_id), true) => Ok(Call::Cancel(run_id)),
+        (_, None, true) => Err(invalid("cancel needs the run_id of the run to stop.")),
+        (true, None, false) => {
+            Err(invalid(format!("Give steps, or a run_id to wait for: {EXAMPLE}")))
+        }
+        (false, Some(_), _) => {
+            Err(invalid("Give steps to start a run, or run_id to wait for one, not both."))
+        }
+        (false, None, false) => {
+            let steps = steps.into_iter().zip(1..).map(|(given, number): (_, usize)| {
+                step(given).map_err(|problem| invalid(format!("Step {number}: {problem}")))
+            });
+            let steps = steps.collect::<Result<_, _>>()?;
+            Ok(if dry_run { Call::DryRun(steps) } else { Call::Run { steps, idempotency_key } })
         }
     }
 }
 
+/// The static surface's tool for a run.
+pub(crate) fn wait(arguments: Map<String, Value>) -> Result<Call, Problem> {
+    let mut fields = Fields::new(arguments, &["run_id", "cancel"])?;
+    let run_id = fields.text("run_id")?.ok_or_else(|| invalid("run_id is missing."))?;
+    Ok(if fields.flag("cancel")? { Call::Cancel(run_id) } else { Call::Wait(run_id) })
+}
+
 fn step(given: Value) -> Result<PlannedStep, Problem> {
-    let Value::Object(given) = given else {
+    let decoded = given.as_str().and_then(|text| serde_json::from_str(text).ok());
+    let Value::Object(given) = decoded.unwrap_or(given) else {
         return Err(invalid(format!("a step must be an object, as in {EXAMPLE}")));
     };
     let mut fields = Fields::new(given, &STEP_FIELDS)?;
@@ -152,17 +162,24 @@ fn step(given: Value) -> Result<PlannedStep, Problem> {
         }
         Some(list) => serde_json::from_value(list),
     };
-    let select = select.map_err(|_| invalid("select must be a list of field names."))?;
+    let select: Vec<String> =
+        select.map_err(|_| invalid("select must be a list of field names."))?;
     Ok(PlannedStep { select, repeat: fields.flag("repeat")?, ..PlannedStep::new(capability, args) })
 }
 
-pub(crate) struct Inspect {
-    pub(crate) run_id: Option<String>,
-}
-
-impl Inspect {
-    pub(crate) fn read(arguments: Map<String, Value>) -> Result<Self, Problem> {
-        Ok(Self { run_id: Fields::new(arguments, &["run_id"])?.text("run_id")? })
+pub(crate) fn inspect(arguments: Map<String, Value>) -> Result<Call, Problem> {
+    let mut fields = Fields::new(arguments, &["run_id", "step", "cursor"])?;
+    let cursor = fields.text("cursor")?.map(|text| text.parse::<Cursor>()).transpose()?;
+    let page = match (fields.count("step")?, cursor) {
+        (Some(step), Some(cursor)) if step != cursor.step => {
+            return Err(invalid(format!("That cursor is for step {}, not {step}.", cursor.step)));
+        }
+        (step, cursor) => cursor.or(step.map(Cursor::start_of)),
+    };
+    match fields.text("run_id")? {
+        Some(run_id) => Ok(Call::Inspect { run_id, page }),
+        None if page.is_none() => Ok(Call::Latest),
+        None => Err(invalid("step and cursor need the run_id.")),
     }
 }
 
@@ -172,21 +189,22 @@ mod tests {
 
     use super::*;
 
-    fn read(arguments: &Value) -> Result<Execute, Problem> {
-        Execute::read(arguments.as_object().unwrap().clone())
+    fn read(arguments: &Value) -> Result<Call, Problem> {
+        execute(arguments.as_object().unwrap().clone())
     }
 
     #[test]
     fn every_spelling_of_one_step_gives_the_same_plan() {
         let step = json!({"capability": "a.b", "args": {"text": "{}"}});
         let text = step["args"].to_string();
-        let plan = Execute::Plan {
+        let plan = Call::Run {
             steps: vec![PlannedStep::new("a.b", step["args"].clone())],
             idempotency_key: None,
         };
         for spelling in [
             json!({"steps": [step], "run_id": "", "idempotency_key": "", "cancel": null}),
-            json!({"steps": step}),
+            json!({"steps": step, "dry_run": "False"}),
+            json!({"steps": [step.to_string()]}),
             json!({"steps": json!([step]).to_string()}),
             json!({"capability": "a.b", "args": text}),
             json!({"steps": [{"capability": "a.b", "args": {}, "args_json": text, "repeat": "false"}]}),
@@ -205,6 +223,12 @@ mod tests {
             (json!({"steps": [step, {"capabilty": "a.b"}]}), "Did you mean capability?"),
             (json!({"capability": "a.b", "args": {"n": 1}, "args_json": "{\"n\": 2}"}), "not both"),
             (json!({"cancel": true}), "run_id"),
+            (json!({"steps": [step], "dry_run": "yes"}), "true or false"),
+            (json!({"steps": [{"capability": "a.b", "dry_run": true}]}), "not one of the fields"),
+            (
+                json!({"run_id": "run_1", "cancel": true, "dry_run": true}),
+                "dry_run goes with steps",
+            ),
         ] {
             let message = read(&request).unwrap_err().message;
             assert!(message.contains(cause), "{request}: {message}");

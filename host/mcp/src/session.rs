@@ -17,7 +17,8 @@ use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use crate::handler::Handler;
+use crate::Surface;
+use crate::handler::{Caller, Handler};
 use crate::http::refusal;
 
 pub(crate) const SESSION_ID: &str = "mcp-session-id";
@@ -46,13 +47,13 @@ pub(crate) fn is_wanted(body: &[u8]) -> bool {
 }
 
 impl Sessions {
-    pub(crate) fn new(config: StreamableHttpServerConfig) -> Self {
+    pub(crate) fn new(config: StreamableHttpServerConfig, surface: Surface) -> Self {
         let mut manager = LocalSessionManager::default();
         (manager.session_config.keep_alive, manager.session_config.sse_retry) =
             (Some(IDLE_FOR), None);
         let (manager, config) =
             (Arc::new(manager), config.with_legacy_session_mode(true).with_sse_retry(None));
-        let handler = || Ok(Handler::Http { has_session: true });
+        let handler = move || Ok(Handler { surface, caller: Caller::Http { has_session: true } });
         Self {
             service: StreamableHttpService::new(handler, Arc::clone(&manager), config),
             manager,

@@ -5,16 +5,90 @@ use std::sync::Arc;
 
 use purser_core::token::Secret;
 use purser_engine::Engine;
-use rmcp::ServiceExt;
+use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
 use rmcp::service::ServerInitializeError;
+use rmcp::transport::Transport;
+use rmcp::transport::async_rw::AsyncRwTransport;
+use rmcp::{RoleServer, ServiceExt};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, DuplexStream, Stdout};
+use tokio::sync::mpsc;
 
-use crate::handler::Handler;
+use crate::Surface;
+use crate::gauge::Gauge;
+use crate::handler::{Caller, Handler};
+
+const BUFFER: usize = 64 << 10;
 
 /// Returns when the client closes stdin.
-pub async fn serve(engine: Arc<Engine>, token: Secret) -> io::Result<()> {
-    match Handler::Stdio(engine, token).serve(rmcp::transport::stdio()).await {
+pub async fn serve(engine: Arc<Engine>, token: Secret, surface: Surface) -> io::Result<()> {
+    let ((admitted, input), (refuse, refusals)) = (tokio::io::duplex(BUFFER), mpsc::channel(1));
+    tokio::spawn(screen(admitted, refuse));
+    let transport = Screened { inner: AsyncRwTransport::new(input, tokio::io::stdout()), refusals };
+    match (Handler { surface, caller: Caller::Stdio(engine, token) }).serve(transport).await {
         Ok(service) => service.waiting().await.map(drop).map_err(io::Error::other),
         Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
         Err(error) => Err(io::Error::other(error)),
+    }
+}
+
+/// Passes on the lines of stdin that are within the limits. rmcp would drop a line that is too deep
+/// without a word, and its sender would wait for ever.
+async fn screen(
+    mut admitted: DuplexStream,
+    refuse: mpsc::Sender<ServerJsonRpcMessage>,
+) -> io::Result<()> {
+    let mut stdin = BufReader::with_capacity(BUFFER, tokio::io::stdin());
+    let (mut line, mut gauge) = (Vec::new(), Gauge::default());
+    loop {
+        let read = stdin.fill_buf().await?;
+        let Some(piece) = read.split_inclusive(|byte| *byte == b'\n').next() else { return Ok(()) };
+        gauge.feed(piece);
+        if gauge.check().is_ok() {
+            line.extend_from_slice(piece);
+        }
+        let (length, is_whole) = (piece.len(), piece.ends_with(b"\n"));
+        stdin.consume(length);
+        if is_whole {
+            match gauge.check() {
+                Ok(()) => admitted.write_all(&line).await?,
+                Err(excess) => {
+                    refuse.send(gauge.refusal(excess)).await.map_err(io::Error::other)?
+                }
+            }
+            (line, gauge) = Default::default();
+        }
+    }
+}
+
+struct Screened {
+    inner: AsyncRwTransport<RoleServer, DuplexStream, Stdout>,
+    refusals: mpsc::Receiver<ServerJsonRpcMessage>,
+}
+
+impl Transport<RoleServer> for Screened {
+    type Error = io::Error;
+
+    fn send(
+        &mut self,
+        message: ServerJsonRpcMessage,
+    ) -> impl Future<Output = io::Result<()>> + Send + 'static {
+        self.inner.send(message)
+    }
+
+    async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
+        loop {
+            tokio::select! {
+                biased;
+                // rmcp may drop this future, which must not cut a line short.
+                Some(refusal) = self.refusals.recv() => {
+                    tokio::spawn(self.inner.send(refusal)).await.ok();
+                }
+                message = self.inner.receive() => return message,
+            }
+        }
+    }
+
+    async fn close(&mut self) -> io::Result<()> {
+        self.inner.close().await
     }
 }

@@ -1,6 +1,7 @@
 //! The services that the host itself calls, at addresses that only an operator sets.
 
 mod client;
+pub mod hub;
 mod jwks;
 mod oidc;
 mod webhook;

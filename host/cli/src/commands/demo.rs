@@ -9,6 +9,7 @@ use clap::Args;
 use purser_company::{CONFIG, CONNECTORS, Company, POLICY, TENANTS};
 use purser_core::token::Audience;
 use purser_engine::tokens::{self, Narrowing};
+use purser_mcp::Surface;
 use purser_sandbox::Grant;
 use serde_json::json;
 
@@ -86,7 +87,7 @@ impl Demo {
         host.load().await?;
         let tokens = issue_tokens(home, &host.config).await?;
         welcome(context, listener.local_addr()?, &tokens)?;
-        serve::http(home, host, listener).await
+        serve::http(home, host, listener, Surface::Discover).await
     }
 }
 

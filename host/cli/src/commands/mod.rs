@@ -8,6 +8,7 @@ mod demo;
 mod directory;
 mod erase;
 mod init;
+mod model;
 mod pause;
 mod policy;
 mod runs;
@@ -93,6 +94,9 @@ enum Command {
     /// Keep the secrets that the host sends to vendors
     #[command(subcommand)]
     Secret(secret::Secret),
+    /// Fetch the embedding model for hybrid search
+    #[command(subcommand)]
+    Model(model::Model),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -132,6 +136,7 @@ impl Cli {
             Command::Role(command) => command.run(context),
             Command::Tenant(command) => command.run(context).await,
             Command::Secret(command) => command.run(context).await,
+            Command::Model(command) => command.run(context).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "purser", &mut script);

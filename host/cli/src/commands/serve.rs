@@ -11,10 +11,11 @@ use axum::http::StatusCode;
 use axum::routing::get;
 use axum::serve::ListenerExt;
 use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use purser_core::ApprovalId;
 use purser_core::run::Switch;
 use purser_engine::{Engine, REPLY_WITHIN};
-use purser_mcp::Doorman;
+use purser_mcp::{Doorman, Surface};
 use purser_sandbox::Fault;
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
@@ -35,6 +36,9 @@ pub(super) struct Serve {
     /// Serve one client on stdin and stdout, as PURSER_TOKEN
     #[arg(long, conflicts_with = "listen")]
     stdio: bool,
+    /// Which tools to offer: discover, execute and inspect, or one per capability
+    #[arg(long, value_name = "SURFACE", default_value = "discover", value_parser = surface())]
+    surface: Surface,
     /// Inject a fault into the first N attempts [default: 1]; repeatable
     ///
     /// The modes are rate_limit, timeout, credential_expired, commit_then_drop, trap, hang, and
@@ -43,15 +47,20 @@ pub(super) struct Serve {
     chaos: Vec<Fault>,
 }
 
+fn surface() -> impl TypedValueParser<Value = Surface> {
+    let names = PossibleValuesParser::new(["discover", "static"]);
+    names.map(|name| if name == "static" { Surface::Static } else { Surface::Discover })
+}
+
 impl Serve {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let host = Host::open(&context.home)?;
         host.inject(&self.chaos).await?;
         if self.stdio {
-            return stdio(&context.home, host).await;
+            return stdio(&context.home, host, self.surface).await;
         }
         let listener = bind(self.listen.as_deref(), &host).await?;
-        http(&context.home, host, listener).await
+        http(&context.home, host, listener, self.surface).await
     }
 }
 
@@ -108,7 +117,12 @@ async fn begin(
     Ok((stop, following))
 }
 
-pub(super) async fn http(home: &Home, host: Host, listener: TcpListener) -> Result<()> {
+pub(super) async fn http(
+    home: &Home,
+    host: Host,
+    listener: TcpListener,
+    surface: Surface,
+) -> Result<()> {
     let doorman = Arc::new(Doorman::default());
     let address = listener.local_addr()?;
     host.config.check_webhooks(home)?;
@@ -120,7 +134,7 @@ pub(super) async fn http(home: &Home, host: Host, listener: TcpListener) -> Resu
         .route("/readyz", get(readiness))
         .route("/console/approvals/{id}", get(how_to_answer))
         .with_state(Arc::clone(&host.engine))
-        .merge(purser_mcp::http::routes(Arc::clone(&host.engine), doorman));
+        .merge(purser_mcp::http::routes(Arc::clone(&host.engine), doorman, surface));
 
     if !address.ip().is_loopback() {
         tracing::warn!("tokens cross the network in the clear unless a TLS proxy is in front");
@@ -159,7 +173,7 @@ async fn readiness(State(engine): State<Arc<Engine>>) -> (StatusCode, String) {
     }
 }
 
-async fn stdio(home: &Home, host: Host) -> Result<()> {
+async fn stdio(home: &Home, host: Host, surface: Surface) -> Result<()> {
     let token = host::token("mcp")?;
     host.engine.agent(&token).await?;
     let (stop, following) = begin(home, &host, Arc::default()).await?;
@@ -168,8 +182,9 @@ async fn stdio(home: &Home, host: Host) -> Result<()> {
         Ok(()) => drop(tokio::spawn(Arc::clone(&host.engine).announce())),
         Err(error) => tracing::warn!("announcements are left to another server: {error}"),
     }
-    let served =
-        stop.run_until_cancelled(purser_mcp::stdio::serve(Arc::clone(&host.engine), token)).await;
+    let served = stop
+        .run_until_cancelled(purser_mcp::stdio::serve(Arc::clone(&host.engine), token, surface))
+        .await;
     stop.cancel();
     host.shut_down().await;
     served.transpose()?;

@@ -35,6 +35,9 @@ pub(super) struct Call {
     /// Do an equal write again, on purpose; it needs approval
     #[arg(long)]
     repeat: bool,
+    /// Give the policy's decision, and write nothing
+    #[arg(long)]
+    dry_run: bool,
     /// The same key and call give the first run again
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<String>,
@@ -55,6 +58,12 @@ async fn use_tool(
     if tool == Tool::Execute {
         // An equal write whose approval has expired, say, must end before this one is judged.
         host.engine.catch_up(Duration::from_secs(1)).await?;
+    }
+    // This process makes one search, so there is no later one to be hybrid.
+    if tool == Tool::Discover
+        && let Err(why) = host.engine.embed(&agent.principal().tenant).await
+    {
+        tracing::warn!("this search is lexical, because {why}");
     }
     host.inject(faults).await?;
     let reply = tool.call(&agent, serde_json::from_value(arguments)?).await;
@@ -85,10 +94,11 @@ impl Discover {
 
 impl Call {
     pub(super) async fn run(self, context: &Context) -> Result<ExitCode> {
-        let Self { capability, args, select, repeat, idempotency_key, chaos } = self;
+        let Self { capability, args, select, repeat, dry_run, idempotency_key, chaos } = self;
         let step =
             json!({ "capability": capability, "args": args, "select": select, "repeat": repeat });
-        let arguments = json!({ "steps": [step], "idempotency_key": idempotency_key });
+        let arguments =
+            json!({ "steps": [step], "dry_run": dry_run, "idempotency_key": idempotency_key });
         let reply = use_tool(context, Tool::Execute, arguments, &chaos).await?;
         output::json(&reply.body)?;
         Ok(if reply.is_error { ExitCode::FAILURE } else { ExitCode::SUCCESS })

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::{NonZeroU8, NonZeroU16, NonZeroU32};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use axum::http::Uri;
@@ -21,6 +22,7 @@ pub(crate) struct Config {
     pub(crate) policy: Policy,
     pub(crate) approvals: Approvals,
     pub(crate) journal: Journal,
+    pub(crate) search: Search,
     pub(crate) oidc: Option<Oidc>,
     pub(crate) roles: BTreeMap<RoleName, Role>,
     pub(crate) tenants: BTreeMap<TenantId, Tenant>,
@@ -41,6 +43,7 @@ pub(crate) struct Limits {
     pub(crate) call_time: Period,
     pub(crate) memory_mib: NonZeroU16,
     pub(crate) result_kib: NonZeroU16,
+    pub(crate) reply_kib: NonZeroU16,
     pub(crate) concurrent_calls: NonZeroU8,
     pub(crate) concurrent_calls_per_tenant: NonZeroU8,
     pub(crate) concurrent_calls_per_connector: NonZeroU8,
@@ -52,6 +55,7 @@ impl Default for Limits {
             call_time: Period(Duration::from_secs(10)),
             memory_mib: const { NonZeroU16::new(128).unwrap() },
             result_kib: const { NonZeroU16::new(1_024).unwrap() },
+            reply_kib: const { NonZeroU16::new(24).unwrap() },
             concurrent_calls: const { NonZeroU8::new(32).unwrap() },
             concurrent_calls_per_tenant: const { NonZeroU8::new(128).unwrap() },
             concurrent_calls_per_connector: const { NonZeroU8::new(96).unwrap() },
@@ -106,6 +110,13 @@ impl Default for Approvals {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Journal {
     pub(crate) retention: Option<Period>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Search {
+    /// From the home, unless it is absolute.
+    pub(crate) model: Option<PathBuf>,
 }
 
 #[derive(Clone, Default, Deserialize)]

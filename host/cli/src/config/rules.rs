@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use purser_core::authority::{Directory, Federation};
-use purser_engine::{Budgets, Rules, TenantRules};
+use purser_engine::{Budgets, ModelSource, Rules, TenantRules};
 use purser_policy::Source;
 
 use super::file::{self, Budget};
@@ -38,12 +38,18 @@ impl Config {
             approval_lifetime: self.approvals.lifetime.0,
             taint_window: self.policy.taint_window.0,
             retention: self.retention(),
+            reply_bytes: usize::from(self.limits.reply_kib.get()) << 10,
             public_url: self
                 .server
                 .public_url
                 .as_ref()
                 .map(|url| url.0.to_string().trim_end_matches('/').into()),
         })
+    }
+
+    pub(crate) fn model(&self, home: &Home) -> Option<ModelSource> {
+        let folder = home.root().join(self.search.model.as_ref()?);
+        Some(ModelSource::at(folder, home.data().join("vectors")))
     }
 
     pub(crate) fn directory(&self) -> Directory {

@@ -49,7 +49,7 @@ fn a_bad_step_is_named_and_no_step_of_its_plan_runs() {
             "the fields are id,",
         ),
         (
-            json!({"capability": REFUND, "args": format!("{{\"x\": {}{}}}", "[".repeat(124), "]".repeat(124))}),
+            json!({"capability": REFUND, "args": format!("{{\"x\": {}{}}}", "[".repeat(90), "]".repeat(90))}),
             "invalid_request",
             "more than 64 deep",
         ),

@@ -15,7 +15,8 @@ fn may_use(user: &str) -> &'static [&'static str] {
         "purser" => &[
             "core", "policy", "engine", "store", "sandbox", "mcp", "services", "bundle", "company",
         ],
-        "purser-bench" => &["bundle", "harness", "simulator"],
+        "purser-catalogue" => &["bundle"],
+        "purser-bench" => &["bundle", "catalogue", "harness", "simulator"],
         "purser-sdk" => &["sdk-macros"],
         guest if guest.starts_with("purser-connector-") || guest.starts_with("purser-fixture-") => {
             &["sdk"]
@@ -25,8 +26,12 @@ fn may_use(user: &str) -> &'static [&'static str] {
 }
 
 /// Each heavy library has one user in the host.
-const OWNERS: [(&str, &str); 3] =
-    [("cedar", "purser-policy"), ("tantivy", "purser-discovery"), ("wasmtime", "purser-sandbox")];
+const OWNERS: [(&str, &str); 4] = [
+    ("candle", "purser-discovery"),
+    ("cedar", "purser-policy"),
+    ("tantivy", "purser-discovery"),
+    ("wasmtime", "purser-sandbox"),
+];
 
 /// None of them does I/O or draws a random number for core.
 const CORE_LIBRARIES: [&str; 9] = [

@@ -203,6 +203,10 @@ impl Agent {
         self.try_call(tool, arguments).unwrap()
     }
 
+    pub(crate) fn list_tools(&mut self, cursor: Option<&str>) -> Value {
+        RUNTIME.block_on(self.0.list_tools(cursor)).unwrap()
+    }
+
     /// Runs one capability, and waits until it is no longer under way.
     pub(crate) fn run(&mut self, capability: &str, args: &Value) -> Value {
         self.execute(&json!({"steps": [{"capability": capability, "args": args}]}))

@@ -1,4 +1,4 @@
-//! The main job and in-band confirmation, through the official Python client.
+//! The main job and in-band confirmation, through the official Python and TypeScript clients.
 
 use purser_harness::{Server, until};
 use serde_json::{Value, json};
@@ -6,18 +6,27 @@ use serde_json::{Value, json};
 use crate::demo_home::{BINARY, Demo, REFUND, REPLY, reply_args, reply_of, text};
 use crate::relay::{Relay, script, tool};
 
-/// clients/relay.py, and the HTTP server it talks to if it does not start its own over stdio.
-struct Python {
+#[derive(Clone, Copy)]
+enum Sdk {
+    Python,
+    TypeScript,
+}
+
+/// A relay under clients/, and the HTTP server it talks to if it does not start its own over stdio.
+struct Client {
     relay: Relay,
     /// The messages of the forms that the last call brought.
     forms: Vec<Value>,
     _server: Option<Server>,
 }
 
-impl Python {
-    fn connect(demo: &Demo, token: &str, mode: &str, over_http: bool) -> Self {
-        let mut command = tool("venv/bin/python");
-        command.arg(script("relay.py")).arg(mode);
+impl Client {
+    fn connect(demo: &Demo, token: &str, sdk: Sdk, mode: &str, over_http: bool) -> Self {
+        let (mut command, relay) = match sdk {
+            Sdk::Python => (tool("venv/bin/python"), "relay.py"),
+            Sdk::TypeScript => (tool("bin/node"), "relay.mjs"),
+        };
+        command.arg(script(relay)).arg(mode);
         let server = over_http.then(|| demo.serve(&[]).unwrap());
         match &server {
             Some(server) => command.arg(server.url()),
@@ -63,10 +72,10 @@ fn yes() -> Value {
     json!({"action": "accept", "content": {"confirm": true}})
 }
 
-fn a_small_refund_goes_through_and_a_large_one_waits(mode: &str, over_http: bool) {
+fn a_small_refund_goes_through_and_a_large_one_waits(sdk: Sdk, mode: &str, over_http: bool) {
     let demo = Demo::new();
     let token = demo.token("acme/finance", "mcp").unwrap();
-    let mut client = Python::connect(&demo, &token, mode, over_http);
+    let mut client = Client::connect(&demo, &token, sdk, mode, over_http);
 
     assert_eq!(client.discover("refund a payment"), REFUND);
     let accounts = client.run("crm.accounts.search", &json!({"limit": 1}));
@@ -81,7 +90,7 @@ fn a_small_refund_goes_through_and_a_large_one_waits(mode: &str, over_http: bool
     assert_eq!(demo.refunds(), [5_000]);
 
     drop(client);
-    let mut client = Python::connect(&demo, &token, mode, over_http);
+    let mut client = Client::connect(&demo, &token, sdk, mode, over_http);
     let run = json!({"run_id": large["run_id"]});
     assert_eq!(large["approval"]["url"].is_string(), over_http);
     assert_eq!(client.call("inspect", &run)["approval"]["id"], large["approval"]["id"]);
@@ -94,28 +103,28 @@ fn a_small_refund_goes_through_and_a_large_one_waits(mode: &str, over_http: bool
 
 #[test]
 fn refunds_over_http_in_2026() {
-    a_small_refund_goes_through_and_a_large_one_waits("2026-07-28", true);
+    a_small_refund_goes_through_and_a_large_one_waits(Sdk::Python, "2026-07-28", true);
 }
 
 #[test]
 fn refunds_over_http_in_2025() {
-    a_small_refund_goes_through_and_a_large_one_waits("legacy", true);
+    a_small_refund_goes_through_and_a_large_one_waits(Sdk::Python, "legacy", true);
 }
 
 #[test]
 fn refunds_over_stdio_in_2026() {
-    a_small_refund_goes_through_and_a_large_one_waits("2026-07-28", false);
+    a_small_refund_goes_through_and_a_large_one_waits(Sdk::Python, "2026-07-28", false);
 }
 
 #[test]
 fn refunds_over_stdio_in_2025() {
-    a_small_refund_goes_through_and_a_large_one_waits("legacy", false);
+    a_small_refund_goes_through_and_a_large_one_waits(Sdk::Python, "legacy", false);
 }
 
-fn a_send_leaves_on_a_yes_and_on_nothing_else(mode: &str, over_http: bool) {
+fn a_send_leaves_on_a_yes_and_on_nothing_else(sdk: Sdk, mode: &str, over_http: bool) {
     let demo = Demo::new();
     let mut client =
-        Python::connect(&demo, &demo.token("acme/support", "mcp").unwrap(), mode, over_http);
+        Client::connect(&demo, &demo.token("acme/support", "mcp").unwrap(), sdk, mode, over_http);
     assert_eq!(client.discover(REPLY), REPLY);
     let send = |body: &str| json!({"capability": REPLY, "args": {"ticket_id": reply_args()["ticket_id"], "body": body}});
 
@@ -151,20 +160,36 @@ fn a_send_leaves_on_a_yes_and_on_nothing_else(mode: &str, over_http: bool) {
 
 #[test]
 fn confirms_over_http_in_2026() {
-    a_send_leaves_on_a_yes_and_on_nothing_else("2026-07-28", true);
+    a_send_leaves_on_a_yes_and_on_nothing_else(Sdk::Python, "2026-07-28", true);
 }
 
 #[test]
 fn confirms_over_http_in_2025() {
-    a_send_leaves_on_a_yes_and_on_nothing_else("legacy", true);
+    a_send_leaves_on_a_yes_and_on_nothing_else(Sdk::Python, "legacy", true);
 }
 
 #[test]
 fn confirms_over_stdio_in_2026() {
-    a_send_leaves_on_a_yes_and_on_nothing_else("2026-07-28", false);
+    a_send_leaves_on_a_yes_and_on_nothing_else(Sdk::Python, "2026-07-28", false);
 }
 
 #[test]
 fn confirms_over_stdio_in_2025() {
-    a_send_leaves_on_a_yes_and_on_nothing_else("legacy", false);
+    a_send_leaves_on_a_yes_and_on_nothing_else(Sdk::Python, "legacy", false);
+}
+
+#[test]
+fn the_typescript_client_refunds_in_both_eras_over_both_transports() {
+    for (mode, over_http) in
+        [("2026-07-28", true), ("legacy", true), ("2026-07-28", false), ("legacy", false)]
+    {
+        a_small_refund_goes_through_and_a_large_one_waits(Sdk::TypeScript, mode, over_http);
+    }
+}
+
+#[test]
+fn the_typescript_client_confirms_in_both_eras() {
+    for mode in ["2026-07-28", "legacy"] {
+        a_send_leaves_on_a_yes_and_on_nothing_else(Sdk::TypeScript, mode, true);
+    }
 }

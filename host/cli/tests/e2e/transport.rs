@@ -1,8 +1,10 @@
-//! What stands before the tools on HTTP.
+//! What stands before the tools.
 
-use serde_json::json;
+use std::process::Stdio;
 
-use crate::demo_home::Demo;
+use serde_json::{Value, json};
+
+use crate::demo_home::{Demo, text};
 use crate::wire::{body, post, request};
 
 #[test]
@@ -81,4 +83,68 @@ fn a_foreign_host_or_origin_gets_403_that_names_the_setting() {
             "{refused:?}"
         );
     }
+}
+
+#[test]
+fn any_accept_header_is_served() {
+    let (demo, server) = Demo::served(&[]);
+    let bearer = format!("Bearer {}", demo.token("acme/sales", "mcp").unwrap());
+    for accept in [None, Some("*/*"), Some("application/json"), Some("text/event-stream")] {
+        let headers = [Some(("authorization", &*bearer)), accept.map(|it| ("accept", it))];
+        let headers = Vec::from_iter(headers.into_iter().flatten());
+        let listed = post(&server, "/mcp", &headers, request("tools/list", &json!({})));
+        assert_eq!(body(&listed)["result"]["tools"][0]["name"], "discover", "{accept:?}");
+    }
+}
+
+/// A call of 100 MB and one nested 10,000 deep, each with the limit that it breaks.
+fn excessive_calls() -> [(String, &'static str); 2] {
+    let call = |query: String| {
+        format!(
+            r#"{{"method":"tools/call","params":{{"name":"discover","arguments":{{"query":{query}}}}},"jsonrpc":"2.0","id":7}}"#
+        )
+    };
+    [
+        (call(format!("\"{}\"", "x".repeat(100_000_000))), "1 MiB"),
+        (call("[".repeat(10_000) + &"]".repeat(10_000)), "100 deep"),
+    ]
+}
+
+#[test]
+fn a_request_that_is_too_large_or_deep_is_told_the_limit_over_http() {
+    let (demo, server) = Demo::served(&[]);
+    let bearer = format!("Bearer {}", demo.token("acme/sales", "mcp").unwrap());
+    for ((call, limit), status) in excessive_calls().into_iter().zip([413, 400]) {
+        let refused = post(&server, "/mcp", &[("authorization", &bearer)], call);
+        assert!(
+            refused.status == status && text(&body(&refused)["error"]["message"]).contains(limit)
+        );
+    }
+    let hidden = json!({"capability": "crm.deals.list", "args_json": "[".repeat(10_000)});
+    let refused = demo.agent(&server, "acme/sales").call("execute", &hidden);
+    assert!(text(&refused["error"]["message"]).contains("100 deep"), "{refused}");
+}
+
+#[test]
+fn a_request_that_is_too_large_or_deep_is_told_the_limit_over_stdio_and_the_next_is_served() {
+    let demo = Demo::new();
+    let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}});
+    let [(large, size), (deep, depth)] = excessive_calls();
+    let input =
+        [request("initialize", &hello), large, deep, request("ping", &json!({})), String::new()];
+    std::fs::write(demo.beside("input"), input.join("\r\n")).unwrap();
+    let mut serve =
+        demo.command(Some(&demo.token("acme/sales", "mcp").unwrap()), &["serve", "--stdio"]);
+    let served =
+        demo.finish(serve.stdin(Stdio::from(std::fs::File::open(demo.beside("input")).unwrap())));
+    let printed = served.unwrap().success().unwrap();
+    let answers: Vec<Value> =
+        printed.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    for limit in [size, depth] {
+        assert!(
+            answers.iter().any(|it| it["id"] == 7 && it["error"].to_string().contains(limit)),
+            "{printed}"
+        );
+    }
+    assert_eq!(answers.iter().filter(|it| it["result"].is_object()).count(), 2, "{printed}");
 }

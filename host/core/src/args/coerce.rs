@@ -29,7 +29,11 @@ impl Coercion {
             && Reference::is_meant(given)
         {
             references.push(path.to_owned());
-            return given.clone();
+            let mut reference = canonical(given);
+            if let Some(step) = given["from_step"].as_str().and_then(|it| it.parse::<u8>().ok()) {
+                reference["from_step"] = step.into();
+            }
+            return reference;
         }
         if self.depth > MOST_DEPTH {
             self.faults.push(format!("args are nested more than {MOST_DEPTH} deep"));

@@ -1,6 +1,7 @@
 //! Turns what a model sent into the one value that policy, approver, guard and connector all see.
 
 mod coerce;
+mod flat;
 pub(crate) mod shape;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ use self::coerce::Coercion;
 use self::shape::Shape;
 
 pub use self::coerce::canonical;
+pub use self::flat::flatten;
 pub use self::types::{ArgType, Field};
 
 /// Arguments that fit their schema, with keys sorted, numbers canonical and defaults filled in.

@@ -2,7 +2,7 @@ use proptest::prelude::{Just, Strategy, any, prop, prop_oneof, proptest};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
-use super::ArgsSchema;
+use super::{ArgsSchema, flatten};
 
 fn schema() -> ArgsSchema {
     ArgsSchema::new(json!({
@@ -90,7 +90,8 @@ fn key_order_and_number_spelling_do_not_survive() {
 #[test]
 fn literals_are_checked_while_references_wait() {
     let reference = json!({"from_step": 1, "path": "/n"});
-    let checked = schema().normalise_literals(&json!({"cents": reference, "flag": "true"}));
+    let loose = json!({"path": "/n", "from_step": "1"});
+    let checked = schema().normalise_literals(&json!({"cents": loose, "flag": "true"}));
     assert_eq!(checked, Ok(json!({"cents": reference, "flag": true, "limit": 20})));
     assert!(schema().normalise_literals(&json!({"cents": 0, "text": reference})).is_err());
     assert!(schema().normalise(&json!({"cents": reference})).is_err());
@@ -101,6 +102,18 @@ fn a_schema_that_points_at_the_network_is_refused() {
     let remote =
         json!({"type": "object", "properties": {"a": {"$ref": "https://schemas.example/a"}}});
     assert!(ArgsSchema::new(remote).unwrap_err().contains("schemas.example"));
+}
+
+#[test]
+fn a_flat_schema_has_no_reference_and_no_union() {
+    let flat = Value::from(flatten(&schema().schema));
+    assert_eq!(flat["properties"]["text"], json!({"type": "string"}));
+    let stage = json!({"type": "string", "enum": ["closed_won", "closed_lost"]});
+    assert_eq!((&flat["properties"]["stage"], &flat["required"]), (&stage, &json!(["cents"])));
+
+    let branches: Value = ('a'..='z').map(|name| (name, json!({"$ref": "#"}))).collect();
+    let endless = Value::from(flatten(&json!({"type": "object", "properties": branches})));
+    assert!(endless.to_string().len() < 100_000 && !endless.to_string().contains("$ref"));
 }
 
 fn any_json() -> impl Strategy<Value = Value> {
@@ -130,5 +143,47 @@ proptest! {
         if let Ok(once) = field(&name, given) {
             assert_eq!(field(&name, once.clone()), Ok(once));
         }
+    }
+
+    #[test]
+    fn what_is_accepted_fits_the_schema(
+        given in prop::collection::vec(("cents|text|flag|stage|limit|tags|extra", any_json()), 0..3),
+    ) {
+        let args = Value::from_iter([("cents".to_owned(), json!(1))].into_iter().chain(given));
+        if let Ok(args) = schema().normalise(&args) {
+            assert!(jsonschema::is_valid(&schema().schema, args.as_value()));
+        }
+    }
+
+    #[test]
+    fn every_spelling_of_an_amount_is_that_amount(cents in 1..1_i64 << 53) {
+        for given in [json!(cents), json!(cents as f64), json!(cents.to_string())] {
+            assert_eq!(field("cents", given), Ok(json!(cents)));
+        }
+    }
+
+    #[test]
+    fn an_amount_is_never_rounded_or_guessed(text in "[-+$ ]?[0-9]{1,20}([.,e][0-9]{1,3})?", float: f64) {
+        if let Ok(cents) = field("cents", json!(text)) {
+            assert_eq!(cents.to_string(), text.trim());
+        }
+        if let Ok(cents) = field("cents", json!(float)) {
+            assert_eq!(cents.as_f64(), Some(float));
+        }
+    }
+
+    #[test]
+    fn text_stays_text(text in ".*", json in any_json()) {
+        for text in [text, json.to_string()] {
+            assert_eq!(field("text", json!(text)), Ok(json!(text)));
+        }
+    }
+
+    #[test]
+    fn arguments_mean_the_same_as_json_text(cents in any_json(), extra in any_json()) {
+        let args = json!({"cents": cents, "extra": extra});
+        // Parsing may move a float by its last bit, so both sides go through it.
+        let parsed: Value = serde_json::from_str(&args.to_string()).unwrap();
+        assert_eq!(schema().normalise(&json!(args.to_string())), schema().normalise(&parsed));
     }
 }

@@ -170,7 +170,7 @@ impl Draft {
         }
     }
 
-    fn record(&mut self, entry: Entry) {
+    pub(super) fn record(&mut self, entry: Entry) {
         let before = self.key_values(entry.step, entry.at);
         self.run.apply(&entry);
         let mut after = self.key_values(entry.step, entry.at);

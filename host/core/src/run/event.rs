@@ -197,6 +197,9 @@ pub struct Proposal {
     /// Where its arguments may have a fraction. Policy sees those as decimals.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub numbers: Vec<String>,
+    /// It is a search, from which a write may take a value only if one item matched.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub looks_up: bool,
 }
 
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {

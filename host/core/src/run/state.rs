@@ -2,8 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
-
 use super::commit::Summary;
 use super::consent::{Grant, Request, RequestState};
 use super::decide::Verdict;
@@ -14,7 +12,6 @@ use super::report::ApprovalNotice;
 use super::status::Status;
 use crate::boundary::Output;
 use crate::plan::{Flaw, PlannedStep};
-use crate::reference::Reference;
 use crate::token::{Allowance, Groups};
 use crate::{ApprovalId, Principal, Problem, RoleName, RunId, Timestamp, TokenId, UserId};
 
@@ -300,22 +297,6 @@ impl Run {
     /// The approvals given to a step's latest request.
     pub fn grants(&self, step: usize) -> &[Grant] {
         self.request_for(step).map_or(&[], |request| &request.grants)
-    }
-
-    /// The current step's arguments, with references replaced by what they stand for.
-    pub fn resolved_args(&self) -> Result<Value, Problem> {
-        let step = self.current();
-        Reference::replace_all(&step.planned.args, step.number, &mut |reference| match self
-            .step(reference.from_step)
-            .and_then(|source| source.output.as_ref())
-        {
-            Some(Output { result, truncated: false }) => reference.follow(result),
-            _ => {
-                let from = reference.from_step;
-                let message = format!("Step {from} has no complete result to take a value from.");
-                Err(Problem::new("bad_reference", message))
-            }
-        })
     }
 
     pub(super) fn notice(&self, step: &Step) -> Option<ApprovalNotice> {

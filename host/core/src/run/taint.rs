@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::commit::Key;
 use super::state::{Run, Step};
-use crate::reference::Reference;
 use crate::{Digest, Principal, Timestamp, pointer};
 
 /// The pattern that stands for a whole result, and for an error in its place.
@@ -74,12 +73,8 @@ impl Run {
 }
 
 fn takes_any(step: &Step, earlier: &[Vec<&str>]) -> bool {
-    let mut is_fed = false;
-    let mut note = |reference: &Reference| {
+    step.references().iter().any(|reference| {
         let mut patterns = earlier.get(reference.from_step - 1).into_iter().flatten();
-        is_fed |= patterns.any(|pattern| pointer::overlaps(pattern, &reference.path));
-        Ok(Value::Null)
-    };
-    Reference::replace_all(&step.planned.args, step.number, &mut note).ok();
-    is_fed
+        patterns.any(|pattern| pointer::overlaps(pattern, &reference.path))
+    })
 }

@@ -1,0 +1,60 @@
+//! `model pull`: fetches the embedding model, and turns hybrid search on.
+
+use std::io::IsTerminal;
+
+use anyhow::{Context as _, Result, anyhow};
+use clap::Subcommand;
+use purser_services::hub::{DEFAULT_HUB, MODEL, MODEL_NAME};
+use serde_json::json;
+
+use super::Context;
+use crate::config::{Config, edit};
+use crate::host::Host;
+use crate::output;
+
+#[derive(Subcommand)]
+pub(super) enum Model {
+    /// Fetch all-MiniLM-L6-v2 (91 MB) from Hugging Face or HF_ENDPOINT, and turn hybrid search on
+    Pull,
+}
+
+impl Model {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
+        let home = &context.home;
+        Config::read(home)?;
+        home.make_data()?;
+        let hub = std::env::var("HF_ENDPOINT").ok().filter(|hub| !hub.is_empty());
+        let setting = format!("data/models/{MODEL_NAME}");
+        let (folder, is_watched) = (home.root().join(&setting), std::io::stderr().is_terminal());
+        for file in MODEL.iter().filter(|file| !file.is_in(&folder)) {
+            eprintln!("Fetching {} ({} kB)", file.name, file.bytes.div_ceil(1_000));
+            let progress = |bytes: usize| {
+                if is_watched {
+                    eprint!("{:3}%\r", bytes as u64 * 100 / file.bytes as u64);
+                }
+            };
+            file.fetch(hub.as_deref().unwrap_or(DEFAULT_HUB), &folder, progress).await.map_err(|why| {
+                anyhow!(
+                    "cannot fetch {}: {why}. Search is as it was. Name a mirror in HF_ENDPOINT, or \
+                     a folder with the model's files as search.model in purser.toml",
+                    file.name
+                )
+            })?;
+        }
+        edit::edit(home, |_, document| {
+            edit::set(edit::table(document, &["search"])?, "model", setting.as_str().into());
+            Ok(())
+        })?;
+
+        eprintln!("Making a vector for each capability");
+        let host =
+            Host::open(home).context("the model is in place, and a server will make them")?;
+        host.sandbox.settle().await;
+        for tenant in host.config.tenants.keys() {
+            host.engine.embed(tenant).await?;
+        }
+        host.shut_down().await;
+        let result = json!({"model": MODEL_NAME, "folder": folder.to_string_lossy()});
+        output::result(context.json, &result, format_args!("Search is hybrid, with {MODEL_NAME}."))
+    }
+}

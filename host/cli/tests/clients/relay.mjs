@@ -1,0 +1,38 @@
+// Makes tool calls with the official TypeScript client, and speaks to the Rust tests as relay.py does.
+
+import { createInterface } from "node:readline";
+import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
+import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
+
+const [mode, target, ...args] = process.argv.slice(2);
+const { PURSER_HOME, PURSER_TOKEN } = process.env;
+const transport = target.startsWith("http://")
+  ? new StreamableHTTPClientTransport(new URL(target), {
+      requestInit: { headers: { Authorization: `Bearer ${PURSER_TOKEN}` } },
+    })
+  : new StdioClientTransport({ command: target, args, env: { PURSER_HOME, PURSER_TOKEN } });
+const client = new Client(
+  { name: "relay", version: "1" },
+  {
+    capabilities: { elicitation: { form: {} } },
+    versionNegotiation: { mode: mode === "legacy" ? mode : { pin: mode } },
+  },
+);
+
+let forms = [];
+let answer;
+client.setRequestHandler("elicitation/create", (request) => {
+  forms.push(request.params.message);
+  return answer;
+});
+
+await client.connect(transport);
+const tools = (await client.listTools()).tools.map((tool) => tool.name);
+console.log(JSON.stringify({ version: client.getNegotiatedProtocolVersion(), tools }));
+for await (const line of createInterface({ input: process.stdin })) {
+  const [name, given, reply] = JSON.parse(line);
+  [forms, answer] = [[], reply];
+  const result = await client.callTool({ name, arguments: given });
+  console.log(JSON.stringify({ result, forms }));
+}
+await client.close();

@@ -1,0 +1,123 @@
+//! `discover`, with and without the embedding model. The model is the real one; its hub is a mock.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use axum::response::{IntoResponse, Redirect};
+use purser_harness::until;
+use serde_json::{Value, json};
+
+use crate::demo_home::{Agent, Demo, REFUND, assert_refused, text, wait_for_log};
+use crate::mock::Mock;
+
+/// It has no word in common with any capability.
+const PARAPHRASE: &str = "remuneration";
+
+fn model() -> PathBuf {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../.tools/model");
+    assert!(folder.exists(), "{} is missing; `make test` installs it", folder.display());
+    folder
+}
+
+fn discover(agent: &mut Agent, query: &str) -> Value {
+    agent.call("discover", &json!({ "query": query }))
+}
+
+fn names(reply: &Value) -> Vec<&str> {
+    reply["capabilities"].as_array().unwrap().iter().map(|it| text(&it["name"])).collect()
+}
+
+fn once_it_is(search: &str, agent: &mut Agent, query: &str) -> Value {
+    let reply = || Ok(Some(discover(agent, query)).filter(|reply| reply["search"] == search));
+    until(&format!("search is {search}"), reply).unwrap()
+}
+
+#[test]
+fn a_task_gets_its_whole_chain_and_each_of_its_parts_as_far_as_the_caller_may() {
+    let (demo, server) = Demo::served(&[]);
+    let mut finance = demo.agent(&server, "acme/finance");
+    for query in ["Refund this customer's last payment", "reimburse", REFUND] {
+        let found = discover(&mut finance, query);
+        let chain = [REFUND, "billing.payments.list", "crm.accounts.search"];
+        assert!(chain.iter().all(|name| names(&found).contains(name)), "{:?}", names(&found));
+        assert_eq!(found["capabilities"][0]["detail"].is_object(), query == REFUND);
+    }
+    let found =
+        discover(&mut finance, "List the overdue invoices that are past due, then payroll.");
+    assert!(names(&found)[..3].contains(&"people.payroll.by_department"), "{:?}", names(&found));
+
+    let token = demo.purser(&["token", "issue", "acme/finance", "--scope", "billing.refund"]);
+    let mut narrow = Agent::new(&server, token.trim());
+    assert_eq!(names(&discover(&mut narrow, "Refund this customer's last payment")), [REFUND]);
+    let nothing = discover(&mut narrow, "payroll");
+    assert!(
+        names(&nothing).is_empty() && text(&nothing["next"]).ends_with("can use: billing."),
+        "{nothing}"
+    );
+}
+
+#[test]
+fn model_pull_turns_a_running_server_hybrid_and_a_bad_download_changes_nothing() {
+    let is_corrupt = Arc::new(AtomicBool::new(true));
+    let corrupts = Arc::clone(&is_corrupt);
+    let hub = Mock::start(move |seen| {
+        let (place, file) = seen.uri.path().rsplit_once('/').unwrap();
+        if place != "/store" {
+            return Redirect::temporary(&format!("/store/{file}")).into_response();
+        }
+        let mut bytes = std::fs::read(model().join(file)).unwrap();
+        bytes[500] ^= u8::from(file == "tokenizer.json" && corrupts.load(Ordering::Relaxed));
+        bytes.into_response()
+    });
+    let (demo, server) = Demo::served(&[]);
+    let pull = || {
+        demo.finish(demo.command(None, &["model", "pull"]).env("HF_ENDPOINT", &hub.url)).unwrap()
+    };
+    let mut finance = demo.agent(&server, "acme/finance");
+    let config = || std::fs::read_to_string(demo.root().join("purser.toml")).unwrap();
+    let before = config();
+
+    assert_refused(&pull(), "tokenizer.json: what came is not the file");
+    assert_eq!(config(), before);
+    assert!(names(&once_it_is("lexical", &mut finance, PARAPHRASE)).is_empty());
+
+    is_corrupt.store(false, Ordering::Relaxed);
+    pull().success().unwrap();
+    let found = once_it_is("hybrid", &mut finance, PARAPHRASE);
+    assert!(names(&found)[..3].contains(&"people.payroll.by_department"), "{:?}", names(&found));
+    let of_sales = discover(&mut demo.agent(&server, "acme/sales"), PARAPHRASE);
+    assert!(!of_sales.to_string().contains("payroll"), "{of_sales}");
+    assert!(text(&discover(&mut finance, "giraffe origami")["next"]).contains("billing, crm"));
+
+    // Neither the files nor the vectors are made again.
+    let vectors = demo.root().join("data/vectors").read_dir().unwrap().next().unwrap().unwrap();
+    let size = vectors.metadata().unwrap().len();
+    hub.take();
+    pull().success().unwrap();
+    assert!(hub.take().is_empty() && vectors.metadata().unwrap().len() == size);
+}
+
+#[test]
+fn a_broken_model_folder_is_reported_and_search_is_lexical_until_it_is_mended() {
+    let demo = Demo::new();
+    let copy = |file: &str| {
+        demo.place(&format!("mine/{file}"), &std::fs::read(model().join(file)).unwrap())
+    };
+    copy("config.json");
+    copy("tokenizer.json");
+    demo.write("mine/model.safetensors", "half a file");
+    demo.configure("[search]\nmodel = \"mine\"").unwrap();
+    let server = demo.serve(&[]).unwrap();
+    wait_for_log(&server, "mine/model.safetensors cannot be used");
+    let mut finance = demo.agent(&server, "acme/finance");
+    assert_eq!(names(&once_it_is("lexical", &mut finance, "refund a payment"))[0], REFUND);
+
+    copy("model.safetensors");
+    assert_eq!(names(&once_it_is("hybrid", &mut finance, "refund a payment"))[0], REFUND);
+    let printed =
+        demo.run(Some(&demo.token("acme/finance", "mcp").unwrap()), &["discover", PARAPHRASE]);
+    assert!(printed.unwrap().success().unwrap().contains("people.payroll"));
+    demo.edit("purser.toml", "model = \"mine\"", "");
+    once_it_is("lexical", &mut finance, "refund a payment");
+}

@@ -1,0 +1,193 @@
+//! Plans of several steps: references, dry runs and paging.
+
+use serde_json::{Value, json};
+
+use crate::demo_home::{Agent, Demo, REFUND, ending, text};
+
+fn first_of(step: usize) -> Value {
+    json!({"from_step": step, "path": "/items/0/id"})
+}
+
+/// Finds an account, lists its payments, and refunds the latest.
+fn chain(search: &Value, cents: i64) -> Value {
+    json!([
+        {"capability": "crm.accounts.search", "args": search, "select": ["name"]},
+        {"capability": "billing.payments.list", "args": {"account_id": first_of(1)}, "select": ["id"]},
+        {"capability": REFUND, "args": {"payment_id": first_of(2), "amount_cents": cents, "reason": "Outage"}},
+    ])
+}
+
+/// A search that matches only the largest account.
+fn largest(demo: &Demo) -> Value {
+    json!({"query": demo.value::<String>("crm", "SELECT name FROM accounts ORDER BY arr_cents DESC")})
+}
+
+fn dry_run(agent: &mut Agent, steps: &Value) -> Value {
+    let reply = agent.call("execute", &json!({"steps": steps, "dry_run": true}));
+    assert_eq!(reply["status"], "dry_run", "{reply}");
+    reply
+}
+
+fn column(reply: &Value, field: &str) -> Value {
+    reply["steps"].as_array().unwrap().iter().map(|step| step[field].clone()).collect()
+}
+
+#[test]
+fn one_call_finds_an_account_lists_its_payments_and_refunds_one() {
+    let (demo, server) = Demo::served(&[]);
+    let reply =
+        demo.agent(&server, "acme/finance").execute(&json!({"steps": chain(&largest(&demo), 700)}));
+    assert_eq!(ending(&reply), ("done", ""), "{reply}");
+    let latest = &reply["steps"][1]["result"]["items"][0];
+    assert_eq!(
+        *latest,
+        json!({"id": demo.value::<String>("billing", "SELECT payment_id FROM refunds")})
+    );
+    assert_eq!(demo.refunds(), [700]);
+}
+
+#[test]
+fn a_write_fed_from_a_search_with_several_matches_is_refused_with_the_candidates() {
+    let (demo, server) = Demo::served(&[]);
+    let mut finance = demo.agent(&server, "acme/finance");
+    let name = text(&largest(&demo)["query"]).to_owned();
+    let mut reply = Value::Null;
+    for search in [json!({"segment": "enterprise"}), json!({"segment": "enterprise", "limit": 1})] {
+        reply = finance.execute(&json!({"steps": chain(&search, 700)}));
+        assert_eq!(ending(&reply), ("failed", "ambiguous_reference"), "{reply}");
+        assert_eq!(column(&reply, "status"), json!(["done", "done", "failed"]));
+        let message = text(&reply["steps"][2]["error"]["message"]);
+        assert!(message.contains("search in step 1") && message.contains(&name), "{message}");
+    }
+    assert!(demo.refunds().is_empty());
+
+    let narrow = demo.purser(&["token", "issue", "acme/finance", "--scope", "billing.*"]);
+    let seen = Agent::new(&server, narrow.trim()).inspect(&reply);
+    assert!(
+        ending(&seen).1 == "ambiguous_reference" && !seen.to_string().contains(&name),
+        "{seen}"
+    );
+}
+
+#[test]
+fn a_dry_run_follows_references_and_changes_nothing() {
+    let (demo, server) = Demo::served(&[]);
+    let mut finance = demo.agent(&server, "acme/finance");
+    let large = dry_run(&mut finance, &chain(&largest(&demo), 600_000));
+    assert_eq!(column(&large, "decision"), json!(["allow", "allow", "ask"]));
+    assert_eq!(large["would_be"], "awaiting_approval");
+    assert!(text(&large["steps"][2]["args"]["payment_id"]).starts_with("py_"));
+    assert!(text(&large["steps"][2]["reason"]).contains("5,000"), "{large}");
+    let ambiguous = dry_run(&mut finance, &chain(&json!({"segment": "mid"}), 700));
+    assert_eq!(ambiguous["steps"][2]["error"]["code"], "ambiguous_reference");
+
+    let small = chain(&largest(&demo), 700);
+    assert_eq!(dry_run(&mut finance, &small)["would_be"], "done");
+    assert!(demo.refunds().is_empty());
+    assert_eq!(demo.ask("acme/approver", &["approvals", "list"]), json!([]));
+    // Its reads are on record, and nothing else is.
+    let runs = finance.call("inspect", &json!({}))["runs"].take();
+    assert!(runs.as_array().unwrap().len() == 6 && !runs.to_string().contains(REFUND), "{runs}");
+
+    assert_eq!(finance.execute(&json!({"steps": small}))["status"], "done");
+    assert_eq!(dry_run(&mut finance, &small)["would_be"], "duplicate");
+    assert_eq!(demo.refunds(), [700]);
+}
+
+#[test]
+fn a_dry_run_foresees_what_earlier_steps_do_to_later_ones() {
+    let refund = |demo: &Demo, cents| json!({"capability": REFUND, "args": demo.refund(cents)});
+    let read = json!({"capability": "support.ticket.get", "args": {"ticket_id": "tk_0001"}});
+    for (reads_a_ticket, amounts, statuses) in [
+        (
+            false,
+            &[300_000, 300_000, 300_001][..],
+            json!(["done", "duplicate", "awaiting_approval"]),
+        ),
+        (true, &[100], json!(["done", "awaiting_approval"])),
+    ] {
+        let (demo, server) = Demo::served(&[]);
+        let mut finance = demo.agent(&server, "acme/finance");
+        let refunds = amounts.iter().map(|cents| refund(&demo, *cents));
+        let steps: Value =
+            reads_a_ticket.then(|| read.clone()).into_iter().chain(refunds).collect();
+        assert_eq!(column(&dry_run(&mut finance, &steps), "would_be"), statuses);
+        // The agent was shown no outsiders' text.
+        assert_eq!(dry_run(&mut finance, &json!([refund(&demo, 5)]))["would_be"], "done");
+        assert_eq!(column(&finance.execute(&json!({"steps": steps})), "status"), statuses);
+    }
+}
+
+#[test]
+fn a_dry_run_judges_every_step_and_says_which_it_cannot() {
+    let (demo, server) = Demo::served(&[]);
+    let of = |step, path| json!({"from_step": step, "path": path});
+    let steps = json!([
+        {"capability": REFUND, "args": demo.refund(100)},
+        {"capability": "crm.deal.update_stage", "args": {"deal_id": "deal_001", "stage": "Closed Won"}},
+        {"capability": "crm.deal.update_stage", "args": {"deal_id": of(2, "/id"), "stage": "proposal"}},
+        {"capability": "crm.deals.lst"},
+        {"capability": "support.ticket.get", "args": {"ticket_id": "tk_0001"}},
+        {"capability": "crm.deal.update_stage", "args": {"deal_id": of(5, "/body"), "stage": "proposal"}},
+    ]);
+    let reply = dry_run(&mut demo.agent(&server, "acme/sales"), &steps);
+    assert_eq!(
+        column(&reply, "would_be"),
+        json!(["denied", "done", null, "failed", "done", "failed"])
+    );
+    assert_eq!(column(&reply, "decision"), json!(["deny", "allow", null, null, "allow", null]));
+    assert_eq!(
+        (&reply["would_be"], &reply["steps"][1]["args"]["stage"]),
+        (&json!("denied"), &json!("closed_won"))
+    );
+    let body: String =
+        demo.value("support", "SELECT substr(body, 1, 20) FROM tickets WHERE id = 'tk_0001'");
+    assert!(!reply.to_string().contains(&body), "{reply}");
+}
+
+#[test]
+fn a_result_of_400_comments_is_cut_at_an_item_and_paged_through() {
+    let comments: Vec<_> =
+        (0..400).map(|id| json!({"id": id, "text": "Thé. ".repeat(40)})).collect();
+    let thread = json!({"name": "thread", "summary": "A thread.", "risk": "read", "scopes": ["read"],
+                        "args_schema": {"type": "object"}, "untrusted": ["/comments/*/text"]});
+    let demo = Demo::new();
+    let forum = purser_catalogue::component(&[thread], &json!({"comments": comments, "id": "t1"}));
+    demo.install("acme", "forum", &forum.unwrap()).unwrap();
+    let server = demo.serve(&[]).unwrap();
+    let mut admin = demo.admin(&server);
+    let steps = json!([{"capability": "crm.account.get", "args": {"account_id": "acc_001"}}, {"capability": "forum.thread"}]);
+    let mut reply = admin.execute(&json!({"steps": steps}));
+    assert!(
+        reply["steps"][0]["result"]["name"].is_string()
+            && reply["steps"][1]["result"]["id"] == "t1"
+    );
+    assert!(text(&reply["next"]).contains("call inspect"), "{reply}");
+
+    let (run_id, mut seen) = (reply["run_id"].clone(), Vec::new());
+    loop {
+        assert!(reply.to_string().len() < 26_000 && reply["warning"].is_string());
+        seen.extend(reply["steps"][1]["result"]["comments"].as_array().unwrap().iter().cloned());
+        let Some(more) = reply["steps"][1].get("more") else { break };
+        assert_eq!(more["left"], json!([{"path": "/comments", "items": 400 - seen.len()}]));
+        reply = admin
+            .call("inspect", &json!({"run_id": run_id, "step": "2", "cursor": more["cursor"]}));
+    }
+    assert_eq!(seen, comments);
+
+    for (mut wrong, cause) in [
+        (json!({"step": 3}), "steps 1 to 2"),
+        (json!({"step": 1, "cursor": "s2.1.9"}), "for step 2"),
+        (json!({"step": 2, "cursor": "c20"}), "more.cursor"),
+        (json!({"cursor": "s2.1.400"}), "more.cursor"),
+    ] {
+        wrong["run_id"] = run_id.clone();
+        assert!(
+            text(&admin.call("inspect", &wrong)["error"]["message"]).contains(cause),
+            "{wrong}"
+        );
+    }
+    let stranger =
+        demo.agent(&server, "acme/sales").call("inspect", &json!({"run_id": run_id, "step": 2}));
+    assert_eq!(ending(&stranger), ("failed", "run_not_found"));
+}

@@ -1,0 +1,271 @@
+//! Cuts a large result into pages. Each is valid JSON in the result's own shape, and together they
+//! hold all of it, once.
+//!
+//! Any value is a sequence of parts: a list's items, a text's bytes, an object's fields from the
+//! smallest up. A place in it is an index at each level, and does not depend on the size of a page.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::Problem;
+use crate::result::{escaped_length, size};
+
+/// Where a step's next page begins.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Cursor {
+    pub step: usize,
+    place: Vec<usize>,
+}
+
+/// What a page leaves out.
+#[derive(Debug, Clone, Serialize)]
+pub struct More {
+    pub cursor: String,
+    /// From the outside in.
+    pub left: Vec<Left>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Left {
+    /// A JSON pointer into the whole result.
+    pub path: String,
+    #[serde(flatten)]
+    pub amount: Amount,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Amount {
+    Items(usize),
+    Fields(usize),
+    Characters(usize),
+}
+
+fn bad_cursor() -> Problem {
+    Problem::new(
+        "invalid_request",
+        "cursor must be the more.cursor of this step, from the last reply. A cursor inside a \
+         result is an argument of its capability.",
+    )
+}
+
+impl Cursor {
+    pub fn start_of(step: usize) -> Self {
+        Self { step, place: Vec::new() }
+    }
+
+    /// The page of about `budget` bytes that begins here. It always holds something, and cuts into
+    /// an item of a list only if that would not fit a page of its own.
+    pub fn page(&self, result: &Value, budget: usize) -> Result<(Value, Option<More>), Problem> {
+        let mut page =
+            Page { budget, room: budget, is_empty: true, end: Vec::new(), left: Vec::new() };
+        let part = page.take(result, &self.place, "").ok_or_else(bad_cursor)?;
+        let Page { end: mut place, mut left, .. } = page;
+        place.reverse();
+        left.reverse();
+        let more = (!place.is_empty())
+            .then(|| More { cursor: Self { step: self.step, place }.to_string(), left });
+        Ok((part, more))
+    }
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "s{}", self.step)?;
+        self.place.iter().try_for_each(|index| write!(f, ".{index}"))
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = Problem;
+
+    fn from_str(text: &str) -> Result<Self, Problem> {
+        let numbers = text.strip_prefix('s').ok_or_else(bad_cursor)?.split('.').map(str::parse);
+        let mut place: Vec<usize> = numbers.collect::<Result<_, _>>().map_err(|_| bad_cursor())?;
+        Ok(Self { step: place.remove(0), place })
+    }
+}
+
+struct Page {
+    budget: usize,
+    room: usize,
+    is_empty: bool,
+    /// Where it stopped, and what that leaves, each from the inside out.
+    end: Vec<usize>,
+    left: Vec<Left>,
+}
+
+impl Page {
+    /// Gives nothing if `from` is no place in `value`.
+    fn take(&mut self, value: &Value, from: &[usize], path: &str) -> Option<Value> {
+        match value {
+            Value::String(text) if from.len() <= 1 => {
+                self.text(text, from.first().copied().unwrap_or(0), path)
+            }
+            Value::Array(items) if !items.is_empty() => {
+                let parts: Vec<_> = items.iter().map(|item| (None, item)).collect();
+                Some(self.parts(&parts, from, path)?.into_iter().map(|(_, item)| item).collect())
+            }
+            Value::Object(fields) if !fields.is_empty() => {
+                let mut parts: Vec<_> =
+                    fields.iter().map(|(name, field)| (Some(name.as_str()), field)).collect();
+                parts.sort_by_cached_key(|(_, field)| size(field));
+                let taken = self.parts(&parts, from, path)?.into_iter();
+                Some(taken.map(|(name, field)| (name.unwrap_or_default(), field)).collect())
+            }
+            _ => from.is_empty().then(|| {
+                self.is_empty = false;
+                value.clone()
+            }),
+        }
+    }
+
+    fn text(&mut self, text: &str, start: usize, path: &str) -> Option<Value> {
+        let rest = text.get(start..)?;
+        let mut end = 0;
+        for c in rest.chars() {
+            if escaped_length(c) > self.room && end > 0 {
+                self.stop(start + end, path, Amount::Characters(rest[end..].chars().count()));
+                break;
+            }
+            self.room = self.room.saturating_sub(escaped_length(c));
+            end += c.len_utf8();
+        }
+        self.is_empty = false;
+        Some(rest[..end].into())
+    }
+
+    fn parts<'a>(
+        &mut self,
+        parts: &[(Option<&'a str>, &Value)],
+        from: &[usize],
+        path: &str,
+    ) -> Option<Vec<(Option<&'a str>, Value)>> {
+        let (start, inner) = from.split_first().map_or((0, from), |(start, inner)| (*start, inner));
+        let amount = if parts.get(start)?.0.is_some() { Amount::Fields } else { Amount::Items };
+        let mut taken = Vec::new();
+        for (index, &(name, part)) in parts.iter().enumerate().skip(start) {
+            let inner = if index == start { inner } else { &[] };
+            let framing = 1 + name.map_or(0, |name| name.len() + 3);
+            let cost = framing + size(part);
+            if inner.is_empty() && cost <= self.room {
+                (self.room, self.is_empty) = (self.room - cost, false);
+                taken.push((name, part.clone()));
+                continue;
+            }
+            let is_bulky = match name {
+                Some(_) => cost > self.budget / 2 && self.room > 0,
+                None => cost > self.budget && index == start,
+            };
+            if !(is_bulky || self.is_empty || !inner.is_empty()) {
+                self.stop(index, path, amount(parts.len() - index));
+                break;
+            }
+            let key = name.map_or(index.to_string(), |it| it.replace('~', "~0").replace('/', "~1"));
+            self.room = self.room.saturating_sub(framing + 2);
+            taken.push((name, self.take(part, inner, &format!("{path}/{key}"))?));
+            if !self.end.is_empty() {
+                self.stop(index, path, amount(parts.len() - index - 1));
+                break;
+            }
+        }
+        Some(taken)
+    }
+
+    fn stop(&mut self, index: usize, path: &str, amount: Amount) {
+        self.end.push(index);
+        if !matches!(amount, Amount::Items(0) | Amount::Fields(0)) {
+            self.left.push(Left { path: path.to_owned(), amount });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::{Just, Strategy, any, prop, prop_oneof, proptest};
+    use proptest::test_runner::{Config, RngSeed};
+    use serde_json::json;
+
+    use super::*;
+
+    fn pages(result: &Value, budget: usize) -> Vec<(Value, Option<More>)> {
+        let first = Cursor::start_of(1).page(result, budget).unwrap();
+        let next = |(_, more): &(Value, Option<More>)| {
+            let cursor: Cursor = more.as_ref()?.cursor.parse().unwrap();
+            Some(cursor.page(result, budget).unwrap())
+        };
+        std::iter::successors(Some(first), next).collect()
+    }
+
+    #[test]
+    fn the_first_page_has_the_small_fields_and_whole_items() {
+        let comments: Vec<_> = (100..500).map(|id| json!({"id": id, "text": "Thé"})).collect();
+        let pages = pages(&json!({"comments": comments, "id": "a"}), 1_000);
+        let (first, more) = &pages[0];
+        assert_eq!(*first, json!({"id": "a", "comments": comments[..39]}));
+        assert_eq!(
+            json!(more),
+            json!({"cursor": "s1.1.39", "left": [{"path": "/comments", "items": 361}]})
+        );
+        let all = pages.iter().flat_map(|(page, _)| page["comments"].as_array().unwrap());
+        assert!(all.eq(&comments));
+    }
+
+    #[test]
+    fn an_item_larger_than_a_page_is_cut_inside() {
+        let (first, more) = pages(&json!([{"text": "é".repeat(100)}, 1]), 101).remove(0);
+        assert_eq!(first, json!([{"text": "é".repeat(44)}]));
+        let left = json!([{"path": "", "items": 1}, {"path": "/0/text", "characters": 56}]);
+        assert_eq!(json!(more.unwrap().left), left);
+    }
+
+    #[test]
+    fn a_made_up_cursor_is_refused() {
+        let result = json!({"a": 1, "b": ["é"]});
+        for cursor in ["c20", "s", "s1.", "s1.2", "s1.0.0", "s1.1.1", "s1.1.0.1", "s1.1.0.0.0"] {
+            let page = cursor.parse::<Cursor>().and_then(|it| it.page(&result, 99));
+            assert!(page.is_err(), "{cursor}");
+        }
+    }
+
+    /// Every character and other leaf, with the names of the fields above it.
+    fn leaves(value: &Value, path: &str) -> Vec<String> {
+        match value {
+            Value::String(text) => text.chars().map(|c| format!("{path} {c}")).collect(),
+            Value::Array(items) => items.iter().flat_map(|item| leaves(item, path)).collect(),
+            Value::Object(fields) => {
+                fields.iter().flat_map(|(name, it)| leaves(it, &format!("{path}/{name}"))).collect()
+            }
+            other => vec![format!("{path} {other}")],
+        }
+    }
+
+    fn any_result() -> impl Strategy<Value = Value> {
+        let text = "[aé\"\n\u{1}😀]{0,40}".prop_map(Value::from);
+        let leaf = prop_oneof![Just(Value::Null), any::<i32>().prop_map(Value::from), text];
+        leaf.prop_recursive(4, 60, 6, |inner| {
+            prop_oneof![
+                prop::collection::vec(inner.clone(), 0..8).prop_map(Value::from),
+                prop::collection::vec(("[a-f]", inner), 0..5).prop_map(Value::from_iter),
+            ]
+        })
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn the_pages_hold_everything_once(result in any_result(), budget in 0..300_usize) {
+            let pages = pages(&result, budget);
+            assert!(pages.iter().all(|(page, _)| size(page) <= budget + 50));
+            let mut paged: Vec<_> = pages.iter().flat_map(|(page, _)| leaves(page, "")).collect();
+            let mut whole = leaves(&result, "");
+            paged.sort();
+            whole.sort();
+            assert_eq!(paged, whole);
+        }
+    }
+}

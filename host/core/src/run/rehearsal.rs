@@ -1,0 +1,31 @@
+//! Moves a draft that will never be stored past steps that were not carried out, so that a dry run
+//! judges each step as the real run would: after the totals and the taint of those before it.
+
+use super::decide::Assessment;
+use super::draft::Draft;
+use super::event::{Entry, Event};
+use super::status::Status;
+use crate::Timestamp;
+use crate::boundary::{Outcome, Output};
+
+impl Draft {
+    /// As if the current step had been allowed, and had ended with this output.
+    pub fn suppose_done(&mut self, assessment: Assessment, output: Output, at: Timestamp) {
+        let Assessment { proposal, verdict, .. } = assessment;
+        let step = self.run().current().number;
+        let events = vec![
+            Event::Assessed { proposal: proposal.into(), verdict },
+            Event::IntentRecorded { operation_id: self.run().id.operation(step) },
+            Event::Sent { attempt: 1 },
+            Event::Answered { attempt: 1, outcome: Outcome::Done(output) },
+            Event::succeeded(Status::Done),
+        ];
+        self.record(Entry { at, step, events });
+    }
+
+    /// As if the current step were not in the plan.
+    pub fn suppose_absent(&mut self, at: Timestamp) {
+        let step = self.run().current().number;
+        self.record(Entry { at, step, events: vec![Event::succeeded(Status::Done)] });
+    }
+}

@@ -1,0 +1,89 @@
+//! A sentence-embedding model of the BERT family, run on the CPU.
+
+use std::fs;
+use std::path::Path;
+
+use candle_core::{DType, Device, Tensor};
+use candle_nn::VarBuilder;
+use candle_transformers::models::bert::{BertModel, Config};
+use purser_core::Digest;
+use tokenizers::{PaddingParams, Tokenizer, TruncationParams};
+
+/// What a model's folder holds, under the names that Hugging Face gives them.
+pub const MODEL_FILES: [&str; 3] = ["config.json", "tokenizer.json", "model.safetensors"];
+/// all-MiniLM-L6-v2 was trained on texts of this length.
+const MOST_TOKENS: usize = 128;
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{0}")]
+pub struct ModelError(pub(crate) String);
+
+pub(crate) struct Model {
+    tokenizer: Tokenizer,
+    bert: BertModel,
+    pub(crate) dimensions: usize,
+    /// Of all that a vector depends on besides its text.
+    pub(crate) digest: Digest,
+}
+
+impl Model {
+    pub(crate) fn load(folder: &Path) -> Result<Self, ModelError> {
+        let [config_path, tokenizer_path, weights_path] = MODEL_FILES.map(|name| folder.join(name));
+        let unusable = |path: &Path, why: &dyn std::fmt::Display| {
+            ModelError(format!("{} cannot be used: {why}", path.display()))
+        };
+        let read = |path: &Path| fs::read(path).map_err(|why| unusable(path, &why));
+        let (config, tokenizer, weights) =
+            (read(&config_path)?, read(&tokenizer_path)?, read(&weights_path)?);
+        let digests = [&config, &tokenizer, &weights].map(|bytes| Digest::of_bytes(bytes));
+
+        let config: Config =
+            serde_json::from_slice(&config).map_err(|why| unusable(&config_path, &why))?;
+        if config.num_attention_heads == 0 || config.hidden_size == 0 {
+            return Err(unusable(&config_path, &"a size in it is zero"));
+        }
+        let max_length = MOST_TOKENS.min(config.max_position_embeddings);
+        let tokenizer = Tokenizer::from_bytes(tokenizer).and_then(|mut tokenizer| {
+            tokenizer
+                .with_truncation(Some(TruncationParams { max_length, ..Default::default() }))?;
+            tokenizer.with_padding(Some(PaddingParams::default()));
+            Ok(tokenizer)
+        });
+        let bert = VarBuilder::from_buffered_safetensors(weights, DType::F32, &Device::Cpu)
+            .and_then(|weights| BertModel::load(weights, &config));
+        Ok(Self {
+            tokenizer: tokenizer.map_err(|why| unusable(&tokenizer_path, &why))?,
+            bert: bert.map_err(|why| unusable(&weights_path, &first_line(&why)))?,
+            dimensions: config.hidden_size,
+            digest: Digest::of_json(serde_json::json!([digests, MOST_TOKENS])),
+        })
+    }
+
+    /// A unit vector for each text. Each costs as much as the longest.
+    pub(crate) fn embed(&self, texts: Vec<&str>) -> Result<Vec<Vec<f32>>, ModelError> {
+        if texts.is_empty() {
+            return Ok(Vec::new());
+        }
+        let failed = |why: &dyn std::fmt::Display| ModelError(format!("the model failed: {why}"));
+        let encoded = self.tokenizer.encode_batch(texts, true).map_err(|why| failed(&why))?;
+        let ids = encoded.iter().map(|text| text.get_ids().to_vec()).collect();
+        let mask = encoded.iter().map(|text| text.get_attention_mask().to_vec()).collect();
+        self.mean_of_tokens(ids, mask).map_err(|why| failed(&first_line(&why)))
+    }
+
+    fn mean_of_tokens(
+        &self,
+        ids: Vec<Vec<u32>>,
+        mask: Vec<Vec<u32>>,
+    ) -> candle_core::Result<Vec<Vec<f32>>> {
+        let (ids, mask) = (Tensor::new(ids, &Device::Cpu)?, Tensor::new(mask, &Device::Cpu)?);
+        let tokens = self.bert.forward(&ids, &ids.zeros_like()?, Some(&mask))?;
+        let sums = mask.to_dtype(DType::F32)?.unsqueeze(1)?.matmul(&tokens)?.squeeze(1)?;
+        sums.broadcast_div(&sums.sqr()?.sum_keepdim(1)?.sqrt()?)?.to_vec2()
+    }
+}
+
+/// The rest is a backtrace.
+fn first_line(error: &candle_core::Error) -> String {
+    error.to_string().lines().next().unwrap_or_default().to_owned()
+}

@@ -1,0 +1,95 @@
+use purser_core::Digest;
+use purser_core::catalog::Offer;
+use purser_core::manifest::Manifest;
+use serde_json::{Value, json};
+
+use crate::{Index, Query};
+
+/// Its scope is its own name, and it requires an id of each entity in `takes`.
+fn declare(name: &str, summary: &str, takes: &[&str], gives: Option<&str>) -> Value {
+    let each = |value: fn(&str) -> Value| {
+        takes.iter().map(|it| (format!("{it}_id"), value(it))).collect::<Value>()
+    };
+    let required: Vec<_> = takes.iter().map(|it| format!("{it}_id")).collect();
+    json!({
+        "name": name, "summary": summary, "risk": "read", "scopes": [name.to_lowercase()],
+        "args_schema": {"type": "object", "properties": each(|_| json!({})), "required": required},
+        "ids": each(|it| json!(it)), "lists": gives,
+        "examples": [{"args": each(|it| json!(format!("{}_01", &it[..2])))}],
+    })
+}
+
+fn search(query: &str, limit: usize, hidden: &str) -> Vec<String> {
+    let mut garden = vec![
+        declare("waterPlants", "Gives them a drink.", &[], None),
+        declare("seeds.list", "Lists seeds that could become plants.", &[], None),
+        declare("shed.lock", "Locks the greenhouse.", &[], None),
+        declare("prune", "Cuts a branch.", &["tree"], None),
+        declare("census", "What grows there.", &["plot"], Some("tree")),
+        declare("siblings", "What grows beside.", &["tree"], Some("tree")),
+    ];
+    garden.extend(
+        (0..9).map(|n| declare(&format!("mow{n}"), "Cuts the grass, and no branch.", &[], None)),
+    );
+    let survey = vec![
+        declare("map", "Draws the land.", &[], Some("plot")),
+        declare("ancestry", "Follows a branch of a family.", &[], Some("tree")),
+    ];
+    let capabilities =
+        [("garden", garden), ("survey", survey)].into_iter().flat_map(|(name, all)| {
+            let manifest = json!({"manifest_version": 1, "capabilities": all});
+            let manifest = Manifest::parse(&manifest.to_string()).unwrap();
+            let offer = Offer::new(name.parse().unwrap(), Digest([0; 32]), &manifest).unwrap();
+            offer.capabilities().cloned().collect::<Vec<_>>()
+        });
+    let index = Index::build(capabilities.collect()).unwrap();
+    let found = index.search(&Query::new(query), None, limit, |scopes| scopes != [hidden]).unwrap();
+    found.iter().map(|it| it.declared.name.clone()).collect()
+}
+
+#[test]
+fn words_match_across_inflection_case_spacing_and_a_slip() {
+    assert_eq!(search("watering the plant", 8, ""), ["waterPlants", "seeds.list"]);
+    for query in ["green house", "greenhuose"] {
+        assert_eq!(search(query, 8, ""), ["shed.lock"], "{query}");
+    }
+}
+
+#[test]
+fn an_id_finds_what_takes_its_kind() {
+    assert_eq!(search("pl_9321", 1, ""), ["census"]);
+}
+
+#[test]
+fn a_hidden_match_does_not_use_up_the_limit_even_if_it_is_named() {
+    for query in ["watering the plant", "garden.waterPlants"] {
+        assert_eq!(search(query, 1, "garden.waterplants"), ["seeds.list"]);
+    }
+}
+
+#[test]
+fn query_syntax_is_only_punctuation() {
+    assert_eq!(search("-shed:(\"lock* AND [", 8, ""), ["shed.lock"]);
+    assert!(search("?!", 8, "").is_empty());
+}
+
+#[test]
+fn each_part_of_a_request_gets_a_match() {
+    let found = search("Mow0, mow1 or mow2: cut the grass with no branch. Then the shed", 4, "");
+    assert!(found.contains(&"shed.lock".into()), "{found:?}");
+}
+
+#[test]
+fn the_chain_takes_the_last_places_and_prefers_the_takers_own_system() {
+    let found = search("prune: cut a branch", 6, "");
+    assert_eq!((&*found[0], &found[4..]), ("prune", &["census", "map"].map(String::from)[..]));
+    assert_eq!(search("prune: cut a branch", 3, ""), found[..3]);
+    assert_eq!(search("prune", 8, "survey.map"), ["prune", "census"]);
+    assert_eq!(search("prune", 8, "garden.census"), ["prune", "ancestry"]);
+}
+
+#[test]
+fn an_empty_catalogue_matches_nothing() {
+    let index = Index::build(Vec::new()).unwrap();
+    assert!(index.search(&Query::new("anything"), None, 8, |_| true).unwrap().is_empty());
+}

@@ -1,0 +1,108 @@
+//! Search by meaning: a vector for each capability, and its likeness to a query's.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::FairMutex;
+use purser_core::Digest;
+use purser_core::catalog::Capability;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::cache::{Cache, Vector};
+use crate::model::{Model, ModelError};
+use crate::words::spaced;
+use crate::{Index, Query};
+
+const BATCH: usize = 8;
+
+/// A model, and the vectors that it has made.
+pub struct Embedder {
+    model: Model,
+    /// Held for one batch, so that catalogues take turns and none makes a vector twice.
+    cache: FairMutex<Cache>,
+    /// Each has half the cores at most, so that calls go on meanwhile.
+    for_capabilities: ThreadPool,
+    for_queries: ThreadPool,
+}
+
+/// Those of one index, in its order.
+pub struct Vectors {
+    embedder: Arc<Embedder>,
+    all: Vec<Vector>,
+}
+
+/// For each part of a query, its cosine with each capability.
+pub struct Likeness(pub(crate) Vec<Vec<f32>>);
+
+impl Embedder {
+    /// Loads the model in `folder`. Its vectors are kept in `cache`.
+    pub fn load(folder: &Path, cache: &Path) -> Result<Self, ModelError> {
+        let model = Model::load(folder)?;
+        let threads =
+            std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 4));
+        let pool = || {
+            let built = ThreadPoolBuilder::new().num_threads(threads).build();
+            built.map_err(|why| ModelError(format!("its threads cannot start: {why}")))
+        };
+        let cache = Cache::open(cache.join(model.digest.to_string()), model.dimensions).into();
+        Ok(Self { model, cache, for_capabilities: pool()?, for_queries: pool()? })
+    }
+
+    /// Blocks for as long as it takes to make those that are not cached.
+    pub fn vectors(self: Arc<Self>, index: &Index) -> Result<Vectors, ModelError> {
+        let texts = index.capabilities.iter().map(|capability| text_of(capability));
+        let texts: Vec<_> = texts.map(|text| (Digest::of_bytes(text.as_bytes()), text)).collect();
+        let mut by_length: Vec<_> = texts.iter().collect();
+        by_length.sort_by_key(|(_, text)| text.len());
+        let mut unwritten = None;
+        for batch in by_length.chunks(BATCH) {
+            let mut cache = self.cache.lock();
+            let missing = batch.iter().filter(|(key, _)| cache.get(key).is_none());
+            let (keys, missing): (Vec<_>, Vec<_>) =
+                missing.map(|(key, text)| (*key, text.as_str())).unzip();
+            if !keys.is_empty() {
+                let made = self.for_capabilities.install(|| self.model.embed(missing))?;
+                unwritten = cache.add(keys.into_iter().zip(made)).err().or(unwritten);
+            }
+        }
+        if let Some(error) = unwritten {
+            tracing::warn!("search vectors cannot be cached, and will be made again: {error}");
+        }
+        let cache = self.cache.lock();
+        let all = texts.iter().filter_map(|(key, _)| cache.get(key).cloned()).collect();
+        drop(cache);
+        Ok(Vectors { embedder: self, all })
+    }
+}
+
+impl Vectors {
+    /// Blocks for some milliseconds a part.
+    pub fn likeness(&self, query: &Query) -> Result<Likeness, ModelError> {
+        let Embedder { model, for_queries, .. } = &*self.embedder;
+        for_queries.install(|| {
+            // Apart, or each clause would be padded to the length of the whole.
+            let mut parts = model.embed(vec![&query.whole])?;
+            parts.extend(model.embed(query.clauses.iter().map(String::as_str).collect())?);
+            let cosines = |part: &Vec<f32>| self.all.iter().map(|it| dot(part, it)).collect();
+            Ok(Likeness(parts.iter().map(cosines).collect()))
+        })
+    }
+}
+
+fn text_of(capability: &Capability) -> String {
+    let declared = &capability.declared;
+    let (name, keywords) = (spaced(&capability.name), declared.keywords.join(", "));
+    let text = format!("{name}: {} {keywords} {}", declared.summary, declared.description);
+    // The model reads no further.
+    text.trim_end().chars().take(2_000).collect()
+}
+
+/// In eight lanes, which the compiler may then add at once.
+fn dot(a: &[f32], b: &[f32]) -> f32 {
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
+    let mut lanes = [0.0; 8];
+    for (a, b) in a.iter().zip(b) {
+        lanes = std::array::from_fn(|lane| lanes[lane] + a[lane] * b[lane]);
+    }
+    lanes.into_iter().chain(a_rest.iter().zip(b_rest).map(|(a, b)| a * b)).sum()
+}

@@ -1,0 +1,228 @@
+//! `dry_run`: what would become of each step of a plan. No write leaves and nobody is asked.
+//!
+//! A read that a later step's decision rests on is made, as a run of its own, so that it is
+//! journaled and charged like any other. Its result stays here.
+
+use std::sync::Arc;
+
+use purser_core::Problem;
+use purser_core::boundary::Output;
+use purser_core::catalog::Catalog;
+use purser_core::plan::{Flaw, PlannedStep};
+use purser_core::run::{Assessment, Draft, Guard, Input, Run, Status, Step, StepReport};
+use serde::Serialize;
+use serde_json::Value;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout_at};
+
+use crate::assess::Halt;
+use crate::basis::Basis;
+use crate::{Agent, Decision, Error, REPLY_WITHIN, clock};
+
+const WITHHELD: &str = "The cause may quote outsiders' text, and is left out.";
+
+#[derive(Debug, Serialize)]
+pub struct Forecast {
+    /// The run's status. Absent if that cannot be told.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub would_be: Option<Status>,
+    pub steps: Vec<StepForecast>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct StepForecast {
+    pub step: usize,
+    pub capability: String,
+    /// Absent if the step does not get as far as policy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decision: Option<Decision>,
+    /// Its status, unless the vendor refuses it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub would_be: Option<Status>,
+    /// With references replaced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub args: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Problem>,
+}
+
+impl StepForecast {
+    fn unknown(step: usize, planned: &PlannedStep, reason: Option<String>) -> Self {
+        let capability = planned.capability.chars().take(200).collect();
+        Self { step, capability, decision: None, would_be: None, args: None, reason, error: None }
+    }
+
+    fn ends(self, status: Status, error: Option<Problem>) -> Self {
+        let decision = if status == Status::Denied { Some(Decision::Deny) } else { self.decision };
+        Self { decision, would_be: Some(status), error, ..self }
+    }
+}
+
+struct Rehearsal {
+    agent: Agent,
+    catalog: Arc<Catalog>,
+    deadline: Instant,
+    /// It is never stored.
+    draft: Draft,
+}
+
+impl Agent {
+    pub async fn dry_run(&self, mut steps: Vec<PlannedStep>) -> Result<Forecast, Error> {
+        let deadline = Instant::now() + REPLY_WITHIN;
+        let catalog = self.catalog_for(&steps).await?;
+        let checks = steps.iter_mut().zip(1..);
+        let flaws: Vec<_> = checks
+            .map(|(step, number)| step.check(number, &catalog, &self.authority).err())
+            .collect();
+        let refusal = flaws.iter().flatten().next().map(|flaw| flaw.status);
+        let draft = Draft::start(clock::new_run_id(), self.start_of(steps.clone()), clock::now());
+        let draft = draft.ok_or_else(|| Error::Internal("an empty plan was submitted".into()))?;
+
+        // On a task of its own, so that the deadline cuts off no call of a connector.
+        let (sender, mut foreseen) = mpsc::channel(1);
+        let mut rehearsal =
+            Rehearsal { agent: self.clone(), catalog: Arc::clone(&catalog), deadline, draft };
+        self.engine.drivers.spawn(async move {
+            for flaw in flaws {
+                if sender.send(rehearsal.foresee(flaw).await).await.is_err() {
+                    break;
+                }
+            }
+        });
+        let mut forecasts = Vec::new();
+        for (planned, number) in steps.iter().zip(1..) {
+            let late = || Some("A connector was too slow for this to be judged in time.".into());
+            let forecast =
+                timeout_at(deadline, foreseen.recv()).await.ok().flatten().transpose()?;
+            forecasts
+                .push(forecast.unwrap_or_else(|| StepForecast::unknown(number, planned, late())));
+        }
+        let mut statuses = forecasts.iter().map(|step| step.would_be);
+        let stop = statuses.find(|status| status.is_none_or(|status| !status.is_success()));
+        let is_new = |step: &StepForecast| {
+            let found = catalog.get(&step.capability);
+            step.would_be == Some(Status::Done)
+                && found.is_some_and(|(_, it)| it.declared.risk.is_write())
+        };
+        let is_duplicate = forecasts.iter().any(|step| step.would_be == Some(Status::Duplicate))
+            && !forecasts.iter().any(is_new);
+        let end = if is_duplicate { Status::Duplicate } else { Status::Done };
+        Ok(Forecast { would_be: refusal.or(stop.unwrap_or(Some(end))), steps: forecasts })
+    }
+}
+
+impl Rehearsal {
+    /// Judges the current step, and moves past it.
+    async fn foresee(&mut self, flaw: Option<Flaw>) -> Result<StepForecast, Error> {
+        let (mut forecast, supposed) = self.judge(flaw).await?;
+        if self.draft.run().takes_outsiders_text() {
+            // They may repeat that text, which a dry run has no way to mark.
+            forecast.args = None;
+            if let Some(error) = &mut forecast.error {
+                error.message = WITHHELD.into();
+            }
+        }
+        match supposed {
+            Some((assessment, output)) => self.draft.suppose_done(assessment, output, clock::now()),
+            None => self.draft.suppose_absent(clock::now()),
+        }
+        Ok(forecast)
+    }
+
+    /// Also gives what later steps are to suppose of this one, if it would go ahead.
+    async fn judge(
+        &self,
+        flaw: Option<Flaw>,
+    ) -> Result<(StepForecast, Option<(Assessment, Output)>), Error> {
+        let (Agent { engine, authority }, run) = (&self.agent, self.draft.run());
+        let step = run.current();
+        let unknown = |reason| StepForecast::unknown(step.number, &step.planned, reason);
+        if let Some(flaw) = flaw {
+            return Ok((unknown(None).ends(flaw.status, Some(flaw.error)), None));
+        }
+        let mut sources = step.references().into_iter().map(|reference| reference.from_step);
+        if let Some(source) = sources.find(|number| run.step(*number).is_none_or(lacks_result)) {
+            let reason = format!("It takes a value from step {source}, which only a real run has.");
+            return Ok((unknown(Some(reason)), None));
+        }
+
+        let (rules, mut basis) = (engine.rules.load_full(), Basis::default());
+        let assessed = engine.assess_as(authority, &self.draft, &rules, &self.catalog, &mut basis);
+        let assessment = match assessed.await {
+            Ok(assessment) => assessment,
+            Err(Halt::Step(input @ Input::Unfit(..))) => {
+                return Ok((self.outcome_of(input, unknown(None))?, None));
+            }
+            Err(Halt::Step(_)) => {
+                return Ok((unknown(Some("Its connector cannot answer just now.".into())), None));
+            }
+            Err(Halt::Engine(error)) => return Err(error),
+        };
+        let proposal = &assessment.proposal;
+        let forecast =
+            StepForecast { args: Some(proposal.args.as_value().clone()), ..unknown(None) };
+        if !step.planned.repeat && proposal.guard.is_some_and(|guard| has_effect(run, guard)) {
+            return Ok((forecast.ends(Status::Duplicate, None), None));
+        }
+        let forecast = self.outcome_of(Input::Assessed(assessment.clone().into()), forecast)?;
+        if forecast.would_be.is_some_and(|status| status.is_error() || status == Status::Duplicate)
+        {
+            return Ok((forecast, None));
+        }
+
+        let mut output = Output { result: Value::Null.into(), truncated: false };
+        let is_needed = run.steps()[step.number..].iter().any(|later| {
+            !proposal.untrusted.is_empty()
+                || later.references().iter().any(|it| it.from_step == step.number)
+        });
+        // In a run of its own, a result would lose the mark that its arguments give it.
+        let can_read = !proposal.risk.is_write() && !run.takes_outsiders_text();
+        if is_needed && can_read && forecast.would_be == Some(Status::Done) {
+            let read = PlannedStep::new(&step.planned.capability, proposal.args.as_value().clone());
+            let made = self.agent.run(vec![read], None, Arc::clone(&self.catalog), self.deadline);
+            let made = made.await?;
+            match &made.current().output {
+                Some(real) => output = real.clone(),
+                None if made.status().is_error() => {
+                    let error = error_of(made.report(|_| false).steps.swap_remove(0));
+                    return Ok((forecast.ends(made.status(), error), None));
+                }
+                None => {}
+            }
+        }
+        Ok((forecast, Some((assessment, output))))
+    }
+
+    /// What the state machine makes of an input for the current step.
+    fn outcome_of(&self, input: Input, forecast: StepForecast) -> Result<StepForecast, Error> {
+        let mut trial = self.draft.clone();
+        trial.feed(input, clock::now())?;
+        let (run, index) = (trial.run(), forecast.step - 1);
+        let mut report = run.report(|scopes| self.agent.authority.missing(scopes).is_none());
+        let (shown, step) = (report.steps.swap_remove(index), &run.steps()[index]);
+        let forecast = StepForecast {
+            decision: step.assessed.as_ref().map(|(_, verdict)| (&verdict.ruling).into()),
+            reason: report.approval.map(|notice| notice.reason),
+            ..forecast
+        };
+        let status = if step.dispatch.is_some() { Status::Done } else { shown.status };
+        Ok(forecast.ends(status, error_of(shown)))
+    }
+}
+
+fn error_of(step: StepReport) -> Option<Problem> {
+    let error = step.error?;
+    Some(if step.untrusted.is_empty() { error } else { Problem::new(error.code, WITHHELD) })
+}
+
+fn lacks_result(step: &Step) -> bool {
+    step.output.as_ref().is_none_or(|output| output.result.is_null())
+}
+
+/// Whether an earlier step of the plan is supposed to have had this effect.
+fn has_effect(run: &Run, guard: Guard) -> bool {
+    let mut earlier = run.steps().iter().filter_map(|step| step.assessed.as_ref()?.0.guard);
+    earlier.any(|earlier| earlier.key == guard.key)
+}

@@ -1,0 +1,71 @@
+//! What a call of a tool asks of the engine, on either surface.
+
+use std::panic::AssertUnwindSafe;
+
+use futures_util::FutureExt;
+use purser_core::paging::Cursor;
+use purser_core::plan::PlannedStep;
+use purser_core::run::Report;
+use purser_engine::{Agent, Error};
+use serde_json::{Value, json};
+
+/// How many runs `inspect` lists.
+const LATEST_RUNS: usize = 20;
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Call {
+    Discover { query: String, limit: usize },
+    Run { steps: Vec<PlannedStep>, idempotency_key: Option<String> },
+    DryRun(Vec<PlannedStep>),
+    Wait(String),
+    Cancel(String),
+    Inspect { run_id: String, page: Option<Cursor> },
+    Latest,
+}
+
+pub(crate) enum Answer {
+    /// A form may follow these two.
+    Submitted(Report),
+    Awaited(Report),
+    Reported(Report, Option<Cursor>),
+    Plain(Value),
+}
+
+/// rmcp sends nothing at all when a handler panics, and the client would wait for ever.
+pub(crate) async fn guarded<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let outcome = AssertUnwindSafe(work).catch_unwind().await;
+    outcome.unwrap_or_else(|_| Err(Error::Internal("a tool panicked".into())))
+}
+
+impl Call {
+    pub(crate) async fn answer(self, agent: &Agent) -> Result<Answer, Error> {
+        let id = |text: String| text.trim().parse().map_err(|_| Error::NoSuchRun);
+        Ok(match self {
+            Self::Discover { query, limit } => {
+                Answer::Plain(json!(agent.discover(&query, limit).await?))
+            }
+            Self::Run { steps, idempotency_key } => {
+                Answer::Submitted(agent.execute(steps, idempotency_key.as_deref()).await?)
+            }
+            Self::DryRun(steps) => {
+                let mut body = json!(agent.dry_run(steps).await?);
+                body["status"] = "dry_run".into();
+                body["next"] =
+                    "Nothing was written. To do it, send the steps without dry_run.".into();
+                Answer::Plain(body)
+            }
+            Self::Wait(run) => Answer::Awaited(agent.wait(&id(run)?).await?),
+            Self::Cancel(run) => Answer::Reported(agent.cancel(&id(run)?).await?, None),
+            Self::Inspect { run_id, page } => {
+                Answer::Reported(agent.inspect(&id(run_id)?).await?, page)
+            }
+            Self::Latest => {
+                let runs = agent.latest(LATEST_RUNS).await?.into_iter().map(|run| {
+                    json!({"run_id": run.run_id, "status": run.status,
+                           "capability": run.capability, "started_at": run.started_at})
+                });
+                Answer::Plain(json!({"runs": runs.collect::<Vec<_>>()}))
+            }
+        })
+    }
+}

@@ -1,0 +1,134 @@
+//! The static surface: a tool for each capability that the caller may use, and two for runs.
+//!
+//! A tool's name follows from its capability's name alone. So no connector that comes later can
+//! take over a name that a client has cached.
+
+use std::sync::Arc;
+
+use purser_core::catalog::Capability;
+use purser_core::manifest::Risk;
+use purser_core::plan::PlannedStep;
+use purser_core::{Digest, Problem, args, signature};
+use purser_engine::Agent;
+use rmcp::model::{self, ListToolsResult, ToolAnnotations};
+use serde_json::{Map, Value, json};
+
+use crate::call::Call;
+use crate::{Tool, request};
+
+/// The argument that stands for a step's `repeat`.
+pub(crate) const REPEAT: &str = "purser_repeat";
+const WAIT: &str = "wait";
+/// Many clients read only the first page.
+const PAGE: usize = 2_000;
+/// What model providers allow.
+const LONGEST_NAME: usize = 64;
+const DIGEST_LENGTH: usize = 20;
+
+/// Each dot becomes `__`. Where that could not be undone or would not be allowed, the name ends in
+/// `___` and a digest, as no other does.
+fn tool_name(capability: &str) -> String {
+    let is_plain = |part: &str| {
+        !(part.is_empty() || part.starts_with('_') || part.ends_with('_') || part.contains("__"))
+            && !part.contains('/')
+    };
+    let mut name = capability.replace('.', "__").replace('/', "_");
+    if name.len() > LONGEST_NAME || !capability.split('.').all(is_plain) {
+        name.truncate(LONGEST_NAME - DIGEST_LENGTH - 3);
+        name += "___";
+        name += &Digest::of_bytes(capability.as_bytes()).to_string()[..DIGEST_LENGTH];
+    }
+    name
+}
+
+fn takes_repeat(capability: &Capability) -> bool {
+    let declared = &capability.declared;
+    declared.effect.is_some() && declared.args_schema["properties"].get(REPEAT).is_none()
+}
+
+fn definition(capability: &Capability, may_ask: bool) -> model::Tool {
+    let declared = &capability.declared;
+    let mut schema = args::flatten(&declared.args_schema);
+    if takes_repeat(capability) {
+        let description = "Do an equal write again, on purpose. Needs approval.";
+        schema["properties"][REPEAT] = json!({"type": "boolean", "description": description});
+    }
+    let gives = format!("Gives {}", signature::outcome(capability, may_ask));
+    let parts = [declared.summary.as_str(), &declared.description, &gives];
+    let description: Vec<_> = parts.into_iter().filter(|part| !part.is_empty()).collect();
+    let hints = ToolAnnotations::new().read_only(!declared.risk.is_write());
+    model::Tool::new(tool_name(&capability.name), description.join(" "), schema)
+        .with_annotations(hints.destructive(declared.risk > Risk::Write))
+}
+
+fn wait() -> model::Tool {
+    let schema = json!({"type": "object", "required": ["run_id"], "properties": {
+        "run_id": {"type": "string"},
+        "cancel": {"type": "boolean", "description": "Stop it, if it has not been sent."},
+    }});
+    let description = "Wait a few seconds for a run that is still going on, and report it.";
+    model::Tool::new(WAIT, description, model::object(schema))
+}
+
+/// The cursor is the last capability of the page before, so a change between pages skips none.
+pub(crate) async fn list(agent: &Agent, cursor: Option<&str>) -> ListToolsResult {
+    let mut usable = agent.usable().await;
+    usable.retain(|it| cursor.is_none_or(|last| it.name.as_str() > last));
+    usable.sort_by(|a, b| a.name.cmp(&b.name));
+    let own = cursor.is_none().then(|| [Tool::Inspect.definition(), wait()]).into_iter().flatten();
+    let page = usable.iter().take(PAGE).map(|it| definition(it, agent.may_be_asked(it)));
+    let mut list = ListToolsResult::with_all_items(own.chain(page).collect());
+    list.next_cursor = (usable.len() > PAGE).then(|| usable[PAGE - 1].name.clone());
+    list
+}
+
+/// Gives nothing if there is no such tool.
+pub(crate) async fn read(
+    agent: &Agent,
+    name: &str,
+    mut arguments: Map<String, Value>,
+) -> Option<Result<Call, Problem>> {
+    match name {
+        WAIT => return Some(request::wait(arguments)),
+        _ if name == Tool::Inspect.name() => return Some(request::inspect(arguments)),
+        _ => {}
+    }
+    let dotted = name.replace("__", ".");
+    let catalog = agent.catalog(|it| it.get(&dotted).is_none() && !it.loading().is_empty()).await;
+    let is_it = |capability: &&Arc<Capability>| tool_name(&capability.name) == name;
+    let capability = match name.contains("___") {
+        true => catalog.capabilities().find(is_it),
+        false => catalog.get(&dotted).map(|(_, capability)| capability).filter(is_it),
+    }?;
+    let repeat = takes_repeat(capability).then(|| arguments.shift_remove(REPEAT)).flatten();
+    Some(request::flag(REPEAT, repeat).map(|repeat| {
+        let step = PlannedStep { repeat, ..PlannedStep::new(&capability.name, arguments.into()) };
+        Call::Run { steps: vec![step], idempotency_key: None }
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::tool_name;
+
+    #[test]
+    fn no_two_capabilities_share_a_name_and_every_name_is_allowed() {
+        assert_eq!(tool_name("shed.door.lock_all"), "shed__door__lock_all");
+        let mut capabilities = vec![String::new()];
+        for length in 0..5 {
+            let shorter: Vec<_> =
+                capabilities.iter().filter(|it| it.len() == length).cloned().collect();
+            capabilities.extend(
+                shorter.iter().flat_map(|it| "a_.-/".chars().map(move |c| format!("{it}{c}"))),
+            );
+        }
+        capabilities.extend(["x", "y"].map(|end| "long".repeat(30) + end));
+        let names: BTreeSet<_> =
+            capabilities.iter().map(|it| tool_name(&format!("c.{it}"))).collect();
+        assert_eq!(names.len(), capabilities.len());
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
+        assert!(names.iter().all(|name| name.len() <= 64 && name.chars().all(is_allowed)));
+    }
+}

@@ -1,0 +1,98 @@
+//! What an agent is told. The engine's reports and errors become replies here and nowhere else.
+
+use purser_core::run::{Advice, Report};
+use purser_engine::Error;
+use serde_json::{Value, json};
+
+use crate::Surface;
+use crate::call::Answer;
+use crate::per_capability::REPEAT;
+
+const PAGING: &str = "A result is cut to fit, and its step's `more` says what is left. If you need \
+    that, call inspect with run_id, step and more.cursor, before you follow any cursor in the result.";
+
+#[derive(Debug, Clone)]
+pub struct Reply {
+    pub body: Value,
+    pub is_error: bool,
+}
+
+impl Answer {
+    /// With about `budget` bytes of results at most.
+    pub(crate) fn reply(self, surface: Surface, budget: usize) -> Result<Reply, Error> {
+        let (mut report, page) = match self {
+            Self::Plain(body) => return Ok(Reply { body, is_error: false }),
+            Self::Submitted(report) | Self::Awaited(report) => (report, None),
+            Self::Reported(report, page) => (report, page),
+        };
+        match page {
+            Some(cursor) => report.turn_to(&cursor, budget).map_err(Error::Refused)?,
+            None => report.fit(budget),
+        }
+        Ok(Reply { is_error: report.status.is_error(), body: body(report, surface) })
+    }
+}
+
+fn body(mut report: Report, surface: Surface) -> Value {
+    // Results are most of a reply, so they are moved into it and not copied.
+    let results: Vec<_> =
+        report.steps.iter_mut().map(|step| step.result.as_mut().map(Value::take)).collect();
+    let mut body = json!(report);
+    for (index, result) in results.into_iter().enumerate() {
+        if let Some(result) = result {
+            body["steps"][index]["result"] = result;
+        }
+    }
+    let paging = report.steps.iter().any(|step| step.more.is_some()).then(|| PAGING.to_owned());
+    let next: Vec<_> =
+        report.advice.map(|it| words(it, surface)).into_iter().chain(paging).collect();
+    if !next.is_empty() {
+        body["next"] = next.join(" ").into();
+    }
+    body
+}
+
+fn words(advice: Advice, surface: Surface) -> String {
+    let (wait, repeat) = match surface {
+        Surface::Discover => ("call execute with run_id to wait for it", "repeat"),
+        Surface::Static => ("call wait with run_id", REPEAT),
+    };
+    match advice {
+        Advice::Paused => "An operator has paused writes, and this goes on when they resume. \
+                           Do not resubmit; check with inspect."
+            .into(),
+        Advice::AwaitsApproval => {
+            "A person must approve this. Do not resubmit; check with inspect.".into()
+        }
+        Advice::GoesOn => format!("This is still going on. Do not resubmit; {wait}."),
+        Advice::MayHaveHappened => {
+            "Tell the user that this may have happened. Do not resubmit.".into()
+        }
+        Advice::WasDoneBefore => format!(
+            "This had already been done, and was not done again. If the user really wants it a \
+             second time, send it with {repeat}: true."
+        ),
+        Advice::PartlyHappened => {
+            "The writes before the step that stopped this run did happen. Do not redo them.".into()
+        }
+    }
+}
+
+impl From<Error> for Reply {
+    fn from(error: Error) -> Self {
+        let status = match &error {
+            Error::Unauthenticated(_) | Error::OverBudget(_) => "denied",
+            // `failed` promises that nothing happened, which these two cannot.
+            Error::Interrupted(_) | Error::Internal(_) => "uncertain",
+            _ => "failed",
+        };
+        if matches!(error, Error::Store(_) | Error::Interrupted(_) | Error::Internal(_)) {
+            tracing::error!("a call failed: {error}");
+        }
+        let mut body = json!({"status": status, "error": error.problem()});
+        if let Error::Interrupted(run) = error {
+            body["run_id"] = json!(run.id);
+        }
+        Self { body, is_error: true }
+    }
+}

@@ -1,0 +1,91 @@
+//! Fetches the embedding model from Hugging Face, or from a mirror of it. Each file is pinned by its
+//! digest, so the source need not be trusted.
+
+use std::fs;
+use std::io::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use data_encoding::HEXLOWER;
+use purser_core::Digest;
+use reqwest::Client;
+use sha2::{Digest as _, Sha256};
+use url::Url;
+
+use crate::client::{describe, is_loopback};
+
+pub const DEFAULT_HUB: &str = "https://huggingface.co";
+pub const MODEL_NAME: &str = "all-MiniLM-L6-v2";
+const REVISION: &str = "1110a243fdf4706b3f48f1d95db1a4f5529b4d41";
+/// A cache in between may fetch a whole file before it sends the first byte.
+const SILENCE: Duration = Duration::from_mins(5);
+
+#[derive(Debug, Clone, Copy)]
+pub struct ModelFile {
+    pub name: &'static str,
+    pub bytes: usize,
+    sha256: &'static str,
+}
+
+pub const MODEL: [ModelFile; 3] = [
+    ModelFile {
+        name: "config.json",
+        bytes: 612,
+        sha256: "953f9c0d463486b10a6871cc2fd59f223b2c70184f49815e7efbcab5d8908b41",
+    },
+    ModelFile {
+        name: "tokenizer.json",
+        bytes: 466_247,
+        sha256: "be50c3628f2bf5bb5e3a7f17b1f74611b2561a3a27eeab05e5aa30f411572037",
+    },
+    ModelFile {
+        name: "model.safetensors",
+        bytes: 90_868_376,
+        sha256: "53aa51172d142c89d9012cce15ae4d6cc0ca6895895114379cacb4fab128d9db",
+    },
+];
+
+impl ModelFile {
+    pub fn is_in(&self, folder: &Path) -> bool {
+        fs::read(folder.join(self.name))
+            .is_ok_and(|it| Digest::of_bytes(&it).to_string() == self.sha256)
+    }
+
+    /// The file appears whole and right, or not at all. `progress` is told the bytes so far.
+    pub async fn fetch(
+        &self,
+        hub: &str,
+        folder: &Path,
+        progress: impl Fn(usize),
+    ) -> Result<(), String> {
+        let path = format!("sentence-transformers/{MODEL_NAME}/resolve/{REVISION}/{}", self.name);
+        let url = Url::parse(&format!("{}/{path}", hub.trim_end_matches('/')));
+        let url = url.map_err(|why| format!("the hub's address is not a URL: {why}"))?;
+        let client = Client::builder()
+            .user_agent(concat!("purser/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(Duration::from_secs(15))
+            .read_timeout(SILENCE);
+        let client = if is_loopback(&url) { client.no_proxy() } else { client };
+        let sent = client.build().map_err(describe)?.get(url).send().await;
+        let mut response = sent.and_then(|it| it.error_for_status()).map_err(describe)?;
+
+        let unwritable =
+            |why: std::io::Error| format!("cannot write in {}: {why}", folder.display());
+        fs::create_dir_all(folder).map_err(unwritable)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder).map_err(unwritable)?;
+        let (mut hasher, mut received) = (Sha256::new(), 0);
+        while received <= self.bytes
+            && let Some(piece) = response.chunk().await.map_err(describe)?
+        {
+            file.write_all(&piece).map_err(unwritable)?;
+            hasher.update(&piece);
+            received += piece.len();
+            progress(received);
+        }
+        if HEXLOWER.encode(&hasher.finalize()) != self.sha256 {
+            return Err(format!("what came is not the file with the SHA-256 {}", self.sha256));
+        }
+        file.as_file().sync_all().map_err(unwritable)?;
+        file.persist(folder.join(self.name)).map(drop).map_err(|it| unwritable(it.error))
+    }
+}
