@@ -34,6 +34,7 @@ pub(crate) struct SearchRunbooks {
         "playbook", "procedure", "fix", "mitigate", "troubleshoot", "on-call", "steps", "guide",
         "remediation", "documentation", "recover", "alert"
     ],
+    looks_up = "runbook",
     example = r#"{"query": "api 503 database"}"#
 )]
 pub(crate) fn search(args: SearchRunbooks) -> Result<Page<Runbook>> {

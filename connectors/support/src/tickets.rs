@@ -50,6 +50,7 @@ pub(crate) fn find(id: &str) -> Result<Ticket> {
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct SearchTickets {
     /// Only this account's tickets, such as acc_001.
+    #[schemars(length(min = 1))]
     account_id: Option<String>,
     /// Only tickets with this status.
     status: Option<Status>,

@@ -290,6 +290,13 @@ impl Catalog {
         Some((mount, mount.offer.get(name)?))
     }
 
+    pub fn still_loading() -> Problem {
+        Problem::new(
+            "connector_loading",
+            "That connector is still loading. Try again in a few seconds.",
+        )
+    }
+
     /// Like [`Self::get`], with a suggestion from among what `caller` may use.
     pub fn find(
         &self,
@@ -298,8 +305,7 @@ impl Catalog {
     ) -> Result<(&Mount, &Arc<Capability>), Problem> {
         self.get(name).ok_or_else(|| {
             if self.awaits(name) {
-                let message = "That connector is still loading. Try again in a few seconds.";
-                return Problem::new("connector_loading", message);
+                return Self::still_loading();
             }
             let usable = self.capabilities().filter(|each| caller.missing(&each.scopes).is_none());
             let advice = match closest(name, usable.map(|each| each.name.as_str())) {

@@ -60,8 +60,18 @@ impl Cursor {
     /// The page of about `budget` bytes that begins here. It always holds something, and cuts into
     /// an item of a list only if that would not fit a page of its own.
     pub fn page(&self, result: &Value, budget: usize) -> Result<(Value, Option<More>), Problem> {
-        let mut page =
-            Page { budget, room: budget, is_empty: true, end: Vec::new(), left: Vec::new() };
+        self.share_of_page(result, budget, budget)
+    }
+
+    /// The same in less room, where it may hold nothing.
+    pub(crate) fn share_of_page(
+        &self,
+        result: &Value,
+        share: usize,
+        budget: usize,
+    ) -> Result<(Value, Option<More>), Problem> {
+        let (end, left) = Default::default();
+        let mut page = Page { budget, share, room: share, is_empty: share == budget, end, left };
         let part = page.take(result, &self.place, "").ok_or_else(bad_cursor)?;
         let Page { end: mut place, mut left, .. } = page;
         place.reverse();
@@ -91,7 +101,9 @@ impl FromStr for Cursor {
 
 struct Page {
     budget: usize,
+    share: usize,
     room: usize,
+    /// It must still take something, or paging would get no further.
     is_empty: bool,
     /// Where it stopped, and what that leaves, each from the inside out.
     end: Vec<usize>,
@@ -157,7 +169,7 @@ impl Page {
                 continue;
             }
             let is_bulky = match name {
-                Some(_) => cost > self.budget / 2 && self.room > 0,
+                Some(_) => cost > self.share / 2 && self.room > 0,
                 None => cost > self.budget && index == start,
             };
             if !(is_bulky || self.is_empty || !inner.is_empty()) {
@@ -220,6 +232,16 @@ mod tests {
         assert_eq!(first, json!([{"text": "é".repeat(44)}]));
         let left = json!([{"path": "", "items": 1}, {"path": "/0/text", "characters": 56}]);
         assert_eq!(json!(more.unwrap().left), left);
+    }
+
+    #[test]
+    fn a_share_too_small_for_an_item_leaves_it_for_the_next_page() {
+        let result = json!({"items": [{"id": 1, "text": "é".repeat(50)}], "total": 1});
+        let (first, more) = Cursor::start_of(1).share_of_page(&result, 50, 1_000).unwrap();
+        assert_eq!(first, json!({"total": 1, "items": []}));
+        let (second, more) =
+            more.unwrap().cursor.parse::<Cursor>().unwrap().page(&result, 1_000).unwrap();
+        assert!(second["items"] == result["items"] && more.is_none());
     }
 
     #[test]

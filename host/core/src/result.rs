@@ -17,7 +17,7 @@ pub fn select(result: &Value, fields: &[String]) -> Value {
     let is_of_the_page = |page: &Map<String, Value>| {
         let is_own =
             |name: &String| page.contains_key(name) && result["items"][0].get(name).is_none();
-        fields.contains(&"items".into()) || fields.iter().all(is_own)
+        fields.iter().all(|name| name == "items" || is_own(name))
     };
     match result {
         _ if fields.is_empty() => result.clone(),
@@ -132,6 +132,7 @@ mod tests {
         let page = json!({"items": [{"id": 1, "name": "a"}], "total": 9, "next_cursor": "c1"});
         let narrowed = json!({"items": [{"id": 1}], "total": 9, "next_cursor": "c1"});
         assert_eq!(select(&page, &["id".into()]), narrowed);
+        assert_eq!(select(&page, &["items".into(), "id".into()]), narrowed);
         assert_eq!(select(&page, &["total".into()]), json!({"total": 9}));
     }
 

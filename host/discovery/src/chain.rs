@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use purser_core::catalog::Capability;
 
-/// This many of the best matches keep their places, and have their needs met.
+/// This many of the best matches lead, as does the best of each clause. A leader is never pushed out,
+/// and has its needs met.
 const LEADERS: usize = 3;
 const LONGEST_CHAIN: usize = 3;
 
@@ -36,18 +37,39 @@ impl Givers {
         Self(givers)
     }
 
-    /// The leaders, and then the other matches and the leaders' look-ups. Those take the last places,
-    /// and at most half of all.
-    pub(crate) fn complete(&self, view: &View, mut ranked: Vec<usize>, limit: usize) -> Vec<usize> {
+    /// The matches and the leaders' look-ups, which take the last places and at most half of all.
+    pub(crate) fn complete(
+        &self,
+        view: &View,
+        mut ranked: Vec<usize>,
+        of_clauses: &[Vec<usize>],
+        limit: usize,
+    ) -> Vec<usize> {
+        // Where a clause's best is a look-up for its second best, that one brings both.
+        let feeds = |giver: usize, taker: usize| {
+            let mut ids = view.capabilities[taker].declared.ids.values();
+            ids.any(|entity| view.capabilities[giver].gives() == Some(entity))
+        };
+        let of_clauses = of_clauses.iter().filter_map(|best| match best[..] {
+            [first, second] if feeds(first, second) && ranked.contains(&second) => Some(second),
+            _ => best.first().copied(),
+        });
+        let of_clauses: Vec<_> = of_clauses.collect();
+        let leads =
+            |(place, number): &(usize, usize)| *place < LEADERS || of_clauses.contains(number);
+        let leaders = ranked.iter().copied().enumerate().filter(leads);
+        let leaders: Vec<_> = leaders.map(|(_, number)| number).collect();
         let mut needed = Vec::new();
-        for &leader in ranked.iter().take(LEADERS) {
+        for &leader in &leaders {
             self.follow(view, leader, LONGEST_CHAIN, &mut needed);
         }
-        needed.retain(|number| !ranked.iter().take(LEADERS).any(|leader| leader == number));
-        needed.truncate(limit.saturating_sub(LEADERS).min(limit / 2));
-        let mut room = limit - needed.len();
+        needed.retain(|number| !leaders.contains(number));
+        needed.truncate((limit - leaders.len()).min(limit / 2));
+        let mut room = limit - leaders.len() - needed.len();
         ranked.retain(|number| {
-            needed.contains(number) || room.checked_sub(1).inspect(|left| room = *left).is_some()
+            leaders.contains(number)
+                || needed.contains(number)
+                || room.checked_sub(1).inspect(|left| room = *left).is_some()
         });
         needed.retain(|number| !ranked.contains(number));
         ranked.extend(needed);

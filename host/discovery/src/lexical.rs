@@ -3,7 +3,7 @@
 //! tantivy would score each field by itself, and a common word would count as rare in whichever
 //! field seldom has it. Here a word has one rarity, and its weighted counts saturate together.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -15,13 +15,13 @@ use tantivy::schema::{Field, IndexRecordOption, Schema, TextFieldIndexing, TextO
 use tantivy::{DocSet, InvertedIndexReader, ReloadPolicy, TERMINATED, TantivyDocument, Term};
 
 use crate::Query;
-use crate::words::{Analyser, is_courtesy, pairs, words};
+use crate::words::{Analyser, is_courtesy, pairs, unjoined, words};
 
 /// For the fields of [`texts`].
 const WEIGHTS: [f32; 4] = [4.0, 2.0, 1.0, 0.6];
 /// A word that stands in a field more often counts no more.
 const MOST_COUNTED: usize = 3;
-const SATURATION: f32 = 1.2;
+const SATURATION: f32 = 2.0;
 /// Low, because a capability with more text is only better described.
 const LENGTH_PENALTY: f32 = 0.4;
 /// Of a text or a query.
@@ -29,8 +29,11 @@ const MOST_WORDS: usize = 400;
 
 /// What each kind of match is worth, beside 1 for the word itself.
 const PAIR: f32 = 0.25;
-const RELATIVE: f32 = 0.5;
+const SYNONYM: f32 = 0.5;
+const RELATIVE: f32 = 0.7;
 const MISSPELLING: f32 = 0.7;
+/// A small catalogue may have a vague word only once, which would make it seem telling.
+const VAGUE: f32 = 0.4;
 const SHORTEST_PREFIX: usize = 4;
 const MOST_RELATIVES: usize = 16;
 
@@ -58,6 +61,7 @@ pub(crate) struct Lexicon {
     halves: Vec<f32>,
     stems: BTreeSet<String>,
     synonyms: Vec<(String, String)>,
+    vague: Vec<String>,
 }
 
 impl Lexicon {
@@ -77,9 +81,17 @@ impl Lexicon {
 
         let (mut analyser, mut stems, mut lengths) =
             (Analyser::default(), BTreeSet::new(), Vec::new());
-        for capability in capabilities {
+        let mut all: Vec<_> = capabilities.iter().map(|capability| texts(capability)).collect();
+        let prose = all.iter().flat_map(|fields| &fields[1..]).flatten();
+        let known: HashSet<_> = prose.flat_map(|text| words(text)).collect();
+        for [names, ..] in &mut all {
+            let halves =
+                names.iter().flat_map(|name| words(name)).filter_map(|it| unjoined(&it, &known));
+            names.extend(Vec::from_iter(halves));
+        }
+        for texts in all {
             let (mut document, mut length) = (TantivyDocument::new(), 0.0);
-            for ((field, weight), texts) in fields.into_iter().zip(WEIGHTS).zip(texts(capability)) {
+            for ((field, weight), texts) in fields.into_iter().zip(WEIGHTS).zip(texts) {
                 let (mut counts, mut neighbours) = (BTreeMap::<_, usize>::new(), BTreeSet::new());
                 for text in texts {
                     let text = analyser.stems(words(&text).into_iter().take(MOST_WORDS));
@@ -110,6 +122,7 @@ impl Lexicon {
             fields: readers.collect::<tantivy::Result<_>>()?,
             halves: lengths.into_iter().map(half).collect(),
             synonyms: analyser.synonyms(),
+            vague: analyser.vague(),
             stems,
             analyser,
         })
@@ -134,11 +147,15 @@ impl Lexicon {
                 Wanted::Compound(ref stem) => vec![(stem.as_str(), 1.0)],
                 Wanted::Pair(ref pair) => vec![(pair.as_str(), PAIR)],
             };
+            let is_vague = matches!(&term, Wanted::Word(stem) if self.vague.contains(stem));
+            // The word itself comes first, and nothing that stands for it counts as rarer.
+            let mut ceiling = None;
             for (form, worth) in forms {
                 self.count(form, &mut counts)?;
                 let (all, having) = (self.halves.len() as f32, counts.places.len() as f32);
-                let most =
-                    worth * (SATURATION + 1.0) * ((all - having + 0.5) / (having + 0.5)).ln_1p();
+                let rarity = ((all - having + 0.5) / (having + 0.5)).ln_1p();
+                let rarity = rarity.min(*ceiling.get_or_insert(rarity));
+                let most = worth * (SATURATION + 1.0) * rarity * if is_vague { VAGUE } else { 1.0 };
                 counts.drain(|number, count| {
                     let (score, best) =
                         (most * count / (count + self.halves[number]), best.at(number));
@@ -171,16 +188,17 @@ impl Lexicon {
             later.map(String::as_str).take_while(move |it| it.starts_with(prefix))
         };
         let synonyms = self.synonyms.iter().filter(|(verb, _)| verb == stem);
-        let mut forms: Vec<_> = synonyms.map(|(_, other)| (other.as_str(), RELATIVE)).collect();
+        let mut forms = vec![(stem, 1.0)];
+        forms.extend(synonyms.map(|(_, other)| (other.as_str(), SYNONYM)));
         if stem.len() >= SHORTEST_PREFIX {
             let shorter = (SHORTEST_PREFIX..stem.len()).filter_map(|end| stem.get(..end));
             let relatives =
                 shorter.filter(|it| self.stems.contains(*it)).chain(beginning_with(stem));
             forms.extend(relatives.take(MOST_RELATIVES).map(|it| (it, RELATIVE)));
         }
-        if self.stems.contains(stem) {
-            forms.push((stem, 1.0));
-        } else if let Some(initial) = stem.get(..1).filter(|_| stem.len() > SHORTEST_PREFIX) {
+        if let Some(initial) =
+            stem.get(..1).filter(|_| stem.len() > SHORTEST_PREFIX && !self.stems.contains(stem))
+        {
             let is_near = |it: &&str| {
                 it.len().abs_diff(stem.len()) <= 1 && strsim::osa_distance(it, stem) == 1
             };

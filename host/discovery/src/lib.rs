@@ -63,14 +63,15 @@ impl Index {
         let allowed = self.by_scopes.iter().filter(|(scopes, _)| has(scopes));
         allowed.flat_map(|(_, numbers)| numbers).for_each(|number| is_allowed[*number] = true);
 
-        let mut scores = rank::combine(self.lexicon.scores(query)?, likeness, &is_allowed);
+        let (mut scores, of_clauses) =
+            rank::combine(self.lexicon.scores(query)?, likeness, &is_allowed);
         let named = self.capabilities.binary_search_by(|it| it.name.cmp(&query.whole));
         if let Some(number) = named.ok().filter(|number| is_allowed[*number]) {
             scores[number] = f32::INFINITY;
         }
         let view =
             View { capabilities: &self.capabilities, scores: &scores, is_allowed: &is_allowed };
-        let found = self.givers.complete(&view, rank::best(&scores, limit), limit);
+        let found = self.givers.complete(&view, rank::best(&scores, limit), &of_clauses, limit);
         Ok(found.into_iter().map(|number| &self.capabilities[number]).collect())
     }
 }

@@ -10,7 +10,7 @@ const SHARE_OF_BEST_PART: f32 = 0.7;
 /// How far a part counts for less when even its best match is weak, as in a sentence of background.
 const DOUBT: f32 = 0.25;
 /// Beside a cosine, a part's best lexical match counts for a half if it has this score.
-const HALF_SURE: f32 = 40.0;
+const HALF_SURE: f32 = 45.0;
 /// Above 1, it favours the best lexical matches over those that share a word or two.
 const SHARPNESS: f32 = 1.5;
 const WEIGHT_OF_COSINE: f32 = 0.8;
@@ -21,12 +21,12 @@ fn highest(scores: &[f32]) -> f32 {
     scores.iter().fold(0.0, |most, score| if *score > most { *score } else { most })
 }
 
-/// What the caller may not use has 0, and sets no scale.
+/// Also gives each clause's two best matches. What the caller may not use has 0, and sets no scale.
 pub(crate) fn combine(
     mut parts: Vec<Vec<f32>>,
     likeness: Option<&Likeness>,
     is_allowed: &[bool],
-) -> Vec<f32> {
+) -> (Vec<f32>, Vec<Vec<usize>>) {
     let hide = |part: &mut [f32]| {
         for (score, is_allowed) in part.iter_mut().zip(is_allowed) {
             *score = if *is_allowed { *score } else { 0.0 };
@@ -61,7 +61,7 @@ pub(crate) fn combine(
     for (score, whole) in combined.iter_mut().zip(&parts[0]) {
         *score += (1.0 - SHARE_OF_BEST_PART) * whole / top_of_whole;
     }
-    combined
+    (combined, parts[1..].iter().map(|clause| best(clause, 2)).collect())
 }
 
 /// The places of the highest scores above 0, best first, and of equal ones the earliest.

@@ -24,6 +24,7 @@ fn search(query: &str, limit: usize, hidden: &str) -> Vec<String> {
         declare("waterPlants", "Gives them a drink.", &[], None),
         declare("seeds.list", "Lists seeds that could become plants.", &[], None),
         declare("shed.lock", "Locks the greenhouse.", &[], None),
+        declare("grassdrink", "Feeds it.", &[], None),
         declare("prune", "Cuts a branch.", &["tree"], None),
         declare("census", "What grows there.", &["plot"], Some("tree")),
         declare("siblings", "What grows beside.", &["tree"], Some("tree")),
@@ -50,6 +51,7 @@ fn search(query: &str, limit: usize, hidden: &str) -> Vec<String> {
 #[test]
 fn words_match_across_inflection_case_spacing_and_a_slip() {
     assert_eq!(search("watering the plant", 8, ""), ["waterPlants", "seeds.list"]);
+    assert_eq!(search("drink", 8, ""), ["grassdrink", "waterPlants"]);
     for query in ["green house", "greenhuose"] {
         assert_eq!(search(query, 8, ""), ["shed.lock"], "{query}");
     }

@@ -22,6 +22,11 @@ const COURTESIES: &str = "able additionally afterwards currently finally firstly
     help hey hi kindly lastly let lets like moreover need needs please possible really secondly \
     thank thanks want wanted wants";
 
+/// Words that could stand in a request for anything.
+const VAGUE: &str = "assist available based best detail find get give go good great info information \
+    interested know look make one provide regarding related see something specific suggest tell \
+    thing try use way";
+
 /// The verbs that APIs use for one another.
 const SYNONYMS: [&str; 6] = [
     "get show fetch retrieve give display view obtain",
@@ -54,6 +59,10 @@ impl Analyser {
     pub(crate) fn stems(&mut self, words: impl IntoIterator<Item = String>) -> Vec<String> {
         let words = words.into_iter().filter(|word| !is_stop_word(word));
         words.map(|word| if word.ends_with('#') { word } else { self.stem(&word) }).collect()
+    }
+
+    pub(crate) fn vague(&mut self) -> Vec<String> {
+        VAGUE.split(' ').map(|word| self.stem(word)).collect()
     }
 
     /// Each stem of a verb, with that of another for the same.
@@ -94,6 +103,15 @@ pub(crate) fn words(text: &str) -> Vec<String> {
     }
     words.retain(|word| word.len() <= LONGEST_WORD);
     words
+}
+
+/// `greenhouse` as "green house", if only its halves are `known` words.
+pub(crate) fn unjoined(word: &str, known: &HashSet<String>) -> Option<String> {
+    const SHORTEST: usize = 3;
+    let is_word = |half: &str| known.contains(half) && !is_stop_word(half);
+    let ends = (SHORTEST..=word.len().saturating_sub(SHORTEST)).filter(|_| !known.contains(word));
+    let mut halves = ends.filter_map(|end| word.split_at_checked(end));
+    halves.find(|(a, b)| is_word(a) && is_word(b)).map(|(a, b)| format!("{a} {b}"))
 }
 
 /// A name as words.

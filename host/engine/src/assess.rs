@@ -191,7 +191,8 @@ impl Engine {
         let mut history = History::default();
         if proposal.risk.is_write() || reads.history {
             let exposure = read_key(store.key(Exposure::key(principal)).await?.as_deref())?;
-            history.tainted = run.is_tainted(exposure.unwrap_or_default(), rules.taint_window);
+            history.tainted = draft.supposes_taint()
+                || run.is_tainted(exposure.unwrap_or_default(), rules.taint_window);
         }
         let Some(claim) = claim else { return Ok(history) };
         let subject = Subject { tenant: &principal.tenant, capability, proposal };

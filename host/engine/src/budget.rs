@@ -98,6 +98,19 @@ impl Engine {
         Ok(None)
     }
 
+    /// Whether the token could make one call more than the rest of this run needs.
+    pub(crate) async fn has_call_to_spare(&self, draft: &Draft) -> Result<bool, Error> {
+        let run = draft.run();
+        let wanted = run.steps()[run.current().number - 1..].len() as i64 + 1;
+        for allowance in &run.allowances {
+            let calls = Counter::Calls(&allowance.budget);
+            if !self.fits(draft, calls, wanted, allowance.calls, &mut Basis::default()).await? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     pub(crate) async fn check_rows(
         &self,
         draft: &Draft,

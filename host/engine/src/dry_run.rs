@@ -3,13 +3,16 @@
 //! A read that a later step's decision rests on is made, as a run of its own, so that it is
 //! journaled and charged like any other. Its result stays here.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use purser_core::Problem;
 use purser_core::boundary::Output;
 use purser_core::catalog::Catalog;
-use purser_core::plan::{Flaw, PlannedStep};
-use purser_core::run::{Assessment, Draft, Guard, Input, Run, Status, Step, StepReport};
+use purser_core::plan::{Flaw, Plan, PlannedStep};
+use purser_core::run::{
+    Assessment, Draft, Guard, Input, Run, Status, Step, StepReport, Submission,
+};
+use purser_core::{Problem, RunId};
 use serde::Serialize;
 use serde_json::Value;
 use tokio::sync::mpsc;
@@ -27,6 +30,42 @@ pub struct Forecast {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub would_be: Option<Status>,
     pub steps: Vec<StepForecast>,
+    /// The earlier run that sending the plan would only report.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub same_as: Option<RunId>,
+}
+
+impl Forecast {
+    fn of_earlier(run: &Run) -> Self {
+        let steps = run.steps().iter().zip(run.report(|_| false).steps).map(|(step, shown)| {
+            StepForecast::unknown(step.number, &step.planned, None)
+                .ends(shown.status, error_of(shown))
+        });
+        Self { would_be: Some(run.status()), steps: steps.collect(), same_as: Some(run.id.clone()) }
+    }
+
+    /// From steps that were each judged as if the run would reach them.
+    fn of(mut steps: Vec<StepForecast>, refusal: Option<Status>, catalog: &Catalog) -> Self {
+        let mut is_stopped = refusal.is_some();
+        let stop =
+            steps.iter().map(|step| step.would_be).find(|it| !it.is_some_and(Status::is_success));
+        for step in &mut steps {
+            if step.would_be.is_some_and(Status::is_error) {
+                is_stopped = true;
+            } else if is_stopped {
+                step.would_be = Some(Status::Cancelled);
+            }
+        }
+        let is_new = |step: &StepForecast| {
+            let found = catalog.get(&step.capability);
+            step.would_be == Some(Status::Done)
+                && found.is_some_and(|(_, it)| it.declared.risk.is_write())
+        };
+        let is_duplicate = steps.iter().any(|step| step.would_be == Some(Status::Duplicate))
+            && !steps.iter().any(is_new);
+        let end = if is_duplicate { Status::Duplicate } else { Status::Done };
+        Self { would_be: refusal.or(stop.unwrap_or(Some(end))), steps, same_as: None }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -66,12 +105,25 @@ struct Rehearsal {
     deadline: Instant,
     /// It is never stored.
     draft: Draft,
+    /// The connectors that earlier steps would write to, so that a read now would be out of date.
+    written: BTreeSet<String>,
 }
 
 impl Agent {
-    pub async fn dry_run(&self, mut steps: Vec<PlannedStep>) -> Result<Forecast, Error> {
+    pub async fn dry_run(
+        &self,
+        mut steps: Vec<PlannedStep>,
+        idempotency_key: Option<&str>,
+    ) -> Result<Forecast, Error> {
         let deadline = Instant::now() + REPLY_WITHIN;
         let catalog = self.catalog_for(&steps).await?;
+        let plan = Plan::check(steps.clone(), &catalog, &self.authority);
+        for submission in Submission::of(&plan, self.principal(), idempotency_key) {
+            let stored = self.engine.store.key(submission.key).await?;
+            if let Some(earlier) = self.earlier_run(&plan, &submission, stored.as_deref()).await? {
+                return Ok(Forecast::of_earlier(&self.own(&earlier).await?));
+            }
+        }
         let checks = steps.iter_mut().zip(1..);
         let flaws: Vec<_> = checks
             .map(|(step, number)| step.check(number, &catalog, &self.authority).err())
@@ -82,8 +134,13 @@ impl Agent {
 
         // On a task of its own, so that the deadline cuts off no call of a connector.
         let (sender, mut foreseen) = mpsc::channel(1);
-        let mut rehearsal =
-            Rehearsal { agent: self.clone(), catalog: Arc::clone(&catalog), deadline, draft };
+        let mut rehearsal = Rehearsal {
+            agent: self.clone(),
+            catalog: Arc::clone(&catalog),
+            deadline,
+            draft,
+            written: BTreeSet::new(),
+        };
         self.engine.drivers.spawn(async move {
             for flaw in flaws {
                 if sender.send(rehearsal.foresee(flaw).await).await.is_err() {
@@ -99,17 +156,7 @@ impl Agent {
             forecasts
                 .push(forecast.unwrap_or_else(|| StepForecast::unknown(number, planned, late())));
         }
-        let mut statuses = forecasts.iter().map(|step| step.would_be);
-        let stop = statuses.find(|status| status.is_none_or(|status| !status.is_success()));
-        let is_new = |step: &StepForecast| {
-            let found = catalog.get(&step.capability);
-            step.would_be == Some(Status::Done)
-                && found.is_some_and(|(_, it)| it.declared.risk.is_write())
-        };
-        let is_duplicate = forecasts.iter().any(|step| step.would_be == Some(Status::Duplicate))
-            && !forecasts.iter().any(is_new);
-        let end = if is_duplicate { Status::Duplicate } else { Status::Done };
-        Ok(Forecast { would_be: refusal.or(stop.unwrap_or(Some(end))), steps: forecasts })
+        Ok(Forecast::of(forecasts, refusal, &catalog))
     }
 }
 
@@ -122,6 +169,17 @@ impl Rehearsal {
             forecast.args = None;
             if let Some(error) = &mut forecast.error {
                 error.message = WITHHELD.into();
+            }
+        }
+        let name = &self.draft.run().current().planned.capability;
+        let goes_ahead = !forecast.would_be.is_some_and(Status::is_error);
+        if let Some((_, capability)) = self.catalog.get(name).filter(|_| goes_ahead) {
+            if capability.declared.risk.is_write() && forecast.would_be != Some(Status::Duplicate) {
+                self.written.insert(connector_of(name).to_owned());
+            }
+            let is_unseen = supposed.as_ref().is_none_or(|(_, output)| output.result.is_null());
+            if is_unseen && !capability.declared.untrusted.is_empty() {
+                self.draft.suppose_taint();
             }
         }
         match supposed {
@@ -179,7 +237,13 @@ impl Rehearsal {
         });
         // In a run of its own, a result would lose the mark that its arguments give it.
         let can_read = !proposal.risk.is_write() && !run.takes_outsiders_text();
-        if is_needed && can_read && forecast.would_be == Some(Status::Done) {
+        let is_current = !self.written.contains(connector_of(&step.planned.capability));
+        if is_needed
+            && can_read
+            && is_current
+            && forecast.would_be == Some(Status::Done)
+            && engine.has_call_to_spare(&self.draft).await?
+        {
             let read = PlannedStep::new(&step.planned.capability, proposal.args.as_value().clone());
             let made = self.agent.run(vec![read], None, Arc::clone(&self.catalog), self.deadline);
             let made = made.await?;
@@ -215,6 +279,10 @@ impl Rehearsal {
 fn error_of(step: StepReport) -> Option<Problem> {
     let error = step.error?;
     Some(if step.untrusted.is_empty() { error } else { Problem::new(error.code, WITHHELD) })
+}
+
+fn connector_of(capability: &str) -> &str {
+    capability.split_once('.').map_or(capability, |(connector, _)| connector)
 }
 
 fn lacks_result(step: &Step) -> bool {

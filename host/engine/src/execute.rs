@@ -183,27 +183,40 @@ impl Agent {
             .ok_or_else(|| Error::Internal("an empty plan was submitted".into()))?;
         for submission in submissions {
             let stored = store.key(submission.key).await?;
-            let receipt = read_key::<Receipt>(stored.as_deref())?;
+            let earlier = self.earlier_run(plan, submission, stored.as_deref()).await?;
             draft.depend_on(submission.key, stored);
-            let Some(receipt) = receipt.filter(|receipt| receipt.holds_at(now)) else { continue };
-            // Its owner must not be told that the plan failed, nor have it run again.
-            let is_lost = plan.flaw.is_some() || store.records(&receipt.run).await?.is_empty();
-            if is_lost || receipt.plan != submission.plan {
-                let message = format!(
-                    "That idempotency_key belongs to {}, which had another plan or cannot be matched \
-                     now. This call did nothing. Inspect that run; for a new plan, use a new key.",
-                    receipt.run
-                );
-                return Err(Error::refused("idempotency_key_reused", message));
-            }
+            let Some(earlier) = earlier else { continue };
             if let Some(name) = submissions.iter().find(|it| it.named && !submission.named)
-                && !self.name_run(name, &receipt.run).await?
+                && !self.name_run(name, &earlier).await?
             {
                 return Ok(Submitted::Again);
             }
-            return Ok(Submitted::Before(receipt.run));
+            return Ok(Submitted::Before(earlier));
         }
         Ok(Submitted::New(Box::new(draft)))
+    }
+
+    /// The run that a submission stands for, by the stored value of its key.
+    pub(crate) async fn earlier_run(
+        &self,
+        plan: &Plan,
+        submission: &Submission,
+        stored: Option<&str>,
+    ) -> Result<Option<RunId>, Error> {
+        let receipt = read_key::<Receipt>(stored)?.filter(|it| it.holds_at(clock::now()));
+        let Some(receipt) = receipt else { return Ok(None) };
+        // Its owner must not be told that the plan failed, nor have it run again.
+        let is_lost =
+            plan.flaw.is_some() || self.engine.store.records(&receipt.run).await?.is_empty();
+        if is_lost || receipt.plan != submission.plan {
+            let message = format!(
+                "That idempotency_key belongs to {}, which had another plan or cannot be matched \
+                 now. This call did nothing. Inspect that run; for a new plan, use a new key.",
+                receipt.run
+            );
+            return Err(Error::refused("idempotency_key_reused", message));
+        }
+        Ok(Some(receipt.run))
     }
 
     pub(crate) fn start_of(&self, steps: Vec<PlannedStep>) -> Start {

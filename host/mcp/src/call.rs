@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use purser_core::paging::Cursor;
 use purser_core::plan::PlannedStep;
 use purser_core::run::Report;
-use purser_engine::{Agent, Error};
+use purser_engine::{Agent, Error, Forecast};
 use serde_json::{Value, json};
 
 /// How many runs `inspect` lists.
@@ -16,7 +16,7 @@ const LATEST_RUNS: usize = 20;
 pub(crate) enum Call {
     Discover { query: String, limit: usize },
     Run { steps: Vec<PlannedStep>, idempotency_key: Option<String> },
-    DryRun(Vec<PlannedStep>),
+    DryRun { steps: Vec<PlannedStep>, idempotency_key: Option<String> },
     Wait(String),
     Cancel(String),
     Inspect { run_id: String, page: Option<Cursor> },
@@ -28,6 +28,7 @@ pub(crate) enum Answer {
     Submitted(Report),
     Awaited(Report),
     Reported(Report, Option<Cursor>),
+    Foreseen(Forecast),
     Plain(Value),
 }
 
@@ -47,12 +48,8 @@ impl Call {
             Self::Run { steps, idempotency_key } => {
                 Answer::Submitted(agent.execute(steps, idempotency_key.as_deref()).await?)
             }
-            Self::DryRun(steps) => {
-                let mut body = json!(agent.dry_run(steps).await?);
-                body["status"] = "dry_run".into();
-                body["next"] =
-                    "Nothing was written. To do it, send the steps without dry_run.".into();
-                Answer::Plain(body)
+            Self::DryRun { steps, idempotency_key } => {
+                Answer::Foreseen(agent.dry_run(steps, idempotency_key.as_deref()).await?)
             }
             Self::Wait(run) => Answer::Awaited(agent.wait(&id(run)?).await?),
             Self::Cancel(run) => Answer::Reported(agent.cancel(&id(run)?).await?, None),

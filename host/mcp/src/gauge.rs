@@ -32,6 +32,7 @@ pub(crate) struct Gauge {
     size: usize,
     depth: usize,
     deepest: usize,
+    members: usize,
     in_text: bool,
     after_backslash: bool,
     /// The message with its members' objects and lists left empty, which is enough to find its id.
@@ -53,6 +54,7 @@ impl Gauge {
                 _ if self.after_backslash => self.after_backslash = false,
                 b'"' => self.in_text = !self.in_text,
                 _ if self.in_text => self.after_backslash = byte == b'\\',
+                b':' => self.members += 1,
                 b'{' | b'[' => self.depth += 1,
                 b'}' | b']' => self.depth = self.depth.saturating_sub(1),
                 _ => {}
@@ -62,6 +64,11 @@ impl Gauge {
                 self.outline.push(byte);
             }
         }
+    }
+
+    /// Of all its objects, counting each time that a name is repeated.
+    pub(crate) fn members(&self) -> usize {
+        self.members
     }
 
     pub(crate) fn check(&self) -> Result<(), Excess> {

@@ -5,10 +5,9 @@
 
 use std::sync::Arc;
 
-use purser_core::catalog::Capability;
+use purser_core::catalog::{Capability, Catalog};
 use purser_core::manifest::Risk;
-use purser_core::plan::PlannedStep;
-use purser_core::{Digest, Problem, args, signature};
+use purser_core::{Digest, Problem, args, closest, signature};
 use purser_engine::Agent;
 use rmcp::model::{self, ListToolsResult, ToolAnnotations};
 use serde_json::{Map, Value, json};
@@ -82,15 +81,15 @@ pub(crate) async fn list(agent: &Agent, cursor: Option<&str>) -> ListToolsResult
     list
 }
 
-/// Gives nothing if there is no such tool.
+/// If there is no such tool, it says what to do.
 pub(crate) async fn read(
     agent: &Agent,
     name: &str,
     mut arguments: Map<String, Value>,
-) -> Option<Result<Call, Problem>> {
+) -> Result<Result<Call, Problem>, String> {
     match name {
-        WAIT => return Some(request::wait(arguments)),
-        _ if name == Tool::Inspect.name() => return Some(request::inspect(arguments)),
+        WAIT => return Ok(request::wait(arguments)),
+        _ if name == Tool::Inspect.name() => return Ok(request::inspect(arguments)),
         _ => {}
     }
     let dotted = name.replace("__", ".");
@@ -99,12 +98,28 @@ pub(crate) async fn read(
     let capability = match name.contains("___") {
         true => catalog.capabilities().find(is_it),
         false => catalog.get(&dotted).map(|(_, capability)| capability).filter(is_it),
-    }?;
-    let repeat = takes_repeat(capability).then(|| arguments.shift_remove(REPEAT)).flatten();
-    Some(request::flag(REPEAT, repeat).map(|repeat| {
-        let step = PlannedStep { repeat, ..PlannedStep::new(&capability.name, arguments.into()) };
-        Call::Run { steps: vec![step], idempotency_key: None }
-    }))
+    };
+    let Some(capability) = capability else {
+        if catalog.awaits(&dotted) {
+            return Ok(Err(Catalog::still_loading()));
+        }
+        let usable =
+            catalog.capabilities().filter(|it| agent.authority().missing(&it.scopes).is_none());
+        return Err(match closest(name, usable.map(|it| it.name.as_str())) {
+            Some(meant) => format!("Did you mean {}?", tool_name(meant)),
+            None => "List the tools again, and use a name exactly as it stands there.".into(),
+        });
+    };
+    let mut step = json!({"capability": capability.name});
+    if takes_repeat(capability) {
+        step["repeat"] = arguments.shift_remove(REPEAT).into();
+    }
+    // The error for empty arguments recommends it, on either surface.
+    if capability.declared.args_schema["properties"].get("args_json").is_none() {
+        step["args_json"] = arguments.shift_remove("args_json").into();
+    }
+    step["args"] = arguments.into();
+    Ok(request::step(step).map(|step| Call::Run { steps: vec![step], idempotency_key: None }))
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! What an agent is told. The engine's reports and errors become replies here and nowhere else.
 
 use purser_core::run::{Advice, Report};
-use purser_engine::Error;
+use purser_engine::{Error, Forecast};
 use serde_json::{Value, json};
 
 use crate::Surface;
@@ -22,6 +22,7 @@ impl Answer {
     pub(crate) fn reply(self, surface: Surface, budget: usize) -> Result<Reply, Error> {
         let (mut report, page) = match self {
             Self::Plain(body) => return Ok(Reply { body, is_error: false }),
+            Self::Foreseen(forecast) => return Ok(foreseen(&forecast)),
             Self::Submitted(report) | Self::Awaited(report) => (report, None),
             Self::Reported(report, page) => (report, page),
         };
@@ -31,6 +32,22 @@ impl Answer {
         }
         Ok(Reply { is_error: report.status.is_error(), body: body(report, surface) })
     }
+}
+
+fn foreseen(forecast: &Forecast) -> Reply {
+    let next = match forecast {
+        Forecast { same_as: Some(run), .. } => {
+            &format!("These steps were sent before. Sending them again only reports {run}.")
+        }
+        _ if forecast.steps.iter().any(|step| step.error.is_some()) => {
+            "As it stands this plan would not reach its end; see the steps' errors."
+        }
+        _ => "To do it, send the steps without dry_run.",
+    };
+    let mut body = json!(forecast);
+    body["status"] = "dry_run".into();
+    body["next"] = format!("Nothing was written. {next}").into();
+    Reply { body, is_error: false }
 }
 
 fn body(mut report: Report, surface: Surface) -> Value {

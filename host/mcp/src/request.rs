@@ -19,6 +19,25 @@ fn invalid(message: impl Into<String>) -> Problem {
     Problem::new("invalid_request", message)
 }
 
+/// A model wrote this text, and no client's parser has been over it.
+fn decode(name: &str, text: &str) -> Result<Value, Problem> {
+    fn members(value: &Value) -> usize {
+        match value {
+            Value::Array(items) => items.iter().map(members).sum(),
+            Value::Object(fields) => fields.len() + fields.values().map(members).sum::<usize>(),
+            _ => 0,
+        }
+    }
+    let gauge = Gauge::of(text.as_bytes());
+    gauge.check().map_err(|excess| invalid(excess.to_string()))?;
+    let value = serde_json::from_str(text)
+        .map_err(|error| invalid(format!("{name} is text that is not valid JSON: {error}.")))?;
+    if members(&value) != gauge.members() {
+        return Err(invalid(format!("{name} gives one field twice. Give each once.")));
+    }
+    Ok(value)
+}
+
 struct Fields(Map<String, Value>);
 
 impl Fields {
@@ -46,18 +65,18 @@ impl Fields {
     /// A field that is never text, so text in its place is JSON that a client has encoded twice.
     fn json(&mut self, name: &str) -> Result<Option<Value>, Problem> {
         match self.0.remove(name) {
-            Some(Value::String(text)) => {
-                Gauge::of(text.as_bytes()).check().map_err(|excess| invalid(excess.to_string()))?;
-                serde_json::from_str(&text).map_err(|error| {
-                    invalid(format!("{name} is text that is not valid JSON: {error}."))
-                })
-            }
+            Some(Value::String(text)) => Ok(Some(decode(name, &text)?).filter(|it| !it.is_null())),
             other => Ok(other),
         }
     }
 
     fn flag(&mut self, name: &str) -> Result<bool, Problem> {
-        flag(name, self.0.remove(name))
+        match self.0.remove(name).unwrap_or(false.into()) {
+            Value::Bool(flag) => Ok(flag),
+            Value::String(text) if text.eq_ignore_ascii_case("true") => Ok(true),
+            Value::String(text) if text.eq_ignore_ascii_case("false") => Ok(false),
+            _ => Err(invalid(format!("{name} must be true or false."))),
+        }
     }
 
     /// A whole number from 1.
@@ -68,16 +87,6 @@ impl Fields {
             None => Some(None),
         });
         count.ok_or_else(|| invalid(format!("{name} must be an integer from 1.")))
-    }
-}
-
-pub(crate) fn flag(name: &str, given: Option<Value>) -> Result<bool, Problem> {
-    match given.unwrap_or_default() {
-        Value::Bool(flag) => Ok(flag),
-        Value::Null => Ok(false),
-        Value::String(text) if text.eq_ignore_ascii_case("true") => Ok(true),
-        Value::String(text) if text.is_empty() || text.eq_ignore_ascii_case("false") => Ok(false),
-        _ => Err(invalid(format!("{name} must be true or false."))),
     }
 }
 
@@ -122,7 +131,11 @@ pub(crate) fn execute(arguments: Map<String, Value>) -> Result<Call, Problem> {
                 step(given).map_err(|problem| invalid(format!("Step {number}: {problem}")))
             });
             let steps = steps.collect::<Result<_, _>>()?;
-            Ok(if dry_run { Call::DryRun(steps) } else { Call::Run { steps, idempotency_key } })
+            Ok(if dry_run {
+                Call::DryRun { steps, idempotency_key }
+            } else {
+                Call::Run { steps, idempotency_key }
+            })
         }
     }
 }
@@ -134,8 +147,9 @@ pub(crate) fn wait(arguments: Map<String, Value>) -> Result<Call, Problem> {
     Ok(if fields.flag("cancel")? { Call::Cancel(run_id) } else { Call::Wait(run_id) })
 }
 
-fn step(given: Value) -> Result<PlannedStep, Problem> {
-    let decoded = given.as_str().and_then(|text| serde_json::from_str(text).ok());
+pub(crate) fn step(given: Value) -> Result<PlannedStep, Problem> {
+    let text = given.as_str().filter(|text| text.trim_start().starts_with('{'));
+    let decoded = text.map(|text| decode("it", text)).transpose()?;
     let Value::Object(given) = decoded.unwrap_or(given) else {
         return Err(invalid(format!("a step must be an object, as in {EXAMPLE}")));
     };
@@ -222,6 +236,8 @@ mod tests {
             (json!({"steps": [step], "repeat": true}), "inside steps"),
             (json!({"steps": [step, {"capabilty": "a.b"}]}), "Did you mean capability?"),
             (json!({"capability": "a.b", "args": {"n": 1}, "args_json": "{\"n\": 2}"}), "not both"),
+            (json!({"capability": "a.b", "args_json": r#"{"n": {"a:": 1, "a:": 2}}"#}), "twice"),
+            (json!({"steps": [r#"{"capability": "a.b", "capability": "a.c"}"#]}), "twice"),
             (json!({"cancel": true}), "run_id"),
             (json!({"steps": [step], "dry_run": "yes"}), "true or false"),
             (json!({"steps": [{"capability": "a.b", "dry_run": true}]}), "not one of the fields"),

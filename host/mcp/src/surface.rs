@@ -52,16 +52,15 @@ impl Surface {
         name: &str,
         arguments: Map<String, Value>,
     ) -> Result<Result<Call, Problem>, ErrorData> {
-        let (call, remedy) = match self {
-            Self::Discover => (
-                Tool::ALL.into_iter().find(|tool| tool.name() == name).map(|it| it.read(arguments)),
-                "The tools are discover, execute and inspect; a capability is run through execute.",
-            ),
-            Self::Static => (
-                per_capability::read(agent, name, arguments).await,
-                "List the tools again, and use a name exactly as it stands there.",
-            ),
+        const REMEDY: &str =
+            "The tools are discover, execute and inspect; a capability is run through execute.";
+        let call = match self {
+            Self::Discover => {
+                let tool = Tool::ALL.into_iter().find(|tool| tool.name() == name);
+                tool.map(|tool| tool.read(arguments)).ok_or_else(|| REMEDY.to_owned())
+            }
+            Self::Static => per_capability::read(agent, name, arguments).await,
         };
-        call.ok_or_else(|| ErrorData::invalid_params(format!("Unknown tool. {remedy}"), None))
+        call.map_err(|remedy| ErrorData::invalid_params(format!("Unknown tool. {remedy}"), None))
     }
 }

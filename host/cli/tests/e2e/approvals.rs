@@ -20,8 +20,8 @@ fn five_thousand_dollars_is_the_most_that_leaves_unasked() {
 fn an_approved_run_goes_on_to_its_end_with_no_client() {
     let (demo, server) = Demo::served(&[]);
     let steps = json!([
-        {"capability": "support.tickets.search", "args": {"limit": 1}, "select": ["id"]},
-        {"capability": "support.ticket.reply", "args": {"ticket_id": {"from_step": 1, "path": "/items/0/id"}, "body": "Sorry"}},
+        {"capability": "support.ticket.get", "args": {"ticket_id": "tk_0001"}, "select": ["id"]},
+        {"capability": "support.ticket.reply", "args": {"ticket_id": {"from_step": 1, "path": "/id"}, "body": "Sorry"}},
         {"capability": "support.ticket_volume"},
     ]);
     let asked = demo.agent(&server, "acme/support").execute(&json!({"steps": steps}));
@@ -36,7 +36,7 @@ fn an_approved_run_goes_on_to_its_end_with_no_client() {
         (&waiting[0]["id"], &waiting[0]["run_id"]),
         (&asked["approval"]["id"], &asked["run_id"])
     );
-    assert_eq!(waiting[0]["args"]["ticket_id"], asked["steps"][0]["result"]["items"][0]["id"]);
+    assert_eq!(waiting[0]["args"]["ticket_id"], asked["steps"][0]["result"]["id"]);
     assert_eq!(statuses(&demo.approve(&asked)), json!(["done", "done", "done"]));
     assert_eq!(demo.count("support", "replies"), 1);
     assert_eq!(demo.ask("acme/approver", &["approvals", "list"]), json!([]));

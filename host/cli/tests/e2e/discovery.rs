@@ -47,6 +47,12 @@ fn a_task_gets_its_whole_chain_and_each_of_its_parts_as_far_as_the_caller_may() 
         discover(&mut finance, "List the overdue invoices that are past due, then payroll.");
     assert!(names(&found)[..3].contains(&"people.payroll.by_department"), "{:?}", names(&found));
 
+    let four = "Refund Acme's last payment. Reply to their ticket. Mark their deal lost. File a P1 issue for the outage.";
+    let found = discover(&mut demo.admin(&server), four);
+    let writes =
+        [REFUND, "support.ticket.reply", "crm.deal.update_stage", "engineering.issue.create"];
+    assert!(writes.iter().all(|name| names(&found).contains(name)), "{:?}", names(&found));
+
     let token = demo.purser(&["token", "issue", "acme/finance", "--scope", "billing.refund"]);
     let mut narrow = Agent::new(&server, token.trim());
     assert_eq!(names(&discover(&mut narrow, "Refund this customer's last payment")), [REFUND]);

@@ -31,6 +31,8 @@ fn every_spelling_of_a_call_is_the_same_call() {
 
     let blanks = json!({"stage": "Closed Won", "owner": null, "cursor": "", "limit": ""});
     assert_eq!(finance.run("crm.deals.list", &blanks)["status"], "done");
+    let blanks = json!({"account_id": "", "query": "", "since": "", "status": ""});
+    assert_eq!(finance.run("support.tickets.search", &blanks)["status"], "done");
     assert!(
         finance.call("inspect", &json!({"run_id": "", "cursor": "", "step": null}))["runs"]
             .is_array()

@@ -61,7 +61,7 @@ fn a_write_fed_from_a_search_with_several_matches_is_refused_with_the_candidates
     }
     assert!(demo.refunds().is_empty());
 
-    let narrow = demo.purser(&["token", "issue", "acme/finance", "--scope", "billing.*"]);
+    let narrow = demo.purser(&["token", "issue", "acme/finance", "--scope", "billing.read"]);
     let seen = Agent::new(&server, narrow.trim()).inspect(&reply);
     assert!(
         ending(&seen).1 == "ambiguous_reference" && !seen.to_string().contains(&name),
@@ -89,8 +89,14 @@ fn a_dry_run_follows_references_and_changes_nothing() {
     let runs = finance.call("inspect", &json!({}))["runs"].take();
     assert!(runs.as_array().unwrap().len() == 6 && !runs.to_string().contains(REFUND), "{runs}");
 
-    assert_eq!(finance.execute(&json!({"steps": small}))["status"], "done");
-    assert_eq!(dry_run(&mut finance, &small)["would_be"], "duplicate");
+    let real = finance.execute(&json!({"steps": small, "idempotency_key": "k"}));
+    let again = dry_run(&mut finance, &small);
+    assert_eq!((&again["would_be"], &again["same_as"]), (&json!("done"), &real["run_id"]));
+    let mut literal = small[2].clone();
+    literal["args"]["payment_id"] = real["steps"][2]["result"]["payment_id"].clone();
+    assert_eq!(dry_run(&mut finance, &literal)["would_be"], "duplicate");
+    let reused = json!({"steps": literal, "idempotency_key": "k", "dry_run": true});
+    assert_eq!(finance.call("execute", &reused)["error"]["code"], "idempotency_key_reused");
     assert_eq!(demo.refunds(), [700]);
 }
 
@@ -133,8 +139,9 @@ fn a_dry_run_judges_every_step_and_says_which_it_cannot() {
     let reply = dry_run(&mut demo.agent(&server, "acme/sales"), &steps);
     assert_eq!(
         column(&reply, "would_be"),
-        json!(["denied", "done", null, "failed", "done", "failed"])
+        json!(["denied", "cancelled", "cancelled", "failed", "cancelled", "failed"])
     );
+    assert!(text(&reply["next"]).contains("would not reach its end"));
     assert_eq!(column(&reply, "decision"), json!(["deny", "allow", null, null, "allow", null]));
     assert_eq!(
         (&reply["would_be"], &reply["steps"][1]["args"]["stage"]),
@@ -143,6 +150,40 @@ fn a_dry_run_judges_every_step_and_says_which_it_cannot() {
     let body: String =
         demo.value("support", "SELECT substr(body, 1, 20) FROM tickets WHERE id = 'tk_0001'");
     assert!(!reply.to_string().contains(&body), "{reply}");
+}
+
+#[test]
+fn a_dry_run_spends_no_call_that_the_real_run_needs() {
+    let (demo, server) = Demo::served(&[]);
+    for (calls, cents, forecast) in
+        [("3", 1, Value::Null), ("4", 2, Value::Null), ("5", 3, json!("done"))]
+    {
+        let token = demo.purser(&["token", "issue", "acme/finance", "--max-calls", calls]);
+        let (mut agent, steps) = (Agent::new(&server, token.trim()), chain(&largest(&demo), cents));
+        assert_eq!(dry_run(&mut agent, &steps)["would_be"], forecast, "{calls}");
+        assert_eq!(agent.execute(&json!({"steps": steps}))["status"], "done", "{calls}");
+    }
+}
+
+#[test]
+fn a_dry_run_takes_an_unread_ticket_for_tainted_and_reads_nothing_that_the_plan_would_change() {
+    let demo = Demo::new();
+    let rule = r#"forbid (principal, action == Action::"support.ticket.get", resource) unless { context.approval.count >= 1 };"#;
+    demo.write("policies/tickets.cedar", rule);
+    let server = demo.serve(&[]).unwrap();
+    let mut finance = demo.agent(&server, "acme/finance");
+    let refund = json!({"capability": REFUND, "args": demo.refund(7)});
+    let read = json!({"capability": "support.ticket.get", "args": {"ticket_id": "tk_0001"}});
+    assert_eq!(
+        column(&dry_run(&mut finance, &json!([read, refund])), "decision"),
+        json!(["ask", "ask"])
+    );
+
+    let list = json!({"capability": "billing.refunds.list", "args": {"payment_id": demo.refund(7)["payment_id"]}});
+    let mut same_again = refund.clone();
+    same_again["args"]["amount_cents"] = json!({"from_step": 2, "path": "/items/0/amount_cents"});
+    let reply = dry_run(&mut finance, &json!([refund, list, same_again]));
+    assert_eq!(column(&reply, "would_be"), json!(["done", "done", null]));
 }
 
 #[test]

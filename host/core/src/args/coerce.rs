@@ -1,6 +1,6 @@
 //! Mends the types of arguments, where the schema leaves one reading and nothing is lost.
 
-use serde_json::{Map, Number, Value};
+use serde_json::{Map, Number, Value, json};
 
 use super::shape::Shape;
 use crate::reference::Reference;
@@ -120,7 +120,15 @@ impl Coercion {
 fn is_blank(field: Shape, value: &Value) -> bool {
     let takes_empty_text = || match field.choices() {
         Some(choices) => choices.contains(&value),
-        None => field.allows("string") || field.types().next().is_none(),
+        None => {
+            let forbids_it = |keyword| {
+                let rule = field.keyword(keyword).map(|rule| json!({ keyword: rule }));
+                let validator = rule.and_then(|rule| jsonschema::validator_for(&rule).ok());
+                validator.is_some_and(|validator| !validator.is_valid(value))
+            };
+            (field.allows("string") || field.types().next().is_none())
+                && !["minLength", "pattern"].into_iter().any(forbids_it)
+        }
     };
     value.is_null() || (value == "" && !takes_empty_text())
 }

@@ -56,6 +56,8 @@ pub struct Draft {
     is_weighty: bool,
     /// The attempt that this draft marked as sent and has not handed out.
     own_mark: Option<(usize, u32)>,
+    /// Only in a dry run.
+    pub(super) supposes_taint: bool,
 }
 
 impl Draft {
@@ -100,6 +102,7 @@ impl Draft {
             stored_shares,
             is_weighty: false,
             own_mark: None,
+            supposes_taint: false,
         }
     }
 

@@ -23,6 +23,15 @@ impl Draft {
         self.record(Entry { at, step, events });
     }
 
+    /// As if a result that a dry run could not see had held outsiders' text.
+    pub fn suppose_taint(&mut self) {
+        self.supposes_taint = true;
+    }
+
+    pub fn supposes_taint(&self) -> bool {
+        self.supposes_taint
+    }
+
     /// As if the current step were not in the plan.
     pub fn suppose_absent(&mut self, at: Timestamp) {
         let step = self.run().current().number;

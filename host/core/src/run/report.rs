@@ -179,18 +179,19 @@ impl Run {
 impl Report {
     /// Cuts the results to about `budget` bytes in all. Small ones stay whole, and the rest share
     /// what is left.
-    pub fn fit(&mut self, mut budget: usize) {
+    pub fn fit(&mut self, budget: usize) {
+        let mut room = budget;
         let results = self.steps.iter_mut();
         let mut results: Vec<_> =
             results.filter_map(|step| Some((result::size(step.result.as_ref()?), step))).collect();
         results.sort_by_key(|(size, _)| std::cmp::Reverse(*size));
         while let Some((size, step)) = results.pop() {
-            let share = budget / (results.len() + 1);
+            let share = room / (results.len() + 1);
             if size > share {
                 // Every result has a first page.
-                step.turn_to(&Cursor::start_of(step.step), share).ok();
+                step.turn_to(&Cursor::start_of(step.step), share, budget).ok();
             }
-            budget -= size.min(share);
+            room -= size.min(share);
         }
     }
 
@@ -209,14 +210,14 @@ impl Report {
         }
         self.warning =
             self.warning.filter(|_| self.steps.iter().any(|it| !it.untrusted.is_empty()));
-        self.steps[cursor.step - 1].turn_to(cursor, budget)
+        self.steps[cursor.step - 1].turn_to(cursor, budget, budget)
     }
 }
 
 impl StepReport {
-    fn turn_to(&mut self, cursor: &Cursor, budget: usize) -> Result<(), Problem> {
+    fn turn_to(&mut self, cursor: &Cursor, share: usize, budget: usize) -> Result<(), Problem> {
         if let Some(result) = &mut self.result {
-            (*result, self.more) = cursor.page(result, budget)?;
+            (*result, self.more) = cursor.share_of_page(result, share, budget)?;
         }
         Ok(())
     }
