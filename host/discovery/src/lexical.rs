@@ -21,7 +21,7 @@ use crate::words::{Analyser, is_courtesy, pairs, unjoined, words};
 const WEIGHTS: [f32; 4] = [4.0, 2.0, 1.0, 0.6];
 /// A word that stands in a field more often counts no more.
 const MOST_COUNTED: usize = 3;
-const SATURATION: f32 = 2.0;
+const SATURATION: f32 = 1.6;
 /// Low, because a capability with more text is only better described.
 const LENGTH_PENALTY: f32 = 0.4;
 /// Of a text or a query.

@@ -10,7 +10,7 @@ const SHARE_OF_BEST_PART: f32 = 0.7;
 /// How far a part counts for less when even its best match is weak, as in a sentence of background.
 const DOUBT: f32 = 0.25;
 /// Beside a cosine, a part's best lexical match counts for a half if it has this score.
-const HALF_SURE: f32 = 45.0;
+const HALF_SURE: f32 = 60.0;
 /// Above 1, it favours the best lexical matches over those that share a word or two.
 const SHARPNESS: f32 = 1.5;
 const WEIGHT_OF_COSINE: f32 = 0.8;

@@ -14,6 +14,8 @@ use crate::words::spaced;
 use crate::{Index, Query};
 
 const BATCH: usize = 8;
+/// A name's own vector counts for this much beside that of the whole text, in which it would be lost.
+const WEIGHT_OF_NAME: f32 = 0.3;
 
 /// A model, and the vectors that it has made.
 pub struct Embedder {
@@ -50,7 +52,7 @@ impl Embedder {
 
     /// Blocks for as long as it takes to make those that are not cached.
     pub fn vectors(self: Arc<Self>, index: &Index) -> Result<Vectors, ModelError> {
-        let texts = index.capabilities.iter().map(|capability| text_of(capability));
+        let texts = index.capabilities.iter().flat_map(|capability| texts_of(capability));
         let texts: Vec<_> = texts.map(|text| (Digest::of_bytes(text.as_bytes()), text)).collect();
         let mut by_length: Vec<_> = texts.iter().collect();
         by_length.sort_by_key(|(_, text)| text.len());
@@ -69,7 +71,8 @@ impl Embedder {
             tracing::warn!("search vectors cannot be cached, and will be made again: {error}");
         }
         let cache = self.cache.lock();
-        let all = texts.iter().filter_map(|(key, _)| cache.get(key).cloned()).collect();
+        let made: Vec<_> = texts.iter().filter_map(|(key, _)| cache.get(key)).collect();
+        let all = made.as_chunks().0.iter().map(|[whole, name]| blend(whole, name)).collect();
         drop(cache);
         Ok(Vectors { embedder: self, all })
     }
@@ -89,12 +92,20 @@ impl Vectors {
     }
 }
 
-fn text_of(capability: &Capability) -> String {
+/// All that it says of itself, and its name alone.
+fn texts_of(capability: &Capability) -> [String; 2] {
     let declared = &capability.declared;
-    let (name, keywords) = (spaced(&capability.name), declared.keywords.join(", "));
+    let (name, keywords) = (spaced(&declared.name), declared.keywords.join(", "));
     let text = format!("{name}: {} {keywords} {}", declared.summary, declared.description);
     // The model reads no further.
-    text.trim_end().chars().take(2_000).collect()
+    [text.trim_end().chars().take(2_000).collect(), name]
+}
+
+fn blend(whole: &[f32], name: &[f32]) -> Vector {
+    let sum: Vec<_> =
+        whole.iter().zip(name).map(|(whole, name)| whole + WEIGHT_OF_NAME * name).collect();
+    let length = dot(&sum, &sum).sqrt();
+    sum.into_iter().map(|it| it / length).collect()
 }
 
 /// In eight lanes, which the compiler may then add at once.

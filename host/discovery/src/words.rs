@@ -24,8 +24,8 @@ const COURTESIES: &str = "able additionally afterwards currently finally firstly
 
 /// Words that could stand in a request for anything.
 const VAGUE: &str = "assist available based best detail find get give go good great info information \
-    interested know look make one provide regarding related see something specific suggest tell \
-    thing try use way";
+    interested know look make one provide regarding related see something specific suggest \
+    thing try way";
 
 /// The verbs that APIs use for one another.
 const SYNONYMS: [&str; 6] = [
