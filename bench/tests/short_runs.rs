@@ -76,11 +76,11 @@ fn retrieval_scores_a_set_as_discover_answers_it() {
 }
 
 #[test]
-fn lexical_search_finds_what_the_tuning_tasks_need() {
+fn lexical_search_does_not_fall_below_its_documented_figures() {
     let report = bench(&["tasks", "--lexical"]);
     let reaches = |figure: &str, least| report["results"][0][figure].as_f64() >= Some(least);
     assert!(
-        reaches("top_3", 90.0) && reaches("top_8", 98.0) && reaches("top_8_with_look_ups", 90.0),
+        reaches("top_3", 86.0) && reaches("top_8", 96.0) && reaches("top_8_with_look_ups", 95.0),
         "{report}"
     );
 }

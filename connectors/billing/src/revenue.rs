@@ -97,7 +97,8 @@ pub(crate) struct Change {
     risk = "read",
     keywords = [
         "churn", "downgrade", "upgrade", "expansion", "contraction", "revenue", "drop", "fell",
-        "lost customers", "new customers", "movement", "breakdown", "drivers"
+        "lost customers", "new customers", "movement", "breakdown", "drivers", "left", "signed up",
+        "terminated", "reduced", "gained"
     ],
     example = r#"{"month": "2026-09"}"#
 )]

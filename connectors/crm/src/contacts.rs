@@ -29,7 +29,8 @@ pub(crate) struct ListContacts {
     risk = "read",
     keywords = [
         "person", "people", "stakeholder", "champion", "decision maker", "call", "talk", "speak",
-        "reach", "get in touch", "point of contact", "client"
+        "reach", "get in touch", "point of contact", "client", "someone", "who we know", "buyer",
+        "phone"
     ],
     ids(account_id = "account"),
     example = r#"{"account_id": "acc_001"}"#

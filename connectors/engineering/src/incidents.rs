@@ -44,7 +44,7 @@ pub(crate) struct ListIncidents {
     risk = "read",
     keywords = [
         "outage", "downtime", "went down", "postmortem", "service disruption", "reliability",
-        "severity", "duration", "timeline", "uptime"
+        "severity", "duration", "timeline", "uptime", "broke", "failure", "sev"
     ],
     example = r#"{"since": "2026-09-01", "severity": "sev1"}"#
 )]

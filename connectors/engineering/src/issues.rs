@@ -49,7 +49,7 @@ pub(crate) struct ListIssues {
     risk = "read",
     keywords = [
         "bugs", "tasks", "backlog", "blockers", "work items", "defects", "remaining", "unfinished",
-        "left to do"
+        "left to do", "p1", "p2", "p3"
     ],
     ids(project_id = "project"),
     example = r#"{"project_id": "proj_1", "status": "open"}"#

@@ -32,7 +32,7 @@ pub(crate) struct SearchRunbooks {
     risk = "read",
     keywords = [
         "playbook", "procedure", "fix", "mitigate", "troubleshoot", "on-call", "steps", "guide",
-        "remediation", "documentation", "recover", "alert"
+        "remediation", "documentation", "recover", "alert", "instructions", "how to", "checklist"
     ],
     looks_up = "runbook",
     example = r#"{"query": "api 503 database"}"#

@@ -44,7 +44,8 @@ pub(crate) struct SearchEmployees {
     risk = "read",
     keywords = [
         "staff", "colleague", "directory", "team", "headcount", "works", "people", "role", "job",
-        "office", "based", "roster"
+        "office", "based", "roster", "someone", "coworker", "worker", "team member", "hire",
+        "personnel"
     ],
     looks_up = "employee",
     example = r#"{"department": "sales"}"#

@@ -31,7 +31,7 @@ pub(crate) struct Payroll {
     scopes = ["payroll"],
     keywords = [
         "salaries", "pay", "compensation", "wages", "staff cost", "spend", "average", "team",
-        "earn", "people cost"
+        "earn", "people cost", "wage bill", "labour cost"
     ],
     example = r#"{"department": "engineering"}"#
 )]

@@ -88,7 +88,7 @@ pub(crate) struct Health {
     risk = "read",
     keywords = [
         "unhappy", "happy", "dissatisfied", "satisfied", "at risk", "churn risk", "rating",
-        "sentiment", "lowest", "angry", "feedback"
+        "sentiment", "lowest", "angry", "feedback", "survey", "nps", "happiness"
     ],
     example = r#"{"max_csat": 3}"#
 )]

@@ -38,7 +38,8 @@ pub(crate) struct Week {
     risk = "read",
     keywords = [
         "activity", "adoption", "engagement", "product usage", "traffic", "weekly", "using",
-        "logins", "consumption", "up or down", "customer"
+        "logins", "consumption", "up or down", "customer", "logging in", "active users",
+        "seats used"
     ],
     ids(account_id = "account"),
     example = r#"{"account_id": "acc_001", "weeks": 4}"#

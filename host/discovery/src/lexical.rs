@@ -18,12 +18,14 @@ use crate::Query;
 use crate::words::{Analyser, is_courtesy, pairs, unjoined, words};
 
 /// For the fields of [`texts`].
-const WEIGHTS: [f32; 4] = [4.0, 2.0, 1.0, 0.6];
+const WEIGHTS: [f32; 5] = [4.0, 2.0, 1.0, 0.6, 2.0];
+/// They say one thing in many ways, so they add nothing to a capability's length.
+const KEYWORDS: usize = 4;
 /// A word that stands in a field more often counts no more.
 const MOST_COUNTED: usize = 3;
 const SATURATION: f32 = 1.6;
 /// Low, because a capability with more text is only better described.
-const LENGTH_PENALTY: f32 = 0.4;
+const LENGTH_PENALTY: f32 = 0.3;
 /// Of a text or a query.
 const MOST_WORDS: usize = 400;
 
@@ -47,9 +49,10 @@ fn texts(capability: &Capability) -> [Vec<String>; WEIGHTS.len()] {
     let ids = ids.filter(|id| words(id).iter().all(|word| word.ends_with('#')));
     [
         ids.take(4).map(str::to_owned).chain([capability.name.clone()]).collect(),
-        declared.keywords.iter().chain([&declared.summary]).cloned().collect(),
+        vec![declared.summary.clone()],
         vec![declared.description.clone(), vocabulary.arguments],
         vec![vocabulary.notes, vocabulary.results],
+        declared.keywords.clone(),
     ]
 }
 
@@ -73,7 +76,7 @@ impl Lexicon {
             .set_index_option(IndexRecordOption::WithFreqs);
         let (options, mut schema) =
             (TextOptions::default().set_indexing_options(indexing), Schema::builder());
-        let fields = ["name", "summary", "description", "detail"]
+        let fields = ["name", "summary", "description", "detail", "keywords"]
             .map(|name| schema.add_text_field(name, options.clone()));
         let mut writer = tantivy::Index::builder()
             .schema(schema.build())
@@ -102,7 +105,9 @@ impl Lexicon {
                 for (stem, count) in &counts {
                     terms.extend(std::iter::repeat_n(stem.as_str(), MOST_COUNTED.min(*count)));
                 }
-                length += weight * (terms.len() - neighbours.len()) as f32;
+                if field != fields[KEYWORDS] {
+                    length += weight * (terms.len() - neighbours.len()) as f32;
+                }
                 document.add_text(field, terms.join(" "));
                 stems.extend(counts.into_keys());
             }

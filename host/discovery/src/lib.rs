@@ -71,7 +71,9 @@ impl Index {
         }
         let view =
             View { capabilities: &self.capabilities, scores: &scores, is_allowed: &is_allowed };
-        let found = self.givers.complete(&view, rank::best(&scores, limit), &of_clauses, limit);
+        let ranked =
+            rank::varied(&scores, &of_clauses, limit, |number| &self.capabilities[number].name);
+        let found = self.givers.complete(&view, ranked, &of_clauses, limit);
         Ok(found.into_iter().map(|number| &self.capabilities[number]).collect())
     }
 }

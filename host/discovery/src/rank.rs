@@ -3,6 +3,8 @@
 //! Each part's scores are scaled so that its best has 1, and a capability counts by the part that it
 //! fits best. So every clause of a request has a match near the top, however few its words.
 
+use std::collections::HashMap;
+
 use crate::Likeness;
 
 /// The rest of a score is the whole query's.
@@ -10,12 +12,17 @@ const SHARE_OF_BEST_PART: f32 = 0.7;
 /// How far a part counts for less when even its best match is weak, as in a sentence of background.
 const DOUBT: f32 = 0.25;
 /// Beside a cosine, a part's best lexical match counts for a half if it has this score.
-const HALF_SURE: f32 = 60.0;
+const HALF_SURE: f32 = 45.0;
 /// Above 1, it favours the best lexical matches over those that share a word or two.
 const SHARPNESS: f32 = 1.5;
 const WEIGHT_OF_COSINE: f32 = 0.8;
 /// Everything is somewhat like something. Below this, and with no word in common, nothing matches.
 const LEAST_COSINE: f32 = 0.25;
+
+/// What a capability keeps of its score for each better one of its family.
+const SIBLING: f32 = 0.8;
+/// Twice the longest list.
+const CANDIDATES: usize = 40;
 
 fn highest(scores: &[f32]) -> f32 {
     scores.iter().fold(0.0, |most, score| if *score > most { *score } else { most })
@@ -64,8 +71,32 @@ pub(crate) fn combine(
     (combined, parts[1..].iter().map(|clause| best(clause, 2)).collect())
 }
 
+/// The best matches, where a word that names a thing does not fill the list with all that can be done
+/// to it. `shed.door.lock` and `shed.door.paint` are of one family.
+pub(crate) fn varied<'a>(
+    scores: &[f32],
+    of_clauses: &[Vec<usize>],
+    limit: usize,
+    name: impl Fn(usize) -> &'a str,
+) -> Vec<usize> {
+    let mut worths = HashMap::new();
+    let damp = |number: usize| {
+        let family = name(number).rsplit_once('.').map(|(family, _)| family);
+        let worth = worths
+            .entry(family.filter(|it| it.contains('.')).unwrap_or(name(number)))
+            .or_insert(1.0);
+        let leads = of_clauses.iter().any(|best| best.first() == Some(&number));
+        let score = scores[number] * if leads { 1.0 } else { *worth };
+        *worth *= SIBLING;
+        (score, number)
+    };
+    let mut found: Vec<_> = best(scores, CANDIDATES.max(limit)).into_iter().map(damp).collect();
+    found.sort_by(|a, b| b.0.total_cmp(&a.0));
+    found.into_iter().take(limit).map(|(_, number)| number).collect()
+}
+
 /// The places of the highest scores above 0, best first, and of equal ones the earliest.
-pub(crate) fn best(scores: &[f32], limit: usize) -> Vec<usize> {
+fn best(scores: &[f32], limit: usize) -> Vec<usize> {
     let (mut best, mut least) = (Vec::<usize>::new(), 0.0);
     for (number, score) in scores.iter().enumerate() {
         if *score > least {

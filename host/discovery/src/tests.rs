@@ -32,6 +32,11 @@ fn search(query: &str, limit: usize, hidden: &str) -> Vec<String> {
     garden.extend(
         (0..9).map(|n| declare(&format!("mow{n}"), "Cuts the grass, and no branch.", &[], None)),
     );
+    garden.extend(
+        ["fill", "drain", "stock", "skim"]
+            .map(|verb| declare(&format!("pond.{verb}"), "Tends it.", &[], None)),
+    );
+    garden.push(declare("ducks", "Counts them on the pond.", &[], None));
     let survey = vec![
         declare("map", "Draws the land.", &[], Some("plot")),
         declare("ancestry", "Follows a branch of a family.", &[], Some("tree")),
@@ -88,6 +93,11 @@ fn the_chain_takes_the_last_places_and_prefers_the_takers_own_system() {
     assert_eq!(search("prune: cut a branch", 3, ""), found[..3]);
     assert_eq!(search("prune", 8, "survey.map"), ["prune", "census"]);
     assert_eq!(search("prune", 8, "garden.census"), ["prune", "ancestry"]);
+}
+
+#[test]
+fn one_family_does_not_fill_the_list() {
+    assert_eq!(search("pond", 3, ""), ["pond.drain", "pond.fill", "ducks"]);
 }
 
 #[test]

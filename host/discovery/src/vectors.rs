@@ -1,5 +1,6 @@
 //! Search by meaning: a vector for each capability, and its likeness to a query's.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ use crate::words::spaced;
 use crate::{Index, Query};
 
 const BATCH: usize = 8;
+const MOST_KEYWORDS: usize = 32;
 /// A name's own vector counts for this much beside that of the whole text, in which it would be lost.
 const WEIGHT_OF_NAME: f32 = 0.3;
 
@@ -31,6 +33,15 @@ pub struct Embedder {
 pub struct Vectors {
     embedder: Arc<Embedder>,
     all: Vec<Vector>,
+    keywords: Vec<Keyword>,
+}
+
+/// One vector would blur a list of keywords. So a capability also counts as its own vector plus
+/// that of any one keyword, if that is more like the query.
+struct Keyword {
+    vector: Vector,
+    /// Each capability that has it, with the length of that sum.
+    holders: Vec<(usize, f32)>,
 }
 
 /// For each part of a query, its cosine with each capability.
@@ -53,6 +64,27 @@ impl Embedder {
     /// Blocks for as long as it takes to make those that are not cached.
     pub fn vectors(self: Arc<Self>, index: &Index) -> Result<Vectors, ModelError> {
         let texts = index.capabilities.iter().flat_map(|capability| texts_of(capability));
+        let made = self.embed(texts)?;
+        let all: Vec<_> =
+            made.as_chunks().0.iter().map(|[whole, name]| blend(whole, name)).collect();
+
+        let mut holders = BTreeMap::<_, Vec<_>>::new();
+        for (number, capability) in index.capabilities.iter().enumerate() {
+            for keyword in capability.declared.keywords.iter().take(MOST_KEYWORDS) {
+                holders.entry(keyword).or_default().push(number);
+            }
+        }
+        let made = self.embed(holders.keys().map(|keyword| keyword.to_string()))?;
+        let keywords = made.into_iter().zip(holders.into_values()).map(|(vector, holders)| {
+            let length = |number: usize| (2.0 + 2.0 * dot(&vector, &all[number])).sqrt();
+            Keyword { holders: holders.into_iter().map(|it| (it, length(it))).collect(), vector }
+        });
+        Ok(Vectors { keywords: keywords.collect(), all, embedder: self })
+    }
+
+    fn embed(&self, texts: impl Iterator<Item = String>) -> Result<Vec<Vector>, ModelError> {
+        // The model reads no further.
+        let texts = texts.map(|text| text.chars().take(2_000).collect::<String>());
         let texts: Vec<_> = texts.map(|text| (Digest::of_bytes(text.as_bytes()), text)).collect();
         let mut by_length: Vec<_> = texts.iter().collect();
         by_length.sort_by_key(|(_, text)| text.len());
@@ -71,10 +103,7 @@ impl Embedder {
             tracing::warn!("search vectors cannot be cached, and will be made again: {error}");
         }
         let cache = self.cache.lock();
-        let made: Vec<_> = texts.iter().filter_map(|(key, _)| cache.get(key)).collect();
-        let all = made.as_chunks().0.iter().map(|[whole, name]| blend(whole, name)).collect();
-        drop(cache);
-        Ok(Vectors { embedder: self, all })
+        Ok(texts.iter().filter_map(|(key, _)| cache.get(key).cloned()).collect())
     }
 }
 
@@ -86,9 +115,20 @@ impl Vectors {
             // Apart, or each clause would be padded to the length of the whole.
             let mut parts = model.embed(vec![&query.whole])?;
             parts.extend(model.embed(query.clauses.iter().map(String::as_str).collect())?);
-            let cosines = |part: &Vec<f32>| self.all.iter().map(|it| dot(part, it)).collect();
-            Ok(Likeness(parts.iter().map(cosines).collect()))
+            Ok(Likeness(parts.iter().map(|part| self.cosines(part)).collect()))
         })
+    }
+
+    fn cosines(&self, part: &[f32]) -> Vec<f32> {
+        let plain: Vec<_> = self.all.iter().map(|it| dot(part, it)).collect();
+        let mut best = plain.clone();
+        for Keyword { vector, holders } in &self.keywords {
+            let cosine = dot(part, vector);
+            for &(number, length) in holders {
+                best[number] = best[number].max((plain[number] + cosine) / length);
+            }
+        }
+        best
     }
 }
 
@@ -97,8 +137,7 @@ fn texts_of(capability: &Capability) -> [String; 2] {
     let declared = &capability.declared;
     let (name, keywords) = (spaced(&declared.name), declared.keywords.join(", "));
     let text = format!("{name}: {} {keywords} {}", declared.summary, declared.description);
-    // The model reads no further.
-    [text.trim_end().chars().take(2_000).collect(), name]
+    [text.trim_end().to_owned(), name]
 }
 
 fn blend(whole: &[f32], name: &[f32]) -> Vector {

@@ -1,6 +1,6 @@
 //! A run with the decisions that are not stored yet, and what its driver must do next.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -47,7 +47,7 @@ pub struct Draft {
     run: Run,
     version: u32,
     entries: Vec<Entry>,
-    seen: BTreeMap<Key, Option<String>>,
+    seen: BTreeMap<Key, BTreeSet<Option<String>>>,
     keys: BTreeMap<Key, KeyWrite>,
     expected_totals: Vec<Expectation>,
     /// The run's shares as of its last commit.
@@ -125,8 +125,9 @@ impl Draft {
 
     /// Makes the next commit depend on a key's still having the value that a decision read.
     pub fn depend_on(&mut self, key: Key, stored: Option<String>) {
-        // If a key is read twice, the first reading is the one that can be stale.
-        self.seen.entry(key).or_insert(stored);
+        // Every reading must hold, since a value can change and change back. If two differ, the
+        // commit fails.
+        self.seen.entry(key).or_default().insert(stored);
     }
 
     /// Makes the next commit depend on a total that a decision read.
@@ -268,7 +269,11 @@ impl Draft {
             expected_version: self.version,
             lease,
             record: (!self.entries.is_empty()).then(|| to_json(&self.entries)),
-            expected_keys: self.seen.clone().into_iter().collect(),
+            expected_keys: self
+                .seen
+                .iter()
+                .flat_map(|(key, values)| values.iter().map(|it| (*key, it.clone())))
+                .collect(),
             keys: self.keys.values().cloned().collect(),
             expected_totals: self.expected_totals.clone(),
             shares: self.share_changes(),
