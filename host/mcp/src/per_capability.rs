@@ -28,8 +28,8 @@ const DIGEST_LENGTH: usize = 20;
 /// `___` and a digest, as no other does.
 fn tool_name(capability: &str) -> String {
     let is_plain = |part: &str| {
-        !(part.is_empty() || part.starts_with('_') || part.ends_with('_') || part.contains("__"))
-            && !part.contains('/')
+        let is_ambiguous = part.starts_with('_') || part.ends_with('_') || part.contains("__");
+        !(part.is_empty() || is_ambiguous || part.contains('/'))
     };
     let mut name = capability.replace('.', "__").replace('/', "_");
     if name.len() > LONGEST_NAME || !capability.split('.').all(is_plain) {
