@@ -158,6 +158,11 @@ impl Capability {
     }
 }
 
+/// From a capability's full name.
+pub fn connector_of(capability: &str) -> &str {
+    capability.split_once('.').map_or(capability, |(connector, _)| connector)
+}
+
 fn remote_reference(schema: &Value) -> Option<&str> {
     match schema {
         Value::Array(items) => items.iter().find_map(remote_reference),
@@ -267,8 +272,7 @@ impl Catalog {
 
     /// Whether the capability belongs to a connector that is still loading.
     pub fn awaits(&self, name: &str) -> bool {
-        let connector = name.split_once('.').map_or(name, |(connector, _)| connector);
-        self.loading.iter().any(|loading| loading.as_str() == connector)
+        self.loading.iter().any(|loading| loading.as_str() == connector_of(name))
     }
 
     pub fn capabilities(&self) -> impl Iterator<Item = &Arc<Capability>> {

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use purser_core::catalog::Capability;
+use purser_core::catalog::{Capability, connector_of};
 
 /// This many of the best matches lead, as does the best of each clause. A leader is never pushed out,
 /// and has its needs met.
@@ -77,7 +77,7 @@ impl Givers {
     }
 
     fn follow(&self, view: &View, taker: usize, depth: usize, needed: &mut Vec<usize>) {
-        let connector = |number: usize| view.capabilities[number].name.split('.').next();
+        let connector = |number: usize| connector_of(&view.capabilities[number].name);
         for entity in view.capabilities[taker].declared.ids.values().filter(|_| depth > 0) {
             let givers = self.0.get(entity).into_iter().flatten().copied();
             // Two systems may use one word for different things, so the taker's own comes first.

@@ -50,23 +50,25 @@ impl Index {
         Ok(Self { capabilities, lexicon, givers, by_scopes })
     }
 
-    /// The best matches among those whose scopes the caller `has`. One that the query names comes
-    /// first. `likeness` must be from this index's vectors.
+    /// The best matches among those whose scopes the caller `has`, less the `barred` names. One that
+    /// the query names comes first. `likeness` must be from this index's vectors.
     pub fn search(
         &self,
         query: &Query,
         likeness: Option<&Likeness>,
         limit: usize,
         has: impl Fn(&[String]) -> bool,
+        barred: &[String],
     ) -> Result<Vec<&Arc<Capability>>, SearchError> {
         let mut is_allowed = vec![false; self.capabilities.len()];
         let allowed = self.by_scopes.iter().filter(|(scopes, _)| has(scopes));
         allowed.flat_map(|(_, numbers)| numbers).for_each(|number| is_allowed[*number] = true);
+        let place = |name: &String| self.capabilities.binary_search_by(|it| it.name.cmp(name)).ok();
+        barred.iter().filter_map(place).for_each(|number| is_allowed[number] = false);
 
         let (mut scores, of_clauses) =
             rank::combine(self.lexicon.scores(query)?, likeness, &is_allowed);
-        let named = self.capabilities.binary_search_by(|it| it.name.cmp(&query.whole));
-        if let Some(number) = named.ok().filter(|number| is_allowed[*number]) {
+        if let Some(number) = place(&query.whole).filter(|number| is_allowed[*number]) {
             scores[number] = f32::INFINITY;
         }
         let view =

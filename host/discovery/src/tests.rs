@@ -49,7 +49,8 @@ fn search(query: &str, limit: usize, hidden: &str) -> Vec<String> {
             offer.capabilities().cloned().collect::<Vec<_>>()
         });
     let index = Index::build(capabilities.collect()).unwrap();
-    let found = index.search(&Query::new(query), None, limit, |scopes| scopes != [hidden]).unwrap();
+    let found =
+        index.search(&Query::new(query), None, limit, |scopes| scopes != [hidden], &[]).unwrap();
     found.iter().map(|it| it.declared.name.clone()).collect()
 }
 
@@ -103,5 +104,5 @@ fn one_family_does_not_fill_the_list() {
 #[test]
 fn an_empty_catalogue_matches_nothing() {
     let index = Index::build(Vec::new()).unwrap();
-    assert!(index.search(&Query::new("anything"), None, 8, |_| true).unwrap().is_empty());
+    assert!(index.search(&Query::new("anything"), None, 8, |_| true, &[]).unwrap().is_empty());
 }

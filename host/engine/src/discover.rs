@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use purser_core::catalog::Capability;
+use purser_core::catalog::{Capability, Catalog, connector_of};
 use purser_core::{ConnectorName, signature};
 use purser_discovery::Query;
 use serde::Serialize;
@@ -46,7 +46,7 @@ impl Agent {
         let index = entry.index().await.map_err(Error::Internal)?;
         let likeness = self.engine.search.likeness(&entry, &query).await;
         let has = |scopes: &[String]| self.authority.missing(scopes).is_none();
-        let found = index.search(&query, likeness.as_deref(), limit, has);
+        let found = index.search(&query, likeness.as_deref(), limit, has, &self.barred(&catalog));
 
         let describe = |capability: &Arc<Capability>| Match {
             name: capability.name.clone(),
@@ -56,7 +56,7 @@ impl Agent {
         };
         let found = found.map_err(|error| Error::Internal(error.to_string()))?;
         let capabilities: Vec<_> = found.into_iter().map(describe).collect();
-        let usable = catalog.capabilities().filter(|each| has(&each.scopes));
+        let usable = self.usable_in(&catalog);
         Ok(Discovery {
             next: capabilities.is_empty().then(|| advice(usable.map(|each| &each.name))),
             capabilities,
@@ -65,13 +65,33 @@ impl Agent {
         })
     }
 
-    /// All that the caller has the scopes for.
+    /// All that the caller may use, once the connectors have loaded.
     pub async fn usable(&self) -> Vec<Arc<Capability>> {
         let connectors = &self.engine.connectors;
         timeout(LISTING_PATIENCE, connectors.loaded()).await.ok();
         let catalog = connectors.catalog(&self.principal().tenant);
-        let all = catalog.capabilities();
-        all.filter(|each| self.authority.missing(&each.scopes).is_none()).cloned().collect()
+        self.usable_in(&catalog).cloned().collect()
+    }
+
+    /// Those that the caller has the scopes for, and of which policy could allow some call.
+    pub fn usable_in<'a>(
+        &'a self,
+        catalog: &'a Catalog,
+    ) -> impl Iterator<Item = &'a Arc<Capability>> {
+        let barred = self.barred(catalog);
+        catalog.capabilities().filter(move |each| {
+            self.authority.missing(&each.scopes).is_none()
+                && barred.binary_search(&each.name).is_err()
+        })
+    }
+
+    fn barred(&self, catalog: &Catalog) -> Arc<[String]> {
+        self.engine
+            .rules
+            .load()
+            .policies
+            .of(&self.principal().tenant)
+            .barred(&self.authority, catalog)
     }
 
     /// Whether a rule about this capability could ask for approval.
@@ -93,7 +113,7 @@ fn detail(capability: &Capability) -> Value {
 }
 
 fn advice<'a>(usable: impl Iterator<Item = &'a String>) -> String {
-    let systems: BTreeSet<_> = usable.filter_map(|name| Some(name.split_once('.')?.0)).collect();
+    let systems: BTreeSet<_> = usable.map(|name| connector_of(name)).collect();
     match Vec::from_iter(systems.into_iter().take(MOST_SYSTEMS)).join(", ") {
         none if none.is_empty() => "You have access to no system. Tell the user.".to_owned(),
         systems => format!("Nothing matched. Try other words. The systems you can use: {systems}."),

@@ -103,9 +103,7 @@ pub(crate) async fn read(
         if catalog.awaits(&dotted) {
             return Ok(Err(Catalog::still_loading()));
         }
-        let usable =
-            catalog.capabilities().filter(|it| agent.authority().missing(&it.scopes).is_none());
-        return Err(match closest(name, usable.map(|it| it.name.as_str())) {
+        return Err(match closest(name, agent.usable_in(&catalog).map(|it| it.name.as_str())) {
             Some(meant) => format!("Did you mean {}?", tool_name(meant)),
             None => "List the tools again, and use a name exactly as it stands there.".into(),
         });

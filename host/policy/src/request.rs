@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use cedar_policy::{
-    Context, Entity, EntityId, EntityTypeName, EntityUid, RestrictedExpression as Expr,
+    Context, Entities, Entity, EntityId, EntityTypeName, EntityUid, RestrictedExpression as Expr,
 };
 use purser_core::RoleName;
 use purser_core::args::{ArgType, Field};
@@ -49,6 +49,11 @@ pub(crate) fn principal(caller: &Authority) -> Entity {
     let roles = caller.roles().iter().map(|role| uid(&TYPES.role, role.as_str()));
     let groups = roles.chain([uid(&TYPES.tenant, caller.principal.tenant.as_str())]);
     Entity::new_no_attrs(uid(&TYPES.user, &caller.principal.to_string()), groups.collect())
+}
+
+pub(crate) fn entities(caller: &Authority, capability: &str, risk: Risk) -> Option<Entities> {
+    let action = Entity::new_no_attrs(action(capability), [risk_group(risk)].into());
+    Entities::from_entities([principal(caller), action], None).ok()
 }
 
 pub(crate) fn resource(capability: &str) -> Option<EntityUid> {

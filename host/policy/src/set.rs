@@ -5,13 +5,15 @@ use std::sync::Arc;
 
 use cedar_policy::{AuthorizationError, Authorizer, Decision, PolicyId};
 use parking_lot::RwLock;
-use purser_core::catalog::Capability;
+use purser_core::authority::Authority;
+use purser_core::catalog::{Capability, Catalog};
 use purser_core::manifest::Risk;
 use purser_core::run::{Channel, Ruling, Verdict};
 use purser_core::{Digest, Problem, RoleName};
 use serde_json::json;
 
 use crate::Question;
+use crate::barred::Barred;
 use crate::load::{PolicyFault, Rule, Source};
 use crate::request::Approval;
 use crate::setting::{Setting, Settings};
@@ -23,6 +25,7 @@ pub struct RuleSet {
     /// Every role that an approver could have.
     roles: Vec<RoleName>,
     settings: Settings,
+    barred: Barred,
     /// The rules that do not fit a capability of a component.
     misfits: RwLock<HashMap<(Digest, String), Vec<String>>>,
 }
@@ -60,8 +63,8 @@ impl RuleSet {
             return Err(faults);
         }
         let digest = Digest::of_json(sources.map(|it| json!([it.name, it.text])).collect());
-        let (settings, misfits) = Default::default();
-        Ok(Self { rules, digest, roles: roles.to_vec(), settings, misfits })
+        let (settings, barred, misfits) = Default::default();
+        Ok(Self { rules, digest, roles: roles.to_vec(), settings, barred, misfits })
     }
 
     pub fn digest(&self) -> Digest {
@@ -109,6 +112,11 @@ impl RuleSet {
             names
         });
         if misfits.is_empty() { Ok(()) } else { Err(broken(&misfits)) }
+    }
+
+    /// The names, in order, of the capabilities that these rules deny the caller whatever the call.
+    pub fn barred(&self, caller: &Authority, catalog: &Catalog) -> Arc<[String]> {
+        self.barred.of(&self.rules, caller, catalog)
     }
 
     pub fn rule(&self, question: &Question) -> Verdict {

@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use cedar_policy::{Context, Entities, Entity, EntityUid, Policy, PolicySet, Request};
+use cedar_policy::{Context, Entities, EntityUid, Policy, PolicySet, Request};
 use parking_lot::RwLock;
 use purser_core::manifest::Risk;
 use purser_core::{Principal, RoleName};
@@ -57,21 +57,15 @@ impl Settings {
 impl Setting {
     fn new(rules: &[Arc<Rule>], question: &Question) -> Option<Self> {
         let (capability, risk) = (question.capability, question.proposal.risk);
-        let (action, group) = (request::action(capability), request::risk_group(risk));
         let rules = rules.iter().filter(|rule| rule.admits(capability, risk));
         let rules = PolicySet::from_policies(rules.map(|rule| rule.policy.clone())).ok()?;
-        let user = request::principal(question.caller);
         let has_conditions = rules.policies().any(Policy::has_non_scope_constraint);
         Some(Self {
             has_conditions,
             rules,
-            principal: user.uid(),
-            entities: Entities::from_entities(
-                [user, Entity::new_no_attrs(action.clone(), [group].into())],
-                None,
-            )
-            .ok()?,
-            action,
+            principal: request::principal(question.caller).uid(),
+            entities: request::entities(question.caller, capability, risk)?,
+            action: request::action(capability),
             resource: request::resource(question.capability)?,
             roles: question.caller.roles().clone(),
         })

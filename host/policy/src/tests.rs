@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use purser_core::authority::{Directory, Role};
+use purser_core::authority::{Authority, Directory, Role};
 use purser_core::catalog::{Catalog, Mount, Offer};
 use purser_core::manifest::{Manifest, Risk};
 use purser_core::run::{Approver, Channel, Grant, History, Proposal, Ruling, Verdict};
@@ -58,12 +58,17 @@ fn faults(text: &str, granted: &[&str]) -> String {
     faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
 }
 
-/// The approver `self` stands for the requester's own client.
-fn rule(role: &str, args: Value, approvers: &[&str]) -> Verdict {
+fn caller(role: &str) -> Authority {
     let never = Timestamp::from_millis(0);
     let token = Token::new(TokenId::new([0; 10]), "t/u".parse().unwrap(), Audience::Mcp, never);
     let mut directory = Directory::default();
     directory.add(token.principal.clone(), [(&role.parse().unwrap(), &Role::default())]);
+    directory.authority(&token).unwrap()
+}
+
+/// The approver `self` stands for the requester's own client.
+fn rule(role: &str, args: Value, approvers: &[&str]) -> Verdict {
+    let (caller, never) = (caller(role), Timestamp::from_millis(0));
     let grant = |role: &&str| Grant {
         by: Approver {
             principal: "t/other".parse().unwrap(),
@@ -80,8 +85,8 @@ fn rule(role: &str, args: Value, approvers: &[&str]) -> Verdict {
         "risk": "financial", "component": NOTHING, "settings": NOTHING,
     }))
     .unwrap();
-    load(RULES).unwrap().of(&token.principal.tenant).rule(&Question {
-        caller: &directory.authority(&token).unwrap(),
+    load(RULES).unwrap().of(&caller.principal.tenant).rule(&Question {
+        caller: &caller,
         capability: "shop.pay",
         proposal: &proposal,
         repeat: false,
@@ -226,4 +231,24 @@ fn a_connector_that_has_not_loaded_does_not_break_the_rules_about_it() {
     let text = r#"forbid (principal, action == Action::"bank.wire", resource) when { context.args.sum > 1 };"#;
     assert_eq!(faults(text, &["shop", "bank"]), "");
     assert!(faults(text, &["shop"]).contains(r#"there is no Action::"bank.wire""#));
+}
+
+#[test]
+fn only_what_no_call_could_be_allowed_is_barred() {
+    let all = "permit (principal, action, resource);";
+    let by_name = r#"forbid (principal, action, resource) when { action == Action::"shop.list" };"#;
+    let but_boss = r#"forbid (principal, action in Action::"financial", resource) unless { principal in Role::"boss" };"#;
+    let small = r#"permit (principal in Role::"clerk", action == Action::"shop.pay", resource) when { context.args.cents < 5 };"#;
+    for (text, of_clerk, of_boss) in [
+        (RULES.to_owned(), "", "shop.list shop.pay"),
+        (format!("{all}{by_name}"), "shop.list", "shop.list"),
+        (format!("{all}{but_boss}"), "shop.pay", ""),
+        (small.to_owned(), "shop.list", "shop.list shop.pay"),
+    ] {
+        let policies = load(&text).unwrap();
+        let barred = |caller: Authority| {
+            policies.of(&caller.principal.tenant).barred(&caller, &catalog("integer")).join(" ")
+        };
+        assert_eq!(["clerk", "boss"].map(caller).map(barred), [of_clerk, of_boss], "{text}");
+    }
 }

@@ -64,6 +64,26 @@ fn a_task_gets_its_whole_chain_and_each_of_its_parts_as_far_as_the_caller_may() 
 }
 
 #[test]
+fn what_policy_always_denies_is_offered_on_neither_surface_until_the_rule_goes() {
+    const PAYROLL: &str = "people.payroll.by_department";
+    let demo = Demo::new();
+    let rule = format!(
+        r#"forbid (principal in Role::"finance", action == Action::"{PAYROLL}", resource);"#
+    );
+    demo.write("policies/payroll.cedar", &rule);
+    let (server, fixed) = (demo.serve(&[]).unwrap(), demo.serve(&["--surface", "static"]).unwrap());
+    let is_found = |agent: &mut Agent| names(&discover(agent, PAYROLL)).contains(&PAYROLL);
+    let is_listed =
+        |user| demo.agent(&fixed, user).list_tools(None).to_string().contains("people__payroll");
+    let mut finance = demo.agent(&server, "acme/finance");
+    assert!(is_found(&mut demo.admin(&server)) && is_listed("acme/admin"));
+    assert!(!is_found(&mut finance) && !is_listed("acme/finance"));
+
+    demo.write("policies/payroll.cedar", "");
+    until("it is found", || Ok(is_found(&mut finance).then_some(()))).unwrap();
+}
+
+#[test]
 fn model_pull_turns_a_running_server_hybrid_and_a_bad_download_changes_nothing() {
     let is_corrupt = Arc::new(AtomicBool::new(true));
     let corrupts = Arc::clone(&is_corrupt);
