@@ -7,97 +7,17 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use purser_core::boundary::Output;
-use purser_core::catalog::Catalog;
+use purser_core::catalog::{Catalog, connector_of};
 use purser_core::plan::{Flaw, Plan, PlannedStep};
-use purser_core::run::{
-    Assessment, Draft, Guard, Input, Run, Status, Step, StepReport, Submission,
-};
-use purser_core::{Problem, RunId};
-use serde::Serialize;
+use purser_core::run::{Assessment, Draft, Guard, Input, Run, Status, Step, Submission};
 use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
 use crate::assess::Halt;
 use crate::basis::Basis;
-use crate::{Agent, Decision, Error, REPLY_WITHIN, clock};
-
-const WITHHELD: &str = "The cause may quote outsiders' text, and is left out.";
-
-#[derive(Debug, Serialize)]
-pub struct Forecast {
-    /// The run's status. Absent if that cannot be told.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub would_be: Option<Status>,
-    pub steps: Vec<StepForecast>,
-    /// The earlier run that sending the plan would only report.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub same_as: Option<RunId>,
-}
-
-impl Forecast {
-    fn of_earlier(run: &Run) -> Self {
-        let steps = run.steps().iter().zip(run.report(|_| false).steps).map(|(step, shown)| {
-            StepForecast::unknown(step.number, &step.planned, None)
-                .ends(shown.status, error_of(shown))
-        });
-        Self { would_be: Some(run.status()), steps: steps.collect(), same_as: Some(run.id.clone()) }
-    }
-
-    /// From steps that were each judged as if the run would reach them.
-    fn of(mut steps: Vec<StepForecast>, refusal: Option<Status>, catalog: &Catalog) -> Self {
-        let mut is_stopped = refusal.is_some();
-        let stop =
-            steps.iter().map(|step| step.would_be).find(|it| !it.is_some_and(Status::is_success));
-        for step in &mut steps {
-            if step.would_be.is_some_and(Status::is_error) {
-                is_stopped = true;
-            } else if is_stopped {
-                step.would_be = Some(Status::Cancelled);
-            }
-        }
-        let is_new = |step: &StepForecast| {
-            let found = catalog.get(&step.capability);
-            step.would_be == Some(Status::Done)
-                && found.is_some_and(|(_, it)| it.declared.risk.is_write())
-        };
-        let is_duplicate = steps.iter().any(|step| step.would_be == Some(Status::Duplicate))
-            && !steps.iter().any(is_new);
-        let end = if is_duplicate { Status::Duplicate } else { Status::Done };
-        Self { would_be: refusal.or(stop.unwrap_or(Some(end))), steps, same_as: None }
-    }
-}
-
-#[derive(Debug, Serialize)]
-pub struct StepForecast {
-    pub step: usize,
-    pub capability: String,
-    /// Absent if the step does not get as far as policy.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub decision: Option<Decision>,
-    /// Its status, unless the vendor refuses it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub would_be: Option<Status>,
-    /// With references replaced.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub args: Option<Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub reason: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub error: Option<Problem>,
-}
-
-impl StepForecast {
-    fn unknown(step: usize, planned: &PlannedStep, reason: Option<String>) -> Self {
-        let capability = planned.capability.chars().take(200).collect();
-        Self { step, capability, decision: None, would_be: None, args: None, reason, error: None }
-    }
-
-    fn ends(self, status: Status, error: Option<Problem>) -> Self {
-        let decision = if status == Status::Denied { Some(Decision::Deny) } else { self.decision };
-        Self { decision, would_be: Some(status), error, ..self }
-    }
-}
+use crate::forecast::{Forecast, StepForecast, WITHHELD, error_of};
+use crate::{Agent, Error, REPLY_WITHIN, clock};
 
 struct Rehearsal {
     agent: Agent,
@@ -274,15 +194,6 @@ impl Rehearsal {
         let status = if step.dispatch.is_some() { Status::Done } else { shown.status };
         Ok(forecast.ends(status, error_of(shown)))
     }
-}
-
-fn error_of(step: StepReport) -> Option<Problem> {
-    let error = step.error?;
-    Some(if step.untrusted.is_empty() { error } else { Problem::new(error.code, WITHHELD) })
-}
-
-fn connector_of(capability: &str) -> &str {
-    capability.split_once('.').map_or(capability, |(connector, _)| connector)
 }
 
 fn lacks_result(step: &Step) -> bool {
