@@ -82,8 +82,8 @@ impl<S: Source> Guest for Exports<S> {
     }
 
     fn invoke(call: wit::Call, attempt: Option<wit::Attempt>) -> wit::Outcome {
-        let wit::Call { capability, args, run_id, user, .. } = call;
-        let operation = attempt.map(|attempt| Operation { attempt, run_id, user });
+        let wit::Call { capability, args, run_id, user, deadline, .. } = call;
+        let operation = attempt.map(|attempt| Operation { attempt, run_id, user, deadline });
         S::CONNECTOR
             .find(&capability)
             .and_then(|found| (found.invoke)(&args, operation.as_ref()))
@@ -91,8 +91,8 @@ impl<S: Source> Guest for Exports<S> {
     }
 
     fn reconcile(call: wit::Call, attempt: wit::Attempt) -> wit::Finding {
-        let wit::Call { capability, args, run_id, user, .. } = call;
-        let operation = Operation { attempt, run_id, user };
+        let wit::Call { capability, args, run_id, user, deadline, .. } = call;
+        let operation = Operation { attempt, run_id, user, deadline };
         let found = S::CONNECTOR.find(&capability).and_then(|found| match found.reconcile {
             Some(reconcile) => reconcile(&args, &operation),
             None => Err(Error::unknown("This write leaves no trace that could be looked up.")),

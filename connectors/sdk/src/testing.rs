@@ -88,7 +88,7 @@ pub fn operation(id: &str, facts: Facts) -> Operation {
         facts: facts.into_wit(),
         reference: None,
     };
-    Operation { attempt, run_id: "run_test".into(), user: "tester".into() }
+    Operation { attempt, run_id: "run_test".into(), user: "tester".into(), deadline: u64::MAX }
 }
 
 pub(crate) fn setting(name: &str) -> Option<String> {

@@ -78,6 +78,7 @@ pub struct Operation {
     pub(crate) attempt: wit::Attempt,
     pub(crate) run_id: String,
     pub(crate) user: String,
+    pub(crate) deadline: u64,
 }
 
 impl Operation {
@@ -94,6 +95,11 @@ impl Operation {
     /// When the first attempt was sent, in milliseconds since the Unix epoch.
     pub fn first_sent_at(&self) -> u64 {
         self.attempt.first_sent_at
+    }
+
+    /// When the host stops this call, in milliseconds since the Unix epoch.
+    pub fn deadline(&self) -> u64 {
+        self.deadline
     }
 
     /// The reference given to [`Error::pending`], if an attempt ended that way.
