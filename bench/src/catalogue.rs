@@ -15,8 +15,9 @@ use crate::recall::{self, Labelled, Searches};
 use crate::workload::{Kind, Workload};
 
 const DEMO_CAPABILITIES: u32 = 32;
-const BUILT_IN: [(&str, &str); 2] = [
+const BUILT_IN: [(&str, &str); 3] = [
     ("tuning", include_str!("../data/tasks.jsonl")),
+    ("tuning, indirect", include_str!("../data/tasks-indirect.jsonl")),
     ("held out", include_str!("../data/tasks-held-out.jsonl")),
 ];
 
@@ -43,7 +44,7 @@ fn home_with(purser: &Path, capabilities: u32) -> Result<Home> {
 
 #[derive(Args)]
 pub(crate) struct Tasks {
-    /// JSON Lines of {query, relevant, look_ups?} [default: the two built-in sets]
+    /// JSON Lines of {query, relevant, look_ups?} [default: the built-in sets]
     files: Vec<PathBuf>,
     #[arg(long, value_name = "N", default_value_t = 500, value_parser = value_parser!(u32).range(32..=100_000))]
     capabilities: u32,

@@ -76,13 +76,13 @@ fn retrieval_scores_a_set_as_discover_answers_it() {
 }
 
 #[test]
-fn lexical_search_does_not_fall_below_its_documented_figures() {
+fn lexical_search_finds_what_the_tuning_tasks_need() {
     let report = bench(&["tasks", "--lexical"]);
-    let reaches = |figure: &str, least| report["results"][0][figure].as_f64() >= Some(least);
-    assert!(
-        reaches("top_3", 86.0) && reaches("top_8", 96.0) && reaches("top_8_with_look_ups", 95.0),
-        "{report}"
-    );
+    for (set, floors) in [[90.0, 98.0, 96.0], [82.0, 95.0, 94.0]].into_iter().enumerate() {
+        for (figure, least) in ["top_3", "top_8", "top_8_with_look_ups"].into_iter().zip(floors) {
+            assert!(report["results"][set][figure].as_f64() >= Some(least), "{figure}: {report}");
+        }
+    }
 }
 
 #[test]
