@@ -8,11 +8,12 @@ use crate::authority::Authority;
 use crate::catalog::Catalog;
 use crate::reference::Reference;
 use crate::run::Status;
-use crate::{Digest, Problem, RepeatHandle, excerpt};
+use crate::{Digest, Problem, RepeatHandle, RunId, excerpt};
 
 pub const MOST_STEPS: usize = 20;
 /// Above the length of any capability's name.
 const MAX_NAME_BYTES: usize = 256;
+const MAX_IGNORED_ARGS: usize = 50;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PlannedStep {
@@ -90,6 +91,7 @@ impl PlannedStep {
         let literals = capability.normalise_literals(self).map_err(failed)?;
         self.args = literals.value;
         self.ignored = literals.ignored;
+        self.ignored.truncate(MAX_IGNORED_ARGS);
         capability.check_selection(&self.select).map_err(failed)?;
         let references = Reference::all_in(&self.args, step).map_err(failed)?;
         self.writes = capability.declared.risk.is_write();
@@ -108,11 +110,14 @@ pub struct Flaw {
     /// For a `possible_duplicate`, the earlier step that this one may repeat.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repeat_of: Option<RepeatHandle>,
+    /// For a `possible_duplicate`, the first run of the same plan, whose result a reply shows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_run: Option<RunId>,
 }
 
 impl Flaw {
     pub fn new(step: usize, status: Status, error: Problem) -> Self {
-        Self { step, status, error, repeat_of: None }
+        Self { step, status, error, repeat_of: None, first_run: None }
     }
 }
 

@@ -38,7 +38,7 @@ pub struct Vocabulary {
 
 pub fn vocabulary(capability: &Capability) -> Vocabulary {
     let (mut arguments, mut notes) = (Vec::new(), Vec::new());
-    for (name, field) in Shape::root(&capability.declared.args_schema).properties() {
+    for (name, field) in Shape::root(&capability.declared.args_schema).offered_properties() {
         arguments.push(name);
         arguments.extend(field.choices().into_iter().flatten().filter_map(Value::as_str));
         notes.extend(field.keyword("description").and_then(Value::as_str));
@@ -52,7 +52,7 @@ pub fn vocabulary(capability: &Capability) -> Vocabulary {
 }
 
 fn typed_fields(object: Shape, depth: usize) -> String {
-    let fields = object.properties().map(|(name, field)| {
+    let fields = object.offered_properties().map(|(name, field)| {
         let mark = if object.requires(name) { "" } else { "?" };
         let default = field.keyword("default").map(|value| format!(" = {value}"));
         let needed_with = match Vec::from_iter(object.dependants(name))[..] {

@@ -347,7 +347,13 @@ impl Agent {
 
     /// Every result reaches an agent through here, and outsiders' text only once the taint is on disk.
     async fn report(&self, run: &Run) -> Result<Report, Error> {
-        let mut report = run.report(|scopes| self.authority.missing(scopes).is_none());
+        let may_read = |scopes: &[String]| self.authority.missing(scopes).is_none();
+        let mut report = run.report(may_read);
+        if let Some(id) = run.flaw.as_ref().and_then(|flaw| flaw.first_run.as_ref())
+            && let Some(first_run) = self.engine.load(id).await?
+        {
+            report.show_earlier_result(run, first_run.run(), may_read);
+        }
         report.approval.iter_mut().for_each(|notice| self.engine.link(notice));
         self.engine.explain_pause(&mut report).await;
         if report.warning.is_some() {

@@ -51,8 +51,11 @@ impl Arguments {
             schema["dependentRequired"] = json!(self.dependent);
         }
         let is_json = self.body.as_ref().is_some_and(|it| it.format == Format::Json);
-        let is_of_body =
-            |name: &str| is_json && self.parameters.iter().all(|it| it.argument != name);
+        let is_of_body = |name: &str| {
+            is_json
+                && self.parameters.iter().all(|it| it.argument != name)
+                && self.properties[name]["readOnly"] != true
+        };
         let takes_nulls = offer_nulls(&mut schema, is_of_body);
         (schema, takes_nulls)
     }

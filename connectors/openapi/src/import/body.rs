@@ -74,7 +74,6 @@ impl Arguments {
         };
 
         let fields = || entries(&schema["properties"]);
-        // A field that only the service sets is no argument, unless there is no other.
         let is_writable = |(_, field): &(&String, &Value)| field["readOnly"] != true;
         let writable = Vec::from_iter(fields().filter(is_writable));
         let is_plain = !writable.is_empty()
@@ -89,6 +88,10 @@ impl Arguments {
                 if !is_required && !needed.is_empty() {
                     self.dependent.insert(name.clone(), json!(needed));
                 }
+            }
+            // The host does not offer these to agents, but some services need them to be sent.
+            for (name, field) in fields().filter(|field| !is_writable(field)) {
+                self.properties.entry(name).or_insert_with(|| field.clone());
             }
             self.required.extend(needed.into_iter().filter(|_| is_required));
         } else {

@@ -184,6 +184,8 @@ fn a_plan_with_references_does_not_report_a_first_run_that_has_been_undone() {
     let mut confirmed = plan.clone();
     let again = admin.execute(&plan);
     assert_eq!(ending(&again), ("failed", "possible_duplicate"));
+    assert_eq!(again["steps"][1]["result"], first["steps"][1]["result"]);
+    assert_eq!(again["steps"][1]["duplicate_of"], first["run_id"]);
     assert_eq!(demo.count("crm", "stage_changes"), 2);
     confirmed["steps"][1]["repeat_of"] = again["steps"][1]["repeat_of"].clone();
     assert_eq!(ending(&admin.execute(&confirmed)), ("done", ""));

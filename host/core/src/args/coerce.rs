@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Number, Value, json};
 
+use super::SchemaSource;
 use super::choice::choose;
 use super::number::{is_plain_integer, whole};
 use super::shape::Shape;
@@ -12,19 +13,10 @@ use crate::suggest::{closest, misspelling_of};
 /// Unions inside unions multiply the work. Past this many values, the rest is left to the validator.
 const MAX_VALUES_IN_BRANCHES: usize = 100_000;
 /// No value of these formats is empty.
-const NON_EMPTY_FORMATS: [&str; 11] = [
-    "date",
-    "date-time",
-    "time",
-    "duration",
-    "uuid",
-    "email",
-    "hostname",
-    "ipv4",
-    "ipv6",
-    "uri",
-    "url",
-];
+const NON_EMPTY_FORMATS: [&str; 7] =
+    ["date", "date-time", "time", "duration", "uuid", "ipv4", "ipv6"];
+/// No value of these formats is empty either, but many services clear such a field when it is sent empty.
+const CLEARABLE_FORMATS: [&str; 4] = ["email", "hostname", "uri", "url"];
 
 #[derive(Default)]
 pub(super) struct Coercion {
@@ -33,8 +25,7 @@ pub(super) struct Coercion {
     pub(super) ignored: Vec<String>,
     /// Where references were left in place, if they are allowed.
     pub(super) references: Option<Vec<String>>,
-    /// The schema is an upstream's, so it was not written to Purser's conventions.
-    is_imported: bool,
+    source: SchemaSource,
     /// The value is being tried against one part of a union, which need not list all its fields.
     is_in_branch: bool,
     depth: usize,
@@ -42,8 +33,8 @@ pub(super) struct Coercion {
 }
 
 impl Coercion {
-    pub(super) fn new(is_imported: bool, allows_references: bool) -> Self {
-        Self { is_imported, references: allows_references.then(Vec::new), ..Self::default() }
+    pub(super) fn new(source: SchemaSource, allows_references: bool) -> Self {
+        Self { source, references: allows_references.then(Vec::new), ..Self::default() }
     }
 
     /// `path` is the JSON pointer to `given`. After a fault, the result means nothing.
@@ -119,7 +110,8 @@ impl Coercion {
 
     /// A connector's own integers have 64 bits, as policy's do. An upstream's may have any length.
     fn integer(&self, number: &Number) -> Option<Value> {
-        let as_given = (self.is_imported && is_plain_integer(number)).then(|| number.clone());
+        let as_given =
+            (self.source.is_imported() && is_plain_integer(number)).then(|| number.clone());
         as_given.or_else(|| whole(number).map(Number::from)).map(Value::Number)
     }
 
@@ -143,7 +135,7 @@ impl Coercion {
                 is_in_branch: true,
                 depth: self.depth,
                 values_in_branches: self.values_in_branches,
-                ..Self::new(self.is_imported, self.references.is_some())
+                ..Self::new(self.source, self.references.is_some())
             };
             let value = trial.value(*branch, &given, path);
             self.values_in_branches = trial.values_in_branches;
@@ -192,10 +184,11 @@ impl Coercion {
                     }
                 },
             };
-            let is_null = value.is_null() || (value == "null" && !takes_text(field, value));
+            let is_null =
+                value.is_null() || (value == "null" && !takes_text(field, value, self.source));
             if is_null && field.takes_null() {
                 fields.insert(key.clone(), Value::Null);
-            } else if is_null || (value == "" && is_blank(shape, key, field)) {
+            } else if is_null || (value == "" && is_blank(shape, key, field, self.source)) {
                 self.ignored.push(name(&child(key)));
             } else {
                 fields.insert(key.clone(), self.value(field, value, &child(key)));
@@ -234,7 +227,7 @@ impl Coercion {
         if let Some(extras) = object.extras() {
             return Ok(extras);
         }
-        let is_lenient = self.is_in_branch || (self.is_imported && !path.is_empty());
+        let is_lenient = self.is_in_branch || (self.source.is_imported() && !path.is_empty());
         if object.is_closed() || !(is_lenient || object.requires(key)) {
             return Err(closest(key, listed()));
         }
@@ -247,19 +240,23 @@ impl Coercion {
 }
 
 /// Whether this text could be meant as text for the field.
-fn takes_text(field: Shape, text: &Value) -> bool {
+fn takes_text(field: Shape, text: &Value, source: SchemaSource) -> bool {
+    let may_clear = source == SchemaSource::ImportedWrite && text == "";
+    let excludes_text = |format: &str| {
+        NON_EMPTY_FORMATS.contains(&format) || (CLEARABLE_FORMATS.contains(&format) && !may_clear)
+    };
     field.alternatives().into_iter().any(|field| match field.choices() {
         Some(choices) => choices.contains(&text),
         None => {
             let format = field.keyword("format").and_then(Value::as_str);
             (field.allows("string") || field.types().next().is_none())
-                && !format.is_some_and(|format| NON_EMPTY_FORMATS.contains(&format))
+                && !format.is_some_and(excludes_text)
         }
     })
 }
 
 /// Whether `""` stands for no value. Models put it in optional fields whatever their type.
-fn is_blank(object: Shape, key: &str, field: Shape) -> bool {
+fn is_blank(object: Shape, key: &str, field: Shape, source: SchemaSource) -> bool {
     let empty = Value::from("");
     let forbids_it = |keyword| {
         let rule = field.keyword(keyword).map(|rule| json!({ keyword: rule }));
@@ -267,7 +264,8 @@ fn is_blank(object: Shape, key: &str, field: Shape) -> bool {
         validator.is_some_and(|validator| !validator.is_valid(&empty))
     };
     !object.requires(key)
-        && (!takes_text(field, &empty) || ["minLength", "pattern"].into_iter().any(forbids_it))
+        && (!takes_text(field, &empty, source)
+            || ["minLength", "pattern"].into_iter().any(forbids_it))
 }
 
 fn expected(shape: Shape) -> String {

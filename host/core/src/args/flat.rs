@@ -46,7 +46,8 @@ fn node(shape: Shape, depth: usize, nodes: &mut usize) -> Map<String, Value> {
         let items = may_descend.then(|| node(shape.items(), depth - 1, nodes));
         flat.insert("items".into(), items.unwrap_or_default().into());
     } else if kind == Some("object") && may_descend && shape.properties().next().is_some() {
-        let properties = shape.properties().map(|(name, it)| (name, node(it, depth - 1, nodes)));
+        let properties =
+            shape.offered_properties().map(|(name, it)| (name, node(it, depth - 1, nodes)));
         flat.insert("properties".into(), properties.collect());
         let names = shape.properties().map(|(name, _)| name);
         flat.insert("required".into(), names.filter(|name| shape.requires(name)).collect());

@@ -47,17 +47,34 @@ pub struct Literals {
     pub ignored: Vec<String>,
 }
 
+/// Who wrote a schema. An upstream's does not follow Purser's conventions, and is often incomplete.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+enum SchemaSource {
+    #[default]
+    Connector,
+    ImportedRead,
+    ImportedWrite,
+}
+
+impl SchemaSource {
+    fn is_imported(self) -> bool {
+        self != Self::Connector
+    }
+}
+
 #[derive(Debug)]
 pub struct ArgsSchema {
     schema: Value,
     validator: Validator,
-    is_imported: bool,
+    source: SchemaSource,
 }
 
 impl ArgsSchema {
     /// The schema of a capability that a bridge took from an upstream.
-    pub fn imported(schema: Value) -> Result<Self, String> {
-        Ok(Self { is_imported: true, ..Self::new(schema)? })
+    pub fn imported(schema: Value, is_write: bool) -> Result<Self, String> {
+        let source =
+            if is_write { SchemaSource::ImportedWrite } else { SchemaSource::ImportedRead };
+        Ok(Self { source, ..Self::new(schema)? })
     }
 
     pub fn new(schema: Value) -> Result<Self, String> {
@@ -72,7 +89,7 @@ impl ArgsSchema {
         }
         let validator = jsonschema::validator_for(&schema)
             .map_err(|error| format!("its argument schema is not usable: {error}"))?;
-        Ok(Self { schema, validator, is_imported: false })
+        Ok(Self { schema, validator, source: SchemaSource::Connector })
     }
 
     pub fn has(&self, argument: &str) -> bool {
@@ -113,12 +130,10 @@ impl ArgsSchema {
     fn check(&self, given: &Value, allows_references: bool) -> Result<Literals, String> {
         const MOST_FAULTS: usize = 5;
         const MAX_FAULT_BYTES: usize = 2 << 10;
-        const MAX_IGNORED: usize = 50;
         let root = Shape::root(&self.schema);
-        let mut coercion = Coercion::new(self.is_imported, allows_references);
+        let mut coercion = Coercion::new(self.source, allows_references);
         let value = coercion.value(root, given, "");
-        let Coercion { mut faults, mut ignored, references, .. } = coercion;
-        ignored.truncate(MAX_IGNORED);
+        let Coercion { mut faults, ignored, references, .. } = coercion;
         if let Some(number) = number::find_infinite(&value) {
             faults.push(format!(
                 "the number {:.40} is too large: the limit is 1e308",

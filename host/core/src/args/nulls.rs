@@ -1,5 +1,4 @@
-//! The one null that is not sent as given: that of an optional top-level argument of a write, where it
-//! could mean either "clear this" or "I have no value for this".
+//! The nulls in a write's arguments that could mean either "clear this" or "I have no value for this".
 
 use serde_json::Value;
 
@@ -31,6 +30,12 @@ impl ArgsSchema {
         let nulls = fields.iter().filter(|(name, it)| it.is_null() && !root.requires(name));
         let nulls: Vec<String> = nulls.map(|(name, _)| name.clone()).collect();
         let mut faults = Vec::new();
+        // What is inside an argument is data, which an upstream gets whole or not at all.
+        if self.source.is_imported() && treatment == AmbiguousNulls::Refuse {
+            faults.extend(ignored.iter().find(|name| root.property(name).is_none()).map(|name| {
+                format!("{name} cannot be null or empty: give it a value, or leave it out")
+            }));
+        }
         for name in nulls {
             let path = Value::from(name.replace('.', "\\."));
             let default = root.property(&name).and_then(|field| field.keyword("default"));

@@ -115,6 +115,15 @@ impl<'a> Shape<'a> {
         properties.map(move |(name, schema)| (name.as_str(), self.enter(schema)))
     }
 
+    /// The fields that an agent is shown. A top-level one that the upstream calls read-only is accepted
+    /// if given, but is not offered.
+    pub(crate) fn offered_properties(self) -> impl Iterator<Item = (&'a str, Shape<'a>)> {
+        let is_root = std::ptr::eq(self.site, self.root);
+        self.properties().filter(move |(name, field)| {
+            !is_root || self.requires(name) || field.keyword("readOnly") != Some(&Value::Bool(true))
+        })
+    }
+
     pub(crate) fn property(self, name: &str) -> Option<Self> {
         self.node["properties"].get(name).map(|schema| self.enter(schema))
     }

@@ -96,7 +96,7 @@ fn the_canonical_form_ignores_how_a_number_is_written() {
 fn an_enum_value_is_respelt_only_where_its_meaning_stays() {
     let choices = json!(["UTC+1", "C", "Mb", "1.0", "in_progress", "a-b-c", "a_b_c"]);
     let schema = json!({"type": "object", "properties": {"it": {"enum": choices}}});
-    let schema = ArgsSchema::imported(schema).unwrap();
+    let schema = ArgsSchema::imported(schema, false).unwrap();
     let chosen =
         |given| schema.normalise(&json!({"it": given})).map(|it| it.as_value()["it"].clone());
     assert_eq!(chosen("In Progress"), Ok(json!("in_progress")));

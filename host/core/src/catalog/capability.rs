@@ -40,7 +40,9 @@ impl Capability {
             ));
         }
         let schema = match declared.binding {
-            Some(_) => ArgsSchema::imported(declared.args_schema.clone())?,
+            Some(_) => {
+                ArgsSchema::imported(declared.args_schema.clone(), declared.risk.is_write())?
+            }
             None => ArgsSchema::new(declared.args_schema.clone())?,
         };
         let effect_fields = declared.effect.iter().flat_map(|effect| &effect.fields);

@@ -284,9 +284,7 @@ impl Run {
         let guard = step.assessed.as_ref()?.0.guard.filter(|_| step.status() == Status::Done)?;
         let mark = self.mark(step, guard, self.finished_at()?);
         let doubt = Observed { resent_run: Some(self), ..observed }.doubt_about(&mark, guard)?;
-        let mut error = doubt.refusal();
-        error.message += &format!(" The earlier result is in {}.", self.id);
-        let flaw = Flaw::new(step.number, Status::Failed, error);
-        Some(Flaw { repeat_of: Some(mark.handle()), ..flaw })
+        let flaw = Flaw::new(step.number, Status::Failed, doubt.refusal());
+        Some(Flaw { repeat_of: Some(mark.handle()), first_run: Some(self.id.clone()), ..flaw })
     }
 }

@@ -253,6 +253,30 @@ impl Report {
         }
     }
 
+    /// Gives the step that was refused as a possible duplicate the result that it had in `first_run`.
+    pub fn show_earlier_result(
+        &mut self,
+        run: &Run,
+        first_run: &Run,
+        may_read: impl Fn(&[String]) -> bool,
+    ) {
+        let Some(index) = run.flaw.as_ref().map(|flaw| flaw.step - 1) else { return };
+        let Some(earlier) = first_run.report(may_read).steps.into_iter().nth(index) else { return };
+        if !earlier.untrusted.is_empty() {
+            self.warning = Some(WARNING);
+        }
+        let refused = &mut self.steps[index];
+        let ended_at = first_run.steps()[index].ended_at();
+        *refused = StepReport {
+            status: refused.status,
+            duplicate_of: Some(first_run.id.clone()),
+            age_secs: ended_at.map(|at| run.started_at.since(at).as_secs()),
+            repeat_of: refused.repeat_of.take(),
+            error: refused.error.take(),
+            ..earlier
+        };
+    }
+
     /// Cuts the results to about `budget` bytes in all. Small ones stay whole, and the rest share
     /// what is left.
     pub fn fit(&mut self, budget: usize) {

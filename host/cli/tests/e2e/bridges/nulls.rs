@@ -13,7 +13,10 @@ const SCHEMA: &str = r#"{"type": "object", "required": ["id"], "properties": {
     "title": {"type": "string"},
     "owner": {"type": ["string", "null"]},
     "colour": {"type": ["string", "null"], "default": null},
-    "place": {"type": "object", "properties": {"floor": {"type": "integer", "nullable": true}}},
+    "place": {"type": "object", "properties": {
+        "floor": {"type": "integer", "nullable": true}, "room": {"type": "integer"}}},
+    "site": {"type": "string", "format": "uri"},
+    "serial": {"type": "string", "readOnly": true},
     "edits": {"type": "array", "items": {"type": "object", "properties": {"to": {}}}},
     "marks": {"type": "array", "items": {"type": ["number", "null"]}},
     "extras": {"type": "object"}
@@ -58,6 +61,8 @@ const SENT: &[(&str, &str)] = &[
     ("put", r#"{"id":2,"place":{"floor":null}}"#),
     ("put", r#"{"id":3,"edits":[{"to":1},{"to":null}],"marks":[null,1.0]}"#),
     ("put", r#"{"id":4,"extras":{"a":[{"b":{"c":{"d":null}}}]}}"#),
+    ("put", r#"{"id":8,"site":""}"#),
+    ("put", r#"{"id":9,"serial":"s-1"}"#),
     ("find", r#"{"id":5,"owner":null}"#),
 ];
 
@@ -78,7 +83,12 @@ fn execute_sends_every_allowed_null_but_the_ambiguous_one_and_names_both_remedie
         admin.result(&put, &json!({"id": 6, "set_null": ["owner"]}));
         assert_eq!(bridges.arrived(), [r#"{"id":6}"#, r#"{"id":6,"owner":null}"#]);
 
-        // A null that the schema does not allow can only mean that there is no value.
+        for nested in [r#"{"id":7,"place":{"room":null}}"#, r#"{"id":7,"place":{"room":""}}"#] {
+            assert_invalid(&mut admin, &put, nested, "place.room cannot be null or empty");
+        }
+        assert!(bridges.arrived().is_empty());
+
+        // An argument that cannot be null is not given.
         let reply = admin.run(&put, &json!({"id": 7, "title": null}));
         assert_eq!(reply["steps"][0]["ignored_args"], json!(["title"]), "{reply}");
         assert_eq!(bridges.arrived(), [r#"{"id":7}"#]);
@@ -99,6 +109,10 @@ fn the_static_surface_drops_the_ambiguous_null_and_says_so() {
         assert_eq!(bridges.arrived(), [r#"{"id":1,"place":{"floor":null}}"#]);
         assert_eq!(reply["steps"][0]["ignored_args"], json!(["owner"]), "{reply}");
         assert!(text(&reply["next"]).contains("ignored_args"), "{reply}");
+
+        let reply = settled(r#"{"id":3,"place":{"room":null}}"#);
+        assert_eq!(bridges.arrived(), [r#"{"id":3,"place":{}}"#]);
+        assert_eq!(reply["steps"][0]["ignored_args"], json!(["place.room"]), "{reply}");
 
         // A client that fills every field can still clear one.
         let reply = settled(r#"{"id":2,"owner":null,"set_null":["owner"]}"#);
