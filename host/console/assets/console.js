@@ -1,4 +1,5 @@
-// Shows times in the reader's zone, and keeps a page current. Every page works without it.
+// Binds the session to this origin, shows times in the reader's zone, and keeps a page current.
+// A session that was started without it works without it.
 
 const EVERY_MS = 2000;
 const HIDDEN_EVERY_MS = 20000;
@@ -105,5 +106,31 @@ document.addEventListener("submit", (event) => {
   if (Date.now() - submittedAt < 1500) event.preventDefault();
   else submittedAt = Date.now();
 });
+
+/** A secret that, unlike the cookie, no other port of this host is given. */
+function originKey() {
+  const fresh = crypto.getRandomValues(new Uint32Array(8)).join("-");
+  try {
+    const key = localStorage.getItem("purser_origin_key") ?? fresh;
+    localStorage.setItem("purser_origin_key", key);
+    return key;
+  } catch {
+    // Without storage the session is still bound, so it can only read.
+    return fresh;
+  }
+}
+
+// The fields of any other form would end up in a URL.
+document.addEventListener("formdata", (event) => {
+  const isPosted = event.target instanceof HTMLFormElement && event.target.method === "post";
+  if (isPosted && event instanceof FormDataEvent) event.formData.set("origin_key", originKey());
+});
+
+const repost = document.getElementById("repost");
+if (repost instanceof HTMLFormElement) {
+  // The provider's code works only once.
+  repost.inert = true;
+  repost.submit();
+}
 
 follow();

@@ -118,7 +118,8 @@ fn document(site: &Site, status: StatusCode, title: &str, body: Markup) -> Respo
                 title { (Text(title)) " · Purser" }
                 link rel="icon" href=(assets::url(site, "icon.svg"));
                 link rel="stylesheet" href=(assets::url(site, "console.css"));
-                script type="module" src=(assets::url(site, "console.js")) {}
+                // No form is shown before the script can add its key.
+                script type="module" blocking="render" src=(assets::url(site, "console.js")) {}
             }
             (body)
         }

@@ -4,6 +4,7 @@
 //! same token could on the command line.
 
 mod assets;
+mod binding;
 mod chart;
 mod door;
 mod fields;
@@ -53,7 +54,7 @@ pub fn routes(engine: Arc<Engine>, inventory: Arc<dyn Inventory>) -> Router {
     Router::new()
         .route("/console/sign-in", get(sign_in::show).post(sign_in::with_token))
         .route("/console/sign-in/provider", get(sign_in::begin))
-        .route("/console/sign-in/callback", get(sign_in::finish))
+        .route("/console/sign-in/callback", get(sign_in::finish).post(sign_in::finish))
         .route("/console/assets/{file}", get(assets::serve))
         .merge(signed_in)
         .layer(from_fn_with_state(Arc::clone(&console), door::admit))

@@ -9,14 +9,13 @@ use axum::response::{IntoResponse, Response};
 use maud::{Markup, html};
 use purser_core::Digest;
 use purser_core::authority::Right;
-use purser_core::token::Secret;
 use purser_engine::{Error, Operator};
 use serde_json::json;
 
-use crate::Console;
 use crate::fields::{Fields, query};
 use crate::layout::{self, Failure, Page};
 use crate::site::Site;
+use crate::{Console, binding};
 
 pub(crate) const COOKIE: &str = "purser_session";
 
@@ -49,7 +48,8 @@ pub(crate) fn is_same(given: Option<&str>, expected: &str) -> bool {
     given.is_some_and(|it| Digest::of_bytes(it.as_bytes()) == Digest::of_bytes(expected.as_bytes()))
 }
 
-/// Leads anyone else through sign-in, checks a form's CSRF token, and puts a [`Page`] in its frame.
+/// Leads anyone else through sign-in, checks a form's origin key and CSRF token, and puts a [`Page`]
+/// in its frame.
 pub(crate) async fn require(
     State(console): State<Arc<Console>>,
     Extension(site): Extension<Site>,
@@ -63,18 +63,27 @@ pub(crate) async fn require(
     let lapsed = (is_form && here.is_some()).then_some("1");
     let sign_in =
         site.go_to(format_args!("/sign-in{}", query(&[("next", here), ("lapsed", lapsed)])));
+    let next_path = crate::sign_in::destination(here).to_owned();
 
-    let Some(secret) = site.cookie(request.headers(), COOKIE) else {
+    let Some(cookie) = site.cookie(request.headers(), COOKIE) else {
         return sign_in.into_response();
     };
-    let operator = match console.engine.operator(&Secret::presented(&secret)).await {
+    let secret = binding::from_cookie(&cookie);
+    let operator = match console.engine.operator(&secret).await {
         Ok(operator) => operator,
         Err(Error::Unauthenticated(_)) => {
             return ([site.clear_cookie(COOKIE)], sign_in).into_response();
         }
         Err(error) => return layout::alone(&site, Failure::from(error).into()),
     };
-    let visitor = Arc::new(Visitor { operator, site, csrf: derive(&secret, "csrf") });
+    if is_form && !binding::is_proven(&secret, &fields) {
+        let why = "That form lacks the key of the browser that signed in, so nothing was done. \
+                   Allow this site to store data, sign in, and do it again.";
+        let failure = Failure::new(StatusCode::FORBIDDEN, why);
+        let page = crate::sign_in::form(&console, &site, &next_path, Some(failure));
+        return ([site.clear_cookie(COOKIE)], page).into_response();
+    }
+    let visitor = Arc::new(Visitor { operator, site, csrf: derive(&cookie, "csrf") });
     if is_form && !is_same(fields.text("csrf"), &visitor.csrf) {
         let why = "That form is not from this sign-in. Nothing was done. Open the page again.";
         return layout::framed(&visitor, Failure::new(StatusCode::FORBIDDEN, why).into()).await;

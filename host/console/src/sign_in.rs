@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Extension, State};
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
 use maud::html;
 use purser_core::Digest;
@@ -12,12 +12,12 @@ use purser_core::token::Secret;
 use purser_engine::Session;
 use purser_engine::ports::SignInAttempt;
 
-use crate::Console;
 use crate::fields::{Fields, query};
 use crate::layout::{self, Failure, Page};
 use crate::parts::remark;
 use crate::session::{self, COOKIE, Visit};
 use crate::site::Site;
+use crate::{Console, binding};
 
 /// Holds a seed from which an attempt's secrets follow, and where to go afterwards. So no process need
 /// remember an attempt.
@@ -25,7 +25,7 @@ const ATTEMPT_COOKIE: &str = "purser_sign_in";
 const ATTEMPT_LASTS: Duration = Duration::from_mins(10);
 
 /// A path below the console, and never another site.
-fn destination(given: Option<&str>) -> &str {
+pub(crate) fn destination(given: Option<&str>) -> &str {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "/_-?=&%+.*".contains(c);
     let is_below = |path: &&str| {
         let dots = path.split('?').next().is_some_and(|it| it.contains(['.', '%']));
@@ -34,7 +34,12 @@ fn destination(given: Option<&str>) -> &str {
     given.filter(is_below).unwrap_or_default()
 }
 
-fn form(console: &Console, site: &Site, next: &str, failure: Option<Failure>) -> Response {
+pub(crate) fn form(
+    console: &Console,
+    site: &Site,
+    next: &str,
+    failure: Option<Failure>,
+) -> Response {
     let has_provider =
         console.engine.rules().identity_provider.as_ref().is_some_and(|it| it.signs_in());
     let at_provider = query(&[("next", Some(next).filter(|it| !it.is_empty()))]);
@@ -72,7 +77,8 @@ fn enter(
 ) -> Response {
     match session {
         Ok(Session { secret, lasts }) => {
-            ([site.set_cookie(COOKIE, secret.reveal(), lasts)], site.go_to(next)).into_response()
+            let cookie = site.set_cookie(COOKIE, &binding::to_cookie(&secret), lasts);
+            ([cookie], site.go_to(next)).into_response()
         }
         Err(failure) => form(console, site, next, Some(failure)),
     }
@@ -93,8 +99,8 @@ pub(crate) async fn with_token(
     Extension(site): Extension<Site>,
     Extension(fields): Extension<Fields>,
 ) -> Response {
-    let session =
-        console.engine.sign_in(&Secret::presented(fields.text("token").unwrap_or_default())).await;
+    let token = Secret::presented(fields.text("token").unwrap_or_default());
+    let session = console.engine.sign_in(&token, binding::of_form(&fields)).await;
     enter(&console, &site, destination(fields.text("next")), session.map_err(Failure::from))
 }
 
@@ -125,10 +131,25 @@ pub(crate) async fn begin(
     }
 }
 
+/// Has the browser post the provider's code, with the script's key. The binding is not taken when
+/// the attempt begins, since another server on the host can begin one and set its cookie.
+fn repost(site: &Site, state: &str, code: &str) -> Response {
+    let body = html! {
+        h1 { "Signing in" }
+        form #repost method="post" action=(site.url("/sign-in/callback")) {
+            input type="hidden" name="state" value=(state);
+            input type="hidden" name="code" value=(code);
+            button.wide.primary { "Continue" }
+        }
+    };
+    layout::alone(site, Page::new("Signing in", None, body))
+}
+
 pub(crate) async fn finish(
     State(console): State<Arc<Console>>,
     Extension(site): Extension<Site>,
     Extension(fields): Extension<Fields>,
+    method: Method,
     headers: HeaderMap,
 ) -> Response {
     let refusal = |why: String| Failure::new(StatusCode::FORBIDDEN, why);
@@ -145,7 +166,13 @@ pub(crate) async fn finish(
         return form(&console, &site, "", Some(refusal(why)));
     };
     let session = match fields.text("code") {
-        Some(code) => console.engine.sign_in_with_code(&attempt, code).await.map_err(Failure::from),
+        Some(code) if method.is_safe() && binding::is_browser(&headers) => {
+            return repost(&site, &attempt.state, code);
+        }
+        Some(code) => {
+            let binding = binding::of_form(&fields);
+            console.engine.sign_in_with_code(&attempt, code, binding).await.map_err(Failure::from)
+        }
         None => {
             let error = fields.text("error").unwrap_or("no code");
             Err(refusal(format!("The identity provider did not sign you in ({error:.64}).")))

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use data_encoding::BASE32_DNSSEC;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::authority::Scopes;
 use crate::{Digest, Principal, Timestamp, TokenId};
@@ -112,32 +113,49 @@ impl Token {
 
 /// The text a client presents. It has no `Display`, and its `Debug` hides it.
 #[derive(Clone)]
-pub struct Secret(String);
+pub struct Secret {
+    text: String,
+    binding: Option<Digest>,
+}
 
 impl Secret {
     /// The prefix lets secret scanners find a leaked token.
     pub fn new(audience: Audience, random: [u8; 25]) -> Self {
-        Self(format!("purser_{audience}_{}", BASE32_DNSSEC.encode(&random)))
+        Self { text: format!("purser_{audience}_{}", BASE32_DNSSEC.encode(&random)), binding: None }
     }
 
     pub fn presented(text: &str) -> Self {
-        Self(text.trim().to_owned())
+        Self { text: text.trim().to_owned(), binding: None }
+    }
+
+    /// Makes `binding` part of the digest that the token is stored under. The token is then found
+    /// only with that same binding, and so never as a bearer token.
+    pub fn bound_to(self, binding: Option<Digest>) -> Self {
+        Self { binding, ..self }
+    }
+
+    pub fn binding(&self) -> Option<Digest> {
+        self.binding
     }
 
     /// Whether it is of Purser's own making. Any other proves nothing until its signature is checked.
     pub fn is_native(&self) -> bool {
-        self.0.starts_with("purser_")
+        self.text.starts_with("purser_")
     }
 
     /// With 200 random bits behind it, a fast hash is as safe as a slow one. A JWT's leaves the
     /// signature out, since that can be spelt in several ways and a revocation must catch them all.
     pub fn digest(&self) -> Digest {
-        let signed = self.0.rsplit_once('.').filter(|_| !self.is_native());
-        Digest::of_bytes(signed.map_or(&*self.0, |(signed, _)| signed).as_bytes())
+        if let Some(binding) = self.binding.filter(|_| self.is_native()) {
+            // No bearer token has this digest: a JSON array is neither native nor a valid JWT.
+            return Digest::of_json(json!(["bound", self.text, binding]));
+        }
+        let signed = self.text.rsplit_once('.').filter(|_| !self.is_native());
+        Digest::of_bytes(signed.map_or(&*self.text, |(signed, _)| signed).as_bytes())
     }
 
     pub fn reveal(&self) -> &str {
-        &self.0
+        &self.text
     }
 }
 

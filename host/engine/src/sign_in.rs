@@ -3,8 +3,8 @@
 
 use std::time::Duration;
 
-use purser_core::Problem;
 use purser_core::token::{Audience, Secret, Token};
+use purser_core::{Digest, Problem};
 
 use crate::ports::{Identity, SignInAttempt, TokenChange};
 use crate::tokens::{self, Narrowing};
@@ -21,11 +21,16 @@ pub struct Session {
 }
 
 impl Engine {
-    /// The session ends no later than the token does.
-    pub async fn sign_in(&self, secret: &Secret) -> Result<Session, Error> {
+    /// The session ends no later than the token does. Its secret is
+    /// [bound](Secret::bound_to) to `binding`.
+    pub async fn sign_in(
+        &self,
+        secret: &Secret,
+        binding: Option<Digest>,
+    ) -> Result<Session, Error> {
         let (parent, _) = self.authenticate(secret, Some(Audience::Operator)).await?;
         let token = tokens::child_of(self.store.as_ref(), parent, Audience::Operator).await?;
-        self.open_session(token, LIFETIME).await
+        self.open_session(token, LIFETIME, binding).await
     }
 
     /// Ends a sign-in at the identity provider.
@@ -33,6 +38,7 @@ impl Engine {
         &self,
         attempt: &SignInAttempt,
         code: &str,
+        binding: Option<Digest>,
     ) -> Result<Session, Error> {
         let (rules, refuse) =
             (self.rules(), |code, why| Error::Unauthenticated(Problem::new(code, why)));
@@ -47,15 +53,22 @@ impl Engine {
         }
         self.record_identifiers(&principal, &identifiers).await?;
         let token = Token::new(tokens::new_id(), principal, Audience::Operator, clock::now());
-        self.open_session(Token { groups: Some(groups), ..token }, FEDERATED_LIFETIME).await
+        self.open_session(Token { groups: Some(groups), ..token }, FEDERATED_LIFETIME, binding)
+            .await
     }
 
     /// It is not charged to the user's rate, or a runaway agent could keep its user from the kill switch.
-    async fn open_session(&self, token: Token, lifetime: Duration) -> Result<Session, Error> {
+    async fn open_session(
+        &self,
+        token: Token,
+        lifetime: Duration,
+        binding: Option<Digest>,
+    ) -> Result<Session, Error> {
         let (rules, narrowing) =
             (self.rules(), Narrowing { lifetime: Some(lifetime), ..Narrowing::default() });
         let (token, secret) =
-            tokens::add(self.store.as_ref(), &rules.directory, token, narrowing).await?;
+            tokens::add_bound(self.store.as_ref(), &rules.directory, token, narrowing, binding)
+                .await?;
         let (tenant, user) = (token.principal.tenant.as_str(), token.principal.user.as_str());
         tracing::info!(tenant, user, token_id = token.id.as_str(), "signed in to the console");
         let lasts = token.expires_at.map_or(lifetime, |at| at.since(token.issued_at));

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use purser_core::authority::{Directory, Scopes};
 use purser_core::token::{Allowance, Audience, Secret, Token};
-use purser_core::{Principal, TokenId};
+use purser_core::{Digest, Principal, TokenId};
 
 use crate::ports::{Store, TokenChange};
 use crate::{Engine, Error, clock};
@@ -72,8 +72,19 @@ pub(crate) fn new_id() -> TokenId {
 pub(crate) async fn add(
     store: &dyn Store,
     directory: &Directory,
+    token: Token,
+    narrowing: Narrowing,
+) -> Result<(Token, Secret), Error> {
+    add_bound(store, directory, token, narrowing, None).await
+}
+
+/// Like [`add`], with a secret that is [bound](Secret::bound_to) to `binding`.
+pub(crate) async fn add_bound(
+    store: &dyn Store,
+    directory: &Directory,
     mut token: Token,
     narrowing: Narrowing,
+    binding: Option<Digest>,
 ) -> Result<(Token, Secret), Error> {
     let principal = &token.principal;
     let member = directory
@@ -95,7 +106,7 @@ pub(crate) async fn add(
     let allowance = |calls: NonZeroU32| Allowance { budget: token.id.clone(), calls: calls.get() };
     token.allowances.extend(narrowing.max_calls.map(allowance));
 
-    let secret = Secret::new(token.audience, rand::random());
+    let secret = Secret::new(token.audience, rand::random()).bound_to(binding);
     store.add_token(secret.digest(), token.clone()).await?;
     Ok((token, secret))
 }

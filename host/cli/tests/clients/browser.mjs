@@ -32,6 +32,12 @@ const commands = {
   evaluate: (expression) => page.evaluate(expression),
   resize: (width) => page.setViewportSize({ width, height: 800 }),
   problems: () => problems,
+  cookie: async (name) => (await context.cookies()).find((it) => it.name === name)?.value,
+  async clickInNewTab(url, selector) {
+    const tab = await context.newPage();
+    await tab.goto(url);
+    await tab.click(selector);
+  },
   // Presses Tab until the element has the focus, and then Enter.
   async reach(selector) {
     const target = page.locator(selector);

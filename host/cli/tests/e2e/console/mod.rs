@@ -1,5 +1,6 @@
 //! The console, in a real browser and on the wire.
 
+mod binding;
 mod browser;
 mod current_facts;
 mod deciding;

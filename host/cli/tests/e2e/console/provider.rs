@@ -87,6 +87,7 @@ fn nobody_approves_their_own_request_under_another_subject() {
         id["aud"] = json!("console");
         issuer.token(&id);
         browser.open(&console(&server, "/sign-in/provider"));
+        browser.see("h1", "Inbox");
         browser.open(text(&asked["approval"]["url"]));
         browser.click("#approve");
         browser.see("body", said);

@@ -29,6 +29,11 @@ impl<'a> Visitor<'a> {
 
     pub(crate) fn with(server: &'a Server, token: &str) -> Self {
         let cookie = between(sign_in(server, token).header("set-cookie"), "", ";").to_owned();
+        Self::holding(server, cookie)
+    }
+
+    /// Takes the form token from a page that `cookie` opens.
+    pub(crate) fn holding(server: &'a Server, cookie: String) -> Self {
         let mut visitor = Self { server, cookie, csrf: String::new() };
         visitor.csrf = between(&visitor.page(""), r#"name="csrf" value=""#, "\"").into();
         visitor

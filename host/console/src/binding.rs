@@ -1,0 +1,44 @@
+//! Binds a session to the browser that started it.
+//!
+//! Browsers send a cookie to every port of a host, but keep `localStorage` apart by origin. The
+//! script keeps a random key there, and adds it to every form that is posted. The key's digest at
+//! sign-in is the session's binding. It is in the cookie, and the session's token is not found
+//! without it, so whoever copies the cookie can neither remove nor replace it.
+
+use axum::http::HeaderMap;
+use axum::http::header::USER_AGENT;
+use purser_core::Digest;
+use purser_core::token::Secret;
+
+use crate::fields::Fields;
+
+/// The digest of the key that came with a form. A client that runs no script sends none.
+pub(crate) fn of_form(fields: &Fields) -> Option<Digest> {
+    fields.text("origin_key").map(|key| Digest::of_bytes(key.as_bytes()))
+}
+
+/// Whether a form has the session's key, or the session needs none.
+pub(crate) fn is_proven(secret: &Secret, fields: &Fields) -> bool {
+    secret.binding().is_none_or(|binding| of_form(fields) == Some(binding))
+}
+
+pub(crate) fn to_cookie(secret: &Secret) -> String {
+    match secret.binding() {
+        Some(binding) => format!("{}.{binding}", secret.reveal()),
+        None => secret.reveal().to_owned(),
+    }
+}
+
+pub(crate) fn from_cookie(cookie: &str) -> Secret {
+    match cookie.split_once('.').map(|(text, binding)| (text, binding.parse::<Digest>())) {
+        Some((text, Ok(binding))) => Secret::presented(text).bound_to(Some(binding)),
+        _ => Secret::presented(cookie),
+    }
+}
+
+/// A page cannot hide these headers from a request that it makes a browser send to another origin.
+/// Browsers send the first only over HTTPS and to loopback addresses.
+pub(crate) fn is_browser(headers: &HeaderMap) -> bool {
+    headers.contains_key("sec-fetch-site")
+        || headers.get(USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"Mozilla/"))
+}
