@@ -5,7 +5,7 @@ use purser_sdk::{Error, Facts, Result};
 
 use crate::credit_notes::{self, Credits};
 use crate::payments::{self, Charge, Payment};
-use crate::refunds::RefundPayment;
+use crate::refunds::{self, FailedRefund, RefundPayment};
 use crate::{connect, customers, money};
 
 pub(crate) fn prepare(args: RefundPayment) -> Result<Facts> {
@@ -22,6 +22,7 @@ pub(crate) fn prepare(args: RefundPayment) -> Result<Facts> {
         .amount(amount, currency, money::exponent(currency));
     let facts = show_customer(facts, &charge, payment.account_id.as_deref())?;
     let facts = show_payment(facts, &charge, &payment);
+    let facts = report_failed(facts, &refunds::failed(&payment.id, amount)?);
     show_credits(facts, credits.as_ref(), currency)
         .show("Refund paid by", funding.explanation)
         .show("Disputed", if payment.disputed { "yes" } else { "no" })
@@ -74,6 +75,16 @@ fn show_payment(facts: Facts, charge: &Charge, payment: &Payment) -> Facts {
         );
     }
     facts.show("Already refunded", money::written(payment.refunded_cents, &payment.currency))
+}
+
+/// Keeps the host from answering a retry with the old result of a refund that has since failed.
+fn report_failed(facts: Facts, failed: &[FailedRefund]) -> Facts {
+    if failed.is_empty() {
+        return facts;
+    }
+    let operations: Vec<&str> = failed.iter().map(|refund| refund.operation.as_str()).collect();
+    let ids: Vec<&str> = failed.iter().map(|refund| refund.id.as_str()).collect();
+    facts.effect("purser:undone", operations).show("Failed refunds of this amount", ids.join(", "))
 }
 
 fn show_credits(facts: Facts, credits: Option<&Credits>, currency: &str) -> Facts {

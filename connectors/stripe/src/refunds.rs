@@ -214,6 +214,26 @@ fn reconcile(_: RefundPayment, operation: &Operation) -> Result<Found<Refund>> {
     }
 }
 
+/// A refund that Purser made and that did not reach the customer.
+pub(crate) struct FailedRefund {
+    pub(crate) id: String,
+    pub(crate) operation: String,
+}
+
+/// Purser's refunds of `amount` on `charge` that are now failed or canceled. A bank can fail one days
+/// after Stripe said `succeeded`.
+pub(crate) fn failed(charge: &str, amount: i64) -> Result<Vec<FailedRefund>> {
+    let refunds: Vec<Raw> = api::all(api::get("/v1/refunds").query("charge", charge))?;
+    let failed = refunds.into_iter().filter(|refund| {
+        refund.amount == amount && matches!(refund.status.as_deref(), Some("failed" | "canceled"))
+    });
+    let ours = failed.filter_map(|refund| {
+        let operation = refund.metadata?.remove(OPERATION)?;
+        Some(FailedRefund { id: refund.id, operation })
+    });
+    Ok(ours.collect())
+}
+
 fn made_by(charge: &str, operation: &Operation) -> Result<Option<Raw>> {
     let is_it = |it: &Raw| {
         it.metadata.as_ref().and_then(|it| it.get(OPERATION)).is_some_and(|id| id == operation.id())

@@ -6,8 +6,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::Problem;
 use crate::text::grouped;
+use crate::{OperationId, Problem};
+
+/// The key of [`Facts::effect`] that lists the operations which the vendor has failed or reversed.
+const UNDONE: &str = "purser:undone";
 
 /// What a write would do.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +31,12 @@ pub struct Facts {
 }
 
 impl Facts {
+    /// Whether the connector has found that this earlier operation no longer has its effect.
+    pub fn reports_undone(&self, operation: &OperationId) -> bool {
+        let undone = self.effect.get(UNDONE).and_then(Value::as_array);
+        undone.is_some_and(|ids| ids.iter().any(|id| id.as_str() == Some(operation.as_str())))
+    }
+
     /// `12.50 USD, order o_1`.
     pub fn about(&self) -> Option<String> {
         let target = self.target.as_ref().map(|target| format!("{} {}", target.entity, target.id));

@@ -46,7 +46,7 @@ pub struct Earlier {
     /// When it ended. Events of release 0.1.0 do not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub at: Option<Timestamp>,
-    /// Null if it ended in a tool's error.
+    /// Null if it ended in a tool's error, or has been undone.
     pub output: Output,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool_error: Option<Problem>,
@@ -59,6 +59,8 @@ pub enum Doubt {
     OtherAccount,
     /// The step's `repeat_of` does not name the latest equal write.
     StaleHandle,
+    /// The connector has found that the vendor failed or reversed the earlier write.
+    Undone,
 }
 
 impl Doubt {
@@ -72,6 +74,9 @@ impl Doubt {
             }
             Self::StaleHandle => {
                 "An equal write was made earlier, and the repeat_of that was given does not name it."
+            }
+            Self::Undone => {
+                "An equal write was reported as done, but the vendor has since failed or reversed it. Check that it has not been made up for in another way."
             }
         }
     }
@@ -239,8 +244,13 @@ impl Run {
         observed: Observed,
     ) -> Option<Precedent> {
         let step = self.current();
-        let (mark, earlier) = claim.earlier()?;
+        let (mark, mut earlier) = claim.earlier()?;
         let mut doubt = observed.doubt_about(mark, guard);
+        // A record that names no step is taken for the first of its run.
+        if proposal.facts.reports_undone(&mark.run.operation(mark.step.max(1))) {
+            earlier.output = Value::Null.into();
+            doubt = Some(Doubt::Undone);
+        }
         // The run's start counts and not the present, so a re-send that has waited long, behind an
         // approval or a host that was down, is still a re-send.
         let is_in_window = self.started_at < mark.until;

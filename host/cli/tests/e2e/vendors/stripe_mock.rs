@@ -19,8 +19,10 @@ pub(crate) struct Stripe {
     pub(crate) status: Option<&'static str>,
     /// New keys end in a stored 500. With true, that is after the refund was made.
     pub(crate) breaks: Option<bool>,
-    /// The list of refunds is refused, as it is to a key that may not read it.
+    /// The list of refunds is refused, except while a refund is being prepared.
     pub(crate) hides_refunds: bool,
+    /// The last request was not about refunds, as when a refund is being prepared.
+    pub(crate) is_preparing: bool,
     /// Every request to this collection is refused, as it is to a key that lacks the permission.
     pub(crate) forbids: Option<&'static str>,
     /// Search finds nothing, as when its index is behind.
@@ -180,6 +182,7 @@ impl Model for Stripe {
             return error(401, "invalid_request_error", "no key");
         }
         let collection = path[1];
+        let is_preparing = std::mem::replace(&mut self.is_preparing, collection != "refunds");
         if self.forbids == Some(collection) {
             return error(403, "invalid_request_error", "no permission");
         }
@@ -204,7 +207,7 @@ impl Model for Stripe {
         };
         let mut reply = match (request.method.as_str(), &path[1..]) {
             ("POST", ["refunds"]) => self.refund(request),
-            ("GET", ["refunds"]) if self.hides_refunds => {
+            ("GET", ["refunds"]) if self.hides_refunds && !is_preparing => {
                 error(403, "invalid_request_error", "no permission")
             }
             ("GET", ["customers", "search"]) => self.search_customers(request),

@@ -211,9 +211,13 @@ fn a_refund_is_not_sent_if_the_key_cannot_read_one_of_its_facts() {
     let (stripe, _demo, _server, mut admin) = Vendor::<Stripe>::served();
     add_credit_notes(&stripe);
     stripe.model().objects.update("ch_1", json!({"transfer_group": "order_1"}));
-    for (amount, collection) in
-        [(1, "customers"), (2, "invoice_payments"), (3, "credit_notes"), (4, "transfers")]
-    {
+    for (amount, collection) in [
+        (1, "customers"),
+        (2, "invoice_payments"),
+        (3, "credit_notes"),
+        (4, "transfers"),
+        (5, "refunds"),
+    ] {
         stripe.model().forbids = Some(collection);
         let reply = admin.run(REFUND, &refund("ch_1", amount));
         assert_eq!(ending(&reply), ("failed", "forbidden"), "{collection}");
@@ -283,4 +287,50 @@ fn refunds_that_race_under_a_rule_on_totals_are_each_prepared_once() {
     let args = Vec::from_iter((1..=RACING).map(|cents| refund("ch_1", cents as i64)));
     let replies = at_once(&[&server], &token, REFUND, &args);
     assert_eq!((count_of("done", &replies), requests()), (RACING, RACING * of_one));
+}
+
+#[test]
+fn a_refund_that_the_bank_failed_later_is_no_success_and_is_made_again_only_on_purpose() {
+    let (stripe, demo, server, _) = Vendor::<Stripe>::served();
+    let mut finance = demo.agent(&server, "acme/finance");
+    let args = refund("ch_1", 1_000);
+    assert_eq!(finance.result(REFUND, &args)["status"], "succeeded");
+    stripe.model().refunds[0]["status"] = "failed".into();
+
+    // The demo's policy asks about an amount that has been paid before.
+    let asked = finance.run(REFUND, &args);
+    assert_eq!(preview(&demo, &asked)["Failed refunds of this amount"], "re_1");
+    assert!(text(&asked["approval"]["reason"]).contains("failed or reversed"), "{asked}");
+    assert_eq!(stripe.model().refunds.len(), 1);
+    assert_eq!(demo.approve(&asked)["status"], "done");
+
+    // The failure of the first refund casts no doubt on the second.
+    let again = finance.run(REFUND, &args);
+    assert_eq!(again["status"], "duplicate", "{again}");
+    assert_eq!(again["steps"][0]["result"]["id"], "re_2");
+    assert_eq!(stripe.model().refunds.len(), 2);
+}
+
+#[test]
+fn where_policy_asks_nobody_the_retry_of_a_refund_that_failed_later_sends_nothing() {
+    let (stripe, demo) = (Vendor::<Stripe>::start(), Demo::new());
+    stripe.install(&demo, "stripe");
+    demo.write("policies/demo.cedar", "permit (principal, action, resource);");
+    let server = demo.serve(&[]).unwrap();
+    let mut finance = demo.agent(&server, "acme/finance");
+    let args = refund("ch_1", 1_000);
+    finance.result(REFUND, &args);
+    stripe.model().refunds[0]["status"] = "failed".into();
+
+    let retried = finance.run(REFUND, &args);
+    assert_eq!(ending(&retried), ("failed", "possible_duplicate"));
+    assert!(retried["steps"][0]["result"].is_null(), "{retried}");
+    let handle = &retried["steps"][0]["repeat_of"];
+    let meant = json!({"steps": [{"capability": REFUND, "args": args, "repeat_of": handle}]});
+    let asked = finance.execute(&meant);
+    assert_eq!(asked["status"], "awaiting_approval", "{asked}");
+    assert_eq!(stripe.model().refunds.len(), 1);
+    assert_eq!(demo.approve(&asked)["status"], "done");
+    assert_eq!(finance.execute(&meant)["status"], "duplicate");
+    assert_eq!(stripe.model().refunds.len(), 2);
 }
