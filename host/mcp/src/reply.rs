@@ -15,6 +15,9 @@ const TRUNCATED: &str = "A result was over the size limit, and its end is lost f
     its next page: ask again for a smaller page, or select fewer fields.";
 const UNMATCHED: &str = "The result has no field of the names under unmatched_select.";
 const IGNORED: &str = "The arguments under ignored_args were blank, and were not sent.";
+const UNAPPLIED: &str = "The arguments under unapplied_args differ from the earlier write's, and were \
+    NOT applied. If they matter, change what that write made, or repeat it, which makes a second one \
+    and needs an approver.";
 
 #[derive(Debug, Clone)]
 pub struct Reply {
@@ -67,6 +70,7 @@ fn body(mut report: Report, surface: Surface) -> Value {
     }
     let any = |is_so: fn(&StepReport) -> bool| report.steps.iter().any(is_so);
     let notes = [
+        (any(|step| !step.unapplied_args.is_empty()), UNAPPLIED),
         (any(|step| step.more.is_some()), PAGING),
         (any(|step| step.truncated), TRUNCATED),
         (any(|step| !step.unmatched_select.is_empty()), UNMATCHED),

@@ -2,13 +2,14 @@
 //!
 //! A record changes hands only by compare-and-swap, and while it is open only its holder writes it.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::commit::Key;
-use super::event::is_default;
+use super::event::{Proposal, is_default};
 use super::report::ApprovalNotice;
 use super::state::{Phase, Run, Step};
 use super::status::Status;
@@ -130,6 +131,28 @@ pub struct Mark {
     /// What the [write count](super::WriteCount) stays at for as long as nothing else is written.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub writes: Option<i64>,
+    /// A digest of each argument, under a declared key. Equal writes may differ outside the effect fields.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub args: Option<BTreeMap<String, Digest>>,
+}
+
+impl Mark {
+    /// The arguments of `proposal` that this write did not have, or had with another value.
+    pub(super) fn differing_args(&self, proposal: &Proposal) -> Vec<String> {
+        let Some(earlier) = &self.args else { return Vec::new() };
+        let differing = proposal.arg_digests().filter(|(name, it)| earlier.get(name) != Some(it));
+        differing.map(|(name, _)| name).collect()
+    }
+}
+
+impl Proposal {
+    /// An effect field counts by its canonical value, so an alias of an id is no difference.
+    fn arg_digests(&self) -> impl Iterator<Item = (String, Digest)> {
+        self.args.as_value().as_object().into_iter().flatten().map(|(name, given)| {
+            let value = self.facts.effect.get(name).unwrap_or(given);
+            (name.clone(), Digest::of_json(canonical(value)))
+        })
+    }
 }
 
 impl Claim {
@@ -205,6 +228,7 @@ impl Run {
     }
 
     pub(super) fn mark(&self, step: &Step, guard: Guard, at: Timestamp) -> Mark {
+        let declared = step.assessed.as_ref().filter(|_| !guard.assumed);
         Mark {
             run: self.id.clone(),
             step: step.number,
@@ -216,6 +240,7 @@ impl Run {
             plan: self.plan_of_several(),
             account: step.baseline.account,
             writes: step.baseline.writes.map(|before| before + step.write_count().finished()),
+            args: declared.map(|(proposal, _)| proposal.arg_digests().collect()),
         }
     }
 }

@@ -50,6 +50,9 @@ pub struct Earlier {
     pub output: Output,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool_error: Option<Problem>,
+    /// The names of the new step's arguments that differ from this write's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub differing_args: Vec<String>,
 }
 
 /// Why an earlier result cannot stand for a new step.
@@ -132,6 +135,7 @@ impl Claim {
             at: Some(mark.at),
             output: done.map_or_else(|| Value::Null.into(), |(_, output)| output.clone()),
             tool_error,
+            differing_args: Vec::new(),
         };
         Some((mark, earlier))
     }
@@ -224,7 +228,12 @@ impl Run {
                 && step.planned.repeat_of != Some(mark.handle())
                 && (mark.repeat || !step.is_repeat(proposal))
         });
-        let joined = joined.map(|(_, earlier)| Precedent::Duplicate(earlier));
+        let joined = joined.map(|(mark, earlier)| {
+            Precedent::Duplicate(Earlier {
+                differing_args: mark.differing_args(proposal),
+                ..earlier
+            })
+        });
         joined.or_else(|| self.pending_precedent(proposal, claim)).unwrap_or_default()
     }
 
@@ -245,6 +254,7 @@ impl Run {
     ) -> Option<Precedent> {
         let step = self.current();
         let (mark, mut earlier) = claim.earlier()?;
+        earlier.differing_args = mark.differing_args(proposal);
         let mut doubt = observed.doubt_about(mark, guard);
         // A record that names no step is taken for the first of its run.
         if proposal.facts.reports_undone(&mark.run.operation(mark.step.max(1))) {

@@ -79,6 +79,9 @@ pub struct StepReport {
     /// The arguments that were given blank, and were not sent.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ignored_args: Vec<String>,
+    /// The arguments of a duplicate that differ from the earlier write's, and so had no effect.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unapplied_args: Vec<String>,
     /// There is a result, and the reader lacks a scope for it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub withheld: bool,
@@ -172,6 +175,7 @@ impl Run {
         let selection = output.map(|output| result::select(&output.result, &step.planned.select));
         let (result, unmatched_select) = selection.map(|it| (it.value, it.unmatched)).unzip();
         let earlier_at = step.earlier.as_ref().and_then(|earlier| earlier.at);
+        let duplicated = step.earlier.as_ref().filter(|_| status == Status::Duplicate);
         let has_own_error =
             error.is_some() && (step.ended_at().is_some() || step.awaits_settling());
         untrusted.retain(|pattern| match &result {
@@ -189,6 +193,7 @@ impl Run {
             lost_items: output.map_or(0, |output| output.lost_items),
             unmatched_select: unmatched_select.unwrap_or_default(),
             ignored_args: step.planned.ignored.clone(),
+            unapplied_args: duplicated.map(|it| it.differing_args.clone()).unwrap_or_default(),
             withheld: step.output.is_some() && output.is_none(),
             duplicate_of: own_twin.map(|earlier| earlier.run.clone()),
             age_secs: step.ended_at().zip(earlier_at).map(|(now, then)| now.since(then).as_secs()),

@@ -334,3 +334,23 @@ fn where_policy_asks_nobody_the_retry_of_a_refund_that_failed_later_sends_nothin
     assert_eq!(finance.execute(&meant)["status"], "duplicate");
     assert_eq!(stripe.model().refunds.len(), 2);
 }
+
+#[test]
+fn a_duplicate_names_the_arguments_that_were_not_applied() {
+    let (stripe, demo, server, mut admin) = Vendor::<Stripe>::served();
+    let mut finance = demo.agent(&server, "acme/finance");
+    finance.result(REFUND, &refund("ch_1", 1_000));
+    let by_alias = finance.run(REFUND, &refund("pi_1", 1_000));
+    assert_eq!(by_alias["status"], "duplicate");
+    assert!(!by_alias.to_string().contains("unapplied_args"), "{by_alias}");
+
+    let reworded = json!({"payment_id": "pi_1", "amount_cents": 1_000, "reason": "Outage"});
+    for agent in [&mut finance, &mut admin] {
+        let reply = agent.run(REFUND, &reworded);
+        assert_eq!(reply["status"], "duplicate");
+        assert_eq!(reply["steps"][0]["unapplied_args"], json!(["reason"]));
+        let next = text(&reply["next"]);
+        assert!(next.contains("NOT applied") && next.contains("repeat_of"), "{next}");
+    }
+    assert_eq!(stripe.model().refunds.len(), 1);
+}
