@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use purser_core::Problem;
 use purser_core::authority::Authority;
-use purser_core::boundary::{Delay, Facts, Refusal};
+use purser_core::boundary::{Delay, Facts, Money, Refusal};
 use purser_core::catalog::Catalog;
 use purser_core::run::{
     Assessment, Claim, Counter, Draft, Exposure, History, Input, Proposal, Ruling, Run, Status,
@@ -114,8 +114,15 @@ impl Engine {
             self.recall(draft, catalog, &proposal, basis).await?;
         let is_twin = precedent.is_decisive();
         // A twin moves nothing, and must not be denied for what the step it repeats has moved.
-        let earlier = (is_write && !is_twin).then_some(&claim);
-        let history = self.history(draft, rules, &proposal, earlier, basis).await?;
+        // But another user's result is only for a caller who could have made that write in their place.
+        let is_of_another = precedent.is_of_another(&run.principal.user);
+        let earlier = (is_write && (!is_twin || is_of_another)).then_some(&claim);
+        let mut history = self.history(draft, rules, &proposal, earlier, basis).await?;
+        if is_of_another {
+            let amount = proposal.facts.amount.as_ref().map_or(0, Money::size);
+            history.target_total = history.target_total.saturating_sub(amount).max(0);
+            history.done_before = false;
+        }
         let began = Instant::now();
         let verdict = rules.rule(caller, run, &proposal, history);
         leg.worked(run, Work::Policy(&verdict), began);

@@ -217,3 +217,35 @@ fn a_write_is_decided_afresh_after_a_failure_or_past_its_window() {
     assert!(demo.value::<i64>("vendor", "SELECT max(at) - min(at) FROM effects") >= 2_000);
     assert_eq!(demo.count("vendor", "effects"), 2);
 }
+
+#[test]
+fn a_caller_whom_policy_denies_is_not_shown_a_colleagues_result() {
+    let demo = Demo::new();
+    demo.write(
+        "policies/caps.cedar",
+        r#"@id("caps") forbid (principal, action in Action::"financial", resource)
+           unless { context has amount && context.totals.user <= 1000 && context.totals.target <= 1000 };
+           @id("words") forbid (principal, action == Action::"billing.refund_payment", resource)
+           when { context.args.reason == "Forbidden" };"#,
+    );
+    let server = demo.serve(&[]).unwrap();
+    let mut finance = demo.agent(&server, "acme/finance");
+    let mut admin = demo.agent(&server, "acme/admin");
+    let refunds = demo.spread(700, 2);
+    finance.result(REFUND, &refunds[0]);
+    // The earlier write's own amount is not counted twice.
+    assert_eq!(admin.run(REFUND, &refunds[0])["status"], "duplicate");
+
+    let mut forbidden = refunds[0].clone();
+    forbidden["reason"] = "Forbidden".into();
+    let by_argument = admin.run(REFUND, &forbidden);
+    admin.result(REFUND, &refunds[1]);
+    let by_total = admin.run(REFUND, &refunds[0]);
+    for reply in [by_argument, by_total] {
+        assert_eq!(reply["status"], "denied", "{reply}");
+        let step = &reply["steps"][0];
+        assert!(step["result"].is_null() && step["repeat_of"].is_null(), "{reply}");
+    }
+    assert_eq!(finance.run(REFUND, &refunds[0])["status"], "duplicate");
+    assert_eq!(demo.refunds(), [700, 700]);
+}

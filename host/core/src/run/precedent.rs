@@ -34,6 +34,15 @@ impl Precedent {
     pub fn is_decisive(&self) -> bool {
         !matches!(self, Self::None | Self::Possible(..))
     }
+
+    /// Whether the step would report the outcome of a write that someone other than `user` made.
+    pub fn is_of_another(&self, user: &UserId) -> bool {
+        match self {
+            Self::Unsettled(leader) => leader.user != *user,
+            Self::Duplicate(earlier) => earlier.user != *user,
+            Self::None | Self::Declined | Self::Possible(..) => false,
+        }
+    }
 }
 
 /// An equal write that has ended. It is part of an event, and so a stored format.
