@@ -6,6 +6,7 @@
 mod audit;
 mod backfill;
 mod checkpoint;
+mod flush;
 mod journal;
 mod keys;
 mod listings;
@@ -156,7 +157,8 @@ impl SqliteStore {
             failure.report_to(&wal);
             wal.before_close(&connection);
         })?;
-        let writer = Writer::start(connection, seal.clone(), Arc::clone(&wal));
+        let writer = flush::open_log(path)
+            .and_then(|log| Writer::start(connection, seal.clone(), Arc::clone(&wal), log));
         Ok(Self {
             rollback_guard: RollbackGuard::default(),
             writer: writer.map_err(|error| StoreError::Unavailable(error.to_string()))?,

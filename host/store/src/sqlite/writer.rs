@@ -2,6 +2,7 @@
 //! one flush if any of it needs one. A lone write waits for nobody.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
@@ -16,6 +17,7 @@ use rusqlite::{Connection, ffi};
 use tokio::sync::oneshot;
 
 use super::checkpoint::Checkpointer;
+use super::flush::BackgroundFlusher;
 use super::{Failure, journal, schema, tallies};
 use crate::health::{Health, PROBE_INTERVAL};
 use crate::seal::Seal;
@@ -80,11 +82,19 @@ impl Writer {
         connection: Connection,
         seal: Seal,
         wal: Arc<Wal>,
+        log: File,
     ) -> std::io::Result<Self> {
         let (queue, jobs) = mpsc::channel();
         let health = Arc::new(Health::default());
-        let committer =
-            Committer { connection, seal, wal, health: Arc::clone(&health), flushing: None };
+        let flusher = BackgroundFlusher::start(log, Arc::clone(&wal))?;
+        let committer = Committer {
+            connection,
+            seal,
+            wal,
+            flusher,
+            health: Arc::clone(&health),
+            flushing: None,
+        };
         let thread = thread::Builder::new().name("journal".into());
         let thread = thread.spawn(move || committer.serve(&jobs))?;
         Ok(Self { running: Some((queue, thread)), health })
@@ -118,6 +128,7 @@ struct Committer {
     connection: Connection,
     seal: Seal,
     wal: Arc<Wal>,
+    flusher: BackgroundFlusher,
     health: Arc<Health>,
     /// Whether the connection is set to flush its commits, once it has been set.
     flushing: Option<bool>,
@@ -154,6 +165,9 @@ impl Committer {
             let committed = self.transact(flushes > 0, |batch| {
                 jobs.iter_mut().try_for_each(|(job, _)| job.run(batch))
             });
+            if flushes == 0 && committed.is_ok() {
+                self.flusher.request();
+            }
             // Before the replies, so that whoever is refused also finds the store not ready.
             self.health.end_write(committed.as_ref().err());
             for (job, _) in jobs {
@@ -163,6 +177,8 @@ impl Committer {
             checkpointer.run(&self.connection, &self.wal);
             self.health.end_write(None);
         }
+        // First, because its last flush may find the log suspect.
+        drop(self.flusher);
         self.wal.before_close(&self.connection);
     }
 
@@ -196,7 +212,7 @@ impl Committer {
         work: impl FnOnce(&mut Batch) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         let (connection, seal) = (&self.connection, &self.seal);
-        // In WAL mode, NORMAL survives a crash of the process, and the next flush makes it durable.
+        // In WAL mode, NORMAL survives a crash of the process, and the background flush makes it durable.
         if self.flushing != Some(flush) {
             connection.pragma_update(None, "synchronous", if flush { "FULL" } else { "NORMAL" })?;
             self.flushing = Some(flush);
@@ -235,6 +251,31 @@ mod tests {
 
     use super::*;
 
+    /// The log cannot be flushed, so the flush shows as a suspect log.
+    #[tokio::test]
+    async fn a_commit_that_waits_for_no_flush_is_flushed_without_a_later_write() {
+        for is_closed in [false, true] {
+            let folder = tempfile::tempdir().unwrap();
+            let seal = Seal::create(&folder.path().join("key")).unwrap();
+            let wal = Arc::new(Wal::of(&folder.path().join("journal.db")));
+            let connection = Connection::open_in_memory().unwrap();
+            let unflushable = File::create("/dev/null").unwrap();
+            let writer = Writer::start(connection, seal, Arc::clone(&wal), unflushable).unwrap();
+            let create =
+                |batch: &mut Batch| Ok(batch.connection.execute("CREATE TABLE t (n)", [])?);
+            writer.write(false, create).await.unwrap();
+            if is_closed {
+                drop(writer);
+                assert!(wal.is_suspect());
+            } else {
+                purser_harness::until("the failed flush makes the store unready", || {
+                    Ok((wal.is_suspect() && writer.health.check().is_err()).then_some(()))
+                })
+                .unwrap();
+            }
+        }
+    }
+
     #[tokio::test]
     async fn writes_that_queue_up_share_one_commit() {
         let folder = tempfile::tempdir().unwrap();
@@ -247,7 +288,8 @@ mod tests {
             .unwrap();
         let seal = Seal::create(&folder.path().join("key")).unwrap();
         let wal = Arc::new(Wal::of(&folder.path().join("journal.db")));
-        let writer = Arc::new(Writer::start(connection, seal, wal).unwrap());
+        let log = tempfile::tempfile().unwrap();
+        let writer = Arc::new(Writer::start(connection, seal, wal, log).unwrap());
 
         // Each job waits for the gate, which opens only when all are queued.
         let gate = Arc::new(std::sync::OnceLock::new());

@@ -1,0 +1,71 @@
+//! Flushes, in the background, the commits that waited for no flush. That bounds what a loss of power
+//! can take from the audit trail. It has a thread of its own, so that no commit queues behind it.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::mpsc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use purser_sqlite::Wal;
+
+/// How long an unflushed commit waits for others to share its flush.
+const FLUSH_DELAY: Duration = Duration::from_secs(1);
+
+/// Opens the write-ahead log of a database that is open. SQLite keeps no lock on the log that closing
+/// this file would drop.
+pub(super) fn open_log(database: &Path) -> io::Result<File> {
+    let mut path = fs::canonicalize(database)?.into_os_string();
+    path.push("-wal");
+    File::options().write(true).open(path)
+}
+
+pub(super) struct BackgroundFlusher {
+    running: Option<Running>,
+}
+
+struct Running {
+    requests: mpsc::SyncSender<()>,
+    /// Nothing is sent on it. Dropping it ends the delay.
+    stop: mpsc::Sender<()>,
+    thread: JoinHandle<()>,
+}
+
+impl BackgroundFlusher {
+    pub(super) fn start(log: File, wal: Arc<Wal>) -> io::Result<Self> {
+        let (requests, requested) = mpsc::sync_channel::<()>(1);
+        let (stop, stopped) = mpsc::channel::<()>();
+        let thread = thread::Builder::new().name("journal-flush".into()).spawn(move || {
+            while requested.recv().is_ok() {
+                stopped.recv_timeout(FLUSH_DELAY).ok();
+                // This flush also covers the commits that were made during the delay.
+                requested.try_recv().ok();
+                if let Err(error) = log.sync_data() {
+                    wal.mark_suspect();
+                    tracing::error!("the journal's log cannot be flushed; check the disk: {error}");
+                }
+            }
+        })?;
+        Ok(Self { running: Some(Running { requests, stop, thread }) })
+    }
+
+    /// Call it after a commit that was not flushed. It never blocks.
+    pub(super) fn request(&self) {
+        if let Some(running) = &self.running {
+            // If the channel is full, a flush that has yet to begin is already due.
+            running.requests.try_send(()).ok();
+        }
+    }
+}
+
+/// Makes any flush that is due at once, and waits for it.
+impl Drop for BackgroundFlusher {
+    fn drop(&mut self) {
+        if let Some(Running { requests, stop, thread }) = self.running.take() {
+            drop((requests, stop));
+            thread.join().ok();
+        }
+    }
+}
