@@ -229,14 +229,22 @@ impl Sandbox {
                 Err(admitted.retry(delay, &traffic).await)
             }
             // A commit that reports an error may still have reached the disk.
-            Outcome::Done(_) | Outcome::Pending(_) => Ok(sql.commit().await.map_or_else(
-                |why| {
-                    let message = format!("The connector's changes could not be committed: {why}.");
-                    Outcome::Unknown(Problem::new("commit_failed", message))
-                },
-                |()| outcome,
-            )),
-            _ => Ok(outcome),
+            Outcome::Done(_) | Outcome::Pending(_) if is_write => {
+                Ok(sql.commit().await.map_or_else(
+                    |why| {
+                        let message =
+                            format!("The connector's changes could not be committed: {why}.");
+                        Outcome::Unknown(Problem::new("commit_failed", message))
+                    },
+                    |()| outcome,
+                ))
+            }
+            // What became of a write stands even if the flush fails, since a retry could repeat it.
+            _ if is_write => {
+                sql.flush_what_was_seen().await.ok();
+                Ok(outcome)
+            }
+            _ => sql.flush_what_was_seen().await.map(|()| outcome).map_err(unflushed),
         }
     }
 
@@ -255,14 +263,13 @@ impl Sandbox {
             Ok(finding) => match envelope::finding(finding, admitted.limits.result_bytes) {
                 Finding::Retry(delay) => admitted.retry(delay, &traffic).await,
                 Finding::Unknown(problem) => Refusal::Rejected(problem),
-                found @ Finding::Found(_) => match sql.flush_what_was_seen().await {
-                    Ok(()) => return Ok(found),
+                finding => match sql.flush_what_was_seen().await {
+                    Ok(()) => return Ok(finding),
                     Err(why) => Refusal::Rejected(Problem::new(
                         "commit_failed",
                         format!("Its effect may not be on disk: {why}."),
                     )),
                 },
-                finding => return Ok(finding),
             },
             // A vendor that is slow to answer may answer the next look.
             Err(breakdown @ Breakdown::TimedOut) => Refusal::Retry(Delay {
@@ -276,6 +283,12 @@ impl Sandbox {
         };
         Err(traffic.explain(refusal))
     }
+}
+
+/// For a read whose answer a loss of power could undo.
+fn unflushed(why: String) -> Refusal {
+    let message = format!("What the connector read from its database may not be on disk: {why}.");
+    Refusal::Retry(Delay { after_ms: None, cause: Problem::new("connector_unavailable", message) })
 }
 
 #[async_trait]
@@ -318,7 +331,8 @@ impl Connectors for Sandbox {
             admitted.site.call(self.visit(&admitted), READ_ONLY, async |handler, store| {
                 handler.call_prepare(store, &admitted.call).await
             });
-        let Ending { result, traffic, .. } = prepared.await;
+        let Ending { result, traffic, sql } = prepared.await;
+        sql.flush_what_was_seen().await.map_err(unflushed)?;
         match result.map_err(Refusal::from).and_then(envelope::prepared) {
             Err(Refusal::Retry(delay)) => {
                 Err(traffic.explain(admitted.retry(delay, &traffic).await))

@@ -88,6 +88,7 @@ impl Database {
 
     fn connect(&self, access: Access) -> Result<Confined, Error> {
         let confined = Confined::open(&self.path, access, Arc::clone(&self.wal))?;
+        self.flusher.follow_commits(&self.path)?;
         if access == Access::Write {
             self.flusher.follow_log()?;
             self.wal.start_writing(&confined.connection).map_err(translate_wal)?;

@@ -202,3 +202,34 @@ async fn overlapping_reads_do_not_make_the_log_grow_without_bound() {
     let _open = database.begin(Access::Write).await.unwrap();
     assert_eq!(log_bytes(), 0);
 }
+
+#[tokio::test]
+async fn a_call_that_commits_nothing_waits_for_a_flush_only_after_an_unflushed_commit() {
+    for access in [Access::Read, Access::Write] {
+        let (folder, database) = with_table().await;
+        let read = async || {
+            let open = database.begin(access).await.unwrap();
+            as_guest(&open, |open| open.query("SELECT n FROM t", &[])).unwrap();
+            open.roll_back().await
+        };
+        // From then on, a flush shows as an error.
+        let break_disk = || {
+            let unflushable = std::fs::File::create("/dev/null").unwrap();
+            database.flusher.log.lock().replace(unflushable.into())
+        };
+        let other_process = rusqlite::Connection::open(folder.path().join("own.db")).unwrap();
+        other_process.execute_batch("PRAGMA synchronous = OFF").unwrap();
+
+        let log = break_disk();
+        read().await.unwrap();
+        *database.flusher.log.lock() = log;
+
+        other_process.execute_batch("INSERT INTO t VALUES (2)").unwrap();
+        read().await.unwrap();
+        break_disk();
+        read().await.unwrap();
+
+        other_process.execute_batch("INSERT INTO t VALUES (3)").unwrap();
+        assert!(matches!(read().await, Err(Error::Unavailable(_))));
+    }
+}

@@ -212,6 +212,13 @@ impl Transaction {
         self.connection()?.execute_batch(script).map_err(translate)
     }
 
+    /// Ends it with no effect, and returns once what it has seen is on disk.
+    pub(crate) async fn roll_back(self) -> Result<(), Error> {
+        let flusher = Arc::clone(&self.database.flusher);
+        drop(self);
+        flusher.flush_if_changed().await
+    }
+
     /// Ends it, and returns once what it has written or seen is on disk.
     pub(crate) async fn commit(self) -> Result<(), Error> {
         let (flusher, is_write) =

@@ -16,21 +16,19 @@ pub(crate) enum Sql {
 }
 
 impl Sql {
-    /// Commits what the call wrote, if it wrote. Dropping rolls back.
+    /// Commits what a write has written. Dropping rolls back.
     pub(crate) async fn commit(self) -> Result<(), String> {
         match self {
-            Self::Open(transaction) if transaction.access() == Access::Write => {
-                transaction.commit().await.map_err(describe)
-            }
+            Self::Open(transaction) => transaction.commit().await.map_err(describe),
             Self::Lost => Err("its transaction was abandoned".into()),
             _ => Ok(()),
         }
     }
 
-    /// A call can see a write whose flush is under way, or whose process died before it.
+    /// Rolls back. A call can see a write whose flush is under way, or whose process died before it.
     pub(crate) async fn flush_what_was_seen(self) -> Result<(), String> {
         let Self::Open(transaction) = self else { return Ok(()) };
-        transaction.commit().await.map_err(describe)
+        transaction.roll_back().await.map_err(describe)
     }
 
     /// One statement is tried on the caller's thread, if it can be, and else runs on the blocking pool.
