@@ -67,6 +67,17 @@ fn each_kind_of_secret_is_attached_and_none_comes_back_from_an_echo() {
 }
 
 #[test]
+fn a_short_secret_does_not_come_back_from_an_echo_and_equal_data_does() {
+    let vendor = Mock::start(|seen| format!("{} ordered tea", seen.header("authorization")));
+    let demo = Demo::with_shop(&vendor.url);
+    demo.set_secret("acme/shop/api_key", "tea");
+    let server = demo.serve(&[]).unwrap();
+    let result = demo.admin(&server).result("shop.fetch", &order("GET", "/", None));
+    assert_eq!(vendor.next().header("authorization"), "Bearer tea");
+    assert_eq!(result["body"], "Bearer [secret] ordered tea");
+}
+
+#[test]
 fn a_response_in_an_unknown_coding_cannot_be_scrubbed_and_is_withheld() {
     let vendor = Mock::start(|_| ([("content-encoding", "br")], "…"));
     let demo = Demo::with_shop(&vendor.url);

@@ -56,6 +56,19 @@ impl Place {
     }
 }
 
+/// The name that stands before a credential's value in a request.
+pub(super) fn label(credential: &Credential) -> &str {
+    match credential {
+        Credential::Bearer { .. }
+        | Credential::OauthClientCredentials(_)
+        | Credential::OauthRefresh(_) => "Bearer",
+        Credential::Basic { .. } => "Basic",
+        Credential::Header { header: name, .. }
+        | Credential::Query { parameter: name, .. }
+        | Credential::Cookie { cookie: name, .. } => name.as_str(),
+    }
+}
+
 pub(super) fn header(name: HeaderName, value: &str) -> Result<(HeaderName, HeaderValue), Refusal> {
     let mut value = HeaderValue::from_str(value)
         .map_err(|_| unusable("it has a line break or a control character"))?;

@@ -5,6 +5,7 @@ mod credentials;
 mod events;
 mod oauth;
 mod scrub;
+mod short_secrets;
 mod superseded;
 mod traffic;
 
@@ -152,6 +153,7 @@ impl Network {
         }
 
         let mut secrets = Vec::new();
+        let label = granted.credential.as_ref().map_or("", credentials::label);
         if let Some(credential) = &granted.credential {
             let proof = self
                 .proof(credential, granted.private)
@@ -208,7 +210,7 @@ impl Network {
             response.headers().get(CONTENT_ENCODING).is_some_and(|it| it != "identity");
         let (error, code, why) = if let Err(error) = self.weigh(traffic, response.body().len()) {
             (error, "too_much_traffic", self.allowance.too_much())
-        } else if let Ok(scrubber) = Scrubber::of(&secrets)
+        } else if let Ok(scrubber) = Scrubber::of(&secrets, label)
             && (!is_encoded || secrets.is_empty())
         {
             scrubber.scrub(&mut response);

@@ -1,15 +1,17 @@
 //! Takes secrets out of a response before a guest sees it. What a guest never holds, it can put in no
 //! result, log or journal.
 
-use aho_corasick::{AhoCorasick, MatchKind};
+use aho_corasick::{AhoCorasick, BuildError, MatchKind};
 use bytes::Bytes;
 use data_encoding::BASE64_NOPAD;
 use http::header::{CONTENT_LENGTH, HeaderValue};
 use serde_json::json;
 use url::form_urlencoded::byte_serialize;
 
-const MASK: &str = "[secret]";
-/// Anything shorter would be found in ordinary data, such as the password `x` beside an API key.
+use super::short_secrets::ShortSecrets;
+
+pub(super) const MASK: &str = "[secret]";
+/// Anything shorter would be found in ordinary data, and is left to [`ShortSecrets`].
 const SHORTEST: usize = 6;
 
 /// The ways in which an echo is likely to write a secret: as it is, in JSON, in a URL, or in base64.
@@ -35,7 +37,7 @@ fn spellings(secret: &str) -> Vec<String> {
         all.push(in_json.chars().map(spell).collect());
     }
     // Inside a longer text in base64, the whole groups of three bytes, wherever they begin.
-    for rest in (0..3).map(|skipped| &secret.as_bytes()[skipped..]) {
+    for rest in (0..3).filter_map(|skipped| secret.as_bytes().get(skipped..)) {
         let groups = &rest[..rest.len() - rest.len() % 3];
         all.extend((groups.len() >= SHORTEST).then(|| BASE64_NOPAD.encode(groups)));
     }
@@ -48,37 +50,59 @@ fn in_utf16(secret: &str) -> [Vec<u8>; 2] {
         .map(|bytes| secret.encode_utf16().flat_map(bytes).collect())
 }
 
-pub(super) struct Scrubber(Option<AhoCorasick>);
+pub(super) fn patterns(secrets: &[&str]) -> Vec<Vec<u8>> {
+    let patterns = secrets.iter().flat_map(|secret| {
+        spellings(secret).into_iter().map(String::into_bytes).chain(in_utf16(secret))
+    });
+    patterns.collect()
+}
+
+/// Returns `None` if there are no patterns.
+pub(super) fn finder(patterns: &[Vec<u8>]) -> Result<Option<AhoCorasick>, BuildError> {
+    let build = || {
+        AhoCorasick::builder()
+            .match_kind(MatchKind::LeftmostLongest)
+            .kind(Some(aho_corasick::AhoCorasickKind::NoncontiguousNFA))
+            .build(patterns)
+    };
+    (!patterns.is_empty()).then(build).transpose()
+}
+
+pub(super) struct Scrubber {
+    long: Option<AhoCorasick>,
+    short: Option<ShortSecrets>,
+}
 
 impl Scrubber {
-    pub(super) fn of(secrets: &[String]) -> Result<Self, aho_corasick::BuildError> {
-        let secrets = secrets.iter().filter(|it| it.len() >= SHORTEST);
-        let patterns = secrets.flat_map(|secret| {
-            spellings(secret).into_iter().map(String::into_bytes).chain(in_utf16(secret))
-        });
-        let patterns = Vec::from_iter(patterns);
-        let build = || {
-            AhoCorasick::builder()
-                .match_kind(MatchKind::LeftmostLongest)
-                .kind(Some(aho_corasick::AhoCorasickKind::NoncontiguousNFA))
-                .build(&patterns)
-        };
-        (!patterns.is_empty()).then(build).transpose().map(Self)
+    /// `label` is the scheme, header, parameter or cookie that the credential was sent under.
+    pub(super) fn of(secrets: &[String], label: &str) -> Result<Self, BuildError> {
+        let secrets = secrets.iter().map(String::as_str).filter(|secret| !secret.is_empty());
+        let (long, short): (Vec<&str>, Vec<&str>) =
+            secrets.partition(|secret| secret.len() >= SHORTEST);
+        Ok(Self { long: finder(&patterns(&long))?, short: ShortSecrets::of(&short, label)? })
     }
 
     /// Nothing if there is nothing to mask.
     pub(super) fn masked(&self, bytes: &[u8]) -> Option<Vec<u8>> {
-        let finder = self.0.as_ref().filter(|finder| finder.is_match(bytes))?;
-        Some(finder.replace_all_bytes(bytes, &vec![MASK; finder.patterns_len()]))
+        self.masked_after("", bytes, false)
+    }
+
+    fn masked_after(&self, lead: &str, bytes: &[u8], is_error: bool) -> Option<Vec<u8>> {
+        let finder = self.long.as_ref().filter(|finder| finder.is_match(bytes));
+        let masked = finder
+            .map(|finder| finder.replace_all_bytes(bytes, &vec![MASK; finder.patterns_len()]));
+        let rest = masked.as_deref().unwrap_or(bytes);
+        self.short.as_ref().and_then(|short| short.masked(lead, rest, is_error)).or(masked)
     }
 
     pub(super) fn scrub(&self, response: &mut http::Response<Bytes>) {
-        for value in response.headers_mut().values_mut() {
-            if let Some(masked) = self.masked(value.as_bytes()) {
+        for (name, value) in response.headers_mut().iter_mut() {
+            if let Some(masked) = self.masked_after(&format!("{name}: "), value.as_bytes(), false) {
                 *value = HeaderValue::from_bytes(&masked).unwrap_or(HeaderValue::from_static(MASK));
             }
         }
-        if let Some(masked) = self.masked(response.body()) {
+        let is_error = response.status().as_u16() >= 400;
+        if let Some(masked) = self.masked_after("", response.body(), is_error) {
             response.headers_mut().insert(CONTENT_LENGTH, masked.len().into());
             *response.body_mut() = masked.into();
         }
@@ -92,7 +116,9 @@ mod tests {
         let echo = r#"a/b "c"+d|a/b \"c\"+d|a\/b \"c\"+d|a%2Fb+%22c%22%2Bd|a%2Fb%20%22c%22%2Bd|YS9iICJjIitk|x"#;
         let mut response =
             http::Response::builder().header("seen", "key a/b \"c\"+d").body(echo.into()).unwrap();
-        super::Scrubber::of(&["a/b \"c\"+d".into(), "x".into()]).unwrap().scrub(&mut response);
+        super::Scrubber::of(&["a/b \"c\"+d".into(), "x".into()], "Basic")
+            .unwrap()
+            .scrub(&mut response);
         assert_eq!(response.body(), &format!("{}x", "[secret]|".repeat(6)));
         assert_eq!(response.headers()["seen"], "key [secret]");
     }
@@ -102,13 +128,57 @@ mod tests {
         let secret = "k3y+0123456789ab==";
         let masks = |echo: String| {
             let mut response = http::Response::new(echo.into());
-            super::Scrubber::of(&[secret.into()]).unwrap().scrub(&mut response);
+            super::Scrubber::of(&[secret.into()], "Bearer").unwrap().scrub(&mut response);
             String::from_utf8_lossy(response.body()).contains(super::MASK)
         };
         assert!(masks(r"k3y\u002B0123456789ab==".into()));
         assert!(masks(r"k3y+0123456789ab\u003d\u003d".into()));
         for before in ["Bearer ", "Token: x", "key"] {
             assert!(masks(super::BASE64_NOPAD.encode(format!("{before}{secret}!").as_bytes())));
+        }
+    }
+
+    fn scrubbed(secret: &str, label: &str, status: u16, body: &str) -> String {
+        let mut response =
+            http::Response::builder().status(status).body(body.to_owned().into()).unwrap();
+        super::Scrubber::of(&[secret.into()], label).unwrap().scrub(&mut response);
+        String::from_utf8_lossy(response.body()).into_owned()
+    }
+
+    #[test]
+    fn a_short_secret_is_masked_where_it_stands_as_a_credential() {
+        for (label, status, echo) in [
+            ("Bearer", 200, r#"{"seen": "Bearer test"}"#),
+            ("Bearer", 200, "seen=bearer%20test&page=2"),
+            ("Bearer", 200, r#"{"accessToken":"test"}"#),
+            ("X-Auth", 200, r#"{"x-auth": ["test"]}"#),
+            ("sid", 200, "theme=dark; sid=test"),
+            ("appid", 200, "/items?appid=test&page=2"),
+            ("Bearer", 401, "We do not know test."),
+        ] {
+            assert_eq!(scrubbed("test", label, status, echo), echo.replace("test", super::MASK));
+        }
+        assert_eq!(scrubbed("a:b", "Basic", 200, "Basic YTpi"), "Basic [secret]");
+        assert_eq!(scrubbed("7", "pin", 200, r#"{"pin":7,"n":7}"#), r#"{"pin":"[secret]","n":7}"#);
+        let in_utf16 = scrubbed("ab", "k", 200, "k\0=\0a\0b\0");
+        assert_eq!(in_utf16, "k\0=\0[secret]");
+
+        let echo = http::Response::builder().header("x-auth", "123").header("x-total", "123");
+        let mut response = echo.body(super::Bytes::new()).unwrap();
+        super::Scrubber::of(&["123".into()], "X-Auth").unwrap().scrub(&mut response);
+        assert_eq!(response.headers()["x-auth"], super::MASK);
+        assert_eq!(response.headers()["x-total"], "123");
+    }
+
+    #[test]
+    fn ordinary_data_that_equals_a_short_secret_is_left_as_it_is() {
+        for (secret, status, data) in [
+            ("test", 200, r#"{"mode":"test","note":"the key test","token":"tests"}"#),
+            ("1234", 200, r#"{"amount":1234,"id":"1234"}"#),
+            ("test", 400, "The latest test_run is testing."),
+            ("x", 400, "x must be a number"),
+        ] {
+            assert_eq!(scrubbed(secret, "Bearer", status, data), data);
         }
     }
 }
