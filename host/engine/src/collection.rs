@@ -6,11 +6,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use purser_core::run::{Counter, Draft, Key};
+use purser_core::run::{Counter, Key};
 use purser_core::{Digest, TenantId};
 
-use crate::ports::{RunFilter, RunQuery};
-use crate::{Engine, Error, clock};
+use crate::ports::{RunFilter, RunQuery, Store};
+use crate::{Engine, Error, clock, upkeep};
 
 /// How long shares and minted tokens are kept after their end.
 const KEPT_AFTER_END: Duration = Duration::from_hours(1);
@@ -24,7 +24,7 @@ impl Engine {
         }
         // Until then it is not known what is served.
         self.connectors.loaded().await;
-        match self.pinned_components().await {
+        match pinned_components(self.store.as_ref()).await {
             Ok(pinned) => self.connectors.collect_components(pinned).await,
             Err(error) => tracing::warn!(
                 "old components are kept, because an unfinished run cannot be read and may need one: {error}"
@@ -50,27 +50,26 @@ impl Engine {
         let allowances = tokens.iter().flat_map(|token| &token.allowances);
         Ok(allowances.map(|allowance| Counter::Calls(&allowance.budget).key()).collect())
     }
+}
 
-    /// The components that the steps of unfinished runs were assessed or sent with.
-    async fn pinned_components(&self) -> Result<BTreeSet<Digest>, Error> {
-        let counts = self.store.unfinished(None).await?;
-        let tenants: BTreeSet<TenantId> = counts.into_iter().map(|(tenant, ..)| tenant).collect();
-        let mut pinned = BTreeSet::new();
-        for tenant in tenants {
-            let query = RunQuery { unfinished: true, limit: usize::MAX, ..RunQuery::default() };
-            let rows = self.store.runs(RunFilter { tenant, escalated: false, query }).await?;
-            for row in rows {
-                let run = self.load(&row.run_id).await?.map(Draft::into_run);
-                let Some(run) = run else { continue };
-                for step in run.steps() {
-                    pinned.extend(step.assessed.as_ref().map(|(proposal, _)| proposal.component));
-                    pinned
-                        .extend(step.dispatch.as_ref().map(|sent| sent.intent.proposal.component));
-                }
-                // Reading from SQLite never yields.
-                tokio::task::yield_now().await;
+/// The components that the steps of unfinished runs were assessed or sent with.
+pub async fn pinned_components(store: &dyn Store) -> Result<BTreeSet<Digest>, Error> {
+    let counts = store.unfinished(None).await?;
+    let tenants: BTreeSet<TenantId> = counts.into_iter().map(|(tenant, ..)| tenant).collect();
+    let mut pinned = BTreeSet::new();
+    for tenant in tenants {
+        let query = RunQuery { unfinished: true, limit: usize::MAX, ..RunQuery::default() };
+        let rows = store.runs(RunFilter { tenant, escalated: false, query }).await?;
+        for row in rows {
+            let run = upkeep::load(store, &row.run_id).await?;
+            let Some(run) = run else { continue };
+            for step in run.steps() {
+                pinned.extend(step.assessed.as_ref().map(|(proposal, _)| proposal.component));
+                pinned.extend(step.dispatch.as_ref().map(|sent| sent.intent.proposal.component));
             }
+            // Reading from SQLite never yields.
+            tokio::task::yield_now().await;
         }
-        Ok(pinned)
     }
+    Ok(pinned)
 }

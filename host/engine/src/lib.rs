@@ -54,7 +54,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use budget::Budgets;
-pub use collection::KEPT_UNUSED_FOR;
+pub use collection::{KEPT_UNUSED_FOR, pinned_components};
 pub use confirm::Form;
 pub use discover::{Discovery, Match};
 pub use error::{Error, Interruption};

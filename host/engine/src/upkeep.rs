@@ -51,7 +51,7 @@ pub(crate) async fn change_switch(
     }
 }
 
-async fn load(store: &dyn Store, id: &RunId) -> Result<Option<Run>, Error> {
+pub(crate) async fn load(store: &dyn Store, id: &RunId) -> Result<Option<Run>, Error> {
     let records = store.records(id).await?;
     Ok((!records.is_empty())
         .then(|| Draft::load(id.clone(), &records))

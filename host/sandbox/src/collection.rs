@@ -58,7 +58,7 @@ pub(crate) fn note_use(copy: &Path) -> io::Result<()> {
     File::options().write(true).open(copy)?.set_modified(SystemTime::now())
 }
 
-fn paths_in(folder: &Path) -> Vec<PathBuf> {
+pub(crate) fn paths_in(folder: &Path) -> Vec<PathBuf> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
 }
 
@@ -67,7 +67,7 @@ fn modified(path: &Path) -> Option<SystemTime> {
 }
 
 /// Another process may have removed the file first.
-fn remove(path: &Path) -> io::Result<()> {
+pub(crate) fn remove(path: &Path) -> io::Result<()> {
     match fs::remove_file(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         removed => removed,

@@ -10,6 +10,7 @@ mod collection;
 mod component;
 mod database;
 mod envelope;
+mod erasure;
 mod grant;
 mod health;
 mod imported;

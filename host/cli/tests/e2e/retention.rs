@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
-use purser_harness::until;
+use purser_harness::{Postgres, until};
 use serde_json::{Value, json};
 
 use crate::demo_home::{Demo, REFUND, assert_refused, ending, text};
+use crate::mock::Mock;
 
 fn run_ids(demo: &Demo) -> Value {
     demo.ask("acme/admin", &["runs", "list"])
@@ -134,4 +135,45 @@ fn erasing_a_tenant_of_a_running_home_leaves_no_byte_of_it_and_spares_the_rest()
         &demo.run(None, &["tenant", "erase", "globx", "--yes"]).unwrap(),
         "no tenant globx",
     );
+}
+
+#[test]
+fn erasing_a_tenant_removes_every_version_of_its_imports_and_spares_what_others_need() {
+    let (demo, postgres) = (Demo::new(), Postgres::start().unwrap());
+    demo.use_database(&postgres.url()).unwrap();
+    demo.purser(&["database", "move"]);
+    let vendor = Mock::start(|_| "");
+    let import = |tenant: &str, summary: &str| {
+        let operation = json!({"operationId": "wipe", "summary": summary, "responses": {"204": {"description": "Done"}}});
+        let description = json!({
+            "openapi": "3.1.0", "info": {"title": "API", "version": "1"}, "paths": {"/wipe": {"post": operation}},
+        });
+        let file = demo.beside("description.json");
+        std::fs::write(&file, description.to_string()).unwrap();
+        let base_url = format!("base_url={}", vendor.url);
+        let source = ["--openapi", file.to_str().unwrap(), "--set", base_url.as_str()];
+        let add = ["connector", "add", "api", "--tenant", tenant, "--yes"];
+        demo.purser(&[&add[..], &source[..]].concat());
+    };
+    import("globex", "Their former import");
+    import("acme", "Our pinned import");
+    let server = demo.serve(&[]).unwrap();
+    let plan = json!({"steps": [{"capability": "api.wipe", "args_json": "{}"}]});
+    assert_eq!(demo.admin(&server).execute(&plan)["status"], "awaiting_approval");
+    drop(server);
+    import("globex", "Their current import");
+    import("acme", "Our current import");
+    drop(demo.serve(&[]).unwrap());
+
+    let kept = || {
+        ["Their former", "Their current", "Our pinned", "Our current"].map(|marker| {
+            let rows = format!("SELECT count(*) FROM components WHERE position('{marker} import'::bytea IN bytes) > 0");
+            let has_file = holds(&demo.root().join("data/components"), &format!("{marker} import"));
+            assert_eq!(postgres.sql(&rows).unwrap() == "1", has_file, "{marker}");
+            has_file
+        })
+    };
+    assert_eq!(kept(), [true; 4]);
+    demo.purser(&["tenant", "erase", "globex", "--yes"]);
+    assert_eq!(kept(), [false, false, true, true]);
 }

@@ -62,6 +62,9 @@ pub trait Cluster: Send + Sync {
         unused_for: Duration,
     ) -> Result<(), StoreError>;
 
+    /// Removes these components at once, however lately they were used.
+    async fn remove_components(&self, digests: Vec<Digest>) -> Result<(), StoreError>;
+
     /// Nothing, unless the bytes have that digest.
     async fn component(&self, digest: Digest) -> Result<Option<Arc<[u8]>>, StoreError>;
 

@@ -126,6 +126,12 @@ impl Cluster for PostgresStore {
         components::remove_unused(&self.pool, unused_for).await
     }
 
+    async fn remove_components(&self, digests: Vec<Digest>) -> Result<(), StoreError> {
+        let digests: Vec<Vec<u8>> = digests.iter().map(|digest| digest.0.to_vec()).collect();
+        let delete = query!("DELETE FROM components WHERE digest = ANY($1::bytea[])", digests);
+        self.bulky(delete).await.map(drop)
+    }
+
     async fn component(&self, digest: Digest) -> Result<Option<Arc<[u8]>>, StoreError> {
         let rows = self
             .bulky(query!("SELECT bytes FROM components WHERE digest = $1", digest.0.to_vec()))
