@@ -57,7 +57,7 @@ impl ShortSecrets {
     /// Returns `None` if there is nothing to mask. `lead` is the text that stands before `bytes`, such
     /// as a header's name. An error may quote a credential in any words, so there it needs no label.
     pub(super) fn masked(&self, lead: &str, bytes: &[u8], is_error: bool) -> Option<Vec<u8>> {
-        let (mut masked, mut copied) = (Vec::new(), 0);
+        let (mut masked, mut copied) = (Vec::<u8>::new(), 0);
         for found in self.finder.find_iter(bytes) {
             let next = bytes[found.end()..].iter().take(2).find(|byte| **byte != 0);
             if next.is_some_and(|byte| is_word(*byte)) {
