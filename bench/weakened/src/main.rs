@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use purser_core::boundary::{Delay, Facts, Finding, Outcome, Refusal};
 use purser_core::catalog::Catalog;
 use purser_core::{ConnectorName, Digest, Problem, RunId, TenantId};
-use purser_engine::ports::{Attempt, Call, Connectors, Permit};
+use purser_ports::{Attempt, Call, Connectors, Permit};
 use serde_json::json;
 
 #[global_allocator]
@@ -43,7 +43,7 @@ impl Connectors for Forgetful {
         self.sandbox.is_loaded()
     }
 
-    fn outage(&self) -> Option<purser_engine::ports::Outage> {
+    fn outage(&self) -> Option<purser_ports::Outage> {
         self.sandbox.outage()
     }
 

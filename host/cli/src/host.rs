@@ -5,8 +5,8 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use anyhow::{Context, Result, ensure};
 use purser_core::token::Secret;
 use purser_engine::Engine;
-use purser_engine::ports::{Connectors, Store};
 use purser_policy::Source;
+use purser_ports::{Connectors, Store};
 use purser_sandbox::{Fault, Sandbox, Vault};
 use purser_telemetry::Telemetry;
 

@@ -23,7 +23,7 @@ use std::sync::Arc;
 
 use clap::Parser;
 use purser_core::text::Plain;
-use purser_engine::ports::Connectors;
+use purser_ports::Connectors;
 use purser_telemetry::logs;
 
 /// What stands between the engine and the sandbox. In `purser`, nothing does.

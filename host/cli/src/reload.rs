@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use purser_engine::ports::Connectors;
 use purser_mcp::Doorman;
+use purser_ports::Connectors;
 use purser_sandbox::Sandbox;
 use tokio::time::sleep;
 

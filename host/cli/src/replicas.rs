@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use purser_core::text::Plain;
 use purser_core::{Digest, WorkerId};
-use purser_engine::ports::{Cluster, Connectors, Replica, Store, StoreError};
-use purser_engine::{Rules, clock};
+use purser_engine::Rules;
+use purser_ports::{Cluster, Connectors, Replica, Store, StoreError, clock};
 use purser_sandbox::Sandbox;
 use serde_json::json;
 use tokio::time::sleep;

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use purser_core::token::Secret;
 use purser_core::{Digest, Problem, TenantId};
-use purser_engine::{Condition, Engine, Error};
+use purser_engine::{Engine, Error};
+use purser_ports::Condition;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 

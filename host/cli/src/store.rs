@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Error, Result, ensure};
-use purser_engine::ports::Store;
+use purser_ports::Store;
 use purser_sandbox::Vault;
 use purser_store::{Address, IfEmpty, PostgresStore, SqliteStore, transfer};
 

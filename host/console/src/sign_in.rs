@@ -10,7 +10,7 @@ use maud::html;
 use purser_core::Digest;
 use purser_core::token::Secret;
 use purser_engine::Session;
-use purser_engine::ports::SignInAttempt;
+use purser_ports::SignInAttempt;
 
 use crate::fields::{Fields, query};
 use crate::layout::{self, Failure, Page};
@@ -127,7 +127,7 @@ pub(crate) async fn begin(
             let cookie = site.set_cookie(ATTEMPT_COOKIE, &format!("{seed}:{next}"), ATTEMPT_LASTS);
             ([cookie], Redirect::to(&url)).into_response()
         }
-        Err(error) => form(&console, &site, next, Some(error.into())),
+        Err(error) => form(&console, &site, next, Some(purser_engine::Error::from(error).into())),
     }
 }
 

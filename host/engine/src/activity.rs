@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use parking_lot::Mutex;
 use purser_core::run::{Exposure, KeyWrite, read_key};
 use purser_core::{Principal, Timestamp};
+use purser_ports::clock;
 
-use crate::{Agent, Error, clock};
+use crate::{Agent, Error};
 
 /// For each user, the time until which a call needs no look at the taint record.
 #[derive(Default)]

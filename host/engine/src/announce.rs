@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use purser_core::ApprovalId;
 use purser_core::run::{ApprovalNotice, Draft, Run, Status, Topic};
+use purser_ports::{Announcement, Matter, Untold, clock};
 use tokio::time::sleep;
 
 use crate::delivery::{Delivery, Receivers};
-use crate::ports::{Announcement, Matter, Untold};
-use crate::{Engine, Error, clock};
+use crate::{Engine, Error};
 
 const ROUND: Duration = Duration::from_millis(200);
 /// Longer than an attempt. After it, another process may try.

@@ -11,9 +11,9 @@ use purser_core::run::{
     Assessment, Claim, Counter, Draft, Exposure, History, Input, Proposal, Ruling, Run, Status,
     Subject, read_key,
 };
+use purser_ports::{Call, Leg, Unobserved, Work};
 
 use crate::basis::Basis;
-use crate::ports::{Call, Leg, Unobserved, Work};
 use crate::prepared::PrepareCache;
 use crate::repeats::Recalled;
 use crate::{Engine, Error, Rules};

@@ -5,10 +5,10 @@ use std::time::Duration;
 use purser_core::authority::Authority;
 use purser_core::token::{Audience, Secret, Token};
 use purser_core::{Problem, TokenId};
+use purser_ports::{Identity, TokenChange, clock};
 
-use crate::ports::{Identity, TokenChange};
 use crate::tokens::{inherit_end, new_id};
-use crate::{Engine, Error, Rules, clock};
+use crate::{Engine, Error, Rules};
 
 /// A token's last use is written no more often than this.
 const USE_PRECISION: Duration = Duration::from_secs(60);

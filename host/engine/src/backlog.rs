@@ -6,8 +6,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-
-use crate::ports::DueRun;
+use purser_ports::DueRun;
 
 /// How many runs are leased at once. A lane can exceed its limit by one such batch.
 pub(crate) const BATCH: usize = 32;

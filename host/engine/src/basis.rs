@@ -4,10 +4,10 @@ use std::ops::RangeInclusive;
 
 use purser_core::run::{Draft, Expectation, Key, Switch, read_key};
 use purser_core::{TenantId, Timestamp};
+use purser_ports::{Store, clock};
 use serde::de::DeserializeOwned;
 
-use crate::ports::Store;
-use crate::{Error, clock};
+use crate::Error;
 
 /// What an input rests on.
 #[derive(Default)]

@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use purser_core::run::{Counter, Draft};
 use purser_core::{Principal, Problem};
+use purser_ports::clock;
 
 use crate::basis::Basis;
-use crate::{Engine, Error, clock};
+use crate::{Engine, Error};
 
 const MINUTE: Duration = Duration::from_secs(60);
 pub(crate) const MIB: i64 = 1 << 20;

@@ -8,14 +8,12 @@ use std::time::Duration;
 
 use purser_core::run::{Counter, Key};
 use purser_core::{Digest, TenantId};
+use purser_ports::{RunFilter, RunQuery, Store, clock};
 
-use crate::ports::{RunFilter, RunQuery, Store};
-use crate::{Engine, Error, clock, upkeep};
+use crate::{Engine, Error, upkeep};
 
 /// How long shares and minted tokens are kept after their end.
 const KEPT_AFTER_END: Duration = Duration::from_hours(1);
-/// How long a component or a cached file is kept after its last use.
-pub const KEPT_UNUSED_FOR: Duration = Duration::from_hours(30 * 24);
 
 impl Engine {
     pub(crate) async fn collect_garbage(&self) {

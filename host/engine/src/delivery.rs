@@ -7,10 +7,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use purser_core::run::{Key, KeyWrite, read_key};
 use purser_core::{Digest, Timestamp};
+use purser_ports::{Announcement, Announcer, DeliveryError, Store, clock};
 use serde_json::json;
 
-use crate::ports::{Announcement, Announcer, DeliveryError, Store};
-use crate::{Error, clock};
+use crate::Error;
 
 /// A longer `Retry-After` is cut to this, so that one wrong answer cannot silence a webhook for days.
 const MAX_RETRY_AFTER: Duration = Duration::from_hours(1);

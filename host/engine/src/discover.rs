@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use purser_core::catalog::{Capability, Catalog, connector_of};
 use purser_core::{ConnectorName, signature};
 use purser_discovery::Query;
+use purser_ports::Searched;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::ports::Searched;
 use crate::{Agent, Error};
 
 /// A client lists its tools once, when it starts. Over stdio, that is when the host starts too.

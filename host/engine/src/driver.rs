@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use purser_core::run::{Draft, Event, Input, Lease, Next, Run, Status};
 use purser_core::{RunId, WorkerId};
+use purser_ports::{CommitError, Leg, Permit, StoreError, clock};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::assess::Submitter;
 use crate::gather::Means;
-use crate::ports::{CommitError, Leg, Permit, StoreError};
 use crate::prepared::PrepareCache;
-use crate::{Engine, Error, clock};
+use crate::{Engine, Error};
 
 /// A run of reads is stored once, at its end, unless it takes longer than this.
 const STORE_WITHIN: Duration = Duration::from_millis(500);

@@ -10,6 +10,7 @@ use purser_core::boundary::Output;
 use purser_core::catalog::{Catalog, connector_of};
 use purser_core::plan::{Flaw, Plan, PlannedStep};
 use purser_core::run::{Assessment, Draft, Guard, Input, Precedent, Run, Status, Step, Submission};
+use purser_ports::clock;
 use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
@@ -17,7 +18,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::assess::{Context, Halt};
 use crate::basis::Basis;
 use crate::forecast::{Forecast, StepForecast, WITHHELD, error_of};
-use crate::{Agent, Error, REPLY_WITHIN, clock};
+use crate::{Agent, Error, REPLY_WITHIN};
 
 struct Rehearsal {
     agent: Agent,

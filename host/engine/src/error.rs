@@ -2,8 +2,7 @@
 
 use purser_core::run::{Rebuff, Unreadable};
 use purser_core::{Problem, RunId};
-
-use crate::ports::StoreError;
+use purser_ports::{IdentityError, StoreError};
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
@@ -47,6 +46,16 @@ pub struct Interruption {
 impl From<Unreadable> for Error {
     fn from(error: Unreadable) -> Self {
         Self::Store(StoreError::Damaged(error.to_string()))
+    }
+}
+
+impl From<IdentityError> for Error {
+    fn from(error: IdentityError) -> Self {
+        match error {
+            IdentityError::Unauthenticated(problem) => Self::Unauthenticated(problem),
+            IdentityError::Refused(problem) => Self::Refused(problem),
+            IdentityError::Unavailable(problem) => Self::Unavailable(problem),
+        }
     }
 }
 

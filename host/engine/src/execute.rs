@@ -12,14 +12,14 @@ use purser_core::run::{
 };
 use purser_core::token::{Audience, Secret};
 use purser_core::{Principal, Problem, RunId, Timestamp, TraceParent, result};
+use purser_ports::{Occasion, RunFilter, RunQuery, clock};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::admission::Places;
 use crate::assess::Submitter;
 use crate::driver::{Driver, Exit};
-use crate::ports::{Occasion, RunFilter, RunQuery};
 use crate::prepared::PrepareCache;
-use crate::{Engine, Error, clock};
+use crate::{Engine, Error};
 
 /// Many clients give up after five seconds, and by then they must have a run id.
 pub const REPLY_WITHIN: Duration = Duration::from_millis(3_800);

@@ -4,12 +4,13 @@ use purser_core::plan::{Plan, PlannedStep};
 use purser_core::run::{Draft, Event, History, Input, POSSIBLE_DUPLICATE, Ruling, Start, Status};
 use purser_core::token::{Audience, Token};
 use purser_core::{Digest, Principal, Problem};
+use purser_ports::clock;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::assess::{Context, Halt};
 use crate::basis::Basis;
-use crate::{Engine, Error, clock, tokens};
+use crate::{Engine, Error, tokens};
 
 #[derive(Debug, Serialize)]
 pub struct Explanation {

@@ -5,12 +5,12 @@ use std::time::Instant;
 use purser_core::boundary::Outcome;
 use purser_core::run::{Clearance, Dispatch, Draft, Input, Next, Ruling, Run, Status};
 use purser_core::{Problem, result};
+use purser_ports::{Attempt, Call, Leg, Permit, Work, clock};
 
 use crate::assess::{Halt, Submitter};
 use crate::basis::Basis;
-use crate::ports::{Attempt, Call, Leg, Permit, Work};
 use crate::prepared::PrepareCache;
-use crate::{Engine, Error, clock};
+use crate::{Engine, Error};
 
 /// What a driver has at hand for gathering an input.
 #[derive(Clone, Copy)]

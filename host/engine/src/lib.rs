@@ -9,7 +9,6 @@ mod authenticate;
 mod backlog;
 mod basis;
 mod budget;
-pub mod clock;
 mod collection;
 mod confirm;
 mod delivery;
@@ -23,7 +22,6 @@ mod forecast;
 mod gather;
 mod oversight;
 mod overview;
-pub mod ports;
 mod prepared;
 mod queue;
 mod recheck;
@@ -54,7 +52,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use budget::Budgets;
-pub use collection::{KEPT_UNUSED_FOR, pinned_components};
+pub use collection::pinned_components;
 pub use confirm::Form;
 pub use discover::{Discovery, Match};
 pub use error::{Error, Interruption};
@@ -62,14 +60,14 @@ pub use execute::{Agent, REPLY_WITHIN};
 pub use explain::{Citation, Decision, Explanation};
 pub use forecast::{Forecast, StepForecast};
 pub use oversight::{Inbox, Operator};
-pub use overview::{Activity, BudgetUse, Condition, Pause, Period};
+pub use overview::{Activity, BudgetUse, Pause, Period};
 pub use recheck::Recheck;
 pub use related::{EarlierWrite, Related};
 pub use rules::{Rules, TenantRules};
 pub use search::ModelSource;
 pub use sign_in::Session;
 
-use self::ports::{CommitError, Connectors, Observer, Occasion, Store};
+use purser_ports::{CommitError, Connectors, Observer, Occasion, Store, clock};
 
 pub struct Engine {
     store: Arc<dyn Store>,

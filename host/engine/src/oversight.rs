@@ -10,10 +10,10 @@ use purser_core::run::{
 };
 use purser_core::token::{Audience, Secret};
 use purser_core::{ApprovalId, RunId};
+use purser_ports::{RunFilter, RunQuery, StoreError, clock};
 use serde_json::Value;
 
-use crate::ports::{RunFilter, RunQuery, StoreError};
-use crate::{Engine, Error, clock};
+use crate::{Engine, Error};
 
 /// Whether a request can still be answered.
 pub(crate) fn is_waiting(run: &Run, request: &Request) -> bool {

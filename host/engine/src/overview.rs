@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use purser_core::authority::Right;
 use purser_core::run::{Counter, Rollback, Status, Switch, Tally, read_key};
-use purser_core::{ConnectorName, Principal, Spending, TenantId, Timestamp, TokenId, UserId};
+use purser_core::{Principal, Spending, TenantId, Timestamp, TokenId, UserId};
+use purser_ports::{Condition, clock};
 
 use crate::budget::MIB;
-use crate::{Engine, Error, Operator, clock, upkeep};
+use crate::{Engine, Error, Operator, upkeep};
 
 /// The steps that ended in a stretch of time.
 #[derive(Debug, Clone)]
@@ -45,17 +46,6 @@ pub enum Pause {
     Everyone,
     /// For all, because the journal has gone back to an earlier state.
     RolledBack(Rollback),
-}
-
-/// How a tenant stands at this moment.
-#[derive(Debug, Clone)]
-pub struct Condition {
-    pub tenant: TenantId,
-    pub is_paused: bool,
-    pub capabilities: usize,
-    pub connectors: Vec<ConnectorName>,
-    pub unfinished: Vec<(Status, u64)>,
-    pub agents: Spending,
 }
 
 impl Period {

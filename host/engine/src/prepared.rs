@@ -12,10 +12,9 @@ use parking_lot::Mutex;
 use purser_core::args::Args;
 use purser_core::boundary::Facts;
 use purser_core::{Digest, Principal};
+use purser_ports::Call;
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 use tokio::time::Instant;
-
-use crate::ports::Call;
 
 /// Older facts are prepared again.
 const MAX_AGE: Duration = Duration::from_secs(30);

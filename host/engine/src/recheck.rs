@@ -8,11 +8,12 @@ use std::time::Duration;
 use purser_core::Problem;
 use purser_core::boundary::Facts;
 use purser_core::run::{Change, Counter, History, Input, Proposal, Request, Ruling, Run, Subject};
+use purser_ports::clock;
 use tokio::time::timeout;
 
 use crate::assess::{Context, Halt};
 use crate::oversight::is_waiting;
-use crate::{Engine, Error, Operator, clock};
+use crate::{Engine, Error, Operator};
 
 /// How long a reader waits for the connector.
 const RECHECK_TIMEOUT: Duration = Duration::from_secs(5);

@@ -4,10 +4,10 @@ use purser_core::authority::Right;
 use purser_core::boundary::Money;
 use purser_core::run::{Counter, Request, Run, Status, Subject};
 use purser_core::{Problem, RunId, Timestamp, UserId};
+use purser_ports::StoreError;
 use serde::Serialize;
 
 use crate::oversight::is_waiting;
-use crate::ports::StoreError;
 use crate::{Error, Operator};
 
 /// How many runs with sent or declined writes are shown. Waiting requests have no limit.

@@ -10,10 +10,11 @@ use purser_core::run::{
     read_key,
 };
 use purser_core::{Digest, RunId};
+use purser_ports::clock;
 
 use crate::assess::Halt;
 use crate::basis::Basis;
-use crate::{Engine, Error, clock};
+use crate::{Engine, Error};
 
 /// How often the count of writes is read again while a plan's first run is still adding to it.
 const MAX_RECOUNTS: usize = 3;

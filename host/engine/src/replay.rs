@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use purser_core::run::{Assessment, Draft, Event, Input, Ruling, Run, Status, decide, retrace};
 use purser_core::token::{Audience, Token};
 use purser_core::{Digest, RoleName, RunId, excerpt};
+use purser_ports::{Store, StoreError};
 use serde::Serialize;
 
-use crate::ports::{Store, StoreError};
 use crate::{Error, Rules};
 
 #[derive(Debug, Serialize)]

@@ -5,10 +5,10 @@
 
 use purser_core::Timestamp;
 use purser_core::run::{Claim, Key, Receipt};
+use purser_ports::{KeyFilter, KeyReplacement, Store};
 use serde_json::json;
 
 use crate::Error;
-use crate::ports::{KeyFilter, KeyReplacement, Store};
 
 pub(crate) const KEYS_PER_PAGE: usize = 200;
 

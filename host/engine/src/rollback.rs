@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use purser_core::run::{Advice, Report, Rollback};
+use purser_ports::StoreError;
 use tokio::time::sleep;
 
-use crate::ports::StoreError;
 use crate::{Engine, Error};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);

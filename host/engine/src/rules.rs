@@ -9,9 +9,9 @@ use purser_core::manifest::Risk;
 use purser_core::run::{History, Proposal, Run, Verdict};
 use purser_core::{Digest, TenantId};
 use purser_policy::{Policies, Question};
+use purser_ports::{Announcer, IdentityProvider};
 
 use crate::Budgets;
-use crate::ports::{Announcer, IdentityProvider};
 
 pub struct Rules {
     /// Of the configuration that they came from, less what is one process's own.

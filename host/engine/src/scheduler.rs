@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use purser_core::RunId;
 use purser_core::run::Run;
+use purser_ports::{DueFilter, LEASE, Occasion};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::backlog::BATCH;
 use crate::driver::{Driver, Listing};
-use crate::ports::{DueFilter, LEASE, Occasion};
 use crate::prepared::PrepareCache;
 use crate::{Engine, Error, upkeep};
 

@@ -11,11 +11,12 @@ use parking_lot::Mutex;
 use purser_core::catalog::Catalog;
 use purser_core::{Digest, TenantId};
 use purser_discovery::{Embedder, Index, Likeness, MODEL_FILES, Query, Vectors};
+use purser_ports::KEPT_UNUSED_FOR;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use crate::{Engine, Error, KEPT_UNUSED_FOR};
+use crate::{Engine, Error};
 
 /// Tenants with the same connectors share an index, so few are ever needed.
 const MOST_INDEXES: usize = 32;

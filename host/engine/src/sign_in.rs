@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use purser_core::token::{Audience, Secret, Token};
 use purser_core::{Digest, Problem};
+use purser_ports::{Identity, SignInAttempt, TokenChange, clock};
 
-use crate::ports::{Identity, SignInAttempt, TokenChange};
 use crate::tokens::{self, Narrowing};
-use crate::{Engine, Error, Operator, clock};
+use crate::{Engine, Error, Operator};
 
 const LIFETIME: Duration = Duration::from_hours(8);
 /// Shorter, since its roles are those that the provider gave at sign-in.

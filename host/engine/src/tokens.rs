@@ -6,9 +6,9 @@ use std::time::Duration;
 use purser_core::authority::{Directory, Scopes};
 use purser_core::token::{Allowance, Audience, Secret, Token};
 use purser_core::{Digest, Principal, TokenId};
+use purser_ports::{Store, TokenChange, clock};
 
-use crate::ports::{Store, TokenChange};
-use crate::{Engine, Error, clock};
+use crate::{Engine, Error};
 
 /// How long a narrowed token lasts unless its issuer says otherwise.
 pub const NARROW_LIFETIME: Duration = Duration::from_mins(15);

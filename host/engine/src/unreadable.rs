@@ -6,11 +6,11 @@ use std::time::Duration;
 use purser_core::RunId;
 use purser_core::authority::Right;
 use purser_core::run::{Claim, Key, KeyWrite, Status, departure_key};
+use purser_ports::{KeyFilter, LEASE, StoreError, clock};
 use serde_json::json;
 
-use crate::ports::{KeyFilter, LEASE, StoreError};
 use crate::retention::KEYS_PER_PAGE;
-use crate::{Engine, Error, Operator, clock};
+use crate::{Engine, Error, Operator};
 
 /// The records may be repaired, or be readable by a newer replica, so the run is still tried.
 const RETRY_DELAY: RangeInclusive<Duration> = LEASE..=Duration::from_mins(10);

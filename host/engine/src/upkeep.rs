@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use purser_core::run::{Draft, KeyWrite, Run, Summary, Switch, read_key};
 use purser_core::{RunId, TenantId, Timestamp};
+use purser_ports::{Store, StoreError, Verification, clock};
 
-use crate::ports::{Store, StoreError, Verification};
-use crate::{Error, clock};
+use crate::Error;
 
 /// Runs are read and removed this many at a time, so that a server's commits get in between.
 const BATCH: usize = 500;

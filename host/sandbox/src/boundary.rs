@@ -12,8 +12,7 @@ use async_trait::async_trait;
 use purser_core::boundary::{Delay, Facts, Finding, Outcome, Refusal};
 use purser_core::catalog::{Catalog, connector_of};
 use purser_core::{ConnectorName, Digest, Problem, TenantId, WorkerId};
-use purser_engine::clock;
-use purser_engine::ports::{Attempt, Call, Connectors, Permit, StoreError};
+use purser_ports::{Attempt, Call, Connectors, Permit, StoreError, clock};
 use tokio::time::timeout;
 
 use crate::bindings::purser::connector::types as wit;
@@ -301,7 +300,7 @@ impl Connectors for Sandbox {
         *self.is_loaded.borrow()
     }
 
-    fn outage(&self) -> Option<purser_engine::ports::Outage> {
+    fn outage(&self) -> Option<purser_ports::Outage> {
         self.find_outage()
     }
 

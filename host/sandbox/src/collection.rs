@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use purser_core::Digest;
-use purser_engine::KEPT_UNUSED_FOR;
+use purser_ports::KEPT_UNUSED_FOR;
 use tokio::task::spawn_blocking;
 
 use crate::Sandbox;

@@ -5,7 +5,7 @@ use purser_core::boundary::{
     Delay, Detail, Facts, Finding, InProgress, Money, Outcome, Output, Refusal, Target,
 };
 use purser_core::{Problem, result};
-use purser_engine::ports::Attempt;
+use purser_ports::Attempt;
 use serde_json::Value;
 
 use crate::bindings::purser::connector::types as wit;

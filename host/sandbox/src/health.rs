@@ -1,6 +1,6 @@
 //! Whether the sandbox can run anything at all.
 
-use purser_engine::ports::Outage;
+use purser_ports::Outage;
 use wasmtime::{Memory, MemoryType, Store};
 
 use crate::Sandbox;

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use purser_core::boundary::{Delay, Refusal};
 use purser_core::{ConnectorName, Digest, Problem, TenantId, WorkerId};
-use purser_engine::ports::{Cluster, StoreError};
+use purser_ports::{Cluster, StoreError};
 use serde_json::json;
 
 use crate::{Folders, Sandbox};

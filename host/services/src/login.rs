@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use data_encoding::BASE64URL_NOPAD;
 use purser_core::token::Secret;
-use purser_engine::ports::SignInAttempt;
+use purser_ports::SignInAttempt;
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};

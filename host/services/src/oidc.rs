@@ -9,8 +9,7 @@ use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::{AlgorithmFamily, Validation};
 use purser_core::token::{Groups, Secret};
 use purser_core::{Principal, Problem, RoleName, TenantId, Timestamp};
-use purser_engine::ports::{Identity, IdentityProvider, SignInAttempt};
-use purser_engine::{Error, clock};
+use purser_ports::{Identity, IdentityError, IdentityProvider, SignInAttempt, clock};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -22,13 +21,13 @@ use crate::login::{Login, LoginSettings};
 const SKEW_SECS: f64 = 30.0;
 
 /// The JWT library cannot read a time with a fraction, because `serde_json` is set to keep numbers' digits.
-fn require_current(claims: &Value) -> Result<(), Error> {
+fn require_current(claims: &Value) -> Result<(), IdentityError> {
     let now = clock::now().millis() as f64 / 1e3;
     let time = |name: &str| {
         claims[name].as_f64().ok_or_else(|| invalid(format_args!("it has no usable claim {name}")))
     };
     if time("exp")? < now {
-        return Err(Error::Unauthenticated(Problem::new(
+        return Err(IdentityError::Unauthenticated(Problem::new(
             "token_expired",
             "The token has expired.",
         )));
@@ -107,8 +106,8 @@ impl TryFrom<OidcSettings> for Oidc {
     }
 }
 
-fn invalid(why: impl std::fmt::Display) -> Error {
-    Error::Unauthenticated(Problem::new(
+fn invalid(why: impl std::fmt::Display) -> IdentityError {
+    IdentityError::Unauthenticated(Problem::new(
         "invalid_token",
         format!("The token is not accepted: {why}."),
     ))
@@ -116,7 +115,7 @@ fn invalid(why: impl std::fmt::Display) -> Error {
 
 #[async_trait]
 impl IdentityProvider for Oidc {
-    async fn verify(&self, token: &Secret) -> Result<Identity, Error> {
+    async fn verify(&self, token: &Secret) -> Result<Identity, IdentityError> {
         let claims = self.claims(token, &self.settings.audience).await?;
         let console_client = self.settings.console.as_ref().map(|it| it.client_id.as_str());
         if is_id_token(&claims, console_client) {
@@ -126,7 +125,10 @@ impl IdentityProvider for Oidc {
             let message = format!(
                 "The token lacks the scope {scope}, which oidc.scopes requires. Ask the issuer for it."
             );
-            return Err(Error::Unauthenticated(Problem::new("insufficient_scope", message)));
+            return Err(IdentityError::Unauthenticated(Problem::new(
+                "insufficient_scope",
+                message,
+            )));
         }
         self.identity(&claims)
     }
@@ -143,11 +145,11 @@ impl IdentityProvider for Oidc {
         self.login.is_some()
     }
 
-    async fn sign_in_url(&self, attempt: &SignInAttempt) -> Result<String, Error> {
+    async fn sign_in_url(&self, attempt: &SignInAttempt) -> Result<String, IdentityError> {
         self.login()?.url(attempt).await.map_err(not_signed_in)
     }
 
-    async fn redeem(&self, attempt: &SignInAttempt, code: &str) -> Result<Identity, Error> {
+    async fn redeem(&self, attempt: &SignInAttempt, code: &str) -> Result<Identity, IdentityError> {
         let login = self.login()?;
         let token = login.id_token(attempt, code, &self.folder).await.map_err(not_signed_in)?;
         let client = &login.settings.client_id;
@@ -160,10 +162,10 @@ impl IdentityProvider for Oidc {
 }
 
 /// The cause is for the log, since whoever is at the browser may be anyone.
-fn not_signed_in(why: String) -> Error {
+fn not_signed_in(why: String) -> IdentityError {
     tracing::warn!("a sign-in at the identity provider failed: {why}");
     let message = "The identity provider did not complete the sign-in. Try again; Purser's log has the cause.";
-    Error::Unavailable(Problem::new("identity_provider_unavailable", message))
+    IdentityError::Unavailable(Problem::new("identity_provider_unavailable", message))
 }
 
 impl Oidc {
@@ -226,14 +228,17 @@ impl Oidc {
         concerns.into_iter().filter_map(|(applies, concern)| applies.then_some(concern)).collect()
     }
 
-    fn login(&self) -> Result<&Login, Error> {
+    fn login(&self) -> Result<&Login, IdentityError> {
         self.login.as_ref().ok_or_else(|| {
-            Error::Refused(Problem::new("not_configured", "purser.toml has no [oidc.console]."))
+            IdentityError::Refused(Problem::new(
+                "not_configured",
+                "purser.toml has no [oidc.console].",
+            ))
         })
     }
 
     /// Those of a token that is genuine, current and for this audience.
-    async fn claims(&self, token: &Secret, audience: &str) -> Result<Value, Error> {
+    async fn claims(&self, token: &Secret, audience: &str) -> Result<Value, IdentityError> {
         let header = jsonwebtoken::decode_header(token.reveal())
             .map_err(|_| invalid("it is neither one of Purser's nor a signed JWT"))?;
         if AlgorithmFamily::Hmac.algorithms().contains(&header.alg) {
@@ -241,7 +246,7 @@ impl Oidc {
         }
         let keys = self.keys.candidates(&header).await.map_err(|_| {
             let message = "The identity provider's keys cannot be fetched. Try again later.";
-            Error::Unavailable(Problem::new("identity_provider_unavailable", message))
+            IdentityError::Unavailable(Problem::new("identity_provider_unavailable", message))
         })?;
         let mut validation = Validation::new(header.alg);
         validation.set_issuer(&[&self.settings.issuer]);
@@ -266,7 +271,7 @@ impl Oidc {
         Err(invalid("it is not signed with one of the issuer's keys"))
     }
 
-    fn identity(&self, claims: &Value) -> Result<Identity, Error> {
+    fn identity(&self, claims: &Value) -> Result<Identity, IdentityError> {
         let settings = &self.settings;
         let unusable = |name: &str| invalid(format_args!("it has no usable claim {name}"));
         let tenant = match (&settings.tenant, settings.tenant_claim.as_deref().unwrap_or_default())

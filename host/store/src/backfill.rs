@@ -5,7 +5,7 @@
 
 use purser_core::RunId;
 use purser_core::run::{Draft, Share, Summary};
-use purser_engine::ports::StoreError;
+use purser_ports::StoreError;
 
 /// Selects the runs that may need a change, in both databases: those that are unfinished, and those
 /// whose first record names two capabilities, as every plan of several steps does. The rest, which

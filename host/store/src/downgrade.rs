@@ -9,7 +9,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
-use purser_engine::ports::StoreError;
+use purser_ports::StoreError;
 
 use crate::seal::{Seal, Sealed};
 

@@ -1,7 +1,7 @@
 //! Checks rows against their seals: the head, one run's records, and the whole journal.
 
 use purser_core::RunId;
-use purser_engine::ports::{StoreError, Verification};
+use purser_ports::{StoreError, Verification};
 
 use crate::seal::{Seal, Sealed};
 

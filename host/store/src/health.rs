@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use purser_engine::ports::StoreError;
+use purser_ports::StoreError;
 
 pub(crate) const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 /// A disk that hangs gives no error, so a write that takes this long counts as failing.

@@ -1,7 +1,7 @@
 //! Chooses the index that a listing of runs walks. Both databases have the same indexes.
 
 use purser_core::run::Status;
-use purser_engine::ports::{RunFilter, RunQuery};
+use purser_ports::{RunFilter, RunQuery};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Index {

@@ -2,7 +2,7 @@
 
 use purser_core::run::{Commit, Key, Lease};
 use purser_core::{RunId, Timestamp};
-use purser_engine::ports::CommitError;
+use purser_ports::CommitError;
 
 /// A share stops growing here, short of overflowing.
 pub(crate) const LARGEST_SHARE: i64 = 1 << 62;

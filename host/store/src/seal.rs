@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use hmac::{Hmac, KeyInit, Mac};
 use purser_core::Digest;
-use purser_engine::ports::StoreError;
+use purser_ports::StoreError;
 use sha2::Sha256;
 
 /// The key, which is kept outside the database, and the path of its file.

@@ -5,7 +5,7 @@
 
 use purser_core::token::Token;
 use purser_core::{Digest, Principal, Timestamp, TokenId};
-use purser_engine::ports::TokenChange;
+use purser_ports::TokenChange;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 

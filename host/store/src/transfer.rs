@@ -5,7 +5,7 @@ use std::path::Path;
 use std::pin::pin;
 
 use purser_core::Digest;
-use purser_engine::ports::StoreError;
+use purser_ports::StoreError;
 use rusqlite::types::{Value, ValueRef};
 use rusqlite::{Connection, OptionalExtension, params_from_iter};
 use tokio_postgres::binary_copy::BinaryCopyInWriter;

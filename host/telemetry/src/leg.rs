@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use purser_core::run::{Entry, Event, Run};
 use purser_core::{RunId, TenantId, TraceParent};
-use purser_engine::ports::{Leg, Work};
+use purser_ports::{Leg, Work};
 
 use crate::metrics::Metrics;
 use crate::{labels, spans};

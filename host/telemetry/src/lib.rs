@@ -15,8 +15,7 @@ mod tls;
 use std::sync::Arc;
 
 use purser_core::{Principal, TenantId, TraceParent};
-use purser_engine::Condition;
-use purser_engine::ports::{Leg, Observer, Occasion, Searched};
+use purser_ports::{Condition, Leg, Observer, Occasion, Searched};
 
 use self::export::Export;
 pub use self::export::probe;

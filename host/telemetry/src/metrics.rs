@@ -9,7 +9,7 @@ use prometheus::{
 };
 use purser_core::run::Status;
 use purser_core::{ConnectorName, TenantId};
-use purser_engine::Condition;
+use purser_ports::Condition;
 
 use crate::labels;
 

@@ -12,7 +12,7 @@ use opentelemetry_sdk::trace::SdkTracer;
 use parking_lot::Mutex;
 use purser_core::run::{Entry, Event, Run, Status};
 use purser_core::{Principal, Problem, RunId, Timestamp, TraceParent};
-use purser_engine::ports::{Occasion, Searched, Work};
+use purser_ports::{Occasion, Searched, Work};
 
 use crate::labels;
 

@@ -7,9 +7,9 @@ use anyhow::{Context as _, Result};
 use clap::Subcommand;
 use purser_core::run::Run;
 use purser_core::{Digest, RunId, TenantId};
-use purser_engine::ports::Store;
 use purser_engine::replay::{self, Conclusion};
 use purser_engine::upkeep;
+use purser_ports::Store;
 use serde_json::{Value, json};
 
 use super::Context;

@@ -11,8 +11,8 @@ use std::thread::{self, JoinHandle};
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use purser_core::{Digest, Timestamp};
-use purser_engine::ports::Store;
-use purser_engine::{clock, upkeep};
+use purser_engine::upkeep;
+use purser_ports::{Store, clock};
 use purser_store::{REVOCATION_FILE, Snapshot};
 use serde::{Deserialize, Serialize};
 use serde_json::json;

@@ -6,8 +6,7 @@ use clap::builder::PossibleValuesParser;
 use purser_core::authority::ScopePattern;
 use purser_core::token::Token;
 use purser_core::{Principal, RoleName, TenantId};
-use purser_engine::clock;
-use purser_engine::ports::TokenChange;
+use purser_ports::{TokenChange, clock};
 use serde_json::json;
 use toml_edit::InlineTable;
 

@@ -10,9 +10,8 @@ use std::sync::Arc;
 use anyhow::{Context as _, Error, Result};
 use purser_core::closest;
 use purser_core::run::Status;
-use purser_engine::ports::Connectors;
-use purser_engine::ports::Store;
 use purser_engine::upkeep;
+use purser_ports::{Connectors, Store};
 use purser_sandbox::{Sandbox, Standing};
 use serde::Serialize;
 

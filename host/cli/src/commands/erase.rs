@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 use purser_core::TenantId;
-use purser_engine::ports::Store;
 use purser_engine::{pinned_components, upkeep};
+use purser_ports::Store;
 use serde_json::json;
 
 use super::Context;

@@ -3,8 +3,8 @@
 use anyhow::{Context as _, Result};
 use clap::Subcommand;
 use purser_core::Principal;
-use purser_engine::ports::Connectors;
 use purser_engine::{Decision, Explanation};
+use purser_ports::Connectors;
 use serde_json::json;
 
 use super::Context;

@@ -6,8 +6,8 @@ use anyhow::Result;
 use clap::Subcommand;
 use purser_core::run::{Request, RequestState, Run, Status, Summary};
 use purser_core::{RunId, UserId};
-use purser_engine::ports::RunQuery;
 use purser_engine::{Operator, Recheck};
+use purser_ports::RunQuery;
 use serde_json::{Value, json};
 
 use super::{Context, timeline};

@@ -9,9 +9,8 @@ use purser_core::authority::{ScopePattern, Scopes};
 use purser_core::run::Counter;
 use purser_core::token::{self, Audience, Secret};
 use purser_core::{Principal, TokenId, parse_duration};
-use purser_engine::clock;
-use purser_engine::ports::{Store, TokenChange};
 use purser_engine::tokens::{self, NARROW_LIFETIME, Narrowing};
+use purser_ports::{Store, TokenChange, clock};
 use serde_json::{Value, json};
 
 use super::Context;

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, Error, Result, anyhow, bail};
 use purser_core::TenantId;
-use purser_engine::ports::Connectors;
 use purser_policy::{Policies, PolicyFault, Source, Surroundings, TenantSurroundings};
+use purser_ports::Connectors;
 use purser_sandbox::Sandbox;
 
 use super::{Config, read_text};

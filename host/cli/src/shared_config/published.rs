@@ -8,8 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, ensure};
 use purser_core::Digest;
-use purser_engine::clock;
-use purser_engine::ports::{Cluster, Store};
+use purser_ports::{Cluster, Store, clock};
 use purser_sandbox::Vault;
 use purser_store::transfer;
 use serde::{Deserialize, Serialize};

@@ -8,8 +8,8 @@ use std::time::UNIX_EPOCH;
 use purser_core::run::Counter;
 use purser_core::token::{Allowance, Audience, Token};
 use purser_core::{Digest, Timestamp, TokenId};
-use purser_engine::ports::Store;
 use purser_harness::until;
+use purser_ports::Store;
 use purser_store::SqliteStore;
 use serde_json::json;
 

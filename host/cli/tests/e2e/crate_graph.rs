@@ -10,14 +10,14 @@ fn may_use(user: &str) -> &'static [&'static str] {
         "purser-core" | "purser-bundle" | "purser-company" | "purser-harness"
         | "purser-sdk-macros" | "purser-sqlite" => &[],
         "purser-agent" | "purser-policy" | "purser-discovery" | "purser-simulator"
-        | "purser-fuzz" => &["core"],
-        "purser-engine" => &["core", "policy", "discovery"],
-        "purser-store" | "purser-sandbox" => &["core", "engine", "sqlite"],
-        "purser-mcp" | "purser-services" | "purser-console" | "purser-telemetry" => {
-            &["core", "engine"]
-        }
+        | "purser-fuzz" | "purser-ports" | "purser-files" => &["core"],
+        "purser-engine" => &["core", "ports", "policy", "discovery"],
+        "purser-store" | "purser-sandbox" => &["core", "ports", "sqlite"],
+        "purser-services" | "purser-telemetry" => &["core", "ports"],
+        "purser-mcp" | "purser-console" => &["core", "ports", "engine"],
         "purser" => &[
             "core",
+            "ports",
             "policy",
             "engine",
             "store",
@@ -32,7 +32,7 @@ fn may_use(user: &str) -> &'static [&'static str] {
         ],
         "purser-catalogue" => &["bundle"],
         "purser-bench" => &["agent", "bundle", "catalogue", "core", "harness", "simulator"],
-        "purser-weakened" => &["core", "engine"],
+        "purser-weakened" => &["core", "ports"],
         "purser-sdk" => &["sdk-macros"],
         guest if guest.starts_with("purser-connector-") || guest.starts_with("purser-fixture-") => {
             &["sdk"]

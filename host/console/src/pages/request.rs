@@ -11,7 +11,8 @@ use purser_core::authority::Right;
 use purser_core::boundary::Money;
 use purser_core::catalog::connector_of;
 use purser_core::run::{Channel, Event, Request, RequestState, Run, Status, Step};
-use purser_engine::{EarlierWrite, Recheck, Related, clock};
+use purser_engine::{EarlierWrite, Recheck, Related};
+use purser_ports::clock;
 
 use super::changes;
 use crate::Console;

@@ -3,7 +3,7 @@
 use axum::extract::Extension;
 use maud::html;
 use purser_core::run::Status;
-use purser_engine::ports::RunQuery;
+use purser_ports::RunQuery;
 
 use crate::fields::{Fields, query};
 use crate::layout::{Failure, Page, Section};

@@ -6,7 +6,7 @@ use std::fs::{self, OpenOptions};
 use std::io::{self, Write as _};
 use std::path::Path;
 
-use purser_engine::clock;
+use purser_ports::clock;
 
 use super::Guest;
 use super::stdio::{Capture, Printed};

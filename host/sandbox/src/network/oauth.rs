@@ -11,7 +11,7 @@ use purser_core::boundary::{Delay, Refusal};
 use purser_core::manifest::{Credential, TokenEndpoint};
 use purser_core::run::Key;
 use purser_core::{Digest, Problem, Timestamp};
-use purser_engine::clock;
+use purser_ports::clock;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::sleep;

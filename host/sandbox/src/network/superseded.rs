@@ -7,8 +7,7 @@ use std::collections::BTreeMap;
 
 use purser_core::run::Key;
 use purser_core::{TenantId, Timestamp};
-use purser_engine::ports::KeyReplacement;
-use purser_engine::{KEPT_UNUSED_FOR, clock};
+use purser_ports::{KEPT_UNUSED_FOR, KeyReplacement, clock};
 use serde_json::json;
 
 use crate::Vault;

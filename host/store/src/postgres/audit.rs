@@ -1,7 +1,7 @@
 //! Reads the journal: one run, all of it in order, or all of it against its seals.
 
 use purser_core::RunId;
-use purser_engine::ports::{StoreError, StoredRecord, Verification};
+use purser_ports::{StoreError, StoredRecord, Verification};
 use tokio_postgres::Row;
 
 use super::pool::{Columns, Pool, query};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use purser_core::{Digest, RunId, Timestamp, WorkerId};
-use purser_engine::ports::{Cluster, Replica, StoreError};
+use purser_ports::{Cluster, Replica, StoreError};
 use serde_json::json;
 use tokio_postgres::Row;
 

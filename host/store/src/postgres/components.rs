@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use purser_core::Digest;
-use purser_engine::ports::StoreError;
+use purser_ports::StoreError;
 
 use super::bound;
 use super::pool::{Pool, each, query};

@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use purser_core::run::Topic;
 use purser_core::{RunId, Timestamp, WorkerId};
-use purser_engine::clock;
-use purser_engine::ports::{DueFilter, DueRun, LEASE, Progress, StoreError, Untold};
+use purser_ports::{DueFilter, DueRun, LEASE, Progress, StoreError, Untold, clock};
 use tokio_postgres::Row;
 
 use super::bound;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use purser_core::run::{ListedWrite, Status, Summary, Tally};
 use purser_core::{RunId, TenantId, Timestamp};
-use purser_engine::ports::{RunFilter, StoreError};
+use purser_ports::{RunFilter, StoreError};
 use tokio_postgres::Row;
 
 use super::bound;

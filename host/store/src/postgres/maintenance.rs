@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use purser_core::run::{Key, Status};
 use purser_core::{RunId, TenantId, WorkerId};
-use purser_engine::ports::{KeyFilter, KeyReplacement, Maintenance, StoreError};
+use purser_ports::{KeyFilter, KeyReplacement, Maintenance, StoreError};
 use tokio_postgres::Row;
 
 use super::pool::{Columns, Query, each, query};

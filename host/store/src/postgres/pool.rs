@@ -9,7 +9,7 @@ use std::time::Duration;
 use deadpool_postgres::{Hook, HookError, Manager, Object, PoolError};
 use futures_util::future::try_join_all;
 use purser_core::Timestamp;
-use purser_engine::ports::StoreError;
+use purser_ports::StoreError;
 use tokio::time::timeout;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{FromSql, ToSql};

@@ -4,7 +4,7 @@
 //! prepared statements of a session are silently lost. It does not announce its mode, so this looks
 //! for the effect: two connections that share a session, or one that changes its session.
 
-use purser_engine::ports::StoreError;
+use purser_ports::StoreError;
 use tokio::time::timeout;
 use tokio_postgres::SimpleQueryMessage;
 

@@ -2,7 +2,7 @@
 
 use purser_core::run::Tally;
 use purser_core::{RunId, TenantId, Timestamp};
-use purser_engine::ports::StoreError;
+use purser_ports::StoreError;
 
 use super::pool::{Columns, Pool, Query, each, query};
 use super::schema::lock_head;

@@ -5,7 +5,7 @@ use std::path::Path;
 use async_trait::async_trait;
 use purser_core::run::Switch;
 use purser_core::{Digest, Timestamp};
-use purser_engine::ports::StoreError;
+use purser_ports::StoreError;
 use tokio_postgres::Row;
 
 use super::pool::{Columns, Query, query};

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use purser_engine::ports::StoreError;
+use purser_ports::StoreError;
 use tokio_postgres::Row;
 
 use super::pool::{Columns, Lent, Pool, Query, query, unavailable};

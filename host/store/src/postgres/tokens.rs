@@ -2,7 +2,7 @@
 
 use purser_core::token::Token;
 use purser_core::{Digest, TokenId};
-use purser_engine::ports::{StoreError, TokenChange};
+use purser_ports::{StoreError, TokenChange};
 use tokio_postgres::Row;
 
 use super::pool::{Columns, Lent, Pool, Query, each, query};

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use purser_engine::ports::{CommitError, StoreError};
+use purser_ports::{CommitError, StoreError};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 

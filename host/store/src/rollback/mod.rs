@@ -17,7 +17,7 @@ use async_trait::async_trait;
 use purser_core::run::{KeyWrite, Switch, read_key};
 use purser_core::token::Token;
 use purser_core::{Digest, Timestamp};
-use purser_engine::ports::{Store, StoreError, TokenChange};
+use purser_ports::{Store, StoreError, TokenChange};
 
 pub(crate) use self::mark::Mark;
 use self::mark::MarkFile;

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 use purser_core::token::Token;
 use purser_core::{Digest, Timestamp, TokenId};
-use purser_engine::ports::TokenChange;
+use purser_ports::TokenChange;
 use serde::{Deserialize, Serialize};
 
 /// How long a revocation is remembered after its token has expired. The token's runs outlive it.

@@ -1,6 +1,6 @@
 //! Verifies the whole journal, and reads it out.
 
-use purser_engine::ports::{StoredRecord, Verification};
+use purser_ports::{StoredRecord, Verification};
 use rusqlite::{Connection, params};
 
 use super::{Failure, journal, parsed, tokens};

@@ -1,7 +1,7 @@
 //! Stores what [`crate::backfill`] derives, in the migration's transaction.
 
 use purser_core::RunId;
-use purser_engine::ports::StoreError;
+use purser_ports::StoreError;
 use rusqlite::{Connection, params};
 
 use super::{Failure, journal, listings, parsed, shares};

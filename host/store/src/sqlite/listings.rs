@@ -2,7 +2,7 @@
 
 use purser_core::run::{ListedWrite, Status, Summary};
 use purser_core::{RunId, TenantId, Timestamp};
-use purser_engine::ports::RunFilter;
+use purser_ports::RunFilter;
 use rusqlite::{Connection, Row, named_params, params};
 
 use super::{Failure, parsed};
@@ -148,7 +148,7 @@ fn summary(row: &Row) -> rusqlite::Result<Summary> {
 
 #[cfg(test)]
 mod tests {
-    use purser_engine::ports::RunQuery;
+    use purser_ports::RunQuery;
 
     use super::*;
     use crate::seal::Seal;

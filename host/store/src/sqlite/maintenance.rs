@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use purser_core::run::{Key, Status};
 use purser_core::{RunId, TenantId, Timestamp, WorkerId};
-use purser_engine::ports::{KeyFilter, KeyReplacement, Maintenance, StoreError};
+use purser_ports::{KeyFilter, KeyReplacement, Maintenance, StoreError};
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::writer::Batch;

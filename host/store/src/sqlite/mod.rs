@@ -31,7 +31,7 @@ use async_trait::async_trait;
 use purser_core::run::{Commit, Key, KeyWrite, Status, Summary, Tally, Topic};
 use purser_core::token::Token;
 use purser_core::{Digest, RunId, TenantId, Timestamp, TokenId, WorkerId};
-use purser_engine::ports::{
+use purser_ports::{
     CommitError, DueFilter, DueRun, Progress, RunFilter, Store, StoreError, StoredRecord,
     TokenChange, Untold, Verification,
 };

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use purser_core::Timestamp;
 use purser_core::run::{Summary, Topic};
-use purser_engine::clock;
-use purser_engine::ports::Untold;
+use purser_ports::{Untold, clock};
 use rusqlite::{Connection, params};
 
 use super::writer::Batch;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use purser_core::run::Tally;
 use purser_core::{RunId, TenantId, Timestamp};
-use purser_engine::ports::StoreError;
+use purser_ports::StoreError;
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::Failure;

@@ -5,8 +5,7 @@ use std::path::Path;
 use async_trait::async_trait;
 use purser_core::Digest;
 use purser_core::run::{Commit, Switch};
-use purser_engine::clock;
-use purser_engine::ports::{CommitError, StoreError};
+use purser_ports::{CommitError, StoreError, clock};
 use rusqlite::{Connection, params};
 
 use super::writer::Batch;

@@ -2,8 +2,7 @@
 
 use purser_core::run::{Commit, Key, Lease};
 use purser_core::{RunId, Timestamp, WorkerId};
-use purser_engine::clock;
-use purser_engine::ports::{CommitError, DueFilter, DueRun, LEASE, Progress};
+use purser_ports::{CommitError, DueFilter, DueRun, LEASE, Progress, clock};
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::writer::Batch;

@@ -2,7 +2,7 @@
 
 use purser_core::token::Token;
 use purser_core::{Digest, TokenId};
-use purser_engine::ports::TokenChange;
+use purser_ports::TokenChange;
 use rusqlite::{Connection, Params, Row, params};
 
 use super::Failure;

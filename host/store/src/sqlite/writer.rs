@@ -10,8 +10,7 @@ use std::time::Duration;
 
 use purser_core::run::Tally;
 use purser_core::{TenantId, Timestamp};
-use purser_engine::clock;
-use purser_engine::ports::StoreError;
+use purser_ports::{StoreError, clock};
 use purser_sqlite::Wal;
 use rusqlite::{Connection, ffi};
 use tokio::sync::oneshot;

@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use purser_core::run::{Commit, Expectation, Lease, Share, Status, Tally};
 use purser_core::token::{Audience, Token};
 use purser_core::{Digest, RunId, Timestamp, TokenId};
-use purser_engine::ports::{CommitError, DueFilter, Progress, Store, StoreError};
+use purser_ports::{CommitError, DueFilter, Progress, Store, StoreError};
 
 use crate::health::health_fails_with_the_first_write_and_returns_with_no_traffic;
 use crate::listings::{

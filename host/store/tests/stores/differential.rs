@@ -9,7 +9,7 @@ use purser_core::run::{
 };
 use purser_core::token::{Audience, Token};
 use purser_core::{Digest, TenantId, Timestamp, TokenId};
-use purser_engine::ports::{DueFilter, RunFilter, RunQuery, Store, TokenChange};
+use purser_ports::{DueFilter, RunFilter, RunQuery, Store, TokenChange};
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use purser_core::run::Lease;
-use purser_engine::ports::Store;
+use purser_ports::Store;
 
 use crate::samples::commit;
 use crate::site::Site;

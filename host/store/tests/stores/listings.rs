@@ -2,7 +2,7 @@
 
 use purser_core::RunId;
 use purser_core::run::{Commit, Lease, ListedWrite, Status};
-use purser_engine::ports::{RunFilter, RunQuery, Store};
+use purser_ports::{RunFilter, RunQuery, Store};
 
 use crate::samples::{commit, run};
 use crate::site::Site;

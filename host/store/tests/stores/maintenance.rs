@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use purser_core::run::{Commit, KeyWrite, Lease, Share};
 use purser_core::{Digest, TenantId, Timestamp};
-use purser_engine::ports::{DueFilter, KeyFilter, KeyReplacement};
+use purser_ports::{DueFilter, KeyFilter, KeyReplacement};
 
 use crate::samples::{KEY, commit, run, taking_key, worker};
 use crate::site::Site;

@@ -1,8 +1,7 @@
 //! A journal of Purser 0.1 is brought up to date when it is opened.
 
 use purser_core::run::{Commit, Draft, Lease, Status, Summary};
-use purser_engine::ports::Store;
-use purser_engine::upkeep;
+use purser_ports::Store;
 use purser_store::transfer;
 use serde_json::{Value, json};
 
@@ -97,7 +96,11 @@ pub(crate) async fn runs_of_the_previous_format_are_listed_anew_and_a_damaged_on
     // The damage is still reported, and every other row agrees with its records.
     assert!(store.verify().await.unwrap().faults[0].starts_with("record 1 "));
     store.remove_runs(vec![run(1), run(2)]).await.unwrap();
-    assert_eq!(upkeep::verify(&*store).await.unwrap().faults, [""; 0]);
+    assert_eq!(store.verify().await.unwrap().faults, [""; 0]);
+    for row in store.all_runs(None, 100).await.unwrap() {
+        let records = store.records(&row.run_id).await.unwrap();
+        assert_eq!(Draft::load(row.run_id.clone(), &records).unwrap().run().summary(), row);
+    }
 }
 
 /// A SQLite journal of Purser 0.1 with one plan in it.

@@ -3,8 +3,8 @@
 use futures_util::future::join_all;
 use purser_core::Timestamp;
 use purser_core::run::{Commit, Lease, Share};
-use purser_engine::ports::{CommitError, Store, StoreError};
 use purser_harness::{Cut, Postgres, Signal, Tap};
+use purser_ports::{CommitError, Store, StoreError};
 use purser_store::IfEmpty;
 
 use crate::samples::{KEY, commit, run};

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use hmac::{Hmac, KeyInit, Mac};
 use purser_core::Digest;
-use purser_engine::ports::{Store, StoreError};
 use purser_harness::Postgres;
+use purser_ports::{Store, StoreError};
 use purser_store::{Address, IfEmpty, PostgresStore, SqliteStore};
 use sha2::Sha256;
 use tempfile::TempDir;

@@ -1,7 +1,7 @@
 //! What holds for SQLite alone.
 
 use purser_core::run::Lease;
-use purser_engine::ports::{RunFilter, RunQuery};
+use purser_ports::{RunFilter, RunQuery};
 
 use crate::health::until_healthy;
 use crate::samples::commit;

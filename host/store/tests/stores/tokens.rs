@@ -2,7 +2,7 @@
 
 use purser_core::token::{Audience, Token};
 use purser_core::{Digest, Timestamp, TokenId};
-use purser_engine::ports::{Store, TokenChange};
+use purser_ports::{Store, TokenChange};
 
 use crate::site::Site;
 

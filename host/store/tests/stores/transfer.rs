@@ -1,8 +1,8 @@
 //! From SQLite to PostgreSQL, and back.
 
 use purser_core::run::Lease;
-use purser_engine::ports::Store;
 use purser_harness::{Cut, Postgres, Tap};
+use purser_ports::Store;
 use purser_store::{IfEmpty, transfer};
 
 use crate::differential::{play, view};

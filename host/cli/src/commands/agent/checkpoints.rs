@@ -7,8 +7,7 @@ use async_trait::async_trait;
 use purser_agent::{Checkpoints, Event, Record};
 use purser_core::run::{Key, KeyWrite, read_key};
 use purser_core::{Digest, Spending};
-use purser_engine::clock;
-use purser_engine::ports::Store;
+use purser_ports::{Store, clock};
 use serde_json::json;
 
 pub(super) struct InStore(pub(super) Arc<dyn Store>);

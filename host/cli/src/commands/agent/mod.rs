@@ -15,7 +15,7 @@ use purser_agent::{
     Caller, Charter, Limits, Purser, Record, Remote, Report, Runner, StopReason, Usd, Watcher,
 };
 use purser_core::text::Plain;
-use purser_engine::ports::Store;
+use purser_ports::Store;
 use serde_json::json;
 
 use self::checkpoints::InStore;

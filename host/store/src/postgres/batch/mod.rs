@@ -8,7 +8,7 @@ use std::convert::Infallible;
 
 use purser_core::run::{Commit, Key, KeyWrite, Lease, ListedWrite, Share, Summary, Tally, Topic};
 use purser_core::{RunId, TenantId, Timestamp};
-use purser_engine::ports::{CommitError, LEASE, StoreError};
+use purser_ports::{CommitError, LEASE, StoreError};
 use tokio_postgres::Row;
 
 use super::pool::{Columns, Query, damaged, each, query};

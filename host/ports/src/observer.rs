@@ -1,8 +1,9 @@
 use std::time::{Duration, Instant};
 
+use purser_core::Spending;
 use purser_core::boundary::{Finding, Outcome, Refusal};
-use purser_core::run::{Entry, Run, Verdict};
-use purser_core::{Principal, RunId, TenantId, TraceParent};
+use purser_core::run::{Entry, Run, Status, Verdict};
+use purser_core::{ConnectorName, Principal, RunId, TenantId, TraceParent};
 
 /// Why this process turns to a run.
 #[derive(Debug, Clone, Copy)]
@@ -32,6 +33,17 @@ pub struct Searched {
     pub is_hybrid: bool,
 }
 
+/// How a tenant stands at this moment.
+#[derive(Debug, Clone)]
+pub struct Condition {
+    pub tenant: TenantId,
+    pub is_paused: bool,
+    pub capabilities: usize,
+    pub connectors: Vec<ConnectorName>,
+    pub unfinished: Vec<(Status, u64)>,
+    pub agents: Spending,
+}
+
 /// Is told what the engine does. It is on the path of every call, so it must never wait.
 pub trait Observer: Send + Sync {
     fn leg(&self, occasion: Occasion<'_>) -> Box<dyn Leg>;
@@ -59,6 +71,6 @@ pub trait Leg: Send + Sync {
 }
 
 /// For work that is only supposed, such as a dry run's.
-pub(crate) struct Unobserved;
+pub struct Unobserved;
 
 impl Leg for Unobserved {}

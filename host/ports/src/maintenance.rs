@@ -7,6 +7,9 @@ use purser_core::{RunId, TenantId, Timestamp, WorkerId};
 
 use super::StoreError;
 
+/// How long a component or a cached file is kept after its last use.
+pub const KEPT_UNUSED_FOR: Duration = Duration::from_hours(30 * 24);
+
 /// Which keys to list.
 #[derive(Debug, Clone)]
 pub enum KeyFilter {

@@ -1,6 +1,7 @@
 //! What the engine needs of the outside world.
 
 mod announcer;
+pub mod clock;
 mod cluster;
 mod connectors;
 mod identity;
@@ -12,10 +13,9 @@ mod store;
 pub use announcer::{Announcement, Announcer, DeliveryError, Matter};
 pub use cluster::{Cluster, Replica};
 pub use connectors::{Attempt, Call, Connectors, Permit};
-pub use identity::{Identity, IdentityProvider, SignInAttempt};
-pub use maintenance::{KeyFilter, KeyReplacement, Maintenance};
-pub(crate) use observer::Unobserved;
-pub use observer::{Leg, Observer, Occasion, Searched, Work};
+pub use identity::{Identity, IdentityError, IdentityProvider, SignInAttempt};
+pub use maintenance::{KEPT_UNUSED_FOR, KeyFilter, KeyReplacement, Maintenance};
+pub use observer::{Condition, Leg, Observer, Occasion, Searched, Unobserved, Work};
 pub use outage::Outage;
 pub use store::{
     CommitError, DueFilter, DueRun, LEASE, Progress, RunFilter, RunQuery, Store, StoreError,

@@ -2,9 +2,20 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use purser_core::token::{Groups, Secret};
-use purser_core::{Principal, Timestamp};
+use purser_core::{Principal, Problem, Timestamp};
 
-use crate::Error;
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum IdentityError {
+    /// The token or the code is not valid, so the caller needs another.
+    #[error(transparent)]
+    Unauthenticated(Problem),
+    /// The provider is not configured for this request.
+    #[error(transparent)]
+    Refused(Problem),
+    /// The provider cannot be reached now. The caller may try again later.
+    #[error(transparent)]
+    Unavailable(Problem),
+}
 
 /// What a verified token says.
 #[derive(Debug, Clone)]
@@ -27,8 +38,7 @@ pub struct SignInAttempt {
 
 #[async_trait]
 pub trait IdentityProvider: Send + Sync {
-    /// Fails with [`Error::Unauthenticated`], or with [`Error::Unavailable`] if it cannot tell now.
-    async fn verify(&self, token: &Secret) -> Result<Identity, Error>;
+    async fn verify(&self, token: &Secret) -> Result<Identity, IdentityError>;
 
     fn issuer(&self) -> &str;
 
@@ -39,8 +49,8 @@ pub trait IdentityProvider: Send + Sync {
     fn signs_in(&self) -> bool;
 
     /// Where to send the browser.
-    async fn sign_in_url(&self, attempt: &SignInAttempt) -> Result<String, Error>;
+    async fn sign_in_url(&self, attempt: &SignInAttempt) -> Result<String, IdentityError>;
 
     /// Who has signed in, by the code that the browser brought back.
-    async fn redeem(&self, attempt: &SignInAttempt, code: &str) -> Result<Identity, Error>;
+    async fn redeem(&self, attempt: &SignInAttempt, code: &str) -> Result<Identity, IdentityError>;
 }

@@ -1,0 +1,10 @@
+//! The file handling that several of the host's crates share.
+
+mod atomic;
+pub mod key;
+mod secret;
+mod text;
+
+pub use atomic::{AtomicFile, write_atomically};
+pub use secret::{SecretError, SecretSource};
+pub use text::{read_text, text_of};
