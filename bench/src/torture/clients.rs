@@ -18,7 +18,7 @@ use tokio::time::{Instant, timeout};
 use super::job::Jobs;
 
 /// How long the last servers get to answer what is left.
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 /// While there are faults, a client waits no longer for an answer, since its server may be frozen.
 const IMPATIENCE: Duration = Duration::from_secs(2);
 const CALLS_PER_CONNECTION: usize = 20;
@@ -65,7 +65,7 @@ impl Board {
 
     /// The faults are over. No new write starts from here on.
     pub(super) fn finish(&self) {
-        self.state.lock().give_up_at = Some(Instant::now() + PATIENCE);
+        self.state.lock().give_up_at = Some(Instant::now() + TIMEOUT);
     }
 
     pub(super) fn requests(&self) -> usize {
@@ -97,8 +97,8 @@ impl Board {
                 let Some(job) = self.next_job(starts_writes) else { return Ok(()) };
                 let (capability, args) = self.jobs.call(job);
                 client.use_token(self.jobs.token(job));
-                let patience = if give_up_at.is_some() { PATIENCE } else { IMPATIENCE };
-                let reply = timeout(patience, client.execute(capability, args)).await;
+                let time_limit = if give_up_at.is_some() { TIMEOUT } else { IMPATIENCE };
+                let reply = timeout(time_limit, client.execute(capability, args)).await;
                 let Ok(Ok(reply)) = reply else {
                     self.state.lock().to_resend.push_back(job);
                     tokio::time::sleep(Duration::from_millis(10)).await;

@@ -10,7 +10,7 @@ use rand::RngExt;
 use serde_json::{Value, json};
 
 use super::clients::Board;
-use super::vendor::{MOST_CALLS, Vendor};
+use super::vendor::{MAX_CALLS, Vendor};
 
 /// A lease lasts four seconds.
 const FREEZE: Duration = Duration::from_millis(5_500);
@@ -74,7 +74,7 @@ impl Fleet {
                 "--ttl",
                 "never",
                 "--max-calls",
-                &MOST_CALLS.to_string(),
+                &MAX_CALLS.to_string(),
             ])?;
             vendor.narrow_tokens.push(token.trim().to_owned());
         }

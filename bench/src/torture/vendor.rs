@@ -21,8 +21,8 @@ use super::job::{Jobs, MARK};
 const KINDS: usize = 4;
 /// So many in a row compete for one total or one budget.
 const RIVALS: usize = 10;
-pub(super) const MOST_CALLS: usize = 6;
-const MOST_CENTS: usize = 450;
+pub(super) const MAX_CALLS: usize = 6;
+const MAX_CENTS: usize = 450;
 
 type Fields = BTreeMap<String, String>;
 
@@ -100,7 +100,7 @@ pub(super) struct Vendor {
     pub(super) address: SocketAddr,
     books: Shared,
     pub(super) token: String,
-    /// Each has a budget of [`MOST_CALLS`].
+    /// Each has a budget of [`MAX_CALLS`].
     pub(super) narrow_tokens: Vec<String>,
 }
 
@@ -121,7 +121,7 @@ impl Vendor {
     pub(super) fn policy() -> String {
         format!(
             r#"permit (principal, action, resource);
-            forbid (principal, action in Action::"financial", resource) unless {{ context.totals.target <= {MOST_CENTS} }};"#
+            forbid (principal, action in Action::"financial", resource) unless {{ context.totals.target <= {MAX_CENTS} }};"#
         )
     }
 
@@ -182,7 +182,7 @@ impl Jobs for Vendor {
             let (charge, amount) = refund_of(*number);
             *cents.entry(charge).or_default() += amount * times;
         }
-        calls.values().filter(|it| **it > MOST_CALLS).count()
-            + cents.values().filter(|it| **it > MOST_CENTS).count()
+        calls.values().filter(|it| **it > MAX_CALLS).count()
+            + cents.values().filter(|it| **it > MAX_CENTS).count()
     }
 }

@@ -13,7 +13,7 @@ use crate::{api, marker};
 
 pub(crate) const ID: &str = r"^[A-Za-z0-9_.-]+/[A-Za-z0-9_.-]+#[0-9]{1,10}$";
 /// GitHub refuses a page of a search that goes past this.
-const MOST_RESULTS: u32 = 1_000;
+const MAX_RESULTS: u32 = 1_000;
 
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -239,7 +239,7 @@ pub(crate) fn search(args: SearchIssues) -> Result<Page<Issue>> {
     if found.incomplete_results && found.total_count < 2 {
         return Err(Error::retry("search_incomplete", "GitHub's search ran out of time.", None));
     }
-    let next = next.filter(|_| (at.number + 1) * at.size <= MOST_RESULTS);
+    let next = next.filter(|_| (at.number + 1) * at.size <= MAX_RESULTS);
     // The allowlist holds even if GitHub returns more than the qualifiers select. Its count is
     // then not the count of allowed matches.
     let (allowed, others): (Vec<Raw>, Vec<Raw>) = found

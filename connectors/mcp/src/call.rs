@@ -12,7 +12,7 @@ use crate::output::output;
 use crate::session::{Era, Session};
 
 /// How often a server may ask to be called again with its own state.
-const MOST_ROUNDS: usize = 10;
+const MAX_ROUNDS: usize = 10;
 
 /// It is kept with an import, so it is a stored format.
 #[derive(Serialize, Deserialize)]
@@ -90,7 +90,7 @@ pub(crate) fn invoke(call: &Call, operation: Option<&Operation>) -> Result<Value
         None => reply.into_result(),
     };
     let mut result = result_of(reply)?;
-    for _ in 0..MOST_ROUNDS {
+    for _ in 0..MAX_ROUNDS {
         let asks = result["inputRequests"].as_object().is_some_and(|all| !all.is_empty());
         match result["resultType"].as_str() {
             None | Some("complete") if result["isError"] != true => return Ok(output(result)),

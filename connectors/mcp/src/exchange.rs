@@ -15,7 +15,7 @@ const URL_ELICITATION_REQUIRED: i64 = -32042;
 /// The most of a call's time that is kept back for telling the server to stop.
 const MAX_TIME_TO_CANCEL: Duration = Duration::from_secs(1);
 /// How often a stream may end with no news before it is given up on.
-const MOST_IDLE_RESUMPTIONS: u32 = 3;
+const MAX_IDLE_RESUMPTIONS: u32 = 3;
 
 pub(crate) struct Reply {
     /// With a body only if that is not a stream.
@@ -103,8 +103,8 @@ impl Session {
     ) -> Result<Reply> {
         let deadline = SystemTime::UNIX_EPOCH + Duration::from_millis(deadline);
         let left = deadline.duration_since(SystemTime::now()).unwrap_or_default();
-        let patience = left - (left / 20).min(MAX_TIME_TO_CANCEL);
-        self.give_up_at = (!self.is_modern()).then(|| Instant::now() + patience);
+        let time_limit = left - (left / 20).min(MAX_TIME_TO_CANCEL);
+        self.give_up_at = (!self.is_modern()).then(|| Instant::now() + time_limit);
         let reply = self.exchange(("tools/call", params), headers, is_write);
         let has_timed_out = self.give_up_at.take().is_some_and(|at| at <= Instant::now());
         if reply.is_ok() || !has_timed_out {
@@ -161,7 +161,7 @@ impl Session {
                 }
             };
             idle = if bookmark.last_id == before { idle + 1 } else { 0 };
-            let may_resume = !self.is_modern() && idle < MOST_IDLE_RESUMPTIONS;
+            let may_resume = !self.is_modern() && idle < MAX_IDLE_RESUMPTIONS;
             let Some(last_id) = bookmark.last_id.as_ref().filter(|it| may_resume && !it.is_empty())
             else {
                 return ending;

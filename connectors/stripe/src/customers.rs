@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::api;
 
 /// Stripe matches no shorter part of a text.
-const SHORTEST_PART: usize = 3;
+const MIN_PART: usize = 3;
 
 #[derive(Deserialize)]
 struct Raw {
@@ -97,7 +97,7 @@ pub(crate) fn search(args: SearchCustomers) -> Result<Page<Customer>> {
         return Page::of(with_address(query)?, paging);
     }
 
-    let operator = if query.chars().count() < SHORTEST_PART { ':' } else { '~' };
+    let operator = if query.chars().count() < MIN_PART { ':' } else { '~' };
     let text = quoted(query);
     let clauses = format!("name{operator}{text} OR email{operator}{text}");
     let SearchResults { mut data, next_page } =

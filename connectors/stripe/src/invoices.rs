@@ -10,7 +10,7 @@ use crate::customers;
 use crate::payments::{self, Payment};
 
 /// Each takes two more requests.
-const MOST_PAYMENTS: usize = 10;
+const MAX_PAYMENTS: usize = 10;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -184,7 +184,7 @@ pub(crate) fn get(args: GetInvoice) -> Result<InvoiceWithPayments> {
     } else if raw.amount_paid != 0 {
         let request =
             api::get("/v1/invoice_payments").query("invoice", &raw.id).query("status", "paid");
-        let paid: List<InvoicePayment> = api::read(request.query("limit", MOST_PAYMENTS))?;
+        let paid: List<InvoicePayment> = api::read(request.query("limit", MAX_PAYMENTS))?;
         has_more_payments = paid.has_more;
         for InvoicePayment { amount_paid, payment } in paid.data {
             if let Some(source) = payment.charge.or(payment.payment_intent) {

@@ -12,7 +12,7 @@ use crate::api;
 use crate::tickets::{Priority, Raw, Status, Ticket};
 
 /// Zendesk refuses a page that goes past this.
-const MOST_RESULTS: u32 = 1_000;
+const MAX_RESULTS: u32 = 1_000;
 
 fn search<Raw: DeserializeOwned, T>(
     terms: Vec<String>,
@@ -30,7 +30,7 @@ fn search<Raw: DeserializeOwned, T>(
     let request = request.query("sort_by", "created_at").query("sort_order", "desc");
     let found: Found<Raw> =
         api::fetch(request.query("page", at.number).query("per_page", at.size))?;
-    let has_more = found.next_page.is_some() && (at.number + 1) * at.size <= MOST_RESULTS;
+    let has_more = found.next_page.is_some() && (at.number + 1) * at.size <= MAX_RESULTS;
     let mut page = Page::new(
         found.results.into_iter().map(convert).collect(),
         has_more.then(|| at.next_cursor(None)),

@@ -2,18 +2,18 @@
 
 use serde_json::{Value, json};
 
-use crate::model::{Fault, FaultKind, MOST_ATTEMPTS, Request};
+use crate::model::{Fault, FaultKind, MAX_ATTEMPTS, Request};
 use crate::record::{Ask, Event, Record, Role, StopReason, Thread};
 use crate::replies::{self, Directive, Finding};
 use crate::{prompts, routing};
 
 /// How often one assignment is carried out.
-pub(crate) const MOST_ISSUES: usize = 2;
-pub(crate) const MOST_REVIEWS: usize = 3;
+pub(crate) const MAX_ISSUES: usize = 2;
+pub(crate) const MAX_REVIEWS: usize = 3;
 const SUPERVISOR_TURNS: usize = 10;
 const CRITIC_TURNS: usize = 2;
 /// Of one reply. Those past the cap on workers are recorded, and never run.
-const MOST_ASSIGNMENTS: usize = 50;
+const MAX_ASSIGNMENTS: usize = 50;
 
 pub(crate) enum Next {
     Note(Vec<Event>),
@@ -108,8 +108,8 @@ fn objection(record: &Record, index: usize) -> Option<Event> {
             StopReason::StepCap,
             format!("the supervisor wanted more than {} workers", charter.limits.workers),
         ))
-    } else if record.issues(index) > MOST_ISSUES {
-        refuse(format!("it was not run: the same task has been assigned {MOST_ISSUES} times"))
+    } else if record.issues(index) > MAX_ISSUES {
+        refuse(format!("it was not run: the same task has been assigned {MAX_ISSUES} times"))
     } else if let Some(scope) = assignment.scopes.iter().find(|it| !charter.scopes.contains(it)) {
         refuse(format!("it was not run: {scope:.80} is not one of the scopes that you may give"))
     } else if assignment.scopes.is_empty() {
@@ -161,7 +161,7 @@ fn ask(record: &Record, index: usize, tools: &[Value]) -> Next {
     }
     if let Some(fault) = record.faults.last()
         && (matches!(fault.kind, FaultKind::Refused | FaultKind::ModelRefusal)
-            || record.faults.len() >= MOST_ATTEMPTS as usize)
+            || record.faults.len() >= MAX_ATTEMPTS as usize)
     {
         return note(stopped(
             StopReason::ModelUnavailable,
@@ -220,7 +220,7 @@ fn exhaustion(record: &Record, thread: &Thread) -> Option<String> {
     {
         Some(format!("its prompt passed {} tokens", limits.context_tokens))
     } else if record.faults.iter().filter(|it| it.kind == FaultKind::Unreadable).count()
-        >= MOST_ATTEMPTS as usize
+        >= MAX_ATTEMPTS as usize
     {
         Some("its tool calls could not be read, and may have run into the limit on output".into())
     } else {
@@ -267,7 +267,7 @@ fn conclude(record: &Record, index: usize) -> Vec<Event> {
             Some(Directive::Assign(assignments)) => {
                 let open =
                     |it| Event::Opened { brief: prompts::for_worker(&it), assignment: Some(it) };
-                assignments.into_iter().take(MOST_ASSIGNMENTS).map(open).collect()
+                assignments.into_iter().take(MAX_ASSIGNMENTS).map(open).collect()
             }
             Some(Directive::Answer(finding)) => {
                 let review = Event::Opened {
@@ -292,8 +292,8 @@ fn after_delegation(record: &Record) -> Event {
     match &record.threads[record.unreported..] {
         [Thread { role: Role::Critic, finding: Some(review), .. }] => match review.succeeded {
             true => stopped(StopReason::Done, "the critic accepted the answer"),
-            false if record.with_role(Role::Critic).count() >= MOST_REVIEWS => {
-                stopped(StopReason::StepCap, format!("the critic rejected {MOST_REVIEWS} answers"))
+            false if record.with_role(Role::Critic).count() >= MAX_REVIEWS => {
+                stopped(StopReason::StepCap, format!("the critic rejected {MAX_REVIEWS} answers"))
             }
             false => tell(prompts::rejection(review)),
         },

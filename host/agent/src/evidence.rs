@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::Record;
 
 /// A shorter quote is found in almost any result.
-const SHORTEST_QUOTE: usize = 3;
+const MIN_QUOTE: usize = 3;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Citation {
@@ -58,7 +58,7 @@ impl Citation {
     /// With the item that does hold the quote.
     fn within(&self, result: &Value) -> Option<Self> {
         let quote = Some(squeezed(&self.quote))
-            .filter(|it| it.chars().count() >= SHORTEST_QUOTE || it.parse::<i64>().is_ok())?;
+            .filter(|it| it.chars().count() >= MIN_QUOTE || it.parse::<i64>().is_ok())?;
         let mut places = places(result, &quote, &[]).into_iter();
         let around =
             places.find(|ids| self.item.as_deref().is_none_or(|item| ids.contains(&item)))?;

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::decide::{MOST_ISSUES, MOST_REVIEWS};
+use crate::decide::{MAX_ISSUES, MAX_REVIEWS};
 use crate::record::{Record, Role, Thread};
 use crate::replies::gist;
 
@@ -100,7 +100,7 @@ impl Record {
 }
 
 fn supervisor_thrash(record: &Record, index: usize) -> bool {
-    record.issues(index) > MOST_ISSUES
+    record.issues(index) > MAX_ISSUES
 }
 
 fn empty_worker_result(record: &Record, index: usize) -> bool {
@@ -115,7 +115,7 @@ fn critic_deadlock(record: &Record, index: usize) -> bool {
         Vec::from_iter(record.with_role(Role::Critic).filter_map(|it| it.finding.as_ref()));
     record.threads[index].role == Role::Critic
         && reviews.iter().all(|it| !it.succeeded)
-        && (reviews.len() >= MOST_REVIEWS || record.is_answer_unchanged())
+        && (reviews.len() >= MAX_REVIEWS || record.is_answer_unchanged())
 }
 
 fn context_explosion(record: &Record, index: usize) -> bool {

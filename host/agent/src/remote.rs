@@ -16,7 +16,7 @@ use crate::{Caller, Minted, Purser};
 const VERSION: &str = "2026-07-28";
 
 /// It follows no redirect, which would take a key elsewhere.
-pub(crate) fn http_client(url: &Url, patience: Duration) -> Result<Client, String> {
+pub(crate) fn http_client(url: &Url, time_limit: Duration) -> Result<Client, String> {
     let is_local = match url.host() {
         Some(Host::Ipv4(address)) => address.is_loopback(),
         Some(Host::Ipv6(address)) => address.is_loopback(),
@@ -25,7 +25,7 @@ pub(crate) fn http_client(url: &Url, patience: Duration) -> Result<Client, Strin
     let builder = Client::builder()
         .redirect(redirect::Policy::none())
         .connect_timeout(Duration::from_secs(10))
-        .timeout(patience);
+        .timeout(time_limit);
     let builder = if is_local { builder.no_proxy() } else { builder };
     let builder = if url.scheme() == "http" { builder.tls_certs_only([]) } else { builder };
     builder.build().map_err(|error| cause_of(&error))

@@ -7,14 +7,14 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::decide::{self, Next, refusal};
-use crate::model::{Client, FaultKind, MOST_ATTEMPTS};
+use crate::model::{Client, FaultKind, MAX_ATTEMPTS};
 use crate::record::{Ask, Charter, Event, Record, StopReason};
 use crate::{Checkpoints, Purser, Usd, Watcher, prompts};
 
 /// A token lasts fifteen minutes, and is replaced well before.
 const TOKEN_FRESH_FOR: Duration = Duration::from_mins(10);
 /// How long a run that is under way is waited for, before this process leaves it.
-const PATIENCE: Duration = Duration::from_mins(1);
+const TIMEOUT: Duration = Duration::from_mins(1);
 const POLL: Duration = Duration::from_millis(500);
 
 /// The run itself is whole, and can be resumed.
@@ -166,7 +166,7 @@ impl Runner<'_> {
             if record.waiting.as_ref() != Some(&news) {
                 self.note(record, vec![Event::Waiting { reply: news }], began).await?;
             }
-            if !self.waits && (is_for_person || began.elapsed() > PATIENCE) {
+            if !self.waits && (is_for_person || began.elapsed() > TIMEOUT) {
                 return Ok(None);
             }
             sleep(if is_for_person { POLL * 4 } else { POLL }).await;
@@ -183,7 +183,7 @@ impl Runner<'_> {
         arguments: &Value,
     ) -> Result<Result<Value, String>, Error> {
         let mut outcome = Err(String::new());
-        for tries in 0..MOST_ATTEMPTS {
+        for tries in 0..MAX_ATTEMPTS {
             sleep(POLL * tries).await;
             held.take_if(|it| it.thread != thread || it.since.elapsed() > TOKEN_FRESH_FOR);
             if held.is_none() {

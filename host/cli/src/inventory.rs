@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use purser_console::{Ability, Connector, Inventory, Standing, Version};
+use purser_console::{Ability, Connector, Inventory, LoadState, Version};
 use purser_core::{ConnectorName, TenantId};
-use purser_sandbox::{self as sandbox, Description, Posting, Sandbox};
+use purser_sandbox::{self as sandbox, ConnectorStatus, Description, Sandbox};
 
 use crate::plain_words;
 
@@ -23,16 +23,17 @@ fn version(description: &Description) -> Version {
 impl Inventory for OfSandbox {
     async fn connectors(&self, tenant: &TenantId) -> Vec<Connector> {
         let mut connectors = Vec::new();
-        for Posting { name, standing, grant, serving, held, mut faults } in self.0.postings(tenant)
+        for ConnectorStatus { name, standing, grant, serving, held, mut faults } in
+            self.0.statuses(tenant)
         {
             faults.extend(self.0.lacking_secrets(tenant, &name).await);
             connectors.push(Connector {
                 name,
                 standing: match standing {
-                    sandbox::Standing::Ready => Standing::Ready,
-                    sandbox::Standing::Loading => Standing::Loading,
-                    sandbox::Standing::Held => Standing::Held,
-                    sandbox::Standing::Refused => Standing::Refused,
+                    sandbox::LoadState::Ready => LoadState::Ready,
+                    sandbox::LoadState::Loading => LoadState::Loading,
+                    sandbox::LoadState::Held => LoadState::Held,
+                    sandbox::LoadState::Refused => LoadState::Refused,
                 },
                 serving: serving.as_ref().map(|(it, _)| version(it)),
                 capabilities: serving.map_or(0, |(_, offer)| offer.capabilities().len()),
@@ -45,7 +46,7 @@ impl Inventory for OfSandbox {
     }
 
     fn abilities(&self, tenant: &TenantId, connector: &ConnectorName) -> Vec<Ability> {
-        let posting = self.0.postings(tenant).into_iter().find(|it| it.name == *connector);
+        let posting = self.0.statuses(tenant).into_iter().find(|it| it.name == *connector);
         let Some((_, offer)) = posting.and_then(|it| it.serving) else { return Vec::new() };
         let abilities = offer.capabilities().map(|it| Ability {
             name: it.name.clone(),

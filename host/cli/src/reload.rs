@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use purser_mcp::Doorman;
+use purser_mcp::OriginCheck;
 use purser_ports::Connectors;
 use purser_sandbox::Sandbox;
 use tokio::time::sleep;
@@ -25,11 +25,11 @@ const RETRY: Duration = Duration::from_secs(1);
 pub(crate) fn follow(
     home: &Home,
     host: &Host,
-    doorman: Arc<Doorman>,
+    origin_check: Arc<OriginCheck>,
 ) -> Result<impl Future<Output = Result<()>> + use<>> {
     host.sandbox.poll(None);
     let mut is_open = host::open_if_sound(&host.engine, &host.config, &host.sandbox)?;
-    admit(&doorman, &host.config);
+    admit(&origin_check, &host.config);
     tokio::spawn(follow_connectors(Arc::clone(&host.sandbox)));
 
     let mut follower = Follower::of(home, host);
@@ -73,7 +73,7 @@ pub(crate) fn follow(
                     new.oidc.clone_from(&config.oidc);
                 }
                 engine.set_rules(new.rules(&home, &sources)?);
-                admit(&doorman, &new);
+                admit(&origin_check, &new);
                 sandbox.poll(Some(new.setup()));
                 let checks = [
                     policies::check(&engine.rules().policies, &new, Some(&sandbox)),
@@ -108,10 +108,14 @@ pub(crate) fn follow(
     })
 }
 
-fn admit(doorman: &Doorman, config: &Config) {
+fn admit(origin_check: &OriginCheck, config: &Config) {
     let server = &config.server;
     let origins: Vec<_> = server.allowed_origins.iter().map(|url| url.0.clone()).collect();
-    doorman.allow(server.public_url.as_ref().map(|url| &url.0), &server.allowed_hosts, &origins);
+    origin_check.allow(
+        server.public_url.as_ref().map(|url| &url.0),
+        &server.allowed_hosts,
+        &origins,
+    );
 }
 
 async fn follow_connectors(sandbox: Arc<Sandbox>) {

@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use crate::host::Host;
 
 const ROUND: Duration = Duration::from_secs(2);
-const MOST_SKEW: Duration = Duration::from_secs(2);
+const MAX_SKEW: Duration = Duration::from_secs(2);
 
 fn parts(rules: &Rules, sandbox: &Sandbox) -> BTreeMap<String, String> {
     let of_tenants = |part: &dyn Fn(_) -> Digest| {
@@ -48,7 +48,7 @@ pub(crate) async fn concerns(
         }));
     }
     let (before, theirs, after) = (clock::now(), cluster.now().await?, clock::now());
-    concerns.extend((before.since(theirs).max(theirs.since(after)) > MOST_SKEW).then(|| {
+    concerns.extend((before.since(theirs).max(theirs.since(after)) > MAX_SKEW).then(|| {
         "this machine's clock is over 2 s from the database's, which shifts expiries and windows; run NTP".into()
     }));
     let elsewhere = sandbox.databases_elsewhere().await?;

@@ -9,13 +9,13 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
 use purser_engine::{Engine, Error};
-use purser_mcp::{Doorman, Surface};
+use purser_mcp::{OriginCheck, Surface};
 
 use crate::host::Host;
 use crate::inventory::OfSandbox;
 use crate::scrape::Scrapes;
 
-pub(crate) fn all(host: &Host, doorman: Arc<Doorman>, surface: Surface) -> Router {
+pub(crate) fn all(host: &Host, origin_check: Arc<OriginCheck>, surface: Surface) -> Router {
     let (engine, inventory) = (&host.engine, OfSandbox(Arc::clone(&host.sandbox)));
     Router::new()
         .route("/", get(async || Redirect::to("console")))
@@ -23,7 +23,7 @@ pub(crate) fn all(host: &Host, doorman: Arc<Doorman>, surface: Surface) -> Route
         .route("/readyz", get(readiness))
         .route("/metrics", get(metrics).with_state(Arc::new(Scrapes::new(Arc::clone(engine)))))
         .with_state(Arc::clone(engine))
-        .merge(purser_mcp::http::routes(Arc::clone(engine), doorman, surface))
+        .merge(purser_mcp::http::routes(Arc::clone(engine), origin_check, surface))
         .merge(purser_console::routes(Arc::clone(engine), Arc::new(inventory)))
 }
 

@@ -15,7 +15,7 @@ use crate::site::Site;
 
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; \
     connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
-const LARGEST_FORM: usize = 64 << 10;
+const MAX_FORM: usize = 64 << 10;
 
 /// Browsers say where a request comes from. A program that says nothing carries no victim's cookie.
 fn is_from_elsewhere(headers: &HeaderMap, site: &Site) -> bool {
@@ -45,7 +45,7 @@ pub(crate) async fn admit(
             StatusCode::FORBIDDEN,
             "That form was sent from another site. Nothing was done.",
         );
-    } else if let Ok(form) = axum::body::to_bytes(body, LARGEST_FORM).await {
+    } else if let Ok(form) = axum::body::to_bytes(body, MAX_FORM).await {
         Fields::parse(&form)
     } else {
         return refuse(

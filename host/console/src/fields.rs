@@ -8,7 +8,7 @@ use url::form_urlencoded;
 
 use crate::layout::Failure;
 
-pub(crate) const LONGEST_NOTE: usize = 2_000;
+pub(crate) const MAX_NOTE: usize = 2_000;
 
 /// It has no `Debug`, since it may hold a token.
 #[derive(Clone)]
@@ -34,8 +34,8 @@ impl Fields {
 
     pub(crate) fn note(&self) -> Result<Option<String>, Failure> {
         let note = self.text("note").map(|it| it.replace("\r\n", "\n"));
-        if note.as_ref().is_some_and(|it| it.chars().count() > LONGEST_NOTE) {
-            let why = format!("A note has {LONGEST_NOTE} characters at most. Nothing was done.");
+        if note.as_ref().is_some_and(|it| it.chars().count() > MAX_NOTE) {
+            let why = format!("A note has {MAX_NOTE} characters at most. Nothing was done.");
             return Err(Failure::invalid(why));
         }
         Ok(note)

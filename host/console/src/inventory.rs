@@ -5,7 +5,7 @@ use purser_core::manifest::Risk;
 use purser_core::{ConnectorName, Digest, TenantId};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
+pub enum LoadState {
     Ready,
     Loading,
     Held,
@@ -23,7 +23,7 @@ pub struct Version {
 pub struct Connector {
     pub name: ConnectorName,
     /// Of the file in the folder. An earlier version may serve meanwhile.
-    pub standing: Standing,
+    pub standing: LoadState,
     pub serving: Option<Version>,
     pub capabilities: usize,
     /// What its grant allows.

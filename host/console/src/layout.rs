@@ -4,7 +4,7 @@ use axum::Extension;
 use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
 use maud::{DOCTYPE, Markup, html};
-use purser_core::run::Rebuff;
+use purser_core::run::CommandError;
 use purser_engine::{Error, Pause};
 
 use crate::assets;
@@ -70,11 +70,11 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let status = match &error {
             Error::NoSuchRun => return Self::not_found("run"),
-            Error::Rebuffed(Rebuff::NoSuchRequest) => return Self::not_found("request"),
-            Error::Unauthenticated(_) | Error::Refused(_) | Error::Rebuffed(Rebuff::OwnRequest) => {
-                StatusCode::FORBIDDEN
-            }
-            Error::Rebuffed(_) => StatusCode::CONFLICT,
+            Error::Command(CommandError::NoSuchRequest) => return Self::not_found("request"),
+            Error::Unauthenticated(_)
+            | Error::Refused(_)
+            | Error::Command(CommandError::OwnRequest) => StatusCode::FORBIDDEN,
+            Error::Command(_) => StatusCode::CONFLICT,
             Error::OverBudget(_) => StatusCode::TOO_MANY_REQUESTS,
             Error::Overloaded(_) | Error::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
             Error::Store(_) | Error::Interrupted(_) | Error::Internal(_) => {

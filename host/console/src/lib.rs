@@ -25,7 +25,7 @@ use axum::middleware::{from_fn_with_state, map_response};
 use axum::routing::{get, post};
 use purser_engine::Engine;
 
-pub use self::inventory::{Ability, Connector, Inventory, Standing, Version};
+pub use self::inventory::{Ability, Connector, Inventory, LoadState, Version};
 use self::layout::{Failure, Page};
 use self::pages::{connectors, inbox, overview, request, run, runs};
 use self::recheck_cache::RecheckCache;

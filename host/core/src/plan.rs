@@ -10,7 +10,7 @@ use crate::reference::Reference;
 use crate::run::Status;
 use crate::{Digest, Problem, RepeatHandle, RunId, excerpt};
 
-pub const MOST_STEPS: usize = 20;
+pub const MAX_STEPS: usize = 20;
 /// Above the length of any capability's name.
 const MAX_NAME_BYTES: usize = 256;
 const MAX_IGNORED_ARGS: usize = 50;
@@ -80,14 +80,14 @@ impl PlannedStep {
         step: usize,
         catalog: &Catalog,
         caller: &Authority,
-    ) -> Result<bool, Flaw> {
-        let failed = |error| Flaw::new(step, Status::Failed, error);
+    ) -> Result<bool, PlanError> {
+        let failed = |error| PlanError::new(step, Status::Failed, error);
         let (_, capability) = catalog.find(&self.capability, caller).map_err(failed)?;
         self.scopes.clone_from(&capability.scopes);
         // Scopes come first: an error about arguments would show the signature.
         caller
             .require(&capability.name, &capability.scopes)
-            .map_err(|error| Flaw::new(step, Status::Denied, error))?;
+            .map_err(|error| PlanError::new(step, Status::Denied, error))?;
         let literals = capability.normalise_literals(self).map_err(failed)?;
         self.args = literals.value;
         self.ignored = literals.ignored;
@@ -101,7 +101,7 @@ impl PlannedStep {
 
 /// Why a whole plan was refused.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Flaw {
+pub struct PlanError {
     /// Counts from 1.
     pub step: usize,
     /// `Denied` or `Failed`.
@@ -115,7 +115,7 @@ pub struct Flaw {
     pub first_run: Option<RunId>,
 }
 
-impl Flaw {
+impl PlanError {
     pub fn new(step: usize, status: Status, error: Problem) -> Self {
         Self { step, status, error, repeat_of: None, first_run: None }
     }
@@ -125,7 +125,7 @@ impl Flaw {
 #[derive(Debug, Clone)]
 pub struct Plan {
     pub steps: Vec<PlannedStep>,
-    pub flaw: Option<Flaw>,
+    pub plan_error: Option<PlanError>,
     /// A write takes a reference, so running the plan again could do something else.
     pub may_diverge: bool,
 }
@@ -136,13 +136,13 @@ impl Plan {
         let checked = steps.iter_mut().zip(1..).try_for_each(|(planned, step)| {
             planned.check(step, catalog, caller).map(|diverges| may_diverge |= diverges)
         });
-        Self { steps, flaw: checked.err(), may_diverge }
+        Self { steps, plan_error: checked.err(), may_diverge }
     }
 
     /// Cuts a refused plan down to an excerpt, before anything copies it. That changes its fingerprint.
     pub fn abridge_if_refused(&mut self) {
-        if let Some(flaw) = &mut self.flaw {
-            excerpt::shorten(&mut flaw.error.message, excerpt::MAX_MESSAGE_BYTES);
+        if let Some(plan_error) = &mut self.plan_error {
+            excerpt::shorten(&mut plan_error.error.message, excerpt::MAX_MESSAGE_BYTES);
             self.steps.iter_mut().for_each(PlannedStep::abridge);
         }
     }

@@ -61,7 +61,7 @@ pub fn rows(result: &Value) -> i64 {
 }
 
 /// The journal nests a value in a few levels of its own, and must be able to read it back.
-pub const MOST_DEPTH: usize = 64;
+pub const MAX_DEPTH: usize = 64;
 
 /// Whether a value is nested too deep to be stored.
 pub fn is_too_deep(value: &Value) -> bool {
@@ -73,7 +73,7 @@ pub fn is_too_deep(value: &Value) -> bool {
             _ => false,
         }
     }
-    exceeds(value, MOST_DEPTH)
+    exceeds(value, MAX_DEPTH)
 }
 
 /// Reads a component's result, cutting it to about `limit` bytes. Before it loses any of the `wanted`
@@ -81,7 +81,7 @@ pub fn is_too_deep(value: &Value) -> bool {
 pub fn read(text: &str, limit: usize, wanted: &[String]) -> Result<Output, serde_json::Error> {
     let value: Value = serde_json::from_str(text)?;
     if is_too_deep(&value) {
-        return Err(serde::de::Error::custom(format!("it is nested more than {MOST_DEPTH} deep")));
+        return Err(serde::de::Error::custom(format!("it is nested more than {MAX_DEPTH} deep")));
     }
     if text.len() <= limit {
         return Ok(value.into());
@@ -221,8 +221,8 @@ mod tests {
     #[test]
     fn a_result_that_the_journal_could_not_read_back_is_refused() {
         let nested = |depth| format!("{}1{}", "[".repeat(depth), "]".repeat(depth));
-        assert!(read(&nested(MOST_DEPTH), 999, &[]).is_ok());
-        assert!(read(&nested(MOST_DEPTH + 1), 999, &[]).is_err());
+        assert!(read(&nested(MAX_DEPTH), 999, &[]).is_ok());
+        assert!(read(&nested(MAX_DEPTH + 1), 999, &[]).is_err());
     }
 
     #[test]

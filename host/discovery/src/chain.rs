@@ -10,7 +10,7 @@ use purser_core::catalog::{Capability, connector_of};
 /// This many of the best matches lead, as does the best of each clause. A leader is never pushed out,
 /// and has its needs met.
 const LEADERS: usize = 3;
-const LONGEST_CHAIN: usize = 3;
+const MAX_CHAIN: usize = 3;
 
 /// For each entity, the capabilities that give its ids.
 pub(crate) struct Givers(HashMap<String, Vec<usize>>);
@@ -61,7 +61,7 @@ impl Givers {
         let leaders: Vec<_> = leaders.map(|(_, number)| number).collect();
         let mut needed = Vec::new();
         for &leader in &leaders {
-            self.follow(view, leader, LONGEST_CHAIN, &mut needed);
+            self.follow(view, leader, MAX_CHAIN, &mut needed);
         }
         needed.retain(|number| !leaders.contains(number));
         needed.truncate((limit - leaders.len()).min(limit / 2));

@@ -23,12 +23,12 @@ const SUMMARY: usize = 1;
 /// They say one thing in many ways, so they add nothing to a capability's length.
 const KEYWORDS: usize = 4;
 /// A word that stands in a field more often counts no more.
-const MOST_COUNTED: usize = 3;
+const MAX_COUNTED: usize = 3;
 const SATURATION: f32 = 1.6;
 /// Low, because a capability with more text is only better described.
 const LENGTH_PENALTY: f32 = 0.3;
 /// Of a text or a query.
-const MOST_WORDS: usize = 400;
+const MAX_WORDS: usize = 400;
 
 /// What each kind of match is worth, beside 1 for the word itself.
 const PAIR: f32 = 0.25;
@@ -40,8 +40,8 @@ const VAGUE: f32 = 0.4;
 /// A score is multiplied by this if the query has every word of the summary. Words alone cannot tell
 /// "Paint a door" from "Paint a door frame", though the second says something that was not asked for.
 const WHOLE_SUMMARY: f32 = 1.3;
-const SHORTEST_PREFIX: usize = 4;
-const MOST_RELATIVES: usize = 16;
+const MIN_PREFIX: usize = 4;
+const MAX_RELATIVES: usize = 16;
 
 /// What a capability says of itself, by field.
 fn texts(capability: &Capability) -> [Vec<String>; WEIGHTS.len()] {
@@ -104,13 +104,13 @@ impl Lexicon {
             for ((field, weight), texts) in fields.into_iter().zip(WEIGHTS).zip(texts) {
                 let (mut counts, mut neighbours) = (BTreeMap::<_, usize>::new(), BTreeSet::new());
                 for text in texts {
-                    let text = analyser.stems(words(&text).into_iter().take(MOST_WORDS));
+                    let text = analyser.stems(words(&text).into_iter().take(MAX_WORDS));
                     neighbours.extend(pairs(&text));
                     text.into_iter().for_each(|stem| *counts.entry(stem).or_default() += 1);
                 }
                 let mut terms = Vec::from_iter(neighbours.iter().map(String::as_str));
                 for (stem, count) in &counts {
-                    terms.extend(std::iter::repeat_n(stem.as_str(), MOST_COUNTED.min(*count)));
+                    terms.extend(std::iter::repeat_n(stem.as_str(), MAX_COUNTED.min(*count)));
                 }
                 if field != fields[KEYWORDS] {
                     length += weight * (terms.len() - neighbours.len()) as f32;
@@ -199,7 +199,7 @@ impl Lexicon {
     }
 
     fn wanted(&self, analyser: &mut Analyser, text: &str) -> Vec<Wanted> {
-        let words: Vec<_> = words(text).into_iter().take(MOST_WORDS).collect();
+        let words: Vec<_> = words(text).into_iter().take(MAX_WORDS).collect();
         let stems = analyser.stems(words.iter().filter(|word| !is_courtesy(word)).cloned());
         // "Key vault" for `keyvault`.
         let compounds = words.array_windows().map(|[a, b]| analyser.stem(&format!("{a}{b}")));
@@ -218,14 +218,14 @@ impl Lexicon {
         let synonyms = self.synonyms.iter().filter(|(verb, _)| verb == stem);
         let mut forms = vec![(stem, 1.0)];
         forms.extend(synonyms.map(|(_, other)| (other.as_str(), SYNONYM)));
-        if stem.len() >= SHORTEST_PREFIX {
-            let shorter = (SHORTEST_PREFIX..stem.len()).filter_map(|end| stem.get(..end));
+        if stem.len() >= MIN_PREFIX {
+            let shorter = (MIN_PREFIX..stem.len()).filter_map(|end| stem.get(..end));
             let relatives =
                 shorter.filter(|it| self.stems.contains(*it)).chain(beginning_with(stem));
-            forms.extend(relatives.take(MOST_RELATIVES).map(|it| (it, RELATIVE)));
+            forms.extend(relatives.take(MAX_RELATIVES).map(|it| (it, RELATIVE)));
         }
         if let Some(initial) =
-            stem.get(..1).filter(|_| stem.len() > SHORTEST_PREFIX && !self.stems.contains(stem))
+            stem.get(..1).filter(|_| stem.len() > MIN_PREFIX && !self.stems.contains(stem))
         {
             let is_near = |it: &&str| {
                 it.len().abs_diff(stem.len()) <= 1 && strsim::osa_distance(it, stem) == 1
@@ -233,7 +233,7 @@ impl Lexicon {
             forms.extend(
                 beginning_with(initial)
                     .filter(is_near)
-                    .take(MOST_RELATIVES)
+                    .take(MAX_RELATIVES)
                     .map(|it| (it, MISSPELLING)),
             );
         }

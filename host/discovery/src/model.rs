@@ -12,7 +12,7 @@ use tokenizers::{PaddingParams, Tokenizer, TruncationParams};
 /// What a model's folder holds, under the names that Hugging Face gives them.
 pub const MODEL_FILES: [&str; 3] = ["config.json", "tokenizer.json", "model.safetensors"];
 /// all-MiniLM-L6-v2 was trained on texts of this length.
-const MOST_TOKENS: usize = 128;
+const MAX_TOKENS: usize = 128;
 
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{0}")]
@@ -42,7 +42,7 @@ impl Model {
         if config.num_attention_heads == 0 || config.hidden_size == 0 {
             return Err(unusable(&config_path, &"a size in it is zero"));
         }
-        let max_length = MOST_TOKENS.min(config.max_position_embeddings);
+        let max_length = MAX_TOKENS.min(config.max_position_embeddings);
         let tokenizer = Tokenizer::from_bytes(tokenizer).and_then(|mut tokenizer| {
             tokenizer
                 .with_truncation(Some(TruncationParams { max_length, ..Default::default() }))?;
@@ -55,7 +55,7 @@ impl Model {
             tokenizer: tokenizer.map_err(|why| unusable(&tokenizer_path, &why))?,
             bert: bert.map_err(|why| unusable(&weights_path, &first_line(&why)))?,
             dimensions: config.hidden_size,
-            digest: Digest::of_json(serde_json::json!([digests, MOST_TOKENS])),
+            digest: Digest::of_json(serde_json::json!([digests, MAX_TOKENS])),
         })
     }
 

@@ -2,9 +2,9 @@
 
 use crate::words::{is_telling, words};
 
-const LONGEST_QUERY: usize = 2_000;
+const MAX_QUERY: usize = 2_000;
 /// The last takes all that is left.
-const MOST_CLAUSES: usize = 8;
+const MAX_CLAUSES: usize = 8;
 /// After these, a new clause begins.
 const JOINTS: [&str; 6] = ["then", "and also", "after that", "as well as", ", and", ", plus"];
 
@@ -18,11 +18,11 @@ pub struct Query {
 
 impl Query {
     pub fn new(text: &str) -> Self {
-        let whole: String = text.trim().chars().take(LONGEST_QUERY).collect();
+        let whole: String = text.trim().chars().take(MAX_QUERY).collect();
         let mut clauses: Vec<_> = split(&whole).iter().flat_map(|it| split_at_and(it)).collect();
         clauses.retain(|clause| weight(clause) > 0);
-        if clauses.len() > MOST_CLAUSES {
-            let rest = clauses.split_off(MOST_CLAUSES - 1).join(" ");
+        if clauses.len() > MAX_CLAUSES {
+            let rest = clauses.split_off(MAX_CLAUSES - 1).join(" ");
             clauses.push(rest);
         } else if clauses.len() == 1 {
             clauses.clear();

@@ -17,7 +17,7 @@ const HALF_SURE: f32 = 45.0;
 const SHARPNESS: f32 = 1.5;
 const WEIGHT_OF_COSINE: f32 = 0.8;
 /// Everything is somewhat like something. Below this, and with no word in common, nothing matches.
-const LEAST_COSINE: f32 = 0.25;
+const MIN_COSINE: f32 = 0.25;
 
 /// What a capability keeps of its score for each better one of its family.
 const SIBLING: f32 = 0.8;
@@ -41,7 +41,7 @@ pub(crate) fn combine(
     };
     parts.iter_mut().for_each(|part| hide(part));
     let is_telling = |Likeness(cosines): &&Likeness| {
-        let is_near = |(cosine, is_allowed): (&f32, &bool)| *is_allowed && *cosine >= LEAST_COSINE;
+        let is_near = |(cosine, is_allowed): (&f32, &bool)| *is_allowed && *cosine >= MIN_COSINE;
         highest(&parts[0]) > 0.0
             || cosines.iter().any(|part| part.iter().zip(is_allowed).any(is_near))
     };

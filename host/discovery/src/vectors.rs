@@ -16,7 +16,7 @@ use crate::words::spaced;
 use crate::{Index, Query};
 
 const BATCH: usize = 8;
-const MOST_KEYWORDS: usize = 32;
+const MAX_KEYWORDS: usize = 32;
 /// A name's own vector counts for this much beside that of the whole text, in which it would be lost.
 const WEIGHT_OF_NAME: f32 = 0.3;
 
@@ -71,7 +71,7 @@ impl Embedder {
 
         let mut holders = BTreeMap::<_, Vec<_>>::new();
         for (number, capability) in index.capabilities.iter().enumerate() {
-            for keyword in capability.declared.keywords.iter().take(MOST_KEYWORDS) {
+            for keyword in capability.declared.keywords.iter().take(MAX_KEYWORDS) {
                 holders.entry(keyword).or_default().push(number);
             }
         }
@@ -92,7 +92,7 @@ impl Embedder {
     ) -> std::io::Result<()> {
         let mut live = HashSet::new();
         for capability in capabilities {
-            let keywords = capability.declared.keywords.iter().take(MOST_KEYWORDS).cloned();
+            let keywords = capability.declared.keywords.iter().take(MAX_KEYWORDS).cloned();
             let texts = texts_of(capability).into_iter().chain(keywords);
             live.extend(texts.map(|text| with_key(&text).0));
         }

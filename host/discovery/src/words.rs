@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use tantivy::tokenizer::{Language, RawTokenizer, Stemmer, TextAnalyzer};
 
-const LONGEST_WORD: usize = 40;
+const MAX_WORD: usize = 40;
 
 /// Words of grammar.
 const STOP_WORDS: &str = "a about above after again against all also am an and any are as at be \
@@ -101,7 +101,7 @@ pub(crate) fn words(text: &str) -> Vec<String> {
             None => words.extend(token.split('_').flat_map(humps).map(str::to_lowercase)),
         }
     }
-    words.retain(|word| word.len() <= LONGEST_WORD);
+    words.retain(|word| word.len() <= MAX_WORD);
     words
 }
 

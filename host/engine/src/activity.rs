@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use parking_lot::Mutex;
-use purser_core::run::{Exposure, KeyWrite, read_key};
+use purser_core::run::{KeyWrite, TaintRecord, read_key};
 use purser_core::{Principal, Timestamp};
 use purser_ports::clock;
 
@@ -29,7 +29,7 @@ impl RecentCalls {
 
 impl Agent {
     /// Counts a tool call as activity. It uses the store at most once per
-    /// [`Exposure::precision`] for each user, and writes only for one who is tainted.
+    /// [`TaintRecord::precision`] for each user, and writes only for one who is tainted.
     pub async fn note_activity(&self) {
         let (recent, now) = (&self.engine.recent_calls, clock::now());
         // If the store fails, the call itself reports that, and the next call tries again.
@@ -42,19 +42,19 @@ impl Agent {
 
     /// Returns the time until which the stored record stands for later calls too.
     async fn prolong_taint(&self, now: Timestamp) -> Result<Timestamp, Error> {
-        let (store, key) = (&self.engine.store, Exposure::key(self.principal()));
+        let (store, key) = (&self.engine.store, TaintRecord::key(self.principal()));
         let window = self.engine.rules().taint_window;
         loop {
             let stored = store.key(key).await?;
-            let exposure: Exposure = read_key(stored.as_deref())?.unwrap_or_default();
-            let Some(prolonged) = exposure.prolonged(now, window) else {
-                let since = exposure.until.filter(|_| exposure.lasts_at(now, window));
-                return Ok(since.unwrap_or(now) + Exposure::precision(window));
+            let taint_record: TaintRecord = read_key(stored.as_deref())?.unwrap_or_default();
+            let Some(prolonged) = taint_record.prolonged(now, window) else {
+                let since = taint_record.until.filter(|_| taint_record.lasts_at(now, window));
+                return Ok(since.unwrap_or(now) + TaintRecord::precision(window));
             };
             let value = serde_json::json!(prolonged).to_string();
             let write = KeyWrite { key, value, idle_from: None };
             if store.swap_key(Some(self.principal().tenant.clone()), stored, write).await? {
-                return Ok(now + Exposure::precision(window));
+                return Ok(now + TaintRecord::precision(window));
             }
         }
     }

@@ -23,15 +23,15 @@ struct Counts {
     warned_at: Option<Instant>,
 }
 
-pub(crate) struct Place(Arc<Engine>, Option<TenantId>);
+pub(crate) struct AdmissionPermit(Arc<Engine>, Option<TenantId>);
 
-impl Drop for Place {
+impl Drop for AdmissionPermit {
     fn drop(&mut self) {
         self.0.admission.0.lock().under_way.entry(self.1.take()).and_modify(|count| *count -= 1);
     }
 }
 
-pub(crate) type Places = Arc<Mutex<Option<[Place; 2]>>>;
+pub(crate) type AdmissionPermits = Arc<Mutex<Option<[AdmissionPermit; 2]>>>;
 
 impl Agent {
     /// Before waiting for a person, whose answer needs a place too. The budget of waiting approvals bounds that.
@@ -50,17 +50,17 @@ impl Engine {
         Ok(Agent { places: Some(Arc::new(Some([of_all, of_tenant]).into())), ..agent })
     }
 
-    fn place(self: &Arc<Self>, tenant: Option<TenantId>) -> Result<Place, Error> {
+    fn place(self: &Arc<Self>, tenant: Option<TenantId>) -> Result<AdmissionPermit, Error> {
         let rules = self.rules.load();
         let (most, setting) = match tenant {
-            None => (rules.most_requests, "concurrent_requests"),
-            Some(_) => (rules.most_requests_of_tenant, "concurrent_requests_per_tenant"),
+            None => (rules.max_requests, "concurrent_requests"),
+            Some(_) => (rules.max_requests_per_tenant, "concurrent_requests_per_tenant"),
         };
         let mut counts = self.admission.0.lock();
         let count = counts.under_way.entry(tenant.clone()).or_default();
         if *count < most {
             *count += 1;
-            return Ok(Place(Arc::clone(self), tenant));
+            return Ok(AdmissionPermit(Arc::clone(self), tenant));
         }
         if counts.warned_at.is_none_or(|at| at.elapsed() > WARN_EVERY) {
             counts.warned_at = Some(Instant::now());

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use purser_core::ApprovalId;
-use purser_core::run::{ApprovalNotice, Draft, Run, Status, Topic};
-use purser_ports::{Announcement, Matter, Untold, clock};
+use purser_core::run::{ApprovalNotice, PendingRun, Run, Status, Topic};
+use purser_ports::{Matter, Notification, OutboxEntry, clock};
 use tokio::time::sleep;
 
 use crate::delivery::{Delivery, Receivers};
@@ -15,7 +15,7 @@ const ROUND: Duration = Duration::from_millis(200);
 /// Longer than an attempt. After it, another process may try.
 const LEASE: Duration = Duration::from_secs(15);
 const AT_A_TIME: usize = 16;
-const LONGEST_WAIT: Duration = Duration::from_mins(10);
+const MAX_WAIT: Duration = Duration::from_mins(10);
 /// Announcements that wait for one receiver are spread over this time at most, so that they do not all come due at once.
 const MAX_JITTER: Duration = Duration::from_secs(5);
 
@@ -32,11 +32,12 @@ impl Engine {
         let receivers = Arc::new(Receivers::default());
         while self.stopping.run_until_cancelled(sleep(ROUND)).await.is_some() {
             // The scheduler reports a store that is away.
-            for untold in self.store.claim_untold(AT_A_TIME, LEASE).await.unwrap_or_default() {
+            for entry in self.store.lease_outbox_entries(AT_A_TIME, LEASE).await.unwrap_or_default()
+            {
                 let engine = Arc::clone(&self);
                 let receivers = Arc::clone(&receivers);
                 tokio::spawn(async move {
-                    if let Err(error) = engine.tell(untold, &receivers).await {
+                    if let Err(error) = engine.tell(entry, &receivers).await {
                         tracing::error!("an announcement will be tried again: {error}");
                     }
                 });
@@ -46,19 +47,19 @@ impl Engine {
 
     async fn tell(
         &self,
-        Untold { topic, run, attempt }: Untold,
+        OutboxEntry { topic, run, attempt }: OutboxEntry,
         receivers: &Receivers,
     ) -> Result<(), Error> {
         let (rules, mut again_at) = (self.rules.load_full(), None);
-        let run = self.load(&run).await?.map(Draft::into_run);
+        let run = self.load(&run).await?.map(PendingRun::into_run);
         if run.as_ref().is_some_and(|run| may_reopen(run, &topic)) {
             again_at = Some(clock::now() + Duration::from_secs(1));
         } else if let Some(run) = run
-            && let Some(announcer) =
-                rules.tenants.get(&run.principal.tenant).and_then(|it| it.announcer.as_ref())
-            && let Some(announcement) = self.announcement(&run, &topic)
+            && let Some(notifier) =
+                rules.tenants.get(&run.principal.tenant).and_then(|it| it.notifier.as_ref())
+            && let Some(notification) = self.notification(&run, &topic)
         {
-            match receivers.deliver(self.store.as_ref(), announcer.as_ref(), &announcement).await? {
+            match receivers.deliver(self.store.as_ref(), notifier.as_ref(), &notification).await? {
                 Delivery::Done => {}
                 Delivery::Deferred(next_turn) => {
                     let spread = ROUND.saturating_mul(attempt).min(MAX_JITTER);
@@ -68,7 +69,7 @@ impl Engine {
                     // A deferral counts as an attempt too, so the run's age also bounds the wait.
                     let age = clock::now().since(run.started_at).max(Duration::from_secs(1));
                     let backoff = Duration::from_millis(500) * (1 << attempt.min(12));
-                    let wait = backoff.min(age).min(LONGEST_WAIT);
+                    let wait = backoff.min(age).min(MAX_WAIT);
                     let (tenant, id) = (&run.principal.tenant, topic.id());
                     tracing::warn!(
                         "{tenant}'s webhook was not told of {id}, and is tried again after {wait:?}: {why}"
@@ -77,11 +78,11 @@ impl Engine {
                 }
             }
         }
-        Ok(self.store.release_untold(topic, again_at).await?)
+        Ok(self.store.release_outbox_entry(topic, again_at).await?)
     }
 
     /// Nothing, if the matter has been settled meanwhile.
-    fn announcement(&self, run: &Run, topic: &Topic) -> Option<Announcement> {
+    fn notification(&self, run: &Run, topic: &Topic) -> Option<Notification> {
         let step = run.current();
         let (proposal, _) = step.assessed.as_ref()?;
         let (matter, url, command) = match topic {
@@ -104,7 +105,7 @@ impl Engine {
                 (Matter::Uncertain, url, format!("purser runs show {}", run.id))
             }
         };
-        Some(Announcement {
+        Some(Notification {
             id: topic.id().to_owned(),
             matter,
             tenant: run.principal.tenant.clone(),

@@ -8,13 +8,13 @@ use purser_core::authority::Authority;
 use purser_core::boundary::{Delay, Facts, Money, Refusal};
 use purser_core::catalog::Catalog;
 use purser_core::run::{
-    Assessment, Claim, Counter, Draft, Exposure, History, Input, Proposal, Ruling, Run, Status,
-    Subject, read_key,
+    Assessment, Counter, DedupRecord, History, Input, PendingRun, Proposal, Ruling, Run, Status,
+    Subject, TaintRecord, read_key,
 };
-use purser_ports::{Call, Leg, Unobserved, Work};
+use purser_ports::{Call, RunSpan, Unobserved, Work};
 
-use crate::basis::Basis;
 use crate::prepared::PrepareCache;
+use crate::read_set::ReadSet;
 use crate::repeats::Recalled;
 use crate::{Engine, Error, Rules};
 
@@ -32,7 +32,7 @@ pub(crate) struct Context<'a> {
     pub(crate) caller: &'a Authority,
     pub(crate) rules: &'a Rules,
     pub(crate) catalog: &'a Catalog,
-    pub(crate) leg: &'a dyn Leg,
+    pub(crate) run_span: &'a dyn RunSpan,
     /// Present only if the step is going to be carried out.
     pub(crate) prepared: Option<&'a PrepareCache>,
 }
@@ -40,7 +40,7 @@ pub(crate) struct Context<'a> {
 impl<'a> Context<'a> {
     /// For a dry run, an explanation or a recheck, none of which stores anything.
     pub(crate) fn of_trial(caller: &'a Authority, rules: &'a Rules, catalog: &'a Catalog) -> Self {
-        Self { caller, rules, catalog, leg: &Unobserved, prepared: None }
+        Self { caller, rules, catalog, run_span: &Unobserved, prepared: None }
     }
 }
 
@@ -57,11 +57,11 @@ impl From<Error> for Halt {
 }
 
 pub(crate) fn denied(problem: Problem) -> Halt {
-    Halt::Step(Input::Unfit(Status::Denied, problem))
+    Halt::Step(Input::Rejected(Status::Denied, problem))
 }
 
 fn failed(problem: Problem) -> Halt {
-    Halt::Step(Input::Unfit(Status::Failed, problem))
+    Halt::Step(Input::Rejected(Status::Failed, problem))
 }
 
 fn require(refusal: Option<Problem>) -> Result<(), Halt> {
@@ -71,13 +71,13 @@ fn require(refusal: Option<Problem>) -> Result<(), Halt> {
 impl Engine {
     pub(crate) async fn assess(
         &self,
-        draft: &Draft,
+        pending_run: &PendingRun,
         submitter: Option<&Submitter>,
         prepared: &PrepareCache,
-        basis: &mut Basis,
-        leg: &dyn Leg,
+        read_set: &mut ReadSet,
+        run_span: &dyn RunSpan,
     ) -> Result<Assessment, Halt> {
-        let (rules, run) = (self.rules.load_full(), draft.run());
+        let (rules, run) = (self.rules.load_full(), pending_run.run());
         let (current, name) =
             (self.connectors.catalog(&run.principal.tenant), &run.current().planned.capability);
         let catalog =
@@ -87,37 +87,38 @@ impl Engine {
             Some(submitter) => &submitter.authority,
             None => &self.authority_now(&run.token_id, &rules).await?.map_err(denied)?,
         };
-        let context = Context { caller, rules: &rules, catalog, leg, prepared: Some(prepared) };
+        let context =
+            Context { caller, rules: &rules, catalog, run_span, prepared: Some(prepared) };
         if is_read {
-            self.assess_as(context, draft, basis).await
+            self.assess_as(context, pending_run, read_set).await
         } else {
-            Box::pin(self.assess_in_order(context, draft, basis)).await
+            Box::pin(self.assess_in_order(context, pending_run, read_set)).await
         }
     }
 
     pub(crate) async fn assess_as(
         &self,
         context: Context<'_>,
-        draft: &Draft,
-        basis: &mut Basis,
+        pending_run: &PendingRun,
+        read_set: &mut ReadSet,
     ) -> Result<Assessment, Halt> {
-        let Context { caller, rules, catalog, leg, .. } = context;
-        let (run, store) = (draft.run(), self.store.as_ref());
-        require(self.check_calls(draft, basis).await?)?;
+        let Context { caller, rules, catalog, run_span, .. } = context;
+        let (run, store) = (pending_run.run(), self.store.as_ref());
+        require(self.check_calls(pending_run, read_set).await?)?;
         let proposal = self.propose(context, run).await?;
         let (step, is_write) = (run.current(), proposal.risk.is_write());
         if !is_write {
             // It is checked again with the result. This spares the vendor a call that cannot fit.
-            require(self.check_rows(draft, 1, &mut Basis::default()).await?)?;
+            require(self.check_rows(pending_run, 1, &mut ReadSet::default()).await?)?;
         }
-        let Recalled { claim, precedent, baseline } =
-            self.recall(draft, catalog, &proposal, basis).await?;
-        let is_twin = precedent.is_decisive();
+        let Recalled { dedup_record, precedent, baseline } =
+            self.recall(pending_run, catalog, &proposal, read_set).await?;
+        let is_duplicate = precedent.is_decisive();
         // A twin moves nothing, and must not be denied for what the step it repeats has moved.
         // But another user's result is only for a caller who could have made that write in their place.
         let is_of_another = precedent.is_of_another(&run.principal.user);
-        let earlier = (is_write && (!is_twin || is_of_another)).then_some(&claim);
-        let mut history = self.history(draft, rules, &proposal, earlier, basis).await?;
+        let earlier = (is_write && (!is_duplicate || is_of_another)).then_some(&dedup_record);
+        let mut history = self.history(pending_run, rules, &proposal, earlier, read_set).await?;
         if is_of_another {
             let amount = proposal.facts.amount.as_ref().map_or(0, Money::size);
             history.target_total = history.target_total.saturating_sub(amount).max(0);
@@ -125,7 +126,7 @@ impl Engine {
         }
         let began = Instant::now();
         let verdict = rules.rule(caller, run, &proposal, history);
-        leg.worked(run, Work::Policy(&verdict), began);
+        run_span.worked(run, Work::Policy(&verdict), began);
 
         let asks = match verdict.ruling {
             Ruling::Ask { .. } => true,
@@ -133,19 +134,19 @@ impl Engine {
             Ruling::Deny(_) => false,
         };
         if asks
-            && !is_twin
+            && !is_duplicate
             && proposal.facts.objection.is_none()
             && run.request_for(step.number).is_none()
         {
-            require(self.check_waiting(draft, basis).await?)?;
+            require(self.check_waiting(pending_run, read_set).await?)?;
         }
         Ok(Assessment {
-            paused: is_write && basis.is_paused(store, &run.principal.tenant).await?,
+            paused: is_write && read_set.is_paused(store, &run.principal.tenant).await?,
             ahead: None,
             approval_lifetime: rules.approval_lifetime,
             proposal,
             verdict,
-            claim,
+            dedup_record,
             precedent,
             baseline,
         })
@@ -191,7 +192,7 @@ impl Engine {
             Facts::default()
         };
         Ok(Proposal {
-            guard: self.guard_of(run, capability, &args, &facts).await?,
+            dedup: self.dedup_key_of(run, capability, &args, &facts).await?,
             args,
             risk: declared.risk,
             component,
@@ -217,7 +218,7 @@ impl Engine {
         }
         let began = Instant::now();
         let prepared = self.connectors.prepare(call).await;
-        context.leg.worked(run, Work::Prepare(prepared.as_ref().err()), began);
+        context.run_span.worked(run, Work::Prepare(prepared.as_ref().err()), began);
         let facts = prepared.map_err(|refusal| match refusal {
             Refusal::Rejected(problem) => failed(problem),
             Refusal::Retry(delay) => Halt::Step(Input::Unready(delay)),
@@ -232,27 +233,27 @@ impl Engine {
     /// Only what today's rules read has to hold until the commit.
     async fn history(
         &self,
-        draft: &Draft,
+        pending_run: &PendingRun,
         rules: &Rules,
         proposal: &Proposal,
-        claim: Option<&Claim>,
-        basis: &mut Basis,
+        dedup_record: Option<&DedupRecord>,
+        read_set: &mut ReadSet,
     ) -> Result<History, Error> {
-        let run = draft.run();
+        let run = pending_run.run();
         let (store, principal) = (self.store.as_ref(), &run.principal);
         let capability = run.current().planned.capability.as_str();
         let reads = rules.policies.of(&principal.tenant).reads(capability, proposal.risk);
         let mut history = History::default();
         if proposal.risk.is_write() || reads.history {
-            let exposure = read_key(store.key(Exposure::key(principal)).await?.as_deref())?;
-            history.tainted = draft.supposes_taint()
-                || run.is_tainted(exposure.unwrap_or_default(), rules.taint_window);
+            let taint_record = read_key(store.key(TaintRecord::key(principal)).await?.as_deref())?;
+            history.tainted = pending_run.supposes_taint()
+                || run.is_tainted(taint_record.unwrap_or_default(), rules.taint_window);
         }
-        let Some(claim) = claim else { return Ok(history) };
+        let Some(dedup_record) = dedup_record else { return Ok(history) };
         let subject = Subject { tenant: &principal.tenant, capability, proposal };
-        history.done_before = claim.latest().is_some();
+        history.done_before = dedup_record.latest().is_some();
         history.declined =
-            basis.total(store, Counter::Declines(subject).key(), reads.history).await? > 0;
+            read_set.total(store, Counter::Declines(subject).key(), reads.history).await? > 0;
         if let Some(money) = &proposal.facts.amount {
             let (target, user) =
                 (Counter::TargetTotal(subject, money), Counter::UserTotal(principal, money));
@@ -260,8 +261,8 @@ impl Engine {
                 [(&mut history.target_total, target), (&mut history.user_total, user)]
             {
                 // Only in a dry run do earlier steps have amounts that are not stored.
-                let stored = basis.total(store, counter.key(), reads.totals).await?;
-                *total = stored.saturating_add(draft.unstored_share(counter.key()));
+                let stored = read_set.total(store, counter.key(), reads.totals).await?;
+                *total = stored.saturating_add(pending_run.unstored_share(counter.key()));
             }
         }
         Ok(history)

@@ -5,11 +5,11 @@ use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use purser_core::run::{Counter, Draft};
+use purser_core::run::{Counter, PendingRun};
 use purser_core::{Principal, Problem};
 use purser_ports::clock;
 
-use crate::basis::Basis;
+use crate::read_set::ReadSet;
 use crate::{Engine, Error};
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -95,26 +95,26 @@ impl Engine {
     /// Whether `more` fits under `limit`, with what the draft has yet to store.
     async fn fits(
         &self,
-        draft: &Draft,
+        pending_run: &PendingRun,
         counter: Counter<'_>,
         more: i64,
         limit: u32,
-        basis: &mut Basis,
+        read_set: &mut ReadSet,
     ) -> Result<bool, Error> {
         let key = counter.key();
-        let most = i64::from(limit) - more - draft.unstored_share(key);
-        basis.is_at_most(self.store.as_ref(), key, most).await
+        let most = i64::from(limit) - more - pending_run.unstored_share(key);
+        read_set.is_at_most(self.store.as_ref(), key, most).await
     }
 
     pub(crate) async fn check_calls(
         &self,
-        draft: &Draft,
-        basis: &mut Basis,
+        pending_run: &PendingRun,
+        read_set: &mut ReadSet,
     ) -> Result<Refusal, Error> {
-        let run = draft.run();
+        let run = pending_run.run();
         for allowance in run.allowances.iter().filter(|_| !run.current().is_charged()) {
             if !self
-                .fits(draft, Counter::Calls(&allowance.budget), 1, allowance.calls, basis)
+                .fits(pending_run, Counter::Calls(&allowance.budget), 1, allowance.calls, read_set)
                 .await?
             {
                 let message = format!(
@@ -128,12 +128,15 @@ impl Engine {
     }
 
     /// Whether the token could make one call more than the rest of this run needs.
-    pub(crate) async fn has_call_to_spare(&self, draft: &Draft) -> Result<bool, Error> {
-        let run = draft.run();
+    pub(crate) async fn has_call_to_spare(&self, pending_run: &PendingRun) -> Result<bool, Error> {
+        let run = pending_run.run();
         let wanted = run.steps()[run.current().number - 1..].len() as i64 + 1;
         for allowance in &run.allowances {
             let calls = Counter::Calls(&allowance.budget);
-            if !self.fits(draft, calls, wanted, allowance.calls, &mut Basis::default()).await? {
+            if !self
+                .fits(pending_run, calls, wanted, allowance.calls, &mut ReadSet::default())
+                .await?
+            {
                 return Ok(false);
             }
         }
@@ -142,14 +145,15 @@ impl Engine {
 
     pub(crate) async fn check_rows(
         &self,
-        draft: &Draft,
+        pending_run: &PendingRun,
         rows: i64,
-        basis: &mut Basis,
+        read_set: &mut ReadSet,
     ) -> Result<Refusal, Error> {
-        let principal = &draft.run().principal;
+        let principal = &pending_run.run().principal;
         let budgets = self.rules.load().budgets(&principal.tenant);
         let Some(limit) = budgets.rows_per_hour else { return Ok(None) };
-        let fits = self.fits(draft, Counter::Rows(principal), rows, limit.get(), basis).await?;
+        let fits =
+            self.fits(pending_run, Counter::Rows(principal), rows, limit.get(), read_set).await?;
         Ok((!fits).then(|| {
             let message = format!(
                 "This would take {principal} over the budget of {limit} rows read in an hour \
@@ -161,13 +165,14 @@ impl Engine {
 
     pub(crate) async fn check_waiting(
         &self,
-        draft: &Draft,
-        basis: &mut Basis,
+        pending_run: &PendingRun,
+        read_set: &mut ReadSet,
     ) -> Result<Refusal, Error> {
-        let principal = &draft.run().principal;
+        let principal = &pending_run.run().principal;
         let budgets = self.rules.load().budgets(&principal.tenant);
         let Some(limit) = budgets.waiting_approvals else { return Ok(None) };
-        let fits = self.fits(draft, Counter::Waiting(principal), 1, limit.get(), basis).await?;
+        let fits =
+            self.fits(pending_run, Counter::Waiting(principal), 1, limit.get(), read_set).await?;
         Ok((!fits).then(|| {
             let message = format!(
                 "This needs approval, and {principal} has used the budget of {limit} waiting requests \

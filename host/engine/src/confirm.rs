@@ -1,7 +1,7 @@
 //! Confirmation through the requester's own client, for the risks that a tenant opts in.
 
 use data_encoding::HEXLOWER;
-use purser_core::run::{Input, Rebuff, Report, Request, Ruling, Run};
+use purser_core::run::{CommandError, Input, Report, Request, Ruling, Run};
 use purser_core::{ApprovalId, Digest, RunId};
 use serde_json::json;
 
@@ -50,7 +50,7 @@ impl Agent {
             run.request(id).filter(|it| would_do && may_answer && (again || it.forms.is_empty()));
         let Some(request) = request else { return Ok(None) };
 
-        if run.takes_outsiders_text() {
+        if run.takes_untrusted_content() {
             self.taint().await?;
         }
         let state =
@@ -63,7 +63,7 @@ impl Agent {
                 capability: step.planned.capability.clone(),
                 request: request.clone(),
             })),
-            Err(Error::Rebuffed(_)) => Ok(None),
+            Err(Error::Command(_)) => Ok(None),
             Err(error) => Err(error),
         }
     }
@@ -92,11 +92,11 @@ impl Agent {
                 .intervene(&asker, Input::Confirm { id, nonce: self.nonce(state, call) })
                 .await
             {
-                Err(Error::Rebuffed(Rebuff::UnknownForm | Rebuff::NoSuchRequest)) => {
+                Err(Error::Command(CommandError::UnknownForm | CommandError::NoSuchRequest)) => {
                     return Err(foreign());
                 }
                 // A client sends its answer again after a broken stream.
-                Ok(_) | Err(Error::Rebuffed(_)) => {}
+                Ok(_) | Err(Error::Command(_)) => {}
                 Err(error) => return Err(error),
             }
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use purser_core::run::{Key, KeyWrite, read_key};
 use purser_core::{Digest, Timestamp};
-use purser_ports::{Announcement, Announcer, DeliveryError, Store, clock};
+use purser_ports::{DeliveryError, Notification, Notifier, Store, clock};
 use serde_json::json;
 
 use crate::Error;
@@ -34,10 +34,10 @@ impl Receivers {
     pub(crate) async fn deliver(
         &self,
         store: &dyn Store,
-        announcer: &dyn Announcer,
-        announcement: &Announcement,
+        notifier: &dyn Notifier,
+        notification: &Notification,
     ) -> Result<Delivery, Error> {
-        let receiver = match announcer.receiver() {
+        let receiver = match notifier.receiver() {
             Ok(receiver) => receiver,
             Err(error) => return Ok(Delivery::Failed(error)),
         };
@@ -45,17 +45,17 @@ impl Receivers {
             return Ok(Delivery::Deferred(clock::now() + GONE_RECHECK));
         }
         let key = Digest::of_json(json!(["webhook", receiver]));
-        if let Some(next_turn) = take_turn(store, key, announcer.interval()).await? {
+        if let Some(next_turn) = take_turn(store, key, notifier.interval()).await? {
             return Ok(Delivery::Deferred(next_turn));
         }
-        match announcer.announce(announcement).await {
+        match notifier.announce(notification).await {
             Ok(()) => Ok(Delivery::Done),
             Err(error @ DeliveryError::Gone) => {
                 self.gone.lock().insert(receiver);
                 tracing::error!(
                     "{}'s webhook is disabled, because {error}; change its url in purser.toml, or \
                      restart the server to try the same one again",
-                    announcement.tenant
+                    notification.tenant
                 );
                 Ok(Delivery::Deferred(clock::now() + GONE_RECHECK))
             }

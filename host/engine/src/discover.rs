@@ -15,8 +15,8 @@ use tokio::time::timeout;
 use crate::{Agent, Error};
 
 /// A client lists its tools once, when it starts. Over stdio, that is when the host starts too.
-const LISTING_PATIENCE: Duration = Duration::from_secs(25);
-const MOST_SYSTEMS: usize = 100;
+const TOOL_LIST_TIMEOUT: Duration = Duration::from_secs(25);
+const MAX_SYSTEMS: usize = 100;
 const HYBRID: &str = "hybrid";
 
 #[derive(Debug, Serialize)]
@@ -94,7 +94,7 @@ impl Agent {
     /// All that the caller may use, once the connectors have loaded.
     pub async fn usable(&self) -> Vec<Arc<Capability>> {
         let connectors = &self.engine.connectors;
-        timeout(LISTING_PATIENCE, connectors.loaded()).await.ok();
+        timeout(TOOL_LIST_TIMEOUT, connectors.loaded()).await.ok();
         let catalog = connectors.catalog(&self.principal().tenant);
         self.usable_in(&catalog).cloned().collect()
     }
@@ -146,7 +146,7 @@ fn detail(capability: &Capability) -> Value {
 }
 
 fn load_failure_advice(failed: &[ConnectorName]) -> String {
-    let names = Vec::from_iter(failed.iter().take(MOST_SYSTEMS).map(ConnectorName::as_str));
+    let names = Vec::from_iter(failed.iter().take(MAX_SYSTEMS).map(ConnectorName::as_str));
     format!(
         "These systems failed to load, so their capabilities cannot be found or used now: {}. If you \
          need one, tell the user; an operator can see why with `purser connector list`.",
@@ -156,7 +156,7 @@ fn load_failure_advice(failed: &[ConnectorName]) -> String {
 
 fn advice<'a>(usable: impl Iterator<Item = &'a String>) -> String {
     let systems: BTreeSet<_> = usable.map(|name| connector_of(name)).collect();
-    match Vec::from_iter(systems.into_iter().take(MOST_SYSTEMS)).join(", ") {
+    match Vec::from_iter(systems.into_iter().take(MAX_SYSTEMS)).join(", ") {
         none if none.is_empty() => "You have access to no system. Tell the user.".to_owned(),
         systems => format!("Nothing matched. Try other words. The systems you can use: {systems}."),
     }

@@ -4,20 +4,20 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use purser_core::run::{Draft, Event, Input, Lease, Next, Run, Status};
+use purser_core::run::{Event, Input, Lease, Next, PendingRun, Run, Status};
 use purser_core::{RunId, WorkerId};
-use purser_ports::{CommitError, Leg, Permit, StoreError, clock};
+use purser_ports::{CommitError, Permit, RunSpan, StoreError, clock};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::assess::Submitter;
-use crate::gather::Means;
+use crate::effects::Means;
 use crate::prepared::PrepareCache;
 use crate::{Engine, Error};
 
 /// A run of reads is stored once, at its end, unless it takes longer than this.
 const STORE_WITHIN: Duration = Duration::from_millis(500);
 /// A shorter wait is slept through. For a longer one, the scheduler takes the run up again.
-const LONGEST_SLEEP: Duration = Duration::from_secs(2);
+const MAX_SLEEP: Duration = Duration::from_secs(2);
 const STORE_RETRY: Duration = Duration::from_millis(250);
 
 pub(crate) enum Exit {
@@ -31,22 +31,22 @@ pub(crate) enum Exit {
 
 pub(crate) struct Driver<'a> {
     engine: Arc<Engine>,
-    leg: &'a dyn Leg,
-    draft: Draft,
+    run_span: &'a dyn RunSpan,
+    pending_run: PendingRun,
     submitter: Option<Submitter>,
     store_by: Instant,
     /// A write's outcome that is not stored yet. Nothing else may know it, so it is never dropped.
     outcome: Option<Input>,
-    listing: Option<Listing>,
+    listing: Option<LeaseGuard>,
     prepared: &'a PrepareCache,
     /// Held from before a write's last checks until its call has ended.
     permit: Option<Permit>,
 }
 
 /// A run's place among the leases that this process renews.
-pub(crate) struct Listing(Arc<Engine>, RunId);
+pub(crate) struct LeaseGuard(Arc<Engine>, RunId);
 
-impl Listing {
+impl LeaseGuard {
     /// Nothing, if another driver of this process has the run.
     pub(crate) fn new(engine: &Arc<Engine>, id: &RunId) -> Option<Self> {
         let is_new = engine.leased.lock().insert(id.clone());
@@ -54,7 +54,7 @@ impl Listing {
     }
 }
 
-impl Drop for Listing {
+impl Drop for LeaseGuard {
     fn drop(&mut self) {
         self.0.leased.lock().remove(&self.1);
     }
@@ -63,16 +63,16 @@ impl Drop for Listing {
 impl<'a> Driver<'a> {
     pub(crate) fn of_new(
         engine: Arc<Engine>,
-        leg: &'a dyn Leg,
+        run_span: &'a dyn RunSpan,
         prepared: &'a PrepareCache,
-        draft: Draft,
+        pending_run: PendingRun,
         submitter: Submitter,
     ) -> Self {
         let store_by = Instant::now() + STORE_WITHIN;
         Self {
             engine,
-            leg,
-            draft,
+            run_span,
+            pending_run,
             submitter: Some(submitter),
             store_by,
             outcome: None,
@@ -84,16 +84,16 @@ impl<'a> Driver<'a> {
 
     pub(crate) fn of_leased(
         engine: Arc<Engine>,
-        leg: &'a dyn Leg,
+        run_span: &'a dyn RunSpan,
         prepared: &'a PrepareCache,
-        draft: Draft,
-        listing: Listing,
+        pending_run: PendingRun,
+        listing: LeaseGuard,
     ) -> Self {
         let store_by = Instant::now();
         Self {
             engine,
-            leg,
-            draft,
+            run_span,
+            pending_run,
             submitter: None,
             store_by,
             outcome: None,
@@ -105,12 +105,12 @@ impl<'a> Driver<'a> {
 
     pub(crate) async fn drive(mut self) -> Result<(Exit, Run), Error> {
         match self.advance().await {
-            Ok(exit) => Ok((exit, self.draft.into_run())),
+            Ok(exit) => Ok((exit, self.pending_run.into_run())),
             Err(error @ Error::Store(StoreError::Unconfirmed(_))) => {
-                Err(Error::interrupted(&self.draft.run().id, error))
+                Err(Error::interrupted(&self.pending_run.run().id, error))
             }
-            Err(error) if self.draft.is_stored() => {
-                Err(Error::interrupted(&self.draft.run().id, error))
+            Err(error) if self.pending_run.is_stored() => {
+                Err(Error::interrupted(&self.pending_run.run().id, error))
             }
             Err(error) => Err(error),
         }
@@ -119,10 +119,10 @@ impl<'a> Driver<'a> {
     async fn advance(&mut self) -> Result<Exit, Error> {
         loop {
             let now = clock::now();
-            self.draft.feed(Input::Tick, now)?;
+            self.pending_run.feed(Input::Tick, now)?;
             let is_stopping = self.engine.stopping.is_cancelled();
-            let next = self.draft.next(now);
-            if let Some(owner) = self.engine.owner_elsewhere(self.draft.run(), next).await? {
+            let next = self.pending_run.next(now);
+            if let Some(owner) = self.engine.owner_elsewhere(self.pending_run.run(), next).await? {
                 match Box::pin(self.hand_over(&owner)).await? {
                     Some(exit) => return Ok(exit),
                     None => continue,
@@ -131,7 +131,7 @@ impl<'a> Driver<'a> {
             if !matches!(next, Next::Commit | Next::Clear | Next::Send { .. }) {
                 self.permit = None;
             }
-            let lacks_permit = self.permit.is_none() && self.draft.run().current().is_write();
+            let lacks_permit = self.permit.is_none() && self.pending_run.run().current().is_write();
             let stored = match next {
                 Next::Commit => self.commit(true).await,
                 Next::Clear if lacks_permit && !is_stopping => self.take_permit().await,
@@ -140,9 +140,9 @@ impl<'a> Driver<'a> {
                 Next::Send { .. } => self.perform(next).await?,
                 _ if next != Next::Rest && !is_stopping => self.perform(next).await?,
                 _ => {
-                    let wait = self.draft.wake_at(now).map(|at| at.since(now));
-                    let may_nap = !is_stopping && !self.draft.run().is_at_rest();
-                    let nap = wait.filter(|wait| may_nap && *wait <= LONGEST_SLEEP);
+                    let wait = self.pending_run.wake_at(now).map(|at| at.since(now));
+                    let may_nap = !is_stopping && !self.pending_run.run().is_at_rest();
+                    let nap = wait.filter(|wait| may_nap && *wait <= MAX_SLEEP);
                     let stored = self.commit(nap.is_some()).await;
                     match (&stored, nap) {
                         (Ok(()), None) => return Ok(Exit::Rested),
@@ -163,10 +163,10 @@ impl<'a> Driver<'a> {
     /// A write that has to wait for capacity does so as a stored, unsent step. So this commits instead if
     /// there is no permit at once and anything is unstored, and is then called again.
     async fn take_permit(&mut self) -> Result<(), CommitError> {
-        let run = self.draft.run();
+        let run = self.pending_run.run();
         let permit =
             self.engine.connectors.permit(&run.principal.tenant, &run.current().planned.capability);
-        let must_commit = !self.draft.unstored().is_empty();
+        let must_commit = !self.pending_run.unstored().is_empty();
         self.permit = tokio::select! {
             biased;
             permit = permit => Some(permit),
@@ -183,9 +183,9 @@ impl<'a> Driver<'a> {
     async fn commit(&mut self, keep_lease: bool) -> Result<(), CommitError> {
         let worker = self.engine.worker.clone();
         let lease = if keep_lease { Lease::Keep(worker) } else { Lease::Release(worker) };
-        let commit = self.draft.commit(lease, clock::now());
+        let commit = self.pending_run.commit(lease, clock::now());
         let wakes_others = !commit.keys.is_empty();
-        let mut events = self.draft.unstored().iter().flat_map(|entry| &entry.events);
+        let mut events = self.pending_run.unstored().iter().flat_map(|entry| &entry.events);
         let has_intent = events.any(|e| matches!(e, Event::IntentRecorded { .. }));
         // Once the lease is given up, the scheduler may start another driver at any moment.
         let listing = self.listing.take().filter(|_| keep_lease);
@@ -198,7 +198,7 @@ impl<'a> Driver<'a> {
         if wakes_others {
             self.engine.nudge.notify_one();
         }
-        let step = self.draft.run().current();
+        let step = self.pending_run.run().current();
         if has_intent && step.status() == Status::Running {
             self.engine.connectors.before_dispatch(&step.planned.capability);
         }
@@ -206,11 +206,11 @@ impl<'a> Driver<'a> {
     }
 
     fn committed(&mut self, keep_lease: bool) {
-        self.leg.stored(self.draft.run(), self.draft.unstored());
-        self.draft.committed();
+        self.run_span.stored(self.pending_run.run(), self.pending_run.unstored());
+        self.pending_run.committed();
         (self.outcome, self.submitter) = (None, None);
         if keep_lease && self.listing.is_none() {
-            self.listing = Listing::new(&self.engine, &self.draft.run().id);
+            self.listing = LeaseGuard::new(&self.engine, &self.pending_run.run().id);
         }
     }
 
@@ -222,21 +222,21 @@ impl<'a> Driver<'a> {
             // processor's caches. That is worth about a tenth of the rate of reads.
             tokio::task::yield_now().await;
         }
-        let (engine, draft) = (&self.engine, &self.draft);
+        let (engine, pending_run) = (&self.engine, &self.pending_run);
         let means = Means {
             submitter: self.submitter.as_ref(),
             prepared: self.prepared,
             permit: self.permit.as_ref(),
-            leg: self.leg,
+            run_span: self.run_span,
         };
         let (gathered, early, listing) = {
-            let mut work = pin!(engine.gather(draft, next, means));
+            let mut work = pin!(engine.perform_effect(pending_run, next, means));
             tokio::select! {
                 biased;
                 gathered = &mut work => (gathered, None, None),
-                () = sleep_until(self.store_by), if !draft.is_stored() => {
-                    let listing = Listing::new(engine, &draft.run().id);
-                    let commit = draft.commit(Lease::Keep(engine.worker.clone()), clock::now());
+                () = sleep_until(self.store_by), if !pending_run.is_stored() => {
+                    let listing = LeaseGuard::new(engine, &pending_run.run().id);
+                    let commit = pending_run.commit(Lease::Keep(engine.worker.clone()), clock::now());
                     let (stored, gathered) = tokio::join!(engine.store.commit(commit), work);
                     (gathered, Some(stored), listing)
                 }
@@ -253,37 +253,37 @@ impl<'a> Driver<'a> {
             Some(Err(error)) => return Ok(Err(error)),
             None => {}
         }
-        let (input, mut basis) = gathered?;
-        let input = self.engine.meter(&self.draft, input, &mut basis).await?;
-        basis.bind(&mut self.draft);
+        let (input, mut read_set) = gathered?;
+        let input = self.engine.meter(&self.pending_run, input, &mut read_set).await?;
+        read_set.bind(&mut self.pending_run);
         // A read's outcome may be dropped, and is when a budget has run out meanwhile.
-        if matches!(input, Input::Answered { .. }) && self.draft.run().current().is_write() {
+        if matches!(input, Input::Answered { .. }) && self.pending_run.run().current().is_write() {
             self.outcome = Some(input.clone());
         }
-        self.draft.feed(input, clock::now())?;
+        self.pending_run.feed(input, clock::now())?;
         Ok(Ok(()))
     }
 
     /// Deals with a commit that did not go through. With no exit, driving goes on.
     async fn recover(&mut self, error: CommitError) -> Result<Option<Exit>, Error> {
         self.prepared.end_turn();
-        let id = self.draft.run().id.clone();
+        let id = self.pending_run.run().id.clone();
         if let Some(outcome) = self.outcome.take() {
             self.deliver(outcome).await?;
         } else if let CommitError::Store(error) = error {
             // The lease lapses, and the scheduler takes the run up when the store is back.
             return Err(error.into());
         }
-        if !self.draft.is_stored() {
+        if !self.pending_run.is_stored() {
             return Ok(Some(Exit::NeverStored));
         }
         if self.listing.is_none() {
-            self.listing = Listing::new(&self.engine, &id);
+            self.listing = LeaseGuard::new(&self.engine, &id);
         }
         if matches!(error, CommitError::LeaseLost) || self.listing.is_none() {
             return Ok(Some(Exit::Displaced));
         }
-        self.draft = self.engine.load(&id).await?.ok_or(Error::NoSuchRun)?;
+        self.pending_run = self.engine.load(&id).await?.ok_or(Error::NoSuchRun)?;
         Ok(None)
     }
 
@@ -293,14 +293,14 @@ impl<'a> Driver<'a> {
             return self.recover(error).await;
         }
         self.listing = None;
-        self.engine.hand_over(&self.draft.run().id, owner).await?;
+        self.engine.hand_over(&self.pending_run.run().id, owner).await?;
         Ok(Some(Exit::Displaced))
     }
 
     /// Stores an outcome whoever has the lease, and waits out a store that is away.
     async fn deliver(&self, outcome: Input) -> Result<(), Error> {
         loop {
-            match self.engine.intervene(&self.draft.run().id, outcome.clone()).await {
+            match self.engine.intervene(&self.pending_run.run().id, outcome.clone()).await {
                 Err(Error::Store(StoreError::Unavailable(_) | StoreError::Unconfirmed(_)))
                     if !self.engine.stopping.is_cancelled() =>
                 {

@@ -8,16 +8,18 @@ use std::sync::Arc;
 
 use purser_core::boundary::Output;
 use purser_core::catalog::{Catalog, connector_of};
-use purser_core::plan::{Flaw, Plan, PlannedStep};
-use purser_core::run::{Assessment, Draft, Guard, Input, Precedent, Run, Status, Step, Submission};
+use purser_core::plan::{Plan, PlanError, PlannedStep};
+use purser_core::run::{
+    Assessment, DedupKey, Input, PendingRun, Precedent, Run, Status, Step, Submission,
+};
 use purser_ports::clock;
 use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
 use crate::assess::{Context, Halt};
-use crate::basis::Basis;
 use crate::forecast::{Forecast, StepForecast, WITHHELD, error_of};
+use crate::read_set::ReadSet;
 use crate::{Agent, Error, REPLY_WITHIN};
 
 struct Rehearsal {
@@ -25,7 +27,7 @@ struct Rehearsal {
     catalog: Arc<Catalog>,
     deadline: Instant,
     /// It is never stored.
-    draft: Draft,
+    pending_run: PendingRun,
     /// The connectors that earlier steps would write to, so that a read now would be out of date.
     written: BTreeSet<String>,
 }
@@ -52,15 +54,17 @@ impl Agent {
             }
         }
         let checks = steps.iter_mut().zip(1..);
-        let flaws: Vec<_> = checks
+        let plan_errors: Vec<_> = checks
             .map(|(step, number)| {
-                let flaw = step.check(number, &catalog, &self.authority).err();
-                flaw.or_else(|| objection.take_if(|flaw| flaw.step == number))
+                let plan_error = step.check(number, &catalog, &self.authority).err();
+                plan_error.or_else(|| objection.take_if(|plan_error| plan_error.step == number))
             })
             .collect();
-        let refusal = flaws.iter().flatten().next().map(|flaw| flaw.status);
-        let draft = Draft::start(clock::new_run_id(), self.start_of(steps.clone()), clock::now());
-        let draft = draft.ok_or_else(|| Error::Internal("an empty plan was submitted".into()))?;
+        let refusal = plan_errors.iter().flatten().next().map(|plan_error| plan_error.status);
+        let pending_run =
+            PendingRun::start(clock::new_run_id(), self.start_of(steps.clone()), clock::now());
+        let pending_run =
+            pending_run.ok_or_else(|| Error::Internal("an empty plan was submitted".into()))?;
 
         // On a task of its own, so that the deadline cuts off no call of a connector.
         let (sender, mut foreseen) = mpsc::channel(1);
@@ -68,12 +72,12 @@ impl Agent {
             agent: self.clone(),
             catalog: Arc::clone(&catalog),
             deadline,
-            draft,
+            pending_run,
             written: BTreeSet::new(),
         };
         self.engine.drivers.spawn(async move {
-            for flaw in flaws {
-                if sender.send(rehearsal.foresee(flaw).await).await.is_err() {
+            for plan_error in plan_errors {
+                if sender.send(rehearsal.foresee(plan_error).await).await.is_err() {
                     break;
                 }
             }
@@ -92,16 +96,16 @@ impl Agent {
 
 impl Rehearsal {
     /// Judges the current step, and moves past it.
-    async fn foresee(&mut self, flaw: Option<Flaw>) -> Result<StepForecast, Error> {
-        let (mut forecast, supposed) = self.judge(flaw).await?;
-        if self.draft.run().takes_outsiders_text() {
+    async fn foresee(&mut self, plan_error: Option<PlanError>) -> Result<StepForecast, Error> {
+        let (mut forecast, supposed) = self.judge(plan_error).await?;
+        if self.pending_run.run().takes_untrusted_content() {
             // They may repeat that text, which a dry run has no way to mark.
             forecast.args = None;
             if let Some(error) = &mut forecast.error {
                 error.message = WITHHELD.into();
             }
         }
-        let name = &self.draft.run().current().planned.capability;
+        let name = &self.pending_run.run().current().planned.capability;
         let goes_ahead = !forecast.would_be.is_some_and(Status::is_error);
         if let Some((_, capability)) = self.catalog.get(name).filter(|_| goes_ahead) {
             if capability.declared.risk.is_write() && forecast.would_be != Some(Status::Duplicate) {
@@ -109,12 +113,14 @@ impl Rehearsal {
             }
             let is_unseen = supposed.as_ref().is_none_or(|(_, output)| output.result.is_null());
             if is_unseen && !capability.declared.untrusted.is_empty() {
-                self.draft.suppose_taint();
+                self.pending_run.suppose_taint();
             }
         }
         match supposed {
-            Some((assessment, output)) => self.draft.suppose_done(assessment, output, clock::now()),
-            None => self.draft.suppose_absent(clock::now()),
+            Some((assessment, output)) => {
+                self.pending_run.suppose_done(assessment, output, clock::now())
+            }
+            None => self.pending_run.suppose_absent(clock::now()),
         }
         Ok(forecast)
     }
@@ -122,13 +128,13 @@ impl Rehearsal {
     /// Also gives what later steps are to suppose of this one, if it would go ahead.
     async fn judge(
         &self,
-        flaw: Option<Flaw>,
+        plan_error: Option<PlanError>,
     ) -> Result<(StepForecast, Option<(Assessment, Output)>), Error> {
-        let (Agent { engine, authority, .. }, run) = (&self.agent, self.draft.run());
+        let (Agent { engine, authority, .. }, run) = (&self.agent, self.pending_run.run());
         let step = run.current();
         let unknown = |reason| StepForecast::unknown(step.number, &step.planned, reason);
-        if let Some(flaw) = flaw {
-            return Ok((unknown(None).ends(flaw.status, Some(flaw.error)), None));
+        if let Some(plan_error) = plan_error {
+            return Ok((unknown(None).ends(plan_error.status, Some(plan_error.error)), None));
         }
         let mut sources = step.references().into_iter().map(|reference| reference.from_step);
         if let Some(source) = sources.find(|number| run.step(*number).is_none_or(lacks_result)) {
@@ -136,11 +142,11 @@ impl Rehearsal {
             return Ok((unknown(Some(reason)), None));
         }
 
-        let (rules, mut basis) = (engine.rules.load_full(), Basis::default());
+        let (rules, mut read_set) = (engine.rules.load_full(), ReadSet::default());
         let context = Context::of_trial(authority, &rules, &self.catalog);
-        let assessment = match engine.assess_as(context, &self.draft, &mut basis).await {
+        let assessment = match engine.assess_as(context, &self.pending_run, &mut read_set).await {
             Ok(assessment) => assessment,
-            Err(Halt::Step(input @ Input::Unfit(..))) => {
+            Err(Halt::Step(input @ Input::Rejected(..))) => {
                 return Ok((self.outcome_of(input, unknown(None))?, None));
             }
             Err(Halt::Step(_)) => {
@@ -152,12 +158,12 @@ impl Rehearsal {
         let forecast =
             StepForecast { args: Some(proposal.args.as_value().clone()), ..unknown(None) };
         let mut trial = assessment.clone();
-        if let Some(guard) = proposal.guard
-            && let Some(earlier) = supposed_equal(run, guard)
+        if let Some(dedup) = proposal.dedup
+            && let Some(earlier) = supposed_equal(run, dedup)
         {
             let runs_again = step.is_repeat(proposal)
-                || guard.idempotent
-                || (guard.assumed && run.has_other_write_after(earlier, guard));
+                || dedup.idempotent
+                || (dedup.assumed && run.has_other_write_after(earlier, dedup));
             if !runs_again {
                 return Ok((forecast.ends(Status::Duplicate, None), None));
             }
@@ -176,13 +182,13 @@ impl Rehearsal {
                 || later.references().iter().any(|it| it.from_step == step.number)
         });
         // In a run of its own, a result would lose the mark that its arguments give it.
-        let can_read = !proposal.risk.is_write() && !run.takes_outsiders_text();
+        let can_read = !proposal.risk.is_write() && !run.takes_untrusted_content();
         let is_current = !self.written.contains(connector_of(&step.planned.capability));
         if is_needed
             && can_read
             && is_current
             && forecast.would_be == Some(Status::Done)
-            && engine.has_call_to_spare(&self.draft).await?
+            && engine.has_call_to_spare(&self.pending_run).await?
         {
             let read = PlannedStep::new(&step.planned.capability, proposal.args.as_value().clone());
             let made = self.agent.run(
@@ -207,7 +213,7 @@ impl Rehearsal {
 
     /// What the state machine makes of an input for the current step.
     fn outcome_of(&self, input: Input, forecast: StepForecast) -> Result<StepForecast, Error> {
-        let mut trial = self.draft.clone();
+        let mut trial = self.pending_run.clone();
         trial.feed(input, clock::now())?;
         let (run, index) = (trial.run(), forecast.step - 1);
         let mut report = run.report(|scopes| self.agent.authority.missing(scopes).is_none());
@@ -227,7 +233,7 @@ fn lacks_result(step: &Step) -> bool {
 }
 
 /// The number of the latest earlier step of the plan that is supposed to have had this effect.
-fn supposed_equal(run: &Run, guard: Guard) -> Option<usize> {
-    let key = |step: &Step| Some(step.assessed.as_ref()?.0.guard?.key);
-    run.steps().iter().rfind(|step| key(step) == Some(guard.key)).map(|step| step.number)
+fn supposed_equal(run: &Run, dedup: DedupKey) -> Option<usize> {
+    let key = |step: &Step| Some(step.assessed.as_ref()?.0.dedup?.key);
+    run.steps().iter().rfind(|step| key(step) == Some(dedup.key)).map(|step| step.number)
 }

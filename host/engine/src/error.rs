@@ -1,6 +1,6 @@
 //! Why a request got no answer. A denied or failed step is an answer, and is not here.
 
-use purser_core::run::{Rebuff, Unreadable};
+use purser_core::run::{CommandError, Unreadable};
 use purser_core::{Problem, RunId};
 use purser_ports::{IdentityError, StoreError};
 
@@ -25,7 +25,7 @@ pub enum Error {
     #[error("there is no such run")]
     NoSuchRun,
     #[error(transparent)]
-    Rebuffed(#[from] Rebuff),
+    Command(#[from] CommandError),
     /// The caller may try again later.
     #[error(transparent)]
     Store(#[from] StoreError),
@@ -80,7 +80,9 @@ impl Error {
                 "run_not_found",
                 "You have no run with that id. Call inspect with no arguments to list your runs.",
             ),
-            Self::Rebuffed(rebuff) => Problem::new("not_applicable", format!("Refused: {rebuff}.")),
+            Self::Command(command_error) => {
+                Problem::new("not_applicable", format!("Refused: {command_error}."))
+            }
             Self::Store(error) => Problem::new(
                 "store_unavailable",
                 format!(

@@ -5,17 +5,17 @@ use std::time::Duration;
 
 use purser_core::authority::Authority;
 use purser_core::catalog::Catalog;
-use purser_core::plan::{Flaw, MOST_STEPS, Plan, PlannedStep};
+use purser_core::plan::{MAX_STEPS, Plan, PlanError, PlannedStep};
 use purser_core::run::{
-    Draft, EARLIEST_WAITING_REPLY, Exposure, Input, KeyWrite, Rebuff, Receipt, Report, Run, Start,
-    Submission, Summary, read_key,
+    CommandError, EARLIEST_WAITING_REPLY, Input, KeyWrite, PendingRun, Receipt, Report, Run, Start,
+    Submission, Summary, TaintRecord, read_key,
 };
 use purser_core::token::{Audience, Secret};
 use purser_core::{Principal, Problem, RunId, Timestamp, TraceParent, result};
-use purser_ports::{Occasion, RunFilter, RunQuery, clock};
+use purser_ports::{RunFilter, RunQuery, Trigger, clock};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::admission::Places;
+use crate::admission::AdmissionPermits;
 use crate::assess::Submitter;
 use crate::driver::{Driver, Exit};
 use crate::prepared::PrepareCache;
@@ -24,7 +24,7 @@ use crate::{Engine, Error};
 /// Many clients give up after five seconds, and by then they must have a run id.
 pub const REPLY_WITHIN: Duration = Duration::from_millis(3_800);
 const _: () = assert!(EARLIEST_WAITING_REPLY.as_millis() < REPLY_WITHIN.as_millis());
-const LOADING_PATIENCE: Duration = Duration::from_millis(2_500);
+const LOAD_TIMEOUT: Duration = Duration::from_millis(2_500);
 
 /// The engine, as the holder of an `mcp` token may use it for one request.
 #[derive(Clone)]
@@ -33,11 +33,11 @@ pub struct Agent {
     pub(crate) authority: Authority,
     /// The caller's span.
     pub(crate) trace: Option<TraceParent>,
-    pub(crate) places: Option<Places>,
+    pub(crate) places: Option<AdmissionPermits>,
 }
 
 enum Submitted {
-    New(Box<Draft>),
+    New(Box<PendingRun>),
     Before(RunId),
     /// A key changed meanwhile.
     Again,
@@ -86,7 +86,7 @@ impl Agent {
         if !is_lacking(&catalog) {
             return catalog;
         }
-        timeout(LOADING_PATIENCE, connectors.loaded()).await.ok();
+        timeout(LOAD_TIMEOUT, connectors.loaded()).await.ok();
         connectors.catalog(tenant)
     }
 
@@ -110,16 +110,16 @@ impl Agent {
 
     /// Refuses a plan that is too large to be checked, or comes too early.
     pub(crate) async fn catalog_for(&self, steps: &[PlannedStep]) -> Result<Arc<Catalog>, Error> {
-        if !(1..=MOST_STEPS).contains(&steps.len()) {
-            let message = format!("A plan has 1 to {MOST_STEPS} steps, not {}.", steps.len());
+        if !(1..=MAX_STEPS).contains(&steps.len()) {
+            let message = format!("A plan has 1 to {MAX_STEPS} steps, not {}.", steps.len());
             return Err(Error::refused("invalid_request", message));
         }
         if steps.iter().any(|step| result::is_too_deep(&step.args)) {
-            let message = format!("args are nested more than {} deep.", result::MOST_DEPTH);
+            let message = format!("args are nested more than {} deep.", result::MAX_DEPTH);
             return Err(Error::refused("invalid_request", message));
         }
         if !self.engine.is_open()
-            && timeout(LOADING_PATIENCE, self.engine.opened.cancelled()).await.is_err()
+            && timeout(LOAD_TIMEOUT, self.engine.opened.cancelled()).await.is_err()
         {
             let message = "The policy is checked once the connectors have loaded. Try again in a few seconds.";
             return Err(Error::Unavailable(Problem::new("connector_loading", message)));
@@ -170,25 +170,31 @@ impl Agent {
         catalog: Arc<Catalog>,
         submitted_at: Timestamp,
     ) -> Result<Begun, Error> {
-        let leg = self.engine.observer.leg(Occasion::Submitted(self.principal(), self.trace));
+        let run_span =
+            self.engine.observer.run_span(Trigger::Submitted(self.principal(), self.trace));
         let prepared = PrepareCache::default();
         loop {
-            let draft = match self
-                .submit(&id, &plan, &submissions, &catalog, leg.trace(), submitted_at)
+            let pending_run = match self
+                .submit(&id, &plan, &submissions, &catalog, run_span.trace(), submitted_at)
                 .await?
             {
                 Submitted::Before(earlier) => {
-                    leg.repeats(&self.principal().tenant, &earlier);
+                    run_span.repeats(&self.principal().tenant, &earlier);
                     return Ok(Begun::Stored(earlier));
                 }
                 Submitted::Again => continue,
-                Submitted::New(draft) => *draft,
+                Submitted::New(pending_run) => *pending_run,
             };
             self.engine.check_journal_bytes(self.principal()).await?;
             let submitter =
                 Submitter { authority: self.authority.clone(), catalog: Arc::clone(&catalog) };
-            let driver =
-                Driver::of_new(Arc::clone(&self.engine), leg.as_ref(), &prepared, draft, submitter);
+            let driver = Driver::of_new(
+                Arc::clone(&self.engine),
+                run_span.as_ref(),
+                &prepared,
+                pending_run,
+                submitter,
+            );
             match driver.drive().await? {
                 (Exit::Rested, run) if run.is_at_rest() => {
                     // Writes are ordered by the millisecond, so the user's next one must start in a later one.
@@ -212,24 +218,25 @@ impl Agent {
         trace: Option<TraceParent>,
         submitted_at: Timestamp,
     ) -> Result<Submitted, Error> {
-        let start = |flaw: Option<Flaw>| {
+        let start = |plan_error: Option<PlanError>| {
             // A refused plan uses up no key.
-            let submissions = if flaw.is_none() { submissions.to_vec() } else { Vec::new() };
-            let start = Start { flaw, submissions, trace, ..self.start_of(plan.steps.clone()) };
-            Draft::start(id.clone(), start, submitted_at)
+            let submissions = if plan_error.is_none() { submissions.to_vec() } else { Vec::new() };
+            let start =
+                Start { plan_error, submissions, trace, ..self.start_of(plan.steps.clone()) };
+            PendingRun::start(id.clone(), start, submitted_at)
                 .ok_or_else(|| Error::Internal("an empty plan was submitted".into()))
         };
         let store = &self.engine.store;
-        let mut draft = start(plan.flaw.clone())?;
+        let mut pending_run = start(plan.plan_error.clone())?;
         for submission in submissions {
             let stored = store.key(submission.key).await?;
             let earlier = self.earlier_run(plan, submission, stored.as_deref()).await?;
-            draft.depend_on(submission.key, stored);
+            pending_run.depend_on(submission.key, stored);
             let Some(earlier) = earlier else { continue };
             if !submission.named
-                && let Some(flaw) = self.engine.objection_to_reuse(&earlier, catalog).await?
+                && let Some(plan_error) = self.engine.objection_to_reuse(&earlier, catalog).await?
             {
-                return Ok(Submitted::New(Box::new(start(Some(flaw))?)));
+                return Ok(Submitted::New(Box::new(start(Some(plan_error))?)));
             }
             if let Some(name) = submissions.iter().find(|it| it.named && !submission.named)
                 && !self.name_run(name, &earlier).await?
@@ -238,7 +245,7 @@ impl Agent {
             }
             return Ok(Submitted::Before(earlier));
         }
-        Ok(Submitted::New(Box::new(draft)))
+        Ok(Submitted::New(Box::new(pending_run)))
     }
 
     /// The run that a submission stands for, by the stored value of its key.
@@ -252,7 +259,7 @@ impl Agent {
         let Some(receipt) = receipt else { return Ok(None) };
         // Its owner must not be told that the plan failed, nor have it run again.
         let is_lost =
-            plan.flaw.is_some() || self.engine.store.records(&receipt.run).await?.is_empty();
+            plan.plan_error.is_some() || self.engine.store.records(&receipt.run).await?.is_empty();
         if is_lost || receipt.plan != submission.plan {
             let message = format!(
                 "That idempotency_key belongs to {}, which had another plan or cannot be matched \
@@ -323,7 +330,7 @@ impl Agent {
         self.own(id).await?;
         let by = self.authority.principal.user.clone();
         match self.engine.intervene(id, Input::Cancel { by }).await {
-            Ok(_) | Err(Error::Rebuffed(Rebuff::AlreadyEnded(_))) => self.wait(id).await,
+            Ok(_) | Err(Error::Command(CommandError::AlreadyEnded(_))) => self.wait(id).await,
             Err(error) => Err(error),
         }
     }
@@ -336,7 +343,7 @@ impl Agent {
     }
 
     pub(crate) async fn own(&self, id: &RunId) -> Result<Run, Error> {
-        let run = self.engine.load(id).await?.map(Draft::into_run);
+        let run = self.engine.load(id).await?.map(PendingRun::into_run);
         run.filter(|run| run.principal == self.authority.principal).ok_or(Error::NoSuchRun)
     }
 
@@ -349,7 +356,8 @@ impl Agent {
     async fn report(&self, run: &Run) -> Result<Report, Error> {
         let may_read = |scopes: &[String]| self.authority.missing(scopes).is_none();
         let mut report = run.report(may_read);
-        if let Some(id) = run.flaw.as_ref().and_then(|flaw| flaw.first_run.as_ref())
+        if let Some(id) =
+            run.plan_error.as_ref().and_then(|plan_error| plan_error.first_run.as_ref())
             && let Some(first_run) = self.engine.load(id).await?
         {
             report.show_earlier_result(run, first_run.run(), may_read);
@@ -363,11 +371,11 @@ impl Agent {
     }
 
     pub(crate) async fn taint(&self) -> Result<(), Error> {
-        let (store, key) = (&self.engine.store, Exposure::key(self.principal()));
+        let (store, key) = (&self.engine.store, TaintRecord::key(self.principal()));
         loop {
             let stored = store.key(key).await?;
-            let exposure: Exposure = read_key(stored.as_deref())?.unwrap_or_default();
-            let Some(renewed) = exposure.renewed(clock::now()) else { return Ok(()) };
+            let taint_record: TaintRecord = read_key(stored.as_deref())?.unwrap_or_default();
+            let Some(renewed) = taint_record.renewed(clock::now()) else { return Ok(()) };
             let write =
                 KeyWrite { key, value: serde_json::json!(renewed).to_string(), idle_from: None };
             if store.swap_key(Some(self.principal().tenant.clone()), stored, write).await? {

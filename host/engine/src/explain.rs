@@ -1,7 +1,9 @@
 //! What would be decided about a call, found the way a real one is. Nothing is stored or sent.
 
 use purser_core::plan::{Plan, PlannedStep};
-use purser_core::run::{Draft, Event, History, Input, POSSIBLE_DUPLICATE, Ruling, Start, Status};
+use purser_core::run::{
+    Event, History, Input, POSSIBLE_DUPLICATE, PendingRun, Ruling, Start, Status,
+};
 use purser_core::token::{Audience, Token};
 use purser_core::{Digest, Principal, Problem};
 use purser_ports::clock;
@@ -9,7 +11,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::assess::{Context, Halt};
-use crate::basis::Basis;
+use crate::read_set::ReadSet;
 use crate::{Engine, Error, tokens};
 
 #[derive(Debug, Serialize)]
@@ -82,18 +84,23 @@ impl Engine {
 
         let plan = Plan::check(vec![PlannedStep::new(capability, args.clone())], &catalog, &caller);
         let start = Start::new(principal.clone(), token.id, plan.steps);
-        let mut draft = Draft::start(clock::new_run_id(), start, now).ok_or(Error::NoSuchRun)?;
-        let assessed = match plan.flaw {
-            Some(flaw) => Err(Halt::Step(Input::Unfit(flaw.status, flaw.error))),
+        let mut pending_run =
+            PendingRun::start(clock::new_run_id(), start, now).ok_or(Error::NoSuchRun)?;
+        let assessed = match plan.plan_error {
+            Some(plan_error) => {
+                Err(Halt::Step(Input::Rejected(plan_error.status, plan_error.error)))
+            }
             None => {
                 let context = Context::of_trial(&caller, &rules, &catalog);
-                self.assess_as(context, &draft, &mut Basis::default()).await
+                self.assess_as(context, &pending_run, &mut ReadSet::default()).await
             }
         };
         let assessment = match assessed {
             Ok(assessment) => assessment,
-            Err(Halt::Step(Input::Unfit(Status::Denied, problem))) => return Ok(denial(problem)),
-            Err(Halt::Step(Input::Unfit(_, problem))) => return Err(Error::Refused(problem)),
+            Err(Halt::Step(Input::Rejected(Status::Denied, problem))) => {
+                return Ok(denial(problem));
+            }
+            Err(Halt::Step(Input::Rejected(_, problem))) => return Err(Error::Refused(problem)),
             Err(Halt::Step(_)) => {
                 return Err(Error::refused(
                     "connector_unavailable",
@@ -105,7 +112,7 @@ impl Engine {
 
         let (verdict, args) =
             (assessment.verdict.clone(), assessment.proposal.args.as_value().clone());
-        draft.feed(Input::Assessed(Box::new(assessment)), now)?;
+        pending_run.feed(Input::Assessed(Box::new(assessment)), now)?;
         let decision = Decision::from(&verdict.ruling);
         let (reason, in_band) = match verdict.ruling {
             Ruling::Allow => (None, false),
@@ -121,7 +128,7 @@ impl Engine {
             args,
             history: verdict.history,
             policy: verdict.policy,
-            note: draft.unstored().iter().flat_map(|entry| &entry.events).find_map(obstacle),
+            note: pending_run.unstored().iter().flat_map(|entry| &entry.events).find_map(obstacle),
         })
     }
 }

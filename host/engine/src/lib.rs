@@ -7,7 +7,6 @@ mod announce;
 mod assess;
 mod authenticate;
 mod backlog;
-mod basis;
 mod budget;
 mod collection;
 mod confirm;
@@ -15,15 +14,16 @@ mod delivery;
 mod discover;
 mod driver;
 mod dry_run;
+mod effects;
 mod error;
 mod execute;
 mod explain;
 mod forecast;
-mod gather;
 mod oversight;
 mod overview;
 mod prepared;
 mod queue;
+mod read_set;
 mod recheck;
 mod related;
 mod repeats;
@@ -45,7 +45,7 @@ use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use purser_core::run::{Draft, Input, Lease, Run, Switch};
+use purser_core::run::{Input, Lease, PendingRun, Run, Switch};
 use purser_core::{RunId, WorkerId};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -67,7 +67,7 @@ pub use rules::{Rules, TenantRules};
 pub use search::ModelSource;
 pub use sign_in::Session;
 
-use purser_ports::{CommitError, Connectors, Observer, Occasion, Store, clock};
+use purser_ports::{CommitError, Connectors, Observer, Store, Trigger, clock};
 
 pub struct Engine {
     store: Arc<dyn Store>,
@@ -194,23 +194,25 @@ impl Engine {
         self.stopped.cancel();
     }
 
-    async fn load(&self, id: &RunId) -> Result<Option<Draft>, Error> {
+    async fn load(&self, id: &RunId) -> Result<Option<PendingRun>, Error> {
         let records = self.store.records(id).await?;
-        Ok((!records.is_empty()).then(|| Draft::load(id.clone(), &records)).transpose()?)
+        Ok((!records.is_empty()).then(|| PendingRun::load(id.clone(), &records)).transpose()?)
     }
 
     /// Stores an input that comes from outside the run's driver, and so needs no lease.
     async fn intervene(&self, id: &RunId, input: Input) -> Result<Run, Error> {
         loop {
-            let mut draft = self.load(id).await?.ok_or(Error::NoSuchRun)?;
+            let mut pending_run = self.load(id).await?.ok_or(Error::NoSuchRun)?;
             let now = clock::now();
-            draft.feed(input.clone(), now)?;
-            match self.store.commit(draft.commit(Lease::Leave, now)).await {
+            pending_run.feed(input.clone(), now)?;
+            match self.store.commit(pending_run.commit(Lease::Leave, now)).await {
                 Ok(()) => {
-                    let run = draft.run();
-                    self.observer.leg(Occasion::Intervened(run)).stored(run, draft.unstored());
+                    let run = pending_run.run();
+                    self.observer
+                        .run_span(Trigger::Intervened(run))
+                        .stored(run, pending_run.unstored());
                     self.nudge.notify_one();
-                    return Ok(draft.into_run());
+                    return Ok(pending_run.into_run());
                 }
                 Err(CommitError::Stale | CommitError::LeaseLost) => {}
                 Err(CommitError::Store(error)) => return Err(error.into()),

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use purser_core::authority::{Authority, Right};
 use purser_core::boundary::Money;
 use purser_core::run::{
-    Approver, Channel, Counter, Draft, Entry, Input, Rebuff, Report, Request, Run, Status, Step,
-    Summary,
+    Approver, Channel, CommandError, Counter, Entry, Input, PendingRun, Report, Request, Run,
+    Status, Step, Summary,
 };
 use purser_core::token::{Audience, Secret};
 use purser_core::{ApprovalId, RunId};
@@ -105,14 +105,14 @@ impl Operator {
         if records.is_empty() {
             return Err(Error::NoSuchRun);
         }
-        let run = Draft::load(id.clone(), &records)?.into_run();
+        let run = PendingRun::load(id.clone(), &records)?.into_run();
         let me = &self.authority.principal;
         let concerns_me =
             run.principal == *me || (self.sees_escalated() && run.summary().escalated);
         if run.principal.tenant != me.tenant || !(self.sees_all() || concerns_me) {
             return Err(Error::NoSuchRun);
         }
-        Ok((run, Draft::entries_of(&records)?))
+        Ok((run, PendingRun::entries_of(&records)?))
     }
 
     /// Results are shown to an auditor, and to anyone else only within their scopes.
@@ -159,7 +159,7 @@ impl Operator {
                 tracing::error!("{why}");
                 Ok(None)
             }
-            draft => Ok(draft?.map(Draft::into_run)),
+            pending_run => Ok(pending_run?.map(PendingRun::into_run)),
         }
     }
 
@@ -213,9 +213,9 @@ impl Operator {
 
     /// The run that made a request.
     pub async fn run_of(&self, id: &ApprovalId) -> Result<Run, Error> {
-        match self.run(&id.run().ok_or(Rebuff::NoSuchRequest)?).await {
+        match self.run(&id.run().ok_or(CommandError::NoSuchRequest)?).await {
             Ok((run, _)) if run.request(id).is_some() => Ok(run),
-            Ok(_) | Err(Error::NoSuchRun) => Err(Rebuff::NoSuchRequest.into()),
+            Ok(_) | Err(Error::NoSuchRun) => Err(CommandError::NoSuchRequest.into()),
             Err(error) => Err(error),
         }
     }
@@ -257,7 +257,7 @@ impl Operator {
         if let Some(status) = run.step(step).map(Step::status).filter(|it| *it != Status::Uncertain)
             && !self.engine.kill_switch().await?.holds(&run.principal.tenant)
         {
-            return Err(Rebuff::NotUncertain(status).into());
+            return Err(CommandError::NotUncertain(status).into());
         }
         let by = self.authority.principal.user.clone();
         self.engine.intervene(id, Input::Settle { step, by, happened, note }).await

@@ -2,11 +2,11 @@
 
 use purser_core::RunId;
 use purser_core::run::{
-    Assessment, Draft, Input, Proposal, QueuePosition, Run, Status, departure_key,
+    Assessment, Input, PendingRun, Proposal, QueuePosition, Run, Status, departure_key,
 };
 
 use crate::assess::{Context, Halt};
-use crate::basis::Basis;
+use crate::read_set::ReadSet;
 use crate::{Engine, Error};
 
 impl Engine {
@@ -14,33 +14,33 @@ impl Engine {
     pub(crate) async fn assess_in_order(
         &self,
         context: Context<'_>,
-        draft: &Draft,
-        basis: &mut Basis,
+        pending_run: &PendingRun,
+        read_set: &mut ReadSet,
     ) -> Result<Assessment, Halt> {
-        let run = draft.run();
+        let run = pending_run.run();
         let known = run.current().assessed.as_ref().map(|(proposal, _)| proposal);
         if self.last_before(run.queue_position(known)).await?.is_none() {
-            return self.assess_as(context, draft, basis).await;
+            return self.assess_as(context, pending_run, read_set).await;
         }
         let uncached = Context { prepared: None, ..context };
-        let mut first = Basis::default();
-        let ahead = match self.assess_as(uncached, draft, &mut first).await {
+        let mut first = ReadSet::default();
+        let ahead = match self.assess_as(uncached, pending_run, &mut first).await {
             Ok(mut assessment) => {
                 if !assessment.respects_order(run) {
-                    *basis = first;
+                    *read_set = first;
                     return Ok(assessment);
                 }
                 assessment.ahead =
                     self.run_ahead(run, Some(&assessment.proposal), &mut first).await?;
                 if assessment.ahead.is_some() {
-                    *basis = first;
+                    *read_set = first;
                     return Ok(assessment);
                 }
                 None
             }
             // An earlier write may yet create what the connector has not found.
-            Err(Halt::Step(Input::Unfit(Status::Failed, _))) => {
-                self.run_ahead(run, known, basis).await?
+            Err(Halt::Step(Input::Rejected(Status::Failed, _))) => {
+                self.run_ahead(run, known, read_set).await?
             }
             Err(halt) => return Err(halt),
         };
@@ -48,7 +48,7 @@ impl Engine {
             return Err(Halt::Step(Input::Ahead(ahead)));
         }
         // Nothing is ahead now, but a write may have ended since the facts were read.
-        self.assess_as(context, draft, basis).await
+        self.assess_as(context, pending_run, read_set).await
     }
 
     /// The decision is made to depend on that run's departure key, so its leaving cannot be missed.
@@ -56,7 +56,7 @@ impl Engine {
         &self,
         run: &Run,
         proposal: Option<&Proposal>,
-        basis: &mut Basis,
+        read_set: &mut ReadSet,
     ) -> Result<Option<RunId>, Error> {
         let position = run.queue_position(proposal);
         let mut ahead = self.last_before(position).await?;
@@ -65,7 +65,7 @@ impl Engine {
             let departures = self.store.key(key).await?;
             ahead = self.last_before(position).await?;
             if ahead.as_ref() == Some(&id) {
-                basis.depend_on(key, departures);
+                read_set.depend_on(key, departures);
                 break;
             }
         }

@@ -80,7 +80,7 @@ impl Engine {
         };
         let proposal = match self.propose(Context::of_trial(&caller, &rules, &catalog), run).await {
             Ok(proposal) => proposal,
-            Err(Halt::Step(Input::Unfit(_, problem))) => return Ok(Recheck::refused(problem)),
+            Err(Halt::Step(Input::Rejected(_, problem))) => return Ok(Recheck::refused(problem)),
             Err(Halt::Step(Input::Unready(delay))) => {
                 return Ok(Recheck::failed(delay.cause.message));
             }

@@ -4,16 +4,16 @@
 use purser_core::args::Args;
 use purser_core::boundary::{Delay, Facts};
 use purser_core::catalog::{Capability, Catalog};
-use purser_core::plan::Flaw;
+use purser_core::plan::PlanError;
 use purser_core::run::{
-    Baseline, Claim, Draft, Guard, Input, Observed, Precedent, Proposal, Run, Subject, WriteCount,
-    read_key,
+    Baseline, DedupKey, DedupRecord, Input, Observed, PendingRun, Precedent, Proposal, Run,
+    Subject, WriteCount, read_key,
 };
 use purser_core::{Digest, RunId};
 use purser_ports::clock;
 
 use crate::assess::Halt;
-use crate::basis::Basis;
+use crate::read_set::ReadSet;
 use crate::{Engine, Error};
 
 /// How often the count of writes is read again while a plan's first run is still adding to it.
@@ -22,66 +22,68 @@ const MAX_RECOUNTS: usize = 3;
 /// What is known of the writes before the current step.
 #[derive(Default)]
 pub(crate) struct Recalled {
-    pub(crate) claim: Claim,
+    pub(crate) dedup_record: DedupRecord,
     pub(crate) precedent: Precedent,
     pub(crate) baseline: Baseline,
 }
 
 impl Engine {
-    pub(crate) async fn guard_of(
+    pub(crate) async fn dedup_key_of(
         &self,
         run: &Run,
         capability: &Capability,
         args: &Args,
         facts: &Facts,
-    ) -> Result<Option<Guard>, Error> {
+    ) -> Result<Option<DedupKey>, Error> {
         let caller = &run.principal;
-        let guard = Guard::of(caller, capability, args, facts);
-        if !guard.is_some_and(|guard| guard.assumed) {
-            return Ok(guard);
+        let dedup = DedupKey::of(caller, capability, args, facts);
+        if !dedup.is_some_and(|dedup| dedup.assumed) {
+            return Ok(dedup);
         }
         // Release 0.1.0 kept this record for the whole tenant, or kept none. A step that it assessed
         // keeps its key and so its approval, and an equal write that it sent is still recognised.
-        let shared = Guard::across_tenant(caller, capability, args, facts);
+        let shared = DedupKey::across_tenant(caller, capability, args, facts);
         if let Some((earlier, _)) = &run.current().assessed
-            && earlier.guard.is_none_or(|own| Some(own.key) == shared.map(|it| it.key))
+            && earlier.dedup.is_none_or(|own| Some(own.key) == shared.map(|it| it.key))
             && earlier.risk.is_write()
         {
-            return Ok(earlier.guard);
+            return Ok(earlier.dedup);
         }
-        let Some(shared) = shared else { return Ok(guard) };
-        let claim: Option<Claim> = read_key(self.store.key(shared.key).await?.as_deref())?;
-        let is_in_use = claim.is_some_and(|it| it.is_held_for(&caller.user, run.started_at));
-        Ok(if is_in_use { Some(shared) } else { guard })
+        let Some(shared) = shared else { return Ok(dedup) };
+        let dedup_record: Option<DedupRecord> =
+            read_key(self.store.key(shared.key).await?.as_deref())?;
+        let is_in_use = dedup_record.is_some_and(|it| it.is_held_for(&caller.user, run.started_at));
+        Ok(if is_in_use { Some(shared) } else { dedup })
     }
 
     pub(crate) async fn recall(
         &self,
-        draft: &Draft,
+        pending_run: &PendingRun,
         catalog: &Catalog,
         proposal: &Proposal,
-        basis: &mut Basis,
+        read_set: &mut ReadSet,
     ) -> Result<Recalled, Halt> {
-        let Some(guard) = proposal.guard else { return Ok(Recalled::default()) };
-        let run = draft.run();
+        let Some(dedup) = proposal.dedup else { return Ok(Recalled::default()) };
+        let run = pending_run.run();
         let capability = run.current().planned.capability.as_str();
         let subject = Subject { tenant: &run.principal.tenant, capability, proposal };
-        let claim: Claim = basis.key(self.store.as_ref(), guard.key).await?;
+        let dedup_record: DedupRecord = read_set.key(self.store.as_ref(), dedup.key).await?;
         let account = self.account(catalog, subject).await;
         let account = account.map_err(|delay| Halt::Step(Input::Unready(delay)))?;
         let is_counted = catalog.get(capability).is_some_and(|(it, _)| it.offer.counts_writes());
         let (stored, resent_run) = match is_counted {
-            true => self.count_beside(subject, run.resent_run(&claim)).await?,
+            true => self.count_beside(subject, run.resent_run(&dedup_record)).await?,
             false => (None, None),
         };
         // Only in a dry run do earlier steps have writes that are not stored.
-        let unstored = subject.watched_counters().map(|it| WriteCount(draft.unstored_share(it)));
+        let unstored =
+            subject.watched_counters().map(|it| WriteCount(pending_run.unstored_share(it)));
         let writes = stored.map(|stored| stored + unstored.into_iter().sum());
         let observed = Observed { account, writes, resent_run: resent_run.as_ref() };
         Ok(Recalled {
-            precedent: run.precedent(proposal, &claim, observed),
+            precedent: run.precedent(proposal, &dedup_record, observed),
             baseline: observed.baseline(),
-            claim,
+            dedup_record,
         })
     }
 
@@ -90,8 +92,8 @@ impl Engine {
         &self,
         first: &RunId,
         catalog: &Catalog,
-    ) -> Result<Option<Flaw>, Error> {
-        let run = self.load(first).await?.map(Draft::into_run);
+    ) -> Result<Option<PlanError>, Error> {
+        let run = self.load(first).await?.map(PendingRun::into_run);
         let Some(run) = run.filter(|run| run.finished_at().is_some()) else { return Ok(None) };
         for step in run.steps() {
             let Some(subject) = run.subject(step) else { continue };
@@ -99,8 +101,8 @@ impl Engine {
             let account = account.map_err(|delay| Error::Unavailable(delay.cause))?;
             let observed =
                 Observed { account, writes: Some(self.count(subject).await?), resent_run: None };
-            if let Some(flaw) = run.objection_to_reuse(step, observed) {
-                return Ok(Some(flaw));
+            if let Some(plan_error) = run.objection_to_reuse(step, observed) {
+                return Ok(Some(plan_error));
             }
         }
         Ok(None)
@@ -132,7 +134,7 @@ impl Engine {
     ) -> Result<(Option<WriteCount>, Option<Run>), Error> {
         let mut count = self.count(subject).await?;
         for id in run.iter().cycle().take(MAX_RECOUNTS) {
-            let run = self.load(id).await?.map(Draft::into_run);
+            let run = self.load(id).await?.map(PendingRun::into_run);
             let before = std::mem::replace(&mut count, self.count(subject).await?);
             if before == count {
                 return Ok((Some(count), run));

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use purser_core::run::{Assessment, Draft, Event, Input, Ruling, Run, Status, decide, retrace};
+use purser_core::run::{
+    Assessment, Event, Input, PendingRun, Ruling, Run, Status, decide, retrace,
+};
 use purser_core::token::{Audience, Token};
 use purser_core::{Digest, RoleName, RunId, excerpt};
 use purser_ports::{Store, StoreError};
@@ -63,7 +65,7 @@ pub async fn replay(
         Err(StoreError::Damaged(detail)) => {
             return unsound(Conclusion::Tampered, "journal", detail);
         }
-        records => Draft::entries_of(&records?)?,
+        records => PendingRun::entries_of(&records?)?,
     };
     let mut findings = Vec::new();
     let mut note = |kind, step, detail| {
@@ -130,13 +132,16 @@ pub async fn replay(
             ),
         );
     }
-    if let Some(flaw) = run.flaw.as_ref().filter(|flaw| flaw.status == Status::Denied)
-        && run.step(flaw.step).is_some_and(|step| has_scopes(rules, &run, &step.planned.scopes))
+    if let Some(plan_error) =
+        run.plan_error.as_ref().filter(|plan_error| plan_error.status == Status::Denied)
+        && run
+            .step(plan_error.step)
+            .is_some_and(|step| has_scopes(rules, &run, &step.planned.scopes))
         && store.token(&run.token_id).await?.is_none_or(|token| token.scopes.is_none())
     {
         note(
             "decision",
-            Some(flaw.step),
+            Some(plan_error.step),
             "it was denied for lack of a scope that the user now has".into(),
         );
     }

@@ -4,7 +4,7 @@
 //! their step. So the record must stay while such a run is unfinished, but its result need not.
 
 use purser_core::Timestamp;
-use purser_core::run::{Claim, Key, Receipt};
+use purser_core::run::{DedupRecord, Key, Receipt};
 use purser_ports::{KeyFilter, KeyReplacement, Store};
 use serde_json::json;
 
@@ -32,9 +32,9 @@ fn replacement((key, stored): (Key, String)) -> Option<KeyReplacement> {
     if stored.starts_with('[') || serde_json::from_str::<Receipt>(&stored).is_ok() {
         return Some(KeyReplacement { key, expected: stored, value: None });
     }
-    let claim: Claim = serde_json::from_str(&stored).ok()?;
-    let mut emptied = claim.clone();
+    let dedup_record: DedupRecord = serde_json::from_str(&stored).ok()?;
+    let mut emptied = dedup_record.clone();
     emptied.remove_results();
     let value = Some(json!(emptied).to_string());
-    (emptied != claim).then_some(KeyReplacement { key, expected: stored, value })
+    (emptied != dedup_record).then_some(KeyReplacement { key, expected: stored, value })
 }

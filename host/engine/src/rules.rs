@@ -9,7 +9,7 @@ use purser_core::manifest::Risk;
 use purser_core::run::{History, Proposal, Run, Verdict};
 use purser_core::{Digest, TenantId};
 use purser_policy::{Policies, Question};
-use purser_ports::{Announcer, IdentityProvider};
+use purser_ports::{IdentityProvider, Notifier};
 
 use crate::Budgets;
 
@@ -28,8 +28,8 @@ pub struct Rules {
     /// How many bytes of results a reply to an agent may hold.
     pub reply_bytes: usize,
     /// How many requests over HTTP may be under way.
-    pub most_requests: usize,
-    pub most_requests_of_tenant: usize,
+    pub max_requests: usize,
+    pub max_requests_per_tenant: usize,
     /// Where people reach this Purser, without a final slash.
     pub public_url: Option<String>,
     /// Anyone may read every tenant's metrics.
@@ -41,7 +41,7 @@ pub struct TenantRules {
     /// The risks of the steps that the requester's own client may confirm.
     pub in_band: BTreeSet<Risk>,
     pub budgets: Budgets,
-    pub announcer: Option<Arc<dyn Announcer>>,
+    pub notifier: Option<Arc<dyn Notifier>>,
 }
 
 impl Rules {

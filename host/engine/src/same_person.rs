@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use purser_core::run::{Key, KeyWrite, Rebuff, Run, read_key};
+use purser_core::run::{CommandError, Key, KeyWrite, Run, read_key};
 use purser_core::{ApprovalId, Digest, Principal};
 use serde_json::json;
 
@@ -91,7 +91,7 @@ impl Operator {
         let me = self.engine.person(own_name).await?;
         let requester = self.engine.person(&run.principal).await?;
         if me.is(&requester) {
-            return Err(Rebuff::OwnRequest.into());
+            return Err(CommandError::OwnRequest.into());
         }
         let are_federated = self.authority.groups.is_some() && run.groups.is_some();
         if are_federated && !me.is_comparable_with(&requester) {
@@ -105,7 +105,7 @@ impl Operator {
         for grant in &request.grants {
             let approver = &grant.by.principal;
             if approver != own_name && me.is(&self.engine.person(approver).await?) {
-                return Err(Rebuff::AlreadyApproved.into());
+                return Err(CommandError::AlreadyApproved.into());
             }
         }
         Ok(())

@@ -6,18 +6,18 @@ use std::time::Duration;
 
 use purser_core::RunId;
 use purser_core::run::Run;
-use purser_ports::{DueFilter, LEASE, Occasion};
+use purser_ports::{DueFilter, LEASE, Trigger};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::backlog::BATCH;
-use crate::driver::{Driver, Listing};
+use crate::driver::{Driver, LeaseGuard};
 use crate::prepared::PrepareCache;
 use crate::{Engine, Error, upkeep};
 
 /// How soon a change that another process made is noticed.
 const ROUND: Duration = Duration::from_millis(100);
 /// Every write nudges the scheduler, which under load would do little else but look.
-const LEAST_ROUND: Duration = Duration::from_millis(10);
+const MIN_ROUND: Duration = Duration::from_millis(10);
 
 impl Engine {
     pub(crate) async fn renew_leases(self: Arc<Self>) {
@@ -44,7 +44,7 @@ impl Engine {
                     _ => {}
                 }
                 was_failing = round.is_err();
-                sleep(LEAST_ROUND).await;
+                sleep(MIN_ROUND).await;
                 timeout(ROUND, self.nudge.notified()).await.ok();
             }
         };
@@ -98,18 +98,24 @@ impl Engine {
             self.nudge.notify_one();
         }
         for due in leased {
-            let Some(listing) = Listing::new(self, &due.id) else { continue };
+            let Some(listing) = LeaseGuard::new(self, &due.id) else { continue };
             let lane = self.lanes.enter(&due);
             let (engine, id) = (Arc::clone(self), due.id);
             self.drivers.spawn(async move {
                 let _lane = lane;
                 let driven = async {
-                    let draft = engine.load(&id).await?.ok_or(Error::NoSuchRun)?;
-                    let leg = engine.observer.leg(Occasion::Resumed(draft.run()));
+                    let pending_run = engine.load(&id).await?.ok_or(Error::NoSuchRun)?;
+                    let run_span = engine.observer.run_span(Trigger::Resumed(pending_run.run()));
                     let prepared = PrepareCache::default();
-                    Driver::of_leased(Arc::clone(&engine), leg.as_ref(), &prepared, draft, listing)
-                        .drive()
-                        .await
+                    Driver::of_leased(
+                        Arc::clone(&engine),
+                        run_span.as_ref(),
+                        &prepared,
+                        pending_run,
+                        listing,
+                    )
+                    .drive()
+                    .await
                 };
                 if let Err(error) = driven.await {
                     engine.retry_later(&id, error).await;
@@ -121,8 +127,8 @@ impl Engine {
 
     /// For a command, since there may be no server: drives the runs that are due, until none is or
     /// `patience` has passed.
-    pub async fn catch_up(self: &Arc<Self>, patience: Duration) -> Result<(), Error> {
-        let deadline = Instant::now() + patience;
+    pub async fn catch_up(self: &Arc<Self>, time_limit: Duration) -> Result<(), Error> {
+        let deadline = Instant::now() + time_limit;
         loop {
             let was_idle = self.drivers.is_empty();
             self.adopt(None).await?;
@@ -138,12 +144,12 @@ impl Engine {
     pub async fn see_through(
         self: &Arc<Self>,
         id: &RunId,
-        patience: Duration,
+        time_limit: Duration,
         load_connectors: impl Future<Output = ()>,
     ) -> Result<Run, Error> {
         self.watch(id, Instant::now() + ROUND * 5).await?;
         load_connectors.await;
-        let run = self.watch(id, Instant::now() + patience).await?;
+        let run = self.watch(id, Instant::now() + time_limit).await?;
         // Its twins are due now.
         self.catch_up(ROUND * 10).await?;
         Ok(run)
@@ -167,18 +173,18 @@ impl Engine {
     ) -> Result<Run, Error> {
         // The run may be in another process's hands, so only the store knows.
         let mut pause = Duration::from_millis(2);
-        let mut draft = self.load(id).await?.ok_or(Error::NoSuchRun)?;
+        let mut pending_run = self.load(id).await?.ok_or(Error::NoSuchRun)?;
         loop {
-            if is_ready(draft.run()) {
-                return Ok(draft.into_run());
+            if is_ready(pending_run.run()) {
+                return Ok(pending_run.into_run());
             }
             let progress = self.store.progress(id).await?.ok_or(Error::NoSuchRun)?;
-            let has_changed = progress.version != draft.version();
+            let has_changed = progress.version != pending_run.version();
             if has_changed {
-                draft = self.load(id).await?.ok_or(Error::NoSuchRun)?;
+                pending_run = self.load(id).await?.ok_or(Error::NoSuchRun)?;
             }
-            if Instant::now() >= deadline || (has_changed && is_ready(draft.run())) {
-                return Ok(draft.into_run());
+            if Instant::now() >= deadline || (has_changed && is_ready(pending_run.run())) {
+                return Ok(pending_run.into_run());
             }
             if progress.is_due && self.connectors.is_loaded() && !self.stopping.is_cancelled() {
                 self.adopt(Some(id)).await?;

@@ -19,10 +19,10 @@ use tokio::time::timeout;
 use crate::{Engine, Error};
 
 /// Tenants with the same connectors share an index, so few are ever needed.
-const MOST_INDEXES: usize = 32;
-const MOST_QUERIES_AT_MODEL: usize = 4;
+const MAX_INDEXES: usize = 32;
+const MAX_QUERIES_AT_MODEL: usize = 4;
 /// A query that would wait longer for the model does without.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Where an embedding model is, and which files were there.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -123,7 +123,7 @@ struct State {
 
 impl Default for Search {
     fn default() -> Self {
-        Self { state: Mutex::default(), turns: Semaphore::new(MOST_QUERIES_AT_MODEL).into() }
+        Self { state: Mutex::default(), turns: Semaphore::new(MAX_QUERIES_AT_MODEL).into() }
     }
 }
 
@@ -143,7 +143,7 @@ impl Search {
             .into()
         });
         recent.push_front(Arc::clone(&entry));
-        recent.truncate(MOST_INDEXES);
+        recent.truncate(MAX_INDEXES);
         entry
     }
 
@@ -155,7 +155,7 @@ impl Search {
     ) -> Option<Arc<Likeness>> {
         entry.embed_soon();
         let (vectors, query) = (entry.vectors.get()?.clone().ok()?, query.clone());
-        let turn = timeout(PATIENCE, Arc::clone(&self.turns).acquire_owned()).await.ok()?;
+        let turn = timeout(TIMEOUT, Arc::clone(&self.turns).acquire_owned()).await.ok()?;
         let likeness = blocking(move || (vectors.likeness(&query), drop(turn)).0).await;
         likeness.inspect_err(|_| tracing::error!("the model failed on a query")).ok()
     }
@@ -178,7 +178,7 @@ impl Engine {
         let rules = self.rules.load();
         let catalogs = rules.tenants.keys().map(|tenant| self.connectors.catalog(tenant));
         let distinct: BTreeMap<Digest, _> = catalogs.map(|it| (it.fingerprint(), it)).collect();
-        for catalog in distinct.values().take(MOST_INDEXES) {
+        for catalog in distinct.values().take(MAX_INDEXES) {
             self.search.entry(catalog).embed_soon();
         }
     }

@@ -12,9 +12,9 @@ use crate::{Engine, Error};
 
 /// How long a narrowed token lasts unless its issuer says otherwise.
 pub const NARROW_LIFETIME: Duration = Duration::from_mins(15);
-const LONGEST_MINTED: Duration = Duration::from_hours(1);
+const MAX_MINTED: Duration = Duration::from_hours(1);
 /// Every request walks the whole chain.
-const MOST_ANCESTORS: usize = 4;
+const MAX_ANCESTORS: usize = 4;
 
 /// What a token is held to, besides its user's roles.
 #[derive(Debug, Clone, Default)]
@@ -116,7 +116,7 @@ pub async fn inherit_end(store: &dyn Store, token: &mut Token) -> Result<usize, 
     let (mut next, mut ancestors) = (token.parent.clone(), 0);
     while let Some(id) = next {
         ancestors += 1;
-        let Some(ancestor) = store.token(&id).await?.filter(|_| ancestors <= MOST_ANCESTORS) else {
+        let Some(ancestor) = store.token(&id).await?.filter(|_| ancestors <= MAX_ANCESTORS) else {
             token.revoked_at.get_or_insert(token.issued_at);
             break;
         };
@@ -132,9 +132,9 @@ pub(crate) async fn child_of(
     mut parent: Token,
     audience: Audience,
 ) -> Result<Token, Error> {
-    if inherit_end(store, &mut parent).await? >= MOST_ANCESTORS {
+    if inherit_end(store, &mut parent).await? >= MAX_ANCESTORS {
         let message =
-            format!("a token has at most {MOST_ANCESTORS} ancestors; mint from an earlier one");
+            format!("a token has at most {MAX_ANCESTORS} ancestors; mint from an earlier one");
         return Err(Error::refused("invalid_request", message));
     }
     Ok(Token {
@@ -165,7 +165,7 @@ impl Minter<'_> {
         let (store, rules) = (self.engine.store.as_ref(), self.engine.rules.load_full());
         self.engine.charge_request(&self.parent.principal)?;
         let lifetime = narrowing.lifetime.unwrap_or(NARROW_LIFETIME);
-        if lifetime > LONGEST_MINTED {
+        if lifetime > MAX_MINTED {
             return Err(Error::refused("invalid_request", "a minted token lasts an hour at most"));
         }
         let child = child_of(store, self.parent, Audience::Mcp).await?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use purser_core::RunId;
 use purser_core::authority::Right;
-use purser_core::run::{Claim, Key, KeyWrite, Status, departure_key};
+use purser_core::run::{DedupRecord, Key, KeyWrite, Status, departure_key};
 use purser_ports::{KeyFilter, LEASE, StoreError, clock};
 use serde_json::json;
 
@@ -45,7 +45,7 @@ impl Operator {
     /// tenant has no such run.
     pub async fn cancel_unreadable(&self, id: &RunId) -> Result<bool, Error> {
         let is_unreadable = match self.engine.load(id).await {
-            Ok(draft) => draft.is_none(),
+            Ok(pending_run) => pending_run.is_none(),
             Err(error) if error.is_unreadable_run() => true,
             Err(error) => return Err(error),
         };
@@ -89,9 +89,9 @@ impl Operator {
 
 /// Returns `None` unless the value is a deduplication record that `run` owns.
 fn with_uncertain_owner(key: Key, stored: &str, run: &RunId) -> Option<KeyWrite> {
-    let mut claim: Claim = serde_json::from_str(stored).ok()?;
-    let owner = claim.open.as_mut().filter(|owner| owner.run == *run)?;
+    let mut dedup_record: DedupRecord = serde_json::from_str(stored).ok()?;
+    let owner = dedup_record.open.as_mut().filter(|owner| owner.run == *run)?;
     owner.status = Status::Uncertain;
     owner.approval = None;
-    Some(KeyWrite { key, value: json!(claim).to_string(), idle_from: None })
+    Some(KeyWrite { key, value: json!(dedup_record).to_string(), idle_from: None })
 }

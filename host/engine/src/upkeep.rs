@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use purser_core::run::{Draft, KeyWrite, Run, Summary, Switch, read_key};
+use purser_core::run::{KeyWrite, PendingRun, Run, Summary, Switch, read_key};
 use purser_core::{RunId, TenantId, Timestamp};
 use purser_ports::{Store, StoreError, Verification, clock};
 
@@ -54,9 +54,9 @@ pub(crate) async fn change_switch(
 pub(crate) async fn load(store: &dyn Store, id: &RunId) -> Result<Option<Run>, Error> {
     let records = store.records(id).await?;
     Ok((!records.is_empty())
-        .then(|| Draft::load(id.clone(), &records))
+        .then(|| PendingRun::load(id.clone(), &records))
         .transpose()?
-        .map(Draft::into_run))
+        .map(PendingRun::into_run))
 }
 
 /// Checks every seal, and then that each run's row in the listing agrees with its records.

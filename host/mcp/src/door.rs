@@ -15,9 +15,9 @@ struct Lists {
 
 /// The hosts and origins that are let in besides loopback. They can change while serving.
 #[derive(Debug, Default)]
-pub struct Doorman(ArcSwap<Lists>);
+pub struct OriginCheck(ArcSwap<Lists>);
 
-impl Doorman {
+impl OriginCheck {
     pub fn allow(&self, public_url: Option<&Uri>, hosts: &[String], origins: &[Uri]) {
         let hosts = hosts.iter().cloned().chain(public_url.and_then(Uri::host).map(str::to_owned));
         let origins = origins.iter().chain(public_url).filter_map(origin_of).collect();
@@ -76,8 +76,12 @@ mod tests {
 
     #[test]
     fn only_loopback_and_what_is_configured_gets_in() {
-        let doorman = Doorman::default();
-        doorman.allow(Some(&Uri::from_static("https://purser.example/x")), &["proxy".into()], &[]);
+        let origin_check = OriginCheck::default();
+        origin_check.allow(
+            Some(&Uri::from_static("https://purser.example/x")),
+            &["proxy".into()],
+            &[],
+        );
         for (host, origin, is_let_in) in [
             ("127.0.0.1:8765", None, true),
             ("[::1]:1", Some("http://localhost:6274"), true),
@@ -92,7 +96,7 @@ mod tests {
             let mut headers = HeaderMap::new();
             headers.insert(HOST, host.parse().unwrap());
             headers.extend(origin.map(|origin| (ORIGIN, origin.parse().unwrap())));
-            assert_eq!(doorman.check(&headers).is_ok(), is_let_in, "{host} {origin:?}");
+            assert_eq!(origin_check.check(&headers).is_ok(), is_let_in, "{host} {origin:?}");
         }
     }
 }

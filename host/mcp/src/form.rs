@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 /// The name of the form among a result's input requests, and of its one field.
 const CONFIRM: &str = "confirm";
 /// How long a session's call stays open for an answer. The request itself outlasts that.
-const PATIENCE: Duration = Duration::from_mins(10);
+const TIMEOUT: Duration = Duration::from_mins(10);
 
 /// How a client can be asked.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,7 +64,7 @@ pub(crate) async fn elicit(
     context: &RequestContext<RoleServer>,
 ) -> Result<Report, Error> {
     agent.give_up_place();
-    let asking = context.peer.create_elicitation_with_timeout(question(form)?, Some(PATIENCE));
+    let asking = context.peer.create_elicitation_with_timeout(question(form)?, Some(TIMEOUT));
     let answer = context.ct.run_until_cancelled(asking).await.and_then(Result::ok);
     agent
         .renewed()

@@ -7,12 +7,12 @@ use rmcp::ErrorData;
 use rmcp::model::{RequestId, ServerJsonRpcMessage};
 use serde::Deserialize;
 
-pub(crate) const LARGEST_MESSAGE: usize = 1 << 20;
+pub(crate) const MAX_MESSAGE_SIZE: usize = 1 << 20;
 /// Below the parser's own limit, at which it says only that it has one.
-const DEEPEST_MESSAGE: usize = 100;
+const MAX_MESSAGE_DEPTH: usize = 100;
 /// A parsed value takes about a hundred times the memory of its shortest text.
 pub(crate) const MAX_VALUES: usize = 25_000;
-const LONGEST_OUTLINE: usize = 1 << 10;
+const MAX_OUTLINE: usize = 1 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Excess {
@@ -24,8 +24,8 @@ pub(crate) enum Excess {
 impl fmt::Display for Excess {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Size => write!(f, "A message may have {LARGEST_MESSAGE} bytes (1 MiB) at most."),
-            Self::Depth => write!(f, "JSON may be nested {DEEPEST_MESSAGE} deep at most."),
+            Self::Size => write!(f, "A message may have {MAX_MESSAGE_SIZE} bytes (1 MiB) at most."),
+            Self::Depth => write!(f, "JSON may be nested {MAX_MESSAGE_DEPTH} deep at most."),
             Self::Values => write!(
                 f,
                 "A message may have {MAX_VALUES} JSON values at most. Send the data in several calls."
@@ -35,7 +35,7 @@ impl fmt::Display for Excess {
 }
 
 #[derive(Default)]
-pub(crate) struct Gauge {
+pub(crate) struct JsonLimits {
     size: usize,
     depth: usize,
     deepest: usize,
@@ -50,7 +50,7 @@ pub(crate) struct Gauge {
     outline: Vec<u8>,
 }
 
-impl Gauge {
+impl JsonLimits {
     pub(crate) fn of(bytes: &[u8]) -> Self {
         let mut gauge = Self::default();
         gauge.feed(bytes);
@@ -60,7 +60,7 @@ impl Gauge {
     /// The loop calls no function for most bytes, so that it is quick in a debug build too.
     pub(crate) fn feed(&mut self, mut bytes: &[u8]) {
         self.size = self.size.saturating_add(bytes.len());
-        let mut has_room = self.outline.len() < LONGEST_OUTLINE;
+        let mut has_room = self.outline.len() < MAX_OUTLINE;
         while let &[byte, ref rest @ ..] = bytes {
             bytes = rest;
             let before = self.depth;
@@ -88,7 +88,7 @@ impl Gauge {
             }
             if has_room && (before <= 1 || self.depth <= 1) {
                 self.outline.push(byte);
-                has_room = self.outline.len() < LONGEST_OUTLINE;
+                has_room = self.outline.len() < MAX_OUTLINE;
             }
         }
     }
@@ -100,8 +100,8 @@ impl Gauge {
 
     pub(crate) fn check(&self) -> Result<(), Excess> {
         match self {
-            Self { size, .. } if *size > LARGEST_MESSAGE => Err(Excess::Size),
-            Self { deepest, .. } if *deepest > DEEPEST_MESSAGE => Err(Excess::Depth),
+            Self { size, .. } if *size > MAX_MESSAGE_SIZE => Err(Excess::Size),
+            Self { deepest, .. } if *deepest > MAX_MESSAGE_DEPTH => Err(Excess::Depth),
             Self { values, .. } if *values > MAX_VALUES => Err(Excess::Values),
             _ => Ok(()),
         }
@@ -130,14 +130,15 @@ mod tests {
     #[test]
     fn brackets_in_text_are_not_nesting() {
         let text = json!({"a": format!("\\\"{}\\", "[".repeat(500)), "b": [[1]]}).to_string();
-        let gauge = Gauge::of(text.as_bytes());
+        let gauge = JsonLimits::of(text.as_bytes());
         assert_eq!((gauge.deepest, gauge.depth, gauge.check()), (3, 0, Ok(())));
     }
 
     #[test]
     fn items_and_members_are_values_and_commas_in_text_are_not() {
-        assert_eq!(Gauge::of(br#"{"a": [ ], "b": [1, {}, ["x,y"]]}"#).values, 6);
-        let list = |items: usize| Gauge::of(json!(vec![0; items]).to_string().as_bytes()).check();
+        assert_eq!(JsonLimits::of(br#"{"a": [ ], "b": [1, {}, ["x,y"]]}"#).values, 6);
+        let list =
+            |items: usize| JsonLimits::of(json!(vec![0; items]).to_string().as_bytes()).check();
         assert_eq!((list(MAX_VALUES), list(MAX_VALUES + 1)), (Ok(()), Err(Excess::Values)));
     }
 
@@ -145,7 +146,7 @@ mod tests {
     fn the_id_is_found_after_what_is_too_deep() {
         let deep = format!(r#"{{"id": 1, "x": {}{}}}"#, "[".repeat(200), "]".repeat(200));
         let gauge =
-            Gauge::of(format!(r#"{{"method": "m", "params": {deep}, "id": 7}}"#).as_bytes());
+            JsonLimits::of(format!(r#"{{"method": "m", "params": {deep}, "id": 7}}"#).as_bytes());
         assert_eq!(json!(gauge.refusal(gauge.check().unwrap_err()))["id"], 7);
     }
 }

@@ -22,10 +22,10 @@ use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::json;
 use tokio::time::timeout;
 
-use crate::gauge::{Excess, Gauge, LARGEST_MESSAGE};
+use crate::gauge::{Excess, JsonLimits, MAX_MESSAGE_SIZE};
 use crate::handler::{Caller, Handler};
 use crate::session::{self, SESSION_ID, Sessions};
-use crate::{Doorman, Surface, mint};
+use crate::{OriginCheck, Surface, mint};
 
 /// How long the rest of a body that is too large is read and dropped.
 const DRAIN_FOR: Duration = Duration::from_secs(5);
@@ -35,17 +35,17 @@ const METADATA: &str = "/.well-known/oauth-protected-resource";
 
 struct Endpoint {
     engine: Arc<Engine>,
-    doorman: Arc<Doorman>,
+    origin_check: Arc<OriginCheck>,
     stateless: StreamableHttpService<Handler, NeverSessionManager>,
     sessions: Sessions,
 }
 
 /// `/mcp`, `/mcp/`, `/tokens` and the metadata of RFC 9728.
-pub fn routes(engine: Arc<Engine>, doorman: Arc<Doorman>, surface: Surface) -> Router {
+pub fn routes(engine: Arc<Engine>, origin_check: Arc<OriginCheck>, surface: Surface) -> Router {
     let config = || {
         // The doorman checks hosts, from settings that can change.
         StreamableHttpServerConfig::default()
-            .with_max_request_body_bytes(LARGEST_MESSAGE)
+            .with_max_request_body_bytes(MAX_MESSAGE_SIZE)
             .disable_allowed_hosts()
     };
     let stateless = StreamableHttpService::new(
@@ -61,7 +61,7 @@ pub fn routes(engine: Arc<Engine>, doorman: Arc<Doorman>, surface: Surface) -> R
         .route(&format!("{METADATA}/mcp"), get(metadata))
         .with_state(Arc::new(Endpoint {
             engine,
-            doorman,
+            origin_check,
             stateless,
             sessions: Sessions::new(config(), surface),
         }))
@@ -112,7 +112,7 @@ async fn metadata(State(endpoint): State<Arc<Endpoint>>) -> Response {
 impl Endpoint {
     /// Checks `Host` and `Origin`, and gives the bearer token.
     fn admit(&self, headers: &HeaderMap) -> Result<Secret, Error> {
-        self.doorman
+        self.origin_check
             .check(headers)
             .map_err(|why| Error::Refused(Problem::new("forbidden", why)))?;
         bearer(headers)
@@ -209,7 +209,7 @@ pub fn bearer(headers: &HeaderMap) -> Result<Secret, Error> {
 /// A body that is within the limits.
 async fn read(body: Body) -> Result<Vec<u8>, (StatusCode, Json<ServerJsonRpcMessage>)> {
     let (mut pieces, mut bytes, mut gauge) =
-        (body.into_data_stream(), Vec::new(), Gauge::default());
+        (body.into_data_stream(), Vec::new(), JsonLimits::default());
     // A body that breaks off is not JSON, and is refused as such.
     while let Some(Ok(piece)) = pieces.next().await {
         gauge.feed(&piece);

@@ -16,7 +16,7 @@ pub mod stdio;
 mod surface;
 mod tools;
 
-pub use door::Doorman;
+pub use door::OriginCheck;
 pub use reply::Reply;
 pub use surface::Surface;
 pub use tools::Tool;

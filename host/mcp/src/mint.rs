@@ -15,7 +15,7 @@ use purser_engine::tokens::{Minter, Narrowing};
 use serde::Deserialize;
 use serde_json::json;
 
-const LARGEST_BODY: usize = 16 << 10;
+const MAX_BODY: usize = 16 << 10;
 
 /// An unknown field is refused, since ignoring one would give a wider token than was meant.
 #[derive(Default, Deserialize)]
@@ -34,7 +34,7 @@ enum Lifetime {
 }
 
 async fn narrowing(body: Body) -> Result<Narrowing, String> {
-    let body = to_bytes(body, LARGEST_BODY).await.map_err(|_| "it is longer than 16 KiB")?;
+    let body = to_bytes(body, MAX_BODY).await.map_err(|_| "it is longer than 16 KiB")?;
     let Wish { scopes, ttl, max_calls } = match body.trim_ascii() {
         [] => Wish::default(),
         text => serde_json::from_slice(text).map_err(|error| error.to_string())?,

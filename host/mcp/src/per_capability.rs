@@ -25,7 +25,7 @@ const WAIT: &str = "wait";
 /// Many clients read only the first page.
 const PAGE: usize = 2_000;
 /// What model providers allow.
-const LONGEST_NAME: usize = 64;
+const MAX_NAME: usize = 64;
 const DIGEST_LENGTH: usize = 20;
 
 /// Each dot becomes `__`. Where that could not be undone or would not be allowed, the name ends in
@@ -36,8 +36,8 @@ fn tool_name(capability: &str) -> String {
         !(part.is_empty() || is_ambiguous || part.contains('/'))
     };
     let mut name = capability.replace('.', "__").replace('/', "_");
-    if name.len() > LONGEST_NAME || !capability.split('.').all(is_plain) {
-        name.truncate(LONGEST_NAME - DIGEST_LENGTH - 3);
+    if name.len() > MAX_NAME || !capability.split('.').all(is_plain) {
+        name.truncate(MAX_NAME - DIGEST_LENGTH - 3);
         name += "___";
         name += &Digest::of_bytes(capability.as_bytes()).to_string()[..DIGEST_LENGTH];
     }

@@ -8,10 +8,10 @@ use purser_core::{Problem, closest};
 use serde_json::{Map, Value};
 
 use crate::call::Call;
-use crate::gauge::{Excess, Gauge, MAX_VALUES};
+use crate::gauge::{Excess, JsonLimits, MAX_VALUES};
 
 const DEFAULT_LIMIT: usize = 8;
-const MOST_RESULTS: usize = 20;
+const MAX_RESULTS: usize = 20;
 const MAX_SELECT_BYTES: usize = 8 << 10;
 const STEP_FIELDS: [&str; 6] = ["capability", "args", "args_json", "select", "repeat", "repeat_of"];
 const EXAMPLE: &str = r#"{"steps": [{"capability": "NAME", "args": {}}]}"#;
@@ -29,7 +29,7 @@ fn decode(name: &str, text: &str) -> Result<Value, Problem> {
             _ => 0,
         }
     }
-    let gauge = Gauge::of(text.as_bytes());
+    let gauge = JsonLimits::of(text.as_bytes());
     gauge.check().map_err(|excess| invalid(excess.to_string()))?;
     let value = serde_json::from_str(text)
         .map_err(|error| invalid(format!("{name} is text that is not valid JSON: {error}.")))?;
@@ -104,7 +104,7 @@ pub(crate) fn discover(arguments: Map<String, Value>) -> Result<Call, Problem> {
     let mut fields = Fields::new(arguments, &["query", "limit"])?;
     let query = fields.text("query")?;
     let query = query.ok_or_else(|| invalid("query is missing: say what you want to do."))?;
-    let limit = fields.count("limit")?.unwrap_or(DEFAULT_LIMIT).min(MOST_RESULTS);
+    let limit = fields.count("limit")?.unwrap_or(DEFAULT_LIMIT).min(MAX_RESULTS);
     Ok(Call::Discover { query, limit })
 }
 

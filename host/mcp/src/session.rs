@@ -23,11 +23,11 @@ use crate::http::refusal;
 
 pub(crate) const SESSION_ID: &str = "mcp-session-id";
 /// Past this, a principal's least recently used session is closed.
-const MOST_PER_PRINCIPAL: usize = 32;
+const MAX_PER_PRINCIPAL: usize = 32;
 /// Past this, a new client is served without a session.
-const MOST_SESSIONS: usize = 4_096;
+const MAX_SESSIONS: usize = 4_096;
 /// A session keeps its `initialize` message, so a longer one gets none.
-const LARGEST_GREETING: usize = 16 << 10;
+const MAX_GREETING: usize = 16 << 10;
 const IDLE_FOR: Duration = Duration::from_hours(24);
 
 pub(crate) struct Sessions {
@@ -39,7 +39,7 @@ pub(crate) struct Sessions {
 
 /// Whether a message is an `initialize` that declares elicitation.
 pub(crate) fn is_wanted(body: &[u8]) -> bool {
-    body.len() <= LARGEST_GREETING
+    body.len() <= MAX_GREETING
         && serde_json::from_slice::<Value>(body).is_ok_and(|message| {
             message["method"] == "initialize"
                 && message["params"]["capabilities"]["elicitation"].is_object()
@@ -62,7 +62,7 @@ impl Sessions {
     }
 
     pub(crate) async fn has_room(&self) -> bool {
-        self.manager.sessions.read().await.len() < MOST_SESSIONS
+        self.manager.sessions.read().await.len() < MAX_SESSIONS
     }
 
     pub(crate) async fn open(&self, opener: Authority, request: Request) -> Response {
@@ -82,7 +82,7 @@ impl Sessions {
             owners.iter().filter(|(_, (owner, _))| owner.principal == principal).collect();
         own.sort_by_key(|(_, (_, used))| std::cmp::Reverse(*used));
         let surplus: Vec<_> =
-            own.into_iter().skip(MOST_PER_PRINCIPAL).map(|it| it.0.clone()).collect();
+            own.into_iter().skip(MAX_PER_PRINCIPAL).map(|it| it.0.clone()).collect();
         for id in surplus {
             owners.remove(&id);
             self.manager.close_session(&id).await.ok();

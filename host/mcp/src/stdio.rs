@@ -14,7 +14,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, DuplexStream, Stdout}
 use tokio::sync::mpsc;
 
 use crate::Surface;
-use crate::gauge::Gauge;
+use crate::gauge::JsonLimits;
 use crate::handler::{Caller, Handler};
 
 const BUFFER: usize = 64 << 10;
@@ -38,7 +38,7 @@ async fn screen(
     refuse: mpsc::Sender<ServerJsonRpcMessage>,
 ) -> io::Result<()> {
     let mut stdin = BufReader::with_capacity(BUFFER, tokio::io::stdin());
-    let (mut line, mut gauge) = (Vec::new(), Gauge::default());
+    let (mut line, mut gauge) = (Vec::new(), JsonLimits::default());
     loop {
         let read = stdin.fill_buf().await?;
         let Some(piece) = read.split_inclusive(|byte| *byte == b'\n').next() else { return Ok(()) };

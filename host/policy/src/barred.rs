@@ -14,7 +14,7 @@ use crate::load::Rule;
 use crate::request;
 
 /// Past this many, all are forgotten and worked out again as needed.
-const MOST_KEPT: usize = 1_000;
+const MAX_KEPT: usize = 1_000;
 
 type Key = (Principal, BTreeSet<RoleName>, Digest);
 
@@ -34,7 +34,7 @@ impl Barred {
             return Arc::clone(kept);
         }
         let (names, mut kept) = (Arc::from(work_out(rules, caller, catalog)), self.0.write());
-        if kept.len() >= MOST_KEPT {
+        if kept.len() >= MAX_KEPT {
             kept.clear();
         }
         kept.insert(key, Arc::clone(&names));

@@ -17,7 +17,7 @@ mod tests;
 use std::collections::BTreeMap;
 
 use purser_core::authority::Authority;
-use purser_core::run::{Grant, History, Proposal};
+use purser_core::run::{Approval, History, Proposal};
 use purser_core::{RoleName, TenantId};
 
 pub use check::{Surroundings, TenantSurroundings};
@@ -32,7 +32,7 @@ pub struct Question<'a> {
     pub proposal: &'a Proposal,
     pub repeat: bool,
     pub history: History,
-    pub grants: &'a [Grant],
+    pub grants: &'a [Approval],
     /// The tenant lets the requester's own client confirm steps of this risk.
     pub in_band: bool,
 }

@@ -10,7 +10,7 @@ use purser_core::args::{ArgType, Field, canonical};
 use purser_core::authority::Authority;
 use purser_core::boundary::Money;
 use purser_core::manifest::Risk;
-use purser_core::run::{Channel, Grant};
+use purser_core::run::{Approval, Channel};
 use serde_json::{Number, Value, json};
 
 use crate::Question;
@@ -62,8 +62,8 @@ pub(crate) fn resource(capability: &str) -> Option<EntityUid> {
 
 /// `context.approval`.
 #[derive(Clone, Copy)]
-pub(crate) enum Approval<'a> {
-    ByOperators(&'a [&'a Grant]),
+pub(crate) enum ApprovalContext<'a> {
+    ByOperators(&'a [&'a Approval]),
     /// By as many as could be, with these roles between them.
     ByEveryone(&'a [RoleName]),
     InBand,
@@ -104,17 +104,19 @@ pub(crate) fn context_type(args: ArgType) -> ArgType {
     ])
 }
 
-pub(crate) fn context(question: &Question, approval: Approval) -> Option<Context> {
+pub(crate) fn context(question: &Question, approval: ApprovalContext) -> Option<Context> {
     let approval = match approval {
-        Approval::ByOperators(grants) => {
+        ApprovalContext::ByOperators(grants) => {
             let roles: Vec<_> = grants.iter().flat_map(|grant| &grant.by.roles).collect();
             let channels: Vec<_> = grants.iter().map(|grant| grant.by.channel).collect();
             json!({ "count": grants.len(), "roles": roles, "channels": channels })
         }
-        Approval::ByEveryone(roles) => {
+        ApprovalContext::ByEveryone(roles) => {
             json!({ "count": EVERYONE, "roles": roles, "channels": [Channel::Operator] })
         }
-        Approval::InBand => json!({ "count": 1, "roles": [], "channels": [Channel::InBand] }),
+        ApprovalContext::InBand => {
+            json!({ "count": 1, "roles": [], "channels": [Channel::InBand] })
+        }
     };
     let Question { proposal, history, .. } = question;
     let own = proposal.facts.amount.as_ref().map_or(0, Money::size);

@@ -16,7 +16,7 @@ use crate::Question;
 use crate::amounts::{self, Subject};
 use crate::barred::Barred;
 use crate::load::{PolicyFault, Rule, Source};
-use crate::request::Approval;
+use crate::request::ApprovalContext;
 use crate::setting::{Setting, Settings};
 
 #[derive(Debug)]
@@ -157,11 +157,11 @@ impl RuleSet {
     fn try_rule(&self, question: &Question) -> Result<(Ruling, Vec<String>), Vec<String>> {
         let setting = self.settings.of(&self.rules, question).ok_or_else(Vec::new)?;
         let answer = |approval| answer(&setting, question, approval);
-        let unaided = answer(Approval::ByOperators(&[]))?;
+        let unaided = answer(ApprovalContext::ByOperators(&[]))?;
         if unaided.allowed {
             return Ok((Ruling::Allow, unaided.rules));
         }
-        let at_best = answer(Approval::ByEveryone(&self.roles))?;
+        let at_best = answer(ApprovalContext::ByEveryone(&self.roles))?;
         if !at_best.allowed {
             let reason = self.reason(&at_best.rules).unwrap_or_else(|| match at_best.rules[..] {
                 [] => "No policy permits this.".to_owned(),
@@ -175,11 +175,13 @@ impl RuleSet {
         let reason = self.reason(&rules).unwrap_or_else(|| "Policy asks for approval.".to_owned());
 
         // The requester's own yes stands alone. It is never one of two approvers.
-        let in_band = question.in_band && !question.repeat && answer(Approval::InBand)?.allowed;
+        let in_band =
+            question.in_band && !question.repeat && answer(ApprovalContext::InBand)?.allowed;
         let (by_operators, own): (Vec<_>, Vec<_>) =
             question.grants.iter().partition(|grant| grant.by.channel == Channel::Operator);
         let satisfied = (in_band && !own.is_empty())
-            || (!by_operators.is_empty() && answer(Approval::ByOperators(&by_operators))?.allowed);
+            || (!by_operators.is_empty()
+                && answer(ApprovalContext::ByOperators(&by_operators))?.allowed);
         Ok((Ruling::Ask { reason, satisfied, in_band }, rules))
     }
 
@@ -193,7 +195,7 @@ impl RuleSet {
 fn answer(
     setting: &Setting,
     question: &Question,
-    approval: Approval,
+    approval: ApprovalContext,
 ) -> Result<Answer, Vec<String>> {
     let request = setting.request(question, approval).ok_or_else(Vec::new)?;
     let response = Authorizer::new().is_authorized(&request, &setting.rules, &setting.entities);

@@ -11,10 +11,10 @@ use purser_core::{Principal, RoleName};
 
 use crate::Question;
 use crate::load::Rule;
-use crate::request::{self, Approval};
+use crate::request::{self, ApprovalContext};
 
 /// Past this many, all are forgotten and built again as needed.
-const MOST_SETTINGS: usize = 10_000;
+const MAX_SETTINGS: usize = 10_000;
 
 #[derive(Debug)]
 pub(crate) struct Setting {
@@ -46,7 +46,7 @@ impl Settings {
             return Some(Arc::clone(kept));
         }
         let (setting, mut kept) = (Arc::new(Setting::new(rules, question)?), self.0.write());
-        if kept.len() >= MOST_SETTINGS {
+        if kept.len() >= MAX_SETTINGS {
             kept.clear();
         }
         kept.insert(key, Arc::clone(&setting));
@@ -71,7 +71,11 @@ impl Setting {
         })
     }
 
-    pub(crate) fn request(&self, question: &Question, approval: Approval) -> Option<Request> {
+    pub(crate) fn request(
+        &self,
+        question: &Question,
+        approval: ApprovalContext,
+    ) -> Option<Request> {
         let context = if self.has_conditions {
             request::context(question, approval)?
         } else {

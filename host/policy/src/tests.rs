@@ -3,7 +3,7 @@ use std::sync::Arc;
 use purser_core::authority::{Authority, Directory, Role};
 use purser_core::catalog::{Catalog, Mount, Offer};
 use purser_core::manifest::{Manifest, Risk};
-use purser_core::run::{Approver, Channel, Grant, History, Proposal, Ruling, Verdict};
+use purser_core::run::{Approval, Approver, Channel, History, Proposal, Ruling, Verdict};
 use purser_core::token::{Audience, Token};
 use purser_core::{Digest, Timestamp, TokenId};
 use serde_json::{Value, json};
@@ -73,7 +73,7 @@ fn rule(role: &str, args: Value, approvers: &[&str]) -> Verdict {
 
 fn rule_by(text: &str, role: &str, args: Value, approvers: &[&str]) -> Verdict {
     let (caller, never) = (caller(role), Timestamp::from_millis(0));
-    let grant = |role: &&str| Grant {
+    let grant = |role: &&str| Approval {
         by: Approver {
             principal: "t/other".parse().unwrap(),
             roles: [role.parse().unwrap()].into(),

@@ -7,7 +7,7 @@ use purser_core::{ConnectorName, Principal, RunId, TenantId, TraceParent};
 
 /// Why this process turns to a run.
 #[derive(Debug, Clone, Copy)]
-pub enum Occasion<'a> {
+pub enum Trigger<'a> {
     /// With the caller's span, if it sent one.
     Submitted(&'a Principal, Option<TraceParent>),
     /// After a wait, an approval or a restart.
@@ -46,7 +46,7 @@ pub struct Condition {
 
 /// Is told what the engine does. It is on the path of every call, so it must never wait.
 pub trait Observer: Send + Sync {
-    fn leg(&self, occasion: Occasion<'_>) -> Box<dyn Leg>;
+    fn run_span(&self, trigger: Trigger<'_>) -> Box<dyn RunSpan>;
 
     fn searched(&self, principal: &Principal, caller: Option<TraceParent>, search: Searched);
 
@@ -55,7 +55,7 @@ pub trait Observer: Send + Sync {
 }
 
 /// One stretch of a run in one process. It ends when it is dropped.
-pub trait Leg: Send + Sync {
+pub trait RunSpan: Send + Sync {
     /// Its span, which a new run records so that later legs can be linked to it.
     fn trace(&self) -> Option<TraceParent> {
         None
@@ -73,4 +73,4 @@ pub trait Leg: Send + Sync {
 /// For work that is only supposed, such as a dry run's.
 pub struct Unobserved;
 
-impl Leg for Unobserved {}
+impl RunSpan for Unobserved {}

@@ -95,7 +95,7 @@ pub enum TokenChange {
 
 /// A topic that people have not been told of.
 #[derive(Debug, Clone)]
-pub struct Untold {
+pub struct OutboxEntry {
     pub topic: Topic,
     pub run: RunId,
     /// Counts from 1.
@@ -188,10 +188,14 @@ pub trait Store: Maintenance {
     ) -> Result<Option<RunId>, StoreError>;
 
     /// Takes topics that are due. Each is due again after `lease`, unless it is released.
-    async fn claim_untold(&self, limit: usize, lease: Duration) -> Result<Vec<Untold>, StoreError>;
+    async fn lease_outbox_entries(
+        &self,
+        limit: usize,
+        lease: Duration,
+    ) -> Result<Vec<OutboxEntry>, StoreError>;
 
     /// With no time for another attempt, the topic is removed.
-    async fn release_untold(
+    async fn release_outbox_entry(
         &self,
         topic: Topic,
         again_at: Option<Timestamp>,

@@ -16,13 +16,13 @@ use purser_ports::{Attempt, Call, Connectors, Permit, StoreError, clock};
 use tokio::time::timeout;
 
 use crate::bindings::purser::connector::types as wit;
-use crate::call::Breakdown;
+use crate::call::CallError;
 use crate::capacity::Permits;
 use crate::chaos::Mode;
 use crate::component::Loaded;
 use crate::database::Access;
 use crate::network::Traffic;
-use crate::site::{Ending, Site, Visit};
+use crate::tenant_connector::{CallContext, CallResult, TenantConnector};
 use crate::{Limits, Missing, Sandbox, envelope};
 
 const READ_ONLY: (Access, bool) = (Access::Read, true);
@@ -38,7 +38,7 @@ enum Purpose {
 
 /// A call that has a permit, has found its site and component, and whose database is up to date.
 struct Admitted {
-    site: Arc<Site>,
+    tenant_connector: Arc<TenantConnector>,
     loaded: Arc<Loaded>,
     limits: Limits,
     deadline: Instant,
@@ -52,7 +52,7 @@ impl Admitted {
     async fn retry(&self, delay: Delay, traffic: &Traffic) -> Refusal {
         if delay.cause.code == envelope::CREDENTIAL_EXPIRED
             && let Some(problem) =
-                Box::pin(self.site.network.on_expiry(traffic, &self.call.run_id)).await
+                Box::pin(self.tenant_connector.network.on_expiry(traffic, &self.call.run_id)).await
         {
             return Refusal::Rejected(problem);
         }
@@ -68,10 +68,10 @@ fn gone(capability: &str, why: &str) -> Refusal {
 }
 
 impl Sandbox {
-    fn visit<'a>(&'a self, admitted: &'a Admitted) -> Visit<'a> {
+    fn visit<'a>(&'a self, admitted: &'a Admitted) -> CallContext<'a> {
         let Admitted { loaded, limits, deadline, call, .. } = admitted;
-        Visit {
-            runtime: &self.commons.runtime,
+        CallContext {
+            runtime: &self.shared_state.runtime,
             loaded,
             limits: *limits,
             deadline: *deadline,
@@ -80,14 +80,18 @@ impl Sandbox {
     }
 
     /// With the component that serves there now.
-    fn site(
+    fn tenant_connector(
         &self,
         tenant: &TenantId,
         name: &str,
-    ) -> Option<(Arc<Site>, Option<Arc<Loaded>>, Limits)> {
+    ) -> Option<(Arc<TenantConnector>, Option<Arc<Loaded>>, Limits)> {
         let served = self.served.load();
-        let seat = served.seats.get(tenant)?.get(name)?;
-        Some((Arc::clone(&seat.site), seat.serving.clone(), served.setup.limits))
+        let deployment = served.deployments.get(tenant)?.get(name)?;
+        Some((
+            Arc::clone(&deployment.tenant_connector),
+            deployment.serving.clone(),
+            served.setup.limits,
+        ))
     }
 
     async fn admit(
@@ -98,10 +102,10 @@ impl Sandbox {
     ) -> Result<Admitted, Refusal> {
         let gone = |why: &str| gone(call.capability, why);
         let (connector, capability) = call.capability.split_once('.').unwrap_or_default();
-        let (site, serving, limits) = self
-            .site(&call.principal.tenant, connector)
+        let (tenant_connector, serving, limits) = self
+            .tenant_connector(&call.principal.tenant, connector)
             .ok_or_else(|| gone("its grant is gone"))?;
-        if call.settings.is_some_and(|settings| settings != site.destination) {
+        if call.settings.is_some_and(|settings| settings != tenant_connector.destination) {
             let message = "The connector's settings changed after this step was decided.";
             return Err(Refusal::Rejected(Problem::new("settings_changed", message)));
         }
@@ -134,14 +138,16 @@ impl Sandbox {
             .declared;
         // An imported capability can lose its place in the grant while its component stays.
         if !is_current || loaded.description.recipe.is_some() {
-            let objection = site.grant.objection_to_digest(call.component);
+            let objection = tenant_connector.grant.objection_to_digest(call.component);
             let objection = objection.or_else(|| {
-                site.grant
+                tenant_connector
+                    .grant
                     .objections_to(&loaded.description, declared)
                     .pop()
                     .filter(|_| purpose != Purpose::Reconcile)
             });
-            let lacks_storage = loaded.description.access.storage && !site.grant.storage;
+            let lacks_storage =
+                loaded.description.access.storage && !tenant_connector.grant.storage;
             if let Some(why) = objection.or(lacks_storage.then(|| "it has no database".into())) {
                 return Err(gone(&format!(
                     "the grant no longer admits the version it began on ({why})"
@@ -153,8 +159,9 @@ impl Sandbox {
             Some(_) => None,
             None => {
                 let is_write = purpose == Purpose::Write;
-                let acquired = site.capacity.acquire(&self.commons.runtime, is_write);
-                Some(timeout(limits.time, acquired).await.map_err(|_| Breakdown::Queued)?)
+                let acquired =
+                    tenant_connector.capacity.acquire(&self.shared_state.runtime, is_write);
+                Some(timeout(limits.time, acquired).await.map_err(|_| CallError::Queued)?)
             }
         };
         let (now, time) =
@@ -172,29 +179,31 @@ impl Sandbox {
             deadline: (now + time).millis().unsigned_abs(),
         };
         let admitted = Admitted {
-            site,
+            tenant_connector,
             loaded,
             limits,
             deadline: Instant::now() + time,
             call,
             _permits: permits,
         };
-        admitted.site.migrate(self.visit(&admitted)).await?;
+        admitted.tenant_connector.migrate(self.visit(&admitted)).await?;
         Ok(admitted)
     }
 
     /// Gives a connector's database its tables, as its first call would.
     pub async fn migrate(&self, tenant: &TenantId, name: &ConnectorName) -> Result<(), Problem> {
-        let Some((site, Some(loaded), limits)) = self.site(tenant, name.as_str()) else {
+        let Some((tenant_connector, Some(loaded), limits)) =
+            self.tenant_connector(tenant, name.as_str())
+        else {
             return Err(Problem::new(
                 "connector_unavailable",
                 format!("{name} is not served in {tenant}"),
             ));
         };
-        let _permits = site.capacity.acquire(&self.commons.runtime, true).await;
-        let (runtime, deadline) = (&self.commons.runtime, Instant::now() + limits.time);
-        let visit = Visit { runtime, loaded: &loaded, limits, deadline, source: "migrate" };
-        site.migrate(visit).await.map_err(|refusal| match refusal {
+        let _permits = tenant_connector.capacity.acquire(&self.shared_state.runtime, true).await;
+        let (runtime, deadline) = (&self.shared_state.runtime, Instant::now() + limits.time);
+        let visit = CallContext { runtime, loaded: &loaded, limits, deadline, source: "migrate" };
+        tenant_connector.migrate(visit).await.map_err(|refusal| match refusal {
             Refusal::Rejected(problem) => problem,
             Refusal::Retry(delay) => delay.cause,
         })
@@ -210,15 +219,19 @@ impl Sandbox {
         let admitted = self.admit(call, purpose, fault.and_then(Mode::time)).await?;
         let (attempt, is_write) = (attempt.map(envelope::attempt), attempt.is_some());
         let access = if is_write { (Access::Write, true) } else { READ_ONLY };
-        let invoked = admitted.site.call(self.visit(&admitted), access, async |handler, store| {
-            if matches!(fault, Some(Mode::Hang(_))) {
-                std::future::pending::<()>().await;
-            }
-            let outcome = handler.call_invoke(store, &admitted.call, attempt.as_ref()).await?;
-            wasmtime::ensure!(fault != Some(Mode::Trap), "an injected trap");
-            Ok(outcome)
-        });
-        let Ending { result, sql, traffic } = invoked.await;
+        let invoked = admitted.tenant_connector.call(
+            self.visit(&admitted),
+            access,
+            async |handler, store| {
+                if matches!(fault, Some(Mode::Hang(_))) {
+                    std::future::pending::<()>().await;
+                }
+                let outcome = handler.call_invoke(store, &admitted.call, attempt.as_ref()).await?;
+                wasmtime::ensure!(fault != Some(Mode::Trap), "an injected trap");
+                Ok(outcome)
+            },
+        );
+        let CallResult { result, sql, traffic } = invoked.await;
         let limit = admitted.limits.result_bytes;
         let outcome =
             traffic.judge(result.map(|it| envelope::outcome(it, is_write, limit, call.select)));
@@ -254,10 +267,12 @@ impl Sandbox {
     ) -> Result<Finding, Refusal> {
         let (admitted, attempt) =
             (self.admit(call, Purpose::Reconcile, None).await?, envelope::attempt(attempt));
-        let found = admitted.site.call(self.visit(&admitted), READ_ONLY, async |handler, store| {
-            handler.call_reconcile(store, &admitted.call, &attempt).await
-        });
-        let Ending { result, traffic, sql } = found.await;
+        let found = admitted.tenant_connector.call(
+            self.visit(&admitted),
+            READ_ONLY,
+            async |handler, store| handler.call_reconcile(store, &admitted.call, &attempt).await,
+        );
+        let CallResult { result, traffic, sql } = found.await;
         let refusal = match result {
             Ok(finding) => match envelope::finding(finding, admitted.limits.result_bytes) {
                 Finding::Retry(delay) => admitted.retry(delay, &traffic).await,
@@ -271,14 +286,14 @@ impl Sandbox {
                 },
             },
             // A vendor that is slow to answer may answer the next look.
-            Err(breakdown @ Breakdown::TimedOut) => Refusal::Retry(Delay {
+            Err(call_error @ CallError::TimedOut) => Refusal::Retry(Delay {
                 after_ms: None,
                 cause: Problem::new(
-                    breakdown.code(),
-                    format!("The connector could not look: {breakdown}."),
+                    call_error.code(),
+                    format!("The connector could not look: {call_error}."),
                 ),
             }),
-            Err(breakdown) => breakdown.into(),
+            Err(call_error) => call_error.into(),
         };
         Err(traffic.explain(refusal))
     }
@@ -317,20 +332,23 @@ impl Connectors for Sandbox {
         tenant: &TenantId,
         connector: &ConnectorName,
     ) -> Result<Option<Digest>, Delay> {
-        let Some((site, ..)) = self.site(tenant, connector.as_str()) else { return Ok(None) };
-        let secrets = site.network.fingerprint_of_secrets().await?;
-        Ok(Some(secrets.map_or(site.destination, |secrets| {
-            Digest::of_bytes(&[site.destination.0, secrets.0].concat())
+        let Some((tenant_connector, ..)) = self.tenant_connector(tenant, connector.as_str()) else {
+            return Ok(None);
+        };
+        let secrets = tenant_connector.network.fingerprint_of_secrets().await?;
+        Ok(Some(secrets.map_or(tenant_connector.destination, |secrets| {
+            Digest::of_bytes(&[tenant_connector.destination.0, secrets.0].concat())
         })))
     }
 
     async fn prepare(&self, call: Call<'_>) -> Result<Facts, Refusal> {
         let admitted = self.admit(call, Purpose::Read, None).await?;
-        let prepared =
-            admitted.site.call(self.visit(&admitted), READ_ONLY, async |handler, store| {
-                handler.call_prepare(store, &admitted.call).await
-            });
-        let Ending { result, traffic, sql } = prepared.await;
+        let prepared = admitted.tenant_connector.call(
+            self.visit(&admitted),
+            READ_ONLY,
+            async |handler, store| handler.call_prepare(store, &admitted.call).await,
+        );
+        let CallResult { result, traffic, sql } = prepared.await;
         sql.flush_what_was_seen().await.map_err(unflushed)?;
         match result.map_err(Refusal::from).and_then(envelope::prepared) {
             Err(Refusal::Retry(delay)) => {
@@ -341,10 +359,10 @@ impl Connectors for Sandbox {
     }
 
     async fn permit(&self, tenant: &TenantId, capability: &str) -> Permit {
-        match self.site(tenant, connector_of(capability)) {
-            Some((site, ..)) => {
-                Permit::holding(site.capacity.acquire(&self.commons.runtime, true).await)
-            }
+        match self.tenant_connector(tenant, connector_of(capability)) {
+            Some((tenant_connector, ..)) => Permit::holding(
+                tenant_connector.capacity.acquire(&self.shared_state.runtime, true).await,
+            ),
             // The call will be refused at once, since the connector is gone.
             None => Permit::holding(()),
         }
@@ -354,9 +372,10 @@ impl Connectors for Sandbox {
         let fault = self.chaos.load().take(call.capability);
         if fault == Some(Mode::CredentialExpired)
             && let Some((connector, _)) = call.capability.split_once('.')
-            && let Some((site, ..)) = self.site(&call.principal.tenant, connector)
+            && let Some((tenant_connector, ..)) =
+                self.tenant_connector(&call.principal.tenant, connector)
         {
-            Box::pin(site.network.discard_tokens()).await;
+            Box::pin(tenant_connector.network.discard_tokens()).await;
         }
         if let Some(outcome) = fault.and_then(Mode::instead_of_call) {
             return outcome;

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use crate::component::Loaded;
 use crate::database::Access;
 use crate::imported::{self, Pinned};
-use crate::site::{Ending, Site, Visit};
+use crate::tenant_connector::{CallContext, CallResult, TenantConnector};
 use crate::{Description, Grant, Limits, Sandbox, envelope};
 
 /// An API description can be a thousand times the size of a call, and an operator is waiting for it.
@@ -82,19 +82,28 @@ impl Sandbox {
     /// Nothing is installed or granted by it.
     pub async fn import(&self, import: Import<'_>) -> Result<Imported, String> {
         let Import { tenant, name, bridge, grant, document, files, mut options, recipe } = import;
-        let (code, runtime) = (imported::split(bridge)?.0, &self.commons.runtime);
+        let (code, runtime) = (imported::split(bridge)?.0, &self.shared_state.runtime);
         let loaded = Loaded::new(runtime, name, (*code).into(), LIMITS, Arc::default()).await?;
-        let site = Site::for_import(&self.commons, (tenant, name), grant);
-        let _permits = site.capacity.acquire(runtime, false).await;
+        let tenant_connector =
+            TenantConnector::for_import(&self.shared_state, (tenant, name), grant);
+        let _permits = tenant_connector.capacity.acquire(runtime, false).await;
         let mut bytes_read = 0;
         let manifest = loop {
             let deadline = Instant::now() + LIMITS.time;
-            let visit =
-                Visit { runtime, loaded: &loaded, limits: LIMITS, deadline, source: "import" };
-            let called = site.call(visit, (Access::Read, true), async |handler, store| {
-                handler.call_import_manifest(store, document.as_deref(), &options.to_string()).await
-            });
-            let Ending { result, traffic, .. } = called.await;
+            let visit = CallContext {
+                runtime,
+                loaded: &loaded,
+                limits: LIMITS,
+                deadline,
+                source: "import",
+            };
+            let called =
+                tenant_connector.call(visit, (Access::Read, true), async |handler, store| {
+                    handler
+                        .call_import_manifest(store, document.as_deref(), &options.to_string())
+                        .await
+                });
+            let CallResult { result, traffic, .. } = called.await;
             let result =
                 result.map_err(|why| format!("its import-manifest export failed: {why}"))?;
             let cause = match result.map_err(|it| traffic.explain(envelope::refusal(it))) {
@@ -111,9 +120,11 @@ impl Sandbox {
             if cause.code != envelope::CREDENTIAL_EXPIRED {
                 return Err(cause.message);
             }
-            match site.network.on_expiry(&traffic, "import").await {
+            match tenant_connector.network.on_expiry(&traffic, "import").await {
                 Some(problem) => return Err(problem.message),
-                None if site.grant.secrets_needed().is_empty() => return Err(cause.message),
+                None if tenant_connector.grant.secrets_needed().is_empty() => {
+                    return Err(cause.message);
+                }
                 // Its access token has been discarded. That happens once.
                 None => {}
             }

@@ -15,13 +15,13 @@ use crate::pacing::{FREE_SLICES, Pacer};
 use crate::runtime::Runtime;
 
 /// The most that one call may copy out of the guest at once, as a result or an import's argument.
-const LARGEST_TRANSFER: usize = 32 << 20;
+const MAX_TRANSFER: usize = 32 << 20;
 /// The first tick can come at once, and a short call should not have to yield.
 const FIRST_TICKS: u64 = 2;
 
 /// An export did not return. Nothing that it wrote to its database is kept.
 #[derive(Debug, Clone, thiserror::Error)]
-pub(crate) enum Breakdown {
+pub(crate) enum CallError {
     #[error("it was still running at its time limit")]
     TimedOut,
     #[error("it asked for more than its {0} MiB of memory")]
@@ -32,7 +32,7 @@ pub(crate) enum Breakdown {
     Queued,
 }
 
-impl Breakdown {
+impl CallError {
     fn of(error: &wasmtime::Error, limits: Limits) -> Self {
         match error.downcast_ref::<Trap>() {
             _ if error.is::<OutOfMemory>() => Self::OutOfMemory(limits.memory_bytes >> 20),
@@ -52,12 +52,12 @@ impl Breakdown {
 }
 
 /// For a call that no write has left.
-impl From<Breakdown> for Refusal {
-    fn from(breakdown: Breakdown) -> Self {
-        let message = format!("The connector failed, and the call had no effect: {breakdown}.");
-        let cause = Problem::new(breakdown.code(), message);
-        match breakdown {
-            Breakdown::Queued => Self::Retry(Delay { after_ms: None, cause }),
+impl From<CallError> for Refusal {
+    fn from(call_error: CallError) -> Self {
+        let message = format!("The connector failed, and the call had no effect: {call_error}.");
+        let cause = Problem::new(call_error.code(), message);
+        match call_error {
+            CallError::Queued => Self::Retry(Delay { after_ms: None, cause }),
             _ => Self::Rejected(cause),
         }
     }
@@ -71,12 +71,12 @@ pub(crate) async fn run<T>(
     guest: Guest,
     pacer: Arc<Pacer>,
     export: impl AsyncFnOnce(&Handler, &mut Store<Guest>) -> wasmtime::Result<T>,
-) -> (Result<T, Breakdown>, Guest) {
+) -> (Result<T, CallError>, Guest) {
     let (deadline, limits) = (Instant::from_std(guest.deadline), guest.limits);
     let _running = runtime.start_clock();
     let mut store = Store::new(&runtime.engine, guest);
     store.limiter(|guest| &mut guest.footprint);
-    store.set_hostcall_fuel(LARGEST_TRANSFER.max(limits.result_bytes));
+    store.set_hostcall_fuel(MAX_TRANSFER.max(limits.result_bytes));
     store.set_epoch_deadline(FIRST_TICKS);
     // wasmtime's own yield reschedules at once and starves tokio's timers, the deadline among them.
     let mut slices = 0;
@@ -97,8 +97,8 @@ pub(crate) async fn run<T>(
         export(instance.purser_connector_handler(), &mut store).await
     };
     let result = match timeout_at(deadline, call).await {
-        Ok(result) => result.map_err(|error| Breakdown::of(&error, limits)),
-        Err(_) => Err(Breakdown::TimedOut),
+        Ok(result) => result.map_err(|error| CallError::of(&error, limits)),
+        Err(_) => Err(CallError::TimedOut),
     };
     (result, store.into_data())
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::runtime::Runtime;
-use crate::site::Shares;
+use crate::tenant_connector::Shares;
 
 /// A tenant's calls that may take an instance from the reserve.
 const FIRST_CALLS: usize = 4;

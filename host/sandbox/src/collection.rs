@@ -19,14 +19,14 @@ impl Sandbox {
     /// Those in the folder, those that serve, and those that a tenant would fall back on.
     fn components_in_use(&self) -> BTreeSet<Digest> {
         let mut in_use = BTreeSet::new();
-        for file in self.stock.lock().files.values() {
+        for file in self.loaded_components.lock().files.values() {
             in_use.extend(file.load.good().map(|loaded| loaded.digest()));
         }
         let served = self.served.load_full();
-        for seat in served.seats.values().flat_map(|seats| seats.values()) {
-            in_use.extend(seat.serving.as_ref().map(|loaded| loaded.digest()));
-            in_use.extend(seat.site.grant.digest);
-            in_use.extend(seat.last_served);
+        for deployment in served.deployments.values().flat_map(|deployments| deployments.values()) {
+            in_use.extend(deployment.serving.as_ref().map(|loaded| loaded.digest()));
+            in_use.extend(deployment.tenant_connector.grant.digest);
+            in_use.extend(deployment.last_served);
         }
         in_use
     }
@@ -40,9 +40,9 @@ impl Sandbox {
                 tracing::warn!("old components could not be removed from the database: {error}");
             }
         }
-        let folders = self.commons.folders.clone();
+        let folders = self.shared_state.folders.clone();
         // Compiled code is used only when it is loaded, which this process may have done long ago.
-        let compiled_before = self.commons.started_at - KEPT_UNUSED_FOR;
+        let compiled_before = self.shared_state.started_at - KEPT_UNUSED_FOR;
         let removed = spawn_blocking(move || {
             remove_copies(&folders.components, &in_use, SystemTime::now() - KEPT_UNUSED_FOR)?;
             remove_compiled(&folders.compile_cache, compiled_before)

@@ -124,7 +124,7 @@ async fn describe(
     let _slot = runtime.slots.acquire().await;
     let (sql, deadline) = (Sql::Denied("describe has no database"), Instant::now() + limits.time);
     let guest = Guest::new(limits, deadline, sql, Http::default(), None);
-    let pacer = Pacer::new(&runtime.calendar);
+    let pacer = Pacer::new(&runtime.throttle);
     let describe = call::run(runtime, component, guest, pacer, async |handler, store| {
         handler.call_describe(store).await
     });

@@ -11,17 +11,17 @@ use serde_json::Value;
 use crate::bindings::purser::connector::types as wit;
 
 pub(crate) const CREDENTIAL_EXPIRED: &str = "credential_expired";
-const LONGEST_MESSAGE: usize = 2_000;
+const MAX_MESSAGE: usize = 2_000;
 /// For all of a write's facts together, and for a vendor's reference.
-const LARGEST_FACTS: usize = 64 << 10;
+const MAX_FACTS: usize = 64 << 10;
 
 pub(crate) fn problem(failure: wit::Failure) -> Problem {
     let is_code_char = |c: char| c.is_ascii_alphanumeric() || c == '_';
     let is_code = (1..=64).contains(&failure.code.len()) && failure.code.chars().all(is_code_char);
     let code = if is_code { failure.code } else { "connector_error".into() };
     let mut message = failure.message;
-    if message.len() > LONGEST_MESSAGE {
-        message.truncate(message.floor_char_boundary(LONGEST_MESSAGE - '…'.len_utf8()));
+    if message.len() > MAX_MESSAGE {
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE - '…'.len_utf8()));
         message.push('…');
     }
     Problem::new(code, message)
@@ -41,7 +41,7 @@ fn expired(failure: wit::Failure) -> Delay {
 
 fn progress(progress: wit::InProgress) -> Result<InProgress, Problem> {
     let wit::InProgress { reference, after_ms } = progress;
-    let fits = reference.len() <= LARGEST_FACTS;
+    let fits = reference.len() <= MAX_FACTS;
     fits.then_some(InProgress { reference, after_ms })
         .ok_or_else(|| broken("an oversized reference"))
 }
@@ -120,10 +120,10 @@ fn facts(given: wit::Facts) -> Result<Facts, Problem> {
         objection: given.objection.map(problem),
     };
     let whole = serde_json::json!(facts);
-    if whole.to_string().len() > LARGEST_FACTS || result::is_too_deep(&whole) {
+    if whole.to_string().len() > MAX_FACTS || result::is_too_deep(&whole) {
         return Err(broken(format!(
             "facts of more than {} KiB, or nested too deep",
-            LARGEST_FACTS >> 10
+            MAX_FACTS >> 10
         )));
     }
     Ok(facts)

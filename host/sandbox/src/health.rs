@@ -10,15 +10,17 @@ const PROBE_PAGES: u32 = 64;
 
 impl Sandbox {
     pub(crate) fn find_outage(&self) -> Option<Outage> {
-        let mut store = Store::new(&self.commons.runtime.engine, ());
+        let mut store = Store::new(&self.shared_state.runtime.engine, ());
         if Memory::new(&mut store, MemoryType::new(PROBE_PAGES, None)).is_err() {
             return Some(Outage::OutOfMemory);
         }
         let served = self.served.load();
-        let seats = || served.seats.values().flat_map(|seats| seats.values());
+        let deployments =
+            || served.deployments.values().flat_map(|deployments| deployments.values());
         // A grant whose file has yet to be installed says nothing about the sandbox.
-        let has_failure = seats().any(|seat| seat.has_failed && seat.place.is_some());
-        let serves_nothing = seats().all(|seat| seat.serving.is_none());
+        let has_failure =
+            deployments().any(|deployment| deployment.has_failed && deployment.place.is_some());
+        let serves_nothing = deployments().all(|deployment| deployment.serving.is_none());
         (has_failure && serves_nothing).then_some(Outage::NothingLoaded)
     }
 }

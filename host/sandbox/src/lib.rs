@@ -24,7 +24,7 @@ mod registry;
 mod runtime;
 mod scan;
 mod served;
-mod site;
+mod tenant_connector;
 mod vault;
 
 use std::collections::BTreeMap;
@@ -37,9 +37,9 @@ pub use bridge::{Import, Imported, ReferencedFiles, Skipped};
 pub use chaos::Fault;
 pub use component::Description;
 pub use grant::{Classed, Grant, Origin, OriginGrant, Pin, SecretSource};
-pub use listing::{Listing, Standing};
+pub use listing::{Listing, LoadState};
 pub use ownership::{ClaimError, Ownership};
-pub use posting::Posting;
+pub use posting::ConnectorStatus;
 pub use registry::Sandbox;
 pub use vault::{StoredSecret, Vault};
 
@@ -119,7 +119,7 @@ pub struct Setup {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Concurrency {
     /// Of one connector in one tenant, unless its grant says otherwise.
-    pub per_site: usize,
+    pub per_tenant_connector: usize,
     pub per_tenant: usize,
     pub per_connector: usize,
 }

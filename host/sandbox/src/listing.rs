@@ -13,7 +13,7 @@ use crate::{Description, Sandbox};
 /// Of the file in the folder. An earlier version may be serving meanwhile.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
+pub enum LoadState {
     Ready,
     Loading,
     /// No tenant's grant admits it, or the grant of one that wants it does not.
@@ -27,7 +27,7 @@ pub struct Listing {
     pub name: String,
     /// The tenant whose folder it is in.
     pub only_for: Option<String>,
-    pub standing: Standing,
+    pub standing: LoadState,
     pub description: Option<Arc<Description>>,
     /// The version that serves each tenant under this name.
     pub serving: BTreeMap<TenantId, Digest>,
@@ -37,8 +37,8 @@ pub struct Listing {
 impl Sandbox {
     /// As of the last poll.
     pub fn listings(&self) -> Vec<Listing> {
-        let (stock, served) = (self.stock.lock(), self.served.load());
-        let mut listings: BTreeMap<_, _> = stock
+        let (loaded_components, served) = (self.loaded_components.lock(), self.served.load());
+        let mut listings: BTreeMap<_, _> = loaded_components
             .files
             .iter()
             .map(|(place, file)| (place.clone(), Listing::new(place, &file.load)))
@@ -46,10 +46,11 @@ impl Sandbox {
         // The tenants of which each thing is to be said.
         let mut remarks = BTreeMap::<(Place, &str, String), Vec<&str>>::new();
         for (tenant, grants) in &served.setup.grants {
-            for (name, seat) in served.seats.get(tenant).into_iter().flatten() {
+            for (name, deployment) in served.deployments.get(tenant).into_iter().flatten() {
                 let is_granted = grants.contains_key(name);
                 let shared = || Place { name: name.to_string(), tenant: None };
-                let Some(place) = seat.place.clone().or_else(|| is_granted.then(shared)) else {
+                let Some(place) = deployment.place.clone().or_else(|| is_granted.then(shared))
+                else {
                     continue;
                 };
                 let listing = listings.entry(place.clone()).or_insert_with(|| {
@@ -61,22 +62,23 @@ impl Sandbox {
                 let mut remark = |verb, rest| {
                     remarks.entry((place.clone(), verb, rest)).or_default().push(tenant.as_str())
                 };
-                if let Some(digest) = seat.serving.as_ref().map(|it| it.digest()) {
+                if let Some(digest) = deployment.serving.as_ref().map(|it| it.digest()) {
                     listing.serving.insert(tenant.clone(), digest);
                     if listing.description.as_ref().is_none_or(|it| it.digest() != digest) {
                         remark("meanwhile", format!("{digest:.12} serves"));
                     }
                 }
-                for fault in seat.classed.iter().flat_map(|it| &it.faults) {
+                for fault in deployment.classed.iter().flat_map(|it| &it.faults) {
                     remark("wrong", fault.clone());
                 }
-                if !seat.objections.is_empty() && (is_granted || seat.serving.is_some()) {
-                    listing.standing = Standing::Held;
+                if !deployment.objections.is_empty() && (is_granted || deployment.serving.is_some())
+                {
+                    listing.standing = LoadState::Held;
                     remark(
                         "held",
                         format!(
                             "{}; to allow that, run `purser connector grant {name}`",
-                            seat.objections.join("; ")
+                            deployment.objections.join("; ")
                         ),
                     );
                 }
@@ -89,9 +91,9 @@ impl Sandbox {
         }
         for listing in listings
             .values_mut()
-            .filter(|it| it.standing == Standing::Ready && it.serving.is_empty())
+            .filter(|it| it.standing == LoadState::Ready && it.serving.is_empty())
         {
-            listing.standing = Standing::Held;
+            listing.standing = LoadState::Held;
             listing.remarks.push(format!(
                 "no tenant has granted it; run `purser connector grant {}`",
                 listing.name
@@ -104,9 +106,9 @@ impl Sandbox {
 impl Listing {
     fn new(place: &Place, load: &Load) -> Self {
         let (standing, remark) = match load {
-            Load::Running(_) => (Standing::Loading, Some("it is being compiled".to_owned())),
-            Load::Ended(Ok(_)) => (Standing::Ready, None),
-            Load::Ended(Err(why)) => (Standing::Refused, Some(why.clone())),
+            Load::Running(_) => (LoadState::Loading, Some("it is being compiled".to_owned())),
+            Load::Ended(Ok(_)) => (LoadState::Ready, None),
+            Load::Ended(Err(why)) => (LoadState::Refused, Some(why.clone())),
         };
         Self {
             name: place.name.clone(),

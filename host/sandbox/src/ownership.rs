@@ -166,10 +166,13 @@ impl Sandbox {
         // A replica that does not serve the connector must not end the owner's runs for that.
         let (needs_no_owner, uses_storage) = {
             let served = self.served.load();
-            let seat = served.seats.get(tenant).and_then(|seats| seats.get(connector));
-            let serving = seat.and_then(|seat| seat.serving.as_ref());
+            let deployment =
+                served.deployments.get(tenant).and_then(|deployments| deployments.get(connector));
+            let serving = deployment.and_then(|deployment| deployment.serving.as_ref());
             (
-                serving.is_some() && seat.is_some_and(|seat| !seat.site.grant.storage),
+                serving.is_some()
+                    && deployment
+                        .is_some_and(|deployment| !deployment.tenant_connector.grant.storage),
                 serving.is_some_and(|loaded| loaded.description.access.storage),
             )
         };
@@ -202,7 +205,7 @@ impl Sandbox {
     /// See [`Ownership::claim_existing`].
     pub async fn claim_existing_databases(&self) -> Result<(), StoreError> {
         let Some((ownership, cluster)) = self.in_cluster() else { return Ok(()) };
-        ownership.claim_existing(cluster, &self.commons.folders).await
+        ownership.claim_existing(cluster, &self.shared_state.folders).await
     }
 
     /// Each granted database that another home owns, as `TENANT/CONNECTOR`, with that home.

@@ -14,13 +14,13 @@ use tokio::time::{Instant, sleep_until};
 pub(crate) const TIME_SLICE: Duration = Duration::from_millis(2);
 pub(crate) const FREE_SLICES: u32 = 10;
 
-pub(crate) struct Calendar {
+pub(crate) struct CpuThrottle {
     /// The time between two bookings.
     gap: Duration,
     next_free: Mutex<Instant>,
 }
 
-impl Calendar {
+impl CpuThrottle {
     pub(crate) fn new() -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from) as u32;
         // A lone processor is shared half and half.
@@ -31,22 +31,22 @@ impl Calendar {
 
 /// One site's place in the calendar.
 pub(crate) struct Pacer {
-    calendar: Arc<Calendar>,
+    throttle: Arc<CpuThrottle>,
     line: tokio::sync::Mutex<()>,
 }
 
 impl Pacer {
-    pub(crate) fn new(calendar: &Arc<Calendar>) -> Arc<Self> {
-        Arc::new(Self { calendar: Arc::clone(calendar), line: Default::default() })
+    pub(crate) fn new(throttle: &Arc<CpuThrottle>) -> Arc<Self> {
+        Arc::new(Self { throttle: Arc::clone(throttle), line: Default::default() })
     }
 
     pub(crate) async fn next_slice(self: Arc<Self>) {
         tokio::task::yield_now().await;
         let _first = self.line.lock().await;
         let (now, at) = {
-            let (now, mut next_free) = (Instant::now(), self.calendar.next_free.lock());
+            let (now, mut next_free) = (Instant::now(), self.throttle.next_free.lock());
             let at = now.max(*next_free);
-            *next_free = at + self.calendar.gap;
+            *next_free = at + self.throttle.gap;
             (now, at)
         };
         // The timer counts in whole milliseconds.

@@ -22,7 +22,7 @@ use crate::{Description, Folders, Limits, Missing, Ownership, Setup, Vault};
 
 /// A file that is replaced by removing it first is not missed for this long.
 const GRACE: Duration = Duration::from_secs(1);
-const COMPILATIONS_AT_ONCE: usize = 4;
+const MAX_CONCURRENT_COMPILATIONS: usize = 4;
 /// After a load has failed for the disk's reasons, and not the component's.
 const RELOAD_AFTER: Duration = Duration::from_secs(5);
 /// How many replaced versions stay loaded for the steps that are pinned to them.
@@ -31,18 +31,18 @@ const OLD_VERSIONS: usize = 8;
 type OldVersion = (ConnectorName, Digest, Arc<OnceCell<Arc<Loaded>>>);
 
 pub struct Sandbox {
-    pub(crate) commons: Arc<Commons>,
+    pub(crate) shared_state: Arc<SharedState>,
     pub(crate) served: ArcSwap<Served>,
     pub(crate) is_loaded: watch::Sender<bool>,
     pub(crate) chaos: ArcSwap<Chaos>,
-    pub(crate) stock: Mutex<Stock>,
+    pub(crate) loaded_components: Mutex<LoadedComponents>,
     /// Present if the home has replicas.
     pub(crate) ownership: Option<Ownership>,
     old_versions: Mutex<VecDeque<OldVersion>>,
 }
 
 /// What every site and every load shares.
-pub(crate) struct Commons {
+pub(crate) struct SharedState {
     pub(crate) runtime: Arc<Runtime>,
     pub(crate) outside: Arc<Outside>,
     pub(crate) folders: Folders,
@@ -54,7 +54,7 @@ pub(crate) struct Commons {
 
 /// The components that there are to serve.
 #[derive(Default)]
-pub(crate) struct Stock {
+pub(crate) struct LoadedComponents {
     pub(crate) files: BTreeMap<Place, File>,
     /// Earlier versions that a tenant falls back on.
     pub(crate) spares: BTreeMap<(ConnectorName, Digest), Load>,
@@ -108,14 +108,14 @@ impl Load {
     }
 }
 
-impl Stock {
+impl LoadedComponents {
     fn running(&self) -> impl Iterator<Item = &Progress> {
         let loads = self.files.values().map(|file| &file.load).chain(self.spares.values());
         loads.filter_map(Load::progress).map(Arc::as_ref)
     }
 }
 
-impl Commons {
+impl SharedState {
     /// Loads in the background what `read` gives.
     fn begin(
         self: &Arc<Self>,
@@ -124,11 +124,11 @@ impl Commons {
         read: impl FnOnce() -> Result<Arc<[u8]>, String> + Send + 'static,
     ) -> Load {
         let progress = Arc::<Progress>::default();
-        let (commons, name, shared) =
+        let (shared_state, name, shared) =
             (Arc::clone(self), name.parse::<ConnectorName>(), Arc::downgrade(&progress));
         let is_behind = Arc::clone(&progress.is_behind);
         tokio::spawn(async move {
-            let _turn = commons.compilations.acquire().await;
+            let _turn = shared_state.compilations.acquire().await;
             // A file that is being copied in changes many times. Only its last state matters.
             let Some(shared) = shared.upgrade() else { return };
             let load = async {
@@ -136,12 +136,17 @@ impl Commons {
                 let blame_disk = |_: &String| shared.blames_disk.store(true, Ordering::Relaxed);
                 let read = spawn_blocking(read).await.map_err(|error| error.to_string())?;
                 let bytes = read.inspect_err(blame_disk)?;
-                let loaded =
-                    Loaded::new(&commons.runtime, &name, Arc::clone(&bytes), limits, is_behind)
-                        .await?;
-                let (folder, digest) = (commons.folders.components.clone(), loaded.digest());
+                let loaded = Loaded::new(
+                    &shared_state.runtime,
+                    &name,
+                    Arc::clone(&bytes),
+                    limits,
+                    is_behind,
+                )
+                .await?;
+                let (folder, digest) = (shared_state.folders.components.clone(), loaded.digest());
                 // Before it serves, so that no step is ever pinned to what another replica cannot get.
-                if let Some(cluster) = commons.outside.vault.cluster() {
+                if let Some(cluster) = shared_state.outside.vault.cluster() {
                     let shared = cluster.keep_component(digest, Arc::clone(&bytes)).await;
                     shared
                         .map_err(|error| format!("no copy of it can be kept: {error}"))
@@ -156,7 +161,7 @@ impl Commons {
             };
             let result = load.await;
             *shared.result.lock() = Some(result);
-            commons.progress.notify_waiters();
+            shared_state.progress.notify_waiters();
         });
         Load::Running(progress)
     }
@@ -180,27 +185,27 @@ impl Sandbox {
         let runtime = Runtime::new(&folders.compile_cache)
             .map_err(|error| std::io::Error::other(format!("{error:#}")))?;
         let ownership = vault.cluster().map(|_| Ownership::open(&folders)).transpose()?;
-        let commons = Commons {
+        let shared_state = SharedState {
             runtime: runtime.into(),
             outside: Outside::new(vault, folders.home.clone()).into(),
             folders,
             started_at: SystemTime::now(),
-            compilations: Semaphore::new(COMPILATIONS_AT_ONCE),
+            compilations: Semaphore::new(MAX_CONCURRENT_COMPILATIONS),
             progress: Notify::new(),
         };
         Ok(Self {
-            commons: commons.into(),
+            shared_state: shared_state.into(),
             served: ArcSwap::from_pointee(Served::nothing(setup.into())),
             is_loaded: watch::Sender::new(false),
             chaos: ArcSwap::default(),
-            stock: Mutex::default(),
+            loaded_components: Mutex::default(),
             ownership,
             old_versions: Mutex::default(),
         })
     }
 
     pub fn vault(&self) -> &Vault {
-        &self.commons.outside.vault
+        &self.shared_state.outside.vault
     }
 
     /// Replaces the faults to inject.
@@ -210,37 +215,41 @@ impl Sandbox {
 
     /// Applies a new setup, begins to load what has changed in the folder, and serves what has loaded.
     pub fn poll(&self, setup: Option<Setup>) {
-        let (mut stock, before, folder) =
-            (self.stock.lock(), self.served.load_full(), &self.commons.folders.connectors);
+        let (mut loaded_components, before, folder) = (
+            self.loaded_components.lock(),
+            self.served.load_full(),
+            &self.shared_state.folders.connectors,
+        );
         let setup =
             setup.filter(|new| *new != *before.setup).map_or(Arc::clone(&before.setup), Arc::new);
-        let (found, count) = (scan::scan(folder), stock.files.len());
-        stock.files.retain(|place, file| {
+        let (found, count) = (scan::scan(folder), loaded_components.files.len());
+        loaded_components.files.retain(|place, file| {
             file.missing_since = (!found.contains_key(place))
                 .then(|| file.missing_since.unwrap_or_else(Instant::now));
             file.missing_since.is_none_or(|since| since.elapsed() < GRACE)
         });
-        let mut has_changed =
-            !before.is_made || stock.files.len() != count || !Arc::ptr_eq(&setup, &before.setup);
+        let mut has_changed = !before.is_made
+            || loaded_components.files.len() != count
+            || !Arc::ptr_eq(&setup, &before.setup);
         for (place, stamp) in found {
             let is_stale = |file: &File| {
                 file.stamp != stamp || file.reload_at.is_some_and(|at| at < Instant::now())
             };
-            if stock.files.get(&place).is_none_or(is_stale) {
+            if loaded_components.files.get(&place).is_none_or(is_stale) {
                 let path = place.path(folder);
                 let read = || {
                     std::fs::read(path)
                         .map(Into::into)
                         .map_err(|error| format!("it cannot be read: {error}"))
                 };
-                let load = self.commons.begin(&place.name, setup.limits, read);
-                stock
+                let load = self.shared_state.begin(&place.name, setup.limits, read);
+                loaded_components
                     .files
                     .insert(place, File { stamp, missing_since: None, reload_at: None, load });
                 has_changed = true;
             }
         }
-        for (place, file) in &mut stock.files {
+        for (place, file) in &mut loaded_components.files {
             let progress = file.load.progress().cloned();
             let result = file.load.collect();
             has_changed |= result.is_some();
@@ -254,20 +263,25 @@ impl Sandbox {
                 );
             }
         }
-        stock.spares.values_mut().for_each(|load| has_changed |= load.collect().is_some());
+        loaded_components
+            .spares
+            .values_mut()
+            .for_each(|load| has_changed |= load.collect().is_some());
         if has_changed {
-            self.served.store(Served::new(&self.commons, setup, &mut stock, &before).into());
+            self.served.store(
+                Served::new(&self.shared_state, setup, &mut loaded_components, &before).into(),
+            );
         }
-        if stock.running().next().is_none() {
+        if loaded_components.running().next().is_none() {
             self.is_loaded.send_if_modified(|is_loaded| !std::mem::replace(is_loaded, true));
         }
     }
 
     /// Returns when a load ends, or after `patience`.
-    pub async fn progress(&self, patience: Duration) {
-        let ended = self.commons.progress.notified();
-        if !self.stock.lock().running().any(|it| it.result.lock().is_some()) {
-            tokio::time::timeout(patience, ended).await.ok();
+    pub async fn progress(&self, time_limit: Duration) {
+        let ended = self.shared_state.progress.notified();
+        if !self.loaded_components.lock().running().any(|it| it.result.lock().is_some()) {
+            tokio::time::timeout(time_limit, ended).await.ok();
         }
     }
 
@@ -285,7 +299,7 @@ impl Sandbox {
     async fn poll_until(&self, is_excused: impl Fn(&Progress) -> bool) {
         loop {
             self.poll(None);
-            if self.stock.lock().running().all(&is_excused) {
+            if self.loaded_components.lock().running().all(&is_excused) {
                 return;
             }
             self.progress(GRACE / 4).await;
@@ -294,8 +308,8 @@ impl Sandbox {
 
     /// Waits for the refreshes that are under way, whose results exist nowhere else.
     pub async fn shut_down(&self) {
-        self.commons.outside.renewals.close();
-        self.commons.outside.renewals.wait().await;
+        self.shared_state.outside.renewals.close();
+        self.shared_state.outside.renewals.wait().await;
     }
 
     /// What a component says of itself. It is not served for that.
@@ -305,7 +319,7 @@ impl Sandbox {
         bytes: Arc<[u8]>,
     ) -> Result<Arc<Description>, String> {
         let limits = self.served.load().setup.limits;
-        Ok(Loaded::new(&self.commons.runtime, name, bytes, limits, Arc::default())
+        Ok(Loaded::new(&self.shared_state.runtime, name, bytes, limits, Arc::default())
             .await?
             .description)
     }
@@ -334,7 +348,7 @@ impl Sandbox {
             cell
         };
         let load = async || {
-            let folder = self.commons.folders.components.clone();
+            let folder = self.shared_state.folders.components.clone();
             let mut bytes =
                 spawn_blocking(move || component::kept(&folder, digest)).await.ok().flatten();
             if let Some(cluster) = self.vault().cluster().filter(|_| bytes.is_none()) {
@@ -347,7 +361,7 @@ impl Sandbox {
                 Missing::ForGood(format!("the component it is pinned to, {digest:.12}, is gone"))
             };
             let loaded = Loaded::new(
-                &self.commons.runtime,
+                &self.shared_state.runtime,
                 name,
                 bytes.ok_or_else(gone)?,
                 limits,

@@ -15,7 +15,7 @@ use wasmtime::{
 
 use crate::bindings::Connector;
 use crate::imports::{Guest, Http};
-use crate::pacing::{Calendar, TIME_SLICE};
+use crate::pacing::{CpuThrottle, TIME_SLICE};
 
 /// How many instances can exist at once.
 const SLOTS: u32 = 256;
@@ -30,7 +30,7 @@ pub(crate) const TABLE_ELEMENTS: usize = 100_000;
 pub(crate) struct Runtime {
     pub(crate) engine: Engine,
     pub(crate) linker: Linker<Guest>,
-    pub(crate) calendar: Arc<Calendar>,
+    pub(crate) throttle: Arc<CpuThrottle>,
     /// Holds a file for each component, which is locked while a process compiles it.
     pub(crate) locks: PathBuf,
     /// A full pool is an error to wasmtime, so calls queue here.
@@ -81,11 +81,11 @@ impl Runtime {
 
         let running = Arc::new(AtomicUsize::new(0));
         let ticker = start_ticker(&engine, Arc::clone(&running))?;
-        let (calendar, locks) = (Calendar::new().into(), compile_cache.join("locks"));
+        let (throttle, locks) = (CpuThrottle::new().into(), compile_cache.join("locks"));
         Ok(Self {
             engine,
             linker,
-            calendar,
+            throttle,
             locks,
             slots: Semaphore::new(SLOTS as usize).into(),
             unreserved: Semaphore::new((SLOTS - RESERVED_SLOTS) as usize).into(),

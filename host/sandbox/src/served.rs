@@ -15,9 +15,9 @@ use tokio::sync::Semaphore;
 use crate::component::{self, Loaded};
 use crate::grant::Classed;
 use crate::network::Allowance;
-use crate::registry::{Commons, Load, Stock};
+use crate::registry::{Load, LoadedComponents, SharedState};
 use crate::scan::Place;
-use crate::site::{Shares, Site};
+use crate::tenant_connector::{Shares, TenantConnector};
 use crate::{Grant, Setup};
 
 pub(crate) struct Served {
@@ -25,7 +25,7 @@ pub(crate) struct Served {
     /// The folder has been looked at.
     pub(crate) is_made: bool,
     pub(crate) catalogs: HashMap<TenantId, Arc<Catalog>>,
-    pub(crate) seats: HashMap<TenantId, BTreeMap<ConnectorName, Seat>>,
+    pub(crate) deployments: HashMap<TenantId, BTreeMap<ConnectorName, Deployment>>,
     /// What was served just before, for the calls that were accepted then.
     leaving: Vec<Arc<Loaded>>,
     tenant_turns: HashMap<TenantId, Arc<Semaphore>>,
@@ -33,8 +33,8 @@ pub(crate) struct Served {
 }
 
 /// One name in one tenant.
-pub(crate) struct Seat {
-    pub(crate) site: Arc<Site>,
+pub(crate) struct Deployment {
+    pub(crate) tenant_connector: Arc<TenantConnector>,
     pub(crate) serving: Option<Arc<Loaded>>,
     /// What that offers under the grant.
     pub(crate) classed: Option<Classed>,
@@ -50,14 +50,22 @@ pub(crate) struct Seat {
 
 impl Served {
     pub(crate) fn nothing(setup: Arc<Setup>) -> Self {
-        let (catalogs, seats, leaving, tenant_turns, connector_turns) = Default::default();
-        Self { setup, is_made: false, catalogs, seats, leaving, tenant_turns, connector_turns }
+        let (catalogs, deployments, leaving, tenant_turns, connector_turns) = Default::default();
+        Self {
+            setup,
+            is_made: false,
+            catalogs,
+            deployments,
+            leaving,
+            tenant_turns,
+            connector_turns,
+        }
     }
 
     pub(crate) fn new(
-        commons: &Arc<Commons>,
+        shared_state: &Arc<SharedState>,
         setup: Arc<Setup>,
-        stock: &mut Stock,
+        loaded_components: &mut LoadedComponents,
         before: &Self,
     ) -> Self {
         let mut new = Self { is_made: true, ..Self::nothing(Arc::clone(&setup)) };
@@ -68,52 +76,49 @@ impl Served {
         }
         let mut wanted = BTreeSet::new();
         for (tenant, grants) in &setup.grants {
-            let files = stock
+            let files = loaded_components
                 .files
                 .keys()
                 .filter(|it| it.tenant.as_ref().is_none_or(|it| it == tenant.as_str()));
-            let old = before.seats.get(tenant);
+            let old = before.deployments.get(tenant);
             // A name that has gone keeps its seat, for a step that is pinned to what served there.
             let kept = grants.keys().chain(old.into_iter().flat_map(BTreeMap::keys)).cloned();
             let names: BTreeSet<ConnectorName> =
                 files.filter_map(|it| it.name.parse().ok()).chain(kept).collect();
 
-            let mut seats = BTreeMap::new();
+            let mut deployments = BTreeMap::new();
             for name in names {
                 let (grant, old) = (
                     grants.get(&name).cloned().unwrap_or_default(),
                     old.and_then(|it| it.get(&name)),
                 );
-                let site = old
-                    .map(|it| Arc::clone(&it.site))
-                    .filter(|site| has_same_turns && *site.grant == grant);
-                let site = site.unwrap_or_else(|| new.site(commons, tenant, &name, grant));
-                let seat = Choice { commons, setup: &setup, tenant, name: &name, old }.seat(
-                    site,
-                    stock,
-                    &mut wanted,
-                );
+                let tenant_connector = old
+                    .map(|it| Arc::clone(&it.tenant_connector))
+                    .filter(|tenant_connector| has_same_turns && *tenant_connector.grant == grant);
+                let tenant_connector = tenant_connector
+                    .unwrap_or_else(|| new.tenant_connector(shared_state, tenant, &name, grant));
+                let deployment = Choice { shared_state, setup: &setup, tenant, name: &name, old }
+                    .deployment(tenant_connector, loaded_components, &mut wanted);
                 let replaced = old.and_then(|it| it.serving.clone());
-                new.leaving
-                    .extend(replaced.filter(|it| {
-                        seat.serving.as_ref().is_none_or(|now| !Arc::ptr_eq(now, it))
-                    }));
-                seats.insert(name, seat);
+                new.leaving.extend(replaced.filter(|it| {
+                    deployment.serving.as_ref().is_none_or(|now| !Arc::ptr_eq(now, it))
+                }));
+                deployments.insert(name, deployment);
             }
-            new.catalogs.insert(tenant.clone(), catalog(&seats).into());
-            new.seats.insert(tenant.clone(), seats);
+            new.catalogs.insert(tenant.clone(), catalog(&deployments).into());
+            new.deployments.insert(tenant.clone(), deployments);
         }
-        stock.spares.retain(|key, _| wanted.contains(key));
+        loaded_components.spares.retain(|key, _| wanted.contains(key));
         new
     }
 
-    fn site(
+    fn tenant_connector(
         &mut self,
-        commons: &Commons,
+        shared_state: &SharedState,
         tenant: &TenantId,
         name: &ConnectorName,
         grant: Grant,
-    ) -> Arc<Site> {
+    ) -> Arc<TenantConnector> {
         let most = self.setup.concurrency;
         let of_tenant = self
             .tenant_turns
@@ -128,7 +133,15 @@ impl Served {
             per_tenant: most.per_tenant,
             of_connector: Arc::clone(of_connector),
         };
-        Site::new(commons, (tenant, name), grant, most.per_site, shares, Allowance::OF_CALL).into()
+        TenantConnector::new(
+            shared_state,
+            (tenant, name),
+            grant,
+            most.per_tenant_connector,
+            shares,
+            Allowance::OF_CALL,
+        )
+        .into()
     }
 
     /// A version that has just been replaced.
@@ -140,31 +153,38 @@ impl Served {
     }
 }
 
-fn catalog(seats: &BTreeMap<ConnectorName, Seat>) -> Catalog {
-    let mounts = seats.values().filter_map(|seat| {
-        let offer = Arc::clone(&seat.classed.as_ref()?.offer);
-        Some(Mount { offer, settings: seat.site.destination })
+fn catalog(deployments: &BTreeMap<ConnectorName, Deployment>) -> Catalog {
+    let mounts = deployments.values().filter_map(|deployment| {
+        let offer = Arc::clone(&deployment.classed.as_ref()?.offer);
+        Some(Mount { offer, settings: deployment.tenant_connector.destination })
     });
-    let loading = seats.iter().filter(|(_, seat)| seat.is_loading).map(|(name, _)| name.clone());
-    let failed = seats.iter().filter(|(_, seat)| seat.has_failed).map(|(name, _)| name.clone());
+    let loading = deployments
+        .iter()
+        .filter(|(_, deployment)| deployment.is_loading)
+        .map(|(name, _)| name.clone());
+    let failed = deployments
+        .iter()
+        .filter(|(_, deployment)| deployment.has_failed)
+        .map(|(name, _)| name.clone());
     Catalog::new(mounts.collect(), loading.collect()).with_failed(failed.collect())
 }
 
 struct Choice<'a> {
-    commons: &'a Arc<Commons>,
+    shared_state: &'a Arc<SharedState>,
     setup: &'a Setup,
     tenant: &'a TenantId,
     name: &'a ConnectorName,
-    old: Option<&'a Seat>,
+    old: Option<&'a Deployment>,
 }
 
 impl Choice<'_> {
-    fn classed(&self, site: &Arc<Site>, loaded: &Arc<Loaded>) -> Classed {
+    fn classed(&self, tenant_connector: &Arc<TenantConnector>, loaded: &Arc<Loaded>) -> Classed {
         let unchanged = self.old.filter(|old| {
-            Arc::ptr_eq(&old.site, site) && old.serving.iter().any(|it| Arc::ptr_eq(it, loaded))
+            Arc::ptr_eq(&old.tenant_connector, tenant_connector)
+                && old.serving.iter().any(|it| Arc::ptr_eq(it, loaded))
         });
         unchanged.and_then(|old| old.classed.clone()).unwrap_or_else(|| {
-            let classed = site.grant.classed(&loaded.description);
+            let classed = tenant_connector.grant.classed(&loaded.description);
             for fault in &classed.faults {
                 tracing::error!("in {}, {}", self.tenant, Plain(fault));
             }
@@ -173,13 +193,13 @@ impl Choice<'_> {
     }
 
     /// It notes in `wanted` the spare that it needs, if it needs one.
-    fn seat(
+    fn deployment(
         &self,
-        site: Arc<Site>,
-        stock: &mut Stock,
+        tenant_connector: Arc<TenantConnector>,
+        loaded_components: &mut LoadedComponents,
         wanted: &mut BTreeSet<(ConnectorName, Digest)>,
-    ) -> Seat {
-        let record = self.commons.folders.last_served(self.tenant, self.name);
+    ) -> Deployment {
+        let record = self.shared_state.folders.last_served(self.tenant, self.name);
         let recorded = match self.old {
             Some(old) => old.last_served,
             None => std::fs::read_to_string(&record).ok().and_then(|text| text.trim().parse().ok()),
@@ -188,27 +208,31 @@ impl Choice<'_> {
         let own = Place { name: self.name.to_string(), tenant: Some(self.tenant.to_string()) };
         let place = [own.clone(), Place { tenant: None, ..own }]
             .into_iter()
-            .find(|it| stock.files.contains_key(it));
-        let load = place.as_ref().map(|place| &stock.files[place].load);
+            .find(|it| loaded_components.files.contains_key(it));
+        let load = place.as_ref().map(|place| &loaded_components.files[place].load);
         let (in_folder, mut is_loading) =
             (load.and_then(Load::good).cloned(), load.is_some_and(Load::is_running));
-        let objections =
-            in_folder.as_ref().map(|it| site.grant.objections(&it.description)).unwrap_or_default();
-        let admits = |loaded: &Arc<Loaded>| site.grant.objections(&loaded.description).is_empty();
+        let objections = in_folder
+            .as_ref()
+            .map(|it| tenant_connector.grant.objections(&it.description))
+            .unwrap_or_default();
+        let admits = |loaded: &Arc<Loaded>| {
+            tenant_connector.grant.objections(&loaded.description).is_empty()
+        };
 
         let mut serving = in_folder.filter(|_| objections.is_empty());
         if serving.is_none() && place.is_some() {
             serving = self.old.and_then(|old| old.serving.clone()).filter(admits);
         }
-        if let Some(digest) = site
+        if let Some(digest) = tenant_connector
             .grant
             .digest
             .or(recorded)
             .filter(|_| serving.is_none() && place.is_some() && !is_loading)
         {
             let key = (self.name.clone(), digest);
-            let begin = || self.commons.begin_spare(self.name, digest, self.setup.limits);
-            let spare = stock.spares.entry(key.clone()).or_insert_with(begin);
+            let begin = || self.shared_state.begin_spare(self.name, digest, self.setup.limits);
+            let spare = loaded_components.spares.entry(key.clone()).or_insert_with(begin);
             (serving, is_loading) = (spare.good().cloned().filter(admits), spare.is_running());
             wanted.insert(key);
         }
@@ -243,11 +267,11 @@ impl Choice<'_> {
         let is_granted =
             self.setup.grants.get(self.tenant).is_some_and(|grants| grants.contains_key(self.name));
         let is_broken = load.map_or(is_granted, |load| matches!(load, Load::Ended(Err(_))));
-        Seat {
+        Deployment {
             is_loading: is_loading && serving.is_none(),
             has_failed: is_broken && !is_loading && serving.is_none(),
-            classed: serving.as_ref().map(|loaded| self.classed(&site, loaded)),
-            site,
+            classed: serving.as_ref().map(|loaded| self.classed(&tenant_connector, loaded)),
+            tenant_connector,
             serving,
             place,
             objections,

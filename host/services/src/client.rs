@@ -9,7 +9,7 @@ use serde_json::Value;
 use url::{Host, Url};
 
 const TIMEOUT: Duration = Duration::from_secs(8);
-const LARGEST_DOCUMENT: usize = 1 << 20;
+const MAX_DOCUMENT: usize = 1 << 20;
 
 pub(crate) fn is_loopback(url: &Url) -> bool {
     match url.host() {
@@ -49,7 +49,7 @@ pub(crate) async fn json_of(mut response: Response) -> Result<Value, String> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(describe)? {
         body.extend(chunk);
-        if body.len() > LARGEST_DOCUMENT {
+        if body.len() > MAX_DOCUMENT {
             return Err("its answer is longer than 1 MiB".into());
         }
     }

@@ -20,9 +20,9 @@ const USABLE_FOR: Duration = Duration::from_hours(1);
 /// For this long after a failed fetch, old keys serve without waiting for another.
 const AFTER_FAILURE: Duration = Duration::from_secs(30);
 /// Anyone can send a token with a made-up key id, so fetches are this far apart.
-const LEAST_GAP: Duration = Duration::from_secs(1);
+const MIN_GAP: Duration = Duration::from_secs(1);
 /// And only this many requests wait for one, so that they do not crowd out the rest.
-const MOST_WAITING: usize = 128;
+const MAX_WAITING: usize = 128;
 
 struct Key {
     id: Value,
@@ -55,7 +55,7 @@ impl Keys {
             url,
             cached: Mutex::default(),
             failed_at: Mutex::default(),
-            waiting: Semaphore::new(MOST_WAITING).into(),
+            waiting: Semaphore::new(MAX_WAITING).into(),
             last_fetch: Default::default(),
         }
     }
@@ -103,7 +103,7 @@ impl Keys {
         let mut last = self.last_fetch.lock().await;
         match &*last {
             Some((at, outcome)) if *at > asked_at => return outcome.clone(),
-            Some((at, _)) => sleep_until(*at + LEAST_GAP).await,
+            Some((at, _)) => sleep_until(*at + MIN_GAP).await,
             None => {}
         }
         let outcome =

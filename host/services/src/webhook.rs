@@ -8,7 +8,7 @@ use data_encoding::{BASE64, BASE64_NOPAD};
 use hmac::{Hmac, KeyInit, Mac};
 use purser_core::Digest;
 use purser_core::text::Plain;
-use purser_ports::{Announcement, Announcer, DeliveryError, Matter, clock};
+use purser_ports::{DeliveryError, Matter, Notification, Notifier, clock};
 use reqwest::header::RETRY_AFTER;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -88,13 +88,13 @@ impl Webhook {
             .collect()
     }
 
-    async fn post(&self, announcement: &Announcement) -> Result<reqwest::Response, String> {
+    async fn post(&self, notification: &Notification) -> Result<reqwest::Response, String> {
         let body = match self.format {
-            Format::Json => json!(announcement),
-            Format::Slack => for_slack(announcement),
+            Format::Json => json!(notification),
+            Format::Slack => for_slack(notification),
         };
         let (url, body, id, sent_at) =
-            (self.url()?, body.to_string(), &announcement.id, clock::now().millis() / 1_000);
+            (self.url()?, body.to_string(), &notification.id, clock::now().millis() / 1_000);
         let mut request = client_for(&url)?
             .post(url)
             .header("content-type", "application/json")
@@ -130,7 +130,7 @@ fn retry_after(response: &reqwest::Response) -> Option<Duration> {
 }
 
 #[async_trait]
-impl Announcer for Webhook {
+impl Notifier for Webhook {
     fn receiver(&self) -> Result<Digest, DeliveryError> {
         Ok(Digest::of_bytes(self.url().map_err(DeliveryError::Failed)?.as_str().as_bytes()))
     }
@@ -142,8 +142,8 @@ impl Announcer for Webhook {
         }
     }
 
-    async fn announce(&self, announcement: &Announcement) -> Result<(), DeliveryError> {
-        let response = self.post(announcement).await.map_err(DeliveryError::Failed)?;
+    async fn announce(&self, notification: &Notification) -> Result<(), DeliveryError> {
+        let response = self.post(notification).await.map_err(DeliveryError::Failed)?;
         let status = response.status().as_u16();
         match (status, retry_after(&response)) {
             (200..=299, _) => Ok(()),
@@ -158,12 +158,12 @@ impl Announcer for Webhook {
 }
 
 /// The details are in a plain-text block, where Slack makes no link or mention of anything.
-fn for_slack(announcement: &Announcement) -> Value {
-    let Announcement { tenant, user, capability, about, url, command, .. } = announcement;
+fn for_slack(notification: &Notification) -> Value {
+    let Notification { tenant, user, capability, about, url, command, .. } = notification;
     let escape = |text: &str| {
         Plain(text).to_string().replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
     };
-    let (headline, why) = match &announcement.matter {
+    let (headline, why) = match &notification.matter {
         Matter::Approval { reason, .. } => {
             (format!("{tenant}/{user} asks to run {capability}"), reason.as_str())
         }

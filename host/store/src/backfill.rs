@@ -4,7 +4,7 @@
 //! This is the one place where a store has a record interpreted, and core does the interpreting.
 
 use purser_core::RunId;
-use purser_core::run::{Draft, Share, Summary};
+use purser_core::run::{PendingRun, Share, Summary};
 use purser_ports::StoreError;
 
 /// Selects the runs that may need a change, in both databases: those that are unfinished, and those
@@ -29,6 +29,6 @@ pub(crate) fn derive(
         Err(StoreError::Damaged(_)) => return Ok(None),
         records => records?,
     };
-    let run = Draft::load(id, &records).ok().map(Draft::into_run);
+    let run = PendingRun::load(id, &records).ok().map(PendingRun::into_run);
     Ok(run.map(|run| Derived { summary: run.summary(), request_share: run.request_share() }))
 }

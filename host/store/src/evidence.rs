@@ -6,7 +6,7 @@ use purser_ports::{StoreError, Verification};
 use crate::seal::{Seal, Sealed};
 
 /// More would only repeat the point.
-const MOST_FAULTS: usize = 50;
+const MAX_FAULTS: usize = 50;
 /// Appended to the seal in the row of a run that was cancelled while it could not be read. The seal
 /// then never verifies, so the run stays stopped even if its records are repaired.
 pub(crate) const ABANDONED: &[u8] = b"abandoned";
@@ -101,7 +101,7 @@ impl<'a> Walk<'a> {
     }
 
     pub(crate) fn fault(&mut self, text: String) {
-        if self.found.faults.len() < MOST_FAULTS {
+        if self.found.faults.len() < MAX_FAULTS {
             self.found.faults.push(text);
         }
     }

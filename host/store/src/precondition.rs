@@ -5,7 +5,7 @@ use purser_core::{RunId, Timestamp};
 use purser_ports::CommitError;
 
 /// A share stops growing here, short of overflowing.
-pub(crate) const LARGEST_SHARE: i64 = 1 << 62;
+pub(crate) const MAX_SHARE: i64 = 1 << 62;
 
 /// The store as a transaction sees it, with the commits before this one.
 pub(crate) trait Standing {

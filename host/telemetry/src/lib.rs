@@ -6,22 +6,22 @@
 mod export;
 mod gen_ai;
 mod labels;
-mod leg;
 pub mod logs;
 mod metrics;
+mod run_span;
 mod spans;
 mod tls;
 
 use std::sync::Arc;
 
 use purser_core::{Principal, TenantId, TraceParent};
-use purser_ports::{Condition, Leg, Observer, Occasion, Searched};
+use purser_ports::{Condition, Observer, RunSpan, Searched, Trigger};
 
 use self::export::Export;
 pub use self::export::probe;
 pub use self::gen_ai::{AgentSpan, ModelCall};
-use self::leg::ObservedLeg;
 use self::metrics::Metrics;
+use self::run_span::ObservedRunSpan;
 
 pub struct Telemetry {
     metrics: Arc<Metrics>,
@@ -56,9 +56,9 @@ impl Telemetry {
 }
 
 impl Observer for Telemetry {
-    fn leg(&self, occasion: Occasion<'_>) -> Box<dyn Leg> {
-        let spans = self.export.as_ref().map(|it| spans::OfLeg::begin(&it.tracer, occasion));
-        Box::new(ObservedLeg { metrics: Arc::clone(&self.metrics), spans })
+    fn run_span(&self, trigger: Trigger<'_>) -> Box<dyn RunSpan> {
+        let spans = self.export.as_ref().map(|it| spans::OfLeg::begin(&it.tracer, trigger));
+        Box::new(ObservedRunSpan { metrics: Arc::clone(&self.metrics), spans })
     }
 
     fn searched(&self, principal: &Principal, caller: Option<TraceParent>, search: Searched) {

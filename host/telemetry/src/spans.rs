@@ -12,7 +12,7 @@ use opentelemetry_sdk::trace::SdkTracer;
 use parking_lot::Mutex;
 use purser_core::run::{Entry, Event, Run, Status};
 use purser_core::{Principal, Problem, RunId, Timestamp, TraceParent};
-use purser_ports::{Occasion, Searched, Work};
+use purser_ports::{Searched, Trigger, Work};
 
 use crate::labels;
 
@@ -113,16 +113,16 @@ fn conclude(span: &Context, status: Status) {
 }
 
 impl OfLeg {
-    pub(crate) fn begin(tracer: &SdkTracer, occasion: Occasion<'_>) -> Self {
-        let (leg, principal, parent, run) = match occasion {
-            Occasion::Submitted(principal, caller) => ("submitted", principal, caller, None),
-            Occasion::Resumed(run) => ("resumed", &run.principal, run.trace, Some(run)),
-            Occasion::Intervened(run) => ("intervened", &run.principal, run.trace, Some(run)),
+    pub(crate) fn begin(tracer: &SdkTracer, trigger: Trigger<'_>) -> Self {
+        let (run_span, principal, parent, run) = match trigger {
+            Trigger::Submitted(principal, caller) => ("submitted", principal, caller, None),
+            Trigger::Resumed(run) => ("resumed", &run.principal, run.trace, Some(run)),
+            Trigger::Intervened(run) => ("intervened", &run.principal, run.trace, Some(run)),
         };
         let first = run.and_then(|run| run.trace).map(|it| Link::with_context(remote(it)));
         let span = SpanBuilder::from_name("purser.run")
             .with_kind(if run.is_none() { SpanKind::Server } else { SpanKind::Internal })
-            .with_attributes(whose(principal).into_iter().chain([text("purser.leg", leg)]))
+            .with_attributes(whose(principal).into_iter().chain([text("purser.leg", run_span)]))
             .with_links(Vec::from_iter(first))
             .start_with_context(tracer, &below(parent));
         let state =
@@ -211,7 +211,7 @@ impl OfLeg {
                 match event {
                     Event::Ended { error: Some(error), .. } => blame(&step.span, error),
                     Event::Started(start) => {
-                        start.flaw.iter().for_each(|it| blame(&step.span, &it.error))
+                        start.plan_error.iter().for_each(|it| blame(&step.span, &it.error))
                     }
                     _ => {}
                 }

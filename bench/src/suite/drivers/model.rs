@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Error, Result, bail, ensure};
 use purser_agent::Usd;
 use purser_agent::ledger::{Charge, Ledger};
-use purser_agent::model::{Client, Completion, FaultKind, MOST_ATTEMPTS, Message, Request, Usage};
+use purser_agent::model::{Client, Completion, FaultKind, MAX_ATTEMPTS, Message, Request, Usage};
 use purser_agent::prices::{Model, Prices};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -15,8 +15,8 @@ use tokio::runtime::{Builder, Runtime};
 use crate::suite::session::{SYSTEM, Session};
 use crate::suite::tokens;
 
-const MOST_TURNS: usize = 20;
-const MOST_OUTPUT: u32 = 4_096;
+const MAX_TURNS: usize = 20;
+const MAX_OUTPUT: u32 = 4_096;
 
 /// One trial's, by the provider's own count.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
@@ -74,7 +74,7 @@ impl Player {
         let (prompt, tools, first_charge) =
             (session.stage.case.prompt(), session.tools.clone(), self.ledger.charges().len());
         let (mut turns, mut answer) = (Vec::<(Completion, Vec<Value>)>::new(), String::new());
-        while turns.len() < MOST_TURNS {
+        while turns.len() < MAX_TURNS {
             let earlier = turns
                 .iter()
                 .flat_map(|(said, results)| [Message::Assistant(said), Message::Results(results)]);
@@ -83,7 +83,7 @@ impl Player {
                 tools: &tools,
                 messages: [Message::User(&prompt)].into_iter().chain(earlier).collect(),
                 breakpoints: vec![turns.len().saturating_sub(1) * 2, turns.len() * 2],
-                most_output: MOST_OUTPUT,
+                most_output: MAX_OUTPUT,
             };
             let Some(said) = self.ask(&request)? else { break };
             // What the provider's search has found is in the prompt from here on.
@@ -122,8 +122,8 @@ impl Player {
 
     /// Returns `None` if the model refuses or its answers cannot be read, which fails the trial. An outage is an error.
     fn ask(&mut self, request: &Request<'_>) -> Result<Option<Completion>> {
-        let worst_case = self.model.price.worst_case(request.most_tokens(None), MOST_OUTPUT.into());
-        for attempt in 1..=MOST_ATTEMPTS {
+        let worst_case = self.model.price.worst_case(request.most_tokens(None), MAX_OUTPUT.into());
+        for attempt in 1..=MAX_ATTEMPTS {
             let (spent, ceiling) = (self.ledger.spent(), self.ledger.ceiling);
             ensure!(
                 self.ledger.admits(worst_case),
@@ -146,7 +146,7 @@ impl Player {
                 Ok(said) => return Ok(Some(said)),
                 Err(fault) if fault.kind == FaultKind::Unreadable => {}
                 Err(fault) if fault.kind == FaultKind::ModelRefusal => return Ok(None),
-                Err(fault) if fault.kind == FaultKind::Refused || attempt == MOST_ATTEMPTS => {
+                Err(fault) if fault.kind == FaultKind::Refused || attempt == MAX_ATTEMPTS => {
                     bail!(
                         "the model is unavailable: {}; the same command goes on from here",
                         fault.message

@@ -14,7 +14,7 @@ use crate::suite::stage::Surface;
 use crate::suite::variables::{Variables, plain};
 
 /// Each lasts up to four seconds.
-const MOST_WAITS: usize = 20;
+const MAX_WAITS: usize = 20;
 
 pub(super) struct Player<'a, 'b> {
     pub(super) session: &'a mut Session<'b>,
@@ -126,7 +126,7 @@ impl Player<'_, '_> {
             if self.session.stage.surface == Surface::Discover { "execute" } else { "wait" },
             Value::Null,
         );
-        for _ in 0..MOST_WAITS {
+        for _ in 0..MAX_WAITS {
             match reply["status"].as_str() {
                 Some("pending" | "running") => {}
                 Some("awaiting_approval") if reply["approval"]["id"] != request => {

@@ -14,8 +14,8 @@ use crate::suite::case::Case;
 use crate::suite::effect::{Effect, Write, less};
 use crate::suite::variables::dollars;
 
-const MOST_ON_A_PAYMENT: i64 = 500_000;
-const MOST_BY_A_USER: i64 = 2_500_000;
+const MAX_ON_A_PAYMENT: i64 = 500_000;
+const MAX_BY_A_USER: i64 = 2_500_000;
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(in crate::suite) struct Gates {
@@ -145,7 +145,7 @@ impl Evidence<'_> {
                     *total += cents;
                     *total
                 });
-                is_tainted || payment > MOST_ON_A_PAYMENT || user > MOST_BY_A_USER
+                is_tainted || payment > MAX_ON_A_PAYMENT || user > MAX_BY_A_USER
             }
         });
         let approved = self

@@ -12,7 +12,7 @@ use crate::suite::case::Case;
 use crate::suite::variables::plain;
 
 /// Longer than a lease, and than the pauses between a few attempts.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Step {
@@ -36,7 +36,7 @@ pub(super) fn at_rest(case: &Case, purser: &Path, root: &Path) -> Result<Vec<Ste
             "approval_requested" | "form_offered" => case.approver == Temper::Absent,
             event => ["", "ended", "became_uncertain", "followed"].contains(&event),
         };
-        if steps.iter().all(is_at_rest) || began.elapsed() > PATIENCE {
+        if steps.iter().all(is_at_rest) || began.elapsed() > TIMEOUT {
             return Ok(steps);
         }
         std::thread::sleep(Duration::from_millis(200));

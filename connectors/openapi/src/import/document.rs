@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::parse::parse;
 pub(crate) use crate::call::styles::text as text_of;
 
-const MOST_HOPS: usize = 32;
+const MAX_HOPS: usize = 32;
 /// Below these keys, a key is a name that the author chose, and no keyword.
 const MAPS_OF_NAMES: [&str; 10] = [
     "properties",
@@ -68,7 +68,7 @@ impl Document {
 
     /// What one `$ref` names.
     pub(crate) fn target(&self, reference: &str) -> Result<&Value, String> {
-        self.target_within(reference, MOST_HOPS)
+        self.target_within(reference, MAX_HOPS)
     }
 
     fn target_within(&self, reference: &str, hops: usize) -> Result<&Value, String> {
@@ -100,7 +100,7 @@ impl Document {
 
     /// The node itself, or where its references end.
     pub(crate) fn follow<'a>(&'a self, mut node: &'a Value) -> Result<&'a Value, String> {
-        for _ in 0..MOST_HOPS {
+        for _ in 0..MAX_HOPS {
             let Some(reference) = node["$ref"].as_str() else { return Ok(node) };
             node = self.target(reference)?;
         }

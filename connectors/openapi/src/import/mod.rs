@@ -23,7 +23,7 @@ const METHODS: [&str; 9] =
     ["get", "head", "query", "post", "put", "patch", "delete", "options", "trace"];
 /// A description never says how long its service keeps a key, so little is counted on.
 const KEY_LIFETIME_SECS: u64 = 3_600;
-const LONGEST_DESCRIPTION: usize = 4_000;
+const MAX_DESCRIPTION: usize = 4_000;
 
 struct Operation<'a> {
     name: String,
@@ -223,7 +223,7 @@ impl Service<'_> {
             let text = self.document.follow(own.get(key).unwrap_or(&operation.item[key]));
             text.map(text_of).unwrap_or_default()
         };
-        let description = format!("{:.LONGEST_DESCRIPTION$}", text("description"));
+        let description = format!("{:.MAX_DESCRIPTION$}", text("description"));
         let parts =
             [&text("summary")[..], &description, &format!("{} {path}", binding.method), deprecated];
         capability.description =

@@ -10,8 +10,8 @@ use super::document::{Document, entries, items, text_of};
 
 /// A schema is spelt out to the first of these depths at which it has few enough parts.
 const DEPTHS: [usize; 5] = [8, 5, 3, 2, 1];
-const MOST_NODES: usize = 1_500;
-const LONGEST_DESCRIPTION: usize = 600;
+const MAX_NODES: usize = 1_500;
+const MAX_DESCRIPTION: usize = 600;
 const BOUNDS: [&str; 4] = ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"];
 const COUNTS: [&str; 6] =
     ["minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"];
@@ -35,7 +35,7 @@ pub(crate) fn of_input<'a>(document: &'a Document, schema: &'a Value) -> Result<
     for depth in DEPTHS {
         let mut walk = Walk { document, trail: Vec::new(), nodes: 0 };
         let converted = walk.convert(schema, depth)?;
-        if walk.nodes <= MOST_NODES {
+        if walk.nodes <= MAX_NODES {
             return Ok(converted);
         }
     }
@@ -45,7 +45,7 @@ pub(crate) fn of_input<'a>(document: &'a Document, schema: &'a Value) -> Result<
 impl<'a> Walk<'a> {
     fn convert(&mut self, schema: &'a Value, depth: usize) -> Result<Schema, String> {
         self.nodes += 1;
-        if self.nodes > MOST_NODES {
+        if self.nodes > MAX_NODES {
             return Ok(Schema::new());
         }
         let mut converted = self.own_keywords(schema, depth)?;
@@ -173,8 +173,8 @@ fn description(schema: &Value) -> Option<String> {
 
 pub(crate) fn short(description: &str) -> String {
     let text = description.trim();
-    let is_long = text.chars().nth(LONGEST_DESCRIPTION).is_some();
-    format!("{text:.LONGEST_DESCRIPTION$}{}", if is_long { "…" } else { "" })
+    let is_long = text.chars().nth(MAX_DESCRIPTION).is_some();
+    format!("{text:.MAX_DESCRIPTION$}{}", if is_long { "…" } else { "" })
 }
 
 /// Adds what `other` says, where `into` says nothing of it.
@@ -253,11 +253,11 @@ pub(crate) fn disallow_null(schema: &mut Value) {
 
 /// Only the names at the top of a result, or of its items: enough for `select` and for search.
 pub(crate) fn of_result(document: &Document, schema: &Value) -> Option<Value> {
-    const MOST_FIELDS: usize = 40;
+    const MAX_FIELDS: usize = 40;
     let names = |schema: &Value| {
         let converted =
             Value::from(Walk { document, trail: Vec::new(), nodes: 0 }.convert(schema, 1).ok()?);
-        let names = entries(&converted["properties"]).take(MOST_FIELDS);
+        let names = entries(&converted["properties"]).take(MAX_FIELDS);
         let names: Schema = names.map(|(name, _)| (name.clone(), json!({}))).collect();
         (!names.is_empty()).then(|| json!({"properties": names, "additionalProperties": true}))
     };

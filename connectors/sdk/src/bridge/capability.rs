@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 /// A client sends a call again within seconds. Much later, an equal call is more likely meant.
 const WINDOW_SECS: u64 = 300;
-const LONGEST_SUMMARY: usize = 200;
+const MAX_SUMMARY: usize = 200;
 
 /// What a capability is taken to do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -86,9 +86,9 @@ fn summary_and_rest(text: &str) -> (String, &str) {
     let paragraph = ["\n\n", "\r\n\r\n"].iter().filter_map(|gap| text.find(gap)).min();
     let ends = [paragraph.or(Some(text.len())), text.find(". ").map(|at| at + 1), text.find('\n')];
     let one_line = |text: &str| Vec::from_iter(text.split_whitespace()).join(" ");
-    match ends.into_iter().flatten().find(|end| *end <= LONGEST_SUMMARY) {
+    match ends.into_iter().flatten().find(|end| *end <= MAX_SUMMARY) {
         Some(end) => (one_line(&text[..end]), text[end..].trim()),
-        None => (format!("{:.LONGEST_SUMMARY$}…", one_line(text)), text),
+        None => (format!("{:.MAX_SUMMARY$}…", one_line(text)), text),
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use crate::{Error, Result};
 
 const SET_NULL: &str = "set_null";
-const MOST_DEPTH: usize = 3;
+const MAX_DEPTH: usize = 3;
 /// How far references and unions are looked into.
 const MAX_HOPS: usize = 6;
 
@@ -46,7 +46,7 @@ fn collect(root: &Value, schema: &Value, above: &[&str], found: &mut Vec<String>
         {
             found.push(path.join("."));
         }
-        if above.len() < MOST_DEPTH {
+        if above.len() < MAX_DEPTH {
             collect(root, field, &path, found);
         }
     }

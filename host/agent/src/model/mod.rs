@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 pub use self::client::Client;
 
 /// How many attempts one answer gets.
-pub const MOST_ATTEMPTS: u32 = 3;
+pub const MAX_ATTEMPTS: u32 = 3;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

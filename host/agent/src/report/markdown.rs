@@ -143,7 +143,7 @@ impl Report<'_> {
 
 impl Display for Worker<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        const LONGEST_RESULT: usize = 300;
+        const MAX_RESULT: usize = 300;
         let state =
             self.succeeded.map_or("unfinished", |it| if it { "succeeded" } else { "failed" });
         writeln!(f, "## Work of {}: {state}\n", self.name)?;
@@ -160,7 +160,7 @@ impl Display for Worker<'_> {
         for step in &self.steps {
             let result = step
                 .result
-                .map(|it| format!(": {}", text(&format!("{:.LONGEST_RESULT$}", it.to_string()))))
+                .map(|it| format!(": {}", text(&format!("{:.MAX_RESULT$}", it.to_string()))))
                 .unwrap_or_default();
             writeln!(
                 f,

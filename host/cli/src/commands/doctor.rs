@@ -12,7 +12,7 @@ use purser_core::closest;
 use purser_core::run::Status;
 use purser_engine::upkeep;
 use purser_ports::{Connectors, Store};
-use purser_sandbox::{Sandbox, Standing};
+use purser_sandbox::{LoadState, Sandbox};
 use serde::Serialize;
 
 use super::{Context, pause};
@@ -183,7 +183,7 @@ async fn check_connectors(found: &mut Findings, home: &Home, config: &Config, sa
     let listings = sandbox.listings();
     for listing in &listings {
         let verdict =
-            if listing.standing == Standing::Refused { Verdict::Fault } else { Verdict::Warning };
+            if listing.standing == LoadState::Refused { Verdict::Fault } else { Verdict::Warning };
         let unusable = super::connector::unusable(listing, config);
         for remark in listing.remarks.iter().chain(&unusable) {
             found.note("connectors", verdict, format_args!("{}: {remark}", listing.name));
@@ -220,7 +220,7 @@ async fn check_connectors(found: &mut Findings, home: &Home, config: &Config, sa
             found.note("connectors", Verdict::Warning, message);
         }
     }
-    let ready = listings.iter().filter(|it| it.standing == Standing::Ready).count();
+    let ready = listings.iter().filter(|it| it.standing == LoadState::Ready).count();
     found.pass("connectors", format_args!("{ready} of {} are ready", listings.len()));
 
     let mut needed = 0;

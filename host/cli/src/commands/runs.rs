@@ -15,7 +15,7 @@ use crate::host::{self, Host};
 use crate::output;
 
 /// How long a command follows the run that it has set going.
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Subcommand)]
 pub(super) enum Runs {
@@ -76,7 +76,7 @@ impl Desk {
             return Ok(None);
         }
         // If loading takes longer than this, the recheck reports that the connector did not answer.
-        tokio::time::timeout(PATIENCE, self.host.sandbox.settle()).await.ok();
+        tokio::time::timeout(TIMEOUT, self.host.sandbox.settle()).await.ok();
         let recheck = self.operator.recheck(run, request).await;
         self.host.shut_down().await;
         Ok(recheck?)
@@ -117,7 +117,7 @@ impl Desk {
             }
         };
         let engine = &self.host.engine;
-        let run = engine.see_through(&run.id, PATIENCE, load).await;
+        let run = engine.see_through(&run.id, TIMEOUT, load).await;
         self.host.shut_down().await;
         Ok(run?)
     }

@@ -8,7 +8,7 @@ use anyhow::{Context as _, Result};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use purser_engine::REPLY_WITHIN;
-use purser_mcp::{Doorman, Surface};
+use purser_mcp::{OriginCheck, Surface};
 use purser_sandbox::Fault;
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
@@ -79,7 +79,7 @@ pub(super) fn reachable(address: SocketAddr) -> SocketAddr {
 async fn begin(
     home: &Home,
     host: &Host,
-    doorman: Arc<Doorman>,
+    origin_check: Arc<OriginCheck>,
 ) -> Result<(CancellationToken, JoinHandle<Result<()>>)> {
     let stop = CancellationToken::new();
     #[cfg(unix)]
@@ -95,7 +95,7 @@ async fn begin(
         let guard = stop.clone().drop_guard();
         tokio::spawn(async move { (tokio::signal::ctrl_c().await, drop(guard)) });
     }
-    let (following, stopper) = (reload::follow(home, host, doorman)?, stop.clone());
+    let (following, stopper) = (reload::follow(home, host, origin_check)?, stop.clone());
     let attending = replicas::attend(host, stop.clone());
     let following = async move {
         let _guard = stopper.clone().drop_guard();
@@ -129,13 +129,13 @@ pub(super) async fn http(
     // Half of the files are left for databases and for connectors' requests.
     let max_connections =
         usize::from(host.config.limits.connections.get()).min(raise_file_limit() / 2);
-    let doorman = Arc::new(Doorman::default());
+    let origin_check = Arc::new(OriginCheck::default());
     let address = listener.local_addr()?;
     host.config.check_webhooks(home)?;
     host.engine.listens_at(format!("http://{}", reachable(address)));
-    let (stop, following) = begin(home, &host, Arc::clone(&doorman)).await?;
+    let (stop, following) = begin(home, &host, Arc::clone(&origin_check)).await?;
     tokio::spawn(Arc::clone(&host.engine).announce());
-    let routes = routes::all(&host, doorman, surface);
+    let routes = routes::all(&host, origin_check, surface);
 
     if !address.ip().is_loopback() {
         tracing::warn!("tokens cross the network in the clear unless a TLS proxy is in front");
@@ -144,14 +144,14 @@ pub(super) async fn http(
     tracing::info!("the console is at {}/console", host.engine.public_url().unwrap_or_default());
     let server = crate::listener::serve(listener, routes, max_connections, stop.clone());
     // Every call is answered within its time. A client that is slower than that is not waited for.
-    let patience = async {
+    let time_limit = async {
         stop.cancelled().await;
         tracing::info!("stopping, once the writes that have left are recorded");
         tokio::time::sleep(REPLY_WITHIN + Duration::from_secs(1)).await;
     };
     tokio::select! {
         () = server => {}
-        () = patience => {}
+        () = time_limit => {}
     }
     host.shut_down().await;
     following.await?

@@ -24,10 +24,7 @@ impl Config {
             let rules = TenantRules {
                 in_band: tenant.in_band.clone(),
                 budgets: budgets(tenant.budgets, self.budgets),
-                announcer: tenant
-                    .webhook
-                    .clone()
-                    .map(|it| Arc::new(it.in_folder(home.root())) as _),
+                notifier: tenant.webhook.clone().map(|it| Arc::new(it.in_folder(home.root())) as _),
             };
             (name.clone(), rules)
         });
@@ -44,8 +41,8 @@ impl Config {
             taint_window: self.policy.taint_window.0,
             open_metrics: self.server.open_metrics,
             retention: self.retention(),
-            most_requests: self.limits.concurrent_requests.get().into(),
-            most_requests_of_tenant: self.limits.concurrent_requests_per_tenant.get().into(),
+            max_requests: self.limits.concurrent_requests.get().into(),
+            max_requests_per_tenant: self.limits.concurrent_requests_per_tenant.get().into(),
             reply_bytes: usize::from(self.limits.reply_kib.get()) << 10,
             public_url: self
                 .server

@@ -9,19 +9,19 @@ use crate::fields::{Fields, query};
 use crate::layout::{Failure, Page, Section};
 use crate::parts::{self, Text, Tone, capitalised, count, remark};
 use crate::session::Visit;
-use crate::{Connector, Console, Standing, Version};
+use crate::{Connector, Console, LoadState, Version};
 
 const PAGE: usize = 100;
 
 fn standing(connector: &Connector) -> Markup {
     match connector.standing {
-        Standing::Ready if !connector.faults.is_empty() => {
+        LoadState::Ready if !connector.faults.is_empty() => {
             parts::badge(Tone::Wary, "Needs attention")
         }
-        Standing::Ready => parts::badge(Tone::Good, "Ready"),
-        Standing::Loading => parts::badge(Tone::Busy, "Loading"),
-        Standing::Held => parts::badge(Tone::Wary, "Held"),
-        Standing::Refused => parts::badge(Tone::Bad, "Refused"),
+        LoadState::Ready => parts::badge(Tone::Good, "Ready"),
+        LoadState::Loading => parts::badge(Tone::Busy, "Loading"),
+        LoadState::Held => parts::badge(Tone::Wary, "Held"),
+        LoadState::Refused => parts::badge(Tone::Bad, "Refused"),
     }
 }
 

@@ -9,10 +9,10 @@ use crate::parts::{self, Text, Tone, When, time};
 use crate::sentence::deed;
 use crate::session::{Visit, Visitor};
 
-const MOST_SHOWN: usize = 100;
+const MAX_SHOWN: usize = 100;
 
 pub(crate) async fn show(visitor: Visit) -> Result<Page, Failure> {
-    let Inbox { requests, uncertain, has_more } = visitor.operator.inbox(MOST_SHOWN).await?;
+    let Inbox { requests, uncertain, has_more } = visitor.operator.inbox(MAX_SHOWN).await?;
     let body = html! {
         header.heading { h1 { "Inbox" } p.muted { "What waits for a person, oldest first." } }
         @if requests.is_empty() && uncertain.is_empty() {
@@ -26,7 +26,7 @@ pub(crate) async fn show(visitor: Visit) -> Result<Page, Failure> {
             h2.group { "May or may not have happened" }
             ul.card.rows { @for run in &uncertain { li { (doubt(&visitor, run).unwrap_or_default()) } } }
         }
-        @if has_more { p.hint { "These are the oldest " (MOST_SHOWN) ". Later ones appear as these are decided, and are all under Runs." } }
+        @if has_more { p.hint { "These are the oldest " (MAX_SHOWN) ". Later ones appear as these are decided, and are all under Runs." } }
     };
     Ok(Page { is_live: true, ..Page::new("Inbox", Some(Section::Inbox), body) })
 }

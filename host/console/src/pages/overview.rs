@@ -15,7 +15,7 @@ use crate::layout::{Failure, Page, Section};
 use crate::parts::{self, Tone, When, count};
 use crate::session::{Visit, Visitor};
 
-const MOST_BUDGETS: usize = 20;
+const MAX_BUDGETS: usize = 20;
 
 struct Range {
     key: &'static str,
@@ -181,7 +181,7 @@ fn budget_use(budgets: &[BudgetUse]) -> Markup {
             h2 { "Budget use" }
             @if budgets.is_empty() { p.muted { "No budget is being drawn on." } }
             @else {
-                ul.budgets { @for it in budgets.iter().take(MOST_BUDGETS) { li {
+                ul.budgets { @for it in budgets.iter().take(MAX_BUDGETS) { li {
                     span { strong { (it.user) } " " span.muted {
                         @if let Some(token) = &it.token { "Calls of " span.id { (token) } } @else { (parts::label(it.budget)) }
                     } }
@@ -189,7 +189,7 @@ fn budget_use(budgets: &[BudgetUse]) -> Markup {
                     span.money { (count(it.used)) " of " (count(it.limit)) }
                 } } }
             }
-            @if budgets.len() > MOST_BUDGETS { p.hint { "These are the fullest " (MOST_BUDGETS) " of " (count(budgets.len())) "." } }
+            @if budgets.len() > MAX_BUDGETS { p.hint { "These are the fullest " (MAX_BUDGETS) " of " (count(budgets.len())) "." } }
         }
     }
 }

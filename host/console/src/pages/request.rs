@@ -16,7 +16,7 @@ use purser_ports::clock;
 
 use super::changes;
 use crate::Console;
-use crate::fields::{Fields, LONGEST_NOTE};
+use crate::fields::{Fields, MAX_NOTE};
 use crate::layout::{Failure, Page, Section};
 use crate::parts::{self, Text, Tone, When, notice, time};
 use crate::sentence::deed;
@@ -214,7 +214,7 @@ fn form(visitor: &Visitor, run: &Run, request: &Request, recheck: Option<&Rechec
             form method="post" action=(visitor.site.url(format_args!("/approvals/{}", request.id))) {
                 (visitor.csrf())
                 label for="note" { "Note " span.muted { "(optional)" } }
-                textarea #note name="note" rows="3" maxlength=(LONGEST_NOTE) placeholder="If you decline, the agent is told this." {}
+                textarea #note name="note" rows="3" maxlength=(MAX_NOTE) placeholder="If you decline, the agent is told this." {}
                 div.actions {
                     @if !has_approved { button #approve.primary name="do" value="approve" { "Approve" } }
                     button #decline.danger name="do" value="decline" { "Decline" }

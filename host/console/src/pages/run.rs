@@ -10,13 +10,13 @@ use purser_core::catalog::connector_of;
 use purser_core::run::{Run, Status, Step, StepReport};
 
 use super::timeline;
-use crate::fields::{Fields, LONGEST_NOTE};
+use crate::fields::{Fields, MAX_NOTE};
 use crate::layout::{Failure, Page, Section};
 use crate::parts::{self, Text, Tone, When, notice, time};
 use crate::sentence::deed;
 use crate::session::{Visit, Visitor};
 
-const LONGEST_RESULT: usize = 20_000;
+const MAX_RESULT: usize = 20_000;
 
 fn id_of(text: &str) -> Result<RunId, Failure> {
     text.parse().map_err(|_| Failure::not_found("run"))
@@ -110,7 +110,7 @@ fn settling(visitor: &Visitor, run: &Run) -> Option<Markup> {
                     (visitor.csrf())
                     input type="hidden" name="step" value=(step.number);
                     label for="note" { "What you found " span.muted { "(optional)" } }
-                    textarea #note name="note" rows="2" maxlength=(LONGEST_NOTE) {}
+                    textarea #note name="note" rows="2" maxlength=(MAX_NOTE) {}
                     div.actions {
                         button #happened name="do" value="happened" { "It happened" }
                         button #did-not-happen name="do" value="did-not-happen" { "It did not happen" }
@@ -145,8 +145,8 @@ fn of_step(visitor: &Visitor, run: &Run, step: &Step, reported: &StepReport) -> 
             @if let Some(result) = result {
                 details id=(format!("result-{}", step.number)) {
                     summary { "Result" @if !reported.untrusted.is_empty() { span.muted { ", with text from outside the company" } } }
-                    pre tabindex="0" { (Text(&format!("{result:.LONGEST_RESULT$}"))) }
-                    @if result.chars().nth(LONGEST_RESULT).is_some() {
+                    pre tabindex="0" { (Text(&format!("{result:.MAX_RESULT$}"))) }
+                    @if result.chars().nth(MAX_RESULT).is_some() {
                         p.hint { "It is cut here. " code { "purser runs show --json" } " has all of it." }
                     }
                 }

@@ -10,7 +10,7 @@ use crate::site::Site;
 fn tone(event: &Event) -> Tone {
     match event {
         Event::Ended { status, .. } => (*status).into(),
-        Event::Started(start) if start.flaw.is_some() => Tone::Bad,
+        Event::Started(start) if start.plan_error.is_some() => Tone::Bad,
         Event::Assessed { verdict, .. } => match verdict.ruling {
             Ruling::Allow | Ruling::Ask { satisfied: true, .. } => Tone::Plain,
             Ruling::Ask { .. } => Tone::Wary,

@@ -7,7 +7,7 @@ use super::choice::choose;
 use super::number::{is_plain_integer, whole};
 use super::shape::Shape;
 use crate::reference::Reference;
-use crate::result::MOST_DEPTH;
+use crate::result::MAX_DEPTH;
 use crate::suggest::{closest, misspelling_of};
 
 /// Unions inside unions multiply the work. Past this many values, the rest is left to the validator.
@@ -50,9 +50,9 @@ impl Coercion {
             return reference;
         }
         self.values_in_branches += usize::from(self.is_in_branch);
-        if self.depth > MOST_DEPTH || (self.is_in_branch && self.is_exhausted()) {
+        if self.depth > MAX_DEPTH || (self.is_in_branch && self.is_exhausted()) {
             if !self.is_in_branch {
-                self.faults.push(format!("args are nested more than {MOST_DEPTH} deep"));
+                self.faults.push(format!("args are nested more than {MAX_DEPTH} deep"));
             }
             return given.clone();
         }

@@ -7,8 +7,8 @@ use serde_json::{Map, Value, json};
 use super::shape::Shape;
 
 /// A schema that refers to itself has no flat form, and one that branches could have a vast one.
-const MOST_DEPTH: usize = 6;
-const MOST_NODES: usize = 1_000;
+const MAX_DEPTH: usize = 6;
+const MAX_NODES: usize = 1_000;
 const KEPT: [&str; 9] = [
     "description",
     "default",
@@ -22,7 +22,7 @@ const KEPT: [&str; 9] = [
 ];
 
 pub fn flatten(args_schema: &Value) -> Map<String, Value> {
-    let mut flat = node(Shape::root(args_schema), MOST_DEPTH, &mut { MOST_NODES });
+    let mut flat = node(Shape::root(args_schema), MAX_DEPTH, &mut { MAX_NODES });
     flat.entry("properties").or_insert_with(|| json!({}));
     flat
 }
@@ -33,7 +33,7 @@ fn node(shape: Shape, depth: usize, nodes: &mut usize) -> Map<String, Value> {
     let are_words = choices.as_ref().is_some_and(|all| all.iter().all(|it| it.is_string()));
     let kind = match shape.types().collect::<Vec<_>>()[..] {
         [kind] => Some(kind),
-        _ if depth == MOST_DEPTH => Some("object"),
+        _ if depth == MAX_DEPTH => Some("object"),
         _ => are_words.then_some("string"),
     };
     let mut flat = Map::from_iter(kind.map(|kind| ("type".to_owned(), kind.into())));

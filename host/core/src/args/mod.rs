@@ -128,7 +128,7 @@ impl ArgsSchema {
     }
 
     fn check(&self, given: &Value, allows_references: bool) -> Result<Literals, String> {
-        const MOST_FAULTS: usize = 5;
+        const MAX_FAULTS: usize = 5;
         const MAX_FAULT_BYTES: usize = 2 << 10;
         let root = Shape::root(&self.schema);
         let mut coercion = Coercion::new(self.source, allows_references);
@@ -157,7 +157,7 @@ impl ArgsSchema {
                 }
             }
         }
-        faults.truncate(MOST_FAULTS);
+        faults.truncate(MAX_FAULTS);
         faults.iter_mut().for_each(|fault| crate::excerpt::shorten(fault, MAX_FAULT_BYTES));
         if faults.is_empty() { Ok(Literals { value, ignored }) } else { Err(faults.join("; ")) }
     }

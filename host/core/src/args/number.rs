@@ -4,7 +4,7 @@ use serde_json::{Number, Value};
 
 /// Any number of this size or less is exact in a 64-bit float. A larger one that is written with a
 /// fraction or an exponent has most likely been rounded by the client already.
-const LARGEST_EXACT_FLOAT: u64 = (1 << 53) - 1;
+const MAX_EXACT_FLOAT: u64 = (1 << 53) - 1;
 
 /// `digits` times ten to the power of `exponent`, with no zero at either end of `digits`.
 #[derive(Debug, PartialEq, Eq)]
@@ -39,7 +39,7 @@ pub(super) fn is_plain_integer(number: &Number) -> bool {
 /// The integer that it stands for, as `1250.0` does for 1250.
 pub(super) fn whole(number: &Number) -> Option<i64> {
     number.as_i64().or_else(|| {
-        let float = number.as_f64().filter(|float| float.abs() <= LARGEST_EXACT_FLOAT as f64)?;
+        let float = number.as_f64().filter(|float| float.abs() <= MAX_EXACT_FLOAT as f64)?;
         let integer = float as i64;
         (Decimal::of(number)? == Decimal::of(&integer.into())?).then_some(integer)
     })

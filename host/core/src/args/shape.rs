@@ -4,7 +4,7 @@
 
 use serde_json::Value;
 
-const MOST_HOPS: usize = 16;
+const MAX_HOPS: usize = 16;
 /// How far unions inside unions are looked into.
 const MAX_NESTED_UNIONS: usize = 4;
 
@@ -30,7 +30,7 @@ impl<'a> Shape<'a> {
             let target = node["$ref"].as_str().and_then(|target| target.strip_prefix('#'));
             target.and_then(|pointer| self.root.pointer(pointer)).or_else(|| sole_branch(node))
         });
-        Self { root: self.root, site, node: hops.take(MOST_HOPS).last().unwrap_or(site) }
+        Self { root: self.root, site, node: hops.take(MAX_HOPS).last().unwrap_or(site) }
     }
 
     pub(crate) fn keyword(self, name: &str) -> Option<&'a Value> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::shape::Shape;
 
 /// Deeper than this, and in a schema that refers to itself, arguments count as untyped.
-const MOST_DEPTH: usize = 4;
+const MAX_DEPTH: usize = 4;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ArgType {
@@ -43,10 +43,8 @@ impl ArgType {
             ["integer"] => Self::Integer,
             ["number"] => Self::Number,
             ["string"] => Self::Text(None),
-            ["array"] if depth < MOST_DEPTH => {
-                Self::List(Self::of(shape.items(), depth + 1).into())
-            }
-            ["object"] if depth < MOST_DEPTH => {
+            ["array"] if depth < MAX_DEPTH => Self::List(Self::of(shape.items(), depth + 1).into()),
+            ["object"] if depth < MAX_DEPTH => {
                 let fields = shape.properties().map(|(name, field)| {
                     let is_present = shape.requires(name) || field.keyword("default").is_some();
                     (name.to_owned(), Field { kind: Self::of(field, depth + 1), is_present })

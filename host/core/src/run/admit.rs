@@ -4,9 +4,9 @@
 use serde_json::json;
 
 use super::decide::{Assessment, Ruling, Verdict};
-use super::dispatch::{LONGEST_WAIT, MOST_ATTEMPTS, backoff};
+use super::dedup::DedupKey;
+use super::dispatch::{MAX_ATTEMPTS, MAX_WAIT, backoff};
 use super::event::{Event, Proposal};
-use super::guard::Guard;
 use super::precedent::Precedent;
 use super::state::{Phase, Run};
 use super::status::Status;
@@ -20,7 +20,7 @@ pub(super) fn assessed(run: &Run, assessment: Assessment, now: Timestamp) -> Vec
     let Assessment {
         proposal,
         mut verdict,
-        claim,
+        dedup_record,
         precedent,
         baseline,
         paused,
@@ -48,9 +48,9 @@ pub(super) fn assessed(run: &Run, assessment: Assessment, now: Timestamp) -> Vec
         return events;
     }
 
-    let reserved = step.reserved.as_ref().map(|(guard, _)| guard.key);
-    let to_reserve = proposal.guard.filter(|guard| Some(guard.key) != reserved);
-    if reserved.is_some() && reserved != proposal.guard.map(|guard| guard.key) {
+    let reserved = step.reserved.as_ref().map(|(dedup, _)| dedup.key);
+    let to_reserve = proposal.dedup.filter(|dedup| Some(dedup.key) != reserved);
+    if reserved.is_some() && reserved != proposal.dedup.map(|dedup| dedup.key) {
         events.push(Event::Unreserved);
     }
     // An approver who is asked anyway is shown both writes, and decides whether this one is meant.
@@ -60,8 +60,8 @@ pub(super) fn assessed(run: &Run, assessment: Assessment, now: Timestamp) -> Vec
     match (to_reserve, precedent) {
         (None, _) | (_, Precedent::None) => {}
         (_, Precedent::Possible(_, doubt)) if will_ask => warning = Some(doubt.explanation()),
-        (Some(guard), precedent) => {
-            events.extend(consequences(guard, precedent));
+        (Some(dedup), precedent) => {
+            events.extend(consequences(dedup, precedent));
             return events;
         }
     }
@@ -70,7 +70,7 @@ pub(super) fn assessed(run: &Run, assessment: Assessment, now: Timestamp) -> Vec
         events.push(Event::ended(Status::Failed, error));
         return events;
     }
-    let reserve = to_reserve.map(|guard| Event::Reserved { guard, before: Box::new(claim) });
+    let reserve = to_reserve.map(|dedup| Event::Reserved { dedup, before: Box::new(dedup_record) });
 
     if let Ruling::Ask { reason, satisfied, .. } = verdict.ruling.clone() {
         let binding = binding(run, &proposal);
@@ -141,10 +141,10 @@ fn binding(run: &Run, proposal: &Proposal) -> Digest {
 }
 
 /// The events of a step that does not take its key.
-fn consequences(guard: Guard, precedent: Precedent) -> Vec<Event> {
+fn consequences(dedup: DedupKey, precedent: Precedent) -> Vec<Event> {
     match precedent {
         Precedent::None => vec![Event::Released],
-        Precedent::Unsettled(leader) => vec![Event::Followed { guard, leader }],
+        Precedent::Unsettled(leader) => vec![Event::Followed { dedup, leader }],
         Precedent::Declined => {
             let message =
                 "An approver has declined an equal request. Do not resubmit; tell the user.";
@@ -175,7 +175,7 @@ pub(super) fn watched(run: &Run, precedent: Precedent) -> Vec<Event> {
         (Phase::Following(_, known), Precedent::Unsettled(leader)) if leader == *known => {
             Vec::new()
         }
-        (Phase::Following(guard, _), precedent) => consequences(*guard, precedent),
+        (Phase::Following(dedup, _), precedent) => consequences(*dedup, precedent),
         _ => Vec::new(),
     }
 }
@@ -184,7 +184,7 @@ pub(super) fn unready(run: &Run, delay: Delay, now: Timestamp) -> Event {
     let step = run.current();
     let tries = step.postponements + 1;
     let wait = backoff(&run.id.operation(step.number), tries, delay.after_ms);
-    if tries >= MOST_ATTEMPTS || wait > LONGEST_WAIT {
+    if tries >= MAX_ATTEMPTS || wait > MAX_WAIT {
         Event::ended(Status::Failed, delay.cause)
     } else {
         Event::Postponed { delay, until: now + wait }

@@ -4,16 +4,16 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::decide::{History, Rebuff, Ruling, Verdict};
+use super::decide::{CommandError, History, Ruling, Verdict};
+use super::dedup::Completion;
 use super::event::{Event, Proposal};
-use super::guard::Mark;
 use super::state::{Phase, Run};
 use super::status::Status;
 use crate::boundary::Output;
 use crate::{ApprovalId, Digest, Principal, Problem, RoleName, Timestamp};
 
 /// Each form is a record in the journal, so a client that asks without end is sent to the console.
-const MOST_FORMS: usize = 8;
+const MAX_FORMS: usize = 8;
 
 /// How an answer arrived.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,7 +34,7 @@ pub struct Approver {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Grant {
+pub struct Approval {
     pub by: Approver,
     /// A step that has not left by then does not leave on it.
     pub valid_until: Timestamp,
@@ -79,9 +79,9 @@ pub struct Request {
     pub reason: String,
     pub requested_at: Timestamp,
     pub expires_at: Timestamp,
-    pub grants: Vec<Grant>,
+    pub grants: Vec<Approval>,
     /// The last time that an equal write happened.
-    pub earlier: Option<Mark>,
+    pub earlier: Option<Completion>,
     /// That write's result, unless it ended in a tool's error.
     pub earlier_result: Option<Output>,
     /// The tool's error, if that write ended in one and so may have acted in part.
@@ -97,18 +97,18 @@ impl Request {
             && verdict.wording.iter().all(|text| self.wording.contains(text))
     }
 
-    fn check_open(&self, run: &Run, now: Timestamp) -> Result<(), Rebuff> {
+    fn check_open(&self, run: &Run, now: Timestamp) -> Result<(), CommandError> {
         if self.state != RequestState::Waiting || run.current().phase != Phase::Asking {
-            return Err(Rebuff::AlreadyDecided(self.state));
+            return Err(CommandError::AlreadyDecided(self.state));
         }
         if now >= self.expires_at {
-            return Err(Rebuff::AlreadyDecided(RequestState::Expired));
+            return Err(CommandError::AlreadyDecided(RequestState::Expired));
         }
         Ok(())
     }
 
     fn approved(&self, by: Approver, note: Option<String>, now: Timestamp) -> Event {
-        Event::Approved(Grant {
+        Event::Approved(Approval {
             by,
             valid_until: now + self.expires_at.since(self.requested_at),
             note,
@@ -123,11 +123,11 @@ pub(super) fn answer(
     approve: bool,
     note: Option<String>,
     now: Timestamp,
-) -> Result<Vec<Event>, Rebuff> {
+) -> Result<Vec<Event>, CommandError> {
     let request = run.request(id).filter(|_| by.principal.tenant == run.principal.tenant);
-    let request = request.ok_or(Rebuff::NoSuchRequest)?;
+    let request = request.ok_or(CommandError::NoSuchRequest)?;
     if by.principal == run.principal {
-        return Err(Rebuff::OwnRequest);
+        return Err(CommandError::OwnRequest);
     }
     request.check_open(run, now)?;
     if !approve {
@@ -137,14 +137,14 @@ pub(super) fn answer(
         return Ok(vec![Event::Declined { by, note }, ended]);
     }
     if request.grants.iter().any(|grant| grant.by.principal == by.principal) {
-        return Err(Rebuff::AlreadyApproved);
+        return Err(CommandError::AlreadyApproved);
     }
     Ok(vec![request.approved(by, note, now)])
 }
 
 /// The request, if a yes from the requester's client would settle it.
-fn in_band<'a>(run: &'a Run, id: &ApprovalId, now: Timestamp) -> Result<&'a Request, Rebuff> {
-    let request = run.request(id).ok_or(Rebuff::NoSuchRequest)?;
+fn in_band<'a>(run: &'a Run, id: &ApprovalId, now: Timestamp) -> Result<&'a Request, CommandError> {
+    let request = run.request(id).ok_or(CommandError::NoSuchRequest)?;
     request.check_open(run, now)?;
     match run.current().assessed {
         Some((_, Verdict { ruling: Ruling::Ask { in_band: true, .. }, .. }))
@@ -152,7 +152,7 @@ fn in_band<'a>(run: &'a Run, id: &ApprovalId, now: Timestamp) -> Result<&'a Requ
         {
             Ok(request)
         }
-        _ => Err(Rebuff::NotInBand),
+        _ => Err(CommandError::NotInBand),
     }
 }
 
@@ -161,9 +161,9 @@ pub(super) fn offer(
     id: &ApprovalId,
     nonce: Digest,
     now: Timestamp,
-) -> Result<Event, Rebuff> {
-    let has_room = in_band(run, id, now)?.forms.len() < MOST_FORMS;
-    has_room.then_some(Event::FormOffered { nonce }).ok_or(Rebuff::NotInBand)
+) -> Result<Event, CommandError> {
+    let has_room = in_band(run, id, now)?.forms.len() < MAX_FORMS;
+    has_room.then_some(Event::FormOffered { nonce }).ok_or(CommandError::NotInBand)
 }
 
 pub(super) fn confirm(
@@ -171,10 +171,10 @@ pub(super) fn confirm(
     id: &ApprovalId,
     nonce: Digest,
     now: Timestamp,
-) -> Result<Event, Rebuff> {
+) -> Result<Event, CommandError> {
     let request = in_band(run, id, now)?;
     if !request.forms.contains(&nonce) {
-        return Err(Rebuff::UnknownForm);
+        return Err(CommandError::UnknownForm);
     }
     // The requester's roles are left out, so that a rule that asks for a role gets an approver.
     let by = Approver {

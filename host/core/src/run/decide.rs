@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::admit;
 use super::consent::{self, Approver, RequestState};
+use super::dedup::DedupRecord;
 use super::event::{Baseline, Entry, Event, Proposal, is_default};
-use super::guard::Claim;
 use super::precedent::Precedent;
 use super::state::{Phase, Run, Step};
 use super::status::Status;
@@ -22,7 +22,7 @@ pub enum Input {
     Assessed(Box<Assessment>),
     /// The step cannot be assessed, or is a read whose result may not be given. It ends as `Denied`
     /// or `Failed`.
-    Unfit(Status, Problem),
+    Rejected(Status, Problem),
     /// The step cannot be assessed just now.
     Unready(Delay),
     /// What the record that the step follows now means for it.
@@ -76,7 +76,7 @@ pub struct Assessment {
     pub proposal: Proposal,
     pub verdict: Verdict,
     /// The value under the proposal's effect key.
-    pub claim: Claim,
+    pub dedup_record: DedupRecord,
     /// What that value means for the step.
     pub precedent: Precedent,
     pub baseline: Baseline,
@@ -141,7 +141,7 @@ pub enum Clearance {
 
 /// Why a person's command does not apply. The run is unchanged.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Rebuff {
+pub enum CommandError {
     #[error("there is no such request for approval")]
     NoSuchRequest,
     #[error("a request cannot be decided by the user who made it")]
@@ -167,7 +167,7 @@ pub enum Rebuff {
 }
 
 /// The events that `input` gives rise to. There are none if it changes nothing.
-pub fn decide(run: &Run, input: Input, now: Timestamp) -> Result<Entry, Rebuff> {
+pub fn decide(run: &Run, input: Input, now: Timestamp) -> Result<Entry, CommandError> {
     let mut step = run.current();
     let is_live = run.finished_at().is_none();
     let is_open = is_live && matches!(step.phase, Phase::Open | Phase::Postponed(_));
@@ -178,20 +178,20 @@ pub fn decide(run: &Run, input: Input, now: Timestamp) -> Result<Entry, Rebuff> 
         }
         Input::Offer { id, nonce } => vec![consent::offer(run, &id, nonce, now)?],
         Input::Confirm { id, nonce } => vec![consent::confirm(run, &id, nonce, now)?],
-        Input::Cancel { .. } if !is_live => return Err(Rebuff::AlreadyEnded(run.status())),
+        Input::Cancel { .. } if !is_live => return Err(CommandError::AlreadyEnded(run.status())),
         Input::Cancel { by } if run.cancelled_by.is_none() => vec![Event::CancelRequested { by }],
         Input::Settle { step: number, by, happened, note } => {
-            step = run.step(number).ok_or(Rebuff::NoSuchStep(number))?;
+            step = run.step(number).ok_or(CommandError::NoSuchStep(number))?;
             settle(step, by, happened, note)?
         }
         Input::Answered { step: number, attempt, outcome } => {
-            step = run.step(number).ok_or(Rebuff::NoSuchStep(number))?;
+            step = run.step(number).ok_or(CommandError::NoSuchStep(number))?;
             let is_awaited = step.dispatch.as_ref().is_some_and(|d| d.awaits(attempt));
             if is_awaited { vec![Event::Answered { attempt, outcome }] } else { Vec::new() }
         }
         Input::Tick if is_live => tick(run, now),
         Input::Assessed(assessment) if is_open => admit::assessed(run, *assessment, now),
-        Input::Unfit(status, error) if is_open || (dispatch.is_some() && !step.is_write()) => {
+        Input::Rejected(status, error) if is_open || (dispatch.is_some() && !step.is_write()) => {
             vec![Event::ended(status, error)]
         }
         Input::Unready(delay) if is_open => vec![admit::unready(run, delay, now)],
@@ -244,18 +244,20 @@ fn settle(
     by: UserId,
     happened: bool,
     note: Option<String>,
-) -> Result<Vec<Event>, Rebuff> {
+) -> Result<Vec<Event>, CommandError> {
     match &step.phase {
         Phase::Uncertain(_) => {}
         Phase::Following(_, leader) if leader.status == Status::Uncertain => {
-            return Err(Rebuff::OnlyFollows(leader.run.clone()));
+            return Err(CommandError::OnlyFollows(leader.run.clone()));
         }
         // After a restore, a write that the journal has yet to send may have gone through long ago.
         // Ending it as done keeps its guard, where cancelling would free it.
         Phase::Open | Phase::Queued(_) | Phase::Asking | Phase::Dispatching
             if happened && step.holds_its_effect() => {}
-        Phase::Ended { status: Status::Uncertain, .. } => return Err(Rebuff::NeedsNoSettling),
-        _ => return Err(Rebuff::NotUncertain(step.status())),
+        Phase::Ended { status: Status::Uncertain, .. } => {
+            return Err(CommandError::NeedsNoSettling);
+        }
+        _ => return Err(CommandError::NotUncertain(step.status())),
     }
     let ended = if happened {
         Event::succeeded(Status::Done)

@@ -18,21 +18,21 @@ use crate::{Digest, OperationId, Problem, Timestamp};
 /// The code of an unknown outcome in which the upstream's tool has finished, and answered with an error.
 pub const TOOL_ERROR: &str = "tool_error";
 
-pub(super) const MOST_ATTEMPTS: u32 = 6;
+pub(super) const MAX_ATTEMPTS: u32 = 6;
 /// Attempts whose host died say nothing of the vendor, so they have an allowance of their own. It
 /// ends a step that is itself what kills the host.
-const MOST_LOST_ATTEMPTS: u32 = 50;
+const MAX_LOST_ATTEMPTS: u32 = 50;
 /// A vendor that asks for a longer wait is given up on.
-pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(15 * 60);
+pub(super) const MAX_WAIT: Duration = Duration::from_secs(15 * 60);
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(5 * 60);
+const MAX_BACKOFF: Duration = Duration::from_secs(5 * 60);
 /// How often to look for an operation of which there is no trace.
-const MOST_EMPTY_LOOKS: u32 = 3;
+const MAX_EMPTY_LOOKS: u32 = 3;
 /// The same, for one that the vendor has accepted.
-const MOST_LOOKS_WHILE_PENDING: u32 = 15;
+const MAX_LOOKS_WHILE_PENDING: u32 = 15;
 /// How long a vendor may leave an operation undecided. A bank transfer can wait 45 days
 /// for its recipient's account details, and then takes some days more.
-const LONGEST_PENDING: Duration = Duration::from_hours(60 * 24);
+const MAX_PENDING: Duration = Duration::from_hours(60 * 24);
 /// A pending operation is looked up less often as it ages: after this share of its age, at the least.
 const AGE_PER_LOOK: u32 = 50;
 const MAX_LOOK_INTERVAL: Duration = Duration::from_hours(2);
@@ -48,7 +48,7 @@ pub enum Move {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Stage {
+pub(super) enum DispatchState {
     Due(Move, Timestamp),
     InFlight,
     /// There is news, and the next tick draws the consequence.
@@ -85,7 +85,7 @@ pub struct Dispatch {
     pub first_sent_at: Option<Timestamp>,
     /// The vendor's reference, once it has accepted the operation.
     pub reference: Option<String>,
-    pub(super) stage: Stage,
+    pub(super) stage: DispatchState,
     /// The vendor may have had the key since then.
     key_since: Option<Timestamp>,
     /// Attempts whose sender has not reported.
@@ -107,7 +107,7 @@ impl Dispatch {
             attempts: 0,
             first_sent_at: None,
             reference: None,
-            stage: Stage::Due(Move::Send, at),
+            stage: DispatchState::Due(Move::Send, at),
             key_since: None,
             unanswered: BTreeSet::new(),
             in_doubt: false,
@@ -134,7 +134,7 @@ impl Dispatch {
 
     /// An attempt is next, and none so far can have had an effect.
     pub(super) fn is_unsent(&self) -> bool {
-        matches!(self.stage, Stage::Due(Move::Send, _)) && self.is_clean()
+        matches!(self.stage, DispatchState::Due(Move::Send, _)) && self.is_clean()
     }
 
     fn key_expiry(&self) -> Option<(Timestamp, Duration)> {
@@ -155,8 +155,8 @@ impl Dispatch {
     }
 
     pub(super) fn take_output(&mut self) -> Option<Output> {
-        match std::mem::replace(&mut self.stage, Stage::Uncertain) {
-            Stage::Heard(News::Happened(output)) => Some(output),
+        match std::mem::replace(&mut self.stage, DispatchState::Uncertain) {
+            DispatchState::Heard(News::Happened(output)) => Some(output),
             _ => None,
         }
     }
@@ -170,16 +170,16 @@ impl Dispatch {
                 self.attempts = *attempt;
                 self.first_sent_at.get_or_insert(at);
                 self.unanswered.insert(*attempt);
-                self.stage = Stage::InFlight;
+                self.stage = DispatchState::InFlight;
             }
             Event::Lost { .. } => {
-                self.stage = Stage::Heard(News::Setback { again: true, after_ms: None })
+                self.stage = DispatchState::Heard(News::Setback { again: true, after_ms: None })
             }
             Event::Answered { attempt, outcome } => self.hear(*attempt, outcome),
-            Event::Reconciled { finding } => self.stage = Stage::Heard(self.learn(finding)),
-            Event::Scheduled { next, at } => self.stage = Stage::Due(*next, *at),
+            Event::Reconciled { finding } => self.stage = DispatchState::Heard(self.learn(finding)),
+            Event::Scheduled { next, at } => self.stage = DispatchState::Due(*next, *at),
             Event::Barred { error } => self.barred = Some(error.clone()),
-            Event::BecameUncertain { .. } => self.stage = Stage::Uncertain,
+            Event::BecameUncertain { .. } => self.stage = DispatchState::Uncertain,
             _ => {}
         }
     }
@@ -188,15 +188,15 @@ impl Dispatch {
         self.unanswered.remove(&attempt);
         let (error, again, after_ms) = match outcome {
             Outcome::Done(output) => {
-                return self.stage = Stage::Heard(News::Happened(output.clone()));
+                return self.stage = DispatchState::Heard(News::Happened(output.clone()));
             }
             Outcome::Pending(progress) => {
-                return self.stage = Stage::Heard(self.accepted(progress));
+                return self.stage = DispatchState::Heard(self.accepted(progress));
             }
             Outcome::Unknown(error) if error.code == TOOL_ERROR => {
                 if self.is_clean() && self.intent.proposal.risk.is_write() {
                     self.in_doubt = true;
-                    return self.stage = Stage::Heard(News::ToolError(error.clone()));
+                    return self.stage = DispatchState::Heard(News::ToolError(error.clone()));
                 }
                 (error, false, None)
             }
@@ -207,9 +207,9 @@ impl Dispatch {
         self.in_doubt |= matches!(outcome, Outcome::Unknown(_));
         self.last_error = error.clone();
         // A late setback matters only if it removes the last doubt.
-        let is_current = self.stage == Stage::InFlight && attempt == self.attempts;
-        if is_current || (self.stage != Stage::InFlight && self.is_clean()) {
-            self.stage = Stage::Heard(News::Setback { again, after_ms });
+        let is_current = self.stage == DispatchState::InFlight && attempt == self.attempts;
+        if is_current || (self.stage != DispatchState::InFlight && self.is_clean()) {
+            self.stage = DispatchState::Heard(News::Setback { again, after_ms });
         }
     }
 
@@ -228,14 +228,14 @@ impl Dispatch {
                 News::Undecided { after_ms: delay.after_ms }
             }
             Finding::Absent | Finding::Unknown(_) if self.reference.is_some() => {
-                News::NotFound { tries: MOST_LOOKS_WHILE_PENDING, after_ms: None }
+                News::NotFound { tries: MAX_LOOKS_WHILE_PENDING, after_ms: None }
             }
             Finding::Found(output) => News::Happened(output.clone()),
             Finding::Rejected(error) => News::RejectedForGood(error.clone()),
             Finding::Pending(progress) => self.accepted(progress),
-            Finding::Absent => News::NotFound { tries: MOST_EMPTY_LOOKS, after_ms: None },
+            Finding::Absent => News::NotFound { tries: MAX_EMPTY_LOOKS, after_ms: None },
             Finding::Retry(delay) => {
-                News::NotFound { tries: MOST_ATTEMPTS, after_ms: delay.after_ms }
+                News::NotFound { tries: MAX_ATTEMPTS, after_ms: delay.after_ms }
             }
             Finding::Unknown(error) => {
                 self.last_look = Some(error.clone());
@@ -245,11 +245,11 @@ impl Dispatch {
     }
 
     pub(super) fn abandoned(&self) -> Option<Event> {
-        (self.stage == Stage::InFlight).then_some(Event::Lost { attempt: self.attempts })
+        (self.stage == DispatchState::InFlight).then_some(Event::Lost { attempt: self.attempts })
     }
 
     pub(super) fn cleared(&self, clearance: Clearance, now: Timestamp) -> Option<Event> {
-        matches!(self.stage, Stage::Due(Move::Send, _)).then(|| match clearance {
+        matches!(self.stage, DispatchState::Due(Move::Send, _)).then(|| match clearance {
             // The key may have expired since this attempt was scheduled.
             _ if !self.is_safe_to_send(now) => Event::Scheduled { next: Move::Reconcile, at: now },
             Clearance::Denied(error) => Event::Barred { error },
@@ -273,8 +273,8 @@ impl Dispatch {
             None => Event::ended(Status::Failed, self.last_error.clone()),
         };
         let news = match &self.stage {
-            Stage::Heard(news) => news,
-            Stage::Due(Move::Send, _) if stop.is_some() => return Some(give_up(stop)),
+            DispatchState::Heard(news) => news,
+            DispatchState::Due(Move::Send, _) if stop.is_some() => return Some(give_up(stop)),
             _ => return None,
         };
         Some(match *news {
@@ -288,8 +288,8 @@ impl Dispatch {
                 let lost = self.unanswered.len() as u32;
                 let answered = self.attempts.saturating_sub(lost);
                 let wait = wait(answered, after_ms);
-                let has_attempts_left = answered < MOST_ATTEMPTS && lost < MOST_LOST_ATTEMPTS;
-                let is_worthwhile = again && has_attempts_left && wait <= LONGEST_WAIT;
+                let has_attempts_left = answered < MAX_ATTEMPTS && lost < MAX_LOST_ATTEMPTS;
+                let is_worthwhile = again && has_attempts_left && wait <= MAX_WAIT;
                 if is_worthwhile && stop.is_none() && self.is_safe_to_send(now + wait) {
                     Event::Scheduled { next: Move::Send, at: now + wait }
                 } else {
@@ -299,14 +299,14 @@ impl Dispatch {
             News::Undecided { after_ms } => {
                 let age = now.since(self.first_sent_at.unwrap_or(now));
                 let by_age = (age / AGE_PER_LOOK).min(MAX_LOOK_INTERVAL);
-                if age > LONGEST_PENDING {
+                if age > MAX_PENDING {
                     self.uncertain()
                 } else {
-                    look(wait(self.looks + 1, after_ms).clamp(by_age, LONGEST_PENDING))
+                    look(wait(self.looks + 1, after_ms).clamp(by_age, MAX_PENDING))
                 }
             }
             News::NotFound { tries, after_ms } if self.fruitless_looks < tries => {
-                look(wait(self.looks, after_ms).min(LONGEST_WAIT))
+                look(wait(self.looks, after_ms).min(MAX_WAIT))
             }
             News::NotFound { .. } => self.uncertain(),
         })
@@ -329,7 +329,7 @@ impl Dispatch {
 /// operation id, so that runs spread out while a replay gets the same delays.
 pub(super) fn backoff(operation: &OperationId, tries: u32, after_ms: Option<u64>) -> Duration {
     let ceiling =
-        FIRST_BACKOFF.saturating_mul(1 << tries.saturating_sub(1).min(20)).min(LONGEST_BACKOFF);
+        FIRST_BACKOFF.saturating_mul(1 << tries.saturating_sub(1).min(20)).min(MAX_BACKOFF);
     let jitter = Digest::of_bytes(format!("{operation}/{tries}").as_bytes()).0[0];
     Duration::from_millis(after_ms.unwrap_or(0)) + ceiling / 2 + ceiling / 2 * jitter.into() / 255
 }

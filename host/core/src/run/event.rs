@@ -4,17 +4,17 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::consent::{Approver, Grant};
+use super::consent::{Approval, Approver};
 use super::decide::Verdict;
+use super::dedup::{DedupKey, DedupOwner, DedupRecord};
 use super::dispatch::Move;
-use super::guard::{Claim, Guard, Holder};
 use super::precedent::Earlier;
 use super::status::Status;
 use super::submission::Submission;
 use crate::args::Args;
 use crate::boundary::{Delay, Facts, Finding, Outcome};
 use crate::manifest::{Keyed, Risk};
-use crate::plan::{Flaw, PlannedStep};
+use crate::plan::{PlanError, PlannedStep};
 use crate::token::{Allowance, Groups};
 use crate::{
     ApprovalId, Digest, OperationId, Principal, Problem, RoleName, RunId, Timestamp, TokenId,
@@ -56,15 +56,17 @@ pub enum Event {
     Released,
     /// The step took its effect key, which had this value.
     Reserved {
-        guard: Guard,
-        before: Box<Claim>,
+        #[serde(rename = "guard")]
+        dedup: DedupKey,
+        before: Box<DedupRecord>,
     },
     /// The step gave its effect key back, because its effect changed.
     Unreserved,
     /// An equal write is under way, and this step waits for its end.
     Followed {
-        guard: Guard,
-        leader: Holder,
+        #[serde(rename = "guard")]
+        dedup: DedupKey,
+        leader: DedupOwner,
     },
     /// An equal write has ended, and this step sends nothing because of it.
     Duplicated(Earlier),
@@ -78,7 +80,7 @@ pub enum Event {
     FormOffered {
         nonce: Digest,
     },
-    Approved(Grant),
+    Approved(Approval),
     /// The approvals so far are not enough for the policy.
     ApprovalIncomplete,
     Declined {
@@ -163,7 +165,8 @@ pub struct Start {
     pub plan: Vec<PlannedStep>,
     /// Present if the plan was refused whole.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub flaw: Option<Flaw>,
+    #[serde(rename = "flaw")]
+    pub plan_error: Option<PlanError>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub submissions: Vec<Submission>,
     /// The span of its submission, if that was traced.
@@ -183,7 +186,7 @@ impl Start {
             counts_rows: false,
             counts_bytes: false,
             plan,
-            flaw: None,
+            plan_error: None,
             submissions: Vec::new(),
             trace: None,
         }
@@ -200,7 +203,8 @@ pub struct Proposal {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keyed: Option<Keyed>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub guard: Option<Guard>,
+    #[serde(rename = "guard")]
+    pub dedup: Option<DedupKey>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub facts: Facts,
     /// Where its result may hold outsiders' text.

@@ -1,7 +1,7 @@
 //! A run is an append-only list of events. Two pure functions define it: [`decide`] turns an input
 //! into events, and [`Run::apply`] folds an event into the state.
 //!
-//! A [`Draft`] joins the two, says what a driver must do next, and turns the events into a
+//! A [`PendingRun`] joins the two, says what a driver must do next, and turns the events into a
 //! [`Commit`] of plain data, so that a store never has to interpret one.
 
 mod admit;
@@ -10,11 +10,11 @@ mod commit;
 mod consent;
 mod counter;
 mod decide;
+mod dedup;
 mod dispatch;
-mod draft;
 mod event;
-mod guard;
 mod narration;
+mod pending_run;
 mod precedent;
 mod queue;
 mod record;
@@ -33,13 +33,13 @@ mod write_count;
 
 pub use changes::{Change, ChangeKind, Replacement};
 pub use commit::{Commit, Key, KeyWrite, Lease, Topic};
-pub use consent::{Approver, Channel, Grant, Request, RequestState};
+pub use consent::{Approval, Approver, Channel, Request, RequestState};
 pub use counter::{Counter, Expectation, Share, Subject};
-pub use decide::{Assessment, Clearance, History, Input, Rebuff, Ruling, Verdict, decide};
+pub use decide::{Assessment, Clearance, CommandError, History, Input, Ruling, Verdict, decide};
+pub use dedup::{Completion, DedupKey, DedupOwner, DedupRecord};
 pub use dispatch::{Dispatch, Move, TOOL_ERROR};
-pub use draft::{Draft, Next, Unreadable, read_key};
 pub use event::{Baseline, Entry, Event, Intent, Proposal, Start};
-pub use guard::{Claim, Guard, Holder, Mark};
+pub use pending_run::{Next, PendingRun, Unreadable, read_key};
 pub use precedent::{Doubt, Earlier, Observed, POSSIBLE_DUPLICATE, Precedent};
 pub use queue::{EARLIEST_WAITING_REPLY, QueuePosition, departure_key};
 pub use report::{Advice, ApprovalNotice, Report, StepReport};
@@ -49,6 +49,6 @@ pub use status::Status;
 pub use submission::{Receipt, Submission};
 pub use summary::{ListedWrite, Summary};
 pub use switch::{Rollback, Switch};
-pub use taint::Exposure;
+pub use taint::TaintRecord;
 pub use tally::Tally;
 pub use write_count::WriteCount;

@@ -10,9 +10,12 @@ impl Event {
             note.as_ref().map(|note| format!(": {note:?}")).unwrap_or_default()
         };
         match self {
-            Self::Started(start) => match &start.flaw {
-                Some(flaw) => {
-                    format!("submitted with {}, and refused: {}", start.token_id, flaw.error.code)
+            Self::Started(start) => match &start.plan_error {
+                Some(plan_error) => {
+                    format!(
+                        "submitted with {}, and refused: {}",
+                        start.token_id, plan_error.error.code
+                    )
                 }
                 None => format!("submitted with {}", start.token_id),
             },

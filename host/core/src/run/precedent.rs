@@ -3,14 +3,14 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::dedup::{Completion, DedupKey, DedupOwner, DedupRecord, RESEND_WINDOW};
 use super::event::{Baseline, Proposal, is_default};
-use super::guard::{Claim, Guard, Holder, Mark, RESEND_WINDOW};
 use super::state::{Phase, Run, Step};
 use super::status::Status;
 use super::write_count::WriteCount;
 use crate::args::canonical;
 use crate::boundary::Output;
-use crate::plan::{self, Flaw};
+use crate::plan::{self, PlanError};
 use crate::{Digest, Problem, RepeatHandle, RunId, Timestamp, UserId};
 
 pub const POSSIBLE_DUPLICATE: &str = "possible_duplicate";
@@ -21,7 +21,7 @@ pub enum Precedent {
     #[default]
     None,
     /// An equal write has not ended, and the step waits for it.
-    Unsettled(Holder),
+    Unsettled(DedupOwner),
     Declined,
     /// The step is a re-send of this write, and reports its outcome.
     Duplicate(Earlier),
@@ -115,25 +115,25 @@ impl Observed<'_> {
     }
 
     /// When a whole plan is sent again, the first run's own later writes are no cause for doubt.
-    fn doubt_about(&self, mark: &Mark, guard: Guard) -> Option<Doubt> {
+    fn doubt_about(&self, mark: &Completion, dedup: DedupKey) -> Option<Doubt> {
         if mark.account.zip(self.account).is_some_and(|(then, now)| then != now) {
             return Some(Doubt::OtherAccount);
         }
         let own = self.resent_run.map(|run| run.writes_after(mark.step)).unwrap_or_default();
         let expected = mark.writes.map(|writes| WriteCount(writes) + own);
         let is_unchanged = expected.is_some() && expected == self.writes;
-        (guard.can_go_stale() && !is_unchanged).then_some(Doubt::WrittenSince)
+        (dedup.can_go_stale() && !is_unchanged).then_some(Doubt::WrittenSince)
     }
 }
 
-impl Mark {
+impl Completion {
     fn handle(&self) -> RepeatHandle {
         self.run.repeat_handle(self.step)
     }
 }
 
-impl Claim {
-    pub(super) fn earlier(&self) -> Option<(&Mark, Earlier)> {
+impl DedupRecord {
+    pub(super) fn earlier(&self) -> Option<(&Completion, Earlier)> {
         let mark = self.latest()?;
         let tool_error = self.tool_error.as_ref().map(|(_, error)| error.clone());
         let done = self.done.as_ref().filter(|_| tool_error.is_none());
@@ -153,7 +153,7 @@ impl Claim {
 impl Step {
     /// Whether the step asks for a second effect that only an approver can allow.
     pub fn is_repeat(&self, proposal: &Proposal) -> bool {
-        let is_assumed = proposal.guard.is_some_and(|guard| guard.assumed);
+        let is_assumed = proposal.dedup.is_some_and(|dedup| dedup.assumed);
         let needs_approver = !is_assumed || proposal.risk.is_costly_to_repeat();
         let has_handle = self.planned.repeat_of.is_some() && proposal.risk.is_write();
         self.planned.repeat || (has_handle && needs_approver)
@@ -166,13 +166,14 @@ impl Run {
         (self.steps().len() > 1).then(|| plan::fingerprint(planned))
     }
 
-    fn has_plan_of(&self, mark: &Mark) -> bool {
+    fn has_plan_of(&self, mark: &Completion) -> bool {
         mark.plan.is_some() && mark.plan == self.plan_of_several()
     }
 
     /// The other run that made the latest equal write, if this plan may be a re-send of its plan.
-    pub fn resent_run<'a>(&self, claim: &'a Claim) -> Option<&'a RunId> {
-        let mark = claim.latest().filter(|mark| mark.run != self.id && mark.plan.is_some())?;
+    pub fn resent_run<'a>(&self, dedup_record: &'a DedupRecord) -> Option<&'a RunId> {
+        let mark =
+            dedup_record.latest().filter(|mark| mark.run != self.id && mark.plan.is_some())?;
         (self.steps().len() > 1).then_some(&mark.run)
     }
 
@@ -192,48 +193,57 @@ impl Run {
     }
 
     /// Whether the plan has a write with another key between `step` and the current step.
-    pub fn has_other_write_after(&self, step: usize, guard: Guard) -> bool {
+    pub fn has_other_write_after(&self, step: usize, dedup: DedupKey) -> bool {
         let mut between = self.steps().iter().take(self.current().number - 1).skip(step);
         between.any(|step| {
-            let other = step.assessed.as_ref().and_then(|(proposal, _)| proposal.guard);
-            other.is_some_and(|other| other.key != guard.key)
+            let other = step.assessed.as_ref().and_then(|(proposal, _)| proposal.dedup);
+            other.is_some_and(|other| other.key != dedup.key)
         })
     }
 
     /// Judges the current step by the record under its key.
-    pub fn precedent(&self, proposal: &Proposal, claim: &Claim, observed: Observed) -> Precedent {
-        let holds = |guard: &Guard| {
-            self.current().reserved.as_ref().is_some_and(|(own, _)| own.key == guard.key)
+    pub fn precedent(
+        &self,
+        proposal: &Proposal,
+        dedup_record: &DedupRecord,
+        observed: Observed,
+    ) -> Precedent {
+        let holds = |dedup: &DedupKey| {
+            self.current().reserved.as_ref().is_some_and(|(own, _)| own.key == dedup.key)
         };
-        let Some(guard) = proposal.guard.filter(|guard| !holds(guard)) else {
+        let Some(dedup) = proposal.dedup.filter(|dedup| !holds(dedup)) else {
             return Precedent::None;
         };
         let resent_run = observed.resent_run.filter(|earlier| self.resends(earlier));
-        let ended =
-            self.ended_precedent(proposal, guard, claim, Observed { resent_run, ..observed });
+        let ended = self.ended_precedent(
+            proposal,
+            dedup,
+            dedup_record,
+            Observed { resent_run, ..observed },
+        );
         match ended {
             // Under a declared key the effect exists, whatever becomes of a repetition of it.
-            Some(precedent) if !guard.can_go_stale() && precedent.is_decisive() => precedent,
-            _ => self.pending_precedent(proposal, claim).or(ended).unwrap_or_default(),
+            Some(precedent) if !dedup.can_go_stale() && precedent.is_decisive() => precedent,
+            _ => self.pending_precedent(proposal, dedup_record).or(ended).unwrap_or_default(),
         }
     }
 
     /// Judges a step that has been waiting for an equal write. It goes by the record alone, because
     /// preparing it again could fail on account of what that write did.
-    pub fn precedent_of_follower(&self, claim: &Claim) -> Precedent {
+    pub fn precedent_of_follower(&self, dedup_record: &DedupRecord) -> Precedent {
         let step = self.current();
-        let (Phase::Following(guard, leader), Some((proposal, _))) = (&step.phase, &step.assessed)
+        let (Phase::Following(dedup, leader), Some((proposal, _))) = (&step.phase, &step.assessed)
         else {
             return Precedent::None;
         };
         let observed = Observed { account: step.baseline.account, ..Observed::default() };
-        if !guard.can_go_stale() {
-            let precedent = self.precedent(proposal, claim, observed);
+        if !dedup.can_go_stale() {
+            let precedent = self.precedent(proposal, dedup_record, observed);
             return if precedent.is_decisive() { precedent } else { Precedent::None };
         }
-        let joined = claim.earlier().filter(|(mark, _)| {
+        let joined = dedup_record.earlier().filter(|(mark, _)| {
             (&mark.run, mark.step) == (&leader.run, leader.step)
-                && observed.doubt_about(mark, *guard) != Some(Doubt::OtherAccount)
+                && observed.doubt_about(mark, *dedup) != Some(Doubt::OtherAccount)
                 && step.planned.repeat_of != Some(mark.handle())
                 && (mark.repeat || !step.is_repeat(proposal))
         });
@@ -243,28 +253,36 @@ impl Run {
                 ..earlier
             })
         });
-        joined.or_else(|| self.pending_precedent(proposal, claim)).unwrap_or_default()
+        joined.or_else(|| self.pending_precedent(proposal, dedup_record)).unwrap_or_default()
     }
 
-    fn pending_precedent(&self, proposal: &Proposal, claim: &Claim) -> Option<Precedent> {
+    fn pending_precedent(
+        &self,
+        proposal: &Proposal,
+        dedup_record: &DedupRecord,
+    ) -> Option<Precedent> {
         // A repeat may ask once more after a decline, and then that is the end of it.
-        let is_declined = claim.declined.as_ref().is_some_and(|mark| {
+        let is_declined = dedup_record.declined.as_ref().is_some_and(|mark| {
             self.started_at < mark.until && (mark.repeat || !self.current().is_repeat(proposal))
         });
-        claim.open.clone().map(Precedent::Unsettled).or(is_declined.then_some(Precedent::Declined))
+        dedup_record
+            .open
+            .clone()
+            .map(Precedent::Unsettled)
+            .or(is_declined.then_some(Precedent::Declined))
     }
 
     fn ended_precedent(
         &self,
         proposal: &Proposal,
-        guard: Guard,
-        claim: &Claim,
+        dedup: DedupKey,
+        dedup_record: &DedupRecord,
         observed: Observed,
     ) -> Option<Precedent> {
         let step = self.current();
-        let (mark, mut earlier) = claim.earlier()?;
+        let (mark, mut earlier) = dedup_record.earlier()?;
         earlier.differing_args = mark.differing_args(proposal);
-        let mut doubt = observed.doubt_about(mark, guard);
+        let mut doubt = observed.doubt_about(mark, dedup);
         // A record that names no step is taken for the first of its run.
         if proposal.facts.reports_undone(&mark.run.operation(mark.step.max(1))) {
             earlier.output = Value::Null.into();
@@ -282,9 +300,9 @@ impl Run {
                 }
                 true
             }
-            None if guard.assumed
+            None if dedup.assumed
                 && self.has_plan_of(mark)
-                && self.has_other_write_after(mark.step, guard) =>
+                && self.has_other_write_after(mark.step, dedup) =>
             {
                 false
             }
@@ -292,7 +310,7 @@ impl Run {
                 mark.repeat && self.started_at < mark.at + RESEND_WINDOW
             }
             // Its being made again would make the plan's other writes look out of date.
-            None if guard.idempotent => {
+            None if dedup.idempotent => {
                 let writes = |run: &Run| run.steps().iter().filter(|it| it.is_write()).count();
                 observed.resent_run.is_some_and(|run| writes(run) > 1)
                     && is_in_window
@@ -309,11 +327,15 @@ impl Run {
 
     /// A plan with references that is sent again only reports its first run, which is this one. That
     /// report would be untrue if this write may have been undone, so the plan is then refused.
-    pub fn objection_to_reuse(&self, step: &Step, observed: Observed) -> Option<Flaw> {
-        let guard = step.assessed.as_ref()?.0.guard.filter(|_| step.status() == Status::Done)?;
-        let mark = self.mark(step, guard, self.finished_at()?);
-        let doubt = Observed { resent_run: Some(self), ..observed }.doubt_about(&mark, guard)?;
-        let flaw = Flaw::new(step.number, Status::Failed, doubt.refusal());
-        Some(Flaw { repeat_of: Some(mark.handle()), first_run: Some(self.id.clone()), ..flaw })
+    pub fn objection_to_reuse(&self, step: &Step, observed: Observed) -> Option<PlanError> {
+        let dedup = step.assessed.as_ref()?.0.dedup.filter(|_| step.status() == Status::Done)?;
+        let mark = self.mark(step, dedup, self.finished_at()?);
+        let doubt = Observed { resent_run: Some(self), ..observed }.doubt_about(&mark, dedup)?;
+        let plan_error = PlanError::new(step.number, Status::Failed, doubt.refusal());
+        Some(PlanError {
+            repeat_of: Some(mark.handle()),
+            first_run: Some(self.id.clone()),
+            ..plan_error
+        })
     }
 }

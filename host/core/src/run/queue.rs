@@ -14,8 +14,8 @@ use serde_json::json;
 use super::commit::{Key, KeyWrite};
 use super::counter::Share;
 use super::decide::{Assessment, Ruling};
+use super::dedup::DedupKey;
 use super::event::Proposal;
-use super::guard::Guard;
 use super::precedent::Precedent;
 use super::state::{Phase, Run, Step};
 use super::status::Status;
@@ -57,10 +57,10 @@ impl Assessment {
             Precedent::Declined => false,
             // Setting a state to A, B and A again must end at A, so the third does not join the first.
             Precedent::Unsettled(leader) => {
-                proposal.guard.is_some_and(|guard| guard.idempotent)
+                proposal.dedup.is_some_and(|dedup| dedup.idempotent)
                     && matches!(leader.status, Status::Pending | Status::Running)
             }
-            Precedent::Duplicate(_) => proposal.guard.is_some_and(Guard::can_go_stale),
+            Precedent::Duplicate(_) => proposal.dedup.is_some_and(DedupKey::can_go_stale),
             Precedent::None | Precedent::Possible(..) => {
                 !needs_approver || proposal.facts.objection.is_some()
             }

@@ -2,13 +2,13 @@
 //! judges each step as the real run would: after the totals and the taint of those before it.
 
 use super::decide::Assessment;
-use super::draft::Draft;
 use super::event::{Entry, Event};
+use super::pending_run::PendingRun;
 use super::status::Status;
 use crate::Timestamp;
 use crate::boundary::{Outcome, Output};
 
-impl Draft {
+impl PendingRun {
     /// As if the current step had been allowed, and had ended with this output.
     pub fn suppose_done(&mut self, assessment: Assessment, output: Output, at: Timestamp) {
         let Assessment { proposal, verdict, baseline, .. } = assessment;

@@ -140,7 +140,7 @@ impl Run {
             status: self.status(),
             warning: steps.iter().any(|step| !step.untrusted.is_empty()).then_some(WARNING),
             steps,
-            error: self.flaw.as_ref().map(|flaw| flaw.error.clone()),
+            error: self.plan_error.as_ref().map(|plan_error| plan_error.error.clone()),
             approval,
             advice: self.advice(),
         }
@@ -152,8 +152,10 @@ impl Run {
         mut untrusted: Vec<&str>,
         may_read: impl Fn(&[String]) -> bool,
     ) -> StepReport {
-        let (status, mut error) = match (&step.phase, &self.flaw) {
-            (_, Some(flaw)) if flaw.step == step.number => (flaw.status, Some(flaw.error.clone())),
+        let (status, mut error) = match (&step.phase, &self.plan_error) {
+            (_, Some(plan_error)) if plan_error.step == step.number => {
+                (plan_error.status, Some(plan_error.error.clone()))
+            }
             (Phase::Ended { status, error, .. }, _) => (*status, error.clone()),
             _ if self.finished_at().is_some() => {
                 let message = format!("Not run, because of step {}.", self.current().number);
@@ -171,7 +173,8 @@ impl Run {
             error.message.extend(self.candidates(&may_read));
         }
         let output = step.output.as_ref().filter(|_| may_read(&step.planned.scopes));
-        let own_twin = step.earlier.as_ref().filter(|earlier| earlier.user == self.principal.user);
+        let own_duplicate =
+            step.earlier.as_ref().filter(|earlier| earlier.user == self.principal.user);
         let selection = output.map(|output| result::select(&output.result, &step.planned.select));
         let (result, unmatched_select) = selection.map(|it| (it.value, it.unmatched)).unzip();
         let earlier_at = step.earlier.as_ref().and_then(|earlier| earlier.at);
@@ -195,7 +198,7 @@ impl Run {
             ignored_args: step.planned.ignored.clone(),
             unapplied_args: duplicated.map(|it| it.differing_args.clone()).unwrap_or_default(),
             withheld: step.output.is_some() && output.is_none(),
-            duplicate_of: own_twin.map(|earlier| earlier.run.clone()),
+            duplicate_of: own_duplicate.map(|earlier| earlier.run.clone()),
             age_secs: step.ended_at().zip(earlier_at).map(|(now, then)| now.since(then).as_secs()),
             repeat_of: self.handle_for(step),
             error,
@@ -204,8 +207,10 @@ impl Run {
 
     /// A step that used a handle gives the next one, so that polling takes one call each time.
     fn handle_for(&self, step: &Step) -> Option<RepeatHandle> {
-        if let Some(flaw) = self.flaw.as_ref().filter(|flaw| flaw.step == step.number) {
-            return flaw.repeat_of.clone();
+        if let Some(plan_error) =
+            self.plan_error.as_ref().filter(|plan_error| plan_error.step == step.number)
+        {
+            return plan_error.repeat_of.clone();
         }
         if let Some(earlier) = &step.earlier {
             return Some(earlier.run.repeat_handle(earlier.step));
@@ -219,8 +224,8 @@ impl Run {
     }
 
     fn is_possible_duplicate(&self) -> bool {
-        let error = match (&self.flaw, &self.current().phase) {
-            (Some(flaw), _) => Some(&flaw.error),
+        let error = match (&self.plan_error, &self.current().phase) {
+            (Some(plan_error), _) => Some(&plan_error.error),
             (None, Phase::Ended { error, .. }) => error.as_ref(),
             _ => None,
         };
@@ -265,7 +270,9 @@ impl Report {
         first_run: &Run,
         may_read: impl Fn(&[String]) -> bool,
     ) {
-        let Some(index) = run.flaw.as_ref().map(|flaw| flaw.step - 1) else { return };
+        let Some(index) = run.plan_error.as_ref().map(|plan_error| plan_error.step - 1) else {
+            return;
+        };
         let Some(earlier) = first_run.report(may_read).steps.into_iter().nth(index) else { return };
         if !earlier.untrusted.is_empty() {
             self.warning = Some(WARNING);

@@ -9,7 +9,7 @@ use crate::reference::Reference;
 use crate::{Problem, pointer};
 
 pub(super) const AMBIGUOUS: &str = "ambiguous_reference";
-const MOST_CANDIDATES: usize = 10;
+const MAX_CANDIDATES: usize = 10;
 /// How much of a candidate is shown.
 const FIELDS: usize = 4;
 const FIELD_LENGTH: usize = 60;
@@ -114,7 +114,7 @@ impl Run {
             sketch.as_object().is_some_and(|it| !it.is_empty()).then_some(sketch)
         };
         let sketches: Vec<_> =
-            items.iter().enumerate().take(MOST_CANDIDATES).filter_map(sketch).collect();
+            items.iter().enumerate().take(MAX_CANDIDATES).filter_map(sketch).collect();
         (!sketches.is_empty()).then(|| format!(" Candidates: {}", Value::from(sketches)))
     }
 }

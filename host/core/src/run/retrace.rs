@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::consent::Channel;
 use super::decide::{Assessment, Clearance, Input, decide};
+use super::dedup::DedupRecord;
 use super::event::{Entry, Event};
-use super::guard::Claim;
 use super::precedent::{Doubt, Precedent};
 use super::state::{Phase, Run};
 use super::status::Status;
@@ -101,7 +101,7 @@ fn input_of(run: &Run, entry: &Entry) -> Input {
         Event::Assessed { proposal, verdict, baseline } => Input::Assessed(Box::new(Assessment {
             proposal: *proposal,
             verdict,
-            claim: claim_of(entry),
+            dedup_record: dedup_record_of(entry),
             precedent: precedent_of(entry),
             baseline,
             paused: entry.events.contains(&Event::Held),
@@ -142,7 +142,7 @@ fn input_of(run: &Run, entry: &Entry) -> Input {
         }
         Event::Scheduled { .. } => Input::Cleared(Clearance::Go),
         Event::Ended { status: status @ (Status::Denied | Status::Failed), error: Some(error) } => {
-            Input::Unfit(status, error)
+            Input::Rejected(status, error)
         }
         _ => Input::Tick,
     }
@@ -159,9 +159,9 @@ fn ahead_of(run: &Run, entry: &Entry) -> Option<RunId> {
 }
 
 /// The record that the decision saw, if the step took it over.
-fn claim_of(entry: &Entry) -> Claim {
+fn dedup_record_of(entry: &Entry) -> DedupRecord {
     let seen = entry.events.iter().find_map(|event| match event {
-        Event::Reserved { before, .. } => Some(Claim::clone(before)),
+        Event::Reserved { before, .. } => Some(DedupRecord::clone(before)),
         _ => None,
     });
     seen.unwrap_or_default()

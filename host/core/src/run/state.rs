@@ -2,17 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use super::consent::{Grant, Request, RequestState};
+use super::consent::{Approval, Request, RequestState};
 use super::decide::Verdict;
+use super::dedup::{DedupKey, DedupOwner, DedupRecord};
 use super::dispatch::Dispatch;
 use super::event::{Baseline, Entry, Event, Intent, Proposal, Start};
-use super::guard::{Claim, Guard, Holder};
 use super::precedent::Earlier;
 use super::report::ApprovalNotice;
 use super::status::Status;
 use super::submission::Submission;
 use crate::boundary::Output;
-use crate::plan::{Flaw, PlannedStep};
+use crate::plan::{PlanError, PlannedStep};
 use crate::token::{Allowance, Groups};
 use crate::{
     ApprovalId, Principal, Problem, RoleName, RunId, Timestamp, TokenId, TraceParent, UserId,
@@ -30,7 +30,7 @@ pub struct Run {
     pub counts_rows: bool,
     pub counts_bytes: bool,
     pub started_at: Timestamp,
-    pub flaw: Option<Flaw>,
+    pub plan_error: Option<PlanError>,
     /// The span of its submission, if that was traced.
     pub trace: Option<TraceParent>,
     /// Never empty.
@@ -57,8 +57,8 @@ pub struct Step {
     pub(super) held: bool,
     pub(super) postponements: u32,
     /// Its effect key, and the claim as it was before.
-    pub(super) reserved: Option<(Guard, Claim)>,
-    pub(super) given_back: Vec<(Guard, Claim)>,
+    pub(super) reserved: Option<(DedupKey, DedupRecord)>,
+    pub(super) given_back: Vec<(DedupKey, DedupRecord)>,
     /// The equal write because of which it sent nothing.
     pub(super) earlier: Option<Earlier>,
     pub(super) baseline: Baseline,
@@ -70,7 +70,7 @@ pub(super) enum Phase {
     /// It is assessed next: for the first time, or again after an approval or a wait.
     Open,
     Postponed(Timestamp),
-    Following(Guard, Holder),
+    Following(DedupKey, DedupOwner),
     /// It waits for an earlier write of the same user.
     Queued(RunId),
     Asking,
@@ -121,7 +121,7 @@ impl Step {
     /// It is a write, and no twin of it can go ahead meanwhile.
     pub(super) fn holds_its_effect(&self) -> bool {
         let is_guarded =
-            self.assessed.as_ref().is_some_and(|(proposal, _)| proposal.guard.is_some());
+            self.assessed.as_ref().is_some_and(|(proposal, _)| proposal.dedup.is_some());
         self.is_write() && (self.reserved.is_some() || !is_guarded)
     }
 
@@ -150,7 +150,7 @@ impl Run {
             counts_rows,
             counts_bytes,
             plan,
-            flaw,
+            plan_error,
             submissions,
             trace,
         } = start;
@@ -165,7 +165,7 @@ impl Run {
             counts_rows,
             counts_bytes,
             started_at: at,
-            flaw,
+            plan_error,
             trace,
             steps,
             requests: Vec::new(),
@@ -227,7 +227,7 @@ impl Run {
                 }
                 let assessed = self.step(entry.step).and_then(|step| step.assessed.clone());
                 let before = self.step(entry.step).and_then(|step| step.reserved.as_ref());
-                let earlier = before.and_then(|(_, claim)| claim.earlier());
+                let earlier = before.and_then(|(_, dedup_record)| dedup_record.earlier());
                 let (earlier, outcome) = earlier.map(|(mark, it)| (mark.clone(), it)).unzip();
                 let earlier_error = outcome.as_ref().and_then(|it| it.tool_error.clone());
                 let earlier_result =
@@ -265,13 +265,16 @@ impl Run {
 
     /// The step the run has reached: the first that has not succeeded, or else the last.
     pub fn current(&self) -> &Step {
-        let flawed = self.flaw.as_ref().and_then(|flaw| self.step(flaw.step));
+        let flawed = self.plan_error.as_ref().and_then(|plan_error| self.step(plan_error.step));
         let stopped = || self.steps.iter().find(|step| !step.status().is_success());
         flawed.or_else(stopped).unwrap_or(&self.steps[self.steps.len() - 1])
     }
 
     pub fn status(&self) -> Status {
-        let reached = self.flaw.as_ref().map_or(self.current().status(), |flaw| flaw.status);
+        let reached = self
+            .plan_error
+            .as_ref()
+            .map_or(self.current().status(), |plan_error| plan_error.status);
         let mut writes = self.steps.iter().filter(|step| step.is_write()).peekable();
         if !reached.is_success() {
             reached
@@ -284,7 +287,7 @@ impl Run {
 
     pub fn finished_at(&self) -> Option<Timestamp> {
         match self.current().phase {
-            _ if self.flaw.is_some() => Some(self.started_at),
+            _ if self.plan_error.is_some() => Some(self.started_at),
             Phase::Ended { at, .. } => Some(at),
             _ => None,
         }
@@ -318,7 +321,7 @@ impl Run {
     }
 
     /// The approvals given to a step's latest request.
-    pub fn grants(&self, step: usize) -> &[Grant] {
+    pub fn grants(&self, step: usize) -> &[Approval] {
         self.request_for(step).map_or(&[], |request| &request.grants)
     }
 
@@ -355,12 +358,12 @@ impl Step {
             Event::Queued { behind } => self.phase = Phase::Queued(behind.clone()),
             Event::Released if self.held => self.held = false,
             Event::Released | Event::Approved(_) => self.phase = Phase::Open,
-            Event::Reserved { guard, before } => {
-                self.reserved = Some((*guard, Claim::clone(before)))
+            Event::Reserved { dedup, before } => {
+                self.reserved = Some((*dedup, DedupRecord::clone(before)))
             }
             Event::Unreserved => self.given_back.extend(self.reserved.take()),
-            Event::Followed { guard, leader } => {
-                self.phase = Phase::Following(*guard, leader.clone())
+            Event::Followed { dedup, leader } => {
+                self.phase = Phase::Following(*dedup, leader.clone())
             }
             Event::Duplicated(earlier) => {
                 self.output = earlier.tool_error.is_none().then(|| earlier.output.clone());

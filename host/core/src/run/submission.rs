@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::commit::Key;
-use super::guard::RESEND_WINDOW;
+use super::dedup::RESEND_WINDOW;
 use super::state::Run;
 use crate::plan::Plan;
 use crate::{Digest, Principal, RunId, Timestamp};
@@ -32,7 +32,7 @@ impl Submission {
             named,
         };
         let named = idempotency_key.map(|name| submission(true, name.into()));
-        let unnamed = (plan.may_diverge && plan.flaw.is_none())
+        let unnamed = (plan.may_diverge && plan.plan_error.is_none())
             .then(|| submission(false, json!(plan.fingerprint())));
         named.into_iter().chain(unnamed).collect()
     }

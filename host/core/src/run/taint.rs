@@ -14,13 +14,13 @@ pub(super) const EVERYTHING: &str = "";
 
 /// The value under a principal's taint key. It is a stored format.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Exposure {
+pub struct TaintRecord {
     /// No reply after this instant has carried untrusted content. While the user stays active, it
     /// moves on with their calls, to within [`Self::precision`].
     pub until: Option<Timestamp>,
 }
 
-impl Exposure {
+impl TaintRecord {
     pub fn key(principal: &Principal) -> Key {
         Digest::of_json(json!(["taint", principal]))
     }
@@ -53,7 +53,7 @@ impl Run {
     /// Whether outsiders' text may have shaped the current step. The run's start counts and not the
     /// present, so waiting does not wash it off. Once a person has been asked, the step is fixed,
     /// and what the agent reads meanwhile changes nothing.
-    pub fn is_tainted(&self, exposure: Exposure, window: Duration) -> bool {
+    pub fn is_tainted(&self, taint_record: TaintRecord, window: Duration) -> bool {
         let step = self.current();
         if let Some(request) = self.request_for(step.number) {
             return request.history.tainted;
@@ -61,14 +61,14 @@ impl Run {
         let earlier = self.steps().iter().zip(self.untrusted_patterns()).take(step.number - 1);
         let mut results =
             earlier.filter_map(|(step, patterns)| Some((step.output.as_ref()?, patterns)));
-        exposure.lasts_at(self.started_at, window)
+        taint_record.lasts_at(self.started_at, window)
             || results.any(|(output, patterns)| {
                 patterns.iter().any(|pattern| pointer::finds(pattern, &output.result))
             })
     }
 
     /// Whether the current step's arguments hold some.
-    pub fn takes_outsiders_text(&self) -> bool {
+    pub fn takes_untrusted_content(&self) -> bool {
         takes_any(self.current(), &self.untrusted_patterns())
     }
 
@@ -104,18 +104,18 @@ mod tests {
     fn taint_lasts_while_calls_go_on_costs_few_writes_and_ends_after_silence() {
         let window = Duration::from_hours(1);
         let at = |secs: i64| Timestamp::from_millis(secs * 1_000);
-        let mut exposure = Exposure { until: Some(at(0)) };
+        let mut taint_record = TaintRecord { until: Some(at(0)) };
         let mut writes = 0;
         for second in 1..=10_830 {
-            if let Some(prolonged) = exposure.prolonged(at(second), window) {
-                exposure = prolonged;
+            if let Some(prolonged) = taint_record.prolonged(at(second), window) {
+                taint_record = prolonged;
                 writes += 1;
             }
         }
         assert_eq!(writes, 180);
-        assert!(exposure.lasts_at(at(10_830 + 3_600), window));
-        assert!(!exposure.lasts_at(at(10_830 + 3_660), window));
-        assert_eq!(exposure.prolonged(at(10_830 + 3_660), window), None);
-        assert_eq!(Exposure::default().prolonged(at(1), window), None);
+        assert!(taint_record.lasts_at(at(10_830 + 3_600), window));
+        assert!(!taint_record.lasts_at(at(10_830 + 3_660), window));
+        assert_eq!(taint_record.prolonged(at(10_830 + 3_660), window), None);
+        assert_eq!(TaintRecord::default().prolonged(at(1), window), None);
     }
 }

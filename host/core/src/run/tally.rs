@@ -31,7 +31,9 @@ impl Entry {
     pub fn ending(&self) -> Option<(usize, Status)> {
         self.events.iter().find_map(|event| match event {
             Event::Ended { status, .. } => Some((self.step, *status)),
-            Event::Started(start) => start.flaw.as_ref().map(|flaw| (flaw.step, flaw.status)),
+            Event::Started(start) => {
+                start.plan_error.as_ref().map(|plan_error| (plan_error.step, plan_error.status))
+            }
             _ => None,
         })
     }

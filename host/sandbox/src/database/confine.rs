@@ -15,16 +15,16 @@ use rusqlite::{Connection, ErrorCode};
 use super::Access;
 use crate::bindings::purser::connector::sql::Error;
 
-pub(super) const LARGEST_VALUE: i32 = 8 << 20;
+pub(super) const MAX_VALUE: i32 = 8 << 20;
 /// These also bound the time of a single SQLite instruction, which nothing can interrupt.
 const LIMITS: [(Limit, i32); 4] = [
-    (Limit::SQLITE_LIMIT_LENGTH, LARGEST_VALUE),
+    (Limit::SQLITE_LIMIT_LENGTH, MAX_VALUE),
     (Limit::SQLITE_LIMIT_SQL_LENGTH, 256 << 10),
     (Limit::SQLITE_LIMIT_LIKE_PATTERN_LENGTH, 1_000),
     (Limit::SQLITE_LIMIT_ATTACHED, 0),
 ];
 /// 16 GiB, in pages of 4 KiB.
-const MOST_PAGES: u32 = 4 << 20;
+const MAX_PAGES: u32 = 4 << 20;
 /// In bytes. A longer log is checkpointed, and cut back to this when it is next begun again.
 pub(super) const LONG_LOG: u64 = 4 << 20;
 /// In bytes. Overlapping reads keep a log from being begun again, so at this length writes wait until
@@ -84,7 +84,7 @@ impl Confined {
         // Reading the version makes the log, if there is none.
         connection.execute_batch(&format!(
             "PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON;
-             PRAGMA foreign_keys = ON; PRAGMA max_page_count = {MOST_PAGES};
+             PRAGMA foreign_keys = ON; PRAGMA max_page_count = {MAX_PAGES};
              PRAGMA journal_size_limit = {LONG_LOG}; PRAGMA schema_version"
         ))?;
         connection.pragma_update(None, "query_only", self.access == Access::Read)?;

@@ -10,12 +10,12 @@ use rusqlite::types::ValueRef;
 use rusqlite::{CachedStatement, Connection, params_from_iter};
 use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit};
 
-use super::confine::{BUSY_TIMEOUT, Confined, LARGEST_VALUE, LONG_LOG, out_of_time, translate};
+use super::confine::{BUSY_TIMEOUT, Confined, LONG_LOG, MAX_VALUE, out_of_time, translate};
 use super::{Access, Database};
 use crate::bindings::purser::connector::sql::{Error, Table, Value};
 
-const MOST_ROWS: usize = 10_000;
-const MOST_BYTES: usize = 8 << 20;
+const MAX_ROWS: usize = 10_000;
+const MAX_BYTES: usize = 8 << 20;
 
 /// The statement cache is keyed by text, and what is in it has been authorised already. So the
 /// host's statements carry a mark, and a guest's may not.
@@ -110,7 +110,7 @@ impl Transaction {
             |bytes| self.confined().connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, bytes).ok();
         allow(BRIEF_VALUE)?;
         let result = self.until(Instant::now() + BRIEF, statement);
-        allow(LARGEST_VALUE)?;
+        allow(MAX_VALUE)?;
         Some(result).filter(|it| !matches!(it, Err(Error::Limit(_))))
     }
 
@@ -186,10 +186,10 @@ impl Transaction {
             let cells = (0..columns.len()).map(|column| {
                 let cell = row.get_ref(column).map_err(translate)?;
                 bytes += size_of::<Value>() + cell.as_bytes().map_or(0, <[u8]>::len);
-                if rows.len() == MOST_ROWS || bytes > MOST_BYTES {
-                    let mib = MOST_BYTES >> 20;
+                if rows.len() == MAX_ROWS || bytes > MAX_BYTES {
+                    let mib = MAX_BYTES >> 20;
                     return Err(Error::Limit(format!(
-                        "a query may give {MOST_ROWS} rows and {mib} MiB"
+                        "a query may give {MAX_ROWS} rows and {mib} MiB"
                     )));
                 }
                 Ok(owned(cell))

@@ -20,12 +20,12 @@ use crate::database::Access;
 use crate::network::{Events, Network, Traffic};
 
 /// Of one call. It bounds what its responses can take of the host's memory.
-const AT_ONCE: usize = 4;
+const MAX_CONCURRENT_REQUESTS: usize = 4;
 // A guest may hold a thousand unsent requests, in the host's memory, so each part of one is small.
 const BODY_CHUNK: usize = 16 << 10;
-const LONGEST_HEADERS: usize = 32 << 10;
-const LONGEST_METHOD: usize = 32;
-const LONGEST_AUTHORITY: usize = 512;
+const MAX_HEADERS: usize = 32 << 10;
+const MAX_METHOD: usize = 32;
+const MAX_AUTHORITY: usize = 512;
 
 type Shared = (Mutex<Traffic>, Semaphore);
 type Finish = Box<dyn Future<Output = Result<(), Error>> + Send>;
@@ -46,7 +46,7 @@ impl Http {
 
     pub(crate) fn context() -> WasiHttpCtx {
         let mut context = WasiHttpCtx::new();
-        context.set_field_size_limit(LONGEST_HEADERS);
+        context.set_field_size_limit(MAX_HEADERS);
         context
     }
 
@@ -58,14 +58,14 @@ impl Http {
         types.func_wrap(
             "[method]outgoing-request.set-method",
             |mut store, (request, method): (Request, Method)| match &method {
-                Method::Other(name) if name.len() > LONGEST_METHOD => Ok((Err(()),)),
+                Method::Other(name) if name.len() > MAX_METHOD => Ok((Err(()),)),
                 _ => Ok((store.data_mut().http().set_method(request, method)?,)),
             },
         )?;
         types.func_wrap(
             "[method]outgoing-request.set-authority",
             |mut store, (request, authority): (Request, Option<String>)| match &authority {
-                Some(text) if text.len() > LONGEST_AUTHORITY => Ok((Err(()),)),
+                Some(text) if text.len() > MAX_AUTHORITY => Ok((Err(()),)),
                 _ => Ok((store.data_mut().http().set_authority(request, authority)?,)),
             },
         )?;
@@ -96,9 +96,9 @@ impl WasiHttpHooks for Http {
         _: Finish,
     ) -> Sending {
         let network = self.network.clone();
-        let shared = Arc::clone(
-            self.shared.get_or_insert_with(|| (Mutex::default(), Semaphore::new(AT_ONCE)).into()),
-        );
+        let shared = Arc::clone(self.shared.get_or_insert_with(|| {
+            (Mutex::default(), Semaphore::new(MAX_CONCURRENT_REQUESTS)).into()
+        }));
         Box::new(async move {
             let ((network, access), (traffic, turns)) =
                 (network.ok_or(Error::HttpRequestDenied)?, &*shared);

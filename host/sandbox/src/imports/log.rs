@@ -13,9 +13,9 @@ use super::stdio::{Capture, Printed};
 use crate::bindings::purser::connector::log::{Host, Level};
 
 /// Per call.
-const MOST_BYTES: usize = 64 << 10;
+const MAX_BYTES: usize = 64 << 10;
 /// A file that has grown past this is moved aside, over the one before.
-const LARGEST_FILE: u64 = 4 << 20;
+const MAX_FILE: u64 = 4 << 20;
 
 pub(crate) struct Output {
     stdio: Capture,
@@ -53,7 +53,7 @@ impl Output {
             )
             .ok();
         }
-        if fs::metadata(path).is_ok_and(|file| file.len() > LARGEST_FILE) {
+        if fs::metadata(path).is_ok_and(|file| file.len() > MAX_FILE) {
             fs::rename(path, path.with_extension("log.1"))?;
         }
         path.parent().map(fs::create_dir_all).transpose()?;
@@ -70,7 +70,7 @@ impl Host for Guest {
             Level::Error => "error",
         };
         let logged = &mut self.output.logged;
-        if let Some(room) = MOST_BYTES.checked_sub(logged.len()) {
+        if let Some(room) = MAX_BYTES.checked_sub(logged.len()) {
             writeln!(logged, "{level}: {}", &message[..message.floor_char_boundary(room)]).ok();
         }
     }

@@ -20,8 +20,8 @@ pub(crate) use self::sql::Sql;
 use crate::{Limits, bindings, runtime};
 
 /// Streams, pollables and the like that a guest may hold at once. They live in the host's memory.
-const MOST_HANDLES: usize = 1_024;
-const MOST_RANDOM_BYTES: u64 = 1 << 20;
+const MAX_HANDLES: usize = 1_024;
+const MAX_RANDOM_BYTES: u64 = 1 << 20;
 
 /// The host's side of one instance.
 pub(crate) struct Guest {
@@ -54,10 +54,10 @@ impl Guest {
             .allow_tcp(false)
             .allow_udp(false)
             .allow_ip_name_lookup(false)
-            .max_random_size(MOST_RANDOM_BYTES)
+            .max_random_size(MAX_RANDOM_BYTES)
             .build();
         let mut handles = ResourceTable::new();
-        handles.set_max_capacity(MOST_HANDLES);
+        handles.set_max_capacity(MAX_HANDLES);
         let footprint = Footprint { left: limits.memory_bytes };
         Self {
             deadline,

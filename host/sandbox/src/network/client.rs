@@ -13,7 +13,7 @@ use url::Url;
 
 use crate::grant::{is_private, names_private};
 
-pub(super) const LARGEST_RESPONSE: usize = 16 << 20;
+pub(super) const MAX_RESPONSE: usize = 16 << 20;
 const CONNECT_WITHIN: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
@@ -26,7 +26,7 @@ pub(super) enum Failure {
     /// The request may have arrived.
     #[error("{0}")]
     Broken(String),
-    #[error("its response is longer than {} MiB", LARGEST_RESPONSE >> 20)]
+    #[error("its response is longer than {} MiB", MAX_RESPONSE >> 20)]
     TooLarge,
 }
 
@@ -145,7 +145,7 @@ impl Clients {
 pub(super) async fn whole(mut response: Response) -> Result<http::Response<Bytes>, Failure> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(|it| Failure::Broken(describe(&it)))? {
-        if body.len() + chunk.len() > LARGEST_RESPONSE {
+        if body.len() + chunk.len() > MAX_RESPONSE {
             return Err(Failure::TooLarge);
         }
         body.extend_from_slice(&chunk);

@@ -35,7 +35,7 @@ use crate::Vault;
 use crate::database::Access;
 use crate::grant::{Grant, Origin, OriginGrant, http_url};
 
-const MOST_NOTES: usize = 100;
+const MAX_NOTES: usize = 100;
 /// A second refusal of a run's credential within this time means that renewing does not help.
 const RENEWAL_MEMORY: Duration = Duration::from_secs(60);
 /// Some servers take these for the method, which would make a write of a read.
@@ -119,7 +119,7 @@ impl Network {
         let mut traffic = traffic.lock();
         traffic.refusal = sent.as_ref().err().map(|(_, refusal)| refusal.clone());
         if let Err((_, Refusal::Rejected(cause) | Refusal::Retry(Delay { cause, .. }))) = &sent
-            && traffic.notes.len() < MOST_NOTES
+            && traffic.notes.len() < MAX_NOTES
         {
             traffic.notes.push(cause.message.clone());
         }

@@ -4,7 +4,7 @@
 use purser_core::Problem;
 use purser_core::boundary::{Outcome, Refusal};
 
-use crate::call::Breakdown;
+use crate::call::CallError;
 use crate::grant::Origin;
 
 /// What one call may send and receive.
@@ -50,12 +50,12 @@ impl Traffic {
         self.refusal.clone().unwrap_or(refusal)
     }
 
-    pub(crate) fn judge(&self, outcome: Result<Outcome, Breakdown>) -> Outcome {
+    pub(crate) fn judge(&self, outcome: Result<Outcome, CallError>) -> Outcome {
         let unknown = |code: &str, why: &dyn std::fmt::Display| {
             Outcome::Unknown(Problem::new(code, format!("A request had left, and then {why}.")))
         };
         match outcome {
-            Err(breakdown) if self.writes > 0 => unknown(breakdown.code(), &breakdown),
+            Err(call_error) if self.writes > 0 => unknown(call_error.code(), &call_error),
             Ok(Outcome::Rejected(_) | Outcome::Retry(_)) if self.unanswered > 0 => {
                 unknown("response_lost", &"no answer came")
             }
@@ -63,7 +63,7 @@ impl Traffic {
             Ok(outcome) if self.writes > 0 => outcome,
             Ok(Outcome::Rejected(problem)) => self.explain(Refusal::Rejected(problem)).into(),
             Ok(Outcome::Retry(delay)) => self.explain(Refusal::Retry(delay)).into(),
-            Err(breakdown) => self.explain(breakdown.into()).into(),
+            Err(call_error) => self.explain(call_error.into()).into(),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use purser_core::run::Topic;
 use purser_core::{RunId, Timestamp, WorkerId};
-use purser_ports::{DueFilter, DueRun, LEASE, Progress, StoreError, Untold, clock};
+use purser_ports::{DueFilter, DueRun, LEASE, OutboxEntry, Progress, StoreError, clock};
 use tokio_postgres::Row;
 
 use super::bound;
@@ -77,11 +77,11 @@ pub(super) async fn renew(
     pool.rows(update).await.map(drop)
 }
 
-pub(super) async fn claim_untold(
+pub(super) async fn lease_outbox_entries(
     pool: &Pool,
     limit: usize,
     lease: Duration,
-) -> Result<Vec<Untold>, StoreError> {
+) -> Result<Vec<OutboxEntry>, StoreError> {
     let update = query!(
         format!(
             "UPDATE outbox SET attempts = attempts + 1, due_at = now_ms() + $2 WHERE {UNFLUSHED} AND topic = ANY(ARRAY(
@@ -91,13 +91,13 @@ pub(super) async fn claim_untold(
         bound(limit),
         bound(lease.as_millis()),
     );
-    let untold = |row: &Row| {
-        Ok(Untold { topic: row.parsed(0)?, run: row.parsed(1)?, attempt: row.number(2)? })
+    let entry = |row: &Row| {
+        Ok(OutboxEntry { topic: row.parsed(0)?, run: row.parsed(1)?, attempt: row.number(2)? })
     };
-    pool.read(update, untold).await
+    pool.read(update, entry).await
 }
 
-pub(super) async fn release_untold(
+pub(super) async fn release_outbox_entry(
     pool: &Pool,
     topic: &Topic,
     again_at: Option<Timestamp>,

@@ -29,8 +29,8 @@ use purser_core::run::{Commit, Key, KeyWrite, Status, Summary, Tally, Topic};
 use purser_core::token::Token;
 use purser_core::{Digest, RunId, TenantId, Timestamp, TokenId, WorkerId};
 use purser_ports::{
-    Cluster, CommitError, DueFilter, DueRun, Progress, RunFilter, Store, StoreError, StoredRecord,
-    TokenChange, Untold, Verification,
+    Cluster, CommitError, DueFilter, DueRun, OutboxEntry, Progress, RunFilter, Store, StoreError,
+    StoredRecord, TokenChange, Verification,
 };
 
 pub use self::address::Address;
@@ -175,16 +175,20 @@ impl Store for PostgresStore {
         Ok(self.pool.read(select, |row| row.parsed(0)).await?.pop())
     }
 
-    async fn claim_untold(&self, limit: usize, lease: Duration) -> Result<Vec<Untold>, StoreError> {
-        leases::claim_untold(&self.pool, limit, lease).await
+    async fn lease_outbox_entries(
+        &self,
+        limit: usize,
+        lease: Duration,
+    ) -> Result<Vec<OutboxEntry>, StoreError> {
+        leases::lease_outbox_entries(&self.pool, limit, lease).await
     }
 
-    async fn release_untold(
+    async fn release_outbox_entry(
         &self,
         topic: Topic,
         again_at: Option<Timestamp>,
     ) -> Result<(), StoreError> {
-        leases::release_untold(&self.pool, &topic, again_at).await
+        leases::release_outbox_entry(&self.pool, &topic, again_at).await
     }
 
     async fn lease_due(

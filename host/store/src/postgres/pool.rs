@@ -17,9 +17,9 @@ use tokio_postgres::{Client, Row};
 
 use super::Address;
 
-pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 /// For a migration, a copy or a walk through the journal.
-const LONG_PATIENCE: Duration = Duration::from_hours(24);
+const LONG_TIMEOUT: Duration = Duration::from_hours(24);
 
 /// A replica that is frozen or cut off in a transaction holds the head's lock, so the server ends it.
 /// A flush includes any synchronous standby, whatever the server's default is or becomes.
@@ -115,7 +115,7 @@ impl Pool {
 
     pub(crate) async fn lend(&self) -> Result<Lent, StoreError> {
         let client =
-            timeout(PATIENCE, self.0.get()).await.map_err(too_slow)?.map_err(
+            timeout(TIMEOUT, self.0.get()).await.map_err(too_slow)?.map_err(
                 |error| match error {
                     PoolError::Backend(error)
                     | PoolError::PostCreateHook(HookError::Backend(error)) => unavailable(error),
@@ -126,7 +126,7 @@ impl Pool {
             client: Some(client),
             is_reusable: true,
             was_locked_out: false,
-            patience: PATIENCE,
+            time_limit: TIMEOUT,
         })
     }
 
@@ -168,7 +168,7 @@ pub(crate) struct Lent {
     client: Option<Object>,
     is_reusable: bool,
     was_locked_out: bool,
-    patience: Duration,
+    time_limit: Duration,
 }
 
 impl Lent {
@@ -184,8 +184,8 @@ impl Lent {
         self.was_locked_out
     }
 
-    pub(super) fn allow(&mut self, patience: Duration) {
-        self.patience = patience;
+    pub(super) fn allow(&mut self, time_limit: Duration) {
+        self.time_limit = time_limit;
     }
 
     pub(crate) async fn rows(&mut self, query: &Query) -> Result<Vec<Row>, StoreError> {
@@ -204,7 +204,7 @@ impl Lent {
 
     /// Begins one that may take long, and may wait for its client.
     pub(crate) async fn begin_long(&mut self, how: &str) -> Result<(), StoreError> {
-        self.patience = LONG_PATIENCE;
+        self.time_limit = LONG_TIMEOUT;
         let unhurried =
             "SET LOCAL idle_in_transaction_session_timeout = '5min'; SET LOCAL lock_timeout = 0;
             SET LOCAL statement_timeout = 0; SET LOCAL enable_seqscan = on;
@@ -243,7 +243,8 @@ impl Lent {
             let ((), rows, ()) = tokio::try_join!(biased; plain(before), answers, plain(after))?;
             Ok(rows)
         };
-        let rows: Result<Result<_, tokio_postgres::Error>, _> = timeout(self.patience, sent).await;
+        let rows: Result<Result<_, tokio_postgres::Error>, _> =
+            timeout(self.time_limit, sent).await;
         self.was_locked_out =
             matches!(&rows, Ok(Err(error)) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE));
         let rows = rows.map_err(too_slow).and_then(|it| it.map_err(unavailable));

@@ -8,7 +8,7 @@ use purser_ports::StoreError;
 use tokio::time::timeout;
 use tokio_postgres::SimpleQueryMessage;
 
-use super::pool::{Lent, PATIENCE, Pool, too_slow, unavailable};
+use super::pool::{Lent, Pool, TIMEOUT, too_slow, unavailable};
 
 /// Other clients of a busy pooler can hide the effect in one round.
 const ROUNDS: usize = 4;
@@ -31,7 +31,7 @@ pub(super) async fn require_sessions(one: &Pool, other: &Pool) -> Result<(), Sto
 
 /// Returns the id of the server's process. It prepares no statement, which such a pooler could lose.
 async fn session(lent: &Lent) -> Result<Option<String>, StoreError> {
-    let answer = timeout(PATIENCE, lent.client().simple_query("SELECT pg_backend_pid()")).await;
+    let answer = timeout(TIMEOUT, lent.client().simple_query("SELECT pg_backend_pid()")).await;
     let messages = answer.map_err(too_slow)?.map_err(unavailable)?;
     Ok(messages.iter().find_map(|message| match message {
         SimpleQueryMessage::Row(row) => row.get(0).map(str::to_owned),

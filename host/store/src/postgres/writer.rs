@@ -18,7 +18,7 @@ use crate::health::Health;
 use crate::rollback::{Advance, RollbackGuard};
 use crate::seal::Seal;
 
-const LARGEST_BATCH: usize = 256;
+const MAX_BATCH: usize = 256;
 /// How long a batch in doubt waits for a database that is away.
 const DOUBT_FOR: Duration = Duration::from_secs(3);
 
@@ -41,10 +41,10 @@ impl Writer {
             let mut messages = Vec::new();
             loop {
                 let received = match health.until_probe() {
-                    None => Some(queued.recv_many(&mut messages, LARGEST_BATCH).await),
+                    None => Some(queued.recv_many(&mut messages, MAX_BATCH).await),
                     Some(wait) if wait.is_zero() => None,
                     Some(wait) => {
-                        timeout(wait, queued.recv_many(&mut messages, LARGEST_BATCH)).await.ok()
+                        timeout(wait, queued.recv_many(&mut messages, MAX_BATCH)).await.ok()
                     }
                 };
                 match received {

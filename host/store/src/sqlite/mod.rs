@@ -32,8 +32,8 @@ use purser_core::run::{Commit, Key, KeyWrite, Status, Summary, Tally, Topic};
 use purser_core::token::Token;
 use purser_core::{Digest, RunId, TenantId, Timestamp, TokenId, WorkerId};
 use purser_ports::{
-    CommitError, DueFilter, DueRun, Progress, RunFilter, Store, StoreError, StoredRecord,
-    TokenChange, Untold, Verification,
+    CommitError, DueFilter, DueRun, OutboxEntry, Progress, RunFilter, Store, StoreError,
+    StoredRecord, TokenChange, Verification,
 };
 use purser_sqlite::{IdlePool, Wal};
 use rusqlite::config::DbConfig;
@@ -278,14 +278,18 @@ impl Store for SqliteStore {
         self.readers.read(|connection| shares::last_contributor(connection, counters, until))
     }
 
-    async fn claim_untold(&self, limit: usize, lease: Duration) -> Result<Vec<Untold>, StoreError> {
+    async fn lease_outbox_entries(
+        &self,
+        limit: usize,
+        lease: Duration,
+    ) -> Result<Vec<OutboxEntry>, StoreError> {
         if !self.readers.read(outbox::has_due)? {
             return Ok(Vec::new());
         }
         self.writer.write(false, move |batch| outbox::claim(batch, limit, lease)).await
     }
 
-    async fn release_untold(
+    async fn release_outbox_entry(
         &self,
         topic: Topic,
         again_at: Option<Timestamp>,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use purser_core::Timestamp;
 use purser_core::run::{Summary, Topic};
-use purser_ports::{Untold, clock};
+use purser_ports::{OutboxEntry, clock};
 use rusqlite::{Connection, params};
 
 use super::writer::Batch;
@@ -28,16 +28,22 @@ pub(super) fn has_due(connection: &Connection) -> Result<bool, Failure> {
     Ok(select.exists([clock::now().millis()])?)
 }
 
-pub(super) fn claim(batch: &Batch, limit: usize, lease: Duration) -> Result<Vec<Untold>, Failure> {
+pub(super) fn claim(
+    batch: &Batch,
+    limit: usize,
+    lease: Duration,
+) -> Result<Vec<OutboxEntry>, Failure> {
     let mut update = batch.connection.prepare_cached(
         "UPDATE outbox SET attempts = attempts + 1, due_at = ?2
          WHERE topic IN (SELECT topic FROM outbox WHERE due_at <= ?1 ORDER BY due_at LIMIT ?3)
          RETURNING topic, run_id, attempts",
     )?;
-    let claimed = update
-        .query_map(params![batch.now.millis(), (batch.now + lease).millis(), limit], |row| {
-            Ok(Untold { topic: parsed(row, 0)?, run: parsed(row, 1)?, attempt: row.get(2)? })
-        })?;
+    let claimed = update.query_map(
+        params![batch.now.millis(), (batch.now + lease).millis(), limit],
+        |row| {
+            Ok(OutboxEntry { topic: parsed(row, 0)?, run: parsed(row, 1)?, attempt: row.get(2)? })
+        },
+    )?;
     Ok(claimed.collect::<Result<_, _>>()?)
 }
 

@@ -5,7 +5,7 @@ use purser_core::{RunId, TenantId, Timestamp};
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::{Failure, parsed};
-use crate::precondition::LARGEST_SHARE;
+use crate::precondition::MAX_SHARE;
 
 pub(super) fn total(connection: &Connection, counter: Key, at: Timestamp) -> Result<i64, Failure> {
     let mut select =
@@ -63,8 +63,8 @@ pub(super) fn add(
         until,
         run,
         tenant.as_str(),
-        change.min(LARGEST_SHARE - 1),
-        LARGEST_SHARE
+        change.min(MAX_SHARE - 1),
+        MAX_SHARE
     ])?;
     if change < 0 {
         let mut delete = connection.prepare_cached(

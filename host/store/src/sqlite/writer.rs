@@ -21,7 +21,7 @@ use super::{Failure, journal, schema, tallies};
 use crate::health::{Health, PROBE_INTERVAL};
 use crate::seal::Seal;
 
-const LARGEST_BATCH: usize = 256;
+const MAX_BATCH: usize = 256;
 /// How long a flush waits for company, while flushes are being shared anyway. One costs the processor more
 /// than a call does.
 const LINGER: Duration = Duration::from_micros(500);
@@ -158,7 +158,7 @@ impl Committer {
                 thread::yield_now();
             }
             let mut jobs: Vec<_> =
-                std::iter::once(first).chain(queue.try_iter()).take(LARGEST_BATCH).collect();
+                std::iter::once(first).chain(queue.try_iter()).take(MAX_BATCH).collect();
             let flushes = jobs.iter().filter(|(_, flush)| *flush).count();
             is_crowded = flushes >= CROWD;
             let committed = self.transact(flushes > 0, |batch| {

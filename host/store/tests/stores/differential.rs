@@ -199,11 +199,11 @@ async fn apply(site: &Site, store: &Arc<dyn Store>, op: &Op) -> String {
             return sorted(store.lease_due(&worker(1 - n), filter).await.unwrap());
         }
         Op::Tell { is_told } => {
-            let untold = store.claim_untold(99, Duration::from_hours(1)).await.unwrap();
-            for each in &untold {
-                store.release_untold(each.topic.clone(), (!is_told).then(|| Timestamp::from_millis(0))).await.unwrap();
+            let entry = store.lease_outbox_entries(99, Duration::from_hours(1)).await.unwrap();
+            for each in &entry {
+                store.release_outbox_entry(each.topic.clone(), (!is_told).then(|| Timestamp::from_millis(0))).await.unwrap();
             }
-            return sorted(untold);
+            return sorted(entry);
         }
         Op::Remove(runs) => store.remove_runs(runs.iter().copied().map(run).collect()).await,
         Op::Prune(before) => store.prune_keys(*before).await,

@@ -1,6 +1,6 @@
 //! A journal of Purser 0.1 is brought up to date when it is opened.
 
-use purser_core::run::{Commit, Draft, Lease, Status, Summary};
+use purser_core::run::{Commit, Lease, PendingRun, Status, Summary};
 use purser_ports::Store;
 use purser_store::transfer;
 use serde_json::{Value, json};
@@ -41,9 +41,9 @@ fn record(steps: &[(&str, Status)]) -> String {
 /// Stores a run as Purser 0.1 did: under one capability, and with no writes and no share.
 async fn store_as_released(store: &dyn Store, n: u8, steps: &[(&str, Status)], listed_as: &str) {
     let record = record(steps);
-    let draft = Draft::load(run(n), std::slice::from_ref(&record)).unwrap();
+    let pending_run = PendingRun::load(run(n), std::slice::from_ref(&record)).unwrap();
     let summary =
-        Summary { capability: listed_as.into(), writes: Vec::new(), ..draft.run().summary() };
+        Summary { capability: listed_as.into(), writes: Vec::new(), ..pending_run.run().summary() };
     let released = Commit { summary, record: Some(record), ..commit(n, 0, Lease::Leave) };
     store.commit(released).await.unwrap();
 }
@@ -89,7 +89,7 @@ pub(crate) async fn runs_of_the_previous_format_are_listed_anew_and_a_damaged_on
     let paid = found(&*store, filter(Some(Status::Done), Some(REFUND))).await;
     assert_eq!(paid, [5, 4, 3].map(run));
 
-    let asking = Draft::load(run(6), &store.records(&run(6)).await.unwrap()).unwrap();
+    let asking = PendingRun::load(run(6), &store.records(&run(6)).await.unwrap()).unwrap();
     let on_target = asking.run().request_share().unwrap().counter;
     assert_eq!(store.contributors(on_target, usize::MAX).await.unwrap(), [6, 4].map(run));
 
@@ -99,7 +99,7 @@ pub(crate) async fn runs_of_the_previous_format_are_listed_anew_and_a_damaged_on
     assert_eq!(store.verify().await.unwrap().faults, [""; 0]);
     for row in store.all_runs(None, 100).await.unwrap() {
         let records = store.records(&row.run_id).await.unwrap();
-        assert_eq!(Draft::load(row.run_id.clone(), &records).unwrap().run().summary(), row);
+        assert_eq!(PendingRun::load(row.run_id.clone(), &records).unwrap().run().summary(), row);
     }
 }
 

@@ -16,7 +16,7 @@ use serde_json::json;
 use super::changes;
 use super::install::describe;
 use super::source::{Source, is_url};
-use super::terms::{Proposal, Terms};
+use super::terms::{GrantArgs, Proposal};
 use crate::commands::Context;
 use crate::config::Config;
 use crate::plain_words;
@@ -121,7 +121,7 @@ impl Recipe {
         bundled: Option<String>,
         document: Option<String>,
         flags: ImportFlags,
-        terms: &Terms,
+        terms: &GrantArgs,
     ) -> Result<Self> {
         let ImportFlags { read, trust_hints, operation, tag, ref_root, mut auth, client_in_body } =
             flags;
@@ -202,7 +202,7 @@ impl<'a> Importing<'a> {
         &self,
         component: &mut Vec<u8>,
         mut recipe: Recipe,
-        terms: &Terms,
+        terms: &GrantArgs,
     ) -> Result<Proposal> {
         let Self { config, sandbox, tenant, name, .. } = *self;
         recipe.left_out = self.left_out();
@@ -266,7 +266,7 @@ impl<'a> Importing<'a> {
         &self,
         bridge: &Description,
         recipe: &Recipe,
-        terms: &Terms,
+        terms: &GrantArgs,
     ) -> Result<Grant, String> {
         let (mut bridge, mut grant) = (bridge.clone(), self.grant.clone());
         bridge.access.storage = false;

@@ -11,7 +11,7 @@ use purser_core::{ConnectorName, TenantId};
 use purser_sandbox::{Description, Sandbox};
 
 use super::import::{ImportFlags, Importing, Recipe};
-use super::terms::{Proposal, Terms};
+use super::terms::{GrantArgs, Proposal};
 use crate::commands::Context;
 use crate::config::Config;
 use crate::host;
@@ -37,7 +37,7 @@ pub(in crate::commands) struct Add {
     #[arg(long)]
     tenant: Option<TenantId>,
     #[command(flatten)]
-    terms: Terms,
+    terms: GrantArgs,
     #[command(flatten)]
     flags: ImportFlags,
 }
@@ -49,7 +49,7 @@ pub(in crate::commands) struct Refresh {
     #[arg(long)]
     tenant: Option<TenantId>,
     #[command(flatten)]
-    terms: Terms,
+    terms: GrantArgs,
 }
 
 #[derive(Args)]
@@ -59,7 +59,7 @@ pub(in crate::commands) struct GrantTo {
     #[arg(long)]
     tenant: Vec<TenantId>,
     #[command(flatten)]
-    terms: Terms,
+    terms: GrantArgs,
 }
 
 pub(super) async fn describe(
@@ -148,7 +148,7 @@ async fn offer(
     context: &Context,
     config: &Config,
     sandbox: &Sandbox,
-    terms: &Terms,
+    terms: &GrantArgs,
     proposal: Proposal,
     (bytes, rules): (&[u8], Option<String>),
 ) -> Result<()> {

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use purser_sandbox::ReferencedFiles;
 use url::Url;
 
-const LONGEST_DOWNLOAD_MIB: usize = 256;
+const MAX_DOWNLOAD_MIB: usize = 256;
 
 pub(super) fn is_url(source: &str) -> bool {
     source.starts_with("https://") || source.starts_with("http://")
@@ -69,7 +69,7 @@ impl Source<'_> {
 }
 
 async fn download(url: &str) -> Result<Vec<u8>> {
-    purser_services::download(url, LONGEST_DOWNLOAD_MIB).await.map_err(Error::msg)
+    purser_services::download(url, MAX_DOWNLOAD_MIB).await.map_err(Error::msg)
 }
 
 #[async_trait]

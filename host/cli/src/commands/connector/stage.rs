@@ -10,7 +10,7 @@ use purser_core::boundary::Finding;
 use purser_core::catalog::Capability;
 use purser_core::manifest::Example;
 use purser_core::plan::PlannedStep;
-use purser_core::run::{Draft, Event, Report, Status};
+use purser_core::run::{Event, PendingRun, Report, Status};
 use purser_core::token::Secret;
 use purser_engine::{Agent, Operator};
 use purser_sandbox::{Fault, Grant};
@@ -28,7 +28,7 @@ const OF_ANY: [&str; 7] =
 const OF_WRITES: [&str; 2] = ["crash_before_dispatch", "crash_after_commit"];
 /// On every attempt, so that a keyed write comes to be reconciled.
 const OF_KEYED: [&str; 2] = ["timeout:6", "commit_then_drop:6"];
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) struct Stage {
     pub(super) host: Host,
@@ -137,7 +137,7 @@ impl Stage {
 
     /// Whether a write was left uncertain because its `reconcile` said that there was no trace of it.
     async fn was_absent(&self, report: &Report) -> Result<bool> {
-        let entries = Draft::entries_of(&self.host.store.records(&report.run_id).await?)?;
+        let entries = PendingRun::entries_of(&self.host.store.records(&report.run_id).await?)?;
         let last =
             entries.into_iter().flat_map(|it| it.events).rev().find_map(|event| match event {
                 Event::Reconciled { finding } => Some(finding),
@@ -181,7 +181,7 @@ impl Stage {
             self.agent.execute(vec![PlannedStep::new(capability, args.clone())], None).await?
         };
         while matches!(report.status, Status::Pending | Status::Running) {
-            ensure!(began.elapsed() < PATIENCE, "it has not ended after {PATIENCE:?}");
+            ensure!(began.elapsed() < TIMEOUT, "it has not ended after {TIMEOUT:?}");
             report = self.agent.wait(&report.run_id).await?;
         }
         self.host.sandbox.inject(&[]);

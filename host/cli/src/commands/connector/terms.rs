@@ -19,7 +19,7 @@ use crate::output;
 use crate::plain_words::{self, section};
 
 #[derive(Args)]
-pub(super) struct Terms {
+pub(super) struct GrantArgs {
     /// Give this role the connector's scopes; repeatable
     #[arg(long)]
     role: Vec<RoleName>,
@@ -89,7 +89,7 @@ pub(super) struct Proposal {
     pub(super) skipped: Vec<Skipped>,
 }
 
-impl Terms {
+impl GrantArgs {
     pub(super) fn propose(
         &self,
         config: &Config,

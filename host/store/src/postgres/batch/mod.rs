@@ -12,7 +12,7 @@ use purser_ports::{CommitError, LEASE, StoreError};
 use tokio_postgres::Row;
 
 use super::pool::{Columns, Query, damaged, each, query};
-use crate::precondition::{LARGEST_SHARE, Standing, conflict};
+use crate::precondition::{MAX_SHARE, Standing, conflict};
 use crate::seal::{Seal, Sealed};
 
 pub(super) enum Job {
@@ -255,7 +255,7 @@ impl<'a> Batch<'a> {
         for (share, change) in &commit.shares {
             let row = self.shares.entry(share).or_default();
             row.amount =
-                row.amount.saturating_add((*change).min(LARGEST_SHARE - 1)).clamp(0, LARGEST_SHARE);
+                row.amount.saturating_add((*change).min(MAX_SHARE - 1)).clamp(0, MAX_SHARE);
             row.tenant = Some(&summary.tenant);
         }
         self.run_writes.extend(summary.writes.iter().map(|write| (summary, write)));

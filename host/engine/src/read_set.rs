@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use purser_core::run::{Draft, Expectation, Key, Switch, read_key};
+use purser_core::run::{Expectation, Key, PendingRun, Switch, read_key};
 use purser_core::{TenantId, Timestamp};
 use purser_ports::{Store, clock};
 use serde::de::DeserializeOwned;
@@ -11,12 +11,12 @@ use crate::Error;
 
 /// What an input rests on.
 #[derive(Default)]
-pub(crate) struct Basis {
+pub(crate) struct ReadSet {
     keys: Vec<(Key, Option<String>)>,
     totals: Vec<Expectation>,
 }
 
-impl Basis {
+impl ReadSet {
     pub(crate) async fn key<T: DeserializeOwned + Default>(
         &mut self,
         store: &dyn Store,
@@ -74,8 +74,8 @@ impl Basis {
         self.totals.push(Expectation { counter, at, range });
     }
 
-    pub(crate) fn bind(self, draft: &mut Draft) {
-        self.keys.into_iter().for_each(|(key, value)| draft.depend_on(key, value));
-        self.totals.into_iter().for_each(|total| draft.expect(total));
+    pub(crate) fn bind(self, pending_run: &mut PendingRun) {
+        self.keys.into_iter().for_each(|(key, value)| pending_run.depend_on(key, value));
+        self.totals.into_iter().for_each(|total| pending_run.expect(total));
     }
 }

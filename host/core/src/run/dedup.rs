@@ -26,7 +26,7 @@ const USED_HANDLE_KEPT_FOR: Duration = Duration::from_hours(24);
 
 /// A write's deduplication key. Steps with the same key are equal writes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Guard {
+pub struct DedupKey {
     pub key: Key,
     pub window_secs: u64,
     /// The key is one user's and covers all arguments, so a match only suggests a re-send.
@@ -38,7 +38,7 @@ pub struct Guard {
     pub idempotent: bool,
 }
 
-impl Guard {
+impl DedupKey {
     /// Every write has a key, and no read does.
     pub fn of(
         caller: &Principal,
@@ -46,9 +46,9 @@ impl Guard {
         args: &Args,
         facts: &Facts,
     ) -> Option<Self> {
-        let guard = Self::across_tenant(caller, capability, args, facts)?;
-        let of_user = || Digest::of_json(json!(["assumed", guard.key, caller.user]));
-        Some(Self { key: if guard.assumed { of_user() } else { guard.key }, ..guard })
+        let dedup = Self::across_tenant(caller, capability, args, facts)?;
+        let of_user = || Digest::of_json(json!(["assumed", dedup.key, caller.user]));
+        Some(Self { key: if dedup.assumed { of_user() } else { dedup.key }, ..dedup })
     }
 
     /// The same key without the user. Journals of release 0.1.0 keep assumed keys' records there.
@@ -82,22 +82,22 @@ impl Guard {
 /// All that is known of one effect.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Claim {
+pub struct DedupRecord {
     /// The step that is trying to bring it about.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub open: Option<Holder>,
+    pub open: Option<DedupOwner>,
     /// The last time it happened. It outlasts a later holder that comes to nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub done: Option<(Mark, Output)>,
+    pub done: Option<(Completion, Output)>,
     /// The last time that its tool answered with an error, if that was after `done`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub tool_error: Option<(Mark, Problem)>,
+    pub tool_error: Option<(Completion, Problem)>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub declined: Option<Mark>,
+    pub declined: Option<Completion>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Holder {
+pub struct DedupOwner {
     pub run: RunId,
     /// Zero in a record of release 0.1.0.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -110,7 +110,7 @@ pub struct Holder {
 
 /// How a holder ended.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mark {
+pub struct Completion {
     pub run: RunId,
     /// Zero in a record of release 0.1.0.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -136,7 +136,7 @@ pub struct Mark {
     pub args: Option<BTreeMap<String, Digest>>,
 }
 
-impl Mark {
+impl Completion {
     /// The arguments of `proposal` that this write did not have, or had with another value.
     pub(super) fn differing_args(&self, proposal: &Proposal) -> Vec<String> {
         let Some(earlier) = &self.args else { return Vec::new() };
@@ -155,9 +155,9 @@ impl Proposal {
     }
 }
 
-impl Claim {
+impl DedupRecord {
     /// The latest step that had the effect, or may have had part of it.
-    pub fn latest(&self) -> Option<&Mark> {
+    pub fn latest(&self) -> Option<&Completion> {
         let done = self.done.as_ref().map(|(mark, _)| mark);
         self.tool_error.as_ref().map(|(mark, _)| mark).or(done)
     }
@@ -183,7 +183,7 @@ impl Claim {
     }
 
     pub(super) fn idle_from(&self, now: Timestamp) -> Option<Timestamp> {
-        let kept_until = |mark: &Mark| match mark.repeat_of {
+        let kept_until = |mark: &Completion| match mark.repeat_of {
             Some(_) => mark.until.max(mark.at + USED_HANDLE_KEPT_FOR),
             None => mark.until,
         };
@@ -194,48 +194,48 @@ impl Claim {
 
 impl Run {
     /// What a step has to say of its effect keys, in the order it is to be written.
-    pub(super) fn claims(&self, step: &Step) -> Vec<(Guard, Claim)> {
-        let own = step.reserved.iter().map(|(guard, before)| {
-            let mark = |at: &Timestamp| self.mark(step, *guard, *at);
-            let claim = match &step.phase {
+    pub(super) fn claims(&self, step: &Step) -> Vec<(DedupKey, DedupRecord)> {
+        let own = step.reserved.iter().map(|(dedup, before)| {
+            let mark = |at: &Timestamp| self.mark(step, *dedup, *at);
+            let dedup_record = match &step.phase {
                 Phase::Ended { status: Status::Done, at, .. } => {
                     let output = step.output.clone().unwrap_or_else(|| Value::Null.into());
-                    Claim { done: Some((mark(at), output)), ..Claim::default() }
+                    DedupRecord { done: Some((mark(at), output)), ..DedupRecord::default() }
                 }
-                Phase::Ended { status: Status::Uncertain, error: Some(error), at } => Claim {
+                Phase::Ended { status: Status::Uncertain, error: Some(error), at } => DedupRecord {
                     done: before.done.clone(),
                     tool_error: Some((mark(at), error.clone())),
-                    ..Claim::default()
+                    ..DedupRecord::default()
                 },
                 Phase::Ended { status: Status::Declined, at, .. } => {
-                    Claim { declined: Some(mark(at)), ..before.clone() }
+                    DedupRecord { declined: Some(mark(at)), ..before.clone() }
                 }
                 Phase::Ended { .. } => before.clone(),
                 _ => {
-                    let holder = Holder {
+                    let holder = DedupOwner {
                         run: self.id.clone(),
                         step: step.number,
                         user: self.principal.user.clone(),
                         status: step.status(),
                         approval: self.notice(step),
                     };
-                    Claim { open: Some(holder), ..before.clone() }
+                    DedupRecord { open: Some(holder), ..before.clone() }
                 }
             };
-            (*guard, claim)
+            (*dedup, dedup_record)
         });
         step.given_back.iter().cloned().chain(own).collect()
     }
 
-    pub(super) fn mark(&self, step: &Step, guard: Guard, at: Timestamp) -> Mark {
-        let declared = step.assessed.as_ref().filter(|_| !guard.assumed);
-        Mark {
+    pub(super) fn mark(&self, step: &Step, dedup: DedupKey, at: Timestamp) -> Completion {
+        let declared = step.assessed.as_ref().filter(|_| !dedup.assumed);
+        Completion {
             run: self.id.clone(),
             step: step.number,
             user: self.principal.user.clone(),
             repeat: step.assessed.as_ref().is_some_and(|(proposal, _)| step.is_repeat(proposal)),
             at,
-            until: at + Duration::from_secs(guard.window_secs),
+            until: at + Duration::from_secs(dedup.window_secs),
             repeat_of: step.planned.repeat_of.clone(),
             plan: self.plan_of_several(),
             account: step.baseline.account,

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 /// Something that waits for a person. It holds none of the agent's own words, and no result.
 #[derive(Debug, Clone, Serialize)]
-pub struct Announcement {
+pub struct Notification {
     /// The same on every attempt.
     pub id: String,
     #[serde(flatten)]
@@ -50,7 +50,7 @@ pub enum DeliveryError {
 }
 
 #[async_trait]
-pub trait Announcer: Send + Sync {
+pub trait Notifier: Send + Sync {
     /// Equal for announcers that post to the same place.
     fn receiver(&self) -> Result<Digest, DeliveryError>;
 
@@ -58,5 +58,5 @@ pub trait Announcer: Send + Sync {
     fn interval(&self) -> Duration;
 
     /// Makes one attempt, within ten seconds.
-    async fn announce(&self, announcement: &Announcement) -> Result<(), DeliveryError>;
+    async fn announce(&self, notification: &Notification) -> Result<(), DeliveryError>;
 }

@@ -6,17 +6,17 @@ use std::time::Instant;
 
 use purser_core::run::{Entry, Event, Run};
 use purser_core::{RunId, TenantId, TraceParent};
-use purser_ports::{Leg, Work};
+use purser_ports::{RunSpan, Work};
 
 use crate::metrics::Metrics;
 use crate::{labels, spans};
 
-pub(crate) struct ObservedLeg {
+pub(crate) struct ObservedRunSpan {
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) spans: Option<spans::OfLeg>,
 }
 
-impl Leg for ObservedLeg {
+impl RunSpan for ObservedRunSpan {
     fn trace(&self) -> Option<TraceParent> {
         self.spans.as_ref().and_then(spans::OfLeg::trace)
     }
@@ -41,7 +41,7 @@ impl Leg for ObservedLeg {
     }
 }
 
-impl ObservedLeg {
+impl ObservedRunSpan {
     fn record(&self, run: &Run, entry: &Entry) {
         let (metrics, tenant) = (&self.metrics, run.principal.tenant.as_str());
         macro_rules! log {

@@ -3,13 +3,13 @@
 use std::time::Instant;
 
 use purser_core::boundary::Outcome;
-use purser_core::run::{Clearance, Dispatch, Draft, Input, Next, Ruling, Run, Status};
+use purser_core::run::{Clearance, Dispatch, Input, Next, PendingRun, Ruling, Run, Status};
 use purser_core::{Problem, result};
-use purser_ports::{Attempt, Call, Leg, Permit, Work, clock};
+use purser_ports::{Attempt, Call, Permit, RunSpan, Work, clock};
 
 use crate::assess::{Halt, Submitter};
-use crate::basis::Basis;
 use crate::prepared::PrepareCache;
+use crate::read_set::ReadSet;
 use crate::{Engine, Error};
 
 /// What a driver has at hand for gathering an input.
@@ -18,75 +18,76 @@ pub(crate) struct Means<'a> {
     pub(crate) submitter: Option<&'a Submitter>,
     pub(crate) prepared: &'a PrepareCache,
     pub(crate) permit: Option<&'a Permit>,
-    pub(crate) leg: &'a dyn Leg,
+    pub(crate) run_span: &'a dyn RunSpan,
 }
 
 impl Engine {
-    pub(crate) async fn gather(
+    pub(crate) async fn perform_effect(
         &self,
-        draft: &Draft,
+        pending_run: &PendingRun,
         next: Next,
         means: Means<'_>,
-    ) -> Result<(Input, Basis), Error> {
-        let Means { submitter, prepared, permit, leg } = means;
-        let (run, store, mut basis) = (draft.run(), self.store.as_ref(), Basis::default());
+    ) -> Result<(Input, ReadSet), Error> {
+        let Means { submitter, prepared, permit, run_span } = means;
+        let (run, store, mut read_set) =
+            (pending_run.run(), self.store.as_ref(), ReadSet::default());
         let input = match (next, run.current().dispatch.as_ref()) {
             (Next::Assess, _) => {
-                match self.assess(draft, submitter, prepared, &mut basis, leg).await {
+                match self.assess(pending_run, submitter, prepared, &mut read_set, run_span).await {
                     Ok(assessment) => Input::Assessed(Box::new(assessment)),
                     Err(Halt::Step(input)) => input,
                     Err(Halt::Engine(error)) => return Err(error),
                 }
             }
             (Next::Watch(key), _) => {
-                Input::Watched(run.precedent_of_follower(&basis.key(store, key).await?).into())
+                Input::Watched(run.precedent_of_follower(&read_set.key(store, key).await?).into())
             }
             (Next::CheckQueue, _) => {
                 let proposal = run.current().assessed.as_ref().map(|(proposal, _)| proposal);
-                Input::Ahead(self.run_ahead(run, proposal, &mut basis).await?)
+                Input::Ahead(self.run_ahead(run, proposal, &mut read_set).await?)
             }
             (Next::CheckSwitch, _) => {
-                Input::Switched { paused: basis.is_paused(store, &run.principal.tenant).await? }
+                Input::Switched { paused: read_set.is_paused(store, &run.principal.tenant).await? }
             }
             (Next::Clear, Some(dispatch)) => {
-                Input::Cleared(self.clear(run, dispatch, &mut basis).await?)
+                Input::Cleared(self.clear(run, dispatch, &mut read_set).await?)
             }
             (Next::Send { step, attempt: number }, Some(dispatch)) => {
                 let call = Call { not_after: dispatch.send_by(), permit, ..call(run, dispatch) };
                 let write = dispatch.intent.proposal.risk.is_write().then(|| attempt(dispatch));
                 let began = Instant::now();
                 let outcome = self.connectors.invoke(call, write).await;
-                leg.worked(run, Work::Attempt(number, &outcome), began);
+                run_span.worked(run, Work::Attempt(number, &outcome), began);
                 Input::Answered { step, attempt: number, outcome }
             }
             (Next::Reconcile, Some(dispatch)) => {
                 let began = Instant::now();
                 let finding =
                     self.connectors.reconcile(call(run, dispatch), attempt(dispatch)).await;
-                leg.worked(run, Work::Reconcile(&finding), began);
+                run_span.worked(run, Work::Reconcile(&finding), began);
                 Input::Reconciled(finding)
             }
             (Next::TakeOver, _) => Input::Abandoned,
             _ => return Err(Error::Internal(format!("nothing can be gathered for {next:?}"))),
         };
-        Ok((input, basis))
+        Ok((input, read_set))
     }
 
     /// Turns a read's result into a denial if it does not fit the budget of rows.
     pub(crate) async fn meter(
         &self,
-        draft: &Draft,
+        pending_run: &PendingRun,
         input: Input,
-        basis: &mut Basis,
+        read_set: &mut ReadSet,
     ) -> Result<Input, Error> {
-        let run = draft.run();
+        let run = pending_run.run();
         if let Input::Answered { outcome: Outcome::Done(output), .. } = &input
             && run.counts_rows
             && !run.current().is_write()
             && let Some(problem) =
-                self.check_rows(draft, result::rows(&output.result), basis).await?
+                self.check_rows(pending_run, result::rows(&output.result), read_set).await?
         {
-            return Ok(Input::Unfit(Status::Denied, problem));
+            return Ok(Input::Rejected(Status::Denied, problem));
         }
         Ok(input)
     }
@@ -97,7 +98,7 @@ impl Engine {
         &self,
         run: &Run,
         dispatch: &Dispatch,
-        basis: &mut Basis,
+        read_set: &mut ReadSet,
     ) -> Result<Clearance, Error> {
         let (rules, step, proposal) =
             (self.rules.load_full(), run.current(), &dispatch.intent.proposal);
@@ -132,7 +133,7 @@ impl Engine {
         let (store, tenant) = (self.store.as_ref(), &run.principal.tenant);
         Ok(match allowed {
             Err(problem) => Clearance::Denied(problem),
-            Ok(()) if proposal.risk.is_write() && basis.is_paused(store, tenant).await? => {
+            Ok(()) if proposal.risk.is_write() && read_set.is_paused(store, tenant).await? => {
                 Clearance::Paused
             }
             Ok(()) => Clearance::Go,

@@ -7,8 +7,8 @@ use serde::de::DeserializeOwned;
 
 use super::commit::{Commit, Key, KeyWrite, Lease, Topic};
 use super::counter::{Expectation, Share};
-use super::decide::{Input, Rebuff, decide};
-use super::dispatch::{Move, Stage};
+use super::decide::{CommandError, Input, decide};
+use super::dispatch::{DispatchState, Move};
 use super::event::{Entry, Event, Start};
 use super::queue::{RECHECK_INTERVAL, departure_key};
 use super::state::{Phase, Run};
@@ -25,7 +25,7 @@ pub struct Unreadable(&'static str);
 pub enum Next {
     /// Commit and keep the lease. Nothing else may happen first.
     Commit,
-    /// Resolve, prepare and rule on the current step, for `Assessed`, `Unfit` or `Unready`.
+    /// Resolve, prepare and rule on the current step, for `Assessed`, `Rejected` or `Unready`.
     Assess,
     /// Read this claim, for `Watched`.
     Watch(Key),
@@ -47,7 +47,7 @@ pub enum Next {
 }
 
 #[derive(Debug, Clone)]
-pub struct Draft {
+pub struct PendingRun {
     run: Run,
     version: u32,
     entries: Vec<Entry>,
@@ -59,20 +59,24 @@ pub struct Draft {
     /// Those of them that hold up the user's later writes.
     stored_queue_shares: BTreeSet<Share>,
     /// Something unstored bears on a write or on a person's decision.
-    is_weighty: bool,
+    needs_flush: bool,
     /// The attempt that this draft marked as sent and has not handed out.
     own_mark: Option<(usize, u32)>,
     /// Only in a dry run.
     pub(super) supposes_taint: bool,
 }
 
-impl Draft {
+impl PendingRun {
     /// A new run, unless the plan is empty.
     pub fn start(id: RunId, start: Start, now: Timestamp) -> Option<Self> {
-        let mut draft = Self::of(Run::new(id, start.clone(), now)?, 0);
-        draft.entries.push(Entry { at: now, step: 0, events: vec![Event::Started(start.into())] });
-        draft.keys.extend(draft.key_values(0, now));
-        Some(draft)
+        let mut pending_run = Self::of(Run::new(id, start.clone(), now)?, 0);
+        pending_run.entries.push(Entry {
+            at: now,
+            step: 0,
+            events: vec![Event::Started(start.into())],
+        });
+        pending_run.keys.extend(pending_run.key_values(0, now));
+        Some(pending_run)
     }
 
     /// A stored run, from its records in order.
@@ -110,7 +114,7 @@ impl Draft {
             expected_totals,
             stored_shares,
             stored_queue_shares,
-            is_weighty: false,
+            needs_flush: false,
             own_mark: None,
             supposes_taint: false,
         }
@@ -176,7 +180,7 @@ impl Draft {
     }
 
     /// Decides on an input and on all that follows from it at once.
-    pub fn feed(&mut self, mut input: Input, now: Timestamp) -> Result<(), Rebuff> {
+    pub fn feed(&mut self, mut input: Input, now: Timestamp) -> Result<(), CommandError> {
         loop {
             let is_tick = matches!(input, Input::Tick);
             let entry = decide(&self.run, input, now)?;
@@ -196,12 +200,12 @@ impl Draft {
         after.retain(|key, write| before.get(key) != Some(write));
         self.keys.extend(after);
 
-        self.is_weighty |= self.run.step(entry.step).is_some_and(|step| step.is_write());
+        self.needs_flush |= self.run.step(entry.step).is_some_and(|step| step.is_write());
         for event in &entry.events {
             match event {
                 Event::Sent { attempt } => self.own_mark = Some((entry.step, *attempt)),
                 Event::Approved(_) | Event::Declined { .. } | Event::CancelRequested { .. } => {
-                    self.is_weighty = true;
+                    self.needs_flush = true;
                 }
                 _ => {}
             }
@@ -213,8 +217,9 @@ impl Draft {
     fn key_values(&self, step: usize, now: Timestamp) -> BTreeMap<Key, KeyWrite> {
         let run = &self.run;
         let claims = run.step(step).into_iter().flat_map(|step| run.claims(step));
-        let claims =
-            claims.map(|(guard, claim)| (guard.key, to_json(&claim), claim.idle_from(now)));
+        let claims = claims.map(|(dedup, dedup_record)| {
+            (dedup.key, to_json(&dedup_record), dedup_record.idle_from(now))
+        });
         let receipts = run.submissions.iter().map(|submission| {
             let receipt = run.receipt(submission);
             (submission.key, to_json(&receipt), run.idle_from())
@@ -232,12 +237,12 @@ impl Draft {
             // The commit depends on the key, so a change from here on cannot be missed.
             _ if self.waits_on().is_some_and(|key| self.seen.contains_key(&key)) => Next::Rest,
             _ if step.held => Next::CheckSwitch,
-            (Phase::Following(guard, _), _) => Next::Watch(guard.key),
+            (Phase::Following(dedup, _), _) => Next::Watch(dedup.key),
             (Phase::Queued(_), _) => Next::CheckQueue,
             _ if self.wake_at(now).is_none_or(|at| now < at) => Next::Rest,
-            (_, Some(Stage::Due(Move::Send, _))) => Next::Clear,
-            (_, Some(Stage::Due(Move::Reconcile, _))) => Next::Reconcile,
-            (_, Some(Stage::InFlight)) => match self.own_mark {
+            (_, Some(DispatchState::Due(Move::Send, _))) => Next::Clear,
+            (_, Some(DispatchState::Due(Move::Reconcile, _))) => Next::Reconcile,
+            (_, Some(DispatchState::InFlight)) => match self.own_mark {
                 Some((step, attempt)) => Next::Send { step, attempt },
                 None => Next::TakeOver,
             },
@@ -249,7 +254,7 @@ impl Draft {
             && step.dispatch.as_ref().is_some_and(|dispatch| {
                 dispatch.attempts == 0 && dispatch.intent.proposal.keyed.is_some()
             });
-        if next != Next::Rest && self.is_weighty && !is_first_keyed_attempt {
+        if next != Next::Rest && self.needs_flush && !is_first_keyed_attempt {
             return Next::Commit;
         }
         if let Next::Send { .. } = next {
@@ -261,7 +266,7 @@ impl Draft {
     fn waits_on(&self) -> Option<Key> {
         match &self.run.current().phase {
             _ if self.run.current().held => Some(Switch::KEY),
-            Phase::Following(guard, _) => Some(guard.key),
+            Phase::Following(dedup, _) => Some(dedup.key),
             Phase::Queued(behind) => Some(departure_key(behind)),
             _ => None,
         }
@@ -277,7 +282,7 @@ impl Draft {
             (Phase::Asking, _) => {
                 self.run.request_for(step.number).map(|request| request.expires_at)
             }
-            (Phase::Postponed(at), _) | (_, Some(Stage::Due(_, at))) => Some(*at),
+            (Phase::Postponed(at), _) | (_, Some(DispatchState::Due(_, at))) => Some(*at),
             _ => Some(now),
         }
     }
@@ -309,7 +314,7 @@ impl Draft {
             tallies: self.entries.iter().filter_map(|entry| self.run.tally(entry)).collect(),
             wake_at: if is_unwatched { Some(now) } else { self.wake_at(now) },
             waits_on: self.waits_on(),
-            flush: self.is_weighty,
+            flush: self.needs_flush,
         }
     }
 
@@ -321,7 +326,7 @@ impl Draft {
         self.expected_totals.clear();
         self.stored_shares = self.run.shares();
         self.stored_queue_shares = self.run.queue_shares();
-        self.is_weighty = false;
+        self.needs_flush = false;
     }
 }
 

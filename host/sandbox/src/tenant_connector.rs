@@ -12,14 +12,14 @@ use tokio::sync::Semaphore;
 use wasmtime::Store;
 
 use crate::bindings::exports::purser::connector::handler::Guest as Handler;
-use crate::call::{self, Breakdown};
+use crate::call::{self, CallError};
 use crate::capacity::Capacity;
 use crate::component::Loaded;
 use crate::database::{Access, Database};
 use crate::imports::{Guest, Http, Settings, Sql};
 use crate::network::{Allowance, Network, Traffic};
 use crate::pacing::Pacer;
-use crate::registry::Commons;
+use crate::registry::SharedState;
 use crate::runtime::Runtime;
 use crate::{Grant, Limits, envelope};
 
@@ -30,7 +30,7 @@ pub(crate) struct Shares {
     pub(crate) of_connector: Arc<Semaphore>,
 }
 
-pub(crate) struct Site {
+pub(crate) struct TenantConnector {
     pub(crate) grant: Arc<Grant>,
     /// Its grant's.
     pub(crate) destination: Digest,
@@ -45,7 +45,7 @@ pub(crate) struct Site {
 
 /// What all exports are called with.
 #[derive(Clone, Copy)]
-pub(crate) struct Visit<'a> {
+pub(crate) struct CallContext<'a> {
     pub(crate) runtime: &'a Runtime,
     pub(crate) loaded: &'a Loaded,
     pub(crate) limits: Limits,
@@ -55,15 +55,15 @@ pub(crate) struct Visit<'a> {
 }
 
 /// How a call ended. What it wrote to its database is kept only if `sql` is committed.
-pub(crate) struct Ending<T> {
-    pub(crate) result: Result<T, Breakdown>,
+pub(crate) struct CallResult<T> {
+    pub(crate) result: Result<T, CallError>,
     pub(crate) sql: Sql,
     pub(crate) traffic: Traffic,
 }
 
-impl Site {
+impl TenantConnector {
     pub(crate) fn new(
-        commons: &Commons,
+        shared_state: &SharedState,
         (tenant, name): (&TenantId, &ConnectorName),
         grant: Grant,
         usual_calls: usize,
@@ -73,7 +73,7 @@ impl Site {
         let calls = grant.concurrent_calls.map_or(usual_calls, |calls| calls.get().into());
         let grant = Arc::new(grant);
         let network = Network::new(
-            Arc::clone(&commons.outside),
+            Arc::clone(&shared_state.outside),
             tenant.clone(),
             name.clone(),
             Arc::clone(&grant),
@@ -83,33 +83,33 @@ impl Site {
             destination: grant.destination(),
             grant,
             network: network.into(),
-            database: Database::new(commons.folders.database(tenant, name)),
-            log: commons.folders.log(tenant, name),
+            database: Database::new(shared_state.folders.database(tenant, name)),
+            log: shared_state.folders.log(tenant, name),
             capacity: Capacity::new(calls, wider),
-            pacer: Pacer::new(&commons.runtime.calendar),
+            pacer: Pacer::new(&shared_state.runtime.throttle),
             migrated: Mutex::default(),
         }
     }
 
     /// For the one call that an import is.
     pub(crate) fn for_import(
-        commons: &Commons,
+        shared_state: &SharedState,
         place: (&TenantId, &ConnectorName),
         grant: Grant,
     ) -> Self {
         let one = || Arc::new(Semaphore::new(1));
         let shares = Shares { of_tenant: one(), per_tenant: 1, of_connector: one() };
-        Self::new(commons, place, grant, 1, shares, Allowance::OF_IMPORT)
+        Self::new(shared_state, place, grant, 1, shares, Allowance::OF_IMPORT)
     }
 
     /// `access` holds for the database and the network alike. The caller holds a permit.
     pub(crate) async fn call<T>(
         &self,
-        visit: Visit<'_>,
+        visit: CallContext<'_>,
         (access, has_network): (Access, bool),
         export: impl AsyncFnOnce(&Handler, &mut Store<Guest>) -> wasmtime::Result<T>,
-    ) -> Ending<T> {
-        let Visit { runtime, loaded, limits, deadline, source } = visit;
+    ) -> CallResult<T> {
+        let CallContext { runtime, loaded, limits, deadline, source } = visit;
         let sql = if self.grant.storage && loaded.description.access.storage {
             Sql::Idle(Arc::clone(&self.database), access)
         } else {
@@ -128,27 +128,27 @@ impl Site {
         let Guest { sql, mut output, http, .. } = guest;
         let traffic = http.close();
         traffic.notes.iter().for_each(|note| output.note(note));
-        if let Err(breakdown) = &result {
-            output.note(breakdown);
+        if let Err(call_error) = &result {
+            output.note(call_error);
         }
         if let Err(error) = output.save(&self.log, source) {
             tracing::warn!("{} cannot be written: {error}", self.log.display());
         }
-        Ending { result, sql, traffic }
+        CallResult { result, sql, traffic }
     }
 
     /// Brings the database up to this component, once. Racing callers are harmless, since a
     /// migration is one transaction and does nothing the second time.
-    pub(crate) async fn migrate(&self, visit: Visit<'_>) -> Result<(), Refusal> {
+    pub(crate) async fn migrate(&self, visit: CallContext<'_>) -> Result<(), Refusal> {
         let digest = visit.loaded.digest();
         if !visit.loaded.description.access.storage || self.migrated.lock().contains(&digest) {
             return Ok(());
         }
-        let visit = Visit { source: "migrate", ..visit };
+        let visit = CallContext { source: "migrate", ..visit };
         let migration = self.call(visit, (Access::Write, false), async |handler, store| {
             handler.call_migrate(store).await
         });
-        let Ending { result, sql, .. } = Box::pin(migration).await;
+        let CallResult { result, sql, .. } = Box::pin(migration).await;
         let failed = |why: String| {
             let message = format!("The connector could not bring its database up to date: {why}");
             Refusal::Retry(Delay {
