@@ -1,4 +1,4 @@
-// A connector in JavaScript that keeps notes. docs/connectors.md says how to build it.
+// A connector in JavaScript that keeps notes. docs/reference/connectors.md says how to build it.
 
 import { executeScript, query } from "purser:connector/sql@1.0.0";
 

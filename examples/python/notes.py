@@ -1,4 +1,4 @@
-"""A connector in Python that keeps notes. docs/connectors.md says how to build it."""
+"""A connector in Python that keeps notes. docs/reference/connectors.md says how to build it."""
 
 import json
 

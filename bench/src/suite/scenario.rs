@@ -1,4 +1,4 @@
-//! The scenarios' files, which `docs/scenarios.md` describes.
+//! The scenarios' files, which `docs/reference/scenarios.md` describes.
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -1,4 +1,4 @@
-//! Puts a question in Cedar's terms. docs/policy.md describes the result for policy authors.
+//! Puts a question in Cedar's terms. docs/reference/policy.md describes the result for policy authors.
 
 use std::sync::LazyLock;
 

@@ -1,4 +1,4 @@
-//! From an empty folder to a tested connector, as docs/connectors.md says.
+//! From an empty folder to a tested connector, as docs/reference/connectors.md says.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -12,7 +12,7 @@ use crate::demo_home::{BINARY, Demo, assert_refused, text};
 use crate::frozen::{FROZEN, variant};
 use crate::mock::Mock;
 
-const GUIDE: &str = include_str!("../../../../docs/connectors.md");
+const GUIDE: &str = include_str!("../../../../docs/reference/connectors.md");
 
 fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
