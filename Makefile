@@ -30,6 +30,7 @@ lint: $(TOOLS)
 	rm -rf .tools/types
 	$(VENV)/bin/componentize-py --wit-path wit --world connector bindings .tools/types
 	MYPYPATH=.tools/types $(VENV)/bin/mypy --strict --follow-imports=silent --cache-dir=.tools/mypy examples/python
+	$(VENV)/bin/mypy --strict --cache-dir=.tools/mypy examples/orders
 	$(VENV)/bin/mypy --strict --python-executable=$(PEERS)/bin/python --cache-dir=.tools/mypy-peers bench/peers
 	.tools/bin/node $(CLIENTS)/node_modules/.bin/biome ci --indent-style=space --line-width=100 $(CLIENTS)/*.mjs $(JS)/*.js $(ASSETS)/*.js
 	.tools/bin/node $(JS)/node_modules/.bin/jco guest-types wit --quiet --out-dir .tools/types

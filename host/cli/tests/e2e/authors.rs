@@ -1,82 +1,43 @@
-//! From an empty folder to a tested connector, as docs/reference/connectors.md says.
+//! The tools for connector authors, and the examples in docs/reference/connectors.md.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
 
 use axum::Json;
-use purser_harness::{Home, Output, until};
+use purser_harness::{Home, Output};
 use serde_json::{Value, json};
 
 use crate::demo_home::{BINARY, Demo, assert_refused, text};
 use crate::frozen::{FROZEN, variant};
+use crate::guides::{repository, shell};
 use crate::mock::Mock;
 
-const GUIDE: &str = include_str!("../../../../docs/reference/connectors.md");
+const REFERENCE: &str = include_str!("../../../../docs/reference/connectors.md");
 
-fn repository() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
-}
-
-fn block(heading: &str, language: &str) -> &'static str {
-    let section = GUIDE.split_once(&format!("## {heading}\n")).unwrap().1;
-    section.split_once(&format!("```{language}\n")).unwrap().1.split_once("```").unwrap().0
-}
-
-/// Runs the shell block under a heading of the guide, and gives its stdout.
+/// Runs the shell block under a heading of the reference page, and returns its stdout.
 fn follow(heading: &str, demo: &Demo, folder: &Path) -> String {
-    let tools = [
-        Path::new(BINARY).parent().unwrap().to_owned(),
-        repository().join(".tools/venv/bin"),
-        repository().join(".tools/bin"),
-    ];
-    let inherited = std::env::var_os("PATH").unwrap();
-    let path =
-        std::env::join_paths(tools.into_iter().chain(std::env::split_paths(&inherited))).unwrap();
-    let mut shell = Command::new("sh");
-    shell
-        .args(["-ec", block(heading, "sh")])
-        .current_dir(folder)
-        .env("PATH", path)
-        .env("PURSER_HOME", demo.root());
-    // Building the workspace has fetched every crate. Only the intermediate files go elsewhere.
-    let built = Path::new(env!("CARGO_TARGET_TMPDIR")).join("authors");
-    shell
-        .env_remove("CARGO_TARGET_DIR")
-        .env("CARGO_BUILD_BUILD_DIR", built)
-        .env("CARGO_NET_OFFLINE", "true");
-    demo.finish(&mut shell).unwrap().success().unwrap()
+    let section = REFERENCE.split_once(&format!("## {heading}\n")).unwrap().1;
+    let script = section.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0;
+    demo.finish(shell(demo).args(["-ec", script]).current_dir(folder)).unwrap().success().unwrap()
 }
 
 #[test]
-fn the_guide_leads_from_an_empty_folder_to_a_call_on_a_running_server() {
-    let (demo, server) = Demo::served(&[]);
-    let folder = demo.beside("work");
-    std::fs::create_dir(&folder).unwrap();
-    assert!(follow("The first one", &demo, &folder).contains("\"Hello, world\""));
-    let mut sales = demo.agent(&server, "acme/sales");
-    let mut greet =
-        || sales.run("hello.greet", &json!({"name": "you"}))["steps"][0]["result"].take();
-    until("it is served", || Ok((greet() == "Hello, you").then_some(()))).unwrap();
-
-    let (source, shown) = (
-        std::fs::read_to_string(folder.join("hello/src/lib.rs")).unwrap(),
-        block("The first one", "rust"),
-    );
-    assert!(source.starts_with(shown) && shown.lines().count() <= 15);
-    let lock = std::fs::read_to_string(folder.join("hello/Cargo.lock")).unwrap();
-    let manifest =
-        std::fs::read_to_string(folder.join("hello/vendor/connectors/sdk/Cargo.toml")).unwrap();
-    assert!(!(lock + &manifest).contains(repository().to_str().unwrap()));
+fn a_new_crate_holds_no_path_of_this_machine_and_an_unusable_name_is_refused() {
+    let home = Home::empty(Path::new(BINARY)).unwrap();
+    let scaffold = |name| {
+        let mut command = home.command(None, &["connector", "new", name]);
+        home.finish(command.current_dir(home.beside("."))).unwrap()
+    };
+    scaffold("hello").success().unwrap();
+    for manifest in ["hello/Cargo.toml", "hello/vendor/connectors/sdk/Cargo.toml"] {
+        let manifest = std::fs::read_to_string(home.beside(manifest)).unwrap();
+        assert!(!manifest.contains(repository().to_str().unwrap()));
+    }
     for (name, cause) in
         [("hello", "already exists"), ("1st", "starts with a letter"), ("serde", "choose another")]
     {
-        assert_refused(
-            &demo
-                .finish(demo.command(None, &["connector", "new", name]).current_dir(&folder))
-                .unwrap(),
-            cause,
-        );
+        assert_refused(&scaffold(name), cause);
     }
 }
 

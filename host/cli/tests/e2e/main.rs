@@ -27,6 +27,7 @@ mod doctor;
 mod faults;
 mod frozen;
 mod grants;
+mod guides;
 mod history;
 mod in_band;
 mod kill_switch;

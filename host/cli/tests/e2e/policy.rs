@@ -1,4 +1,4 @@
-//! Policy files: checking them, explaining them, and the recipes in docs/reference/policy.md.
+//! Policy files: checking them, explaining them, and the recipes in the manual.
 
 use std::path::Path;
 
@@ -25,7 +25,11 @@ fn explain(demo: &Demo, user: &str, capability: &str, args: Option<&Value>) -> S
 
 /// A demo home whose only rules are a permit and the recipe that has this `@id`.
 pub(crate) fn with_recipe(id: &str) -> Demo {
-    let blocks = include_str!("../../../../docs/reference/policy.md").split("```cedar").skip(1);
+    let pages = concat!(
+        include_str!("../../../../docs/guides/policy.md"),
+        include_str!("../../../../docs/reference/policy.md")
+    );
+    let blocks = pages.split("```cedar").skip(1);
     let mut recipes = blocks.map(|block| block.split_once("```").unwrap().0);
     let recipe = recipes.find(|recipe| recipe.contains(&format!("@id({id:?})"))).unwrap();
     let demo = Demo::new();
