@@ -3,6 +3,7 @@
 //!
 //! The weights here were tuned together. `purser-bench retrieval` and `tasks` measure a change.
 
+mod bert;
 mod cache;
 mod chain;
 mod lexical;

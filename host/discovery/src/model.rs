@@ -1,13 +1,15 @@
 //! A sentence-embedding model of the BERT family, run on the CPU.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use candle_core::{DType, Device, Tensor};
 use candle_nn::VarBuilder;
-use candle_transformers::models::bert::{BertModel, Config};
+
 use purser_core::Digest;
 use tokenizers::{PaddingParams, Tokenizer, TruncationParams};
+
+use crate::bert::{Bert, Config};
 
 /// What a model's folder holds, under the names that Hugging Face gives them.
 pub const MODEL_FILES: [&str; 3] = ["config.json", "tokenizer.json", "model.safetensors"];
@@ -15,12 +17,18 @@ pub const MODEL_FILES: [&str; 3] = ["config.json", "tokenizer.json", "model.safe
 const MAX_TOKENS: usize = 128;
 
 #[derive(Debug, Clone, thiserror::Error)]
-#[error("{0}")]
-pub struct ModelError(pub(crate) String);
+pub enum ModelError {
+    #[error("{} cannot be used: {cause}", file.display())]
+    UnusableFile { file: PathBuf, cause: String },
+    #[error("its threads cannot start: {0}")]
+    NoThreads(String),
+    #[error("the model failed: {0}")]
+    Inference(String),
+}
 
 pub(crate) struct Model {
     tokenizer: Tokenizer,
-    bert: BertModel,
+    bert: Bert,
     pub(crate) dimensions: usize,
     /// Of all that a vector depends on besides its text.
     pub(crate) digest: Digest,
@@ -29,8 +37,9 @@ pub(crate) struct Model {
 impl Model {
     pub(crate) fn load(folder: &Path) -> Result<Self, ModelError> {
         let [config_path, tokenizer_path, weights_path] = MODEL_FILES.map(|name| folder.join(name));
-        let unusable = |path: &Path, why: &dyn std::fmt::Display| {
-            ModelError(format!("{} cannot be used: {why}", path.display()))
+        let unusable = |path: &Path, why: &dyn std::fmt::Display| ModelError::UnusableFile {
+            file: path.to_owned(),
+            cause: why.to_string(),
         };
         let read = |path: &Path| fs::read(path).map_err(|why| unusable(path, &why));
         let (config, tokenizer, weights) =
@@ -50,7 +59,7 @@ impl Model {
             Ok(tokenizer)
         });
         let bert = VarBuilder::from_buffered_safetensors(weights, DType::F32, &Device::Cpu)
-            .and_then(|weights| BertModel::load(weights, &config));
+            .and_then(|weights| Bert::load(weights, &config));
         Ok(Self {
             tokenizer: tokenizer.map_err(|why| unusable(&tokenizer_path, &why))?,
             bert: bert.map_err(|why| unusable(&weights_path, &first_line(&why)))?,
@@ -64,7 +73,7 @@ impl Model {
         if texts.is_empty() {
             return Ok(Vec::new());
         }
-        let failed = |why: &dyn std::fmt::Display| ModelError(format!("the model failed: {why}"));
+        let failed = |why: &dyn std::fmt::Display| ModelError::Inference(why.to_string());
         let encoded = self.tokenizer.encode_batch(texts, true).map_err(|why| failed(&why))?;
         let ids = encoded.iter().map(|text| text.get_ids().to_vec()).collect();
         let mask = encoded.iter().map(|text| text.get_attention_mask().to_vec()).collect();
@@ -76,9 +85,9 @@ impl Model {
         ids: Vec<Vec<u32>>,
         mask: Vec<Vec<u32>>,
     ) -> candle_core::Result<Vec<Vec<f32>>> {
-        let (ids, mask) = (Tensor::new(ids, &Device::Cpu)?, Tensor::new(mask, &Device::Cpu)?);
-        let tokens = self.bert.forward(&ids, &ids.zeros_like()?, Some(&mask))?;
-        let sums = mask.to_dtype(DType::F32)?.unsqueeze(1)?.matmul(&tokens)?.squeeze(1)?;
+        let mask = Tensor::new(mask, &Device::Cpu)?.to_dtype(DType::F32)?;
+        let tokens = self.bert.encode(&Tensor::new(ids, &Device::Cpu)?, &mask)?;
+        let sums = mask.unsqueeze(1)?.matmul(&tokens)?.squeeze(1)?;
         sums.broadcast_div(&sums.sqr()?.sum_keepdim(1)?.sqrt()?)?.to_vec2()
     }
 }

@@ -56,7 +56,7 @@ impl Embedder {
             std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 4));
         let pool = || {
             let built = ThreadPoolBuilder::new().num_threads(threads).build();
-            built.map_err(|why| ModelError(format!("its threads cannot start: {why}")))
+            built.map_err(|why| ModelError::NoThreads(why.to_string()))
         };
         let cache = Cache::open(cache.join(model.digest.to_string()), model.dimensions).into();
         Ok(Self { model, cache, for_capabilities: pool()?, for_queries: pool()? })
