@@ -7,7 +7,7 @@
 use purser_sdk::{Error, Result, Setting};
 
 use crate::api;
-use crate::repositories::Repository;
+use crate::repository::Repository;
 
 const SETTING_NAME: &str = "repositories";
 pub(crate) const SETTING: Setting = Setting::new(

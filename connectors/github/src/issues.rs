@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::allowlist::{Allowlist, Pattern};
-use crate::comments::{Comment, RawComment};
-use crate::repositories::{self, Repository};
-use crate::{api, marker};
+use crate::comment::{Comment, RawComment};
+use crate::repository::Repository;
+use crate::{api, marker, repositories};
 
 pub(crate) const ID: &str = r"^[A-Za-z0-9_.-]+/[A-Za-z0-9_.-]+#[0-9]{1,10}$";
 /// GitHub refuses a page of a search that goes past this.

@@ -2,11 +2,13 @@
 
 mod allowlist;
 mod api;
-mod comments;
+mod comment;
+mod commenting;
 mod creation;
 mod issues;
 mod marker;
 mod repositories;
+mod repository;
 
 use purser_sdk::Origin;
 
@@ -16,7 +18,7 @@ purser_sdk::connector!(
     issues::list,
     issues::get,
     creation::create,
-    comments::comment;
+    commenting::comment;
     origins = [Origin::new("https://api.github.com").bearer("token")],
     settings = [allowlist::SETTING]
 );

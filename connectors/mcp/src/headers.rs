@@ -13,6 +13,17 @@ const MARK: &str = "x-mcp-header";
 /// From the end of a header's name to the keys that lead to its argument.
 pub(crate) type Mirrors = BTreeMap<String, Vec<String>>;
 
+/// What is wrong with an `x-mcp-header` mark. Each variant holds the mark's value.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum MarkError {
+    #[error("{0} is not a header's name")]
+    BadName(Value),
+    #[error("{0} is not on a string, integer or boolean property")]
+    Misplaced(Value),
+    #[error("{0} is there twice")]
+    Repeated(Value),
+}
+
 pub(crate) fn encode(text: &str) -> String {
     let is_plain = text.bytes().all(|byte| matches!(byte, b' '..=b'~'))
         && text.trim() == text
@@ -38,26 +49,31 @@ pub(crate) fn of_arguments(mirrors: &Mirrors, args: &Map<String, Value>) -> Vec<
 }
 
 /// The protocol has a client leave out a tool whose marks are wrong.
-pub(crate) fn mirrors(schema: &Value) -> Result<Mirrors, String> {
+pub(crate) fn mirrors(schema: &Value) -> Result<Mirrors, MarkError> {
     let mut found = Mirrors::new();
     collect(schema, Some(Vec::new()), &mut found)?;
     Ok(found)
 }
 
 /// There are `keys` as long as the way here was through `properties` alone.
-fn collect(schema: &Value, keys: Option<Vec<String>>, found: &mut Mirrors) -> Result<(), String> {
+fn collect(
+    schema: &Value,
+    keys: Option<Vec<String>>,
+    found: &mut Mirrors,
+) -> Result<(), MarkError> {
     if let Some(mark) = schema.get(MARK) {
         let is_token = |name: &&str| {
             let is_allowed = |c: char| c.is_ascii_alphanumeric() || "!#$%&'*+.^_`|~-".contains(c);
             !name.is_empty() && name.chars().all(is_allowed)
         };
-        let wrong = |why| format!("its {MARK} {mark} {why}");
-        let name = mark.as_str().filter(is_token).ok_or_else(|| wrong("is not a header's name"))?;
+
+        let name =
+            mark.as_str().filter(is_token).ok_or_else(|| MarkError::BadName(mark.clone()))?;
         let is_plain = matches!(schema["type"].as_str(), Some("string" | "integer" | "boolean"));
         let keys = keys.clone().filter(|keys| is_plain && !keys.is_empty());
-        let keys = keys.ok_or_else(|| wrong("is not on a string, integer or boolean property"))?;
+        let keys = keys.ok_or_else(|| MarkError::Misplaced(mark.clone()))?;
         if found.insert(name.to_ascii_lowercase(), keys).is_some() {
-            return Err(wrong("is there twice"));
+            return Err(MarkError::Repeated(mark.clone()));
         }
     }
     for (keyword, inner) in schema.as_object().into_iter().flatten() {

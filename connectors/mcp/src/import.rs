@@ -14,6 +14,19 @@ use crate::session::{Era, Session};
 /// Repeating an idempotent call could undo what someone has done since, so it is done only soon.
 const IDEMPOTENT_FOR_SECS: u64 = 300;
 
+/// Why a tool is left out of the import.
+#[derive(Debug, thiserror::Error)]
+enum Unsupported {
+    #[error("it runs only as an MCP task")]
+    TaskOnly,
+    #[error("it is for the server's own app, and is hidden from models")]
+    Hidden,
+    #[error("it has no inputSchema")]
+    NoSchema,
+    #[error("its x-mcp-header {0}")]
+    Mark(#[from] headers::MarkError),
+}
+
 pub(crate) fn import(_: Option<Vec<u8>>, options: &Options) -> Result<Imported> {
     let (mut session, mut imported) = (Session::probe()?, Imported::default());
     [imported.summary, imported.version] =
@@ -25,7 +38,9 @@ pub(crate) fn import(_: Option<Vec<u8>>, options: &Options) -> Result<Imported> 
         // Pages may overlap.
         for tool in tools.iter().filter(|tool| previous.insert(tool.to_string())) {
             let name = tool["name"].as_str().unwrap_or_default();
-            imported.offer(options, name, &[], |_| capability(tool, session.era(), options));
+            imported.offer(options, name, &[], |_| {
+                capability(tool, session.era(), options).map_err(|why| why.to_string())
+            });
         }
         // Even an empty cursor is one, though some servers mean the end by it.
         match page["nextCursor"].as_str() {
@@ -44,15 +59,15 @@ fn capability(
     tool: &Value,
     era: Era,
     options: &Options,
-) -> std::result::Result<Capability, String> {
+) -> std::result::Result<Capability, Unsupported> {
     if tool["execution"]["taskSupport"] == "required" {
-        return Err("it runs only as an MCP task".into());
+        return Err(Unsupported::TaskOnly);
     }
     let visibility = tool["_meta"]["ui"]["visibility"].as_array();
     if visibility.is_some_and(|audiences| !audiences.iter().any(|it| it == "model")) {
-        return Err("it is for the server's own app, and is hidden from models".into());
+        return Err(Unsupported::Hidden);
     }
-    tool["inputSchema"].as_object().ok_or("it has no inputSchema")?;
+    tool["inputSchema"].as_object().ok_or(Unsupported::NoSchema)?;
     let mut schema = loosened(&tool["inputSchema"]);
     schema["type"] = "object".into();
     // One that lists no argument at all takes any.

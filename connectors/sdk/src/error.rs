@@ -1,11 +1,17 @@
 //! The ways a capability can end other than with its result.
 
+use std::cell::Cell;
 use std::fmt;
 use std::time::Duration;
 
 use crate::bindings::purser::connector::types::{
     Delay, Failure, Finding, InProgress, Outcome, Refusal,
 };
+
+thread_local! {
+    /// This is true once a request of the current call may have changed something.
+    pub(crate) static HAS_WRITTEN: Cell<bool> = const { Cell::new(false) };
+}
 
 /// What a capability returns.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -98,7 +104,7 @@ impl Error {
     /// For an error that an author passes on with `?` and did not choose. Once a request may have
     /// changed something, such an error must not say that nothing happened.
     pub(crate) fn incidental(self) -> Self {
-        if crate::http::has_written() && !matches!(self.kind, Kind::Unknown) {
+        if HAS_WRITTEN.get() && !matches!(self.kind, Kind::Unknown) {
             return Self::unknown(format!(
                 "A request may have taken effect, and then: {}",
                 self.message

@@ -4,13 +4,12 @@
 
 use std::marker::PhantomData;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::bindings::exports::purser::connector::handler::Guest;
 use crate::bindings::purser::connector::types as wit;
 use crate::bridge::{Call, Imported, Options};
+use crate::json::{from_json, to_json};
 use crate::manifest::{self, Declaration};
 use crate::{Error, Facts, Found, Operation, Origin, Result, Setting, sql};
 
@@ -60,6 +59,24 @@ impl Connector {
         bridge: None,
     };
 
+    fn manifest(&self) -> Value {
+        let capabilities = self.capabilities.iter();
+        let capabilities =
+            capabilities.map(|each| manifest::capability(each.name, (each.declare)()));
+        json!({
+            "manifest_version": 1,
+            "version": self.version,
+            "summary": self.summary,
+            "access": {
+                "storage": !self.migrations.is_empty(),
+                "origins": self.origins.iter().map(Origin::declare).collect::<Value>(),
+                "settings": self.settings.iter().map(Setting::declare).collect::<Value>(),
+            },
+            "capabilities": capabilities.collect::<Vec<_>>(),
+            "bridge": self.bridge.is_some(),
+        })
+    }
+
     fn find(&self, name: &str) -> Result<&'static Capability> {
         self.capabilities.iter().find(|capability| capability.name == name).ok_or_else(|| {
             Error::rejected("unknown_capability", format!("This connector has no {name:?}."))
@@ -78,7 +95,7 @@ pub struct Exports<S>(PhantomData<S>);
 
 impl<S: Source> Guest for Exports<S> {
     fn describe() -> String {
-        manifest::of(&S::CONNECTOR).to_string()
+        S::CONNECTOR.manifest().to_string()
     }
 
     fn migrate() -> std::result::Result<(), wit::Failure> {
@@ -126,7 +143,8 @@ impl<S: Source> Guest for Exports<S> {
     ) -> std::result::Result<String, wit::Refusal> {
         let imported = match S::CONNECTOR.bridge {
             Some(bridge) => from_json(&options).and_then(|options| {
-                (bridge.import)(document, &options)?.into_manifest(&S::CONNECTOR, &options)
+                (bridge.import)(document, &options)?
+                    .into_manifest(S::CONNECTOR.manifest(), &options)
             }),
             None => {
                 Err(Error::rejected("not_a_bridge", "This connector's capabilities are fixed."))
@@ -134,15 +152,4 @@ impl<S: Source> Guest for Exports<S> {
         };
         imported.map(|manifest| manifest.to_string()).map_err(Error::into_refusal)
     }
-}
-
-/// Reads arguments or kept state.
-pub fn from_json<T: DeserializeOwned>(text: &str) -> Result<T> {
-    serde_json::from_str(text).map_err(|error| Error::invalid(error.to_string()).incidental())
-}
-
-/// Writes a result. By now a write has happened, so a failure here must not read as a rejection.
-pub fn to_json<T: Serialize>(value: &T) -> Result<String> {
-    serde_json::to_string(value)
-        .map_err(|error| Error::unknown(format!("The result could not be written: {error}")))
 }

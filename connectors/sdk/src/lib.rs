@@ -26,6 +26,7 @@ mod error;
 mod export;
 mod host;
 pub mod http;
+mod json;
 mod manifest;
 mod page;
 pub mod sql;
@@ -65,7 +66,8 @@ pub mod bindings {
 /// What the macros expand to. Not for direct use.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::export::{Bridge, Capability, Connector, Exports, Source, from_json, to_json};
+    pub use crate::export::{Bridge, Capability, Connector, Exports, Source};
+    pub use crate::json::{from_json, to_json};
     pub use crate::manifest::{Declaration, Example, schemas};
 }
 

@@ -1,11 +1,10 @@
-//! Builds the manifest from what `#[capability]` collected.
+//! Builds a capability's entry in the manifest from what `#[capability]` collected.
 
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
-use crate::export::Connector;
-use crate::{Origin, Result, Setting};
+use crate::Result;
 
 /// The options of one `#[capability]`, which documents them.
 #[allow(missing_docs)]
@@ -54,24 +53,7 @@ fn schema<T: JsonSchema>(settings: SchemaSettings) -> Value {
     schema.to_value()
 }
 
-pub(crate) fn of(connector: &Connector) -> Value {
-    let capabilities = connector.capabilities.iter();
-    let capabilities = capabilities.map(|each| capability(each.name, (each.declare)()));
-    json!({
-        "manifest_version": 1,
-        "version": connector.version,
-        "summary": connector.summary,
-        "access": {
-            "storage": !connector.migrations.is_empty(),
-            "origins": connector.origins.iter().map(Origin::declare).collect::<Value>(),
-            "settings": connector.settings.iter().map(Setting::declare).collect::<Value>(),
-        },
-        "capabilities": capabilities.collect::<Vec<_>>(),
-        "bridge": connector.bridge.is_some(),
-    })
-}
-
-fn capability(name: &str, declared: Declaration) -> Value {
+pub(crate) fn capability(name: &str, declared: Declaration) -> Value {
     let ids = declared.ids.iter().map(|&(argument, entity)| (argument.into(), entity.into()));
     let effect = json!({ "fields": declared.effect, "window_secs": declared.window_secs });
     json!({

@@ -34,9 +34,10 @@ use rusqlite::{Connection, ErrorCode, params_from_iter};
 
 use crate::bindings::purser::connector::sql::{Error, Table, Value};
 use crate::bindings::purser::connector::types as wit;
+use crate::error::HAS_WRITTEN;
 use crate::export::Source;
 use crate::host::{Failure, Opened};
-use crate::http::{HAS_WRITTEN, Request, Response};
+use crate::http::{Request, Response};
 use crate::{Facts, Level, Operation};
 
 type Vendor = Box<dyn FnMut(&Request) -> Option<Response>>;

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::bindings::purser::connector::types as wit;
-use crate::export::{from_json, to_json};
+use crate::json::{from_json, to_json};
 use crate::{Error, Result};
 
 /// What a write would do. A capability's `prepare` function returns it.

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::api::{self, Link};
+use crate::charge::Charge;
 use crate::money;
-use crate::payments::Charge;
 
 /// Stripe rounds each proportional reversal, so their sum may be this many minor units too high.
 const ROUNDING_ALLOWANCE: i64 = 10;

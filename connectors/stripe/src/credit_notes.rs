@@ -7,7 +7,7 @@ use purser_sdk::Result;
 use serde::Deserialize;
 
 use crate::api;
-use crate::payments::Charge;
+use crate::charge::Charge;
 
 #[derive(Default)]
 pub(crate) struct Credits {

@@ -2,6 +2,7 @@
 //! is a charge.
 
 mod api;
+mod charge;
 mod connect;
 mod credit_notes;
 mod customers;

@@ -2,75 +2,11 @@
 
 use purser_sdk::{Error, Page, Paging, Result, capability};
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
 
 use crate::api::{self, Link};
+use crate::charge::Charge;
 use crate::{credit_notes, customers};
-
-#[derive(Deserialize)]
-pub(crate) struct Charge {
-    pub(crate) id: String,
-    customer: Option<Link>,
-    pub(crate) payment_intent: Option<Link>,
-    /// Only a stand-in that speaks an older API version has this field. `Some(None)` means that it
-    /// is present and null, so the charge paid no invoice.
-    #[serde(default, deserialize_with = "present")]
-    pub(crate) invoice: Option<Option<Link>>,
-    amount: i64,
-    amount_captured: Option<i64>,
-    pub(crate) amount_refunded: i64,
-    currency: String,
-    status: String,
-    captured: bool,
-    #[serde(default)]
-    disputed: bool,
-    created: i64,
-    #[serde(default)]
-    pub(crate) livemode: bool,
-    description: Option<String>,
-    failure_message: Option<String>,
-    pub(crate) receipt_email: Option<String>,
-    #[serde(default)]
-    pub(crate) billing_details: Value,
-    #[serde(default)]
-    pub(crate) payment_method_details: Value,
-    pub(crate) transfer_data: Option<TransferData>,
-    pub(crate) transfer_group: Option<String>,
-    pub(crate) source_transfer: Option<Link>,
-    pub(crate) application_fee_amount: Option<i64>,
-}
-
-#[derive(Deserialize)]
-pub(crate) struct TransferData {
-    /// The connected account that Stripe passes the money to.
-    pub(crate) destination: Link,
-}
-
-/// Tells a field that is null from one that is absent.
-fn present<'de, D: Deserializer<'de>>(
-    field: D,
-) -> std::result::Result<Option<Option<Link>>, D::Error> {
-    Option::<Link>::deserialize(field).map(Some)
-}
-
-impl Charge {
-    /// The charge's amount or, after a partial capture, the part that was captured.
-    pub(crate) fn captured_amount(&self) -> i64 {
-        self.amount_captured.filter(|captured| *captured > 0).unwrap_or(self.amount)
-    }
-
-    /// An upper bound on what is left to refund. The amount that a partial capture released counts
-    /// as refunded on older charges, and not on newer ones.
-    pub(crate) fn max_refundable(&self) -> i64 {
-        self.captured_amount().min(self.amount - self.amount_refunded)
-    }
-
-    /// The currency's code, in upper case.
-    pub(crate) fn currency(&self) -> String {
-        self.currency.to_ascii_uppercase()
-    }
-}
 
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Payment {

@@ -3,14 +3,25 @@
 
 use purser_sdk::{Error, Facts, Result};
 
+use crate::charge::Charge;
 use crate::credit_notes::{self, Credits};
-use crate::payments::{self, Charge, Payment};
-use crate::refunds::{self, FailedRefund, RefundPayment};
+use crate::payments::{self, Payment};
+
 use crate::{connect, customers, money};
 
-pub(crate) fn prepare(args: RefundPayment) -> Result<Facts> {
-    let amount = args.amount_cents;
-    let charge = payments::find(&args.payment_id)?;
+/// A refund that Purser made and that did not reach the customer.
+pub(crate) struct FailedRefund {
+    pub(crate) id: String,
+    pub(crate) operation: String,
+}
+
+/// `find_failed` returns the failed refunds of this amount on the charge whose id it is given.
+pub(crate) fn facts(
+    payment_id: &str,
+    amount: i64,
+    find_failed: impl FnOnce(&str) -> Result<Vec<FailedRefund>>,
+) -> Result<Facts> {
+    let charge = payments::find(payment_id)?;
     let payment = Payment::from(&charge);
     let currency = payment.currency.as_str();
     let credits = credit_notes::for_charge(&charge)?;
@@ -22,7 +33,7 @@ pub(crate) fn prepare(args: RefundPayment) -> Result<Facts> {
         .amount(amount, currency, money::exponent(currency));
     let facts = show_customer(facts, &charge, payment.account_id.as_deref())?;
     let facts = show_payment(facts, &charge, &payment);
-    let facts = report_failed(facts, &refunds::failed(&payment.id, amount)?);
+    let facts = report_failed(facts, &find_failed(&payment.id)?);
     show_credits(facts, credits.as_ref(), currency)
         .show("Refund paid by", funding.explanation)
         .show("Disputed", if payment.disputed { "yes" } else { "no" })

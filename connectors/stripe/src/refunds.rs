@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use purser_sdk::{Error, Found, Operation, Page, Paging, Result, capability};
+use purser_sdk::{Error, Facts, Found, Operation, Page, Paging, Result, capability};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::api::{self, Fault, Link, List};
 use crate::connect::RefundRoute;
 use crate::payments;
-use crate::refund_preview::prepare;
+use crate::refund_preview::{self, FailedRefund};
 
 const OPERATION: &str = "purser_operation";
 const REASON: &str = "purser_reason";
@@ -99,11 +99,11 @@ pub(crate) fn list(args: ListRefunds) -> Result<Page<Refund>> {
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct RefundPayment {
     /// A charge's or a payment intent's id, such as ch_1 or pi_1.
-    pub(crate) payment_id: String,
+    payment_id: String,
     /// In the smallest unit of the payment's currency: 1250 is 12.50 USD, or 1250 JPY. At most the
     /// payment's amount_cents less its refunded_cents and credited_cents.
     #[schemars(range(min = 1))]
-    pub(crate) amount_cents: i64,
+    amount_cents: i64,
     /// Why the money is being returned. The customer does not see it.
     #[schemars(length(min = 1, max = 500))]
     reason: String,
@@ -177,6 +177,11 @@ pub(crate) fn refund_payment(args: RefundPayment, operation: &Operation) -> Resu
     }
 }
 
+fn prepare(args: RefundPayment) -> Result<Facts> {
+    let amount = args.amount_cents;
+    refund_preview::facts(&args.payment_id, amount, |charge| failed(charge, amount))
+}
+
 /// A refund that exists may yet be undecided, or have failed.
 fn settled(refund: Raw) -> Result<Refund> {
     match refund.status.as_deref() {
@@ -214,15 +219,9 @@ fn reconcile(_: RefundPayment, operation: &Operation) -> Result<Found<Refund>> {
     }
 }
 
-/// A refund that Purser made and that did not reach the customer.
-pub(crate) struct FailedRefund {
-    pub(crate) id: String,
-    pub(crate) operation: String,
-}
-
 /// Purser's refunds of `amount` on `charge` that are now failed or canceled. A bank can fail one days
 /// after Stripe said `succeeded`.
-pub(crate) fn failed(charge: &str, amount: i64) -> Result<Vec<FailedRefund>> {
+fn failed(charge: &str, amount: i64) -> Result<Vec<FailedRefund>> {
     let refunds: Vec<Raw> = api::all(api::get("/v1/refunds").query("charge", charge))?;
     let failed = refunds.into_iter().filter(|refund| {
         refund.amount == amount && matches!(refund.status.as_deref(), Some("failed" | "canceled"))

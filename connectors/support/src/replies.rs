@@ -4,22 +4,10 @@
 
 use purser_sdk::{Facts, Operation, Result, capability, sql};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use crate::{TODAY, tickets};
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Reply {
-    id: String,
-    ticket_id: String,
-    author: String,
-    body: String,
-    sent_on: String,
-}
-
-pub(crate) fn of_ticket(ticket_id: &str) -> Result<Vec<Reply>> {
-    sql::all("SELECT * FROM replies WHERE ticket_id = ?1 ORDER BY number", [ticket_id])
-}
+use crate::TODAY;
+use crate::tickets::{self, Reply};
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct SendReply {

@@ -6,7 +6,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::accounts;
-use crate::replies::{self, Reply};
 
 const SELECT: &str = "
     SELECT t.id, t.account_id, a.name AS account_name, t.subject, t.status, t.priority,
@@ -41,6 +40,15 @@ pub(crate) struct Ticket {
     resolved_on: Option<String>,
     /// The customer's rating, from 1 to 5.
     csat: Option<u8>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Reply {
+    id: String,
+    ticket_id: String,
+    author: String,
+    body: String,
+    sent_on: String,
 }
 
 pub(crate) fn find(id: &str) -> Result<Ticket> {
@@ -134,6 +142,9 @@ pub(crate) fn get(args: GetTicket) -> Result<Conversation> {
     Ok(Conversation {
         ticket: find(&args.ticket_id)?,
         body: sql::one("SELECT body FROM tickets WHERE id = ?1", [&args.ticket_id])?,
-        replies: replies::of_ticket(&args.ticket_id)?,
+        replies: sql::all(
+            "SELECT * FROM replies WHERE ticket_id = ?1 ORDER BY number",
+            [&args.ticket_id],
+        )?,
     })
 }

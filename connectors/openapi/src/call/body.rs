@@ -74,7 +74,7 @@ fn styled(
 ) -> Result<Vec<String>> {
     require_own_names(value, encoding, |key| key != name && siblings.contains_key(key))
         .and_then(|()| in_query(name, value, encoding))
-        .map_err(|why| refusal(name, &why))
+        .map_err(|why| refusal(name, why))
 }
 
 fn multipart(body: &Body, fields: &Map<String, Value>) -> Result<(String, String)> {

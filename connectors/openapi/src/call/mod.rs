@@ -5,6 +5,8 @@ mod path;
 mod result;
 pub(crate) mod styles;
 
+use std::fmt::Display;
+
 use purser_sdk::bridge::Call;
 use purser_sdk::http::{self, Request};
 use purser_sdk::{Error, Facts, Operation, Result};
@@ -53,7 +55,7 @@ fn idempotency_key(operation: &Operation, max_length: Option<usize>) -> String {
     }
 }
 
-fn refusal(argument: &str, why: &str) -> Error {
+fn refusal(argument: &str, why: impl Display) -> Error {
     Error::invalid(format!("{argument} {why}."))
 }
 
@@ -68,7 +70,7 @@ struct Written {
 impl Written {
     fn add(&mut self, binding: &Binding, parameter: &Parameter, value: &Value) -> Result<()> {
         let Parameter { name, encoding, .. } = parameter;
-        let refuse = |why: String| refusal(&parameter.argument, &why);
+        let refuse = |why: styles::StyleError| refusal(&parameter.argument, why);
         let is_taken =
             |key: &str| key != name && binding.parameters.iter().any(|it| it.name == key);
         styles::require_own_names(value, *encoding, is_taken).map_err(refuse)?;

@@ -22,7 +22,7 @@ pub(crate) fn fill(binding: &Binding, args: &Map<String, Value>, is_read: bool) 
         let Some(parameter) = parameters.find(|it| Some(&it.name[..]) == name) else { continue };
         let value = args.get(&parameter.argument).unwrap_or(&Value::Null);
         let written = styles::in_path(&parameter.name, value, parameter.encoding)
-            .map_err(|why| super::refusal(&parameter.argument, &why))?;
+            .map_err(|why| super::refusal(&parameter.argument, why))?;
         let refuse = |why| {
             Err(Error::invalid(format!("{} goes into a path, so it {why}.", parameter.argument)))
         };

@@ -60,13 +60,25 @@ pub(crate) fn of(
     Ok(result)
 }
 
-/// The error completes "a body that". What cannot be read may be a proxy's page and not the service's
+/// Each message completes "a body that". What cannot be read may be a proxy's page and not the service's
 /// answer, so it proves nothing.
+#[derive(Debug, thiserror::Error)]
+enum BodyError {
+    #[error("is compressed as {0:.40}, though it was asked for plain")]
+    Compressed(String),
+    #[error("is not text ({0:.100})")]
+    Binary(String),
+    #[error("is not valid JSON ({0}): {1:.300}")]
+    InvalidJson(serde_json::Error, String),
+    #[error("is a web page, such as one for signing in: {0:.300}")]
+    WebPage(String),
+}
+
 fn body(
     binding: &Binding,
     response: &Response,
     is_write: bool,
-) -> std::result::Result<Value, String> {
+) -> std::result::Result<Value, BodyError> {
     let status = response.status;
     if response.body.is_empty() {
         return Ok(match response.header("location") {
@@ -75,7 +87,7 @@ fn body(
         });
     }
     if let Some(coding) = response.header("content-encoding").filter(|it| *it != "identity") {
-        return Err(format!("is compressed as {coding:.40}, though it was asked for plain"));
+        return Err(BodyError::Compressed(coding.into()));
     }
     let described = &binding.responses.media_types;
     let declared = response.header("content-type").map(essence);
@@ -87,7 +99,7 @@ fn body(
         let omitted = response.body.len();
         let result =
             json!({"status": status, "content_type": media_type, "omitted_bytes": omitted});
-        return is_file.then_some(result).ok_or_else(|| format!("is not text ({media_type:.100})"));
+        return is_file.then_some(result).ok_or_else(|| BodyError::Binary(media_type.into()));
     };
     let expects_json =
         described.iter().any(|it| Format::of(it) == Some(Format::Json) && !it.contains('*'));
@@ -97,12 +109,12 @@ fn body(
         Some(Ok(record @ Value::Object(_))) => Ok(record),
         Some(Ok(list @ Value::Array(_))) => Ok(json!({"items": list})),
         Some(Ok(plain)) if is_json || declared.is_none() => Ok(json!({"value": plain})),
-        Some(Err(error)) if is_json => Err(format!("is not valid JSON ({error}): {text:.300}")),
+        Some(Err(error)) if is_json => Err(BodyError::InvalidJson(error, text.into())),
         _ if media_type == "text/html"
             && !is_described
             && (expects_json || described.is_empty()) =>
         {
-            Err(format!("is a web page, such as one for signing in: {text:.300}"))
+            Err(BodyError::WebPage(text.into()))
         }
         _ => Ok(json!({"text": text})),
     }

@@ -1,8 +1,7 @@
 //! How OpenAPI writes a value into a path, a query, a header or a form. Only the separators that a
 //! style itself puts in are left unescaped.
 //!
-//! A style cannot write every value so that it reads back the same. Such a value is refused, and each
-//! error here completes a sentence that begins with the argument's name.
+//! A style cannot write every value so that it reads back the same. Such a value is refused.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use purser_sdk::http::encode;
@@ -27,10 +26,31 @@ const DELIMITERS: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'*')
     .remove(b',')
     .remove(b'=');
-const EMPTY: &str = "is or holds an empty list or object, which would be lost on the way; leave it out, or give it an item";
-const NULL: &str = "is or holds a null, which cannot be written there";
 
-type Written<T> = Result<T, String>;
+/// Why a value cannot be written. Each message completes a sentence that begins with the argument's name.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum StyleError {
+    #[error(
+        "is or holds an empty list or object, which would be lost on the way; leave it out, or give it an item"
+    )]
+    Empty,
+    #[error("is or holds a null, which cannot be written there")]
+    Null,
+    #[error("has an item with {0:?} in it, which separates its items")]
+    Separator(String),
+    #[error("goes into a header, so it cannot hold a line break or a control character")]
+    ControlInHeader,
+    #[error("goes into a header, so it cannot begin or end with a space")]
+    PaddedHeader,
+    #[error("goes into a cookie, so it cannot hold a semicolon or a control character")]
+    DelimiterInCookie,
+    #[error("has the field {0:.40?}, whose bracket would be read as nesting")]
+    BracketInName(String),
+    #[error("cannot have a field named {0}")]
+    NameTaken(String),
+}
+
+type Written<T> = Result<T, StyleError>;
 
 pub(crate) fn text(value: &Value) -> String {
     match value {
@@ -41,7 +61,7 @@ pub(crate) fn text(value: &Value) -> String {
 }
 
 fn plain(value: &Value) -> Written<String> {
-    if value.is_null() { Err(NULL.into()) } else { Ok(text(value)) }
+    if value.is_null() { Err(StyleError::Null) } else { Ok(text(value)) }
 }
 
 /// The items of a list, or the names and values of an object in turn, or else the value itself.
@@ -54,16 +74,14 @@ fn words(value: &Value) -> Written<Vec<String>> {
         }
         value => vec![plain(value)?],
     };
-    if words.is_empty() { Err(EMPTY.into()) } else { Ok(words) }
+    if words.is_empty() { Err(StyleError::Empty) } else { Ok(words) }
 }
 
 /// For a separator that is not escaped inside an item, or is escaped as the separator itself is.
 fn require_none_of(separators: &[char], value: &Value) -> Written<()> {
     let is_list = value.is_array() || value.is_object();
     match words(value)?.iter().find_map(|word| word.matches(separators).next()) {
-        Some(found) if is_list => {
-            Err(format!("has an item with {found:?} in it, which separates its items"))
-        }
+        Some(found) if is_list => Err(StyleError::Separator(found.into())),
         _ => Ok(()),
     }
 }
@@ -83,12 +101,10 @@ pub(crate) fn in_header(value: &Value, encoding: Encoding) -> Written<String> {
         parts(value, encoding.explode, str::to_owned)?.join(",")
     };
     if text.contains(char::is_control) {
-        return Err(
-            "goes into a header, so it cannot hold a line break or a control character".into()
-        );
+        return Err(StyleError::ControlInHeader);
     }
     if text.trim_matches(' ') != text {
-        return Err("goes into a header, so it cannot begin or end with a space".into());
+        return Err(StyleError::PaddedHeader);
     }
     Ok(text)
 }
@@ -133,9 +149,7 @@ pub(crate) fn in_query(name: &str, value: &Value, encoding: Encoding) -> Written
     };
     let parts = parts(value, explode, escape)?;
     if style == Style::Cookie && parts.concat().contains(|c: char| c == ';' || c.is_control()) {
-        return Err(
-            "goes into a cookie, so it cannot hold a semicolon or a control character".into()
-        );
+        return Err(StyleError::DelimiterInCookie);
     }
     Ok(match value {
         Value::Object(_) if explode => parts,
@@ -150,7 +164,7 @@ pub(crate) fn in_query(name: &str, value: &Value, encoding: Encoding) -> Written
 /// `name[key][0]=value`, to any depth.
 fn in_brackets(name: &str, value: &Value) -> Written<Vec<String>> {
     let below = |key: &str, inner| match key.contains(['[', ']']) {
-        true => Err(format!("has the field {key:.40?}, whose bracket would be read as nesting")),
+        true => Err(StyleError::BracketInName(key.into())),
         false => in_brackets(&format!("{name}[{key}]"), inner),
     };
     let pairs: Vec<_> = match value {
@@ -161,7 +175,7 @@ fn in_brackets(name: &str, value: &Value) -> Written<Vec<String>> {
         value => return Ok(vec![format!("{}={}", encode(name), encode(&plain(value)?))]),
     };
     let pairs = pairs.into_iter().collect::<Written<Vec<_>>>()?.concat();
-    if pairs.is_empty() { Err(EMPTY.into()) } else { Ok(pairs) }
+    if pairs.is_empty() { Err(StyleError::Empty) } else { Ok(pairs) }
 }
 
 /// An exploded object's fields become parameters of their own, which must not pose as others.
@@ -173,5 +187,5 @@ pub(crate) fn require_own_names(
     let is_spread = encoding.explode && !matches!(encoding.style, Style::Json | Style::DeepObject);
     let mut names = value.as_object().filter(|_| is_spread).into_iter().flat_map(|it| it.keys());
     let taken = names.find(|name| *name == "_method" || is_taken(name));
-    taken.map_or(Ok(()), |name| Err(format!("cannot have a field named {name}")))
+    taken.map_or(Ok(()), |name| Err(StyleError::NameTaken(name.clone())))
 }

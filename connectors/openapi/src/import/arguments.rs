@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::document::{Document, entries, flag, items, text_of};
+use super::error::Unsupported;
 use super::schema;
 use super::security::Security;
 use crate::binding::{Body, Encoding, Format, Parameter, Place, Style};
@@ -66,9 +67,9 @@ impl Arguments {
         names: [String; 2],
         schema: Value,
         is_required: bool,
-    ) -> Result<String, String> {
+    ) -> Result<String, Unsupported> {
         let name = names.iter().find(|it| !self.properties.contains_key(*it));
-        let name = name.ok_or_else(|| format!("it has too many inputs named {}", names[0]))?;
+        let name = name.ok_or_else(|| Unsupported::NameClash(names[0].clone()))?;
         self.properties.insert(name.clone(), schema);
         self.required.extend(is_required.then(|| name.clone()));
         Ok(name.clone())
@@ -80,10 +81,11 @@ impl Arguments {
         parameter: &Value,
         security: &Security,
         options: &Options,
-    ) -> Result<(), String> {
+    ) -> Result<(), Unsupported> {
         let (name, location) = (text_of(&parameter["name"]), text_of(&parameter["in"]));
-        let unknown = |what: &str| format!("its parameter {name} has {what}");
-        let place = Place::deserialize(&parameter["in"]).map_err(|_| unknown("no known place"))?;
+
+        let place = Place::deserialize(&parameter["in"])
+            .map_err(|_| Unsupported::UnknownPlace(name.clone()))?;
         let (is_required, lower) = (
             flag(parameter, "required")? == Some(true) || place == Place::Path,
             name.to_ascii_lowercase(),
@@ -103,8 +105,7 @@ impl Arguments {
         match (place, lower.as_str()) {
             (Place::Header, "authorization") => {
                 let is_lacking = is_required && credential.is_none() && options.auth.is_none();
-                let why = "it needs the header Authorization; choose a credential with --auth";
-                return if is_lacking { Err(why.into()) } else { Ok(()) };
+                return if is_lacking { Err(Unsupported::NoCredential) } else { Ok(()) };
             }
             (Place::Header, lower) if NOT_ARGUMENTS.contains(&lower) || is_credential("header") => {
                 return Ok(());
@@ -118,8 +119,7 @@ impl Arguments {
                 return Ok(());
             }
             (Place::Header, lower) if FORBIDDEN.contains(&lower) => {
-                let why = format!("it needs the header {name}, which is never sent");
-                return if is_required { Err(why) } else { Ok(()) };
+                return if is_required { Err(Unsupported::ForbiddenHeader(name)) } else { Ok(()) };
             }
             // These two follow from the body and the responses, unless the description fixes them.
             (Place::Header, "accept" | "content-type") if default.is_some() || !is_required => {
@@ -132,13 +132,12 @@ impl Arguments {
 
         let encoding = match (content, place) {
             (Some((media_type, _)), _) if Format::of(media_type) == Some(Format::Json) => {
-                Encoding::JSON
+                Some(Encoding::JSON)
             }
-            (_, Place::Path | Place::Header) => {
-                encoding_of(parameter, Style::Simple).ok_or_else(|| unknown("no known style"))?
-            }
-            _ => encoding_of(parameter, Style::Form).ok_or_else(|| unknown("no known style"))?,
+            (_, Place::Path | Place::Header) => encoding_of(parameter, Style::Simple),
+            _ => encoding_of(parameter, Style::Form),
         };
+        let encoding = encoding.ok_or_else(|| Unsupported::UnknownStyle(name.clone()))?;
         let mut schema = Value::from(schema::of_input(document, declared)?);
         schema::settle(&mut schema);
         if let Some(own) = parameter["description"].as_str().map(schema::short) {

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::arguments::{Arguments, encoding_of};
 use super::document::{Document, entries, flag, items, text_of};
+use super::error::Unsupported;
 use super::schema;
 use crate::binding::{Body, Field, Format, Style, essence};
 
@@ -21,7 +22,7 @@ pub(super) struct Offered<'a> {
 pub(super) fn offered<'a>(
     document: &'a Document,
     content: &'a Value,
-) -> Result<Vec<Offered<'a>>, String> {
+) -> Result<Vec<Offered<'a>>, Unsupported> {
     let mut offered = Vec::new();
     for (media_type, media) in entries(document.follow(content)?) {
         if let Some(format) = Format::of(media_type) {
@@ -36,26 +37,30 @@ pub(super) fn offered<'a>(
     Ok(offered)
 }
 
-fn schema_of(document: &Document, media: &Value) -> Result<Value, String> {
+fn schema_of(document: &Document, media: &Value) -> Result<Value, Unsupported> {
     let mut schema = Value::from(schema::of_input(document, &media["schema"])?);
     schema::settle(&mut schema);
     Ok(schema)
 }
 
 impl Arguments {
-    pub(crate) fn add_body(&mut self, document: &Document, body: &Value) -> Result<(), String> {
+    pub(crate) fn add_body(
+        &mut self,
+        document: &Document,
+        body: &Value,
+    ) -> Result<(), Unsupported> {
         let is_required = flag(body, "required")? == Some(true);
         let offered = offered(document, &body["content"])?;
         let Some(&Offered { format, media_type, media }) = offered.first() else {
             let types = entries(document.follow(&body["content"])?).map(|(name, _)| &name[..]);
             let types = Vec::from_iter(types).join(" or ");
-            let why = format!("its body is {types}, and not text");
-            return if types.is_empty() { Ok(()) } else { Err(why) };
+
+            return if types.is_empty() { Ok(()) } else { Err(Unsupported::BinaryBody(types)) };
         };
         let mut schema = schema_of(document, media)?;
         match format {
             _ if is_file(&schema) && format != Format::Text => {
-                return Err("its body is a file".into());
+                return Err(Unsupported::FileBody);
             }
             Format::Text => {
                 schema = json!({"type": "string", "description": format!("As {media_type}.")})
@@ -155,14 +160,14 @@ fn is_file(schema: &Value) -> bool {
         || schema.get("items").into_iter().chain(items(&schema["anyOf"])).any(is_file)
 }
 
-fn leave_out_files(schema: &mut Value) -> Result<(), String> {
+fn leave_out_files(schema: &mut Value) -> Result<(), Unsupported> {
     let files = entries(&schema["properties"]).filter(|(_, field)| is_file(field));
     let files: Vec<_> = files.map(|(name, _)| name.clone()).collect();
     let is_needed = items(&schema["required"]).any(|name| files.iter().any(|it| name == it));
     let Some(Value::Object(fields)) = schema.get_mut("properties") else { return Ok(()) };
     fields.retain(|name, _| !files.contains(name));
     if is_needed || fields.is_empty() {
-        Err(format!("it uploads a file as {}", files.join(" and ")))
+        Err(Unsupported::FileField(files.join(" and ")))
     } else {
         Ok(())
     }

@@ -6,6 +6,7 @@ use percent_encoding::percent_decode_str;
 use purser_sdk::bridge::{File, Options};
 use serde_json::Value;
 
+use super::error::{FileError, Unsupported};
 use super::parse::parse;
 pub(crate) use crate::call::styles::text as text_of;
 
@@ -30,23 +31,21 @@ const DATA: [&str; 5] = ["example", "examples", "default", "enum", "const"];
 /// file's folder, or empty for the main file.
 pub(crate) struct Document {
     pub(crate) root: Value,
-    others: BTreeMap<String, Result<Value, String>>,
+    others: BTreeMap<String, Result<Value, FileError>>,
     /// The files that it refers to and the host has yet to supply.
     pub(crate) missing: BTreeSet<String>,
 }
 
 impl Document {
-    pub(crate) fn read(bytes: &[u8], options: &Options) -> Result<Self, String> {
+    pub(crate) fn read(bytes: &[u8], options: &Options) -> Result<Self, FileError> {
         let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-        let mut root = parse(text.ok_or("it is not UTF-8 text; save it as UTF-8")?)?;
+        let mut root = parse(text.ok_or(FileError::NotText)?)?;
         let version = text_of(&root["openapi"]);
         match (version.split('.').take(2).collect::<Vec<_>>().as_slice(), root.get("swagger")) {
             (["3", "0" | "1" | "2"], _) => {}
-            (_, Some(_)) => return Err("it is Swagger 2.0; convert it to OpenAPI 3".into()),
-            ([""], _) => {
-                return Err("it has no `openapi` version, so it is no OpenAPI description".into());
-            }
-            _ => return Err(format!("it is OpenAPI {version:.20}, and only 3.0 to 3.2 are read")),
+            (_, Some(_)) => return Err(FileError::Swagger),
+            ([""], _) => return Err(FileError::NoVersion),
+            _ => return Err(FileError::OtherVersion(version.clone())),
         }
         let source = options.source.as_deref().unwrap_or_default();
         let main = source.split('?').next().and_then(|it| it.rsplit(['/', '\\']).next());
@@ -55,7 +54,7 @@ impl Document {
         let others = options.files.iter().map(|(name, file)| {
             let mut parsed = match file {
                 File::Text(text) => parse(text),
-                File::Error(why) => Err(why.clone()),
+                File::Error(why) => Err(FileError::Unread(why.clone())),
             };
             parsed.iter_mut().for_each(|value| references.rewrite(value, name, "", true));
             (name.clone(), parsed)
@@ -67,20 +66,22 @@ impl Document {
     }
 
     /// What one `$ref` names.
-    pub(crate) fn target(&self, reference: &str) -> Result<&Value, String> {
+    pub(crate) fn target(&self, reference: &str) -> Result<&Value, Unsupported> {
         self.target_within(reference, MAX_HOPS)
     }
 
-    fn target_within(&self, reference: &str, hops: usize) -> Result<&Value, String> {
-        let hops = hops.checked_sub(1).ok_or("its references go round in a circle")?;
+    fn target_within(&self, reference: &str, hops: usize) -> Result<&Value, Unsupported> {
+        let hops = hops.checked_sub(1).ok_or(Unsupported::CircularReference)?;
         let (file, fragment) = reference.split_once('#').unwrap_or((reference, ""));
-        let absent =
-            || format!("it refers to {}, which is not there", reference.trim_end_matches('#'));
+        let absent = || Unsupported::DanglingReference(reference.trim_end_matches('#').into());
         let mut node = match self.others.get(file) {
             _ if file.is_empty() => &self.root,
             Some(Ok(node)) => node,
             Some(Err(why)) => {
-                return Err(format!("it refers to {file}, which cannot be read: {why}"));
+                return Err(Unsupported::UnreadableFile {
+                    file: file.into(),
+                    cause: why.to_string(),
+                });
             }
             None => return Err(absent()),
         };
@@ -99,12 +100,12 @@ impl Document {
     }
 
     /// The node itself, or where its references end.
-    pub(crate) fn follow<'a>(&'a self, mut node: &'a Value) -> Result<&'a Value, String> {
+    pub(crate) fn follow<'a>(&'a self, mut node: &'a Value) -> Result<&'a Value, Unsupported> {
         for _ in 0..MAX_HOPS {
             let Some(reference) = node["$ref"].as_str() else { return Ok(node) };
             node = self.target(reference)?;
         }
-        Err("its references go round in a circle".into())
+        Err(Unsupported::CircularReference)
     }
 }
 
@@ -181,13 +182,13 @@ fn join(file: &str, path: &str) -> String {
 }
 
 /// `yes` and `no` stay words in YAML 1.2, and must not be taken for absent.
-pub(crate) fn flag(node: &Value, name: &str) -> Result<Option<bool>, String> {
+pub(crate) fn flag(node: &Value, name: &'static str) -> Result<Option<bool>, Unsupported> {
     match &node[name] {
         Value::Null => Ok(None),
         value => value
             .as_bool()
             .map(Some)
-            .ok_or_else(|| format!("it has `{name}: {value}`; write true or false")),
+            .ok_or_else(|| Unsupported::NotBoolean { name, value: value.clone() }),
     }
 }
 

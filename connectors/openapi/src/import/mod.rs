@@ -3,6 +3,7 @@
 mod arguments;
 mod body;
 mod document;
+mod error;
 mod parse;
 mod responses;
 mod schema;
@@ -16,6 +17,7 @@ use serde_json::{Value, json};
 
 use self::arguments::Arguments;
 use self::document::{Document, absolute, entries, items, server_urls, text_of};
+use self::error::Unsupported;
 use self::security::Security;
 use crate::binding::{Binding, Place, globs, pieces};
 
@@ -48,14 +50,16 @@ struct Service<'a> {
 
 pub(crate) fn import(bytes: Option<Vec<u8>>, options: &Options) -> purser_sdk::Result<Imported> {
     let bytes = bytes.ok_or_else(|| Error::invalid("name its description with --openapi SPEC"))?;
-    let document = &Document::read(&bytes, options).map_err(Error::invalid)?;
+    let document =
+        &Document::read(&bytes, options).map_err(|why| Error::invalid(why.to_string()))?;
     let mut imported = Imported::default();
     if !document.missing.is_empty() {
         imported.needs.clone_from(&document.missing);
         return Ok(imported);
     }
     let root = &document.root;
-    let operations = operations(document, &mut imported).map_err(Error::invalid)?;
+    let operations =
+        operations(document, &mut imported).map_err(|why| Error::invalid(why.to_string()))?;
     [imported.summary, imported.version] = ["title", "version"]
         .map(|key| text_of(&document.follow(&root["info"]).unwrap_or(&Value::Null)[key]));
     for (name, _) in entries(&root["webhooks"]) {
@@ -79,7 +83,7 @@ pub(crate) fn import(bytes: Option<Vec<u8>>, options: &Options) -> purser_sdk::R
     let mut read_posts = BTreeSet::new();
     for operation in &operations {
         imported.offer(options, &operation.name, &operation.tags(), |name| {
-            let capability = service.capability(operation)?;
+            let capability = service.capability(operation).map_err(|why| why.to_string())?;
             match (operation.method.as_str(), options.is_read(name)) {
                 ("GET" | "HEAD" | "QUERY", _) | (_, false) => {}
                 ("POST", true) => {
@@ -108,7 +112,7 @@ pub(crate) fn import(bytes: Option<Vec<u8>>, options: &Options) -> purser_sdk::R
 fn operations<'a>(
     document: &'a Document,
     imported: &mut Imported,
-) -> Result<Vec<Operation<'a>>, String> {
+) -> Result<Vec<Operation<'a>>, Unsupported> {
     let (mut found, mut names) = (Vec::new(), BTreeSet::new());
     for (path, written) in
         entries(document.follow(&document.root["paths"])?).filter(|(key, _)| !key.starts_with("x-"))
@@ -117,7 +121,8 @@ fn operations<'a>(
             imported.skip(path, "it stands among the paths, and does not start with a slash; is it indented too little?");
             continue;
         }
-        let Ok(referred) = document.follow(written).inspect_err(|why| imported.skip(path, why))
+        let Ok(referred) =
+            document.follow(written).inspect_err(|why| imported.skip(path, &why.to_string()))
         else {
             continue;
         };
@@ -133,7 +138,8 @@ fn operations<'a>(
             let words =
                 path.split(|c: char| !c.is_ascii_alphanumeric()).filter(|it| !it.is_empty());
             let made_up = Vec::from_iter(std::iter::once(&lower[..]).chain(words)).join("_");
-            let Ok(own) = document.follow(own).inspect_err(|why| imported.skip(&made_up, why))
+            let Ok(own) =
+                document.follow(own).inspect_err(|why| imported.skip(&made_up, &why.to_string()))
             else {
                 continue;
             };
@@ -180,19 +186,19 @@ impl Operation<'_> {
 }
 
 impl Service<'_> {
-    fn capability(&self, operation: &Operation) -> Result<Capability, String> {
+    fn capability(&self, operation: &Operation) -> Result<Capability, Unsupported> {
         let Operation { path, own, .. } = *operation;
         let method = operation.method.as_str();
         if matches!(method, "OPTIONS" | "TRACE" | "CONNECT") {
-            return Err(format!("{method} is never sent"));
+            return Err(Unsupported::Method(method.into()));
         }
         if !path.starts_with('/') || operation.globs.iter().any(|it| it == "..") {
-            return Err(format!("its path {path} does not lie below the base URL"));
+            return Err(Unsupported::OutsideBase(path.into()));
         }
         if let Some(other) =
             operation.servers().next().filter(|_| operation.servers().all(|it| it != self.server))
         {
-            return Err(format!("it is at another server, {other}"));
+            return Err(Unsupported::OtherServer(other));
         }
         self.security.admit(self.document, own)?;
         let arguments = self.arguments(operation)?;
@@ -241,7 +247,7 @@ impl Service<'_> {
         Ok(capability)
     }
 
-    fn arguments(&self, operation: &Operation) -> Result<Arguments, String> {
+    fn arguments(&self, operation: &Operation) -> Result<Arguments, Unsupported> {
         let (document, mut parameters) = (self.document, Vec::<&Value>::new());
         // An operation's own take the place of its path's.
         let shared = items(document.follow(&operation.item["parameters"])?);
@@ -262,13 +268,11 @@ impl Service<'_> {
         if let Some(name) =
             pieces(operation.path).filter_map(|(_, name)| name).find(|it| !is_described(it))
         {
-            return Err(format!("its path has {{{name}}}, which it does not describe"));
+            return Err(Unsupported::UndescribedParameter(name.into()));
         }
         let body = document.follow(&operation.own["requestBody"])?;
         match operation.method.as_str() {
-            "GET" | "HEAD" if body["required"] == true => {
-                return Err("it is a read that needs a body".into());
-            }
+            "GET" | "HEAD" if body["required"] == true => return Err(Unsupported::ReadWithBody),
             "GET" | "HEAD" => {}
             _ => arguments.add_body(document, body)?,
         }

@@ -6,7 +6,9 @@ use std::fmt;
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
 
-pub(crate) fn parse(text: &str) -> Result<Value, String> {
+use super::error::FileError;
+
+pub(crate) fn parse(text: &str) -> Result<Value, FileError> {
     let text = text.trim_start_matches('\u{feff}');
     // YAML may begin with a brace too, but would make something else of JSON with a comment or curly quotes.
     if text.trim_start().starts_with('{') { from_json(text) } else { from_yaml(text) }
@@ -50,15 +52,13 @@ impl<'de> DeserializeSeed<'de> for Distinct {
     }
 }
 
-fn from_json(text: &str) -> Result<Value, String> {
+fn from_json(text: &str) -> Result<Value, FileError> {
     let distinct =
         Distinct { levels: 2 }.deserialize(&mut serde_json::Deserializer::from_str(text));
-    distinct
-        .and_then(|()| serde_json::from_str(text))
-        .map_err(|error| format!("it is not valid JSON: {error}"))
+    Ok(distinct.and_then(|()| serde_json::from_str(text))?)
 }
 
-fn from_yaml(text: &str) -> Result<Value, String> {
+fn from_yaml(text: &str) -> Result<Value, FileError> {
     // The largest public descriptions have some millions of nodes.
     const MOST: usize = 20_000_000;
     let options = serde_saphyr::options! {
@@ -74,7 +74,7 @@ fn from_yaml(text: &str) -> Result<Value, String> {
         },
     };
     serde_saphyr::from_str_with_options(text, options).map_err(|error| {
-        format!("it is neither JSON nor YAML: {error}")
-            .replace(", set DuplicateKeyPolicy in Options if acceptable", "")
+        let advice_for_programmers = ", set DuplicateKeyPolicy in Options if acceptable";
+        FileError::Yaml(error.to_string().replace(advice_for_programmers, ""))
     })
 }

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::body::offered;
 use super::document::{Document, entries};
+use super::error::Unsupported;
 use super::schema;
 use crate::binding::{Format, Responses};
 
@@ -21,7 +22,11 @@ pub(super) struct Described {
 }
 
 /// A response that cannot be read is passed over, since a call needs none of this.
-pub(super) fn read(document: &Document, all: &Value, method: &str) -> Result<Described, String> {
+pub(super) fn read(
+    document: &Document,
+    all: &Value,
+    method: &str,
+) -> Result<Described, Unsupported> {
     let all = document.follow(all).unwrap_or(&Value::Null);
     let has_success = entries(all).any(|(status, _)| status.starts_with('2'));
     let (mut described, mut texts) = (Described::default(), Vec::new());
@@ -55,7 +60,7 @@ pub(super) fn read(document: &Document, all: &Value, method: &str) -> Result<Des
         }
         // A write is of use without its result.
         None if method == "GET" && !media_types.is_empty() && redirects.is_empty() => {
-            return Err(format!("its result is {}, and not text", media_types[0]));
+            return Err(Unsupported::BinaryResult(media_types[0].clone()));
         }
         None => {}
     }

@@ -7,6 +7,7 @@ use purser_sdk::bridge::allow_null;
 use serde_json::{Map, Value, json};
 
 use super::document::{Document, entries, items, text_of};
+use super::error::Unsupported;
 
 /// A schema is spelt out to the first of these depths at which it has few enough parts.
 const DEPTHS: [usize; 5] = [8, 5, 3, 2, 1];
@@ -31,7 +32,10 @@ struct Walk<'a> {
 }
 
 /// The schema of what a request may hold.
-pub(crate) fn of_input<'a>(document: &'a Document, schema: &'a Value) -> Result<Schema, String> {
+pub(crate) fn of_input<'a>(
+    document: &'a Document,
+    schema: &'a Value,
+) -> Result<Schema, Unsupported> {
     for depth in DEPTHS {
         let mut walk = Walk { document, trail: Vec::new(), nodes: 0 };
         let converted = walk.convert(schema, depth)?;
@@ -43,7 +47,7 @@ pub(crate) fn of_input<'a>(document: &'a Document, schema: &'a Value) -> Result<
 }
 
 impl<'a> Walk<'a> {
-    fn convert(&mut self, schema: &'a Value, depth: usize) -> Result<Schema, String> {
+    fn convert(&mut self, schema: &'a Value, depth: usize) -> Result<Schema, Unsupported> {
         self.nodes += 1;
         if self.nodes > MAX_NODES {
             return Ok(Schema::new());
@@ -90,7 +94,7 @@ impl<'a> Walk<'a> {
         Ok(converted)
     }
 
-    fn own_keywords(&mut self, schema: &'a Value, depth: usize) -> Result<Schema, String> {
+    fn own_keywords(&mut self, schema: &'a Value, depth: usize) -> Result<Schema, Unsupported> {
         let mut own = Schema::new();
         // YAML reads an unquoted `null` among the types as no value.
         let listed = items(&schema["type"]).map(|kind| kind.as_str().unwrap_or("null"));

@@ -6,6 +6,7 @@ use purser_sdk::bridge::Options;
 use serde_json::{Value, json};
 
 use super::document::{Document, entries, items};
+use super::error::Unsupported;
 
 pub(crate) enum Security {
     /// The operator has chosen, and knows better than the description.
@@ -59,7 +60,7 @@ impl Security {
         }
     }
 
-    pub(crate) fn admit(&self, document: &Document, operation: &Value) -> Result<(), String> {
+    pub(crate) fn admit(&self, document: &Document, operation: &Value) -> Result<(), Unsupported> {
         let (Self::Chosen(chosen), wanted) = (self, requirements(document, operation)) else {
             return Ok(());
         };
@@ -72,9 +73,7 @@ impl Security {
             .map(|it| Vec::from_iter(entries(it).map(|(name, _)| &name[..])).join(" and "));
         let has = chosen.as_ref().map_or("none", |(name, _)| name);
         let needs = Vec::from_iter(sets).join(", or ");
-        Err(format!(
-            "it needs the credential {needs}, and the connector has {has}; choose one with --auth"
-        ))
+        Err(Unsupported::OtherCredential { needs, has: has.into() })
     }
 }
 

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::{Capability, Class, Options, matches, usable_name};
-use crate::export::Connector;
-use crate::{Error, Result, manifest};
+use super::capability::{Capability, Class};
+use super::options::{Options, matches, usable_name};
+use crate::{Error, Result};
 
 /// What an import gives.
 #[derive(Debug, Default)]
@@ -63,12 +63,13 @@ impl Imported {
         self.skipped.push(json!({"name": name, "reason": reason}));
     }
 
-    pub(crate) fn into_manifest(self, bridge: &Connector, options: &Options) -> Result<Value> {
+    /// Adds what was found to the bridge's own `manifest`.
+    pub(crate) fn into_manifest(self, mut manifest: Value, options: &Options) -> Result<Value> {
         if !self.needs.is_empty() {
             return Ok(json!({"needs": self.needs}));
         }
         self.check_filters(options)?;
-        let mut manifest = manifest::of(bridge);
+
         if let Some(origin) = self.origin {
             manifest["access"]["origins"] = json!([origin]);
         }

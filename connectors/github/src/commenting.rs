@@ -1,51 +1,12 @@
-//! Comments on an issue.
+//! Adds a comment to an issue.
 
 use purser_sdk::{Facts, Found, Operation, Result, capability};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::json;
 
+use crate::comment::{Added, Comment, RawComment};
 use crate::{api, issues, marker};
-
-#[derive(Deserialize)]
-pub(crate) struct RawComment {
-    id: u64,
-    #[serde(default)]
-    user: Value,
-    body: Option<String>,
-    created_at: String,
-    html_url: String,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub(crate) struct Added {
-    id: String,
-    author: Option<String>,
-    created_at: String,
-    url: String,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub(crate) struct Comment {
-    #[serde(flatten)]
-    added: Added,
-    body: String,
-}
-
-impl From<RawComment> for Comment {
-    fn from(raw: RawComment) -> Self {
-        let author = raw.user["login"].as_str().map(str::to_owned);
-        Self {
-            added: Added {
-                id: raw.id.to_string(),
-                author,
-                created_at: raw.created_at,
-                url: raw.html_url,
-            },
-            body: marker::unmarked(&raw.body.unwrap_or_default()),
-        }
-    }
-}
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct AddComment {

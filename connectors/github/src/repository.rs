@@ -1,0 +1,52 @@
+//! A repository, as GitHub sends it and as agents see it.
+
+use purser_sdk::{Error, Facts};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Repository {
+    /// OWNER/NAME.
+    #[serde(rename(deserialize = "full_name"))]
+    pub(crate) id: String,
+    private: bool,
+    #[serde(default)]
+    archived: bool,
+    pub(crate) has_issues: Option<bool>,
+    /// With the open pull requests.
+    #[serde(rename(deserialize = "open_issues_count"))]
+    open_issues: Option<u64>,
+    #[serde(skip_serializing)]
+    permissions: Option<Permissions>,
+}
+
+/// What the token's owner may do in a repository. The token itself may be allowed less.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+struct Permissions {
+    triage: bool,
+    push: bool,
+}
+
+impl Repository {
+    /// Returns true if GitHub says that the token's owner has no more access than the public has.
+    pub(crate) fn is_public_without_role(&self) -> bool {
+        !self.private && self.permissions.as_ref().is_some_and(|may| !may.triage && !may.push)
+    }
+
+    /// Returns true if GitHub would create an issue here and silently leave out its labels.
+    pub(crate) fn drops_labels(&self) -> bool {
+        self.permissions.as_ref().is_some_and(|may| !may.push)
+    }
+
+    /// Adds what holds for any write to it.
+    pub(crate) fn described(&self, facts: Facts) -> Facts {
+        let archived = || {
+            Error::rejected("archived", format!("{} is archived, and cannot be changed.", self.id))
+        };
+        facts
+            .show("Repository", &self.id)
+            .show("Seen by", if self.private { "those with access" } else { "everyone" })
+            .provided(if self.archived { Err(archived()) } else { Ok(()) })
+    }
+}
