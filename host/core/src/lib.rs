@@ -16,6 +16,7 @@ mod problem;
 pub mod reference;
 pub mod result;
 pub mod run;
+mod scope;
 pub mod signature;
 mod spending;
 mod suggest;
@@ -34,3 +35,8 @@ pub use spending::Spending;
 pub use suggest::closest;
 pub use time::{Timestamp, parse_duration};
 pub use trace::TraceParent;
+
+/// For `skip_serializing_if`.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -15,7 +15,7 @@ pub const MAX_STEPS: usize = 20;
 const MAX_NAME_BYTES: usize = 256;
 const MAX_IGNORED_ARGS: usize = 50;
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PlannedStep {
     pub capability: String,
     /// May hold references to earlier steps.
@@ -46,18 +46,7 @@ pub struct PlannedStep {
 
 impl PlannedStep {
     pub fn new(capability: impl Into<String>, args: Value) -> Self {
-        Self {
-            capability: capability.into(),
-            args,
-            select: Vec::new(),
-            repeat: false,
-            repeat_of: None,
-            ambiguous_nulls: AmbiguousNulls::default(),
-            trusts_empty_args: false,
-            ignored: Vec::new(),
-            scopes: Vec::new(),
-            writes: false,
-        }
+        Self { capability: capability.into(), args, ..Self::default() }
     }
 
     /// Until the check has found its capability, the name is only what an agent wrote.
@@ -88,7 +77,9 @@ impl PlannedStep {
         caller
             .require(&capability.name, &capability.scopes)
             .map_err(|error| PlanError::new(step, Status::Denied, error))?;
-        let literals = capability.normalise_literals(self).map_err(failed)?;
+        let literals = capability
+            .normalise_literals(&self.args, self.ambiguous_nulls, self.trusts_empty_args)
+            .map_err(failed)?;
         self.args = literals.value;
         self.ignored = literals.ignored;
         self.ignored.truncate(MAX_IGNORED_ARGS);

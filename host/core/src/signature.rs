@@ -2,20 +2,12 @@
 
 use serde_json::Value;
 
+use crate::args::notation::{DEPTH, kind};
 use crate::args::shape::Shape;
 use crate::catalog::Capability;
 
-/// How far nested objects are spelt out.
-const DEPTH: usize = 3;
-
-/// `name(argument: type, optional?: type = default)`.
-pub fn call(capability: &Capability) -> String {
-    let arguments = Shape::root(&capability.declared.args_schema);
-    format!("{}({})", capability.name, typed_fields(arguments, DEPTH))
-}
-
 pub fn full(capability: &Capability, may_need_approval: bool) -> String {
-    format!("{} -> {}", call(capability), outcome(capability, may_need_approval))
+    format!("{} -> {}", capability.call_signature(), outcome(capability, may_need_approval))
 }
 
 /// The fields of its result, its risk and whether a person may have to approve it.
@@ -48,46 +40,6 @@ pub fn vocabulary(capability: &Capability) -> Vocabulary {
         arguments: arguments.join(" "),
         notes: notes.join(" "),
         results: results.unwrap_or_default(),
-    }
-}
-
-fn typed_fields(object: Shape, depth: usize) -> String {
-    let fields = object.offered_properties().map(|(name, field)| {
-        let mark = if object.requires(name) { "" } else { "?" };
-        let default = field.keyword("default").map(|value| format!(" = {value}"));
-        let needed_with = match Vec::from_iter(object.dependants(name))[..] {
-            [] => String::new(),
-            ref others => format!(" (required with {})", others.join(" or ")),
-        };
-        format!("{name}{mark}: {}{}{needed_with}", kind(field, depth), default.unwrap_or_default())
-    });
-    fields.collect::<Vec<_>>().join(", ")
-}
-
-fn kind(shape: Shape, depth: usize) -> String {
-    if let Some(choices) = shape.choices() {
-        return choices.iter().map(ToString::to_string).collect::<Vec<_>>().join("|");
-    }
-    let kinds = shape.types().map(|name| match name {
-        "array" if depth > 0 => format!("[{}]", kind(shape.items(), depth - 1)),
-        "object" if depth > 0 && shape.properties().next().is_some() => {
-            format!("{{{}}}", typed_fields(shape, depth - 1))
-        }
-        "integer" | "number" => format!("{name}{}", range(shape)),
-        _ => name.to_owned(),
-    });
-    Some(kinds.collect::<Vec<_>>().join("|"))
-        .filter(|text| !text.is_empty())
-        .unwrap_or("any".into())
-}
-
-fn range(shape: Shape) -> String {
-    let bound = |name| shape.keyword(name).map(Value::to_string);
-    match (bound("minimum"), bound("maximum")) {
-        (Some(least), Some(most)) => format!(" {least}..{most}"),
-        (Some(least), None) => format!(" >={least}"),
-        (None, Some(most)) => format!(" <={most}"),
-        (None, None) => String::new(),
     }
 }
 

@@ -8,7 +8,7 @@ use data_encoding::BASE32_DNSSEC;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::authority::Scopes;
+use crate::scope::Scopes;
 use crate::{Digest, Principal, Timestamp, TokenId};
 
 /// Which door a token opens. The two never cross, so an agent cannot approve its own request.

@@ -2,9 +2,8 @@
 
 use serde_json::{Map, Number, Value, json};
 
-use super::SchemaSource;
 use super::choice::choose;
-use super::number::{is_plain_integer, whole};
+use super::number::{canonical, is_plain_integer, whole};
 use super::shape::Shape;
 use crate::reference::Reference;
 use crate::result::MAX_DEPTH;
@@ -17,6 +16,21 @@ const NON_EMPTY_FORMATS: [&str; 7] =
     ["date", "date-time", "time", "duration", "uuid", "ipv4", "ipv6"];
 /// No value of these formats is empty either, but many services clear such a field when it is sent empty.
 const CLEARABLE_FORMATS: [&str; 4] = ["email", "hostname", "uri", "url"];
+
+/// Who wrote a schema. An upstream's does not follow Purser's conventions, and is often incomplete.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum SchemaSource {
+    #[default]
+    Connector,
+    ImportedRead,
+    ImportedWrite,
+}
+
+impl SchemaSource {
+    pub(super) fn is_imported(self) -> bool {
+        self != Self::Connector
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Coercion {
@@ -43,7 +57,7 @@ impl Coercion {
             && Reference::is_meant(given)
         {
             references.push(path.to_owned());
-            let mut reference = super::canonical(given);
+            let mut reference = canonical(given);
             if let Some(step) = given["from_step"].as_str().and_then(|it| it.parse::<u8>().ok()) {
                 reference["from_step"] = step.into();
             }
@@ -205,7 +219,7 @@ impl Coercion {
                 self.faults
                     .push(format!("{missing} is needed once {other} is given{}", field.note()));
             } else if let Some(default) = field.keyword("default").filter(|_| !self.is_in_branch) {
-                fields.insert(key.to_owned(), super::canonical(default));
+                fields.insert(key.to_owned(), canonical(default));
             }
         }
         Value::Object(fields)

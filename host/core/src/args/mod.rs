@@ -3,6 +3,7 @@
 mod choice;
 mod coerce;
 mod flat;
+pub(crate) mod notation;
 mod nulls;
 mod number;
 pub(crate) mod shape;
@@ -15,7 +16,7 @@ use jsonschema::error::ValidationErrorKind::{AnyOf, OneOfNotValid};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use self::coerce::Coercion;
+use self::coerce::{Coercion, SchemaSource};
 use self::shape::Shape;
 
 pub use self::flat::flatten;
@@ -45,21 +46,6 @@ pub struct Literals {
     pub value: Value,
     /// The names of the optional fields that were blank, and were left out.
     pub ignored: Vec<String>,
-}
-
-/// Who wrote a schema. An upstream's does not follow Purser's conventions, and is often incomplete.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-enum SchemaSource {
-    #[default]
-    Connector,
-    ImportedRead,
-    ImportedWrite,
-}
-
-impl SchemaSource {
-    fn is_imported(self) -> bool {
-        self != Self::Connector
-    }
 }
 
 #[derive(Debug)]
@@ -108,19 +94,6 @@ impl ArgsSchema {
     /// The error names every argument that is wrong.
     pub fn normalise(&self, given: &Value) -> Result<Args, String> {
         self.check(given, false).map(|checked| Args(checked.value))
-    }
-
-    pub(crate) fn normalise_resolved(&self, given: &Value, is_write: bool) -> Result<Args, String> {
-        let mut checked = self.check(given, false)?;
-        if let Some(name) = checked.ignored.first() {
-            return Err(format!(
-                "{name} takes its value from an earlier step, which has none for it"
-            ));
-        }
-        if is_write {
-            self.resolve_nulls(&mut checked, AmbiguousNulls::Refuse)?;
-        }
-        Ok(Args(checked.value))
     }
 
     pub fn normalise_literals(&self, given: &Value) -> Result<Literals, String> {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::shape::Shape;
-use super::{ArgsSchema, Literals};
+use super::{Args, ArgsSchema, Literals};
 
 /// The argument in which a bridge's capability takes the names of the fields to clear.
 const SET_NULL: &str = "set_null";
@@ -17,6 +17,19 @@ pub enum AmbiguousNulls {
 }
 
 impl ArgsSchema {
+    pub(crate) fn normalise_resolved(&self, given: &Value, is_write: bool) -> Result<Args, String> {
+        let mut checked = self.check(given, false)?;
+        if let Some(name) = checked.ignored.first() {
+            return Err(format!(
+                "{name} takes its value from an earlier step, which has none for it"
+            ));
+        }
+        if is_write {
+            self.resolve_nulls(&mut checked, AmbiguousNulls::Refuse)?;
+        }
+        Ok(Args(checked.value))
+    }
+
     /// Refuses or removes the ambiguous nulls in the arguments of a write.
     pub(crate) fn resolve_nulls(
         &self,

@@ -3,11 +3,10 @@
 use serde_json::Value;
 
 use crate::args::shape::Shape;
-use crate::args::{ArgType, Args, ArgsSchema, Literals};
-use crate::authority::is_scope_word;
+use crate::args::{AmbiguousNulls, ArgType, Args, ArgsSchema, Literals, notation};
 use crate::manifest::{Declaration, Effect};
-use crate::plan::PlannedStep;
-use crate::{ConnectorName, Problem, pointer, signature};
+use crate::scope::is_scope_word;
+use crate::{ConnectorName, Problem, pointer};
 
 /// A declaration that has been checked and given its connector's name.
 #[derive(Debug)]
@@ -82,6 +81,12 @@ impl Capability {
         key.is_some_and(|key| key.is_assumed() || self.declared.idempotent)
     }
 
+    /// `name(argument: type, optional?: type = default)`.
+    pub fn call_signature(&self) -> String {
+        let arguments = Shape::root(&self.declared.args_schema);
+        format!("{}({})", self.name, notation::typed_fields(arguments, notation::DEPTH))
+    }
+
     pub fn requires(&self, argument: &str) -> bool {
         Shape::root(&self.declared.args_schema).requires(argument)
     }
@@ -102,15 +107,19 @@ impl Capability {
     }
 
     /// Normalises what is literal in a step's arguments, and leaves references to other steps as they are.
-    pub(crate) fn normalise_literals(&self, step: &PlannedStep) -> Result<Literals, Problem> {
-        let given = &step.args;
+    pub(crate) fn normalise_literals(
+        &self,
+        given: &Value,
+        ambiguous_nulls: AmbiguousNulls,
+        trusts_empty_args: bool,
+    ) -> Result<Literals, Problem> {
         let normalised = self.schema.normalise_literals(given).and_then(|mut args| {
             if self.declared.risk.is_write() {
-                self.schema.resolve_nulls(&mut args, step.ambiguous_nulls)?;
+                self.schema.resolve_nulls(&mut args, ambiguous_nulls)?;
             }
             Ok(args)
         });
-        if step.trusts_empty_args || given.as_object().is_none_or(|args| !args.is_empty()) {
+        if trusts_empty_args || given.as_object().is_none_or(|args| !args.is_empty()) {
             return normalised.map_err(|why| self.bad_arguments(&why));
         }
         // Some providers can send nothing else for an object, whatever the model meant to.
@@ -176,7 +185,7 @@ impl Capability {
     fn bad_arguments(&self, why: &str) -> Problem {
         let example = self.declared.examples.first();
         let example = example.map(|example| format!(" Example args: {}", example.args));
-        let (call, example) = (signature::call(self), example.unwrap_or_default());
+        let (call, example) = (self.call_signature(), example.unwrap_or_default());
         Problem::new("invalid_arguments", format!("{why}. The signature is {call}.{example}"))
     }
 }

@@ -3,13 +3,13 @@
 
 use serde_json::json;
 
-use super::decide::{Assessment, Ruling, Verdict};
 use super::dedup::DedupKey;
 use super::dispatch::{MAX_ATTEMPTS, MAX_WAIT, backoff};
 use super::event::{Event, Proposal};
-use super::precedent::Precedent;
+use super::input::{Assessment, Precedent};
 use super::state::{Phase, Run};
 use super::status::Status;
+use super::verdict::{Ruling, Verdict};
 use crate::boundary::Delay;
 use crate::{Digest, Problem, RunId, Timestamp};
 

@@ -7,10 +7,10 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::consent::Request;
-use super::decide::{Ruling, Verdict};
 use super::event::Proposal;
+use super::request::Request;
 use super::state::Run;
+use super::verdict::{Ruling, Verdict};
 use crate::Digest;
 
 /// The names of the host's own rules begin with this. Policy does not report those rules.

@@ -1,9 +1,12 @@
 //! What a store is asked to check and write, all or nothing.
 
-use super::counter::{Expectation, Share};
-use super::summary::Summary;
-use super::tally::Tally;
-use crate::{ApprovalId, Digest, OperationId, Timestamp, WorkerId};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::status::Status;
+use crate::{ApprovalId, Digest, OperationId, RunId, TenantId, Timestamp, UserId, WorkerId};
 
 /// Names a small value that runs share, such as the claim on an effect.
 pub type Key = Digest;
@@ -53,6 +56,83 @@ pub struct KeyWrite {
     pub value: String,
     /// From when it guards nothing and may be pruned. Absent while it must be kept.
     pub idle_from: Option<Timestamp>,
+}
+
+/// A place in a counter. Amounts in the same place are stored as one.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Share {
+    pub counter: Key,
+    /// It counts before this instant.
+    pub until: Timestamp,
+    pub run: Option<RunId>,
+}
+
+/// What a decision took a counter's total to be.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Expectation {
+    pub counter: Key,
+    pub at: Timestamp,
+    pub range: RangeInclusive<i64>,
+}
+
+/// Where a step is counted. This is a stored format.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Tally {
+    /// The start of the period in which it ended.
+    pub from: Timestamp,
+    pub status: Status,
+    /// From its first attempt to its end took no longer. Absent if it had none, or a person ended it.
+    pub within_ms: Option<u32>,
+}
+
+impl Tally {
+    pub const PERIOD: Duration = Duration::from_mins(5);
+    pub const KEPT_FOR: Duration = Duration::from_hours(35 * 24);
+}
+
+/// What listings show of a run.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Summary {
+    pub run_id: RunId,
+    pub status: Status,
+    pub tenant: TenantId,
+    pub user: UserId,
+    /// The capability of a step that has the run's status: the step that the run has reached, or
+    /// the riskiest such write of a run that succeeded. It is empty if the name is not a known one.
+    pub capability: String,
+    pub started_at: Timestamp,
+    pub finished_at: Option<Timestamp>,
+    /// The writes that have taken effect, in step order. The list only grows. It is empty for a
+    /// run of one step, which `capability` and `status` describe in full.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub writes: Vec<ListedWrite>,
+    /// The run has asked for approval or been uncertain, so it concerns approvers.
+    #[serde(skip)]
+    pub escalated: bool,
+}
+
+/// A write that has ended and has taken effect, or may have.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct ListedWrite {
+    /// The step's number, from 1.
+    pub step: usize,
+    pub capability: String,
+    /// `Done`, `Duplicate` or `Uncertain`.
+    pub status: Status,
+}
+
+impl Summary {
+    /// The writes other than the one that `capability` and `status` already describe.
+    pub fn other_writes(&self) -> Vec<&ListedWrite> {
+        let mut writes = Vec::from_iter(&self.writes);
+        let headline = writes
+            .iter()
+            .rposition(|write| write.status == self.status && write.capability == self.capability);
+        if let Some(index) = headline {
+            writes.remove(index);
+        }
+        writes
+    }
 }
 
 /// Something that waits for a person.

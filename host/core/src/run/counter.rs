@@ -1,26 +1,15 @@
 //! Sums that runs share: money moved, declines, and what budgets have been charged.
-//!
-//! A run's part in each sum follows from its state, and a commit writes the difference. So a sum
-//! changes in the same transaction as the decision behind it, and is never repaired afterwards.
-
-use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
-use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::commit::Key;
-use super::consent::RequestState;
+use super::commit::{Key, Share};
 use super::event::Proposal;
-use super::state::{Phase, Run, Step};
+use super::request::RequestState;
+use super::state::{Run, Step};
 use super::status::Status;
 use crate::boundary::Money;
-use crate::{Digest, Principal, RunId, TenantId, Timestamp, TokenId, result};
-
-const DAY: Duration = Duration::from_hours(24);
-const HOUR: Duration = Duration::from_hours(1);
-/// How long a step is shown to approvers of later ones on its target.
-const RELATED_FOR: Duration = Duration::from_hours(90 * 24);
+use crate::catalog::connector_of;
+use crate::{Digest, Principal, TenantId, Timestamp, TokenId};
 
 /// What is summed. Its key is a stored format.
 #[derive(Debug, Clone, Copy)]
@@ -56,7 +45,7 @@ pub struct Subject<'a> {
 
 impl Subject<'_> {
     fn name(self) -> Value {
-        let connector = self.capability.split('.').next();
+        let connector = connector_of(self.capability);
         match &self.proposal.facts.target {
             Some(target) => json!([self.tenant, connector, target.entity, target.id]),
             None => json!([self.tenant, self.capability]),
@@ -81,39 +70,10 @@ impl Counter<'_> {
     }
 }
 
-/// A place in a counter. Amounts in the same place are stored as one.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Share {
-    pub counter: Key,
-    /// It counts before this instant.
-    pub until: Timestamp,
-    pub run: Option<RunId>,
-}
-
-/// What a decision took a counter's total to be.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Expectation {
-    pub counter: Key,
-    pub at: Timestamp,
-    pub range: RangeInclusive<i64>,
-}
-
-/// Rounded up to the minute, so that a busy counter has few rows to sum.
-fn after(at: Timestamp, span: Duration) -> Timestamp {
-    Timestamp::from_millis(((at + span).millis() / 60_000 + 1) * 60_000)
-}
-
 impl Step {
     /// A step costs one call once policy has ruled on it, unless it is denied in the end.
     pub fn is_charged(&self) -> bool {
         self.assessed.is_some() && self.status() != Status::Denied
-    }
-
-    pub fn ended_at(&self) -> Option<Timestamp> {
-        match self.phase {
-            Phase::Ended { at, .. } => Some(at),
-            _ => None,
-        }
     }
 
     /// It has happened, or may have, or is about to.
@@ -154,50 +114,5 @@ impl Run {
             until: Timestamp::NEVER,
             run: Some(self.id.clone()),
         })
-    }
-
-    pub(super) fn shares(&self) -> BTreeMap<Share, i64> {
-        let mut shares = BTreeMap::<Share, i64>::new();
-        for (share, amount) in self.write_shares() {
-            *shares.entry(share).or_default() += amount;
-        }
-        let mut add = |counter: Counter, until, amount: i64| {
-            let run = matches!(counter, Counter::Writes(_)).then(|| self.id.clone());
-            let share = shares.entry(Share { counter: counter.key(), until, run }).or_default();
-            *share = share.saturating_add(amount);
-        };
-        if let Some(request) = self.open_request() {
-            add(Counter::Waiting(&self.principal), request.expires_at, 1);
-        }
-        for step in self.steps() {
-            let lasting = |span| step.ended_at().map_or(Timestamp::NEVER, |end| after(end, span));
-            for allowance in self.allowances.iter().filter(|_| step.is_charged()) {
-                add(Counter::Calls(&allowance.budget), Timestamp::NEVER, 1);
-            }
-            let Some(subject) = self.subject(step) else {
-                if let Some(output) = step.output.as_ref().filter(|_| self.counts_rows) {
-                    add(
-                        Counter::Rows(&self.principal),
-                        lasting(HOUR),
-                        result::rows(&output.result),
-                    );
-                }
-                continue;
-            };
-            let facts = &subject.proposal.facts;
-            if let Some(money) = facts.amount.as_ref().filter(|_| step.is_committed()) {
-                add(Counter::TargetTotal(subject, money), Timestamp::NEVER, money.size());
-                add(Counter::UserTotal(&self.principal, money), lasting(DAY), money.size());
-            }
-            if self.was_declined(step) {
-                add(Counter::Declines(subject), lasting(DAY), 1);
-            }
-            if facts.target.is_some() && (step.is_committed() || self.was_declined(step)) {
-                add(Counter::Writes(subject), self.started_at + RELATED_FOR, 1);
-            }
-        }
-        let named = self.request_share().into_iter().chain(self.queue_shares());
-        shares.extend(named.map(|share| (share, 1)));
-        shares
     }
 }

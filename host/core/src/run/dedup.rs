@@ -8,16 +8,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::approval::ApprovalNotice;
 use super::commit::Key;
-use super::event::{Proposal, is_default};
-use super::report::ApprovalNotice;
-use super::state::{Phase, Run, Step};
 use super::status::Status;
 use crate::args::{Args, canonical};
 use crate::boundary::{Facts, Output};
 use crate::catalog::Capability;
 use crate::manifest::Effect;
-use crate::{Digest, Principal, Problem, RepeatHandle, RunId, Timestamp, UserId};
+use crate::{Digest, Principal, Problem, RepeatHandle, RunId, Timestamp, UserId, is_default};
 
 /// How long a meant repetition, or a plan that could diverge, is taken for a re-send.
 pub(super) const RESEND_WINDOW: Duration = Duration::from_secs(600);
@@ -136,23 +134,23 @@ pub struct Completion {
     pub args: Option<BTreeMap<String, Digest>>,
 }
 
-impl Completion {
-    /// The arguments of `proposal` that this write did not have, or had with another value.
-    pub(super) fn differing_args(&self, proposal: &Proposal) -> Vec<String> {
-        let Some(earlier) = &self.args else { return Vec::new() };
-        let differing = proposal.arg_digests().filter(|(name, it)| earlier.get(name) != Some(it));
-        differing.map(|(name, _)| name).collect()
-    }
-}
-
-impl Proposal {
-    /// An effect field counts by its canonical value, so an alias of an id is no difference.
-    fn arg_digests(&self) -> impl Iterator<Item = (String, Digest)> {
-        self.args.as_value().as_object().into_iter().flatten().map(|(name, given)| {
-            let value = self.facts.effect.get(name).unwrap_or(given);
-            (name.clone(), Digest::of_json(canonical(value)))
-        })
-    }
+/// An equal write that has ended. It is part of an event, and so a stored format.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Earlier {
+    pub run: RunId,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub step: usize,
+    pub user: UserId,
+    /// When it ended. Events of release 0.1.0 do not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub at: Option<Timestamp>,
+    /// Null if it ended in a tool's error, or has been undone.
+    pub output: Output,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool_error: Option<Problem>,
+    /// The names of the new step's arguments that differ from this write's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub differing_args: Vec<String>,
 }
 
 impl DedupRecord {
@@ -160,6 +158,22 @@ impl DedupRecord {
     pub fn latest(&self) -> Option<&Completion> {
         let done = self.done.as_ref().map(|(mark, _)| mark);
         self.tool_error.as_ref().map(|(mark, _)| mark).or(done)
+    }
+
+    pub(super) fn earlier(&self) -> Option<(&Completion, Earlier)> {
+        let mark = self.latest()?;
+        let tool_error = self.tool_error.as_ref().map(|(_, error)| error.clone());
+        let done = self.done.as_ref().filter(|_| tool_error.is_none());
+        let earlier = Earlier {
+            run: mark.run.clone(),
+            step: mark.step,
+            user: mark.user.clone(),
+            at: Some(mark.at),
+            output: done.map_or_else(|| Value::Null.into(), |(_, output)| output.clone()),
+            tool_error,
+            differing_args: Vec::new(),
+        };
+        Some((mark, earlier))
     }
 
     /// Whether this user's step holds the record, or was the last to and is still within its window.
@@ -189,58 +203,5 @@ impl DedupRecord {
         };
         let marks = self.latest().into_iter().chain(&self.declined);
         self.open.is_none().then(|| marks.map(kept_until).fold(now, Timestamp::max))
-    }
-}
-
-impl Run {
-    /// What a step has to say of its effect keys, in the order it is to be written.
-    pub(super) fn claims(&self, step: &Step) -> Vec<(DedupKey, DedupRecord)> {
-        let own = step.reserved.iter().map(|(dedup, before)| {
-            let mark = |at: &Timestamp| self.mark(step, *dedup, *at);
-            let dedup_record = match &step.phase {
-                Phase::Ended { status: Status::Done, at, .. } => {
-                    let output = step.output.clone().unwrap_or_else(|| Value::Null.into());
-                    DedupRecord { done: Some((mark(at), output)), ..DedupRecord::default() }
-                }
-                Phase::Ended { status: Status::Uncertain, error: Some(error), at } => DedupRecord {
-                    done: before.done.clone(),
-                    tool_error: Some((mark(at), error.clone())),
-                    ..DedupRecord::default()
-                },
-                Phase::Ended { status: Status::Declined, at, .. } => {
-                    DedupRecord { declined: Some(mark(at)), ..before.clone() }
-                }
-                Phase::Ended { .. } => before.clone(),
-                _ => {
-                    let holder = DedupOwner {
-                        run: self.id.clone(),
-                        step: step.number,
-                        user: self.principal.user.clone(),
-                        status: step.status(),
-                        approval: self.notice(step),
-                    };
-                    DedupRecord { open: Some(holder), ..before.clone() }
-                }
-            };
-            (*dedup, dedup_record)
-        });
-        step.given_back.iter().cloned().chain(own).collect()
-    }
-
-    pub(super) fn mark(&self, step: &Step, dedup: DedupKey, at: Timestamp) -> Completion {
-        let declared = step.assessed.as_ref().filter(|_| !dedup.assumed);
-        Completion {
-            run: self.id.clone(),
-            step: step.number,
-            user: self.principal.user.clone(),
-            repeat: step.assessed.as_ref().is_some_and(|(proposal, _)| step.is_repeat(proposal)),
-            at,
-            until: at + Duration::from_secs(dedup.window_secs),
-            repeat_of: step.planned.repeat_of.clone(),
-            plan: self.plan_of_several(),
-            account: step.baseline.account,
-            writes: step.baseline.writes.map(|before| before + step.write_count().finished()),
-            args: declared.map(|(proposal, _)| proposal.arg_digests().collect()),
-        }
     }
 }

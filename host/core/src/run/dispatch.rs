@@ -7,10 +7,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use super::decide::Clearance;
-use super::event::{Event, Intent};
+use super::event::{Event, Intent, Move};
+use super::input::Clearance;
 use super::status::Status;
 use crate::boundary::{Finding, InProgress, Outcome, Output};
 use crate::{Digest, OperationId, Problem, Timestamp};
@@ -39,13 +37,6 @@ const MAX_LOOK_INTERVAL: Duration = Duration::from_hours(2);
 /// A re-send is decided on at least this long before its key expires, or half the key's life if that
 /// is less. Half of the margin is for leaving, and half for the way to the vendor.
 const KEY_MARGIN: Duration = Duration::from_secs(10 * 60);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Move {
-    Send,
-    Reconcile,
-}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum DispatchState {

@@ -4,13 +4,11 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::consent::{Approval, Approver};
-use super::decide::Verdict;
-use super::dedup::{DedupKey, DedupOwner, DedupRecord};
-use super::dispatch::Move;
-use super::precedent::Earlier;
+use super::approval::{Approval, Approver};
+use super::commit::Key;
+use super::dedup::{DedupKey, DedupOwner, DedupRecord, Earlier};
 use super::status::Status;
-use super::submission::Submission;
+use super::verdict::Verdict;
 use crate::args::Args;
 use crate::boundary::{Delay, Facts, Finding, Outcome};
 use crate::manifest::{Keyed, Risk};
@@ -18,7 +16,7 @@ use crate::plan::{PlanError, PlannedStep};
 use crate::token::{Allowance, Groups};
 use crate::{
     ApprovalId, Digest, OperationId, Principal, Problem, RoleName, RunId, Timestamp, TokenId,
-    TraceParent, UserId,
+    TraceParent, UserId, is_default,
 };
 
 /// The events of one decision.
@@ -28,6 +26,19 @@ pub struct Entry {
     /// The step they are about, from 1.
     pub step: usize,
     pub events: Vec<Event>,
+}
+
+impl Entry {
+    /// The step that it ends, and how. A plan that is refused whole ends at its flaw.
+    pub fn ending(&self) -> Option<(usize, Status)> {
+        self.events.iter().find_map(|event| match event {
+            Event::Ended { status, .. } => Some((self.step, *status)),
+            Event::Started(start) => {
+                start.plan_error.as_ref().map(|plan_error| (plan_error.step, plan_error.status))
+            }
+            _ => None,
+        })
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -142,6 +153,14 @@ impl Event {
     }
 }
 
+/// The next call that is made for a write.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Move {
+    Send,
+    Reconcile,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Start {
     #[serde(flatten)]
@@ -193,6 +212,15 @@ impl Start {
     }
 }
 
+/// A key under which a re-sent plan finds its first run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Submission {
+    pub key: Key,
+    pub plan: Digest,
+    /// The caller named it with an idempotency key, so it lasts as long as the run is kept.
+    pub named: bool,
+}
+
 /// One step, resolved: exactly what would be done, and by which code.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Proposal {
@@ -229,10 +257,6 @@ pub struct Baseline {
     /// How many writes had finished on the step's target or connector, if they are counted there.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub writes: Option<i64>,
-}
-
-pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 /// A proposal that the host has committed to. Every attempt carries it unchanged.

@@ -4,51 +4,67 @@
 //! A [`PendingRun`] joins the two, says what a driver must do next, and turns the events into a
 //! [`Commit`] of plain data, so that a store never has to interpret one.
 
-mod admit;
-mod changes;
+// Plain data, which imports no rule.
+mod approval;
 mod commit;
-mod consent;
+mod dedup;
+mod event;
+mod input;
+mod kill_switch;
+mod request;
+mod status;
+mod verdict;
+
+// The state that events are folded into. `dispatch` is the nested state machine of one step's
+// attempts, and keeps its retry rules beside the private fields that they read.
+mod dispatch;
+mod state;
+
+// Rules and views, which read the state.
+mod admit;
+mod approve;
+mod changes;
 mod counter;
 mod decide;
-mod dedup;
-mod dispatch;
-mod event;
-mod narration;
-mod pending_run;
-mod precedent;
+mod describe;
+mod duplicates;
 mod queue;
 mod record;
-mod rehearsal;
 mod report;
 mod resolve;
-mod retrace;
-mod state;
-mod status;
+mod shares;
+mod stats;
 mod submission;
 mod summary;
-mod switch;
 mod taint;
-mod tally;
 mod write_count;
 
+// What drives the rules.
+mod dry_run;
+mod pending_run;
+mod replay;
+
+pub use approval::{Approval, ApprovalNotice, Approver, Channel};
 pub use changes::{Change, ChangeKind, Replacement};
-pub use commit::{Commit, Key, KeyWrite, Lease, Topic};
-pub use consent::{Approval, Approver, Channel, Request, RequestState};
-pub use counter::{Counter, Expectation, Share, Subject};
-pub use decide::{Assessment, Clearance, CommandError, History, Input, Ruling, Verdict, decide};
-pub use dedup::{Completion, DedupKey, DedupOwner, DedupRecord};
-pub use dispatch::{Dispatch, Move, TOOL_ERROR};
-pub use event::{Baseline, Entry, Event, Intent, Proposal, Start};
+pub use commit::{
+    Commit, Expectation, Key, KeyWrite, Lease, ListedWrite, Share, Summary, Tally, Topic,
+};
+pub use counter::{Counter, Subject};
+pub use decide::decide;
+pub use dedup::{Completion, DedupKey, DedupOwner, DedupRecord, Earlier};
+pub use dispatch::{Dispatch, TOOL_ERROR};
+pub use duplicates::Observed;
+pub use event::{Baseline, Entry, Event, Intent, Move, Proposal, Start, Submission};
+pub use input::{Assessment, Clearance, CommandError, Doubt, Input, POSSIBLE_DUPLICATE, Precedent};
+pub use kill_switch::{Rollback, Switch};
 pub use pending_run::{Next, PendingRun, Unreadable, read_key};
-pub use precedent::{Doubt, Earlier, Observed, POSSIBLE_DUPLICATE, Precedent};
 pub use queue::{EARLIEST_WAITING_REPLY, QueuePosition, departure_key};
-pub use report::{Advice, ApprovalNotice, Report, StepReport};
-pub use retrace::{Divergence, retrace};
+pub use replay::{Divergence, retrace};
+pub use report::{Advice, Report, StepReport};
+pub use request::{Request, RequestState};
 pub use state::{Run, Step};
 pub use status::Status;
-pub use submission::{Receipt, Submission};
-pub use summary::{ListedWrite, Summary};
-pub use switch::{Rollback, Switch};
+pub use submission::Receipt;
 pub use taint::TaintRecord;
-pub use tally::Tally;
+pub use verdict::{History, Ruling, Verdict};
 pub use write_count::WriteCount;

@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::commit::{Commit, Key, KeyWrite, Lease, Topic};
-use super::counter::{Expectation, Share};
-use super::decide::{CommandError, Input, decide};
-use super::dispatch::{DispatchState, Move};
-use super::event::{Entry, Event, Start};
+use super::commit::{Commit, Expectation, Key, KeyWrite, Lease, Share, Topic};
+use super::decide::decide;
+use super::dispatch::DispatchState;
+use super::event::{Entry, Event, Move, Start};
+use super::input::{CommandError, Input};
+use super::kill_switch::Switch;
 use super::queue::{RECHECK_INTERVAL, departure_key};
 use super::state::{Phase, Run};
-use super::switch::Switch;
 use crate::{RunId, Timestamp};
 
 /// Stored data that this version cannot make sense of.

@@ -11,14 +11,13 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::commit::{Key, KeyWrite};
-use super::counter::Share;
-use super::decide::{Assessment, Ruling};
+use super::commit::{Key, KeyWrite, Share};
 use super::dedup::DedupKey;
 use super::event::Proposal;
-use super::precedent::Precedent;
+use super::input::{Assessment, Precedent};
 use super::state::{Phase, Run, Step};
 use super::status::Status;
+use super::verdict::Ruling;
 use crate::catalog::connector_of;
 use crate::{Digest, RunId, Timestamp};
 

@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use super::counter::{Counter, Share};
+use super::commit::Share;
+use super::counter::Counter;
 use super::event::{Entry, Event};
 use super::state::{Run, Step};
 use super::status::Status;

@@ -24,11 +24,6 @@ struct Ambiguity<'a> {
 }
 
 impl Step {
-    /// Those of a plan that has passed its check.
-    pub fn references(&self) -> Vec<Reference> {
-        Reference::all_in(&self.planned.args, self.number).unwrap_or_default()
-    }
-
     fn ambiguity(&self, path: &str) -> Option<Ambiguity<'_>> {
         let (proposal, _) = self.assessed.as_ref().filter(|(proposal, _)| proposal.looks_up)?;
         let result = &self.output.as_ref()?.result;

@@ -2,17 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use super::consent::{Approval, Request, RequestState};
-use super::decide::Verdict;
-use super::dedup::{DedupKey, DedupOwner, DedupRecord};
+use super::approval::{Approval, ApprovalNotice};
+use super::dedup::{DedupKey, DedupOwner, DedupRecord, Earlier};
 use super::dispatch::Dispatch;
-use super::event::{Baseline, Entry, Event, Intent, Proposal, Start};
-use super::precedent::Earlier;
-use super::report::ApprovalNotice;
+use super::event::{Baseline, Entry, Event, Intent, Proposal, Start, Submission};
+use super::request::{Request, RequestState};
 use super::status::Status;
-use super::submission::Submission;
+use super::verdict::Verdict;
 use crate::boundary::Output;
 use crate::plan::{PlanError, PlannedStep};
+use crate::reference::Reference;
 use crate::token::{Allowance, Groups};
 use crate::{
     ApprovalId, Principal, Problem, RoleName, RunId, Timestamp, TokenId, TraceParent, UserId,
@@ -113,6 +112,18 @@ impl Step {
         }
     }
 
+    pub fn ended_at(&self) -> Option<Timestamp> {
+        match self.phase {
+            Phase::Ended { at, .. } => Some(at),
+            _ => None,
+        }
+    }
+
+    /// The references in its arguments, provided that its plan has passed the check.
+    pub fn references(&self) -> Vec<Reference> {
+        Reference::all_in(&self.planned.args, self.number).unwrap_or_default()
+    }
+
     /// It was sent as a write, or is the duplicate of one.
     pub fn is_write(&self) -> bool {
         self.assessed.as_ref().is_some_and(|(proposal, _)| proposal.risk.is_write())
@@ -141,35 +152,22 @@ impl Step {
 impl Run {
     /// A run as its first event leaves it. There is none without a step.
     pub(super) fn new(id: RunId, start: Start, at: Timestamp) -> Option<Self> {
-        let Start {
-            principal,
-            roles,
-            token_id,
-            groups,
-            allowances,
-            counts_rows,
-            counts_bytes,
-            plan,
-            plan_error,
-            submissions,
-            trace,
-        } = start;
-        let steps: Vec<_> = (1..).zip(plan).map(|(n, planned)| Step::new(n, planned)).collect();
+        let steps: Vec<_> = (1..).zip(start.plan).map(|(n, step)| Step::new(n, step)).collect();
         (!steps.is_empty()).then_some(Self {
             id,
-            principal,
-            roles,
-            token_id,
-            groups,
-            allowances,
-            counts_rows,
-            counts_bytes,
+            principal: start.principal,
+            roles: start.roles,
+            token_id: start.token_id,
+            groups: start.groups,
+            allowances: start.allowances,
+            counts_rows: start.counts_rows,
+            counts_bytes: start.counts_bytes,
             started_at: at,
-            plan_error,
-            trace,
+            plan_error: start.plan_error,
+            trace: start.trace,
             steps,
             requests: Vec::new(),
-            submissions,
+            submissions: start.submissions,
             cancelled_by: None,
             first_rested_at: None,
             was_uncertain: false,

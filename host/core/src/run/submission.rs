@@ -5,20 +5,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::commit::Key;
 use super::dedup::RESEND_WINDOW;
+use super::event::Submission;
 use super::state::Run;
 use crate::plan::Plan;
 use crate::{Digest, Principal, RunId, Timestamp};
-
-/// A key under which a re-sent plan finds its first run.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Submission {
-    pub key: Key,
-    pub plan: Digest,
-    /// The caller named it with an idempotency key, so it lasts as long as the run is kept.
-    pub named: bool,
-}
 
 impl Submission {
     /// An idempotency key outlives its run's end by this much, however short the retention.

@@ -1,55 +1,8 @@
 //! A run's row in a listing. Every capability in it is paired with the status of its own step.
 
-use serde::Serialize;
-
+use super::commit::{ListedWrite, Summary};
 use super::state::{Run, Step};
 use super::status::Status;
-use crate::{RunId, TenantId, Timestamp, UserId};
-
-/// What listings show of a run.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Summary {
-    pub run_id: RunId,
-    pub status: Status,
-    pub tenant: TenantId,
-    pub user: UserId,
-    /// The capability of a step that has the run's status: the step that the run has reached, or
-    /// the riskiest such write of a run that succeeded. It is empty if the name is not a known one.
-    pub capability: String,
-    pub started_at: Timestamp,
-    pub finished_at: Option<Timestamp>,
-    /// The writes that have taken effect, in step order. The list only grows. It is empty for a
-    /// run of one step, which `capability` and `status` describe in full.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub writes: Vec<ListedWrite>,
-    /// The run has asked for approval or been uncertain, so it concerns approvers.
-    #[serde(skip)]
-    pub escalated: bool,
-}
-
-/// A write that has ended and has taken effect, or may have.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct ListedWrite {
-    /// The step's number, from 1.
-    pub step: usize,
-    pub capability: String,
-    /// `Done`, `Duplicate` or `Uncertain`.
-    pub status: Status,
-}
-
-impl Summary {
-    /// The writes other than the one that `capability` and `status` already describe.
-    pub fn other_writes(&self) -> Vec<&ListedWrite> {
-        let mut writes = Vec::from_iter(&self.writes);
-        let headline = writes
-            .iter()
-            .rposition(|write| write.status == self.status && write.capability == self.capability);
-        if let Some(index) = headline {
-            writes.remove(index);
-        }
-        writes
-    }
-}
 
 impl Step {
     fn listed_name(&self) -> String {

@@ -6,8 +6,8 @@ use std::ops::Add;
 
 use serde_json::json;
 
-use super::commit::Key;
-use super::counter::{Share, Subject};
+use super::commit::{Key, Share};
+use super::counter::Subject;
 use super::state::{Phase, Run, Step};
 use super::status::Status;
 use crate::catalog::connector_of;

@@ -4,7 +4,6 @@
 use std::collections::BTreeSet;
 
 use purser_core::catalog::{Capability, Offer};
-use purser_core::signature;
 use purser_sandbox::Pin;
 use serde_json::{Value, json};
 
@@ -21,7 +20,7 @@ pub(super) fn between(before: &Offer, now: &Offer) -> Vec<String> {
                 let texts = [&new.declared.summary, &new.declared.description];
                 let texts =
                     texts.into_iter().filter(|it| !it.is_empty()).map(|it| format!("{it:?}"));
-                ("added  ", [class(new), signature::call(new)].into_iter().chain(texts).collect())
+                ("added  ", [class(new), new.call_signature()].into_iter().chain(texts).collect())
             }
         };
         if details.is_empty() {

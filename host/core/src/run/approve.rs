@@ -1,102 +1,20 @@
-//! Requests for approval, and the rules of answering one.
+//! The rules for approving or declining a request, through an operator or the requester's own client.
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
-
-use super::decide::{CommandError, History, Ruling, Verdict};
-use super::dedup::Completion;
-use super::event::{Event, Proposal};
+use super::approval::{Approval, Approver, Channel};
+use super::event::Event;
+use super::input::CommandError;
+use super::request::{Request, RequestState};
 use super::state::{Phase, Run};
 use super::status::Status;
-use crate::boundary::Output;
-use crate::{ApprovalId, Digest, Principal, Problem, RoleName, Timestamp};
+use super::verdict::{Ruling, Verdict};
+use crate::{ApprovalId, Digest, Problem, Timestamp};
 
 /// Each form is a record in the journal, so a client that asks without end is sent to the console.
 const MAX_FORMS: usize = 8;
 
-/// How an answer arrived.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Channel {
-    /// With an `operator` token, which no agent holds.
-    Operator,
-    /// Through the requester's own MCP client, which proves no human.
-    InBand,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Approver {
-    #[serde(flatten)]
-    pub principal: Principal,
-    pub roles: BTreeSet<RoleName>,
-    pub channel: Channel,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Approval {
-    pub by: Approver,
-    /// A step that has not left by then does not leave on it.
-    pub valid_until: Timestamp,
-    pub note: Option<String>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum RequestState {
-    Waiting,
-    Approved,
-    Declined,
-    Expired,
-    /// Its step ended or changed before it was used.
-    Withdrawn,
-}
-
-impl RequestState {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Waiting => "waiting",
-            Self::Approved => "approved",
-            Self::Declined => "declined",
-            Self::Expired => "expired",
-            Self::Withdrawn => "withdrawn",
-        }
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Request {
-    pub id: ApprovalId,
-    pub step: usize,
-    pub state: RequestState,
-    pub proposal: Proposal,
-    /// The digest of what the approver was shown. An approval counts for nothing else.
-    pub binding: Digest,
-    /// The rules that asked. An approval counts for no other.
-    pub rules: Vec<String>,
-    pub(super) wording: Vec<Digest>,
-    pub history: History,
-    pub reason: String,
-    pub requested_at: Timestamp,
-    pub expires_at: Timestamp,
-    pub grants: Vec<Approval>,
-    /// The last time that an equal write happened.
-    pub earlier: Option<Completion>,
-    /// That write's result, unless it ended in a tool's error.
-    pub earlier_result: Option<Output>,
-    /// The tool's error, if that write ended in one and so may have acted in part.
-    pub earlier_error: Option<Problem>,
-    /// The digests of the nonces that are out with the requester's client.
-    pub forms: Vec<Digest>,
-}
-
 impl Request {
-    /// Whether it showed its approvers every rule that now asks, as it now reads.
-    pub fn covers(&self, verdict: &Verdict) -> bool {
-        verdict.rules.iter().all(|rule| self.rules.contains(rule))
-            && verdict.wording.iter().all(|text| self.wording.contains(text))
-    }
-
     fn check_open(&self, run: &Run, now: Timestamp) -> Result<(), CommandError> {
         if self.state != RequestState::Waiting || run.current().phase != Phase::Asking {
             return Err(CommandError::AlreadyDecided(self.state));

@@ -1,102 +1,19 @@
-//! What an earlier, equal write means for a new step: the rules of repeats.
+//! The rules of deduplication: what an earlier, equal write means for a step, and what the step
+//! records for later ones.
 
-use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
 use serde_json::Value;
 
-use super::dedup::{Completion, DedupKey, DedupOwner, DedupRecord, RESEND_WINDOW};
-use super::event::{Baseline, Proposal, is_default};
+use super::dedup::{Completion, DedupKey, DedupOwner, DedupRecord, Earlier, RESEND_WINDOW};
+use super::event::{Baseline, Proposal};
+use super::input::{Doubt, Precedent};
 use super::state::{Phase, Run, Step};
 use super::status::Status;
 use super::write_count::WriteCount;
 use crate::args::canonical;
-use crate::boundary::Output;
 use crate::plan::{self, PlanError};
-use crate::{Digest, Problem, RepeatHandle, RunId, Timestamp, UserId};
-
-pub const POSSIBLE_DUPLICATE: &str = "possible_duplicate";
-
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub enum Precedent {
-    /// No equal write stands in the step's way.
-    #[default]
-    None,
-    /// An equal write has not ended, and the step waits for it.
-    Unsettled(DedupOwner),
-    Declined,
-    /// The step is a re-send of this write, and reports its outcome.
-    Duplicate(Earlier),
-    /// The step may be a re-send of this write, or may be meant. Only its caller or an approver knows.
-    Possible(Earlier, Doubt),
-}
-
-impl Precedent {
-    /// Whether the step sends nothing and asks nobody, whatever policy says of it.
-    pub fn is_decisive(&self) -> bool {
-        !matches!(self, Self::None | Self::Possible(..))
-    }
-
-    /// Whether the step would report the outcome of a write that someone other than `user` made.
-    pub fn is_of_another(&self, user: &UserId) -> bool {
-        match self {
-            Self::Unsettled(leader) => leader.user != *user,
-            Self::Duplicate(earlier) => earlier.user != *user,
-            Self::None | Self::Declined | Self::Possible(..) => false,
-        }
-    }
-}
-
-/// An equal write that has ended. It is part of an event, and so a stored format.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Earlier {
-    pub run: RunId,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub step: usize,
-    pub user: UserId,
-    /// When it ended. Events of release 0.1.0 do not say.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub at: Option<Timestamp>,
-    /// Null if it ended in a tool's error, or has been undone.
-    pub output: Output,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub tool_error: Option<Problem>,
-    /// The names of the new step's arguments that differ from this write's.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub differing_args: Vec<String>,
-}
-
-/// Why an earlier result cannot stand for a new step.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Doubt {
-    WrittenSince,
-    OtherAccount,
-    /// The step's `repeat_of` does not name the latest equal write.
-    StaleHandle,
-    /// The connector has found that the vendor failed or reversed the earlier write.
-    Undone,
-}
-
-impl Doubt {
-    pub(super) fn explanation(self) -> &'static str {
-        match self {
-            Self::WrittenSince => {
-                "An equal write was made earlier, and other writes have followed it, so its outcome may no longer hold."
-            }
-            Self::OtherAccount => {
-                "An equal write was made earlier, but the connector's settings or credential have changed since, so it may have gone to another account."
-            }
-            Self::StaleHandle => {
-                "An equal write was made earlier, and the repeat_of that was given does not name it."
-            }
-            Self::Undone => {
-                "An equal write was reported as done, but the vendor has since failed or reversed it. Check that it has not been made up for in another way."
-            }
-        }
-    }
-
-    pub(super) fn refusal(self) -> Problem {
-        Problem::new(POSSIBLE_DUPLICATE, format!("{} Nothing was sent now.", self.explanation()))
-    }
-}
+use crate::{Digest, RepeatHandle, RunId, Timestamp};
 
 /// What the host has read, besides the record, to judge an equal write by.
 #[derive(Debug, Clone, Copy, Default)]
@@ -130,23 +47,22 @@ impl Completion {
     fn handle(&self) -> RepeatHandle {
         self.run.repeat_handle(self.step)
     }
+
+    /// The arguments of `proposal` that this write did not have, or had with another value.
+    fn differing_args(&self, proposal: &Proposal) -> Vec<String> {
+        let Some(earlier) = &self.args else { return Vec::new() };
+        let differing = proposal.arg_digests().filter(|(name, it)| earlier.get(name) != Some(it));
+        differing.map(|(name, _)| name).collect()
+    }
 }
 
-impl DedupRecord {
-    pub(super) fn earlier(&self) -> Option<(&Completion, Earlier)> {
-        let mark = self.latest()?;
-        let tool_error = self.tool_error.as_ref().map(|(_, error)| error.clone());
-        let done = self.done.as_ref().filter(|_| tool_error.is_none());
-        let earlier = Earlier {
-            run: mark.run.clone(),
-            step: mark.step,
-            user: mark.user.clone(),
-            at: Some(mark.at),
-            output: done.map_or_else(|| Value::Null.into(), |(_, output)| output.clone()),
-            tool_error,
-            differing_args: Vec::new(),
-        };
-        Some((mark, earlier))
+impl Proposal {
+    /// An effect field counts by its canonical value, so an alias of an id is no difference.
+    fn arg_digests(&self) -> impl Iterator<Item = (String, Digest)> {
+        self.args.as_value().as_object().into_iter().flatten().map(|(name, given)| {
+            let value = self.facts.effect.get(name).unwrap_or(given);
+            (name.clone(), Digest::of_json(canonical(value)))
+        })
     }
 }
 
@@ -161,7 +77,7 @@ impl Step {
 }
 
 impl Run {
-    pub(super) fn plan_of_several(&self) -> Option<Digest> {
+    fn plan_of_several(&self) -> Option<Digest> {
         let planned = self.steps().iter().map(|step| &step.planned);
         (self.steps().len() > 1).then(|| plan::fingerprint(planned))
     }
@@ -337,5 +253,56 @@ impl Run {
             first_run: Some(self.id.clone()),
             ..plan_error
         })
+    }
+
+    /// What a step has to say of its effect keys, in the order it is to be written.
+    pub(super) fn claims(&self, step: &Step) -> Vec<(DedupKey, DedupRecord)> {
+        let own = step.reserved.iter().map(|(dedup, before)| {
+            let mark = |at: &Timestamp| self.mark(step, *dedup, *at);
+            let dedup_record = match &step.phase {
+                Phase::Ended { status: Status::Done, at, .. } => {
+                    let output = step.output.clone().unwrap_or_else(|| Value::Null.into());
+                    DedupRecord { done: Some((mark(at), output)), ..DedupRecord::default() }
+                }
+                Phase::Ended { status: Status::Uncertain, error: Some(error), at } => DedupRecord {
+                    done: before.done.clone(),
+                    tool_error: Some((mark(at), error.clone())),
+                    ..DedupRecord::default()
+                },
+                Phase::Ended { status: Status::Declined, at, .. } => {
+                    DedupRecord { declined: Some(mark(at)), ..before.clone() }
+                }
+                Phase::Ended { .. } => before.clone(),
+                _ => {
+                    let holder = DedupOwner {
+                        run: self.id.clone(),
+                        step: step.number,
+                        user: self.principal.user.clone(),
+                        status: step.status(),
+                        approval: self.notice(step),
+                    };
+                    DedupRecord { open: Some(holder), ..before.clone() }
+                }
+            };
+            (*dedup, dedup_record)
+        });
+        step.given_back.iter().cloned().chain(own).collect()
+    }
+
+    fn mark(&self, step: &Step, dedup: DedupKey, at: Timestamp) -> Completion {
+        let declared = step.assessed.as_ref().filter(|_| !dedup.assumed);
+        Completion {
+            run: self.id.clone(),
+            step: step.number,
+            user: self.principal.user.clone(),
+            repeat: step.assessed.as_ref().is_some_and(|(proposal, _)| step.is_repeat(proposal)),
+            at,
+            until: at + Duration::from_secs(dedup.window_secs),
+            repeat_of: step.planned.repeat_of.clone(),
+            plan: self.plan_of_several(),
+            account: step.baseline.account,
+            writes: step.baseline.writes.map(|before| before + step.write_count().finished()),
+            args: declared.map(|(proposal, _)| proposal.arg_digests().collect()),
+        }
     }
 }

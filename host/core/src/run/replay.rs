@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::consent::Channel;
-use super::decide::{Assessment, Clearance, Input, decide};
+use super::approval::Channel;
+use super::decide::decide;
 use super::dedup::DedupRecord;
 use super::event::{Entry, Event};
-use super::precedent::{Doubt, Precedent};
+use super::input::{Assessment, Clearance, Doubt, Input, Precedent};
 use super::state::{Phase, Run};
 use super::status::Status;
 use crate::RunId;

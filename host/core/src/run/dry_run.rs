@@ -1,8 +1,8 @@
 //! Moves a draft that will never be stored past steps that were not carried out, so that a dry run
 //! judges each step as the real run would: after the totals and the taint of those before it.
 
-use super::decide::Assessment;
 use super::event::{Entry, Event};
+use super::input::Assessment;
 use super::pending_run::PendingRun;
 use super::status::Status;
 use crate::Timestamp;

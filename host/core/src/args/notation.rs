@@ -1,0 +1,49 @@
+//! The compact notation for a schema's types that signatures use.
+
+use serde_json::Value;
+
+use super::shape::Shape;
+
+/// How far nested objects are spelt out.
+pub(crate) const DEPTH: usize = 3;
+
+/// `argument: type, optional?: type = default`.
+pub(crate) fn typed_fields(object: Shape, depth: usize) -> String {
+    let fields = object.offered_properties().map(|(name, field)| {
+        let mark = if object.requires(name) { "" } else { "?" };
+        let default = field.keyword("default").map(|value| format!(" = {value}"));
+        let needed_with = match Vec::from_iter(object.dependants(name))[..] {
+            [] => String::new(),
+            ref others => format!(" (required with {})", others.join(" or ")),
+        };
+        format!("{name}{mark}: {}{}{needed_with}", kind(field, depth), default.unwrap_or_default())
+    });
+    fields.collect::<Vec<_>>().join(", ")
+}
+
+pub(crate) fn kind(shape: Shape, depth: usize) -> String {
+    if let Some(choices) = shape.choices() {
+        return choices.iter().map(ToString::to_string).collect::<Vec<_>>().join("|");
+    }
+    let kinds = shape.types().map(|name| match name {
+        "array" if depth > 0 => format!("[{}]", kind(shape.items(), depth - 1)),
+        "object" if depth > 0 && shape.properties().next().is_some() => {
+            format!("{{{}}}", typed_fields(shape, depth - 1))
+        }
+        "integer" | "number" => format!("{name}{}", range(shape)),
+        _ => name.to_owned(),
+    });
+    Some(kinds.collect::<Vec<_>>().join("|"))
+        .filter(|text| !text.is_empty())
+        .unwrap_or("any".into())
+}
+
+fn range(shape: Shape) -> String {
+    let bound = |name| shape.keyword(name).map(Value::to_string);
+    match (bound("minimum"), bound("maximum")) {
+        (Some(least), Some(most)) => format!(" {least}..{most}"),
+        (Some(least), None) => format!(" >={least}"),
+        (None, Some(most)) => format!(" <={most}"),
+        (None, None) => String::new(),
+    }
+}

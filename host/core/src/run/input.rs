@@ -1,0 +1,187 @@
+//! What can be fed to [`decide`](super::decide()), and why it may refuse a command.
+
+use std::time::Duration;
+
+use super::approval::Approver;
+use super::dedup::{DedupOwner, DedupRecord, Earlier};
+use super::event::{Baseline, Proposal};
+use super::request::RequestState;
+use super::status::Status;
+use super::verdict::Verdict;
+use crate::boundary::{Delay, Finding, Outcome};
+use crate::{ApprovalId, Digest, Problem, RunId, UserId};
+
+pub const POSSIBLE_DUPLICATE: &str = "possible_duplicate";
+
+/// Something that happened to a run.
+#[derive(Debug, Clone)]
+pub enum Input {
+    /// Only that time has passed, or that the last input has consequences.
+    Tick,
+    Assessed(Box<Assessment>),
+    /// The step cannot be assessed, or is a read whose result may not be given. It ends as `Denied`
+    /// or `Failed`.
+    Rejected(Status, Problem),
+    /// The step cannot be assessed just now.
+    Unready(Delay),
+    /// What the record that the step follows now means for it.
+    Watched(Box<Precedent>),
+    /// The run that the step must wait for, if there is one.
+    Ahead(Option<RunId>),
+    /// The kill switch, as it stands.
+    Switched {
+        paused: bool,
+    },
+    /// Whether the next attempt may leave.
+    Cleared(Clearance),
+    /// The attempt in flight is not this driver's, so its sender has lost the lease.
+    Abandoned,
+    Answered {
+        step: usize,
+        attempt: u32,
+        outcome: Outcome,
+    },
+    Reconciled(Finding),
+    Answer {
+        id: ApprovalId,
+        by: Approver,
+        approve: bool,
+        note: Option<String>,
+    },
+    /// The requester's own client is about to be asked.
+    Offer {
+        id: ApprovalId,
+        nonce: Digest,
+    },
+    /// It has said yes.
+    Confirm {
+        id: ApprovalId,
+        nonce: Digest,
+    },
+    Cancel {
+        by: UserId,
+    },
+    Settle {
+        step: usize,
+        by: UserId,
+        happened: bool,
+        note: Option<String>,
+    },
+}
+
+/// All that the host gathered about the current step.
+#[derive(Debug, Clone)]
+pub struct Assessment {
+    pub proposal: Proposal,
+    pub verdict: Verdict,
+    /// The value under the proposal's effect key.
+    pub dedup_record: DedupRecord,
+    /// What that value means for the step.
+    pub precedent: Precedent,
+    pub baseline: Baseline,
+    pub paused: bool,
+    /// The run with an earlier write that this one must wait for. It is looked for only if the step
+    /// [respects order](Self::respects_order).
+    pub ahead: Option<RunId>,
+    pub approval_lifetime: Duration,
+}
+
+/// What an earlier, equal write means for a new step.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Precedent {
+    /// No equal write stands in the step's way.
+    #[default]
+    None,
+    /// An equal write has not ended, and the step waits for it.
+    Unsettled(DedupOwner),
+    Declined,
+    /// The step is a re-send of this write, and reports its outcome.
+    Duplicate(Earlier),
+    /// The step may be a re-send of this write, or may be meant. Only its caller or an approver knows.
+    Possible(Earlier, Doubt),
+}
+
+impl Precedent {
+    /// Whether the step sends nothing and asks nobody, whatever policy says of it.
+    pub fn is_decisive(&self) -> bool {
+        !matches!(self, Self::None | Self::Possible(..))
+    }
+
+    /// Whether the step would report the outcome of a write that someone other than `user` made.
+    pub fn is_of_another(&self, user: &UserId) -> bool {
+        match self {
+            Self::Unsettled(leader) => leader.user != *user,
+            Self::Duplicate(earlier) => earlier.user != *user,
+            Self::None | Self::Declined | Self::Possible(..) => false,
+        }
+    }
+}
+
+/// Why an earlier result cannot stand for a new step.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Doubt {
+    WrittenSince,
+    OtherAccount,
+    /// The step's `repeat_of` does not name the latest equal write.
+    StaleHandle,
+    /// The connector has found that the vendor failed or reversed the earlier write.
+    Undone,
+}
+
+impl Doubt {
+    pub(super) fn explanation(self) -> &'static str {
+        match self {
+            Self::WrittenSince => {
+                "An equal write was made earlier, and other writes have followed it, so its outcome may no longer hold."
+            }
+            Self::OtherAccount => {
+                "An equal write was made earlier, but the connector's settings or credential have changed since, so it may have gone to another account."
+            }
+            Self::StaleHandle => {
+                "An equal write was made earlier, and the repeat_of that was given does not name it."
+            }
+            Self::Undone => {
+                "An equal write was reported as done, but the vendor has since failed or reversed it. Check that it has not been made up for in another way."
+            }
+        }
+    }
+
+    pub(super) fn refusal(self) -> Problem {
+        Problem::new(POSSIBLE_DUPLICATE, format!("{} Nothing was sent now.", self.explanation()))
+    }
+}
+
+/// The result of the last check before an attempt is sent.
+#[derive(Debug, Clone)]
+pub enum Clearance {
+    Go,
+    Paused,
+    Denied(Problem),
+}
+
+/// Why a person's command does not apply. The run is unchanged.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum CommandError {
+    #[error("there is no such request for approval")]
+    NoSuchRequest,
+    #[error("a request cannot be decided by the user who made it")]
+    OwnRequest,
+    #[error("the request is no longer open: it is {}", .0.as_str())]
+    AlreadyDecided(RequestState),
+    #[error("you have approved this request, and it needs another approver")]
+    AlreadyApproved,
+    #[error("the request cannot be confirmed through the requester's own client")]
+    NotInBand,
+    #[error("that form was not issued for this request")]
+    UnknownForm,
+    #[error("the run has already ended as {0}")]
+    AlreadyEnded(Status),
+    #[error("the run has no step {0}")]
+    NoSuchStep(usize),
+    #[error("only an uncertain step can be settled, and this one is {0}")]
+    NotUncertain(Status),
+    #[error("this step ended with its tool's own error, and does not wait to be settled")]
+    NeedsNoSettling,
+    #[error("this step only follows an equal one in {0}; settle that one")]
+    OnlyFollows(RunId),
+}

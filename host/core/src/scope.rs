@@ -1,0 +1,69 @@
+//! Scopes, which say which capabilities a role or a token may use.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ConnectorName;
+
+/// `CONNECTOR.SCOPE`, `CONNECTOR.*` or `*`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct ScopePattern(String);
+
+impl ScopePattern {
+    pub fn covers(&self, scope: &str) -> bool {
+        self.0.strip_suffix('*').map_or(self.0 == scope, |prefix| scope.starts_with(prefix))
+    }
+}
+
+/// Whether `word` can follow a connector's name in a scope.
+pub(crate) fn is_scope_word(word: &str) -> bool {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "_-.".contains(c);
+    (1..=64).contains(&word.len()) && word.chars().all(allowed)
+}
+
+impl FromStr for ScopePattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let is_valid = text == "*"
+            || text.split_once('.').is_some_and(|(connector, word)| {
+                connector.parse::<ConnectorName>().is_ok() && (word == "*" || is_scope_word(word))
+            });
+        is_valid.then(|| Self(text.to_owned())).ok_or_else(|| {
+            format!("{text:?} is not a valid scope: write CONNECTOR.SCOPE, CONNECTOR.* or *")
+        })
+    }
+}
+
+impl TryFrom<String> for ScopePattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl fmt::Display for ScopePattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Scopes(pub BTreeSet<ScopePattern>);
+
+impl Scopes {
+    /// Whether a scope, or all that a pattern stands for, is among these.
+    pub fn covers(&self, scope: &str) -> bool {
+        self.0.iter().any(|pattern| pattern.covers(scope))
+    }
+
+    pub(crate) fn has_any_in(&self, connector: &ConnectorName) -> bool {
+        let prefix = format!("{connector}.");
+        self.0.iter().any(|pattern| pattern.0 == "*" || pattern.0.starts_with(&prefix))
+    }
+}
