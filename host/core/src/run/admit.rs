@@ -28,8 +28,8 @@ pub(super) fn assessed(run: &Run, assessment: Assessment, now: Timestamp) -> Vec
         approval_lifetime,
     } = assessment;
     let step = run.current();
-    if step.is_repeat(&proposal) && proposal.risk.is_write() {
-        ask_about_repeat(&mut verdict, !run.grants(step.number).is_empty());
+    if is_repeated_write(run, &proposal) {
+        add_repeat_rule(&mut verdict, !run.grants(step.number).is_empty());
     }
     let mut events = vec![Event::Assessed {
         proposal: Box::new(proposal.clone()),
@@ -117,11 +117,14 @@ pub(super) fn requeued(run: &Run, ahead: Option<RunId>) -> Option<Event> {
     }
 }
 
-fn ask_about_repeat(verdict: &mut Verdict, is_approved: bool) {
+fn is_repeated_write(run: &Run, proposal: &Proposal) -> bool {
+    run.current().is_repeat(proposal) && proposal.risk.is_write()
+}
+
+/// Makes a deliberate repeat need an approver, unless policy denies it.
+fn add_repeat_rule(verdict: &mut Verdict, is_approved: bool) {
     const WHY: &str = "It is marked as a deliberate repeat of an equal write.";
     match &mut verdict.ruling {
-        // A verdict from the journal has been through this before.
-        Ruling::Ask { reason, .. } if reason.ends_with(WHY) => return,
         Ruling::Deny(_) => return,
         Ruling::Ask { reason, in_band, .. } => {
             (*reason, *in_band) = (format!("{reason} {WHY}"), false)
@@ -133,6 +136,19 @@ fn ask_about_repeat(verdict: &mut Verdict, is_approved: bool) {
         }
     }
     verdict.rules.push(REPEAT_RULE.into());
+}
+
+/// The journal records a verdict with the repeat rule added. Replay takes the rule off, so that it
+/// is not added twice.
+pub(super) fn without_repeat_rule(
+    run: &Run,
+    proposal: &Proposal,
+    mut recorded: Verdict,
+) -> Verdict {
+    if is_repeated_write(run, proposal) && matches!(recorded.ruling, Ruling::Ask { .. }) {
+        recorded.rules.pop_if(|rule| rule == REPEAT_RULE);
+    }
+    recorded
 }
 
 fn binding(run: &Run, proposal: &Proposal) -> Digest {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::admit::without_repeat_rule;
 use super::approval::Channel;
 use super::decide::decide;
 use super::dedup::DedupRecord;
@@ -99,8 +100,8 @@ fn input_of(run: &Run, entry: &Entry) -> Input {
     let Some(first) = entry.events.first().cloned() else { return Input::Tick };
     match first {
         Event::Assessed { proposal, verdict, baseline } => Input::Assessed(Box::new(Assessment {
+            verdict: without_repeat_rule(run, &proposal, verdict),
             proposal: *proposal,
-            verdict,
             dedup_record: dedup_record_of(entry),
             precedent: precedent_of(entry),
             baseline,
@@ -180,4 +181,27 @@ fn precedent_of(entry: &Entry) -> Precedent {
         _ => None,
     });
     seen.unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repeat_replays_whatever_the_wording_of_its_recorded_reason() {
+        let (at, digest) = ("2026-01-01T00:00:00Z", "0".repeat(64));
+        let plan = json!([{"capability": "a.b", "args": {}, "repeat": true}]);
+        let started = json!({"event": "started", "tenant": "t", "user": "u", "roles": [], "token_id": "tok_1", "plan": plan});
+        let proposal =
+            json!({"args": {}, "risk": "write", "component": digest, "settings": digest});
+        let ruling = json!({"ask": {"reason": "An earlier wording.", "satisfied": false}});
+        let verdict = json!({"ruling": ruling, "rules": ["purser:repeat"], "policy": digest});
+        let assessed = json!({"event": "assessed", "proposal": proposal, "verdict": verdict});
+        let journal = json!([
+            {"at": at, "step": 0, "events": [started]},
+            {"at": at, "step": 1, "events": [assessed, {"event": "held"}]},
+        ]);
+        let entries: Vec<Entry> = serde_json::from_str(&journal.to_string()).unwrap();
+        assert_eq!(retrace("run_1".parse().unwrap(), &entries, |_, _| ()).err(), None);
+    }
 }
