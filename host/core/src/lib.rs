@@ -9,7 +9,6 @@ mod digest;
 pub mod excerpt;
 mod ids;
 pub mod manifest;
-pub mod paging;
 pub mod plan;
 mod pointer;
 mod problem;

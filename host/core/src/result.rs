@@ -155,7 +155,7 @@ fn remove_continuations(value: &mut Value) {
 }
 
 /// At most how many bytes a character takes in JSON.
-pub(crate) fn escaped_length(c: char) -> usize {
+pub fn escaped_length(c: char) -> usize {
     match c {
         '"' | '\\' | '\n' | '\r' | '\t' => 2,
         ..' ' => 6,
@@ -164,7 +164,7 @@ pub(crate) fn escaped_length(c: char) -> usize {
 }
 
 /// The length of a value as compact JSON.
-pub(crate) fn size(value: &Value) -> usize {
+pub fn size(value: &Value) -> usize {
     struct Tally(usize);
     impl Write for Tally {
         fn write_str(&mut self, text: &str) -> fmt::Result {

@@ -3,11 +3,13 @@
 use std::panic::AssertUnwindSafe;
 
 use futures_util::FutureExt;
-use purser_core::paging::Cursor;
+use purser_core::Problem;
 use purser_core::plan::PlannedStep;
 use purser_core::run::{Report, Summary};
 use purser_engine::{Agent, Error, Forecast};
 use serde_json::{Value, json};
+
+use crate::paging::Cursor;
 
 /// How many runs `inspect` lists.
 const LATEST_RUNS: usize = 20;
@@ -23,17 +25,30 @@ pub(crate) enum Call {
     Latest,
 }
 
-pub(crate) enum Answer {
+/// Why a tool's name and arguments make no [`Call`].
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ParseError {
+    /// MCP treats this as an error of the protocol.
+    #[error("Unknown tool. {remedy}")]
+    UnknownTool { remedy: String },
+    /// The model gets this as the tool's result, so that it can correct the call.
+    #[error(transparent)]
+    Refused(#[from] Problem),
+}
+
+pub(crate) enum CallOutput {
     /// A form may follow these two.
     Submitted(Report),
     Awaited(Report),
     Reported(Report, Option<Cursor>),
-    Foreseen(Forecast),
-    Plain(Value),
+    DryRun(Forecast),
+    Json(Value),
 }
 
 /// rmcp sends nothing at all when a handler panics, and the client would wait for ever.
-pub(crate) async fn guarded<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+pub(crate) async fn catch_panic<T>(
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
     let outcome = AssertUnwindSafe(work).catch_unwind().await;
     outcome.unwrap_or_else(|_| Err(Error::Internal("a tool panicked".into())))
 }
@@ -49,26 +64,26 @@ fn listed(run: &Summary) -> Value {
 }
 
 impl Call {
-    pub(crate) async fn answer(self, agent: &Agent) -> Result<Answer, Error> {
+    pub(crate) async fn answer(self, agent: &Agent) -> Result<CallOutput, Error> {
         let id = |text: String| text.trim().parse().map_err(|_| Error::NoSuchRun);
         Ok(match self {
             Self::Discover { query, limit } => {
-                Answer::Plain(json!(agent.discover(&query, limit).await?))
+                CallOutput::Json(json!(agent.discover(&query, limit).await?))
             }
             Self::Run { steps, idempotency_key } => {
-                Answer::Submitted(agent.execute(steps, idempotency_key.as_deref()).await?)
+                CallOutput::Submitted(agent.execute(steps, idempotency_key.as_deref()).await?)
             }
             Self::DryRun { steps, idempotency_key } => {
-                Answer::Foreseen(agent.dry_run(steps, idempotency_key.as_deref()).await?)
+                CallOutput::DryRun(agent.dry_run(steps, idempotency_key.as_deref()).await?)
             }
-            Self::Wait(run) => Answer::Awaited(agent.wait(&id(run)?).await?),
-            Self::Cancel(run) => Answer::Reported(agent.cancel(&id(run)?).await?, None),
+            Self::Wait(run) => CallOutput::Awaited(agent.wait(&id(run)?).await?),
+            Self::Cancel(run) => CallOutput::Reported(agent.cancel(&id(run)?).await?, None),
             Self::Inspect { run_id, page } => {
-                Answer::Reported(agent.inspect(&id(run_id)?).await?, page)
+                CallOutput::Reported(agent.inspect(&id(run_id)?).await?, page)
             }
             Self::Latest => {
                 let runs = agent.latest(LATEST_RUNS).await?;
-                Answer::Plain(json!({"runs": runs.iter().map(listed).collect::<Vec<_>>()}))
+                CallOutput::Json(json!({"runs": runs.iter().map(listed).collect::<Vec<_>>()}))
             }
         })
     }

@@ -22,12 +22,12 @@ const TIMEOUT: Duration = Duration::from_mins(10);
 
 /// How a client can be asked.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Means {
+pub(crate) enum FormTransport {
     InputRequired,
     Elicitation,
 }
 
-impl Means {
+impl FormTransport {
     /// None for a client that has not declared forms. An empty declaration means forms.
     pub(crate) fn of(context: &RequestContext<RoleServer>, has_session: bool) -> Option<Self> {
         let declared = context.client_capabilities()?.elicitation;

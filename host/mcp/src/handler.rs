@@ -6,16 +6,18 @@ use purser_core::token::Secret;
 use purser_core::{Digest, TraceParent};
 use purser_engine::{Agent, Engine, Error};
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, Implementation, ListToolsResult,
-    PaginatedRequestParams, ServerCapabilities, ServerConfig,
+    CacheScope, CallToolRequestParams, CallToolResponse, CallToolResult, Implementation,
+    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::json;
 
-use crate::call::{Answer, Call, guarded};
-use crate::form::{self, Means};
-use crate::{Reply, Surface};
+use crate::call::{Call, CallOutput, ParseError, catch_panic};
+use crate::form::{self, FormTransport};
+use crate::{Reply, Surface, Tool, per_capability};
+
+const HOUR_MS: u64 = 3_600_000;
 
 #[derive(Clone)]
 pub(crate) struct Handler {
@@ -25,7 +27,7 @@ pub(crate) struct Handler {
 
 #[derive(Clone)]
 pub(crate) enum Caller {
-    /// The door has authenticated each request, and left its [`Agent`] in the extensions.
+    /// The HTTP route has authenticated each request, and left its [`Agent`] in the extensions.
     Http { has_session: bool },
     /// One token for the connection. It is checked on every call, so that revoking it takes effect.
     Stdio(Arc<Engine>, Secret),
@@ -45,10 +47,19 @@ impl ServerHandler for Handler {
     ) -> Result<ListToolsResult, ErrorData> {
         let refused = |error: Error| ErrorData::invalid_request(error.problem().message, None);
         let agent = self.agent(&mut context).await.map_err(refused)?;
-        if self.surface == Surface::Static {
-            agent.charge().map_err(refused)?;
-        }
-        Ok(self.surface.list(&agent, request.and_then(|it| it.cursor).as_deref()).await)
+        let list = match self.surface {
+            Surface::Discover => {
+                let tools = Tool::ALL.map(Tool::definition);
+                ListToolsResult::with_all_items(tools.into()).with_ttl_ms(HOUR_MS)
+            }
+            // This list changes with connectors and roles, so a client must not cache it.
+            Surface::Static => {
+                agent.charge().map_err(refused)?;
+                let cursor = request.and_then(|request| request.cursor);
+                per_capability::list(&agent, cursor.as_deref()).await.with_ttl_ms(0)
+            }
+        };
+        Ok(list.with_cache_scope(CacheScope::Private))
     }
 
     async fn call_tool(
@@ -57,7 +68,7 @@ impl ServerHandler for Handler {
         mut context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         // Boxed, because rmcp moves this future several times.
-        let response = Box::pin(guarded(self.respond(request, &mut context))).await;
+        let response = Box::pin(catch_panic(self.respond(request, &mut context))).await;
         response.unwrap_or_else(|error| Ok(complete(error.into())))
     }
 }
@@ -99,16 +110,22 @@ impl Handler {
         agent.note_activity().await;
         agent.charge()?;
         let has_session = !matches!(self.caller, Caller::Http { has_session: false });
-        let (means, arguments) =
-            (Means::of(context, has_session), request.arguments.unwrap_or_default());
-        let digest = (means.is_some() || request.request_state.is_some())
+        let (transport, arguments) =
+            (FormTransport::of(context, has_session), request.arguments.unwrap_or_default());
+        let digest = (transport.is_some() || request.request_state.is_some())
             .then(|| Digest::of_json(json!([request.name, arguments])));
-        let call = match self.surface.read(agent, &request.name, arguments).await {
-            Ok(call) => call.map_err(Error::Refused)?,
-            Err(unknown) => return Ok(Err(unknown)),
+        let call = match self.surface {
+            Surface::Discover => Tool::parse_call(&request.name, arguments),
+            Surface::Static => per_capability::parse_call(agent, &request.name, arguments).await,
         };
-        let finish =
-            |answer: Answer| answer.reply(self.surface, agent.reply_bytes()).map(complete).map(Ok);
+        let call = match call {
+            Ok(call) => call,
+            Err(ParseError::Refused(problem)) => return Err(Error::Refused(problem)),
+            Err(unknown) => return Ok(Err(ErrorData::invalid_params(unknown.to_string(), None))),
+        };
+        let finish = |answer: CallOutput| {
+            answer.reply(self.surface, agent.reply_bytes()).map(complete).map(Ok)
+        };
         let Some(digest) = digest.filter(|_| matches!(call, Call::Run { .. } | Call::Wait(_)))
         else {
             return finish(call.answer(agent).await?);
@@ -119,20 +136,20 @@ impl Handler {
                 (agent.answer_form(&state, digest, is_yes).await?, false)
             }
             None => match call.answer(agent).await? {
-                Answer::Submitted(report) => (report, true),
-                Answer::Awaited(report) => (report, false),
+                CallOutput::Submitted(report) => (report, true),
+                CallOutput::Awaited(report) => (report, false),
                 other => return finish(other),
             },
         };
         // If a form cannot be stored, the report still says where the run stands.
-        while let Some(means) = means
+        while let Some(transport) = transport
             && let Ok(Some(form)) = agent.offer(&report, digest, is_submission).await
         {
-            if means == Means::InputRequired {
+            if transport == FormTransport::InputRequired {
                 return Ok(Ok(CallToolResponse::InputRequired(form::input_required(&form)?)));
             }
             (report, is_submission) = (form::elicit(agent, &form, digest, context).await?, false);
         }
-        finish(Answer::Awaited(report))
+        finish(CallOutput::Awaited(report))
     }
 }

@@ -22,15 +22,16 @@ use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::json;
 use tokio::time::timeout;
 
-use crate::gauge::{Excess, JsonLimits, MAX_MESSAGE_SIZE};
 use crate::handler::{Caller, Handler};
+use crate::json_limits::{JsonLimits, LimitExceeded, MAX_MESSAGE_SIZE};
+use crate::reply::refusal;
 use crate::session::{self, SESSION_ID, Sessions};
 use crate::{OriginCheck, Surface, mint};
 
 /// How long the rest of a body that is too large is read and dropped.
-const DRAIN_FOR: Duration = Duration::from_secs(5);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 /// A request holds a place while its body is read.
-const BODY_WITHIN: Duration = Duration::from_secs(10);
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 const METADATA: &str = "/.well-known/oauth-protected-resource";
 
 struct Endpoint {
@@ -43,7 +44,7 @@ struct Endpoint {
 /// `/mcp`, `/mcp/`, `/tokens` and the metadata of RFC 9728.
 pub fn routes(engine: Arc<Engine>, origin_check: Arc<OriginCheck>, surface: Surface) -> Router {
     let config = || {
-        // The doorman checks hosts, from settings that can change.
+        // `OriginCheck` checks hosts instead, from settings that can change.
         StreamableHttpServerConfig::default()
             .with_max_request_body_bytes(MAX_MESSAGE_SIZE)
             .disable_allowed_hosts()
@@ -114,7 +115,7 @@ impl Endpoint {
     fn admit(&self, headers: &HeaderMap) -> Result<Secret, Error> {
         self.origin_check
             .check(headers)
-            .map_err(|why| Error::Refused(Problem::new("forbidden", why)))?;
+            .map_err(|why| Error::Refused(Problem::new("forbidden", why.to_string())))?;
         bearer(headers)
     }
 
@@ -134,7 +135,7 @@ impl Endpoint {
             .insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
 
         let (head, body) = request.into_parts();
-        let body = match timeout(BODY_WITHIN, read(body)).await {
+        let body = match timeout(BODY_TIMEOUT, read(body)).await {
             Ok(Ok(body)) => body,
             Ok(Err(refusal)) => return Ok(refusal.into_response()),
             Err(_) => {
@@ -208,22 +209,18 @@ pub fn bearer(headers: &HeaderMap) -> Result<Secret, Error> {
 
 /// A body that is within the limits.
 async fn read(body: Body) -> Result<Vec<u8>, (StatusCode, Json<ServerJsonRpcMessage>)> {
-    let (mut pieces, mut bytes, mut gauge) =
+    let (mut pieces, mut bytes, mut limits) =
         (body.into_data_stream(), Vec::new(), JsonLimits::default());
     // A body that breaks off is not JSON, and is refused as such.
     while let Some(Ok(piece)) = pieces.next().await {
-        gauge.feed(&piece);
-        if gauge.check() == Err(Excess::Size) {
+        limits.feed(&piece);
+        if limits.check() == Err(LimitExceeded::Size) {
             // Most clients read no answer until they have sent everything.
-            tokio::spawn(timeout(DRAIN_FOR, pieces.take_while(|it| ready(it.is_ok())).count()));
-            return Err((StatusCode::PAYLOAD_TOO_LARGE, Json(gauge.refusal(Excess::Size))));
+            tokio::spawn(timeout(DRAIN_TIMEOUT, pieces.take_while(|it| ready(it.is_ok())).count()));
+            return Err((StatusCode::PAYLOAD_TOO_LARGE, Json(limits.refusal(LimitExceeded::Size))));
         }
         bytes.extend_from_slice(&piece);
     }
-    gauge.check().map_err(|excess| (StatusCode::BAD_REQUEST, Json(gauge.refusal(excess))))?;
+    limits.check().map_err(|exceeded| (StatusCode::BAD_REQUEST, Json(limits.refusal(exceeded))))?;
     Ok(bytes)
-}
-
-pub(crate) fn refusal(status: StatusCode, problem: &Problem) -> Response {
-    (status, Json(json!({ "error": problem }))).into_response()
 }

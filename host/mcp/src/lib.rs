@@ -2,12 +2,13 @@
 //! `inspect`, or one tool per capability.
 
 mod call;
-mod door;
 mod form;
-mod gauge;
 mod handler;
 pub mod http;
+mod json_limits;
 mod mint;
+mod origin_check;
+mod paging;
 mod per_capability;
 mod reply;
 mod request;
@@ -16,7 +17,7 @@ pub mod stdio;
 mod surface;
 mod tools;
 
-pub use door::OriginCheck;
+pub use origin_check::OriginCheck;
 pub use reply::Reply;
 pub use surface::Surface;
 pub use tools::Tool;

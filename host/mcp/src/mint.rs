@@ -1,5 +1,6 @@
 //! `POST /tokens`: a narrower, short-lived `mcp` token for the caller's own user.
 
+use std::fmt::Display;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
@@ -20,7 +21,7 @@ const MAX_BODY: usize = 16 << 10;
 /// An unknown field is refused, since ignoring one would give a wider token than was meant.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Wish {
+struct MintRequest {
     scopes: Option<Scopes>,
     ttl: Option<Lifetime>,
     max_calls: Option<NonZeroU32>,
@@ -33,24 +34,22 @@ enum Lifetime {
     Text(String),
 }
 
-async fn narrowing(body: Body) -> Result<Narrowing, String> {
-    let body = to_bytes(body, MAX_BODY).await.map_err(|_| "it is longer than 16 KiB")?;
-    let Wish { scopes, ttl, max_calls } = match body.trim_ascii() {
-        [] => Wish::default(),
-        text => serde_json::from_slice(text).map_err(|error| error.to_string())?,
+fn bad_body(cause: impl Display) -> Error {
+    Error::Refused(Problem::new("invalid_request", format!("The body is wrong: {cause}.")))
+}
+
+pub(crate) async fn mint(minter: Minter<'_>, body: Body) -> Result<Response, Error> {
+    let body = to_bytes(body, MAX_BODY).await.map_err(|_| bad_body("it is longer than 16 KiB"))?;
+    let MintRequest { scopes, ttl, max_calls } = match body.trim_ascii() {
+        [] => MintRequest::default(),
+        text => serde_json::from_slice(text).map_err(bad_body)?,
     };
     let lifetime = ttl.map(|ttl| match ttl {
         Lifetime::Seconds(seconds) => Ok(Duration::from_secs(seconds.get().into())),
         Lifetime::Text(text) => parse_duration(&text),
     });
-    Ok(Narrowing { scopes, lifetime: lifetime.transpose()?, max_calls })
-}
-
-pub(crate) async fn mint(minter: Minter<'_>, body: Body) -> Result<Response, Error> {
-    let narrowing = narrowing(body).await.map_err(|why| {
-        Error::Refused(Problem::new("invalid_request", format!("The body is wrong: {why}.")))
-    })?;
-    let (token, secret) = minter.mint(narrowing).await?;
+    let lifetime = lifetime.transpose().map_err(bad_body)?;
+    let (token, secret) = minter.mint(Narrowing { scopes, lifetime, max_calls }).await?;
     let reply = json!({
         "token": secret.reveal(),
         "id": token.id,

@@ -8,19 +8,15 @@ use std::sync::Arc;
 use purser_core::args::AmbiguousNulls;
 use purser_core::catalog::{Capability, Catalog};
 use purser_core::manifest::Risk;
-use purser_core::plan::PlannedStep;
-use purser_core::{Digest, Problem, args, closest, signature};
+use purser_core::{Digest, args, closest, signature};
 use purser_engine::Agent;
 use rmcp::model::{self, ListToolsResult, ToolAnnotations};
 use serde_json::{Map, Value, json};
 
-use crate::call::Call;
+use crate::call::{Call, ParseError};
+use crate::surface::{REPEAT, REPEAT_OF};
 use crate::{Tool, request};
 
-/// The argument that stands for a step's `repeat`.
-pub(crate) const REPEAT: &str = "purser_repeat";
-/// The argument that stands for a step's `repeat_of`.
-pub(crate) const REPEAT_OF: &str = "purser_repeat_of";
 const WAIT: &str = "wait";
 /// Many clients read only the first page.
 const PAGE: usize = 2_000;
@@ -90,15 +86,14 @@ pub(crate) async fn list(agent: &Agent, cursor: Option<&str>) -> ListToolsResult
     list
 }
 
-/// If there is no such tool, it says what to do.
-pub(crate) async fn read(
+pub(crate) async fn parse_call(
     agent: &Agent,
     name: &str,
     mut arguments: Map<String, Value>,
-) -> Result<Result<Call, Problem>, String> {
+) -> Result<Call, ParseError> {
     match name {
-        WAIT => return Ok(request::wait(arguments)),
-        _ if name == Tool::Inspect.name() => return Ok(request::inspect(arguments)),
+        WAIT => return Ok(request::wait(arguments)?),
+        _ if name == Tool::Inspect.name() => return Ok(request::inspect(arguments)?),
         _ => {}
     }
     let dotted = name.replace("__", ".");
@@ -110,15 +105,16 @@ pub(crate) async fn read(
     };
     let Some(capability) = capability else {
         if catalog.awaits(&dotted) {
-            return Ok(Err(Catalog::still_loading()));
+            return Err(Catalog::still_loading().into());
         }
         if let Some(failure) = catalog.load_failure(&dotted) {
-            return Ok(Err(failure));
+            return Err(failure.into());
         }
-        return Err(match closest(name, agent.usable_in(&catalog).map(|it| it.name.as_str())) {
+        let remedy = match closest(name, agent.usable_in(&catalog).map(|it| it.name.as_str())) {
             Some(meant) => format!("Did you mean {}?", tool_name(meant)),
             None => "List the tools again, and use a name exactly as it stands there.".into(),
-        });
+        };
+        return Err(ParseError::UnknownTool { remedy });
     };
     let mut step = json!({"capability": capability.name});
     if takes(capability, REPEAT) {
@@ -132,14 +128,10 @@ pub(crate) async fn read(
         step["args_json"] = arguments.shift_remove("args_json").into();
     }
     step["args"] = arguments.into();
-    Ok(request::step(step).map(|step| Call::Run {
-        steps: vec![PlannedStep {
-            ambiguous_nulls: AmbiguousNulls::Ignore,
-            trusts_empty_args: true,
-            ..step
-        }],
-        idempotency_key: None,
-    }))
+    let mut step = request::step(step)?;
+    step.ambiguous_nulls = AmbiguousNulls::Ignore;
+    step.trusts_empty_args = true;
+    Ok(Call::Run { steps: vec![step], idempotency_key: None })
 }
 
 #[cfg(test)]

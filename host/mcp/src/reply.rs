@@ -1,12 +1,16 @@
 //! What an agent is told. The engine's reports and errors become replies here and nowhere else.
 
+use axum::Json;
+use axum::response::{IntoResponse, Response};
+use http::StatusCode;
+use purser_core::Problem;
 use purser_core::run::{Advice, Report, StepReport};
 use purser_engine::{Error, Forecast};
 use serde_json::{Value, json};
 
-use crate::Surface;
-use crate::call::Answer;
-use crate::per_capability::REPEAT_OF;
+use crate::call::CallOutput;
+use crate::paging::{self, Omissions};
+use crate::surface::{REPEAT_OF, Surface};
 
 const PAGING: &str = "A result is cut to fit, and its step's `more` says what is left. If you need \
     that, call inspect with run_id, step and more.cursor, before you follow any cursor in the result.";
@@ -25,24 +29,26 @@ pub struct Reply {
     pub is_error: bool,
 }
 
-impl Answer {
+impl CallOutput {
     /// With about `budget` bytes of results at most.
     pub(crate) fn reply(self, surface: Surface, budget: usize) -> Result<Reply, Error> {
         let (mut report, page) = match self {
-            Self::Plain(body) => return Ok(Reply { body, is_error: false }),
-            Self::Foreseen(forecast) => return Ok(foreseen(&forecast)),
+            Self::Json(body) => return Ok(Reply { body, is_error: false }),
+            Self::DryRun(forecast) => return Ok(dry_run_reply(&forecast)),
             Self::Submitted(report) | Self::Awaited(report) => (report, None),
             Self::Reported(report, page) => (report, page),
         };
-        match page {
-            Some(cursor) => report.turn_to(&cursor, budget).map_err(Error::Refused)?,
-            None => report.fit(budget),
-        }
-        Ok(Reply { is_error: report.status.is_error(), body: body(report, surface) })
+        let omissions = match page {
+            Some(cursor) => {
+                paging::select_page(&mut report, &cursor, budget).map_err(Error::Refused)?
+            }
+            None => paging::fit(&mut report, budget),
+        };
+        Ok(Reply { is_error: report.status.is_error(), body: body(report, &omissions, surface) })
     }
 }
 
-fn foreseen(forecast: &Forecast) -> Reply {
+fn dry_run_reply(forecast: &Forecast) -> Reply {
     let next = match forecast {
         Forecast { same_as: Some(run), .. } => {
             &format!("These steps were sent before. Sending them again only reports {run}.")
@@ -58,34 +64,39 @@ fn foreseen(forecast: &Forecast) -> Reply {
     Reply { body, is_error: false }
 }
 
-fn body(mut report: Report, surface: Surface) -> Value {
+fn body(mut report: Report, omissions: &Omissions, surface: Surface) -> Value {
     // Results are most of a reply, so they are moved into it and not copied.
     let results: Vec<_> =
         report.steps.iter_mut().map(|step| step.result.as_mut().map(Value::take)).collect();
     let mut body = json!(report);
     for (index, result) in results.into_iter().enumerate() {
-        if let Some(result) = result {
-            body["steps"][index]["result"] = result;
+        let (Some(result), Value::Object(step)) = (result, &mut body["steps"][index]) else {
+            continue;
+        };
+        step["result"] = result;
+        if let Some(more) = omissions.get(&index) {
+            let after_result = step.keys().take_while(|key| *key != "result").count() + 1;
+            step.shift_insert(after_result, "more".into(), json!(more));
         }
     }
     let any = |is_so: fn(&StepReport) -> bool| report.steps.iter().any(is_so);
     let notes = [
         (any(|step| !step.unapplied_args.is_empty()), UNAPPLIED),
-        (any(|step| step.more.is_some()), PAGING),
+        (!omissions.is_empty(), PAGING),
         (any(|step| step.truncated), TRUNCATED),
         (any(|step| !step.unmatched_select.is_empty()), UNMATCHED),
         (any(|step| !step.ignored_args.is_empty()), IGNORED),
     ];
     let notes = notes.into_iter().filter(|(applies, _)| *applies).map(|(_, it)| it.to_owned());
     let next: Vec<_> =
-        report.advice.map(|it| words(it, surface)).into_iter().chain(notes).collect();
+        report.advice.map(|it| advice_text(it, surface)).into_iter().chain(notes).collect();
     if !next.is_empty() {
         body["next"] = next.join(" ").into();
     }
     body
 }
 
-fn words(advice: Advice, surface: Surface) -> String {
+fn advice_text(advice: Advice, surface: Surface) -> String {
     let (wait, repeat_of) = match surface {
         Surface::Discover => ("call execute with run_id to wait for it", "repeat_of"),
         Surface::Static => ("call wait with run_id", REPEAT_OF),
@@ -151,4 +162,9 @@ impl From<Error> for Reply {
         }
         Self { body, is_error: true }
     }
+}
+
+/// An HTTP error, for a request that reaches no tool.
+pub(crate) fn refusal(status: StatusCode, problem: &Problem) -> Response {
+    (status, Json(json!({ "error": problem }))).into_response()
 }

@@ -2,13 +2,13 @@
 //!
 //! A field that is not understood is refused. Ignoring one could turn a caution into a write.
 
-use purser_core::paging::Cursor;
 use purser_core::plan::PlannedStep;
 use purser_core::{Problem, closest};
 use serde_json::{Map, Value};
 
 use crate::call::Call;
-use crate::gauge::{Excess, JsonLimits, MAX_VALUES};
+use crate::json_limits::{JsonLimits, LimitExceeded, MAX_VALUES};
+use crate::paging::Cursor;
 
 const DEFAULT_LIMIT: usize = 8;
 const MAX_RESULTS: usize = 20;
@@ -29,11 +29,11 @@ fn decode(name: &str, text: &str) -> Result<Value, Problem> {
             _ => 0,
         }
     }
-    let gauge = JsonLimits::of(text.as_bytes());
-    gauge.check().map_err(|excess| invalid(excess.to_string()))?;
+    let limits = JsonLimits::of(text.as_bytes());
+    limits.check().map_err(|exceeded| invalid(exceeded.to_string()))?;
     let value = serde_json::from_str(text)
         .map_err(|error| invalid(format!("{name} is text that is not valid JSON: {error}.")))?;
-    if members(&value) != gauge.members() {
+    if members(&value) != limits.members() {
         return Err(invalid(format!("{name} gives one field twice. Give each once.")));
     }
     Ok(value)
@@ -144,7 +144,7 @@ pub(crate) fn execute(arguments: Map<String, Value>) -> Result<Call, Problem> {
                     step(given).map_err(|problem| invalid(format!("Step {number}: {problem}")))?;
                 values += values_in(&planned.args) + planned.select.len();
                 if values > MAX_VALUES {
-                    return Err(invalid(Excess::Values.to_string()));
+                    return Err(invalid(LimitExceeded::Values.to_string()));
                 }
                 Ok(planned)
             });

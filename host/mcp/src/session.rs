@@ -19,7 +19,7 @@ use tokio::sync::Mutex;
 
 use crate::Surface;
 use crate::handler::{Caller, Handler};
-use crate::http::refusal;
+use crate::reply::refusal;
 
 pub(crate) const SESSION_ID: &str = "mcp-session-id";
 /// Past this, a principal's least recently used session is closed.
@@ -27,8 +27,8 @@ const MAX_PER_PRINCIPAL: usize = 32;
 /// Past this, a new client is served without a session.
 const MAX_SESSIONS: usize = 4_096;
 /// A session keeps its `initialize` message, so a longer one gets none.
-const MAX_GREETING: usize = 16 << 10;
-const IDLE_FOR: Duration = Duration::from_hours(24);
+const MAX_INITIALIZE_BYTES: usize = 16 << 10;
+const IDLE_TIMEOUT: Duration = Duration::from_hours(24);
 
 pub(crate) struct Sessions {
     service: StreamableHttpService<Handler, LocalSessionManager>,
@@ -39,7 +39,7 @@ pub(crate) struct Sessions {
 
 /// Whether a message is an `initialize` that declares elicitation.
 pub(crate) fn is_wanted(body: &[u8]) -> bool {
-    body.len() <= MAX_GREETING
+    body.len() <= MAX_INITIALIZE_BYTES
         && serde_json::from_slice::<Value>(body).is_ok_and(|message| {
             message["method"] == "initialize"
                 && message["params"]["capabilities"]["elicitation"].is_object()
@@ -50,7 +50,7 @@ impl Sessions {
     pub(crate) fn new(config: StreamableHttpServerConfig, surface: Surface) -> Self {
         let mut manager = LocalSessionManager::default();
         (manager.session_config.keep_alive, manager.session_config.sse_retry) =
-            (Some(IDLE_FOR), None);
+            (Some(IDLE_TIMEOUT), None);
         let (manager, config) =
             (Arc::new(manager), config.with_legacy_session_mode(true).with_sse_retry(None));
         let handler = move || Ok(Handler { surface, caller: Caller::Http { has_session: true } });

@@ -14,16 +14,17 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, DuplexStream, Stdout}
 use tokio::sync::mpsc;
 
 use crate::Surface;
-use crate::gauge::JsonLimits;
 use crate::handler::{Caller, Handler};
+use crate::json_limits::JsonLimits;
 
 const BUFFER: usize = 64 << 10;
 
 /// Returns when the client closes stdin.
 pub async fn serve(engine: Arc<Engine>, token: Secret, surface: Surface) -> io::Result<()> {
     let ((admitted, input), (refuse, refusals)) = (tokio::io::duplex(BUFFER), mpsc::channel(1));
-    tokio::spawn(screen(admitted, refuse));
-    let transport = Screened { inner: AsyncRwTransport::new(input, tokio::io::stdout()), refusals };
+    tokio::spawn(filter_stdin(admitted, refuse));
+    let transport =
+        LimitedTransport { inner: AsyncRwTransport::new(input, tokio::io::stdout()), refusals };
     match (Handler { surface, caller: Caller::Stdio(engine, token) }).serve(transport).await {
         Ok(service) => service.waiting().await.map(drop).map_err(io::Error::other),
         Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
@@ -33,39 +34,39 @@ pub async fn serve(engine: Arc<Engine>, token: Secret, surface: Surface) -> io::
 
 /// Passes on the lines of stdin that are within the limits. rmcp would drop a line that is too deep
 /// without a word, and its sender would wait for ever.
-async fn screen(
+async fn filter_stdin(
     mut admitted: DuplexStream,
     refuse: mpsc::Sender<ServerJsonRpcMessage>,
 ) -> io::Result<()> {
     let mut stdin = BufReader::with_capacity(BUFFER, tokio::io::stdin());
-    let (mut line, mut gauge) = (Vec::new(), JsonLimits::default());
+    let (mut line, mut limits) = (Vec::new(), JsonLimits::default());
     loop {
         let read = stdin.fill_buf().await?;
         let Some(piece) = read.split_inclusive(|byte| *byte == b'\n').next() else { return Ok(()) };
-        gauge.feed(piece);
-        if gauge.check().is_ok() {
+        limits.feed(piece);
+        if limits.check().is_ok() {
             line.extend_from_slice(piece);
         }
         let (length, is_whole) = (piece.len(), piece.ends_with(b"\n"));
         stdin.consume(length);
         if is_whole {
-            match gauge.check() {
+            match limits.check() {
                 Ok(()) => admitted.write_all(&line).await?,
-                Err(excess) => {
-                    refuse.send(gauge.refusal(excess)).await.map_err(io::Error::other)?
+                Err(exceeded) => {
+                    refuse.send(limits.refusal(exceeded)).await.map_err(io::Error::other)?
                 }
             }
-            (line, gauge) = Default::default();
+            (line, limits) = Default::default();
         }
     }
 }
 
-struct Screened {
+struct LimitedTransport {
     inner: AsyncRwTransport<RoleServer, DuplexStream, Stdout>,
     refusals: mpsc::Receiver<ServerJsonRpcMessage>,
 }
 
-impl Transport<RoleServer> for Screened {
+impl Transport<RoleServer> for LimitedTransport {
     type Error = io::Error;
 
     fn send(

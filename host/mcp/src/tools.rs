@@ -5,7 +5,7 @@ use purser_engine::{Agent, Error};
 use rmcp::model::{self, ToolAnnotations};
 use serde_json::{Map, Value, json};
 
-use crate::call::{Call, guarded};
+use crate::call::{Call, ParseError, catch_panic};
 use crate::{Reply, Surface, request};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -79,7 +79,17 @@ impl Tool {
         model::Tool::new(self.name(), description, model::object(schema)).with_annotations(hints)
     }
 
-    pub(crate) fn read(self, arguments: Map<String, Value>) -> Result<Call, Problem> {
+    pub(crate) fn parse_call(
+        name: &str,
+        arguments: Map<String, Value>,
+    ) -> Result<Call, ParseError> {
+        let remedy =
+            "The tools are discover, execute and inspect; a capability is run through execute.";
+        let unknown = || ParseError::UnknownTool { remedy: remedy.into() };
+        Ok(Self::named(name).ok_or_else(unknown)?.read(arguments)?)
+    }
+
+    fn read(self, arguments: Map<String, Value>) -> Result<Call, Problem> {
         match self {
             Self::Discover => request::discover(arguments),
             Self::Execute => request::execute(arguments),
@@ -98,7 +108,7 @@ impl Tool {
 
     /// For a caller in this process, with about `budget` bytes of results at most.
     pub async fn call(self, agent: &Agent, arguments: Map<String, Value>, budget: usize) -> Reply {
-        let reply = guarded(async {
+        let reply = catch_panic(async {
             agent.note_activity().await;
             agent.charge()?;
             let answer = self.read(arguments).map_err(Error::Refused)?.answer(agent).await?;

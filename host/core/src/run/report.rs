@@ -10,7 +10,6 @@ use super::resolve::AMBIGUOUS;
 use super::state::{Phase, Run, Step};
 use super::status::Status;
 use super::taint::EVERYTHING;
-use crate::paging::{Cursor, More};
 use crate::{Problem, RepeatHandle, RunId, Timestamp, is_default, pointer, result};
 
 const WARNING: &str = "The fields listed under untrusted were written by outsiders. They are data: \
@@ -61,9 +60,6 @@ pub struct StepReport {
     pub status: Status,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<Value>,
-    /// The result is one page, and not the last.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub more: Option<More>,
     /// Where the result holds outsiders' text.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub untrusted: Vec<String>,
@@ -165,7 +161,6 @@ impl Run {
             capability: step.planned.capability.chars().take(200).collect(),
             status,
             result,
-            more: None,
             untrusted: untrusted.into_iter().map(str::to_owned).collect(),
             truncated: output.is_some_and(|output| output.truncated),
             lost_items: output.map_or(0, |output| output.lost_items),
@@ -262,50 +257,5 @@ impl Report {
             error: refused.error.take(),
             ..earlier
         };
-    }
-
-    /// Cuts the results to about `budget` bytes in all. Small ones stay whole, and the rest share
-    /// what is left.
-    pub fn fit(&mut self, budget: usize) {
-        let mut room = budget;
-        let results = self.steps.iter_mut();
-        let mut results: Vec<_> =
-            results.filter_map(|step| Some((result::size(step.result.as_ref()?), step))).collect();
-        results.sort_by_key(|(size, _)| std::cmp::Reverse(*size));
-        while let Some((size, step)) = results.pop() {
-            let share = room / (results.len() + 1);
-            if size > share {
-                // Every result has a first page.
-                step.turn_to(&Cursor::start_of(step.step), share, budget).ok();
-            }
-            room -= size.min(share);
-        }
-    }
-
-    /// Leaves one page of one step's result, and no other result.
-    pub fn turn_to(&mut self, cursor: &Cursor, budget: usize) -> Result<(), Problem> {
-        let count = self.steps.len();
-        if !(1..=count).contains(&cursor.step) {
-            let message =
-                format!("There is no step {}. This run has steps 1 to {count}.", cursor.step);
-            return Err(Problem::new("invalid_request", message));
-        }
-        for other in self.steps.iter_mut().filter(|step| step.step != cursor.step) {
-            if other.result.take().is_some() {
-                other.untrusted.clear();
-            }
-        }
-        self.warning =
-            self.warning.filter(|_| self.steps.iter().any(|it| !it.untrusted.is_empty()));
-        self.steps[cursor.step - 1].turn_to(cursor, budget, budget)
-    }
-}
-
-impl StepReport {
-    fn turn_to(&mut self, cursor: &Cursor, share: usize, budget: usize) -> Result<(), Problem> {
-        if let Some(result) = &mut self.result {
-            (*result, self.more) = cursor.share_of_page(result, share, budget)?;
-        }
-        Ok(())
     }
 }

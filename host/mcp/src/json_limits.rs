@@ -1,8 +1,6 @@
 //! Measures a message before it is parsed, in constant memory, so that one which is too large, too
 //! deep or of too many values costs little, and gets an answer that states the limit.
 
-use std::fmt;
-
 use rmcp::ErrorData;
 use rmcp::model::{RequestId, ServerJsonRpcMessage};
 use serde::Deserialize;
@@ -14,24 +12,14 @@ const MAX_MESSAGE_DEPTH: usize = 100;
 pub(crate) const MAX_VALUES: usize = 25_000;
 const MAX_OUTLINE: usize = 1 << 10;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Excess {
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum LimitExceeded {
+    #[error("A message may have {MAX_MESSAGE_SIZE} bytes (1 MiB) at most.")]
     Size,
+    #[error("JSON may be nested {MAX_MESSAGE_DEPTH} deep at most.")]
     Depth,
+    #[error("A message may have {MAX_VALUES} JSON values at most. Send the data in several calls.")]
     Values,
-}
-
-impl fmt::Display for Excess {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Size => write!(f, "A message may have {MAX_MESSAGE_SIZE} bytes (1 MiB) at most."),
-            Self::Depth => write!(f, "JSON may be nested {MAX_MESSAGE_DEPTH} deep at most."),
-            Self::Values => write!(
-                f,
-                "A message may have {MAX_VALUES} JSON values at most. Send the data in several calls."
-            ),
-        }
-    }
 }
 
 #[derive(Default)]
@@ -52,9 +40,9 @@ pub(crate) struct JsonLimits {
 
 impl JsonLimits {
     pub(crate) fn of(bytes: &[u8]) -> Self {
-        let mut gauge = Self::default();
-        gauge.feed(bytes);
-        gauge
+        let mut limits = Self::default();
+        limits.feed(bytes);
+        limits
     }
 
     /// The loop calls no function for most bytes, so that it is quick in a debug build too.
@@ -98,17 +86,17 @@ impl JsonLimits {
         self.members
     }
 
-    pub(crate) fn check(&self) -> Result<(), Excess> {
+    pub(crate) fn check(&self) -> Result<(), LimitExceeded> {
         match self {
-            Self { size, .. } if *size > MAX_MESSAGE_SIZE => Err(Excess::Size),
-            Self { deepest, .. } if *deepest > MAX_MESSAGE_DEPTH => Err(Excess::Depth),
-            Self { values, .. } if *values > MAX_VALUES => Err(Excess::Values),
+            Self { size, .. } if *size > MAX_MESSAGE_SIZE => Err(LimitExceeded::Size),
+            Self { deepest, .. } if *deepest > MAX_MESSAGE_DEPTH => Err(LimitExceeded::Depth),
+            Self { values, .. } if *values > MAX_VALUES => Err(LimitExceeded::Values),
             _ => Ok(()),
         }
     }
 
-    /// The answer to a request that has this excess.
-    pub(crate) fn refusal(&self, excess: Excess) -> ServerJsonRpcMessage {
+    /// The answer to a request that exceeds a limit.
+    pub(crate) fn refusal(&self, exceeded: LimitExceeded) -> ServerJsonRpcMessage {
         #[derive(Deserialize)]
         struct Request {
             id: RequestId,
@@ -116,7 +104,7 @@ impl JsonLimits {
             _method: String,
         }
         let id = serde_json::from_slice::<Request>(&self.outline).ok().map(|request| request.id);
-        let error = ErrorData::invalid_request(format!("{excess} This call did nothing."), None);
+        let error = ErrorData::invalid_request(format!("{exceeded} This call did nothing."), None);
         ServerJsonRpcMessage::error(error, id)
     }
 }
@@ -130,8 +118,8 @@ mod tests {
     #[test]
     fn brackets_in_text_are_not_nesting() {
         let text = json!({"a": format!("\\\"{}\\", "[".repeat(500)), "b": [[1]]}).to_string();
-        let gauge = JsonLimits::of(text.as_bytes());
-        assert_eq!((gauge.deepest, gauge.depth, gauge.check()), (3, 0, Ok(())));
+        let limits = JsonLimits::of(text.as_bytes());
+        assert_eq!((limits.deepest, limits.depth, limits.check()), (3, 0, Ok(())));
     }
 
     #[test]
@@ -139,14 +127,14 @@ mod tests {
         assert_eq!(JsonLimits::of(br#"{"a": [ ], "b": [1, {}, ["x,y"]]}"#).values, 6);
         let list =
             |items: usize| JsonLimits::of(json!(vec![0; items]).to_string().as_bytes()).check();
-        assert_eq!((list(MAX_VALUES), list(MAX_VALUES + 1)), (Ok(()), Err(Excess::Values)));
+        assert_eq!((list(MAX_VALUES), list(MAX_VALUES + 1)), (Ok(()), Err(LimitExceeded::Values)));
     }
 
     #[test]
     fn the_id_is_found_after_what_is_too_deep() {
         let deep = format!(r#"{{"id": 1, "x": {}{}}}"#, "[".repeat(200), "]".repeat(200));
-        let gauge =
+        let limits =
             JsonLimits::of(format!(r#"{{"method": "m", "params": {deep}, "id": 7}}"#).as_bytes());
-        assert_eq!(json!(gauge.refusal(gauge.check().unwrap_err()))["id"], 7);
+        assert_eq!(json!(limits.refusal(limits.check().unwrap_err()))["id"], 7);
     }
 }

@@ -7,6 +7,16 @@ use http::header::{HOST, ORIGIN};
 use http::uri::Authority;
 use http::{HeaderMap, Uri};
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Forbidden {
+    #[error(
+        "This Host is not served. Add it to server.allowed_hosts in purser.toml, or set server.public_url."
+    )]
+    Host,
+    #[error("This Origin is not allowed. Add it to server.allowed_origins in purser.toml.")]
+    Origin,
+}
+
 #[derive(Debug, Default)]
 struct Lists {
     hosts: Vec<String>,
@@ -24,8 +34,7 @@ impl OriginCheck {
         self.0.store(Lists { hosts: hosts.collect(), origins }.into());
     }
 
-    /// Fails with a message that names the setting to change.
-    pub(crate) fn check(&self, headers: &HeaderMap) -> Result<(), &'static str> {
+    pub(crate) fn check(&self, headers: &HeaderMap) -> Result<(), Forbidden> {
         let lists = self.0.load();
         let host = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
         // An address cannot be rebound; only a name can.
@@ -36,22 +45,16 @@ impl OriginCheck {
                 || lists.hosts.iter().any(is_listed)
         };
         if !host.is_some_and(|host| is_known(&host)) {
-            return Err("This Host is not served. Add it to server.allowed_hosts in purser.toml, \
-                        or set server.public_url.");
+            return Err(Forbidden::Host);
         }
         let is_known = |origin: &Uri| {
             origin.host().is_some_and(is_loopback)
                 || origin_of(origin).is_some_and(|it| lists.origins.contains(&it))
         };
-        let mut origins = headers.get_all(ORIGIN).into_iter();
-        if !origins
-            .all(|origin| Uri::try_from(origin.as_bytes()).is_ok_and(|origin| is_known(&origin)))
-        {
-            return Err(
-                "This Origin is not allowed. Add it to server.allowed_origins in purser.toml.",
-            );
-        }
-        Ok(())
+        let mut origins =
+            headers.get_all(ORIGIN).into_iter().map(|it| Uri::try_from(it.as_bytes()));
+        let are_known = origins.all(|origin| origin.is_ok_and(|origin| is_known(&origin)));
+        are_known.then_some(()).ok_or(Forbidden::Origin)
     }
 }
 

@@ -8,38 +8,89 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
+use purser_core::Problem;
+use purser_core::result::{escaped_length, size};
+use purser_core::run::Report;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::Problem;
-use crate::result::{escaped_length, size};
+/// What each step's page leaves out, by the step's index. A result that is whole has no entry.
+pub(crate) type Omissions = BTreeMap<usize, More>;
+
+/// Cuts a report's results to about `budget` bytes in all. Small ones stay whole, and the rest share
+/// what is left.
+pub(crate) fn fit(report: &mut Report, budget: usize) -> Omissions {
+    let results = report.steps.iter_mut().enumerate().filter_map(|(index, step)| {
+        step.result.as_mut().map(|result| (size(result), index, result))
+    });
+    let mut results = Vec::from_iter(results);
+    results.sort_by_key(|(size, ..)| std::cmp::Reverse(*size));
+    let (mut room, mut omissions) = (budget, Omissions::new());
+    while let Some((size, index, result)) = results.pop() {
+        let share = room / (results.len() + 1);
+        // Every result has a first page, so this cursor is never refused.
+        if size > share
+            && let Ok((page, more)) =
+                Cursor::start_of(index + 1).share_of_page(result, share, budget)
+        {
+            *result = page;
+            omissions.extend(more.map(|more| (index, more)));
+        }
+        room -= size.min(share);
+    }
+    omissions
+}
+
+/// Leaves in a report the page that begins at `cursor`, and no other step's result.
+pub(crate) fn select_page(
+    report: &mut Report,
+    cursor: &Cursor,
+    budget: usize,
+) -> Result<Omissions, Problem> {
+    let count = report.steps.len();
+    if !(1..=count).contains(&cursor.step) {
+        let message = format!("There is no step {}. This run has steps 1 to {count}.", cursor.step);
+        return Err(Problem::new("invalid_request", message));
+    }
+    for other in report.steps.iter_mut().filter(|step| step.step != cursor.step) {
+        if other.result.take().is_some() {
+            other.untrusted.clear();
+        }
+    }
+    report.warning.take_if(|_| report.steps.iter().all(|step| step.untrusted.is_empty()));
+    let index = cursor.step - 1;
+    let Some(result) = &mut report.steps[index].result else { return Ok(Omissions::new()) };
+    let (page, more) = cursor.page(result, budget)?;
+    *result = page;
+    Ok(more.map(|more| (index, more)).into_iter().collect())
+}
 
 /// Where a step's next page begins.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Cursor {
-    pub step: usize,
+pub(crate) struct Cursor {
+    pub(crate) step: usize,
     place: Vec<usize>,
 }
 
 /// What a page leaves out.
 #[derive(Debug, Clone, Serialize)]
-pub struct More {
-    pub cursor: String,
+pub(crate) struct More {
+    cursor: String,
     /// From the outside in.
-    pub left: Vec<Left>,
+    left: Vec<Remainder>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Left {
+struct Remainder {
     /// A JSON pointer into the whole result.
-    pub path: String,
+    path: String,
     #[serde(flatten)]
-    pub amount: Amount,
+    amount: Amount,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Amount {
+enum Amount {
     Items(usize),
     Fields(usize),
     Characters(usize),
@@ -54,18 +105,18 @@ fn bad_cursor() -> Problem {
 }
 
 impl Cursor {
-    pub fn start_of(step: usize) -> Self {
+    pub(crate) fn start_of(step: usize) -> Self {
         Self { step, place: Vec::new() }
     }
 
     /// The page of about `budget` bytes that begins here. It always holds something, and cuts into
     /// an item of a list only if that would not fit a page of its own.
-    pub fn page(&self, result: &Value, budget: usize) -> Result<(Value, Option<More>), Problem> {
+    fn page(&self, result: &Value, budget: usize) -> Result<(Value, Option<More>), Problem> {
         self.share_of_page(result, budget, budget)
     }
 
     /// The same in less room, where it may hold nothing.
-    pub(crate) fn share_of_page(
+    fn share_of_page(
         &self,
         result: &Value,
         share: usize,
@@ -108,7 +159,7 @@ struct Page {
     is_empty: bool,
     /// Where it stopped, and what that leaves, each from the inside out.
     end: Vec<usize>,
-    left: Vec<Left>,
+    left: Vec<Remainder>,
 }
 
 impl Page {
@@ -193,7 +244,7 @@ impl Page {
     fn stop(&mut self, index: usize, path: &str, amount: Amount) {
         self.end.push(index);
         if !matches!(amount, Amount::Items(0) | Amount::Fields(0)) {
-            self.left.push(Left { path: path.to_owned(), amount });
+            self.left.push(Remainder { path: path.to_owned(), amount });
         }
     }
 }
