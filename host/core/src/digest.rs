@@ -36,12 +36,16 @@ impl fmt::Debug for Digest {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("a digest is 64 hexadecimal digits")]
+pub struct BadDigest;
+
 impl FromStr for Digest {
-    type Err = &'static str;
+    type Err = BadDigest;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let bytes = HEXLOWER.decode(text.as_bytes()).ok().and_then(|bytes| bytes.try_into().ok());
-        bytes.map(Self).ok_or("a digest is 64 hexadecimal digits")
+        bytes.map(Self).ok_or(BadDigest)
     }
 }
 

@@ -14,9 +14,9 @@ use crate::{Digest, Timestamp};
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{given:?} is not a valid {kind}: {rule}")]
 pub struct BadName {
-    given: String,
-    kind: &'static str,
-    rule: &'static str,
+    pub(crate) given: String,
+    pub(crate) kind: &'static str,
+    pub(crate) rule: &'static str,
 }
 
 macro_rules! checked_text {

@@ -24,7 +24,7 @@ mod time;
 pub mod token;
 mod trace;
 
-pub use digest::Digest;
+pub use digest::{BadDigest, Digest};
 pub use ids::{
     ApprovalId, BadName, ConnectorName, OperationId, Principal, RepeatHandle, RoleName, RunId,
     SecretName, TenantId, TokenId, UserId, WorkerId,
@@ -32,7 +32,7 @@ pub use ids::{
 pub use problem::Problem;
 pub use spending::Spending;
 pub use suggest::closest;
-pub use time::{Timestamp, parse_duration};
+pub use time::{BadDuration, Timestamp, parse_duration};
 pub use trace::TraceParent;
 
 /// For `skip_serializing_if`.

@@ -291,28 +291,32 @@ pub struct Count {
     pub path: String,
 }
 
+/// Why a connector's manifest cannot be read.
+#[derive(Debug, thiserror::Error)]
+pub enum ManifestError {
+    #[error("its manifest is malformed: {0}")]
+    Malformed(serde_json::Error),
+    #[error("its manifest has version {0}, and this Purser reads version {MANIFEST_VERSION}")]
+    UnsupportedVersion(u64),
+}
+
 impl Manifest {
     /// Reads what `describe` returned.
-    pub fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, ManifestError> {
         #[derive(Deserialize)]
         struct Header {
             manifest_version: u64,
         }
-        let malformed = |error| format!("its manifest is malformed: {error}");
-        match serde_json::from_str::<Header>(text).map_err(malformed)?.manifest_version {
-            MANIFEST_VERSION => {
-                let (mut reader, mut unknown_keys) =
-                    (serde_json::Deserializer::from_str(text), Vec::new());
-                let note = |path: serde_ignored::Path<'_>| {
-                    unknown_keys.push(path.to_string().replace(".?", ""))
-                };
-                let manifest = serde_ignored::deserialize(&mut reader, note).map_err(malformed)?;
-                unknown_keys.retain(|key| key != "manifest_version");
-                Ok(Self { unknown_keys, ..manifest })
-            }
-            other => Err(format!(
-                "its manifest has version {other}, and this Purser reads version {MANIFEST_VERSION}"
-            )),
+        let header: Header = serde_json::from_str(text).map_err(ManifestError::Malformed)?;
+        if header.manifest_version != MANIFEST_VERSION {
+            return Err(ManifestError::UnsupportedVersion(header.manifest_version));
         }
+        let mut unknown_keys = Vec::new();
+        let note =
+            |path: serde_ignored::Path<'_>| unknown_keys.push(path.to_string().replace(".?", ""));
+        let manifest =
+            serde_ignored::deserialize(&mut serde_json::Deserializer::from_str(text), note);
+        unknown_keys.retain(|key| key != "manifest_version");
+        Ok(Self { unknown_keys, ..manifest.map_err(ManifestError::Malformed)? })
     }
 }

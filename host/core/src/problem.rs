@@ -1,13 +1,12 @@
 //! What a caller is told when something does not succeed.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
 /// A stable code, and a message that tells a model what to do next.
 ///
 /// The message may quote arguments, so it belongs in replies and the journal, never in a log.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
 pub struct Problem {
     pub code: String,
     pub message: String,
@@ -18,11 +17,3 @@ impl Problem {
         Self { code: code.into(), message: message.into() }
     }
 }
-
-impl fmt::Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Problem {}

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ConnectorName;
+use crate::{BadName, ConnectorName};
 
 /// `CONNECTOR.SCOPE`, `CONNECTOR.*` or `*`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -26,23 +26,23 @@ pub(crate) fn is_scope_word(word: &str) -> bool {
 }
 
 impl FromStr for ScopePattern {
-    type Err = String;
+    type Err = BadName;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, BadName> {
         let is_valid = text == "*"
             || text.split_once('.').is_some_and(|(connector, word)| {
                 connector.parse::<ConnectorName>().is_ok() && (word == "*" || is_scope_word(word))
             });
-        is_valid.then(|| Self(text.to_owned())).ok_or_else(|| {
-            format!("{text:?} is not a valid scope: write CONNECTOR.SCOPE, CONNECTOR.* or *")
-        })
+        let rule = "write CONNECTOR.SCOPE, CONNECTOR.* or *";
+        let invalid = || BadName { given: text.to_owned(), kind: "scope", rule };
+        is_valid.then(|| Self(text.to_owned())).ok_or_else(invalid)
     }
 }
 
 impl TryFrom<String> for ScopePattern {
-    type Error = String;
+    type Error = BadName;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, BadName> {
         text.parse()
     }
 }

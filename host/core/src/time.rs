@@ -73,15 +73,17 @@ impl<'de> Deserialize<'de> for Timestamp {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is not a duration above zero; write one like 30s, 15m, 24h or 7d")]
+pub struct BadDuration(String);
+
 /// Reads `30s`, `15m`, `24h` or `7d`.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
+pub fn parse_duration(text: &str) -> Result<Duration, BadDuration> {
     let exact =
         text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
     let positive =
         exact.ok().and_then(|exact| Duration::try_from(exact).ok()).filter(|it| !it.is_zero());
-    positive.ok_or_else(|| {
-        format!("{text:?} is not a duration above zero; write one like 30s, 15m, 24h or 7d")
-    })
+    positive.ok_or_else(|| BadDuration(text.to_owned()))
 }
 
 #[cfg(test)]

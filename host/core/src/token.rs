@@ -30,14 +30,18 @@ impl fmt::Display for Audience {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("a token is for mcp or operator")]
+pub struct UnknownAudience;
+
 impl FromStr for Audience {
-    type Err = &'static str;
+    type Err = UnknownAudience;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text {
             "mcp" => Ok(Self::Mcp),
             "operator" => Ok(Self::Operator),
-            _ => Err("a token is for mcp or operator"),
+            _ => Err(UnknownAudience),
         }
     }
 }

@@ -170,7 +170,7 @@ async fn supply(
 fn sift(connector: &ConnectorName, capabilities: &mut Vec<Value>, skipped: &mut Vec<Skipped>) {
     let check = |declared: &Value| {
         let declared = Declaration::deserialize(declared).map_err(|error| error.to_string())?;
-        Capability::new(connector, declared).map(drop)
+        Capability::new(connector, declared).map(drop).map_err(|error| error.to_string())
     };
     let mut names = BTreeSet::new();
     capabilities.retain_mut(|declared| {

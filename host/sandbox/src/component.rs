@@ -64,9 +64,10 @@ impl Description {
         manifest: &str,
         recipe: Option<Value>,
     ) -> Result<Self, String> {
-        let manifest = Manifest::parse(manifest)?;
+        let manifest = Manifest::parse(manifest).map_err(|error| error.to_string())?;
         let mut faults: Vec<_> = grant::faults(&manifest.access).collect();
-        let offer = Offer::new(name, digest, &manifest).map_err(|more| faults.extend(more));
+        let offer = Offer::new(name, digest, &manifest)
+            .map_err(|more| faults.extend(more.iter().map(ToString::to_string)));
         let offer = offer.ok().filter(|_| faults.is_empty()).ok_or_else(|| faults.join("; "))?;
         let Manifest { access, version, summary, unknown_keys, bridge, .. } = manifest;
         let is_bridge = bridge && recipe.is_none();

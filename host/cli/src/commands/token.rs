@@ -8,7 +8,7 @@ use clap::Subcommand;
 use purser_core::authority::{ScopePattern, Scopes};
 use purser_core::run::Counter;
 use purser_core::token::{self, Audience, Secret};
-use purser_core::{Principal, TokenId, parse_duration};
+use purser_core::{BadDuration, Principal, TokenId, parse_duration};
 use purser_engine::tokens::{self, NARROW_LIFETIME, Narrowing};
 use purser_ports::{Store, TokenChange, clock};
 use serde_json::{Value, json};
@@ -57,7 +57,7 @@ pub(super) enum Token {
 #[derive(Clone, Copy)]
 pub(super) struct Lifetime(Option<Duration>);
 
-fn parse_lifetime(text: &str) -> Result<Lifetime, String> {
+fn parse_lifetime(text: &str) -> Result<Lifetime, BadDuration> {
     (text != "never").then(|| parse_duration(text)).transpose().map(Lifetime)
 }
 

@@ -171,7 +171,7 @@ impl TryFrom<String> for Period {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        parse_duration(&text).map(Self)
+        parse_duration(&text).map(Self).map_err(|error| error.to_string())
     }
 }
 
@@ -186,7 +186,7 @@ pub(crate) fn parse_retention(text: &str) -> Result<Duration, String> {
             "{text:?} could be minutes or months; write days, such as 180d, or seconds"
         ));
     }
-    parse_duration(text)
+    parse_duration(text).map_err(|error| error.to_string())
 }
 
 impl TryFrom<String> for Retention {

@@ -11,10 +11,10 @@ pub(crate) mod shape;
 mod tests;
 mod types;
 
-use jsonschema::Validator;
 use jsonschema::error::ValidationErrorKind::{AnyOf, OneOfNotValid};
+use jsonschema::{ValidationError, Validator};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Number, Value};
 
 use self::coerce::{Coercion, SchemaSource};
 use self::shape::Shape;
@@ -48,6 +48,28 @@ pub struct Literals {
     pub ignored: Vec<String>,
 }
 
+/// Why a capability's argument schema cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum SchemaError {
+    #[error("its argument schema has the number {:.40}, which is too large", .0.as_str())]
+    NumberTooLarge(Number),
+    #[error("its argument schema must have the type \"object\"")]
+    NotAnObject,
+    #[error("its argument schema is not usable: {0}")]
+    Invalid(ValidationError<'static>),
+}
+
+/// Why a call's arguments are refused. A list has one message for each wrong argument.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ArgsError {
+    #[error("{}", .0.join("; "))]
+    Invalid(Vec<String>),
+    #[error("{}", .0.join(". "))]
+    AmbiguousNulls(Vec<String>),
+    #[error("{argument} takes its value from an earlier step, which has none for it")]
+    BlankReference { argument: String },
+}
+
 #[derive(Debug)]
 pub struct ArgsSchema {
     schema: Value,
@@ -57,24 +79,20 @@ pub struct ArgsSchema {
 
 impl ArgsSchema {
     /// The schema of a capability that a bridge took from an upstream.
-    pub fn imported(schema: Value, is_write: bool) -> Result<Self, String> {
+    pub fn imported(schema: Value, is_write: bool) -> Result<Self, SchemaError> {
         let source =
             if is_write { SchemaSource::ImportedWrite } else { SchemaSource::ImportedRead };
         Ok(Self { source, ..Self::new(schema)? })
     }
 
-    pub fn new(schema: Value) -> Result<Self, String> {
+    pub fn new(schema: Value) -> Result<Self, SchemaError> {
         if let Some(number) = number::find_infinite(&schema) {
-            return Err(format!(
-                "its argument schema has the number {:.40}, which is too large",
-                number.as_str()
-            ));
+            return Err(SchemaError::NumberTooLarge(number.clone()));
         }
         if !Shape::root(&schema).allows("object") {
-            return Err("its argument schema must have the type \"object\"".into());
+            return Err(SchemaError::NotAnObject);
         }
-        let validator = jsonschema::validator_for(&schema)
-            .map_err(|error| format!("its argument schema is not usable: {error}"))?;
+        let validator = jsonschema::validator_for(&schema).map_err(SchemaError::Invalid)?;
         Ok(Self { schema, validator, source: SchemaSource::Connector })
     }
 
@@ -91,16 +109,15 @@ impl ArgsSchema {
         self.types().numbers("")
     }
 
-    /// The error names every argument that is wrong.
-    pub fn normalise(&self, given: &Value) -> Result<Args, String> {
+    pub fn normalise(&self, given: &Value) -> Result<Args, ArgsError> {
         self.check(given, false).map(|checked| Args(checked.value))
     }
 
-    pub fn normalise_literals(&self, given: &Value) -> Result<Literals, String> {
+    pub fn normalise_literals(&self, given: &Value) -> Result<Literals, ArgsError> {
         self.check(given, true)
     }
 
-    fn check(&self, given: &Value, allows_references: bool) -> Result<Literals, String> {
+    fn check(&self, given: &Value, allows_references: bool) -> Result<Literals, ArgsError> {
         const MAX_FAULTS: usize = 5;
         const MAX_FAULT_BYTES: usize = 2 << 10;
         let root = Shape::root(&self.schema);
@@ -132,6 +149,6 @@ impl ArgsSchema {
         }
         faults.truncate(MAX_FAULTS);
         faults.iter_mut().for_each(|fault| crate::excerpt::shorten(fault, MAX_FAULT_BYTES));
-        if faults.is_empty() { Ok(Literals { value, ignored }) } else { Err(faults.join("; ")) }
+        faults.is_empty().then_some(Literals { value, ignored }).ok_or(ArgsError::Invalid(faults))
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::shape::Shape;
-use super::{Args, ArgsSchema, Literals};
+use super::{Args, ArgsError, ArgsSchema, Literals};
 
 /// The argument in which a bridge's capability takes the names of the fields to clear.
 const SET_NULL: &str = "set_null";
@@ -17,12 +17,14 @@ pub enum AmbiguousNulls {
 }
 
 impl ArgsSchema {
-    pub(crate) fn normalise_resolved(&self, given: &Value, is_write: bool) -> Result<Args, String> {
+    pub(crate) fn normalise_resolved(
+        &self,
+        given: &Value,
+        is_write: bool,
+    ) -> Result<Args, ArgsError> {
         let mut checked = self.check(given, false)?;
         if let Some(name) = checked.ignored.first() {
-            return Err(format!(
-                "{name} takes its value from an earlier step, which has none for it"
-            ));
+            return Err(ArgsError::BlankReference { argument: name.clone() });
         }
         if is_write {
             self.resolve_nulls(&mut checked, AmbiguousNulls::Refuse)?;
@@ -35,7 +37,7 @@ impl ArgsSchema {
         &self,
         args: &mut Literals,
         treatment: AmbiguousNulls,
-    ) -> Result<(), String> {
+    ) -> Result<(), ArgsError> {
         let root = Shape::root(&self.schema);
         let clearable = root.property(SET_NULL).and_then(|it| it.items().choices());
         let Literals { value: Value::Object(fields), ignored } = args else { return Ok(()) };
@@ -72,6 +74,6 @@ impl ArgsSchema {
                 }
             }
         }
-        if faults.is_empty() { Ok(()) } else { Err(faults.join(". ")) }
+        if faults.is_empty() { Ok(()) } else { Err(ArgsError::AmbiguousNulls(faults)) }
     }
 }

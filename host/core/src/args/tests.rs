@@ -2,7 +2,7 @@ use proptest::prelude::{Just, Strategy, any, prop, prop_oneof, proptest};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
-use super::{ArgsSchema, canonical, flatten};
+use super::{ArgsError, ArgsSchema, canonical, flatten};
 
 fn schema() -> ArgsSchema {
     ArgsSchema::new(json!({
@@ -22,7 +22,7 @@ fn schema() -> ArgsSchema {
     .unwrap()
 }
 
-fn field(name: &str, given: Value) -> Result<Value, String> {
+fn field(name: &str, given: Value) -> Result<Value, ArgsError> {
     let mut args = json!({"cents": 1});
     args[name] = given;
     schema().normalise(&args).map(|args| args.as_value()[name].clone())
@@ -65,14 +65,14 @@ fn a_doubtful_amount_is_refused_with_its_field_and_unit() {
         [1]
     ]);
     for given in doubtful.as_array().unwrap() {
-        let fault = field("cents", given.clone()).unwrap_err();
+        let fault = field("cents", given.clone()).unwrap_err().to_string();
         assert!(fault.starts_with("cents ") && fault.ends_with("(In cents)"), "{given}: {fault}");
     }
 }
 
 #[test]
 fn a_misspelt_argument_is_refused_and_not_dropped() {
-    let fault = field("limmit", json!(5)).unwrap_err();
+    let fault = field("limmit", json!(5)).unwrap_err().to_string();
     assert_eq!(fault, "\"limmit\" is not an argument (did you mean limit?)");
     let none = ArgsSchema::new(json!({"type": "object"})).unwrap();
     assert!(none.normalise(&json!({"anything": 1})).is_err());
@@ -118,7 +118,9 @@ fn literals_are_checked_while_references_wait() {
 #[test]
 fn a_null_from_an_earlier_result_is_refused_and_not_dropped() {
     let refusal = schema().normalise_resolved(&json!({"cents": 1, "limit": null}), false);
-    assert!(refusal.unwrap_err().starts_with("limit takes its value from an earlier step"));
+    assert!(
+        refusal.unwrap_err().to_string().starts_with("limit takes its value from an earlier step")
+    );
     assert!(schema().normalise_resolved(&json!({"cents": 1, "text": null}), false).is_ok());
 }
 
@@ -126,7 +128,7 @@ fn a_null_from_an_earlier_result_is_refused_and_not_dropped() {
 fn a_schema_that_points_at_the_network_is_refused() {
     let remote =
         json!({"type": "object", "properties": {"a": {"$ref": "https://schemas.example/a"}}});
-    assert!(ArgsSchema::new(remote).unwrap_err().contains("schemas.example"));
+    assert!(ArgsSchema::new(remote).unwrap_err().to_string().contains("schemas.example"));
 }
 
 #[test]

@@ -1,12 +1,51 @@
 //! One capability, and what it accepts.
 
+use std::fmt::Display;
+
+use jsonschema::ValidationError;
 use serde_json::Value;
 
 use crate::args::shape::Shape;
-use crate::args::{AmbiguousNulls, ArgType, Args, ArgsSchema, Literals, notation};
+use crate::args::{
+    AmbiguousNulls, ArgType, Args, ArgsError, ArgsSchema, Literals, SchemaError, notation,
+};
 use crate::manifest::{Declaration, Effect};
 use crate::scope::is_scope_word;
 use crate::{ConnectorName, Problem, pointer};
+
+/// Why a manifest's declaration of a capability is refused.
+#[derive(Debug, thiserror::Error)]
+pub enum DeclarationError {
+    #[error("a name is 1 to 128 letters, digits and _ - . /")]
+    BadName,
+    #[error("it needs at least one scope, each of a-z, 0-9 and _ - .")]
+    BadScopes,
+    #[error("a schema has the $ref {0:?}, which is never fetched; put that under $defs")]
+    RemoteReference(String),
+    #[error(transparent)]
+    Schema(#[from] SchemaError),
+    #[error("it declares {0:?}, which is not one of its arguments")]
+    UnknownArgument(String),
+    #[error("it marks {0:?} as untrusted; write that as \"/{0}\"")]
+    BadUntrustedPointer(String),
+    #[error("an example is wrong: {0}")]
+    BadExample(ArgsError),
+    #[error("it is declared twice")]
+    Duplicate,
+    #[error("counted_by {0:?}: it is not one of this connector's reads")]
+    UnknownCounter(String),
+    #[error("counted_by {0:?}: {1}")]
+    BadCounterArgs(String, Problem),
+}
+
+/// Why a result does not pass its capability's result schema.
+#[derive(Debug, thiserror::Error)]
+pub enum ResultError {
+    #[error("its result schema is not usable: {0}")]
+    InvalidSchema(ValidationError<'static>),
+    #[error("its result breaks its schema at {:?}: {}", .0.instance_path().as_str(), .0)]
+    Mismatch(ValidationError<'static>),
+}
 
 /// A declaration that has been checked and given its connector's name.
 #[derive(Debug)]
@@ -22,21 +61,19 @@ pub struct Capability {
 }
 
 impl Capability {
-    pub fn new(connector: &ConnectorName, declared: Declaration) -> Result<Self, String> {
+    pub fn new(connector: &ConnectorName, declared: Declaration) -> Result<Self, DeclarationError> {
         let is_name_char = |c: char| c.is_ascii_alphanumeric() || "_-./".contains(c);
         if !(1..=128).contains(&declared.name.len()) || !declared.name.chars().all(is_name_char) {
-            return Err("a name is 1 to 128 letters, digits and _ - . /".into());
+            return Err(DeclarationError::BadName);
         }
         // With no scope, every user of the tenant could call it.
         if declared.scopes.is_empty() || !declared.scopes.iter().all(|word| is_scope_word(word)) {
-            return Err("it needs at least one scope, each of a-z, 0-9 and _ - .".into());
+            return Err(DeclarationError::BadScopes);
         }
         if let Some(target) =
             [&declared.args_schema, &declared.result_schema].into_iter().find_map(remote_reference)
         {
-            return Err(format!(
-                "a schema has the $ref {target:?}, which is never fetched; put that under $defs"
-            ));
+            return Err(DeclarationError::RemoteReference(target.to_owned()));
         }
         let schema = match declared.binding {
             Some(_) => {
@@ -47,13 +84,13 @@ impl Capability {
         let effect_fields = declared.effect.iter().flat_map(|effect| &effect.fields);
         let effect_fields = effect_fields.filter(|field| *field != Effect::ALL_ARGUMENTS);
         if let Some(field) = effect_fields.chain(declared.ids.keys()).find(|f| !schema.has(f)) {
-            return Err(format!("it declares {field:?}, which is not one of its arguments"));
+            return Err(DeclarationError::UnknownArgument(field.clone()));
         }
         if let Some(pattern) = declared.untrusted.iter().find(|it| !pointer::is_valid(it)) {
-            return Err(format!("it marks {pattern:?} as untrusted; write that as \"/{pattern}\""));
+            return Err(DeclarationError::BadUntrustedPointer(pattern.clone()));
         }
         for example in &declared.examples {
-            schema.normalise(&example.args).map_err(|why| format!("an example is wrong: {why}"))?;
+            schema.normalise(&example.args).map_err(DeclarationError::BadExample)?;
         }
         Ok(Self {
             name: format!("{connector}.{}", declared.name),
@@ -96,14 +133,14 @@ impl Capability {
     }
 
     pub fn normalise(&self, given: &Value) -> Result<Args, Problem> {
-        self.schema.normalise(given).map_err(|why| self.bad_arguments(&why))
+        self.schema.normalise(given).map_err(|why| self.bad_arguments(why))
     }
 
     /// Normalises a step's arguments once its references have been replaced. The plan's check has dealt
     /// with literal blanks and nulls, so any that are left came from an earlier result, and nobody chose them.
     pub fn normalise_resolved(&self, given: &Value) -> Result<Args, Problem> {
         let is_write = self.declared.risk.is_write();
-        self.schema.normalise_resolved(given, is_write).map_err(|why| self.bad_arguments(&why))
+        self.schema.normalise_resolved(given, is_write).map_err(|why| self.bad_arguments(why))
     }
 
     /// Normalises what is literal in a step's arguments, and leaves references to other steps as they are.
@@ -120,7 +157,7 @@ impl Capability {
             Ok(args)
         });
         if trusts_empty_args || given.as_object().is_none_or(|args| !args.is_empty()) {
-            return normalised.map_err(|why| self.bad_arguments(&why));
+            return normalised.map_err(|why| self.bad_arguments(why));
         }
         // Some providers can send nothing else for an object, whatever the model meant to.
         let takes_any = Shape::root(&self.declared.args_schema).properties().next().is_some();
@@ -129,24 +166,22 @@ impl Capability {
                 r#"To run this write with no arguments, set args_json to "{}""#.into()
             }
             Ok(args) => return Ok(args),
-            Err(why) => why,
+            Err(why) => why.to_string(),
         };
-        Err(self.bad_arguments(&format!(
+        Err(self.bad_arguments(format!(
             "args is empty; if you cannot fill it, send it as JSON text in args_json. {why}"
         )))
     }
 
-    /// Says where a result does not fit the declared schema, or why that is no schema.
-    pub fn check_result(&self, result: Option<&Value>) -> Result<(), String> {
+    /// Without a result, this checks only that the declared schema is usable.
+    pub fn check_result(&self, result: Option<&Value>) -> Result<(), ResultError> {
         if self.declared.result_schema.is_null() {
             return Ok(());
         }
         let validator = jsonschema::validator_for(&self.declared.result_schema)
-            .map_err(|error| format!("its result schema is not usable: {error}"))?;
+            .map_err(ResultError::InvalidSchema)?;
         let checked = result.map_or(Ok(()), |result| validator.validate(result));
-        checked.map_err(|error| {
-            format!("its result breaks its schema at {:?}: {error}", error.instance_path().as_str())
-        })
+        checked.map_err(|error| ResultError::Mismatch(error.to_owned()))
     }
 
     /// The patterns in `untrusted` that lead to nothing in the declared result.
@@ -182,7 +217,7 @@ impl Capability {
         }
     }
 
-    fn bad_arguments(&self, why: &str) -> Problem {
+    fn bad_arguments(self, why: impl Display) -> Problem {
         let example = self.declared.examples.first();
         let example = example.map(|example| format!(" Example args: {}", example.args));
         let (call, example) = (self.call_signature(), example.unwrap_or_default());

@@ -1,15 +1,15 @@
 //! The capabilities that one tenant can reach at one moment.
 
 mod capability;
-mod offer;
+mod capability_set;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::json;
 
-pub use self::capability::Capability;
-pub use self::offer::Offer;
+pub use self::capability::{Capability, DeclarationError, ResultError};
+pub use self::capability_set::{CapabilityError, Offer};
 use crate::authority::Authority;
 use crate::{ConnectorName, Digest, Problem, closest};
 

@@ -63,7 +63,7 @@ pub use replay::{Divergence, retrace};
 pub use report::{Advice, Report, StepReport};
 pub use request::{Request, RequestState};
 pub use state::{Run, Step};
-pub use status::Status;
+pub use status::{Status, UnknownStatus};
 pub use submission::Receipt;
 pub use taint::TaintRecord;
 pub use verdict::{History, Ruling, Verdict};

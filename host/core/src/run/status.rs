@@ -68,13 +68,15 @@ impl fmt::Display for Status {
     }
 }
 
-impl FromStr for Status {
-    type Err = String;
+#[derive(Debug, thiserror::Error)]
+#[error("a status is one of {}", NAMES.map(|(_, name)| name).join(", "))]
+pub struct UnknownStatus;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let found = NAMES.iter().find(|(_, name)| *name == text).map(|(status, _)| *status);
-        found
-            .ok_or_else(|| format!("a status is one of {}", NAMES.map(|(_, name)| name).join(", ")))
+impl FromStr for Status {
+    type Err = UnknownStatus;
+
+    fn from_str(text: &str) -> Result<Self, UnknownStatus> {
+        Self::all().find(|status| status.as_str() == text).ok_or(UnknownStatus)
     }
 }
 

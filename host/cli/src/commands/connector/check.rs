@@ -51,7 +51,8 @@ pub(super) async fn check(context: &Context, file: &Path) -> Result<()> {
 
 fn faults(capability: &Capability) -> Vec<String> {
     let declared = &capability.declared;
-    let mut found = Vec::from_iter(capability.check_result(None).err());
+    let mut found =
+        Vec::from_iter(capability.check_result(None).err().map(|error| error.to_string()));
     let strays = capability.stray_marks();
     found.extend(strays.map(|it| {
         format!("untrusted names {it:?}, which its result does not have; mend the pointer")

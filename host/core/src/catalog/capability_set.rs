@@ -3,9 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Capability;
+use super::{Capability, DeclarationError};
 use crate::manifest::Manifest;
 use crate::{ConnectorName, Digest};
+
+/// One refused declaration in a manifest.
+#[derive(Debug, thiserror::Error)]
+#[error("capability {name:?}: {cause}")]
+pub struct CapabilityError {
+    pub name: String,
+    pub cause: DeclarationError,
+}
 
 /// The capabilities of one component under one name. Tenants that use the same file share it.
 #[derive(Debug)]
@@ -24,31 +32,31 @@ impl Offer {
         connector: ConnectorName,
         component: Digest,
         manifest: &Manifest,
-    ) -> Result<Self, Vec<String>> {
+    ) -> Result<Self, Vec<CapabilityError>> {
         let (mut capabilities, mut faults) = (BTreeMap::new(), Vec::new());
         for declared in &manifest.capabilities {
             let added = Capability::new(&connector, declared.clone()).and_then(|capability| {
                 match capabilities.insert(declared.name.clone(), Arc::new(capability)) {
-                    Some(_) => Err("it is declared twice".into()),
+                    Some(_) => Err(DeclarationError::Duplicate),
                     None => Ok(()),
                 }
             });
-            faults.extend(added.err().map(|why| format!("capability {:?}: {why}", declared.name)));
+            faults.extend(
+                added.err().map(|cause| CapabilityError { name: declared.name.clone(), cause }),
+            );
         }
         for declared in &manifest.capabilities {
             for count in declared.examples.iter().filter_map(|example| example.counted_by.as_ref())
             {
                 let counter =
                     capabilities.get(&count.capability).filter(|it| !it.declared.risk.is_write());
-                let why = match counter.map(|counter| counter.normalise(&count.args)) {
+                let name = count.capability.clone();
+                let cause = match counter.map(|counter| counter.normalise(&count.args)) {
                     Some(Ok(_)) => continue,
-                    Some(Err(problem)) => problem.message,
-                    None => "it is not one of this connector's reads".into(),
+                    Some(Err(problem)) => DeclarationError::BadCounterArgs(name, problem),
+                    None => DeclarationError::UnknownCounter(name),
                 };
-                faults.push(format!(
-                    "capability {:?}: counted_by {:?}: {why}",
-                    declared.name, count.capability
-                ));
+                faults.push(CapabilityError { name: declared.name.clone(), cause });
             }
         }
         if faults.is_empty() {
