@@ -2,13 +2,14 @@
 
 use serde_json::{Value, json};
 
-use crate::model::{Fault, FaultKind, MAX_ATTEMPTS, Request};
-use crate::record::{Ask, Event, Record, Role, StopReason, Thread};
-use crate::replies::{self, Directive, Finding};
+use crate::event::{Event, Finding, ModelCall, Role, StopReason};
+use crate::model::{Fault, FaultKind, MAX_ATTEMPTS, Request, ToolCall};
+use crate::record::{Record, Thread, Turn};
+use crate::replies::{self, Directive};
 use crate::{prompts, routing};
 
 /// How often one assignment is carried out.
-pub(crate) const MAX_ISSUES: usize = 2;
+pub(crate) const MAX_TIMES_ASSIGNED: usize = 2;
 pub(crate) const MAX_REVIEWS: usize = 3;
 const SUPERVISOR_TURNS: usize = 10;
 const CRITIC_TURNS: usize = 2;
@@ -17,9 +18,9 @@ const MAX_ASSIGNMENTS: usize = 50;
 
 pub(crate) enum Next {
     Note(Vec<Event>),
-    Ask(Ask),
+    ModelCall(ModelCall),
     /// The next tool call of this thread.
-    Call(usize),
+    ToolCall(usize),
     Rest,
 }
 
@@ -41,52 +42,20 @@ pub(crate) fn next(record: &Record, tools: &[Value]) -> Next {
         return Next::Rest;
     }
     if let Some((_, true)) = record.last_ask {
-        let fault = Fault {
-            kind: FaultKind::Lost,
-            message: "the process ended during the call".into(),
-            retry_after: None,
-        };
+        let fault = Fault::new(FaultKind::Lost, "the process ended during the call");
         return note(Event::Unanswered { fault, usage: None });
     }
     let index =
         (1..record.threads.len()).find(|it| record.threads[*it].finding.is_none()).unwrap_or(0);
     let thread = &record.threads[index];
-    if let Some(event) = objection(record, index) {
+    if let Some(event) = worker_refusal(record, index) {
         return note(event);
     }
     match (thread.turns.last(), thread.next_call()) {
-        (_, Some(call)) => {
-            let is_known =
-                thread.role.holds_tools() && tools.iter().any(|tool| tool["name"] == call.name);
-            let result = if thread.calls().count() >= record.charter.limits.tool_calls as usize {
-                refusal(
-                    "skipped",
-                    "tool_call_cap",
-                    "You have used all your tool calls. Answer with what you have.",
-                )
-            } else if thread
-                .turns
-                .last()
-                .is_some_and(|it| it.said.is_cut && it.results.len() + 1 == it.said.calls.len())
-            {
-                refusal(
-                    "failed",
-                    "invalid_request",
-                    "This call ran into the limit on output, and was not made. Write less.",
-                )
-            } else if is_known {
-                return Next::Call(index);
-            } else if thread.role.holds_tools() {
-                refusal(
-                    "failed",
-                    "unknown_tool",
-                    "The tools are discover, execute and inspect. A capability is run through execute.",
-                )
-            } else {
-                refusal("failed", "unknown_tool", "You have no tools.")
-            };
-            note(Event::Returned { thread: index, result })
-        }
+        (Some(turn), Some(call)) => match call_refusal(record, thread, turn, call, tools) {
+            Some(result) => note(Event::Returned { thread: index, result }),
+            None => Next::ToolCall(index),
+        },
         (Some(turn), None)
             if turn.said.calls.is_empty() && !turn.said.is_paused && turn.told.is_none() =>
         {
@@ -96,21 +65,47 @@ pub(crate) fn next(record: &Record, tools: &[Value]) -> Next {
     }
 }
 
+/// What the model gets in place of a result, if this call of its last turn must not be made.
+fn call_refusal(
+    record: &Record,
+    thread: &Thread,
+    turn: &Turn,
+    call: &ToolCall,
+    tools: &[Value],
+) -> Option<Value> {
+    if thread.calls().count() >= record.config.limits.tool_calls as usize {
+        let message = "You have used all your tool calls. Answer with what you have.";
+        Some(refusal("skipped", "tool_call_cap", message))
+    } else if turn.said.is_cut && turn.results.len() + 1 == turn.said.calls.len() {
+        let message = "This call ran into the limit on output, and was not made. Write less.";
+        Some(refusal("failed", "invalid_request", message))
+    } else if !thread.role.holds_tools() {
+        Some(refusal("failed", "unknown_tool", "You have no tools."))
+    } else {
+        let message =
+            "The tools are discover, execute and inspect. A capability is run through execute.";
+        let is_known = tools.iter().any(|tool| tool["name"] == call.name);
+        (!is_known).then(|| refusal("failed", "unknown_tool", message))
+    }
+}
+
 /// Why a worker is not to start.
-fn objection(record: &Record, index: usize) -> Option<Event> {
-    let (charter, assignment) = (&record.charter, record.threads[index].assignment.as_ref()?);
+fn worker_refusal(record: &Record, index: usize) -> Option<Event> {
+    let (config, assignment) = (&record.config, record.threads[index].assignment.as_ref()?);
     let refuse =
         |why: String| Some(Event::Closed { thread: index, finding: Finding::cut_short(why) });
     if record.threads[..index].iter().filter(|it| it.role == Role::Worker).count()
-        >= charter.limits.workers as usize
+        >= config.limits.workers as usize
     {
         Some(stopped(
             StopReason::StepCap,
-            format!("the supervisor wanted more than {} workers", charter.limits.workers),
+            format!("the supervisor wanted more than {} workers", config.limits.workers),
         ))
-    } else if record.issues(index) > MAX_ISSUES {
-        refuse(format!("it was not run: the same task has been assigned {MAX_ISSUES} times"))
-    } else if let Some(scope) = assignment.scopes.iter().find(|it| !charter.scopes.contains(it)) {
+    } else if record.times_assigned(index) > MAX_TIMES_ASSIGNED {
+        refuse(format!(
+            "it was not run: the same task has been assigned {MAX_TIMES_ASSIGNED} times"
+        ))
+    } else if let Some(scope) = assignment.scopes.iter().find(|it| !config.scopes.contains(it)) {
         refuse(format!("it was not run: {scope:.80} is not one of the scopes that you may give"))
     } else if assignment.scopes.is_empty() {
         refuse("it was not run: it was given no scope".into())
@@ -121,7 +116,7 @@ fn objection(record: &Record, index: usize) -> Option<Event> {
 
 pub(crate) fn request<'a>(
     record: &'a Record,
-    ask: &Ask,
+    ask: &ModelCall,
     system: &'a str,
     tools: &'a [Value],
 ) -> Request<'a> {
@@ -137,13 +132,13 @@ pub(crate) fn request<'a>(
         tools: if thread.role.holds_tools() { tools } else { &[] },
         messages: thread.messages(),
         breakpoints: marked.map(|turn| turn * 2).collect(),
-        most_output: record.charter.limits.output_tokens,
+        most_output: record.config.limits.output_tokens,
     }
 }
 
 fn ask(record: &Record, index: usize, tools: &[Value]) -> Next {
-    let (limits, thread) = (record.charter.limits, &record.threads[index]);
-    if let Some(why) = exhaustion(record, thread) {
+    let (limits, thread) = (record.config.limits, &record.threads[index]);
+    if let Some(why) = exceeded_limit(record, thread) {
         let closed = Event::Closed { thread: index, finding: Finding::cut_short(why.clone()) };
         let stop = (index == 0).then(|| {
             stopped(StopReason::StepCap, format!("the {} was stopped: {why}", thread.name))
@@ -169,13 +164,13 @@ fn ask(record: &Record, index: usize, tools: &[Value]) -> Next {
         ));
     }
 
-    let mut ask = Ask {
+    let mut ask = ModelCall {
         thread: index,
         escalation: routing::escalation(record, index),
         worst_case: Default::default(),
         caches: false,
     };
-    let (model, system) = (record.model(&ask), prompts::system(&record.charter, thread.role));
+    let (model, system) = (record.model(&ask), prompts::system(&record.config, thread.role));
     let counted = thread
         .turns
         .last()
@@ -186,7 +181,7 @@ fn ask(record: &Record, index: usize, tools: &[Value]) -> Next {
     ask.worst_case = model.price.worst_case(prompt, limits.output_tokens.into());
     ask.caches = model.price.is_worth_caching(routing::expected_uses(thread, limits.tool_calls));
     if record.ledger.admits(ask.worst_case) {
-        return Next::Ask(ask);
+        return Next::ModelCall(ask);
     }
     let (worst, spent, ceiling) = (ask.worst_case, record.ledger.spent(), record.ledger.ceiling);
     note(stopped(
@@ -199,8 +194,8 @@ fn ask(record: &Record, index: usize, tools: &[Value]) -> Next {
 }
 
 /// Why a thread gets no further turn.
-fn exhaustion(record: &Record, thread: &Thread) -> Option<String> {
-    let limits = record.charter.limits;
+fn exceeded_limit(record: &Record, thread: &Thread) -> Option<String> {
+    let limits = record.config.limits;
     let most_turns = match thread.role {
         Role::Supervisor => SUPERVISOR_TURNS,
         Role::Critic => CRITIC_TURNS,
@@ -236,7 +231,7 @@ fn conclude(record: &Record, index: usize) -> Vec<Event> {
     let correct =
         || Event::Told { thread: index, text: prompts::CORRECTION.into(), is_correction: true };
     match thread.role {
-        Role::Worker | Role::Solo if thread.stumbles == 0 && replies::is_garbled(said) => {
+        Role::Worker | Role::Solo if thread.unusable_replies == 0 && replies::is_garbled(said) => {
             vec![correct()]
         }
         Role::Worker => vec![close(replies::of_worker(said))],

@@ -1,36 +1,20 @@
 //! A citation stays only if the result that it names holds its quote.
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::Record;
+use crate::event::Citation;
 
 /// A shorter quote is found in almost any result.
 const MIN_QUOTE: usize = 3;
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Citation {
-    pub run_id: String,
-    #[serde(default = "first_step")]
-    pub step: u64,
-    /// The `id` of the item that is cited. The quote must then be within that very item, so one that
-    /// merely stands in the same list cannot be cited for it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub item: Option<String>,
-    pub quote: String,
-}
-
-fn first_step() -> u64 {
-    1
-}
-
-fn squeezed(text: &str) -> String {
+fn collapse_spaces(text: &str) -> String {
     Vec::from_iter(text.split_whitespace()).join(" ")
 }
 
 /// Within a text, where it does not begin or end in the middle of a word or a number.
 fn holds(text: &str, quote: &str) -> bool {
-    let (text, is_word) = (squeezed(text), char::is_alphanumeric);
+    let (text, is_word) = (collapse_spaces(text), char::is_alphanumeric);
     text.match_indices(quote).any(|(at, _)| {
         let begins_within = text[..at].ends_with(is_word) && quote.starts_with(is_word);
         let ends_within = text[at + quote.len()..].starts_with(is_word) && quote.ends_with(is_word);
@@ -57,7 +41,7 @@ fn places<'a>(value: &'a Value, quote: &str, around: &[&'a str]) -> Vec<Vec<&'a 
 impl Citation {
     /// With the item that does hold the quote.
     fn within(&self, result: &Value) -> Option<Self> {
-        let quote = Some(squeezed(&self.quote))
+        let quote = Some(collapse_spaces(&self.quote))
             .filter(|it| it.chars().count() >= MIN_QUOTE || it.parse::<i64>().is_ok())?;
         let mut places = places(result, &quote, &[]).into_iter();
         let around =
@@ -70,7 +54,10 @@ impl Citation {
 }
 
 /// Those that hold, against the results that this run's agents were given, and those that do not.
-pub(crate) fn sift(record: &Record, citations: &[Citation]) -> (Vec<Citation>, Vec<Citation>) {
+pub(crate) fn verify_citations(
+    record: &Record,
+    citations: &[Citation],
+) -> (Vec<Citation>, Vec<Citation>) {
     let (mut kept, mut dropped) = (Vec::new(), Vec::new());
     for citation in citations {
         let steps = record.threads.iter().flat_map(|thread| thread.steps_seen());

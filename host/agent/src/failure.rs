@@ -2,9 +2,10 @@
 
 use serde::Serialize;
 
-use crate::decide::{MAX_ISSUES, MAX_REVIEWS};
-use crate::record::{Record, Role, Thread};
-use crate::replies::gist;
+use crate::decide::{MAX_REVIEWS, MAX_TIMES_ASSIGNED};
+use crate::event::Role;
+use crate::record::{Record, Thread};
+use crate::replies::normalised;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -22,7 +23,7 @@ impl Thread {
     /// By its own word, or because a step that it asked for was turned down or left in doubt, whatever it says.
     pub(crate) fn has_failed(&self) -> bool {
         let steps = Vec::from_iter(self.steps());
-        let is_unmended = steps.iter().enumerate().any(|(at, (run, step))| {
+        let has_unresolved_step = steps.iter().enumerate().any(|(at, (run, step))| {
             let mut later = steps[at..].iter().filter(|(_, it)| it.get("result").is_some());
             match step["status"].as_str().unwrap_or_default() {
                 "declined" | "expired" | "uncertain" => {
@@ -37,18 +38,17 @@ impl Thread {
                 _ => false,
             }
         });
-        self.finding.as_ref().is_some_and(|it| !it.succeeded || is_unmended)
+        self.finding.as_ref().is_some_and(|it| !it.succeeded || has_unresolved_step)
     }
 
     fn has_task_of(&self, other: &Self) -> bool {
         let tasks = self.assignment.as_ref().zip(other.assignment.as_ref());
-        tasks.is_some_and(|(own, theirs)| gist(&own.task) == gist(&theirs.task))
+        tasks.is_some_and(|(own, theirs)| normalised(&own.task) == normalised(&theirs.task))
     }
 
     fn takes_over(&self, earlier: &Self) -> bool {
         let named = self.assignment.as_ref().and_then(|it| it.replaces);
-        self.has_task_of(earlier)
-            || named.is_some_and(|number| earlier.name == format!("worker {number}"))
+        self.has_task_of(earlier) || (earlier.role == Role::Worker && named == Some(earlier.number))
     }
 }
 
@@ -59,7 +59,7 @@ impl Record {
     }
 
     /// How often a thread's assignment has been given, up to and with it.
-    pub(crate) fn issues(&self, index: usize) -> usize {
+    pub(crate) fn times_assigned(&self, index: usize) -> usize {
         self.threads[..=index].iter().filter(|it| it.has_task_of(&self.threads[index])).count()
     }
 
@@ -75,7 +75,7 @@ impl Record {
     }
 
     pub(crate) fn is_answer_unchanged(&self) -> bool {
-        matches!(&self.proposals[..], [.., before, last] if gist(&before.text) == gist(&last.text) && before.evidence == last.evidence)
+        matches!(&self.proposals[..], [.., before, last] if normalised(&before.text) == normalised(&last.text) && before.evidence == last.evidence)
     }
 
     /// Each with the agent that shows it.
@@ -100,7 +100,7 @@ impl Record {
 }
 
 fn supervisor_thrash(record: &Record, index: usize) -> bool {
-    record.issues(index) > MAX_ISSUES
+    record.times_assigned(index) > MAX_TIMES_ASSIGNED
 }
 
 fn empty_worker_result(record: &Record, index: usize) -> bool {
@@ -120,7 +120,7 @@ fn critic_deadlock(record: &Record, index: usize) -> bool {
 
 fn context_explosion(record: &Record, index: usize) -> bool {
     let mut prompts = record.threads[index].turns.iter().filter_map(|turn| turn.usage);
-    prompts.any(|usage| usage.prompt() > record.charter.limits.context_tokens)
+    prompts.any(|usage| usage.prompt() > record.config.limits.context_tokens)
 }
 
 /// It was stopped either way: by the loop, or by Purser.
@@ -130,7 +130,7 @@ fn scope_violation(record: &Record, index: usize) -> bool {
         .assignment
         .iter()
         .flat_map(|it| &it.scopes)
-        .any(|scope| !record.charter.scopes.contains(scope))
+        .any(|scope| !record.config.scopes.contains(scope))
         || thread.steps().any(|(_, step)| step["error"]["code"] == "missing_scope")
 }
 

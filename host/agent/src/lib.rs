@@ -4,6 +4,8 @@
 //! the [`Runner`] stores each event before it acts on it, so any process can take a run up.
 
 mod decide;
+mod error;
+mod event;
 mod evidence;
 mod failure;
 pub mod ledger;
@@ -19,10 +21,12 @@ mod report;
 mod routing;
 mod runner;
 
+pub use error::{Error, PurserError, SetupError};
+pub use event::{Event, Limits, Role, RunConfig, StopReason};
 pub use failure::FailureMode;
-pub use money::Usd;
+pub use money::{BadAmount, Usd};
 pub use ports::{Caller, Checkpoints, Minted, Purser, Watcher};
-pub use record::{Charter, Event, Limits, Record, Role, StopReason};
+pub use record::Record;
 pub use remote::Remote;
 pub use report::Report;
-pub use runner::{Error, Runner};
+pub use runner::Runner;

@@ -17,12 +17,8 @@ pub struct Usd(pub u64);
 impl Usd {
     /// At this price for a million, rounded up.
     pub(crate) fn for_tokens(self, tokens: u64) -> Self {
-        Self(
-            (u128::from(self.0) * u128::from(tokens))
-                .div_ceil(1_000_000)
-                .try_into()
-                .unwrap_or(u64::MAX),
-        )
+        let cost = (u128::from(self.0) * u128::from(tokens)).div_ceil(1_000_000);
+        Self(cost.try_into().unwrap_or(u64::MAX))
     }
 }
 
@@ -40,19 +36,21 @@ impl Sum for Usd {
     }
 }
 
-impl FromStr for Usd {
-    type Err = String;
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0:?} is not an amount of dollars, such as 0.50")]
+pub struct BadAmount(String);
 
-    fn from_str(text: &str) -> Result<Self, String> {
+impl FromStr for Usd {
+    type Err = BadAmount;
+
+    fn from_str(text: &str) -> Result<Self, BadAmount> {
         let number = text.trim().trim_start_matches('$');
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
         let is_plain = number.contains(|c: char| c.is_ascii_digit())
             && whole.chars().chain(fraction.chars()).all(|c| c.is_ascii_digit())
             && fraction.len() <= PLACES;
         let nanodollars = format!("{whole}{fraction:0<PLACES$}").parse().ok().filter(|_| is_plain);
-        nanodollars
-            .map(Self)
-            .ok_or_else(|| format!("{text:?} is not an amount of dollars, such as 0.50"))
+        nanodollars.map(Self).ok_or_else(|| BadAmount(text.to_owned()))
     }
 }
 

@@ -8,7 +8,7 @@ use purser_core::{Principal, TokenId, TraceParent};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Event, Record};
+use crate::{Error, Event, PurserError, Record};
 
 /// Whose a token is, and the scopes of all that it may use.
 #[derive(Debug, Clone, Deserialize)]
@@ -27,13 +27,13 @@ pub struct Minted {
 /// Purser, as the user's own token reaches it. An error means that there was no answer.
 #[async_trait]
 pub trait Purser: Send + Sync {
-    async fn caller(&self) -> Result<Caller, String>;
+    async fn caller(&self) -> Result<Caller, PurserError>;
 
     /// As MCP lists them.
-    async fn tools(&self) -> Result<Vec<Value>, String>;
+    async fn tools(&self) -> Result<Vec<Value>, PurserError>;
 
     /// A token for fifteen minutes.
-    async fn mint(&self, scopes: &[String]) -> Result<Minted, String>;
+    async fn mint(&self, scopes: &[String]) -> Result<Minted, PurserError>;
 
     /// With no token, as the user's own.
     async fn call(
@@ -42,13 +42,13 @@ pub trait Purser: Send + Sync {
         tool: &str,
         arguments: &Value,
         trace: Option<TraceParent>,
-    ) -> Result<Value, String>;
+    ) -> Result<Value, PurserError>;
 }
 
 #[async_trait]
 pub trait Checkpoints: Send + Sync {
-    /// Stores a run's `number`th checkpoint durably, unless it has one. Says whether it did.
-    async fn append(&self, record: &Record, number: u32, events: &[Event]) -> Result<bool, String>;
+    /// Stores a run's `number`th checkpoint durably. Fails with [`Error::Displaced`] if it has one.
+    async fn append(&self, record: &Record, number: u32, events: &[Event]) -> Result<(), Error>;
 }
 
 pub trait Watcher: Send + Sync {

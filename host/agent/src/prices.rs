@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use purser_core::text::fault_at;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::Usd;
 use crate::model::{Provider, Usage};
+use crate::{BadAmount, SetupError, Usd};
 
 /// The table that is built in, as a file to copy from.
 pub const BUILT_IN: &str = include_str!("../prices.toml");
@@ -149,21 +149,21 @@ fn date<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> 
 struct Dollars(Usd);
 
 impl TryFrom<f64> for Dollars {
-    type Error = String;
+    type Error = BadAmount;
 
-    fn try_from(number: f64) -> Result<Self, String> {
+    fn try_from(number: f64) -> Result<Self, BadAmount> {
         number.to_string().parse().map(Self)
     }
 }
 
 impl Prices {
-    /// The built-in table, with a file of the operator's laid over it. An error starts with its line.
-    pub fn with(own: Option<&str>) -> Result<Self, String> {
+    /// The built-in table, with a file of the operator's laid over it.
+    pub fn with(own: Option<&str>) -> Result<Self, SetupError> {
         let parse = |text: &str| {
             toml_edit::de::from_str::<Self>(text).map_err(|error| {
                 let (line, message) =
                     fault_at(text, error.span().map_or(0, |it| it.start), error.message());
-                format!("{line}: {message}")
+                SetupError::BadPrices { line, message }
             })
         };
         let mut prices = parse(BUILT_IN)?;
@@ -176,10 +176,9 @@ impl Prices {
     }
 
     /// A model without a price is refused, and never taken to be free.
-    pub fn model(&self, name: &str) -> Result<Model, String> {
-        let Entry { provider, input, output, cache_write, cache_read, long_prompt } = *self.models.get(name).ok_or_else(|| {
-            format!("the model {name:?} has no price; give it one in the home's prices.toml, as `purser agent prices` shows")
-        })?;
+    pub fn model(&self, name: &str) -> Result<Model, SetupError> {
+        let entry = self.models.get(name).ok_or_else(|| SetupError::NoPrice(name.to_owned()))?;
+        let Entry { provider, input, output, cache_write, cache_read, long_prompt } = *entry;
         let [cache_write, cache_read] = [cache_write, cache_read].map(|it| it.unwrap_or(input).0);
         let long_prompt = long_prompt.map(LongPrompt::from);
         let price =
@@ -234,9 +233,9 @@ mod tests {
         assert_eq!(Prices::with(Some("dated = 2026-12-26")).unwrap().dated, "2026-12-26");
         let dotted =
             Prices::with(Some("dated = \"today\"\nmodels.gpt-4.1 = { input = 1 }")).unwrap_err();
-        assert!(dotted.contains("a name that has a dot"), "{dotted}");
+        assert!(dotted.to_string().contains("a name that has a dot"), "{dotted}");
         let wrong =
             "dated = \"today\"\n[models]\nm = { provider = \"openai\", input = -1, output = 1 }";
-        assert!(Prices::with(Some(wrong)).unwrap_err().starts_with("3: "));
+        assert!(Prices::with(Some(wrong)).unwrap_err().to_string().starts_with("3: "));
     }
 }

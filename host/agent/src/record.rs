@@ -1,149 +1,16 @@
-//! A run's events, which are a stored format, and the state that they add up to. No token is among them.
+//! The state that a run's events add up to.
 
-use purser_core::{Principal, TokenId, TraceParent};
-use serde::{Deserialize, Serialize};
+use purser_core::TokenId;
 use serde_json::Value;
 
-use crate::Usd;
+use crate::event::{Assignment, Event, Finding, ModelCall, Role, RunConfig, StopReason};
 use crate::ledger::{Charge, Ledger};
 use crate::model::{Completion, Fault, FaultKind, Message, ToolCall, Usage};
 use crate::prices::Model;
-use crate::replies::{Assignment, Finding};
-use crate::routing::Escalation;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Limits {
-    pub cost: Usd,
-    /// For each worker.
-    pub tool_calls: u32,
-    pub workers: u32,
-    /// Of one prompt.
-    pub context_tokens: u64,
-    /// Of one answer.
-    pub output_tokens: u32,
-}
-
-/// All that is fixed when a run starts, prices included.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Charter {
-    pub id: String,
-    pub task: String,
-    #[serde(flatten)]
-    pub principal: Principal,
-    pub scopes: Vec<String>,
-    /// Of the Purser that it uses, unless that is the home's own.
-    pub url: Option<String>,
-    pub is_solo: bool,
-    /// The user has declared it so.
-    pub is_complex: bool,
-    pub limits: Limits,
-    pub cheap: Model,
-    pub frontier: Model,
-    pub prices_dated: String,
-    pub trace: Option<TraceParent>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Role {
-    Solo,
-    Supervisor,
-    Worker,
-    Critic,
-}
-
-impl Role {
-    pub fn as_str(self) -> &'static str {
-        ["solo", "supervisor", "worker", "critic"][self as usize]
-    }
-
-    pub(crate) fn holds_tools(self) -> bool {
-        matches!(self, Self::Solo | Self::Worker)
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum StopReason {
-    Done,
-    StepCap,
-    CostCap,
-    ModelUnavailable,
-}
-
-impl StopReason {
-    pub fn as_str(self) -> &'static str {
-        ["done", "step_cap", "cost_cap", "model_unavailable"][self as usize]
-    }
-}
-
-/// A model call that has been admitted.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ask {
-    pub thread: usize,
-    /// Why it goes to the frontier model, if it does.
-    pub escalation: Option<Escalation>,
-    pub worst_case: Usd,
-    /// Its prompt is to be cached.
-    pub caches: bool,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "event", rename_all = "snake_case")]
-pub enum Event {
-    Started(Box<Charter>),
-    /// A worker's thread has an assignment, and a critic's has none.
-    Opened {
-        brief: String,
-        assignment: Option<Assignment>,
-    },
-    /// It is stored before the call, so that a process which dies in one is charged for it.
-    Asked(Ask),
-    Answered {
-        said: Completion,
-        usage: Option<Usage>,
-    },
-    Unanswered {
-        fault: Fault,
-        usage: Option<Usage>,
-    },
-    Told {
-        thread: usize,
-        text: String,
-        is_correction: bool,
-    },
-    Minted {
-        thread: usize,
-        token_id: TokenId,
-    },
-    /// The thread's next tool call has begun a run that waits for a person, or for long.
-    Waiting {
-        reply: Value,
-    },
-    Returned {
-        thread: usize,
-        result: Value,
-    },
-    Closed {
-        thread: usize,
-        finding: Finding,
-    },
-    /// An answer to the whole task.
-    Proposed {
-        finding: Finding,
-    },
-    Stopped {
-        reason: StopReason,
-        detail: String,
-    },
-    Resumed {
-        ceiling: Usd,
-    },
-}
 
 #[derive(Debug, Clone)]
 pub struct Turn {
-    pub ask: Ask,
+    pub ask: ModelCall,
     pub said: Completion,
     pub usage: Option<Usage>,
     pub results: Vec<Value>,
@@ -154,26 +21,33 @@ pub struct Turn {
 #[derive(Debug, Clone)]
 pub struct Thread {
     pub role: Role,
+    /// Its place among the threads of its role, from 1.
+    pub number: usize,
     /// Such as `worker 2`.
     pub name: String,
     pub brief: String,
     pub assignment: Option<Assignment>,
     pub turns: Vec<Turn>,
     /// Its answers that could not be used.
-    pub stumbles: u32,
+    pub unusable_replies: u32,
     pub token_ids: Vec<TokenId>,
     pub finding: Option<Finding>,
 }
 
 impl Thread {
-    fn new(role: Role, name: String, brief: String, assignment: Option<Assignment>) -> Self {
+    fn new(role: Role, number: usize, brief: String, assignment: Option<Assignment>) -> Self {
+        let name = match role {
+            Role::Solo | Role::Supervisor => role.as_str().into(),
+            Role::Worker | Role::Critic => format!("{} {number}", role.as_str()),
+        };
         Self {
             role,
+            number,
             name,
             brief,
             assignment,
             turns: Vec::new(),
-            stumbles: 0,
+            unusable_replies: 0,
             token_ids: Vec::new(),
             finding: None,
         }
@@ -220,12 +94,12 @@ impl Thread {
 
 #[derive(Debug, Clone)]
 pub struct Record {
-    pub charter: Charter,
+    pub config: RunConfig,
     /// The first is the supervisor's, or the only one.
     pub threads: Vec<Thread>,
     pub ledger: Ledger,
     /// The latest model call, and whether its end is yet to be recorded.
-    pub last_ask: Option<(Ask, bool)>,
+    pub last_ask: Option<(ModelCall, bool)>,
     /// The attempts that have failed since the last answer.
     pub(crate) faults: Vec<Fault>,
     /// The threads from this one on have not been reported to the supervisor.
@@ -238,12 +112,12 @@ pub struct Record {
 }
 
 impl Record {
-    pub fn new(charter: Charter) -> Self {
-        let role = if charter.is_solo { Role::Solo } else { Role::Supervisor };
+    pub fn new(config: RunConfig) -> Self {
+        let role = if config.is_solo { Role::Solo } else { Role::Supervisor };
         Self {
-            threads: vec![Thread::new(role, role.as_str().into(), charter.task.clone(), None)],
-            ledger: Ledger::new(charter.limits.cost),
-            charter,
+            threads: vec![Thread::new(role, 1, config.task.clone(), None)],
+            ledger: Ledger::new(config.limits.cost),
+            config,
             last_ask: None,
             faults: Vec::new(),
             unreported: 1,
@@ -256,14 +130,14 @@ impl Record {
 
     /// From its checkpoints, in order. There is none if they are not a run's.
     pub fn load(checkpoints: &[Vec<Event>]) -> Option<Self> {
-        let Some(Event::Started(charter)) = checkpoints.first()?.first() else { return None };
-        let mut record = Self::new(Charter::clone(charter));
+        let Some(Event::Started(config)) = checkpoints.first()?.first() else { return None };
+        let mut record = Self::new(RunConfig::clone(config));
         checkpoints.iter().flatten().try_for_each(|event| record.apply(event))?;
         Some(Self { version: checkpoints.len().try_into().ok()?, ..record })
     }
 
-    pub fn model(&self, ask: &Ask) -> &Model {
-        if ask.escalation.is_some() { &self.charter.frontier } else { &self.charter.cheap }
+    pub fn model(&self, ask: &ModelCall) -> &Model {
+        if ask.escalation.is_some() { &self.config.frontier } else { &self.config.cheap }
     }
 
     pub(crate) fn with_role(&self, role: Role) -> impl Iterator<Item = &Thread> {
@@ -276,8 +150,8 @@ impl Record {
             Event::Started(_) => {}
             Event::Opened { brief, assignment } => {
                 let role = if assignment.is_some() { Role::Worker } else { Role::Critic };
-                let name = format!("{} {}", role.as_str(), self.with_role(role).count() + 1);
-                self.threads.push(Thread::new(role, name, brief, assignment));
+                let number = self.with_role(role).count() + 1;
+                self.threads.push(Thread::new(role, number, brief, assignment));
             }
             Event::Asked(ask) => self.last_ask = Some((ask, true)),
             Event::Answered { said, usage } => {
@@ -293,14 +167,15 @@ impl Record {
             }
             Event::Unanswered { fault, usage } => {
                 let ask = self.settle(usage, fault.may_be_billed())?;
-                self.threads[ask.thread].stumbles += u32::from(fault.kind == FaultKind::Unreadable);
+                self.threads[ask.thread].unusable_replies +=
+                    u32::from(fault.kind == FaultKind::Unreadable);
                 self.faults.push(fault);
             }
             Event::Told { thread, text, is_correction } => {
                 self.unreported = if thread == 0 { self.threads.len() } else { self.unreported };
                 let thread = self.threads.get_mut(thread)?;
                 thread.turns.last_mut()?.told = Some(text);
-                thread.stumbles += u32::from(is_correction);
+                thread.unusable_replies += u32::from(is_correction);
             }
             Event::Minted { thread, token_id } => {
                 self.threads.get_mut(thread)?.token_ids.push(token_id)
@@ -323,7 +198,7 @@ impl Record {
         Some(())
     }
 
-    fn settle(&mut self, usage: Option<Usage>, is_billed: bool) -> Option<Ask> {
+    fn settle(&mut self, usage: Option<Usage>, is_billed: bool) -> Option<ModelCall> {
         let (ask, _) = self.last_ask.take().filter(|(_, is_open)| *is_open)?;
         let (account, model) = (self.threads.get(ask.thread)?.role.as_str(), self.model(&ask));
         let cost = usage.map_or(ask.worst_case, |usage| model.price.of(usage));

@@ -4,19 +4,19 @@ use std::error::Error as _;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use purser_core::TraceParent;
 use purser_core::token::Secret;
+use purser_core::{Problem, TraceParent};
 use reqwest::{Client, RequestBuilder, redirect};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use url::{Host, Url};
 
-use crate::{Caller, Minted, Purser};
+use crate::{Caller, Minted, Purser, PurserError, SetupError};
 
 const VERSION: &str = "2026-07-28";
 
 /// It follows no redirect, which would take a key elsewhere.
-pub(crate) fn http_client(url: &Url, time_limit: Duration) -> Result<Client, String> {
+pub(crate) fn http_client(url: &Url, time_limit: Duration) -> Result<Client, SetupError> {
     let is_local = match url.host() {
         Some(Host::Ipv4(address)) => address.is_loopback(),
         Some(Host::Ipv6(address)) => address.is_loopback(),
@@ -28,7 +28,7 @@ pub(crate) fn http_client(url: &Url, time_limit: Duration) -> Result<Client, Str
         .timeout(time_limit);
     let builder = if is_local { builder.no_proxy() } else { builder };
     let builder = if url.scheme() == "http" { builder.tls_certs_only([]) } else { builder };
-    builder.build().map_err(|error| cause_of(&error))
+    builder.build().map_err(|error| SetupError::HttpClient { cause: cause_of(&error) })
 }
 
 /// Without the URL, which may hold a secret.
@@ -45,32 +45,33 @@ pub struct Remote {
 }
 
 impl Remote {
-    pub fn new(mcp_url: &str, own: Secret) -> Result<Self, String> {
-        let wrong = || "write the URL as http://HOST:PORT/mcp".to_owned();
-        let mcp = Url::parse(mcp_url.trim().trim_end_matches('/'))
-            .ok()
-            .filter(|it| it.scheme().starts_with("http"));
-        let mcp = mcp.ok_or_else(wrong)?;
-        let (client, tokens) =
-            (http_client(&mcp, Duration::from_secs(40))?, mcp.join("tokens").map_err(|_| wrong())?);
+    pub fn new(mcp_url: &str, own: Secret) -> Result<Self, SetupError> {
+        let mcp = Url::parse(mcp_url.trim().trim_end_matches('/')).ok();
+        let mcp =
+            mcp.filter(|url| url.scheme().starts_with("http")).ok_or(SetupError::BadMcpUrl)?;
+        let client = http_client(&mcp, Duration::from_secs(40))?;
+        let tokens = mcp.join("tokens").map_err(|_| SetupError::BadMcpUrl)?;
         Ok(Self { client, mcp, tokens, own })
     }
 
-    async fn send(&self, request: RequestBuilder, token: Option<&Secret>) -> Result<Value, String> {
-        let response = request
-            .bearer_auth(token.unwrap_or(&self.own).reveal())
-            .send()
-            .await
-            .map_err(|it| cause_of(&it))?;
-        let (status, body) =
-            (response.status(), response.bytes().await.map_err(|it| cause_of(&it))?);
-        match serde_json::from_slice::<Value>(&body) {
-            Ok(answer) if status.is_success() && answer["error"].is_null() => Ok(answer),
-            Ok(answer) => Err(answer["error"]["message"]
-                .as_str()
-                .map_or_else(|| status.to_string(), Into::into)),
-            Err(_) => Err(format!("it answered {status}, and not as Purser does")),
+    async fn send(
+        &self,
+        request: RequestBuilder,
+        token: Option<&Secret>,
+    ) -> Result<Value, PurserError> {
+        let unreachable = |error| PurserError::Unreachable { cause: cause_of(&error) };
+        let request = request.bearer_auth(token.unwrap_or(&self.own).reveal());
+        let response = request.send().await.map_err(unreachable)?;
+        let status = response.status();
+        let body = response.bytes().await.map_err(unreachable)?;
+        let answer: Value =
+            serde_json::from_slice(&body).map_err(|_| PurserError::NotJson(status))?;
+        let error = &answer["error"];
+        if status.is_success() && error.is_null() {
+            return Ok(answer);
         }
+        let message = error["message"].as_str().map_or_else(|| status.to_string(), Into::into);
+        Err(Problem::new(error["code"].as_str().unwrap_or_default(), message).into())
     }
 
     async fn rpc(
@@ -78,7 +79,7 @@ impl Remote {
         token: Option<&Secret>,
         method: &str,
         mut params: Value,
-    ) -> Result<Value, String> {
+    ) -> Result<Value, PurserError> {
         params["_meta"]["io.modelcontextprotocol/protocolVersion"] = VERSION.into();
         params["_meta"]["io.modelcontextprotocol/clientCapabilities"] = json!({});
         let mut request = self
@@ -96,28 +97,23 @@ impl Remote {
 
 #[async_trait]
 impl Purser for Remote {
-    async fn caller(&self) -> Result<Caller, String> {
-        Caller::deserialize(self.send(self.client.get(self.tokens.clone()), None).await?)
-            .map_err(|it| it.to_string())
+    async fn caller(&self) -> Result<Caller, PurserError> {
+        Ok(Caller::deserialize(self.send(self.client.get(self.tokens.clone()), None).await?)?)
     }
 
-    async fn tools(&self) -> Result<Vec<Value>, String> {
+    async fn tools(&self) -> Result<Vec<Value>, PurserError> {
         let tools =
             Vec::<Value>::deserialize(&self.rpc(None, "tools/list", json!({})).await?["tools"])
                 .unwrap_or_default();
         let has_three = tools.iter().any(|it| it["name"] == "execute");
-        if has_three {
-            Ok(tools)
-        } else {
-            Err("it does not offer discover, execute and inspect".into())
-        }
+        has_three.then_some(tools).ok_or(PurserError::MissingTools)
     }
 
-    async fn mint(&self, scopes: &[String]) -> Result<Minted, String> {
+    async fn mint(&self, scopes: &[String]) -> Result<Minted, PurserError> {
         let request =
             self.client.post(self.tokens.clone()).json(&json!({"scopes": scopes, "ttl": "15m"}));
         let minted = self.send(request, None).await?;
-        let id = Deserialize::deserialize(&minted["id"]).map_err(|it| it.to_string())?;
+        let id = Deserialize::deserialize(&minted["id"])?;
         Ok(Minted { id, secret: Secret::presented(minted["token"].as_str().unwrap_or_default()) })
     }
 
@@ -127,7 +123,7 @@ impl Purser for Remote {
         tool: &str,
         arguments: &Value,
         trace: Option<TraceParent>,
-    ) -> Result<Value, String> {
+    ) -> Result<Value, PurserError> {
         let mut params = json!({"name": tool, "arguments": arguments});
         if let Some(trace) = trace {
             params["_meta"]["traceparent"] = json!(trace);

@@ -1,41 +1,10 @@
 //! Reads what a model has written. Each role is asked for one JSON object, and may wrap it in prose.
 
-use std::collections::BTreeSet;
-
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::evidence::Citation;
+use crate::event::{Assignment, Finding};
 use crate::model::Completion;
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Assignment {
-    pub task: String,
-    pub scopes: BTreeSet<String>,
-    #[serde(default)]
-    pub complex: bool,
-    /// The number of a worker whose subtask this takes over.
-    #[serde(default)]
-    pub replaces: Option<usize>,
-}
-
-/// How a thread ended, or what is proposed as the answer. A critic succeeds by accepting.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Finding {
-    pub text: String,
-    pub succeeded: bool,
-    pub evidence: Vec<Citation>,
-    /// Why the loop ended the thread, if its model did not.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cut_short: Option<String>,
-}
-
-impl Finding {
-    pub(crate) fn cut_short(why: impl Into<String>) -> Self {
-        Self { cut_short: Some(why.into()), ..Self::default() }
-    }
-}
 
 pub(crate) enum Directive {
     Assign(Vec<Assignment>),
@@ -43,7 +12,7 @@ pub(crate) enum Directive {
 }
 
 /// Equal for texts that differ only in case, spacing and punctuation between words.
-pub(crate) fn gist(text: &str) -> String {
+pub(crate) fn normalised(text: &str) -> String {
     let words =
         text.split_whitespace().map(|word| word.trim_matches(|c: char| !c.is_alphanumeric()));
     Vec::from_iter(words.filter(|it| !it.is_empty())).join(" ").to_lowercase()
@@ -155,7 +124,7 @@ mod tests {
 
     #[test]
     fn amounts_are_part_of_a_texts_gist() {
-        assert_eq!(gist("List  the Incidents."), gist("list the incidents"));
-        assert_ne!(gist("Pay 1.50"), gist("Pay 150"));
+        assert_eq!(normalised("List  the Incidents."), normalised("list the incidents"));
+        assert_ne!(normalised("Pay 1.50"), normalised("Pay 150"));
     }
 }

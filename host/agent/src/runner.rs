@@ -7,26 +7,15 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::decide::{self, Next, refusal};
+use crate::event::{Event, ModelCall, RunConfig, StopReason};
 use crate::model::{Client, FaultKind, MAX_ATTEMPTS};
-use crate::record::{Ask, Charter, Event, Record, StopReason};
-use crate::{Checkpoints, Purser, Usd, Watcher, prompts};
+use crate::{Checkpoints, Error, Purser, PurserError, Record, Usd, Watcher, prompts};
 
 /// A token lasts fifteen minutes, and is replaced well before.
 const TOKEN_FRESH_FOR: Duration = Duration::from_mins(10);
 /// How long a run that is under way is waited for, before this process leaves it.
 const TIMEOUT: Duration = Duration::from_mins(1);
 const POLL: Duration = Duration::from_millis(500);
-
-/// The run itself is whole, and can be resumed.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("its checkpoint cannot be stored: {0}")]
-    Store(String),
-    #[error("another process has taken it up")]
-    Displaced,
-    #[error("Purser does not answer: {0}")]
-    Purser(String),
-}
 
 pub struct Runner<'a> {
     pub models: &'a Client,
@@ -38,16 +27,16 @@ pub struct Runner<'a> {
 }
 
 /// The token of the thread that is at work. It is only ever in memory.
-struct Held {
+struct ThreadToken {
     thread: usize,
     secret: Secret,
     since: Instant,
 }
 
 impl Runner<'_> {
-    pub async fn start(&self, charter: Charter) -> Result<Record, Error> {
-        let mut record = Record::new(charter.clone());
-        self.note(&mut record, vec![Event::Started(charter.into())], Instant::now()).await?;
+    pub async fn start(&self, config: RunConfig) -> Result<Record, Error> {
+        let mut record = Record::new(config.clone());
+        self.note(&mut record, vec![Event::Started(config.into())], Instant::now()).await?;
         self.drive(record).await
     }
 
@@ -68,24 +57,22 @@ impl Runner<'_> {
         began: Instant,
     ) -> Result<(), Error> {
         events.iter().for_each(|event| _ = record.apply(event));
-        if !self.checkpoints.append(record, record.version, &events).await.map_err(Error::Store)? {
-            return Err(Error::Displaced);
-        }
+        self.checkpoints.append(record, record.version, &events).await?;
         record.version += 1;
         events.iter().for_each(|event| self.watcher.noted(record, event, began));
         Ok(())
     }
 
     async fn drive(&self, mut record: Record) -> Result<Record, Error> {
-        let (tools, mut held) = (self.purser.tools().await.map_err(Error::Purser)?, None);
+        let (tools, mut token) = (self.purser.tools().await.map_err(Error::Purser)?, None);
         loop {
             match decide::next(&record, &tools) {
                 Next::Rest => return Ok(record),
                 Next::Note(events) => self.note(&mut record, events, Instant::now()).await?,
-                Next::Ask(ask) => self.ask(&mut record, ask, &tools).await?,
-                Next::Call(thread) => {
+                Next::ModelCall(ask) => self.ask(&mut record, ask, &tools).await?,
+                Next::ToolCall(thread) => {
                     let began = Instant::now();
-                    let Some(result) = self.call(&mut record, thread, &mut held).await? else {
+                    let Some(result) = self.call(&mut record, thread, &mut token).await? else {
                         return Ok(record);
                     };
                     self.note(&mut record, vec![Event::Returned { thread, result }], began).await?;
@@ -94,13 +81,13 @@ impl Runner<'_> {
         }
     }
 
-    async fn ask(&self, record: &mut Record, ask: Ask, tools: &[Value]) -> Result<(), Error> {
+    async fn ask(&self, record: &mut Record, ask: ModelCall, tools: &[Value]) -> Result<(), Error> {
         if let Some(fault) = record.faults.last().filter(|it| it.kind != FaultKind::Unreadable) {
             sleep(fault.pause(record.faults.len() as u32)).await;
         }
         self.note(record, vec![Event::Asked(ask.clone())], Instant::now()).await?;
         let (system, began) =
-            (prompts::system(&record.charter, record.threads[ask.thread].role), Instant::now());
+            (prompts::system(&record.config, record.threads[ask.thread].role), Instant::now());
         let event = match self
             .models
             .complete(record.model(&ask), &decide::request(record, &ask, &system, tools))
@@ -117,43 +104,35 @@ impl Runner<'_> {
         &self,
         record: &mut Record,
         thread: usize,
-        held: &mut Option<Held>,
+        token: &mut Option<ThreadToken>,
     ) -> Result<Option<Value>, Error> {
         let Some(call) = record.threads[thread].next_call().cloned() else { return Ok(None) };
         let (mut arguments, began) = (call.arguments, Instant::now());
         if !arguments.is_object() {
-            return Ok(Some(refusal(
-                "failed",
-                "invalid_request",
-                "A tool's arguments are one JSON object.",
-            )));
+            let message = "A tool's arguments are one JSON object.";
+            return Ok(Some(refusal("failed", "invalid_request", message)));
         }
         if call.name == "execute" {
             // The same after a crash, so that Purser gives the first run again and begins no other.
             let place = record.threads[thread].calls().count();
-            arguments["idempotency_key"] = format!("{}/{thread}/{place}", record.charter.id).into();
+            arguments["idempotency_key"] = format!("{}/{thread}/{place}", record.config.id).into();
         }
         loop {
             if let Some(waiting) = &record.waiting {
                 arguments = json!({"run_id": waiting["run_id"]});
             }
-            let reply = match self.send(record, thread, held, &call.name, &arguments).await? {
-                Ok(reply) => reply,
-                // Its run may go on, so the model must not be told that it failed. The same key is used on resuming.
-                Err(why) if call.name == "execute" => return Err(Error::Purser(why)),
-                Err(why) => {
-                    return Ok(Some(refusal(
-                        "failed",
-                        "purser_unavailable",
-                        &format!("Purser gave no answer: {why}"),
-                    )));
+            let reply = match self.send(record, thread, token, &call.name, &arguments).await {
+                // An `execute` may have started a run, so the model must not be told that it failed.
+                // The error ends this process's turn instead, and a resumed run uses the same key.
+                Err(Error::Purser(why)) if call.name != "execute" => {
+                    let message = format!("Purser gave no answer: {why}");
+                    return Ok(Some(refusal("failed", "purser_unavailable", &message)));
                 }
+                reply => reply?,
             };
             if record.waiting.is_some() && reply["run_id"].is_null() {
-                return Err(Error::Purser(format!(
-                    "of the run that is waited for, it says {}",
-                    reply["error"]["code"]
-                )));
+                let code = reply["error"]["code"].clone();
+                return Err(Error::Purser(PurserError::RunUnavailable { code }));
             }
             let status = reply["status"].as_str().unwrap_or_default();
             let is_for_person = status == "awaiting_approval";
@@ -173,71 +152,71 @@ impl Runner<'_> {
         }
     }
 
-    /// With a few tries, which the idempotency key makes safe.
+    /// Tries a few times, which the idempotency key makes safe.
     async fn send(
         &self,
         record: &mut Record,
         thread: usize,
-        held: &mut Option<Held>,
+        token: &mut Option<ThreadToken>,
         tool: &str,
         arguments: &Value,
-    ) -> Result<Result<Value, String>, Error> {
-        let mut outcome = Err(String::new());
-        for tries in 0..MAX_ATTEMPTS {
-            sleep(POLL * tries).await;
-            held.take_if(|it| it.thread != thread || it.since.elapsed() > TOKEN_FRESH_FOR);
-            if held.is_none() {
-                // Never more than the run began with, whatever token it is resumed with.
-                let scopes = match &record.threads[thread].assignment {
-                    Some(assignment) => Vec::from_iter(assignment.scopes.iter().cloned()),
-                    None => record.charter.scopes.clone(),
-                };
-                match self.purser.mint(&scopes).await {
-                    Ok(minted) => {
-                        self.note(
-                            record,
-                            vec![Event::Minted { thread, token_id: minted.id }],
-                            Instant::now(),
-                        )
-                        .await?;
-                        *held = Some(Held { thread, secret: minted.secret, since: Instant::now() });
-                    }
-                    Err(why) => outcome = Err(why),
-                }
-            }
-            let Some(Held { secret, .. }) = held else { continue };
-            let sent = async {
-                if tool == "execute" && record.waiting.is_none() {
-                    self.stay_tainted(record).await?;
-                }
-                self.purser.call(Some(secret), tool, arguments, self.watcher.trace()).await
-            };
-            outcome = sent.await.and_then(|reply| match reply["error"]["code"].as_str() {
-                Some(code @ ("interrupted" | "store_unavailable" | "rate_budget_exhausted")) => {
-                    Err(code.into())
-                }
-                _ => Ok(reply),
-            });
-            if outcome.is_ok() {
-                break;
+    ) -> Result<Value, Error> {
+        for attempt in 1..MAX_ATTEMPTS {
+            match self.send_once(record, thread, token, tool, arguments).await {
+                Err(Error::Purser(_)) => sleep(POLL * attempt).await,
+                outcome => return outcome,
             }
         }
-        Ok(outcome)
+        self.send_once(record, thread, token, tool, arguments).await
+    }
+
+    async fn send_once(
+        &self,
+        record: &mut Record,
+        thread: usize,
+        token: &mut Option<ThreadToken>,
+        tool: &str,
+        arguments: &Value,
+    ) -> Result<Value, Error> {
+        token.take_if(|it| it.thread != thread || it.since.elapsed() > TOKEN_FRESH_FOR);
+        let ThreadToken { secret, .. } = match token {
+            Some(token) => token,
+            None => token.insert(self.mint(record, thread).await?),
+        };
+        if tool == "execute" && record.waiting.is_none() {
+            self.stay_tainted(record).await.map_err(Error::Purser)?;
+        }
+        let reply = self.purser.call(Some(secret), tool, arguments, self.watcher.trace()).await;
+        let reply = reply.map_err(Error::Purser)?;
+        match reply["error"]["code"].as_str() {
+            Some(code @ ("interrupted" | "store_unavailable" | "rate_budget_exhausted")) => {
+                Err(Error::Purser(PurserError::Transient { code: code.into() }))
+            }
+            _ => Ok(reply),
+        }
+    }
+
+    /// A thread's token never has more scopes than the run began with, whatever token resumes the run.
+    async fn mint(&self, record: &mut Record, thread: usize) -> Result<ThreadToken, Error> {
+        let scopes = match &record.threads[thread].assignment {
+            Some(assignment) => Vec::from_iter(assignment.scopes.iter().cloned()),
+            None => record.config.scopes.clone(),
+        };
+        let minted = self.purser.mint(&scopes).await.map_err(Error::Purser)?;
+        let event = Event::Minted { thread, token_id: minted.id };
+        self.note(record, vec![event], Instant::now()).await?;
+        Ok(ThreadToken { thread, secret: minted.secret, since: Instant::now() })
     }
 
     /// Outsiders' text stays in a checkpoint for longer than its taint lasts. Reading it again before
     /// each plan tells Purser the truth: that this user's agent still has it.
-    async fn stay_tainted(&self, record: &Record) -> Result<(), String> {
+    async fn stay_tainted(&self, record: &Record) -> Result<(), PurserError> {
         let mut replies = record.threads.iter().flat_map(|it| it.calls()).map(|(_, reply)| reply);
         let Some(tainting) = replies.find(|it| it["warning"].is_string()) else {
             return Ok(());
         };
         let again =
             self.purser.call(None, "inspect", &json!({"run_id": tainting["run_id"]}), None).await?;
-        if again["warning"].is_string() {
-            Ok(())
-        } else {
-            Err("the user's taint could not be renewed".into())
-        }
+        again["warning"].is_string().then_some(()).ok_or(PurserError::TaintNotRenewed)
     }
 }

@@ -9,6 +9,7 @@ use url::Url;
 use super::{
     Api, Completion, Fault, FaultKind, Provider, Request, Usage, anthropic, chat, responses, wire,
 };
+use crate::SetupError;
 use crate::prices::Model;
 use crate::remote::{cause_of, http_client};
 
@@ -50,14 +51,14 @@ fn variable(name: &str) -> Option<String> {
 
 /// OpenAI's current models take tools only through the Responses API, which many compatible
 /// servers lack. So the host decides, unless the operator has chosen.
-fn openai_api(base: &Url, chosen: Option<&str>) -> Result<Api, String> {
+fn openai_api(base: &Url, chosen: Option<&str>) -> Result<Api, SetupError> {
     let host = base.host_str().unwrap_or_default();
     match chosen {
         Some("responses") => Ok(Api::Responses),
         Some("chat_completions") => Ok(Api::ChatCompletions),
-        Some(other) => Err(format!(
-            "{OPENAI_API_VARIABLE} is {other:?}; set it to responses or chat_completions"
-        )),
+        Some(other) => {
+            Err(SetupError::UnknownApi { variable: OPENAI_API_VARIABLE, value: other.into() })
+        }
         None if host == "api.openai.com" || host.ends_with(".api.openai.com") => Ok(Api::Responses),
         None => Ok(Api::ChatCompletions),
     }
@@ -65,7 +66,7 @@ fn openai_api(base: &Url, chosen: Option<&str>) -> Result<Api, String> {
 
 impl Endpoint {
     /// Returns `None` if neither of the provider's variables is set.
-    fn from_env(provider: Provider) -> Result<Option<Self>, String> {
+    fn from_env(provider: Provider) -> Result<Option<Self>, SetupError> {
         let [key, base] = provider.variables().map(variable);
         if key.is_none() && base.is_none() {
             return Ok(None);
@@ -73,7 +74,7 @@ impl Endpoint {
         let mut url = Url::parse(base.as_deref().unwrap_or(provider.default_base_url()))
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https"))
-            .ok_or_else(|| format!("{} is not an http or https URL", provider.variables()[1]))?;
+            .ok_or(SetupError::BadBaseUrl { variable: provider.variables()[1] })?;
         let api = match provider {
             Provider::Anthropic => Api::Messages,
             Provider::OpenAi => openai_api(&url, variable(OPENAI_API_VARIABLE).as_deref())?,
@@ -145,7 +146,7 @@ fn transport_fault(error: &reqwest::Error) -> Fault {
 
 impl Client {
     /// Has each provider that is given a key or an endpoint. It fails, with what to set, if none is.
-    pub fn from_env() -> Result<Self, String> {
+    pub fn from_env() -> Result<Self, SetupError> {
         let mut endpoints = BTreeMap::new();
         for provider in [Provider::Anthropic, Provider::OpenAi] {
             if let Some(endpoint) = Endpoint::from_env(provider)? {
@@ -153,9 +154,7 @@ impl Client {
             }
         }
         if endpoints.is_empty() {
-            return Err("there is no model to use; set ANTHROPIC_API_KEY or OPENAI_API_KEY, or for another \
-                        endpoint ANTHROPIC_BASE_URL or OPENAI_BASE_URL"
-                .into());
+            return Err(SetupError::NoProvider);
         }
         Ok(Self(endpoints))
     }
@@ -165,15 +164,14 @@ impl Client {
         self.0.keys().next().copied().unwrap_or(Provider::Anthropic)
     }
 
-    pub fn require(&self, model: &Model) -> Result<(), String> {
+    pub fn require(&self, model: &Model) -> Result<(), SetupError> {
         self.endpoint(model).map(drop)
     }
 
-    fn endpoint(&self, model: &Model) -> Result<&Endpoint, String> {
-        let [key, base] = model.provider.variables();
-        self.0
-            .get(&model.provider)
-            .ok_or_else(|| format!("the model {} takes {key} or {base}", model.name))
+    fn endpoint(&self, model: &Model) -> Result<&Endpoint, SetupError> {
+        let variables = model.provider.variables();
+        let missing = || SetupError::MissingProvider { model: model.name.clone(), variables };
+        self.0.get(&model.provider).ok_or_else(missing)
     }
 
     /// Makes one attempt. Usage is returned whenever the provider reported it, even with a fault.
@@ -184,7 +182,7 @@ impl Client {
     ) -> (Result<Completion, Fault>, Option<Usage>) {
         let endpoint = match self.endpoint(model) {
             Ok(endpoint) => endpoint,
-            Err(message) => return (Err(Fault::new(FaultKind::Refused, message)), None),
+            Err(error) => return (Err(Fault::new(FaultKind::Refused, error.to_string())), None),
         };
         let body = match endpoint.send(&model.name, request).await {
             Ok(body) => body,
@@ -215,6 +213,6 @@ mod tests {
         assert_eq!(api(local, None), Ok(Api::ChatCompletions));
         assert_eq!(api(local, Some("responses")), Ok(Api::Responses));
         assert_eq!(api(openai, Some("chat_completions")), Ok(Api::ChatCompletions));
-        assert!(api(local, Some("chat")).unwrap_err().contains("PURSER_OPENAI_API"));
+        assert!(api(local, Some("chat")).unwrap_err().to_string().contains("PURSER_OPENAI_API"));
     }
 }

@@ -152,7 +152,7 @@ pub struct Fault {
 }
 
 impl Fault {
-    fn new(kind: FaultKind, message: impl AsRef<str>) -> Self {
+    pub(crate) fn new(kind: FaultKind, message: impl AsRef<str>) -> Self {
         Self { kind, message: message.as_ref().trim().to_owned(), retry_after: None }
     }
 

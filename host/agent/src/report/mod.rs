@@ -8,11 +8,10 @@ use purser_core::TokenId;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::evidence::{self, Citation};
+use crate::event::{Citation, Escalation, Role, StopReason};
 use crate::ledger::Charge;
-use crate::record::{Record, Role, StopReason, Thread};
-use crate::routing::Escalation;
-use crate::{FailureMode, Usd};
+use crate::record::{Record, Thread};
+use crate::{FailureMode, Usd, evidence};
 
 #[derive(Debug, Serialize)]
 pub struct Report<'a> {
@@ -120,8 +119,7 @@ fn worker(thread: &Thread) -> Worker<'_> {
 
 impl<'a> Report<'a> {
     pub fn of(record: &'a Record) -> Self {
-        let (charter, ledger, proposal) =
-            (&record.charter, &record.ledger, record.proposals.last());
+        let (config, ledger, proposal) = (&record.config, &record.ledger, record.proposals.last());
         let workers = || record.threads.iter().filter(|it| it.role.holds_tools());
         let gathered =
             || workers().flat_map(|it| &it.finding).flat_map(|it| it.evidence.clone()).collect();
@@ -129,7 +127,7 @@ impl<'a> Report<'a> {
             .map(|it| it.evidence.clone())
             .filter(|it| !it.is_empty())
             .unwrap_or_else(gathered);
-        let (evidence, dropped_citations) = evidence::sift(record, &cited);
+        let (evidence, dropped_citations) = evidence::verify_citations(record, &cited);
         let (failure_modes, shown_by) = record.failure_modes().into_iter().unzip();
         let escalations = record.threads.iter().filter_map(|thread| {
             Some(Escalated {
@@ -145,8 +143,8 @@ impl<'a> Report<'a> {
                 .or_insert(charge.cost);
         }
         Self {
-            id: &charter.id,
-            task: &charter.task,
+            id: &config.id,
+            task: &config.task,
             status: match (&record.stop, &record.waiting) {
                 (Some(_), _) => "stopped",
                 (None, Some(_)) => "waiting",
@@ -171,9 +169,9 @@ impl<'a> Report<'a> {
                 nanodollars: ledger.spent(),
                 ceiling_nanodollars: ledger.ceiling,
                 nanodollars_by_role: by_role,
-                always_frontier_nanodollars: ledger.at(&charter.frontier.price),
-                frontier: &charter.frontier.name,
-                prices_dated: &charter.prices_dated,
+                always_frontier_nanodollars: ledger.at(&config.frontier.price),
+                frontier: &config.frontier.name,
+                prices_dated: &config.prices_dated,
                 calls: ledger.charges(),
             },
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use purser_agent::{Checkpoints, Event, Record};
+use purser_agent::{Checkpoints, Error, Event, Record};
 use purser_core::run::{Key, KeyWrite, read_key};
 use purser_core::{Digest, Spending};
 use purser_ports::{Store, clock};
@@ -36,7 +36,7 @@ impl InStore {
         let charge = record.ledger.charges().last().filter(|_| is_charged);
         let stop = record.stop.as_ref().map(|(reason, _)| reason.as_str());
         let (tenant, key) =
-            (&record.charter.principal.tenant, Spending::key(&record.charter.principal.tenant));
+            (&record.config.principal.tenant, Spending::key(&record.config.principal.tenant));
         if charge.is_none() && stop.is_none() {
             return Ok(());
         }
@@ -58,19 +58,22 @@ impl InStore {
 
 #[async_trait]
 impl Checkpoints for InStore {
-    async fn append(&self, record: &Record, number: u32, events: &[Event]) -> Result<bool, String> {
-        let (id, tenant) = (&record.charter.id, record.charter.principal.tenant.clone());
+    async fn append(&self, record: &Record, number: u32, events: &[Event]) -> Result<(), Error> {
+        let (id, tenant) = (&record.config.id, record.config.principal.tenant.clone());
         // Retention removes the first one first, so a run is never found with a part missing.
         let write = KeyWrite {
             key: key(id, number),
             value: json!(events).to_string(),
             idle_from: Some(clock::now()),
         };
-        let is_stored =
-            self.0.swap_key(Some(tenant), None, write).await.map_err(|error| error.to_string())?;
+        let is_stored = self
+            .0
+            .swap_key(Some(tenant), None, write)
+            .await
+            .map_err(|error| Error::Store(error.into()))?;
         if is_stored && let Err(error) = self.count(record, events).await {
             tracing::warn!("the agents' metrics lack a step of {id}: {error}");
         }
-        Ok(is_stored)
+        is_stored.then_some(()).ok_or(Error::Displaced)
     }
 }

@@ -12,7 +12,7 @@ use clap::{Args, Subcommand, value_parser};
 use purser_agent::model::Client;
 use purser_agent::prices::{self, Prices};
 use purser_agent::{
-    Caller, Charter, Limits, Purser, Record, Remote, Report, Runner, StopReason, Usd, Watcher,
+    Caller, Limits, Purser, Record, Remote, Report, RunConfig, Runner, StopReason, Usd, Watcher,
 };
 use purser_core::text::Plain;
 use purser_ports::Store;
@@ -192,7 +192,7 @@ impl Task {
             context_tokens: self.max_context,
             output_tokens: self.max_output,
         };
-        let charter = Charter {
+        let config = RunConfig {
             id: id.clone(),
             task: self.task,
             principal,
@@ -206,7 +206,7 @@ impl Task {
             prices_dated: prices.dated,
             trace: progress.trace(),
         };
-        setting.drive(context, (&id, progress), async |runner| runner.start(charter).await).await
+        setting.drive(context, (&id, progress), async |runner| runner.start(config).await).await
     }
 }
 
@@ -216,11 +216,11 @@ impl Agent {
             Self::Run(task) => return task.run(context).await,
             Self::Resume { id, max_cost, mut reach } => {
                 let record = InStore(context.home.open_store().await?).load(&id).await?;
-                reach.url = reach.url.or(record.charter.url.clone());
+                reach.url = reach.url.or(record.config.url.clone());
                 let setting =
                     Setting::open(&context.home, Client::from_env().map_err(Error::msg)?, &reach)
                         .await?;
-                let Charter { principal, cheap, frontier, trace, .. } = &record.charter;
+                let RunConfig { principal, cheap, frontier, trace, .. } = &record.config;
                 ensure!(
                     *principal == setting.caller.principal,
                     "{} is {principal}'s, and PURSER_TOKEN is not",

@@ -23,14 +23,14 @@ fn words(value: &Value) -> &str {
 }
 
 fn line(record: &Record, event: &Event) -> Option<String> {
-    let (charter, name) = (&record.charter, |thread: &usize| &record.threads[*thread].name);
+    let (config, name) = (&record.config, |thread: &usize| &record.threads[*thread].name);
     let asked =
         record.last_ask.as_ref().map(|(ask, _)| (name(&ask.thread), &record.model(ask).name));
     Some(match event {
         Event::Started(_) | Event::Resumed { .. } => {
             format!(
                 "{} runs as {}, and will cost {} at most",
-                charter.id, charter.principal, record.ledger.ceiling
+                config.id, config.principal, record.ledger.ceiling
             )
         }
         Event::Opened { assignment, .. } => {

@@ -1,0 +1,63 @@
+//! Why a run cannot start or go on. A model call that fails is an event, and is not here.
+
+use purser_core::Problem;
+use reqwest::StatusCode;
+
+/// Why this process stopped driving a run. The run itself is whole, and can be resumed.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("its checkpoint cannot be stored: {0}")]
+    Store(Box<dyn std::error::Error + Send + Sync>),
+    #[error("another process has taken it up")]
+    Displaced,
+    #[error("Purser does not answer: {0}")]
+    Purser(PurserError),
+}
+
+/// Why a request to Purser brought no reply that the run can use.
+#[derive(Debug, thiserror::Error)]
+pub enum PurserError {
+    #[error("{cause}")]
+    Unreachable { cause: String },
+    #[error(transparent)]
+    Refused(#[from] Problem),
+    #[error("it answered {0}, and not as Purser does")]
+    NotJson(StatusCode),
+    #[error(transparent)]
+    Malformed(#[from] serde_json::Error),
+    #[error("it does not offer discover, execute and inspect")]
+    MissingTools,
+    /// The reply is an error that may pass, such as an exhausted rate budget.
+    #[error("{code}")]
+    Transient { code: String },
+    #[error("of the run that is waited for, it says {code}")]
+    RunUnavailable { code: serde_json::Value },
+    #[error("the user's taint could not be renewed")]
+    TaintNotRenewed,
+}
+
+/// A setting that the user must change before a run can start.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SetupError {
+    #[error("write the URL as http://HOST:PORT/mcp")]
+    BadMcpUrl,
+    #[error("{variable} is not an http or https URL")]
+    BadBaseUrl { variable: &'static str },
+    #[error("{variable} is {value:?}; set it to responses or chat_completions")]
+    UnknownApi { variable: &'static str, value: String },
+    #[error(
+        "there is no model to use; set ANTHROPIC_API_KEY or OPENAI_API_KEY, or for another \
+         endpoint ANTHROPIC_BASE_URL or OPENAI_BASE_URL"
+    )]
+    NoProvider,
+    #[error("the model {model} takes {} or {}", .variables[0], .variables[1])]
+    MissingProvider { model: String, variables: [&'static str; 2] },
+    #[error("{cause}")]
+    HttpClient { cause: String },
+    #[error("{line}: {message}")]
+    BadPrices { line: usize, message: String },
+    #[error(
+        "the model {0:?} has no price; give it one in the home's prices.toml, as `purser agent prices` shows"
+    )]
+    NoPrice(String),
+}
