@@ -159,7 +159,7 @@ impl Engine {
         let (mount, capability) = catalog.get(name).ok_or_else(|| {
             let cause =
                 Problem::new("connector_unavailable", format!("{name} is no longer served."));
-            Halt::Step(Input::Unready(Delay { after_ms: Some(5_000), cause }))
+            Halt::Step(Input::AssessmentDelayed(Delay { after_ms: Some(5_000), cause }))
         })?;
         let (declared, component) = (&capability.declared, mount.offer.component);
         caller.require(name, &capability.scopes).map_err(denied)?;
@@ -221,7 +221,7 @@ impl Engine {
         context.run_span.worked(run, Work::Prepare(prepared.as_ref().err()), began);
         let facts = prepared.map_err(|refusal| match refusal {
             Refusal::Rejected(problem) => failed(problem),
-            Refusal::Retry(delay) => Halt::Step(Input::Unready(delay)),
+            Refusal::Retry(delay) => Halt::Step(Input::AssessmentDelayed(delay)),
         })?;
         if let Some(cache) = context.prepared {
             cache.put(call, &facts);

@@ -55,7 +55,7 @@ impl Agent {
         }
         let state =
             format!("{}.{id}.{}", report.run_id, HEXLOWER.encode(&rand::random::<[u8; 24]>()));
-        let offer = Input::Offer { id: id.clone(), nonce: self.nonce(&state, call) };
+        let offer = Input::FormOffered { id: id.clone(), nonce: self.nonce(&state, call) };
         match self.engine.intervene(&asker, offer).await {
             Ok(_) => Ok(Some(Form {
                 state,
@@ -89,7 +89,7 @@ impl Agent {
         if is_yes && may_answer {
             match self
                 .engine
-                .intervene(&asker, Input::Confirm { id, nonce: self.nonce(state, call) })
+                .intervene(&asker, Input::FormConfirmed { id, nonce: self.nonce(state, call) })
                 .await
             {
                 Err(Error::Command(CommandError::UnknownForm | CommandError::NoSuchRequest)) => {

@@ -257,7 +257,9 @@ impl<'a> Driver<'a> {
         let input = self.engine.meter(&self.pending_run, input, &mut read_set).await?;
         read_set.bind(&mut self.pending_run);
         // A read's outcome may be dropped, and is when a budget has run out meanwhile.
-        if matches!(input, Input::Answered { .. }) && self.pending_run.run().current().is_write() {
+        if matches!(input, Input::ConnectorReplied { .. })
+            && self.pending_run.run().current().is_write()
+        {
             self.outcome = Some(input.clone());
         }
         self.pending_run.feed(input, clock::now())?;

@@ -39,18 +39,18 @@ impl Engine {
                     Err(Halt::Engine(error)) => return Err(error),
                 }
             }
-            (Next::Watch(key), _) => {
-                Input::Watched(run.precedent_of_follower(&read_set.key(store, key).await?).into())
-            }
+            (Next::Watch(key), _) => Input::DuplicateChecked(
+                run.precedent_of_follower(&read_set.key(store, key).await?).into(),
+            ),
             (Next::CheckQueue, _) => {
                 let proposal = run.current().assessed.as_ref().map(|(proposal, _)| proposal);
-                Input::Ahead(self.run_ahead(run, proposal, &mut read_set).await?)
+                Input::QueueChecked(self.run_ahead(run, proposal, &mut read_set).await?)
             }
-            (Next::CheckSwitch, _) => {
-                Input::Switched { paused: read_set.is_paused(store, &run.principal.tenant).await? }
-            }
+            (Next::CheckSwitch, _) => Input::KillSwitchChecked {
+                paused: read_set.is_paused(store, &run.principal.tenant).await?,
+            },
             (Next::Clear, Some(dispatch)) => {
-                Input::Cleared(self.clear(run, dispatch, &mut read_set).await?)
+                Input::SendChecked(self.clear(run, dispatch, &mut read_set).await?)
             }
             (Next::Send { step, attempt: number }, Some(dispatch)) => {
                 let call = Call { not_after: dispatch.send_by(), permit, ..call(run, dispatch) };
@@ -58,7 +58,7 @@ impl Engine {
                 let began = Instant::now();
                 let outcome = self.connectors.invoke(call, write).await;
                 run_span.worked(run, Work::Attempt(number, &outcome), began);
-                Input::Answered { step, attempt: number, outcome }
+                Input::ConnectorReplied { step, attempt: number, outcome }
             }
             (Next::Reconcile, Some(dispatch)) => {
                 let began = Instant::now();
@@ -67,7 +67,7 @@ impl Engine {
                 run_span.worked(run, Work::Reconcile(&finding), began);
                 Input::Reconciled(finding)
             }
-            (Next::TakeOver, _) => Input::Abandoned,
+            (Next::TakeOver, _) => Input::SenderLost,
             _ => return Err(Error::Internal(format!("nothing can be gathered for {next:?}"))),
         };
         Ok((input, read_set))
@@ -81,7 +81,7 @@ impl Engine {
         read_set: &mut ReadSet,
     ) -> Result<Input, Error> {
         let run = pending_run.run();
-        if let Input::Answered { outcome: Outcome::Done(output), .. } = &input
+        if let Input::ConnectorReplied { outcome: Outcome::Done(output), .. } = &input
             && run.counts_rows
             && !run.current().is_write()
             && let Some(problem) =

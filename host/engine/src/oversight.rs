@@ -234,7 +234,9 @@ impl Operator {
         };
         let run = self.run_of(id).await?;
         self.require_another_person(&run, id).await?;
-        self.engine.intervene(&run.id, Input::Answer { id: id.clone(), by, approve, note }).await
+        self.engine
+            .intervene(&run.id, Input::ApproverDecided { id: id.clone(), by, approve, note })
+            .await
     }
 
     pub async fn cancel(&self, id: &RunId) -> Result<Run, Error> {

@@ -45,7 +45,7 @@ impl Engine {
             Err(halt) => return Err(halt),
         };
         if ahead.is_some() {
-            return Err(Halt::Step(Input::Ahead(ahead)));
+            return Err(Halt::Step(Input::QueueChecked(ahead)));
         }
         // Nothing is ahead now, but a write may have ended since the facts were read.
         self.assess_as(context, pending_run, read_set).await

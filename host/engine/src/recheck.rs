@@ -81,7 +81,7 @@ impl Engine {
         let proposal = match self.propose(Context::of_trial(&caller, &rules, &catalog), run).await {
             Ok(proposal) => proposal,
             Err(Halt::Step(Input::Rejected(_, problem))) => return Ok(Recheck::refused(problem)),
-            Err(Halt::Step(Input::Unready(delay))) => {
+            Err(Halt::Step(Input::AssessmentDelayed(delay))) => {
                 return Ok(Recheck::failed(delay.cause.message));
             }
             Err(Halt::Step(_)) => return Ok(Recheck::failed("The connector gave no answer.")),

@@ -69,7 +69,7 @@ impl Engine {
         let subject = Subject { tenant: &run.principal.tenant, capability, proposal };
         let dedup_record: DedupRecord = read_set.key(self.store.as_ref(), dedup.key).await?;
         let account = self.account(catalog, subject).await;
-        let account = account.map_err(|delay| Halt::Step(Input::Unready(delay)))?;
+        let account = account.map_err(|delay| Halt::Step(Input::AssessmentDelayed(delay)))?;
         let is_counted = catalog.get(capability).is_some_and(|(it, _)| it.offer.counts_writes());
         let (stored, resent_run) = match is_counted {
             true => self.count_beside(subject, run.resent_run(&dedup_record)).await?,

@@ -217,7 +217,7 @@ impl Capability {
         }
     }
 
-    fn bad_arguments(self, why: impl Display) -> Problem {
+    fn bad_arguments(&self, why: impl Display) -> Problem {
         let example = self.declared.examples.first();
         let example = example.map(|example| format!(" Example args: {}", example.args));
         let (call, example) = (self.call_signature(), example.unwrap_or_default());

@@ -109,7 +109,7 @@ pub(super) fn assessed(run: &Run, assessment: Assessment, now: Timestamp) -> Vec
     events
 }
 
-pub(super) fn requeued(run: &Run, ahead: Option<RunId>) -> Option<Event> {
+pub(super) fn on_queue_checked(run: &Run, ahead: Option<RunId>) -> Option<Event> {
     let Phase::Queued(known) = &run.current().phase else { return None };
     match ahead {
         Some(behind) => (behind != *known).then_some(Event::Queued { behind }),
@@ -186,7 +186,7 @@ fn consequences(dedup: DedupKey, precedent: Precedent) -> Vec<Event> {
     }
 }
 
-pub(super) fn watched(run: &Run, precedent: Precedent) -> Vec<Event> {
+pub(super) fn on_duplicate_checked(run: &Run, precedent: Precedent) -> Vec<Event> {
     match (&run.current().phase, precedent) {
         (Phase::Following(_, known), Precedent::Unsettled(leader)) if leader == *known => {
             Vec::new()
@@ -196,7 +196,7 @@ pub(super) fn watched(run: &Run, precedent: Precedent) -> Vec<Event> {
     }
 }
 
-pub(super) fn unready(run: &Run, delay: Delay, now: Timestamp) -> Event {
+pub(super) fn on_assessment_delayed(run: &Run, delay: Delay, now: Timestamp) -> Event {
     let step = run.current();
     let tries = step.postponements + 1;
     let wait = backoff(&run.id.operation(step.number), tries, delay.after_ms);

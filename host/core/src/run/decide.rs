@@ -14,18 +14,18 @@ pub fn decide(run: &Run, input: Input, now: Timestamp) -> Result<Entry, CommandE
     let is_open = is_live && matches!(step.phase, Phase::Open | Phase::Postponed(_));
     let dispatch = step.dispatch.as_ref().filter(|_| is_live);
     let events = match input {
-        Input::Answer { id, by, approve, note } => {
+        Input::ApproverDecided { id, by, approve, note } => {
             approve::answer(run, &id, by, approve, note, now)?
         }
-        Input::Offer { id, nonce } => vec![approve::offer(run, &id, nonce, now)?],
-        Input::Confirm { id, nonce } => vec![approve::confirm(run, &id, nonce, now)?],
+        Input::FormOffered { id, nonce } => vec![approve::offer(run, &id, nonce, now)?],
+        Input::FormConfirmed { id, nonce } => vec![approve::confirm(run, &id, nonce, now)?],
         Input::Cancel { .. } if !is_live => return Err(CommandError::AlreadyEnded(run.status())),
         Input::Cancel { by } if run.cancelled_by.is_none() => vec![Event::CancelRequested { by }],
         Input::Settle { step: number, by, happened, note } => {
             step = run.step(number).ok_or(CommandError::NoSuchStep(number))?;
             settle(step, by, happened, note)?
         }
-        Input::Answered { step: number, attempt, outcome } => {
+        Input::ConnectorReplied { step: number, attempt, outcome } => {
             step = run.step(number).ok_or(CommandError::NoSuchStep(number))?;
             let is_awaited = step.dispatch.as_ref().is_some_and(|d| d.awaits(attempt));
             if is_awaited { vec![Event::Answered { attempt, outcome }] } else { Vec::new() }
@@ -35,15 +35,17 @@ pub fn decide(run: &Run, input: Input, now: Timestamp) -> Result<Entry, CommandE
         Input::Rejected(status, error) if is_open || (dispatch.is_some() && !step.is_write()) => {
             vec![Event::ended(status, error)]
         }
-        Input::Unready(delay) if is_open => vec![admit::unready(run, delay, now)],
-        Input::Watched(precedent) => admit::watched(run, *precedent),
-        Input::Ahead(Some(behind)) if is_open => vec![Event::Queued { behind }],
-        Input::Ahead(ahead) => admit::requeued(run, ahead).into_iter().collect(),
-        Input::Switched { paused: false } if step.held => vec![Event::Released],
-        Input::Cleared(clearance) => {
-            dispatch.and_then(|d| d.cleared(clearance, now)).into_iter().collect()
+        Input::AssessmentDelayed(delay) if is_open => {
+            vec![admit::on_assessment_delayed(run, delay, now)]
         }
-        Input::Abandoned => dispatch.and_then(|d| d.abandoned()).into_iter().collect(),
+        Input::DuplicateChecked(precedent) => admit::on_duplicate_checked(run, *precedent),
+        Input::QueueChecked(Some(behind)) if is_open => vec![Event::Queued { behind }],
+        Input::QueueChecked(ahead) => admit::on_queue_checked(run, ahead).into_iter().collect(),
+        Input::KillSwitchChecked { paused: false } if step.held => vec![Event::Released],
+        Input::SendChecked(clearance) => {
+            dispatch.and_then(|d| d.on_send_checked(clearance, now)).into_iter().collect()
+        }
+        Input::SenderLost => dispatch.and_then(|d| d.on_sender_lost()).into_iter().collect(),
         Input::Reconciled(finding) if dispatch.is_some() => vec![Event::Reconciled { finding }],
         _ => Vec::new(),
     };
@@ -61,7 +63,7 @@ fn tick(run: &Run, now: Timestamp) -> Vec<Event> {
         (Some(dispatch), None) if dispatch.is_unsent() && approve::has_lapsed(run, now) => {
             Some(approve::expired())
         }
-        (Some(dispatch), cancelled) => dispatch.judge(cancelled, now),
+        (Some(dispatch), cancelled) => dispatch.next_event(cancelled, now),
         (None, Some((status, mut error))) => {
             if let Phase::Following(_, leader) = &step.phase {
                 let which = if leader.user == run.principal.user {

@@ -156,31 +156,32 @@ pub struct Earlier {
 impl DedupRecord {
     /// The latest step that had the effect, or may have had part of it.
     pub fn latest(&self) -> Option<&Completion> {
-        let done = self.done.as_ref().map(|(mark, _)| mark);
-        self.tool_error.as_ref().map(|(mark, _)| mark).or(done)
+        let done = self.done.as_ref().map(|(completion, _)| completion);
+        self.tool_error.as_ref().map(|(completion, _)| completion).or(done)
     }
 
     pub(super) fn earlier(&self) -> Option<(&Completion, Earlier)> {
-        let mark = self.latest()?;
+        let completion = self.latest()?;
         let tool_error = self.tool_error.as_ref().map(|(_, error)| error.clone());
         let done = self.done.as_ref().filter(|_| tool_error.is_none());
         let earlier = Earlier {
-            run: mark.run.clone(),
-            step: mark.step,
-            user: mark.user.clone(),
-            at: Some(mark.at),
+            run: completion.run.clone(),
+            step: completion.step,
+            user: completion.user.clone(),
+            at: Some(completion.at),
             output: done.map_or_else(|| Value::Null.into(), |(_, output)| output.clone()),
             tool_error,
             differing_args: Vec::new(),
         };
-        Some((mark, earlier))
+        Some((completion, earlier))
     }
 
     /// Whether this user's step holds the record, or was the last to and is still within its window.
     pub fn is_held_for(&self, user: &UserId, now: Timestamp) -> bool {
         match (&self.open, self.declined.as_ref().or(self.latest())) {
             (Some(holder), _) => holder.user == *user,
-            (None, mark) => mark.is_some_and(|mark| mark.user == *user && now < mark.until),
+            (None, completion) => completion
+                .is_some_and(|completion| completion.user == *user && now < completion.until),
         }
     }
 
@@ -197,11 +198,11 @@ impl DedupRecord {
     }
 
     pub(super) fn idle_from(&self, now: Timestamp) -> Option<Timestamp> {
-        let kept_until = |mark: &Completion| match mark.repeat_of {
-            Some(_) => mark.until.max(mark.at + USED_HANDLE_KEPT_FOR),
-            None => mark.until,
+        let kept_until = |completion: &Completion| match completion.repeat_of {
+            Some(_) => completion.until.max(completion.at + USED_HANDLE_KEPT_FOR),
+            None => completion.until,
         };
-        let marks = self.latest().into_iter().chain(&self.declined);
-        self.open.is_none().then(|| marks.map(kept_until).fold(now, Timestamp::max))
+        let completions = self.latest().into_iter().chain(&self.declined);
+        self.open.is_none().then(|| completions.map(kept_until).fold(now, Timestamp::max))
     }
 }

@@ -25,15 +25,15 @@ pub(super) const MAX_WAIT: Duration = Duration::from_secs(15 * 60);
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(5 * 60);
 /// How often to look for an operation of which there is no trace.
-const MAX_EMPTY_LOOKS: u32 = 3;
+const MAX_EMPTY_LOOKUPS: u32 = 3;
 /// The same, for one that the vendor has accepted.
-const MAX_LOOKS_WHILE_PENDING: u32 = 15;
+const MAX_LOOKUPS_WHILE_PENDING: u32 = 15;
 /// How long a vendor may leave an operation undecided. A bank transfer can wait 45 days
 /// for its recipient's account details, and then takes some days more.
 const MAX_PENDING: Duration = Duration::from_hours(60 * 24);
 /// A pending operation is looked up less often as it ages: after this share of its age, at the least.
-const AGE_PER_LOOK: u32 = 50;
-const MAX_LOOK_INTERVAL: Duration = Duration::from_hours(2);
+const AGE_PER_LOOKUP: u32 = 50;
+const MAX_LOOKUP_INTERVAL: Duration = Duration::from_hours(2);
 /// A re-send is decided on at least this long before its key expires, or half the key's life if that
 /// is less. Half of the margin is for leaving, and half for the way to the vendor.
 const KEY_MARGIN: Duration = Duration::from_secs(10 * 60);
@@ -42,24 +42,25 @@ const KEY_MARGIN: Duration = Duration::from_secs(10 * 60);
 pub(super) enum DispatchState {
     Due(Move, Timestamp),
     InFlight,
-    /// There is news, and the next tick draws the consequence.
-    Heard(News),
+    /// A call has returned, and the next tick decides what follows.
+    Returned(CallResult),
     Uncertain,
 }
 
+/// What the last attempt or look-up showed.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum News {
-    Happened(Output),
+pub(super) enum CallResult {
+    Succeeded(Output),
     /// The vendor's last word on the whole operation.
-    RejectedForGood(Problem),
+    PermanentlyRejected(Problem),
     /// The tool has finished, and may have acted in part. No other attempt is in doubt.
     ToolError(Problem),
-    Undecided {
+    Pending {
         after_ms: Option<u64>,
     },
-    /// An attempt brought no result. `again` says whether another might.
-    Setback {
-        again: bool,
+    /// An attempt brought no result. `is_retryable` says whether another might.
+    AttemptFailed {
+        is_retryable: bool,
         after_ms: Option<u64>,
     },
     /// A look brought nothing, and is worth `tries` in all.
@@ -82,13 +83,13 @@ pub struct Dispatch {
     /// Attempts whose sender has not reported.
     unanswered: BTreeSet<u32>,
     /// Some attempt was answered with "unknown".
-    in_doubt: bool,
-    looks: u32,
-    fruitless_looks: u32,
+    has_unknown_outcome: bool,
+    lookups: u32,
+    empty_lookups: u32,
     barred: Option<Problem>,
     last_error: Problem,
     /// Why the connector could not tell what became of the write.
-    last_look: Option<Problem>,
+    last_lookup_error: Option<Problem>,
 }
 
 impl Dispatch {
@@ -101,11 +102,11 @@ impl Dispatch {
             stage: DispatchState::Due(Move::Send, at),
             key_since: None,
             unanswered: BTreeSet::new(),
-            in_doubt: false,
-            looks: 0,
-            fruitless_looks: 0,
+            has_unknown_outcome: false,
+            lookups: 0,
+            empty_lookups: 0,
             barred: None,
-            last_look: None,
+            last_lookup_error: None,
             last_error: Problem::new(
                 "interrupted",
                 "The host stopped while the call was under way.",
@@ -119,7 +120,7 @@ impl Dispatch {
 
     fn is_clean(&self) -> bool {
         let may_have_happened =
-            !self.unanswered.is_empty() || self.in_doubt || self.reference.is_some();
+            !self.unanswered.is_empty() || self.has_unknown_outcome || self.reference.is_some();
         !(may_have_happened && self.intent.proposal.risk.is_write())
     }
 
@@ -147,7 +148,7 @@ impl Dispatch {
 
     pub(super) fn take_output(&mut self) -> Option<Output> {
         match std::mem::replace(&mut self.stage, DispatchState::Uncertain) {
-            DispatchState::Heard(News::Happened(output)) => Some(output),
+            DispatchState::Returned(CallResult::Succeeded(output)) => Some(output),
             _ => None,
         }
     }
@@ -164,10 +165,15 @@ impl Dispatch {
                 self.stage = DispatchState::InFlight;
             }
             Event::Lost { .. } => {
-                self.stage = DispatchState::Heard(News::Setback { again: true, after_ms: None })
+                self.stage = DispatchState::Returned(CallResult::AttemptFailed {
+                    is_retryable: true,
+                    after_ms: None,
+                })
             }
-            Event::Answered { attempt, outcome } => self.hear(*attempt, outcome),
-            Event::Reconciled { finding } => self.stage = DispatchState::Heard(self.learn(finding)),
+            Event::Answered { attempt, outcome } => self.apply_outcome(*attempt, outcome),
+            Event::Reconciled { finding } => {
+                self.stage = DispatchState::Returned(self.apply_finding(finding))
+            }
             Event::Scheduled { next, at } => self.stage = DispatchState::Due(*next, *at),
             Event::Barred { error } => self.barred = Some(error.clone()),
             Event::BecameUncertain { .. } => self.stage = DispatchState::Uncertain,
@@ -175,19 +181,20 @@ impl Dispatch {
         }
     }
 
-    fn hear(&mut self, attempt: u32, outcome: &Outcome) {
+    fn apply_outcome(&mut self, attempt: u32, outcome: &Outcome) {
         self.unanswered.remove(&attempt);
-        let (error, again, after_ms) = match outcome {
+        let (error, is_retryable, after_ms) = match outcome {
             Outcome::Done(output) => {
-                return self.stage = DispatchState::Heard(News::Happened(output.clone()));
+                return self.stage = DispatchState::Returned(CallResult::Succeeded(output.clone()));
             }
             Outcome::Pending(progress) => {
-                return self.stage = DispatchState::Heard(self.accepted(progress));
+                return self.stage = DispatchState::Returned(self.accepted(progress));
             }
             Outcome::Unknown(error) if error.code == TOOL_ERROR => {
                 if self.is_clean() && self.intent.proposal.risk.is_write() {
-                    self.in_doubt = true;
-                    return self.stage = DispatchState::Heard(News::ToolError(error.clone()));
+                    self.has_unknown_outcome = true;
+                    return self.stage =
+                        DispatchState::Returned(CallResult::ToolError(error.clone()));
                 }
                 (error, false, None)
             }
@@ -195,51 +202,52 @@ impl Dispatch {
             Outcome::Retry(delay) => (&delay.cause, true, delay.after_ms),
             Outcome::Unknown(error) => (error, true, None),
         };
-        self.in_doubt |= matches!(outcome, Outcome::Unknown(_));
+        self.has_unknown_outcome |= matches!(outcome, Outcome::Unknown(_));
         self.last_error = error.clone();
-        // A late setback matters only if it removes the last doubt.
+        // A late failure matters only if it leaves no attempt whose outcome is unknown.
         let is_current = self.stage == DispatchState::InFlight && attempt == self.attempts;
         if is_current || (self.stage != DispatchState::InFlight && self.is_clean()) {
-            self.stage = DispatchState::Heard(News::Setback { again, after_ms });
+            self.stage =
+                DispatchState::Returned(CallResult::AttemptFailed { is_retryable, after_ms });
         }
     }
 
-    fn accepted(&mut self, progress: &InProgress) -> News {
+    fn accepted(&mut self, progress: &InProgress) -> CallResult {
         self.reference = Some(progress.reference.clone());
-        self.fruitless_looks = 0;
-        News::Undecided { after_ms: progress.after_ms }
+        self.empty_lookups = 0;
+        CallResult::Pending { after_ms: progress.after_ms }
     }
 
-    fn learn(&mut self, finding: &Finding) -> News {
-        self.looks += 1;
-        self.fruitless_looks += 1;
+    fn apply_finding(&mut self, finding: &Finding) -> CallResult {
+        self.lookups += 1;
+        self.empty_lookups += 1;
         match finding {
             // The vendor has the operation, so an outage is no reason to stop asking.
             Finding::Retry(delay) if self.reference.is_some() => {
-                News::Undecided { after_ms: delay.after_ms }
+                CallResult::Pending { after_ms: delay.after_ms }
             }
             Finding::Absent | Finding::Unknown(_) if self.reference.is_some() => {
-                News::NotFound { tries: MAX_LOOKS_WHILE_PENDING, after_ms: None }
+                CallResult::NotFound { tries: MAX_LOOKUPS_WHILE_PENDING, after_ms: None }
             }
-            Finding::Found(output) => News::Happened(output.clone()),
-            Finding::Rejected(error) => News::RejectedForGood(error.clone()),
+            Finding::Found(output) => CallResult::Succeeded(output.clone()),
+            Finding::Rejected(error) => CallResult::PermanentlyRejected(error.clone()),
             Finding::Pending(progress) => self.accepted(progress),
-            Finding::Absent => News::NotFound { tries: MAX_EMPTY_LOOKS, after_ms: None },
+            Finding::Absent => CallResult::NotFound { tries: MAX_EMPTY_LOOKUPS, after_ms: None },
             Finding::Retry(delay) => {
-                News::NotFound { tries: MAX_ATTEMPTS, after_ms: delay.after_ms }
+                CallResult::NotFound { tries: MAX_ATTEMPTS, after_ms: delay.after_ms }
             }
             Finding::Unknown(error) => {
-                self.last_look = Some(error.clone());
-                News::NotFound { tries: 1, after_ms: None }
+                self.last_lookup_error = Some(error.clone());
+                CallResult::NotFound { tries: 1, after_ms: None }
             }
         }
     }
 
-    pub(super) fn abandoned(&self) -> Option<Event> {
+    pub(super) fn on_sender_lost(&self) -> Option<Event> {
         (self.stage == DispatchState::InFlight).then_some(Event::Lost { attempt: self.attempts })
     }
 
-    pub(super) fn cleared(&self, clearance: Clearance, now: Timestamp) -> Option<Event> {
+    pub(super) fn on_send_checked(&self, clearance: Clearance, now: Timestamp) -> Option<Event> {
         matches!(self.stage, DispatchState::Due(Move::Send, _)).then(|| match clearance {
             // The key may have expired since this attempt was scheduled.
             _ if !self.is_safe_to_send(now) => Event::Scheduled { next: Move::Reconcile, at: now },
@@ -249,8 +257,8 @@ impl Dispatch {
         })
     }
 
-    /// What follows from the news, or from the run's being cancelled or barred.
-    pub(super) fn judge(
+    /// What follows from the last call's result, or from the run's being cancelled or barred.
+    pub(super) fn next_event(
         &self,
         cancelled: Option<(Status, Problem)>,
         now: Timestamp,
@@ -263,43 +271,45 @@ impl Dispatch {
             Some((status, error)) => Event::ended(status, error),
             None => Event::ended(Status::Failed, self.last_error.clone()),
         };
-        let news = match &self.stage {
-            DispatchState::Heard(news) => news,
+        let result = match &self.stage {
+            DispatchState::Returned(result) => result,
             DispatchState::Due(Move::Send, _) if stop.is_some() => return Some(give_up(stop)),
             _ => return None,
         };
-        Some(match *news {
-            News::Happened(_) => Event::succeeded(Status::Done),
-            News::RejectedForGood(ref error) => Event::ended(Status::Failed, error.clone()),
-            News::ToolError(ref error) if self.intent.proposal.risk.is_costly_to_repeat() => {
+        Some(match *result {
+            CallResult::Succeeded(_) => Event::succeeded(Status::Done),
+            CallResult::PermanentlyRejected(ref error) => {
+                Event::ended(Status::Failed, error.clone())
+            }
+            CallResult::ToolError(ref error) if self.intent.proposal.risk.is_costly_to_repeat() => {
                 Event::BecameUncertain { error: error.clone() }
             }
-            News::ToolError(ref error) => Event::ended(Status::Uncertain, error.clone()),
-            News::Setback { again, after_ms } => {
+            CallResult::ToolError(ref error) => Event::ended(Status::Uncertain, error.clone()),
+            CallResult::AttemptFailed { is_retryable, after_ms } => {
                 let lost = self.unanswered.len() as u32;
                 let answered = self.attempts.saturating_sub(lost);
                 let wait = wait(answered, after_ms);
                 let has_attempts_left = answered < MAX_ATTEMPTS && lost < MAX_LOST_ATTEMPTS;
-                let is_worthwhile = again && has_attempts_left && wait <= MAX_WAIT;
+                let is_worthwhile = is_retryable && has_attempts_left && wait <= MAX_WAIT;
                 if is_worthwhile && stop.is_none() && self.is_safe_to_send(now + wait) {
                     Event::Scheduled { next: Move::Send, at: now + wait }
                 } else {
                     give_up(stop)
                 }
             }
-            News::Undecided { after_ms } => {
+            CallResult::Pending { after_ms } => {
                 let age = now.since(self.first_sent_at.unwrap_or(now));
-                let by_age = (age / AGE_PER_LOOK).min(MAX_LOOK_INTERVAL);
+                let by_age = (age / AGE_PER_LOOKUP).min(MAX_LOOKUP_INTERVAL);
                 if age > MAX_PENDING {
                     self.uncertain()
                 } else {
-                    look(wait(self.looks + 1, after_ms).clamp(by_age, MAX_PENDING))
+                    look(wait(self.lookups + 1, after_ms).clamp(by_age, MAX_PENDING))
                 }
             }
-            News::NotFound { tries, after_ms } if self.fruitless_looks < tries => {
-                look(wait(self.looks, after_ms).min(MAX_WAIT))
+            CallResult::NotFound { tries, after_ms } if self.empty_lookups < tries => {
+                look(wait(self.lookups, after_ms).min(MAX_WAIT))
             }
-            News::NotFound { .. } => self.uncertain(),
+            CallResult::NotFound { .. } => self.uncertain(),
         })
     }
 
@@ -309,7 +319,8 @@ impl Dispatch {
              an operator must check and settle it. Last seen: {}",
             self.last_error
         );
-        if let Some(look) = self.last_look.as_ref().filter(|look| **look != self.last_error) {
+        if let Some(look) = self.last_lookup_error.as_ref().filter(|look| **look != self.last_error)
+        {
             message += &format!(" On checking: {look}");
         }
         Event::BecameUncertain { error: Problem::new("outcome_unknown", message) }

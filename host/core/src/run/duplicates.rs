@@ -32,12 +32,12 @@ impl Observed<'_> {
     }
 
     /// When a whole plan is sent again, the first run's own later writes are no cause for doubt.
-    fn doubt_about(&self, mark: &Completion, dedup: DedupKey) -> Option<Doubt> {
-        if mark.account.zip(self.account).is_some_and(|(then, now)| then != now) {
+    fn doubt_about(&self, completion: &Completion, dedup: DedupKey) -> Option<Doubt> {
+        if completion.account.zip(self.account).is_some_and(|(then, now)| then != now) {
             return Some(Doubt::OtherAccount);
         }
-        let own = self.resent_run.map(|run| run.writes_after(mark.step)).unwrap_or_default();
-        let expected = mark.writes.map(|writes| WriteCount(writes) + own);
+        let own = self.resent_run.map(|run| run.writes_after(completion.step)).unwrap_or_default();
+        let expected = completion.writes.map(|writes| WriteCount(writes) + own);
         let is_unchanged = expected.is_some() && expected == self.writes;
         (dedup.can_go_stale() && !is_unchanged).then_some(Doubt::WrittenSince)
     }
@@ -82,15 +82,16 @@ impl Run {
         (self.steps().len() > 1).then(|| plan::fingerprint(planned))
     }
 
-    fn has_plan_of(&self, mark: &Completion) -> bool {
-        mark.plan.is_some() && mark.plan == self.plan_of_several()
+    fn has_plan_of(&self, completion: &Completion) -> bool {
+        completion.plan.is_some() && completion.plan == self.plan_of_several()
     }
 
     /// The other run that made the latest equal write, if this plan may be a re-send of its plan.
     pub fn resent_run<'a>(&self, dedup_record: &'a DedupRecord) -> Option<&'a RunId> {
-        let mark =
-            dedup_record.latest().filter(|mark| mark.run != self.id && mark.plan.is_some())?;
-        (self.steps().len() > 1).then_some(&mark.run)
+        let completion = dedup_record
+            .latest()
+            .filter(|completion| completion.run != self.id && completion.plan.is_some())?;
+        (self.steps().len() > 1).then_some(&completion.run)
     }
 
     /// Whether the current step is part of a re-send of `earlier`: of its whole plan, or of all of it that
@@ -157,15 +158,15 @@ impl Run {
             let precedent = self.precedent(proposal, dedup_record, observed);
             return if precedent.is_decisive() { precedent } else { Precedent::None };
         }
-        let joined = dedup_record.earlier().filter(|(mark, _)| {
-            (&mark.run, mark.step) == (&leader.run, leader.step)
-                && observed.doubt_about(mark, *dedup) != Some(Doubt::OtherAccount)
-                && step.planned.repeat_of != Some(mark.handle())
-                && (mark.repeat || !step.is_repeat(proposal))
+        let joined = dedup_record.earlier().filter(|(completion, _)| {
+            (&completion.run, completion.step) == (&leader.run, leader.step)
+                && observed.doubt_about(completion, *dedup) != Some(Doubt::OtherAccount)
+                && step.planned.repeat_of != Some(completion.handle())
+                && (completion.repeat || !step.is_repeat(proposal))
         });
-        let joined = joined.map(|(mark, earlier)| {
+        let joined = joined.map(|(completion, earlier)| {
             Precedent::Duplicate(Earlier {
-                differing_args: mark.differing_args(proposal),
+                differing_args: completion.differing_args(proposal),
                 ..earlier
             })
         });
@@ -178,8 +179,9 @@ impl Run {
         dedup_record: &DedupRecord,
     ) -> Option<Precedent> {
         // A repeat may ask once more after a decline, and then that is the end of it.
-        let is_declined = dedup_record.declined.as_ref().is_some_and(|mark| {
-            self.started_at < mark.until && (mark.repeat || !self.current().is_repeat(proposal))
+        let is_declined = dedup_record.declined.as_ref().is_some_and(|completion| {
+            self.started_at < completion.until
+                && (completion.repeat || !self.current().is_repeat(proposal))
         });
         dedup_record
             .open
@@ -196,34 +198,34 @@ impl Run {
         observed: Observed,
     ) -> Option<Precedent> {
         let step = self.current();
-        let (mark, mut earlier) = dedup_record.earlier()?;
-        earlier.differing_args = mark.differing_args(proposal);
-        let mut doubt = observed.doubt_about(mark, dedup);
+        let (completion, mut earlier) = dedup_record.earlier()?;
+        earlier.differing_args = completion.differing_args(proposal);
+        let mut doubt = observed.doubt_about(completion, dedup);
         // A record that names no step is taken for the first of its run.
-        if proposal.facts.reports_undone(&mark.run.operation(mark.step.max(1))) {
+        if proposal.facts.reports_undone(&completion.run.operation(completion.step.max(1))) {
             earlier.output = Value::Null.into();
             doubt = Some(Doubt::Undone);
         }
         // The run's start counts and not the present, so a re-send that has waited long, behind an
         // approval or a host that was down, is still a re-send.
-        let is_in_window = self.started_at < mark.until;
+        let is_in_window = self.started_at < completion.until;
         let stands = match &step.planned.repeat_of {
-            Some(handle) if *handle == mark.handle() => false,
+            Some(handle) if *handle == completion.handle() => false,
             // A handle works once, so this step is not sent.
             Some(handle) => {
-                if !is_in_window && mark.repeat_of.as_ref() != Some(handle) {
+                if !is_in_window && completion.repeat_of.as_ref() != Some(handle) {
                     doubt = Some(Doubt::StaleHandle);
                 }
                 true
             }
             None if dedup.assumed
-                && self.has_plan_of(mark)
-                && self.has_other_write_after(mark.step, dedup) =>
+                && self.has_plan_of(completion)
+                && self.has_other_write_after(completion.step, dedup) =>
             {
                 false
             }
             None if step.is_repeat(proposal) => {
-                mark.repeat && self.started_at < mark.at + RESEND_WINDOW
+                completion.repeat && self.started_at < completion.at + RESEND_WINDOW
             }
             // Its being made again would make the plan's other writes look out of date.
             None if dedup.idempotent => {
@@ -245,32 +247,33 @@ impl Run {
     /// report would be untrue if this write may have been undone, so the plan is then refused.
     pub fn objection_to_reuse(&self, step: &Step, observed: Observed) -> Option<PlanError> {
         let dedup = step.assessed.as_ref()?.0.dedup.filter(|_| step.status() == Status::Done)?;
-        let mark = self.mark(step, dedup, self.finished_at()?);
-        let doubt = Observed { resent_run: Some(self), ..observed }.doubt_about(&mark, dedup)?;
+        let completion = self.completion(step, dedup, self.finished_at()?);
+        let doubt =
+            Observed { resent_run: Some(self), ..observed }.doubt_about(&completion, dedup)?;
         let plan_error = PlanError::new(step.number, Status::Failed, doubt.refusal());
         Some(PlanError {
-            repeat_of: Some(mark.handle()),
+            repeat_of: Some(completion.handle()),
             first_run: Some(self.id.clone()),
             ..plan_error
         })
     }
 
     /// What a step has to say of its effect keys, in the order it is to be written.
-    pub(super) fn claims(&self, step: &Step) -> Vec<(DedupKey, DedupRecord)> {
+    pub(super) fn dedup_records(&self, step: &Step) -> Vec<(DedupKey, DedupRecord)> {
         let own = step.reserved.iter().map(|(dedup, before)| {
-            let mark = |at: &Timestamp| self.mark(step, *dedup, *at);
+            let completion = |at: &Timestamp| self.completion(step, *dedup, *at);
             let dedup_record = match &step.phase {
                 Phase::Ended { status: Status::Done, at, .. } => {
                     let output = step.output.clone().unwrap_or_else(|| Value::Null.into());
-                    DedupRecord { done: Some((mark(at), output)), ..DedupRecord::default() }
+                    DedupRecord { done: Some((completion(at), output)), ..DedupRecord::default() }
                 }
                 Phase::Ended { status: Status::Uncertain, error: Some(error), at } => DedupRecord {
                     done: before.done.clone(),
-                    tool_error: Some((mark(at), error.clone())),
+                    tool_error: Some((completion(at), error.clone())),
                     ..DedupRecord::default()
                 },
                 Phase::Ended { status: Status::Declined, at, .. } => {
-                    DedupRecord { declined: Some(mark(at)), ..before.clone() }
+                    DedupRecord { declined: Some(completion(at)), ..before.clone() }
                 }
                 Phase::Ended { .. } => before.clone(),
                 _ => {
@@ -289,7 +292,7 @@ impl Run {
         step.given_back.iter().cloned().chain(own).collect()
     }
 
-    fn mark(&self, step: &Step, dedup: DedupKey, at: Timestamp) -> Completion {
+    fn completion(&self, step: &Step, dedup: DedupKey, at: Timestamp) -> Completion {
         let declared = step.assessed.as_ref().filter(|_| !dedup.assumed);
         Completion {
             run: self.id.clone(),

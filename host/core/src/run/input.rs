@@ -16,57 +16,39 @@ pub const POSSIBLE_DUPLICATE: &str = "possible_duplicate";
 /// Something that happened to a run.
 #[derive(Debug, Clone)]
 pub enum Input {
-    /// Only that time has passed, or that the last input has consequences.
+    /// Time has passed, or the last input may have further consequences.
     Tick,
+    /// The host has resolved and prepared the current step, and policy has ruled on it.
     Assessed(Box<Assessment>),
     /// The step cannot be assessed, or is a read whose result may not be given. It ends as `Denied`
     /// or `Failed`.
     Rejected(Status, Problem),
-    /// The step cannot be assessed just now.
-    Unready(Delay),
-    /// What the record that the step follows now means for it.
-    Watched(Box<Precedent>),
-    /// The run that the step must wait for, if there is one.
-    Ahead(Option<RunId>),
-    /// The kill switch, as it stands.
-    Switched {
-        paused: bool,
-    },
-    /// Whether the next attempt may leave.
-    Cleared(Clearance),
-    /// The attempt in flight is not this driver's, so its sender has lost the lease.
-    Abandoned,
-    Answered {
-        step: usize,
-        attempt: u32,
-        outcome: Outcome,
-    },
+    /// The step cannot be assessed just now, and is to be tried again.
+    AssessmentDelayed(Delay),
+    /// The host has read the deduplication record of the equal write that the step waits for.
+    DuplicateChecked(Box<Precedent>),
+    /// The host has looked for an earlier run that the step must wait for.
+    QueueChecked(Option<RunId>),
+    /// The host has read the kill switch.
+    KillSwitchChecked { paused: bool },
+    /// The host has checked whether the next attempt may be sent.
+    SendChecked(Clearance),
+    /// Another driver sent the attempt in flight, and lost the lease before it reported back.
+    SenderLost,
+    /// The connector has returned the outcome of an attempt.
+    ConnectorReplied { step: usize, attempt: u32, outcome: Outcome },
+    /// The connector has asked the upstream what became of the operation.
     Reconciled(Finding),
-    Answer {
-        id: ApprovalId,
-        by: Approver,
-        approve: bool,
-        note: Option<String>,
-    },
-    /// The requester's own client is about to be asked.
-    Offer {
-        id: ApprovalId,
-        nonce: Digest,
-    },
-    /// It has said yes.
-    Confirm {
-        id: ApprovalId,
-        nonce: Digest,
-    },
-    Cancel {
-        by: UserId,
-    },
-    Settle {
-        step: usize,
-        by: UserId,
-        happened: bool,
-        note: Option<String>,
-    },
+    /// An approver has approved or declined a request.
+    ApproverDecided { id: ApprovalId, by: Approver, approve: bool, note: Option<String> },
+    /// The requester's own client is about to be shown a confirmation form.
+    FormOffered { id: ApprovalId, nonce: Digest },
+    /// The requester's own client has answered that form with a yes.
+    FormConfirmed { id: ApprovalId, nonce: Digest },
+    /// A user asks to stop the run.
+    Cancel { by: UserId },
+    /// An operator says whether an uncertain write happened.
+    Settle { step: usize, by: UserId, happened: bool, note: Option<String> },
 }
 
 /// All that the host gathered about the current step.

@@ -25,20 +25,21 @@ pub struct Unreadable(&'static str);
 pub enum Next {
     /// Commit and keep the lease. Nothing else may happen first.
     Commit,
-    /// Resolve, prepare and rule on the current step, for `Assessed`, `Rejected` or `Unready`.
+    /// Resolve, prepare and rule on the current step, for `Assessed`, `Rejected` or `AssessmentDelayed`.
     Assess,
-    /// Read this claim, for `Watched`.
+    /// Read this deduplication record, for `DuplicateChecked`.
     Watch(Key),
-    /// Read the kill switch, for `Switched`.
+    /// Read the kill switch, for `KillSwitchChecked`.
     CheckSwitch,
-    /// Find the run that the step must wait for, for `Ahead`.
+    /// Find the run that the step must wait for, for `QueueChecked`.
     CheckQueue,
-    /// Check authority, policy and the kill switch again, for `Cleared`. A write needs a permit first, and
+    /// Check authority, policy and the kill switch again, for `SendChecked`. A write needs a permit first, and
     /// must be committed before it waits for one.
     Clear,
-    /// Make this attempt, for `Answered`. A draft says so once, and only of its own mark.
+    /// Make this attempt, for `ConnectorReplied`. It is handed out once, and only by the pending run that
+    /// marked it as sent.
     Send { step: usize, attempt: u32 },
-    /// Feed `Abandoned`.
+    /// Feed `SenderLost`.
     TakeOver,
     /// Ask the connector, for `Reconciled`.
     Reconcile,
@@ -216,15 +217,15 @@ impl PendingRun {
     /// What the run as it stands says of the keys that `step` can change.
     fn key_values(&self, step: usize, now: Timestamp) -> BTreeMap<Key, KeyWrite> {
         let run = &self.run;
-        let claims = run.step(step).into_iter().flat_map(|step| run.claims(step));
-        let claims = claims.map(|(dedup, dedup_record)| {
+        let dedup_records = run.step(step).into_iter().flat_map(|step| run.dedup_records(step));
+        let dedup_records = dedup_records.map(|(dedup, dedup_record)| {
             (dedup.key, to_json(&dedup_record), dedup_record.idle_from(now))
         });
         let receipts = run.submissions.iter().map(|submission| {
             let receipt = run.receipt(submission);
             (submission.key, to_json(&receipt), run.idle_from())
         });
-        let writes = claims.chain(receipts);
+        let writes = dedup_records.chain(receipts);
         writes.map(|(key, value, idle_from)| (key, KeyWrite { key, value, idle_from })).collect()
     }
 

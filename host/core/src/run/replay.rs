@@ -45,7 +45,9 @@ pub fn retrace(
             visit(&run, assessment);
         }
         match decide(&run, input, entry.at) {
-            Ok(again) if again == *entry || substance(json!(again)) == substance(json!(entry)) => {}
+            Ok(again)
+                if again == *entry
+                    || without_prose(json!(again)) == without_prose(json!(entry)) => {}
             again => {
                 return Err(diverge(
                     number,
@@ -76,15 +78,15 @@ fn names(events: &[Event]) -> String {
 }
 
 /// An entry without its prose and the times of its look-ups, which a later version may choose differently.
-fn substance(value: Value) -> Value {
+fn without_prose(value: Value) -> Value {
     match value {
-        Value::Array(items) => items.into_iter().map(substance).collect(),
+        Value::Array(items) => items.into_iter().map(without_prose).collect(),
         Value::Object(fields) => {
             let is_look_up = fields.get("next").is_some_and(|next| next == "reconcile");
             let kept = fields.into_iter().filter(|(key, _)| {
                 key != "message" && key != "reason" && !(is_look_up && key == "at")
             });
-            kept.map(|(key, value)| (key, substance(value))).collect()
+            kept.map(|(key, value)| (key, without_prose(value))).collect()
         }
         other => other,
     }
@@ -94,7 +96,7 @@ fn input_of(run: &Run, entry: &Entry) -> Input {
     let (step, current) = (entry.step, run.current());
     let request = run.request_for(step);
     let answer = |by, approve, note| match request {
-        Some(request) => Input::Answer { id: request.id.clone(), by, approve, note },
+        Some(request) => Input::ApproverDecided { id: request.id.clone(), by, approve, note },
         None => Input::Tick,
     };
     let Some(first) = entry.events.first().cloned() else { return Input::Tick };
@@ -114,34 +116,36 @@ fn input_of(run: &Run, entry: &Entry) -> Input {
                 }
             }),
         })),
-        Event::Postponed { delay, .. } => Input::Unready(delay),
+        Event::Postponed { delay, .. } => Input::AssessmentDelayed(delay),
         Event::FormOffered { nonce } => {
-            request.map_or(Input::Tick, |it| Input::Offer { id: it.id.clone(), nonce })
+            request.map_or(Input::Tick, |it| Input::FormOffered { id: it.id.clone(), nonce })
         }
         Event::Approved(grant) if grant.by.channel == Channel::InBand => request
-            .and_then(|it| Some(Input::Confirm { id: it.id.clone(), nonce: *it.forms.first()? }))
+            .and_then(|it| {
+                Some(Input::FormConfirmed { id: it.id.clone(), nonce: *it.forms.first()? })
+            })
             .unwrap_or(Input::Tick),
         Event::Approved(grant) => answer(grant.by, true, grant.note),
         Event::Declined { by, note } => answer(by, false, note),
-        Event::Held => Input::Cleared(Clearance::Paused),
-        Event::Sent { .. } => Input::Cleared(Clearance::Go),
-        Event::Barred { error } => Input::Cleared(Clearance::Denied(error)),
-        Event::Lost { .. } => Input::Abandoned,
-        Event::Answered { attempt, outcome } => Input::Answered { step, attempt, outcome },
+        Event::Held => Input::SendChecked(Clearance::Paused),
+        Event::Sent { .. } => Input::SendChecked(Clearance::Go),
+        Event::Barred { error } => Input::SendChecked(Clearance::Denied(error)),
+        Event::Lost { .. } => Input::SenderLost,
+        Event::Answered { attempt, outcome } => Input::ConnectorReplied { step, attempt, outcome },
         Event::Reconciled { finding } => Input::Reconciled(finding),
         Event::CancelRequested { by } => Input::Cancel { by },
         Event::Settled { by, happened, note } => Input::Settle { step, by, happened, note },
-        Event::Released if current.held => Input::Switched { paused: false },
-        Event::Released if matches!(current.phase, Phase::Queued(_)) => Input::Ahead(None),
-        Event::Queued { behind } => Input::Ahead(Some(behind)),
+        Event::Released if current.held => Input::KillSwitchChecked { paused: false },
+        Event::Released if matches!(current.phase, Phase::Queued(_)) => Input::QueueChecked(None),
+        Event::Queued { behind } => Input::QueueChecked(Some(behind)),
         // What is left is a consequence if a tick has one, since a draft ticks after every input.
         _ if decide(run, Input::Tick, entry.at).is_ok_and(|ticked| !ticked.events.is_empty()) => {
             Input::Tick
         }
         _ if matches!(current.phase, Phase::Following(..)) => {
-            Input::Watched(Box::new(precedent_of(entry)))
+            Input::DuplicateChecked(Box::new(precedent_of(entry)))
         }
-        Event::Scheduled { .. } => Input::Cleared(Clearance::Go),
+        Event::Scheduled { .. } => Input::SendChecked(Clearance::Go),
         Event::Ended { status: status @ (Status::Denied | Status::Failed), error: Some(error) } => {
             Input::Rejected(status, error)
         }

@@ -226,7 +226,8 @@ impl Run {
                 let assessed = self.step(entry.step).and_then(|step| step.assessed.clone());
                 let before = self.step(entry.step).and_then(|step| step.reserved.as_ref());
                 let earlier = before.and_then(|(_, dedup_record)| dedup_record.earlier());
-                let (earlier, outcome) = earlier.map(|(mark, it)| (mark.clone(), it)).unzip();
+                let (earlier, outcome) =
+                    earlier.map(|(completion, it)| (completion.clone(), it)).unzip();
                 let earlier_error = outcome.as_ref().and_then(|it| it.tool_error.clone());
                 let earlier_result =
                     outcome.map(|it| it.output).filter(|_| earlier_error.is_none());
