@@ -37,6 +37,11 @@ pub(crate) fn refusal(status: &str, code: &str, message: &str) -> Value {
     json!({"status": status, "error": {"code": code, "message": message}})
 }
 
+/// Whether a tool call was not made because its thread had used all its calls.
+pub(crate) fn is_skipped(result: &Value) -> bool {
+    result["status"] == "skipped"
+}
+
 pub(crate) fn next(record: &Record, tools: &[Value]) -> Next {
     if record.stop.is_some() {
         return Next::Rest;
@@ -94,13 +99,10 @@ fn worker_refusal(record: &Record, index: usize) -> Option<Event> {
     let (config, assignment) = (&record.config, record.threads[index].assignment.as_ref()?);
     let refuse =
         |why: String| Some(Event::Closed { thread: index, finding: Finding::cut_short(why) });
-    if record.threads[..index].iter().filter(|it| it.role == Role::Worker).count()
-        >= config.limits.workers as usize
-    {
-        Some(stopped(
-            StopReason::StepCap,
-            format!("the supervisor wanted more than {} workers", config.limits.workers),
-        ))
+    let max_workers = config.limits.workers as usize;
+    if record.threads[index].number > max_workers {
+        let why = format!("the supervisor wanted more than {max_workers} workers");
+        Some(stopped(StopReason::StepCap, why))
     } else if record.times_assigned(index) > MAX_TIMES_ASSIGNED {
         refuse(format!(
             "it was not run: the same task has been assigned {MAX_TIMES_ASSIGNED} times"
@@ -145,23 +147,17 @@ fn ask(record: &Record, index: usize, tools: &[Value]) -> Next {
         });
         return Next::Note([closed].into_iter().chain(stop).collect());
     }
-    // A refusal fails only the worker's subtask, so that the supervisor can report it.
-    if let Some(fault) = record.faults.last()
-        && fault.kind == FaultKind::ModelRefusal
-        && thread.role == Role::Worker
-    {
-        let why =
-            format!("the model gave no usable answer: {}", fault.message.trim_end_matches('.'));
-        return note(Event::Closed { thread: index, finding: Finding::cut_short(why) });
-    }
-    if let Some(fault) = record.faults.last()
-        && (matches!(fault.kind, FaultKind::Refused | FaultKind::ModelRefusal)
-            || record.faults.len() >= MAX_ATTEMPTS as usize)
-    {
-        return note(stopped(
-            StopReason::ModelUnavailable,
-            format!("the model gave no usable answer: {}", fault.message),
-        ));
+    if let Some(Fault { kind, message, .. }) = record.faults.last() {
+        let why = format!("the model gave no usable answer: {message}");
+        // A refusal fails only the worker's subtask, so that the supervisor can report it.
+        if *kind == FaultKind::ModelRefusal && thread.role == Role::Worker {
+            let finding = Finding::cut_short(why.trim_end_matches('.'));
+            return note(Event::Closed { thread: index, finding });
+        }
+        let is_refused = matches!(kind, FaultKind::Refused | FaultKind::ModelRefusal);
+        if is_refused || record.faults.len() >= MAX_ATTEMPTS as usize {
+            return note(stopped(StopReason::ModelUnavailable, why));
+        }
     }
 
     let mut ask = ModelCall {
@@ -184,13 +180,10 @@ fn ask(record: &Record, index: usize, tools: &[Value]) -> Next {
         return Next::ModelCall(ask);
     }
     let (worst, spent, ceiling) = (ask.worst_case, record.ledger.spent(), record.ledger.ceiling);
-    note(stopped(
-        StopReason::CostCap,
-        format!(
-            "the next call of {} could cost {worst}, and {spent} of {ceiling} is spent",
-            model.name
-        ),
-    ))
+    let name = &model.name;
+    let why =
+        format!("the next call of {name} could cost {worst}, and {spent} of {ceiling} is spent");
+    note(stopped(StopReason::CostCap, why))
 }
 
 /// Why a thread gets no further turn.
@@ -202,17 +195,9 @@ fn exceeded_limit(record: &Record, thread: &Thread) -> Option<String> {
         // One in which it is told that its calls are skipped, and one to answer.
         Role::Solo | Role::Worker => limits.tool_calls as usize + 2,
     };
-    let skips = thread
-        .turns
-        .iter()
-        .filter(|turn| turn.results.iter().any(|it| it["status"] == "skipped"))
-        .count();
-    if thread
-        .turns
-        .last()
-        .and_then(|turn| turn.usage)
-        .is_some_and(|it| it.prompt() > limits.context_tokens)
-    {
+    let skips = thread.turns.iter().filter(|turn| turn.results.iter().any(is_skipped)).count();
+    let last_usage = thread.turns.last().and_then(|turn| turn.usage);
+    if last_usage.is_some_and(|usage| usage.prompt() > limits.context_tokens) {
         Some(format!("its prompt passed {} tokens", limits.context_tokens))
     } else if record.faults.iter().filter(|it| it.kind == FaultKind::Unreadable).count()
         >= MAX_ATTEMPTS as usize
@@ -237,22 +222,15 @@ fn conclude(record: &Record, index: usize) -> Vec<Event> {
         Role::Worker => vec![close(replies::of_worker(said))],
         Role::Critic => vec![replies::of_critic(said).map_or_else(correct, close)],
         Role::Solo => {
-            let (finding, is_capped) =
-                (replies::of_worker(said), thread.calls().any(|(_, it)| it["status"] == "skipped"));
-            let stop = if said.is_cut {
-                stopped(
-                    StopReason::StepCap,
-                    "its answer ran into the limit on output; raise --max-output",
-                )
-            } else if is_capped {
-                stopped(
-                    StopReason::StepCap,
-                    "it answered after some of its tool calls were skipped",
-                )
+            let finding = replies::of_worker(said);
+            let (reason, detail) = if said.is_cut {
+                (StopReason::StepCap, "its answer ran into the limit on output; raise --max-output")
+            } else if thread.calls().any(|(_, result)| is_skipped(result)) {
+                (StopReason::StepCap, "it answered after some of its tool calls were skipped")
             } else {
-                stopped(StopReason::Done, "it answered")
+                (StopReason::Done, "it answered")
             };
-            vec![close(finding.clone()), Event::Proposed { finding }, stop]
+            vec![close(finding.clone()), Event::Proposed { finding }, stopped(reason, detail)]
         }
         Role::Supervisor if record.unreported < record.threads.len() => {
             vec![after_delegation(record)]

@@ -156,13 +156,8 @@ impl Record {
             Event::Asked(ask) => self.last_ask = Some((ask, true)),
             Event::Answered { said, usage } => {
                 let ask = self.settle(usage, true)?;
-                self.threads[ask.thread].turns.push(Turn {
-                    ask,
-                    said,
-                    usage,
-                    results: Vec::new(),
-                    told: None,
-                });
+                let turns = &mut self.threads[ask.thread].turns;
+                turns.push(Turn { ask, said, usage, results: Vec::new(), told: None });
                 self.faults.clear();
             }
             Event::Unanswered { fault, usage } => {

@@ -205,13 +205,8 @@ pub(crate) fn step(given: Value) -> Result<PlannedStep, Problem> {
     let repeat = fields.flag("repeat")?;
     let repeat_of = fields.text("repeat_of")?.map(|handle| handle.trim().parse()).transpose();
     let repeat_of = repeat_of.map_err(|why| invalid(format!("{why}.")))?;
-    Ok(PlannedStep {
-        select,
-        repeat,
-        repeat_of,
-        trusts_empty_args,
-        ..PlannedStep::new(capability, args)
-    })
+    let step = PlannedStep::new(capability, args);
+    Ok(PlannedStep { select, repeat, repeat_of, trusts_empty_args, ..step })
 }
 
 pub(crate) fn inspect(arguments: Map<String, Value>) -> Result<Call, Problem> {

@@ -5,7 +5,8 @@ use std::fmt::{self, Display, Formatter};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Report, Worker};
+use super::{Cost, Report, Step, Worker};
+use crate::event::Citation;
 
 /// On one line.
 fn text(given: &str) -> String {
@@ -37,23 +38,16 @@ fn quoted(f: &mut Formatter<'_>, given: &str) -> fmt::Result {
 
 impl Display for Report<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let id = self.id;
         writeln!(f, "# {}\n", text(self.task))?;
-        match (self.stop_reason.zip(self.stop_detail), self.waiting) {
-            (Some((reason, detail)), _) => writeln!(
-                f,
-                "{} stopped with `{}`: {}.",
-                self.id,
-                reason.as_str(),
-                text(detail.trim_end_matches('.'))
-            )?,
-            (None, Some(it)) => writeln!(
-                f,
-                "{} waits for {}, which is {}.",
-                self.id,
-                plain(&it["run_id"]),
-                plain(&it["status"])
-            )?,
-            (None, None) => writeln!(f, "{} is under way, or was interrupted.", self.id)?,
+        if let Some((reason, detail)) = self.stop_reason.zip(self.stop_detail) {
+            let detail = text(detail.trim_end_matches('.'));
+            writeln!(f, "{id} stopped with `{}`: {detail}.", reason.as_str())?;
+        } else if let Some(run) = self.waiting {
+            let run_id = plain(&run["run_id"]);
+            writeln!(f, "{id} waits for {run_id}, which is {}.", plain(&run["status"]))?;
+        } else {
+            writeln!(f, "{id} is under way, or was interrupted.")?;
         }
         writeln!(f, "\n## Answer\n")?;
         match self.answer {
@@ -70,16 +64,9 @@ impl Display for Report<'_> {
         }
 
         writeln!(f, "\n## Evidence\n")?;
-        for citation in &self.evidence {
-            let item =
-                citation.item.as_ref().map(|it| format!(", {}", text(it))).unwrap_or_default();
-            writeln!(
-                f,
-                "- “{}” ({} step {}{item})",
-                text(&citation.quote),
-                text(&citation.run_id),
-                citation.step
-            )?;
+        for Citation { run_id, step, item, quote } in &self.evidence {
+            let item = item.as_ref().map(|item| format!(", {}", text(item))).unwrap_or_default();
+            writeln!(f, "- “{}” ({} step {step}{item})", text(quote), text(run_id))?;
         }
         if self.evidence.is_empty() {
             writeln!(f, "None.")?;
@@ -106,30 +93,17 @@ impl Display for Report<'_> {
 
 impl Report<'_> {
     fn costs(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let cost = &self.cost;
+        let Cost { nanodollars, ceiling_nanodollars: ceiling, calls, .. } = self.cost;
         writeln!(f, "\n## Cost\n\n| Role | Model calls | Cost |\n|---|---|---|")?;
-        for (role, spent) in &cost.nanodollars_by_role {
-            writeln!(
-                f,
-                "| {role} | {} | {spent} |",
-                cost.calls.iter().filter(|it| it.account == *role).count()
-            )?;
+        for (role, spent) in &self.cost.nanodollars_by_role {
+            let count = calls.iter().filter(|call| call.account == *role).count();
+            writeln!(f, "| {role} | {count} | {spent} |")?;
         }
-        writeln!(
-            f,
-            "| **All**, of {} at most | {} | **{}** |",
-            cost.ceiling_nanodollars,
-            cost.calls.len(),
-            cost.nanodollars
-        )?;
-        writeln!(
-            f,
-            "| The same tokens, always on {} | | {} |",
-            text(cost.frontier),
-            cost.always_frontier_nanodollars
-        )?;
-        writeln!(f, "\nPrices are illustrative, and dated {}.", text(cost.prices_dated))?;
-        if let assumed @ 1.. = cost.calls.iter().filter(|it| it.usage.is_none()).count() {
+        writeln!(f, "| **All**, of {ceiling} at most | {} | **{nanodollars}** |", calls.len())?;
+        let Cost { frontier, always_frontier_nanodollars: frontier_cost, .. } = self.cost;
+        writeln!(f, "| The same tokens, always on {} | | {frontier_cost} |", text(frontier))?;
+        writeln!(f, "\nPrices are illustrative, and dated {}.", text(self.cost.prices_dated))?;
+        if let assumed @ 1.. = calls.iter().filter(|it| it.usage.is_none()).count() {
             writeln!(
                 f,
                 "Calls that reported no usage, and are counted at their worst case: {assumed}."
@@ -157,19 +131,10 @@ impl Display for Worker<'_> {
             .into_iter()
             .try_for_each(|why| writeln!(f, "It was cut short: {}.\n", text(why)))?;
         writeln!(f, "- Tool calls: {} made, {} skipped", self.tool_calls, self.skipped_calls)?;
-        for step in &self.steps {
-            let result = step
-                .result
-                .map(|it| format!(": {}", text(&format!("{:.MAX_RESULT$}", it.to_string()))))
-                .unwrap_or_default();
-            writeln!(
-                f,
-                "- {} step {}, {}, {}{result}",
-                text(step.run_id),
-                step.step,
-                plain(step.capability),
-                plain(step.status)
-            )?;
+        for Step { run_id, step, capability, status, result } in &self.steps {
+            write!(f, "- {} step {step}, {}, {}", text(run_id), plain(capability), plain(status))?;
+            let excerpt = result.map(|result| format!("{:.MAX_RESULT$}", result.to_string()));
+            writeln!(f, "{}", excerpt.map(|it| format!(": {}", text(&it))).unwrap_or_default())?;
         }
         Ok(())
     }

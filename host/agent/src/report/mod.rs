@@ -8,6 +8,7 @@ use purser_core::TokenId;
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::decide::is_skipped;
 use crate::event::{Citation, Escalation, Role, StopReason};
 use crate::ledger::Charge;
 use crate::record::{Record, Thread};
@@ -102,7 +103,7 @@ fn worker(thread: &Thread) -> Worker<'_> {
             });
         }
     }
-    let skipped_calls = thread.calls().filter(|(_, it)| it["status"] == "skipped").count();
+    let skipped_calls = thread.calls().filter(|(_, result)| is_skipped(result)).count();
     Worker {
         name: &thread.name,
         task: assignment.map_or(&thread.brief, |it| &it.task),
@@ -137,10 +138,8 @@ impl<'a> Report<'a> {
         });
         let mut by_role = BTreeMap::<_, Usd>::new();
         for charge in ledger.charges() {
-            by_role
-                .entry(charge.account)
-                .and_modify(|sum| *sum = *sum + charge.cost)
-                .or_insert(charge.cost);
+            let sum = by_role.entry(charge.account).or_default();
+            *sum = *sum + charge.cost;
         }
         Self {
             id: &config.id,

@@ -2,6 +2,7 @@
 
 use super::{Channel, Event, Move, Ruling, TOOL_ERROR};
 use crate::boundary::{Finding, Outcome};
+use crate::plan::PlanError;
 
 impl Event {
     /// It quotes no argument, result or connector's message.
@@ -11,11 +12,8 @@ impl Event {
         };
         match self {
             Self::Started(start) => match &start.plan_error {
-                Some(plan_error) => {
-                    format!(
-                        "submitted with {}, and refused: {}",
-                        start.token_id, plan_error.error.code
-                    )
+                Some(PlanError { error, .. }) => {
+                    format!("submitted with {}, and refused: {}", start.token_id, error.code)
                 }
                 None => format!("submitted with {}", start.token_id),
             },

@@ -49,11 +49,8 @@ pub fn retrace(
                 if again == *entry
                     || without_prose(json!(again)) == without_prose(json!(entry)) => {}
             again => {
-                return Err(diverge(
-                    number,
-                    &entry.events,
-                    &again.map(|it| it.events).unwrap_or_default(),
-                ));
+                let now = again.map(|again| again.events).unwrap_or_default();
+                return Err(diverge(number, &entry.events, &now));
             }
         }
         run.apply(entry);

@@ -42,7 +42,7 @@ pub struct Run {
     pub(super) first_rested_at: Option<Timestamp>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Step {
     /// Counts from 1.
     pub number: usize,
@@ -64,9 +64,10 @@ pub struct Step {
     pub(super) was_uncertain: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) enum Phase {
     /// It is assessed next: for the first time, or again after an approval or a wait.
+    #[default]
     Open,
     Postponed(Timestamp),
     Following(DedupKey, DedupOwner),
@@ -83,24 +84,6 @@ pub(super) enum Phase {
 }
 
 impl Step {
-    fn new(number: usize, planned: PlannedStep) -> Self {
-        Self {
-            number,
-            planned,
-            output: None,
-            assessed: None,
-            dispatch: None,
-            phase: Phase::Open,
-            held: false,
-            postponements: 0,
-            reserved: None,
-            given_back: Vec::new(),
-            earlier: None,
-            baseline: Baseline::default(),
-            was_uncertain: false,
-        }
-    }
-
     pub fn status(&self) -> Status {
         match &self.phase {
             Phase::Ended { status, .. } => *status,
@@ -152,7 +135,8 @@ impl Step {
 impl Run {
     /// A run as its first event leaves it. There is none without a step.
     pub(super) fn new(id: RunId, start: Start, at: Timestamp) -> Option<Self> {
-        let steps: Vec<_> = (1..).zip(start.plan).map(|(n, step)| Step::new(n, step)).collect();
+        let step = |(number, planned)| Step { number, planned, ..Step::default() };
+        let steps: Vec<_> = (1..).zip(start.plan).map(step).collect();
         (!steps.is_empty()).then_some(Self {
             id,
             principal: start.principal,
@@ -285,11 +269,7 @@ impl Run {
     }
 
     pub fn finished_at(&self) -> Option<Timestamp> {
-        match self.current().phase {
-            _ if self.plan_error.is_some() => Some(self.started_at),
-            Phase::Ended { at, .. } => Some(at),
-            _ => None,
-        }
+        if self.plan_error.is_some() { Some(self.started_at) } else { self.current().ended_at() }
     }
 
     /// Nothing more will happen to it until a person acts, if ever.
