@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::shape::Shape;
-use super::{ArgsSchema, Literals};
+use super::{Args, ArgsError, ArgsSchema, Literals};
 
 /// The argument in which a bridge's capability takes the names of the fields to clear.
 const SET_NULL: &str = "set_null";
@@ -17,12 +17,27 @@ pub enum AmbiguousNulls {
 }
 
 impl ArgsSchema {
+    pub(crate) fn normalise_resolved(
+        &self,
+        given: &Value,
+        is_write: bool,
+    ) -> Result<Args, ArgsError> {
+        let mut checked = self.check(given, false)?;
+        if let Some(name) = checked.ignored.first() {
+            return Err(ArgsError::BlankReference { argument: name.clone() });
+        }
+        if is_write {
+            self.resolve_nulls(&mut checked, AmbiguousNulls::Refuse)?;
+        }
+        Ok(Args(checked.value))
+    }
+
     /// Refuses or removes the ambiguous nulls in the arguments of a write.
     pub(crate) fn resolve_nulls(
         &self,
         args: &mut Literals,
         treatment: AmbiguousNulls,
-    ) -> Result<(), String> {
+    ) -> Result<(), ArgsError> {
         let root = Shape::root(&self.schema);
         let clearable = root.property(SET_NULL).and_then(|it| it.items().choices());
         let Literals { value: Value::Object(fields), ignored } = args else { return Ok(()) };
@@ -59,6 +74,6 @@ impl ArgsSchema {
                 }
             }
         }
-        if faults.is_empty() { Ok(()) } else { Err(faults.join(". ")) }
+        if faults.is_empty() { Ok(()) } else { Err(ArgsError::AmbiguousNulls(faults)) }
     }
 }
