@@ -4,9 +4,10 @@ use std::sync::{Arc, LazyLock, OnceLock};
 
 use anyhow::{Context, Result, ensure};
 use purser_core::token::Secret;
-use purser_engine::Engine;
-use purser_policy::Source;
-use purser_ports::{Connectors, Store};
+use purser_discovery::SearchService;
+use purser_engine::{Engine, Ports};
+use purser_policy::{Policies, Source};
+use purser_ports::{Connectors, Store, SystemClock, SystemRandom};
 use purser_sandbox::{Fault, Sandbox, Vault};
 use purser_telemetry::Telemetry;
 
@@ -24,6 +25,9 @@ pub(crate) struct Host {
     pub(crate) store: Arc<dyn Store>,
     /// It has loaded nothing yet.
     pub(crate) sandbox: Arc<Sandbox>,
+    pub(crate) search: Arc<SearchService>,
+    /// The policy that the engine started with.
+    pub(crate) policy: Arc<Policies>,
     pub(crate) config: Config,
     /// What `config` was read from, and the policies, so that a later change can be told.
     pub(crate) config_text: String,
@@ -35,23 +39,27 @@ impl Host {
         let home = &crate::shared_config::in_force(home).await?;
         let (config_text, policies) = (config::read_config_text(home)?, policies::read(home)?);
         let config = config::parse(&home.config_file(), &config_text)?;
-        let rules = config.rules(home, &policies)?;
+        let policy = policies::load(&policies, &config)?;
         let store = home.open_store().await?;
         let sandbox = Arc::new(open_sandbox(home, &config, Arc::clone(&store))?);
-        let engine = Engine::start(
-            Arc::clone(&store),
-            BOUNDARY.wait()(Arc::clone(&sandbox) as _),
-            Arc::clone(&TELEMETRY) as _,
-            rules,
-        );
-        engine.use_model(config.model(home));
-        Ok(Self { engine, store, sandbox, config, config_text, policies })
+        let search = Arc::new(SearchService::default());
+        search.use_model(config.model(home));
+        let ports = Ports {
+            store: Arc::clone(&store),
+            connectors: BOUNDARY.wait()(Arc::clone(&sandbox) as _),
+            search: Arc::clone(&search) as _,
+            observer: Arc::clone(&TELEMETRY) as _,
+            clock: Arc::new(SystemClock),
+            random: Arc::new(SystemRandom),
+        };
+        let engine = Engine::start(ports, config.rules(home, Arc::clone(&policy)));
+        Ok(Self { engine, store, sandbox, search, policy, config, config_text, policies })
     }
 
     /// Loads the connectors, and opens the engine if the policy fits them.
     pub(crate) async fn load(&self) -> Result<()> {
         self.sandbox.settle().await;
-        open_if_sound(&self.engine, &self.config, &self.sandbox).map(drop)
+        open_if_sound(&self.engine, &self.policy, &self.config, &self.sandbox).map(drop)
     }
 
     /// A fault that can never strike would make an experiment look like a success.
@@ -79,8 +87,12 @@ impl Host {
 
 /// Checks the engine's policy as far as it can be checked yet. If that is all the way, it opens the
 /// engine, and says so.
-pub(crate) fn open_if_sound(engine: &Engine, config: &Config, sandbox: &Sandbox) -> Result<bool> {
-    let policies = &engine.rules().policies;
+pub(crate) fn open_if_sound(
+    engine: &Engine,
+    policies: &Policies,
+    config: &Config,
+    sandbox: &Sandbox,
+) -> Result<bool> {
     let is_final = sandbox.is_loaded() || !policies.depends_on_connectors();
     policies::check(policies, config, Some(sandbox))?;
     if is_final {

@@ -28,7 +28,7 @@ pub(crate) fn follow(
     origin_check: Arc<OriginCheck>,
 ) -> Result<impl Future<Output = Result<()>> + use<>> {
     host.sandbox.poll(None);
-    let mut is_open = host::open_if_sound(&host.engine, &host.config, &host.sandbox)?;
+    let mut is_open = host::open_if_sound(&host.engine, &host.policy, &host.config, &host.sandbox)?;
     admit(&origin_check, &host.config);
     tokio::spawn(follow_connectors(Arc::clone(&host.sandbox)));
 
@@ -36,6 +36,8 @@ pub(crate) fn follow(
     let (home, engine, sandbox) =
         (home.clone(), Arc::clone(&host.engine), Arc::clone(&host.sandbox));
     let (mut config, mut sources) = (host.config.clone(), host.policies.clone());
+    let search = Arc::clone(&host.search);
+    let mut policy = Arc::clone(&host.policy);
     let mut config_file = Watched::new("purser.toml", host.config_text.clone());
     let mut policy_files = Watched::new("policies", sources.clone());
     // Each is applied beside the last good state of the other, and the configuration whatever the
@@ -44,17 +46,14 @@ pub(crate) fn follow(
         let mut catalogs = Vec::new();
         loop {
             sleep(POLL).await;
-            is_open = is_open || host::open_if_sound(&engine, &config, &sandbox)?;
+            is_open = is_open || host::open_if_sound(&engine, &policy, &config, &sandbox)?;
             let now: Vec<_> =
                 config.tenants.keys().map(|it| sandbox.catalog(it).fingerprint()).collect();
             let are_new = std::mem::replace(&mut catalogs, now) != catalogs;
-            if (engine.use_model(config.model(&home)) || are_new) && config.search.model.is_some() {
+            if (search.use_model(config.model(&home)) || are_new) && config.search.model.is_some() {
                 engine.embed_soon();
             }
-            if are_new
-                && let Err(error) =
-                    policies::check(&engine.rules().policies, &config, Some(&sandbox))
-            {
+            if are_new && let Err(error) = policies::check(&policy, &config, Some(&sandbox)) {
                 tracing::error!("the policy does not fit the connectors as they now are: {error}");
             }
             let (config_read, policies_read) = match &mut follower {
@@ -72,13 +71,12 @@ pub(crate) fn follow(
                 {
                     new.oidc.clone_from(&config.oidc);
                 }
-                engine.set_rules(new.rules(&home, &sources)?);
+                policy = policies::load(&sources, &new)?;
+                engine.set_rules(new.rules(&home, Arc::clone(&policy)));
                 admit(&origin_check, &new);
                 sandbox.poll(Some(new.setup()));
-                let checks = [
-                    policies::check(&engine.rules().policies, &new, Some(&sandbox)),
-                    new.check_webhooks(&home),
-                ];
+                let checks =
+                    [policies::check(&policy, &new, Some(&sandbox)), new.check_webhooks(&home)];
                 for error in checks.into_iter().filter_map(Result::err) {
                     tracing::error!("this must be mended before the next start: {error}");
                 }
@@ -86,15 +84,16 @@ pub(crate) fn follow(
                 Ok(())
             });
             policy_files.on_change(policies_read, |new| {
-                let rules = config.rules(&home, new)?;
-                match policies::check(&rules.policies, &config, Some(&sandbox)) {
+                let loaded = policies::load(new, &config)?;
+                match policies::check(&loaded, &config, Some(&sandbox)) {
                     // The replica that published it has checked it, and it must bind this one too.
                     Err(error) if follower.is_some() => {
                         tracing::error!("the policy does not fit this replica: {error}");
                     }
                     checked => checked?,
                 }
-                engine.set_rules(rules);
+                engine.set_rules(config.rules(&home, Arc::clone(&loaded)));
+                policy = loaded;
                 sources.clone_from(new);
                 Ok(())
             });

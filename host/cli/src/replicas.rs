@@ -82,7 +82,7 @@ pub(crate) fn attend(host: &Host, stop: CancellationToken) -> impl Future<Output
                 let own =
                     Replica { id: id.clone(), name: name.clone(), parts: parts(&rules, &sandbox) };
                 // The scheduler reports a store that is away.
-                if cluster.attend(&own).await.is_ok()
+                if cluster.heartbeat(&own).await.is_ok()
                     && let Ok(found) = concerns(cluster, &rules, &sandbox).await
                 {
                     // A change reaches replicas one after another, so a difference must last a round.
@@ -100,6 +100,6 @@ pub(crate) fn attend(host: &Host, stop: CancellationToken) -> impl Future<Output
             }
         };
         stop.run_until_cancelled(rounds).await;
-        cluster.leave(id).await.ok();
+        cluster.deregister(id).await.ok();
     }
 }

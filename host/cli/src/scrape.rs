@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use purser_core::token::Secret;
 use purser_core::{Digest, Problem, TenantId};
 use purser_engine::{Engine, Error};
-use purser_ports::Condition;
+use purser_ports::TenantStatus;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
@@ -23,7 +23,7 @@ pub(crate) struct Scrapes {
     pub(crate) engine: Arc<Engine>,
     /// By the digest of each token that was accepted, with the time of its last scrape.
     scrapers: Mutex<BTreeMap<Digest, (TenantId, Instant)>>,
-    last_known: Mutex<BTreeMap<TenantId, Condition>>,
+    last_known: Mutex<BTreeMap<TenantId, TenantStatus>>,
 }
 
 impl Scrapes {
@@ -52,7 +52,7 @@ impl Scrapes {
 
     /// The series of one tenant, or of all.
     pub(crate) async fn render(&self, only: Option<&TenantId>) -> String {
-        let read = timeout(STORE_TIMEOUT, self.engine.conditions(only)).await;
+        let read = timeout(STORE_TIMEOUT, self.engine.tenant_statuses(only)).await;
         let mut last_known = self.last_known.lock().await;
         if let Ok(Ok(conditions)) = read {
             last_known.extend(conditions.iter().map(|it| (it.tenant.clone(), it.clone())));

@@ -9,6 +9,7 @@ mod lexical;
 mod model;
 mod query;
 mod rank;
+mod service;
 #[cfg(test)]
 mod tests;
 mod vectors;
@@ -21,14 +22,21 @@ use purser_core::catalog::Capability;
 
 pub use self::model::{MODEL_FILES, ModelError};
 pub use self::query::Query;
+pub use self::service::{ModelSource, SearchService};
 pub use self::vectors::{Embedder, Likeness, Vectors};
 
 use self::chain::{Givers, View};
 use self::lexical::Lexicon;
 
 #[derive(Debug, Clone, thiserror::Error)]
-#[error("the search index failed: {0}")]
-pub struct SearchError(#[from] tantivy::TantivyError);
+pub enum SearchError {
+    #[error("the search index failed: {0}")]
+    Index(#[from] tantivy::TantivyError),
+    #[error(transparent)]
+    Model(#[from] ModelError),
+    #[error(transparent)]
+    Panicked(#[from] Arc<tokio::task::JoinError>),
+}
 
 /// It is immutable, and in memory. Throughout this crate, a capability is known by its place here.
 pub struct Index {

@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use parking_lot::Mutex;
 use purser_core::run::{KeyWrite, TaintRecord, read_key};
 use purser_core::{Principal, Timestamp};
-use purser_ports::clock;
 
 use crate::{Agent, Error};
 
@@ -31,7 +30,7 @@ impl Agent {
     /// Counts a tool call as activity. It uses the store at most once per
     /// [`TaintRecord::precision`] for each user, and writes only for one who is tainted.
     pub async fn note_activity(&self) {
-        let (recent, now) = (&self.engine.recent_calls, clock::now());
+        let (recent, now) = (&self.engine.recent_calls, self.engine.clock.now());
         // If the store fails, the call itself reports that, and the next call tries again.
         if !recent.covers(self.principal(), now)
             && let Ok(until) = Box::pin(self.prolong_taint(now)).await

@@ -3,11 +3,12 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use purser_core::token::Secret;
 use purser_core::{Problem, TenantId};
+use tokio::time::Instant;
 
 use crate::{Agent, Engine, Error};
 
@@ -35,7 +36,7 @@ pub(crate) type AdmissionPermits = Arc<Mutex<Option<[AdmissionPermit; 2]>>>;
 
 impl Agent {
     /// Before waiting for a person, whose answer needs a place too. The budget of waiting approvals bounds that.
-    pub fn give_up_place(&self) {
+    pub fn release_permits(&self) {
         self.places.iter().for_each(|places| drop(places.lock().take()));
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use purser_core::ApprovalId;
 use purser_core::run::{ApprovalNotice, PendingRun, Run, Status, Topic};
-use purser_ports::{Matter, Notification, OutboxEntry, clock};
+use purser_ports::{Notification, NotificationKind, OutboxEntry};
 use tokio::time::sleep;
 
 use crate::delivery::{Delivery, Receivers};
@@ -28,7 +28,7 @@ fn may_reopen(run: &Run, topic: &Topic) -> bool {
 
 impl Engine {
     /// Runs until the engine shuts down.
-    pub async fn announce(self: Arc<Self>) {
+    pub async fn deliver_notifications(self: Arc<Self>) {
         let receivers = Arc::new(Receivers::default());
         while self.stopping.run_until_cancelled(sleep(ROUND)).await.is_some() {
             // The scheduler reports a store that is away.
@@ -53,28 +53,36 @@ impl Engine {
         let (rules, mut again_at) = (self.rules.load_full(), None);
         let run = self.load(&run).await?.map(PendingRun::into_run);
         if run.as_ref().is_some_and(|run| may_reopen(run, &topic)) {
-            again_at = Some(clock::now() + Duration::from_secs(1));
+            again_at = Some(self.clock.now() + Duration::from_secs(1));
         } else if let Some(run) = run
             && let Some(notifier) =
                 rules.tenants.get(&run.principal.tenant).and_then(|it| it.notifier.as_ref())
             && let Some(notification) = self.notification(&run, &topic)
         {
-            match receivers.deliver(self.store.as_ref(), notifier.as_ref(), &notification).await? {
+            match receivers
+                .deliver(self.store.as_ref(), self.clock.as_ref(), notifier.as_ref(), &notification)
+                .await?
+            {
                 Delivery::Done => {}
                 Delivery::Deferred(next_turn) => {
                     let spread = ROUND.saturating_mul(attempt).min(MAX_JITTER);
-                    again_at = Some(next_turn + spread.mul_f64(rand::random()));
+                    again_at = Some(
+                        next_turn
+                            + spread.mul_f64(
+                                f64::from(u16::from_le_bytes(self.random.bytes())) / 65_536.0,
+                            ),
+                    );
                 }
                 Delivery::Failed(why) => {
                     // A deferral counts as an attempt too, so the run's age also bounds the wait.
-                    let age = clock::now().since(run.started_at).max(Duration::from_secs(1));
+                    let age = self.clock.now().since(run.started_at).max(Duration::from_secs(1));
                     let backoff = Duration::from_millis(500) * (1 << attempt.min(12));
                     let wait = backoff.min(age).min(MAX_WAIT);
                     let (tenant, id) = (&run.principal.tenant, topic.id());
                     tracing::warn!(
                         "{tenant}'s webhook was not told of {id}, and is tried again after {wait:?}: {why}"
                     );
-                    again_at = Some(clock::now() + wait);
+                    again_at = Some(self.clock.now() + wait);
                 }
             }
         }
@@ -87,9 +95,10 @@ impl Engine {
         let (proposal, _) = step.assessed.as_ref()?;
         let (matter, url, command) = match topic {
             Topic::Approval(id) => {
-                let request =
-                    run.open_request().filter(|it| it.id == *id && clock::now() < it.expires_at)?;
-                let matter = Matter::Approval {
+                let request = run
+                    .open_request()
+                    .filter(|it| it.id == *id && self.clock.now() < it.expires_at)?;
+                let matter = NotificationKind::Approval {
                     approval_id: id.clone(),
                     reason: request.reason.clone(),
                     rules: request.rules.clone(),
@@ -102,12 +111,12 @@ impl Engine {
                     .as_ref()
                     .filter(|it| it.intent.operation_id == *id && step.awaits_settling())?;
                 let url = self.public_url().map(|it| format!("{it}/console/runs/{}", run.id));
-                (Matter::Uncertain, url, format!("purser runs show {}", run.id))
+                (NotificationKind::Uncertain, url, format!("purser runs show {}", run.id))
             }
         };
         Some(Notification {
             id: topic.id().to_owned(),
-            matter,
+            kind: matter,
             tenant: run.principal.tenant.clone(),
             user: run.principal.user.clone(),
             run_id: run.id.clone(),

@@ -1,7 +1,6 @@
 //! Resolves and prepares a run's current step, recalls its history, and has policy rule on it.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use purser_core::Problem;
 use purser_core::authority::Authority;
@@ -11,7 +10,8 @@ use purser_core::run::{
     Assessment, Counter, DedupRecord, History, Input, PendingRun, Proposal, Ruling, Run, Status,
     Subject, TaintRecord, read_key,
 };
-use purser_ports::{Call, RunSpan, Unobserved, Work};
+use purser_ports::{Call, NoopSpan, RunSpan, Work};
+use tokio::time::Instant;
 
 use crate::prepared::PrepareCache;
 use crate::read_set::ReadSet;
@@ -40,7 +40,7 @@ pub(crate) struct Context<'a> {
 impl<'a> Context<'a> {
     /// For a dry run, an explanation or a recheck, none of which stores anything.
     pub(crate) fn of_trial(caller: &'a Authority, rules: &'a Rules, catalog: &'a Catalog) -> Self {
-        Self { caller, rules, catalog, run_span: &Unobserved, prepared: None }
+        Self { caller, rules, catalog, run_span: &NoopSpan, prepared: None }
     }
 }
 
@@ -126,7 +126,7 @@ impl Engine {
         }
         let began = Instant::now();
         let verdict = rules.rule(caller, run, &proposal, history);
-        run_span.worked(run, Work::Policy(&verdict), began);
+        run_span.worked(run, Work::Policy(&verdict), began.elapsed());
 
         let asks = match verdict.ruling {
             Ruling::Ask { .. } => true,
@@ -218,7 +218,7 @@ impl Engine {
         }
         let began = Instant::now();
         let prepared = self.connectors.prepare(call).await;
-        context.run_span.worked(run, Work::Prepare(prepared.as_ref().err()), began);
+        context.run_span.worked(run, Work::Prepare(prepared.as_ref().err()), began.elapsed());
         let facts = prepared.map_err(|refusal| match refusal {
             Refusal::Rejected(problem) => failed(problem),
             Refusal::Retry(delay) => Halt::Step(Input::Unready(delay)),
@@ -252,8 +252,10 @@ impl Engine {
         let Some(dedup_record) = dedup_record else { return Ok(history) };
         let subject = Subject { tenant: &principal.tenant, capability, proposal };
         history.done_before = dedup_record.latest().is_some();
-        history.declined =
-            read_set.total(store, Counter::Declines(subject).key(), reads.history).await? > 0;
+        history.declined = read_set
+            .total(store, Counter::Declines(subject).key(), self.clock.now(), reads.history)
+            .await?
+            > 0;
         if let Some(money) = &proposal.facts.amount {
             let (target, user) =
                 (Counter::TargetTotal(subject, money), Counter::UserTotal(principal, money));
@@ -261,7 +263,8 @@ impl Engine {
                 [(&mut history.target_total, target), (&mut history.user_total, user)]
             {
                 // Only in a dry run do earlier steps have amounts that are not stored.
-                let stored = read_set.total(store, counter.key(), reads.totals).await?;
+                let stored =
+                    read_set.total(store, counter.key(), self.clock.now(), reads.totals).await?;
                 *total = stored.saturating_add(pending_run.unstored_share(counter.key()));
             }
         }

@@ -5,9 +5,9 @@ use std::time::Duration;
 use purser_core::authority::Authority;
 use purser_core::token::{Audience, Secret, Token};
 use purser_core::{Problem, TokenId};
-use purser_ports::{Identity, TokenChange, clock};
+use purser_ports::{Identity, TokenChange};
 
-use crate::tokens::{inherit_end, new_id};
+use crate::tokens::inherit_end;
 use crate::{Engine, Error, Rules};
 
 /// A token's last use is written no more often than this.
@@ -56,7 +56,7 @@ impl Engine {
         inherit_end(self.store.as_ref(), &mut token).await?;
         let authority =
             self.rules.load().directory.authority(&token).map_err(Error::Unauthenticated)?;
-        let now = clock::now();
+        let now = self.clock.now();
         if token.has_expired(now) {
             return Err(refuse("token_expired", "The token has expired."));
         }
@@ -81,7 +81,12 @@ impl Engine {
             Some(known) => Some(known),
             None => {
                 self.record_identifiers(&principal, &identifiers).await?;
-                let new = Token::new(new_id(), principal.clone(), Audience::Mcp, clock::now());
+                let new = Token::new(
+                    self.issuer().new_id(),
+                    principal.clone(),
+                    Audience::Mcp,
+                    self.clock.now(),
+                );
                 let new =
                     Token { groups: Some(groups.clone()), expires_at: Some(expires_at), ..new };
                 self.store.add_token(secret.digest(), new).await?;

@@ -2,7 +2,7 @@
 //!
 //! A backlog is taken up a part at a time, which also keeps memory from growing with it.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -15,7 +15,7 @@ const MAX_PER_TENANT: usize = 256;
 
 /// The number of runs in each lane, and the lane's limit.
 #[derive(Default, Clone)]
-pub(crate) struct Lanes(Arc<Mutex<HashMap<String, (usize, usize)>>>);
+pub(crate) struct Lanes(Arc<Mutex<BTreeMap<String, (usize, usize)>>>);
 
 /// Counts a run in its lanes until it is dropped.
 pub(crate) struct LaneGuard {

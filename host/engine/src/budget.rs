@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 use std::num::NonZeroU32;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use purser_core::run::{Counter, PendingRun};
 use purser_core::{Principal, Problem};
-use purser_ports::clock;
+use tokio::time::Instant;
 
 use crate::read_set::ReadSet;
 use crate::{Engine, Error};
@@ -79,7 +79,8 @@ impl Engine {
     pub(crate) async fn check_journal_bytes(&self, principal: &Principal) -> Result<(), Error> {
         let budgets = self.rules.load().budgets(&principal.tenant);
         let Some(limit) = budgets.journal_mib_per_day else { return Ok(()) };
-        let used = self.store.total(Counter::JournalBytes(principal).key(), clock::now()).await?;
+        let used =
+            self.store.total(Counter::JournalBytes(principal).key(), self.clock.now()).await?;
         if used < i64::from(limit.get()) * MIB {
             return Ok(());
         }
@@ -103,7 +104,7 @@ impl Engine {
     ) -> Result<bool, Error> {
         let key = counter.key();
         let most = i64::from(limit) - more - pending_run.unstored_share(key);
-        read_set.is_at_most(self.store.as_ref(), key, most).await
+        read_set.is_at_most(self.store.as_ref(), key, self.clock.now(), most).await
     }
 
     pub(crate) async fn check_calls(

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use purser_core::run::{Counter, Key};
 use purser_core::{Digest, TenantId};
-use purser_ports::{RunFilter, RunQuery, Store, clock};
+use purser_ports::{RunFilter, RunQuery, Store};
 
-use crate::{Engine, Error, upkeep};
+use crate::{Engine, Error, maintenance};
 
 /// How long shares and minted tokens are kept after their end.
 const KEPT_AFTER_END: Duration = Duration::from_hours(1);
@@ -28,12 +28,12 @@ impl Engine {
                 "old components are kept, because an unfinished run cannot be read and may need one: {error}"
             ),
         }
-        self.collect_vectors().await;
+        self.search.collect_garbage(self.catalogs()).await;
     }
 
     async fn sweep_rows(&self) -> Result<(), Error> {
         let before = self.budget_counters().await?;
-        self.store.sweep(clock::now() - KEPT_AFTER_END).await?;
+        self.store.sweep(self.clock.now() - KEPT_AFTER_END).await?;
         let after = self.budget_counters().await?;
         let unused: Vec<Key> = before.difference(&after).copied().collect();
         if !unused.is_empty() {
@@ -59,7 +59,7 @@ pub async fn pinned_components(store: &dyn Store) -> Result<BTreeSet<Digest>, Er
         let query = RunQuery { unfinished: true, limit: usize::MAX, ..RunQuery::default() };
         let rows = store.runs(RunFilter { tenant, escalated: false, query }).await?;
         for row in rows {
-            let run = upkeep::load(store, &row.run_id).await?;
+            let run = maintenance::load(store, &row.run_id).await?;
             let Some(run) = run else { continue };
             for step in run.steps() {
                 pinned.extend(step.assessed.as_ref().map(|(proposal, _)| proposal.component));

@@ -53,8 +53,11 @@ impl Agent {
         if run.takes_untrusted_content() {
             self.taint().await?;
         }
-        let state =
-            format!("{}.{id}.{}", report.run_id, HEXLOWER.encode(&rand::random::<[u8; 24]>()));
+        let state = format!(
+            "{}.{id}.{}",
+            report.run_id,
+            HEXLOWER.encode(&self.engine.random.bytes::<24>())
+        );
         let offer = Input::Offer { id: id.clone(), nonce: self.nonce(&state, call) };
         match self.engine.intervene(&asker, offer).await {
             Ok(_) => Ok(Some(Form {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use purser_core::run::{Key, KeyWrite, read_key};
 use purser_core::{Digest, Timestamp};
-use purser_ports::{DeliveryError, Notification, Notifier, Store, clock};
+use purser_ports::{Clock, DeliveryError, Notification, Notifier, Store};
 use serde_json::json;
 
 use crate::Error;
@@ -34,6 +34,7 @@ impl Receivers {
     pub(crate) async fn deliver(
         &self,
         store: &dyn Store,
+        clock: &dyn Clock,
         notifier: &dyn Notifier,
         notification: &Notification,
     ) -> Result<Delivery, Error> {
@@ -42,13 +43,13 @@ impl Receivers {
             Err(error) => return Ok(Delivery::Failed(error)),
         };
         if self.gone.lock().contains(&receiver) {
-            return Ok(Delivery::Deferred(clock::now() + GONE_RECHECK));
+            return Ok(Delivery::Deferred(clock.now() + GONE_RECHECK));
         }
         let key = Digest::of_json(json!(["webhook", receiver]));
-        if let Some(next_turn) = take_turn(store, key, notifier.interval()).await? {
+        if let Some(next_turn) = take_turn(store, clock, key, notifier.interval()).await? {
             return Ok(Delivery::Deferred(next_turn));
         }
-        match notifier.announce(notification).await {
+        match notifier.notify(notification).await {
             Ok(()) => Ok(Delivery::Done),
             Err(error @ DeliveryError::Gone) => {
                 self.gone.lock().insert(receiver);
@@ -57,11 +58,11 @@ impl Receivers {
                      restart the server to try the same one again",
                     notification.tenant
                 );
-                Ok(Delivery::Deferred(clock::now() + GONE_RECHECK))
+                Ok(Delivery::Deferred(clock.now() + GONE_RECHECK))
             }
             Err(error) => {
                 if let DeliveryError::Throttled { retry_after, .. } = error {
-                    postpone(store, key, clock::now() + retry_after.min(MAX_RETRY_AFTER)).await?;
+                    postpone(store, key, clock.now() + retry_after.min(MAX_RETRY_AFTER)).await?;
                 }
                 Ok(Delivery::Failed(error))
             }
@@ -76,12 +77,13 @@ fn turn_at(key: Key, at: Timestamp) -> KeyWrite {
 /// Takes the receiver's turn if that has come. Otherwise it returns when the next one comes.
 async fn take_turn(
     store: &dyn Store,
+    clock: &dyn Clock,
     key: Key,
     interval: Duration,
 ) -> Result<Option<Timestamp>, Error> {
     loop {
         let stored = store.key(key).await?;
-        let now = clock::now();
+        let now = clock.now();
         let next_turn = read_key::<Timestamp>(stored.as_deref())?.filter(|at| now < *at);
         if next_turn.is_some() || interval.is_zero() {
             return Ok(next_turn);

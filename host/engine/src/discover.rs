@@ -1,18 +1,17 @@
 //! `discover`: what the caller may use, best match first.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use purser_core::catalog::{Capability, Catalog, connector_of};
-use purser_core::{ConnectorName, signature};
-use purser_discovery::Query;
-use purser_ports::Searched;
+use purser_core::{ConnectorName, TenantId, signature};
+use purser_ports::{SearchRequest, SearchStats};
 use serde::Serialize;
 use serde_json::{Value, json};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
-use crate::{Agent, Error};
+use crate::{Agent, Engine, Error};
 
 /// A client lists its tools once, when it starts. Over stdio, that is when the host starts too.
 const TOOL_LIST_TIMEOUT: Duration = Duration::from_secs(25);
@@ -44,12 +43,34 @@ pub struct Match {
     pub detail: Option<Value>,
 }
 
+impl Engine {
+    /// Starts to embed the tenants' catalogues in the background.
+    pub fn embed_soon(&self) {
+        self.search.embed_soon(&self.catalogs());
+    }
+
+    /// Returns once a tenant's searches are hybrid, if there is a model.
+    pub async fn embed(&self, tenant: &TenantId) -> Result<(), Error> {
+        let embedded = self.search.embed(&self.connectors.catalog(tenant)).await;
+        embedded.map_err(|why| Error::refused("model_unusable", why.to_string()))
+    }
+
+    /// The tenants' distinct catalogues.
+    pub(crate) fn catalogs(&self) -> Vec<Arc<Catalog>> {
+        let rules = self.rules.load();
+        let catalogs = rules.tenants.keys().map(|tenant| self.connectors.catalog(tenant));
+        let distinct: BTreeMap<_, _> =
+            catalogs.map(|catalog| (catalog.fingerprint(), catalog)).collect();
+        distinct.into_values().collect()
+    }
+}
+
 impl Agent {
     pub async fn discover(&self, text: &str, limit: usize) -> Result<Discovery, Error> {
         let began = Instant::now();
         let discovery = self.search(text, limit).await;
         let found = discovery.as_ref().ok();
-        let searched = Searched {
+        let searched = SearchStats {
             took: began.elapsed(),
             found: found.map(|it| it.capabilities.len()),
             is_hybrid: found.is_some_and(|it| it.search == HYBRID),
@@ -60,11 +81,15 @@ impl Agent {
 
     async fn search(&self, text: &str, limit: usize) -> Result<Discovery, Error> {
         let catalog = self.catalog(|catalog| !catalog.loading().is_empty()).await;
-        let (entry, query) = (self.engine.search.entry(&catalog), Query::new(text));
-        let index = entry.index().await.map_err(Error::Internal)?;
-        let likeness = self.engine.search.likeness(&entry, &query).await;
-        let has = |scopes: &[String]| self.authority.missing(scopes).is_none();
-        let found = index.search(&query, likeness.as_deref(), limit, has, &self.barred(&catalog));
+        let barred = self.barred(&catalog);
+        let request = SearchRequest {
+            catalog: &catalog,
+            text,
+            limit,
+            caller: &self.authority,
+            barred: &barred,
+        };
+        let found = self.engine.search.search(request).await;
 
         let describe = |capability: &Arc<Capability>| Match {
             name: capability.name.clone(),
@@ -73,7 +98,7 @@ impl Agent {
             detail: (capability.name == text.trim()).then(|| detail(capability)),
         };
         let found = found.map_err(|error| Error::Internal(error.to_string()))?;
-        let capabilities: Vec<_> = found.into_iter().map(describe).collect();
+        let capabilities: Vec<_> = found.capabilities.iter().map(describe).collect();
         let usable = self.usable_in(&catalog);
         let mut unavailable = catalog.failed().to_vec();
         unavailable.retain(|connector| self.authority.has_scope_in(connector));
@@ -86,7 +111,7 @@ impl Agent {
             next,
             unavailable,
             capabilities,
-            search: if likeness.is_some() { HYBRID } else { "lexical" },
+            search: if found.is_hybrid { HYBRID } else { "lexical" },
             loading: catalog.loading().to_vec(),
         })
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use purser_core::run::{Event, Input, Lease, Next, PendingRun, Run, Status};
 use purser_core::{RunId, WorkerId};
-use purser_ports::{CommitError, Permit, RunSpan, StoreError, clock};
+use purser_ports::{CommitError, Permit, RunSpan, StoreError};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::assess::Submitter;
@@ -118,7 +118,7 @@ impl<'a> Driver<'a> {
 
     async fn advance(&mut self) -> Result<Exit, Error> {
         loop {
-            let now = clock::now();
+            let now = self.engine.clock.now();
             self.pending_run.feed(Input::Tick, now)?;
             let is_stopping = self.engine.stopping.is_cancelled();
             let next = self.pending_run.next(now);
@@ -183,7 +183,7 @@ impl<'a> Driver<'a> {
     async fn commit(&mut self, keep_lease: bool) -> Result<(), CommitError> {
         let worker = self.engine.worker.clone();
         let lease = if keep_lease { Lease::Keep(worker) } else { Lease::Release(worker) };
-        let commit = self.pending_run.commit(lease, clock::now());
+        let commit = self.pending_run.commit(lease, self.engine.clock.now());
         let wakes_others = !commit.keys.is_empty();
         let mut events = self.pending_run.unstored().iter().flat_map(|entry| &entry.events);
         let has_intent = events.any(|e| matches!(e, Event::IntentRecorded { .. }));
@@ -236,7 +236,7 @@ impl<'a> Driver<'a> {
                 gathered = &mut work => (gathered, None, None),
                 () = sleep_until(self.store_by), if !pending_run.is_stored() => {
                     let listing = LeaseGuard::new(engine, &pending_run.run().id);
-                    let commit = pending_run.commit(Lease::Keep(engine.worker.clone()), clock::now());
+                    let commit = pending_run.commit(Lease::Keep(engine.worker.clone()), self.engine.clock.now());
                     let (stored, gathered) = tokio::join!(engine.store.commit(commit), work);
                     (gathered, Some(stored), listing)
                 }
@@ -260,7 +260,7 @@ impl<'a> Driver<'a> {
         if matches!(input, Input::Answered { .. }) && self.pending_run.run().current().is_write() {
             self.outcome = Some(input.clone());
         }
-        self.pending_run.feed(input, clock::now())?;
+        self.pending_run.feed(input, self.engine.clock.now())?;
         Ok(Ok(()))
     }
 

@@ -12,7 +12,6 @@ use purser_core::plan::{Plan, PlanError, PlannedStep};
 use purser_core::run::{
     Assessment, DedupKey, Input, PendingRun, Precedent, Run, Status, Step, Submission,
 };
-use purser_ports::clock;
 use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
@@ -61,8 +60,11 @@ impl Agent {
             })
             .collect();
         let refusal = plan_errors.iter().flatten().next().map(|plan_error| plan_error.status);
-        let pending_run =
-            PendingRun::start(clock::new_run_id(), self.start_of(steps.clone()), clock::now());
+        let pending_run = PendingRun::start(
+            self.engine.new_run_id(),
+            self.start_of(steps.clone()),
+            self.engine.clock.now(),
+        );
         let pending_run =
             pending_run.ok_or_else(|| Error::Internal("an empty plan was submitted".into()))?;
 
@@ -118,9 +120,9 @@ impl Rehearsal {
         }
         match supposed {
             Some((assessment, output)) => {
-                self.pending_run.suppose_done(assessment, output, clock::now())
+                self.pending_run.suppose_done(assessment, output, self.agent.engine.clock.now())
             }
-            None => self.pending_run.suppose_absent(clock::now()),
+            None => self.pending_run.suppose_absent(self.agent.engine.clock.now()),
         }
         Ok(forecast)
     }
@@ -195,7 +197,7 @@ impl Rehearsal {
                 vec![read],
                 None,
                 Arc::clone(&self.catalog),
-                clock::now(),
+                self.agent.engine.clock.now(),
                 self.deadline,
             );
             let made = made.await?;
@@ -214,7 +216,7 @@ impl Rehearsal {
     /// What the state machine makes of an input for the current step.
     fn outcome_of(&self, input: Input, forecast: StepForecast) -> Result<StepForecast, Error> {
         let mut trial = self.pending_run.clone();
-        trial.feed(input, clock::now())?;
+        trial.feed(input, self.agent.engine.clock.now())?;
         let (run, index) = (trial.run(), forecast.step - 1);
         let mut report = run.report(|scopes| self.agent.authority.missing(scopes).is_none());
         let (shown, step) = (report.steps.swap_remove(index), &run.steps()[index]);

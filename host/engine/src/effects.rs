@@ -1,11 +1,10 @@
 //! Gathers the input that a draft asks for: from the store, the policy and the connectors.
 
-use std::time::Instant;
-
 use purser_core::boundary::Outcome;
 use purser_core::run::{Clearance, Dispatch, Input, Next, PendingRun, Ruling, Run, Status};
-use purser_core::{Problem, result};
-use purser_ports::{Attempt, Call, Permit, RunSpan, Work, clock};
+use purser_core::{Problem, Timestamp, result};
+use purser_ports::{Attempt, Call, Permit, RunSpan, Work};
+use tokio::time::Instant;
 
 use crate::assess::{Halt, Submitter};
 use crate::prepared::PrepareCache;
@@ -54,17 +53,24 @@ impl Engine {
             }
             (Next::Send { step, attempt: number }, Some(dispatch)) => {
                 let call = Call { not_after: dispatch.send_by(), permit, ..call(run, dispatch) };
-                let write = dispatch.intent.proposal.risk.is_write().then(|| attempt(dispatch));
+                let write = dispatch
+                    .intent
+                    .proposal
+                    .risk
+                    .is_write()
+                    .then(|| attempt(dispatch, self.clock.now()));
                 let began = Instant::now();
                 let outcome = self.connectors.invoke(call, write).await;
-                run_span.worked(run, Work::Attempt(number, &outcome), began);
+                run_span.worked(run, Work::Attempt(number, &outcome), began.elapsed());
                 Input::Answered { step, attempt: number, outcome }
             }
             (Next::Reconcile, Some(dispatch)) => {
                 let began = Instant::now();
-                let finding =
-                    self.connectors.reconcile(call(run, dispatch), attempt(dispatch)).await;
-                run_span.worked(run, Work::Reconcile(&finding), began);
+                let finding = self
+                    .connectors
+                    .reconcile(call(run, dispatch), attempt(dispatch, self.clock.now()))
+                    .await;
+                run_span.worked(run, Work::Reconcile(&finding), began.elapsed());
                 Input::Reconciled(finding)
             }
             (Next::TakeOver, _) => Input::Abandoned,
@@ -156,11 +162,11 @@ fn call<'a>(run: &'a Run, dispatch: &'a Dispatch) -> Call<'a> {
     }
 }
 
-fn attempt(dispatch: &Dispatch) -> Attempt<'_> {
+fn attempt(dispatch: &Dispatch, now: Timestamp) -> Attempt<'_> {
     Attempt {
         operation_id: &dispatch.intent.operation_id,
         number: dispatch.attempts,
-        first_sent_at: dispatch.first_sent_at.unwrap_or_else(clock::now),
+        first_sent_at: dispatch.first_sent_at.unwrap_or(now),
         facts: &dispatch.intent.proposal.facts,
         reference: dispatch.reference.as_deref(),
     }

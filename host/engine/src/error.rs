@@ -2,7 +2,7 @@
 
 use purser_core::run::{CommandError, Unreadable};
 use purser_core::{Problem, RunId};
-use purser_ports::{IdentityError, StoreError};
+use purser_ports::{IdentityError, Outage, StoreError};
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
@@ -41,6 +41,21 @@ pub enum Error {
 pub struct Interruption {
     pub id: RunId,
     pub cause: String,
+}
+
+/// Why the engine cannot serve calls.
+#[derive(Debug, thiserror::Error)]
+pub enum NotReady {
+    #[error("shutting down")]
+    ShuttingDown,
+    #[error(transparent)]
+    StaleRules(Error),
+    #[error("connectors are loading")]
+    Loading,
+    #[error(transparent)]
+    Connectors(#[from] Outage),
+    #[error(transparent)]
+    Store(#[from] StoreError),
 }
 
 impl From<Unreadable> for Error {

@@ -12,7 +12,7 @@ use purser_core::run::{
 };
 use purser_core::token::{Audience, Secret};
 use purser_core::{Principal, Problem, RunId, Timestamp, TraceParent, result};
-use purser_ports::{RunFilter, RunQuery, Trigger, clock};
+use purser_ports::{RunFilter, RunQuery, Trigger};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::admission::AdmissionPermits;
@@ -97,7 +97,7 @@ impl Agent {
         steps: Vec<PlannedStep>,
         idempotency_key: Option<&str>,
     ) -> Result<Report, Error> {
-        let (submitted_at, deadline) = (clock::now(), Instant::now() + REPLY_WITHIN);
+        let (submitted_at, deadline) = (self.engine.clock.now(), Instant::now() + REPLY_WITHIN);
         let catalog = self.catalog_for(&steps).await?;
         let run = self.run(steps, idempotency_key, catalog, submitted_at, deadline).await?;
         let mut report = self.report_new(&run).await?;
@@ -139,7 +139,7 @@ impl Agent {
         let mut plan = Plan::check(steps, &catalog, &self.authority);
         let submissions = Submission::of(&plan, &self.authority.principal, idempotency_key);
         plan.abridge_if_refused();
-        let (agent, id) = (self.clone(), clock::new_run_id());
+        let (agent, id) = (self.clone(), self.engine.new_run_id());
         let begun = self.engine.drivers.spawn(Box::pin(agent.begin(
             id.clone(),
             plan,
@@ -255,7 +255,8 @@ impl Agent {
         submission: &Submission,
         stored: Option<&str>,
     ) -> Result<Option<RunId>, Error> {
-        let receipt = read_key::<Receipt>(stored)?.filter(|it| it.holds_at(clock::now()));
+        let receipt =
+            read_key::<Receipt>(stored)?.filter(|it| it.holds_at(self.engine.clock.now()));
         let Some(receipt) = receipt else { return Ok(None) };
         // Its owner must not be told that the plan failed, nor have it run again.
         let is_lost =
@@ -290,7 +291,7 @@ impl Agent {
         let write = KeyWrite {
             key: name.key,
             value,
-            idle_from: Some(clock::now() + Submission::NAMED_AT_LEAST),
+            idle_from: Some(self.engine.clock.now() + Submission::NAMED_AT_LEAST),
         };
         let tenant = self.authority.principal.tenant.clone();
         Ok(self.engine.store.swap_key(Some(tenant), None, write).await?)
@@ -375,7 +376,9 @@ impl Agent {
         loop {
             let stored = store.key(key).await?;
             let taint_record: TaintRecord = read_key(stored.as_deref())?.unwrap_or_default();
-            let Some(renewed) = taint_record.renewed(clock::now()) else { return Ok(()) };
+            let Some(renewed) = taint_record.renewed(self.engine.clock.now()) else {
+                return Ok(());
+            };
             let write =
                 KeyWrite { key, value: serde_json::json!(renewed).to_string(), idle_from: None };
             if store.swap_key(Some(self.principal().tenant.clone()), stored, write).await? {

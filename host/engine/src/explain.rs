@@ -6,13 +6,12 @@ use purser_core::run::{
 };
 use purser_core::token::{Audience, Token};
 use purser_core::{Digest, Principal, Problem};
-use purser_ports::clock;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::assess::{Context, Halt};
 use crate::read_set::ReadSet;
-use crate::{Engine, Error, tokens};
+use crate::{Engine, Error};
 
 #[derive(Debug, Serialize)]
 pub struct Explanation {
@@ -62,8 +61,8 @@ impl Engine {
         capability: &str,
         args: Option<Value>,
     ) -> Result<Explanation, Error> {
-        let (rules, now) = (self.rules.load_full(), clock::now());
-        let token = Token::new(tokens::new_id(), principal.clone(), Audience::Mcp, now);
+        let (rules, now) = (self.rules.load_full(), self.clock.now());
+        let token = Token::new(self.issuer().new_id(), principal.clone(), Audience::Mcp, now);
         let caller = rules.directory.authority(&token);
         let caller = caller
             .map_err(|_| Error::refused("unknown_user", format!("there is no user {principal}")))?;
@@ -85,7 +84,7 @@ impl Engine {
         let plan = Plan::check(vec![PlannedStep::new(capability, args.clone())], &catalog, &caller);
         let start = Start::new(principal.clone(), token.id, plan.steps);
         let mut pending_run =
-            PendingRun::start(clock::new_run_id(), start, now).ok_or(Error::NoSuchRun)?;
+            PendingRun::start(self.new_run_id(), start, now).ok_or(Error::NoSuchRun)?;
         let assessed = match plan.plan_error {
             Some(plan_error) => {
                 Err(Halt::Step(Input::Rejected(plan_error.status, plan_error.error)))
@@ -119,7 +118,7 @@ impl Engine {
             Ruling::Ask { reason, in_band, .. } => (Some(reason), in_band),
             Ruling::Deny(problem) => (Some(problem.message), false),
         };
-        let cite = |id: String| Citation { place: set.place(&id), id };
+        let cite = |id: String| Citation { place: set.location(&id), id };
         Ok(Explanation {
             decision,
             rules: verdict.rules.into_iter().map(cite).collect(),

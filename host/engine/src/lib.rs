@@ -19,6 +19,7 @@ mod error;
 mod execute;
 mod explain;
 mod forecast;
+pub mod maintenance;
 mod oversight;
 mod overview;
 mod prepared;
@@ -34,19 +35,17 @@ mod rollback;
 mod rules;
 mod same_person;
 mod scheduler;
-mod search;
 mod sign_in;
 pub mod tokens;
 mod unreadable;
-pub mod upkeep;
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use purser_core::run::{Input, Lease, PendingRun, Run, Switch};
-use purser_core::{RunId, WorkerId};
+use purser_core::{RunId, Timestamp, WorkerId};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -55,7 +54,7 @@ pub use budget::Budgets;
 pub use collection::pinned_components;
 pub use confirm::Form;
 pub use discover::{Discovery, Match};
-pub use error::{Error, Interruption};
+pub use error::{Error, Interruption, NotReady};
 pub use execute::{Agent, REPLY_WITHIN};
 pub use explain::{Citation, Decision, Explanation};
 pub use forecast::{Forecast, StepForecast};
@@ -64,10 +63,20 @@ pub use overview::{Activity, BudgetUse, Pause, Period};
 pub use recheck::Recheck;
 pub use related::{EarlierWrite, Related};
 pub use rules::{Rules, TenantRules};
-pub use search::ModelSource;
 pub use sign_in::Session;
 
-use purser_ports::{CommitError, Connectors, Observer, Store, Trigger, clock};
+use purser_ports::{Clock, CommitError, Connectors, Observer, Random, Search, Store, Trigger};
+
+/// The adapters that an engine runs on. Those that a reload can replace, such as policy, are in [`Rules`].
+#[derive(Clone)]
+pub struct Ports {
+    pub store: Arc<dyn Store>,
+    pub connectors: Arc<dyn Connectors>,
+    pub search: Arc<dyn Search>,
+    pub observer: Arc<dyn Observer>,
+    pub clock: Arc<dyn Clock>,
+    pub random: Arc<dyn Random>,
+}
 
 pub struct Engine {
     store: Arc<dyn Store>,
@@ -75,7 +84,9 @@ pub struct Engine {
     observer: Arc<dyn Observer>,
     rules: ArcSwap<Rules>,
     rules_confirmed: replica::RulesConfirmed,
-    search: search::Search,
+    search: Arc<dyn Search>,
+    clock: Arc<dyn Clock>,
+    random: Arc<dyn Random>,
     rates: budget::Rates,
     recent_calls: activity::RecentCalls,
     admission: admission::Admission,
@@ -85,7 +96,7 @@ pub struct Engine {
     opened: CancellationToken,
     worker: WorkerId,
     /// The runs whose leases this process keeps alive.
-    leased: Mutex<HashSet<RunId>>,
+    leased: Mutex<BTreeSet<RunId>>,
     lanes: backlog::Lanes,
     retry_locks: prepared::RetryLocks,
     /// A run may have become due, so the scheduler should not wait for its next round.
@@ -97,13 +108,9 @@ pub struct Engine {
 
 impl Engine {
     /// Once it is [open](Self::open), the engine drives the runs it is given. To take up others too, see [`Self::adopt_due_runs`].
-    pub fn start(
-        store: Arc<dyn Store>,
-        connectors: Arc<dyn Connectors>,
-        observer: Arc<dyn Observer>,
-        rules: Rules,
-    ) -> Arc<Self> {
-        let nonce = rand::random();
+    pub fn start(ports: Ports, rules: Rules) -> Arc<Self> {
+        let Ports { store, connectors, search, observer, clock, random } = ports;
+        let nonce = random.bytes();
         let worker = connectors.home().map_or(WorkerId::new(nonce), |home| home.process(nonce));
         let engine = Arc::new(Self {
             store,
@@ -111,7 +118,9 @@ impl Engine {
             observer,
             rules: ArcSwap::from_pointee(rules),
             rules_confirmed: replica::RulesConfirmed::default(),
-            search: search::Search::default(),
+            search,
+            clock,
+            random,
             rates: budget::Rates::default(),
             recent_calls: activity::RecentCalls::default(),
             admission: admission::Admission::default(),
@@ -167,22 +176,22 @@ impl Engine {
     }
 
     /// Says why calls cannot be served, if they cannot.
-    pub async fn readiness(&self) -> Result<(), String> {
+    pub async fn readiness(&self) -> Result<(), NotReady> {
         if self.stopping.is_cancelled() {
-            return Err("shutting down".into());
+            return Err(NotReady::ShuttingDown);
         }
-        self.require_current_rules().map_err(|error| error.to_string())?;
+        self.require_current_rules().map_err(NotReady::StaleRules)?;
         if !self.connectors.is_loaded() || !self.is_open() {
-            return Err("connectors are loading".into());
+            return Err(NotReady::Loading);
         }
         if let Some(outage) = self.connectors.outage() {
-            return Err(outage.to_string());
+            return Err(outage.into());
         }
-        self.store.health().await.map_err(|error| error.to_string())
+        Ok(self.store.health().await?)
     }
 
     pub async fn kill_switch(&self) -> Result<Switch, Error> {
-        upkeep::switch(self.store.as_ref()).await
+        maintenance::switch(self.store.as_ref()).await
     }
 
     /// Starts nothing new, and returns once every write that has left has its outcome stored.
@@ -194,6 +203,14 @@ impl Engine {
         self.stopped.cancel();
     }
 
+    fn new_run_id(&self) -> RunId {
+        let since_epoch = self.clock.since_epoch();
+        let mut nonce: [u8; 9] = self.random.bytes();
+        // The fraction of the millisecond leads, so that runs in quick succession keep their order.
+        nonce[0] = (since_epoch.subsec_micros() % 1_000 / 4) as u8;
+        RunId::new(Timestamp::from_millis(0) + since_epoch, nonce)
+    }
+
     async fn load(&self, id: &RunId) -> Result<Option<PendingRun>, Error> {
         let records = self.store.records(id).await?;
         Ok((!records.is_empty()).then(|| PendingRun::load(id.clone(), &records)).transpose()?)
@@ -203,7 +220,7 @@ impl Engine {
     async fn intervene(&self, id: &RunId, input: Input) -> Result<Run, Error> {
         loop {
             let mut pending_run = self.load(id).await?.ok_or(Error::NoSuchRun)?;
-            let now = clock::now();
+            let now = self.clock.now();
             pending_run.feed(input.clone(), now)?;
             match self.store.commit(pending_run.commit(Lease::Leave, now)).await {
                 Ok(()) => {

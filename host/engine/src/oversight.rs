@@ -9,16 +9,15 @@ use purser_core::run::{
     Status, Step, Summary,
 };
 use purser_core::token::{Audience, Secret};
-use purser_core::{ApprovalId, RunId};
-use purser_ports::{RunFilter, RunQuery, StoreError, clock};
+use purser_core::{ApprovalId, RunId, Timestamp};
+use purser_ports::{RunFilter, RunQuery, StoreError};
 use serde_json::Value;
 
 use crate::{Engine, Error};
 
 /// Whether a request can still be answered.
-pub(crate) fn is_waiting(run: &Run, request: &Request) -> bool {
-    run.open_request().is_some_and(|open| open.id == request.id)
-        && clock::now() < request.expires_at
+pub(crate) fn is_waiting(run: &Run, request: &Request, now: Timestamp) -> bool {
+    run.open_request().is_some_and(|open| open.id == request.id) && now < request.expires_at
 }
 
 /// What waits for a person, oldest first.
@@ -146,7 +145,7 @@ impl Operator {
             let counters =
                 [Counter::TargetTotal(subject, money), Counter::UserTotal(&run.principal, money)];
             for (total, counter) in totals.iter_mut().zip(counters) {
-                *total = self.engine.store.total(counter.key(), clock::now()).await?;
+                *total = self.engine.store.total(counter.key(), self.engine.clock.now()).await?;
             }
         }
         Ok(Some(totals.map(|minor_units| Money { minor_units, ..money.clone() })))
@@ -197,7 +196,7 @@ impl Operator {
 
     /// With up to `limit` of each kind.
     pub async fn inbox(&self, limit: usize) -> Result<Inbox, Error> {
-        let now = clock::now();
+        let now = self.engine.clock.now();
         let is_open = |run: &Run| run.open_request().is_some_and(|it| now < it.expires_at);
         let (requests, has_more) = self.oldest(Status::AwaitingApproval, limit, is_open).await?;
         let (uncertain, has_others) =

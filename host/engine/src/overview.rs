@@ -1,15 +1,16 @@
 //! A tenant as a whole: what its agents have done, what is left of its budgets, and its kill switch.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use purser_core::authority::Right;
 use purser_core::run::{Counter, Rollback, Status, Switch, Tally, read_key};
 use purser_core::{Principal, Spending, TenantId, Timestamp, TokenId, UserId};
-use purser_ports::{Condition, clock};
+use purser_ports::TenantStatus;
+use tokio::time::Instant;
 
 use crate::budget::MIB;
-use crate::{Engine, Error, Operator, upkeep};
+use crate::{Engine, Error, Operator, maintenance};
 
 /// The steps that ended in a stretch of time.
 #[derive(Debug, Clone)]
@@ -80,7 +81,10 @@ impl Period {
 
 impl Engine {
     /// Of one tenant, or of each.
-    pub async fn conditions(&self, only: Option<&TenantId>) -> Result<Vec<Condition>, Error> {
+    pub async fn tenant_statuses(
+        &self,
+        only: Option<&TenantId>,
+    ) -> Result<Vec<TenantStatus>, Error> {
         let (rules, switch) = (self.rules(), self.kill_switch().await?);
         let mut counts = BTreeMap::<_, Vec<_>>::new();
         for (tenant, status, runs) in self.store.unfinished(only.cloned()).await? {
@@ -90,7 +94,7 @@ impl Engine {
         let mut conditions = Vec::new();
         for tenant in tenants {
             let catalog = self.connectors.catalog(tenant);
-            conditions.push(Condition {
+            conditions.push(TenantStatus {
                 tenant: tenant.clone(),
                 is_paused: switch.holds(tenant),
                 capabilities: catalog.capabilities().count(),
@@ -106,7 +110,7 @@ impl Engine {
 
 impl Operator {
     /// Fails unless it may see the tenant as a whole.
-    pub fn overseen(&self) -> Result<&TenantId, Error> {
+    pub fn audited_tenant(&self) -> Result<&TenantId, Error> {
         if !self.sees_all() {
             self.require(Right::Audit, "audit or to operate")?;
         }
@@ -115,9 +119,9 @@ impl Operator {
 
     /// The latest `count` periods. `period` is a multiple of [`Tally::PERIOD`].
     pub async fn activity(&self, period: Duration, count: u32) -> Result<Activity, Error> {
-        let since = clock::now().rounded_down(period) - period * count.saturating_sub(1);
+        let since = self.engine.clock.now().rounded_down(period) - period * count.saturating_sub(1);
         let mut periods: Vec<_> = (0..count).map(|n| Period::new(since + period * n)).collect();
-        let (mut whole, tenant) = (Period::new(since), self.overseen()?.clone());
+        let (mut whole, tenant) = (Period::new(since), self.audited_tenant()?.clone());
         for (tally, steps) in self.engine.store.tallies(tenant, since, period).await? {
             if let Some(period) = periods.iter_mut().find(|it| it.from == tally.from) {
                 period.add(tally, steps);
@@ -129,7 +133,8 @@ impl Operator {
 
     /// The budgets that have been drawn on, the fullest first.
     pub async fn budget_use(&self) -> Result<Vec<BudgetUse>, Error> {
-        let (tenant, store, now) = (self.overseen()?, &self.engine.store, clock::now());
+        let (tenant, store, now) =
+            (self.audited_tenant()?, &self.engine.store, self.engine.clock.now());
         let (budgets, mut uses) = (self.engine.rules().budgets(tenant), Vec::new());
         let mut tokens = store.tokens().await?;
         tokens.retain(|token| token.principal.tenant == *tenant);
@@ -191,7 +196,7 @@ impl Operator {
             switch.set(Some(tenant), paused);
             Ok(())
         };
-        upkeep::change_switch(self.engine.store.as_ref(), change).await?;
+        maintenance::change_switch(self.engine.store.as_ref(), change).await?;
         self.engine.nudge.notify_one();
         tracing::warn!(
             tenant = tenant.as_str(),

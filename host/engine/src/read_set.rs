@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use purser_core::run::{Expectation, Key, PendingRun, Switch, read_key};
 use purser_core::{TenantId, Timestamp};
-use purser_ports::{Store, clock};
+use purser_ports::Store;
 use serde::de::DeserializeOwned;
 
 use crate::Error;
@@ -45,9 +45,9 @@ impl ReadSet {
         &mut self,
         store: &dyn Store,
         counter: Key,
+        at: Timestamp,
         is_decisive: bool,
     ) -> Result<i64, Error> {
-        let at = clock::now();
         let total = store.total(counter, at).await?;
         if is_decisive {
             self.expect(counter, at, total..=total);
@@ -60,9 +60,9 @@ impl ReadSet {
         &mut self,
         store: &dyn Store,
         counter: Key,
+        at: Timestamp,
         most: i64,
     ) -> Result<bool, Error> {
-        let at = clock::now();
         let is_within = store.total(counter, at).await? <= most;
         if is_within {
             self.expect(counter, at, 0..=most);

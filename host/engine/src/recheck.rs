@@ -8,7 +8,6 @@ use std::time::Duration;
 use purser_core::Problem;
 use purser_core::boundary::Facts;
 use purser_core::run::{Change, Counter, History, Input, Proposal, Request, Ruling, Run, Subject};
-use purser_ports::clock;
 use tokio::time::timeout;
 
 use crate::assess::{Context, Halt};
@@ -44,7 +43,7 @@ impl Recheck {
 impl Operator {
     /// Calls the connector's read-only `prepare`. Returns `None` unless the request is waiting.
     pub async fn recheck(&self, run: &Run, request: &Request) -> Result<Option<Recheck>, Error> {
-        if !is_waiting(run, request) {
+        if !is_waiting(run, request, self.engine.clock.now()) {
             return Ok(None);
         }
         let engine = Arc::clone(&self.engine);
@@ -107,7 +106,7 @@ impl Engine {
         let mut history = request.history;
         let Some(subject) = run.subject(run.current()) else { return Ok(history) };
         let subject = Subject { proposal, ..subject };
-        let now = clock::now();
+        let now = self.clock.now();
         history.declined = self.store.total(Counter::Declines(subject).key(), now).await? > 0;
         if let Some(money) = &proposal.facts.amount {
             let on_target = Counter::TargetTotal(subject, money).key();

@@ -125,7 +125,7 @@ impl Operator {
             .is_some_and(|step| self.authority.missing(&step.planned.scopes).is_none());
         let must_decide = self.authority.has_right(Right::Approve)
             && run.principal != self.authority.principal
-            && is_waiting(run, request);
+            && is_waiting(run, request, self.engine.clock.now());
         let may_read = self.sees_all() || has_scopes || must_decide;
         let result = request.earlier_result.as_ref().filter(|_| may_read);
         let error = request.earlier_error.as_ref();

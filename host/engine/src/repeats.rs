@@ -10,7 +10,6 @@ use purser_core::run::{
     Subject, WriteCount, read_key,
 };
 use purser_core::{Digest, RunId};
-use purser_ports::clock;
 
 use crate::assess::Halt;
 use crate::read_set::ReadSet;
@@ -120,7 +119,7 @@ impl Engine {
     async fn count(&self, subject: Subject<'_>) -> Result<WriteCount, Error> {
         let mut count = WriteCount::default();
         for counter in subject.watched_counters() {
-            count = count + WriteCount(self.store.total(counter, clock::now()).await?);
+            count = count + WriteCount(self.store.total(counter, self.clock.now()).await?);
         }
         Ok(count)
     }

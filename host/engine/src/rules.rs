@@ -8,8 +8,7 @@ use purser_core::authority::{Authority, Directory};
 use purser_core::manifest::Risk;
 use purser_core::run::{History, Proposal, Run, Verdict};
 use purser_core::{Digest, TenantId};
-use purser_policy::{Policies, Question};
-use purser_ports::{IdentityProvider, Notifier};
+use purser_ports::{IdentityProvider, Notifier, PolicyInput, TenantPolicies};
 
 use crate::Budgets;
 
@@ -17,7 +16,7 @@ pub struct Rules {
     /// Of the configuration that they came from, less what is one process's own.
     pub source: Digest,
     pub directory: Directory,
-    pub policies: Policies,
+    pub policies: Arc<dyn TenantPolicies>,
     pub tenants: BTreeMap<TenantId, TenantRules>,
     pub identity_provider: Option<Arc<dyn IdentityProvider>>,
     pub approval_lifetime: Duration,
@@ -63,7 +62,7 @@ impl Rules {
     ) -> Verdict {
         let (step, tenant) = (run.current(), &run.principal.tenant);
         let request = run.request_for(step.number).filter(|request| request.proposal == *proposal);
-        self.policies.of(tenant).rule(&Question {
+        self.policies.of(tenant).evaluate(&PolicyInput {
             caller,
             capability: &step.planned.capability,
             proposal,

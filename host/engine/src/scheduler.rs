@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use crate::backlog::BATCH;
 use crate::driver::{Driver, LeaseGuard};
 use crate::prepared::PrepareCache;
-use crate::{Engine, Error, upkeep};
+use crate::{Engine, Error, maintenance};
 
 /// How soon a change that another process made is noticed.
 const ROUND: Duration = Duration::from_millis(100);
@@ -61,7 +61,7 @@ impl Engine {
                 && last
                     .is_none_or(|at| at.elapsed() >= (retention / 10).min(Duration::from_hours(1)))
             {
-                match upkeep::prune(self.store.as_ref(), retention).await {
+                match maintenance::prune(self.store.as_ref(), retention, self.clock.now()).await {
                     Ok(0) => {}
                     Ok(runs) => tracing::info!("pruned {runs} runs"),
                     Err(error) => tracing::error!("old runs could not be pruned: {error}"),

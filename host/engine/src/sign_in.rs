@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use purser_core::token::{Audience, Secret, Token};
 use purser_core::{Digest, Problem};
-use purser_ports::{Identity, SignInAttempt, TokenChange, clock};
+use purser_ports::{Identity, SignInAttempt, TokenChange};
 
-use crate::tokens::{self, Narrowing};
+use crate::tokens::Narrowing;
 use crate::{Engine, Error, Operator};
 
 const LIFETIME: Duration = Duration::from_hours(8);
@@ -29,7 +29,7 @@ impl Engine {
         binding: Option<Digest>,
     ) -> Result<Session, Error> {
         let (parent, _) = self.authenticate(secret, Some(Audience::Operator)).await?;
-        let token = tokens::child_of(self.store.as_ref(), parent, Audience::Operator).await?;
+        let token = self.issuer().child_of(parent, Audience::Operator).await?;
         self.open_session(token, LIFETIME, binding).await
     }
 
@@ -52,7 +52,8 @@ impl Engine {
             return Err(refuse("unknown_user", why));
         }
         self.record_identifiers(&principal, &identifiers).await?;
-        let token = Token::new(tokens::new_id(), principal, Audience::Operator, clock::now());
+        let token =
+            Token::new(self.issuer().new_id(), principal, Audience::Operator, self.clock.now());
         self.open_session(Token { groups: Some(groups), ..token }, FEDERATED_LIFETIME, binding)
             .await
     }
@@ -67,8 +68,7 @@ impl Engine {
         let (rules, narrowing) =
             (self.rules(), Narrowing { lifetime: Some(lifetime), ..Narrowing::default() });
         let (token, secret) =
-            tokens::add_bound(self.store.as_ref(), &rules.directory, token, narrowing, binding)
-                .await?;
+            self.issuer().add(&rules.directory, token, narrowing, binding).await?;
         let (tenant, user) = (token.principal.tenant.as_str(), token.principal.user.as_str());
         tracing::info!(tenant, user, token_id = token.id.as_str(), "signed in to the console");
         let lasts = token.expires_at.map_or(lifetime, |at| at.since(token.issued_at));
@@ -79,7 +79,7 @@ impl Engine {
 impl Operator {
     /// Revokes the session's own token.
     pub async fn sign_out(&self) -> Result<(), Error> {
-        let revocation = TokenChange::Revoke(clock::now());
+        let revocation = TokenChange::Revoke(self.engine.clock.now());
         Ok(self.engine.store.change_token(&self.authority.token, revocation).await?)
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use purser_core::authority::{Directory, Scopes};
 use purser_core::token::{Allowance, Audience, Secret, Token};
 use purser_core::{Digest, Principal, TokenId};
-use purser_ports::{Store, TokenChange, clock};
+use purser_ports::{Clock, Random, Store, TokenChange};
 
 use crate::{Engine, Error};
 
@@ -24,91 +24,127 @@ pub struct Narrowing {
     pub max_calls: Option<NonZeroU32>,
 }
 
-/// The secret is returned once and stored nowhere.
-pub async fn issue(
-    store: &dyn Store,
-    directory: &Directory,
-    principal: Principal,
-    audience: Audience,
-    narrowing: Narrowing,
-) -> Result<(Token, Secret), Error> {
-    add(store, directory, Token::new(new_id(), principal, audience, clock::now()), narrowing).await
+/// Issues tokens into a store. It needs no running engine.
+#[derive(Clone, Copy)]
+pub struct Issuer<'a> {
+    pub store: &'a dyn Store,
+    pub clock: &'a dyn Clock,
+    pub random: &'a dyn Random,
 }
 
-/// Issues a token like `old`, with the same budget of calls. The old one keeps working for
-/// `overlap`. It expires and is not revoked, so its runs go on.
-pub async fn rotate(
-    store: &dyn Store,
-    directory: &Directory,
-    old: Token,
-    overlap: Duration,
-) -> Result<(Token, Secret), Error> {
-    if old.revoked_at.is_some() {
-        return Err(Error::refused("token_revoked", "that token is revoked; issue a new one"));
+impl Issuer<'_> {
+    /// The secret is returned once and stored nowhere.
+    pub async fn issue(
+        &self,
+        directory: &Directory,
+        principal: Principal,
+        audience: Audience,
+        narrowing: Narrowing,
+    ) -> Result<(Token, Secret), Error> {
+        self.add(
+            directory,
+            Token::new(self.new_id(), principal, audience, self.clock.now()),
+            narrowing,
+            None,
+        )
+        .await
     }
-    if old.is_replaced {
-        return Err(Error::refused(
-            "not_applicable",
-            "that token has been rotated; rotate the one that replaced it",
-        ));
-    }
-    if old.parent.is_some() || old.groups.is_some() {
-        let message =
-            "that token comes from another token or an identity provider; get a new one there";
-        return Err(Error::refused("not_applicable", message));
-    }
-    let (now, lifetime) = (clock::now(), old.expires_at.map(|at| at.since(old.issued_at)));
-    let new = Token { id: new_id(), issued_at: now, expires_at: None, last_used_at: None, ..old };
-    let new = add(store, directory, new, Narrowing { lifetime, ..Narrowing::default() }).await?;
-    store.change_token(&old.id, TokenChange::Replace(now + overlap)).await?;
-    Ok(new)
-}
 
-pub(crate) fn new_id() -> TokenId {
-    TokenId::new(rand::random())
-}
-
-/// Narrows `token`, and stores it under a new secret.
-pub(crate) async fn add(
-    store: &dyn Store,
-    directory: &Directory,
-    token: Token,
-    narrowing: Narrowing,
-) -> Result<(Token, Secret), Error> {
-    add_bound(store, directory, token, narrowing, None).await
-}
-
-/// Like [`add`], with a secret that is [bound](Secret::bound_to) to `binding`.
-pub(crate) async fn add_bound(
-    store: &dyn Store,
-    directory: &Directory,
-    mut token: Token,
-    narrowing: Narrowing,
-    binding: Option<Digest>,
-) -> Result<(Token, Secret), Error> {
-    let principal = &token.principal;
-    let member = directory
-        .member(principal, token.groups.as_ref())
-        .ok_or_else(|| Error::refused("unknown_user", format!("there is no user {principal}")))?;
-    for scope in narrowing.scopes.iter().flat_map(|scopes| &scopes.0).map(ToString::to_string) {
-        let message = if !member.scopes.covers(&scope) {
-            format!("{principal} does not have the scope {scope}, so no token of theirs can")
-        } else if token.scopes.as_ref().is_some_and(|held| !held.covers(&scope)) {
-            format!("this token does not have the scope {scope}, so none that it mints can")
-        } else {
-            continue;
+    /// Issues a token like `old`, with the same budget of calls. The old one keeps working for
+    /// `overlap`. It expires and is not revoked, so its runs go on.
+    pub async fn rotate(
+        &self,
+        directory: &Directory,
+        old: Token,
+        overlap: Duration,
+    ) -> Result<(Token, Secret), Error> {
+        if old.revoked_at.is_some() {
+            return Err(Error::refused("token_revoked", "that token is revoked; issue a new one"));
+        }
+        if old.is_replaced {
+            return Err(Error::refused(
+                "not_applicable",
+                "that token has been rotated; rotate the one that replaced it",
+            ));
+        }
+        if old.parent.is_some() || old.groups.is_some() {
+            let message =
+                "that token comes from another token or an identity provider; get a new one there";
+            return Err(Error::refused("not_applicable", message));
+        }
+        let (now, lifetime) = (self.clock.now(), old.expires_at.map(|at| at.since(old.issued_at)));
+        let new = Token {
+            id: self.new_id(),
+            issued_at: now,
+            expires_at: None,
+            last_used_at: None,
+            ..old
         };
-        return Err(Error::refused("missing_scope", message));
+        let new =
+            self.add(directory, new, Narrowing { lifetime, ..Narrowing::default() }, None).await?;
+        self.store.change_token(&old.id, TokenChange::Replace(now + overlap)).await?;
+        Ok(new)
     }
-    let end = narrowing.lifetime.map(|lifetime| token.issued_at + lifetime);
-    token.expires_at = token.expires_at.into_iter().chain(end).min();
-    token.scopes = narrowing.scopes.or(token.scopes);
-    let allowance = |calls: NonZeroU32| Allowance { budget: token.id.clone(), calls: calls.get() };
-    token.allowances.extend(narrowing.max_calls.map(allowance));
 
-    let secret = Secret::new(token.audience, rand::random()).bound_to(binding);
-    store.add_token(secret.digest(), token.clone()).await?;
-    Ok((token, secret))
+    pub(crate) fn new_id(&self) -> TokenId {
+        TokenId::new(self.random.bytes())
+    }
+
+    /// Narrows `token`, and stores it under a new secret that is [bound](Secret::bound_to) to `binding`.
+    pub(crate) async fn add(
+        &self,
+        directory: &Directory,
+        mut token: Token,
+        narrowing: Narrowing,
+        binding: Option<Digest>,
+    ) -> Result<(Token, Secret), Error> {
+        let principal = &token.principal;
+        let member = directory.member(principal, token.groups.as_ref()).ok_or_else(|| {
+            Error::refused("unknown_user", format!("there is no user {principal}"))
+        })?;
+        for scope in narrowing.scopes.iter().flat_map(|scopes| &scopes.0).map(ToString::to_string) {
+            let message = if !member.scopes.covers(&scope) {
+                format!("{principal} does not have the scope {scope}, so no token of theirs can")
+            } else if token.scopes.as_ref().is_some_and(|held| !held.covers(&scope)) {
+                format!("this token does not have the scope {scope}, so none that it mints can")
+            } else {
+                continue;
+            };
+            return Err(Error::refused("missing_scope", message));
+        }
+        let end = narrowing.lifetime.map(|lifetime| token.issued_at + lifetime);
+        token.expires_at = token.expires_at.into_iter().chain(end).min();
+        token.scopes = narrowing.scopes.or(token.scopes);
+        let allowance =
+            |calls: NonZeroU32| Allowance { budget: token.id.clone(), calls: calls.get() };
+        token.allowances.extend(narrowing.max_calls.map(allowance));
+
+        let secret = Secret::new(token.audience, self.random.bytes()).bound_to(binding);
+        self.store.add_token(secret.digest(), token.clone()).await?;
+        Ok((token, secret))
+    }
+
+    /// A token that is yet to be narrowed and stored.
+    pub(crate) async fn child_of(
+        &self,
+        mut parent: Token,
+        audience: Audience,
+    ) -> Result<Token, Error> {
+        if inherit_end(self.store, &mut parent).await? >= MAX_ANCESTORS {
+            let message =
+                format!("a token has at most {MAX_ANCESTORS} ancestors; mint from an earlier one");
+            return Err(Error::refused("invalid_request", message));
+        }
+        Ok(Token {
+            id: self.new_id(),
+            audience,
+            parent: Some(parent.id.clone()),
+            issued_at: self.clock.now(),
+            is_replaced: false,
+            last_used_at: None,
+            ..parent
+        })
+    }
 }
 
 /// Makes a token end when any of its ancestors does, and gives their number.
@@ -126,28 +162,6 @@ pub async fn inherit_end(store: &dyn Store, token: &mut Token) -> Result<usize, 
     Ok(ancestors)
 }
 
-/// A token that is yet to be narrowed and stored.
-pub(crate) async fn child_of(
-    store: &dyn Store,
-    mut parent: Token,
-    audience: Audience,
-) -> Result<Token, Error> {
-    if inherit_end(store, &mut parent).await? >= MAX_ANCESTORS {
-        let message =
-            format!("a token has at most {MAX_ANCESTORS} ancestors; mint from an earlier one");
-        return Err(Error::refused("invalid_request", message));
-    }
-    Ok(Token {
-        id: new_id(),
-        audience,
-        parent: Some(parent.id.clone()),
-        issued_at: clock::now(),
-        is_replaced: false,
-        last_used_at: None,
-        ..parent
-    })
-}
-
 /// Mints `mcp` tokens for the holder of a token of either audience.
 pub struct Minter<'a> {
     engine: &'a Engine,
@@ -155,6 +169,10 @@ pub struct Minter<'a> {
 }
 
 impl Engine {
+    pub fn issuer(&self) -> Issuer<'_> {
+        Issuer { store: &*self.store, clock: &*self.clock, random: &*self.random }
+    }
+
     pub async fn minter(&self, secret: &Secret) -> Result<Minter<'_>, Error> {
         Ok(Minter { engine: self, parent: self.authenticate(secret, None).await?.0 })
     }
@@ -162,14 +180,15 @@ impl Engine {
 
 impl Minter<'_> {
     pub async fn mint(self, narrowing: Narrowing) -> Result<(Token, Secret), Error> {
-        let (store, rules) = (self.engine.store.as_ref(), self.engine.rules.load_full());
+        let (issuer, rules) = (self.engine.issuer(), self.engine.rules.load_full());
         self.engine.charge_request(&self.parent.principal)?;
         let lifetime = narrowing.lifetime.unwrap_or(NARROW_LIFETIME);
         if lifetime > MAX_MINTED {
             return Err(Error::refused("invalid_request", "a minted token lasts an hour at most"));
         }
-        let child = child_of(store, self.parent, Audience::Mcp).await?;
-        add(store, &rules.directory, child, Narrowing { lifetime: Some(lifetime), ..narrowing })
+        let child = issuer.child_of(self.parent, Audience::Mcp).await?;
+        issuer
+            .add(&rules.directory, child, Narrowing { lifetime: Some(lifetime), ..narrowing }, None)
             .await
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use purser_core::RunId;
 use purser_core::authority::Right;
 use purser_core::run::{DedupRecord, Key, KeyWrite, Status, departure_key};
-use purser_ports::{KeyFilter, LEASE, StoreError, clock};
+use purser_ports::{KeyFilter, LEASE, StoreError};
 use serde_json::json;
 
 use crate::retention::KEYS_PER_PAGE;
@@ -60,8 +60,11 @@ impl Operator {
             self.mark_keys_uncertain(id).await?;
             // This wakes the user's later writes, which have been waiting behind the run.
             let (store, key) = (&self.engine.store, departure_key(id));
-            let departure =
-                KeyWrite { key, value: u32::MAX.to_string(), idle_from: Some(clock::now()) };
+            let departure = KeyWrite {
+                key,
+                value: u32::MAX.to_string(),
+                idle_from: Some(self.engine.clock.now()),
+            };
             store
                 .swap_key(Some(principal.tenant.clone()), store.key(key).await?, departure)
                 .await?;

@@ -63,7 +63,7 @@ pub(crate) async fn elicit(
     call: Digest,
     context: &RequestContext<RoleServer>,
 ) -> Result<Report, Error> {
-    agent.give_up_place();
+    agent.release_permits();
     let asking = context.peer.create_elicitation_with_timeout(question(form)?, Some(TIMEOUT));
     let answer = context.ct.run_until_cancelled(asking).await.and_then(Result::ok);
     agent

@@ -10,8 +10,8 @@ use purser_core::catalog::{Capability, connector_of};
 use purser_core::manifest::Risk;
 use serde_json::Value;
 
-use crate::load::Rule;
 use crate::mentions;
+use crate::rule::Rule;
 
 /// What the rules are examined for.
 #[derive(Clone, Copy)]

@@ -10,8 +10,8 @@ use purser_core::catalog::{Capability, Catalog, connector_of};
 use purser_core::{Digest, Principal, RoleName};
 use serde_json::json;
 
-use crate::load::Rule;
 use crate::request;
+use crate::rule::Rule;
 
 /// Past this many, all are forgotten and worked out again as needed.
 const MAX_KEPT: usize = 1_000;
@@ -83,9 +83,8 @@ fn decide(
 ) -> Option<Decision> {
     let name = &capability.name;
     let (principal, action) = (request::principal(caller).uid(), request::action(name));
-    let question =
-        Request::new(principal, action, request::resource(name)?, Context::empty(), None);
+    let input = Request::new(principal, action, request::resource(name)?, Context::empty(), None);
     let entities = request::entities(caller, name, capability.declared.risk)?;
     let policies = PolicySet::from_policies(policies).ok()?;
-    Some(Authorizer::new().is_authorized(&question.ok()?, &policies, &entities).decision())
+    Some(Authorizer::new().is_authorized(&input.ok()?, &policies, &entities).decision())
 }

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use purser_core::catalog::{Capability, Catalog};
 use purser_core::manifest::Risk;
 use purser_core::{ConnectorName, RoleName, TenantId, UserId, closest};
+use purser_ports::Policy;
 
 use crate::amounts::{self, Subject};
-use crate::load::{PolicyFault, Rule};
+use crate::rule::{PolicyFault, Rule};
 use crate::{Policies, request, schema};
 
 /// What there is for rules to name.

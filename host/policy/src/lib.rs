@@ -8,6 +8,7 @@ mod check;
 mod load;
 mod mentions;
 mod request;
+mod rule;
 mod schema;
 mod set;
 mod setting;
@@ -16,26 +17,12 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use purser_core::authority::Authority;
-use purser_core::run::{Approval, History, Proposal};
 use purser_core::{RoleName, TenantId};
+use purser_ports::{Policy, TenantPolicies};
 
 pub use check::{Surroundings, TenantSurroundings};
-pub use load::{PolicyFault, Source};
-pub use set::{Reads, RuleSet};
-
-/// One step, as policy sees it.
-#[derive(Debug, Clone, Copy)]
-pub struct Question<'a> {
-    pub caller: &'a Authority,
-    pub capability: &'a str,
-    pub proposal: &'a Proposal,
-    pub repeat: bool,
-    pub history: History,
-    pub grants: &'a [Approval],
-    /// The tenant lets the requester's own client confirm steps of this risk.
-    pub in_band: bool,
-}
+pub use rule::{PolicyFault, Source};
+pub use set::RuleSet;
 
 /// Every tenant's rules.
 #[derive(Debug)]
@@ -66,5 +53,11 @@ impl Policies {
 
     pub fn of(&self, tenant: &TenantId) -> &RuleSet {
         self.own.get(tenant).unwrap_or(&self.shared)
+    }
+}
+
+impl TenantPolicies for Policies {
+    fn of(&self, tenant: &TenantId) -> &dyn Policy {
+        Self::of(self, tenant)
     }
 }

@@ -11,9 +11,8 @@ use purser_core::authority::Authority;
 use purser_core::boundary::Money;
 use purser_core::manifest::Risk;
 use purser_core::run::{Approval, Channel};
+use purser_ports::PolicyInput;
 use serde_json::{Number, Value, json};
-
-use crate::Question;
 
 /// More approvers than any policy would ask for.
 const EVERYONE: usize = 100;
@@ -104,7 +103,7 @@ pub(crate) fn context_type(args: ArgType) -> ArgType {
     ])
 }
 
-pub(crate) fn context(question: &Question, approval: ApprovalContext) -> Option<Context> {
+pub(crate) fn context(input: &PolicyInput, approval: ApprovalContext) -> Option<Context> {
     let approval = match approval {
         ApprovalContext::ByOperators(grants) => {
             let roles: Vec<_> = grants.iter().flat_map(|grant| &grant.by.roles).collect();
@@ -118,10 +117,10 @@ pub(crate) fn context(question: &Question, approval: ApprovalContext) -> Option<
             json!({ "count": 1, "roles": [], "channels": [Channel::InBand] })
         }
     };
-    let Question { proposal, history, .. } = question;
+    let PolicyInput { proposal, history, .. } = input;
     let own = proposal.facts.amount.as_ref().map_or(0, Money::size);
     let by_host = json!({
-        "repeat": question.repeat,
+        "repeat": input.repeat,
         "amount": proposal.facts.amount,
         "target": proposal.facts.target,
         "totals": {

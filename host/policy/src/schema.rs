@@ -1,13 +1,15 @@
 //! Has Cedar's validator check a rule's types, against a schema made from a manifest.
 
-use cedar_policy::{PolicySet, Schema, ValidationMode, ValidationWarning, Validator};
+use cedar_policy::{
+    ActionConstraint, PolicySet, Schema, ValidationMode, ValidationWarning, Validator,
+};
 use purser_core::args::ArgType;
 use purser_core::catalog::Capability;
 use purser_core::manifest::Risk;
 use serde_json::{Map, Value, json};
 
-use crate::load::{PolicyFault, Rule};
 use crate::request;
+use crate::rule::{PolicyFault, Rule};
 
 /// Checks a rule against one capability; or, for a rule that reads no argument, against any.
 pub(crate) fn validate(rule: &Rule, capability: Option<&Capability>) -> Vec<PolicyFault> {
@@ -96,4 +98,18 @@ fn cedar_type(kind: &ArgType) -> Option<Value> {
         }
         ArgType::Unknown => return None,
     })
+}
+
+/// Whether a rule works on a capability's arguments as they are. A rule about several capabilities
+/// may test for an argument that this one lacks.
+pub(crate) fn fits(rule: &Rule, capability: &Capability) -> bool {
+    let context = request::context_type(capability.arg_types());
+    let is_sole = match &rule.actions {
+        ActionConstraint::In(listed) => {
+            listed.iter().all(|it| it.id().unescaped() == capability.name)
+        }
+        other => matches!(other, ActionConstraint::Eq(_)),
+    };
+    (!is_sole || rule.mentions.iter().all(|it| it.check(&context).is_ok()))
+        && validate(rule, Some(capability)).is_empty()
 }

@@ -10,13 +10,14 @@ use purser_core::catalog::{Capability, Catalog};
 use purser_core::manifest::Risk;
 use purser_core::run::{Channel, Ruling, Verdict};
 use purser_core::{Digest, Problem, RoleName};
+use purser_ports::{Policy, PolicyInput, PolicyReads};
 use serde_json::json;
 
-use crate::Question;
 use crate::amounts::{self, Subject};
 use crate::barred::Barred;
-use crate::load::{PolicyFault, Rule, Source};
 use crate::request::ApprovalContext;
+use crate::rule::{PolicyFault, Rule, Source};
+use crate::schema;
 use crate::setting::{Setting, Settings};
 
 #[derive(Debug)]
@@ -29,15 +30,6 @@ pub struct RuleSet {
     barred: Barred,
     /// The rules that do not fit a capability of a component.
     misfits: RwLock<HashMap<(Digest, String, Risk), Vec<String>>>,
-}
-
-/// Which parts of the context the rules about one capability read.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Reads {
-    pub totals: bool,
-    pub history: bool,
-    /// So some call of it might wait for a person.
-    pub approval: bool,
 }
 
 /// One answer from Cedar, with the rules that decided it.
@@ -68,78 +60,22 @@ impl RuleSet {
         Ok(Self { rules, digest, roles: roles.to_vec(), settings, barred, misfits })
     }
 
-    pub fn digest(&self) -> Digest {
-        self.digest
-    }
-
     pub fn count(&self) -> usize {
         self.rules.len()
-    }
-
-    /// `FILE:LINE` of the rule with this name.
-    pub fn place(&self, name: &str) -> Option<String> {
-        self.named(name).map(Rule::place)
     }
 
     fn named(&self, name: &str) -> Option<&Rule> {
         self.rules.iter().map(Arc::as_ref).find(|rule| rule.name() == name)
     }
 
-    pub fn reads(&self, capability: &str, risk: Risk) -> Reads {
-        let rules = self.rules.iter().filter(|rule| rule.admits(capability, risk));
-        rules.fold(Reads::default(), |reads, rule| Reads {
-            totals: reads.totals || rule.reads("totals"),
-            history: reads.history || rule.reads("history"),
-            approval: reads.approval || rule.reads("approval"),
-        })
-    }
-
-    /// Denies a capability whose arguments the rules no longer fit, as when its component has been
-    /// replaced since they were loaded. A comparison across types is false and not an error.
-    pub fn require_fit(&self, capability: &Capability, component: Digest) -> Result<(), Problem> {
-        let is_about = |rule: &&Arc<Rule>| {
-            rule.reads("args") && rule.admits(&capability.name, capability.declared.risk)
-        };
-        if !self.rules.iter().any(|rule| is_about(&rule)) {
-            return Ok(());
-        }
-        let key = (component, capability.name.clone(), capability.declared.risk);
-        let known = self.misfits.read().get(&key).cloned();
-        let misfits = known.unwrap_or_else(|| {
-            let rules = self.rules.iter().filter(is_about);
-            let unfit = rules.filter(|rule| !rule.fits(capability));
-            let names: Vec<_> = unfit.map(|rule| rule.name().to_owned()).collect();
-            self.misfits.write().insert(key, names.clone());
-            names
-        });
-        if misfits.is_empty() { Ok(()) } else { Err(broken(&misfits)) }
-    }
-
-    /// The names, in order, of the capabilities that these rules deny the caller whatever the call.
-    pub fn barred(&self, caller: &Authority, catalog: &Catalog) -> Arc<[String]> {
-        self.barred.of(&self.rules, caller, catalog)
-    }
-
-    pub fn rule(&self, question: &Question) -> Verdict {
-        let (ruling, rules) =
-            self.try_rule(question).unwrap_or_else(|rules| (Ruling::Deny(broken(&rules)), rules));
-        let (ruling, rules) = match ruling {
-            Ruling::Deny(_) => (ruling, rules),
-            _ => self.denial_without_amount(question).unwrap_or((ruling, rules)),
-        };
-        let asking = rules.iter().filter(|_| matches!(ruling, Ruling::Ask { .. }));
-        let wording = asking.filter_map(|name| Some(self.named(name)?.digest)).collect();
-        Verdict { ruling, rules, wording, policy: self.digest, history: question.history }
-    }
-
     /// Denies a call that would escape a rule on money by reporting no amount.
-    fn denial_without_amount(&self, question: &Question) -> Option<(Ruling, Vec<String>)> {
-        let (capability, facts) = (question.capability, &question.proposal.facts);
+    fn denial_without_amount(&self, input: &PolicyInput) -> Option<(Ruling, Vec<String>)> {
+        let (capability, facts) = (input.capability, &input.proposal.facts);
         // A step with an objection is never sent, and the objection tells the agent more.
         if facts.amount.is_some() || facts.objection.is_some() {
             return None;
         }
-        let subject = Subject { capability: Some(capability), risk: question.proposal.risk };
+        let subject = Subject { capability: Some(capability), risk: input.proposal.risk };
         let escaped = amounts::escaped(&self.rules, subject);
         let names: Vec<_> = escaped.iter().map(|rule| rule.name().to_owned()).collect();
         if names.is_empty() {
@@ -154,9 +90,9 @@ impl RuleSet {
     }
 
     /// Fails with the rules that could not be evaluated.
-    fn try_rule(&self, question: &Question) -> Result<(Ruling, Vec<String>), Vec<String>> {
-        let setting = self.settings.of(&self.rules, question).ok_or_else(Vec::new)?;
-        let answer = |approval| answer(&setting, question, approval);
+    fn try_rule(&self, input: &PolicyInput) -> Result<(Ruling, Vec<String>), Vec<String>> {
+        let setting = self.settings.of(&self.rules, input).ok_or_else(Vec::new)?;
+        let answer = |approval| answer(&setting, input, approval);
         let unaided = answer(ApprovalContext::ByOperators(&[]))?;
         if unaided.allowed {
             return Ok((Ruling::Allow, unaided.rules));
@@ -175,10 +111,9 @@ impl RuleSet {
         let reason = self.reason(&rules).unwrap_or_else(|| "Policy asks for approval.".to_owned());
 
         // The requester's own yes stands alone. It is never one of two approvers.
-        let in_band =
-            question.in_band && !question.repeat && answer(ApprovalContext::InBand)?.allowed;
+        let in_band = input.in_band && !input.repeat && answer(ApprovalContext::InBand)?.allowed;
         let (by_operators, own): (Vec<_>, Vec<_>) =
-            question.grants.iter().partition(|grant| grant.by.channel == Channel::Operator);
+            input.grants.iter().partition(|grant| grant.by.channel == Channel::Operator);
         let satisfied = (in_band && !own.is_empty())
             || (!by_operators.is_empty()
                 && answer(ApprovalContext::ByOperators(&by_operators))?.allowed);
@@ -192,12 +127,67 @@ impl RuleSet {
     }
 }
 
+impl Policy for RuleSet {
+    fn digest(&self) -> Digest {
+        self.digest
+    }
+
+    fn location(&self, name: &str) -> Option<String> {
+        self.named(name).map(Rule::location)
+    }
+
+    fn reads(&self, capability: &str, risk: Risk) -> PolicyReads {
+        let rules = self.rules.iter().filter(|rule| rule.admits(capability, risk));
+        rules.fold(PolicyReads::default(), |reads, rule| PolicyReads {
+            totals: reads.totals || rule.reads("totals"),
+            history: reads.history || rule.reads("history"),
+            approval: reads.approval || rule.reads("approval"),
+        })
+    }
+
+    /// Cedar makes a comparison across types false and not an error, so a misfit would go unnoticed.
+    fn require_fit(&self, capability: &Capability, component: Digest) -> Result<(), Problem> {
+        let is_about = |rule: &&Arc<Rule>| {
+            rule.reads("args") && rule.admits(&capability.name, capability.declared.risk)
+        };
+        if !self.rules.iter().any(|rule| is_about(&rule)) {
+            return Ok(());
+        }
+        let key = (component, capability.name.clone(), capability.declared.risk);
+        let known = self.misfits.read().get(&key).cloned();
+        let misfits = known.unwrap_or_else(|| {
+            let rules = self.rules.iter().filter(is_about);
+            let unfit = rules.filter(|rule| !schema::fits(rule, capability));
+            let names: Vec<_> = unfit.map(|rule| rule.name().to_owned()).collect();
+            self.misfits.write().insert(key, names.clone());
+            names
+        });
+        if misfits.is_empty() { Ok(()) } else { Err(broken(&misfits)) }
+    }
+
+    fn barred(&self, caller: &Authority, catalog: &Catalog) -> Arc<[String]> {
+        self.barred.of(&self.rules, caller, catalog)
+    }
+
+    fn evaluate(&self, input: &PolicyInput) -> Verdict {
+        let (ruling, rules) =
+            self.try_rule(input).unwrap_or_else(|rules| (Ruling::Deny(broken(&rules)), rules));
+        let (ruling, rules) = match ruling {
+            Ruling::Deny(_) => (ruling, rules),
+            _ => self.denial_without_amount(input).unwrap_or((ruling, rules)),
+        };
+        let asking = rules.iter().filter(|_| matches!(ruling, Ruling::Ask { .. }));
+        let wording = asking.filter_map(|name| Some(self.named(name)?.digest)).collect();
+        Verdict { ruling, rules, wording, policy: self.digest, history: input.history }
+    }
+}
+
 fn answer(
     setting: &Setting,
-    question: &Question,
+    input: &PolicyInput,
     approval: ApprovalContext,
 ) -> Result<Answer, Vec<String>> {
-    let request = setting.request(question, approval).ok_or_else(Vec::new)?;
+    let request = setting.request(input, approval).ok_or_else(Vec::new)?;
     let response = Authorizer::new().is_authorized(&request, &setting.rules, &setting.entities);
     // Cedar skips a rule that errors. If that rule is a forbid, skipping it would allow.
     let broken = names(response.diagnostics().errors().map(|error| match error {

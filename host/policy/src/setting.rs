@@ -8,10 +8,10 @@ use cedar_policy::{Context, Entities, EntityUid, Policy, PolicySet, Request};
 use parking_lot::RwLock;
 use purser_core::manifest::Risk;
 use purser_core::{Principal, RoleName};
+use purser_ports::PolicyInput;
 
-use crate::Question;
-use crate::load::Rule;
 use crate::request::{self, ApprovalContext};
+use crate::rule::Rule;
 
 /// Past this many, all are forgotten and built again as needed.
 const MAX_SETTINGS: usize = 10_000;
@@ -34,18 +34,13 @@ pub(crate) struct Setting {
 pub(crate) struct Settings(RwLock<HashMap<(Principal, String, Risk), Arc<Setting>>>);
 
 impl Settings {
-    pub(crate) fn of(&self, rules: &[Arc<Rule>], question: &Question) -> Option<Arc<Setting>> {
-        let key = (
-            question.caller.principal.clone(),
-            question.capability.to_owned(),
-            question.proposal.risk,
-        );
-        if let Some(kept) =
-            self.0.read().get(&key).filter(|it| it.roles == *question.caller.roles())
-        {
+    pub(crate) fn of(&self, rules: &[Arc<Rule>], input: &PolicyInput) -> Option<Arc<Setting>> {
+        let key =
+            (input.caller.principal.clone(), input.capability.to_owned(), input.proposal.risk);
+        if let Some(kept) = self.0.read().get(&key).filter(|it| it.roles == *input.caller.roles()) {
             return Some(Arc::clone(kept));
         }
-        let (setting, mut kept) = (Arc::new(Setting::new(rules, question)?), self.0.write());
+        let (setting, mut kept) = (Arc::new(Setting::new(rules, input)?), self.0.write());
         if kept.len() >= MAX_SETTINGS {
             kept.clear();
         }
@@ -55,32 +50,29 @@ impl Settings {
 }
 
 impl Setting {
-    fn new(rules: &[Arc<Rule>], question: &Question) -> Option<Self> {
-        let (capability, risk) = (question.capability, question.proposal.risk);
+    fn new(rules: &[Arc<Rule>], input: &PolicyInput) -> Option<Self> {
+        let (capability, risk) = (input.capability, input.proposal.risk);
         let rules = rules.iter().filter(|rule| rule.admits(capability, risk));
         let rules = PolicySet::from_policies(rules.map(|rule| rule.policy.clone())).ok()?;
         let has_conditions = rules.policies().any(Policy::has_non_scope_constraint);
         Some(Self {
             has_conditions,
             rules,
-            principal: request::principal(question.caller).uid(),
-            entities: request::entities(question.caller, capability, risk)?,
+            principal: request::principal(input.caller).uid(),
+            entities: request::entities(input.caller, capability, risk)?,
             action: request::action(capability),
-            resource: request::resource(question.capability)?,
-            roles: question.caller.roles().clone(),
+            resource: request::resource(input.capability)?,
+            roles: input.caller.roles().clone(),
         })
     }
 
     pub(crate) fn request(
         &self,
-        question: &Question,
+        input: &PolicyInput,
         approval: ApprovalContext,
     ) -> Option<Request> {
-        let context = if self.has_conditions {
-            request::context(question, approval)?
-        } else {
-            Context::empty()
-        };
+        let context =
+            if self.has_conditions { request::context(input, approval)? } else { Context::empty() };
         Request::new(
             self.principal.clone(),
             self.action.clone(),

@@ -6,9 +6,10 @@ use purser_core::manifest::{Manifest, Risk};
 use purser_core::run::{Approval, Approver, Channel, History, Proposal, Ruling, Verdict};
 use purser_core::token::{Audience, Token};
 use purser_core::{Digest, Timestamp, TokenId};
+use purser_ports::{Policy, PolicyInput};
 use serde_json::{Value, json};
 
-use crate::{Policies, PolicyFault, Question, Source, Surroundings, TenantSurroundings};
+use crate::{Policies, PolicyFault, Source, Surroundings, TenantSurroundings};
 
 const RULES: &str = r#"
 @id("clerks") permit (principal in Role::"clerk", action, resource);
@@ -89,7 +90,7 @@ fn rule_by(text: &str, role: &str, args: Value, approvers: &[&str]) -> Verdict {
         "risk": "financial", "component": NOTHING, "settings": NOTHING,
     }))
     .unwrap();
-    load(text).unwrap().of(&caller.principal.tenant).rule(&Question {
+    load(text).unwrap().of(&caller.principal.tenant).evaluate(&PolicyInput {
         caller: &caller,
         capability: "shop.pay",
         proposal: &proposal,

@@ -1,20 +1,27 @@
-//! The wall clock.
+//! The wall clock. Monotonic time is not a port, because `tokio::time` can be simulated as it is.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use purser_core::{RunId, Timestamp};
+use purser_core::Timestamp;
 
-fn since_epoch() -> Duration {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+pub trait Clock: Send + Sync {
+    /// The time since the Unix epoch, as precisely as the clock knows it.
+    fn since_epoch(&self) -> Duration;
+
+    fn now(&self) -> Timestamp {
+        Timestamp::from_millis(0) + self.since_epoch()
+    }
 }
 
+pub struct SystemClock;
+
+impl Clock for SystemClock {
+    fn since_epoch(&self) -> Duration {
+        SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+    }
+}
+
+/// Reads the system clock. Adapters may use this, and the engine must use its [`Clock`].
 pub fn now() -> Timestamp {
-    Timestamp::from_millis(0) + since_epoch()
-}
-
-pub fn new_run_id() -> RunId {
-    let (since_epoch, mut nonce) = (since_epoch(), rand::random::<[u8; 9]>());
-    // The fraction of the millisecond leads, so that runs in quick succession keep their order.
-    nonce[0] = (since_epoch.subsec_micros() % 1_000 / 4) as u8;
-    RunId::new(Timestamp::from_millis(0) + since_epoch, nonce)
+    SystemClock.now()
 }

@@ -23,7 +23,7 @@ pub trait Cluster: Send + Sync {
     async fn now(&self) -> Result<Timestamp, StoreError>;
 
     /// Gives the value under this name, if there is one. A proposal counts only while there is none.
-    async fn agree(
+    async fn get_or_insert(
         &self,
         name: &str,
         proposed: Option<String>,
@@ -38,10 +38,10 @@ pub trait Cluster: Send + Sync {
     ) -> Result<bool, StoreError>;
 
     /// The first 32 characters of a value, which are cheap to poll.
-    async fn start_of(&self, name: &str) -> Result<Option<String>, StoreError>;
+    async fn value_prefix(&self, name: &str) -> Result<Option<String>, StoreError>;
 
     /// Each name that has this prefix, with its value.
-    async fn agreements(&self, prefix: &str) -> Result<Vec<(String, String)>, StoreError>;
+    async fn values_under(&self, prefix: &str) -> Result<Vec<(String, String)>, StoreError>;
 
     /// Passes a worker's lease to a home, so that for some seconds only the processes of that home
     /// can take the run up.
@@ -69,10 +69,10 @@ pub trait Cluster: Send + Sync {
     async fn component(&self, digest: Digest) -> Result<Option<Arc<[u8]>>, StoreError>;
 
     /// Says that a replica is running.
-    async fn attend(&self, replica: &Replica) -> Result<(), StoreError>;
+    async fn heartbeat(&self, replica: &Replica) -> Result<(), StoreError>;
 
-    async fn leave(&self, replica: &WorkerId) -> Result<(), StoreError>;
+    async fn deregister(&self, replica: &WorkerId) -> Result<(), StoreError>;
 
-    /// Those that have attended in the last ten seconds.
+    /// The replicas that have sent a heartbeat in the last ten seconds.
     async fn replicas(&self) -> Result<Vec<Replica>, StoreError>;
 }

@@ -53,6 +53,17 @@ pub struct Attempt<'a> {
     pub reference: Option<&'a str>,
 }
 
+/// Why no connector can be called.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Outage {
+    #[error("no connector could be loaded; `purser connector list` says why")]
+    NothingLoaded,
+    #[error(
+        "there is no memory for a connector to run in; raise the process's limit on memory or address space"
+    )]
+    OutOfMemory,
+}
+
 /// The connector boundary. Nothing here fails: a trap or a time-out is an outcome like any other,
 /// and the implementation must say truthfully whether it can have had an effect.
 #[async_trait]
@@ -63,7 +74,7 @@ pub trait Connectors: Send + Sync {
     fn is_loaded(&self) -> bool;
 
     /// Why nothing can be run just now, if that is so.
-    fn outage(&self) -> Option<super::Outage>;
+    fn outage(&self) -> Option<Outage>;
 
     /// Returns once [`Self::is_loaded`].
     async fn loaded(&self);

@@ -3,21 +3,28 @@
 pub mod clock;
 mod cluster;
 mod connectors;
+mod error;
 mod identity;
 mod maintenance;
 mod notifier;
 mod observer;
-mod outage;
+mod policy;
+mod random;
+mod search;
 mod store;
 
+pub use clock::{Clock, SystemClock};
 pub use cluster::{Cluster, Replica};
-pub use connectors::{Attempt, Call, Connectors, Permit};
+pub use connectors::{Attempt, Call, Connectors, Outage, Permit};
+pub use error::{CommitError, StoreError};
 pub use identity::{Identity, IdentityError, IdentityProvider, SignInAttempt};
 pub use maintenance::{KEPT_UNUSED_FOR, KeyFilter, KeyReplacement, Maintenance};
-pub use notifier::{DeliveryError, Matter, Notification, Notifier};
-pub use observer::{Condition, Observer, RunSpan, Searched, Trigger, Unobserved, Work};
-pub use outage::Outage;
+pub use notifier::{DeliveryError, Notification, NotificationKind, Notifier};
+pub use observer::{NoopSpan, Observer, RunSpan, SearchStats, TenantStatus, Trigger, Work};
+pub use policy::{Policy, PolicyInput, PolicyReads, TenantPolicies};
+pub use random::{Random, SystemRandom};
+pub use search::{Search, SearchFailure, SearchRequest, SearchResults};
 pub use store::{
-    CommitError, DueFilter, DueRun, LEASE, OutboxEntry, Progress, RunFilter, RunQuery, Store,
-    StoreError, StoredRecord, TokenChange, Verification,
+    DueFilter, DueRun, LEASE, OutboxEntry, Progress, RunFilter, RunQuery, Store, StoredRecord,
+    TokenChange, Verification,
 };

@@ -12,7 +12,7 @@ pub struct Notification {
     /// The same on every attempt.
     pub id: String,
     #[serde(flatten)]
-    pub matter: Matter,
+    pub kind: NotificationKind,
     pub tenant: TenantId,
     pub user: UserId,
     pub run_id: RunId,
@@ -29,20 +29,20 @@ pub struct Notification {
 
 #[derive(Debug, Clone, Serialize)]
 #[serde(tag = "type")]
-pub enum Matter {
+pub enum NotificationKind {
     #[serde(rename = "approval.requested")]
     Approval { approval_id: ApprovalId, reason: String, rules: Vec<String>, expires_at: Timestamp },
     #[serde(rename = "step.uncertain")]
     Uncertain,
 }
 
-/// Why an announcement was not delivered. It is for the log, so it holds no secret.
+/// Why a notification was not delivered. It is for the log, so it holds no secret.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum DeliveryError {
     /// The receiver wants nothing more.
     #[error("it answered 410 Gone")]
     Gone,
-    /// Every announcement to this receiver should wait.
+    /// Every notification to this receiver should wait.
     #[error("it answered {status}")]
     Throttled { status: u16, retry_after: Duration },
     #[error("{0}")]
@@ -51,12 +51,12 @@ pub enum DeliveryError {
 
 #[async_trait]
 pub trait Notifier: Send + Sync {
-    /// Equal for announcers that post to the same place.
+    /// Equal for notifiers that post to the same place.
     fn receiver(&self) -> Result<Digest, DeliveryError>;
 
     /// The least time between two posts that the receiver allows.
     fn interval(&self) -> Duration;
 
     /// Makes one attempt, within ten seconds.
-    async fn announce(&self, notification: &Notification) -> Result<(), DeliveryError>;
+    async fn notify(&self, notification: &Notification) -> Result<(), DeliveryError>;
 }

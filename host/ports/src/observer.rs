@@ -1,4 +1,4 @@
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use purser_core::Spending;
 use purser_core::boundary::{Finding, Outcome, Refusal};
@@ -26,16 +26,16 @@ pub enum Work<'a> {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Searched {
+pub struct SearchStats {
     pub took: Duration,
     /// Absent if the search failed.
     pub found: Option<usize>,
     pub is_hybrid: bool,
 }
 
-/// How a tenant stands at this moment.
+/// A tenant's current state, as the metrics report it.
 #[derive(Debug, Clone)]
-pub struct Condition {
+pub struct TenantStatus {
     pub tenant: TenantId,
     pub is_paused: bool,
     pub capabilities: usize,
@@ -48,7 +48,7 @@ pub struct Condition {
 pub trait Observer: Send + Sync {
     fn run_span(&self, trigger: Trigger<'_>) -> Box<dyn RunSpan>;
 
-    fn searched(&self, principal: &Principal, caller: Option<TraceParent>, search: Searched);
+    fn searched(&self, principal: &Principal, caller: Option<TraceParent>, search: SearchStats);
 
     /// A request was turned away with one of the host's own codes, before any run.
     fn refused(&self, tenant: Option<&TenantId>, code: &str);
@@ -56,12 +56,12 @@ pub trait Observer: Send + Sync {
 
 /// One stretch of a run in one process. It ends when it is dropped.
 pub trait RunSpan: Send + Sync {
-    /// Its span, which a new run records so that later legs can be linked to it.
+    /// Its span, which a new run records so that later spans can be linked to it.
     fn trace(&self) -> Option<TraceParent> {
         None
     }
 
-    fn worked(&self, _run: &Run, _work: Work<'_>, _began: Instant) {}
+    fn worked(&self, _run: &Run, _work: Work<'_>, _took: Duration) {}
 
     /// These entries are in the journal now, and `run` includes them.
     fn stored(&self, _run: &Run, _entries: &[Entry]) {}
@@ -70,7 +70,7 @@ pub trait RunSpan: Send + Sync {
     fn repeats(&self, _tenant: &TenantId, _earlier: &RunId) {}
 }
 
-/// For work that is only supposed, such as a dry run's.
-pub struct Unobserved;
+/// Records nothing. A dry run uses it.
+pub struct NoopSpan;
 
-impl RunSpan for Unobserved {}
+impl RunSpan for NoopSpan {}

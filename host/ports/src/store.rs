@@ -6,34 +6,11 @@ use purser_core::token::Token;
 use purser_core::{Digest, RunId, TenantId, Timestamp, TokenId, UserId, WorkerId};
 use serde::Serialize;
 
-use super::{Cluster, Maintenance};
+use super::{Cluster, CommitError, Maintenance, StoreError};
 
 /// How long a lease lasts unless it is renewed, and so how soon a dead process's runs are taken
 /// up. Safety does not depend on it.
 pub const LEASE: Duration = Duration::from_secs(4);
-
-#[derive(Debug, Clone, thiserror::Error)]
-pub enum StoreError {
-    /// It may work later.
-    #[error("the store is unavailable ({0})")]
-    Unavailable(String),
-    /// A write may or may not have been stored.
-    #[error("the store did not confirm a write ({0})")]
-    Unconfirmed(String),
-    /// It needs an operator.
-    #[error("{0}")]
-    Damaged(String),
-}
-
-#[derive(Debug, Clone, thiserror::Error)]
-pub enum CommitError {
-    #[error("the run, a key or a total has changed")]
-    Stale,
-    #[error("another worker has the lease")]
-    LeaseLost,
-    #[error(transparent)]
-    Store(#[from] StoreError),
-}
 
 /// Which runs someone asks for.
 ///

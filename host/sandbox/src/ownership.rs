@@ -90,9 +90,9 @@ impl Ownership {
         if self.confirmed_at.lock().get(&name).is_some_and(|at| at.elapsed() < TRUST_FOR) {
             return Ok(None);
         }
-        let mut owner = cluster.agree(&name, None).await?;
+        let mut owner = cluster.get_or_insert(&name, None).await?;
         if owner.is_none() && may_claim {
-            owner = cluster.agree(&name, Some(self.home.to_string())).await?;
+            owner = cluster.get_or_insert(&name, Some(self.home.to_string())).await?;
         }
         let owner = owner.as_deref().map(parse).transpose()?;
         if owner.as_ref() == Some(&self.home) {
@@ -212,7 +212,7 @@ impl Sandbox {
     pub async fn databases_elsewhere(&self) -> Result<Vec<(String, WorkerId)>, StoreError> {
         let Some((ownership, cluster)) = self.in_cluster() else { return Ok(Vec::new()) };
         let owners: HashMap<String, String> =
-            cluster.agreements(PREFIX).await?.into_iter().collect();
+            cluster.values_under(PREFIX).await?.into_iter().collect();
         let (served, mut found) = (self.served.load_full(), Vec::new());
         for (tenant, grants) in &served.setup.grants {
             for (connector, _) in grants.iter().filter(|(_, grant)| grant.storage) {

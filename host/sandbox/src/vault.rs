@@ -68,8 +68,9 @@ impl Vault {
     pub async fn require_common_key(&self) -> Result<(), String> {
         const PLACE: &str = "secrets.key";
         let Some(cluster) = self.cluster() else { return Ok(()) };
-        let agree =
-            async |proof| cluster.agree(PLACE, proof).await.map_err(|error| error.to_string());
+        let agree = async |proof| {
+            cluster.get_or_insert(PLACE, proof).await.map_err(|error| error.to_string())
+        };
         let proof = match agree(None).await? {
             None => agree(Some(self.seal(PLACE, "")?)).await?,
             known => known,

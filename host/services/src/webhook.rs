@@ -8,7 +8,7 @@ use data_encoding::{BASE64, BASE64_NOPAD};
 use hmac::{Hmac, KeyInit, Mac};
 use purser_core::Digest;
 use purser_core::text::Plain;
-use purser_ports::{DeliveryError, Matter, Notification, Notifier, clock};
+use purser_ports::{DeliveryError, Notification, NotificationKind, Notifier, clock};
 use reqwest::header::RETRY_AFTER;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -142,7 +142,7 @@ impl Notifier for Webhook {
         }
     }
 
-    async fn announce(&self, notification: &Notification) -> Result<(), DeliveryError> {
+    async fn notify(&self, notification: &Notification) -> Result<(), DeliveryError> {
         let response = self.post(notification).await.map_err(DeliveryError::Failed)?;
         let status = response.status().as_u16();
         match (status, retry_after(&response)) {
@@ -163,11 +163,11 @@ fn for_slack(notification: &Notification) -> Value {
     let escape = |text: &str| {
         Plain(text).to_string().replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
     };
-    let (headline, why) = match &notification.matter {
-        Matter::Approval { reason, .. } => {
+    let (headline, why) = match &notification.kind {
+        NotificationKind::Approval { reason, .. } => {
             (format!("{tenant}/{user} asks to run {capability}"), reason.as_str())
         }
-        Matter::Uncertain => (
+        NotificationKind::Uncertain => (
             format!("{capability} for {tenant}/{user} may or may not have happened"),
             "Check with the vendor, and settle it.",
         ),

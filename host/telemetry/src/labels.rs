@@ -4,7 +4,7 @@ use purser_core::Problem;
 use purser_core::boundary::{Finding, Outcome, Refusal};
 use purser_core::catalog::connector_of;
 use purser_core::run::{Channel, Event, Ruling, Run, Status};
-use purser_ports::{Searched, Work};
+use purser_ports::{SearchStats, Work};
 
 /// A connector chooses its own codes, and one may carry a vendor's or a customer's text. So only these
 /// are passed on, which the host and the SDK give.
@@ -128,6 +128,6 @@ pub(crate) fn approval(event: &Event) -> Option<(&'static str, Option<&str>)> {
     })
 }
 
-pub(crate) fn search(search: Searched) -> &'static str {
+pub(crate) fn search(search: SearchStats) -> &'static str {
     if search.is_hybrid { "hybrid" } else { "lexical" }
 }

@@ -15,7 +15,7 @@ mod tls;
 use std::sync::Arc;
 
 use purser_core::{Principal, TenantId, TraceParent};
-use purser_ports::{Condition, Observer, RunSpan, Searched, Trigger};
+use purser_ports::{Observer, RunSpan, SearchStats, TenantStatus, Trigger};
 
 use self::export::Export;
 pub use self::export::probe;
@@ -42,7 +42,7 @@ impl Telemetry {
     /// In Prometheus's text format. With `only`, no other tenant's series appears.
     pub fn metrics(
         &self,
-        conditions: &[Condition],
+        conditions: &[TenantStatus],
         is_store_up: bool,
         only: Option<&TenantId>,
     ) -> String {
@@ -61,7 +61,7 @@ impl Observer for Telemetry {
         Box::new(ObservedRunSpan { metrics: Arc::clone(&self.metrics), spans })
     }
 
-    fn searched(&self, principal: &Principal, caller: Option<TraceParent>, search: Searched) {
+    fn searched(&self, principal: &Principal, caller: Option<TraceParent>, search: SearchStats) {
         let labels = [principal.tenant.as_str(), labels::search(search)];
         self.metrics.searches.with_label_values(&labels).observe(search.took.as_secs_f64());
         if let Some(export) = &self.export {

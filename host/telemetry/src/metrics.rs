@@ -9,7 +9,7 @@ use prometheus::{
 };
 use purser_core::run::Status;
 use purser_core::{ConnectorName, TenantId};
-use purser_ports::Condition;
+use purser_ports::TenantStatus;
 
 use crate::labels;
 
@@ -91,7 +91,7 @@ impl Metrics {
     }
 
     /// Creates a tenant's series at zero. Prometheus sees no increase in a series that first appears at one.
-    fn declare(&self, condition: &Condition) {
+    fn declare(&self, condition: &TenantStatus) {
         let tenant = condition.tenant.as_str();
         self.resent.with_label_values(&[tenant]);
         for (family, tenant, values) in [
@@ -122,7 +122,7 @@ impl Metrics {
 
     pub(crate) fn render(
         &self,
-        conditions: &[Condition],
+        conditions: &[TenantStatus],
         is_store_up: bool,
         only: Option<&TenantId>,
     ) -> String {

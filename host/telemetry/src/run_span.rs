@@ -2,7 +2,7 @@
 //! lost a race is not.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
 use purser_core::run::{Entry, Event, Run};
 use purser_core::{RunId, TenantId, TraceParent};
@@ -21,13 +21,13 @@ impl RunSpan for ObservedRunSpan {
         self.spans.as_ref().and_then(spans::OfLeg::trace)
     }
 
-    fn worked(&self, run: &Run, work: Work<'_>, began: Instant) {
+    fn worked(&self, run: &Run, work: Work<'_>, took: Duration) {
         if let Work::Attempt(..) = work {
             let of = [run.principal.tenant.as_str(), labels::connector(run, run.current().number)];
             self.metrics.attempts.with_label_values(&[of[0], of[1], labels::outcome(work).0]).inc();
-            self.metrics.latencies.with_label_values(&of).observe(began.elapsed().as_secs_f64());
+            self.metrics.latencies.with_label_values(&of).observe(took.as_secs_f64());
         }
-        self.spans.iter().for_each(|spans| spans.worked(run, work, began));
+        self.spans.iter().for_each(|spans| spans.worked(run, work, took));
     }
 
     fn stored(&self, run: &Run, entries: &[Entry]) {

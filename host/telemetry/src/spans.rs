@@ -1,7 +1,7 @@
 //! The shape of a trace. A run's later legs are children of its first, and link to it.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use opentelemetry::trace::{
     self, Link, Span, SpanBuilder, SpanContext, SpanId, SpanKind, TraceContextExt, TraceFlags,
@@ -12,7 +12,7 @@ use opentelemetry_sdk::trace::SdkTracer;
 use parking_lot::Mutex;
 use purser_core::run::{Entry, Event, Run, Status};
 use purser_core::{Principal, Problem, RunId, Timestamp, TraceParent};
-use purser_ports::{Searched, Trigger, Work};
+use purser_ports::{SearchStats, Trigger, Work};
 
 use crate::labels;
 
@@ -65,7 +65,7 @@ pub(crate) fn of_search(
     tracer: &SdkTracer,
     principal: &Principal,
     caller: Option<TraceParent>,
-    search: Searched,
+    search: SearchStats,
 ) {
     let mut span = SpanBuilder::from_name("purser.discover")
         .with_kind(SpanKind::Server)
@@ -156,9 +156,8 @@ impl OfLeg {
         })
     }
 
-    pub(crate) fn worked(&self, run: &Run, work: Work<'_>, began: Instant) {
-        let (began, current, (outcome, fault)) =
-            (ago(began.elapsed()), run.current(), labels::outcome(work));
+    pub(crate) fn worked(&self, run: &Run, work: Work<'_>, took: Duration) {
+        let (began, current, (outcome, fault)) = (ago(took), run.current(), labels::outcome(work));
         let mut attributes = Vec::new();
         let name = match work {
             Work::Policy(verdict) => {

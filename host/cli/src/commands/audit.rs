@@ -7,8 +7,8 @@ use anyhow::{Context as _, Result};
 use clap::Subcommand;
 use purser_core::run::Run;
 use purser_core::{Digest, RunId, TenantId};
+use purser_engine::maintenance;
 use purser_engine::replay::{self, Conclusion};
-use purser_engine::upkeep;
 use purser_ports::Store;
 use serde_json::{Value, json};
 
@@ -58,7 +58,7 @@ impl Audit {
                 };
                 let retention = retention
                     .context("pass --older-than, or set journal.retention in purser.toml")?;
-                let runs = upkeep::prune(store, retention).await?;
+                let runs = maintenance::prune(store, retention, purser_ports::clock::now()).await?;
                 output::result(
                     context.json,
                     &json!({ "pruned": runs }),
@@ -71,7 +71,7 @@ impl Audit {
 }
 
 async fn verify(context: &Context, store: &dyn Store, at_least: Option<u64>) -> Result<ExitCode> {
-    let mut found = upkeep::verify(store).await?;
+    let mut found = maintenance::verify(store).await?;
     if let Some(expected) =
         at_least.filter(|expected| found.faults.is_empty() && found.head < *expected)
     {
@@ -82,7 +82,7 @@ async fn verify(context: &Context, store: &dyn Store, at_least: Option<u64>) -> 
     }
     let is_tampered = !found.faults.is_empty();
     // A kill switch that cannot be read must not hide what has been found.
-    let rollback = upkeep::switch(store).await.ok().and_then(|switch| switch.rollback);
+    let rollback = maintenance::switch(store).await.ok().and_then(|switch| switch.rollback);
     found.faults.extend(rollback.map(|rollback| format!("{rollback} Then run `purser resume`.")));
     if context.json {
         output::json(&found)?;
@@ -123,8 +123,9 @@ async fn export(store: &dyn Store, tenant: Option<TenantId>, mut after: u64) -> 
 }
 
 pub(super) async fn replay(context: &Context, run: &RunId) -> Result<ExitCode> {
+    let config = Config::read(&context.home)?;
     let rules =
-        Config::read(&context.home)?.rules(&context.home, &policies::read(&context.home)?)?;
+        config.rules(&context.home, policies::load(&policies::read(&context.home)?, &config)?);
     let component_of = |run: &Run, capability: &str| {
         let name = capability.split_once('.')?.0.parse().ok()?;
         let file = context.home.folders().component_file(&run.principal.tenant, &name);

@@ -11,7 +11,7 @@ use std::thread::{self, JoinHandle};
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use purser_core::{Digest, Timestamp};
-use purser_engine::upkeep;
+use purser_engine::maintenance;
 use purser_ports::{Store, clock};
 use purser_store::{REVOCATION_FILE, Snapshot};
 use serde::{Deserialize, Serialize};
@@ -195,7 +195,7 @@ pub(super) async fn restore(context: &Context, file: &Path) -> Result<()> {
         let store = new.open_sqlite()?;
         store.check().await?;
         // Before the home exists, so that no server ever sees it unpaused.
-        upkeep::set_paused(&store, None, true).await?;
+        maintenance::set_paused(&store, None, true).await?;
         Ok(())
     };
     init::create(&context.home, furnish).await?;

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context as _, Result, ensure};
 use clap::Subcommand;
 use purser_core::{ConnectorName, Digest, TenantId};
-use purser_engine::upkeep;
+use purser_engine::maintenance;
 use purser_ports::Cluster;
 use purser_sandbox::Ownership;
 use purser_store::{IfEmpty, PostgresStore, SqliteStore, transfer};
@@ -98,7 +98,7 @@ impl Database {
         if let Err(error) = shared_config::refresh(home).await {
             tracing::warn!("the first server to start will share the configuration: {error:#}");
         }
-        let found = upkeep::verify(&*store).await?;
+        let found = maintenance::verify(&*store).await?;
         let faults = found.faults.join("; ");
         ensure!(
             faults.is_empty(),

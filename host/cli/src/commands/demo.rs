@@ -8,7 +8,7 @@ use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 use purser_company::{CONFIG, CONNECTORS, Company, POLICY, TENANTS};
 use purser_core::token::Audience;
-use purser_engine::tokens::{self, Narrowing};
+use purser_engine::tokens::Narrowing;
 use purser_mcp::Surface;
 use purser_sandbox::Grant;
 use serde_json::json;
@@ -106,9 +106,9 @@ async fn issue_tokens(home: &Home, config: &Config) -> Result<Vec<Issued>> {
     for (user, audience) in wanted.chain(operators.map(|user| (user, Audience::Operator))) {
         let principal = user.parse()?;
         if directory.member(&principal, None).is_some() {
-            let (_, secret) =
-                tokens::issue(&*store, &directory, principal, audience, Narrowing::default())
-                    .await?;
+            let (_, secret) = super::token::issuer(&*store)
+                .issue(&directory, principal, audience, Narrowing::default())
+                .await?;
             issued.push(Issued { user, audience, token: secret.reveal().to_owned() });
         }
     }

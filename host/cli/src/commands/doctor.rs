@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Error, Result};
 use purser_core::closest;
 use purser_core::run::Status;
-use purser_engine::upkeep;
+use purser_engine::maintenance;
 use purser_ports::{Connectors, Store};
 use purser_sandbox::{LoadState, Sandbox};
 use serde::Serialize;
@@ -150,7 +150,7 @@ async fn check_store(found: &mut Findings, home: &Home) -> Option<Arc<dyn Store>
     let store = found.take("store", home.open_store().await)?;
     let state = async {
         store.check().await?;
-        Ok((upkeep::switch(&*store).await?, store.unfinished(None).await?))
+        Ok((maintenance::switch(&*store).await?, store.unfinished(None).await?))
     };
     let (switch, unfinished) = found.take("store", state.await)?;
     if switch.rollback.is_some() {
@@ -243,7 +243,8 @@ async fn check_replicas(
     sandbox: &Sandbox,
 ) {
     // A fault in the policy has been noted already.
-    let rules = policies::read(home).and_then(|sources| config.rules(home, &sources));
+    let rules = policies::read(home)
+        .and_then(|sources| Ok(config.rules(home, policies::load(&sources, config)?)));
     let (Some(cluster), Ok(rules)) = (store.cluster(), rules) else { return };
     let state = async {
         Ok((cluster.replicas().await?, replicas::concerns(cluster, &rules, sandbox).await?))

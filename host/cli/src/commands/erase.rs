@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 use purser_core::TenantId;
-use purser_engine::{pinned_components, upkeep};
+use purser_engine::{maintenance, pinned_components};
 use purser_ports::Store;
 use serde_json::json;
 
@@ -34,7 +34,7 @@ pub(super) async fn erase(context: &Context, tenant: &TenantId, is_confirmed: bo
         Ok(())
     })?;
     tokio::time::sleep(RELOAD_TIME).await;
-    let runs = upkeep::erase(&*store, tenant).await?;
+    let runs = maintenance::erase(&*store, tenant).await?;
     // Before the tenant's files go, since they say which copies are its own.
     let copies = erase_components(home, &*store, tenant).await;
     let folders = home.folders();

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use purser_core::TenantId;
 use purser_core::run::Switch;
-use purser_engine::upkeep;
+use purser_engine::maintenance;
 
 use super::Context;
 use crate::config::Config;
@@ -28,10 +28,10 @@ impl Scope {
             );
         }
         let store = context.home.open_store().await?;
-        if !paused && let Some(rollback) = upkeep::switch(&*store).await?.rollback {
+        if !paused && let Some(rollback) = maintenance::switch(&*store).await?.rollback {
             eprintln!("{rollback} Resuming acknowledges that.");
         }
-        let switch = upkeep::set_paused(&*store, self.tenant.as_ref(), paused).await?;
+        let switch = maintenance::set_paused(&*store, self.tenant.as_ref(), paused).await?;
         if context.json { output::json(&switch) } else { output::line(describe(&switch)) }
     }
 }

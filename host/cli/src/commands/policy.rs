@@ -4,7 +4,7 @@ use anyhow::{Context as _, Result};
 use clap::Subcommand;
 use purser_core::Principal;
 use purser_engine::{Decision, Explanation};
-use purser_ports::Connectors;
+use purser_ports::{Connectors, Policy as _};
 use serde_json::json;
 
 use super::Context;
@@ -45,9 +45,9 @@ impl Policy {
 }
 
 fn summarise(context: &Context, host: &Host) -> Result<()> {
-    let (rules, mut entries) = (host.engine.rules(), Vec::new());
+    let mut entries = Vec::new();
     for (name, tenant) in &host.config.tenants {
-        let (set, catalog) = (rules.policies.of(name), host.sandbox.catalog(name));
+        let (set, catalog) = (host.policy.of(name), host.sandbox.catalog(name));
         for absent in tenant.connectors.keys().filter(|it| catalog.component(it).is_none()) {
             eprintln!("{absent} has not loaded for {name}, so rules about it are not checked.");
         }
@@ -85,7 +85,7 @@ fn show(explanation: &Explanation) -> Result<()> {
 pub(super) fn warn_of_stale_rules(home: &Home) {
     let check = || {
         let config = Config::read(home)?;
-        policies::check(&policies::load(&policies::read(home)?, &config)?, &config, None)
+        policies::check(&*policies::load(&policies::read(home)?, &config)?, &config, None)
     };
     if let Err(error) = check() {
         tracing::warn!("the policy must be mended before the next start: {error}");

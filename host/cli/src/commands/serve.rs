@@ -134,7 +134,7 @@ pub(super) async fn http(
     host.config.check_webhooks(home)?;
     host.engine.listens_at(format!("http://{}", reachable(address)));
     let (stop, following) = begin(home, &host, Arc::clone(&origin_check)).await?;
-    tokio::spawn(Arc::clone(&host.engine).announce());
+    tokio::spawn(Arc::clone(&host.engine).deliver_notifications());
     let routes = routes::all(&host, origin_check, surface);
 
     if !address.ip().is_loopback() {
@@ -164,7 +164,7 @@ async fn stdio(home: &Home, host: Host, surface: Surface) -> Result<()> {
     let (stop, following) = begin(home, &host, Arc::default()).await?;
     // A client starts this process, and may not pass it the webhooks' variables.
     match host.config.check_webhooks(home) {
-        Ok(()) => drop(tokio::spawn(Arc::clone(&host.engine).announce())),
+        Ok(()) => drop(tokio::spawn(Arc::clone(&host.engine).deliver_notifications())),
         Err(error) => tracing::warn!("announcements are left to another server: {error}"),
     }
     let served = stop

@@ -9,8 +9,8 @@ use purser_core::authority::{ScopePattern, Scopes};
 use purser_core::run::Counter;
 use purser_core::token::{self, Audience, Secret};
 use purser_core::{Principal, TokenId, parse_duration};
-use purser_engine::tokens::{self, NARROW_LIFETIME, Narrowing};
-use purser_ports::{Store, TokenChange, clock};
+use purser_engine::tokens::{self, Issuer, NARROW_LIFETIME, Narrowing};
+use purser_ports::{Store, SystemClock, SystemRandom, TokenChange, clock};
 use serde_json::{Value, json};
 
 use super::Context;
@@ -72,14 +72,14 @@ impl Token {
                 let default = (scopes.is_some() || max_calls.is_some()).then_some(NARROW_LIFETIME);
                 let narrowing =
                     Narrowing { scopes, lifetime: ttl.map_or(default, |ttl| ttl.0), max_calls };
-                let issued = tokens::issue(store, &directory()?, user, audience, narrowing).await?;
+                let issued = issuer(store).issue(&directory()?, user, audience, narrowing).await?;
                 if ttl.is_none() && default.is_some() {
                     eprintln!("It expires in 15 minutes. For longer, pass --ttl.");
                 }
                 issued
             }
             Self::Rotate { token, overlap } => {
-                tokens::rotate(store, &directory()?, find(store, &token).await?, overlap).await?
+                issuer(store).rotate(&directory()?, find(store, &token).await?, overlap).await?
             }
             Self::List => {
                 let mut entries = Vec::new();
@@ -154,4 +154,8 @@ async fn entry(store: &dyn Store, token: &token::Token) -> Result<Value> {
         "revoked_at": token.revoked_at,
         "last_used_at": token.last_used_at,
     }))
+}
+
+pub(super) fn issuer(store: &dyn Store) -> Issuer<'_> {
+    Issuer { store, clock: &SystemClock, random: &SystemRandom }
 }

@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Error, Result, anyhow, bail};
 use purser_core::TenantId;
@@ -57,8 +58,9 @@ fn refusal(faults: &[PolicyFault]) -> Error {
     anyhow!(faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
 }
 
-pub(crate) fn load(sources: &[Source], config: &Config) -> Result<Policies> {
+pub(crate) fn load(sources: &[Source], config: &Config) -> Result<Arc<Policies>> {
     Policies::load(sources, &Vec::from_iter(config.roles.keys().cloned()))
+        .map(Arc::new)
         .map_err(|faults| refusal(&faults))
 }
 

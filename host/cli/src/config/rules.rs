@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use purser_core::authority::{Directory, Federation};
-use purser_engine::{Budgets, ModelSource, Rules, TenantRules};
-use purser_policy::Source;
+use purser_discovery::ModelSource;
+use purser_engine::{Budgets, Rules, TenantRules};
+use purser_policy::Policies;
 
+use super::Config;
 use super::file::{self, Budget};
-use super::{Config, policies};
 use crate::home::Home;
 
 /// Each is well above what one person's agents use.
@@ -19,7 +20,7 @@ const WAITING_APPROVALS: u32 = 100;
 const JOURNAL_MIB_PER_DAY: u32 = 1_024;
 
 impl Config {
-    pub(crate) fn rules(&self, home: &Home, sources: &[Source]) -> Result<Rules> {
+    pub(crate) fn rules(&self, home: &Home, policy: Arc<Policies>) -> Rules {
         let tenants = self.tenants.iter().map(|(name, tenant)| {
             let rules = TenantRules {
                 in_band: tenant.in_band.clone(),
@@ -28,10 +29,10 @@ impl Config {
             };
             (name.clone(), rules)
         });
-        Ok(Rules {
+        Rules {
             source: self.digest.unwrap_or(purser_core::Digest([0; 32])),
             directory: self.directory(),
-            policies: policies::load(sources, self)?,
+            policies: policy,
             tenants: tenants.collect(),
             identity_provider: self
                 .oidc
@@ -49,7 +50,7 @@ impl Config {
                 .public_url
                 .as_ref()
                 .map(|url| url.0.to_string().trim_end_matches('/').into()),
-        })
+        }
     }
 
     pub(crate) fn model(&self, home: &Home) -> Option<ModelSource> {

@@ -141,7 +141,7 @@ pub(crate) async fn pull(home: &Home) -> Result<()> {
 /// Puts the files in force as they are, whatever other homes have changed.
 pub(crate) async fn publish(home: &Home, config: &Config, sandbox: &Sandbox) -> Result<()> {
     let overwrite = |record: &mut Record| {
-        policies::check(&policies::load(&policies::read(home)?, config)?, config, Some(sandbox))?;
+        policies::check(&*policies::load(&policies::read(home)?, config)?, config, Some(sandbox))?;
         record.base = Settings::of(home)?;
         record.shared.settings = record.base.clone();
         record.is_by_command = false;

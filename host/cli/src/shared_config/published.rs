@@ -127,7 +127,7 @@ impl Shared {
     /// A short text that changes whenever something is published.
     pub(super) async fn version(&self) -> Result<Option<String>> {
         // Encrypted text begins with a random nonce.
-        Ok(self.cluster()?.start_of(NAME).await?)
+        Ok(self.cluster()?.value_prefix(NAME).await?)
     }
 
     /// This home's configuration, with the shared tables of `settings`.
@@ -195,7 +195,7 @@ impl Shared {
     pub(super) async fn read(&self) -> Result<Record> {
         // In this order, so that the shared settings are never older than the record.
         let saved = self.saved_record()?;
-        let stored = self.cluster()?.agree(NAME, None).await?;
+        let stored = self.cluster()?.get_or_insert(NAME, None).await?;
         let published = stored.as_deref().map(|it| self.decrypt(it)).transpose()?;
         self.record(saved, published, Files::Found)
     }
@@ -209,7 +209,7 @@ impl Shared {
         let _lock = self.lock().await?;
         let cluster = self.cluster()?;
         loop {
-            let stored = cluster.agree(NAME, None).await?;
+            let stored = cluster.get_or_insert(NAME, None).await?;
             let published = stored.as_deref().map(|it| self.decrypt(it)).transpose()?;
             let saved = self.saved_record()?;
             let mut record = self.record(saved.clone(), published.clone(), files)?;

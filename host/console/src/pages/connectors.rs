@@ -38,7 +38,7 @@ pub(crate) async fn list(
     visitor: Visit,
     State(console): State<Arc<Console>>,
 ) -> Result<Page, Failure> {
-    let connectors = console.inventory.connectors(visitor.operator.overseen()?).await;
+    let connectors = console.inventory.connectors(visitor.operator.audited_tenant()?).await;
     let body = html! {
         header.heading { h1 { "Connectors" } p.muted { "The systems that agents can reach, and what each is granted." } }
         @if connectors.is_empty() {
@@ -71,7 +71,7 @@ pub(crate) async fn show(
     Path(name): Path<String>,
     Extension(fields): Extension<Fields>,
 ) -> Result<Page, Failure> {
-    let tenant = visitor.operator.overseen()?;
+    let tenant = visitor.operator.audited_tenant()?;
     let found =
         console.inventory.connectors(tenant).await.into_iter().find(|it| it.name.as_str() == name);
     let connector = found.ok_or_else(|| Failure::not_found("connector"))?;

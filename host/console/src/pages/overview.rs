@@ -76,7 +76,7 @@ pub(crate) async fn show(
     let (budgets, pause) = (operator.budget_use().await?, operator.pause().await?);
     let body = html! {
         header.heading.title {
-            div { h1 { "Overview" } p.muted { "What agents have done in " (operator.overseen()?) "." } }
+            div { h1 { "Overview" } p.muted { "What agents have done in " (operator.audited_tenant()?) "." } }
             nav.tabs aria-label="Range" {
                 @for each in &RANGES {
                     a href=(visitor.site.url(format_args!("/overview?range={}", each.key))) aria-current=[(each.key == range.key).then_some("true")] { (each.name) }

@@ -29,7 +29,7 @@ impl Cluster for PostgresStore {
         self.pool.rows(query!("SELECT now_ms()")).await?[0].value(0).map(Timestamp::from_millis)
     }
 
-    async fn agree(
+    async fn get_or_insert(
         &self,
         name: &str,
         proposed: Option<String>,
@@ -68,13 +68,13 @@ impl Cluster for PostgresStore {
         Ok(!self.pool.rows(change).await?.is_empty())
     }
 
-    async fn start_of(&self, name: &str) -> Result<Option<String>, StoreError> {
+    async fn value_prefix(&self, name: &str) -> Result<Option<String>, StoreError> {
         let select =
             query!("SELECT substr(value, 1, 32) FROM agreements WHERE name = $1", name.to_owned());
         Ok(self.pool.read(select, |row| row.value(0)).await?.pop())
     }
 
-    async fn agreements(&self, prefix: &str) -> Result<Vec<(String, String)>, StoreError> {
+    async fn values_under(&self, prefix: &str) -> Result<Vec<(String, String)>, StoreError> {
         let select = query!(
             "SELECT name, value FROM agreements WHERE starts_with(name, $1)",
             prefix.to_owned()
@@ -140,7 +140,7 @@ impl Cluster for PostgresStore {
         Ok(bytes.filter(|it| Digest::of_bytes(it) == digest).map(Arc::from))
     }
 
-    async fn attend(&self, replica: &Replica) -> Result<(), StoreError> {
+    async fn heartbeat(&self, replica: &Replica) -> Result<(), StoreError> {
         let upsert = query!(
             "INSERT INTO replicas VALUES ($1, $2, $3, now_ms()) ON CONFLICT (id) DO UPDATE SET parts = $3, seen_at = now_ms()",
             replica.id.to_string(),
@@ -150,7 +150,7 @@ impl Cluster for PostgresStore {
         self.pool.rows(upsert).await.map(drop)
     }
 
-    async fn leave(&self, replica: &WorkerId) -> Result<(), StoreError> {
+    async fn deregister(&self, replica: &WorkerId) -> Result<(), StoreError> {
         self.pool
             .rows(query!("DELETE FROM replicas WHERE id = $1", replica.to_string()))
             .await

@@ -8,7 +8,7 @@ use anyhow::{Context as _, Error, Result, bail, ensure};
 use clap::Args;
 use purser_core::Principal;
 use purser_core::token::Audience;
-use purser_engine::tokens::{self, Narrowing};
+use purser_engine::tokens::Narrowing;
 use purser_sandbox::Grant;
 use purser_store::{scratch, snapshot};
 use serde_json::json;
@@ -121,15 +121,9 @@ impl Test {
         }
 
         let rules = host.engine.rules();
-        let issue = |audience| {
-            tokens::issue(
-                host.store.as_ref(),
-                &rules.directory,
-                user.clone(),
-                audience,
-                Narrowing::default(),
-            )
-        };
+        let issuer = host.engine.issuer();
+        let issue =
+            |audience| issuer.issue(&rules.directory, user.clone(), audience, Narrowing::default());
         let (token, operator) = (issue(Audience::Mcp).await?.1, issue(Audience::Operator).await?.1);
         let (agent, operator) =
             (host.engine.agent(&token).await?, host.engine.operator(&operator).await?);

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use purser_core::run::{KeyWrite, PendingRun, Run, Summary, Switch, read_key};
 use purser_core::{RunId, TenantId, Timestamp};
-use purser_ports::{Store, StoreError, Verification, clock};
+use purser_ports::{Store, StoreError, Verification};
 
 use crate::Error;
 
@@ -86,8 +86,7 @@ pub async fn verify(store: &dyn Store) -> Result<Verification, Error> {
 }
 
 /// Removes the runs and keys that have guarded nothing for `retention`. Gives the number of runs.
-pub async fn prune(store: &dyn Store, retention: Duration) -> Result<u64, Error> {
-    let now = clock::now();
+pub async fn prune(store: &dyn Store, retention: Duration, now: Timestamp) -> Result<u64, Error> {
     let cutoff = now - retention;
     let is_old = |run: &Run| {
         run.finished_at().is_some_and(|at| at < cutoff)

@@ -1,22 +1,21 @@
 //! The indexes and vectors of the catalogues in use. A search never waits for vectors: until they
 //! are there, it is lexical.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
+use async_trait::async_trait;
 use parking_lot::Mutex;
 use purser_core::catalog::Catalog;
-use purser_core::{Digest, TenantId};
-use purser_discovery::{Embedder, Index, Likeness, MODEL_FILES, Query, Vectors};
-use purser_ports::KEPT_UNUSED_FOR;
+use purser_ports::{KEPT_UNUSED_FOR, Search, SearchFailure, SearchRequest, SearchResults};
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use crate::{Engine, Error};
+use crate::{Embedder, Index, Likeness, MODEL_FILES, Query, SearchError, Vectors};
 
 /// Tenants with the same connectors share an index, so few are ever needed.
 const MAX_INDEXES: usize = 32;
@@ -41,42 +40,41 @@ impl ModelSource {
     }
 
     /// Says why it cannot be loaded, if it cannot.
-    pub async fn check(self) -> Result<(), String> {
+    pub async fn check(self) -> Result<(), SearchError> {
         Model { source: self, loaded: OnceCell::new() }.embedder().await.map(drop)
     }
 }
 
 struct Model {
     source: ModelSource,
-    loaded: OnceCell<Result<Arc<Embedder>, String>>,
+    loaded: OnceCell<Result<Arc<Embedder>, SearchError>>,
 }
 
 impl Model {
-    async fn embedder(&self) -> Result<Arc<Embedder>, String> {
+    async fn embedder(&self) -> Result<Arc<Embedder>, SearchError> {
         let ModelSource { folder, cache, .. } = self.source.clone();
         let load = || blocking(move || Embedder::load(&folder, &cache));
         self.loaded.get_or_init(load).await.clone()
     }
 }
 
-async fn blocking<T: Send + Sync + 'static, E: ToString>(
+async fn blocking<T: Send + 'static, E: Into<SearchError> + Send + 'static>(
     work: impl FnOnce() -> Result<T, E> + Send + 'static,
-) -> Result<Arc<T>, String> {
-    let done = spawn_blocking(|| work().map(Arc::new).map_err(|error| error.to_string())).await;
-    done.map_err(|panic| panic.to_string())?
+) -> Result<Arc<T>, SearchError> {
+    spawn_blocking(work).await.map_err(Arc::new)?.map(Arc::new).map_err(Into::into)
 }
 
 /// What one catalogue is searched with.
-pub(crate) struct Entry {
+struct Entry {
     catalog: Arc<Catalog>,
     model: Option<Arc<Model>>,
     index: OnceCell<Arc<Index>>,
-    vectors: OnceCell<Result<Arc<Vectors>, String>>,
+    vectors: OnceCell<Result<Arc<Vectors>, SearchError>>,
     is_embedding: AtomicBool,
 }
 
 impl Entry {
-    pub(crate) async fn index(&self) -> Result<&Arc<Index>, String> {
+    async fn index(&self) -> Result<&Arc<Index>, SearchError> {
         let build = || {
             let capabilities = self.catalog.capabilities().cloned().collect();
             blocking(|| Index::build(capabilities))
@@ -84,7 +82,7 @@ impl Entry {
         self.index.get_or_try_init(build).await
     }
 
-    async fn embed(&self) -> Result<(), String> {
+    async fn embed(&self) -> Result<(), SearchError> {
         let Some(model) = &self.model else { return Ok(()) };
         let make = async || {
             let (index, embedder) = (Arc::clone(self.index().await?), model.embedder().await?);
@@ -109,7 +107,8 @@ impl Entry {
     }
 }
 
-pub(crate) struct Search {
+/// Implements the engine's [`Search`] port.
+pub struct SearchService {
     /// The model, and recent catalogues with the latest used at the front.
     state: Mutex<State>,
     turns: Arc<Semaphore>,
@@ -121,14 +120,25 @@ struct State {
     recent: VecDeque<Arc<Entry>>,
 }
 
-impl Default for Search {
+impl Default for SearchService {
     fn default() -> Self {
         Self { state: Mutex::default(), turns: Semaphore::new(MAX_QUERIES_AT_MODEL).into() }
     }
 }
 
-impl Search {
-    pub(crate) fn entry(&self, catalog: &Arc<Catalog>) -> Arc<Entry> {
+impl SearchService {
+    /// Turns hybrid search on or off, and returns whether that is a change. It loads nothing yet.
+    pub fn use_model(&self, source: Option<ModelSource>) -> bool {
+        let mut state = self.state.lock();
+        let is_new = state.model.as_ref().map(|model| &model.source) != source.as_ref();
+        if is_new {
+            let model = source.map(|source| Model { source, loaded: OnceCell::new() }.into());
+            *state = State { model, recent: VecDeque::new() };
+        }
+        is_new
+    }
+
+    fn entry(&self, catalog: &Arc<Catalog>) -> Arc<Entry> {
         let State { model, recent } = &mut *self.state.lock();
         let place = recent.iter().position(|it| it.catalog.fingerprint() == catalog.fingerprint());
         let entry = place.and_then(|place| recent.remove(place)).unwrap_or_else(|| {
@@ -148,11 +158,7 @@ impl Search {
     }
 
     /// Absent if the search has to be lexical.
-    pub(crate) async fn likeness(
-        &self,
-        entry: &Arc<Entry>,
-        query: &Query,
-    ) -> Option<Arc<Likeness>> {
+    async fn likeness(&self, entry: &Arc<Entry>, query: &Query) -> Option<Arc<Likeness>> {
         entry.embed_soon();
         let (vectors, query) = (entry.vectors.get()?.clone().ok()?, query.clone());
         let turn = timeout(TIMEOUT, Arc::clone(&self.turns).acquire_owned()).await.ok()?;
@@ -161,53 +167,42 @@ impl Search {
     }
 }
 
-impl Engine {
-    /// Turns hybrid search on or off, and says whether that is a change. It loads nothing yet.
-    pub fn use_model(&self, source: Option<ModelSource>) -> bool {
-        let mut state = self.search.state.lock();
-        let is_new = state.model.as_ref().map(|model| &model.source) != source.as_ref();
-        if is_new {
-            let model = source.map(|source| Model { source, loaded: OnceCell::new() }.into());
-            *state = State { model, recent: VecDeque::new() };
-        }
-        is_new
+#[async_trait]
+impl Search for SearchService {
+    async fn search(&self, request: SearchRequest<'_>) -> Result<SearchResults, SearchFailure> {
+        let SearchRequest { catalog, text, limit, caller, barred } = request;
+        let entry = self.entry(catalog);
+        let query = Query::new(text);
+        let index = entry.index().await?;
+        let likeness = self.likeness(&entry, &query).await;
+        let has = |scopes: &[String]| caller.missing(scopes).is_none();
+        let found = index.search(&query, likeness.as_deref(), limit, has, barred)?;
+        let capabilities = found.into_iter().cloned().collect();
+        Ok(SearchResults { capabilities, is_hybrid: likeness.is_some() })
     }
 
-    /// Starts to make the vectors that the tenants' catalogues lack.
-    pub fn embed_soon(&self) {
-        let rules = self.rules.load();
-        let catalogs = rules.tenants.keys().map(|tenant| self.connectors.catalog(tenant));
-        let distinct: BTreeMap<Digest, _> = catalogs.map(|it| (it.fingerprint(), it)).collect();
-        for catalog in distinct.values().take(MAX_INDEXES) {
-            self.search.entry(catalog).embed_soon();
-        }
+    async fn embed(&self, catalog: &Arc<Catalog>) -> Result<(), SearchFailure> {
+        let entry = self.entry(catalog);
+        entry.is_embedding.store(true, Ordering::Relaxed);
+        Ok(entry.embed().await?)
     }
 
-    /// Removes the cached vectors that no tenant's catalogue needs.
-    pub(crate) async fn collect_vectors(&self) {
-        let model = self.search.state.lock().model.clone();
+    fn embed_soon(&self, catalogs: &[Arc<Catalog>]) {
+        catalogs.iter().take(MAX_INDEXES).for_each(|catalog| self.entry(catalog).embed_soon());
+    }
+
+    async fn collect_garbage(&self, in_use: Vec<Arc<Catalog>>) {
+        let model = self.state.lock().model.clone();
         let Some(model) = model else { return };
         // A model that cannot be loaded is reported where it is needed.
         let Ok(embedder) = model.embedder().await else { return };
-        let mut catalogs = BTreeMap::new();
-        for tenant in self.rules().tenants.keys() {
-            let catalog = self.connectors.catalog(tenant);
-            catalogs.insert(catalog.fingerprint(), catalog);
-        }
-        let collected = blocking(move || {
+        let collected = spawn_blocking(move || {
             let capabilities: Vec<_> =
-                catalogs.values().flat_map(|catalog| catalog.capabilities()).cloned().collect();
+                in_use.iter().flat_map(|catalog| catalog.capabilities()).cloned().collect();
             embedder.collect_garbage(&capabilities, KEPT_UNUSED_FOR)
         });
-        if let Err(why) = collected.await {
+        if let Err(why) = collected.await.unwrap_or_else(|panic| Err(panic.into())) {
             tracing::warn!("old search vectors could not be removed: {why}");
         }
-    }
-
-    /// Returns once a tenant's searches are hybrid, if there is a model.
-    pub async fn embed(&self, tenant: &TenantId) -> Result<(), Error> {
-        let entry = self.search.entry(&self.connectors.catalog(tenant));
-        entry.is_embedding.store(true, Ordering::Relaxed);
-        entry.embed().await.map_err(|why| Error::refused("model_unusable", why))
     }
 }
