@@ -8,6 +8,7 @@ mod maintenance;
 mod notifier;
 mod observer;
 mod outage;
+pub mod precondition;
 mod store;
 
 pub use cluster::{Cluster, Replica};

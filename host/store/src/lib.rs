@@ -1,7 +1,7 @@
 //! The `Store` port, over SQLite and over PostgreSQL.
 //!
 //! A backend only reads and writes rows. What a commit requires, and what makes a journal genuine, are
-//! written once, in `precondition` and `evidence`.
+//! written once, in `purser_ports::precondition` and `evidence`.
 
 mod backfill;
 mod downgrade;
@@ -9,7 +9,6 @@ mod evidence;
 mod health;
 mod listing;
 mod postgres;
-mod precondition;
 mod rollback;
 pub mod scratch;
 mod seal;

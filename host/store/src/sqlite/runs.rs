@@ -1,28 +1,27 @@
 //! Commits and leases.
 
-use purser_core::run::{Commit, Key, Lease};
+use purser_core::run::{Commit, Key};
 use purser_core::{RunId, Timestamp, WorkerId};
+use purser_ports::precondition::{self, HeldLease, RunFence, StoreView};
 use purser_ports::{CommitError, DueFilter, DueRun, LEASE, Progress, clock};
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::writer::Batch;
 use super::{Failure, journal, keys, listings, outbox, parsed, shares, tallies};
-use crate::precondition::{Standing, conflict};
 use crate::seal::Sealed;
 
 pub(super) fn commit(
     batch: &mut Batch,
     commit: &Commit,
 ) -> Result<Result<(), CommitError>, Failure> {
-    if let Some(conflict) = conflict(batch.connection, commit)? {
-        return Ok(Err(conflict));
-    }
-    let Commit { summary, lease, .. } = commit;
-    let version = commit.expected_version + u32::from(commit.record.is_some());
+    let RunFence { version, lease } = match precondition::check(&*batch, commit, batch.now)? {
+        Ok(fence) => fence,
+        Err(conflict) => return Ok(Err(conflict)),
+    };
+    let summary = &commit.summary;
     if let Some(record) = &commit.record {
         journal::append(batch, &summary.run_id, version, record)?;
     }
-    // Keys go first: writing one wakes its waiters, and this run's own wake time must prevail.
     for write in &commit.keys {
         keys::put(batch, Some(&summary.tenant), write)?;
     }
@@ -32,18 +31,13 @@ pub(super) fn commit(
     commit.topics.iter().try_for_each(|topic| outbox::add(batch, summary, topic))?;
     listings::add_writes(batch.connection, summary)?;
     tallies::note(batch, &summary.tenant, &commit.tallies);
-    let worker = match lease {
-        Lease::Keep(worker) => Some(worker.as_str()),
-        Lease::Release(_) | Lease::Leave => None,
-    };
     let mut upsert = batch.connection.prepare_cached(
         "INSERT INTO runs (id, version, tenant, user, status, capability, escalated, started_at,
                            finished_at, wake_at, waits_on, worker, lease_until, seal)
-         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?15)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)
          ON CONFLICT (id) DO UPDATE SET
              version = ?2, status = ?5, capability = ?6, escalated = ?7, finished_at = ?9,
-             wake_at = ?10, waits_on = ?11, seal = ?15,
-             worker = iif(?14, worker, ?12), lease_until = iif(?14, lease_until, ?13)",
+             wake_at = ?10, waits_on = ?11, worker = ?12, lease_until = ?13, seal = ?14",
     )?;
     upsert.execute(params![
         summary.run_id.as_str(),
@@ -57,28 +51,37 @@ pub(super) fn commit(
         summary.finished_at.map(Timestamp::millis),
         commit.wake_at.map(Timestamp::millis),
         commit.waits_on.map(|key| key.0),
-        worker,
-        worker.map(|_| (batch.now + LEASE).millis()),
-        *lease == Lease::Leave,
+        lease.as_ref().map(|lease| &lease.worker),
+        lease.as_ref().map(|lease| lease.until.millis()),
         batch.seal.of(Sealed::Tip { run: summary.run_id.as_str(), version }),
     ])?;
     Ok(Ok(()))
 }
 
-impl Standing for Connection {
+impl StoreView for Batch<'_> {
     type Error = Failure;
 
-    fn run(&self, id: &RunId) -> Result<Option<(u32, Option<String>)>, Failure> {
-        let mut select = self.prepare_cached("SELECT version, worker FROM runs WHERE id = ?1")?;
-        Ok(select.query_row([id.as_str()], |row| row.try_into()).optional()?)
+    fn run(&self, id: &RunId) -> Result<Option<RunFence>, Failure> {
+        let mut select = self
+            .connection
+            .prepare_cached("SELECT version, worker, lease_until FROM runs WHERE id = ?1")?;
+        let fence = select.query_row([id.as_str()], |row| {
+            let (version, worker, until): (_, Option<_>, Option<_>) = row.try_into()?;
+            let lease = worker.zip(until.map(Timestamp::from_millis));
+            Ok(RunFence {
+                version,
+                lease: lease.map(|(worker, until)| HeldLease { worker, until }),
+            })
+        });
+        Ok(fence.optional()?)
     }
 
     fn key(&self, key: Key) -> Result<Option<String>, Failure> {
-        keys::get(self, key)
+        keys::get(self.connection, key)
     }
 
     fn total(&self, counter: Key, at: Timestamp) -> Result<i64, Failure> {
-        shares::total(self, counter, at)
+        shares::total(self.connection, counter, at)
     }
 }
 

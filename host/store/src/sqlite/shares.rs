@@ -2,10 +2,10 @@
 
 use purser_core::run::{Key, Share};
 use purser_core::{RunId, TenantId, Timestamp};
+use purser_ports::precondition::MAX_SHARE;
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::{Failure, parsed};
-use crate::precondition::MAX_SHARE;
 
 pub(super) fn total(connection: &Connection, counter: Key, at: Timestamp) -> Result<i64, Failure> {
     let mut select =

@@ -6,13 +6,13 @@ mod writes;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::convert::Infallible;
 
-use purser_core::run::{Commit, Key, KeyWrite, Lease, ListedWrite, Share, Summary, Tally, Topic};
+use purser_core::run::{Commit, Key, KeyWrite, ListedWrite, Share, Summary, Tally, Topic};
 use purser_core::{RunId, TenantId, Timestamp};
-use purser_ports::{CommitError, LEASE, StoreError};
+use purser_ports::precondition::{self, HeldLease, RunFence, StoreView};
+use purser_ports::{CommitError, StoreError};
 use tokio_postgres::Row;
 
 use super::pool::{Columns, Query, damaged, each, query};
-use crate::precondition::{MAX_SHARE, Standing, conflict};
 use crate::seal::{Seal, Sealed};
 
 pub(super) enum Job {
@@ -63,9 +63,7 @@ fn owner(share: &Share) -> String {
 
 #[derive(Default)]
 struct RunRow<'a> {
-    version: u32,
-    worker: Option<String>,
-    lease_until: Option<i64>,
+    fence: RunFence,
     /// The last commit to it in this batch, and its wake time since.
     written: Option<(&'a Commit, Option<i64>)>,
 }
@@ -101,11 +99,11 @@ pub(super) struct Batch<'a> {
     tallies: HashMap<(&'a TenantId, Tally), i64>,
 }
 
-impl Standing for Batch<'_> {
+impl StoreView for Batch<'_> {
     type Error = Infallible;
 
-    fn run(&self, id: &RunId) -> Result<Option<(u32, Option<String>)>, Infallible> {
-        Ok(self.runs.get(id).map(|row| (row.version, row.worker.clone())))
+    fn run(&self, id: &RunId) -> Result<Option<RunFence>, Infallible> {
+        Ok(self.runs.get(id).map(|row| row.fence.clone()))
     }
 
     fn key(&self, key: Key) -> Result<Option<String>, Infallible> {
@@ -173,12 +171,10 @@ impl<'a> Batch<'a> {
         let (wanted, answers) = (Wanted::of(jobs), &mut answers);
         Ok(Self {
             runs: matched(wanted.runs, answers, |row| {
-                Ok(RunRow {
-                    version: row.number(1)?,
-                    worker: row.value(2)?,
-                    lease_until: row.value(3)?,
-                    written: None,
-                })
+                let until = row.value::<Option<i64>>(3)?.map(Timestamp::from_millis);
+                let lease = row.value::<Option<String>>(2)?.zip(until);
+                let lease = lease.map(|(worker, until)| HeldLease { worker, until });
+                Ok(RunRow { fence: RunFence { version: row.number(1)?, lease }, written: None })
             })?,
             stored_keys: matched(wanted.keys, answers, |row| row.value(1))?,
             stored_totals: matched(wanted.totals, answers, |row| row.parsed(1))?,
@@ -200,8 +196,9 @@ impl<'a> Batch<'a> {
     pub(super) fn apply(&mut self, job: &'a Job) -> Result<(), CommitError> {
         match job {
             Job::Commit(commit) => {
-                let Ok(conflict) = conflict(self, commit);
-                conflict.map_or(Ok(()), Err).inspect(|()| self.commit(commit))
+                let Ok(checked) =
+                    precondition::check(self, commit, Timestamp::from_millis(self.now));
+                checked.map(|fence| self.commit(commit, fence))
             }
             Job::Swap { tenant, expected, write }
                 if self.key(write.key) == Ok(expected.clone()) =>
@@ -237,25 +234,22 @@ impl<'a> Batch<'a> {
         }
     }
 
-    fn commit(&mut self, commit: &'a Commit) {
-        let (summary, version) =
-            (&commit.summary, commit.expected_version + u32::from(commit.record.is_some()));
+    fn commit(&mut self, commit: &'a Commit, fence: RunFence) {
+        let summary = &commit.summary;
         self.must_flush |= commit.flush;
         if let Some(text) = &commit.record {
             self.last_record += 1;
             self.records.push(Record {
                 number: self.last_record,
                 run: summary.run_id.as_str(),
-                version,
+                version: fence.version,
                 text,
             });
         }
-        // Keys go first: writing one wakes its waiters, and this run's own wake time must prevail.
         commit.keys.iter().for_each(|write| self.put(Some(&summary.tenant), write));
         for (share, change) in &commit.shares {
             let row = self.shares.entry(share).or_default();
-            row.amount =
-                row.amount.saturating_add((*change).min(MAX_SHARE - 1)).clamp(0, MAX_SHARE);
+            row.amount = precondition::add_to_share(row.amount, *change);
             row.tenant = Some(&summary.tenant);
         }
         self.run_writes.extend(summary.writes.iter().map(|write| (summary, write)));
@@ -263,17 +257,8 @@ impl<'a> Batch<'a> {
         for tally in &commit.tallies {
             *self.tallies.entry((&summary.tenant, *tally)).or_default() += 1;
         }
-        let row = self.runs.entry(&summary.run_id).or_default();
-        (row.version, row.written) =
-            (version, Some((commit, commit.wake_at.map(Timestamp::millis))));
-        match &commit.lease {
-            Lease::Keep(worker) => {
-                (row.worker, row.lease_until) =
-                    (Some(worker.to_string()), Some(self.now + LEASE.as_millis() as i64))
-            }
-            Lease::Release(_) => (row.worker, row.lease_until) = (None, None),
-            Lease::Leave => {}
-        }
+        let written = Some((commit, commit.wake_at.map(Timestamp::millis)));
+        self.runs.insert(&summary.run_id, RunRow { fence, written });
     }
 }
 
