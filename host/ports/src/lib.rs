@@ -9,6 +9,7 @@ mod maintenance;
 mod notifier;
 mod observer;
 mod policy;
+pub mod precondition;
 mod random;
 mod search;
 mod store;
