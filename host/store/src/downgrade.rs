@@ -11,6 +11,7 @@ use std::path::PathBuf;
 
 use purser_ports::StoreError;
 
+use crate::integrity::Head;
 use crate::seal::{Seal, Sealed};
 
 fn marker(seal: &Seal) -> PathBuf {
@@ -18,10 +19,7 @@ fn marker(seal: &Seal) -> PathBuf {
 }
 
 /// Fails unless the journal really is from before tokens were sealed. Returns its head's new seal.
-pub(crate) fn upgrade_head(
-    seal: &Seal,
-    head: Option<(u64, Vec<u8>)>,
-) -> Result<Vec<u8>, StoreError> {
+pub(crate) fn upgrade_head(seal: &Seal, head: Option<Head>) -> Result<Vec<u8>, StoreError> {
     let genuine =
         head.filter(|(last, stored)| seal.verifies(Sealed::OldHead { last: *last }, stored));
     let Some((last, _)) = genuine else {

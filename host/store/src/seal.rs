@@ -5,13 +5,12 @@
 //! cut off. Unlike a hash chain, this lets retention remove a run from the middle: it leaves a
 //! sealed note of the gap.
 
-use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 use hmac::{Hmac, KeyInit, Mac};
-use purser_core::Digest;
+use purser_files::key;
 use purser_ports::StoreError;
 use sha2::Sha256;
 
@@ -29,7 +28,7 @@ pub(crate) enum Sealed<'a> {
         text: &'a str,
     },
     /// The run has this many records.
-    Tip {
+    RunVersion {
         run: &'a str,
         version: u32,
     },
@@ -56,11 +55,12 @@ pub(crate) enum Sealed<'a> {
 impl Seal {
     /// Only a journal that `is_new` may make a key, since no other would match it.
     pub(crate) fn open(path: &Path, is_new: bool, remedy: &str) -> Result<Self, StoreError> {
-        let seal = match Self::read(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound && is_new => Self::create(path),
+        let key = match key::read(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && is_new => key::create(path),
             read => read,
         };
-        seal.map_err(|error| {
+        let mac = key.and_then(|key| Hmac::new_from_slice(&key).map_err(io::Error::other));
+        mac.map(|mac| Self(mac, path.into())).map_err(|error| {
             let path = path.display();
             StoreError::Damaged(format!(
                 "the journal's key, {path}, cannot be read: {error}; {remedy}"
@@ -68,33 +68,8 @@ impl Seal {
         })
     }
 
-    fn read(path: &Path) -> io::Result<Self> {
-        let text = fs::read_to_string(path)?;
-        let key: Digest = text.trim_start_matches('\u{feff}').trim().parse().map_err(|_| {
-            io::Error::new(io::ErrorKind::InvalidData, "a key is 64 hexadecimal digits")
-        })?;
-        Hmac::new_from_slice(&key.0).map(|mac| Self(mac, path.into())).map_err(io::Error::other)
-    }
-
     pub(crate) fn key_path(&self) -> &Path {
         &self.1
-    }
-
-    /// Makes a key that only its owner can read, unless another process just has.
-    pub(crate) fn create(path: &Path) -> io::Result<Self> {
-        let folder = path.parent().unwrap_or(Path::new("."));
-        fs::create_dir_all(folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        writeln!(file, "{}", Digest(rand::random()))?;
-        file.as_file().sync_all()?;
-        match file.persist_noclobber(path) {
-            Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => {
-                return Err(lost.error);
-            }
-            _ if cfg!(unix) => fs::File::open(folder)?.sync_all()?,
-            _ => {}
-        }
-        Self::read(path)
     }
 
     fn mac(&self, sealed: Sealed) -> Hmac<Sha256> {
@@ -111,7 +86,7 @@ impl Seal {
                 field(&version.to_be_bytes());
                 field(text.as_bytes());
             }
-            Sealed::Tip { run, version } => {
+            Sealed::RunVersion { run, version } => {
                 field(b"tip");
                 field(run.as_bytes());
                 field(&version.to_be_bytes());

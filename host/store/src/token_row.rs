@@ -9,25 +9,77 @@ use purser_ports::TokenChange;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::rollback::TokenEnd;
+use crate::rollback::RevocationState;
+use crate::rows::Columns;
 use crate::seal::{Seal, Sealed};
 
 /// The columns in the order of [`TokenRow`]'s fields. They are named, so that a column which a newer
 /// replica adds does not break this one's statements.
-pub(crate) const COLUMNS: &str = r#"digest, id, tenant, "user", audience, scopes, parent, allowances,
+const COLUMNS: &str = r#"digest, id, tenant, "user", audience, scopes, parent, allowances,
     groups, issued_at, expires_at, revoked_at, last_used_at, replaced, seal"#;
+
+/// A value that either database can bind to a statement.
+pub(crate) trait Parameter:
+    rusqlite::ToSql + tokio_postgres::types::ToSql + Send + Sync
+{
+}
+
+impl<T: rusqlite::ToSql + tokio_postgres::types::ToSql + Send + Sync> Parameter for T {}
+
+/// A statement that both databases accept, and its parameters.
+pub(crate) type Statement = (String, Vec<Box<dyn Parameter>>);
+
+#[derive(Clone, Copy)]
+pub(crate) enum TokenFilter<'a> {
+    Digest(Digest),
+    Id(&'a TokenId),
+    /// Every token, the oldest first.
+    All,
+}
+
+impl TokenFilter<'_> {
+    pub(crate) fn statement(self) -> Statement {
+        match self {
+            Self::Digest(digest) => {
+                (select("WHERE digest = $1"), vec![Box::new(digest.0.to_vec())])
+            }
+            Self::Id(id) => (select("WHERE id = $1"), vec![Box::new(id.to_string())]),
+            Self::All => (select("ORDER BY issued_at, id"), Vec::new()),
+        }
+    }
+
+    /// Keeps the rows that really match, because whoever can write the database can also change how it compares.
+    pub(crate) fn retain(self, mut rows: Vec<TokenRow>) -> Vec<TokenRow> {
+        rows.retain(|row| match self {
+            Self::Digest(digest) => row.digest == digest.0,
+            Self::Id(id) => row.id == id.as_str(),
+            Self::All => true,
+        });
+        rows
+    }
+}
+
+/// Returns a statement whose rows [`TokenRow::read`] reads.
+pub(crate) fn select(clause: &str) -> String {
+    format!("SELECT {COLUMNS} FROM tokens {clause}")
+}
+
+/// Returns the tokens of those rows that are genuine.
+pub(crate) fn tokens(seal: &Seal, rows: &[TokenRow]) -> Vec<Token> {
+    rows.iter().filter_map(|row| row.token(seal)).collect()
+}
 
 pub(crate) struct TokenRow {
     pub(crate) digest: Vec<u8>,
-    pub(crate) id: String,
-    pub(crate) tenant: String,
-    pub(crate) user: String,
-    pub(crate) audience: String,
-    pub(crate) scopes: Option<String>,
-    pub(crate) parent: Option<String>,
-    pub(crate) allowances: Option<String>,
-    pub(crate) groups: Option<String>,
-    pub(crate) issued_at: i64,
+    id: String,
+    tenant: String,
+    user: String,
+    audience: String,
+    scopes: Option<String>,
+    parent: Option<String>,
+    allowances: Option<String>,
+    groups: Option<String>,
+    issued_at: i64,
     pub(crate) expires_at: Option<i64>,
     pub(crate) revoked_at: Option<i64>,
     pub(crate) last_used_at: Option<i64>,
@@ -55,6 +107,54 @@ impl TokenRow {
             seal: Vec::new(),
         };
         row.sealed(seal)
+    }
+
+    /// A value of the wrong type reads as a default, and the seal is checked against what was read.
+    pub(crate) fn read(row: &impl Columns) -> Self {
+        Self {
+            digest: row.value(0).unwrap_or_default(),
+            id: row.value(1).unwrap_or_default(),
+            tenant: row.value(2).unwrap_or_default(),
+            user: row.value(3).unwrap_or_default(),
+            audience: row.value(4).unwrap_or_default(),
+            scopes: row.value(5).unwrap_or_default(),
+            parent: row.value(6).unwrap_or_default(),
+            allowances: row.value(7).unwrap_or_default(),
+            groups: row.value(8).unwrap_or_default(),
+            issued_at: row.value(9).unwrap_or_default(),
+            expires_at: row.value(10).unwrap_or_default(),
+            revoked_at: row.value(11).unwrap_or_default(),
+            last_used_at: row.value(12).unwrap_or_default(),
+            is_replaced: row.value(13).unwrap_or_default(),
+            seal: row.value(14).unwrap_or_default(),
+        }
+    }
+
+    /// Returns the statement that stores the row, unless one with its digest is there.
+    pub(crate) fn insert(self) -> Statement {
+        let sql = format!(
+            "INSERT INTO tokens ({COLUMNS})
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
+             ON CONFLICT (digest) DO NOTHING"
+        );
+        let values: Vec<Box<dyn Parameter>> = vec![
+            Box::new(self.digest),
+            Box::new(self.id),
+            Box::new(self.tenant),
+            Box::new(self.user),
+            Box::new(self.audience),
+            Box::new(self.scopes),
+            Box::new(self.parent),
+            Box::new(self.allowances),
+            Box::new(self.groups),
+            Box::new(self.issued_at),
+            Box::new(self.expires_at),
+            Box::new(self.revoked_at),
+            Box::new(self.last_used_at),
+            Box::new(self.is_replaced),
+            Box::new(self.seal),
+        ];
+        (sql, values)
     }
 
     /// Stored seals depend on this text, so a change to it needs a migration.
@@ -113,14 +213,14 @@ impl TokenRow {
     }
 
     /// Returns `None` if the row is not genuine, so that a forged row never reaches the home's list.
-    pub(crate) fn end(&self, seal: &Seal) -> Option<(Digest, TokenEnd)> {
+    pub(crate) fn end(&self, seal: &Seal) -> Option<(Digest, RevocationState)> {
         let Token { id, revoked_at, expires_at, is_replaced, .. } = self.token(seal)?;
         let digest = Digest(self.digest.as_slice().try_into().ok()?);
-        Some((digest, TokenEnd { id, revoked_at, expires_at, is_replaced }))
+        Some((digest, RevocationState { id, revoked_at, expires_at, is_replaced }))
     }
 
     /// Returns `None` if the row is not genuine.
-    pub(crate) fn token(&self, seal: &Seal) -> Option<Token> {
+    fn token(&self, seal: &Seal) -> Option<Token> {
         if !self.is_genuine(seal) {
             return None;
         }

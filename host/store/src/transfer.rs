@@ -7,33 +7,23 @@ use std::pin::pin;
 use purser_core::Digest;
 use purser_ports::StoreError;
 use rusqlite::types::{Value, ValueRef};
-use rusqlite::{Connection, OptionalExtension, params_from_iter};
+use rusqlite::{Connection, params_from_iter};
 use tokio_postgres::binary_copy::BinaryCopyInWriter;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Column, Row};
 
 use crate::PostgresStore;
-use crate::postgres::pool::{Columns, Lent, query, unavailable};
-use crate::postgres::schema::{lock_head, origin};
-use crate::sqlite::{Failure, schema};
+use crate::integrity::SELECT_HEAD;
+use crate::postgres::error::unavailable;
+use crate::postgres::pool::{PooledConnection, lock_head, query};
+use crate::postgres::schema::origin;
+use crate::rows::Columns;
+use crate::sqlite::error::SqliteError;
+use crate::sqlite::read_only::{self, TABLES};
+use crate::sqlite::schema;
 
-/// Besides the head, which is there from the start.
-const TABLES: [&str; 9] = [
-    "journal",
-    "journal_gaps",
-    "runs",
-    "run_writes",
-    "keys",
-    "shares",
-    "outbox",
-    "tokens",
-    "tallies",
-];
-pub(crate) const MOVED: &str =
-    "the journal has moved to PostgreSQL, or is being moved; see `purser database move`";
-
-fn local(error: rusqlite::Error) -> StoreError {
-    Failure::from(error).into()
+fn from_sqlite(error: rusqlite::Error) -> StoreError {
+    SqliteError::from(error).into()
 }
 
 /// Whether a SQLite journal holds anything.
@@ -42,61 +32,17 @@ pub fn is_in_use(journal: &Path) -> Result<bool, StoreError> {
         return Ok(false);
     }
     let any = "SELECT last > 0 OR EXISTS (SELECT 1 FROM tokens) OR EXISTS (SELECT 1 FROM keys) FROM journal_head";
-    schema::connect(journal).and_then(|it| it.query_row(any, [], |row| row.get(0))).map_err(local)
-}
-
-/// A script that makes every write fail, in any process and for good, or undoes that.
-fn fence(is_up: bool) -> String {
-    let mut script = String::new();
-    for table in TABLES.into_iter().chain(["journal_head"]) {
-        for verb in ["INSERT", "UPDATE", "DELETE"] {
-            script += &if is_up {
-                format!(
-                    "CREATE TRIGGER IF NOT EXISTS moved_{table}_{verb} BEFORE {verb} ON {table} BEGIN SELECT raise(ABORT, '{MOVED}'); END;"
-                )
-            } else {
-                format!("DROP TRIGGER IF EXISTS moved_{table}_{verb};")
-            };
-        }
-    }
-    script
+    schema::connect(journal)
+        .and_then(|it| it.query_row(any, [], |row| row.get(0)))
+        .map_err(from_sqlite)
 }
 
 /// Makes a journal whose move was begun writable again. The move may have been committed, so this is for a
 /// restored copy, whose writes are paused.
 pub fn unfence(journal: &Path) -> Result<(), StoreError> {
-    let script = format!("BEGIN IMMEDIATE; {} DROP TABLE IF EXISTS moved; COMMIT", fence(false));
-    schema::connect(journal).and_then(|it| it.execute_batch(&script)).map_err(local)
-}
-
-/// Runs a migration's data changes, which the fence of an interrupted move would refuse. The caller
-/// holds a write transaction, so no other process sees the journal without its fence.
-pub(crate) fn without_fence(
-    journal: &Connection,
-    change: impl FnOnce() -> Result<(), Failure>,
-) -> Result<(), Failure> {
-    if begun(journal)?.is_none() {
-        return change();
-    }
-    journal.execute_batch(&fence(false))?;
-    change()?;
-    Ok(journal.execute_batch(&fence(true))?)
-}
-
-/// The id of the move that has been begun, and of the database that it is to.
-fn begun(journal: &Connection) -> rusqlite::Result<Option<(String, String)>> {
-    if !journal.table_exists(None::<&str>, "moved")? {
-        return Ok(None);
-    }
-    journal.query_row("SELECT id, target FROM moved", [], |row| row.try_into()).optional()
-}
-
-/// Fails if a move has been begun.
-pub(crate) fn require_unfenced(journal: &Connection) -> Result<(), Failure> {
-    match begun(journal)? {
-        Some(_) => Err(StoreError::Damaged(MOVED.into()).into()),
-        None => Ok(()),
-    }
+    let script =
+        format!("BEGIN IMMEDIATE; {} DROP TABLE IF EXISTS moved; COMMIT", read_only::script(false));
+    schema::connect(journal).and_then(|it| it.execute_batch(&script)).map_err(from_sqlite)
 }
 
 fn occupied() -> StoreError {
@@ -105,9 +51,12 @@ fn occupied() -> StoreError {
 
 /// Fails unless the journal may go to this database. It gives the database's id.
 pub async fn require_target(journal: &Path, store: &PostgresStore) -> Result<String, StoreError> {
-    let begun = schema::connect(journal).and_then(|it| begun(&it)).map_err(local)?;
-    let mut lent = store.pool.lend().await?;
-    let rows = lent.rows(&query!("SELECT value FROM agreements WHERE name = 'database'")).await?;
+    let begun = schema::connect(journal)
+        .and_then(|it| read_only::started_move(&it))
+        .map_err(from_sqlite)?;
+    let mut connection = store.pool.acquire().await?;
+    let rows =
+        connection.rows(&query!("SELECT value FROM agreements WHERE name = 'database'")).await?;
     let target: String = rows.first().ok_or_else(occupied)?.value(0)?;
     if begun.as_ref().is_some_and(|(_, begun_to)| *begun_to != target) {
         return Err(StoreError::Damaged(
@@ -115,7 +64,7 @@ pub async fn require_target(journal: &Path, store: &PostgresStore) -> Result<Str
              make a new home with `purser backup` and `purser restore`".into(),
         ));
     }
-    match origin(&mut lent).await? {
+    match origin(&mut connection).await? {
         Some(origin) if begun.is_none_or(|(id, _)| id != origin) => Err(occupied()),
         _ => Ok(target),
     }
@@ -123,54 +72,60 @@ pub async fn require_target(journal: &Path, store: &PostgresStore) -> Result<Str
 
 /// Fills an empty database from a SQLite journal that is of this version, in one transaction.
 ///
-/// The journal is fenced first, so at no moment can both be written. After any interruption, doing it
+/// The journal is made read-only first, so at no moment can both be written. After any interruption, doing it
 /// again finishes it.
 pub async fn to_postgres(path: &Path, store: &PostgresStore) -> Result<(), StoreError> {
     let target = require_target(path, store).await?;
-    let (journal, mut lent) = (schema::connect(path).map_err(local)?, store.pool.lend().await?);
-    let fenced = || {
+    let (journal, mut connection) =
+        (schema::connect(path).map_err(from_sqlite)?, store.pool.acquire().await?);
+    let make_read_only = || {
         journal.execute_batch("BEGIN IMMEDIATE")?;
-        let was_fenced = begun(&journal)?.is_some();
+        let was_read_only = read_only::started_move(&journal)?.is_some();
         let note =
             "CREATE TABLE IF NOT EXISTS moved AS SELECT hex(randomblob(16)) AS id, ? AS target";
         journal.execute(note, [&target])?;
-        journal.execute_batch(&format!("{} COMMIT", fence(true)))?;
+        journal.execute_batch(&format!("{} COMMIT", read_only::script(true)))?;
         let id: String =
             journal
                 .query_row("SELECT id FROM moved WHERE target = ?", [&target], |row| row.get(0))?;
-        Ok((was_fenced, id))
+        Ok((was_read_only, id))
     };
-    let (was_fenced, id) = fenced().map_err(local)?;
-    if let Err(error) = fill(&journal, &mut lent, &id).await {
+    let (was_read_only, id) = make_read_only().map_err(from_sqlite)?;
+    if let Err(error) = fill(&journal, &mut connection, &id).await {
         // An earlier try may have been committed, and this one has not found out.
-        if !was_fenced {
+        if !was_read_only {
             unfence(path)?;
         }
         return Err(error);
     }
-    lent.commit(&[]).await?;
+    connection.commit(&[]).await?;
     // So that the file is whole by itself, wherever it is put.
-    journal.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").map_err(local)
+    journal.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").map_err(from_sqlite)
 }
 
-async fn fill(journal: &Connection, lent: &mut Lent, id: &str) -> Result<(), StoreError> {
-    lent.begin_long("BEGIN").await?;
+async fn fill(
+    journal: &Connection,
+    connection: &mut PooledConnection,
+    id: &str,
+) -> Result<(), StoreError> {
+    connection.begin_long("BEGIN").await?;
     let is_begun =
-        lent.rows(&lock_head()).await?.iter().any(|head| head.value(0).ok() != Some(0_i64));
-    if let Some(origin) = origin(lent).await? {
+        connection.rows(&lock_head()).await?.iter().any(|head| head.value(0).ok() != Some(0_i64));
+    if let Some(origin) = origin(connection).await? {
         return if origin == id { Ok(()) } else { Err(occupied()) };
     }
     for table in TABLES {
-        if is_begun || !lent.rows(&query!(format!("SELECT FROM {table} LIMIT 1"))).await?.is_empty()
+        if is_begun
+            || !connection.rows(&query!(format!("SELECT FROM {table} LIMIT 1"))).await?.is_empty()
         {
             return Err(occupied());
         }
-        copy_in(journal, lent, table).await?;
+        copy_in(journal, connection, table).await?;
     }
-    let head = journal.query_row("SELECT last, seal FROM journal_head", [], |row| row.try_into());
-    let (last, seal): (i64, Vec<u8>) = head.map_err(local)?;
-    lent.rows(&query!("UPDATE journal_head SET last = $1, seal = $2", last, seal)).await?;
-    lent.rows(&query!("INSERT INTO agreements VALUES ('origin', $1)", id.to_owned())).await?;
+    let head = journal.query_row(SELECT_HEAD, [], |row| row.try_into());
+    let (last, seal): (i64, Vec<u8>) = head.map_err(from_sqlite)?;
+    connection.rows(&query!("UPDATE journal_head SET last = $1, seal = $2", last, seal)).await?;
+    connection.rows(&query!("INSERT INTO agreements VALUES ('origin', $1)", id.to_owned())).await?;
     Ok(())
 }
 
@@ -178,11 +133,18 @@ fn names(columns: &[Column]) -> String {
     Vec::from_iter(columns.iter().map(|it| format!("\"{}\"", it.name()))).join(", ")
 }
 
-async fn copy_in(journal: &Connection, lent: &Lent, table: &str) -> Result<(), StoreError> {
-    let shape =
-        lent.client().prepare(&format!("SELECT * FROM {table}")).await.map_err(unavailable)?;
+async fn copy_in(
+    journal: &Connection,
+    connection: &PooledConnection,
+    table: &str,
+) -> Result<(), StoreError> {
+    let shape = connection
+        .client()
+        .prepare(&format!("SELECT * FROM {table}"))
+        .await
+        .map_err(unavailable)?;
     let types = Vec::from_iter(shape.columns().iter().map(|it| it.type_().clone()));
-    let sink = lent
+    let sink = connection
         .client()
         .copy_in(&format!("COPY {table} FROM STDIN BINARY"))
         .await
@@ -190,9 +152,9 @@ async fn copy_in(journal: &Connection, lent: &Lent, table: &str) -> Result<(), S
     let mut writer = pin!(BinaryCopyInWriter::new(sink, &types));
     let mut select = journal
         .prepare(&format!("SELECT {} FROM {table}", names(shape.columns())))
-        .map_err(local)?;
-    let mut rows = select.query([]).map_err(local)?;
-    while let Some(row) = rows.next().map_err(local)? {
+        .map_err(from_sqlite)?;
+    let mut rows = select.query([]).map_err(from_sqlite)?;
+    while let Some(row) = rows.next().map_err(from_sqlite)? {
         let values = types.iter().enumerate().map(|(column, kind)| {
             Ok::<Box<dyn ToSql + Sync>, _>(match (kind, row.get_ref(column)?) {
                 (&Type::BYTEA, ValueRef::Text(bytes)) => Box::new(bytes.to_vec()),
@@ -202,7 +164,7 @@ async fn copy_in(journal: &Connection, lent: &Lent, table: &str) -> Result<(), S
                 _ => Box::new(row.get::<_, Option<String>>(column)?),
             })
         });
-        let values = values.collect::<Result<Vec<_>, _>>().map_err(local)?;
+        let values = values.collect::<Result<Vec<_>, _>>().map_err(from_sqlite)?;
         writer
             .as_mut()
             .write(&Vec::from_iter(values.iter().map(Box::as_ref)))
@@ -211,7 +173,11 @@ async fn copy_in(journal: &Connection, lent: &Lent, table: &str) -> Result<(), S
     }
     // Statistics that call a table tiny make for plans that are ruinous once it has grown.
     if writer.finish().await.map_err(unavailable)? >= 1_000 {
-        lent.client().batch_execute(&format!("ANALYZE {table}")).await.map_err(unavailable)?;
+        connection
+            .client()
+            .batch_execute(&format!("ANALYZE {table}"))
+            .await
+            .map_err(unavailable)?;
     }
     Ok(())
 }
@@ -223,37 +189,38 @@ pub async fn to_sqlite<T>(
     file: &Path,
     at_that_moment: impl FnOnce() -> T,
 ) -> Result<(Vec<Digest>, T), StoreError> {
-    let (mut journal, mut lent) = (schema::connect(file).map_err(local)?, store.pool.lend().await?);
+    let (mut journal, mut connection) =
+        (schema::connect(file).map_err(from_sqlite)?, store.pool.acquire().await?);
     schema::migrate(&mut journal, &store.seal)?;
-    journal.execute_batch("BEGIN; DELETE FROM journal_head").map_err(local)?;
-    lent.begin_long("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
+    journal.execute_batch("BEGIN; DELETE FROM journal_head").map_err(from_sqlite)?;
+    connection.begin_long("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
     // The first query takes the snapshot. Leaving the savepoint releases the lock, and keeps the snapshot.
     let hold = "SAVEPOINT held; SET LOCAL lock_timeout = '10s';
         SET LOCAL idle_in_transaction_session_timeout = '3s';
         LOCK TABLE journal_head IN EXCLUSIVE MODE; SELECT FROM journal_head";
-    lent.client().batch_execute(hold).await.map_err(unavailable)?;
+    connection.client().batch_execute(hold).await.map_err(unavailable)?;
     let value = at_that_moment();
-    lent.client().batch_execute("ROLLBACK TO held").await.map_err(unavailable)?;
+    connection.client().batch_execute("ROLLBACK TO held").await.map_err(unavailable)?;
     for (table, columns) in
         TABLES.map(|it| (it, "*")).into_iter().chain([("journal_head", "last, seal")])
     {
         let declare =
             format!("DECLARE all_{table} NO SCROLL CURSOR FOR SELECT {columns} FROM {table}");
-        lent.client().batch_execute(&declare).await.map_err(unavailable)?;
+        connection.client().batch_execute(&declare).await.map_err(unavailable)?;
         loop {
-            let rows = lent.rows(&query!(format!("FETCH 500 FROM all_{table}"))).await?;
+            let rows = connection.rows(&query!(format!("FETCH 500 FROM all_{table}"))).await?;
             let Some(columns) = rows.first().map(Row::columns) else { break };
             let places = vec!["?"; columns.len()].join(", ");
             let insert = format!("INSERT INTO {table} ({}) VALUES ({places})", names(columns));
-            let mut insert = journal.prepare_cached(&insert).map_err(local)?;
+            let mut insert = journal.prepare_cached(&insert).map_err(from_sqlite)?;
             for row in &rows {
-                insert.execute(params_from_iter(values(row)?)).map_err(local)?;
+                insert.execute(params_from_iter(values(row)?)).map_err(from_sqlite)?;
             }
         }
     }
-    let digests = lent.rows(&query!("SELECT encode(digest, 'hex') FROM components")).await?;
-    lent.commit(&[]).await?;
-    journal.execute_batch("COMMIT").map_err(local)?;
+    let digests = connection.rows(&query!("SELECT encode(digest, 'hex') FROM components")).await?;
+    connection.commit(&[]).await?;
+    journal.execute_batch("COMMIT").map_err(from_sqlite)?;
     let digests = digests.iter().map(|row| row.parsed(0)).collect::<Result<_, _>>()?;
     Ok((digests, value))
 }
@@ -262,7 +229,7 @@ fn values(row: &Row) -> Result<Vec<Value>, StoreError> {
     let values = row.columns().iter().enumerate().map(|(index, column)| {
         Ok(match *column.type_() {
             Type::BYTEA if column.name() == "capability" => {
-                String::from_utf8_lossy(row.value(index)?).into_owned().into()
+                String::from_utf8_lossy(&row.value::<Vec<u8>>(index)?).into_owned().into()
             }
             Type::BYTEA => row.value::<Option<Vec<u8>>>(index)?.into(),
             Type::INT8 => row.value::<Option<i64>>(index)?.into(),

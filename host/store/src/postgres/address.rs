@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::pem::{self, PemObject};
 use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::BuilderVerifierExt;
 use tokio_postgres::Config;
@@ -14,7 +14,26 @@ use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use url::form_urlencoded;
 
-use super::verifier::AnyName;
+use super::error::describe;
+use super::verifier::AnyHostName;
+
+#[derive(Debug, thiserror::Error)]
+pub enum AddressError {
+    #[error("write it as postgres://USER:PASSWORD@HOST/DATABASE")]
+    Scheme,
+    #[error("{}", describe(.0))]
+    Syntax(tokio_postgres::Error),
+    #[error("it names no host")]
+    NoHost,
+    #[error("sslmode must be verify-full, verify-ca, require, prefer, allow or disable")]
+    SslMode,
+    #[error("sslrootcert, {}, cannot be used: {cause}", file.display())]
+    UnreadableRoots { file: PathBuf, cause: pem::Error },
+    #[error("sslrootcert, {}, cannot be used: it holds no certificate in PEM", .0.display())]
+    NoRoots(PathBuf),
+    #[error(transparent)]
+    Tls(#[from] rustls::Error),
+}
 
 #[derive(Debug, Clone)]
 pub struct Address {
@@ -44,10 +63,10 @@ impl Address {
         password: Option<String>,
         folder: &Path,
         connections: NonZeroU16,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, AddressError> {
         let (base, query) = url.trim().split_once('?').unwrap_or((url.trim(), ""));
         if !base.starts_with("postgres://") && !base.starts_with("postgresql://") {
-            return Err("write it as postgres://USER:PASSWORD@HOST/DATABASE".into());
+            return Err(AddressError::Scheme);
         }
         // The driver knows neither of these as libpq does.
         let value = |name: &str| {
@@ -58,28 +77,24 @@ impl Address {
         let is_for_driver =
             |pair: &&str| !pair.starts_with("sslmode=") && !pair.starts_with("sslrootcert=");
         let rest = Vec::from_iter(query.split('&').filter(is_for_driver)).join("&");
-        let mut config: Config =
-            format!("{base}?{rest}").parse().map_err(|error| super::pool::describe(&error))?;
+        let mut config: Config = format!("{base}?{rest}").parse().map_err(AddressError::Syntax)?;
         if config.get_hosts().is_empty() {
-            return Err("it names no host".into());
+            return Err(AddressError::NoHost);
         }
         let roots = value("sslrootcert").filter(|it| it != "system").map(|it| folder.join(it));
-        let is_near = config.get_hosts().iter().all(is_local)
+        let is_on_this_machine = config.get_hosts().iter().all(is_local)
             && config.get_hostaddrs().iter().all(|it| it.is_loopback());
         let (mode, checks_name) = match value("sslmode").as_deref() {
             Some("disable") => (SslMode::Disable, true),
-            None | Some("allow") if is_near && roots.is_none() => (SslMode::Disable, true),
-            Some("prefer") if is_near => (SslMode::Prefer, false),
+            None | Some("allow") if is_on_this_machine && roots.is_none() => {
+                (SslMode::Disable, true)
+            }
+            Some("prefer") if is_on_this_machine => (SslMode::Prefer, false),
             // Anyone can get a certificate from a public authority, so there only the name proves anything.
             Some("verify-ca") => (SslMode::Require, roots.is_none()),
             // Across a network, falling back to plain text would be an eavesdropper's choice.
             None | Some("allow" | "prefer" | "require" | "verify-full") => (SslMode::Require, true),
-            Some(_) => {
-                return Err(
-                    "sslmode must be verify-full, verify-ca, require, prefer, allow or disable"
-                        .into(),
-                );
-            }
+            Some(_) => return Err(AddressError::SslMode),
         };
         config.ssl_mode(mode);
         if let Some(password) = password.filter(|_| config.get_password().is_none()) {
@@ -98,27 +113,24 @@ impl Address {
         Ok(Self { config, connections, roots, checks_name })
     }
 
-    pub(super) fn tls(&self) -> Result<MakeRustlsConnect, String> {
+    pub(super) fn tls(&self) -> Result<MakeRustlsConnect, AddressError> {
         // It is deprecated for lacking post-quantum key exchange.
         #[allow(deprecated)]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let algorithms = provider.signature_verification_algorithms;
-        let any_name = |roots| Arc::new(AnyName { roots, algorithms });
+        let any_name = |roots| Arc::new(AnyHostName { roots, algorithms });
         let builder =
-            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-        let (builder, mut roots) =
-            (builder.map_err(|error| error.to_string())?, RootCertStore::empty());
+            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+        let mut roots = RootCertStore::empty();
         let builder = match &self.roots {
             _ if self.config.get_ssl_mode() == SslMode::Disable => {
                 builder.with_root_certificates(roots)
             }
             Some(file) => {
-                let unusable =
-                    |why: String| format!("sslrootcert, {}, cannot be used: {why}", file.display());
-                let found =
-                    CertificateDer::pem_file_iter(file).map_err(|it| unusable(it.to_string()))?;
+                let found = CertificateDer::pem_file_iter(file)
+                    .map_err(|cause| AddressError::UnreadableRoots { file: file.clone(), cause })?;
                 if roots.add_parsable_certificates(found.flatten()).0 == 0 {
-                    return Err(unusable("it holds no certificate in PEM".into()));
+                    return Err(AddressError::NoRoots(file.clone()));
                 }
                 if self.checks_name {
                     builder.with_root_certificates(roots)
@@ -129,7 +141,7 @@ impl Address {
             None if !self.checks_name => {
                 builder.dangerous().with_custom_certificate_verifier(any_name(None))
             }
-            None => builder.with_platform_verifier().map_err(|error| error.to_string())?,
+            None => builder.with_platform_verifier()?,
         };
         Ok(MakeRustlsConnect::new(builder.with_no_client_auth()))
     }
@@ -139,7 +151,7 @@ impl Address {
 mod tests {
     use super::*;
 
-    fn parse(url: &str) -> Result<Config, String> {
+    fn parse(url: &str) -> Result<Config, AddressError> {
         Address::parse(url, Some("given".into()), Path::new("/"), NonZeroU16::MAX)
             .map(|it| it.config)
     }
@@ -172,7 +184,7 @@ mod tests {
             "postgres://u:s3cret@h:x/d",
             "postgres://u:s3cret@h/d?typo=1",
         ] {
-            assert!(!parse(url).unwrap_err().contains("s3cret"), "{url}");
+            assert!(!parse(url).unwrap_err().to_string().contains("s3cret"), "{url}");
         }
     }
 }

@@ -4,32 +4,34 @@ use purser_core::RunId;
 use purser_ports::StoreError;
 use tokio_postgres::Row;
 
-use super::pool::{Columns, Lent, Query, each, query, unavailable};
-use super::{audit, listings};
+use super::error::unavailable;
+use super::listings;
+use super::pool::{PooledConnection, Query, each, query};
 use crate::backfill::{CANDIDATES, Derived, derive};
-use crate::evidence::{self, RecordRow};
+use crate::integrity::{self, RecordRow};
+use crate::rows::Columns;
 use crate::seal::Seal;
 
-/// The columns that [`audit::record_row`] reads, and then the run's id.
+/// The columns that [`RecordRow::read`] reads, and then the run's id.
 const RECORDS: &str = "
     SELECT number, record, seal, (SELECT seal FROM runs WHERE id = run_id),
            (SELECT last FROM journal_gaps WHERE first <= number ORDER BY first DESC LIMIT 1) >= number, run_id
     FROM journal WHERE run_id = ANY($1) ORDER BY run_id, version";
 const RUN_ID_COLUMN: usize = 5;
 
-pub(super) async fn run(lent: &mut Lent, seal: &Seal) -> Result<(), StoreError> {
+pub(super) async fn run(connection: &mut PooledConnection, seal: &Seal) -> Result<(), StoreError> {
     let declare = format!("DECLARE backfill NO SCROLL CURSOR FOR {CANDIDATES}");
-    lent.client().batch_execute(&declare).await.map_err(unavailable)?;
+    connection.client().batch_execute(&declare).await.map_err(unavailable)?;
     loop {
-        let page = lent.rows(&query!("FETCH 100 FROM backfill")).await?;
+        let page = connection.rows(&query!("FETCH 100 FROM backfill")).await?;
         if page.is_empty() {
             return Ok(());
         }
         let ids: Vec<String> = page.iter().map(|row| row.value(0)).collect::<Result<_, _>>()?;
-        let records = lent.rows(&query!(RECORDS, ids)).await?;
+        let records = connection.rows(&query!(RECORDS, ids)).await?;
         let runs = derive_all(seal, &records)?;
         for update in updates(&runs) {
-            lent.rows(&update).await?;
+            connection.rows(&update).await?;
         }
     }
 }
@@ -42,8 +44,8 @@ fn derive_all(seal: &Seal, records: &[Row]) -> Result<Vec<Derived>, StoreError> 
     let mut runs = Vec::new();
     for rows in records.chunk_by(|a, b| run_id(a) == run_id(b)) {
         let Some(id) = rows.first().and_then(run_id) else { continue };
-        let rows: Result<Vec<RecordRow>, StoreError> = rows.iter().map(audit::record_row).collect();
-        let checked = rows.and_then(|rows| evidence::records(seal, &id, rows));
+        let rows: Result<Vec<RecordRow>, StoreError> = rows.iter().map(RecordRow::read).collect();
+        let checked = rows.and_then(|rows| integrity::records(seal, &id, rows));
         runs.extend(derive(id, checked)?);
     }
     Ok(runs)

@@ -8,18 +8,19 @@ use purser_ports::{Cluster, Replica, StoreError};
 use serde_json::json;
 use tokio_postgres::Row;
 
-use super::pool::{Columns, Query, damaged, query};
+use super::pool::{Query, get, query};
 use super::{PostgresStore, components};
+use crate::rows::{Columns, damaged};
 
 /// After this, any replica looks at the run again, in case the owner has changed.
 const HANDOVER_MILLIS: i64 = 10_000;
 
 impl PostgresStore {
-    /// For a statement that moves megabytes.
-    async fn bulky(&self, query: Query) -> Result<Vec<Row>, StoreError> {
-        let mut lent = self.pool.lend().await?;
-        lent.allow(std::time::Duration::from_mins(1));
-        lent.rows(&query).await
+    /// Runs a statement that moves megabytes, with a longer time limit.
+    async fn large_query(&self, query: Query) -> Result<Vec<Row>, StoreError> {
+        let mut connection = self.pool.acquire().await?;
+        connection.allow(std::time::Duration::from_mins(1));
+        connection.rows(&query).await
     }
 }
 
@@ -107,7 +108,7 @@ impl Cluster for PostgresStore {
             .await?
             .is_empty()
         {
-            self.bulky(query!(
+            self.large_query(query!(
                 "INSERT INTO components VALUES ($1, $2) ON CONFLICT DO NOTHING",
                 digest,
                 bytes.to_vec()
@@ -129,14 +130,17 @@ impl Cluster for PostgresStore {
     async fn remove_components(&self, digests: Vec<Digest>) -> Result<(), StoreError> {
         let digests: Vec<Vec<u8>> = digests.iter().map(|digest| digest.0.to_vec()).collect();
         let delete = query!("DELETE FROM components WHERE digest = ANY($1::bytea[])", digests);
-        self.bulky(delete).await.map(drop)
+        self.large_query(delete).await.map(drop)
     }
 
     async fn component(&self, digest: Digest) -> Result<Option<Arc<[u8]>>, StoreError> {
         let rows = self
-            .bulky(query!("SELECT bytes FROM components WHERE digest = $1", digest.0.to_vec()))
+            .large_query(query!(
+                "SELECT bytes FROM components WHERE digest = $1",
+                digest.0.to_vec()
+            ))
             .await?;
-        let bytes = rows.first().map(|row| row.value::<&[u8]>(0)).transpose()?;
+        let bytes = rows.first().map(|row| get::<&[u8]>(row, 0)).transpose()?;
         Ok(bytes.filter(|it| Digest::of_bytes(it) == digest).map(Arc::from))
     }
 
@@ -162,7 +166,7 @@ impl Cluster for PostgresStore {
             "SELECT id, name, parts FROM replicas WHERE seen_at > now_ms() - 10000 ORDER BY name"
         );
         let replica = |row: &Row| {
-            let parts = serde_json::from_str(row.value(2)?).map_err(damaged)?;
+            let parts = serde_json::from_str(row.text(2)?).map_err(damaged)?;
             Ok(Replica { id: row.parsed(0)?, name: row.value(1)?, parts })
         };
         self.pool.read(select, replica).await

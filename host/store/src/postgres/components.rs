@@ -6,8 +6,7 @@ use std::time::Duration;
 use purser_core::Digest;
 use purser_ports::StoreError;
 
-use super::bound;
-use super::pool::{Pool, each, query};
+use super::pool::{Pool, bigint, each, query};
 
 /// The rows are locked in order, so that two replicas cannot deadlock.
 pub(super) async fn note_use(pool: &Pool, digests: &[Digest]) -> Result<(), StoreError> {
@@ -36,7 +35,7 @@ pub(super) async fn remove_unused(pool: &Pool, unused_for: Duration) -> Result<(
              RETURNING name
          )
          DELETE FROM components WHERE 'component ' || encode(digest, 'hex') IN (SELECT name FROM unused)",
-        bound(unused_for.as_millis())
+        bigint(unused_for.as_millis())
     );
     pool.rows(remove).await.map(drop)
 }

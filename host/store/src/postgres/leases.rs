@@ -8,10 +8,9 @@ use std::time::Duration;
 use purser_core::run::Topic;
 use purser_core::{RunId, Timestamp, WorkerId};
 use purser_ports::{DueFilter, DueRun, LEASE, OutboxEntry, Progress, StoreError, clock};
-use tokio_postgres::Row;
 
-use super::bound;
-use super::pool::{Columns, Pool, damaged, each, query};
+use super::pool::{Pool, bigint, each, query};
+use crate::rows;
 
 /// As a condition, which is always true.
 const UNFLUSHED: &str = "(SELECT set_config('synchronous_commit', 'off', true)) = 'off'";
@@ -35,17 +34,13 @@ pub(super) async fn take(
              RETURNING id, tenant, capability"
         ),
         worker.to_string(),
-        bound(LEASE.as_millis()),
+        bigint(LEASE.as_millis()),
         clock::now().millis(),
-        bound(limit),
+        bigint(limit),
         only.as_ref().map(RunId::to_string),
         each(except, String::into_bytes),
     );
-    let due = |row: &Row| {
-        let capability = String::from_utf8(row.value(2)?).map_err(damaged)?;
-        Ok(DueRun { id: row.parsed(0)?, tenant: row.parsed(1)?, capability })
-    };
-    pool.read(update, due).await
+    pool.read(update, rows::due_run).await
 }
 
 pub(super) async fn progress(pool: &Pool, run: &RunId) -> Result<Option<Progress>, StoreError> {
@@ -55,8 +50,7 @@ pub(super) async fn progress(pool: &Pool, run: &RunId) -> Result<Option<Progress
         run.to_string(),
         clock::now().millis(),
     );
-    let progress = |row: &Row| Ok(Progress { version: row.number(0)?, is_due: row.value(1)? });
-    Ok(pool.read(select, progress).await?.pop())
+    Ok(pool.read(select, rows::progress).await?.pop())
 }
 
 /// A row that is skipped is being committed, and has three more chances.
@@ -71,7 +65,7 @@ pub(super) async fn renew(
                  SELECT id FROM runs WHERE id = ANY($3) AND worker = $1 FOR UPDATE SKIP LOCKED))"
         ),
         worker.to_string(),
-        bound(LEASE.as_millis()),
+        bigint(LEASE.as_millis()),
         each(runs, RunId::to_string),
     );
     pool.rows(update).await.map(drop)
@@ -88,13 +82,10 @@ pub(super) async fn lease_outbox_entries(
                  SELECT topic FROM outbox WHERE due_at <= (SELECT now_ms()) ORDER BY due_at LIMIT $1 FOR UPDATE SKIP LOCKED))
              RETURNING topic, run_id, attempts"
         ),
-        bound(limit),
-        bound(lease.as_millis()),
+        bigint(limit),
+        bigint(lease.as_millis()),
     );
-    let entry = |row: &Row| {
-        Ok(OutboxEntry { topic: row.parsed(0)?, run: row.parsed(1)?, attempt: row.number(2)? })
-    };
-    pool.read(update, entry).await
+    pool.read(update, rows::outbox_entry).await
 }
 
 pub(super) async fn release_outbox_entry(
@@ -105,7 +96,7 @@ pub(super) async fn release_outbox_entry(
     let topic = topic.id().to_owned();
     let change = match again_at {
         Some(at) => {
-            let wait = bound(at.since(clock::now()).as_millis());
+            let wait = bigint(at.since(clock::now()).as_millis());
             query!("UPDATE outbox SET due_at = now_ms() + $2 WHERE topic = $1", topic, wait)
         }
         None => query!("DELETE FROM outbox WHERE topic = $1", topic),

@@ -7,37 +7,21 @@ use purser_core::{RunId, TenantId, Timestamp};
 use purser_ports::{RunFilter, StoreError};
 use tokio_postgres::Row;
 
-use super::bound;
-use super::pool::{Columns, Pool, Query, damaged, each, query};
+use super::pool::{Pool, Query, bigint, each, get, query};
 use crate::listing::Index;
+use crate::rows::{self, SUMMARY, damaged};
 
-/// Selects runs, each with its writes as three parallel arrays. The arrays are null if it has none.
-const SUMMARIES: &str = r#"
-    SELECT id, status, tenant, "user", capability, started_at, finished_at, escalated, writes.*
-    FROM runs, LATERAL (
-        SELECT array_agg(step ORDER BY step) AS steps, array_agg(capability ORDER BY step) AS capabilities,
-               array_agg(status ORDER BY step) AS statuses
-        FROM run_writes WHERE run_id = id
-    ) AS writes"#;
+/// Gives each run its writes as three parallel arrays. The arrays are null if it has none.
+const WITH_WRITES: &str = "writes.* FROM runs, LATERAL (
+    SELECT array_agg(step ORDER BY step) AS steps, array_agg(capability ORDER BY step) AS capabilities,
+           array_agg(status ORDER BY step) AS statuses
+    FROM run_writes WHERE run_id = id
+) AS writes";
 
 fn summary(row: &Row) -> Result<Summary, StoreError> {
-    Ok(Summary {
-        run_id: row.parsed(0)?,
-        status: row.parsed(1)?,
-        tenant: row.parsed(2)?,
-        user: row.parsed(3)?,
-        capability: String::from_utf8(row.value(4)?).map_err(damaged)?,
-        started_at: Timestamp::from_millis(row.value(5)?),
-        finished_at: row.instant(6)?,
-        writes: listed_writes(row)?,
-        escalated: row.value(7)?,
-    })
-}
-
-fn listed_writes(row: &Row) -> Result<Vec<ListedWrite>, StoreError> {
-    let steps = row.value::<Option<Vec<i64>>>(8)?.unwrap_or_default();
-    let capabilities = row.value::<Option<Vec<Vec<u8>>>>(9)?.unwrap_or_default();
-    let statuses = row.value::<Option<Vec<String>>>(10)?.unwrap_or_default();
+    let steps = get::<Option<Vec<i64>>>(row, 8)?.unwrap_or_default();
+    let capabilities = get::<Option<Vec<Vec<u8>>>>(row, 9)?.unwrap_or_default();
+    let statuses = get::<Option<Vec<String>>>(row, 10)?.unwrap_or_default();
     let mut writes = Vec::new();
     for ((step, capability), status) in steps.into_iter().zip(capabilities).zip(statuses) {
         writes.push(ListedWrite {
@@ -46,7 +30,7 @@ fn listed_writes(row: &Row) -> Result<Vec<ListedWrite>, StoreError> {
             status: status.parse::<Status>().map_err(damaged)?,
         });
     }
-    Ok(writes)
+    Ok(Summary { writes, ..rows::summary(row)? })
 }
 
 /// The statement that stores those of these writes that are not stored yet.
@@ -55,7 +39,7 @@ pub(super) fn add_writes(writes: &[(&Summary, &ListedWrite)]) -> Query {
         "INSERT INTO run_writes SELECT * FROM unnest($1::text[], $2::bigint[], $3::text[], $4::bytea[], $5::text[])
          ON CONFLICT DO NOTHING",
         each(writes, |(run, _)| run.run_id.to_string()),
-        each(writes, |(_, write)| bound(write.step)),
+        each(writes, |(_, write)| bigint(write.step)),
         each(writes, |(run, _)| run.tenant.to_string()),
         each(writes, |(_, write)| write.capability.clone().into_bytes()),
         each(writes, |(_, write)| write.status.as_str()),
@@ -92,7 +76,9 @@ fn statement(filter: &RunFilter) -> String {
              ORDER BY id DESC LIMIT $3"
         )
     };
-    format!("{SUMMARIES} WHERE id = ANY(ARRAY({page})) ORDER BY id DESC LIMIT $3")
+    format!(
+        "SELECT {SUMMARY}, {WITH_WRITES} WHERE id = ANY(ARRAY({page})) ORDER BY id DESC LIMIT $3"
+    )
 }
 
 pub(super) async fn list(pool: &Pool, filter: RunFilter) -> Result<Vec<Summary>, StoreError> {
@@ -102,7 +88,7 @@ pub(super) async fn list(pool: &Pool, filter: RunFilter) -> Result<Vec<Summary>,
         statement,
         tenant.to_string(),
         asked.before.map_or("~".into(), |it| it.to_string()),
-        bound(asked.limit),
+        bigint(asked.limit),
         asked.user.map(|it| it.to_string()),
         asked.capability.map(String::into_bytes),
     );
@@ -115,8 +101,11 @@ pub(super) async fn all(
     limit: usize,
 ) -> Result<Vec<Summary>, StoreError> {
     let after = after.map(|it| it.to_string()).unwrap_or_default();
-    let select =
-        query!(format!("{SUMMARIES} WHERE id > $1 ORDER BY id LIMIT $2"), after, bound(limit));
+    let select = query!(
+        format!("SELECT {SUMMARY}, {WITH_WRITES} WHERE id > $1 ORDER BY id LIMIT $2"),
+        after,
+        bigint(limit)
+    );
     pool.read(select, summary).await
 }
 
@@ -129,7 +118,7 @@ pub(super) async fn unfinished(
          GROUP BY 1, 2 ORDER BY 1, 2",
         tenant.map(|it| it.to_string())
     );
-    pool.read(select, |row| Ok((row.parsed(0)?, row.parsed(1)?, row.number(2)?))).await
+    pool.read(select, rows::status_count).await
 }
 
 pub(super) async fn tallies(
@@ -143,12 +132,7 @@ pub(super) async fn tallies(
          WHERE tenant = $1 AND period >= $2 GROUP BY 1, 2, 3 ORDER BY 1, 2, 3",
         tenant.to_string(),
         since.millis(),
-        bound(period.as_millis())
+        bigint(period.as_millis())
     );
-    let sum = |row: &Row| {
-        let (from, within_ms) =
-            (Timestamp::from_millis(row.value(0)?), Some(row.number(2)?).filter(|it| *it > 0));
-        Ok((Tally { from, status: row.parsed(1)?, within_ms }, row.number(3)?))
-    };
-    pool.read(select, sum).await
+    pool.read(select, rows::tally).await
 }

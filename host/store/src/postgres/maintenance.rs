@@ -7,32 +7,17 @@ use async_trait::async_trait;
 use purser_core::run::{Key, Status};
 use purser_core::{RunId, TenantId, WorkerId};
 use purser_ports::{KeyFilter, KeyReplacement, Maintenance, StoreError};
-use tokio_postgres::Row;
 
-use super::pool::{Columns, Query, each, query};
-use super::schema::lock_head;
-use super::{PostgresStore, bound};
-use crate::evidence::ABANDONED;
-
-impl PostgresStore {
-    /// Runs a statement under the head's lock, so that no batch has read what it changes.
-    async fn change_locked(&self, change: Query) -> Result<Vec<Row>, StoreError> {
-        let mut lent = self.pool.lend().await?;
-        let rows = lent.begin("BEGIN", &[lock_head(), change]).await?.pop().unwrap_or_default();
-        lent.commit(&[]).await?;
-        Ok(rows)
-    }
-}
-
-fn key_and_value(row: &Row) -> Result<(Key, String), StoreError> {
-    Ok((row.parsed(0)?, row.value(1)?))
-}
+use super::pool::{bigint, each, query};
+use super::{PostgresStore, rollback};
+use crate::integrity::ABANDONED;
+use crate::rows::Columns;
 
 #[async_trait]
 impl Maintenance for PostgresStore {
     async fn check_for_rollback(&self) -> Result<(), StoreError> {
         crate::rollback::check(self).await?;
-        self.follow_head().await
+        rollback::follow_head(&self.pool, &self.rollback_guard).await
     }
 
     async fn list_keys(
@@ -49,14 +34,14 @@ impl Maintenance for PostgresStore {
         let after = after.map(|key| key.0.to_vec()).unwrap_or_default();
         let select = match filter {
             KeyFilter::IdleBefore(before) => {
-                query!(statement("idle_from < $3"), after, bound(limit), before.millis())
+                query!(statement("idle_from < $3"), after, bigint(limit), before.millis())
             }
             KeyFilter::HeldBy(tenant) => {
                 let sql = statement("idle_from IS NULL AND tenant = $3");
-                query!(sql, after, bound(limit), tenant.to_string())
+                query!(sql, after, bigint(limit), tenant.to_string())
             }
         };
-        self.pool.read(select, key_and_value).await
+        self.pool.read(select, |row| Ok((row.parsed(0)?, row.value(1)?))).await
     }
 
     async fn replace_keys(&self, replacements: Vec<KeyReplacement>) -> Result<(), StoreError> {
@@ -73,13 +58,13 @@ impl Maintenance for PostgresStore {
             each(&replacements, |replacement| replacement.expected.clone()),
             each(&replacements, |replacement| replacement.value.clone()),
         );
-        self.change_locked(change).await.map(drop)
+        self.pool.change_locked(change).await.map(drop)
     }
 
     async fn remove_counters(&self, counters: Vec<Key>) -> Result<(), StoreError> {
         let counters = each(counters, |counter| counter.0.to_vec());
         let delete = query!("DELETE FROM shares WHERE counter = ANY($1)", counters);
-        self.change_locked(delete).await.map(drop)
+        self.pool.change_locked(delete).await.map(drop)
     }
 
     async fn postpone_run(
@@ -94,10 +79,10 @@ impl Maintenance for PostgresStore {
              WHERE id = $1 AND worker = $2",
             run.to_string(),
             worker.to_string(),
-            bound(delay.start().as_millis()),
-            bound(delay.end().as_millis()),
+            bigint(delay.start().as_millis()),
+            bigint(delay.end().as_millis()),
         );
-        self.change_locked(update).await.map(drop)
+        self.pool.change_locked(update).await.map(drop)
     }
 
     async fn abandon_run(&self, tenant: &TenantId, run: &RunId) -> Result<bool, StoreError> {
@@ -117,6 +102,6 @@ impl Maintenance for PostgresStore {
             Status::Uncertain.as_str(),
             ABANDONED.to_vec(),
         );
-        Ok(!self.change_locked(change).await?.is_empty())
+        Ok(!self.pool.change_locked(change).await?.is_empty())
     }
 }

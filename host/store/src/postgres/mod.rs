@@ -9,6 +9,7 @@ mod backfill;
 mod batch;
 mod cluster;
 mod components;
+pub(crate) mod error;
 mod leases;
 mod listings;
 mod maintenance;
@@ -33,24 +34,24 @@ use purser_ports::{
     StoredRecord, TokenChange, Verification,
 };
 
-pub use self::address::Address;
+pub use self::address::{Address, AddressError};
 use self::batch::Job;
-use self::pool::{Columns, Pool, query};
+use self::pool::{Pool, bigint, query};
 pub use self::schema::IfEmpty;
 use self::writer::Writer;
-use crate::rollback::{RollbackGuard, note_token_change};
+use crate::retention;
+use crate::rollback::{
+    HighWaterMark, JournalState, RevocationState, RollbackBackend, RollbackGuard, note_token_change,
+};
+use crate::rows::{CONTRIBUTORS, Columns};
 use crate::seal::Seal;
+use crate::token_row::{self, TokenFilter};
 
 pub struct PostgresStore {
     rollback_guard: RollbackGuard,
     pub(crate) pool: Pool,
     pub(crate) seal: Seal,
     writer: Writer,
-}
-
-/// As a `bigint`, or the largest one.
-fn bound(number: impl TryInto<i64>) -> i64 {
-    number.try_into().unwrap_or(i64::MAX)
 }
 
 impl PostgresStore {
@@ -70,11 +71,20 @@ impl PostgresStore {
         Ok(Self { rollback_guard, pool, seal, writer })
     }
 
-    /// Says whether its precondition held.
+    /// From now on, keeps a high-water mark in `folder` and pauses writes if the journal goes back.
+    pub async fn guard_against_rollback(&self, folder: &Path) -> Result<(), StoreError> {
+        crate::rollback::start(self, folder).await
+    }
+
+    async fn find_tokens(&self, filter: TokenFilter<'_>) -> Result<Vec<Token>, StoreError> {
+        Ok(token_row::tokens(&self.seal, &tokens::select(&self.pool, filter).await?))
+    }
+
+    /// Returns false if the job's precondition did not hold.
     async fn write(&self, job: Job) -> Result<bool, StoreError> {
         match self.writer.write(job).await {
             Err(CommitError::Store(error)) => Err(error),
-            verdict => Ok(verdict.is_ok()),
+            result => Ok(result.is_ok()),
         }
     }
 }
@@ -151,11 +161,7 @@ impl Store for PostgresStore {
     }
 
     async fn contributors(&self, counter: Key, limit: usize) -> Result<Vec<RunId>, StoreError> {
-        let select = query!(
-            "SELECT run_id FROM shares WHERE counter = $1 AND run_id <> '' ORDER BY until DESC, run_id DESC LIMIT $2",
-            counter.0.to_vec(),
-            bound(limit)
-        );
+        let select = query!(CONTRIBUTORS, counter.0.to_vec(), bigint(limit));
         self.pool.read(select, |row| row.parsed(0)).await
     }
 
@@ -224,11 +230,11 @@ impl Store for PostgresStore {
     }
 
     async fn prune_keys(&self, before: Timestamp) -> Result<(), StoreError> {
-        removal::idle_keys(&self.pool, before).await
+        removal::prune(&self.pool, retention::idle_keys(before, "runs")).await
     }
 
     async fn sweep(&self, before: Timestamp) -> Result<(), StoreError> {
-        removal::lapsed(&self.pool, before).await
+        removal::expired(&self.pool, before).await
     }
 
     async fn forget_tenant(&self, tenant: &TenantId) -> Result<(), StoreError> {
@@ -240,22 +246,42 @@ impl Store for PostgresStore {
     }
 
     async fn token_by_digest(&self, digest: Digest) -> Result<Option<Token>, StoreError> {
-        let token = tokens::by_digest(&self.pool, &self.seal, digest).await?;
+        let token = self.find_tokens(TokenFilter::Digest(digest)).await?.pop();
         self.rollback_guard.with_revocation(Some(digest), token)
     }
 
     async fn token(&self, id: &TokenId) -> Result<Option<Token>, StoreError> {
-        let token = tokens::by_id(&self.pool, &self.seal, id).await?;
+        let token = self.find_tokens(TokenFilter::Id(id)).await?.pop();
         self.rollback_guard.with_revocation(None, token)
     }
 
     async fn tokens(&self) -> Result<Vec<Token>, StoreError> {
-        tokens::all(&self.pool, &self.seal).await
+        self.find_tokens(TokenFilter::All).await
     }
 
     async fn change_token(&self, id: &TokenId, change: TokenChange) -> Result<(), StoreError> {
         tokens::change(&self.pool, &self.seal, id, change).await?;
         note_token_change(self, change).await;
         Ok(())
+    }
+}
+
+#[async_trait]
+impl RollbackBackend for PostgresStore {
+    fn rollback_guard(&self) -> &RollbackGuard {
+        &self.rollback_guard
+    }
+
+    async fn observe(&self, mark: Option<HighWaterMark>) -> Result<JournalState, StoreError> {
+        let rows = self.pool.rows(rollback::observe(mark)).await?;
+        JournalState::read(&rows[0], mark)
+    }
+
+    async fn revocation_states(
+        &self,
+        also: Vec<Digest>,
+    ) -> Result<Vec<(Digest, RevocationState)>, StoreError> {
+        let rows = tokens::ended_or_among(&self.pool, also).await?;
+        Ok(rows.iter().filter_map(|row| row.end(&self.seal)).collect())
     }
 }

@@ -1,21 +1,19 @@
 //! Connections, and statements with a time limit.
 
 use std::borrow::Cow;
-use std::error::Error as _;
-use std::fmt::Display;
-use std::str::FromStr;
 use std::time::Duration;
 
 use deadpool_postgres::{Hook, HookError, Manager, Object, PoolError};
 use futures_util::future::try_join_all;
-use purser_core::Timestamp;
 use purser_ports::StoreError;
 use tokio::time::timeout;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::types::{FromSql, ToSql};
+use tokio_postgres::types::{FromSql, FromSqlOwned, ToSql};
 use tokio_postgres::{Client, Row};
 
-use super::Address;
+use super::address::Address;
+use super::error::{describe, timed_out, unavailable};
+use crate::rows::{Columns, damaged};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 /// For a migration, a copy or a walk through the journal.
@@ -54,47 +52,32 @@ pub(super) fn each<I: IntoIterator, T>(items: I, field: impl FnMut(I::Item) -> T
     items.into_iter().map(field).collect()
 }
 
-/// Without the server's detail, which can quote a row.
-pub(super) fn describe(error: &tokio_postgres::Error) -> String {
-    match (error.as_db_error(), error.source()) {
-        (Some(error), _) => error.message().to_owned(),
-        (None, Some(cause)) => format!("{error}: {cause}"),
-        (None, None) => error.to_string(),
-    }
+/// Converts a number to a `bigint`, or to the largest one.
+pub(super) fn bigint(number: impl TryInto<i64>) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
 }
 
-pub(crate) fn unavailable(error: tokio_postgres::Error) -> StoreError {
-    StoreError::Unavailable(format!("PostgreSQL: {}", describe(&error)))
+/// Takes the head's lock, which puts all commits of all replicas in one order.
+pub(crate) fn lock_head() -> Query {
+    query!("SELECT last, seal, format FROM journal_head FOR UPDATE")
 }
 
-pub(super) fn too_slow<T>(_: T) -> StoreError {
-    StoreError::Unavailable("PostgreSQL did not answer in time".into())
-}
-
-pub(super) fn damaged(why: impl Display) -> StoreError {
-    StoreError::Damaged(format!("the journal is damaged: {why}"))
-}
-
-/// Typed columns of a row.
-pub(crate) trait Columns {
-    fn value<'a, T: FromSql<'a>>(&'a self, column: usize) -> Result<T, StoreError>;
-
-    fn number<T: TryFrom<i64, Error: Display>>(&self, column: usize) -> Result<T, StoreError> {
-        self.value::<i64>(column)?.try_into().map_err(damaged)
-    }
-
-    fn parsed<T: FromStr<Err: Display>>(&self, column: usize) -> Result<T, StoreError> {
-        self.value::<&str>(column)?.parse().map_err(damaged)
-    }
-
-    fn instant(&self, column: usize) -> Result<Option<Timestamp>, StoreError> {
-        Ok(self.value::<Option<i64>>(column)?.map(Timestamp::from_millis))
-    }
+/// Reads a column of any type that PostgreSQL has, such as an array.
+pub(super) fn get<'a, T: FromSql<'a>>(row: &'a Row, column: usize) -> Result<T, StoreError> {
+    row.try_get(column).map_err(|error| damaged(describe(&error)))
 }
 
 impl Columns for Row {
-    fn value<'a, T: FromSql<'a>>(&'a self, column: usize) -> Result<T, StoreError> {
-        self.try_get(column).map_err(|error| damaged(describe(&error)))
+    fn value<T: FromSqlOwned>(&self, column: usize) -> Result<T, StoreError> {
+        get(self, column)
+    }
+
+    fn text(&self, column: usize) -> Result<&str, StoreError> {
+        get(self, column)
+    }
+
+    fn capability(&self, column: usize) -> Result<String, StoreError> {
+        String::from_utf8(get(self, column)?).map_err(damaged)
     }
 }
 
@@ -103,8 +86,8 @@ pub(crate) struct Pool(deadpool_postgres::Pool);
 
 impl Pool {
     pub(super) fn new(address: &Address, size: usize) -> Result<Self, StoreError> {
-        let manager =
-            Manager::new(address.config.clone(), address.tls().map_err(StoreError::Damaged)?);
+        let tls = address.tls().map_err(|error| StoreError::Damaged(error.to_string()))?;
+        let manager = Manager::new(address.config.clone(), tls);
         let set_up = Hook::async_fn(|client: &mut deadpool_postgres::ClientWrapper, _| {
             Box::pin(async { client.batch_execute(SESSION).await.map_err(HookError::Backend) })
         });
@@ -113,19 +96,19 @@ impl Pool {
         pool.map(Self).map_err(|error| StoreError::Unavailable(error.to_string()))
     }
 
-    pub(crate) async fn lend(&self) -> Result<Lent, StoreError> {
+    pub(crate) async fn acquire(&self) -> Result<PooledConnection, StoreError> {
         let client =
-            timeout(TIMEOUT, self.0.get()).await.map_err(too_slow)?.map_err(
+            timeout(TIMEOUT, self.0.get()).await.map_err(timed_out)?.map_err(
                 |error| match error {
                     PoolError::Backend(error)
                     | PoolError::PostCreateHook(HookError::Backend(error)) => unavailable(error),
                     other => StoreError::Unavailable(other.to_string()),
                 },
             )?;
-        Ok(Lent {
+        Ok(PooledConnection {
             client: Some(client),
             is_reusable: true,
-            was_locked_out: false,
+            lock_timed_out: false,
             time_limit: TIMEOUT,
         })
     }
@@ -144,14 +127,23 @@ impl Pool {
 
     /// One statement that does no harm if it is made twice, as it is if its connection breaks.
     pub(super) async fn rows(&self, query: Query) -> Result<Vec<Row>, StoreError> {
-        let mut lent = self.lend().await?;
-        match lent.rows(&query).await {
-            Err(_) if lent.client().is_closed() => {
-                drop(lent);
-                self.lend().await?.rows(&query).await
+        let mut connection = self.acquire().await?;
+        match connection.rows(&query).await {
+            Err(_) if connection.client().is_closed() => {
+                drop(connection);
+                self.acquire().await?.rows(&query).await
             }
             rows => rows,
         }
+    }
+
+    /// Runs a statement under the head's lock, so that no batch has read what it changes.
+    pub(super) async fn change_locked(&self, change: Query) -> Result<Vec<Row>, StoreError> {
+        let mut connection = self.acquire().await?;
+        let rows =
+            connection.begin("BEGIN", &[lock_head(), change]).await?.pop().unwrap_or_default();
+        connection.commit(&[]).await?;
+        Ok(rows)
     }
 
     pub(super) async fn read<T>(
@@ -163,15 +155,15 @@ impl Pool {
     }
 }
 
-/// A connection. One that is dropped after an error, or in a transaction, is closed, which rolls that back.
-pub(crate) struct Lent {
+/// A connection that is dropped after an error, or in a transaction, is closed, which rolls that back.
+pub(crate) struct PooledConnection {
     client: Option<Object>,
     is_reusable: bool,
-    was_locked_out: bool,
+    lock_timed_out: bool,
     time_limit: Duration,
 }
 
-impl Lent {
+impl PooledConnection {
     fn object(&self) -> &Object {
         self.client.as_ref().expect("it is taken only on drop")
     }
@@ -180,8 +172,8 @@ impl Lent {
         self.object()
     }
 
-    pub(super) fn was_locked_out(&self) -> bool {
-        self.was_locked_out
+    pub(super) fn lock_timed_out(&self) -> bool {
+        self.lock_timed_out
     }
 
     pub(super) fn allow(&mut self, time_limit: Duration) {
@@ -205,11 +197,11 @@ impl Lent {
     /// Begins one that may take long, and may wait for its client.
     pub(crate) async fn begin_long(&mut self, how: &str) -> Result<(), StoreError> {
         self.time_limit = LONG_TIMEOUT;
-        let unhurried =
+        let no_time_limits =
             "SET LOCAL idle_in_transaction_session_timeout = '5min'; SET LOCAL lock_timeout = 0;
             SET LOCAL statement_timeout = 0; SET LOCAL enable_seqscan = on;
             SET LOCAL application_name = 'purser, at length'";
-        self.begin(&format!("{how}; {unhurried}"), &[]).await.map(drop)
+        self.begin(&format!("{how}; {no_time_limits}"), &[]).await.map(drop)
     }
 
     /// Ends the transaction with these statements, in one round trip. If one fails, `COMMIT` rolls back.
@@ -245,15 +237,15 @@ impl Lent {
         };
         let rows: Result<Result<_, tokio_postgres::Error>, _> =
             timeout(self.time_limit, sent).await;
-        self.was_locked_out =
+        self.lock_timed_out =
             matches!(&rows, Ok(Err(error)) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE));
-        let rows = rows.map_err(too_slow).and_then(|it| it.map_err(unavailable));
+        let rows = rows.map_err(timed_out).and_then(|it| it.map_err(unavailable));
         self.is_reusable &= rows.is_ok();
         rows
     }
 }
 
-impl Drop for Lent {
+impl Drop for PooledConnection {
     fn drop(&mut self) {
         if !self.is_reusable {
             drop(self.client.take().map(Object::take));

@@ -8,13 +8,14 @@ use purser_ports::StoreError;
 use tokio::time::timeout;
 use tokio_postgres::SimpleQueryMessage;
 
-use super::pool::{Lent, Pool, TIMEOUT, too_slow, unavailable};
+use super::error::{timed_out, unavailable};
+use super::pool::{Pool, PooledConnection, TIMEOUT};
 
 /// Other clients of a busy pooler can hide the effect in one round.
 const ROUNDS: usize = 4;
 
 pub(super) async fn require_sessions(one: &Pool, other: &Pool) -> Result<(), StoreError> {
-    let (one, other) = tokio::try_join!(one.lend(), other.lend())?;
+    let (one, other) = tokio::try_join!(one.acquire(), other.acquire())?;
     let own = session(&one).await?;
     for _ in 0..ROUNDS {
         if session(&other).await? == own || session(&one).await? != own {
@@ -30,9 +31,10 @@ pub(super) async fn require_sessions(one: &Pool, other: &Pool) -> Result<(), Sto
 }
 
 /// Returns the id of the server's process. It prepares no statement, which such a pooler could lose.
-async fn session(lent: &Lent) -> Result<Option<String>, StoreError> {
-    let answer = timeout(TIMEOUT, lent.client().simple_query("SELECT pg_backend_pid()")).await;
-    let messages = answer.map_err(too_slow)?.map_err(unavailable)?;
+async fn session(connection: &PooledConnection) -> Result<Option<String>, StoreError> {
+    let answer =
+        timeout(TIMEOUT, connection.client().simple_query("SELECT pg_backend_pid()")).await;
+    let messages = answer.map_err(timed_out)?.map_err(unavailable)?;
     Ok(messages.iter().find_map(|message| match message {
         SimpleQueryMessage::Row(row) => row.get(0).map(str::to_owned),
         _ => None,

@@ -5,10 +5,12 @@ use std::path::Path;
 use purser_ports::StoreError;
 use tokio_postgres::Row;
 
-use super::pool::{Columns, Lent, Pool, Query, query, unavailable};
+use super::error::unavailable;
+use super::pool::{Pool, PooledConnection, lock_head, query};
 use super::{backfill, tokens};
+use crate::rows::Columns;
 use crate::seal::{Seal, Sealed};
-use crate::{downgrade, evidence};
+use crate::{downgrade, integrity};
 
 /// Add to the end. A migration that has been released is never edited.
 const MIGRATIONS: &[&str] = &[
@@ -34,36 +36,36 @@ pub enum IfEmpty {
     Prepare,
 }
 
-/// Takes the head's lock, which puts all commits of all replicas in one order.
-pub(crate) fn lock_head() -> Query {
-    query!("SELECT last, seal, format FROM journal_head FOR UPDATE")
-}
-
 /// The number of the last record. A replica stops writing once a newer one has migrated.
 pub(crate) fn head(seal: &Seal, rows: &[Row]) -> Result<u64, StoreError> {
-    let Some(row) = rows.first() else { return evidence::head(seal, None) };
+    let Some(row) = rows.first() else { return integrity::head(seal, None) };
     match row.number::<usize>(2)? {
-        format if format > MIGRATIONS.len() => Err(evidence::too_new(format, MIGRATIONS.len())),
-        _ => evidence::head(seal, Some((row.number(0)?, row.value(1)?))),
+        format if format > MIGRATIONS.len() => Err(integrity::too_new(format, MIGRATIONS.len())),
+        _ => integrity::head(seal, Some(integrity::read_head(row)?)),
     }
 }
 
 /// The head's row, and its format. A new database has neither.
-async fn standing(lent: &mut Lent) -> Result<(Vec<Row>, usize), StoreError> {
+async fn head_and_format(
+    connection: &mut PooledConnection,
+) -> Result<(Vec<Row>, usize), StoreError> {
     let exists = query!(
         "SELECT FROM pg_tables WHERE tablename = 'journal_head' AND schemaname = current_schema()"
     );
-    if lent.rows(&exists).await?.is_empty() {
+    if connection.rows(&exists).await?.is_empty() {
         return Ok((Vec::new(), 0));
     }
-    let rows = lent.rows(&query!("SELECT last, seal, format FROM journal_head")).await?;
+    let rows = connection.rows(&query!("SELECT last, seal, format FROM journal_head")).await?;
     let format = rows.first().map_or(Ok(MIGRATIONS.len()), |row| row.number(2))?;
     Ok((rows, format))
 }
 
 /// How the journal came to be in this database, if one has.
-pub(crate) async fn origin(lent: &mut Lent) -> Result<Option<String>, StoreError> {
-    let rows = lent.rows(&query!("SELECT value FROM agreements WHERE name = 'origin'")).await?;
+pub(crate) async fn origin(
+    connection: &mut PooledConnection,
+) -> Result<Option<String>, StoreError> {
+    let rows =
+        connection.rows(&query!("SELECT value FROM agreements WHERE name = 'origin'")).await?;
     rows.first().map(|row| row.value(0)).transpose()
 }
 
@@ -72,19 +74,19 @@ pub(super) async fn open(
     key_path: &Path,
     if_empty: IfEmpty,
 ) -> Result<Seal, StoreError> {
-    let mut lent = pool.lend().await?;
-    let (mut rows, mut format) = standing(&mut lent).await?;
-    if if_empty == IfEmpty::Refuse && (format == 0 || origin(&mut lent).await?.is_none()) {
+    let mut connection = pool.acquire().await?;
+    let (mut rows, mut format) = head_and_format(&mut connection).await?;
+    if if_empty == IfEmpty::Refuse && (format == 0 || origin(&mut connection).await?.is_none()) {
         return Err(StoreError::Damaged(
             "that database holds no journal; check its name. Only `purser init` and `purser database move` begin one".into(),
         ));
     }
     let must_migrate = format < MIGRATIONS.len();
     if must_migrate {
-        lent.begin_long("BEGIN").await?;
-        lent.rows(&query!("SELECT pg_advisory_xact_lock($1)", MIGRATING)).await?;
+        connection.begin_long("BEGIN").await?;
+        connection.rows(&query!("SELECT pg_advisory_xact_lock($1)", MIGRATING)).await?;
         // Again under the lock, in case another replica got here first.
-        (rows, format) = standing(&mut lent).await?;
+        (rows, format) = head_and_format(&mut connection).await?;
     }
     let seal = Seal::open(key_path, format == 0, REMEDY)?;
     // The migration checks the head of an older format.
@@ -97,20 +99,25 @@ pub(super) async fn open(
         })?;
     }
     if must_migrate {
-        migrate(&mut lent, format, &seal).await?;
+        migrate(&mut connection, format, &seal).await?;
     }
     downgrade::record_upgrade(&seal)?;
     if if_empty == IfEmpty::Begin {
-        lent.rows(&query!(
-            "INSERT INTO agreements VALUES ('origin', 'begun') ON CONFLICT DO NOTHING"
-        ))
-        .await?;
+        connection
+            .rows(&query!(
+                "INSERT INTO agreements VALUES ('origin', 'begun') ON CONFLICT DO NOTHING"
+            ))
+            .await?;
     }
     Ok(seal)
 }
 
-async fn migrate(lent: &mut Lent, from: usize, seal: &Seal) -> Result<(), StoreError> {
-    if lent
+async fn migrate(
+    connection: &mut PooledConnection,
+    from: usize,
+    seal: &Seal,
+) -> Result<(), StoreError> {
+    if connection
         .rows(&query!("SELECT WHERE current_setting('server_encoding') = 'UTF8'"))
         .await?
         .is_empty()
@@ -121,26 +128,26 @@ async fn migrate(lent: &mut Lent, from: usize, seal: &Seal) -> Result<(), StoreE
     }
     if from > 0 {
         // Replicas of the older version wait at this lock, and then find a format that they refuse.
-        let rows = lent.rows(&lock_head()).await?;
+        let rows = connection.rows(&lock_head()).await?;
         if from < TOKEN_SEALS_FORMAT {
-            let head = rows.first().and_then(|row| row.number(0).ok().zip(row.value(1).ok()));
+            let head = rows.first().and_then(|row| integrity::read_head(row).ok());
             let upgraded = downgrade::upgrade_head(seal, head)?;
-            lent.rows(&query!("UPDATE journal_head SET seal = $1", upgraded)).await?;
+            connection.rows(&query!("UPDATE journal_head SET seal = $1", upgraded)).await?;
         }
     }
     for script in &MIGRATIONS[from..] {
-        lent.client().batch_execute(script).await.map_err(unavailable)?;
+        connection.client().batch_execute(script).await.map_err(unavailable)?;
     }
     if (1..RUN_WRITES_FORMAT).contains(&from) {
-        backfill::run(lent, seal).await?;
+        backfill::run(connection, seal).await?;
     }
     if (1..TOKEN_SEALS_FORMAT).contains(&from) {
-        tokens::seal_all(lent, seal).await?;
+        tokens::seal_all(connection, seal).await?;
     }
     let (format, head) = (MIGRATIONS.len() as i64, seal.of(Sealed::Head { last: 0 }).to_vec());
     let mark = match from {
         0 => query!("INSERT INTO journal_head VALUES (0, $1, $2)", head, format),
         _ => query!("UPDATE journal_head SET format = $1", format),
     };
-    lent.commit(&[mark]).await
+    connection.commit(&[mark]).await
 }

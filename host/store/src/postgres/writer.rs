@@ -12,20 +12,21 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::batch::{Batch, Job};
-use super::pool::{Columns, Pool, query};
+use super::pool::{Pool, lock_head, query};
 use super::{rollback, schema};
 use crate::health::Health;
-use crate::rollback::{Advance, RollbackGuard};
+use crate::rollback::{JournalState, MarkUpdate, RollbackGuard};
+use crate::rows::Columns;
 use crate::seal::Seal;
 
 const MAX_BATCH: usize = 256;
-/// How long a batch in doubt waits for a database that is away.
-const DOUBT_FOR: Duration = Duration::from_secs(3);
+/// How long a batch whose outcome is unknown waits for an unavailable database.
+const CONFIRM_TIMEOUT: Duration = Duration::from_secs(3);
 
-type Verdict = Result<(), CommitError>;
+type JobResult = Result<(), CommitError>;
 
 pub(super) struct Writer {
-    queue: mpsc::UnboundedSender<(Job, oneshot::Sender<Verdict>)>,
+    queue: mpsc::UnboundedSender<(Job, oneshot::Sender<JobResult>)>,
     pub(super) health: Arc<Health>,
 }
 
@@ -33,7 +34,7 @@ impl Writer {
     /// Its task ends when it is dropped.
     pub(super) fn start(pool: Pool, seal: Seal, rollback_guard: RollbackGuard) -> Self {
         let id = rand::random::<[u8; 16]>().to_vec();
-        let (queue, mut queued) = mpsc::unbounded_channel::<(Job, oneshot::Sender<Verdict>)>();
+        let (queue, mut queued) = mpsc::unbounded_channel::<(Job, oneshot::Sender<JobResult>)>();
         let mut committer = Committer { pool, seal, rollback_guard, id, number: 0 };
         let health = Arc::new(Health::default());
         let writer = Self { queue, health: Arc::clone(&health) };
@@ -57,19 +58,19 @@ impl Writer {
                 }
                 let (jobs, replies): (Vec<_>, Vec<_>) = messages.drain(..).unzip();
                 health.begin_write();
-                let verdicts = committer.commit(&jobs).await;
+                let results = committer.commit(&jobs).await;
                 // Before the replies, so that whoever is refused also finds the store not ready.
-                health.end_write(verdicts.as_ref().err());
-                let verdicts = verdicts.unwrap_or_else(|error| vec![Err(error.into()); jobs.len()]);
-                for (reply, verdict) in replies.into_iter().zip(verdicts) {
-                    reply.send(verdict).ok();
+                health.end_write(results.as_ref().err());
+                let results = results.unwrap_or_else(|error| vec![Err(error.into()); jobs.len()]);
+                for (reply, result) in replies.into_iter().zip(results) {
+                    reply.send(result).ok();
                 }
             }
         });
         writer
     }
 
-    pub(super) async fn write(&self, job: Job) -> Verdict {
+    pub(super) async fn write(&self, job: Job) -> JobResult {
         let (reply, replied) = oneshot::channel();
         self.queue
             .send((job, reply))
@@ -87,14 +88,14 @@ struct Committer {
     number: i64,
 }
 
-/// What is known of a batch over its tries.
+/// What is known of a batch from its earlier attempts.
 #[derive(Default)]
-struct Fate {
-    /// The verdicts that hold if the last sending was committed, while that is not known.
-    in_doubt: Option<Vec<Verdict>>,
-    /// The high-water mark that holds if the last sending was committed.
-    advance: Option<Advance>,
-    sendings: u32,
+struct RetryState {
+    /// The results that hold if the batch was committed when it was last sent, while that is unknown.
+    unconfirmed: Option<Vec<JobResult>>,
+    /// The high-water mark that holds if the batch was committed when it was last sent.
+    advance: Option<MarkUpdate>,
+    times_sent: u32,
     cause: Option<StoreError>,
 }
 
@@ -107,40 +108,45 @@ impl Committer {
             "INSERT INTO journal (number, run_id, version, record, seal)
              SELECT -1, '', 0, string_agg(gen_random_uuid()::text, ''), ''::bytea FROM generate_series(1, 7282)"
         );
-        let mut lent = self.pool.lend().await?;
-        lent.begin("BEGIN", &[add]).await?;
-        lent.commit(&[query!("DELETE FROM journal WHERE number = -1")]).await
+        let mut connection = self.pool.acquire().await?;
+        connection.begin("BEGIN", &[add]).await?;
+        connection.commit(&[query!("DELETE FROM journal WHERE number = -1")]).await
     }
 
-    async fn commit(&mut self, jobs: &[Job]) -> Result<Vec<Verdict>, StoreError> {
-        let (mut fate, mut first_failure) = (Fate::default(), None);
+    async fn commit(&mut self, jobs: &[Job]) -> Result<Vec<JobResult>, StoreError> {
+        let (mut retry, mut first_failure) = (RetryState::default(), None);
         for tries in 1.. {
-            let error = match self.attempt(jobs, &mut fate).await {
-                Ok(verdicts) => {
-                    self.rollback_guard.advance(fate.advance);
-                    return Ok(verdicts);
+            let error = match self.attempt(jobs, &mut retry).await {
+                Ok(results) => {
+                    self.rollback_guard.advance(retry.advance);
+                    return Ok(results);
                 }
                 Err(error) => error,
             };
-            let has_waited = first_failure.get_or_insert_with(Instant::now).elapsed() >= DOUBT_FOR;
-            fate.cause = Some(error.clone());
+            let has_waited =
+                first_failure.get_or_insert_with(Instant::now).elapsed() >= CONFIRM_TIMEOUT;
+            retry.cause = Some(error.clone());
             match error {
                 // The connection may only have been stale.
                 StoreError::Unavailable(_) if tries == 1 => {}
-                _ if fate.in_doubt.is_none() => return Err(error),
+                _ if retry.unconfirmed.is_none() => return Err(error),
                 _ if !has_waited => sleep(Duration::from_millis(50)).await,
                 _ => break,
             }
         }
-        Err(StoreError::Unconfirmed(fate.cause.map(|it| it.to_string()).unwrap_or_default()))
+        Err(StoreError::Unconfirmed(retry.cause.map(|it| it.to_string()).unwrap_or_default()))
     }
 
-    async fn attempt(&mut self, jobs: &[Job], fate: &mut Fate) -> Result<Vec<Verdict>, StoreError> {
-        let mut lent = self.pool.lend().await?;
+    async fn attempt(
+        &mut self,
+        jobs: &[Job],
+        retry: &mut RetryState,
+    ) -> Result<Vec<JobResult>, StoreError> {
+        let mut connection = self.pool.acquire().await?;
         let mark = self.rollback_guard.mark()?;
         // Each statement after the first sees all that was committed before the lock was had.
         let mut reads = vec![
-            schema::lock_head(),
+            lock_head(),
             query!(
                 "SELECT now_ms(), (SELECT batch FROM receipts WHERE writer = $1)",
                 self.id.clone()
@@ -148,26 +154,26 @@ impl Committer {
             rollback::observe(mark),
         ];
         reads.extend(Batch::reads(jobs));
-        let answers = lent.begin("BEGIN", &reads).await;
-        if lent.was_locked_out() {
-            drop(lent);
+        let answers = connection.begin("BEGIN", &reads).await;
+        if connection.lock_timed_out() {
+            drop(connection);
             self.pool.end_stalled().await?;
             return Err(StoreError::Unavailable("another replica holds the journal's lock".into()));
         }
         let mut answers = answers?.into_iter();
         let (head, own) = (answers.next().unwrap_or_default(), answers.next().unwrap_or_default());
         let (now, receipt): (i64, Option<i64>) = (own[0].value(0)?, own[0].value(1)?);
-        let observed = rollback::observation(&answers.next().unwrap_or_default()[0], mark)?;
+        let observed = JournalState::read(&answers.next().unwrap_or_default()[0], mark)?;
 
-        if let Some(verdicts) = fate.in_doubt.clone().filter(|_| receipt == Some(self.number)) {
+        if let Some(results) = retry.unconfirmed.clone().filter(|_| receipt == Some(self.number)) {
             // It can be seen here before a standby has it. A later write that is acknowledged proves both.
             let touch =
                 query!("UPDATE receipts SET at = $2 WHERE writer = $1", self.id.clone(), now);
-            return lent.commit(&[touch]).await.map(|()| verdicts);
+            return connection.commit(&[touch]).await.map(|()| results);
         }
-        (fate.in_doubt, fate.advance) = (None, None);
+        (retry.unconfirmed, retry.advance) = (None, None);
         // Twice sent and never committed: the fault is not the network's.
-        if let Some(cause) = fate.cause.take().filter(|_| fate.sendings >= 2) {
+        if let Some(cause) = retry.cause.take().filter(|_| retry.times_sent >= 2) {
             return Err(cause);
         }
         let pause = observed.pause();
@@ -176,12 +182,12 @@ impl Committer {
         if let Some(pause) = &pause {
             batch.pause(pause);
         }
-        let verdicts: Vec<_> = jobs.iter().map(|job| batch.apply(job)).collect();
-        if pause.is_none() && verdicts.iter().all(Result::is_err) {
-            lent.commit(&[]).await.ok();
-            return Ok(verdicts);
+        let results: Vec<_> = jobs.iter().map(|job| batch.apply(job)).collect();
+        if pause.is_none() && results.iter().all(Result::is_err) {
+            connection.commit(&[]).await.ok();
+            return Ok(results);
         }
-        fate.advance =
+        retry.advance =
             batch.last_flushed().and_then(|(number, seal)| observed.advance_to(number, &seal));
         self.number += 1;
         let mut writes = batch.writes();
@@ -191,8 +197,8 @@ impl Committer {
             self.number,
             now
         ));
-        (fate.in_doubt, fate.sendings) = (Some(verdicts.clone()), fate.sendings + 1);
-        lent.commit(&writes).await?;
-        Ok(verdicts)
+        (retry.unconfirmed, retry.times_sent) = (Some(results.clone()), retry.times_sent + 1);
+        connection.commit(&writes).await?;
+        Ok(results)
     }
 }

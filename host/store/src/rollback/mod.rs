@@ -5,7 +5,7 @@
 //! they have and the database lacks was lost. The pause is stored in the kill switch, which every
 //! commit that sends a write depends on.
 
-mod mark;
+mod high_water_mark;
 mod revocations;
 
 use std::io;
@@ -19,17 +19,18 @@ use purser_core::token::Token;
 use purser_core::{Digest, Timestamp};
 use purser_ports::{Store, StoreError, TokenChange};
 
-pub(crate) use self::mark::Mark;
-use self::mark::MarkFile;
+pub(crate) use self::high_water_mark::HighWaterMark;
+use self::high_water_mark::HighWaterMarkFile;
 use self::revocations::RevocationFile;
-pub(crate) use self::revocations::TokenEnd;
+pub(crate) use self::revocations::RevocationState;
+use crate::rows::Columns;
 
 const MARK_FILE: &str = "journal.mark";
 /// The list of revoked tokens, in a home's data folder.
 pub const REVOCATION_FILE: &str = "revoked.json";
 
 struct Files {
-    mark: MarkFile,
+    mark: HighWaterMarkFile,
     revocations: RevocationFile,
 }
 
@@ -49,14 +50,14 @@ impl RollbackGuard {
         self.0.get().is_some()
     }
 
-    pub(crate) fn mark(&self) -> Result<Option<Mark>, StoreError> {
+    pub(crate) fn mark(&self) -> Result<Option<HighWaterMark>, StoreError> {
         let Some(files) = self.0.get() else { return Ok(None) };
         files.mark.read().map_err(|error| unusable(MARK_FILE, error))
     }
 
     /// Call it after the flush and before the reply, so that no write is sent beyond the mark.
-    pub(crate) fn advance(&self, advance: Option<Advance>) {
-        if let Some((files, Advance { checked, new })) = self.0.get().zip(advance)
+    pub(crate) fn advance(&self, advance: Option<MarkUpdate>) {
+        if let Some((files, MarkUpdate { checked, new })) = self.0.get().zip(advance)
             && let Err(error) = files.mark.advance(checked, new)
         {
             tracing::error!("{}", unusable(MARK_FILE, error));
@@ -80,24 +81,38 @@ impl RollbackGuard {
 
 /// A mark to store once its record is flushed.
 #[derive(Clone, Copy)]
-pub(crate) struct Advance {
-    checked: Option<Mark>,
-    new: Mark,
+pub(crate) struct MarkUpdate {
+    checked: Option<HighWaterMark>,
+    new: HighWaterMark,
 }
 
 /// What the database says at one moment, about a mark that was read before.
-pub(crate) struct Observation {
-    pub(crate) mark: Option<Mark>,
+pub(crate) struct JournalState {
+    mark: Option<HighWaterMark>,
     /// The number of the last record.
-    pub(crate) head: u64,
+    head: u64,
     /// The seal of the record that has the mark's number.
-    pub(crate) seal: Option<Vec<u8>>,
+    seal: Option<Vec<u8>>,
     /// The stored value of the kill switch.
-    pub(crate) switch: Option<String>,
-    pub(crate) now: Timestamp,
+    switch: Option<String>,
+    now: Timestamp,
 }
 
-impl Observation {
+impl JournalState {
+    /// The first three columns that [`Self::read`] reads. `$1` is the mark's number, and `$2` is the kill
+    /// switch's key. The fourth column is the time.
+    pub(crate) const COLUMNS: &str = "
+        coalesce((SELECT last FROM journal_head), 0), (SELECT seal FROM journal WHERE number = $1),
+        (SELECT value FROM keys WHERE key = $2)";
+
+    pub(crate) fn read(
+        row: &impl Columns,
+        mark: Option<HighWaterMark>,
+    ) -> Result<Self, StoreError> {
+        let now = Timestamp::from_millis(row.value(3)?);
+        Ok(Self { mark, head: row.number(0)?, seal: row.value(1)?, switch: row.value(2)?, now })
+    }
+
     /// A kill switch that cannot be read lets no write through anyway.
     fn parsed_switch(&self) -> Option<Switch> {
         read_key::<Switch>(self.switch.as_deref()).ok().map(Option::unwrap_or_default)
@@ -105,7 +120,7 @@ impl Observation {
 
     /// When the marked record was stored, if it is lost. One that is missing below the head was pruned.
     fn lost_at(&self) -> Option<Timestamp> {
-        let is_lost = |mark: &Mark| match &self.seal {
+        let is_lost = |mark: &HighWaterMark| match &self.seal {
             Some(seal) => seal.as_slice() != mark.seal.0.as_slice(),
             None => self.head < mark.number,
         };
@@ -133,32 +148,35 @@ impl Observation {
 
     /// A lost mark stays until an operator has acknowledged its loss, so that restoring the same copy
     /// again is detected too.
-    pub(crate) fn advance_to(&self, number: u64, seal: &[u8]) -> Option<Advance> {
+    pub(crate) fn advance_to(&self, number: u64, seal: &[u8]) -> Option<MarkUpdate> {
         if let Some(lost_at) = self.lost_at()
             && self.parsed_switch()?.acknowledged_until.is_none_or(|until| until < lost_at)
         {
             return None;
         }
-        let new = Mark { number, seal: Digest(seal.try_into().ok()?), at: self.stamp() };
-        Some(Advance { checked: self.mark, new })
+        let new = HighWaterMark { number, seal: Digest(seal.try_into().ok()?), at: self.stamp() };
+        Some(MarkUpdate { checked: self.mark, new })
     }
 }
 
 /// What the checks need of a database.
 #[async_trait]
-pub(crate) trait Guarded: Store {
+pub(crate) trait RollbackBackend: Store {
     fn rollback_guard(&self) -> &RollbackGuard;
 
-    async fn observe(&self, mark: Option<Mark>) -> Result<Observation, StoreError>;
+    async fn observe(&self, mark: Option<HighWaterMark>) -> Result<JournalState, StoreError>;
 
     /// The rows of the tokens that are revoked or rotated, or have one of these digests.
-    async fn token_ends(&self, also: Vec<Digest>) -> Result<Vec<(Digest, TokenEnd)>, StoreError>;
+    async fn revocation_states(
+        &self,
+        also: Vec<Digest>,
+    ) -> Result<Vec<(Digest, RevocationState)>, StoreError>;
 }
 
 /// Opens the files in `folder`, and checks the journal against them.
-pub(crate) async fn start(store: &impl Guarded, folder: &Path) -> Result<(), StoreError> {
-    let mark =
-        MarkFile::open(&folder.join(MARK_FILE)).map_err(|error| unusable(MARK_FILE, error))?;
+pub(crate) async fn start(store: &impl RollbackBackend, folder: &Path) -> Result<(), StoreError> {
+    let mark = HighWaterMarkFile::open(&folder.join(MARK_FILE))
+        .map_err(|error| unusable(MARK_FILE, error))?;
     let revocations = RevocationFile::new(folder.join(REVOCATION_FILE));
     store.rollback_guard().0.get_or_init(|| Files { mark, revocations });
     // A damaged or full journal must still open, for `audit verify`. Each write is checked anyway.
@@ -169,13 +187,13 @@ pub(crate) async fn start(store: &impl Guarded, folder: &Path) -> Result<(), Sto
 }
 
 /// Pauses writes if a record or a revocation is lost, makes lost revocations again, and remembers new ones.
-pub(crate) async fn check(store: &impl Guarded) -> Result<(), StoreError> {
+pub(crate) async fn check(store: &impl RollbackBackend) -> Result<(), StoreError> {
     let guard = store.rollback_guard();
     let Some(files) = guard.0.get() else { return Ok(()) };
     loop {
         let known = files.revocations.read().map_err(|error| unusable(REVOCATION_FILE, error))?;
         let digests: Vec<Digest> = known.by_digest.keys().copied().collect();
-        let rows = store.token_ends(digests).await?;
+        let rows = store.revocation_states(digests).await?;
         let observed = store.observe(guard.mark()?).await?;
 
         let mut lost_at = observed.lost_at();
@@ -202,13 +220,13 @@ pub(crate) async fn check(store: &impl Guarded) -> Result<(), StoreError> {
 }
 
 /// Copies a change that has just been stored to the home, if it ends a token.
-pub(crate) async fn note_token_change(store: &impl Guarded, change: TokenChange) {
+pub(crate) async fn note_token_change(store: &impl RollbackBackend, change: TokenChange) {
     let Some(files) = store.rollback_guard().0.get() else { return };
     if matches!(change, TokenChange::Used(_)) {
         return;
     }
     let copied = async {
-        let rows = store.token_ends(Vec::new()).await?;
+        let rows = store.revocation_states(Vec::new()).await?;
         let observed = store.observe(None).await?;
         remember(files, &rows, observed.stamp())
     };
@@ -218,7 +236,11 @@ pub(crate) async fn note_token_change(store: &impl Guarded, change: TokenChange)
     }
 }
 
-fn remember(files: &Files, rows: &[(Digest, TokenEnd)], now: Timestamp) -> Result<(), StoreError> {
+fn remember(
+    files: &Files,
+    rows: &[(Digest, RevocationState)],
+    now: Timestamp,
+) -> Result<(), StoreError> {
     let update = || -> io::Result<()> {
         if files.revocations.read()?.updated(rows, now).is_none() {
             return Ok(());

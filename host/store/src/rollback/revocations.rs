@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use purser_core::token::Token;
 use purser_core::{Digest, Timestamp, TokenId};
+use purser_files::AtomicFile;
 use purser_ports::TokenChange;
 use serde::{Deserialize, Serialize};
 
@@ -18,14 +19,14 @@ const KEPT_AFTER_EXPIRY: Duration = Duration::from_hours(90 * 24);
 
 /// The columns of a token's row that say whether it was ended early. It is a stored format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct TokenEnd {
+pub(crate) struct RevocationState {
     pub(crate) id: TokenId,
     pub(crate) revoked_at: Option<Timestamp>,
     pub(crate) expires_at: Option<Timestamp>,
     pub(crate) is_replaced: bool,
 }
 
-impl TokenEnd {
+impl RevocationState {
     /// The changes that this has had and `other` has not.
     pub(super) fn missing_from(&self, other: &Self) -> Vec<TokenChange> {
         let revoked = self.revoked_at.filter(|_| other.revoked_at.is_none());
@@ -43,7 +44,7 @@ impl TokenEnd {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Entry {
-    pub(super) end: TokenEnd,
+    pub(super) end: RevocationState,
     /// When the journal was seen to have it.
     pub(super) seen_at: Timestamp,
 }
@@ -72,7 +73,7 @@ impl Revocations {
     /// The entries with those of `rows` added and outdated ones removed, if that changes anything.
     pub(super) fn updated(
         &self,
-        rows: &[(Digest, TokenEnd)],
+        rows: &[(Digest, RevocationState)],
         now: Timestamp,
     ) -> Option<BTreeMap<Digest, Entry>> {
         let mut entries = self.by_digest.clone();
@@ -125,17 +126,11 @@ impl RevocationFile {
     }
 
     pub(super) fn write(&self, entries: &BTreeMap<Digest, Entry>) -> io::Result<()> {
-        let folder = self.path.parent().unwrap_or(Path::new("."));
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(&serde_json::to_vec(entries)?)?;
+        let new = AtomicFile::begin(&self.path)?;
+        new.file().write_all(&serde_json::to_vec(entries)?)?;
         // The data folder keeps other users out. The server must be able to read what root wrote.
         #[cfg(unix)]
-        file.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
-        file.as_file().sync_all()?;
-        file.persist(&self.path)?;
-        if cfg!(unix) {
-            fs::File::open(folder)?.sync_all()?;
-        }
-        Ok(())
+        new.file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
+        new.replace()
     }
 }

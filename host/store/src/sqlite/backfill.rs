@@ -4,15 +4,16 @@ use purser_core::RunId;
 use purser_ports::StoreError;
 use rusqlite::{Connection, params};
 
-use super::{Failure, journal, listings, parsed, shares};
+use super::error::Result;
+use super::statements::Statements;
+use super::{journal, listings, shares};
 use crate::backfill::{CANDIDATES, Derived, derive};
+use crate::rows::Columns;
 use crate::seal::Seal;
 
-pub(super) fn run(connection: &Connection, seal: &Seal) -> Result<(), Failure> {
+pub(super) fn run(connection: &Connection, seal: &Seal) -> Result<()> {
     // The ids are read first, because the loop changes the table that they come from.
-    let mut select = connection.prepare(CANDIDATES)?;
-    let ids: Vec<Option<RunId>> =
-        select.query_map([], |row| Ok(parsed::<RunId>(row, 0).ok()))?.collect::<Result<_, _>>()?;
+    let ids = connection.rows(CANDIDATES, [], |row| Ok(row.parsed::<RunId>(0).ok()))?;
     let mut correct =
         connection.prepare("UPDATE runs SET capability = ?2 WHERE id = ?1 AND capability <> ?2")?;
     for id in ids.into_iter().flatten() {

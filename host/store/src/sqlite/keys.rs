@@ -2,31 +2,36 @@
 
 use purser_core::run::{Key, KeyWrite};
 use purser_core::{TenantId, Timestamp};
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::{Connection, params};
 
-use super::Failure;
-use super::writer::Batch;
+use super::error::Result;
+use super::statements::{Batch, Statements};
+use crate::rows::Columns;
 
-pub(super) fn get(connection: &Connection, key: Key) -> Result<Option<String>, Failure> {
-    let mut select = connection.prepare_cached("SELECT value FROM keys WHERE key = ?1")?;
-    Ok(select.query_row([key.0], |row| row.get(0)).optional()?)
+pub(super) fn get(connection: &Connection, key: Key) -> Result<Option<String>> {
+    connection.first_row("SELECT value FROM keys WHERE key = ?1", [key.0], |row| row.value(0))
 }
 
 /// Writes a key, and makes the runs that wait on it due.
-pub(super) fn put(
+pub(super) fn put(batch: &Batch, tenant: Option<&TenantId>, write: &KeyWrite) -> Result<()> {
+    let idle_from = write.idle_from.map(Timestamp::millis);
+    batch.connection.run(
+        "INSERT INTO keys VALUES (?1, ?2, ?3, ?4) ON CONFLICT (key) DO UPDATE SET value = ?3, idle_from = ?4",
+        params![write.key.0, tenant.map(TenantId::as_str), write.value, idle_from],
+    )?;
+    let wake = "UPDATE runs SET wake_at = ?2 WHERE waits_on = ?1";
+    batch.connection.run(wake, params![write.key.0, batch.now.millis()]).map(drop)
+}
+
+/// Returns false, and writes nothing, unless the key has the expected value.
+pub(super) fn swap(
     batch: &Batch,
     tenant: Option<&TenantId>,
+    expected: &Option<String>,
     write: &KeyWrite,
-) -> Result<(), Failure> {
-    let mut upsert = batch.connection.prepare_cached(
-        "INSERT INTO keys VALUES (?1, ?2, ?3, ?4)
-         ON CONFLICT (key) DO UPDATE SET value = ?3, idle_from = ?4",
-    )?;
-    let (tenant, idle_from) =
-        (tenant.map(TenantId::as_str), write.idle_from.map(Timestamp::millis));
-    upsert.execute(params![write.key.0, tenant, write.value, idle_from])?;
-    let mut wake =
-        batch.connection.prepare_cached("UPDATE runs SET wake_at = ?2 WHERE waits_on = ?1")?;
-    wake.execute(params![write.key.0, batch.now.millis()])?;
-    Ok(())
+) -> Result<bool> {
+    if get(batch.connection, write.key)? != *expected {
+        return Ok(false);
+    }
+    put(batch, tenant, write).map(|()| true)
 }

@@ -1,12 +1,14 @@
 //! Listings of runs. Each statement walks an index in order, and stops at the end of the page.
 
 use purser_core::run::{ListedWrite, Status, Summary};
-use purser_core::{RunId, TenantId, Timestamp};
+use purser_core::{RunId, TenantId};
 use purser_ports::RunFilter;
-use rusqlite::{Connection, Row, named_params, params};
+use rusqlite::{Connection, named_params, params};
 
-use super::{Failure, parsed};
+use super::error::Result;
+use super::statements::Statements;
 use crate::listing::Index;
+use crate::rows::{self, Columns, SUMMARY};
 
 /// A condition on a row of `runs`.
 const RUN_MATCHES: &str =
@@ -44,13 +46,12 @@ fn statements(filter: &RunFilter) -> Vec<String> {
     statements
 }
 
-pub(super) fn list(connection: &Connection, filter: &RunFilter) -> Result<Vec<Summary>, Failure> {
+pub(super) fn list(connection: &Connection, filter: &RunFilter) -> Result<Vec<Summary>> {
     // The statements share a snapshot, so a run and its writes are read at the same moment.
     let snapshot = connection.unchecked_transaction()?;
     let query = &filter.query;
     let mut runs = Vec::new();
     for statement in statements(filter) {
-        let mut select = snapshot.prepare_cached(&statement)?;
         let arguments = named_params! {
             ":tenant": filter.tenant.as_str(),
             ":escalated": filter.escalated,
@@ -60,9 +61,7 @@ pub(super) fn list(connection: &Connection, filter: &RunFilter) -> Result<Vec<Su
             ":before": query.before.as_ref().map_or("~", RunId::as_str),
             ":limit": i64::try_from(query.limit).unwrap_or(i64::MAX),
         };
-        let found: Vec<Summary> =
-            select.query_map(arguments, summary)?.collect::<Result<_, _>>()?;
-        runs.extend(found);
+        runs.extend(snapshot.rows(&statement, arguments, |row| rows::summary(row))?);
     }
     runs.sort_by(|a, b| b.run_id.cmp(&a.run_id));
     runs.dedup_by(|a, b| a.run_id == b.run_id);
@@ -71,34 +70,27 @@ pub(super) fn list(connection: &Connection, filter: &RunFilter) -> Result<Vec<Su
     Ok(runs)
 }
 
-fn read_writes(connection: &Connection, runs: &mut [Summary]) -> Result<(), Failure> {
-    let mut select = connection.prepare_cached(
-        "SELECT step, capability, status FROM run_writes WHERE run_id = ?1 ORDER BY step",
-    )?;
+fn read_writes(connection: &Connection, runs: &mut [Summary]) -> Result<()> {
+    let select = "SELECT step, capability, status FROM run_writes WHERE run_id = ?1 ORDER BY step";
     for run in runs {
-        let writes = select.query_map([run.run_id.as_str()], listed_write)?;
-        run.writes = writes.collect::<Result<_, _>>()?;
+        run.writes = connection.rows(select, [run.run_id.as_str()], |row| {
+            Ok(ListedWrite {
+                step: row.number(0)?,
+                capability: row.value(1)?,
+                status: row.parsed(2)?,
+            })
+        })?;
     }
     Ok(())
 }
 
-fn listed_write(row: &Row) -> rusqlite::Result<ListedWrite> {
-    Ok(ListedWrite { step: row.get(0)?, capability: row.get(1)?, status: parsed(row, 2)? })
-}
-
 /// Stores those of a run's writes that are not stored yet.
-pub(super) fn add_writes(connection: &Connection, run: &Summary) -> Result<(), Failure> {
-    for write in &run.writes {
-        let mut insert = connection.prepare_cached(
+pub(super) fn add_writes(connection: &Connection, run: &Summary) -> Result<()> {
+    for ListedWrite { step, capability, status } in &run.writes {
+        connection.run(
             "INSERT INTO run_writes VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO NOTHING",
+            params![run.run_id.as_str(), step, run.tenant.as_str(), capability, status.as_str()],
         )?;
-        insert.execute(params![
-            run.run_id.as_str(),
-            write.step,
-            run.tenant.as_str(),
-            write.capability,
-            write.status.as_str(),
-        ])?;
     }
     Ok(())
 }
@@ -106,44 +98,23 @@ pub(super) fn add_writes(connection: &Connection, run: &Summary) -> Result<(), F
 pub(super) fn unfinished(
     connection: &Connection,
     tenant: Option<&TenantId>,
-) -> Result<Vec<(TenantId, Status, u64)>, Failure> {
-    let mut select = connection.prepare_cached(
-        "SELECT tenant, status, count(*) FROM runs INDEXED BY runs_unfinished
-         WHERE finished_at IS NULL AND (?1 IS NULL OR tenant = ?1) GROUP BY tenant, status",
-    )?;
-    let count = |row: &Row| Ok((parsed(row, 0)?, parsed(row, 1)?, row.get(2)?));
-    Ok(select.query_map([tenant.map(TenantId::as_str)], count)?.collect::<Result<_, _>>()?)
+) -> Result<Vec<(TenantId, Status, u64)>> {
+    let select = "SELECT tenant, status, count(*) FROM runs INDEXED BY runs_unfinished
+        WHERE finished_at IS NULL AND (?1 IS NULL OR tenant = ?1) GROUP BY tenant, status";
+    connection.rows(select, [tenant.map(TenantId::as_str)], |row| rows::status_count(row))
 }
 
 pub(super) fn all(
     connection: &Connection,
     after: Option<&RunId>,
     limit: usize,
-) -> Result<Vec<Summary>, Failure> {
+) -> Result<Vec<Summary>> {
     let snapshot = connection.unchecked_transaction()?;
-    let mut select = snapshot.prepare_cached(&format!(
-        "SELECT {SUMMARY} FROM runs WHERE id > ?1 ORDER BY id LIMIT ?2"
-    ))?;
+    let select = format!("SELECT {SUMMARY} FROM runs WHERE id > ?1 ORDER BY id LIMIT ?2");
     let arguments = params![after.map_or("", RunId::as_str), limit];
-    let mut runs: Vec<Summary> = select.query_map(arguments, summary)?.collect::<Result<_, _>>()?;
+    let mut runs = snapshot.rows(&select, arguments, |row| rows::summary(row))?;
     read_writes(&snapshot, &mut runs)?;
     Ok(runs)
-}
-
-const SUMMARY: &str = "id, status, tenant, user, capability, started_at, finished_at, escalated";
-
-fn summary(row: &Row) -> rusqlite::Result<Summary> {
-    Ok(Summary {
-        run_id: parsed(row, 0)?,
-        status: parsed(row, 1)?,
-        tenant: parsed(row, 2)?,
-        user: parsed(row, 3)?,
-        capability: row.get(4)?,
-        started_at: Timestamp::from_millis(row.get(5)?),
-        finished_at: row.get::<_, Option<i64>>(6)?.map(Timestamp::from_millis),
-        writes: Vec::new(),
-        escalated: row.get(7)?,
-    })
 }
 
 #[cfg(test)]
@@ -157,7 +128,7 @@ mod tests {
     fn no_filter_makes_sqlite_scan_or_sort() {
         let (folder, mut connection) =
             (tempfile::tempdir().unwrap(), Connection::open_in_memory().unwrap());
-        let seal = Seal::create(&folder.path().join("key")).unwrap();
+        let seal = Seal::open(&folder.path().join("key"), true, "").unwrap();
         crate::sqlite::schema::migrate(&mut connection, &seal).unwrap();
         for (status, shape) in Status::all()
             .map(Some)

@@ -7,11 +7,13 @@ use async_trait::async_trait;
 use purser_core::run::{Key, Status};
 use purser_core::{RunId, TenantId, Timestamp, WorkerId};
 use purser_ports::{KeyFilter, KeyReplacement, Maintenance, StoreError};
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::{Connection, params};
 
-use super::writer::Batch;
-use super::{Failure, SqliteStore, parsed};
-use crate::evidence::ABANDONED;
+use super::SqliteStore;
+use super::error::Result;
+use super::statements::{Batch, Statements};
+use crate::integrity::ABANDONED;
+use crate::rows::Columns;
 
 #[async_trait]
 impl Maintenance for SqliteStore {
@@ -57,43 +59,33 @@ fn list_keys(
     filter: &KeyFilter,
     after: Option<Key>,
     limit: usize,
-) -> Result<Vec<(Key, String)>, Failure> {
+) -> Result<Vec<(Key, String)>> {
     let (idle_before, tenant) = match filter {
         KeyFilter::IdleBefore(before) => (Some(before.millis()), None),
         KeyFilter::HeldBy(tenant) => (None, Some(tenant.as_str())),
     };
-    let mut select = connection.prepare_cached(
-        "SELECT lower(hex(key)), value FROM keys
-         WHERE key > ?1 AND (idle_from < ?2 OR (idle_from IS NULL AND tenant = ?3))
-         ORDER BY key LIMIT ?4",
-    )?;
+    let select = "SELECT lower(hex(key)), value FROM keys
+        WHERE key > ?1 AND (idle_from < ?2 OR (idle_from IS NULL AND tenant = ?3)) ORDER BY key LIMIT ?4";
     let after = after.map(|key| key.0.to_vec()).unwrap_or_default();
-    let keys = select.query_map(params![after, idle_before, tenant, limit], |row| {
-        Ok((parsed::<Key>(row, 0)?, row.get::<_, String>(1)?))
-    })?;
-    Ok(keys.collect::<Result<_, _>>()?)
+    let arguments = params![after, idle_before, tenant, limit];
+    connection.rows(select, arguments, |row| Ok((row.parsed(0)?, row.value(1)?)))
 }
 
-fn replace_keys(batch: &Batch, replacements: &[KeyReplacement]) -> Result<(), Failure> {
-    let connection = batch.connection;
-    let mut update =
-        connection.prepare_cached("UPDATE keys SET value = ?3 WHERE key = ?1 AND value = ?2")?;
-    let mut delete = connection.prepare_cached("DELETE FROM keys WHERE key = ?1 AND value = ?2")?;
+fn replace_keys(batch: &Batch, replacements: &[KeyReplacement]) -> Result<()> {
+    let update = "UPDATE keys SET value = ?3 WHERE key = ?1 AND value = ?2";
+    let delete = "DELETE FROM keys WHERE key = ?1 AND value = ?2";
     for KeyReplacement { key, expected, value } in replacements {
         match value {
-            Some(value) => update.execute(params![key.0, expected, value])?,
-            None => delete.execute(params![key.0, expected])?,
+            Some(value) => batch.connection.run(update, params![key.0, expected, value])?,
+            None => batch.connection.run(delete, params![key.0, expected])?,
         };
     }
     Ok(())
 }
 
-fn remove_counters(batch: &Batch, counters: &[Key]) -> Result<(), Failure> {
-    let mut delete = batch.connection.prepare_cached("DELETE FROM shares WHERE counter = ?1")?;
-    for counter in counters {
-        delete.execute([counter.0])?;
-    }
-    Ok(())
+fn remove_counters(batch: &Batch, counters: &[Key]) -> Result<()> {
+    let delete = "DELETE FROM shares WHERE counter = ?1";
+    counters.iter().try_for_each(|counter| batch.connection.run(delete, [counter.0]).map(drop))
 }
 
 fn postpone(
@@ -101,7 +93,7 @@ fn postpone(
     worker: &WorkerId,
     run: &RunId,
     delay: &RangeInclusive<Duration>,
-) -> Result<(), Failure> {
+) -> Result<()> {
     let [earliest, latest] =
         [batch.now + *delay.start(), batch.now + *delay.end()].map(Timestamp::millis);
     batch.connection.execute(
@@ -112,12 +104,11 @@ fn postpone(
     Ok(())
 }
 
-fn abandon(batch: &Batch, tenant: &TenantId, run: &RunId) -> Result<bool, Failure> {
+fn abandon(batch: &Batch, tenant: &TenantId, run: &RunId) -> Result<bool> {
     let connection = batch.connection;
     let select = "SELECT seal FROM runs WHERE id = ?1 AND tenant = ?2 AND finished_at IS NULL";
-    let seal: Option<Vec<u8>> = connection
-        .query_row(select, [run.as_str(), tenant.as_str()], |row| row.get(0))
-        .optional()?;
+    let seal = connection
+        .first_row(select, [run.as_str(), tenant.as_str()], |row| row.value::<Vec<u8>>(0))?;
     let Some(mut seal) = seal else { return Ok(false) };
     seal.extend_from_slice(ABANDONED);
     connection.execute(

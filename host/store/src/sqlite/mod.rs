@@ -6,24 +6,25 @@
 mod audit;
 mod backfill;
 mod checkpoint;
+pub(crate) mod error;
 mod flush;
 mod journal;
 mod keys;
 mod listings;
 mod maintenance;
 mod outbox;
+pub(crate) mod read_only;
 mod removal;
 mod rollback;
 mod runs;
 pub(crate) mod schema;
 mod shares;
+mod statements;
 mod tallies;
 mod tokens;
 mod writer;
 
-use std::fmt::Display;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -36,15 +37,22 @@ use purser_ports::{
     StoredRecord, TokenChange, Verification,
 };
 use purser_sqlite::{IdlePool, Wal};
+use rusqlite::Connection;
 use rusqlite::config::DbConfig;
-use rusqlite::types::Type;
-use rusqlite::{Connection, ErrorCode, Row};
 
+use self::error::{Result, SqliteError};
+use self::statements::Batch;
 use self::writer::Writer;
 use crate::downgrade;
-use crate::rollback::{RollbackGuard, note_token_change};
+use crate::retention::{self, Prunable};
+use crate::rollback::{
+    HighWaterMark, JournalState, RevocationState, RollbackBackend, RollbackGuard, note_token_change,
+};
 use crate::seal::Seal;
-use crate::transfer::MOVED;
+use crate::token_row::{self, TokenFilter};
+
+/// The table of runs, for a statement that looks for unfinished ones.
+const UNFINISHED_RUNS: &str = "runs INDEXED BY runs_unfinished";
 
 pub struct SqliteStore {
     rollback_guard: RollbackGuard,
@@ -59,76 +67,17 @@ struct Readers {
     idle: IdlePool<Connection>,
 }
 
-/// A [`StoreError`] that `?` can make from SQLite's errors.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Failure {
-    #[error(transparent)]
-    Sqlite(#[from] rusqlite::Error),
-    #[error(transparent)]
-    Store(#[from] StoreError),
-}
-
-impl Failure {
-    /// Stops further commits if this is a failed flush.
-    fn report_to(&self, wal: &Wal) {
-        if let Self::Sqlite(error) = self {
-            wal.observe(error);
-        }
-    }
-}
-
-impl From<purser_sqlite::Error> for Failure {
-    fn from(error: purser_sqlite::Error) -> Self {
-        use purser_sqlite::Error::{NetworkFileSystem, NotWal, Sqlite};
-
-        match error {
-            Sqlite(error) => Self::Sqlite(error),
-            NetworkFileSystem(_) | NotWal(_) => StoreError::Damaged(error.to_string()).into(),
-            _ => StoreError::Unavailable(error.to_string()).into(),
-        }
-    }
-}
-
-impl From<Failure> for StoreError {
-    fn from(failure: Failure) -> Self {
-        match failure {
-            Failure::Store(error) => error,
-            Failure::Sqlite(error) => match error.sqlite_error_code() {
-                None | Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
-                    Self::Damaged(format!("the journal is damaged: {error}"))
-                }
-                // The journal has been moved, and its fence says so.
-                Some(ErrorCode::ConstraintViolation) if error.to_string() == MOVED => {
-                    Self::Damaged(MOVED.into())
-                }
-                Some(_) => Self::Unavailable(error.to_string()),
-            },
-        }
-    }
-}
-
-fn parsed<T: FromStr<Err: Display>>(row: &Row, column: usize) -> rusqlite::Result<T> {
-    row.get_ref(column)?.as_str()?.parse().map_err(|error| unreadable(column, &error))
-}
-
-fn unreadable(column: usize, error: &impl Display) -> rusqlite::Error {
-    rusqlite::Error::FromSqlConversionFailure(column, Type::Text, error.to_string().into())
-}
-
 impl Readers {
-    fn read<T>(
-        &self,
-        read: impl FnOnce(&Connection) -> Result<T, Failure>,
-    ) -> Result<T, StoreError> {
+    fn read<T>(&self, read: impl FnOnce(&Connection) -> Result<T>) -> Result<T, StoreError> {
         let connection = self.idle.take().map_or_else(|| self.connect(), Ok)?;
-        let value = read(&connection).inspect_err(|failure| failure.report_to(&self.wal));
+        let value = read(&connection).inspect_err(|error| error.report_to(&self.wal));
         self.idle.put(connection);
         // A server reads several times a second even when it has no calls, so this needs no timer.
         self.idle.close_expired(Instant::now());
         Ok(value?)
     }
 
-    fn connect(&self) -> Result<Connection, Failure> {
+    fn connect(&self) -> Result<Connection> {
         let connection = schema::connect(&self.path)?;
         Wal::enable(&connection)?;
         // The checkpoint at the end is left to the writer, which knows whether the log is suspect.
@@ -138,7 +87,7 @@ impl Readers {
 }
 
 /// Makes the log safe to append to, and then brings the journal up to date.
-fn prepare(connection: &mut Connection, wal: &Wal, key_path: &Path) -> Result<Seal, Failure> {
+fn prepare(connection: &mut Connection, wal: &Wal, key_path: &Path) -> Result<Seal> {
     Wal::enable(connection)?;
     wal.start_writing(connection)?;
     let is_new = schema::version(connection)? == 0;
@@ -151,10 +100,10 @@ fn prepare(connection: &mut Connection, wal: &Wal, key_path: &Path) -> Result<Se
 impl SqliteStore {
     /// Opens the journal at `path`. If it is new, so is the key at `key_path`.
     pub fn open(path: &Path, key_path: &Path) -> Result<Self, StoreError> {
-        let mut connection = schema::connect(path).map_err(Failure::from)?;
+        let mut connection = schema::connect(path).map_err(SqliteError::from)?;
         let wal = Arc::new(Wal::of(path));
-        let seal = prepare(&mut connection, &wal, key_path).inspect_err(|failure| {
-            failure.report_to(&wal);
+        let seal = prepare(&mut connection, &wal, key_path).inspect_err(|error| {
+            error.report_to(&wal);
             wal.before_close(&connection);
         })?;
         let writer = flush::open_log(path)
@@ -171,19 +120,26 @@ impl SqliteStore {
         })
     }
 
-    /// Removes rows a part at a time, so that commits get in between.
-    async fn drain(
-        &self,
-        remove: impl Fn(&writer::Batch, usize) -> Result<usize, Failure> + Copy + Send + 'static,
-    ) -> Result<(), StoreError> {
-        const AT_A_TIME: usize = 2_000;
-        while self.writer.write(false, move |batch| remove(batch, AT_A_TIME)).await? == AT_A_TIME {}
+    /// From now on, keeps a high-water mark in `folder` and pauses writes if the journal goes back.
+    pub async fn guard_against_rollback(&self, folder: &Path) -> Result<(), StoreError> {
+        crate::rollback::start(self, folder).await
+    }
+
+    /// Removes rows a chunk at a time, so that commits get in between.
+    async fn prune(&self, rows: Prunable) -> Result<(), StoreError> {
+        let remove = move |batch: &mut Batch| removal::chunk(batch, &rows);
+        while self.writer.write(false, remove.clone()).await? == removal::CHUNK_ROWS {}
         Ok(())
+    }
+
+    fn find_token(&self, filter: TokenFilter) -> Result<Option<Token>, StoreError> {
+        let rows = self.readers.read(|connection| tokens::select(connection, filter))?;
+        Ok(token_row::tokens(&self.readers.seal, &rows).pop())
     }
 
     async fn scan<T: Send + 'static>(
         &self,
-        scan: impl FnOnce(&Connection) -> Result<T, Failure> + Send + 'static,
+        scan: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
         let readers = Arc::clone(&self.readers);
         let scanned = tokio::task::spawn_blocking(move || readers.read(scan)).await;
@@ -207,8 +163,7 @@ impl Store for SqliteStore {
 
     async fn commit(&self, commit: Commit) -> Result<(), CommitError> {
         let (guard, flush) = (self.rollback_guard.clone(), commit.flush);
-        let write =
-            move |batch: &mut writer::Batch| rollback::checked_commit(batch, &guard, &commit);
+        let write = move |batch: &mut Batch| rollback::checked_commit(batch, &guard, &commit);
         let advance = self.writer.write(flush, write).await??;
         self.rollback_guard.advance(advance);
         Ok(())
@@ -252,13 +207,7 @@ impl Store for SqliteStore {
         expected: Option<String>,
         write: KeyWrite,
     ) -> Result<bool, StoreError> {
-        let swap = move |batch: &mut writer::Batch| {
-            let is_as_expected = keys::get(batch.connection, write.key)? == expected;
-            if is_as_expected {
-                keys::put(batch, tenant.as_ref(), &write)?;
-            }
-            Ok(is_as_expected)
-        };
+        let swap = move |batch: &mut Batch| keys::swap(batch, tenant.as_ref(), &expected, &write);
         self.writer.write(true, swap).await
     }
 
@@ -286,7 +235,7 @@ impl Store for SqliteStore {
         if !self.readers.read(outbox::has_due)? {
             return Ok(Vec::new());
         }
-        self.writer.write(false, move |batch| outbox::claim(batch, limit, lease)).await
+        self.writer.write(false, move |batch| outbox::lease(batch, limit, lease)).await
     }
 
     async fn release_outbox_entry(
@@ -313,17 +262,7 @@ impl Store for SqliteStore {
             return Ok(candidates);
         }
         let worker = worker.clone();
-        let lease = move |batch: &mut writer::Batch| {
-            let mut leased = Vec::new();
-            for run in &candidates {
-                if runs::progress(batch.connection, &run.id)?.is_some_and(|it| it.is_due) {
-                    runs::lease(batch, &worker, std::slice::from_ref(&run.id))?;
-                    leased.push(run.clone());
-                }
-            }
-            Ok(leased)
-        };
-        self.writer.write(false, lease).await
+        self.writer.write(false, move |batch| runs::lease(batch, &worker, &candidates)).await
     }
 
     async fn renew(&self, worker: &WorkerId, runs: Vec<RunId>) -> Result<(), StoreError> {
@@ -353,11 +292,14 @@ impl Store for SqliteStore {
     }
 
     async fn prune_keys(&self, before: Timestamp) -> Result<(), StoreError> {
-        self.drain(move |batch, limit| removal::idle_keys(batch, before, limit)).await
+        self.prune(retention::idle_keys(before, UNFINISHED_RUNS)).await
     }
 
     async fn sweep(&self, before: Timestamp) -> Result<(), StoreError> {
-        self.drain(move |batch, limit| removal::lapsed(batch, before, limit)).await
+        for rows in retention::expired(before, UNFINISHED_RUNS) {
+            self.prune(rows).await?;
+        }
+        Ok(())
     }
 
     async fn forget_tenant(&self, tenant: &TenantId) -> Result<(), StoreError> {
@@ -371,20 +313,17 @@ impl Store for SqliteStore {
     }
 
     async fn token_by_digest(&self, digest: Digest) -> Result<Option<Token>, StoreError> {
-        let seal = &self.readers.seal;
-        let token = self.readers.read(|connection| tokens::by_digest(connection, seal, digest))?;
-        self.rollback_guard.with_revocation(Some(digest), token)
+        self.rollback_guard
+            .with_revocation(Some(digest), self.find_token(TokenFilter::Digest(digest))?)
     }
 
     async fn token(&self, id: &TokenId) -> Result<Option<Token>, StoreError> {
-        let token =
-            self.readers.read(|connection| tokens::by_id(connection, &self.readers.seal, id))?;
-        self.rollback_guard.with_revocation(None, token)
+        self.rollback_guard.with_revocation(None, self.find_token(TokenFilter::Id(id))?)
     }
 
     async fn tokens(&self) -> Result<Vec<Token>, StoreError> {
-        let seal = self.readers.seal.clone();
-        self.scan(move |connection| tokens::all(connection, &seal)).await
+        let rows = self.scan(|connection| tokens::select(connection, TokenFilter::All)).await?;
+        Ok(token_row::tokens(&self.readers.seal, &rows))
     }
 
     async fn change_token(&self, id: &TokenId, change: TokenChange) -> Result<(), StoreError> {
@@ -392,5 +331,24 @@ impl Store for SqliteStore {
         self.writer.write(flush, move |batch| tokens::change(batch, &id, change)).await?;
         note_token_change(self, change).await;
         Ok(())
+    }
+}
+
+#[async_trait]
+impl RollbackBackend for SqliteStore {
+    fn rollback_guard(&self) -> &RollbackGuard {
+        &self.rollback_guard
+    }
+
+    async fn observe(&self, mark: Option<HighWaterMark>) -> Result<JournalState, StoreError> {
+        self.readers.read(|connection| rollback::observe(connection, mark))
+    }
+
+    async fn revocation_states(
+        &self,
+        also: Vec<Digest>,
+    ) -> Result<Vec<(Digest, RevocationState)>, StoreError> {
+        let rows = self.scan(move |connection| tokens::ended_or_among(connection, &also)).await?;
+        Ok(rows.iter().filter_map(|row| row.end(&self.readers.seal)).collect())
     }
 }

@@ -1,4 +1,4 @@
-//! What people have yet to be told of. An entry is written with the decision behind it.
+//! The transactional outbox. An entry is stored in the same commit as the decision that it announces.
 
 use std::time::Duration;
 
@@ -7,57 +7,36 @@ use purser_core::run::{Summary, Topic};
 use purser_ports::{OutboxEntry, clock};
 use rusqlite::{Connection, params};
 
-use super::writer::Batch;
-use super::{Failure, parsed};
+use super::error::Result;
+use super::statements::{Batch, Statements};
+use crate::rows;
 
-pub(super) fn add(batch: &Batch, run: &Summary, topic: &Topic) -> Result<(), Failure> {
-    let mut insert = batch
+pub(super) fn add(batch: &Batch, run: &Summary, topic: &Topic) -> Result<()> {
+    let values = params![topic.id(), run.run_id.as_str(), run.tenant.as_str(), batch.now.millis()];
+    batch
         .connection
-        .prepare_cached("INSERT OR IGNORE INTO outbox VALUES (?1, ?2, ?3, 0, ?4)")?;
-    insert.execute(params![
-        topic.id(),
-        run.run_id.as_str(),
-        run.tenant.as_str(),
-        batch.now.millis()
-    ])?;
-    Ok(())
+        .run("INSERT OR IGNORE INTO outbox VALUES (?1, ?2, ?3, 0, ?4)", values)
+        .map(drop)
 }
 
-pub(super) fn has_due(connection: &Connection) -> Result<bool, Failure> {
+pub(super) fn has_due(connection: &Connection) -> Result<bool> {
     let mut select = connection.prepare_cached("SELECT 1 FROM outbox WHERE due_at <= ?1")?;
     Ok(select.exists([clock::now().millis()])?)
 }
 
-pub(super) fn claim(
-    batch: &Batch,
-    limit: usize,
-    lease: Duration,
-) -> Result<Vec<OutboxEntry>, Failure> {
-    let mut update = batch.connection.prepare_cached(
-        "UPDATE outbox SET attempts = attempts + 1, due_at = ?2
-         WHERE topic IN (SELECT topic FROM outbox WHERE due_at <= ?1 ORDER BY due_at LIMIT ?3)
-         RETURNING topic, run_id, attempts",
-    )?;
-    let claimed = update.query_map(
-        params![batch.now.millis(), (batch.now + lease).millis(), limit],
-        |row| {
-            Ok(OutboxEntry { topic: parsed(row, 0)?, run: parsed(row, 1)?, attempt: row.get(2)? })
-        },
-    )?;
-    Ok(claimed.collect::<Result<_, _>>()?)
+pub(super) fn lease(batch: &Batch, limit: usize, lease: Duration) -> Result<Vec<OutboxEntry>> {
+    let update = "UPDATE outbox SET attempts = attempts + 1, due_at = ?2
+        WHERE topic IN (SELECT topic FROM outbox WHERE due_at <= ?1 ORDER BY due_at LIMIT ?3)
+        RETURNING topic, run_id, attempts";
+    let arguments = params![batch.now.millis(), (batch.now + lease).millis(), limit];
+    batch.connection.rows(update, arguments, |row| rows::outbox_entry(row))
 }
 
-pub(super) fn release(
-    batch: &Batch,
-    topic: &Topic,
-    again_at: Option<Timestamp>,
-) -> Result<(), Failure> {
+pub(super) fn release(batch: &Batch, topic: &Topic, again_at: Option<Timestamp>) -> Result<()> {
+    let postpone = "UPDATE outbox SET due_at = ?2 WHERE topic = ?1";
     match again_at {
-        Some(at) => batch.connection.execute(
-            "UPDATE outbox SET due_at = ?2 WHERE topic = ?1",
-            params![topic.id(), at.millis()],
-        ),
-        None => batch.connection.execute("DELETE FROM outbox WHERE topic = ?1", [topic.id()]),
-    }?;
+        Some(at) => batch.connection.run(postpone, params![topic.id(), at.millis()])?,
+        None => batch.connection.run("DELETE FROM outbox WHERE topic = ?1", [topic.id()])?,
+    };
     Ok(())
 }

@@ -2,18 +2,20 @@
 
 use purser_core::run::{Commit, Key};
 use purser_core::{RunId, Timestamp, WorkerId};
-use purser_ports::precondition::{self, HeldLease, RunFence, StoreView};
+use purser_ports::precondition::{self, RunFence, StoreView};
 use purser_ports::{CommitError, DueFilter, DueRun, LEASE, Progress, clock};
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::{Connection, params};
 
-use super::writer::Batch;
-use super::{Failure, journal, keys, listings, outbox, parsed, shares, tallies};
+use super::error::{Result, SqliteError};
+use super::statements::{Batch, Statements};
+use super::{journal, keys, listings, outbox, shares, tallies};
+use crate::rows;
 use crate::seal::Sealed;
 
-pub(super) fn commit(
-    batch: &mut Batch,
-    commit: &Commit,
-) -> Result<Result<(), CommitError>, Failure> {
+/// Whether a run needs a driver and has none, at the instant `?1`.
+const IS_DUE: &str = "wake_at <= ?1 AND (worker IS NULL OR lease_until <= ?1)";
+
+pub(super) fn commit(batch: &mut Batch, commit: &Commit) -> Result<Result<(), CommitError>> {
     let RunFence { version, lease } = match precondition::check(&*batch, commit, batch.now)? {
         Ok(fence) => fence,
         Err(conflict) => return Ok(Err(conflict)),
@@ -53,92 +55,75 @@ pub(super) fn commit(
         commit.waits_on.map(|key| key.0),
         lease.as_ref().map(|lease| &lease.worker),
         lease.as_ref().map(|lease| lease.until.millis()),
-        batch.seal.of(Sealed::Tip { run: summary.run_id.as_str(), version }),
+        batch.seal.of(Sealed::RunVersion { run: summary.run_id.as_str(), version }),
     ])?;
     Ok(Ok(()))
 }
 
 impl StoreView for Batch<'_> {
-    type Error = Failure;
+    type Error = SqliteError;
 
-    fn run(&self, id: &RunId) -> Result<Option<RunFence>, Failure> {
-        let mut select = self
-            .connection
-            .prepare_cached("SELECT version, worker, lease_until FROM runs WHERE id = ?1")?;
-        let fence = select.query_row([id.as_str()], |row| {
-            let (version, worker, until): (_, Option<_>, Option<_>) = row.try_into()?;
-            let lease = worker.zip(until.map(Timestamp::from_millis));
-            Ok(RunFence {
-                version,
-                lease: lease.map(|(worker, until)| HeldLease { worker, until }),
-            })
-        });
-        Ok(fence.optional()?)
+    fn run(&self, id: &RunId) -> Result<Option<RunFence>> {
+        let select = "SELECT id, version, worker, lease_until FROM runs WHERE id = ?1";
+        self.connection.first_row(select, [id.as_str()], |row| rows::fence(row))
     }
 
-    fn key(&self, key: Key) -> Result<Option<String>, Failure> {
+    fn key(&self, key: Key) -> Result<Option<String>> {
         keys::get(self.connection, key)
     }
 
-    fn total(&self, counter: Key, at: Timestamp) -> Result<i64, Failure> {
+    fn total(&self, counter: Key, at: Timestamp) -> Result<i64> {
         shares::total(self.connection, counter, at)
     }
 }
 
-pub(super) fn due(connection: &Connection, filter: &DueFilter) -> Result<Vec<DueRun>, Failure> {
+pub(super) fn due(connection: &Connection, filter: &DueFilter) -> Result<Vec<DueRun>> {
     let source = match filter.only {
         Some(_) => "runs WHERE id = ?2",
         None => "runs INDEXED BY runs_due WHERE ?2 IS NULL",
     };
-    let mut select = connection.prepare_cached(&format!(
-        "SELECT id, tenant, capability FROM {source}
-           AND wake_at <= ?1 AND (worker IS NULL OR lease_until <= ?1)
+    let select = format!(
+        "SELECT id, tenant, capability FROM {source} AND {IS_DUE}
            AND tenant NOT IN (SELECT value FROM json_each(?4))
            AND tenant || '/' || capability NOT IN (SELECT value FROM json_each(?4))
          ORDER BY wake_at LIMIT ?3"
-    ))?;
+    );
     let only = filter.only.as_ref().map(RunId::as_str);
     let except = serde_json::json!(filter.except).to_string();
-    let rows = select
-        .query_map(params![clock::now().millis(), only, filter.limit, except], |row| {
-            Ok(DueRun { id: parsed(row, 0)?, tenant: parsed(row, 1)?, capability: row.get(2)? })
-        })?;
-    Ok(rows.collect::<Result<_, _>>()?)
+    let arguments = params![clock::now().millis(), only, filter.limit, except];
+    connection.rows(&select, arguments, |row| rows::due_run(row))
 }
 
-pub(super) fn progress(connection: &Connection, run: &RunId) -> Result<Option<Progress>, Failure> {
-    let mut select = connection.prepare_cached(
-        "SELECT version, coalesce(wake_at <= ?2 AND (worker IS NULL OR lease_until <= ?2), false)
-         FROM runs WHERE id = ?1",
-    )?;
-    let progress = select.query_row(params![run.as_str(), clock::now().millis()], |row| {
-        Ok(Progress { version: row.get(0)?, is_due: row.get(1)? })
-    });
-    Ok(progress.optional()?)
+pub(super) fn progress(connection: &Connection, run: &RunId) -> Result<Option<Progress>> {
+    let select = format!("SELECT version, coalesce({IS_DUE}, false) FROM runs WHERE id = ?2");
+    let arguments = params![clock::now().millis(), run.as_str()];
+    connection.first_row(&select, arguments, |row| rows::progress(row))
 }
 
-pub(super) fn lease(batch: &Batch, worker: &WorkerId, runs: &[RunId]) -> Result<(), Failure> {
-    set_leases(batch, "UPDATE runs SET worker = ?1, lease_until = ?2 WHERE id = ?3", worker, runs)
-}
-
-pub(super) fn renew(batch: &Batch, worker: &WorkerId, runs: &[RunId]) -> Result<(), Failure> {
-    set_leases(
-        batch,
-        "UPDATE runs SET lease_until = ?2 WHERE id = ?3 AND worker = ?1",
-        worker,
-        runs,
-    )
-}
-
-fn set_leases(
+/// Leases those of the candidates that are still due, and returns them.
+pub(super) fn lease(
     batch: &Batch,
-    update: &str,
     worker: &WorkerId,
-    runs: &[RunId],
-) -> Result<(), Failure> {
-    let mut update = batch.connection.prepare_cached(update)?;
+    candidates: &[DueRun],
+) -> Result<Vec<DueRun>> {
+    let update =
+        format!("UPDATE runs SET worker = ?2, lease_until = ?3 WHERE id = ?4 AND {IS_DUE}");
+    let until = (batch.now + LEASE).millis();
+    let mut leased = Vec::new();
+    for run in candidates {
+        let arguments = params![batch.now.millis(), worker.as_str(), until, run.id.as_str()];
+        if batch.connection.run(&update, arguments)? > 0 {
+            leased.push(run.clone());
+        }
+    }
+    Ok(leased)
+}
+
+pub(super) fn renew(batch: &Batch, worker: &WorkerId, runs: &[RunId]) -> Result<()> {
+    let update = "UPDATE runs SET lease_until = ?2 WHERE id = ?3 AND worker = ?1";
+    let until = (batch.now + LEASE).millis();
     for run in runs {
-        update.execute(params![worker.as_str(), (batch.now + LEASE).millis(), run.as_str()])?;
+        batch.connection.run(update, params![worker.as_str(), until, run.as_str()])?;
     }
     Ok(())
 }

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use rusqlite::{Connection, TransactionBehavior};
 
-use super::{Failure, backfill, journal, tokens};
-use crate::evidence::too_new;
+use super::error::Result;
+use super::{backfill, journal, read_only, tokens};
+use crate::downgrade;
+use crate::integrity::too_new;
 use crate::seal::{Seal, Sealed};
-use crate::{downgrade, transfer};
 
 /// Add to the end. A migration that has been released is never edited.
 const MIGRATIONS: &[&str] = &[
@@ -41,7 +42,7 @@ pub(super) fn version(connection: &Connection) -> rusqlite::Result<usize> {
     connection.pragma_query_value(None, "user_version", |row| row.get(0))
 }
 
-pub(crate) fn migrate(connection: &mut Connection, seal: &Seal) -> Result<(), Failure> {
+pub(crate) fn migrate(connection: &mut Connection, seal: &Seal) -> Result<()> {
     if version(connection)? == MIGRATIONS.len() {
         return Ok(());
     }
@@ -50,7 +51,7 @@ pub(crate) fn migrate(connection: &mut Connection, seal: &Seal) -> Result<(), Fa
     let found = version(&transaction)?;
     let missing = MIGRATIONS.get(found..).ok_or_else(|| too_new(found, MIGRATIONS.len()))?;
     let lacks_token_seals = (1..TOKEN_SEALS_FORMAT).contains(&found);
-    transfer::without_fence(&transaction, || {
+    read_only::suspended(&transaction, || {
         if lacks_token_seals {
             upgrade_head(&transaction, seal)?;
         }
@@ -68,7 +69,7 @@ pub(crate) fn migrate(connection: &mut Connection, seal: &Seal) -> Result<(), Fa
 }
 
 /// Fails if the journal only claims to be from before tokens were sealed.
-fn upgrade_head(connection: &Connection, seal: &Seal) -> Result<(), Failure> {
+fn upgrade_head(connection: &Connection, seal: &Seal) -> Result<()> {
     let upgraded = downgrade::upgrade_head(seal, journal::head_row(connection)?)?;
     connection.execute("UPDATE journal_head SET seal = ?1", [upgraded])?;
     Ok(())

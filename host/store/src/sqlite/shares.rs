@@ -3,11 +3,13 @@
 use purser_core::run::{Key, Share};
 use purser_core::{RunId, TenantId, Timestamp};
 use purser_ports::precondition::MAX_SHARE;
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::{Connection, params};
 
-use super::{Failure, parsed};
+use super::error::Result;
+use super::statements::Statements;
+use crate::rows::{CONTRIBUTORS, Columns};
 
-pub(super) fn total(connection: &Connection, counter: Key, at: Timestamp) -> Result<i64, Failure> {
+pub(super) fn total(connection: &Connection, counter: Key, at: Timestamp) -> Result<i64> {
     let mut select =
         connection.prepare_cached("SELECT amount FROM shares WHERE counter = ?1 AND until > ?2")?;
     let mut amounts = select.query_map(params![counter.0, at.millis()], |row| row.get(0))?;
@@ -18,59 +20,46 @@ pub(super) fn contributors(
     connection: &Connection,
     counter: Key,
     limit: usize,
-) -> Result<Vec<RunId>, Failure> {
-    let mut select = connection.prepare_cached(
-        "SELECT run_id FROM shares WHERE counter = ?1 AND run_id <> '' ORDER BY until DESC, run_id DESC LIMIT ?2",
-    )?;
+) -> Result<Vec<RunId>> {
     let limit = i64::try_from(limit).unwrap_or(i64::MAX);
-    Ok(select
-        .query_map(params![counter.0, limit], |row| parsed(row, 0))?
-        .collect::<Result<_, _>>()?)
+    connection.rows(CONTRIBUTORS, params![counter.0, limit], |row| row.parsed(0))
 }
 
 pub(super) fn last_contributor(
     connection: &Connection,
     counters: [Key; 2],
     until: Timestamp,
-) -> Result<Option<RunId>, Failure> {
-    let mut select = connection.prepare_cached(
+) -> Result<Option<RunId>> {
+    let select =
         "SELECT until, run_id FROM shares WHERE counter = ?1 AND until <= ?2 AND run_id <> ''
-         ORDER BY until DESC, run_id DESC LIMIT 1",
-    )?;
+        ORDER BY until DESC, run_id DESC LIMIT 1";
     let mut last: Option<(i64, RunId)> = None;
     for counter in counters {
         let arguments = params![counter.0, until.millis()];
-        let found = select.query_row(arguments, |row| Ok((row.get(0)?, parsed(row, 1)?)));
-        last = last.max(found.optional()?);
+        let found =
+            connection.first_row(select, arguments, |row| Ok((row.value(0)?, row.parsed(1)?)));
+        last = last.max(found?);
     }
     Ok(last.map(|(_, run)| run))
 }
 
+/// Does what `precondition::add_to_share` says, without first reading the share.
 pub(super) fn add(
     connection: &Connection,
     tenant: &TenantId,
     share: &Share,
     change: i64,
-) -> Result<(), Failure> {
+) -> Result<()> {
     let (counter, until) = (share.counter.0, share.until.millis());
     let run = share.run.as_ref().map_or("", RunId::as_str);
-    let mut upsert = connection.prepare_cached(
-        "INSERT INTO shares VALUES (?1, ?2, ?3, ?4, ?5)
-         ON CONFLICT DO UPDATE SET amount = min(amount + ?5, ?6)",
+    connection.run(
+        "INSERT INTO shares VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET amount = min(amount + ?5, ?6)",
+        params![counter, until, run, tenant.as_str(), change.min(MAX_SHARE - 1), MAX_SHARE],
     )?;
-    upsert.execute(params![
-        counter,
-        until,
-        run,
-        tenant.as_str(),
-        change.min(MAX_SHARE - 1),
-        MAX_SHARE
-    ])?;
     if change < 0 {
-        let mut delete = connection.prepare_cached(
-            "DELETE FROM shares WHERE counter = ?1 AND until = ?2 AND run_id = ?3 AND amount <= 0",
-        )?;
-        delete.execute(params![counter, until, run])?;
+        let delete =
+            "DELETE FROM shares WHERE counter = ?1 AND until = ?2 AND run_id = ?3 AND amount <= 0";
+        connection.run(delete, params![counter, until, run])?;
     }
     Ok(())
 }

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use purser_core::run::Tally;
 use purser_core::{TenantId, Timestamp};
-use rusqlite::{Connection, Row, params};
+use rusqlite::{Connection, params};
 
-use super::writer::Batch;
-use super::{Failure, parsed};
+use super::error::Result;
+use super::statements::{Batch, Statements};
+use crate::rows;
 
 /// The commits of one batch mostly count in the same row, so that is written once, by [`close`].
 pub(super) fn note(batch: &mut Batch, tenant: &TenantId, tallies: &[Tally]) {
@@ -16,18 +17,12 @@ pub(super) fn note(batch: &mut Batch, tenant: &TenantId, tallies: &[Tally]) {
     }
 }
 
-pub(super) fn close(batch: &Batch) -> Result<(), Failure> {
+pub(super) fn close(batch: &Batch) -> Result<()> {
     for ((tenant, Tally { from, status, within_ms }), steps) in &batch.tallies {
-        let mut upsert = batch.connection.prepare_cached(
+        batch.connection.run(
             "INSERT INTO tallies VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET steps = steps + ?5",
+            params![tenant.as_str(), from.millis(), status.as_str(), within_ms.unwrap_or(0), steps],
         )?;
-        upsert.execute(params![
-            tenant.as_str(),
-            from.millis(),
-            status.as_str(),
-            within_ms.unwrap_or(0),
-            steps
-        ])?;
     }
     Ok(())
 }
@@ -37,15 +32,9 @@ pub(super) fn sums(
     tenant: &TenantId,
     since: Timestamp,
     period: Duration,
-) -> Result<Vec<(Tally, u64)>, Failure> {
-    let mut select = connection.prepare_cached(
-        "SELECT period - period % ?3, status, nullif(within_ms, 0), sum(steps) FROM tallies
-         WHERE tenant = ?1 AND period >= ?2 GROUP BY 1, 2, 3",
-    )?;
-    let sum = |row: &Row| {
-        let from = Timestamp::from_millis(row.get(0)?);
-        Ok((Tally { from, status: parsed(row, 1)?, within_ms: row.get(2)? }, row.get(3)?))
-    };
+) -> Result<Vec<(Tally, u64)>> {
+    let select = "SELECT period - period % ?3, status, within_ms, sum(steps) FROM tallies
+        WHERE tenant = ?1 AND period >= ?2 GROUP BY 1, 2, 3";
     let arguments = params![tenant.as_str(), since.millis(), period.as_secs() * 1_000];
-    Ok(select.query_map(arguments, sum)?.collect::<Result<_, _>>()?)
+    connection.rows(select, arguments, |row| rows::tally(row))
 }

@@ -8,42 +8,31 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use purser_core::run::Tally;
-use purser_core::{TenantId, Timestamp};
 use purser_ports::{StoreError, clock};
 use purser_sqlite::Wal;
 use rusqlite::{Connection, ffi};
 use tokio::sync::oneshot;
 
 use super::checkpoint::Checkpointer;
+use super::error::Result;
 use super::flush::BackgroundFlusher;
-use super::{Failure, journal, schema, tallies};
+use super::statements::Batch;
+use super::{journal, schema, tallies};
 use crate::health::{Health, PROBE_INTERVAL};
 use crate::seal::Seal;
 
 const MAX_BATCH: usize = 256;
-/// How long a flush waits for company, while flushes are being shared anyway. One costs the processor more
-/// than a call does.
-const LINGER: Duration = Duration::from_micros(500);
-/// A flush that so many shared is a sign of load.
-const CROWD: usize = 3;
+/// The group-commit delay. It applies only under load, because an fsync costs more CPU than a call.
+const GROUP_COMMIT_DELAY: Duration = Duration::from_micros(500);
+/// The store is under load when this many writes have shared the last flush.
+const FLUSHES_UNDER_LOAD: usize = 3;
 /// How long a probe waits for another process's transaction. Real writes queue behind it meanwhile.
 const PROBE_BUSY_TIMEOUT: Duration = Duration::from_millis(100);
-
-/// The open transaction.
-pub(super) struct Batch<'a> {
-    pub(super) connection: &'a Connection,
-    pub(super) seal: &'a Seal,
-    pub(super) now: Timestamp,
-    /// The number of the last record, once a job has appended one.
-    pub(super) last_record: Option<u64>,
-    pub(super) tallies: HashMap<(TenantId, Tally), u64>,
-}
 
 trait Job: Send {
     /// An error abandons the whole batch. A job that only finds a precondition unmet says so in
     /// its value, before it has written anything.
-    fn run(&mut self, batch: &mut Batch) -> Result<(), Failure>;
+    fn run(&mut self, batch: &mut Batch) -> Result<()>;
     fn reply(self: Box<Self>, committed: Result<(), StoreError>);
 }
 
@@ -53,8 +42,8 @@ struct Queued<T, F> {
     reply: oneshot::Sender<Result<T, StoreError>>,
 }
 
-impl<T: Send, F: FnMut(&mut Batch) -> Result<T, Failure> + Send> Job for Queued<T, F> {
-    fn run(&mut self, batch: &mut Batch) -> Result<(), Failure> {
+impl<T: Send, F: FnMut(&mut Batch) -> Result<T> + Send> Job for Queued<T, F> {
+    fn run(&mut self, batch: &mut Batch) -> Result<()> {
         self.value = Some((self.work)(batch)?);
         Ok(())
     }
@@ -103,7 +92,7 @@ impl Writer {
     pub(super) async fn write<T: Send + 'static>(
         &self,
         flush: bool,
-        work: impl FnMut(&mut Batch) -> Result<T, Failure> + Send + 'static,
+        work: impl FnMut(&mut Batch) -> Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
         let (reply, replied) = oneshot::channel();
         let (queue, _) = self.running.as_ref().ok_or_else(stopped)?;
@@ -135,7 +124,7 @@ struct Committer {
 
 impl Committer {
     fn serve(mut self, queue: &mpsc::Receiver<Message>) {
-        let (mut checkpointer, mut is_crowded) = (Checkpointer::default(), false);
+        let (mut checkpointer, mut is_under_load) = (Checkpointer::default(), false);
         loop {
             let wait = self.health.until_probe().unwrap_or(PROBE_INTERVAL);
             let received = if wait.is_zero() {
@@ -151,8 +140,8 @@ impl Committer {
                     continue;
                 }
             };
-            if is_crowded && first.1 {
-                thread::sleep(LINGER);
+            if is_under_load && first.1 {
+                thread::sleep(GROUP_COMMIT_DELAY);
             } else {
                 // On a busy machine this lets more work queue up. On an idle one it returns at once.
                 thread::yield_now();
@@ -160,7 +149,7 @@ impl Committer {
             let mut jobs: Vec<_> =
                 std::iter::once(first).chain(queue.try_iter()).take(MAX_BATCH).collect();
             let flushes = jobs.iter().filter(|(_, flush)| *flush).count();
-            is_crowded = flushes >= CROWD;
+            is_under_load = flushes >= FLUSHES_UNDER_LOAD;
             let committed = self.transact(flushes > 0, |batch| {
                 jobs.iter_mut().try_for_each(|(job, _)| job.run(batch))
             });
@@ -194,22 +183,17 @@ impl Committer {
     fn transact(
         &mut self,
         flush: bool,
-        work: impl FnOnce(&mut Batch) -> Result<(), Failure>,
+        work: impl FnOnce(&mut Batch) -> Result<()>,
     ) -> Result<(), StoreError> {
         self.health.begin_write();
-        let committed =
-            self.commit(flush, work).inspect_err(|failure| failure.report_to(&self.wal));
+        let committed = self.commit(flush, work).inspect_err(|error| error.report_to(&self.wal));
         if !self.connection.is_autocommit() {
             self.connection.execute_batch("ROLLBACK").ok();
         }
         committed.map_err(StoreError::from)
     }
 
-    fn commit(
-        &mut self,
-        flush: bool,
-        work: impl FnOnce(&mut Batch) -> Result<(), Failure>,
-    ) -> Result<(), Failure> {
+    fn commit(&mut self, flush: bool, work: impl FnOnce(&mut Batch) -> Result<()>) -> Result<()> {
         let (connection, seal) = (&self.connection, &self.seal);
         // In WAL mode, NORMAL survives a crash of the process, and the background flush makes it durable.
         if self.flushing != Some(flush) {
@@ -255,7 +239,7 @@ mod tests {
     async fn a_commit_that_waits_for_no_flush_is_flushed_without_a_later_write() {
         for is_closed in [false, true] {
             let folder = tempfile::tempdir().unwrap();
-            let seal = Seal::create(&folder.path().join("key")).unwrap();
+            let seal = Seal::open(&folder.path().join("key"), true, "").unwrap();
             let wal = Arc::new(Wal::of(&folder.path().join("journal.db")));
             let connection = Connection::open_in_memory().unwrap();
             let unflushable = File::create("/dev/null").unwrap();
@@ -285,7 +269,7 @@ mod tests {
         connection
             .commit_hook(Some(move || counter.fetch_add(1, Ordering::SeqCst) == usize::MAX))
             .unwrap();
-        let seal = Seal::create(&folder.path().join("key")).unwrap();
+        let seal = Seal::open(&folder.path().join("key"), true, "").unwrap();
         let wal = Arc::new(Wal::of(&folder.path().join("journal.db")));
         let log = tempfile::tempfile().unwrap();
         let writer = Arc::new(Writer::start(connection, seal, wal, log).unwrap());

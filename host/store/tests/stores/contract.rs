@@ -6,6 +6,7 @@ use purser_core::token::{Audience, Token};
 use purser_core::{Digest, RunId, Timestamp, TokenId};
 use purser_ports::{CommitError, DueFilter, Progress, Store, StoreError};
 
+use crate::database::TestDatabase;
 use crate::health::health_fails_with_the_first_write_and_returns_with_no_traffic;
 use crate::listings::{
     a_page_holds_each_run_once_however_many_of_its_writes_match,
@@ -14,7 +15,6 @@ use crate::listings::{
 };
 use crate::migration::runs_of_the_previous_format_are_listed_anew_and_a_damaged_one_is_skipped;
 use crate::samples::{KEY, commit, run, taking_key, worker};
-use crate::site::Site;
 use crate::tokens::{
     a_genuine_seal_does_not_serve_for_another_secret,
     a_released_token_is_sealed_by_the_migration_and_only_once,
@@ -30,7 +30,7 @@ macro_rules! on_both {
         mod $database {
             $(#[tokio::test]
             async fn $rule() {
-                super::$rule(super::Site::$database()).await;
+                super::$rule(super::TestDatabase::$database()).await;
             })*
         }
     };
@@ -66,8 +66,8 @@ async fn lease(store: &dyn Store, by: u8, except: &[&str]) -> Vec<RunId> {
     leased.unwrap().into_iter().map(|run| run.id).collect()
 }
 
-async fn a_worker_can_pass_over_a_tenant_or_a_capability(site: Site) {
-    let store = site.open().await;
+async fn a_worker_can_pass_over_a_tenant_or_a_capability(database: TestDatabase) {
+    let store = database.open().await;
     let mut other = commit(2, 0, Lease::Leave);
     other.summary.capability = "a.c".into();
     store.commit(commit(1, 0, Lease::Leave)).await.unwrap();
@@ -80,25 +80,27 @@ async fn a_worker_can_pass_over_a_tenant_or_a_capability(site: Site) {
     }
 }
 
-async fn a_commit_on_an_old_version_writes_nothing(site: Site) {
-    let store = site.open().await;
+async fn a_commit_on_an_old_version_writes_nothing(database: TestDatabase) {
+    let store = database.open().await;
     store.commit(commit(1, 0, Lease::Leave)).await.unwrap();
     assert!(matches!(store.commit(taking_key(1)).await, Err(CommitError::Stale)));
     assert_eq!(store.records(&run(1)).await.unwrap(), ["record 0"]);
     assert_eq!(store.key(KEY).await.unwrap(), None);
 }
 
-async fn of_two_processes_that_take_one_key_only_one_succeeds(site: Site) {
-    let one = site.open().await;
-    let other = site.open().await;
+async fn of_two_processes_that_take_one_key_only_one_succeeds(database: TestDatabase) {
+    let one = database.open().await;
+    let other = database.open().await;
     let (first, second) = tokio::join!(one.commit(taking_key(1)), other.commit(taking_key(2)));
     assert_ne!(first.is_ok(), second.is_ok());
     let loser = if first.is_ok() { 2 } else { 1 };
     assert!(one.records(&run(loser)).await.unwrap().is_empty());
 }
 
-async fn a_total_is_of_live_shares_and_a_commit_that_read_an_old_one_writes_nothing(site: Site) {
-    let store = site.open().await;
+async fn a_total_is_of_live_shares_and_a_commit_that_read_an_old_one_writes_nothing(
+    database: TestDatabase,
+) {
+    let store = database.open().await;
     let at = Timestamp::from_millis;
     let adding = |n, seen: i64, until, amount| Commit {
         expected_totals: vec![Expectation { counter: KEY, at: at(0), range: seen..=seen }],
@@ -117,8 +119,8 @@ async fn a_total_is_of_live_shares_and_a_commit_that_read_an_old_one_writes_noth
     assert_eq!(store.total(KEY, at(0)).await.unwrap(), 7);
 }
 
-async fn only_a_minted_token_that_no_run_needs_is_swept_away(site: Site) {
-    let store = site.open().await;
+async fn only_a_minted_token_that_no_run_needs_is_swept_away(database: TestDatabase) {
+    let store = database.open().await;
     let at = Timestamp::from_millis;
     store.commit(commit(1, 0, Lease::Leave)).await.unwrap();
     for (n, user, is_minted) in [(1, "t/u", true), (2, "t/v", true), (3, "t/v", false)] {
@@ -134,20 +136,22 @@ async fn only_a_minted_token_that_no_run_needs_is_swept_away(site: Site) {
     assert_eq!(kept, [1, 3].map(|n| TokenId::new([n; 10])));
 }
 
-async fn a_lease_shuts_other_workers_out_until_it_lapses_and_then_its_holder(site: Site) {
-    let store = site.open().await;
+async fn a_lease_shuts_other_workers_out_until_it_lapses_and_then_its_holder(
+    database: TestDatabase,
+) {
+    let store = database.open().await;
     store.commit(commit(1, 0, Lease::Keep(worker(1)))).await.unwrap();
     store.commit(commit(1, 1, Lease::Leave)).await.unwrap();
     assert!(lease(&*store, 2, &[]).await.is_empty());
 
-    site.edit("UPDATE runs SET lease_until = 0");
+    database.edit("UPDATE runs SET lease_until = 0");
     assert_eq!(lease(&*store, 2, &[]).await, [run(1)]);
     let late = store.commit(commit(1, 2, Lease::Keep(worker(1)))).await;
     assert!(matches!(late, Err(CommitError::LeaseLost)));
 }
 
-async fn writing_a_key_makes_its_waiters_due(site: Site) {
-    let store = site.open().await;
+async fn writing_a_key_makes_its_waiters_due(database: TestDatabase) {
+    let store = database.open().await;
     let waiter = Commit { wake_at: None, waits_on: Some(KEY), ..commit(1, 0, Lease::Leave) };
     store.commit(waiter).await.unwrap();
     assert!(lease(&*store, 1, &[]).await.is_empty());
@@ -155,19 +159,20 @@ async fn writing_a_key_makes_its_waiters_due(site: Site) {
     assert_eq!(lease(&*store, 1, &[]).await, [run(1)]);
 }
 
-async fn a_pruned_run_that_is_put_back_neither_loads_nor_verifies(site: Site) {
-    let store = site.open().await;
+async fn a_pruned_run_that_is_put_back_neither_loads_nor_verifies(database: TestDatabase) {
+    let store = database.open().await;
     store.commit(commit(1, 0, Lease::Leave)).await.unwrap();
-    site.edit("CREATE TABLE j AS SELECT * FROM journal; CREATE TABLE r AS SELECT * FROM runs");
+    database.edit("CREATE TABLE j AS SELECT * FROM journal; CREATE TABLE r AS SELECT * FROM runs");
     store.remove_runs(vec![run(1)]).await.unwrap();
     assert!(store.verify().await.unwrap().faults.is_empty());
-    site.edit("INSERT INTO journal SELECT * FROM j; INSERT INTO runs SELECT * FROM r");
+    database.edit("INSERT INTO journal SELECT * FROM j; INSERT INTO runs SELECT * FROM r");
     assert!(matches!(store.records(&run(1)).await, Err(StoreError::Damaged(_))));
     assert!(store.verify().await.unwrap().faults[0].contains("put back"));
 }
 
-async fn a_step_is_tallied_only_with_its_commit_and_is_swept_in_time(site: Site) {
-    let (store, at) = (site.open().await, |minutes: i64| Timestamp::from_millis(minutes * 60_000));
+async fn a_step_is_tallied_only_with_its_commit_and_is_swept_in_time(database: TestDatabase) {
+    let (store, at) =
+        (database.open().await, |minutes: i64| Timestamp::from_millis(minutes * 60_000));
     let tally = |minutes| Tally { from: at(minutes), status: Status::Done, within_ms: Some(5) };
     let ending =
         |n, minutes| Commit { tallies: vec![tally(minutes)], ..commit(n, 0, Lease::Leave) };
@@ -185,8 +190,8 @@ async fn a_step_is_tallied_only_with_its_commit_and_is_swept_in_time(site: Site)
     assert_eq!(hourly("t").await, [(tally(60), 1)]);
 }
 
-async fn a_run_with_a_changed_or_missing_record_neither_loads_nor_verifies(site: Site) {
-    let store = site.open().await;
+async fn a_run_with_a_changed_or_missing_record_neither_loads_nor_verifies(database: TestDatabase) {
+    let store = database.open().await;
     for (n, tampering) in (1..).zip([
         "UPDATE journal SET record = 'forged' WHERE number = 2",
         "DELETE FROM journal WHERE number = 3",
@@ -194,7 +199,7 @@ async fn a_run_with_a_changed_or_missing_record_neither_loads_nor_verifies(site:
     ]) {
         store.commit(commit(n, 0, Lease::Leave)).await.unwrap();
         store.commit(commit(n, 1, Lease::Leave)).await.unwrap();
-        site.edit(tampering);
+        database.edit(tampering);
         assert!(matches!(store.records(&run(n)).await, Err(StoreError::Damaged(_))), "{tampering}");
     }
     let faults = store.verify().await.unwrap().faults;
@@ -202,25 +207,27 @@ async fn a_run_with_a_changed_or_missing_record_neither_loads_nor_verifies(site:
     assert_eq!(faults[1..3], ["record 3 has been removed", "record 6 has been removed"]);
 }
 
-async fn a_journal_from_a_newer_version_is_refused(site: Site) {
-    site.open().await;
-    site.edit(if site.postgres.is_some() {
+async fn a_journal_from_a_newer_version_is_refused(database: TestDatabase) {
+    database.open().await;
+    database.edit(if database.postgres.is_some() {
         "UPDATE journal_head SET format = 99"
     } else {
         "PRAGMA user_version = 99"
     });
-    assert!(site.try_open().await.err().unwrap().to_string().contains("format 99"));
+    assert!(database.try_open().await.err().unwrap().to_string().contains("format 99"));
 }
 
-async fn a_lost_key_is_reported_and_not_replaced(site: Site) {
-    site.open().await;
-    std::fs::remove_file(site.file("key")).unwrap();
-    assert!(site.try_open().await.err().unwrap().to_string().contains("the journal's key"));
-    assert!(!site.file("key").exists());
+async fn a_lost_key_is_reported_and_not_replaced(database: TestDatabase) {
+    database.open().await;
+    std::fs::remove_file(database.file("key")).unwrap();
+    assert!(database.try_open().await.err().unwrap().to_string().contains("the journal's key"));
+    assert!(!database.file("key").exists());
 }
 
-async fn racing_processes_number_their_records_without_a_gap_and_keep_under_a_total(site: Site) {
-    let stores = [site.open().await, site.open().await, site.open().await];
+async fn racing_processes_number_their_records_without_a_gap_and_keep_under_a_total(
+    database: TestDatabase,
+) {
+    let stores = [database.open().await, database.open().await, database.open().await];
     let at = Timestamp::from_millis(0);
     let spend = |n| Commit {
         expected_totals: vec![Expectation { counter: KEY, at, range: 0..=39 }],

@@ -14,8 +14,8 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+use crate::database::TestDatabase;
 use crate::samples::{commit, run, worker};
-use crate::site::Site;
 
 const RUNS: u8 = 12;
 const CAPABILITIES: [&str; 3] = ["a.b", "a.B", "é\0'"];
@@ -38,19 +38,19 @@ enum Op {
     Forget(TenantId),
     AddToken(Digest, Box<Token>),
     ChangeToken(TokenId, TokenChange),
-    Tell {
-        is_told: bool,
+    DeliverOutbox {
+        is_delivered: bool,
     },
 }
 
 /// Few runs, keys and instants, so that operations meet.
-struct Dice(ChaCha8Rng);
+struct Generator(ChaCha8Rng);
 
 fn tenant(n: u8) -> TenantId {
     ["t", "t-2"][usize::from(n % 2)].parse().unwrap()
 }
 
-impl Dice {
+impl Generator {
     fn below(&mut self, end: u8) -> u8 {
         self.0.random_range(0..end)
     }
@@ -109,18 +109,19 @@ impl Dice {
             };
             summary.writes = (1..=1 + seed % 4).map(write).collect();
         }
-        let share = |dice: &mut Self| Share {
-            counter: dice.key(),
-            until: dice.at(),
-            run: dice.maybe(0.3, |_| run(n)),
+        let share = |generator: &mut Self| Share {
+            counter: generator.key(),
+            until: generator.at(),
+            run: generator.maybe(0.3, |_| run(n)),
         };
-        let expectation = |dice: &mut Self| Expectation {
-            counter: dice.key(),
-            at: dice.at(),
-            range: 0..=dice.pick(&[3, 12, 1 << 62]),
+        let expectation = |generator: &mut Self| Expectation {
+            counter: generator.key(),
+            at: generator.at(),
+            range: 0..=generator.pick(&[3, 12, 1 << 62]),
         };
-        let topic =
-            |dice: &mut Self| Topic::Approval(format!("apr_{}", dice.below(4)).parse().unwrap());
+        let topic = |generator: &mut Self| {
+            Topic::Approval(format!("apr_{}", generator.below(4)).parse().unwrap())
+        };
         Commit {
             expected_keys: Vec::from_iter(
                 self.maybe(0.2, |it| (it.key(), it.maybe(0.8, Self::value))),
@@ -171,7 +172,7 @@ impl Dice {
                     .map(|it| it(self.at()));
                 Op::ChangeToken(TokenId::new([n; 10]), self.pick(&changes))
             }
-            _ => Op::Tell { is_told: n < 6 },
+            _ => Op::DeliverOutbox { is_delivered: n < 6 },
         }
     }
 }
@@ -182,7 +183,7 @@ fn sorted<T: std::fmt::Debug>(items: Vec<T>) -> String {
     lines.join(" ")
 }
 
-async fn apply(site: &Site, store: &Arc<dyn Store>, op: &Op) -> String {
+async fn apply(database: &TestDatabase, store: &Arc<dyn Store>, op: &Op) -> String {
     match op {
         Op::Burst(writes) => {
             let verdicts = writes.iter().map(async |write| match write {
@@ -194,14 +195,14 @@ async fn apply(site: &Site, store: &Arc<dyn Store>, op: &Op) -> String {
         Op::LeaseDue(n, only) => {
             // The clock is kept out of it: one worker's leases have lapsed, and the other's never do.
             let lapsed = worker(*n);
-            site.edit(&format!("UPDATE runs SET lease_until = CASE worker WHEN '{lapsed}' THEN 0 ELSE 9000000000000000 END"));
+            database.edit(&format!("UPDATE runs SET lease_until = CASE worker WHEN '{lapsed}' THEN 0 ELSE 9000000000000000 END"));
             let filter = DueFilter { only: only.map(run), except: Vec::new(), limit: 99 };
             return sorted(store.lease_due(&worker(1 - n), filter).await.unwrap());
         }
-        Op::Tell { is_told } => {
+        Op::DeliverOutbox { is_delivered } => {
             let entry = store.lease_outbox_entries(99, Duration::from_hours(1)).await.unwrap();
             for each in &entry {
-                store.release_outbox_entry(each.topic.clone(), (!is_told).then(|| Timestamp::from_millis(0))).await.unwrap();
+                store.release_outbox_entry(each.topic.clone(), (!is_delivered).then(|| Timestamp::from_millis(0))).await.unwrap();
             }
             return sorted(entry);
         }
@@ -218,28 +219,28 @@ async fn apply(site: &Site, store: &Arc<dyn Store>, op: &Op) -> String {
 
 /// All that can be read of a store.
 pub(crate) async fn view(store: &dyn Store, seed: u64) -> Vec<String> {
-    let (mut dice, mut lines) = (Dice(ChaCha8Rng::seed_from_u64(seed)), Vec::new());
+    let (mut generator, mut lines) = (Generator(ChaCha8Rng::seed_from_u64(seed)), Vec::new());
     macro_rules! note {
         ($($read:expr),*) => { $(lines.push(format!("{}: {:?}", stringify!($read), $read.await.unwrap()));)* };
     }
     for key in [0, 1, 2].map(|n| Digest([n; 32])) {
         let query = RunQuery {
-            status: dice.maybe(0.4, |it| it.pick(&STATUSES)),
-            user: dice.maybe(0.3, |_| "u".parse().unwrap()),
-            capability: dice.maybe(0.3, |it| it.pick(&CAPABILITIES).into()),
-            before: dice.maybe(0.3, |it| run(it.below(RUNS))),
-            unfinished: dice.below(5) == 0,
-            limit: dice.pick(&[2, usize::MAX]),
+            status: generator.maybe(0.4, |it| it.pick(&STATUSES)),
+            user: generator.maybe(0.3, |_| "u".parse().unwrap()),
+            capability: generator.maybe(0.3, |it| it.pick(&CAPABILITIES).into()),
+            before: generator.maybe(0.3, |it| run(it.below(RUNS))),
+            unfinished: generator.below(5) == 0,
+            limit: generator.pick(&[2, usize::MAX]),
         };
         let (filter, n) = (
-            RunFilter { tenant: tenant(key.0[0]), escalated: dice.below(3) == 0, query },
-            dice.below(RUNS),
+            RunFilter { tenant: tenant(key.0[0]), escalated: generator.below(3) == 0, query },
+            generator.below(RUNS),
         );
         note!(
             store.key(key),
-            store.total(key, dice.at()),
+            store.total(key, generator.at()),
             store.contributors(key, 3),
-            store.last_contributor([key, Digest([0; 32])], dice.at()),
+            store.last_contributor([key, Digest([0; 32])], generator.at()),
             store.runs(filter)
         );
         note!(
@@ -250,24 +251,32 @@ pub(crate) async fn view(store: &dyn Store, seed: u64) -> Vec<String> {
     }
     note!(store.all_runs(None, 99), store.tokens(), store.export(0, 999), store.verify());
     note!(
-        store.unfinished(dice.maybe(0.5, |_| tenant(0))),
-        store.tallies(tenant(0), dice.at(), Duration::from_mins(10))
+        store.unfinished(generator.maybe(0.5, |_| tenant(0))),
+        store.tallies(tenant(0), generator.at(), Duration::from_mins(10))
     );
     lines
 }
 
 /// Plays a history on all the stores, and gives their answers.
-pub(crate) async fn play(stores: &[(&Site, &Arc<dyn Store>)], seed: u64, length: u64) -> String {
-    let (mut dice, mut answers) = (Dice(ChaCha8Rng::seed_from_u64(seed)), String::new());
+pub(crate) async fn play(
+    stores: &[(&TestDatabase, &Arc<dyn Store>)],
+    seed: u64,
+    length: u64,
+) -> String {
+    let (mut generator, mut answers) = (Generator(ChaCha8Rng::seed_from_u64(seed)), String::new());
     for turn in 0..length {
-        let ((site, first), mut versions) = (stores[0], Vec::new());
+        let ((database, first), mut versions) = (stores[0], Vec::new());
         for n in 0..RUNS {
             versions.push(first.records(&run(n)).await.unwrap().len() as u32);
         }
-        let op = dice.op(&mut versions);
-        let answer = apply(site, first, &op).await;
-        for (site, other) in &stores[1..] {
-            assert_eq!(apply(site, other, &op).await, answer, "seed {seed}, turn {turn}: {op:#?}");
+        let op = generator.op(&mut versions);
+        let answer = apply(database, first, &op).await;
+        for (database, other) in &stores[1..] {
+            assert_eq!(
+                apply(database, other, &op).await,
+                answer,
+                "seed {seed}, turn {turn}: {op:#?}"
+            );
             for (ours, theirs) in
                 view(&**first, turn).await.into_iter().zip(view(&***other, turn).await)
             {
@@ -283,12 +292,12 @@ pub(crate) async fn play(stores: &[(&Site, &Arc<dyn Store>)], seed: u64, length:
 async fn both_stores_give_the_same_answers_to_the_same_history() {
     let seeds = std::env::var("PURSER_SEEDS").map_or(3, |it| it.parse().unwrap());
     for seed in 0..seeds {
-        let (sqlite, postgres) = (Site::sqlite(), Site::postgres());
+        let (sqlite, postgres) = (TestDatabase::sqlite(), TestDatabase::postgres());
         let first = sqlite.open().await;
         std::fs::copy(sqlite.file("key"), postgres.file("key")).unwrap();
         let answers =
             play(&[(&sqlite, &first), (&postgres, &postgres.open().await)], seed, 200).await;
-        for kind in ["Ok(())", "Stale", "LeaseLost", "Ok(true)", "Ok(false)", "RunId", "Untold"] {
+        for kind in ["Ok(())", "Stale", "LeaseLost", "Ok(true)", "Ok(false)", "RunId", "Approval"] {
             assert!(answers.contains(kind), "seed {seed} never gave {kind}");
         }
         let found = first.verify().await.unwrap();

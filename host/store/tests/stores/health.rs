@@ -5,8 +5,8 @@ use std::time::Duration;
 use purser_core::run::Lease;
 use purser_ports::Store;
 
+use crate::database::TestDatabase;
 use crate::samples::commit;
-use crate::site::Site;
 
 pub(crate) async fn until_healthy(store: &dyn Store) {
     let healthy = async {
@@ -17,10 +17,12 @@ pub(crate) async fn until_healthy(store: &dyn Store) {
     tokio::time::timeout(Duration::from_secs(60), healthy).await.unwrap();
 }
 
-pub(crate) async fn health_fails_with_the_first_write_and_returns_with_no_traffic(site: Site) {
-    let store = site.open().await;
+pub(crate) async fn health_fails_with_the_first_write_and_returns_with_no_traffic(
+    database: TestDatabase,
+) {
+    let store = database.open().await;
     store.health().await.unwrap();
-    let [fault, repair] = match site.postgres {
+    let [fault, repair] = match database.postgres {
         Some(_) => [
             "ALTER TABLE journal ADD CONSTRAINT broken CHECK (false) NOT VALID",
             "ALTER TABLE journal DROP CONSTRAINT broken",
@@ -30,14 +32,14 @@ pub(crate) async fn health_fails_with_the_first_write_and_returns_with_no_traffi
             "ALTER TABLE away RENAME TO journal; ALTER TABLE also_away RENAME TO keys",
         ],
     };
-    site.edit(fault);
+    database.edit(fault);
     store.commit(commit(1, 0, Lease::Leave)).await.unwrap_err();
     store.health().await.unwrap_err();
     // A smaller write that succeeds proves nothing.
     store.check().await.unwrap();
     store.health().await.unwrap_err();
 
-    site.edit(repair);
+    database.edit(repair);
     until_healthy(&*store).await;
     let found = store.verify().await.unwrap();
     assert_eq!((found.records, found.faults), (0, vec![]));
@@ -45,20 +47,20 @@ pub(crate) async fn health_fails_with_the_first_write_and_returns_with_no_traffi
 
 #[tokio::test]
 async fn health_needs_no_write_lock_in_sqlite() {
-    let site = Site::sqlite();
-    let store = site.open().await;
-    let other = rusqlite::Connection::open(site.file("journal.db")).unwrap();
+    let database = TestDatabase::sqlite();
+    let store = database.open().await;
+    let other = rusqlite::Connection::open(database.file("journal.db")).unwrap();
     other.execute_batch("BEGIN IMMEDIATE").unwrap();
     store.health().await.unwrap();
 }
 
 #[tokio::test]
 async fn health_neither_writes_nor_locks_the_head_in_postgres() {
-    let mut site = Site::postgres();
-    let store = site.open().await;
+    let mut database = TestDatabase::postgres();
+    let store = database.open().await;
     // A write changes the row's `xmin`, and a lock its `xmax`.
     let versions = "SELECT xmin, xmax FROM journal_head";
-    let before = site.server().sql(versions).unwrap();
+    let before = database.server().sql(versions).unwrap();
     store.health().await.unwrap();
-    assert_eq!(site.server().sql(versions).unwrap(), before);
+    assert_eq!(database.server().sql(versions).unwrap(), before);
 }

@@ -4,8 +4,8 @@ use purser_core::RunId;
 use purser_core::run::{Commit, Lease, ListedWrite, Status};
 use purser_ports::{RunFilter, RunQuery, Store};
 
+use crate::database::TestDatabase;
 use crate::samples::{commit, run};
-use crate::site::Site;
 
 pub(crate) const REFUND: &str = "pay.refund";
 pub(crate) const REPLY: &str = "mail.reply";
@@ -34,8 +34,10 @@ fn plan(n: u8, status: Status, writes: Vec<ListedWrite>) -> Commit {
     plan
 }
 
-pub(crate) async fn a_run_is_found_by_any_write_and_only_with_that_writes_status(site: Site) {
-    let store = site.open().await;
+pub(crate) async fn a_run_is_found_by_any_write_and_only_with_that_writes_status(
+    database: TestDatabase,
+) {
+    let store = database.open().await;
     let declined = plan(1, Status::Declined, vec![write(1, REFUND, Status::Done)]);
     let waiting = plan(2, Status::AwaitingApproval, vec![write(1, REFUND, Status::Duplicate)]);
     let mut unescalated = plan(3, Status::Failed, vec![write(1, REFUND, Status::Done)]);
@@ -75,8 +77,10 @@ pub(crate) async fn a_run_is_found_by_any_write_and_only_with_that_writes_status
     assert_eq!(listed, [waiting.summary]);
 }
 
-pub(crate) async fn a_page_holds_each_run_once_however_many_of_its_writes_match(site: Site) {
-    let store = site.open().await;
+pub(crate) async fn a_page_holds_each_run_once_however_many_of_its_writes_match(
+    database: TestDatabase,
+) {
+    let store = database.open().await;
     for n in 1..=5 {
         let refunds = (1..=3).map(|step| write(step, REFUND, Status::Done)).collect();
         let mut plan = plan(n, Status::Declined, refunds);
@@ -98,9 +102,9 @@ pub(crate) async fn a_page_holds_each_run_once_however_many_of_its_writes_match(
 }
 
 pub(crate) async fn a_runs_writes_are_stored_only_with_its_commit_and_are_removed_with_it(
-    site: Site,
+    database: TestDatabase,
 ) {
-    let store = site.open().await;
+    let store = database.open().await;
     let writes = vec![write(1, REFUND, Status::Done), write(2, REPLY, Status::Uncertain)];
     let first = plan(1, Status::Running, writes[..1].to_vec());
     store.commit(first.clone()).await.unwrap();
@@ -117,7 +121,7 @@ pub(crate) async fn a_runs_writes_are_stored_only_with_its_commit_and_are_remove
     uncertain.query.unfinished = true;
     assert!(found(&*store, uncertain).await.is_empty());
 
-    site.edit("UPDATE run_writes SET tenant = 'other' WHERE step = 1");
+    database.edit("UPDATE run_writes SET tenant = 'other' WHERE step = 1");
     assert!(store.verify().await.unwrap().faults[0].contains("run_writes"));
 
     // A run that is stored under the same id would inherit any row that was left behind.

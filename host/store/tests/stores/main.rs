@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod contract;
+mod database;
 mod differential;
 mod health;
 mod listings;
@@ -11,7 +12,6 @@ mod migration;
 mod pooler;
 mod postgres;
 mod samples;
-mod site;
 mod sqlite;
 mod tokens;
 mod transfer;

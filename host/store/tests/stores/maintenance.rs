@@ -7,13 +7,13 @@ use purser_core::run::{Commit, KeyWrite, Lease, Share};
 use purser_core::{Digest, TenantId, Timestamp};
 use purser_ports::{DueFilter, KeyFilter, KeyReplacement};
 
+use crate::database::TestDatabase;
 use crate::samples::{KEY, commit, run, taking_key, worker};
-use crate::site::Site;
 
 #[tokio::test]
 async fn keys_are_listed_in_pages_and_replaced_only_while_they_have_the_expected_value() {
-    for site in [Site::sqlite(), Site::postgres()] {
-        let store = site.open().await;
+    for database in [TestDatabase::sqlite(), TestDatabase::postgres()] {
+        let store = database.open().await;
         let keys = [1, 2, 3].map(|n| Digest([n; 32]));
         for key in keys {
             let idle_from = Some(Timestamp::from_millis(1));
@@ -42,8 +42,8 @@ async fn keys_are_listed_in_pages_and_replaced_only_while_they_have_the_expected
 
 #[tokio::test]
 async fn a_postponed_run_is_not_due_and_an_abandoned_one_loses_only_its_own_shares() {
-    for site in [Site::sqlite(), Site::postgres()] {
-        let store = site.open().await;
+    for database in [TestDatabase::sqlite(), TestDatabase::postgres()] {
+        let store = database.open().await;
         let share = |run| (Share { counter: KEY, until: Timestamp::NEVER, run }, 1);
         let shares = vec![share(Some(run(1))), share(None)];
         store.commit(Commit { shares, ..taking_key(1) }).await.unwrap();
@@ -52,7 +52,7 @@ async fn a_postponed_run_is_not_due_and_an_abandoned_one_loses_only_its_own_shar
         assert_eq!(store.lease_due(&worker(1), any.clone()).await.unwrap()[0].id, run(1));
         let delay = Duration::ZERO..=Duration::from_mins(10);
         store.postpone_run(&worker(1), &run(1), delay).await.unwrap();
-        site.edit("UPDATE runs SET lease_until = 0");
+        database.edit("UPDATE runs SET lease_until = 0");
         assert!(store.lease_due(&worker(2), any).await.unwrap().is_empty());
 
         let [own, other] = ["t", "other"].map(|name| name.parse::<TenantId>().unwrap());
@@ -71,8 +71,8 @@ async fn a_postponed_run_is_not_due_and_an_abandoned_one_loses_only_its_own_shar
 
 #[tokio::test]
 async fn a_component_is_removed_only_if_no_replica_has_used_it_lately() {
-    let site = Site::postgres();
-    let store = site.open().await;
+    let database = TestDatabase::postgres();
+    let store = database.open().await;
     let cluster = store.cluster().unwrap();
     let [served, reloaded, unused] = [1_u8, 2, 3].map(|n| {
         let bytes: Arc<[u8]> = vec![n].into();
@@ -81,7 +81,7 @@ async fn a_component_is_removed_only_if_no_replica_has_used_it_lately() {
     for (digest, bytes) in [&served, &reloaded, &unused] {
         cluster.keep_component(*digest, Arc::clone(bytes)).await.unwrap();
     }
-    site.edit("UPDATE agreements SET value = '0' WHERE name LIKE 'component %'");
+    database.edit("UPDATE agreements SET value = '0' WHERE name LIKE 'component %'");
     cluster.keep_component(reloaded.0, Arc::clone(&reloaded.1)).await.unwrap();
     cluster.collect_components(vec![served.0], Duration::from_hours(1)).await.unwrap();
     for (digest, is_kept) in [(served.0, true), (reloaded.0, true), (unused.0, false)] {

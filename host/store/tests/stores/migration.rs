@@ -5,9 +5,9 @@ use purser_ports::Store;
 use purser_store::transfer;
 use serde_json::{Value, json};
 
+use crate::database::TestDatabase;
 use crate::listings::{REFUND, REPLY, filter, found, write};
 use crate::samples::{KEY, commit, run};
-use crate::site::Site;
 
 const AT: &str = "1970-01-01T00:00:00.000Z";
 
@@ -51,9 +51,9 @@ async fn store_as_released(store: &dyn Store, n: u8, steps: &[(&str, Status)], l
 const DECLINED: [(&str, Status); 2] = [(REFUND, Status::Done), (REPLY, Status::Declined)];
 
 pub(crate) async fn runs_of_the_previous_format_are_listed_anew_and_a_damaged_one_is_skipped(
-    site: Site,
+    database: TestDatabase,
 ) {
-    let store = site.open().await;
+    let store = database.open().await;
     let waiting = [(REFUND, Status::Done), (REPLY, Status::AwaitingApproval)];
     // Run 1 is changed below, and run 2 has a genuine record that cannot be parsed.
     store_as_released(&*store, 1, &DECLINED, REFUND).await;
@@ -67,10 +67,10 @@ pub(crate) async fn runs_of_the_previous_format_are_listed_anew_and_a_damaged_on
         store_as_released(&*store, n, &[(REPLY, Status::Done); 2], REPLY).await;
     }
     drop(store);
-    site.downgrade();
-    site.edit("UPDATE journal SET record = replace(record, 'o_1', 'o_2') WHERE number = 1");
+    database.downgrade();
+    database.edit("UPDATE journal SET record = replace(record, 'o_1', 'o_2') WHERE number = 1");
 
-    let store = site.open().await;
+    let store = database.open().await;
     let rows = store.all_runs(None, 6).await.unwrap();
     let listed =
         Vec::from_iter(rows.iter().map(|row| (row.capability.as_str(), row.writes.clone())));
@@ -104,33 +104,33 @@ pub(crate) async fn runs_of_the_previous_format_are_listed_anew_and_a_damaged_on
 }
 
 /// A SQLite journal of Purser 0.1 with one plan in it.
-async fn released_journal() -> Site {
-    let site = Site::sqlite();
-    let store = site.open().await;
+async fn released_journal() -> TestDatabase {
+    let database = TestDatabase::sqlite();
+    let store = database.open().await;
     store_as_released(&*store, 1, &DECLINED, REFUND).await;
     drop(store);
-    site.downgrade();
-    site
+    database.downgrade();
+    database
 }
 
 #[tokio::test]
 async fn a_backup_of_the_previous_format_is_restored_with_its_writes() {
-    let site = released_journal().await;
+    let database = released_journal().await;
     // `purser restore` takes these steps.
-    transfer::unfence(&site.file("journal.db")).unwrap();
-    let store = site.open().await;
+    transfer::unfence(&database.file("journal.db")).unwrap();
+    let store = database.open().await;
     store.check().await.unwrap();
     assert_eq!(found(&*store, filter(Some(Status::Done), Some(REFUND))).await, [run(1)]);
 }
 
 #[tokio::test]
 async fn a_journal_whose_move_was_interrupted_is_migrated_and_stays_fenced() {
-    let site = released_journal().await;
-    site.edit(
+    let database = released_journal().await;
+    database.edit(
         "CREATE TABLE moved AS SELECT 'move' AS id, 'database' AS target;
          CREATE TRIGGER moved_runs_UPDATE BEFORE UPDATE ON runs BEGIN SELECT raise(ABORT, 'fenced'); END",
     );
-    let store = site.open().await;
+    let store = database.open().await;
     assert_eq!(found(&*store, filter(Some(Status::Declined), Some(REPLY))).await, [run(1)]);
     let refused = store.commit(commit(2, 0, Lease::Leave)).await.unwrap_err();
     assert!(refused.to_string().contains("has moved"), "{refused}");
@@ -138,13 +138,13 @@ async fn a_journal_whose_move_was_interrupted_is_migrated_and_stays_fenced() {
 
 #[tokio::test]
 async fn an_older_process_that_is_still_running_cannot_store_a_run_after_the_migration() {
-    let site = released_journal().await;
+    let database = released_journal().await;
     let insert_as_released = || {
         let insert = "INSERT INTO runs VALUES ('run_0', 0, 't', 'u', 'done', '', 0, 0, 0, NULL, NULL, NULL, NULL, x'');
                       DELETE FROM runs WHERE id = 'run_0'";
-        purser_store::scratch::run_script(&site.file("journal.db"), insert)
+        purser_store::scratch::run_script(&database.file("journal.db"), insert)
     };
     insert_as_released().unwrap();
-    site.open().await;
+    database.open().await;
     insert_as_released().unwrap_err();
 }

@@ -8,7 +8,7 @@ use std::thread;
 use parking_lot::Mutex;
 use purser_store::IfEmpty;
 
-use crate::site::Site;
+use crate::database::TestDatabase;
 
 /// The server's one session, and how it answered the first client's start-up message.
 struct Session {
@@ -74,8 +74,8 @@ fn start_pooler(server: SocketAddr) -> SocketAddr {
 
 #[tokio::test]
 async fn a_pooler_that_shares_a_session_between_connections_is_refused() {
-    let mut site = Site::postgres();
-    let url = format!("postgres://owner@{}/purser", start_pooler(site.server().address));
-    let refused = site.connect(&url, IfEmpty::Begin).await.err().unwrap();
+    let mut database = TestDatabase::postgres();
+    let url = format!("postgres://owner@{}/purser", start_pooler(database.server().address));
+    let refused = database.connect(&url, IfEmpty::Begin).await.err().unwrap();
     assert!(refused.to_string().contains("pool_mode = session"), "{refused}");
 }

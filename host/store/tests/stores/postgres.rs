@@ -7,39 +7,42 @@ use purser_harness::{Cut, Postgres, Signal, Tap};
 use purser_ports::{CommitError, Store, StoreError};
 use purser_store::IfEmpty;
 
+use crate::database::TestDatabase;
 use crate::samples::{KEY, commit, run};
-use crate::site::Site;
 
 fn spending(n: u8) -> Commit {
     let share = Share { counter: KEY, until: Timestamp::NEVER, run: None };
     Commit { shares: vec![(share, 1)], ..commit(n, 0, Lease::Leave) }
 }
 
-async fn tapped(site: &mut Site) -> (Tap, purser_store::PostgresStore) {
-    let tap = Tap::before(site.server().address).unwrap();
-    let store = site.connect(&Postgres::url_at(tap.address), IfEmpty::Begin).await.unwrap();
+async fn tapped(database: &mut TestDatabase) -> (Tap, purser_store::PostgresStore) {
+    let tap = Tap::before(database.server().address).unwrap();
+    let store = database.connect(&Postgres::url_at(tap.address), IfEmpty::Begin).await.unwrap();
     store.commit(spending(0)).await.unwrap();
     (tap, store)
 }
 
 #[tokio::test]
 async fn replicas_that_start_together_on_an_empty_database_all_open_it() {
-    let mut site = Site::postgres();
-    let stores = join_all((0..6).map(|_| site.open())).await;
+    let mut database = TestDatabase::postgres();
+    let stores = join_all((0..6).map(|_| database.open())).await;
     for (n, store) in (0..).zip(&stores) {
         store.commit(spending(n)).await.unwrap();
     }
     assert_eq!(stores[0].verify().await.unwrap().head, 6);
     assert_eq!(
-        site.server().sql("SELECT rolsuper FROM pg_roles WHERE rolname = current_user").unwrap(),
+        database
+            .server()
+            .sql("SELECT rolsuper FROM pg_roles WHERE rolname = current_user")
+            .unwrap(),
         "f"
     );
 }
 
 #[tokio::test]
 async fn a_commit_is_made_once_whether_it_or_its_answer_is_lost() {
-    let mut site = Site::postgres();
-    let (tap, store) = tapped(&mut site).await;
+    let mut database = TestDatabase::postgres();
+    let (tap, store) = tapped(&mut database).await;
     for (n, cut) in (1..).zip([Cut::Answer, Cut::Request, Cut::Answer]) {
         tap.cut_next_commit(cut);
         // Made again, it would be stale. Taken for lost, it would be an error.
@@ -53,8 +56,8 @@ async fn a_commit_is_made_once_whether_it_or_its_answer_is_lost() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_replica_that_stalls_with_the_lock_does_not_stop_the_others() {
     for stall in [Cut::Stall, Cut::StallInStatement] {
-        let mut site = Site::postgres();
-        let ((tap, stalling), other) = (tapped(&mut site).await, site.open().await);
+        let mut database = TestDatabase::postgres();
+        let ((tap, stalling), other) = (tapped(&mut database).await, database.open().await);
         tap.cut_next_commit(stall);
         let stalled = tokio::spawn(async move { stalling.commit(spending(1)).await });
         purser_harness::until("it stalls", || Ok(tap.has_cut().then_some(()))).unwrap();
@@ -66,17 +69,17 @@ async fn a_replica_that_stalls_with_the_lock_does_not_stop_the_others() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_commit_that_no_standby_has_is_not_confirmed_by_its_receipt() {
-    let mut site = Site::postgres();
-    drop(site.open().await);
+    let mut database = TestDatabase::postgres();
+    drop(database.open().await);
     let settings = "synchronous_standby_names = 'absent'\nsynchronous_commit = local";
-    site.server().place("postgresql.auto.conf", settings).unwrap();
-    site.server().stop(Signal::INT).and_then(|()| site.server().resume()).unwrap();
-    let url = site.server().url();
-    let store = site.connect(&url, IfEmpty::Refuse).await.unwrap();
+    database.server().place("postgresql.auto.conf", settings).unwrap();
+    database.server().stop(Signal::INT).and_then(|()| database.server().resume()).unwrap();
+    let url = database.server().url();
+    let store = database.connect(&url, IfEmpty::Refuse).await.unwrap();
     let waiting = tokio::spawn(async move { store.commit(spending(1)).await });
     let end = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
     purser_harness::until("it waits for the standby", || {
-        Ok((site.server().sql(end)? == "t").then_some(()))
+        Ok((database.server().sql(end)? == "t").then_some(()))
     })
     .unwrap();
     assert!(matches!(waiting.await.unwrap(), Err(CommitError::Store(StoreError::Unconfirmed(_)))));
@@ -84,8 +87,8 @@ async fn a_commit_that_no_standby_has_is_not_confirmed_by_its_receipt() {
 
 #[tokio::test]
 async fn commits_that_queue_up_share_one_transaction() {
-    let mut site = Site::postgres();
-    let (tap, store) = tapped(&mut site).await;
+    let mut database = TestDatabase::postgres();
+    let (tap, store) = tapped(&mut database).await;
     tap.traffic();
     join_all((1..=50).map(|n| store.commit(spending(n))))
         .await
@@ -96,48 +99,48 @@ async fn commits_that_queue_up_share_one_transaction() {
 
 #[tokio::test]
 async fn a_flushed_commit_outlasts_a_crash_and_the_store_comes_back_by_itself() {
-    let mut site = Site::postgres();
+    let mut database = TestDatabase::postgres();
     // Even where the server's own default would lose it.
-    site.edit("ALTER ROLE purser SET synchronous_commit = off");
-    site.server().place("postgresql.auto.conf", "wal_writer_delay = 10s").unwrap();
-    site.server().stop(Signal::INT).and_then(|()| site.server().resume()).unwrap();
-    let store = site.open().await;
+    database.edit("ALTER ROLE purser SET synchronous_commit = off");
+    database.server().place("postgresql.auto.conf", "wal_writer_delay = 10s").unwrap();
+    database.server().stop(Signal::INT).and_then(|()| database.server().resume()).unwrap();
+    let store = database.open().await;
     store.commit(spending(1)).await.unwrap();
-    site.server().stop(Signal::QUIT).unwrap();
+    database.server().stop(Signal::QUIT).unwrap();
     assert!(matches!(
         store.commit(spending(2)).await,
         Err(CommitError::Store(StoreError::Unavailable(_)))
     ));
     assert!(store.check().await.is_err() && store.key(KEY).await.is_err());
 
-    site.server().resume().unwrap();
+    database.server().resume().unwrap();
     assert_eq!(store.records(&run(1)).await.unwrap(), ["record 0"]);
     store.commit(spending(2)).await.unwrap();
 }
 
 #[tokio::test]
 async fn a_commit_that_the_database_refuses_is_known_not_to_be_stored() {
-    let site = Site::postgres();
-    let store = site.open().await;
-    site.edit("ALTER TABLE shares ADD CHECK (false)");
+    let database = TestDatabase::postgres();
+    let store = database.open().await;
+    database.edit("ALTER TABLE shares ADD CHECK (false)");
     assert!(matches!(
         store.commit(spending(1)).await,
         Err(CommitError::Store(StoreError::Unavailable(_)))
     ));
     assert_eq!(store.verify().await.unwrap().head, 0);
 
-    site.edit("UPDATE journal_head SET format = 99");
+    database.edit("UPDATE journal_head SET format = 99");
     assert!(store.check().await.unwrap_err().to_string().contains("newer Purser"));
 }
 
 #[tokio::test]
 async fn a_write_waits_for_a_full_flush_whatever_the_servers_default() {
-    let site = Site::postgres();
-    drop(site.open().await);
+    let database = TestDatabase::postgres();
+    drop(database.open().await);
     let is_flushed = "CHECK (current_setting('synchronous_commit') IN ('on', 'remote_apply'))";
-    site.edit(&format!("ALTER TABLE journal ADD {is_flushed}"));
+    database.edit(&format!("ALTER TABLE journal ADD {is_flushed}"));
     for (n, weaker) in (1..).zip(["off", "local", "remote_write"]) {
-        site.edit(&format!("ALTER ROLE purser SET synchronous_commit = {weaker}"));
-        site.open().await.commit(spending(n)).await.unwrap();
+        database.edit(&format!("ALTER ROLE purser SET synchronous_commit = {weaker}"));
+        database.open().await.commit(spending(n)).await.unwrap();
     }
 }

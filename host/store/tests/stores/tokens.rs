@@ -4,7 +4,7 @@ use purser_core::token::{Audience, Token};
 use purser_core::{Digest, Timestamp, TokenId};
 use purser_ports::{Store, TokenChange};
 
-use crate::site::Site;
+use crate::database::TestDatabase;
 
 fn token(n: u8) -> Token {
     let principal = "t/u".parse().unwrap();
@@ -20,12 +20,14 @@ async fn add(store: &dyn Store, n: u8) {
     store.add_token(Digest([n; 32]), token(n)).await.unwrap();
 }
 
-fn edit_token(site: &Site, n: u8, assignment: &str) {
-    site.edit(&format!("UPDATE tokens SET {assignment} WHERE id = '{}'", token(n).id));
+fn edit_token(database: &TestDatabase, n: u8, assignment: &str) {
+    database.edit(&format!("UPDATE tokens SET {assignment} WHERE id = '{}'", token(n).id));
 }
 
-pub(crate) async fn an_edited_token_is_refused_and_reported_and_is_not_sealed_again(site: Site) {
-    let store = site.open().await;
+pub(crate) async fn an_edited_token_is_refused_and_reported_and_is_not_sealed_again(
+    database: TestDatabase,
+) {
+    let store = database.open().await;
     let edits = [
         r#""user" = 'admin'"#,
         "tenant = 'other'",
@@ -42,7 +44,7 @@ pub(crate) async fn an_edited_token_is_refused_and_reported_and_is_not_sealed_ag
     add(&*store, 0).await;
     for (n, edit) in (1..).zip(edits) {
         add(&*store, n).await;
-        edit_token(&site, n, edit);
+        edit_token(&database, n, edit);
         let id = token(n).id;
         store.change_token(&id, TokenChange::Replace(Timestamp::from_millis(7))).await.unwrap();
         assert_eq!(store.token(&id).await.unwrap(), None, "{edit}");
@@ -54,33 +56,35 @@ pub(crate) async fn an_edited_token_is_refused_and_reported_and_is_not_sealed_ag
     assert_eq!(store.verify().await.unwrap().faults.len(), edits.len());
 }
 
-pub(crate) async fn a_genuine_seal_does_not_serve_for_another_secret(site: Site) {
-    let store = site.open().await;
+pub(crate) async fn a_genuine_seal_does_not_serve_for_another_secret(database: TestDatabase) {
+    let store = database.open().await;
     add(&*store, 1).await;
     let chosen = Digest([2; 32]);
-    edit_token(&site, 1, &format!("digest = {}", site.bytes(chosen)));
+    edit_token(&database, 1, &format!("digest = {}", database.bytes(chosen)));
     assert_eq!(store.token_by_digest(chosen).await.unwrap(), None);
 }
 
-pub(crate) async fn a_released_token_is_sealed_by_the_migration_and_only_once(site: Site) {
-    add(&*site.open().await, 1).await;
-    site.downgrade();
-    let store = site.open().await;
+pub(crate) async fn a_released_token_is_sealed_by_the_migration_and_only_once(
+    database: TestDatabase,
+) {
+    add(&*database.open().await, 1).await;
+    database.downgrade();
+    let store = database.open().await;
     assert_eq!(store.token_by_digest(Digest([1; 32])).await.unwrap(), Some(token(1)));
     assert_eq!(store.verify().await.unwrap().faults, [""; 0]);
     drop(store);
 
-    site.set_format_back();
-    edit_token(&site, 1, "revoked_at = NULL");
+    database.set_format_back();
+    edit_token(&database, 1, "revoked_at = NULL");
     // A replica that was given only the key has no record of the upgrade.
-    std::fs::rename(site.file("key.upgraded"), site.file("aside")).unwrap();
-    let refused = site.try_open().await.err().unwrap();
+    std::fs::rename(database.file("key.upgraded"), database.file("aside")).unwrap();
+    let refused = database.try_open().await.err().unwrap();
     assert!(refused.to_string().contains("is not upgraded"), "{refused}");
 
-    std::fs::rename(site.file("aside"), site.file("key.upgraded")).unwrap();
+    std::fs::rename(database.file("aside"), database.file("key.upgraded")).unwrap();
     // The refused connection holds the head's lock until its task closes it, and the next line blocks this thread.
     tokio::time::sleep(std::time::Duration::from_millis(100)).await;
-    site.seal_head_as_released();
-    let refused = site.try_open().await.err().unwrap();
+    database.seal_head_as_released();
+    let refused = database.try_open().await.err().unwrap();
     assert!(refused.to_string().contains("already upgraded"), "{refused}");
 }

@@ -5,17 +5,18 @@ use purser_harness::{Cut, Postgres, Tap};
 use purser_ports::Store;
 use purser_store::{IfEmpty, transfer};
 
+use crate::database::TestDatabase;
 use crate::differential::{play, view};
 use crate::samples::commit;
-use crate::site::Site;
 
 #[tokio::test]
 async fn a_journal_goes_there_and_back_whole_and_is_never_open_in_both() {
-    let (sqlite, mut postgres, back) = (Site::sqlite(), Site::postgres(), Site::sqlite());
+    let (sqlite, mut postgres, back) =
+        (TestDatabase::sqlite(), TestDatabase::postgres(), TestDatabase::sqlite());
     let (original, journal) = (sqlite.open().await, sqlite.file("journal.db"));
     play(&[(&sqlite, &original)], 0, 150).await;
-    for site in [&postgres, &back] {
-        std::fs::copy(sqlite.file("key"), site.file("key")).unwrap();
+    for database in [&postgres, &back] {
+        std::fs::copy(sqlite.file("key"), database.file("key")).unwrap();
     }
     let tap = Tap::before(postgres.server().address).unwrap();
     let moved = postgres.connect(&Postgres::url_at(tap.address), IfEmpty::Prepare).await.unwrap();
@@ -41,7 +42,7 @@ async fn a_journal_goes_there_and_back_whole_and_is_never_open_in_both() {
         assert!(late.unwrap_err().to_string().contains("has moved"));
     }
     // It has been committed there, so a second database would be a second journal.
-    let mut second = Site::postgres();
+    let mut second = TestDatabase::postgres();
     std::fs::copy(sqlite.file("key"), second.file("key")).unwrap();
     let second_url = second.server().url();
     let other = second.connect(&second_url, IfEmpty::Prepare).await.unwrap();

@@ -8,11 +8,12 @@ use std::convert::Infallible;
 
 use purser_core::run::{Commit, Key, KeyWrite, ListedWrite, Share, Summary, Tally, Topic};
 use purser_core::{RunId, TenantId, Timestamp};
-use purser_ports::precondition::{self, HeldLease, RunFence, StoreView};
+use purser_ports::precondition::{self, RunFence, StoreView};
 use purser_ports::{CommitError, StoreError};
 use tokio_postgres::Row;
 
-use super::pool::{Columns, Query, damaged, each, query};
+use super::pool::{Query, each, query};
+use crate::rows::{self, Columns, damaged};
 use crate::seal::{Seal, Sealed};
 
 pub(super) enum Job {
@@ -29,14 +30,14 @@ pub(super) enum Job {
 
 /// All that the jobs read, each once and in order.
 #[derive(Default)]
-struct Wanted<'a> {
+struct BatchReads<'a> {
     runs: BTreeSet<&'a RunId>,
     keys: BTreeSet<Key>,
     totals: BTreeSet<(Key, Timestamp)>,
     shares: BTreeSet<&'a Share>,
 }
 
-impl<'a> Wanted<'a> {
+impl<'a> BatchReads<'a> {
     fn of(jobs: &'a [Job]) -> Self {
         let mut wanted = Self::default();
         for job in jobs {
@@ -128,7 +129,7 @@ impl<'a> Batch<'a> {
     /// A statement for each kind of row that is wanted. Each answers with the place of what was asked.
     /// None is a plain join, which if planned while its table was small would go on to walk all of it.
     pub(super) fn reads(jobs: &[Job]) -> Vec<Query> {
-        let Wanted { runs, keys, totals, shares } = Wanted::of(jobs);
+        let BatchReads { runs, keys, totals, shares } = BatchReads::of(jobs);
         let reads = [
             // Leases are taken under no lock but the row's.
             (runs.len(), query!(
@@ -168,13 +169,10 @@ impl<'a> Batch<'a> {
         jobs: &'a [Job],
         mut answers: impl Iterator<Item = Vec<Row>>,
     ) -> Result<Self, StoreError> {
-        let (wanted, answers) = (Wanted::of(jobs), &mut answers);
+        let (wanted, answers) = (BatchReads::of(jobs), &mut answers);
         Ok(Self {
             runs: matched(wanted.runs, answers, |row| {
-                let until = row.value::<Option<i64>>(3)?.map(Timestamp::from_millis);
-                let lease = row.value::<Option<String>>(2)?.zip(until);
-                let lease = lease.map(|(worker, until)| HeldLease { worker, until });
-                Ok(RunRow { fence: RunFence { version: row.number(1)?, lease }, written: None })
+                Ok(RunRow { fence: rows::fence(row)?, written: None })
             })?,
             stored_keys: matched(wanted.keys, answers, |row| row.value(1))?,
             stored_totals: matched(wanted.totals, answers, |row| row.parsed(1))?,

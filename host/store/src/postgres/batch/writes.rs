@@ -63,7 +63,7 @@ impl Batch<'_> {
                 each(&runs, |((commit, _), _)| commit.waits_on.map(|it| it.0.to_vec())),
                 each(&runs, |(_, row)| row.fence.lease.as_ref().map(|lease| lease.worker.clone())),
                 each(&runs, |(_, row)| row.fence.lease.as_ref().map(|lease| lease.until.millis())),
-                each(&runs, |((commit, _), row)| seal.of(Sealed::Tip { run: commit.summary.run_id.as_str(), version: row.fence.version }).to_vec()),
+                each(&runs, |((commit, _), row)| seal.of(Sealed::RunVersion { run: commit.summary.run_id.as_str(), version: row.fence.version }).to_vec()),
             )),
             (self.run_writes.len(), listings::add_writes(&self.run_writes)),
             (shares.len(), query!(

@@ -1,4 +1,4 @@
-//! A place for a journal, in either database.
+//! A temporary journal, in either database.
 
 use std::num::NonZeroU16;
 use std::path::PathBuf;
@@ -12,12 +12,12 @@ use purser_store::{Address, IfEmpty, PostgresStore, SqliteStore};
 use sha2::Sha256;
 use tempfile::TempDir;
 
-pub(crate) struct Site {
+pub(crate) struct TestDatabase {
     folder: TempDir,
     pub(crate) postgres: Option<Postgres>,
 }
 
-impl Site {
+impl TestDatabase {
     pub(crate) fn sqlite() -> Self {
         Self { folder: tempfile::tempdir().unwrap(), postgres: None }
     }

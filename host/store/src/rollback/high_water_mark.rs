@@ -16,7 +16,7 @@ const FILE_BYTES: usize = 192;
 
 /// It is a stored format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Mark {
+pub(crate) struct HighWaterMark {
     pub(crate) number: u64,
     /// Tells the record from another that is given its number after a rollback.
     pub(crate) seal: Digest,
@@ -24,9 +24,9 @@ pub(crate) struct Mark {
 }
 
 /// All processes of a home share the file.
-pub(super) struct MarkFile(Mutex<File>);
+pub(super) struct HighWaterMarkFile(Mutex<File>);
 
-impl MarkFile {
+impl HighWaterMarkFile {
     pub(super) fn open(path: &Path) -> io::Result<Self> {
         let file =
             File::options().read(true).write(true).create(true).truncate(false).open(path)?;
@@ -42,13 +42,17 @@ impl MarkFile {
         done
     }
 
-    pub(super) fn read(&self) -> io::Result<Option<Mark>> {
+    pub(super) fn read(&self) -> io::Result<Option<HighWaterMark>> {
         self.locked(read)
     }
 
     /// Replaces the mark that was `checked` against the journal. If another process has replaced it
     /// meanwhile, the higher one stays.
-    pub(super) fn advance(&self, checked: Option<Mark>, new: Mark) -> io::Result<()> {
+    pub(super) fn advance(
+        &self,
+        checked: Option<HighWaterMark>,
+        new: HighWaterMark,
+    ) -> io::Result<()> {
         self.locked(|mut file| {
             let stored = read(file)?;
             if stored != checked && stored.is_some_and(|stored| stored.number >= new.number) {
@@ -63,7 +67,7 @@ impl MarkFile {
     }
 }
 
-fn read(mut file: &File) -> io::Result<Option<Mark>> {
+fn read(mut file: &File) -> io::Result<Option<HighWaterMark>> {
     let mut bytes = [0; FILE_BYTES];
     file.rewind()?;
     match file.read_exact(&mut bytes) {
@@ -80,8 +84,8 @@ mod tests {
     fn a_slower_process_does_not_lower_the_mark_and_a_torn_mark_is_none() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("mark");
-        let [one, other] = [(); 2].map(|()| MarkFile::open(&path).unwrap());
-        let mark = |number| Mark { number, seal: Digest([1; 32]), at: Timestamp::NEVER };
+        let [one, other] = [(); 2].map(|()| HighWaterMarkFile::open(&path).unwrap());
+        let mark = |number| HighWaterMark { number, seal: Digest([1; 32]), at: Timestamp::NEVER };
         one.advance(None, mark(u64::MAX)).unwrap();
         other.advance(None, mark(6)).unwrap();
         assert_eq!(other.read().unwrap(), Some(mark(u64::MAX)));

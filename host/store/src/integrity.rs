@@ -3,16 +3,27 @@
 use purser_core::RunId;
 use purser_ports::{StoreError, Verification};
 
+use crate::rows::Columns;
 use crate::seal::{Seal, Sealed};
+use crate::token_row::TokenRow;
 
-/// More would only repeat the point.
+/// A verification reports at most this many faults.
 const MAX_FAULTS: usize = 50;
 /// Appended to the seal in the row of a run that was cancelled while it could not be read. The seal
 /// then never verifies, so the run stays stopped even if its records are repaired.
 pub(crate) const ABANDONED: &[u8] = b"abandoned";
 
-/// The number of the last record. Building on a head that has been changed would seal the change.
-pub(crate) fn head(seal: &Seal, row: Option<(u64, Vec<u8>)>) -> Result<u64, StoreError> {
+/// The number of the last record, and the seal on that number.
+pub(crate) type Head = (u64, Vec<u8>);
+
+pub(crate) const SELECT_HEAD: &str = "SELECT last, seal FROM journal_head";
+
+pub(crate) fn read_head(row: &impl Columns) -> Result<Head, StoreError> {
+    Ok((row.number(0)?, row.value(1)?))
+}
+
+/// Returns the number of the last record. Building on a head that has been changed would seal the change.
+pub(crate) fn head(seal: &Seal, row: Option<Head>) -> Result<u64, StoreError> {
     match row {
         Some((last, stored)) if seal.verifies(Sealed::Head { last }, &stored) => Ok(last),
         _ => Err(StoreError::Damaged(
@@ -30,13 +41,32 @@ pub(crate) fn too_new(found: impl std::fmt::Display, known: usize) -> StoreError
     ))
 }
 
-/// One of a run's records, read at the same moment as the seal on their number.
+/// Selects the records of the run `$1`. It is one statement, so that the records and the seal on their
+/// count are of one moment.
+pub(crate) const SELECT_RECORDS: &str = "
+    SELECT number, record, seal, (SELECT seal FROM runs WHERE id = $1),
+           (SELECT last FROM journal_gaps WHERE first <= number ORDER BY first DESC LIMIT 1) >= number
+    FROM journal WHERE run_id = $1 ORDER BY version";
+
+/// A row of [`SELECT_RECORDS`].
 pub(crate) struct RecordRow {
-    pub(crate) number: u64,
-    pub(crate) text: String,
-    pub(crate) seal: Vec<u8>,
-    pub(crate) tip: Option<Vec<u8>>,
-    pub(crate) was_pruned: Option<bool>,
+    number: u64,
+    text: String,
+    seal: Vec<u8>,
+    run_seal: Option<Vec<u8>>,
+    was_pruned: Option<bool>,
+}
+
+impl RecordRow {
+    pub(crate) fn read(row: &impl Columns) -> Result<Self, StoreError> {
+        Ok(Self {
+            number: row.number(0)?,
+            text: row.value(1)?,
+            seal: row.value(2)?,
+            run_seal: row.value(3)?,
+            was_pruned: row.value(4)?,
+        })
+    }
 }
 
 /// Checks each seal, so that an approval written straight into the database moves nothing.
@@ -45,8 +75,8 @@ pub(crate) fn records(
     run: &RunId,
     rows: Vec<RecordRow>,
 ) -> Result<Vec<String>, StoreError> {
-    let stored_tip = rows.first().and_then(|row| row.tip.as_deref());
-    if stored_tip.is_some_and(|tip| tip.ends_with(ABANDONED)) {
+    let run_seal = rows.first().and_then(|row| row.run_seal.as_deref());
+    if run_seal.is_some_and(|stored| stored.ends_with(ABANDONED)) {
         return Err(StoreError::Damaged(format!(
             "{run} was cancelled because its records could not be read, so what it had done is unknown"
         )));
@@ -54,7 +84,7 @@ pub(crate) fn records(
     let tampered = |version| {
         StoreError::Damaged(format!("record {version} of {run} has been changed or removed"))
     };
-    let (run, mut records, mut version, mut tip) = (run.as_str(), Vec::new(), 0, None);
+    let (run, mut records, mut version, mut run_seal) = (run.as_str(), Vec::new(), 0, None);
     for row in rows {
         version += 1;
         let sealed = Sealed::Record { number: row.number, run, version, text: &row.text };
@@ -62,19 +92,20 @@ pub(crate) fn records(
             return Err(tampered(version));
         }
         records.push(row.text);
-        tip = row.tip;
+        run_seal = row.run_seal;
     }
-    if version > 0 && !seal.verifies(Sealed::Tip { run, version }, &tip.unwrap_or_default()) {
+    if version > 0
+        && !seal.verifies(Sealed::RunVersion { run, version }, &run_seal.unwrap_or_default())
+    {
         return Err(tampered(version + 1));
     }
     Ok(records)
 }
 
-/// The numbers of removed records, as ranges from first to last.
-pub(crate) fn gaps(mut numbers: Vec<u64>) -> Vec<(u64, u64)> {
-    numbers.sort_unstable();
-    numbers.chunk_by(|a, b| a + 1 == *b).map(|range| (range[0], range[range.len() - 1])).collect()
-}
+/// Selects every record and gap in order, for [`JournalVerifier::check_entry`].
+pub(crate) const SELECT_ENTRIES: &str = "
+    SELECT number, number, seal, run_id, version, record FROM journal
+    UNION ALL SELECT first, last, seal, NULL, NULL, NULL FROM journal_gaps ORDER BY 1";
 
 /// Finds runs whose rows do not count their records, records with no row, and writes that are listed
 /// under another tenant than their run. Both databases accept it.
@@ -89,18 +120,18 @@ pub(crate) const MISMATCHES: &str = "
     LIMIT 50";
 
 /// Walks the record numbers from 1 to the head. Each must be a sealed record or in a sealed gap.
-pub(crate) struct Walk<'a> {
+pub(crate) struct JournalVerifier<'a> {
     seal: &'a Seal,
     next: u64,
     found: Verification,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> JournalVerifier<'a> {
     pub(crate) fn new(seal: &'a Seal) -> Self {
         Self { seal, next: 1, found: Verification::default() }
     }
 
-    pub(crate) fn fault(&mut self, text: String) {
+    fn fault(&mut self, text: String) {
         if self.found.faults.len() < MAX_FAULTS {
             self.found.faults.push(text);
         }
@@ -113,19 +144,19 @@ impl<'a> Walk<'a> {
         });
     }
 
-    /// Takes the next row by number: a record, with its run, version and text, or else a gap.
-    pub(crate) fn take(
-        &mut self,
-        (first, last): (u64, u64),
-        stored: &[u8],
-        record: Option<(&str, u32, &str)>,
-    ) {
+    /// Checks the next row of [`SELECT_ENTRIES`]. A value of the wrong type or range reads as a
+    /// default, and so breaks the seal.
+    pub(crate) fn check_entry(&mut self, row: &impl Columns) {
+        let [first, last] = [0, 1].map(|column| row.number::<u64>(column).unwrap_or_default());
+        let stored = &row.value::<Vec<u8>>(2).unwrap_or_default();
         if first > self.next {
             self.missing(first - 1);
         } else if first < self.next {
             self.fault(format!("record {first} was pruned, and has been put back"));
         }
-        if let Some((run, version, text)) = record {
+        if let Ok(run) = row.text(3) {
+            let version = row.number(4).unwrap_or_default();
+            let text = row.text(5).unwrap_or_default();
             if !self.seal.verifies(Sealed::Record { number: first, run, version, text }, stored) {
                 self.fault(format!(
                     "record {first} (number {version} of {run}) has been edited, moved or forged"
@@ -140,7 +171,14 @@ impl<'a> Walk<'a> {
         self.next = self.next.max(last.saturating_add(1));
     }
 
-    pub(crate) fn reach(&mut self, head_row: Option<(u64, Vec<u8>)>) {
+    /// Checks the head against the last entry, and adds the rows of [`MISMATCHES`] and the forged tokens.
+    pub(crate) fn finish(
+        mut self,
+        head_row: Option<Head>,
+        mismatches: Vec<String>,
+        tokens: &[TokenRow],
+        runs: u64,
+    ) -> Verification {
         match head(self.seal, head_row) {
             Ok(last) if last >= self.next => self.missing(last),
             Ok(last) if last + 1 < self.next => {
@@ -149,9 +187,10 @@ impl<'a> Walk<'a> {
             Ok(last) => self.found.head = last,
             Err(error) => self.fault(error.to_string()),
         }
-    }
-
-    pub(crate) fn end(self, runs: u64) -> Verification {
+        let seal = self.seal;
+        for fault in mismatches.into_iter().chain(tokens.iter().filter_map(|row| row.fault(seal))) {
+            self.fault(fault);
+        }
         Verification { runs, ..self.found }
     }
 }
