@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use purser_console::{Ability, Connector, Inventory, LoadState, Version};
+use purser_console::{Capability, Connector, Inventory, LoadState, Version};
 use purser_core::{ConnectorName, TenantId};
 use purser_sandbox::{self as sandbox, ConnectorStatus, Description, Sandbox};
 
@@ -29,7 +29,7 @@ impl Inventory for OfSandbox {
             faults.extend(self.0.lacking_secrets(tenant, &name).await);
             connectors.push(Connector {
                 name,
-                standing: match standing {
+                load_state: match standing {
                     sandbox::LoadState::Ready => LoadState::Ready,
                     sandbox::LoadState::Loading => LoadState::Loading,
                     sandbox::LoadState::Held => LoadState::Held,
@@ -45,14 +45,14 @@ impl Inventory for OfSandbox {
         connectors
     }
 
-    fn abilities(&self, tenant: &TenantId, connector: &ConnectorName) -> Vec<Ability> {
+    fn capabilities(&self, tenant: &TenantId, connector: &ConnectorName) -> Vec<Capability> {
         let posting = self.0.statuses(tenant).into_iter().find(|it| it.name == *connector);
         let Some((_, offer)) = posting.and_then(|it| it.serving) else { return Vec::new() };
-        let abilities = offer.capabilities().map(|it| Ability {
+        let abilities = offer.capabilities().map(|it| Capability {
             name: it.name.clone(),
             summary: it.declared.summary.clone(),
             risk: it.declared.risk,
-            terms: plain_words::class(it),
+            properties: plain_words::class(it),
         });
         abilities.collect()
     }

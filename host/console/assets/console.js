@@ -1,8 +1,8 @@
-// Binds the session to this origin, shows times in the reader's zone, and keeps a page current.
-// A session that was started without it works without it.
+// The console's only script. It binds the session to this origin, shows times in the reader's time
+// zone, and refreshes live pages. A session that was started without the script works without it.
 
-const EVERY_MS = 2000;
-const HIDDEN_EVERY_MS = 20000;
+const REFRESH_MS = 2000;
+const HIDDEN_REFRESH_MS = 20000;
 
 /** @type {Record<string, Intl.DateTimeFormatOptions>} */
 const STYLES = {
@@ -28,39 +28,40 @@ function relative(instant) {
 
 function showTimes() {
   for (const time of document.querySelectorAll("time")) {
-    const [instant, style] = [new Date(time.dateTime), STYLES[time.dataset.style ?? ""]];
+    const instant = new Date(time.dateTime);
+    const style = STYLES[time.dataset.style ?? ""];
     const text = style ? instant.toLocaleString(undefined, style) : relative(instant);
-    // Setting the same text would undo a selection.
+    // Setting the same text again would clear the reader's selection.
     if (time.textContent !== text) time.textContent = text;
     time.title ||= instant.toLocaleString(undefined, { dateStyle: "full", timeStyle: "long" });
   }
 }
 
-/** What the server last sent for each live part, by its id. */
-const sent = new Map(
-  [...document.querySelectorAll("[data-live]")].map((it) => [it.id, it.innerHTML]),
+/** The HTML that the server last sent for each live part of the page, by the part's id. */
+const lastSent = new Map(
+  [...document.querySelectorAll("[data-live]")].map((part) => [part.id, part.innerHTML]),
 );
 
 /**
- * Keeps what the reader has typed, opened and focused.
+ * Replaces a live part's content, and keeps what the reader has typed, opened and focused.
  * @param {Element} part
  * @param {Element} fresh
  */
 function replace(part, fresh) {
   const focused = part.contains(document.activeElement) ? document.activeElement : null;
   for (const old of part.querySelectorAll("textarea[id], details[id]")) {
-    const twin = fresh.querySelector(`#${old.id}`);
-    if (old instanceof HTMLTextAreaElement) twin?.replaceWith(old);
-    else twin?.toggleAttribute("open", old.hasAttribute("open"));
+    const counterpart = fresh.querySelector(`#${old.id}`);
+    if (old instanceof HTMLTextAreaElement) counterpart?.replaceWith(old);
+    else counterpart?.toggleAttribute("open", old.hasAttribute("open"));
   }
   part.replaceChildren(...fresh.childNodes);
   const href = focused?.getAttribute("href");
-  const same = focused?.id ? `#${focused.id}` : href && `a[href="${CSS.escape(href)}"]`;
-  const again = same && part.querySelector(same);
-  if (again instanceof HTMLElement) again.focus({ preventScroll: true });
+  const selector = focused?.id ? `#${focused.id}` : href && `a[href="${CSS.escape(href)}"]`;
+  const refocus = selector && part.querySelector(selector);
+  if (refocus instanceof HTMLElement) refocus.focus({ preventScroll: true });
 }
 
-/** Says whether the page can still change. */
+/** Fetches the page again and updates its live parts. Returns whether the page can still change. */
 async function refresh() {
   const response = await fetch(location.href, {
     headers: { "purser-refresh": "1" },
@@ -70,24 +71,24 @@ async function refresh() {
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   for (const fresh of page.querySelectorAll("[data-live]")) {
     const part = document.getElementById(fresh.id);
-    if (!part || sent.get(fresh.id) === fresh.innerHTML) continue;
-    sent.set(fresh.id, fresh.innerHTML);
+    if (!part || lastSent.get(fresh.id) === fresh.innerHTML) continue;
+    lastSent.set(fresh.id, fresh.innerHTML);
     replace(part, fresh);
   }
   document.title = page.title;
   return page.body.hasAttribute("data-refresh");
 }
 
-/** Ends early when the reader comes back to the tab. */
-function pause() {
+/** Waits until the next refresh is due, or until the reader comes back to the tab. */
+function nextRefresh() {
   return new Promise((resolve) => {
-    setTimeout(resolve, document.hidden ? HIDDEN_EVERY_MS : EVERY_MS);
+    setTimeout(resolve, document.hidden ? HIDDEN_REFRESH_MS : REFRESH_MS);
     document.onvisibilitychange = resolve;
   });
 }
 
-async function follow() {
-  for (let isLive = document.body.hasAttribute("data-refresh"); ; await pause()) {
+async function keepCurrent() {
+  for (let isLive = document.body.hasAttribute("data-refresh"); ; await nextRefresh()) {
     showTimes();
     if (!isLive) continue;
     try {
@@ -100,14 +101,14 @@ async function follow() {
   }
 }
 
-// A second click would be told that the request is no longer open.
+// Ignore a double click, whose second submission would fail because the request is already decided.
 let submittedAt = 0;
 document.addEventListener("submit", (event) => {
   if (Date.now() - submittedAt < 1500) event.preventDefault();
   else submittedAt = Date.now();
 });
 
-/** A secret that, unlike the cookie, no other port of this host is given. */
+/** Returns this origin's secret key. Unlike the cookie, it is hidden from other ports of the host. */
 function originKey() {
   const fresh = crypto.getRandomValues(new Uint32Array(8)).join("-");
   try {
@@ -115,12 +116,12 @@ function originKey() {
     localStorage.setItem("purser_origin_key", key);
     return key;
   } catch {
-    // Without storage the session is still bound, so it can only read.
+    // Without storage the key differs each time, so the session can read pages but not post forms.
     return fresh;
   }
 }
 
-// The fields of any other form would end up in a URL.
+// The key is added only to POST forms, because the fields of a GET form end up in the URL.
 document.addEventListener("formdata", (event) => {
   const isPosted = event.target instanceof HTMLFormElement && event.target.method === "post";
   if (isPosted && event instanceof FormDataEvent) event.formData.set("origin_key", originKey());
@@ -128,9 +129,9 @@ document.addEventListener("formdata", (event) => {
 
 const repost = document.getElementById("repost");
 if (repost instanceof HTMLFormElement) {
-  // The provider's code works only once.
+  // The identity provider's code works only once, so the form must not be submitted by hand too.
   repost.inert = true;
   repost.submit();
 }
 
-follow();
+keepCurrent();

@@ -1,4 +1,5 @@
-//! The style sheet, the script and the icon. They are in the binary, and their URLs change with them.
+//! Serves the style sheet, the script and the icon. They are embedded in the binary, and their URLs
+//! carry a hash of their content so that browsers can cache them.
 
 use std::sync::LazyLock;
 
@@ -8,7 +9,7 @@ use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use purser_core::Digest;
 
-use crate::site::Site;
+use crate::base_url::BaseUrl;
 
 const FILES: [(&str, &str, &str); 3] = [
     ("console.css", "text/css; charset=utf-8", include_str!("../assets/console.css")),
@@ -19,8 +20,8 @@ const FILES: [(&str, &str, &str); 3] = [
 static VERSION: LazyLock<Digest> =
     LazyLock::new(|| Digest::of_bytes(FILES.map(|(.., text)| text).concat().as_bytes()));
 
-pub(crate) fn url(site: &Site, file: &str) -> String {
-    site.url(format_args!("/assets/{file}?v={:.12}", *VERSION))
+pub(crate) fn url(base: &BaseUrl, file: &str) -> String {
+    base.url(format_args!("/assets/{file}?v={:.12}", *VERSION))
 }
 
 pub(crate) async fn serve(Path(file): Path<String>) -> Response {

@@ -12,13 +12,14 @@ use purser_core::token::Secret;
 
 use crate::fields::Fields;
 
-/// The digest of the key that came with a form. A client that runs no script sends none.
+/// Returns the digest of the origin key that came with a form. A client that runs no script sends
+/// none.
 pub(crate) fn of_form(fields: &Fields) -> Option<Digest> {
     fields.text("origin_key").map(|key| Digest::of_bytes(key.as_bytes()))
 }
 
-/// Whether a form has the session's key, or the session needs none.
-pub(crate) fn is_proven(secret: &Secret, fields: &Fields) -> bool {
+/// Returns true if the form has the session's origin key, or if the session is not bound.
+pub(crate) fn has_session_key(secret: &Secret, fields: &Fields) -> bool {
     secret.binding().is_none_or(|binding| of_form(fields) == Some(binding))
 }
 
@@ -36,8 +37,9 @@ pub(crate) fn from_cookie(cookie: &str) -> Secret {
     }
 }
 
-/// A page cannot hide these headers from a request that it makes a browser send to another origin.
-/// Browsers send the first only over HTTPS and to loopback addresses.
+/// Returns true if the request has headers that only a browser sends. A page cannot remove them
+/// from a request that it makes to another origin. Browsers send `Sec-Fetch-Site` only over HTTPS
+/// and to loopback addresses, so the user agent is checked too.
 pub(crate) fn is_browser(headers: &HeaderMap) -> bool {
     headers.contains_key("sec-fetch-site")
         || headers.get(USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"Mozilla/"))

@@ -1,4 +1,4 @@
-//! The fields of a form, or of a query.
+//! Parses the fields of a form or a query string, and builds query strings.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -6,11 +6,9 @@ use std::str::FromStr;
 
 use url::form_urlencoded;
 
-use crate::layout::Failure;
+use crate::error::{MAX_NOTE, PageError};
 
-pub(crate) const MAX_NOTE: usize = 2_000;
-
-/// It has no `Debug`, since it may hold a token.
+/// The fields by name. The type does not implement `Debug`, because a field may hold a token.
 #[derive(Clone)]
 pub(crate) struct Fields(BTreeMap<String, String>);
 
@@ -19,38 +17,35 @@ impl Fields {
         Self(form_urlencoded::parse(encoded).into_owned().collect())
     }
 
-    /// A field that was left blank is absent.
+    /// Returns a field's trimmed value, or `None` if the field is missing or blank.
     pub(crate) fn text(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(|it| it.trim()).filter(|it| !it.is_empty())
+        self.0.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
     }
 
     pub(crate) fn parsed<T: FromStr<Err: Display>>(
         &self,
-        name: &str,
-    ) -> Result<Option<T>, Failure> {
-        let parsed = self.text(name).map(str::parse).transpose();
-        parsed.map_err(|why| Failure::invalid(format!("The field {name} is wrong: {why}.")))
+        name: &'static str,
+    ) -> Result<Option<T>, PageError> {
+        let parsed = self.text(name).map(str::parse::<T>).transpose();
+        parsed.map_err(|cause| PageError::InvalidField { name, cause: cause.to_string() })
     }
 
-    pub(crate) fn note(&self) -> Result<Option<String>, Failure> {
-        let note = self.text("note").map(|it| it.replace("\r\n", "\n"));
-        if note.as_ref().is_some_and(|it| it.chars().count() > MAX_NOTE) {
-            let why = format!("A note has {MAX_NOTE} characters at most. Nothing was done.");
-            return Err(Failure::invalid(why));
+    pub(crate) fn note(&self) -> Result<Option<String>, PageError> {
+        let note = self.text("note").map(|note| note.replace("\r\n", "\n"));
+        if note.as_ref().is_some_and(|note| note.chars().count() > MAX_NOTE) {
+            return Err(PageError::NoteTooLong);
         }
         Ok(note)
     }
 
-    /// What the button that was pressed stands for.
-    pub(crate) fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T, Failure> {
+    /// Returns the choice that matches the submit button which was pressed.
+    pub(crate) fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T, PageError> {
         let found = choices.iter().find(|(name, _)| self.text("do") == Some(name));
-        found
-            .map(|(_, choice)| *choice)
-            .ok_or_else(|| Failure::invalid("That form says nothing to do."))
+        found.map(|(_, choice)| *choice).ok_or(PageError::NoAction)
     }
 }
 
-/// With its `?`, unless every value is absent.
+/// Returns a query string with its leading `?`, or an empty string if no pair has a value.
 pub(crate) fn query(pairs: &[(&str, Option<&str>)]) -> String {
     let pairs = pairs.iter().filter_map(|(name, value)| Some((name, (*value)?)));
     let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();

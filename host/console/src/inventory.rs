@@ -1,4 +1,5 @@
-//! What the console needs to know of connectors, already in words.
+//! The trait through which the console learns about connectors. The host implements it, and
+//! supplies text that is ready to display.
 
 use async_trait::async_trait;
 use purser_core::manifest::Risk;
@@ -22,30 +23,33 @@ pub struct Version {
 #[derive(Debug, Clone)]
 pub struct Connector {
     pub name: ConnectorName,
-    /// Of the file in the folder. An earlier version may serve meanwhile.
-    pub standing: LoadState,
+    /// The state of the file in the connectors' folder. Unless it is `Ready`, an earlier version
+    /// may be serving.
+    pub load_state: LoadState,
     pub serving: Option<Version>,
     pub capabilities: usize,
-    /// What its grant allows.
+    /// What the connector's grant allows, one line for each permission.
     pub access: Vec<String>,
-    /// A version that waits for a grant, and what it asks for beyond the present one.
+    /// A version that waits for a grant, and the permissions that it asks for beyond the current
+    /// grant.
     pub held: Option<(Version, Vec<String>)>,
     pub faults: Vec<String>,
 }
 
 #[derive(Debug, Clone)]
-pub struct Ability {
+pub struct Capability {
     pub name: String,
     pub summary: String,
     pub risk: Risk,
-    /// Its scopes, and what it declares of retries, duplicates and outsiders' text.
-    pub terms: String,
+    /// The capability's scopes, and what it declares about retries, duplicates and untrusted
+    /// content.
+    pub properties: String,
 }
 
 #[async_trait]
 pub trait Inventory: Send + Sync {
     async fn connectors(&self, tenant: &TenantId) -> Vec<Connector>;
 
-    /// Those that are served.
-    fn abilities(&self, tenant: &TenantId, connector: &ConnectorName) -> Vec<Ability>;
+    /// Returns the capabilities that the connector serves.
+    fn capabilities(&self, tenant: &TenantId, connector: &ConnectorName) -> Vec<Capability>;
 }

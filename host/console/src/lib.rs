@@ -1,22 +1,25 @@
-//! Web pages for approvers and operators, rendered here and complete without script.
+//! Web pages for approvers and operators. They are rendered on the server, and work without
+//! JavaScript.
 //!
 //! A page reads and acts only through the engine's `Operator`, so it can show and do no more than the
 //! same token could on the command line.
 
+mod action;
 mod assets;
+mod base_url;
 mod binding;
 mod chart;
-mod door;
+mod error;
 mod fields;
 mod inventory;
 mod layout;
+mod middleware;
 mod pages;
-mod parts;
 mod recheck_cache;
-mod sentence;
 mod session;
 mod sign_in;
-mod site;
+mod state;
+mod widgets;
 
 use std::sync::Arc;
 
@@ -25,18 +28,13 @@ use axum::middleware::{from_fn_with_state, map_response};
 use axum::routing::{get, post};
 use purser_engine::Engine;
 
-pub use self::inventory::{Ability, Connector, Inventory, LoadState, Version};
-use self::layout::{Failure, Page};
+use self::error::PageError;
+pub use self::inventory::{Capability, Connector, Inventory, LoadState, Version};
 use self::pages::{connectors, inbox, overview, request, run, runs};
 use self::recheck_cache::RecheckCache;
+use self::state::Console;
 
-struct Console {
-    engine: Arc<Engine>,
-    inventory: Arc<dyn Inventory>,
-    rechecks: RecheckCache,
-}
-
-/// `/console`, and all below it.
+/// Returns the routes for `/console` and every path below it.
 pub fn routes(engine: Arc<Engine>, inventory: Arc<dyn Inventory>) -> Router {
     let console = Arc::new(Console { engine, inventory, rechecks: RecheckCache::default() });
     let signed_in = Router::new()
@@ -44,20 +42,20 @@ pub fn routes(engine: Arc<Engine>, inventory: Arc<dyn Inventory>) -> Router {
         .route("/console/", get(inbox::show))
         .route("/console/approvals/{id}", get(request::show).post(request::answer))
         .route("/console/runs", get(runs::show))
-        .route("/console/runs/{id}", get(run::show).post(run::act))
+        .route("/console/runs/{id}", get(run::show).post(run::settle_or_cancel))
         .route("/console/connectors", get(connectors::list))
         .route("/console/connectors/{name}", get(connectors::show))
-        .route("/console/overview", get(overview::show).post(overview::switch))
+        .route("/console/overview", get(overview::show).post(overview::set_paused))
         .route("/console/sign-out", post(sign_in::sign_out))
-        .route("/console/{*rest}", get(async || Page::from(Failure::not_found("page"))))
-        .layer(from_fn_with_state(Arc::clone(&console), session::require));
+        .route("/console/{*rest}", get(async || PageError::NotFound("page")))
+        .layer(from_fn_with_state(Arc::clone(&console), middleware::require_session));
     Router::new()
         .route("/console/sign-in", get(sign_in::show).post(sign_in::with_token))
         .route("/console/sign-in/provider", get(sign_in::begin))
         .route("/console/sign-in/callback", get(sign_in::finish).post(sign_in::finish))
         .route("/console/assets/{file}", get(assets::serve))
         .merge(signed_in)
-        .layer(from_fn_with_state(Arc::clone(&console), door::admit))
-        .layer(map_response(door::harden))
+        .layer(from_fn_with_state(Arc::clone(&console), middleware::check_origin))
+        .layer(map_response(middleware::security_headers))
         .with_state(console)
 }

@@ -1,4 +1,5 @@
-//! The latest recheck of each waiting request that someone has open.
+//! Caches the latest recheck of each waiting approval request. A recheck asks the connector whether
+//! the request's facts still hold.
 //!
 //! An open page refreshes itself every two seconds, and each recheck can be a call to a vendor. So a
 //! background refresh reuses a recent result. Opening or reloading the page never does.
@@ -19,7 +20,7 @@ struct Entry {
     recheck: Recheck,
 }
 
-/// A recheck does not depend on who reads it, so readers of one request share an entry.
+/// A recheck does not depend on who reads it, so all readers of one request share an entry.
 #[derive(Default)]
 pub(crate) struct RecheckCache(Mutex<HashMap<ApprovalId, Entry>>);
 

@@ -1,44 +1,57 @@
-//! OTLP over HTTP, as the standard variables ask. Spans wait in a bounded queue for a thread of their
-//! own, and are dropped when that is full, so no call ever waits for the collector.
+//! Exports spans by OTLP over HTTP, as configured by the standard environment variables.
+//!
+//! Spans wait in a bounded queue for a background thread, and are dropped when the queue is full.
+//! So no call ever waits for the collector.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use opentelemetry::trace::TracerProvider;
 use opentelemetry::{Key, KeyValue};
-use opentelemetry_otlp::{Protocol, WithExportConfig, WithHttpConfig};
+use opentelemetry_otlp::{ExporterBuildError, Protocol, WithExportConfig, WithHttpConfig};
 use opentelemetry_sdk::Resource;
-use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::error::{OTelSdkError, OTelSdkResult};
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider, SpanData, SpanExporter};
 
-const LAST_CHANCE: Duration = Duration::from_secs(1);
+use crate::env::{SettingError, otlp, variable};
+
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ExportError {
+    #[error("{name} must be a URL such as http://localhost:4318")]
+    Endpoint { name: String },
+    #[error("{0}")]
+    Build(ExporterBuildError),
+    #[error("a setting is ignored: {0}")]
+    Ignored(SettingError),
+    #[error(
+        "the collector at {name} does not take spans ({cause}); check its scheme, host and OTLP/HTTP \
+         port, and name a private authority's certificate in OTEL_EXPORTER_OTLP_CERTIFICATE"
+    )]
+    Unreachable { name: String, cause: OTelSdkError },
+    #[error("{}", Vec::from_iter(.0.iter().map(ToString::to_string)).join("; "))]
+    Several(Vec<ExportError>),
+}
 
 pub(crate) struct Export {
     provider: SdkTracerProvider,
     pub(crate) tracer: SdkTracer,
 }
 
-/// An empty variable is one that is not set.
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|it| it.trim().to_lowercase()).filter(|it| !it.is_empty())
-}
-
-/// The variable for traces, or else the one for every signal.
-pub(crate) fn otlp(setting: &str) -> Option<(String, String)> {
-    let names = ["TRACES_", ""].map(|signal| format!("OTEL_EXPORTER_OTLP_{signal}{setting}"));
-    names.into_iter().find_map(|name| variable(&name).map(|value| (name, value)))
-}
-
-/// Unlike an SDK's default, nothing is exported unless a variable asks for it. A setting that cannot
-/// be used is left at its default, as the specification says, and is noted in `ignored`.
-fn exporter(ignored: &mut Vec<String>) -> Result<Option<opentelemetry_otlp::SpanExporter>, String> {
+/// Builds the exporter, or returns `None` if no variable asks for one. That differs from the SDK,
+/// which exports by default. Unusable settings are added to `ignored`.
+fn exporter(
+    ignored: &mut Vec<SettingError>,
+) -> Result<Option<opentelemetry_otlp::SpanExporter>, ExportError> {
     let listed = variable("OTEL_TRACES_EXPORTER").unwrap_or_default();
     let names = Vec::from_iter(listed.split(',').map(str::trim).filter(|name| !name.is_empty()));
-    if variable("OTEL_SDK_DISABLED").is_some_and(|it| it == "true") || names.contains(&"none") {
+    if variable("OTEL_SDK_DISABLED").is_some_and(|value| value == "true") || names.contains(&"none")
+    {
         return Ok(None);
     }
     if names.iter().any(|name| *name != "otlp") {
-        ignored.push("OTEL_TRACES_EXPORTER must be otlp or none".into());
+        ignored.push(SettingError::Exporter);
     }
     if !names.contains(&"otlp") && otlp("ENDPOINT").is_none() {
         return Ok(None);
@@ -47,14 +60,12 @@ fn exporter(ignored: &mut Vec<String>) -> Result<Option<opentelemetry_otlp::Span
         && !url.starts_with("http://")
         && !url.starts_with("https://")
     {
-        return Err(format!("{name} must be a URL such as http://localhost:4318"));
+        return Err(ExportError::Endpoint { name });
     }
     let protocol = match otlp("PROTOCOL") {
-        Some((_, it)) if it == "http/json" => Protocol::HttpJson,
-        Some((name, it)) if it != "http/protobuf" => {
-            ignored.push(format!(
-                "{name} must be http/protobuf or http/json, which a collector takes on port 4318"
-            ));
+        Some((_, protocol)) if protocol == "http/json" => Protocol::HttpJson,
+        Some((name, protocol)) if protocol != "http/protobuf" => {
+            ignored.push(SettingError::Protocol { name });
             Protocol::HttpBinary
         }
         _ => Protocol::HttpBinary,
@@ -64,62 +75,59 @@ fn exporter(ignored: &mut Vec<String>) -> Result<Option<opentelemetry_otlp::Span
     if let Some(client) = crate::tls::client(ignored) {
         builder = builder.with_http_client(client);
     }
-    builder.build().map(Some).map_err(|error| error.to_string())
+    builder.build().map(Some).map_err(ExportError::Build)
 }
 
-/// Sends the collector an empty batch. It gives false if no export is asked for. It blocks, so call it
-/// outside an async runtime.
-pub fn probe() -> Result<bool, String> {
+/// Checks the export settings by sending the collector an empty batch. Returns false if export is
+/// not configured. This function blocks, so call it outside an async runtime.
+pub fn probe() -> Result<bool, ExportError> {
     let mut ignored = Vec::new();
     let exporter = exporter(&mut ignored)?;
-    let mut faults =
-        Vec::from_iter(ignored.iter().map(|why| format!("a setting is ignored: {why}")));
+    let mut errors = Vec::from_iter(ignored.into_iter().map(ExportError::Ignored));
     if let Some(exporter) = &exporter
-        && let Err(error) = futures_executor::block_on(exporter.export(Vec::new()))
+        && let Err(cause) = futures_executor::block_on(exporter.export(Vec::new()))
     {
         let name = otlp("ENDPOINT").map_or("localhost:4318".into(), |(name, _)| name);
-        faults.push(format!(
-            "the collector at {name} does not take spans ({error}); check its scheme, host and OTLP/HTTP \
-             port, and name a private authority's certificate in OTEL_EXPORTER_OTLP_CERTIFICATE"
-        ));
+        errors.push(ExportError::Unreachable { name, cause });
     }
-    if faults.is_empty() { Ok(exporter.is_some()) } else { Err(faults.join("; ")) }
+    if errors.is_empty() { Ok(exporter.is_some()) } else { Err(ExportError::Several(errors)) }
 }
 
 impl Export {
-    pub(crate) fn from_env() -> Result<Option<Self>, String> {
+    pub(crate) fn from_env() -> Result<Option<Self>, ExportError> {
         let mut ignored = Vec::new();
         let exporter = exporter(&mut ignored)?;
-        for why in ignored {
-            tracing::warn!("a setting is ignored: {why}");
+        for setting in ignored {
+            tracing::warn!("{}", ExportError::Ignored(setting));
         }
         let Some(exporter) = exporter else { return Ok(None) };
         let name = Resource::builder().build().get(&Key::new("service.name"));
         let mut resource = Resource::builder()
             .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
-        if name.is_none_or(|it| it.as_str().starts_with("unknown_service")) {
+        if name.is_none_or(|name| name.as_str().starts_with("unknown_service")) {
             resource = resource.with_service_name("purser");
         }
         let provider = SdkTracerProvider::builder()
             .with_resource(resource.build())
-            .with_batch_exporter(Reporting { exporter, is_failing: AtomicBool::new(false) })
+            .with_batch_exporter(LoggingExporter { exporter, is_failing: AtomicBool::new(false) })
             .build();
         Ok(Some(Self { tracer: provider.tracer("purser"), provider }))
     }
 
     pub(crate) fn shut_down(&self) {
-        self.provider.shutdown_with_timeout(LAST_CHANCE).ok();
+        self.provider.shutdown_with_timeout(SHUTDOWN_TIMEOUT).ok();
     }
 }
 
-/// Logs when the collector goes away and when it is back. The error may quote a URL with a key in it.
+/// Logs when the collector becomes unavailable and when it recovers. The log omits the error, which
+/// may quote a URL with a key in it.
 #[derive(Debug)]
-struct Reporting {
+struct LoggingExporter {
     exporter: opentelemetry_otlp::SpanExporter,
     is_failing: AtomicBool,
 }
 
-impl SpanExporter for Reporting {
+impl SpanExporter for LoggingExporter {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         let sent = self.exporter.export(batch).await;
         match (self.is_failing.swap(sent.is_err(), Ordering::Relaxed), sent.is_err()) {

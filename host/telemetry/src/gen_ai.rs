@@ -1,4 +1,5 @@
-//! An agent's spans, by OpenTelemetry's conventions for generative AI. None holds a prompt or an answer.
+//! The built-in agent's spans, which follow OpenTelemetry's conventions for generative AI. No span
+//! holds a prompt or an answer.
 
 use std::time::Instant;
 
@@ -8,28 +9,33 @@ use opentelemetry_sdk::trace::SdkTracer;
 use purser_core::{Principal, TraceParent};
 
 use crate::Telemetry;
-use crate::spans::{ago, below, number, place_of, remote, text, whose};
+use crate::spans::{
+    ago, number, parent_context, principal_attributes, remote, text, trace_parent_of,
+};
 
-/// One attempt.
+/// One attempt to call a model.
 #[derive(Debug, Clone, Copy)]
 pub struct ModelCall<'a> {
     pub provider: &'static str,
     pub model: &'a str,
     pub role: &'static str,
-    pub began: Instant,
-    /// All of the prompt; of that, written to the cache and read from it; and the output.
+    pub started_at: Instant,
+    /// Token counts: the whole prompt, the part of it written to the cache, the part of it read
+    /// from the cache, and the output.
     pub tokens: Option<[u64; 4]>,
-    pub fault: Option<&'static str>,
+    pub error_type: Option<&'static str>,
 }
 
-/// One process's part in an agent's run. It ends when it is dropped.
+/// The span for the part of an agent's run that one process carries out. It ends when it is
+/// dropped.
 pub struct AgentSpan {
     tracer: SdkTracer,
     span: Context,
 }
 
 impl Telemetry {
-    /// `first` is the span in which the run was started, unless this is it.
+    /// Starts an agent's span, or returns `None` if export is off. For a resumed run, `first` is
+    /// the span in which the run started.
     pub fn agent_span(
         &self,
         id: &str,
@@ -37,29 +43,29 @@ impl Telemetry {
         first: Option<TraceParent>,
     ) -> Option<AgentSpan> {
         let tracer = self.export.as_ref()?.tracer.clone();
-        let own = [
+        let attributes = [
             text("gen_ai.operation.name", "invoke_agent"),
             text("gen_ai.agent.name", "purser"),
             text("gen_ai.conversation.id", id),
         ];
         let span = SpanBuilder::from_name("invoke_agent purser")
-            .with_attributes(own.into_iter().chain(whose(principal)))
-            .with_links(Vec::from_iter(first.map(|it| Link::with_context(remote(it)))))
-            .start_with_context(&tracer, &below(first));
+            .with_attributes(attributes.into_iter().chain(principal_attributes(principal)))
+            .with_links(Vec::from_iter(first.map(|first| Link::with_context(remote(first)))))
+            .start_with_context(&tracer, &parent_context(first));
         Some(AgentSpan { tracer, span: Context::new().with_span(span) })
     }
 }
 
 impl AgentSpan {
     pub fn trace(&self) -> Option<TraceParent> {
-        place_of(&self.span)
+        trace_parent_of(&self.span)
     }
 
-    pub fn stopped(&self, reason: &'static str) {
+    pub fn set_stop_reason(&self, reason: &'static str) {
         self.span.span().set_attribute(text("purser.stop_reason", reason));
     }
 
-    pub fn called(&self, call: ModelCall<'_>) {
+    pub fn record_model_call(&self, call: ModelCall<'_>) {
         let counts = [
             "gen_ai.usage.input_tokens",
             "gen_ai.usage.cache_creation.input_tokens",
@@ -69,8 +75,8 @@ impl AgentSpan {
         let counts = counts
             .into_iter()
             .zip(call.tokens.into_iter().flatten())
-            .map(|(key, it)| number(key, it));
-        let own = [
+            .map(|(key, count)| number(key, count));
+        let attributes = [
             text("gen_ai.operation.name", "chat"),
             text("gen_ai.provider.name", call.provider),
             text("gen_ai.request.model", call.model),
@@ -78,13 +84,16 @@ impl AgentSpan {
         ];
         let mut span = SpanBuilder::from_name(format!("chat {}", call.model))
             .with_kind(SpanKind::Client)
-            .with_start_time(ago(call.began.elapsed()))
+            .with_start_time(ago(call.started_at.elapsed()))
             .with_attributes(
-                own.into_iter().chain(counts).chain(call.fault.map(|it| text("error.type", it))),
+                attributes
+                    .into_iter()
+                    .chain(counts)
+                    .chain(call.error_type.map(|kind| text("error.type", kind))),
             )
             .start_with_context(&self.tracer, &self.span);
-        if let Some(fault) = call.fault {
-            span.set_status(Status::error(fault));
+        if let Some(kind) = call.error_type {
+            span.set_status(Status::error(kind));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What may be said of a run outside the journal.
+//! Reduces a run to the label values that spans, metrics and logs may contain.
 
 use purser_core::Problem;
 use purser_core::boundary::{Finding, Outcome, Refusal};
@@ -6,8 +6,8 @@ use purser_core::catalog::connector_of;
 use purser_core::run::{Channel, Event, Ruling, Run, Status};
 use purser_ports::{SearchStats, Work};
 
-/// A connector chooses its own codes, and one may carry a vendor's or a customer's text. So only these
-/// are passed on, which the host and the SDK give.
+/// The error codes of the host and the SDK. Any other code is reported as `_OTHER`, because a
+/// connector chooses its own codes, and one may contain a vendor's or a customer's text.
 const KNOWN_CODES: &[&str] = &[
     "ambiguous_reference",
     "approval_budget_exhausted",
@@ -93,7 +93,7 @@ pub(crate) fn decision(ruling: &Ruling) -> &'static str {
     }
 }
 
-/// How a piece of work ended, and its fault if it had one.
+/// Returns the outcome label of a policy check or connector call, and its error if it had one.
 pub(crate) fn outcome(work: Work<'_>) -> (&'static str, Option<&Problem>) {
     match work {
         Work::Policy(verdict) => (decision(&verdict.ruling), None),
@@ -114,7 +114,8 @@ pub(crate) fn outcome(work: Work<'_>) -> (&'static str, Option<&Problem>) {
     }
 }
 
-/// What an event does to a request for approval, and who did it.
+/// Returns the outcome label of an event that concerns an approval request, and the user who caused
+/// it.
 pub(crate) fn approval(event: &Event) -> Option<(&'static str, Option<&str>)> {
     Some(match event {
         Event::ApprovalRequested { .. } => ("requested", None),

@@ -1,8 +1,9 @@
-//! The `Observer` port, as OpenTelemetry spans, Prometheus metrics and structured logs.
+//! Implements the `Observer` port with OpenTelemetry spans, Prometheus metrics and structured logs.
 //!
-//! All that leaves through here is an id, a name that an operator has configured or granted, or one of
-//! a fixed set of words. `labels` is where a run is reduced to those.
+//! Every value that this crate emits is an id, a name that an operator has configured or granted,
+//! or one of a fixed set of words. The `labels` module reduces a run to those.
 
+mod env;
 mod export;
 mod gen_ai;
 mod labels;
@@ -17,8 +18,9 @@ use std::sync::Arc;
 use purser_core::{Principal, TenantId, TraceParent};
 use purser_ports::{Observer, RunSpan, SearchStats, TenantStatus, Trigger};
 
+pub use self::env::SettingError;
 use self::export::Export;
-pub use self::export::probe;
+pub use self::export::{ExportError, probe};
 pub use self::gen_ai::{AgentSpan, ModelCall};
 use self::metrics::Metrics;
 use self::run_span::ObservedRunSpan;
@@ -29,8 +31,9 @@ pub struct Telemetry {
 }
 
 impl Telemetry {
-    /// Exports spans if the standard variables ask for that. If they are wrong it says so and goes on,
-    /// since they must not keep anyone from the kill switch. Call it outside an async runtime.
+    /// Starts metrics, and exports spans if the standard environment variables ask for that.
+    /// Invalid variables are logged and are not fatal, because they must not keep an operator from
+    /// the kill switch. Call this outside an async runtime.
     pub fn from_env() -> Self {
         let export = Export::from_env().unwrap_or_else(|why| {
             tracing::error!("no spans are exported: {why}");
@@ -39,17 +42,18 @@ impl Telemetry {
         Self { metrics: Arc::new(Metrics::new()), export }
     }
 
-    /// In Prometheus's text format. With `only`, no other tenant's series appears.
+    /// Renders the metrics in Prometheus's text format. If `only` is given, other tenants' series
+    /// are left out.
     pub fn metrics(
         &self,
-        conditions: &[TenantStatus],
+        statuses: &[TenantStatus],
         is_store_up: bool,
         only: Option<&TenantId>,
     ) -> String {
-        self.metrics.render(conditions, is_store_up, only)
+        self.metrics.render(statuses, is_store_up, only)
     }
 
-    /// Sends the spans that are left, if the collector takes them at once.
+    /// Sends the spans that are still queued, and waits at most a second for the collector.
     pub fn shut_down(&self) {
         self.export.iter().for_each(Export::shut_down);
     }
@@ -57,7 +61,8 @@ impl Telemetry {
 
 impl Observer for Telemetry {
     fn run_span(&self, trigger: Trigger<'_>) -> Box<dyn RunSpan> {
-        let spans = self.export.as_ref().map(|it| spans::OfLeg::begin(&it.tracer, trigger));
+        let spans =
+            self.export.as_ref().map(|export| spans::RunSpans::begin(&export.tracer, trigger));
         Box::new(ObservedRunSpan { metrics: Arc::clone(&self.metrics), spans })
     }
 
@@ -65,7 +70,7 @@ impl Observer for Telemetry {
         let labels = [principal.tenant.as_str(), labels::search(search)];
         self.metrics.searches.with_label_values(&labels).observe(search.took.as_secs_f64());
         if let Some(export) = &self.export {
-            spans::of_search(&export.tracer, principal, caller, search);
+            spans::record_search(&export.tracer, principal, caller, search);
         }
     }
 

@@ -1,4 +1,4 @@
-//! The log, on stderr: lines of text with `key=value` fields, or JSON objects.
+//! Sets up the log on stderr, as lines of text with `key=value` fields or as JSON objects.
 
 use tracing_subscriber::Layer;
 pub use tracing_subscriber::filter::LevelFilter;
@@ -6,17 +6,20 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
-/// Only Purser's own crates log. Libraries' logs can quote requests, and with them customers' data.
+/// Starts logging for Purser's own crates only, because libraries' logs can quote requests, and
+/// with them customers' data.
 ///
-/// Unless `PURSER_LOG` says otherwise, the level is `usual`, and `of_runs` for what happens in runs.
-pub fn start(usual: LevelFilter, of_runs: LevelFilter) {
-    let setting = |name| std::env::var(name).ok().filter(|it| !it.is_empty());
+/// Unless `PURSER_LOG` sets a level, events of runs are logged at `run_level` and all others at
+/// `default_level`.
+pub fn start(default_level: LevelFilter, run_level: LevelFilter) {
+    let setting = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     let level = setting("PURSER_LOG").map(|level| level.parse::<LevelFilter>().ok());
     let filter = Targets::new()
-        .with_target("purser", level.flatten().unwrap_or(usual))
-        .with_target("purser_telemetry::leg", level.flatten().unwrap_or(of_runs));
+        .with_target("purser", level.flatten().unwrap_or(default_level))
+        .with_target("purser_telemetry::run_span", level.flatten().unwrap_or(run_level));
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    // It would report a failed write with eprintln, which panics when the disk is full.
+    // The subscriber would report a failed write with `eprintln!`, which panics when the disk is
+    // full.
     let lines = lines.log_internal_errors(false);
     let format = setting("PURSER_LOG_FORMAT").unwrap_or("text".into()).to_lowercase();
     let lines = match format.as_str() {

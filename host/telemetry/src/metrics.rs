@@ -1,6 +1,6 @@
 //! Prometheus metrics. A label is a configured tenant, a served connector or one of a fixed set of
-//! words, so no caller can add a series. Gauges and agents' counters are of the store, and the
-//! rest of this process.
+//! words, so no caller can add a series. The gauges and the agents' counters are read from the
+//! store. The other metrics count only what this process has done.
 
 use prometheus::core::Collector;
 use prometheus::proto::Metric;
@@ -14,7 +14,7 @@ use purser_ports::TenantStatus;
 use crate::labels;
 
 const BUCKETS: [f64; 11] = [0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0];
-const FIXED: &str = "the names are fixed, and valid";
+const VALID_NAMES: &str = "the names are fixed, and valid";
 
 pub(crate) struct Metrics {
     pub(crate) steps: IntCounterVec,
@@ -27,21 +27,21 @@ pub(crate) struct Metrics {
     pub(crate) searches: HistogramVec,
 }
 
-fn named(name: &str, help: &str) -> Opts {
+fn options(name: &str, help: &str) -> Opts {
     Opts::new(name, help).namespace("purser")
 }
 
 fn counter(name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
-    IntCounterVec::new(named(name, help), labels).expect(FIXED)
+    IntCounterVec::new(options(name, help), labels).expect(VALID_NAMES)
 }
 
 fn gauge(name: &str, help: &str, labels: &[&str]) -> IntGaugeVec {
-    IntGaugeVec::new(named(name, help), labels).expect(FIXED)
+    IntGaugeVec::new(options(name, help), labels).expect(VALID_NAMES)
 }
 
 fn histogram(name: &str, help: &str, labels: &[&str]) -> HistogramVec {
-    let options = HistogramOpts::from(named(name, help)).buckets(BUCKETS.into());
-    HistogramVec::new(options, labels).expect(FIXED)
+    let options = HistogramOpts::from(options(name, help)).buckets(BUCKETS.into());
+    HistogramVec::new(options, labels).expect(VALID_NAMES)
 }
 
 impl Metrics {
@@ -59,7 +59,7 @@ impl Metrics {
             ),
             decisions: counter(
                 "policy_decisions_total",
-                "Rulings on steps.",
+                "Policy decisions on steps.",
                 &["tenant", "decision"],
             ),
             approvals: counter(
@@ -74,7 +74,7 @@ impl Metrics {
             ),
             refusals: counter(
                 "refusals_total",
-                "Requests turned away for their token or a budget.",
+                "Requests refused because of their token or a budget.",
                 &["tenant", "code"],
             ),
             latencies: histogram(
@@ -91,8 +91,8 @@ impl Metrics {
     }
 
     /// Creates a tenant's series at zero. Prometheus sees no increase in a series that first appears at one.
-    fn declare(&self, condition: &TenantStatus) {
-        let tenant = condition.tenant.as_str();
+    fn declare(&self, tenant_status: &TenantStatus) {
+        let tenant = tenant_status.tenant.as_str();
         self.resent.with_label_values(&[tenant]);
         for (family, tenant, values) in [
             (&self.decisions, tenant, &labels::DECISIONS[..]),
@@ -109,7 +109,7 @@ impl Metrics {
         }
         // A step whose capability is not known has no connector.
         self.steps.with_label_values(&[tenant, "", Status::Failed.as_str()]);
-        for connector in condition.connectors.iter().map(ConnectorName::as_str) {
+        for connector in tenant_status.connectors.iter().map(ConnectorName::as_str) {
             for status in Status::all().filter(|status| status.is_success() || status.is_error()) {
                 self.steps.with_label_values(&[tenant, connector, status.as_str()]);
             }
@@ -122,7 +122,7 @@ impl Metrics {
 
     pub(crate) fn render(
         &self,
-        conditions: &[TenantStatus],
+        statuses: &[TenantStatus],
         is_store_up: bool,
         only: Option<&TenantId>,
     ) -> String {
@@ -134,30 +134,30 @@ impl Metrics {
         let paused = gauge("writes_paused", "1 while the kill switch holds writes.", &["tenant"]);
         let offered = gauge("capabilities", "Capabilities that are served.", &["tenant"]);
         let stops = counter("agent_stops_total", "Stops of agents' runs.", &["tenant", "reason"]);
-        let spend = named("agent_spend_dollars_total", "What agents' model calls have cost.");
-        let spend = CounterVec::new(spend, &["tenant", "role"]).expect(FIXED);
+        let spend = options("agent_spend_dollars_total", "What agents' model calls have cost.");
+        let spend = CounterVec::new(spend, &["tenant", "role"]).expect(VALID_NAMES);
         build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
-        for condition in conditions {
-            let tenant = condition.tenant.as_str();
-            self.declare(condition);
+        for tenant_status in statuses {
+            let tenant = tenant_status.tenant.as_str();
+            self.declare(tenant_status);
             for reason in labels::AGENT_STOPS {
                 stops.with_label_values(&[tenant, reason]);
             }
             for role in labels::AGENT_ROLES {
                 spend.with_label_values(&[tenant, role]);
             }
-            paused.with_label_values(&[tenant]).set(condition.is_paused.into());
-            offered.with_label_values(&[tenant]).set(condition.capabilities as i64);
-            for (reason, count) in &condition.agents.stops {
+            paused.with_label_values(&[tenant]).set(tenant_status.is_paused.into());
+            offered.with_label_values(&[tenant]).set(tenant_status.capabilities as i64);
+            for (reason, count) in &tenant_status.agents.stops {
                 stops.with_label_values(&[tenant, reason]).inc_by(*count);
             }
-            for (role, nanodollars) in &condition.agents.nanodollars {
+            for (role, nanodollars) in &tenant_status.agents.nanodollars {
                 spend.with_label_values(&[tenant, role]).inc_by(*nanodollars as f64 / 1e9);
             }
-            for status in Status::all().filter(|it| !it.is_final()) {
-                let count = condition.unfinished.iter().find(|(it, _)| *it == status);
+            for status in Status::all().filter(|status| !status.is_final()) {
+                let count = tenant_status.unfinished.iter().find(|(counted, _)| *counted == status);
                 runs.with_label_values(&[tenant, status.as_str()])
-                    .set(count.map_or(0, |it| it.1 as i64));
+                    .set(count.map_or(0, |(_, count)| *count as i64));
             }
         }
 
@@ -168,8 +168,11 @@ impl Metrics {
             approvals, attempts, refusals, latencies, searches,
         ];
         let is_shown = |series: &Metric| {
-            let tenant =
-                series.get_label().iter().find(|it| it.name() == "tenant").map(|it| it.value());
+            let tenant = series
+                .get_label()
+                .iter()
+                .find(|label| label.name() == "tenant")
+                .map(|label| label.value());
             tenant
                 .zip(only)
                 .is_none_or(|(tenant, only)| tenant.is_empty() || tenant == only.as_str())

@@ -1,5 +1,5 @@
-//! Counts and logs what one leg of a run does. A decision is counted once it is stored, so one that
-//! lost a race is not.
+//! Counts and logs what a run does while the engine drives it. A decision is counted only once it
+//! is stored, so one that lost a race is not counted.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,19 +13,24 @@ use crate::{labels, spans};
 
 pub(crate) struct ObservedRunSpan {
     pub(crate) metrics: Arc<Metrics>,
-    pub(crate) spans: Option<spans::OfLeg>,
+    pub(crate) spans: Option<spans::RunSpans>,
 }
 
 impl RunSpan for ObservedRunSpan {
     fn trace(&self) -> Option<TraceParent> {
-        self.spans.as_ref().and_then(spans::OfLeg::trace)
+        self.spans.as_ref().and_then(spans::RunSpans::trace)
     }
 
     fn worked(&self, run: &Run, work: Work<'_>, took: Duration) {
         if let Work::Attempt(..) = work {
-            let of = [run.principal.tenant.as_str(), labels::connector(run, run.current().number)];
-            self.metrics.attempts.with_label_values(&[of[0], of[1], labels::outcome(work).0]).inc();
-            self.metrics.latencies.with_label_values(&of).observe(took.as_secs_f64());
+            let tenant = run.principal.tenant.as_str();
+            let connector = labels::connector(run, run.current().number);
+            let (outcome, _) = labels::outcome(work);
+            self.metrics.attempts.with_label_values(&[tenant, connector, outcome]).inc();
+            self.metrics
+                .latencies
+                .with_label_values(&[tenant, connector])
+                .observe(took.as_secs_f64());
         }
         self.spans.iter().for_each(|spans| spans.worked(run, work, took));
     }
@@ -43,7 +48,8 @@ impl RunSpan for ObservedRunSpan {
 
 impl ObservedRunSpan {
     fn record(&self, run: &Run, entry: &Entry) {
-        let (metrics, tenant) = (&self.metrics, run.principal.tenant.as_str());
+        let metrics = &self.metrics;
+        let tenant = run.principal.tenant.as_str();
         macro_rules! log {
             ($level:ident, $step:expr, $($rest:tt)*) => {
                 tracing::$level!(
@@ -60,7 +66,7 @@ impl ObservedRunSpan {
         for event in &entry.events {
             if let Some((outcome, by)) = labels::approval(event) {
                 metrics.approvals.with_label_values(&[tenant, outcome]).inc();
-                let approval_id = run.request_for(entry.step).map(|it| it.id.as_str());
+                let approval_id = run.request_for(entry.step).map(|request| request.id.as_str());
                 log!(info, entry.step, approval_id, outcome, by, "approval");
             }
             match event {
@@ -76,7 +82,8 @@ impl ObservedRunSpan {
             }
         }
         if let Some((step, status)) = entry.ending() {
-            let (connector, status) = (labels::connector(run, step), status.as_str());
+            let connector = labels::connector(run, step);
+            let status = status.as_str();
             metrics.steps.with_label_values(&[tenant, connector, status]).inc();
             log!(debug, step, status, "a step ended");
         }

@@ -1,4 +1,5 @@
-//! The shape of a trace. A run's later legs are children of its first, and link to it.
+//! Builds the spans of runs and searches. A run gets a new span each time the engine drives it. The
+//! later spans are children of the first, and also link to it.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -24,11 +25,11 @@ pub(crate) fn number(key: &'static str, value: impl TryInto<i64>) -> KeyValue {
     KeyValue::new(key, value.try_into().unwrap_or(i64::MAX))
 }
 
-pub(crate) fn whose(principal: &Principal) -> [KeyValue; 2] {
+pub(crate) fn principal_attributes(principal: &Principal) -> [KeyValue; 2] {
     [text("purser.tenant", &principal.tenant), text("purser.user", &principal.user)]
 }
 
-fn instant(at: Timestamp) -> SystemTime {
+fn system_time(at: Timestamp) -> SystemTime {
     UNIX_EPOCH + at.since(Timestamp::from_millis(0))
 }
 
@@ -41,27 +42,28 @@ pub(crate) fn trace_id(trace: TraceParent) -> String {
 }
 
 pub(crate) fn remote(trace: TraceParent) -> SpanContext {
-    let (trace_id, span_id) =
-        (TraceId::from_bytes(trace.trace_id), SpanId::from_bytes(trace.span_id));
+    let trace_id = TraceId::from_bytes(trace.trace_id);
+    let span_id = SpanId::from_bytes(trace.span_id);
     let flags = TraceFlags::default().with_sampled(trace.is_sampled);
     SpanContext::new(trace_id, span_id, flags, true, TraceState::NONE)
 }
 
-pub(crate) fn below(parent: Option<TraceParent>) -> Context {
-    parent.map_or_else(Context::new, |it| Context::new().with_remote_span_context(remote(it)))
+pub(crate) fn parent_context(parent: Option<TraceParent>) -> Context {
+    parent
+        .map_or_else(Context::new, |parent| Context::new().with_remote_span_context(remote(parent)))
 }
 
-pub(crate) fn place_of(context: &Context) -> Option<TraceParent> {
+pub(crate) fn trace_parent_of(context: &Context) -> Option<TraceParent> {
     let span = context.span();
-    let own = span.span_context();
-    own.is_valid().then(|| TraceParent {
-        trace_id: own.trace_id().to_bytes(),
-        span_id: own.span_id().to_bytes(),
-        is_sampled: own.is_sampled(),
+    let ids = span.span_context();
+    ids.is_valid().then(|| TraceParent {
+        trace_id: ids.trace_id().to_bytes(),
+        span_id: ids.span_id().to_bytes(),
+        is_sampled: ids.is_sampled(),
     })
 }
 
-pub(crate) fn of_search(
+pub(crate) fn record_search(
     tracer: &SdkTracer,
     principal: &Principal,
     caller: Option<TraceParent>,
@@ -70,8 +72,8 @@ pub(crate) fn of_search(
     let mut span = SpanBuilder::from_name("purser.discover")
         .with_kind(SpanKind::Server)
         .with_start_time(ago(search.took))
-        .with_attributes(whose(principal))
-        .start_with_context(tracer, &below(caller));
+        .with_attributes(principal_attributes(principal))
+        .start_with_context(tracer, &parent_context(caller));
     span.set_attribute(text("purser.search", labels::search(search)));
     match search.found {
         Some(found) => span.set_attribute(number("purser.found", found)),
@@ -79,8 +81,8 @@ pub(crate) fn of_search(
     }
 }
 
-/// The open spans of one leg. They end when it is dropped.
-pub(crate) struct OfLeg {
+/// A run's span and the spans of its steps. All of them end when this value is dropped.
+pub(crate) struct RunSpans {
     tracer: SdkTracer,
     run: Context,
     state: Mutex<State>,
@@ -88,50 +90,56 @@ pub(crate) struct OfLeg {
 
 #[derive(Default)]
 struct State {
-    /// As it was last stored.
+    /// The run's id and status, as they were last stored.
     run: Option<(RunId, Status)>,
-    steps: BTreeMap<usize, OfStep>,
+    steps: BTreeMap<usize, StepSpan>,
 }
 
-/// It stays open, since a run of reads learns whether its steps count only when it is stored.
-struct OfStep {
+/// A step's span stays open until the run's span ends, because the outcome of a read is final only
+/// once its run is stored.
+struct StepSpan {
     span: Context,
-    busy_until: SystemTime,
+    ended_at: SystemTime,
     status: Option<Status>,
 }
 
-fn blame(span: &Context, problem: &Problem) {
+fn set_error_type(span: &Context, problem: &Problem) {
     span.span().set_attribute(KeyValue::new("error.type", labels::code(problem)));
 }
 
-/// A denial or a decline is Purser at work, and no error.
-fn conclude(span: &Context, status: Status) {
+/// Sets a span's status. A denial or a decline is Purser working as intended, so neither is an
+/// error.
+fn set_run_status(span: &Context, status: Status) {
     span.span().set_attribute(KeyValue::new("purser.status", status.as_str()));
     if matches!(status, Status::Failed | Status::Uncertain) {
         span.span().set_status(trace::Status::error(status.as_str()));
     }
 }
 
-impl OfLeg {
+impl RunSpans {
     pub(crate) fn begin(tracer: &SdkTracer, trigger: Trigger<'_>) -> Self {
-        let (run_span, principal, parent, run) = match trigger {
+        let (trigger_name, principal, parent, run) = match trigger {
             Trigger::Submitted(principal, caller) => ("submitted", principal, caller, None),
             Trigger::Resumed(run) => ("resumed", &run.principal, run.trace, Some(run)),
             Trigger::Intervened(run) => ("intervened", &run.principal, run.trace, Some(run)),
         };
-        let first = run.and_then(|run| run.trace).map(|it| Link::with_context(remote(it)));
+        let first = run.and_then(|run| run.trace).map(|first| Link::with_context(remote(first)));
         let span = SpanBuilder::from_name("purser.run")
             .with_kind(if run.is_none() { SpanKind::Server } else { SpanKind::Internal })
-            .with_attributes(whose(principal).into_iter().chain([text("purser.leg", run_span)]))
+            .with_attributes(
+                principal_attributes(principal)
+                    .into_iter()
+                    .chain([text("purser.leg", trigger_name)]),
+            )
             .with_links(Vec::from_iter(first))
-            .start_with_context(tracer, &below(parent));
+            .start_with_context(tracer, &parent_context(parent));
         let state =
             State { run: run.map(|run| (run.id.clone(), run.status())), ..State::default() };
         Self { tracer: tracer.clone(), run: Context::new().with_span(span), state: state.into() }
     }
 
     pub(crate) fn trace(&self) -> Option<TraceParent> {
-        place_of(&self.run)
+        trace_parent_of(&self.run)
     }
 
     pub(crate) fn repeats(&self, earlier: &RunId) {
@@ -143,21 +151,24 @@ impl OfLeg {
         state: &'a mut State,
         run: &Run,
         step: usize,
-        began: SystemTime,
-    ) -> &'a mut OfStep {
+        started_at: SystemTime,
+    ) -> &'a mut StepSpan {
         state.steps.entry(step).or_insert_with(|| {
-            let capability = labels::capability(run, step).map(|it| text("purser.capability", it));
+            let capability =
+                labels::capability(run, step).map(|name| text("purser.capability", name));
             let ids = [text("purser.run.id", &run.id), number("purser.step", step)];
             let span = SpanBuilder::from_name("purser.step")
-                .with_start_time(began)
+                .with_start_time(started_at)
                 .with_attributes(ids.into_iter().chain(capability))
                 .start_with_context(&self.tracer, &self.run);
-            OfStep { span: Context::new().with_span(span), busy_until: began, status: None }
+            StepSpan { span: Context::new().with_span(span), ended_at: started_at, status: None }
         })
     }
 
     pub(crate) fn worked(&self, run: &Run, work: Work<'_>, took: Duration) {
-        let (began, current, (outcome, fault)) = (ago(took), run.current(), labels::outcome(work));
+        let started_at = ago(took);
+        let current = run.current();
+        let (outcome, error) = labels::outcome(work);
         let mut attributes = Vec::new();
         let name = match work {
             Work::Policy(verdict) => {
@@ -177,41 +188,46 @@ impl OfLeg {
             attributes.push(text("purser.connector", labels::connector(run, current.number)));
             attributes.push(KeyValue::new("purser.outcome", outcome));
             let write = current.dispatch.as_ref().filter(|_| current.is_write());
-            attributes.extend(write.map(|it| text("purser.operation.id", &it.intent.operation_id)));
+            attributes
+                .extend(write.map(|write| text("purser.operation.id", &write.intent.operation_id)));
         }
-        attributes.extend(fault.map(|it| KeyValue::new("error.type", labels::code(it))));
+        attributes.extend(error.map(|problem| KeyValue::new("error.type", labels::code(problem))));
 
         let mut state = self.state.lock();
-        let step = self.step(&mut state, run, current.number, began);
+        let step = self.step(&mut state, run, current.number, started_at);
         let mut span = SpanBuilder::from_name(name)
             .with_kind(if is_call { SpanKind::Client } else { SpanKind::Internal })
-            .with_start_time(began)
+            .with_start_time(started_at)
             .with_attributes(attributes)
             .start_with_context(&self.tracer, &step.span);
-        if fault.is_some() {
+        if error.is_some() {
             span.set_status(trace::Status::error(outcome));
         }
         span.end();
-        step.busy_until = SystemTime::now();
+        step.ended_at = SystemTime::now();
     }
 
     pub(crate) fn stored(&self, run: &Run, entries: &[Entry]) {
-        let (mut state, now) = (self.state.lock(), SystemTime::now());
+        let mut state = self.state.lock();
+        let now = SystemTime::now();
         state.run = Some((run.id.clone(), run.status()));
         for entry in entries {
             let ending = entry.ending();
-            let Some(own) = run.step(ending.map_or(entry.step, |(step, _)| step)) else { continue };
-            let step = self.step(&mut state, run, own.number, now);
-            step.status = Some(ending.map_or(own.status(), |(_, status)| status));
-            if own.number == run.current().number {
-                step.busy_until = now;
+            let Some(run_step) = run.step(ending.map_or(entry.step, |(step, _)| step)) else {
+                continue;
+            };
+            let step = self.step(&mut state, run, run_step.number, now);
+            step.status = Some(ending.map_or(run_step.status(), |(_, status)| status));
+            if run_step.number == run.current().number {
+                step.ended_at = now;
             }
             for event in &entry.events {
                 match event {
-                    Event::Ended { error: Some(error), .. } => blame(&step.span, error),
-                    Event::Started(start) => {
-                        start.plan_error.iter().for_each(|it| blame(&step.span, &it.error))
-                    }
+                    Event::Ended { error: Some(error), .. } => set_error_type(&step.span, error),
+                    Event::Started(start) => start
+                        .plan_error
+                        .iter()
+                        .for_each(|invalid| set_error_type(&step.span, &invalid.error)),
                     _ => {}
                 }
                 self.approval(run, entry, event, &step.span);
@@ -219,7 +235,8 @@ impl OfLeg {
         }
     }
 
-    /// The span of an answer covers the wait for it, so it hangs from the run's first span.
+    /// Records a span for an approval event. The span of an answer covers the whole wait for it, so
+    /// its parent is the run's first span.
     fn approval(&self, run: &Run, entry: &Entry, event: &Event, step: &Context) {
         let (Some((outcome, by)), Some(request)) =
             (labels::approval(event), run.request_for(entry.step))
@@ -229,27 +246,28 @@ impl OfLeg {
         let ids = [text("purser.run.id", &run.id), text("purser.approval.id", &request.id)];
         let answer = [KeyValue::new("purser.outcome", outcome)].into_iter();
         let span = SpanBuilder::from_name("purser.approval")
-            .with_attributes(answer.chain(ids).chain(by.map(|it| text("purser.approver", it))));
+            .with_attributes(answer.chain(ids).chain(by.map(|user| text("purser.approver", user))));
         if let Event::ApprovalRequested { .. } = event {
             span.start_with_context(&self.tracer, step).end();
         } else {
-            let parent = run.trace.map_or_else(|| step.clone(), |first| below(Some(first)));
-            let span = span.with_start_time(instant(request.requested_at));
+            let parent =
+                run.trace.map_or_else(|| step.clone(), |first| parent_context(Some(first)));
+            let span = span.with_start_time(system_time(request.requested_at));
             span.start_with_context(&self.tracer, &parent).end();
         }
     }
 }
 
-impl Drop for OfLeg {
+impl Drop for RunSpans {
     fn drop(&mut self) {
         let State { run, steps } = std::mem::take(self.state.get_mut());
-        for OfStep { span, busy_until, status } in steps.into_values() {
-            status.into_iter().for_each(|status| conclude(&span, status));
-            span.span().end_with_timestamp(busy_until);
+        for StepSpan { span, ended_at, status } in steps.into_values() {
+            status.into_iter().for_each(|status| set_run_status(&span, status));
+            span.span().end_with_timestamp(ended_at);
         }
         if let Some((id, status)) = run {
             self.run.span().set_attribute(text("purser.run.id", id));
-            conclude(&self.run, status);
+            set_run_status(&self.run, status);
         }
         self.run.span().end();
     }

@@ -1,41 +1,42 @@
-//! The collector's certificate authority and the client's certificate, from the standard variables.
+//! Builds the exporter's HTTP client, with the certificate authority and client certificate that
+//! the standard environment variables name.
 
 use std::time::Duration;
 
 use reqwest::blocking::Client;
 use reqwest::{Certificate, Identity};
 
-use crate::export::otlp;
+use crate::env::{SettingError, otlp};
 
-/// The specification's default.
+/// The default in OpenTelemetry's specification.
 const DEFAULT_TIMEOUT_MS: u64 = 10_000;
 
-/// The name of a variable that is set, and the content of the file that it names.
-fn file(setting: &str, ignored: &mut Vec<String>) -> Option<(String, Vec<u8>)> {
+/// Returns the name of the variable that holds `setting`, and the content of the file that it
+/// names.
+fn file(setting: &str, ignored: &mut Vec<SettingError>) -> Option<(String, Vec<u8>)> {
     let (name, _) = otlp(setting)?;
     match std::fs::read(std::env::var_os(&name)?) {
         Ok(content) => Some((name, content)),
-        Err(error) => {
-            ignored.push(format!("{name} must name a PEM file that can be read ({error})"));
+        Err(cause) => {
+            ignored.push(SettingError::UnreadableFile { name, cause });
             None
         }
     }
 }
 
-/// Nothing, if the exporter's own client will do. A variable that cannot be used is noted in `ignored`.
-pub(crate) fn client(ignored: &mut Vec<String>) -> Option<Client> {
+/// Returns `None` if no certificate is configured, so that the exporter uses its default client.
+/// Unusable settings are added to `ignored`.
+pub(crate) fn client(ignored: &mut Vec<SettingError>) -> Option<Client> {
     let roots = file("CERTIFICATE", ignored).and_then(|(name, pem)| {
         let roots = Certificate::from_pem_bundle(&pem).ok().filter(|roots| !roots.is_empty());
-        ignored.extend(roots.is_none().then(|| format!("{name} must hold PEM certificates")));
+        ignored.extend(roots.is_none().then_some(SettingError::Roots { name }));
         roots
     });
     let parts = [file("CLIENT_KEY", ignored), file("CLIENT_CERTIFICATE", ignored)];
     let pems = Vec::from_iter(parts.into_iter().flatten().map(|(_, pem)| pem));
     let identity = Identity::from_pem(&pems.join(&b'\n')).ok();
     if identity.is_none() && !pems.is_empty() {
-        ignored.push(
-            "OTEL_EXPORTER_OTLP_CLIENT_KEY and _CLIENT_CERTIFICATE must hold a PEM key and its certificate".into(),
-        );
+        ignored.push(SettingError::Identity);
     }
     if roots.is_none() && identity.is_none() {
         return None;
@@ -49,8 +50,5 @@ pub(crate) fn client(ignored: &mut Vec<String>) -> Option<Client> {
     if let Some(identity) = identity {
         builder = builder.identity(identity);
     }
-    let note = |error: reqwest::Error| {
-        ignored.push(format!("the certificates in OTEL_EXPORTER_OTLP_* cannot be used ({error})"));
-    };
-    builder.build().map_err(note).ok()
+    builder.build().map_err(|error| ignored.push(SettingError::Tls(error))).ok()
 }

@@ -1,15 +1,16 @@
-//! The parts of a request's page that say what has changed since it, or its predecessor, was made.
+//! The parts of an approval request's page that show how its facts have changed, and link to the
+//! request that it replaces or was replaced by.
 
 use maud::{Markup, html};
 use purser_core::run::{Change, Replacement, Request};
 use purser_engine::Recheck;
 
-use crate::parts::Text;
-use crate::site::Site;
+use crate::base_url::BaseUrl;
+use crate::widgets::Text;
 
 fn list(changes: &[Change]) -> Markup {
     html! {
-        ul.points { @for change in changes { li.change {
+        ul.bullets { @for change in changes { li.change {
             @if let Some((before, after)) = change.values() {
                 bdi { (Text(&change.label)) } ": was " del { bdi { (Text(before)) } } ", now " ins { bdi { (Text(after)) } }
             } @else {
@@ -19,21 +20,21 @@ fn list(changes: &[Change]) -> Markup {
     }
 }
 
-fn url(site: &Site, request: &Request) -> String {
-    site.url(format_args!("/approvals/{}", request.id))
+fn url(base: &BaseUrl, request: &Request) -> String {
+    base.url(format_args!("/approvals/{}", request.id))
 }
 
-/// What a fresh check of a waiting request found. It is empty if all is as it was.
+/// Renders what a recheck of a waiting request found. The markup is empty if nothing has changed.
 pub(super) fn since_request(recheck: &Recheck) -> Markup {
     html! {
         @if let Some(why) = &recheck.unavailable {
-            p #unchecked.notice.wary {
+            p #unchecked.notice.warning {
                 strong { "The current facts could not be checked." }
                 " This page shows them as they were when the request was made. " (Text(why))
             }
         }
         @if let Some(problem) = &recheck.refusal {
-            p #refusal.notice.bad {
+            p #refusal.notice.error {
                 strong { "This step would be refused now, even with an approval." } " " (Text(&problem.message))
             }
         }
@@ -46,13 +47,13 @@ pub(super) fn since_request(recheck: &Recheck) -> Markup {
     }
 }
 
-/// What an approver must know beside the buttons, if the request is out of date.
+/// Renders the warning beside the approver's buttons, if the request is out of date.
 pub(super) fn before_deciding(recheck: &Recheck) -> Markup {
     html! {
         @if recheck.refusal.is_some() {
-            p.notice.bad { "The step would be refused now, so approving would send nothing." }
+            p.notice.error { "The step would be refused now, so approving would send nothing." }
         } @else if !recheck.changes.is_empty() {
-            p.notice.wary {
+            p.notice.warning {
                 "This request is out of date, and an approval covers it only as it was made. If you approve, "
                 "and the step still needs a person, Purser sends nothing and asks again with the current facts."
             }
@@ -60,15 +61,15 @@ pub(super) fn before_deciding(recheck: &Recheck) -> Markup {
     }
 }
 
-/// For the page of the old request.
-pub(super) fn superseded(site: &Site, replacement: Replacement<'_>) -> Markup {
+/// Renders the outcome of a request that was replaced, with a link to the new request.
+pub(super) fn superseded(base: &BaseUrl, replacement: Replacement<'_>) -> Markup {
     html! {
         p #outcome role="status" { (replacement.explanation()) }
-        a #successor.button.wide.primary href=(url(site, replacement.new)) { "Open the new request" }
+        a #successor.button.wide.primary href=(url(base, replacement.new)) { "Open the new request" }
     }
 }
 
-/// For the page of the old request.
+/// Renders, on a replaced request's page, the changes that caused the replacement.
 pub(super) fn after_request(replacement: Replacement<'_>) -> Markup {
     let changes = replacement.changes();
     html! {
@@ -78,13 +79,13 @@ pub(super) fn after_request(replacement: Replacement<'_>) -> Markup {
     }
 }
 
-/// For the page of the new request.
-pub(super) fn asked_again(site: &Site, replacement: Replacement<'_>) -> Markup {
+/// Renders, on a new request's page, which request it replaces and what has changed.
+pub(super) fn asked_again(base: &BaseUrl, replacement: Replacement<'_>) -> Markup {
     html! {
         section #asked-again.card {
             h2 { "This is asked again" }
             p {
-                "It replaces " a href=(url(site, replacement.old)) { "an earlier request" } ", on which nothing was done."
+                "It replaces " a href=(url(base, replacement.old)) { "an earlier request" } ", on which nothing was done."
             }
             (list(&replacement.changes()))
         }

@@ -1,27 +1,30 @@
-//! The tenant's connectors. Nothing is granted from here: that takes the home's owner.
+//! The pages that list a tenant's connectors and show one of them. They are read-only, because only
+//! the owner of the home folder can change a grant.
 
 use std::sync::Arc;
 
 use axum::extract::{Extension, Path, State};
 use maud::{Markup, html};
 
+use crate::error::PageError;
 use crate::fields::{Fields, query};
-use crate::layout::{Failure, Page, Section};
-use crate::parts::{self, Text, Tone, capitalised, count, remark};
-use crate::session::Visit;
-use crate::{Connector, Console, LoadState, Version};
+use crate::inventory::{Connector, LoadState, Version};
+use crate::layout::{Page, Section};
+use crate::session::CurrentSession;
+use crate::state::Console;
+use crate::widgets::{self, Severity, Text, capitalised, count, message_text};
 
-const PAGE: usize = 100;
+const PAGE_SIZE: usize = 100;
 
-fn standing(connector: &Connector) -> Markup {
-    match connector.standing {
+fn state_badge(connector: &Connector) -> Markup {
+    match connector.load_state {
         LoadState::Ready if !connector.faults.is_empty() => {
-            parts::badge(Tone::Wary, "Needs attention")
+            widgets::badge(Severity::Warning, "Needs attention")
         }
-        LoadState::Ready => parts::badge(Tone::Good, "Ready"),
-        LoadState::Loading => parts::badge(Tone::Busy, "Loading"),
-        LoadState::Held => parts::badge(Tone::Wary, "Held"),
-        LoadState::Refused => parts::badge(Tone::Bad, "Refused"),
+        LoadState::Ready => widgets::badge(Severity::Success, "Ready"),
+        LoadState::Loading => widgets::badge(Severity::Info, "Loading"),
+        LoadState::Held => widgets::badge(Severity::Warning, "Held"),
+        LoadState::Refused => widgets::badge(Severity::Error, "Refused"),
     }
 }
 
@@ -30,32 +33,33 @@ fn version(version: &Version) -> Markup {
 }
 
 fn summary(connector: &Connector) -> Option<String> {
-    let described = connector.serving.as_ref().or(connector.held.as_ref().map(|(it, _)| it));
-    described.map(|it| format!("{:.300}", it.summary))
+    let described =
+        connector.serving.as_ref().or(connector.held.as_ref().map(|(version, _)| version));
+    described.map(|version| format!("{:.300}", version.summary))
 }
 
 pub(crate) async fn list(
-    visitor: Visit,
+    session: CurrentSession,
     State(console): State<Arc<Console>>,
-) -> Result<Page, Failure> {
-    let connectors = console.inventory.connectors(visitor.operator.audited_tenant()?).await;
+) -> Result<Page, PageError> {
+    let connectors = console.inventory.connectors(session.operator.audited_tenant()?).await;
     let body = html! {
         header.heading { h1 { "Connectors" } p.muted { "The systems that agents can reach, and what each is granted." } }
         @if connectors.is_empty() {
-            (parts::empty("No connectors yet", "Whoever runs Purser installs one with `purser connector add`."))
+            (widgets::empty("No connectors yet", "Whoever runs Purser installs one with `purser connector add`."))
         } @else {
             ul.card.rows { @for connector in &connectors { li {
-                a.row href=(visitor.site.url(format_args!("/connectors/{}", connector.name))) {
-                    span.what {
+                a.row href=(session.base.url(format_args!("/connectors/{}", connector.name))) {
+                    span.row-main {
                         span.line { strong { (connector.name) } }
                         span.muted {
-                            @if let Some(fault) = connector.faults.first() { (remark(&format!("{fault:.200}"))) }
+                            @if let Some(fault) = connector.faults.first() { (message_text(&format!("{fault:.200}"))) }
                             @else if connector.held.is_some() { "A version waits for a grant." }
                             @else { (Text(&summary(connector).unwrap_or_default())) }
                         }
                     }
-                    span.side {
-                        (standing(connector))
+                    span.row-side {
+                        (state_badge(connector))
                         span.muted { (count(connector.capabilities)) @if connector.capabilities == 1 { " capability" } @else { " capabilities" } }
                     }
                 }
@@ -66,42 +70,46 @@ pub(crate) async fn list(
 }
 
 pub(crate) async fn show(
-    visitor: Visit,
+    session: CurrentSession,
     State(console): State<Arc<Console>>,
     Path(name): Path<String>,
     Extension(fields): Extension<Fields>,
-) -> Result<Page, Failure> {
-    let tenant = visitor.operator.audited_tenant()?;
-    let found =
-        console.inventory.connectors(tenant).await.into_iter().find(|it| it.name.as_str() == name);
-    let connector = found.ok_or_else(|| Failure::not_found("connector"))?;
-    let (wanted, from) = (
-        fields.text("find").unwrap_or_default().to_lowercase(),
-        fields.parsed("from")?.unwrap_or(0_usize),
-    );
-    let mut abilities = console.inventory.abilities(tenant, &connector.name);
-    abilities.retain(|it| {
-        [&it.name, &it.summary].iter().any(|text| text.to_lowercase().contains(&wanted))
+) -> Result<Page, PageError> {
+    let tenant = session.operator.audited_tenant()?;
+    let found = console
+        .inventory
+        .connectors(tenant)
+        .await
+        .into_iter()
+        .find(|connector| connector.name.as_str() == name);
+    let connector = found.ok_or(PageError::NotFound("connector"))?;
+    let wanted = fields.text("find").unwrap_or_default().to_lowercase();
+    let from = fields.parsed("from")?.unwrap_or(0_usize);
+    let mut capabilities = console.inventory.capabilities(tenant, &connector.name);
+    capabilities.retain(|capability| {
+        [&capability.name, &capability.summary]
+            .iter()
+            .any(|text| text.to_lowercase().contains(&wanted))
     });
     let page_from = |from: usize| {
         let query = query(&[("find", fields.text("find")), ("from", Some(&from.to_string()))]);
-        visitor.site.url(format_args!("/connectors/{name}{query}"))
+        session.base.url(format_args!("/connectors/{name}{query}"))
     };
 
     let body = html! {
-        a.back href=(visitor.site.url("/connectors")) { "Connectors" }
+        a.back href=(session.base.url("/connectors")) { "Connectors" }
         header.heading {
-            p.tags { (standing(&connector)) }
+            p.tags { (state_badge(&connector)) }
             h1 { (connector.name) }
             @if let Some(summary) = summary(&connector) { p.muted { (Text(&summary)) } }
         }
         div.stack {
-            @for fault in &connector.faults { p.notice.bad { (remark(fault)) } }
+            @for fault in &connector.faults { p.notice.error { (message_text(fault)) } }
             @if let Some((held, asks)) = &connector.held {
                 section.card.decision {
                     h2 { "Version " (version(held)) " is held" }
                     p { "It goes beyond what is granted:" }
-                    ul.points { @for ask in asks { li { (Text(&capitalised(ask))) } } }
+                    ul.bullets { @for ask in asks { li { (Text(&capitalised(ask))) } } }
                     p.hint { "To allow that, whoever runs Purser runs " code { "purser connector grant " (name) " --tenant " (tenant) } }
                 }
             }
@@ -114,7 +122,7 @@ pub(crate) async fn show(
                     dd { @for line in &connector.access { div { (Text(line)) } } }
                 }
             }
-            @if connector.capabilities > PAGE {
+            @if connector.capabilities > PAGE_SIZE {
                 form.filters {
                     label { "Find a capability" input name="find" value=[fields.text("find")]; }
                     button { "Find" }
@@ -122,21 +130,21 @@ pub(crate) async fn show(
             }
             @if connector.capabilities > 0 {
                 section.card {
-                    h2 { "Capabilities " span.muted { (count(abilities.len())) } }
-                    ul.abilities { @for ability in abilities.iter().skip(from).take(PAGE) { li {
+                    h2 { "Capabilities " span.muted { (count(capabilities.len())) } }
+                    ul.capabilities { @for capability in capabilities.iter().skip(from).take(PAGE_SIZE) { li {
                         div.title {
-                            a href=(visitor.site.url(format_args!("/runs{}", query(&[("capability", Some(&ability.name))])))) { (Text(&ability.name)) }
-                            (parts::risk(ability.risk))
+                            a href=(session.base.url(format_args!("/runs{}", query(&[("capability", Some(&capability.name))])))) { (Text(&capability.name)) }
+                            (widgets::risk(capability.risk))
                         }
-                        p { (Text(&ability.summary)) }
-                        p.hint { (Text(&capitalised(&ability.terms))) "." }
+                        p { (Text(&capability.summary)) }
+                        p.hint { (Text(&capitalised(&capability.properties))) "." }
                     } } }
                 }
             }
         }
         nav.pager aria-label="Pages" {
-            @if from > 0 { a.button rel="prev" href=(page_from(from.saturating_sub(PAGE))) { "Previous" } }
-            @if abilities.len().saturating_sub(from) > PAGE { a.button rel="next" href=(page_from(from + PAGE)) { "Next" } }
+            @if from > 0 { a.button rel="prev" href=(page_from(from.saturating_sub(PAGE_SIZE))) { "Previous" } }
+            @if capabilities.len().saturating_sub(from) > PAGE_SIZE { a.button rel="next" href=(page_from(from + PAGE_SIZE)) { "Next" } }
         }
     };
     Ok(Page::new(name.as_str(), Some(Section::Connectors), body))

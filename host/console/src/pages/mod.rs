@@ -1,4 +1,4 @@
-//! One module for each page that takes a session.
+//! The pages that require a session, one module for each.
 
 mod changes;
 pub(crate) mod connectors;

@@ -1,4 +1,4 @@
-//! The tenant as a whole: activity, budgets and the kill switch.
+//! The overview page: a tenant's activity, budget use and kill switch.
 
 use std::time::Duration;
 
@@ -10,82 +10,55 @@ use purser_core::run::Status;
 use purser_engine::{Activity, BudgetUse, Pause, Period};
 
 use crate::chart::Chart;
+use crate::error::PageError;
 use crate::fields::Fields;
-use crate::layout::{Failure, Page, Section};
-use crate::parts::{self, Tone, When, count};
-use crate::session::{Visit, Visitor};
+use crate::layout::{Page, Section};
+use crate::session::{CurrentSession, Session};
+use crate::widgets::{self, Severity, TimeFormat, count};
 
 const MAX_BUDGETS: usize = 20;
 
-struct Range {
-    key: &'static str,
-    name: &'static str,
-    period: Duration,
-    periods: u32,
-    when: When,
-}
-
-const RANGES: [Range; 4] = [
-    Range {
-        key: "2h",
-        name: "2 hours",
-        period: Duration::from_mins(5),
-        periods: 24,
-        when: When::Clock,
-    },
-    Range {
-        key: "24h",
-        name: "24 hours",
-        period: Duration::from_hours(1),
-        periods: 24,
-        when: When::Clock,
-    },
-    Range {
-        key: "7d",
-        name: "7 days",
-        period: Duration::from_hours(6),
-        periods: 28,
-        when: When::Day,
-    },
-    Range {
-        key: "30d",
-        name: "30 days",
-        period: Duration::from_hours(24),
-        periods: 30,
-        when: When::Day,
-    },
+/// A span of time that the charts can show: its key in the URL, its name, the minutes in one bar,
+/// the number of bars, and the format of the axis.
+const RANGES: [(&str, &str, u64, u32, TimeFormat); 4] = [
+    ("2h", "2 hours", 5, 24, TimeFormat::Clock),
+    ("24h", "24 hours", 60, 24, TimeFormat::Clock),
+    ("7d", "7 days", 6 * 60, 28, TimeFormat::Day),
+    ("30d", "30 days", 24 * 60, 30, TimeFormat::Day),
 ];
 
-pub(crate) async fn switch(
-    visitor: Visit,
+pub(crate) async fn set_paused(
+    session: CurrentSession,
     Extension(fields): Extension<Fields>,
-) -> Result<Redirect, Failure> {
-    visitor.operator.set_paused(fields.choice(&[("pause", true), ("resume", false)])?).await?;
-    Ok(visitor.site.go_to("/overview"))
+) -> Result<Redirect, PageError> {
+    session.operator.set_paused(fields.choice(&[("pause", true), ("resume", false)])?).await?;
+    Ok(session.base.redirect("/overview"))
 }
 
 pub(crate) async fn show(
-    visitor: Visit,
+    session: CurrentSession,
     Extension(fields): Extension<Fields>,
-) -> Result<Page, Failure> {
-    let range = RANGES.iter().find(|it| it.key == fields.text("range").unwrap_or("24h"));
-    let range =
-        range.ok_or_else(|| Failure::invalid("The range is one of 2h, 24h, 7d and 30d."))?;
-    let operator = &visitor.operator;
-    let Activity { periods, whole } = operator.activity(range.period, range.periods).await?;
-    let (budgets, pause) = (operator.budget_use().await?, operator.pause().await?);
+) -> Result<Page, PageError> {
+    let chosen = fields.text("range").unwrap_or("24h");
+    let range = RANGES.into_iter().find(|(key, ..)| *key == chosen);
+    let (_, _, minutes, bars, axis_format) = range.ok_or(PageError::UnknownRange)?;
+    let operator = &session.operator;
+    let Activity { periods, whole: total } =
+        operator.activity(Duration::from_mins(minutes), bars).await?;
+    let budgets = operator.budget_use().await?;
+    let pause = operator.pause().await?;
     let body = html! {
         header.heading.title {
             div { h1 { "Overview" } p.muted { "What agents have done in " (operator.audited_tenant()?) "." } }
             nav.tabs aria-label="Range" {
-                @for each in &RANGES {
-                    a href=(visitor.site.url(format_args!("/overview?range={}", each.key))) aria-current=[(each.key == range.key).then_some("true")] { (each.name) }
+                @for (key, name, ..) in RANGES {
+                    a href=(session.base.url(format_args!("/overview?range={key}"))) aria-current=[(key == chosen).then_some("true")] { (name) }
                 }
             }
         }
         div.stack {
-            (kill_switch(&visitor, pause))
-            div.charts { @for chart in charts(&whole) { (chart.draw(&periods, range.when)) } }
+            (kill_switch(&session, pause))
+            div.charts { @for chart in charts(&total) { (chart.draw(&periods, axis_format)) } }
             (budget_use(&budgets))
         }
     };
@@ -100,71 +73,72 @@ fn latency(ms: u64) -> String {
     }
 }
 
-/// The last class has no upper end, and is drawn as a minute.
-fn within(period: &Period, percent: u64) -> Option<u64> {
+/// Returns the upper bound of a latency percentile. The last bucket has no bound, and is drawn as a
+/// minute.
+fn percentile_ms(period: &Period, percent: u64) -> Option<u64> {
     period.within_ms(percent).map(|ms| u64::from(ms).min(60_000))
 }
 
-fn charts(whole: &Period) -> [Chart<'static>; 4] {
-    let counting = |title, caption, tone, value: fn(&Period) -> u64| Chart {
+fn charts(total: &Period) -> [Chart<'static>; 4] {
+    let counting = |title, caption, severity, value: fn(&Period) -> u64| Chart {
         title,
-        headline: count(value(whole)),
+        headline: count(value(total)),
         caption,
-        tone,
+        severity,
         value,
-        show: count,
+        format: count,
     };
     let [done, failed, declined] =
-        [Status::Done, Status::Failed, Status::Declined].map(|it| count(whole.with(it)));
-    let bound = |percent| match whole.within_ms(percent) {
+        [Status::Done, Status::Failed, Status::Declined].map(|status| count(total.with(status)));
+    let bound = |percent| match total.within_ms(percent) {
         None => "–".to_owned(),
         Some(u32::MAX) => "over 60 s".to_owned(),
         Some(ms) => format!("≤ {}", latency(ms.into())),
     };
     [
-        counting("Calls", format!("{done} done, {failed} failed"), Tone::Busy, Period::steps),
+        counting("Calls", format!("{done} done, {failed} failed"), Severity::Info, Period::steps),
         counting(
             "Denials",
             format!("By scope, policy or budget; {declined} declined"),
-            Tone::Bad,
-            |it| it.with(Status::Denied),
+            Severity::Error,
+            |period| period.with(Status::Denied),
         ),
         counting(
             "Duplicates stopped",
             "Steps that repeated an earlier write".into(),
-            Tone::Good,
-            |it| it.with(Status::Duplicate),
+            Severity::Success,
+            |period| period.with(Status::Duplicate),
         ),
         Chart {
             title: "Latency",
             headline: bound(95),
-            caption: match whole.within_ms(50) {
+            caption: match total.within_ms(50) {
                 Some(_) => {
                     format!("95th percentile. The median is {}", bound(50))
                 }
                 None => "No connector has been called".into(),
             },
-            tone: Tone::Plain,
-            value: |it| within(it, 95).unwrap_or(0),
-            show: latency,
+            severity: Severity::Neutral,
+            value: |period| percentile_ms(period, 95).unwrap_or(0),
+            format: latency,
         },
     ]
 }
 
-fn kill_switch(visitor: &Visitor, pause: Pause) -> Markup {
+fn kill_switch(session: &Session, pause: Pause) -> Markup {
     html! {
-        form.card.title method="post" action=(visitor.site.url("/overview")) {
+        form.card.title method="post" action=(session.base.url("/overview")) {
             div {
-                h2 { "Kill switch " @if pause == Pause::Off { (parts::badge(Tone::Good, "Writes go on")) } @else { (parts::badge(Tone::Bad, "Paused")) } }
+                h2 { "Kill switch " @if pause == Pause::Off { (widgets::badge(Severity::Success, "Writes go on")) } @else { (widgets::badge(Severity::Error, "Paused")) } }
                 p.muted { @match pause {
-                    Pause::Off => "Pausing holds every write of this tenant before it leaves. Reads go on.",
-                    Pause::Own => "The writes that are held leave as soon as you resume.",
+                    Pause::Off => "Pausing holds every write of this tenant before it is sent. Reads continue.",
+                    Pause::Own => "The writes that are held are sent as soon as you resume.",
                     Pause::Everyone => { "Writes are paused for every tenant. Only " code { "purser resume" } " lifts that." }
                     Pause::RolledBack(rollback) => { (rollback.to_string()) " Writes are paused for every tenant until " code { "purser resume" } "." }
                 } }
             }
-            @if visitor.may(Right::Operate) {
-                (visitor.csrf())
+            @if session.may(Right::Operate) {
+                (session.csrf())
                 @match pause {
                     Pause::Off => button #pause.danger name="do" value="pause" { "Pause writes" },
                     Pause::Own => button #resume.primary name="do" value="resume" { "Resume writes" },
@@ -181,12 +155,12 @@ fn budget_use(budgets: &[BudgetUse]) -> Markup {
             h2 { "Budget use" }
             @if budgets.is_empty() { p.muted { "No budget is being drawn on." } }
             @else {
-                ul.budgets { @for it in budgets.iter().take(MAX_BUDGETS) { li {
-                    span { strong { (it.user) } " " span.muted {
-                        @if let Some(token) = &it.token { "Calls of " span.id { (token) } } @else { (parts::label(it.budget)) }
+                ul.budgets { @for usage in budgets.iter().take(MAX_BUDGETS) { li {
+                    span { strong { (usage.user) } " " span.muted {
+                        @if let Some(token) = &usage.token { "Calls of " span.id { (token) } } @else { (widgets::label(usage.budget)) }
                     } }
-                    progress.bad[it.used * 10 >= i64::from(it.limit) * 9] value=(it.used) max=(it.limit) aria-label=(format!("{} of {}", parts::label(it.budget), it.user)) {}
-                    span.money { (count(it.used)) " of " (count(it.limit)) }
+                    progress.error[usage.used * 10 >= i64::from(usage.limit) * 9] value=(usage.used) max=(usage.limit) aria-label=(format!("{} of {}", widgets::label(usage.budget), usage.user)) {}
+                    span.money { (count(usage.used)) " of " (count(usage.limit)) }
                 } } }
             }
             @if budgets.len() > MAX_BUDGETS { p.hint { "These are the fullest " (MAX_BUDGETS) " of " (count(budgets.len())) "." } }

@@ -1,4 +1,5 @@
-//! One request for approval. The host's words, the connector's and the agent's each have their own place.
+//! The page of one approval request. It keeps the host's text, the connector's and the agent's in
+//! separate sections, so that the approver knows which to trust.
 
 use std::sync::Arc;
 
@@ -15,57 +16,61 @@ use purser_engine::{EarlierWrite, Recheck, Related};
 use purser_ports::clock;
 
 use super::changes;
-use crate::Console;
-use crate::fields::{Fields, MAX_NOTE};
-use crate::layout::{Failure, Page, Section};
-use crate::parts::{self, Text, Tone, When, notice, time};
-use crate::sentence::deed;
-use crate::session::{Visit, Visitor};
+use crate::action::describe_action;
+use crate::error::{MAX_NOTE, PageError};
+use crate::fields::Fields;
+use crate::layout::{Page, Section};
+use crate::session::{CurrentSession, Session};
+use crate::state::Console;
+use crate::widgets::{self, Severity, Text, TimeFormat, notice, time};
 
 /// The page's script sends this header when it refreshes the page in the background.
 const REFRESH_HEADER: &str = "purser-refresh";
 
-fn id_of(text: &str) -> Result<ApprovalId, Failure> {
-    text.parse().map_err(|_| Failure::not_found("request"))
+fn parse_id(text: &str) -> Result<ApprovalId, PageError> {
+    text.parse().map_err(|_| PageError::NotFound("request"))
 }
 
 pub(crate) async fn answer(
-    visitor: Visit,
+    session: CurrentSession,
     Path(id): Path<String>,
     Extension(fields): Extension<Fields>,
-) -> Result<Redirect, Failure> {
-    let (id, approve) = (id_of(&id)?, fields.choice(&[("approve", true), ("decline", false)])?);
-    visitor.operator.answer(&id, approve, fields.note()?).await?;
-    Ok(visitor.site.go_to(format_args!("/approvals/{id}")))
+) -> Result<Redirect, PageError> {
+    let id = parse_id(&id)?;
+    let approve = fields.choice(&[("approve", true), ("decline", false)])?;
+    session.operator.answer(&id, approve, fields.note()?).await?;
+    Ok(session.base.redirect(format_args!("/approvals/{id}")))
 }
 
 pub(crate) async fn show(
     State(console): State<Arc<Console>>,
-    visitor: Visit,
+    session: CurrentSession,
     Path(id): Path<String>,
     headers: HeaderMap,
-) -> Result<Page, Failure> {
-    let (id, absent) = (id_of(&id)?, || Failure::not_found("request"));
-    let run = visitor.operator.run_of(&id).await?;
-    let (run, entries) = visitor.operator.run(&run.id).await?;
+) -> Result<Page, PageError> {
+    let id = parse_id(&id)?;
+    let absent = || PageError::NotFound("request");
+    let run = session.operator.run_of(&id).await?;
+    let (run, entries) = session.operator.run(&run.id).await?;
     let request = run.request(&id).ok_or_else(absent)?;
     let step = run.step(request.step).ok_or_else(absent)?;
-    let related = visitor.operator.related(&run, request).await?;
-    let totals = visitor.operator.totals(&run, request).await?;
-    let (capability, facts) = (&step.planned.capability, &request.proposal.facts);
+    let related = session.operator.related(&run, request).await?;
+    let totals = session.operator.totals(&run, request).await?;
+    let capability = &step.planned.capability;
+    let facts = &request.proposal.facts;
     let state = match request.state {
         RequestState::Waiting if clock::now() >= request.expires_at => RequestState::Expired,
         state => state,
     };
-    let decline = entries.iter().flat_map(|it| &it.events).find_map(|event| match event {
+    let decline = entries.iter().flat_map(|entry| &entry.events).find_map(|event| match event {
         Event::Declined { by, note } if state == RequestState::Declined => Some((by, note)),
         _ => None,
     });
-    let earlier_write = visitor.operator.earlier_write(&run, request).await?;
+    let earlier_write = session.operator.earlier_write(&run, request).await?;
     let may_reuse = state == RequestState::Waiting && headers.contains_key(REFRESH_HEADER);
     let mut recheck = if may_reuse { console.rechecks.get(&id, &related) } else { None };
     if recheck.is_none() {
-        recheck = visitor.operator.recheck(&run, request).await?;
+        recheck = session.operator.recheck(&run, request).await?;
         if let Some(recheck) = &recheck {
             console.rechecks.put(&id, &related, recheck);
         }
@@ -75,29 +80,29 @@ pub(crate) async fn show(
     let superseded = run.replacement_of(request);
 
     let body = html! {
-        a.back href=(visitor.site.url("")) { "Inbox" }
+        a.back href=(session.base.url("")) { "Inbox" }
         header.heading {
             p.tags {
-                @if superseded.is_some() { (parts::badge(Tone::Plain, "Superseded")) } @else { (state_badge(state)) }
-                (parts::risk(request.proposal.risk))
+                @if superseded.is_some() { (widgets::badge(Severity::Neutral, "Superseded")) } @else { (state_badge(state)) }
+                (widgets::risk(request.proposal.risk))
             }
             h1.sentence {
                 strong { (run.principal.user) }
                 @if state == RequestState::Waiting { " asks to " } @else { " asked to " }
-                (deed(capability, facts))
+                (describe_action(capability, facts))
             }
             p.muted {
-                "Through an agent, " (time(request.requested_at, When::Relative))
-                @if state == RequestState::Waiting { " · expires " (time(request.expires_at, When::Relative)) }
+                "Through an agent, " (time(request.requested_at, TimeFormat::Relative))
+                @if state == RequestState::Waiting { " · expires " (time(request.expires_at, TimeFormat::Relative)) }
             }
         }
         div.columns {
             div.stack {
                 @if let Some(recheck) = &recheck { (changes::since_request(recheck)) }
                 @if let Some(replacement) = superseded { (changes::after_request(replacement)) }
-                @if let Some(replacement) = run.replacement_by(request) { (changes::asked_again(&visitor.site, replacement)) }
-                @if let Some(write) = &earlier_write { (done_before(&visitor, write, state)) }
-                @for warning in warnings(request) { p.notice.wary { (warning) } }
+                @if let Some(replacement) = run.replacement_by(request) { (changes::asked_again(&session.base, replacement)) }
+                @if let Some(write) = &earlier_write { (done_before(&session, write, state)) }
+                @for warning in warnings(request) { p.notice.warning { (warning) } }
                 section.card {
                     h2 { "Why this needs a person" }
                     p { (Text(&request.reason)) }
@@ -106,7 +111,7 @@ pub(crate) async fn show(
                 section.card {
                     h2 { "What " (connector_of(capability)) " says" }
                     @if !preview.is_empty() {
-                        (parts::details(preview))
+                        (widgets::details(preview))
                         p.hint {
                             @if current_facts.is_some() { "These facts are current." }
                             @else { "These are the facts from when the request was made." }
@@ -114,36 +119,36 @@ pub(crate) async fn show(
                     }
                     p.hint {
                         code { (Text(capability)) } " "
-                        (Text(&visitor.operator.summary_of(capability).unwrap_or_default()))
+                        (Text(&session.operator.summary_of(capability).unwrap_or_default()))
                     }
                 }
-                (earlier(&visitor, request, totals, &related))
+                (related_effects(&session, request, totals, &related))
                 section.card {
                     h2 { "In the agent’s own words" }
-                    (parts::arguments(step, request.proposal.args.as_value()))
+                    (widgets::arguments(step, request.proposal.args.as_value()))
                     p.hint { "Nobody has checked that these are true." }
                 }
-                @if run.steps().len() > 1 { (plan(&visitor, &run, step)) }
+                @if run.steps().len() > 1 { (plan(&session, &run, step)) }
             }
-            aside.card.decision.made[state != RequestState::Waiting] {
+            aside.card.decision.decided[state != RequestState::Waiting] {
                 h2 { "Decision" }
-                @for grant in &request.grants {
+                @for approval in &request.grants {
                     p {
-                        @if superseded.is_some() { "The approval from " strong { (grant.by.principal.user) } " was not used." }
-                        @else if grant.by.channel == Channel::InBand { "Confirmed in the requester’s own client." }
-                        @else { "Approved by " strong { (grant.by.principal.user) } "." }
-                        (note(grant.note.as_deref()))
+                        @if superseded.is_some() { "The approval from " strong { (approval.by.principal.user) } " was not used." }
+                        @else if approval.by.channel == Channel::InBand { "Confirmed in the requester’s own client." }
+                        @else { "Approved by " strong { (approval.by.principal.user) } "." }
+                        (note(approval.note.as_deref()))
                     }
                 }
                 @if let Some((by, text)) = decline { p { "Declined by " strong { (by.principal.user) } "." (note(text.as_deref())) } }
-                @if state == RequestState::Waiting { (form(&visitor, &run, request, recheck.as_ref())) }
+                @if state == RequestState::Waiting { (form(&session, &run, request, recheck.as_ref())) }
                 @else if let Some(replacement) = superseded {
-                    (changes::superseded(&visitor.site, replacement))
+                    (changes::superseded(&session.base, replacement))
                     // The reader must not conclude that the write never happened.
-                    @if step.status() != Status::AwaitingApproval { p { "Under a later request, the step is now " (parts::status(step.status())) } }
+                    @if step.status() != Status::AwaitingApproval { p { "Under a later request, the step is now " (widgets::status(step.status())) } }
                 }
-                @else { (outcome(&visitor, &run, step, state)) }
-                p.hint { a href=(visitor.site.url(format_args!("/runs/{}", run.id))) { "See the whole run" } }
+                @else { (outcome(&session, &run, step, state)) }
+                p.hint { a href=(session.base.url(format_args!("/runs/{}", run.id))) { "See the whole run" } }
             }
         }
     };
@@ -154,31 +159,31 @@ pub(crate) async fn show(
 }
 
 fn state_badge(state: RequestState) -> Markup {
-    let tone = match state {
-        RequestState::Waiting => return parts::badge(Tone::Wary, "Waiting for approval"),
-        RequestState::Approved => Tone::Good,
-        RequestState::Declined => Tone::Bad,
-        RequestState::Expired | RequestState::Withdrawn => Tone::Plain,
+    let severity = match state {
+        RequestState::Waiting => return widgets::badge(Severity::Warning, "Waiting for approval"),
+        RequestState::Approved => Severity::Success,
+        RequestState::Declined => Severity::Error,
+        RequestState::Expired | RequestState::Withdrawn => Severity::Neutral,
     };
-    parts::badge(tone, &parts::label(state.as_str()))
+    widgets::badge(severity, &widgets::label(state.as_str()))
 }
 
 fn note(text: Option<&str>) -> Markup {
     html! { @if let Some(text) = text { " " q.note { (Text(text)) } } }
 }
 
-fn done_before(visitor: &Visitor, write: &EarlierWrite, state: RequestState) -> Markup {
+fn done_before(session: &Session, write: &EarlierWrite, state: RequestState) -> Markup {
     let is_done = write.status == Status::Done;
     let outcome = write.result.as_deref().or(write.error.as_deref());
     html! {
-        div #done-before.notice.wary {
+        div #done-before.notice.warning {
             p {
                 strong { @if is_done { "This has been done before" } @else { "This may have been done before" } }
-                ", for " (write.user) ", " (time(write.at, When::Relative)) "."
+                ", for " (write.user) ", " (time(write.at, TimeFormat::Relative)) "."
                 @if !is_done { " That call ended in an error, and may have acted in part." }
                 @if state == RequestState::Waiting { " Approving sends it again." }
                 @if write.is_visible {
-                    " " a href=(visitor.site.url(format_args!("/runs/{}", write.run_id))) { "See the earlier run" }
+                    " " a href=(session.base.url(format_args!("/runs/{}", write.run_id))) { "See the earlier run" }
                 }
             }
             @if let Some(outcome) = outcome {
@@ -202,17 +207,17 @@ fn warnings(request: &Request) -> Vec<Markup> {
     found
 }
 
-fn form(visitor: &Visitor, run: &Run, request: &Request, recheck: Option<&Recheck>) -> Markup {
-    let me = &visitor.operator.authority().principal;
-    let has_approved = request.grants.iter().any(|it| it.by.principal == *me);
+fn form(session: &Session, run: &Run, request: &Request, recheck: Option<&Recheck>) -> Markup {
+    let principal = &session.operator.authority().principal;
+    let has_approved = request.grants.iter().any(|approval| approval.by.principal == *principal);
     html! {
-        @if run.principal == *me { (notice(Tone::Plain, "This is your own request, so someone else must decide it.")) }
-        @else if !visitor.may(Right::Approve) { (notice(Tone::Plain, "None of your roles may approve.")) }
+        @if run.principal == *principal { (notice(Severity::Neutral, "This is your own request, so someone else must decide it.")) }
+        @else if !session.may(Right::Approve) { (notice(Severity::Neutral, "None of your roles may approve.")) }
         @else {
-            @if !request.grants.is_empty() { (notice(Tone::Wary, "It needs a further approval.")) }
+            @if !request.grants.is_empty() { (notice(Severity::Warning, "It needs a further approval.")) }
             @if let Some(recheck) = recheck { (changes::before_deciding(recheck)) }
-            form method="post" action=(visitor.site.url(format_args!("/approvals/{}", request.id))) {
-                (visitor.csrf())
+            form method="post" action=(session.base.url(format_args!("/approvals/{}", request.id))) {
+                (session.csrf())
                 label for="note" { "Note " span.muted { "(optional)" } }
                 textarea #note name="note" rows="3" maxlength=(MAX_NOTE) placeholder="If you decline, the agent is told this." {}
                 div.actions {
@@ -224,23 +229,23 @@ fn form(visitor: &Visitor, run: &Run, request: &Request, recheck: Option<&Rechec
     }
 }
 
-fn outcome(visitor: &Visitor, run: &Run, step: &Step, state: RequestState) -> Markup {
-    let report = visitor.operator.report(run);
+fn outcome(session: &Session, run: &Run, step: &Step, state: RequestState) -> Markup {
+    let report = session.operator.report(run);
     let reported = report.steps.iter().find(|reported| reported.step == step.number);
     let error = reported.and_then(|reported| reported.error.as_ref());
     html! {
         p #outcome role="status" {
-            @if step.status() != Status::AwaitingApproval { "The step is now " (parts::status(step.status())) }
+            @if step.status() != Status::AwaitingApproval { "The step is now " (widgets::status(step.status())) }
             @else if state == RequestState::Expired { "This request has expired, and nothing was done." }
             @else { "Nothing was done on this request, because an equal write is waiting for its own approval." }
         }
         @if let Some(error) = error.filter(|_| state == RequestState::Approved) { (notice(step.status().into(), &error.message)) }
-        a #onward.button.wide href=(visitor.site.url("")) { "Back to the inbox" }
+        a #back-to-inbox.button.wide href=(session.base.url("")) { "Back to the inbox" }
     }
 }
 
-fn earlier(
-    visitor: &Visitor,
+fn related_effects(
+    session: &Session,
     request: &Request,
     totals: Option<[Money; 2]>,
     related: &[Related],
@@ -259,11 +264,11 @@ fn earlier(
                 @if related.is_empty() {
                     p.hint { "You can see no other write on this target in the last 90 days." }
                 } @else {
-                    ul.related { @for it in related { li {
-                        a href=(visitor.site.url(format_args!("/runs/{}", it.run_id))) { (Text(&it.capability)) }
-                        span.money { @if let Some(amount) = &it.amount { (Text(&amount.to_string())) } }
-                        span.muted { (it.user) ", " (time(it.at, When::Relative)) }
-                        (parts::status(it.status))
+                    ul.related { @for write in related { li {
+                        a href=(session.base.url(format_args!("/runs/{}", write.run_id))) { (Text(&write.capability)) }
+                        span.money { @if let Some(amount) = &write.amount { (Text(&amount.to_string())) } }
+                        span.muted { (write.user) ", " (time(write.at, TimeFormat::Relative)) }
+                        (widgets::status(write.status))
                     } } }
                 }
             }
@@ -271,17 +276,17 @@ fn earlier(
     }
 }
 
-fn plan(visitor: &Visitor, run: &Run, asked: &Step) -> Markup {
-    let report = visitor.operator.report(run);
+fn plan(session: &Session, run: &Run, asked: &Step) -> Markup {
+    let report = session.operator.report(run);
     html! {
         section.card {
             h2 { "The whole plan" }
             ol.plan { @for (step, reported) in run.steps().iter().zip(&report.steps) { li {
                 p.tags {
                     code { (Text(&reported.capability)) }
-                    @if step.number == asked.number { (parts::badge(Tone::Wary, "This step")) } @else { (parts::status(reported.status)) }
+                    @if step.number == asked.number { (widgets::badge(Severity::Warning, "This step")) } @else { (widgets::status(reported.status)) }
                 }
-                @if step.number != asked.number { (parts::arguments(step, &step.planned.args)) }
+                @if step.number != asked.number { (widgets::arguments(step, &step.planned.args)) }
             } } }
             @if asked.number < run.steps().len() {
                 p.hint { "Once this step is done, the later ones go ahead, unless they need approval too." }

@@ -1,37 +1,39 @@
-//! Runs, newest first. Pages are cut by id and not by number, so a late page costs no more than the first.
+//! The page that lists runs, newest first. It uses keyset pagination on the run's id, so a late
+//! page costs no more than the first.
 
 use axum::extract::Extension;
 use maud::html;
 use purser_core::run::Status;
 use purser_ports::RunQuery;
 
+use crate::error::PageError;
 use crate::fields::{Fields, query};
-use crate::layout::{Failure, Page, Section};
-use crate::parts::{self, Text, When, time};
-use crate::session::Visit;
+use crate::layout::{Page, Section};
+use crate::session::CurrentSession;
+use crate::widgets::{self, Text, TimeFormat, time};
 
-const PAGE: usize = 50;
+const PAGE_SIZE: usize = 50;
 
 pub(crate) async fn show(
-    visitor: Visit,
+    session: CurrentSession,
     Extension(fields): Extension<Fields>,
-) -> Result<Page, Failure> {
+) -> Result<Page, PageError> {
     let asked = RunQuery {
         status: fields.parsed("status")?,
         user: fields.parsed("user")?,
         capability: fields.parsed("capability")?,
         before: fields.parsed("before")?,
-        limit: PAGE + 1,
+        limit: PAGE_SIZE + 1,
         ..RunQuery::default()
     };
-    let mut runs = visitor.operator.runs(asked.clone()).await?;
-    let has_older = runs.len() > PAGE;
-    runs.truncate(PAGE);
+    let mut runs = session.operator.runs(asked.clone()).await?;
+    let has_older = runs.len() > PAGE_SIZE;
+    runs.truncate(PAGE_SIZE);
     let filters = ["status", "user", "capability"].map(|name| (name, fields.text(name)));
     let is_filtered = filters.iter().any(|(_, value)| value.is_some());
     let from = |before: Option<&str>| {
-        visitor
-            .site
+        session
+            .base
             .url(format_args!("/runs{}", query(&[&filters[..], &[("before", before)]].concat())))
     };
 
@@ -39,45 +41,45 @@ pub(crate) async fn show(
         header.heading {
             h1 { "Runs" }
             p.muted {
-                @if visitor.operator.sees_all() { "Everything that agents have asked for, newest first." }
+                @if session.operator.sees_all() { "Everything that agents have asked for, newest first." }
                 @else { "The runs that your roles let you see, newest first." }
             }
         }
-        form.filters action=(visitor.site.url("/runs")) {
+        form.filters action=(session.base.url("/runs")) {
             label { "Status"
                 select name="status" {
                     option value="" { "Any" }
                     @for status in Status::all() {
-                        option value=(status) selected[asked.status == Some(status)] { (parts::label(status)) }
+                        option value=(status) selected[asked.status == Some(status)] { (widgets::label(status)) }
                     }
                 }
             }
             label { "User" input name="user" value=[fields.text("user")] placeholder="Anyone" autocapitalize="none"; }
             label { "Capability" input name="capability" value=[fields.text("capability")] placeholder="Its full name" autocapitalize="none"; }
             button { "Filter" }
-            @if is_filtered { a.button.quiet href=(visitor.site.url("/runs")) { "Clear" } }
+            @if is_filtered { a.button.quiet href=(session.base.url("/runs")) { "Clear" } }
         }
         @if runs.is_empty() && (is_filtered || asked.before.is_some()) {
-            (parts::empty("No run matches", "A user or a capability must be spelt in full. A status and a capability must match the same step."))
+            (widgets::empty("No run matches", "A user or a capability must be spelt in full. A status and a capability must match the same step."))
         } @else if runs.is_empty() {
-            (parts::empty("No runs yet", "Each call that an agent makes becomes a run."))
+            (widgets::empty("No runs yet", "Each call that an agent makes becomes a run."))
         } @else {
-            div.card.flush { table.runs {
-                thead { tr { th { "Capability" } th { "Status" } th { "User" } th { "Started" } th.extra { "Run" } } }
+            div.card.unpadded { table.runs {
+                thead { tr { th { "Capability" } th { "Status" } th { "User" } th { "Started" } th.desktop-only { "Run" } } }
                 tbody { @for run in &runs {
                     tr {
-                        td { a href=(visitor.site.url(format_args!("/runs/{}", run.run_id))) {
-                            (parts::capability(Some(&run.capability)))
+                        td { a href=(session.base.url(format_args!("/runs/{}", run.run_id))) {
+                            (widgets::capability(Some(&run.capability)))
                         } }
-                        td { (parts::status(run.status)) }
+                        td { (widgets::status(run.status)) }
                         td { (run.user) }
-                        td.muted { (time(run.started_at, When::Exact)) }
-                        td.extra.muted.id { (run.run_id) }
+                        td.muted { (time(run.started_at, TimeFormat::Exact)) }
+                        td.desktop-only.muted.id { (run.run_id) }
                     }
                     // Each write has a table row, so that wrapping cannot put it beside another step's status.
                     @for write in run.other_writes() { tr.write {
                         td { span.muted { "and step " (write.step) ", " } (Text(&write.capability)) }
-                        td { (parts::status(write.status)) }
+                        td { (widgets::status(write.status)) }
                         td colspan="3" {}
                     } }
                 } }

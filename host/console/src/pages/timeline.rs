@@ -1,27 +1,27 @@
-//! All that happened in a run, in order.
+//! Renders a run's events in order, for the run's page.
 
 use maud::{Markup, html};
 use purser_core::boundary::{Finding, Outcome};
 use purser_core::run::{Entry, Event, Move, Ruling, Run};
 
-use crate::parts::{Text, Tone, When, capitalised, time};
-use crate::site::Site;
+use crate::base_url::BaseUrl;
+use crate::widgets::{Severity, Text, TimeFormat, capitalised, time};
 
-fn tone(event: &Event) -> Tone {
+fn severity(event: &Event) -> Severity {
     match event {
         Event::Ended { status, .. } => (*status).into(),
-        Event::Started(start) if start.plan_error.is_some() => Tone::Bad,
+        Event::Started(start) if start.plan_error.is_some() => Severity::Error,
         Event::Assessed { verdict, .. } => match verdict.ruling {
-            Ruling::Allow | Ruling::Ask { satisfied: true, .. } => Tone::Plain,
-            Ruling::Ask { .. } => Tone::Wary,
-            Ruling::Deny(_) => Tone::Bad,
+            Ruling::Allow | Ruling::Ask { satisfied: true, .. } => Severity::Neutral,
+            Ruling::Ask { .. } => Severity::Warning,
+            Ruling::Deny(_) => Severity::Error,
         },
         Event::Approved(_)
         | Event::Answered { outcome: Outcome::Done(_), .. }
-        | Event::Reconciled { finding: Finding::Found(_) } => Tone::Good,
+        | Event::Reconciled { finding: Finding::Found(_) } => Severity::Success,
         Event::Declined { .. }
         | Event::Barred { .. }
-        | Event::Answered { outcome: Outcome::Rejected(_), .. } => Tone::Bad,
+        | Event::Answered { outcome: Outcome::Rejected(_), .. } => Severity::Error,
         Event::Answered { .. }
         | Event::Reconciled { .. }
         | Event::Lost { .. }
@@ -29,36 +29,37 @@ fn tone(event: &Event) -> Tone {
         | Event::Held
         | Event::Queued { .. }
         | Event::ApprovalRequested { .. }
-        | Event::BecameUncertain { .. } => Tone::Wary,
+        | Event::BecameUncertain { .. } => Severity::Warning,
         Event::Sent { .. }
         | Event::Settled { .. }
         | Event::Followed { .. }
-        | Event::Duplicated { .. } => Tone::Busy,
-        _ => Tone::Plain,
+        | Event::Duplicated { .. } => Severity::Info,
+        _ => Severity::Neutral,
     }
 }
 
-pub(super) fn draw(site: &Site, run: &Run, entries: &[Entry]) -> Markup {
+pub(super) fn draw(base: &BaseUrl, run: &Run, entries: &[Entry]) -> Markup {
     let events =
         entries.iter().flat_map(|entry| entry.events.iter().map(move |event| (entry, event)));
     html! {
         ol.timeline { @for (entry, event) in events {
-            li class=(tone(event)) {
+            li class=(severity(event)) {
                 span.event {
                     @match event {
-                        Event::ApprovalRequested { id, .. } => a href=(site.url(format_args!("/approvals/{id}"))) { "Asked for approval" },
+                        Event::ApprovalRequested { id, .. } => a href=(base.url(format_args!("/approvals/{id}"))) { "Asked for approval" },
                         Event::Scheduled { next, at } => {
                             @if *next == Move::Send { "To be sent again, " } @else { "To be looked for, " }
-                            (time(*at, When::Exact))
+                            (time(*at, TimeFormat::Exact))
                         }
-                        // It begins with a user's name, whose case matters.
+                        // These descriptions begin with a user's name, which must not be
+                        // capitalised.
                         Event::Settled { .. } | Event::CancelRequested { .. } => (Text(&event.describe())),
                         _ => (Text(&capitalised(&event.describe()))),
                     }
                 }
                 span.muted {
                     @if run.steps().len() > 1 && entry.step > 0 { "Step " (entry.step) " · " }
-                    (time(entry.at, When::Exact))
+                    (time(entry.at, TimeFormat::Exact))
                 }
             }
         } }

@@ -83,7 +83,7 @@ impl Watcher for Progress {
         }
         let Some(span) = &self.0 else { return };
         let (usage, fault) = match event {
-            Event::Stopped { reason, .. } => return span.stopped(reason.as_str()),
+            Event::Stopped { reason, .. } => return span.set_stop_reason(reason.as_str()),
             Event::Answered { usage, .. } => (usage, None),
             Event::Unanswered { usage, fault } => (usage, Some(fault.kind.as_str())),
             _ => return,
@@ -91,13 +91,13 @@ impl Watcher for Progress {
         let Some((ask, _)) = &record.last_ask else { return };
         let (model, role) = (record.model(ask), record.threads[ask.thread].role.as_str());
         let tokens = usage.map(|it| [it.prompt(), it.cache_write, it.cache_read, it.output]);
-        span.called(ModelCall {
+        span.record_model_call(ModelCall {
             provider: model.provider.as_str(),
             model: &model.name,
             role,
-            began,
+            started_at: began,
             tokens,
-            fault,
+            error_type: fault,
         });
     }
 }

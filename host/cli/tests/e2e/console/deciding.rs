@@ -31,7 +31,7 @@ fn an_approver_approves_declines_and_settles() {
     assert_eq!(finance.inspect(&first)["status"], "done");
 
     // It appears in an inbox that is already open, and is declined with the keyboard alone.
-    browser.click("#onward");
+    browser.click("#back-to-inbox");
     browser.see("h2", "Nothing is waiting");
     let second = finance.run(REFUND, &refunds[1]);
     browser.see(".row", text(&refunds[1]["payment_id"]));
@@ -49,7 +49,7 @@ fn an_approver_approves_declines_and_settles() {
     browser.open(text(&reply["approval"]["url"]));
     browser.click("#approve");
     browser.see("#outcome", "Uncertain");
-    browser.click("#onward");
+    browser.click("#back-to-inbox");
     browser.click(".row:has-text('support tried to reply to ticket tk_0001')");
     browser.see(".timeline", "unknown outcome: timeout");
     browser.click("#did-not-happen");
@@ -111,7 +111,7 @@ fn markup_shows_as_text_and_another_sites_form_does_nothing() {
     for (url, place) in [
         (console(&server, &format!("/runs/{}", text(&read["run_id"]))), "details"),
         (console(&server, &format!("/runs/{}", text(&unknown["run_id"]))), ".agent"),
-        (console(&server, "/connectors/shop"), ".abilities"),
+        (console(&server, "/connectors/shop"), ".capabilities"),
         (text(&reply["approval"]["url"]).into(), ".facts"),
         (text(&refund["approval"]["url"]).into(), ".agent"),
     ] {

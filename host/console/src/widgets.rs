@@ -1,4 +1,4 @@
-//! Small pieces that pages share. maud escapes all text; [`Text`] also shows what a browser would hide.
+//! Small pieces of markup that several pages use.
 
 use std::collections::BTreeSet;
 use std::fmt::{Display, Write};
@@ -12,7 +12,8 @@ pub(crate) use purser_core::text::grouped as count;
 use purser_core::text::is_invisible;
 use serde_json::{Value, json};
 
-/// Other people's text. Marks that would reorder or hide a part of it are spelt out.
+/// Untrusted text. maud escapes all text, and this also spells out the invisible characters that
+/// could reorder or hide a part of it.
 pub(crate) struct Text<'a>(pub(crate) &'a str);
 
 impl Render for Text<'_> {
@@ -29,29 +30,30 @@ impl Render for Text<'_> {
     }
 }
 
+/// Selects the colour of a badge, notice or chart. It renders as the name of a CSS class.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Tone {
-    Plain,
-    Good,
-    Busy,
-    Wary,
-    Bad,
+pub(crate) enum Severity {
+    Neutral,
+    Success,
+    Info,
+    Warning,
+    Error,
 }
 
-impl Render for Tone {
+impl Render for Severity {
     fn render_to(&self, buffer: &mut String) {
-        buffer.push_str(["plain", "good", "busy", "wary", "bad"][*self as usize]);
+        buffer.push_str(["neutral", "success", "info", "warning", "error"][*self as usize]);
     }
 }
 
-impl From<Status> for Tone {
+impl From<Status> for Severity {
     fn from(status: Status) -> Self {
         match status {
-            Status::Done => Self::Good,
-            Status::Pending | Status::Running | Status::Duplicate => Self::Busy,
-            Status::AwaitingApproval | Status::Uncertain => Self::Wary,
-            Status::Denied | Status::Declined | Status::Failed => Self::Bad,
-            Status::Expired | Status::Cancelled => Self::Plain,
+            Status::Done => Self::Success,
+            Status::Pending | Status::Running | Status::Duplicate => Self::Info,
+            Status::AwaitingApproval | Status::Uncertain => Self::Warning,
+            Status::Denied | Status::Declined | Status::Failed => Self::Error,
+            Status::Expired | Status::Cancelled => Self::Neutral,
         }
     }
 }
@@ -61,13 +63,13 @@ pub(crate) fn capitalised(text: &str) -> String {
     letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
 }
 
-/// `awaiting_approval` as `Awaiting approval`.
+/// Turns a name such as `awaiting_approval` into a label such as `Awaiting approval`.
 pub(crate) fn label(name: impl Display) -> String {
     capitalised(&name.to_string().replace('_', " ").replace(" mib ", " MiB "))
 }
 
-pub(crate) fn badge(tone: Tone, text: &str) -> Markup {
-    html! { span.badge.(tone) { (text) } }
+pub(crate) fn badge(severity: Severity, text: &str) -> Markup {
+    html! { span.badge.(severity) { (text) } }
 }
 
 pub(crate) fn status(status: Status) -> Markup {
@@ -78,12 +80,12 @@ pub(crate) fn risk(risk: Risk) -> Markup {
     html! { span.tag { (label(risk)) } }
 }
 
-pub(crate) fn notice(tone: Tone, text: &str) -> Markup {
-    html! { p.notice.(tone) { (Text(text)) } }
+pub(crate) fn notice(severity: Severity, text: &str) -> Markup {
+    html! { p.notice.(severity) { (Text(text)) } }
 }
 
-/// A sentence of the host's, whose commands are in backticks.
-pub(crate) fn remark(text: &str) -> Markup {
+/// Renders one of the host's messages, with the text between backticks as code.
+pub(crate) fn message_text(text: &str) -> Markup {
     html! {
         @for (index, part) in capitalised(text).split('`').enumerate() {
             @if index % 2 == 1 { code { (Text(part)) } } @else { (Text(part)) }
@@ -92,24 +94,25 @@ pub(crate) fn remark(text: &str) -> Markup {
 }
 
 pub(crate) fn empty(heading: &str, text: &str) -> Markup {
-    html! { div.card.empty { h2 { (heading) } p { (remark(text)) } } }
+    html! { div.card.empty { h2 { (heading) } p { (message_text(text)) } } }
 }
 
-/// How the script is to show an instant, in the reader's own zone. Without it, it stays in UTC.
+/// How the script shows a time in the reader's time zone. Without the script, the time is shown in
+/// UTC.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum When {
+pub(crate) enum TimeFormat {
     Relative,
     Exact,
     Clock,
     Day,
 }
 
-pub(crate) fn time(at: Timestamp, when: When) -> Markup {
-    let (style, format) = match when {
-        When::Relative => ("relative", "%b %-d, %H:%M UTC"),
-        When::Exact => ("exact", "%b %-d, %H:%M:%S UTC"),
-        When::Clock => ("clock", "%H:%M UTC"),
-        When::Day => ("day", "%b %-d"),
+pub(crate) fn time(at: Timestamp, time_format: TimeFormat) -> Markup {
+    let (style, format) = match time_format {
+        TimeFormat::Relative => ("relative", "%b %-d, %H:%M UTC"),
+        TimeFormat::Exact => ("exact", "%b %-d, %H:%M:%S UTC"),
+        TimeFormat::Clock => ("clock", "%H:%M UTC"),
+        TimeFormat::Day => ("day", "%b %-d"),
     };
     let utc = jiff::Timestamp::from_millisecond(at.millis()).unwrap_or_default();
     html! { time datetime=(at) data-style=(style) { (utc.strftime(format)) } }
@@ -121,25 +124,27 @@ pub(crate) fn details(details: &[Detail]) -> Markup {
     }
 }
 
-/// A name that is in the catalogue. Any other is the agent's own words, and stands only in their frame.
+/// Returns a capability's name if it is in the catalogue, or else a placeholder. An unknown name is
+/// the agent's own text, which only [`arguments`] may show.
 pub(crate) fn capability(known: Option<&str>) -> &str {
-    known.filter(|it| !it.is_empty()).unwrap_or("(unknown capability)")
+    known.filter(|name| !name.is_empty()).unwrap_or("(unknown capability)")
 }
 
-/// A step's arguments, and which of them the agent did not write itself.
+/// Renders a step's arguments, and says which earlier steps they take values from.
 pub(crate) fn arguments(step: &Step, args: &Value) -> Markup {
-    let sources = BTreeSet::from_iter(step.references().into_iter().map(|it| it.from_step));
+    let sources =
+        BTreeSet::from_iter(step.references().into_iter().map(|reference| reference.from_step));
     html! {
-        @if step.planned.known_name().is_none() { (agents_words(&json!({"capability": step.planned.capability}))) }
-        (agents_words(args))
+        @if step.planned.known_name().is_none() { (agent_text(&json!({"capability": step.planned.capability}))) }
+        (agent_text(args))
         @if !sources.is_empty() {
             p.hint { "It takes values from the result of step " (Vec::from_iter(sources.iter().map(usize::to_string)).join(" and ")) "." }
         }
     }
 }
 
-/// Arguments, in a frame that is used for nothing but the agent's own words. None is left out.
-fn agents_words(args: &Value) -> Markup {
+/// Renders every argument, in a box that is used only for text that the agent wrote.
+fn agent_text(args: &Value) -> Markup {
     let shown = |value: &Value| match value {
         Value::String(text) => text.clone(),
         other => format!("{other:#}"),
@@ -160,7 +165,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn markup_and_reordering_marks_are_shown_and_line_breaks_are_kept() {
+    fn markup_and_bidi_controls_are_escaped_and_line_breaks_are_kept() {
         let shown = Text("<b>\"é\"\r\n&\u{202e}").render().into_string();
         assert_eq!(shown, "&lt;b&gt;&quot;é&quot;\n&amp;\\u{202e}");
     }

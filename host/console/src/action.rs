@@ -1,15 +1,18 @@
-//! What a step would do, as words that follow "asks to". They are made of the capability's name and of
-//! what the connector found, and never of the arguments.
+//! Describes a step in words that can follow "asks to", such as "cancel order o_1".
+//!
+//! The description uses the capability's name and the facts that the connector reported. It never
+//! uses the arguments, because the agent chose those.
 
 use maud::{Markup, html};
 use purser_core::boundary::Facts;
 
-use crate::parts::Text;
+use crate::widgets::Text;
 
-/// Verbs that do not take their target directly.
+/// Verbs that need a preposition before their target.
 const PREPOSITIONS: [(&str, &str); 4] =
     [("reply", "to"), ("respond", "to"), ("comment", "on"), ("write", "to")];
 
+/// Splits a name in snake case or camel case into lower-case words.
 fn words(name: &str) -> Vec<String> {
     let mut spaced = String::new();
     for (before, c) in std::iter::once(' ').chain(name.chars()).zip(name.chars()) {
@@ -19,11 +22,13 @@ fn words(name: &str) -> Vec<String> {
     spaced.split_whitespace().map(str::to_owned).collect()
 }
 
-/// The words up to the target's id: `shop.order.cancel` on an order gives `cancel order`.
+/// Returns the words that precede the target's id: `shop.order.cancel` on an order gives `cancel
+/// order`.
 fn phrase(capability: &str, entity: Option<&str>) -> String {
     let mut parts =
         capability.split_once('.').map_or(capability, |(_, own)| own).rsplit(['.', '/']);
-    let (mut phrase, object) = (words(parts.next().unwrap_or_default()), parts.next().map(words));
+    let mut phrase = words(parts.next().unwrap_or_default());
+    let object = parts.next().map(words);
     let entity = entity.map(words).unwrap_or_default();
     if let [verb] = &phrase[..] {
         let preposition = PREPOSITIONS.iter().find(|(known, _)| known == verb);
@@ -38,9 +43,9 @@ fn phrase(capability: &str, entity: Option<&str>) -> String {
     phrase.join(" ")
 }
 
-pub(crate) fn deed(capability: &str, facts: &Facts) -> Markup {
+pub(crate) fn describe_action(capability: &str, facts: &Facts) -> Markup {
     html! {
-        (Text(&phrase(capability, facts.target.as_ref().map(|it| it.entity.as_str()))))
+        (Text(&phrase(capability, facts.target.as_ref().map(|target| target.entity.as_str()))))
         @if let Some(target) = &facts.target { " " bdi { (Text(&target.id)) } }
         @if let Some(amount) = &facts.amount { " for " strong.money { (Text(&amount.to_string())) } }
     }

@@ -1,0 +1,84 @@
+//! The URL at which browsers reach the console, and the links and cookies that are built from it.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use axum::http::header::{COOKIE, SET_COOKIE};
+use axum::http::{HeaderMap, HeaderName};
+use axum::response::Redirect;
+use cookie::{Cookie, SameSite};
+use purser_engine::Engine;
+use url::Url;
+
+#[derive(Debug, Clone)]
+pub(crate) struct BaseUrl {
+    /// Such as `https://purser.example`.
+    pub(crate) origin: String,
+    /// The console's path at that origin. A reverse proxy may add a prefix before `/console`.
+    path: String,
+}
+
+impl BaseUrl {
+    pub(crate) fn of(engine: &Engine) -> Self {
+        let url = engine.public_url().and_then(|text| Url::parse(&text).ok());
+        let prefix = url.as_ref().map_or("", |url| url.path().trim_end_matches('/'));
+        Self {
+            path: format!("{prefix}/console"),
+            origin: url.map(|url| url.origin().ascii_serialization()).unwrap_or_default(),
+        }
+    }
+
+    pub(crate) fn url(&self, path: impl Display) -> String {
+        format!("{}{path}", self.path)
+    }
+
+    pub(crate) fn redirect(&self, path: impl Display) -> Redirect {
+        Redirect::to(&self.url(path))
+    }
+
+    /// Returns a cookie's full name, its path, and whether it is `Secure`.
+    ///
+    /// Over HTTPS the name gets the `__Host-` prefix, so that no other host of the domain can set
+    /// the cookie. That prefix requires the path `/`. Over HTTP, the console's own path keeps the
+    /// cookie from most other servers on the machine.
+    fn cookie_attributes(&self, name: &str) -> (String, &str, bool) {
+        if self.origin.starts_with("https:") {
+            (format!("__Host-{name}"), "/", true)
+        } else {
+            (name.to_owned(), &self.path, false)
+        }
+    }
+
+    /// Returns a `Set-Cookie` header. The cookie is `SameSite=Lax`, so that someone who follows a
+    /// link from a chat message is still signed in.
+    pub(crate) fn set_cookie(
+        &self,
+        name: &str,
+        value: &str,
+        max_age: Duration,
+    ) -> (HeaderName, String) {
+        let (name, path, is_secure) = self.cookie_attributes(name);
+        let cookie = Cookie::build((name, value))
+            .path(path)
+            .http_only(true)
+            .secure(is_secure)
+            .same_site(SameSite::Lax)
+            .max_age(max_age.try_into().unwrap_or_default());
+        (SET_COOKIE, cookie.to_string())
+    }
+
+    pub(crate) fn clear_cookie(&self, name: &str) -> (HeaderName, String) {
+        self.set_cookie(name, "", Duration::ZERO)
+    }
+
+    pub(crate) fn cookie(&self, headers: &HeaderMap, name: &str) -> Option<String> {
+        let name = self.cookie_attributes(name).0;
+        // Another program's cookie on this host need not be ASCII.
+        let lines = headers
+            .get_all(COOKIE)
+            .into_iter()
+            .map(|value| String::from_utf8_lossy(value.as_bytes()));
+        let mut cookies = lines.flat_map(Cookie::split_parse).flatten();
+        cookies.find(|cookie| cookie.name() == name).map(|cookie| cookie.value().to_owned())
+    }
+}

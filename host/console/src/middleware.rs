@@ -1,0 +1,121 @@
+//! The checks that a request passes before it reaches a page, and the headers of every response.
+
+use std::sync::Arc;
+
+use axum::extract::{Extension, Request, State};
+use axum::http::header::{CACHE_CONTROL, HOST, ORIGIN};
+use axum::http::{HeaderMap, HeaderValue};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use purser_engine::Error;
+
+use crate::base_url::BaseUrl;
+use crate::error::PageError;
+use crate::fields::{Fields, query};
+use crate::layout::{self, Page};
+use crate::session::{self, COOKIE, Session};
+use crate::state::Console;
+use crate::{binding, sign_in};
+
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; \
+    connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+const MAX_FORM_BYTES: usize = 64 << 10;
+
+/// Returns true if the browser says that another site sent the request. A request with neither
+/// header is not from a browser, so it cannot carry a victim's cookie.
+fn is_cross_site(headers: &HeaderMap, base: &BaseUrl) -> bool {
+    let header = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+    match (header("sec-fetch-site"), header(ORIGIN.as_str())) {
+        (Some(relation), _) => !matches!(relation, "same-origin" | "none"),
+        (None, Some(origin)) => {
+            let host = origin.split_once("://").map(|(_, host)| host);
+            origin != base.origin && (host.is_none() || host != header(HOST.as_str()))
+        }
+        (None, None) => false,
+    }
+}
+
+/// Refuses a form that another site sent, and puts the [`BaseUrl`] and the [`Fields`] in the
+/// request's extensions.
+pub(crate) async fn check_origin(
+    State(console): State<Arc<Console>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let base = BaseUrl::of(&console.engine);
+    let (mut head, body) = request.into_parts();
+    let refuse = |error: PageError| layout::signed_out(&base, error.into());
+    let fields = if head.method.is_safe() {
+        Fields::parse(head.uri.query().unwrap_or_default().as_bytes())
+    } else if is_cross_site(&head.headers, &base) {
+        return refuse(PageError::CrossSiteForm);
+    } else if let Ok(form) = axum::body::to_bytes(body, MAX_FORM_BYTES).await {
+        Fields::parse(&form)
+    } else {
+        return refuse(PageError::FormTooLarge);
+    };
+    head.extensions.insert(fields);
+    head.extensions.insert(base);
+    next.run(Request::from_parts(head, axum::body::Body::empty())).await
+}
+
+pub(crate) async fn security_headers(mut response: Response) -> Response {
+    let headers = response.headers_mut();
+    headers.entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
+    for (name, value) in [
+        ("content-security-policy", CONTENT_SECURITY_POLICY),
+        ("cross-origin-opener-policy", "same-origin"),
+        ("cross-origin-resource-policy", "same-origin"),
+        // Under `no-referrer`, the console's own forms would come with `Origin: null`.
+        ("referrer-policy", "same-origin"),
+        ("x-content-type-options", "nosniff"),
+    ] {
+        headers.insert(name, HeaderValue::from_static(value));
+    }
+    response
+}
+
+/// Checks the cookie's token on every request, and redirects to sign-in if it is not valid. It also
+/// checks a form's origin key and CSRF token, and adds the layout to the handler's [`Page`].
+pub(crate) async fn require_session(
+    State(console): State<Arc<Console>>,
+    Extension(base): Extension<BaseUrl>,
+    Extension(fields): Extension<Fields>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let is_form = !request.method().is_safe();
+    let path =
+        request.uri().path_and_query().and_then(|path| path.as_str().strip_prefix("/console"));
+    let path = path.filter(|path| !matches!(*path, "" | "/" | "/sign-out"));
+    let lapsed = (is_form && path.is_some()).then_some("1");
+    let to_sign_in =
+        base.redirect(format_args!("/sign-in{}", query(&[("next", path), ("lapsed", lapsed)])));
+    let next_path = sign_in::redirect_path(path).to_owned();
+
+    let Some(cookie) = base.cookie(request.headers(), COOKIE) else {
+        return to_sign_in.into_response();
+    };
+    let secret = binding::from_cookie(&cookie);
+    let operator = match console.engine.operator(&secret).await {
+        Ok(operator) => operator,
+        Err(Error::Unauthenticated(_)) => {
+            return ([base.clear_cookie(COOKIE)], to_sign_in).into_response();
+        }
+        Err(error) => return layout::signed_out(&base, PageError::from(error).into()),
+    };
+    if is_form && !binding::has_session_key(&secret, &fields) {
+        let page = sign_in::form(&console, &base, &next_path, Some(PageError::WrongOriginKey));
+        return ([base.clear_cookie(COOKIE)], page).into_response();
+    }
+    let session = Arc::new(Session { operator, base, csrf: session::derive(&cookie, "csrf") });
+    if is_form && !session::secrets_match(fields.text("csrf"), &session.csrf) {
+        return layout::signed_in(&session, PageError::WrongCsrfToken.into()).await;
+    }
+    request.extensions_mut().insert(Arc::clone(&session));
+    let mut response = next.run(request).await;
+    match response.extensions_mut().remove::<Page>() {
+        Some(page) => layout::signed_in(&session, page).await,
+        None => response,
+    }
+}
