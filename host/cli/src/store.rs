@@ -33,11 +33,11 @@ impl Home {
     pub(crate) async fn open_store(&self) -> Result<Arc<dyn Store>> {
         if let Some(address) = self.database()? {
             let store = self.open_postgres(&address).await?;
-            store.guard_against_rollback(&self.data()).await?;
+            store.enable_rollback_detection(&self.data()).await?;
             return Ok(store);
         }
         let store = self.open_sqlite()?;
-        store.guard_against_rollback(&self.data()).await?;
+        store.enable_rollback_detection(&self.data()).await?;
         Ok(Arc::new(store))
     }
 
@@ -65,7 +65,7 @@ impl Home {
             self.journal().display()
         );
         let store = self
-            .connect(address, if self.is_new { IfEmpty::Begin } else { IfEmpty::Refuse })
+            .connect(address, if self.is_new { IfEmpty::Create } else { IfEmpty::Refuse })
             .await?;
         self.require_common_key(&store).await?;
         self.mark_as_moved()?;

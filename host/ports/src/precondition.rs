@@ -1,10 +1,9 @@
 //! The rules that every store follows when it checks and applies a commit, as pure functions.
 //!
-//! A store calls [`check`] inside its transaction. If the commit passes, the store appends the record,
-//! writes the keys, applies [`add_to_share`], and writes the run's row. The row goes last, because writing
-//! a key makes its waiters due, and the commit's own wake time must prevail over that.
+//! A store calls [`check`] inside its transaction. If the commit passes, the store makes its
+//! [`row_changes`] in order.
 
-use purser_core::run::{Commit, Key, Lease};
+use purser_core::run::{Commit, Key, KeyWrite, Lease, ListedWrite, Share, Tally, Topic};
 use purser_core::{RunId, Timestamp, WorkerId};
 
 use crate::{CommitError, LEASE};
@@ -79,6 +78,38 @@ pub fn check<S: StoreView>(
         Lease::Leave => stored.lease,
     };
     Ok(Ok(RunFence { version: stored.version + u32::from(commit.record.is_some()), lease }))
+}
+
+/// One change that a commit makes to a store. Its run and tenant are those of the commit's summary.
+pub enum RowChange<'a> {
+    AppendRecord {
+        version: u32,
+        text: &'a str,
+    },
+    /// Writes a key, and makes the runs that wait on it due.
+    PutKey(&'a KeyWrite),
+    /// Changes a share's amount as [`add_to_share`] says.
+    AddToShare(&'a Share, i64),
+    /// Adds an outbox entry, unless its topic has one.
+    AddOutboxEntry(&'a Topic),
+    /// Lists one of the run's writes, unless its step is listed.
+    ListWrite(&'a ListedWrite),
+    IncrementTally(Tally),
+    /// Writes the run's row: this version and lease, and the commit's summary, `wake_at` and `waits_on`.
+    PutRun(RunFence),
+}
+
+/// Returns the changes of a commit that has passed [`check`]. The run's row is last, because writing a
+/// key makes its waiters due, and the commit's own wake time must override that.
+pub fn row_changes(commit: &Commit, fence: RunFence) -> impl Iterator<Item = RowChange<'_>> {
+    let version = fence.version;
+    (commit.record.iter().map(move |text| RowChange::AppendRecord { version, text }))
+        .chain(commit.keys.iter().map(RowChange::PutKey))
+        .chain(commit.shares.iter().map(|(share, change)| RowChange::AddToShare(share, *change)))
+        .chain(commit.topics.iter().map(RowChange::AddOutboxEntry))
+        .chain(commit.summary.writes.iter().map(RowChange::ListWrite))
+        .chain(commit.tallies.iter().copied().map(RowChange::IncrementTally))
+        .chain([RowChange::PutRun(fence)])
 }
 
 /// Returns a share's amount after a change. The store removes a share whose amount is zero.

@@ -1,4 +1,4 @@
-//! Keeps connections between uses, and closes those that a burst of load left behind.
+//! A pool that keeps connections between uses, and closes the surplus after a burst of load.
 
 use std::time::{Duration, Instant};
 
@@ -6,7 +6,8 @@ use parking_lot::Mutex;
 
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A stack. The most recently used connection is taken first, so the surplus ages at the bottom.
+/// A stack of idle connections. The most recently used one is taken first, so the surplus ages at
+/// the bottom.
 pub struct IdlePool<T>(Mutex<Vec<(Instant, T)>>);
 
 impl<T> Default for IdlePool<T> {

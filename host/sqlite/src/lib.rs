@@ -9,7 +9,8 @@ mod wal;
 pub use idle::{IDLE_TIMEOUT, IdlePool};
 pub use wal::Wal;
 
-/// No message names a path, because a connector may be shown it.
+/// Why a write-ahead log cannot be used. No message names a path, because a connector may be shown
+/// it.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(

@@ -1,11 +1,11 @@
-//! A database's write-ahead log, and what follows a failed flush.
+//! Manages a database's write-ahead log, and recovers it after a failed flush.
 //!
 //! After a failed fsync, Linux may drop the pages that it could not write and report the next fsync
 //! as successful. One lost frame voids every later commit in the log. So the log is then *suspect*:
 //! nothing may be committed until it has been copied into the database and truncated.
 //!
-//! A marker file tells other processes, and the next one. The marker needs no flush of its own,
-//! because after a reboot SQLite reads what is really on the disk.
+//! A marker file tells other processes, including later ones, that the log is suspect. The marker
+//! needs no flush of its own, because after a reboot SQLite reads what is really on the disk.
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
@@ -25,7 +25,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct Wal {
     marker: PathBuf,
-    /// Kept in memory too, since a failing disk may not take the marker.
+    /// The marker's copy in memory, since a failing disk may not be able to store the file.
     has_failed: AtomicBool,
     recovering: Mutex<()>,
 }
@@ -46,7 +46,7 @@ impl Wal {
         }
     }
 
-    /// Puts a new connection in WAL mode, or refuses a place where that mode is not safe.
+    /// Puts a new connection in WAL mode. Fails on a file system where that mode is not safe.
     pub fn enable(connection: &Connection) -> Result<(), Error> {
         let path = connection.path().and_then(|path| fs::canonicalize(path).ok());
         if let Some(kind) = path.and_then(|path| filesystem::network_type(&path)) {
@@ -71,19 +71,21 @@ impl Wal {
     /// Records that a flush has failed.
     pub fn mark_suspect(&self) {
         self.has_failed.store(true, Ordering::SeqCst);
-        // Without the marker, a process that has the log open is told by its own next flush, and one
-        // that opens it later empties it in `start_writing`.
+        // An error is tolerable here. A process that has the log open learns of the failure from
+        // its own next flush, and one that opens the log later empties it in `start_writing`.
         File::create(&self.marker).ok();
     }
 
-    /// Every error of a commit or a checkpoint must be shown to this.
+    /// Marks the log suspect if `error` is a failed flush. Call this with every error of a commit
+    /// or a checkpoint.
     pub fn observe(&self, error: &rusqlite::Error) {
         if is_flush_failure(error) {
             self.mark_suspect();
         }
     }
 
-    /// Like [`Self::is_suspect`], but it makes no system call and so knows only of this process.
+    /// Like [`Self::is_suspect`], but makes no system call, and so sees only this process's
+    /// failures.
     pub fn has_failed(&self) -> bool {
         self.has_failed.load(Ordering::SeqCst)
     }
@@ -92,11 +94,13 @@ impl Wal {
         self.has_failed() || self.marker.exists()
     }
 
-    /// Empties the log before a process first writes, since the one before it may have died between a
-    /// failed flush and its marker. A log that is in use is left to its user, who would have been told.
+    /// Empties the log before a process first writes, because the previous process may have died
+    /// between a failed flush and writing the marker. A log that another process has open is left
+    /// alone, because that process would have seen the failure itself.
     pub fn start_writing(&self, connection: &Connection) -> Result<(), Error> {
         if !self.is_suspect() {
-            // A failed flush is dealt with below. A full disk must not keep the database from opening.
+            // `recover` handles a failed flush. Other errors are ignored, so that the database
+            // opens on a full disk.
             self.truncate(connection, Duration::ZERO).ok();
         }
         self.recover(connection)
@@ -111,7 +115,8 @@ impl Wal {
         let attempt =
             || verify(connection).and_then(|()| self.truncate(connection, RECOVERY_TIMEOUT));
         match attempt() {
-            // Each open file is told of a failure once, so this may have been the old failure.
+            // The kernel reports a failure once to each open file, so this may have been the old
+            // failure.
             Err(Error::Sqlite(error)) if is_flush_failure(&error) => attempt()?,
             attempted => attempted?,
         }
@@ -122,7 +127,7 @@ impl Wal {
         Ok(())
     }
 
-    /// Copies as much of the log into the database as readers allow, and waits for nobody.
+    /// Copies as much of the log into the database as readers allow, without waiting for them.
     pub fn checkpoint(&self, connection: &Connection) -> Result<(), Error> {
         if self.is_suspect() {
             return self.recover(connection);
@@ -134,7 +139,8 @@ impl Wal {
     pub fn truncate(&self, connection: &Connection, timeout: Duration) -> Result<(), Error> {
         let deadline = Instant::now() + timeout;
         let usual_ms: u64 = connection.query_row("PRAGMA busy_timeout", [], |row| row.get(0))?;
-        // SQLite's own wait is for one reader's slot, which overlapping readers can keep for ever.
+        // SQLite's busy handler waits for one reader's slot, which overlapping readers can hold for
+        // ever.
         connection.busy_timeout(Duration::ZERO)?;
         let truncated = loop {
             match self.run(connection, "PRAGMA wal_checkpoint(TRUNCATE)") {
@@ -148,13 +154,14 @@ impl Wal {
         truncated
     }
 
-    /// Returns false if another connection kept the checkpoint from finishing.
+    /// Runs a checkpoint statement. Returns false if another connection kept it from finishing.
     fn run(&self, connection: &Connection, checkpoint: &str) -> Result<bool, Error> {
         let is_busy = connection.query_row(checkpoint, [], |row| row.get::<_, bool>(0));
         Ok(!is_busy.inspect_err(|error| self.observe(error))?)
     }
 
-    /// The last connection to close makes a checkpoint, which must not copy a suspect log unverified.
+    /// Turns off the checkpoint that the last connection makes when it closes, if the log is
+    /// suspect. That checkpoint would copy the log without verifying it.
     pub fn before_close(&self, connection: &Connection) {
         if self.is_suspect() {
             connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).ok();
@@ -162,10 +169,11 @@ impl Wal {
     }
 }
 
+/// Fails if any committed frame of the log has a wrong checksum.
 fn verify(connection: &Connection) -> Result<(), Error> {
     let count = Wal::frames(connection)?.ok_or(Error::Busy)?;
     let Some(database) = connection.path().filter(|_| count > 0) else { return Ok(()) };
-    // SQLite keeps no lock on the log that closing this file would drop.
+    // Closing a file drops the process's POSIX locks on it, but SQLite holds none on the log.
     match frames::are_intact(File::open(format!("{database}-wal"))?, count) {
         Ok(true) => Ok(()),
         Err(error) if error.kind() != ErrorKind::UnexpectedEof => Err(error.into()),
@@ -200,7 +208,7 @@ mod tests {
     }
 
     #[test]
-    fn a_failed_flush_binds_every_process_until_the_log_is_empty() {
+    fn a_failed_flush_is_seen_by_every_process_until_the_log_is_empty() {
         let (_folder, path, connection) = with_one_row();
         let failure = rusqlite::ffi::Error::new(ffi::SQLITE_IOERR_FSYNC);
         Wal::of(&path).observe(&rusqlite::Error::SqliteFailure(failure, None));

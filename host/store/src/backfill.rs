@@ -1,7 +1,9 @@
-//! Derives what a journal from Purser 0.1 lacks: the writes of each plan, the capability that goes
-//! with each run's status, and the share by which a waiting request is found from its target.
+//! Derives the rows that a journal from Purser 0.1 lacks: the writes of each plan, the capability
+//! that goes with each run's status, and the counter share by which a waiting approval request is
+//! found from its target.
 //!
-//! This is the one place where a store has a record interpreted, and core does the interpreting.
+//! This is the only place where the store needs a record's meaning, and it asks `purser_core` for
+//! that.
 
 use purser_core::RunId;
 use purser_core::run::{PendingRun, Share, Summary};

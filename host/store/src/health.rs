@@ -1,4 +1,5 @@
-//! Whether writes are succeeding, as the writer last found. Readiness reads this instead of writing.
+//! Tracks whether the writer's transactions are succeeding, so that a readiness check need not
+//! write.
 //!
 //! Only a probe clears a failure. An ordinary write does not, because on a full disk a small write can
 //! succeed while every real one fails. The writer sends probes by itself, so no traffic is needed.
@@ -31,7 +32,7 @@ impl Health {
         state.failure.as_ref().map_or(Ok(()), |(error, _)| Err(error.clone()))
     }
 
-    /// Returns `None` while writes are succeeding.
+    /// Returns the time until the next probe is due, or `None` while writes are succeeding.
     pub(crate) fn until_probe(&self) -> Option<Duration> {
         let due_at = self.0.lock().failure.as_ref().map(|(_, due_at)| *due_at);
         due_at.map(|due_at| due_at.saturating_duration_since(Instant::now()))

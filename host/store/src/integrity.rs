@@ -1,10 +1,10 @@
-//! Checks rows against their seals: the head, one run's records, and the whole journal.
+//! Checks rows against their seals: the journal's head, one run's records, and the whole journal.
 
 use purser_core::RunId;
 use purser_ports::{StoreError, Verification};
 
 use crate::rows::Columns;
-use crate::seal::{Seal, Sealed};
+use crate::seal::{SealKey, Sealed};
 use crate::token_row::TokenRow;
 
 /// A verification reports at most this many faults.
@@ -13,7 +13,7 @@ const MAX_FAULTS: usize = 50;
 /// then never verifies, so the run stays stopped even if its records are repaired.
 pub(crate) const ABANDONED: &[u8] = b"abandoned";
 
-/// The number of the last record, and the seal on that number.
+/// The journal's head: the number of the last record, and the seal on that number.
 pub(crate) type Head = (u64, Vec<u8>);
 
 pub(crate) const SELECT_HEAD: &str = "SELECT last, seal FROM journal_head";
@@ -22,10 +22,11 @@ pub(crate) fn read_head(row: &impl Columns) -> Result<Head, StoreError> {
     Ok((row.number(0)?, row.value(1)?))
 }
 
-/// Returns the number of the last record. Building on a head that has been changed would seal the change.
-pub(crate) fn head(seal: &Seal, row: Option<Head>) -> Result<u64, StoreError> {
+/// Verifies the head, and returns the number of the last record. A writer must check this first,
+/// because appending to a tampered head would put a valid seal on the change.
+pub(crate) fn head(seal_key: &SealKey, row: Option<Head>) -> Result<u64, StoreError> {
     match row {
-        Some((last, stored)) if seal.verifies(Sealed::Head { last }, &stored) => Ok(last),
+        Some((last, stored)) if seal_key.verifies(Sealed::Head { last }, &stored) => Ok(last),
         _ => Err(StoreError::Damaged(
             "the journal's head does not match its key: either the key is another home's, \
              or the journal has been changed"
@@ -41,8 +42,8 @@ pub(crate) fn too_new(found: impl std::fmt::Display, known: usize) -> StoreError
     ))
 }
 
-/// Selects the records of the run `$1`. It is one statement, so that the records and the seal on their
-/// count are of one moment.
+/// Selects the records of the run `$1`. It is a single statement, so that the records and the seal
+/// on their count come from one snapshot.
 pub(crate) const SELECT_RECORDS: &str = "
     SELECT number, record, seal, (SELECT seal FROM runs WHERE id = $1),
            (SELECT last FROM journal_gaps WHERE first <= number ORDER BY first DESC LIMIT 1) >= number
@@ -69,9 +70,10 @@ impl RecordRow {
     }
 }
 
-/// Checks each seal, so that an approval written straight into the database moves nothing.
+/// Verifies a run's rows, and returns its records. So an approval that was written straight into
+/// the database has no effect.
 pub(crate) fn records(
-    seal: &Seal,
+    seal_key: &SealKey,
     run: &RunId,
     rows: Vec<RecordRow>,
 ) -> Result<Vec<String>, StoreError> {
@@ -84,18 +86,21 @@ pub(crate) fn records(
     let tampered = |version| {
         StoreError::Damaged(format!("record {version} of {run} has been changed or removed"))
     };
-    let (run, mut records, mut version, mut run_seal) = (run.as_str(), Vec::new(), 0, None);
+    let run = run.as_str();
+    let mut records = Vec::new();
+    let mut version = 0;
+    let mut run_seal = None;
     for row in rows {
         version += 1;
         let sealed = Sealed::Record { number: row.number, run, version, text: &row.text };
-        if row.was_pruned == Some(true) || !seal.verifies(sealed, &row.seal) {
+        if row.was_pruned == Some(true) || !seal_key.verifies(sealed, &row.seal) {
             return Err(tampered(version));
         }
         records.push(row.text);
         run_seal = row.run_seal;
     }
     if version > 0
-        && !seal.verifies(Sealed::RunVersion { run, version }, &run_seal.unwrap_or_default())
+        && !seal_key.verifies(Sealed::RunVersion { run, version }, &run_seal.unwrap_or_default())
     {
         return Err(tampered(version + 1));
     }
@@ -107,8 +112,9 @@ pub(crate) const SELECT_ENTRIES: &str = "
     SELECT number, number, seal, run_id, version, record FROM journal
     UNION ALL SELECT first, last, seal, NULL, NULL, NULL FROM journal_gaps ORDER BY 1";
 
-/// Finds runs whose rows do not count their records, records with no row, and writes that are listed
-/// under another tenant than their run. Both databases accept it.
+/// Finds runs whose version is not their number of records, records with no row in `runs`, and
+/// writes that are listed under another tenant than their run. Both databases accept this
+/// statement.
 pub(crate) const MISMATCHES: &str = "
     SELECT id || ' should have ' || version || ' records, and has ' || kept FROM
         (SELECT id, version, (SELECT count(*) FROM journal WHERE run_id = id) AS kept FROM runs) AS counted
@@ -121,24 +127,24 @@ pub(crate) const MISMATCHES: &str = "
 
 /// Walks the record numbers from 1 to the head. Each must be a sealed record or in a sealed gap.
 pub(crate) struct JournalVerifier<'a> {
-    seal: &'a Seal,
+    seal_key: &'a SealKey,
     next: u64,
     found: Verification,
 }
 
 impl<'a> JournalVerifier<'a> {
-    pub(crate) fn new(seal: &'a Seal) -> Self {
-        Self { seal, next: 1, found: Verification::default() }
+    pub(crate) fn new(seal_key: &'a SealKey) -> Self {
+        Self { seal_key, next: 1, found: Verification::default() }
     }
 
-    fn fault(&mut self, text: String) {
+    fn add_fault(&mut self, text: String) {
         if self.found.faults.len() < MAX_FAULTS {
             self.found.faults.push(text);
         }
     }
 
-    fn missing(&mut self, last: u64) {
-        self.fault(match self.next {
+    fn report_missing(&mut self, last: u64) {
+        self.add_fault(match self.next {
             first if first == last => format!("record {first} has been removed"),
             first => format!("records {first} to {last} have been removed"),
         });
@@ -150,23 +156,26 @@ impl<'a> JournalVerifier<'a> {
         let [first, last] = [0, 1].map(|column| row.number::<u64>(column).unwrap_or_default());
         let stored = &row.value::<Vec<u8>>(2).unwrap_or_default();
         if first > self.next {
-            self.missing(first - 1);
+            self.report_missing(first - 1);
         } else if first < self.next {
-            self.fault(format!("record {first} was pruned, and has been put back"));
+            self.add_fault(format!("record {first} was pruned, and has been put back"));
         }
         if let Ok(run) = row.text(3) {
             let version = row.number(4).unwrap_or_default();
             let text = row.text(5).unwrap_or_default();
-            if !self.seal.verifies(Sealed::Record { number: first, run, version, text }, stored) {
-                self.fault(format!(
+            if !self.seal_key.verifies(Sealed::Record { number: first, run, version, text }, stored)
+            {
+                self.add_fault(format!(
                     "record {first} (number {version} of {run}) has been edited, moved or forged"
                 ));
             }
             self.found.records += 1;
-        } else if self.seal.verifies(Sealed::Gap { first, last }, stored) {
+        } else if self.seal_key.verifies(Sealed::Gap { first, last }, stored) {
             self.found.pruned += last + 1 - first;
         } else {
-            self.fault(format!("the note that records {first} to {last} were pruned is forged"));
+            self.add_fault(format!(
+                "the note that records {first} to {last} were pruned is forged"
+            ));
         }
         self.next = self.next.max(last.saturating_add(1));
     }
@@ -179,17 +188,19 @@ impl<'a> JournalVerifier<'a> {
         tokens: &[TokenRow],
         runs: u64,
     ) -> Verification {
-        match head(self.seal, head_row) {
-            Ok(last) if last >= self.next => self.missing(last),
+        match head(self.seal_key, head_row) {
+            Ok(last) if last >= self.next => self.report_missing(last),
             Ok(last) if last + 1 < self.next => {
-                self.fault(format!("the head says {last}, and there are later records"))
+                self.add_fault(format!("the head says {last}, and there are later records"))
             }
             Ok(last) => self.found.head = last,
-            Err(error) => self.fault(error.to_string()),
+            Err(error) => self.add_fault(error.to_string()),
         }
-        let seal = self.seal;
-        for fault in mismatches.into_iter().chain(tokens.iter().filter_map(|row| row.fault(seal))) {
-            self.fault(fault);
+        let seal_key = self.seal_key;
+        for fault in
+            mismatches.into_iter().chain(tokens.iter().filter_map(|row| row.fault(seal_key)))
+        {
+            self.add_fault(fault);
         }
         Verification { runs, ..self.found }
     }

@@ -1,7 +1,8 @@
-//! The `Store` port, over SQLite and over PostgreSQL.
+//! Implements the `Store` port on SQLite and on PostgreSQL.
 //!
-//! A backend only reads and writes rows. The rules are written once: what a commit requires in
-//! `purser_ports::precondition`, what makes a journal genuine in `integrity`, and what may be removed in `retention`.
+//! A backend only reads and writes rows. The rules are shared: a commit's preconditions are in
+//! `purser_ports::precondition`, tamper detection is in `integrity`, and what may be removed is in
+//! `retention`.
 
 mod backfill;
 mod downgrade;
@@ -21,5 +22,5 @@ pub mod transfer;
 
 pub use postgres::{Address, AddressError, IfEmpty, PostgresStore};
 pub use rollback::REVOCATION_FILE;
-pub use snapshot::{Snapshot, inspect, snapshot, snapshot_journal};
+pub use snapshot::{Snapshot, check_integrity, snapshot, snapshot_journal};
 pub use sqlite::SqliteStore;

@@ -1,4 +1,4 @@
-//! Chooses the index that a listing of runs walks. Both databases have the same indexes.
+//! Chooses the index that a listing of runs uses. Both databases have the same indexes.
 
 use purser_core::run::Status;
 use purser_ports::{RunFilter, RunQuery};
@@ -15,7 +15,7 @@ pub(crate) enum Index {
 }
 
 impl Index {
-    /// The index that is likely to hold the fewest runs that do not match.
+    /// Returns the index that is likely to hold the fewest runs that do not match the filter.
     pub(crate) fn for_filter(filter: &RunFilter) -> Self {
         match &filter.query {
             RunQuery { unfinished: true, .. } => Self::Unfinished,
@@ -31,8 +31,9 @@ impl Index {
         }
     }
 
-    /// Whether the index is on a property of a step. Such an index of `runs` misses the runs that
-    /// match only through one of their writes, so the same index of `run_writes` is walked too.
+    /// Returns true if the index is on a property of a step. Such an index on `runs` misses the
+    /// runs that match only through one of their writes, so the same index on `run_writes` must be
+    /// read too.
     pub(crate) fn is_also_on_writes(self) -> bool {
         matches!(self, Self::Status | Self::Capability)
     }

@@ -1,16 +1,17 @@
-//! What may be removed from a journal, and the sealed gaps that removed records leave behind.
+//! Defines what may be removed from a journal, and builds the sealed gaps that stand in for removed
+//! records.
 
 use purser_core::Timestamp;
 use purser_core::run::Tally;
 use purser_ports::StoreError;
 
 use crate::rows::Columns;
-use crate::seal::{Seal, Sealed};
+use crate::seal::{SealKey, Sealed};
 
 /// The tables from which erasure removes a tenant's rows, once its runs are gone.
 pub(crate) const TENANT_TABLES: [&str; 5] = ["tokens", "keys", "shares", "outbox", "tallies"];
 
-/// The rows of `table` that meet `condition`, in which `$1` stands for `before`.
+/// The rows of `table` that meet the SQL `condition`, in which `$1` is bound to `before`.
 #[derive(Clone)]
 pub(crate) struct Prunable {
     pub(crate) table: &'static str,
@@ -20,8 +21,9 @@ pub(crate) struct Prunable {
     pub(crate) before: Timestamp,
 }
 
-/// A deduplication key covers the runs that started within its window, however late they reach their
-/// step. So it stays while such a run is unfinished. `runs` names that table, with any index hint.
+/// Selects the keys that have been idle since `before`. A deduplication key covers the runs that
+/// started within its window, however late they reach their step, so it is kept while such a run is
+/// unfinished. `runs` is that table's name, with any index hint.
 pub(crate) fn idle_keys(before: Timestamp, runs: &str) -> Prunable {
     let condition = format!(
         "idle_from < $1 AND NOT EXISTS (
@@ -30,8 +32,9 @@ pub(crate) fn idle_keys(before: Timestamp, runs: &str) -> Prunable {
     Prunable { table: "keys", key: "key", condition, before }
 }
 
-/// Expired shares, tokens that no operator issued, and old tallies. An unfinished run still needs its
-/// token, and that token's ancestors. `runs` names that table, with any index hint.
+/// Selects expired counter shares, expired tokens that no operator issued, and old tallies. A token
+/// is kept while an unfinished run may need it or a token minted from it. `runs` is that table's
+/// name, with any index hint.
 pub(crate) fn expired(before: Timestamp, runs: &str) -> [Prunable; 3] {
     let is_unneeded = format!(
         r#"(parent IS NOT NULL OR groups IS NOT NULL) AND expires_at < $1 AND NOT EXISTS (
@@ -65,25 +68,31 @@ impl Gap {
 }
 
 /// The numbers of the records that a transaction has removed, as ranges from first to last.
-pub(crate) struct Removed(Vec<(u64, u64)>);
+pub(crate) struct RemovedRanges(Vec<(u64, u64)>);
 
-impl Removed {
+impl RemovedRanges {
     pub(crate) fn new(numbers: Vec<u64>) -> Self {
         Self(merge(numbers.into_iter().map(|number| (number, number)).collect()))
     }
 
-    /// Returns where a stored gap must end, and where one must begin, to touch a removed range.
-    pub(crate) fn borders(&self) -> (Vec<i64>, Vec<i64>) {
+    /// Returns the numbers at which a stored gap must end, and those at which one must begin, to be
+    /// adjacent to a removed range.
+    pub(crate) fn neighbours(&self) -> (Vec<i64>, Vec<i64>) {
         self.0.iter().map(|&(first, last)| (first as i64 - 1, last as i64 + 1)).unzip()
     }
 
-    /// Joins the ranges with the stored gaps that touch them, so that the table does not grow with what
-    /// has been removed. Returns the `first` of each gap to delete, and the gaps to insert.
-    pub(crate) fn join(mut self, seal: &Seal, touching: Vec<Gap>) -> (Vec<i64>, Vec<Gap>) {
+    /// Merges the ranges with the adjacent stored gaps, so that the table does not grow with the
+    /// number of removed records. Returns the `first` of each gap to delete, and the gaps to
+    /// insert.
+    pub(crate) fn join(
+        mut self,
+        seal_key: &SealKey,
+        adjacent_gaps: Vec<Gap>,
+    ) -> (Vec<i64>, Vec<Gap>) {
         let mut replaced = Vec::new();
-        for Gap { first, last, seal: stored } in touching {
-            // A forged gap stays where it is. Joining it would put a true seal on it.
-            if seal.verifies(Sealed::Gap { first, last }, &stored) {
+        for Gap { first, last, seal: stored } in adjacent_gaps {
+            // A forged gap is left alone, because merging it would give it a valid seal.
+            if seal_key.verifies(Sealed::Gap { first, last }, &stored) {
                 self.0.push((first, last));
                 replaced.push(first as i64);
             }
@@ -91,7 +100,7 @@ impl Removed {
         let sealed = |(first, last)| Gap {
             first,
             last,
-            seal: seal.of(Sealed::Gap { first, last }).to_vec(),
+            seal: seal_key.seal(Sealed::Gap { first, last }).to_vec(),
         };
         (replaced, merge(self.0).into_iter().map(sealed).collect())
     }
@@ -99,6 +108,6 @@ impl Removed {
 
 fn merge(mut ranges: Vec<(u64, u64)>) -> Vec<(u64, u64)> {
     ranges.sort_unstable();
-    let adjacent = ranges.chunk_by(|a, b| a.1 + 1 == b.0);
+    let adjacent = ranges.chunk_by(|(_, last), (next, _)| last + 1 == *next);
     adjacent.map(|group| (group[0].0, group[group.len() - 1].1)).collect()
 }

@@ -1,4 +1,4 @@
-//! Reads the rows that both databases return.
+//! Maps the rows of either database to the types of the `Store` port.
 //!
 //! SQLite numbers the parameters `$1`, `$2` and so on in the order in which they first appear. So a
 //! statement that both databases share must first use them in that order.
@@ -41,7 +41,8 @@ pub(crate) trait Columns {
     }
 }
 
-/// Selects the runs that the shares of counter `$1` name, up to `$2` of them.
+/// Selects up to `$2` ids of the runs that own a share of the counter `$1`, the latest to expire
+/// first.
 pub(crate) const CONTRIBUTORS: &str = "SELECT run_id FROM shares WHERE counter = $1 AND run_id <> '' ORDER BY until DESC, run_id DESC LIMIT $2";
 
 pub(crate) const SUMMARY: &str =
@@ -62,7 +63,7 @@ pub(crate) fn summary(row: &impl Columns) -> Result<Summary> {
     })
 }
 
-/// Reads `version, worker, lease_until`, which follow a column that identifies the run.
+/// Reads `version, worker, lease_until` from columns 1 to 3. Column 0 identifies the run.
 pub(crate) fn fence(row: &impl Columns) -> Result<RunFence> {
     let lease = row.value::<Option<String>>(2)?.zip(row.instant(3)?);
     let lease = lease.map(|(worker, until)| HeldLease { worker, until });
@@ -85,7 +86,7 @@ pub(crate) fn status_count(row: &impl Columns) -> Result<(TenantId, Status, u64)
     Ok((row.parsed(0)?, row.parsed(1)?, row.number(2)?))
 }
 
-/// A latency class of zero stands for the steps that have none.
+/// Reads a tally and its count. A latency bucket of zero stands for the steps that have no latency.
 pub(crate) fn tally(row: &impl Columns) -> Result<(Tally, u64)> {
     let from = Timestamp::from_millis(row.value(0)?);
     let within_ms = Some(row.number(2)?).filter(|millis| *millis > 0);

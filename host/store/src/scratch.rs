@@ -1,12 +1,12 @@
-//! For trying a connector out on a database that will be thrown away.
+//! Helpers for `purser connector test`, which runs a connector on a throwaway database.
 
 use std::io;
 use std::path::Path;
 
 use rusqlite::Connection;
 
-/// Makes a database count the rows that are inserted, updated or deleted in it.
-pub fn begin_tally(database: &Path) -> io::Result<()> {
+/// Adds triggers that count the rows which are inserted, updated or deleted in a database.
+pub fn start_counting_changes(database: &Path) -> io::Result<()> {
     let begin = || {
         let connection = Connection::open(database)?;
         let triggers: Option<String> = connection.query_row(
@@ -25,19 +25,23 @@ pub fn begin_tally(database: &Path) -> io::Result<()> {
     begin().map_err(io::Error::other)
 }
 
-/// The rows that have changed since [`begin_tally`].
-pub fn tally(database: &Path) -> io::Result<i64> {
+/// Returns the number of rows that have changed since [`start_counting_changes`].
+pub fn count_changes(database: &Path) -> io::Result<i64> {
     let connection = Connection::open(database);
     connection
-        .and_then(|it| it.query_row("SELECT changes FROM scratch_tally", [], |row| row.get(0)))
+        .and_then(|connection| {
+            connection.query_row("SELECT changes FROM scratch_tally", [], |row| row.get(0))
+        })
         .map_err(io::Error::other)
 }
 
 pub fn run_script(database: &Path, script: &str) -> io::Result<()> {
-    Connection::open(database).and_then(|it| it.execute_batch(script)).map_err(io::Error::other)
+    Connection::open(database)
+        .and_then(|connection| connection.execute_batch(script))
+        .map_err(io::Error::other)
 }
 
-/// Ends every lease in a journal, for a caller who has seen their holder die.
-pub fn end_leases(journal: &Path) -> io::Result<()> {
+/// Expires every lease in a journal. Call this only after the process that held them has died.
+pub fn expire_leases(journal: &Path) -> io::Result<()> {
     run_script(journal, "PRAGMA busy_timeout = 3000; UPDATE runs SET lease_until = 0")
 }

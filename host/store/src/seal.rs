@@ -1,9 +1,9 @@
-//! Seals, which make changes to the journal evident to whoever holds the key.
+//! Seals: HMACs that make changes to the journal evident to whoever holds the key.
 //!
 //! Records are numbered without gaps, and each is sealed with its number. So an edit or a swap
 //! breaks a seal, and a removal leaves a gap. The last number is sealed too, so the end cannot be
 //! cut off. Unlike a hash chain, this lets retention remove a run from the middle: it leaves a
-//! sealed note of the gap.
+//! sealed record of the gap.
 
 use std::io;
 use std::path::Path;
@@ -14,11 +14,11 @@ use purser_files::key;
 use purser_ports::StoreError;
 use sha2::Sha256;
 
-/// The key, which is kept outside the database, and the path of its file.
+/// The HMAC key that makes seals, and the path of its file. The file is kept outside the database.
 #[derive(Clone)]
-pub(crate) struct Seal(Hmac<Sha256>, Arc<Path>);
+pub(crate) struct SealKey(Hmac<Sha256>, Arc<Path>);
 
-/// What a seal vouches for.
+/// The data that a seal authenticates.
 #[derive(Clone, Copy)]
 pub(crate) enum Sealed<'a> {
     Record {
@@ -41,7 +41,7 @@ pub(crate) enum Sealed<'a> {
     Head {
         last: u64,
     },
-    /// The head of a journal whose tokens have no seals yet. It is verified, and never made.
+    /// The head of a journal from before tokens were sealed. This seal is only ever verified.
     OldHead {
         last: u64,
     },
@@ -52,8 +52,9 @@ pub(crate) enum Sealed<'a> {
     },
 }
 
-impl Seal {
-    /// Only a journal that `is_new` may make a key, since no other would match it.
+impl SealKey {
+    /// Reads the key. A missing key is created only if the journal `is_new`, because a new key
+    /// would not match existing seals. `remedy` ends the error's message.
     pub(crate) fn open(path: &Path, is_new: bool, remedy: &str) -> Result<Self, StoreError> {
         let key = match key::read(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound && is_new => key::create(path),
@@ -113,7 +114,7 @@ impl Seal {
         mac
     }
 
-    pub(crate) fn of(&self, sealed: Sealed) -> [u8; 32] {
+    pub(crate) fn seal(&self, sealed: Sealed) -> [u8; 32] {
         self.mac(sealed).finalize().into_bytes().into()
     }
 

@@ -13,7 +13,7 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
     Ok(connection)
 }
 
-/// A database as of one moment: an open read transaction, which does not hold writers up.
+/// A consistent view of a database. It is an open read transaction, which does not block writers.
 pub struct Snapshot(Connection);
 
 impl Snapshot {
@@ -34,31 +34,32 @@ impl Snapshot {
     }
 }
 
-/// Writes the database at `from`, as of one moment, to a new file. Writers are not held up.
+/// Writes a snapshot of the database at `from` to a new file, without blocking writers.
 pub fn snapshot(from: &Path, to: &Path) -> io::Result<()> {
     Snapshot::begin(from)?.write_to(to)
 }
 
-/// Writes a journal, as of one moment, to a new file. `at_that_moment` runs while no process can commit
-/// to the journal, so it must be quick.
+/// Writes a snapshot of a journal to a new file. `while_locked` runs at the moment of the snapshot,
+/// while no process can commit to the journal, so it must be quick.
 pub fn snapshot_journal<T>(
     journal: &Path,
     file: &Path,
-    at_that_moment: impl FnOnce() -> T,
+    while_locked: impl FnOnce() -> T,
 ) -> io::Result<T> {
     let lock = connect(journal).map_err(io::Error::other)?;
     lock.execute_batch("BEGIN IMMEDIATE").map_err(io::Error::other)?;
     let snapshot = Snapshot::begin(journal)?;
-    let value = at_that_moment();
+    let value = while_locked();
     drop(lock);
     snapshot.write_to(file)?;
     Ok(value)
 }
 
-/// Fails with the first fault in a database's pages.
-pub fn inspect(file: &Path) -> io::Result<()> {
-    let check =
-        |it: Connection| it.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0));
+/// Runs SQLite's quick integrity check, and fails with the first problem that it finds.
+pub fn check_integrity(file: &Path) -> io::Result<()> {
+    let check = |connection: Connection| {
+        connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))
+    };
     let found = Connection::open(file)
         .and_then(check)
         .map_err(|error| io::Error::other(error.to_string()))?;

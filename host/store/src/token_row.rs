@@ -1,7 +1,7 @@
 //! A token as both databases store it, and the seal on that row.
 //!
-//! The seal covers every column but `last_used_at`, which grants nothing. A row whose seal fails is no
-//! token: it is never returned, and never sealed again.
+//! The seal covers every column but `last_used_at`, which confers no rights. A row with an invalid
+//! seal is never returned as a token, and never sealed again.
 
 use purser_core::token::Token;
 use purser_core::{Digest, Principal, Timestamp, TokenId};
@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::rollback::RevocationState;
 use crate::rows::Columns;
-use crate::seal::{Seal, Sealed};
+use crate::seal::{SealKey, Sealed};
 
 /// The columns in the order of [`TokenRow`]'s fields. They are named, so that a column which a newer
 /// replica adds does not break this one's statements.
@@ -48,7 +48,8 @@ impl TokenFilter<'_> {
         }
     }
 
-    /// Keeps the rows that really match, because whoever can write the database can also change how it compares.
+    /// Filters the rows again in Rust, because whoever can write the database can also change how
+    /// it compares values.
     pub(crate) fn retain(self, mut rows: Vec<TokenRow>) -> Vec<TokenRow> {
         rows.retain(|row| match self {
             Self::Digest(digest) => row.digest == digest.0,
@@ -64,9 +65,9 @@ pub(crate) fn select(clause: &str) -> String {
     format!("SELECT {COLUMNS} FROM tokens {clause}")
 }
 
-/// Returns the tokens of those rows that are genuine.
-pub(crate) fn tokens(seal: &Seal, rows: &[TokenRow]) -> Vec<Token> {
-    rows.iter().filter_map(|row| row.token(seal)).collect()
+/// Returns the tokens of the rows whose seals are valid.
+pub(crate) fn tokens(seal_key: &SealKey, rows: &[TokenRow]) -> Vec<Token> {
+    rows.iter().filter_map(|row| row.token(seal_key)).collect()
 }
 
 pub(crate) struct TokenRow {
@@ -88,7 +89,7 @@ pub(crate) struct TokenRow {
 }
 
 impl TokenRow {
-    pub(crate) fn new(seal: &Seal, digest: Digest, token: &Token) -> Self {
+    pub(crate) fn new(seal_key: &SealKey, digest: Digest, token: &Token) -> Self {
         let row = Self {
             digest: digest.0.to_vec(),
             id: token.id.to_string(),
@@ -106,7 +107,7 @@ impl TokenRow {
             is_replaced: token.is_replaced,
             seal: Vec::new(),
         };
-        row.sealed(seal)
+        row.sealed(seal_key)
     }
 
     /// A value of the wrong type reads as a default, and the seal is checked against what was read.
@@ -130,7 +131,7 @@ impl TokenRow {
         }
     }
 
-    /// Returns the statement that stores the row, unless one with its digest is there.
+    /// Returns the statement that inserts the row, unless a row with its digest exists.
     pub(crate) fn insert(self) -> Statement {
         let sql = format!(
             "INSERT INTO tokens ({COLUMNS})
@@ -157,7 +158,8 @@ impl TokenRow {
         (sql, values)
     }
 
-    /// Stored seals depend on this text, so a change to it needs a migration.
+    /// Returns the text that is sealed. Stored seals depend on it, so changing it needs a
+    /// migration.
     fn sealed_columns(&self) -> String {
         let columns = json!([
             self.id,
@@ -176,27 +178,29 @@ impl TokenRow {
         columns.to_string()
     }
 
-    /// Vouches for the row as it is. Only a migration calls this on a row that it has not verified.
-    pub(crate) fn sealed(self, seal: &Seal) -> Self {
+    /// Seals the row as it is. Only a migration may call this on a row that it has not verified.
+    pub(crate) fn sealed(self, seal_key: &SealKey) -> Self {
         let columns = self.sealed_columns();
-        let seal = seal.of(Sealed::Token { digest: &self.digest, columns: &columns }).to_vec();
+        let seal =
+            seal_key.seal(Sealed::Token { digest: &self.digest, columns: &columns }).to_vec();
         Self { seal, ..self }
     }
 
-    fn is_genuine(&self, seal: &Seal) -> bool {
+    fn has_valid_seal(&self, seal_key: &SealKey) -> bool {
         let columns = self.sealed_columns();
-        seal.verifies(Sealed::Token { digest: &self.digest, columns: &columns }, &self.seal)
+        seal_key.verifies(Sealed::Token { digest: &self.digest, columns: &columns }, &self.seal)
     }
 
-    /// What `audit verify` says of the row, unless it is genuine.
-    pub(crate) fn fault(&self, seal: &Seal) -> Option<String> {
+    /// Returns the message that `purser audit verify` prints if the row's seal is invalid.
+    pub(crate) fn fault(&self, seal_key: &SealKey) -> Option<String> {
         let id = self.id.escape_debug();
-        (!self.is_genuine(seal)).then(|| format!("the token {id} has been edited or forged"))
+        (!self.has_valid_seal(seal_key))
+            .then(|| format!("the token {id} has been edited or forged"))
     }
 
-    /// Returns the row after a change, with its new seal, or `None` if it is not genuine.
-    pub(crate) fn changed(mut self, seal: &Seal, change: TokenChange) -> Option<Self> {
-        if !self.is_genuine(seal) {
+    /// Returns the row after a change, with its new seal, or `None` if its old seal is invalid.
+    pub(crate) fn changed(mut self, seal_key: &SealKey, change: TokenChange) -> Option<Self> {
+        if !self.has_valid_seal(seal_key) {
             return None;
         }
         let earlier =
@@ -209,19 +213,20 @@ impl TokenRow {
             }
             TokenChange::Used(at) => self.last_used_at = self.last_used_at.max(Some(at.millis())),
         }
-        Some(self.sealed(seal))
+        Some(self.sealed(seal_key))
     }
 
-    /// Returns `None` if the row is not genuine, so that a forged row never reaches the home's list.
-    pub(crate) fn end(&self, seal: &Seal) -> Option<(Digest, RevocationState)> {
-        let Token { id, revoked_at, expires_at, is_replaced, .. } = self.token(seal)?;
+    /// Returns `None` if the seal is invalid, so that a forged row never reaches the home's list of
+    /// revocations.
+    pub(crate) fn revocation_state(&self, seal_key: &SealKey) -> Option<(Digest, RevocationState)> {
+        let Token { id, revoked_at, expires_at, is_replaced, .. } = self.token(seal_key)?;
         let digest = Digest(self.digest.as_slice().try_into().ok()?);
         Some((digest, RevocationState { id, revoked_at, expires_at, is_replaced }))
     }
 
-    /// Returns `None` if the row is not genuine.
-    fn token(&self, seal: &Seal) -> Option<Token> {
-        if !self.is_genuine(seal) {
+    /// Returns `None` if the seal is invalid.
+    fn token(&self, seal_key: &SealKey) -> Option<Token> {
+        if !self.has_valid_seal(seal_key) {
             return None;
         }
         Some(Token {

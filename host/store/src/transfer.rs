@@ -1,5 +1,5 @@
-//! Copies a journal between SQLite and PostgreSQL, row for row. No record is read or sealed anew, so the
-//! copy verifies if, and only if, the original does.
+//! Copies a journal between SQLite and PostgreSQL, row for row. No record is parsed or sealed
+//! again, so the copy verifies if, and only if, the original does.
 
 use std::path::Path;
 use std::pin::pin;
@@ -26,64 +26,66 @@ fn from_sqlite(error: rusqlite::Error) -> StoreError {
     SqliteError::from(error).into()
 }
 
-/// Whether a SQLite journal holds anything.
+/// Returns true if a SQLite journal exists and holds any record, token or key.
 pub fn is_in_use(journal: &Path) -> Result<bool, StoreError> {
     if !journal.exists() {
         return Ok(false);
     }
     let any = "SELECT last > 0 OR EXISTS (SELECT 1 FROM tokens) OR EXISTS (SELECT 1 FROM keys) FROM journal_head";
     schema::connect(journal)
-        .and_then(|it| it.query_row(any, [], |row| row.get(0)))
+        .and_then(|connection| connection.query_row(any, [], |row| row.get(0)))
         .map_err(from_sqlite)
 }
 
-/// Makes a journal whose move was begun writable again. The move may have been committed, so this is for a
-/// restored copy, whose writes are paused.
-pub fn unfence(journal: &Path) -> Result<(), StoreError> {
+/// Makes a journal writable again after its move to PostgreSQL has started. The move may have been
+/// committed, so call this only on a restored copy, whose writes are paused.
+pub fn make_writable(journal: &Path) -> Result<(), StoreError> {
     let script =
         format!("BEGIN IMMEDIATE; {} DROP TABLE IF EXISTS moved; COMMIT", read_only::script(false));
-    schema::connect(journal).and_then(|it| it.execute_batch(&script)).map_err(from_sqlite)
+    schema::connect(journal)
+        .and_then(|connection| connection.execute_batch(&script))
+        .map_err(from_sqlite)
 }
 
-fn occupied() -> StoreError {
+fn not_empty() -> StoreError {
     StoreError::Damaged("that database already holds a journal; name an empty one".into())
 }
 
-/// Fails unless the journal may go to this database. It gives the database's id.
+/// Checks that the journal may be moved to this database, and returns the database's id.
 pub async fn require_target(journal: &Path, store: &PostgresStore) -> Result<String, StoreError> {
-    let begun = schema::connect(journal)
-        .and_then(|it| read_only::started_move(&it))
+    let started_move = schema::connect(journal)
+        .and_then(|connection| read_only::started_move(&connection))
         .map_err(from_sqlite)?;
     let mut connection = store.pool.acquire().await?;
     let rows =
         connection.rows(&query!("SELECT value FROM agreements WHERE name = 'database'")).await?;
-    let target: String = rows.first().ok_or_else(occupied)?.value(0)?;
-    if begun.as_ref().is_some_and(|(_, begun_to)| *begun_to != target) {
+    let target: String = rows.first().ok_or_else(not_empty)?.value(0)?;
+    if started_move.as_ref().is_some_and(|(_, earlier_target)| *earlier_target != target) {
         return Err(StoreError::Damaged(
             "a move to another database was begun, and may have been committed; name that one. If it is gone, \
              make a new home with `purser backup` and `purser restore`".into(),
         ));
     }
     match origin(&mut connection).await? {
-        Some(origin) if begun.is_none_or(|(id, _)| id != origin) => Err(occupied()),
+        Some(origin) if started_move.is_none_or(|(id, _)| id != origin) => Err(not_empty()),
         _ => Ok(target),
     }
 }
 
-/// Fills an empty database from a SQLite journal that is of this version, in one transaction.
+/// Moves a SQLite journal of the current format into an empty database, in one transaction.
 ///
-/// The journal is made read-only first, so at no moment can both be written. After any interruption, doing it
-/// again finishes it.
+/// The journal is made read-only first, so the two are never writable at once. After an
+/// interruption, calling this again finishes the move.
 pub async fn to_postgres(path: &Path, store: &PostgresStore) -> Result<(), StoreError> {
     let target = require_target(path, store).await?;
-    let (journal, mut connection) =
-        (schema::connect(path).map_err(from_sqlite)?, store.pool.acquire().await?);
+    let journal = schema::connect(path).map_err(from_sqlite)?;
+    let mut connection = store.pool.acquire().await?;
     let make_read_only = || {
         journal.execute_batch("BEGIN IMMEDIATE")?;
         let was_read_only = read_only::started_move(&journal)?.is_some();
-        let note =
+        let record_move =
             "CREATE TABLE IF NOT EXISTS moved AS SELECT hex(randomblob(16)) AS id, ? AS target";
-        journal.execute(note, [&target])?;
+        journal.execute(record_move, [&target])?;
         journal.execute_batch(&format!("{} COMMIT", read_only::script(true)))?;
         let id: String =
             journal
@@ -91,34 +93,36 @@ pub async fn to_postgres(path: &Path, store: &PostgresStore) -> Result<(), Store
         Ok((was_read_only, id))
     };
     let (was_read_only, id) = make_read_only().map_err(from_sqlite)?;
-    if let Err(error) = fill(&journal, &mut connection, &id).await {
-        // An earlier try may have been committed, and this one has not found out.
+    if let Err(error) = copy_tables(&journal, &mut connection, &id).await {
+        // A journal that was already read-only stays so, because an earlier attempt may have been
+        // committed.
         if !was_read_only {
-            unfence(path)?;
+            make_writable(path)?;
         }
         return Err(error);
     }
     connection.commit(&[]).await?;
-    // So that the file is whole by itself, wherever it is put.
+    // The checkpoint makes the file complete without its write-ahead log, in case it is moved
+    // elsewhere.
     journal.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").map_err(from_sqlite)
 }
 
-async fn fill(
+async fn copy_tables(
     journal: &Connection,
     connection: &mut PooledConnection,
     id: &str,
 ) -> Result<(), StoreError> {
     connection.begin_long("BEGIN").await?;
-    let is_begun =
+    let has_records =
         connection.rows(&lock_head()).await?.iter().any(|head| head.value(0).ok() != Some(0_i64));
     if let Some(origin) = origin(connection).await? {
-        return if origin == id { Ok(()) } else { Err(occupied()) };
+        return if origin == id { Ok(()) } else { Err(not_empty()) };
     }
     for table in TABLES {
-        if is_begun
+        if has_records
             || !connection.rows(&query!(format!("SELECT FROM {table} LIMIT 1"))).await?.is_empty()
         {
-            return Err(occupied());
+            return Err(not_empty());
         }
         copy_in(journal, connection, table).await?;
     }
@@ -129,8 +133,8 @@ async fn fill(
     Ok(())
 }
 
-fn names(columns: &[Column]) -> String {
-    Vec::from_iter(columns.iter().map(|it| format!("\"{}\"", it.name()))).join(", ")
+fn column_list(columns: &[Column]) -> String {
+    Vec::from_iter(columns.iter().map(|column| format!("\"{}\"", column.name()))).join(", ")
 }
 
 async fn copy_in(
@@ -138,12 +142,12 @@ async fn copy_in(
     connection: &PooledConnection,
     table: &str,
 ) -> Result<(), StoreError> {
-    let shape = connection
+    let statement = connection
         .client()
         .prepare(&format!("SELECT * FROM {table}"))
         .await
         .map_err(unavailable)?;
-    let types = Vec::from_iter(shape.columns().iter().map(|it| it.type_().clone()));
+    let types = Vec::from_iter(statement.columns().iter().map(|column| column.type_().clone()));
     let sink = connection
         .client()
         .copy_in(&format!("COPY {table} FROM STDIN BINARY"))
@@ -151,7 +155,7 @@ async fn copy_in(
         .map_err(unavailable)?;
     let mut writer = pin!(BinaryCopyInWriter::new(sink, &types));
     let mut select = journal
-        .prepare(&format!("SELECT {} FROM {table}", names(shape.columns())))
+        .prepare(&format!("SELECT {} FROM {table}", column_list(statement.columns())))
         .map_err(from_sqlite)?;
     let mut rows = select.query([]).map_err(from_sqlite)?;
     while let Some(row) = rows.next().map_err(from_sqlite)? {
@@ -171,7 +175,8 @@ async fn copy_in(
             .await
             .map_err(unavailable)?;
     }
-    // Statistics that call a table tiny make for plans that are ruinous once it has grown.
+    // A small table is not analysed, because plans made for a tiny table are very slow once it has
+    // grown.
     if writer.finish().await.map_err(unavailable)? >= 1_000 {
         connection
             .client()
@@ -182,27 +187,28 @@ async fn copy_in(
     Ok(())
 }
 
-/// Writes the journal, as of one moment, to a new SQLite file. It gives the digests of the components
-/// that were kept by then. `at_that_moment` runs while no replica can commit, so it must be quick.
+/// Writes a snapshot of the journal to a new SQLite file, and returns the digests of the components
+/// that were stored at that moment. `while_locked` runs at that moment too, while no replica can
+/// commit, so it must be quick.
 pub async fn to_sqlite<T>(
     store: &PostgresStore,
     file: &Path,
-    at_that_moment: impl FnOnce() -> T,
+    while_locked: impl FnOnce() -> T,
 ) -> Result<(Vec<Digest>, T), StoreError> {
-    let (mut journal, mut connection) =
-        (schema::connect(file).map_err(from_sqlite)?, store.pool.acquire().await?);
-    schema::migrate(&mut journal, &store.seal)?;
+    let mut journal = schema::connect(file).map_err(from_sqlite)?;
+    let mut connection = store.pool.acquire().await?;
+    schema::migrate(&mut journal, &store.seal_key)?;
     journal.execute_batch("BEGIN; DELETE FROM journal_head").map_err(from_sqlite)?;
     connection.begin_long("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
     // The first query takes the snapshot. Leaving the savepoint releases the lock, and keeps the snapshot.
-    let hold = "SAVEPOINT held; SET LOCAL lock_timeout = '10s';
+    let take_snapshot = "SAVEPOINT held; SET LOCAL lock_timeout = '10s';
         SET LOCAL idle_in_transaction_session_timeout = '3s';
         LOCK TABLE journal_head IN EXCLUSIVE MODE; SELECT FROM journal_head";
-    connection.client().batch_execute(hold).await.map_err(unavailable)?;
-    let value = at_that_moment();
+    connection.client().batch_execute(take_snapshot).await.map_err(unavailable)?;
+    let value = while_locked();
     connection.client().batch_execute("ROLLBACK TO held").await.map_err(unavailable)?;
     for (table, columns) in
-        TABLES.map(|it| (it, "*")).into_iter().chain([("journal_head", "last, seal")])
+        TABLES.map(|table| (table, "*")).into_iter().chain([("journal_head", "last, seal")])
     {
         let declare =
             format!("DECLARE all_{table} NO SCROLL CURSOR FOR SELECT {columns} FROM {table}");
@@ -210,8 +216,9 @@ pub async fn to_sqlite<T>(
         loop {
             let rows = connection.rows(&query!(format!("FETCH 500 FROM all_{table}"))).await?;
             let Some(columns) = rows.first().map(Row::columns) else { break };
-            let places = vec!["?"; columns.len()].join(", ");
-            let insert = format!("INSERT INTO {table} ({}) VALUES ({places})", names(columns));
+            let placeholders = vec!["?"; columns.len()].join(", ");
+            let insert =
+                format!("INSERT INTO {table} ({}) VALUES ({placeholders})", column_list(columns));
             let mut insert = journal.prepare_cached(&insert).map_err(from_sqlite)?;
             for row in &rows {
                 insert.execute(params_from_iter(values(row)?)).map_err(from_sqlite)?;

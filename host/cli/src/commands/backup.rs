@@ -191,7 +191,7 @@ pub(super) async fn restore(context: &Context, file: &Path) -> Result<()> {
             .with_context(|| format!("{} is not a complete Purser backup", file.display()))?;
         made_at = index.made_at;
         knows_revocations = inherit_revocations(&index, new)?;
-        purser_store::transfer::unfence(&new.journal())?;
+        purser_store::transfer::make_writable(&new.journal())?;
         let store = new.open_sqlite()?;
         store.check().await?;
         // Before the home exists, so that no server ever sees it unpaused.

@@ -193,7 +193,7 @@ async fn check_connectors(found: &mut Findings, home: &Home, config: &Config, sa
         let files = section.connectors.keys().map(|name| home.folders().database(tenant, name));
         for file in files.filter(|it| it.exists()) {
             let remedy = || format!("{} is damaged; restore it from a backup", file.display());
-            found.take("connectors", purser_store::inspect(&file).with_context(remedy));
+            found.take("connectors", purser_store::check_integrity(&file).with_context(remedy));
         }
     }
     let catalogs = Vec::from_iter(config.tenants.keys().map(|it| sandbox.catalog(it)));

@@ -1,6 +1,7 @@
 //! The architecture's rules, checked against `cargo metadata` and the source.
 
 use std::path::Path;
+use std::process::Command;
 
 use cargo_metadata::{DependencyKind, MetadataCommand};
 
@@ -85,6 +86,25 @@ fn dependencies_point_inward() {
             };
             assert!(is_allowed, "{user} may not depend on {used}");
         }
+    }
+}
+
+/// `cargo tree` resolves the whole graph that `cargo test -p purser-store` builds, with its
+/// dev-dependencies and build scripts.
+#[test]
+fn the_stores_tests_build_no_heavy_library() {
+    let tree = Command::new(env!("CARGO"))
+        .current_dir(env!("CARGO_MANIFEST_DIR"))
+        .args("tree --offline --package purser-store --edges all --prefix none".split(' '))
+        .output()
+        .unwrap();
+    assert!(tree.status.success(), "{}", String::from_utf8_lossy(&tree.stderr));
+    let tree = String::from_utf8(tree.stdout).unwrap();
+    let builds = |name: &str| tree.lines().any(|package| package.starts_with(name));
+    // These show that the tree has dev-dependencies, and dependencies of dependencies.
+    assert!(builds("purser-harness") && builds("libsqlite3-sys"), "{tree}");
+    for (library, _) in OWNERS {
+        assert!(!builds(library), "the store's tests build {library}");
     }
 }
 

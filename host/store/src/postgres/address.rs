@@ -1,4 +1,5 @@
-//! Where the database is, and how it is trusted. No error here quotes the URL, which may hold a password.
+//! Parses the database's URL, and sets up TLS for it. No error here quotes the URL, which may hold
+//! a password.
 
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
@@ -38,9 +39,9 @@ pub enum AddressError {
 #[derive(Debug, Clone)]
 pub struct Address {
     pub(super) config: Config,
-    /// The most that a process opens.
+    /// The maximum number of connections that one process opens.
     pub(super) connections: NonZeroU16,
-    /// In place of the system's roots.
+    /// A file of root certificates, which replace the system's.
     roots: Option<PathBuf>,
     /// Whether the certificate must name the host.
     checks_name: bool,
@@ -49,7 +50,7 @@ pub struct Address {
 fn is_local(host: &Host) -> bool {
     match host {
         Host::Tcp(name) => {
-            name == "localhost" || name.parse::<std::net::IpAddr>().is_ok_and(|it| it.is_loopback())
+            name == "localhost" || name.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback())
         }
         #[cfg(unix)]
         Host::Unix(_) => true,
@@ -57,7 +58,8 @@ fn is_local(host: &Host) -> bool {
 }
 
 impl Address {
-    /// `password` serves if the URL has none. A relative `sslrootcert` is from `folder`.
+    /// Parses a libpq-style URL. `password` is used if the URL has none, and a relative
+    /// `sslrootcert` starts at `folder`.
     pub fn parse(
         url: &str,
         password: Option<String>,
@@ -68,11 +70,12 @@ impl Address {
         if !base.starts_with("postgres://") && !base.starts_with("postgresql://") {
             return Err(AddressError::Scheme);
         }
-        // The driver knows neither of these as libpq does.
+        // `sslmode` and `sslrootcert` are handled here, because the driver does not support them as
+        // libpq does.
         let value = |name: &str| {
             form_urlencoded::parse(query.as_bytes())
                 .find(|(key, _)| key == name)
-                .map(|(_, it)| it.into_owned())
+                .map(|(_, value)| value.into_owned())
         };
         let is_for_driver =
             |pair: &&str| !pair.starts_with("sslmode=") && !pair.starts_with("sslrootcert=");
@@ -81,18 +84,21 @@ impl Address {
         if config.get_hosts().is_empty() {
             return Err(AddressError::NoHost);
         }
-        let roots = value("sslrootcert").filter(|it| it != "system").map(|it| folder.join(it));
+        let roots =
+            value("sslrootcert").filter(|file| file != "system").map(|file| folder.join(file));
         let is_on_this_machine = config.get_hosts().iter().all(is_local)
-            && config.get_hostaddrs().iter().all(|it| it.is_loopback());
+            && config.get_hostaddrs().iter().all(|ip| ip.is_loopback());
         let (mode, checks_name) = match value("sslmode").as_deref() {
             Some("disable") => (SslMode::Disable, true),
             None | Some("allow") if is_on_this_machine && roots.is_none() => {
                 (SslMode::Disable, true)
             }
             Some("prefer") if is_on_this_machine => (SslMode::Prefer, false),
-            // Anyone can get a certificate from a public authority, so there only the name proves anything.
+            // Anyone can get a certificate from a public authority, so with the system's roots the
+            // name is checked too.
             Some("verify-ca") => (SslMode::Require, roots.is_none()),
-            // Across a network, falling back to plain text would be an eavesdropper's choice.
+            // Across a network TLS is always required, because an attacker could force a fallback
+            // to plain text.
             None | Some("allow" | "prefer" | "require" | "verify-full") => (SslMode::Require, true),
             Some(_) => return Err(AddressError::SslMode),
         };
@@ -106,7 +112,8 @@ impl Address {
         if config.get_connect_timeout().is_none() {
             config.connect_timeout(Duration::from_secs(2));
         }
-        // A standby's view of a revocation or of the kill switch could be out of date.
+        // Only a primary is accepted, because a standby's view of a revocation or of the kill
+        // switch could be stale.
         config
             .target_session_attrs(TargetSessionAttrs::ReadWrite)
             .keepalives_idle(Duration::from_secs(30));
@@ -114,7 +121,7 @@ impl Address {
     }
 
     pub(super) fn tls(&self) -> Result<MakeRustlsConnect, AddressError> {
-        // It is deprecated for lacking post-quantum key exchange.
+        // The `ring` provider is deprecated because it lacks post-quantum key exchange.
         #[allow(deprecated)]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let algorithms = provider.signature_verification_algorithms;
@@ -153,11 +160,11 @@ mod tests {
 
     fn parse(url: &str) -> Result<Config, AddressError> {
         Address::parse(url, Some("given".into()), Path::new("/"), NonZeroU16::MAX)
-            .map(|it| it.config)
+            .map(|address| address.config)
     }
 
     #[test]
-    fn only_this_machine_is_reached_in_the_clear_unasked() {
+    fn only_a_local_server_is_reached_without_tls_by_default() {
         for (url, mode) in [
             ("postgres://u@localhost/d", SslMode::Disable),
             ("postgresql://u@[::1]:5433/d", SslMode::Disable),

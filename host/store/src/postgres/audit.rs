@@ -1,4 +1,4 @@
-//! Reads the journal: one run, all of it in order, or all of it against its seals.
+//! Reads one run's records, verifies the whole journal, and exports its records.
 
 use purser_core::RunId;
 use purser_ports::{StoreError, StoredRecord, Verification};
@@ -9,25 +9,25 @@ use crate::integrity::{
     self, JournalVerifier, MISMATCHES, RecordRow, SELECT_ENTRIES, SELECT_HEAD, SELECT_RECORDS,
 };
 use crate::rows::{self, Columns};
-use crate::seal::Seal;
+use crate::seal::SealKey;
 
 pub(super) async fn records(
     pool: &Pool,
-    seal: &Seal,
+    seal_key: &SealKey,
     run: &RunId,
 ) -> Result<Vec<String>, StoreError> {
     let rows = pool.read(query!(SELECT_RECORDS, run.to_string()), RecordRow::read).await?;
-    integrity::records(seal, run, rows)
+    integrity::records(seal_key, run, rows)
 }
 
-pub(super) async fn verify(pool: &Pool, seal: &Seal) -> Result<Verification, StoreError> {
+pub(super) async fn verify(pool: &Pool, seal_key: &SealKey) -> Result<Verification, StoreError> {
     let mut connection = pool.acquire().await?;
     // Everything is read from one snapshot, however much the replicas append meanwhile.
     let begin = format!(
         "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; DECLARE entries NO SCROLL CURSOR FOR {SELECT_ENTRIES}"
     );
     connection.begin_long(&begin).await?;
-    let mut verifier = JournalVerifier::new(seal);
+    let mut verifier = JournalVerifier::new(seal_key);
     loop {
         let rows = connection.rows(&query!("FETCH 500 FROM entries")).await?;
         if rows.is_empty() {

@@ -6,11 +6,11 @@ use tokio_postgres::Row;
 
 use super::error::unavailable;
 use super::listings;
-use super::pool::{PooledConnection, Query, each, query};
+use super::pool::{PooledConnection, Query, array, query};
 use crate::backfill::{CANDIDATES, Derived, derive};
 use crate::integrity::{self, RecordRow};
 use crate::rows::Columns;
-use crate::seal::Seal;
+use crate::seal::SealKey;
 
 /// The columns that [`RecordRow::read`] reads, and then the run's id.
 const RECORDS: &str = "
@@ -19,7 +19,10 @@ const RECORDS: &str = "
     FROM journal WHERE run_id = ANY($1) ORDER BY run_id, version";
 const RUN_ID_COLUMN: usize = 5;
 
-pub(super) async fn run(connection: &mut PooledConnection, seal: &Seal) -> Result<(), StoreError> {
+pub(super) async fn run(
+    connection: &mut PooledConnection,
+    seal_key: &SealKey,
+) -> Result<(), StoreError> {
     let declare = format!("DECLARE backfill NO SCROLL CURSOR FOR {CANDIDATES}");
     connection.client().batch_execute(&declare).await.map_err(unavailable)?;
     loop {
@@ -29,7 +32,7 @@ pub(super) async fn run(connection: &mut PooledConnection, seal: &Seal) -> Resul
         }
         let ids: Vec<String> = page.iter().map(|row| row.value(0)).collect::<Result<_, _>>()?;
         let records = connection.rows(&query!(RECORDS, ids)).await?;
-        let runs = derive_all(seal, &records)?;
+        let runs = derive_all(seal_key, &records)?;
         for update in updates(&runs) {
             connection.rows(&update).await?;
         }
@@ -40,12 +43,12 @@ fn run_id(row: &Row) -> Option<RunId> {
     row.parsed(RUN_ID_COLUMN).ok()
 }
 
-fn derive_all(seal: &Seal, records: &[Row]) -> Result<Vec<Derived>, StoreError> {
+fn derive_all(seal_key: &SealKey, records: &[Row]) -> Result<Vec<Derived>, StoreError> {
     let mut runs = Vec::new();
-    for rows in records.chunk_by(|a, b| run_id(a) == run_id(b)) {
+    for rows in records.chunk_by(|left, right| run_id(left) == run_id(right)) {
         let Some(id) = rows.first().and_then(run_id) else { continue };
         let rows: Result<Vec<RecordRow>, StoreError> = rows.iter().map(RecordRow::read).collect();
-        let checked = rows.and_then(|rows| integrity::records(seal, &id, rows));
+        let checked = rows.and_then(|rows| integrity::records(seal_key, &id, rows));
         runs.extend(derive(id, checked)?);
     }
     Ok(runs)
@@ -62,16 +65,16 @@ fn updates(runs: &[Derived]) -> [Query; 3] {
         "UPDATE runs SET capability = derived.capability
          FROM unnest($1::text[], $2::bytea[]) AS derived (id, capability)
          WHERE runs.id = ANY($1) AND runs.id = derived.id AND runs.capability <> derived.capability",
-        each(runs, |run| run.summary.run_id.to_string()),
-        each(runs, |run| run.summary.capability.clone().into_bytes()),
+        array(runs, |run| run.summary.run_id.to_string()),
+        array(runs, |run| run.summary.capability.clone().into_bytes()),
     );
     let request_shares = query!(
         "INSERT INTO shares SELECT *, 1 FROM unnest($1::bytea[], $2::bigint[], $3::text[], $4::text[])
          ON CONFLICT DO NOTHING",
-        each(&shares, |(_, share)| share.counter.0.to_vec()),
-        each(&shares, |(_, share)| share.until.millis()),
-        each(&shares, |(run, _)| run.run_id.to_string()),
-        each(&shares, |(run, _)| run.tenant.to_string()),
+        array(&shares, |(_, share)| share.counter.0.to_vec()),
+        array(&shares, |(_, share)| share.until.millis()),
+        array(&shares, |(run, _)| run.run_id.to_string()),
+        array(&shares, |(run, _)| run.tenant.to_string()),
     );
     [capabilities, listings::add_writes(&writes), request_shares]
 }

@@ -1,4 +1,5 @@
-//! The `Cluster` port.
+//! Implements the `Cluster` port, through which replicas share values and components, and find each
+//! other. The shared values are the rows of the table `agreements`.
 
 use std::sync::Arc;
 
@@ -12,14 +13,15 @@ use super::pool::{Query, get, query};
 use super::{PostgresStore, components};
 use crate::rows::{Columns, damaged};
 
-/// After this, any replica looks at the run again, in case the owner has changed.
-const HANDOVER_MILLIS: i64 = 10_000;
+/// How long a run that was handed over to another home is leased to that home. After that any
+/// replica may take the run, in case its connector has a new owner.
+const HANDOVER_LEASE_MILLIS: i64 = 10_000;
 
 impl PostgresStore {
     /// Runs a statement that moves megabytes, with a longer time limit.
     async fn large_query(&self, query: Query) -> Result<Vec<Row>, StoreError> {
         let mut connection = self.pool.acquire().await?;
-        connection.allow(std::time::Duration::from_mins(1));
+        connection.set_time_limit(std::time::Duration::from_mins(1));
         connection.rows(&query).await
     }
 }
@@ -94,13 +96,13 @@ impl Cluster for PostgresStore {
             run.to_string(),
             worker.to_string(),
             home.to_string(),
-            HANDOVER_MILLIS
+            HANDOVER_LEASE_MILLIS
         );
         self.pool.rows(update).await.map(drop)
     }
 
     async fn keep_component(&self, digest: Digest, bytes: Arc<[u8]>) -> Result<(), StoreError> {
-        components::note_use(&self.pool, &[digest]).await?;
+        components::record_use(&self.pool, &[digest]).await?;
         let digest = digest.0.to_vec();
         if self
             .pool
@@ -123,7 +125,7 @@ impl Cluster for PostgresStore {
         in_use: Vec<Digest>,
         unused_for: std::time::Duration,
     ) -> Result<(), StoreError> {
-        components::note_use(&self.pool, &in_use).await?;
+        components::record_use(&self.pool, &in_use).await?;
         components::remove_unused(&self.pool, unused_for).await
     }
 
@@ -141,7 +143,7 @@ impl Cluster for PostgresStore {
             ))
             .await?;
         let bytes = rows.first().map(|row| get::<&[u8]>(row, 0)).transpose()?;
-        Ok(bytes.filter(|it| Digest::of_bytes(it) == digest).map(Arc::from))
+        Ok(bytes.filter(|bytes| Digest::of_bytes(bytes) == digest).map(Arc::from))
     }
 
     async fn heartbeat(&self, replica: &Replica) -> Result<(), StoreError> {

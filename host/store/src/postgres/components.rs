@@ -6,15 +6,16 @@ use std::time::Duration;
 use purser_core::Digest;
 use purser_ports::StoreError;
 
-use super::pool::{Pool, bigint, each, query};
+use super::pool::{Pool, array, bigint, query};
 
-/// The rows are locked in order, so that two replicas cannot deadlock.
-pub(super) async fn note_use(pool: &Pool, digests: &[Digest]) -> Result<(), StoreError> {
+/// Records that these components are in use. The rows are locked in order, so that two replicas
+/// cannot deadlock.
+pub(super) async fn record_use(pool: &Pool, digests: &[Digest]) -> Result<(), StoreError> {
     let upsert = query!(
         "INSERT INTO agreements SELECT 'component ' || digest, now_ms()::text
          FROM (SELECT DISTINCT unnest($1::text[]) AS digest) AS used ORDER BY digest
          ON CONFLICT (name) DO UPDATE SET value = excluded.value",
-        each(digests, Digest::to_string)
+        array(digests, Digest::to_string)
     );
     pool.rows(upsert).await.map(drop)
 }

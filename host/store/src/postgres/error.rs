@@ -1,10 +1,10 @@
-//! Sorts PostgreSQL's errors into those of the `Store` port.
+//! Converts PostgreSQL's errors to those of the `Store` port.
 
 use std::error::Error as _;
 
 use purser_ports::StoreError;
 
-/// Leaves out the server's detail, which can quote a row.
+/// Returns an error's message without the server's detail, which can quote a row.
 pub(super) fn describe(error: &tokio_postgres::Error) -> String {
     match (error.as_db_error(), error.source()) {
         (Some(error), _) => error.message().to_owned(),

@@ -1,7 +1,8 @@
-//! Claims on runs and on announcements, by the database's clock.
+//! Leases on runs and on outbox entries, timed by the database's clock.
 //!
-//! Each is one statement that skips what is locked. So only the holder of the head's lock ever waits for
-//! a run's row, and nothing can deadlock. A claim that a crash loses was only a lease, so none is flushed.
+//! Each lease is taken by one statement that skips locked rows. So only the holder of the lock on
+//! the journal's head ever waits for a run's row, and nothing can deadlock. Leases are not flushed,
+//! because losing one in a crash does no harm.
 
 use std::time::Duration;
 
@@ -9,14 +10,16 @@ use purser_core::run::Topic;
 use purser_core::{RunId, Timestamp, WorkerId};
 use purser_ports::{DueFilter, DueRun, LEASE, OutboxEntry, Progress, StoreError, clock};
 
-use super::pool::{Pool, bigint, each, query};
+use super::pool::{Pool, array, bigint, query};
 use crate::rows;
 
-/// As a condition, which is always true.
+/// An SQL condition that is always true, and turns off the flush for its statement as a side
+/// effect.
 const UNFLUSHED: &str = "(SELECT set_config('synchronous_commit', 'off', true)) = 'off'";
 
-/// A wake time may have come from either clock, and waking early does no harm. A worker also
-/// takes the runs that were handed over to its home, whose id is the start of its own.
+/// Leases runs that are due. A wake time is compared with both the database's clock and this
+/// machine's, since either may have set it and waking early does no harm. A worker also takes the
+/// runs that were handed over to its home, whose id is a prefix of the worker's.
 pub(super) async fn take(
     pool: &Pool,
     worker: &WorkerId,
@@ -38,7 +41,7 @@ pub(super) async fn take(
         clock::now().millis(),
         bigint(limit),
         only.as_ref().map(RunId::to_string),
-        each(except, String::into_bytes),
+        array(except, String::into_bytes),
     );
     pool.read(update, rows::due_run).await
 }
@@ -53,7 +56,8 @@ pub(super) async fn progress(pool: &Pool, run: &RunId) -> Result<Option<Progress
     Ok(pool.read(select, rows::progress).await?.pop())
 }
 
-/// A row that is skipped is being committed, and has three more chances.
+/// Extends a worker's leases. A row that is being committed is skipped, and has three more renewals
+/// before its lease expires.
 pub(super) async fn renew(
     pool: &Pool,
     worker: &WorkerId,
@@ -66,7 +70,7 @@ pub(super) async fn renew(
         ),
         worker.to_string(),
         bigint(LEASE.as_millis()),
-        each(runs, RunId::to_string),
+        array(runs, RunId::to_string),
     );
     pool.rows(update).await.map(drop)
 }

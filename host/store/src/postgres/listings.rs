@@ -1,4 +1,4 @@
-//! Listings of runs, and counts.
+//! Lists and counts runs.
 
 use std::time::Duration;
 
@@ -7,11 +7,12 @@ use purser_core::{RunId, TenantId, Timestamp};
 use purser_ports::{RunFilter, StoreError};
 use tokio_postgres::Row;
 
-use super::pool::{Pool, Query, bigint, each, get, query};
+use super::pool::{Pool, Query, array, bigint, get, query};
 use crate::listing::Index;
 use crate::rows::{self, SUMMARY, damaged};
 
-/// Gives each run its writes as three parallel arrays. The arrays are null if it has none.
+/// Adds each run's writes to a `SELECT`, as three parallel arrays. The arrays are null if the run
+/// has none.
 const WITH_WRITES: &str = "writes.* FROM runs, LATERAL (
     SELECT array_agg(step ORDER BY step) AS steps, array_agg(capability ORDER BY step) AS capabilities,
            array_agg(status ORDER BY step) AS statuses
@@ -33,34 +34,35 @@ fn summary(row: &Row) -> Result<Summary, StoreError> {
     Ok(Summary { writes, ..rows::summary(row)? })
 }
 
-/// The statement that stores those of these writes that are not stored yet.
+/// Returns the statement that inserts these writes, and skips any that are already stored.
 pub(super) fn add_writes(writes: &[(&Summary, &ListedWrite)]) -> Query {
     query!(
         "INSERT INTO run_writes SELECT * FROM unnest($1::text[], $2::bigint[], $3::text[], $4::bytea[], $5::text[])
          ON CONFLICT DO NOTHING",
-        each(writes, |(run, _)| run.run_id.to_string()),
-        each(writes, |(_, write)| bigint(write.step)),
-        each(writes, |(run, _)| run.tenant.to_string()),
-        each(writes, |(_, write)| write.capability.clone().into_bytes()),
-        each(writes, |(_, write)| write.status.as_str()),
+        array(writes, |(run, _)| run.run_id.to_string()),
+        array(writes, |(_, write)| bigint(write.step)),
+        array(writes, |(run, _)| run.tenant.to_string()),
+        array(writes, |(_, write)| write.capability.clone().into_bytes()),
+        array(writes, |(_, write)| write.status.as_str()),
     )
 }
 
-/// Each shape of filter is a statement of its own, with its status spelt out, so that its plan can use
-/// a partial index. The other table is consulted by scalar subqueries, which the planner cannot turn
-/// into a join that reads all of it.
+/// Returns the statement for a filter. Each shape of filter gets its own, with the status as a
+/// literal, so that its plan can use a partial index. `runs` and `run_writes` refer to each other
+/// only by scalar subqueries, which the planner cannot turn into a join that reads a whole table.
 fn statement(filter: &RunFilter) -> String {
-    let asked = &filter.query;
-    let only = |is_asked: bool, condition, otherwise| if is_asked { condition } else { otherwise };
+    let wanted = &filter.query;
+    let only =
+        |is_wanted: bool, condition, otherwise| if is_wanted { condition } else { otherwise };
     let run_matches = [
         "tenant = $1",
         only(filter.escalated, "escalated", "true"),
-        only(asked.unfinished, "finished_at IS NULL", "true"),
-        only(asked.user.is_some(), r#""user" = $4"#, "$4::text IS NULL"),
+        only(wanted.unfinished, "finished_at IS NULL", "true"),
+        only(wanted.user.is_some(), r#""user" = $4"#, "$4::text IS NULL"),
     ]
     .join(" AND ");
-    let status = asked.status.map_or("true".into(), |status| format!("status = '{status}'"));
-    let capability = only(asked.capability.is_some(), "capability = $5", "$5::bytea IS NULL");
+    let status = wanted.status.map_or("true".into(), |status| format!("status = '{status}'"));
+    let capability = only(wanted.capability.is_some(), "capability = $5", "$5::bytea IS NULL");
     let step_matches = format!("{status} AND {capability}");
     let page = if Index::for_filter(filter).is_also_on_writes() {
         format!(
@@ -83,14 +85,14 @@ fn statement(filter: &RunFilter) -> String {
 
 pub(super) async fn list(pool: &Pool, filter: RunFilter) -> Result<Vec<Summary>, StoreError> {
     let statement = statement(&filter);
-    let RunFilter { tenant, query: asked, .. } = filter;
+    let RunFilter { tenant, query: wanted, .. } = filter;
     let select = query!(
         statement,
         tenant.to_string(),
-        asked.before.map_or("~".into(), |it| it.to_string()),
-        bigint(asked.limit),
-        asked.user.map(|it| it.to_string()),
-        asked.capability.map(String::into_bytes),
+        wanted.before.map_or("~".into(), |id| id.to_string()),
+        bigint(wanted.limit),
+        wanted.user.map(|user| user.to_string()),
+        wanted.capability.map(String::into_bytes),
     );
     pool.read(select, summary).await
 }
@@ -100,7 +102,7 @@ pub(super) async fn all(
     after: Option<RunId>,
     limit: usize,
 ) -> Result<Vec<Summary>, StoreError> {
-    let after = after.map(|it| it.to_string()).unwrap_or_default();
+    let after = after.map(|id| id.to_string()).unwrap_or_default();
     let select = query!(
         format!("SELECT {SUMMARY}, {WITH_WRITES} WHERE id > $1 ORDER BY id LIMIT $2"),
         after,
@@ -116,7 +118,7 @@ pub(super) async fn unfinished(
     let select = query!(
         "SELECT tenant, status, count(*) FROM runs WHERE finished_at IS NULL AND ($1::text IS NULL OR tenant = $1)
          GROUP BY 1, 2 ORDER BY 1, 2",
-        tenant.map(|it| it.to_string())
+        tenant.map(|tenant| tenant.to_string())
     );
     pool.read(select, rows::status_count).await
 }

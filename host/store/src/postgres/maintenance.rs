@@ -1,4 +1,4 @@
-//! The `Maintenance` port.
+//! Implements the `Maintenance` port on PostgreSQL.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use purser_core::run::{Key, Status};
 use purser_core::{RunId, TenantId, WorkerId};
 use purser_ports::{KeyFilter, KeyReplacement, Maintenance, StoreError};
 
-use super::pool::{bigint, each, query};
+use super::pool::{array, bigint, query};
 use super::{PostgresStore, rollback};
 use crate::integrity::ABANDONED;
 use crate::rows::Columns;
@@ -17,7 +17,7 @@ use crate::rows::Columns;
 impl Maintenance for PostgresStore {
     async fn check_for_rollback(&self) -> Result<(), StoreError> {
         crate::rollback::check(self).await?;
-        rollback::follow_head(&self.pool, &self.rollback_guard).await
+        rollback::advance_mark_to_head(&self.pool, &self.rollback_detector).await
     }
 
     async fn list_keys(
@@ -54,15 +54,15 @@ impl Maintenance for PostgresStore {
              )
              UPDATE keys SET value = asked.value FROM asked
              WHERE keys.key = ANY($1) AND keys.key = asked.key AND keys.value = expected AND asked.value IS NOT NULL",
-            each(&replacements, |replacement| replacement.key.0.to_vec()),
-            each(&replacements, |replacement| replacement.expected.clone()),
-            each(&replacements, |replacement| replacement.value.clone()),
+            array(&replacements, |replacement| replacement.key.0.to_vec()),
+            array(&replacements, |replacement| replacement.expected.clone()),
+            array(&replacements, |replacement| replacement.value.clone()),
         );
         self.pool.change_locked(change).await.map(drop)
     }
 
     async fn remove_counters(&self, counters: Vec<Key>) -> Result<(), StoreError> {
-        let counters = each(counters, |counter| counter.0.to_vec());
+        let counters = array(counters, |counter| counter.0.to_vec());
         let delete = query!("DELETE FROM shares WHERE counter = ANY($1)", counters);
         self.pool.change_locked(delete).await.map(drop)
     }
@@ -91,9 +91,9 @@ impl Maintenance for PostgresStore {
                  UPDATE runs SET status = $3, finished_at = now_ms(), seal = seal || $4::bytea,
                      wake_at = NULL, waits_on = NULL, worker = NULL, lease_until = NULL
                  WHERE id = $1 AND tenant = $2 AND finished_at IS NULL RETURNING id
-             ), unshared AS (
+             ), deleted_shares AS (
                  DELETE FROM shares WHERE run_id IN (SELECT id FROM abandoned)
-             ), unannounced AS (
+             ), deleted_outbox_entries AS (
                  DELETE FROM outbox WHERE run_id IN (SELECT id FROM abandoned)
              )
              SELECT id FROM abandoned",

@@ -1,7 +1,8 @@
-//! One PostgreSQL database, which any number of replicas share.
+//! The PostgreSQL store: one database, which any number of replicas share.
 //!
-//! Whatever writes runs, keys or shares holds the lock on the journal's head. That gives the gapless
-//! numbers that seals need, and makes a commit's checks mean what they do in SQLite.
+//! Every transaction that writes runs, keys or shares locks the one row of `journal_head`. That
+//! lock gives the gapless record numbers that seals need, and makes commits serialisable, as they
+//! are in SQLite.
 
 mod address;
 mod audit;
@@ -41,21 +42,23 @@ pub use self::schema::IfEmpty;
 use self::writer::Writer;
 use crate::retention;
 use crate::rollback::{
-    HighWaterMark, JournalState, RevocationState, RollbackBackend, RollbackGuard, note_token_change,
+    HighWaterMark, JournalState, RevocationState, RollbackBackend, RollbackDetector,
+    record_token_change,
 };
 use crate::rows::{CONTRIBUTORS, Columns};
-use crate::seal::Seal;
+use crate::seal::SealKey;
 use crate::token_row::{self, TokenFilter};
 
 pub struct PostgresStore {
-    rollback_guard: RollbackGuard,
+    rollback_detector: RollbackDetector,
     pub(crate) pool: Pool,
-    pub(crate) seal: Seal,
+    pub(crate) seal_key: SealKey,
     writer: Writer,
 }
 
 impl PostgresStore {
-    /// Opens the journal there. If it is new, the key at `key_path` may be too.
+    /// Opens the journal at `address`. If the journal is new and has no key, one is created at
+    /// `key_path`.
     pub async fn open(
         address: &Address,
         key_path: &Path,
@@ -64,20 +67,20 @@ impl PostgresStore {
         let pool = Pool::new(address, usize::from(address.connections.get() - 1).max(1))?;
         // The writer has a connection of its own, so that an outcome never queues behind reads.
         let writer_pool = Pool::new(address, 1)?;
-        pooler::require_sessions(&pool, &writer_pool).await?;
-        let seal = schema::open(&pool, key_path, if_empty).await?;
-        let rollback_guard = RollbackGuard::default();
-        let writer = Writer::start(writer_pool, seal.clone(), rollback_guard.clone());
-        Ok(Self { rollback_guard, pool, seal, writer })
+        pooler::require_dedicated_sessions(&pool, &writer_pool).await?;
+        let seal_key = schema::open(&pool, key_path, if_empty).await?;
+        let rollback_detector = RollbackDetector::default();
+        let writer = Writer::start(writer_pool, seal_key.clone(), rollback_detector.clone());
+        Ok(Self { rollback_detector, pool, seal_key, writer })
     }
 
-    /// From now on, keeps a high-water mark in `folder` and pauses writes if the journal goes back.
-    pub async fn guard_against_rollback(&self, folder: &Path) -> Result<(), StoreError> {
+    /// Keeps a high-water mark in `folder`, and pauses writes if the journal is rolled back.
+    pub async fn enable_rollback_detection(&self, folder: &Path) -> Result<(), StoreError> {
         crate::rollback::start(self, folder).await
     }
 
     async fn find_tokens(&self, filter: TokenFilter<'_>) -> Result<Vec<Token>, StoreError> {
-        Ok(token_row::tokens(&self.seal, &tokens::select(&self.pool, filter).await?))
+        Ok(token_row::tokens(&self.seal_key, &tokens::select(&self.pool, filter).await?))
     }
 
     /// Returns false if the job's precondition did not hold.
@@ -102,7 +105,7 @@ impl Store for PostgresStore {
     async fn health(&self) -> Result<(), StoreError> {
         self.writer.health.check()?;
         let head = self.pool.rows(query!("SELECT last, seal, format FROM journal_head")).await?;
-        schema::head(&self.seal, &head).map(drop)
+        schema::head(&self.seal_key, &head).map(drop)
     }
 
     async fn commit(&self, commit: Commit) -> Result<(), CommitError> {
@@ -110,7 +113,7 @@ impl Store for PostgresStore {
     }
 
     async fn records(&self, run: &RunId) -> Result<Vec<String>, StoreError> {
-        audit::records(&self.pool, &self.seal, run).await
+        audit::records(&self.pool, &self.seal_key, run).await
     }
 
     async fn progress(&self, run: &RunId) -> Result<Option<Progress>, StoreError> {
@@ -222,11 +225,11 @@ impl Store for PostgresStore {
     }
 
     async fn verify(&self) -> Result<Verification, StoreError> {
-        audit::verify(&self.pool, &self.seal).await
+        audit::verify(&self.pool, &self.seal_key).await
     }
 
     async fn remove_runs(&self, runs: Vec<RunId>) -> Result<(), StoreError> {
-        removal::runs(&self.pool, &self.seal, &runs).await
+        removal::runs(&self.pool, &self.seal_key, &runs).await
     }
 
     async fn prune_keys(&self, before: Timestamp) -> Result<(), StoreError> {
@@ -242,17 +245,17 @@ impl Store for PostgresStore {
     }
 
     async fn add_token(&self, digest: Digest, token: Token) -> Result<(), StoreError> {
-        self.pool.rows(tokens::add(&self.seal, digest, &token)).await.map(drop)
+        self.pool.rows(tokens::add(&self.seal_key, digest, &token)).await.map(drop)
     }
 
     async fn token_by_digest(&self, digest: Digest) -> Result<Option<Token>, StoreError> {
         let token = self.find_tokens(TokenFilter::Digest(digest)).await?.pop();
-        self.rollback_guard.with_revocation(Some(digest), token)
+        self.rollback_detector.with_revocation(Some(digest), token)
     }
 
     async fn token(&self, id: &TokenId) -> Result<Option<Token>, StoreError> {
         let token = self.find_tokens(TokenFilter::Id(id)).await?.pop();
-        self.rollback_guard.with_revocation(None, token)
+        self.rollback_detector.with_revocation(None, token)
     }
 
     async fn tokens(&self) -> Result<Vec<Token>, StoreError> {
@@ -260,20 +263,20 @@ impl Store for PostgresStore {
     }
 
     async fn change_token(&self, id: &TokenId, change: TokenChange) -> Result<(), StoreError> {
-        tokens::change(&self.pool, &self.seal, id, change).await?;
-        note_token_change(self, change).await;
+        tokens::change(&self.pool, &self.seal_key, id, change).await?;
+        record_token_change(self, change).await;
         Ok(())
     }
 }
 
 #[async_trait]
 impl RollbackBackend for PostgresStore {
-    fn rollback_guard(&self) -> &RollbackGuard {
-        &self.rollback_guard
+    fn rollback_detector(&self) -> &RollbackDetector {
+        &self.rollback_detector
     }
 
-    async fn observe(&self, mark: Option<HighWaterMark>) -> Result<JournalState, StoreError> {
-        let rows = self.pool.rows(rollback::observe(mark)).await?;
+    async fn journal_state(&self, mark: Option<HighWaterMark>) -> Result<JournalState, StoreError> {
+        let rows = self.pool.rows(rollback::journal_state(mark)).await?;
         JournalState::read(&rows[0], mark)
     }
 
@@ -281,7 +284,7 @@ impl RollbackBackend for PostgresStore {
         &self,
         also: Vec<Digest>,
     ) -> Result<Vec<(Digest, RevocationState)>, StoreError> {
-        let rows = tokens::ended_or_among(&self.pool, also).await?;
-        Ok(rows.iter().filter_map(|row| row.end(&self.seal)).collect())
+        let rows = tokens::revoked_or_listed(&self.pool, also).await?;
+        Ok(rows.iter().filter_map(|row| row.revocation_state(&self.seal_key)).collect())
     }
 }

@@ -1,4 +1,4 @@
-//! Connections, and statements with a time limit.
+//! The connection pool, and pipelined statements with a time limit.
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -15,14 +15,18 @@ use super::address::Address;
 use super::error::{describe, timed_out, unavailable};
 use crate::rows::{Columns, damaged};
 
-pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
-/// For a migration, a copy or a walk through the journal.
+pub(super) const QUERY_TIMEOUT: Duration = Duration::from_secs(5);
+/// The time limit for a migration, a copy, or a verification of the whole journal.
 const LONG_TIMEOUT: Duration = Duration::from_hours(24);
 
-/// A replica that is frozen or cut off in a transaction holds the head's lock, so the server ends it.
-/// A flush includes any synchronous standby, whatever the server's default is or becomes.
-/// Tables start empty and grow fast, and a plan made then must not go on scanning them.
-const SESSION: &str = "
+/// The settings of every connection.
+///
+/// - The timeouts end the transaction of a replica that freezes or is cut off while it holds the
+///   head's lock.
+/// - Sequential scans are off, because tables start empty and a cached plan would keep scanning
+///   them.
+/// - A flush waits for any synchronous standby, whatever the server's default is or becomes.
+const SESSION_SETTINGS: &str = "
     SET idle_in_transaction_session_timeout = '2s';
     SET lock_timeout = '4s';
     SET tcp_keepalives_idle = 5;
@@ -47,17 +51,18 @@ macro_rules! query {
 }
 pub(crate) use query;
 
-/// One field of each item, for `unnest`.
-pub(super) fn each<I: IntoIterator, T>(items: I, field: impl FnMut(I::Item) -> T) -> Vec<T> {
+/// Collects one field of each item into an array parameter, for `unnest`.
+pub(super) fn array<I: IntoIterator, T>(items: I, field: impl FnMut(I::Item) -> T) -> Vec<T> {
     items.into_iter().map(field).collect()
 }
 
-/// Converts a number to a `bigint`, or to the largest one.
+/// Converts a number to a `bigint`, saturating at the maximum.
 pub(super) fn bigint(number: impl TryInto<i64>) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
 }
 
-/// Takes the head's lock, which puts all commits of all replicas in one order.
+/// Returns the statement that locks the journal's head, which puts all commits of all replicas in
+/// one order.
 pub(crate) fn lock_head() -> Query {
     query!("SELECT last, seal, format FROM journal_head FOR UPDATE")
 }
@@ -89,7 +94,9 @@ impl Pool {
         let tls = address.tls().map_err(|error| StoreError::Damaged(error.to_string()))?;
         let manager = Manager::new(address.config.clone(), tls);
         let set_up = Hook::async_fn(|client: &mut deadpool_postgres::ClientWrapper, _| {
-            Box::pin(async { client.batch_execute(SESSION).await.map_err(HookError::Backend) })
+            Box::pin(async {
+                client.batch_execute(SESSION_SETTINGS).await.map_err(HookError::Backend)
+            })
         });
         let pool =
             deadpool_postgres::Pool::builder(manager).max_size(size).post_create(set_up).build();
@@ -98,24 +105,25 @@ impl Pool {
 
     pub(crate) async fn acquire(&self) -> Result<PooledConnection, StoreError> {
         let client =
-            timeout(TIMEOUT, self.0.get()).await.map_err(timed_out)?.map_err(
-                |error| match error {
+            timeout(QUERY_TIMEOUT, self.0.get()).await.map_err(timed_out)?.map_err(|error| {
+                match error {
                     PoolError::Backend(error)
                     | PoolError::PostCreateHook(HookError::Backend(error)) => unavailable(error),
                     other => StoreError::Unavailable(other.to_string()),
-                },
-            )?;
+                }
+            })?;
         Ok(PooledConnection {
             client: Some(client),
             is_reusable: true,
             lock_timed_out: false,
-            time_limit: TIMEOUT,
+            time_limit: QUERY_TIMEOUT,
         })
     }
 
-    /// Ends a session that stopped partway through a statement while it held the head's lock. The server has
-    /// no time limit for that.
-    pub(super) async fn end_stalled(&self) -> Result<(), StoreError> {
+    /// Terminates any session that stalled partway through a statement while it held the head's
+    /// lock. The server has no timeout for that. Long transactions are recognised by their
+    /// application name, and are left alone.
+    pub(super) async fn terminate_stalled_sessions(&self) -> Result<(), StoreError> {
         let end = query!(
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
              WHERE usename = current_user AND datname = current_database() AND application_name <> 'purser, at length'
@@ -125,7 +133,8 @@ impl Pool {
         self.rows(end).await.map(drop)
     }
 
-    /// One statement that does no harm if it is made twice, as it is if its connection breaks.
+    /// Runs one statement, which must be idempotent, because it is retried if its connection
+    /// breaks.
     pub(super) async fn rows(&self, query: Query) -> Result<Vec<Row>, StoreError> {
         let mut connection = self.acquire().await?;
         match connection.rows(&query).await {
@@ -137,7 +146,8 @@ impl Pool {
         }
     }
 
-    /// Runs a statement under the head's lock, so that no batch has read what it changes.
+    /// Runs a statement under the head's lock, so that it cannot change a row that a batch has read
+    /// and not yet written.
     pub(super) async fn change_locked(&self, change: Query) -> Result<Vec<Row>, StoreError> {
         let mut connection = self.acquire().await?;
         let rows =
@@ -155,7 +165,8 @@ impl Pool {
     }
 }
 
-/// A connection that is dropped after an error, or in a transaction, is closed, which rolls that back.
+/// A connection from the pool. If it is dropped after an error or inside a transaction, it is
+/// closed, which rolls the transaction back.
 pub(crate) struct PooledConnection {
     client: Option<Object>,
     is_reusable: bool,
@@ -176,7 +187,7 @@ impl PooledConnection {
         self.lock_timed_out
     }
 
-    pub(super) fn allow(&mut self, time_limit: Duration) {
+    pub(super) fn set_time_limit(&mut self, time_limit: Duration) {
         self.time_limit = time_limit;
     }
 
@@ -187,21 +198,21 @@ impl PooledConnection {
     /// Begins a transaction with these statements, in one round trip.
     pub(super) async fn begin(
         &mut self,
-        how: &str,
+        begin_sql: &str,
         queries: &[Query],
     ) -> Result<Vec<Vec<Row>>, StoreError> {
         self.is_reusable = false;
-        self.send(Some(how), queries, None).await
+        self.send(Some(begin_sql), queries, None).await
     }
 
-    /// Begins one that may take long, and may wait for its client.
-    pub(crate) async fn begin_long(&mut self, how: &str) -> Result<(), StoreError> {
+    /// Begins a transaction that may run for long, and may sit idle while its client works.
+    pub(crate) async fn begin_long(&mut self, begin_sql: &str) -> Result<(), StoreError> {
         self.time_limit = LONG_TIMEOUT;
         let no_time_limits =
             "SET LOCAL idle_in_transaction_session_timeout = '5min'; SET LOCAL lock_timeout = 0;
             SET LOCAL statement_timeout = 0; SET LOCAL enable_seqscan = on;
             SET LOCAL application_name = 'purser, at length'";
-        self.begin(&format!("{how}; {no_time_limits}"), &[]).await.map(drop)
+        self.begin(&format!("{begin_sql}; {no_time_limits}"), &[]).await.map(drop)
     }
 
     /// Ends the transaction with these statements, in one round trip. If one fails, `COMMIT` rolls back.
@@ -211,7 +222,8 @@ impl PooledConnection {
         Ok(())
     }
 
-    /// The driver sends a request when it is first polled, so all leave together and in order.
+    /// Pipelines the statements in one round trip. The driver sends a request when its future is
+    /// first polled, so they are sent together and in order.
     async fn send(
         &mut self,
         before: Option<&str>,
@@ -219,27 +231,31 @@ impl PooledConnection {
         after: Option<&str>,
     ) -> Result<Vec<Vec<Row>>, StoreError> {
         let client = self.object();
-        let plain = async |script: Option<&str>| match script {
+        let run_script = async |script: Option<&str>| match script {
             Some(script) => client.batch_execute(script).await,
             None => Ok(()),
         };
         let sent = async {
             let statements =
-                try_join_all(queries.iter().map(|it| client.prepare_cached(&it.sql))).await?;
-            let answers = statements.iter().zip(queries).map(|(statement, query)| async move {
+                try_join_all(queries.iter().map(|query| client.prepare_cached(&query.sql))).await?;
+            let results = statements.iter().zip(queries).map(|(statement, query)| async move {
                 client
-                    .query(statement, &each(&query.params, |it| it.as_ref() as &(dyn ToSql + Sync)))
+                    .query(
+                        statement,
+                        &array(&query.params, |param| param.as_ref() as &(dyn ToSql + Sync)),
+                    )
                     .await
             });
-            let answers = try_join_all(Vec::from_iter(answers));
-            let ((), rows, ()) = tokio::try_join!(biased; plain(before), answers, plain(after))?;
+            let results = try_join_all(Vec::from_iter(results));
+            let ((), rows, ()) =
+                tokio::try_join!(biased; run_script(before), results, run_script(after))?;
             Ok(rows)
         };
         let rows: Result<Result<_, tokio_postgres::Error>, _> =
             timeout(self.time_limit, sent).await;
         self.lock_timed_out =
             matches!(&rows, Ok(Err(error)) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE));
-        let rows = rows.map_err(timed_out).and_then(|it| it.map_err(unavailable));
+        let rows = rows.map_err(timed_out).and_then(|result| result.map_err(unavailable));
         self.is_reusable &= rows.is_ok();
         rows
     }

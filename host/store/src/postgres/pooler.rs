@@ -9,12 +9,12 @@ use tokio::time::timeout;
 use tokio_postgres::SimpleQueryMessage;
 
 use super::error::{timed_out, unavailable};
-use super::pool::{Pool, PooledConnection, TIMEOUT};
+use super::pool::{Pool, PooledConnection, QUERY_TIMEOUT};
 
 /// Other clients of a busy pooler can hide the effect in one round.
 const ROUNDS: usize = 4;
 
-pub(super) async fn require_sessions(one: &Pool, other: &Pool) -> Result<(), StoreError> {
+pub(super) async fn require_dedicated_sessions(one: &Pool, other: &Pool) -> Result<(), StoreError> {
     let (one, other) = tokio::try_join!(one.acquire(), other.acquire())?;
     let own = session(&one).await?;
     for _ in 0..ROUNDS {
@@ -33,7 +33,7 @@ pub(super) async fn require_sessions(one: &Pool, other: &Pool) -> Result<(), Sto
 /// Returns the id of the server's process. It prepares no statement, which such a pooler could lose.
 async fn session(connection: &PooledConnection) -> Result<Option<String>, StoreError> {
     let answer =
-        timeout(TIMEOUT, connection.client().simple_query("SELECT pg_backend_pid()")).await;
+        timeout(QUERY_TIMEOUT, connection.client().simple_query("SELECT pg_backend_pid()")).await;
     let messages = answer.map_err(timed_out)?.map_err(unavailable)?;
     Ok(messages.iter().find_map(|message| match message {
         SimpleQueryMessage::Row(row) => row.get(0).map(str::to_owned),

@@ -4,7 +4,7 @@ use purser_core::run::Switch;
 use purser_ports::StoreError;
 
 use super::pool::{Pool, Query, bigint, query};
-use crate::rollback::{HighWaterMark, JournalState, RollbackGuard};
+use crate::rollback::{HighWaterMark, JournalState, RollbackDetector};
 use crate::rows::Columns;
 
 fn with_parameters(sql: String, mark: Option<HighWaterMark>) -> Query {
@@ -12,17 +12,20 @@ fn with_parameters(sql: String, mark: Option<HighWaterMark>) -> Query {
 }
 
 /// Selects the one row that [`JournalState::read`] reads.
-pub(super) fn observe(mark: Option<HighWaterMark>) -> Query {
+pub(super) fn journal_state(mark: Option<HighWaterMark>) -> Query {
     with_parameters(format!("SELECT {}, now_ms()", JournalState::COLUMNS), mark)
 }
 
 /// Raises this home's mark to the head, so that it also notices the loss of other replicas' records.
 /// The statement writes a row, and so ends with a flush of every record that it has seen.
-pub(super) async fn follow_head(pool: &Pool, guard: &RollbackGuard) -> Result<(), StoreError> {
-    if !guard.is_started() {
+pub(super) async fn advance_mark_to_head(
+    pool: &Pool,
+    detector: &RollbackDetector,
+) -> Result<(), StoreError> {
+    if !detector.is_started() {
         return Ok(());
     }
-    let mark = guard.mark()?;
+    let mark = detector.mark()?;
     let statement = format!(
         "WITH latest AS (
              SELECT number, seal FROM journal WHERE number = (SELECT last FROM journal_head) AND number <> $1
@@ -35,7 +38,7 @@ pub(super) async fn follow_head(pool: &Pool, guard: &RollbackGuard) -> Result<()
     );
     if let Some(row) = pool.rows(with_parameters(statement, mark)).await?.first() {
         let seal: Vec<u8> = row.value(5)?;
-        guard.advance(JournalState::read(row, mark)?.advance_to(row.number(4)?, &seal));
+        detector.advance(JournalState::read(row, mark)?.advance_to(row.number(4)?, &seal));
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Brings the schema up to this version, and checks the key against the journal.
+//! Migrates the schema to the current format, and checks the key against the journal.
 
 use std::path::Path;
 
@@ -9,10 +9,10 @@ use super::error::unavailable;
 use super::pool::{Pool, PooledConnection, lock_head, query};
 use super::{backfill, tokens};
 use crate::rows::Columns;
-use crate::seal::{Seal, Sealed};
+use crate::seal::{SealKey, Sealed};
 use crate::{downgrade, integrity};
 
-/// Add to the end. A migration that has been released is never edited.
+/// New migrations go at the end. The statements of a released migration are never edited.
 const MIGRATIONS: &[&str] = &[
     include_str!("migrations/001_journal.sql"),
     include_str!("migrations/002_run_writes.sql"),
@@ -23,29 +23,30 @@ const RUN_WRITES_FORMAT: usize = 2;
 /// The first format whose tokens are sealed.
 const TOKEN_SEALS_FORMAT: usize = 3;
 /// The advisory lock under which one process at a time migrates. It spells `purser`.
-const MIGRATING: i64 = 0x7075_7273_6572;
+const MIGRATION_LOCK: i64 = 0x7075_7273_6572;
 const REMEDY: &str = "every replica needs a copy of the same data/keys";
 
-/// What to do with a database that has no journal. In an empty one every past effect could be made again,
-/// so none is begun unasked.
+/// What to do with a database that has no journal. A journal is never created implicitly, because
+/// an empty one has no deduplication records, and every past write could be sent again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum IfEmpty {
     Refuse,
-    Begin,
-    /// Makes its tables. It has a journal only once one has been moved into them.
+    Create,
+    /// Creates only the tables, so that a journal can be moved into them.
     Prepare,
 }
 
-/// The number of the last record. A replica stops writing once a newer one has migrated.
-pub(crate) fn head(seal: &Seal, rows: &[Row]) -> Result<u64, StoreError> {
-    let Some(row) = rows.first() else { return integrity::head(seal, None) };
+/// Verifies the head, and returns the number of the last record. Fails if a newer replica has
+/// migrated the journal, which stops this one from writing.
+pub(crate) fn head(seal_key: &SealKey, rows: &[Row]) -> Result<u64, StoreError> {
+    let Some(row) = rows.first() else { return integrity::head(seal_key, None) };
     match row.number::<usize>(2)? {
         format if format > MIGRATIONS.len() => Err(integrity::too_new(format, MIGRATIONS.len())),
-        _ => integrity::head(seal, Some(integrity::read_head(row)?)),
+        _ => integrity::head(seal_key, Some(integrity::read_head(row)?)),
     }
 }
 
-/// The head's row, and its format. A new database has neither.
+/// Returns the head's row and the journal's format. A new database gives no row and format 0.
 async fn head_and_format(
     connection: &mut PooledConnection,
 ) -> Result<(Vec<Row>, usize), StoreError> {
@@ -60,7 +61,8 @@ async fn head_and_format(
     Ok((rows, format))
 }
 
-/// How the journal came to be in this database, if one has.
+/// Returns the id of the move that brought the journal here, `begun` if it was created here, or
+/// `None` if the database has no journal.
 pub(crate) async fn origin(
     connection: &mut PooledConnection,
 ) -> Result<Option<String>, StoreError> {
@@ -73,7 +75,7 @@ pub(super) async fn open(
     pool: &Pool,
     key_path: &Path,
     if_empty: IfEmpty,
-) -> Result<Seal, StoreError> {
+) -> Result<SealKey, StoreError> {
     let mut connection = pool.acquire().await?;
     let (mut rows, mut format) = head_and_format(&mut connection).await?;
     if if_empty == IfEmpty::Refuse && (format == 0 || origin(&mut connection).await?.is_none()) {
@@ -84,14 +86,14 @@ pub(super) async fn open(
     let must_migrate = format < MIGRATIONS.len();
     if must_migrate {
         connection.begin_long("BEGIN").await?;
-        connection.rows(&query!("SELECT pg_advisory_xact_lock($1)", MIGRATING)).await?;
-        // Again under the lock, in case another replica got here first.
+        connection.rows(&query!("SELECT pg_advisory_xact_lock($1)", MIGRATION_LOCK)).await?;
+        // The format is read again under the lock, in case another replica has just migrated.
         (rows, format) = head_and_format(&mut connection).await?;
     }
-    let seal = Seal::open(key_path, format == 0, REMEDY)?;
-    // The migration checks the head of an older format.
+    let seal_key = SealKey::open(key_path, format == 0, REMEDY)?;
+    // For an older format, the migration checks the head instead.
     if format >= TOKEN_SEALS_FORMAT {
-        head(&seal, &rows).map_err(|error| match error {
+        head(&seal_key, &rows).map_err(|error| match error {
             StoreError::Damaged(why) if format <= MIGRATIONS.len() => {
                 StoreError::Damaged(format!("{why}; {REMEDY}"))
             }
@@ -99,23 +101,23 @@ pub(super) async fn open(
         })?;
     }
     if must_migrate {
-        migrate(&mut connection, format, &seal).await?;
+        migrate(&mut connection, format, &seal_key).await?;
     }
-    downgrade::record_upgrade(&seal)?;
-    if if_empty == IfEmpty::Begin {
+    downgrade::record_upgrade(&seal_key)?;
+    if if_empty == IfEmpty::Create {
         connection
             .rows(&query!(
                 "INSERT INTO agreements VALUES ('origin', 'begun') ON CONFLICT DO NOTHING"
             ))
             .await?;
     }
-    Ok(seal)
+    Ok(seal_key)
 }
 
 async fn migrate(
     connection: &mut PooledConnection,
     from: usize,
-    seal: &Seal,
+    seal_key: &SealKey,
 ) -> Result<(), StoreError> {
     if connection
         .rows(&query!("SELECT WHERE current_setting('server_encoding') = 'UTF8'"))
@@ -131,7 +133,7 @@ async fn migrate(
         let rows = connection.rows(&lock_head()).await?;
         if from < TOKEN_SEALS_FORMAT {
             let head = rows.first().and_then(|row| integrity::read_head(row).ok());
-            let upgraded = downgrade::upgrade_head(seal, head)?;
+            let upgraded = downgrade::upgrade_head(seal_key, head)?;
             connection.rows(&query!("UPDATE journal_head SET seal = $1", upgraded)).await?;
         }
     }
@@ -139,12 +141,13 @@ async fn migrate(
         connection.client().batch_execute(script).await.map_err(unavailable)?;
     }
     if (1..RUN_WRITES_FORMAT).contains(&from) {
-        backfill::run(connection, seal).await?;
+        backfill::run(connection, seal_key).await?;
     }
     if (1..TOKEN_SEALS_FORMAT).contains(&from) {
-        tokens::seal_all(connection, seal).await?;
+        tokens::seal_all(connection, seal_key).await?;
     }
-    let (format, head) = (MIGRATIONS.len() as i64, seal.of(Sealed::Head { last: 0 }).to_vec());
+    let format = MIGRATIONS.len() as i64;
+    let head = seal_key.seal(Sealed::Head { last: 0 }).to_vec();
     let mark = match from {
         0 => query!("INSERT INTO journal_head VALUES (0, $1, $2)", head, format),
         _ => query!("UPDATE journal_head SET format = $1", format),

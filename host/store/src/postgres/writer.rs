@@ -1,8 +1,9 @@
-//! Group commit, in two round trips. The first takes the head's lock and reads all that the batch depends
-//! on. The second writes, and commits. There is no timer: a lone write waits for nobody.
+//! Group commit, in two round trips. The first locks the journal's head and reads all that the
+//! batch depends on. The second writes and commits. A job that arrives alone is not delayed.
 //!
-//! A batch leaves a receipt. If its answer is lost, the next try waits for the lock, by when the first
-//! has ended one way or the other, and the receipt says which.
+//! Each batch also stores its number in the table `receipts`. If the reply to a commit is lost, the
+//! retry waits for the head's lock. By then the first attempt has ended, and the receipt shows
+//! whether it was committed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,9 +16,9 @@ use super::batch::{Batch, Job};
 use super::pool::{Pool, lock_head, query};
 use super::{rollback, schema};
 use crate::health::Health;
-use crate::rollback::{JournalState, MarkUpdate, RollbackGuard};
+use crate::rollback::{JournalState, MarkUpdate, RollbackDetector};
 use crate::rows::Columns;
-use crate::seal::Seal;
+use crate::seal::SealKey;
 
 const MAX_BATCH: usize = 256;
 /// How long a batch whose outcome is unknown waits for an unavailable database.
@@ -31,11 +32,15 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    /// Its task ends when it is dropped.
-    pub(super) fn start(pool: Pool, seal: Seal, rollback_guard: RollbackGuard) -> Self {
+    /// Spawns the writer's task, which ends when the `Writer` is dropped.
+    pub(super) fn start(
+        pool: Pool,
+        seal_key: SealKey,
+        rollback_detector: RollbackDetector,
+    ) -> Self {
         let id = rand::random::<[u8; 16]>().to_vec();
         let (queue, mut queued) = mpsc::unbounded_channel::<(Job, oneshot::Sender<JobResult>)>();
-        let mut committer = Committer { pool, seal, rollback_guard, id, number: 0 };
+        let mut committer = Committer { pool, seal_key, rollback_detector, id, number: 0 };
         let health = Arc::new(Health::default());
         let writer = Self { queue, health: Arc::clone(&health) };
         tokio::spawn(async move {
@@ -59,7 +64,8 @@ impl Writer {
                 let (jobs, replies): (Vec<_>, Vec<_>) = messages.drain(..).unzip();
                 health.begin_write();
                 let results = committer.commit(&jobs).await;
-                // Before the replies, so that whoever is refused also finds the store not ready.
+                // Health is updated before the replies, so that a caller who gets an error also
+                // finds the store not ready.
                 health.end_write(results.as_ref().err());
                 let results = results.unwrap_or_else(|error| vec![Err(error.into()); jobs.len()]);
                 for (reply, result) in replies.into_iter().zip(results) {
@@ -81,10 +87,10 @@ impl Writer {
 
 struct Committer {
     pool: Pool,
-    seal: Seal,
-    rollback_guard: RollbackGuard,
+    seal_key: SealKey,
+    rollback_detector: RollbackDetector,
     id: Vec<u8>,
-    /// That of the last batch to be sent.
+    /// The number of the last batch that was sent.
     number: i64,
 }
 
@@ -114,11 +120,12 @@ impl Committer {
     }
 
     async fn commit(&mut self, jobs: &[Job]) -> Result<Vec<JobResult>, StoreError> {
-        let (mut retry, mut first_failure) = (RetryState::default(), None);
+        let mut retry = RetryState::default();
+        let mut first_failure = None;
         for tries in 1.. {
             let error = match self.attempt(jobs, &mut retry).await {
                 Ok(results) => {
-                    self.rollback_guard.advance(retry.advance);
+                    self.rollback_detector.advance(retry.advance);
                     return Ok(results);
                 }
                 Err(error) => error,
@@ -127,14 +134,15 @@ impl Committer {
                 first_failure.get_or_insert_with(Instant::now).elapsed() >= CONFIRM_TIMEOUT;
             retry.cause = Some(error.clone());
             match error {
-                // The connection may only have been stale.
+                // The first failure is retried at once, because the pooled connection may only have
+                // been stale.
                 StoreError::Unavailable(_) if tries == 1 => {}
                 _ if retry.unconfirmed.is_none() => return Err(error),
                 _ if !has_waited => sleep(Duration::from_millis(50)).await,
                 _ => break,
             }
         }
-        Err(StoreError::Unconfirmed(retry.cause.map(|it| it.to_string()).unwrap_or_default()))
+        Err(StoreError::Unconfirmed(retry.cause.map(|cause| cause.to_string()).unwrap_or_default()))
     }
 
     async fn attempt(
@@ -143,42 +151,52 @@ impl Committer {
         retry: &mut RetryState,
     ) -> Result<Vec<JobResult>, StoreError> {
         let mut connection = self.pool.acquire().await?;
-        let mark = self.rollback_guard.mark()?;
-        // Each statement after the first sees all that was committed before the lock was had.
+        let mark = self.rollback_detector.mark()?;
+        // Each statement after the first sees everything that was committed before the lock was
+        // acquired.
         let mut reads = vec![
             lock_head(),
             query!(
                 "SELECT now_ms(), (SELECT batch FROM receipts WHERE writer = $1)",
                 self.id.clone()
             ),
-            rollback::observe(mark),
+            rollback::journal_state(mark),
         ];
         reads.extend(Batch::reads(jobs));
-        let answers = connection.begin("BEGIN", &reads).await;
+        let read_results = connection.begin("BEGIN", &reads).await;
         if connection.lock_timed_out() {
             drop(connection);
-            self.pool.end_stalled().await?;
+            self.pool.terminate_stalled_sessions().await?;
             return Err(StoreError::Unavailable("another replica holds the journal's lock".into()));
         }
-        let mut answers = answers?.into_iter();
-        let (head, own) = (answers.next().unwrap_or_default(), answers.next().unwrap_or_default());
-        let (now, receipt): (i64, Option<i64>) = (own[0].value(0)?, own[0].value(1)?);
-        let observed = JournalState::read(&answers.next().unwrap_or_default()[0], mark)?;
+        let mut read_results = read_results?.into_iter();
+        let head = read_results.next().unwrap_or_default();
+        let receipt_rows = read_results.next().unwrap_or_default();
+        let now: i64 = receipt_rows[0].value(0)?;
+        let receipt: Option<i64> = receipt_rows[0].value(1)?;
+        let state = JournalState::read(&read_results.next().unwrap_or_default()[0], mark)?;
 
         if let Some(results) = retry.unconfirmed.clone().filter(|_| receipt == Some(self.number)) {
-            // It can be seen here before a standby has it. A later write that is acknowledged proves both.
+            // The batch can be visible here before a standby has it. If a later write is
+            // acknowledged, the standby has both.
             let touch =
                 query!("UPDATE receipts SET at = $2 WHERE writer = $1", self.id.clone(), now);
             return connection.commit(&[touch]).await.map(|()| results);
         }
-        (retry.unconfirmed, retry.advance) = (None, None);
-        // Twice sent and never committed: the fault is not the network's.
+        retry.unconfirmed = None;
+        retry.advance = None;
+        // The batch was sent twice and never committed, so the network is not the cause.
         if let Some(cause) = retry.cause.take().filter(|_| retry.times_sent >= 2) {
             return Err(cause);
         }
-        let pause = observed.pause();
-        let mut batch =
-            Batch::new(&self.seal, schema::head(&self.seal, &head)?, now, jobs, answers)?;
+        let pause = state.pause();
+        let mut batch = Batch::new(
+            &self.seal_key,
+            schema::head(&self.seal_key, &head)?,
+            now,
+            jobs,
+            read_results,
+        )?;
         if let Some(pause) = &pause {
             batch.pause(pause);
         }
@@ -188,7 +206,7 @@ impl Committer {
             return Ok(results);
         }
         retry.advance =
-            batch.last_flushed().and_then(|(number, seal)| observed.advance_to(number, &seal));
+            batch.last_flushed().and_then(|(number, seal)| state.advance_to(number, &seal));
         self.number += 1;
         let mut writes = batch.writes();
         writes.push(query!(
@@ -197,7 +215,8 @@ impl Committer {
             self.number,
             now
         ));
-        (retry.unconfirmed, retry.times_sent) = (Some(results.clone()), retry.times_sent + 1);
+        retry.unconfirmed = Some(results.clone());
+        retry.times_sent += 1;
         connection.commit(&writes).await?;
         Ok(results)
     }

@@ -1,4 +1,4 @@
-//! The high-water mark: the last record that this home knows to be flushed.
+//! The high-water mark: a file that names the last record which this home knows to be flushed.
 //!
 //! The file is overwritten in place and never flushed. A loss of power can only leave an earlier mark
 //! or none, and neither causes a false alarm.
@@ -14,16 +14,16 @@ use serde::{Deserialize, Serialize};
 /// Every mark is padded to this length, which is within one disk sector.
 const FILE_BYTES: usize = 192;
 
-/// It is a stored format.
+/// The content of the mark's file, as JSON. The field names are a stored format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct HighWaterMark {
     pub(crate) number: u64,
-    /// Tells the record from another that is given its number after a rollback.
+    /// Distinguishes the record from another that gets the same number after a rollback.
     pub(crate) seal: Digest,
     pub(crate) at: Timestamp,
 }
 
-/// All processes of a home share the file.
+/// The open file of the mark, which all processes of a home share.
 pub(super) struct HighWaterMarkFile(Mutex<File>);
 
 impl HighWaterMarkFile {
@@ -46,8 +46,8 @@ impl HighWaterMarkFile {
         self.locked(read)
     }
 
-    /// Replaces the mark that was `checked` against the journal. If another process has replaced it
-    /// meanwhile, the higher one stays.
+    /// Stores `new` in place of `checked`, the mark that was compared with the journal. If another
+    /// process has replaced that mark meanwhile, the higher of the two is kept.
     pub(super) fn advance(
         &self,
         checked: Option<HighWaterMark>,

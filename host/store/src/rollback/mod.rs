@@ -1,9 +1,9 @@
-//! Detects a journal that has gone back to an earlier state, by two files outside the database: the
-//! high-water mark and the list of revoked tokens.
+//! Detects a journal that has been rolled back to an earlier state, such as by restoring a backup.
+//! It uses two files outside the database: the high-water mark and the list of revoked tokens.
 //!
-//! Both hold only what the database has flushed, and are read before the database is. So whatever
-//! they have and the database lacks was lost. The pause is stored in the kill switch, which every
-//! commit that sends a write depends on.
+//! Both files hold only what the database has flushed, and are read before the database is. So
+//! anything that they have and the database lacks was lost. A loss sets the kill switch, which is a
+//! precondition of every commit that sends a write.
 
 mod high_water_mark;
 mod revocations;
@@ -34,37 +34,38 @@ struct Files {
     revocations: RevocationFile,
 }
 
-fn unusable(file: &str, error: io::Error) -> StoreError {
+fn file_error(file: &str, error: io::Error) -> StoreError {
     StoreError::Damaged(format!(
         "data/{file}, by which a rollback of the journal is detected, cannot be used: {error}; check \
          its permissions and the disk, or delete it if the journal is known to be the latest"
     ))
 }
 
-/// A store's access to the files. It does nothing until it is [started](start).
+/// A store's handle on the two files. It does nothing until [`start`] has opened them.
 #[derive(Clone, Default)]
-pub(crate) struct RollbackGuard(Arc<OnceLock<Files>>);
+pub(crate) struct RollbackDetector(Arc<OnceLock<Files>>);
 
-impl RollbackGuard {
+impl RollbackDetector {
     pub(crate) fn is_started(&self) -> bool {
         self.0.get().is_some()
     }
 
     pub(crate) fn mark(&self) -> Result<Option<HighWaterMark>, StoreError> {
         let Some(files) = self.0.get() else { return Ok(None) };
-        files.mark.read().map_err(|error| unusable(MARK_FILE, error))
+        files.mark.read().map_err(|error| file_error(MARK_FILE, error))
     }
 
-    /// Call it after the flush and before the reply, so that no write is sent beyond the mark.
+    /// Stores a new mark. Call this after the flush and before the reply, so that the mark covers
+    /// every write that is sent.
     pub(crate) fn advance(&self, advance: Option<MarkUpdate>) {
         if let Some((files, MarkUpdate { checked, new })) = self.0.get().zip(advance)
             && let Err(error) = files.mark.advance(checked, new)
         {
-            tracing::error!("{}", unusable(MARK_FILE, error));
+            tracing::error!("{}", file_error(MARK_FILE, error));
         }
     }
 
-    /// Ends a token that was read from the journal, if the home knows of its revocation.
+    /// Applies the home's list of revocations to a token that was read from the journal.
     pub(crate) fn with_revocation(
         &self,
         digest: Option<Digest>,
@@ -72,7 +73,7 @@ impl RollbackGuard {
     ) -> Result<Option<Token>, StoreError> {
         if let Some((files, token)) = self.0.get().zip(token.as_mut()) {
             let known =
-                files.revocations.read().map_err(|error| unusable(REVOCATION_FILE, error))?;
+                files.revocations.read().map_err(|error| file_error(REVOCATION_FILE, error))?;
             known.apply(digest, token);
         }
         Ok(token)
@@ -86,7 +87,7 @@ pub(crate) struct MarkUpdate {
     new: HighWaterMark,
 }
 
-/// What the database says at one moment, about a mark that was read before.
+/// A snapshot of the journal, to compare with a mark that was read before it.
 pub(crate) struct JournalState {
     mark: Option<HighWaterMark>,
     /// The number of the last record.
@@ -113,12 +114,14 @@ impl JournalState {
         Ok(Self { mark, head: row.number(0)?, seal: row.value(1)?, switch: row.value(2)?, now })
     }
 
-    /// A kill switch that cannot be read lets no write through anyway.
+    /// Returns `None` if the kill switch cannot be parsed. Such a switch already blocks every
+    /// write.
     fn parsed_switch(&self) -> Option<Switch> {
         read_key::<Switch>(self.switch.as_deref()).ok().map(Option::unwrap_or_default)
     }
 
-    /// When the marked record was stored, if it is lost. One that is missing below the head was pruned.
+    /// Returns when the marked record was stored, if the journal has lost it. A record that is
+    /// missing below the head was pruned, and is not lost.
     fn lost_at(&self) -> Option<Timestamp> {
         let is_lost = |mark: &HighWaterMark| match &self.seal {
             Some(seal) => seal.as_slice() != mark.seal.0.as_slice(),
@@ -127,12 +130,15 @@ impl JournalState {
         self.mark.filter(is_lost).map(|mark| mark.at)
     }
 
-    /// The time for a new mark or entry. No earlier acknowledgement covers it, whatever the clock does.
-    fn stamp(&self) -> Timestamp {
+    /// Returns the time to put on a new mark or revocation. It is later than any loss that an
+    /// operator has acknowledged, even if the clock has gone back.
+    fn next_timestamp(&self) -> Timestamp {
         let acknowledged = self.parsed_switch().and_then(|switch| switch.acknowledged_until);
         acknowledged.map_or(self.now, |until| self.now.max(until + Duration::from_millis(1)))
     }
 
+    /// Returns the kill switch's new value for a loss, or `None` if the switch already covers that
+    /// loss.
     fn pause_for(&self, lost_at: Timestamp) -> Option<KeyWrite> {
         let mut switch = self.parsed_switch()?;
         let rollback = switch.pause_for_loss(lost_at, self.now)?;
@@ -141,32 +147,38 @@ impl JournalState {
         Some(KeyWrite { key: Switch::KEY, value, idle_from: None })
     }
 
-    /// What to write before any commit, if the marked record is lost and that is not reported yet.
+    /// Returns the kill switch's new value, if the marked record is lost and the loss has not been
+    /// reported. Write it before any commit.
     pub(crate) fn pause(&self) -> Option<KeyWrite> {
         self.pause_for(self.lost_at()?)
     }
 
-    /// A lost mark stays until an operator has acknowledged its loss, so that restoring the same copy
-    /// again is detected too.
+    /// Returns the update that moves the mark to a record. Returns `None` while a loss is
+    /// unacknowledged, so that the old mark stays and restoring the same copy again is detected
+    /// too.
     pub(crate) fn advance_to(&self, number: u64, seal: &[u8]) -> Option<MarkUpdate> {
         if let Some(lost_at) = self.lost_at()
             && self.parsed_switch()?.acknowledged_until.is_none_or(|until| until < lost_at)
         {
             return None;
         }
-        let new = HighWaterMark { number, seal: Digest(seal.try_into().ok()?), at: self.stamp() };
+        let new = HighWaterMark {
+            number,
+            seal: Digest(seal.try_into().ok()?),
+            at: self.next_timestamp(),
+        };
         Some(MarkUpdate { checked: self.mark, new })
     }
 }
 
-/// What the checks need of a database.
+/// The queries that rollback detection needs from each database.
 #[async_trait]
 pub(crate) trait RollbackBackend: Store {
-    fn rollback_guard(&self) -> &RollbackGuard;
+    fn rollback_detector(&self) -> &RollbackDetector;
 
-    async fn observe(&self, mark: Option<HighWaterMark>) -> Result<JournalState, StoreError>;
+    async fn journal_state(&self, mark: Option<HighWaterMark>) -> Result<JournalState, StoreError>;
 
-    /// The rows of the tokens that are revoked or rotated, or have one of these digests.
+    /// Returns the state of each token that is revoked or rotated, or whose digest is in `also`.
     async fn revocation_states(
         &self,
         also: Vec<Digest>,
@@ -176,9 +188,9 @@ pub(crate) trait RollbackBackend: Store {
 /// Opens the files in `folder`, and checks the journal against them.
 pub(crate) async fn start(store: &impl RollbackBackend, folder: &Path) -> Result<(), StoreError> {
     let mark = HighWaterMarkFile::open(&folder.join(MARK_FILE))
-        .map_err(|error| unusable(MARK_FILE, error))?;
+        .map_err(|error| file_error(MARK_FILE, error))?;
     let revocations = RevocationFile::new(folder.join(REVOCATION_FILE));
-    store.rollback_guard().0.get_or_init(|| Files { mark, revocations });
+    store.rollback_detector().0.get_or_init(|| Files { mark, revocations });
     // A damaged or full journal must still open, for `audit verify`. Each write is checked anyway.
     if let Err(error) = check(store).await {
         tracing::warn!("the journal could not be checked for a rollback: {error}");
@@ -186,57 +198,60 @@ pub(crate) async fn start(store: &impl RollbackBackend, folder: &Path) -> Result
     Ok(())
 }
 
-/// Pauses writes if a record or a revocation is lost, makes lost revocations again, and remembers new ones.
+/// Pauses writes if a record or a revocation is lost, applies lost revocations again, and saves new
+/// ones to the home's list.
 pub(crate) async fn check(store: &impl RollbackBackend) -> Result<(), StoreError> {
-    let guard = store.rollback_guard();
-    let Some(files) = guard.0.get() else { return Ok(()) };
+    let detector = store.rollback_detector();
+    let Some(files) = detector.0.get() else { return Ok(()) };
     loop {
-        let known = files.revocations.read().map_err(|error| unusable(REVOCATION_FILE, error))?;
+        let known = files.revocations.read().map_err(|error| file_error(REVOCATION_FILE, error))?;
         let digests: Vec<Digest> = known.by_digest.keys().copied().collect();
         let rows = store.revocation_states(digests).await?;
-        let observed = store.observe(guard.mark()?).await?;
+        let state = store.journal_state(detector.mark()?).await?;
 
-        let mut lost_at = observed.lost_at();
+        let mut lost_at = state.lost_at();
         let mut lost_changes = Vec::new();
         for (digest, row) in &rows {
             let Some(entry) = known.by_digest.get(digest) else { continue };
-            for change in entry.end.missing_from(row) {
-                // An identity provider's token also gets a new row after its tenant has been erased.
-                lost_at = lost_at.max(Some(entry.seen_at).filter(|_| row.id == entry.end.id));
+            for change in entry.state.missing_from(row) {
+                // A row with another id is no sign of a rollback: an identity provider's token also
+                // gets a new row after its tenant has been erased.
+                lost_at = lost_at.max(Some(entry.seen_at).filter(|_| row.id == entry.state.id));
                 lost_changes.push((row.id.clone(), change));
             }
         }
-        // The pause goes first, because making a revocation again removes the evidence of its loss.
-        if let Some(pause) = lost_at.and_then(|at| observed.pause_for(at))
-            && !store.swap_key(None, observed.switch.clone(), pause).await?
+        // Writes are paused first, because applying a revocation again removes the evidence of its
+        // loss.
+        if let Some(pause) = lost_at.and_then(|at| state.pause_for(at))
+            && !store.swap_key(None, state.switch.clone(), pause).await?
         {
             continue;
         }
         for (id, change) in lost_changes {
             store.change_token(&id, change).await?;
         }
-        return remember(files, &rows, observed.stamp());
+        return save_revocations(files, &rows, state.next_timestamp());
     }
 }
 
-/// Copies a change that has just been stored to the home, if it ends a token.
-pub(crate) async fn note_token_change(store: &impl RollbackBackend, change: TokenChange) {
-    let Some(files) = store.rollback_guard().0.get() else { return };
+/// Updates the home's list after a token has been revoked or rotated in the journal.
+pub(crate) async fn record_token_change(store: &impl RollbackBackend, change: TokenChange) {
+    let Some(files) = store.rollback_detector().0.get() else { return };
     if matches!(change, TokenChange::Used(_)) {
         return;
     }
     let copied = async {
         let rows = store.revocation_states(Vec::new()).await?;
-        let observed = store.observe(None).await?;
-        remember(files, &rows, observed.stamp())
+        let state = store.journal_state(None).await?;
+        save_revocations(files, &rows, state.next_timestamp())
     };
-    // The token has ended all the same, and the next check copies that.
+    // The journal has the change even if this fails, and the next check copies it.
     if let Err(error) = copied.await {
-        tracing::warn!("the end of a token is stored in the journal alone for now: {error}");
+        tracing::warn!("a token's revocation is stored only in the journal for now: {error}");
     }
 }
 
-fn remember(
+fn save_revocations(
     files: &Files,
     rows: &[(Digest, RevocationState)],
     now: Timestamp,
@@ -251,5 +266,5 @@ fn remember(
             None => Ok(()),
         })
     };
-    update().map_err(|error| unusable(REVOCATION_FILE, error))
+    update().map_err(|error| file_error(REVOCATION_FILE, error))
 }

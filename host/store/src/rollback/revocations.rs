@@ -17,7 +17,8 @@ use serde::{Deserialize, Serialize};
 /// How long a revocation is remembered after its token has expired. The token's runs outlive it.
 const KEPT_AFTER_EXPIRY: Duration = Duration::from_hours(90 * 24);
 
-/// The columns of a token's row that say whether it was ended early. It is a stored format.
+/// The columns of a token's row that say whether it was revoked or rotated. The field names are a
+/// stored format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct RevocationState {
     pub(crate) id: TokenId,
@@ -27,7 +28,7 @@ pub(crate) struct RevocationState {
 }
 
 impl RevocationState {
-    /// The changes that this has had and `other` has not.
+    /// Returns the revocation and the rotation that `self` has and `other` lacks.
     pub(super) fn missing_from(&self, other: &Self) -> Vec<TokenChange> {
         let revoked = self.revoked_at.filter(|_| other.revoked_at.is_none());
         let replaced = self.expires_at.filter(|_| self.is_replaced && !other.is_replaced);
@@ -35,22 +36,23 @@ impl RevocationState {
         revocation.into_iter().chain(replaced.map(TokenChange::Replace)).collect()
     }
 
-    fn is_worth_keeping(&self, now: Timestamp) -> bool {
+    fn must_be_kept(&self, now: Timestamp) -> bool {
         let is_recent = self.expires_at.is_none_or(|at| now < at + KEPT_AFTER_EXPIRY);
-        // The expiry of a rotated token is itself what a rollback would undo.
+        // A rotated token is kept for ever, because a rollback would undo its expiry too.
         self.is_replaced || (self.revoked_at.is_some() && is_recent)
     }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Entry {
-    pub(super) end: RevocationState,
-    /// When the journal was seen to have it.
+    #[serde(rename = "end")]
+    pub(super) state: RevocationState,
+    /// When this state was first read from the journal.
     pub(super) seen_at: Timestamp,
 }
 
-/// The file's content. Entries go by digest, because an identity provider's token gets a new id if
-/// a rollback has removed its row.
+/// The content of the revocation file. Entries are keyed by digest, because an identity provider's
+/// token gets a new id if a rollback has removed its row.
 #[derive(Default)]
 pub(super) struct Revocations {
     pub(super) by_digest: BTreeMap<Digest, Entry>,
@@ -58,19 +60,20 @@ pub(super) struct Revocations {
 }
 
 impl Revocations {
-    /// Ends a token as this list says, whatever its row says.
+    /// Marks a token as revoked or rotated if this list says so, whatever its row says.
     pub(super) fn apply(&self, digest: Option<Digest>, token: &mut Token) {
         let digest = digest.or_else(|| self.digests.get(&token.id).copied());
         let entry = digest.and_then(|digest| self.by_digest.get(&digest));
-        let Some(Entry { end, .. }) = entry else { return };
-        token.revoked_at = token.revoked_at.or(end.revoked_at);
-        if end.is_replaced && !token.is_replaced {
+        let Some(Entry { state, .. }) = entry else { return };
+        token.revoked_at = token.revoked_at.or(state.revoked_at);
+        if state.is_replaced && !token.is_replaced {
             token.is_replaced = true;
-            token.expires_at = token.expires_at.into_iter().chain(end.expires_at).min();
+            token.expires_at = token.expires_at.into_iter().chain(state.expires_at).min();
         }
     }
 
-    /// The entries with those of `rows` added and outdated ones removed, if that changes anything.
+    /// Returns the entries with `rows` added and outdated ones removed, or `None` if nothing would
+    /// change.
     pub(super) fn updated(
         &self,
         rows: &[(Digest, RevocationState)],
@@ -78,22 +81,23 @@ impl Revocations {
     ) -> Option<BTreeMap<Digest, Entry>> {
         let mut entries = self.by_digest.clone();
         for (digest, row) in rows {
-            let known = entries.get(digest).map(|entry| &entry.end);
-            // A row that has lost a change is learnt from once that change has been made again.
+            let known = entries.get(digest).map(|entry| &entry.state);
+            // A row that has lost a change must not overwrite its entry until the change is applied
+            // again.
             let is_ahead = known.is_none_or(|known| {
                 known.missing_from(row).is_empty()
                     && (known.id != row.id || !row.missing_from(known).is_empty())
             });
             if is_ahead {
-                entries.insert(*digest, Entry { end: row.clone(), seen_at: now });
+                entries.insert(*digest, Entry { state: row.clone(), seen_at: now });
             }
         }
-        entries.retain(|_, entry| entry.end.is_worth_keeping(now));
+        entries.retain(|_, entry| entry.state.must_be_kept(now));
         (entries != self.by_digest).then_some(entries)
     }
 }
 
-/// A file's length and time of change.
+/// A file's length and modification time.
 type Version = (u64, SystemTime);
 
 pub(super) struct RevocationFile {
@@ -106,7 +110,8 @@ impl RevocationFile {
         Self { path, cache: Mutex::default() }
     }
 
-    /// The file is parsed only if it has changed, so every request can afford this.
+    /// Returns the file's content. It is parsed only if it has changed, so every request can afford
+    /// this call.
     pub(super) fn read(&self) -> io::Result<Arc<Revocations>> {
         let metadata = match fs::metadata(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Arc::default()),
@@ -118,7 +123,7 @@ impl RevocationFile {
             return Ok(Arc::clone(cached));
         }
         let by_digest: BTreeMap<Digest, Entry> = serde_json::from_slice(&fs::read(&self.path)?)?;
-        let digests = by_digest.iter().map(|(digest, entry)| (entry.end.id.clone(), *digest));
+        let digests = by_digest.iter().map(|(digest, entry)| (entry.state.id.clone(), *digest));
         let digests = digests.collect();
         let revocations = Arc::new(Revocations { by_digest, digests });
         *cache = Some((version, Arc::clone(&revocations)));
@@ -128,7 +133,8 @@ impl RevocationFile {
     pub(super) fn write(&self, entries: &BTreeMap<Digest, Entry>) -> io::Result<()> {
         let new = AtomicFile::begin(&self.path)?;
         new.file().write_all(&serde_json::to_vec(entries)?)?;
-        // The data folder keeps other users out. The server must be able to read what root wrote.
+        // The server must be able to read a file that root wrote. The data folder's own permissions
+        // keep other users out.
         #[cfg(unix)]
         new.file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
         new.replace()

@@ -1,4 +1,4 @@
-//! Verifies the whole journal, and reads it out.
+//! Verifies the whole journal, and exports its records.
 
 use purser_ports::{StoredRecord, Verification};
 use rusqlite::{Connection, params};
@@ -8,13 +8,13 @@ use super::statements::Statements;
 use super::{journal, tokens};
 use crate::integrity::{JournalVerifier, MISMATCHES, SELECT_ENTRIES};
 use crate::rows::{self, Columns};
-use crate::seal::Seal;
+use crate::seal::SealKey;
 use crate::token_row::TokenFilter;
 
-pub(super) fn verify(connection: &Connection, seal: &Seal) -> Result<Verification> {
+pub(super) fn verify(connection: &Connection, seal_key: &SealKey) -> Result<Verification> {
     // Everything is read from one snapshot, however much a server appends meanwhile.
     let snapshot = connection.unchecked_transaction()?;
-    let mut verifier = JournalVerifier::new(seal);
+    let mut verifier = JournalVerifier::new(seal_key);
     let mut select = snapshot.prepare(SELECT_ENTRIES)?;
     let mut entries = select.query([])?;
     while let Some(row) = entries.next()? {

@@ -1,4 +1,4 @@
-//! Sorts SQLite's errors into those of the `Store` port.
+//! Converts SQLite's errors to those of the `Store` port.
 
 use purser_ports::StoreError;
 use purser_sqlite::Wal;
@@ -11,7 +11,8 @@ pub(crate) type Result<T, E = SqliteError> = std::result::Result<T, E>;
 pub(super) const MOVED: &str =
     "the journal has moved to PostgreSQL, or is being moved; see `purser database move`";
 
-/// A [`StoreError`] that `?` can make from SQLite's errors.
+/// A driver's error or a [`StoreError`], so that `?` works on both. It becomes a `StoreError` at
+/// the port.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum SqliteError {
     #[error(transparent)]
@@ -21,7 +22,7 @@ pub(crate) enum SqliteError {
 }
 
 impl SqliteError {
-    /// Stops further commits if this is a failed flush.
+    /// Marks the log suspect, which stops further commits, if this error is a failed flush.
     pub(super) fn report_to(&self, wal: &Wal) {
         if let Self::Driver(error) = self {
             wal.observe(error);

@@ -1,5 +1,6 @@
-//! Flushes, in the background, the commits that waited for no flush. That bounds what a loss of power
-//! can take from the audit trail. It has a thread of its own, so that no commit queues behind it.
+//! Flushes, in the background, the commits that did not wait for a flush. That bounds how much of
+//! the audit trail a loss of power can take. The flusher has its own thread, so that no commit
+//! queues behind it.
 
 use std::fs::{self, File};
 use std::io;
@@ -14,8 +15,8 @@ use purser_sqlite::Wal;
 /// How long an unflushed commit waits for others to share its flush.
 const FLUSH_DELAY: Duration = Duration::from_secs(1);
 
-/// Opens the write-ahead log of a database that is open. SQLite keeps no lock on the log that closing
-/// this file would drop.
+/// Opens the write-ahead log of an open database. Closing a file drops the process's POSIX locks on
+/// it, but SQLite holds none on the log.
 pub(super) fn open_log(database: &Path) -> io::Result<File> {
     let mut path = fs::canonicalize(database)?.into_os_string();
     path.push("-wal");
@@ -28,7 +29,7 @@ pub(super) struct BackgroundFlusher {
 
 struct Running {
     requests: mpsc::SyncSender<()>,
-    /// Nothing is sent on it. Dropping it ends the delay.
+    /// Nothing is sent on this channel. Dropping it cuts the flush delay short.
     stop: mpsc::Sender<()>,
     thread: JoinHandle<()>,
 }
@@ -51,16 +52,16 @@ impl BackgroundFlusher {
         Ok(Self { running: Some(Running { requests, stop, thread }) })
     }
 
-    /// Call it after a commit that was not flushed. It never blocks.
+    /// Schedules a flush, without blocking. Call this after each commit that was not flushed.
     pub(super) fn request(&self) {
         if let Some(running) = &self.running {
-            // If the channel is full, a flush that has yet to begin is already due.
+            // If the channel is full, a flush that will cover this commit is already scheduled.
             running.requests.try_send(()).ok();
         }
     }
 }
 
-/// Makes any flush that is due at once, and waits for it.
+/// Makes any scheduled flush at once, and waits for it.
 impl Drop for BackgroundFlusher {
     fn drop(&mut self) {
         if let Some(Running { requests, stop, thread }) = self.running.take() {

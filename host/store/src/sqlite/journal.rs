@@ -7,29 +7,30 @@ use super::error::Result;
 use super::read_only;
 use super::statements::{Batch, Statements};
 use crate::integrity::{self, Head, RecordRow, SELECT_HEAD, SELECT_RECORDS};
-use crate::seal::{Seal, Sealed};
+use crate::seal::{SealKey, Sealed};
 
 pub(super) fn head_row(connection: &Connection) -> Result<Option<Head>> {
     connection.first_row(SELECT_HEAD, [], |row| integrity::read_head(row))
 }
 
-fn head(connection: &Connection, seal: &Seal) -> Result<u64> {
-    Ok(integrity::head(seal, head_row(connection)?)?)
+fn head(connection: &Connection, seal_key: &SealKey) -> Result<u64> {
+    Ok(integrity::head(seal_key, head_row(connection)?)?)
 }
 
 pub(super) fn append(batch: &mut Batch, run: &RunId, version: u32, text: &str) -> Result<()> {
-    let number = 1 + batch.last_record.map_or_else(|| head(batch.connection, batch.seal), Ok)?;
-    let seal = batch.seal.of(Sealed::Record { number, run: run.as_str(), version, text });
+    let number =
+        1 + batch.last_record.map_or_else(|| head(batch.connection, batch.seal_key), Ok)?;
+    let seal = batch.seal_key.seal(Sealed::Record { number, run: run.as_str(), version, text });
     let insert = "INSERT INTO journal VALUES (?1, ?2, ?3, ?4, ?5)";
     batch.connection.run(insert, params![number, run.as_str(), version, text, seal])?;
     batch.last_record = Some(number);
     Ok(())
 }
 
-/// Moves the head past what the batch has appended.
-pub(super) fn close(batch: &Batch) -> Result<()> {
+/// Moves the journal's head to the last record that the batch has appended.
+pub(super) fn write_head(batch: &Batch) -> Result<()> {
     if let Some(last) = batch.last_record {
-        let seal = batch.seal.of(Sealed::Head { last });
+        let seal = batch.seal_key.seal(Sealed::Head { last });
         batch
             .connection
             .run("UPDATE journal_head SET last = ?1, seal = ?2", params![last, seal])?;
@@ -37,12 +38,12 @@ pub(super) fn close(batch: &Batch) -> Result<()> {
     Ok(())
 }
 
-/// Writes the head anew, which proves that there is room and that the key is this journal's.
+/// Rewrites the head, which proves that the journal can be written and that the key matches it.
 pub(super) fn probe(batch: &mut Batch) -> Result<()> {
-    let last = batch.last_record.map_or_else(|| head(batch.connection, batch.seal), Ok)?;
+    let last = batch.last_record.map_or_else(|| head(batch.connection, batch.seal_key), Ok)?;
     // SQLite would skip an update that changes nothing.
     batch.connection.execute("DELETE FROM journal_head", [])?;
-    let seal = batch.seal.of(Sealed::Head { last });
+    let seal = batch.seal_key.seal(Sealed::Head { last });
     batch.connection.execute("INSERT INTO journal_head VALUES (?1, ?2)", params![last, seal])?;
     Ok(())
 }
@@ -57,13 +58,18 @@ pub(super) fn probe_for_space(batch: &mut Batch) -> Result<()> {
     )?)
 }
 
-/// Finds, by reading alone, what would make every write fail.
-pub(super) fn require_writable(connection: &Connection, seal: &Seal) -> Result<()> {
+/// Fails if the journal has been moved or its head is invalid, which would make every write fail.
+/// It only reads.
+pub(super) fn require_writable(connection: &Connection, seal_key: &SealKey) -> Result<()> {
     read_only::require_no_move(connection)?;
-    head(connection, seal).map(drop)
+    head(connection, seal_key).map(drop)
 }
 
-pub(super) fn records(connection: &Connection, seal: &Seal, run: &RunId) -> Result<Vec<String>> {
+pub(super) fn records(
+    connection: &Connection,
+    seal_key: &SealKey,
+    run: &RunId,
+) -> Result<Vec<String>> {
     let rows = connection.rows(SELECT_RECORDS, [run.as_str()], |row| RecordRow::read(row))?;
-    Ok(integrity::records(seal, run, rows)?)
+    Ok(integrity::records(seal_key, run, rows)?)
 }

@@ -1,4 +1,5 @@
-//! The values that runs share.
+//! Reads and writes the `keys` table: small values that runs share, such as deduplication records
+//! and the kill switch.
 
 use purser_core::run::{Key, KeyWrite};
 use purser_core::{TenantId, Timestamp};

@@ -1,4 +1,4 @@
-//! Listings of runs. Each statement walks an index in order, and stops at the end of the page.
+//! Lists runs. Each statement reads an index in order, and stops at the end of the page.
 
 use purser_core::run::{ListedWrite, Status, Summary};
 use purser_core::{RunId, TenantId};
@@ -17,7 +17,8 @@ const RUN_MATCHES: &str =
 const STEP_MATCHES: &str =
     "(:status IS NULL OR status = :status) AND (:capability IS NULL OR capability = :capability)";
 
-/// One or two statements with the same parameters. The page is the newest of the runs they return.
+/// Returns one or two statements with the same parameters. The page is the newest of the runs that
+/// they return.
 fn statements(filter: &RunFilter) -> Vec<String> {
     let index = Index::for_filter(filter);
     let (name, narrowing) = match index {
@@ -63,8 +64,8 @@ pub(super) fn list(connection: &Connection, filter: &RunFilter) -> Result<Vec<Su
         };
         runs.extend(snapshot.rows(&statement, arguments, |row| rows::summary(row))?);
     }
-    runs.sort_by(|a, b| b.run_id.cmp(&a.run_id));
-    runs.dedup_by(|a, b| a.run_id == b.run_id);
+    runs.sort_by(|left, right| right.run_id.cmp(&left.run_id));
+    runs.dedup_by(|left, right| left.run_id == right.run_id);
     runs.truncate(query.limit);
     read_writes(&snapshot, &mut runs)?;
     Ok(runs)
@@ -84,14 +85,13 @@ fn read_writes(connection: &Connection, runs: &mut [Summary]) -> Result<()> {
     Ok(())
 }
 
-/// Stores those of a run's writes that are not stored yet.
-pub(super) fn add_writes(connection: &Connection, run: &Summary) -> Result<()> {
-    for ListedWrite { step, capability, status } in &run.writes {
-        connection.run(
-            "INSERT INTO run_writes VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO NOTHING",
-            params![run.run_id.as_str(), step, run.tenant.as_str(), capability, status.as_str()],
-        )?;
-    }
+/// Stores one of a run's writes, unless its step is already stored.
+pub(super) fn add_write(connection: &Connection, run: &Summary, write: &ListedWrite) -> Result<()> {
+    let ListedWrite { step, capability, status } = write;
+    connection.run(
+        "INSERT INTO run_writes VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO NOTHING",
+        params![run.run_id.as_str(), step, run.tenant.as_str(), capability, status.as_str()],
+    )?;
     Ok(())
 }
 
@@ -122,18 +122,18 @@ mod tests {
     use purser_ports::RunQuery;
 
     use super::*;
-    use crate::seal::Seal;
+    use crate::seal::SealKey;
 
     #[test]
     fn no_filter_makes_sqlite_scan_or_sort() {
-        let (folder, mut connection) =
-            (tempfile::tempdir().unwrap(), Connection::open_in_memory().unwrap());
-        let seal = Seal::open(&folder.path().join("key"), true, "").unwrap();
-        crate::sqlite::schema::migrate(&mut connection, &seal).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let mut connection = Connection::open_in_memory().unwrap();
+        let seal_key = SealKey::open(&folder.path().join("key"), true, "").unwrap();
+        crate::sqlite::schema::migrate(&mut connection, &seal_key).unwrap();
         for (status, shape) in Status::all()
             .map(Some)
             .chain([None])
-            .flat_map(|it| (0..16).map(move |shape| (it, shape)))
+            .flat_map(|status| (0..16).map(move |shape| (status, shape)))
         {
             let query = RunQuery {
                 status,

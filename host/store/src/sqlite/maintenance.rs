@@ -1,4 +1,4 @@
-//! The `Maintenance` port.
+//! Implements the `Maintenance` port on SQLite.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -44,12 +44,14 @@ impl Maintenance for SqliteStore {
         run: &RunId,
         delay: RangeInclusive<Duration>,
     ) -> Result<(), StoreError> {
-        let (worker, run) = (worker.clone(), run.clone());
+        let worker = worker.clone();
+        let run = run.clone();
         self.writer.write(false, move |batch| postpone(batch, &worker, &run, &delay)).await
     }
 
     async fn abandon_run(&self, tenant: &TenantId, run: &RunId) -> Result<bool, StoreError> {
-        let (tenant, run) = (tenant.clone(), run.clone());
+        let tenant = tenant.clone();
+        let run = run.clone();
         self.writer.write(true, move |batch| abandon(batch, &tenant, &run)).await
     }
 }

@@ -1,4 +1,4 @@
-//! One SQLite file in WAL mode, which any number of processes may share.
+//! The SQLite store: one file in WAL mode, which any number of processes may share.
 //!
 //! Look-ups by key take microseconds and never wait for a writer, so they run on the caller's
 //! thread. Scans go to the blocking pool, and writes to the [`Writer`].
@@ -46,23 +46,24 @@ use self::writer::Writer;
 use crate::downgrade;
 use crate::retention::{self, Prunable};
 use crate::rollback::{
-    HighWaterMark, JournalState, RevocationState, RollbackBackend, RollbackGuard, note_token_change,
+    HighWaterMark, JournalState, RevocationState, RollbackBackend, RollbackDetector,
+    record_token_change,
 };
-use crate::seal::Seal;
+use crate::seal::SealKey;
 use crate::token_row::{self, TokenFilter};
 
-/// The table of runs, for a statement that looks for unfinished ones.
+/// The `runs` table with an index hint, for statements that look for unfinished runs.
 const UNFINISHED_RUNS: &str = "runs INDEXED BY runs_unfinished";
 
 pub struct SqliteStore {
-    rollback_guard: RollbackGuard,
+    rollback_detector: RollbackDetector,
     readers: Arc<Readers>,
     writer: Writer,
 }
 
 struct Readers {
     path: PathBuf,
-    seal: Seal,
+    seal_key: SealKey,
     wal: Arc<Wal>,
     idle: IdlePool<Connection>,
 }
@@ -80,52 +81,54 @@ impl Readers {
     fn connect(&self) -> Result<Connection> {
         let connection = schema::connect(&self.path)?;
         Wal::enable(&connection)?;
-        // The checkpoint at the end is left to the writer, which knows whether the log is suspect.
+        // Only the writer makes a checkpoint on closing, because it knows whether the log is
+        // suspect.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         Ok(connection)
     }
 }
 
-/// Makes the log safe to append to, and then brings the journal up to date.
-fn prepare(connection: &mut Connection, wal: &Wal, key_path: &Path) -> Result<Seal> {
+/// Makes the log safe to append to, opens the key, and migrates the journal.
+fn prepare(connection: &mut Connection, wal: &Wal, key_path: &Path) -> Result<SealKey> {
     Wal::enable(connection)?;
     wal.start_writing(connection)?;
     let is_new = schema::version(connection)? == 0;
-    let seal = Seal::open(key_path, is_new, "restore it from a backup")?;
-    schema::migrate(connection, &seal)?;
-    downgrade::record_upgrade(&seal)?;
-    Ok(seal)
+    let seal_key = SealKey::open(key_path, is_new, "restore it from a backup")?;
+    schema::migrate(connection, &seal_key)?;
+    downgrade::record_upgrade(&seal_key)?;
+    Ok(seal_key)
 }
 
 impl SqliteStore {
-    /// Opens the journal at `path`. If it is new, so is the key at `key_path`.
+    /// Opens the journal at `path`. If the journal is new and has no key, one is created at
+    /// `key_path`.
     pub fn open(path: &Path, key_path: &Path) -> Result<Self, StoreError> {
         let mut connection = schema::connect(path).map_err(SqliteError::from)?;
         let wal = Arc::new(Wal::of(path));
-        let seal = prepare(&mut connection, &wal, key_path).inspect_err(|error| {
+        let seal_key = prepare(&mut connection, &wal, key_path).inspect_err(|error| {
             error.report_to(&wal);
             wal.before_close(&connection);
         })?;
         let writer = flush::open_log(path)
-            .and_then(|log| Writer::start(connection, seal.clone(), Arc::clone(&wal), log));
+            .and_then(|log| Writer::start(connection, seal_key.clone(), Arc::clone(&wal), log));
         Ok(Self {
-            rollback_guard: RollbackGuard::default(),
+            rollback_detector: RollbackDetector::default(),
             writer: writer.map_err(|error| StoreError::Unavailable(error.to_string()))?,
             readers: Arc::new(Readers {
                 path: path.to_owned(),
-                seal,
+                seal_key,
                 wal,
                 idle: IdlePool::default(),
             }),
         })
     }
 
-    /// From now on, keeps a high-water mark in `folder` and pauses writes if the journal goes back.
-    pub async fn guard_against_rollback(&self, folder: &Path) -> Result<(), StoreError> {
+    /// Keeps a high-water mark in `folder`, and pauses writes if the journal is rolled back.
+    pub async fn enable_rollback_detection(&self, folder: &Path) -> Result<(), StoreError> {
         crate::rollback::start(self, folder).await
     }
 
-    /// Removes rows a chunk at a time, so that commits get in between.
+    /// Removes rows a chunk at a time, so that commits can run between chunks.
     async fn prune(&self, rows: Prunable) -> Result<(), StoreError> {
         let remove = move |batch: &mut Batch| removal::chunk(batch, &rows);
         while self.writer.write(false, remove.clone()).await? == removal::CHUNK_ROWS {}
@@ -134,9 +137,10 @@ impl SqliteStore {
 
     fn find_token(&self, filter: TokenFilter) -> Result<Option<Token>, StoreError> {
         let rows = self.readers.read(|connection| tokens::select(connection, filter))?;
-        Ok(token_row::tokens(&self.readers.seal, &rows).pop())
+        Ok(token_row::tokens(&self.readers.seal_key, &rows).pop())
     }
 
+    /// Runs a read that may be slow on the blocking pool.
     async fn scan<T: Send + 'static>(
         &self,
         scan: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
@@ -158,19 +162,21 @@ impl Store for SqliteStore {
         if self.readers.wal.is_suspect() {
             return Err(StoreError::Unavailable("the disk has failed to flush the journal".into()));
         }
-        self.readers.read(|connection| journal::require_writable(connection, &self.readers.seal))
+        self.readers
+            .read(|connection| journal::require_writable(connection, &self.readers.seal_key))
     }
 
     async fn commit(&self, commit: Commit) -> Result<(), CommitError> {
-        let (guard, flush) = (self.rollback_guard.clone(), commit.flush);
-        let write = move |batch: &mut Batch| rollback::checked_commit(batch, &guard, &commit);
+        let detector = self.rollback_detector.clone();
+        let flush = commit.flush;
+        let write = move |batch: &mut Batch| rollback::checked_commit(batch, &detector, &commit);
         let advance = self.writer.write(flush, write).await??;
-        self.rollback_guard.advance(advance);
+        self.rollback_detector.advance(advance);
         Ok(())
     }
 
     async fn records(&self, run: &RunId) -> Result<Vec<String>, StoreError> {
-        self.readers.read(|connection| journal::records(connection, &self.readers.seal, run))
+        self.readers.read(|connection| journal::records(connection, &self.readers.seal_key, run))
     }
 
     async fn progress(&self, run: &RunId) -> Result<Option<Progress>, StoreError> {
@@ -251,8 +257,9 @@ impl Store for SqliteStore {
         worker: &WorkerId,
         filter: DueFilter,
     ) -> Result<Vec<DueRun>, StoreError> {
-        // Candidates are found without the write lock, since an idle server asks ten times a second.
-        // Passing over a backlog is a scan.
+        // Candidates are found without the write lock, since an idle server polls ten times a
+        // second. Skipping some tenants or capabilities may read a long backlog, so that counts as
+        // a scan.
         let candidates = if filter.except.is_empty() {
             self.readers.read(|connection| runs::due(connection, &filter))?
         } else {
@@ -283,8 +290,8 @@ impl Store for SqliteStore {
     }
 
     async fn verify(&self) -> Result<Verification, StoreError> {
-        let seal = self.readers.seal.clone();
-        self.scan(move |connection| audit::verify(connection, &seal)).await
+        let seal_key = self.readers.seal_key.clone();
+        self.scan(move |connection| audit::verify(connection, &seal_key)).await
     }
 
     async fn remove_runs(&self, runs: Vec<RunId>) -> Result<(), StoreError> {
@@ -313,42 +320,44 @@ impl Store for SqliteStore {
     }
 
     async fn token_by_digest(&self, digest: Digest) -> Result<Option<Token>, StoreError> {
-        self.rollback_guard
+        self.rollback_detector
             .with_revocation(Some(digest), self.find_token(TokenFilter::Digest(digest))?)
     }
 
     async fn token(&self, id: &TokenId) -> Result<Option<Token>, StoreError> {
-        self.rollback_guard.with_revocation(None, self.find_token(TokenFilter::Id(id))?)
+        self.rollback_detector.with_revocation(None, self.find_token(TokenFilter::Id(id))?)
     }
 
     async fn tokens(&self) -> Result<Vec<Token>, StoreError> {
         let rows = self.scan(|connection| tokens::select(connection, TokenFilter::All)).await?;
-        Ok(token_row::tokens(&self.readers.seal, &rows))
+        Ok(token_row::tokens(&self.readers.seal_key, &rows))
     }
 
     async fn change_token(&self, id: &TokenId, change: TokenChange) -> Result<(), StoreError> {
-        let (id, flush) = (id.clone(), !matches!(change, TokenChange::Used(_)));
+        let id = id.clone();
+        let flush = !matches!(change, TokenChange::Used(_));
         self.writer.write(flush, move |batch| tokens::change(batch, &id, change)).await?;
-        note_token_change(self, change).await;
+        record_token_change(self, change).await;
         Ok(())
     }
 }
 
 #[async_trait]
 impl RollbackBackend for SqliteStore {
-    fn rollback_guard(&self) -> &RollbackGuard {
-        &self.rollback_guard
+    fn rollback_detector(&self) -> &RollbackDetector {
+        &self.rollback_detector
     }
 
-    async fn observe(&self, mark: Option<HighWaterMark>) -> Result<JournalState, StoreError> {
-        self.readers.read(|connection| rollback::observe(connection, mark))
+    async fn journal_state(&self, mark: Option<HighWaterMark>) -> Result<JournalState, StoreError> {
+        self.readers.read(|connection| rollback::journal_state(connection, mark))
     }
 
     async fn revocation_states(
         &self,
         also: Vec<Digest>,
     ) -> Result<Vec<(Digest, RevocationState)>, StoreError> {
-        let rows = self.scan(move |connection| tokens::ended_or_among(connection, &also)).await?;
-        Ok(rows.iter().filter_map(|row| row.end(&self.readers.seal)).collect())
+        let rows =
+            self.scan(move |connection| tokens::revoked_or_listed(connection, &also)).await?;
+        Ok(rows.iter().filter_map(|row| row.revocation_state(&self.readers.seal_key)).collect())
     }
 }

@@ -1,4 +1,4 @@
-//! Makes a journal read-only, in every process, from the moment when its move to PostgreSQL begins.
+//! Makes a journal read-only, for every process, as soon as its move to PostgreSQL starts.
 
 use purser_ports::StoreError;
 use rusqlite::{Connection, OptionalExtension};
@@ -35,8 +35,8 @@ pub(crate) fn script(is_read_only: bool) -> String {
     script
 }
 
-/// Runs a migration's data changes, which the triggers of an interrupted move would refuse. The caller
-/// holds a write transaction, so no other process sees the journal without them.
+/// Runs a migration's data changes, with the triggers of an interrupted move removed meanwhile. The
+/// caller holds a write transaction, so no other process sees the journal without the triggers.
 pub(super) fn suspended(journal: &Connection, change: impl FnOnce() -> Result<()>) -> Result<()> {
     if started_move(journal)?.is_none() {
         return change();
@@ -54,7 +54,7 @@ pub(crate) fn started_move(journal: &Connection) -> rusqlite::Result<Option<(Str
     journal.query_row("SELECT id, target FROM moved", [], |row| row.try_into()).optional()
 }
 
-/// Fails if a move has been begun.
+/// Fails if a move has started.
 pub(super) fn require_no_move(journal: &Connection) -> Result<()> {
     match started_move(journal)? {
         Some(_) => Err(StoreError::Damaged(MOVED.into()).into()),

@@ -1,4 +1,4 @@
-//! Removes the rows that [`crate::retention`] names.
+//! Removes runs, tenants, and the rows that [`crate::retention`] selects.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::error::Result;
 use super::statements::{Batch, Statements};
-use crate::retention::{Gap, Prunable, Removed, TENANT_TABLES};
+use crate::retention::{Gap, Prunable, RemovedRanges, TENANT_TABLES};
 use crate::rows::Columns;
 
 pub(super) const CHUNK_ROWS: usize = 2_000;
@@ -23,15 +23,15 @@ pub(super) fn runs(batch: &Batch, runs: &[RunId]) -> Result<()> {
         connection.run("DELETE FROM runs WHERE id = ?1", [run])?;
         connection.run("DELETE FROM run_writes WHERE run_id = ?1", [run])?;
     }
-    let removed = Removed::new(numbers);
-    let (ends, starts) = removed.borders();
-    let touching = connection.rows(
+    let removed = RemovedRanges::new(numbers);
+    let (ends, starts) = removed.neighbours();
+    let adjacent_gaps = connection.rows(
         "SELECT first, last, seal FROM journal_gaps
          WHERE last IN (SELECT value FROM json_each(?1)) OR first IN (SELECT value FROM json_each(?2))",
         [json!(ends).to_string(), json!(starts).to_string()],
         |row| Gap::read(row),
     )?;
-    let (replaced, gaps) = removed.join(batch.seal, touching);
+    let (replaced, gaps) = removed.join(batch.seal_key, adjacent_gaps);
     for first in replaced {
         connection.run("DELETE FROM journal_gaps WHERE first = ?1", [first])?;
     }
@@ -61,7 +61,7 @@ pub(super) fn tenant(batch: &mut Batch, tenant: &TenantId) -> Result<()> {
     Ok(())
 }
 
-/// The write-ahead log still holds old versions of the pages that were wiped.
+/// Empties the write-ahead log, which still holds old versions of the pages that were erased.
 pub(super) fn empty_log(connection: &Connection) -> Result<()> {
     const TRIES: usize = 10;
     for _ in 0..TRIES {

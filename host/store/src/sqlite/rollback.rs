@@ -7,9 +7,9 @@ use rusqlite::{Connection, params};
 use super::error::Result;
 use super::statements::Batch;
 use super::{keys, runs};
-use crate::rollback::{HighWaterMark, JournalState, MarkUpdate, RollbackGuard};
+use crate::rollback::{HighWaterMark, JournalState, MarkUpdate, RollbackDetector};
 
-pub(super) fn observe(
+pub(super) fn journal_state(
     connection: &Connection,
     mark: Option<HighWaterMark>,
 ) -> Result<JournalState> {
@@ -18,18 +18,20 @@ pub(super) fn observe(
     Ok(select.query_row(values, |row| Ok(JournalState::read(row, mark)))??)
 }
 
-/// Writes a commit. Before one that may send a write, it pauses writes if the journal has gone back,
-/// which makes that commit stale.
+/// Writes a commit, and returns the high-water mark to store once it is flushed.
+///
+/// Before a commit that may send a write, this sets the kill switch if the journal has been rolled
+/// back. The commit's precondition on the switch then fails.
 pub(super) fn checked_commit(
     batch: &mut Batch,
-    guard: &RollbackGuard,
+    detector: &RollbackDetector,
     commit: &Commit,
 ) -> Result<Result<Option<MarkUpdate>, CommitError>> {
-    if !commit.flush || !guard.is_started() {
+    if !commit.flush || !detector.is_started() {
         return Ok(runs::commit(batch, commit)?.map(|()| None));
     }
-    let observed = observe(batch.connection, guard.mark()?)?;
-    if let Some(pause) = observed.pause() {
+    let state = journal_state(batch.connection, detector.mark()?)?;
+    if let Some(pause) = state.pause() {
         keys::put(batch, None, &pause)?;
     }
     if let Err(conflict) = runs::commit(batch, commit)? {
@@ -39,5 +41,5 @@ pub(super) fn checked_commit(
     let mut select =
         batch.connection.prepare_cached("SELECT seal FROM journal WHERE number = ?1")?;
     let seal: Vec<u8> = select.query_row([number], |row| row.get(0))?;
-    Ok(Ok(observed.advance_to(number, &seal)))
+    Ok(Ok(state.advance_to(number, &seal)))
 }

@@ -1,8 +1,8 @@
-//! Commits and leases.
+//! Applies a commit, and finds and leases the runs that are due.
 
 use purser_core::run::{Commit, Key};
 use purser_core::{RunId, Timestamp, WorkerId};
-use purser_ports::precondition::{self, RunFence, StoreView};
+use purser_ports::precondition::{self, RowChange, RunFence, StoreView};
 use purser_ports::{CommitError, DueFilter, DueRun, LEASE, Progress, clock};
 use rusqlite::{Connection, params};
 
@@ -12,27 +12,35 @@ use super::{journal, keys, listings, outbox, shares, tallies};
 use crate::rows;
 use crate::seal::Sealed;
 
-/// Whether a run needs a driver and has none, at the instant `?1`.
+/// An SQL condition that holds if, at the time `?1`, a run is due and no worker holds its lease.
 const IS_DUE: &str = "wake_at <= ?1 AND (worker IS NULL OR lease_until <= ?1)";
 
 pub(super) fn commit(batch: &mut Batch, commit: &Commit) -> Result<Result<(), CommitError>> {
-    let RunFence { version, lease } = match precondition::check(&*batch, commit, batch.now)? {
+    let fence = match precondition::check(&*batch, commit, batch.now)? {
         Ok(fence) => fence,
         Err(conflict) => return Ok(Err(conflict)),
     };
     let summary = &commit.summary;
-    if let Some(record) = &commit.record {
-        journal::append(batch, &summary.run_id, version, record)?;
+    for change in precondition::row_changes(commit, fence) {
+        match change {
+            RowChange::AppendRecord { version, text } => {
+                journal::append(batch, &summary.run_id, version, text)?
+            }
+            RowChange::PutKey(write) => keys::put(batch, Some(&summary.tenant), write)?,
+            RowChange::AddToShare(share, change) => {
+                shares::add(batch.connection, &summary.tenant, share, change)?
+            }
+            RowChange::AddOutboxEntry(topic) => outbox::add(batch, summary, topic)?,
+            RowChange::ListWrite(write) => listings::add_write(batch.connection, summary, write)?,
+            RowChange::IncrementTally(tally) => tallies::increment(batch, &summary.tenant, tally),
+            RowChange::PutRun(fence) => put_run(batch, commit, fence)?,
+        }
     }
-    for write in &commit.keys {
-        keys::put(batch, Some(&summary.tenant), write)?;
-    }
-    for (share, change) in &commit.shares {
-        shares::add(batch.connection, &summary.tenant, share, *change)?;
-    }
-    commit.topics.iter().try_for_each(|topic| outbox::add(batch, summary, topic))?;
-    listings::add_writes(batch.connection, summary)?;
-    tallies::note(batch, &summary.tenant, &commit.tallies);
+    Ok(Ok(()))
+}
+
+fn put_run(batch: &Batch, commit: &Commit, RunFence { version, lease }: RunFence) -> Result<()> {
+    let summary = &commit.summary;
     let mut upsert = batch.connection.prepare_cached(
         "INSERT INTO runs (id, version, tenant, user, status, capability, escalated, started_at,
                            finished_at, wake_at, waits_on, worker, lease_until, seal)
@@ -55,9 +63,9 @@ pub(super) fn commit(batch: &mut Batch, commit: &Commit) -> Result<Result<(), Co
         commit.waits_on.map(|key| key.0),
         lease.as_ref().map(|lease| &lease.worker),
         lease.as_ref().map(|lease| lease.until.millis()),
-        batch.seal.of(Sealed::RunVersion { run: summary.run_id.as_str(), version }),
+        batch.seal_key.seal(Sealed::RunVersion { run: summary.run_id.as_str(), version }),
     ])?;
-    Ok(Ok(()))
+    Ok(())
 }
 
 impl StoreView for Batch<'_> {

@@ -1,4 +1,4 @@
-//! Opens the database, and brings its schema up to this version.
+//! Opens the database, and migrates its schema to the current format.
 
 use std::path::Path;
 use std::time::Duration;
@@ -9,9 +9,9 @@ use super::error::Result;
 use super::{backfill, journal, read_only, tokens};
 use crate::downgrade;
 use crate::integrity::too_new;
-use crate::seal::{Seal, Sealed};
+use crate::seal::{SealKey, Sealed};
 
-/// Add to the end. A migration that has been released is never edited.
+/// New migrations go at the end. The statements of a released migration are never edited.
 const MIGRATIONS: &[&str] = &[
     include_str!("migrations/001_journal.sql"),
     include_str!("migrations/002_oversight.sql"),
@@ -42,35 +42,36 @@ pub(super) fn version(connection: &Connection) -> rusqlite::Result<usize> {
     connection.pragma_query_value(None, "user_version", |row| row.get(0))
 }
 
-pub(crate) fn migrate(connection: &mut Connection, seal: &Seal) -> Result<()> {
+pub(crate) fn migrate(connection: &mut Connection, seal_key: &SealKey) -> Result<()> {
     if version(connection)? == MIGRATIONS.len() {
         return Ok(());
     }
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    // Read again under the lock, in case another process got here first.
+    // The version is read again under the lock, in case another process has just migrated.
     let found = version(&transaction)?;
     let missing = MIGRATIONS.get(found..).ok_or_else(|| too_new(found, MIGRATIONS.len()))?;
     let lacks_token_seals = (1..TOKEN_SEALS_FORMAT).contains(&found);
     read_only::suspended(&transaction, || {
         if lacks_token_seals {
-            upgrade_head(&transaction, seal)?;
+            upgrade_head(&transaction, seal_key)?;
         }
         missing.iter().try_for_each(|script| transaction.execute_batch(script))?;
         if found == 0 {
-            let head = seal.of(Sealed::Head { last: 0 });
+            let head = seal_key.seal(Sealed::Head { last: 0 });
             transaction.execute("INSERT INTO journal_head VALUES (0, ?1)", [head])?;
         } else if found < RUN_WRITES_FORMAT {
-            backfill::run(&transaction, seal)?;
+            backfill::run(&transaction, seal_key)?;
         }
-        if lacks_token_seals { tokens::seal_all(&transaction, seal) } else { Ok(()) }
+        if lacks_token_seals { tokens::seal_all(&transaction, seal_key) } else { Ok(()) }
     })?;
     transaction.pragma_update(None, "user_version", MIGRATIONS.len())?;
     Ok(transaction.commit()?)
 }
 
-/// Fails if the journal only claims to be from before tokens were sealed.
-fn upgrade_head(connection: &Connection, seal: &Seal) -> Result<()> {
-    let upgraded = downgrade::upgrade_head(seal, journal::head_row(connection)?)?;
+/// Gives the head its current kind of seal. Fails if the journal only claims to date from before
+/// tokens were sealed.
+fn upgrade_head(connection: &Connection, seal_key: &SealKey) -> Result<()> {
+    let upgraded = downgrade::upgrade_head(seal_key, journal::head_row(connection)?)?;
     connection.execute("UPDATE journal_head SET seal = ?1", [upgraded])?;
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Counters, as sums of shares that expire.
+//! Reads and writes counters. A counter's total is the sum of its shares that have not expired.
 
 use purser_core::run::{Key, Share};
 use purser_core::{RunId, TenantId, Timestamp};
@@ -43,14 +43,16 @@ pub(super) fn last_contributor(
     Ok(last.map(|(_, run)| run))
 }
 
-/// Does what `precondition::add_to_share` says, without first reading the share.
+/// Changes a share's amount. This is `precondition::add_to_share` in SQL, which saves reading the
+/// share first.
 pub(super) fn add(
     connection: &Connection,
     tenant: &TenantId,
     share: &Share,
     change: i64,
 ) -> Result<()> {
-    let (counter, until) = (share.counter.0, share.until.millis());
+    let counter = share.counter.0;
+    let until = share.until.millis();
     let run = share.run.as_ref().map_or("", RunId::as_str);
     connection.run(
         "INSERT INTO shares VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET amount = min(amount + ?5, ?6)",

@@ -1,4 +1,4 @@
-//! Runs cached statements, alone or in the writer's transaction.
+//! The writer's transaction, and helpers that run cached statements.
 
 use std::collections::HashMap;
 
@@ -10,12 +10,12 @@ use rusqlite::{Connection, Params, Row};
 
 use super::error::Result;
 use crate::rows::{Columns, damaged};
-use crate::seal::Seal;
+use crate::seal::SealKey;
 
 /// The writer's open transaction.
 pub(super) struct Batch<'a> {
     pub(super) connection: &'a Connection,
-    pub(super) seal: &'a Seal,
+    pub(super) seal_key: &'a SealKey,
     pub(super) now: Timestamp,
     /// The number of the last record, once a job has appended one.
     pub(super) last_record: Option<u64>,

@@ -1,4 +1,4 @@
-//! Counts of the steps that have ended.
+//! Tallies: how many steps ended in each period, by status and latency, for the console's charts.
 
 use std::time::Duration;
 
@@ -10,14 +10,13 @@ use super::error::Result;
 use super::statements::{Batch, Statements};
 use crate::rows;
 
-/// The commits of one batch mostly count in the same row, so that is written once, by [`close`].
-pub(super) fn note(batch: &mut Batch, tenant: &TenantId, tallies: &[Tally]) {
-    for tally in tallies {
-        *batch.tallies.entry((tenant.clone(), *tally)).or_default() += 1;
-    }
+/// Counts a step in memory. The commits of one batch mostly count in the same row, which [`write()`]
+/// stores once.
+pub(super) fn increment(batch: &mut Batch, tenant: &TenantId, tally: Tally) {
+    *batch.tallies.entry((tenant.clone(), tally)).or_default() += 1;
 }
 
-pub(super) fn close(batch: &Batch) -> Result<()> {
+pub(super) fn write(batch: &Batch) -> Result<()> {
     for ((tenant, Tally { from, status, within_ms }), steps) in &batch.tallies {
         batch.connection.run(
             "INSERT INTO tallies VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET steps = steps + ?5",

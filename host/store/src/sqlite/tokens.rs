@@ -1,4 +1,4 @@
-//! Tokens, by the digest of their secret.
+//! Reads and writes tokens, which are keyed by the digest of their secret.
 
 use purser_core::token::Token;
 use purser_core::{Digest, TokenId};
@@ -7,7 +7,7 @@ use rusqlite::{Connection, params, params_from_iter};
 
 use super::error::Result;
 use super::statements::{Batch, Statements};
-use crate::seal::Seal;
+use crate::seal::SealKey;
 use crate::token_row::{self, TokenFilter, TokenRow};
 
 pub(super) fn select(connection: &Connection, filter: TokenFilter) -> Result<Vec<TokenRow>> {
@@ -17,13 +17,13 @@ pub(super) fn select(connection: &Connection, filter: TokenFilter) -> Result<Vec
 }
 
 pub(super) fn add(batch: &Batch, digest: Digest, token: &Token) -> Result<()> {
-    let (insert, values) = TokenRow::new(batch.seal, digest, token).insert();
+    let (insert, values) = TokenRow::new(batch.seal_key, digest, token).insert();
     batch.connection.run(&insert, params_from_iter(values)).map(drop)
 }
 
 pub(super) fn change(batch: &Batch, id: &TokenId, change: TokenChange) -> Result<()> {
     let row = select(batch.connection, TokenFilter::Id(id))?.pop();
-    let changed = row.and_then(|row| row.changed(batch.seal, change));
+    let changed = row.and_then(|row| row.changed(batch.seal_key, change));
     changed.map_or(Ok(()), |row| update(batch.connection, row))
 }
 
@@ -36,14 +36,17 @@ fn update(connection: &Connection, row: TokenRow) -> Result<()> {
 }
 
 /// Returns the rows of the tokens that are revoked or rotated, or have one of these digests.
-pub(super) fn ended_or_among(connection: &Connection, digests: &[Digest]) -> Result<Vec<TokenRow>> {
+pub(super) fn revoked_or_listed(
+    connection: &Connection,
+    digests: &[Digest],
+) -> Result<Vec<TokenRow>> {
     let clause = "WHERE revoked_at IS NOT NULL OR replaced OR lower(hex(digest)) IN (SELECT value FROM json_each(?1))";
     let digests = serde_json::json!(digests).to_string();
     connection.rows(&token_row::select(clause), [digests], |row| Ok(TokenRow::read(row)))
 }
 
 /// Seals every row as it is. Only the migration may call this, in its transaction.
-pub(super) fn seal_all(connection: &Connection, seal: &Seal) -> Result<()> {
+pub(super) fn seal_all(connection: &Connection, seal_key: &SealKey) -> Result<()> {
     let rows = select(connection, TokenFilter::All)?;
-    rows.into_iter().try_for_each(|row| update(connection, row.sealed(seal)))
+    rows.into_iter().try_for_each(|row| update(connection, row.sealed(seal_key)))
 }

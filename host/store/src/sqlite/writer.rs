@@ -1,5 +1,5 @@
-//! Group commit. One thread takes whatever has queued up and commits it in one transaction, with
-//! one flush if any of it needs one. A lone write waits for nobody.
+//! Group commit. One thread takes all queued jobs and commits them in one transaction, with one
+//! flush if any job needs it. A job that arrives alone is not delayed.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -19,19 +19,19 @@ use super::flush::BackgroundFlusher;
 use super::statements::Batch;
 use super::{journal, schema, tallies};
 use crate::health::{Health, PROBE_INTERVAL};
-use crate::seal::Seal;
+use crate::seal::SealKey;
 
 const MAX_BATCH: usize = 256;
 /// The group-commit delay. It applies only under load, because an fsync costs more CPU than a call.
 const GROUP_COMMIT_DELAY: Duration = Duration::from_micros(500);
 /// The store is under load when this many writes have shared the last flush.
-const FLUSHES_UNDER_LOAD: usize = 3;
+const LOAD_THRESHOLD: usize = 3;
 /// How long a probe waits for another process's transaction. Real writes queue behind it meanwhile.
 const PROBE_BUSY_TIMEOUT: Duration = Duration::from_millis(100);
 
 trait Job: Send {
-    /// An error abandons the whole batch. A job that only finds a precondition unmet says so in
-    /// its value, before it has written anything.
+    /// Runs the job in the batch's transaction. An error rolls back the whole batch. So a job whose
+    /// precondition fails must report that in its value, before it has written anything.
     fn run(&mut self, batch: &mut Batch) -> Result<()>;
     fn reply(self: Box<Self>, committed: Result<(), StoreError>);
 }
@@ -58,6 +58,7 @@ fn stopped() -> StoreError {
     StoreError::Unavailable("its writer has stopped".into())
 }
 
+/// A job, and whether it needs a flush.
 type Message = (Box<dyn Job>, bool);
 
 pub(super) struct Writer {
@@ -68,7 +69,7 @@ pub(super) struct Writer {
 impl Writer {
     pub(super) fn start(
         connection: Connection,
-        seal: Seal,
+        seal_key: SealKey,
         wal: Arc<Wal>,
         log: File,
     ) -> std::io::Result<Self> {
@@ -77,7 +78,7 @@ impl Writer {
         let flusher = BackgroundFlusher::start(log, Arc::clone(&wal))?;
         let committer = Committer {
             connection,
-            seal,
+            seal_key,
             wal,
             flusher,
             health: Arc::clone(&health),
@@ -88,7 +89,8 @@ impl Writer {
         Ok(Self { running: Some((queue, thread)), health })
     }
 
-    /// Gives the value of `work` once its transaction has committed, and is on disk if `flush`.
+    /// Returns the value of `work` once its transaction has committed, and has been flushed if
+    /// `flush` is true.
     pub(super) async fn write<T: Send + 'static>(
         &self,
         flush: bool,
@@ -114,7 +116,7 @@ impl Drop for Writer {
 
 struct Committer {
     connection: Connection,
-    seal: Seal,
+    seal_key: SealKey,
     wal: Arc<Wal>,
     flusher: BackgroundFlusher,
     health: Arc<Health>,
@@ -124,7 +126,8 @@ struct Committer {
 
 impl Committer {
     fn serve(mut self, queue: &mpsc::Receiver<Message>) {
-        let (mut checkpointer, mut is_under_load) = (Checkpointer::default(), false);
+        let mut checkpointer = Checkpointer::default();
+        let mut is_under_load = false;
         loop {
             let wait = self.health.until_probe().unwrap_or(PROBE_INTERVAL);
             let received = if wait.is_zero() {
@@ -149,14 +152,15 @@ impl Committer {
             let mut jobs: Vec<_> =
                 std::iter::once(first).chain(queue.try_iter()).take(MAX_BATCH).collect();
             let flushes = jobs.iter().filter(|(_, flush)| *flush).count();
-            is_under_load = flushes >= FLUSHES_UNDER_LOAD;
+            is_under_load = flushes >= LOAD_THRESHOLD;
             let committed = self.transact(flushes > 0, |batch| {
                 jobs.iter_mut().try_for_each(|(job, _)| job.run(batch))
             });
             if flushes == 0 && committed.is_ok() {
                 self.flusher.request();
             }
-            // Before the replies, so that whoever is refused also finds the store not ready.
+            // Health is updated before the replies, so that a caller who gets an error also finds
+            // the store not ready.
             self.health.end_write(committed.as_ref().err());
             for (job, _) in jobs {
                 job.reply(committed.clone());
@@ -165,12 +169,13 @@ impl Committer {
             checkpointer.run(&self.connection, &self.wal);
             self.health.end_write(None);
         }
-        // First, because its last flush may find the log suspect.
+        // The flusher stops first, because its last flush may find the log suspect.
         drop(self.flusher);
         self.wal.before_close(&self.connection);
     }
 
-    /// The log may also be suspect because of another process, which may have exited since.
+    /// Probes if a write has failed or the log is suspect. Another process may have made the log
+    /// suspect, and exited since.
     fn probe_if_failing(&mut self) {
         if self.health.until_probe().is_some() || self.wal.is_suspect() {
             self.connection.busy_timeout(PROBE_BUSY_TIMEOUT).ok();
@@ -194,14 +199,16 @@ impl Committer {
     }
 
     fn commit(&mut self, flush: bool, work: impl FnOnce(&mut Batch) -> Result<()>) -> Result<()> {
-        let (connection, seal) = (&self.connection, &self.seal);
+        let connection = &self.connection;
+        let seal_key = &self.seal_key;
         // In WAL mode, NORMAL survives a crash of the process, and the background flush makes it durable.
         if self.flushing != Some(flush) {
             connection.pragma_update(None, "synchronous", if flush { "FULL" } else { "NORMAL" })?;
             self.flushing = Some(flush);
         }
         connection.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
-        // This is asked under the write lock, since the process that last held it may have failed.
+        // The log is checked under the write lock, since the process that last held the lock may
+        // have failed to flush.
         while self.wal.is_suspect() {
             connection.execute_batch("ROLLBACK")?;
             self.wal.recover(connection)?;
@@ -209,17 +216,18 @@ impl Committer {
         }
         let mut batch = Batch {
             connection,
-            seal,
+            seal_key,
             now: clock::now(),
             last_record: None,
             tallies: HashMap::new(),
         };
         work(&mut batch)?;
-        journal::close(&batch)?;
-        tallies::close(&batch)?;
+        journal::write_head(&batch)?;
+        tallies::write(&batch)?;
         connection.prepare_cached("COMMIT")?.execute([]).map(drop).map_err(|error| {
             self.wal.observe(&error);
-            // Once the log has all its frames, a failed flush does not take them back.
+            // A failed write leaves the commit incomplete. After any other error, such as a failed
+            // flush, the log may hold all of its frames, so the outcome is unknown.
             match error.sqlite_error().map(|error| error.extended_code.get()) {
                 Some(ffi::SQLITE_FULL | ffi::SQLITE_IOERR_WRITE) => error.into(),
                 _ => StoreError::Unconfirmed(error.to_string()).into(),
@@ -234,16 +242,17 @@ mod tests {
 
     use super::*;
 
-    /// The log cannot be flushed, so the flush shows as a suspect log.
+    /// The test's log file cannot be flushed, so an attempt to flush it shows as a suspect log.
     #[tokio::test]
     async fn a_commit_that_waits_for_no_flush_is_flushed_without_a_later_write() {
         for is_closed in [false, true] {
             let folder = tempfile::tempdir().unwrap();
-            let seal = Seal::open(&folder.path().join("key"), true, "").unwrap();
+            let seal_key = SealKey::open(&folder.path().join("key"), true, "").unwrap();
             let wal = Arc::new(Wal::of(&folder.path().join("journal.db")));
             let connection = Connection::open_in_memory().unwrap();
             let unflushable = File::create("/dev/null").unwrap();
-            let writer = Writer::start(connection, seal, Arc::clone(&wal), unflushable).unwrap();
+            let writer =
+                Writer::start(connection, seal_key, Arc::clone(&wal), unflushable).unwrap();
             let create =
                 |batch: &mut Batch| Ok(batch.connection.execute("CREATE TABLE t (n)", [])?);
             writer.write(false, create).await.unwrap();
@@ -262,25 +271,26 @@ mod tests {
     #[tokio::test]
     async fn writes_that_queue_up_share_one_commit() {
         let folder = tempfile::tempdir().unwrap();
-        let (mut connection, commits) =
-            (Connection::open_in_memory().unwrap(), Arc::new(AtomicUsize::new(0)));
+        let mut connection = Connection::open_in_memory().unwrap();
+        let commits = Arc::new(AtomicUsize::new(0));
         connection.execute_batch("CREATE TABLE t (n)").unwrap();
         let counter = Arc::clone(&commits);
         connection
             .commit_hook(Some(move || counter.fetch_add(1, Ordering::SeqCst) == usize::MAX))
             .unwrap();
-        let seal = Seal::open(&folder.path().join("key"), true, "").unwrap();
+        let seal_key = SealKey::open(&folder.path().join("key"), true, "").unwrap();
         let wal = Arc::new(Wal::of(&folder.path().join("journal.db")));
         let log = tempfile::tempfile().unwrap();
-        let writer = Arc::new(Writer::start(connection, seal, wal, log).unwrap());
+        let writer = Arc::new(Writer::start(connection, seal_key, wal, log).unwrap());
 
         // Each job waits for the gate, which opens only when all are queued.
         let gate = Arc::new(std::sync::OnceLock::new());
         let mut writes = tokio::task::JoinSet::new();
         let queued = Arc::new(AtomicUsize::new(0));
         for n in 0..50 {
-            let (writer, gate, queued) =
-                (Arc::clone(&writer), Arc::clone(&gate), Arc::clone(&queued));
+            let writer = Arc::clone(&writer);
+            let gate = Arc::clone(&gate);
+            let queued = Arc::clone(&queued);
             writes.spawn(async move {
                 queued.fetch_add(1, Ordering::SeqCst);
                 let insert = move |batch: &mut Batch| {

@@ -1,4 +1,4 @@
-//! What every store must do.
+//! The contract that every store must meet. Each rule runs on both SQLite and PostgreSQL.
 
 use futures_util::future::join_all;
 use purser_core::run::{Commit, Expectation, Lease, Share, Status, Tally};
@@ -7,18 +7,18 @@ use purser_core::{Digest, RunId, Timestamp, TokenId};
 use purser_ports::{CommitError, DueFilter, Progress, Store, StoreError};
 
 use crate::database::TestDatabase;
-use crate::health::health_fails_with_the_first_write_and_returns_with_no_traffic;
+use crate::health::health_fails_with_the_first_failed_write_and_recovers_without_traffic;
 use crate::listings::{
     a_page_holds_each_run_once_however_many_of_its_writes_match,
     a_run_is_found_by_any_write_and_only_with_that_writes_status,
     a_runs_writes_are_stored_only_with_its_commit_and_are_removed_with_it,
 };
-use crate::migration::runs_of_the_previous_format_are_listed_anew_and_a_damaged_one_is_skipped;
-use crate::samples::{KEY, commit, run, taking_key, worker};
+use crate::migration::runs_of_the_previous_format_are_backfilled_and_a_damaged_one_is_skipped;
+use crate::samples::{KEY, claiming_key, commit, run, worker};
 use crate::tokens::{
-    a_genuine_seal_does_not_serve_for_another_secret,
-    a_released_token_is_sealed_by_the_migration_and_only_once,
+    a_tokens_seal_is_not_valid_for_another_secret,
     an_edited_token_is_refused_and_reported_and_is_not_sealed_again,
+    the_migration_seals_existing_tokens_and_cannot_be_made_to_run_twice,
 };
 
 macro_rules! on_both {
@@ -39,25 +39,25 @@ macro_rules! on_both {
 on_both! {
     a_commit_on_an_old_version_writes_nothing,
     of_two_processes_that_take_one_key_only_one_succeeds,
-    a_total_is_of_live_shares_and_a_commit_that_read_an_old_one_writes_nothing,
-    only_a_minted_token_that_no_run_needs_is_swept_away,
-    a_lease_shuts_other_workers_out_until_it_lapses_and_then_its_holder,
+    a_total_sums_unexpired_shares_and_a_commit_that_read_a_stale_total_writes_nothing,
+    a_sweep_deletes_only_minted_tokens_that_no_run_needs,
+    a_lease_excludes_other_workers_until_it_expires_and_then_fences_its_old_holder,
     writing_a_key_makes_its_waiters_due,
-    a_worker_can_pass_over_a_tenant_or_a_capability,
+    a_worker_can_skip_a_tenant_or_a_capability,
     a_pruned_run_that_is_put_back_neither_loads_nor_verifies,
-    a_step_is_tallied_only_with_its_commit_and_is_swept_in_time,
+    a_step_is_tallied_only_with_its_commit_and_old_tallies_are_deleted,
     a_run_with_a_changed_or_missing_record_neither_loads_nor_verifies,
     an_edited_token_is_refused_and_reported_and_is_not_sealed_again,
-    a_genuine_seal_does_not_serve_for_another_secret,
-    a_released_token_is_sealed_by_the_migration_and_only_once,
-    health_fails_with_the_first_write_and_returns_with_no_traffic,
+    a_tokens_seal_is_not_valid_for_another_secret,
+    the_migration_seals_existing_tokens_and_cannot_be_made_to_run_twice,
+    health_fails_with_the_first_failed_write_and_recovers_without_traffic,
     a_journal_from_a_newer_version_is_refused,
     a_lost_key_is_reported_and_not_replaced,
     racing_processes_number_their_records_without_a_gap_and_keep_under_a_total,
     a_run_is_found_by_any_write_and_only_with_that_writes_status,
     a_page_holds_each_run_once_however_many_of_its_writes_match,
     a_runs_writes_are_stored_only_with_its_commit_and_are_removed_with_it,
-    runs_of_the_previous_format_are_listed_anew_and_a_damaged_one_is_skipped,
+    runs_of_the_previous_format_are_backfilled_and_a_damaged_one_is_skipped,
 }
 
 async fn lease(store: &dyn Store, by: u8, except: &[&str]) -> Vec<RunId> {
@@ -66,7 +66,7 @@ async fn lease(store: &dyn Store, by: u8, except: &[&str]) -> Vec<RunId> {
     leased.unwrap().into_iter().map(|run| run.id).collect()
 }
 
-async fn a_worker_can_pass_over_a_tenant_or_a_capability(database: TestDatabase) {
+async fn a_worker_can_skip_a_tenant_or_a_capability(database: TestDatabase) {
     let store = database.open().await;
     let mut other = commit(2, 0, Lease::Leave);
     other.summary.capability = "a.c".into();
@@ -83,7 +83,7 @@ async fn a_worker_can_pass_over_a_tenant_or_a_capability(database: TestDatabase)
 async fn a_commit_on_an_old_version_writes_nothing(database: TestDatabase) {
     let store = database.open().await;
     store.commit(commit(1, 0, Lease::Leave)).await.unwrap();
-    assert!(matches!(store.commit(taking_key(1)).await, Err(CommitError::Stale)));
+    assert!(matches!(store.commit(claiming_key(1)).await, Err(CommitError::Stale)));
     assert_eq!(store.records(&run(1)).await.unwrap(), ["record 0"]);
     assert_eq!(store.key(KEY).await.unwrap(), None);
 }
@@ -91,13 +91,13 @@ async fn a_commit_on_an_old_version_writes_nothing(database: TestDatabase) {
 async fn of_two_processes_that_take_one_key_only_one_succeeds(database: TestDatabase) {
     let one = database.open().await;
     let other = database.open().await;
-    let (first, second) = tokio::join!(one.commit(taking_key(1)), other.commit(taking_key(2)));
+    let (first, second) = tokio::join!(one.commit(claiming_key(1)), other.commit(claiming_key(2)));
     assert_ne!(first.is_ok(), second.is_ok());
     let loser = if first.is_ok() { 2 } else { 1 };
     assert!(one.records(&run(loser)).await.unwrap().is_empty());
 }
 
-async fn a_total_is_of_live_shares_and_a_commit_that_read_an_old_one_writes_nothing(
+async fn a_total_sums_unexpired_shares_and_a_commit_that_read_a_stale_total_writes_nothing(
     database: TestDatabase,
 ) {
     let store = database.open().await;
@@ -113,13 +113,13 @@ async fn a_total_is_of_live_shares_and_a_commit_that_read_an_old_one_writes_noth
     assert_eq!(store.total(KEY, at(9)).await.unwrap(), 12);
     assert_eq!(store.total(KEY, at(10)).await.unwrap(), 7);
 
-    // Taking back a share that has been swept away leaves no debt.
+    // Subtracting from a share that has been deleted does not make the total negative.
     store.sweep(at(11)).await.unwrap();
     store.commit(adding(3, 7, 10, -5)).await.unwrap();
     assert_eq!(store.total(KEY, at(0)).await.unwrap(), 7);
 }
 
-async fn only_a_minted_token_that_no_run_needs_is_swept_away(database: TestDatabase) {
+async fn a_sweep_deletes_only_minted_tokens_that_no_run_needs(database: TestDatabase) {
     let store = database.open().await;
     let at = Timestamp::from_millis;
     store.commit(commit(1, 0, Lease::Leave)).await.unwrap();
@@ -136,7 +136,7 @@ async fn only_a_minted_token_that_no_run_needs_is_swept_away(database: TestDatab
     assert_eq!(kept, [1, 3].map(|n| TokenId::new([n; 10])));
 }
 
-async fn a_lease_shuts_other_workers_out_until_it_lapses_and_then_its_holder(
+async fn a_lease_excludes_other_workers_until_it_expires_and_then_fences_its_old_holder(
     database: TestDatabase,
 ) {
     let store = database.open().await;
@@ -155,7 +155,7 @@ async fn writing_a_key_makes_its_waiters_due(database: TestDatabase) {
     let waiter = Commit { wake_at: None, waits_on: Some(KEY), ..commit(1, 0, Lease::Leave) };
     store.commit(waiter).await.unwrap();
     assert!(lease(&*store, 1, &[]).await.is_empty());
-    store.commit(taking_key(2)).await.unwrap();
+    store.commit(claiming_key(2)).await.unwrap();
     assert_eq!(lease(&*store, 1, &[]).await, [run(1)]);
 }
 
@@ -170,9 +170,11 @@ async fn a_pruned_run_that_is_put_back_neither_loads_nor_verifies(database: Test
     assert!(store.verify().await.unwrap().faults[0].contains("put back"));
 }
 
-async fn a_step_is_tallied_only_with_its_commit_and_is_swept_in_time(database: TestDatabase) {
-    let (store, at) =
-        (database.open().await, |minutes: i64| Timestamp::from_millis(minutes * 60_000));
+async fn a_step_is_tallied_only_with_its_commit_and_old_tallies_are_deleted(
+    database: TestDatabase,
+) {
+    let store = database.open().await;
+    let at = |minutes: i64| Timestamp::from_millis(minutes * 60_000);
     let tally = |minutes| Tally { from: at(minutes), status: Status::Done, within_ms: Some(5) };
     let ending =
         |n, minutes| Commit { tallies: vec![tally(minutes)], ..commit(n, 0, Lease::Leave) };
@@ -234,24 +236,24 @@ async fn racing_processes_number_their_records_without_a_gap_and_keep_under_a_to
         shares: vec![(Share { counter: KEY, until: Timestamp::NEVER, run: None }, 1)],
         ..commit(n, 0, Lease::Leave)
     };
-    let verdicts =
+    let results =
         join_all((0..120).zip(stores.iter().cycle()).map(|(n, store)| store.commit(spend(n))))
             .await;
-    assert_eq!(verdicts.iter().filter(|it| it.is_ok()).count(), 40);
+    assert_eq!(results.iter().filter(|result| result.is_ok()).count(), 40);
     let found = stores[0].verify().await.unwrap();
     assert_eq!(
         (found.head, found.faults, stores[0].total(KEY, at).await.unwrap()),
         (40, vec![], 40)
     );
 
-    // Each run goes to one of them.
+    // Each run is leased to exactly one of the workers.
     let workers = [1, 2, 3].map(worker);
-    let leased =
-        join_all(stores.iter().zip(&workers).map(|(store, it)| {
-            store.lease_due(it, DueFilter { limit: 99, ..DueFilter::default() })
-        }))
-        .await;
-    let mut leased: Vec<_> = leased.into_iter().flat_map(Result::unwrap).map(|it| it.id).collect();
+    let leased = join_all(stores.iter().zip(&workers).map(|(store, worker)| {
+        store.lease_due(worker, DueFilter { limit: 99, ..DueFilter::default() })
+    }))
+    .await;
+    let mut leased: Vec<_> =
+        leased.into_iter().flat_map(Result::unwrap).map(|run| run.id).collect();
     assert_eq!(leased.len(), 40);
     leased.sort();
     leased.dedup();

@@ -43,10 +43,10 @@ impl TestDatabase {
         PostgresStore::open(&address.unwrap(), &self.file("key"), if_empty).await
     }
 
-    /// As another process would.
+    /// Opens a new store on the journal, as another process would.
     pub(crate) async fn try_open(&self) -> Result<Arc<dyn Store>, StoreError> {
         Ok(match &self.postgres {
-            Some(postgres) => Arc::new(self.connect(&postgres.url(), IfEmpty::Begin).await?),
+            Some(postgres) => Arc::new(self.connect(&postgres.url(), IfEmpty::Create).await?),
             None => Arc::new(SqliteStore::open(&self.file("journal.db"), &self.file("key"))?),
         })
     }
@@ -55,14 +55,15 @@ impl TestDatabase {
         self.try_open().await.unwrap()
     }
 
-    /// Makes the journal one that Purser 0.1 left, and leaves its other rows as they are.
+    /// Turns the journal into one from Purser 0.1, and keeps its rows.
     pub(crate) fn downgrade(&self) {
-        self.set_format_back();
-        self.seal_head_as_released();
+        self.revert_schema();
+        self.seal_head_in_old_format();
         std::fs::remove_file(self.file("key.upgraded")).unwrap();
     }
 
-    pub(crate) fn seal_head_as_released(&self) {
+    /// Replaces the head's seal with the kind that Purser 0.1 made.
+    pub(crate) fn seal_head_in_old_format(&self) {
         let select = "SELECT last FROM journal_head";
         let last: u64 = match &self.postgres {
             Some(postgres) => postgres.sql(select).unwrap().parse().unwrap(),
@@ -82,13 +83,13 @@ impl TestDatabase {
         self.edit(&format!("UPDATE journal_head SET seal = {}", self.bytes(seal)));
     }
 
-    /// As a literal of this database's SQL.
+    /// Returns the bytes as a literal in this database's SQL.
     pub(crate) fn bytes(&self, bytes: Digest) -> String {
         if self.postgres.is_some() { format!("'\\x{bytes}'") } else { format!("x'{bytes}'") }
     }
 
-    /// Takes the schema back to that of Purser 0.1, which needs no key.
-    pub(crate) fn set_format_back(&self) {
+    /// Reverts the schema to that of Purser 0.1. An attacker could do this without the key.
+    pub(crate) fn revert_schema(&self) {
         self.edit("ALTER TABLE tokens DROP COLUMN seal");
         self.edit(if self.postgres.is_some() {
             "DROP TABLE run_writes; UPDATE journal_head SET format = 1"
@@ -97,7 +98,7 @@ impl TestDatabase {
         });
     }
 
-    /// Goes behind the store's back.
+    /// Runs SQL directly on the database, bypassing the store.
     pub(crate) fn edit(&self, statements: &str) {
         match &self.postgres {
             Some(postgres) => drop(postgres.sql(statements).unwrap()),

@@ -1,4 +1,5 @@
-//! Seeded histories of every operation, on both stores at once. They must answer alike throughout.
+//! A differential test: seeded random operations run on both stores, which must give the same
+//! results.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,7 +30,7 @@ enum Write {
 
 #[derive(Debug)]
 enum Op {
-    /// Sent together, so that they share a batch and see each other's changes.
+    /// Writes that are sent together, so that they share a batch and see each other's changes.
     Burst(Vec<Write>),
     LeaseDue(u8, Option<u8>),
     Remove(Vec<u8>),
@@ -43,7 +44,7 @@ enum Op {
     },
 }
 
-/// Few runs, keys and instants, so that operations meet.
+/// Generates operations on only a few runs, keys and times, so that they often conflict.
 struct Generator(ChaCha8Rng);
 
 fn tenant(n: u8) -> TenantId {
@@ -59,12 +60,12 @@ impl Generator {
         self.0.random_bool(chance).then(|| make(self))
     }
 
-    fn some<T>(&mut self, most: u8, mut make: impl FnMut(&mut Self) -> T) -> Vec<T> {
-        (0..self.below(most + 1)).map(|_| make(self)).collect()
+    fn some<T>(&mut self, max: u8, mut make: impl FnMut(&mut Self) -> T) -> Vec<T> {
+        (0..self.below(max + 1)).map(|_| make(self)).collect()
     }
 
-    fn pick<T: Clone>(&mut self, among: &[T]) -> T {
-        among.choose(&mut self.0).unwrap().clone()
+    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices.choose(&mut self.0).unwrap().clone()
     }
 
     fn at(&mut self) -> Timestamp {
@@ -94,11 +95,12 @@ impl Generator {
         new.record = new.record.filter(|_| new.expected_version == 0 || self.below(6) > 0);
         versions[usize::from(n)] += u32::from(new.record.is_some() && self.below(5) > 0);
         let summary = &mut new.summary;
-        (summary.tenant, summary.user) =
-            (tenant(n), ["u", "U"][usize::from(n % 3 / 2)].parse().unwrap());
-        (summary.status, summary.capability) =
-            (self.pick(&STATUSES), self.pick(&CAPABILITIES).into());
-        (summary.escalated, summary.finished_at) = (self.below(2) == 0, self.maybe(0.7, Self::at));
+        summary.tenant = tenant(n);
+        summary.user = ["u", "U"][usize::from(n % 3 / 2)].parse().unwrap();
+        summary.status = self.pick(&STATUSES);
+        summary.capability = self.pick(&CAPABILITIES).into();
+        summary.escalated = self.below(2) == 0;
+        summary.finished_at = self.maybe(0.7, Self::at);
         // A later commit may differ about a step, and then both stores must keep the first version.
         if !n.is_multiple_of(3) && summary.escalated {
             let seed = usize::from(n) + new.expected_version as usize;
@@ -124,20 +126,25 @@ impl Generator {
         };
         Commit {
             expected_keys: Vec::from_iter(
-                self.maybe(0.2, |it| (it.key(), it.maybe(0.8, Self::value))),
+                self.maybe(0.2, |generator| (generator.key(), generator.maybe(0.8, Self::value))),
             ),
             keys: self.some(1, Self::key_write),
             expected_totals: Vec::from_iter(self.maybe(0.4, expectation)),
-            shares: self.some(3, |it| {
-                (share(it), it.pick(&[1, 2, 5, 1, 2, -1, -4, -9, -(1 << 62), 1 << 61]))
+            shares: self.some(3, |generator| {
+                (
+                    share(generator),
+                    generator.pick(&[1, 2, 5, 1, 2, -1, -4, -9, -(1 << 62), 1 << 61]),
+                )
             }),
             topics: self.some(1, topic),
-            tallies: self.some(2, |it| Tally {
-                from: it.at(),
-                status: it.pick(&STATUSES),
-                within_ms: it.maybe(0.5, |_| u32::MAX),
+            tallies: self.some(2, |generator| Tally {
+                from: generator.at(),
+                status: generator.pick(&STATUSES),
+                within_ms: generator.maybe(0.5, |_| u32::MAX),
             }),
-            wake_at: self.maybe(0.6, |it| it.pick(&[Timestamp::from_millis(0), Timestamp::NEVER])),
+            wake_at: self.maybe(0.6, |generator| {
+                generator.pick(&[Timestamp::from_millis(0), Timestamp::NEVER])
+            }),
             waits_on: self.maybe(0.5, Self::key),
             flush: self.below(2) == 0,
             ..new
@@ -147,12 +154,12 @@ impl Generator {
     fn op(&mut self, versions: &mut [u32]) -> Op {
         let n = self.below(RUNS);
         match self.below(20) {
-            0..=9 => Op::Burst(self.some(8, |it| match it.below(5) {
-                0 => Write::Swap(it.maybe(0.8, Self::value), it.key_write()),
-                _ => Write::Commit(it.commit(versions).into()),
+            0..=9 => Op::Burst(self.some(8, |generator| match generator.below(5) {
+                0 => Write::Swap(generator.maybe(0.8, Self::value), generator.key_write()),
+                _ => Write::Commit(generator.commit(versions).into()),
             })),
             10..=12 => Op::LeaseDue(n % 2, self.maybe(0.2, |_| n)),
-            13 => Op::Remove(self.some(4, |it| it.below(RUNS))),
+            13 => Op::Remove(self.some(4, |generator| generator.below(RUNS))),
             14 => Op::Prune(self.at()),
             15 if n < 3 => Op::Forget(tenant(n)),
             15 => Op::Sweep(self.at()),
@@ -169,7 +176,7 @@ impl Generator {
             }
             18 => {
                 let changes = [TokenChange::Revoke, TokenChange::Replace, TokenChange::Used]
-                    .map(|it| it(self.at()));
+                    .map(|change| change(self.at()));
                 Op::ChangeToken(TokenId::new([n; 10]), self.pick(&changes))
             }
             _ => Op::DeliverOutbox { is_delivered: n < 6 },
@@ -178,7 +185,7 @@ impl Generator {
 }
 
 fn sorted<T: std::fmt::Debug>(items: Vec<T>) -> String {
-    let mut lines = Vec::from_iter(items.iter().map(|it| format!("{it:?}")));
+    let mut lines = Vec::from_iter(items.iter().map(|item| format!("{item:?}")));
     lines.sort();
     lines.join(" ")
 }
@@ -186,25 +193,26 @@ fn sorted<T: std::fmt::Debug>(items: Vec<T>) -> String {
 async fn apply(database: &TestDatabase, store: &Arc<dyn Store>, op: &Op) -> String {
     match op {
         Op::Burst(writes) => {
-            let verdicts = writes.iter().map(async |write| match write {
+            let results = writes.iter().map(async |write| match write {
                 Write::Commit(commit) => format!("{:?}", store.commit(Commit::clone(commit)).await),
                 Write::Swap(expected, write) => format!("{:?}", store.swap_key(None, expected.clone(), write.clone()).await),
             });
-            return join_all(verdicts).await.join(" ");
+            return join_all(results).await.join(" ");
         }
         Op::LeaseDue(n, only) => {
-            // The clock is kept out of it: one worker's leases have lapsed, and the other's never do.
+            // To keep the clock out of the test, one worker's leases have expired and the other's
+            // never do.
             let lapsed = worker(*n);
             database.edit(&format!("UPDATE runs SET lease_until = CASE worker WHEN '{lapsed}' THEN 0 ELSE 9000000000000000 END"));
             let filter = DueFilter { only: only.map(run), except: Vec::new(), limit: 99 };
             return sorted(store.lease_due(&worker(1 - n), filter).await.unwrap());
         }
         Op::DeliverOutbox { is_delivered } => {
-            let entry = store.lease_outbox_entries(99, Duration::from_hours(1)).await.unwrap();
-            for each in &entry {
-                store.release_outbox_entry(each.topic.clone(), (!is_delivered).then(|| Timestamp::from_millis(0))).await.unwrap();
+            let entries = store.lease_outbox_entries(99, Duration::from_hours(1)).await.unwrap();
+            for entry in &entries {
+                store.release_outbox_entry(entry.topic.clone(), (!is_delivered).then(|| Timestamp::from_millis(0))).await.unwrap();
             }
-            return sorted(entry);
+            return sorted(entries);
         }
         Op::Remove(runs) => store.remove_runs(runs.iter().copied().map(run).collect()).await,
         Op::Prune(before) => store.prune_keys(*before).await,
@@ -217,25 +225,25 @@ async fn apply(database: &TestDatabase, store: &Arc<dyn Store>, op: &Op) -> Stri
     String::new()
 }
 
-/// All that can be read of a store.
-pub(crate) async fn view(store: &dyn Store, seed: u64) -> Vec<String> {
-    let (mut generator, mut lines) = (Generator(ChaCha8Rng::seed_from_u64(seed)), Vec::new());
+/// Calls each of a store's read methods, and returns the results as text.
+pub(crate) async fn read_everything(store: &dyn Store, seed: u64) -> Vec<String> {
+    let mut generator = Generator(ChaCha8Rng::seed_from_u64(seed));
+    let mut lines = Vec::new();
     macro_rules! note {
         ($($read:expr),*) => { $(lines.push(format!("{}: {:?}", stringify!($read), $read.await.unwrap()));)* };
     }
     for key in [0, 1, 2].map(|n| Digest([n; 32])) {
         let query = RunQuery {
-            status: generator.maybe(0.4, |it| it.pick(&STATUSES)),
+            status: generator.maybe(0.4, |generator| generator.pick(&STATUSES)),
             user: generator.maybe(0.3, |_| "u".parse().unwrap()),
-            capability: generator.maybe(0.3, |it| it.pick(&CAPABILITIES).into()),
-            before: generator.maybe(0.3, |it| run(it.below(RUNS))),
+            capability: generator.maybe(0.3, |generator| generator.pick(&CAPABILITIES).into()),
+            before: generator.maybe(0.3, |generator| run(generator.below(RUNS))),
             unfinished: generator.below(5) == 0,
             limit: generator.pick(&[2, usize::MAX]),
         };
-        let (filter, n) = (
-            RunFilter { tenant: tenant(key.0[0]), escalated: generator.below(3) == 0, query },
-            generator.below(RUNS),
-        );
+        let filter =
+            RunFilter { tenant: tenant(key.0[0]), escalated: generator.below(3) == 0, query };
+        let n = generator.below(RUNS);
         note!(
             store.key(key),
             store.total(key, generator.at()),
@@ -257,15 +265,18 @@ pub(crate) async fn view(store: &dyn Store, seed: u64) -> Vec<String> {
     lines
 }
 
-/// Plays a history on all the stores, and gives their answers.
-pub(crate) async fn play(
+/// Runs a seeded sequence of operations on all the stores, asserts that they agree, and returns the
+/// results.
+pub(crate) async fn run_history(
     stores: &[(&TestDatabase, &Arc<dyn Store>)],
     seed: u64,
     length: u64,
 ) -> String {
-    let (mut generator, mut answers) = (Generator(ChaCha8Rng::seed_from_u64(seed)), String::new());
+    let mut generator = Generator(ChaCha8Rng::seed_from_u64(seed));
+    let mut results = String::new();
     for turn in 0..length {
-        let ((database, first), mut versions) = (stores[0], Vec::new());
+        let (database, first) = stores[0];
+        let mut versions = Vec::new();
         for n in 0..RUNS {
             versions.push(first.records(&run(n)).await.unwrap().len() as u32);
         }
@@ -277,28 +288,31 @@ pub(crate) async fn play(
                 answer,
                 "seed {seed}, turn {turn}: {op:#?}"
             );
-            for (ours, theirs) in
-                view(&**first, turn).await.into_iter().zip(view(&***other, turn).await)
+            for (ours, theirs) in read_everything(&**first, turn)
+                .await
+                .into_iter()
+                .zip(read_everything(&***other, turn).await)
             {
                 assert_eq!(theirs, ours, "seed {seed}, turn {turn}: {op:#?}");
             }
         }
-        answers += &answer;
+        results += &answer;
     }
-    answers
+    results
 }
 
 #[tokio::test]
 async fn both_stores_give_the_same_answers_to_the_same_history() {
-    let seeds = std::env::var("PURSER_SEEDS").map_or(3, |it| it.parse().unwrap());
+    let seeds = std::env::var("PURSER_SEEDS").map_or(3, |count| count.parse().unwrap());
     for seed in 0..seeds {
-        let (sqlite, postgres) = (TestDatabase::sqlite(), TestDatabase::postgres());
+        let sqlite = TestDatabase::sqlite();
+        let postgres = TestDatabase::postgres();
         let first = sqlite.open().await;
         std::fs::copy(sqlite.file("key"), postgres.file("key")).unwrap();
-        let answers =
-            play(&[(&sqlite, &first), (&postgres, &postgres.open().await)], seed, 200).await;
+        let results =
+            run_history(&[(&sqlite, &first), (&postgres, &postgres.open().await)], seed, 200).await;
         for kind in ["Ok(())", "Stale", "LeaseLost", "Ok(true)", "Ok(false)", "RunId", "Approval"] {
-            assert!(answers.contains(kind), "seed {seed} never gave {kind}");
+            assert!(results.contains(kind), "seed {seed} never gave {kind}");
         }
         let found = first.verify().await.unwrap();
         assert!(found.faults.is_empty() && found.pruned > 0, "{found:?}");

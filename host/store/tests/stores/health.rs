@@ -1,4 +1,4 @@
-//! Readiness follows the real writes, and makes none of its own.
+//! A store's health reflects its real writes, and checking it writes nothing.
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ pub(crate) async fn until_healthy(store: &dyn Store) {
     tokio::time::timeout(Duration::from_secs(60), healthy).await.unwrap();
 }
 
-pub(crate) async fn health_fails_with_the_first_write_and_returns_with_no_traffic(
+pub(crate) async fn health_fails_with_the_first_failed_write_and_recovers_without_traffic(
     database: TestDatabase,
 ) {
     let store = database.open().await;
@@ -28,14 +28,14 @@ pub(crate) async fn health_fails_with_the_first_write_and_returns_with_no_traffi
             "ALTER TABLE journal DROP CONSTRAINT broken",
         ],
         None => [
-            "ALTER TABLE journal RENAME TO away; ALTER TABLE keys RENAME TO also_away",
-            "ALTER TABLE away RENAME TO journal; ALTER TABLE also_away RENAME TO keys",
+            "ALTER TABLE journal RENAME TO old_journal; ALTER TABLE keys RENAME TO old_keys",
+            "ALTER TABLE old_journal RENAME TO journal; ALTER TABLE old_keys RENAME TO keys",
         ],
     };
     database.edit(fault);
     store.commit(commit(1, 0, Lease::Leave)).await.unwrap_err();
     store.health().await.unwrap_err();
-    // A smaller write that succeeds proves nothing.
+    // A smaller write that succeeds does not clear the failure.
     store.check().await.unwrap();
     store.health().await.unwrap_err();
 

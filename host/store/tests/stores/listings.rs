@@ -1,4 +1,4 @@
-//! The contract's rules about the writes of a run in listings.
+//! Contract rules: how listings show and find the writes of a run.
 
 use purser_core::RunId;
 use purser_core::run::{Commit, Lease, ListedWrite, Status};
@@ -24,7 +24,8 @@ pub(crate) async fn found(store: &dyn Store, filter: RunFilter) -> Vec<RunId> {
     store.runs(filter).await.unwrap().into_iter().map(|summary| summary.run_id).collect()
 }
 
-/// The first commit of an escalated run whose reply has `status`, after these writes.
+/// Returns the first commit of an escalated run that has made `writes`, and whose `REPLY` step has
+/// `status`.
 fn plan(n: u8, status: Status, writes: Vec<ListedWrite>) -> Commit {
     let mut plan = commit(n, 0, Lease::Leave);
     plan.summary.status = status;

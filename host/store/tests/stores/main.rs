@@ -1,4 +1,4 @@
-//! The `Store` port, on a real SQLite file and a real PostgreSQL.
+//! Tests the `Store` port on a real SQLite file and a real PostgreSQL server.
 
 #![allow(clippy::unwrap_used)]
 

@@ -1,4 +1,4 @@
-//! The `Maintenance` port, and the collection of components.
+//! Tests the `Maintenance` port, and the removal of unused components.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use purser_core::{Digest, TenantId, Timestamp};
 use purser_ports::{DueFilter, KeyFilter, KeyReplacement};
 
 use crate::database::TestDatabase;
-use crate::samples::{KEY, commit, run, taking_key, worker};
+use crate::samples::{KEY, claiming_key, commit, run, worker};
 
 #[tokio::test]
 async fn keys_are_listed_in_pages_and_replaced_only_while_they_have_the_expected_value() {
@@ -46,7 +46,7 @@ async fn a_postponed_run_is_not_due_and_an_abandoned_one_loses_only_its_own_shar
         let store = database.open().await;
         let share = |run| (Share { counter: KEY, until: Timestamp::NEVER, run }, 1);
         let shares = vec![share(Some(run(1))), share(None)];
-        store.commit(Commit { shares, ..taking_key(1) }).await.unwrap();
+        store.commit(Commit { shares, ..claiming_key(1) }).await.unwrap();
         store.commit(commit(1, 1, Lease::Leave)).await.unwrap();
         let any = DueFilter { limit: 9, ..DueFilter::default() };
         assert_eq!(store.lease_due(&worker(1), any.clone()).await.unwrap()[0].id, run(1));

@@ -39,7 +39,7 @@ fn record(steps: &[(&str, Status)]) -> String {
 }
 
 /// Stores a run as Purser 0.1 did: under one capability, and with no writes and no share.
-async fn store_as_released(store: &dyn Store, n: u8, steps: &[(&str, Status)], listed_as: &str) {
+async fn store_in_old_format(store: &dyn Store, n: u8, steps: &[(&str, Status)], listed_as: &str) {
     let record = record(steps);
     let pending_run = PendingRun::load(run(n), std::slice::from_ref(&record)).unwrap();
     let summary =
@@ -50,21 +50,21 @@ async fn store_as_released(store: &dyn Store, n: u8, steps: &[(&str, Status)], l
 
 const DECLINED: [(&str, Status); 2] = [(REFUND, Status::Done), (REPLY, Status::Declined)];
 
-pub(crate) async fn runs_of_the_previous_format_are_listed_anew_and_a_damaged_one_is_skipped(
+pub(crate) async fn runs_of_the_previous_format_are_backfilled_and_a_damaged_one_is_skipped(
     database: TestDatabase,
 ) {
     let store = database.open().await;
     let waiting = [(REFUND, Status::Done), (REPLY, Status::AwaitingApproval)];
     // Run 1 is changed below, and run 2 has a genuine record that cannot be parsed.
-    store_as_released(&*store, 1, &DECLINED, REFUND).await;
+    store_in_old_format(&*store, 1, &DECLINED, REFUND).await;
     store.commit(commit(2, 0, Lease::Leave)).await.unwrap();
-    store_as_released(&*store, 3, &DECLINED, REFUND).await;
-    store_as_released(&*store, 4, &waiting, REPLY).await;
-    store_as_released(&*store, 5, &[(REFUND, Status::Done), (REPLY, Status::Done)], REFUND).await;
-    store_as_released(&*store, 6, &[(REPLY, Status::AwaitingApproval)], REPLY).await;
+    store_in_old_format(&*store, 3, &DECLINED, REFUND).await;
+    store_in_old_format(&*store, 4, &waiting, REPLY).await;
+    store_in_old_format(&*store, 5, &[(REFUND, Status::Done), (REPLY, Status::Done)], REFUND).await;
+    store_in_old_format(&*store, 6, &[(REPLY, Status::AwaitingApproval)], REPLY).await;
     // These make the backfill take more than one page.
     for n in 100..220 {
-        store_as_released(&*store, n, &[(REPLY, Status::Done); 2], REPLY).await;
+        store_in_old_format(&*store, n, &[(REPLY, Status::Done); 2], REPLY).await;
     }
     drop(store);
     database.downgrade();
@@ -103,11 +103,11 @@ pub(crate) async fn runs_of_the_previous_format_are_listed_anew_and_a_damaged_on
     }
 }
 
-/// A SQLite journal of Purser 0.1 with one plan in it.
-async fn released_journal() -> TestDatabase {
+/// Returns a SQLite journal of Purser 0.1 with one plan in it.
+async fn old_format_journal() -> TestDatabase {
     let database = TestDatabase::sqlite();
     let store = database.open().await;
-    store_as_released(&*store, 1, &DECLINED, REFUND).await;
+    store_in_old_format(&*store, 1, &DECLINED, REFUND).await;
     drop(store);
     database.downgrade();
     database
@@ -115,17 +115,17 @@ async fn released_journal() -> TestDatabase {
 
 #[tokio::test]
 async fn a_backup_of_the_previous_format_is_restored_with_its_writes() {
-    let database = released_journal().await;
+    let database = old_format_journal().await;
     // `purser restore` takes these steps.
-    transfer::unfence(&database.file("journal.db")).unwrap();
+    transfer::make_writable(&database.file("journal.db")).unwrap();
     let store = database.open().await;
     store.check().await.unwrap();
     assert_eq!(found(&*store, filter(Some(Status::Done), Some(REFUND))).await, [run(1)]);
 }
 
 #[tokio::test]
-async fn a_journal_whose_move_was_interrupted_is_migrated_and_stays_fenced() {
-    let database = released_journal().await;
+async fn a_journal_whose_move_was_interrupted_is_migrated_and_stays_read_only() {
+    let database = old_format_journal().await;
     database.edit(
         "CREATE TABLE moved AS SELECT 'move' AS id, 'database' AS target;
          CREATE TRIGGER moved_runs_UPDATE BEFORE UPDATE ON runs BEGIN SELECT raise(ABORT, 'fenced'); END",
@@ -138,13 +138,13 @@ async fn a_journal_whose_move_was_interrupted_is_migrated_and_stays_fenced() {
 
 #[tokio::test]
 async fn an_older_process_that_is_still_running_cannot_store_a_run_after_the_migration() {
-    let database = released_journal().await;
-    let insert_as_released = || {
+    let database = old_format_journal().await;
+    let insert_in_old_format = || {
         let insert = "INSERT INTO runs VALUES ('run_0', 0, 't', 'u', 'done', '', 0, 0, 0, NULL, NULL, NULL, NULL, x'');
                       DELETE FROM runs WHERE id = 'run_0'";
         purser_store::scratch::run_script(&database.file("journal.db"), insert)
     };
-    insert_as_released().unwrap();
+    insert_in_old_format().unwrap();
     database.open().await;
-    insert_as_released().unwrap_err();
+    insert_in_old_format().unwrap_err();
 }

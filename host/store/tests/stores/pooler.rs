@@ -29,12 +29,12 @@ fn read_message(stream: &mut TcpStream, prefix: usize) -> io::Result<Vec<u8>> {
 /// Sends a message, and returns the answers up to `ReadyForQuery`.
 fn exchange(server: &mut TcpStream, request: &[u8]) -> io::Result<Vec<u8>> {
     server.write_all(request)?;
-    let mut answers = Vec::new();
+    let mut results = Vec::new();
     loop {
         let message = read_message(server, 1)?;
-        answers.extend_from_slice(&message);
+        results.extend_from_slice(&message);
         if message[0] == b'Z' {
-            return Ok(answers);
+            return Ok(results);
         }
     }
 }
@@ -52,8 +52,8 @@ fn serve(mut client: TcpStream, shared: &Mutex<Session>) -> io::Result<()> {
         if request[0] != b'Q' {
             return Ok(());
         }
-        let answers = exchange(&mut shared.lock().server, &request)?;
-        client.write_all(&answers)?;
+        let results = exchange(&mut shared.lock().server, &request)?;
+        client.write_all(&results)?;
     }
 }
 
@@ -76,6 +76,6 @@ fn start_pooler(server: SocketAddr) -> SocketAddr {
 async fn a_pooler_that_shares_a_session_between_connections_is_refused() {
     let mut database = TestDatabase::postgres();
     let url = format!("postgres://owner@{}/purser", start_pooler(database.server().address));
-    let refused = database.connect(&url, IfEmpty::Begin).await.err().unwrap();
+    let refused = database.connect(&url, IfEmpty::Create).await.err().unwrap();
     assert!(refused.to_string().contains("pool_mode = session"), "{refused}");
 }

@@ -1,4 +1,5 @@
-//! What only a database across a network can do to a store.
+//! Tests the failures that only a database across a network has: lost replies, stalls, standbys and
+//! restarts.
 
 use futures_util::future::join_all;
 use purser_core::Timestamp;
@@ -15,9 +16,10 @@ fn spending(n: u8) -> Commit {
     Commit { shares: vec![(share, 1)], ..commit(n, 0, Lease::Leave) }
 }
 
-async fn tapped(database: &mut TestDatabase) -> (Tap, purser_store::PostgresStore) {
+/// Opens a store through a proxy that can cut or stall its connection.
+async fn open_through_proxy(database: &mut TestDatabase) -> (Tap, purser_store::PostgresStore) {
     let tap = Tap::before(database.server().address).unwrap();
-    let store = database.connect(&Postgres::url_at(tap.address), IfEmpty::Begin).await.unwrap();
+    let store = database.connect(&Postgres::url_at(tap.address), IfEmpty::Create).await.unwrap();
     store.commit(spending(0)).await.unwrap();
     (tap, store)
 }
@@ -42,10 +44,11 @@ async fn replicas_that_start_together_on_an_empty_database_all_open_it() {
 #[tokio::test]
 async fn a_commit_is_made_once_whether_it_or_its_answer_is_lost() {
     let mut database = TestDatabase::postgres();
-    let (tap, store) = tapped(&mut database).await;
+    let (tap, store) = open_through_proxy(&mut database).await;
     for (n, cut) in (1..).zip([Cut::Answer, Cut::Request, Cut::Answer]) {
         tap.cut_next_commit(cut);
-        // Made again, it would be stale. Taken for lost, it would be an error.
+        // If the store repeated the commit, it would be stale. If it assumed a loss, it would
+        // return an error.
         store.commit(spending(n)).await.unwrap();
         assert!(tap.has_cut());
         assert_eq!(store.total(KEY, Timestamp::from_millis(0)).await.unwrap(), i64::from(n) + 1);
@@ -57,7 +60,8 @@ async fn a_commit_is_made_once_whether_it_or_its_answer_is_lost() {
 async fn a_replica_that_stalls_with_the_lock_does_not_stop_the_others() {
     for stall in [Cut::Stall, Cut::StallInStatement] {
         let mut database = TestDatabase::postgres();
-        let ((tap, stalling), other) = (tapped(&mut database).await, database.open().await);
+        let (tap, stalling) = open_through_proxy(&mut database).await;
+        let other = database.open().await;
         tap.cut_next_commit(stall);
         let stalled = tokio::spawn(async move { stalling.commit(spending(1)).await });
         purser_harness::until("it stalls", || Ok(tap.has_cut().then_some(()))).unwrap();
@@ -88,7 +92,7 @@ async fn a_commit_that_no_standby_has_is_not_confirmed_by_its_receipt() {
 #[tokio::test]
 async fn commits_that_queue_up_share_one_transaction() {
     let mut database = TestDatabase::postgres();
-    let (tap, store) = tapped(&mut database).await;
+    let (tap, store) = open_through_proxy(&mut database).await;
     tap.traffic();
     join_all((1..=50).map(|n| store.commit(spending(n))))
         .await
@@ -98,9 +102,9 @@ async fn commits_that_queue_up_share_one_transaction() {
 }
 
 #[tokio::test]
-async fn a_flushed_commit_outlasts_a_crash_and_the_store_comes_back_by_itself() {
+async fn a_flushed_commit_survives_a_crash_and_the_store_reconnects() {
     let mut database = TestDatabase::postgres();
-    // Even where the server's own default would lose it.
+    // These settings would lose the commit if the store relied on the server's defaults.
     database.edit("ALTER ROLE purser SET synchronous_commit = off");
     database.server().place("postgresql.auto.conf", "wal_writer_delay = 10s").unwrap();
     database.server().stop(Signal::INT).and_then(|()| database.server().resume()).unwrap();

@@ -1,4 +1,4 @@
-//! Plain commits, to vary.
+//! Sample ids and commits, which the tests adapt.
 
 use purser_core::run::{Commit, KeyWrite, Lease, Status, Summary};
 use purser_core::{Digest, RunId, Timestamp, WorkerId};
@@ -41,7 +41,8 @@ pub(crate) fn commit(n: u8, expected_version: u32, lease: Lease) -> Commit {
     }
 }
 
-pub(crate) fn taking_key(n: u8) -> Commit {
+/// Returns a commit that writes [`KEY`], on condition that the key has no value.
+pub(crate) fn claiming_key(n: u8) -> Commit {
     let keys = vec![KeyWrite { key: KEY, value: format!("held by {n}"), idle_from: None }];
     Commit { expected_keys: vec![(KEY, None)], keys, wake_at: None, ..commit(n, 0, Lease::Leave) }
 }

@@ -1,4 +1,4 @@
-//! What holds for SQLite alone.
+//! Tests what applies only to SQLite: its first format, its write-ahead log, and snapshots.
 
 use purser_core::run::Lease;
 use purser_ports::{RunFilter, RunQuery};
@@ -15,7 +15,7 @@ async fn a_journal_of_the_first_format_opens_with_its_runs() {
     drop(store);
     database.downgrade();
     let indexes = ["by_tenant", "by_capability", "by_status", "escalated"];
-    let drops = indexes.map(|it| format!("DROP INDEX runs_{it};")).concat();
+    let drops = indexes.map(|index| format!("DROP INDEX runs_{index};")).concat();
     database.edit(&format!("{drops} DROP TABLE tallies; PRAGMA user_version = 1"));
 
     let store = database.open().await;

@@ -56,7 +56,7 @@ pub(crate) async fn an_edited_token_is_refused_and_reported_and_is_not_sealed_ag
     assert_eq!(store.verify().await.unwrap().faults.len(), edits.len());
 }
 
-pub(crate) async fn a_genuine_seal_does_not_serve_for_another_secret(database: TestDatabase) {
+pub(crate) async fn a_tokens_seal_is_not_valid_for_another_secret(database: TestDatabase) {
     let store = database.open().await;
     add(&*store, 1).await;
     let chosen = Digest([2; 32]);
@@ -64,7 +64,7 @@ pub(crate) async fn a_genuine_seal_does_not_serve_for_another_secret(database: T
     assert_eq!(store.token_by_digest(chosen).await.unwrap(), None);
 }
 
-pub(crate) async fn a_released_token_is_sealed_by_the_migration_and_only_once(
+pub(crate) async fn the_migration_seals_existing_tokens_and_cannot_be_made_to_run_twice(
     database: TestDatabase,
 ) {
     add(&*database.open().await, 1).await;
@@ -74,7 +74,7 @@ pub(crate) async fn a_released_token_is_sealed_by_the_migration_and_only_once(
     assert_eq!(store.verify().await.unwrap().faults, [""; 0]);
     drop(store);
 
-    database.set_format_back();
+    database.revert_schema();
     edit_token(&database, 1, "revoked_at = NULL");
     // A replica that was given only the key has no record of the upgrade.
     std::fs::rename(database.file("key.upgraded"), database.file("aside")).unwrap();
@@ -84,7 +84,7 @@ pub(crate) async fn a_released_token_is_sealed_by_the_migration_and_only_once(
     std::fs::rename(database.file("aside"), database.file("key.upgraded")).unwrap();
     // The refused connection holds the head's lock until its task closes it, and the next line blocks this thread.
     tokio::time::sleep(std::time::Duration::from_millis(100)).await;
-    database.seal_head_as_released();
+    database.seal_head_in_old_format();
     let refused = database.try_open().await.err().unwrap();
     assert!(refused.to_string().contains("already upgraded"), "{refused}");
 }

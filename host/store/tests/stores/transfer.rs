@@ -1,4 +1,4 @@
-//! From SQLite to PostgreSQL, and back.
+//! Tests moving a journal from SQLite to PostgreSQL, and copying it back.
 
 use purser_core::run::Lease;
 use purser_harness::{Cut, Postgres, Tap};
@@ -6,22 +6,24 @@ use purser_ports::Store;
 use purser_store::{IfEmpty, transfer};
 
 use crate::database::TestDatabase;
-use crate::differential::{play, view};
+use crate::differential::{read_everything, run_history};
 use crate::samples::commit;
 
 #[tokio::test]
-async fn a_journal_goes_there_and_back_whole_and_is_never_open_in_both() {
-    let (sqlite, mut postgres, back) =
-        (TestDatabase::sqlite(), TestDatabase::postgres(), TestDatabase::sqlite());
-    let (original, journal) = (sqlite.open().await, sqlite.file("journal.db"));
-    play(&[(&sqlite, &original)], 0, 150).await;
+async fn a_journal_survives_a_round_trip_and_is_never_writable_in_both_databases() {
+    let sqlite = TestDatabase::sqlite();
+    let mut postgres = TestDatabase::postgres();
+    let back = TestDatabase::sqlite();
+    let original = sqlite.open().await;
+    let journal = sqlite.file("journal.db");
+    run_history(&[(&sqlite, &original)], 0, 150).await;
     for database in [&postgres, &back] {
         std::fs::copy(sqlite.file("key"), database.file("key")).unwrap();
     }
     let tap = Tap::before(postgres.server().address).unwrap();
     let moved = postgres.connect(&Postgres::url_at(tap.address), IfEmpty::Prepare).await.unwrap();
 
-    // A database that is in use is refused, and the journal goes on as it was.
+    // A database that is in use is refused, and the journal stays writable.
     postgres.edit("INSERT INTO tallies VALUES ('t', 0, 'done', 0, 1)");
     assert!(
         transfer::to_postgres(&journal, &moved)
@@ -41,7 +43,7 @@ async fn a_journal_goes_there_and_back_whole_and_is_never_open_in_both() {
         let late = original.commit(commit(101, 0, Lease::Leave)).await;
         assert!(late.unwrap_err().to_string().contains("has moved"));
     }
-    // It has been committed there, so a second database would be a second journal.
+    // The move has been committed, so moving to a second database would fork the journal.
     let mut second = TestDatabase::postgres();
     std::fs::copy(sqlite.file("key"), second.file("key")).unwrap();
     let second_url = second.server().url();
@@ -62,10 +64,10 @@ async fn a_journal_goes_there_and_back_whole_and_is_never_open_in_both() {
     assert!(transfer::to_sqlite(&moved, &back.file("journal.db"), is_locked).await.unwrap().1);
     let restored = back.open().await;
     for seed in 0..10 {
-        let expected = view(&*original, seed).await;
-        assert_eq!(view(&moved, seed).await, expected);
-        assert_eq!(view(&*restored, seed).await, expected);
+        let expected = read_everything(&*original, seed).await;
+        assert_eq!(read_everything(&moved, seed).await, expected);
+        assert_eq!(read_everything(&*restored, seed).await, expected);
     }
-    play(&[(&back, &restored), (&postgres, &postgres.open().await)], 1, 40).await;
+    run_history(&[(&back, &restored), (&postgres, &postgres.open().await)], 1, 40).await;
     assert_eq!(moved.verify().await.unwrap().faults, [""; 0]);
 }

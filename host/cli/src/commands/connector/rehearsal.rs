@@ -116,7 +116,7 @@ impl Test {
             eprintln!("Its database has the demo company's rows.");
         }
         if grant.storage {
-            scratch::begin_tally(&database)?;
+            scratch::start_counting_changes(&database)?;
             snapshot(&database, &database.with_extension("first"))?;
         }
 

@@ -156,7 +156,7 @@ impl Stage {
                 self.grant.storage && self.grant.origins.is_empty(),
                 "its example needs a counted_by, to count its effects"
             );
-            return Ok(scratch::tally(&self.database)?);
+            return Ok(scratch::count_changes(&self.database)?);
         };
         let name = format!("{}.{}", self.scratch.description.offer.connector, count.capability);
         let report = self.call(&name, &count.args, NO_FAULT).await?;
@@ -206,7 +206,7 @@ impl Stage {
             "it ended before the crash: {}",
             String::from_utf8_lossy(&ended.stdout)
         );
-        scratch::end_leases(&home.journal())?;
+        scratch::expire_leases(&home.journal())?;
         let latest =
             self.agent.latest(1).await?.pop().context("the crashed run is not in the journal")?;
         Ok(self.agent.wait(&latest.run_id).await?)

@@ -1,5 +1,6 @@
-//! The rows that a batch of commits touches, in memory. Each commit is checked against them and applied
-//! to them in turn, as SQLite does to its pages, and then they are written a table at a time.
+//! Applies a batch of commits in memory. The rows that the batch touches are read first. Each
+//! commit is then checked against them and applied to them in turn, and the result is written one
+//! table at a time.
 
 mod writes;
 
@@ -8,17 +9,17 @@ use std::convert::Infallible;
 
 use purser_core::run::{Commit, Key, KeyWrite, ListedWrite, Share, Summary, Tally, Topic};
 use purser_core::{RunId, TenantId, Timestamp};
-use purser_ports::precondition::{self, RunFence, StoreView};
+use purser_ports::precondition::{self, RowChange, RunFence, StoreView};
 use purser_ports::{CommitError, StoreError};
 use tokio_postgres::Row;
 
-use super::pool::{Query, each, query};
+use super::pool::{Query, array, query};
 use crate::rows::{self, Columns, damaged};
-use crate::seal::{Seal, Sealed};
+use crate::seal::{SealKey, Sealed};
 
 pub(super) enum Job {
     Commit(Box<Commit>),
-    /// It is `Stale` unless the key has the expected value.
+    /// A compare-and-swap on a key. It fails with `Stale` unless the key has the expected value.
     Swap {
         tenant: Option<TenantId>,
         expected: Option<String>,
@@ -28,7 +29,7 @@ pub(super) enum Job {
     Probe,
 }
 
-/// All that the jobs read, each once and in order.
+/// The rows that a batch's jobs read, sorted and without duplicates.
 #[derive(Default)]
 struct BatchReads<'a> {
     runs: BTreeSet<&'a RunId>,
@@ -39,38 +40,41 @@ struct BatchReads<'a> {
 
 impl<'a> BatchReads<'a> {
     fn of(jobs: &'a [Job]) -> Self {
-        let mut wanted = Self::default();
+        let mut reads = Self::default();
         for job in jobs {
             match job {
                 Job::Commit(commit) => {
-                    wanted.runs.insert(&commit.summary.run_id);
-                    wanted.keys.extend(commit.expected_keys.iter().map(|(key, _)| key));
-                    wanted
-                        .totals
-                        .extend(commit.expected_totals.iter().map(|it| (it.counter, it.at)));
-                    wanted.shares.extend(commit.shares.iter().map(|(share, _)| share));
+                    reads.runs.insert(&commit.summary.run_id);
+                    reads.keys.extend(commit.expected_keys.iter().map(|(key, _)| key));
+                    reads.totals.extend(
+                        commit.expected_totals.iter().map(|total| (total.counter, total.at)),
+                    );
+                    reads.shares.extend(commit.shares.iter().map(|(share, _)| share));
                 }
-                Job::Swap { write, .. } => _ = wanted.keys.insert(write.key),
+                Job::Swap { write, .. } => _ = reads.keys.insert(write.key),
                 Job::Probe => {}
             }
         }
-        wanted
+        reads
     }
 }
 
-fn owner(share: &Share) -> String {
+/// Returns a share's `run_id` column, which is empty unless one run owns the share.
+fn run_id_column(share: &Share) -> String {
     share.run.as_ref().map(RunId::to_string).unwrap_or_default()
 }
 
 #[derive(Default)]
 struct RunRow<'a> {
     fence: RunFence,
-    /// The last commit to it in this batch, and its wake time since.
+    /// The batch's last commit to the run, and the run's wake time. A later key write may have
+    /// changed that time.
     written: Option<(&'a Commit, Option<i64>)>,
 }
 
 #[derive(Default)]
 struct ShareRow<'a> {
+    /// The amount in the database, and then the amount after the batch's commits so far.
     stored: i64,
     amount: i64,
     tenant: Option<&'a TenantId>,
@@ -84,9 +88,9 @@ struct Record<'a> {
 }
 
 pub(super) struct Batch<'a> {
-    seal: &'a Seal,
+    seal_key: &'a SealKey,
     last_record: u64,
-    /// By the database's clock.
+    /// The time of the batch, by the database's clock.
     now: i64,
     must_flush: bool,
     records: Vec<Record<'a>>,
@@ -126,60 +130,62 @@ impl StoreView for Batch<'_> {
 }
 
 impl<'a> Batch<'a> {
-    /// A statement for each kind of row that is wanted. Each answers with the place of what was asked.
-    /// None is a plain join, which if planned while its table was small would go on to walk all of it.
+    /// Returns one statement for each kind of row that the jobs read. Each result row starts with
+    /// the position of its input. None is a plain join, because a join that was planned while its
+    /// table was small would keep scanning the whole table.
     pub(super) fn reads(jobs: &[Job]) -> Vec<Query> {
         let BatchReads { runs, keys, totals, shares } = BatchReads::of(jobs);
         let reads = [
-            // Leases are taken under no lock but the row's.
+            // The rows are locked, because workers take leases without holding the head's lock.
             (runs.len(), query!(
                 "SELECT place, found.* FROM unnest($1::text[]) WITH ORDINALITY AS asked (id, place),
                  LATERAL (SELECT version, worker, lease_until FROM runs WHERE id = asked.id FOR UPDATE) AS found",
-                each(&runs, |it| it.to_string()),
+                array(&runs, |id| id.to_string()),
             )),
             (keys.len(), query!(
                 "SELECT place, value FROM unnest($1::bytea[]) WITH ORDINALITY AS asked (key, place),
                  LATERAL (SELECT value FROM keys WHERE key = asked.key LIMIT 1) AS found",
-                each(&keys, |it| it.0.to_vec()),
+                array(&keys, |key| key.0.to_vec()),
             )),
             (totals.len(), query!(
                 "SELECT place, (SELECT coalesce(sum(amount), 0)::text FROM shares WHERE counter = asked.counter AND until > at)
                  FROM unnest($1::bytea[], $2::bigint[]) WITH ORDINALITY AS asked (counter, at, place)",
-                each(&totals, |(counter, _)| counter.0.to_vec()),
-                each(&totals, |(_, at)| at.millis()),
+                array(&totals, |(counter, _)| counter.0.to_vec()),
+                array(&totals, |(_, at)| at.millis()),
             )),
             (shares.len(), query!(
                 "SELECT place, amount FROM unnest($1::bytea[], $2::bigint[], $3::text[])
                  WITH ORDINALITY AS asked (counter, until, run_id, place), LATERAL (
                      SELECT amount FROM shares WHERE (counter, until, run_id) = (asked.counter, asked.until, asked.run_id) LIMIT 1
                  ) AS found",
-                each(&shares, |it| it.counter.0.to_vec()),
-                each(&shares, |it| it.until.millis()),
-                each(&shares, |it| owner(it)),
+                array(&shares, |share| share.counter.0.to_vec()),
+                array(&shares, |share| share.until.millis()),
+                array(&shares, |share| run_id_column(share)),
             )),
         ];
         reads.into_iter().filter(|(count, _)| *count > 0).map(|(_, read)| read).collect()
     }
 
-    /// From the answers to [`Self::reads`].
+    /// Builds a batch from the results of [`Self::reads`].
     pub(super) fn new(
-        seal: &'a Seal,
+        seal_key: &'a SealKey,
         last_record: u64,
         now: i64,
         jobs: &'a [Job],
-        mut answers: impl Iterator<Item = Vec<Row>>,
+        mut results: impl Iterator<Item = Vec<Row>>,
     ) -> Result<Self, StoreError> {
-        let (wanted, answers) = (BatchReads::of(jobs), &mut answers);
+        let reads = BatchReads::of(jobs);
+        let results = &mut results;
         Ok(Self {
-            runs: matched(wanted.runs, answers, |row| {
+            runs: pair_with_inputs(reads.runs, results, |row| {
                 Ok(RunRow { fence: rows::fence(row)?, written: None })
             })?,
-            stored_keys: matched(wanted.keys, answers, |row| row.value(1))?,
-            stored_totals: matched(wanted.totals, answers, |row| row.parsed(1))?,
-            shares: matched(wanted.shares, answers, |row| {
+            stored_keys: pair_with_inputs(reads.keys, results, |row| row.value(1))?,
+            stored_totals: pair_with_inputs(reads.totals, results, |row| row.parsed(1))?,
+            shares: pair_with_inputs(reads.shares, results, |row| {
                 row.value(1).map(|stored| ShareRow { stored, amount: stored, tenant: None })
             })?,
-            seal,
+            seal_key,
             last_record,
             now,
             must_flush: false,
@@ -210,17 +216,18 @@ impl<'a> Batch<'a> {
         }
     }
 
-    /// Sets the kill switch before any job, which makes stale the commits that would send a write.
+    /// Sets the kill switch. Call this before any job, so that the commits that would send a write
+    /// fail as stale.
     pub(super) fn pause(&mut self, switch: &'a KeyWrite) {
         self.must_flush = true;
         self.put(None, switch);
     }
 
-    /// The number and seal of the batch's last record, if the batch is to be flushed.
+    /// Returns the number and seal of the batch's last record, if the batch will be flushed.
     pub(super) fn last_flushed(&self) -> Option<(u64, [u8; 32])> {
         let &Record { number, run, version, text } = self.records.last()?;
         let sealed = Sealed::Record { number, run, version, text };
-        self.must_flush.then(|| (number, self.seal.of(sealed)))
+        self.must_flush.then(|| (number, self.seal_key.seal(sealed)))
     }
 
     fn put(&mut self, tenant: Option<&'a TenantId>, write: &'a KeyWrite) {
@@ -235,41 +242,44 @@ impl<'a> Batch<'a> {
     fn commit(&mut self, commit: &'a Commit, fence: RunFence) {
         let summary = &commit.summary;
         self.must_flush |= commit.flush;
-        if let Some(text) = &commit.record {
-            self.last_record += 1;
-            self.records.push(Record {
-                number: self.last_record,
-                run: summary.run_id.as_str(),
-                version: fence.version,
-                text,
-            });
+        for change in precondition::row_changes(commit, fence) {
+            match change {
+                RowChange::AppendRecord { version, text } => {
+                    self.last_record += 1;
+                    let run = summary.run_id.as_str();
+                    self.records.push(Record { number: self.last_record, run, version, text });
+                }
+                RowChange::PutKey(write) => self.put(Some(&summary.tenant), write),
+                RowChange::AddToShare(share, change) => {
+                    let row = self.shares.entry(share).or_default();
+                    row.amount = precondition::add_to_share(row.amount, change);
+                    row.tenant = Some(&summary.tenant);
+                }
+                RowChange::AddOutboxEntry(topic) => self.topics.push((topic, summary)),
+                RowChange::ListWrite(write) => self.run_writes.push((summary, write)),
+                RowChange::IncrementTally(tally) => {
+                    *self.tallies.entry((&summary.tenant, tally)).or_default() += 1
+                }
+                RowChange::PutRun(fence) => {
+                    let written = Some((commit, commit.wake_at.map(Timestamp::millis)));
+                    self.runs.insert(&summary.run_id, RunRow { fence, written });
+                }
+            }
         }
-        commit.keys.iter().for_each(|write| self.put(Some(&summary.tenant), write));
-        for (share, change) in &commit.shares {
-            let row = self.shares.entry(share).or_default();
-            row.amount = precondition::add_to_share(row.amount, *change);
-            row.tenant = Some(&summary.tenant);
-        }
-        self.run_writes.extend(summary.writes.iter().map(|write| (summary, write)));
-        self.topics.extend(commit.topics.iter().map(|topic| (topic, summary)));
-        for tally in &commit.tallies {
-            *self.tallies.entry((&summary.tenant, *tally)).or_default() += 1;
-        }
-        let written = Some((commit, commit.wake_at.map(Timestamp::millis)));
-        self.runs.insert(&summary.run_id, RunRow { fence, written });
     }
 }
 
-/// Pairs the rows of the next answer with what was asked, unless nothing was.
-fn matched<K: Ord + Copy, V>(
-    asked: BTreeSet<K>,
-    answers: &mut impl Iterator<Item = Vec<Row>>,
+/// Pairs the rows of the next result with their inputs. With no inputs there was no statement, so
+/// no result is consumed.
+fn pair_with_inputs<K: Ord + Copy, V>(
+    inputs: BTreeSet<K>,
+    results: &mut impl Iterator<Item = Vec<Row>>,
     read: impl Fn(&Row) -> Result<V, StoreError>,
 ) -> Result<BTreeMap<K, V>, StoreError> {
-    let asked = Vec::from_iter(asked);
-    let rows = if asked.is_empty() { None } else { answers.next() };
+    let inputs = Vec::from_iter(inputs);
+    let rows = if inputs.is_empty() { None } else { results.next() };
     let pairs = rows.into_iter().flatten().map(|row| {
-        let key = asked.get(row.number::<usize>(0)?.wrapping_sub(1));
+        let key = inputs.get(row.number::<usize>(0)?.wrapping_sub(1));
         Ok((*key.ok_or_else(|| damaged("a row was not asked for"))?, read(&row)?))
     });
     pairs.collect()

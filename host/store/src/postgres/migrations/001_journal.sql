@@ -109,9 +109,9 @@ CREATE TABLE tallies (
 
 CREATE INDEX tallies_by_period ON tallies (period);
 
--- The rest is what processes on one machine have no need of.
+-- The remaining objects have no counterpart in SQLite, whose processes share one machine.
 
--- The last batch that each process committed, by which it finds out what became of one.
+-- The last batch that each process committed. A process reads it when the reply to a commit is lost.
 CREATE TABLE receipts (
     writer bytea  PRIMARY KEY,
     batch  bigint NOT NULL,
@@ -123,6 +123,7 @@ CREATE TABLE components (
     bytes  bytea NOT NULL
 );
 
+-- Named values that all replicas share.
 CREATE TABLE agreements (
     name  text PRIMARY KEY,
     value text NOT NULL

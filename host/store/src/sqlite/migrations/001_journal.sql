@@ -23,7 +23,7 @@ CREATE TABLE journal_gaps (
     seal  BLOB    NOT NULL
 ) STRICT;
 
--- Where each run stands, for listings, the fence and the scheduler.
+-- The current state of each run, for listings, commits' preconditions and the scheduler.
 CREATE TABLE runs (
     id          TEXT    PRIMARY KEY,
     version     INTEGER NOT NULL,
@@ -47,7 +47,7 @@ CREATE INDEX runs_unfinished ON runs (tenant, id) WHERE finished_at IS NULL;
 CREATE INDEX runs_due ON runs (wake_at) WHERE wake_at IS NOT NULL;
 CREATE INDEX runs_waiting ON runs (waits_on) WHERE waits_on IS NOT NULL;
 
--- Values that runs share: claims on effects, receipts for plans, taint, the kill switch.
+-- Values that runs share: deduplication records of writes and plans, taint records, the kill switch.
 CREATE TABLE keys (
     key       BLOB NOT NULL UNIQUE,
     tenant    TEXT,
@@ -55,7 +55,7 @@ CREATE TABLE keys (
     idle_from INTEGER
 ) STRICT;
 
--- Parts of sums that runs share. A counter's total is the sum of its shares that have not expired.
+-- Counters. A counter's total is the sum of its shares that have not expired.
 CREATE TABLE shares (
     counter BLOB    NOT NULL,
     until   INTEGER NOT NULL,
@@ -67,7 +67,7 @@ CREATE TABLE shares (
 
 CREATE INDEX shares_by_end ON shares (until);
 
--- What people have yet to be told of.
+-- The transactional outbox: notifications that have not been delivered yet.
 CREATE TABLE outbox (
     topic    TEXT    PRIMARY KEY,
     run_id   TEXT    NOT NULL,
@@ -95,5 +95,5 @@ CREATE TABLE tokens (
     replaced     INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 
--- Tokens that no operator issued. They are swept away after their end.
+-- Tokens that no operator issued. They are deleted after they expire.
 CREATE INDEX tokens_passing ON tokens (expires_at) WHERE parent IS NOT NULL OR groups IS NOT NULL;

@@ -1,4 +1,4 @@
--- Listings walk one of these in order, so a page costs the same however many runs there are.
+-- A listing reads one of these indexes in order, so a page costs the same however many runs there are.
 CREATE INDEX runs_by_tenant ON runs (tenant, id);
 CREATE INDEX runs_by_capability ON runs (tenant, capability, id);
 CREATE INDEX runs_by_status ON runs (tenant, status, id) WHERE status <> 'done';
