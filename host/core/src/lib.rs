@@ -9,13 +9,13 @@ mod digest;
 pub mod excerpt;
 mod ids;
 pub mod manifest;
-pub mod paging;
 pub mod plan;
 mod pointer;
 mod problem;
 pub mod reference;
 pub mod result;
 pub mod run;
+mod scope;
 pub mod signature;
 mod spending;
 mod suggest;
@@ -24,7 +24,7 @@ mod time;
 pub mod token;
 mod trace;
 
-pub use digest::Digest;
+pub use digest::{BadDigest, Digest};
 pub use ids::{
     ApprovalId, BadName, ConnectorName, OperationId, Principal, RepeatHandle, RoleName, RunId,
     SecretName, TenantId, TokenId, UserId, WorkerId,
@@ -32,5 +32,10 @@ pub use ids::{
 pub use problem::Problem;
 pub use spending::Spending;
 pub use suggest::closest;
-pub use time::{Timestamp, parse_duration};
+pub use time::{BadDuration, Timestamp, parse_duration};
 pub use trace::TraceParent;
+
+/// For `skip_serializing_if`.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -8,7 +8,7 @@ use data_encoding::BASE32_DNSSEC;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::authority::Scopes;
+use crate::scope::Scopes;
 use crate::{Digest, Principal, Timestamp, TokenId};
 
 /// Which door a token opens. The two never cross, so an agent cannot approve its own request.
@@ -30,14 +30,18 @@ impl fmt::Display for Audience {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("a token is for mcp or operator")]
+pub struct UnknownAudience;
+
 impl FromStr for Audience {
-    type Err = &'static str;
+    type Err = UnknownAudience;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text {
             "mcp" => Ok(Self::Mcp),
             "operator" => Ok(Self::Operator),
-            _ => Err("a token is for mcp or operator"),
+            _ => Err(UnknownAudience),
         }
     }
 }

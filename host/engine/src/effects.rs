@@ -1,11 +1,10 @@
 //! Gathers the input that a draft asks for: from the store, the policy and the connectors.
 
-use std::time::Instant;
-
 use purser_core::boundary::Outcome;
 use purser_core::run::{Clearance, Dispatch, Input, Next, PendingRun, Ruling, Run, Status};
-use purser_core::{Problem, result};
-use purser_ports::{Attempt, Call, Permit, RunSpan, Work, clock};
+use purser_core::{Problem, Timestamp, result};
+use purser_ports::{Attempt, Call, Permit, RunSpan, Work};
+use tokio::time::Instant;
 
 use crate::assess::{Halt, Submitter};
 use crate::prepared::PrepareCache;
@@ -39,35 +38,42 @@ impl Engine {
                     Err(Halt::Engine(error)) => return Err(error),
                 }
             }
-            (Next::Watch(key), _) => {
-                Input::Watched(run.precedent_of_follower(&read_set.key(store, key).await?).into())
-            }
+            (Next::Watch(key), _) => Input::DuplicateChecked(
+                run.precedent_of_follower(&read_set.key(store, key).await?).into(),
+            ),
             (Next::CheckQueue, _) => {
                 let proposal = run.current().assessed.as_ref().map(|(proposal, _)| proposal);
-                Input::Ahead(self.run_ahead(run, proposal, &mut read_set).await?)
+                Input::QueueChecked(self.run_ahead(run, proposal, &mut read_set).await?)
             }
-            (Next::CheckSwitch, _) => {
-                Input::Switched { paused: read_set.is_paused(store, &run.principal.tenant).await? }
-            }
+            (Next::CheckSwitch, _) => Input::KillSwitchChecked {
+                paused: read_set.is_paused(store, &run.principal.tenant).await?,
+            },
             (Next::Clear, Some(dispatch)) => {
-                Input::Cleared(self.clear(run, dispatch, &mut read_set).await?)
+                Input::SendChecked(self.clear(run, dispatch, &mut read_set).await?)
             }
             (Next::Send { step, attempt: number }, Some(dispatch)) => {
                 let call = Call { not_after: dispatch.send_by(), permit, ..call(run, dispatch) };
-                let write = dispatch.intent.proposal.risk.is_write().then(|| attempt(dispatch));
+                let write = dispatch
+                    .intent
+                    .proposal
+                    .risk
+                    .is_write()
+                    .then(|| attempt(dispatch, self.clock.now()));
                 let began = Instant::now();
                 let outcome = self.connectors.invoke(call, write).await;
-                run_span.worked(run, Work::Attempt(number, &outcome), began);
-                Input::Answered { step, attempt: number, outcome }
+                run_span.worked(run, Work::Attempt(number, &outcome), began.elapsed());
+                Input::ConnectorReplied { step, attempt: number, outcome }
             }
             (Next::Reconcile, Some(dispatch)) => {
                 let began = Instant::now();
-                let finding =
-                    self.connectors.reconcile(call(run, dispatch), attempt(dispatch)).await;
-                run_span.worked(run, Work::Reconcile(&finding), began);
+                let finding = self
+                    .connectors
+                    .reconcile(call(run, dispatch), attempt(dispatch, self.clock.now()))
+                    .await;
+                run_span.worked(run, Work::Reconcile(&finding), began.elapsed());
                 Input::Reconciled(finding)
             }
-            (Next::TakeOver, _) => Input::Abandoned,
+            (Next::TakeOver, _) => Input::SenderLost,
             _ => return Err(Error::Internal(format!("nothing can be gathered for {next:?}"))),
         };
         Ok((input, read_set))
@@ -81,7 +87,7 @@ impl Engine {
         read_set: &mut ReadSet,
     ) -> Result<Input, Error> {
         let run = pending_run.run();
-        if let Input::Answered { outcome: Outcome::Done(output), .. } = &input
+        if let Input::ConnectorReplied { outcome: Outcome::Done(output), .. } = &input
             && run.counts_rows
             && !run.current().is_write()
             && let Some(problem) =
@@ -156,11 +162,11 @@ fn call<'a>(run: &'a Run, dispatch: &'a Dispatch) -> Call<'a> {
     }
 }
 
-fn attempt(dispatch: &Dispatch) -> Attempt<'_> {
+fn attempt(dispatch: &Dispatch, now: Timestamp) -> Attempt<'_> {
     Attempt {
         operation_id: &dispatch.intent.operation_id,
         number: dispatch.attempts,
-        first_sent_at: dispatch.first_sent_at.unwrap_or_else(clock::now),
+        first_sent_at: dispatch.first_sent_at.unwrap_or(now),
         facts: &dispatch.intent.proposal.facts,
         reference: dispatch.reference.as_deref(),
     }

@@ -10,7 +10,6 @@ use purser_core::run::{
     Subject, WriteCount, read_key,
 };
 use purser_core::{Digest, RunId};
-use purser_ports::clock;
 
 use crate::assess::Halt;
 use crate::read_set::ReadSet;
@@ -69,7 +68,7 @@ impl Engine {
         let subject = Subject { tenant: &run.principal.tenant, capability, proposal };
         let dedup_record: DedupRecord = read_set.key(self.store.as_ref(), dedup.key).await?;
         let account = self.account(catalog, subject).await;
-        let account = account.map_err(|delay| Halt::Step(Input::Unready(delay)))?;
+        let account = account.map_err(|delay| Halt::Step(Input::AssessmentDelayed(delay)))?;
         let is_counted = catalog.get(capability).is_some_and(|(it, _)| it.offer.counts_writes());
         let (stored, resent_run) = match is_counted {
             true => self.count_beside(subject, run.resent_run(&dedup_record)).await?,
@@ -120,7 +119,7 @@ impl Engine {
     async fn count(&self, subject: Subject<'_>) -> Result<WriteCount, Error> {
         let mut count = WriteCount::default();
         for counter in subject.watched_counters() {
-            count = count + WriteCount(self.store.total(counter, clock::now()).await?);
+            count = count + WriteCount(self.store.total(counter, self.clock.now()).await?);
         }
         Ok(count)
     }

@@ -1,16 +1,18 @@
-//! The `Store` port, over SQLite and over PostgreSQL.
+//! Implements the `Store` port on SQLite and on PostgreSQL.
 //!
-//! A backend only reads and writes rows. What a commit requires, and what makes a journal genuine, are
-//! written once, in `precondition` and `evidence`.
+//! A backend only reads and writes rows. The rules are shared: a commit's preconditions are in
+//! `purser_ports::precondition`, tamper detection is in `integrity`, and what may be removed is in
+//! `retention`.
 
 mod backfill;
 mod downgrade;
-mod evidence;
 mod health;
+mod integrity;
 mod listing;
 mod postgres;
-mod precondition;
+mod retention;
 mod rollback;
+mod rows;
 pub mod scratch;
 mod seal;
 mod snapshot;
@@ -18,7 +20,7 @@ mod sqlite;
 mod token_row;
 pub mod transfer;
 
-pub use postgres::{Address, IfEmpty, PostgresStore};
+pub use postgres::{Address, AddressError, IfEmpty, PostgresStore};
 pub use rollback::REVOCATION_FILE;
-pub use snapshot::{Snapshot, inspect, snapshot, snapshot_journal};
+pub use snapshot::{Snapshot, check_integrity, snapshot, snapshot_journal};
 pub use sqlite::SqliteStore;

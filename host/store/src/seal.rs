@@ -1,25 +1,24 @@
-//! Seals, which make changes to the journal evident to whoever holds the key.
+//! Seals: HMACs that make changes to the journal evident to whoever holds the key.
 //!
 //! Records are numbered without gaps, and each is sealed with its number. So an edit or a swap
 //! breaks a seal, and a removal leaves a gap. The last number is sealed too, so the end cannot be
 //! cut off. Unlike a hash chain, this lets retention remove a run from the middle: it leaves a
-//! sealed note of the gap.
+//! sealed record of the gap.
 
-use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 use hmac::{Hmac, KeyInit, Mac};
-use purser_core::Digest;
+use purser_files::key;
 use purser_ports::StoreError;
 use sha2::Sha256;
 
-/// The key, which is kept outside the database, and the path of its file.
+/// The HMAC key that makes seals, and the path of its file. The file is kept outside the database.
 #[derive(Clone)]
-pub(crate) struct Seal(Hmac<Sha256>, Arc<Path>);
+pub(crate) struct SealKey(Hmac<Sha256>, Arc<Path>);
 
-/// What a seal vouches for.
+/// The data that a seal authenticates.
 #[derive(Clone, Copy)]
 pub(crate) enum Sealed<'a> {
     Record {
@@ -29,7 +28,7 @@ pub(crate) enum Sealed<'a> {
         text: &'a str,
     },
     /// The run has this many records.
-    Tip {
+    RunVersion {
         run: &'a str,
         version: u32,
     },
@@ -42,7 +41,7 @@ pub(crate) enum Sealed<'a> {
     Head {
         last: u64,
     },
-    /// The head of a journal whose tokens have no seals yet. It is verified, and never made.
+    /// The head of a journal from before tokens were sealed. This seal is only ever verified.
     OldHead {
         last: u64,
     },
@@ -53,14 +52,16 @@ pub(crate) enum Sealed<'a> {
     },
 }
 
-impl Seal {
-    /// Only a journal that `is_new` may make a key, since no other would match it.
+impl SealKey {
+    /// Reads the key. A missing key is created only if the journal `is_new`, because a new key
+    /// would not match existing seals. `remedy` ends the error's message.
     pub(crate) fn open(path: &Path, is_new: bool, remedy: &str) -> Result<Self, StoreError> {
-        let seal = match Self::read(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound && is_new => Self::create(path),
+        let key = match key::read(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && is_new => key::create(path),
             read => read,
         };
-        seal.map_err(|error| {
+        let mac = key.and_then(|key| Hmac::new_from_slice(&key).map_err(io::Error::other));
+        mac.map(|mac| Self(mac, path.into())).map_err(|error| {
             let path = path.display();
             StoreError::Damaged(format!(
                 "the journal's key, {path}, cannot be read: {error}; {remedy}"
@@ -68,33 +69,8 @@ impl Seal {
         })
     }
 
-    fn read(path: &Path) -> io::Result<Self> {
-        let text = fs::read_to_string(path)?;
-        let key: Digest = text.trim_start_matches('\u{feff}').trim().parse().map_err(|_| {
-            io::Error::new(io::ErrorKind::InvalidData, "a key is 64 hexadecimal digits")
-        })?;
-        Hmac::new_from_slice(&key.0).map(|mac| Self(mac, path.into())).map_err(io::Error::other)
-    }
-
     pub(crate) fn key_path(&self) -> &Path {
         &self.1
-    }
-
-    /// Makes a key that only its owner can read, unless another process just has.
-    pub(crate) fn create(path: &Path) -> io::Result<Self> {
-        let folder = path.parent().unwrap_or(Path::new("."));
-        fs::create_dir_all(folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        writeln!(file, "{}", Digest(rand::random()))?;
-        file.as_file().sync_all()?;
-        match file.persist_noclobber(path) {
-            Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => {
-                return Err(lost.error);
-            }
-            _ if cfg!(unix) => fs::File::open(folder)?.sync_all()?,
-            _ => {}
-        }
-        Self::read(path)
     }
 
     fn mac(&self, sealed: Sealed) -> Hmac<Sha256> {
@@ -111,7 +87,7 @@ impl Seal {
                 field(&version.to_be_bytes());
                 field(text.as_bytes());
             }
-            Sealed::Tip { run, version } => {
+            Sealed::RunVersion { run, version } => {
                 field(b"tip");
                 field(run.as_bytes());
                 field(&version.to_be_bytes());
@@ -138,7 +114,7 @@ impl Seal {
         mac
     }
 
-    pub(crate) fn of(&self, sealed: Sealed) -> [u8; 32] {
+    pub(crate) fn seal(&self, sealed: Sealed) -> [u8; 32] {
         self.mac(sealed).finalize().into_bytes().into()
     }
 

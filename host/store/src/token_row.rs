@@ -1,7 +1,7 @@
 //! A token as both databases store it, and the seal on that row.
 //!
-//! The seal covers every column but `last_used_at`, which grants nothing. A row whose seal fails is no
-//! token: it is never returned, and never sealed again.
+//! The seal covers every column but `last_used_at`, which confers no rights. A row with an invalid
+//! seal is never returned as a token, and never sealed again.
 
 use purser_core::token::Token;
 use purser_core::{Digest, Principal, Timestamp, TokenId};
@@ -9,25 +9,78 @@ use purser_ports::TokenChange;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::rollback::TokenEnd;
-use crate::seal::{Seal, Sealed};
+use crate::rollback::RevocationState;
+use crate::rows::Columns;
+use crate::seal::{SealKey, Sealed};
 
 /// The columns in the order of [`TokenRow`]'s fields. They are named, so that a column which a newer
 /// replica adds does not break this one's statements.
-pub(crate) const COLUMNS: &str = r#"digest, id, tenant, "user", audience, scopes, parent, allowances,
+const COLUMNS: &str = r#"digest, id, tenant, "user", audience, scopes, parent, allowances,
     groups, issued_at, expires_at, revoked_at, last_used_at, replaced, seal"#;
+
+/// A value that either database can bind to a statement.
+pub(crate) trait Parameter:
+    rusqlite::ToSql + tokio_postgres::types::ToSql + Send + Sync
+{
+}
+
+impl<T: rusqlite::ToSql + tokio_postgres::types::ToSql + Send + Sync> Parameter for T {}
+
+/// A statement that both databases accept, and its parameters.
+pub(crate) type Statement = (String, Vec<Box<dyn Parameter>>);
+
+#[derive(Clone, Copy)]
+pub(crate) enum TokenFilter<'a> {
+    Digest(Digest),
+    Id(&'a TokenId),
+    /// Every token, the oldest first.
+    All,
+}
+
+impl TokenFilter<'_> {
+    pub(crate) fn statement(self) -> Statement {
+        match self {
+            Self::Digest(digest) => {
+                (select("WHERE digest = $1"), vec![Box::new(digest.0.to_vec())])
+            }
+            Self::Id(id) => (select("WHERE id = $1"), vec![Box::new(id.to_string())]),
+            Self::All => (select("ORDER BY issued_at, id"), Vec::new()),
+        }
+    }
+
+    /// Filters the rows again in Rust, because whoever can write the database can also change how
+    /// it compares values.
+    pub(crate) fn retain(self, mut rows: Vec<TokenRow>) -> Vec<TokenRow> {
+        rows.retain(|row| match self {
+            Self::Digest(digest) => row.digest == digest.0,
+            Self::Id(id) => row.id == id.as_str(),
+            Self::All => true,
+        });
+        rows
+    }
+}
+
+/// Returns a statement whose rows [`TokenRow::read`] reads.
+pub(crate) fn select(clause: &str) -> String {
+    format!("SELECT {COLUMNS} FROM tokens {clause}")
+}
+
+/// Returns the tokens of the rows whose seals are valid.
+pub(crate) fn tokens(seal_key: &SealKey, rows: &[TokenRow]) -> Vec<Token> {
+    rows.iter().filter_map(|row| row.token(seal_key)).collect()
+}
 
 pub(crate) struct TokenRow {
     pub(crate) digest: Vec<u8>,
-    pub(crate) id: String,
-    pub(crate) tenant: String,
-    pub(crate) user: String,
-    pub(crate) audience: String,
-    pub(crate) scopes: Option<String>,
-    pub(crate) parent: Option<String>,
-    pub(crate) allowances: Option<String>,
-    pub(crate) groups: Option<String>,
-    pub(crate) issued_at: i64,
+    id: String,
+    tenant: String,
+    user: String,
+    audience: String,
+    scopes: Option<String>,
+    parent: Option<String>,
+    allowances: Option<String>,
+    groups: Option<String>,
+    issued_at: i64,
     pub(crate) expires_at: Option<i64>,
     pub(crate) revoked_at: Option<i64>,
     pub(crate) last_used_at: Option<i64>,
@@ -36,7 +89,7 @@ pub(crate) struct TokenRow {
 }
 
 impl TokenRow {
-    pub(crate) fn new(seal: &Seal, digest: Digest, token: &Token) -> Self {
+    pub(crate) fn new(seal_key: &SealKey, digest: Digest, token: &Token) -> Self {
         let row = Self {
             digest: digest.0.to_vec(),
             id: token.id.to_string(),
@@ -54,10 +107,59 @@ impl TokenRow {
             is_replaced: token.is_replaced,
             seal: Vec::new(),
         };
-        row.sealed(seal)
+        row.sealed(seal_key)
     }
 
-    /// Stored seals depend on this text, so a change to it needs a migration.
+    /// A value of the wrong type reads as a default, and the seal is checked against what was read.
+    pub(crate) fn read(row: &impl Columns) -> Self {
+        Self {
+            digest: row.value(0).unwrap_or_default(),
+            id: row.value(1).unwrap_or_default(),
+            tenant: row.value(2).unwrap_or_default(),
+            user: row.value(3).unwrap_or_default(),
+            audience: row.value(4).unwrap_or_default(),
+            scopes: row.value(5).unwrap_or_default(),
+            parent: row.value(6).unwrap_or_default(),
+            allowances: row.value(7).unwrap_or_default(),
+            groups: row.value(8).unwrap_or_default(),
+            issued_at: row.value(9).unwrap_or_default(),
+            expires_at: row.value(10).unwrap_or_default(),
+            revoked_at: row.value(11).unwrap_or_default(),
+            last_used_at: row.value(12).unwrap_or_default(),
+            is_replaced: row.value(13).unwrap_or_default(),
+            seal: row.value(14).unwrap_or_default(),
+        }
+    }
+
+    /// Returns the statement that inserts the row, unless a row with its digest exists.
+    pub(crate) fn insert(self) -> Statement {
+        let sql = format!(
+            "INSERT INTO tokens ({COLUMNS})
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
+             ON CONFLICT (digest) DO NOTHING"
+        );
+        let values: Vec<Box<dyn Parameter>> = vec![
+            Box::new(self.digest),
+            Box::new(self.id),
+            Box::new(self.tenant),
+            Box::new(self.user),
+            Box::new(self.audience),
+            Box::new(self.scopes),
+            Box::new(self.parent),
+            Box::new(self.allowances),
+            Box::new(self.groups),
+            Box::new(self.issued_at),
+            Box::new(self.expires_at),
+            Box::new(self.revoked_at),
+            Box::new(self.last_used_at),
+            Box::new(self.is_replaced),
+            Box::new(self.seal),
+        ];
+        (sql, values)
+    }
+
+    /// Returns the text that is sealed. Stored seals depend on it, so changing it needs a
+    /// migration.
     fn sealed_columns(&self) -> String {
         let columns = json!([
             self.id,
@@ -76,27 +178,29 @@ impl TokenRow {
         columns.to_string()
     }
 
-    /// Vouches for the row as it is. Only a migration calls this on a row that it has not verified.
-    pub(crate) fn sealed(self, seal: &Seal) -> Self {
+    /// Seals the row as it is. Only a migration may call this on a row that it has not verified.
+    pub(crate) fn sealed(self, seal_key: &SealKey) -> Self {
         let columns = self.sealed_columns();
-        let seal = seal.of(Sealed::Token { digest: &self.digest, columns: &columns }).to_vec();
+        let seal =
+            seal_key.seal(Sealed::Token { digest: &self.digest, columns: &columns }).to_vec();
         Self { seal, ..self }
     }
 
-    fn is_genuine(&self, seal: &Seal) -> bool {
+    fn has_valid_seal(&self, seal_key: &SealKey) -> bool {
         let columns = self.sealed_columns();
-        seal.verifies(Sealed::Token { digest: &self.digest, columns: &columns }, &self.seal)
+        seal_key.verifies(Sealed::Token { digest: &self.digest, columns: &columns }, &self.seal)
     }
 
-    /// What `audit verify` says of the row, unless it is genuine.
-    pub(crate) fn fault(&self, seal: &Seal) -> Option<String> {
+    /// Returns the message that `purser audit verify` prints if the row's seal is invalid.
+    pub(crate) fn fault(&self, seal_key: &SealKey) -> Option<String> {
         let id = self.id.escape_debug();
-        (!self.is_genuine(seal)).then(|| format!("the token {id} has been edited or forged"))
+        (!self.has_valid_seal(seal_key))
+            .then(|| format!("the token {id} has been edited or forged"))
     }
 
-    /// Returns the row after a change, with its new seal, or `None` if it is not genuine.
-    pub(crate) fn changed(mut self, seal: &Seal, change: TokenChange) -> Option<Self> {
-        if !self.is_genuine(seal) {
+    /// Returns the row after a change, with its new seal, or `None` if its old seal is invalid.
+    pub(crate) fn changed(mut self, seal_key: &SealKey, change: TokenChange) -> Option<Self> {
+        if !self.has_valid_seal(seal_key) {
             return None;
         }
         let earlier =
@@ -109,19 +213,20 @@ impl TokenRow {
             }
             TokenChange::Used(at) => self.last_used_at = self.last_used_at.max(Some(at.millis())),
         }
-        Some(self.sealed(seal))
+        Some(self.sealed(seal_key))
     }
 
-    /// Returns `None` if the row is not genuine, so that a forged row never reaches the home's list.
-    pub(crate) fn end(&self, seal: &Seal) -> Option<(Digest, TokenEnd)> {
-        let Token { id, revoked_at, expires_at, is_replaced, .. } = self.token(seal)?;
+    /// Returns `None` if the seal is invalid, so that a forged row never reaches the home's list of
+    /// revocations.
+    pub(crate) fn revocation_state(&self, seal_key: &SealKey) -> Option<(Digest, RevocationState)> {
+        let Token { id, revoked_at, expires_at, is_replaced, .. } = self.token(seal_key)?;
         let digest = Digest(self.digest.as_slice().try_into().ok()?);
-        Some((digest, TokenEnd { id, revoked_at, expires_at, is_replaced }))
+        Some((digest, RevocationState { id, revoked_at, expires_at, is_replaced }))
     }
 
-    /// Returns `None` if the row is not genuine.
-    pub(crate) fn token(&self, seal: &Seal) -> Option<Token> {
-        if !self.is_genuine(seal) {
+    /// Returns `None` if the seal is invalid.
+    fn token(&self, seal_key: &SealKey) -> Option<Token> {
+        if !self.has_valid_seal(seal_key) {
             return None;
         }
         Some(Token {

@@ -8,11 +8,11 @@ use purser_core::TokenId;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::evidence::{self, Citation};
+use crate::decide::is_skipped;
+use crate::event::{Citation, Escalation, Role, StopReason};
 use crate::ledger::Charge;
-use crate::record::{Record, Role, StopReason, Thread};
-use crate::routing::Escalation;
-use crate::{FailureMode, Usd};
+use crate::record::{Record, Thread};
+use crate::{FailureMode, Usd, evidence};
 
 #[derive(Debug, Serialize)]
 pub struct Report<'a> {
@@ -103,7 +103,7 @@ fn worker(thread: &Thread) -> Worker<'_> {
             });
         }
     }
-    let skipped_calls = thread.calls().filter(|(_, it)| it["status"] == "skipped").count();
+    let skipped_calls = thread.calls().filter(|(_, result)| is_skipped(result)).count();
     Worker {
         name: &thread.name,
         task: assignment.map_or(&thread.brief, |it| &it.task),
@@ -120,8 +120,7 @@ fn worker(thread: &Thread) -> Worker<'_> {
 
 impl<'a> Report<'a> {
     pub fn of(record: &'a Record) -> Self {
-        let (charter, ledger, proposal) =
-            (&record.charter, &record.ledger, record.proposals.last());
+        let (config, ledger, proposal) = (&record.config, &record.ledger, record.proposals.last());
         let workers = || record.threads.iter().filter(|it| it.role.holds_tools());
         let gathered =
             || workers().flat_map(|it| &it.finding).flat_map(|it| it.evidence.clone()).collect();
@@ -129,7 +128,7 @@ impl<'a> Report<'a> {
             .map(|it| it.evidence.clone())
             .filter(|it| !it.is_empty())
             .unwrap_or_else(gathered);
-        let (evidence, dropped_citations) = evidence::sift(record, &cited);
+        let (evidence, dropped_citations) = evidence::verify_citations(record, &cited);
         let (failure_modes, shown_by) = record.failure_modes().into_iter().unzip();
         let escalations = record.threads.iter().filter_map(|thread| {
             Some(Escalated {
@@ -139,14 +138,12 @@ impl<'a> Report<'a> {
         });
         let mut by_role = BTreeMap::<_, Usd>::new();
         for charge in ledger.charges() {
-            by_role
-                .entry(charge.account)
-                .and_modify(|sum| *sum = *sum + charge.cost)
-                .or_insert(charge.cost);
+            let sum = by_role.entry(charge.account).or_default();
+            *sum = *sum + charge.cost;
         }
         Self {
-            id: &charter.id,
-            task: &charter.task,
+            id: &config.id,
+            task: &config.task,
             status: match (&record.stop, &record.waiting) {
                 (Some(_), _) => "stopped",
                 (None, Some(_)) => "waiting",
@@ -171,9 +168,9 @@ impl<'a> Report<'a> {
                 nanodollars: ledger.spent(),
                 ceiling_nanodollars: ledger.ceiling,
                 nanodollars_by_role: by_role,
-                always_frontier_nanodollars: ledger.at(&charter.frontier.price),
-                frontier: &charter.frontier.name,
-                prices_dated: &charter.prices_dated,
+                always_frontier_nanodollars: ledger.at(&config.frontier.price),
+                frontier: &config.frontier.name,
+                prices_dated: &config.prices_dated,
                 calls: ledger.charges(),
             },
         }

@@ -2,17 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use super::consent::{Approval, Request, RequestState};
-use super::decide::Verdict;
-use super::dedup::{DedupKey, DedupOwner, DedupRecord};
+use super::approval::{Approval, ApprovalNotice};
+use super::dedup::{DedupKey, DedupOwner, DedupRecord, Earlier};
 use super::dispatch::Dispatch;
-use super::event::{Baseline, Entry, Event, Intent, Proposal, Start};
-use super::precedent::Earlier;
-use super::report::ApprovalNotice;
+use super::event::{Baseline, Entry, Event, Intent, Proposal, Start, Submission};
+use super::request::{Request, RequestState};
 use super::status::Status;
-use super::submission::Submission;
+use super::verdict::Verdict;
 use crate::boundary::Output;
 use crate::plan::{PlanError, PlannedStep};
+use crate::reference::Reference;
 use crate::token::{Allowance, Groups};
 use crate::{
     ApprovalId, Principal, Problem, RoleName, RunId, Timestamp, TokenId, TraceParent, UserId,
@@ -43,7 +42,7 @@ pub struct Run {
     pub(super) first_rested_at: Option<Timestamp>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Step {
     /// Counts from 1.
     pub number: usize,
@@ -65,9 +64,10 @@ pub struct Step {
     pub(super) was_uncertain: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) enum Phase {
     /// It is assessed next: for the first time, or again after an approval or a wait.
+    #[default]
     Open,
     Postponed(Timestamp),
     Following(DedupKey, DedupOwner),
@@ -84,24 +84,6 @@ pub(super) enum Phase {
 }
 
 impl Step {
-    fn new(number: usize, planned: PlannedStep) -> Self {
-        Self {
-            number,
-            planned,
-            output: None,
-            assessed: None,
-            dispatch: None,
-            phase: Phase::Open,
-            held: false,
-            postponements: 0,
-            reserved: None,
-            given_back: Vec::new(),
-            earlier: None,
-            baseline: Baseline::default(),
-            was_uncertain: false,
-        }
-    }
-
     pub fn status(&self) -> Status {
         match &self.phase {
             Phase::Ended { status, .. } => *status,
@@ -111,6 +93,18 @@ impl Step {
             Phase::Dispatching => Status::Running,
             Phase::Open | Phase::Postponed(_) | Phase::Queued(_) => Status::Pending,
         }
+    }
+
+    pub fn ended_at(&self) -> Option<Timestamp> {
+        match self.phase {
+            Phase::Ended { at, .. } => Some(at),
+            _ => None,
+        }
+    }
+
+    /// The references in its arguments, provided that its plan has passed the check.
+    pub fn references(&self) -> Vec<Reference> {
+        Reference::all_in(&self.planned.args, self.number).unwrap_or_default()
     }
 
     /// It was sent as a write, or is the duplicate of one.
@@ -141,35 +135,23 @@ impl Step {
 impl Run {
     /// A run as its first event leaves it. There is none without a step.
     pub(super) fn new(id: RunId, start: Start, at: Timestamp) -> Option<Self> {
-        let Start {
-            principal,
-            roles,
-            token_id,
-            groups,
-            allowances,
-            counts_rows,
-            counts_bytes,
-            plan,
-            plan_error,
-            submissions,
-            trace,
-        } = start;
-        let steps: Vec<_> = (1..).zip(plan).map(|(n, planned)| Step::new(n, planned)).collect();
+        let step = |(number, planned)| Step { number, planned, ..Step::default() };
+        let steps: Vec<_> = (1..).zip(start.plan).map(step).collect();
         (!steps.is_empty()).then_some(Self {
             id,
-            principal,
-            roles,
-            token_id,
-            groups,
-            allowances,
-            counts_rows,
-            counts_bytes,
+            principal: start.principal,
+            roles: start.roles,
+            token_id: start.token_id,
+            groups: start.groups,
+            allowances: start.allowances,
+            counts_rows: start.counts_rows,
+            counts_bytes: start.counts_bytes,
             started_at: at,
-            plan_error,
-            trace,
+            plan_error: start.plan_error,
+            trace: start.trace,
             steps,
             requests: Vec::new(),
-            submissions,
+            submissions: start.submissions,
             cancelled_by: None,
             first_rested_at: None,
             was_uncertain: false,
@@ -228,7 +210,8 @@ impl Run {
                 let assessed = self.step(entry.step).and_then(|step| step.assessed.clone());
                 let before = self.step(entry.step).and_then(|step| step.reserved.as_ref());
                 let earlier = before.and_then(|(_, dedup_record)| dedup_record.earlier());
-                let (earlier, outcome) = earlier.map(|(mark, it)| (mark.clone(), it)).unzip();
+                let (earlier, outcome) =
+                    earlier.map(|(completion, it)| (completion.clone(), it)).unzip();
                 let earlier_error = outcome.as_ref().and_then(|it| it.tool_error.clone());
                 let earlier_result =
                     outcome.map(|it| it.output).filter(|_| earlier_error.is_none());
@@ -286,11 +269,7 @@ impl Run {
     }
 
     pub fn finished_at(&self) -> Option<Timestamp> {
-        match self.current().phase {
-            _ if self.plan_error.is_some() => Some(self.started_at),
-            Phase::Ended { at, .. } => Some(at),
-            _ => None,
-        }
+        if self.plan_error.is_some() { Some(self.started_at) } else { self.current().ended_at() }
     }
 
     /// Nothing more will happen to it until a person acts, if ever.

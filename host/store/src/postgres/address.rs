@@ -1,4 +1,5 @@
-//! Where the database is, and how it is trusted. No error here quotes the URL, which may hold a password.
+//! Parses the database's URL, and sets up TLS for it. No error here quotes the URL, which may hold
+//! a password.
 
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
@@ -6,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::pem::{self, PemObject};
 use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::BuilderVerifierExt;
 use tokio_postgres::Config;
@@ -14,14 +15,33 @@ use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use url::form_urlencoded;
 
-use super::verifier::AnyName;
+use super::error::describe;
+use super::verifier::AnyHostName;
+
+#[derive(Debug, thiserror::Error)]
+pub enum AddressError {
+    #[error("write it as postgres://USER:PASSWORD@HOST/DATABASE")]
+    Scheme,
+    #[error("{}", describe(.0))]
+    Syntax(tokio_postgres::Error),
+    #[error("it names no host")]
+    NoHost,
+    #[error("sslmode must be verify-full, verify-ca, require, prefer, allow or disable")]
+    SslMode,
+    #[error("sslrootcert, {}, cannot be used: {cause}", file.display())]
+    UnreadableRoots { file: PathBuf, cause: pem::Error },
+    #[error("sslrootcert, {}, cannot be used: it holds no certificate in PEM", .0.display())]
+    NoRoots(PathBuf),
+    #[error(transparent)]
+    Tls(#[from] rustls::Error),
+}
 
 #[derive(Debug, Clone)]
 pub struct Address {
     pub(super) config: Config,
-    /// The most that a process opens.
+    /// The maximum number of connections that one process opens.
     pub(super) connections: NonZeroU16,
-    /// In place of the system's roots.
+    /// A file of root certificates, which replace the system's.
     roots: Option<PathBuf>,
     /// Whether the certificate must name the host.
     checks_name: bool,
@@ -30,7 +50,7 @@ pub struct Address {
 fn is_local(host: &Host) -> bool {
     match host {
         Host::Tcp(name) => {
-            name == "localhost" || name.parse::<std::net::IpAddr>().is_ok_and(|it| it.is_loopback())
+            name == "localhost" || name.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback())
         }
         #[cfg(unix)]
         Host::Unix(_) => true,
@@ -38,48 +58,49 @@ fn is_local(host: &Host) -> bool {
 }
 
 impl Address {
-    /// `password` serves if the URL has none. A relative `sslrootcert` is from `folder`.
+    /// Parses a libpq-style URL. `password` is used if the URL has none, and a relative
+    /// `sslrootcert` starts at `folder`.
     pub fn parse(
         url: &str,
         password: Option<String>,
         folder: &Path,
         connections: NonZeroU16,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, AddressError> {
         let (base, query) = url.trim().split_once('?').unwrap_or((url.trim(), ""));
         if !base.starts_with("postgres://") && !base.starts_with("postgresql://") {
-            return Err("write it as postgres://USER:PASSWORD@HOST/DATABASE".into());
+            return Err(AddressError::Scheme);
         }
-        // The driver knows neither of these as libpq does.
+        // `sslmode` and `sslrootcert` are handled here, because the driver does not support them as
+        // libpq does.
         let value = |name: &str| {
             form_urlencoded::parse(query.as_bytes())
                 .find(|(key, _)| key == name)
-                .map(|(_, it)| it.into_owned())
+                .map(|(_, value)| value.into_owned())
         };
         let is_for_driver =
             |pair: &&str| !pair.starts_with("sslmode=") && !pair.starts_with("sslrootcert=");
         let rest = Vec::from_iter(query.split('&').filter(is_for_driver)).join("&");
-        let mut config: Config =
-            format!("{base}?{rest}").parse().map_err(|error| super::pool::describe(&error))?;
+        let mut config: Config = format!("{base}?{rest}").parse().map_err(AddressError::Syntax)?;
         if config.get_hosts().is_empty() {
-            return Err("it names no host".into());
+            return Err(AddressError::NoHost);
         }
-        let roots = value("sslrootcert").filter(|it| it != "system").map(|it| folder.join(it));
-        let is_near = config.get_hosts().iter().all(is_local)
-            && config.get_hostaddrs().iter().all(|it| it.is_loopback());
+        let roots =
+            value("sslrootcert").filter(|file| file != "system").map(|file| folder.join(file));
+        let is_on_this_machine = config.get_hosts().iter().all(is_local)
+            && config.get_hostaddrs().iter().all(|ip| ip.is_loopback());
         let (mode, checks_name) = match value("sslmode").as_deref() {
             Some("disable") => (SslMode::Disable, true),
-            None | Some("allow") if is_near && roots.is_none() => (SslMode::Disable, true),
-            Some("prefer") if is_near => (SslMode::Prefer, false),
-            // Anyone can get a certificate from a public authority, so there only the name proves anything.
-            Some("verify-ca") => (SslMode::Require, roots.is_none()),
-            // Across a network, falling back to plain text would be an eavesdropper's choice.
-            None | Some("allow" | "prefer" | "require" | "verify-full") => (SslMode::Require, true),
-            Some(_) => {
-                return Err(
-                    "sslmode must be verify-full, verify-ca, require, prefer, allow or disable"
-                        .into(),
-                );
+            None | Some("allow") if is_on_this_machine && roots.is_none() => {
+                (SslMode::Disable, true)
             }
+            Some("prefer") if is_on_this_machine => (SslMode::Prefer, false),
+            // Anyone can get a certificate from a public authority, so with the system's roots the
+            // name is checked too.
+            Some("verify-ca") => (SslMode::Require, roots.is_none()),
+            // Across a network TLS is always required, because an attacker could force a fallback
+            // to plain text.
+            None | Some("allow" | "prefer" | "require" | "verify-full") => (SslMode::Require, true),
+            Some(_) => return Err(AddressError::SslMode),
         };
         config.ssl_mode(mode);
         if let Some(password) = password.filter(|_| config.get_password().is_none()) {
@@ -91,34 +112,32 @@ impl Address {
         if config.get_connect_timeout().is_none() {
             config.connect_timeout(Duration::from_secs(2));
         }
-        // A standby's view of a revocation or of the kill switch could be out of date.
+        // Only a primary is accepted, because a standby's view of a revocation or of the kill
+        // switch could be stale.
         config
             .target_session_attrs(TargetSessionAttrs::ReadWrite)
             .keepalives_idle(Duration::from_secs(30));
         Ok(Self { config, connections, roots, checks_name })
     }
 
-    pub(super) fn tls(&self) -> Result<MakeRustlsConnect, String> {
-        // It is deprecated for lacking post-quantum key exchange.
+    pub(super) fn tls(&self) -> Result<MakeRustlsConnect, AddressError> {
+        // The `ring` provider is deprecated because it lacks post-quantum key exchange.
         #[allow(deprecated)]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let algorithms = provider.signature_verification_algorithms;
-        let any_name = |roots| Arc::new(AnyName { roots, algorithms });
+        let any_name = |roots| Arc::new(AnyHostName { roots, algorithms });
         let builder =
-            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-        let (builder, mut roots) =
-            (builder.map_err(|error| error.to_string())?, RootCertStore::empty());
+            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+        let mut roots = RootCertStore::empty();
         let builder = match &self.roots {
             _ if self.config.get_ssl_mode() == SslMode::Disable => {
                 builder.with_root_certificates(roots)
             }
             Some(file) => {
-                let unusable =
-                    |why: String| format!("sslrootcert, {}, cannot be used: {why}", file.display());
-                let found =
-                    CertificateDer::pem_file_iter(file).map_err(|it| unusable(it.to_string()))?;
+                let found = CertificateDer::pem_file_iter(file)
+                    .map_err(|cause| AddressError::UnreadableRoots { file: file.clone(), cause })?;
                 if roots.add_parsable_certificates(found.flatten()).0 == 0 {
-                    return Err(unusable("it holds no certificate in PEM".into()));
+                    return Err(AddressError::NoRoots(file.clone()));
                 }
                 if self.checks_name {
                     builder.with_root_certificates(roots)
@@ -129,7 +148,7 @@ impl Address {
             None if !self.checks_name => {
                 builder.dangerous().with_custom_certificate_verifier(any_name(None))
             }
-            None => builder.with_platform_verifier().map_err(|error| error.to_string())?,
+            None => builder.with_platform_verifier()?,
         };
         Ok(MakeRustlsConnect::new(builder.with_no_client_auth()))
     }
@@ -139,13 +158,13 @@ impl Address {
 mod tests {
     use super::*;
 
-    fn parse(url: &str) -> Result<Config, String> {
+    fn parse(url: &str) -> Result<Config, AddressError> {
         Address::parse(url, Some("given".into()), Path::new("/"), NonZeroU16::MAX)
-            .map(|it| it.config)
+            .map(|address| address.config)
     }
 
     #[test]
-    fn only_this_machine_is_reached_in_the_clear_unasked() {
+    fn only_a_local_server_is_reached_without_tls_by_default() {
         for (url, mode) in [
             ("postgres://u@localhost/d", SslMode::Disable),
             ("postgresql://u@[::1]:5433/d", SslMode::Disable),
@@ -172,7 +191,7 @@ mod tests {
             "postgres://u:s3cret@h:x/d",
             "postgres://u:s3cret@h/d?typo=1",
         ] {
-            assert!(!parse(url).unwrap_err().contains("s3cret"), "{url}");
+            assert!(!parse(url).unwrap_err().to_string().contains("s3cret"), "{url}");
         }
     }
 }

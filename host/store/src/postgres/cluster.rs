@@ -1,4 +1,5 @@
-//! The `Cluster` port.
+//! Implements the `Cluster` port, through which replicas share values and components, and find each
+//! other. The shared values are the rows of the table `agreements`.
 
 use std::sync::Arc;
 
@@ -8,18 +9,20 @@ use purser_ports::{Cluster, Replica, StoreError};
 use serde_json::json;
 use tokio_postgres::Row;
 
-use super::pool::{Columns, Query, damaged, query};
+use super::pool::{Query, get, query};
 use super::{PostgresStore, components};
+use crate::rows::{Columns, damaged};
 
-/// After this, any replica looks at the run again, in case the owner has changed.
-const HANDOVER_MILLIS: i64 = 10_000;
+/// How long a run that was handed over to another home is leased to that home. After that any
+/// replica may take the run, in case its connector has a new owner.
+const HANDOVER_LEASE_MILLIS: i64 = 10_000;
 
 impl PostgresStore {
-    /// For a statement that moves megabytes.
-    async fn bulky(&self, query: Query) -> Result<Vec<Row>, StoreError> {
-        let mut lent = self.pool.lend().await?;
-        lent.allow(std::time::Duration::from_mins(1));
-        lent.rows(&query).await
+    /// Runs a statement that moves megabytes, with a longer time limit.
+    async fn large_query(&self, query: Query) -> Result<Vec<Row>, StoreError> {
+        let mut connection = self.pool.acquire().await?;
+        connection.set_time_limit(std::time::Duration::from_mins(1));
+        connection.rows(&query).await
     }
 }
 
@@ -29,7 +32,7 @@ impl Cluster for PostgresStore {
         self.pool.rows(query!("SELECT now_ms()")).await?[0].value(0).map(Timestamp::from_millis)
     }
 
-    async fn agree(
+    async fn get_or_insert(
         &self,
         name: &str,
         proposed: Option<String>,
@@ -68,13 +71,13 @@ impl Cluster for PostgresStore {
         Ok(!self.pool.rows(change).await?.is_empty())
     }
 
-    async fn start_of(&self, name: &str) -> Result<Option<String>, StoreError> {
+    async fn value_prefix(&self, name: &str) -> Result<Option<String>, StoreError> {
         let select =
             query!("SELECT substr(value, 1, 32) FROM agreements WHERE name = $1", name.to_owned());
         Ok(self.pool.read(select, |row| row.value(0)).await?.pop())
     }
 
-    async fn agreements(&self, prefix: &str) -> Result<Vec<(String, String)>, StoreError> {
+    async fn values_under(&self, prefix: &str) -> Result<Vec<(String, String)>, StoreError> {
         let select = query!(
             "SELECT name, value FROM agreements WHERE starts_with(name, $1)",
             prefix.to_owned()
@@ -93,13 +96,13 @@ impl Cluster for PostgresStore {
             run.to_string(),
             worker.to_string(),
             home.to_string(),
-            HANDOVER_MILLIS
+            HANDOVER_LEASE_MILLIS
         );
         self.pool.rows(update).await.map(drop)
     }
 
     async fn keep_component(&self, digest: Digest, bytes: Arc<[u8]>) -> Result<(), StoreError> {
-        components::note_use(&self.pool, &[digest]).await?;
+        components::record_use(&self.pool, &[digest]).await?;
         let digest = digest.0.to_vec();
         if self
             .pool
@@ -107,7 +110,7 @@ impl Cluster for PostgresStore {
             .await?
             .is_empty()
         {
-            self.bulky(query!(
+            self.large_query(query!(
                 "INSERT INTO components VALUES ($1, $2) ON CONFLICT DO NOTHING",
                 digest,
                 bytes.to_vec()
@@ -122,25 +125,28 @@ impl Cluster for PostgresStore {
         in_use: Vec<Digest>,
         unused_for: std::time::Duration,
     ) -> Result<(), StoreError> {
-        components::note_use(&self.pool, &in_use).await?;
+        components::record_use(&self.pool, &in_use).await?;
         components::remove_unused(&self.pool, unused_for).await
     }
 
     async fn remove_components(&self, digests: Vec<Digest>) -> Result<(), StoreError> {
         let digests: Vec<Vec<u8>> = digests.iter().map(|digest| digest.0.to_vec()).collect();
         let delete = query!("DELETE FROM components WHERE digest = ANY($1::bytea[])", digests);
-        self.bulky(delete).await.map(drop)
+        self.large_query(delete).await.map(drop)
     }
 
     async fn component(&self, digest: Digest) -> Result<Option<Arc<[u8]>>, StoreError> {
         let rows = self
-            .bulky(query!("SELECT bytes FROM components WHERE digest = $1", digest.0.to_vec()))
+            .large_query(query!(
+                "SELECT bytes FROM components WHERE digest = $1",
+                digest.0.to_vec()
+            ))
             .await?;
-        let bytes = rows.first().map(|row| row.value::<&[u8]>(0)).transpose()?;
-        Ok(bytes.filter(|it| Digest::of_bytes(it) == digest).map(Arc::from))
+        let bytes = rows.first().map(|row| get::<&[u8]>(row, 0)).transpose()?;
+        Ok(bytes.filter(|bytes| Digest::of_bytes(bytes) == digest).map(Arc::from))
     }
 
-    async fn attend(&self, replica: &Replica) -> Result<(), StoreError> {
+    async fn heartbeat(&self, replica: &Replica) -> Result<(), StoreError> {
         let upsert = query!(
             "INSERT INTO replicas VALUES ($1, $2, $3, now_ms()) ON CONFLICT (id) DO UPDATE SET parts = $3, seen_at = now_ms()",
             replica.id.to_string(),
@@ -150,7 +156,7 @@ impl Cluster for PostgresStore {
         self.pool.rows(upsert).await.map(drop)
     }
 
-    async fn leave(&self, replica: &WorkerId) -> Result<(), StoreError> {
+    async fn deregister(&self, replica: &WorkerId) -> Result<(), StoreError> {
         self.pool
             .rows(query!("DELETE FROM replicas WHERE id = $1", replica.to_string()))
             .await
@@ -162,7 +168,7 @@ impl Cluster for PostgresStore {
             "SELECT id, name, parts FROM replicas WHERE seen_at > now_ms() - 10000 ORDER BY name"
         );
         let replica = |row: &Row| {
-            let parts = serde_json::from_str(row.value(2)?).map_err(damaged)?;
+            let parts = serde_json::from_str(row.text(2)?).map_err(damaged)?;
             Ok(Replica { id: row.parsed(0)?, name: row.value(1)?, parts })
         };
         self.pool.read(select, replica).await

@@ -6,16 +6,16 @@ use std::time::Duration;
 use purser_core::Digest;
 use purser_ports::StoreError;
 
-use super::bound;
-use super::pool::{Pool, each, query};
+use super::pool::{Pool, array, bigint, query};
 
-/// The rows are locked in order, so that two replicas cannot deadlock.
-pub(super) async fn note_use(pool: &Pool, digests: &[Digest]) -> Result<(), StoreError> {
+/// Records that these components are in use. The rows are locked in order, so that two replicas
+/// cannot deadlock.
+pub(super) async fn record_use(pool: &Pool, digests: &[Digest]) -> Result<(), StoreError> {
     let upsert = query!(
         "INSERT INTO agreements SELECT 'component ' || digest, now_ms()::text
          FROM (SELECT DISTINCT unnest($1::text[]) AS digest) AS used ORDER BY digest
          ON CONFLICT (name) DO UPDATE SET value = excluded.value",
-        each(digests, Digest::to_string)
+        array(digests, Digest::to_string)
     );
     pool.rows(upsert).await.map(drop)
 }
@@ -36,7 +36,7 @@ pub(super) async fn remove_unused(pool: &Pool, unused_for: Duration) -> Result<(
              RETURNING name
          )
          DELETE FROM components WHERE 'component ' || encode(digest, 'hex') IN (SELECT name FROM unused)",
-        bound(unused_for.as_millis())
+        bigint(unused_for.as_millis())
     );
     pool.rows(remove).await.map(drop)
 }

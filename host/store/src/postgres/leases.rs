@@ -1,23 +1,25 @@
-//! Claims on runs and on announcements, by the database's clock.
+//! Leases on runs and on outbox entries, timed by the database's clock.
 //!
-//! Each is one statement that skips what is locked. So only the holder of the head's lock ever waits for
-//! a run's row, and nothing can deadlock. A claim that a crash loses was only a lease, so none is flushed.
+//! Each lease is taken by one statement that skips locked rows. So only the holder of the lock on
+//! the journal's head ever waits for a run's row, and nothing can deadlock. Leases are not flushed,
+//! because losing one in a crash does no harm.
 
 use std::time::Duration;
 
 use purser_core::run::Topic;
 use purser_core::{RunId, Timestamp, WorkerId};
 use purser_ports::{DueFilter, DueRun, LEASE, OutboxEntry, Progress, StoreError, clock};
-use tokio_postgres::Row;
 
-use super::bound;
-use super::pool::{Columns, Pool, damaged, each, query};
+use super::pool::{Pool, array, bigint, query};
+use crate::rows;
 
-/// As a condition, which is always true.
+/// An SQL condition that is always true, and turns off the flush for its statement as a side
+/// effect.
 const UNFLUSHED: &str = "(SELECT set_config('synchronous_commit', 'off', true)) = 'off'";
 
-/// A wake time may have come from either clock, and waking early does no harm. A worker also
-/// takes the runs that were handed over to its home, whose id is the start of its own.
+/// Leases runs that are due. A wake time is compared with both the database's clock and this
+/// machine's, since either may have set it and waking early does no harm. A worker also takes the
+/// runs that were handed over to its home, whose id is a prefix of the worker's.
 pub(super) async fn take(
     pool: &Pool,
     worker: &WorkerId,
@@ -35,17 +37,13 @@ pub(super) async fn take(
              RETURNING id, tenant, capability"
         ),
         worker.to_string(),
-        bound(LEASE.as_millis()),
+        bigint(LEASE.as_millis()),
         clock::now().millis(),
-        bound(limit),
+        bigint(limit),
         only.as_ref().map(RunId::to_string),
-        each(except, String::into_bytes),
+        array(except, String::into_bytes),
     );
-    let due = |row: &Row| {
-        let capability = String::from_utf8(row.value(2)?).map_err(damaged)?;
-        Ok(DueRun { id: row.parsed(0)?, tenant: row.parsed(1)?, capability })
-    };
-    pool.read(update, due).await
+    pool.read(update, rows::due_run).await
 }
 
 pub(super) async fn progress(pool: &Pool, run: &RunId) -> Result<Option<Progress>, StoreError> {
@@ -55,11 +53,11 @@ pub(super) async fn progress(pool: &Pool, run: &RunId) -> Result<Option<Progress
         run.to_string(),
         clock::now().millis(),
     );
-    let progress = |row: &Row| Ok(Progress { version: row.number(0)?, is_due: row.value(1)? });
-    Ok(pool.read(select, progress).await?.pop())
+    Ok(pool.read(select, rows::progress).await?.pop())
 }
 
-/// A row that is skipped is being committed, and has three more chances.
+/// Extends a worker's leases. A row that is being committed is skipped, and has three more renewals
+/// before its lease expires.
 pub(super) async fn renew(
     pool: &Pool,
     worker: &WorkerId,
@@ -71,8 +69,8 @@ pub(super) async fn renew(
                  SELECT id FROM runs WHERE id = ANY($3) AND worker = $1 FOR UPDATE SKIP LOCKED))"
         ),
         worker.to_string(),
-        bound(LEASE.as_millis()),
-        each(runs, RunId::to_string),
+        bigint(LEASE.as_millis()),
+        array(runs, RunId::to_string),
     );
     pool.rows(update).await.map(drop)
 }
@@ -88,13 +86,10 @@ pub(super) async fn lease_outbox_entries(
                  SELECT topic FROM outbox WHERE due_at <= (SELECT now_ms()) ORDER BY due_at LIMIT $1 FOR UPDATE SKIP LOCKED))
              RETURNING topic, run_id, attempts"
         ),
-        bound(limit),
-        bound(lease.as_millis()),
+        bigint(limit),
+        bigint(lease.as_millis()),
     );
-    let entry = |row: &Row| {
-        Ok(OutboxEntry { topic: row.parsed(0)?, run: row.parsed(1)?, attempt: row.number(2)? })
-    };
-    pool.read(update, entry).await
+    pool.read(update, rows::outbox_entry).await
 }
 
 pub(super) async fn release_outbox_entry(
@@ -105,7 +100,7 @@ pub(super) async fn release_outbox_entry(
     let topic = topic.id().to_owned();
     let change = match again_at {
         Some(at) => {
-            let wait = bound(at.since(clock::now()).as_millis());
+            let wait = bigint(at.since(clock::now()).as_millis());
             query!("UPDATE outbox SET due_at = now_ms() + $2 WHERE topic = $1", topic, wait)
         }
         None => query!("DELETE FROM outbox WHERE topic = $1", topic),

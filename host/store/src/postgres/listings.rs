@@ -1,4 +1,4 @@
-//! Listings of runs, and counts.
+//! Lists and counts runs.
 
 use std::time::Duration;
 
@@ -7,37 +7,22 @@ use purser_core::{RunId, TenantId, Timestamp};
 use purser_ports::{RunFilter, StoreError};
 use tokio_postgres::Row;
 
-use super::bound;
-use super::pool::{Columns, Pool, Query, damaged, each, query};
+use super::pool::{Pool, Query, array, bigint, get, query};
 use crate::listing::Index;
+use crate::rows::{self, SUMMARY, damaged};
 
-/// Selects runs, each with its writes as three parallel arrays. The arrays are null if it has none.
-const SUMMARIES: &str = r#"
-    SELECT id, status, tenant, "user", capability, started_at, finished_at, escalated, writes.*
-    FROM runs, LATERAL (
-        SELECT array_agg(step ORDER BY step) AS steps, array_agg(capability ORDER BY step) AS capabilities,
-               array_agg(status ORDER BY step) AS statuses
-        FROM run_writes WHERE run_id = id
-    ) AS writes"#;
+/// Adds each run's writes to a `SELECT`, as three parallel arrays. The arrays are null if the run
+/// has none.
+const WITH_WRITES: &str = "writes.* FROM runs, LATERAL (
+    SELECT array_agg(step ORDER BY step) AS steps, array_agg(capability ORDER BY step) AS capabilities,
+           array_agg(status ORDER BY step) AS statuses
+    FROM run_writes WHERE run_id = id
+) AS writes";
 
 fn summary(row: &Row) -> Result<Summary, StoreError> {
-    Ok(Summary {
-        run_id: row.parsed(0)?,
-        status: row.parsed(1)?,
-        tenant: row.parsed(2)?,
-        user: row.parsed(3)?,
-        capability: String::from_utf8(row.value(4)?).map_err(damaged)?,
-        started_at: Timestamp::from_millis(row.value(5)?),
-        finished_at: row.instant(6)?,
-        writes: listed_writes(row)?,
-        escalated: row.value(7)?,
-    })
-}
-
-fn listed_writes(row: &Row) -> Result<Vec<ListedWrite>, StoreError> {
-    let steps = row.value::<Option<Vec<i64>>>(8)?.unwrap_or_default();
-    let capabilities = row.value::<Option<Vec<Vec<u8>>>>(9)?.unwrap_or_default();
-    let statuses = row.value::<Option<Vec<String>>>(10)?.unwrap_or_default();
+    let steps = get::<Option<Vec<i64>>>(row, 8)?.unwrap_or_default();
+    let capabilities = get::<Option<Vec<Vec<u8>>>>(row, 9)?.unwrap_or_default();
+    let statuses = get::<Option<Vec<String>>>(row, 10)?.unwrap_or_default();
     let mut writes = Vec::new();
     for ((step, capability), status) in steps.into_iter().zip(capabilities).zip(statuses) {
         writes.push(ListedWrite {
@@ -46,37 +31,38 @@ fn listed_writes(row: &Row) -> Result<Vec<ListedWrite>, StoreError> {
             status: status.parse::<Status>().map_err(damaged)?,
         });
     }
-    Ok(writes)
+    Ok(Summary { writes, ..rows::summary(row)? })
 }
 
-/// The statement that stores those of these writes that are not stored yet.
+/// Returns the statement that inserts these writes, and skips any that are already stored.
 pub(super) fn add_writes(writes: &[(&Summary, &ListedWrite)]) -> Query {
     query!(
         "INSERT INTO run_writes SELECT * FROM unnest($1::text[], $2::bigint[], $3::text[], $4::bytea[], $5::text[])
          ON CONFLICT DO NOTHING",
-        each(writes, |(run, _)| run.run_id.to_string()),
-        each(writes, |(_, write)| bound(write.step)),
-        each(writes, |(run, _)| run.tenant.to_string()),
-        each(writes, |(_, write)| write.capability.clone().into_bytes()),
-        each(writes, |(_, write)| write.status.as_str()),
+        array(writes, |(run, _)| run.run_id.to_string()),
+        array(writes, |(_, write)| bigint(write.step)),
+        array(writes, |(run, _)| run.tenant.to_string()),
+        array(writes, |(_, write)| write.capability.clone().into_bytes()),
+        array(writes, |(_, write)| write.status.as_str()),
     )
 }
 
-/// Each shape of filter is a statement of its own, with its status spelt out, so that its plan can use
-/// a partial index. The other table is consulted by scalar subqueries, which the planner cannot turn
-/// into a join that reads all of it.
+/// Returns the statement for a filter. Each shape of filter gets its own, with the status as a
+/// literal, so that its plan can use a partial index. `runs` and `run_writes` refer to each other
+/// only by scalar subqueries, which the planner cannot turn into a join that reads a whole table.
 fn statement(filter: &RunFilter) -> String {
-    let asked = &filter.query;
-    let only = |is_asked: bool, condition, otherwise| if is_asked { condition } else { otherwise };
+    let wanted = &filter.query;
+    let only =
+        |is_wanted: bool, condition, otherwise| if is_wanted { condition } else { otherwise };
     let run_matches = [
         "tenant = $1",
         only(filter.escalated, "escalated", "true"),
-        only(asked.unfinished, "finished_at IS NULL", "true"),
-        only(asked.user.is_some(), r#""user" = $4"#, "$4::text IS NULL"),
+        only(wanted.unfinished, "finished_at IS NULL", "true"),
+        only(wanted.user.is_some(), r#""user" = $4"#, "$4::text IS NULL"),
     ]
     .join(" AND ");
-    let status = asked.status.map_or("true".into(), |status| format!("status = '{status}'"));
-    let capability = only(asked.capability.is_some(), "capability = $5", "$5::bytea IS NULL");
+    let status = wanted.status.map_or("true".into(), |status| format!("status = '{status}'"));
+    let capability = only(wanted.capability.is_some(), "capability = $5", "$5::bytea IS NULL");
     let step_matches = format!("{status} AND {capability}");
     let page = if Index::for_filter(filter).is_also_on_writes() {
         format!(
@@ -92,19 +78,21 @@ fn statement(filter: &RunFilter) -> String {
              ORDER BY id DESC LIMIT $3"
         )
     };
-    format!("{SUMMARIES} WHERE id = ANY(ARRAY({page})) ORDER BY id DESC LIMIT $3")
+    format!(
+        "SELECT {SUMMARY}, {WITH_WRITES} WHERE id = ANY(ARRAY({page})) ORDER BY id DESC LIMIT $3"
+    )
 }
 
 pub(super) async fn list(pool: &Pool, filter: RunFilter) -> Result<Vec<Summary>, StoreError> {
     let statement = statement(&filter);
-    let RunFilter { tenant, query: asked, .. } = filter;
+    let RunFilter { tenant, query: wanted, .. } = filter;
     let select = query!(
         statement,
         tenant.to_string(),
-        asked.before.map_or("~".into(), |it| it.to_string()),
-        bound(asked.limit),
-        asked.user.map(|it| it.to_string()),
-        asked.capability.map(String::into_bytes),
+        wanted.before.map_or("~".into(), |id| id.to_string()),
+        bigint(wanted.limit),
+        wanted.user.map(|user| user.to_string()),
+        wanted.capability.map(String::into_bytes),
     );
     pool.read(select, summary).await
 }
@@ -114,9 +102,12 @@ pub(super) async fn all(
     after: Option<RunId>,
     limit: usize,
 ) -> Result<Vec<Summary>, StoreError> {
-    let after = after.map(|it| it.to_string()).unwrap_or_default();
-    let select =
-        query!(format!("{SUMMARIES} WHERE id > $1 ORDER BY id LIMIT $2"), after, bound(limit));
+    let after = after.map(|id| id.to_string()).unwrap_or_default();
+    let select = query!(
+        format!("SELECT {SUMMARY}, {WITH_WRITES} WHERE id > $1 ORDER BY id LIMIT $2"),
+        after,
+        bigint(limit)
+    );
     pool.read(select, summary).await
 }
 
@@ -127,9 +118,9 @@ pub(super) async fn unfinished(
     let select = query!(
         "SELECT tenant, status, count(*) FROM runs WHERE finished_at IS NULL AND ($1::text IS NULL OR tenant = $1)
          GROUP BY 1, 2 ORDER BY 1, 2",
-        tenant.map(|it| it.to_string())
+        tenant.map(|tenant| tenant.to_string())
     );
-    pool.read(select, |row| Ok((row.parsed(0)?, row.parsed(1)?, row.number(2)?))).await
+    pool.read(select, rows::status_count).await
 }
 
 pub(super) async fn tallies(
@@ -143,12 +134,7 @@ pub(super) async fn tallies(
          WHERE tenant = $1 AND period >= $2 GROUP BY 1, 2, 3 ORDER BY 1, 2, 3",
         tenant.to_string(),
         since.millis(),
-        bound(period.as_millis())
+        bigint(period.as_millis())
     );
-    let sum = |row: &Row| {
-        let (from, within_ms) =
-            (Timestamp::from_millis(row.value(0)?), Some(row.number(2)?).filter(|it| *it > 0));
-        Ok((Tally { from, status: row.parsed(1)?, within_ms }, row.number(3)?))
-    };
-    pool.read(select, sum).await
+    pool.read(select, rows::tally).await
 }

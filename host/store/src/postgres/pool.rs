@@ -1,30 +1,32 @@
-//! Connections, and statements with a time limit.
+//! The connection pool, and pipelined statements with a time limit.
 
 use std::borrow::Cow;
-use std::error::Error as _;
-use std::fmt::Display;
-use std::str::FromStr;
 use std::time::Duration;
 
 use deadpool_postgres::{Hook, HookError, Manager, Object, PoolError};
 use futures_util::future::try_join_all;
-use purser_core::Timestamp;
 use purser_ports::StoreError;
 use tokio::time::timeout;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::types::{FromSql, ToSql};
+use tokio_postgres::types::{FromSql, FromSqlOwned, ToSql};
 use tokio_postgres::{Client, Row};
 
-use super::Address;
+use super::address::Address;
+use super::error::{describe, timed_out, unavailable};
+use crate::rows::{Columns, damaged};
 
-pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
-/// For a migration, a copy or a walk through the journal.
+pub(super) const QUERY_TIMEOUT: Duration = Duration::from_secs(5);
+/// The time limit for a migration, a copy, or a verification of the whole journal.
 const LONG_TIMEOUT: Duration = Duration::from_hours(24);
 
-/// A replica that is frozen or cut off in a transaction holds the head's lock, so the server ends it.
-/// A flush includes any synchronous standby, whatever the server's default is or becomes.
-/// Tables start empty and grow fast, and a plan made then must not go on scanning them.
-const SESSION: &str = "
+/// The settings of every connection.
+///
+/// - The timeouts end the transaction of a replica that freezes or is cut off while it holds the
+///   head's lock.
+/// - Sequential scans are off, because tables start empty and a cached plan would keep scanning
+///   them.
+/// - A flush waits for any synchronous standby, whatever the server's default is or becomes.
+const SESSION_SETTINGS: &str = "
     SET idle_in_transaction_session_timeout = '2s';
     SET lock_timeout = '4s';
     SET tcp_keepalives_idle = 5;
@@ -49,52 +51,38 @@ macro_rules! query {
 }
 pub(crate) use query;
 
-/// One field of each item, for `unnest`.
-pub(super) fn each<I: IntoIterator, T>(items: I, field: impl FnMut(I::Item) -> T) -> Vec<T> {
+/// Collects one field of each item into an array parameter, for `unnest`.
+pub(super) fn array<I: IntoIterator, T>(items: I, field: impl FnMut(I::Item) -> T) -> Vec<T> {
     items.into_iter().map(field).collect()
 }
 
-/// Without the server's detail, which can quote a row.
-pub(super) fn describe(error: &tokio_postgres::Error) -> String {
-    match (error.as_db_error(), error.source()) {
-        (Some(error), _) => error.message().to_owned(),
-        (None, Some(cause)) => format!("{error}: {cause}"),
-        (None, None) => error.to_string(),
-    }
+/// Converts a number to a `bigint`, saturating at the maximum.
+pub(super) fn bigint(number: impl TryInto<i64>) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
 }
 
-pub(crate) fn unavailable(error: tokio_postgres::Error) -> StoreError {
-    StoreError::Unavailable(format!("PostgreSQL: {}", describe(&error)))
+/// Returns the statement that locks the journal's head, which puts all commits of all replicas in
+/// one order.
+pub(crate) fn lock_head() -> Query {
+    query!("SELECT last, seal, format FROM journal_head FOR UPDATE")
 }
 
-pub(super) fn too_slow<T>(_: T) -> StoreError {
-    StoreError::Unavailable("PostgreSQL did not answer in time".into())
-}
-
-pub(super) fn damaged(why: impl Display) -> StoreError {
-    StoreError::Damaged(format!("the journal is damaged: {why}"))
-}
-
-/// Typed columns of a row.
-pub(crate) trait Columns {
-    fn value<'a, T: FromSql<'a>>(&'a self, column: usize) -> Result<T, StoreError>;
-
-    fn number<T: TryFrom<i64, Error: Display>>(&self, column: usize) -> Result<T, StoreError> {
-        self.value::<i64>(column)?.try_into().map_err(damaged)
-    }
-
-    fn parsed<T: FromStr<Err: Display>>(&self, column: usize) -> Result<T, StoreError> {
-        self.value::<&str>(column)?.parse().map_err(damaged)
-    }
-
-    fn instant(&self, column: usize) -> Result<Option<Timestamp>, StoreError> {
-        Ok(self.value::<Option<i64>>(column)?.map(Timestamp::from_millis))
-    }
+/// Reads a column of any type that PostgreSQL has, such as an array.
+pub(super) fn get<'a, T: FromSql<'a>>(row: &'a Row, column: usize) -> Result<T, StoreError> {
+    row.try_get(column).map_err(|error| damaged(describe(&error)))
 }
 
 impl Columns for Row {
-    fn value<'a, T: FromSql<'a>>(&'a self, column: usize) -> Result<T, StoreError> {
-        self.try_get(column).map_err(|error| damaged(describe(&error)))
+    fn value<T: FromSqlOwned>(&self, column: usize) -> Result<T, StoreError> {
+        get(self, column)
+    }
+
+    fn text(&self, column: usize) -> Result<&str, StoreError> {
+        get(self, column)
+    }
+
+    fn capability(&self, column: usize) -> Result<String, StoreError> {
+        String::from_utf8(get(self, column)?).map_err(damaged)
     }
 }
 
@@ -103,36 +91,39 @@ pub(crate) struct Pool(deadpool_postgres::Pool);
 
 impl Pool {
     pub(super) fn new(address: &Address, size: usize) -> Result<Self, StoreError> {
-        let manager =
-            Manager::new(address.config.clone(), address.tls().map_err(StoreError::Damaged)?);
+        let tls = address.tls().map_err(|error| StoreError::Damaged(error.to_string()))?;
+        let manager = Manager::new(address.config.clone(), tls);
         let set_up = Hook::async_fn(|client: &mut deadpool_postgres::ClientWrapper, _| {
-            Box::pin(async { client.batch_execute(SESSION).await.map_err(HookError::Backend) })
+            Box::pin(async {
+                client.batch_execute(SESSION_SETTINGS).await.map_err(HookError::Backend)
+            })
         });
         let pool =
             deadpool_postgres::Pool::builder(manager).max_size(size).post_create(set_up).build();
         pool.map(Self).map_err(|error| StoreError::Unavailable(error.to_string()))
     }
 
-    pub(crate) async fn lend(&self) -> Result<Lent, StoreError> {
+    pub(crate) async fn acquire(&self) -> Result<PooledConnection, StoreError> {
         let client =
-            timeout(TIMEOUT, self.0.get()).await.map_err(too_slow)?.map_err(
-                |error| match error {
+            timeout(QUERY_TIMEOUT, self.0.get()).await.map_err(timed_out)?.map_err(|error| {
+                match error {
                     PoolError::Backend(error)
                     | PoolError::PostCreateHook(HookError::Backend(error)) => unavailable(error),
                     other => StoreError::Unavailable(other.to_string()),
-                },
-            )?;
-        Ok(Lent {
+                }
+            })?;
+        Ok(PooledConnection {
             client: Some(client),
             is_reusable: true,
-            was_locked_out: false,
-            time_limit: TIMEOUT,
+            lock_timed_out: false,
+            time_limit: QUERY_TIMEOUT,
         })
     }
 
-    /// Ends a session that stopped partway through a statement while it held the head's lock. The server has
-    /// no time limit for that.
-    pub(super) async fn end_stalled(&self) -> Result<(), StoreError> {
+    /// Terminates any session that stalled partway through a statement while it held the head's
+    /// lock. The server has no timeout for that. Long transactions are recognised by their
+    /// application name, and are left alone.
+    pub(super) async fn terminate_stalled_sessions(&self) -> Result<(), StoreError> {
         let end = query!(
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
              WHERE usename = current_user AND datname = current_database() AND application_name <> 'purser, at length'
@@ -142,16 +133,27 @@ impl Pool {
         self.rows(end).await.map(drop)
     }
 
-    /// One statement that does no harm if it is made twice, as it is if its connection breaks.
+    /// Runs one statement, which must be idempotent, because it is retried if its connection
+    /// breaks.
     pub(super) async fn rows(&self, query: Query) -> Result<Vec<Row>, StoreError> {
-        let mut lent = self.lend().await?;
-        match lent.rows(&query).await {
-            Err(_) if lent.client().is_closed() => {
-                drop(lent);
-                self.lend().await?.rows(&query).await
+        let mut connection = self.acquire().await?;
+        match connection.rows(&query).await {
+            Err(_) if connection.client().is_closed() => {
+                drop(connection);
+                self.acquire().await?.rows(&query).await
             }
             rows => rows,
         }
+    }
+
+    /// Runs a statement under the head's lock, so that it cannot change a row that a batch has read
+    /// and not yet written.
+    pub(super) async fn change_locked(&self, change: Query) -> Result<Vec<Row>, StoreError> {
+        let mut connection = self.acquire().await?;
+        let rows =
+            connection.begin("BEGIN", &[lock_head(), change]).await?.pop().unwrap_or_default();
+        connection.commit(&[]).await?;
+        Ok(rows)
     }
 
     pub(super) async fn read<T>(
@@ -163,15 +165,16 @@ impl Pool {
     }
 }
 
-/// A connection. One that is dropped after an error, or in a transaction, is closed, which rolls that back.
-pub(crate) struct Lent {
+/// A connection from the pool. If it is dropped after an error or inside a transaction, it is
+/// closed, which rolls the transaction back.
+pub(crate) struct PooledConnection {
     client: Option<Object>,
     is_reusable: bool,
-    was_locked_out: bool,
+    lock_timed_out: bool,
     time_limit: Duration,
 }
 
-impl Lent {
+impl PooledConnection {
     fn object(&self) -> &Object {
         self.client.as_ref().expect("it is taken only on drop")
     }
@@ -180,11 +183,11 @@ impl Lent {
         self.object()
     }
 
-    pub(super) fn was_locked_out(&self) -> bool {
-        self.was_locked_out
+    pub(super) fn lock_timed_out(&self) -> bool {
+        self.lock_timed_out
     }
 
-    pub(super) fn allow(&mut self, time_limit: Duration) {
+    pub(super) fn set_time_limit(&mut self, time_limit: Duration) {
         self.time_limit = time_limit;
     }
 
@@ -195,21 +198,21 @@ impl Lent {
     /// Begins a transaction with these statements, in one round trip.
     pub(super) async fn begin(
         &mut self,
-        how: &str,
+        begin_sql: &str,
         queries: &[Query],
     ) -> Result<Vec<Vec<Row>>, StoreError> {
         self.is_reusable = false;
-        self.send(Some(how), queries, None).await
+        self.send(Some(begin_sql), queries, None).await
     }
 
-    /// Begins one that may take long, and may wait for its client.
-    pub(crate) async fn begin_long(&mut self, how: &str) -> Result<(), StoreError> {
+    /// Begins a transaction that may run for long, and may sit idle while its client works.
+    pub(crate) async fn begin_long(&mut self, begin_sql: &str) -> Result<(), StoreError> {
         self.time_limit = LONG_TIMEOUT;
-        let unhurried =
+        let no_time_limits =
             "SET LOCAL idle_in_transaction_session_timeout = '5min'; SET LOCAL lock_timeout = 0;
             SET LOCAL statement_timeout = 0; SET LOCAL enable_seqscan = on;
             SET LOCAL application_name = 'purser, at length'";
-        self.begin(&format!("{how}; {unhurried}"), &[]).await.map(drop)
+        self.begin(&format!("{begin_sql}; {no_time_limits}"), &[]).await.map(drop)
     }
 
     /// Ends the transaction with these statements, in one round trip. If one fails, `COMMIT` rolls back.
@@ -219,7 +222,8 @@ impl Lent {
         Ok(())
     }
 
-    /// The driver sends a request when it is first polled, so all leave together and in order.
+    /// Pipelines the statements in one round trip. The driver sends a request when its future is
+    /// first polled, so they are sent together and in order.
     async fn send(
         &mut self,
         before: Option<&str>,
@@ -227,33 +231,37 @@ impl Lent {
         after: Option<&str>,
     ) -> Result<Vec<Vec<Row>>, StoreError> {
         let client = self.object();
-        let plain = async |script: Option<&str>| match script {
+        let run_script = async |script: Option<&str>| match script {
             Some(script) => client.batch_execute(script).await,
             None => Ok(()),
         };
         let sent = async {
             let statements =
-                try_join_all(queries.iter().map(|it| client.prepare_cached(&it.sql))).await?;
-            let answers = statements.iter().zip(queries).map(|(statement, query)| async move {
+                try_join_all(queries.iter().map(|query| client.prepare_cached(&query.sql))).await?;
+            let results = statements.iter().zip(queries).map(|(statement, query)| async move {
                 client
-                    .query(statement, &each(&query.params, |it| it.as_ref() as &(dyn ToSql + Sync)))
+                    .query(
+                        statement,
+                        &array(&query.params, |param| param.as_ref() as &(dyn ToSql + Sync)),
+                    )
                     .await
             });
-            let answers = try_join_all(Vec::from_iter(answers));
-            let ((), rows, ()) = tokio::try_join!(biased; plain(before), answers, plain(after))?;
+            let results = try_join_all(Vec::from_iter(results));
+            let ((), rows, ()) =
+                tokio::try_join!(biased; run_script(before), results, run_script(after))?;
             Ok(rows)
         };
         let rows: Result<Result<_, tokio_postgres::Error>, _> =
             timeout(self.time_limit, sent).await;
-        self.was_locked_out =
+        self.lock_timed_out =
             matches!(&rows, Ok(Err(error)) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE));
-        let rows = rows.map_err(too_slow).and_then(|it| it.map_err(unavailable));
+        let rows = rows.map_err(timed_out).and_then(|result| result.map_err(unavailable));
         self.is_reusable &= rows.is_ok();
         rows
     }
 }
 
-impl Drop for Lent {
+impl Drop for PooledConnection {
     fn drop(&mut self) {
         if !self.is_reusable {
             drop(self.client.take().map(Object::take));

@@ -1,12 +1,14 @@
-//! Listings of runs. Each statement walks an index in order, and stops at the end of the page.
+//! Lists runs. Each statement reads an index in order, and stops at the end of the page.
 
 use purser_core::run::{ListedWrite, Status, Summary};
-use purser_core::{RunId, TenantId, Timestamp};
+use purser_core::{RunId, TenantId};
 use purser_ports::RunFilter;
-use rusqlite::{Connection, Row, named_params, params};
+use rusqlite::{Connection, named_params, params};
 
-use super::{Failure, parsed};
+use super::error::Result;
+use super::statements::Statements;
 use crate::listing::Index;
+use crate::rows::{self, Columns, SUMMARY};
 
 /// A condition on a row of `runs`.
 const RUN_MATCHES: &str =
@@ -15,7 +17,8 @@ const RUN_MATCHES: &str =
 const STEP_MATCHES: &str =
     "(:status IS NULL OR status = :status) AND (:capability IS NULL OR capability = :capability)";
 
-/// One or two statements with the same parameters. The page is the newest of the runs they return.
+/// Returns one or two statements with the same parameters. The page is the newest of the runs that
+/// they return.
 fn statements(filter: &RunFilter) -> Vec<String> {
     let index = Index::for_filter(filter);
     let (name, narrowing) = match index {
@@ -44,13 +47,12 @@ fn statements(filter: &RunFilter) -> Vec<String> {
     statements
 }
 
-pub(super) fn list(connection: &Connection, filter: &RunFilter) -> Result<Vec<Summary>, Failure> {
+pub(super) fn list(connection: &Connection, filter: &RunFilter) -> Result<Vec<Summary>> {
     // The statements share a snapshot, so a run and its writes are read at the same moment.
     let snapshot = connection.unchecked_transaction()?;
     let query = &filter.query;
     let mut runs = Vec::new();
     for statement in statements(filter) {
-        let mut select = snapshot.prepare_cached(&statement)?;
         let arguments = named_params! {
             ":tenant": filter.tenant.as_str(),
             ":escalated": filter.escalated,
@@ -60,90 +62,59 @@ pub(super) fn list(connection: &Connection, filter: &RunFilter) -> Result<Vec<Su
             ":before": query.before.as_ref().map_or("~", RunId::as_str),
             ":limit": i64::try_from(query.limit).unwrap_or(i64::MAX),
         };
-        let found: Vec<Summary> =
-            select.query_map(arguments, summary)?.collect::<Result<_, _>>()?;
-        runs.extend(found);
+        runs.extend(snapshot.rows(&statement, arguments, |row| rows::summary(row))?);
     }
-    runs.sort_by(|a, b| b.run_id.cmp(&a.run_id));
-    runs.dedup_by(|a, b| a.run_id == b.run_id);
+    runs.sort_by(|left, right| right.run_id.cmp(&left.run_id));
+    runs.dedup_by(|left, right| left.run_id == right.run_id);
     runs.truncate(query.limit);
     read_writes(&snapshot, &mut runs)?;
     Ok(runs)
 }
 
-fn read_writes(connection: &Connection, runs: &mut [Summary]) -> Result<(), Failure> {
-    let mut select = connection.prepare_cached(
-        "SELECT step, capability, status FROM run_writes WHERE run_id = ?1 ORDER BY step",
-    )?;
+fn read_writes(connection: &Connection, runs: &mut [Summary]) -> Result<()> {
+    let select = "SELECT step, capability, status FROM run_writes WHERE run_id = ?1 ORDER BY step";
     for run in runs {
-        let writes = select.query_map([run.run_id.as_str()], listed_write)?;
-        run.writes = writes.collect::<Result<_, _>>()?;
+        run.writes = connection.rows(select, [run.run_id.as_str()], |row| {
+            Ok(ListedWrite {
+                step: row.number(0)?,
+                capability: row.value(1)?,
+                status: row.parsed(2)?,
+            })
+        })?;
     }
     Ok(())
 }
 
-fn listed_write(row: &Row) -> rusqlite::Result<ListedWrite> {
-    Ok(ListedWrite { step: row.get(0)?, capability: row.get(1)?, status: parsed(row, 2)? })
-}
-
-/// Stores those of a run's writes that are not stored yet.
-pub(super) fn add_writes(connection: &Connection, run: &Summary) -> Result<(), Failure> {
-    for write in &run.writes {
-        let mut insert = connection.prepare_cached(
-            "INSERT INTO run_writes VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO NOTHING",
-        )?;
-        insert.execute(params![
-            run.run_id.as_str(),
-            write.step,
-            run.tenant.as_str(),
-            write.capability,
-            write.status.as_str(),
-        ])?;
-    }
+/// Stores one of a run's writes, unless its step is already stored.
+pub(super) fn add_write(connection: &Connection, run: &Summary, write: &ListedWrite) -> Result<()> {
+    let ListedWrite { step, capability, status } = write;
+    connection.run(
+        "INSERT INTO run_writes VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO NOTHING",
+        params![run.run_id.as_str(), step, run.tenant.as_str(), capability, status.as_str()],
+    )?;
     Ok(())
 }
 
 pub(super) fn unfinished(
     connection: &Connection,
     tenant: Option<&TenantId>,
-) -> Result<Vec<(TenantId, Status, u64)>, Failure> {
-    let mut select = connection.prepare_cached(
-        "SELECT tenant, status, count(*) FROM runs INDEXED BY runs_unfinished
-         WHERE finished_at IS NULL AND (?1 IS NULL OR tenant = ?1) GROUP BY tenant, status",
-    )?;
-    let count = |row: &Row| Ok((parsed(row, 0)?, parsed(row, 1)?, row.get(2)?));
-    Ok(select.query_map([tenant.map(TenantId::as_str)], count)?.collect::<Result<_, _>>()?)
+) -> Result<Vec<(TenantId, Status, u64)>> {
+    let select = "SELECT tenant, status, count(*) FROM runs INDEXED BY runs_unfinished
+        WHERE finished_at IS NULL AND (?1 IS NULL OR tenant = ?1) GROUP BY tenant, status";
+    connection.rows(select, [tenant.map(TenantId::as_str)], |row| rows::status_count(row))
 }
 
 pub(super) fn all(
     connection: &Connection,
     after: Option<&RunId>,
     limit: usize,
-) -> Result<Vec<Summary>, Failure> {
+) -> Result<Vec<Summary>> {
     let snapshot = connection.unchecked_transaction()?;
-    let mut select = snapshot.prepare_cached(&format!(
-        "SELECT {SUMMARY} FROM runs WHERE id > ?1 ORDER BY id LIMIT ?2"
-    ))?;
+    let select = format!("SELECT {SUMMARY} FROM runs WHERE id > ?1 ORDER BY id LIMIT ?2");
     let arguments = params![after.map_or("", RunId::as_str), limit];
-    let mut runs: Vec<Summary> = select.query_map(arguments, summary)?.collect::<Result<_, _>>()?;
+    let mut runs = snapshot.rows(&select, arguments, |row| rows::summary(row))?;
     read_writes(&snapshot, &mut runs)?;
     Ok(runs)
-}
-
-const SUMMARY: &str = "id, status, tenant, user, capability, started_at, finished_at, escalated";
-
-fn summary(row: &Row) -> rusqlite::Result<Summary> {
-    Ok(Summary {
-        run_id: parsed(row, 0)?,
-        status: parsed(row, 1)?,
-        tenant: parsed(row, 2)?,
-        user: parsed(row, 3)?,
-        capability: row.get(4)?,
-        started_at: Timestamp::from_millis(row.get(5)?),
-        finished_at: row.get::<_, Option<i64>>(6)?.map(Timestamp::from_millis),
-        writes: Vec::new(),
-        escalated: row.get(7)?,
-    })
 }
 
 #[cfg(test)]
@@ -151,18 +122,18 @@ mod tests {
     use purser_ports::RunQuery;
 
     use super::*;
-    use crate::seal::Seal;
+    use crate::seal::SealKey;
 
     #[test]
     fn no_filter_makes_sqlite_scan_or_sort() {
-        let (folder, mut connection) =
-            (tempfile::tempdir().unwrap(), Connection::open_in_memory().unwrap());
-        let seal = Seal::create(&folder.path().join("key")).unwrap();
-        crate::sqlite::schema::migrate(&mut connection, &seal).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let mut connection = Connection::open_in_memory().unwrap();
+        let seal_key = SealKey::open(&folder.path().join("key"), true, "").unwrap();
+        crate::sqlite::schema::migrate(&mut connection, &seal_key).unwrap();
         for (status, shape) in Status::all()
             .map(Some)
             .chain([None])
-            .flat_map(|it| (0..16).map(move |shape| (it, shape)))
+            .flat_map(|status| (0..16).map(move |shape| (status, shape)))
         {
             let query = RunQuery {
                 status,

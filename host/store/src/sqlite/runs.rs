@@ -1,49 +1,53 @@
-//! Commits and leases.
+//! Applies a commit, and finds and leases the runs that are due.
 
-use purser_core::run::{Commit, Key, Lease};
+use purser_core::run::{Commit, Key};
 use purser_core::{RunId, Timestamp, WorkerId};
+use purser_ports::precondition::{self, RowChange, RunFence, StoreView};
 use purser_ports::{CommitError, DueFilter, DueRun, LEASE, Progress, clock};
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::{Connection, params};
 
-use super::writer::Batch;
-use super::{Failure, journal, keys, listings, outbox, parsed, shares, tallies};
-use crate::precondition::{Standing, conflict};
+use super::error::{Result, SqliteError};
+use super::statements::{Batch, Statements};
+use super::{journal, keys, listings, outbox, shares, tallies};
+use crate::rows;
 use crate::seal::Sealed;
 
-pub(super) fn commit(
-    batch: &mut Batch,
-    commit: &Commit,
-) -> Result<Result<(), CommitError>, Failure> {
-    if let Some(conflict) = conflict(batch.connection, commit)? {
-        return Ok(Err(conflict));
-    }
-    let Commit { summary, lease, .. } = commit;
-    let version = commit.expected_version + u32::from(commit.record.is_some());
-    if let Some(record) = &commit.record {
-        journal::append(batch, &summary.run_id, version, record)?;
-    }
-    // Keys go first: writing one wakes its waiters, and this run's own wake time must prevail.
-    for write in &commit.keys {
-        keys::put(batch, Some(&summary.tenant), write)?;
-    }
-    for (share, change) in &commit.shares {
-        shares::add(batch.connection, &summary.tenant, share, *change)?;
-    }
-    commit.topics.iter().try_for_each(|topic| outbox::add(batch, summary, topic))?;
-    listings::add_writes(batch.connection, summary)?;
-    tallies::note(batch, &summary.tenant, &commit.tallies);
-    let worker = match lease {
-        Lease::Keep(worker) => Some(worker.as_str()),
-        Lease::Release(_) | Lease::Leave => None,
+/// An SQL condition that holds if, at the time `?1`, a run is due and no worker holds its lease.
+const IS_DUE: &str = "wake_at <= ?1 AND (worker IS NULL OR lease_until <= ?1)";
+
+pub(super) fn commit(batch: &mut Batch, commit: &Commit) -> Result<Result<(), CommitError>> {
+    let fence = match precondition::check(&*batch, commit, batch.now)? {
+        Ok(fence) => fence,
+        Err(conflict) => return Ok(Err(conflict)),
     };
+    let summary = &commit.summary;
+    for change in precondition::row_changes(commit, fence) {
+        match change {
+            RowChange::AppendRecord { version, text } => {
+                journal::append(batch, &summary.run_id, version, text)?
+            }
+            RowChange::PutKey(write) => keys::put(batch, Some(&summary.tenant), write)?,
+            RowChange::AddToShare(share, change) => {
+                shares::add(batch.connection, &summary.tenant, share, change)?
+            }
+            RowChange::AddOutboxEntry(topic) => outbox::add(batch, summary, topic)?,
+            RowChange::ListWrite(write) => listings::add_write(batch.connection, summary, write)?,
+            RowChange::IncrementTally(tally) => tallies::increment(batch, &summary.tenant, tally),
+            RowChange::PutRun(fence) => put_run(batch, commit, fence)?,
+        }
+    }
+    Ok(Ok(()))
+}
+
+fn put_run(batch: &Batch, commit: &Commit, RunFence { version, lease }: RunFence) -> Result<()> {
+    let summary = &commit.summary;
     let mut upsert = batch.connection.prepare_cached(
         "INSERT INTO runs (id, version, tenant, user, status, capability, escalated, started_at,
                            finished_at, wake_at, waits_on, worker, lease_until, seal)
-         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?15)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)
          ON CONFLICT (id) DO UPDATE SET
              version = ?2, status = ?5, capability = ?6, escalated = ?7, finished_at = ?9,
-             wake_at = ?10, waits_on = ?11, seal = ?15,
-             worker = iif(?14, worker, ?12), lease_until = iif(?14, lease_until, ?13)",
+             wake_at = ?10, waits_on = ?11, worker = ?12, lease_until = ?13, seal = ?14",
     )?;
     upsert.execute(params![
         summary.run_id.as_str(),
@@ -57,85 +61,77 @@ pub(super) fn commit(
         summary.finished_at.map(Timestamp::millis),
         commit.wake_at.map(Timestamp::millis),
         commit.waits_on.map(|key| key.0),
-        worker,
-        worker.map(|_| (batch.now + LEASE).millis()),
-        *lease == Lease::Leave,
-        batch.seal.of(Sealed::Tip { run: summary.run_id.as_str(), version }),
+        lease.as_ref().map(|lease| &lease.worker),
+        lease.as_ref().map(|lease| lease.until.millis()),
+        batch.seal_key.seal(Sealed::RunVersion { run: summary.run_id.as_str(), version }),
     ])?;
-    Ok(Ok(()))
+    Ok(())
 }
 
-impl Standing for Connection {
-    type Error = Failure;
+impl StoreView for Batch<'_> {
+    type Error = SqliteError;
 
-    fn run(&self, id: &RunId) -> Result<Option<(u32, Option<String>)>, Failure> {
-        let mut select = self.prepare_cached("SELECT version, worker FROM runs WHERE id = ?1")?;
-        Ok(select.query_row([id.as_str()], |row| row.try_into()).optional()?)
+    fn run(&self, id: &RunId) -> Result<Option<RunFence>> {
+        let select = "SELECT id, version, worker, lease_until FROM runs WHERE id = ?1";
+        self.connection.first_row(select, [id.as_str()], |row| rows::fence(row))
     }
 
-    fn key(&self, key: Key) -> Result<Option<String>, Failure> {
-        keys::get(self, key)
+    fn key(&self, key: Key) -> Result<Option<String>> {
+        keys::get(self.connection, key)
     }
 
-    fn total(&self, counter: Key, at: Timestamp) -> Result<i64, Failure> {
-        shares::total(self, counter, at)
+    fn total(&self, counter: Key, at: Timestamp) -> Result<i64> {
+        shares::total(self.connection, counter, at)
     }
 }
 
-pub(super) fn due(connection: &Connection, filter: &DueFilter) -> Result<Vec<DueRun>, Failure> {
+pub(super) fn due(connection: &Connection, filter: &DueFilter) -> Result<Vec<DueRun>> {
     let source = match filter.only {
         Some(_) => "runs WHERE id = ?2",
         None => "runs INDEXED BY runs_due WHERE ?2 IS NULL",
     };
-    let mut select = connection.prepare_cached(&format!(
-        "SELECT id, tenant, capability FROM {source}
-           AND wake_at <= ?1 AND (worker IS NULL OR lease_until <= ?1)
+    let select = format!(
+        "SELECT id, tenant, capability FROM {source} AND {IS_DUE}
            AND tenant NOT IN (SELECT value FROM json_each(?4))
            AND tenant || '/' || capability NOT IN (SELECT value FROM json_each(?4))
          ORDER BY wake_at LIMIT ?3"
-    ))?;
+    );
     let only = filter.only.as_ref().map(RunId::as_str);
     let except = serde_json::json!(filter.except).to_string();
-    let rows = select
-        .query_map(params![clock::now().millis(), only, filter.limit, except], |row| {
-            Ok(DueRun { id: parsed(row, 0)?, tenant: parsed(row, 1)?, capability: row.get(2)? })
-        })?;
-    Ok(rows.collect::<Result<_, _>>()?)
+    let arguments = params![clock::now().millis(), only, filter.limit, except];
+    connection.rows(&select, arguments, |row| rows::due_run(row))
 }
 
-pub(super) fn progress(connection: &Connection, run: &RunId) -> Result<Option<Progress>, Failure> {
-    let mut select = connection.prepare_cached(
-        "SELECT version, coalesce(wake_at <= ?2 AND (worker IS NULL OR lease_until <= ?2), false)
-         FROM runs WHERE id = ?1",
-    )?;
-    let progress = select.query_row(params![run.as_str(), clock::now().millis()], |row| {
-        Ok(Progress { version: row.get(0)?, is_due: row.get(1)? })
-    });
-    Ok(progress.optional()?)
+pub(super) fn progress(connection: &Connection, run: &RunId) -> Result<Option<Progress>> {
+    let select = format!("SELECT version, coalesce({IS_DUE}, false) FROM runs WHERE id = ?2");
+    let arguments = params![clock::now().millis(), run.as_str()];
+    connection.first_row(&select, arguments, |row| rows::progress(row))
 }
 
-pub(super) fn lease(batch: &Batch, worker: &WorkerId, runs: &[RunId]) -> Result<(), Failure> {
-    set_leases(batch, "UPDATE runs SET worker = ?1, lease_until = ?2 WHERE id = ?3", worker, runs)
-}
-
-pub(super) fn renew(batch: &Batch, worker: &WorkerId, runs: &[RunId]) -> Result<(), Failure> {
-    set_leases(
-        batch,
-        "UPDATE runs SET lease_until = ?2 WHERE id = ?3 AND worker = ?1",
-        worker,
-        runs,
-    )
-}
-
-fn set_leases(
+/// Leases those of the candidates that are still due, and returns them.
+pub(super) fn lease(
     batch: &Batch,
-    update: &str,
     worker: &WorkerId,
-    runs: &[RunId],
-) -> Result<(), Failure> {
-    let mut update = batch.connection.prepare_cached(update)?;
+    candidates: &[DueRun],
+) -> Result<Vec<DueRun>> {
+    let update =
+        format!("UPDATE runs SET worker = ?2, lease_until = ?3 WHERE id = ?4 AND {IS_DUE}");
+    let until = (batch.now + LEASE).millis();
+    let mut leased = Vec::new();
+    for run in candidates {
+        let arguments = params![batch.now.millis(), worker.as_str(), until, run.id.as_str()];
+        if batch.connection.run(&update, arguments)? > 0 {
+            leased.push(run.clone());
+        }
+    }
+    Ok(leased)
+}
+
+pub(super) fn renew(batch: &Batch, worker: &WorkerId, runs: &[RunId]) -> Result<()> {
+    let update = "UPDATE runs SET lease_until = ?2 WHERE id = ?3 AND worker = ?1";
+    let until = (batch.now + LEASE).millis();
     for run in runs {
-        update.execute(params![worker.as_str(), (batch.now + LEASE).millis(), run.as_str()])?;
+        batch.connection.run(update, params![worker.as_str(), until, run.as_str()])?;
     }
     Ok(())
 }

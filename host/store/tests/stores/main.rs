@@ -1,8 +1,9 @@
-//! The `Store` port, on a real SQLite file and a real PostgreSQL.
+//! Tests the `Store` port on a real SQLite file and a real PostgreSQL server.
 
 #![allow(clippy::unwrap_used)]
 
 mod contract;
+mod database;
 mod differential;
 mod health;
 mod listings;
@@ -11,7 +12,6 @@ mod migration;
 mod pooler;
 mod postgres;
 mod samples;
-mod site;
 mod sqlite;
 mod tokens;
 mod transfer;

@@ -1,0 +1,116 @@
+//! The rules for approving or declining a request, through an operator or the requester's own client.
+
+use std::collections::BTreeSet;
+
+use super::approval::{Approval, Approver, Channel};
+use super::event::Event;
+use super::input::CommandError;
+use super::request::{Request, RequestState};
+use super::state::{Phase, Run};
+use super::status::Status;
+use super::verdict::{Ruling, Verdict};
+use crate::{ApprovalId, Digest, Problem, Timestamp};
+
+/// Each form is a record in the journal, so a client that asks without end is sent to the console.
+const MAX_FORMS: usize = 8;
+
+impl Request {
+    fn check_open(&self, run: &Run, now: Timestamp) -> Result<(), CommandError> {
+        if self.state != RequestState::Waiting || run.current().phase != Phase::Asking {
+            return Err(CommandError::AlreadyDecided(self.state));
+        }
+        if now >= self.expires_at {
+            return Err(CommandError::AlreadyDecided(RequestState::Expired));
+        }
+        Ok(())
+    }
+
+    fn approved(&self, by: Approver, note: Option<String>, now: Timestamp) -> Event {
+        Event::Approved(Approval {
+            by,
+            valid_until: now + self.expires_at.since(self.requested_at),
+            note,
+        })
+    }
+}
+
+pub(super) fn answer(
+    run: &Run,
+    id: &ApprovalId,
+    by: Approver,
+    approve: bool,
+    note: Option<String>,
+    now: Timestamp,
+) -> Result<Vec<Event>, CommandError> {
+    let request = run.request(id).filter(|_| by.principal.tenant == run.principal.tenant);
+    let request = request.ok_or(CommandError::NoSuchRequest)?;
+    if by.principal == run.principal {
+        return Err(CommandError::OwnRequest);
+    }
+    request.check_open(run, now)?;
+    if !approve {
+        let why = note.as_ref().map(|note| format!(" Their note: {note:?}.")).unwrap_or_default();
+        let message = format!("An approver declined this.{why} Do not resubmit; tell the user.");
+        let ended = Event::ended(Status::Declined, Problem::new("declined", message));
+        return Ok(vec![Event::Declined { by, note }, ended]);
+    }
+    if request.grants.iter().any(|grant| grant.by.principal == by.principal) {
+        return Err(CommandError::AlreadyApproved);
+    }
+    Ok(vec![request.approved(by, note, now)])
+}
+
+/// The request, if a yes from the requester's client would settle it.
+fn in_band<'a>(run: &'a Run, id: &ApprovalId, now: Timestamp) -> Result<&'a Request, CommandError> {
+    let request = run.request(id).ok_or(CommandError::NoSuchRequest)?;
+    request.check_open(run, now)?;
+    match run.current().assessed {
+        Some((_, Verdict { ruling: Ruling::Ask { in_band: true, .. }, .. }))
+            if request.grants.is_empty() =>
+        {
+            Ok(request)
+        }
+        _ => Err(CommandError::NotInBand),
+    }
+}
+
+pub(super) fn offer(
+    run: &Run,
+    id: &ApprovalId,
+    nonce: Digest,
+    now: Timestamp,
+) -> Result<Event, CommandError> {
+    let has_room = in_band(run, id, now)?.forms.len() < MAX_FORMS;
+    has_room.then_some(Event::FormOffered { nonce }).ok_or(CommandError::NotInBand)
+}
+
+pub(super) fn confirm(
+    run: &Run,
+    id: &ApprovalId,
+    nonce: Digest,
+    now: Timestamp,
+) -> Result<Event, CommandError> {
+    let request = in_band(run, id, now)?;
+    if !request.forms.contains(&nonce) {
+        return Err(CommandError::UnknownForm);
+    }
+    // The requester's roles are left out, so that a rule that asks for a role gets an approver.
+    let by = Approver {
+        principal: run.principal.clone(),
+        roles: BTreeSet::new(),
+        channel: Channel::InBand,
+    };
+    Ok(request.approved(by, None, now))
+}
+
+/// Whether the current step rests on an approval that is no longer valid.
+pub(super) fn has_lapsed(run: &Run, now: Timestamp) -> bool {
+    let step = run.current();
+    let was_asked = matches!(&step.assessed, Some((_, Verdict { ruling: Ruling::Ask { .. }, .. })));
+    was_asked && run.grants(step.number).iter().any(|grant| now >= grant.valid_until)
+}
+
+pub(super) fn expired() -> Event {
+    let message = "This had no valid approval in time, and did not run. Submit it again if it is still wanted.";
+    Event::ended(Status::Expired, Problem::new("approval_expired", message))
+}

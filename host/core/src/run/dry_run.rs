@@ -1,0 +1,40 @@
+//! Moves a draft that will never be stored past steps that were not carried out, so that a dry run
+//! judges each step as the real run would: after the totals and the taint of those before it.
+
+use super::event::{Entry, Event};
+use super::input::Assessment;
+use super::pending_run::PendingRun;
+use super::status::Status;
+use crate::Timestamp;
+use crate::boundary::{Outcome, Output};
+
+impl PendingRun {
+    /// As if the current step had been allowed, and had ended with this output.
+    pub fn suppose_done(&mut self, assessment: Assessment, output: Output, at: Timestamp) {
+        let Assessment { proposal, verdict, baseline, .. } = assessment;
+        let step = self.run().current().number;
+        let events = vec![
+            Event::Assessed { proposal: proposal.into(), verdict, baseline },
+            Event::IntentRecorded { operation_id: self.run().id.operation(step) },
+            Event::Sent { attempt: 1 },
+            Event::Answered { attempt: 1, outcome: Outcome::Done(output) },
+            Event::succeeded(Status::Done),
+        ];
+        self.record(Entry { at, step, events });
+    }
+
+    /// As if a result that a dry run could not see had held outsiders' text.
+    pub fn suppose_taint(&mut self) {
+        self.supposes_taint = true;
+    }
+
+    pub fn supposes_taint(&self) -> bool {
+        self.supposes_taint
+    }
+
+    /// As if the current step were not in the plan.
+    pub fn suppose_absent(&mut self, at: Timestamp) {
+        let step = self.run().current().number;
+        self.record(Entry { at, step, events: vec![Event::succeeded(Status::Done)] });
+    }
+}

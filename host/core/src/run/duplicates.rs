@@ -1,0 +1,311 @@
+//! The rules of deduplication: what an earlier, equal write means for a step, and what the step
+//! records for later ones.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::dedup::{Completion, DedupKey, DedupOwner, DedupRecord, Earlier, RESEND_WINDOW};
+use super::event::{Baseline, Proposal};
+use super::input::{Doubt, Precedent};
+use super::state::{Phase, Run, Step};
+use super::status::Status;
+use super::write_count::WriteCount;
+use crate::args::canonical;
+use crate::plan::{self, PlanError};
+use crate::{Digest, RepeatHandle, RunId, Timestamp};
+
+/// What the host has read, besides the record, to judge an equal write by.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Observed<'a> {
+    /// The account that the connector points at now.
+    pub account: Option<Digest>,
+    /// Absent if the connector's writes are not counted.
+    pub writes: Option<WriteCount>,
+    /// The run that [`Run::resent_run`] names, as it stood when `writes` was read.
+    pub resent_run: Option<&'a Run>,
+}
+
+impl Observed<'_> {
+    pub fn baseline(&self) -> Baseline {
+        Baseline { account: self.account, writes: self.writes.map(WriteCount::finished) }
+    }
+
+    /// When a whole plan is sent again, the first run's own later writes are no cause for doubt.
+    fn doubt_about(&self, completion: &Completion, dedup: DedupKey) -> Option<Doubt> {
+        if completion.account.zip(self.account).is_some_and(|(then, now)| then != now) {
+            return Some(Doubt::OtherAccount);
+        }
+        let own = self.resent_run.map(|run| run.writes_after(completion.step)).unwrap_or_default();
+        let expected = completion.writes.map(|writes| WriteCount(writes) + own);
+        let is_unchanged = expected.is_some() && expected == self.writes;
+        (dedup.can_go_stale() && !is_unchanged).then_some(Doubt::WrittenSince)
+    }
+}
+
+impl Completion {
+    fn handle(&self) -> RepeatHandle {
+        self.run.repeat_handle(self.step)
+    }
+
+    /// The arguments of `proposal` that this write did not have, or had with another value.
+    fn differing_args(&self, proposal: &Proposal) -> Vec<String> {
+        let Some(earlier) = &self.args else { return Vec::new() };
+        let differing = proposal.arg_digests().filter(|(name, it)| earlier.get(name) != Some(it));
+        differing.map(|(name, _)| name).collect()
+    }
+}
+
+impl Proposal {
+    /// An effect field counts by its canonical value, so an alias of an id is no difference.
+    fn arg_digests(&self) -> impl Iterator<Item = (String, Digest)> {
+        self.args.as_value().as_object().into_iter().flatten().map(|(name, given)| {
+            let value = self.facts.effect.get(name).unwrap_or(given);
+            (name.clone(), Digest::of_json(canonical(value)))
+        })
+    }
+}
+
+impl Step {
+    /// Whether the step asks for a second effect that only an approver can allow.
+    pub fn is_repeat(&self, proposal: &Proposal) -> bool {
+        let is_assumed = proposal.dedup.is_some_and(|dedup| dedup.assumed);
+        let needs_approver = !is_assumed || proposal.risk.is_costly_to_repeat();
+        let has_handle = self.planned.repeat_of.is_some() && proposal.risk.is_write();
+        self.planned.repeat || (has_handle && needs_approver)
+    }
+}
+
+impl Run {
+    fn plan_of_several(&self) -> Option<Digest> {
+        let planned = self.steps().iter().map(|step| &step.planned);
+        (self.steps().len() > 1).then(|| plan::fingerprint(planned))
+    }
+
+    fn has_plan_of(&self, completion: &Completion) -> bool {
+        completion.plan.is_some() && completion.plan == self.plan_of_several()
+    }
+
+    /// The other run that made the latest equal write, if this plan may be a re-send of its plan.
+    pub fn resent_run<'a>(&self, dedup_record: &'a DedupRecord) -> Option<&'a RunId> {
+        let completion = dedup_record
+            .latest()
+            .filter(|completion| completion.run != self.id && completion.plan.is_some())?;
+        (self.steps().len() > 1).then_some(&completion.run)
+    }
+
+    /// Whether the current step is part of a re-send of `earlier`: of its whole plan, or of all of it that
+    /// had an effect, as when a plan that failed half-way is mended and sent again.
+    fn resends(&self, earlier: &Self) -> bool {
+        let has_acted = |step: &Step| step.write_count() != WriteCount::default();
+        let acted = earlier.steps().iter().rposition(has_acted).map_or(0, |index| index + 1);
+        let is_same = |(ours, theirs): (&Step, &Step)| {
+            ours.planned.capability == theirs.planned.capability
+                && canonical(&ours.planned.args) == canonical(&theirs.planned.args)
+                && ours.references().is_empty()
+        };
+        self.plan_of_several() == earlier.plan_of_several()
+            || ((self.current().number..=self.steps().len()).contains(&acted)
+                && self.steps().iter().zip(earlier.steps()).take(acted).all(is_same))
+    }
+
+    /// Whether the plan has a write with another key between `step` and the current step.
+    pub fn has_other_write_after(&self, step: usize, dedup: DedupKey) -> bool {
+        let mut between = self.steps().iter().take(self.current().number - 1).skip(step);
+        between.any(|step| {
+            let other = step.assessed.as_ref().and_then(|(proposal, _)| proposal.dedup);
+            other.is_some_and(|other| other.key != dedup.key)
+        })
+    }
+
+    /// Judges the current step by the record under its key.
+    pub fn precedent(
+        &self,
+        proposal: &Proposal,
+        dedup_record: &DedupRecord,
+        observed: Observed,
+    ) -> Precedent {
+        let holds = |dedup: &DedupKey| {
+            self.current().reserved.as_ref().is_some_and(|(own, _)| own.key == dedup.key)
+        };
+        let Some(dedup) = proposal.dedup.filter(|dedup| !holds(dedup)) else {
+            return Precedent::None;
+        };
+        let resent_run = observed.resent_run.filter(|earlier| self.resends(earlier));
+        let ended = self.ended_precedent(
+            proposal,
+            dedup,
+            dedup_record,
+            Observed { resent_run, ..observed },
+        );
+        match ended {
+            // Under a declared key the effect exists, whatever becomes of a repetition of it.
+            Some(precedent) if !dedup.can_go_stale() && precedent.is_decisive() => precedent,
+            _ => self.pending_precedent(proposal, dedup_record).or(ended).unwrap_or_default(),
+        }
+    }
+
+    /// Judges a step that has been waiting for an equal write. It goes by the record alone, because
+    /// preparing it again could fail on account of what that write did.
+    pub fn precedent_of_follower(&self, dedup_record: &DedupRecord) -> Precedent {
+        let step = self.current();
+        let (Phase::Following(dedup, leader), Some((proposal, _))) = (&step.phase, &step.assessed)
+        else {
+            return Precedent::None;
+        };
+        let observed = Observed { account: step.baseline.account, ..Observed::default() };
+        if !dedup.can_go_stale() {
+            let precedent = self.precedent(proposal, dedup_record, observed);
+            return if precedent.is_decisive() { precedent } else { Precedent::None };
+        }
+        let joined = dedup_record.earlier().filter(|(completion, _)| {
+            (&completion.run, completion.step) == (&leader.run, leader.step)
+                && observed.doubt_about(completion, *dedup) != Some(Doubt::OtherAccount)
+                && step.planned.repeat_of != Some(completion.handle())
+                && (completion.repeat || !step.is_repeat(proposal))
+        });
+        let joined = joined.map(|(completion, earlier)| {
+            Precedent::Duplicate(Earlier {
+                differing_args: completion.differing_args(proposal),
+                ..earlier
+            })
+        });
+        joined.or_else(|| self.pending_precedent(proposal, dedup_record)).unwrap_or_default()
+    }
+
+    fn pending_precedent(
+        &self,
+        proposal: &Proposal,
+        dedup_record: &DedupRecord,
+    ) -> Option<Precedent> {
+        // A repeat may ask once more after a decline, and then that is the end of it.
+        let is_declined = dedup_record.declined.as_ref().is_some_and(|completion| {
+            self.started_at < completion.until
+                && (completion.repeat || !self.current().is_repeat(proposal))
+        });
+        dedup_record
+            .open
+            .clone()
+            .map(Precedent::Unsettled)
+            .or(is_declined.then_some(Precedent::Declined))
+    }
+
+    fn ended_precedent(
+        &self,
+        proposal: &Proposal,
+        dedup: DedupKey,
+        dedup_record: &DedupRecord,
+        observed: Observed,
+    ) -> Option<Precedent> {
+        let step = self.current();
+        let (completion, mut earlier) = dedup_record.earlier()?;
+        earlier.differing_args = completion.differing_args(proposal);
+        let mut doubt = observed.doubt_about(completion, dedup);
+        // A record that names no step is taken for the first of its run.
+        if proposal.facts.reports_undone(&completion.run.operation(completion.step.max(1))) {
+            earlier.output = Value::Null.into();
+            doubt = Some(Doubt::Undone);
+        }
+        // The run's start counts and not the present, so a re-send that has waited long, behind an
+        // approval or a host that was down, is still a re-send.
+        let is_in_window = self.started_at < completion.until;
+        let stands = match &step.planned.repeat_of {
+            Some(handle) if *handle == completion.handle() => false,
+            // A handle works once, so this step is not sent.
+            Some(handle) => {
+                if !is_in_window && completion.repeat_of.as_ref() != Some(handle) {
+                    doubt = Some(Doubt::StaleHandle);
+                }
+                true
+            }
+            None if dedup.assumed
+                && self.has_plan_of(completion)
+                && self.has_other_write_after(completion.step, dedup) =>
+            {
+                false
+            }
+            None if step.is_repeat(proposal) => {
+                completion.repeat && self.started_at < completion.at + RESEND_WINDOW
+            }
+            // Its being made again would make the plan's other writes look out of date.
+            None if dedup.idempotent => {
+                let writes = |run: &Run| run.steps().iter().filter(|it| it.is_write()).count();
+                observed.resent_run.is_some_and(|run| writes(run) > 1)
+                    && is_in_window
+                    && doubt.is_none()
+                    && earlier.tool_error.is_none()
+            }
+            None => is_in_window,
+        };
+        stands.then_some(match doubt {
+            Some(doubt) => Precedent::Possible(earlier, doubt),
+            None => Precedent::Duplicate(earlier),
+        })
+    }
+
+    /// A plan with references that is sent again only reports its first run, which is this one. That
+    /// report would be untrue if this write may have been undone, so the plan is then refused.
+    pub fn objection_to_reuse(&self, step: &Step, observed: Observed) -> Option<PlanError> {
+        let dedup = step.assessed.as_ref()?.0.dedup.filter(|_| step.status() == Status::Done)?;
+        let completion = self.completion(step, dedup, self.finished_at()?);
+        let doubt =
+            Observed { resent_run: Some(self), ..observed }.doubt_about(&completion, dedup)?;
+        let plan_error = PlanError::new(step.number, Status::Failed, doubt.refusal());
+        Some(PlanError {
+            repeat_of: Some(completion.handle()),
+            first_run: Some(self.id.clone()),
+            ..plan_error
+        })
+    }
+
+    /// What a step has to say of its effect keys, in the order it is to be written.
+    pub(super) fn dedup_records(&self, step: &Step) -> Vec<(DedupKey, DedupRecord)> {
+        let own = step.reserved.iter().map(|(dedup, before)| {
+            let completion = |at: &Timestamp| self.completion(step, *dedup, *at);
+            let dedup_record = match &step.phase {
+                Phase::Ended { status: Status::Done, at, .. } => {
+                    let output = step.output.clone().unwrap_or_else(|| Value::Null.into());
+                    DedupRecord { done: Some((completion(at), output)), ..DedupRecord::default() }
+                }
+                Phase::Ended { status: Status::Uncertain, error: Some(error), at } => DedupRecord {
+                    done: before.done.clone(),
+                    tool_error: Some((completion(at), error.clone())),
+                    ..DedupRecord::default()
+                },
+                Phase::Ended { status: Status::Declined, at, .. } => {
+                    DedupRecord { declined: Some(completion(at)), ..before.clone() }
+                }
+                Phase::Ended { .. } => before.clone(),
+                _ => {
+                    let holder = DedupOwner {
+                        run: self.id.clone(),
+                        step: step.number,
+                        user: self.principal.user.clone(),
+                        status: step.status(),
+                        approval: self.notice(step),
+                    };
+                    DedupRecord { open: Some(holder), ..before.clone() }
+                }
+            };
+            (*dedup, dedup_record)
+        });
+        step.given_back.iter().cloned().chain(own).collect()
+    }
+
+    fn completion(&self, step: &Step, dedup: DedupKey, at: Timestamp) -> Completion {
+        let declared = step.assessed.as_ref().filter(|_| !dedup.assumed);
+        Completion {
+            run: self.id.clone(),
+            step: step.number,
+            user: self.principal.user.clone(),
+            repeat: step.assessed.as_ref().is_some_and(|(proposal, _)| step.is_repeat(proposal)),
+            at,
+            until: at + Duration::from_secs(dedup.window_secs),
+            repeat_of: step.planned.repeat_of.clone(),
+            plan: self.plan_of_several(),
+            account: step.baseline.account,
+            writes: step.baseline.writes.map(|before| before + step.write_count().finished()),
+            args: declared.map(|(proposal, _)| proposal.arg_digests().collect()),
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! Runs the state machine again over a journal, with the inputs that the journal implies.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::admit::without_repeat_rule;
+use super::approval::Channel;
+use super::decide::decide;
+use super::dedup::DedupRecord;
+use super::event::{Entry, Event};
+use super::input::{Assessment, Clearance, Doubt, Input, Precedent};
+use super::state::{Phase, Run};
+use super::status::Status;
+use crate::RunId;
+
+/// The first recorded decision that this version would not make.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("decision {number} is recorded as {recorded}, and would now be {now}")]
+pub struct Divergence {
+    pub number: usize,
+    pub recorded: String,
+    pub now: String,
+}
+
+/// Gives the run at its end. `visit` sees each assessment, with the run as it was just before.
+pub fn retrace(
+    id: RunId,
+    entries: &[Entry],
+    mut visit: impl FnMut(&Run, &Assessment),
+) -> Result<Run, Divergence> {
+    let diverge = |number, recorded: &[Event], now: &[Event]| Divergence {
+        number,
+        recorded: names(recorded),
+        now: names(now),
+    };
+    let mut run = Run::from_first(id, entries).ok_or_else(|| diverge(1, &[], &[]))?;
+    let numbered = entries.iter().zip(1..).skip(1);
+    let decisions =
+        numbered.flat_map(|(entry, number)| decisions_in(entry).map(move |it| (it, number)));
+    for (entry, number) in decisions {
+        let entry = &entry;
+        let input = input_of(&run, entry);
+        if let Input::Assessed(assessment) = &input {
+            visit(&run, assessment);
+        }
+        match decide(&run, input, entry.at) {
+            Ok(again)
+                if again == *entry
+                    || without_prose(json!(again)) == without_prose(json!(entry)) => {}
+            again => {
+                let now = again.map(|again| again.events).unwrap_or_default();
+                return Err(diverge(number, &entry.events, &now));
+            }
+        }
+        run.apply(entry);
+    }
+    Ok(run)
+}
+
+/// Release 0.1.0 recorded a keyed write's intent and its first `sent` mark as one decision.
+fn decisions_in(entry: &Entry) -> impl Iterator<Item = Entry> {
+    let mut first = entry.clone();
+    let second = match entry.events.as_slice() {
+        [Event::Assessed { proposal, .. }, .., Event::Sent { .. }] if proposal.risk.is_write() => {
+            first.events.pop().map(|sent| Entry { events: vec![sent], ..*entry })
+        }
+        _ => None,
+    };
+    std::iter::once(first).chain(second)
+}
+
+fn names(events: &[Event]) -> String {
+    events.iter().map(|event| json!(event)["event"].take()).collect::<Value>().to_string()
+}
+
+/// An entry without its prose and the times of its look-ups, which a later version may choose differently.
+fn without_prose(value: Value) -> Value {
+    match value {
+        Value::Array(items) => items.into_iter().map(without_prose).collect(),
+        Value::Object(fields) => {
+            let is_look_up = fields.get("next").is_some_and(|next| next == "reconcile");
+            let kept = fields.into_iter().filter(|(key, _)| {
+                key != "message" && key != "reason" && !(is_look_up && key == "at")
+            });
+            kept.map(|(key, value)| (key, without_prose(value))).collect()
+        }
+        other => other,
+    }
+}
+
+fn input_of(run: &Run, entry: &Entry) -> Input {
+    let (step, current) = (entry.step, run.current());
+    let request = run.request_for(step);
+    let answer = |by, approve, note| match request {
+        Some(request) => Input::ApproverDecided { id: request.id.clone(), by, approve, note },
+        None => Input::Tick,
+    };
+    let Some(first) = entry.events.first().cloned() else { return Input::Tick };
+    match first {
+        Event::Assessed { proposal, verdict, baseline } => Input::Assessed(Box::new(Assessment {
+            verdict: without_repeat_rule(run, &proposal, verdict),
+            proposal: *proposal,
+            dedup_record: dedup_record_of(entry),
+            precedent: precedent_of(entry),
+            baseline,
+            paused: entry.events.contains(&Event::Held),
+            ahead: ahead_of(run, entry),
+            approval_lifetime: entry.events.iter().fold(Duration::ZERO, |lifetime, event| {
+                match event {
+                    Event::ApprovalRequested { expires_at, .. } => expires_at.since(entry.at),
+                    _ => lifetime,
+                }
+            }),
+        })),
+        Event::Postponed { delay, .. } => Input::AssessmentDelayed(delay),
+        Event::FormOffered { nonce } => {
+            request.map_or(Input::Tick, |it| Input::FormOffered { id: it.id.clone(), nonce })
+        }
+        Event::Approved(grant) if grant.by.channel == Channel::InBand => request
+            .and_then(|it| {
+                Some(Input::FormConfirmed { id: it.id.clone(), nonce: *it.forms.first()? })
+            })
+            .unwrap_or(Input::Tick),
+        Event::Approved(grant) => answer(grant.by, true, grant.note),
+        Event::Declined { by, note } => answer(by, false, note),
+        Event::Held => Input::SendChecked(Clearance::Paused),
+        Event::Sent { .. } => Input::SendChecked(Clearance::Go),
+        Event::Barred { error } => Input::SendChecked(Clearance::Denied(error)),
+        Event::Lost { .. } => Input::SenderLost,
+        Event::Answered { attempt, outcome } => Input::ConnectorReplied { step, attempt, outcome },
+        Event::Reconciled { finding } => Input::Reconciled(finding),
+        Event::CancelRequested { by } => Input::Cancel { by },
+        Event::Settled { by, happened, note } => Input::Settle { step, by, happened, note },
+        Event::Released if current.held => Input::KillSwitchChecked { paused: false },
+        Event::Released if matches!(current.phase, Phase::Queued(_)) => Input::QueueChecked(None),
+        Event::Queued { behind } => Input::QueueChecked(Some(behind)),
+        // What is left is a consequence if a tick has one, since a draft ticks after every input.
+        _ if decide(run, Input::Tick, entry.at).is_ok_and(|ticked| !ticked.events.is_empty()) => {
+            Input::Tick
+        }
+        _ if matches!(current.phase, Phase::Following(..)) => {
+            Input::DuplicateChecked(Box::new(precedent_of(entry)))
+        }
+        Event::Scheduled { .. } => Input::SendChecked(Clearance::Go),
+        Event::Ended { status: status @ (Status::Denied | Status::Failed), error: Some(error) } => {
+            Input::Rejected(status, error)
+        }
+        _ => Input::Tick,
+    }
+}
+
+/// The run that the decision saw ahead of the step. A step that was held at once may have had one, and the
+/// journal does not say which, so any id leads to the same decision.
+fn ahead_of(run: &Run, entry: &Entry) -> Option<RunId> {
+    match entry.events.as_slice() {
+        [_, Event::Queued { behind }] => Some(behind.clone()),
+        [_, Event::Held] => Some(run.id.clone()),
+        _ => None,
+    }
+}
+
+/// The record that the decision saw, if the step took it over.
+fn dedup_record_of(entry: &Entry) -> DedupRecord {
+    let seen = entry.events.iter().find_map(|event| match event {
+        Event::Reserved { before, .. } => Some(DedupRecord::clone(before)),
+        _ => None,
+    });
+    seen.unwrap_or_default()
+}
+
+/// The precedent that the decision saw, as far as it mattered. A doubt shows only in prose.
+fn precedent_of(entry: &Entry) -> Precedent {
+    let has_failed = matches!(entry.ending(), Some((_, Status::Failed)));
+    let seen = entry.events.iter().find_map(|event| match event {
+        Event::Followed { leader, .. } => Some(Precedent::Unsettled(leader.clone())),
+        Event::Duplicated(earlier) if has_failed => {
+            Some(Precedent::Possible(earlier.clone(), Doubt::WrittenSince))
+        }
+        Event::Duplicated(earlier) => Some(Precedent::Duplicate(earlier.clone())),
+        Event::Ended { status: Status::Declined, .. } => Some(Precedent::Declined),
+        _ => None,
+    });
+    seen.unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repeat_replays_whatever_the_wording_of_its_recorded_reason() {
+        let (at, digest) = ("2026-01-01T00:00:00Z", "0".repeat(64));
+        let plan = json!([{"capability": "a.b", "args": {}, "repeat": true}]);
+        let started = json!({"event": "started", "tenant": "t", "user": "u", "roles": [], "token_id": "tok_1", "plan": plan});
+        let proposal =
+            json!({"args": {}, "risk": "write", "component": digest, "settings": digest});
+        let ruling = json!({"ask": {"reason": "An earlier wording.", "satisfied": false}});
+        let verdict = json!({"ruling": ruling, "rules": ["purser:repeat"], "policy": digest});
+        let assessed = json!({"event": "assessed", "proposal": proposal, "verdict": verdict});
+        let journal = json!([
+            {"at": at, "step": 0, "events": [started]},
+            {"at": at, "step": 1, "events": [assessed, {"event": "held"}]},
+        ]);
+        let entries: Vec<Entry> = serde_json::from_str(&journal.to_string()).unwrap();
+        assert_eq!(retrace("run_1".parse().unwrap(), &entries, |_, _| ()).err(), None);
+    }
+}

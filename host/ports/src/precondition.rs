@@ -1,0 +1,118 @@
+//! The rules that every store follows when it checks and applies a commit, as pure functions.
+//!
+//! A store calls [`check`] inside its transaction. If the commit passes, the store makes its
+//! [`row_changes`] in order.
+
+use purser_core::run::{Commit, Key, KeyWrite, Lease, ListedWrite, Share, Tally, Topic};
+use purser_core::{RunId, Timestamp, WorkerId};
+
+use crate::{CommitError, LEASE};
+
+/// A share stops growing at this amount, so that adding to it cannot overflow.
+pub const MAX_SHARE: i64 = 1 << 62;
+
+/// The part of a run's row that fences out other writers. An unknown run has the default.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct RunFence {
+    /// The number of the run's records.
+    pub version: u32,
+    pub lease: Option<HeldLease>,
+}
+
+/// A lease stays with its worker after it expires, until another worker takes it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct HeldLease {
+    pub worker: String,
+    pub until: Timestamp,
+}
+
+impl HeldLease {
+    /// Returns the lease that a worker holds when it takes or renews one at `now`.
+    pub fn new(worker: &WorkerId, now: Timestamp) -> Self {
+        Self { worker: worker.to_string(), until: now + LEASE }
+    }
+}
+
+/// The store as a transaction sees it, including the commits that the transaction has already applied.
+pub trait StoreView {
+    type Error;
+
+    fn run(&self, id: &RunId) -> Result<Option<RunFence>, Self::Error>;
+
+    fn key(&self, key: Key) -> Result<Option<String>, Self::Error>;
+
+    /// Returns the sum of the counter's shares that last past `at`.
+    fn total(&self, counter: Key, at: Timestamp) -> Result<i64, Self::Error>;
+}
+
+/// Checks a commit's preconditions, and returns the version and lease that its run has afterwards.
+/// The outer error means that the store could not be read, and the inner one that the commit is refused.
+pub fn check<S: StoreView>(
+    store: &S,
+    commit: &Commit,
+    now: Timestamp,
+) -> Result<Result<RunFence, CommitError>, S::Error> {
+    let stored = store.run(&commit.summary.run_id)?;
+    if let (Lease::Keep(worker) | Lease::Release(worker), Some(run)) = (&commit.lease, &stored)
+        && run.lease.as_ref().is_none_or(|held| held.worker != worker.as_str())
+    {
+        return Ok(Err(CommitError::LeaseLost));
+    }
+    let stored = stored.unwrap_or_default();
+    if stored.version != commit.expected_version {
+        return Ok(Err(CommitError::Stale));
+    }
+    for (key, expected) in &commit.expected_keys {
+        if store.key(*key)? != *expected {
+            return Ok(Err(CommitError::Stale));
+        }
+    }
+    for expected in &commit.expected_totals {
+        if !expected.range.contains(&store.total(expected.counter, expected.at)?) {
+            return Ok(Err(CommitError::Stale));
+        }
+    }
+    let lease = match &commit.lease {
+        Lease::Keep(worker) => Some(HeldLease::new(worker, now)),
+        Lease::Release(_) => None,
+        Lease::Leave => stored.lease,
+    };
+    Ok(Ok(RunFence { version: stored.version + u32::from(commit.record.is_some()), lease }))
+}
+
+/// One change that a commit makes to a store. Its run and tenant are those of the commit's summary.
+pub enum RowChange<'a> {
+    AppendRecord {
+        version: u32,
+        text: &'a str,
+    },
+    /// Writes a key, and makes the runs that wait on it due.
+    PutKey(&'a KeyWrite),
+    /// Changes a share's amount as [`add_to_share`] says.
+    AddToShare(&'a Share, i64),
+    /// Adds an outbox entry, unless its topic has one.
+    AddOutboxEntry(&'a Topic),
+    /// Lists one of the run's writes, unless its step is listed.
+    ListWrite(&'a ListedWrite),
+    IncrementTally(Tally),
+    /// Writes the run's row: this version and lease, and the commit's summary, `wake_at` and `waits_on`.
+    PutRun(RunFence),
+}
+
+/// Returns the changes of a commit that has passed [`check`]. The run's row is last, because writing a
+/// key makes its waiters due, and the commit's own wake time must override that.
+pub fn row_changes(commit: &Commit, fence: RunFence) -> impl Iterator<Item = RowChange<'_>> {
+    let version = fence.version;
+    (commit.record.iter().map(move |text| RowChange::AppendRecord { version, text }))
+        .chain(commit.keys.iter().map(RowChange::PutKey))
+        .chain(commit.shares.iter().map(|(share, change)| RowChange::AddToShare(share, *change)))
+        .chain(commit.topics.iter().map(RowChange::AddOutboxEntry))
+        .chain(commit.summary.writes.iter().map(RowChange::ListWrite))
+        .chain(commit.tallies.iter().copied().map(RowChange::IncrementTally))
+        .chain([RowChange::PutRun(fence)])
+}
+
+/// Returns a share's amount after a change. The store removes a share whose amount is zero.
+pub fn add_to_share(amount: i64, change: i64) -> i64 {
+    amount.saturating_add(change.min(MAX_SHARE - 1)).clamp(0, MAX_SHARE)
+}

@@ -1,0 +1,207 @@
+//! Checks rows against their seals: the journal's head, one run's records, and the whole journal.
+
+use purser_core::RunId;
+use purser_ports::{StoreError, Verification};
+
+use crate::rows::Columns;
+use crate::seal::{SealKey, Sealed};
+use crate::token_row::TokenRow;
+
+/// A verification reports at most this many faults.
+const MAX_FAULTS: usize = 50;
+/// Appended to the seal in the row of a run that was cancelled while it could not be read. The seal
+/// then never verifies, so the run stays stopped even if its records are repaired.
+pub(crate) const ABANDONED: &[u8] = b"abandoned";
+
+/// The journal's head: the number of the last record, and the seal on that number.
+pub(crate) type Head = (u64, Vec<u8>);
+
+pub(crate) const SELECT_HEAD: &str = "SELECT last, seal FROM journal_head";
+
+pub(crate) fn read_head(row: &impl Columns) -> Result<Head, StoreError> {
+    Ok((row.number(0)?, row.value(1)?))
+}
+
+/// Verifies the head, and returns the number of the last record. A writer must check this first,
+/// because appending to a tampered head would put a valid seal on the change.
+pub(crate) fn head(seal_key: &SealKey, row: Option<Head>) -> Result<u64, StoreError> {
+    match row {
+        Some((last, stored)) if seal_key.verifies(Sealed::Head { last }, &stored) => Ok(last),
+        _ => Err(StoreError::Damaged(
+            "the journal's head does not match its key: either the key is another home's, \
+             or the journal has been changed"
+                .into(),
+        )),
+    }
+}
+
+pub(crate) fn too_new(found: impl std::fmt::Display, known: usize) -> StoreError {
+    StoreError::Damaged(format!(
+        "the journal has format {found}, and this Purser reads formats up to {known}; \
+         use the newer Purser that wrote it"
+    ))
+}
+
+/// Selects the records of the run `$1`. It is a single statement, so that the records and the seal
+/// on their count come from one snapshot.
+pub(crate) const SELECT_RECORDS: &str = "
+    SELECT number, record, seal, (SELECT seal FROM runs WHERE id = $1),
+           (SELECT last FROM journal_gaps WHERE first <= number ORDER BY first DESC LIMIT 1) >= number
+    FROM journal WHERE run_id = $1 ORDER BY version";
+
+/// A row of [`SELECT_RECORDS`].
+pub(crate) struct RecordRow {
+    number: u64,
+    text: String,
+    seal: Vec<u8>,
+    run_seal: Option<Vec<u8>>,
+    was_pruned: Option<bool>,
+}
+
+impl RecordRow {
+    pub(crate) fn read(row: &impl Columns) -> Result<Self, StoreError> {
+        Ok(Self {
+            number: row.number(0)?,
+            text: row.value(1)?,
+            seal: row.value(2)?,
+            run_seal: row.value(3)?,
+            was_pruned: row.value(4)?,
+        })
+    }
+}
+
+/// Verifies a run's rows, and returns its records. So an approval that was written straight into
+/// the database has no effect.
+pub(crate) fn records(
+    seal_key: &SealKey,
+    run: &RunId,
+    rows: Vec<RecordRow>,
+) -> Result<Vec<String>, StoreError> {
+    let run_seal = rows.first().and_then(|row| row.run_seal.as_deref());
+    if run_seal.is_some_and(|stored| stored.ends_with(ABANDONED)) {
+        return Err(StoreError::Damaged(format!(
+            "{run} was cancelled because its records could not be read, so what it had done is unknown"
+        )));
+    }
+    let tampered = |version| {
+        StoreError::Damaged(format!("record {version} of {run} has been changed or removed"))
+    };
+    let run = run.as_str();
+    let mut records = Vec::new();
+    let mut version = 0;
+    let mut run_seal = None;
+    for row in rows {
+        version += 1;
+        let sealed = Sealed::Record { number: row.number, run, version, text: &row.text };
+        if row.was_pruned == Some(true) || !seal_key.verifies(sealed, &row.seal) {
+            return Err(tampered(version));
+        }
+        records.push(row.text);
+        run_seal = row.run_seal;
+    }
+    if version > 0
+        && !seal_key.verifies(Sealed::RunVersion { run, version }, &run_seal.unwrap_or_default())
+    {
+        return Err(tampered(version + 1));
+    }
+    Ok(records)
+}
+
+/// Selects every record and gap in order, for [`JournalVerifier::check_entry`].
+pub(crate) const SELECT_ENTRIES: &str = "
+    SELECT number, number, seal, run_id, version, record FROM journal
+    UNION ALL SELECT first, last, seal, NULL, NULL, NULL FROM journal_gaps ORDER BY 1";
+
+/// Finds runs whose version is not their number of records, records with no row in `runs`, and
+/// writes that are listed under another tenant than their run. Both databases accept this
+/// statement.
+pub(crate) const MISMATCHES: &str = "
+    SELECT id || ' should have ' || version || ' records, and has ' || kept FROM
+        (SELECT id, version, (SELECT count(*) FROM journal WHERE run_id = id) AS kept FROM runs) AS counted
+    WHERE kept <> version
+    UNION ALL SELECT DISTINCT run_id || ' has been removed from the table `runs`' FROM journal
+    WHERE NOT EXISTS (SELECT 1 FROM runs WHERE id = run_id)
+    UNION ALL SELECT DISTINCT run_id || ' has the wrong tenant in the table `run_writes`'
+    FROM run_writes JOIN runs ON id = run_id WHERE run_writes.tenant <> runs.tenant
+    LIMIT 50";
+
+/// Walks the record numbers from 1 to the head. Each must be a sealed record or in a sealed gap.
+pub(crate) struct JournalVerifier<'a> {
+    seal_key: &'a SealKey,
+    next: u64,
+    found: Verification,
+}
+
+impl<'a> JournalVerifier<'a> {
+    pub(crate) fn new(seal_key: &'a SealKey) -> Self {
+        Self { seal_key, next: 1, found: Verification::default() }
+    }
+
+    fn add_fault(&mut self, text: String) {
+        if self.found.faults.len() < MAX_FAULTS {
+            self.found.faults.push(text);
+        }
+    }
+
+    fn report_missing(&mut self, last: u64) {
+        self.add_fault(match self.next {
+            first if first == last => format!("record {first} has been removed"),
+            first => format!("records {first} to {last} have been removed"),
+        });
+    }
+
+    /// Checks the next row of [`SELECT_ENTRIES`]. A value of the wrong type or range reads as a
+    /// default, and so breaks the seal.
+    pub(crate) fn check_entry(&mut self, row: &impl Columns) {
+        let [first, last] = [0, 1].map(|column| row.number::<u64>(column).unwrap_or_default());
+        let stored = &row.value::<Vec<u8>>(2).unwrap_or_default();
+        if first > self.next {
+            self.report_missing(first - 1);
+        } else if first < self.next {
+            self.add_fault(format!("record {first} was pruned, and has been put back"));
+        }
+        if let Ok(run) = row.text(3) {
+            let version = row.number(4).unwrap_or_default();
+            let text = row.text(5).unwrap_or_default();
+            if !self.seal_key.verifies(Sealed::Record { number: first, run, version, text }, stored)
+            {
+                self.add_fault(format!(
+                    "record {first} (number {version} of {run}) has been edited, moved or forged"
+                ));
+            }
+            self.found.records += 1;
+        } else if self.seal_key.verifies(Sealed::Gap { first, last }, stored) {
+            self.found.pruned += last + 1 - first;
+        } else {
+            self.add_fault(format!(
+                "the note that records {first} to {last} were pruned is forged"
+            ));
+        }
+        self.next = self.next.max(last.saturating_add(1));
+    }
+
+    /// Checks the head against the last entry, and adds the rows of [`MISMATCHES`] and the forged tokens.
+    pub(crate) fn finish(
+        mut self,
+        head_row: Option<Head>,
+        mismatches: Vec<String>,
+        tokens: &[TokenRow],
+        runs: u64,
+    ) -> Verification {
+        match head(self.seal_key, head_row) {
+            Ok(last) if last >= self.next => self.report_missing(last),
+            Ok(last) if last + 1 < self.next => {
+                self.add_fault(format!("the head says {last}, and there are later records"))
+            }
+            Ok(last) => self.found.head = last,
+            Err(error) => self.add_fault(error.to_string()),
+        }
+        let seal_key = self.seal_key;
+        for fault in
+            mismatches.into_iter().chain(tokens.iter().filter_map(|row| row.fault(seal_key)))
+        {
+            self.add_fault(fault);
+        }
+        Verification { runs, ..self.found }
+    }
+}
