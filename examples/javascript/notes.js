@@ -46,7 +46,10 @@ function select(statement, ...params) {
   );
 }
 
-/** @param {string} operationId */
+/**
+ * Returns the note that this operation added, if there is one.
+ * @param {string} operationId
+ */
 function addedBy(operationId) {
   return select("SELECT id, text FROM notes WHERE id = ?1", operationId)[0];
 }
@@ -69,7 +72,7 @@ export const handler = {
       const items = select("SELECT id, text FROM notes ORDER BY rowid");
       return { tag: "done", val: JSON.stringify({ items }) };
     }
-    // The operation id is the note's id, which is what makes the write keyed.
+    // The operation id is the note's primary key, so a retry cannot add a second note.
     const { text } = JSON.parse(call.args);
     select("INSERT OR IGNORE INTO notes VALUES (?1, ?2)", attempt.operationId, text);
     return { tag: "done", val: JSON.stringify(addedBy(attempt.operationId)) };

@@ -51,6 +51,7 @@ def select(statement: str, *params: str) -> list[dict[str, str]]:
 
 
 def added_by(attempt: types.Attempt) -> list[dict[str, str]]:
+    """Returns the note that this operation added, as a list of at most one row."""
     return select("SELECT id, text FROM notes WHERE id = ?1", attempt.operation_id)
 
 
@@ -72,7 +73,7 @@ class Handler(exports.Handler):
         if attempt is None:
             items = select("SELECT id, text FROM notes ORDER BY rowid")
             return types.Outcome_Done(json.dumps({"items": items}))
-        # The operation id is the note's id, which is what makes the write keyed.
+        # The operation id is the note's primary key, so a retry cannot add a second note.
         text = json.loads(call.args)["text"]
         select("INSERT OR IGNORE INTO notes VALUES (?1, ?2)", attempt.operation_id, text)
         return types.Outcome_Done(json.dumps(added_by(attempt)[0]))

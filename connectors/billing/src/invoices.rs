@@ -1,4 +1,4 @@
-//! Invoices. One is overdue when it is still open after its due date.
+//! Lists and reads invoices. An invoice is overdue when it is still open after its due date.
 
 use purser_sdk::{Page, Paging, Result, capability, sql};
 use schemars::JsonSchema;

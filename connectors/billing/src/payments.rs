@@ -1,4 +1,5 @@
-//! Payments. What has been refunded is summed on every read, so it cannot drift from the refunds.
+//! Lists payments. The refunded amount is summed on every read, so it cannot drift from the
+//! refunds.
 
 use purser_sdk::{Page, Paging, Result, capability, sql};
 use schemars::JsonSchema;

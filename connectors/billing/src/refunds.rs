@@ -1,4 +1,5 @@
-//! Refunds. An operation refunds at most once, and a payment's refunds never exceed it.
+//! Lists and creates refunds. An operation id refunds at most once, and a payment's refunds never
+//! exceed its amount.
 
 use purser_sdk::{Error, Facts, Found, Operation, Page, Paging, Result, capability, sql};
 use schemars::JsonSchema;
@@ -73,8 +74,9 @@ pub(crate) struct RefundPayment {
     counted_by("refunds.list", r#"{"payment_id": "py_0001"}"#)
 )]
 pub(crate) fn refund_payment(args: RefundPayment, operation: &Operation) -> Result<Refund> {
-    // This comes first, because an earlier attempt may have taken all that was left.
-    if let Some(refund) = made_by(operation)? {
+    // Look for an earlier attempt's refund first, because it may have used up the refundable
+    // amount.
+    if let Some(refund) = find_by_operation(operation)? {
         return Ok(refund);
     }
     // `prepare` checked too, but another refund may have landed while this one awaited approval.
@@ -99,10 +101,10 @@ fn prepare(args: RefundPayment) -> Result<Facts> {
 }
 
 fn reconcile(_: RefundPayment, operation: &Operation) -> Result<Found<Refund>> {
-    made_by(operation).map(Found::from)
+    find_by_operation(operation).map(Found::from)
 }
 
-fn made_by(operation: &Operation) -> Result<Option<Refund>> {
+fn find_by_operation(operation: &Operation) -> Result<Option<Refund>> {
     sql::first("SELECT * FROM refunds WHERE operation_id = ?1", [operation.id()])
 }
 

@@ -1,4 +1,5 @@
-//! Monthly recurring revenue. Both views sum one table, so a month's changes add up to its change.
+//! Reports monthly recurring revenue (MRR). Both capabilities read one table, so the changes listed
+//! for a month add up to that month's total change.
 
 use purser_sdk::{Page, Paging, Result, capability, sql};
 use schemars::JsonSchema;

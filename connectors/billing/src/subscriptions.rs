@@ -1,4 +1,4 @@
-//! Subscriptions. Every account has exactly one.
+//! Reads an account's subscription. Every account has exactly one.
 
 use purser_sdk::{Result, capability, sql};
 use schemars::JsonSchema;

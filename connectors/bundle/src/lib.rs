@@ -1,17 +1,17 @@
 //! The components of this workspace, built for wasm32-wasip2 and embedded.
 
-macro_rules! built {
+macro_rules! component_bytes {
     ($name:literal) => {
         include_bytes!(concat!(env!("OUT_DIR"), "/", $name, ".wasm"))
     };
 }
 
-macro_rules! named {
-    ($($name:literal),*) => { [$(($name, built!($name) as &[u8])),*] };
+macro_rules! components_by_name {
+    ($($name:literal),*) => { [$(($name, component_bytes!($name) as &[u8])),*] };
 }
 
-/// The demo company's connectors, those for vendors, the bridges, and agents' memory.
-pub static CONNECTORS: [(&str, &[u8]); 12] = named![
+/// The bundled connectors by name: the demo company's, the vendors', the two bridges, and `memory`.
+pub static CONNECTORS: [(&str, &[u8]); 12] = components_by_name![
     "billing",
     "crm",
     "engineering",
@@ -26,12 +26,12 @@ pub static CONNECTORS: [(&str, &[u8]); 12] = named![
     "memory"
 ];
 
-/// The connector that Purser carries under this name.
+/// Returns the component of the bundled connector that has this name.
 pub fn connector(name: &str) -> Option<&'static [u8]> {
-    CONNECTORS.iter().find(|(it, _)| *it == name).map(|(_, component)| *component)
+    CONNECTORS.iter().find(|(bundled, _)| *bundled == name).map(|(_, component)| *component)
 }
 
-/// The Cedar rules that go with a bundled connector, when it is installed as `name`.
+/// Returns the Cedar rules that go with a bundled connector, when it is installed as `name`.
 pub fn rules(bundled: &str, name: &str) -> Option<String> {
     (bundled == "memory").then(|| include_str!("../../memory/rules.cedar").replace("NAME", name))
 }
@@ -40,12 +40,12 @@ pub fn rules(bundled: &str, name: &str) -> Option<String> {
 /// published, so a new connector gets a copy.
 pub const SDK: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sdk.rs"));
 
-/// For tests and benchmarks. A binary that does not name one does not contain it.
+/// Components for tests and benchmarks. The linker drops those that a binary does not use.
 pub mod fixtures {
-    /// A vendor that limits, loses, delays and rejects on request.
-    pub const AWKWARD: &[u8] = built!("awkward");
+    /// Simulates a vendor that rate-limits, loses responses, delays and rejects on request.
+    pub const AWKWARD: &[u8] = component_bytes!("awkward");
     /// Sends any request that it is told to.
-    pub const CALLER: &[u8] = built!("caller");
-    /// Loops, traps, eats memory and tries what it may not.
-    pub const MISBEHAVING: &[u8] = built!("misbehaving");
+    pub const CALLER: &[u8] = component_bytes!("caller");
+    /// Loops, traps, exhausts memory and attempts forbidden operations.
+    pub const MISBEHAVING: &[u8] = component_bytes!("misbehaving");
 }

@@ -1,4 +1,4 @@
-//! Accounts. Their ids are the ones that the other connectors take.
+//! Searches and reads customer accounts. The other demo connectors use the same account ids.
 
 use purser_sdk::{Page, Paging, Result, capability, sql};
 use schemars::JsonSchema;

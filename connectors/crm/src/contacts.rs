@@ -1,4 +1,4 @@
-//! The people at each account. They are listed one account at a time, never in bulk.
+//! Lists the contacts at an account, one account at a time and never in bulk.
 
 use purser_sdk::{Page, Paging, Result, capability, sql};
 use schemars::JsonSchema;

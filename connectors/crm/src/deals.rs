@@ -1,4 +1,5 @@
-//! Deals. Each move is recorded under its operation, so a late re-send cannot undo a newer move.
+//! Lists deals and changes their stage. Each change is recorded with its operation id, so a late
+//! retry cannot undo a newer change.
 
 use purser_sdk::{Facts, Found, Operation, Page, Paging, Result, capability, sql};
 use schemars::JsonSchema;
@@ -123,7 +124,7 @@ pub(crate) struct MovedDeal {
     example = r#"{"deal_id": "deal_001", "stage": "closed_won"}"#
 )]
 pub(crate) fn update_stage(args: UpdateStage, operation: &Operation) -> Result<MovedDeal> {
-    if let Some(moved) = moved_by(operation)? {
+    if let Some(moved) = find_by_operation(operation)? {
         return Ok(moved);
     }
     let deal = find(&args.deal_id)?;
@@ -146,10 +147,10 @@ fn prepare(args: UpdateStage) -> Result<Facts> {
 }
 
 fn reconcile(_: UpdateStage, operation: &Operation) -> Result<Found<MovedDeal>> {
-    moved_by(operation).map(Found::from)
+    find_by_operation(operation).map(Found::from)
 }
 
-fn moved_by(operation: &Operation) -> Result<Option<MovedDeal>> {
+fn find_by_operation(operation: &Operation) -> Result<Option<MovedDeal>> {
     sql::first(
         "SELECT deal_id AS id, previous_stage, stage, changed_on
          FROM stage_changes WHERE operation_id = ?1",

@@ -4,7 +4,7 @@ mod accounts;
 mod contacts;
 mod deals;
 
-/// The demo company's clock stands still.
+/// The demo company's date is fixed, so that results are reproducible.
 const TODAY: &str = "2026-10-01";
 
 purser_sdk::connector!(

@@ -1,4 +1,4 @@
-//! Incidents in production.
+//! Lists production incidents.
 
 use purser_sdk::sql::Period;
 use purser_sdk::{Page, Paging, Result, capability, sql};

@@ -1,4 +1,4 @@
-//! Issues. An operation creates at most one.
+//! Lists and creates issues. An operation id creates at most one issue.
 
 use purser_sdk::{Error, Facts, Found, Operation, Page, Paging, Result, capability, sql};
 use schemars::JsonSchema;
@@ -93,7 +93,7 @@ pub(crate) struct CreateIssue {
     counted_by("issues.list", r#"{"project_id": "proj_1"}"#)
 )]
 pub(crate) fn create(args: CreateIssue, operation: &Operation) -> Result<Issue> {
-    if let Some(issue) = created_by(operation)? {
+    if let Some(issue) = find_by_operation(operation)? {
         return Ok(issue);
     }
     // Selecting from `projects` checks the id and inserts in one statement.
@@ -112,9 +112,9 @@ fn prepare(args: CreateIssue) -> Result<Facts> {
 }
 
 fn reconcile(_: CreateIssue, operation: &Operation) -> Result<Found<Issue>> {
-    created_by(operation).map(Found::from)
+    find_by_operation(operation).map(Found::from)
 }
 
-fn created_by(operation: &Operation) -> Result<Option<Issue>> {
+fn find_by_operation(operation: &Operation) -> Result<Option<Issue>> {
     sql::first("SELECT * FROM issues WHERE operation_id = ?1", [operation.id()])
 }

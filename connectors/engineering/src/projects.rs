@@ -1,4 +1,4 @@
-//! Projects, and whether their pace will meet their deadline.
+//! Lists projects, and estimates whether each will meet its deadline.
 
 use purser_sdk::{Error, Page, Paging, Result, capability, sql};
 use schemars::JsonSchema;
@@ -6,14 +6,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::TODAY;
 
-/// How far back the closing rate looks.
+/// The number of days over which the rate of closing issues is measured.
 const RECENT_DAYS: i64 = 28;
 
 pub(crate) fn name(id: &str) -> Result<String> {
     sql::by_id("project", id, "SELECT name FROM projects WHERE id = ?1")
 }
 
-/// Fails with `not_found`, so that a mistyped id is never taken for a project with no issues.
+/// Fails with `not_found` if the project does not exist, so that a mistyped id does not look like a
+/// project with no issues.
 pub(crate) fn require(id: &str) -> Result<()> {
     name(id).map(drop)
 }

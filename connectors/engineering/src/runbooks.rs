@@ -1,4 +1,5 @@
-//! Runbooks. They are ranked and not filtered, since callers describe a failure in their own words.
+//! Searches runbooks. They are ranked by matching words and need not match all, since callers
+//! describe a failure in their own words.
 
 use purser_sdk::{Page, Paging, Result, capability, sql};
 use schemars::JsonSchema;

@@ -1,4 +1,4 @@
-//! What a production service did over a period: its deploys, errors and metrics.
+//! Reports a production service's deploys, errors and metrics over a period.
 
 use purser_sdk::sql::Period;
 use purser_sdk::{Page, Paging, Result, capability, sql};
@@ -117,7 +117,7 @@ pub(crate) struct Hour {
     example = r#"{"service": "api", "since": "2026-09-14T12:00:00Z", "until": "2026-09-14"}"#
 )]
 pub(crate) fn metrics(args: ServicePeriod) -> Result<Page<Hour>> {
-    // The period may begin in the middle of an hour, which then counts.
+    // An hour is included even if the period begins in the middle of it.
     args.page(
         "SELECT *, started_at AS id, round(100.0 * errors / max(requests, 1), 2) AS error_rate_pct
          FROM metrics

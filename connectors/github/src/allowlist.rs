@@ -39,7 +39,7 @@ impl Pattern {
             .then(|| Self { owner: owner.to_owned(), name: (name != "*").then(|| name.to_owned()) })
     }
 
-    /// `repository` is `OWNER/NAME`.
+    /// Returns true if the pattern covers `repository`, which is `OWNER/NAME`.
     pub(crate) fn matches(&self, repository: &str) -> bool {
         repository.split_once('/').is_some_and(|(owner, name)| {
             self.owner.eq_ignore_ascii_case(owner)
@@ -68,7 +68,7 @@ pub(crate) enum Allowlist {
 }
 
 impl Allowlist {
-    /// A setting that cannot be read refuses every call, so that a typing error allows nothing.
+    /// Reads the setting. An invalid entry fails every call, so that a typing error allows nothing.
     pub(crate) fn load() -> Result<Self> {
         let setting = purser_sdk::setting(SETTING_NAME).unwrap_or_default();
         if setting.trim().is_empty() {

@@ -17,7 +17,7 @@ pub(crate) struct RawComment {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(crate) struct Added {
+pub(crate) struct AddedComment {
     id: String,
     author: Option<String>,
     created_at: String,
@@ -27,7 +27,7 @@ pub(crate) struct Added {
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Comment {
     #[serde(flatten)]
-    pub(crate) added: Added,
+    pub(crate) added: AddedComment,
     body: String,
 }
 
@@ -35,13 +35,13 @@ impl From<RawComment> for Comment {
     fn from(raw: RawComment) -> Self {
         let author = raw.user["login"].as_str().map(str::to_owned);
         Self {
-            added: Added {
+            added: AddedComment {
                 id: raw.id.to_string(),
                 author,
                 created_at: raw.created_at,
                 url: raw.html_url,
             },
-            body: marker::unmarked(&raw.body.unwrap_or_default()),
+            body: marker::strip(&raw.body.unwrap_or_default()),
         }
     }
 }

@@ -5,13 +5,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::comment::{Added, Comment, RawComment};
+use crate::comment::{AddedComment, Comment, RawComment};
 use crate::{api, issues, marker};
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct AddComment {
     /// As OWNER/NAME#NUMBER.
-    #[schemars(regex(pattern = issues::ID))]
+    #[schemars(regex(pattern = issues::ID_PATTERN))]
     issue_id: String,
     /// In Markdown.
     #[schemars(length(min = 1, max = 65_000))]
@@ -30,21 +30,21 @@ pub(crate) struct AddComment {
     example = r#"{"issue_id": "example/app#1", "body": "It happened again today."}"#,
     counted_by("issue.get", r#"{"issue_id": "example/app#1"}"#, "/comment_count")
 )]
-pub(crate) fn comment(args: AddComment, operation: &Operation) -> Result<Added> {
+pub(crate) fn comment(args: AddComment, operation: &Operation) -> Result<AddedComment> {
     let request = issues::request("POST", &operation.kept::<String>()?).path("/comments");
     let raw: RawComment =
-        api::fetch(request.json(&json!({"body": marker::marked(&args.body, operation)})))?;
+        api::fetch(request.json(&json!({"body": marker::append(&args.body, operation)})))?;
     Ok(Comment::from(raw).added)
 }
 
 fn prepare(args: AddComment) -> Result<Facts> {
     let (issue, repository) = issues::find(&args.issue_id)?;
-    let facts = repository.described(Facts::about("issue", &issue.id()));
+    let facts = repository.add_write_facts(Facts::about("issue", &issue.id()));
     facts.show("Title they gave", format_args!("{:.100}", issue.title)).keep(&issue.id())
 }
 
-fn reconcile(_: AddComment, operation: &Operation) -> Result<Found<Added>> {
+fn reconcile(_: AddComment, operation: &Operation) -> Result<Found<AddedComment>> {
     let list = issues::request("GET", &operation.kept::<String>()?).path("/comments");
-    let found = marker::find(list, operation, |it: &RawComment| it.body.as_deref())?;
+    let found = marker::find(list, operation, |comment: &RawComment| comment.body.as_deref())?;
     Ok(found.map(|raw| Comment::from(raw).added).into())
 }

@@ -5,10 +5,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::issues::{Issue, Raw};
+use crate::issues::{Issue, RawIssue};
 use crate::{api, marker, repositories};
 
-/// It has a default, so that a rule can read it as it does the demo's, where it is required.
+/// The priority has a default so that a policy rule can always read it, as it can in the demo's
+/// connector, where it is required.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(description = "")]
 enum Priority {
@@ -23,7 +24,7 @@ enum Priority {
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct CreateIssue {
     /// A repository, as OWNER/NAME.
-    #[schemars(regex(pattern = repositories::NAME))]
+    #[schemars(regex(pattern = repositories::NAME_PATTERN))]
     project_id: String,
     /// What needs doing, in one line.
     #[schemars(length(min = 1, max = 256))]
@@ -64,7 +65,7 @@ impl CreateIssue {
     counted_by("issues.list", r#"{"project_id": "example/app", "limit": 50}"#, "/items")
 )]
 pub(crate) fn create(args: CreateIssue, operation: &Operation) -> Result<Issue> {
-    let body = marker::marked(args.body.as_deref().unwrap_or_default(), operation);
+    let body = marker::append(args.body.as_deref().unwrap_or_default(), operation);
     let issue = json!({"title": args.title, "body": body, "labels": args.all_labels()});
     let request = api::in_repository("POST", &operation.kept::<String>()?).path("/issues");
     verify(api::fetch(request.json(&issue))?, &args)
@@ -72,7 +73,7 @@ pub(crate) fn create(args: CreateIssue, operation: &Operation) -> Result<Issue> 
 
 /// Checks that the new issue has every requested label. An issue that lacks one is neither the
 /// requested effect nor no effect, so it is reported as an unknown outcome.
-fn verify(created: Raw, args: &CreateIssue) -> Result<Issue> {
+fn verify(created: RawIssue, args: &CreateIssue) -> Result<Issue> {
     let issue = Issue::from(created);
     // GitHub uses the spelling of an existing label, whatever the case of the requested one.
     let normalised = |label: &str| label.trim().to_lowercase();
@@ -89,7 +90,7 @@ fn verify(created: Raw, args: &CreateIssue) -> Result<Issue> {
 }
 
 fn prepare(args: CreateIssue) -> Result<Facts> {
-    // Policy reads the priority, and so must see all of it there.
+    // Policy checks the `priority` argument, so a priority must not be set through `labels`.
     let is_priority =
         |label: &String| ["p1", "p2", "p3"].contains(&&label.trim().to_lowercase()[..]);
     if args.labels.iter().flatten().any(is_priority) {
@@ -104,19 +105,20 @@ fn prepare(args: CreateIssue) -> Result<Facts> {
         );
         return Err(Error::rejected("cannot_label", message));
     }
-    let off = || Error::rejected("issues_disabled", format!("{name} has its issues turned off."));
-    // GitHub trims a title.
+    let disabled =
+        || Error::rejected("issues_disabled", format!("{name} has its issues turned off."));
+    // GitHub trims a title, so the deduplication key does too.
     let facts = Facts::about("project", name).effect("title", args.title.trim());
     repository
-        .described(facts)
-        .provided(if repository.has_issues == Some(false) { Err(off()) } else { Ok(()) })
+        .add_write_facts(facts)
+        .provided(if repository.has_issues == Some(false) { Err(disabled()) } else { Ok(()) })
         .keep(&name)
 }
 
 fn reconcile(args: CreateIssue, operation: &Operation) -> Result<Found<Issue>> {
     let list = api::in_repository("GET", &operation.kept::<String>()?).path("/issues");
     let list = list.query("state", "all").query("sort", "created").query("direction", "asc");
-    match marker::find(list, operation, |issue: &Raw| issue.body.as_deref())? {
+    match marker::find(list, operation, |issue: &RawIssue| issue.body.as_deref())? {
         Some(created) => verify(created, &args).map(Found::Done),
         None => Ok(Found::Absent),
     }

@@ -1,4 +1,5 @@
-//! Reads issues. Anyone may be able to open one, so titles and bodies are outsiders' text.
+//! Lists, searches and reads issues. Anyone may be able to open one, so titles and bodies are
+//! untrusted content.
 
 use purser_sdk::http::Request;
 use purser_sdk::{Error, Page, Paging, Result, capability};
@@ -11,8 +12,8 @@ use crate::comment::{Comment, RawComment};
 use crate::repository::Repository;
 use crate::{api, marker, repositories};
 
-pub(crate) const ID: &str = r"^[A-Za-z0-9_.-]+/[A-Za-z0-9_.-]+#[0-9]{1,10}$";
-/// GitHub refuses a page of a search that goes past this.
+pub(crate) const ID_PATTERN: &str = r"^[A-Za-z0-9_.-]+/[A-Za-z0-9_.-]+#[0-9]{1,10}$";
+/// GitHub refuses a search page that goes past this many results.
 const MAX_RESULTS: u32 = 1_000;
 
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
@@ -23,7 +24,7 @@ enum Status {
 }
 
 impl Status {
-    fn word(self) -> &'static str {
+    fn as_str(self) -> &'static str {
         if matches!(self, Self::Open) { "open" } else { "closed" }
     }
 }
@@ -36,8 +37,9 @@ enum Priority {
     P3,
 }
 
+/// An issue or a pull request, as GitHub sends it.
 #[derive(Deserialize)]
-pub(crate) struct Raw {
+pub(crate) struct RawIssue {
     number: u64,
     repository_url: String,
     html_url: String,
@@ -55,7 +57,7 @@ pub(crate) struct Raw {
     pub(crate) pull_request: Option<Value>,
 }
 
-impl Raw {
+impl RawIssue {
     pub(crate) fn repository(&self) -> &str {
         self.repository_url.split_once("/repos/").map_or(&self.repository_url, |(_, name)| name)
     }
@@ -84,12 +86,13 @@ pub(crate) struct Issue {
     url: String,
 }
 
-impl From<Raw> for Issue {
-    fn from(raw: Raw) -> Self {
-        let labels = raw.labels.iter().filter_map(|it| it["name"].as_str().or(it.as_str()));
+impl From<RawIssue> for Issue {
+    fn from(raw: RawIssue) -> Self {
+        let labels =
+            raw.labels.iter().filter_map(|label| label["name"].as_str().or(label.as_str()));
         let labels: Vec<_> = labels.map(str::to_owned).collect();
-        let is_labelled = |it: &Priority| {
-            labels.iter().any(|label| label.eq_ignore_ascii_case(&format!("{it:?}")))
+        let is_labelled = |priority: &Priority| {
+            labels.iter().any(|label| label.eq_ignore_ascii_case(&format!("{priority:?}")))
         };
         // An open issue must not show the reason for an earlier closing.
         let state_reason =
@@ -105,7 +108,7 @@ impl From<Raw> for Issue {
             author: raw.user["login"].as_str().map(str::to_owned),
             comment_count: raw.comments,
             created_on: format!("{:.10}", raw.created_at),
-            closed_on: raw.closed_at.map(|at| format!("{at:.10}")),
+            closed_on: raw.closed_at.map(|time| format!("{time:.10}")),
             url: raw.html_url,
         }
     }
@@ -117,11 +120,11 @@ pub(crate) fn request(method: &str, issue_id: &str) -> Request {
 }
 
 /// Fetches an issue and its repository, if agents may use that repository.
-pub(crate) fn find(issue_id: &str) -> Result<(Raw, Repository)> {
+pub(crate) fn find(issue_id: &str) -> Result<(RawIssue, Repository)> {
     let repository =
         repositories::find(issue_id.split_once('#').map_or(issue_id, |(name, _)| name))?;
-    let issue: Raw = api::fetch(request("GET", issue_id))?;
-    repositories::require_spelling(issue_id, &issue.id())?;
+    let issue: RawIssue = api::fetch(request("GET", issue_id))?;
+    repositories::require_canonical_name(issue_id, &issue.id())?;
     match issue.pull_request {
         Some(_) => Err(Error::rejected("not_an_issue", format!("{issue_id} is a pull request."))),
         None => Ok((issue, repository)),
@@ -131,7 +134,7 @@ pub(crate) fn find(issue_id: &str) -> Result<(Raw, Repository)> {
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct ListIssues {
     /// A repository, as OWNER/NAME.
-    #[schemars(regex(pattern = repositories::NAME))]
+    #[schemars(regex(pattern = repositories::NAME_PATTERN))]
     project_id: String,
     /// Only issues with this status. Closed ones include duplicates and those not planned.
     status: Option<Status>,
@@ -157,14 +160,14 @@ pub(crate) fn list(args: ListIssues) -> Result<Page<Issue>> {
     let repository = repositories::find(&args.project_id)?;
     let request = api::in_repository("GET", &repository.id)
         .path("/issues")
-        .query("state", args.status.map_or("all", Status::word))
-        .query_some("labels", args.priority.map(|it| format!("{it:?}")));
-    let (found, next) = api::page::<Vec<Raw>>(request, &args.paging.numbered()?)?;
-    found
-        .iter()
-        .try_for_each(|it| repositories::require_spelling(&args.project_id, it.repository()))?;
+        .query("state", args.status.map_or("all", Status::as_str))
+        .query_some("labels", args.priority.map(|priority| format!("{priority:?}")));
+    let (found, next) = api::page::<Vec<RawIssue>>(request, &args.paging.numbered()?)?;
+    found.iter().try_for_each(|issue| {
+        repositories::require_canonical_name(&args.project_id, issue.repository())
+    })?;
     Ok(Page::new(
-        found.into_iter().filter(|it| it.pull_request.is_none()).map(Issue::from).collect(),
+        found.into_iter().filter(|issue| issue.pull_request.is_none()).map(Issue::from).collect(),
         next,
     ))
 }
@@ -175,7 +178,7 @@ pub(crate) struct SearchIssues {
     #[schemars(length(min = 1, max = 200))]
     query: String,
     /// Only in this repository, as OWNER/NAME. Without it, all allowed repositories are searched.
-    #[schemars(regex(pattern = repositories::NAME))]
+    #[schemars(regex(pattern = repositories::NAME_PATTERN))]
     project_id: Option<String>,
     /// Only in the repositories of this organization or user.
     #[schemars(regex(pattern = r"^[A-Za-z0-9_.-]+$"))]
@@ -195,22 +198,22 @@ pub(crate) struct SearchIssues {
     keywords = ["bugs", "known problem", "already reported", "duplicate", "look up", "github"],
     ids(project_id = "project"),
     looks_up = "issue",
-    // Strangers name their repositories too.
+    // Strangers also choose their repositories' names, so the whole item is untrusted.
     untrusted = ["/items"],
     example = r#"{"query": "timeout", "project_id": "example/app"}"#
 )]
 pub(crate) fn search(args: SearchIssues) -> Result<Page<Issue>> {
     #[derive(Deserialize)]
-    struct Found {
-        items: Vec<Raw>,
+    struct SearchResults {
+        items: Vec<RawIssue>,
         total_count: u64,
         incomplete_results: bool,
     }
-    // Quoted, an agent's words cannot add to the filters that policy saw.
+    // The agent's words are quoted, so that they cannot add qualifiers that policy did not see.
     let words = args
         .query
         .split(|c: char| c.is_whitespace() || "\"\\“”".contains(c))
-        .filter(|it| !it.is_empty());
+        .filter(|word| !word.is_empty());
     let words: Vec<_> = words.map(|word| format!("\"{word}\"")).collect();
     if words.is_empty() {
         return Err(Error::invalid("query has no word to search for."));
@@ -228,21 +231,24 @@ pub(crate) fn search(args: SearchIssues) -> Result<Page<Issue>> {
     // Unless `advanced_search` is set, GitHub combines `repo:` and `user:` qualifiers with OR.
     let mut terms = vec!["is:issue".to_owned()];
     terms.extend(scope.iter().map(Pattern::qualifier));
-    terms.extend(args.status.map(|status| format!("state:{}", status.word())));
+    terms.extend(args.status.map(|status| format!("state:{}", status.as_str())));
     terms.extend(words);
     let terms = terms.join(" ");
 
-    let at = args.paging.numbered()?;
-    let (found, next) =
-        api::page::<Found>(api::request("GET", "/search/issues").query("q", terms), &at)?;
-    // One match must not be taken for the only one.
+    let position = args.paging.numbered()?;
+    let (found, next) = api::page::<SearchResults>(
+        api::request("GET", "/search/issues").query("q", terms),
+        &position,
+    )?;
+    // A write may use a search result only if one item matched, so an incomplete search must not
+    // appear to have a single match.
     if found.incomplete_results && found.total_count < 2 {
         return Err(Error::retry("search_incomplete", "GitHub's search ran out of time.", None));
     }
-    let next = next.filter(|_| (at.number + 1) * at.size <= MAX_RESULTS);
+    let next = next.filter(|_| (position.number + 1) * position.size <= MAX_RESULTS);
     // The allowlist holds even if GitHub returns more than the qualifiers select. Its count is
     // then not the count of allowed matches.
-    let (allowed, others): (Vec<Raw>, Vec<Raw>) = found
+    let (allowed, others): (Vec<RawIssue>, Vec<RawIssue>) = found
         .items
         .into_iter()
         .partition(|issue| scope.iter().any(|pattern| pattern.matches(issue.repository())));
@@ -254,7 +260,7 @@ pub(crate) fn search(args: SearchIssues) -> Result<Page<Issue>> {
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct GetIssue {
     /// As OWNER/NAME#NUMBER.
-    #[schemars(regex(pattern = ID))]
+    #[schemars(regex(pattern = ID_PATTERN))]
     issue_id: String,
     #[serde(flatten)]
     paging: Paging,
@@ -285,7 +291,7 @@ pub(crate) fn get(args: GetIssue) -> Result<Discussion> {
     let (issue, _) = find(&args.issue_id)?;
     let request = request("GET", &issue.id()).path("/comments");
     let (comments, next_cursor) = api::page::<Vec<RawComment>>(request, &args.paging.numbered()?)?;
-    let body = marker::unmarked(issue.body.as_deref().unwrap_or_default());
+    let body = marker::strip(issue.body.as_deref().unwrap_or_default());
     Ok(Discussion {
         issue: issue.into(),
         body,

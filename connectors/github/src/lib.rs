@@ -1,4 +1,5 @@
-//! GitHub's issues, under the names of the demo's engineering connector. A project is a repository.
+//! A connector for GitHub issues. Its capabilities have the same names as those of the demo's
+//! engineering connector, in which a repository is called a project.
 
 mod allowlist;
 mod api;

@@ -1,5 +1,7 @@
-//! GitHub has no idempotency key, so a write whose answer was lost is never sent again. It is looked
-//! for instead, by a hidden comment at the end of its text. Search is no use for that: it lags.
+//! Marks each write with its operation id, in a hidden HTML comment at the end of its text.
+//!
+//! GitHub has no idempotency key, so a write whose response was lost is never retried. `reconcile`
+//! looks for the marker instead. It reads a list, because GitHub's search index lags.
 
 use jiff::{SignedDuration, Timestamp};
 use purser_sdk::http::Request;
@@ -8,31 +10,33 @@ use serde::de::DeserializeOwned;
 
 use crate::api;
 
-const OPENING: &str = "<!-- purser:";
-const CLOSING: &str = " -->";
-/// By how much the host's clock may be ahead of GitHub's.
-const SKEW: SignedDuration = SignedDuration::from_mins(15);
+const PREFIX: &str = "<!-- purser:";
+const SUFFIX: &str = " -->";
+/// How far the host's clock may be ahead of GitHub's.
+const MAX_CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(15);
 
-fn of(operation: &Operation) -> String {
-    format!("{OPENING}{}{CLOSING}", operation.id())
+fn marker_for(operation: &Operation) -> String {
+    format!("{PREFIX}{}{SUFFIX}", operation.id())
 }
 
-pub(crate) fn marked(text: &str, operation: &Operation) -> String {
-    format!("{text}{}{}", if text.is_empty() { "" } else { "\n\n" }, of(operation))
+pub(crate) fn append(text: &str, operation: &Operation) -> String {
+    format!("{text}{}{}", if text.is_empty() { "" } else { "\n\n" }, marker_for(operation))
 }
 
-/// As its writer gave it.
-pub(crate) fn unmarked(text: &str) -> String {
+/// Removes the marker, leaving the text as its author wrote it.
+pub(crate) fn strip(text: &str) -> String {
     let is_id = |id: &str| id.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     let marked = text
-        .strip_suffix(CLOSING)
-        .and_then(|it| it.rsplit_once(OPENING))
+        .strip_suffix(SUFFIX)
+        .and_then(|rest| rest.rsplit_once(PREFIX))
         .filter(|(_, id)| is_id(id));
-    marked.map_or(text, |(own, _)| own.strip_suffix("\n\n").unwrap_or(own)).to_owned()
+    marked
+        .map_or(text, |(original, _)| original.strip_suffix("\n\n").unwrap_or(original))
+        .to_owned()
 }
 
-/// Goes through what has changed since the write was first sent. `list` must be oldest first, so that
-/// the write itself comes before anything that quotes it.
+/// Finds the item that has this operation's marker, among those changed since the write was first
+/// sent. `list` must be oldest first, so that the write comes before anything that quotes it.
 pub(crate) fn find<T: DeserializeOwned>(
     list: Request,
     operation: &Operation,
@@ -40,14 +44,15 @@ pub(crate) fn find<T: DeserializeOwned>(
 ) -> Result<Option<T>> {
     let sent_at =
         Timestamp::from_millisecond(operation.first_sent_at().cast_signed()).unwrap_or_default();
-    let (marker, since) = (of(operation), sent_at - SKEW);
+    let marker = marker_for(operation);
+    let since = sent_at - MAX_CLOCK_SKEW;
     let mut request = list.query("since", format_args!("{since:.0}")).query("per_page", 100);
     loop {
         let response = api::send(request)?;
         let found = response
             .json::<Vec<T>>()?
             .into_iter()
-            .find(|it| text_of(it).is_some_and(|it| it.contains(&marker)));
+            .find(|item| text_of(item).is_some_and(|text| text.contains(&marker)));
         match response.next_link().filter(|_| found.is_none()) {
             Some(url) => request = api::request("GET", url),
             None => return Ok(found),

@@ -8,7 +8,7 @@ use crate::allowlist::Allowlist;
 use crate::api;
 use crate::repository::Repository;
 
-pub(crate) const NAME: &str = r"^[A-Za-z0-9_.-]+/[A-Za-z0-9_.-]+$";
+pub(crate) const NAME_PATTERN: &str = r"^[A-Za-z0-9_.-]+/[A-Za-z0-9_.-]+$";
 
 /// Fetches a repository that agents may use. Every call that names a repository starts here.
 pub(crate) fn find(name: &str) -> Result<Repository> {
@@ -17,16 +17,17 @@ pub(crate) fn find(name: &str) -> Result<Repository> {
         return Err(allowlist.refusal(name));
     }
     let repository: Repository = api::fetch(api::in_repository("GET", name))?;
-    require_spelling(name, &repository.id)?;
+    require_canonical_name(name, &repository.id)?;
     if allowlist.allows(&repository) { Ok(repository) } else { Err(allowlist.refusal(name)) }
 }
 
-/// GitHub also answers to a former name, and to any case. Either would get past a rule on the name.
-pub(crate) fn require_spelling(given: &str, own: &str) -> Result<()> {
-    if given == own {
+/// Refuses a name that differs from GitHub's own. GitHub also accepts a former name and any letter
+/// case, and either would bypass a policy rule on the name.
+pub(crate) fn require_canonical_name(given: &str, canonical: &str) -> Result<()> {
+    if given == canonical {
         Ok(())
     } else {
-        Err(Error::rejected("other_name", format!("GitHub calls that {own}. Use that name.")))
+        Err(Error::rejected("other_name", format!("GitHub calls that {canonical}. Use that name.")))
     }
 }
 

@@ -31,16 +31,20 @@ struct Permissions {
 impl Repository {
     /// Returns true if GitHub says that the token's owner has no more access than the public has.
     pub(crate) fn is_public_without_role(&self) -> bool {
-        !self.private && self.permissions.as_ref().is_some_and(|may| !may.triage && !may.push)
+        !self.private
+            && self
+                .permissions
+                .as_ref()
+                .is_some_and(|permissions| !permissions.triage && !permissions.push)
     }
 
     /// Returns true if GitHub would create an issue here and silently leave out its labels.
     pub(crate) fn drops_labels(&self) -> bool {
-        self.permissions.as_ref().is_some_and(|may| !may.push)
+        self.permissions.as_ref().is_some_and(|permissions| !permissions.push)
     }
 
-    /// Adds what holds for any write to it.
-    pub(crate) fn described(&self, facts: Facts) -> Facts {
+    /// Adds the preview lines and the check that apply to every write to this repository.
+    pub(crate) fn add_write_facts(&self, facts: Facts) -> Facts {
         let archived = || {
             Error::rejected("archived", format!("{} is archived, and cannot be changed.", self.id))
         };

@@ -1,4 +1,5 @@
-//! Calls one tool. A call costs the same however many tools the server has, since none is listed.
+//! Calls one of the server's tools. The binding has all that a call needs, so the tools are not
+//! listed again.
 
 use purser_sdk::bridge::{Call, apply_nulls, matches};
 use purser_sdk::{Error, Facts, Operation, Result};
@@ -7,20 +8,23 @@ use serde_json::{Map, Value, json};
 
 use crate::CLEAN_ERRORS;
 use crate::exchange::Reply;
-use crate::headers::{self, Mirrors};
+use crate::headers::{self, HeaderParams};
 use crate::output::output;
-use crate::session::{Era, Session};
+use crate::session::{Generation, Session};
 
-/// How often a server may ask to be called again with its own state.
+/// How many times a server may ask to be called again with its `requestState`.
 const MAX_ROUNDS: usize = 10;
 
-/// It is kept with an import, so it is a stored format.
+/// What a call needs to know about its tool. The host stores it with the imported manifest, so the
+/// serialised names must not change.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Binding {
     pub(crate) tool: String,
-    pub(crate) era: Era,
-    #[serde(default, skip_serializing_if = "Mirrors::is_empty")]
-    pub(crate) mirrors: Mirrors,
+    #[serde(rename = "era")]
+    pub(crate) generation: Generation,
+    #[serde(rename = "mirrors", default, skip_serializing_if = "HeaderParams::is_empty")]
+    pub(crate) header_params: HeaderParams,
+    /// True if the capability has the `set_null` argument.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) takes_nulls: bool,
 }
@@ -38,41 +42,42 @@ pub(crate) fn prepare(call: &Call) -> Result<Facts> {
 }
 
 pub(crate) fn invoke(call: &Call, operation: Option<&Operation>) -> Result<Value> {
-    let (binding, is_write) = (call.binding::<Binding>()?, operation.is_some());
+    let binding: Binding = call.binding()?;
+    let is_write = operation.is_some();
     let args = arguments(call, &binding)?;
     let send = |session: &mut Session, state: Option<&Value>| {
-        let (mut params, mut headers) =
-            (json!({"name": binding.tool, "arguments": args}), Vec::new());
+        let mut params = json!({"name": binding.tool, "arguments": args});
+        let mut headers = Vec::new();
         if let Some(state) = state {
             params["requestState"] = state.clone();
         }
         if session.is_modern() {
-            headers = headers::of_arguments(&binding.mirrors, &args);
+            headers = headers::for_arguments(&binding.header_params, &args);
             headers.push(("Mcp-Name".into(), headers::encode(&binding.tool)));
         }
         session.call_tool(params, &headers, is_write, call.deadline)
     };
 
-    let mut session = Session::open(binding.era)?;
+    let mut session = Session::open(binding.generation)?;
     let mut reply = send(&mut session, None)?;
-    // The server may have been replaced by one of the other era.
-    if session.is_modern() && reply.is_turned_away() {
+    // Since the import, the server may have been replaced by one that speaks a 2025 version.
+    if session.is_modern() && reply.is_rejected_before_tool() {
         session = Session::probe()?;
         if !session.is_modern() {
             reply = send(&mut session, None)?;
         }
     }
-    if session.has_id() && reply.is_turned_away() && reply.http.status == 404 {
+    if session.has_id() && reply.is_rejected_before_tool() && reply.http.status == 404 {
         return Err(Error::retry("session_lost", "The MCP server has ended the session.", None));
     }
 
-    // With any of these, the tool may have run, in part at least.
+    // With each of these errors the tool may have run, at least in part.
     let tool_error = |why: &str| {
         if is_write { Error::tool_error(why) } else { Error::rejected("tool_error", why) }
     };
     let unfinished = |why: &str| if is_write { Error::unknown(why) } else { tool_error(why) };
-    let failed = |said: &str| {
-        let why = format!("The tool reported an error: {said}");
+    let failed = |text: &str| {
+        let why = format!("The tool reported an error: {text}");
         if has_clean_errors(&call.name) {
             Error::rejected("tool_error", why)
         } else {
@@ -83,7 +88,7 @@ pub(crate) fn invoke(call: &Call, operation: Option<&Operation>) -> Result<Value
         return Err(error);
     }
     let result_of = |reply: Reply| match reply.tool_error() {
-        Some(said) => Err(failed(&said)),
+        Some(text) => Err(failed(&text)),
         None if reply.http.is_success() => {
             reply.into_result().map_err(|error| unfinished(error.message()))
         }
@@ -91,15 +96,16 @@ pub(crate) fn invoke(call: &Call, operation: Option<&Operation>) -> Result<Value
     };
     let mut result = result_of(reply)?;
     for _ in 0..MAX_ROUNDS {
-        let asks = result["inputRequests"].as_object().is_some_and(|all| !all.is_empty());
+        let asks_for_input =
+            result["inputRequests"].as_object().is_some_and(|requests| !requests.is_empty());
         match result["resultType"].as_str() {
             None | Some("complete") if result["isError"] != true => return Ok(output(result)),
-            None | Some("complete") => return Err(failed(&said(result))),
-            // The tool has stopped, and waits for nothing: the client would have to call it again.
-            Some("input_required") if asks => {
-                let asked = &result["inputRequests"];
+            None | Some("complete") => return Err(failed(&error_text(result))),
+            // The tool has stopped, and would continue only if the client called it again.
+            Some("input_required") if asks_for_input => {
+                let requests = &result["inputRequests"];
                 return Err(tool_error(&format!(
-                    "The tool asks for input, which Purser cannot give it: {asked}"
+                    "The tool asks for input, which Purser cannot give it: {requests}"
                 )));
             }
             Some("input_required") => {
@@ -112,12 +118,14 @@ pub(crate) fn invoke(call: &Call, operation: Option<&Operation>) -> Result<Value
     Err(unfinished("The tool asks for more time, which Purser cannot give it."))
 }
 
+/// Returns true if the operator's setting says that this tool's errors mean that nothing happened.
 fn has_clean_errors(name: &str) -> bool {
     let globs = purser_sdk::setting(CLEAN_ERRORS).unwrap_or_default();
     globs.split(',').any(|glob| matches(glob.trim(), name))
 }
 
-fn said(result: Value) -> String {
+/// Returns a failed result's text, or all of it as JSON if it has more than text.
+fn error_text(result: Value) -> String {
     let output = output(result);
     let only_text = output["text"].as_str().filter(|_| output.as_object().map(Map::len) == Some(1));
     only_text.map_or_else(|| output.to_string(), str::to_owned)

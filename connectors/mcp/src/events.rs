@@ -1,4 +1,4 @@
-//! Reads server-sent events.
+//! Parses a stream of server-sent events.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -6,9 +6,9 @@ use std::time::Duration;
 use purser_sdk::Result;
 use purser_sdk::http::Body;
 
-/// Where a stream that ends early can be taken up again.
+/// The last event id and the retry delay, with which a stream that ends early is resumed.
 #[derive(Default)]
-pub(crate) struct Bookmark {
+pub(crate) struct ResumePoint {
     pub(crate) last_id: Option<String>,
     pub(crate) retry: Option<Duration>,
 }
@@ -16,7 +16,7 @@ pub(crate) struct Bookmark {
 pub(crate) struct Events {
     body: Body,
     unread: VecDeque<u8>,
-    /// A line feed that comes next belongs to the same line's end.
+    /// True after a carriage return, so that a following line feed does not end a second line.
     is_after_return: bool,
 }
 
@@ -25,9 +25,12 @@ impl Events {
         Self { body, unread: VecDeque::new(), is_after_return: false }
     }
 
-    /// The data of the next message. An event that the stream's end cuts short is none.
-    pub(crate) fn next(&mut self, bookmark: &mut Bookmark) -> Result<Option<String>> {
-        let (mut data, mut id, mut is_message) = (String::new(), None, true);
+    /// Returns the data of the next `message` event, or `None` at the end of the stream. An
+    /// incomplete last event is discarded.
+    pub(crate) fn next(&mut self, resume_point: &mut ResumePoint) -> Result<Option<String>> {
+        let mut data = String::new();
+        let mut id = None;
+        let mut is_message = true;
         while let Some(line) = self.line()? {
             let line = line.trim_start_matches('\u{feff}');
             let (field, value) = line.split_once(':').unwrap_or((line, ""));
@@ -36,13 +39,14 @@ impl Events {
                 "data" => data.extend([value, "\n"]),
                 "id" => id = Some(value.to_owned()),
                 "event" => is_message = matches!(value, "" | "message"),
-                "retry" => bookmark.retry = value.parse().ok().map(Duration::from_millis),
+                "retry" => resume_point.retry = value.parse().ok().map(Duration::from_millis),
                 _ if line.is_empty() => {
-                    bookmark.last_id = id.take().or(bookmark.last_id.take());
+                    resume_point.last_id = id.take().or(resume_point.last_id.take());
                     if is_message && !data.trim().is_empty() {
                         return Ok(Some(data));
                     }
-                    (data, is_message) = (String::new(), true);
+                    data.clear();
+                    is_message = true;
                 }
                 _ => {}
             }
@@ -59,7 +63,8 @@ impl Events {
             let Some(byte) = self.unread.pop_front() else { return Ok(None) };
             match (byte, std::mem::replace(&mut self.is_after_return, byte == b'\r')) {
                 (b'\n', true) => {}
-                // A line that is not UTF-8 is passed over, and so its event is never read as a response.
+                // A line that is not UTF-8 becomes a comment, so its event is never read as a
+                // response.
                 (b'\n' | b'\r', _) => {
                     return Ok(Some(String::from_utf8(line).unwrap_or(":".into())));
                 }

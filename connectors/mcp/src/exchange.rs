@@ -1,4 +1,5 @@
-//! One JSON-RPC request, and the wait for its response: as JSON, or somewhere in a stream of events.
+//! Sends one JSON-RPC request and waits for its response, which comes as JSON or in an event
+//! stream.
 
 use std::time::{Duration, Instant, SystemTime};
 
@@ -6,19 +7,19 @@ use purser_sdk::http::{Body, Response, parse_json};
 use purser_sdk::{Error, Result};
 use serde_json::{Value, json};
 
-use crate::events::{Bookmark, Events};
+use crate::events::{Events, ResumePoint};
 use crate::session::Session;
 
 const METHOD_NOT_FOUND: i64 = -32601;
 const MISSING_CLIENT_CAPABILITY: i64 = -32021;
 const URL_ELICITATION_REQUIRED: i64 = -32042;
-/// The most of a call's time that is kept back for telling the server to stop.
+/// The most time that is reserved, before a call's deadline, for telling the server to cancel.
 const MAX_TIME_TO_CANCEL: Duration = Duration::from_secs(1);
-/// How often a stream may end with no news before it is given up on.
+/// How many times in a row a stream may end without a new event before resuming it stops.
 const MAX_IDLE_RESUMPTIONS: u32 = 3;
 
 pub(crate) struct Reply {
-    /// With a body only if that is not a stream.
+    /// The HTTP response. Its body is empty if it was an event stream.
     pub(crate) http: Response,
     /// The JSON-RPC response, or null if an HTTP error has none.
     pub(crate) message: Value,
@@ -29,29 +30,31 @@ impl Reply {
         self.message["error"]["code"].as_i64()
     }
 
-    /// The server turned it away before any tool could see it. Most codes prove no such thing: the
-    /// official servers answer "invalid params" also for what a tool raised or returned.
-    pub(crate) fn is_turned_away(&self) -> bool {
-        let is_of_the_envelope =
+    /// Returns true if the server rejected the request before any tool could see it. Most error
+    /// codes do not prove that: the official servers also answer "invalid params" for what a tool
+    /// raised or returned.
+    pub(crate) fn is_rejected_before_tool(&self) -> bool {
+        let is_protocol_error =
             matches!(self.code(), None | Some(-32700 | -32600 | -32020 | -32022 | -32001 | -32000));
-        matches!(self.http.status, 400 | 404 | 405 | 406 | 415 | 422) && is_of_the_envelope
+        matches!(self.http.status, 400 | 404 | 405 | 406 | 415 | 422) && is_protocol_error
     }
 
-    /// A JSON-RPC error that may be a tool's own.
+    /// Returns the text of a JSON-RPC error that may have come from the tool itself.
     pub(crate) fn tool_error(&self) -> Option<String> {
-        let is_other = self.is_turned_away() || matches!(self.http.status, 401 | 403 | 429 | 500..);
+        let is_other =
+            self.is_rejected_before_tool() || matches!(self.http.status, 401 | 403 | 429 | 500..);
         self.code().filter(|_| !is_other).and_then(|_| self.error_text())
     }
 
     fn error_text(&self) -> Option<String> {
         let error = self.message.get("error").filter(|error| error.is_object())?;
-        let data = error.get("data").filter(|it| !it.is_null()).map(|it| format!(" {it}"));
+        let data = error.get("data").filter(|data| !data.is_null()).map(|data| format!(" {data}"));
         let message = error["message"].as_str().unwrap_or_default();
         Some(format!("{message} ({}){}", error["code"], data.unwrap_or_default()))
     }
 
-    /// The server cannot take the call until something else has happened. The protocol has a client
-    /// send the same call again afterwards, so it has had no effect.
+    /// Returns an error if the server needs a client capability or a user's action first. The
+    /// protocol has the client repeat the call afterwards, so this call had no effect.
     pub(crate) fn unmet_requirement(&self) -> Option<Error> {
         let (code, need) = match self.code()? {
             MISSING_CLIENT_CAPABILITY => (
@@ -66,34 +69,36 @@ impl Reply {
         let data = &self.message["error"]["data"];
         // The URLs come first, so that no limit on the length of a message cuts them.
         let urls = data["elicitations"].as_array().into_iter().flatten();
-        let urls: String =
-            urls.filter_map(|it| it["url"].as_str()).flat_map(|it| [" ", it]).collect();
-        let said = self.error_text().unwrap_or_default();
-        Some(Error::rejected(code, format!("The MCP server needs {need}.{urls} It says: {said}")))
+        let urls: String = urls
+            .filter_map(|elicitation| elicitation["url"].as_str())
+            .flat_map(|url| [" ", url])
+            .collect();
+        let detail = self.error_text().unwrap_or_default();
+        Some(Error::rejected(code, format!("The MCP server needs {need}.{urls} It says: {detail}")))
     }
 
-    /// An error that follows from the status says what is true of the request: see [`Response::checked`].
+    /// Returns the JSON-RPC result. An HTTP error is classified as in [`Response::checked`].
     pub(crate) fn into_result(mut self) -> Result<Value> {
-        let said = self.error_text().unwrap_or_else(|| self.http.text().into_owned());
+        let detail = self.error_text().unwrap_or_else(|| self.http.text().into_owned());
         match (self.http.status, self.http.header("location")) {
             (200..300, _) => {}
             (300..=399, Some(url)) => return Err(self.http.error(&format!("it is now at {url}"))),
             (401, _) => {
                 let advice = "It wants a credential, which `purser connector add` takes as --auth.";
-                return Err(self.http.error(&format!("{said:.300} {advice}")));
+                return Err(self.http.error(&format!("{detail:.300} {advice}")));
             }
-            _ => return Err(self.http.error(&said)),
+            _ => return Err(self.http.error(&detail)),
         }
         match self.message["result"].take() {
             result @ Value::Object(_) => Ok(result),
-            _ => Err(Error::rejected("tool_error", format!("The MCP server answered: {said}"))),
+            _ => Err(Error::rejected("tool_error", format!("The MCP server answered: {detail}"))),
         }
     }
 }
 
 impl Session {
-    /// Calls a tool. A 2026 server stops when the connection closes, and a 2025 one only when it is
-    /// told to, so with that one the call is given up a little before `deadline`.
+    /// Calls a tool. A 2026 server stops work when the connection closes, but a 2025 server must be
+    /// told to, so a call to one is cancelled shortly before `deadline`.
     pub(crate) fn call_tool(
         &mut self,
         params: Value,
@@ -104,9 +109,9 @@ impl Session {
         let deadline = SystemTime::UNIX_EPOCH + Duration::from_millis(deadline);
         let left = deadline.duration_since(SystemTime::now()).unwrap_or_default();
         let time_limit = left - (left / 20).min(MAX_TIME_TO_CANCEL);
-        self.give_up_at = (!self.is_modern()).then(|| Instant::now() + time_limit);
+        self.deadline = (!self.is_modern()).then(|| Instant::now() + time_limit);
         let reply = self.exchange(("tools/call", params), headers, is_write);
-        let has_timed_out = self.give_up_at.take().is_some_and(|at| at <= Instant::now());
+        let has_timed_out = self.deadline.take().is_some_and(|cutoff| cutoff <= Instant::now());
         if reply.is_ok() || !has_timed_out {
             return reply;
         }
@@ -115,7 +120,8 @@ impl Session {
         Err(if is_write { Error::unknown(why) } else { Error::rejected("connector_timeout", why) })
     }
 
-    /// Only a request that `is_write` may reach a tool that changes something.
+    /// Sends a request and returns its reply. `is_write` must be true if it can reach a tool that
+    /// changes something.
     pub(crate) fn exchange(
         &mut self,
         (method, params): (&str, Value),
@@ -126,14 +132,16 @@ impl Session {
         request.headers.extend_from_slice(headers);
         let (mut http, body) = if is_write { request } else { request.read_only() }.open()?;
         let message = if is_stream(&http) {
-            self.listen(body, id)?
+            self.read_stream(body, id)?
         } else {
             http.body = body.whole()?;
-            let messages = unbatched(&http.exact_text().unwrap_or_default());
-            // A server that could not read a request cannot name it.
-            let is_it =
-                |it: &Value| is_response(it, id) || (it["id"].is_null() && it["error"].is_object());
-            messages.into_iter().find(is_it)
+            let messages = parse_messages(&http.exact_text().unwrap_or_default());
+            // A server that could not parse a request answers with a null id.
+            let is_answer = |message: &Value| {
+                is_response(message, id)
+                    || (message["id"].is_null() && message["error"].is_object())
+            };
+            messages.into_iter().find(is_answer)
         };
         let why = "The MCP server ended its reply without a response.";
         match message {
@@ -143,41 +151,46 @@ impl Session {
         }
     }
 
-    /// A 2025 server may end a stream at any event, and go on in another.
-    fn listen(&self, body: Body, id: u64) -> Result<Option<Value>> {
-        let (mut events, mut bookmark, mut idle) = (Events::new(body), Bookmark::default(), 0);
+    /// Reads events until the response to request `id` arrives. A 2025 server may close the stream
+    /// at any event, and it is then resumed with a GET.
+    fn read_stream(&self, body: Body, id: u64) -> Result<Option<Value>> {
+        let mut events = Events::new(body);
+        let mut resume_point = ResumePoint::default();
+        let mut idle = 0;
         loop {
-            let before = bookmark.last_id.clone();
-            let ending = loop {
-                let data = match events.next(&mut bookmark) {
+            let before = resume_point.last_id.clone();
+            let stream_end = loop {
+                let data = match events.next(&mut resume_point) {
                     Ok(Some(data)) => data,
-                    ending => break ending.map(|_| None),
+                    stream_end => break stream_end.map(|_| None),
                 };
-                for message in unbatched(&data) {
+                for message in parse_messages(&data) {
                     if is_response(&message, id) {
                         return Ok(Some(message));
                     }
-                    self.answer(&message)?;
+                    self.answer_server_request(&message)?;
                 }
             };
-            idle = if bookmark.last_id == before { idle + 1 } else { 0 };
+            idle = if resume_point.last_id == before { idle + 1 } else { 0 };
             let may_resume = !self.is_modern() && idle < MAX_IDLE_RESUMPTIONS;
-            let Some(last_id) = bookmark.last_id.as_ref().filter(|it| may_resume && !it.is_empty())
+            let Some(last_id) =
+                resume_point.last_id.as_ref().filter(|event_id| may_resume && !event_id.is_empty())
             else {
-                return ending;
+                return stream_end;
             };
-            let pause = bookmark.retry.unwrap_or(Duration::from_secs(1));
+            let pause = resume_point.retry.unwrap_or(Duration::from_secs(1));
             std::thread::sleep(self.time_left().map_or(pause, |left| left.min(pause)));
             let (http, body) = self.request("GET").header("Last-Event-ID", last_id).open()?;
             if !is_stream(&http) {
-                return ending;
+                return stream_end;
             }
             events = Events::new(body);
         }
     }
 
-    /// The server may be waiting for this. No capability was declared, so only a ping is known.
-    fn answer(&self, message: &Value) -> Result<()> {
+    /// Answers a request from the server, which may be waiting for that. This client declares no
+    /// capabilities, so it supports only `ping`.
+    fn answer_server_request(&self, message: &Value) -> Result<()> {
         let (Some(method), Some(id)) = (message["method"].as_str(), message.get("id")) else {
             return Ok(());
         };
@@ -194,13 +207,14 @@ fn is_stream(response: &Response) -> bool {
     response.is_success() && kind.to_ascii_lowercase().starts_with("text/event-stream")
 }
 
-/// The server's own requests have ids too.
+/// Returns true for the response to request `id`. The server's own requests also have ids, but they
+/// have a method.
 fn is_response(message: &Value, id: u64) -> bool {
     message["id"] == id && message.get("method").is_none()
 }
 
-/// Version 2025-03-26 allows a list of messages.
-fn unbatched(text: &str) -> Vec<Value> {
+/// Parses one message, or a batch of them as version 2025-03-26 allows.
+fn parse_messages(text: &str) -> Vec<Value> {
     match parse_json(text) {
         Ok(Value::Array(messages)) => messages,
         other => other.into_iter().collect(),

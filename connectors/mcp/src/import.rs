@@ -1,4 +1,4 @@
-//! From a server's tools to capabilities.
+//! Lists a server's tools and turns each into a capability.
 
 use std::collections::BTreeSet;
 
@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 
 use crate::call::Binding;
 use crate::headers;
-use crate::schema::loosened;
-use crate::session::{Era, Session};
+use crate::schema::loosen;
+use crate::session::{Generation, Session};
 
-/// Repeating an idempotent call could undo what someone has done since, so it is done only soon.
-const IDEMPOTENT_FOR_SECS: u64 = 300;
+/// How long an idempotent call may be retried. A later retry could undo someone else's change.
+const IDEMPOTENT_RETRY_SECS: u64 = 300;
 
 /// Why a tool is left out of the import.
 #[derive(Debug, thiserror::Error)]
@@ -24,69 +24,81 @@ enum Unsupported {
     #[error("it has no inputSchema")]
     NoSchema,
     #[error("its x-mcp-header {0}")]
-    Mark(#[from] headers::MarkError),
+    Annotation(#[from] headers::AnnotationError),
 }
 
 pub(crate) fn import(_: Option<Vec<u8>>, options: &Options) -> Result<Imported> {
-    let (mut session, mut imported) = (Session::probe()?, Imported::default());
+    let mut session = Session::probe()?;
+    let mut imported = Imported::default();
     [imported.summary, imported.version] =
         ["name", "version"].map(|key| session.server[key].as_str().unwrap_or_default().to_owned());
-    let (mut params, mut cursors, mut previous) = (json!({}), BTreeSet::new(), BTreeSet::new());
+    let mut params = json!({});
+    let mut cursors = BTreeSet::new();
+    let mut seen_tools = BTreeSet::new();
     loop {
         let page = session.exchange(("tools/list", params), &[], false)?.into_result()?;
-        let tools = page["tools"].as_array().ok_or_else(|| broken("has no list of tools"))?;
+        let tools =
+            page["tools"].as_array().ok_or_else(|| invalid_listing("has no list of tools"))?;
         // Pages may overlap.
-        for tool in tools.iter().filter(|tool| previous.insert(tool.to_string())) {
+        for tool in tools.iter().filter(|tool| seen_tools.insert(tool.to_string())) {
             let name = tool["name"].as_str().unwrap_or_default();
             imported.offer(options, name, &[], |_| {
-                capability(tool, session.era(), options).map_err(|why| why.to_string())
+                capability(tool, session.generation(), options).map_err(|why| why.to_string())
             });
         }
-        // Even an empty cursor is one, though some servers mean the end by it.
+        // An empty cursor is valid, but some servers use it to mean the end, so it is followed
+        // once.
         match page["nextCursor"].as_str() {
             Some(cursor) if cursors.insert(cursor.to_owned()) => params = json!({"cursor": cursor}),
             None | Some("") => return Ok(imported),
-            Some(_) => return Err(broken("gives the same cursor twice, and would never end")),
+            Some(_) => {
+                return Err(invalid_listing("gives the same cursor twice, and would never end"));
+            }
         }
     }
 }
 
-fn broken(what: &str) -> Error {
+fn invalid_listing(what: &str) -> Error {
     Error::rejected("vendor_error", format!("The MCP server's answer to tools/list {what}."))
 }
 
 fn capability(
     tool: &Value,
-    era: Era,
+    generation: Generation,
     options: &Options,
 ) -> std::result::Result<Capability, Unsupported> {
     if tool["execution"]["taskSupport"] == "required" {
         return Err(Unsupported::TaskOnly);
     }
     let visibility = tool["_meta"]["ui"]["visibility"].as_array();
-    if visibility.is_some_and(|audiences| !audiences.iter().any(|it| it == "model")) {
+    if visibility.is_some_and(|audiences| !audiences.iter().any(|audience| audience == "model")) {
         return Err(Unsupported::Hidden);
     }
     tool["inputSchema"].as_object().ok_or(Unsupported::NoSchema)?;
-    let mut schema = loosened(&tool["inputSchema"]);
+    let mut schema = loosen(&tool["inputSchema"]);
     schema["type"] = "object".into();
-    // One that lists no argument at all takes any.
-    if ["properties", "additionalProperties"].iter().all(|it| schema.get(it).is_none()) {
+    // A tool that declares no arguments accepts any.
+    if ["properties", "additionalProperties"].iter().all(|keyword| schema.get(keyword).is_none()) {
         schema["additionalProperties"] = true.into();
     }
-    let mirrors = headers::mirrors(&tool["inputSchema"]);
-    let mirrors = if era == Era::Modern { mirrors? } else { mirrors.unwrap_or_default() };
+    let header_params = headers::header_params(&tool["inputSchema"]);
+    let header_params = if generation == Generation::Modern {
+        header_params?
+    } else {
+        header_params.unwrap_or_default()
+    };
     let name = tool["name"].as_str().unwrap_or_default().to_owned();
     let takes_nulls = offer_nulls(&mut schema, |_| true);
     let mut capability =
-        Capability::new(schema, &Binding { tool: name, era, mirrors, takes_nulls });
+        Capability::new(schema, &Binding { tool: name, generation, header_params, takes_nulls });
 
-    let (hints, text) = (&tool["annotations"], |it: &Value| it.as_str().map(str::to_owned));
+    let hints = &tool["annotations"];
+    let text = |value: &Value| value.as_str().map(str::to_owned);
     let title = text(&tool["title"]).or_else(|| text(&hints["title"]));
     capability.description = text(&tool["description"]).or(title.clone()).unwrap_or_default();
     capability.keywords.extend(title);
     capability.result_schema = match &tool["outputSchema"] {
-        // A result may have `_text` and `_content` besides.
+        // A result may also have `_text` and `_content`.
         Value::Object(declared) => {
             let mut schema = declared.clone();
             schema.insert("additionalProperties".into(), true.into());
@@ -103,7 +115,7 @@ fn capability(
             _ => Class::Destructive,
         };
         capability.idempotent = hints["idempotentHint"] == true;
-        capability.keyed_for = capability.idempotent.then_some(IDEMPOTENT_FOR_SECS);
+        capability.keyed_for = capability.idempotent.then_some(IDEMPOTENT_RETRY_SECS);
     }
     Ok(capability)
 }

@@ -1,27 +1,28 @@
-//! From a tool's result to a capability's.
+//! Converts an MCP tool's result to a capability's result.
 
 use purser_sdk::http::parse_json;
 use serde_json::{Value, json};
 
-/// Its structured content if it has any, or else `{text}`. Text that says more than the structured
-/// content is in `_text`, and blocks that are not text are in `_content`.
+/// Returns the result's structured content if it has any, or else `{text}`. Text that adds to the
+/// structured content goes in `_text`, and blocks that are not text go in `_content`.
 pub(crate) fn output(mut result: Value) -> Value {
     let structured = result["structuredContent"].take();
     let blocks = result["content"].as_array().map_or(&[][..], Vec::as_slice);
     let texts = Vec::from_iter(blocks.iter().filter_map(text_of));
     let others = Vec::from_iter(blocks.iter().filter(|block| text_of(block).is_none()).cloned());
-    let (mut output, besides) = match structured {
+    let (mut output, extra_texts) = match structured {
         Value::Null => (json!({"text": texts.join("\n")}), Vec::new()),
         structured => {
-            let besides = not_copies_of(&structured, texts);
-            (structured, besides)
+            let extra_texts = without_copies(&structured, texts);
+            (structured, extra_texts)
         }
     };
     let extras = [
-        ("_text", (!besides.is_empty()).then(|| Value::from(besides.join("\n")))),
+        ("_text", (!extra_texts.is_empty()).then(|| Value::from(extra_texts.join("\n")))),
         ("_content", (!others.is_empty()).then(|| Value::from(others))),
     ];
-    let extras = Vec::from_iter(extras.into_iter().filter_map(|(name, it)| Some((name, it?))));
+    let extras =
+        Vec::from_iter(extras.into_iter().filter_map(|(name, value)| Some((name, value?))));
     if extras.iter().any(|(name, _)| !output.is_object() || output.get(name).is_some()) {
         output = json!({"result": output});
     }
@@ -35,9 +36,10 @@ fn text_of(block: &Value) -> Option<&str> {
     block["text"].as_str().filter(|_| block["type"] == "text")
 }
 
-/// The protocol has a server repeat its structured content as text. The official SDKs wrap a value that
-/// is no object in a single field, and give the text of the value, or of each of its items.
-fn not_copies_of<'a>(structured: &Value, mut texts: Vec<&'a str>) -> Vec<&'a str> {
+/// Drops the texts that only repeat the structured content, as the protocol has servers do. The
+/// official SDKs wrap a value that is not an object in a single field, and give the text of the
+/// value, or of each of its items.
+fn without_copies<'a>(structured: &Value, mut texts: Vec<&'a str>) -> Vec<&'a str> {
     let is_copy = |text: &str, value: &Value| {
         value == text || parse_json::<Value>(text).is_ok_and(|parsed| parsed == *value)
     };

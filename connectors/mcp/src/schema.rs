@@ -1,19 +1,21 @@
-//! Rewrites a tool's schema, whatever its dialect, as one in JSON Schema 2020-12 that the host can hold
-//! arguments to without changing them.
+//! Rewrites a tool's schema from any dialect to JSON Schema 2020-12, so that the host can validate
+//! arguments against it without changing them.
 //!
-//! The result may allow more than the original, since the server checks too, and never less. So only
-//! keywords that are well formed, and that cannot get stricter when a part of them is loosened, are kept.
+//! The result may accept more than the original, since the server validates too, but never less. So
+//! a keyword is kept only if it is well formed, and cannot get stricter when a part of it is
+//! loosened.
 
 use serde_json::{Map, Value, json};
 
-/// Their values are data, and not schemas.
-pub(crate) const OF_DATA: [&str; 4] = ["default", "examples", "const", "enum"];
-/// Their values are schemas by name.
-pub(crate) const OF_NAMES: [&str; 5] =
+/// Keywords whose values are data and not schemas.
+pub(crate) const DATA_KEYWORDS: [&str; 4] = ["default", "examples", "const", "enum"];
+/// Keywords whose values map names to schemas.
+pub(crate) const NAME_MAP_KEYWORDS: [&str; 5] =
     ["properties", "patternProperties", "dependentSchemas", "$defs", "definitions"];
 const TYPES: [&str; 7] = ["string", "integer", "number", "boolean", "array", "object", "null"];
-/// These are left out, and may describe fields that `properties` does not.
-const DESCRIBING_FIELDS: [&str; 6] = [
+/// Keywords that are dropped although they may describe fields beyond `properties`. A schema that
+/// has one must accept additional properties.
+const EXTRA_FIELD_KEYWORDS: [&str; 6] = [
     "patternProperties",
     "then",
     "else",
@@ -22,10 +24,10 @@ const DESCRIBING_FIELDS: [&str; 6] = [
     "unevaluatedProperties",
 ];
 
-pub(crate) fn loosened(schema: &Value) -> Value {
+pub(crate) fn loosen(schema: &Value) -> Value {
     let mut loose = rewrite(schema);
-    let whole = loose.clone();
-    remove_dangling_references(&mut loose, &whole);
+    let root = loose.clone();
+    remove_dangling_references(&mut loose, &root);
     loose
 }
 
@@ -35,11 +37,12 @@ fn rewrite(schema: &Value) -> Value {
     };
     let mut kept = Map::new();
     for (keyword, value) in keywords {
-        // Branches that have been loosened may overlap, and exactly one of them could then never fit.
+        // `oneOf` becomes `anyOf`, because loosened branches may overlap, and a value could then
+        // never match exactly one.
         let name = if keyword == "oneOf" { "anyOf" } else { keyword };
         kept.extend(rewrite_keyword(schema, keyword, value).map(|value| (name.to_owned(), value)));
     }
-    // In draft 4, these are flags on the plain bounds.
+    // In draft 4, the exclusive bounds are booleans that modify `minimum` and `maximum`.
     for (flag, bound) in [("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")] {
         if schema[flag] == true
             && let Some(limit) = kept.shift_remove(bound)
@@ -48,13 +51,14 @@ fn rewrite(schema: &Value) -> Value {
         }
     }
     let has = |keyword: &&str| keywords.contains_key(*keyword);
-    if DESCRIBING_FIELDS.iter().any(has) || (has(&"oneOf") && has(&"anyOf")) {
+    if EXTRA_FIELD_KEYWORDS.iter().any(has) || (has(&"oneOf") && has(&"anyOf")) {
         kept.insert("additionalProperties".into(), true.into());
     }
-    // A default becomes a remark, since the host would fill it in, and an update would then reset each
-    // field that it leaves out. So does a pattern, which may be in a dialect that the host cannot read.
+    // A default moves into the description, because the host would fill it in, and an update would
+    // then reset every field that the caller left out. So does a pattern, because the host may not
+    // support its regex dialect.
     for (keyword, label) in [("pattern", "Pattern"), ("default", "The tool's default")] {
-        if let Some(value) = keywords.get(keyword).filter(|it| !it.is_null()) {
+        if let Some(value) = keywords.get(keyword).filter(|value| !value.is_null()) {
             let before = kept.get("description").and_then(Value::as_str).unwrap_or_default();
             let text = format!("{before} {label}: {:.100}.", value.to_string());
             kept.insert("description".into(), text.trim().into());
@@ -66,6 +70,7 @@ fn rewrite(schema: &Value) -> Value {
     kept.into()
 }
 
+/// Returns the keyword's new value, or `None` to drop it.
 fn rewrite_keyword(schema: &Value, keyword: &str, value: &Value) -> Option<Value> {
     let keep_if = |is_well_formed: bool| is_well_formed.then(|| value.clone());
     let is_type = |name: &Value| TYPES.iter().any(|known| name == known);
@@ -77,7 +82,7 @@ fn rewrite_keyword(schema: &Value, keyword: &str, value: &Value) -> Option<Value
             name => keep_if(is_type(name)),
         },
         "properties" | "$defs" | "definitions" => {
-            Some(value.as_object()?.iter().map(|(name, it)| (name, rewrite(it))).collect())
+            Some(value.as_object()?.iter().map(|(name, schema)| (name, rewrite(schema))).collect())
         }
         "oneOf" if schema.get("anyOf").is_some() => None,
         "allOf" | "anyOf" | "oneOf" | "prefixItems" => {
@@ -90,7 +95,8 @@ fn rewrite_keyword(schema: &Value, keyword: &str, value: &Value) -> Option<Value
             flag => keep_if(flag.is_boolean()),
         },
         "$ref" => {
-            let target = value.as_str().filter(|it| *it == "#" || it.starts_with("#/"))?;
+            let target =
+                value.as_str().filter(|target| *target == "#" || target.starts_with("#/"))?;
             Some(target.replace("/oneOf/", "/anyOf/").into())
         }
         "required" => {
@@ -114,28 +120,29 @@ fn rewrite_keyword(schema: &Value, keyword: &str, value: &Value) -> Option<Value
 }
 
 fn distinct(values: &[Value]) -> Value {
-    let firsts = values.iter().enumerate().filter(|(index, it)| !values[..*index].contains(it));
+    let firsts =
+        values.iter().enumerate().filter(|(index, value)| !values[..*index].contains(value));
     firsts.map(|(_, value)| value.clone()).collect()
 }
 
-/// What a reference led to may have been left out. Its place then takes any value.
-fn remove_dangling_references(schema: &mut Value, whole: &Value) {
+/// Removes each `$ref` whose target was dropped, so that any value is accepted there.
+fn remove_dangling_references(schema: &mut Value, root: &Value) {
     match schema {
         Value::Array(parts) => {
-            parts.iter_mut().for_each(|it| remove_dangling_references(it, whole))
+            parts.iter_mut().for_each(|part| remove_dangling_references(part, root))
         }
         Value::Object(keywords) => {
             let target = keywords.get("$ref").and_then(Value::as_str);
-            if target.is_some_and(|target| whole.pointer(&target[1..]).is_none()) {
+            if target.is_some_and(|target| root.pointer(&target[1..]).is_none()) {
                 keywords.shift_remove("$ref");
             }
             for (keyword, inner) in keywords {
                 match inner {
-                    _ if OF_DATA.contains(&keyword.as_str()) => {}
-                    Value::Object(named) if OF_NAMES.contains(&keyword.as_str()) => {
-                        named.values_mut().for_each(|it| remove_dangling_references(it, whole))
-                    }
-                    _ => remove_dangling_references(inner, whole),
+                    _ if DATA_KEYWORDS.contains(&keyword.as_str()) => {}
+                    Value::Object(named) if NAME_MAP_KEYWORDS.contains(&keyword.as_str()) => named
+                        .values_mut()
+                        .for_each(|schema| remove_dangling_references(schema, root)),
+                    _ => remove_dangling_references(inner, root),
                 }
             }
         }

@@ -1,5 +1,7 @@
-//! The two eras of the protocol. A 2026 request stands alone. A 2025 one comes after a handshake, in
-//! a session that lasts for this call only, so nothing passes from one user's call to another's.
+//! Opens a session with an MCP server, in either generation of the protocol.
+//!
+//! A 2026 request is stateless. A 2025 request follows a handshake, in a session that lasts for one
+//! call, so that no state passes from one user's call to another's.
 
 use std::time::{Duration, Instant};
 
@@ -8,15 +10,16 @@ use purser_sdk::{Error, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-const MODERN: &str = "2026-07-28";
-/// The newest first. A server may answer with the last although that has another transport.
-const LEGACY: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
-/// How long to wait for the server to take a cancellation, or the end of a session. It is short, so
-/// that neither runs into the call's time limit.
-const FAREWELL_TIMEOUT: Duration = Duration::from_millis(200);
+const MODERN_VERSION: &str = "2026-07-28";
+/// The versions that use a handshake, newest first. A server may answer with 2024-11-05 although
+/// that version defines another transport.
+const LEGACY_VERSIONS: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
+/// How long to wait for the server to accept a cancellation or the end of a session. It is short,
+/// so that neither runs into the call's time limit.
+const CLEANUP_TIMEOUT: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Era {
+pub(crate) enum Generation {
     #[serde(rename = "2025")]
     Legacy,
     #[serde(rename = "2026")]
@@ -24,57 +27,63 @@ pub(crate) enum Era {
 }
 
 pub(crate) struct Session {
-    /// Absent until a handshake has settled it.
+    /// The protocol version, or `None` until the handshake has agreed on one.
     version: Option<&'static str>,
     id: Option<String>,
-    requests: u64,
-    /// No request waits beyond this.
-    pub(crate) give_up_at: Option<Instant>,
-    /// What the server says of itself.
+    last_request_id: u64,
+    /// When to stop waiting for any request of this session.
+    pub(crate) deadline: Option<Instant>,
+    /// The server's `serverInfo`.
     pub(crate) server: Value,
 }
 
-fn client() -> Value {
+fn client_info() -> Value {
     json!({"name": "purser", "version": env!("CARGO_PKG_VERSION")})
 }
 
 impl Session {
-    fn with(version: Option<&'static str>) -> Self {
-        Self { version, id: None, requests: 0, give_up_at: None, server: Value::Null }
+    fn new(version: Option<&'static str>) -> Self {
+        Self { version, id: None, last_request_id: 0, deadline: None, server: Value::Null }
     }
 
-    /// In the era that the server spoke when it was last asked.
-    pub(crate) fn open(era: Era) -> Result<Self> {
-        match era {
-            Era::Modern => Ok(Self::with(Some(MODERN))),
-            Era::Legacy => Self::initialize().or_else(|error| {
+    /// Opens a session in the generation that the server spoke at import. If it rejects the 2025
+    /// handshake, the 2026 protocol is tried.
+    pub(crate) fn open(generation: Generation) -> Result<Self> {
+        match generation {
+            Generation::Modern => Ok(Self::new(Some(MODERN_VERSION))),
+            Generation::Legacy => Self::initialize().or_else(|error| {
                 if error.is_rejection() { Self::discover()?.ok_or(error) } else { Err(error) }
             }),
         }
     }
 
-    /// In the newest era that the server speaks.
+    /// Opens a session in the newest generation that the server speaks.
     pub(crate) fn probe() -> Result<Self> {
         Self::discover()?.map_or_else(Self::initialize, Ok)
     }
 
+    /// Returns `None` if the server does not speak the 2026 protocol.
     fn discover() -> Result<Option<Self>> {
-        let mut session = Self::with(Some(MODERN));
+        let mut session = Self::new(Some(MODERN_VERSION));
         let reply = session.exchange(("server/discover", json!({})), &[], false)?;
-        // Older servers refuse it in many ways, an internal error among them.
+        // Older servers reject this method in many ways, including with an internal error, so only
+        // these statuses are real failures.
         if matches!(reply.http.status, 300..=399 | 401 | 403 | 429) {
             return reply.into_result().map(|_| None);
         }
         let result = &reply.message["result"];
         session.server = result["_meta"]["io.modelcontextprotocol/serverInfo"].clone();
         let versions = result["supportedVersions"].as_array();
-        Ok(versions.is_some_and(|all| all.contains(&MODERN.into())).then_some(session))
+        Ok(versions
+            .is_some_and(|versions| versions.contains(&MODERN_VERSION.into()))
+            .then_some(session))
     }
 
     fn initialize() -> Result<Self> {
-        let mut session = Self::with(None);
-        let params =
-            json!({"protocolVersion": LEGACY[0], "capabilities": {}, "clientInfo": client()});
+        let mut session = Self::new(None);
+        let params = json!({
+            "protocolVersion": LEGACY_VERSIONS[0], "capabilities": {}, "clientInfo": client_info(),
+        });
         let reply = session.exchange(("initialize", params), &[], false)?;
         if reply.http.is_success() && reply.message.is_null() {
             return Err(Error::rejected(
@@ -84,25 +93,27 @@ impl Session {
         }
         let id = reply.http.header("mcp-session-id").map(str::to_owned);
         let mut result = reply.into_result()?;
-        (session.id, session.server) = (id, result["serverInfo"].take());
+        session.id = id;
+        session.server = result["serverInfo"].take();
         let version = &result["protocolVersion"];
-        session.version = Some(LEGACY.into_iter().find(|it| version == it).ok_or_else(|| {
-            Error::rejected(
-                "unknown_version",
-                format!("The MCP server speaks only version {version}."),
-            )
-        })?);
+        session.version =
+            Some(LEGACY_VERSIONS.into_iter().find(|known| version == known).ok_or_else(|| {
+                Error::rejected(
+                    "unknown_version",
+                    format!("The MCP server speaks only version {version}."),
+                )
+            })?);
         let ready = json!({"jsonrpc": "2.0", "method": "notifications/initialized"});
         session.request("POST").json(&ready).read_only().send()?.checked()?;
         Ok(session)
     }
 
     pub(crate) fn is_modern(&self) -> bool {
-        self.version == Some(MODERN)
+        self.version == Some(MODERN_VERSION)
     }
 
-    pub(crate) fn era(&self) -> Era {
-        if self.is_modern() { Era::Modern } else { Era::Legacy }
+    pub(crate) fn generation(&self) -> Generation {
+        if self.is_modern() { Generation::Modern } else { Generation::Legacy }
     }
 
     pub(crate) fn has_id(&self) -> bool {
@@ -110,48 +121,52 @@ impl Session {
     }
 
     pub(crate) fn time_left(&self) -> Option<Duration> {
-        self.give_up_at.map(|at| at.saturating_duration_since(Instant::now()))
+        self.deadline.map(|cutoff| cutoff.saturating_duration_since(Instant::now()))
     }
 
     pub(crate) fn cancel_last_request(&self) {
-        let params = json!({"requestId": self.requests, "reason": "The time limit has passed."});
+        let params =
+            json!({"requestId": self.last_request_id, "reason": "The time limit has passed."});
         let notice =
             json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params});
-        self.request("POST").json(&notice).read_only().timeout(FAREWELL_TIMEOUT).send().ok();
+        self.request("POST").json(&notice).read_only().timeout(CLEANUP_TIMEOUT).send().ok();
     }
 
     pub(crate) fn request(&self, method: &str) -> Request {
-        // As it was given: to many servers, a final slash is another path.
+        // The URL is used exactly as configured, because many servers treat a trailing slash as
+        // another path.
         let request = http::request(method, &purser_sdk::setting("base_url").unwrap_or_default());
         let request = self.time_left().into_iter().fold(request, Request::timeout);
-        let own = [("MCP-Protocol-Version", self.version), ("Mcp-Session-Id", self.id.as_deref())];
-        let own = own.into_iter().filter_map(|(name, value)| Some((name, value?)));
-        own.chain([("Accept", "application/json, text/event-stream")])
+        let headers =
+            [("MCP-Protocol-Version", self.version), ("Mcp-Session-Id", self.id.as_deref())];
+        let headers = headers.into_iter().filter_map(|(name, value)| Some((name, value?)));
+        headers
+            .chain([("Accept", "application/json, text/event-stream")])
             .fold(request, |request, (name, value)| request.header(name, value))
     }
 
-    /// A JSON-RPC request, and its id.
+    /// Builds a JSON-RPC request, and returns its id with it.
     pub(crate) fn post(&mut self, method: &str, mut params: Value) -> (u64, Request) {
         let mut request = self.request("POST");
         if self.is_modern() {
             request = request.header("Mcp-Method", method);
             params["_meta"] = json!({
-                "io.modelcontextprotocol/protocolVersion": MODERN,
+                "io.modelcontextprotocol/protocolVersion": MODERN_VERSION,
                 "io.modelcontextprotocol/clientCapabilities": {},
-                "io.modelcontextprotocol/clientInfo": client(),
+                "io.modelcontextprotocol/clientInfo": client_info(),
             });
         }
-        self.requests += 1;
-        let message =
-            json!({"jsonrpc": "2.0", "id": self.requests, "method": method, "params": params});
-        (self.requests, request.json(&message))
+        self.last_request_id += 1;
+        let id = self.last_request_id;
+        let message = json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params});
+        (id, request.json(&message))
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
         if self.has_id() {
-            self.request("DELETE").read_only().timeout(FAREWELL_TIMEOUT).send().ok();
+            self.request("DELETE").read_only().timeout(CLEANUP_TIMEOUT).send().ok();
         }
     }
 }

@@ -1,4 +1,4 @@
--- A note is never changed. Its run and its user are the host's word, and not the agent's.
+-- A note is never changed. Its run and its user come from the host, so an agent cannot forge them.
 CREATE TABLE notes (
     number       INTEGER PRIMARY KEY,
     id           TEXT GENERATED ALWAYS AS ('note_' || number) STORED,

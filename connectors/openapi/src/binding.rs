@@ -1,4 +1,6 @@
-//! What a call needs to know of its operation. It is kept with an import, so it is a stored format.
+//! A binding holds everything needed to build an operation's HTTP request from its arguments.
+//!
+//! The host stores bindings with the imported manifest, so their serialised names must not change.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -6,11 +8,11 @@ use serde_json::Value;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Binding {
     pub(crate) method: String,
-    /// With `{name}` for each of its parameters.
+    /// The path template, with `{name}` for each path parameter.
     pub(crate) path: String,
-    /// The paths of other operations that some arguments would spell.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) rivals: Vec<String>,
+    /// The path templates of other operations that some argument values would match.
+    #[serde(rename = "rivals", default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) conflicting_paths: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) parameters: Vec<Parameter>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -21,51 +23,55 @@ pub(crate) struct Binding {
     /// The header that takes the idempotency key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) key_header: Option<String>,
-    /// The most characters that the key may have, if the description says.
+    /// The idempotency key's maximum length, if the description gives one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) key_length: Option<usize>,
+    /// True if the capability has the `set_null` argument.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) takes_nulls: bool,
     #[serde(default)]
     pub(crate) responses: Responses,
 }
 
-/// What the description says of the responses that are no error.
+/// What the OpenAPI description says about an operation's successful responses.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Responses {
-    /// Of their bodies.
+    /// The media types of their bodies.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) media_types: Vec<String>,
     /// The names of their headers.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) headers: Vec<String>,
-    /// The 3xx statuses that are among the operation's own outcomes, as for a download.
+    /// The 3xx statuses that are a result of the operation, as for a download.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) redirects: Vec<u16>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Parameter {
+    /// The name in the capability's arguments.
     pub(crate) argument: String,
+    /// The name in the HTTP request.
     pub(crate) name: String,
-    pub(crate) place: Place,
+    #[serde(rename = "place")]
+    pub(crate) location: Location,
     #[serde(flatten)]
     pub(crate) encoding: Encoding,
-    /// The description says that it may hold slashes.
+    /// True if the description allows slashes in this path parameter.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) has_slashes: bool,
-    /// What is sent if the parameter is required and no argument gives it.
+    /// The value to send if the parameter is required and the caller omits it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) default: Option<Value>,
 }
 
-/// How a value is written as text.
+/// How a value is serialised: OpenAPI's `style`, `explode` and `allowReserved`.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Encoding {
     pub(crate) style: Style,
     pub(crate) explode: bool,
-    /// Characters such as `/` and `:` are not escaped.
+    /// If true, characters such as `/` and `:` are not escaped.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) allow_reserved: bool,
 }
@@ -75,9 +81,10 @@ impl Encoding {
     pub(crate) const JSON: Self = Self { style: Style::Json, ..Self::FORM };
 }
 
+/// Where in the request a parameter goes: OpenAPI's `in`.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Place {
+pub(crate) enum Location {
     Path,
     Query,
     /// The whole query is this one value.
@@ -96,7 +103,7 @@ pub(crate) enum Style {
     SpaceDelimited,
     PipeDelimited,
     DeepObject,
-    /// As `form`, with nothing escaped.
+    /// Like `form`, but with nothing escaped.
     Cookie,
     /// For a parameter that has a JSON `content` in place of a style.
     Json,
@@ -106,17 +113,19 @@ pub(crate) enum Style {
 pub(crate) struct Body {
     pub(crate) media_type: String,
     pub(crate) format: Format,
-    /// The argument that is the whole of it. Without one, it is all that are not parameters.
+    /// The argument that holds the whole body. If there is none, the body is an object of all the
+    /// arguments that are not parameters.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) argument: Option<String>,
     pub(crate) is_required: bool,
-    /// The media type of a body that is a list, if that is another.
+    /// The media type to use instead when the body is a list, which is then a JSON Patch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) media_type_of_list: Option<String>,
-    /// The argument that chooses among media types which mean different things.
+    /// The argument that selects the media type, if the operation accepts several kinds of merge
+    /// patch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) media_type_argument: Option<String>,
-    /// The fields of a form or a multipart body that the description says how to write.
+    /// The form or multipart fields for which the description gives an encoding.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) fields: Vec<Field>,
 }
@@ -124,19 +133,19 @@ pub(crate) struct Body {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Field {
     pub(crate) name: String,
-    /// A style takes the place of a media type.
+    /// If present, this takes precedence over `media_type`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) encoding: Option<Encoding>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) media_type: Option<String>,
 }
 
-/// A media type in lower case, without its parameters.
+/// Returns a media type in lower case, without its parameters.
 pub(crate) fn essence(media_type: &str) -> String {
     media_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
 }
 
-/// In order of preference.
+/// The body formats that the bridge supports, in order of preference.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Format {
@@ -147,6 +156,7 @@ pub(crate) enum Format {
 }
 
 impl Format {
+    /// Returns `None` for a media type that is not text.
     pub(crate) fn of(media_type: &str) -> Option<Self> {
         Some(match essence(media_type).split_once('/')? {
             (_, "json") | ("*" | "application", "*") => Self::Json,
@@ -160,19 +170,21 @@ impl Format {
     }
 }
 
-/// A template as its fixed texts, each with the name of the parameter that follows it, if one does.
-pub(crate) fn pieces(template: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
+/// Splits a path template into pairs of literal text and the name of the parameter that follows it,
+/// if any.
+pub(crate) fn template_parts(template: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
     template.split_inclusive('}').map(|piece| {
-        match piece.strip_suffix('}').and_then(|it| it.split_once('{')) {
+        match piece.strip_suffix('}').and_then(|piece| piece.split_once('{')) {
             Some((text, name)) => (text, Some(name)),
             None => (piece, None),
         }
     })
 }
 
-/// The segments of a template, as globs.
+/// Returns the segments of a path template as globs, with `*` for each parameter.
 pub(crate) fn globs(template: &str) -> Vec<String> {
-    let glob: String =
-        pieces(template).flat_map(|(text, name)| [text, name.map_or("", |_| "*")]).collect();
+    let glob: String = template_parts(template)
+        .flat_map(|(text, name)| [text, name.map_or("", |_| "*")])
+        .collect();
     glob.split('/').map(str::to_owned).collect()
 }

@@ -1,7 +1,7 @@
 //! A bridge to any service that has an OpenAPI 3.0, 3.1 or 3.2 description.
 //!
-//! `import` turns each operation into a schema and a [`Binding`](binding::Binding). `call` makes a
-//! request from those alone.
+//! `import` turns each operation into a schema and a [`Binding`](binding::Binding). `call` builds a
+//! request from the binding and the arguments, without the description.
 
 mod binding;
 mod call;

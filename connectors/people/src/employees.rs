@@ -1,4 +1,4 @@
-//! The staff directory. It never touches pay, which another scope guards.
+//! Searches the staff directory. It never reads pay, which needs the `payroll` scope.
 
 use purser_sdk::{Page, Paging, Result, capability, sql};
 use schemars::JsonSchema;

@@ -1,4 +1,4 @@
-//! Pay, given only as figures for a whole department.
+//! Reports pay, only as totals and means for a whole department.
 
 use purser_sdk::{Page, Paging, Result, capability, sql};
 use schemars::JsonSchema;

@@ -1,4 +1,5 @@
-//! Emits, beside the function, a type of the same name that holds its entry for `connector!`.
+//! Expands `#[capability]`. Next to the function it emits a hidden type of the same name, whose
+//! `CAPABILITY` constant `connector!` collects.
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote};
@@ -8,17 +9,19 @@ use syn::{Error, Expr, ExprLit, ItemFn, Lit, Result};
 use crate::options::Options;
 
 pub(crate) fn capability(options: &Options, function: &ItemFn) -> Result<TokenStream> {
-    let (ident, visibility) = (&function.sig.ident, &function.vis);
+    let ident = &function.sig.ident;
+    let visibility = &function.vis;
     let name = options.name.clone().unwrap_or_else(|| ident.unraw().to_string());
     let risk = options.risk.as_deref().ok_or_else(|| {
         Error::new(Span::call_site(), "say what it can do, such as #[capability(risk = \"read\")]")
     })?;
 
-    // These must not hide a function of the author's that has the same name.
+    // Hygienic identifiers, so that they cannot shadow an author's function of the same name.
     let [args, operation] = ["args", "operation"].map(|name| Ident::new(name, Span::mixed_site()));
     let sdk = quote!(::purser_sdk::__private);
 
-    // `as_unary` gives both shapes of function one type, from which the schemas are inferred.
+    // `as_unary` wraps either signature as `Fn(Args) -> Result<Output>`, so that the schemas can be
+    // inferred from its type.
     let (call, as_unary) = match (function.sig.inputs.len(), risk) {
         (1, _) => (quote!(#ident(#args)), quote!(#ident)),
         (2, "read") => return Err(Error::new_spanned(&function.sig, "a read has no Operation")),
@@ -34,12 +37,12 @@ pub(crate) fn capability(options: &Options, function: &ItemFn) -> Result<TokenSt
         }
     };
     let declaration = declaration(options, function, risk)?;
-    let prepare =
-        optional(options.prepare.as_ref().map(|f| quote!(|#args| #f(#sdk::from_json(#args)?))));
-    let reconcile = options
-        .reconcile
-        .as_ref()
-        .map(|f| quote!(|#args, #operation| #f(#sdk::from_json(#args)?, #operation)?.into_json()));
+    let prepare = optional(
+        options.prepare.as_ref().map(|path| quote!(|#args| #path(#sdk::from_json(#args)?))),
+    );
+    let reconcile = options.reconcile.as_ref().map(
+        |path| quote!(|#args, #operation| #path(#sdk::from_json(#args)?, #operation)?.into_json()),
+    );
     let reconcile = optional(reconcile);
 
     Ok(quote! {
@@ -69,9 +72,10 @@ pub(crate) fn capability(options: &Options, function: &ItemFn) -> Result<TokenSt
     })
 }
 
+/// Builds the `Declaration` expression from the options and the function's doc comment.
 fn declaration(options: &Options, function: &ItemFn, risk: &str) -> Result<TokenStream> {
     let Options { keywords, untrusted, effect, idempotent, .. } = options;
-    let (summary, description) = comment(function)?;
+    let (summary, description) = summary_and_description(function)?;
     let default_scope = [if risk == "read" { "read" } else { "write" }.to_owned()];
     let scopes = if options.scopes.is_empty() { &default_scope[..] } else { &options.scopes };
     let ids = options.ids.iter().map(|(argument, entity)| quote!((#argument, #entity)));
@@ -105,8 +109,8 @@ fn declaration(options: &Options, function: &ItemFn, risk: &str) -> Result<Token
     })
 }
 
-/// Splits the function's comment into its first paragraph and the rest.
-fn comment(function: &ItemFn) -> Result<(String, String)> {
+/// Splits the function's doc comment into its first paragraph and the rest.
+fn summary_and_description(function: &ItemFn) -> Result<(String, String)> {
     let docs = function.attrs.iter().filter(|attribute| attribute.path().is_ident("doc"));
     let lines: Vec<String> = docs
         .filter_map(|doc| match &doc.meta.require_name_value().ok()?.value {
@@ -114,14 +118,17 @@ fn comment(function: &ItemFn) -> Result<(String, String)> {
             _ => None,
         })
         .collect();
-    let mut paragraphs =
-        lines.split(String::is_empty).filter(|lines| !lines.is_empty()).map(|p| p.join(" "));
+    let mut paragraphs = lines
+        .split(String::is_empty)
+        .filter(|lines| !lines.is_empty())
+        .map(|lines| lines.join(" "));
     let summary = paragraphs.next().ok_or_else(|| {
         Error::new_spanned(&function.sig.ident, "add a /// comment: agents search by it")
     })?;
     Ok((summary, paragraphs.collect::<Vec<_>>().join("\n")))
 }
 
+/// Writes an `Option` as the tokens `Some(value)` or `None`.
 fn optional(value: Option<impl ToTokens>) -> TokenStream {
     value.map_or_else(|| quote!(None), |value| quote!(Some(#value)))
 }

@@ -18,12 +18,12 @@ use syn::{ItemFn, parse_macro_input};
 /// | `scopes = ["read"]` | The caller needs them all. Defaults to `read` for a read, else `write` |
 /// | `keywords = ["memo"]` | Other words that people use for it |
 /// | `ids(note_id = "note")` | Which arguments are ids of which entity |
-/// | `looks_up = "note"` | It searches for that entity. A write may take a value from it only if one item matched |
-/// | `lists = "note"` | It lists that entity, in an order that a caller may pick from |
-/// | `untrusted = ["/items/*/body"]` | Result fields that hold outsiders' text |
-/// | `keyed`, `keyed = "24h"` | The write takes effect once per operation id, for ever or that long |
-/// | `effect = ["note_id"]` | Arguments that, when equal, make two writes the same one. Without it, an equal call by the same user within five minutes is taken for a re-send |
-/// | `window = "24h"` | For how long they do |
+/// | `looks_up = "note"` | The read searches for that entity. A write may use a value from its result only if one item matched |
+/// | `lists = "note"` | The read lists that entity, in an order that a caller may pick from |
+/// | `untrusted = ["/items/*/body"]` | Result fields that hold untrusted content, such as text that a customer wrote |
+/// | `keyed`, `keyed = "24h"` | The write takes effect once per operation id, so it is safe to retry: for ever, or for that long |
+/// | `effect = ["note_id"]` | The deduplication key: two writes with equal values of these arguments are duplicates. Without it, an equal call by the same user within five minutes is a duplicate |
+/// | `window = "24h"` | How long the deduplication key lasts |
 /// | `idempotent` | The write sets a state, so an equal call may run again |
 /// | `prepare = f` | `fn(Args) -> Result<Facts>` |
 /// | `reconcile = f` | `fn(Args, &Operation) -> Result<Found<Output>>` |

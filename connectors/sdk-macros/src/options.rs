@@ -1,4 +1,4 @@
-//! Parses what stands between the attribute's parentheses.
+//! Parses the options in `#[capability(...)]`. The attribute's documentation says what each means.
 
 use syn::meta::ParseNestedMeta;
 use syn::punctuated::Punctuated;
@@ -16,12 +16,14 @@ pub(crate) struct Options {
     pub(crate) looks_up: Option<String>,
     pub(crate) lists: Option<String>,
     pub(crate) untrusted: Vec<String>,
+    /// `Some(None)` is an idempotency key that never expires.
     pub(crate) key_lifetime_secs: Option<Option<u64>>,
     pub(crate) effect: Vec<String>,
     pub(crate) window_secs: Option<u64>,
     pub(crate) idempotent: bool,
     pub(crate) prepare: Option<Path>,
     pub(crate) reconcile: Option<Path>,
+    /// Each example's arguments, with the capability, arguments and pointer of its `counted_by`.
     pub(crate) examples: Vec<(String, Option<[String; 3]>)>,
 }
 
@@ -73,8 +75,8 @@ fn text(meta: &ParseNestedMeta) -> Result<String> {
 }
 
 fn texts(meta: &ParseNestedMeta) -> Result<Vec<String>> {
-    let (value, inner);
-    value = meta.value()?;
+    let value = meta.value()?;
+    let inner;
     bracketed!(inner in value);
     let list = Punctuated::<LitStr, Token![,]>::parse_terminated(&inner)?;
     Ok(list.iter().map(LitStr::value).collect())

@@ -1,4 +1,4 @@
-//! What a connector asks an operator for, besides a database.
+//! The origins, credentials and settings that a connector asks an operator to grant.
 
 use serde_json::{Value, json};
 
@@ -27,7 +27,8 @@ enum Credential {
     OAuth(OAuth),
 }
 
-/// How the host gets access tokens. It uses the secrets `client_id` and `client_secret`.
+/// How the host gets OAuth access tokens. Both flows use the secrets `client_id` and
+/// `client_secret`.
 #[derive(Debug, Clone, Copy)]
 #[must_use]
 pub struct OAuth {
@@ -38,34 +39,36 @@ pub struct OAuth {
 }
 
 impl OAuth {
-    /// `token_url` may be a path on the origin.
+    /// The client credentials flow. `token_url` may be a path on the origin.
     pub const fn client_credentials(token_url: &'static str) -> Self {
         Self { kind: "oauth_client_credentials", token_url, scope: None, client_in_body: false }
     }
 
-    /// This also uses the secret `refresh_token`.
+    /// The refresh token flow, which also uses the secret `refresh_token`.
     pub const fn refresh(token_url: &'static str) -> Self {
         Self { kind: "oauth_refresh", ..Self::client_credentials(token_url) }
     }
 
-    /// The scopes to ask for, with spaces between.
+    /// Sets the scopes to ask for, separated by spaces.
     pub const fn scope(self, scope: &'static str) -> Self {
         Self { scope: Some(scope), ..self }
     }
 
-    /// For a vendor that wants the client's id and secret in the form, and not in a Basic header.
+    /// Sends the client's id and secret in the form body, for a vendor that does not accept them in
+    /// a Basic header.
     pub const fn client_in_body(self) -> Self {
         Self { client_in_body: true, ..self }
     }
 }
 
 impl Origin {
-    /// An operator can move it with the setting `base_url`.
+    /// An origin with a default base URL, which an operator can override with the setting
+    /// `base_url`.
     pub const fn new(base_url: &'static str) -> Self {
         Self { url: Some(base_url), ..Self::unset() }
     }
 
-    /// One whose `base_url` an operator must set.
+    /// An origin with no default URL, so an operator must set `base_url`.
     pub const fn unset() -> Self {
         Self {
             url: None,
@@ -76,37 +79,37 @@ impl Origin {
         }
     }
 
-    /// For a second origin: the setting that holds its base URL.
+    /// Names the setting that holds the base URL. A second origin needs one other than `base_url`.
     pub const fn setting(self, setting: &'static str) -> Self {
         Self { setting, ..self }
     }
 
-    /// The secret of this name is sent as a bearer token.
+    /// Sends the secret of this name as a bearer token.
     pub const fn bearer(self, secret: &'static str) -> Self {
         Self { credential: Some(Credential::Secret { kind: "bearer", secret }), ..self }
     }
 
-    /// The secret of this name is `USER:PASSWORD`.
+    /// Uses Basic authentication. The secret of this name holds `USER:PASSWORD`.
     pub const fn basic(self, secret: &'static str) -> Self {
         Self { credential: Some(Credential::Secret { kind: "basic", secret }), ..self }
     }
 
-    /// The secret of this name is the value of a header.
+    /// Sends the secret of this name as the value of a header.
     pub const fn header(self, header: &'static str, secret: &'static str) -> Self {
         Self { credential: Some(Credential::Header { header, secret }), ..self }
     }
 
-    /// The secret of this name is the value of a query parameter.
+    /// Sends the secret of this name as the value of a query parameter.
     pub const fn query(self, parameter: &'static str, secret: &'static str) -> Self {
         Self { credential: Some(Credential::Query { parameter, secret }), ..self }
     }
 
-    /// The secret of this name is the value of a cookie.
+    /// Sends the secret of this name as the value of a cookie.
     pub const fn cookie(self, cookie: &'static str, secret: &'static str) -> Self {
         Self { credential: Some(Credential::Cookie { cookie, secret }), ..self }
     }
 
-    /// The host gets and renews access tokens.
+    /// Has the host get, renew and send OAuth access tokens.
     pub const fn oauth(self, oauth: OAuth) -> Self {
         Self { credential: Some(Credential::OAuth(oauth)), ..self }
     }
@@ -117,11 +120,12 @@ impl Origin {
         Self { read_posts: paths, ..self }
     }
 
-    /// The same for a DELETE, such as one that ends a session.
+    /// Like [`Self::read_posts`], for a DELETE, such as one that ends a session.
     pub const fn read_deletes(self, paths: &'static [&'static str]) -> Self {
         Self { read_deletes: paths, ..self }
     }
 
+    /// Returns the origin's entry in the manifest.
     pub(crate) fn declare(&self) -> Value {
         let credential = self.credential.map(|credential| match credential {
             Credential::Secret { kind, secret } => json!({ "kind": kind, "secret": secret }),
@@ -141,7 +145,8 @@ impl Origin {
     }
 }
 
-/// A value that an operator may set for each tenant, and [`setting`](crate::setting) gives. It is no secret.
+/// A value that an operator may set for each tenant. Read it with [`setting`](crate::setting). It
+/// must not be a secret.
 #[derive(Debug, Clone, Copy)]
 #[must_use]
 pub struct Setting {
@@ -152,21 +157,22 @@ pub struct Setting {
 }
 
 impl Setting {
-    /// One that may be left out.
+    /// An optional setting with no default.
     pub const fn new(name: &'static str, summary: &'static str) -> Self {
         Self { name, summary, default: None, required: false }
     }
 
-    /// Its value if it is left out.
+    /// Sets the value to use when the operator gives none.
     pub const fn default(self, value: &'static str) -> Self {
         Self { default: Some(value), ..self }
     }
 
-    /// The connector is held until it is set.
+    /// Makes the setting required. The connector's status is `held` until an operator sets it.
     pub const fn required(self) -> Self {
         Self { required: true, ..self }
     }
 
+    /// Returns the setting's entry in the manifest.
     pub(crate) fn declare(&self) -> Value {
         json!({ "name": self.name, "summary": self.summary, "default": self.default, "required": self.required })
     }

@@ -1,4 +1,4 @@
-//! The ways a capability can end other than with its result.
+//! A capability's error, and its conversion to the outcome that the host is told.
 
 use std::cell::Cell;
 use std::fmt;
@@ -9,15 +9,15 @@ use crate::bindings::purser::connector::types::{
 };
 
 thread_local! {
-    /// This is true once a request of the current call may have changed something.
+    /// True once an HTTP request of the current call may have changed something.
     pub(crate) static HAS_WRITTEN: Cell<bool> = const { Cell::new(false) };
 }
 
 /// What a capability returns.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// Why a capability has no result. The constructor you choose tells the host whether anything may
-/// have happened, and the host believes it.
+/// Why a capability has no result. The constructor you choose tells the host whether the write may
+/// have taken effect, and the host relies on that to decide whether to retry.
 #[derive(Debug, Clone)]
 pub struct Error {
     kind: Kind,
@@ -30,6 +30,7 @@ enum Kind {
     Rejected,
     Retry(Option<Duration>),
     CredentialExpired,
+    /// Holds the vendor's reference, and the minimum delay before reconciling.
     Pending(String, Option<Duration>),
     Unknown,
 }
@@ -45,12 +46,12 @@ impl Error {
         Self::new(Kind::Rejected, code, message)
     }
 
-    /// No `entity` has this id.
+    /// Rejects the call because no `entity` has this id.
     pub fn not_found(entity: &str, id: &str) -> Self {
         Self::rejected("not_found", format!("There is no {entity} with the id {id:?}."))
     }
 
-    /// The arguments fit the schema but make no sense.
+    /// Rejects arguments that fit the schema but make no sense.
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::rejected("invalid_arguments", message)
     }
@@ -70,7 +71,7 @@ impl Error {
     }
 
     /// The vendor accepted the write and will decide later. The host calls the capability's
-    /// `reconcile` function, with `reference`, until it has.
+    /// `reconcile` function with `reference` until the vendor has decided.
     pub fn pending(reference: impl Into<String>, after: Option<Duration>) -> Self {
         Self::new(Kind::Pending(reference.into(), after), "pending", "The vendor has not decided.")
     }
@@ -86,24 +87,25 @@ impl Error {
         Self::new(Kind::Unknown, "tool_error", message)
     }
 
-    /// The stable code.
+    /// Returns the stable snake_case code.
     pub fn code(&self) -> &str {
         &self.code
     }
 
-    /// Whether it says that nothing happened, and that trying again would not help.
+    /// Returns true if nothing happened, and trying again would not help.
     pub fn is_rejection(&self) -> bool {
         matches!(self.kind, Kind::Rejected)
     }
 
-    /// What went wrong, in words.
+    /// Returns the description of what went wrong.
     pub fn message(&self) -> &str {
         &self.message
     }
 
-    /// For an error that an author passes on with `?` and did not choose. Once a request may have
-    /// changed something, such an error must not say that nothing happened.
-    pub(crate) fn incidental(self) -> Self {
+    /// Turns the error into an unknown outcome if a request of this call may have changed
+    /// something. The SDK applies this to its own errors, because authors pass them on with `?`,
+    /// and they must not then claim that nothing happened.
+    pub(crate) fn unknown_if_written(self) -> Self {
         if HAS_WRITTEN.get() && !matches!(self.kind, Kind::Unknown) {
             return Self::unknown(format!(
                 "A request may have taken effect, and then: {}",
@@ -142,8 +144,9 @@ impl Error {
         }
     }
 
-    /// A look-up that fails says nothing of the write it looked for, so a rejection here is
-    /// `unknown`. Only [`crate::Found::Rejected`] reports the vendor's verdict.
+    /// Converts an error of `reconcile`. A failed look-up says nothing about the write, so a
+    /// rejection becomes `unknown`. Only [`crate::Found::Rejected`] reports that the vendor
+    /// rejected it.
     pub(crate) fn into_finding(self) -> Finding {
         let cause = Failure { code: self.code, message: self.message };
         match self.kind {

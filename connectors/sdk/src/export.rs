@@ -1,4 +1,4 @@
-//! The component's exports, written once over a table of capabilities.
+//! Implements the component's `handler` exports by dispatching to a table of capabilities.
 //!
 //! Every call runs in a fresh instance, so the table is constant and only `describe` builds schemas.
 
@@ -27,7 +27,7 @@ pub struct Capability {
     pub reconcile: Option<Reconcile>,
 }
 
-/// What `bridge!` was given.
+/// The functions that were passed to `bridge!`.
 #[allow(missing_docs)]
 pub struct Bridge {
     pub import: fn(Option<Vec<u8>>, &Options) -> Result<Imported>,
@@ -35,7 +35,7 @@ pub struct Bridge {
     pub invoke: fn(&Call, Option<&Operation>) -> Result<Value>,
 }
 
-/// What `connector!` was given.
+/// The definition that `connector!` or `bridge!` builds.
 #[allow(missing_docs)]
 pub struct Connector {
     pub version: &'static str,
@@ -48,7 +48,7 @@ pub struct Connector {
 }
 
 impl Connector {
-    /// What is left out.
+    /// The defaults for the fields that a macro call omits.
     pub const EMPTY: Self = Self {
         version: "",
         summary: "",
@@ -61,8 +61,8 @@ impl Connector {
 
     fn manifest(&self) -> Value {
         let capabilities = self.capabilities.iter();
-        let capabilities =
-            capabilities.map(|each| manifest::capability(each.name, (each.declare)()));
+        let capabilities = capabilities
+            .map(|capability| manifest::capability(capability.name, (capability.declare)()));
         json!({
             "manifest_version": 1,
             "version": self.version,
@@ -84,13 +84,13 @@ impl Connector {
     }
 }
 
-/// Ties a [`Connector`] to a type, since exports are static functions.
+/// Attaches a [`Connector`] to a type, because a component's exports are static functions.
 pub trait Source {
-    /// The connector.
+    /// The connector's definition.
     const CONNECTOR: Connector;
 }
 
-/// The `handler` interface for `S`.
+/// Implements the WIT `handler` interface for the connector of `S`.
 pub struct Exports<S>(PhantomData<S>);
 
 impl<S: Source> Guest for Exports<S> {
@@ -104,7 +104,7 @@ impl<S: Source> Guest for Exports<S> {
 
     fn prepare(call: wit::Call) -> std::result::Result<wit::Facts, wit::Refusal> {
         let facts = match S::CONNECTOR.bridge {
-            Some(bridge) => Call::of(&call).and_then(|call| (bridge.prepare)(&call)),
+            Some(bridge) => Call::from_wit(&call).and_then(|call| (bridge.prepare)(&call)),
             None => S::CONNECTOR.find(&call.capability).and_then(|found| {
                 found.prepare.map_or(Ok(Facts::default()), |run| run(&call.args))
             }),
@@ -113,9 +113,9 @@ impl<S: Source> Guest for Exports<S> {
     }
 
     fn invoke(call: wit::Call, attempt: Option<wit::Attempt>) -> wit::Outcome {
-        let operation = attempt.map(|attempt| Operation::of(&call, attempt));
+        let operation = attempt.map(|attempt| Operation::from_wit(&call, attempt));
         let result = match S::CONNECTOR.bridge {
-            Some(bridge) => Call::of(&call)
+            Some(bridge) => Call::from_wit(&call)
                 .and_then(|call| to_json(&(bridge.invoke)(&call, operation.as_ref())?)),
             None => S::CONNECTOR
                 .find(&call.capability)
@@ -125,8 +125,12 @@ impl<S: Source> Guest for Exports<S> {
     }
 
     fn reconcile(call: wit::Call, attempt: wit::Attempt) -> wit::Finding {
-        let found = match S::CONNECTOR.find(&call.capability).ok().and_then(|it| it.reconcile) {
-            Some(reconcile) => reconcile(&call.args, &Operation::of(&call, attempt)),
+        let found = match S::CONNECTOR
+            .find(&call.capability)
+            .ok()
+            .and_then(|capability| capability.reconcile)
+        {
+            Some(reconcile) => reconcile(&call.args, &Operation::from_wit(&call, attempt)),
             None => Err(Error::unknown("This write leaves no trace that could be looked up.")),
         };
         match found {

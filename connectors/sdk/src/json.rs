@@ -5,12 +5,14 @@ use serde::de::DeserializeOwned;
 
 use crate::{Error, Result};
 
-/// Reads arguments or kept state.
+/// Parses arguments, options, a binding or the state that `prepare` kept.
 pub fn from_json<T: DeserializeOwned>(text: &str) -> Result<T> {
-    serde_json::from_str(text).map_err(|error| Error::invalid(error.to_string()).incidental())
+    serde_json::from_str(text)
+        .map_err(|error| Error::invalid(error.to_string()).unknown_if_written())
 }
 
-/// Writes a result. By now a write has happened, so a failure here must not read as a rejection.
+/// Serialises a result. A write has already taken effect by then, so a failure is an unknown
+/// outcome and not a rejection.
 pub fn to_json<T: Serialize>(value: &T) -> Result<String> {
     serde_json::to_string(value)
         .map_err(|error| Error::unknown(format!("The result could not be written: {error}")))

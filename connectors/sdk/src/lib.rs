@@ -41,7 +41,7 @@ pub use page::{Page, PageNumber, Paging};
 pub use purser_sdk_macros::capability;
 pub use write::{Facts, Found, Operation};
 
-/// Gives one of the tenant's settings for this connector, or its default.
+/// Returns one of the tenant's settings for this connector, or its default.
 pub fn setting(key: &str) -> Option<String> {
     host::setting(key)
 }
@@ -73,7 +73,7 @@ pub mod __private {
 
 /// Exports the listed [`capability`] functions as a connector.
 ///
-/// After a semicolon come lists of what it asks an operator for, each of which may be left out.
+/// Optional lists follow a semicolon, and say what the connector asks an operator for.
 ///
 /// - `migrations`: SQL scripts for a private database. Each runs once, in order, so add to the end of
 ///   the list and never edit one that has shipped.
@@ -94,8 +94,8 @@ macro_rules! connector {
 }
 
 /// Exports a [bridge](mod@bridge): a function that imports capabilities, one that prepares a write,
-/// and one that runs any of them. After a semicolon come the lists that [`connector!`] takes, less
-/// `migrations`. An origin that is listed there is one that `import` needs.
+/// and one that runs any of them. The lists of [`connector!`], except `migrations`, may follow a
+/// semicolon. List an origin there only if `import` itself calls it.
 ///
 /// ```text
 /// bridge!(import, prepare, invoke; origins = [Origin::unset()]);

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use crate::Result;
 
-/// The options of one `#[capability]`, which documents them.
+/// The options of one `#[capability]`. The attribute's documentation says what each means.
 #[allow(missing_docs)]
 pub struct Declaration {
     pub summary: &'static str,
@@ -19,7 +19,7 @@ pub struct Declaration {
     pub lists: Option<&'static str>,
     pub risk: &'static str,
     pub scopes: &'static [&'static str],
-    /// `Some(None)` is a key that never expires.
+    /// `Some(None)` is an idempotency key that never expires.
     pub key_lifetime_secs: Option<Option<u64>>,
     pub effect: &'static [&'static str],
     pub window_secs: Option<u64>,
@@ -32,11 +32,12 @@ pub struct Declaration {
 #[allow(missing_docs)]
 pub struct Example {
     pub args: &'static str,
-    /// For a write: a read, its arguments, and where its result counts the effects.
+    /// For a write: the read that counts its effects, that read's arguments, and a JSON pointer to
+    /// the count in its result.
     pub counted_by: Option<[&'static str; 3]>,
 }
 
-/// The schemas of what a function accepts and of what it produces. It is not called.
+/// Returns the schemas of a function's arguments and result. The function is never called.
 pub fn schemas<A: JsonSchema, R: JsonSchema>(_: impl Fn(A) -> Result<R>) -> (Value, Value) {
     let settings = SchemaSettings::draft2020_12;
     (schema::<A>(settings().for_deserialize()), schema::<R>(settings().for_serialize()))
@@ -77,7 +78,8 @@ pub(crate) fn capability(name: &str, declared: Declaration) -> Value {
 }
 
 fn example(example: &Example) -> Value {
-    // Text that is not JSON goes through as a string, which the host refuses by name at load.
+    // Invalid JSON is passed on as a string, so that the host names the example when it refuses to
+    // load the connector.
     let parse = |text: &str| serde_json::from_str(text).unwrap_or_else(|_| Value::from(text));
     let counted_by = example
         .counted_by

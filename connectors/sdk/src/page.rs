@@ -1,4 +1,4 @@
-//! Lists that come a page at a time.
+//! Pagination: the `limit` and `cursor` arguments of a list, and the page that it returns.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -32,35 +32,37 @@ impl Default for Paging {
 }
 
 impl Paging {
-    /// How many items the page holds at most.
+    /// Returns the maximum number of items on the page.
     pub fn limit(&self) -> u32 {
         self.limit.clamp(1, MAX_LIMIT)
     }
 
-    /// The cursor as it was given, for a vendor that makes its own.
+    /// Returns the raw cursor, for a vendor that issues its own cursors.
     pub fn cursor(&self) -> Option<&str> {
         self.cursor.as_deref().filter(|cursor| !cursor.is_empty())
     }
 
-    /// How many items come before the page.
+    /// Returns how many items come before the page.
     pub fn offset(&self) -> Result<u32> {
         match self.cursor.as_deref() {
             None | Some("") => Ok(0),
-            Some(cursor) => {
-                cursor.strip_prefix('c').and_then(|n| n.parse().ok()).ok_or_else(bad_cursor)
-            }
+            Some(cursor) => cursor
+                .strip_prefix('c')
+                .and_then(|offset| offset.parse().ok())
+                .ok_or_else(bad_cursor),
         }
     }
 
-    /// The page to ask of a vendor that numbers them.
+    /// Returns the page to request from a vendor that uses page numbers.
     pub fn numbered(&self) -> Result<PageNumber> {
         let Some(cursor) = self.cursor() else {
             return Ok(PageNumber { number: 1, size: self.limit(), token: None });
         };
         let read = || {
             let mut parts = cursor.strip_prefix('p')?.splitn(3, '.');
-            let number = parts.next()?.parse().ok().filter(|it| (2..1_000_000).contains(it))?;
-            let size = parts.next()?.parse().ok().filter(|it| (1..=MAX_LIMIT).contains(it))?;
+            let number =
+                parts.next()?.parse().ok().filter(|number| (2..1_000_000).contains(number))?;
+            let size = parts.next()?.parse().ok().filter(|size| (1..=MAX_LIMIT).contains(size))?;
             Some(PageNumber { number, size, token: parts.next().map(str::to_owned) })
         };
         read().ok_or_else(bad_cursor)
@@ -68,23 +70,26 @@ impl Paging {
 }
 
 fn bad_cursor() -> Error {
-    Error::invalid("cursor must be the next_cursor of an earlier page, or left out.").incidental()
+    Error::invalid("cursor must be the next_cursor of an earlier page, or left out.")
+        .unknown_if_written()
 }
 
-/// A page of a list whose vendor numbers them.
+/// A position in a list that the vendor serves by page number.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct PageNumber {
-    /// From 1.
+    /// The page number, starting at 1.
     pub number: u32,
-    /// That of the first page, whatever `limit` is now: under another, a number means other items.
+    /// The size of the first page. A later `limit` is ignored, because the same page number would
+    /// select other items under another size.
     pub size: u32,
-    /// What was given to [`Self::next_cursor`].
+    /// The token that was given to [`Self::next_cursor`].
     pub token: Option<String>,
 }
 
 impl PageNumber {
-    /// The cursor of the page after this, with anything else that the vendor needs to find it.
+    /// Returns the next page's cursor. `token` is anything else that the vendor needs to find that
+    /// page.
     pub fn next_cursor(&self, token: Option<&str>) -> String {
         let token = token.map(|token| format!(".{token}")).unwrap_or_default();
         format!("p{}.{}{token}", self.number + 1, self.size)
@@ -107,19 +112,20 @@ pub struct Page<T> {
 }
 
 impl<T> Page<T> {
-    /// A page as a vendor gave it, with the vendor's cursor for the next.
+    /// Creates a page from a vendor's items and its cursor for the next page.
     pub fn new(items: Vec<T>, next_cursor: Option<String>) -> Self {
         Self { items, total: None, next_cursor }
     }
 
     /// Cuts the requested page out of a whole list.
     pub fn of(all: Vec<T>, paging: &Paging) -> Result<Self> {
-        let (offset, total) = (paging.offset()?, all.len() as u64);
+        let offset = paging.offset()?;
+        let total = all.len() as u64;
         let items = all.into_iter().skip(offset as usize).take(paging.limit() as usize).collect();
-        Ok(Self::at(offset, items, total))
+        Ok(Self::at_offset(offset, items, total))
     }
 
-    pub(crate) fn at(offset: u32, items: Vec<T>, total: u64) -> Self {
+    pub(crate) fn at_offset(offset: u32, items: Vec<T>, total: u64) -> Self {
         let end = u64::from(offset) + items.len() as u64;
         Self { items, total: Some(total), next_cursor: (end < total).then(|| format!("c{end}")) }
     }

@@ -1,8 +1,9 @@
-//! Stand-ins for the host, so that `cargo test` can call capabilities as plain functions: SQLite in
-//! memory, settings, and a vendor that is a closure. Each thread, and so each test, has its own.
+//! A fake host, so that `cargo test` can call capabilities as plain functions. It has an in-memory
+//! SQLite database, settings, and a closure that plays the vendor. Each thread, and so each test,
+//! has its own.
 //!
-//! They enforce none of the host's limits and roll nothing back. `purser connector test` runs the
-//! real component in the real host.
+//! The fake enforces none of the host's limits and rolls nothing back. `purser connector test` runs
+//! the real component in the real host.
 //!
 //! ```
 //! # use purser_sdk::{Origin, Result, capability, connector, http, testing};
@@ -36,7 +37,7 @@ use crate::bindings::purser::connector::sql::{Error, Table, Value};
 use crate::bindings::purser::connector::types as wit;
 use crate::error::HAS_WRITTEN;
 use crate::export::Source;
-use crate::host::{Failure, Opened};
+use crate::host::{SendError, StreamingResponse};
 use crate::http::{Request, Response};
 use crate::{Facts, Level, Operation};
 
@@ -55,13 +56,17 @@ thread_local! {
 /// If a migration fails.
 pub fn start<C: Source>() {
     let database = Connection::open_in_memory()
-        .and_then(|it| it.execute_batch("PRAGMA foreign_keys = ON").map(|()| it));
+        .and_then(|database| database.execute_batch("PRAGMA foreign_keys = ON").map(|()| database));
     DATABASE.set(Some(database.expect("SQLite opens in memory")));
-    let of_origins = C::CONNECTOR
+    let base_urls = C::CONNECTOR
         .origins
         .iter()
-        .map(|it| (it.setting, it.url.or(Some("https://vendor.example"))));
-    let defaults = C::CONNECTOR.settings.iter().map(|it| (it.name, it.default)).chain(of_origins);
+        .map(|origin| (origin.setting, origin.url.or(Some("https://vendor.example"))));
+    let defaults = C::CONNECTOR
+        .settings
+        .iter()
+        .map(|setting| (setting.name, setting.default))
+        .chain(base_urls);
     SETTINGS.set(defaults.filter_map(|(name, value)| Some((name.into(), value?.into()))).collect());
     VENDOR.set(None);
     HAS_WRITTEN.set(false);
@@ -73,13 +78,13 @@ pub fn set(name: &str, value: &str) {
     SETTINGS.with_borrow_mut(|settings| settings.insert(name.into(), value.into()));
 }
 
-/// Answers the requests from here on. `None` is a response that was lost.
+/// Sets the closure that answers later requests. It returns `None` to simulate a lost response.
 pub fn vendor(answer: impl FnMut(&Request) -> Option<Response> + 'static) {
     VENDOR.set(Some(Box::new(answer)));
     HAS_WRITTEN.set(false);
 }
 
-/// Begins an attempt at a write. Pass what its `prepare` gave, or `Facts::default()`.
+/// Begins an attempt at a write. Pass the facts that its `prepare` returned, or `Facts::default()`.
 pub fn operation(id: &str, facts: Facts) -> Operation {
     HAS_WRITTEN.set(false);
     let attempt = wit::Attempt {
@@ -100,12 +105,13 @@ pub(crate) fn log(level: Level, message: &str) {
     eprintln!("{level:?}: {message}");
 }
 
-pub(crate) fn open(request: &Request) -> Result<Opened, Failure> {
+pub(crate) fn open(request: &Request) -> Result<StreamingResponse, SendError> {
     VENDOR.with_borrow_mut(|vendor| {
-        let answer =
-            vendor.as_mut().ok_or_else(|| Failure::Refused("call testing::vendor first".into()))?;
-        let mut response =
-            answer(request).ok_or_else(|| Failure::Broken("the response was lost".into()))?;
+        let answer = vendor
+            .as_mut()
+            .ok_or_else(|| SendError::Refused("call testing::vendor first".into()))?;
+        let mut response = answer(request)
+            .ok_or_else(|| SendError::ResponseLost("the response was lost".into()))?;
         let body = std::io::Cursor::new(std::mem::take(&mut response.body));
         Ok((response, Box::new(body) as _))
     })
@@ -122,7 +128,7 @@ fn with_database<T>(work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Re
     })
 }
 
-fn bound(params: &[Value]) -> impl rusqlite::Params {
+fn bind(params: &[Value]) -> impl rusqlite::Params {
     params_from_iter(params.iter().cloned().map(|param| match param {
         Value::Null => Cell::Null,
         Value::Integer(whole) => whole.into(),
@@ -143,15 +149,15 @@ pub(crate) fn query(statement: &str, params: &[Value]) -> Result<Table, Error> {
     with_database(|database| {
         let mut statement = database.prepare(statement)?;
         let columns: Vec<_> = statement.column_names().map(str::to_owned).collect();
-        let rows = statement.query_map(bound(params), |row| {
-            (0..columns.len()).map(|it| row.get(it).map(value)).collect()
+        let rows = statement.query_map(bind(params), |row| {
+            (0..columns.len()).map(|column| row.get(column).map(value)).collect()
         })?;
         Ok(Table { rows: rows.collect::<Result<_, _>>()?, columns })
     })
 }
 
 pub(crate) fn execute(statement: &str, params: &[Value]) -> Result<u64, Error> {
-    with_database(|database| Ok(database.execute(statement, bound(params))? as u64))
+    with_database(|database| Ok(database.execute(statement, bind(params))? as u64))
 }
 
 pub(crate) fn execute_script(script: &str) -> Result<(), Error> {

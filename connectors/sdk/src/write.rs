@@ -1,4 +1,4 @@
-//! What only writes deal in: the facts they prepare, their operation, and what reconciling finds.
+//! The types that only writes use: [`Facts`], [`Operation`] and [`Found`].
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -21,19 +21,21 @@ pub struct Facts {
 }
 
 impl Facts {
-    /// A write that acts on this record. Give the canonical id, not the alias the caller used.
+    /// Starts the facts of a write that acts on this record. Give the canonical id, not an alias
+    /// that the caller used.
     pub fn about(entity: &str, id: &str) -> Self {
         let target = wit::Target { entity: entity.into(), id: id.into() };
         Self { target: Some(target), ..Self::default() }
     }
 
-    /// Gives the duplicate guard the canonical value of an effect field.
+    /// Sets the canonical value of an `effect` field, which replaces the argument in the
+    /// deduplication key.
     pub fn effect(mut self, field: &str, value: impl Into<Value>) -> Self {
         self.effect.insert(field.into(), value.into());
         self
     }
 
-    /// The money it moves: `amount(1250, "USD", 2)` is $12.50.
+    /// Sets the money that the write moves: `amount(1250, "USD", 2)` is $12.50.
     pub fn amount(mut self, minor_units: i64, currency: &str, exponent: u8) -> Self {
         self.amount = Some(wit::Money { minor_units, currency: currency.into(), exponent });
         self
@@ -46,15 +48,16 @@ impl Facts {
         self
     }
 
-    /// Keeps a value for [`Operation::kept`].
+    /// Stores a value that the write and its `reconcile` function can read with
+    /// [`Operation::kept`].
     pub fn keep(mut self, state: &impl Serialize) -> Result<Self> {
         self.state = Some(to_json(state)?);
         Ok(self)
     }
 
-    /// Says that the write would be rejected as things stand, if `check` failed. Use this and not
-    /// an error where an earlier, equal write could be the cause: a repeat of it is then reported
-    /// as a duplicate and not as a failure.
+    /// Records that the write would be rejected at present, if `check` failed. Use this instead of
+    /// returning an error where an earlier, equal write could be the cause: the host then reports a
+    /// duplicate and not a failure.
     pub fn provided(mut self, check: Result<()>) -> Self {
         self.objection = self.objection.or(check.err().map(Error::into_failure));
         self
@@ -82,7 +85,7 @@ pub struct Operation {
 }
 
 impl Operation {
-    pub(crate) fn of(call: &wit::Call, attempt: wit::Attempt) -> Self {
+    pub(crate) fn from_wit(call: &wit::Call, attempt: wit::Attempt) -> Self {
         Self {
             attempt,
             run_id: call.run_id.clone(),
@@ -91,12 +94,13 @@ impl Operation {
         }
     }
 
-    /// The same on every attempt. A keyed write must take effect at most once per id.
+    /// Returns the operation id, which is the same on every attempt. A keyed write must take effect
+    /// at most once per id.
     pub fn id(&self) -> &str {
         &self.attempt.operation_id
     }
 
-    /// Which attempt this is, from 1.
+    /// Returns the number of this attempt, starting at 1.
     pub fn attempt(&self) -> u32 {
         self.attempt.number
     }
@@ -121,7 +125,7 @@ impl Operation {
         &self.run_id
     }
 
-    /// The user who asked for it.
+    /// The user who requested the write.
     pub fn user(&self) -> &str {
         &self.user
     }
@@ -132,15 +136,15 @@ impl Operation {
     }
 }
 
-/// What a capability's `reconcile` function learned of an operation.
+/// The result of a capability's `reconcile` function, which looks for a write at the vendor.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub enum Found<T> {
-    /// It took effect, with this result.
+    /// The write took effect, with this result.
     Done(T),
-    /// The vendor decided against it for good.
+    /// The vendor has rejected the write, and that is final.
     Rejected(Error),
-    /// There is no trace of it.
+    /// The vendor has no record of the write.
     Absent,
 }
 

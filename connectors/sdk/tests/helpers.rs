@@ -1,4 +1,4 @@
-//! The helpers, through the native stand-ins.
+//! Tests the SDK's HTTP, SQL and settings helpers against the fake host in `testing`.
 
 #![allow(clippy::unwrap_used)]
 
@@ -12,13 +12,13 @@ use purser_sdk::{
 connector!(order, args;
     migrations = ["CREATE TABLE orders (id TEXT PRIMARY KEY)"],
     origins = [Origin::new("https://shop.example/v1/")],
-    settings = [Setting::new("locale", "Of messages.").default("en")],
+    settings = [Setting::new("locale", "The language of messages.").default("en")],
 );
 
 #[derive(serde::Deserialize, schemars::JsonSchema)]
 struct Order {}
 
-/// Places an order, notes it, and reads it back.
+/// Places an order, stores it, and reads it back.
 #[capability(risk = "write")]
 fn order(_: Order, operation: &Operation) -> Result<u32> {
     http::post("/orders").fetch::<()>()?;
@@ -26,7 +26,7 @@ fn order(_: Order, operation: &Operation) -> Result<u32> {
     http::get("/orders").fetch()
 }
 
-/// Has a name that the macro uses too.
+/// Posts an order, then fails a look-up. Its name is one that the macro also uses internally.
 #[capability(risk = "write")]
 fn args(_: Order, _: &Operation) -> Result<u32> {
     http::post("/orders").send()?;
@@ -43,15 +43,15 @@ fn an_error_after_a_write_that_the_vendor_did_not_refuse_is_an_unknown_outcome()
     }
 }
 
-fn code_of(request: http::Request, status: Option<u16>) -> String {
+fn error_code(request: http::Request, status: Option<u16>) -> String {
     testing::vendor(move |_| status.map(|status| Response::new(status, "{}")));
     request.fetch::<Vec<u32>>().unwrap_err().code().to_owned()
 }
 
 #[test]
-fn a_write_is_said_to_have_had_no_effect_only_when_the_vendor_has_said_so() {
+fn a_write_is_reported_as_having_no_effect_only_if_the_vendor_refused_it() {
     testing::start::<ThisConnector>();
-    for (status, of_read, of_write) in [
+    for (status, read_code, write_code) in [
         (None, "response_lost", "outcome_unknown"),
         (Some(200), "vendor_error", "outcome_unknown"),
         (Some(303), "vendor_rejected", "outcome_unknown"),
@@ -63,18 +63,18 @@ fn a_write_is_said_to_have_had_no_effect_only_when_the_vendor_has_said_so() {
         (Some(503), "vendor_unavailable", "outcome_unknown"),
     ] {
         let codes = [http::get("/"), http::post("/").read_only(), http::post("/")]
-            .map(|it| code_of(it, status));
-        assert_eq!(codes, [of_read, of_read, of_write], "{status:?}");
+            .map(|request| error_code(request, status));
+        assert_eq!(codes, [read_code, read_code, write_code], "{status:?}");
     }
 }
 
 #[test]
 fn an_error_after_a_request_has_succeeded_is_an_unknown_outcome() {
     testing::start::<ThisConnector>();
-    let place = |id, status_of_get| {
-        testing::vendor(move |it| {
-            Some(if it.method == "GET" {
-                Response::new(status_of_get, "1")
+    let place = |id, get_status| {
+        testing::vendor(move |request| {
+            Some(if request.method == "GET" {
+                Response::new(get_status, "1")
             } else {
                 Response::new(204, "")
             })
@@ -91,7 +91,7 @@ fn an_error_after_a_request_has_succeeded_is_an_unknown_outcome() {
 }
 
 #[test]
-fn arguments_stay_data_in_a_path_a_query_and_a_form() {
+fn arguments_are_escaped_in_a_path_a_query_and_a_form() {
     testing::start::<ThisConnector>();
     let request = http::post("/a")
         .query("q", "x&y=#")
@@ -100,27 +100,30 @@ fn arguments_stay_data_in_a_path_a_query_and_a_form() {
         .form([("k[]", "1+1")]);
     assert_eq!(request.url, "https://shop.example/v1/a/..%2Fb%3Fc?q=x%26y%3D%23");
     assert_eq!(request.body, b"k%5B%5D=1%2B1");
-    assert_eq!(code_of(http::get("/a").segment(".."), Some(200)), "invalid_arguments");
+    assert_eq!(error_code(http::get("/a").segment(".."), Some(200)), "invalid_arguments");
 }
 
 #[test]
-fn settings_have_defaults_and_headers_say_when_and_where_next() {
+fn a_setting_has_its_default_until_it_is_set() {
     testing::start::<ThisConnector>();
     assert_eq!(setting("locale").unwrap(), "en");
     testing::set("locale", "fr");
     assert_eq!(setting("locale").unwrap(), "fr");
+}
 
-    let with = |name: &str, value: &str| {
+#[test]
+fn retry_after_and_link_headers_are_parsed() {
+    let with_header = |name: &str, value: &str| {
         let mut response = Response::new(200, "");
         response.headers.push((name.into(), value.into()));
         response
     };
-    assert_eq!(with("Retry-After", "7").retry_after(), Some(Duration::from_secs(7)));
+    assert_eq!(with_header("Retry-After", "7").retry_after(), Some(Duration::from_secs(7)));
     assert_eq!(
-        with("retry-after", "Thu, 01 Jan 2026 00:00:00 GMT").retry_after(),
+        with_header("retry-after", "Thu, 01 Jan 2026 00:00:00 GMT").retry_after(),
         Some(Duration::ZERO)
     );
-    let links = with(
+    let links = with_header(
         "Link",
         r#"<https://a.example/?p=1,2>; rel="prev", <https://a.example/?p=3>; rel="next""#,
     );

@@ -1,4 +1,5 @@
-//! What all of Stripe's calls share: the version, errors, lists, and ids that may come expanded.
+//! Sends requests to Stripe's API, and handles its versioning, errors, pagination and expandable
+//! ids.
 
 use jiff::Timestamp;
 use purser_sdk::http::{self, Request, Response};
@@ -7,56 +8,58 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-/// Without it, the shape of an answer would depend on the account's own version.
-const VERSION: &str = "2026-12-16.endive";
+/// The API version to request. Without one, a response's shape would depend on the account's
+/// default version.
+const API_VERSION: &str = "2026-12-16.endive";
 /// The largest `limit` that Stripe accepts for a list or a search.
 pub(crate) const MAX_PAGE_SIZE: u32 = 100;
 
 pub(crate) fn request(method: &str, path: &str) -> Request {
-    http::request(method, path).header("Stripe-Version", VERSION)
+    http::request(method, path).header("Stripe-Version", API_VERSION)
 }
 
 pub(crate) fn get(path: &str) -> Request {
     request("GET", path)
 }
 
+/// The `error` object in a failed response.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Fault {
+pub(crate) struct ApiError {
     #[serde(rename = "type")]
     pub(crate) kind: String,
     pub(crate) code: Option<String>,
     pub(crate) message: String,
 }
 
-impl Fault {
-    pub(crate) fn of(response: &Response) -> Self {
+impl ApiError {
+    pub(crate) fn from_response(response: &Response) -> Self {
         let body: Value = response.json().unwrap_or_default();
         Self::deserialize(&body["error"])
             .unwrap_or_else(|_| Self { message: response.text().into(), ..Self::default() })
     }
 }
 
-/// Stripe's own word on whether another try could work, which counts for more than the status.
+/// Reads `Stripe-Should-Retry`, which takes precedence over the status.
 pub(crate) fn should_retry(response: &Response) -> Option<bool> {
     response.header("stripe-should-retry")?.parse().ok()
 }
 
-/// For a response that is known to mean that nothing happened.
+/// Converts a failed response that is known to have had no effect into an error.
 pub(crate) fn refusal(response: &Response) -> Error {
-    let Fault { code, message, .. } = Fault::of(response);
-    let said = format!("Stripe answered {}: {message:.600}", response.status);
+    let ApiError { code, message, .. } = ApiError::from_response(response);
+    let detail = format!("Stripe answered {}: {message:.600}", response.status);
     match (should_retry(response), response.status, code.as_deref()) {
         (_, 401, _) => response.error(&message),
         (Some(false), 408 | 409 | 424 | 429 | 500.., _) => {
-            Error::rejected("vendor_unavailable", said)
+            Error::rejected("vendor_unavailable", detail)
         }
         (_, 429, _) => response.error(&message),
         (Some(true), ..) | (_, 424, _) => {
-            Error::retry("vendor_unavailable", said, response.retry_after())
+            Error::retry("vendor_unavailable", detail, response.retry_after())
         }
-        (_, _, Some("resource_missing")) => Error::rejected("not_found", said),
-        (_, 400 | 402, Some(code)) => Error::rejected(code, said),
+        (_, _, Some("resource_missing")) => Error::rejected("not_found", detail),
+        (_, 400 | 402, Some(code)) => Error::rejected(code, detail),
         _ => response.error(&message),
     }
 }
@@ -109,7 +112,7 @@ pub(crate) fn page_after<T: DeserializeOwned>(
     after: Option<&str>,
 ) -> Result<Page<T>> {
     #[derive(Deserialize)]
-    struct Keyed {
+    struct WithId {
         id: String,
     }
     let list: List<Value> =
@@ -121,34 +124,35 @@ pub(crate) fn page_after<T: DeserializeOwned>(
         .data
         .last()
         .filter(|_| list.has_more)
-        .map(Keyed::deserialize)
+        .map(WithId::deserialize)
         .transpose()
         .map_err(unreadable)?;
     let items = list.data.iter().map(|item| T::deserialize(item).map_err(unreadable));
-    Ok(Page::new(items.collect::<Result<_>>()?, last.map(|it| it.id)))
+    Ok(Page::new(items.collect::<Result<_>>()?, last.map(|item| item.id)))
 }
 
-/// Another object, by its id or whole.
+/// A reference to another object, which Stripe sends as an id or, if it was expanded, as the
+/// object.
 #[derive(Deserialize)]
 #[serde(untagged)]
-pub(crate) enum Link {
+pub(crate) enum Expandable {
     Id(String),
-    Whole { id: String },
+    Object { id: String },
 }
 
-impl Link {
+impl Expandable {
     pub(crate) fn id(self) -> String {
-        let (Self::Id(id) | Self::Whole { id }) = self;
+        let (Self::Id(id) | Self::Object { id }) = self;
         id
     }
 
     pub(crate) fn as_id(&self) -> &str {
-        let (Self::Id(id) | Self::Whole { id }) = self;
+        let (Self::Id(id) | Self::Object { id }) = self;
         id
     }
 }
 
-/// In UTC.
+/// Formats a Unix time as a date in UTC.
 pub(crate) fn date(unix_seconds: i64) -> String {
     format!("{:.10}", Timestamp::from_second(unix_seconds).unwrap_or_default().to_string())
 }

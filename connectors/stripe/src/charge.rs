@@ -3,17 +3,17 @@
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use crate::api::Link;
+use crate::api::Expandable;
 
 #[derive(Deserialize)]
 pub(crate) struct Charge {
     pub(crate) id: String,
-    pub(crate) customer: Option<Link>,
-    pub(crate) payment_intent: Option<Link>,
-    /// Only a stand-in that speaks an older API version has this field. `Some(None)` means that it
-    /// is present and null, so the charge paid no invoice.
+    pub(crate) customer: Option<Expandable>,
+    pub(crate) payment_intent: Option<Expandable>,
+    /// Only a mock server that speaks an older API version sends this field. `Some(None)` means
+    /// that it is present and null, so the charge paid no invoice.
     #[serde(default, deserialize_with = "present")]
-    pub(crate) invoice: Option<Option<Link>>,
+    pub(crate) invoice: Option<Option<Expandable>>,
     amount: i64,
     amount_captured: Option<i64>,
     pub(crate) amount_refunded: i64,
@@ -34,19 +34,19 @@ pub(crate) struct Charge {
     pub(crate) payment_method_details: Value,
     pub(crate) transfer_data: Option<TransferData>,
     pub(crate) transfer_group: Option<String>,
-    pub(crate) source_transfer: Option<Link>,
+    pub(crate) source_transfer: Option<Expandable>,
     pub(crate) application_fee_amount: Option<i64>,
 }
 
 #[derive(Deserialize)]
 pub(crate) struct TransferData {
     /// The connected account that Stripe passes the money to.
-    pub(crate) destination: Link,
+    pub(crate) destination: Expandable,
 }
 
 /// Tells a field that is null from one that is absent.
-fn present<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Option<Link>>, D::Error> {
-    Option::<Link>::deserialize(field).map(Some)
+fn present<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Option<Expandable>>, D::Error> {
+    Option::<Expandable>::deserialize(field).map(Some)
 }
 
 impl Charge {

@@ -7,7 +7,7 @@ use purser_sdk::{Error, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::api::{self, Link};
+use crate::api::{self, Expandable};
 use crate::charge::Charge;
 use crate::money;
 
@@ -136,7 +136,7 @@ fn separate_transfers(charge: &Charge, group: &str, amount: i64) -> Result<Fundi
         amount: i64,
         amount_reversed: i64,
         currency: String,
-        source_transaction: Option<Link>,
+        source_transaction: Option<Expandable>,
     }
     let mut transfers: Vec<Transfer> =
         api::all(api::get("/v1/transfers").query("transfer_group", group))?;
@@ -157,7 +157,7 @@ fn separate_transfers(charge: &Charge, group: &str, amount: i64) -> Result<Fundi
     if is_comparable && amount <= charge.max_refundable() - outstanding {
         let explanation = format!(
             "Your Stripe balance alone. Connected accounts keep the {} that was transferred to them",
-            money::written(outstanding, &currency)
+            money::format(outstanding, &currency)
         );
         return Ok(Funding::direct(charge, explanation));
     }

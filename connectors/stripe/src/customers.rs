@@ -1,4 +1,4 @@
-//! Customers. They give their own names and addresses, so those are outsiders' text.
+//! Finds customers. They choose their own names and addresses, so those are untrusted content.
 
 use purser_sdk::http::Request;
 use purser_sdk::{Error, Page, Paging, Result, capability};
@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::api;
 
-/// Stripe matches no shorter part of a text.
-const MIN_PART: usize = 3;
+/// Stripe's search needs at least this many characters to match a substring.
+const MIN_SUBSTRING_LENGTH: usize = 3;
 
 #[derive(Deserialize)]
-struct Raw {
+struct RawCustomer {
     id: String,
     name: Option<String>,
     email: Option<String>,
@@ -31,8 +31,8 @@ pub(crate) struct Customer {
     created_on: Option<String>,
 }
 
-impl From<Raw> for Customer {
-    fn from(Raw { id, name, email, delinquent, created, .. }: Raw) -> Self {
+impl From<RawCustomer> for Customer {
+    fn from(RawCustomer { id, name, email, delinquent, created, .. }: RawCustomer) -> Self {
         Self {
             id,
             name,
@@ -45,7 +45,7 @@ impl From<Raw> for Customer {
 
 /// Returns `None` if the customer has been deleted.
 pub(crate) fn find_unless_deleted(id: &str) -> Result<Option<Customer>> {
-    let raw: Raw = api::read(api::get("/v1/customers").segment(id))?;
+    let raw: RawCustomer = api::read(api::get("/v1/customers").segment(id))?;
     Ok(if raw.deleted { None } else { Some(raw.into()) })
 }
 
@@ -54,8 +54,8 @@ pub(crate) fn find(id: &str) -> Result<Customer> {
         .ok_or_else(|| Error::rejected("not_found", format!("The customer {id} has been deleted.")))
 }
 
-/// Tells a customer who has none of something from one who does not exist.
-pub(crate) fn require_if_empty<T>(id: &str, page: Page<T>) -> Result<Page<T>> {
+/// Returns the page, unless it is empty because the customer does not exist.
+pub(crate) fn require_exists_if_empty<T>(id: &str, page: Page<T>) -> Result<Page<T>> {
     if page.items.is_empty() { find(id).map(|_| page) } else { Ok(page) }
 }
 
@@ -84,7 +84,7 @@ pub(crate) struct SearchCustomers {
 pub(crate) fn search(args: SearchCustomers) -> Result<Page<Customer>> {
     let paging = &args.paging;
     let Some(query) = args.query.as_deref().map(str::trim) else {
-        return api::page::<Raw, _>(api::get("/v1/customers"), paging, Customer::from);
+        return api::page::<RawCustomer, _>(api::get("/v1/customers"), paging, Customer::from);
     };
     let is_one_word = !query.contains(char::is_whitespace);
     if query.is_empty() {
@@ -97,7 +97,7 @@ pub(crate) fn search(args: SearchCustomers) -> Result<Page<Customer>> {
         return Page::of(with_address(query)?, paging);
     }
 
-    let operator = if query.chars().count() < MIN_PART { ':' } else { '~' };
+    let operator = if query.chars().count() < MIN_SUBSTRING_LENGTH { ':' } else { '~' };
     let text = quoted(query);
     let clauses = format!("name{operator}{text} OR email{operator}{text}");
     let SearchResults { mut data, next_page } =
@@ -112,11 +112,11 @@ pub(crate) fn search(args: SearchCustomers) -> Result<Page<Customer>> {
 
 #[derive(Deserialize)]
 struct SearchResults {
-    data: Vec<Raw>,
+    data: Vec<RawCustomer>,
     next_page: Option<String>,
 }
 
-impl Raw {
+impl RawCustomer {
     /// Only ASCII letters are folded, because Unicode folding makes some distinct addresses equal.
     fn lowercase_email(&self) -> String {
         self.email.as_deref().unwrap_or_default().to_ascii_lowercase()
@@ -142,7 +142,7 @@ fn search_request(clauses: &str, limit: u32, page: Option<&str>) -> Request {
 /// again here. All pages are read because the host lets a write depend on a search only if one
 /// customer matched.
 fn with_address(address: &str) -> Result<Vec<Customer>> {
-    let mut found: Vec<Raw> = api::all(api::get("/v1/customers").query("email", address))?;
+    let mut found: Vec<RawCustomer> = api::all(api::get("/v1/customers").query("email", address))?;
     let clause = format!("email:{}", quoted(address));
     let mut page: Option<String> = None;
     loop {

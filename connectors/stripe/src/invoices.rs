@@ -1,15 +1,15 @@
-//! Invoices. Their lines and memos are left out, so they hold no outsiders' text.
+//! Lists and reads invoices. Their lines and memos are left out, so they hold no untrusted content.
 
 use purser_sdk::{Page, Paging, Result, capability};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::api::{self, Link, List};
+use crate::api::{self, Expandable, List};
 use crate::customers;
 use crate::payments::{self, Payment};
 
-/// Each takes two more requests.
+/// The most payments that are returned with an invoice. Each costs two more requests.
 const MAX_PAYMENTS: usize = 10;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -23,10 +23,10 @@ enum Status {
 }
 
 #[derive(Deserialize)]
-pub(crate) struct Raw {
+pub(crate) struct RawInvoice {
     pub(crate) id: String,
     number: Option<String>,
-    customer: Option<Link>,
+    customer: Option<Expandable>,
     total: i64,
     amount_due: i64,
     amount_paid: i64,
@@ -46,8 +46,8 @@ pub(crate) struct Raw {
     pub(crate) next_payment_attempt: Option<i64>,
     #[serde(default)]
     status_transitions: Value,
-    /// Only from a stand-in that speaks an older version.
-    charge: Option<Link>,
+    /// Only a mock server that speaks an older API version sends this field.
+    charge: Option<Expandable>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -70,12 +70,12 @@ pub(crate) struct Invoice {
     next_attempt_on: Option<String>,
 }
 
-impl From<Raw> for Invoice {
-    fn from(raw: Raw) -> Self {
+impl From<RawInvoice> for Invoice {
+    fn from(raw: RawInvoice) -> Self {
         Self {
             id: raw.id,
             number: raw.number,
-            account_id: raw.customer.map(Link::id),
+            account_id: raw.customer.map(Expandable::id),
             amount_cents: raw.total,
             paid_cents: raw.amount_paid,
             credited_cents: raw.pre_payment_credit_notes_amount
@@ -115,9 +115,9 @@ pub(crate) struct ListInvoices {
 pub(crate) fn list(args: ListInvoices) -> Result<Page<Invoice>> {
     let request = api::get("/v1/invoices").query("customer", &args.account_id);
     let request = request.query_some("status", json!(args.status).as_str());
-    customers::require_if_empty(
+    customers::require_exists_if_empty(
         &args.account_id,
-        api::page::<Raw, _>(request, &args.paging, Invoice::from)?,
+        api::page::<RawInvoice, _>(request, &args.paging, Invoice::from)?,
     )
 }
 
@@ -163,8 +163,8 @@ struct InvoicePayment {
 /// Both fields are absent if the payment was made outside Stripe.
 #[derive(Deserialize)]
 struct PaymentSource {
-    charge: Option<Link>,
-    payment_intent: Option<Link>,
+    charge: Option<Expandable>,
+    payment_intent: Option<Expandable>,
 }
 
 /// Gives an invoice with the payments made against it.
@@ -176,7 +176,7 @@ struct PaymentSource {
     example = r#"{"invoice_id": "in_1"}"#
 )]
 pub(crate) fn get(args: GetInvoice) -> Result<InvoiceWithPayments> {
-    let mut raw: Raw = api::read(api::get("/v1/invoices").segment(&args.invoice_id))?;
+    let mut raw: RawInvoice = api::read(api::get("/v1/invoices").segment(&args.invoice_id))?;
     let mut payments = Vec::new();
     let mut has_more_payments = false;
     if let Some(charge) = raw.charge.take() {

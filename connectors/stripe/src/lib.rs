@@ -1,5 +1,5 @@
-//! Stripe, under the names of the demo's billing connector. An account is a customer, and a payment
-//! is a charge.
+//! A connector for Stripe. Its capabilities have the same names as those of the demo's billing
+//! connector, in which a customer is called an account and a charge a payment.
 
 mod api;
 mod charge;

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use crate::api::{self, Link};
+use crate::api::{self, Expandable};
 use crate::money;
 
 /// One item of a subscription.
@@ -24,7 +24,7 @@ pub(crate) struct Item {
 struct Plan {
     id: String,
     nickname: Option<String>,
-    product: Option<Link>,
+    product: Option<Expandable>,
     /// Absent if the price has tiers.
     amount: Option<i64>,
     currency: String,
@@ -105,7 +105,7 @@ impl Line<'_> {
 
 impl Coupon {
     fn covers(&self, plan: &Plan) -> bool {
-        let product = plan.product.as_ref().map(Link::as_id);
+        let product = plan.product.as_ref().map(Expandable::as_id);
         self.applies_to.as_ref().is_none_or(|applies_to| {
             applies_to.products.is_empty()
                 || applies_to.products.iter().any(|covered| Some(covered.as_str()) == product)

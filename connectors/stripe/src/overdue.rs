@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::api;
-use crate::invoices::{Invoice, Raw};
+use crate::invoices::{Invoice, RawInvoice};
 
 /// A call stops after reading this many pages of open invoices, to stay within its deadline.
 const MAX_PAGES: usize = 3;
@@ -39,7 +39,7 @@ pub(crate) fn list(args: ListOverdue) -> Result<Page<Invoice>> {
     let mut cursor = args.paging.cursor().map(str::to_owned);
     for _ in 0..MAX_PAGES {
         let request = api::get("/v1/invoices").query("status", "open");
-        let open = api::page_after::<Raw>(request, api::MAX_PAGE_SIZE, cursor.as_deref())?;
+        let open = api::page_after::<RawInvoice>(request, api::MAX_PAGE_SIZE, cursor.as_deref())?;
         for invoice in open.items {
             if overdue.len() == limit || lookups == MAX_LOOKUPS {
                 return Ok(Page::new(overdue, cursor));

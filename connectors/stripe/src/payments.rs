@@ -1,10 +1,11 @@
-//! Payments. One is known by its charge's id, whichever id it was asked for by.
+//! Lists and reads payments. A payment's id is always its charge's, even if it was requested by its
+//! payment intent's.
 
 use purser_sdk::{Error, Page, Paging, Result, capability};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::api::{self, Link};
+use crate::api::{self, Expandable};
 use crate::charge::Charge;
 use crate::{credit_notes, customers};
 
@@ -27,12 +28,15 @@ pub(crate) struct Payment {
 
 impl From<&Charge> for Payment {
     fn from(charge: &Charge) -> Self {
-        let is_held = charge.status == "succeeded" && !charge.captured;
-        let status = if is_held { "uncaptured" } else { charge.status.as_str() };
+        let is_uncaptured = charge.status == "succeeded" && !charge.captured;
+        let status = if is_uncaptured { "uncaptured" } else { charge.status.as_str() };
         Self {
             id: charge.id.clone(),
-            account_id: charge.customer.as_ref().map(|link| link.as_id().to_owned()),
-            payment_intent_id: charge.payment_intent.as_ref().map(|link| link.as_id().to_owned()),
+            account_id: charge.customer.as_ref().map(|reference| reference.as_id().to_owned()),
+            payment_intent_id: charge
+                .payment_intent
+                .as_ref()
+                .map(|reference| reference.as_id().to_owned()),
             amount_cents: charge.captured_amount(),
             refunded_cents: charge.amount_refunded,
             currency: charge.currency(),
@@ -45,7 +49,7 @@ impl From<&Charge> for Payment {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(crate) struct Detail {
+pub(crate) struct PaymentDetail {
     #[serde(flatten)]
     payment: Payment,
     /// What credit notes on its invoices gave back other than by refund. Null if Stripe cannot say
@@ -62,7 +66,7 @@ pub(crate) struct Detail {
 pub(crate) fn find(id: &str) -> Result<Charge> {
     #[derive(Deserialize)]
     struct Intent {
-        latest_charge: Option<Link>,
+        latest_charge: Option<Expandable>,
     }
     let charge = if id.starts_with("pi_") {
         let intent: Intent = api::read(api::get("/v1/payment_intents").segment(id))?;
@@ -100,7 +104,7 @@ pub(crate) struct ListPayments {
 pub(crate) fn list(args: ListPayments) -> Result<Page<Payment>> {
     let request = api::get("/v1/charges").query("customer", &args.account_id);
     let page = api::page::<Charge, _>(request, &args.paging, |charge| Payment::from(&charge))?;
-    customers::require_if_empty(&args.account_id, page)
+    customers::require_exists_if_empty(&args.account_id, page)
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -118,9 +122,9 @@ pub(crate) struct GetPayment {
     untrusted = ["/description"],
     example = r#"{"payment_id": "ch_1"}"#
 )]
-pub(crate) fn get(args: GetPayment) -> Result<Detail> {
+pub(crate) fn get(args: GetPayment) -> Result<PaymentDetail> {
     let charge = find(&args.payment_id)?;
-    Ok(Detail {
+    Ok(PaymentDetail {
         payment: Payment::from(&charge),
         credited_cents: credit_notes::for_charge(&charge)?.map(|credits| credits.amount),
         live: charge.livemode,

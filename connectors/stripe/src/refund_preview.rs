@@ -70,7 +70,7 @@ fn one_line(text: &str) -> String {
 }
 
 fn show_payment(facts: Facts, charge: &Charge, payment: &Payment) -> Facts {
-    let total = money::written(payment.amount_cents, &payment.currency);
+    let total = money::format(payment.amount_cents, &payment.currency);
     let date = &payment.created_on;
     let mut facts = match payment.status.as_str() {
         "succeeded" => facts.show("Paid", format!("{total} on {date}")),
@@ -85,7 +85,7 @@ fn show_payment(facts: Facts, charge: &Charge, payment: &Payment) -> Facts {
              to 45 days for them",
         );
     }
-    facts.show("Already refunded", money::written(payment.refunded_cents, &payment.currency))
+    facts.show("Already refunded", money::format(payment.refunded_cents, &payment.currency))
 }
 
 /// Keeps the host from answering a retry with the old result of a refund that has since failed.
@@ -108,7 +108,7 @@ fn show_credits(facts: Facts, credits: Option<&Credits>, currency: &str) -> Fact
     if invoices.is_empty() {
         return facts.show("Invoices", "none");
     }
-    let mut credited = money::written(*amount, currency);
+    let mut credited = money::format(*amount, currency);
     if !notes.is_empty() {
         credited = format!("{credited} by credit note ({})", notes.join(", "));
     }
@@ -117,13 +117,13 @@ fn show_credits(facts: Facts, credits: Option<&Credits>, currency: &str) -> Fact
 
 fn check_refundable(payment: &Payment, left: i64, credited: i64, amount: i64) -> Result<()> {
     let id = &payment.id;
-    let written = |minor_units: i64| money::written(minor_units, &payment.currency);
+    let formatted = |minor_units: i64| money::format(minor_units, &payment.currency);
     if matches!(payment.status.as_str(), "failed" | "uncaptured") {
         let message = format!("Payment {id} is {}, so there is nothing to refund.", payment.status);
         return Err(Error::rejected("not_paid", message));
     }
     if amount > left {
-        let message = format!("Payment {id} has {left} ({}) left to refund.", written(left));
+        let message = format!("Payment {id} has {left} ({}) left to refund.", formatted(left));
         return Err(Error::rejected("exceeds_refundable", message));
     }
     let uncredited = (left - credited).max(0);
@@ -132,8 +132,8 @@ fn check_refundable(payment: &Payment, left: i64, credited: i64, amount: i64) ->
             "Credit notes have already given the customer {} for what payment {id} paid, so \
              {uncredited} ({}) is left to refund. To replace a credit with a refund, use the \
              Stripe Dashboard.",
-            written(credited),
-            written(uncredited)
+            formatted(credited),
+            formatted(uncredited)
         );
         return Err(Error::rejected("already_credited", message));
     }
@@ -143,13 +143,13 @@ fn check_refundable(payment: &Payment, left: i64, credited: i64, amount: i64) ->
 fn check_increment(payment: &Payment, amount: i64) -> Result<()> {
     let currency = &payment.currency;
     let increment = money::increment(currency);
-    // A payment that is no multiple itself shows that Stripe did not apply the rule to it.
+    // If the payment itself is not a multiple, Stripe did not apply the rule to it.
     if amount % increment == 0 || payment.amount_cents % increment != 0 {
         return Ok(());
     }
     Err(Error::invalid(format!(
         "amount_cents must be a multiple of {increment} for a payment in {currency}, and {amount} \
          means {}.",
-        money::written(amount, currency)
+        money::format(amount, currency)
     )))
 }

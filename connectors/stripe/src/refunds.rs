@@ -1,5 +1,5 @@
-//! Refunds. The operation id is both the idempotency key and a piece of metadata, so a refund can be
-//! found when the key has expired, or when Stripe only replays an error.
+//! Lists and creates refunds. The operation id is sent both as the idempotency key and as metadata,
+//! so that a refund can be found after the key has expired, or when Stripe only replays an error.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,20 +9,21 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::api::{self, Fault, Link, List};
+use crate::api::{self, ApiError, Expandable};
 use crate::connect::RefundRoute;
 use crate::payments;
 use crate::refund_preview::{self, FailedRefund};
 
-const OPERATION: &str = "purser_operation";
-const REASON: &str = "purser_reason";
-/// The host's own backoff comes on top, and grows to minutes.
-const LOOK_AGAIN_IN: Duration = Duration::from_secs(1);
+const OPERATION_METADATA_KEY: &str = "purser_operation";
+const REASON_METADATA_KEY: &str = "purser_reason";
+/// The minimum wait before a pending refund is checked again. The host adds its own backoff, which
+/// grows to minutes.
+const POLL_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Deserialize)]
-struct Raw {
+struct RawRefund {
     id: String,
-    charge: Option<Link>,
+    charge: Option<Expandable>,
     amount: i64,
     currency: String,
     status: Option<String>,
@@ -31,7 +32,7 @@ struct Raw {
     failure_reason: Option<String>,
     #[serde(default)]
     next_action: Value,
-    transfer_reversal: Option<Link>,
+    transfer_reversal: Option<Expandable>,
     created: i64,
     metadata: Option<BTreeMap<String, String>>,
 }
@@ -57,19 +58,22 @@ pub(crate) struct Refund {
     refunded_on: String,
 }
 
-impl From<Raw> for Refund {
-    fn from(raw: Raw) -> Self {
+impl From<RawRefund> for Refund {
+    fn from(raw: RawRefund) -> Self {
         Self {
             id: raw.id,
-            payment_id: raw.charge.map(Link::id),
+            payment_id: raw.charge.map(Expandable::id),
             amount_cents: raw.amount,
             currency: raw.currency.to_ascii_uppercase(),
             status: raw.status,
-            reason: raw.metadata.and_then(|mut it| it.remove(REASON)).or(raw.reason),
+            reason: raw
+                .metadata
+                .and_then(|mut metadata| metadata.remove(REASON_METADATA_KEY))
+                .or(raw.reason),
             pending_reason: raw.pending_reason,
             action_due_on: raw.next_action["display_details"]["expires_at"].as_i64().map(api::date),
             failure_reason: raw.failure_reason,
-            transfer_reversal_id: raw.transfer_reversal.map(Link::id),
+            transfer_reversal_id: raw.transfer_reversal.map(Expandable::id),
             refunded_on: api::date(raw.created),
         }
     }
@@ -93,7 +97,11 @@ pub(crate) struct ListRefunds {
 )]
 pub(crate) fn list(args: ListRefunds) -> Result<Page<Refund>> {
     let charge = payments::find(&args.payment_id)?.id;
-    api::page::<Raw, _>(api::get("/v1/refunds").query("charge", charge), &args.paging, Refund::from)
+    api::page::<RawRefund, _>(
+        api::get("/v1/refunds").query("charge", charge),
+        &args.paging,
+        Refund::from,
+    )
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -131,17 +139,18 @@ pub(crate) struct RefundPayment {
 pub(crate) fn refund_payment(args: RefundPayment, operation: &Operation) -> Result<Refund> {
     let route: RefundRoute = operation.kept()?;
     let charge = route.charge();
-    // The key should make this needless. It costs one request, and holds if the key does not.
+    // Look for an earlier attempt's refund first. The idempotency key should make that unnecessary,
+    // but it costs one request and prevents a second refund if the key fails.
     if operation.attempt() > 1 {
-        match made_by(charge, operation) {
-            Ok(Some(refund)) => return settled(refund),
+        match find_by_operation(charge, operation) {
+            Ok(Some(refund)) => return outcome_of(refund),
             Err(error) if !error.is_rejection() => return Err(error),
             _ => {}
         }
     }
     let amount = args.amount_cents.to_string();
-    let operation_field = format!("metadata[{OPERATION}]");
-    let reason_field = format!("metadata[{REASON}]");
+    let operation_field = format!("metadata[{OPERATION_METADATA_KEY}]");
+    let reason_field = format!("metadata[{REASON_METADATA_KEY}]");
     // Stripe's own `reason` is never sent: one of its values puts the card on a block list.
     let mut fields: Vec<(&str, &str)> = vec![
         ("charge", charge),
@@ -162,16 +171,17 @@ pub(crate) fn refund_payment(args: RefundPayment, operation: &Operation) -> Resu
         .form(fields)
         .send()?;
     if response.is_success() {
-        return settled(response.json()?);
+        return outcome_of(response.json()?);
     }
-    // A conflict, or a key that is taken, means that another request had it, with an end unknown here.
-    let Fault { kind, message, .. } = Fault::of(&response);
+    // A conflict or an idempotency error means that another request used the key, and its outcome
+    // is unknown here.
+    let ApiError { kind, message, .. } = ApiError::from_response(&response);
     match response.status {
         400..=407 | 410..=423 | 425..=499 if kind != "idempotency_error" => {
             Err(api::refusal(&response))
         }
-        status => match made_by(charge, operation) {
-            Ok(Some(refund)) => settled(refund),
+        status => match find_by_operation(charge, operation) {
+            Ok(Some(refund)) => outcome_of(refund),
             _ => Err(Error::unknown(format!("Stripe answered {status}: {message:.600}"))),
         },
     }
@@ -179,11 +189,11 @@ pub(crate) fn refund_payment(args: RefundPayment, operation: &Operation) -> Resu
 
 fn prepare(args: RefundPayment) -> Result<Facts> {
     let amount = args.amount_cents;
-    refund_preview::facts(&args.payment_id, amount, |charge| failed(charge, amount))
+    refund_preview::facts(&args.payment_id, amount, |charge| find_failed(charge, amount))
 }
 
-/// A refund that exists may yet be undecided, or have failed.
-fn settled(refund: Raw) -> Result<Refund> {
+/// Converts a refund to the write's outcome, since one that exists may be pending or have failed.
+fn outcome_of(refund: RawRefund) -> Result<Refund> {
     match refund.status.as_deref() {
         Some("succeeded") => Ok(refund.into()),
         Some(status @ ("failed" | "canceled")) => {
@@ -204,46 +214,47 @@ fn settled(refund: Raw) -> Result<Refund> {
             );
             Err(Error::rejected("refund_failed", message))
         }
-        _ => Err(Error::pending(refund.id, Some(LOOK_AGAIN_IN))),
+        _ => Err(Error::pending(refund.id, Some(POLL_DELAY))),
     }
 }
 
 fn reconcile(_: RefundPayment, operation: &Operation) -> Result<Found<Refund>> {
     let refund = match operation.reference() {
         Some(id) => Some(api::read(api::get("/v1/refunds").segment(id))?),
-        None => made_by(operation.kept::<RefundRoute>()?.charge(), operation)?,
+        None => find_by_operation(operation.kept::<RefundRoute>()?.charge(), operation)?,
     };
-    match refund.map(settled).transpose() {
+    match refund.map(outcome_of).transpose() {
         Err(failure) if failure.is_rejection() => Ok(Found::Rejected(failure)),
         found => found.map(Found::from),
     }
 }
 
-/// Purser's refunds of `amount` on `charge` that are now failed or canceled. A bank can fail one days
-/// after Stripe said `succeeded`.
-fn failed(charge: &str, amount: i64) -> Result<Vec<FailedRefund>> {
-    let refunds: Vec<Raw> = api::all(api::get("/v1/refunds").query("charge", charge))?;
+/// Returns Purser's refunds of `amount` on `charge` that have failed or been canceled. A bank can
+/// fail a refund days after Stripe reported `succeeded`.
+fn find_failed(charge: &str, amount: i64) -> Result<Vec<FailedRefund>> {
+    let refunds: Vec<RawRefund> = api::all(api::get("/v1/refunds").query("charge", charge))?;
     let failed = refunds.into_iter().filter(|refund| {
         refund.amount == amount && matches!(refund.status.as_deref(), Some("failed" | "canceled"))
     });
     let ours = failed.filter_map(|refund| {
-        let operation = refund.metadata?.remove(OPERATION)?;
+        let operation = refund.metadata?.remove(OPERATION_METADATA_KEY)?;
         Some(FailedRefund { id: refund.id, operation })
     });
     Ok(ours.collect())
 }
 
-fn made_by(charge: &str, operation: &Operation) -> Result<Option<Raw>> {
-    let is_it = |it: &Raw| {
-        it.metadata.as_ref().and_then(|it| it.get(OPERATION)).is_some_and(|id| id == operation.id())
+fn find_by_operation(charge: &str, operation: &Operation) -> Result<Option<RawRefund>> {
+    let is_match = |refund: &RawRefund| {
+        let stored =
+            refund.metadata.as_ref().and_then(|metadata| metadata.get(OPERATION_METADATA_KEY));
+        stored.is_some_and(|id| id == operation.id())
     };
-    let mut after = None;
+    let request = api::get("/v1/refunds").query("charge", charge);
+    let mut after: Option<String> = None;
     loop {
-        let request = api::get("/v1/refunds").query("charge", charge).query("limit", 100);
-        let List::<Raw> { data, has_more } =
-            api::read(request.query_some("starting_after", after))?;
-        after = data.last().filter(|_| has_more).map(|last| last.id.clone());
-        match data.into_iter().find(is_it) {
+        let page = api::page_after(request.clone(), api::MAX_PAGE_SIZE, after.as_deref())?;
+        after = page.next_cursor;
+        match page.items.into_iter().find(is_match) {
             None if after.is_some() => {}
             found => return Ok(found),
         }

@@ -1,4 +1,4 @@
-//! Subscriptions. A customer may have any number.
+//! Lists and reads subscriptions, of which a customer may have any number.
 
 use purser_sdk::http::Request;
 use purser_sdk::{Error, Page, Paging, Result, capability};
@@ -6,14 +6,14 @@ use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use crate::api::{self, Link, List};
+use crate::api::{self, Expandable, List};
 use crate::customers;
 use crate::mrr::{self, CustomerDiscount, Item};
 
 #[derive(Deserialize)]
-struct Raw {
+struct RawSubscription {
     id: String,
-    customer: Link,
+    customer: Expandable,
     status: String,
     currency: Option<String>,
     start_date: i64,
@@ -58,7 +58,7 @@ pub(crate) struct Subscription {
     cancelled_on: Option<String>,
 }
 
-impl Raw {
+impl RawSubscription {
     fn currency(&self) -> Option<&str> {
         self.currency.as_deref().or(self.items.data.first().map(Item::currency))
     }
@@ -105,7 +105,7 @@ impl Raw {
             mrr_cents: self.mrr(customer_discount)?,
             list_price_cents: self.list_price(),
             currency: self.currency().map(str::to_ascii_uppercase),
-            // As the demo's connector spells it.
+            // Use the same spelling as the demo's billing connector.
             status: self.status.replace("canceled", "cancelled"),
             collection_paused: self.pause_collection.is_some(),
             collection_resumes_on: resumes_at.map(api::date),
@@ -118,7 +118,7 @@ impl Raw {
     }
 }
 
-fn of_customer(id: &str) -> Request {
+fn list_request(id: &str) -> Request {
     api::get("/v1/subscriptions").query("customer", id).query("status", "all")
 }
 
@@ -140,12 +140,13 @@ pub(crate) struct ListSubscriptions {
     example = r#"{"account_id": "cus_1"}"#
 )]
 pub(crate) fn list(args: ListSubscriptions) -> Result<Page<Subscription>> {
-    let request = of_customer(&args.account_id);
-    let page = api::page_after::<Raw>(request, args.paging.limit(), args.paging.cursor())?;
+    let request = list_request(&args.account_id);
+    let page =
+        api::page_after::<RawSubscription>(request, args.paging.limit(), args.paging.cursor())?;
     let mut customer_discount = CustomerDiscount::default();
     let items = page.items.iter().map(|raw| raw.describe(&mut customer_discount));
     let items = items.collect::<Result<Vec<_>>>()?;
-    customers::require_if_empty(&args.account_id, Page::new(items, page.next_cursor))
+    customers::require_exists_if_empty(&args.account_id, Page::new(items, page.next_cursor))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -156,7 +157,7 @@ pub(crate) struct GetSubscription {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(crate) struct Current {
+pub(crate) struct CurrentSubscription {
     #[serde(flatten)]
     subscription: Subscription,
     /// subscriptions.list gives them.
@@ -171,14 +172,16 @@ pub(crate) struct Current {
     ids(account_id = "account"),
     example = r#"{"account_id": "cus_1"}"#
 )]
-pub(crate) fn get(args: GetSubscription) -> Result<Current> {
-    let all: List<Raw> = api::read(of_customer(&args.account_id).query("limit", 100))?;
+pub(crate) fn get(args: GetSubscription) -> Result<CurrentSubscription> {
+    let all: List<RawSubscription> =
+        api::read(list_request(&args.account_id).query("limit", api::MAX_PAGE_SIZE))?;
     let has_others = all.data.len() > 1;
-    let current = all.data.into_iter().min_by_key(|it| match it.status.as_str() {
-        "canceled" | "incomplete_expired" => 2,
-        "incomplete" => 1,
-        _ => 0,
-    });
+    let current =
+        all.data.into_iter().min_by_key(|subscription| match subscription.status.as_str() {
+            "canceled" | "incomplete_expired" => 2,
+            "incomplete" => 1,
+            _ => 0,
+        });
     let Some(current) = current else {
         customers::find(&args.account_id)?;
         return Err(Error::rejected(
@@ -187,5 +190,5 @@ pub(crate) fn get(args: GetSubscription) -> Result<Current> {
         ));
     };
     let subscription = current.describe(&mut CustomerDiscount::default())?;
-    Ok(Current { subscription, has_others })
+    Ok(CurrentSubscription { subscription, has_others })
 }

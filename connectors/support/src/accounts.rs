@@ -1,4 +1,4 @@
-//! What this connector knows of an account: its name and segment.
+//! Looks up accounts in this connector's copy of their names and segments.
 
 use purser_sdk::{Result, sql};
 use schemars::JsonSchema;
@@ -12,7 +12,8 @@ pub(crate) enum Segment {
     Smb,
 }
 
-/// Fails with `not_found`, so that a mistyped id is never taken for an account with no records.
+/// Fails with `not_found` if the account does not exist, so that a mistyped id does not look like
+/// an account with no records.
 pub(crate) fn require(id: &str) -> Result<()> {
     sql::by_id::<String>("account", id, "SELECT id FROM accounts WHERE id = ?1").map(drop)
 }

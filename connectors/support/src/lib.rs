@@ -1,4 +1,4 @@
-//! The demo company's help desk. `tickets` is the example of a result that holds outsiders' text,
+//! The demo company's help desk. `tickets` is the example of a result that holds untrusted content,
 //! and `replies` of a write that is not safe to send twice.
 
 mod accounts;
@@ -6,7 +6,7 @@ mod replies;
 mod reports;
 mod tickets;
 
-/// The demo company's clock stands still.
+/// The demo company's date is fixed, so that results are reproducible.
 const TODAY: &str = "2026-10-01";
 
 purser_sdk::connector!(

@@ -1,6 +1,6 @@
-//! Replies, which behave like plain e-mail: each attempt sends one, and none can be traced to its
-//! operation. So the capability is not `keyed` and has no `reconcile`, and the host never re-sends
-//! an attempt whose outcome it does not know.
+//! Sends replies, which behave like plain e-mail: each attempt sends one, and none can be traced to
+//! its operation. So the capability is not `keyed` and has no `reconcile`, and the host never
+//! retries an attempt whose outcome is unknown.
 
 use purser_sdk::{Facts, Operation, Result, capability, sql};
 use schemars::JsonSchema;

@@ -1,4 +1,5 @@
-//! Figures over many tickets. Weeks are counted back from today, so none is partial.
+//! Reports ticket volume and customer satisfaction. Weeks are counted back from today, so none is
+//! partial.
 
 use purser_sdk::{Page, Paging, Result, capability, sql};
 use schemars::JsonSchema;

@@ -1,4 +1,5 @@
-//! Tickets. A body is outsiders' text, so only `get` returns one, and it marks it as untrusted.
+//! Searches and reads tickets. A body is untrusted content, so only `get` returns one, and declares
+//! it `untrusted`.
 
 use purser_sdk::sql::Period;
 use purser_sdk::{Page, Paging, Result, capability, sql};

@@ -3,7 +3,7 @@
 mod accounts;
 mod trends;
 
-/// The demo company's clock stands still.
+/// The demo company's date is fixed, so that results are reproducible.
 const TODAY: &str = "2026-10-01";
 
 purser_sdk::connector!(

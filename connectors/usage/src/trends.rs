@@ -1,4 +1,4 @@
-//! Usage over time. Weeks are counted back from today, so none is partial.
+//! Reports product usage over time. Weeks are counted back from today, so none is partial.
 
 use purser_sdk::{Page, Paging, Result, capability, sql};
 use schemars::JsonSchema;

@@ -1,4 +1,4 @@
-//! What all of Zendesk's calls share: errors, ids, cursors, and text that it would not take as text.
+//! Sends requests to Zendesk's API, and handles its errors, ids, cursors and placeholders.
 
 use purser_sdk::http::{self, Request, Response};
 use purser_sdk::{Error, Result};
@@ -6,8 +6,9 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-/// An id has one spelling, so that no other gets past a rule on it.
-pub(crate) const ID: &str = "^[1-9][0-9]{0,17}$";
+/// The pattern of an id. It allows no leading zeros, so that another spelling of an id cannot
+/// bypass a policy rule on it.
+pub(crate) const ID_PATTERN: &str = "^[1-9][0-9]{0,17}$";
 
 pub(crate) fn request(method: &str, path: &str) -> Request {
     http::request(method, "/api/v2").path(path).header("Accept", "application/json")
@@ -17,15 +18,16 @@ pub(crate) fn get(path: &str) -> Request {
     request("GET", path)
 }
 
-pub(crate) fn id(given: &str) -> Result<u64> {
+pub(crate) fn parse_id(given: &str) -> Result<u64> {
     given.parse().map_err(|_| Error::invalid(format!("{given:?} is not a Zendesk id.")))
 }
 
 pub(crate) fn fetch<T: DeserializeOwned>(request: Request) -> Result<T> {
-    answer(&request.send()?)
+    parse(&request.send()?)
 }
 
-pub(crate) fn answer<T: DeserializeOwned>(response: &Response) -> Result<T> {
+/// Reads the body of a successful response, and turns any other response into an error.
+pub(crate) fn parse<T: DeserializeOwned>(response: &Response) -> Result<T> {
     if response.is_success() {
         return response.json();
     }
@@ -33,7 +35,7 @@ pub(crate) fn answer<T: DeserializeOwned>(response: &Response) -> Result<T> {
     let details = body["details"]
         .as_object()
         .into_iter()
-        .flat_map(|it| it.values())
+        .flat_map(|fields| fields.values())
         .filter_map(Value::as_array);
     let texts = [
         &body["error"],
@@ -43,28 +45,28 @@ pub(crate) fn answer<T: DeserializeOwned>(response: &Response) -> Result<T> {
     ];
     let texts = texts
         .into_iter()
-        .chain(details.flatten().map(|it| &it["description"]))
+        .chain(details.flatten().map(|detail| &detail["description"]))
         .filter_map(Value::as_str);
-    let gist = Vec::from_iter(texts).join(": ");
-    Err(response.error(&if gist.is_empty() { response.text().into() } else { gist }))
+    let summary = Vec::from_iter(texts).join(": ");
+    Err(response.error(&if summary.is_empty() { response.text().into() } else { summary }))
 }
 
-/// An archived ticket's lists come whole, without it.
+/// The pagination state of a list. An archived ticket's lists are returned whole, without it.
 #[derive(Default, Deserialize)]
-pub(crate) struct Meta {
+pub(crate) struct PageMeta {
     has_more: bool,
     after_cursor: Option<String>,
 }
 
-impl Meta {
-    pub(crate) fn next(self) -> Option<String> {
+impl PageMeta {
+    pub(crate) fn next_cursor(self) -> Option<String> {
         self.after_cursor.filter(|_| self.has_more)
     }
 }
 
-/// Zendesk fills in placeholders, and one of them is a ticket's internal notes. What is sent must be
-/// what policy and any approver saw.
-pub(crate) fn require_plain(field: &str, text: &str) -> Result<()> {
+/// Refuses text that is blank or has a placeholder. Zendesk expands placeholders, one of which
+/// inserts a ticket's internal notes, and the text sent must be what policy and any approver saw.
+pub(crate) fn require_literal_text(field: &str, text: &str) -> Result<()> {
     if text.trim().is_empty() {
         return Err(Error::invalid(format!("{field} is blank.")));
     }

@@ -1,34 +1,34 @@
-//! Internal notes and public replies. They are two capabilities so that no argument can turn the one
-//! into the other.
+//! Adds internal notes and public replies. They are separate capabilities, so that no argument can
+//! turn a note into a reply.
 //!
-//! Zendesk has no key for them, so one whose answer was lost is never sent again. It is looked for in
-//! the ticket's audits, by the operation id in its metadata. `safe_update` is not used: it would only
-//! guard a second send, and its stamp counts whole seconds.
+//! Zendesk has no idempotency key for comments, so one whose response was lost is never retried.
+//! `reconcile` looks in the ticket's audits for the operation id instead. `safe_update` is not
+//! used: it would only guard a retry, and its timestamp has a resolution of one second.
 
 use purser_sdk::{Error, Facts, Found, Operation, Result, capability};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::api::{self, Meta};
-use crate::tickets::{self, Raw};
+use crate::api::{self, PageMeta};
+use crate::tickets::{self, RawTicket};
 use crate::users::{self, Requester};
 
-const OPERATION: &str = "purser_operation";
+const OPERATION_METADATA_KEY: &str = "purser_operation";
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct AddComment {
     /// Its number, such as 35436.
-    #[schemars(regex(pattern = api::ID))]
+    #[schemars(regex(pattern = api::ID_PATTERN))]
     ticket_id: String,
     /// The text. Zendesk renders Markdown in it.
-    // At four bytes a character, that stays under the 64 kB at which Zendesk cuts without a word.
+    // At four bytes a character, this stays under the 64 kB at which Zendesk silently truncates.
     #[schemars(length(min = 1, max = 16_000))]
     body: String,
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(crate) struct Added {
+pub(crate) struct AddedComment {
     id: Option<String>,
     ticket_id: String,
     /// True for a reply, and false for an internal note.
@@ -36,7 +36,7 @@ pub(crate) struct Added {
     sent_at: Option<String>,
 }
 
-impl Added {
+impl AddedComment {
     /// Reads the comment from the audit of its update, and checks that it has the requested visibility.
     ///
     /// A comment with the other visibility is neither the requested effect nor no effect. It is
@@ -81,7 +81,7 @@ impl Added {
     example = r#"{"ticket_id": "1", "body": "Engineering is looking into it."}"#,
     counted_by("ticket.get", r#"{"ticket_id": "1", "limit": 50}"#, "/replies")
 )]
-pub(crate) fn note(args: AddComment, operation: &Operation) -> Result<Added> {
+pub(crate) fn note(args: AddComment, operation: &Operation) -> Result<AddedComment> {
     add(&args, false, operation)
 }
 
@@ -101,21 +101,21 @@ pub(crate) fn note(args: AddComment, operation: &Operation) -> Result<Added> {
     example = r#"{"ticket_id": "1", "body": "Thank you. We are looking into it."}"#,
     counted_by("ticket.get", r#"{"ticket_id": "1", "limit": 50}"#, "/replies")
 )]
-pub(crate) fn reply(args: AddComment, operation: &Operation) -> Result<Added> {
+pub(crate) fn reply(args: AddComment, operation: &Operation) -> Result<AddedComment> {
     add(&args, true, operation)
 }
 
-fn add(args: &AddComment, public: bool, operation: &Operation) -> Result<Added> {
-    let id = api::id(&args.ticket_id)?;
+fn add(args: &AddComment, public: bool, operation: &Operation) -> Result<AddedComment> {
+    let id = api::parse_id(&args.ticket_id)?;
     let ticket = json!({
-        // Left out, `public` would be that of the ticket's first comment.
+        // If `public` were omitted, Zendesk would copy it from the ticket's first comment.
         "comment": {"body": args.body, "public": public},
-        "metadata": {OPERATION: operation.id(), "purser_run": operation.run_id(), "purser_user": operation.user()},
+        "metadata": {OPERATION_METADATA_KEY: operation.id(), "purser_run": operation.run_id(), "purser_user": operation.user()},
     });
     // Zendesk does not promise that an update which it answers with 409 changed nothing. So a 409
     // is an unknown outcome, as a 5xx is, and the host looks for the comment in the audits.
     let request = api::request("PUT", "/tickets").segment(id).json(&json!({"ticket": ticket}));
-    Added::from_audit(&api::fetch::<Value>(request)?["audit"], id, public)
+    AddedComment::from_audit(&api::fetch::<Value>(request)?["audit"], id, public)
 }
 
 fn prepare_note(args: AddComment) -> Result<Facts> {
@@ -145,9 +145,9 @@ fn prepare_reply(args: AddComment) -> Result<Facts> {
 }
 
 /// Returns the facts that notes and replies share, and the ticket.
-fn facts(args: &AddComment) -> Result<(Facts, Raw)> {
-    api::require_plain("body", &args.body)?;
-    let ticket = tickets::find(api::id(&args.ticket_id)?)?;
+fn facts(args: &AddComment) -> Result<(Facts, RawTicket)> {
+    api::require_literal_text("body", &args.body)?;
+    let ticket = tickets::find(api::parse_id(&args.ticket_id)?)?;
     let id = ticket.id.to_string();
     let subject = ticket.subject.as_deref().unwrap_or_default();
     let closed = || {
@@ -162,28 +162,36 @@ fn facts(args: &AddComment) -> Result<(Facts, Raw)> {
     Ok((facts, ticket))
 }
 
-fn reconcile_note(args: AddComment, operation: &Operation) -> Result<Found<Added>> {
+fn reconcile_note(args: AddComment, operation: &Operation) -> Result<Found<AddedComment>> {
     find_in_audits(&args, false, operation)
 }
 
-fn reconcile_reply(args: AddComment, operation: &Operation) -> Result<Found<Added>> {
+fn reconcile_reply(args: AddComment, operation: &Operation) -> Result<Found<AddedComment>> {
     find_in_audits(&args, true, operation)
 }
 
-fn find_in_audits(args: &AddComment, public: bool, operation: &Operation) -> Result<Found<Added>> {
+fn find_in_audits(
+    args: &AddComment,
+    public: bool,
+    operation: &Operation,
+) -> Result<Found<AddedComment>> {
     #[derive(Deserialize)]
     struct Audits {
         audits: Vec<Value>,
         #[serde(default)]
-        meta: Meta,
+        meta: PageMeta,
     }
-    let (id, mut after) = (api::id(&args.ticket_id)?, None);
+    let id = api::parse_id(&args.ticket_id)?;
+    let mut after = None;
     loop {
         let request = api::get("/tickets").segment(id).path("/audits").query("page[size]", 100);
         let Audits { audits, meta } = api::fetch(request.query_some("page[after]", after))?;
-        after = meta.next();
-        match audits.iter().find(|it| it["metadata"]["custom"][OPERATION] == operation.id()) {
-            Some(audit) => return Added::from_audit(audit, id, public).map(Found::Done),
+        after = meta.next_cursor();
+        match audits
+            .iter()
+            .find(|audit| audit["metadata"]["custom"][OPERATION_METADATA_KEY] == operation.id())
+        {
+            Some(audit) => return AddedComment::from_audit(audit, id, public).map(Found::Done),
             None if after.is_none() => return Ok(Found::Absent),
             None => {}
         }

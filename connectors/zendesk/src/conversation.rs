@@ -8,13 +8,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::api::{self, Meta};
-use crate::tickets::{self, Raw, Ticket};
+use crate::api::{self, PageMeta};
+use crate::tickets::{self, RawTicket, Ticket};
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct GetTicket {
     /// Its number, such as 35436.
-    #[schemars(regex(pattern = api::ID))]
+    #[schemars(regex(pattern = api::ID_PATTERN))]
     ticket_id: String,
     #[serde(flatten)]
     paging: Paging,
@@ -61,7 +61,7 @@ pub(crate) struct Conversation {
     example = r#"{"ticket_id": "1"}"#
 )]
 pub(crate) fn get(args: GetTicket) -> Result<Conversation> {
-    let mut ticket = tickets::find(api::id(&args.ticket_id)?)?;
+    let mut ticket = tickets::find(api::parse_id(&args.ticket_id)?)?;
     let page = if ticket.is_messaging() {
         page_of_log(&ticket, &args.paging)?
     } else {
@@ -97,7 +97,7 @@ pub(crate) struct RawComment {
 struct Comments {
     comments: Vec<RawComment>,
     #[serde(default)]
-    meta: Meta,
+    meta: PageMeta,
 }
 
 fn list_comments(ticket_id: u64, size: u32, after: Option<&str>) -> Result<Comments> {
@@ -110,11 +110,11 @@ pub(crate) fn first_comment(ticket_id: u64) -> Result<Option<RawComment>> {
 }
 
 /// Zendesk gives its own system user and its bots the id -1, so an author's id is signed.
-fn is_requester(author_id: i64, ticket: &Raw) -> bool {
+fn is_requester(author_id: i64, ticket: &RawTicket) -> bool {
     u64::try_from(author_id).is_ok_and(|id| Some(id) == ticket.requester_id)
 }
 
-fn page_of_comments(ticket: &Raw, paging: &Paging) -> Result<ReplyPage> {
+fn page_of_comments(ticket: &RawTicket, paging: &Paging) -> Result<ReplyPage> {
     let is_first_page = paging.cursor().is_none();
     let size = paging.limit() + u32::from(is_first_page);
     let Comments { comments, meta } = list_comments(ticket.id, size, paging.cursor())?;
@@ -128,7 +128,7 @@ fn page_of_comments(ticket: &Raw, paging: &Paging) -> Result<ReplyPage> {
         body: comment.body,
         sent_at: comment.created_at,
     });
-    Ok(ReplyPage { body_is_public, replies: replies.collect(), next_cursor: meta.next() })
+    Ok(ReplyPage { body_is_public, replies: replies.collect(), next_cursor: meta.next_cursor() })
 }
 
 /// An entry of the conversation log.
@@ -148,7 +148,7 @@ struct LogEvent {
 }
 
 impl LogEvent {
-    fn into_reply(self, ticket: &Raw) -> Reply {
+    fn into_reply(self, ticket: &RawTicket) -> Reply {
         let is_message = self.kind == "Messaging::ConversationMessage";
         // A comment keeps the id that `ticket.note` or `ticket.reply` returned for it.
         let comment_id =
@@ -175,12 +175,12 @@ impl LogEvent {
     }
 }
 
-fn page_of_log(ticket: &Raw, paging: &Paging) -> Result<ReplyPage> {
+fn page_of_log(ticket: &RawTicket, paging: &Paging) -> Result<ReplyPage> {
     #[derive(Deserialize)]
     struct Log {
         events: Vec<LogEvent>,
         #[serde(default)]
-        meta: Meta,
+        meta: PageMeta,
     }
     let request = api::get("/tickets").segment(ticket.id).path("/conversation_log");
     let request = request.query("sort", "created_at").query("page[size]", paging.limit());
@@ -195,6 +195,6 @@ fn page_of_log(ticket: &Raw, paging: &Paging) -> Result<ReplyPage> {
     Ok(ReplyPage {
         body_is_public: first.filter(|_| paging.cursor().is_none()).map(|comment| comment.public),
         replies: replies.collect(),
-        next_cursor: meta.next(),
+        next_cursor: meta.next_cursor(),
     })
 }

@@ -1,12 +1,12 @@
-//! Opens a ticket. The operation id is both the idempotency key and the ticket's external id, so the
-//! ticket can be found when the key has expired.
+//! Creates a ticket. The operation id is both the idempotency key and the ticket's external id, so
+//! the ticket can be found after the key has expired.
 
 use purser_sdk::{Error, Facts, Found, Operation, Result, capability};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::tickets::{Priority, Raw, Ticket, Wrapped};
+use crate::tickets::{Priority, RawTicket, Ticket, TicketResponse};
 use crate::users::{self, Requester};
 use crate::{api, conversation};
 
@@ -40,9 +40,10 @@ pub(crate) struct CreateTicket {
     counted_by("tickets.search", r#"{"query": "Export fails"}"#)
 )]
 pub(crate) fn create(args: CreateTicket, operation: &Operation) -> Result<Ticket> {
-    // The key should make this needless. It costs one request, and holds if the key does not.
+    // Look for an earlier attempt's ticket first. The idempotency key should make that unnecessary,
+    // but it costs one request and prevents a second ticket if the key fails.
     if operation.attempt() > 1 {
-        match created_by(operation) {
+        match find_by_operation(operation) {
             Ok(Some(ticket)) => return verify(ticket, &args),
             Err(error) if !error.is_rejection() => return Err(error),
             _ => {}
@@ -66,12 +67,12 @@ pub(crate) fn create(args: CreateTicket, operation: &Operation) -> Result<Ticket
     if response.status == 400 && response.text().contains("IdempotentRequestError") {
         return Err(Error::unknown("Zendesk has had another request under this operation's key."));
     }
-    verify(api::answer::<Wrapped>(&response)?.ticket, &args)
+    verify(api::parse::<TicketResponse>(&response)?.ticket, &args)
 }
 
 /// Checks that Zendesk stored the ticket as it was requested. A ticket that differs is neither the
 /// requested effect nor no effect, so it is reported as an unknown outcome.
-fn verify(ticket: Raw, args: &CreateTicket) -> Result<Ticket> {
+fn verify(ticket: RawTicket, args: &CreateTicket) -> Result<Ticket> {
     let id = ticket.id;
     // `is_public` is true if any comment is public, which need not be the first one.
     if ticket.is_public != Some(false)
@@ -91,9 +92,11 @@ fn verify(ticket: Raw, args: &CreateTicket) -> Result<Ticket> {
 }
 
 fn prepare(args: CreateTicket) -> Result<Facts> {
-    api::require_plain("subject", &args.subject)?;
-    api::require_plain("body", &args.body)?;
-    args.requester_name.iter().try_for_each(|name| api::require_plain("requester_name", name))?;
+    api::require_literal_text("subject", &args.subject)?;
+    api::require_literal_text("body", &args.body)?;
+    args.requester_name
+        .iter()
+        .try_for_each(|name| api::require_literal_text("requester_name", name))?;
     if args.requester_email.is_none() && args.requester_name.is_some() {
         return Err(Error::invalid("requester_name goes with requester_email."));
     }
@@ -103,18 +106,19 @@ fn prepare(args: CreateTicket) -> Result<Facts> {
 }
 
 fn reconcile(args: CreateTicket, operation: &Operation) -> Result<Found<Ticket>> {
-    match created_by(operation)? {
+    match find_by_operation(operation)? {
         Some(ticket) => verify(ticket, &args).map(Found::Done),
         None => Ok(Found::Absent),
     }
 }
 
-/// From the list, which is not behind as the search's index is.
-fn created_by(operation: &Operation) -> Result<Option<Raw>> {
+/// Finds the ticket that an operation created. It reads the list, because the search index lags.
+fn find_by_operation(operation: &Operation) -> Result<Option<RawTicket>> {
     #[derive(Deserialize)]
-    struct Listed {
-        tickets: Vec<Raw>,
+    struct TicketList {
+        tickets: Vec<RawTicket>,
     }
-    let Listed { tickets } = api::fetch(api::get("/tickets").query("external_id", operation.id()))?;
-    Ok(tickets.into_iter().find(|it| it.external_id.as_deref() == Some(operation.id())))
+    let TicketList { tickets } =
+        api::fetch(api::get("/tickets").query("external_id", operation.id()))?;
+    Ok(tickets.into_iter().find(|ticket| ticket.external_id.as_deref() == Some(operation.id())))
 }

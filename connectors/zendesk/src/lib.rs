@@ -1,4 +1,5 @@
-//! Zendesk Support, under the names of the demo's support connector. An account is an organization.
+//! A connector for Zendesk Support. Its capabilities have the same names as those of the demo's
+//! support connector, in which an organization is called an account.
 
 mod api;
 mod comments;

@@ -1,4 +1,5 @@
-//! Searches. An agent's words are quoted, so that they cannot add to the filters that policy saw.
+//! Searches tickets and organizations. An agent's words are quoted, so that they cannot add filters
+//! that policy did not see.
 
 use jiff::Timestamp;
 use purser_sdk::sql::Period;
@@ -9,41 +10,43 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::api;
-use crate::tickets::{Priority, Raw, Status, Ticket};
+use crate::tickets::{Priority, RawTicket, Status, Ticket};
 
-/// Zendesk refuses a page that goes past this.
+/// Zendesk refuses a search page that goes past this many results.
 const MAX_RESULTS: u32 = 1_000;
 
-fn search<Raw: DeserializeOwned, T>(
+fn search<Item: DeserializeOwned, T>(
     terms: Vec<String>,
     paging: &Paging,
-    convert: fn(Raw) -> T,
+    convert: fn(Item) -> T,
 ) -> Result<Page<T>> {
     #[derive(Deserialize)]
-    struct Found<T> {
+    struct SearchResults<T> {
         results: Vec<T>,
         count: u64,
         next_page: Option<String>,
     }
-    let at = paging.numbered()?;
+    let position = paging.numbered()?;
     let request = api::get("/search").query("query", terms.join(" "));
     let request = request.query("sort_by", "created_at").query("sort_order", "desc");
-    let found: Found<Raw> =
-        api::fetch(request.query("page", at.number).query("per_page", at.size))?;
-    let has_more = found.next_page.is_some() && (at.number + 1) * at.size <= MAX_RESULTS;
+    let found: SearchResults<Item> =
+        api::fetch(request.query("page", position.number).query("per_page", position.size))?;
+    let has_more =
+        found.next_page.is_some() && (position.number + 1) * position.size <= MAX_RESULTS;
     let mut page = Page::new(
         found.results.into_iter().map(convert).collect(),
-        has_more.then(|| at.next_cursor(None)),
+        has_more.then(|| position.next_cursor(None)),
     );
     page.total = Some(found.count);
     Ok(page)
 }
 
-/// The syntax has no escape, and punctuation is not indexed, so what it would act on is a space.
+/// Splits a query into quoted words. Zendesk's syntax has no escape character and punctuation is
+/// not indexed, so special characters are treated as spaces.
 fn quoted(query: &str) -> Result<Vec<String>> {
     let words = query
         .split(|c: char| c.is_whitespace() || "\"\\:<>*“”".contains(c))
-        .filter(|it| !it.is_empty());
+        .filter(|word| !word.is_empty());
     let words: Vec<_> = words.map(|word| format!("\"{word}\"")).collect();
     if words.is_empty() {
         Err(Error::invalid("query has no word to search for."))
@@ -52,10 +55,15 @@ fn quoted(query: &str) -> Result<Vec<String>> {
     }
 }
 
-/// `time` stands in where `bound` is only a date.
-fn instant(argument: &str, bound: Option<&str>, time: &str) -> Result<Option<Timestamp>> {
-    let parsed =
-        bound.map(|it| if it.contains('T') { it.parse() } else { format!("{it}T{time}Z").parse() });
+/// Parses `since` or `until`. `default_time` is used if `bound` is only a date.
+fn parse_bound(
+    argument: &str,
+    bound: Option<&str>,
+    default_time: &str,
+) -> Result<Option<Timestamp>> {
+    let parsed = bound.map(|bound| {
+        if bound.contains('T') { bound.parse() } else { format!("{bound}T{default_time}Z").parse() }
+    });
     parsed
         .transpose()
         .map_err(|_| Error::invalid(format!("{argument} is not a real date or time.")))
@@ -64,7 +72,7 @@ fn instant(argument: &str, bound: Option<&str>, time: &str) -> Result<Option<Tim
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct SearchTickets {
     /// Only the tickets of this organization, by its id.
-    #[schemars(regex(pattern = api::ID))]
+    #[schemars(regex(pattern = api::ID_PATTERN))]
     account_id: Option<String>,
     /// Only tickets with this status. Solved and closed ones are resolved.
     status: Option<Status>,
@@ -100,29 +108,29 @@ pub(crate) struct SearchTickets {
     example = r#"{"status": "open"}"#
 )]
 pub(crate) fn tickets(args: SearchTickets) -> Result<Page<Ticket>> {
-    let since = instant("since", args.since.as_deref(), "00:00:00")?;
-    let until = instant("until", args.until.as_deref(), "23:59:59")?;
+    let since = parse_bound("since", args.since.as_deref(), "00:00:00")?;
+    let until = parse_bound("until", args.until.as_deref(), "23:59:59")?;
     if since.zip(until).is_some_and(|(since, until)| since > until) {
         return Err(Error::invalid("since must not be later than until."));
     }
-    let organization = args.account_id.as_deref().map(api::id).transpose()?;
+    let organization = args.account_id.as_deref().map(api::parse_id).transpose()?;
     let filters = [
         Some("type:ticket".into()),
         organization.map(|id| format!("organization:{id}")),
-        args.status.map(|it| {
-            if matches!(it, Status::Open) { "status<solved" } else { "status>=solved" }.into()
+        args.status.map(|status| {
+            if matches!(status, Status::Open) { "status<solved" } else { "status>=solved" }.into()
         }),
-        json!(args.priority).as_str().map(|it| format!("priority:{it}")),
-        since.map(|it| format!("created>={it:.0}")),
-        until.map(|it| format!("created<={it:.0}")),
+        json!(args.priority).as_str().map(|priority| format!("priority:{priority}")),
+        since.map(|since| format!("created>={since:.0}")),
+        until.map(|until| format!("created<={until:.0}")),
     ];
     let words = args.query.as_deref().map(quoted).transpose()?.into_iter().flatten();
-    let page = search::<Raw, _>(
+    let page = search::<RawTicket, _>(
         filters.into_iter().flatten().chain(words).collect(),
         &args.paging,
         Ticket::from,
     )?;
-    // An organization that does not exist is not one with no tickets.
+    // Report `not_found` for an organization that does not exist, instead of an empty list.
     if let Some(id) = organization.filter(|_| page.items.is_empty()) {
         api::fetch::<Value>(api::get("/organizations").segment(id))?;
     }
@@ -154,10 +162,13 @@ pub(crate) struct Organization {
 )]
 pub(crate) fn organizations(args: SearchOrganizations) -> Result<Page<Organization>> {
     #[derive(Deserialize)]
-    struct Named {
+    struct RawOrganization {
         id: u64,
         name: String,
     }
     let terms = [vec!["type:organization".into()], quoted(&args.query)?].concat();
-    search(terms, &args.paging, |Named { id, name }| Organization { id: id.to_string(), name })
+    search(terms, &args.paging, |RawOrganization { id, name }| Organization {
+        id: id.to_string(),
+        name,
+    })
 }

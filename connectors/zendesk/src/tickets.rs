@@ -1,4 +1,5 @@
-//! Tickets. A customer writes the subject as well as the body, so both are outsiders' text.
+//! A ticket, as Zendesk sends it and as agents see it. A customer writes the subject as well as the
+//! body, so both are untrusted content.
 
 use purser_sdk::Result;
 use schemars::JsonSchema;
@@ -24,7 +25,7 @@ pub(crate) enum Priority {
 }
 
 #[derive(Deserialize)]
-pub(crate) struct Raw {
+pub(crate) struct RawTicket {
     pub(crate) id: u64,
     organization_id: Option<u64>,
     pub(crate) requester_id: Option<u64>,
@@ -43,7 +44,7 @@ pub(crate) struct Raw {
     via: Value,
 }
 
-impl Raw {
+impl RawTicket {
     /// Returns true if the ticket began in a messaging channel, such as the web widget or WhatsApp.
     pub(crate) fn is_messaging(&self) -> bool {
         self.from_messaging_channel == Some(true)
@@ -52,8 +53,8 @@ impl Raw {
 }
 
 #[derive(Deserialize)]
-pub(crate) struct Wrapped {
-    pub(crate) ticket: Raw,
+pub(crate) struct TicketResponse {
+    pub(crate) ticket: RawTicket,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -71,8 +72,8 @@ pub(crate) struct Ticket {
     satisfaction: Option<String>,
 }
 
-impl From<Raw> for Ticket {
-    fn from(raw: Raw) -> Self {
+impl From<RawTicket> for Ticket {
+    fn from(raw: RawTicket) -> Self {
         let score = raw.satisfaction_rating["score"].as_str();
         Self {
             id: raw.id.to_string(),
@@ -87,11 +88,11 @@ impl From<Raw> for Ticket {
             priority: raw.priority,
             created_at: raw.created_at,
             updated_at: raw.updated_at,
-            satisfaction: score.filter(|it| matches!(*it, "good" | "bad")).map(str::to_owned),
+            satisfaction: score.filter(|score| matches!(*score, "good" | "bad")).map(str::to_owned),
         }
     }
 }
 
-pub(crate) fn find(id: u64) -> Result<Raw> {
-    Ok(api::fetch::<Wrapped>(api::get("/tickets").segment(id))?.ticket)
+pub(crate) fn find(id: u64) -> Result<RawTicket> {
+    Ok(api::fetch::<TicketResponse>(api::get("/tickets").segment(id))?.ticket)
 }

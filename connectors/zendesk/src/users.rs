@@ -36,11 +36,11 @@ fn fetch_if_allowed<T: DeserializeOwned>(request: Request) -> Result<Option<T>> 
 /// Returns `None` if the connector may not see the user. The id `me` is the connector's own user.
 pub(crate) fn find(id: &str) -> Result<Option<User>> {
     #[derive(Deserialize)]
-    struct Wrapped {
+    struct UserResponse {
         user: User,
     }
-    let found = fetch_if_allowed::<Wrapped>(api::get("/users").segment(id))?;
-    Ok(found.map(|wrapped| wrapped.user))
+    let found = fetch_if_allowed::<UserResponse>(api::get("/users").segment(id))?;
+    Ok(found.map(|response| response.user))
 }
 
 /// Refuses a reply if the connector's user can add only private comments.

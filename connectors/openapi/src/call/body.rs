@@ -1,21 +1,23 @@
-//! Writes a request's body.
+//! Serialises a request's body as JSON, text, a form or multipart.
 
-use percent_encoding::percent_decode_str;
 use purser_sdk::bridge::apply_nulls;
 use purser_sdk::{Error, Result};
 use serde_json::{Map, Value};
 
-use super::refusal;
-use super::styles::{in_query, require_own_names, text};
+use super::invalid_argument;
+use super::styles::{decoded, in_query, reject_name_clashes, text};
 use crate::binding::{Binding, Body, Encoding, Field, Format};
 
 const JSON: &str = "application/json";
 
-/// Its media type and its text, if there is one to send.
-pub(crate) fn of(binding: &Binding, args: &Map<String, Value>) -> Result<Option<(String, String)>> {
+/// Returns the body's media type and text, or `None` if there is no body to send.
+pub(crate) fn build(
+    binding: &Binding,
+    args: &Map<String, Value>,
+) -> Result<Option<(String, String)>> {
     let Some(body) = &binding.body else { return Ok(None) };
     let mut fields = args.clone();
-    fields.retain(|name, _| binding.parameters.iter().all(|it| it.argument != *name));
+    fields.retain(|name, _| binding.parameters.iter().all(|parameter| parameter.argument != *name));
     let chosen = body.media_type_argument.as_ref().and_then(|name| fields.shift_remove(name));
     if binding.takes_nulls {
         apply_nulls(&mut fields)?;
@@ -25,13 +27,13 @@ pub(crate) fn of(binding: &Binding, args: &Map<String, Value>) -> Result<Option<
         None => (body.is_required || !fields.is_empty()).then_some(fields.into()),
     };
     let Some(value) = value else { return Ok(None) };
-    // Several frameworks take it for the request's method.
+    // Several web frameworks let this field override the request's method.
     if value.get("_method").is_some() {
         return Err(Error::invalid("A body cannot have a field named _method."));
     }
-    let of_list = body.media_type_of_list.clone().filter(|_| value.is_array());
+    let list_media_type = body.media_type_of_list.clone().filter(|_| value.is_array());
     let media_type =
-        of_list.or(chosen.as_ref().map(text)).unwrap_or_else(|| body.media_type.clone());
+        list_media_type.or(chosen.as_ref().map(text)).unwrap_or_else(|| body.media_type.clone());
     let fields = || {
         let why = "The body is sent as named fields, so it must be an object.";
         value.as_object().ok_or_else(|| Error::invalid(why))
@@ -44,18 +46,18 @@ pub(crate) fn of(binding: &Binding, args: &Map<String, Value>) -> Result<Option<
     }))
 }
 
-/// As `application/x-www-form-urlencoded`.
+/// Serialises fields as `application/x-www-form-urlencoded`.
 pub(super) fn form(described: &[Field], fields: &Map<String, Value>) -> Result<String> {
     let mut pairs = Vec::new();
     for (name, value) in fields {
         let field = described.iter().find(|field| field.name == *name);
         let media_type = field.and_then(|field| field.media_type.as_deref());
         let is_json = media_type.map_or(value.is_object(), is_json) && !value.is_string();
-        let usual = if is_json { Encoding::JSON } else { Encoding::FORM };
-        pairs.extend(styled(
+        let default_encoding = if is_json { Encoding::JSON } else { Encoding::FORM };
+        pairs.extend(styled_pairs(
             name,
             value,
-            field.and_then(|it| it.encoding).unwrap_or(usual),
+            field.and_then(|field| field.encoding).unwrap_or(default_encoding),
             fields,
         )?);
     }
@@ -66,26 +68,27 @@ fn is_json(media_type: &str) -> bool {
     Format::of(media_type) == Some(Format::Json)
 }
 
-fn styled(
+/// Returns one field's `name=value` pairs, which must not take the name of another field.
+fn styled_pairs(
     name: &str,
     value: &Value,
     encoding: Encoding,
     siblings: &Map<String, Value>,
 ) -> Result<Vec<String>> {
-    require_own_names(value, encoding, |key| key != name && siblings.contains_key(key))
+    reject_name_clashes(value, encoding, |key| key != name && siblings.contains_key(key))
         .and_then(|()| in_query(name, value, encoding))
-        .map_err(|why| refusal(name, why))
+        .map_err(|why| invalid_argument(name, why))
 }
 
+/// Returns the media type, with its boundary, and the text of a multipart body.
 fn multipart(body: &Body, fields: &Map<String, Value>) -> Result<(String, String)> {
     let mut parts = Vec::new();
     for (name, value) in fields {
         let field = body.fields.iter().find(|field| field.name == *name);
         let media_type = field.and_then(|field| field.media_type.as_deref());
         if let Some(encoding) = field.and_then(|field| field.encoding) {
-            // A part is not escaped as a form's field is.
-            let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-            let pairs = styled(name, value, encoding, fields)?;
+            // Unlike a form field, a multipart field is not percent-encoded.
+            let pairs = styled_pairs(name, value, encoding, fields)?;
             let pairs = pairs.iter().filter_map(|pair| pair.split_once('='));
             parts.extend(pairs.map(|(name, text)| part(&decoded(name), None, &decoded(text))));
         } else if media_type.is_some_and(is_json) {
@@ -94,7 +97,7 @@ fn multipart(body: &Body, fields: &Map<String, Value>) -> Result<(String, String
         } else {
             let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
             if items.is_empty() || items.contains(&Value::Null) {
-                return Err(refusal(
+                return Err(invalid_argument(
                     name,
                     "is an empty list or holds a null, which a multipart body cannot carry",
                 ));
@@ -106,14 +109,16 @@ fn multipart(body: &Body, fields: &Map<String, Value>) -> Result<(String, String
         }
     }
     let mut candidates = (0_u64..).map(|number| format!("purser-part-{number}-"));
-    let boundary =
-        candidates.find(|it| parts.iter().all(|part| !part.contains(it))).unwrap_or_default();
+    let boundary = candidates
+        .find(|candidate| parts.iter().all(|part| !part.contains(candidate)))
+        .unwrap_or_default();
     let text: String = parts.iter().flat_map(|part| ["--", &boundary, "\r\n", part]).collect();
     Ok((format!("multipart/form-data; boundary={boundary}"), format!("{text}--{boundary}--\r\n")))
 }
 
 fn part(name: &str, media_type: Option<&str>, text: &str) -> String {
     let name = name.replace('"', "%22").replace('\r', "%0D").replace('\n', "%0A");
-    let kind = media_type.map(|it| format!("Content-Type: {it}\r\n")).unwrap_or_default();
-    format!("Content-Disposition: form-data; name=\"{name}\"\r\n{kind}\r\n{text}\r\n")
+    let header =
+        media_type.map(|media_type| format!("Content-Type: {media_type}\r\n")).unwrap_or_default();
+    format!("Content-Disposition: form-data; name=\"{name}\"\r\n{header}\r\n{text}\r\n")
 }

@@ -1,4 +1,5 @@
-//! Makes one request of a binding and its arguments.
+//! Calls an imported operation: builds the HTTP request from its binding and arguments, and sends
+//! it.
 
 mod body;
 mod path;
@@ -13,26 +14,29 @@ use purser_sdk::{Error, Facts, Operation, Result};
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
-use crate::binding::{Binding, Parameter, Place, Style};
+use crate::binding::{Binding, Location, Parameter, Style};
 
-/// What could not be sent is refused before anyone is asked to approve it.
+/// Builds the request without sending it, so that invalid arguments are refused before anyone is
+/// asked to approve them.
 pub(crate) fn prepare(call: &Call) -> Result<Facts> {
     let binding: Binding = call.binding()?;
-    let (target, _) = request(&binding, &call.args, false)?;
+    let (target, _) = build_request(&binding, &call.args, false)?;
     Ok(Facts::default().show("Request", format_args!("{} {target:.2000}", binding.method)))
 }
 
 pub(crate) fn invoke(call: &Call, operation: Option<&Operation>) -> Result<Value> {
     let binding: Binding = call.binding()?;
-    let (_, mut request) = request(&binding, &call.args, operation.is_none())?;
+    let (_, mut request) = build_request(&binding, &call.args, operation.is_none())?;
     let key = binding.key_header.as_ref().zip(operation);
-    let key = key.map(|(header, it)| (header.clone(), idempotency_key(it, binding.key_length)));
+    let key = key.map(|(header, operation)| {
+        (header.clone(), idempotency_key(operation, binding.key_length))
+    });
     request.headers.extend(key.clone());
     let request = if operation.is_some() { request } else { request.read_only() };
-    let result = request
-        .send()
-        .and_then(|response| result::of(&binding, &call.args, &response, operation.is_some()));
-    // Whoever settles the step looks for it at the service by this key.
+    let result = request.send().and_then(|response| {
+        result::from_response(&binding, &call.args, &response, operation.is_some())
+    });
+    // An operator who resolves an unknown outcome needs the key to find the write at the service.
     result.map_err(|error| match key {
         Some((header, key)) if error.code() == "outcome_unknown" => {
             Error::unknown(format!("{} It was sent with {header}: {key}.", error.message()))
@@ -41,10 +45,11 @@ pub(crate) fn invoke(call: &Call, operation: Option<&Operation>) -> Result<Value
     })
 }
 
-/// A UUID that follows from the operation id. Some services take no other key, and do not say so.
+/// Derives a UUID from the operation id. Some services accept only a UUID as a key, without
+/// documenting that.
 fn idempotency_key(operation: &Operation, max_length: Option<usize>) -> String {
     let mut bytes: [u8; 32] = Sha256::digest(operation.id()).into();
-    // These bits say version 4, which is the one that services check for.
+    // Set the version and variant bits of a version 4 UUID, which services check for.
     bytes[6] = bytes[6] & 0x0f | 0x40;
     bytes[8] = bytes[8] & 0x3f | 0x80;
     let hex: String = bytes[..16].iter().map(|byte| format!("{byte:02x}")).collect();
@@ -55,38 +60,38 @@ fn idempotency_key(operation: &Operation, max_length: Option<usize>) -> String {
     }
 }
 
-fn refusal(argument: &str, why: impl Display) -> Error {
+fn invalid_argument(argument: &str, why: impl Display) -> Error {
     Error::invalid(format!("{argument} {why}."))
 }
 
-/// What the parameters outside the path come to.
+/// The serialised query, cookie and header parameters.
 #[derive(Default)]
-struct Written {
+struct EncodedParameters {
     query: Vec<String>,
     cookies: Vec<String>,
     headers: Vec<(String, String)>,
 }
 
-impl Written {
+impl EncodedParameters {
     fn add(&mut self, binding: &Binding, parameter: &Parameter, value: &Value) -> Result<()> {
         let Parameter { name, encoding, .. } = parameter;
-        let refuse = |why: styles::StyleError| refusal(&parameter.argument, why);
+        let refuse = |why: styles::StyleError| invalid_argument(&parameter.argument, why);
         let is_taken =
-            |key: &str| key != name && binding.parameters.iter().any(|it| it.name == key);
-        styles::require_own_names(value, *encoding, is_taken).map_err(refuse)?;
-        match (parameter.place, value) {
-            (Place::Path, _) => {}
-            (Place::Query, _) => {
+            |key: &str| key != name && binding.parameters.iter().any(|other| other.name == key);
+        styles::reject_name_clashes(value, *encoding, is_taken).map_err(refuse)?;
+        match (parameter.location, value) {
+            (Location::Path, _) => {}
+            (Location::Query, _) => {
                 self.query.extend(styles::in_query(name, value, *encoding).map_err(refuse)?)
             }
-            (Place::QueryString, Value::Object(fields)) if encoding.style != Style::Json => {
+            (Location::QueryString, Value::Object(fields)) if encoding.style != Style::Json => {
                 self.query.push(body::form(&[], fields)?)
             }
-            (Place::QueryString, _) => self.query.push(http::encode(&styles::text(value))),
-            (Place::Cookie, _) => {
+            (Location::QueryString, _) => self.query.push(http::encode(&styles::text(value))),
+            (Location::Cookie, _) => {
                 self.cookies.extend(styles::in_query(name, value, *encoding).map_err(refuse)?)
             }
-            (Place::Header, _) => {
+            (Location::Header, _) => {
                 let text = styles::in_header(value, *encoding).map_err(refuse)?;
                 self.headers.push((name.clone(), text));
             }
@@ -95,19 +100,19 @@ impl Written {
     }
 }
 
-/// With its path and query.
-fn request(
+/// Returns the request's path and query, for the preview, and the request itself.
+fn build_request(
     binding: &Binding,
     args: &Map<String, Value>,
     is_read: bool,
 ) -> Result<(String, Request)> {
-    let mut written = Written::default();
+    let mut encoded = EncodedParameters::default();
     for parameter in &binding.parameters {
         if let Some(value) = args.get(&parameter.argument).or(parameter.default.as_ref()) {
-            written.add(binding, parameter, value)?;
+            encoded.add(binding, parameter, value)?;
         }
     }
-    let Written { query, cookies, mut headers } = written;
+    let EncodedParameters { query, cookies, mut headers } = encoded;
     headers.extend((!cookies.is_empty()).then(|| ("Cookie".into(), cookies.join("; "))));
 
     let mut target = path::fill(binding, args, is_read)?;
@@ -116,7 +121,7 @@ fn request(
         target += pair;
     }
     let mut request = http::request(&binding.method, &target);
-    if let Some((media_type, text)) = body::of(binding, args)? {
+    if let Some((media_type, text)) = body::build(binding, args)? {
         headers.push(("Content-Type".into(), media_type));
         request.body = text.into();
     }

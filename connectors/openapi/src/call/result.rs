@@ -1,32 +1,34 @@
-//! From a response to a result, or to the outcome that is true of it.
+//! Converts an HTTP response to a capability's result, or to an error that says whether a write may
+//! have taken effect.
 
 use purser_sdk::http::{Response, parse_json};
 use purser_sdk::{Error, Result};
 use serde_json::{Map, Value, json};
 
 use super::styles;
-use crate::binding::{Binding, Format, Place, essence};
+use crate::binding::{Binding, Format, Location, essence};
 
-pub(crate) fn of(
+pub(crate) fn from_response(
     binding: &Binding,
     args: &Map<String, Value>,
     response: &Response,
     is_write: bool,
 ) -> Result<Value> {
-    let (status, location) = (response.status, response.header("location"));
-    let said = || format!("The service answered {status}: {:.600}", response.text());
+    let status = response.status;
+    let location = response.header("location");
+    let message = || format!("The service answered {status}: {:.600}", response.text());
     match status {
         200..300 => {}
-        // The rest is at a URL that is not followed.
+        // This redirect is a documented result, so its location is returned and not followed.
         _ if binding.responses.redirects.contains(&status) => {
             let mut result = json!({"status": status, "location": location});
             annotate(&mut result, binding, response);
             return Ok(result);
         }
         300..=399 => {
-            let place = location.unwrap_or("an unknown place");
+            let target = location.unwrap_or("an unknown place");
             let why = format!(
-                "The service answered {status}, a redirect to {place:.1000}. Its description has no such \
+                "The service answered {status}, a redirect to {target:.1000}. Its description has no such \
                  answer, and redirects are not followed."
             );
             return Err(if is_write {
@@ -36,23 +38,24 @@ pub(crate) fn of(
             });
         }
         403 if response.limited_for().is_some() => {
-            return Err(Error::retry("rate_limited", said(), response.limited_for()));
+            return Err(Error::retry("rate_limited", message(), response.limited_for()));
         }
-        // Under a key, a conflict may be with an earlier attempt that is still under way.
+        // With an idempotency key, a 409 may be a conflict with an earlier attempt that is still
+        // running.
         409 if !is_write || binding.key_header.is_none() => {
-            return Err(Error::rejected("conflict", said()));
+            return Err(Error::rejected("conflict", message()));
         }
         _ => return Err(response.error(&response.text())),
     }
 
-    let mut result = body(binding, response, is_write).map_err(|why| {
+    let mut result = parse_body(binding, response, is_write).map_err(|why| {
         let why = format!("The service answered {status}, with a body that {why}.");
         if is_write { Error::unknown(why) } else { Error::rejected("unreadable_response", why) }
     })?;
     annotate(&mut result, binding, response);
     if let (Some(query), None) = (response.next_query(), result.get("next_page")) {
         match next_page(binding, args, query) {
-            // The link pages by something that the operation does not describe.
+            // The next page's link uses a parameter that the operation does not describe.
             changed if changed.is_empty() => result["has_more_pages"] = true.into(),
             changed => result["next_page"] = changed.into(),
         }
@@ -60,8 +63,8 @@ pub(crate) fn of(
     Ok(result)
 }
 
-/// Each message completes "a body that". What cannot be read may be a proxy's page and not the service's
-/// answer, so it proves nothing.
+/// Why the body of a 2xx response cannot be used. Such a body may come from a proxy, so it does not
+/// prove that a write succeeded. Each message completes the phrase "a body that".
 #[derive(Debug, thiserror::Error)]
 enum BodyError {
     #[error("is compressed as {0:.40}, though it was asked for plain")]
@@ -74,7 +77,7 @@ enum BodyError {
     WebPage(String),
 }
 
-fn body(
+fn parse_body(
     binding: &Binding,
     response: &Response,
     is_write: bool,
@@ -86,23 +89,25 @@ fn body(
             None => json!({"status": status}),
         });
     }
-    if let Some(coding) = response.header("content-encoding").filter(|it| *it != "identity") {
+    if let Some(coding) = response.header("content-encoding").filter(|coding| *coding != "identity")
+    {
         return Err(BodyError::Compressed(coding.into()));
     }
     let described = &binding.responses.media_types;
     let declared = response.header("content-type").map(essence);
     let media_type = declared.as_deref().unwrap_or_default();
-    let is_described = described.iter().any(|it| essence(it) == media_type);
+    let is_described = described.iter().any(|candidate| essence(candidate) == media_type);
     let Some(text) = response.exact_text() else {
-        // A write is of use without the file that it gives.
+        // A write that returns a documented file has still succeeded, so only the file is omitted.
         let is_file = is_write && is_described && Format::of(media_type).is_none();
         let omitted = response.body.len();
         let result =
             json!({"status": status, "content_type": media_type, "omitted_bytes": omitted});
         return is_file.then_some(result).ok_or_else(|| BodyError::Binary(media_type.into()));
     };
-    let expects_json =
-        described.iter().any(|it| Format::of(it) == Some(Format::Json) && !it.contains('*'));
+    let expects_json = described
+        .iter()
+        .any(|candidate| Format::of(candidate) == Some(Format::Json) && !candidate.contains('*'));
     let is_json = Format::of(media_type) == Some(Format::Json);
     let may_be_json = is_json || declared.is_none() || (expects_json && !is_described);
     match may_be_json.then(|| parse_json(&text)) {
@@ -120,16 +125,18 @@ fn body(
     }
 }
 
-/// Services often say in these that a list is one page of several, without describing them.
+/// Pagination headers that services often send without describing them.
 const PAGING_HEADERS: [&str; 4] = ["X-Total-Count", "X-Total", "X-Total-Pages", "X-Next-Page"];
 
-/// Adds what the body does not say: the described and the paging headers, and a status that means "not all done".
+/// Adds `_headers` to a result, with the described and the pagination headers, and `_status` if the
+/// status means that the work is incomplete.
 fn annotate(result: &mut Value, binding: &Binding, response: &Response) {
     let described = || binding.responses.headers.iter().map(String::as_str);
-    let is_undescribed = |name: &&str| !described().any(|it| it.eq_ignore_ascii_case(name));
+    let is_undescribed = |name: &&str| !described().any(|header| header.eq_ignore_ascii_case(name));
     let paging = PAGING_HEADERS.into_iter().filter(is_undescribed);
     let found = described().chain(paging).filter_map(|name| {
-        let values = response.headers.iter().filter(|(it, _)| it.eq_ignore_ascii_case(name));
+        let values =
+            response.headers.iter().filter(|(header, _)| header.eq_ignore_ascii_case(name));
         let values = Vec::from_iter(values.map(|(_, value)| value.as_str()));
         (!values.is_empty()).then(|| (name.to_owned(), values.join(", ").into()))
     });
@@ -139,7 +146,8 @@ fn annotate(result: &mut Value, binding: &Binding, response: &Response) {
         ("_headers", (!headers.is_empty()).then(|| headers.into())),
         ("_status", (is_partial && !response.body.is_empty()).then(|| response.status.into())),
     ];
-    let extras = Vec::from_iter(extras.into_iter().filter_map(|(name, it)| Some((name, it?))));
+    let extras =
+        Vec::from_iter(extras.into_iter().filter_map(|(name, value)| Some((name, value?))));
     if extras.iter().any(|(name, _)| result.get(name).is_some()) {
         *result = json!({"value": result.take()});
     }
@@ -148,19 +156,21 @@ fn annotate(result: &mut Value, binding: &Binding, response: &Response) {
     }
 }
 
-/// The arguments that the link to the next page changes. It is not followed as it stands, so that the
-/// next call is checked like any other.
+/// Returns the arguments that the next page's link changes. The link itself is never followed, so
+/// that the host checks the next call like any other.
 fn next_page(
     binding: &Binding,
     args: &Map<String, Value>,
     query: Vec<(String, String)>,
 ) -> Map<String, Value> {
     let changed = query.into_iter().filter_map(|(name, value)| {
-        let parameter =
-            binding.parameters.iter().find(|it| it.place == Place::Query && it.name == name)?;
+        let parameter = binding
+            .parameters
+            .iter()
+            .find(|parameter| parameter.location == Location::Query && parameter.name == name)?;
         let is_same = args
             .get(&parameter.argument)
-            .is_some_and(|it| it.is_array() || styles::text(it) == value);
+            .is_some_and(|given| given.is_array() || styles::text(given) == value);
         (!is_same).then(|| (parameter.argument.clone(), value.into()))
     });
     changed.collect()

@@ -1,16 +1,18 @@
-//! How OpenAPI writes a value into a path, a query, a header or a form. Only the separators that a
-//! style itself puts in are left unescaped.
+//! OpenAPI's parameter styles, which serialise a value for a path, a query, a header or a form.
+//! Only the separators that a style itself adds are left unescaped.
 //!
-//! A style cannot write every value so that it reads back the same. Such a value is refused.
+//! A value is refused if its style cannot serialise it so that the service reads back the same
+//! value.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use purser_sdk::http::encode;
 use serde_json::Value;
 
 use crate::binding::{Encoding, Style};
 
-/// What `allowReserved` still escapes, because it would end the value or be decoded as something else.
-const DELIMITERS: &AsciiSet = &NON_ALPHANUMERIC
+/// The characters that are escaped even under `allowReserved`, because they would end the value or
+/// be decoded as something else.
+const ALWAYS_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
     .remove(b'.')
     .remove(b'_')
@@ -50,8 +52,14 @@ pub(crate) enum StyleError {
     NameTaken(String),
 }
 
-type Written<T> = Result<T, StyleError>;
+type StyleResult<T> = Result<T, StyleError>;
 
+/// Undoes percent-encoding.
+pub(crate) fn decoded(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+/// Returns a string as it is, null as empty text, and any other value as JSON.
 pub(crate) fn text(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
@@ -60,44 +68,52 @@ pub(crate) fn text(value: &Value) -> String {
     }
 }
 
-fn plain(value: &Value) -> Written<String> {
+fn non_null_text(value: &Value) -> StyleResult<String> {
     if value.is_null() { Err(StyleError::Null) } else { Ok(text(value)) }
 }
 
-/// The items of a list, or the names and values of an object in turn, or else the value itself.
-fn words(value: &Value) -> Written<Vec<String>> {
-    let words: Vec<_> = match value {
-        Value::Array(items) => items.iter().map(plain).collect::<Written<_>>()?,
+/// Flattens a value to text: a list's items, an object's names and values in turn, or else the
+/// value itself.
+fn flatten(value: &Value) -> StyleResult<Vec<String>> {
+    let items: Vec<_> = match value {
+        Value::Array(items) => items.iter().map(non_null_text).collect::<StyleResult<_>>()?,
         Value::Object(fields) => {
-            let words = fields.iter().flat_map(|(name, it)| [Ok(name.clone()), plain(it)]);
-            words.collect::<Written<_>>()?
+            let items =
+                fields.iter().flat_map(|(name, field)| [Ok(name.clone()), non_null_text(field)]);
+            items.collect::<StyleResult<_>>()?
         }
-        value => vec![plain(value)?],
+        value => vec![non_null_text(value)?],
     };
-    if words.is_empty() { Err(StyleError::Empty) } else { Ok(words) }
+    if items.is_empty() { Err(StyleError::Empty) } else { Ok(items) }
 }
 
-/// For a separator that is not escaped inside an item, or is escaped as the separator itself is.
-fn require_none_of(separators: &[char], value: &Value) -> Written<()> {
+/// Refuses a list or an object with an item that holds one of `separators`. This is needed where
+/// escaping cannot tell the two uses apart.
+fn reject_separators(separators: &[char], value: &Value) -> StyleResult<()> {
     let is_list = value.is_array() || value.is_object();
-    match words(value)?.iter().find_map(|word| word.matches(separators).next()) {
+    match flatten(value)?.iter().find_map(|item| item.matches(separators).next()) {
         Some(found) if is_list => Err(StyleError::Separator(found.into())),
         _ => Ok(()),
     }
 }
 
-/// The parts of a list or an object. Exploded, a field is one part; otherwise it is two.
-fn parts(value: &Value, explode: bool, escape: impl Fn(&str) -> String) -> Written<Vec<String>> {
-    let words = Vec::from_iter(words(value)?.iter().map(|word| escape(word)));
+/// Returns the escaped parts of a value. An object's field is one `name=value` part if `explode` is
+/// set, and otherwise two parts.
+fn parts(
+    value: &Value,
+    explode: bool,
+    escape: impl Fn(&str) -> String,
+) -> StyleResult<Vec<String>> {
+    let items = Vec::from_iter(flatten(value)?.iter().map(|item| escape(item)));
     let is_by_field = value.is_object() && explode;
-    Ok(if is_by_field { words.chunks(2).map(|field| field.join("=")).collect() } else { words })
+    Ok(if is_by_field { items.chunks(2).map(|field| field.join("=")).collect() } else { items })
 }
 
-pub(crate) fn in_header(value: &Value, encoding: Encoding) -> Written<String> {
+pub(crate) fn in_header(value: &Value, encoding: Encoding) -> StyleResult<String> {
     let text = if encoding.style == Style::Json {
         value.to_string()
     } else {
-        require_none_of(&[','], value)?;
+        reject_separators(&[','], value)?;
         parts(value, encoding.explode, str::to_owned)?.join(",")
     };
     if text.contains(char::is_control) {
@@ -109,12 +125,12 @@ pub(crate) fn in_header(value: &Value, encoding: Encoding) -> Written<String> {
     Ok(text)
 }
 
-pub(crate) fn in_path(name: &str, value: &Value, encoding: Encoding) -> Written<String> {
+pub(crate) fn in_path(name: &str, value: &Value, encoding: Encoding) -> StyleResult<String> {
     let Encoding { style, explode, .. } = encoding;
     Ok(match style {
         Style::Json => encode(&value.to_string()),
         Style::Label if explode => {
-            require_none_of(&['.'], value)?;
+            reject_separators(&['.'], value)?;
             format!(".{}", parts(value, explode, encode)?.join("."))
         }
         Style::Label => format!(".{}", parts(value, explode, encode)?.join(",")),
@@ -125,21 +141,21 @@ pub(crate) fn in_path(name: &str, value: &Value, encoding: Encoding) -> Written<
     })
 }
 
-/// Each is `name=value`, escaped.
-pub(crate) fn in_query(name: &str, value: &Value, encoding: Encoding) -> Written<Vec<String>> {
+/// Returns the escaped `name=value` pairs for a query, a form or a cookie.
+pub(crate) fn in_query(name: &str, value: &Value, encoding: Encoding) -> StyleResult<Vec<String>> {
     let Encoding { style, explode, allow_reserved } = encoding;
     let is_single = !value.is_object() && (explode || !value.is_array());
     let escape = |text: &str| match style {
         Style::Cookie => text.to_owned(),
         _ if !allow_reserved => encode(text),
-        _ if is_single => utf8_percent_encode(text, DELIMITERS).to_string(),
-        _ => utf8_percent_encode(text, DELIMITERS)
+        _ if is_single => utf8_percent_encode(text, ALWAYS_ESCAPED).to_string(),
+        _ => utf8_percent_encode(text, ALWAYS_ESCAPED)
             .to_string()
             .replace(',', "%2C")
             .replace('=', "%3D"),
     };
     let named = |value: &str| format!("{}={value}", encode(name));
-    let (separator, written) = match style {
+    let (separator, encoded_separator) = match style {
         Style::Json => return Ok(vec![named(&encode(&value.to_string()))]),
         Style::DeepObject => return in_brackets(name, value),
         Style::SpaceDelimited => (Some(' '), "%20"),
@@ -155,37 +171,39 @@ pub(crate) fn in_query(name: &str, value: &Value, encoding: Encoding) -> Written
         Value::Object(_) if explode => parts,
         _ if explode => parts.iter().map(|part| named(part)).collect(),
         _ => {
-            require_none_of(separator.as_slice(), value)?;
-            vec![named(&parts.join(written))]
+            reject_separators(separator.as_slice(), value)?;
+            vec![named(&parts.join(encoded_separator))]
         }
     })
 }
 
-/// `name[key][0]=value`, to any depth.
-fn in_brackets(name: &str, value: &Value) -> Written<Vec<String>> {
-    let below = |key: &str, inner| match key.contains(['[', ']']) {
+/// Serialises in the `deepObject` style, as `name[key][0]=value` to any depth.
+fn in_brackets(name: &str, value: &Value) -> StyleResult<Vec<String>> {
+    let nested = |key: &str, inner| match key.contains(['[', ']']) {
         true => Err(StyleError::BracketInName(key.into())),
         false => in_brackets(&format!("{name}[{key}]"), inner),
     };
     let pairs: Vec<_> = match value {
-        Value::Object(fields) => fields.iter().map(|(key, it)| below(key, it)).collect(),
+        Value::Object(fields) => fields.iter().map(|(key, field)| nested(key, field)).collect(),
         Value::Array(items) => {
-            items.iter().enumerate().map(|(at, it)| below(&at.to_string(), it)).collect()
+            items.iter().enumerate().map(|(index, item)| nested(&index.to_string(), item)).collect()
         }
-        value => return Ok(vec![format!("{}={}", encode(name), encode(&plain(value)?))]),
+        value => return Ok(vec![format!("{}={}", encode(name), encode(&non_null_text(value)?))]),
     };
-    let pairs = pairs.into_iter().collect::<Written<Vec<_>>>()?.concat();
+    let pairs = pairs.into_iter().collect::<StyleResult<Vec<_>>>()?.concat();
     if pairs.is_empty() { Err(StyleError::Empty) } else { Ok(pairs) }
 }
 
-/// An exploded object's fields become parameters of their own, which must not pose as others.
-pub(crate) fn require_own_names(
+/// Refuses an exploded object with a field named `_method` or after another parameter, because each
+/// of its fields becomes a parameter of its own.
+pub(crate) fn reject_name_clashes(
     value: &Value,
     encoding: Encoding,
     is_taken: impl Fn(&str) -> bool,
-) -> Written<()> {
+) -> StyleResult<()> {
     let is_spread = encoding.explode && !matches!(encoding.style, Style::Json | Style::DeepObject);
-    let mut names = value.as_object().filter(|_| is_spread).into_iter().flat_map(|it| it.keys());
+    let mut names =
+        value.as_object().filter(|_| is_spread).into_iter().flat_map(|fields| fields.keys());
     let taken = names.find(|name| *name == "_method" || is_taken(name));
     taken.map_or(Ok(()), |name| Err(StyleError::NameTaken(name.clone())))
 }

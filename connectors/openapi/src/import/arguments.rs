@@ -1,4 +1,5 @@
-//! An operation's parameters and body, as one object of arguments. `body` has the body's part in that.
+//! Builds a capability's argument schema from an operation's parameters. `body.rs` adds the
+//! arguments for its request body.
 
 use purser_sdk::bridge::{Options, offer_nulls};
 use serde::Deserialize;
@@ -8,12 +9,12 @@ use super::document::{Document, entries, flag, items, text_of};
 use super::error::Unsupported;
 use super::schema;
 use super::security::Security;
-use crate::binding::{Body, Encoding, Format, Parameter, Place, Style};
+use crate::binding::{Body, Encoding, Format, Location, Parameter, Style};
 
-/// The host sets these.
-const NOT_ARGUMENTS: [&str; 3] = ["content-length", "host", "accept-encoding"];
-/// These would make the request another one, or the host does not pass them on.
-const FORBIDDEN: [&str; 12] = [
+/// Headers that the host sets itself.
+const HOST_HEADERS: [&str; 3] = ["content-length", "host", "accept-encoding"];
+/// Headers that would change which request is made, or that the host does not forward.
+const FORBIDDEN_HEADERS: [&str; 12] = [
     "range",
     "if-range",
     "x-http-method-override",
@@ -27,48 +28,49 @@ const FORBIDDEN: [&str; 12] = [
     "keep-alive",
     "proxy-authorization",
 ];
-const KEY_HEADERS: [&str; 2] = ["idempotency-key", "x-idempotency-key"];
+const IDEMPOTENCY_KEY_HEADERS: [&str; 2] = ["idempotency-key", "x-idempotency-key"];
 
 #[derive(Default)]
 pub(crate) struct Arguments {
     pub(super) properties: Map<String, Value>,
     pub(super) required: Vec<String>,
-    /// What each field of an optional body needs beside it.
-    pub(super) dependent: Map<String, Value>,
+    /// The schema's `dependentRequired`: for each field of an optional body, the fields that must
+    /// be given with it.
+    pub(super) dependent_required: Map<String, Value>,
     pub(crate) parameters: Vec<Parameter>,
     pub(crate) body: Option<Body>,
-    /// Headers that the description gives one value.
+    /// Headers whose value the description fixes.
     pub(crate) headers: Vec<(String, String)>,
     pub(crate) key_header: Option<String>,
     pub(crate) key_length: Option<usize>,
 }
 
 impl Arguments {
-    /// With whether it has `set_null`.
+    /// Returns the argument schema, and whether it has the `set_null` argument.
     pub(crate) fn schema(&self) -> (Value, bool) {
         let mut schema =
             json!({"type": "object", "properties": self.properties, "required": self.required});
-        if !self.dependent.is_empty() {
-            schema["dependentRequired"] = json!(self.dependent);
+        if !self.dependent_required.is_empty() {
+            schema["dependentRequired"] = json!(self.dependent_required);
         }
-        let is_json = self.body.as_ref().is_some_and(|it| it.format == Format::Json);
-        let is_of_body = |name: &str| {
+        let is_json = self.body.as_ref().is_some_and(|body| body.format == Format::Json);
+        let is_body_field = |name: &str| {
             is_json
-                && self.parameters.iter().all(|it| it.argument != name)
+                && self.parameters.iter().all(|parameter| parameter.argument != name)
                 && self.properties[name]["readOnly"] != true
         };
-        let takes_nulls = offer_nulls(&mut schema, is_of_body);
+        let takes_nulls = offer_nulls(&mut schema, is_body_field);
         (schema, takes_nulls)
     }
 
-    /// Under the first of `names` that is free.
+    /// Adds an argument under the first of `names` that is free, and returns that name.
     pub(super) fn add(
         &mut self,
         names: [String; 2],
         schema: Value,
         is_required: bool,
     ) -> Result<String, Unsupported> {
-        let name = names.iter().find(|it| !self.properties.contains_key(*it));
+        let name = names.iter().find(|name| !self.properties.contains_key(*name));
         let name = name.ok_or_else(|| Unsupported::NameClash(names[0].clone()))?;
         self.properties.insert(name.clone(), schema);
         self.required.extend(is_required.then(|| name.clone()));
@@ -82,14 +84,11 @@ impl Arguments {
         security: &Security,
         options: &Options,
     ) -> Result<(), Unsupported> {
-        let (name, location) = (text_of(&parameter["name"]), text_of(&parameter["in"]));
-
-        let place = Place::deserialize(&parameter["in"])
-            .map_err(|_| Unsupported::UnknownPlace(name.clone()))?;
-        let (is_required, lower) = (
-            flag(parameter, "required")? == Some(true) || place == Place::Path,
-            name.to_ascii_lowercase(),
-        );
+        let name = text_of(&parameter["name"]);
+        let location = Location::deserialize(&parameter["in"])
+            .map_err(|_| Unsupported::UnknownLocation(name.clone()))?;
+        let is_required = flag(parameter, "required")? == Some(true) || location == Location::Path;
+        let lower = name.to_ascii_lowercase();
         flag(parameter, "explode")?;
         let content = entries(document.follow(&parameter["content"])?).next();
         let declared = match content {
@@ -99,80 +98,97 @@ impl Arguments {
         let default = default_of(document.follow(declared)?);
         let credential = security.credential(options);
         let is_credential = |key: &str| {
-            let own = credential.and_then(|it| it[key].as_str());
-            own.is_some_and(|it| it.eq_ignore_ascii_case(&name))
+            let credential_name = credential.and_then(|credential| credential[key].as_str());
+            credential_name.is_some_and(|used| used.eq_ignore_ascii_case(&name))
         };
-        match (place, lower.as_str()) {
-            (Place::Header, "authorization") => {
-                let is_lacking = is_required && credential.is_none() && options.auth.is_none();
-                return if is_lacking { Err(Unsupported::NoCredential) } else { Ok(()) };
+        match (location, lower.as_str()) {
+            (Location::Header, "authorization") => {
+                let lacks_credential =
+                    is_required && credential.is_none() && options.auth.is_none();
+                return if lacks_credential { Err(Unsupported::NoCredential) } else { Ok(()) };
             }
-            (Place::Header, lower) if NOT_ARGUMENTS.contains(&lower) || is_credential("header") => {
+            (Location::Header, lower)
+                if HOST_HEADERS.contains(&lower) || is_credential("header") =>
+            {
                 return Ok(());
             }
-            (Place::Query, _) if is_credential("parameter") => return Ok(()),
-            (Place::Cookie, _) if is_credential("cookie") => return Ok(()),
-            (Place::Header, lower) if KEY_HEADERS.contains(&lower) => {
+            (Location::Query, _) if is_credential("parameter") => return Ok(()),
+            (Location::Cookie, _) if is_credential("cookie") => return Ok(()),
+            (Location::Header, lower) if IDEMPOTENCY_KEY_HEADERS.contains(&lower) => {
                 let length = document.follow(declared)?["maxLength"].as_u64();
                 self.key_length = length.and_then(|length| length.try_into().ok());
                 self.key_header = Some(name);
                 return Ok(());
             }
-            (Place::Header, lower) if FORBIDDEN.contains(&lower) => {
+            (Location::Header, lower) if FORBIDDEN_HEADERS.contains(&lower) => {
                 return if is_required { Err(Unsupported::ForbiddenHeader(name)) } else { Ok(()) };
             }
-            // These two follow from the body and the responses, unless the description fixes them.
-            (Place::Header, "accept" | "content-type") if default.is_some() || !is_required => {
+            // These two headers are derived from the body and the responses, unless the description
+            // fixes their values.
+            (Location::Header, "accept" | "content-type") if default.is_some() || !is_required => {
                 self.headers.extend(default.map(|value| (name, text_of(&value))));
                 return Ok(());
             }
-            (Place::Header, "content-type") => return Ok(()),
+            (Location::Header, "content-type") => return Ok(()),
             _ => {}
         }
 
-        let encoding = match (content, place) {
+        let encoding = match (content, location) {
             (Some((media_type, _)), _) if Format::of(media_type) == Some(Format::Json) => {
                 Some(Encoding::JSON)
             }
-            (_, Place::Path | Place::Header) => encoding_of(parameter, Style::Simple),
+            (_, Location::Path | Location::Header) => encoding_of(parameter, Style::Simple),
             _ => encoding_of(parameter, Style::Form),
         };
         let encoding = encoding.ok_or_else(|| Unsupported::UnknownStyle(name.clone()))?;
-        let mut schema = Value::from(schema::of_input(document, declared)?);
-        schema::settle(&mut schema);
-        if let Some(own) = parameter["description"].as_str().map(schema::short) {
+        let mut schema = Value::from(schema::for_input(document, declared)?);
+        schema::normalise_required(&mut schema);
+        if let Some(own) = parameter["description"].as_str().map(schema::shorten) {
             let more = text_of(&schema["description"]);
             schema["description"] =
                 if more.starts_with(&own) { more } else { format!("{own} {more}") }.trim().into();
         }
         if encoding.style != Style::Json {
             schema::disallow_null(&mut schema);
-            // Given an object, one of no declared type would become parameters of any name.
-            if ["type", "anyOf", "enum", "const"].iter().all(|it| schema.get(it).is_none()) {
-                let is_nested = encoding.style == Style::DeepObject || place == Place::QueryString;
+            // A parameter with no declared type must not accept an object, whose fields would
+            // become query parameters of any name.
+            if ["type", "anyOf", "enum", "const"]
+                .iter()
+                .all(|keyword| schema.get(keyword).is_none())
+            {
+                let is_nested =
+                    encoding.style == Style::DeepObject || location == Location::QueryString;
                 let kinds = ["string", "number", "boolean", "array", "object"];
                 schema["type"] = json!(kinds[..kinds.len() - usize::from(!is_nested)]);
             }
         }
-        // The service needs the parameter, so its default is not left for the service to apply.
-        let default = default.filter(|_| is_required && place != Place::Path);
-        let names = [name.clone(), format!("{name}_{location}")];
+        // A required parameter must be in the request, so the bridge sends its default.
+        let default = default.filter(|_| is_required && location != Location::Path);
+        let names = [name.clone(), format!("{name}_{}", text_of(&parameter["in"]))];
         let argument = self.add(names, schema, is_required && default.is_none())?;
-        let has_slashes = place == Place::Path
+        let has_slashes = location == Location::Path
             && (parameter["x-multi-segment"] == true || encoding.allow_reserved);
-        self.parameters.push(Parameter { argument, name, place, encoding, has_slashes, default });
+        self.parameters.push(Parameter {
+            argument,
+            name,
+            location,
+            encoding,
+            has_slashes,
+            default,
+        });
         Ok(())
     }
 }
 
-/// A schema's default, or else the only value that it allows.
+/// Returns a schema's default, or else the only value that it allows.
 fn default_of(schema: &Value) -> Option<Value> {
     let only = items(&schema["enum"]).next().filter(|_| items(&schema["enum"]).count() == 1);
-    schema.get("default").or(schema.get("const")).or(only).filter(|it| !it.is_null()).cloned()
+    schema.get("default").or(schema.get("const")).or(only).filter(|value| !value.is_null()).cloned()
 }
 
-pub(super) fn encoding_of(parameter: &Value, usual: Style) -> Option<Encoding> {
-    let style = parameter.get("style").map_or(Ok(usual), Style::deserialize).ok()?;
+/// Returns `None` if the parameter's style is unknown.
+pub(super) fn encoding_of(parameter: &Value, default_style: Style) -> Option<Encoding> {
+    let style = parameter.get("style").map_or(Ok(default_style), Style::deserialize).ok()?;
     Some(Encoding {
         style,
         explode: parameter["explode"]

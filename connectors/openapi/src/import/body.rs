@@ -1,4 +1,5 @@
-//! An operation's body, as arguments.
+//! Turns an operation's request body into arguments: one for each field of a simple object, or else
+//! a single `body` argument.
 
 use serde_json::{Value, json};
 
@@ -11,35 +12,41 @@ use crate::binding::{Body, Field, Format, Style, essence};
 const JSON_PATCH: &str = "application/json-patch+json";
 
 /// One media type that a body may have.
-pub(super) struct Offered<'a> {
+pub(super) struct MediaOption<'a> {
     pub(super) format: Format,
     pub(super) media_type: &'a str,
     pub(super) media: &'a Value,
 }
 
-/// The media types of a `content` that are text, the most suitable first. A JSON Patch is a list of
-/// changes, so it comes after the types that take the object itself.
-pub(super) fn offered<'a>(
+/// Returns the supported media types of a `content` object, the most suitable first. A JSON Patch
+/// is a list of changes, so it comes after the types that take the object itself.
+pub(super) fn media_options<'a>(
     document: &'a Document,
     content: &'a Value,
-) -> Result<Vec<Offered<'a>>, Unsupported> {
-    let mut offered = Vec::new();
+) -> Result<Vec<MediaOption<'a>>, Unsupported> {
+    let mut media_options = Vec::new();
     for (media_type, media) in entries(document.follow(content)?) {
         if let Some(format) = Format::of(media_type) {
-            offered.push(Offered { format, media_type, media: document.follow(media)? });
+            media_options.push(MediaOption { format, media_type, media: document.follow(media)? });
         }
     }
-    offered.sort_by_key(|it| {
-        let essence = essence(it.media_type);
+    media_options.sort_by_key(|option| {
+        let essence = essence(option.media_type);
         let is_plain = essence == "application/json";
-        (it.format, essence == JSON_PATCH, !is_plain, essence.contains('*'), it.media_type.len())
+        (
+            option.format,
+            essence == JSON_PATCH,
+            !is_plain,
+            essence.contains('*'),
+            option.media_type.len(),
+        )
     });
-    Ok(offered)
+    Ok(media_options)
 }
 
 fn schema_of(document: &Document, media: &Value) -> Result<Value, Unsupported> {
-    let mut schema = Value::from(schema::of_input(document, &media["schema"])?);
-    schema::settle(&mut schema);
+    let mut schema = Value::from(schema::for_input(document, &media["schema"])?);
+    schema::normalise_required(&mut schema);
     Ok(schema)
 }
 
@@ -50,8 +57,8 @@ impl Arguments {
         body: &Value,
     ) -> Result<(), Unsupported> {
         let is_required = flag(body, "required")? == Some(true);
-        let offered = offered(document, &body["content"])?;
-        let Some(&Offered { format, media_type, media }) = offered.first() else {
+        let media_options = media_options(document, &body["content"])?;
+        let Some(&MediaOption { format, media_type, media }) = media_options.first() else {
             let types = entries(document.follow(&body["content"])?).map(|(name, _)| &name[..]);
             let types = Vec::from_iter(types).join(" or ");
 
@@ -65,10 +72,10 @@ impl Arguments {
             Format::Text => {
                 schema = json!({"type": "string", "description": format!("As {media_type}.")})
             }
-            Format::Multipart => leave_out_files(&mut schema)?,
+            Format::Multipart => remove_file_fields(&mut schema)?,
             Format::Json | Format::Form => {}
         }
-        let mut bound = Body {
+        let mut body_binding = Body {
             media_type: self.media_type_to_send(format, media_type),
             format,
             argument: None,
@@ -81,57 +88,62 @@ impl Arguments {
         let fields = || entries(&schema["properties"]);
         let is_writable = |(_, field): &(&String, &Value)| field["readOnly"] != true;
         let writable = Vec::from_iter(fields().filter(is_writable));
-        let is_plain = !writable.is_empty()
+        let is_flattened = !writable.is_empty()
             && essence(media_type) != JSON_PATCH
             && schema.get("anyOf").is_none()
-            && schema.get("additionalProperties").is_none_or(|it| *it == false)
+            && schema.get("additionalProperties").is_none_or(|extras| *extras == false)
             && writable.iter().all(|(name, _)| !self.properties.contains_key(*name));
-        if is_plain {
-            let needed = Vec::from_iter(items(&schema["required"]).map(text_of));
+        if is_flattened {
+            let required = Vec::from_iter(items(&schema["required"]).map(text_of));
             for (name, field) in writable {
                 self.properties.insert(name.clone(), field.clone());
-                if !is_required && !needed.is_empty() {
-                    self.dependent.insert(name.clone(), json!(needed));
+                if !is_required && !required.is_empty() {
+                    self.dependent_required.insert(name.clone(), json!(required));
                 }
             }
             // The host does not offer these to agents, but some services need them to be sent.
             for (name, field) in fields().filter(|field| !is_writable(field)) {
                 self.properties.entry(name).or_insert_with(|| field.clone());
             }
-            self.required.extend(needed.into_iter().filter(|_| is_required));
+            self.required.extend(required.into_iter().filter(|_| is_required));
         } else {
-            let patch = offered.iter().find(|it| essence(it.media_type) == JSON_PATCH);
+            let patch =
+                media_options.iter().find(|option| essence(option.media_type) == JSON_PATCH);
             if let Some(patch) = patch.filter(|_| schema["type"] != "array") {
                 let changes = json!({"type": "array", "description": "A JSON Patch.", "items": {"type": "object"}});
                 schema = json!({"anyOf": [schema, changes]});
-                bound.media_type_of_list = Some(patch.media_type.to_owned());
+                body_binding.media_type_of_list = Some(patch.media_type.to_owned());
             }
-            bound.argument =
+            body_binding.argument =
                 Some(self.add(["body", "request_body"].map(Into::into), schema, is_required)?);
         }
-        // Each kind of patch merges the same object in its own way.
-        let merging =
-            offered.iter().filter(|it| essence(it.media_type).ends_with("merge-patch+json"));
-        let merging = Vec::from_iter(merging.map(|it| it.media_type));
-        if merging.len() > 1 {
+        // Each kind of merge patch applies the same object differently, so the caller chooses.
+        let merge_patches = media_options
+            .iter()
+            .filter(|option| essence(option.media_type).ends_with("merge-patch+json"));
+        let merge_patches = Vec::from_iter(merge_patches.map(|option| option.media_type));
+        if merge_patches.len() > 1 {
             let description =
-                format!("How the body is merged. The default is {}.", bound.media_type);
-            let choice = json!({"type": "string", "enum": merging, "description": description});
+                format!("How the body is merged. The default is {}.", body_binding.media_type);
+            let choice =
+                json!({"type": "string", "enum": merge_patches, "description": description});
             let names = ["content_type", "body_content_type"].map(Into::into);
-            bound.media_type_argument = Some(self.add(names, choice, false)?);
+            body_binding.media_type_argument = Some(self.add(names, choice, false)?);
         }
-        self.body = Some(bound);
+        self.body = Some(body_binding);
         Ok(())
     }
 
-    /// A `Content-Type` parameter may spell the media type out, as with a version.
-    fn media_type_to_send(&self, format: Format, offered: &str) -> String {
+    /// Returns the `Content-Type` to send. A header parameter with a fixed value wins, since it may
+    /// add detail such as a version. A wildcard becomes a concrete type.
+    fn media_type_to_send(&self, format: Format, declared: &str) -> String {
         let fixed = self.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case("content-type"));
-        let fixed =
-            fixed.map(|(_, value)| value.as_str()).filter(|it| Format::of(it) == Some(format));
-        match (fixed.unwrap_or(offered), format) {
-            (vague, Format::Text) if vague.contains('*') => "text/plain",
-            (vague, _) if vague.contains('*') => "application/json",
+        let fixed = fixed
+            .map(|(_, value)| value.as_str())
+            .filter(|value| Format::of(value) == Some(format));
+        match (fixed.unwrap_or(declared), format) {
+            (wildcard, Format::Text) if wildcard.contains('*') => "text/plain",
+            (wildcard, _) if wildcard.contains('*') => "application/json",
             (exact, _) => exact,
         }
         .to_owned()
@@ -140,15 +152,18 @@ impl Arguments {
 
 fn described_fields(encoding: &Value) -> Vec<Field> {
     let fields = entries(encoding).map(|(name, described)| {
-        let is_styled =
-            ["style", "explode", "allowReserved"].iter().any(|it| described.get(it).is_some());
-        // It may be a list of types, and may have wildcards.
-        let first_type = described["contentType"].as_str().and_then(|it| it.split(',').next());
-        let is_usable = |it: &&str| !it.contains(|c: char| c == '*' || c.is_control());
+        let is_styled = ["style", "explode", "allowReserved"]
+            .iter()
+            .any(|keyword| described.get(keyword).is_some());
+        // `contentType` may list several types, and may have wildcards.
+        let first_type =
+            described["contentType"].as_str().and_then(|types| types.split(',').next());
+        let is_usable =
+            |media_type: &&str| !media_type.contains(|c: char| c == '*' || c.is_control());
         Field {
             name: name.clone(),
             encoding: encoding_of(described, Style::Form).filter(|_| is_styled),
-            media_type: first_type.filter(is_usable).map(|it| it.trim().to_owned()),
+            media_type: first_type.filter(is_usable).map(|media_type| media_type.trim().to_owned()),
         }
     });
     fields.collect()
@@ -156,17 +171,20 @@ fn described_fields(encoding: &Value) -> Vec<Field> {
 
 fn is_file(schema: &Value) -> bool {
     schema["format"] == "binary"
-        || schema["contentMediaType"].as_str().is_some_and(|it| Format::of(it).is_none())
+        || schema["contentMediaType"]
+            .as_str()
+            .is_some_and(|media_type| Format::of(media_type).is_none())
         || schema.get("items").into_iter().chain(items(&schema["anyOf"])).any(is_file)
 }
 
-fn leave_out_files(schema: &mut Value) -> Result<(), Unsupported> {
+/// Removes the file uploads from a multipart schema. Fails if one is required, or no field is left.
+fn remove_file_fields(schema: &mut Value) -> Result<(), Unsupported> {
     let files = entries(&schema["properties"]).filter(|(_, field)| is_file(field));
     let files: Vec<_> = files.map(|(name, _)| name.clone()).collect();
-    let is_needed = items(&schema["required"]).any(|name| files.iter().any(|it| name == it));
+    let is_required = items(&schema["required"]).any(|name| files.iter().any(|file| name == file));
     let Some(Value::Object(fields)) = schema.get_mut("properties") else { return Ok(()) };
     fields.retain(|name, _| !files.contains(name));
-    if is_needed || fields.is_empty() {
+    if is_required || fields.is_empty() {
         Err(Unsupported::FileField(files.join(" and ")))
     } else {
         Ok(())

@@ -1,18 +1,20 @@
-//! The description as a whole: its files, following its references, and where its service is.
+//! An OpenAPI description, which may span several files: loads it, resolves its `$ref`s, and reads
+//! its server URLs.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use percent_encoding::percent_decode_str;
 use purser_sdk::bridge::{File, Options};
 use serde_json::Value;
 
 use super::error::{FileError, Unsupported};
 use super::parse::parse;
+use crate::call::styles::decoded;
 pub(crate) use crate::call::styles::text as text_of;
 
+/// How many references in a row are followed before they count as a cycle.
 const MAX_HOPS: usize = 32;
-/// Below these keys, a key is a name that the author chose, and no keyword.
-const MAPS_OF_NAMES: [&str; 10] = [
+/// In the objects under these keywords, keys are names that the author chose and not keywords.
+const NAME_MAP_KEYWORDS: [&str; 10] = [
     "properties",
     "headers",
     "schemas",
@@ -25,14 +27,14 @@ const MAPS_OF_NAMES: [&str; 10] = [
     "encoding",
 ];
 /// The values of these keywords are data, in which `$ref` is a field like any other.
-const DATA: [&str; 5] = ["example", "examples", "default", "enum", "const"];
+const DATA_KEYWORDS: [&str; 5] = ["example", "examples", "default", "enum", "const"];
 
-/// Every reference in it has been rewritten as `FILE#POINTER`. `FILE` is a URL, or a path from the main
-/// file's folder, or empty for the main file.
+/// A parsed description. Every `$ref` in it has been rewritten as `FILE#POINTER`, where `FILE` is a
+/// URL, a path from the main file's folder, or empty for the main file.
 pub(crate) struct Document {
     pub(crate) root: Value,
     others: BTreeMap<String, Result<Value, FileError>>,
-    /// The files that it refers to and the host has yet to supply.
+    /// The referenced files that the host has not supplied yet.
     pub(crate) missing: BTreeSet<String>,
 }
 
@@ -48,8 +50,9 @@ impl Document {
             _ => return Err(FileError::OtherVersion(version.clone())),
         }
         let source = options.source.as_deref().unwrap_or_default();
-        let main = source.split('?').next().and_then(|it| it.rsplit(['/', '\\']).next());
-        let mut references = References { main: main.unwrap_or_default(), files: BTreeSet::new() };
+        let main = source.split('?').next().and_then(|path| path.rsplit(['/', '\\']).next());
+        let mut references =
+            ReferenceRewriter { main: main.unwrap_or_default(), files: BTreeSet::new() };
         references.rewrite(&mut root, "", "", true);
         let others = options.files.iter().map(|(name, file)| {
             let mut parsed = match file {
@@ -65,7 +68,7 @@ impl Document {
         Ok(Self { root, others, missing })
     }
 
-    /// What one `$ref` names.
+    /// Returns the node that one `$ref` points to.
     pub(crate) fn target(&self, reference: &str) -> Result<&Value, Unsupported> {
         self.target_within(reference, MAX_HOPS)
     }
@@ -85,12 +88,12 @@ impl Document {
             }
             None => return Err(absent()),
         };
-        let fragment = percent_decode_str(fragment).decode_utf8_lossy();
+        let fragment = decoded(fragment);
         if !fragment.is_empty() && !fragment.starts_with('/') {
-            return anchored(node, &fragment).ok_or_else(absent);
+            return find_anchor(node, &fragment).ok_or_else(absent);
         }
         for step in fragment.split('/').skip(1).map(|key| format!("/{key}")) {
-            // The way there may itself lead through a reference.
+            // A node along the pointer may itself be a reference.
             if let (None, Some(reference)) = (node.pointer(&step), node["$ref"].as_str()) {
                 node = self.target_within(reference, hops)?;
             }
@@ -99,7 +102,8 @@ impl Document {
         Ok(node)
     }
 
-    /// The node itself, or where its references end.
+    /// Follows a chain of references to its end. A node that is not a reference is returned as it
+    /// is.
     pub(crate) fn follow<'a>(&'a self, mut node: &'a Value) -> Result<&'a Value, Unsupported> {
         for _ in 0..MAX_HOPS {
             let Some(reference) = node["$ref"].as_str() else { return Ok(node) };
@@ -109,38 +113,38 @@ impl Document {
     }
 }
 
-fn anchored<'a>(node: &'a Value, anchor: &str) -> Option<&'a Value> {
+fn find_anchor<'a>(node: &'a Value, anchor: &str) -> Option<&'a Value> {
     let mut children = items(node).chain(entries(node).map(|(_, child)| child));
     (node["$anchor"] == anchor)
         .then_some(node)
-        .or_else(|| children.find_map(|it| anchored(it, anchor)))
+        .or_else(|| children.find_map(|child| find_anchor(child, anchor)))
 }
 
-struct References<'a> {
-    /// The main file's own name.
+struct ReferenceRewriter<'a> {
+    /// The main file's name.
     main: &'a str,
     /// The other files that have been referred to.
     files: BTreeSet<String>,
 }
 
-impl References<'_> {
-    /// `node` stands under `key` in `file`. A file that only an extension refers to, such as a code
-    /// sample, is not `needed`.
+impl ReferenceRewriter<'_> {
+    /// Rewrites the references in `node`, which is the value of `key` in `file`. `is_needed` is
+    /// false inside an `x-` extension, so that files such as code samples are not requested.
     fn rewrite(&mut self, node: &mut Value, file: &str, key: &str, is_needed: bool) {
         match node {
             Value::Array(list) => {
-                list.iter_mut().for_each(|it| self.rewrite(it, file, "", is_needed))
+                list.iter_mut().for_each(|item| self.rewrite(item, file, "", is_needed))
             }
             Value::Object(fields) => {
                 let holds_names =
-                    MAPS_OF_NAMES.contains(&key) || (key.is_empty() && !file.is_empty());
+                    NAME_MAP_KEYWORDS.contains(&key) || (key.is_empty() && !file.is_empty());
                 for (name, child) in fields {
                     match child {
                         Value::String(reference) if name == "$ref" => {
                             *reference = self.resolve(reference, file, is_needed)
                         }
                         _ if holds_names => self.rewrite(child, file, name, is_needed),
-                        _ if DATA.contains(&name.as_str()) => {}
+                        _ if DATA_KEYWORDS.contains(&name.as_str()) => {}
                         _ => self.rewrite(child, file, name, is_needed && !name.starts_with("x-")),
                     }
                 }
@@ -154,7 +158,7 @@ impl References<'_> {
         let target = match path {
             "" => file.to_owned(),
             _ if path.contains("://") => path.to_owned(),
-            _ => join(file, &percent_decode_str(path).decode_utf8_lossy()),
+            _ => join(file, &decoded(path)),
         };
         let target = if target == self.main { String::new() } else { target };
         self.files.extend((is_needed && !target.is_empty()).then(|| target.clone()));
@@ -162,7 +166,7 @@ impl References<'_> {
     }
 }
 
-/// `path` as seen from `file`, with the `.` and `..` that can be taken out.
+/// Resolves `path` relative to `file`, removing `.` and `..` where possible.
 fn join(file: &str, path: &str) -> String {
     let mut parts = Vec::from_iter(file.split('/'));
     parts.pop();
@@ -181,7 +185,8 @@ fn join(file: &str, path: &str) -> String {
     parts.join("/")
 }
 
-/// `yes` and `no` stay words in YAML 1.2, and must not be taken for absent.
+/// Reads an optional boolean. YAML 1.2 parses `yes` and `no` as strings, so any other type is an
+/// error and not treated as absent.
 pub(crate) fn flag(node: &Value, name: &'static str) -> Result<Option<bool>, Unsupported> {
     match &node[name] {
         Value::Null => Ok(None),
@@ -192,37 +197,41 @@ pub(crate) fn flag(node: &Value, name: &'static str) -> Result<Option<bool>, Uns
     }
 }
 
+/// Iterates over an array's items. Any other value has none.
 pub(crate) fn items(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
 }
 
+/// Iterates over an object's entries. Any other value has none.
 pub(crate) fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     value.as_object().into_iter().flatten()
 }
 
-/// The URL of each of a list of servers, with its variables at their defaults.
+/// Returns each server's URL, with its variables replaced by their defaults.
 pub(crate) fn server_urls(servers: &Value) -> impl Iterator<Item = String> {
     items(servers).map(|server| {
         let fill = |url: String, (name, variable): (&String, &Value)| {
             url.replace(&format!("{{{name}}}"), &text_of(&variable["default"]))
         };
-        // YAML makes 1.1 of an unquoted 1.10. Such a variable is left open, so the operator has to give the URL.
+        // YAML reads an unquoted 1.10 as 1.1. A variable with such a default is left unfilled, so
+        // that the operator has to give the URL.
         let url = entries(&server["variables"])
-            .filter(|(_, it)| !it["default"].is_f64())
+            .filter(|(_, variable)| !variable["default"].is_f64())
             .fold(text_of(&server["url"]), fill);
         url.trim_end_matches('/').to_owned()
     })
 }
 
-/// Makes a server's URL absolute, if it is not, by where the description came from.
+/// Resolves a server's URL against the description's own. Returns `None` if the result would not be
+/// a complete HTTP URL.
 pub(crate) fn absolute(url: &str, source: Option<&str>) -> Option<String> {
-    let is_whole = |url: &&str| url.starts_with("https://") || url.starts_with("http://");
+    let is_http = |url: &&str| url.starts_with("https://") || url.starts_with("http://");
     if url.contains("://") || url.contains('{') {
-        return Some(url).filter(|url| is_whole(url) && !url.contains('{')).map(str::to_owned);
+        return Some(url).filter(|url| is_http(url) && !url.contains('{')).map(str::to_owned);
     }
-    let (scheme, rest) = source.filter(is_whole)?.split(['?', '#']).next()?.split_once("://")?;
-    let (host, folder) =
-        (rest.split('/').next()?, rest.rsplit_once('/').map_or(rest, |(it, _)| it));
+    let (scheme, rest) = source.filter(is_http)?.split(['?', '#']).next()?.split_once("://")?;
+    let host = rest.split('/').next()?;
+    let folder = rest.rsplit_once('/').map_or(rest, |(folder, _)| folder);
     Some(match url {
         _ if url.starts_with("//") => format!("{scheme}:{url}"),
         _ if url.is_empty() || url.starts_with('/') => format!("{scheme}://{host}{url}"),

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-/// A whole file cannot be used.
+/// Why a file of the description cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum FileError {
     /// The host could not read the file, and gave this reason.
@@ -22,7 +22,7 @@ pub(crate) enum FileError {
     OtherVersion(String),
 }
 
-/// An operation is left out, and the operator is shown this reason.
+/// Why an operation is left out of the import. The operator sees the message.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Unsupported {
     #[error("its references go round in a circle")]
@@ -33,6 +33,10 @@ pub(crate) enum Unsupported {
     UnreadableFile { file: String, cause: String },
     #[error("it has `{name}: {value}`; write true or false")]
     NotBoolean { name: &'static str, value: Value },
+    #[error("it is a webhook, which the service sends")]
+    Webhook,
+    #[error("--read names it, and only a GET, HEAD, QUERY or POST can be a read")]
+    CannotBeRead,
     #[error("{0} is never sent")]
     Method(String),
     #[error("its path {0} does not lie below the base URL")]
@@ -42,7 +46,7 @@ pub(crate) enum Unsupported {
     #[error("its path has {{{0}}}, which it does not describe")]
     UndescribedParameter(String),
     #[error("its parameter {0} has no known place")]
-    UnknownPlace(String),
+    UnknownLocation(String),
     #[error("its parameter {0} has no known style")]
     UnknownStyle(String),
     #[error("it has too many inputs named {0}")]

@@ -1,4 +1,5 @@
-//! From a description to capabilities. An operation is imported, or listed with the reason why not.
+//! Imports an OpenAPI description. Each operation becomes a capability, or is reported as skipped
+//! with the reason.
 
 mod arguments;
 mod body;
@@ -19,33 +20,35 @@ use self::arguments::Arguments;
 use self::document::{Document, absolute, entries, items, server_urls, text_of};
 use self::error::Unsupported;
 use self::security::Security;
-use crate::binding::{Binding, Place, globs, pieces};
+use crate::binding::{Binding, Location, globs, template_parts};
 
 const METHODS: [&str; 9] =
     ["get", "head", "query", "post", "put", "patch", "delete", "options", "trace"];
-/// A description never says how long its service keeps a key, so little is counted on.
+/// A description never says how long its service remembers an idempotency key, so a short time is
+/// assumed.
 const KEY_LIFETIME_SECS: u64 = 3_600;
 const MAX_DESCRIPTION: usize = 4_000;
 
 struct Operation<'a> {
     name: String,
-    /// In upper case.
+    /// The HTTP method, in upper case.
     method: String,
     path: &'a str,
-    /// The path's segments.
+    /// The path's segments, with `*` for each parameter.
     globs: Vec<String>,
-    /// What the operations at its path share.
-    item: &'a Value,
-    own: &'a Value,
+    /// The Path Item Object, which holds what all operations at this path share.
+    path_item: &'a Value,
+    /// The Operation Object.
+    definition: &'a Value,
 }
 
+/// What the import of every operation shares.
 struct Service<'a> {
     document: &'a Document,
     options: &'a Options,
     server: String,
     security: Security,
-    /// By method.
-    alike: BTreeMap<&'a str, Vec<&'a Operation<'a>>>,
+    operations_by_method: BTreeMap<&'a str, Vec<&'a Operation<'a>>>,
 }
 
 pub(crate) fn import(bytes: Option<Vec<u8>>, options: &Options) -> purser_sdk::Result<Imported> {
@@ -63,22 +66,26 @@ pub(crate) fn import(bytes: Option<Vec<u8>>, options: &Options) -> purser_sdk::R
     [imported.summary, imported.version] = ["title", "version"]
         .map(|key| text_of(&document.follow(&root["info"]).unwrap_or(&Value::Null)[key]));
     for (name, _) in entries(&root["webhooks"]) {
-        imported
-            .offer(options, name, &[], |_| Err("it is a webhook, which the service sends".into()));
+        imported.offer(options, name, &[], |_| Err(Unsupported::Webhook.to_string()));
     }
 
-    let chosen = operations.iter().filter(|it| options.chooses(&it.name, &it.tags()));
+    let chosen =
+        operations.iter().filter(|operation| options.chooses(&operation.name, &operation.tags()));
     let chosen: Vec<_> = chosen.collect();
-    let of_operations = || chosen.iter().find_map(|it| it.servers().next());
+    let operation_server = || chosen.iter().find_map(|operation| operation.servers().next());
     let mut service = Service {
         document,
         options,
-        server: server_urls(&root["servers"]).next().or_else(of_operations).unwrap_or_default(),
-        security: Security::of(document, options, &Vec::from_iter(chosen.iter().map(|it| it.own))),
-        alike: BTreeMap::new(),
+        server: server_urls(&root["servers"]).next().or_else(operation_server).unwrap_or_default(),
+        security: Security::choose(
+            document,
+            options,
+            &Vec::from_iter(chosen.iter().map(|operation| operation.definition)),
+        ),
+        operations_by_method: BTreeMap::new(),
     };
     for operation in &operations {
-        service.alike.entry(&operation.method).or_default().push(operation);
+        service.operations_by_method.entry(&operation.method).or_default().push(operation);
     }
     let mut read_posts = BTreeSet::new();
     for operation in &operations {
@@ -87,15 +94,13 @@ pub(crate) fn import(bytes: Option<Vec<u8>>, options: &Options) -> purser_sdk::R
             match (operation.method.as_str(), options.is_read(name)) {
                 ("GET" | "HEAD" | "QUERY", _) | (_, false) => {}
                 ("POST", true) => {
-                    let segments =
-                        operation.globs.iter().map(|it| if it.contains('*') { "*" } else { it });
+                    let segments = operation
+                        .globs
+                        .iter()
+                        .map(|glob| if glob.contains('*') { "*" } else { glob });
                     read_posts.insert(Vec::from_iter(segments).join("/"));
                 }
-                _ => {
-                    return Err(
-                        "--read names it, and only a GET, HEAD, QUERY or POST can be a read".into(),
-                    );
-                }
+                _ => return Err(Unsupported::CannotBeRead.to_string()),
             }
             Ok(capability)
         });
@@ -109,48 +114,54 @@ pub(crate) fn import(bytes: Option<Vec<u8>>, options: &Options) -> purser_sdk::R
     Ok(imported)
 }
 
+/// Lists the description's operations under unique names, and records those that cannot be read as
+/// skipped.
 fn operations<'a>(
     document: &'a Document,
     imported: &mut Imported,
 ) -> Result<Vec<Operation<'a>>, Unsupported> {
-    let (mut found, mut names) = (Vec::new(), BTreeSet::new());
-    for (path, written) in
+    let mut found = Vec::new();
+    let mut names = BTreeSet::new();
+    for (path, declared) in
         entries(document.follow(&document.root["paths"])?).filter(|(key, _)| !key.starts_with("x-"))
     {
         if !path.starts_with('/') {
             imported.skip(path, "it stands among the paths, and does not start with a slash; is it indented too little?");
             continue;
         }
-        let Ok(referred) =
-            document.follow(written).inspect_err(|why| imported.skip(path, &why.to_string()))
+        let Ok(resolved) =
+            document.follow(declared).inspect_err(|why| imported.skip(path, &why.to_string()))
         else {
             continue;
         };
         // Some descriptions tell two operations at one path apart by a fragment.
         let path = path.split('#').next().unwrap_or_default();
-        let beside = entries(written).filter(|(key, _)| referred.get(key).is_none());
-        let item = if written.get("parameters").is_some() { written } else { referred };
-        let standard = entries(referred).chain(beside);
-        let standard =
-            standard.filter(|(key, _)| METHODS.iter().any(|it| it.eq_ignore_ascii_case(key)));
-        for (key, own) in standard.chain(entries(&referred["additionalOperations"])) {
-            let (method, lower) = (key.to_ascii_uppercase(), key.to_ascii_lowercase());
+        let inline = entries(declared).filter(|(key, _)| resolved.get(key).is_none());
+        let path_item = if declared.get("parameters").is_some() { declared } else { resolved };
+        let standard = entries(resolved).chain(inline);
+        let standard = standard
+            .filter(|(key, _)| METHODS.iter().any(|method| method.eq_ignore_ascii_case(key)));
+        for (key, definition) in standard.chain(entries(&resolved["additionalOperations"])) {
+            let method = key.to_ascii_uppercase();
+            let lower = key.to_ascii_lowercase();
             let words =
-                path.split(|c: char| !c.is_ascii_alphanumeric()).filter(|it| !it.is_empty());
-            let made_up = Vec::from_iter(std::iter::once(&lower[..]).chain(words)).join("_");
-            let Ok(own) =
-                document.follow(own).inspect_err(|why| imported.skip(&made_up, &why.to_string()))
+                path.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+            let generated_name = Vec::from_iter(std::iter::once(&lower[..]).chain(words)).join("_");
+            let Ok(definition) = document
+                .follow(definition)
+                .inspect_err(|why| imported.skip(&generated_name, &why.to_string()))
             else {
                 continue;
             };
-            let id = Some(text_of(&own["operationId"])).filter(|it| !it.is_empty());
-            let id = id.unwrap_or_else(|| made_up.clone());
+            let id = Some(text_of(&definition["operationId"])).filter(|id| !id.is_empty());
+            let id = id.unwrap_or_else(|| generated_name.clone());
             // Two operations may have one id, though they should not.
-            let numbered = (2_u32..).map(|number| format!("{id}_{made_up}_{number}"));
-            let candidates = [id.clone(), format!("{id}_{lower}"), format!("{id}_{made_up}")];
+            let numbered = (2_u32..).map(|number| format!("{id}_{generated_name}_{number}"));
+            let candidates =
+                [id.clone(), format!("{id}_{lower}"), format!("{id}_{generated_name}")];
             let mut candidates = candidates.into_iter().chain(numbered);
             let name = candidates.find(|name| names.insert(name.clone())).unwrap_or_default();
-            found.push(Operation { name, method, path, globs: globs(path), item, own });
+            found.push(Operation { name, method, path, globs: globs(path), path_item, definition });
         }
     }
     Ok(found)
@@ -158,62 +169,66 @@ fn operations<'a>(
 
 impl Operation<'_> {
     fn tags(&self) -> Vec<&str> {
-        items(&self.own["tags"]).filter_map(Value::as_str).collect()
+        items(&self.definition["tags"]).filter_map(Value::as_str).collect()
     }
 
-    /// Its own, if it has any.
+    /// Returns the servers that the operation or its path declares in place of the document's.
     fn servers(&self) -> impl Iterator<Item = String> {
-        server_urls(self.own.get("servers").unwrap_or(&self.item["servers"]))
+        server_urls(self.definition.get("servers").unwrap_or(&self.path_item["servers"]))
     }
 
-    /// Whether some arguments would make this path one that `other` has fixed text in.
-    fn may_spell(&self, other: &Self, has_slashes: bool) -> bool {
-        let (own, theirs) = (&self.globs, &other.globs);
-        let is_narrower = |own: &String, theirs: &String| {
-            own != theirs && own.contains('*') && matches(own, theirs)
+    /// Returns true if some argument values would turn this path into `other`'s, as `me` turns
+    /// `/users/{id}` into `/users/me`.
+    fn may_match(&self, other: &Self, has_slashes: bool) -> bool {
+        let ours = &self.globs;
+        let theirs = &other.globs;
+        let is_narrower = |ours: &String, theirs: &String| {
+            ours != theirs && ours.contains('*') && matches(ours, theirs)
         };
-        let overlaps = |(own, theirs): (&String, &String)| {
-            own == theirs || is_narrower(own, theirs) || is_narrower(theirs, own)
+        let overlaps = |(ours, theirs): (&String, &String)| {
+            ours == theirs || is_narrower(ours, theirs) || is_narrower(theirs, ours)
         };
-        if theirs.len() > own.len() {
-            let up_to_a_parameter = own.iter().take_while(|it| !it.contains('*'));
-            return has_slashes && up_to_a_parameter.zip(theirs).all(overlaps);
+        if theirs.len() > ours.len() {
+            let fixed_prefix = ours.iter().take_while(|glob| !glob.contains('*'));
+            return has_slashes && fixed_prefix.zip(theirs).all(overlaps);
         }
-        own.len() == theirs.len()
-            && own.iter().zip(theirs).all(overlaps)
-            && own.iter().zip(theirs).any(|(own, theirs)| is_narrower(own, theirs))
+        ours.len() == theirs.len()
+            && ours.iter().zip(theirs).all(overlaps)
+            && ours.iter().zip(theirs).any(|(ours, theirs)| is_narrower(ours, theirs))
     }
 }
 
 impl Service<'_> {
     fn capability(&self, operation: &Operation) -> Result<Capability, Unsupported> {
-        let Operation { path, own, .. } = *operation;
+        let Operation { path, definition, .. } = *operation;
         let method = operation.method.as_str();
         if matches!(method, "OPTIONS" | "TRACE" | "CONNECT") {
             return Err(Unsupported::Method(method.into()));
         }
-        if !path.starts_with('/') || operation.globs.iter().any(|it| it == "..") {
+        if !path.starts_with('/') || operation.globs.iter().any(|glob| glob == "..") {
             return Err(Unsupported::OutsideBase(path.into()));
         }
         if let Some(other) =
-            operation.servers().next().filter(|_| operation.servers().all(|it| it != self.server))
+            operation.servers().next().filter(|_| operation.servers().all(|url| url != self.server))
         {
             return Err(Unsupported::OtherServer(other));
         }
-        self.security.admit(self.document, own)?;
+        self.security.check_supported(self.document, definition)?;
         let arguments = self.arguments(operation)?;
-        let described = responses::read(self.document, &own["responses"], method)?;
+        let described = responses::read(self.document, &definition["responses"], method)?;
         let (args_schema, takes_nulls) = arguments.schema();
         let Arguments { parameters, body, mut headers, key_header, key_length, .. } = arguments;
         headers.extend(described.accept.map(|media_type| ("Accept".into(), media_type)));
-        let has_slashes = parameters.iter().any(|it| it.has_slashes);
-        let rivals = self.alike[method].iter().filter(|it| operation.may_spell(it, has_slashes));
-        let rivals = rivals.map(|it| it.path.to_owned()).collect();
+        let has_slashes = parameters.iter().any(|parameter| parameter.has_slashes);
+        let conflicting_paths = self.operations_by_method[method]
+            .iter()
+            .filter(|other| operation.may_match(other, has_slashes));
+        let conflicting_paths = conflicting_paths.map(|other| other.path.to_owned()).collect();
         let is_keyed = self.options.trust_hints && key_header.is_some();
         let binding = Binding {
             method: method.to_owned(),
             path: path.into(),
-            rivals,
+            conflicting_paths,
             parameters,
             body,
             headers,
@@ -224,16 +239,17 @@ impl Service<'_> {
         };
 
         let mut capability = Capability::new(args_schema, &binding);
-        let deprecated = if own["deprecated"] == true { "It is deprecated." } else { "" };
+        let deprecated = if definition["deprecated"] == true { "It is deprecated." } else { "" };
         let text = |key: &str| {
-            let text = self.document.follow(own.get(key).unwrap_or(&operation.item[key]));
+            let text =
+                self.document.follow(definition.get(key).unwrap_or(&operation.path_item[key]));
             text.map(text_of).unwrap_or_default()
         };
         let description = format!("{:.MAX_DESCRIPTION$}", text("description"));
         let parts =
             [&text("summary")[..], &description, &format!("{} {path}", binding.method), deprecated];
         capability.description =
-            Vec::from_iter(parts.into_iter().map(str::trim).filter(|it| !it.is_empty()))
+            Vec::from_iter(parts.into_iter().map(str::trim).filter(|part| !part.is_empty()))
                 .join("\n\n");
         capability.keywords = operation.tags().into_iter().map(str::to_owned).collect();
         capability.result_schema = described.schema;
@@ -248,29 +264,36 @@ impl Service<'_> {
     }
 
     fn arguments(&self, operation: &Operation) -> Result<Arguments, Unsupported> {
-        let (document, mut parameters) = (self.document, Vec::<&Value>::new());
-        // An operation's own take the place of its path's.
-        let shared = items(document.follow(&operation.item["parameters"])?);
-        for parameter in shared.chain(items(document.follow(&operation.own["parameters"])?)) {
+        let document = self.document;
+        let mut parameters = Vec::<&Value>::new();
+        // An operation's parameter overrides its path's parameter of the same name and location.
+        let shared = items(document.follow(&operation.path_item["parameters"])?);
+        for parameter in shared.chain(items(document.follow(&operation.definition["parameters"])?))
+        {
             let parameter = document.follow(parameter)?;
-            parameters
-                .retain(|it| (&it["name"], &it["in"]) != (&parameter["name"], &parameter["in"]));
+            parameters.retain(|earlier| {
+                (&earlier["name"], &earlier["in"]) != (&parameter["name"], &parameter["in"])
+            });
             parameters.push(parameter);
         }
-        parameters.sort_by_key(|it| it["in"] != "path");
+        parameters.sort_by_key(|parameter| parameter["in"] != "path");
         let mut arguments = Arguments::default();
         for parameter in parameters {
             arguments.add_parameter(document, parameter, &self.security, self.options)?;
         }
         let is_described = |name: &&str| {
-            arguments.parameters.iter().any(|it| it.place == Place::Path && it.name == *name)
+            arguments
+                .parameters
+                .iter()
+                .any(|parameter| parameter.location == Location::Path && parameter.name == *name)
         };
-        if let Some(name) =
-            pieces(operation.path).filter_map(|(_, name)| name).find(|it| !is_described(it))
+        if let Some(name) = template_parts(operation.path)
+            .filter_map(|(_, name)| name)
+            .find(|name| !is_described(name))
         {
             return Err(Unsupported::UndescribedParameter(name.into()));
         }
-        let body = document.follow(&operation.own["requestBody"])?;
+        let body = document.follow(&operation.definition["requestBody"])?;
         match operation.method.as_str() {
             "GET" | "HEAD" if body["required"] == true => return Err(Unsupported::ReadWithBody),
             "GET" | "HEAD" => {}

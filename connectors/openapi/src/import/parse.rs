@@ -1,4 +1,4 @@
-//! From the text of one file, in JSON or YAML, to its value.
+//! Parses one file of a description, in JSON or YAML.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -10,17 +10,20 @@ use super::error::FileError;
 
 pub(crate) fn parse(text: &str) -> Result<Value, FileError> {
     let text = text.trim_start_matches('\u{feff}');
-    // YAML may begin with a brace too, but would make something else of JSON with a comment or curly quotes.
+    // YAML may also begin with a brace, but a YAML parser would silently misread JSON that has a
+    // comment or curly quotes.
     if text.trim_start().starts_with('{') { from_json(text) } else { from_yaml(text) }
 }
 
-/// Fails at a key that an object has twice, down to a path's methods. One of the two would be lost.
+/// Fails on a duplicate key at the top level, in `paths` or in a path item, because one of the two
+/// values would be lost.
 #[derive(Clone, Copy)]
-struct Distinct {
+struct UniqueKeys {
+    /// How many more levels to check below this one.
     levels: u8,
 }
 
-impl<'de> Visitor<'de> for Distinct {
+impl<'de> Visitor<'de> for UniqueKeys {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -44,7 +47,7 @@ impl<'de> Visitor<'de> for Distinct {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Distinct {
+impl<'de> DeserializeSeed<'de> for UniqueKeys {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -53,22 +56,22 @@ impl<'de> DeserializeSeed<'de> for Distinct {
 }
 
 fn from_json(text: &str) -> Result<Value, FileError> {
-    let distinct =
-        Distinct { levels: 2 }.deserialize(&mut serde_json::Deserializer::from_str(text));
-    Ok(distinct.and_then(|()| serde_json::from_str(text))?)
+    let checked =
+        UniqueKeys { levels: 2 }.deserialize(&mut serde_json::Deserializer::from_str(text));
+    Ok(checked.and_then(|()| serde_json::from_str(text))?)
 }
 
 fn from_yaml(text: &str) -> Result<Value, FileError> {
     // The largest public descriptions have some millions of nodes.
-    const MOST: usize = 20_000_000;
+    const MAX_NODES: usize = 20_000_000;
     let options = serde_saphyr::options! {
-        // So that `on` and `no` among an enum's values stay words.
+        // Keeps `on` and `no` as strings among an enum's values.
         strict_booleans: true,
         leading_zero_numbers_as_strings: true,
         with_snippet: false,
         budget: serde_saphyr::budget! {
-            max_events: MOST,
-            max_nodes: MOST,
+            max_events: MAX_NODES,
+            max_nodes: MAX_NODES,
             max_depth: 128,
             enforce_alias_anchor_ratio: false,
         },

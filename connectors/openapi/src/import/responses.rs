@@ -1,39 +1,42 @@
-//! What a description says of an operation's results.
+//! Reads an operation's `responses`: the result schema, the media type to accept, and the headers
+//! and redirects to return.
 
 use serde_json::Value;
 
-use super::body::offered;
+use super::body::media_options;
 use super::document::{Document, entries};
 use super::error::Unsupported;
 use super::schema;
 use crate::binding::{Format, Responses};
 
-/// These describe the transfer, or hold a credential.
+/// Headers that are never returned, because they describe the transfer or hold a credential.
 const WITHHELD_HEADERS: [&str; 5] =
     ["content-type", "content-encoding", "transfer-encoding", "connection", "set-cookie"];
 
 #[derive(Default)]
-pub(super) struct Described {
+pub(super) struct ResponseInfo {
     /// The media type to ask for.
     pub(super) accept: Option<String>,
-    /// Of the result, or null.
+    /// The result's schema, or null if it is unknown.
     pub(super) schema: Value,
     pub(super) responses: Responses,
 }
 
-/// A response that cannot be read is passed over, since a call needs none of this.
+/// Ignores any response that cannot be resolved, since a call works without this information. Fails
+/// only for a GET whose results are all binary.
 pub(super) fn read(
     document: &Document,
-    all: &Value,
+    declared: &Value,
     method: &str,
-) -> Result<Described, Unsupported> {
-    let all = document.follow(all).unwrap_or(&Value::Null);
-    let has_success = entries(all).any(|(status, _)| status.starts_with('2'));
-    let (mut described, mut texts) = (Described::default(), Vec::new());
-    let Responses { media_types, headers, redirects } = &mut described.responses;
-    for (status, response) in entries(all) {
+) -> Result<ResponseInfo, Unsupported> {
+    let declared = document.follow(declared).unwrap_or(&Value::Null);
+    let has_success = entries(declared).any(|(status, _)| status.starts_with('2'));
+    let mut info = ResponseInfo::default();
+    let mut options = Vec::new();
+    let Responses { media_types, headers, redirects } = &mut info.responses;
+    for (status, response) in entries(declared) {
         let redirect =
-            status.parse().ok().filter(|status| is_outcome(*status, method, has_success));
+            status.parse().ok().filter(|status| is_result_redirect(*status, method, has_success));
         let is_success = status.starts_with('2') || (status == "default" && !has_success);
         let (true, Ok(response)) = (is_success || redirect.is_some(), document.follow(response))
         else {
@@ -41,24 +44,25 @@ pub(super) fn read(
         };
         redirects.extend(redirect);
         for (name, _) in entries(document.follow(&response["headers"]).unwrap_or(&Value::Null)) {
-            let is_it = |other: &str| other.eq_ignore_ascii_case(name);
-            if !WITHHELD_HEADERS.into_iter().chain(headers.iter().map(String::as_str)).any(is_it) {
+            let is_same = |other: &str| other.eq_ignore_ascii_case(name);
+            if !WITHHELD_HEADERS.into_iter().chain(headers.iter().map(String::as_str)).any(is_same)
+            {
                 headers.push(name.clone());
             }
         }
         if status.starts_with('2') {
             let content = document.follow(&response["content"]).unwrap_or(&Value::Null);
             media_types.extend(entries(content).map(|(name, _)| name.clone()));
-            texts.extend(offered(document, content).unwrap_or_default());
+            options.extend(media_options(document, content).unwrap_or_default());
         }
     }
-    match texts.into_iter().min_by_key(|it| it.format) {
+    match options.into_iter().min_by_key(|option| option.format) {
         Some(best) => {
-            let schema = schema::of_result(document, &best.media["schema"]);
-            described.schema = schema.filter(|_| best.format == Format::Json).unwrap_or_default();
-            described.accept = Some(best.media_type.to_owned());
+            let schema = schema::for_result(document, &best.media["schema"]);
+            info.schema = schema.filter(|_| best.format == Format::Json).unwrap_or_default();
+            info.accept = Some(best.media_type.to_owned());
         }
-        // A write is of use without its result.
+        // A write is still useful if its result cannot be returned, but a read is not.
         None if method == "GET" && !media_types.is_empty() && redirects.is_empty() => {
             return Err(Unsupported::BinaryResult(media_types[0].clone()));
         }
@@ -66,12 +70,12 @@ pub(super) fn read(
     }
     media_types.sort();
     media_types.dedup();
-    Ok(described)
+    Ok(info)
 }
 
-/// Whether a described status is a result, and not only word that the operation has moved. 307 and 308
-/// say that a write was not made here.
-fn is_outcome(status: u16, method: &str, has_success: bool) -> bool {
+/// Returns true if a described 3xx status is the operation's result, and does not only say that it
+/// has moved. For a write, 307 and 308 mean that it was not made.
+fn is_result_redirect(status: u16, method: &str, has_success: bool) -> bool {
     match (status, method) {
         (303, _) => true,
         (302 | 304 | 307, "GET" | "HEAD" | "QUERY") => true,

@@ -1,4 +1,4 @@
-//! Chooses the one credential that the host will send.
+//! Chooses the one credential that the host will send, from the description's security schemes.
 
 use std::collections::BTreeMap;
 
@@ -9,31 +9,32 @@ use super::document::{Document, entries, items};
 use super::error::Unsupported;
 
 pub(crate) enum Security {
-    /// The operator has chosen, and knows better than the description.
-    Given,
-    /// The scheme's name, and its credential.
-    Chosen(Option<(String, Value)>),
+    /// The operator chose with `--auth`, which overrides the description.
+    FromOperator,
+    /// The chosen scheme's name and its credential, or `None` if no scheme is usable.
+    FromDescription(Option<(String, Value)>),
 }
 
-/// Each item is a set of schemes that together let a request in.
+/// Returns an operation's security requirements. Each item is a set of schemes that together
+/// authorise a request.
 fn requirements<'a>(document: &'a Document, operation: &'a Value) -> &'a Value {
     operation.get("security").unwrap_or(&document.root["security"])
 }
 
-/// The schemes that each suffice alone.
+/// Returns the schemes that authorise a request on their own, with their scopes.
 fn sufficient(requirements: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    items(requirements).filter(|it| entries(it).count() == 1).flat_map(entries)
+    items(requirements).filter(|requirement| entries(requirement).count() == 1).flat_map(entries)
 }
 
 impl Security {
-    /// The scheme that lets in the most of these operations.
-    pub(crate) fn of(document: &Document, options: &Options, operations: &[&Value]) -> Self {
+    /// Chooses the scheme that authorises the most of these operations.
+    pub(crate) fn choose(document: &Document, options: &Options, operations: &[&Value]) -> Self {
         if options.auth.is_some() {
-            return Self::Given;
+            return Self::FromOperator;
         }
         let mut uses = BTreeMap::<&String, (usize, Vec<&str>)>::new();
         for (name, scopes) in
-            operations.iter().flat_map(|it| sufficient(requirements(document, it)))
+            operations.iter().flat_map(|operation| sufficient(requirements(document, operation)))
         {
             let (count, all_scopes) = uses.entry(name).or_default();
             *count += 1;
@@ -47,42 +48,50 @@ impl Security {
             let scheme = document.follow(&schemes[name]).ok()?;
             Some((count, (name.clone(), credential(scheme, &scopes.join(" "))?)))
         });
-        // A query is the last choice among equals, because servers and proxies log it.
+        // A key in the query loses a tie, because servers and proxies log URLs.
         let best =
             usable.max_by_key(|(count, (_, credential))| (*count, credential["kind"] != "query"));
-        Self::Chosen(best.map(|(_, chosen)| chosen))
+        Self::FromDescription(best.map(|(_, chosen)| chosen))
     }
 
     pub(crate) fn credential<'a>(&'a self, options: &'a Options) -> Option<&'a Value> {
         match self {
-            Self::Given => options.auth.as_ref()?.credential.as_ref(),
-            Self::Chosen(chosen) => chosen.as_ref().map(|(_, credential)| credential),
+            Self::FromOperator => options.auth.as_ref()?.credential.as_ref(),
+            Self::FromDescription(chosen) => chosen.as_ref().map(|(_, credential)| credential),
         }
     }
 
-    pub(crate) fn admit(&self, document: &Document, operation: &Value) -> Result<(), Unsupported> {
-        let (Self::Chosen(chosen), wanted) = (self, requirements(document, operation)) else {
-            return Ok(());
-        };
-        let is_open =
-            items(wanted).next().is_none() || items(wanted).any(|it| entries(it).count() == 0);
-        if is_open || sufficient(wanted).any(|(name, _)| chosen.iter().any(|(it, _)| it == name)) {
+    /// Fails if the operation needs a credential other than the chosen one.
+    pub(crate) fn check_supported(
+        &self,
+        document: &Document,
+        operation: &Value,
+    ) -> Result<(), Unsupported> {
+        let Self::FromDescription(chosen) = self else { return Ok(()) };
+        let wanted = requirements(document, operation);
+        let is_open = items(wanted).next().is_none()
+            || items(wanted).any(|requirement| entries(requirement).count() == 0);
+        if is_open
+            || sufficient(wanted).any(|(name, _)| chosen.iter().any(|(scheme, _)| scheme == name))
+        {
             return Ok(());
         }
-        let sets = items(wanted)
-            .map(|it| Vec::from_iter(entries(it).map(|(name, _)| &name[..])).join(" and "));
+        let sets = items(wanted).map(|requirement| {
+            Vec::from_iter(entries(requirement).map(|(name, _)| &name[..])).join(" and ")
+        });
         let has = chosen.as_ref().map_or("none", |(name, _)| name);
         let needs = Vec::from_iter(sets).join(", or ");
         Err(Unsupported::OtherCredential { needs, has: has.into() })
     }
 }
 
+/// Returns the manifest's credential for a security scheme, or `None` if it is unsupported.
 fn credential(scheme: &Value, scopes: &str) -> Option<Value> {
-    let word = |key: &str| scheme[key].as_str().unwrap_or_default().to_ascii_lowercase();
+    let lowercase = |key: &str| scheme[key].as_str().unwrap_or_default().to_ascii_lowercase();
     let token_url = scheme["flows"]["clientCredentials"]["tokenUrl"].as_str();
-    Some(match (&word("type")[..], &word("scheme")[..], &word("in")[..]) {
+    Some(match (&lowercase("type")[..], &lowercase("scheme")[..], &lowercase("in")[..]) {
         ("oauth2", ..) if token_url.is_some() => {
-            let scope = Some(scopes).filter(|it| !it.is_empty());
+            let scope = Some(scopes).filter(|scopes| !scopes.is_empty());
             json!({"kind": "oauth_client_credentials", "token_url": token_url, "scope": scope})
         }
         ("http", "bearer", _) | ("oauth2" | "openidconnect", ..) => {

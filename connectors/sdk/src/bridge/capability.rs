@@ -1,13 +1,14 @@
-//! One imported capability, and the cautious declarations that it starts with.
+//! A capability that a bridge imports. Its declarations default to the most cautious values.
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
-/// A client sends a call again within seconds. Much later, an equal call is more likely meant.
-const WINDOW_SECS: u64 = 300;
-const MAX_SUMMARY: usize = 200;
+/// The deduplication window. A client retries within seconds, so a much later equal call is
+/// probably intentional.
+const DEDUPLICATION_WINDOW_SECS: u64 = 300;
+const MAX_SUMMARY_LENGTH: usize = 200;
 
-/// What a capability is taken to do.
+/// The risk class of an imported capability.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Class {
@@ -19,29 +20,30 @@ pub enum Class {
     Destructive,
 }
 
-/// Its result is outsiders' text. Unless it is a read, it has the assumed deduplication key: all its
-/// arguments, for five minutes.
+/// An imported tool or operation. Its whole result is untrusted content. Unless it is a read, it
+/// has the assumed deduplication key: all its arguments, for five minutes.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Capability {
-    /// Its first line or sentence is the summary.
+    /// The upstream's description. Its first short paragraph, sentence or line becomes the summary.
     pub description: String,
-    /// For search.
+    /// Extra words that search matches.
     pub keywords: Vec<String>,
-    /// A JSON Schema, or null.
+    /// The JSON Schema of the result, or null if it is unknown.
     pub result_schema: Value,
-    /// It starts as destructive.
+    /// The risk class, which defaults to destructive.
     pub class: Class,
-    /// For how many seconds it is safe to send again, if it is.
+    /// For how many seconds the write is safe to retry, if it is at all.
     pub keyed_for: Option<u64>,
-    /// It sets a state, so an equal call may run again.
+    /// True if the write sets a state, so that an equal call may run again.
     pub idempotent: bool,
     args_schema: Value,
     binding: String,
 }
 
 impl Capability {
-    /// `binding` is what a call needs to know besides its arguments.
+    /// Creates a capability. `binding` is whatever a call needs besides its arguments: the host
+    /// stores it, and [`Call::binding`](super::Call::binding) returns it.
     pub fn new(args_schema: Value, binding: &impl Serialize) -> Self {
         Self {
             description: String::new(),
@@ -55,6 +57,7 @@ impl Capability {
         }
     }
 
+    /// Returns the capability's entry in the manifest.
     pub(super) fn declare(self, name: &str) -> Value {
         let (risk, scope) = match self.class {
             Class::Read => ("read", "read"),
@@ -73,7 +76,7 @@ impl Capability {
             "risk": risk,
             "scopes": [scope],
             "keyed": self.keyed_for.filter(|_| is_write).map(|secs| json!({"lifetime_secs": secs})),
-            "effect": is_write.then(|| json!({"fields": ["*"], "window_secs": WINDOW_SECS})),
+            "effect": is_write.then(|| json!({"fields": ["*"], "window_secs": DEDUPLICATION_WINDOW_SECS})),
             "idempotent": is_write && self.idempotent,
             "untrusted": [""],
             "binding": self.binding,
@@ -81,14 +84,15 @@ impl Capability {
     }
 }
 
-/// The first paragraph if it is short, or else its first sentence or line, or else its start.
+/// Splits a description into a summary and the rest. The summary is the first paragraph if that is
+/// short, or else the first sentence or line, or else a truncated start.
 fn summary_and_rest(text: &str) -> (String, &str) {
     let paragraph = ["\n\n", "\r\n\r\n"].iter().filter_map(|gap| text.find(gap)).min();
     let ends = [paragraph.or(Some(text.len())), text.find(". ").map(|at| at + 1), text.find('\n')];
     let one_line = |text: &str| Vec::from_iter(text.split_whitespace()).join(" ");
-    match ends.into_iter().flatten().find(|end| *end <= MAX_SUMMARY) {
+    match ends.into_iter().flatten().find(|end| *end <= MAX_SUMMARY_LENGTH) {
         Some(end) => (one_line(&text[..end]), text[end..].trim()),
-        None => (format!("{:.MAX_SUMMARY$}…", one_line(text)), text),
+        None => (format!("{:.MAX_SUMMARY_LENGTH$}…", one_line(text)), text),
     }
 }
 

@@ -1,36 +1,39 @@
-//! Gathers what an import finds, under the operator's filters.
+//! Collects the capabilities that a bridge imports, and applies the operator's filters to them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
 use super::capability::{Capability, Class};
-use super::options::{Options, matches, usable_name};
+use super::options::{Options, matches, sanitise_name};
 use crate::{Error, Result};
 
-/// What an import gives.
+/// The result of a bridge's import.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Imported {
-    /// What the upstream is, for the operator.
+    /// A description of the upstream, for the operator.
     pub summary: String,
-    /// The upstream's own.
+    /// The version that the upstream reports.
     pub version: String,
-    /// The origin as a manifest has it, if it is not the one that the import itself used.
+    /// The origin to call, in the manifest's format, if it differs from the one that the import
+    /// used.
     pub origin: Option<Value>,
     /// Files that the document refers to and [`Options::files`] lacks, as URLs or as paths from the
     /// document's folder. If there are any, the rest is ignored, and the import runs again with them.
     pub needs: BTreeSet<String>,
     capabilities: Vec<Value>,
     skipped: Vec<Value>,
-    /// The upstream's names of all that was offered, chosen or not, by their names here.
+    /// Maps each capability name to its upstream name, including those that the filters exclude.
     names: BTreeMap<String, String>,
+    /// Every upstream tag that was seen, in lower case.
     tags: BTreeSet<String>,
 }
 
 impl Imported {
-    /// Offers one of the upstream's tools or operations. If the filters choose it, `make` gets the
-    /// name that it will have, and gives it or the reason why it cannot be supported.
+    /// Adds one of the upstream's tools or operations, if the operator's filters select it. `make`
+    /// receives the capability's name, and returns the capability or the reason why it is
+    /// unsupported.
     pub fn offer(
         &mut self,
         options: &Options,
@@ -38,11 +41,12 @@ impl Imported {
         tags: &[&str],
         make: impl FnOnce(&str) -> std::result::Result<Capability, String>,
     ) {
-        // Two of the upstream's names may differ only in what a capability's name cannot have.
-        let usable = usable_name(upstream_name);
-        let numbered = (2_u32..).map(|number| format!("{usable}_{number}"));
-        let mut candidates = std::iter::once(usable.clone()).chain(numbered);
-        let is_free = |name: &String| self.names.get(name).is_none_or(|it| it == upstream_name);
+        // Two upstream names can sanitise to the same name, so later ones get a number.
+        let sanitised = sanitise_name(upstream_name);
+        let numbered = (2_u32..).map(|number| format!("{sanitised}_{number}"));
+        let mut candidates = std::iter::once(sanitised.clone()).chain(numbered);
+        let is_free =
+            |name: &String| self.names.get(name).is_none_or(|taken_by| taken_by == upstream_name);
         let name = candidates.find(is_free).unwrap_or_default();
         match options.chooses(upstream_name, tags).then(|| make(&name)) {
             Some(Ok(mut capability)) => {
@@ -58,12 +62,12 @@ impl Imported {
         self.tags.extend(tags.iter().map(|tag| tag.to_ascii_lowercase()));
     }
 
-    /// Tells the operator of something that is left out.
+    /// Records that something is left out of the import, with a reason for the operator.
     pub fn skip(&mut self, name: &str, reason: &str) {
         self.skipped.push(json!({"name": name, "reason": reason}));
     }
 
-    /// Adds what was found to the bridge's own `manifest`.
+    /// Merges the import into the bridge's own `manifest`.
     pub(crate) fn into_manifest(self, mut manifest: Value, options: &Options) -> Result<Value> {
         if !self.needs.is_empty() {
             return Ok(json!({"needs": self.needs}));
@@ -78,24 +82,26 @@ impl Imported {
         {
             origin["credential"] = json!(auth.credential);
         }
-        (manifest["summary"], manifest["version"]) = (self.summary.into(), self.version.into());
-        (manifest["capabilities"], manifest["skipped"]) =
-            (self.capabilities.into(), self.skipped.into());
+        manifest["summary"] = self.summary.into();
+        manifest["version"] = self.version.into();
+        manifest["capabilities"] = self.capabilities.into();
+        manifest["skipped"] = self.skipped.into();
         Ok(manifest)
     }
 
-    /// One that matches nothing is most likely misspelt.
+    /// Fails if a filter matches nothing, because it is probably misspelt.
     fn check_filters(&self, options: &Options) -> Result<()> {
-        let none = |kind: &str, wanted: &String, known: &BTreeSet<String>| {
+        let no_match = |kind: &str, wanted: &String, known: &BTreeSet<String>| {
             let known = Vec::from_iter(known.iter().map(String::as_str)).join(", ");
             let known = if known.is_empty() { "none" } else { &known };
             Err(Error::invalid(format!("no {kind} matches {wanted:?}; there are {known:.1500}")))
         };
-        let is_idle = |glob: &&String| !self.names.keys().any(|name| matches(glob, name));
-        if let Some(glob) = options.read.iter().chain(&options.only).find(is_idle) {
-            return none("name", glob, &self.names.keys().cloned().collect());
+        let is_unmatched = |glob: &&String| !self.names.keys().any(|name| matches(glob, name));
+        if let Some(glob) = options.read.iter().chain(&options.only).find(is_unmatched) {
+            return no_match("name", glob, &self.names.keys().cloned().collect());
         }
-        let stray = options.tags.iter().find(|tag| !self.tags.contains(&tag.to_ascii_lowercase()));
-        stray.map_or(Ok(()), |tag| none("tag", tag, &self.tags))
+        let unknown_tag =
+            options.tags.iter().find(|tag| !self.tags.contains(&tag.to_ascii_lowercase()));
+        unknown_tag.map_or(Ok(()), |tag| no_match("tag", tag, &self.tags))
     }
 }

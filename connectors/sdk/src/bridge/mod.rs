@@ -1,7 +1,8 @@
 //! A bridge is a connector whose capabilities come from somewhere else, such as an API description.
 //!
-//! `purser connector add` runs its import once. The host keeps what it gave, and hands a capability's
-//! binding back with each call. See [`bridge!`](crate::bridge!).
+//! `purser connector add` runs the bridge's import once. The host stores the resulting manifest.
+//! With each call it passes back the capability's binding, which is the data that the bridge needs
+//! to reach the upstream operation. See [`bridge!`](crate::bridge!).
 
 mod capability;
 mod imported;
@@ -25,7 +26,7 @@ use crate::json::from_json;
 pub struct Call {
     /// The capability's name.
     pub name: String,
-    /// They fit its schema.
+    /// The arguments, which the host has validated against the capability's schema.
     pub args: Map<String, Value>,
     /// When the host stops the call, in milliseconds since the Unix epoch.
     pub deadline: u64,
@@ -33,7 +34,7 @@ pub struct Call {
 }
 
 impl Call {
-    pub(crate) fn of(call: &wit::Call) -> Result<Self> {
+    pub(crate) fn from_wit(call: &wit::Call) -> Result<Self> {
         Ok(Self {
             name: call.capability.clone(),
             args: from_json(&call.args)?,
@@ -42,7 +43,7 @@ impl Call {
         })
     }
 
-    /// What was given to [`Capability::new`].
+    /// Returns the binding that was given to [`Capability::new`].
     pub fn binding<T: DeserializeOwned>(&self) -> Result<T> {
         from_json(&self.binding)
     }

@@ -1,4 +1,4 @@
-//! What the operator asked of an import.
+//! The options of `purser connector add`, as a bridge's import receives them.
 
 use std::collections::BTreeMap;
 
@@ -6,16 +6,17 @@ use serde::Deserialize;
 use serde_json::Value;
 use wildmatch::WildMatch;
 
-/// What the operator said. [`Imported`](super::Imported) applies the filters and `--read`.
+/// The operator's options for an import. [`Imported`](super::Imported) applies the filters and
+/// `--read`.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Options {
     /// The document's URL or path.
     pub source: Option<String>,
-    /// Capabilities may be classed by what the upstream says of them.
+    /// True if capabilities may take their risk class from the upstream's own hints.
     pub trust_hints: bool,
-    /// Absent if the credential is the bridge's to choose.
+    /// The operator's choice of credential. If it is absent, the bridge chooses.
     pub auth: Option<Auth>,
     /// The other files that were asked for with [`Imported::needs`](super::Imported::needs), by name.
     pub files: BTreeMap<String, File>,
@@ -28,7 +29,7 @@ pub struct Options {
 #[derive(Debug, Clone, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum File {
-    /// What it holds.
+    /// The file's contents.
     Text(String),
     /// Why the host did not read it.
     Error(String),
@@ -38,35 +39,39 @@ pub enum File {
 #[derive(Debug, Clone, Deserialize)]
 #[non_exhaustive]
 pub struct Auth {
-    /// As in a manifest, or absent for none.
+    /// The credential in the manifest's format, or `None` to send no credential.
     pub credential: Option<Value>,
 }
 
 impl Options {
-    /// Whether the filters let in what has this name and these tags upstream.
+    /// Returns true if the filters select the operation that has this upstream name and these tags.
     pub fn chooses(&self, name: &str, tags: &[&str]) -> bool {
         (self.only.is_empty() && self.tags.is_empty())
-            || self.only.iter().any(|glob| matches(glob, &usable_name(name)))
-            || self.tags.iter().any(|it| tags.iter().any(|tag| tag.eq_ignore_ascii_case(it)))
+            || self.only.iter().any(|glob| matches(glob, &sanitise_name(name)))
+            || self
+                .tags
+                .iter()
+                .any(|wanted| tags.iter().any(|tag| tag.eq_ignore_ascii_case(wanted)))
     }
 
-    /// Whether `--read` names it.
+    /// Returns true if `--read` marks this capability as a read.
     pub fn is_read(&self, name: &str) -> bool {
         self.read.iter().any(|glob| matches(glob, name))
     }
 }
 
-/// Letters of other scripts are spelt by number, so that names made of those stay apart.
-pub(super) fn usable_name(upstream_name: &str) -> String {
-    let spelt = upstream_name.chars().map(|c| match c {
+/// Makes an upstream name valid as a capability's name. A non-ASCII character becomes its code
+/// point, so that names in other scripts stay distinct.
+pub(super) fn sanitise_name(upstream_name: &str) -> String {
+    let escaped = upstream_name.chars().map(|c| match c {
         _ if c.is_ascii_alphanumeric() || "_-./".contains(c) => c.to_string(),
         _ if c.is_ascii() => "_".into(),
         _ => format!("u{:04x}", u32::from(c)),
     });
-    spelt.collect()
+    escaped.collect()
 }
 
-/// In a glob, `*` stands for any text and `?` for one character.
+/// Returns true if `text` matches `glob`, in which `*` is any text and `?` is one character.
 pub fn matches(glob: &str, text: &str) -> bool {
     WildMatch::new(glob).matches(text)
 }

@@ -1,4 +1,4 @@
-//! One request over `wasi:http`, from start to end.
+//! Sends one request through `wasi:http`.
 
 use std::fmt::Debug;
 use std::io::{Read, Write};
@@ -11,22 +11,23 @@ use wasip2::http::types::{
 use wasip2::io::poll::poll;
 use wasip2::io::streams::InputStream;
 
-use super::{Failure, Opened};
+use super::{SendError, StreamingResponse};
 use crate::http::{Request, Response};
 
-/// A stream must be dropped before the body that it is of.
-struct Reader {
+/// Reads a response body. The order of the fields matters: the stream must be dropped before the
+/// body that owns it.
+struct BodyReader {
     stream: InputStream,
     _body: IncomingBody,
     /// When to give up, on the monotonic clock.
     deadline: Option<monotonic_clock::Instant>,
 }
 
-impl Read for Reader {
+impl Read for BodyReader {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
         if let Some(deadline) = self.deadline {
-            let (data, timer) =
-                (self.stream.subscribe(), monotonic_clock::subscribe_instant(deadline));
+            let data = self.stream.subscribe();
+            let timer = monotonic_clock::subscribe_instant(deadline);
             if poll(&[&timer, &data]).contains(&0) {
                 return Err(std::io::ErrorKind::TimedOut.into());
             }
@@ -35,25 +36,26 @@ impl Read for Reader {
     }
 }
 
-fn broken(error: impl Debug) -> Failure {
-    Failure::Broken(format!("{error:?}"))
+fn response_lost(error: impl Debug) -> SendError {
+    SendError::ResponseLost(format!("{error:?}"))
 }
 
-fn classify(code: ErrorCode) -> Failure {
+fn classify(code: ErrorCode) -> SendError {
     match code {
         ErrorCode::HttpRequestDenied
         | ErrorCode::DestinationIpProhibited
         | ErrorCode::HttpRequestUriInvalid
         | ErrorCode::HttpRequestMethodInvalid
-        | ErrorCode::HttpRequestBodySize(_) => Failure::Refused(format!("{code:?}")),
-        ErrorCode::ConnectionRefused => Failure::Unsent,
+        | ErrorCode::HttpRequestBodySize(_) => SendError::Refused(format!("{code:?}")),
+        ErrorCode::ConnectionRefused => SendError::Unreachable,
         ErrorCode::HttpResponseBodySize(_) => {
-            Failure::Broken("it was too large for the host to pass on".into())
+            SendError::ResponseLost("it was too large for the host to pass on".into())
         }
-        _ => broken(code),
+        _ => response_lost(code),
     }
 }
 
+/// Returns `None` if the URL, the method or a header is not accepted.
 fn build(request: &Request) -> Option<OutgoingRequest> {
     let (scheme, rest) = request.url.split_once("://")?;
     let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
@@ -68,8 +70,8 @@ fn build(request: &Request) -> Option<OutgoingRequest> {
     Some(outgoing)
 }
 
-pub(crate) fn open(request: &Request) -> Result<Opened, Failure> {
-    let malformed = || Failure::Refused("its URL or a header is malformed or forbidden".into());
+pub(crate) fn open(request: &Request) -> Result<StreamingResponse, SendError> {
+    let malformed = || SendError::Refused("its URL or a header is malformed or forbidden".into());
     let outgoing = build(request).ok_or_else(malformed)?;
     let body = outgoing.body().map_err(|()| malformed())?;
     let timeout = request.timeout.and_then(|timeout| u64::try_from(timeout.as_nanos()).ok());
@@ -80,7 +82,7 @@ pub(crate) fn open(request: &Request) -> Result<Opened, Failure> {
         options
     });
     let pending = outgoing_handler::handle(outgoing, options).map_err(classify)?;
-    // If the host stops reading, the response says why.
+    // A failed write is not reported here: if the host stops reading, the response says why.
     let is_written = body.write().is_ok_and(|mut stream| {
         stream.write_all(&request.body).and_then(|()| Write::flush(&mut stream)).is_ok()
     });
@@ -94,15 +96,19 @@ pub(crate) fn open(request: &Request) -> Result<Opened, Failure> {
     let incoming = pending
         .get()
         .and_then(Result::ok)
-        .ok_or_else(|| broken("no response"))?
+        .ok_or_else(|| response_lost("no response"))?
         .map_err(classify)?;
-    let (mut response, content) =
-        (Response::new(incoming.status(), []), incoming.consume().map_err(broken)?);
+    let mut response = Response::new(incoming.status(), []);
+    let content = incoming.consume().map_err(response_lost)?;
     let headers = incoming.headers().entries().into_iter();
     response.headers =
         headers.map(|(name, value)| (name, String::from_utf8_lossy(&value).into_owned())).collect();
     Ok((
         response,
-        Box::new(Reader { stream: content.stream().map_err(broken)?, _body: content, deadline }),
+        Box::new(BodyReader {
+            stream: content.stream().map_err(response_lost)?,
+            _body: content,
+            deadline,
+        }),
     ))
 }

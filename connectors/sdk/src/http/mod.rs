@@ -1,4 +1,5 @@
-//! Requests to the connector's [`Origin`](crate::Origin). Failures become the outcome that is true of them.
+//! An HTTP client for the connector's [`Origin`](crate::Origin). Its errors tell the host whether a
+//! write may have taken effect.
 //!
 //! ```no_run
 //! # use purser_sdk::{Operation, Result, http};
@@ -20,111 +21,113 @@ pub use self::json::parse_json;
 pub use self::request::{Request, encode};
 pub use self::response::Response;
 use crate::error::HAS_WRITTEN;
-use crate::host::{self, Failure};
+use crate::host::{self, SendError};
 use crate::{Error, Result};
 
-/// `path` is below the setting `base_url`, unless it is a whole URL. Add arguments with
-/// [`Request::segment`] and [`Request::query`], and not with `format!`.
+/// Starts a request. `path` is relative to the setting `base_url`, unless it is an absolute URL.
+/// Add arguments with [`Request::segment`] and [`Request::query`], which escape them, and not with
+/// `format!`.
 pub fn request(method: &str, path: &str) -> Request {
-    let is_whole = path.starts_with("https://") || path.starts_with("http://");
-    let base = if is_whole { None } else { crate::setting("base_url") };
+    let is_absolute = path.starts_with("https://") || path.starts_with("http://");
+    let base = if is_absolute { None } else { crate::setting("base_url") };
     Request {
         method: method.to_owned(),
-        url: base.map_or_else(|| path.to_owned(), |base| below(&base, path)),
+        url: base.map_or_else(|| path.to_owned(), |base| join_url(&base, path)),
         headers: Vec::new(),
         body: Vec::new(),
         is_write: !matches!(method, "GET" | "HEAD" | "QUERY"),
         timeout: None,
-        fault: None,
+        build_error: None,
     }
 }
 
-/// The base's own query, if it has one, comes before the path's.
-fn below(base: &str, path: &str) -> String {
+/// Appends a path to a base URL. If both have a query, the base's comes first.
+fn join_url(base: &str, path: &str) -> String {
     let base = base.split('#').next().unwrap_or_default();
     let (base, base_query) = base.split_once('?').unwrap_or((base, ""));
     let (path, query) = path.split_once('?').unwrap_or((path, ""));
-    let query = Vec::from_iter([base_query, query].into_iter().filter(|it| !it.is_empty()));
-    let mark = if query.is_empty() { "" } else { "?" };
-    format!("{}{path}{mark}{}", base.trim_end_matches('/'), query.join("&"))
+    let query = Vec::from_iter([base_query, query].into_iter().filter(|part| !part.is_empty()));
+    let separator = if query.is_empty() { "" } else { "?" };
+    format!("{}{path}{separator}{}", base.trim_end_matches('/'), query.join("&"))
 }
 
-/// See [`request`].
+/// Starts a GET request. See [`request`].
 pub fn get(path: &str) -> Request {
     request("GET", path)
 }
 
-/// See [`request`].
+/// Starts a POST request. See [`request`].
 pub fn post(path: &str) -> Request {
     request("POST", path)
 }
 
-/// A request that may have arrived, and whose answer did not.
-fn lost(is_write: bool, why: impl Display) -> Error {
+/// Returns the error for a request that may have arrived, but whose response did not.
+fn response_lost(is_write: bool, why: impl Display) -> Error {
     let message = format!("No answer came: {why}.");
     if is_write { Error::unknown(message) } else { Error::retry("response_lost", message, None) }
 }
 
-/// The body of a response, as it comes.
+/// A response body that is read as a stream.
 pub struct Body {
     reader: BufReader<Box<dyn Read>>,
-    is_of_write: bool,
+    is_write: bool,
 }
 
 impl Body {
-    /// What has come and not been read, after waiting for any. It is empty at the end.
+    /// Waits for more of the body and returns it. The result is empty at the end of the body.
     pub fn next_bytes(&mut self) -> Result<Vec<u8>> {
         let bytes = self
             .reader
             .fill_buf()
-            .map_err(|why| lost(self.is_of_write, why).incidental())?
+            .map_err(|why| response_lost(self.is_write, why).unknown_if_written())?
             .to_vec();
         self.reader.consume(bytes.len());
         Ok(bytes)
     }
 
-    /// All the rest.
+    /// Reads the rest of the body.
     pub fn whole(mut self) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.reader
             .read_to_end(&mut bytes)
-            .map_err(|why| lost(self.is_of_write, why).incidental())?;
+            .map_err(|why| response_lost(self.is_write, why).unknown_if_written())?;
         Ok(bytes)
     }
 }
 
 impl Request {
-    /// Gives the response, whatever its status. A write that got none is of unknown outcome.
+    /// Sends the request and returns the response, whatever its status. If a write gets no
+    /// response, its outcome is unknown.
     pub fn send(self) -> Result<Response> {
         let (mut response, body) = self.open()?;
         response.body = body.whole()?;
         Ok(response)
     }
 
-    /// Like [`Self::send`], with the body apart. If the request accepts `text/event-stream` and the
-    /// response is one, its lines can be read as they come.
+    /// Like [`Self::send`], but returns the body separately. If the request accepts
+    /// `text/event-stream` and the response is one, the body can be read as it arrives.
     pub fn open(self) -> Result<(Response, Body)> {
-        if let Some(fault) = self.fault {
-            return Err(fault.incidental());
+        if let Some(build_error) = self.build_error {
+            return Err(build_error.unknown_if_written());
         }
         let (mut response, reader) = host::open(&self).map_err(|failure| {
             let error = match failure {
-                Failure::Refused(why) => {
+                SendError::Refused(why) => {
                     Error::rejected("request_refused", format!("The request was not sent: {why}."))
                 }
-                Failure::Unsent => {
+                SendError::Unreachable => {
                     Error::retry("vendor_unreachable", "The vendor cannot be reached.", None)
                 }
-                Failure::Broken(why) => lost(self.is_write, why),
+                SendError::ResponseLost(why) => response_lost(self.is_write, why),
             };
-            error.incidental()
+            error.unknown_if_written()
         })?;
-        response.is_of_write = self.is_write;
+        response.is_write = self.is_write;
         HAS_WRITTEN.set(HAS_WRITTEN.get() || (self.is_write && !response.is_refusal()));
-        Ok((response, Body { reader: BufReader::new(reader), is_of_write: self.is_write }))
+        Ok((response, Body { reader: BufReader::new(reader), is_write: self.is_write }))
     }
 
-    /// Sends it, [checks](Response::checked) the status, and reads the body as JSON.
+    /// Sends the request, [checks](Response::checked) the status, and parses the body as JSON.
     pub fn fetch<T: DeserializeOwned>(self) -> Result<T> {
         self.send()?.checked()?.json()
     }

@@ -1,4 +1,4 @@
-//! Builds a request.
+//! Builds an HTTP request, escaping the values that go into its URL or form.
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -14,22 +14,22 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Request {
-    /// Such as `GET`.
+    /// The method, such as `GET`.
     pub method: String,
-    /// With its query.
+    /// The absolute URL, with its query.
     pub url: String,
-    /// The host adds the credential.
+    /// The headers, without the credential, which the host adds.
     pub headers: Vec<(String, String)>,
-    /// It may be empty.
+    /// The body, which may be empty.
     pub body: Vec<u8>,
     pub(super) is_write: bool,
     #[cfg_attr(not(target_arch = "wasm32"), allow(dead_code))]
     pub(crate) timeout: Option<Duration>,
-    /// What was wrong with building it.
-    pub(super) fault: Option<Error>,
+    /// An error from a builder method, which is returned when the request is sent.
+    pub(super) build_error: Option<Error>,
 }
 
-/// Text as it may stand anywhere in a URL or a form.
+/// Percent-encodes text so that it is safe anywhere in a URL or a form.
 pub fn encode(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }
@@ -39,16 +39,16 @@ fn pair(name: &str, value: impl Display) -> String {
 }
 
 impl Request {
-    /// Adds one segment to the path. Whatever it holds, it cannot lead to another path.
+    /// Adds one escaped segment to the path. No value can make it lead to another path.
     pub fn segment(mut self, segment: impl Display) -> Self {
         let segment = segment.to_string();
         if matches!(segment.as_str(), "" | "." | "..") {
-            self.fault = Some(Error::invalid(format!("{segment:?} is not an id.")));
+            self.build_error = Some(Error::invalid(format!("{segment:?} is not an id.")));
         }
         self.path(&format!("/{}", encode(&segment)))
     }
 
-    /// Adds fixed text to the path.
+    /// Appends text to the path without escaping it.
     pub fn path(mut self, path: &str) -> Self {
         self.url.insert_str(self.url.find('?').unwrap_or(self.url.len()), path);
         self
@@ -72,29 +72,29 @@ impl Request {
         self
     }
 
-    /// Makes the body JSON.
+    /// Sets a JSON body.
     pub fn json(mut self, body: &impl Serialize) -> Self {
         match serde_json::to_vec(body) {
             Ok(body) => self.body = body,
-            Err(error) => self.fault = Some(Error::invalid(error.to_string())),
+            Err(error) => self.build_error = Some(Error::invalid(error.to_string())),
         }
         self.header("Content-Type", "application/json")
     }
 
-    /// Makes the body a form.
+    /// Sets a URL-encoded form as the body.
     pub fn form<'a>(mut self, fields: impl IntoIterator<Item = (&'a str, impl Display)>) -> Self {
         let pairs: Vec<_> = fields.into_iter().map(|(name, value)| pair(name, value)).collect();
         self.body = pairs.join("&").into();
         self.header("Content-Type", "application/x-www-form-urlencoded")
     }
 
-    /// Says that it changes nothing whatever its method, as with a search by POST. Without
+    /// Marks the request as changing nothing whatever its method, as with a search by POST. Without
     /// this, a later failure in the same call is an unknown outcome.
     pub fn read_only(self) -> Self {
         Self { is_write: false, ..self }
     }
 
-    /// Gives up on it, or on the rest of its body, sooner than the call's own deadline.
+    /// Sets a timeout for the response and its body, to give up before the call's own deadline.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
     }

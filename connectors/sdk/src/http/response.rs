@@ -1,4 +1,4 @@
-//! A vendor's answer, and what its status says about whether anything happened.
+//! An HTTP response, and the mapping from its status to an [`Error`].
 
 use std::borrow::Cow;
 use std::time::{Duration, SystemTime};
@@ -10,71 +10,73 @@ use serde::de::DeserializeOwned;
 
 use crate::{Error, Result};
 
-/// A whole response. The host has taken any secret out of it.
+/// An HTTP response. The host has redacted any secret in it.
 #[derive(Debug, Clone)]
 pub struct Response {
-    /// Such as 200.
+    /// The status code, such as 200.
     pub status: u16,
-    /// In the order they came.
+    /// The headers, in the order that they were received.
     pub headers: Vec<(String, String)>,
-    /// It may be empty.
+    /// The body, which may be empty.
     pub body: Vec<u8>,
-    pub(super) is_of_write: bool,
+    /// True if the request that this answers could change something.
+    pub(super) is_write: bool,
 }
 
 impl Response {
-    /// A response with no headers, as a test's vendor gives one.
+    /// Creates a response with no headers, as for a test's fake vendor.
     pub fn new(status: u16, body: impl Into<Vec<u8>>) -> Self {
-        Self { status, headers: Vec::new(), body: body.into(), is_of_write: false }
+        Self { status, headers: Vec::new(), body: body.into(), is_write: false }
     }
 
-    /// The first header of this name, in any case.
+    /// Returns the first header of this name, ignoring case.
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers
             .iter()
-            .find(|(it, _)| it.eq_ignore_ascii_case(name))
+            .find(|(header, _)| header.eq_ignore_ascii_case(name))
             .map(|(_, value)| value.as_str())
     }
 
-    /// Whether the status is 2xx.
+    /// Returns true if the status is 2xx.
     pub fn is_success(&self) -> bool {
         (200..300).contains(&self.status)
     }
 
-    /// The vendor says that it did nothing.
+    /// Returns true if the status means that the vendor did nothing.
     pub(super) fn is_refusal(&self) -> bool {
         matches!(self.status, 400..=407 | 410..=499)
     }
 
-    /// The body as text in the charset that it declares, with U+FFFD for any bytes that are not.
+    /// Decodes the body in its declared charset, replacing invalid bytes with U+FFFD.
     pub fn text(&self) -> Cow<'_, str> {
         self.encoding().decode(&self.body).0
     }
 
-    /// The same, if all of the body is text.
+    /// Decodes the body in its declared charset. Returns `None` if any byte is invalid.
     pub fn exact_text(&self) -> Option<Cow<'_, str>> {
         let (text, _, has_errors) = self.encoding().decode(&self.body);
         (!has_errors).then_some(text)
     }
 
     fn encoding(&self) -> &'static Encoding {
-        let media_type = self.header("content-type").and_then(|it| it.parse::<Mime>().ok());
-        let charset = media_type.as_ref().and_then(|it| it.get_param(mime::CHARSET));
-        charset.and_then(|it| Encoding::for_label(it.as_str().as_bytes())).unwrap_or(UTF_8)
+        let media_type = self.header("content-type").and_then(|value| value.parse::<Mime>().ok());
+        let charset =
+            media_type.as_ref().and_then(|media_type| media_type.get_param(mime::CHARSET));
+        charset.and_then(|name| Encoding::for_label(name.as_str().as_bytes())).unwrap_or(UTF_8)
     }
 
-    /// The body as JSON. An empty one is `null`.
+    /// Parses the body as JSON. An empty body is read as `null`.
     pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
         let unreadable = |why: &dyn std::fmt::Display| {
             let message = format!("The vendor's answer cannot be read: {why}.");
-            Error::rejected("vendor_error", message).incidental()
+            Error::rejected("vendor_error", message).unknown_if_written()
         };
         let text = self.exact_text().ok_or_else(|| unreadable(&"it is not text"))?;
         super::parse_json(if text.is_empty() { "null" } else { &text })
-            .map_err(|it| unreadable(&it))
+            .map_err(|error| unreadable(&error))
     }
 
-    /// What `Retry-After` says, in seconds or as a date.
+    /// Returns the delay in `Retry-After`, which may be a number of seconds or a date.
     pub fn retry_after(&self) -> Option<Duration> {
         let value = self.header("retry-after")?.trim();
         let until = || {
@@ -88,20 +90,20 @@ impl Response {
         value.parse().ok().map(Duration::from_secs).or_else(until)
     }
 
-    /// How long a rate limit lasts: by `Retry-After`, or else by `X-RateLimit-Reset` if
+    /// Returns how long a rate limit lasts, from `Retry-After`, or else from `X-RateLimit-Reset` if
     /// `X-RateLimit-Remaining` is 0.
     pub fn limited_for(&self) -> Option<Duration> {
-        // Vendors give either an instant or a delay, and no delay is this long.
-        const AN_INSTANT: Duration = Duration::from_secs(1_000_000_000);
+        // Vendors give either a Unix time or a delay, and no delay is this long.
+        const MIN_UNIX_TIME: Duration = Duration::from_secs(1_000_000_000);
         self.retry_after().or_else(|| {
             self.header("x-ratelimit-remaining").filter(|left| left.trim() == "0")?;
             let reset = Duration::from_secs(self.header("x-ratelimit-reset")?.trim().parse().ok()?);
             let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).ok()?;
-            Some(if reset < AN_INSTANT { reset } else { reset.saturating_sub(now) })
+            Some(if reset < MIN_UNIX_TIME { reset } else { reset.saturating_sub(now) })
         })
     }
 
-    /// The parameters in the query of [the next page's URL](Self::next_link).
+    /// Returns the query parameters of [the next page's URL](Self::next_link).
     pub fn next_query(&self) -> Option<Vec<(String, String)>> {
         let query = self.next_link()?.split_once('?').map_or("", |(_, query)| query);
         let decode = |text: &str| {
@@ -111,7 +113,7 @@ impl Response {
         Some(pairs.map(|(name, value)| (decode(name), decode(value))).collect())
     }
 
-    /// The URL that the `Link` header gives as the next page.
+    /// Returns the next page's URL from the `Link` header.
     pub fn next_link(&self) -> Option<&str> {
         let headers = self.headers.iter().filter(|(name, _)| name.eq_ignore_ascii_case("link"));
         headers.flat_map(|(_, links)| links.split('<')).find_map(|link| {
@@ -120,12 +122,13 @@ impl Response {
         })
     }
 
-    /// Passes a 2xx, and turns any other status into the outcome that it usually means.
+    /// Returns a 2xx response unchanged, and turns any other status into the error that it usually
+    /// means.
     ///
-    /// | Status | Of a read | Of a write |
+    /// | Status | For a read | For a write |
     /// |---|---|---|
     /// | 401 | credential expired | credential expired |
-    /// | 429 | retry, [when it says](Self::limited_for) | the same |
+    /// | 429 | retry, [when the limit ends](Self::limited_for) | the same |
     /// | 408, 409, 5xx | retry | unknown |
     /// | 3xx | rejected | unknown |
     /// | other 4xx | rejected | rejected |
@@ -135,18 +138,19 @@ impl Response {
         if self.is_success() { Ok(self) } else { Err(self.error(&self.text())) }
     }
 
-    /// The error that [`Self::checked`] gives, with the gist of the body in place of all of it.
-    pub fn error(&self, gist: &str) -> Error {
-        let said = format!("The vendor answered {}: {gist:.600}", self.status);
+    /// Returns the error that [`Self::checked`] would, quoting `summary` in place of the whole
+    /// body.
+    pub fn error(&self, summary: &str) -> Error {
+        let message = format!("The vendor answered {}: {summary:.600}", self.status);
         let error = match self.status {
-            401 => Error::credential_expired(said),
-            429 => Error::retry("rate_limited", said, self.limited_for()),
-            _ if self.is_of_write && !self.is_refusal() => Error::unknown(said),
-            408 | 409 | 500.. => Error::retry("vendor_unavailable", said, self.retry_after()),
-            403 => Error::rejected("forbidden", said),
-            404 | 410 => Error::rejected("not_found", said),
-            _ => Error::rejected("vendor_rejected", said),
+            401 => Error::credential_expired(message),
+            429 => Error::retry("rate_limited", message, self.limited_for()),
+            _ if self.is_write && !self.is_refusal() => Error::unknown(message),
+            408 | 409 | 500.. => Error::retry("vendor_unavailable", message, self.retry_after()),
+            403 => Error::rejected("forbidden", message),
+            404 | 410 => Error::rejected("not_found", message),
+            _ => Error::rejected("vendor_rejected", message),
         };
-        error.incidental()
+        error.unknown_if_written()
     }
 }

@@ -16,54 +16,57 @@ pub use self::period::Period;
 use crate::bindings::purser::connector::sql::{Error as SqlError, Value};
 use crate::{Error, Page, Paging, Result, host};
 
-/// Gives every row of a query.
+/// Returns every row of a query.
 pub fn all<T: DeserializeOwned>(statement: &str, params: impl Serialize) -> Result<Vec<T>> {
     let table = host::query(statement, &bind(&params)?)?;
     let rows = table.rows.into_iter().map(|cells| row::read(&table.columns, cells));
     rows.collect::<std::result::Result<_, _>>().map_err(|error| {
-        Error::rejected("sql_invalid", format!("A row does not fit: {error}")).incidental()
+        Error::rejected("sql_invalid", format!("A row does not fit: {error}")).unknown_if_written()
     })
 }
 
-/// Gives the first row of a query, if it has one.
+/// Returns the first row of a query, if it has one.
 pub fn first<T: DeserializeOwned>(statement: &str, params: impl Serialize) -> Result<Option<T>> {
     Ok(all(statement, params)?.into_iter().next())
 }
 
-/// Gives the row of a query that always has one, such as a count or an `INSERT … RETURNING`.
+/// Returns the row of a query that always has one, such as a count or an `INSERT … RETURNING`.
 pub fn one<T: DeserializeOwned>(statement: &str, params: impl Serialize) -> Result<T> {
     first(statement, params)?.ok_or_else(|| {
-        Error::rejected("sql_invalid", "A query that must give a row gave none.").incidental()
+        Error::rejected("sql_invalid", "A query that must give a row gave none.")
+            .unknown_if_written()
     })
 }
 
-/// Gives the row that `statement` finds with `id` as `?1`, or `not_found` for that `entity`.
+/// Returns the row that `statement` finds with `id` as `?1`, or a `not_found` error for that
+/// `entity`.
 pub fn by_id<T: DeserializeOwned>(entity: &str, id: &str, statement: &str) -> Result<T> {
-    first(statement, [id])?.ok_or_else(|| Error::not_found(entity, id).incidental())
+    first(statement, [id])?.ok_or_else(|| Error::not_found(entity, id).unknown_if_written())
 }
 
-/// Gives one page of a query, which needs a total `ORDER BY` and no `LIMIT`.
+/// Returns one page of a query, which must have no `LIMIT`, and an `ORDER BY` that leaves no ties.
 pub fn page<T: DeserializeOwned>(
     statement: &str,
     params: impl Serialize,
     paging: &Paging,
 ) -> Result<Page<T>> {
-    let (limit, offset) = (paging.limit(), paging.offset()?);
+    let limit = paging.limit();
+    let offset = paging.offset()?;
     let items: Vec<T> = all(&format!("{statement} LIMIT {limit} OFFSET {offset}"), &params)?;
     let total = if offset == 0 && items.len() < limit as usize {
         items.len() as u64
     } else {
         one(&format!("SELECT count(*) FROM ({statement})"), &params)?
     };
-    Ok(Page::at(offset, items, total))
+    Ok(Page::at_offset(offset, items, total))
 }
 
-/// Runs a statement and gives the number of rows it changed.
+/// Runs a statement and returns the number of rows that it changed.
 pub fn execute(statement: &str, params: impl Serialize) -> Result<u64> {
     Ok(host::execute(statement, &bind(&params)?)?)
 }
 
-/// Runs the scripts that this database has not seen.
+/// Runs the migration scripts that have not been applied to this database.
 pub(crate) fn migrate(scripts: &[&str]) -> Result<()> {
     if scripts.is_empty() {
         return Ok(());
@@ -77,9 +80,11 @@ pub(crate) fn migrate(scripts: &[&str]) -> Result<()> {
     Ok(())
 }
 
+/// Converts a tuple or an array to SQL parameters. A nested list or struct becomes JSON text.
 fn bind(params: &impl Serialize) -> Result<Vec<Value>> {
-    let invalid =
-        |why: String| Error::rejected("sql_invalid", format!("Bad parameters: {why}")).incidental();
+    let invalid = |why: String| {
+        Error::rejected("sql_invalid", format!("Bad parameters: {why}")).unknown_if_written()
+    };
     let params = match serde_json::to_value(params).map_err(|error| invalid(error.to_string()))? {
         Json::Null => Vec::new(),
         Json::Array(params) => params,
@@ -108,6 +113,6 @@ impl From<SqlError> for Error {
             SqlError::Unavailable(why) => Self::retry("sql_unavailable", why, None),
             SqlError::Invalid(why) => Self::rejected("sql_invalid", why),
         };
-        error.incidental()
+        error.unknown_if_written()
     }
 }

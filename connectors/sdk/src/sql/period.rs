@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use crate::{Error, Result, sql};
 
-/// A date, or a timestamp in UTC.
+/// Matches a date, or a timestamp in UTC.
 const BOUND: &str =
     r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(T[0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?(Z|\+00:00))?$";
 
@@ -22,19 +22,20 @@ pub struct Period {
 }
 
 impl Period {
-    /// The pattern of either argument, for a capability that has only one of them.
+    /// The regular expression for `since` and `until`, for a capability that declares them itself.
     pub const BOUND: &str = BOUND;
 
-    /// The first second of a period.
+    /// Returns the first second of a period that begins at `since`.
     pub fn start(since: Option<&str>) -> Result<String> {
         timestamp("since", since.unwrap_or("0001-01-01"), "00:00:00")
     }
 
-    /// The first and last second of the period, for `BETWEEN`.
+    /// Returns the first and last second of the period, for `BETWEEN`.
     pub fn bounds(&self) -> Result<(String, String)> {
-        let (first, last) = (Self::start(self.since.as_deref())?, end(self.until.as_deref())?);
+        let first = Self::start(self.since.as_deref())?;
+        let last = end(self.until.as_deref())?;
         if first > last {
-            return Err(Error::invalid("since must not be later than until.").incidental());
+            return Err(Error::invalid("since must not be later than until.").unknown_if_written());
         }
         Ok((first, last))
     }
@@ -53,6 +54,7 @@ fn timestamp(argument: &str, bound: &str, default_time: &str) -> Result<String> 
         [full],
     )?;
     found.ok_or_else(|| {
-        Error::invalid(format!("{argument} is not a real date or time: {bound}.")).incidental()
+        Error::invalid(format!("{argument} is not a real date or time: {bound}."))
+            .unknown_if_written()
     })
 }

@@ -1,4 +1,4 @@
-//! Reads a row into any type that serde can fill.
+//! A serde deserializer for a SQL row.
 
 use serde::de::value::MapDeserializer;
 use serde::de::{DeserializeOwned, Deserializer, Error as _, IntoDeserializer, Visitor};
@@ -11,7 +11,8 @@ pub(super) fn read<T: DeserializeOwned>(columns: &[String], cells: Vec<Value>) -
     T::deserialize(Row { columns, cells })
 }
 
-/// Implements methods of `Deserializer` by handing the visitor to what `$via` makes of `self`.
+/// Implements methods of `Deserializer` by delegating to the deserializer that `self.$via()`
+/// returns.
 macro_rules! forward {
     ($via:ident: $($method:ident($($arg:ident: $kind:ty),*))*) => {$(
         fn $method<V: Visitor<'de>>(self, $($arg: $kind,)* visitor: V) -> Result<V::Value, Error> {
