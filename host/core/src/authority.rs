@@ -1,4 +1,5 @@
-//! Who may do what, before any policy is asked. Whatever is not granted here is denied.
+//! Users, roles and scopes: the authorisation that is checked before policy. Anything that is not
+//! allowed here is denied.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -30,15 +31,15 @@ pub struct Role {
     pub rights: BTreeSet<Right>,
 }
 
-/// A user's roles, and all that they add up to.
+/// A user's roles, with the union of their scopes and rights.
 #[derive(Debug, Default)]
-pub struct Member {
+pub struct UserRoles {
     pub roles: BTreeSet<RoleName>,
     pub scopes: Scopes,
     pub rights: BTreeSet<Right>,
 }
 
-impl Member {
+impl UserRoles {
     fn of<'a>(roles: impl IntoIterator<Item = (&'a RoleName, &'a Role)>) -> Self {
         let mut member = Self::default();
         for (name, role) in roles {
@@ -50,7 +51,8 @@ impl Member {
     }
 }
 
-/// What an identity provider's users may be.
+/// The tenants that an identity provider's users may belong to, and the roles that each of its
+/// groups gives.
 #[derive(Debug, Default)]
 pub struct Federation {
     pub tenants: BTreeSet<TenantId>,
@@ -60,7 +62,7 @@ pub struct Federation {
 /// Every user of every tenant.
 #[derive(Debug, Default)]
 pub struct Directory {
-    members: BTreeMap<TenantId, BTreeMap<UserId, Arc<Member>>>,
+    members: BTreeMap<TenantId, BTreeMap<UserId, Arc<UserRoles>>>,
     pub federation: Federation,
 }
 
@@ -71,11 +73,12 @@ impl Directory {
         roles: impl IntoIterator<Item = (&'a RoleName, &'a Role)>,
     ) {
         let users = self.members.entry(principal.tenant).or_default();
-        users.insert(principal.user, Arc::new(Member::of(roles)));
+        users.insert(principal.user, Arc::new(UserRoles::of(roles)));
     }
 
-    /// With `groups`, the roles follow from those alone, whatever a configured user of that name has.
-    pub fn member(&self, principal: &Principal, groups: Option<&Groups>) -> Option<Arc<Member>> {
+    /// Looks up a user's roles. If `groups` is given, the roles come from those groups alone, even
+    /// if a configured user has the same name.
+    pub fn member(&self, principal: &Principal, groups: Option<&Groups>) -> Option<Arc<UserRoles>> {
         let Some(groups) = groups else {
             return self.members.get(&principal.tenant)?.get(&principal.user).cloned();
         };
@@ -83,7 +86,7 @@ impl Directory {
         let roles = groups.iter().filter_map(|group| roles_by_group.get(group)).flatten();
         tenants
             .contains(&principal.tenant)
-            .then(|| Member::of(roles.map(|it| (&it.0, &it.1))).into())
+            .then(|| UserRoles::of(roles.map(|(name, role)| (name, role))).into())
     }
 
     /// Whether some user of the tenant, or some group of an identity provider, has the right to approve.
@@ -91,12 +94,13 @@ impl Directory {
         let users = self.members.get(tenant).into_iter().flat_map(BTreeMap::values);
         let mapped = self.federation.roles_by_group.values().flatten();
         let mapped = mapped.filter(|_| self.federation.tenants.contains(tenant));
-        let mut rights = users.map(|it| &it.rights).chain(mapped.map(|(_, role)| &role.rights));
-        rights.any(|it| it.contains(&Right::Approve))
+        let mut rights = users.map(|user| &user.rights).chain(mapped.map(|(_, role)| &role.rights));
+        rights.any(|rights| rights.contains(&Right::Approve))
     }
 
-    /// What a token is good for today. Expiry is left to the door: it stops new requests, and does
-    /// not cancel a run that is under way.
+    /// Returns what a token may do under the current configuration. Expiry is checked at
+    /// authentication and not here, because it stops new requests but does not cancel a run that is
+    /// under way.
     pub fn authority(&self, token: &Token) -> Result<Authority, Problem> {
         if token.revoked_at.is_some() {
             return Err(Problem::new("token_revoked", "The token has been revoked."));
@@ -119,15 +123,16 @@ impl Directory {
     }
 }
 
-/// A user, acting through one token.
+/// What a user may do when acting through one token.
 #[derive(Debug, Clone)]
 pub struct Authority {
     pub principal: Principal,
     pub token: TokenId,
+    /// The call budgets that the token's steps are charged to.
     pub allowances: Vec<Allowance>,
-    /// Those of an identity provider's groups that give a role.
+    /// The identity provider's groups of the user that map to a role.
     pub groups: Option<Groups>,
-    member: Arc<Member>,
+    member: Arc<UserRoles>,
     narrowed_to: Option<Scopes>,
 }
 
@@ -136,6 +141,7 @@ impl Authority {
         &self.member.roles
     }
 
+    /// The scopes that the token is limited to, if it has fewer than its user.
     pub fn narrowed_to(&self) -> Option<&Scopes> {
         self.narrowed_to.as_ref()
     }
@@ -150,7 +156,7 @@ impl Authority {
         self.member.rights.contains(&right)
     }
 
-    /// The first of `scopes` that the user or the token lacks.
+    /// Returns the first of `scopes` that the user or the token lacks.
     pub fn missing<'a>(&self, scopes: &'a [String]) -> Option<&'a str> {
         scopes.iter().map(String::as_str).find(|scope| {
             !self.member.scopes.covers(scope)
@@ -192,7 +198,7 @@ mod tests {
 
     #[test]
     fn a_token_has_only_what_both_it_and_its_user_have() {
-        let member = Member { scopes: scopes(&["a.read", "b.read"]), ..Member::default() };
+        let member = UserRoles { scopes: scopes(&["a.read", "b.read"]), ..UserRoles::default() };
         let authority = Authority {
             principal: "t/u".parse().unwrap(),
             token: TokenId::new([0; 10]),

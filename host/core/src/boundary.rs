@@ -1,4 +1,4 @@
-//! What a connector says back, as the host keeps it. `wit/types.wit` defines each case.
+//! The values that a connector returns to the host. `wit/types.wit` defines each case.
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,20 +12,26 @@ use crate::{OperationId, Problem};
 /// The key of [`Facts::effect`] that lists the operations which the vendor has failed or reversed.
 const UNDONE: &str = "purser:undone";
 
-/// What a write would do.
+/// What a write would do, as the connector's read-only `prepare` reports it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Facts {
+    /// The record that the write acts on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<Target>,
+    /// Canonical values for the fields of the deduplication key, which replace the arguments.
     #[serde(skip_serializing_if = "Map::is_empty")]
     pub effect: Map<String, Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub amount: Option<Money>,
+    /// The lines that an approver is shown.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub preview: Vec<Detail>,
+    /// Opaque data that the connector gets back when the write is sent or reconciled.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<String>,
+    /// Why the write would be rejected in the target's current state. It is reported only after
+    /// deduplication, since an earlier equal write may be the cause.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub objection: Option<Problem>,
 }
@@ -37,7 +43,7 @@ impl Facts {
         undone.is_some_and(|ids| ids.iter().any(|id| id.as_str() == Some(operation.as_str())))
     }
 
-    /// `12.50 USD, order o_1`.
+    /// Summarises the amount and the target, as in `12.50 USD, order o_1`.
     pub fn about(&self) -> Option<String> {
         let target = self.target.as_ref().map(|target| format!("{} {}", target.entity, target.id));
         let parts: Vec<_> = self.amount.iter().map(ToString::to_string).chain(target).collect();
@@ -65,22 +71,20 @@ pub struct Money {
 }
 
 impl Money {
-    /// What it adds to a total: a negative amount does not make room.
+    /// The absolute amount, which is what a total adds. A negative amount must not lower a total.
     pub fn size(&self) -> i64 {
         self.minor_units.saturating_abs().min(1 << 61)
     }
 }
 
 impl fmt::Display for Money {
-    /// `21,208.00 USD`.
+    /// Writes the amount as `21,208.00 USD`.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let exponent = usize::from(self.exponent);
         let digits = format!("{:01$}", self.minor_units.unsigned_abs(), exponent + 1);
         let (whole, fraction) = digits.split_at(digits.len() - exponent);
-        let (sign, point) = (
-            if self.minor_units < 0 { "-" } else { "" },
-            if fraction.is_empty() { "" } else { "." },
-        );
+        let sign = if self.minor_units < 0 { "-" } else { "" };
+        let point = if fraction.is_empty() { "" } else { "." };
         write!(f, "{sign}{}{point}{fraction} {}", grouped(whole), self.currency)
     }
 }
@@ -89,10 +93,10 @@ impl fmt::Display for Money {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Output {
     pub result: Arc<Value>,
-    /// It was over the size limit, and its end is missing.
+    /// The result was over the size limit, and its end was cut off.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
-    /// How many items of lists went missing with it.
+    /// How many list items were cut off.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub lost_items: usize,
 }
@@ -103,13 +107,16 @@ impl From<Value> for Output {
     }
 }
 
-/// A passing obstacle. An expired credential is one too, once the sandbox has dealt with it.
+/// A temporary failure that can be retried. An expired credential is reported as one, once the host
+/// has dealt with it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Delay {
     pub after_ms: Option<u64>,
     pub cause: Problem,
 }
 
+/// An operation that the vendor has accepted and not finished. `reference` is the vendor's id for
+/// it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct InProgress {
     pub reference: String,
@@ -123,7 +130,7 @@ pub enum Refusal {
     Retry(Delay),
 }
 
-/// How one attempt ended. It says nothing of earlier attempts.
+/// How one attempt ended. An outcome says nothing about earlier attempts.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
@@ -143,7 +150,7 @@ impl From<Refusal> for Outcome {
     }
 }
 
-/// What the connected system knows of an operation.
+/// The result of reconciliation: what the connected system knows of an operation.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Finding {

@@ -1,17 +1,19 @@
-//! What is kept of large input that was refused: enough to recognise it, at a bounded size.
+//! Shortens large input that was refused, so that the journal keeps enough to recognise it at a
+//! bounded size.
 
 use serde_json::{Value, json};
 
 use crate::Digest;
 
-/// The only key of an object that stands for larger arguments. This is a stored format.
+/// The only key of the object that replaces large arguments. This is a stored format.
 const KEY: &str = "purser:excerpt";
 /// Arguments up to this size are kept whole. An excerpt is always smaller.
 const MAX_ARGS_BYTES: usize = 1 << 10;
 const EXCERPT_BYTES: usize = 256;
 const MAX_NAMES: usize = 8;
 const MAX_NAME_BYTES: usize = 64;
-/// It leaves room for the signature and the example that an error about arguments gives.
+/// The limit on a stored error message. It leaves room for the signature and the example that an
+/// error about arguments gives.
 pub(crate) const MAX_MESSAGE_BYTES: usize = 16 << 10;
 
 /// Cuts text to at most `max_bytes`, and marks the cut with an ellipsis.
@@ -23,7 +25,7 @@ pub(crate) fn shorten(text: &mut String, max_bytes: usize) {
     }
 }
 
-/// Keeps the starts of the first few names.
+/// Keeps the first few names, and shortens each.
 pub(crate) fn shorten_names(names: &mut Vec<String>) {
     names.truncate(MAX_NAMES);
     names.iter_mut().for_each(|name| shorten(name, MAX_NAME_BYTES));

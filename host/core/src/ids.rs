@@ -1,4 +1,4 @@
-//! Names that operators choose, and ids that the host mints.
+//! Validated names that operators choose, and ids that the host generates.
 
 use std::borrow::Borrow;
 use std::fmt;
@@ -19,7 +19,8 @@ pub struct BadName {
     pub(crate) rule: &'static str,
 }
 
-macro_rules! checked_text {
+/// Defines a string type whose values have all passed `$check`.
+macro_rules! validated_string {
     ($(#[$doc:meta])* $name:ident, $kind:literal, $check:expr, $rule:expr) => {
         $(#[$doc])*
         #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -66,15 +67,15 @@ macro_rules! checked_text {
     };
 }
 
-const SLUG: &str = "use 1 to 40 of a-z, 0-9, _ and -, starting with a letter or digit";
+const SLUG_RULE: &str = "use 1 to 40 of a-z, 0-9, _ and -, starting with a letter or digit";
 
 /// Slugs become file names, so they hold no dot, slash or capital.
 fn is_slug(text: &str) -> bool {
     is_word(text, 40, "_-") && !text.contains(|c: char| c.is_ascii_uppercase())
 }
 
-fn is_word(text: &str, longest: usize, punctuation: &str) -> bool {
-    text.len() <= longest
+fn is_word(text: &str, max_length: usize, punctuation: &str) -> bool {
+    text.len() <= max_length
         && text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
 }
@@ -84,57 +85,59 @@ fn is_user_name(text: &str) -> bool {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.@+|:'#".contains(c))
 }
 
-fn is_minted(text: &str, prefix: &str) -> bool {
+fn is_generated_id(text: &str, prefix: &str) -> bool {
     text.strip_prefix(prefix).is_some_and(|rest| is_word(rest, 40, "_"))
 }
 
-checked_text!(
+validated_string!(
     /// A company or team whose data is kept apart from every other's.
-    TenantId, "tenant name", is_slug, SLUG
+    TenantId, "tenant name", is_slug, SLUG_RULE
 );
-checked_text!(RoleName, "role name", is_slug, SLUG);
-checked_text!(
+validated_string!(RoleName, "role name", is_slug, SLUG_RULE);
+validated_string!(
     /// The stem of a component's file, and the prefix of its capabilities and scopes.
-    ConnectorName, "connector name", is_slug, SLUG
+    ConnectorName, "connector name", is_slug, SLUG_RULE
 );
-checked_text!(SecretName, "secret name", is_slug, SLUG);
-checked_text!(
-    /// Unique within a tenant. It may be an e-mail address, or an identity provider's subject.
+validated_string!(SecretName, "secret name", is_slug, SLUG_RULE);
+validated_string!(
+    /// A user's name, which is unique within a tenant. It may be an e-mail address, or an identity
+    /// provider's subject.
     UserId, "user name", is_user_name, "use 1 to 128 letters, digits and _ - . @ + | : ' #"
 );
-checked_text!(
-    /// Sorts by the time the run started.
-    RunId, "run id", |text| is_minted(text, "run_"), "it starts with run_"
+validated_string!(
+    /// A run's id. Ids sort by the time at which their runs started.
+    RunId, "run id", |text| is_generated_id(text, "run_"), "it starts with run_"
 );
-checked_text!(
-    /// Names its run, so that finding a request needs no index.
-    ApprovalId, "approval id", |text| is_minted(text, "apr_"), "it starts with apr_"
+validated_string!(
+    /// The id of a request for approval. It contains its run's id, so finding a request needs no
+    /// index.
+    ApprovalId, "approval id", |text| is_generated_id(text, "apr_"), "it starts with apr_"
 );
-checked_text!(
+validated_string!(
     /// The idempotency key of one step's write.
-    OperationId, "operation id", |text| is_minted(text, "op_"), "it starts with op_"
+    OperationId, "operation id", |text| is_generated_id(text, "op_"), "it starts with op_"
 );
-checked_text!(
+validated_string!(
     /// The value of `repeat_of`. It names an earlier step without revealing the id of its run.
-    RepeatHandle, "repeat_of", |text| is_minted(text, "rep_"), "copy it from an earlier reply"
+    RepeatHandle, "repeat_of", |text| is_generated_id(text, "rep_"), "copy it from an earlier reply"
 );
-checked_text!(
-    /// Names a token without revealing it.
-    TokenId, "token id", |text| is_minted(text, "tok_"), "it starts with tok_"
+validated_string!(
+    /// A token's public id, which does not reveal its secret.
+    TokenId, "token id", |text| is_generated_id(text, "tok_"), "it starts with tok_"
 );
-checked_text!(
+validated_string!(
     /// The holder of a lease on a run.
-    WorkerId, "worker id", |text| is_minted(text, "wrk_"), "it starts with wrk_"
+    WorkerId, "worker id", |text| is_generated_id(text, "wrk_"), "it starts with wrk_"
 );
 
-/// The alphabet keeps the order of the bytes.
-fn mint(prefix: &str, bytes: &[u8]) -> Arc<str> {
+/// Encodes an id in an alphabet that sorts in the same order as the bytes.
+fn encode_id(prefix: &str, bytes: &[u8]) -> Arc<str> {
     format!("{prefix}{}", BASE32_DNSSEC.encode(bytes)).into()
 }
 
 impl RunId {
     pub fn new(now: Timestamp, nonce: [u8; 9]) -> Self {
-        Self(mint("run_", &[&now.millis().to_be_bytes()[2..], &nonce].concat()))
+        Self(encode_id("run_", &[&now.millis().to_be_bytes()[2..], &nonce].concat()))
     }
 
     /// The id of this run's `number`th request for approval.
@@ -142,15 +145,18 @@ impl RunId {
         ApprovalId(format!("apr_{}_{number}", &self.0["run_".len()..]).into())
     }
 
-    /// Derived and not drawn, so that a step has one id even if its intent is recorded a second
-    /// time, as it is after a restore from backup.
+    /// The id of a step's operation. It is derived and not random, so that a step keeps its id even
+    /// if its intent is recorded a second time, as it is after a restore from backup.
     pub(crate) fn operation(&self, step: usize) -> OperationId {
-        OperationId(mint("op_", &Digest::of_bytes(format!("{self}/{step}").as_bytes()).0[..15]))
+        OperationId(encode_id(
+            "op_",
+            &Digest::of_bytes(format!("{self}/{step}").as_bytes()).0[..15],
+        ))
     }
 
     pub fn repeat_handle(&self, step: usize) -> RepeatHandle {
         let digest = Digest::of_bytes(format!("repeat/{self}/{step}").as_bytes());
-        RepeatHandle(mint("rep_", &digest.0[..10]))
+        RepeatHandle(encode_id("rep_", &digest.0[..10]))
     }
 }
 
@@ -163,18 +169,19 @@ impl ApprovalId {
 
 impl TokenId {
     pub fn new(nonce: [u8; 10]) -> Self {
-        Self(mint("tok_", &nonce))
+        Self(encode_id("tok_", &nonce))
     }
 }
 
 impl WorkerId {
     pub fn new(nonce: [u8; 10]) -> Self {
-        Self(mint("wrk_", &nonce))
+        Self(encode_id("wrk_", &nonce))
     }
 
-    /// A process of the home that this id stands for. It may take any lease that the home holds.
+    /// Returns the id of one process of the home (a Purser installation) that `self` identifies.
+    /// The process may take any lease that is assigned to the home.
     pub fn process(&self, nonce: [u8; 10]) -> Self {
-        Self(mint(&format!("{self}_"), &nonce))
+        Self(encode_id(&format!("{self}_"), &nonce))
     }
 
     /// Whether this is a [process](Self::process) of `home`.
@@ -214,7 +221,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_name_that_could_leave_its_folder_is_refused() {
+    fn a_name_that_could_escape_its_folder_is_refused() {
         for name in ["../x", "a/b", "a\\b", ".", "", "A", "-x", "a.b", "a\0"] {
             assert!(name.parse::<TenantId>().is_err(), "{name:?}");
             assert!(name.parse::<ConnectorName>().is_err(), "{name:?}");
@@ -230,7 +237,7 @@ mod tests {
     }
 
     #[test]
-    fn an_approval_id_leads_to_its_run() {
+    fn an_approval_id_contains_its_run_id() {
         let run = RunId::new(Timestamp::from_millis(5), [7; 9]);
         let approval: ApprovalId = run.approval(12).as_str().parse().unwrap();
         assert_eq!(approval.run(), Some(run));

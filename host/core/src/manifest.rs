@@ -1,5 +1,6 @@
-//! What a connector says about itself. Keys that this version does not know are ignored, so the
-//! format can grow; a change of meaning takes a new `manifest_version`.
+//! The manifest, in which a connector declares its capabilities and the access that it needs.
+//! Unknown keys are ignored, so the format can grow. A change of meaning takes a new
+//! `manifest_version`.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,12 +9,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 const MANIFEST_VERSION: u64 = 1;
-/// The setting that moves an OAuth credential's token endpoint.
+/// The name of the setting that overrides an OAuth credential's token endpoint.
 pub const TOKEN_URL: &str = "token_url";
 
 #[derive(Debug, Clone, Deserialize)]
 pub struct Manifest {
-    /// The connector's own version, for people.
+    /// The connector's own version, which is only displayed.
     #[serde(default)]
     pub version: String,
     #[serde(default)]
@@ -21,19 +22,20 @@ pub struct Manifest {
     #[serde(default)]
     pub access: Access,
     pub capabilities: Vec<Declaration>,
-    /// Its capabilities come from its `import-manifest` export.
+    /// The connector is a bridge: its capabilities are imported from an upstream, through its
+    /// `import-manifest` export.
     #[serde(default)]
     pub bridge: bool,
-    /// The paths of the keys that were ignored, for its author.
+    /// The paths of the keys that were ignored, to report to the connector's author.
     #[serde(skip)]
     pub unknown_keys: Vec<String>,
 }
 
-/// What a connector asks for. It gets only what the operator grants.
+/// The permissions that a connector asks for. It gets only those that the operator grants.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Access {
-    /// A private database.
+    /// Whether the connector needs a private database.
     pub storage: bool,
     pub origins: Vec<WantedOrigin>,
     pub settings: Vec<WantedSetting>,
@@ -42,7 +44,7 @@ pub struct Access {
 /// A service that a connector wants to reach.
 #[derive(Debug, Clone, Deserialize)]
 pub struct WantedOrigin {
-    /// Its base URL, unless the operator sets another.
+    /// The service's base URL, unless the operator sets another.
     pub url: Option<String>,
     /// The setting that holds the base URL.
     pub setting: Option<String>,
@@ -50,12 +52,13 @@ pub struct WantedOrigin {
     /// Paths below the base URL to which a POST changes nothing. `*` stands for one segment.
     #[serde(default)]
     pub read_posts: Vec<String>,
-    /// The same for a DELETE, such as one that ends a session.
+    /// Paths to which a DELETE changes no data, such as one that ends a session.
     #[serde(default)]
     pub read_deletes: Vec<String>,
 }
 
-/// How the host proves itself to an origin. A `secret` is a name, and never a value.
+/// How the host authenticates to an origin. Each `secret` is the name of a secret, and never its
+/// value.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Credential {
@@ -79,16 +82,16 @@ pub enum Credential {
         cookie: String,
         secret: String,
     },
-    /// With the secrets `client_id` and `client_secret`.
+    /// Uses the secrets `client_id` and `client_secret`.
     OauthClientCredentials(TokenEndpoint),
-    /// With those, and `refresh_token`.
+    /// Uses the secrets `client_id`, `client_secret` and `refresh_token`.
     OauthRefresh(TokenEndpoint),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TokenEndpoint {
-    /// In a manifest, it may be a path on the origin.
+    /// In a manifest, this may be a path on the origin instead of a full URL.
     pub token_url: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scope: Option<String>,
@@ -98,7 +101,7 @@ pub struct TokenEndpoint {
 }
 
 impl Credential {
-    /// The names of the secrets that it takes.
+    /// The names of the secrets that this credential needs.
     pub fn secrets(&self) -> Vec<&str> {
         match self {
             Self::Bearer { secret }
@@ -121,6 +124,7 @@ impl Credential {
     }
 }
 
+/// A setting that a connector asks the operator for.
 #[derive(Debug, Clone, Deserialize)]
 pub struct WantedSetting {
     pub name: String,
@@ -134,9 +138,17 @@ pub struct WantedSetting {
 impl Access {
     /// The value of a setting that the operator has not set.
     pub fn default_of(&self, name: &str) -> Option<&str> {
-        let of_setting = self.settings.iter().find(|it| it.name == name).map(|it| &it.default);
-        let of_origin =
-            || self.origins.iter().find(|it| it.setting.as_deref() == Some(name)).map(|it| &it.url);
+        let of_setting = self
+            .settings
+            .iter()
+            .find(|setting| setting.name == name)
+            .map(|setting| &setting.default);
+        let of_origin = || {
+            self.origins
+                .iter()
+                .find(|origin| origin.setting.as_deref() == Some(name))
+                .map(|origin| &origin.url)
+        };
         of_setting.or_else(of_origin)?.as_deref()
     }
 
@@ -155,7 +167,7 @@ impl Access {
 /// One capability, as declared.
 #[derive(Debug, Clone, Deserialize)]
 pub struct Declaration {
-    /// Without the connector's prefix.
+    /// The name without the connector's prefix.
     pub name: String,
     pub summary: String,
     #[serde(default)]
@@ -165,29 +177,32 @@ pub struct Declaration {
     pub args_schema: Value,
     #[serde(default)]
     pub result_schema: Value,
-    /// From an argument to the entity whose id it is.
+    /// Maps each argument that is an id to the entity that it identifies.
     #[serde(default)]
     pub ids: BTreeMap<String, String>,
-    /// The entity that it searches for. A write may take a value from it only if one item matched.
+    /// The entity that the capability searches for. A write may take a value from the result only
+    /// if exactly one item matched.
     pub looks_up: Option<String>,
-    /// The entity that it lists, in an order that a caller may pick from.
+    /// The entity that the capability lists. The order is meaningful, so a write may use any item.
     pub lists: Option<String>,
     pub risk: Risk,
-    /// Without the connector's prefix.
+    /// The scopes that a caller needs, without the connector's prefix.
     pub scopes: Vec<String>,
     pub keyed: Option<Keyed>,
-    /// A write that has none is deduplicated on all its arguments, for five minutes.
+    /// The deduplication key. A write that declares none is deduplicated on all its arguments, for
+    /// five minutes.
     pub effect: Option<Effect>,
     /// The write sets a state, so an equal call may run again.
     #[serde(default)]
     pub idempotent: bool,
-    /// JSON pointers into the result, with `*` for every item of a list. The empty pointer stands
-    /// for the whole result, and for errors too.
+    /// Where the result may hold untrusted content, as JSON pointers with `*` for every item of a
+    /// list. The empty pointer stands for the whole result, and for errors too.
     #[serde(default)]
     pub untrusted: Vec<String>,
     #[serde(default)]
     pub examples: Vec<Example>,
-    /// Opaque to the host, and handed back with every call.
+    /// A bridge's own data about an imported capability. The host passes it back with every call,
+    /// and does not interpret it.
     pub binding: Option<String>,
 }
 
@@ -229,7 +244,7 @@ impl Risk {
         self != Self::Read
     }
 
-    /// Whether a second effect costs money or reaches a person, so that no agent may decide on one alone.
+    /// Whether a second effect costs money or reaches a person, so that a repeat needs an approver.
     pub fn is_costly_to_repeat(self) -> bool {
         matches!(self, Self::Financial | Self::Send)
     }
@@ -241,32 +256,36 @@ impl fmt::Display for Risk {
     }
 }
 
-/// The write takes effect at most once per operation id, so sending it again is safe.
+/// Declares that a write takes effect at most once per operation id (an idempotency key), so
+/// sending it again is safe.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Keyed {
     /// How long the vendor remembers an id. Absent means for ever.
     pub lifetime_secs: Option<u64>,
 }
 
-/// The arguments that, when equal, make two writes the same one.
+/// A deduplication key's definition: two writes are the same if these arguments are equal.
 #[derive(Debug, Clone, Deserialize)]
 pub struct Effect {
     pub fields: Vec<String>,
-    /// Absent means a day.
+    /// How long an equal write counts as a duplicate. The default is a day.
     pub window_secs: Option<u64>,
 }
 
 impl Effect {
-    /// As a field, it stands for every argument, also those that the schema does not list.
+    /// A value in `fields` that stands for every argument, including those that the schema does not
+    /// list.
     pub const ALL_ARGUMENTS: &str = "*";
     pub const DEFAULT_WINDOW_SECS: u64 = 24 * 3_600;
 
-    /// A client sends a call again within seconds. Much later, an equal call is more likely meant.
+    /// The key of a write that declares none. Its window is short, because a client retries within
+    /// seconds, and a much later equal call is more likely intentional.
     fn assumed() -> Self {
         Self { fields: vec![Self::ALL_ARGUMENTS.into()], window_secs: Some(300) }
     }
 
-    /// Nobody has said which fields define the effect, so equal arguments only suggest a re-send.
+    /// Whether nobody has said which fields define the effect, so that equal arguments only suggest
+    /// a re-send.
     pub fn is_assumed(&self) -> bool {
         self.fields.iter().any(|field| field == Self::ALL_ARGUMENTS)
     }
@@ -301,7 +320,7 @@ pub enum ManifestError {
 }
 
 impl Manifest {
-    /// Reads what `describe` returned.
+    /// Parses the JSON that a component's `describe` export returned.
     pub fn parse(text: &str) -> Result<Self, ManifestError> {
         #[derive(Deserialize)]
         struct Header {

@@ -1,4 +1,5 @@
-//! What a caller asks for, and the check that all of it passes before any of it runs.
+//! A plan is the list of steps that a caller submits. All of its steps are validated before the
+//! first one runs.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -11,35 +12,37 @@ use crate::run::Status;
 use crate::{Digest, Problem, RepeatHandle, RunId, excerpt};
 
 pub const MAX_STEPS: usize = 20;
-/// Above the length of any capability's name.
+/// Where a refused step's capability name is cut. No real name is this long.
 const MAX_NAME_BYTES: usize = 256;
 const MAX_IGNORED_ARGS: usize = 50;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PlannedStep {
     pub capability: String,
-    /// May hold references to earlier steps.
+    /// The arguments, which may hold references to earlier steps.
     pub args: Value,
+    /// The fields of the result to return. Empty means all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub select: Vec<String>,
+    /// The caller wants an equal write again, on purpose. This needs an approver.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub repeat: bool,
     /// The caller has seen the outcome of this earlier, equal step, and wants the write anyway.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repeat_of: Option<RepeatHandle>,
-    /// What the check does with a null that could mean either "clear" or "leave alone".
+    /// What [`Self::check`] does with a null that could mean either "clear" or "leave alone".
     #[serde(skip)]
     pub ambiguous_nulls: AmbiguousNulls,
-    /// Empty arguments are meant, and do not come from a provider that cannot fill a free-form object.
+    /// The caller means empty arguments, and is not a provider that cannot fill a free-form object.
     #[serde(skip)]
     pub trusts_empty_args: bool,
-    /// The arguments that were given blank, and are not sent. The check fills it in.
+    /// The arguments that were given blank, and are not sent. Set by [`Self::check`].
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ignored: Vec<String>,
-    /// What a reader of the result needs. The check fills it in.
+    /// The scopes that a reader of the result needs. Set by [`Self::check`].
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub scopes: Vec<String>,
-    /// Whether its capability is a write. The check fills it in.
+    /// Whether the capability is a write. Set by [`Self::check`].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub writes: bool,
 }
@@ -49,7 +52,8 @@ impl PlannedStep {
         Self { capability: capability.into(), args, ..Self::default() }
     }
 
-    /// Until the check has found its capability, the name is only what an agent wrote.
+    /// The capability's name, if [`Self::check`] found it in the catalogue. Otherwise the name is
+    /// arbitrary text from an agent.
     pub fn known_name(&self) -> Option<&str> {
         (!self.scopes.is_empty()).then_some(&self.capability)
     }
@@ -62,8 +66,8 @@ impl PlannedStep {
         excerpt::shorten_names(&mut self.ignored);
     }
 
-    /// Checks its name, scopes, references and literal arguments, and normalises the last. Says
-    /// whether it is a write that takes a reference.
+    /// Checks the step's capability, scopes and references, and normalises its literal arguments.
+    /// Returns true if the step is a write that takes a reference.
     pub fn check(
         &mut self,
         step: usize,
@@ -93,9 +97,9 @@ impl PlannedStep {
 /// Why a whole plan was refused.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PlanError {
-    /// Counts from 1.
+    /// The number of the refused step, from 1.
     pub step: usize,
-    /// `Denied` or `Failed`.
+    /// Either `Denied` or `Failed`.
     pub status: Status,
     pub error: Problem,
     /// For a `possible_duplicate`, the earlier step that this one may repeat.
@@ -112,7 +116,7 @@ impl PlanError {
     }
 }
 
-/// A list of steps that has been through the check.
+/// A list of steps that has been checked. `plan_error` is set if it was refused.
 #[derive(Debug, Clone)]
 pub struct Plan {
     pub steps: Vec<PlannedStep>,
@@ -138,7 +142,7 @@ impl Plan {
         }
     }
 
-    /// Equal for plans that would do the same.
+    /// A digest that is equal for plans that would do the same.
     pub fn fingerprint(&self) -> Digest {
         fingerprint(&self.steps)
     }

@@ -1,4 +1,4 @@
-//! Patterns: JSON pointers in which `*` stands for every item or field.
+//! Matches patterns, which are JSON pointers in which `*` stands for every item or field.
 
 use serde_json::Value;
 
@@ -10,12 +10,12 @@ pub(crate) fn is_valid(pattern: &str) -> bool {
     pattern.is_empty() || pattern.starts_with('/')
 }
 
-/// Whether either leads to, or into, what the other does.
+/// Whether the pattern and the pointer name the same value, or one names a part of the other's.
 pub(crate) fn overlaps(pattern: &str, pointer: &str) -> bool {
     parts(pattern).zip(parts(pointer)).all(|(wanted, given)| wanted == "*" || wanted == given)
 }
 
-/// Whether the pattern leads to anything that is not empty.
+/// Whether the pattern matches anything in `value` that is not null or empty.
 pub(crate) fn finds(pattern: &str, value: &Value) -> bool {
     let Some(path) = pattern.strip_prefix('/') else {
         return !(value.is_null() || value == "" || value.as_array().is_some_and(Vec::is_empty));
@@ -35,7 +35,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_pattern_finds_only_text_that_is_there() {
+    fn a_pattern_matches_only_values_that_are_not_empty() {
         let page = json!({"items": [{"id": 1, "note": ""}, {"id": 2, "body": "x"}], "a/b": "y"});
         for (pattern, is_found) in [
             ("", true),

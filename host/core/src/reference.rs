@@ -1,4 +1,5 @@
-//! `{"from_step": 1, "path": "/items/0/id"}`: a value taken from an earlier step's result.
+//! References, such as `{"from_step": 1, "path": "/items/0/id"}`, by which an argument takes its
+//! value from an earlier step's result.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -8,22 +9,24 @@ use crate::Problem;
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Reference {
-    /// Counts from 1.
+    /// The earlier step's number, from 1.
     pub from_step: usize,
-    /// A JSON pointer.
+    /// A JSON pointer into that step's result.
     pub path: String,
 }
 
-fn bad(message: String) -> Problem {
+fn bad_reference(message: String) -> Problem {
     Problem::new("bad_reference", message)
 }
 
 impl Reference {
+    /// Whether a value is intended as a reference, even if it is malformed.
     pub(crate) fn is_meant(value: &Value) -> bool {
         value.get("from_step").is_some()
     }
 
-    /// Replaces each reference in `args`, which belong to `step`, with what `lookup` makes of it.
+    /// Replaces each reference in `args`, which belong to `step`, with the value that `lookup`
+    /// returns for it.
     pub fn replace_all(
         args: &Value,
         step: usize,
@@ -32,7 +35,7 @@ impl Reference {
         match args {
             _ if Self::is_meant(args) => lookup(&Self::parse(args, step)?),
             Value::Array(items) => {
-                items.iter().map(|v| Self::replace_all(v, step, lookup)).collect()
+                items.iter().map(|item| Self::replace_all(item, step, lookup)).collect()
             }
             Value::Object(fields) => fields
                 .iter()
@@ -54,20 +57,22 @@ impl Reference {
 
     fn parse(value: &Value, step: usize) -> Result<Self, Problem> {
         let form = r#"Write a reference as {"from_step": 1, "path": "/items/0/id"}."#;
-        let reference = Self::deserialize(value).map_err(|why| bad(format!("{why}. {form}")))?;
+        let reference =
+            Self::deserialize(value).map_err(|why| bad_reference(format!("{why}. {form}")))?;
         if !reference.path.is_empty() && !reference.path.starts_with('/') {
-            return Err(bad(format!("A path starts with a slash. {form}")));
+            return Err(bad_reference(format!("A path starts with a slash. {form}")));
         }
         if !(1..step).contains(&reference.from_step) {
             let from = reference.from_step;
-            return Err(bad(format!(
+            return Err(bad_reference(format!(
                 "Step {step} refers to step {from}. Steps count from 1, and can use only earlier ones."
             )));
         }
         Ok(reference)
     }
 
-    /// Follows the path, or says where it left the result.
+    /// Returns the value at the path. If there is none, the error describes the deepest parent that
+    /// exists.
     pub fn follow(&self, result: &Value) -> Result<Value, Problem> {
         let Self { from_step, path } = self;
         if let Some(found) = result.pointer(path).filter(|found| !found.is_null()) {
@@ -77,15 +82,18 @@ impl Reference {
         let reached = parents.find_map(|parent| Some((parent, result.pointer(parent)?)));
         let (parent, value) = reached.unwrap_or(("", result));
         let parent = if parent.is_empty() { "The result" } else { parent };
-        let there = match value {
+        let contents = match value {
             Value::Array(items) if items.is_empty() => "is an empty list".to_owned(),
             Value::Array(items) => format!("has {} items, counted from 0", items.len()),
             Value::Object(fields) => {
-                let names = fields.iter().filter(|(_, v)| !v.is_null()).map(|(k, _)| k.as_str());
+                let names = fields
+                    .iter()
+                    .filter(|(_, field)| !field.is_null())
+                    .map(|(name, _)| name.as_str());
                 format!("has values for {}", names.collect::<Vec<_>>().join(", "))
             }
             _ => "has no parts".to_owned(),
         };
-        Err(bad(format!("Step {from_step} gave nothing at {path}. {parent} {there}.")))
+        Err(bad_reference(format!("Step {from_step} gave nothing at {path}. {parent} {contents}.")))
     }
 }

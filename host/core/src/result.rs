@@ -1,4 +1,4 @@
-//! Makes results smaller, and leaves them valid JSON.
+//! Reduces a capability's result by selecting fields or truncating it, and keeps it valid JSON.
 
 use std::fmt::{self, Write};
 
@@ -6,15 +6,16 @@ use serde_json::{Map, Value};
 
 use crate::boundary::Output;
 
-/// A result as `select` leaves it.
+/// A result after [`select`].
 pub struct Selection {
     pub value: Value,
-    /// The names that are no field of the result, nor of any of its items.
+    /// The selected names that match no field of the result or of its items.
     pub unmatched: Vec<String>,
 }
 
-/// Keeps the named fields: of each item for a list or a page, else of the record itself. If the result
-/// has none of them it stays whole, because an empty answer would pass for "there is no data".
+/// Keeps the named fields of each item of a list or a page, or else of the record itself. If the
+/// result has none of them it stays whole, because an empty answer would look like "there is no
+/// data".
 pub fn select(result: &Value, fields: &[String]) -> Selection {
     let items = result.as_array().or(result["items"].as_array());
     let is_matched = |name: &&String| {
@@ -53,14 +54,15 @@ fn narrow(result: &Value, fields: &[String]) -> Value {
     }
 }
 
-/// How many rows a result counts as: the items of its longest list at the top, and at least one.
+/// How many rows a result counts as: the length of its longest top-level list, and at least one.
 pub fn rows(result: &Value) -> i64 {
     let fields = result.as_object().into_iter().flat_map(Map::values);
     let lists = std::iter::once(result).chain(fields).filter_map(Value::as_array);
     lists.map(|list| list.len() as i64).fold(1, i64::max)
 }
 
-/// The journal nests a value in a few levels of its own, and must be able to read it back.
+/// The deepest nesting that can be stored. The journal adds a few levels of its own, and must stay
+/// within the JSON parser's limit.
 pub const MAX_DEPTH: usize = 64;
 
 /// Whether a value is nested too deep to be stored.
@@ -76,8 +78,8 @@ pub fn is_too_deep(value: &Value) -> bool {
     exceeds(value, MAX_DEPTH)
 }
 
-/// Reads a component's result, cutting it to about `limit` bytes. Before it loses any of the `wanted`
-/// fields, it gives up the others.
+/// Parses a component's result, and truncates it to about `limit` bytes. Fields other than the
+/// `wanted` ones are dropped first.
 pub fn read(text: &str, limit: usize, wanted: &[String]) -> Result<Output, serde_json::Error> {
     let value: Value = serde_json::from_str(text)?;
     if is_too_deep(&value) {
@@ -93,13 +95,13 @@ pub fn read(text: &str, limit: usize, wanted: &[String]) -> Result<Output, serde
     let mut lost_items = 0;
     let mut value = cut(value, limit, &mut lost_items);
     if lost_items > 0 {
-        remove_continuations(&mut value);
+        remove_pagination(&mut value);
     }
     Ok(Output { result: value.into(), truncated: true, lost_items })
 }
 
-/// Lists lose whole items from their end and text loses its end. An object spends its budget on
-/// its smallest fields first, so that ids survive.
+/// Cuts a value to about `budget` bytes. Lists lose whole items from their end, and text loses its
+/// end. An object keeps its smallest fields first, so that ids survive.
 fn cut(value: Value, mut budget: usize, lost_items: &mut usize) -> Value {
     match value {
         Value::String(text) => {
@@ -138,20 +140,21 @@ fn cut(value: Value, mut budget: usize, lost_items: &mut usize) -> Value {
     }
 }
 
-/// Takes out the fields that say where the next page begins, or that there is none. After a cut, a
-/// caller who followed them would skip the lost items. The items that were kept are left as they are.
-fn remove_continuations(value: &mut Value) {
+/// Removes the pagination fields, which say where the next page begins or that there is none. After
+/// a cut, a caller who followed them would skip the lost items. The items that were kept are left
+/// as they are.
+fn remove_pagination(value: &mut Value) {
     const PARTS: [&str; 7] = ["next", "cursor", "continu", "marker", "after", "offset", "more"];
     const ENDINGS: [&str; 6] = ["token", "lastid", "lastkey", "evaluatedkey", "lastpage", "last"];
     let Value::Object(fields) = value else { return };
     fields.retain(|name, field| {
         let name = name.to_ascii_lowercase().replace(['_', '-'], "");
-        let is_continuation = name == "link"
+        let is_pagination = name == "link"
             || PARTS.iter().any(|part| name.contains(part))
             || ENDINGS.iter().any(|ending| name.ends_with(ending));
-        field.is_array() || !is_continuation
+        field.is_array() || !is_pagination
     });
-    fields.values_mut().for_each(remove_continuations);
+    fields.values_mut().for_each(remove_pagination);
 }
 
 /// At most how many bytes a character takes in JSON.
@@ -165,16 +168,16 @@ pub fn escaped_length(c: char) -> usize {
 
 /// The length of a value as compact JSON.
 pub fn size(value: &Value) -> usize {
-    struct Tally(usize);
-    impl Write for Tally {
+    struct ByteCounter(usize);
+    impl Write for ByteCounter {
         fn write_str(&mut self, text: &str) -> fmt::Result {
             self.0 += text.len();
             Ok(())
         }
     }
-    let mut tally = Tally(0);
-    write!(tally, "{value}").ok();
-    tally.0
+    let mut counter = ByteCounter(0);
+    write!(counter, "{value}").ok();
+    counter.0
 }
 
 #[cfg(test)]

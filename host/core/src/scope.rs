@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{BadName, ConnectorName};
 
-/// `CONNECTOR.SCOPE`, `CONNECTOR.*` or `*`.
+/// A scope or a wildcard: `CONNECTOR.SCOPE`, `CONNECTOR.*` or `*`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct ScopePattern(String);
@@ -57,7 +57,7 @@ impl fmt::Display for ScopePattern {
 pub struct Scopes(pub BTreeSet<ScopePattern>);
 
 impl Scopes {
-    /// Whether a scope, or all that a pattern stands for, is among these.
+    /// Whether these patterns include `scope`, which may itself be a wildcard.
     pub fn covers(&self, scope: &str) -> bool {
         self.0.iter().any(|pattern| pattern.covers(scope))
     }

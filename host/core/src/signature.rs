@@ -1,4 +1,4 @@
-//! A capability in one line that a model can call from.
+//! Describes a capability in one line, with enough detail for a model to call it.
 
 use serde_json::Value;
 
@@ -6,11 +6,13 @@ use crate::args::notation::{DEPTH, kind};
 use crate::args::shape::Shape;
 use crate::catalog::Capability;
 
+/// The whole signature, as `name(arguments) -> result [risk]`.
 pub fn full(capability: &Capability, may_need_approval: bool) -> String {
     format!("{} -> {}", capability.call_signature(), outcome(capability, may_need_approval))
 }
 
-/// The fields of its result, its risk and whether a person may have to approve it.
+/// The end of a signature: the result's fields, the risk, and whether a person may have to approve
+/// the call.
 pub fn outcome(capability: &Capability, may_need_approval: bool) -> String {
     let result = Shape::root(&capability.declared.result_schema);
     let result = field_names(result, DEPTH).unwrap_or_else(|| kind(result, 0));
@@ -20,16 +22,17 @@ pub fn outcome(capability: &Capability, may_need_approval: bool) -> String {
 
 /// The words in a capability's schemas, for search.
 pub struct Vocabulary {
-    /// Their names and allowed values.
+    /// The arguments' names and allowed values.
     pub arguments: String,
-    /// Their descriptions.
+    /// The arguments' descriptions.
     pub notes: String,
-    /// The names of its fields.
+    /// The names of the result's fields.
     pub results: String,
 }
 
 pub fn vocabulary(capability: &Capability) -> Vocabulary {
-    let (mut arguments, mut notes) = (Vec::new(), Vec::new());
+    let mut arguments = Vec::new();
+    let mut notes = Vec::new();
     for (name, field) in Shape::root(&capability.declared.args_schema).offered_properties() {
         arguments.push(name);
         arguments.extend(field.choices().into_iter().flatten().filter_map(Value::as_str));
@@ -43,7 +46,7 @@ pub fn vocabulary(capability: &Capability) -> Vocabulary {
     }
 }
 
-/// `{id, items: [{id, name}]}`, or nothing for a plain value.
+/// Writes a result's fields as `{id, items: [{id, name}]}`. Returns `None` for a scalar.
 fn field_names(shape: Shape, depth: usize) -> Option<String> {
     let below = depth.checked_sub(1)?;
     if shape.allows("array") {

@@ -1,5 +1,5 @@
-//! What a tenant's agents have come to so far. Their processes are short-lived, so the store keeps it for
-//! a server's metrics.
+//! Running totals of what a tenant's agents have spent, and of why they stopped. Agents' processes
+//! are short-lived, so the store keeps the totals for a server's metrics.
 
 use std::collections::BTreeMap;
 
@@ -9,13 +9,13 @@ use serde_json::json;
 use crate::run::Key;
 use crate::{Digest, TenantId};
 
-/// It is a stored format.
+/// One tenant's totals. This is a stored format.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Spending {
-    /// By stop reason.
+    /// The number of agent runs that have ended, by stop reason.
     pub stops: BTreeMap<String, u64>,
-    /// By role.
+    /// The cost of model calls, by the model's role.
     pub nanodollars: BTreeMap<String, u64>,
 }
 

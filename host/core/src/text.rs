@@ -1,4 +1,4 @@
-//! Text for people: other people's, which must not drive a terminal, and numbers and places in Purser's own.
+//! Formats text for people: escapes untrusted text for a terminal, and writes numbers and hints.
 
 use std::fmt::{self, Write};
 
@@ -20,13 +20,13 @@ impl fmt::Display for Plain<'_> {
     }
 }
 
-/// A whole number, with a comma between thousands.
+/// Formats a whole number with a comma between thousands.
 pub fn grouped(digits: impl fmt::Display) -> String {
     let digits = digits.to_string().into_bytes();
     Vec::from_iter(digits.rchunks(3).rev().map(String::from_utf8_lossy)).join(",")
 }
 
-/// `1 run`, or `2 runs`.
+/// Formats a count with its noun, as `1 run` or `2 runs`.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -1,4 +1,5 @@
-//! Instants, which every rule takes as an argument.
+//! Timestamps and durations. This crate reads no clock, so every rule takes the time as an
+//! argument.
 
 use std::fmt;
 use std::ops::{Add, Sub};
@@ -15,7 +16,7 @@ const LATEST_MILLIS: i64 = 253_402_000_000_000;
 pub struct Timestamp(i64);
 
 impl Timestamp {
-    /// Later than anything that happens.
+    /// An instant that is later than any real event.
     pub const NEVER: Self = Self(LATEST_MILLIS);
 
     pub fn from_millis(since_epoch: i64) -> Self {
@@ -26,7 +27,7 @@ impl Timestamp {
         self.0
     }
 
-    /// To a whole number of periods since the epoch.
+    /// Rounds down to a whole number of periods since the epoch.
     pub fn rounded_down(self, period: Duration) -> Self {
         let period = i64::try_from(period.as_millis()).unwrap_or(i64::MAX).max(1);
         Self(self.0 - self.0 % period)
@@ -77,12 +78,14 @@ impl<'de> Deserialize<'de> for Timestamp {
 #[error("{0:?} is not a duration above zero; write one like 30s, 15m, 24h or 7d")]
 pub struct BadDuration(String);
 
-/// Reads `30s`, `15m`, `24h` or `7d`.
+/// Parses a positive duration such as `30s`, `15m`, `24h` or `7d`.
 pub fn parse_duration(text: &str) -> Result<Duration, BadDuration> {
     let exact =
         text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    let positive =
-        exact.ok().and_then(|exact| Duration::try_from(exact).ok()).filter(|it| !it.is_zero());
+    let positive = exact
+        .ok()
+        .and_then(|exact| Duration::try_from(exact).ok())
+        .filter(|duration| !duration.is_zero());
     positive.ok_or_else(|| BadDuration(text.to_owned()))
 }
 

@@ -1,4 +1,4 @@
-//! Bearer tokens, as the host remembers them: never the token itself, only its digest.
+//! Bearer tokens. The host stores a token's digest and metadata, and never its secret.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -11,13 +11,15 @@ use serde_json::json;
 use crate::scope::Scopes;
 use crate::{Digest, Principal, Timestamp, TokenId};
 
-/// Which door a token opens. The two never cross, so an agent cannot approve its own request.
+/// Which interface accepts a token. No token works on both, so an agent cannot approve its own
+/// request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Audience {
-    /// The three tools.
+    /// The MCP tools, which agents call.
     Mcp,
-    /// Approvals, and other people's runs.
+    /// The console and the operators' commands, which approve requests and read other people's
+    /// runs.
     Operator,
 }
 
@@ -53,35 +55,36 @@ pub struct Token {
     #[serde(flatten)]
     pub principal: Principal,
     pub audience: Audience,
-    /// Narrows what the user's roles allow. It never adds to it.
+    /// Limits the token to these of its user's scopes. It never adds a scope.
     pub scopes: Option<Scopes>,
-    /// The token that minted it. It ends when that one does.
+    /// The token that minted this one. Revoking the parent, or its expiry, ends this token too.
     pub parent: Option<TokenId>,
-    /// Each of its calls is charged to all of these.
+    /// The call budgets. Each call is charged to all of them.
     pub allowances: Vec<Allowance>,
-    /// Present if an identity provider issued it. Its roles then follow from these.
+    /// The user's groups, if an identity provider issued the token. The roles then come from these.
     pub groups: Option<Groups>,
     pub issued_at: Timestamp,
     pub expires_at: Option<Timestamp>,
     pub revoked_at: Option<Timestamp>,
-    /// It has been rotated, and its expiry is the end of the overlap.
+    /// The token has been rotated, and stays valid only until `expires_at`.
     pub is_replaced: bool,
-    /// To within a minute.
+    /// Accurate to within a minute.
     pub last_used_at: Option<Timestamp>,
 }
 
-/// The values of an identity provider's claim on roles.
+/// A user's groups, from an identity provider's roles claim.
 pub type Groups = BTreeSet<String>;
 
-/// A number of calls, shared by the token it was made with and all that descend from that one.
+/// A call budget, shared by the token that it was created with and all tokens minted from that one.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Allowance {
+    /// The token that the budget was created with, which identifies it.
     pub budget: TokenId,
     pub calls: u32,
 }
 
 impl Token {
-    /// A token with all that its user may do, and no end.
+    /// Creates a token with all of its user's scopes and no expiry.
     pub fn new(id: TokenId, principal: Principal, audience: Audience, now: Timestamp) -> Self {
         Self {
             id,
@@ -99,12 +102,12 @@ impl Token {
         }
     }
 
-    /// The smallest of its budgets.
+    /// The smallest of the token's call budgets.
     pub fn max_calls(&self) -> Option<u32> {
         self.allowances.iter().map(|allowance| allowance.calls).min()
     }
 
-    /// Makes it end no later than `ancestor` does.
+    /// Applies an ancestor's revocation and expiry to this token.
     pub fn end_with(&mut self, ancestor: &Self) {
         self.revoked_at = self.revoked_at.or(ancestor.revoked_at);
         self.expires_at = self.expires_at.into_iter().chain(ancestor.expires_at).min();
@@ -115,7 +118,7 @@ impl Token {
     }
 }
 
-/// The text a client presents. It has no `Display`, and its `Debug` hides it.
+/// The secret text that a client presents. It has no `Display`, and its `Debug` hides the text.
 #[derive(Clone)]
 pub struct Secret {
     text: String,
@@ -123,7 +126,7 @@ pub struct Secret {
 }
 
 impl Secret {
-    /// The prefix lets secret scanners find a leaked token.
+    /// Generates a secret. Its prefix lets secret scanners find a leaked token.
     pub fn new(audience: Audience, random: [u8; 25]) -> Self {
         Self { text: format!("purser_{audience}_{}", BASE32_DNSSEC.encode(&random)), binding: None }
     }
@@ -142,13 +145,15 @@ impl Secret {
         self.binding
     }
 
-    /// Whether it is of Purser's own making. Any other proves nothing until its signature is checked.
+    /// Whether Purser issued the secret. Any other is a JWT, which proves nothing until its
+    /// signature is checked.
     pub fn is_native(&self) -> bool {
         self.text.starts_with("purser_")
     }
 
-    /// With 200 random bits behind it, a fast hash is as safe as a slow one. A JWT's leaves the
-    /// signature out, since that can be spelt in several ways and a revocation must catch them all.
+    /// The digest that the token is stored under. The secret has 200 random bits, so a fast hash is
+    /// as safe as a slow one. A JWT's digest leaves out the signature, because that can be encoded
+    /// in several ways and a revocation must catch them all.
     pub fn digest(&self) -> Digest {
         if let Some(binding) = self.binding.filter(|_| self.is_native()) {
             // No bearer token has this digest: a JSON array is neither native nor a valid JWT.

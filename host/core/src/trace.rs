@@ -1,4 +1,4 @@
-//! A place in a distributed trace, as W3C Trace Context writes it.
+//! The W3C Trace Context `traceparent` header, which identifies a span in a distributed trace.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,7 +6,7 @@ use std::str::FromStr;
 use data_encoding::HEXLOWER;
 use serde::{Deserialize, Serialize};
 
-/// It holds ids alone, so a caller can pass no text through it.
+/// A parsed `traceparent`. It holds only ids, so a caller can pass no text through it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct TraceParent {
@@ -21,7 +21,7 @@ pub struct BadTraceParent;
 
 fn bytes<const N: usize>(field: Option<&str>) -> Result<[u8; N], BadTraceParent> {
     let decoded = field.and_then(|hex| HEXLOWER.decode(hex.as_bytes()).ok());
-    decoded.and_then(|it| it.try_into().ok()).ok_or(BadTraceParent)
+    decoded.and_then(|bytes| bytes.try_into().ok()).ok_or(BadTraceParent)
 }
 
 impl FromStr for TraceParent {
@@ -29,15 +29,13 @@ impl FromStr for TraceParent {
 
     fn from_str(text: &str) -> Result<Self, BadTraceParent> {
         let mut fields = text.trim().split('-');
-        let ([version], trace_id, span_id, [flags]) = (
-            bytes(fields.next())?,
-            bytes(fields.next())?,
-            bytes(fields.next())?,
-            bytes(fields.next())?,
-        );
+        let [version] = bytes(fields.next())?;
+        let trace_id = bytes(fields.next())?;
+        let span_id = bytes(fields.next())?;
+        let [flags] = bytes(fields.next())?;
         // A later version may add fields.
-        let is_whole = version != 0xff && (version > 0 || fields.next().is_none());
-        (is_whole && trace_id != [0; 16] && span_id != [0; 8])
+        let is_valid_version = version != 0xff && (version > 0 || fields.next().is_none());
+        (is_valid_version && trace_id != [0; 16] && span_id != [0; 8])
             .then_some(Self { trace_id, span_id, is_sampled: flags & 1 == 1 })
             .ok_or(BadTraceParent)
     }
@@ -45,7 +43,8 @@ impl FromStr for TraceParent {
 
 impl fmt::Display for TraceParent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (trace, span) = (HEXLOWER.encode(&self.trace_id), HEXLOWER.encode(&self.span_id));
+        let trace = HEXLOWER.encode(&self.trace_id);
+        let span = HEXLOWER.encode(&self.span_id);
         write!(f, "00-{trace}-{span}-0{}", u8::from(self.is_sampled))
     }
 }
@@ -69,8 +68,9 @@ mod tests {
     use super::TraceParent;
 
     #[test]
-    fn only_a_well_formed_header_is_continued() {
-        let (trace, span) = ("1f".repeat(16), "2e".repeat(8));
+    fn only_a_well_formed_header_is_accepted() {
+        let trace = "1f".repeat(16);
+        let span = "2e".repeat(8);
         let read = |text: String| text.parse::<TraceParent>().ok().map(String::from);
         let sampled = format!("00-{trace}-{span}-01");
         assert_eq!(read(sampled.clone()), Some(sampled.clone()));

@@ -1,7 +1,8 @@
-//! Vectors by the digest of their text, in a file that processes share and that may be deleted.
+//! A disk cache of embedding vectors, keyed by the digest of their text. Processes share the file,
+//! and it is safe to delete.
 //!
-//! A record is the digest and then little-endian floats. The file is added to and compacted under a
-//! lock. A record that is not a unit vector is damaged, and is made again.
+//! A record is the digest followed by little-endian floats. Appending and compacting take a file
+//! lock. A record that is not a unit vector is damaged, and its vector is computed again.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
@@ -29,8 +30,8 @@ impl Cache {
         let vectors = bytes.chunks_exact(record_bytes).filter_map(|record| {
             let (key, floats) = record.split_first_chunk()?;
             let vector: Vector =
-                floats.as_chunks().0.iter().map(|it| f32::from_le_bytes(*it)).collect();
-            let length: f32 = vector.iter().map(|it| it * it).sum();
+                floats.as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes)).collect();
+            let length: f32 = vector.iter().map(|x| x * x).sum();
             ((length - 1.0).abs() < 1e-3).then_some((Digest(*key), vector))
         });
         Self { vectors: vectors.collect(), path, record_bytes }
@@ -40,11 +41,11 @@ impl Cache {
         self.vectors.get(key)
     }
 
-    /// They are kept in memory even if they cannot be written.
+    /// Adds vectors. They stay in memory even if the file cannot be written.
     pub(crate) fn add(&mut self, new: impl Iterator<Item = (Digest, Vec<f32>)>) -> io::Result<()> {
         let mut records = Vec::new();
         for (key, vector) in new {
-            records.extend(key.0.into_iter().chain(vector.iter().flat_map(|it| it.to_le_bytes())));
+            records.extend(key.0.into_iter().chain(vector.iter().flat_map(|x| x.to_le_bytes())));
             self.vectors.insert(key, vector.into());
         }
         self.path.parent().map_or(Ok(()), fs::create_dir_all)?;
@@ -56,8 +57,8 @@ impl Cache {
         file.write_all(&records)
     }
 
-    /// Rewrites the file with the `live` records alone, if the others are most of it. The vectors in
-    /// memory stay, because an index may be being built from them.
+    /// Rewrites the file with only the `live` records, if the others make up most of it. The
+    /// vectors in memory stay, because an index may be being built from them.
     pub(crate) fn compact(&self, mut live: HashSet<Digest>) -> io::Result<()> {
         let mut file = match File::options().read(true).append(true).open(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
@@ -69,7 +70,7 @@ impl Cache {
         }
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
-        // Of two records with one key, the later was made because the earlier is damaged.
+        // If two records have one key, the later one replaced a damaged one, so the later is kept.
         let records = bytes.chunks_exact(self.record_bytes).rev().filter(|record| {
             record.first_chunk::<KEY_BYTES>().is_some_and(|key| live.remove(&Digest(*key)))
         });
@@ -78,7 +79,7 @@ impl Cache {
         file.write_all(&kept)
     }
 
-    /// Removes the files of other models that have not been added to for `unused_for`.
+    /// Removes the cache files of other models that have not been written to for `unused_for`.
     pub(crate) fn remove_other_models(&self, unused_for: Duration) -> io::Result<()> {
         let Some(folder) = self.path.parent() else { return Ok(()) };
         for entry in fs::read_dir(folder).into_iter().flatten() {
@@ -129,7 +130,7 @@ mod tests {
 
         Cache::open(path.clone(), 2).add([record(4)].into_iter()).unwrap();
         let cache = Cache::open(path, 2);
-        let kept = [1, 2, 3, 4].map(|n| cache.get(&Digest([n; 32])).map(|it| it.to_vec()));
+        let kept = [1, 2, 3, 4].map(|n| cache.get(&Digest([n; 32])).map(|vector| vector.to_vec()));
         assert_eq!(kept, [None, Some(vec![0.6, 0.8]), None, Some(vec![0.6, 0.8])]);
     }
 }

@@ -1,12 +1,12 @@
-//! Search over a catalogue: by words, by meaning if there is a model, and with the look-ups that the
-//! best matches need.
+//! Search over a catalogue of capabilities. It is lexical, or hybrid if there is an embedding
+//! model, and adds the look-ups that the best matches need.
 //!
 //! The weights here were tuned together. `purser-bench retrieval` and `tasks` measure a change.
 
 mod bert;
 mod cache;
-mod chain;
 mod lexical;
+mod lookups;
 mod model;
 mod query;
 mod rank;
@@ -24,10 +24,10 @@ use purser_core::catalog::Capability;
 pub use self::model::{MODEL_FILES, ModelError};
 pub use self::query::Query;
 pub use self::service::{ModelSource, SearchService};
-pub use self::vectors::{Embedder, Likeness, Vectors};
+pub use self::vectors::{Embedder, Similarity, Vectors};
 
-use self::chain::{Givers, View};
-use self::lexical::Lexicon;
+use self::lexical::LexicalIndex;
+use self::lookups::{IdProviders, ScoredCatalog};
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum SearchError {
@@ -39,12 +39,14 @@ pub enum SearchError {
     Panicked(#[from] Arc<tokio::task::JoinError>),
 }
 
-/// It is immutable, and in memory. Throughout this crate, a capability is known by its place here.
+/// An immutable, in-memory search index. Throughout this crate, a capability is identified by its
+/// position in `capabilities`.
 pub struct Index {
     capabilities: Vec<Arc<Capability>>,
-    lexicon: Lexicon,
-    givers: Givers,
-    /// Far fewer than capabilities, so a caller's scopes are checked once for each.
+    lexical_index: LexicalIndex,
+    providers: IdProviders,
+    /// The capabilities, grouped by the scopes that they need. There are far fewer groups than
+    /// capabilities, and a caller's scopes are checked once for each.
     by_scopes: BTreeMap<Vec<String>, Vec<usize>>,
 }
 
@@ -55,36 +57,44 @@ impl Index {
         for (number, capability) in capabilities.iter().enumerate() {
             by_scopes.entry(capability.scopes.clone()).or_default().push(number);
         }
-        let (lexicon, givers) = (Lexicon::build(&capabilities)?, Givers::of(&capabilities));
-        Ok(Self { capabilities, lexicon, givers, by_scopes })
+        let lexical_index = LexicalIndex::build(&capabilities)?;
+        let providers = IdProviders::of(&capabilities);
+        Ok(Self { capabilities, lexical_index, providers, by_scopes })
     }
 
-    /// The best matches among those whose scopes the caller `has`, less the `barred` names. One that
-    /// the query names comes first. `likeness` must be from this index's vectors.
+    /// Returns the best matches among the capabilities whose scopes pass `has_scopes`, without
+    /// those named in `hidden`. A capability that the query names exactly comes first. `similarity`
+    /// must come from this index's vectors.
     pub fn search(
         &self,
         query: &Query,
-        likeness: Option<&Likeness>,
+        similarity: Option<&Similarity>,
         limit: usize,
-        has: impl Fn(&[String]) -> bool,
-        barred: &[String],
+        has_scopes: impl Fn(&[String]) -> bool,
+        hidden: &[String],
     ) -> Result<Vec<&Arc<Capability>>, SearchError> {
         let mut is_allowed = vec![false; self.capabilities.len()];
-        let allowed = self.by_scopes.iter().filter(|(scopes, _)| has(scopes));
+        let allowed = self.by_scopes.iter().filter(|(scopes, _)| has_scopes(scopes));
         allowed.flat_map(|(_, numbers)| numbers).for_each(|number| is_allowed[*number] = true);
-        let place = |name: &String| self.capabilities.binary_search_by(|it| it.name.cmp(name)).ok();
-        barred.iter().filter_map(place).for_each(|number| is_allowed[number] = false);
+        let position = |name: &String| {
+            self.capabilities.binary_search_by(|capability| capability.name.cmp(name)).ok()
+        };
+        hidden.iter().filter_map(position).for_each(|number| is_allowed[number] = false);
 
-        let (mut scores, of_clauses) =
-            rank::combine(self.lexicon.scores(query)?, likeness, &is_allowed);
-        if let Some(number) = place(&query.whole).filter(|number| is_allowed[*number]) {
+        let (mut scores, best_by_clause) =
+            rank::combine(self.lexical_index.scores(query)?, similarity, &is_allowed);
+        if let Some(number) = position(&query.whole).filter(|number| is_allowed[*number]) {
             scores[number] = f32::INFINITY;
         }
-        let view =
-            View { capabilities: &self.capabilities, scores: &scores, is_allowed: &is_allowed };
-        let ranked =
-            rank::varied(&scores, &of_clauses, limit, |number| &self.capabilities[number].name);
-        let found = self.givers.complete(&view, ranked, &of_clauses, limit);
+        let view = ScoredCatalog {
+            capabilities: &self.capabilities,
+            scores: &scores,
+            is_allowed: &is_allowed,
+        };
+        let ranked = rank::diversify(&scores, &best_by_clause, limit, |number| {
+            &self.capabilities[number].name
+        });
+        let found = self.providers.add_lookups(&view, ranked, &best_by_clause, limit);
         Ok(found.into_iter().map(|number| &self.capabilities[number]).collect())
     }
 }

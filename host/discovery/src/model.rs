@@ -11,7 +11,7 @@ use tokenizers::{PaddingParams, Tokenizer, TruncationParams};
 
 use crate::bert::{Bert, Config};
 
-/// What a model's folder holds, under the names that Hugging Face gives them.
+/// The files in a model's folder, under the names that Hugging Face gives them.
 pub const MODEL_FILES: [&str; 3] = ["config.json", "tokenizer.json", "model.safetensors"];
 /// all-MiniLM-L6-v2 was trained on texts of this length.
 const MAX_TOKENS: usize = 128;
@@ -30,7 +30,7 @@ pub(crate) struct Model {
     tokenizer: Tokenizer,
     bert: Bert,
     pub(crate) dimensions: usize,
-    /// Of all that a vector depends on besides its text.
+    /// The digest of everything that a vector depends on besides its text.
     pub(crate) digest: Digest,
 }
 
@@ -42,8 +42,9 @@ impl Model {
             cause: why.to_string(),
         };
         let read = |path: &Path| fs::read(path).map_err(|why| unusable(path, &why));
-        let (config, tokenizer, weights) =
-            (read(&config_path)?, read(&tokenizer_path)?, read(&weights_path)?);
+        let config = read(&config_path)?;
+        let tokenizer = read(&tokenizer_path)?;
+        let weights = read(&weights_path)?;
         let digests = [&config, &tokenizer, &weights].map(|bytes| Digest::of_bytes(bytes));
 
         let config: Config =
@@ -68,7 +69,7 @@ impl Model {
         })
     }
 
-    /// A unit vector for each text. Each costs as much as the longest.
+    /// Returns a unit vector for each text. Texts are padded, so each costs as much as the longest.
     pub(crate) fn embed(&self, texts: Vec<&str>) -> Result<Vec<Vec<f32>>, ModelError> {
         if texts.is_empty() {
             return Ok(Vec::new());
@@ -92,7 +93,7 @@ impl Model {
     }
 }
 
-/// The rest is a backtrace.
+/// The first line of an error. The other lines are a backtrace.
 fn first_line(error: &candle_core::Error) -> String {
     error.to_string().lines().next().unwrap_or_default().to_owned()
 }

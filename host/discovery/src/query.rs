@@ -1,26 +1,27 @@
-//! A request, and the clauses in it that may each ask for something.
+//! Splits a search query into clauses, each of which may ask for a different capability.
 
-use crate::words::{is_telling, words};
+use crate::words::{is_content_word, words};
 
-const MAX_QUERY: usize = 2_000;
-/// The last takes all that is left.
+const MAX_QUERY_CHARS: usize = 2_000;
+/// The last clause takes all the remaining text.
 const MAX_CLAUSES: usize = 8;
-/// After these, a new clause begins.
-const JOINTS: [&str; 6] = ["then", "and also", "after that", "as well as", ", and", ", plus"];
+/// A new clause begins after each of these.
+const CONNECTIVES: [&str; 6] = ["then", "and also", "after that", "as well as", ", and", ", plus"];
 
-/// It is words, never syntax.
+/// A query in plain words. No character has a special meaning.
 #[derive(Debug, Clone)]
 pub struct Query {
     pub(crate) whole: String,
-    /// None, or at least two.
+    /// Either empty, or at least two clauses.
     pub(crate) clauses: Vec<String>,
 }
 
 impl Query {
     pub fn new(text: &str) -> Self {
-        let whole: String = text.trim().chars().take(MAX_QUERY).collect();
-        let mut clauses: Vec<_> = split(&whole).iter().flat_map(|it| split_at_and(it)).collect();
-        clauses.retain(|clause| weight(clause) > 0);
+        let whole: String = text.trim().chars().take(MAX_QUERY_CHARS).collect();
+        let mut clauses: Vec<_> =
+            split(&whole).iter().flat_map(|sentence| split_at_and(sentence)).collect();
+        clauses.retain(|clause| content_words(clause) > 0);
         if clauses.len() > MAX_CLAUSES {
             let rest = clauses.split_off(MAX_CLAUSES - 1).join(" ");
             clauses.push(rest);
@@ -30,30 +31,31 @@ impl Query {
         Self { whole, clauses }
     }
 
-    /// The whole, and then each clause.
+    /// The query's parts: its whole text, and then each clause.
     pub(crate) fn parts(&self) -> impl Iterator<Item = &String> {
         std::iter::once(&self.whole).chain(&self.clauses)
     }
 }
 
-fn weight(text: &str) -> usize {
-    words(text).iter().filter(|word| is_telling(word)).count()
+fn content_words(text: &str) -> usize {
+    words(text).iter().filter(|word| is_content_word(word)).count()
 }
 
-/// At the ends of lines and sentences, and at joints.
+/// Splits text at the ends of lines and sentences, and at connectives.
 fn split(text: &str) -> Vec<String> {
     let mut clauses = Vec::new();
     for line in text.lines() {
         let mut clause = String::new();
         for word in line.split_whitespace() {
             clause += word;
-            let joint = JOINTS.iter().find_map(|joint| {
-                let start = clause.len().checked_sub(joint.len())?;
+            let connective = CONNECTIVES.iter().find_map(|connective| {
+                let start = clause.len().checked_sub(connective.len())?;
                 let (before, end) = clause.split_at_checked(start)?;
-                let is_apart = joint.starts_with(',') || !before.ends_with(char::is_alphanumeric);
-                (is_apart && end.eq_ignore_ascii_case(joint)).then_some(start)
+                let is_whole_word =
+                    connective.starts_with(',') || !before.ends_with(char::is_alphanumeric);
+                (is_whole_word && end.eq_ignore_ascii_case(connective)).then_some(start)
             });
-            match joint.or(word.ends_with(['.', '?', '!', ';']).then(|| clause.len() - 1)) {
+            match connective.or(word.ends_with(['.', '?', '!', ';']).then(|| clause.len() - 1)) {
                 Some(end) => clauses.push(std::mem::take(&mut clause)[..end].to_owned()),
                 None => clause.push(' '),
             }
@@ -63,12 +65,13 @@ fn split(text: &str) -> Vec<String> {
     clauses
 }
 
-/// "And" also joins nouns, so it splits only where each side has enough to be a request.
+/// Splits text at "and". That word also joins nouns, so each side must have enough content words to
+/// be a request.
 fn split_at_and(text: &str) -> Vec<String> {
     let mut clauses = Vec::<String>::new();
     for piece in text.split(" and ").map(|piece| piece.trim_matches([' ', ','])) {
         match clauses.last_mut() {
-            Some(last) if weight(last) < 2 || weight(piece) < 2 => {
+            Some(last) if content_words(last) < 2 || content_words(piece) < 2 => {
                 *last += &format!(" and {piece}")
             }
             _ => clauses.push(piece.to_owned()),

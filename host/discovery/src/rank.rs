@@ -1,37 +1,41 @@
-//! From the scores of a query's parts to one order.
+//! Combines the scores of a query's parts (its whole text and each clause) into one ranking.
 //!
-//! Each part's scores are scaled so that its best has 1, and a capability counts by the part that it
-//! fits best. So every clause of a request has a match near the top, however few its words.
+//! Each part's scores are scaled so that its best match has 1, and a capability is scored by the
+//! part that it fits best. So every clause has a match near the top, however few its words.
 
 use std::collections::HashMap;
 
-use crate::Likeness;
+use crate::Similarity;
 
-/// The rest of a score is the whole query's.
+/// The share of a score that comes from the best-fitting part. The rest comes from the whole query.
 const SHARE_OF_BEST_PART: f32 = 0.7;
-/// How far a part counts for less when even its best match is weak, as in a sentence of background.
-const DOUBT: f32 = 0.25;
-/// Beside a cosine, a part's best lexical match counts for a half if it has this score.
-const HALF_SURE: f32 = 45.0;
-/// Above 1, it favours the best lexical matches over those that share a word or two.
-const SHARPNESS: f32 = 1.5;
+/// The exponent by which a part is discounted when even its best match is weak, as in a sentence of
+/// background.
+const WEAK_PART_EXPONENT: f32 = 0.25;
+/// In hybrid search, a part's best lexical match contributes 0.5 if it has this BM25 score.
+const LEXICAL_MIDPOINT: f32 = 45.0;
+/// The exponent of lexical scores. Above 1, it favours the best matches over those that share a
+/// word or two.
+const LEXICAL_EXPONENT: f32 = 1.5;
 const WEIGHT_OF_COSINE: f32 = 0.8;
-/// Everything is somewhat like something. Below this, and with no word in common, nothing matches.
+/// Any two texts have some similarity. If every cosine is below this and no word matches, the
+/// search finds nothing.
 const MIN_COSINE: f32 = 0.25;
 
-/// What a capability keeps of its score for each better one of its family.
-const SIBLING: f32 = 0.8;
-/// Twice the longest list.
+/// A capability's score is multiplied by this for each better match of the same family.
+const FAMILY_PENALTY: f32 = 0.8;
+/// How many matches are re-ranked for diversity: twice the longest list of results.
 const CANDIDATES: usize = 40;
 
 fn highest(scores: &[f32]) -> f32 {
-    scores.iter().fold(0.0, |most, score| if *score > most { *score } else { most })
+    scores.iter().fold(0.0, |max, score| if *score > max { *score } else { max })
 }
 
-/// Also gives each clause's two best matches. What the caller may not use has 0, and sets no scale.
+/// Returns each capability's combined score, and each clause's two best matches. A capability that
+/// the caller may not use scores 0, and does not affect the scaling.
 pub(crate) fn combine(
     mut parts: Vec<Vec<f32>>,
-    likeness: Option<&Likeness>,
+    similarity: Option<&Similarity>,
     is_allowed: &[bool],
 ) -> (Vec<f32>, Vec<Vec<usize>>) {
     let hide = |part: &mut [f32]| {
@@ -40,16 +44,17 @@ pub(crate) fn combine(
         }
     };
     parts.iter_mut().for_each(|part| hide(part));
-    let is_telling = |Likeness(cosines): &&Likeness| {
+    let has_match = |Similarity(cosines): &&Similarity| {
         let is_near = |(cosine, is_allowed): (&f32, &bool)| *is_allowed && *cosine >= MIN_COSINE;
         highest(&parts[0]) > 0.0
             || cosines.iter().any(|part| part.iter().zip(is_allowed).any(is_near))
     };
-    if let Some(Likeness(cosines)) = likeness.filter(is_telling) {
+    if let Some(Similarity(cosines)) = similarity.filter(has_match) {
         for (part, cosines) in parts.iter_mut().zip(cosines) {
             let top = highest(part).max(f32::EPSILON);
             for (score, cosine) in part.iter_mut().zip(cosines) {
-                let lexical = (*score / top).powf(SHARPNESS) * top / (top + HALF_SURE);
+                let lexical =
+                    (*score / top).powf(LEXICAL_EXPONENT) * top / (top + LEXICAL_MIDPOINT);
                 *score = lexical + WEIGHT_OF_COSINE * cosine.max(0.0);
             }
             hide(part);
@@ -60,7 +65,8 @@ pub(crate) fn combine(
     let mut combined = vec![0.0_f32; is_allowed.len()];
     for part in &parts {
         let top = highest(part).max(f32::EPSILON);
-        let scale = SHARE_OF_BEST_PART * (top / top_of_whole).min(1.0).powf(DOUBT) / top;
+        let scale =
+            SHARE_OF_BEST_PART * (top / top_of_whole).min(1.0).powf(WEAK_PART_EXPONENT) / top;
         for (best, score) in combined.iter_mut().zip(part) {
             *best = best.max(score * scale);
         }
@@ -71,38 +77,41 @@ pub(crate) fn combine(
     (combined, parts[1..].iter().map(|clause| best(clause, 2)).collect())
 }
 
-/// The best matches, where a word that names a thing does not fill the list with all that can be done
-/// to it. `shed.door.lock` and `shed.door.paint` are of one family.
-pub(crate) fn varied<'a>(
+/// Returns the best matches, with a penalty on those of one family, so that a noun does not fill
+/// the list with every action on it. `shed.door.lock` and `shed.door.paint` are of one family.
+pub(crate) fn diversify<'a>(
     scores: &[f32],
-    of_clauses: &[Vec<usize>],
+    best_by_clause: &[Vec<usize>],
     limit: usize,
     name: impl Fn(usize) -> &'a str,
 ) -> Vec<usize> {
-    let mut worths = HashMap::new();
-    let damp = |number: usize| {
+    let mut factors = HashMap::new();
+    let penalise = |number: usize| {
         let family = name(number).rsplit_once('.').map(|(family, _)| family);
-        let worth = worths
-            .entry(family.filter(|it| it.contains('.')).unwrap_or(name(number)))
+        let factor = factors
+            .entry(family.filter(|family| family.contains('.')).unwrap_or(name(number)))
             .or_insert(1.0);
-        let leads = of_clauses.iter().any(|best| best.first() == Some(&number));
-        let score = scores[number] * if leads { 1.0 } else { *worth };
-        *worth *= SIBLING;
+        let leads = best_by_clause.iter().any(|best| best.first() == Some(&number));
+        let score = scores[number] * if leads { 1.0 } else { *factor };
+        *factor *= FAMILY_PENALTY;
         (score, number)
     };
-    let mut found: Vec<_> = best(scores, CANDIDATES.max(limit)).into_iter().map(damp).collect();
+    let mut found: Vec<_> = best(scores, CANDIDATES.max(limit)).into_iter().map(penalise).collect();
     found.sort_by(|a, b| b.0.total_cmp(&a.0));
     found.into_iter().take(limit).map(|(_, number)| number).collect()
 }
 
-/// The places of the highest scores above 0, best first, and of equal ones the earliest.
+/// The indexes of the highest scores above 0, best first. Of equal scores, the earliest comes
+/// first.
 fn best(scores: &[f32], limit: usize) -> Vec<usize> {
-    let (mut best, mut least) = (Vec::<usize>::new(), 0.0);
+    let mut best = Vec::<usize>::new();
+    let mut threshold = 0.0;
     for (number, score) in scores.iter().enumerate() {
-        if *score > least {
+        if *score > threshold {
             best.insert(best.partition_point(|other| scores[*other] >= *score), number);
             best.truncate(limit);
-            least = best.last().filter(|_| best.len() == limit).map_or(0.0, |last| scores[*last]);
+            threshold =
+                best.last().filter(|_| best.len() == limit).map_or(0.0, |last| scores[*last]);
         }
     }
     best

@@ -1,5 +1,5 @@
-//! The indexes and vectors of the catalogues in use. A search never waits for vectors: until they
-//! are there, it is lexical.
+//! Caches the indexes and vectors of the catalogues in use. A search never waits for vectors: until
+//! they are ready, it is lexical.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
@@ -15,15 +15,15 @@ use tokio::sync::{OnceCell, Semaphore};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use crate::{Embedder, Index, Likeness, MODEL_FILES, Query, SearchError, Vectors};
+use crate::{Embedder, Index, MODEL_FILES, Query, SearchError, Similarity, Vectors};
 
 /// Tenants with the same connectors share an index, so few are ever needed.
 const MAX_INDEXES: usize = 32;
-const MAX_QUERIES_AT_MODEL: usize = 4;
-/// A query that would wait longer for the model does without.
-const TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_CONCURRENT_QUERIES: usize = 4;
+/// A query that would wait longer than this for the model falls back to lexical search.
+const MODEL_WAIT_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Where an embedding model is, and which files were there.
+/// An embedding model's folder, with its files' sizes and times so that a change is noticed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ModelSource {
     folder: PathBuf,
@@ -32,14 +32,15 @@ pub struct ModelSource {
 }
 
 impl ModelSource {
-    /// Its vectors are kept in `cache`.
+    /// Describes the model in `folder`, whose vectors are kept in the folder `cache`.
     pub fn at(folder: PathBuf, cache: PathBuf) -> Self {
-        let stamp =
-            |path: &Path| path.metadata().and_then(|it| Ok((it.len(), it.modified()?))).ok();
+        let stamp = |path: &Path| {
+            path.metadata().and_then(|metadata| Ok((metadata.len(), metadata.modified()?))).ok()
+        };
         Self { files: MODEL_FILES.map(|name| stamp(&folder.join(name))), folder, cache }
     }
 
-    /// Says why it cannot be loaded, if it cannot.
+    /// Checks that the model can be loaded.
     pub async fn check(self) -> Result<(), SearchError> {
         Model { source: self, loaded: OnceCell::new() }.embedder().await.map(drop)
     }
@@ -64,7 +65,7 @@ async fn blocking<T: Send + 'static, E: Into<SearchError> + Send + 'static>(
     spawn_blocking(work).await.map_err(Arc::new)?.map(Arc::new).map_err(Into::into)
 }
 
-/// What one catalogue is searched with.
+/// The index and the vectors of one catalogue, each built on first use.
 struct Entry {
     catalog: Arc<Catalog>,
     model: Option<Arc<Model>>,
@@ -85,7 +86,8 @@ impl Entry {
     async fn embed(&self) -> Result<(), SearchError> {
         let Some(model) = &self.model else { return Ok(()) };
         let make = async || {
-            let (index, embedder) = (Arc::clone(self.index().await?), model.embedder().await?);
+            let index = Arc::clone(self.index().await?);
+            let embedder = model.embedder().await?;
             blocking(move || embedder.vectors(&index)).await
         };
         self.vectors.get_or_init(make).await.clone().map(drop)
@@ -99,7 +101,7 @@ impl Entry {
         tokio::spawn(async move {
             if let Err(why) = entry.embed().await {
                 tracing::error!(
-                    "search stays lexical, because {why}. Run `purser model pull`, or mend \
+                    "search stays lexical, because {why}. Run `purser model pull`, or fix \
                      search.model in purser.toml"
                 );
             }
@@ -109,9 +111,10 @@ impl Entry {
 
 /// Implements the engine's [`Search`] port.
 pub struct SearchService {
-    /// The model, and recent catalogues with the latest used at the front.
+    /// The model, and the recently used catalogues with the latest at the front.
     state: Mutex<State>,
-    turns: Arc<Semaphore>,
+    /// Limits how many queries run the model at once.
+    model_permits: Arc<Semaphore>,
 }
 
 #[derive(Default)]
@@ -122,12 +125,16 @@ struct State {
 
 impl Default for SearchService {
     fn default() -> Self {
-        Self { state: Mutex::default(), turns: Semaphore::new(MAX_QUERIES_AT_MODEL).into() }
+        Self {
+            state: Mutex::default(),
+            model_permits: Semaphore::new(MAX_CONCURRENT_QUERIES).into(),
+        }
     }
 }
 
 impl SearchService {
-    /// Turns hybrid search on or off, and returns whether that is a change. It loads nothing yet.
+    /// Turns hybrid search on or off, and returns whether that is a change. The model is loaded on
+    /// first use.
     pub fn use_model(&self, source: Option<ModelSource>) -> bool {
         let mut state = self.state.lock();
         let is_new = state.model.as_ref().map(|model| &model.source) != source.as_ref();
@@ -140,30 +147,33 @@ impl SearchService {
 
     fn entry(&self, catalog: &Arc<Catalog>) -> Arc<Entry> {
         let State { model, recent } = &mut *self.state.lock();
-        let place = recent.iter().position(|it| it.catalog.fingerprint() == catalog.fingerprint());
-        let entry = place.and_then(|place| recent.remove(place)).unwrap_or_else(|| {
-            let (index, vectors, is_embedding) = Default::default();
-            Entry {
+        let position =
+            recent.iter().position(|entry| entry.catalog.fingerprint() == catalog.fingerprint());
+        let entry = position.and_then(|position| recent.remove(position)).unwrap_or_else(|| {
+            Arc::new(Entry {
                 catalog: Arc::clone(catalog),
                 model: model.clone(),
-                index,
-                vectors,
-                is_embedding,
-            }
-            .into()
+                index: OnceCell::new(),
+                vectors: OnceCell::new(),
+                is_embedding: AtomicBool::new(false),
+            })
         });
         recent.push_front(Arc::clone(&entry));
         recent.truncate(MAX_INDEXES);
         entry
     }
 
-    /// Absent if the search has to be lexical.
-    async fn likeness(&self, entry: &Arc<Entry>, query: &Query) -> Option<Arc<Likeness>> {
+    /// Returns `None` if the search has to be lexical, because the model is absent, not ready, busy
+    /// or failing.
+    async fn similarity(&self, entry: &Arc<Entry>, query: &Query) -> Option<Arc<Similarity>> {
         entry.embed_soon();
-        let (vectors, query) = (entry.vectors.get()?.clone().ok()?, query.clone());
-        let turn = timeout(TIMEOUT, Arc::clone(&self.turns).acquire_owned()).await.ok()?;
-        let likeness = blocking(move || (vectors.likeness(&query), drop(turn)).0).await;
-        likeness.inspect_err(|_| tracing::error!("the model failed on a query")).ok()
+        let vectors = entry.vectors.get()?.clone().ok()?;
+        let query = query.clone();
+        let permit = timeout(MODEL_WAIT_TIMEOUT, Arc::clone(&self.model_permits).acquire_owned())
+            .await
+            .ok()?;
+        let similarity = blocking(move || (vectors.similarity(&query), drop(permit)).0).await;
+        similarity.inspect_err(|_| tracing::error!("the model failed on a query")).ok()
     }
 }
 
@@ -174,11 +184,11 @@ impl Search for SearchService {
         let entry = self.entry(catalog);
         let query = Query::new(text);
         let index = entry.index().await?;
-        let likeness = self.likeness(&entry, &query).await;
-        let has = |scopes: &[String]| caller.missing(scopes).is_none();
-        let found = index.search(&query, likeness.as_deref(), limit, has, barred)?;
+        let similarity = self.similarity(&entry, &query).await;
+        let has_scopes = |scopes: &[String]| caller.missing(scopes).is_none();
+        let found = index.search(&query, similarity.as_deref(), limit, has_scopes, barred)?;
         let capabilities = found.into_iter().cloned().collect();
-        Ok(SearchResults { capabilities, is_hybrid: likeness.is_some() })
+        Ok(SearchResults { capabilities, is_hybrid: similarity.is_some() })
     }
 
     async fn embed(&self, catalog: &Arc<Catalog>) -> Result<(), SearchFailure> {

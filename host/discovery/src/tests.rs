@@ -1,3 +1,5 @@
+//! Tests of lexical search and of the added look-ups, over a small catalogue.
+
 use purser_core::Digest;
 use purser_core::catalog::Offer;
 use purser_core::manifest::Manifest;
@@ -5,20 +7,21 @@ use serde_json::{Value, json};
 
 use crate::{Index, Query};
 
-/// Its scope is its own name, and it requires an id of each entity in `takes`.
+/// Declares a read whose scope is its own name, and which requires an id of each entity in `takes`.
 fn declare(name: &str, summary: &str, takes: &[&str], gives: Option<&str>) -> Value {
     let each = |value: fn(&str) -> Value| {
-        takes.iter().map(|it| (format!("{it}_id"), value(it))).collect::<Value>()
+        takes.iter().map(|entity| (format!("{entity}_id"), value(entity))).collect::<Value>()
     };
-    let required: Vec<_> = takes.iter().map(|it| format!("{it}_id")).collect();
+    let required: Vec<_> = takes.iter().map(|entity| format!("{entity}_id")).collect();
     json!({
         "name": name, "summary": summary, "risk": "read", "scopes": [name.to_lowercase()],
         "args_schema": {"type": "object", "properties": each(|_| json!({})), "required": required},
-        "ids": each(|it| json!(it)), "lists": gives,
-        "examples": [{"args": each(|it| json!(format!("{}_01", &it[..2])))}],
+        "ids": each(|entity| json!(entity)), "lists": gives,
+        "examples": [{"args": each(|entity| json!(format!("{}_01", &entity[..2])))}],
     })
 }
 
+/// Returns the names that a query finds for a caller who lacks the scope `hidden`.
 fn search(query: &str, limit: usize, hidden: &str) -> Vec<String> {
     let mut garden = vec![
         declare("waterPlants", "Gives them a drink.", &[], None),
@@ -53,11 +56,11 @@ fn search(query: &str, limit: usize, hidden: &str) -> Vec<String> {
     let index = Index::build(capabilities.collect()).unwrap();
     let found =
         index.search(&Query::new(query), None, limit, |scopes| scopes != [hidden], &[]).unwrap();
-    found.iter().map(|it| it.declared.name.clone()).collect()
+    found.iter().map(|capability| capability.declared.name.clone()).collect()
 }
 
 #[test]
-fn words_match_across_inflection_case_spacing_and_a_slip() {
+fn words_match_despite_inflection_case_spacing_or_a_typo() {
     assert_eq!(search("watering the plant", 8, ""), ["waterPlants", "seeds.list"]);
     assert_eq!(search("drink", 8, ""), ["grassdrink", "waterPlants"]);
     for query in ["green house", "greenhuose"] {
@@ -72,7 +75,7 @@ fn a_summary_that_says_no_more_than_was_asked_comes_first() {
 }
 
 #[test]
-fn an_id_finds_what_takes_its_kind() {
+fn an_id_finds_the_capability_whose_example_has_its_prefix() {
     assert_eq!(search("pl_9321", 1, ""), ["census"]);
 }
 
@@ -96,7 +99,7 @@ fn each_part_of_a_request_gets_a_match() {
 }
 
 #[test]
-fn the_chain_takes_the_last_places_and_prefers_the_takers_own_system() {
+fn lookups_come_last_and_prefer_the_same_connector() {
     let found = search("prune: cut a branch", 6, "");
     assert_eq!((&*found[0], &found[4..]), ("prune", &["census", "map"].map(String::from)[..]));
     assert_eq!(search("prune: cut a branch", 3, ""), found[..3]);

@@ -1,13 +1,14 @@
-//! From text to the terms that are indexed and searched for. It knows English, and no business.
+//! Turns text into the terms that are indexed and searched for. The word lists are general English,
+//! with no business terms.
 
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use tantivy::tokenizer::{Language, RawTokenizer, Stemmer, TextAnalyzer};
 
-const MAX_WORD: usize = 40;
+const MAX_WORD_BYTES: usize = 40;
 
-/// Words of grammar.
+/// Function words, which are never indexed or searched for.
 const STOP_WORDS: &str = "a about above after again against all also am an and any are as at be \
     because been before being below between both but by can could d did do does doing down during \
     each either few for from further had has have having he her here hers him his how i if in into \
@@ -17,17 +18,18 @@ const STOP_WORDS: &str = "a about above after again against all also am an and a
     very via was we were what when where whether which while who whom whose why will with within \
     without would you your yours yourself";
 
-/// Words of asking. In a capability's text they may mean something.
-const COURTESIES: &str = "able additionally afterwards currently finally firstly furthermore hello \
+/// Polite and filler words, which are dropped from a query. In a capability's text they may mean
+/// something.
+const FILLER_WORDS: &str = "able additionally afterwards currently finally firstly furthermore hello \
     help hey hi kindly lastly let lets like moreover need needs please possible really secondly \
     thank thanks want wanted wants";
 
-/// Words that could stand in a request for anything.
-const VAGUE: &str = "assist available based best detail find get give go good great info information \
+/// Words that could occur in any request, and so get a low weight.
+const VAGUE_WORDS: &str = "assist available based best detail find get give go good great info information \
     interested know look make one provide regarding related see something specific suggest \
     thing try way";
 
-/// The verbs that APIs use for one another.
+/// Groups of verbs that APIs use interchangeably.
 const SYNONYMS: [&str; 6] = [
     "get show fetch retrieve give display view obtain",
     "list show enumerate",
@@ -37,6 +39,7 @@ const SYNONYMS: [&str; 6] = [
     "delete remove erase",
 ];
 
+/// An English stemmer.
 #[derive(Clone)]
 pub(crate) struct Analyser(TextAnalyzer);
 
@@ -55,17 +58,17 @@ impl Analyser {
         self.0.token_stream(word).next().map(|token| token.text.clone()).unwrap_or_default()
     }
 
-    /// In order, without stop words.
+    /// The stems of `words` in order, without stop words.
     pub(crate) fn stems(&mut self, words: impl IntoIterator<Item = String>) -> Vec<String> {
         let words = words.into_iter().filter(|word| !is_stop_word(word));
         words.map(|word| if word.ends_with('#') { word } else { self.stem(&word) }).collect()
     }
 
     pub(crate) fn vague(&mut self) -> Vec<String> {
-        VAGUE.split(' ').map(|word| self.stem(word)).collect()
+        VAGUE_WORDS.split(' ').map(|word| self.stem(word)).collect()
     }
 
-    /// Each stem of a verb, with that of another for the same.
+    /// Every ordered pair of the stems of two synonymous verbs.
     pub(crate) fn synonyms(&mut self) -> Vec<(String, String)> {
         let mut pairs = Vec::new();
         for group in SYNONYMS {
@@ -82,52 +85,57 @@ fn is_stop_word(word: &str) -> bool {
     SET.contains(word)
 }
 
-pub(crate) fn is_courtesy(word: &str) -> bool {
-    static SET: LazyLock<HashSet<&str>> = LazyLock::new(|| COURTESIES.split(' ').collect());
+pub(crate) fn is_filler(word: &str) -> bool {
+    static SET: LazyLock<HashSet<&str>> = LazyLock::new(|| FILLER_WORDS.split(' ').collect());
     SET.contains(word)
 }
 
-/// Whether a word says anything of what is asked for.
-pub(crate) fn is_telling(word: &str) -> bool {
-    !is_stop_word(word) && !is_courtesy(word)
+/// Whether a word says anything about what is asked for.
+pub(crate) fn is_content_word(word: &str) -> bool {
+    !is_stop_word(word) && !is_filler(word)
 }
 
-/// The words of a text in lower case. An id such as `ab_0042` becomes `ab#`, as do all of its kind.
+/// The words of a text in lower case. An id such as `ab_0042` becomes `ab#`, so that it matches any
+/// id with that prefix.
 pub(crate) fn words(text: &str) -> Vec<String> {
     let mut words = Vec::new();
     for token in text.split(|c: char| !c.is_alphanumeric() && c != '_') {
-        match kind_of_id(token) {
+        match id_prefix(token) {
             Some(kind) => words.push(format!("{kind}#")),
-            None => words.extend(token.split('_').flat_map(humps).map(str::to_lowercase)),
+            None => {
+                words.extend(token.split('_').flat_map(split_camel_case).map(str::to_lowercase))
+            }
         }
     }
-    words.retain(|word| word.len() <= MAX_WORD);
+    words.retain(|word| word.len() <= MAX_WORD_BYTES);
     words
 }
 
-/// `greenhouse` as "green house", if only its halves are `known` words.
-pub(crate) fn unjoined(word: &str, known: &HashSet<String>) -> Option<String> {
-    const SHORTEST: usize = 3;
+/// Splits `greenhouse` into "green house", if both halves are `known` words and the whole is not.
+pub(crate) fn split_compound(word: &str, known: &HashSet<String>) -> Option<String> {
+    const MIN_HALF_BYTES: usize = 3;
     let is_word = |half: &str| known.contains(half) && !is_stop_word(half);
-    let ends = (SHORTEST..=word.len().saturating_sub(SHORTEST)).filter(|_| !known.contains(word));
+    let ends = (MIN_HALF_BYTES..=word.len().saturating_sub(MIN_HALF_BYTES))
+        .filter(|_| !known.contains(word));
     let mut halves = ends.filter_map(|end| word.split_at_checked(end));
     halves.find(|(a, b)| is_word(a) && is_word(b)).map(|(a, b)| format!("{a} {b}"))
 }
 
-/// A name as words.
-pub(crate) fn spaced(name: &str) -> String {
-    let parts = name.split(|c: char| !c.is_alphanumeric()).flat_map(humps);
+/// Writes a name such as `shed.lockDoor` as words: "shed lock door".
+pub(crate) fn name_as_words(name: &str) -> String {
+    let parts = name.split(|c: char| !c.is_alphanumeric()).flat_map(split_camel_case);
     parts.collect::<Vec<_>>().join(" ").to_lowercase()
 }
 
-fn kind_of_id(token: &str) -> Option<&str> {
+fn id_prefix(token: &str) -> Option<&str> {
     let (kind, rest) = token.split_once('_')?;
-    let is_kind = (2..=8).contains(&kind.len()) && kind.bytes().all(|it| it.is_ascii_lowercase());
+    let is_kind =
+        (2..=8).contains(&kind.len()) && kind.bytes().all(|byte| byte.is_ascii_lowercase());
     (is_kind && !rest.contains('_') && rest.contains(|c: char| c.is_ascii_digit())).then_some(kind)
 }
 
-/// `readHTMLPage` as `read`, `HTML` and `Page`. `URLs` stays whole.
-fn humps(token: &str) -> Vec<&str> {
+/// Splits `readHTMLPage` into `read`, `HTML` and `Page`. `URLs` stays whole.
+fn split_camel_case(token: &str) -> Vec<&str> {
     let chars: Vec<_> = token.char_indices().collect();
     let is_lower = |index: usize| chars.get(index).is_some_and(|(_, c)| c.is_lowercase());
     let is_upper = |index: usize| chars[index].1.is_uppercase();
@@ -144,7 +152,7 @@ fn humps(token: &str) -> Vec<&str> {
     starts.iter().zip(ends).map(|(start, end)| &token[*start..end]).collect()
 }
 
-/// A term for each two neighbours, in either order.
+/// One term for each two adjacent stems, which is the same in either order.
 pub(crate) fn pairs(stems: &[String]) -> impl Iterator<Item = String> {
     stems.array_windows().map(|[a, b]| format!("{}+{}", a.min(b), a.max(b)))
 }

@@ -1,4 +1,4 @@
-//! What a call of a tool asks of the engine, on either surface.
+//! A parsed tool call, and its execution by the engine. Both MCP surfaces share it.
 
 use std::panic::AssertUnwindSafe;
 
@@ -25,10 +25,10 @@ pub(crate) enum Call {
     Latest,
 }
 
-/// Why a tool's name and arguments make no [`Call`].
+/// Why a tool's name and arguments cannot be parsed into a [`Call`].
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ParseError {
-    /// MCP treats this as an error of the protocol.
+    /// MCP treats this as a protocol error.
     #[error("Unknown tool. {remedy}")]
     UnknownTool { remedy: String },
     /// The model gets this as the tool's result, so that it can correct the call.
@@ -36,16 +36,20 @@ pub(crate) enum ParseError {
     Refused(#[from] Problem),
 }
 
+/// What the engine returned for a [`Call`].
 pub(crate) enum CallOutput {
-    /// A form may follow these two.
+    /// A new run's report. A confirmation form may follow.
     Submitted(Report),
+    /// The report of a run that was waited for. A confirmation form may follow.
     Awaited(Report),
+    /// A report with no form, and the page of it that was asked for.
     Reported(Report, Option<Cursor>),
     DryRun(Forecast),
     Json(Value),
 }
 
-/// rmcp sends nothing at all when a handler panics, and the client would wait for ever.
+/// Turns a panic into an error. rmcp sends nothing when a handler panics, and the client would wait
+/// for ever.
 pub(crate) async fn catch_panic<T>(
     work: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
@@ -64,7 +68,7 @@ fn listed(run: &Summary) -> Value {
 }
 
 impl Call {
-    pub(crate) async fn answer(self, agent: &Agent) -> Result<CallOutput, Error> {
+    pub(crate) async fn execute(self, agent: &Agent) -> Result<CallOutput, Error> {
         let id = |text: String| text.trim().parse().map_err(|_| Error::NoSuchRun);
         Ok(match self {
             Self::Discover { query, limit } => {

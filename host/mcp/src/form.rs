@@ -1,5 +1,5 @@
-//! Asks the person at the agent's client: by an input-required result on 2026-07-28, and by
-//! elicitation in a 2025 session.
+//! Shows a confirmation form to the person at the agent's client. MCP 2026-07-28 does that with an
+//! input-required result, and the 2025 revisions with elicitation in a session.
 
 use std::time::Duration;
 
@@ -17,10 +17,11 @@ use serde_json::{Value, json};
 
 /// The name of the form among a result's input requests, and of its one field.
 const CONFIRM: &str = "confirm";
-/// How long a session's call stays open for an answer. The request itself outlasts that.
-const TIMEOUT: Duration = Duration::from_mins(10);
+/// How long a session's call stays open for an answer. The request for approval stays open after
+/// that.
+const ANSWER_TIMEOUT: Duration = Duration::from_mins(10);
 
-/// How a client can be asked.
+/// How a form reaches a client.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum FormTransport {
     InputRequired,
@@ -28,10 +29,11 @@ pub(crate) enum FormTransport {
 }
 
 impl FormTransport {
-    /// None for a client that has not declared forms. An empty declaration means forms.
+    /// Returns `None` for a client that cannot show a form. In MCP, an empty `elicitation`
+    /// capability means that it can.
     pub(crate) fn of(context: &RequestContext<RoleServer>, has_session: bool) -> Option<Self> {
         let declared = context.client_capabilities()?.elicitation;
-        declared.filter(|it| it.form.is_some() || it.url.is_none())?;
+        declared.filter(|elicitation| elicitation.form.is_some() || elicitation.url.is_none())?;
         if context.protocol_version()?.as_str() >= ProtocolVersion::V_2026_07_28.as_str() {
             return Some(Self::InputRequired);
         }
@@ -49,14 +51,15 @@ pub(crate) fn is_confirmed(responses: Option<&InputResponses>) -> bool {
 }
 
 pub(crate) fn input_required(form: &Form) -> Result<InputRequiredResult, Error> {
-    let request = InputRequest::Elicitation(ElicitRequest::new(question(form)?));
+    let request = InputRequest::Elicitation(ElicitRequest::new(form_params(form)?));
     Ok(InputRequiredResult::new(
         Some([(CONFIRM.to_owned(), request)].into()),
         Some(form.state.clone()),
     ))
 }
 
-/// Asks on the stream of the call, and gives the run as the answer leaves it.
+/// Sends the form on the call's own stream, waits for the answer, and returns the run's report
+/// after it.
 pub(crate) async fn elicit(
     agent: &Agent,
     form: &Form,
@@ -64,7 +67,8 @@ pub(crate) async fn elicit(
     context: &RequestContext<RoleServer>,
 ) -> Result<Report, Error> {
     agent.release_permits();
-    let asking = context.peer.create_elicitation_with_timeout(question(form)?, Some(TIMEOUT));
+    let asking =
+        context.peer.create_elicitation_with_timeout(form_params(form)?, Some(ANSWER_TIMEOUT));
     let answer = context.ct.run_until_cancelled(asking).await.and_then(Result::ok);
     agent
         .renewed()
@@ -73,11 +77,11 @@ pub(crate) async fn elicit(
         .await
 }
 
-fn question(form: &Form) -> Result<ElicitRequestParams, Error> {
+fn form_params(form: &Form) -> Result<ElicitRequestParams, Error> {
     let field = json!({"type": "boolean", "title": "Go ahead", "default": false});
     let schema = json!({"type": "object", "properties": {CONFIRM: field}, "required": [CONFIRM]});
     let requested_schema =
-        serde_json::from_value(schema).map_err(|it| Error::Internal(it.to_string()))?;
+        serde_json::from_value(schema).map_err(|error| Error::Internal(error.to_string()))?;
     Ok(ElicitRequestParams::FormElicitationParams {
         meta: None,
         message: message(form),
@@ -85,7 +89,8 @@ fn question(form: &Form) -> Result<ElicitRequestParams, Error> {
     })
 }
 
-/// The agent's words come last, under a heading of their own, each value quoted on one line.
+/// The form's text. The agent's own words come last, under their own heading, with each value
+/// quoted on one line so that it cannot pose as the host's text.
 fn message(Form { run_id, capability, request, .. }: &Form) -> String {
     let facts = &request.proposal.facts;
     let about = facts.about().map(|about| format!(" ({about})")).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! The tools, as rmcp wants them.
+//! Implements rmcp's `ServerHandler`: lists the tools, and handles calls of them.
 
 use std::sync::Arc;
 
@@ -29,7 +29,7 @@ pub(crate) struct Handler {
 pub(crate) enum Caller {
     /// The HTTP route has authenticated each request, and left its [`Agent`] in the extensions.
     Http { has_session: bool },
-    /// One token for the connection. It is checked on every call, so that revoking it takes effect.
+    /// The connection has one token. It is checked on every call, so that revoking it takes effect.
     Stdio(Arc<Engine>, Secret),
 }
 
@@ -79,13 +79,14 @@ fn complete(reply: Reply) -> CallToolResponse {
     result(reply.body).into()
 }
 
-/// MCP carries it in `_meta`. An instrumented HTTP client sends the header instead.
+/// The caller's trace context. MCP carries it in `_meta`, and an instrumented HTTP client sends a
+/// header instead.
 fn callers_span(context: &RequestContext<RoleServer>) -> Option<TraceParent> {
     let header = || {
         let parts = context.extensions.get::<http::request::Parts>()?;
         parts.headers.get("traceparent")?.to_str().ok()?.parse().ok()
     };
-    context.meta.get_traceparent().and_then(|it| it.parse().ok()).or_else(header)
+    context.meta.get_traceparent().and_then(|text| text.parse().ok()).or_else(header)
 }
 
 impl Handler {
@@ -100,7 +101,8 @@ impl Handler {
         }
     }
 
-    /// Answers a call, and puts a form to the client for each request that it may confirm.
+    /// Handles a call, and shows the client a form for each request for approval that it may
+    /// confirm. The inner error is a protocol error, and the outer one becomes the tool's result.
     async fn respond(
         &self,
         request: CallToolRequestParams,
@@ -110,8 +112,8 @@ impl Handler {
         agent.note_activity().await;
         agent.charge()?;
         let has_session = !matches!(self.caller, Caller::Http { has_session: false });
-        let (transport, arguments) =
-            (FormTransport::of(context, has_session), request.arguments.unwrap_or_default());
+        let transport = FormTransport::of(context, has_session);
+        let arguments = request.arguments.unwrap_or_default();
         let digest = (transport.is_some() || request.request_state.is_some())
             .then(|| Digest::of_json(json!([request.name, arguments])));
         let call = match self.surface {
@@ -123,25 +125,25 @@ impl Handler {
             Err(ParseError::Refused(problem)) => return Err(Error::Refused(problem)),
             Err(unknown) => return Ok(Err(ErrorData::invalid_params(unknown.to_string(), None))),
         };
-        let finish = |answer: CallOutput| {
-            answer.reply(self.surface, agent.reply_bytes()).map(complete).map(Ok)
+        let finish = |output: CallOutput| {
+            output.reply(self.surface, agent.reply_bytes()).map(complete).map(Ok)
         };
         let Some(digest) = digest.filter(|_| matches!(call, Call::Run { .. } | Call::Wait(_)))
         else {
-            return finish(call.answer(agent).await?);
+            return finish(call.execute(agent).await?);
         };
         let (mut report, mut is_submission) = match request.request_state {
             Some(state) => {
                 let is_yes = form::is_confirmed(request.input_responses.as_ref());
                 (agent.answer_form(&state, digest, is_yes).await?, false)
             }
-            None => match call.answer(agent).await? {
+            None => match call.execute(agent).await? {
                 CallOutput::Submitted(report) => (report, true),
                 CallOutput::Awaited(report) => (report, false),
                 other => return finish(other),
             },
         };
-        // If a form cannot be stored, the report still says where the run stands.
+        // If a form cannot be stored, the report still gives the run's status.
         while let Some(transport) = transport
             && let Ok(Some(form)) = agent.offer(&report, digest, is_submission).await
         {

@@ -1,5 +1,5 @@
-//! Streamable HTTP, and the routes that go with its tokens. Only a 2025 client that can show a form
-//! gets a session, so for any other no state ties it to a process.
+//! MCP over Streamable HTTP, and the routes for tokens. Only a client of a 2025 revision that can
+//! show a form gets a session. Every other client is served statelessly, by any process.
 
 use std::future::ready;
 use std::sync::Arc;
@@ -28,11 +28,13 @@ use crate::reply::refusal;
 use crate::session::{self, SESSION_ID, Sessions};
 use crate::{OriginCheck, Surface, mint};
 
-/// How long the rest of a body that is too large is read and dropped.
+/// How long the rest of an oversized body is read and discarded.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
-/// A request holds a place while its body is read.
+/// Reading a body is limited in time, because the request holds a permit meanwhile.
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
-const METADATA: &str = "/.well-known/oauth-protected-resource";
+const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
+/// The error code of a request that has no bearer token.
+const MISSING_TOKEN: &str = "missing_token";
 
 struct Endpoint {
     engine: Arc<Engine>,
@@ -41,7 +43,7 @@ struct Endpoint {
     sessions: Sessions,
 }
 
-/// `/mcp`, `/mcp/`, `/tokens` and the metadata of RFC 9728.
+/// The routes `/mcp`, `/mcp/` and `/tokens`, and the protected-resource metadata of RFC 9728.
 pub fn routes(engine: Arc<Engine>, origin_check: Arc<OriginCheck>, surface: Surface) -> Router {
     let config = || {
         // `OriginCheck` checks hosts instead, from settings that can change.
@@ -58,8 +60,8 @@ pub fn routes(engine: Arc<Engine>, origin_check: Arc<OriginCheck>, surface: Surf
         .route("/mcp", any(mcp))
         .route("/mcp/", any(mcp))
         .route("/tokens", get(own_token).post(tokens))
-        .route(METADATA, get(metadata))
-        .route(&format!("{METADATA}/mcp"), get(metadata))
+        .route(METADATA_PATH, get(metadata))
+        .route(&format!("{METADATA_PATH}/mcp"), get(metadata))
         .with_state(Arc::new(Endpoint {
             engine,
             origin_check,
@@ -69,31 +71,33 @@ pub fn routes(engine: Arc<Engine>, origin_check: Arc<OriginCheck>, surface: Surf
 }
 
 async fn mcp(State(endpoint): State<Arc<Endpoint>>, request: Request) -> Response {
-    endpoint.serve(request).await.unwrap_or_else(|error| endpoint.refuse(&error))
+    endpoint.serve(request).await.unwrap_or_else(|error| endpoint.error_response(&error))
 }
 
 async fn tokens(State(endpoint): State<Arc<Endpoint>>, request: Request) -> Response {
     let (head, body) = request.into_parts();
     let minted = async {
-        mint::mint(endpoint.engine.minter(&endpoint.admit(&head.headers)?).await?, body).await
+        mint::mint(endpoint.engine.minter(&endpoint.checked_token(&head.headers)?).await?, body)
+            .await
     };
-    minted.await.unwrap_or_else(|error| endpoint.refuse(&error))
+    minted.await.unwrap_or_else(|error| endpoint.error_response(&error))
 }
 
-/// Whose the caller's token is, and which scopes it could pass on.
+/// `GET /tokens`: the caller's tenant and user, and the scopes that a minted token could have.
 async fn own_token(State(endpoint): State<Arc<Endpoint>>, headers: HeaderMap) -> Response {
     let described = async {
-        let agent = endpoint.engine.agent(&endpoint.admit(&headers)?).await?;
+        let agent = endpoint.engine.agent(&endpoint.checked_token(&headers)?).await?;
         agent.charge()?;
         let Principal { tenant, user } = agent.principal();
         Ok(Json(json!({"tenant": tenant, "user": user, "scopes": agent.scopes().await}))
             .into_response())
     };
-    described.await.unwrap_or_else(|error| endpoint.refuse(&error))
+    described.await.unwrap_or_else(|error| endpoint.error_response(&error))
 }
 
 async fn metadata(State(endpoint): State<Arc<Endpoint>>) -> Response {
-    let (rules, url) = (endpoint.engine.rules(), endpoint.engine.public_url().unwrap_or_default());
+    let rules = endpoint.engine.rules();
+    let url = endpoint.engine.public_url().unwrap_or_default();
     let Some(provider) = &rules.identity_provider else {
         let problem = Problem::new("not_configured", "This Purser has no [oidc] in purser.toml.");
         return refusal(StatusCode::NOT_FOUND, &problem);
@@ -111,8 +115,8 @@ async fn metadata(State(endpoint): State<Arc<Endpoint>>) -> Response {
 }
 
 impl Endpoint {
-    /// Checks `Host` and `Origin`, and gives the bearer token.
-    fn admit(&self, headers: &HeaderMap) -> Result<Secret, Error> {
+    /// Checks `Host` and `Origin`, and returns the bearer token.
+    fn checked_token(&self, headers: &HeaderMap) -> Result<Secret, Error> {
         self.origin_check
             .check(headers)
             .map_err(|why| Error::Refused(Problem::new("forbidden", why.to_string())))?;
@@ -120,22 +124,23 @@ impl Endpoint {
     }
 
     async fn serve(&self, mut request: Request) -> Result<Response, Error> {
-        let agent = self.engine.admit(&self.admit(request.headers())?).await?;
-        // 2026-07-28 always names the method in a header, and has no sessions. Nor have replicas, since
-        // a session lives in one process.
-        let may_open = !request.headers().contains_key("mcp-method")
+        let agent = self.engine.admit(&self.checked_token(request.headers())?).await?;
+        // MCP 2026-07-28 has no sessions, and always names the method in a header. Replicas offer
+        // no sessions either, since a session lives in one process.
+        let may_open_session = !request.headers().contains_key("mcp-method")
             && agent.may_confirm()
             && !self.engine.has_replicas();
         let is_in_session = request.headers().contains_key(SESSION_ID);
-        let caller = (may_open || is_in_session).then(|| agent.clone());
+        let caller = (may_open_session || is_in_session).then(|| agent.clone());
         request.extensions_mut().insert(agent);
-        // Many clients name one of the two types, or neither. All of them can read JSON.
+        // Many clients accept only one of the two types that rmcp requires, or neither. All of them
+        // can read JSON.
         request
             .headers_mut()
             .insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
 
         let (head, body) = request.into_parts();
-        let body = match timeout(BODY_TIMEOUT, read(body)).await {
+        let body = match timeout(BODY_TIMEOUT, read_body(body)).await {
             Ok(Ok(body)) => body,
             Ok(Err(refusal)) => return Ok(refusal.into_response()),
             Err(_) => {
@@ -146,14 +151,14 @@ impl Endpoint {
                 return Ok(refusal(StatusCode::REQUEST_TIMEOUT, &problem));
             }
         };
-        let is_wanted = may_open && !is_in_session && session::is_wanted(&body);
+        let wants_session = may_open_session && !is_in_session && session::wants_session(&body);
         let request = Request::from_parts(head, body.into());
 
         if let Some(caller) = caller {
             if is_in_session {
                 return Ok(Box::pin(self.sessions.serve(caller.authority(), request)).await);
             }
-            if is_wanted && self.sessions.has_room().await {
+            if wants_session && self.sessions.has_room().await {
                 caller.charge()?;
                 return Ok(Box::pin(self.sessions.open(caller.authority().clone(), request)).await);
             }
@@ -161,9 +166,10 @@ impl Endpoint {
         Ok(self.stateless.handle(request).await.into_response())
     }
 
-    fn refuse(&self, error: &Error) -> Response {
+    fn error_response(&self, error: &Error) -> Response {
         let problem = error.problem();
-        let later = |status| ([(RETRY_AFTER, "1")], refusal(status, &problem)).into_response();
+        let retry_later =
+            |status| ([(RETRY_AFTER, "1")], refusal(status, &problem)).into_response();
         match error {
             Error::Unauthenticated(_) => {
                 let challenge = [(WWW_AUTHENTICATE, self.challenge(&problem))];
@@ -173,23 +179,24 @@ impl Endpoint {
                 refusal(StatusCode::BAD_REQUEST, &problem)
             }
             Error::Refused(_) => refusal(StatusCode::FORBIDDEN, &problem),
-            Error::OverBudget(_) => later(StatusCode::TOO_MANY_REQUESTS),
-            Error::Overloaded(_) => later(StatusCode::SERVICE_UNAVAILABLE),
+            Error::OverBudget(_) => retry_later(StatusCode::TOO_MANY_REQUESTS),
+            Error::Overloaded(_) => retry_later(StatusCode::SERVICE_UNAVAILABLE),
             _ => {
                 tracing::error!("a token could not be checked or stored: {error}");
-                later(StatusCode::SERVICE_UNAVAILABLE)
+                retry_later(StatusCode::SERVICE_UNAVAILABLE)
             }
         }
     }
 
+    /// The `WWW-Authenticate` header for a request that was not authenticated.
     fn challenge(&self, problem: &Problem) -> String {
         let mut parameters = Vec::from_iter(
-            (problem.code != "missing_token").then(|| r#"error="invalid_token""#.to_owned()),
+            (problem.code != MISSING_TOKEN).then(|| r#"error="invalid_token""#.to_owned()),
         );
         if let (Some(provider), Some(url)) =
             (&self.engine.rules().identity_provider, self.engine.public_url())
         {
-            parameters.push(format!(r#"resource_metadata="{url}{METADATA}/mcp""#));
+            parameters.push(format!(r#"resource_metadata="{url}{METADATA_PATH}/mcp""#));
             let scopes = provider.scopes().join(" ");
             parameters.extend((!scopes.is_empty()).then(|| format!(r#"scope="{scopes}""#)));
         }
@@ -197,29 +204,34 @@ impl Endpoint {
     }
 }
 
+/// Reads the bearer token from the `Authorization` header.
 pub fn bearer(headers: &HeaderMap) -> Result<Secret, Error> {
     let given = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let (_, token) =
         given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or_else(|| {
             let message = "Send the header `Authorization: Bearer TOKEN`.";
-            Error::Unauthenticated(Problem::new("missing_token", message))
+            Error::Unauthenticated(Problem::new(MISSING_TOKEN, message))
         })?;
     Ok(Secret::presented(token))
 }
 
-/// A body that is within the limits.
-async fn read(body: Body) -> Result<Vec<u8>, (StatusCode, Json<ServerJsonRpcMessage>)> {
-    let (mut pieces, mut bytes, mut limits) =
-        (body.into_data_stream(), Vec::new(), JsonLimits::default());
-    // A body that breaks off is not JSON, and is refused as such.
-    while let Some(Ok(piece)) = pieces.next().await {
-        limits.feed(&piece);
+/// Reads a body, or returns the error response if it exceeds a limit.
+async fn read_body(body: Body) -> Result<Vec<u8>, (StatusCode, Json<ServerJsonRpcMessage>)> {
+    let mut chunks = body.into_data_stream();
+    let mut bytes = Vec::new();
+    let mut limits = JsonLimits::default();
+    // A body that is cut short is not valid JSON, and rmcp refuses it.
+    while let Some(Ok(chunk)) = chunks.next().await {
+        limits.feed(&chunk);
         if limits.check() == Err(LimitExceeded::Size) {
             // Most clients read no answer until they have sent everything.
-            tokio::spawn(timeout(DRAIN_TIMEOUT, pieces.take_while(|it| ready(it.is_ok())).count()));
+            tokio::spawn(timeout(
+                DRAIN_TIMEOUT,
+                chunks.take_while(|chunk| ready(chunk.is_ok())).count(),
+            ));
             return Err((StatusCode::PAYLOAD_TOO_LARGE, Json(limits.refusal(LimitExceeded::Size))));
         }
-        bytes.extend_from_slice(&piece);
+        bytes.extend_from_slice(&chunk);
     }
     limits.check().map_err(|exceeded| (StatusCode::BAD_REQUEST, Json(limits.refusal(exceeded))))?;
     Ok(bytes)

@@ -1,12 +1,12 @@
-//! Measures a message before it is parsed, in constant memory, so that one which is too large, too
-//! deep or of too many values costs little, and gets an answer that states the limit.
+//! Measures a JSON message before it is parsed, in constant memory. A message that is too large,
+//! too deep or has too many values thus costs little, and gets an error that states the limit.
 
 use rmcp::ErrorData;
 use rmcp::model::{RequestId, ServerJsonRpcMessage};
 use serde::Deserialize;
 
 pub(crate) const MAX_MESSAGE_SIZE: usize = 1 << 20;
-/// Below the parser's own limit, at which it says only that it has one.
+/// This is below the JSON parser's own limit, whose error does not say what the limit is.
 const MAX_MESSAGE_DEPTH: usize = 100;
 /// A parsed value takes about a hundred times the memory of its shortest text.
 pub(crate) const MAX_VALUES: usize = 25_000;
@@ -22,19 +22,20 @@ pub(crate) enum LimitExceeded {
     Values,
 }
 
+/// A streaming scanner, which is fed a message in chunks.
 #[derive(Default)]
 pub(crate) struct JsonLimits {
     size: usize,
     depth: usize,
     deepest: usize,
     members: usize,
-    /// The items of all lists and the members of all objects.
+    /// The number of items in all lists and members in all objects.
     values: usize,
     /// Nothing but white space has followed an opening bracket.
     after_bracket: bool,
-    in_text: bool,
+    in_string: bool,
     after_backslash: bool,
-    /// The message with its members' objects and lists left empty, which is enough to find its id.
+    /// The message with its nested objects and lists left empty, which is enough to find its id.
     outline: Vec<u8>,
 }
 
@@ -45,7 +46,8 @@ impl JsonLimits {
         limits
     }
 
-    /// The loop calls no function for most bytes, so that it is quick in a debug build too.
+    /// Scans the next chunk. The loop calls no function for most bytes, so that it is quick in a
+    /// debug build too.
     pub(crate) fn feed(&mut self, mut bytes: &[u8]) {
         self.size = self.size.saturating_add(bytes.len());
         let mut has_room = self.outline.len() < MAX_OUTLINE;
@@ -60,8 +62,8 @@ impl JsonLimits {
             }
             match byte {
                 _ if self.after_backslash => self.after_backslash = false,
-                b'"' => self.in_text = !self.in_text,
-                _ if self.in_text => self.after_backslash = byte == b'\\',
+                b'"' => self.in_string = !self.in_string,
+                _ if self.in_string => self.after_backslash = byte == b'\\',
                 b':' => self.members += 1,
                 b',' => self.values += 1,
                 b'{' | b'[' => {
@@ -81,7 +83,7 @@ impl JsonLimits {
         }
     }
 
-    /// Of all its objects, counting each time that a name is repeated.
+    /// The number of members in all objects. A repeated name counts each time.
     pub(crate) fn members(&self) -> usize {
         self.members
     }
@@ -95,7 +97,7 @@ impl JsonLimits {
         }
     }
 
-    /// The answer to a request that exceeds a limit.
+    /// The JSON-RPC error for a request that exceeds a limit.
     pub(crate) fn refusal(&self, exceeded: LimitExceeded) -> ServerJsonRpcMessage {
         #[derive(Deserialize)]
         struct Request {
@@ -131,7 +133,7 @@ mod tests {
     }
 
     #[test]
-    fn the_id_is_found_after_what_is_too_deep() {
+    fn the_id_is_found_after_a_value_that_is_too_deep() {
         let deep = format!(r#"{{"id": 1, "x": {}{}}}"#, "[".repeat(200), "]".repeat(200));
         let limits =
             JsonLimits::of(format!(r#"{{"method": "m", "params": {deep}, "id": 7}}"#).as_bytes());

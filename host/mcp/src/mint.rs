@@ -1,4 +1,5 @@
-//! `POST /tokens`: a narrower, short-lived `mcp` token for the caller's own user.
+//! `POST /tokens` mints a short-lived `mcp` token for the caller's own user, with fewer
+//! permissions.
 
 use std::fmt::Display;
 use std::num::NonZeroU32;

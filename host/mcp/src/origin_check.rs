@@ -1,4 +1,5 @@
-//! Keeps web pages away from the server: `Host` against DNS rebinding, `Origin` against the rest.
+//! Keeps web pages from calling the server. It checks `Host` against DNS rebinding, and `Origin`
+//! against cross-site requests.
 
 use std::net::IpAddr;
 
@@ -18,28 +19,29 @@ pub(crate) enum Forbidden {
 }
 
 #[derive(Debug, Default)]
-struct Lists {
+struct AllowLists {
     hosts: Vec<String>,
     origins: Vec<String>,
 }
 
-/// The hosts and origins that are let in besides loopback. They can change while serving.
+/// The hosts and origins that are allowed besides loopback. They can change while the server runs.
 #[derive(Debug, Default)]
-pub struct OriginCheck(ArcSwap<Lists>);
+pub struct OriginCheck(ArcSwap<AllowLists>);
 
 impl OriginCheck {
     pub fn allow(&self, public_url: Option<&Uri>, hosts: &[String], origins: &[Uri]) {
         let hosts = hosts.iter().cloned().chain(public_url.and_then(Uri::host).map(str::to_owned));
         let origins = origins.iter().chain(public_url).filter_map(origin_of).collect();
-        self.0.store(Lists { hosts: hosts.collect(), origins }.into());
+        self.0.store(AllowLists { hosts: hosts.collect(), origins }.into());
     }
 
     pub(crate) fn check(&self, headers: &HeaderMap) -> Result<(), Forbidden> {
         let lists = self.0.load();
         let host = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-        // An address cannot be rebound; only a name can.
+        // DNS rebinding needs a name, so any IP address is allowed.
         let is_known = |host: &Authority| {
-            let is_listed = |it: &String| it.eq_ignore_ascii_case(host.host()) || *host == **it;
+            let is_listed =
+                |name: &String| name.eq_ignore_ascii_case(host.host()) || *host == **name;
             is_loopback(host.host())
                 || address(host.host()).is_some()
                 || lists.hosts.iter().any(is_listed)
@@ -49,10 +51,10 @@ impl OriginCheck {
         }
         let is_known = |origin: &Uri| {
             origin.host().is_some_and(is_loopback)
-                || origin_of(origin).is_some_and(|it| lists.origins.contains(&it))
+                || origin_of(origin).is_some_and(|origin| lists.origins.contains(&origin))
         };
         let mut origins =
-            headers.get_all(ORIGIN).into_iter().map(|it| Uri::try_from(it.as_bytes()));
+            headers.get_all(ORIGIN).into_iter().map(|header| Uri::try_from(header.as_bytes()));
         let are_known = origins.all(|origin| origin.is_ok_and(|origin| is_known(&origin)));
         are_known.then_some(()).ok_or(Forbidden::Origin)
     }
@@ -78,14 +80,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_loopback_and_what_is_configured_gets_in() {
+    fn only_loopback_and_configured_hosts_and_origins_are_allowed() {
         let origin_check = OriginCheck::default();
         origin_check.allow(
             Some(&Uri::from_static("https://purser.example/x")),
             &["proxy".into()],
             &[],
         );
-        for (host, origin, is_let_in) in [
+        for (host, origin, is_allowed) in [
             ("127.0.0.1:8765", None, true),
             ("[::1]:1", Some("http://localhost:6274"), true),
             ("Purser.example", Some("https://purser.example:443"), true),
@@ -99,7 +101,7 @@ mod tests {
             let mut headers = HeaderMap::new();
             headers.insert(HOST, host.parse().unwrap());
             headers.extend(origin.map(|origin| (ORIGIN, origin.parse().unwrap())));
-            assert_eq!(origin_check.check(&headers).is_ok(), is_let_in, "{host} {origin:?}");
+            assert_eq!(origin_check.check(&headers).is_ok(), is_allowed, "{host} {origin:?}");
         }
     }
 }

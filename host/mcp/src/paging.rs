@@ -1,8 +1,9 @@
-//! Cuts a large result into pages. Each is valid JSON in the result's own shape, and together they
-//! hold all of it, once.
+//! Splits a large result into pages. Each page is valid JSON in the result's own shape, and
+//! together they hold every part of the result exactly once.
 //!
-//! Any value is a sequence of parts: a list's items, a text's bytes, an object's fields from the
-//! smallest up. A place in it is an index at each level, and does not depend on the size of a page.
+//! A value is treated as a sequence of parts: a list's items, a string's bytes, or an object's
+//! fields from the smallest up. A position in it is an index at each level, and does not depend on
+//! the page size.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -25,7 +26,8 @@ pub(crate) fn fit(report: &mut Report, budget: usize) -> Omissions {
     });
     let mut results = Vec::from_iter(results);
     results.sort_by_key(|(size, ..)| std::cmp::Reverse(*size));
-    let (mut room, mut omissions) = (budget, Omissions::new());
+    let mut room = budget;
+    let mut omissions = Omissions::new();
     while let Some((size, index, result)) = results.pop() {
         let share = room / (results.len() + 1);
         // Every result has a first page, so this cursor is never refused.
@@ -41,7 +43,7 @@ pub(crate) fn fit(report: &mut Report, budget: usize) -> Omissions {
     omissions
 }
 
-/// Leaves in a report the page that begins at `cursor`, and no other step's result.
+/// Reduces a report to the page that begins at `cursor`, and removes the other steps' results.
 pub(crate) fn select_page(
     report: &mut Report,
     cursor: &Cursor,
@@ -69,14 +71,14 @@ pub(crate) fn select_page(
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Cursor {
     pub(crate) step: usize,
-    place: Vec<usize>,
+    position: Vec<usize>,
 }
 
 /// What a page leaves out.
 #[derive(Debug, Clone, Serialize)]
 pub(crate) struct More {
     cursor: String,
-    /// From the outside in.
+    /// What remains at each level of nesting, outermost first.
     left: Vec<Remainder>,
 }
 
@@ -106,30 +108,36 @@ fn bad_cursor() -> Problem {
 
 impl Cursor {
     pub(crate) fn start_of(step: usize) -> Self {
-        Self { step, place: Vec::new() }
+        Self { step, position: Vec::new() }
     }
 
-    /// The page of about `budget` bytes that begins here. It always holds something, and cuts into
+    /// The page of about `budget` bytes that begins at this cursor. It is never empty, and splits
     /// an item of a list only if that would not fit a page of its own.
     fn page(&self, result: &Value, budget: usize) -> Result<(Value, Option<More>), Problem> {
         self.share_of_page(result, budget, budget)
     }
 
-    /// The same in less room, where it may hold nothing.
+    /// Like [`Self::page`], but uses only `share` of the `budget`, so the page may be empty.
     fn share_of_page(
         &self,
         result: &Value,
         share: usize,
         budget: usize,
     ) -> Result<(Value, Option<More>), Problem> {
-        let (end, left) = Default::default();
-        let mut page = Page { budget, share, room: share, is_empty: share == budget, end, left };
-        let part = page.take(result, &self.place, "").ok_or_else(bad_cursor)?;
-        let Page { end: mut place, mut left, .. } = page;
-        place.reverse();
+        let mut page = PageBuilder {
+            budget,
+            share,
+            room: share,
+            must_take: share == budget,
+            end: Vec::new(),
+            left: Vec::new(),
+        };
+        let part = page.take(result, &self.position, "").ok_or_else(bad_cursor)?;
+        let PageBuilder { end: mut position, mut left, .. } = page;
+        position.reverse();
         left.reverse();
-        let more = (!place.is_empty())
-            .then(|| More { cursor: Self { step: self.step, place }.to_string(), left });
+        let more = (!position.is_empty())
+            .then(|| More { cursor: Self { step: self.step, position }.to_string(), left });
         Ok((part, more))
     }
 }
@@ -137,7 +145,7 @@ impl Cursor {
 impl fmt::Display for Cursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "s{}", self.step)?;
-        self.place.iter().try_for_each(|index| write!(f, ".{index}"))
+        self.position.iter().try_for_each(|index| write!(f, ".{index}"))
     }
 }
 
@@ -146,24 +154,30 @@ impl FromStr for Cursor {
 
     fn from_str(text: &str) -> Result<Self, Problem> {
         let numbers = text.strip_prefix('s').ok_or_else(bad_cursor)?.split('.').map(str::parse);
-        let mut place: Vec<usize> = numbers.collect::<Result<_, _>>().map_err(|_| bad_cursor())?;
-        Ok(Self { step: place.remove(0), place })
+        let mut position: Vec<usize> =
+            numbers.collect::<Result<_, _>>().map_err(|_| bad_cursor())?;
+        Ok(Self { step: position.remove(0), position })
     }
 }
 
-struct Page {
+/// Copies parts of a result until the page is full.
+struct PageBuilder {
+    /// The size of a whole page.
     budget: usize,
+    /// The part of the budget that this result may use.
     share: usize,
+    /// The bytes of the share that are still free.
     room: usize,
-    /// It must still take something, or paging would get no further.
-    is_empty: bool,
-    /// Where it stopped, and what that leaves, each from the inside out.
+    /// The page has nothing yet and must take something, or paging would make no progress.
+    must_take: bool,
+    /// The position at which the page stopped, and what remains there, both innermost first.
     end: Vec<usize>,
     left: Vec<Remainder>,
 }
 
-impl Page {
-    /// Gives nothing if `from` is no place in `value`.
+impl PageBuilder {
+    /// Takes as much of `value` as fits, starting at `from`. Returns `None` if `from` is not a
+    /// position in `value`.
     fn take(&mut self, value: &Value, from: &[usize], path: &str) -> Option<Value> {
         match value {
             Value::String(text) if from.len() <= 1 => {
@@ -183,7 +197,7 @@ impl Page {
                 Some(in_order.filter_map(|name| Some((name, taken.remove(&Some(name))?))).collect())
             }
             _ => from.is_empty().then(|| {
-                self.is_empty = false;
+                self.must_take = false;
                 value.clone()
             }),
         }
@@ -200,7 +214,7 @@ impl Page {
             self.room = self.room.saturating_sub(escaped_length(c));
             end += c.len_utf8();
         }
-        self.is_empty = false;
+        self.must_take = false;
         Some(rest[..end].into())
     }
 
@@ -218,19 +232,20 @@ impl Page {
             let framing = 1 + name.map_or(0, |name| name.len() + 3);
             let cost = framing + size(part);
             if inner.is_empty() && cost <= self.room {
-                (self.room, self.is_empty) = (self.room - cost, false);
+                (self.room, self.must_take) = (self.room - cost, false);
                 taken.push((name, part.clone()));
                 continue;
             }
-            let is_bulky = match name {
+            let is_large = match name {
                 Some(_) => cost > self.share / 2 && self.room > 0,
                 None => cost > self.budget && index == start,
             };
-            if !(is_bulky || self.is_empty || !inner.is_empty()) {
+            if !(is_large || self.must_take || !inner.is_empty()) {
                 self.stop(index, path, amount(parts.len() - index));
                 break;
             }
-            let key = name.map_or(index.to_string(), |it| it.replace('~', "~0").replace('/', "~1"));
+            let key =
+                name.map_or(index.to_string(), |name| name.replace('~', "~0").replace('/', "~1"));
             self.room = self.room.saturating_sub(framing + 2);
             taken.push((name, self.take(part, inner, &format!("{path}/{key}"))?));
             if !self.end.is_empty() {
@@ -302,19 +317,20 @@ mod tests {
     fn a_made_up_cursor_is_refused() {
         let result = json!({"a": 1, "b": ["é"]});
         for cursor in ["c20", "s", "s1.", "s1.2", "s1.0.0", "s1.1.1", "s1.1.0.1", "s1.1.0.0.0"] {
-            let page = cursor.parse::<Cursor>().and_then(|it| it.page(&result, 99));
+            let page = cursor.parse::<Cursor>().and_then(|cursor| cursor.page(&result, 99));
             assert!(page.is_err(), "{cursor}");
         }
     }
 
-    /// Every character and other leaf, with the names of the fields above it.
+    /// Every character and other leaf value, each with the names of the fields above it.
     fn leaves(value: &Value, path: &str) -> Vec<String> {
         match value {
             Value::String(text) => text.chars().map(|c| format!("{path} {c}")).collect(),
             Value::Array(items) => items.iter().flat_map(|item| leaves(item, path)).collect(),
-            Value::Object(fields) => {
-                fields.iter().flat_map(|(name, it)| leaves(it, &format!("{path}/{name}"))).collect()
-            }
+            Value::Object(fields) => fields
+                .iter()
+                .flat_map(|(name, field)| leaves(field, &format!("{path}/{name}")))
+                .collect(),
             other => vec![format!("{path} {other}")],
         }
     }

@@ -1,7 +1,8 @@
-//! The static surface: a tool for each capability that the caller may use, and two for runs.
+//! The static surface: one tool for each capability that the caller may use, plus `inspect` and
+//! `wait`.
 //!
-//! A tool's name follows from its capability's name alone. So no connector that comes later can
-//! take over a name that a client has cached.
+//! A tool's name depends only on its capability's name. So a connector that is installed later
+//! cannot take over a name that a client has cached.
 
 use std::sync::Arc;
 
@@ -18,30 +19,31 @@ use crate::surface::{REPEAT, REPEAT_OF};
 use crate::{Tool, request};
 
 const WAIT: &str = "wait";
-/// Many clients read only the first page.
-const PAGE: usize = 2_000;
-/// What model providers allow.
-const MAX_NAME: usize = 64;
+/// The number of tools on a page. It is high because many clients read only the first page.
+const PAGE_SIZE: usize = 2_000;
+/// The longest tool name that model providers allow.
+const MAX_NAME_BYTES: usize = 64;
 const DIGEST_LENGTH: usize = 20;
 
-/// Each dot becomes `__`. Where that could not be undone or would not be allowed, the name ends in
-/// `___` and a digest, as no other does.
+/// Turns a capability's name into a tool's. Each dot becomes `__`. If that would be ambiguous or
+/// not allowed, the name ends in `___` and a digest, which no plain name does.
 fn tool_name(capability: &str) -> String {
     let is_plain = |part: &str| {
         let is_ambiguous = part.starts_with('_') || part.ends_with('_') || part.contains("__");
         !(part.is_empty() || is_ambiguous || part.contains('/'))
     };
     let mut name = capability.replace('.', "__").replace('/', "_");
-    if name.len() > MAX_NAME || !capability.split('.').all(is_plain) {
-        name.truncate(MAX_NAME - DIGEST_LENGTH - 3);
+    if name.len() > MAX_NAME_BYTES || !capability.split('.').all(is_plain) {
+        name.truncate(MAX_NAME_BYTES - DIGEST_LENGTH - 3);
         name += "___";
         name += &Digest::of_bytes(capability.as_bytes()).to_string()[..DIGEST_LENGTH];
     }
     name
 }
 
-/// Whether the tool has this argument of Purser's own.
-fn takes(capability: &Capability, argument: &str) -> bool {
+/// Whether Purser adds this argument of its own to the tool. It does for a write that has no
+/// argument of that name.
+fn adds_argument(capability: &Capability, argument: &str) -> bool {
     let declared = &capability.declared;
     declared.risk.is_write() && declared.args_schema["properties"].get(argument).is_none()
 }
@@ -49,11 +51,11 @@ fn takes(capability: &Capability, argument: &str) -> bool {
 fn definition(capability: &Capability, may_ask: bool) -> model::Tool {
     let declared = &capability.declared;
     let mut schema = args::flatten(&declared.args_schema);
-    if takes(capability, REPEAT) {
+    if adds_argument(capability, REPEAT) {
         let description = "Do an equal write again, on purpose. Needs approval.";
         schema["properties"][REPEAT] = json!({"type": "boolean", "description": description});
     }
-    if takes(capability, REPEAT_OF) {
+    if adds_argument(capability, REPEAT_OF) {
         let description = "The repeat_of of an earlier reply, to do that write again.";
         schema["properties"][REPEAT_OF] = json!({"type": "string", "description": description});
     }
@@ -74,15 +76,19 @@ fn wait() -> model::Tool {
     model::Tool::new(WAIT, description, model::object(schema))
 }
 
-/// The cursor is the last capability of the page before, so a change between pages skips none.
+/// One page of `tools/list`. The cursor is the last capability of the previous page, so a change
+/// between pages skips none.
 pub(crate) async fn list(agent: &Agent, cursor: Option<&str>) -> ListToolsResult {
     let mut usable = agent.usable().await;
-    usable.retain(|it| cursor.is_none_or(|last| it.name.as_str() > last));
+    usable.retain(|capability| cursor.is_none_or(|last| capability.name.as_str() > last));
     usable.sort_by(|a, b| a.name.cmp(&b.name));
     let own = cursor.is_none().then(|| [Tool::Inspect.definition(), wait()]).into_iter().flatten();
-    let page = usable.iter().take(PAGE).map(|it| definition(it, agent.may_be_asked(it)));
+    let page = usable
+        .iter()
+        .take(PAGE_SIZE)
+        .map(|capability| definition(capability, agent.may_be_asked(capability)));
     let mut list = ListToolsResult::with_all_items(own.chain(page).collect());
-    list.next_cursor = (usable.len() > PAGE).then(|| usable[PAGE - 1].name.clone());
+    list.next_cursor = (usable.len() > PAGE_SIZE).then(|| usable[PAGE_SIZE - 1].name.clone());
     list
 }
 
@@ -97,11 +103,13 @@ pub(crate) async fn parse_call(
         _ => {}
     }
     let dotted = name.replace("__", ".");
-    let catalog = agent.catalog(|it| it.get(&dotted).is_none() && !it.loading().is_empty()).await;
-    let is_it = |capability: &&Arc<Capability>| tool_name(&capability.name) == name;
+    let catalog = agent
+        .catalog(|catalog| catalog.get(&dotted).is_none() && !catalog.loading().is_empty())
+        .await;
+    let has_name = |capability: &&Arc<Capability>| tool_name(&capability.name) == name;
     let capability = match name.contains("___") {
-        true => catalog.capabilities().find(is_it),
-        false => catalog.get(&dotted).map(|(_, capability)| capability).filter(is_it),
+        true => catalog.capabilities().find(has_name),
+        false => catalog.get(&dotted).map(|(_, capability)| capability).filter(has_name),
     };
     let Some(capability) = capability else {
         if catalog.awaits(&dotted) {
@@ -110,20 +118,24 @@ pub(crate) async fn parse_call(
         if let Some(failure) = catalog.load_failure(&dotted) {
             return Err(failure.into());
         }
-        let remedy = match closest(name, agent.usable_in(&catalog).map(|it| it.name.as_str())) {
+        let remedy = match closest(
+            name,
+            agent.usable_in(&catalog).map(|capability| capability.name.as_str()),
+        ) {
             Some(meant) => format!("Did you mean {}?", tool_name(meant)),
             None => "List the tools again, and use a name exactly as it stands there.".into(),
         };
         return Err(ParseError::UnknownTool { remedy });
     };
     let mut step = json!({"capability": capability.name});
-    if takes(capability, REPEAT) {
+    if adds_argument(capability, REPEAT) {
         step["repeat"] = arguments.shift_remove(REPEAT).into();
     }
-    if takes(capability, REPEAT_OF) {
+    if adds_argument(capability, REPEAT_OF) {
         step["repeat_of"] = arguments.shift_remove(REPEAT_OF).into();
     }
-    // The error for empty arguments recommends it, on either surface.
+    // The error for empty arguments recommends `args_json` on both surfaces, so this one accepts it
+    // too.
     if capability.declared.args_schema["properties"].get("args_json").is_none() {
         step["args_json"] = arguments.shift_remove("args_json").into();
     }
@@ -146,14 +158,14 @@ mod tests {
         let mut capabilities = vec![String::new()];
         for length in 0..5 {
             let shorter: Vec<_> =
-                capabilities.iter().filter(|it| it.len() == length).cloned().collect();
+                capabilities.iter().filter(|name| name.len() == length).cloned().collect();
             capabilities.extend(
-                shorter.iter().flat_map(|it| "a_.-/".chars().map(move |c| format!("{it}{c}"))),
+                shorter.iter().flat_map(|name| "a_.-/".chars().map(move |c| format!("{name}{c}"))),
             );
         }
         capabilities.extend(["x", "y"].map(|end| "long".repeat(30) + end));
         let names: BTreeSet<_> =
-            capabilities.iter().map(|it| tool_name(&format!("c.{it}"))).collect();
+            capabilities.iter().map(|name| tool_name(&format!("c.{name}"))).collect();
         assert_eq!(names.len(), capabilities.len());
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
         assert!(names.iter().all(|name| name.len() <= 64 && name.chars().all(is_allowed)));

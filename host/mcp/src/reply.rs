@@ -1,4 +1,4 @@
-//! What an agent is told. The engine's reports and errors become replies here and nowhere else.
+//! Turns the engine's reports and errors into the replies that an agent gets. No other module does.
 
 use axum::Json;
 use axum::response::{IntoResponse, Response};
@@ -23,6 +23,7 @@ const UNAPPLIED: &str = "The arguments under unapplied_args differ from the earl
     NOT applied. If they matter, change what that write made, or repeat it, which makes a second one \
     and needs an approver.";
 
+/// A tool's result.
 #[derive(Debug, Clone)]
 pub struct Reply {
     pub body: Value,
@@ -30,7 +31,7 @@ pub struct Reply {
 }
 
 impl CallOutput {
-    /// With about `budget` bytes of results at most.
+    /// Builds the reply, with at most about `budget` bytes of results.
     pub(crate) fn reply(self, surface: Surface, budget: usize) -> Result<Reply, Error> {
         let (mut report, page) = match self {
             Self::Json(body) => return Ok(Reply { body, is_error: false }),
@@ -79,7 +80,7 @@ fn body(mut report: Report, omissions: &Omissions, surface: Surface) -> Value {
             step.shift_insert(after_result, "more".into(), json!(more));
         }
     }
-    let any = |is_so: fn(&StepReport) -> bool| report.steps.iter().any(is_so);
+    let any = |test: fn(&StepReport) -> bool| report.steps.iter().any(test);
     let notes = [
         (any(|step| !step.unapplied_args.is_empty()), UNAPPLIED),
         (!omissions.is_empty(), PAGING),
@@ -87,9 +88,9 @@ fn body(mut report: Report, omissions: &Omissions, surface: Surface) -> Value {
         (any(|step| !step.unmatched_select.is_empty()), UNMATCHED),
         (any(|step| !step.ignored_args.is_empty()), IGNORED),
     ];
-    let notes = notes.into_iter().filter(|(applies, _)| *applies).map(|(_, it)| it.to_owned());
+    let notes = notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_owned());
     let next: Vec<_> =
-        report.advice.map(|it| advice_text(it, surface)).into_iter().chain(notes).collect();
+        report.advice.map(|advice| advice_text(advice, surface)).into_iter().chain(notes).collect();
     if !next.is_empty() {
         body["next"] = next.join(" ").into();
     }
@@ -149,7 +150,7 @@ impl From<Error> for Reply {
     fn from(error: Error) -> Self {
         let status = match &error {
             Error::Unauthenticated(_) | Error::OverBudget(_) => "denied",
-            // `failed` promises that nothing happened, which these two cannot.
+            // `failed` promises that nothing happened, and these two errors cannot promise that.
             Error::Interrupted(_) | Error::Internal(_) => "uncertain",
             _ => "failed",
         };

@@ -1,6 +1,6 @@
-//! Reads the tools' own arguments, in the forms that clients and models really send them.
+//! Parses the tools' own arguments, in the forms that clients and models really send them.
 //!
-//! A field that is not understood is refused. Ignoring one could turn a caution into a write.
+//! An unknown field is refused. Ignoring a misspelt `dry_run`, say, would make a real write.
 
 use purser_core::plan::PlannedStep;
 use purser_core::{Problem, closest};
@@ -20,7 +20,8 @@ fn invalid(message: impl Into<String>) -> Problem {
     Problem::new("invalid_request", message)
 }
 
-/// A model wrote this text, and no client's parser has been over it.
+/// Parses JSON that arrived as a string. A model wrote it and no client has parsed it, so it is
+/// checked for limits and for repeated fields.
 fn decode(name: &str, text: &str) -> Result<Value, Problem> {
     fn members(value: &Value) -> usize {
         match value {
@@ -39,7 +40,7 @@ fn decode(name: &str, text: &str) -> Result<Value, Problem> {
     Ok(value)
 }
 
-/// The items of all lists and the members of all objects in a value.
+/// The number of items in all lists and members in all objects of a value.
 fn values_in(value: &Value) -> usize {
     match value {
         Value::Array(items) => items.len() + items.iter().map(values_in).sum::<usize>(),
@@ -48,6 +49,7 @@ fn values_in(value: &Value) -> usize {
     }
 }
 
+/// An object's fields, which are removed as they are read. Null and empty ones count as absent.
 struct Fields(Map<String, Value>);
 
 impl Fields {
@@ -59,7 +61,8 @@ impl Fields {
         let hint =
             closest(unknown, known.iter().copied()).map(|name| format!(" Did you mean {name}?"));
         let unknown: String = unknown.chars().take(60).collect();
-        let (known, hint) = (known.join(", "), hint.unwrap_or_default());
+        let known = known.join(", ");
+        let hint = hint.unwrap_or_default();
         Err(invalid(format!("{unknown:?} is not one of the fields here: {known}.{hint}")))
     }
 
@@ -72,10 +75,13 @@ impl Fields {
         }
     }
 
-    /// A field that is never text, so text in its place is JSON that a client has encoded twice.
+    /// Reads a field that is never a string. A string in its place is JSON that a client has
+    /// encoded twice.
     fn json(&mut self, name: &str) -> Result<Option<Value>, Problem> {
         match self.0.remove(name) {
-            Some(Value::String(text)) => Ok(Some(decode(name, &text)?).filter(|it| !it.is_null())),
+            Some(Value::String(text)) => {
+                Ok(Some(decode(name, &text)?).filter(|value| !value.is_null()))
+            }
             other => Ok(other),
         }
     }
@@ -89,7 +95,7 @@ impl Fields {
         }
     }
 
-    /// A whole number from 1.
+    /// Reads a positive integer.
     fn count(&mut self, name: &str) -> Result<Option<usize>, Problem> {
         let whole = |given: Value| given.as_f64().filter(|n| *n >= 1.0 && n.fract() == 0.0);
         let count = self.json(name).ok().and_then(|given| match given {
@@ -111,13 +117,15 @@ pub(crate) fn discover(arguments: Map<String, Value>) -> Result<Call, Problem> {
 pub(crate) fn execute(arguments: Map<String, Value>) -> Result<Call, Problem> {
     let own = ["steps", "run_id", "cancel", "dry_run", "idempotency_key"];
     let mut fields = Fields::new(arguments, &[&own[..], &STEP_FIELDS].concat())?;
-    let (run_id, idempotency_key) = (fields.text("run_id")?, fields.text("idempotency_key")?);
-    let (cancel, dry_run) = (fields.flag("cancel")?, fields.flag("dry_run")?);
+    let run_id = fields.text("run_id")?;
+    let idempotency_key = fields.text("idempotency_key")?;
+    let cancel = fields.flag("cancel")?;
+    let dry_run = fields.flag("dry_run")?;
     let steps = match fields.json("steps")? {
         Some(Value::Array(steps)) => steps,
         step => Vec::from_iter(step),
     };
-    // What is left is one step's fields, given without the list around them.
+    // Any remaining fields are those of a single step, given without the `steps` list.
     let steps = match (steps.is_empty(), fields.0.is_empty()) {
         (_, true) => steps,
         (true, false) => vec![Value::Object(fields.0)],
@@ -137,7 +145,8 @@ pub(crate) fn execute(arguments: Map<String, Value>) -> Result<Call, Problem> {
             Err(invalid("Give steps to start a run, or run_id to wait for one, not both."))
         }
         (false, None, false) => {
-            // Steps that come as JSON text were single strings when the message was measured.
+            // Steps that came as JSON text counted as single strings when the message was measured,
+            // so their values are counted here.
             let mut values = 0;
             let steps = steps.into_iter().zip(1..).map(|(given, number): (_, usize)| {
                 let planned =
@@ -158,7 +167,7 @@ pub(crate) fn execute(arguments: Map<String, Value>) -> Result<Call, Problem> {
     }
 }
 
-/// The static surface's tool for a run.
+/// Parses the arguments of `wait`, which only the static surface has.
 pub(crate) fn wait(arguments: Map<String, Value>) -> Result<Call, Problem> {
     let mut fields = Fields::new(arguments, &["run_id", "cancel"])?;
     let run_id = fields.text("run_id")?.ok_or_else(|| invalid("run_id is missing."))?;
@@ -256,7 +265,7 @@ mod tests {
     }
 
     #[test]
-    fn text_is_no_way_around_the_limits() {
+    fn json_sent_as_text_is_held_to_the_same_limits() {
         let args = json!({"rows": vec![0; MAX_VALUES / 2]}).to_string();
         let step = json!({"capability": "a.b", "args_json": args});
         assert!(read(&step).is_ok());

@@ -1,5 +1,5 @@
-//! Sessions, for 2025 clients that can show a form. Each belongs to the principal who opened it, and
-//! to tokens as narrow as the one that did.
+//! MCP sessions, for clients of a 2025 revision that can show a form. A session can be used only by
+//! the user who opened it, with a token that has the same scope limits.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,23 +22,24 @@ use crate::handler::{Caller, Handler};
 use crate::reply::refusal;
 
 pub(crate) const SESSION_ID: &str = "mcp-session-id";
-/// Past this, a principal's least recently used session is closed.
+/// Beyond this many, a user's least recently used session is closed.
 const MAX_PER_PRINCIPAL: usize = 32;
-/// Past this, a new client is served without a session.
+/// Beyond this many, a new client is served without a session.
 const MAX_SESSIONS: usize = 4_096;
-/// A session keeps its `initialize` message, so a longer one gets none.
+/// A session keeps its `initialize` message in memory, so a client that sends a longer one gets no
+/// session.
 const MAX_INITIALIZE_BYTES: usize = 16 << 10;
 const IDLE_TIMEOUT: Duration = Duration::from_hours(24);
 
 pub(crate) struct Sessions {
     service: StreamableHttpService<Handler, LocalSessionManager>,
     manager: Arc<LocalSessionManager>,
-    /// With the time of last use.
+    /// Each session's owner, and the time of its last use.
     owners: Mutex<HashMap<SessionId, (Authority, Instant)>>,
 }
 
 /// Whether a message is an `initialize` that declares elicitation.
-pub(crate) fn is_wanted(body: &[u8]) -> bool {
+pub(crate) fn wants_session(body: &[u8]) -> bool {
     body.len() <= MAX_INITIALIZE_BYTES
         && serde_json::from_slice::<Value>(body).is_ok_and(|message| {
             message["method"] == "initialize"
@@ -49,10 +50,10 @@ pub(crate) fn is_wanted(body: &[u8]) -> bool {
 impl Sessions {
     pub(crate) fn new(config: StreamableHttpServerConfig, surface: Surface) -> Self {
         let mut manager = LocalSessionManager::default();
-        (manager.session_config.keep_alive, manager.session_config.sse_retry) =
-            (Some(IDLE_TIMEOUT), None);
-        let (manager, config) =
-            (Arc::new(manager), config.with_legacy_session_mode(true).with_sse_retry(None));
+        manager.session_config.keep_alive = Some(IDLE_TIMEOUT);
+        manager.session_config.sse_retry = None;
+        let manager = Arc::new(manager);
+        let config = config.with_legacy_session_mode(true).with_sse_retry(None);
         let handler = move || Ok(Handler { surface, caller: Caller::Http { has_session: true } });
         Self {
             service: StreamableHttpService::new(handler, Arc::clone(&manager), config),
@@ -72,7 +73,8 @@ impl Sessions {
         else {
             return response;
         };
-        let (mut owners, principal) = (self.owners.lock().await, opener.principal.clone());
+        let mut owners = self.owners.lock().await;
+        let principal = opener.principal.clone();
         owners.insert(id, (opener, Instant::now()));
         let live = self.manager.sessions.read().await;
         owners.retain(|id, _| live.contains_key(id));
@@ -82,7 +84,7 @@ impl Sessions {
             owners.iter().filter(|(_, (owner, _))| owner.principal == principal).collect();
         own.sort_by_key(|(_, (_, used))| std::cmp::Reverse(*used));
         let surplus: Vec<_> =
-            own.into_iter().skip(MAX_PER_PRINCIPAL).map(|it| it.0.clone()).collect();
+            own.into_iter().skip(MAX_PER_PRINCIPAL).map(|(id, _)| id.clone()).collect();
         for id in surplus {
             owners.remove(&id);
             self.manager.close_session(&id).await.ok();
@@ -90,7 +92,8 @@ impl Sessions {
         response
     }
 
-    /// Another principal's session looks exactly like one that does not exist.
+    /// Serves a request in an existing session. Another user's session gets the same error as one
+    /// that does not exist.
     pub(crate) async fn serve(&self, caller: &Authority, request: Request) -> Response {
         let id = SessionId::from(request.headers()[SESSION_ID].to_str().unwrap_or_default());
         let is_live = self.manager.has_session(&id).await.unwrap_or(false);
@@ -110,7 +113,8 @@ impl Sessions {
                 return refusal(StatusCode::NOT_FOUND, &problem);
             }
         }
-        // A form travels on the stream of the call that needs it, so there is no other stream.
+        // A form is sent on the stream of the call that needs it, so the standalone GET stream is
+        // not offered.
         if request.method() == Method::GET {
             return (StatusCode::METHOD_NOT_ALLOWED, [(ALLOW, "POST, DELETE")]).into_response();
         }

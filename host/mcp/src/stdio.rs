@@ -1,4 +1,4 @@
-//! MCP on stdin and stdout, for one principal.
+//! MCP over stdin and stdout, for one user.
 
 use std::io;
 use std::sync::Arc;
@@ -17,12 +17,13 @@ use crate::Surface;
 use crate::handler::{Caller, Handler};
 use crate::json_limits::JsonLimits;
 
-const BUFFER: usize = 64 << 10;
+const BUFFER_BYTES: usize = 64 << 10;
 
-/// Returns when the client closes stdin.
+/// Serves until the client closes stdin.
 pub async fn serve(engine: Arc<Engine>, token: Secret, surface: Surface) -> io::Result<()> {
-    let ((admitted, input), (refuse, refusals)) = (tokio::io::duplex(BUFFER), mpsc::channel(1));
-    tokio::spawn(filter_stdin(admitted, refuse));
+    let (accepted, input) = tokio::io::duplex(BUFFER_BYTES);
+    let (refuse, refusals) = mpsc::channel(1);
+    tokio::spawn(filter_stdin(accepted, refuse));
     let transport =
         LimitedTransport { inner: AsyncRwTransport::new(input, tokio::io::stdout()), refusals };
     match (Handler { surface, caller: Caller::Stdio(engine, token) }).serve(transport).await {
@@ -32,26 +33,28 @@ pub async fn serve(engine: Arc<Engine>, token: Secret, surface: Surface) -> io::
     }
 }
 
-/// Passes on the lines of stdin that are within the limits. rmcp would drop a line that is too deep
-/// without a word, and its sender would wait for ever.
+/// Forwards the lines of stdin that are within the JSON limits, and answers the others with an
+/// error. rmcp would silently drop a line that is too deep, and its sender would wait for ever.
 async fn filter_stdin(
-    mut admitted: DuplexStream,
+    mut accepted: DuplexStream,
     refuse: mpsc::Sender<ServerJsonRpcMessage>,
 ) -> io::Result<()> {
-    let mut stdin = BufReader::with_capacity(BUFFER, tokio::io::stdin());
-    let (mut line, mut limits) = (Vec::new(), JsonLimits::default());
+    let mut stdin = BufReader::with_capacity(BUFFER_BYTES, tokio::io::stdin());
+    let mut line = Vec::new();
+    let mut limits = JsonLimits::default();
     loop {
         let read = stdin.fill_buf().await?;
-        let Some(piece) = read.split_inclusive(|byte| *byte == b'\n').next() else { return Ok(()) };
-        limits.feed(piece);
+        let Some(chunk) = read.split_inclusive(|byte| *byte == b'\n').next() else { return Ok(()) };
+        limits.feed(chunk);
         if limits.check().is_ok() {
-            line.extend_from_slice(piece);
+            line.extend_from_slice(chunk);
         }
-        let (length, is_whole) = (piece.len(), piece.ends_with(b"\n"));
+        let length = chunk.len();
+        let ends_line = chunk.ends_with(b"\n");
         stdin.consume(length);
-        if is_whole {
+        if ends_line {
             match limits.check() {
-                Ok(()) => admitted.write_all(&line).await?,
+                Ok(()) => accepted.write_all(&line).await?,
                 Err(exceeded) => {
                     refuse.send(limits.refusal(exceeded)).await.map_err(io::Error::other)?
                 }
@@ -61,6 +64,7 @@ async fn filter_stdin(
     }
 }
 
+/// rmcp's stdio transport, which also sends the errors of [`filter_stdin`].
 struct LimitedTransport {
     inner: AsyncRwTransport<RoleServer, DuplexStream, Stdout>,
     refusals: mpsc::Receiver<ServerJsonRpcMessage>,
@@ -80,7 +84,8 @@ impl Transport<RoleServer> for LimitedTransport {
         loop {
             tokio::select! {
                 biased;
-                // rmcp may drop this future, which must not cut a line short.
+                // rmcp may drop this future, so the send runs in its own task and cannot leave half
+                // a line.
                 Some(refusal) = self.refusals.recv() => {
                     tokio::spawn(self.inner.send(refusal)).await.ok();
                 }

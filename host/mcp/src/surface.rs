@@ -1,4 +1,4 @@
-//! Which tools a server offers. Both surfaces make the same calls of the same engine.
+//! The choice of which tools a server offers. Both surfaces make the same calls to the engine.
 
 /// The static surface's argument that stands for a step's `repeat`.
 pub(crate) const REPEAT: &str = "purser_repeat";

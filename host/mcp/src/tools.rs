@@ -1,4 +1,4 @@
-//! The three tools, and what they say of themselves.
+//! The definitions of the three tools: `discover`, `execute` and `inspect`.
 
 use purser_core::Problem;
 use purser_engine::{Agent, Error};
@@ -26,7 +26,8 @@ impl Tool {
         }
     }
 
-    /// The schemas have no `$ref` and no union, which model providers refuse.
+    /// The tool's name, description and schema. The schemas have no `$ref` and no union, because
+    /// model providers refuse those.
     pub(crate) fn definition(self) -> model::Tool {
         let text = |description| json!({"type": "string", "description": description});
         let (description, properties, required) = match self {
@@ -86,10 +87,10 @@ impl Tool {
         let remedy =
             "The tools are discover, execute and inspect; a capability is run through execute.";
         let unknown = || ParseError::UnknownTool { remedy: remedy.into() };
-        Ok(Self::named(name).ok_or_else(unknown)?.read(arguments)?)
+        Ok(Self::named(name).ok_or_else(unknown)?.parse_arguments(arguments)?)
     }
 
-    fn read(self, arguments: Map<String, Value>) -> Result<Call, Problem> {
+    fn parse_arguments(self, arguments: Map<String, Value>) -> Result<Call, Problem> {
         match self {
             Self::Discover => request::discover(arguments),
             Self::Execute => request::execute(arguments),
@@ -101,18 +102,20 @@ impl Tool {
         Self::ALL.into_iter().find(|tool| tool.name() == name)
     }
 
-    /// As `tools/list` gives them.
+    /// The three definitions, as `tools/list` returns them.
     pub fn listed() -> Vec<Value> {
         Self::ALL.map(|tool| json!(tool.definition())).into()
     }
 
-    /// For a caller in this process, with about `budget` bytes of results at most.
+    /// Calls the tool from within this process. The reply has at most about `budget` bytes of
+    /// results.
     pub async fn call(self, agent: &Agent, arguments: Map<String, Value>, budget: usize) -> Reply {
         let reply = catch_panic(async {
             agent.note_activity().await;
             agent.charge()?;
-            let answer = self.read(arguments).map_err(Error::Refused)?.answer(agent).await?;
-            answer.reply(Surface::Discover, budget)
+            let output =
+                self.parse_arguments(arguments).map_err(Error::Refused)?.execute(agent).await?;
+            output.reply(Surface::Discover, budget)
         });
         reply.await.unwrap_or_else(Reply::from)
     }

@@ -1,4 +1,4 @@
-//! Finds the rules that cap nothing when a call reports no amount.
+//! Finds the rules that limit money, and that a call would bypass by reporting no amount.
 //!
 //! Such a call has totals of zero and no `context.amount`, so it passes a threshold however much it
 //! moves. A rule is sound if it treats that call at least as strictly as one with any amount.
@@ -10,30 +10,32 @@ use purser_core::catalog::{Capability, connector_of};
 use purser_core::manifest::Risk;
 use serde_json::Value;
 
-use crate::mentions;
+use crate::context_reads;
 use crate::rule::Rule;
 
-/// What the rules are examined for.
+/// The calls that the rules are analysed for: those of one capability, or of one risk.
 #[derive(Clone, Copy)]
-pub(crate) struct Subject<'a> {
-    /// Absent for any capability of this risk that no rule names.
+pub(crate) struct CallKind<'a> {
+    /// `None` stands for any capability of this risk that no rule names.
     pub(crate) capability: Option<&'a str>,
     pub(crate) risk: Risk,
 }
 
-/// Whether its `prepare` can be expected to report an amount. An import's reports none.
-pub(crate) fn is_expected_of(capability: &Capability) -> bool {
+/// Whether the capability's `prepare` can be expected to report an amount. An imported capability
+/// reports none.
+pub(crate) fn is_reported_by(capability: &Capability) -> bool {
     capability.declared.risk == Risk::Financial && capability.declared.binding.is_none()
 }
 
-/// The rules that a call of `subject` would escape by reporting no amount.
-pub(crate) fn escaped<'a>(rules: &'a [Arc<Rule>], subject: Subject<'_>) -> Vec<&'a Rule> {
-    let on_money = rules.iter().map(Arc::as_ref).filter(|rule| rule.reads_money());
-    let about: Vec<&Rule> = on_money.filter(|rule| subject.is_in_scope_of(rule)).collect();
-    let is_escaped = |rule: &&Rule| {
-        !subject.is_sound(rule) && !about.iter().any(|other| subject.stands_in(other, rule))
+/// The rules that a call of `subject` would bypass by reporting no amount.
+pub(crate) fn bypassed<'a>(rules: &'a [Arc<Rule>], subject: CallKind<'_>) -> Vec<&'a Rule> {
+    let money_rules = rules.iter().map(Arc::as_ref).filter(|rule| rule.reads_money());
+    let in_scope: Vec<&Rule> = money_rules.filter(|rule| subject.is_in_scope_of(rule)).collect();
+    let is_bypassed = |rule: &&Rule| {
+        !subject.is_sound(rule)
+            && !in_scope.iter().any(|other| subject.is_fallback_for(other, rule))
     };
-    about.iter().copied().filter(is_escaped).collect()
+    in_scope.iter().copied().filter(is_bypassed).collect()
 }
 
 /// A rule's separate conditions, each with the value that it must have for the rule to apply.
@@ -54,7 +56,7 @@ fn conjuncts(node: &Value, needed: bool) -> Vec<(&Value, bool)> {
 
 fn reads_money(node: &Value) -> bool {
     let is_money = |field: &String| field == "amount" || field == "totals";
-    mentions::within(node).iter().any(|mention| mention.path.first().is_none_or(is_money))
+    context_reads::within(node).iter().any(|read| read.path.first().is_none_or(is_money))
 }
 
 /// The operator of an expression in Cedar's JSON form, and its operands.
@@ -70,10 +72,10 @@ enum Amount {
     Any,
 }
 
-impl Subject<'_> {
+impl CallKind<'_> {
     fn is_in_scope_of(self, rule: &Rule) -> bool {
-        // A read moves nothing, so a rule about every action is not about it.
-        let is_passed_over = !self.risk.is_write()
+        // A read moves no money, so it is exempt from a rule about every action.
+        let is_exempt = !self.risk.is_write()
             && matches!(rule.policy.action_constraint(), ActionConstraint::Any);
         let has_connector = match rule.policy.resource_constraint() {
             ResourceConstraint::Eq(only)
@@ -83,59 +85,62 @@ impl Subject<'_> {
             }
             ResourceConstraint::Any | ResourceConstraint::Is(_) => true,
         };
-        !is_passed_over
-            && has_connector
-            && rule.admits(self.capability.unwrap_or_default(), self.risk)
+        !is_exempt && has_connector && rule.covers(self.capability.unwrap_or_default(), self.risk)
     }
 
+    /// Whether the rule treats a call with no amount at least as strictly as one with any amount.
     fn is_sound(self, rule: &Rule) -> bool {
         // A forbid is strict when it applies, and a permit when it does not.
         let is_forbid = rule.policy.effect() == Effect::Forbid;
-        let never_applies =
-            |amount| clauses(rule).any(|(body, needed)| self.value(body, amount) == Some(!needed));
+        let never_applies = |amount| {
+            clauses(rule).any(|(body, needed)| self.constant_value(body, amount) == Some(!needed))
+        };
         rule.conditions.is_array()
             && (never_applies(if is_forbid { Amount::Any } else { Amount::Absent })
-                || clauses(rule).all(|(body, needed)| self.leans_to(body, needed == is_forbid)))
+                || clauses(rule)
+                    .all(|(body, needed)| self.is_strict_without_amount(body, needed == is_forbid)))
     }
 
     /// Whether `other` forbids a call with no amount whenever `rule` could forbid one with an amount.
-    fn stands_in(self, other: &Rule, rule: &Rule) -> bool {
-        let follows = |(body, needed): (&Value, bool)| {
-            self.value(body, Amount::Absent) == Some(needed)
+    fn is_fallback_for(self, other: &Rule, rule: &Rule) -> bool {
+        let is_implied = |(body, needed): (&Value, bool)| {
+            self.constant_value(body, Amount::Absent) == Some(needed)
                 || (!reads_money(body) && clauses(rule).any(|own| own == (body, needed)))
         };
-        [other, rule].iter().all(|it| it.policy.effect() == Effect::Forbid)
+        [other, rule].iter().all(|rule| rule.policy.effect() == Effect::Forbid)
             && other.conditions.is_array()
             && other.policy.principal_constraint() == rule.policy.principal_constraint()
-            && clauses(other).all(follows)
+            && clauses(other).all(is_implied)
     }
 
-    /// Whether an expression is `strict` without an amount whenever some amount could make it so.
-    fn leans_to(self, node: &Value, strict: bool) -> bool {
+    /// Whether the expression has the value `strict` for a call with no amount, whenever some
+    /// amount could give it that value.
+    fn is_strict_without_amount(self, node: &Value, strict: bool) -> bool {
         if !reads_money(node)
-            || self.value(node, Amount::Absent) == Some(strict)
-            || self.value(node, Amount::Any).is_some()
+            || self.constant_value(node, Amount::Absent) == Some(strict)
+            || self.constant_value(node, Amount::Any).is_some()
         {
             return true;
         }
         match operation(node) {
-            Some(("!", operand)) => self.leans_to(&operand["arg"], !strict),
+            Some(("!", operand)) => self.is_strict_without_amount(&operand["arg"], !strict),
             Some(("&&" | "||", sides)) => {
-                self.leans_to(&sides["left"], strict) && self.leans_to(&sides["right"], strict)
+                self.is_strict_without_amount(&sides["left"], strict)
+                    && self.is_strict_without_amount(&sides["right"], strict)
             }
             Some(("if-then-else", parts)) => {
                 !reads_money(&parts["if"])
-                    && self.leans_to(&parts["then"], strict)
-                    && self.leans_to(&parts["else"], strict)
+                    && self.is_strict_without_amount(&parts["then"], strict)
+                    && self.is_strict_without_amount(&parts["else"], strict)
             }
             _ => false,
         }
     }
 
     /// The value of a boolean expression, if it is the same for every call.
-    fn value(self, node: &Value, amount: Amount) -> Option<bool> {
+    fn constant_value(self, node: &Value, amount: Amount) -> Option<bool> {
         let (operator, operands) = operation(node)?;
-        let part = |name: &str| self.value(&operands[name], amount);
+        let part = |name: &str| self.constant_value(&operands[name], amount);
         match operator {
             "Value" => operands.as_bool(),
             "!" => part("arg").map(|value| !value),
@@ -150,7 +155,7 @@ impl Subject<'_> {
             }
             "if-then-else" => part(if part("if")? { "then" } else { "else" }),
             "has" => {
-                let path = mentions::path_of(node)?;
+                let path = context_reads::path_of(node)?;
                 (amount == Amount::Absent && path.first()? == "amount").then_some(false)
             }
             "==" => self.is_among(operands, false),
@@ -160,7 +165,7 @@ impl Subject<'_> {
         }
     }
 
-    /// The value of a comparison of `action` or `resource` with entities that are written out.
+    /// The value of a comparison of `action` or `resource` with entity literals.
     fn is_among(self, operands: &Value, with_groups: bool) -> Option<bool> {
         let own = match operands["left"]["Var"].as_str()? {
             "action" => [self.capability, with_groups.then_some(self.risk.as_str())],

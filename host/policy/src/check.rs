@@ -1,5 +1,5 @@
-//! Checks that all a rule names exists. One that names nothing real never applies, and a forbid
-//! that never applies is a hole.
+//! Checks that every role, user, connector, action and argument that a rule names exists. A rule
+//! with an unknown name never applies, and a forbid that never applies is a security hole.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,11 +9,11 @@ use purser_core::manifest::Risk;
 use purser_core::{ConnectorName, RoleName, TenantId, UserId, closest};
 use purser_ports::Policy;
 
-use crate::amounts::{self, Subject};
+use crate::amounts::{self, CallKind};
 use crate::rule::{PolicyFault, Rule};
 use crate::{Policies, request, schema};
 
-/// What there is for rules to name.
+/// The roles, tenants, users and capabilities that rules may name.
 #[derive(Debug, Default)]
 pub struct Surroundings {
     pub roles: BTreeSet<RoleName>,
@@ -22,124 +22,145 @@ pub struct Surroundings {
 
 #[derive(Debug, Default)]
 pub struct TenantSurroundings {
-    /// Absent if an identity provider can bring in others.
+    /// `None` if an identity provider can add users, so that any name may be valid.
     pub users: Option<BTreeSet<UserId>>,
-    /// A rule about one that is granted and not in the catalogue gets the benefit of the doubt, so
-    /// that a broken component does not take the policy down with it.
+    /// The granted connectors. A rule about one that is not in the catalogue is not checked, so
+    /// that a broken component does not make the whole policy invalid.
     pub granted: BTreeSet<ConnectorName>,
     pub catalog: Arc<Catalog>,
 }
 
-/// What the tenants that a rule applies to have between them.
+/// The capabilities and connectors of all the tenants that a rule applies to.
 #[derive(Default)]
-struct Reach<'a> {
+struct Available<'a> {
     capabilities: Vec<&'a Capability>,
     granted: BTreeSet<&'a str>,
     unloaded: BTreeSet<&'a str>,
 }
 
 impl Surroundings {
-    fn reach(&self, only: Option<&TenantId>) -> Reach<'_> {
-        let (mut reach, mut seen) = (Reach::default(), BTreeSet::new());
-        for (_, tenant) in self.tenants.iter().filter(|(name, _)| only.is_none_or(|it| it == *name))
+    fn available(&self, only: Option<&TenantId>) -> Available<'_> {
+        let mut available = Available::default();
+        let mut seen = BTreeSet::new();
+        for (_, tenant) in
+            self.tenants.iter().filter(|(name, _)| only.is_none_or(|only| only == *name))
         {
             if seen.insert(tenant.catalog.fingerprint()) {
-                reach.capabilities.extend(tenant.catalog.capabilities().map(Arc::as_ref));
+                available.capabilities.extend(tenant.catalog.capabilities().map(Arc::as_ref));
             }
-            reach.granted.extend(tenant.granted.iter().map(ConnectorName::as_str));
-            let unloaded =
-                tenant.granted.iter().filter(|it| tenant.catalog.component(it).is_none());
-            reach.unloaded.extend(unloaded.map(ConnectorName::as_str));
+            available.granted.extend(tenant.granted.iter().map(ConnectorName::as_str));
+            let unloaded = tenant
+                .granted
+                .iter()
+                .filter(|connector| tenant.catalog.component(connector).is_none());
+            available.unloaded.extend(unloaded.map(ConnectorName::as_str));
         }
-        reach
+        available
     }
 
-    fn unknown_names(&self, rule: &Rule, reach: &Reach) -> Vec<PolicyFault> {
-        let mut faults = Vec::new();
-        let mut require = |kind, known: Vec<&str>, is_excused: &dyn Fn(&str) -> bool| {
+    fn unknown_names(&self, rule: &Rule, available: &Available) -> Vec<PolicyFault> {
+        let mut errors = Vec::new();
+        let mut require = |kind, known: Vec<&str>, is_exempt: &dyn Fn(&str) -> bool| {
             let of_approvers = rule
-                .mentions
+                .context_reads
                 .iter()
-                .filter(|it| kind == "Role" && it.path == ["approval", "roles"]);
-            let named =
-                rule.named(kind).into_iter().chain(of_approvers.flat_map(|it| it.texts.clone()));
-            for name in named.filter(|it| !known.contains(&it.as_str()) && !is_excused(it)) {
+                .filter(|read| kind == "Role" && read.path == ["approval", "roles"]);
+            let named = rule
+                .named(kind)
+                .into_iter()
+                .chain(of_approvers.flat_map(|read| read.texts.clone()));
+            for name in named.filter(|name| !known.contains(&name.as_str()) && !is_exempt(name)) {
                 let remedy = match closest(&name, known.iter().copied()) {
                     Some(meant) => format!("did you mean {meant:?}?"),
                     None => "add it to purser.toml first, or take it out of the rule".into(),
                 };
                 let message = format!("there is no {kind}::{name:?}; {remedy}");
-                faults.push(rule.fault(&format!("{name:?}"), message));
+                errors.push(rule.error_at(&format!("{name:?}"), message));
             }
         };
         require("Role", self.roles.iter().map(RoleName::as_str).collect(), &|_| false);
         require("Tenant", self.tenants.keys().map(TenantId::as_str).collect(), &|_| false);
-        require("Connector", reach.granted.iter().copied().collect(), &|_| false);
+        require("Connector", available.granted.iter().copied().collect(), &|_| false);
         require("User", Vec::new(), &|name| {
-            let found =
-                name.split_once('/').and_then(|(it, user)| Some((self.tenants.get(it)?, user)));
-            found.is_some_and(|(it, user)| it.users.as_ref().is_none_or(|all| all.contains(user)))
+            let found = name
+                .split_once('/')
+                .and_then(|(tenant, user)| Some((self.tenants.get(tenant)?, user)));
+            found.is_some_and(|(tenant, user)| {
+                tenant.users.as_ref().is_none_or(|users| users.contains(user))
+            })
         });
-        let actions = reach.capabilities.iter().map(|it| it.name.as_str());
+        let actions = available.capabilities.iter().map(|capability| capability.name.as_str());
         require("Action", actions.chain(Risk::ALL.map(Risk::as_str)).collect(), &|name| {
-            name.split_once('.').is_some_and(|(connector, _)| reach.unloaded.contains(connector))
+            name.split_once('.')
+                .is_some_and(|(connector, _)| available.unloaded.contains(connector))
         });
-        faults
+        errors
     }
 }
 
-/// An argument must exist in one capability that the rule is about, and be used rightly in all.
-fn misused_arguments(rule: &Rule, reach: &Reach) -> Vec<PolicyFault> {
-    let admitted = reach.capabilities.iter().filter(|it| rule.admits(&it.name, it.declared.risk));
-    let admitted: Vec<_> = admitted.map(|it| (it, request::context_type(it.arg_types()))).collect();
-    let may_admit_more = !reach.unloaded.is_empty()
-        && (Risk::ALL.iter().any(|risk| rule.admits("", *risk))
+/// Checks a rule's use of arguments. Each must exist in at least one capability in the rule's
+/// scope, and be well typed in all of them.
+fn misused_arguments(rule: &Rule, available: &Available) -> Vec<PolicyFault> {
+    let in_scope = available
+        .capabilities
+        .iter()
+        .filter(|capability| rule.covers(&capability.name, capability.declared.risk));
+    let in_scope: Vec<_> = in_scope
+        .map(|capability| (capability, request::context_type(capability.arg_types())))
+        .collect();
+    let may_cover_unloaded = !available.unloaded.is_empty()
+        && (Risk::ALL.iter().any(|risk| rule.covers("", *risk))
             || rule
                 .named("Action")
                 .iter()
-                .any(|name| admitted.iter().all(|(it, _)| it.name != *name)));
-    let misread = rule.mentions.iter().filter(|_| !may_admit_more).filter_map(|mention| {
-        let verdicts = admitted.iter().map(|(_, context)| mention.check(context).err());
-        let all: Vec<_> = verdicts.collect::<Option<_>>()?;
-        let best = all.into_iter().max_by_key(|it| it.message.ends_with('?'))?;
-        Some(rule.fault(&best.word, best.message))
+                .any(|name| in_scope.iter().all(|(capability, _)| capability.name != *name)));
+    let bad_reads = rule.context_reads.iter().filter(|_| !may_cover_unloaded).filter_map(|read| {
+        let errors = in_scope.iter().map(|(_, context)| read.check(context).err());
+        let all: Vec<_> = errors.collect::<Option<_>>()?;
+        let best = all.into_iter().max_by_key(|error| error.has_suggestion)?;
+        Some(rule.error_at(&best.word, best.message))
     });
-    let faults: Vec<_> = misread.collect();
-    if !faults.is_empty() {
-        return faults;
+    let errors: Vec<_> = bad_reads.collect();
+    if !errors.is_empty() {
+        return errors;
     }
-    let mut ill_typed = admitted.iter().map(|(it, _)| (it, schema::validate(rule, Some(it))));
-    let Some((capability, mut faults)) = ill_typed.find(|(_, faults)| !faults.is_empty()) else {
+    let mut ill_typed = in_scope
+        .iter()
+        .map(|(capability, _)| (capability, schema::validate(rule, Some(capability))));
+    let Some((capability, mut errors)) = ill_typed.find(|(_, errors)| !errors.is_empty()) else {
         return Vec::new();
     };
-    faults
+    errors
         .iter_mut()
-        .for_each(|it| it.message = format!("for {}: {}", capability.name, it.message));
-    faults
+        .for_each(|error| error.message = format!("for {}: {}", capability.name, error.message));
+    errors
 }
 
 impl Policies {
-    /// One fault for each rule on money that a capability with no amount would escape.
-    fn escaped_rules(&self, surroundings: &Surroundings) -> Vec<PolicyFault> {
-        let (mut offenders, mut seen) = (BTreeMap::new(), BTreeSet::new());
+    /// One error for each rule on money that a capability with no amount would bypass.
+    fn bypassed_rule_errors(&self, surroundings: &Surroundings) -> Vec<PolicyFault> {
+        let mut bypassed_rules = BTreeMap::new();
+        let mut seen = BTreeSet::new();
         for (name, tenant) in &surroundings.tenants {
             let set = self.of(name);
             if !seen.insert((set.digest(), tenant.catalog.fingerprint())) {
                 continue;
             }
             for capability in tenant.catalog.capabilities() {
-                if amounts::is_expected_of(capability) {
+                if amounts::is_reported_by(capability) {
                     continue;
                 }
-                let (called, risk) = (capability.name.as_str(), capability.declared.risk);
-                for rule in amounts::escaped(&set.rules, Subject { capability: Some(called), risk })
+                let called = capability.name.as_str();
+                let risk = capability.declared.risk;
+                for rule in
+                    amounts::bypassed(&set.rules, CallKind { capability: Some(called), risk })
                 {
-                    let entry = offenders.entry((&rule.source.name, rule.name()));
+                    let entry = bypassed_rules.entry((&rule.source.name, rule.name()));
                     entry.or_insert_with(|| (rule, BTreeSet::new())).1.insert(called);
                 }
             }
         }
-        let faults = offenders.into_values().map(|(rule, capabilities)| {
+        let errors = bypassed_rules.into_values().map(|(rule, capabilities)| {
             let shown = Vec::from_iter(capabilities.iter().copied().take(5)).join(", ");
             let more = if capabilities.len() > 5 { " and others" } else { "" };
             let field = if rule.reads("totals") { "totals" } else { "amount" };
@@ -148,48 +169,52 @@ impl Policies {
                  would cap nothing there; narrow its scope, or forbid a call without an amount, as in \
                  `unless {{ context has amount && ... }}`"
             );
-            rule.fault(&format!("context.{field}"), message)
+            rule.error_at(&format!("context.{field}"), message)
         });
-        faults.collect()
+        errors.collect()
     }
 
     /// Whether [`Self::check`] can find more once connectors have loaded.
     pub fn depends_on_connectors(&self) -> bool {
         self.own.values().chain([&self.shared]).any(|set| {
-            let may_be_escaped = Risk::ALL.into_iter().any(|risk| {
-                !amounts::escaped(&set.rules, Subject { capability: None, risk }).is_empty()
+            let may_be_bypassed = Risk::ALL.into_iter().any(|risk| {
+                !amounts::bypassed(&set.rules, CallKind { capability: None, risk }).is_empty()
             });
-            may_be_escaped
+            may_be_bypassed
                 || set.rules.iter().any(|rule| {
-                    rule.reads("args") || rule.named("Action").iter().any(|it| it.contains('.'))
+                    rule.reads("args")
+                        || rule.named("Action").iter().any(|action| action.contains('.'))
                 })
         })
     }
 
+    /// Checks every rule against the configuration and the loaded connectors.
     pub fn check(&self, surroundings: &Surroundings) -> Vec<PolicyFault> {
-        let mut faults = self.escaped_rules(surroundings);
+        let mut errors = self.bypassed_rule_errors(surroundings);
         let own = self.own.iter().map(|(tenant, set)| (Some(tenant), set));
         for (tenant, set) in own.chain([(None, &self.shared)]) {
-            let reach = surroundings.reach(tenant);
+            let available = surroundings.available(tenant);
             for rule in set.rules.iter().filter(|rule| rule.source.tenant.as_ref() == tenant) {
-                if let Some(tenant) = tenant.filter(|it| !surroundings.tenants.contains_key(*it)) {
+                if let Some(tenant) =
+                    tenant.filter(|tenant| !surroundings.tenants.contains_key(*tenant))
+                {
                     let message =
                         format!("there is no tenant {tenant}; add it, or remove this folder");
-                    faults.push(PolicyFault {
+                    errors.push(PolicyFault {
                         file: rule.source.name.clone(),
                         line: None,
                         message,
                     });
                     continue;
                 }
-                faults.extend(surroundings.unknown_names(rule, &reach));
+                errors.extend(surroundings.unknown_names(rule, &available));
                 if rule.reads("args") {
-                    faults.extend(misused_arguments(rule, &reach));
+                    errors.extend(misused_arguments(rule, &available));
                 }
             }
         }
-        faults.sort();
-        faults.dedup();
-        faults
+        errors.sort();
+        errors.dedup();
+        errors
     }
 }

@@ -1,17 +1,19 @@
-//! Cedar has two answers and Purser needs three. The context, which only the host writes, says who
-//! has approved; a call that is denied as it stands, and would be allowed with every approval there
-//! could be, goes to a person.
+//! Evaluates an operator's Cedar policies, to allow a call, deny it or ask for approval.
+//!
+//! Cedar itself only allows or denies. The request's context, which only the host writes, says who
+//! has approved. A call that is denied as it stands, and would be allowed with every possible
+//! approval, is sent to an approver.
 
+mod always_denied;
 mod amounts;
-mod barred;
 mod check;
+mod context_reads;
 mod load;
-mod mentions;
+mod prepared;
 mod request;
 mod rule;
 mod schema;
 mod set;
-mod setting;
 #[cfg(test)]
 mod tests;
 
@@ -28,12 +30,13 @@ pub use set::RuleSet;
 #[derive(Debug)]
 pub struct Policies {
     shared: RuleSet,
-    /// For a tenant with rules of its own: those, and the shared ones.
+    /// The rule sets of the tenants that have rules of their own. Each includes the shared rules.
     own: BTreeMap<TenantId, RuleSet>,
 }
 
 impl Policies {
-    /// `roles` are all that an approver could have. With no rule, all is denied.
+    /// Parses the policy files. `roles` are all the roles that an approver could have. With no
+    /// rule, every call is denied.
     pub fn load(sources: &[Source], roles: &[RoleName]) -> Result<Self, Vec<PolicyFault>> {
         let rules = load::rules(sources)?;
         let set_of = |tenant: Option<&TenantId>| {
@@ -42,7 +45,8 @@ impl Policies {
             let rules = rules.iter().filter(|rule| applies(&rule.source)).cloned().collect();
             RuleSet::new(rules, sources.iter().filter(|source| applies(source)), roles)
         };
-        let (shared, mut own) = (set_of(None)?, BTreeMap::new());
+        let shared = set_of(None)?;
+        let mut own = BTreeMap::new();
         for tenant in sources.iter().filter_map(|source| source.tenant.as_ref()) {
             if !own.contains_key(tenant) {
                 own.insert(tenant.clone(), set_of(Some(tenant))?);

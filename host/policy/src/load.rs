@@ -1,73 +1,97 @@
-//! Parses policy files into rules, and checks all that can be checked without a connector.
+//! Parses policy files into rules, and runs the checks that need no connector.
 
 use std::str::FromStr;
 use std::sync::Arc;
 
-use cedar_policy::{PolicyId, PolicySet};
+use cedar_policy::{ActionConstraint, PolicyId, PolicySet};
 use purser_core::Digest;
 use purser_core::args::ArgType;
 use purser_core::manifest::Risk;
 use serde_json::Value;
 
 use crate::rule::{PolicyFault, Rule, Source};
-use crate::{mentions, request, schema};
+use crate::{context_reads, request, schema};
 
-/// A rule is named by its `@id`, or else by its file and place.
+/// Parses every file. A rule is named by its `@id`, or else by its file and its position there.
 pub(crate) fn rules(sources: &[Source]) -> Result<Vec<Arc<Rule>>, Vec<PolicyFault>> {
-    let (mut rules, mut faults) = (Vec::new(), Vec::new());
+    let mut rules = Vec::new();
+    let mut errors = Vec::new();
     for source in sources.iter().cloned().map(Arc::new) {
         let parsed = match PolicySet::from_str(&source.text) {
             Ok(parsed) => parsed,
-            Err(errors) => {
-                faults.extend(errors.iter().map(|error| source.diagnose(error)));
+            Err(parse_errors) => {
+                errors.extend(parse_errors.iter().map(|error| source.diagnose(error)));
                 continue;
             }
         };
         if parsed.templates().next().is_some() {
             let message = "templates are not supported: replace ?principal and ?resource";
-            faults.push(source.fault(source.text.find('?'), message.into()));
+            errors.push(source.error_at(source.text.find('?'), message.into()));
         }
         for policy in parsed.policies() {
-            let (text, json) = (policy.to_string(), policy.to_json().ok());
+            let text = policy.to_string();
+            let json = policy.to_json().ok();
             let offset = source.text.rfind(&text).unwrap_or(0);
-            let placed = || format!("{}#{}", source.name, policy.id());
-            let name = policy.annotation("id").map_or_else(placed, str::to_owned);
+            let by_position = || format!("{}#{}", source.name, policy.id());
+            let name = policy.annotation("id").map_or_else(by_position, str::to_owned);
             let rule = Rule {
                 policy: policy.new_id(PolicyId::new(&name)),
                 source: Arc::clone(&source),
                 offset,
                 actions: policy.action_constraint(),
-                conditions: json.as_ref().map_or(Value::Null, |it| it["conditions"].clone()),
-                mentions: mentions::of(json.as_ref()),
-                reads_action: json
-                    .is_none_or(|it| it["conditions"].to_string().contains(r#"{"Var":"action"}"#)),
+                conditions: json.as_ref().map_or(Value::Null, |json| json["conditions"].clone()),
+                context_reads: context_reads::of(json.as_ref()),
+                reads_action: json.is_none_or(|json| any_node(&json["conditions"], &is_action)),
                 digest: Digest::of_bytes(text.as_bytes()),
             };
-            faults.extend(faults_of(&rule));
+            errors.extend(check_rule(&rule));
             rules.push(Arc::new(rule));
         }
     }
-    faults.sort();
-    faults.dedup();
-    if faults.is_empty() { Ok(rules) } else { Err(faults) }
+    errors.sort();
+    errors.dedup();
+    if errors.is_empty() { Ok(rules) } else { Err(errors) }
 }
 
-fn faults_of(rule: &Rule) -> Vec<PolicyFault> {
+fn check_rule(rule: &Rule) -> Vec<PolicyFault> {
     let context = request::context_type(ArgType::Unknown);
-    let misread = rule.mentions.iter().filter_map(|it| it.check(&context).err());
-    let mut faults: Vec<_> = misread.map(|it| rule.fault(&it.word, it.message)).collect();
-    let text: String = rule.policy.to_string().split_whitespace().collect();
-    for (risk, sign) in Risk::ALL.iter().flat_map(|risk| [(risk, "=="), (risk, "!=")]) {
+    let bad_reads = rule.context_reads.iter().filter_map(|read| read.check(&context).err());
+    let mut errors: Vec<_> =
+        bad_reads.map(|error| rule.error_at(&error.word, error.message)).collect();
+    for risk in Risk::ALL.into_iter().filter(|risk| compares_action_with(rule, *risk)) {
         let group = format!("Action::\"{risk}\"");
-        if text.contains(&format!("action{sign}{group}")) {
-            faults.push(
-                rule.fault(&group, format!("no call is {group} itrule; write `action in {group}`")),
-            );
-        }
+        let message = format!("no call is {group} itself; write `action in {group}`");
+        errors.push(rule.error_at(&group, message));
     }
-    // The types of arguments are known only once the connectors are.
-    if faults.is_empty() && !rule.reads("args") {
-        faults = schema::validate(rule, None);
+    // A rule that reads arguments is type-checked later, once the connectors have loaded.
+    if errors.is_empty() && !rule.reads("args") {
+        errors = schema::validate(rule, None);
     }
-    faults
+    errors
+}
+
+/// Whether the rule tests `action` for equality with a risk's group. No action equals its group, so
+/// the author meant `in`.
+fn compares_action_with(rule: &Rule, risk: Risk) -> bool {
+    let is_comparison = |node: &Value| {
+        [&node["=="], &node["!="]].into_iter().any(|sides| {
+            let entity = &sides["right"]["Value"]["__entity"];
+            is_action(&sides["left"]) && entity["type"] == "Action" && entity["id"] == risk.as_str()
+        })
+    };
+    matches!(&rule.actions, ActionConstraint::Eq(action) if *action == request::risk_group(risk))
+        || any_node(&rule.conditions, &is_comparison)
+}
+
+fn is_action(node: &Value) -> bool {
+    node["Var"] == "action"
+}
+
+/// Whether any part of an expression in Cedar's JSON form passes `test`.
+fn any_node(node: &Value, test: &impl Fn(&Value) -> bool) -> bool {
+    match node {
+        Value::Array(items) => items.iter().any(|item| any_node(item, test)),
+        Value::Object(fields) => test(node) || fields.values().any(|field| any_node(field, test)),
+        _ => false,
+    }
 }

@@ -1,4 +1,5 @@
-//! Puts a question in Cedar's terms. docs/policy.md describes the result for policy authors.
+//! Builds the entities and the context of a Cedar request. The manual's policy reference describes
+//! them for policy authors.
 
 use std::sync::LazyLock;
 
@@ -14,7 +15,7 @@ use purser_core::run::{Approval, Channel};
 use purser_ports::PolicyInput;
 use serde_json::{Number, Value, json};
 
-/// More approvers than any policy would ask for.
+/// The approval count that stands for "everyone". It is more than any policy would ask for.
 const EVERYONE: usize = 100;
 
 struct Types {
@@ -39,7 +40,8 @@ pub(crate) fn action(capability: &str) -> EntityUid {
     uid(&TYPES.action, capability)
 }
 
-/// A capability's name always has a dot, so none can pose as a group.
+/// The action group of a risk. A capability's name always has a dot, so it cannot collide with a
+/// group's.
 pub(crate) fn risk_group(risk: Risk) -> EntityUid {
     uid(&TYPES.action, risk.as_str())
 }
@@ -59,16 +61,17 @@ pub(crate) fn resource(capability: &str) -> Option<EntityUid> {
     Some(uid(&TYPES.connector, capability.split_once('.')?.0))
 }
 
-/// `context.approval`.
+/// The approvals that a request presents as `context.approval`.
 #[derive(Clone, Copy)]
 pub(crate) enum ApprovalContext<'a> {
     ByOperators(&'a [&'a Approval]),
-    /// By as many as could be, with these roles between them.
+    /// Every possible approval: any number of approvers, who have these roles between them.
     ByEveryone(&'a [RoleName]),
+    /// A confirmation from the requester's own client.
     InBand,
 }
 
-/// The type of what [`context`] makes.
+/// The type of the value that [`context`] builds.
 pub(crate) fn context_type(args: ArgType) -> ArgType {
     use ArgType::{Flag, Integer, List, Text};
     // A name that ends in `?` may be absent.
@@ -81,7 +84,8 @@ pub(crate) fn context_type(args: ArgType) -> ArgType {
         });
         ArgType::Record { fields: fields.into(), is_open: false }
     }
-    let (roles, channels) = (Text(None), Text(Some(vec!["operator".into(), "in_band".into()])));
+    let roles = Text(None);
+    let channels = Text(Some(vec!["operator".into(), "in_band".into()]));
     record([
         ("args", args),
         ("repeat", Flag),
@@ -105,10 +109,10 @@ pub(crate) fn context_type(args: ArgType) -> ArgType {
 
 pub(crate) fn context(input: &PolicyInput, approval: ApprovalContext) -> Option<Context> {
     let approval = match approval {
-        ApprovalContext::ByOperators(grants) => {
-            let roles: Vec<_> = grants.iter().flat_map(|grant| &grant.by.roles).collect();
-            let channels: Vec<_> = grants.iter().map(|grant| grant.by.channel).collect();
-            json!({ "count": grants.len(), "roles": roles, "channels": channels })
+        ApprovalContext::ByOperators(approvals) => {
+            let roles: Vec<_> = approvals.iter().flat_map(|approval| &approval.by.roles).collect();
+            let channels: Vec<_> = approvals.iter().map(|approval| approval.by.channel).collect();
+            json!({ "count": approvals.len(), "roles": roles, "channels": channels })
         }
         ApprovalContext::ByEveryone(roles) => {
             json!({ "count": EVERYONE, "roles": roles, "channels": [Channel::Operator] })
@@ -142,8 +146,9 @@ pub(crate) fn context(input: &PolicyInput, approval: ApprovalContext) -> Option<
     Context::from_pairs(fields.chain([args]).filter_map(|(key, value)| Some((key, value?)))).ok()
 }
 
-/// Built node by node: Cedar's own JSON reader would take an argument such as `{"__entity": …}`
-/// for an entity. Cedar has no null, so a null is left out. `numbers` are the paths of decimals.
+/// Converts JSON to a Cedar value. It is built node by node, because Cedar's own JSON reader would
+/// treat an argument such as `{"__entity": …}` as an entity. Cedar has no null, so a null is left
+/// out. `numbers` are the paths of the values that become decimals.
 fn expression(value: &Value, path: &str, numbers: &[String]) -> Option<Expr> {
     let below = |name: &str, inner| match numbers {
         [] => expression(inner, "", numbers),
@@ -153,23 +158,24 @@ fn expression(value: &Value, path: &str, numbers: &[String]) -> Option<Expr> {
         Value::Null => return None,
         Value::Bool(flag) => Expr::new_bool(*flag),
         Value::Number(number) => {
-            let is_decimal = numbers.iter().any(|it| it == path);
+            let is_decimal = numbers.iter().any(|decimal_path| decimal_path == path);
             let exact =
                 if is_decimal { decimal(number) } else { number.as_i64().map(Expr::new_long) };
-            // As text, a number that Cedar cannot hold makes a comparison fail and the call be
-            // denied. Rounded or left out, it could slip past one.
+            // A number that Cedar cannot hold is passed as text, so that a comparison fails and the
+            // call is denied. If it were rounded or left out, it could pass a limit.
             exact.unwrap_or_else(|| Expr::new_string(number.to_string()))
         }
         Value::String(text) => Expr::new_string(text.clone()),
         Value::Array(items) => Expr::new_set(items.iter().filter_map(|item| below("*", item))),
         Value::Object(fields) => {
-            let fields = fields.iter().filter_map(|(key, it)| Some((key.clone(), below(key, it)?)));
+            let fields =
+                fields.iter().filter_map(|(key, field)| Some((key.clone(), below(key, field)?)));
             Expr::new_record(fields).ok()?
         }
     })
 }
 
-/// A decimal has up to 14 digits before the point, and 4 after.
+/// Converts a number to a Cedar decimal, which has up to 14 digits before the point and 4 after.
 fn decimal(number: &Number) -> Option<Expr> {
     let text = number.to_string();
     let (whole, fraction) = text.split_once('.').unwrap_or((&text, "0"));

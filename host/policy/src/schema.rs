@@ -1,4 +1,6 @@
-//! Has Cedar's validator check a rule's types, against a schema made from a manifest.
+//! Type-checks a rule with Cedar's validator, against a schema that is built from a manifest.
+
+use std::fmt::Display;
 
 use cedar_policy::{
     ActionConstraint, PolicySet, Schema, ValidationMode, ValidationWarning, Validator,
@@ -11,7 +13,8 @@ use serde_json::{Map, Value, json};
 use crate::request;
 use crate::rule::{PolicyFault, Rule};
 
-/// Checks a rule against one capability; or, for a rule that reads no argument, against any.
+/// Checks a rule against one capability. With `None`, the rule must read no argument, and is
+/// checked against any capability.
 pub(crate) fn validate(rule: &Rule, capability: Option<&Capability>) -> Vec<PolicyFault> {
     // The validator skips what it knows to be unreachable, so each risk that matters needs a pass.
     let passes: Vec<_> = match capability {
@@ -20,24 +23,26 @@ pub(crate) fn validate(rule: &Rule, capability: Option<&Capability>) -> Vec<Poli
         }
         _ => vec![pass(rule, capability, &Risk::ALL)],
     };
-    let applies = |it: &Pass| it.has_scope && (it.is_possible || capability.is_some());
-    if passes.iter().all(|it| it.faults.is_empty() && !applies(it)) {
+    let applies = |pass: &Pass| pass.has_scope && (pass.is_possible || capability.is_some());
+    if passes.iter().all(|pass| pass.errors.is_empty() && !applies(pass)) {
         let message =
             "this rule can never apply; a user is `in` a Role or a Tenant, and never `==` one";
-        return vec![rule.fault("", message.into())];
+        return vec![rule.error_at("", message.into())];
     }
-    passes.into_iter().flat_map(|it| it.faults).collect()
+    passes.into_iter().flat_map(|pass| pass.errors).collect()
 }
 
+/// The result of one run of the validator.
 #[derive(Default)]
 struct Pass {
-    faults: Vec<PolicyFault>,
+    errors: Vec<PolicyFault>,
     /// Some call is within the rule's scope.
     has_scope: bool,
+    /// The rule's conditions can be true.
     is_possible: bool,
 }
 
-/// With no `capability`, every action has all of `risks`.
+/// Runs the validator once. With no `capability`, every action is in the groups of all of `risks`.
 fn pass(rule: &Rule, capability: Option<&Capability>, risks: &[Risk]) -> Pass {
     let action = |args, groups: &[Risk]| {
         json!({
@@ -49,38 +54,43 @@ fn pass(rule: &Rule, capability: Option<&Capability>, risks: &[Risk]) -> Pass {
             },
         })
     };
-    // Whether the actions that it names exist is checked elsewhere.
+    // `check.rs` verifies that the actions which the rule names exist.
     let named = rule.named("Action").into_iter().chain(["any.capability".to_owned()]);
     let mut actions: Map<_, _> = match capability {
         None => named.map(|name| (name, action(ArgType::Unknown, risks))).collect(),
-        Some(it) => {
-            let own = (it.name.clone(), action(it.arg_types(), &[it.declared.risk]));
+        Some(capability) => {
+            let own = (
+                capability.name.clone(),
+                action(capability.arg_types(), &[capability.declared.risk]),
+            );
             named.map(|name| (name, json!({}))).chain([own]).collect()
         }
     };
     actions.extend(Risk::ALL.map(|risk| (risk.to_string(), json!({}))));
     let types = json!({"User": {"memberOfTypes": ["Role", "Tenant"]}, "Role": {}, "Tenant": {}, "Connector": {}});
 
+    let unchecked = |cause: &dyn Display| Pass {
+        errors: vec![rule.error_at("", format!("it cannot be checked: {cause}"))],
+        ..Pass::default()
+    };
     let schema = Schema::from_json_value(json!({"": {"entityTypes": types, "actions": actions}}));
-    let set = PolicySet::from_policies([rule.policy.clone()]).map_err(|error| error.to_string());
-    let result = match (schema.map_err(|error| error.to_string()), set) {
+    let result = match (schema, PolicySet::from_policies([rule.policy.clone()])) {
         (Ok(schema), Ok(set)) => Validator::new(schema).validate(&set, ValidationMode::Strict),
-        (Err(why), _) | (_, Err(why)) => {
-            return Pass {
-                faults: vec![rule.fault("", format!("it cannot be checked: {why}"))],
-                ..Pass::default()
-            };
-        }
+        (Err(cause), _) => return unchecked(&cause),
+        (_, Err(cause)) => return unchecked(&cause),
     };
     let warns = |is: fn(&ValidationWarning) -> bool| result.validation_warnings().any(is);
     Pass {
-        faults: result.validation_errors().map(|error| rule.source.diagnose(error)).collect(),
-        has_scope: !warns(|it| matches!(it, ValidationWarning::InvalidActionApplication(_))),
-        is_possible: !warns(|it| matches!(it, ValidationWarning::ImpossiblePolicy(_))),
+        errors: result.validation_errors().map(|error| rule.source.diagnose(error)).collect(),
+        has_scope: !warns(|warning| {
+            matches!(warning, ValidationWarning::InvalidActionApplication(_))
+        }),
+        is_possible: !warns(|warning| matches!(warning, ValidationWarning::ImpossiblePolicy(_))),
     }
 }
 
-/// What has no single type is left out, so a rule can reach it only behind `has`.
+/// Converts a type to Cedar's schema format. A value with no single type is left out, so a rule can
+/// read it only after a `has` test.
 fn cedar_type(kind: &ArgType) -> Option<Value> {
     Some(match kind {
         ArgType::Flag => json!({"type": "Boolean"}),
@@ -100,16 +110,16 @@ fn cedar_type(kind: &ArgType) -> Option<Value> {
     })
 }
 
-/// Whether a rule works on a capability's arguments as they are. A rule about several capabilities
-/// may test for an argument that this one lacks.
+/// Whether a rule is well typed for a capability's current arguments. A rule about several
+/// capabilities may test for an argument that this one lacks.
 pub(crate) fn fits(rule: &Rule, capability: &Capability) -> bool {
     let context = request::context_type(capability.arg_types());
     let is_sole = match &rule.actions {
         ActionConstraint::In(listed) => {
-            listed.iter().all(|it| it.id().unescaped() == capability.name)
+            listed.iter().all(|action| action.id().unescaped() == capability.name)
         }
         other => matches!(other, ActionConstraint::Eq(_)),
     };
-    (!is_sole || rule.mentions.iter().all(|it| it.check(&context).is_ok()))
+    (!is_sole || rule.context_reads.iter().all(|read| read.check(&context).is_ok()))
         && validate(rule, Some(capability)).is_empty()
 }

@@ -1,4 +1,4 @@
-//! One tenant's rules, and how they decide.
+//! One tenant's rules, and their evaluation to allow, deny or ask.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -13,12 +13,12 @@ use purser_core::{Digest, Problem, RoleName};
 use purser_ports::{Policy, PolicyInput, PolicyReads};
 use serde_json::json;
 
-use crate::amounts::{self, Subject};
-use crate::barred::Barred;
+use crate::always_denied::DeniedCache;
+use crate::amounts::{self, CallKind};
+use crate::prepared::{PreparedCache, PreparedRequest};
 use crate::request::ApprovalContext;
 use crate::rule::{PolicyFault, Rule, Source};
 use crate::schema;
-use crate::setting::{Setting, Settings};
 
 #[derive(Debug)]
 pub struct RuleSet {
@@ -26,14 +26,14 @@ pub struct RuleSet {
     digest: Digest,
     /// Every role that an approver could have.
     roles: Vec<RoleName>,
-    settings: Settings,
-    barred: Barred,
-    /// The rules that do not fit a capability of a component.
-    misfits: RwLock<HashMap<(Digest, String, Risk), Vec<String>>>,
+    prepared_cache: PreparedCache,
+    denied_cache: DeniedCache,
+    /// A cache of the names of the rules that are ill typed for a component's capability.
+    ill_typed: RwLock<HashMap<(Digest, String, Risk), Vec<String>>>,
 }
 
-/// One answer from Cedar, with the rules that decided it.
-struct Answer {
+/// One decision of Cedar's, with the rules that determined it.
+struct CedarDecision {
     allowed: bool,
     rules: Vec<String>,
 }
@@ -45,19 +45,26 @@ impl RuleSet {
         roles: &[RoleName],
     ) -> Result<Self, Vec<PolicyFault>> {
         let mut names = BTreeSet::new();
-        let twice = rules.iter().filter(|rule| !names.insert(rule.name())).map(|rule| {
-            rule.fault(
+        let duplicates = rules.iter().filter(|rule| !names.insert(rule.name())).map(|rule| {
+            rule.error_at(
                 "",
                 format!("another rule has the @id {:?}; rename one of them", rule.name()),
             )
         });
-        let faults: Vec<_> = twice.collect();
-        if !faults.is_empty() {
-            return Err(faults);
+        let errors: Vec<_> = duplicates.collect();
+        if !errors.is_empty() {
+            return Err(errors);
         }
-        let digest = Digest::of_json(sources.map(|it| json!([it.name, it.text])).collect());
-        let (settings, barred, misfits) = Default::default();
-        Ok(Self { rules, digest, roles: roles.to_vec(), settings, barred, misfits })
+        let digest =
+            Digest::of_json(sources.map(|source| json!([source.name, source.text])).collect());
+        Ok(Self {
+            rules,
+            digest,
+            roles: roles.to_vec(),
+            prepared_cache: PreparedCache::default(),
+            denied_cache: DeniedCache::default(),
+            ill_typed: RwLock::default(),
+        })
     }
 
     pub fn count(&self) -> usize {
@@ -68,16 +75,18 @@ impl RuleSet {
         self.rules.iter().map(Arc::as_ref).find(|rule| rule.name() == name)
     }
 
-    /// Denies a call that would escape a rule on money by reporting no amount.
+    /// Denies a call that would bypass a rule on money by reporting no amount.
     fn denial_without_amount(&self, input: &PolicyInput) -> Option<(Ruling, Vec<String>)> {
-        let (capability, facts) = (input.capability, &input.proposal.facts);
-        // A step with an objection is never sent, and the objection tells the agent more.
+        let capability = input.capability;
+        let facts = &input.proposal.facts;
+        // A step that its connector objects to is never sent, and the objection tells the agent
+        // more.
         if facts.amount.is_some() || facts.objection.is_some() {
             return None;
         }
-        let subject = Subject { capability: Some(capability), risk: input.proposal.risk };
-        let escaped = amounts::escaped(&self.rules, subject);
-        let names: Vec<_> = escaped.iter().map(|rule| rule.name().to_owned()).collect();
+        let subject = CallKind { capability: Some(capability), risk: input.proposal.risk };
+        let bypassed = amounts::bypassed(&self.rules, subject);
+        let names: Vec<_> = bypassed.iter().map(|rule| rule.name().to_owned()).collect();
         if names.is_empty() {
             return None;
         }
@@ -89,34 +98,44 @@ impl RuleSet {
         Some((Ruling::Deny(Problem::new("policy_error", message)), names))
     }
 
-    /// Fails with the rules that could not be evaluated.
-    fn try_rule(&self, input: &PolicyInput) -> Result<(Ruling, Vec<String>), Vec<String>> {
-        let setting = self.settings.of(&self.rules, input).ok_or_else(Vec::new)?;
-        let answer = |approval| answer(&setting, input, approval);
-        let unaided = answer(ApprovalContext::ByOperators(&[]))?;
-        if unaided.allowed {
-            return Ok((Ruling::Allow, unaided.rules));
+    /// Returns the decision and the rules behind it. The error holds the names of the rules that
+    /// could not be evaluated.
+    fn try_evaluate(&self, input: &PolicyInput) -> Result<(Ruling, Vec<String>), Vec<String>> {
+        let prepared = self.prepared_cache.of(&self.rules, input).ok_or_else(Vec::new)?;
+        let authorize = |approval| authorize(&prepared, input, approval);
+        let unapproved = authorize(ApprovalContext::ByOperators(&[]))?;
+        if unapproved.allowed {
+            return Ok((Ruling::Allow, unapproved.rules));
         }
-        let at_best = answer(ApprovalContext::ByEveryone(&self.roles))?;
-        if !at_best.allowed {
-            let reason = self.reason(&at_best.rules).unwrap_or_else(|| match at_best.rules[..] {
+        let fully_approved = authorize(ApprovalContext::ByEveryone(&self.roles))?;
+        if !fully_approved.allowed {
+            let reason = self.reason(&fully_approved.rules).unwrap_or_else(|| match fully_approved
+                .rules[..]
+            {
                 [] => "No policy permits this.".to_owned(),
                 _ => "Policy forbids this.".to_owned(),
             });
-            let message = format!("{reason}{} Do not retry; tell the user.", cite(&at_best.rules));
-            return Ok((Ruling::Deny(Problem::new("policy_denied", message)), at_best.rules));
+            let message =
+                format!("{reason}{} Do not retry; tell the user.", cite(&fully_approved.rules));
+            return Ok((
+                Ruling::Deny(Problem::new("policy_denied", message)),
+                fully_approved.rules,
+            ));
         }
-        // What asks is a forbid that approval lifts, or else a permit that approval brings in.
-        let rules = if unaided.rules.is_empty() { at_best.rules } else { unaided.rules };
+        // The rules that ask are the forbids that approval would lift, or else the permits that
+        // approval would enable.
+        let rules =
+            if unapproved.rules.is_empty() { fully_approved.rules } else { unapproved.rules };
         let reason = self.reason(&rules).unwrap_or_else(|| "Policy asks for approval.".to_owned());
 
-        // The requester's own yes stands alone. It is never one of two approvers.
-        let in_band = input.in_band && !input.repeat && answer(ApprovalContext::InBand)?.allowed;
-        let (by_operators, own): (Vec<_>, Vec<_>) =
-            input.grants.iter().partition(|grant| grant.by.channel == Channel::Operator);
-        let satisfied = (in_band && !own.is_empty())
+        // The requester's own confirmation must be enough by itself. It never counts as one of two
+        // approvers.
+        let in_band = input.in_band && !input.repeat && authorize(ApprovalContext::InBand)?.allowed;
+        let (by_operators, by_requester): (Vec<_>, Vec<_>) =
+            input.grants.iter().partition(|approval| approval.by.channel == Channel::Operator);
+        let satisfied = (in_band && !by_requester.is_empty())
             || (!by_operators.is_empty()
-                && answer(ApprovalContext::ByOperators(&by_operators))?.allowed);
+                && authorize(ApprovalContext::ByOperators(&by_operators))?.allowed);
         Ok((Ruling::Ask { reason, satisfied, in_band }, rules))
     }
 
@@ -137,7 +156,7 @@ impl Policy for RuleSet {
     }
 
     fn reads(&self, capability: &str, risk: Risk) -> PolicyReads {
-        let rules = self.rules.iter().filter(|rule| rule.admits(capability, risk));
+        let rules = self.rules.iter().filter(|rule| rule.covers(capability, risk));
         rules.fold(PolicyReads::default(), |reads, rule| PolicyReads {
             totals: reads.totals || rule.reads("totals"),
             history: reads.history || rule.reads("history"),
@@ -145,33 +164,35 @@ impl Policy for RuleSet {
         })
     }
 
-    /// Cedar makes a comparison across types false and not an error, so a misfit would go unnoticed.
+    /// Cedar makes a comparison across types false and not an error, so an ill-typed rule would
+    /// otherwise go unnoticed.
     fn require_fit(&self, capability: &Capability, component: Digest) -> Result<(), Problem> {
-        let is_about = |rule: &&Arc<Rule>| {
-            rule.reads("args") && rule.admits(&capability.name, capability.declared.risk)
+        let reads_its_args = |rule: &&Arc<Rule>| {
+            rule.reads("args") && rule.covers(&capability.name, capability.declared.risk)
         };
-        if !self.rules.iter().any(|rule| is_about(&rule)) {
+        if !self.rules.iter().any(|rule| reads_its_args(&rule)) {
             return Ok(());
         }
         let key = (component, capability.name.clone(), capability.declared.risk);
-        let known = self.misfits.read().get(&key).cloned();
-        let misfits = known.unwrap_or_else(|| {
-            let rules = self.rules.iter().filter(is_about);
-            let unfit = rules.filter(|rule| !schema::fits(rule, capability));
-            let names: Vec<_> = unfit.map(|rule| rule.name().to_owned()).collect();
-            self.misfits.write().insert(key, names.clone());
+        let known = self.ill_typed.read().get(&key).cloned();
+        let ill_typed = known.unwrap_or_else(|| {
+            let rules = self.rules.iter().filter(reads_its_args);
+            let rules = rules.filter(|rule| !schema::fits(rule, capability));
+            let names: Vec<_> = rules.map(|rule| rule.name().to_owned()).collect();
+            self.ill_typed.write().insert(key, names.clone());
             names
         });
-        if misfits.is_empty() { Ok(()) } else { Err(broken(&misfits)) }
+        if ill_typed.is_empty() { Ok(()) } else { Err(evaluation_error(&ill_typed)) }
     }
 
     fn barred(&self, caller: &Authority, catalog: &Catalog) -> Arc<[String]> {
-        self.barred.of(&self.rules, caller, catalog)
+        self.denied_cache.of(&self.rules, caller, catalog)
     }
 
     fn evaluate(&self, input: &PolicyInput) -> Verdict {
-        let (ruling, rules) =
-            self.try_rule(input).unwrap_or_else(|rules| (Ruling::Deny(broken(&rules)), rules));
+        let (ruling, rules) = self
+            .try_evaluate(input)
+            .unwrap_or_else(|rules| (Ruling::Deny(evaluation_error(&rules)), rules));
         let (ruling, rules) = match ruling {
             Ruling::Deny(_) => (ruling, rules),
             _ => self.denial_without_amount(input).unwrap_or((ruling, rules)),
@@ -182,22 +203,22 @@ impl Policy for RuleSet {
     }
 }
 
-fn answer(
-    setting: &Setting,
+fn authorize(
+    prepared: &PreparedRequest,
     input: &PolicyInput,
     approval: ApprovalContext,
-) -> Result<Answer, Vec<String>> {
-    let request = setting.request(input, approval).ok_or_else(Vec::new)?;
-    let response = Authorizer::new().is_authorized(&request, &setting.rules, &setting.entities);
+) -> Result<CedarDecision, Vec<String>> {
+    let request = prepared.request(input, approval).ok_or_else(Vec::new)?;
+    let response = Authorizer::new().is_authorized(&request, &prepared.rules, &prepared.entities);
     // Cedar skips a rule that errors. If that rule is a forbid, skipping it would allow.
-    let broken = names(response.diagnostics().errors().map(|error| match error {
+    let failed = names(response.diagnostics().errors().map(|error| match error {
         AuthorizationError::PolicyEvaluationError(error) => error.policy_id(),
     }));
-    if !broken.is_empty() {
-        return Err(broken);
+    if !failed.is_empty() {
+        return Err(failed);
     }
     let rules = names(response.diagnostics().reason());
-    Ok(Answer { allowed: response.decision() == Decision::Allow, rules })
+    Ok(CedarDecision { allowed: response.decision() == Decision::Allow, rules })
 }
 
 fn names<'a>(rules: impl Iterator<Item = &'a PolicyId>) -> Vec<String> {
@@ -210,10 +231,10 @@ fn cite(rules: &[String]) -> String {
     if rules.is_empty() { String::new() } else { format!(" (rule {})", rules.join(", ")) }
 }
 
-fn broken(rules: &[String]) -> Problem {
+fn evaluation_error(rules: &[String]) -> Problem {
     let message = format!(
         "The policy could not be evaluated for this call{}, so it is denied. \
-         Do not retry; an operator must mend the policy.",
+         Do not retry; an operator must fix the policy.",
         cite(rules)
     );
     Problem::new("policy_error", message)

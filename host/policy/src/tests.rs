@@ -1,3 +1,5 @@
+//! Tests of policy evaluation, and of the errors that loading and checking a policy report.
+
 use std::sync::Arc;
 
 use purser_core::authority::{Authority, Directory, Role};
@@ -22,13 +24,14 @@ unless { context.approval.count >= 2 && context.approval.roles.contains("boss") 
 when { context.args has fee && context.args.fee.greaterThan(decimal("1.5")) }
 unless { context.approval.count >= 1 };
 "#;
-const NOTHING: Digest = Digest([0; 32]);
+const ZERO_DIGEST: Digest = Digest([0; 32]);
 
 fn load(text: &str) -> Result<Policies, Vec<PolicyFault>> {
     let source = Source { name: "p.cedar".into(), tenant: None, text: text.into() };
     Policies::load(&[source], &["boss".parse().unwrap()])
 }
 
+/// A catalogue with `shop.list` and `shop.pay`, whose argument `cents` has the given type.
 fn catalog(cents: &str) -> Catalog {
     let declare = |name, risk, properties, required| {
         json!({"name": name, "summary": "", "risk": risk, "scopes": ["use"],
@@ -40,12 +43,13 @@ fn catalog(cents: &str) -> Catalog {
         declare("list", "read", json!({}), json!([])),
     ];
     let manifest = json!({"manifest_version": 1, "capabilities": capabilities}).to_string();
-    let offer = Offer::new("shop".parse().unwrap(), NOTHING, &Manifest::parse(&manifest).unwrap());
-    Catalog::new(vec![Mount { offer: offer.unwrap().into(), settings: NOTHING }], Vec::new())
+    let offer =
+        Offer::new("shop".parse().unwrap(), ZERO_DIGEST, &Manifest::parse(&manifest).unwrap());
+    Catalog::new(vec![Mount { offer: offer.unwrap().into(), settings: ZERO_DIGEST }], Vec::new())
 }
 
-/// Every fault of a policy, in a tenant that is granted the connectors `granted`.
-fn faults(text: &str, granted: &[&str]) -> String {
+/// Every error of a policy, in a tenant that is granted the connectors `granted`.
+fn errors(text: &str, granted: &[&str]) -> String {
     let tenant = TenantSurroundings {
         users: Some(["u".parse().unwrap()].into()),
         granted: granted.iter().map(|name| name.parse().unwrap()).collect(),
@@ -55,39 +59,41 @@ fn faults(text: &str, granted: &[&str]) -> String {
         roles: ["clerk", "boss"].map(|role| role.parse().unwrap()).into(),
         tenants: [("t".parse().unwrap(), tenant)].into(),
     };
-    let faults = load(text).map_or_else(|faults| faults, |policies| policies.check(&surroundings));
-    faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
+    let errors = load(text).map_or_else(|errors| errors, |policies| policies.check(&surroundings));
+    errors.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
 }
 
 fn caller(role: &str) -> Authority {
-    let never = Timestamp::from_millis(0);
-    let token = Token::new(TokenId::new([0; 10]), "t/u".parse().unwrap(), Audience::Mcp, never);
+    let epoch = Timestamp::from_millis(0);
+    let token = Token::new(TokenId::new([0; 10]), "t/u".parse().unwrap(), Audience::Mcp, epoch);
     let mut directory = Directory::default();
     directory.add(token.principal.clone(), [(&role.parse().unwrap(), &Role::default())]);
     directory.authority(&token).unwrap()
 }
 
-/// The approver `self` stands for the requester's own client.
-fn rule(role: &str, args: Value, approvers: &[&str]) -> Verdict {
-    rule_by(RULES, role, args, approvers)
+/// Evaluates a call of `shop.pay` under `RULES`. Each approver is given by role, and `self` stands
+/// for the requester's own client.
+fn evaluate(role: &str, args: Value, approvers: &[&str]) -> Verdict {
+    evaluate_with(RULES, role, args, approvers)
 }
 
-fn rule_by(text: &str, role: &str, args: Value, approvers: &[&str]) -> Verdict {
-    let (caller, never) = (caller(role), Timestamp::from_millis(0));
-    let grant = |role: &&str| Approval {
+fn evaluate_with(text: &str, role: &str, args: Value, approvers: &[&str]) -> Verdict {
+    let caller = caller(role);
+    let epoch = Timestamp::from_millis(0);
+    let approval = |role: &&str| Approval {
         by: Approver {
             principal: "t/other".parse().unwrap(),
             roles: [role.parse().unwrap()].into(),
             channel: if *role == "self" { Channel::InBand } else { Channel::Operator },
         },
-        valid_until: never,
+        valid_until: epoch,
         note: None,
     };
     let catalog = catalog("integer");
     let (_, pay) = catalog.get("shop.pay").unwrap();
     let proposal: Proposal = serde_json::from_value(json!({
         "args": pay.normalise(&args).unwrap(), "numbers": pay.numbers,
-        "risk": "financial", "component": NOTHING, "settings": NOTHING,
+        "risk": "financial", "component": ZERO_DIGEST, "settings": ZERO_DIGEST,
     }))
     .unwrap();
     load(text).unwrap().of(&caller.principal.tenant).evaluate(&PolicyInput {
@@ -96,12 +102,12 @@ fn rule_by(text: &str, role: &str, args: Value, approvers: &[&str]) -> Verdict {
         proposal: &proposal,
         repeat: false,
         history: History::default(),
-        grants: &approvers.iter().map(grant).collect::<Vec<_>>(),
+        grants: &approvers.iter().map(approval).collect::<Vec<_>>(),
         in_band: true,
     })
 }
 
-fn denial(verdict: Verdict) -> String {
+fn denial_code(verdict: Verdict) -> String {
     match verdict.ruling {
         Ruling::Deny(problem) => problem.code,
         other => panic!("not denied: {other:?}"),
@@ -109,13 +115,13 @@ fn denial(verdict: Verdict) -> String {
 }
 
 #[test]
-fn what_no_rule_permits_is_denied() {
-    assert_eq!(rule("clerk", json!({"cents": 100}), &[]).ruling, Ruling::Allow);
-    assert_eq!(denial(rule("guest", json!({"cents": 1}), &[])), "policy_denied");
+fn a_call_that_no_rule_permits_is_denied() {
+    assert_eq!(evaluate("clerk", json!({"cents": 100}), &[]).ruling, Ruling::Allow);
+    assert_eq!(denial_code(evaluate("guest", json!({"cents": 1}), &[])), "policy_denied");
 }
 
 #[test]
-fn what_only_approval_would_allow_is_asked_until_the_approvals_suffice() {
+fn a_call_that_needs_approval_asks_until_the_approvals_suffice() {
     for (approvers, satisfied) in [
         (&[][..], false),
         (&["boss"], false),
@@ -123,7 +129,7 @@ fn what_only_approval_would_allow_is_asked_until_the_approvals_suffice() {
         (&["self", "boss"], false),
         (&["peer", "boss"], true),
     ] {
-        let verdict = rule("clerk", json!({"cents": 101}), approvers);
+        let verdict = evaluate("clerk", json!({"cents": 101}), approvers);
         assert_eq!(
             verdict.ruling,
             Ruling::Ask { reason: "It is large.".into(), satisfied, in_band: false }
@@ -133,15 +139,15 @@ fn what_only_approval_would_allow_is_asked_until_the_approvals_suffice() {
 }
 
 #[test]
-fn nobody_is_asked_about_what_approval_could_not_allow() {
-    let verdict = rule("clerk", json!({"cents": 1001}), &[]);
+fn a_call_that_no_approval_could_allow_is_denied_without_asking() {
+    let verdict = evaluate("clerk", json!({"cents": 1001}), &[]);
     assert_eq!(verdict.rules, ["huge"]);
-    assert_eq!(denial(verdict), "policy_denied");
+    assert_eq!(denial_code(verdict), "policy_denied");
 }
 
 #[test]
 fn a_number_is_a_decimal_whether_or_not_it_has_a_fraction() {
-    let ruling = |fee: f64| rule("clerk", json!({"cents": 1, "fee": fee}), &["self"]).ruling;
+    let ruling = |fee: f64| evaluate("clerk", json!({"cents": 1, "fee": fee}), &["self"]).ruling;
     assert_eq!([ruling(1.0), ruling(1.5), ruling(-3.0)], [const { Ruling::Allow }; 3]);
     for fee in [1.5001, 2.0] {
         assert!(matches!(ruling(fee), Ruling::Ask { satisfied: true, in_band: true, .. }), "{fee}");
@@ -155,7 +161,7 @@ fn a_forbid_that_cannot_be_evaluated_denies() {
         json!({"cents": 1, "fee": 1.50001}),
         json!({"cents": 1, "fee": 1e300}),
     ] {
-        assert_eq!(denial(rule("clerk", args, &[])), "policy_error");
+        assert_eq!(denial_code(evaluate("clerk", args, &[])), "policy_error");
     }
 }
 
@@ -170,8 +176,11 @@ fn only_rules_that_read_the_approval_count_as_asking() {
 #[test]
 fn a_component_whose_arguments_no_longer_fit_the_rules_is_denied() {
     let fits = |cents| {
-        let (policies, catalog) = (load(RULES).unwrap(), catalog(cents));
-        policies.of(&"t".parse().unwrap()).require_fit(catalog.get("shop.pay").unwrap().1, NOTHING)
+        let policies = load(RULES).unwrap();
+        let catalog = catalog(cents);
+        policies
+            .of(&"t".parse().unwrap())
+            .require_fit(catalog.get("shop.pay").unwrap().1, ZERO_DIGEST)
     };
     assert_eq!(fits("integer"), Ok(()));
     assert!(fits("string").unwrap_err().message.contains("huge"));
@@ -179,7 +188,7 @@ fn a_component_whose_arguments_no_longer_fit_the_rules_is_denied() {
 
 #[test]
 fn a_rule_that_could_never_apply_is_refused_with_its_line() {
-    assert_eq!(faults(RULES, &["shop"]), "");
+    assert_eq!(errors(RULES, &["shop"]), "");
     let pay = r#"principal, action == Action::"shop.pay", resource"#;
     let any = "principal, action, resource";
     for (scope, condition, cause) in [
@@ -221,25 +230,25 @@ fn a_rule_that_could_never_apply_is_refused_with_its_line() {
         (any, r#"context.approval.channels.containsAny(["operater"])"#, "did you mean operator?"),
         ("principal action", "true", "unexpected token"),
     ] {
-        let found = faults(
+        let found = errors(
             &format!("permit ({any});\n\nforbid ({scope}) when {{ {condition} }};"),
             &["shop"],
         );
         assert!(found.starts_with("p.cedar:3: ") && found.contains(cause), "{condition}: {found}");
     }
     let twice = "@id(\"a\") permit (principal, action, resource);\n".repeat(2);
-    assert!(faults(&twice, &[]).starts_with("p.cedar:2: another rule"));
+    assert!(errors(&twice, &[]).starts_with("p.cedar:2: another rule"));
 }
 
 #[test]
 fn a_connector_that_has_not_loaded_does_not_break_the_rules_about_it() {
     let text = r#"forbid (principal, action == Action::"bank.wire", resource) when { context.args.sum > 1 };"#;
-    assert_eq!(faults(text, &["shop", "bank"]), "");
-    assert!(faults(text, &["shop"]).contains(r#"there is no Action::"bank.wire""#));
+    assert_eq!(errors(text, &["shop", "bank"]), "");
+    assert!(errors(text, &["shop"]).contains(r#"there is no Action::"bank.wire""#));
 }
 
 #[test]
-fn only_what_no_call_could_be_allowed_is_barred() {
+fn a_capability_is_hidden_only_if_every_call_of_it_would_be_denied() {
     let all = "permit (principal, action, resource);";
     let by_name = r#"forbid (principal, action, resource) when { action == Action::"shop.list" };"#;
     let but_boss = r#"forbid (principal, action in Action::"financial", resource) unless { principal in Role::"boss" };"#;
@@ -259,7 +268,7 @@ fn only_what_no_call_could_be_allowed_is_barred() {
 }
 
 #[test]
-fn a_call_with_no_amount_is_denied_by_each_rule_that_it_would_escape() {
+fn a_call_with_no_amount_is_denied_by_each_rule_that_it_would_bypass() {
     let forbid = |conditions: &str| format!("forbid (principal, action, resource) {conditions};");
     let small = "context has amount && context.amount.minor_units <= 5";
     let large = "context has amount && context.amount.minor_units > 5";
@@ -285,7 +294,7 @@ fn a_call_with_no_amount_is_denied_by_each_rule_that_it_would_escape() {
         (forbid(&format!(r#"when {{ resource == Connector::"bank" && {large} }}"#)), "allow"),
     ] {
         let text = format!("permit (principal, action, resource);{rules}");
-        let found = match rule_by(&text, "clerk", json!({"cents": 1}), &[]).ruling {
+        let found = match evaluate_with(&text, "clerk", json!({"cents": 1}), &[]).ruling {
             Ruling::Allow => "allow".to_owned(),
             Ruling::Ask { .. } => "ask".to_owned(),
             Ruling::Deny(problem) => problem.code,

@@ -1,26 +1,27 @@
-//! Finds the value of an enum that a model meant, where only its spelling is off.
+//! Matches a value to an enum's allowed values, where it differs only in case or separators.
 
 use serde_json::Value;
 
 use super::number::canonical;
 
-/// Below this, case is often the meaning, as in `m` and `M`, or `mb` and `Mb`.
+/// In a value with fewer letters, case often carries meaning, as in `m` and `M`, or `mb` and `Mb`.
 const MIN_LETTERS: usize = 3;
 
+/// Returns the allowed value that `given` stands for, or `None` if it matches none or several.
 pub(super) fn choose(choices: &[&Value], given: &Value) -> Option<Value> {
     let value = canonical(given);
     if given.is_null() || choices.iter().any(|choice| canonical(choice) == value) {
         return Some(given.clone());
     }
-    let spelling = spelling(&value)?;
-    let mut alike = choices
+    let wanted = normalised_spelling(&value)?;
+    let mut matching = choices
         .iter()
-        .filter(|choice| self::spelling(&canonical(choice)).as_ref() == Some(&spelling));
-    alike.next().filter(|_| alike.next().is_none()).map(|choice| Value::clone(choice))
+        .filter(|choice| normalised_spelling(&canonical(choice)).as_ref() == Some(&wanted));
+    matching.next().filter(|_| matching.next().is_none()).map(|choice| Value::clone(choice))
 }
 
-/// What is equal for `Closed Won`, `closed_won` and `closedWon`, or for `7` and `"7"`.
-fn spelling(value: &Value) -> Option<String> {
+/// A form in which `Closed Won`, `closed_won` and `closedWon` are equal, as are `7` and `"7"`.
+fn normalised_spelling(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(words(text).unwrap_or_else(|| text.clone())),
         Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
@@ -28,8 +29,9 @@ fn spelling(value: &Value) -> Option<String> {
     }
 }
 
-/// The words of a phrase in lower case. A hyphen separates words only between letters: before a digit
-/// it is a sign. Text with other punctuation, or with a word such as `MBps`, is no phrase.
+/// Returns the words of a phrase in lower case, separated by spaces. Returns `None` for text with
+/// other punctuation, or with a mixed-case word such as `MBps`. A hyphen separates words only
+/// between letters, because before a digit it is a sign.
 fn words(text: &str) -> Option<String> {
     let chars: Vec<char> = text.chars().collect();
     let mut words = vec![String::new()];

@@ -3,13 +3,14 @@
 use serde_json::{Map, Number, Value, json};
 
 use super::choice::choose;
-use super::number::{canonical, is_plain_integer, whole};
+use super::number::{canonical, exact_integer, is_plain_integer};
 use super::shape::Shape;
 use crate::reference::Reference;
 use crate::result::MAX_DEPTH;
 use crate::suggest::{closest, misspelling_of};
 
-/// Unions inside unions multiply the work. Past this many values, the rest is left to the validator.
+/// Nested unions multiply the work. After this many values have been tried against branches, the
+/// remaining values are left to the validator.
 const MAX_VALUES_IN_BRANCHES: usize = 100_000;
 /// No value of these formats is empty.
 const NON_EMPTY_FORMATS: [&str; 7] =
@@ -17,7 +18,8 @@ const NON_EMPTY_FORMATS: [&str; 7] =
 /// No value of these formats is empty either, but many services clear such a field when it is sent empty.
 const CLEARABLE_FORMATS: [&str; 4] = ["email", "hostname", "uri", "url"];
 
-/// Who wrote a schema. An upstream's does not follow Purser's conventions, and is often incomplete.
+/// Who wrote a schema. A schema that was imported from an upstream service does not follow Purser's
+/// conventions, and is often incomplete.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum SchemaSource {
     #[default]
@@ -32,15 +34,18 @@ impl SchemaSource {
     }
 }
 
+/// One pass over a call's arguments, with the errors that it has found so far.
 #[derive(Default)]
 pub(super) struct Coercion {
-    pub(super) faults: Vec<String>,
+    pub(super) errors: Vec<String>,
     /// The names of the optional fields that were blank, and were left out.
     pub(super) ignored: Vec<String>,
-    /// Where references were left in place, if they are allowed.
+    /// The JSON pointers of the references to earlier steps that were left in place. `None` if
+    /// references are not allowed.
     pub(super) references: Option<Vec<String>>,
     source: SchemaSource,
-    /// The value is being tried against one part of a union, which need not list all its fields.
+    /// True while a value is tried against one branch of a union. A branch need not list all the
+    /// value's fields.
     is_in_branch: bool,
     depth: usize,
     values_in_branches: usize,
@@ -51,14 +56,16 @@ impl Coercion {
         Self { source, references: allows_references.then(Vec::new), ..Self::default() }
     }
 
-    /// `path` is the JSON pointer to `given`. After a fault, the result means nothing.
+    /// Coerces `given`, which is at the JSON pointer `path`. If this adds to `errors`, the returned
+    /// value is meaningless.
     pub(super) fn value(&mut self, shape: Shape, given: &Value, path: &str) -> Value {
         if let Some(references) = &mut self.references
             && Reference::is_meant(given)
         {
             references.push(path.to_owned());
             let mut reference = canonical(given);
-            if let Some(step) = given["from_step"].as_str().and_then(|it| it.parse::<u8>().ok()) {
+            if let Some(step) = given["from_step"].as_str().and_then(|text| text.parse::<u8>().ok())
+            {
                 reference["from_step"] = step.into();
             }
             return reference;
@@ -66,20 +73,22 @@ impl Coercion {
         self.values_in_branches += usize::from(self.is_in_branch);
         if self.depth > MAX_DEPTH || (self.is_in_branch && self.is_exhausted()) {
             if !self.is_in_branch {
-                self.faults.push(format!("args are nested more than {MAX_DEPTH} deep"));
+                self.errors.push(format!("args are nested more than {MAX_DEPTH} deep"));
             }
             return given.clone();
         }
         self.depth += 1;
-        let faults_before = self.faults.len();
-        let mut coerced = self.by_shape(shape, given, path);
-        if self.faults.len() == faults_before && shape.choices().is_none() {
-            coerced = coerced.map(|value| self.by_parts(shape, value, path));
+        let errors_before = self.errors.len();
+        let mut coerced = self.coerce_type(shape, given, path);
+        if self.errors.len() == errors_before && shape.choices().is_none() {
+            coerced = coerced.map(|value| self.apply_combinators(shape, value, path));
         }
         self.depth -= 1;
         coerced.unwrap_or_else(|| {
-            let (name, expected, note) = (name(path), expected(shape), shape.note());
-            self.faults.push(format!("{name} must be {expected}, not {}{note}", excerpt(given)));
+            let name = name(path);
+            let expected = expected(shape);
+            let note = shape.note();
+            self.errors.push(format!("{name} must be {expected}, not {}{note}", excerpt(given)));
             Value::Null
         })
     }
@@ -88,7 +97,7 @@ impl Coercion {
         self.values_in_branches > MAX_VALUES_IN_BRANCHES
     }
 
-    fn by_shape(&mut self, shape: Shape, given: &Value, path: &str) -> Option<Value> {
+    fn coerce_type(&mut self, shape: Shape, given: &Value, path: &str) -> Option<Value> {
         if let Some(choices) = shape.choices() {
             return choose(&choices, given);
         }
@@ -99,7 +108,9 @@ impl Coercion {
                 let items = items.iter().enumerate();
                 Some(
                     items
-                        .map(|(i, v)| self.value(shape.items(), v, &format!("{path}/{i}")))
+                        .map(|(index, item)| {
+                            self.value(shape.items(), item, &format!("{path}/{index}"))
+                        })
                         .collect(),
                 )
             }
@@ -117,32 +128,34 @@ impl Coercion {
                 Value::String(_) | Value::Null => None,
                 // "50.00" for a count of cents is more likely dollars than fifty cents.
                 Value::Number(number) if !is_plain_integer(&number) && !allows("number") => None,
-                parsed => self.by_shape(shape, &parsed, path),
+                parsed => self.coerce_type(shape, &parsed, path),
             },
         }
     }
 
-    /// A connector's own integers have 64 bits, as policy's do. An upstream's may have any length.
+    /// A connector's own integers have 64 bits, as a policy's do. An imported schema's integers may
+    /// have any length.
     fn integer(&self, number: &Number) -> Option<Value> {
         let as_given =
             (self.source.is_imported() && is_plain_integer(number)).then(|| number.clone());
-        as_given.or_else(|| whole(number).map(Number::from)).map(Value::Number)
+        as_given.or_else(|| exact_integer(number).map(Number::from)).map(Value::Number)
     }
 
-    /// Applies `allOf`, `anyOf` and `oneOf`. Each part of an `allOf` is a union of one.
-    fn by_parts(&mut self, shape: Shape, mut value: Value, path: &str) -> Value {
+    /// Applies `allOf`, `anyOf` and `oneOf`. Each part of an `allOf` is treated as a union with one
+    /// branch.
+    fn apply_combinators(&mut self, shape: Shape, mut value: Value, path: &str) -> Value {
         for branches in shape.unions() {
             if value.is_null() || self.is_exhausted() {
                 break;
             }
-            value = self.by_union(&branches, value, path);
+            value = self.coerce_union(&branches, value, path);
         }
         value
     }
 
-    /// A value that fits some branch stays as it is. Any other is coerced only if all the branches that
-    /// can take it agree on how.
-    fn by_union(&mut self, branches: &[Shape], given: Value, path: &str) -> Value {
+    /// Keeps a value that already fits some branch. Any other value is coerced only if all the
+    /// branches that accept it give the same result.
+    fn coerce_union(&mut self, branches: &[Shape], given: Value, path: &str) -> Value {
         let mut trials = Vec::new();
         for branch in branches {
             let mut trial = Self {
@@ -153,25 +166,25 @@ impl Coercion {
             };
             let value = trial.value(*branch, &given, path);
             self.values_in_branches = trial.values_in_branches;
-            if self.is_exhausted() || (trial.faults.is_empty() && value == given) {
+            if self.is_exhausted() || (trial.errors.is_empty() && value == given) {
                 return given;
             }
             trials.push((value, trial));
         }
         // A value of the wrong type is further from a branch than one with a wrong field.
-        trials.sort_by_key(|(value, trial)| (value.is_null(), trial.faults.len()));
+        trials.sort_by_key(|(value, trial)| (value.is_null(), trial.errors.len()));
         let mut trials = trials.into_iter();
         let Some((value, best)) = trials.next() else { return given };
-        if !best.faults.is_empty() {
-            let faults = best.faults.join(", and ");
-            self.faults.push(match branches.len() {
-                1 => faults,
+        if !best.errors.is_empty() {
+            let errors = best.errors.join(", and ");
+            self.errors.push(match branches.len() {
+                1 => errors,
                 forms => format!(
-                    "{} fits none of its {forms} forms; in the closest, {faults}",
+                    "{} fits none of its {forms} forms; in the closest, {errors}",
                     name(path)
                 ),
             });
-        } else if trials.all(|(other, trial)| other == value || !trial.faults.is_empty()) {
+        } else if trials.all(|(other, trial)| other == value || !trial.errors.is_empty()) {
             self.ignored.extend(best.ignored);
             return value;
         }
@@ -184,7 +197,7 @@ impl Coercion {
         for (key, value) in given {
             let field = match shape.property(key) {
                 Some(field) => field,
-                None => match self.unlisted(shape, key, given, path) {
+                None => match self.unlisted_field(shape, key, given, path) {
                     Ok(field) => {
                         fields.insert(key.clone(), self.value(field, value, &child(key)));
                         continue;
@@ -193,7 +206,7 @@ impl Coercion {
                         let hint = meant.map(|name| format!(" (did you mean {name}?)"));
                         let unknown = excerpt(&name(&child(key)).into());
                         let hint = hint.unwrap_or_default();
-                        self.faults.push(format!("{unknown} is not an argument{hint}"));
+                        self.errors.push(format!("{unknown} is not an argument{hint}"));
                         continue;
                     }
                 },
@@ -213,10 +226,13 @@ impl Coercion {
                 continue;
             }
             if shape.requires(key) {
-                self.faults.push(format!("{} is missing{}", name(&child(key)), field.note()));
-            } else if let Some(other) = shape.dependants(key).find(|it| fields.contains_key(*it)) {
-                let (missing, other) = (name(&child(key)), name(&child(other)));
-                self.faults
+                self.errors.push(format!("{} is missing{}", name(&child(key)), field.note()));
+            } else if let Some(other) =
+                shape.dependants(key).find(|other| fields.contains_key(*other))
+            {
+                let missing = name(&child(key));
+                let other = name(&child(other));
+                self.errors
                     .push(format!("{missing} is needed once {other} is given{}", field.note()));
             } else if let Some(default) = field.keyword("default").filter(|_| !self.is_in_branch) {
                 fields.insert(key.to_owned(), canonical(default));
@@ -225,12 +241,13 @@ impl Coercion {
         Value::Object(fields)
     }
 
-    /// The shape of a field that `object` does not list, or else the name that was probably meant.
+    /// Returns the shape of a field that `object` does not list. If the field is refused, the error
+    /// holds the name that was probably meant.
     ///
-    /// JSON Schema allows such fields unless it says otherwise, and an upstream may silently ignore a
-    /// misspelt one. So an unlisted argument is always refused. Inside an argument of an imported
-    /// capability, whose schema is often incomplete, only an evident misspelling is.
-    fn unlisted<'a>(
+    /// JSON Schema allows such fields unless it says otherwise, and an upstream may silently ignore
+    /// a misspelt one. So an unlisted argument is always refused. Inside an argument of an imported
+    /// capability, whose schema is often incomplete, only an evident misspelling is refused.
+    fn unlisted_field<'a>(
         &self,
         object: Shape<'a>,
         key: &str,
@@ -253,7 +270,7 @@ impl Coercion {
     }
 }
 
-/// Whether this text could be meant as text for the field.
+/// Whether the field accepts `text` as a string, so that `"null"` or `""` may be meant literally.
 fn takes_text(field: Shape, text: &Value, source: SchemaSource) -> bool {
     let may_clear = source == SchemaSource::ImportedWrite && text == "";
     let excludes_text = |format: &str| {
@@ -269,19 +286,20 @@ fn takes_text(field: Shape, text: &Value, source: SchemaSource) -> bool {
     })
 }
 
-/// Whether `""` stands for no value. Models put it in optional fields whatever their type.
+/// Whether `""` in this field means "no value". Models put it in optional fields of any type.
 fn is_blank(object: Shape, key: &str, field: Shape, source: SchemaSource) -> bool {
     let empty = Value::from("");
-    let forbids_it = |keyword| {
+    let forbids_empty = |keyword| {
         let rule = field.keyword(keyword).map(|rule| json!({ keyword: rule }));
         let validator = rule.and_then(|rule| jsonschema::validator_for(&rule).ok());
         validator.is_some_and(|validator| !validator.is_valid(&empty))
     };
     !object.requires(key)
         && (!takes_text(field, &empty, source)
-            || ["minLength", "pattern"].into_iter().any(forbids_it))
+            || ["minLength", "pattern"].into_iter().any(forbids_empty))
 }
 
+/// Describes the values that `shape` accepts, for an error message.
 fn expected(shape: Shape) -> String {
     if let Some(choices) = shape.choices() {
         let choices: Vec<_> = choices.iter().map(ToString::to_string).collect();
@@ -298,11 +316,12 @@ fn expected(shape: Shape) -> String {
     kinds.collect::<Vec<_>>().join(" or ")
 }
 
-/// How a message refers to the argument at a JSON pointer.
+/// Turns a JSON pointer into the dotted name that messages use for an argument.
 pub(super) fn name(pointer: &str) -> String {
     pointer.strip_prefix('/').map_or("args".into(), |path| path.replace('/', "."))
 }
 
+/// The start of a value's JSON, for an error message.
 fn excerpt(value: &Value) -> String {
     let text = value.to_string();
     match text.char_indices().nth(60) {

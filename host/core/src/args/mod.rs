@@ -1,4 +1,5 @@
-//! Turns what a model sent into the one value that policy, approver, guard and connector all see.
+//! Normalises a model's arguments into the one value that policy, the approver, deduplication and
+//! the connector all see.
 
 mod choice;
 mod coerce;
@@ -24,8 +25,8 @@ pub use self::nulls::AmbiguousNulls;
 pub use self::number::canonical;
 pub use self::types::{ArgType, Field};
 
-/// Arguments that fit their schema, with defaults filled in. Keys keep their order, and numbers their digits.
-/// Only [`ArgsSchema`] makes one, or the journal reads one back.
+/// Arguments that fit their schema, with defaults filled in. Keys keep their order, and numbers
+/// keep their digits. A value comes only from [`ArgsSchema`] or from the journal.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Args(Value);
 
@@ -34,15 +35,15 @@ impl Args {
         &self.0
     }
 
-    /// Only for the record of a step that was refused.
+    /// Replaces large arguments with an excerpt. Use it only on the record of a refused step.
     pub(crate) fn abridge(&mut self) {
         crate::excerpt::abridge_args(&mut self.0);
     }
 }
 
-/// Arguments in which references to other steps still stand.
+/// Normalised arguments that may still contain references to other steps.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Literals {
+pub struct UnresolvedArgs {
     pub value: Value,
     /// The names of the optional fields that were blank, and were left out.
     pub ignored: Vec<String>,
@@ -70,6 +71,7 @@ pub enum ArgsError {
     BlankReference { argument: String },
 }
 
+/// A capability's argument schema, compiled for coercion and validation.
 #[derive(Debug)]
 pub struct ArgsSchema {
     schema: Value,
@@ -78,7 +80,7 @@ pub struct ArgsSchema {
 }
 
 impl ArgsSchema {
-    /// The schema of a capability that a bridge took from an upstream.
+    /// Compiles the schema of a capability that was imported from an OpenAPI or MCP service.
     pub fn imported(schema: Value, is_write: bool) -> Result<Self, SchemaError> {
         let source =
             if is_write { SchemaSource::ImportedWrite } else { SchemaSource::ImportedRead };
@@ -104,7 +106,7 @@ impl ArgsSchema {
         ArgType::of(Shape::root(&self.schema), 0)
     }
 
-    /// Where the arguments that may have a fraction are.
+    /// The JSON pointers of the arguments that may have a fraction.
     pub fn numbers(&self) -> Vec<String> {
         self.types().numbers("")
     }
@@ -113,28 +115,31 @@ impl ArgsSchema {
         self.check(given, false).map(|checked| Args(checked.value))
     }
 
-    pub fn normalise_literals(&self, given: &Value) -> Result<Literals, ArgsError> {
+    /// Normalises the literal values, and leaves references to other steps in place.
+    pub fn normalise_literals(&self, given: &Value) -> Result<UnresolvedArgs, ArgsError> {
         self.check(given, true)
     }
 
-    fn check(&self, given: &Value, allows_references: bool) -> Result<Literals, ArgsError> {
-        const MAX_FAULTS: usize = 5;
-        const MAX_FAULT_BYTES: usize = 2 << 10;
+    fn check(&self, given: &Value, allows_references: bool) -> Result<UnresolvedArgs, ArgsError> {
+        const MAX_ERRORS: usize = 5;
+        const MAX_ERROR_BYTES: usize = 2 << 10;
         let root = Shape::root(&self.schema);
         let mut coercion = Coercion::new(self.source, allows_references);
         let value = coercion.value(root, given, "");
-        let Coercion { mut faults, ignored, references, .. } = coercion;
+        let Coercion { mut errors, ignored, references, .. } = coercion;
         if let Some(number) = number::find_infinite(&value) {
-            faults.push(format!(
+            errors.push(format!(
                 "the number {:.40} is too large: the limit is 1e308",
                 number.as_str()
             ));
         }
-        if faults.is_empty() && !self.validator.is_valid(&value) {
+        if errors.is_empty() && !self.validator.is_valid(&value) {
             for error in self.validator.iter_errors(&value) {
                 let path = error.instance_path().as_str();
                 let is_below = |inner: &str, outer: &str| {
-                    inner.strip_prefix(outer).is_some_and(|it| it.is_empty() || it.starts_with('/'))
+                    inner
+                        .strip_prefix(outer)
+                        .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
                 };
                 // A union fails as a whole, also when the cause is a reference inside it.
                 let is_union = matches!(error.kind(), AnyOf { .. } | OneOfNotValid { .. });
@@ -143,12 +148,15 @@ impl ArgsSchema {
                 };
                 if !references.iter().flatten().any(is_within) {
                     let note = root.at(path).map(Shape::note).unwrap_or_default();
-                    faults.push(format!("{}{note}", error.masked_with(coerce::name(path))));
+                    errors.push(format!("{}{note}", error.masked_with(coerce::name(path))));
                 }
             }
         }
-        faults.truncate(MAX_FAULTS);
-        faults.iter_mut().for_each(|fault| crate::excerpt::shorten(fault, MAX_FAULT_BYTES));
-        faults.is_empty().then_some(Literals { value, ignored }).ok_or(ArgsError::Invalid(faults))
+        errors.truncate(MAX_ERRORS);
+        errors.iter_mut().for_each(|error| crate::excerpt::shorten(error, MAX_ERROR_BYTES));
+        errors
+            .is_empty()
+            .then_some(UnresolvedArgs { value, ignored })
+            .ok_or(ArgsError::Invalid(errors))
     }
 }

@@ -1,13 +1,13 @@
-//! The compact notation for a schema's types that signatures use.
+//! Writes a schema's types in the compact notation of a capability's signature.
 
 use serde_json::Value;
 
 use super::shape::Shape;
 
-/// How far nested objects are spelt out.
+/// How many levels of nested objects are written out.
 pub(crate) const DEPTH: usize = 3;
 
-/// `argument: type, optional?: type = default`.
+/// Writes an object's fields as `argument: type, optional?: type = default`.
 pub(crate) fn typed_fields(object: Shape, depth: usize) -> String {
     let fields = object.offered_properties().map(|(name, field)| {
         let mark = if object.requires(name) { "" } else { "?" };
@@ -21,6 +21,7 @@ pub(crate) fn typed_fields(object: Shape, depth: usize) -> String {
     fields.collect::<Vec<_>>().join(", ")
 }
 
+/// Writes a type as `string`, `[integer 1..9]`, `{id: string}` or `"a"|"b"`.
 pub(crate) fn kind(shape: Shape, depth: usize) -> String {
     if let Some(choices) = shape.choices() {
         return choices.iter().map(ToString::to_string).collect::<Vec<_>>().join("|");
@@ -41,9 +42,9 @@ pub(crate) fn kind(shape: Shape, depth: usize) -> String {
 fn range(shape: Shape) -> String {
     let bound = |name| shape.keyword(name).map(Value::to_string);
     match (bound("minimum"), bound("maximum")) {
-        (Some(least), Some(most)) => format!(" {least}..{most}"),
-        (Some(least), None) => format!(" >={least}"),
-        (None, Some(most)) => format!(" <={most}"),
+        (Some(min), Some(max)) => format!(" {min}..{max}"),
+        (Some(min), None) => format!(" >={min}"),
+        (None, Some(max)) => format!(" <={max}"),
         (None, None) => String::new(),
     }
 }

@@ -2,11 +2,11 @@
 
 use serde_json::{Number, Value};
 
-/// Any number of this size or less is exact in a 64-bit float. A larger one that is written with a
+/// Any integer of this size or less is exact in a 64-bit float. A larger one that is written with a
 /// fraction or an exponent has most likely been rounded by the client already.
 const MAX_EXACT_FLOAT: u64 = (1 << 53) - 1;
 
-/// `digits` times ten to the power of `exponent`, with no zero at either end of `digits`.
+/// The number `digits` × 10^`exponent`. `digits` has no leading or trailing zero.
 #[derive(Debug, PartialEq, Eq)]
 struct Decimal {
     is_negative: bool,
@@ -31,13 +31,13 @@ impl Decimal {
     }
 }
 
-/// Whether it is written with neither a fraction nor an exponent.
+/// Whether the number is written with neither a fraction nor an exponent.
 pub(super) fn is_plain_integer(number: &Number) -> bool {
     !number.as_str().contains(['.', 'e', 'E'])
 }
 
-/// The integer that it stands for, as `1250.0` does for 1250.
-pub(super) fn whole(number: &Number) -> Option<i64> {
+/// Returns the integer that the number equals, such as 1250 for `1250.0`.
+pub(super) fn exact_integer(number: &Number) -> Option<i64> {
     number.as_i64().or_else(|| {
         let float = number.as_f64().filter(|float| float.abs() <= MAX_EXACT_FLOAT as f64)?;
         let integer = float as i64;
@@ -45,9 +45,12 @@ pub(super) fn whole(number: &Number) -> Option<i64> {
     })
 }
 
-/// One spelling for each value. Deduplication keys are made of it, so it is a stored format.
+/// Gives each number a single spelling. Deduplication keys are hashed from it, so it is a stored
+/// format.
 fn canonical_number(number: &Number) -> Option<Number> {
-    if let Some(integer) = whole(number).map(Number::from).or(number.as_u64().map(Number::from)) {
+    if let Some(integer) =
+        exact_integer(number).map(Number::from).or(number.as_u64().map(Number::from))
+    {
         return Some(integer);
     }
     let exact = Decimal::of(number)?;
@@ -58,18 +61,20 @@ fn canonical_number(number: &Number) -> Option<Number> {
     })
 }
 
-/// A form in which values that mean the same are equal, such as `5000.0` and `5000`. It is for
-/// comparing, and is never what a connector gets.
+/// Returns a form in which equal values are identical, such as `5000.0` and `5000`. The form is
+/// only for comparing, and is never passed to a connector.
 pub fn canonical(value: &Value) -> Value {
     match value {
         Value::Number(number) => canonical_number(number).unwrap_or_else(|| number.clone()).into(),
         Value::Array(items) => items.iter().map(canonical).collect(),
-        Value::Object(fields) => fields.iter().map(|(key, it)| (key, canonical(it))).collect(),
+        Value::Object(fields) => {
+            fields.iter().map(|(key, field)| (key, canonical(field))).collect()
+        }
         _ => value.clone(),
     }
 }
 
-/// A number in `value` that is too large for the schema validator, which compares floats.
+/// Finds a number in `value` that is too large for the schema validator, which compares floats.
 pub(super) fn find_infinite(value: &Value) -> Option<&Number> {
     match value {
         Value::Number(number) => number.as_f64().is_none().then_some(number),

@@ -1,43 +1,47 @@
-//! A view of a JSON Schema that looks through local `$ref`s and "this or null".
+//! A view of a JSON Schema that follows local `$ref`s and unwraps nullable unions.
 //!
-//! It is what coercion and signatures need, and no more. Validation is the `jsonschema` crate's.
+//! It offers only what coercion and signatures need. The `jsonschema` crate does the validation.
 
 use serde_json::Value;
 
-const MAX_HOPS: usize = 16;
-/// How far unions inside unions are looked into.
+/// The most `$ref`s that are followed in a row, so that a cycle ends.
+const MAX_REF_HOPS: usize = 16;
+/// How many levels of nested unions are examined.
 const MAX_NESTED_UNIONS: usize = 4;
 
+/// One subschema of a JSON Schema document.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Shape<'a> {
     root: &'a Value,
-    /// Where the schema was used. Its description and default stand there.
-    site: &'a Value,
+    /// The subschema as written, before any `$ref` is followed. It holds the description and the
+    /// default.
+    written: &'a Value,
+    /// The subschema that `written` resolves to.
     node: &'a Value,
 }
 
 impl<'a> Shape<'a> {
     pub(crate) fn root(root: &'a Value) -> Self {
-        Self { root, site: root, node: root }.enter(root)
+        Self { root, written: root, node: root }.enter(root)
     }
 
-    fn enter(self, site: &'a Value) -> Self {
-        let hops = std::iter::successors(Some(site), |node| {
-            // Looking through a node that has fields of its own would lose those.
+    fn enter(self, written: &'a Value) -> Self {
+        let hops = std::iter::successors(Some(written), |node| {
+            // Following the `$ref` of a node that has its own fields would lose those fields.
             if node.get("properties").is_some() {
                 return None;
             }
             let target = node["$ref"].as_str().and_then(|target| target.strip_prefix('#'));
             target.and_then(|pointer| self.root.pointer(pointer)).or_else(|| sole_branch(node))
         });
-        Self { root: self.root, site, node: hops.take(MAX_HOPS).last().unwrap_or(site) }
+        Self { root: self.root, written, node: hops.take(MAX_REF_HOPS).last().unwrap_or(written) }
     }
 
     pub(crate) fn keyword(self, name: &str) -> Option<&'a Value> {
-        self.site.get(name).or_else(|| self.node.get(name)).filter(|value| !value.is_null())
+        self.written.get(name).or_else(|| self.node.get(name)).filter(|value| !value.is_null())
     }
 
-    /// The declared types other than `null`. None means any.
+    /// The declared types other than `null`. If there are none, any type is allowed.
     pub(crate) fn types(self) -> impl Iterator<Item = &'a str> {
         let declared = match &self.node["type"] {
             Value::Array(names) => names.as_slice(),
@@ -52,7 +56,7 @@ impl<'a> Shape<'a> {
 
     /// Whether null is a valid value.
     pub(crate) fn takes_null(self) -> bool {
-        self.admits_null(self.site, MAX_NESTED_UNIONS + 2)
+        self.admits_null(self.written, MAX_NESTED_UNIONS + 2)
     }
 
     fn admits_null(self, node: &Value, depth: usize) -> bool {
@@ -63,7 +67,8 @@ impl<'a> Shape<'a> {
             Value::Array(names) => names.iter().any(|name| name == "null"),
             name => name.is_null() || name == "null",
         };
-        let target = node["$ref"].as_str().and_then(|it| self.root.pointer(it.strip_prefix('#')?));
+        let target =
+            node["$ref"].as_str().and_then(|target| self.root.pointer(target.strip_prefix('#')?));
         *node != false
             && has_type
             && list("enum").is_none_or(|values| values.contains(&Value::Null))
@@ -73,7 +78,7 @@ impl<'a> Shape<'a> {
             && ["anyOf", "oneOf"].map(list).iter().flatten().all(|parts| parts.iter().any(admits))
     }
 
-    /// Lists of branches, other than null, of which a value must fit one in each list.
+    /// The branches of each union, without `null`. A value must fit one branch of every list.
     pub(crate) fn unions(self) -> Vec<Vec<Self>> {
         let parts = |keyword: &str| {
             let parts = self.node[keyword].as_array().into_iter().flatten();
@@ -97,7 +102,8 @@ impl<'a> Shape<'a> {
         found
     }
 
-    /// The values of a closed set.
+    /// The allowed values other than null, if the schema is an `enum`, a `const` or a union of
+    /// those.
     pub(crate) fn choices(self) -> Option<Vec<&'a Value>> {
         let listed = |node: &'a Value| match (node.get("enum"), node.get("const")) {
             (Some(Value::Array(values)), _) => Some(values.iter().collect::<Vec<_>>()),
@@ -115,10 +121,10 @@ impl<'a> Shape<'a> {
         properties.map(move |(name, schema)| (name.as_str(), self.enter(schema)))
     }
 
-    /// The fields that an agent is shown. A top-level one that the upstream calls read-only is accepted
-    /// if given, but is not offered.
+    /// The fields that an agent is shown. A top-level `readOnly` field is accepted if given, but is
+    /// not shown.
     pub(crate) fn offered_properties(self) -> impl Iterator<Item = (&'a str, Shape<'a>)> {
-        let is_root = std::ptr::eq(self.site, self.root);
+        let is_root = std::ptr::eq(self.written, self.root);
         self.properties().filter(move |(name, field)| {
             !is_root || self.requires(name) || field.keyword("readOnly") != Some(&Value::Bool(true))
         })
@@ -129,14 +135,17 @@ impl<'a> Shape<'a> {
     }
 
     pub(crate) fn requires(self, name: &str) -> bool {
-        self.node["required"].as_array().is_some_and(|names| names.iter().any(|each| each == name))
+        self.node["required"]
+            .as_array()
+            .is_some_and(|names| names.iter().any(|required| required == name))
     }
 
-    /// The fields that need `name` beside them.
+    /// The fields whose presence makes `name` required, by `dependentRequired`.
     pub(crate) fn dependants(self, name: &str) -> impl Iterator<Item = &'a str> {
         let rules = self.node["dependentRequired"].as_object().into_iter().flatten();
         let rules = rules.filter(move |(other, needed)| {
-            *other != name && needed.as_array().is_some_and(|all| all.iter().any(|it| it == name))
+            *other != name
+                && needed.as_array().is_some_and(|fields| fields.iter().any(|field| field == name))
         });
         rules.map(|(other, _)| other.as_str())
     }
@@ -146,15 +155,15 @@ impl<'a> Shape<'a> {
         self.enter(&Value::Null)
     }
 
-    /// Whether it says outright that it has no other fields.
+    /// Whether the schema explicitly forbids unlisted fields.
     pub(crate) fn is_closed(self) -> bool {
         self.node["additionalProperties"] == false
     }
 
-    /// The shape of fields that are not listed, if any are allowed. JSON Schema allows them by
-    /// default, but a misspelt argument must not vanish, so here a schema has to say so.
+    /// The shape of unlisted fields, if any are allowed. JSON Schema allows them by default. Here a
+    /// schema has to say so, because a misspelt argument must not be silently ignored.
     pub(crate) fn extras(self) -> Option<Self> {
-        const LISTING_FIELDS_ELSEWHERE: [&str; 8] = [
+        const COMPOSING_KEYWORDS: [&str; 8] = [
             "patternProperties",
             "allOf",
             "anyOf",
@@ -166,8 +175,8 @@ impl<'a> Shape<'a> {
         ];
         let has = |keyword| self.node.get(keyword).is_some();
         let is_free_form =
-            self.properties().next().is_none() && !std::ptr::eq(self.site, self.root);
-        let is_composed = LISTING_FIELDS_ELSEWHERE.into_iter().any(has);
+            self.properties().next().is_none() && !std::ptr::eq(self.written, self.root);
+        let is_composed = COMPOSING_KEYWORDS.into_iter().any(has);
         match self.node.get("additionalProperties") {
             Some(Value::Bool(false)) if !is_composed => None,
             // The schema of other fields does not apply to those that match a pattern.
@@ -188,7 +197,7 @@ impl<'a> Shape<'a> {
         })
     }
 
-    /// The description, to follow a complaint. It is where a unit is named.
+    /// The description's first line in brackets, to append to an error. It often names the unit.
     pub(crate) fn note(self) -> String {
         let description = self.keyword("description").and_then(Value::as_str).unwrap_or_default();
         match description.lines().next().map(|line| line.trim_end_matches('.')) {
@@ -203,6 +212,7 @@ fn branches(node: &Value) -> Option<impl Iterator<Item = &Value>> {
     Some(branches.iter().filter(|branch| branch["type"] != "null"))
 }
 
+/// The only branch of a union other than `null`, if there is just one.
 fn sole_branch(node: &Value) -> Option<&Value> {
     let mut branches = branches(node).filter(|_| node.get("type").is_none())?;
     branches.next().filter(|_| branches.next().is_none())

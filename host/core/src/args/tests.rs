@@ -1,3 +1,5 @@
+//! Tests of argument normalisation: what is coerced, what is refused, and what stays unchanged.
+
 use proptest::prelude::{Just, Strategy, any, prop, prop_oneof, proptest};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
@@ -22,6 +24,7 @@ fn schema() -> ArgsSchema {
     .unwrap()
 }
 
+/// Normalises arguments in which `name` is `given`, and returns that field.
 fn field(name: &str, given: Value) -> Result<Value, ArgsError> {
     let mut args = json!({"cents": 1});
     args[name] = given;
@@ -48,8 +51,8 @@ fn a_value_with_one_lossless_reading_is_coerced() {
 }
 
 #[test]
-fn a_doubtful_amount_is_refused_with_its_field_and_unit() {
-    let doubtful = json!([
+fn an_ambiguous_or_invalid_amount_is_refused_with_its_field_and_unit() {
+    let invalid = json!([
         12.5,
         "12.50",
         "12.00",
@@ -64,16 +67,16 @@ fn a_doubtful_amount_is_refused_with_its_field_and_unit() {
         null,
         [1]
     ]);
-    for given in doubtful.as_array().unwrap() {
-        let fault = field("cents", given.clone()).unwrap_err().to_string();
-        assert!(fault.starts_with("cents ") && fault.ends_with("(In cents)"), "{given}: {fault}");
+    for given in invalid.as_array().unwrap() {
+        let error = field("cents", given.clone()).unwrap_err().to_string();
+        assert!(error.starts_with("cents ") && error.ends_with("(In cents)"), "{given}: {error}");
     }
 }
 
 #[test]
 fn a_misspelt_argument_is_refused_and_not_dropped() {
-    let fault = field("limmit", json!(5)).unwrap_err().to_string();
-    assert_eq!(fault, "\"limmit\" is not an argument (did you mean limit?)");
+    let error = field("limmit", json!(5)).unwrap_err().to_string();
+    assert_eq!(error, "\"limmit\" is not an argument (did you mean limit?)");
     let none = ArgsSchema::new(json!({"type": "object"})).unwrap();
     assert!(none.normalise(&json!({"anything": 1})).is_err());
 }
@@ -93,12 +96,13 @@ fn the_canonical_form_ignores_how_a_number_is_written() {
 }
 
 #[test]
-fn an_enum_value_is_respelt_only_where_its_meaning_stays() {
+fn an_enum_value_is_coerced_only_if_its_meaning_is_unchanged() {
     let choices = json!(["UTC+1", "C", "Mb", "1.0", "in_progress", "a-b-c", "a_b_c"]);
-    let schema = json!({"type": "object", "properties": {"it": {"enum": choices}}});
+    let schema = json!({"type": "object", "properties": {"choice": {"enum": choices}}});
     let schema = ArgsSchema::imported(schema, false).unwrap();
-    let chosen =
-        |given| schema.normalise(&json!({"it": given})).map(|it| it.as_value()["it"].clone());
+    let chosen = |given| {
+        schema.normalise(&json!({"choice": given})).map(|args| args.as_value()["choice"].clone())
+    };
     assert_eq!(chosen("In Progress"), Ok(json!("in_progress")));
     for given in ["UTC-1", "UTC 1", "C++", "C#", "MB", "10", "A B C"] {
         assert!(chosen(given).is_err(), "{given}");
@@ -106,7 +110,7 @@ fn an_enum_value_is_respelt_only_where_its_meaning_stays() {
 }
 
 #[test]
-fn literals_are_checked_while_references_wait() {
+fn literals_are_checked_and_references_are_left_in_place() {
     let reference = json!({"from_step": 1, "path": "/n"});
     let loose = json!({"path": "/n", "from_step": "1"});
     let checked = schema().normalise_literals(&json!({"cents": loose, "flag": "true"}));
@@ -200,14 +204,14 @@ proptest! {
     }
 
     #[test]
-    fn text_stays_text(text in ".*", json in any_json()) {
+    fn a_string_argument_is_never_altered(text in ".*", json in any_json()) {
         for text in [text, json.to_string()] {
             assert_eq!(field("text", json!(text)), Ok(json!(text)));
         }
     }
 
     #[test]
-    fn arguments_mean_the_same_as_json_text(cents in any_json(), extra in any_json()) {
+    fn arguments_sent_as_json_text_normalise_to_the_same_value(cents in any_json(), extra in any_json()) {
         let args = json!({"cents": cents, "extra": extra});
         // Parsing may move a float by its last bit, so both sides go through it.
         let parsed: Value = serde_json::from_str(&args.to_string()).unwrap();

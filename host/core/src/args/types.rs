@@ -1,44 +1,47 @@
-//! The types that normalised arguments are sure to have, as far as a policy can use them.
+//! The static types of normalised arguments, against which policy rules are type-checked.
 
 use std::collections::BTreeMap;
 
 use super::shape::Shape;
 
-/// Deeper than this, and in a schema that refers to itself, arguments count as untyped.
+/// Arguments that are nested deeper than this count as untyped, which also ends a recursive schema.
 const MAX_DEPTH: usize = 4;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ArgType {
     Flag,
     Integer,
-    /// It may have a fraction.
+    /// A number that may have a fraction.
     Number,
-    /// With its allowed values, if they are a closed set.
+    /// A string, with its allowed values if it is an enum.
     Text(Option<Vec<String>>),
     List(Box<ArgType>),
     Record {
         fields: BTreeMap<String, Field>,
-        /// It may have other fields too.
+        /// The object may also have fields that are not listed.
         is_open: bool,
     },
-    /// It has several types, or any.
+    /// A value that may have more than one type.
     Unknown,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Field {
     pub kind: ArgType,
-    /// It is required, or has a default.
+    /// The field is always present, because it is required or has a default.
     pub is_present: bool,
 }
 
 impl ArgType {
     pub(super) fn of(shape: Shape, depth: usize) -> Self {
-        let words = shape.choices().and_then(|choices| {
-            choices.iter().map(|it| it.as_str().map(str::to_owned)).collect::<Option<Vec<_>>>()
+        let choices = shape.choices().and_then(|choices| {
+            choices
+                .iter()
+                .map(|choice| choice.as_str().map(str::to_owned))
+                .collect::<Option<Vec<_>>>()
         });
         match shape.types().collect::<Vec<_>>()[..] {
-            _ if words.is_some() => Self::Text(words),
+            _ if choices.is_some() => Self::Text(choices),
             ["boolean"] => Self::Flag,
             ["integer"] => Self::Integer,
             ["number"] => Self::Number,
@@ -55,14 +58,14 @@ impl ArgType {
         }
     }
 
-    /// The places of its numbers below `path`, with `*` for the items of a list.
+    /// The JSON pointers of the `Number` values below `path`, with `*` for the items of a list.
     pub(super) fn numbers(&self, path: &str) -> Vec<String> {
         match self {
             Self::Number => vec![path.to_owned()],
             Self::List(item) => item.numbers(&format!("{path}/*")),
             Self::Record { fields, .. } => fields
                 .iter()
-                .flat_map(|(name, it)| it.kind.numbers(&format!("{path}/{name}")))
+                .flat_map(|(name, field)| field.kind.numbers(&format!("{path}/{name}")))
                 .collect(),
             _ => Vec::new(),
         }

@@ -1,4 +1,4 @@
-//! One capability, and what it accepts.
+//! One validated capability, and the checks of its arguments and results.
 
 use std::fmt::Display;
 
@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::args::shape::Shape;
 use crate::args::{
-    AmbiguousNulls, ArgType, Args, ArgsError, ArgsSchema, Literals, SchemaError, notation,
+    AmbiguousNulls, ArgType, Args, ArgsError, ArgsSchema, SchemaError, UnresolvedArgs, notation,
 };
 use crate::manifest::{Declaration, Effect};
 use crate::scope::is_scope_word;
@@ -47,15 +47,15 @@ pub enum ResultError {
     Mismatch(ValidationError<'static>),
 }
 
-/// A declaration that has been checked and given its connector's name.
+/// A manifest's declaration of a capability, validated and prefixed with its connector's name.
 #[derive(Debug)]
 pub struct Capability {
-    /// `CONNECTOR.NAME`.
+    /// The full name, `CONNECTOR.NAME`.
     pub name: String,
-    /// Each is `CONNECTOR.SCOPE`. A caller needs them all.
+    /// The scopes, each as `CONNECTOR.SCOPE`. A caller needs all of them.
     pub scopes: Vec<String>,
     pub declared: Declaration,
-    /// Where the arguments that may have a fraction are.
+    /// The JSON pointers of the arguments that may have a fraction.
     pub numbers: Vec<String>,
     schema: ArgsSchema,
 }
@@ -83,10 +83,13 @@ impl Capability {
         };
         let effect_fields = declared.effect.iter().flat_map(|effect| &effect.fields);
         let effect_fields = effect_fields.filter(|field| *field != Effect::ALL_ARGUMENTS);
-        if let Some(field) = effect_fields.chain(declared.ids.keys()).find(|f| !schema.has(f)) {
+        if let Some(field) =
+            effect_fields.chain(declared.ids.keys()).find(|field| !schema.has(field))
+        {
             return Err(DeclarationError::UnknownArgument(field.clone()));
         }
-        if let Some(pattern) = declared.untrusted.iter().find(|it| !pointer::is_valid(it)) {
+        if let Some(pattern) = declared.untrusted.iter().find(|pattern| !pointer::is_valid(pattern))
+        {
             return Err(DeclarationError::BadUntrustedPointer(pattern.clone()));
         }
         for example in &declared.examples {
@@ -101,7 +104,8 @@ impl Capability {
         })
     }
 
-    /// The entity whose ids its result gives.
+    /// The entity whose ids this capability returns, if it is a read that searches for or lists
+    /// one.
     pub fn gives(&self) -> Option<&str> {
         let declared = &self.declared;
         declared
@@ -112,13 +116,14 @@ impl Capability {
             .map(String::as_str)
     }
 
-    /// Whether it is a write that a later write can make worth doing again.
+    /// Whether this is a write that may need to run again after another write, because its
+    /// deduplication key is assumed or it is idempotent.
     pub(super) fn can_go_stale(&self) -> bool {
         let key = self.declared.deduplicated_on();
         key.is_some_and(|key| key.is_assumed() || self.declared.idempotent)
     }
 
-    /// `name(argument: type, optional?: type = default)`.
+    /// Writes the call as `name(argument: type, optional?: type = default)`.
     pub fn call_signature(&self) -> String {
         let arguments = Shape::root(&self.declared.args_schema);
         format!("{}({})", self.name, notation::typed_fields(arguments, notation::DEPTH))
@@ -136,8 +141,9 @@ impl Capability {
         self.schema.normalise(given).map_err(|why| self.bad_arguments(why))
     }
 
-    /// Normalises a step's arguments once its references have been replaced. The plan's check has dealt
-    /// with literal blanks and nulls, so any that are left came from an earlier result, and nobody chose them.
+    /// Normalises a step's arguments once its references have been replaced. The plan's check has
+    /// already handled literal blanks and nulls, so any that remain came from an earlier result,
+    /// and are refused.
     pub fn normalise_resolved(&self, given: &Value) -> Result<Args, Problem> {
         let is_write = self.declared.risk.is_write();
         self.schema.normalise_resolved(given, is_write).map_err(|why| self.bad_arguments(why))
@@ -149,7 +155,7 @@ impl Capability {
         given: &Value,
         ambiguous_nulls: AmbiguousNulls,
         trusts_empty_args: bool,
-    ) -> Result<Literals, Problem> {
+    ) -> Result<UnresolvedArgs, Problem> {
         let normalised = self.schema.normalise_literals(given).and_then(|mut args| {
             if self.declared.risk.is_write() {
                 self.schema.resolve_nulls(&mut args, ambiguous_nulls)?;
@@ -159,7 +165,7 @@ impl Capability {
         if trusts_empty_args || given.as_object().is_none_or(|args| !args.is_empty()) {
             return normalised.map_err(|why| self.bad_arguments(why));
         }
-        // Some providers can send nothing else for an object, whatever the model meant to.
+        // Some providers always send `{}` for a free-form object, whatever the model intended.
         let takes_any = Shape::root(&self.declared.args_schema).properties().next().is_some();
         let why = match normalised {
             Ok(_) if takes_any && self.declared.risk.is_write() => {
@@ -173,7 +179,8 @@ impl Capability {
         )))
     }
 
-    /// Without a result, this checks only that the declared schema is usable.
+    /// Validates a result against the declared schema. Without a result, this checks only that the
+    /// schema is usable.
     pub fn check_result(&self, result: Option<&Value>) -> Result<(), ResultError> {
         if self.declared.result_schema.is_null() {
             return Ok(());
@@ -184,23 +191,24 @@ impl Capability {
         checked.map_err(|error| ResultError::Mismatch(error.to_owned()))
     }
 
-    /// The patterns in `untrusted` that lead to nothing in the declared result.
+    /// The patterns in `untrusted` that match no field of the declared result.
     pub fn stray_marks(&self) -> impl Iterator<Item = &String> {
-        let leads_somewhere = |pattern: &str| {
-            let step = |shape: Shape<'_>, part: &str| {
+        let matches_schema = |pattern: &str| {
+            let may_have = |shape: Shape<'_>, part: &str| {
                 shape.property(part).is_some() || shape.properties().next().is_none() || part == "*"
             };
             let mut shape = Some(Shape::root(&self.declared.result_schema));
             pattern.split('/').skip(1).all(|part| {
                 let here = shape;
-                shape = here.and_then(|it| it.at(&format!("/{part}")));
-                here.is_none_or(|here| step(here, part))
+                shape = here.and_then(|shape| shape.at(&format!("/{part}")));
+                here.is_none_or(|here| may_have(here, part))
             })
         };
-        self.declared.untrusted.iter().filter(move |pattern| !leads_somewhere(pattern))
+        self.declared.untrusted.iter().filter(move |pattern| !matches_schema(pattern))
     }
 
-    /// Refuses a field that the declared result cannot have, which would come back as no data.
+    /// Refuses a `select` of a field that the declared result cannot have, which would look like an
+    /// empty result.
     pub fn check_selection(&self, fields: &[String]) -> Result<(), Problem> {
         let result = Shape::root(&self.declared.result_schema);
         let list = result.property("items").filter(|items| items.allows("array")).unwrap_or(result);
@@ -220,11 +228,13 @@ impl Capability {
     fn bad_arguments(&self, why: impl Display) -> Problem {
         let example = self.declared.examples.first();
         let example = example.map(|example| format!(" Example args: {}", example.args));
-        let (call, example) = (self.call_signature(), example.unwrap_or_default());
+        let call = self.call_signature();
+        let example = example.unwrap_or_default();
         Problem::new("invalid_arguments", format!("{why}. The signature is {call}.{example}"))
     }
 }
 
+/// Finds a `$ref` that points outside the schema.
 fn remote_reference(schema: &Value) -> Option<&str> {
     match schema {
         Value::Array(items) => items.iter().find_map(remote_reference),

@@ -1,4 +1,4 @@
-//! What one component offers.
+//! The validated capabilities of one component.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,25 +15,27 @@ pub struct CapabilityError {
     pub cause: DeclarationError,
 }
 
-/// The capabilities of one component under one name. Tenants that use the same file share it.
+/// The capabilities of one component under one connector name. Tenants that use the same file share
+/// one value.
 #[derive(Debug)]
 pub struct Offer {
     pub connector: ConnectorName,
     pub component: Digest,
-    /// Of the terms on which it was [revised](Self::revised), if it was.
-    pub(super) terms: Option<Digest>,
+    /// The digest of the operator's overrides, if [any were applied](Self::revised).
+    pub(super) overrides: Option<Digest>,
     capabilities: BTreeMap<String, Arc<Capability>>,
     counts_writes: bool,
 }
 
 impl Offer {
-    /// Fails with every fault of the manifest, not only the first.
+    /// Validates a manifest. The error lists every refused declaration, not only the first.
     pub fn new(
         connector: ConnectorName,
         component: Digest,
         manifest: &Manifest,
     ) -> Result<Self, Vec<CapabilityError>> {
-        let (mut capabilities, mut faults) = (BTreeMap::new(), Vec::new());
+        let mut capabilities = BTreeMap::new();
+        let mut errors = Vec::new();
         for declared in &manifest.capabilities {
             let added = Capability::new(&connector, declared.clone()).and_then(|capability| {
                 match capabilities.insert(declared.name.clone(), Arc::new(capability)) {
@@ -41,58 +43,60 @@ impl Offer {
                     None => Ok(()),
                 }
             });
-            faults.extend(
+            errors.extend(
                 added.err().map(|cause| CapabilityError { name: declared.name.clone(), cause }),
             );
         }
         for declared in &manifest.capabilities {
             for count in declared.examples.iter().filter_map(|example| example.counted_by.as_ref())
             {
-                let counter =
-                    capabilities.get(&count.capability).filter(|it| !it.declared.risk.is_write());
+                let counter = capabilities
+                    .get(&count.capability)
+                    .filter(|capability| !capability.declared.risk.is_write());
                 let name = count.capability.clone();
                 let cause = match counter.map(|counter| counter.normalise(&count.args)) {
                     Some(Ok(_)) => continue,
                     Some(Err(problem)) => DeclarationError::BadCounterArgs(name, problem),
                     None => DeclarationError::UnknownCounter(name),
                 };
-                faults.push(CapabilityError { name: declared.name.clone(), cause });
+                errors.push(CapabilityError { name: declared.name.clone(), cause });
             }
         }
-        if faults.is_empty() {
-            let counts_writes = capabilities.values().any(|it| it.can_go_stale());
-            Ok(Self { connector, component, terms: None, capabilities, counts_writes })
+        if errors.is_empty() {
+            let counts_writes = capabilities.values().any(|capability| capability.can_go_stale());
+            Ok(Self { connector, component, overrides: None, capabilities, counts_writes })
         } else {
-            Err(faults)
+            Err(errors)
         }
     }
 
-    /// The same component with these capabilities. `terms` must differ whenever they do.
-    pub fn revised(&self, terms: Digest, capabilities: Vec<Arc<Capability>>) -> Self {
+    /// Returns the same component with capabilities that an operator has overridden. `overrides` is
+    /// the digest of those settings, and must differ whenever the capabilities do.
+    pub fn revised(&self, overrides: Digest, capabilities: Vec<Arc<Capability>>) -> Self {
         Self {
             connector: self.connector.clone(),
             component: self.component,
-            terms: Some(terms),
-            counts_writes: capabilities.iter().any(|it| it.can_go_stale()),
+            overrides: Some(overrides),
+            counts_writes: capabilities.iter().any(|capability| capability.can_go_stale()),
             capabilities: capabilities
                 .into_iter()
-                .map(|it| (it.declared.name.clone(), it))
+                .map(|capability| (capability.declared.name.clone(), capability))
                 .collect(),
         }
     }
 
-    /// Whether its declarations are an operator's, and not the component's own.
+    /// Whether an operator's overrides have replaced the component's own declarations.
     pub fn is_revised(&self) -> bool {
-        self.terms.is_some()
+        self.overrides.is_some()
     }
 
-    /// Whether the host counts this connector's writes. It has no need to if every write has a
-    /// declared key and none is idempotent.
+    /// Whether the host counts this connector's writes, to detect a write between two equal ones.
+    /// That is unnecessary if every write has a declared deduplication key and none is idempotent.
     pub fn counts_writes(&self) -> bool {
         self.counts_writes
     }
 
-    /// By its name in the manifest.
+    /// Looks a capability up by its name in the manifest, without the connector's prefix.
     pub fn get(&self, name: &str) -> Option<&Arc<Capability>> {
         self.capabilities.get(name)
     }

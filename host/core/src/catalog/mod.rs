@@ -13,12 +13,12 @@ pub use self::capability_set::{CapabilityError, Offer};
 use crate::authority::Authority;
 use crate::{ConnectorName, Digest, Problem, closest};
 
-/// From a capability's full name.
+/// Returns the connector's part of a capability's full name.
 pub fn connector_of(capability: &str) -> &str {
     capability.split_once('.').map_or(capability, |(connector, _)| connector)
 }
 
-/// An offer as one tenant has set it up.
+/// A connector as one tenant has set it up: its capabilities, and the digest of its settings.
 #[derive(Debug, Clone)]
 pub struct Mount {
     pub offer: Arc<Offer>,
@@ -45,7 +45,7 @@ impl Catalog {
             mounts.into_iter().map(|mount| (mount.offer.connector.clone(), mount)).collect();
         let parts = mounts
             .iter()
-            .map(|(name, mount)| json!([name, mount.offer.component, mount.offer.terms]));
+            .map(|(name, mount)| json!([name, mount.offer.component, mount.offer.overrides]));
         Self { fingerprint: Digest::of_json(parts.collect()), mounts, loading, failed: Vec::new() }
     }
 
@@ -69,7 +69,7 @@ impl Catalog {
         Some(Problem::new("connector_unavailable", message))
     }
 
-    /// Equal for catalogues with the same capabilities.
+    /// A digest that is equal for catalogues with the same capabilities.
     pub fn fingerprint(&self) -> Digest {
         self.fingerprint
     }
@@ -88,7 +88,7 @@ impl Catalog {
         self.mounts.values().flat_map(|mount| mount.offer.capabilities())
     }
 
-    /// Those that are served, and those that are loading.
+    /// The connectors that are served or still loading.
     pub fn connectors(&self) -> impl Iterator<Item = &ConnectorName> {
         self.mounts.keys().chain(&self.loading)
     }
@@ -110,7 +110,8 @@ impl Catalog {
         )
     }
 
-    /// Like [`Self::get`], with a suggestion from among what `caller` may use.
+    /// Like [`Self::get`], but fails with an error for the agent, which suggests a similar name
+    /// that `caller` may use.
     pub fn find(
         &self,
         name: &str,
@@ -123,8 +124,10 @@ impl Catalog {
             if let Some(failure) = self.load_failure(name) {
                 return failure;
             }
-            let usable = self.capabilities().filter(|each| caller.missing(&each.scopes).is_none());
-            let advice = match closest(name, usable.map(|each| each.name.as_str())) {
+            let usable = self
+                .capabilities()
+                .filter(|capability| caller.missing(&capability.scopes).is_none());
+            let advice = match closest(name, usable.map(|capability| capability.name.as_str())) {
                 Some(meant) => format!("Did you mean {meant}? Otherwise search with discover."),
                 None => "Search with discover, and use a name exactly as it gives it.".into(),
             };

@@ -1,5 +1,6 @@
-//! From an assessment to an intent: denials, then the user's earlier writes, then duplicates, then approval,
-//! then the kill switch.
+//! Decides whether an assessed step may be sent. The checks run in this order: policy's denial, the
+//! order of the user's writes, deduplication, approval, and the kill switch. A step that passes
+//! them all gets its intent recorded.
 
 use serde_json::json;
 
@@ -13,7 +14,7 @@ use super::verdict::{Ruling, Verdict};
 use crate::boundary::Delay;
 use crate::{Digest, Problem, RunId, Timestamp};
 
-/// The name under which the host's own rule on repetitions is recorded.
+/// The name under which the built-in rule "a repeat needs approval" is recorded.
 const REPEAT_RULE: &str = "purser:repeat";
 
 pub(super) fn assessed(run: &Run, assessment: Assessment, now: Timestamp) -> Vec<Event> {
@@ -37,7 +38,8 @@ pub(super) fn assessed(run: &Run, assessment: Assessment, now: Timestamp) -> Vec
         baseline,
     }];
 
-    // A denial comes before the guard, so that a twin never shows a result to someone denied it.
+    // A denial comes before deduplication, so that a duplicate never shows a result to a user who
+    // is denied the call.
     if let Ruling::Deny(error) = verdict.ruling {
         events.push(Event::ended(Status::Denied, error));
         return events;
@@ -53,19 +55,23 @@ pub(super) fn assessed(run: &Run, assessment: Assessment, now: Timestamp) -> Vec
     if reserved.is_some() && reserved != proposal.dedup.map(|dedup| dedup.key) {
         events.push(Event::Unreserved);
     }
-    // An approver who is asked anyway is shown both writes, and decides whether this one is meant.
+    // If the step needs an approver anyway, they are shown both writes, and decide whether this one
+    // is intended.
     let will_ask =
         matches!(verdict.ruling, Ruling::Ask { .. }) && proposal.facts.objection.is_none();
     let mut warning = None;
     match (to_reserve, precedent) {
         (None, _) | (_, Precedent::None) => {}
-        (_, Precedent::Possible(_, doubt)) if will_ask => warning = Some(doubt.explanation()),
+        (_, Precedent::Possible(_, stale_reason)) if will_ask => {
+            warning = Some(stale_reason.explanation())
+        }
         (Some(dedup), precedent) => {
-            events.extend(consequences(dedup, precedent));
+            events.extend(deduplication_events(dedup, precedent));
             return events;
         }
     }
-    // An objection comes after the guard, since the twin may be its cause.
+    // The connector's objection comes after deduplication, since the earlier equal write may be its
+    // cause.
     if let Some(error) = proposal.facts.objection {
         events.push(Event::ended(Status::Failed, error));
         return events;
@@ -74,28 +80,29 @@ pub(super) fn assessed(run: &Run, assessment: Assessment, now: Timestamp) -> Vec
 
     if let Ruling::Ask { reason, satisfied, .. } = verdict.ruling.clone() {
         let binding = binding(run, &proposal);
-        let standing = run.request_for(step.number).filter(|request| {
+        let valid_request = run.request_for(step.number).filter(|request| {
             request.binding == binding
                 && request.covers(&verdict)
-                && request.grants.iter().all(|grant| now < grant.valid_until)
+                && request.grants.iter().all(|approval| now < approval.valid_until)
         });
-        let question = match standing {
+        let approval_event = match valid_request {
             Some(request) if satisfied && !request.grants.is_empty() => None,
             Some(_) => Some(Event::ApprovalIncomplete),
             None => {
-                let (id, expires_at) =
-                    (run.id.approval(run.requests.len() + 1), now + approval_lifetime);
+                let id = run.id.approval(run.requests.len() + 1);
+                let expires_at = now + approval_lifetime;
                 let reason = warning.iter().fold(reason, |reason, more| format!("{reason} {more}"));
                 Some(Event::ApprovalRequested { id, binding, reason, expires_at })
             }
         };
-        if let Some(question) = question {
-            events.extend(reserve.into_iter().chain([question]));
+        if let Some(approval_event) = approval_event {
+            events.extend(reserve.into_iter().chain([approval_event]));
             return events;
         }
     }
 
-    // A held step is assessed again on release, because a pause can outlast its facts.
+    // A step that the kill switch holds is assessed again on release, because its facts may change
+    // during the pause.
     if paused && proposal.risk.is_write() {
         events.push(Event::Held);
         return events;
@@ -123,15 +130,15 @@ fn is_repeated_write(run: &Run, proposal: &Proposal) -> bool {
 
 /// Makes a deliberate repeat need an approver, unless policy denies it.
 fn add_repeat_rule(verdict: &mut Verdict, is_approved: bool) {
-    const WHY: &str = "It is marked as a deliberate repeat of an equal write.";
+    const REASON: &str = "It is marked as a deliberate repeat of an equal write.";
     match &mut verdict.ruling {
         Ruling::Deny(_) => return,
         Ruling::Ask { reason, in_band, .. } => {
-            (*reason, *in_band) = (format!("{reason} {WHY}"), false)
+            (*reason, *in_band) = (format!("{reason} {REASON}"), false)
         }
         Ruling::Allow => {
             verdict.ruling =
-                Ruling::Ask { reason: WHY.into(), satisfied: is_approved, in_band: false };
+                Ruling::Ask { reason: REASON.into(), satisfied: is_approved, in_band: false };
             verdict.rules.clear();
         }
     }
@@ -151,13 +158,15 @@ pub(super) fn without_repeat_rule(
     recorded
 }
 
+/// The digest of everything that an approval is valid for. If any of it changes, the step needs a
+/// new approval.
 fn binding(run: &Run, proposal: &Proposal) -> Digest {
     let step = run.current();
     Digest::of_json(json!([run.principal, run.id, step.number, step.planned.capability, proposal]))
 }
 
-/// The events of a step that does not take its key.
-fn consequences(dedup: DedupKey, precedent: Precedent) -> Vec<Event> {
+/// The events of a step that does not reserve its deduplication key, because of an equal write.
+fn deduplication_events(dedup: DedupKey, precedent: Precedent) -> Vec<Event> {
     match precedent {
         Precedent::None => vec![Event::Released],
         Precedent::Unsettled(leader) => vec![Event::Followed { dedup, leader }],
@@ -167,17 +176,17 @@ fn consequences(dedup: DedupKey, precedent: Precedent) -> Vec<Event> {
             vec![Event::ended(Status::Declined, Problem::new("declined", message))]
         }
         Precedent::Duplicate(earlier) => {
-            let ending = match &earlier.tool_error {
+            let ended = match &earlier.tool_error {
                 Some(error) => {
                     let message = format!("Nothing was sent now. An equal write ended so: {error}");
                     Event::ended(Status::Uncertain, Problem::new(&error.code, message))
                 }
                 None => Event::succeeded(Status::Duplicate),
             };
-            vec![Event::Duplicated(earlier), ending]
+            vec![Event::Duplicated(earlier), ended]
         }
-        Precedent::Possible(earlier, doubt) => {
-            let mut refusal = doubt.refusal();
+        Precedent::Possible(earlier, stale_reason) => {
+            let mut refusal = stale_reason.refusal();
             if let Some(error) = &earlier.tool_error {
                 refusal.message += &format!(" The earlier write ended so: {error}");
             }
@@ -191,7 +200,7 @@ pub(super) fn on_duplicate_checked(run: &Run, precedent: Precedent) -> Vec<Event
         (Phase::Following(_, known), Precedent::Unsettled(leader)) if leader == *known => {
             Vec::new()
         }
-        (Phase::Following(dedup, _), precedent) => consequences(*dedup, precedent),
+        (Phase::Following(dedup, _), precedent) => deduplication_events(*dedup, precedent),
         _ => Vec::new(),
     }
 }

@@ -1,4 +1,5 @@
-//! Who approved a step, and what a caller is told while one waits. These are stored formats.
+//! Approvals, and the notice that a caller gets while a step waits for one. These are stored
+//! formats.
 
 use std::collections::BTreeSet;
 
@@ -6,13 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{ApprovalId, Principal, RoleName, Timestamp};
 
-/// How an answer arrived.
+/// How an approver's decision arrived.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Channel {
     /// With an `operator` token, which no agent holds.
     Operator,
-    /// Through the requester's own MCP client, which proves no human.
+    /// Through the requester's own MCP client, which does not prove that a human answered.
     InBand,
 }
 
@@ -27,17 +28,19 @@ pub struct Approver {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Approval {
     pub by: Approver,
-    /// A step that has not left by then does not leave on it.
+    /// The approval is void if the step has not been sent by this time.
     pub valid_until: Timestamp,
     pub note: Option<String>,
 }
 
+/// What a caller is told about a request that waits for approval.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ApprovalNotice {
     pub id: ApprovalId,
     pub reason: String,
     pub expires_at: Timestamp,
-    /// Where to answer. The host fills these in for a reply, and stores neither.
+    /// The page and the command with which to decide. The host fills both in for a reply, and
+    /// stores neither.
     #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
     #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]

@@ -11,7 +11,8 @@ use super::status::Status;
 use super::verdict::{Ruling, Verdict};
 use crate::{ApprovalId, Digest, Problem, Timestamp};
 
-/// Each form is a record in the journal, so a client that asks without end is sent to the console.
+/// Each confirmation form adds a record to the journal, so their number is limited. After that, the
+/// request can be decided only by an approver.
 const MAX_FORMS: usize = 8;
 
 impl Request {
@@ -34,6 +35,7 @@ impl Request {
     }
 }
 
+/// Applies an approver's decision to a request.
 pub(super) fn answer(
     run: &Run,
     id: &ApprovalId,
@@ -54,13 +56,14 @@ pub(super) fn answer(
         let ended = Event::ended(Status::Declined, Problem::new("declined", message));
         return Ok(vec![Event::Declined { by, note }, ended]);
     }
-    if request.grants.iter().any(|grant| grant.by.principal == by.principal) {
+    if request.grants.iter().any(|approval| approval.by.principal == by.principal) {
         return Err(CommandError::AlreadyApproved);
     }
     Ok(vec![request.approved(by, note, now)])
 }
 
-/// The request, if a yes from the requester's client would settle it.
+/// Returns the request, if a confirmation from the requester's own client would be enough to
+/// approve it.
 fn in_band<'a>(run: &'a Run, id: &ApprovalId, now: Timestamp) -> Result<&'a Request, CommandError> {
     let request = run.request(id).ok_or(CommandError::NoSuchRequest)?;
     request.check_open(run, now)?;
@@ -74,6 +77,7 @@ fn in_band<'a>(run: &'a Run, id: &ApprovalId, now: Timestamp) -> Result<&'a Requ
     }
 }
 
+/// Records that the requester's client is shown a confirmation form.
 pub(super) fn offer(
     run: &Run,
     id: &ApprovalId,
@@ -84,6 +88,7 @@ pub(super) fn offer(
     has_room.then_some(Event::FormOffered { nonce }).ok_or(CommandError::NotInBand)
 }
 
+/// Approves the request, given the nonce of a form that the requester has confirmed.
 pub(super) fn confirm(
     run: &Run,
     id: &ApprovalId,
@@ -94,7 +99,8 @@ pub(super) fn confirm(
     if !request.forms.contains(&nonce) {
         return Err(CommandError::UnknownForm);
     }
-    // The requester's roles are left out, so that a rule that asks for a role gets an approver.
+    // The requester's roles are left out, so that they cannot satisfy a rule that asks for an
+    // approver's role.
     let by = Approver {
         principal: run.principal.clone(),
         roles: BTreeSet::new(),
@@ -103,13 +109,14 @@ pub(super) fn confirm(
     Ok(request.approved(by, None, now))
 }
 
-/// Whether the current step rests on an approval that is no longer valid.
+/// Whether the current step depends on an approval that has expired.
 pub(super) fn has_lapsed(run: &Run, now: Timestamp) -> bool {
     let step = run.current();
     let was_asked = matches!(&step.assessed, Some((_, Verdict { ruling: Ruling::Ask { .. }, .. })));
-    was_asked && run.grants(step.number).iter().any(|grant| now >= grant.valid_until)
+    was_asked && run.grants(step.number).iter().any(|approval| now >= approval.valid_until)
 }
 
+/// The event that ends a step which had no valid approval in time.
 pub(super) fn expired() -> Event {
     let message = "This had no valid approval in time, and did not run. Submit it again if it is still wanted.";
     Event::ended(Status::Expired, Problem::new("approval_expired", message))

@@ -1,4 +1,4 @@
-//! What differs between a request for approval and the same step at a later time.
+//! Lists what differs between a request for approval and the same step at a later time.
 //!
 //! This only explains a difference to people. Whether an approval still counts is decided by the
 //! request's binding.
@@ -140,7 +140,8 @@ impl Request {
         changes
     }
 
-    /// A rule that has stopped asking does not void an approval, so alone it is not reported.
+    /// Reports new rules and changed rule texts. A rule that has stopped asking does not void an
+    /// approval, so that alone is not reported.
     fn rule_changes(&self, rules: &[String], wording: &[Digest], reason: &str) -> Vec<Change> {
         let new_rules = rules.iter().filter(|rule| !self.rules.contains(rule)).count();
         let new_texts = wording.iter().filter(|text| !self.wording.contains(text)).count();
@@ -176,14 +177,15 @@ impl Replacement<'_> {
         let Self { old, new } = *self;
         let mut changes = proposal_changes(&old.proposal, &new.proposal);
         changes.extend(old.rule_changes(&new.rules, &new.wording, &new.reason));
-        if old.grants.iter().any(|grant| grant.valid_until <= new.requested_at) {
+        if old.grants.iter().any(|approval| approval.valid_until <= new.requested_at) {
             let sentence = "The approval lapsed before it could be used.";
             changes.push(Change::sentence(ChangeKind::ApprovalLapsed, sentence));
         }
         changes
     }
 
-    /// One sentence about the old request. It holds only the host's own words.
+    /// One sentence that says why the old request was not used. It quotes no connector's or agent's
+    /// text.
     pub fn explanation(&self) -> String {
         let mut causes = Vec::new();
         for change in self.changes() {

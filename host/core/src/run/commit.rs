@@ -1,4 +1,5 @@
-//! What a store is asked to check and write, all or nothing.
+//! A commit: the preconditions that a store checks, and the changes that it then writes in one
+//! transaction.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -8,45 +9,48 @@ use serde::Serialize;
 use super::status::Status;
 use crate::{ApprovalId, Digest, OperationId, RunId, TenantId, Timestamp, UserId, WorkerId};
 
-/// Names a small value that runs share, such as the claim on an effect.
+/// The key of a small value that runs share, such as a deduplication record or the kill switch.
 pub type Key = Digest;
 
 #[derive(Debug, Clone)]
 pub struct Commit {
-    /// The run after this commit.
+    /// The run's summary after this commit.
     pub summary: Summary,
-    /// The fence: how many records the run must have so far. Zero creates it.
+    /// How many records the run must have so far, for optimistic concurrency. Zero creates the run.
     pub expected_version: u32,
     pub lease: Lease,
     /// The run's next record, as JSON. A commit that only gives up the lease has none.
     pub record: Option<String>,
-    /// What the decisions read. Each key must still have this value, or still be absent.
+    /// The read set of keys. Each key must still have this value, or still be absent.
     pub expected_keys: Vec<(Key, Option<String>)>,
-    /// Writing a key also makes every other run that waits on it due.
+    /// The keys to write. Writing a key also wakes every other run that waits on it.
     pub keys: Vec<KeyWrite>,
-    /// The totals that the decisions read. Each must still be in its range, before this commit.
+    /// The read set of counters. Each total must still be in its range, before this commit's
+    /// changes.
     pub expected_totals: Vec<Expectation>,
-    /// What to add to each share. One that comes to zero or less is removed.
+    /// The amount to add to each share. A share that comes to zero or less is removed.
     pub shares: Vec<(Share, i64)>,
-    /// What people are to be told of. It is kept until they have been.
+    /// The outbox entries to add. Each is kept until its notification has been delivered.
     pub topics: Vec<Topic>,
-    /// One for each step that ends with this commit.
+    /// One statistics entry for each step that ends with this commit.
     pub tallies: Vec<Tally>,
     /// When the run next needs a driver, if nothing wakes it sooner.
     pub wake_at: Option<Timestamp>,
+    /// The key whose next write wakes the run.
     pub waits_on: Option<Key>,
-    /// It must survive a loss of power before it is acknowledged.
+    /// The commit must be flushed, so that it survives a loss of power, before it is acknowledged.
     pub flush: bool,
 }
 
-/// What a commit needs of the run's lease, and does with it.
+/// What a commit requires of the run's lease, and what it does with the lease.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Lease {
-    /// The worker must hold it, unless the run is new, and holds it afterwards.
+    /// The worker must hold the lease, unless the run is new, and holds it afterwards.
     Keep(WorkerId),
-    /// The worker must hold it, unless the run is new, and nobody holds it afterwards.
+    /// The worker must hold the lease, unless the run is new, and nobody holds it afterwards.
     Release(WorkerId),
-    /// The writer is not driving the run: an approver, say, or a sender with a late outcome.
+    /// The lease is neither checked nor changed. The writer is not driving the run: it is an
+    /// approver, say, or a sender with a late outcome.
     Leave,
 }
 
@@ -54,20 +58,23 @@ pub enum Lease {
 pub struct KeyWrite {
     pub key: Key,
     pub value: String,
-    /// From when it guards nothing and may be pruned. Absent while it must be kept.
+    /// The time from which the value is not needed and may be pruned. `None` while it must be kept.
     pub idle_from: Option<Timestamp>,
 }
 
-/// A place in a counter. Amounts in the same place are stored as one.
+/// One row of a counter. A counter's total is the sum of its unexpired shares, and amounts for an
+/// equal share are stored as one.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Share {
     pub counter: Key,
-    /// It counts before this instant.
+    /// When the share expires and stops counting.
     pub until: Timestamp,
+    /// The run that the share belongs to, for counters that are used to find runs.
     pub run: Option<RunId>,
 }
 
-/// What a decision took a counter's total to be.
+/// A precondition: at the time `at`, the counter's total is within the range that a decision
+/// assumed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Expectation {
     pub counter: Key,
@@ -75,13 +82,14 @@ pub struct Expectation {
     pub range: RangeInclusive<i64>,
 }
 
-/// Where a step is counted. This is a stored format.
+/// The statistics bucket in which an ended step is counted. This is a stored format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Tally {
-    /// The start of the period in which it ended.
+    /// The start of the period in which the step ended.
     pub from: Timestamp,
     pub status: Status,
-    /// From its first attempt to its end took no longer. Absent if it had none, or a person ended it.
+    /// The upper bound of the latency bucket, measured from the first attempt to the end. `None` if
+    /// the step had no attempt, or an operator settled it.
     pub within_ms: Option<u32>,
 }
 
@@ -135,7 +143,7 @@ impl Summary {
     }
 }
 
-/// Something that waits for a person.
+/// The subject of an outbox entry: a request or an uncertain write that waits for a person.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Topic {
     Approval(ApprovalId),

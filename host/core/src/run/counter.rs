@@ -1,4 +1,4 @@
-//! Sums that runs share: money moved, declines, and what budgets have been charged.
+//! The counters that runs share: money moved, declined requests, and the use of budgets.
 
 use serde_json::{Value, json};
 
@@ -11,16 +11,16 @@ use crate::boundary::Money;
 use crate::catalog::connector_of;
 use crate::{Digest, Principal, TenantId, Timestamp, TokenId};
 
-/// What is summed. Its key is a stored format.
+/// Identifies one counter. Its key is a stored format.
 #[derive(Debug, Clone, Copy)]
 pub enum Counter<'a> {
-    /// Money moved on one target, ever, in one currency.
+    /// Money ever moved on one target, in one currency.
     TargetTotal(Subject<'a>, &'a Money),
     /// Money moved by one user in the last day, in one currency.
     UserTotal(&'a Principal, &'a Money),
     /// Requests about one target that were declined in the last day.
     Declines(Subject<'a>),
-    /// Writes on one target that left or were declined. Each share names its run.
+    /// Writes on one target that were sent or declined. Each share names its run.
     Writes(Subject<'a>),
     /// Steps on one target that have asked for approval and are not sent yet. Each share names its run.
     Requests(Subject<'a>),
@@ -34,8 +34,8 @@ pub enum Counter<'a> {
     JournalBytes(&'a Principal),
 }
 
-/// What a write is about. All the steps of a capability that name no target have one subject, so
-/// that leaving it out is no way around a total.
+/// The target of a write, for counting. All the steps of a capability that name no target share one
+/// subject, so that omitting the target does not evade a total.
 #[derive(Debug, Clone, Copy)]
 pub struct Subject<'a> {
     pub tenant: &'a TenantId,
@@ -71,12 +71,13 @@ impl Counter<'_> {
 }
 
 impl Step {
-    /// A step costs one call once policy has ruled on it, unless it is denied in the end.
+    /// Whether the step counts against call budgets. It does once policy has ruled on it, unless it
+    /// is denied in the end.
     pub fn is_charged(&self) -> bool {
         self.assessed.is_some() && self.status() != Status::Denied
     }
 
-    /// It has happened, or may have, or is about to.
+    /// Whether the step has taken effect, may have, or is being dispatched.
     pub fn is_committed(&self) -> bool {
         self.status() == Status::Done
             || self.ended_in_tool_error()

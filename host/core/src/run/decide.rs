@@ -1,4 +1,4 @@
-//! The one function through which a run changes.
+//! [`decide`], the pure function that turns an input into a run's next events.
 
 use super::event::{Entry, Event};
 use super::input::{CommandError, Input};
@@ -7,7 +7,7 @@ use super::status::Status;
 use super::{admit, approve};
 use crate::{Problem, Timestamp, UserId};
 
-/// The events that `input` gives rise to. There are none if it changes nothing.
+/// Returns the events that `input` causes. There are none if it changes nothing.
 pub fn decide(run: &Run, input: Input, now: Timestamp) -> Result<Entry, CommandError> {
     let mut step = run.current();
     let is_live = run.finished_at().is_none();
@@ -27,7 +27,8 @@ pub fn decide(run: &Run, input: Input, now: Timestamp) -> Result<Entry, CommandE
         }
         Input::ConnectorReplied { step: number, attempt, outcome } => {
             step = run.step(number).ok_or(CommandError::NoSuchStep(number))?;
-            let is_awaited = step.dispatch.as_ref().is_some_and(|d| d.awaits(attempt));
+            let is_awaited =
+                step.dispatch.as_ref().is_some_and(|dispatch| dispatch.awaits(attempt));
             if is_awaited { vec![Event::Answered { attempt, outcome }] } else { Vec::new() }
         }
         Input::Tick if is_live => tick(run, now),
@@ -42,24 +43,30 @@ pub fn decide(run: &Run, input: Input, now: Timestamp) -> Result<Entry, CommandE
         Input::QueueChecked(Some(behind)) if is_open => vec![Event::Queued { behind }],
         Input::QueueChecked(ahead) => admit::on_queue_checked(run, ahead).into_iter().collect(),
         Input::KillSwitchChecked { paused: false } if step.held => vec![Event::Released],
-        Input::SendChecked(clearance) => {
-            dispatch.and_then(|d| d.on_send_checked(clearance, now)).into_iter().collect()
+        Input::SendChecked(clearance) => dispatch
+            .and_then(|dispatch| dispatch.on_send_checked(clearance, now))
+            .into_iter()
+            .collect(),
+        Input::SenderLost => {
+            dispatch.and_then(|dispatch| dispatch.on_sender_lost()).into_iter().collect()
         }
-        Input::SenderLost => dispatch.and_then(|d| d.on_sender_lost()).into_iter().collect(),
         Input::Reconciled(finding) if dispatch.is_some() => vec![Event::Reconciled { finding }],
         _ => Vec::new(),
     };
     Ok(Entry { at: now, step: step.number, events })
 }
 
+/// Returns what follows from the run's state and the time alone: a cancellation, an expiry, or the
+/// consequence of the last call's result.
 fn tick(run: &Run, now: Timestamp) -> Vec<Event> {
     let step = run.current();
     let cancelled = run.cancelled_by.as_ref().map(|by| {
         (Status::Cancelled, Problem::new("cancelled", format!("{by} cancelled the run.")))
     });
-    let has_expired = || run.request_for(step.number).is_some_and(|r| now >= r.expires_at);
+    let has_expired =
+        || run.request_for(step.number).is_some_and(|request| now >= request.expires_at);
     let event = match (&step.dispatch, cancelled) {
-        // Nothing has left yet, and a pause or an outage has outlasted the approval.
+        // Nothing has been sent yet, and the approval has expired during a pause or an outage.
         (Some(dispatch), None) if dispatch.is_unsent() && approve::has_lapsed(run, now) => {
             Some(approve::expired())
         }
@@ -82,6 +89,7 @@ fn tick(run: &Run, now: Timestamp) -> Vec<Event> {
     event.into_iter().collect()
 }
 
+/// Applies an operator's statement of whether an uncertain write happened.
 fn settle(
     step: &Step,
     by: UserId,
@@ -93,8 +101,9 @@ fn settle(
         Phase::Following(_, leader) if leader.status == Status::Uncertain => {
             return Err(CommandError::OnlyFollows(leader.run.clone()));
         }
-        // After a restore, a write that the journal has yet to send may have gone through long ago.
-        // Ending it as done keeps its guard, where cancelling would free it.
+        // After a restore from backup, a write that the journal shows as unsent may have gone
+        // through long ago. Ending it as done keeps its deduplication record, whereas cancelling
+        // would release the key.
         Phase::Open | Phase::Queued(_) | Phase::Asking | Phase::Dispatching
             if happened && step.holds_its_effect() => {}
         Phase::Ended { status: Status::Uncertain, .. } => {

@@ -1,6 +1,7 @@
 //! Deduplication keys, and the record that is stored under each. Both are stored formats.
 //!
-//! A record changes hands only by compare-and-swap, and while it is open only its holder writes it.
+//! A record's owner changes only by compare-and-swap, and while a record is open only its owner
+//! writes it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -17,7 +18,8 @@ use crate::catalog::Capability;
 use crate::manifest::Effect;
 use crate::{Digest, Principal, Problem, RepeatHandle, RunId, Timestamp, UserId, is_default};
 
-/// How long a meant repetition, or a plan that could diverge, is taken for a re-send.
+/// For this long, a second deliberate repeat, or a second submission of a plan whose writes take
+/// references, is treated as a re-send of the first.
 pub(super) const RESEND_WINDOW: Duration = Duration::from_secs(600);
 /// How long a record is kept after it has used up a `repeat_of`, however short its window.
 const USED_HANDLE_KEPT_FOR: Duration = Duration::from_hours(24);
@@ -37,7 +39,7 @@ pub struct DedupKey {
 }
 
 impl DedupKey {
-    /// Every write has a key, and no read does.
+    /// Returns a write's key, or `None` for a read.
     pub fn of(
         caller: &Principal,
         capability: &Capability,
@@ -49,7 +51,8 @@ impl DedupKey {
         Some(Self { key: if dedup.assumed { of_user() } else { dedup.key }, ..dedup })
     }
 
-    /// The same key without the user. Journals of release 0.1.0 keep assumed keys' records there.
+    /// Like [`Self::of`], but without the user. Journals of release 0.1.0 keep the records of
+    /// assumed keys under this key.
     pub fn across_tenant(
         caller: &Principal,
         capability: &Capability,
@@ -71,29 +74,32 @@ impl DedupKey {
         })
     }
 
-    /// Whether a later write can make an earlier one worth doing again.
+    /// Whether an equal write may need to run again after some other write has followed it.
     pub fn can_go_stale(self) -> bool {
         self.assumed || self.idempotent
     }
 }
 
-/// All that is known of one effect.
+/// The state of all the writes with one deduplication key.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DedupRecord {
-    /// The step that is trying to bring it about.
+    /// The step that owns the key and has not ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub open: Option<DedupOwner>,
-    /// The last time it happened. It outlasts a later holder that comes to nothing.
+    /// The last write that succeeded, with its result. It is kept if a later owner ends without
+    /// effect.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub done: Option<(Completion, Output)>,
-    /// The last time that its tool answered with an error, if that was after `done`.
+    /// The last write whose upstream tool answered with an error, if that was after `done`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool_error: Option<(Completion, Problem)>,
+    /// The last write that an approver declined, if that was after `done`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub declined: Option<Completion>,
 }
 
+/// The step that has reserved a deduplication key. Equal steps wait for it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DedupOwner {
     pub run: RunId,
@@ -106,7 +112,7 @@ pub struct DedupOwner {
     pub approval: Option<ApprovalNotice>,
 }
 
-/// How a holder ended.
+/// When and how a key's owner ended.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Completion {
     pub run: RunId,
@@ -114,10 +120,12 @@ pub struct Completion {
     #[serde(default, skip_serializing_if = "is_default")]
     pub step: usize,
     pub user: UserId,
+    /// The step was a deliberate repeat.
     pub repeat: bool,
     pub at: Timestamp,
+    /// The end of the deduplication window.
     pub until: Timestamp,
-    /// The handle that the step used up.
+    /// The `repeat_of` handle that the step used up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repeat_of: Option<RepeatHandle>,
     /// The fingerprint of the step's plan, if that has several steps.
@@ -126,7 +134,8 @@ pub struct Completion {
     /// The account that the connector pointed at. A record that names none matches any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub account: Option<Digest>,
-    /// What the [write count](super::WriteCount) stays at for as long as nothing else is written.
+    /// The [write count](super::WriteCount) just after this write. A different count later means
+    /// that something else has been written since.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub writes: Option<i64>,
     /// A digest of each argument, under a declared key. Equal writes may differ outside the effect fields.
@@ -141,10 +150,10 @@ pub struct Earlier {
     #[serde(default, skip_serializing_if = "is_default")]
     pub step: usize,
     pub user: UserId,
-    /// When it ended. Events of release 0.1.0 do not say.
+    /// When the write ended. Events of release 0.1.0 do not have this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub at: Option<Timestamp>,
-    /// Null if it ended in a tool's error, or has been undone.
+    /// The write's result. It is null if the write ended in a tool's error, or has been undone.
     pub output: Output,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool_error: Option<Problem>,
@@ -176,10 +185,11 @@ impl DedupRecord {
         Some((completion, earlier))
     }
 
-    /// Whether this user's step holds the record, or was the last to and is still within its window.
+    /// Whether this user's step owns the record, or was the last owner and is still within its
+    /// window.
     pub fn is_held_for(&self, user: &UserId, now: Timestamp) -> bool {
         match (&self.open, self.declined.as_ref().or(self.latest())) {
-            (Some(holder), _) => holder.user == *user,
+            (Some(owner), _) => owner.user == *user,
             (None, completion) => completion
                 .is_some_and(|completion| completion.user == *user && now < completion.until),
         }
@@ -197,6 +207,7 @@ impl DedupRecord {
         }
     }
 
+    /// The time from which the record may be pruned, or `None` while it has an owner.
     pub(super) fn idle_from(&self, now: Timestamp) -> Option<Timestamp> {
         let kept_until = |completion: &Completion| match completion.repeat_of {
             Some(_) => completion.until.max(completion.at + USED_HANDLE_KEPT_FOR),

@@ -1,13 +1,13 @@
-//! An event in a few words, for whoever reads a run's timeline.
+//! Describes an event in a few words, for a run's timeline.
 
 use super::{Channel, Event, Move, Ruling, TOOL_ERROR};
 use crate::boundary::{Finding, Outcome};
 use crate::plan::PlanError;
 
 impl Event {
-    /// It quotes no argument, result or connector's message.
+    /// The description quotes no argument, result or connector's message.
     pub fn describe(&self) -> String {
-        let noted = |note: &Option<String>| {
+        let note_suffix = |note: &Option<String>| {
             note.as_ref().map(|note| format!(": {note:?}")).unwrap_or_default()
         };
         match self {
@@ -32,8 +32,8 @@ impl Event {
             Self::Held => "held, because writes are paused".into(),
             Self::Queued { behind } => format!("waits for an earlier write, in {behind}"),
             Self::Released => "free to go on".into(),
-            Self::Reserved { .. } => "took its effect key".into(),
-            Self::Unreserved => "gave its effect key back".into(),
+            Self::Reserved { .. } => "reserved its deduplication key".into(),
+            Self::Unreserved => "released its deduplication key".into(),
             Self::Followed { leader, .. } => {
                 format!("follows an equal write, which is {}", leader.status)
             }
@@ -43,14 +43,16 @@ impl Event {
             Self::Duplicated { .. } => "an equal write has already happened".into(),
             Self::ApprovalRequested { id, .. } => format!("waits for {id}"),
             Self::FormOffered { .. } => "the requester's client was asked".into(),
-            Self::Approved(grant) if grant.by.channel == Channel::InBand => {
+            Self::Approved(approval) if approval.by.channel == Channel::InBand => {
                 "confirmed through the requester's client".into()
             }
-            Self::Approved(grant) => {
-                format!("approved by {}{}", grant.by.principal, noted(&grant.note))
+            Self::Approved(approval) => {
+                format!("approved by {}{}", approval.by.principal, note_suffix(&approval.note))
             }
             Self::ApprovalIncomplete => "needs a further approval".into(),
-            Self::Declined { by, note } => format!("declined by {}{}", by.principal, noted(note)),
+            Self::Declined { by, note } => {
+                format!("declined by {}{}", by.principal, note_suffix(note))
+            }
             Self::IntentRecorded { operation_id } => format!("intent recorded as {operation_id}"),
             Self::Sent { attempt } => format!("attempt {attempt} sent"),
             Self::Lost { attempt } => format!("attempt {attempt} lost its sender"),
@@ -86,10 +88,10 @@ impl Event {
             Self::CancelRequested { by } => format!("{by} asked to cancel"),
             Self::BecameUncertain { .. } => "uncertain".into(),
             Self::Settled { by, happened: true, note } => {
-                format!("{by} found that it happened{}", noted(note))
+                format!("{by} found that it happened{}", note_suffix(note))
             }
             Self::Settled { by, note, .. } => {
-                format!("{by} found that it did not happen{}", noted(note))
+                format!("{by} found that it did not happen{}", note_suffix(note))
             }
             Self::Ended { status, .. } => status.to_string(),
         }

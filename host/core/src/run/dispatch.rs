@@ -1,8 +1,9 @@
-//! From an intent to its end: attempts, retries, reconciliation, and knowing when not to know.
+//! The state machine of a step from its recorded intent to its end: attempts, retries,
+//! reconciliation (asking the vendor what became of an operation), and becoming uncertain.
 //!
-//! A step ends without effect only while it is *clean*: every attempt that left has itself been
-//! answered with "no effect", or the vendor has rejected the operation for good. While it is not
-//! clean, it is sent again only under a key that the vendor still remembers.
+//! A step may end as "no effect" only while that is certain: every attempt that was sent has been
+//! answered with "no effect", or the vendor has permanently rejected the operation. Otherwise the
+//! step is sent again only under an idempotency key that the vendor still remembers.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -17,29 +18,32 @@ use crate::{Digest, OperationId, Problem, Timestamp};
 pub const TOOL_ERROR: &str = "tool_error";
 
 pub(super) const MAX_ATTEMPTS: u32 = 6;
-/// Attempts whose host died say nothing of the vendor, so they have an allowance of their own. It
-/// ends a step that is itself what kills the host.
+/// Attempts that were lost in a host's crash say nothing about the vendor, so they have a separate
+/// limit. The limit ends a step that itself causes the crash.
 const MAX_LOST_ATTEMPTS: u32 = 50;
-/// A vendor that asks for a longer wait is given up on.
+/// The step is not retried if the vendor asks for a longer wait than this.
 pub(super) const MAX_WAIT: Duration = Duration::from_secs(15 * 60);
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(5 * 60);
-/// How often to look for an operation of which there is no trace.
+/// How many times to look up an operation that the vendor has no record of.
 const MAX_EMPTY_LOOKUPS: u32 = 3;
-/// The same, for one that the vendor has accepted.
+/// The same limit, for an operation that the vendor had accepted.
 const MAX_LOOKUPS_WHILE_PENDING: u32 = 15;
 /// How long a vendor may leave an operation undecided. A bank transfer can wait 45 days
 /// for its recipient's account details, and then takes some days more.
 const MAX_PENDING: Duration = Duration::from_hours(60 * 24);
-/// A pending operation is looked up less often as it ages: after this share of its age, at the least.
-const AGE_PER_LOOKUP: u32 = 50;
+/// A pending operation is looked up less often as it ages. The interval is at least its age divided
+/// by this.
+const LOOKUP_AGE_DIVISOR: u32 = 50;
 const MAX_LOOKUP_INTERVAL: Duration = Duration::from_hours(2);
-/// A re-send is decided on at least this long before its key expires, or half the key's life if that
-/// is less. Half of the margin is for leaving, and half for the way to the vendor.
+/// A re-send is decided at least this long before its idempotency key expires, or half the key's
+/// lifetime if that is less. Half of the margin is for the host to send the request, and half for
+/// it to reach the vendor.
 const KEY_MARGIN: Duration = Duration::from_secs(10 * 60);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum DispatchState {
+    /// This call is to be made at this time.
     Due(Move, Timestamp),
     InFlight,
     /// A call has returned, and the next tick decides what follows.
@@ -51,9 +55,10 @@ pub(super) enum DispatchState {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum CallResult {
     Succeeded(Output),
-    /// The vendor's last word on the whole operation.
+    /// The vendor has rejected the whole operation, and not just one attempt.
     PermanentlyRejected(Problem),
-    /// The tool has finished, and may have acted in part. No other attempt is in doubt.
+    /// The upstream's tool has finished with an error, and may have acted in part. No other attempt
+    /// has an unknown outcome.
     ToolError(Problem),
     Pending {
         after_ms: Option<u64>,
@@ -63,13 +68,14 @@ pub(super) enum CallResult {
         is_retryable: bool,
         after_ms: Option<u64>,
     },
-    /// A look brought nothing, and is worth `tries` in all.
+    /// A look-up found nothing. The step becomes uncertain after `tries` such look-ups.
     NotFound {
         tries: u32,
         after_ms: Option<u64>,
     },
 }
 
+/// The progress of one step's attempts.
 #[derive(Debug, Clone)]
 pub struct Dispatch {
     pub intent: Intent,
@@ -78,7 +84,7 @@ pub struct Dispatch {
     /// The vendor's reference, once it has accepted the operation.
     pub reference: Option<String>,
     pub(super) stage: DispatchState,
-    /// The vendor may have had the key since then.
+    /// The earliest time at which the vendor may have received the idempotency key.
     key_since: Option<Timestamp>,
     /// Attempts whose sender has not reported.
     unanswered: BTreeSet<u32>,
@@ -86,7 +92,8 @@ pub struct Dispatch {
     has_unknown_outcome: bool,
     lookups: u32,
     empty_lookups: u32,
-    barred: Option<Problem>,
+    /// Why no further attempt is allowed, if the caller has lost authorisation.
+    denial: Option<Problem>,
     last_error: Problem,
     /// Why the connector could not tell what became of the write.
     last_lookup_error: Option<Problem>,
@@ -105,7 +112,7 @@ impl Dispatch {
             has_unknown_outcome: false,
             lookups: 0,
             empty_lookups: 0,
-            barred: None,
+            denial: None,
             last_lookup_error: None,
             last_error: Problem::new(
                 "interrupted",
@@ -118,32 +125,34 @@ impl Dispatch {
         self.unanswered.contains(&attempt)
     }
 
-    fn is_clean(&self) -> bool {
+    /// Whether it is certain that no attempt has had an effect. This always holds for a read.
+    fn has_no_effect(&self) -> bool {
         let may_have_happened =
             !self.unanswered.is_empty() || self.has_unknown_outcome || self.reference.is_some();
         !(may_have_happened && self.intent.proposal.risk.is_write())
     }
 
-    /// An attempt is next, and none so far can have had an effect.
+    /// Whether an attempt is next, and no earlier one can have had an effect.
     pub(super) fn is_unsent(&self) -> bool {
-        matches!(self.stage, DispatchState::Due(Move::Send, _)) && self.is_clean()
+        matches!(self.stage, DispatchState::Due(Move::Send, _)) && self.has_no_effect()
     }
 
+    /// When the vendor may forget the idempotency key, and the safety margin before that.
     fn key_expiry(&self) -> Option<(Timestamp, Duration)> {
         let lifetime = Duration::from_secs(self.intent.proposal.keyed?.lifetime_secs?);
         Some((self.key_since? + lifetime, (lifetime / 2).min(KEY_MARGIN)))
     }
 
-    /// The instant after which the attempt in flight must not leave. It binds a first
-    /// attempt too, whose sender could be paused until a re-send has come and been forgotten.
+    /// The deadline for sending the attempt in flight. It applies to a first attempt too, because
+    /// its sender could stall until the vendor has received a re-send and forgotten the key.
     pub fn send_by(&self) -> Option<Timestamp> {
         self.key_expiry().map(|(expiry, margin)| expiry - margin / 2)
     }
 
     fn is_safe_to_send(&self, at: Timestamp) -> bool {
-        let key_lives = self.key_expiry().is_none_or(|(expiry, margin)| at + margin < expiry);
-        self.is_clean()
-            || (self.intent.proposal.keyed.is_some() && key_lives && self.reference.is_none())
+        let is_key_valid = self.key_expiry().is_none_or(|(expiry, margin)| at + margin < expiry);
+        self.has_no_effect()
+            || (self.intent.proposal.keyed.is_some() && is_key_valid && self.reference.is_none())
     }
 
     pub(super) fn take_output(&mut self) -> Option<Output> {
@@ -156,7 +165,7 @@ impl Dispatch {
     pub(super) fn apply(&mut self, event: &Event, at: Timestamp) {
         match event {
             Event::Sent { attempt } => {
-                if self.is_clean() {
+                if self.has_no_effect() {
                     self.key_since = Some(at);
                 }
                 self.attempts = *attempt;
@@ -175,7 +184,7 @@ impl Dispatch {
                 self.stage = DispatchState::Returned(self.apply_finding(finding))
             }
             Event::Scheduled { next, at } => self.stage = DispatchState::Due(*next, *at),
-            Event::Barred { error } => self.barred = Some(error.clone()),
+            Event::Barred { error } => self.denial = Some(error.clone()),
             Event::BecameUncertain { .. } => self.stage = DispatchState::Uncertain,
             _ => {}
         }
@@ -191,7 +200,7 @@ impl Dispatch {
                 return self.stage = DispatchState::Returned(self.accepted(progress));
             }
             Outcome::Unknown(error) if error.code == TOOL_ERROR => {
-                if self.is_clean() && self.intent.proposal.risk.is_write() {
+                if self.has_no_effect() && self.intent.proposal.risk.is_write() {
                     self.has_unknown_outcome = true;
                     return self.stage =
                         DispatchState::Returned(CallResult::ToolError(error.clone()));
@@ -206,7 +215,7 @@ impl Dispatch {
         self.last_error = error.clone();
         // A late failure matters only if it leaves no attempt whose outcome is unknown.
         let is_current = self.stage == DispatchState::InFlight && attempt == self.attempts;
-        if is_current || (self.stage != DispatchState::InFlight && self.is_clean()) {
+        if is_current || (self.stage != DispatchState::InFlight && self.has_no_effect()) {
             self.stage =
                 DispatchState::Returned(CallResult::AttemptFailed { is_retryable, after_ms });
         }
@@ -257,17 +266,19 @@ impl Dispatch {
         })
     }
 
-    /// What follows from the last call's result, or from the run's being cancelled or barred.
+    /// The event that follows from the last call's result, or from a cancellation or a loss of
+    /// authorisation.
     pub(super) fn next_event(
         &self,
         cancelled: Option<(Status, Problem)>,
         now: Timestamp,
     ) -> Option<Event> {
-        let stop = cancelled.or_else(|| Some((Status::Denied, self.barred.clone()?)));
+        let stop = cancelled.or_else(|| Some((Status::Denied, self.denial.clone()?)));
         let wait = |tries, after_ms| backoff(&self.intent.operation_id, tries, after_ms);
-        let look = |after: Duration| Event::Scheduled { next: Move::Reconcile, at: now + after };
+        let reconcile_after =
+            |after: Duration| Event::Scheduled { next: Move::Reconcile, at: now + after };
         let give_up = |stop: Option<(Status, Problem)>| match stop {
-            _ if !self.is_clean() => look(Duration::ZERO),
+            _ if !self.has_no_effect() => reconcile_after(Duration::ZERO),
             Some((status, error)) => Event::ended(status, error),
             None => Event::ended(Status::Failed, self.last_error.clone()),
         };
@@ -299,15 +310,15 @@ impl Dispatch {
             }
             CallResult::Pending { after_ms } => {
                 let age = now.since(self.first_sent_at.unwrap_or(now));
-                let by_age = (age / AGE_PER_LOOKUP).min(MAX_LOOKUP_INTERVAL);
+                let by_age = (age / LOOKUP_AGE_DIVISOR).min(MAX_LOOKUP_INTERVAL);
                 if age > MAX_PENDING {
                     self.uncertain()
                 } else {
-                    look(wait(self.lookups + 1, after_ms).clamp(by_age, MAX_PENDING))
+                    reconcile_after(wait(self.lookups + 1, after_ms).clamp(by_age, MAX_PENDING))
                 }
             }
             CallResult::NotFound { tries, after_ms } if self.empty_lookups < tries => {
-                look(wait(self.lookups, after_ms).min(MAX_WAIT))
+                reconcile_after(wait(self.lookups, after_ms).min(MAX_WAIT))
             }
             CallResult::NotFound { .. } => self.uncertain(),
         })
@@ -319,16 +330,17 @@ impl Dispatch {
              an operator must check and settle it. Last seen: {}",
             self.last_error
         );
-        if let Some(look) = self.last_lookup_error.as_ref().filter(|look| **look != self.last_error)
+        if let Some(error) =
+            self.last_lookup_error.as_ref().filter(|error| **error != self.last_error)
         {
-            message += &format!(" On checking: {look}");
+            message += &format!(" On checking: {error}");
         }
         Event::BecameUncertain { error: Problem::new("outcome_unknown", message) }
     }
 }
 
-/// Doubles with each try, and is never less than the vendor asked for. The jitter comes from the
-/// operation id, so that runs spread out while a replay gets the same delays.
+/// Exponential backoff, added to the delay that the vendor asked for. The jitter is derived from
+/// the operation id, so that runs spread out while a replay gets the same delays.
 pub(super) fn backoff(operation: &OperationId, tries: u32, after_ms: Option<u64>) -> Duration {
     let ceiling =
         FIRST_BACKOFF.saturating_mul(1 << tries.saturating_sub(1).min(20)).min(MAX_BACKOFF);

@@ -1,5 +1,6 @@
-//! Moves a draft that will never be stored past steps that were not carried out, so that a dry run
-//! judges each step as the real run would: after the totals and the taint of those before it.
+//! Advances a pending run that will never be stored past steps that were not carried out. A dry run
+//! thus judges each step as the real run would, with the totals and the taint of the steps before
+//! it.
 
 use super::event::{Entry, Event};
 use super::input::Assessment;
@@ -9,7 +10,7 @@ use crate::Timestamp;
 use crate::boundary::{Outcome, Output};
 
 impl PendingRun {
-    /// As if the current step had been allowed, and had ended with this output.
+    /// Advances as if the current step had been allowed, and had ended with this output.
     pub fn suppose_done(&mut self, assessment: Assessment, output: Output, at: Timestamp) {
         let Assessment { proposal, verdict, baseline, .. } = assessment;
         let step = self.run().current().number;
@@ -23,7 +24,7 @@ impl PendingRun {
         self.record(Entry { at, step, events });
     }
 
-    /// As if a result that a dry run could not see had held outsiders' text.
+    /// Assumes that a result which the dry run could not see holds untrusted content.
     pub fn suppose_taint(&mut self) {
         self.supposes_taint = true;
     }
@@ -32,7 +33,7 @@ impl PendingRun {
         self.supposes_taint
     }
 
-    /// As if the current step were not in the plan.
+    /// Skips the current step, as if it were not in the plan.
     pub fn suppose_absent(&mut self, at: Timestamp) {
         let step = self.run().current().number;
         self.record(Entry { at, step, events: vec![Event::succeeded(Status::Done)] });

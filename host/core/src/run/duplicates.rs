@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::dedup::{Completion, DedupKey, DedupOwner, DedupRecord, Earlier, RESEND_WINDOW};
 use super::event::{Baseline, Proposal};
-use super::input::{Doubt, Precedent};
+use super::input::{Precedent, StaleReason};
 use super::state::{Phase, Run, Step};
 use super::status::Status;
 use super::write_count::WriteCount;
@@ -15,12 +15,12 @@ use crate::args::canonical;
 use crate::plan::{self, PlanError};
 use crate::{Digest, RepeatHandle, RunId, Timestamp};
 
-/// What the host has read, besides the record, to judge an equal write by.
+/// The state that the host has read, besides the deduplication record, to judge an equal write.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Observed<'a> {
     /// The account that the connector points at now.
     pub account: Option<Digest>,
-    /// Absent if the connector's writes are not counted.
+    /// The connector's current write count. `None` if its writes are not counted.
     pub writes: Option<WriteCount>,
     /// The run that [`Run::resent_run`] names, as it stood when `writes` was read.
     pub resent_run: Option<&'a Run>,
@@ -31,15 +31,16 @@ impl Observed<'_> {
         Baseline { account: self.account, writes: self.writes.map(WriteCount::finished) }
     }
 
-    /// When a whole plan is sent again, the first run's own later writes are no cause for doubt.
-    fn doubt_about(&self, completion: &Completion, dedup: DedupKey) -> Option<Doubt> {
+    /// Returns why an earlier write's result may be out of date, if it may. When a whole plan is
+    /// sent again, the first run's own later writes do not count.
+    fn stale_reason_for(&self, completion: &Completion, dedup: DedupKey) -> Option<StaleReason> {
         if completion.account.zip(self.account).is_some_and(|(then, now)| then != now) {
-            return Some(Doubt::OtherAccount);
+            return Some(StaleReason::OtherAccount);
         }
         let own = self.resent_run.map(|run| run.writes_after(completion.step)).unwrap_or_default();
         let expected = completion.writes.map(|writes| WriteCount(writes) + own);
         let is_unchanged = expected.is_some() && expected == self.writes;
-        (dedup.can_go_stale() && !is_unchanged).then_some(Doubt::WrittenSince)
+        (dedup.can_go_stale() && !is_unchanged).then_some(StaleReason::WrittenSince)
     }
 }
 
@@ -51,7 +52,8 @@ impl Completion {
     /// The arguments of `proposal` that this write did not have, or had with another value.
     fn differing_args(&self, proposal: &Proposal) -> Vec<String> {
         let Some(earlier) = &self.args else { return Vec::new() };
-        let differing = proposal.arg_digests().filter(|(name, it)| earlier.get(name) != Some(it));
+        let differing =
+            proposal.arg_digests().filter(|(name, digest)| earlier.get(name) != Some(digest));
         differing.map(|(name, _)| name).collect()
     }
 }
@@ -77,13 +79,14 @@ impl Step {
 }
 
 impl Run {
-    fn plan_of_several(&self) -> Option<Digest> {
+    /// The plan's fingerprint, if it has more than one step.
+    fn multi_step_fingerprint(&self) -> Option<Digest> {
         let planned = self.steps().iter().map(|step| &step.planned);
         (self.steps().len() > 1).then(|| plan::fingerprint(planned))
     }
 
-    fn has_plan_of(&self, completion: &Completion) -> bool {
-        completion.plan.is_some() && completion.plan == self.plan_of_several()
+    fn has_same_plan_as(&self, completion: &Completion) -> bool {
+        completion.plan.is_some() && completion.plan == self.multi_step_fingerprint()
     }
 
     /// The other run that made the latest equal write, if this plan may be a re-send of its plan.
@@ -94,8 +97,8 @@ impl Run {
         (self.steps().len() > 1).then_some(&completion.run)
     }
 
-    /// Whether the current step is part of a re-send of `earlier`: of its whole plan, or of all of it that
-    /// had an effect, as when a plan that failed half-way is mended and sent again.
+    /// Whether the current step is part of a re-send of `earlier`: of its whole plan, or of all its
+    /// steps that had an effect, as when a plan that failed half-way is corrected and sent again.
     fn resends(&self, earlier: &Self) -> bool {
         let has_acted = |step: &Step| step.write_count() != WriteCount::default();
         let acted = earlier.steps().iter().rposition(has_acted).map_or(0, |index| index + 1);
@@ -104,7 +107,7 @@ impl Run {
                 && canonical(&ours.planned.args) == canonical(&theirs.planned.args)
                 && ours.references().is_empty()
         };
-        self.plan_of_several() == earlier.plan_of_several()
+        self.multi_step_fingerprint() == earlier.multi_step_fingerprint()
             || ((self.current().number..=self.steps().len()).contains(&acted)
                 && self.steps().iter().zip(earlier.steps()).take(acted).all(is_same))
     }
@@ -118,7 +121,7 @@ impl Run {
         })
     }
 
-    /// Judges the current step by the record under its key.
+    /// Decides what the record under the current step's deduplication key means for the step.
     pub fn precedent(
         &self,
         proposal: &Proposal,
@@ -145,8 +148,8 @@ impl Run {
         }
     }
 
-    /// Judges a step that has been waiting for an equal write. It goes by the record alone, because
-    /// preparing it again could fail on account of what that write did.
+    /// Like [`Self::precedent`], for a step that has been waiting for an equal write. It uses the
+    /// record alone, because preparing the step again could fail as a result of that write.
     pub fn precedent_of_follower(&self, dedup_record: &DedupRecord) -> Precedent {
         let step = self.current();
         let (Phase::Following(dedup, leader), Some((proposal, _))) = (&step.phase, &step.assessed)
@@ -160,7 +163,7 @@ impl Run {
         }
         let joined = dedup_record.earlier().filter(|(completion, _)| {
             (&completion.run, completion.step) == (&leader.run, leader.step)
-                && observed.doubt_about(completion, *dedup) != Some(Doubt::OtherAccount)
+                && observed.stale_reason_for(completion, *dedup) != Some(StaleReason::OtherAccount)
                 && step.planned.repeat_of != Some(completion.handle())
                 && (completion.repeat || !step.is_repeat(proposal))
         });
@@ -173,12 +176,13 @@ impl Run {
         joined.or_else(|| self.pending_precedent(proposal, dedup_record)).unwrap_or_default()
     }
 
+    /// The outcome of deduplication if an equal write is under way or was declined.
     fn pending_precedent(
         &self,
         proposal: &Proposal,
         dedup_record: &DedupRecord,
     ) -> Option<Precedent> {
-        // A repeat may ask once more after a decline, and then that is the end of it.
+        // After a decline, a deliberate repeat may ask once more. A declined repeat is final.
         let is_declined = dedup_record.declined.as_ref().is_some_and(|completion| {
             self.started_at < completion.until
                 && (completion.repeat || !self.current().is_repeat(proposal))
@@ -190,6 +194,7 @@ impl Run {
             .or(is_declined.then_some(Precedent::Declined))
     }
 
+    /// The outcome of deduplication if an equal write has ended and stops this one.
     fn ended_precedent(
         &self,
         proposal: &Proposal,
@@ -200,26 +205,26 @@ impl Run {
         let step = self.current();
         let (completion, mut earlier) = dedup_record.earlier()?;
         earlier.differing_args = completion.differing_args(proposal);
-        let mut doubt = observed.doubt_about(completion, dedup);
-        // A record that names no step is taken for the first of its run.
+        let mut stale_reason = observed.stale_reason_for(completion, dedup);
+        // A record that names no step is treated as the first step of its run.
         if proposal.facts.reports_undone(&completion.run.operation(completion.step.max(1))) {
             earlier.output = Value::Null.into();
-            doubt = Some(Doubt::Undone);
+            stale_reason = Some(StaleReason::Undone);
         }
-        // The run's start counts and not the present, so a re-send that has waited long, behind an
-        // approval or a host that was down, is still a re-send.
+        // The window is compared with the run's start and not with the present. A re-send that has
+        // waited long, for an approval or for a host that was down, is thus still a re-send.
         let is_in_window = self.started_at < completion.until;
-        let stands = match &step.planned.repeat_of {
+        let blocks_send = match &step.planned.repeat_of {
             Some(handle) if *handle == completion.handle() => false,
             // A handle works once, so this step is not sent.
             Some(handle) => {
                 if !is_in_window && completion.repeat_of.as_ref() != Some(handle) {
-                    doubt = Some(Doubt::StaleHandle);
+                    stale_reason = Some(StaleReason::StaleHandle);
                 }
                 true
             }
             None if dedup.assumed
-                && self.has_plan_of(completion)
+                && self.has_same_plan_as(completion)
                 && self.has_other_write_after(completion.step, dedup) =>
             {
                 false
@@ -227,30 +232,32 @@ impl Run {
             None if step.is_repeat(proposal) => {
                 completion.repeat && self.started_at < completion.at + RESEND_WINDOW
             }
-            // Its being made again would make the plan's other writes look out of date.
+            // An idempotent write normally runs again. In a re-sent plan it does not, because that
+            // would make the plan's other writes look out of date.
             None if dedup.idempotent => {
-                let writes = |run: &Run| run.steps().iter().filter(|it| it.is_write()).count();
+                let writes = |run: &Run| run.steps().iter().filter(|step| step.is_write()).count();
                 observed.resent_run.is_some_and(|run| writes(run) > 1)
                     && is_in_window
-                    && doubt.is_none()
+                    && stale_reason.is_none()
                     && earlier.tool_error.is_none()
             }
             None => is_in_window,
         };
-        stands.then_some(match doubt {
-            Some(doubt) => Precedent::Possible(earlier, doubt),
+        blocks_send.then_some(match stale_reason {
+            Some(stale_reason) => Precedent::Possible(earlier, stale_reason),
             None => Precedent::Duplicate(earlier),
         })
     }
 
-    /// A plan with references that is sent again only reports its first run, which is this one. That
-    /// report would be untrue if this write may have been undone, so the plan is then refused.
+    /// A re-sent plan with references only reports its first run, which is `self`. That report
+    /// would be untrue if the write in `step` may have been undone since. Returns the error that
+    /// refuses the plan in that case.
     pub fn objection_to_reuse(&self, step: &Step, observed: Observed) -> Option<PlanError> {
         let dedup = step.assessed.as_ref()?.0.dedup.filter(|_| step.status() == Status::Done)?;
         let completion = self.completion(step, dedup, self.finished_at()?);
-        let doubt =
-            Observed { resent_run: Some(self), ..observed }.doubt_about(&completion, dedup)?;
-        let plan_error = PlanError::new(step.number, Status::Failed, doubt.refusal());
+        let stale_reason =
+            Observed { resent_run: Some(self), ..observed }.stale_reason_for(&completion, dedup)?;
+        let plan_error = PlanError::new(step.number, Status::Failed, stale_reason.refusal());
         Some(PlanError {
             repeat_of: Some(completion.handle()),
             first_run: Some(self.id.clone()),
@@ -258,7 +265,7 @@ impl Run {
         })
     }
 
-    /// What a step has to say of its effect keys, in the order it is to be written.
+    /// The deduplication records that a step's state implies, in the order in which to write them.
     pub(super) fn dedup_records(&self, step: &Step) -> Vec<(DedupKey, DedupRecord)> {
         let own = step.reserved.iter().map(|(dedup, before)| {
             let completion = |at: &Timestamp| self.completion(step, *dedup, *at);
@@ -277,19 +284,19 @@ impl Run {
                 }
                 Phase::Ended { .. } => before.clone(),
                 _ => {
-                    let holder = DedupOwner {
+                    let owner = DedupOwner {
                         run: self.id.clone(),
                         step: step.number,
                         user: self.principal.user.clone(),
                         status: step.status(),
                         approval: self.notice(step),
                     };
-                    DedupRecord { open: Some(holder), ..before.clone() }
+                    DedupRecord { open: Some(owner), ..before.clone() }
                 }
             };
             (*dedup, dedup_record)
         });
-        step.given_back.iter().cloned().chain(own).collect()
+        step.released_keys.iter().cloned().chain(own).collect()
     }
 
     fn completion(&self, step: &Step, dedup: DedupKey, at: Timestamp) -> Completion {
@@ -302,7 +309,7 @@ impl Run {
             at,
             until: at + Duration::from_secs(dedup.window_secs),
             repeat_of: step.planned.repeat_of.clone(),
-            plan: self.plan_of_several(),
+            plan: self.multi_step_fingerprint(),
             account: step.baseline.account,
             writes: step.baseline.writes.map(|before| before + step.write_count().finished()),
             args: declared.map(|(proposal, _)| proposal.arg_digests().collect()),

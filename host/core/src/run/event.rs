@@ -1,4 +1,5 @@
-//! What the journal holds. This is a stored format: add to it, and never change a meaning.
+//! The events that the journal holds. This is a stored format: add to it, and never change a
+//! meaning.
 
 use std::collections::BTreeSet;
 
@@ -23,13 +24,14 @@ use crate::{
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     pub at: Timestamp,
-    /// The step they are about, from 1.
+    /// The number of the step that the events are about, from 1.
     pub step: usize,
     pub events: Vec<Event>,
 }
 
 impl Entry {
-    /// The step that it ends, and how. A plan that is refused whole ends at its flaw.
+    /// The step that this entry ends, and its status. A refused plan ends at the step that was
+    /// refused.
     pub fn ending(&self) -> Option<(usize, Status)> {
         self.events.iter().find_map(|event| match event {
             Event::Ended { status, .. } => Some((self.step, *status)),
@@ -57,21 +59,21 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "is_default")]
         baseline: Baseline,
     },
-    /// Writes are paused.
+    /// The step waits because the kill switch has paused writes.
     Held,
-    /// The step waits for an earlier write of the same user, in this run.
+    /// The step waits for an earlier write of the same user, in the run `behind`.
     Queued {
         behind: RunId,
     },
-    /// What held the step, or what it followed, is gone.
+    /// The step has stopped waiting for the kill switch, an earlier write or an equal write.
     Released,
-    /// The step took its effect key, which had this value.
+    /// The step reserved its deduplication key, whose record was `before`.
     Reserved {
         #[serde(rename = "guard")]
         dedup: DedupKey,
         before: Box<DedupRecord>,
     },
-    /// The step gave its effect key back, because its effect changed.
+    /// The step released its deduplication key, because a new assessment gave it a different one.
     Unreserved,
     /// An equal write is under way, and this step waits for its end.
     Followed {
@@ -87,7 +89,8 @@ pub enum Event {
         reason: String,
         expires_at: Timestamp,
     },
-    /// The requester's client was given a form. Its answer must bring the nonce with this digest.
+    /// The requester's client was shown a confirmation form. Its answer must include the nonce that
+    /// has this digest.
     FormOffered {
         nonce: Digest,
     },
@@ -106,14 +109,16 @@ pub enum Event {
     Sent {
         attempt: u32,
     },
-    /// Its sender lost the lease without reporting back.
+    /// The attempt's sender lost the lease without reporting an outcome.
     Lost {
         attempt: u32,
     },
+    /// The connector returned an attempt's outcome.
     Answered {
         attempt: u32,
         outcome: Outcome,
     },
+    /// The connector asked the upstream what became of the operation.
     Reconciled {
         finding: Finding,
     },
@@ -121,7 +126,7 @@ pub enum Event {
         next: Move,
         at: Timestamp,
     },
-    /// The caller's authority is gone, so there will be no further attempt.
+    /// The caller has lost authorisation, so there will be no further attempt.
     Barred {
         error: Problem,
     },
@@ -131,6 +136,7 @@ pub enum Event {
     BecameUncertain {
         error: Problem,
     },
+    /// An operator said whether an uncertain write happened.
     Settled {
         by: UserId,
         happened: bool,
@@ -161,24 +167,25 @@ pub enum Move {
     Reconcile,
 }
 
+/// The first event of a run: who submitted which plan.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Start {
     #[serde(flatten)]
     pub principal: Principal,
     /// The user's roles at the time.
     pub roles: BTreeSet<RoleName>,
-    /// Revoking it stops the run.
+    /// The submitting token. Revoking it stops the run.
     pub token_id: TokenId,
-    /// What an identity provider said of the user.
+    /// The user's groups, if an identity provider issued the token.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub groups: Option<Groups>,
-    /// The call budgets that its steps are charged to.
+    /// The call budgets that the run's steps are charged to.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub allowances: Vec<Allowance>,
-    /// The rows it reads are charged to its user.
+    /// The rows that the run reads count against its user's budget.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub counts_rows: bool,
-    /// The bytes of its records are charged to its user.
+    /// The bytes of the run's records count against its user's budget.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub counts_bytes: bool,
     pub plan: Vec<PlannedStep>,
@@ -188,13 +195,13 @@ pub struct Start {
     pub plan_error: Option<PlanError>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub submissions: Vec<Submission>,
-    /// The span of its submission, if that was traced.
+    /// The span of the submission, if that was traced.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trace: Option<TraceParent>,
 }
 
 impl Start {
-    /// A sound plan, with no roles, budgets or keys.
+    /// Starts a valid plan, with no roles, budgets or submission keys.
     pub fn new(principal: Principal, token_id: TokenId, plan: Vec<PlannedStep>) -> Self {
         Self {
             principal,
@@ -216,12 +223,13 @@ impl Start {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Submission {
     pub key: Key,
+    /// The plan's fingerprint.
     pub plan: Digest,
-    /// The caller named it with an idempotency key, so it lasts as long as the run is kept.
+    /// The key is the caller's idempotency key, so it lasts as long as the run is kept.
     pub named: bool,
 }
 
-/// One step, resolved: exactly what would be done, and by which code.
+/// A resolved and prepared step: exactly what would be done, and by which component.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Proposal {
     pub args: Args,
@@ -235,19 +243,19 @@ pub struct Proposal {
     pub dedup: Option<DedupKey>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub facts: Facts,
-    /// Where its result may hold outsiders' text.
+    /// JSON pointer patterns for where the result may hold untrusted content.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub untrusted: Vec<String>,
-    /// Where its arguments may have a fraction. Policy sees those as decimals.
+    /// The JSON pointers of the arguments that may have a fraction. Policy sees those as decimals.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub numbers: Vec<String>,
-    /// It is a search, from which a write may take a value only if one item matched.
+    /// The step is a search, from which a write may take a value only if exactly one item matched.
     #[serde(default, skip_serializing_if = "is_default")]
     pub looks_up: bool,
 }
 
-/// Where the connector stood when a write was assessed. A later, equal write is compared with this. It
-/// is no part of the proposal, so a change in it does not void an approval.
+/// The connector's state when a write was assessed. A later, equal write is compared with this. It
+/// is not part of the proposal, so a change in it does not void an approval.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Baseline {
@@ -259,7 +267,7 @@ pub struct Baseline {
     pub writes: Option<i64>,
 }
 
-/// A proposal that the host has committed to. Every attempt carries it unchanged.
+/// A proposal that the host has decided to carry out. Every attempt carries it unchanged.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Intent {
     pub operation_id: OperationId,

@@ -11,6 +11,7 @@ use super::verdict::Verdict;
 use crate::boundary::{Delay, Finding, Outcome};
 use crate::{ApprovalId, Digest, Problem, RunId, UserId};
 
+/// The error code of a step that was not sent because it may be a re-send.
 pub const POSSIBLE_DUPLICATE: &str = "possible_duplicate";
 
 /// Something that happened to a run.
@@ -56,11 +57,12 @@ pub enum Input {
 pub struct Assessment {
     pub proposal: Proposal,
     pub verdict: Verdict,
-    /// The value under the proposal's effect key.
+    /// The record under the proposal's deduplication key.
     pub dedup_record: DedupRecord,
-    /// What that value means for the step.
+    /// What that record means for the step.
     pub precedent: Precedent,
     pub baseline: Baseline,
+    /// The kill switch has paused the tenant's writes.
     pub paused: bool,
     /// The run with an earlier write that this one must wait for. It is looked for only if the step
     /// [respects order](Self::respects_order).
@@ -76,11 +78,13 @@ pub enum Precedent {
     None,
     /// An equal write has not ended, and the step waits for it.
     Unsettled(DedupOwner),
+    /// An approver has declined an equal write.
     Declined,
     /// The step is a re-send of this write, and reports its outcome.
     Duplicate(Earlier),
-    /// The step may be a re-send of this write, or may be meant. Only its caller or an approver knows.
-    Possible(Earlier, Doubt),
+    /// The step may be a re-send of this write, or may be intended. Only its caller or an approver
+    /// knows.
+    Possible(Earlier, StaleReason),
 }
 
 impl Precedent {
@@ -99,10 +103,13 @@ impl Precedent {
     }
 }
 
-/// Why an earlier result cannot stand for a new step.
+/// Why an earlier write's result may be out of date, so that a new step cannot report it as its
+/// own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Doubt {
+pub enum StaleReason {
+    /// Another write has followed the earlier one.
     WrittenSince,
+    /// The connector's settings or credential have changed since the earlier write.
     OtherAccount,
     /// The step's `repeat_of` does not name the latest equal write.
     StaleHandle,
@@ -110,7 +117,7 @@ pub enum Doubt {
     Undone,
 }
 
-impl Doubt {
+impl StaleReason {
     pub(super) fn explanation(self) -> &'static str {
         match self {
             Self::WrittenSince => {

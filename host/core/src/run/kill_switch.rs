@@ -1,4 +1,5 @@
-//! The kill switch, which is a stored format.
+//! The kill switch, with which an operator or a detected rollback pauses writes. It is a stored
+//! format.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -8,11 +9,12 @@ use serde::{Deserialize, Serialize};
 use super::commit::Key;
 use crate::{Digest, TenantId, Timestamp};
 
-/// The kill switch. Every commit that lets a write leave expects the value it read, so none gets
-/// through once a pause is stored.
+/// Which tenants' writes are paused. Every commit that marks a write as sent has this value in its
+/// read set, so no write is sent once a pause is stored.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Switch {
+    /// Writes are paused for every tenant that is not in `except`.
     pub all: bool,
     /// The tenants for which the opposite of `all` holds.
     pub except: BTreeSet<TenantId>,
@@ -27,7 +29,7 @@ pub struct Switch {
 /// Evidence that the journal has gone back to an earlier state.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rollback {
-    /// When a change was known to be stored that the journal now lacks.
+    /// When a change that the journal has lost was known to be stored.
     pub stored_at: Timestamp,
     pub found_at: Timestamp,
 }
@@ -47,10 +49,12 @@ impl fmt::Display for Rollback {
 impl Switch {
     pub const KEY: Key = Digest([0; 32]);
 
+    /// Whether this tenant's writes are paused.
     pub fn holds(&self, tenant: &TenantId) -> bool {
         self.all != self.except.contains(tenant)
     }
 
+    /// Whether any tenant's writes are paused.
     pub fn holds_any(&self) -> bool {
         self.all || !self.except.is_empty()
     }
@@ -67,7 +71,8 @@ impl Switch {
         self.rollback
     }
 
-    /// Without a tenant, it is set for everyone, with no exception. Resuming acknowledges a rollback.
+    /// Pauses or resumes one tenant's writes, or every tenant's if none is given. Resuming also
+    /// acknowledges a rollback.
     pub fn set(&mut self, tenant: Option<&TenantId>, paused: bool) {
         if let Some(rollback) = self.rollback.take_if(|_| !paused) {
             self.acknowledged_until = Some(rollback.found_at);

@@ -39,7 +39,7 @@ mod summary;
 mod taint;
 mod write_count;
 
-// What drives the rules.
+// The code that drives the rules.
 mod dry_run;
 mod pending_run;
 mod replay;
@@ -55,7 +55,9 @@ pub use dedup::{Completion, DedupKey, DedupOwner, DedupRecord, Earlier};
 pub use dispatch::{Dispatch, TOOL_ERROR};
 pub use duplicates::Observed;
 pub use event::{Baseline, Entry, Event, Intent, Move, Proposal, Start, Submission};
-pub use input::{Assessment, Clearance, CommandError, Doubt, Input, POSSIBLE_DUPLICATE, Precedent};
+pub use input::{
+    Assessment, Clearance, CommandError, Input, POSSIBLE_DUPLICATE, Precedent, StaleReason,
+};
 pub use kill_switch::{Rollback, Switch};
 pub use pending_run::{Next, PendingRun, Unreadable, read_key};
 pub use queue::{EARLIEST_WAITING_REPLY, QueuePosition, departure_key};

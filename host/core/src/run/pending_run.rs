@@ -15,7 +15,7 @@ use super::queue::{RECHECK_INTERVAL, departure_key};
 use super::state::{Phase, Run};
 use crate::{RunId, Timestamp};
 
-/// Stored data that this version cannot make sense of.
+/// Stored data that this version cannot parse.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("the store holds {0} that cannot be read; it is damaged, or from a newer Purser")]
 pub struct Unreadable(&'static str);
@@ -23,52 +23,55 @@ pub struct Unreadable(&'static str);
 /// What the holder of a run's lease must do next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Next {
-    /// Commit and keep the lease. Nothing else may happen first.
+    /// Commit, and keep the lease. Nothing else may happen first.
     Commit,
-    /// Resolve, prepare and rule on the current step, for `Assessed`, `Rejected` or `AssessmentDelayed`.
+    /// Resolve and prepare the current step and evaluate policy. Then feed `Assessed`, `Rejected`
+    /// or `AssessmentDelayed`.
     Assess,
-    /// Read this deduplication record, for `DuplicateChecked`.
+    /// Read this deduplication record, and feed `DuplicateChecked`.
     Watch(Key),
-    /// Read the kill switch, for `KillSwitchChecked`.
+    /// Read the kill switch, and feed `KillSwitchChecked`.
     CheckSwitch,
-    /// Find the run that the step must wait for, for `QueueChecked`.
+    /// Find the run that the step must wait for, and feed `QueueChecked`.
     CheckQueue,
-    /// Check authority, policy and the kill switch again, for `SendChecked`. A write needs a permit first, and
-    /// must be committed before it waits for one.
+    /// Check authority, policy and the kill switch again, and feed `SendChecked`. A write needs a
+    /// permit first, and must be committed before it waits for one.
     Clear,
-    /// Make this attempt, for `ConnectorReplied`. It is handed out once, and only by the pending run that
-    /// marked it as sent.
+    /// Make this attempt, and feed `ConnectorReplied`. An attempt is handed out once, and only by
+    /// the pending run that marked it as sent.
     Send { step: usize, attempt: u32 },
-    /// Feed `SenderLost`.
+    /// Another driver's attempt is in flight. Feed `SenderLost`.
     TakeOver,
-    /// Ask the connector, for `Reconciled`.
+    /// Ask the connector what became of the operation, and feed `Reconciled`.
     Reconcile,
     /// Commit and release the lease.
     Rest,
 }
 
+/// A run, with the decisions since its last commit and the read set that they depend on.
 #[derive(Debug, Clone)]
 pub struct PendingRun {
     run: Run,
     version: u32,
     entries: Vec<Entry>,
-    seen: BTreeMap<Key, BTreeSet<Option<String>>>,
+    /// The read set of keys: every value that a decision has read under each.
+    read_keys: BTreeMap<Key, BTreeSet<Option<String>>>,
     keys: BTreeMap<Key, KeyWrite>,
     expected_totals: Vec<Expectation>,
     /// The run's shares as of its last commit.
     stored_shares: BTreeMap<Share, i64>,
-    /// Those of them that hold up the user's later writes.
+    /// The stored shares that make the user's later writes wait.
     stored_queue_shares: BTreeSet<Share>,
-    /// Something unstored bears on a write or on a person's decision.
+    /// An unstored decision concerns a write, an approval or a cancellation.
     needs_flush: bool,
-    /// The attempt that this draft marked as sent and has not handed out.
-    own_mark: Option<(usize, u32)>,
-    /// Only in a dry run.
+    /// The step and attempt that this pending run has marked as sent, and not yet handed out.
+    attempt_to_send: Option<(usize, u32)>,
+    /// A dry run assumes that the run has read untrusted content.
     pub(super) supposes_taint: bool,
 }
 
 impl PendingRun {
-    /// A new run, unless the plan is empty.
+    /// Starts a new run. Returns `None` if the plan is empty.
     pub fn start(id: RunId, start: Start, now: Timestamp) -> Option<Self> {
         let mut pending_run = Self::of(Run::new(id, start.clone(), now)?, 0);
         pending_run.entries.push(Entry {
@@ -80,7 +83,7 @@ impl PendingRun {
         Some(pending_run)
     }
 
-    /// A stored run, from its records in order.
+    /// Rebuilds a stored run from its records, in order.
     pub fn load(id: RunId, records: &[String]) -> Result<Self, Unreadable> {
         let version = u32::try_from(records.len()).map_err(|_| Unreadable("a run"))?;
         Self::from_entries(id, &Self::entries_of(records)?, version)
@@ -93,7 +96,7 @@ impl PendingRun {
         Ok(parsed.into_iter().flatten().collect())
     }
 
-    /// A stored run, from the entries of its `version` records.
+    /// Rebuilds a stored run from the entries of its `version` records.
     fn from_entries(id: RunId, entries: &[Entry], version: u32) -> Result<Self, Unreadable> {
         let mut run = Run::from_first(id, entries).ok_or(Unreadable("a run"))?;
         entries.iter().for_each(|entry| run.apply(entry));
@@ -101,7 +104,6 @@ impl PendingRun {
     }
 
     fn of(run: Run, version: u32) -> Self {
-        let (entries, seen, keys, expected_totals) = Default::default();
         let (stored_shares, stored_queue_shares) = match version {
             0 => Default::default(),
             _ => (run.shares(), run.queue_shares()),
@@ -109,14 +111,14 @@ impl PendingRun {
         Self {
             run,
             version,
-            entries,
-            seen,
-            keys,
-            expected_totals,
+            entries: Vec::new(),
+            read_keys: BTreeMap::new(),
+            keys: BTreeMap::new(),
+            expected_totals: Vec::new(),
             stored_shares,
             stored_queue_shares,
             needs_flush: false,
-            own_mark: None,
+            attempt_to_send: None,
             supposes_taint: false,
         }
     }
@@ -143,14 +145,15 @@ impl PendingRun {
         &self.entries
     }
 
-    /// Makes the next commit depend on a key's still having the value that a decision read.
+    /// Adds a key to the read set, so that the next commit succeeds only if the key still has this
+    /// value.
     pub fn depend_on(&mut self, key: Key, stored: Option<String>) {
-        // Every reading must hold, since a value can change and change back. If two differ, the
-        // commit fails.
-        self.seen.entry(key).or_default().insert(stored);
+        // Every value that was read is kept, since a value can change and change back. If two
+        // differ, the commit fails.
+        self.read_keys.entry(key).or_default().insert(stored);
     }
 
-    /// Makes the next commit depend on a total that a decision read.
+    /// Adds a counter's total to the read set of the next commit.
     pub fn expect(&mut self, expectation: Expectation) {
         self.expected_totals.push(expectation);
     }
@@ -170,8 +173,10 @@ impl PendingRun {
     }
 
     fn topics(&self) -> Vec<Topic> {
-        let events =
-            self.entries.iter().flat_map(|it| it.events.iter().map(|event| (it.step, event)));
+        let events = self
+            .entries
+            .iter()
+            .flat_map(|entry| entry.events.iter().map(|event| (entry.step, event)));
         let topics = events.filter_map(|(step, event)| match event {
             Event::ApprovalRequested { id, .. } => Some(Topic::Approval(id.clone())),
             Event::BecameUncertain { .. } => Some(Topic::Uncertain(self.run.id.operation(step))),
@@ -180,7 +185,7 @@ impl PendingRun {
         topics.collect()
     }
 
-    /// Decides on an input and on all that follows from it at once.
+    /// Applies an input, and then ticks until nothing more follows from it.
     pub fn feed(&mut self, mut input: Input, now: Timestamp) -> Result<(), CommandError> {
         loop {
             let is_tick = matches!(input, Input::Tick);
@@ -204,7 +209,7 @@ impl PendingRun {
         self.needs_flush |= self.run.step(entry.step).is_some_and(|step| step.is_write());
         for event in &entry.events {
             match event {
-                Event::Sent { attempt } => self.own_mark = Some((entry.step, *attempt)),
+                Event::Sent { attempt } => self.attempt_to_send = Some((entry.step, *attempt)),
                 Event::Approved(_) | Event::Declined { .. } | Event::CancelRequested { .. } => {
                     self.needs_flush = true;
                 }
@@ -214,7 +219,7 @@ impl PendingRun {
         self.entries.push(entry);
     }
 
-    /// What the run as it stands says of the keys that `step` can change.
+    /// The values that the run's current state implies for the keys that `step` can change.
     fn key_values(&self, step: usize, now: Timestamp) -> BTreeMap<Key, KeyWrite> {
         let run = &self.run;
         let dedup_records = run.step(step).into_iter().flat_map(|step| run.dedup_records(step));
@@ -229,28 +234,31 @@ impl PendingRun {
         writes.map(|(key, value, idle_from)| (key, KeyWrite { key, value, idle_from })).collect()
     }
 
-    /// What to do at `now`. Feed a `Tick` first if time has passed since the last input.
+    /// Returns what the driver must do at `now`. Feed a `Tick` first if time has passed since the
+    /// last input.
     pub fn next(&mut self, now: Timestamp) -> Next {
         let step = self.run.current();
         let stage = step.dispatch.as_ref().map(|dispatch| &dispatch.stage);
         let next = match (&step.phase, stage) {
             _ if self.run.finished_at().is_some() => Next::Rest,
-            // The commit depends on the key, so a change from here on cannot be missed.
-            _ if self.waits_on().is_some_and(|key| self.seen.contains_key(&key)) => Next::Rest,
+            // The key is in the commit's read set, so the run cannot miss a change that should wake
+            // it.
+            _ if self.waits_on().is_some_and(|key| self.read_keys.contains_key(&key)) => Next::Rest,
             _ if step.held => Next::CheckSwitch,
             (Phase::Following(dedup, _), _) => Next::Watch(dedup.key),
             (Phase::Queued(_), _) => Next::CheckQueue,
             _ if self.wake_at(now).is_none_or(|at| now < at) => Next::Rest,
             (_, Some(DispatchState::Due(Move::Send, _))) => Next::Clear,
             (_, Some(DispatchState::Due(Move::Reconcile, _))) => Next::Reconcile,
-            (_, Some(DispatchState::InFlight)) => match self.own_mark {
+            (_, Some(DispatchState::InFlight)) => match self.attempt_to_send {
                 Some((step, attempt)) => Next::Send { step, attempt },
                 None => Next::TakeOver,
             },
             (Phase::Open | Phase::Postponed(_), _) => Next::Assess,
             _ => Next::Rest,
         };
-        // A keyed write is safe to send again, so its intent and its first mark can share a commit.
+        // A keyed write is safe to send again, so its intent and its first `sent` mark can share a
+        // commit.
         let is_first_keyed_attempt = next == Next::Clear
             && step.dispatch.as_ref().is_some_and(|dispatch| {
                 dispatch.attempts == 0 && dispatch.intent.proposal.keyed.is_some()
@@ -259,7 +267,7 @@ impl PendingRun {
             return Next::Commit;
         }
         if let Next::Send { .. } = next {
-            self.own_mark = None;
+            self.attempt_to_send = None;
         }
         next
     }
@@ -273,7 +281,7 @@ impl PendingRun {
         }
     }
 
-    /// When there is next something to do, short of a key's changing.
+    /// When the run next needs a driver, unless a write to a key wakes it sooner.
     pub fn wake_at(&self, now: Timestamp) -> Option<Timestamp> {
         let step = self.run.current();
         match (&step.phase, step.dispatch.as_ref().map(|dispatch| &dispatch.stage)) {
@@ -288,11 +296,11 @@ impl PendingRun {
         }
     }
 
-    /// What to ask of the store. Call [`Self::committed`] if it agrees, and start again from the
-    /// stored run if it does not.
+    /// Builds the commit for the store. Call [`Self::committed`] if the store accepts it, and
+    /// reload the run if it does not.
     pub fn commit(&self, lease: Lease, now: Timestamp) -> Commit {
-        // Only a driver that has read the key a run waits on may put it to sleep on that key.
-        let is_unwatched = self.waits_on().is_some_and(|key| !self.seen.contains_key(&key));
+        // A run may sleep on a key only if that key is in the read set. Otherwise it stays due.
+        let is_unwatched = self.waits_on().is_some_and(|key| !self.read_keys.contains_key(&key));
         let departure = self.run.departure(&self.stored_queue_shares, self.version, now);
         let record =
             (!self.entries.is_empty()).then(|| to_json(&self.run.entries_to_store(&self.entries)));
@@ -304,9 +312,9 @@ impl PendingRun {
             lease,
             record,
             expected_keys: self
-                .seen
+                .read_keys
                 .iter()
-                .flat_map(|(key, values)| values.iter().map(|it| (*key, it.clone())))
+                .flat_map(|(key, values)| values.iter().map(|value| (*key, value.clone())))
                 .collect(),
             keys: self.keys.values().cloned().chain(departure).collect(),
             expected_totals: self.expected_totals.clone(),
@@ -319,10 +327,11 @@ impl PendingRun {
         }
     }
 
+    /// Notes that the store has accepted the last [`Self::commit`].
     pub fn committed(&mut self) {
         self.version += u32::from(!self.entries.is_empty());
         self.entries.clear();
-        self.seen.clear();
+        self.read_keys.clear();
         self.keys.clear();
         self.expected_totals.clear();
         self.stored_shares = self.run.shares();
@@ -331,7 +340,7 @@ impl PendingRun {
     }
 }
 
-/// Reads the stored value of a key.
+/// Parses the stored value of a key.
 pub fn read_key<T: DeserializeOwned>(stored: Option<&str>) -> Result<Option<T>, Unreadable> {
     stored.map(serde_json::from_str).transpose().map_err(|_| Unreadable("a key"))
 }

@@ -1,10 +1,10 @@
-//! The order of one user's writes.
+//! Keeps one user's writes in order.
 //!
-//! Once a user has been told that a write is still waiting, a write that they submit afterwards must not
-//! overtake it on the same target, or on the same connector if either names no target. Each run with
-//! writes to make therefore has shares that name it, sorted by the time of that reply. A step waits for
-//! the latest run that was answered before its own run started. It only ever waits for a run that started
-//! earlier, so the waits cannot form a cycle.
+//! Once a user has been told that a write is still waiting, a write that they submit afterwards
+//! must not overtake it on the same target, or on the same connector if either names no target.
+//! Each run with writes to make therefore has counter shares that name it, sorted by the time of
+//! that reply. A step waits for the latest run that was answered before its own run started. It
+//! only ever waits for a run that started earlier, so the waits cannot form a cycle.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -21,20 +21,23 @@ use super::verdict::Ruling;
 use crate::catalog::connector_of;
 use crate::{Digest, RunId, Timestamp};
 
-/// No caller is told sooner than this that a run is waiting, unless the run has come to rest.
+/// A caller is never told sooner than this that a run is waiting, unless the run waits for a person
+/// or for the end of a pause.
 pub const EARLIEST_WAITING_REPLY: Duration = Duration::from_millis(3_500);
-/// A queued step looks again after this long, in case the run ahead left without waking it.
+/// A queued step checks again after this long, in case the run ahead left the queue without waking
+/// it.
 pub(super) const RECHECK_INTERVAL: Duration = Duration::from_secs(30);
 /// A share's `until` is the reply time plus this, so that shares sort by reply time and none expires.
 const SORT_OFFSET: Duration = Duration::from_hours(100 * 365 * 24);
-/// A commit may be stored this long after it was made, by when the run may have a successor.
+/// A commit may be stored this long after it was built, and another run may have queued behind it
+/// by then.
 const COMMIT_MARGIN: Duration = Duration::from_secs(2);
 
 /// Where to look for the run that a step must wait for.
 #[derive(Debug, Clone, Copy)]
 pub struct QueuePosition {
     pub counters: [Key; 2],
-    /// Only the shares that end by then are ahead of the step.
+    /// Only the shares whose `until` is no later than this are ahead of the step.
     pub until: Timestamp,
 }
 
@@ -78,10 +81,11 @@ impl Run {
         Some(Digest::of_json(json!([self.queue_counter(step, "target"), target])))
     }
 
-    /// The position of the current step, if it does what `proposal` says. Without one, it may have any target.
+    /// The current step's queue position. Without a `proposal`, the step is assumed to conflict
+    /// with any target.
     pub fn queue_position(&self, proposal: Option<&Proposal>) -> QueuePosition {
         let step = self.current();
-        let targeted = proposal.and_then(|it| self.target_queue_counter(step, it));
+        let targeted = proposal.and_then(|proposal| self.target_queue_counter(step, proposal));
         let targeted = targeted.unwrap_or_else(|| self.queue_counter(step, "targeted"));
         QueuePosition {
             counters: [self.queue_counter(step, "untargeted"), targeted],
@@ -96,16 +100,19 @@ impl Run {
         earliest.max(self.started_at + Duration::from_millis(1))
     }
 
-    /// A run that waits for a person, for another run's write or for a vendor's decision holds up nothing.
+    /// Whether later writes must wait for this run. They need not if it waits for a person, for
+    /// another run's write or for a vendor's decision.
     fn holds_up_later_writes(&self) -> bool {
         let step = self.current();
-        let is_with_vendor = step.dispatch.as_ref().is_some_and(|it| it.reference.is_some());
+        let is_with_vendor =
+            step.dispatch.as_ref().is_some_and(|dispatch| dispatch.reference.is_some());
         let waits_for_others =
             matches!(step.phase, Phase::Asking | Phase::Uncertain(_) | Phase::Following(..));
         self.finished_at().is_none() && !waits_for_others && !is_with_vendor
     }
 
-    /// A write that has not been prepared yet may turn out to have any target.
+    /// The shares that put this run in its user's queues. A write that has not been prepared yet
+    /// may turn out to have any target.
     pub(super) fn queue_shares(&self) -> BTreeSet<Share> {
         if !self.holds_up_later_writes() {
             return BTreeSet::new();
@@ -123,15 +130,17 @@ impl Run {
         counters.map(|counter| Share { counter, until, run: Some(self.id.clone()) }).collect()
     }
 
-    /// The write that wakes the steps behind this run, if it has given up one of the `stored` shares. A
-    /// run that leaves well before its caller's reply has nobody behind it, and writes nothing.
+    /// The key write that wakes the steps behind this run, if it has given up one of the `stored`
+    /// shares. A run that leaves the queue well before its caller's reply has nobody behind it, and
+    /// writes nothing.
     pub(super) fn departure(
         &self,
         stored: &BTreeSet<Share>,
         version: u32,
         now: Timestamp,
     ) -> Option<KeyWrite> {
-        let mut visible = stored.iter().filter(|it| it.until <= now + COMMIT_MARGIN + SORT_OFFSET);
+        let mut visible =
+            stored.iter().filter(|share| share.until <= now + COMMIT_MARGIN + SORT_OFFSET);
         visible.any(|share| !self.queue_shares().contains(share)).then(|| KeyWrite {
             key: departure_key(&self.id),
             value: version.to_string(),

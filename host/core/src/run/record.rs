@@ -10,15 +10,17 @@ use super::state::{Run, Step};
 use super::status::Status;
 use crate::{Timestamp, excerpt};
 
-/// About what a record takes besides its text: its seal, its run's row and their indexes.
+/// The approximate storage that a record takes besides its text: its seal, its run's row and their
+/// indexes.
 const OVERHEAD_BYTES: i64 = 512;
 const CHARGED_FOR: Duration = Duration::from_hours(24);
 /// Charges are summed by this period, so that a day of them is few rows.
 const CHARGE_PERIOD: Duration = Duration::from_hours(1);
 
 impl Step {
-    /// Whether it was neither dispatched nor matched with an earlier write. A step with references
-    /// does not count, since they say where its untrusted content came from.
+    /// Whether the journal may keep only an excerpt of the step: it was neither dispatched nor
+    /// matched with an earlier write. A step with references is kept whole, since they say where
+    /// its untrusted content came from.
     fn is_abridgeable(&self) -> bool {
         self.dispatch.is_none() && self.earlier.is_none() && self.references().is_empty()
     }

@@ -1,4 +1,5 @@
-//! Runs the state machine again over a journal, with the inputs that the journal implies.
+//! Replays a run's journal: feeds `decide` the inputs that the events imply, and checks that it
+//! makes the same decisions.
 
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use super::approval::Channel;
 use super::decide::decide;
 use super::dedup::DedupRecord;
 use super::event::{Entry, Event};
-use super::input::{Assessment, Clearance, Doubt, Input, Precedent};
+use super::input::{Assessment, Clearance, Input, Precedent, StaleReason};
 use super::state::{Phase, Run};
 use super::status::Status;
 use crate::RunId;
@@ -23,7 +24,8 @@ pub struct Divergence {
     pub now: String,
 }
 
-/// Gives the run at its end. `visit` sees each assessment, with the run as it was just before.
+/// Replays `entries`, and returns the run's final state. `visit` sees each assessment, with the run
+/// as it was just before.
 pub fn retrace(
     id: RunId,
     entries: &[Entry],
@@ -36,8 +38,8 @@ pub fn retrace(
     };
     let mut run = Run::from_first(id, entries).ok_or_else(|| diverge(1, &[], &[]))?;
     let numbered = entries.iter().zip(1..).skip(1);
-    let decisions =
-        numbered.flat_map(|(entry, number)| decisions_in(entry).map(move |it| (it, number)));
+    let decisions = numbered
+        .flat_map(|(entry, number)| decisions_in(entry).map(move |decision| (decision, number)));
     for (entry, number) in decisions {
         let entry = &entry;
         let input = input_of(&run, entry);
@@ -45,11 +47,11 @@ pub fn retrace(
             visit(&run, assessment);
         }
         match decide(&run, input, entry.at) {
-            Ok(again)
-                if again == *entry
-                    || without_prose(json!(again)) == without_prose(json!(entry)) => {}
-            again => {
-                let now = again.map(|again| again.events).unwrap_or_default();
+            Ok(replayed)
+                if replayed == *entry
+                    || comparable(json!(replayed)) == comparable(json!(entry)) => {}
+            replayed => {
+                let now = replayed.map(|replayed| replayed.events).unwrap_or_default();
                 return Err(diverge(number, &entry.events, &now));
             }
         }
@@ -74,23 +76,26 @@ fn names(events: &[Event]) -> String {
     events.iter().map(|event| json!(event)["event"].take()).collect::<Value>().to_string()
 }
 
-/// An entry without its prose and the times of its look-ups, which a later version may choose differently.
-fn without_prose(value: Value) -> Value {
+/// Removes an entry's messages, reasons and reconciliation times, which a later version may choose
+/// differently.
+fn comparable(value: Value) -> Value {
     match value {
-        Value::Array(items) => items.into_iter().map(without_prose).collect(),
+        Value::Array(items) => items.into_iter().map(comparable).collect(),
         Value::Object(fields) => {
             let is_look_up = fields.get("next").is_some_and(|next| next == "reconcile");
             let kept = fields.into_iter().filter(|(key, _)| {
                 key != "message" && key != "reason" && !(is_look_up && key == "at")
             });
-            kept.map(|(key, value)| (key, without_prose(value))).collect()
+            kept.map(|(key, value)| (key, comparable(value))).collect()
         }
         other => other,
     }
 }
 
+/// Infers the input that caused an entry.
 fn input_of(run: &Run, entry: &Entry) -> Input {
-    let (step, current) = (entry.step, run.current());
+    let step = entry.step;
+    let current = run.current();
     let request = run.request_for(step);
     let answer = |by, approve, note| match request {
         Some(request) => Input::ApproverDecided { id: request.id.clone(), by, approve, note },
@@ -114,15 +119,17 @@ fn input_of(run: &Run, entry: &Entry) -> Input {
             }),
         })),
         Event::Postponed { delay, .. } => Input::AssessmentDelayed(delay),
-        Event::FormOffered { nonce } => {
-            request.map_or(Input::Tick, |it| Input::FormOffered { id: it.id.clone(), nonce })
-        }
-        Event::Approved(grant) if grant.by.channel == Channel::InBand => request
-            .and_then(|it| {
-                Some(Input::FormConfirmed { id: it.id.clone(), nonce: *it.forms.first()? })
+        Event::FormOffered { nonce } => request
+            .map_or(Input::Tick, |request| Input::FormOffered { id: request.id.clone(), nonce }),
+        Event::Approved(approval) if approval.by.channel == Channel::InBand => request
+            .and_then(|request| {
+                Some(Input::FormConfirmed {
+                    id: request.id.clone(),
+                    nonce: *request.forms.first()?,
+                })
             })
             .unwrap_or(Input::Tick),
-        Event::Approved(grant) => answer(grant.by, true, grant.note),
+        Event::Approved(approval) => answer(approval.by, true, approval.note),
         Event::Declined { by, note } => answer(by, false, note),
         Event::Held => Input::SendChecked(Clearance::Paused),
         Event::Sent { .. } => Input::SendChecked(Clearance::Go),
@@ -135,7 +142,8 @@ fn input_of(run: &Run, entry: &Entry) -> Input {
         Event::Released if current.held => Input::KillSwitchChecked { paused: false },
         Event::Released if matches!(current.phase, Phase::Queued(_)) => Input::QueueChecked(None),
         Event::Queued { behind } => Input::QueueChecked(Some(behind)),
-        // What is left is a consequence if a tick has one, since a draft ticks after every input.
+        // Any other event came from a tick if a tick yields events, since a pending run ticks after
+        // every input.
         _ if decide(run, Input::Tick, entry.at).is_ok_and(|ticked| !ticked.events.is_empty()) => {
             Input::Tick
         }
@@ -150,8 +158,9 @@ fn input_of(run: &Run, entry: &Entry) -> Input {
     }
 }
 
-/// The run that the decision saw ahead of the step. A step that was held at once may have had one, and the
-/// journal does not say which, so any id leads to the same decision.
+/// The run that the decision saw ahead of the step in the queue. For a step that the kill switch
+/// held at once, the journal does not say which run that was, and any id leads to the same
+/// decision.
 fn ahead_of(run: &Run, entry: &Entry) -> Option<RunId> {
     match entry.events.as_slice() {
         [_, Event::Queued { behind }] => Some(behind.clone()),
@@ -160,7 +169,7 @@ fn ahead_of(run: &Run, entry: &Entry) -> Option<RunId> {
     }
 }
 
-/// The record that the decision saw, if the step took it over.
+/// The deduplication record that the decision saw, if the step reserved its key.
 fn dedup_record_of(entry: &Entry) -> DedupRecord {
     let seen = entry.events.iter().find_map(|event| match event {
         Event::Reserved { before, .. } => Some(DedupRecord::clone(before)),
@@ -169,13 +178,14 @@ fn dedup_record_of(entry: &Entry) -> DedupRecord {
     seen.unwrap_or_default()
 }
 
-/// The precedent that the decision saw, as far as it mattered. A doubt shows only in prose.
+/// The deduplication outcome that the decision saw, as far as it mattered. The `StaleReason`
+/// affects only messages, so any will do.
 fn precedent_of(entry: &Entry) -> Precedent {
     let has_failed = matches!(entry.ending(), Some((_, Status::Failed)));
     let seen = entry.events.iter().find_map(|event| match event {
         Event::Followed { leader, .. } => Some(Precedent::Unsettled(leader.clone())),
         Event::Duplicated(earlier) if has_failed => {
-            Some(Precedent::Possible(earlier.clone(), Doubt::WrittenSince))
+            Some(Precedent::Possible(earlier.clone(), StaleReason::WrittenSince))
         }
         Event::Duplicated(earlier) => Some(Precedent::Duplicate(earlier.clone())),
         Event::Ended { status: Status::Declined, .. } => Some(Precedent::Declined),
@@ -190,7 +200,8 @@ mod tests {
 
     #[test]
     fn a_repeat_replays_whatever_the_wording_of_its_recorded_reason() {
-        let (at, digest) = ("2026-01-01T00:00:00Z", "0".repeat(64));
+        let at = "2026-01-01T00:00:00Z";
+        let digest = "0".repeat(64);
         let plan = json!([{"capability": "a.b", "args": {}, "repeat": true}]);
         let started = json!({"event": "started", "tenant": "t", "user": "u", "roles": [], "token_id": "tok_1", "plan": plan});
         let proposal =

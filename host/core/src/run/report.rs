@@ -1,4 +1,4 @@
-//! A run as its reader sees it: the reply of `execute` and `inspect`.
+//! The report of a run, which `execute` and `inspect` return to an agent.
 
 use serde::Serialize;
 use serde_json::Value;
@@ -25,10 +25,10 @@ pub struct Report {
     pub error: Option<Problem>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<ApprovalNotice>,
-    /// Each surface puts it in the words of its own tools.
+    /// What the agent should do next. Each MCP surface words it in terms of its own tools.
     #[serde(skip)]
     pub advice: Option<Advice>,
-    /// Present if, and only if, it carries outsiders' text.
+    /// Present if, and only if, the report carries untrusted content.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warning: Option<&'static str>,
 }
@@ -42,7 +42,8 @@ pub enum Advice {
     AwaitsApproval,
     GoesOn,
     MayHaveHappened,
-    /// The tool's error may have come after part of its work, and nobody has to settle that.
+    /// The upstream's tool answered with an error and may have acted in part. No operator has to
+    /// settle the step.
     ToolFailed,
     WasDoneBefore,
     /// The run succeeded, and some of its writes were duplicates.
@@ -60,7 +61,7 @@ pub struct StepReport {
     pub status: Status,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<Value>,
-    /// Where the result holds outsiders' text.
+    /// JSON pointer patterns for where the result holds untrusted content.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub untrusted: Vec<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -82,10 +83,10 @@ pub struct StepReport {
     pub withheld: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub duplicate_of: Option<RunId>,
-    /// How old the earlier write's outcome was when this step took it for its own.
+    /// The age of the earlier write's outcome when this step reported it as its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub age_secs: Option<u64>,
-    /// What to send with an equal step, to say that it is no blind re-send.
+    /// The handle to send with an equal step, to show that the caller has seen this outcome.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repeat_of: Option<RepeatHandle>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -93,8 +94,8 @@ pub struct StepReport {
 }
 
 impl Run {
-    /// `may_read` says whether the reader has all of some scopes. No id of another principal's run
-    /// or request appears.
+    /// Builds the report. `may_read` says whether the reader has all of the given scopes. No id of
+    /// another user's run or request appears in the report.
     pub fn report(&self, may_read: impl Fn(&[String]) -> bool) -> Report {
         let current = self.current();
         let approval = match &current.phase {
@@ -147,7 +148,8 @@ impl Run {
         let own_duplicate =
             step.earlier.as_ref().filter(|earlier| earlier.user == self.principal.user);
         let selection = output.map(|output| result::select(&output.result, &step.planned.select));
-        let (result, unmatched_select) = selection.map(|it| (it.value, it.unmatched)).unzip();
+        let (result, unmatched_select) =
+            selection.map(|selection| (selection.value, selection.unmatched)).unzip();
         let earlier_at = step.earlier.as_ref().and_then(|earlier| earlier.at);
         let duplicated = step.earlier.as_ref().filter(|_| status == Status::Duplicate);
         let has_own_error =
@@ -166,7 +168,9 @@ impl Run {
             lost_items: output.map_or(0, |output| output.lost_items),
             unmatched_select: unmatched_select.unwrap_or_default(),
             ignored_args: step.planned.ignored.clone(),
-            unapplied_args: duplicated.map(|it| it.differing_args.clone()).unwrap_or_default(),
+            unapplied_args: duplicated
+                .map(|earlier| earlier.differing_args.clone())
+                .unwrap_or_default(),
             withheld: step.output.is_some() && output.is_none(),
             duplicate_of: own_duplicate.map(|earlier| earlier.run.clone()),
             age_secs: step.ended_at().zip(earlier_at).map(|(now, then)| now.since(then).as_secs()),
@@ -175,7 +179,8 @@ impl Run {
         }
     }
 
-    /// A step that used a handle gives the next one, so that polling takes one call each time.
+    /// The step's `repeat_of` handle. A step that used a handle returns the next one, so that
+    /// polling takes one call each time.
     fn handle_for(&self, step: &Step) -> Option<RepeatHandle> {
         if let Some(plan_error) =
             self.plan_error.as_ref().filter(|plan_error| plan_error.step == step.number)
@@ -222,7 +227,7 @@ impl Run {
 }
 
 impl Report {
-    /// Says that the report is of a run that had ended before its plan was sent again.
+    /// Marks the report as that of a run which had ended before its plan was sent again.
     pub fn mark_as_first_run(&mut self, run: &Run, now: Timestamp) {
         self.advice = Some(Advice::IsFirstRun);
         for (reported, step) in self.steps.iter_mut().zip(run.steps()) {

@@ -1,4 +1,4 @@
-//! A request for approval, as a run's events leave it.
+//! The state of a request for approval, as folded from a run's events.
 
 use serde::Serialize;
 
@@ -16,7 +16,7 @@ pub enum RequestState {
     Approved,
     Declined,
     Expired,
-    /// Its step ended or changed before it was used.
+    /// The step ended or changed before the request was used.
     Withdrawn,
 }
 
@@ -38,15 +38,17 @@ pub struct Request {
     pub step: usize,
     pub state: RequestState,
     pub proposal: Proposal,
-    /// The digest of what the approver was shown. An approval counts for nothing else.
+    /// The digest of what the approver was shown. An approval is valid only while it is unchanged.
     pub binding: Digest,
-    /// The rules that asked. An approval counts for no other.
+    /// The rules that asked for approval. An approval does not cover any other rule.
     pub rules: Vec<String>,
+    /// The digests of those rules' texts.
     pub(super) wording: Vec<Digest>,
     pub history: History,
     pub reason: String,
     pub requested_at: Timestamp,
     pub expires_at: Timestamp,
+    /// The approvals given so far.
     pub grants: Vec<Approval>,
     /// The last time that an equal write happened.
     pub earlier: Option<Completion>,
@@ -54,12 +56,14 @@ pub struct Request {
     pub earlier_result: Option<Output>,
     /// The tool's error, if that write ended in one and so may have acted in part.
     pub earlier_error: Option<Problem>,
-    /// The digests of the nonces that are out with the requester's client.
+    /// The digests of the nonces of the confirmation forms that the requester's client has been
+    /// shown.
     pub forms: Vec<Digest>,
 }
 
 impl Request {
-    /// Whether it showed its approvers every rule that now asks, as it now reads.
+    /// Whether the request showed its approvers every rule that asks in `verdict`, with the same
+    /// text.
     pub fn covers(&self, verdict: &Verdict) -> bool {
         verdict.rules.iter().all(|rule| self.rules.contains(rule))
             && verdict.wording.iter().all(|text| self.wording.contains(text))

@@ -1,5 +1,6 @@
-//! Replaces references with values. A write gets none that was picked from among a search's matches,
-//! however many reads lie between: their order says nothing of which one the user meant.
+//! Replaces a step's references with values from earlier results. A write may not depend on one of
+//! several matches of a search, even through other reads, because the order of matches says nothing
+//! about which one the user meant.
 
 use serde_json::Value;
 
@@ -10,14 +11,14 @@ use crate::{Problem, pointer};
 
 pub(super) const AMBIGUOUS: &str = "ambiguous_reference";
 const MAX_CANDIDATES: usize = 10;
-/// How much of a candidate is shown.
-const FIELDS: usize = 4;
-const FIELD_LENGTH: usize = 60;
+/// How many fields of each candidate are shown, and the longest text among them.
+const MAX_SHOWN_FIELDS: usize = 4;
+const MAX_SHOWN_BYTES: usize = 60;
 
 /// A search with several matches, of which a reference picks one.
 struct Ambiguity<'a> {
     search: &'a Step,
-    /// Where its matches are.
+    /// The JSON pointer to the list of matches.
     path: String,
     items: &'a [Value],
     total: Option<u64>,
@@ -28,8 +29,9 @@ impl Step {
         let (proposal, _) = self.assessed.as_ref().filter(|(proposal, _)| proposal.looks_up)?;
         let result = &self.output.as_ref()?.result;
         let mut parents = path.match_indices('/').map(|(end, _)| &path[..end]);
-        let (path, items) = parents.find_map(|it| Some((it, result.pointer(it)?.as_array()?)))?;
-        // A page of one is not one match.
+        let (path, items) =
+            parents.find_map(|parent| Some((parent, result.pointer(parent)?.as_array()?)))?;
+        // A page with one item may be only one of several pages.
         let total = result["total"].as_u64();
         let is_set = |cursor: &Value| !cursor.is_null() && cursor != "";
         let is_paged =
@@ -70,9 +72,9 @@ impl Run {
     }
 
     fn ambiguity(&self) -> Option<Ambiguity<'_>> {
-        let mut feeding = vec![self.current().number];
+        let mut dependencies = vec![self.current().number];
         for step in self.steps().iter().rev() {
-            if !feeding.contains(&step.number) {
+            if !dependencies.contains(&step.number) {
                 continue;
             }
             for reference in step.references() {
@@ -80,36 +82,38 @@ impl Run {
                 if let Some(ambiguity) = source.ambiguity(&reference.path) {
                     return Some(ambiguity);
                 }
-                if !feeding.contains(&source.number) {
-                    feeding.push(source.number);
+                if !dependencies.contains(&source.number) {
+                    dependencies.push(source.number);
                 }
             }
         }
         None
     }
 
-    /// What the current step could have meant, less outsiders' text. It is no part of the stored
-    /// error, because its reader may have lost the search's scopes.
+    /// Lists the matches that the current step could have meant, without untrusted content. The
+    /// list is not part of the stored error, because a later reader may lack the search's scopes.
     pub(super) fn candidates(&self, may_read: impl Fn(&[String]) -> bool) -> Option<String> {
         let Ambiguity { search, path, items, .. } =
-            self.ambiguity().filter(|it| may_read(&it.search.planned.scopes))?;
+            self.ambiguity().filter(|ambiguity| may_read(&ambiguity.search.planned.scopes))?;
         let untrusted = self.untrusted_patterns().swap_remove(search.number - 1);
-        let is_shown = |place: String, value: &Value| {
-            let is_short = value.as_str().is_some_and(|text| text.len() <= FIELD_LENGTH);
+        let is_shown = |location: String, value: &Value| {
+            let is_short = value.as_str().is_some_and(|text| text.len() <= MAX_SHOWN_BYTES);
             (is_short || value.is_number())
-                && !untrusted.iter().any(|pattern| pointer::overlaps(pattern, &place))
+                && !untrusted.iter().any(|pattern| pointer::overlaps(pattern, &location))
         };
-        let sketch = |(index, item): (usize, &Value)| {
+        let summarise = |(index, item): (usize, &Value)| {
             let Some(fields) = item.as_object() else {
                 return is_shown(format!("{path}/{index}"), item).then(|| item.clone());
             };
-            let shown =
-                fields.iter().filter(|(name, it)| is_shown(format!("{path}/{index}/{name}"), it));
-            let sketch: Value = shown.take(FIELDS).map(|(name, it)| (name, it.clone())).collect();
-            sketch.as_object().is_some_and(|it| !it.is_empty()).then_some(sketch)
+            let shown = fields
+                .iter()
+                .filter(|(name, value)| is_shown(format!("{path}/{index}/{name}"), value));
+            let summary: Value =
+                shown.take(MAX_SHOWN_FIELDS).map(|(name, value)| (name, value.clone())).collect();
+            summary.as_object().is_some_and(|fields| !fields.is_empty()).then_some(summary)
         };
-        let sketches: Vec<_> =
-            items.iter().enumerate().take(MAX_CANDIDATES).filter_map(sketch).collect();
-        (!sketches.is_empty()).then(|| format!(" Candidates: {}", Value::from(sketches)))
+        let summaries: Vec<_> =
+            items.iter().enumerate().take(MAX_CANDIDATES).filter_map(summarise).collect();
+        (!summaries.is_empty()).then(|| format!(" Candidates: {}", Value::from(summaries)))
     }
 }

@@ -1,5 +1,6 @@
-//! A run's part in each counter follows from its state, and a commit writes the difference. So a total
-//! changes in the same transaction as the decision behind it, and is never repaired afterwards.
+//! Computes a run's shares, which are its contributions to the counters that runs share. Shares
+//! follow from the run's state, and a commit writes the difference. So a total changes in the same
+//! transaction as the decision behind it, and never needs repair.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,11 +12,11 @@ use crate::{Timestamp, result};
 
 const DAY: Duration = Duration::from_hours(24);
 const HOUR: Duration = Duration::from_hours(1);
-/// How long a step is shown to approvers of later ones on its target.
+/// How long a write is shown to the approvers of later writes on its target.
 const RELATED_FOR: Duration = Duration::from_hours(90 * 24);
 
-/// Rounded up to the minute, so that a busy counter has few rows to sum.
-fn after(at: Timestamp, span: Duration) -> Timestamp {
+/// The time `span` after `at`, rounded up to the minute so that a busy counter has few rows to sum.
+fn expiry_after(at: Timestamp, span: Duration) -> Timestamp {
     Timestamp::from_millis(((at + span).millis() / 60_000 + 1) * 60_000)
 }
 
@@ -34,27 +35,24 @@ impl Run {
             add(Counter::Waiting(&self.principal), request.expires_at, 1);
         }
         for step in self.steps() {
-            let lasting = |span| step.ended_at().map_or(Timestamp::NEVER, |end| after(end, span));
+            let expiry =
+                |span| step.ended_at().map_or(Timestamp::NEVER, |end| expiry_after(end, span));
             for allowance in self.allowances.iter().filter(|_| step.is_charged()) {
                 add(Counter::Calls(&allowance.budget), Timestamp::NEVER, 1);
             }
             let Some(subject) = self.subject(step) else {
                 if let Some(output) = step.output.as_ref().filter(|_| self.counts_rows) {
-                    add(
-                        Counter::Rows(&self.principal),
-                        lasting(HOUR),
-                        result::rows(&output.result),
-                    );
+                    add(Counter::Rows(&self.principal), expiry(HOUR), result::rows(&output.result));
                 }
                 continue;
             };
             let facts = &subject.proposal.facts;
             if let Some(money) = facts.amount.as_ref().filter(|_| step.is_committed()) {
                 add(Counter::TargetTotal(subject, money), Timestamp::NEVER, money.size());
-                add(Counter::UserTotal(&self.principal, money), lasting(DAY), money.size());
+                add(Counter::UserTotal(&self.principal, money), expiry(DAY), money.size());
             }
             if self.was_declined(step) {
-                add(Counter::Declines(subject), lasting(DAY), 1);
+                add(Counter::Declines(subject), expiry(DAY), 1);
             }
             if facts.target.is_some() && (step.is_committed() || self.was_declined(step)) {
                 add(Counter::Writes(subject), self.started_at + RELATED_FOR, 1);

@@ -21,7 +21,7 @@ use crate::{
 pub struct Run {
     pub id: RunId,
     pub principal: Principal,
-    /// The user's roles when it started.
+    /// The user's roles when the run started.
     pub roles: BTreeSet<RoleName>,
     pub token_id: TokenId,
     pub groups: Option<Groups>,
@@ -30,21 +30,21 @@ pub struct Run {
     pub counts_bytes: bool,
     pub started_at: Timestamp,
     pub plan_error: Option<PlanError>,
-    /// The span of its submission, if that was traced.
+    /// The span of the submission, if that was traced.
     pub trace: Option<TraceParent>,
-    /// Never empty.
+    /// There is always at least one step.
     steps: Vec<Step>,
     pub(super) requests: Vec<Request>,
     pub(super) submissions: Vec<Submission>,
     pub(super) cancelled_by: Option<UserId>,
     pub(super) was_uncertain: bool,
-    /// When it first stopped to wait for a person or for the end of a pause.
+    /// When the run first stopped to wait for a person or for the end of a pause.
     pub(super) first_rested_at: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct Step {
-    /// Counts from 1.
+    /// The step's number, from 1.
     pub number: usize,
     pub planned: PlannedStep,
     pub output: Option<Output>,
@@ -52,13 +52,14 @@ pub struct Step {
     pub assessed: Option<(Proposal, Verdict)>,
     pub dispatch: Option<Dispatch>,
     pub(super) phase: Phase,
-    /// Writes were paused when it was about to leave.
+    /// The kill switch had paused writes when the step was about to be sent.
     pub(super) held: bool,
     pub(super) postponements: u32,
-    /// Its effect key, and the claim as it was before.
+    /// The deduplication key that the step has reserved, and the key's record before that.
     pub(super) reserved: Option<(DedupKey, DedupRecord)>,
-    pub(super) given_back: Vec<(DedupKey, DedupRecord)>,
-    /// The equal write because of which it sent nothing.
+    /// The keys that the step reserved and then released, each with the record to restore.
+    pub(super) released_keys: Vec<(DedupKey, DedupRecord)>,
+    /// The equal write because of which the step sent nothing.
     pub(super) earlier: Option<Earlier>,
     pub(super) baseline: Baseline,
     pub(super) was_uncertain: bool,
@@ -66,12 +67,14 @@ pub struct Step {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) enum Phase {
-    /// It is assessed next: for the first time, or again after an approval or a wait.
+    /// The step is to be assessed: for the first time, or again after an approval or a wait.
     #[default]
     Open,
+    /// The assessment failed temporarily, and is retried at this time.
     Postponed(Timestamp),
+    /// The step waits for the equal write that owns this deduplication key.
     Following(DedupKey, DedupOwner),
-    /// It waits for an earlier write of the same user.
+    /// The step waits for an earlier write of the same user, in this run.
     Queued(RunId),
     Asking,
     Dispatching,
@@ -102,38 +105,39 @@ impl Step {
         }
     }
 
-    /// The references in its arguments, provided that its plan has passed the check.
+    /// The references in the step's arguments, provided that its plan has passed the check.
     pub fn references(&self) -> Vec<Reference> {
         Reference::all_in(&self.planned.args, self.number).unwrap_or_default()
     }
 
-    /// It was sent as a write, or is the duplicate of one.
+    /// Whether the step has been assessed as a write.
     pub fn is_write(&self) -> bool {
         self.assessed.as_ref().is_some_and(|(proposal, _)| proposal.risk.is_write())
     }
 
-    /// It is a write, and no twin of it can go ahead meanwhile.
+    /// Whether the step is a write that no equal write can overtake, because it has reserved its
+    /// deduplication key or has none.
     pub(super) fn holds_its_effect(&self) -> bool {
-        let is_guarded =
-            self.assessed.as_ref().is_some_and(|(proposal, _)| proposal.dedup.is_some());
-        self.is_write() && (self.reserved.is_some() || !is_guarded)
+        let has_key = self.assessed.as_ref().is_some_and(|(proposal, _)| proposal.dedup.is_some());
+        self.is_write() && (self.reserved.is_some() || !has_key)
     }
 
-    /// Its own call ended in the upstream tool's error, so it may have acted in part. Nobody has to
-    /// settle such a step.
+    /// Whether the step's own call ended in the upstream tool's error, so that it may have acted in
+    /// part. No operator has to settle such a step.
     pub fn ended_in_tool_error(&self) -> bool {
         matches!(self.phase, Phase::Ended { status: Status::Uncertain, .. })
             && self.dispatch.is_some()
     }
 
-    /// It is uncertain in its own right, and not as the twin of a step that is.
+    /// Whether the step's own outcome is unknown. This is false for a duplicate that only waits for
+    /// an uncertain step.
     pub fn awaits_settling(&self) -> bool {
         matches!(self.phase, Phase::Uncertain(_))
     }
 }
 
 impl Run {
-    /// A run as its first event leaves it. There is none without a step.
+    /// Builds a run from its first event. Returns `None` if the plan is empty.
     pub(super) fn new(id: RunId, start: Start, at: Timestamp) -> Option<Self> {
         let step = |(number, planned)| Step { number, planned, ..Step::default() };
         let steps: Vec<_> = (1..).zip(start.plan).map(step).collect();
@@ -158,7 +162,7 @@ impl Run {
         })
     }
 
-    /// A run as the first of its entries leaves it.
+    /// Builds a run from the first of its entries, and applies none of the others.
     pub(super) fn from_first(id: RunId, entries: &[Entry]) -> Option<Self> {
         let first = entries.first()?;
         match first.events.first()? {
@@ -188,9 +192,9 @@ impl Run {
         let latest = self.requests.last_mut().filter(|request| request.step == entry.step);
         match (event, latest) {
             (Event::FormOffered { nonce }, Some(request)) => request.forms.push(*nonce),
-            (Event::Approved(grant), Some(request)) => {
+            (Event::Approved(approval), Some(request)) => {
                 request.forms.clear();
-                request.grants.push(grant.clone());
+                request.grants.push(approval.clone());
                 request.state = RequestState::Approved;
             }
             (Event::ApprovalIncomplete, Some(request)) => request.state = RequestState::Waiting,
@@ -211,10 +215,10 @@ impl Run {
                 let before = self.step(entry.step).and_then(|step| step.reserved.as_ref());
                 let earlier = before.and_then(|(_, dedup_record)| dedup_record.earlier());
                 let (earlier, outcome) =
-                    earlier.map(|(completion, it)| (completion.clone(), it)).unzip();
-                let earlier_error = outcome.as_ref().and_then(|it| it.tool_error.clone());
+                    earlier.map(|(completion, write)| (completion.clone(), write)).unzip();
+                let earlier_error = outcome.as_ref().and_then(|write| write.tool_error.clone());
                 let earlier_result =
-                    outcome.map(|it| it.output).filter(|_| earlier_error.is_none());
+                    outcome.map(|write| write.output).filter(|_| earlier_error.is_none());
                 self.requests.extend(assessed.map(|(proposal, verdict)| Request {
                     id: id.clone(),
                     step: entry.step,
@@ -248,9 +252,9 @@ impl Run {
 
     /// The step the run has reached: the first that has not succeeded, or else the last.
     pub fn current(&self) -> &Step {
-        let flawed = self.plan_error.as_ref().and_then(|plan_error| self.step(plan_error.step));
+        let refused = self.plan_error.as_ref().and_then(|plan_error| self.step(plan_error.step));
         let stopped = || self.steps.iter().find(|step| !step.status().is_success());
-        flawed.or_else(stopped).unwrap_or(&self.steps[self.steps.len() - 1])
+        refused.or_else(stopped).unwrap_or(&self.steps[self.steps.len() - 1])
     }
 
     pub fn status(&self) -> Status {
@@ -272,7 +276,7 @@ impl Run {
         if self.plan_error.is_some() { Some(self.started_at) } else { self.current().ended_at() }
     }
 
-    /// Nothing more will happen to it until a person acts, if ever.
+    /// Whether the run has ended, or can go on only after a person acts.
     pub fn is_at_rest(&self) -> bool {
         let status = self.status();
         self.finished_at().is_some()
@@ -293,7 +297,8 @@ impl Run {
         self.requests.iter().rfind(|request| request.step == step)
     }
 
-    /// The request that waits for an answer. A twin has none of its own.
+    /// The request that waits for a decision. A step that waits for an equal write has no request
+    /// of its own.
     pub fn open_request(&self) -> Option<&Request> {
         let step = self.current();
         self.request_for(step.number).filter(|_| step.phase == Phase::Asking)
@@ -317,7 +322,7 @@ impl Run {
 impl Step {
     fn apply(&mut self, event: &Event, at: Timestamp) {
         if matches!(self.phase, Phase::Ended { .. }) {
-            // A late outcome is evidence for the record. It reopens nothing.
+            // A late outcome is kept in the journal as evidence, but does not reopen the step.
             return;
         }
         if let Some(dispatch) = &mut self.dispatch {
@@ -340,7 +345,7 @@ impl Step {
             Event::Reserved { dedup, before } => {
                 self.reserved = Some((*dedup, DedupRecord::clone(before)))
             }
-            Event::Unreserved => self.given_back.extend(self.reserved.take()),
+            Event::Unreserved => self.released_keys.extend(self.reserved.take()),
             Event::Followed { dedup, leader } => {
                 self.phase = Phase::Following(*dedup, leader.clone())
             }

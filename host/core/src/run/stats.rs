@@ -1,22 +1,26 @@
-//! Counts of the steps that have ended, so that an overview need not read a single run.
+//! Statistics of the steps that have ended, so that the console's overview need not read any run.
 
 use super::commit::Tally;
 use super::event::{Entry, Event};
 use super::state::Run;
 
-/// The upper ends of the classes of latency. The last takes all that is longer.
-const CLASSES_MS: [u32; 16] =
+/// The upper bounds of the latency buckets.
+const LATENCY_BUCKETS_MS: [u32; 16] =
     [1, 2, 5, 10, 20, 50, 100, 200, 500, 1_000, 2_000, 5_000, 10_000, 30_000, 60_000, u32::MAX];
 
 impl Run {
-    /// For one of its own entries.
+    /// The statistics entry for the step that `entry` ends, if it ends one.
     pub(super) fn tally(&self, entry: &Entry) -> Option<Tally> {
         let (step, status) = entry.ending()?;
         let is_settled = entry.events.iter().any(|event| matches!(event, Event::Settled { .. }));
-        let sent_at = self.step(step)?.dispatch.as_ref().and_then(|it| it.first_sent_at);
+        let sent_at =
+            self.step(step)?.dispatch.as_ref().and_then(|dispatch| dispatch.first_sent_at);
         let within_ms = sent_at.filter(|_| !is_settled).map(|at| {
             let took = entry.at.since(at).as_millis();
-            CLASSES_MS.into_iter().find(|class| took <= u128::from(*class)).unwrap_or(u32::MAX)
+            LATENCY_BUCKETS_MS
+                .into_iter()
+                .find(|bound| took <= u128::from(*bound))
+                .unwrap_or(u32::MAX)
         });
         Some(Tally { from: entry.at.rounded_down(Tally::PERIOD), status, within_ms })
     }

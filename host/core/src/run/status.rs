@@ -1,4 +1,4 @@
-//! Where a step or a run stands, as callers see it.
+//! The status of a step or a run, as callers see it.
 
 use std::fmt;
 use std::str::FromStr;
@@ -19,7 +19,7 @@ pub enum Status {
     Expired,
     Cancelled,
     Failed,
-    /// It may have happened.
+    /// The write may or may not have happened.
     Uncertain,
 }
 
@@ -46,12 +46,12 @@ impl Status {
         NAMES[self as usize].1
     }
 
-    /// The run goes on past a step with this status.
+    /// Whether the run continues after a step with this status.
     pub fn is_success(self) -> bool {
         matches!(self, Self::Done | Self::Duplicate)
     }
 
-    /// Nothing will change it.
+    /// Whether the status can never change.
     pub fn is_final(self) -> bool {
         self.is_success() || (self.is_error() && self != Self::Uncertain)
     }

@@ -15,7 +15,7 @@ impl Submission {
     /// An idempotency key outlives its run's end by this much, however short the retention.
     pub const NAMED_AT_LEAST: Duration = Duration::from_hours(24);
 
-    /// The keys of a plan, the named one first.
+    /// The keys of a plan. The caller's idempotency key comes first, if there is one.
     pub fn of(plan: &Plan, caller: &Principal, idempotency_key: Option<&str>) -> Vec<Self> {
         let submission = |named, name: Value| Self {
             key: Digest::of_json(json!(["plan", caller, named, name])),
@@ -29,12 +29,12 @@ impl Submission {
     }
 }
 
-/// The value under a [`Submission`]'s key.
+/// The value under a [`Submission`]'s key, which points to the plan's first run.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
     pub run: RunId,
     pub plan: Digest,
-    /// Absent while there is no end in sight.
+    /// When the key expires. `None` while the run is unfinished, and for an idempotency key.
     pub until: Option<Timestamp>,
 }
 
@@ -51,11 +51,12 @@ impl Run {
         Receipt { run: self.id.clone(), plan: submission.plan, until }
     }
 
-    /// From when a finished run guards against nothing, and may be pruned.
+    /// The time from which a finished run is not needed to detect a re-send, and may be pruned.
     pub fn idle_from(&self) -> Option<Timestamp> {
         let end = self.finished_at()?;
-        let kept =
-            |it: &Submission| self.receipt(it).until.unwrap_or(end + Submission::NAMED_AT_LEAST);
+        let kept = |submission: &Submission| {
+            self.receipt(submission).until.unwrap_or(end + Submission::NAMED_AT_LEAST)
+        };
         Some(self.submissions.iter().map(kept).fold(end, Timestamp::max))
     }
 }

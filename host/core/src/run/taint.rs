@@ -1,4 +1,5 @@
-//! Outsiders' text: where a run holds some, and when a user was last shown any.
+//! Taint tracking: where a run holds untrusted content (text written by outsiders), and when a user
+//! was last shown any.
 
 use std::time::Duration;
 
@@ -12,11 +13,11 @@ use crate::{Digest, Principal, Timestamp, pointer};
 /// The pattern that stands for a whole result, and for an error in its place.
 pub(super) const EVERYTHING: &str = "";
 
-/// The value under a principal's taint key. It is a stored format.
+/// The value under a user's taint key. This is a stored format.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TaintRecord {
-    /// No reply after this instant has carried untrusted content. While the user stays active, it
-    /// moves on with their calls, to within [`Self::precision`].
+    /// No reply after this instant has carried untrusted content. While the user stays active, the
+    /// instant advances with their calls, to within [`Self::precision`].
     pub until: Option<Timestamp>,
 }
 
@@ -25,8 +26,9 @@ impl TaintRecord {
         Digest::of_json(json!(["taint", principal]))
     }
 
-    /// What to store before a reply at `now`, if this does not cover it. It reaches a second ahead,
-    /// so that a burst of reads shares one flush.
+    /// Returns the record to store before a reply with untrusted content at `now`, unless this one
+    /// covers that time. The new record reaches a second ahead, so that a burst of reads shares one
+    /// flush.
     pub fn renewed(self, now: Timestamp) -> Option<Self> {
         let is_covered = self.until.is_some_and(|until| now <= until);
         (!is_covered).then(|| Self { until: Some(now + Duration::from_secs(1)) })
@@ -37,12 +39,13 @@ impl TaintRecord {
         window / 60
     }
 
-    /// Whether the user is tainted at `at`, given that `window` of silence ends a taint.
+    /// Whether the user is tainted at `at`, given that a taint ends after `window` without a call.
     pub fn lasts_at(self, at: Timestamp, window: Duration) -> bool {
         self.until.is_some_and(|until| at < until + window + Self::precision(window))
     }
 
-    /// What to store for a tool call at `now`, if the user is tainted and this does not cover it.
+    /// Returns the record to store for a tool call at `now`, if the user is tainted and this record
+    /// has fallen behind.
     pub fn prolonged(self, now: Timestamp, window: Duration) -> Option<Self> {
         let is_behind = self.until.is_some_and(|until| until + Self::precision(window) <= now);
         (is_behind && self.lasts_at(now, window)).then_some(Self { until: Some(now) })
@@ -50,9 +53,9 @@ impl TaintRecord {
 }
 
 impl Run {
-    /// Whether outsiders' text may have shaped the current step. The run's start counts and not the
-    /// present, so waiting does not wash it off. Once a person has been asked, the step is fixed,
-    /// and what the agent reads meanwhile changes nothing.
+    /// Whether untrusted content may have shaped the current step. The user's taint is judged at
+    /// the run's start, so waiting does not clear it. Once approval has been requested the answer
+    /// is fixed, whatever the agent reads meanwhile.
     pub fn is_tainted(&self, taint_record: TaintRecord, window: Duration) -> bool {
         let step = self.current();
         if let Some(request) = self.request_for(step.number) {
@@ -67,19 +70,20 @@ impl Run {
             })
     }
 
-    /// Whether the current step's arguments hold some.
+    /// Whether the current step's arguments take untrusted content through a reference.
     pub fn takes_untrusted_content(&self) -> bool {
-        takes_any(self.current(), &self.untrusted_patterns())
+        references_untrusted(self.current(), &self.untrusted_patterns())
     }
 
-    /// For each step, where its result may hold outsiders' text. A step that was given such text
-    /// through a reference can repeat it anywhere.
+    /// For each step, the patterns for where its result may hold untrusted content. A step that was
+    /// given such content through a reference can repeat it anywhere.
     pub(super) fn untrusted_patterns(&self) -> Vec<Vec<&str>> {
         let mut all: Vec<Vec<&str>> = Vec::new();
         for step in self.steps() {
             let declared = step.assessed.iter().flat_map(|(proposal, _)| &proposal.untrusted);
-            let is_fed = all.iter().any(|it| !it.is_empty()) && takes_any(step, &all);
-            all.push(if is_fed {
+            let takes_untrusted =
+                all.iter().any(|patterns| !patterns.is_empty()) && references_untrusted(step, &all);
+            all.push(if takes_untrusted {
                 vec![EVERYTHING]
             } else {
                 declared.map(String::as_str).collect()
@@ -89,7 +93,7 @@ impl Run {
     }
 }
 
-fn takes_any(step: &Step, earlier: &[Vec<&str>]) -> bool {
+fn references_untrusted(step: &Step, earlier: &[Vec<&str>]) -> bool {
     step.references().iter().any(|reference| {
         let mut patterns = earlier.get(reference.from_step - 1).into_iter().flatten();
         patterns.any(|pattern| pointer::overlaps(pattern, &reference.path))

@@ -4,13 +4,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Digest, Problem, is_default};
 
-/// What policy made of a proposal.
+/// Policy's decision on a proposal, with the rules and the inputs behind it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Verdict {
     pub ruling: Ruling,
     /// The rules that decided.
     pub rules: Vec<String>,
-    /// If they ask for approval, the digests of their texts.
+    /// The digests of those rules' texts, if they ask for approval.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub wording: Vec<Digest>,
     /// The digest of the tenant's whole policy set.
@@ -19,18 +19,19 @@ pub struct Verdict {
     pub history: History,
 }
 
-/// What policy was told of the time before a step.
+/// The facts about earlier activity that policy was given.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct History {
-    /// What had moved on its target, in its currency.
+    /// The money that had been moved on the step's target, in the step's currency.
     pub target_total: i64,
-    /// What its user had moved in the last day, in its currency.
+    /// The money that the user had moved in the last day, in the step's currency.
     pub user_total: i64,
-    /// A request about its target was declined in the last day.
+    /// A request about the step's target was declined in the last day.
     pub declined: bool,
     /// An equal write had happened.
     pub done_before: bool,
+    /// Untrusted content may have shaped the step.
     pub tainted: bool,
 }
 
@@ -38,11 +39,11 @@ pub struct History {
 #[serde(rename_all = "snake_case")]
 pub enum Ruling {
     Allow,
-    /// Only approval would allow it. `satisfied` says whether those given so far are enough.
+    /// The step needs approval. `satisfied` says whether the approvals given so far are enough.
     Ask {
         reason: String,
         satisfied: bool,
-        /// A yes from the requester's own client would be enough.
+        /// A confirmation from the requester's own client would be enough.
         #[serde(default, skip_serializing_if = "is_default")]
         in_band: bool,
     },

@@ -65,8 +65,8 @@ impl Subject<'_> {
 }
 
 impl Step {
-    /// What this step adds to its counters. An uncertain write counts once, and again if it turns out
-    /// to have happened, because nobody knows when it did.
+    /// What this step adds to its counters. An uncertain write counts once, and again if it turns
+    /// out to have happened, because the time at which it did is unknown.
     pub(super) fn write_count(&self) -> WriteCount {
         let now = match self.phase {
             _ if self.baseline.writes.is_none() => return WriteCount::default(),
@@ -88,7 +88,7 @@ impl Run {
         })
     }
 
-    /// What the steps after `step` have added to the counters that it watches.
+    /// What the steps after `step` have added to the counters that `step` reads.
     pub(super) fn writes_after(&self, step: usize) -> WriteCount {
         let Some(subject) = self.step(step).and_then(|step| self.subject(step)) else {
             return WriteCount::default();

@@ -1,5 +1,6 @@
-//! What is the same for every call of one capability by one user. Building it costs several times
-//! what evaluating does, so it is kept. No decision is: Cedar evaluates every call.
+//! Caches the parts of a Cedar request that are the same for every call of one capability by one
+//! user. Building them costs several times what evaluating does. Decisions are not cached: Cedar
+//! evaluates every call.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -13,46 +14,54 @@ use purser_ports::PolicyInput;
 use crate::request::{self, ApprovalContext};
 use crate::rule::Rule;
 
-/// Past this many, all are forgotten and built again as needed.
-const MAX_SETTINGS: usize = 10_000;
+/// When the cache reaches this size, it is cleared.
+const MAX_CACHED: usize = 10_000;
 
 #[derive(Debug)]
-pub(crate) struct Setting {
-    /// The rules whose scope admits the action. No other can apply, or fail.
+pub(crate) struct PreparedRequest {
+    /// The rules whose scope includes the action. No other rule can apply or fail.
     pub(crate) rules: PolicySet,
     pub(crate) entities: Entities,
     principal: EntityUid,
     action: EntityUid,
     resource: EntityUid,
-    /// The roles it was built for.
+    /// The user's roles when this was built. A change of roles invalidates it.
     roles: BTreeSet<RoleName>,
-    /// Only a condition can read the context.
+    /// Whether any rule has a condition. If none has, the context need not be built.
     has_conditions: bool,
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Settings(RwLock<HashMap<(Principal, String, Risk), Arc<Setting>>>);
+pub(crate) struct PreparedCache(RwLock<HashMap<(Principal, String, Risk), Arc<PreparedRequest>>>);
 
-impl Settings {
-    pub(crate) fn of(&self, rules: &[Arc<Rule>], input: &PolicyInput) -> Option<Arc<Setting>> {
+impl PreparedCache {
+    pub(crate) fn of(
+        &self,
+        rules: &[Arc<Rule>],
+        input: &PolicyInput,
+    ) -> Option<Arc<PreparedRequest>> {
         let key =
             (input.caller.principal.clone(), input.capability.to_owned(), input.proposal.risk);
-        if let Some(kept) = self.0.read().get(&key).filter(|it| it.roles == *input.caller.roles()) {
-            return Some(Arc::clone(kept));
+        if let Some(cached) =
+            self.0.read().get(&key).filter(|prepared| prepared.roles == *input.caller.roles())
+        {
+            return Some(Arc::clone(cached));
         }
-        let (setting, mut kept) = (Arc::new(Setting::new(rules, input)?), self.0.write());
-        if kept.len() >= MAX_SETTINGS {
-            kept.clear();
+        let prepared = Arc::new(PreparedRequest::new(rules, input)?);
+        let mut cached = self.0.write();
+        if cached.len() >= MAX_CACHED {
+            cached.clear();
         }
-        kept.insert(key, Arc::clone(&setting));
-        Some(setting)
+        cached.insert(key, Arc::clone(&prepared));
+        Some(prepared)
     }
 }
 
-impl Setting {
+impl PreparedRequest {
     fn new(rules: &[Arc<Rule>], input: &PolicyInput) -> Option<Self> {
-        let (capability, risk) = (input.capability, input.proposal.risk);
-        let rules = rules.iter().filter(|rule| rule.admits(capability, risk));
+        let capability = input.capability;
+        let risk = input.proposal.risk;
+        let rules = rules.iter().filter(|rule| rule.covers(capability, risk));
         let rules = PolicySet::from_policies(rules.map(|rule| rule.policy.clone())).ok()?;
         let has_conditions = rules.policies().any(Policy::has_non_scope_constraint);
         Some(Self {

@@ -1,4 +1,4 @@
-//! Finds what a rule reads of the context, and whether that can exist.
+//! Finds the attributes of `context` that a rule reads, and checks that they can exist.
 //!
 //! Cedar's validator accepts `context.args has amuont && …`, which is merely always false. In a
 //! forbid, that would allow what the rule was written to stop.
@@ -7,58 +7,67 @@ use purser_core::args::ArgType;
 use purser_core::closest;
 use serde_json::Value;
 
+/// One use of `context` in a rule's conditions.
 #[derive(Debug)]
-pub(crate) struct Mention {
+pub(crate) struct ContextRead {
     /// The attributes below `context`. It is empty if the context is used whole.
     pub(crate) path: Vec<String>,
-    /// The texts that it, or its items, are compared with.
+    /// The string literals that the attribute, or its items, are compared with.
     pub(crate) texts: Vec<String>,
 }
 
-pub(crate) struct Misreading {
+/// A read of an attribute that does not exist, or a comparison with a value that it never has.
+pub(crate) struct BadContextRead {
+    /// The wrong name or value, by which the error is located in the rule's text.
     pub(crate) word: String,
     pub(crate) message: String,
+    /// The message suggests a similar name.
+    pub(crate) has_suggestion: bool,
 }
 
-/// From a rule in Cedar's JSON form. One that has none is taken to read everything.
-pub(crate) fn of(rule: Option<&Value>) -> Vec<Mention> {
+/// The reads of a rule in Cedar's JSON form. A rule that has no such form is assumed to read
+/// everything.
+pub(crate) fn of(rule: Option<&Value>) -> Vec<ContextRead> {
     let mut found = Vec::new();
     match rule {
         Some(rule) => collect(&rule["conditions"], &mut found),
-        None => found.push(Mention { path: Vec::new(), texts: Vec::new() }),
+        None => found.push(ContextRead { path: Vec::new(), texts: Vec::new() }),
     }
     found
 }
 
-/// From one expression of a rule.
-pub(crate) fn within(node: &Value) -> Vec<Mention> {
+/// The reads of one expression of a rule.
+pub(crate) fn within(node: &Value) -> Vec<ContextRead> {
     let mut found = Vec::new();
     collect(node, &mut found);
     found
 }
 
-/// Of a literal, or of a set of them.
+/// The strings of a string literal, or of a set of them.
 fn texts_of(node: &Value) -> Option<Vec<String>> {
     let items = node["Set"].as_array().map_or(std::slice::from_ref(node), Vec::as_slice);
     items.iter().map(|item| item["Value"].as_str().map(str::to_owned)).collect()
 }
 
-fn collect(node: &Value, found: &mut Vec<Mention>) {
+fn collect(node: &Value, found: &mut Vec<ContextRead>) {
     let compared =
         ["==", "!=", "contains", "containsAny", "containsAll"].iter().find_map(|operator| {
-            let (left, right) = (&node[operator]["left"], &node[operator]["right"]);
-            let mention =
-                |one, other| Some(Mention { path: path_of(one)?, texts: texts_of(other)? });
-            mention(left, right).or_else(|| mention(right, left))
+            let left = &node[operator]["left"];
+            let right = &node[operator]["right"];
+            let read =
+                |one, other| Some(ContextRead { path: path_of(one)?, texts: texts_of(other)? });
+            read(left, right).or_else(|| read(right, left))
         });
-    match (compared.or_else(|| Some(Mention { path: path_of(node)?, texts: Vec::new() })), node) {
-        (Some(mention), _) => found.push(mention),
+    match (compared.or_else(|| Some(ContextRead { path: path_of(node)?, texts: Vec::new() })), node)
+    {
+        (Some(read), _) => found.push(read),
         (None, Value::Array(items)) => items.iter().for_each(|item| collect(item, found)),
         (None, Value::Object(fields)) => fields.values().for_each(|field| collect(field, found)),
         _ => {}
     }
 }
 
+/// The attribute path of an expression such as `context.a.b` or `context.a has b`.
 pub(crate) fn path_of(node: &Value) -> Option<Vec<String>> {
     if node["Var"] == "context" {
         return Some(Vec::new());
@@ -71,15 +80,22 @@ pub(crate) fn path_of(node: &Value) -> Option<Vec<String>> {
     Some(path)
 }
 
-impl Mention {
-    pub(crate) fn check(&self, context: &ArgType) -> Result<(), Misreading> {
-        let (mut kind, mut reached) = (context, "context".to_owned());
-        let misread = |word: &str, message: String, known: Vec<&str>| {
-            let remedy = match closest(word, known.iter().copied()) {
+impl ContextRead {
+    /// Checks this read against the type of the context.
+    pub(crate) fn check(&self, context: &ArgType) -> Result<(), BadContextRead> {
+        let mut kind = context;
+        let mut reached = "context".to_owned();
+        let bad_read = |word: &str, message: String, known: Vec<&str>| {
+            let suggestion = closest(word, known.iter().copied());
+            let remedy = match suggestion {
                 Some(meant) => format!("did you mean {meant}?"),
                 None => format!("it has: {}", known.join(", ")),
             };
-            Err(Misreading { word: word.to_owned(), message: format!("{message}; {remedy}") })
+            Err(BadContextRead {
+                word: word.to_owned(),
+                message: format!("{message}; {remedy}"),
+                has_suggestion: suggestion.is_some(),
+            })
         };
         for name in &self.path {
             let ArgType::Record { fields, is_open } = kind else { return Ok(()) };
@@ -88,14 +104,14 @@ impl Mention {
                 None if *is_open => return Ok(()),
                 None => {
                     let known = fields.keys().map(String::as_str).collect();
-                    return misread(name, format!("{reached} has no `{name}`"), known);
+                    return bad_read(name, format!("{reached} has no `{name}`"), known);
                 }
             }
         }
         let item = if let ArgType::List(item) = kind { item } else { kind };
         let ArgType::Text(Some(choices)) = item else { return Ok(()) };
         self.texts.iter().find(|text| !choices.contains(text)).map_or(Ok(()), |text| {
-            misread(
+            bad_read(
                 text,
                 format!("{reached} is never {text:?}"),
                 choices.iter().map(String::as_str).collect(),
