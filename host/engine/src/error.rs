@@ -1,4 +1,4 @@
-//! Why a request got no answer. A denied or failed step is an answer, and is not here.
+//! The engine's errors. A step that is denied or fails is not an error: it is reported in its run.
 
 use purser_core::run::{CommandError, Unreadable};
 use purser_core::{Problem, RunId};
@@ -15,13 +15,13 @@ pub enum Error {
     /// The caller needs to wait.
     #[error(transparent)]
     OverBudget(Problem),
-    /// Too much is under way, and nothing was done.
+    /// Too many requests are in progress, and nothing was done.
     #[error(transparent)]
     Overloaded(Problem),
-    /// Something other than the store is away. The caller may try again later.
+    /// Something other than the store is unavailable. The caller may try again later.
     #[error(transparent)]
     Unavailable(Problem),
-    /// Someone else's run looks the same as one that does not exist.
+    /// The run does not exist, or the caller may not see it. The two are deliberately indistinguishable.
     #[error("there is no such run")]
     NoSuchRun,
     #[error(transparent)]
@@ -29,10 +29,10 @@ pub enum Error {
     /// The caller may try again later.
     #[error(transparent)]
     Store(#[from] StoreError),
-    /// A run has begun, and its state cannot be told now. The caller must not take it for failed.
+    /// A run has begun, and its state cannot be read now. The caller must not assume that it failed.
     #[error("{} was interrupted: {}", .0.id, .0.cause)]
     Interrupted(Interruption),
-    /// A fault in Purser.
+    /// A bug in Purser.
     #[error("internal error: {0}")]
     Internal(String),
 }
@@ -75,6 +75,15 @@ impl From<IdentityError> for Error {
 }
 
 impl Error {
+    /// Whether a run that is listed could not be loaded because its records are damaged or missing.
+    pub fn is_unreadable_run(&self) -> bool {
+        matches!(self, Self::NoSuchRun | Self::Store(StoreError::Damaged(_)))
+    }
+
+    pub(crate) fn unauthenticated(code: &str, message: impl Into<String>) -> Self {
+        Self::Unauthenticated(Problem::new(code, message))
+    }
+
     pub(crate) fn refused(code: &str, message: impl Into<String>) -> Self {
         Self::Refused(Problem::new(code, message))
     }
@@ -83,7 +92,7 @@ impl Error {
         Self::Interrupted(Interruption { id: id.clone(), cause: cause.to_string() })
     }
 
-    /// As an agent is told it.
+    /// Returns the error in the form that an agent is shown.
     pub fn problem(&self) -> Problem {
         match self {
             Self::Unauthenticated(problem)

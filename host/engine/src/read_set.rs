@@ -1,4 +1,5 @@
-//! Reads shared values, and notes what was read so that the decision is stored only while it holds.
+//! The read set of optimistic concurrency: the shared keys and totals that a decision was based on. They
+//! become preconditions of the commit, so the decision is stored only if they still hold.
 
 use std::ops::RangeInclusive;
 
@@ -7,9 +8,8 @@ use purser_core::{TenantId, Timestamp};
 use purser_ports::Store;
 use serde::de::DeserializeOwned;
 
-use crate::Error;
+use crate::error::Error;
 
-/// What an input rests on.
 #[derive(Default)]
 pub(crate) struct ReadSet {
     keys: Vec<(Key, Option<String>)>,
@@ -40,7 +40,7 @@ impl ReadSet {
         Ok(self.key::<Switch>(store, Switch::KEY).await?.holds(tenant))
     }
 
-    /// A counter's total, which must not change if it `is_decisive`.
+    /// Reads a counter's total. If `is_decisive`, the commit requires the total to be unchanged.
     pub(crate) async fn total(
         &mut self,
         store: &dyn Store,
@@ -55,17 +55,17 @@ impl ReadSet {
         Ok(total)
     }
 
-    /// Whether a counter's total is at most `most`. If so, it must stay so.
+    /// Returns whether a counter's total is at most `max`. If it is, the commit requires that it still is.
     pub(crate) async fn is_at_most(
         &mut self,
         store: &dyn Store,
         counter: Key,
         at: Timestamp,
-        most: i64,
+        max: i64,
     ) -> Result<bool, Error> {
-        let is_within = store.total(counter, at).await? <= most;
+        let is_within = store.total(counter, at).await? <= max;
         if is_within {
-            self.expect(counter, at, 0..=most);
+            self.expect(counter, at, 0..=max);
         }
         Ok(is_within)
     }
@@ -74,6 +74,7 @@ impl ReadSet {
         self.totals.push(Expectation { counter, at, range });
     }
 
+    /// Adds what was read to the preconditions of the run's next commit.
     pub(crate) fn bind(self, pending_run: &mut PendingRun) {
         self.keys.into_iter().for_each(|(key, value)| pending_run.depend_on(key, value));
         self.totals.into_iter().for_each(|total| pending_run.expect(total));

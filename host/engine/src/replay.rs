@@ -1,4 +1,5 @@
-//! Goes over a recorded run with today's state machine and today's rules. It calls no connector.
+//! Replays a recorded run with the current state machine and the current rules, and reports what differs.
+//! It calls no connector.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +11,8 @@ use purser_core::{Digest, RoleName, RunId, excerpt};
 use purser_ports::{Store, StoreError};
 use serde::Serialize;
 
-use crate::{Error, Rules};
+use crate::error::Error;
+use crate::rules::Rules;
 
 #[derive(Debug, Serialize)]
 pub struct Replay {
@@ -21,7 +23,7 @@ pub struct Replay {
     pub findings: Vec<Difference>,
 }
 
-/// From the least grave to the most.
+/// A replay's overall result, from the least serious to the most.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Conclusion {
@@ -42,28 +44,29 @@ pub struct Difference {
 }
 
 impl Replay {
-    /// Whether every recorded decision would be made again today.
+    /// Whether every recorded decision would be made again.
     pub fn holds(&self) -> bool {
         let is_benign = |found: &Difference| matches!(found.kind, "policy" | "role" | "component");
         self.findings.iter().all(is_benign)
     }
 }
 
-/// `component_of` gives the digest of the file that serves a capability for the run's tenant today.
+/// Replays one run. `component_of` returns the digest of the component that currently serves a capability
+/// for the run's tenant.
 pub async fn replay(
     store: &dyn Store,
     rules: &Rules,
     id: &RunId,
     component_of: impl Fn(&Run, &str) -> Option<Digest>,
 ) -> Result<Replay, Error> {
-    let unsound = |verdict, kind, detail| {
+    let unreplayable = |verdict, kind, detail| {
         let findings = vec![Difference { kind, step: None, detail }];
         Ok(Replay { run_id: id.clone(), verdict, status: None, findings })
     };
     let entries = match store.records(id).await {
         Ok(records) if records.is_empty() => return Err(Error::NoSuchRun),
         Err(StoreError::Damaged(detail)) => {
-            return unsound(Conclusion::Tampered, "journal", detail);
+            return unreplayable(Conclusion::Tampered, "journal", detail);
         }
         records => PendingRun::entries_of(&records?)?,
     };
@@ -74,32 +77,38 @@ pub async fn replay(
             findings.push(found);
         }
     };
-    let retraced = retrace(id.clone(), &entries, |run, then| {
-        let (step, used) = (run.current(), then.proposal.component);
+    let retraced = retrace(id.clone(), &entries, |run, recorded| {
+        let step = run.current();
+        let used = recorded.proposal.component;
         let policy = rules.policies.of(&run.principal.tenant).digest();
-        if then.verdict.policy != policy {
+        if recorded.verdict.policy != policy {
             note(
                 "policy",
                 None,
-                format!("the policy was {:.12}, and is now {:.12}", then.verdict.policy, policy),
+                format!(
+                    "the policy was {:.12}, and is now {:.12}",
+                    recorded.verdict.policy, policy
+                ),
             );
         }
-        let today = component_of(run, &step.planned.capability);
-        if today != Some(used) {
-            let today = today.map_or("gone".into(), |digest| format!("{digest:.12}"));
+        let current = component_of(run, &step.planned.capability);
+        if current != Some(used) {
+            let current = current.map_or("gone".into(), |digest| format!("{digest:.12}"));
             note(
                 "component",
                 Some(step.number),
-                format!("the component was {used:.12}, and is now {today}"),
+                format!("the component was {used:.12}, and is now {current}"),
             );
         }
-        // Policy would judge the excerpt, and not the arguments that it stands for.
-        let was_refused = matches!(then.verdict.ruling, Ruling::Deny(_))
-            || then.proposal.facts.objection.is_some();
-        if was_refused && excerpt::is_excerpt(then.proposal.args.as_value()) {
+        // A refused step may be stored with only an excerpt of its arguments, on which policy cannot be
+        // evaluated again.
+        let was_refused = matches!(recorded.verdict.ruling, Ruling::Deny(_))
+            || recorded.proposal.facts.objection.is_some();
+        if was_refused && excerpt::is_excerpt(recorded.proposal.args.as_value()) {
             return;
         }
-        let (was, is) = (describe(&then.verdict.ruling), ruling_today(rules, run, then));
+        let was = describe(&recorded.verdict.ruling);
+        let is = current_ruling(rules, run, recorded);
         if was != is {
             note(
                 "decision",
@@ -111,7 +120,7 @@ pub async fn replay(
     let run = match retraced {
         Ok(run) => run,
         Err(divergence) => {
-            return unsound(Conclusion::Diverged, "state_machine", divergence.to_string());
+            return unreplayable(Conclusion::Diverged, "state_machine", divergence.to_string());
         }
     };
 
@@ -166,11 +175,12 @@ fn has_scopes(rules: &Rules, run: &Run, scopes: &[String]) -> bool {
     rules
         .directory
         .member(&run.principal, run.groups.as_ref())
-        .is_some_and(|member| scopes.iter().all(|it| member.scopes.covers(it)))
+        .is_some_and(|member| scopes.iter().all(|scope| member.scopes.covers(scope)))
 }
 
-/// The user's roles count and not the token's fate: a token that has ended since is no drift.
-fn ruling_today(rules: &Rules, run: &Run, then: &Assessment) -> &'static str {
+/// Describes the ruling that the current rules give. It uses the user's current roles, but ignores the
+/// token, because a token that has since expired or been revoked is not drift.
+fn current_ruling(rules: &Rules, run: &Run, recorded: &Assessment) -> &'static str {
     let token =
         Token::new(run.token_id.clone(), run.principal.clone(), Audience::Mcp, run.started_at);
     let token = Token { groups: run.groups.clone(), ..token };
@@ -180,12 +190,12 @@ fn ruling_today(rules: &Rules, run: &Run, then: &Assessment) -> &'static str {
         .ok()
         .filter(|_| has_scopes(rules, run, &run.current().planned.scopes));
     let Some(caller) = caller else { return "denied" };
-    // Through `decide`, which adds the host's own rule on repeats.
-    let now = Assessment {
-        verdict: rules.rule(&caller, run, &then.proposal, then.verdict.history),
-        ..then.clone()
+    // The verdict goes through `decide`, which adds the host's own rule on repeated writes.
+    let reassessed = Assessment {
+        verdict: rules.evaluate(&caller, run, &recorded.proposal, recorded.verdict.history),
+        ..recorded.clone()
     };
-    match decide(run, Input::Assessed(Box::new(now)), run.started_at)
+    match decide(run, Input::Assessed(Box::new(reassessed)), run.started_at)
         .map(|entry| entry.events)
         .as_deref()
     {

@@ -1,19 +1,30 @@
-//! The part of the configuration that decides. It is replaced whole.
+//! The part of the configuration that the engine's decisions depend on. A reload replaces it as a whole.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::{ArcSwap, Guard};
+use parking_lot::Mutex;
 use purser_core::authority::{Authority, Directory};
 use purser_core::manifest::Risk;
 use purser_core::run::{History, Proposal, Run, Verdict};
-use purser_core::{Digest, TenantId};
+use purser_core::{Digest, Problem, TenantId};
 use purser_ports::{IdentityProvider, Notifier, PolicyInput, TenantPolicies};
+use tokio::time::{Instant, sleep};
 
-use crate::Budgets;
+use crate::error::Error;
+
+/// A replica refuses work if it last compared its rules with the shared configuration longer ago than this.
+const MAX_RULES_AGE: Duration = Duration::from_secs(10);
+/// How long a new request waits for the next such comparison, which it must do just after an outage.
+const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(2);
+const CONFIRMATION_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct Rules {
-    /// Of the configuration that they came from, less what is one process's own.
+    /// A digest of the configuration that these rules came from, without the settings that are local to a
+    /// process.
     pub source: Digest,
     pub directory: Directory,
     pub policies: Arc<dyn TenantPolicies>,
@@ -22,16 +33,16 @@ pub struct Rules {
     pub approval_lifetime: Duration,
     /// How long a tainted user must make no tool call for the taint to end.
     pub taint_window: Duration,
-    /// How long a finished run is kept. Absent means for ever.
+    /// How long a finished run is kept. `None` means for ever.
     pub retention: Option<Duration>,
     /// How many bytes of results a reply to an agent may hold.
     pub reply_bytes: usize,
-    /// How many requests over HTTP may be under way.
+    /// How many HTTP requests may be in progress at once.
     pub max_requests: usize,
     pub max_requests_per_tenant: usize,
-    /// Where people reach this Purser, without a final slash.
+    /// The URL at which people reach this Purser, without a final slash.
     pub public_url: Option<String>,
-    /// Anyone may read every tenant's metrics.
+    /// Whether anyone may read every tenant's metrics.
     pub open_metrics: bool,
 }
 
@@ -43,6 +54,15 @@ pub struct TenantRules {
     pub notifier: Option<Arc<dyn Notifier>>,
 }
 
+/// The limits on each user of a tenant. `None` means that there is no limit.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Budgets {
+    pub requests_per_minute: Option<NonZeroU32>,
+    pub rows_per_hour: Option<NonZeroU32>,
+    pub waiting_approvals: Option<NonZeroU32>,
+    pub journal_mib_per_day: Option<NonZeroU32>,
+}
+
 impl Rules {
     pub(crate) fn budgets(&self, tenant: &TenantId) -> Budgets {
         self.tenants.get(tenant).map(|rules| rules.budgets).unwrap_or_default()
@@ -52,15 +72,17 @@ impl Rules {
         self.tenants.get(tenant).is_some_and(|rules| rules.in_band.contains(&risk))
     }
 
-    /// Rules on a proposal for the run's current step, with the approvals given for that very one.
-    pub(crate) fn rule(
+    /// Evaluates policy on a proposal for the run's current step. Approvals count only if they were given
+    /// for an equal proposal.
+    pub(crate) fn evaluate(
         &self,
         caller: &Authority,
         run: &Run,
         proposal: &Proposal,
         history: History,
     ) -> Verdict {
-        let (step, tenant) = (run.current(), &run.principal.tenant);
+        let step = run.current();
+        let tenant = &run.principal.tenant;
         let request = run.request_for(step.number).filter(|request| request.proposal == *proposal);
         self.policies.of(tenant).evaluate(&PolicyInput {
             caller,
@@ -71,5 +93,56 @@ impl Rules {
             grants: request.map_or(&[], |request| &request.grants),
             in_band: self.allows_in_band(tenant, proposal.risk),
         })
+    }
+}
+
+/// The rules in force, and on a replica how recently they were compared with the shared configuration.
+pub(crate) struct CurrentRules {
+    rules: ArcSwap<Rules>,
+    /// `None` if this process has no replicas, and so owns its rules.
+    confirmed_at: Mutex<Option<Instant>>,
+}
+
+impl CurrentRules {
+    pub(crate) fn new(rules: Rules) -> Self {
+        Self { rules: ArcSwap::from_pointee(rules), confirmed_at: Mutex::default() }
+    }
+
+    /// Borrows the rules cheaply. To hold them across an `await`, use [`Self::get`].
+    pub(crate) fn load(&self) -> Guard<Arc<Rules>> {
+        self.rules.load()
+    }
+
+    pub(crate) fn get(&self) -> Arc<Rules> {
+        self.rules.load_full()
+    }
+
+    pub(crate) fn set(&self, rules: Rules) {
+        self.rules.store(Arc::new(rules));
+    }
+
+    pub(crate) fn confirm(&self, at: Instant) {
+        *self.confirmed_at.lock() = Some(at);
+    }
+
+    pub(crate) fn require_fresh(&self) -> Result<(), Error> {
+        if self.confirmed_at.lock().is_none_or(|at| at.elapsed() < MAX_RULES_AGE) {
+            return Ok(());
+        }
+        Err(Error::Unavailable(Problem::new(
+            "configuration_stale",
+            "This replica cannot confirm the users and policy that are in force; its log says why. \
+             Try again.",
+        )))
+    }
+
+    /// Like [`Self::require_fresh`], but waits briefly for stale rules to be confirmed.
+    pub(crate) async fn wait_until_fresh(&self) -> Result<(), Error> {
+        let mut waited = Duration::ZERO;
+        while self.require_fresh().is_err() && waited < CONFIRMATION_TIMEOUT {
+            Box::pin(sleep(CONFIRMATION_POLL_INTERVAL)).await;
+            waited += CONFIRMATION_POLL_INTERVAL;
+        }
+        self.require_fresh()
     }
 }

@@ -1,4 +1,4 @@
-//! The wall clock. Monotonic time is not a port, because `tokio::time` can be simulated as it is.
+//! The wall clock. Monotonic time is not a port, because tokio can already simulate it.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -21,7 +21,7 @@ impl Clock for SystemClock {
     }
 }
 
-/// Reads the system clock. Adapters may use this, and the engine must use its [`Clock`].
+/// Reads the system clock. Adapters may call this, but the engine must use its [`Clock`].
 pub fn now() -> Timestamp {
     SystemClock.now()
 }

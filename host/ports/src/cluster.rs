@@ -1,3 +1,5 @@
+//! Coordination between replicas, through the database that they share.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,25 +13,26 @@ use super::StoreError;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Replica {
     pub id: WorkerId,
-    /// For people.
+    /// A name to show to people.
     pub name: String,
-    /// A digest of each thing that all replicas should have alike.
+    /// A digest of each thing that should be the same on all replicas, by its name.
     pub parts: BTreeMap<String, String>,
 }
 
-/// What processes share through their store once they no longer share a disk and a clock.
+/// The clock, named values, components and membership of processes that share neither a disk nor a clock.
 #[async_trait]
 pub trait Cluster: Send + Sync {
+    /// Returns the database's time.
     async fn now(&self) -> Result<Timestamp, StoreError>;
 
-    /// Gives the value under this name, if there is one. A proposal counts only while there is none.
+    /// Returns the value with this name. If there is none, `proposed` is stored first, if it is given.
     async fn get_or_insert(
         &self,
         name: &str,
         proposed: Option<String>,
     ) -> Result<Option<String>, StoreError>;
 
-    /// Durably, if the name still has the expected value. Returns false if it has another.
+    /// Replaces a value durably by compare-and-swap. Returns false if the current value is not `expected`.
     async fn replace(
         &self,
         name: &str,
@@ -37,14 +40,14 @@ pub trait Cluster: Send + Sync {
         value: String,
     ) -> Result<bool, StoreError>;
 
-    /// The first 32 characters of a value, which are cheap to poll.
+    /// Returns the first 32 characters of a value, which are cheap to poll.
     async fn value_prefix(&self, name: &str) -> Result<Option<String>, StoreError>;
 
-    /// Each name that has this prefix, with its value.
+    /// Returns each name that has this prefix, with its value.
     async fn values_under(&self, prefix: &str) -> Result<Vec<(String, String)>, StoreError>;
 
-    /// Passes a worker's lease to a home, so that for some seconds only the processes of that home
-    /// can take the run up.
+    /// Passes a worker's lease to a home, so that for some seconds only that home's processes can resume
+    /// the run.
     async fn hand_over(
         &self,
         run: &RunId,
@@ -52,7 +55,7 @@ pub trait Cluster: Send + Sync {
         home: &WorkerId,
     ) -> Result<(), StoreError>;
 
-    /// Durably. The bytes are sent only if they are not there yet.
+    /// Stores a component durably. Its bytes are sent only if the database does not have them yet.
     async fn keep_component(&self, digest: Digest, bytes: Arc<[u8]>) -> Result<(), StoreError>;
 
     /// Notes that these components are in use, and removes those that no replica has used for `unused_for`.
@@ -62,17 +65,17 @@ pub trait Cluster: Send + Sync {
         unused_for: Duration,
     ) -> Result<(), StoreError>;
 
-    /// Removes these components at once, however lately they were used.
+    /// Removes these components at once, however recently they were used.
     async fn remove_components(&self, digests: Vec<Digest>) -> Result<(), StoreError>;
 
-    /// Nothing, unless the bytes have that digest.
+    /// Returns `None` if the component is missing, or if its stored bytes do not have this digest.
     async fn component(&self, digest: Digest) -> Result<Option<Arc<[u8]>>, StoreError>;
 
-    /// Says that a replica is running.
+    /// Records that a replica is running.
     async fn heartbeat(&self, replica: &Replica) -> Result<(), StoreError>;
 
     async fn deregister(&self, replica: &WorkerId) -> Result<(), StoreError>;
 
-    /// The replicas that have sent a heartbeat in the last ten seconds.
+    /// Returns the replicas that have sent a heartbeat in the last ten seconds.
     async fn replicas(&self) -> Result<Vec<Replica>, StoreError>;
 }

@@ -1,3 +1,5 @@
+//! The port through which the engine lists and calls connectors.
+
 use std::any::Any;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,33 +8,46 @@ use async_trait::async_trait;
 use purser_core::args::Args;
 use purser_core::boundary::{Delay, Facts, Finding, Outcome, Refusal};
 use purser_core::catalog::Catalog;
+use purser_core::run::settings_changed;
 use purser_core::{
     ConnectorName, Digest, OperationId, Principal, RunId, TenantId, Timestamp, WorkerId,
 };
 
 use super::StoreError;
 
+/// One call of a capability.
 #[derive(Debug, Clone, Copy)]
 pub struct Call<'a> {
     pub principal: &'a Principal,
     pub run: &'a RunId,
-    /// `CONNECTOR.NAME`.
+    /// The capability's full name, `CONNECTOR.NAME`.
     pub capability: &'a str,
     /// The component to use, even if it has been replaced since.
     pub component: Digest,
-    /// For a write, the digest of the settings that it was decided under. Others may mean another
-    /// account, where neither its approval nor its key holds, so it must not run or be looked for there.
+    /// For a write, the digest of the connector's settings when the write was decided.
     pub settings: Option<Digest>,
     pub args: &'a Args,
     /// The fields of a read's result that are kept first if the whole is too large.
     pub select: &'a [String],
-    /// A deadline of the engine's, if it has one besides the usual time limit.
+    /// A deadline that the engine sets in addition to the usual time limit.
     pub not_after: Option<Timestamp>,
     /// Capacity that was taken in advance. Without it, the call waits for capacity for a limited time.
     pub permit: Option<&'a Permit>,
 }
 
-/// The capacity to send one write at once. Dropping it gives the capacity back.
+impl Call<'_> {
+    /// Refuses a write that was decided under other settings than `current`. Other settings may point at another
+    /// account, where neither its approval nor its deduplication key holds. So it must not be sent or
+    /// reconciled there.
+    pub fn require_settings(&self, current: Digest) -> Result<(), Refusal> {
+        match self.settings {
+            Some(decided) if decided != current => Err(Refusal::Rejected(settings_changed())),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The capacity to send one write without waiting. Dropping it releases the capacity.
 #[derive(Debug)]
 pub struct Permit {
     _held: Box<dyn Any + Send + Sync>,
@@ -44,6 +59,7 @@ impl Permit {
     }
 }
 
+/// One attempt at a write. All attempts at that write have the same operation id.
 #[derive(Debug, Clone, Copy)]
 pub struct Attempt<'a> {
     pub operation_id: &'a OperationId,
@@ -64,8 +80,8 @@ pub enum Outage {
     OutOfMemory,
 }
 
-/// The connector boundary. Nothing here fails: a trap or a time-out is an outcome like any other,
-/// and the implementation must say truthfully whether it can have had an effect.
+/// The connectors of all tenants. `invoke` and `reconcile` cannot fail: a trap or a timeout is an outcome
+/// like any other, and the implementation must say truthfully whether it may have had an effect.
 #[async_trait]
 pub trait Connectors: Send + Sync {
     fn catalog(&self, tenant: &TenantId) -> Arc<Catalog>;
@@ -73,7 +89,7 @@ pub trait Connectors: Send + Sync {
     /// Whether every connector that was present at start has loaded or been refused.
     fn is_loaded(&self) -> bool;
 
-    /// Why nothing can be run just now, if that is so.
+    /// Returns the reason if no connector can be called at the moment.
     fn outage(&self) -> Option<Outage>;
 
     /// Returns once [`Self::is_loaded`].
@@ -82,31 +98,33 @@ pub trait Connectors: Send + Sync {
     /// Removes the copies of components that have long been out of use, but none that is `pinned`.
     async fn collect_components(&self, _pinned: BTreeSet<Digest>) {}
 
-    /// A digest that changes whenever the connector may have come to act on another account: of its
-    /// settings, and of the values of its secrets. It reveals none of them.
+    /// Returns a digest of the connector's settings and of the values of its secrets, which reveals none of
+    /// them. It changes whenever the connector may have been pointed at another account.
     async fn account(
         &self,
         tenant: &TenantId,
         connector: &ConnectorName,
     ) -> Result<Option<Digest>, Delay>;
 
+    /// Asks the connector what a write would do. It has no effect.
     async fn prepare(&self, call: Call<'_>) -> Result<Facts, Refusal>;
 
     /// Waits, for as long as it takes, until a write to this capability can be sent at once.
     async fn permit(&self, tenant: &TenantId, capability: &str) -> Permit;
 
-    /// A write has an attempt, and a read has none.
+    /// Calls a capability. `attempt` is present for a write, and absent for a read.
     async fn invoke(&self, call: Call<'_>, attempt: Option<Attempt<'_>>) -> Outcome;
 
+    /// Asks the connector whether an earlier attempt took effect.
     async fn reconcile(&self, call: Call<'_>, attempt: Attempt<'_>) -> Finding;
 
-    /// The id of the home whose private databases it uses, if that home has replicas.
+    /// Returns the id of the home that holds this process's private databases, if there are replicas.
     fn home(&self) -> Option<WorkerId> {
         None
     }
 
-    /// The home that owns the connector's private database, if that is another. Only the owner may
-    /// work on a step of that connector.
+    /// Returns the home that owns the connector's private database, unless that is this process's own. Only
+    /// the owner may work on a step of that connector.
     async fn other_owner(
         &self,
         _tenant: &TenantId,
@@ -115,6 +133,7 @@ pub trait Connectors: Send + Sync {
         Ok(None)
     }
 
-    /// A write's intent is stored, and it has not left. Fault injection crashes here.
+    /// Is called after a write's intent is stored and before the write is sent. Fault injection crashes
+    /// here.
     fn before_dispatch(&self, _capability: &str) {}
 }

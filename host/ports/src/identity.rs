@@ -1,3 +1,5 @@
+//! The port to an OpenID Connect identity provider.
+
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
@@ -23,11 +25,12 @@ pub struct Identity {
     pub principal: Principal,
     pub groups: Groups,
     pub expires_at: Timestamp,
-    /// By claim, all that may identify the same person in the provider's other tokens.
+    /// The values that may identify the same person in the provider's other tokens, by the name of their
+    /// claim.
     pub identifiers: BTreeMap<String, String>,
 }
 
-/// One pass of a browser through the provider's sign-in, by the authorisation code flow with PKCE.
+/// One browser's sign-in at the provider, by the authorisation code flow with PKCE.
 #[derive(Clone)]
 pub struct SignInAttempt {
     pub redirect_uri: String,
@@ -42,15 +45,15 @@ pub trait IdentityProvider: Send + Sync {
 
     fn issuer(&self) -> &str;
 
-    /// What a client is to ask the issuer for.
+    /// The scopes that a client should request from the issuer.
     fn scopes(&self) -> &[String];
 
-    /// Whether people can sign in to the console through it.
+    /// Whether people can sign in to the console through this provider.
     fn signs_in(&self) -> bool;
 
-    /// Where to send the browser.
+    /// Returns the URL to redirect the browser to.
     async fn sign_in_url(&self, attempt: &SignInAttempt) -> Result<String, IdentityError>;
 
-    /// Who has signed in, by the code that the browser brought back.
+    /// Exchanges the authorisation code that the browser brought back for the identity of who signed in.
     async fn redeem(&self, attempt: &SignInAttempt, code: &str) -> Result<Identity, IdentityError>;
 }

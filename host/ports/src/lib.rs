@@ -1,4 +1,6 @@
-//! What the engine needs of the outside world.
+//! The traits through which the engine reaches the outside world, and the plain data that they exchange.
+//!
+//! Adapters implement these traits and depend on this crate, so they are built without the engine.
 
 pub mod clock;
 mod cluster;

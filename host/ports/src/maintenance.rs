@@ -1,3 +1,5 @@
+//! The part of the store that only background tasks and repairs use.
+
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -13,9 +15,9 @@ pub const KEPT_UNUSED_FOR: Duration = Duration::from_hours(30 * 24);
 /// Which keys to list.
 #[derive(Debug, Clone)]
 pub enum KeyFilter {
-    /// Those that were idle before this instant.
+    /// The keys that were idle before this instant.
     IdleBefore(Timestamp),
-    /// Those of this tenant that are not due to become idle.
+    /// This tenant's keys that have no time at which they become idle.
     HeldBy(TenantId),
 }
 
@@ -28,14 +30,13 @@ pub struct KeyReplacement {
     pub value: Option<String>,
 }
 
-/// What background tasks and repairs need of a store. No call of an agent uses it.
 #[async_trait]
 pub trait Maintenance: Send + Sync {
-    /// Compares the journal with what the home remembers of it. If the journal has gone back, this
-    /// pauses all writes and revokes again the tokens whose revocation was lost.
+    /// Compares the journal with the home's high-water mark. If the journal has gone back to an earlier
+    /// state, this pauses all writes, and revokes again the tokens whose revocation was lost.
     async fn check_for_rollback(&self) -> Result<(), StoreError>;
 
-    /// One page of keys with their values, in the order of the keys.
+    /// Returns one page of keys with their values, in the order of the keys.
     async fn list_keys(
         &self,
         filter: KeyFilter,
@@ -49,8 +50,8 @@ pub trait Maintenance: Send + Sync {
     /// Removes every share of these counters.
     async fn remove_counters(&self, counters: Vec<Key>) -> Result<(), StoreError>;
 
-    /// Gives up the worker's lease on a run, and makes the run due again after as long as it has
-    /// existed, within the limits of `delay`. Repeated calls therefore back off exponentially.
+    /// Releases the worker's lease on a run. The run is due again after a delay equal to its age, clamped
+    /// to `delay`, so repeated calls back off exponentially.
     async fn postpone_run(
         &self,
         worker: &WorkerId,
@@ -58,8 +59,8 @@ pub trait Maintenance: Send + Sync {
         delay: RangeInclusive<Duration>,
     ) -> Result<(), StoreError>;
 
-    /// Lists an unfinished run as finished and uncertain, without reading or changing its records. They
-    /// never load again. It removes the run's topics and the shares that name it, and leaves its keys.
-    /// Returns false if the tenant has no such unfinished run.
+    /// Lists an unfinished run as finished and uncertain, without reading or changing its records, which
+    /// are never loaded again. It removes the run's outbox entries and the shares that name it, and leaves
+    /// its keys. Returns false if the tenant has no such unfinished run.
     async fn abandon_run(&self, tenant: &TenantId, run: &RunId) -> Result<bool, StoreError>;
 }

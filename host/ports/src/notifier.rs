@@ -1,3 +1,5 @@
+//! The port through which people are told that a step waits for them, such as a webhook.
+
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -6,10 +8,10 @@ use purser_core::manifest::Risk;
 use purser_core::{ApprovalId, Digest, RunId, TenantId, Timestamp, UserId};
 use serde::Serialize;
 
-/// Something that waits for a person. It holds none of the agent's own words, and no result.
+/// A notice that a step waits for a person. It holds no text that the agent wrote, and no result.
 #[derive(Debug, Clone, Serialize)]
 pub struct Notification {
-    /// The same on every attempt.
+    /// An id that is the same on every attempt, so that a receiver can drop duplicates.
     pub id: String,
     #[serde(flatten)]
     pub kind: NotificationKind,
@@ -36,10 +38,10 @@ pub enum NotificationKind {
     Uncertain,
 }
 
-/// Why a notification was not delivered. It is for the log, so it holds no secret.
+/// Why a notification was not delivered. It is logged, so it must hold no secret.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum DeliveryError {
-    /// The receiver wants nothing more.
+    /// The receiver wants no more notifications.
     #[error("it answered 410 Gone")]
     Gone,
     /// Every notification to this receiver should wait.
@@ -51,12 +53,12 @@ pub enum DeliveryError {
 
 #[async_trait]
 pub trait Notifier: Send + Sync {
-    /// Equal for notifiers that post to the same place.
+    /// Returns an id that is equal for notifiers that post to the same URL.
     fn receiver(&self) -> Result<Digest, DeliveryError>;
 
-    /// The least time between two posts that the receiver allows.
+    /// The minimum time between two posts that the receiver allows.
     fn interval(&self) -> Duration;
 
-    /// Makes one attempt, within ten seconds.
+    /// Makes one attempt, which must end within ten seconds.
     async fn notify(&self, notification: &Notification) -> Result<(), DeliveryError>;
 }

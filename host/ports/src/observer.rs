@@ -1,3 +1,5 @@
+//! The port through which the engine reports its work, for traces and metrics.
+
 use std::time::Duration;
 
 use purser_core::Spending;
@@ -5,14 +7,15 @@ use purser_core::boundary::{Finding, Outcome, Refusal};
 use purser_core::run::{Entry, Run, Status, Verdict};
 use purser_core::{ConnectorName, Principal, RunId, TenantId, TraceParent};
 
-/// Why this process turns to a run.
+/// Why this process has started to work on a run.
 #[derive(Debug, Clone, Copy)]
 pub enum Trigger<'a> {
-    /// With the caller's span, if it sent one.
+    /// A plan was submitted. The caller's span is included if it sent one.
     Submitted(&'a Principal, Option<TraceParent>),
-    /// After a wait, an approval or a restart.
+    /// A stored run was resumed, after a delay, an approval or a restart.
     Resumed(&'a Run),
-    /// From outside its driver: an answer, a cancellation, a settlement or a late outcome.
+    /// The run got an input from outside its driver: an approver's answer, a cancellation, a settlement or
+    /// a late outcome.
     Intervened(&'a Run),
 }
 
@@ -28,7 +31,7 @@ pub enum Work<'a> {
 #[derive(Debug, Clone, Copy)]
 pub struct SearchStats {
     pub took: Duration,
-    /// Absent if the search failed.
+    /// The number of matches, or `None` if the search failed.
     pub found: Option<usize>,
     pub is_hybrid: bool,
 }
@@ -44,29 +47,29 @@ pub struct TenantStatus {
     pub agents: Spending,
 }
 
-/// Is told what the engine does. It is on the path of every call, so it must never wait.
+/// Receives reports of what the engine does. It is on the path of every call, so it must never block.
 pub trait Observer: Send + Sync {
     fn run_span(&self, trigger: Trigger<'_>) -> Box<dyn RunSpan>;
 
     fn searched(&self, principal: &Principal, caller: Option<TraceParent>, search: SearchStats);
 
-    /// A request was turned away with one of the host's own codes, before any run.
+    /// Reports a request that was refused before any run began, with one of the host's own error codes.
     fn refused(&self, tenant: Option<&TenantId>, code: &str);
 }
 
-/// One stretch of a run in one process. It ends when it is dropped.
+/// One period of work on a run, in one process. It ends when it is dropped.
 pub trait RunSpan: Send + Sync {
-    /// Its span, which a new run records so that later spans can be linked to it.
+    /// Returns this span's trace context, which a new run records so that later spans can link to it.
     fn trace(&self) -> Option<TraceParent> {
         None
     }
 
     fn worked(&self, _run: &Run, _work: Work<'_>, _took: Duration) {}
 
-    /// These entries are in the journal now, and `run` includes them.
+    /// Reports entries that have been stored in the journal. `run` already includes them.
     fn stored(&self, _run: &Run, _entries: &[Entry]) {}
 
-    /// The submission is one that was sent before, and starts no run.
+    /// Reports a submission that starts no run, because it repeats the one that started `earlier`.
     fn repeats(&self, _tenant: &TenantId, _earlier: &RunId) {}
 }
 

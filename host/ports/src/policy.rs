@@ -1,3 +1,5 @@
+//! The port to the authorisation rules, which allow a step, deny it or ask for approval.
+
 use std::sync::Arc;
 
 use purser_core::authority::Authority;
@@ -12,10 +14,12 @@ pub struct PolicyInput<'a> {
     pub caller: &'a Authority,
     pub capability: &'a str,
     pub proposal: &'a Proposal,
+    /// Whether the caller means to repeat an equal write.
     pub repeat: bool,
     pub history: History,
+    /// The approvals that have been given for this proposal.
     pub grants: &'a [Approval],
-    /// The tenant lets the requester's own client confirm steps of this risk.
+    /// Whether the tenant lets the requester's own client confirm steps of this risk.
     pub in_band: bool,
 }
 
@@ -35,20 +39,20 @@ pub trait Policy: Send + Sync {
 
     fn reads(&self, capability: &str, risk: Risk) -> PolicyReads;
 
-    /// Denies a capability whose arguments the rules no longer fit, as when its component has been
-    /// replaced since they were loaded.
+    /// Denies a capability whose argument types do not fit the rules, as can happen if its component has
+    /// been replaced since they were loaded.
     fn require_fit(&self, capability: &Capability, component: Digest) -> Result<(), Problem>;
 
-    /// The sorted names of the capabilities that the rules deny this caller whatever the arguments.
+    /// Returns the sorted names of the capabilities that the rules deny this caller whatever the arguments.
     fn barred(&self, caller: &Authority, catalog: &Catalog) -> Arc<[String]>;
 
     fn digest(&self) -> Digest;
 
-    /// `FILE:LINE` of the rule with this name.
+    /// Returns where the rule with this name is written, as `FILE:LINE`.
     fn location(&self, rule: &str) -> Option<String>;
 }
 
-/// Gives each tenant's [`Policy`].
+/// The [`Policy`] of each tenant.
 pub trait TenantPolicies: Send + Sync {
     fn of(&self, tenant: &TenantId) -> &dyn Policy;
 }

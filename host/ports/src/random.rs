@@ -1,3 +1,5 @@
+//! Randomness, as a port so that a simulation can seed it.
+
 /// The source of ids, nonces and token secrets. Outside a simulation it must be cryptographically secure.
 pub trait Random: Send + Sync {
     fn fill(&self, bytes: &mut [u8]);

@@ -1,3 +1,5 @@
+//! The port that searches a catalogue of capabilities.
+
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -22,7 +24,7 @@ pub struct SearchRequest<'a> {
 pub struct SearchResults {
     /// The best match is first.
     pub capabilities: Vec<Arc<Capability>>,
-    /// The ranking used embeddings as well as words.
+    /// Whether the ranking used embeddings as well as words.
     pub is_hybrid: bool,
 }
 

@@ -1,3 +1,9 @@
+//! The port to the database, which holds runs' records, shared keys and counters, the outbox and tokens.
+//!
+//! A *key* is a small value that runs share, such as a deduplication record. A *counter* is a sum of
+//! *shares*, which are amounts that expire. A *seal* is the authentication code that shows that a row has
+//! not been altered.
+
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -8,8 +14,8 @@ use serde::Serialize;
 
 use super::{Cluster, CommitError, Maintenance, StoreError};
 
-/// How long a lease lasts unless it is renewed, and so how soon a dead process's runs are taken
-/// up. Safety does not depend on it.
+/// How long a lease lasts unless it is renewed, and so how soon a dead process's runs are resumed. Safety
+/// does not depend on it.
 pub const LEASE: Duration = Duration::from_secs(4);
 
 /// Which runs someone asks for.
@@ -31,7 +37,7 @@ pub struct RunQuery {
 #[derive(Debug, Clone)]
 pub struct RunFilter {
     pub tenant: TenantId,
-    /// Only runs that concern approvers.
+    /// Only runs that have needed an approver or a settlement.
     pub escalated: bool,
     pub query: RunQuery,
 }
@@ -55,31 +61,31 @@ pub struct DueRun {
 /// What someone who waits for a run needs to know of it, without reading its records.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Progress {
-    /// The number of its records.
+    /// The number of the run's records.
     pub version: u32,
-    /// It needs a driver, and has none.
+    /// Whether the run needs a driver and has none.
     pub is_due: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub enum TokenChange {
     Revoke(Timestamp),
-    /// Marks it as replaced, and brings its expiry forward. It never puts one off.
+    /// Marks the token as replaced, and makes it expire at this time unless it expires sooner.
     Replace(Timestamp),
-    /// It need not be flushed.
+    /// Records the token's last use. This change need not be flushed.
     Used(Timestamp),
 }
 
-/// A topic that people have not been told of.
+/// A notification that has not been delivered yet.
 #[derive(Debug, Clone)]
 pub struct OutboxEntry {
     pub topic: Topic,
     pub run: RunId,
-    /// Counts from 1.
+    /// The number of this attempt at delivery, from 1.
     pub attempt: u32,
 }
 
-/// What a walk through the whole journal found.
+/// The result of verifying the whole journal.
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Verification {
     /// The number of the last record.
@@ -87,7 +93,7 @@ pub struct Verification {
     pub records: u64,
     pub pruned: u64,
     pub runs: u64,
-    /// Each names a place where the journal is not as Purser wrote it.
+    /// Descriptions of the places where the journal is not as Purser wrote it.
     pub faults: Vec<String>,
 }
 
@@ -101,11 +107,11 @@ pub struct StoredRecord {
     pub seal: String,
 }
 
-/// Checks preconditions and writes plain data. It never looks inside a record or a key's value,
-/// so no rule exists once per database. A migration that needs a run's state has core derive it.
+/// Checks preconditions and writes plain data. It never interprets a record or a key's value, so no rule
+/// has to be written for each database. A migration that needs a run's state asks core to derive it.
 #[async_trait]
 pub trait Store: Maintenance {
-    /// Present if processes on other machines may be using it.
+    /// Returns `Some` if processes on other machines may be using this store.
     fn cluster(&self) -> Option<&dyn Cluster> {
         None
     }
@@ -117,23 +123,24 @@ pub trait Store: Maintenance {
     /// lock. The store finds out by itself when writes can succeed again.
     async fn health(&self) -> Result<(), StoreError>;
 
+    /// Applies a commit atomically, if its [preconditions](crate::precondition) hold.
     async fn commit(&self, commit: Commit) -> Result<(), CommitError>;
 
-    /// A run's records in order, with their seals checked. An unknown run has none.
+    /// Returns a run's records in order, with their seals checked. An unknown run has none.
     async fn records(&self, run: &RunId) -> Result<Vec<String>, StoreError>;
 
     async fn progress(&self, run: &RunId) -> Result<Option<Progress>, StoreError>;
 
-    /// Newest first.
+    /// Lists runs, newest first.
     async fn runs(&self, filter: RunFilter) -> Result<Vec<Summary>, StoreError>;
 
-    /// How many unfinished runs have each status, in one tenant or in each.
+    /// Counts the unfinished runs by status, in one tenant or in each.
     async fn unfinished(
         &self,
         tenant: Option<TenantId>,
     ) -> Result<Vec<(TenantId, Status, u64)>, StoreError>;
 
-    /// The steps counted since an instant, in periods of `period` from the epoch.
+    /// Counts the steps that have ended since an instant, in periods of `period` from the epoch.
     async fn tallies(
         &self,
         tenant: TenantId,
@@ -143,7 +150,8 @@ pub trait Store: Maintenance {
 
     async fn key(&self, key: Key) -> Result<Option<String>, StoreError>;
 
-    /// Writes a key outside any run, durably, if it has the expected value. Says whether it had.
+    /// Writes a key durably by compare-and-swap, outside any run. Returns false if its value is not
+    /// `expected`.
     async fn swap_key(
         &self,
         tenant: Option<TenantId>,
@@ -151,27 +159,28 @@ pub trait Store: Maintenance {
         write: KeyWrite,
     ) -> Result<bool, StoreError>;
 
-    /// The sum of a counter's shares that last past `at`.
+    /// Returns the sum of a counter's shares that expire after `at`.
     async fn total(&self, counter: Key, at: Timestamp) -> Result<i64, StoreError>;
 
-    /// The runs that a counter's shares name, the longest-lasting share first.
+    /// Returns the runs that a counter's shares name, starting with the share that expires last.
     async fn contributors(&self, counter: Key, limit: usize) -> Result<Vec<RunId>, StoreError>;
 
-    /// The run named by the longest-lasting of these counters' shares that end by `until`.
+    /// Among these counters' shares that expire by `until`, returns the run named by the one that expires
+    /// last.
     async fn last_contributor(
         &self,
         counters: [Key; 2],
         until: Timestamp,
     ) -> Result<Option<RunId>, StoreError>;
 
-    /// Takes topics that are due. Each is due again after `lease`, unless it is released.
+    /// Leases outbox entries that are due. Each is due again after `lease`, unless it is released.
     async fn lease_outbox_entries(
         &self,
         limit: usize,
         lease: Duration,
     ) -> Result<Vec<OutboxEntry>, StoreError>;
 
-    /// With no time for another attempt, the topic is removed.
+    /// Makes an outbox entry due at `again_at`, or removes it if that is `None`.
     async fn release_outbox_entry(
         &self,
         topic: Topic,
@@ -188,14 +197,14 @@ pub trait Store: Maintenance {
     /// Extends those of the leases that the worker still holds.
     async fn renew(&self, worker: &WorkerId, runs: Vec<RunId>) -> Result<(), StoreError>;
 
-    /// Every tenant's runs, oldest first.
+    /// Lists every tenant's runs, oldest first.
     async fn all_runs(
         &self,
         after: Option<RunId>,
         limit: usize,
     ) -> Result<Vec<Summary>, StoreError>;
 
-    /// Records in the order they were written, with their seals unchecked.
+    /// Returns records in the order that they were written, with their seals unchecked.
     async fn export(&self, after: u64, limit: usize) -> Result<Vec<StoredRecord>, StoreError>;
 
     async fn verify(&self) -> Result<Verification, StoreError>;
@@ -212,19 +221,20 @@ pub trait Store: Maintenance {
     /// removes the tallies that are past [`Tally::KEPT_FOR`].
     async fn sweep(&self, before: Timestamp) -> Result<(), StoreError>;
 
-    /// Removes a tenant's tokens, keys, shares, tallies and topics, and leaves no copy of what has been
-    /// removed, as far as the database lets it.
+    /// Removes a tenant's tokens, keys, shares, tallies and outbox entries. It leaves no copy of what it
+    /// removed, as far as the database allows.
     async fn forget_tenant(&self, tenant: &TenantId) -> Result<(), StoreError>;
 
-    /// A token with the same digest is left as it is.
+    /// Stores a token, unless there already is one with this digest.
     async fn add_token(&self, digest: Digest, token: Token) -> Result<(), StoreError>;
 
-    /// Here and below, a token whose seal fails is treated as absent. [`Self::verify`] reports it.
+    /// Finds a token by the digest of its secret. Every method treats a token with an invalid seal as
+    /// absent, and [`Self::verify`] reports it.
     async fn token_by_digest(&self, digest: Digest) -> Result<Option<Token>, StoreError>;
 
     async fn token(&self, id: &TokenId) -> Result<Option<Token>, StoreError>;
 
-    /// Oldest first.
+    /// Lists all tokens, oldest first.
     async fn tokens(&self) -> Result<Vec<Token>, StoreError>;
 
     async fn change_token(&self, id: &TokenId, change: TokenChange) -> Result<(), StoreError>;

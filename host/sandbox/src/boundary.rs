@@ -105,10 +105,7 @@ impl Sandbox {
         let (tenant_connector, serving, limits) = self
             .tenant_connector(&call.principal.tenant, connector)
             .ok_or_else(|| gone("its grant is gone"))?;
-        if call.settings.is_some_and(|settings| settings != tenant_connector.destination) {
-            let message = "The connector's settings changed after this step was decided.";
-            return Err(Refusal::Rejected(Problem::new("settings_changed", message)));
-        }
+        call.require_settings(tenant_connector.destination)?;
         let current = serving.filter(|it| it.digest() == call.component);
         let is_current = current.is_some();
         let loaded = match current {

@@ -262,14 +262,7 @@ impl Run {
             .plan_error
             .as_ref()
             .map_or(self.current().status(), |plan_error| plan_error.status);
-        let mut writes = self.steps.iter().filter(|step| step.is_write()).peekable();
-        if !reached.is_success() {
-            reached
-        } else if writes.peek().is_some() && writes.all(|step| step.status() == Status::Duplicate) {
-            Status::Duplicate
-        } else {
-            Status::Done
-        }
+        Status::of_run(reached, self.steps.iter().filter(|step| step.is_write()).map(Step::status))
     }
 
     pub fn finished_at(&self) -> Option<Timestamp> {

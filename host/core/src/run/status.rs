@@ -42,6 +42,19 @@ impl Status {
         NAMES.into_iter().map(|(status, _)| status)
     }
 
+    /// Returns a run's status, given that of the last step that it reached and those of all its writes. A run
+    /// that succeeds is a duplicate only if it has writes and every one of them is.
+    pub fn of_run(reached: Self, writes: impl Iterator<Item = Self>) -> Self {
+        let mut writes = writes.peekable();
+        if !reached.is_success() {
+            reached
+        } else if writes.peek().is_some() && writes.all(|status| status == Self::Duplicate) {
+            Self::Duplicate
+        } else {
+            Self::Done
+        }
+    }
+
     pub fn as_str(self) -> &'static str {
         NAMES[self as usize].1
     }

@@ -1,0 +1,170 @@
+//! `discover`: searches the capabilities that the caller may use.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use purser_core::catalog::{Capability, Catalog, connector_of};
+use purser_core::{ConnectorName, signature};
+use purser_ports::{SearchRequest, SearchStats};
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::time::{Instant, timeout};
+
+use super::Agent;
+use crate::error::Error;
+
+/// How long listing the tools waits for the connectors. It is long because a client lists them only once,
+/// when it starts, and over stdio the host is starting at the same time.
+const TOOL_LIST_TIMEOUT: Duration = Duration::from_secs(25);
+const MAX_SYSTEMS: usize = 100;
+const HYBRID: &str = "hybrid";
+
+#[derive(Debug, Serialize)]
+pub struct Discovery {
+    pub capabilities: Vec<Match>,
+    /// `lexical` or `hybrid`.
+    pub search: &'static str,
+    /// Connectors whose capabilities could not be searched yet.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub loading: Vec<ConnectorName>,
+    /// Connectors that the caller has a scope for, and that failed to load.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unavailable: Vec<ConnectorName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Match {
+    pub name: String,
+    pub signature: String,
+    pub summary: String,
+    /// Present if the query is the capability's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<Value>,
+}
+
+impl Agent {
+    pub async fn discover(&self, text: &str, limit: usize) -> Result<Discovery, Error> {
+        let began = Instant::now();
+        let discovery = self.search(text, limit).await;
+        let found = discovery.as_ref().ok();
+        let searched = SearchStats {
+            took: began.elapsed(),
+            found: found.map(|found| found.capabilities.len()),
+            is_hybrid: found.is_some_and(|found| found.search == HYBRID),
+        };
+        self.context.observer.searched(self.principal(), self.trace, searched);
+        discovery
+    }
+
+    async fn search(&self, text: &str, limit: usize) -> Result<Discovery, Error> {
+        let catalog = self.catalog(|catalog| !catalog.loading().is_empty()).await;
+        let barred = self.barred(&catalog);
+        let request = SearchRequest {
+            catalog: &catalog,
+            text,
+            limit,
+            caller: &self.authority,
+            barred: &barred,
+        };
+        let found = self.context.search.search(request).await;
+
+        let describe = |capability: &Arc<Capability>| Match {
+            name: capability.name.clone(),
+            signature: signature::full(capability, self.may_be_asked(capability)),
+            summary: capability.declared.summary.clone(),
+            detail: (capability.name == text.trim()).then(|| detail(capability)),
+        };
+        let found = found.map_err(|error| Error::Internal(error.to_string()))?;
+        let capabilities: Vec<_> = found.capabilities.iter().map(describe).collect();
+        let usable = self.usable_in(&catalog);
+        let mut unavailable = catalog.failed().to_vec();
+        unavailable.retain(|connector| self.authority.has_scope_in(connector));
+        let next = if unavailable.is_empty() {
+            capabilities
+                .is_empty()
+                .then(|| no_match_advice(usable.map(|capability| &capability.name)))
+        } else {
+            Some(load_failure_advice(&unavailable))
+        };
+        Ok(Discovery {
+            next,
+            unavailable,
+            capabilities,
+            search: if found.is_hybrid { HYBRID } else { "lexical" },
+            loading: catalog.loading().to_vec(),
+        })
+    }
+
+    /// Returns every capability that the caller may use, after waiting for the connectors to load.
+    pub async fn usable(&self) -> Vec<Arc<Capability>> {
+        let connectors = &self.context.connectors;
+        timeout(TOOL_LIST_TIMEOUT, connectors.loaded()).await.ok();
+        let catalog = connectors.catalog(&self.principal().tenant);
+        self.usable_in(&catalog).cloned().collect()
+    }
+
+    /// Returns the sorted scopes of every capability that the caller may use.
+    pub async fn scopes(&self) -> Vec<String> {
+        let scopes: BTreeSet<_> =
+            self.usable().await.iter().flat_map(|capability| capability.scopes.clone()).collect();
+        scopes.into_iter().collect()
+    }
+
+    /// Returns the capabilities that the caller has the scopes for, and that policy does not always deny.
+    pub fn usable_in<'a>(
+        &'a self,
+        catalog: &'a Catalog,
+    ) -> impl Iterator<Item = &'a Arc<Capability>> {
+        let barred = self.barred(catalog);
+        catalog.capabilities().filter(move |capability| {
+            self.authority.missing(&capability.scopes).is_none()
+                && barred.binary_search(&capability.name).is_err()
+        })
+    }
+
+    fn barred(&self, catalog: &Catalog) -> Arc<[String]> {
+        self.context
+            .rules
+            .load()
+            .policies
+            .of(&self.principal().tenant)
+            .barred(&self.authority, catalog)
+    }
+
+    /// Whether a rule about this capability could ask for approval.
+    pub fn may_be_asked(&self, capability: &Capability) -> bool {
+        let rules = self.context.rules.load();
+        let policy = rules.policies.of(&self.principal().tenant);
+        policy.reads(&capability.name, capability.declared.risk).approval
+    }
+}
+
+fn detail(capability: &Capability) -> Value {
+    let declared = &capability.declared;
+    json!({
+        "description": declared.description,
+        "args_schema": declared.args_schema,
+        "result_schema": declared.result_schema,
+        "examples": declared.examples.iter().map(|example| &example.args).collect::<Vec<_>>(),
+    })
+}
+
+fn load_failure_advice(failed: &[ConnectorName]) -> String {
+    let names = Vec::from_iter(failed.iter().take(MAX_SYSTEMS).map(ConnectorName::as_str));
+    format!(
+        "These systems failed to load, so their capabilities cannot be found or used now: {}. If you \
+         need one, tell the user; an operator can see why with `purser connector list`.",
+        names.join(", ")
+    )
+}
+
+fn no_match_advice<'a>(usable: impl Iterator<Item = &'a String>) -> String {
+    let systems: BTreeSet<_> = usable.map(|name| connector_of(name)).collect();
+    match Vec::from_iter(systems.into_iter().take(MAX_SYSTEMS)).join(", ") {
+        none if none.is_empty() => "You have access to no system. Tell the user.".to_owned(),
+        systems => format!("Nothing matched. Try other words. The systems you can use: {systems}."),
+    }
+}

@@ -1,0 +1,261 @@
+//! `dry_run`: forecasts the status of each step of a plan. No write is sent, and no approval is requested.
+//!
+//! A read that a later step's decision depends on is really made, as a run of its own, so that it is
+//! journaled and charged like any other. Its result is not returned to the caller.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use purser_core::boundary::Output;
+use purser_core::catalog::{Catalog, connector_of};
+use purser_core::plan::{Plan, PlanError, PlannedStep};
+use purser_core::run::{
+    Assessment, DedupKey, Input, PendingRun, Precedent, Run, Status, Step, Submission,
+};
+use serde_json::Value;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout_at};
+
+use super::forecast::{Forecast, StepForecast, WITHHELD, error_of};
+use super::{Agent, REPLY_WITHIN};
+use crate::assess::{Duplicates, Trial};
+use crate::budget::StepBudgets;
+use crate::error::Error;
+
+/// A dry run in progress.
+struct DryRun {
+    agent: Agent,
+    catalog: Arc<Catalog>,
+    deadline: Instant,
+    /// The run as it would be so far. It is never stored.
+    pending_run: PendingRun,
+    /// The connectors that earlier steps would write to, so that a read now would be out of date.
+    written: BTreeSet<String>,
+}
+
+impl Agent {
+    pub async fn dry_run(
+        &self,
+        mut steps: Vec<PlannedStep>,
+        idempotency_key: Option<&str>,
+    ) -> Result<Forecast, Error> {
+        let deadline = Instant::now() + REPLY_WITHIN;
+        let catalog = self.catalog_for(&steps).await?;
+        let plan = Plan::check(steps.clone(), &catalog, &self.authority);
+        let mut objection = None;
+        for submission in Submission::of(&plan, self.principal(), idempotency_key) {
+            let stored = self.context.store.key(submission.key).await?;
+            if let Some(earlier) = self.earlier_run(&plan, &submission, stored.as_deref()).await? {
+                if !submission.named {
+                    objection = Duplicates::new(&self.context, &catalog)
+                        .objection_to_reuse(&earlier)
+                        .await?;
+                }
+                if objection.is_none() {
+                    return Ok(Forecast::of_earlier(&self.own_run(&earlier).await?));
+                }
+            }
+        }
+        let checks = steps.iter_mut().zip(1..);
+        let plan_errors: Vec<_> = checks
+            .map(|(step, number)| {
+                let plan_error = step.check(number, &catalog, &self.authority).err();
+                plan_error.or_else(|| objection.take_if(|plan_error| plan_error.step == number))
+            })
+            .collect();
+        let refusal = plan_errors.iter().flatten().next().map(|plan_error| plan_error.status);
+        let pending_run = PendingRun::start(
+            self.context.new_run_id(),
+            self.start_of(steps.clone()),
+            self.context.clock.now(),
+        );
+        let pending_run =
+            pending_run.ok_or_else(|| Error::Internal("an empty plan was submitted".into()))?;
+
+        // The steps are assessed in a task of their own, so that the deadline does not cut a connector's
+        // call short.
+        let (sender, mut receiver) = mpsc::channel(1);
+        let mut dry_run = DryRun {
+            agent: self.clone(),
+            catalog: Arc::clone(&catalog),
+            deadline,
+            pending_run,
+            written: BTreeSet::new(),
+        };
+        self.context.tasks.spawn(async move {
+            for plan_error in plan_errors {
+                if sender.send(dry_run.forecast_step(plan_error).await).await.is_err() {
+                    break;
+                }
+            }
+        });
+        let mut forecasts = Vec::new();
+        for (planned, number) in steps.iter().zip(1..) {
+            let late = || Some("A connector was too slow for this to be judged in time.".into());
+            let forecast =
+                timeout_at(deadline, receiver.recv()).await.ok().flatten().transpose()?;
+            forecasts
+                .push(forecast.unwrap_or_else(|| StepForecast::unknown(number, planned, late())));
+        }
+        Ok(Forecast::of(forecasts, refusal, &catalog))
+    }
+}
+
+impl DryRun {
+    /// Forecasts the current step, and moves on to the next.
+    async fn forecast_step(
+        &mut self,
+        plan_error: Option<PlanError>,
+    ) -> Result<StepForecast, Error> {
+        let (mut forecast, supposed) = self.assess_step(plan_error).await?;
+        if self.pending_run.run().takes_untrusted_content() {
+            // The arguments and the error may quote untrusted content, which a forecast has no way to mark.
+            forecast.args = None;
+            if let Some(error) = &mut forecast.error {
+                error.message = WITHHELD.into();
+            }
+        }
+        let name = &self.pending_run.run().current().planned.capability;
+        let goes_ahead = !forecast.would_be.is_some_and(Status::is_error);
+        if let Some((_, capability)) = self.catalog.get(name).filter(|_| goes_ahead) {
+            if capability.declared.risk.is_write() && forecast.would_be != Some(Status::Duplicate) {
+                self.written.insert(connector_of(name).to_owned());
+            }
+            let is_unseen = supposed.as_ref().is_none_or(|(_, output)| output.result.is_null());
+            if is_unseen && !capability.declared.untrusted.is_empty() {
+                self.pending_run.suppose_taint();
+            }
+        }
+        match supposed {
+            Some((assessment, output)) => {
+                self.pending_run.suppose_done(assessment, output, self.agent.context.clock.now())
+            }
+            None => self.pending_run.suppose_absent(self.agent.context.clock.now()),
+        }
+        Ok(forecast)
+    }
+
+    /// Returns the current step's forecast. If the step would go ahead, it also returns the assessment and
+    /// the output that later steps should assume.
+    async fn assess_step(
+        &self,
+        plan_error: Option<PlanError>,
+    ) -> Result<(StepForecast, Option<(Assessment, Output)>), Error> {
+        let Agent { context, authority, .. } = &self.agent;
+        let run = self.pending_run.run();
+        let step = run.current();
+        let unknown = |reason| StepForecast::unknown(step.number, &step.planned, reason);
+        if let Some(plan_error) = plan_error {
+            return Ok((
+                unknown(None).with_status(plan_error.status, Some(plan_error.error)),
+                None,
+            ));
+        }
+        let mut sources = step.references().into_iter().map(|reference| reference.from_step);
+        if let Some(source) = sources.find(|number| run.step(*number).is_none_or(lacks_result)) {
+            let reason = format!("It takes a value from step {source}, which only a real run has.");
+            return Ok((unknown(Some(reason)), None));
+        }
+
+        let rules = context.rules.get();
+        let assessment =
+            match Trial::of(context, authority, &rules, &self.catalog, &self.pending_run).await? {
+                Trial::Assessed(assessment) => *assessment,
+                Trial::Rejected(status, problem) => {
+                    return Ok((
+                        self.outcome_of(Input::Rejected(status, problem), unknown(None))?,
+                        None,
+                    ));
+                }
+                Trial::ConnectorUnavailable => {
+                    return Ok((
+                        unknown(Some("Its connector cannot answer just now.".into())),
+                        None,
+                    ));
+                }
+            };
+        let proposal = &assessment.proposal;
+        let forecast =
+            StepForecast { args: Some(proposal.args.as_value().clone()), ..unknown(None) };
+        let mut adjusted = assessment.clone();
+        if let Some(dedup) = proposal.dedup
+            && let Some(earlier) = earlier_equal_step(run, dedup)
+        {
+            let runs_again = step.is_repeat(proposal)
+                || dedup.idempotent
+                || (dedup.assumed && run.has_other_write_after(earlier, dedup));
+            if !runs_again {
+                return Ok((forecast.with_status(Status::Duplicate, None), None));
+            }
+            // The earlier step would have replaced the stored deduplication record.
+            adjusted.precedent = Precedent::None;
+        }
+        let forecast = self.outcome_of(Input::Assessed(adjusted.into()), forecast)?;
+        if forecast.would_be.is_some_and(|status| status.is_error() || status == Status::Duplicate)
+        {
+            return Ok((forecast, None));
+        }
+
+        let mut output = Output::from(Value::Null);
+        let is_needed = run.steps()[step.number..].iter().any(|later| {
+            !proposal.untrusted.is_empty()
+                || later.references().iter().any(|reference| reference.from_step == step.number)
+        });
+        // A result is marked as untrusted if its arguments are, and a separate run would lose that mark.
+        let can_read = !proposal.risk.is_write() && !run.takes_untrusted_content();
+        let is_current = !self.written.contains(connector_of(&step.planned.capability));
+        if is_needed
+            && can_read
+            && is_current
+            && forecast.would_be == Some(Status::Done)
+            && StepBudgets::new(context, &self.pending_run).has_call_to_spare().await?
+        {
+            let read = PlannedStep::new(&step.planned.capability, proposal.args.as_value().clone());
+            let read_run = self.agent.run(
+                vec![read],
+                None,
+                Arc::clone(&self.catalog),
+                self.agent.context.clock.now(),
+                self.deadline,
+            );
+            let read_run = read_run.await?;
+            match &read_run.current().output {
+                Some(real) => output = real.clone(),
+                None if read_run.status().is_error() => {
+                    let error = error_of(read_run.report(|_| false).steps.swap_remove(0));
+                    return Ok((forecast.with_status(read_run.status(), error), None));
+                }
+                None => {}
+            }
+        }
+        Ok((forecast, Some((assessment, output))))
+    }
+
+    /// Completes a forecast by feeding an input for the current step to a copy of the run.
+    fn outcome_of(&self, input: Input, forecast: StepForecast) -> Result<StepForecast, Error> {
+        let mut copy = self.pending_run.clone();
+        copy.feed(input, self.agent.context.clock.now())?;
+        let run = copy.run();
+        let index = forecast.step - 1;
+        let mut report = run.report(|scopes| self.agent.authority.missing(scopes).is_none());
+        let shown = report.steps.swap_remove(index);
+        let step = &run.steps()[index];
+        let forecast = StepForecast {
+            decision: step.assessed.as_ref().map(|(_, verdict)| (&verdict.ruling).into()),
+            reason: report.approval.map(|notice| notice.reason),
+            ..forecast
+        };
+        let status = if step.dispatch.is_some() { Status::Done } else { shown.status };
+        Ok(forecast.with_status(status, error_of(shown)))
+    }
+}
+
+fn lacks_result(step: &Step) -> bool {
+    step.output.as_ref().is_none_or(|output| output.result.is_null())
+}
+
+/// Returns the number of the plan's latest earlier step that would have had the same deduplication key.
+fn earlier_equal_step(run: &Run, dedup: DedupKey) -> Option<usize> {
+    let key = |step: &Step| Some(step.assessed.as_ref()?.0.dedup?.key);
+    run.steps().iter().rfind(|step| key(step) == Some(dedup.key)).map(|step| step.number)
+}

@@ -1,0 +1,240 @@
+//! `execute`: starts a run for a plan, or finds the run that the same plan or idempotency key started
+//! before.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use purser_core::catalog::Catalog;
+use purser_core::plan::{MAX_STEPS, Plan, PlanError, PlannedStep};
+use purser_core::run::{PendingRun, Receipt, Report, Run, Start, Submission, read_key};
+use purser_core::{Problem, RunId, Timestamp, TraceParent, result};
+use purser_ports::Trigger;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::{Agent, LOAD_TIMEOUT, REPLY_WITHIN};
+use crate::assess::Duplicates;
+use crate::error::Error;
+use crate::runs::{Driver, Exit, Submitter};
+use crate::{budget, stored};
+
+/// What looking a plan up among the earlier submissions has found.
+enum Submitted {
+    New(Box<PendingRun>),
+    /// The plan was submitted before, and started this run.
+    Before(RunId),
+    /// A key changed meanwhile, so the look-up must be repeated.
+    Conflict,
+}
+
+/// How far the task that starts a run has taken it.
+enum Begun {
+    AtRest(Box<Run>),
+    /// The run is stored, and the caller must wait for it.
+    Stored(RunId),
+}
+
+impl Agent {
+    /// Starts a run, or finds the one that this plan started before. The run belongs to the
+    /// principal: dropping this future does not stop it.
+    pub async fn execute(
+        &self,
+        steps: Vec<PlannedStep>,
+        idempotency_key: Option<&str>,
+    ) -> Result<Report, Error> {
+        let submitted_at = self.context.clock.now();
+        let deadline = Instant::now() + REPLY_WITHIN;
+        let catalog = self.catalog_for(&steps).await?;
+        let run = self.run(steps, idempotency_key, catalog, submitted_at, deadline).await?;
+        let mut report = self.report_after_change(&run).await?;
+        // A caller who gives a key has asked for the first run's report as it was.
+        if idempotency_key.is_none() && run.finished_at().is_some_and(|at| at < submitted_at) {
+            report.mark_as_first_run(&run, submitted_at);
+        }
+        Ok(report)
+    }
+
+    /// Returns the catalogue to check a plan against. It refuses a plan that is too large to be checked, or
+    /// that arrives before the engine is open.
+    pub(super) async fn catalog_for(&self, steps: &[PlannedStep]) -> Result<Arc<Catalog>, Error> {
+        if !(1..=MAX_STEPS).contains(&steps.len()) {
+            let message = format!("A plan has 1 to {MAX_STEPS} steps, not {}.", steps.len());
+            return Err(Error::refused("invalid_request", message));
+        }
+        if steps.iter().any(|step| result::is_too_deep(&step.args)) {
+            let message = format!("args are nested more than {} deep.", result::MAX_DEPTH);
+            return Err(Error::refused("invalid_request", message));
+        }
+        if !self.context.is_open()
+            && timeout(LOAD_TIMEOUT, self.context.opened.cancelled()).await.is_err()
+        {
+            let message = "The policy is checked once the connectors have loaded. Try again in a few seconds.";
+            return Err(Error::Unavailable(Problem::new("connector_loading", message)));
+        }
+        Ok(self.catalog(|catalog| steps.iter().any(|step| catalog.awaits(&step.capability))).await)
+    }
+
+    /// Submits a plan, and returns its run once that is at rest, or as it stands at the deadline.
+    pub(super) async fn run(
+        &self,
+        steps: Vec<PlannedStep>,
+        idempotency_key: Option<&str>,
+        catalog: Arc<Catalog>,
+        submitted_at: Timestamp,
+        deadline: Instant,
+    ) -> Result<Run, Error> {
+        let mut plan = Plan::check(steps, &catalog, &self.authority);
+        let submissions = Submission::of(&plan, &self.authority.principal, idempotency_key);
+        plan.abridge_if_refused();
+        let id = self.context.new_run_id();
+        let begun = self.context.tasks.spawn(Box::pin(self.clone().begin(
+            id.clone(),
+            plan,
+            submissions,
+            catalog,
+            submitted_at,
+        )));
+        let id = match timeout_at(deadline, begun).await {
+            Ok(begun) => match begun.map_err(|panic| Error::Internal(panic.to_string()))?? {
+                Begun::AtRest(run) => return Ok(*run),
+                Begun::Stored(id) => id,
+            },
+            Err(_) => id,
+        };
+        match self.scheduler.wait_for_rest(&id, deadline).await {
+            Ok(run) => Ok(run),
+            Err(Error::NoSuchRun) => Err(Error::interrupted(&id, "the journal is slow to answer")),
+            Err(error) => Err(Error::interrupted(&id, error)),
+        }
+    }
+
+    /// Starts and drives the run. This is a task of its own, so it continues after the caller has been
+    /// answered.
+    async fn begin(
+        self,
+        id: RunId,
+        plan: Plan,
+        submissions: Vec<Submission>,
+        catalog: Arc<Catalog>,
+        submitted_at: Timestamp,
+    ) -> Result<Begun, Error> {
+        let run_span =
+            self.context.observer.run_span(Trigger::Submitted(self.principal(), self.trace));
+        let worker = self.scheduler.worker();
+        let prepare_cache = worker.new_prepare_cache();
+        loop {
+            let pending_run = match self
+                .submit(&id, &plan, &submissions, &catalog, run_span.trace(), submitted_at)
+                .await?
+            {
+                Submitted::Before(earlier) => {
+                    run_span.repeats(&self.principal().tenant, &earlier);
+                    return Ok(Begun::Stored(earlier));
+                }
+                Submitted::Conflict => continue,
+                Submitted::New(pending_run) => *pending_run,
+            };
+            budget::check_journal_bytes(&self.context, self.principal()).await?;
+            let submitter =
+                Submitter { authority: self.authority.clone(), catalog: Arc::clone(&catalog) };
+            let driver = Driver::new(worker, run_span.as_ref(), &prepare_cache, pending_run);
+            match driver.submitted_by(submitter).drive().await? {
+                (Exit::Released, run) if run.is_at_rest() => {
+                    // Writes are ordered by the millisecond, so the user's next one must start in a later one.
+                    if run.finished_at().is_none() {
+                        sleep(Duration::from_millis(1)).await;
+                    }
+                    return Ok(Begun::AtRest(run.into()));
+                }
+                (Exit::Released | Exit::TakenOver, _) => return Ok(Begun::Stored(id)),
+                (Exit::NeverStored, _) => {}
+            }
+        }
+    }
+
+    async fn submit(
+        &self,
+        id: &RunId,
+        plan: &Plan,
+        submissions: &[Submission],
+        catalog: &Catalog,
+        trace: Option<TraceParent>,
+        submitted_at: Timestamp,
+    ) -> Result<Submitted, Error> {
+        let start = |plan_error: Option<PlanError>| {
+            // A refused plan does not use up its idempotency key.
+            let submissions = if plan_error.is_none() { submissions.to_vec() } else { Vec::new() };
+            let start =
+                Start { plan_error, submissions, trace, ..self.start_of(plan.steps.clone()) };
+            PendingRun::start(id.clone(), start, submitted_at)
+                .ok_or_else(|| Error::Internal("an empty plan was submitted".into()))
+        };
+        let store = &self.context.store;
+        let mut pending_run = start(plan.plan_error.clone())?;
+        for submission in submissions {
+            let stored = store.key(submission.key).await?;
+            let earlier = self.earlier_run(plan, submission, stored.as_deref()).await?;
+            pending_run.depend_on(submission.key, stored);
+            let Some(earlier) = earlier else { continue };
+            if !submission.named
+                && let Some(plan_error) =
+                    Duplicates::new(&self.context, catalog).objection_to_reuse(&earlier).await?
+            {
+                return Ok(Submitted::New(Box::new(start(Some(plan_error))?)));
+            }
+            if let Some(name) = submissions.iter().find(|other| other.named && !submission.named)
+                && !self.bind_idempotency_key(name, &earlier).await?
+            {
+                return Ok(Submitted::Conflict);
+            }
+            return Ok(Submitted::Before(earlier));
+        }
+        Ok(Submitted::New(Box::new(pending_run)))
+    }
+
+    /// Returns the run that an equal submission started, given the stored value of the submission's key.
+    pub(super) async fn earlier_run(
+        &self,
+        plan: &Plan,
+        submission: &Submission,
+        stored: Option<&str>,
+    ) -> Result<Option<RunId>, Error> {
+        let receipt = read_key::<Receipt>(stored)?
+            .filter(|receipt| receipt.holds_at(self.context.clock.now()));
+        let Some(receipt) = receipt else { return Ok(None) };
+        // If the plan fails its check this time, or the run has been pruned, the call is refused. The
+        // caller must neither be told that the plan failed, nor have it run again.
+        let cannot_match =
+            plan.plan_error.is_some() || self.context.store.records(&receipt.run).await?.is_empty();
+        if cannot_match || receipt.plan != submission.plan {
+            let message = format!(
+                "That idempotency_key belongs to {}, which had another plan or cannot be matched \
+                 now. This call did nothing. Inspect that run; for a new plan, use a new key.",
+                receipt.run
+            );
+            return Err(Error::refused("idempotency_key_reused", message));
+        }
+        Ok(Some(receipt.run))
+    }
+
+    pub(super) fn start_of(&self, steps: Vec<PlannedStep>) -> Start {
+        let budgets = self.context.rules.load().budgets(&self.principal().tenant);
+        Start {
+            roles: self.authority.roles().clone(),
+            groups: self.authority.groups.clone(),
+            allowances: self.authority.allowances.clone(),
+            counts_rows: budgets.rows_per_hour.is_some(),
+            counts_bytes: budgets.journal_mib_per_day.is_some(),
+            ..Start::new(self.principal().clone(), self.authority.token.clone(), steps)
+        }
+    }
+
+    /// Binds a new idempotency key to a run that was found by its plan alone. Returns false if the key is
+    /// taken.
+    async fn bind_idempotency_key(&self, name: &Submission, run: &RunId) -> Result<bool, Error> {
+        let receipt = Receipt { run: run.clone(), plan: name.plan, until: None };
+        let idle_from = self.context.clock.now() + Submission::NAMED_AT_LEAST;
+        let write = stored::key_write(name.key, receipt, Some(idle_from));
+        let tenant = self.authority.principal.tenant.clone();
+        Ok(self.context.store.swap_key(Some(tenant), None, write).await?)
+    }
+}

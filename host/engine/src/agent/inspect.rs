@@ -1,0 +1,100 @@
+//! `inspect`: reports, waits for and cancels the caller's own runs.
+
+use purser_core::RunId;
+use purser_core::run::{Advice, CommandError, Input, Report, Run, Summary};
+use purser_ports::{RunFilter, RunQuery};
+use tokio::time::Instant;
+
+use super::{Agent, REPLY_WITHIN};
+use crate::error::Error;
+use crate::{maintenance, stored};
+
+impl Agent {
+    pub async fn inspect(&self, id: &RunId) -> Result<Report, Error> {
+        self.report(&self.own_run(id).await?).await
+    }
+
+    /// Like [`Self::inspect`], after waiting briefly for the run to come to rest.
+    pub async fn wait(&self, id: &RunId) -> Result<Report, Error> {
+        self.own_run(id).await?;
+        self.report(&self.scheduler.wait_for_rest(id, Instant::now() + REPLY_WITHIN).await?).await
+    }
+
+    /// Waits for the run `id` after a request of `leader` has been answered. The run is either `leader`
+    /// itself, or a duplicate that follows it.
+    pub(super) async fn wait_behind(&self, leader: &RunId, id: &RunId) -> Result<Report, Error> {
+        self.own_run(id).await?;
+        let deadline = Instant::now() + REPLY_WITHIN;
+        let waited = async {
+            let leader = self.scheduler.wait_for_rest(leader, deadline).await?;
+            let open = leader.open_request().map(|request| &request.id);
+            // A follower shows its leader's old request until it has been woken.
+            let is_current = |run: &Run| {
+                let shown = run.report(|_| false).approval.map(|notice| notice.id);
+                run.is_at_rest()
+                    && shown.is_none_or(|shown| {
+                        shown.run().as_ref() != Some(&leader.id) || Some(&shown) == open
+                    })
+            };
+            self.scheduler.wait_until(id, deadline, is_current).await
+        };
+        self.report_after_change(&waited.await.map_err(|error| Error::interrupted(id, error))?)
+            .await
+    }
+
+    /// Cancels the steps that have not been sent. A run that has ended is reported as it is.
+    pub async fn cancel(&self, id: &RunId) -> Result<Report, Error> {
+        self.own_run(id).await?;
+        let by = self.authority.principal.user.clone();
+        match self.context.intervene(id, Input::Cancel { by }).await {
+            Ok(_) | Err(Error::Command(CommandError::AlreadyEnded(_))) => self.wait(id).await,
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Returns the caller's most recent runs, newest first.
+    pub async fn latest(&self, limit: usize) -> Result<Vec<Summary>, Error> {
+        let principal = self.authority.principal.clone();
+        let query = RunQuery { user: Some(principal.user), limit, ..RunQuery::default() };
+        let filter = RunFilter { tenant: principal.tenant, escalated: false, query };
+        Ok(self.context.store.runs(filter).await?)
+    }
+
+    /// Loads one of the caller's runs. Someone else's run is reported as missing.
+    pub(super) async fn own_run(&self, id: &RunId) -> Result<Run, Error> {
+        let run = stored::run(&*self.context.store, id).await?;
+        run.filter(|run| run.principal == self.authority.principal).ok_or(Error::NoSuchRun)
+    }
+
+    /// Reports a run that this call has started or changed. An error becomes [`Error::Interrupted`],
+    /// because the caller must not be told that the call did nothing.
+    pub(super) async fn report_after_change(&self, run: &Run) -> Result<Report, Error> {
+        self.report(run).await.map_err(|error| Error::interrupted(&run.id, error))
+    }
+
+    /// Builds a run's report. Every result reaches an agent through this function, which stores the user's
+    /// taint before it returns untrusted content.
+    async fn report(&self, run: &Run) -> Result<Report, Error> {
+        let may_read = |scopes: &[String]| self.authority.missing(scopes).is_none();
+        let mut report = run.report(may_read);
+        if let Some(id) =
+            run.plan_error.as_ref().and_then(|plan_error| plan_error.first_run.as_ref())
+            && let Some(first_run) = stored::run(&*self.context.store, id).await?
+        {
+            report.show_earlier_result(run, &first_run, may_read);
+        }
+        report.approval.iter_mut().for_each(|notice| self.context.add_links(notice));
+        // Core cannot tell a pause by an operator from one that a rollback of the journal caused.
+        if report.advice == Some(Advice::Paused)
+            && maintenance::switch(&*self.context.store)
+                .await
+                .is_ok_and(|switch| switch.rollback.is_some())
+        {
+            report.advice = Some(Advice::RolledBack);
+        }
+        if report.warning.is_some() {
+            self.taints.taint(self.principal()).await?;
+        }
+        Ok(report)
+    }
+}

@@ -1,0 +1,156 @@
+//! Reads what core needs to recognise a duplicate: a write's deduplication key, the record under it, the
+//! connector's account, and its count of writes.
+
+use purser_core::args::Args;
+use purser_core::boundary::{Delay, Facts};
+use purser_core::catalog::{Capability, Catalog};
+use purser_core::plan::PlanError;
+use purser_core::run::{
+    Baseline, DedupKey, DedupRecord, Observed, PendingRun, Precedent, Proposal, Run, Subject,
+    WriteCount,
+};
+use purser_core::{Digest, RunId};
+
+use super::halt::Halt;
+use crate::context::Context;
+use crate::error::Error;
+use crate::read_set::ReadSet;
+use crate::stored;
+
+/// How often the count of writes is read again while a plan's first run is still adding to it.
+const MAX_RECOUNTS: usize = 3;
+
+/// What is known of the writes before the current step.
+#[derive(Default)]
+pub(crate) struct EarlierWrites {
+    pub(crate) dedup_record: DedupRecord,
+    pub(crate) precedent: Precedent,
+    pub(crate) baseline: Baseline,
+}
+
+pub(crate) struct Duplicates<'a> {
+    context: &'a Context,
+    catalog: &'a Catalog,
+}
+
+impl<'a> Duplicates<'a> {
+    pub(crate) fn new(context: &'a Context, catalog: &'a Catalog) -> Self {
+        Self { context, catalog }
+    }
+
+    /// Returns the deduplication key of the run's current step, if it has one.
+    pub(crate) async fn key_of(
+        &self,
+        run: &Run,
+        capability: &Capability,
+        args: &Args,
+        facts: &Facts,
+    ) -> Result<Option<DedupKey>, Error> {
+        let caller = &run.principal;
+        let dedup = DedupKey::of(caller, capability, args, facts);
+        if !dedup.is_some_and(|dedup| dedup.assumed) {
+            return Ok(dedup);
+        }
+        // Release 0.1.0 kept this record for the whole tenant, or kept none. A step that it assessed
+        // keeps its key and so its approval, and an equal write that it sent is still recognised.
+        let shared = DedupKey::across_tenant(caller, capability, args, facts);
+        if let Some((earlier, _)) = &run.current().assessed
+            && earlier.dedup.is_none_or(|own| Some(own.key) == shared.map(|shared| shared.key))
+            && earlier.risk.is_write()
+        {
+            return Ok(earlier.dedup);
+        }
+        let Some(shared) = shared else { return Ok(dedup) };
+        let dedup_record: Option<DedupRecord> =
+            stored::value(&*self.context.store, shared.key).await?;
+        let is_in_use =
+            dedup_record.is_some_and(|record| record.is_held_for(&caller.user, run.started_at));
+        Ok(if is_in_use { Some(shared) } else { dedup })
+    }
+
+    pub(crate) async fn earlier_writes(
+        &self,
+        pending_run: &PendingRun,
+        proposal: &Proposal,
+        read_set: &mut ReadSet,
+    ) -> Result<EarlierWrites, Halt> {
+        let Some(dedup) = proposal.dedup else { return Ok(EarlierWrites::default()) };
+        let run = pending_run.run();
+        let capability = run.current().planned.capability.as_str();
+        let subject = Subject { tenant: &run.principal.tenant, capability, proposal };
+        let dedup_record: DedupRecord =
+            read_set.key(self.context.store.as_ref(), dedup.key).await?;
+        let account = self.account(subject).await;
+        let account = account.map_err(Halt::Delayed)?;
+        let is_counted =
+            self.catalog.get(capability).is_some_and(|(mount, _)| mount.offer.counts_writes());
+        let (stored, resent_run) = match is_counted {
+            true => self.count_with_run(subject, run.resent_run(&dedup_record)).await?,
+            false => (None, None),
+        };
+        // Only in a dry run do earlier steps have writes that are not stored.
+        let unstored = subject
+            .watched_counters()
+            .map(|counter| WriteCount(pending_run.unstored_share(counter)));
+        let writes = stored.map(|stored| stored + unstored.into_iter().sum());
+        let observed = Observed { account, writes, resent_run: resent_run.as_ref() };
+        Ok(EarlierWrites {
+            precedent: run.precedent(proposal, &dedup_record, observed),
+            baseline: observed.baseline(),
+            dedup_record,
+        })
+    }
+
+    /// Returns the reason, if there is one, why a plan that is sent again must not be answered with its
+    /// finished first run.
+    pub(crate) async fn objection_to_reuse(
+        &self,
+        first: &RunId,
+    ) -> Result<Option<PlanError>, Error> {
+        let run = stored::run(&*self.context.store, first).await?;
+        let Some(run) = run.filter(|run| run.finished_at().is_some()) else { return Ok(None) };
+        for step in run.steps() {
+            let Some(subject) = run.subject(step) else { continue };
+            let account = self.account(subject).await;
+            let account = account.map_err(|delay| Error::Unavailable(delay.cause))?;
+            let observed =
+                Observed { account, writes: Some(self.count(subject).await?), resent_run: None };
+            if let Some(plan_error) = run.objection_to_reuse(step, observed) {
+                return Ok(Some(plan_error));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn account(&self, subject: Subject<'_>) -> Result<Option<Digest>, Delay> {
+        let Some((mount, _)) = self.catalog.get(subject.capability) else { return Ok(None) };
+        self.context.connectors.account(subject.tenant, &mount.offer.connector).await
+    }
+
+    async fn count(&self, subject: Subject<'_>) -> Result<WriteCount, Error> {
+        let mut count = WriteCount::default();
+        for counter in subject.watched_counters() {
+            count = count
+                + WriteCount(self.context.store.total(counter, self.context.clock.now()).await?);
+        }
+        Ok(count)
+    }
+
+    /// Reads the count of writes and a run as one consistent snapshot. If the count keeps changing, the run
+    /// is left out, so its writes are treated like any other run's.
+    async fn count_with_run(
+        &self,
+        subject: Subject<'_>,
+        run: Option<&RunId>,
+    ) -> Result<(Option<WriteCount>, Option<Run>), Error> {
+        let mut count = self.count(subject).await?;
+        for id in run.iter().cycle().take(MAX_RECOUNTS) {
+            let run = stored::run(&*self.context.store, id).await?;
+            let before = std::mem::replace(&mut count, self.count(subject).await?);
+            if before == count {
+                return Ok((Some(count), run));
+            }
+        }
+        Ok((Some(count), None))
+    }
+}

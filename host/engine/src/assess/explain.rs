@@ -1,0 +1,129 @@
+//! `policy explain`: reports what would be decided about one call, and by which rules. Nothing is stored or
+//! sent.
+
+use purser_core::plan::{Plan, PlannedStep};
+use purser_core::run::{
+    Event, History, Input, POSSIBLE_DUPLICATE, PendingRun, Ruling, Start, Status,
+};
+use purser_core::token::{Audience, Token};
+use purser_core::{Digest, Principal, Problem};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::trial::{Decision, Trial};
+use crate::context::Context;
+use crate::error::Error;
+use crate::identity::tokens::Issuer;
+
+#[derive(Debug, Serialize)]
+pub struct Explanation {
+    pub decision: Decision,
+    /// The rules that decided. There are none if a scope or a budget did, or no rule permits.
+    pub rules: Vec<Citation>,
+    pub reason: Option<String>,
+    /// Whether the requester's own client could confirm the call.
+    pub in_band: bool,
+    pub args: Value,
+    pub history: History,
+    pub policy: Digest,
+    /// What would keep the call from being sent, whatever policy says.
+    pub note: Option<String>,
+}
+
+/// A policy rule that took part in a decision.
+#[derive(Debug, Serialize)]
+pub struct Citation {
+    pub id: String,
+    /// Where the rule is written, as `FILE:LINE`.
+    pub place: Option<String>,
+}
+
+pub(crate) async fn explain(
+    context: &Context,
+    principal: Principal,
+    capability: &str,
+    args: Option<Value>,
+) -> Result<Explanation, Error> {
+    let rules = context.rules.get();
+    let now = context.clock.now();
+    let token = Token::new(Issuer::of(context).new_id(), principal.clone(), Audience::Mcp, now);
+    let caller = rules.directory.authority(&token);
+    let caller = caller
+        .map_err(|_| Error::refused("unknown_user", format!("there is no user {principal}")))?;
+    let catalog = context.connectors.catalog(&principal.tenant);
+    let policy = rules.policies.of(&principal.tenant);
+    let example = || Some(catalog.get(capability)?.1.declared.examples.first()?.args.clone());
+    let args = args.or_else(example).unwrap_or_else(|| json!({}));
+    let denial = |problem: Problem| Explanation {
+        decision: Decision::Deny,
+        rules: Vec::new(),
+        reason: Some(problem.message),
+        in_band: false,
+        args: args.clone(),
+        history: History::default(),
+        policy: policy.digest(),
+        note: None,
+    };
+
+    let plan = Plan::check(vec![PlannedStep::new(capability, args.clone())], &catalog, &caller);
+    let start = Start::new(principal.clone(), token.id, plan.steps);
+    let mut pending_run =
+        PendingRun::start(context.new_run_id(), start, now).ok_or(Error::NoSuchRun)?;
+    let trial = match plan.plan_error {
+        Some(plan_error) => Trial::Rejected(plan_error.status, plan_error.error),
+        None => Trial::of(context, &caller, &rules, &catalog, &pending_run).await?,
+    };
+    let assessment = match trial {
+        Trial::Assessed(assessment) => assessment,
+        Trial::Rejected(Status::Denied, problem) => return Ok(denial(problem)),
+        Trial::Rejected(_, problem) => return Err(Error::Refused(problem)),
+        Trial::ConnectorUnavailable => {
+            return Err(Error::refused("connector_unavailable", "the connector cannot answer now"));
+        }
+    };
+
+    let verdict = assessment.verdict.clone();
+    let args = assessment.proposal.args.as_value().clone();
+    pending_run.feed(Input::Assessed(assessment), now)?;
+    let decision = Decision::from(&verdict.ruling);
+    let (reason, in_band) = match verdict.ruling {
+        Ruling::Allow => (None, false),
+        Ruling::Ask { reason, in_band, .. } => (Some(reason), in_band),
+        Ruling::Deny(problem) => (Some(problem.message), false),
+    };
+    let cite = |id: String| Citation { place: policy.location(&id), id };
+    Ok(Explanation {
+        decision,
+        rules: verdict.rules.into_iter().map(cite).collect(),
+        reason,
+        in_band,
+        args,
+        history: verdict.history,
+        policy: verdict.policy,
+        note: pending_run.unstored().iter().flat_map(|entry| &entry.events).find_map(obstacle),
+    })
+}
+
+/// Describes an event that would keep the call from being sent.
+fn obstacle(event: &Event) -> Option<String> {
+    Some(match event {
+        Event::Ended { status: Status::Duplicate, .. } => {
+            "An equal write has happened, so this would be a duplicate.".into()
+        }
+        Event::Ended { status: Status::Uncertain, .. } => {
+            "An equal write has ended in its tool's error, so this would not be sent.".into()
+        }
+        Event::Ended { error: Some(error), .. } if error.code == POSSIBLE_DUPLICATE => {
+            error.message.clone()
+        }
+        Event::Followed { .. } => "An equal write is unsettled, and this would follow it.".into(),
+        Event::Held => "Writes are paused.".into(),
+        Event::Ended { status: Status::Declined, .. } => {
+            "An equal write was declined, so this would be too.".into()
+        }
+        Event::Ended { status: Status::Failed, error: Some(error) } => {
+            format!("The connector objects: {error}")
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,19 @@
+//! Assesses a step: collects everything that core needs to decide whether it may go ahead.
+
+mod assessor;
+mod duplicates;
+mod explain;
+mod halt;
+mod order;
+mod prepare_cache;
+mod trial;
+
+pub(crate) use assessor::Assessor;
+pub(crate) use duplicates::Duplicates;
+pub(crate) use explain::explain;
+pub use explain::{Citation, Explanation};
+pub(crate) use halt::Halt;
+pub(crate) use order::WriteOrder;
+pub(crate) use prepare_cache::{PrepareCache, RetryLocks};
+pub use trial::Decision;
+pub(crate) use trial::Trial;

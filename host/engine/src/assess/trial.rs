@@ -1,0 +1,60 @@
+//! A dry run of one step, which `dry_run` and `policy explain` both use. Nothing is stored or sent.
+
+use purser_core::Problem;
+use purser_core::authority::Authority;
+use purser_core::catalog::Catalog;
+use purser_core::run::{Assessment, PendingRun, Ruling, Status};
+use serde::Serialize;
+
+use super::assessor::Assessor;
+use super::halt::Halt;
+use crate::context::Context;
+use crate::error::Error;
+use crate::read_set::ReadSet;
+use crate::rules::Rules;
+
+/// What assessing a step would come to.
+pub(crate) enum Trial {
+    Assessed(Box<Assessment>),
+    /// The step would end before policy was evaluated, or for lack of a budget.
+    Rejected(Status, Problem),
+    ConnectorUnavailable,
+}
+
+impl Trial {
+    /// Assesses the run's current step as a real run would, except that it does not wait for earlier writes.
+    pub(crate) async fn of(
+        context: &Context,
+        caller: &Authority,
+        rules: &Rules,
+        catalog: &Catalog,
+        pending_run: &PendingRun,
+    ) -> Result<Self, Error> {
+        let assessor = Assessor::new(context, caller, rules, catalog);
+        match assessor.assess(pending_run, &mut ReadSet::default()).await {
+            Ok(assessment) => Ok(Self::Assessed(Box::new(assessment))),
+            Err(Halt::Rejected(status, problem)) => Ok(Self::Rejected(status, problem)),
+            Err(Halt::Delayed(_) | Halt::Queued(_)) => Ok(Self::ConnectorUnavailable),
+            Err(Halt::Engine(error)) => Err(error),
+        }
+    }
+}
+
+/// Policy's ruling, without its details.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    Allow,
+    Ask,
+    Deny,
+}
+
+impl From<&Ruling> for Decision {
+    fn from(ruling: &Ruling) -> Self {
+        match ruling {
+            Ruling::Allow => Self::Allow,
+            Ruling::Ask { .. } => Self::Ask,
+            Ruling::Deny(_) => Self::Deny,
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! The state that all parts of the engine share: the ports, the current rules and the process's lifecycle.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use purser_core::catalog::Catalog;
+use purser_core::run::{ApprovalNotice, Input, Lease, PendingRun, Run};
+use purser_core::{ApprovalId, RunId, Timestamp, WorkerId};
+use purser_ports::{Clock, CommitError, Connectors, Observer, Random, Search, Store, Trigger};
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::error::Error;
+use crate::rate_limiter::RateLimiter;
+use crate::rules::{CurrentRules, Rules};
+use crate::stored;
+
+/// The adapters that an engine runs on. Those that a reload can replace, such as policy, are in [`Rules`].
+#[derive(Clone)]
+pub struct Ports {
+    pub store: Arc<dyn Store>,
+    pub connectors: Arc<dyn Connectors>,
+    pub search: Arc<dyn Search>,
+    pub observer: Arc<dyn Observer>,
+    pub clock: Arc<dyn Clock>,
+    pub random: Arc<dyn Random>,
+}
+
+pub(crate) struct Context {
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) connectors: Arc<dyn Connectors>,
+    pub(crate) search: Arc<dyn Search>,
+    pub(crate) observer: Arc<dyn Observer>,
+    pub(crate) clock: Arc<dyn Clock>,
+    pub(crate) random: Arc<dyn Random>,
+    pub(crate) rules: CurrentRules,
+    pub(crate) rate_limiter: RateLimiter,
+    /// The name under which this process holds leases.
+    pub(crate) worker_id: WorkerId,
+    /// The URL at which this process listens, if it does.
+    pub(crate) listen_url: OnceLock<String>,
+    /// Signals that a run may have become due, so the scheduler should poll without its usual delay.
+    pub(crate) wake_scheduler: Notify,
+    /// The tasks that a shutdown waits for.
+    pub(crate) tasks: TaskTracker,
+    /// Fires once the first policy has been checked against the connectors. No step is decided before that.
+    pub(crate) opened: CancellationToken,
+    /// Fires when a shutdown begins.
+    pub(crate) stopping: CancellationToken,
+    /// Fires when a shutdown has waited for all of `tasks`.
+    pub(crate) stopped: CancellationToken,
+}
+
+impl Context {
+    pub(crate) fn new(ports: Ports, rules: Rules) -> Self {
+        let Ports { store, connectors, search, observer, clock, random } = ports;
+        let nonce = random.bytes();
+        Self {
+            worker_id: connectors.home().map_or(WorkerId::new(nonce), |home| home.process(nonce)),
+            store,
+            connectors,
+            search,
+            observer,
+            clock,
+            random,
+            rules: CurrentRules::new(rules),
+            rate_limiter: RateLimiter::default(),
+            listen_url: OnceLock::new(),
+            wake_scheduler: Notify::new(),
+            tasks: TaskTracker::new(),
+            opened: CancellationToken::new(),
+            stopping: CancellationToken::new(),
+            stopped: CancellationToken::new(),
+        }
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.opened.is_cancelled()
+    }
+
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.stopping.is_cancelled()
+    }
+
+    pub(crate) fn new_run_id(&self) -> RunId {
+        let since_epoch = self.clock.since_epoch();
+        let mut nonce: [u8; 9] = self.random.bytes();
+        // The nonce starts with the fraction of the millisecond, so that runs in quick succession sort in order.
+        nonce[0] = (since_epoch.subsec_micros() % 1_000 / 4) as u8;
+        RunId::new(Timestamp::from_millis(0) + since_epoch, nonce)
+    }
+
+    /// Loads a run that is expected to exist.
+    pub(crate) async fn load(&self, id: &RunId) -> Result<PendingRun, Error> {
+        stored::pending_run(&*self.store, id).await?.ok_or(Error::NoSuchRun)
+    }
+
+    /// Applies and stores an input that comes from outside the run's driver, such as an approval. It needs no
+    /// lease, and tries again if the run changes meanwhile.
+    pub(crate) async fn intervene(&self, id: &RunId, input: Input) -> Result<Run, Error> {
+        loop {
+            let mut pending_run = self.load(id).await?;
+            let now = self.clock.now();
+            pending_run.feed(input.clone(), now)?;
+            match self.store.commit(pending_run.commit(Lease::Leave, now)).await {
+                Ok(()) => {
+                    let run = pending_run.run();
+                    let run_span = self.observer.run_span(Trigger::Intervened(run));
+                    run_span.stored(run, pending_run.unstored());
+                    self.wake_scheduler.notify_one();
+                    return Ok(pending_run.into_run());
+                }
+                Err(CommitError::Stale | CommitError::LeaseLost) => {}
+                Err(CommitError::Store(error)) => return Err(error.into()),
+            }
+        }
+    }
+
+    /// Returns the tenants' distinct catalogues.
+    pub(crate) fn catalogs(&self) -> Vec<Arc<Catalog>> {
+        let rules = self.rules.load();
+        let catalogs = rules.tenants.keys().map(|tenant| self.connectors.catalog(tenant));
+        let distinct: BTreeMap<_, _> =
+            catalogs.map(|catalog| (catalog.fingerprint(), catalog)).collect();
+        distinct.into_values().collect()
+    }
+
+    pub(crate) fn public_url(&self) -> Option<String> {
+        self.rules.load().public_url.clone().or_else(|| self.listen_url.get().cloned())
+    }
+
+    pub(crate) fn approval_url(&self, id: &ApprovalId) -> Option<String> {
+        Some(format!("{}/console/approvals/{id}", self.public_url()?))
+    }
+
+    /// Adds the URL and the command with which an approver can answer the request.
+    pub(crate) fn add_links(&self, notice: &mut ApprovalNotice) {
+        notice.url = self.approval_url(&notice.id);
+        notice.command = Some(format!("purser approvals approve {}", notice.id));
+    }
+}

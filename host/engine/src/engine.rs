@@ -1,0 +1,222 @@
+//! The crate's entry point. [`Engine`] assembles the modules, and passes each call to the one that handles it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use purser_core::run::{Run, Switch};
+use purser_core::token::{Audience, Secret};
+use purser_core::{Digest, Principal, RunId, TenantId, WorkerId};
+use purser_ports::{SignInAttempt, TenantStatus};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use crate::agent::{Agent, Agents};
+use crate::assess::{self, Explanation};
+use crate::context::{Context, Ports};
+use crate::error::{Error, NotReady};
+use crate::identity::tokens::{Issuer, Minter};
+use crate::identity::{Authenticator, Session, Sessions};
+use crate::maintenance::{self, Background};
+use crate::operator::{self, Operator};
+use crate::outbox::Outbox;
+use crate::rules::Rules;
+use crate::runs::Scheduler;
+
+pub struct Engine {
+    context: Arc<Context>,
+    scheduler: Arc<Scheduler>,
+    agents: Agents,
+}
+
+impl Engine {
+    /// Once it is [open](Self::open), the engine drives the runs that are submitted to it. To resume stored
+    /// runs too, spawn [`Self::adopt_due_runs`].
+    pub fn start(ports: Ports, rules: Rules) -> Arc<Self> {
+        let context = Arc::new(Context::new(ports, rules));
+        let scheduler = Scheduler::start(Arc::clone(&context));
+        let agents = Agents::new(Arc::clone(&context), Arc::clone(&scheduler));
+        Arc::new(Self { context, scheduler, agents })
+    }
+
+    /// Lets the engine decide steps. Call it once the policy has been checked against the connectors.
+    pub fn open(&self) {
+        self.context.opened.cancel();
+    }
+
+    /// Starts no new work, and returns once every write that has been sent has its outcome stored.
+    /// The next process resumes the unfinished runs.
+    pub async fn shut_down(&self) {
+        self.context.stopping.cancel();
+        self.context.tasks.close();
+        self.context.tasks.wait().await;
+        self.context.stopped.cancel();
+    }
+
+    /// Fails with the reason if calls cannot be served.
+    pub async fn readiness(&self) -> Result<(), NotReady> {
+        let context = &self.context;
+        if context.is_stopping() {
+            return Err(NotReady::ShuttingDown);
+        }
+        context.rules.require_fresh().map_err(NotReady::StaleRules)?;
+        if !context.connectors.is_loaded() || !context.is_open() {
+            return Err(NotReady::Loading);
+        }
+        if let Some(outage) = context.connectors.outage() {
+            return Err(outage.into());
+        }
+        Ok(context.store.health().await?)
+    }
+
+    pub fn rules(&self) -> Arc<Rules> {
+        self.context.rules.get()
+    }
+
+    pub fn set_rules(&self, rules: Rules) {
+        self.context.rules.set(rules);
+    }
+
+    /// Records that this replica's rules matched the shared configuration at `at`. After the first call, it
+    /// must be called every few seconds, or the engine refuses all work.
+    pub fn confirm_rules(&self, at: Instant) {
+        self.context.rules.confirm(at);
+    }
+
+    /// The name under which this process holds leases.
+    pub fn worker(&self) -> &WorkerId {
+        &self.context.worker_id
+    }
+
+    /// Whether a client's next request may reach another process.
+    pub fn has_replicas(&self) -> bool {
+        self.context.store.cluster().is_some()
+    }
+
+    /// Sets the URL that links use if the rules name no public URL.
+    pub fn listens_at(&self, url: String) {
+        self.context.listen_url.set(url).ok();
+    }
+
+    pub fn public_url(&self) -> Option<String> {
+        self.context.public_url()
+    }
+
+    /// Authenticates an `mcp` token.
+    pub async fn agent(&self, token: &Secret) -> Result<Agent, Error> {
+        self.agents.authenticate(token).await
+    }
+
+    /// Like [`Self::agent`], but the request counts against the limits on concurrent requests. It counts until
+    /// the agent is dropped and the run that it started is at rest, so a client gains nothing by disconnecting.
+    pub async fn admit(&self, token: &Secret) -> Result<Agent, Error> {
+        self.agents.admit(token).await
+    }
+
+    /// Authenticates an `operator` token.
+    pub async fn operator(&self, token: &Secret) -> Result<Operator, Error> {
+        let (_, authority) =
+            Authenticator(&self.context).authenticate(token, Some(Audience::Operator)).await?;
+        Ok(Operator::new(Arc::clone(&self.context), authority))
+    }
+
+    pub fn issuer(&self) -> Issuer<'_> {
+        Issuer::of(&self.context)
+    }
+
+    /// Authenticates a token of either audience, from which a narrower one can then be minted.
+    pub async fn minter(&self, token: &Secret) -> Result<Minter<'_>, Error> {
+        let (parent, _) = Authenticator(&self.context).authenticate(token, None).await?;
+        Ok(Minter::new(&self.context, parent))
+    }
+
+    /// Opens a console session with an `operator` token. The session ends no later than the token does, and
+    /// its secret is [bound](Secret::bound_to) to `binding`.
+    pub async fn sign_in(&self, token: &Secret, binding: Option<Digest>) -> Result<Session, Error> {
+        Sessions(&self.context).open_with_token(token, binding).await
+    }
+
+    /// Opens a console session with the authorisation code that the identity provider gave the browser.
+    pub async fn sign_in_with_code(
+        &self,
+        attempt: &SignInAttempt,
+        code: &str,
+        binding: Option<Digest>,
+    ) -> Result<Session, Error> {
+        Sessions(&self.context).open_with_code(attempt, code, binding).await
+    }
+
+    /// Reports what would be decided about a call. If `args` is `None`, the capability's first example is used.
+    pub async fn explain(
+        &self,
+        principal: Principal,
+        capability: &str,
+        args: Option<Value>,
+    ) -> Result<Explanation, Error> {
+        assess::explain(&self.context, principal, capability, args).await
+    }
+
+    pub async fn kill_switch(&self) -> Result<Switch, Error> {
+        maintenance::switch(&*self.context.store).await
+    }
+
+    /// Returns the status of the tenant `only`, or of every tenant.
+    pub async fn tenant_statuses(
+        &self,
+        only: Option<&TenantId>,
+    ) -> Result<Vec<TenantStatus>, Error> {
+        operator::tenant_statuses(&self.context, only).await
+    }
+
+    /// Starts to embed the tenants' catalogues in the background.
+    pub fn embed_soon(&self) {
+        self.context.search.embed_soon(&self.context.catalogs());
+    }
+
+    /// Returns once a tenant's searches are hybrid, if there is an embedding model.
+    pub async fn embed(&self, tenant: &TenantId) -> Result<(), Error> {
+        let embedded = self.context.search.embed(&self.context.connectors.catalog(tenant)).await;
+        embedded.map_err(|error| Error::refused("model_unusable", error.to_string()))
+    }
+
+    /// Drives the runs that are due, until there are none or `time_limit` has passed. Commands use it, because
+    /// no server may be running.
+    pub async fn catch_up(&self, time_limit: Duration) -> Result<(), Error> {
+        self.scheduler.catch_up(time_limit).await
+    }
+
+    /// Waits until a run that a command has changed is at rest, or `time_limit` has passed. If no server resumes
+    /// the run within a moment, this process loads the connectors and drives it.
+    pub async fn see_through(
+        &self,
+        id: &RunId,
+        time_limit: Duration,
+        load_connectors: impl Future<Output = ()>,
+    ) -> Result<Run, Error> {
+        self.scheduler.drive_to_rest(id, time_limit, load_connectors).await
+    }
+
+    /// Resumes stored runs as they become due, until the engine shuts down.
+    pub async fn adopt_due_runs(self: Arc<Self>) {
+        self.scheduler.run().await;
+    }
+
+    /// Delivers the outbox to the tenants' webhooks, until the engine shuts down.
+    pub async fn deliver_notifications(self: Arc<Self>) {
+        Outbox::new(Arc::clone(&self.context)).run().await;
+    }
+
+    /// Removes the runs that are past their retention, periodically until the engine shuts down.
+    pub async fn prune_old_runs(self: Arc<Self>) {
+        Background(&self.context).prune_old_runs().await;
+    }
+
+    /// Collects garbage periodically, until the engine shuts down.
+    pub async fn sweep(self: Arc<Self>) {
+        Background(&self.context).collect_garbage().await;
+    }
+
+    /// Checks periodically whether the journal has gone back to an earlier state, until the engine shuts down.
+    pub async fn watch_for_rollback(self: Arc<Self>) {
+        Background(&self.context).watch_for_rollback().await;
+    }
+}

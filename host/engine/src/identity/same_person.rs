@@ -1,0 +1,108 @@
+//! Recognises one person under two user names.
+//!
+//! An identity provider may name a person differently in an agent's access token and in the
+//! console's ID token. So the identifiers in each token are stored under its user's name, and two
+//! users who share an identifier are one person.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use purser_core::authority::Authority;
+use purser_core::run::{CommandError, Key, Run};
+use purser_core::{ApprovalId, Digest, Principal};
+use purser_ports::Store;
+use serde_json::json;
+
+use crate::error::Error;
+use crate::stored;
+
+/// The values that each claim has had in one user's tokens. It is a stored format.
+type Identifiers = BTreeMap<String, BTreeSet<String>>;
+
+/// Entra ID's `sub` differs for each application, so only this claim links its tokens.
+const OBJECT_ID: &str = "oid";
+
+fn key_of(principal: &Principal) -> Key {
+    Digest::of_json(json!(["identifiers", principal]))
+}
+
+struct Person {
+    name: String,
+    /// `None` if no token from an identity provider has been recorded for this user.
+    identifiers: Option<Identifiers>,
+}
+
+impl Person {
+    async fn load(store: &dyn Store, principal: &Principal) -> Result<Self, Error> {
+        let identifiers = stored::value(store, key_of(principal)).await?;
+        Ok(Self { name: principal.user.to_string(), identifiers })
+    }
+
+    fn names(&self) -> BTreeSet<String> {
+        let claimed = self.identifiers.iter().flat_map(BTreeMap::values).flatten();
+        claimed.chain([&self.name]).map(|name| name.to_lowercase()).collect()
+    }
+
+    fn is(&self, other: &Self) -> bool {
+        !self.names().is_disjoint(&other.names())
+    }
+
+    /// Whether two users of a provider would share an identifier if they were one person.
+    fn is_comparable_with(&self, other: &Self) -> bool {
+        let both = self.identifiers.as_ref().zip(other.identifiers.as_ref());
+        both.is_some_and(|(own, theirs)| {
+            own.contains_key(OBJECT_ID) == theirs.contains_key(OBJECT_ID)
+        })
+    }
+}
+
+/// Stores the identifiers in a provider's token. It must be called before that token or sign-in is used.
+pub(super) async fn record_identifiers(
+    store: &dyn Store,
+    principal: &Principal,
+    claims: &BTreeMap<String, String>,
+) -> Result<(), Error> {
+    let key = key_of(principal);
+    let add_claims = |known: Option<Identifiers>| {
+        let mut is_new = known.is_none();
+        let mut known = known.unwrap_or_default();
+        for (claim, value) in claims {
+            is_new |= known.entry(claim.clone()).or_default().insert(value.clone());
+        }
+        (is_new.then(|| stored::key_write(key, known, None)), ())
+    };
+    stored::update(store, Some(&principal.tenant), key, add_claims).await
+}
+
+/// Refuses an operator who may be the requester, or an earlier approver, under another name.
+/// Core refuses those who have the same name.
+pub(crate) async fn require_another_person(
+    store: &dyn Store,
+    operator: &Authority,
+    run: &Run,
+    id: &ApprovalId,
+) -> Result<(), Error> {
+    let Some(request) = run.request(id).filter(|_| run.principal != operator.principal) else {
+        return Ok(());
+    };
+    let person = Person::load(store, &operator.principal).await?;
+    let requester = Person::load(store, &run.principal).await?;
+    if person.is(&requester) {
+        return Err(CommandError::OwnRequest.into());
+    }
+    let are_federated = operator.groups.is_some() && run.groups.is_some();
+    if are_federated && !person.is_comparable_with(&requester) {
+        return Err(Error::refused(
+            "unknown_requester",
+            "the identity provider's tokens do not show that you are someone other than the \
+             requester; sign in again with `profile` in oidc.console.scopes, or decide this \
+             with an operator token",
+        ));
+    }
+    for approval in &request.grants {
+        let approver = &approval.by.principal;
+        if *approver != operator.principal && person.is(&Person::load(store, approver).await?) {
+            return Err(CommandError::AlreadyApproved.into());
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,85 @@
+//! Console sessions. A session is an `operator` token of its own, so it is listed, revoked and removed like
+//! any other token, and every process that shares the store accepts it.
+
+use std::time::Duration;
+
+use purser_core::Digest;
+use purser_core::token::{Audience, Secret, Token};
+use purser_ports::{Identity, SignInAttempt};
+
+use super::authenticate::Authenticator;
+use super::same_person::record_identifiers;
+use super::tokens::{Issuer, Narrowing};
+use crate::context::Context;
+use crate::error::Error;
+
+const LIFETIME: Duration = Duration::from_hours(8);
+/// A session from an identity provider is shorter, because it keeps the roles that it had at sign-in.
+const FEDERATED_LIFETIME: Duration = Duration::from_hours(1);
+
+#[derive(Debug)]
+pub struct Session {
+    pub secret: Secret,
+    pub lasts: Duration,
+}
+
+pub(crate) struct Sessions<'a>(pub(crate) &'a Context);
+
+impl Sessions<'_> {
+    pub(crate) async fn open_with_token(
+        &self,
+        secret: &Secret,
+        binding: Option<Digest>,
+    ) -> Result<Session, Error> {
+        let (parent, _) =
+            Authenticator(self.0).authenticate(secret, Some(Audience::Operator)).await?;
+        let token = Issuer::of(self.0).child_of(parent, Audience::Operator).await?;
+        self.open(token, LIFETIME, binding).await
+    }
+
+    pub(crate) async fn open_with_code(
+        &self,
+        attempt: &SignInAttempt,
+        code: &str,
+        binding: Option<Digest>,
+    ) -> Result<Session, Error> {
+        let rules = self.0.rules.get();
+        let Some(provider) = &rules.identity_provider else {
+            return Err(Error::unauthenticated("not_configured", "There is no identity provider."));
+        };
+        let Identity { principal, groups, identifiers, .. } =
+            provider.redeem(attempt, code).await?;
+        let member = rules.directory.member(&principal, Some(&groups));
+        if member.is_none_or(|member| member.roles.is_empty()) {
+            let message =
+                "You are signed in at the provider, and none of your groups has a role here.";
+            return Err(Error::unauthenticated("unknown_user", message));
+        }
+        record_identifiers(&*self.0.store, &principal, &identifiers).await?;
+        let id = Issuer::of(self.0).new_id();
+        let token = Token::new(id, principal, Audience::Operator, self.0.clock.now());
+        self.open(Token { groups: Some(groups), ..token }, FEDERATED_LIFETIME, binding).await
+    }
+
+    /// Signing in does not count against the user's request rate. If it did, a runaway agent could keep its
+    /// user from reaching the kill switch.
+    async fn open(
+        &self,
+        token: Token,
+        lifetime: Duration,
+        binding: Option<Digest>,
+    ) -> Result<Session, Error> {
+        let rules = self.0.rules.get();
+        let narrowing = Narrowing { lifetime: Some(lifetime), ..Narrowing::default() };
+        let (token, secret) =
+            Issuer::of(self.0).add(&rules.directory, token, narrowing, binding).await?;
+        tracing::info!(
+            tenant = token.principal.tenant.as_str(),
+            user = token.principal.user.as_str(),
+            token_id = token.id.as_str(),
+            "signed in to the console"
+        );
+        let lasts = token.expires_at.map_or(lifetime, |at| at.since(token.issued_at));
+        Ok(Session { secret, lasts })
+    }
+}

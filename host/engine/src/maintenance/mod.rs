@@ -1,0 +1,15 @@
+//! Operations on the store as a whole: the kill switch, verifying, pruning, erasing and garbage collection.
+//!
+//! The public functions need only a store, so a command can call them without starting an engine.
+
+mod background;
+mod garbage;
+mod journal;
+mod kill_switch;
+mod retention;
+
+pub(crate) use background::Background;
+pub use garbage::pinned_components;
+pub use journal::{erase, prune, verify};
+pub(crate) use kill_switch::change_switch;
+pub use kill_switch::{set_paused, switch};

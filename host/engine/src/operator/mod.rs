@@ -1,0 +1,292 @@
+//! What the holder of an `operator` token can do: read runs, answer requests for approval, cancel runs and
+//! settle uncertain steps. Every action is confined to the token's tenant.
+
+mod overview;
+mod recheck;
+mod related;
+mod unreadable;
+
+use std::sync::Arc;
+
+use purser_core::authority::{Authority, Right};
+use purser_core::boundary::Money;
+use purser_core::run::{
+    Approver, Channel, CommandError, Counter, Entry, Input, PendingRun, Report, Request, Run,
+    Status, Step, Summary,
+};
+use purser_core::{ApprovalId, RunId, Timestamp};
+use purser_ports::{RunFilter, RunQuery, StoreError, TokenChange};
+use serde_json::Value;
+
+pub(crate) use self::overview::tenant_statuses;
+pub use self::overview::{Activity, BudgetUse, Pause, Period};
+pub use self::recheck::Recheck;
+pub use self::related::{EarlierWrite, Related};
+use crate::context::Context;
+use crate::error::Error;
+use crate::{identity, maintenance, stored};
+
+/// Whether a request can still be answered.
+fn is_waiting(run: &Run, request: &Request, now: Timestamp) -> bool {
+    run.open_request().is_some_and(|open| open.id == request.id) && now < request.expires_at
+}
+
+/// The runs that wait for a person, oldest first.
+#[derive(Debug)]
+pub struct Inbox {
+    /// The runs that have an open request for approval. Duplicates that follow them are left out.
+    pub requests: Vec<Run>,
+    /// The runs that have an uncertain step to settle. Duplicates that follow them are left out.
+    pub uncertain: Vec<Run>,
+    /// Whether either list was cut short.
+    pub has_more: bool,
+}
+
+/// The engine, as the holder of an `operator` token may use it.
+pub struct Operator {
+    context: Arc<Context>,
+    authority: Authority,
+}
+
+impl Operator {
+    pub(crate) fn new(context: Arc<Context>, authority: Authority) -> Self {
+        Self { context, authority }
+    }
+
+    /// Ends a console session by revoking its token.
+    pub async fn sign_out(&self) -> Result<(), Error> {
+        let revocation = TokenChange::Revoke(self.context.clock.now());
+        Ok(self.context.store.change_token(&self.authority.token, revocation).await?)
+    }
+
+    pub fn authority(&self) -> &Authority {
+        &self.authority
+    }
+
+    /// Returns a capability's summary, from the current catalogue.
+    pub fn summary_of(&self, capability: &str) -> Option<String> {
+        let catalog = self.context.connectors.catalog(&self.authority.principal.tenant);
+        Some(catalog.get(capability)?.1.declared.summary.clone())
+    }
+
+    fn has_any(&self, rights: &[Right]) -> bool {
+        rights.iter().any(|right| self.authority.has_right(*right))
+    }
+
+    /// Whether this operator may see every run of the tenant, and the state of the tenant as a whole.
+    pub fn sees_all(&self) -> bool {
+        self.has_any(&[Right::Audit, Right::Operate])
+    }
+
+    /// Whether this operator may see the runs that have needed an approver or a settlement.
+    fn sees_escalated(&self) -> bool {
+        self.has_any(&[Right::Approve, Right::Settle])
+    }
+
+    fn require(&self, right: Right, name: &str) -> Result<(), Error> {
+        if self.authority.has_right(right) {
+            return Ok(());
+        }
+        let message = format!("no role of {} has the right to {name}", self.authority.principal);
+        Err(Error::refused("missing_right", message))
+    }
+
+    /// Lists runs, newest first. An auditor sees every run, an approver sees those that needed a person,
+    /// and everyone sees their own.
+    pub async fn runs(&self, query: RunQuery) -> Result<Vec<Summary>, Error> {
+        let me = &self.authority.principal;
+        let store = &self.context.store;
+        let filter = |escalated, query| RunFilter { tenant: me.tenant.clone(), escalated, query };
+        if self.sees_all() {
+            return Ok(store.runs(filter(false, query)).await?);
+        }
+        let mut runs = Vec::new();
+        let limit = query.limit;
+        if query.user.as_ref().is_none_or(|user| *user == me.user) {
+            let own = RunQuery { user: Some(me.user.clone()), ..query.clone() };
+            runs = store.runs(filter(false, own)).await?;
+        }
+        if self.sees_escalated() {
+            runs.extend(store.runs(filter(true, query)).await?);
+        }
+        runs.sort_by(|a, b| b.run_id.cmp(&a.run_id));
+        runs.dedup_by(|a, b| a.run_id == b.run_id);
+        runs.truncate(limit);
+        Ok(runs)
+    }
+
+    /// Returns a run that this operator may see, and its journal entries.
+    pub async fn run(&self, id: &RunId) -> Result<(Run, Vec<Entry>), Error> {
+        let records = self.context.store.records(id).await?;
+        if records.is_empty() {
+            return Err(Error::NoSuchRun);
+        }
+        let run = PendingRun::load(id.clone(), &records)?.into_run();
+        let me = &self.authority.principal;
+        let concerns_me =
+            run.principal == *me || (self.sees_escalated() && run.summary().escalated);
+        if run.principal.tenant != me.tenant || !(self.sees_all() || concerns_me) {
+            return Err(Error::NoSuchRun);
+        }
+        Ok((run, PendingRun::entries_of(&records)?))
+    }
+
+    /// Builds a run's report. Results are shown to an auditor, and to anyone else only within their scopes.
+    pub fn report(&self, run: &Run) -> Report {
+        let mut report =
+            run.report(|scopes| self.sees_all() || self.authority.missing(scopes).is_none());
+        report.approval.iter_mut().for_each(|notice| self.context.add_links(notice));
+        report
+    }
+
+    /// Returns a step's arguments. A resolved reference reveals part of an earlier result. So references
+    /// are resolved only for those who may read that result, or if a person must decide on the step.
+    pub fn args_of<'a>(&self, run: &Run, step: &'a Step) -> &'a Value {
+        let mut sources =
+            step.references().into_iter().filter_map(|reference| run.step(reference.from_step));
+        let is_shown = self.sees_all()
+            || run.request_for(step.number).is_some()
+            || step.awaits_settling()
+            || sources.all(|source| self.authority.missing(&source.planned.scopes).is_none());
+        let resolved = step.assessed.as_ref().filter(|_| is_shown);
+        resolved.map_or(&step.planned.args, |(proposal, _)| proposal.args.as_value())
+    }
+
+    /// Returns the total amount on a request's target, and its user's total for the day. An open request
+    /// gets the current totals, because other writes may have been approved meanwhile. Any other gets the
+    /// totals from when it was made.
+    pub async fn totals(&self, run: &Run, request: &Request) -> Result<Option<[Money; 2]>, Error> {
+        let Some(money) = &request.proposal.facts.amount else { return Ok(None) };
+        let mut totals = [request.history.target_total, request.history.user_total];
+        if let Some(subject) =
+            run.subject(run.current()).filter(|_| run.open_request() == Some(request))
+        {
+            let counters =
+                [Counter::TargetTotal(subject, money), Counter::UserTotal(&run.principal, money)];
+            for (total, counter) in totals.iter_mut().zip(counters) {
+                *total = self.context.store.total(counter.key(), self.context.clock.now()).await?;
+            }
+        }
+        Ok(Some(totals.map(|minor_units| Money { minor_units, ..money.clone() })))
+    }
+
+    /// Returns `None` for a damaged run too, because one such run must not hide the others in a list.
+    async fn load_unless_damaged(&self, id: &RunId) -> Result<Option<Run>, Error> {
+        match stored::run(&*self.context.store, id).await {
+            Err(Error::Store(StoreError::Damaged(why))) => {
+                tracing::error!("{why}");
+                Ok(None)
+            }
+            run => run,
+        }
+    }
+
+    /// Lists the unfinished runs that have needed a person and have this status, oldest first. That leaves
+    /// out a duplicate that only follows another run, and a run that has ended as uncertain.
+    async fn escalated(&self, status: Status) -> Result<Vec<RunId>, Error> {
+        let query = RunQuery {
+            status: Some(status),
+            unfinished: true,
+            limit: usize::MAX,
+            ..RunQuery::default()
+        };
+        let runs = self.runs(query).await?.into_iter().rev();
+        Ok(runs.filter(|run| run.escalated).map(|run| run.run_id).collect())
+    }
+
+    /// Returns the oldest `limit` escalated runs with this status for which `fits` holds, and whether more
+    /// remain unchecked.
+    async fn oldest(
+        &self,
+        status: Status,
+        limit: usize,
+        fits: impl Fn(&Run) -> bool,
+    ) -> Result<(Vec<Run>, bool), Error> {
+        let mut runs = Vec::new();
+        for id in self.escalated(status).await? {
+            if runs.len() == limit {
+                return Ok((runs, true));
+            }
+            let run = self.load_unless_damaged(&id).await?;
+            runs.extend(run.filter(&fits));
+        }
+        Ok((runs, false))
+    }
+
+    /// Returns up to `limit` runs of each kind.
+    pub async fn inbox(&self, limit: usize) -> Result<Inbox, Error> {
+        let now = self.context.clock.now();
+        let is_open =
+            |run: &Run| run.open_request().is_some_and(|request| now < request.expires_at);
+        let (requests, has_more) = self.oldest(Status::AwaitingApproval, limit, is_open).await?;
+        let (uncertain, has_others) =
+            self.oldest(Status::Uncertain, limit, |run| run.current().awaits_settling()).await?;
+        Ok(Inbox { requests, uncertain, has_more: has_more || has_others })
+    }
+
+    /// Counts the inbox. It is cheap, because it loads no run's records.
+    pub async fn inbox_size(&self) -> Result<usize, Error> {
+        let requests = self.escalated(Status::AwaitingApproval).await?;
+        Ok(requests.len() + self.escalated(Status::Uncertain).await?.len())
+    }
+
+    /// Returns the run that made a request.
+    pub async fn run_of(&self, id: &ApprovalId) -> Result<Run, Error> {
+        match self.run(&id.run().ok_or(CommandError::NoSuchRequest)?).await {
+            Ok((run, _)) if run.request(id).is_some() => Ok(run),
+            Ok(_) | Err(Error::NoSuchRun) => Err(CommandError::NoSuchRequest.into()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Approves or declines a request.
+    pub async fn answer(
+        &self,
+        id: &ApprovalId,
+        approve: bool,
+        note: Option<String>,
+    ) -> Result<Run, Error> {
+        self.require(Right::Approve, "approve")?;
+        let by = Approver {
+            principal: self.authority.principal.clone(),
+            roles: self.authority.roles().clone(),
+            channel: Channel::Operator,
+        };
+        let run = self.run_of(id).await?;
+        identity::require_another_person(&*self.context.store, &self.authority, &run, id).await?;
+        self.context
+            .intervene(&run.id, Input::ApproverDecided { id: id.clone(), by, approve, note })
+            .await
+    }
+
+    pub async fn cancel(&self, id: &RunId) -> Result<Run, Error> {
+        if self.run(id).await?.0.principal != self.authority.principal {
+            self.require(Right::Operate, "operate")?;
+        }
+        self.context
+            .intervene(id, Input::Cancel { by: self.authority.principal.user.clone() })
+            .await
+    }
+
+    /// Records whether an uncertain step's write `happened`.
+    pub async fn settle(
+        &self,
+        id: &RunId,
+        step: usize,
+        happened: bool,
+        note: Option<String>,
+    ) -> Result<Run, Error> {
+        self.require(Right::Settle, "settle")?;
+        let (run, _) = self.run(id).await?;
+        // A step that is not uncertain may be settled only while writes are paused, as they are after a
+        // restore.
+        if let Some(status) =
+            run.step(step).map(Step::status).filter(|status| *status != Status::Uncertain)
+            && !maintenance::switch(&*self.context.store).await?.holds(&run.principal.tenant)
+        {
+            return Err(CommandError::NotUncertain(status).into());
+        }
+        let by = self.authority.principal.user.clone();
+        self.context.intervene(id, Input::Settle { step, by, happened, note }).await
+    }
+}

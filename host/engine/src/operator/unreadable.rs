@@ -1,0 +1,70 @@
+//! Lets an operator stop a run whose records cannot be read.
+
+use purser_core::RunId;
+use purser_core::authority::Right;
+use purser_core::run::{DedupRecord, Key, KeyWrite, Status, departure_key};
+use purser_ports::KeyFilter;
+
+use super::Operator;
+use crate::error::Error;
+use crate::stored::{self, KEYS_PER_PAGE};
+
+impl Operator {
+    /// Stops an unfinished run whose records cannot be read. What it had done is unknown, so it is
+    /// listed as uncertain and keeps its deduplication keys. Returns false, and changes nothing, if the
+    /// tenant has no such run.
+    pub async fn cancel_unreadable(&self, id: &RunId) -> Result<bool, Error> {
+        let is_unreadable = match self.context.load(id).await {
+            Ok(_) => false,
+            Err(error) if error.is_unreadable_run() => true,
+            Err(error) => return Err(error),
+        };
+        // The right to operate is needed, because only the records could show that the run is the
+        // operator's own.
+        if !is_unreadable || !self.authority.has_right(Right::Operate) {
+            return Ok(false);
+        }
+        let principal = &self.authority.principal;
+        let is_cancelled = self.context.store.abandon_run(&principal.tenant, id).await?;
+        if is_cancelled {
+            tracing::warn!(run = %id, "{principal} cancelled a run that cannot be read");
+            self.mark_keys_uncertain(id).await?;
+            // This wakes the user's later writes, which have been waiting behind the run.
+            let store = &self.context.store;
+            let key = departure_key(id);
+            let departure = stored::key_write(key, u32::MAX, Some(self.context.clock.now()));
+            store
+                .swap_key(Some(principal.tenant.clone()), store.key(key).await?, departure)
+                .await?;
+        }
+        Ok(is_cancelled)
+    }
+
+    /// Marks the run as uncertain in the deduplication records that it owns. An equal write reports the
+    /// owner's status, and must not keep saying that the owner is waiting.
+    async fn mark_keys_uncertain(&self, id: &RunId) -> Result<(), Error> {
+        let store = &self.context.store;
+        let tenant = &self.authority.principal.tenant;
+        let mut after = None;
+        loop {
+            let filter = KeyFilter::HeldBy(tenant.clone());
+            let page = store.list_keys(filter, after, KEYS_PER_PAGE).await?;
+            let Some((last, _)) = page.last() else { return Ok(()) };
+            after = Some(*last);
+            for (key, stored) in page {
+                if let Some(write) = with_uncertain_owner(key, &stored, id) {
+                    store.swap_key(Some(tenant.clone()), Some(stored), write).await?;
+                }
+            }
+        }
+    }
+}
+
+/// Returns `None` unless the value is a deduplication record that `run` owns.
+fn with_uncertain_owner(key: Key, stored: &str, run: &RunId) -> Option<KeyWrite> {
+    let mut dedup_record: DedupRecord = serde_json::from_str(stored).ok()?;
+    let owner = dedup_record.open.as_mut().filter(|owner| owner.run == *run)?;
+    owner.status = Status::Uncertain;
+    owner.approval = None;
+    Some(stored::key_write(key, dedup_record, None))
+}

@@ -1,0 +1,204 @@
+//! Does the I/O that a pending run asks for next, such as assessing a step or calling a connector, and returns
+//! the result as an input for that run.
+
+use std::sync::Arc;
+
+use purser_core::authority::Authority;
+use purser_core::boundary::Outcome;
+use purser_core::catalog::Catalog;
+use purser_core::run::{Assessment, Clearance, Dispatch, Input, Next, PendingRun, Run, Status};
+use purser_core::{Timestamp, result};
+use purser_ports::{Attempt, Call, Permit, RunSpan, Work};
+use tokio::time::Instant;
+
+use crate::assess::{Assessor, Halt, PrepareCache, WriteOrder};
+use crate::budget::StepBudgets;
+use crate::context::Context;
+use crate::error::Error;
+use crate::identity::Authenticator;
+use crate::read_set::ReadSet;
+
+/// The authority and the catalogue that a run was submitted with. They are used until the run is first stored.
+pub(crate) struct Submitter {
+    /// Used for reads only. A write is assessed with the token's current authority.
+    pub(crate) authority: Authority,
+    /// Used if a connector has been removed since, so that a call that was accepted does not fail.
+    pub(crate) catalog: Arc<Catalog>,
+}
+
+/// What a driver lends to one effect.
+#[derive(Clone, Copy)]
+pub(super) struct Effects<'a> {
+    pub(super) context: &'a Context,
+    pub(super) submitter: Option<&'a Submitter>,
+    pub(super) prepare_cache: &'a PrepareCache,
+    pub(super) permit: Option<&'a Permit>,
+    pub(super) run_span: &'a dyn RunSpan,
+}
+
+impl Effects<'_> {
+    /// Returns the input that answers `next`, and the shared values that it is based on.
+    pub(super) async fn perform(
+        self,
+        pending_run: &PendingRun,
+        next: Next,
+    ) -> Result<(Input, ReadSet), Error> {
+        let Context { store, connectors, clock, .. } = self.context;
+        let store = store.as_ref();
+        let run = pending_run.run();
+        let mut read_set = ReadSet::default();
+        let input = match (next, run.current().dispatch.as_ref()) {
+            (Next::Assess, _) => match self.assess(pending_run, &mut read_set).await {
+                Ok(assessment) => Input::Assessed(Box::new(assessment)),
+                Err(halt) => halt.into_input()?,
+            },
+            (Next::Watch(key), _) => Input::DuplicateChecked(
+                run.precedent_of_follower(&read_set.key(store, key).await?).into(),
+            ),
+            (Next::CheckQueue, _) => {
+                let proposal = run.current().assessed.as_ref().map(|(proposal, _)| proposal);
+                Input::QueueChecked(
+                    WriteOrder(store).run_ahead(run, proposal, &mut read_set).await?,
+                )
+            }
+            (Next::CheckSwitch, _) => Input::KillSwitchChecked {
+                paused: read_set.is_paused(store, &run.principal.tenant).await?,
+            },
+            (Next::Clear, Some(dispatch)) => {
+                Input::SendChecked(self.check_send(run, dispatch, &mut read_set).await?)
+            }
+            (Next::Send { step, attempt: number }, Some(dispatch)) => {
+                let call = Call {
+                    not_after: dispatch.send_by(),
+                    permit: self.permit,
+                    ..call(run, dispatch)
+                };
+                let is_write = dispatch.intent.proposal.risk.is_write();
+                let write = is_write.then(|| attempt(dispatch, clock.now()));
+                let began = Instant::now();
+                let outcome = connectors.invoke(call, write).await;
+                self.run_span.worked(run, Work::Attempt(number, &outcome), began.elapsed());
+                Input::ConnectorReplied { step, attempt: number, outcome }
+            }
+            (Next::Reconcile, Some(dispatch)) => {
+                let began = Instant::now();
+                let finding =
+                    connectors.reconcile(call(run, dispatch), attempt(dispatch, clock.now())).await;
+                self.run_span.worked(run, Work::Reconcile(&finding), began.elapsed());
+                Input::Reconciled(finding)
+            }
+            (Next::TakeOver, _) => Input::SenderLost,
+            _ => {
+                return Err(Error::Internal(format!("there is no effect to perform for {next:?}")));
+            }
+        };
+        Ok((input, read_set))
+    }
+
+    async fn assess(
+        &self,
+        pending_run: &PendingRun,
+        read_set: &mut ReadSet,
+    ) -> Result<Assessment, Halt> {
+        let Self { context, submitter, prepare_cache, run_span, .. } = *self;
+        let rules = context.rules.get();
+        let run = pending_run.run();
+        let name = &run.current().planned.capability;
+        let current_catalog = context.connectors.catalog(&run.principal.tenant);
+        let catalog = match submitter {
+            Some(submitter) if current_catalog.get(name).is_none() => &submitter.catalog,
+            _ => &current_catalog,
+        };
+        let is_read =
+            catalog.get(name).is_some_and(|(_, capability)| !capability.declared.risk.is_write());
+        let caller = match submitter {
+            Some(submitter) if is_read => &submitter.authority,
+            _ => &Authenticator(context)
+                .current_authority(&run.token_id, &rules)
+                .await?
+                .map_err(Halt::denied)?,
+        };
+        let assessor = Assessor {
+            run_span,
+            prepare_cache: Some(prepare_cache),
+            ..Assessor::new(context, caller, &rules, catalog)
+        };
+        if is_read {
+            assessor.assess(pending_run, read_set).await
+        } else {
+            Box::pin(WriteOrder(&*context.store).assess(assessor, pending_run, read_set)).await
+        }
+    }
+
+    /// Reads the token, the rules, the catalogue and the kill switch again, just before an attempt is sent.
+    async fn check_send(
+        &self,
+        run: &Run,
+        dispatch: &Dispatch,
+        read_set: &mut ReadSet,
+    ) -> Result<Clearance, Error> {
+        let Context { store, connectors, rules, .. } = self.context;
+        let rules = rules.get();
+        let tenant = &run.principal.tenant;
+        let proposal = &dispatch.intent.proposal;
+        let caller = Authenticator(self.context).current_authority(&run.token_id, &rules).await?;
+        let allowed = caller.and_then(|caller| {
+            let evaluate = |history| rules.evaluate(&caller, run, proposal, history);
+            run.require_sendable(proposal, &caller, &connectors.catalog(tenant), evaluate)
+        });
+        Ok(match allowed {
+            Err(problem) => Clearance::Denied(problem),
+            Ok(())
+                if proposal.risk.is_write()
+                    && read_set.is_paused(store.as_ref(), tenant).await? =>
+            {
+                Clearance::Paused
+            }
+            Ok(()) => Clearance::Go,
+        })
+    }
+}
+
+/// Replaces a read's result with a denial if it does not fit the budget of rows.
+pub(super) async fn apply_row_budget(
+    context: &Context,
+    pending_run: &PendingRun,
+    input: Input,
+    read_set: &mut ReadSet,
+) -> Result<Input, Error> {
+    let run = pending_run.run();
+    let budgets = StepBudgets::new(context, pending_run);
+    if let Input::ConnectorReplied { outcome: Outcome::Done(output), .. } = &input
+        && run.counts_rows
+        && !run.current().is_write()
+        && let Some(problem) = budgets.check_rows(result::rows(&output.result), read_set).await?
+    {
+        return Ok(Input::Rejected(Status::Denied, problem));
+    }
+    Ok(input)
+}
+
+fn call<'a>(run: &'a Run, dispatch: &'a Dispatch) -> Call<'a> {
+    let proposal = &dispatch.intent.proposal;
+    Call {
+        principal: &run.principal,
+        run: &run.id,
+        capability: &run.current().planned.capability,
+        component: proposal.component,
+        settings: proposal.risk.is_write().then_some(proposal.settings),
+        args: &proposal.args,
+        select: &run.current().planned.select,
+        not_after: None,
+        permit: None,
+    }
+}
+
+fn attempt(dispatch: &Dispatch, now: Timestamp) -> Attempt<'_> {
+    Attempt {
+        operation_id: &dispatch.intent.operation_id,
+        number: dispatch.attempts,
+        first_sent_at: dispatch.first_sent_at.unwrap_or(now),
+        facts: &dispatch.intent.proposal.facts,
+        reference: dispatch.reference.as_deref(),
+    }
+}

@@ -1,0 +1,12 @@
+//! Executes runs. A [`Driver`] advances one run under a lease, and the [`Scheduler`] starts a driver for each
+//! stored run that is due.
+
+mod backlog;
+mod driver;
+mod effects;
+mod scheduler;
+mod worker;
+
+pub(crate) use driver::{Driver, Exit};
+pub(crate) use effects::Submitter;
+pub(crate) use scheduler::Scheduler;

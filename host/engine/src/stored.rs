@@ -1,0 +1,55 @@
+//! Typed access to the store, which itself holds runs and keys only as text.
+
+use purser_core::run::{Key, KeyWrite, PendingRun, Run, read_key};
+use purser_core::{RunId, TenantId, Timestamp};
+use purser_ports::Store;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::Error;
+
+/// How many keys are listed in one call of the store.
+pub(crate) const KEYS_PER_PAGE: usize = 200;
+
+/// Loads a run so that inputs can be fed to it.
+pub(crate) async fn pending_run(
+    store: &dyn Store,
+    id: &RunId,
+) -> Result<Option<PendingRun>, Error> {
+    let records = store.records(id).await?;
+    Ok((!records.is_empty()).then(|| PendingRun::load(id.clone(), &records)).transpose()?)
+}
+
+pub(crate) async fn run(store: &dyn Store, id: &RunId) -> Result<Option<Run>, Error> {
+    Ok(pending_run(store, id).await?.map(PendingRun::into_run))
+}
+
+/// Reads a key's value. A decision about a run must use a `ReadSet` instead if it depends on the value.
+pub(crate) async fn value<T: DeserializeOwned>(
+    store: &dyn Store,
+    key: Key,
+) -> Result<Option<T>, Error> {
+    Ok(read_key(store.key(key).await?.as_deref())?)
+}
+
+pub(crate) fn key_write(key: Key, value: impl Serialize, idle_from: Option<Timestamp>) -> KeyWrite {
+    KeyWrite { key, value: serde_json::json!(value).to_string(), idle_from }
+}
+
+/// Changes a key by compare-and-swap. `change` gets the current value, and returns the write to make, if any,
+/// and this function's result. It is called again if another writer changes the key first.
+pub(crate) async fn update<T: DeserializeOwned, R>(
+    store: &dyn Store,
+    tenant: Option<&TenantId>,
+    key: Key,
+    change: impl Fn(Option<T>) -> (Option<KeyWrite>, R),
+) -> Result<R, Error> {
+    loop {
+        let current = store.key(key).await?;
+        let (write, result) = change(read_key(current.as_deref())?);
+        let Some(write) = write else { return Ok(result) };
+        if store.swap_key(tenant.cloned(), current, write).await? {
+            return Ok(result);
+        }
+    }
+}
