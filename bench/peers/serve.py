@@ -1,7 +1,8 @@
-"""The servers that `purser-bench load` sets Purser beside: no token, policy, sandbox or journal.
+"""The MCP servers that `purser-bench load` compares Purser with.
 
 Usage: serve.py sdk|fastmcp|dbos FOLDER. The folder has copies of the demo's two databases.
-Each server is one process, stateless, with JSON replies, on uvloop and httptools.
+Each server is one stateless process with JSON replies, on uvloop and httptools. None has tokens,
+a policy, a sandbox or a journal.
 """
 
 import socket
@@ -26,7 +27,7 @@ def connect(name: str) -> sqlite3.Connection:
 crm, engineering = connect("crm"), connect("engineering")
 
 
-# Both are async, so that the server runs them on its own thread, which is faster here than a pool.
+# Both tools are async, so the server runs them on its event loop. A thread pool is slower here.
 async def read(account_id: str) -> dict[str, Any]:
     account = crm.execute("SELECT * FROM accounts WHERE id = ?", [account_id]).fetchone()
     deals = crm.execute("SELECT * FROM deals WHERE account_id = ?", [account_id])
@@ -43,7 +44,7 @@ async def insert(project_id: str, title: str, priority: str) -> dict[str, Any]:
         return dict(created.fetchone())
 
 
-# Each imports only what it needs, since start-up time and memory are measured.
+# Each server imports only what it needs, since start-up time and memory are measured.
 def with_sdk(write: Callable[..., Any]) -> Starlette:
     from mcp.server import MCPServer
     from mcp.server.transport_security import TransportSecuritySettings

@@ -1,43 +1,41 @@
-//! `bridge`: a call through the MCP bridge with few tools pinned and with many, beside one made straight
-//! to the upstream.
+//! `bridge`: measures a call through the MCP bridge, to an upstream with few tools and to one with
+//! many, against a direct call to the upstream.
 
 use std::path::Path;
-use std::process::Command;
-use std::time::{Duration, Instant};
+
+use std::time::Instant;
 
 use anyhow::Result;
 use clap::{Args, value_parser};
-use comfy_table::{Table, presets};
-use purser_harness::{Home, Server};
+
+use purser_harness::Home;
 use serde_json::json;
 
-use crate::rounds::median;
-use crate::workload::{Kind, Workload};
+use crate::rounds::{Rounds, client_runtime};
+use crate::workload::{Operation, Workload};
+use crate::{echo, table};
 
-const FEW: u32 = 10;
+const FEW_TOOLS: u32 = 10;
 const CONNECTIONS: u16 = 8;
 
 #[derive(Args)]
 pub(crate) struct Bridge {
     /// How many tools the large upstream has
-    #[arg(long, value_name = "N", default_value_t = 5_000, value_parser = value_parser!(u32).range(i64::from(FEW)..=100_000))]
+    #[arg(long, value_name = "N", default_value_t = 5_000, value_parser = value_parser!(u32).range(i64::from(FEW_TOOLS)..=100_000))]
     tools: u32,
-    /// The length of one round of one workload
-    #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u64).range(1..=600))]
-    seconds: u64,
-    #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u8).range(1..))]
-    rounds: u8,
+    #[command(flatten)]
+    rounds: Rounds,
 }
 
 impl Bridge {
     pub(crate) fn run(&self, purser: &Path, as_json: bool) -> Result<()> {
-        let (mut workloads, mut running) = (Vec::new(), Vec::new());
-        for tools in [FEW, self.tools] {
-            let mut echo = Command::new(std::env::current_exe()?);
-            echo.args(["echo", "--tools", &tools.to_string()]);
-            let (upstream, home) = (Server::start(echo)?, Home::empty(purser)?);
-            home.run(None, &["init", "--demo"])?.success()?;
-            let (url, began) = (upstream.url(), Instant::now());
+        let mut workloads = Vec::new();
+        let mut running = Vec::new();
+        for tools in [FEW_TOOLS, self.tools] {
+            let upstream = echo::start(tools)?;
+            let home = Home::demo(purser)?;
+            let url = upstream.url();
+            let began = Instant::now();
             let add = [
                 "connector",
                 "add",
@@ -50,65 +48,47 @@ impl Bridge {
                 "acme",
                 "--yes",
             ];
-            home.run(None, &add)?.success()?;
-            let (import, server) = (began.elapsed().as_secs_f64(), home.serve(&[])?);
+            home.purser(&add)?;
+            let import = began.elapsed().as_secs_f64();
+            let server = home.serve(&[])?;
             let bridged = |called| {
                 let token = home.token("acme/admin", "mcp")?;
-                let workload = Workload::new("bridged", Kind::Bridged(called), &server, token);
+                let workload = Workload::new("bridged", Operation::Bridged(called), &server, token);
                 anyhow::Ok((workload, tools, called, Some(import)))
             };
             if running.is_empty() {
-                let direct = Workload::new("direct", Kind::Echo, &upstream, String::new());
+                let direct = Workload::new("direct", Operation::Echo, &upstream, String::new());
                 workloads.push((direct, tools, 1, None));
             }
-            workloads.push(bridged(FEW)?);
+            workloads.push(bridged(FEW_TOOLS)?);
             if !running.is_empty() {
                 workloads.push(bridged(tools)?);
             }
             running.push((server, upstream, home));
         }
 
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let mut rounds = vec![(Vec::new(), Vec::new()); workloads.len()];
-        for round in 0..=self.rounds {
-            for ((workload, ..), (rates, middles)) in workloads.iter().zip(&mut rounds) {
-                let (rate, latencies) = runtime
-                    .block_on(workload.round(CONNECTIONS, Duration::from_secs(self.seconds)))?;
-                // The first round warms up.
-                if round > 0 {
-                    rates.push(rate);
-                    middles.push(latencies.value_at_quantile(0.5) as f64 / 1e3);
-                }
-            }
-        }
+        let measured =
+            self.rounds.medians(workloads.iter().map(|(workload, ..)| workload), CONNECTIONS);
+        let medians = client_runtime()?.block_on(measured)?;
 
-        let (mut table, mut results) = (Table::new(), Vec::new());
-        table.load_style(presets::ASCII_MARKDOWN).set_header([
-            "Call",
-            "Tools",
-            "Called in turn",
-            "Calls/s",
-            "p50 ms",
-            "Import s",
-        ]);
-        for ((workload, tools, called, import), (rates, middles)) in workloads.iter().zip(&rounds) {
-            let (name, rate, middle) = (workload.name, median(rates), median(middles));
-            let took = import.map(|it| format!("{it:.1}")).unwrap_or_default();
-            table.add_row([
+        let mut rows = Vec::new();
+        let mut results = Vec::new();
+        for ((workload, tools, called, import), (rate, p50)) in workloads.iter().zip(medians) {
+            let name = workload.name;
+            let took = import.map(|seconds| format!("{seconds:.1}")).unwrap_or_default();
+            rows.push([
                 name.into(),
                 tools.to_string(),
                 called.to_string(),
                 format!("{rate:.0}"),
-                format!("{middle:.2}"),
+                format!("{p50:.2}"),
                 took,
             ]);
-            results.push(json!({"call": name, "tools": tools, "called": called, "per_second": rate, "p50_ms": middle, "import_seconds": import}));
+            results.push(json!({"call": name, "tools": tools, "called": called, "per_second": rate, "p50_ms": p50, "import_seconds": import}));
         }
-        if as_json {
-            println!("{:#}", json!({"connections": CONNECTIONS, "results": results}));
-        } else {
-            println!("{table}");
-        }
+        let header = ["Call", "Tools", "Called in turn", "Calls/s", "p50 ms", "Import s"];
+        let json = json!({"connections": CONNECTIONS, "results": results});
+        table::print(&json, &table::markdown(header, rows), as_json);
         Ok(())
     }
 }

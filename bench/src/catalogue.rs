@@ -1,7 +1,7 @@
-//! The demo company among near misses: `tasks` for what search finds, and `search` for what it costs.
+//! Search in a large catalogue: `tasks` measures what it finds, and `search` what it costs. The
+//! catalogue is the demo company's, padded with near misses.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, value_parser};
@@ -9,25 +9,17 @@ use purser_harness::{Client, Home, Server};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::recall::{self, Labelled, Searches};
-use crate::rounds::median;
-use crate::suite::{DEMO_CAPABILITIES, add_near_misses};
-use crate::table;
-use crate::workload::{Kind, Workload};
+use crate::homes::{DEMO_CAPABILITIES, add_near_misses};
+use crate::recall::{self, LabelledQuery, SearchOptions};
+use crate::rounds::{Rounds, client_runtime, single_thread_runtime};
+use crate::workload::{Operation, Workload};
+use crate::{input, table};
 
 const BUILT_IN: [(&str, &str); 3] = [
     ("tuning", include_str!("../data/tasks.jsonl")),
     ("tuning, indirect", include_str!("../data/tasks-indirect.jsonl")),
     ("held out", include_str!("../data/tasks-held-out.jsonl")),
 ];
-
-/// A demo home in which acme has this many capabilities.
-fn home_with(purser: &Path, capabilities: u32) -> Result<Home> {
-    let home = Home::empty(purser)?;
-    home.run(None, &["init", "--demo"])?.success()?;
-    add_near_misses(&home, capabilities)?;
-    Ok(home)
-}
 
 #[derive(Args)]
 pub(crate) struct Tasks {
@@ -36,12 +28,13 @@ pub(crate) struct Tasks {
     #[arg(long, value_name = "N", default_value_t = 500, value_parser = value_parser!(u32).range(32..=100_000))]
     capabilities: u32,
     #[command(flatten)]
-    searches: Searches,
+    searches: SearchOptions,
 }
 
-/// Percentages of the tasks for which every capability was found.
+/// For one set of tasks and one kind of search, the percentage of tasks for which every needed
+/// capability was found.
 #[derive(Serialize, Deserialize)]
-struct Found {
+struct TaskRecall {
     set: String,
     search: String,
     tasks: usize,
@@ -51,16 +44,17 @@ struct Found {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Retrieval {
+pub(crate) struct TaskResults {
     capabilities: u32,
-    results: Vec<Found>,
+    results: Vec<TaskRecall>,
 }
 
-impl Retrieval {
+impl TaskResults {
     pub(crate) fn table(&self) -> String {
-        let rows = self.results.iter().map(|it| {
-            let [a, b, c] = [it.top_3, it.top_8, it.top_8_with_look_ups].map(|it| format!("{it}%"));
-            [it.set.clone(), it.tasks.to_string(), it.search.clone(), a, b, c]
+        let rows = self.results.iter().map(|found| {
+            let [a, b, c] = [found.top_3, found.top_8, found.top_8_with_look_ups]
+                .map(|percent| format!("{percent}%"));
+            [found.set.clone(), found.tasks.to_string(), found.search.clone(), a, b, c]
         });
         table::markdown(
             [
@@ -76,8 +70,10 @@ impl Retrieval {
     }
 
     pub(crate) fn headline(&self) -> Option<String> {
-        let Found { top_8, .. } =
-            self.results.iter().find(|it| it.set == BUILT_IN[2].0 && it.search == "lexical")?;
+        let TaskRecall { top_8, .. } = self
+            .results
+            .iter()
+            .find(|found| found.set == BUILT_IN[2].0 && found.search == "lexical")?;
         Some(format!(
             "Among {} capabilities, search has all that a task needs in its top 8 for {top_8}% of held-out, model-labelled tasks.",
             self.capabilities
@@ -88,40 +84,40 @@ impl Retrieval {
 impl Tasks {
     pub(crate) fn run(&self, purser: &Path, as_json: bool) -> Result<()> {
         let found = measure(purser, &self.files, self.capabilities, &self.searches)?;
-        println!("{}", if as_json { format!("{:#}", json!(found)) } else { found.table() });
+        table::print(&json!(found), &found.table(), as_json);
         Ok(())
     }
 }
 
-/// With no files, on the built-in sets.
+/// Measures recall on the tasks in `files`, or on the built-in sets if there are none.
 pub(crate) fn measure(
     purser: &Path,
     files: &[PathBuf],
     capabilities: u32,
-    searches: &Searches,
-) -> Result<Retrieval> {
+    searches: &SearchOptions,
+) -> Result<TaskResults> {
     let built_in = BUILT_IN.iter().filter(|_| files.is_empty());
     let built_in =
-        built_in.map(|(name, text)| Ok((name.to_string(), recall::parse_lines(name, text)?)));
-    let given =
-        files.iter().map(|file| Ok((file.display().to_string(), recall::read_lines(file)?)));
-    let sets: Vec<(String, Vec<Labelled>)> = built_in.chain(given).collect::<Result<_>>()?;
-    let home = home_with(purser, capabilities)?;
+        built_in.map(|(name, text)| Ok((name.to_string(), input::parse_lines(name, text)?)));
+    let given = files.iter().map(|file| Ok((file.display().to_string(), input::read_lines(file)?)));
+    let sets: Vec<(String, Vec<LabelledQuery>)> = built_in.chain(given).collect::<Result<_>>()?;
+    let home = Home::demo(purser)?;
+    add_near_misses(&home, capabilities)?;
     let token = home.token("acme/admin", "mcp")?;
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = single_thread_runtime()?;
     let mut figures = Vec::new();
     for search in searches.names() {
         let server = searches.serve(&home, search)?;
         for (set, tasks) in &sets {
-            let found = runtime.block_on(recall::ask(&server, &token, search, tasks))?;
+            let found = runtime.block_on(recall::discover_all(&server, &token, search, tasks))?;
             let complete = |depth, with_look_ups: bool| {
-                recall::percent(tasks.iter().zip(&found).map(|(task, found)| {
+                recall::mean_percent(tasks.iter().zip(&found).map(|(task, found)| {
                     let look_ups = if with_look_ups { &task.look_ups[..] } else { &[] };
-                    recall::share(&[&task.relevant, look_ups].concat(), found, depth).floor()
+                    recall::at_depth(&[&task.relevant, look_ups].concat(), found, depth).floor()
                 }))
             };
-            figures.push(Found {
+            figures.push(TaskRecall {
                 set: set.clone(),
                 search: search.to_string(),
                 tasks: tasks.len(),
@@ -131,47 +127,39 @@ pub(crate) fn measure(
             });
         }
     }
-    Ok(Retrieval { capabilities, results: figures })
+    Ok(TaskResults { capabilities, results: figures })
 }
 
 #[derive(Args)]
 pub(crate) struct Search {
     #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = value_parser!(u32).range(32..=100_000))]
     capabilities: u32,
-    /// The length of one round of one workload
-    #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u64).range(1..=600))]
-    seconds: u64,
-    #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u8).range(1..))]
-    rounds: u8,
+    #[command(flatten)]
+    rounds: Rounds,
 }
 
 impl Search {
     pub(crate) fn run(&self, purser: &Path, as_json: bool) -> Result<()> {
         const CONNECTIONS: u16 = 32;
-        let (small, home) =
-            (home_with(purser, DEMO_CAPABILITIES)?, home_with(purser, self.capabilities)?);
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let small = Home::demo(purser)?;
+        let home = small.replica()?;
+        add_near_misses(&home, self.capabilities)?;
+        let runtime = client_runtime()?;
         let small_list = runtime.block_on(size_of_tool_list(&small, &small.serve(&[])?))?;
-        let (server, token) = (home.serve(&[])?, home.token("acme/admin", "mcp")?);
+        let server = home.serve(&[])?;
+        let token = home.token("acme/admin", "mcp")?;
         let list = runtime.block_on(size_of_tool_list(&home, &server))?;
 
-        let tasks: Vec<Labelled> = recall::parse_lines(BUILT_IN[0].0, BUILT_IN[0].1)?;
-        let queries = Kind::Discover(tasks.into_iter().map(|task| task.query).collect());
+        let tasks: Vec<LabelledQuery> = input::parse_lines(BUILT_IN[0].0, BUILT_IN[0].1)?;
+        let queries = Operation::Discover(tasks.into_iter().map(|task| task.query).collect());
         let workloads = [
-            Workload::new("governed read", Kind::read(&home, "acme")?, &server, token.clone()),
+            Workload::new("governed read", Operation::read(&home, "acme")?, &server, token.clone()),
             Workload::new("lexical search", queries, &server, token),
         ];
-        let mut rates = [Vec::new(), Vec::new()];
-        for round in 0..=self.rounds {
-            for (workload, rates) in workloads.iter().zip(&mut rates) {
-                let (rate, _) = runtime
-                    .block_on(workload.round(CONNECTIONS, Duration::from_secs(self.seconds)))?;
-                // The first round builds the index.
-                rates.extend((round > 0).then_some(rate));
-            }
-        }
-        let ([reads, searches], capabilities) =
-            (rates.map(|rates| median(&rates)), self.capabilities);
+        let medians = runtime.block_on(self.rounds.medians(workloads.iter(), CONNECTIONS))?;
+        let reads = medians[0].0;
+        let searches = medians[1].0;
+        let capabilities = self.capabilities;
         if as_json {
             let figures = json!({
                 "capabilities": capabilities, "reads_per_second": reads, "searches_per_second": searches,

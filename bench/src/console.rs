@@ -1,4 +1,4 @@
-//! How long the console's pages take on a home that `soak` has filled.
+//! Times the console's pages on a home that `soak` has filled with runs.
 
 use std::time::Instant;
 
@@ -7,7 +7,7 @@ use purser_harness::{Client, Home, Server};
 
 use crate::rounds::median;
 
-const TRIES: usize = 9;
+const LOADS_PER_PAGE: usize = 9;
 
 pub(crate) fn latest_run(home: &Home) -> Result<String> {
     let token = home.token("acme/auditor", "operator")?;
@@ -16,18 +16,25 @@ pub(crate) fn latest_run(home: &Home) -> Result<String> {
     Ok(listed[0]["run_id"].as_str().context("there is no run")?.to_owned())
 }
 
-/// Each page, with the median of its times in milliseconds. `early` is one of the first runs.
+/// Returns each page's name and median load time in milliseconds. `early_run` is the id of one of
+/// the first runs.
 pub(crate) async fn time_pages(
     home: &Home,
     server: &Server,
-    early: &str,
+    early_run: &str,
 ) -> Result<Vec<(&'static str, f64)>> {
-    let (admin, run) = ("acme/admin", "/console/runs/run_");
+    let admin = "acme/admin";
+    let run_link = "/console/runs/run_";
     let pages = [
         ("inbox", admin, String::new(), "Nothing is waiting"),
-        ("runs: the first page", admin, "/runs".into(), run),
-        ("runs: the last page", admin, format!("/runs?before={early}"), run),
-        ("runs: by capability", admin, "/runs?capability=engineering.issue.create".into(), run),
+        ("runs: the first page", admin, "/runs".into(), run_link),
+        ("runs: the last page", admin, format!("/runs?before={early_run}"), run_link),
+        (
+            "runs: by capability",
+            admin,
+            "/runs?capability=engineering.issue.create".into(),
+            run_link,
+        ),
         ("runs: by a status that none has", admin, "/runs?status=denied".into(), "No run matches"),
         ("runs: by a user who has none", admin, "/runs?user=sales".into(), "No run matches"),
         (
@@ -38,18 +45,17 @@ pub(crate) async fn time_pages(
         ),
         ("runs: as an approver", "acme/approver", "/runs".into(), "No runs yet"),
         ("runs: of another tenant", "globex/admin", "/runs".into(), "No runs yet"),
-        ("one run", admin, format!("/runs/{early}"), "Timeline"),
+        ("one run", admin, format!("/runs/{early_run}"), "Timeline"),
         ("overview: 30 days", admin, "/overview?range=30d".into(), "<rect"),
     ];
-    let (mut client, mut results) = (Client::connect(server.address, "").await?, Vec::new());
+    let mut client = Client::connect(server.address, "").await?;
+    let mut results = Vec::new();
     for (name, user, path, wanted) in pages {
-        let form = format!("token={}", home.token(user, "operator")?);
-        let entered = client.post("/console/sign-in", &[("host", "localhost")], form).await?;
-        let (cookie, _) = entered.header("set-cookie").split_once(';').context("no session")?;
+        let cookie = client.sign_in(&home.token(user, "operator")?).await?;
         let mut times = Vec::new();
-        for _ in 0..TRIES {
+        for _ in 0..LOADS_PER_PAGE {
             let began = Instant::now();
-            let headers = [("host", "localhost"), ("cookie", cookie)];
+            let headers = [("host", "localhost"), ("cookie", &cookie)];
             let page = client.get(&format!("/console{path}"), &headers).await?;
             times.push(began.elapsed().as_secs_f64() * 1e3);
             ensure!(page.status == 200 && page.text().contains(wanted), "{name} lacks {wanted}");

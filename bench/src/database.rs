@@ -1,16 +1,18 @@
-//! `database`: what a call costs on PostgreSQL, beside the same call on SQLite.
+//! `database`: measures what a call costs on PostgreSQL, against the same call on SQLite.
 
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Args, value_parser};
-use comfy_table::{Table, presets};
-use purser_harness::{Home, Postgres, Server, Tap};
+
+use purser_harness::{Home, Postgres, PostgresProxy, Server};
 use serde_json::json;
 
 use crate::process::cpu_microseconds;
-use crate::workload::{Kind, Workload};
+use crate::rounds::client_runtime;
+use crate::table;
+use crate::workload::{Operation, Workload};
 
 #[derive(Args)]
 pub(crate) struct Database {
@@ -21,21 +23,24 @@ pub(crate) struct Database {
 
 impl Database {
     pub(crate) fn run(&self, purser: &Path, as_json: bool) -> Result<()> {
-        let (local, postgres) = (Home::empty(purser)?, Postgres::start()?);
-        local.run(None, &["init", "--demo"])?.success()?;
-        let (token, shared, tap) =
-            (local.token("acme/admin", "mcp")?, local.replica()?, Tap::before(postgres.address)?);
+        let local = Home::demo(purser)?;
+        let postgres = Postgres::start()?;
+        let token = local.token("acme/admin", "mcp")?;
+        let shared = local.replica()?;
+        let proxy = PostgresProxy::start(postgres.address)?;
         shared.use_database(&postgres.url())?;
-        shared.run(None, &["database", "move"])?.success()?;
-        // Rates are taken without the tap, which costs processor time of its own.
-        let tapped =
-            shared.serve_in(&[("PURSER_DATABASE_URL", &Postgres::url_at(tap.address))], &[])?;
-        let servers: [Server; 3] = [local.serve(&[])?, shared.serve(&[])?, tapped];
+        shared.purser(&["database", "move"])?;
+        // A third server counts traffic through the proxy. Rates are measured without it, since it
+        // uses CPU time.
+        let proxied = shared
+            .serve_with_env(&[("PURSER_DATABASE_URL", &Postgres::url_at(proxy.address))], &[])?;
+        let servers: [Server; 3] = [local.serve(&[])?, shared.serve(&[])?, proxied];
         let pids = [servers[1].pid(), postgres.pid().context("PostgreSQL has stopped")?];
         let cpu = || anyhow::Ok([cpu_microseconds(pids[0])?, cpu_microseconds(pids[1])?]);
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = client_runtime()?;
 
-        let (mut table, mut results) = (Table::new(), Vec::new());
+        let mut rows = Vec::new();
+        let mut results = Vec::new();
         let header = [
             "Call",
             "Connections",
@@ -47,13 +52,15 @@ impl Database {
             "Replica µs",
             "Database µs",
         ];
-        table.load_style(presets::ASCII_MARKDOWN).set_header(header);
+
         for (name, is_write) in [("read", false), ("write", true)] {
             let mut workloads = Vec::new();
             for (server, first) in servers.iter().zip([0, 0, 1 << 30]) {
-                let kind = if is_write { Kind::Write } else { Kind::read(&local, "acme")? };
-                let workload = Workload::new(name, kind, server, token.clone());
-                // Two of them share a journal, where equal titles would be duplicates.
+                let operation =
+                    if is_write { Operation::Write } else { Operation::read(&local, "acme")? };
+                let workload = Workload::new(name, operation, server, token.clone());
+                // Two servers share a journal. They number their writes differently, or the writes
+                // would be duplicates.
                 workload.calls.store(first, std::sync::atomic::Ordering::Relaxed);
                 runtime.block_on(workload.round(32, Duration::from_millis(500)))?;
                 workloads.push(workload);
@@ -65,34 +72,36 @@ impl Database {
                     )?;
                     anyhow::Ok((rate, latencies.len() as f64))
                 };
-                let (sqlite, before, (rate, calls), after) =
-                    (round(0)?.0, cpu()?, round(1)?, cpu()?);
-                let [replica, database] = [0, 1].map(|it| (after[it] - before[it]) / calls);
-                let (_, (_, calls), traffic) = (tap.traffic(), round(2)?, tap.traffic());
+                let sqlite = round(0)?.0;
+                let before = cpu()?;
+                let (rate, calls) = round(1)?;
+                let after = cpu()?;
+                let [replica, database] =
+                    [0, 1].map(|process| (after[process] - before[process]) / calls);
+                // Discard the traffic from before this round.
+                proxy.take_traffic();
+                let (_, calls) = round(2)?;
+                let traffic = proxy.take_traffic();
                 let [trips, up, down] = [traffic.round_trips, traffic.bytes_up, traffic.bytes_down]
-                    .map(|it| it as f64 / calls);
-                let whole = |figure: f64| format!("{figure:.0}");
+                    .map(|total| total as f64 / calls);
+                let integer = |figure: f64| format!("{figure:.0}");
                 let cells = [
-                    whole(sqlite),
-                    whole(rate),
+                    integer(sqlite),
+                    integer(rate),
                     format!("{trips:.1}"),
-                    whole(up),
-                    whole(down),
-                    whole(replica),
-                    whole(database),
+                    integer(up),
+                    integer(down),
+                    integer(replica),
+                    integer(database),
                 ];
-                table.add_row([name.into(), connections.to_string()].into_iter().chain(cells));
+                rows.push([&[name.into(), connections.to_string()][..], &cells].concat());
                 results.push(json!({
                     "call": name, "connections": connections, "sqlite_per_second": sqlite, "per_second": rate,
                     "round_trips": trips, "bytes_up": up, "bytes_down": down, "replica_cpu_us": replica, "database_cpu_us": database,
                 }));
             }
         }
-        if as_json {
-            println!("{:#}", json!({"results": results}));
-        } else {
-            println!("{table}");
-        }
+        table::print(&json!({"results": results}), &table::markdown(header, rows), as_json);
         Ok(())
     }
 }

@@ -1,10 +1,13 @@
-//! The least that an rmcp server can do, set up as Purser's is. Its rate is the ceiling.
+//! A minimal rmcp server that returns its arguments, configured as Purser's is. Its call rate is
+//! the upper bound for Purser's.
 
+use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::Result;
 use axum::Router;
 use axum::serve::ListenerExt;
+use purser_harness::Server;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ListToolsResult,
     PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
@@ -46,6 +49,13 @@ impl ServerHandler for Echo {
     ) -> Result<CallToolResponse, ErrorData> {
         Ok(CallToolResult::structured(request.arguments.unwrap_or_default().into()).into())
     }
+}
+
+/// Starts the echo server in a child process, with this many tools in its list.
+pub(crate) fn start(tools: u32) -> Result<Server> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(["echo", "--tools", &tools.to_string()]);
+    Server::start(command)
 }
 
 #[tokio::main]

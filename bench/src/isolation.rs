@@ -1,4 +1,5 @@
-//! `isolation`: one tenant's reads, alone and while two components spin for another.
+//! `isolation`: measures one tenant's reads, first alone and then while two components run endless
+//! loops for another tenant.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -10,15 +11,17 @@ use clap::{Args, value_parser};
 use purser_harness::{Client, Home};
 use serde_json::{Value, json};
 
+use crate::rounds::{client_runtime, milliseconds};
 use crate::table;
-use crate::workload::{Kind, Workload};
+use crate::workload::{Operation, Workload};
 
-/// One spins in WebAssembly, and the other in SQL.
+/// The connectors that loop, each with the fault that it is asked for: a loop in WebAssembly, and
+/// one in SQL.
 const SPINNERS: [(&str, &str); 2] = [("looper", "spin"), ("querier", "spin_in_sql")];
 
 #[derive(Args)]
 pub(crate) struct Isolation {
-    /// Of the tenant that reads
+    /// Connections of the tenant that reads
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u16).range(1..=1_000))]
     connections: u16,
     /// How many calls spin in each component
@@ -31,27 +34,27 @@ pub(crate) struct Isolation {
 
 impl Isolation {
     pub(crate) fn run(&self, purser: &Path, as_json: bool) -> Result<()> {
-        let home = Home::empty(purser)?;
-        home.run(None, &["init", "--demo"])?.success()?;
+        let home = Home::demo(purser)?;
         for (name, _) in SPINNERS {
             home.install("acme", name, purser_bundle::fixtures::MISBEHAVING)?;
         }
         home.configure("[limits]\ncall_time = \"1h\"")?;
-        let (server, culprit) = (home.serve(&[])?, home.token("acme/admin", "mcp")?);
+        let server = home.serve(&[])?;
+        let spinner_token = home.token("acme/admin", "mcp")?;
         let reads = Workload::new(
             "read",
-            Kind::read(&home, "globex")?,
+            Operation::read(&home, "globex")?,
             &server,
             home.token("globex/sales", "mcp")?,
         );
 
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = client_runtime()?;
         let results = runtime.block_on(async {
             reads.round(self.connections, Duration::from_millis(500)).await?;
             let alone = self.measure("alone", &reads).await?;
-            let runs = self.spin(server.address, &culprit).await?;
+            let runs = self.spin(server.address, &spinner_token).await?;
             let beside = self.measure("beside spinners", &reads).await?;
-            let mut client = Client::connect(server.address, &culprit).await?;
+            let mut client = Client::connect(server.address, &spinner_token).await?;
             for run in runs {
                 let reply = client.call("inspect", &json!({ "run_id": run })).await?;
                 ensure!(
@@ -71,10 +74,10 @@ impl Isolation {
         }
         let rows = results.iter().map(|result| {
             let [rate, p50, p99] = ["calls_per_second", "p50_ms", "p99_ms"]
-                .map(|it| result[it].as_f64().unwrap_or_default());
+                .map(|field| result[field].as_f64().unwrap_or_default());
             [
                 result["reads"].as_str().unwrap_or_default().to_owned(),
-                table::whole(rate),
+                table::integer(rate),
                 format!("{p50:.1}"),
                 format!("{p99:.1}"),
             ]
@@ -86,19 +89,19 @@ impl Isolation {
     async fn measure(&self, name: &str, reads: &Arc<Workload>) -> Result<Value> {
         let (rate, latencies) =
             reads.round(self.connections, Duration::from_secs(self.seconds)).await?;
-        let [p50, p99] =
-            [0.5, 0.99].map(|quantile| latencies.value_at_quantile(quantile) as f64 / 1e3);
+        let [p50, p99] = [0.5, 0.99].map(|quantile| milliseconds(&latencies, quantile));
         Ok(json!({"reads": name, "calls_per_second": rate, "p50_ms": p50, "p99_ms": p99}))
     }
 
-    /// Gives the ids of the runs, which go on with no client.
+    /// Starts the endless calls, and returns the ids of their runs, which continue after the
+    /// clients disconnect.
     async fn spin(&self, address: SocketAddr, token: &str) -> Result<Vec<Value>> {
         let mut calls = tokio::task::JoinSet::new();
-        for (name, vice) in
+        for (name, fault) in
             SPINNERS.into_iter().cycle().take(SPINNERS.len() * usize::from(self.spinning))
         {
             let mut client = Client::connect(address, token).await?;
-            calls.spawn(async move { Ok(client.execute(&format!("{name}.misread"), json!({ "vice": vice })).await?["run_id"].take()) });
+            calls.spawn(async move { Ok(client.execute(&format!("{name}.misread"), json!({ "vice": fault })).await?["run_id"].take()) });
         }
         calls.join_all().await.into_iter().collect()
     }

@@ -8,6 +8,8 @@ mod console;
 mod database;
 mod echo;
 mod figures;
+mod homes;
+mod input;
 mod isolation;
 mod load;
 mod overload;
@@ -26,7 +28,7 @@ mod workload;
 
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use clap::{Parser, Subcommand};
 
 /// Measures the built purser binary from outside, on scratch homes.
@@ -46,16 +48,16 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// The ablation, scaling and retrieval tables, which need no key
-    Suite(suite::whole::Suite),
+    Suite(suite::full::Suite),
     /// List the business scenarios
-    Scenarios(suite::scenario::Source),
+    Scenarios(suite::scenario::ScenarioSource),
     /// Have a script or a model play scenarios, and grade them
     Run(suite::run::Run),
     /// Serve one scenario to an outside agent, and print its task, URL and token
     Open(suite::outside::Open),
     /// Grade a scenario that is open
     Grade(suite::outside::Grade),
-    /// Set two folders of results side by side
+    /// Compare two folders of results
     Compare(suite::compare::Compare),
     /// Write tables and charts from a folder of results
     Report(suite::report::Report),
@@ -65,7 +67,7 @@ enum Command {
     Scale(scale::Scale),
     /// Offer more writes than can be served, and count refusals and effects
     Overload(overload::Overload),
-    /// Measure again the figures that a page marks, and put them in it
+    /// Rerun the benchmarks that a page marks, and write their figures into it
     Figures(figures::Figures),
     /// One tenant's reads, while two components spin for another
     Isolation(isolation::Isolation),
@@ -94,22 +96,16 @@ enum Command {
     },
 }
 
-fn beside_this(program: &str) -> Result<PathBuf> {
-    let path = std::env::current_exe()?.with_file_name(program);
-    ensure!(path.is_file(), "{} does not exist; `cargo build --release` makes it", path.display());
-    Ok(path)
-}
-
 /// Runs the command that the process was given.
 pub fn run() -> Result<()> {
     let cli = Cli::parse();
-    // It is deprecated for lacking post-quantum key exchange.
+    // The ring provider is deprecated because it lacks post-quantum key exchange.
     #[allow(deprecated)]
     rustls::crypto::ring::default_provider().install_default().ok();
     let purser = || match &cli.purser {
         Some(given) if given.is_file() => Ok(std::path::absolute(given)?),
         Some(given) => Err(anyhow!("{} does not exist", given.display())),
-        None => beside_this("purser"),
+        None => input::sibling("purser", "cargo build --release"),
     };
     match &cli.command {
         Command::Suite(suite) => suite.run(&purser()?, cli.json),

@@ -1,4 +1,5 @@
-//! `load`: governed calls beside a bare echo, and beside the ungoverned servers that people use.
+//! `load`: measures Purser's reads and writes against a bare echo server, and against common MCP
+//! servers that have no policy or journal.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,28 +16,28 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::runtime::Runtime;
 
+use crate::echo;
 use crate::process::resident_mib;
-use crate::rounds::{Figures, Rounds, client_runtime, median};
-use crate::table::{self, whole};
-use crate::workload::{Kind, Workload, require_landed};
+use crate::rounds::{Measurement, Rounds, client_runtime, median};
+use crate::table::{self, integer};
+use crate::workload::{Operation, Workload, require_written_once};
 
 const ECHO: &str = "Bare rmcp echo";
 const READ: &str = "Governed read";
 const WRITE: &str = "Governed durable write";
-/// Each peer's name for `serve.py`, and its read and write.
+/// For each peer: its argument to `serve.py`, and the names of its read and write workloads.
 const PEERS: [(&str, Option<&str>, &str); 3] = [
     ("sdk", Some("Python SDK read"), "Python SDK insert"),
     ("fastmcp", Some("FastMCP read"), "FastMCP insert"),
     ("dbos", None, "DBOS workflow"),
 ];
-/// One rate over another, and the least that is aimed at.
+/// Two workloads, and the target for the first one's rate divided by the second one's.
 const TARGETS: [(&str, &str, f64); 4] = [
     (READ, ECHO, 0.5),
     (READ, "Python SDK read", 5.0),
     (WRITE, "Python SDK insert", 2.0),
     (WRITE, "DBOS workflow", 10.0),
 ];
-const STARTS: usize = 5;
 
 #[derive(Args)]
 pub(crate) struct Load {
@@ -49,16 +50,17 @@ pub(crate) struct Load {
     peers: Option<PathBuf>,
 }
 
-/// Each is the median of a few starts, after a first that warms the caches.
+/// A server's start-up time and idle memory. Each is a median over one start for each round, after
+/// an extra start that warms the caches.
 #[derive(Serialize)]
-struct Start {
+struct StartUp {
     server: &'static str,
     first_answer_ms: f64,
     idle_mib: f64,
 }
 
 fn start_peer(python: &Path, home: &Home, peer: &str) -> Result<Server> {
-    let folder = home.beside(peer);
+    let folder = home.scratch_path(peer);
     if !folder.exists() {
         fs::create_dir(&folder)?;
         fs::write(folder.join("serve.py"), include_str!("../peers/serve.py"))?;
@@ -78,36 +80,39 @@ fn start_peer(python: &Path, home: &Home, peer: &str) -> Result<Server> {
 fn time_start(
     runtime: &Runtime,
     server: &'static str,
+    rounds: &Rounds,
     start: impl Fn() -> Result<(Server, Arc<Workload>)>,
-) -> Result<Start> {
-    let (mut times, mut sizes) = (Vec::new(), Vec::new());
-    for _ in 0..=STARTS {
-        let (began, (running, read)) = (Instant::now(), start()?);
+) -> Result<StartUp> {
+    let mut times = Vec::new();
+    let mut sizes = Vec::new();
+    for _ in 0..=rounds.rounds {
+        let began = Instant::now();
+        let (running, read) = start()?;
         runtime.block_on(async { read.call(&mut read.connect().await?).await })?;
         times.push(began.elapsed().as_secs_f64() * 1e3);
         std::thread::sleep(Duration::from_millis(300));
         sizes.push(resident_mib(&running)?);
     }
-    Ok(Start { server, first_answer_ms: median(&times[1..]), idle_mib: median(&sizes[1..]) })
+    Ok(StartUp { server, first_answer_ms: median(&times[1..]), idle_mib: median(&sizes[1..]) })
 }
 
 impl Load {
     pub(crate) fn run(&self, purser: &Path, as_json: bool) -> Result<()> {
-        let (runtime, home) = (client_runtime()?, Home::empty(purser)?);
-        home.run(None, &["init", "--demo"])?.success()?;
-        let (sales, engineer) =
-            (home.token("acme/sales", "mcp")?, home.token("acme/engineer", "mcp")?);
-        let read = Kind::read(&home, "acme")?;
-        let mut starts = vec![time_start(&runtime, "Purser", || {
-            let server = Server::start(home.command(None, &["serve", "--listen", "127.0.0.1:0"]))?;
+        let runtime = client_runtime()?;
+        let home = Home::demo(purser)?;
+        let sales = home.token("acme/sales", "mcp")?;
+        let engineer = home.token("acme/engineer", "mcp")?;
+        let read = Operation::read(&home, "acme")?;
+        let mut starts = vec![time_start(&runtime, "Purser", &self.rounds, || {
+            let server = home.start_server()?;
             let first = Workload::new(READ, read.clone(), &server, sales.clone());
             Ok((server, first))
         })?];
         let mut peers = Vec::new();
         if let Some(python) = &self.peers {
-            starts.push(time_start(&runtime, "Python SDK", || {
+            starts.push(time_start(&runtime, "Python SDK", &self.rounds, || {
                 let server = start_peer(python, &home, PEERS[0].0)?;
-                let first = Workload::of_peer(READ, read.clone(), &server);
+                let first = Workload::for_peer(READ, read.clone(), &server);
                 Ok((server, first))
             })?);
             peers = PEERS
@@ -116,25 +121,24 @@ impl Load {
                 .collect::<Result<_>>()?;
         }
 
-        let mut echo = Command::new(std::env::current_exe()?);
-        echo.arg("echo");
-        let (echo, server) = (Server::start(echo)?, home.serve(&[])?);
+        let echo = echo::start(0)?;
+        let server = home.serve(&[])?;
         let mut workloads = vec![
-            (Workload::new(ECHO, Kind::Echo, &echo, sales.clone()), &echo),
+            (Workload::new(ECHO, Operation::Echo, &echo, sales.clone()), &echo),
             (Workload::new(READ, read.clone(), &server, sales), &server),
         ];
         let mut writes = vec![(
-            Workload::new(WRITE, Kind::Write, &server, engineer),
+            Workload::new(WRITE, Operation::Write, &server, engineer),
             &server,
             home.database("acme", "engineering")?,
         )];
         for ((peer, reads, inserts), server) in PEERS.into_iter().zip(&peers) {
             workloads
-                .extend(reads.map(|name| (Workload::of_peer(name, read.clone(), server), server)));
+                .extend(reads.map(|name| (Workload::for_peer(name, read.clone(), server), server)));
             writes.push((
-                Workload::of_peer(inserts, Kind::Write, server),
+                Workload::for_peer(inserts, Operation::Write, server),
                 server,
-                Connection::open(home.beside(peer).join("engineering.db"))?,
+                Connection::open(home.scratch_path(peer).join("engineering.db"))?,
             ));
         }
         workloads
@@ -145,37 +149,38 @@ impl Load {
             figures.extend(runtime.block_on(self.rounds.measure(&workloads, *connections))?);
         }
         writes.iter().try_for_each(|(workload, _, data)| {
-            require_landed(data, workload.calls.load(Ordering::Relaxed))
+            require_written_once(data, workload.calls.load(Ordering::Relaxed))
         })?;
         report(&figures, &starts, as_json);
         Ok(())
     }
 }
 
-fn report(figures: &[Figures], starts: &[Start], as_json: bool) {
-    // At the last number of connections.
-    let rate =
-        |name: &str| figures.iter().rfind(|it| it.workload == name).map(|it| it.calls_per_second);
-    let ratios = Vec::from_iter(TARGETS.iter().filter_map(|(own, other, least)| {
-        Some((format!("{own} / {other}"), rate(own)? / rate(other)?, *least))
+fn report(figures: &[Measurement], starts: &[StartUp], as_json: bool) {
+    // Ratios compare the rates at the last value of `--connections`.
+    let rate = |name: &str| {
+        figures.iter().rfind(|row| row.workload == name).map(|row| row.calls_per_second)
+    };
+    let ratios = Vec::from_iter(TARGETS.iter().filter_map(|(own, other, target)| {
+        Some((format!("{own} / {other}"), rate(own)? / rate(other)?, *target))
     }));
     if as_json {
         let ratios =
             Vec::from_iter(ratios.iter().map(
-                |(name, ratio, least)| json!({"rates": name, "ratio": ratio, "target": least}),
+                |(name, ratio, target)| json!({"rates": name, "ratio": ratio, "target": target}),
             ));
         return println!("{:#}", json!({"results": figures, "ratios": ratios, "starts": starts}));
     }
-    let rows = figures.iter().map(|it| {
-        let [p50, p99] = [it.p50_ms, it.p99_ms].map(|it| format!("{it:.2}"));
+    let rows = figures.iter().map(|row| {
+        let [p50, p99] = [row.p50_ms, row.p99_ms].map(|ms| format!("{ms:.2}"));
         [
-            it.workload.to_owned(),
-            it.connections.to_string(),
-            whole(it.calls_per_second),
+            row.workload.to_owned(),
+            row.connections.to_string(),
+            integer(row.calls_per_second),
             p50,
             p99,
-            whole(it.cpu_us),
-            whole(it.resident_mib),
+            integer(row.cpu_us),
+            integer(row.resident_mib),
         ]
     });
     println!(
@@ -185,13 +190,13 @@ fn report(figures: &[Figures], starts: &[Start], as_json: bool) {
             rows
         )
     );
-    let rows = ratios.iter().map(|(name, ratio, least)| {
-        [name.clone(), format!("{ratio:.2}"), least.to_string(), table::verdict(ratio >= least)]
+    let rows = ratios.iter().map(|(name, ratio, target)| {
+        [name.clone(), format!("{ratio:.2}"), target.to_string(), table::verdict(ratio >= target)]
     });
-    let first = format!("At {} connections", figures.last().map_or(0, |it| it.connections));
+    let first = format!("At {} connections", figures.last().map_or(0, |row| row.connections));
     println!("{}\n", table::markdown([&first, "Ratio", "Target", "Met"], rows));
-    let rows = starts
-        .iter()
-        .map(|it| [it.server.to_owned(), whole(it.first_answer_ms), whole(it.idle_mib)]);
+    let rows = starts.iter().map(|start| {
+        [start.server.to_owned(), integer(start.first_answer_ms), integer(start.idle_mib)]
+    });
     println!("{}", table::markdown(["Server", "Warm start to first answer, ms", "Idle MiB"], rows));
 }

@@ -1,6 +1,6 @@
 //! The benchmarks signal and inspect processes, so they run only on Unix.
 
-// The same allocator as `purser`, so that the echo server is its equal in that.
+// `purser` uses this allocator, so the echo server must too for a fair comparison.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

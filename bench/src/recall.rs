@@ -1,28 +1,29 @@
-//! Asks `discover` each of a set of labelled queries.
+//! Measures the recall of `discover` on queries that are labelled with the capabilities they need.
 
-use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
 use purser_harness::{Client, Home, Server};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+
 use serde_json::json;
 
-/// As many as an agent gets unless it asks for more.
+/// The number of results that `discover` returns by default.
 const LIMIT: usize = 8;
 
 #[derive(Deserialize)]
-pub(crate) struct Labelled {
+pub(crate) struct LabelledQuery {
     pub(crate) query: String,
+    /// The capabilities that do what the query asks for.
     pub(crate) relevant: Vec<String>,
+    /// Further capabilities that the task needs, to find the ids that `relevant` take.
     #[serde(default)]
     pub(crate) look_ups: Vec<String>,
 }
 
 #[derive(Args)]
-pub(crate) struct Searches {
+pub(crate) struct SearchOptions {
     /// Measure lexical search alone, and fetch no model
     #[arg(long, conflicts_with = "model")]
     lexical: bool,
@@ -31,12 +32,13 @@ pub(crate) struct Searches {
     model: Option<std::path::PathBuf>,
 }
 
-impl Searches {
+impl SearchOptions {
     pub(crate) fn names(&self) -> &'static [&'static str] {
         if self.lexical { &["lexical"] } else { &["lexical", "hybrid"] }
     }
 
-    /// Serves a home with the named kind of search. Lexical must come first.
+    /// Serves a home with the named kind of search. Serve `lexical` first, because `hybrid`
+    /// installs a model in the home.
     pub(crate) fn serve(&self, home: &Home, search: &str) -> Result<Server> {
         match &self.model {
             _ if search == "lexical" => {}
@@ -48,7 +50,8 @@ impl Searches {
             }
             None => {
                 let mut pull = home.command(None, &["model", "pull"]);
-                // For proxies, roots and mirrors.
+                // The download needs the user's settings for proxies, root certificates and
+                // mirrors.
                 pull.envs(
                     std::env::vars_os()
                         .filter(|(name, _)| !name.to_string_lossy().starts_with("PURSER_")),
@@ -61,33 +64,13 @@ impl Searches {
     }
 }
 
-pub(crate) fn parse_lines<T: DeserializeOwned>(source: &str, text: &str) -> Result<Vec<T>> {
-    let lines = text
-        .trim_start_matches('\u{feff}')
-        .lines()
-        .zip(1..)
-        .filter(|(line, _)| !line.trim().is_empty());
-    let parsed: Vec<T> = lines
-        .map(|(line, number)| {
-            serde_json::from_str(line).with_context(|| format!("{source}:{number}"))
-        })
-        .collect::<Result<_>>()?;
-    ensure!(!parsed.is_empty(), "{source} is empty");
-    Ok(parsed)
-}
-
-pub(crate) fn read_lines<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
-    let text =
-        std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    parse_lines(&path.display().to_string(), &text)
-}
-
-/// The names found for each query, best first. Every reply must be of the named kind of search.
-pub(crate) async fn ask(
+/// Returns the capabilities found for each query, best first. It first waits for the embedding
+/// model to load, if `search` needs it.
+pub(crate) async fn discover_all(
     server: &Server,
     token: &str,
     search: &str,
-    queries: &[Labelled],
+    queries: &[LabelledQuery],
 ) -> Result<Vec<Vec<String>>> {
     let mut client = Client::connect(server.address, token).await?;
     let mut discover = async |query: &str| {
@@ -99,22 +82,25 @@ pub(crate) async fn ask(
         tokio::time::sleep(Duration::from_millis(200)).await;
     }
     let mut all = Vec::new();
-    for Labelled { query, .. } in queries {
+    for LabelledQuery { query, .. } in queries {
         let reply = discover(query).await?;
         ensure!(reply["search"] == search, "not the reply of a {search} search: {reply}");
         let found = reply["capabilities"].as_array().into_iter().flatten();
-        all.push(found.filter_map(|it| it["name"].as_str().map(str::to_owned)).collect());
+        all.push(
+            found.filter_map(|capability| capability["name"].as_str().map(str::to_owned)).collect(),
+        );
     }
     Ok(all)
 }
 
-/// How many of `wanted` are among the first `depth` of `found`, as a share.
-pub(crate) fn share(wanted: &[String], found: &[String], depth: usize) -> f64 {
-    let hits = wanted.iter().filter(|name| found.iter().take(depth).any(|it| it == *name));
+/// Returns the fraction of `wanted` that is among the first `depth` of `found`.
+pub(crate) fn at_depth(wanted: &[String], found: &[String], depth: usize) -> f64 {
+    let hits = wanted.iter().filter(|name| found.iter().take(depth).any(|hit| hit == *name));
     hits.count() as f64 / wanted.len() as f64
 }
 
-pub(crate) fn percent(shares: impl ExactSizeIterator<Item = f64>) -> f64 {
-    let count = shares.len() as f64;
-    (shares.sum::<f64>() / count * 1_000.0).round() / 10.0
+/// Returns the mean of some fractions as a percentage, with one decimal place.
+pub(crate) fn mean_percent(fractions: impl ExactSizeIterator<Item = f64>) -> f64 {
+    let count = fractions.len() as f64;
+    (fractions.sum::<f64>() / count * 1_000.0).round() / 10.0
 }

@@ -1,18 +1,21 @@
-//! `retrieval`: recall on public tool-search data. Each set becomes one tenant's only connector.
+//! `retrieval`: measures the recall of `discover` on public tool-search data sets. Each set becomes
+//! the only connector of a tenant.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use comfy_table::{Table, presets};
+
 use purser_harness::Home;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::recall::{self, Labelled, Searches};
+use crate::recall::{self, LabelledQuery, SearchOptions};
+use crate::rounds::single_thread_runtime;
+use crate::{homes, input, table};
 
-/// A name that gives search no hint.
+/// The connector's name, which is meaningless so that it gives search no hint.
 const CONNECTOR: &str = "t";
 
 #[derive(Args)]
@@ -23,7 +26,7 @@ pub(crate) struct Retrieval {
     #[arg(long, value_name = "NAME", default_value = "dev.jsonl")]
     queries: String,
     #[command(flatten)]
-    searches: Searches,
+    searches: SearchOptions,
 }
 
 #[derive(Deserialize)]
@@ -36,17 +39,17 @@ struct Tool {
 struct Set {
     name: String,
     tools: usize,
-    queries: Vec<Labelled>,
+    queries: Vec<LabelledQuery>,
     token: String,
 }
 
 #[derive(Serialize)]
-struct Figures<'a> {
+struct SetRecall<'a> {
     set: &'a str,
     search: &'a str,
     tools: usize,
     queries: usize,
-    /// In percent, by depth.
+    /// The percentage of relevant tools found, by the number of results considered.
     recall: BTreeMap<usize, f64>,
 }
 
@@ -65,32 +68,34 @@ impl Retrieval {
         );
 
         let home = Home::empty(purser)?;
-        home.run(None, &["init"])?.success()?;
-        home.configure("[budgets]\nrequests_per_minute = \"off\"")?;
+        home.purser(&["init"])?;
+        homes::disable_rate_limit(&home)?;
         let sets = folders.iter().enumerate().map(|(number, folder)| {
             let installed = self.install(&home, &format!("set{number}"), folder);
             installed.with_context(|| format!("cannot use {}", folder.display()))
         });
         let sets: Vec<_> = sets.collect::<Result<_>>()?;
 
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = single_thread_runtime()?;
         let mut figures = Vec::new();
         for search in self.searches.names() {
             let server = self.searches.serve(&home, search)?;
             for Set { name, tools, queries, token } in &sets {
-                let found = runtime.block_on(recall::ask(&server, token, search, queries))?;
-                let at = |depth| {
-                    let shares = queries.iter().zip(&found);
-                    (
-                        depth,
-                        recall::percent(
-                            shares.map(|(it, found)| recall::share(&it.relevant, found, depth)),
-                        ),
-                    )
-                };
+                let found =
+                    runtime.block_on(recall::discover_all(&server, token, search, queries))?;
+                let at =
+                    |depth| {
+                        let answered = queries.iter().zip(&found);
+                        (
+                            depth,
+                            recall::mean_percent(answered.map(|(query, found)| {
+                                recall::at_depth(&query.relevant, found, depth)
+                            })),
+                        )
+                    };
                 let recall = BTreeMap::from([1, 3, 8].map(at));
                 eprintln!("{name}, {search}: {recall:?}");
-                figures.push(Figures {
+                figures.push(SetRecall {
                     set: name,
                     search,
                     tools: *tools,
@@ -99,73 +104,59 @@ impl Retrieval {
                 });
             }
         }
-        report(&figures, as_json);
+        let rows = figures.iter().map(|SetRecall { set, search, tools, queries, recall }| {
+            let labels =
+                [set.to_string(), tools.to_string(), queries.to_string(), search.to_string()];
+            Vec::from_iter(
+                labels.into_iter().chain(recall.values().map(|percent| format!("{percent:.1}"))),
+            )
+        });
+        let header = ["Set", "Tools", "Queries", "Search", "Recall@1", "@3", "@8"];
+        table::print(&json!({ "results": figures }), &table::markdown(header, rows), as_json);
         Ok(())
     }
 
     fn install(&self, home: &Home, tenant: &str, folder: &Path) -> Result<Set> {
-        let tools: Vec<Tool> = recall::read_lines(&folder.join("tools.jsonl"))?;
-        let mut queries: Vec<Labelled> = recall::read_lines(&folder.join(&self.queries))?;
-        for Labelled { query, relevant, .. } in &mut queries {
+        let tools: Vec<Tool> = input::read_lines(&folder.join("tools.jsonl"))?;
+        let mut queries: Vec<LabelledQuery> = input::read_lines(&folder.join(&self.queries))?;
+        for LabelledQuery { query, relevant, .. } in &mut queries {
             let is_known = |name: &String| tools.iter().any(|tool| tool.name == *name);
             ensure!(
                 !relevant.is_empty() && relevant.iter().all(is_known),
                 "{query:?} is labelled with {relevant:?}, which are not its tools"
             );
-            relevant.iter_mut().for_each(|name| *name = format!("{CONNECTOR}.{}", allowed(name)));
+            relevant
+                .iter_mut()
+                .for_each(|name| *name = format!("{CONNECTOR}.{}", capability_name(name)));
         }
         let component =
             purser_catalogue::component(&Vec::from_iter(tools.iter().map(declare)), &json!({}))?;
-        let place = home.root().join("connectors").join(tenant);
-        std::fs::create_dir_all(&place)?;
-        std::fs::write(place.join(format!("{CONNECTOR}.wasm")), component)?;
+        let connectors = home.root().join("connectors").join(tenant);
+        std::fs::create_dir_all(&connectors)?;
+        std::fs::write(connectors.join(format!("{CONNECTOR}.wasm")), component)?;
         let user = format!("{tenant}/agent");
-        for command in [
-            &["tenant", "add", tenant][..],
-            &["user", "set", &user, "--roles", "admin"],
-            &["connector", "grant", CONNECTOR, "--tenant", tenant],
-        ] {
-            home.run(None, command)?.success()?;
-        }
+        homes::add_tenant_with_admin(home, tenant, &user)?;
+        home.purser(&["connector", "grant", CONNECTOR, "--tenant", tenant])?;
         let name =
             std::path::absolute(folder)?.file_name().unwrap_or_default().to_string_lossy().into();
         Ok(Set { name, tools: tools.len(), queries, token: home.token(&user, "mcp")? })
     }
 }
 
-fn allowed(name: &str) -> String {
+/// Replaces the characters that a capability's name cannot have.
+fn capability_name(name: &str) -> String {
     name.replace(|c: char| !c.is_ascii_alphanumeric() && !"_-./".contains(c), "-")
 }
 
-/// The first sentence of its description is its summary.
+/// Declares a tool as a capability, whose summary is the first sentence of the tool's description.
 fn declare(tool: &Tool) -> Value {
     let text = tool.description.trim();
     let mut ends = text.match_indices(['.', '!', '?']).map(|(at, _)| at + 1);
     let end = ends.find(|end| text[*end..].starts_with(char::is_whitespace));
     let (summary, description) = text.split_at(end.unwrap_or(text.len()));
     json!({
-        "name": allowed(&tool.name), "summary": summary, "description": description.trim(),
+        "name": capability_name(&tool.name), "summary": summary, "description": description.trim(),
         "risk": "read", "scopes": ["read"],
         "args_schema": tool.parameters.clone().unwrap_or(json!({"type": "object"})),
     })
-}
-
-fn report(figures: &[Figures], as_json: bool) {
-    if as_json {
-        return println!("{:#}", json!({ "results": figures }));
-    }
-    let mut table = Table::new();
-    table
-        .load_style(presets::ASCII_MARKDOWN)
-        .set_header(["Set", "Tools", "Queries", "Search", "Recall@1", "@3", "@8"]);
-    for Figures { set, search, tools, queries, recall } in figures {
-        let labels = [set.to_string(), tools.to_string(), queries.to_string(), search.to_string()];
-        table.add_row(
-            labels
-                .into_iter()
-                .chain(recall.values().map(|it| format!("{it:.1}")))
-                .collect::<Vec<_>>(),
-        );
-    }
-    println!("{table}");
 }

@@ -1,4 +1,5 @@
-//! `scale`: the same read in homes that are each large in one way, beside the demo's.
+//! `scale`: measures the same read in several homes that are each large in one dimension, against
+//! the demo home.
 
 use std::fs;
 use std::path::Path;
@@ -11,10 +12,10 @@ use purser_harness::{Home, Server};
 use serde_json::json;
 use toml_edit::DocumentMut;
 
+use crate::homes::add_near_misses;
 use crate::rounds::{Rounds, client_runtime};
-use crate::suite::add_near_misses;
-use crate::table::{self, whole};
-use crate::workload::{Kind, Workload};
+use crate::table::{self, integer};
+use crate::workload::{Operation, Workload};
 
 const CONNECTIONS: u16 = 32;
 const TARGET: f64 = 0.8;
@@ -34,10 +35,10 @@ pub(crate) struct Scale {
     rounds: Rounds,
 }
 
-/// Each has a user, and a CRM of its own with acme's rows. Gives their tokens.
+/// Adds tenants that each have one user and a copy of acme's CRM, and returns the users' tokens.
 fn add_tenants(home: &Home, count: u16) -> Result<Vec<String>> {
-    let (file, names) =
-        (home.root().join("purser.toml"), Vec::from_iter((0..count).map(|it| format!("t{it}"))));
+    let file = home.root().join("purser.toml");
+    let names = Vec::from_iter((0..count).map(|number| format!("t{number}")));
     let original: DocumentMut = fs::read_to_string(&file)?.parse()?;
     let grant = original["tenants"]["acme"]["connectors"]["crm"]
         .clone()
@@ -47,12 +48,13 @@ fn add_tenants(home: &Home, count: u16) -> Result<Vec<String>> {
     let section = |name: &String| {
         format!("[tenants.{name}]\nusers.sales.roles = [\"sales\"]\nconnectors.crm = {grant}\n")
     };
-    let (crm, mut tokens) = (home.database("acme", "crm")?, Vec::new());
+    let crm = home.database("acme", "crm")?;
+    let mut tokens = Vec::new();
     for name in &names {
         let folder = home.root().join("data/tenants").join(name);
         fs::create_dir(&folder)?;
         crm.execute("VACUUM INTO ?", [folder.join("crm.db").to_string_lossy()])?;
-        // With this tenant alone, since the command reads the whole file.
+        // `token issue` parses the whole file, so it is faster with only this tenant added.
         fs::write(&file, format!("{original}\n{}", section(name)))?;
         tokens.push(home.token(&format!("{name}/sales"), "mcp")?);
     }
@@ -63,17 +65,13 @@ fn add_tenants(home: &Home, count: u16) -> Result<Vec<String>> {
 impl Scale {
     pub(crate) fn run(&self, purser: &Path, as_json: bool) -> Result<()> {
         let runtime = client_runtime()?;
-        let make = |scale: u32| {
-            let home = Home::empty(purser)?;
-            home.run(None, &["init", "--demo", "--scale", &scale.to_string()])?
-                .success()
-                .map(|_| home)
-        };
         eprintln!("making the homes");
-        let homes = [make(1)?, make(self.company)?, make(1)?, make(1)?, make(1)?];
+        let demo = Home::demo(purser)?;
+        let larger = Home::demo_with(purser, &["--scale", &self.company.to_string()])?;
+        let homes = [demo.replica()?, larger, demo.replica()?, demo.replica()?, demo];
         add_near_misses(&homes[2], self.capabilities)?;
         let tokens = add_tenants(&homes[4], self.tenants)?;
-        let servers = homes.iter().map(|it| it.serve(&[])).collect::<Result<Vec<Server>>>()?;
+        let servers = homes.iter().map(|home| home.serve(&[])).collect::<Result<Vec<Server>>>()?;
 
         let names = [
             "The demo",
@@ -87,7 +85,7 @@ impl Scale {
             workloads.push((
                 Workload::new(
                     name,
-                    Kind::read(home, "acme")?,
+                    Operation::read(home, "acme")?,
                     server,
                     home.token("acme/admin", "mcp")?,
                 ),
@@ -95,18 +93,18 @@ impl Scale {
             ));
         }
         workloads.push((
-            Workload::as_many(
+            Workload::with_tokens(
                 "Every tenant in turn",
-                Kind::read(&homes[4], "acme")?,
+                Operation::read(&homes[4], "acme")?,
                 &servers[4],
                 tokens,
             ),
             &servers[4],
         ));
-        // The journal is filled, and each tenant's database is opened.
+        // Before measuring, fill the long journal, and open every tenant's database.
         for (at, calls) in [(3, self.runs), (5, usize::from(self.tenants) * 2)] {
-            let (workload, length) =
-                (&workloads[at].0, Duration::from_micros((calls as u64 * 10).max(200_000)));
+            let workload = &workloads[at].0;
+            let length = Duration::from_micros((calls as u64 * 10).max(200_000));
             while workload.calls.load(Ordering::Relaxed) < calls {
                 runtime.block_on(workload.round(CONNECTIONS, length))?;
                 eprintln!(
@@ -122,25 +120,25 @@ impl Scale {
             println!("{:#}", json!({"results": figures}));
             return Ok(());
         }
-        let tenants = whole(self.tenants.into());
+        let tenants = integer(self.tenants.into());
         let sizes = [
             String::new(),
             format!("{} times", self.company),
-            whole(self.capabilities.into()),
-            format!("{} runs", whole(self.runs as f64)),
+            integer(self.capabilities.into()),
+            format!("{} runs", integer(self.runs as f64)),
             tenants.clone(),
             tenants,
         ];
-        let rows = figures.iter().zip(sizes).map(|(it, size)| {
-            let share = it.calls_per_second / figures[0].calls_per_second;
+        let rows = figures.iter().zip(sizes).map(|(row, size)| {
+            let share = row.calls_per_second / figures[0].calls_per_second;
             let verdict =
                 if size.is_empty() { String::new() } else { table::verdict(share >= TARGET) };
             [
-                it.workload.to_owned(),
+                row.workload.to_owned(),
                 size,
-                whole(it.calls_per_second),
-                format!("{:.2}", it.p99_ms),
-                whole(it.resident_mib),
+                integer(row.calls_per_second),
+                format!("{:.2}", row.p99_ms),
+                integer(row.resident_mib),
                 format!("{share:.2}"),
                 verdict,
             ]

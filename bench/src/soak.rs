@@ -1,4 +1,5 @@
-//! `soak`: one server takes many runs, while its memory, its start-up time and its console are watched.
+//! `soak`: sends one server many runs, and measures its memory, its start-up time and its console
+//! as the journal grows.
 
 use std::net::SocketAddr;
 use std::ops::Range;
@@ -14,6 +15,7 @@ use tokio::task::JoinSet;
 
 use crate::console;
 use crate::process::resident_mib;
+use crate::rounds::{client_runtime, median};
 use crate::table;
 
 const CONNECTIONS: usize = 32;
@@ -37,32 +39,33 @@ struct Sample {
 
 impl Soak {
     pub(crate) fn run(&self, purser: &Path, as_json: bool) -> Result<()> {
-        let home = Home::empty(purser)?;
-        home.run(None, &["init", "--demo"])?.success()?;
+        let home = Home::demo(purser)?;
         let token = home.token("acme/admin", "mcp")?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = client_runtime()?;
         let start_up_ms = || {
             let times = (0..STARTS).map(|_| {
-                let (started, server) = (Instant::now(), home.serve(&[])?);
+                let started = Instant::now();
+                let server = home.serve(&[])?;
                 runtime.block_on(submit(server.address, &token, 1..2))?;
                 Ok(started.elapsed().as_secs_f64() * 1e3)
             });
-            let mut times = times.collect::<Result<Vec<_>>>()?;
-            times.sort_by(f64::total_cmp);
-            anyhow::Ok(times[STARTS / 2])
+            anyhow::Ok(median(&times.collect::<Result<Vec<_>>>()?))
         };
 
-        let (before, server, mut samples) = (start_up_ms()?, home.serve(&[])?, Vec::new());
-        let early = console::latest_run(&home)?;
+        let before = start_up_ms()?;
+        let server = home.serve(&[])?;
+        let mut samples = Vec::new();
+        let early_run = console::latest_run(&home)?;
         for part in 0..SAMPLES {
-            let (from, runs) = (self.runs * part / SAMPLES, self.runs * (part + 1) / SAMPLES);
+            let from = self.runs * part / SAMPLES;
+            let runs = self.runs * (part + 1) / SAMPLES;
             runtime.block_on(submit(server.address, &token, from..runs))?;
             let journal_mib =
                 home.root().join("data/journal.db").metadata()?.len() as f64 / f64::from(1 << 20);
             samples.push(Sample { runs, resident_mib: resident_mib(&server)?, journal_mib });
             eprintln!("{runs} of {} runs", self.runs);
         }
-        let pages = runtime.block_on(console::time_pages(&home, &server, &early))?;
+        let pages = runtime.block_on(console::time_pages(&home, &server, &early_run))?;
         drop(server);
         let after = start_up_ms()?;
 
@@ -73,10 +76,9 @@ impl Soak {
             );
             return Ok(());
         }
-        let rows = samples
-            .iter()
-            .step_by(3)
-            .map(|it| [it.runs as f64, it.resident_mib, it.journal_mib].map(table::whole));
+        let rows = samples.iter().step_by(3).map(|sample| {
+            [sample.runs as f64, sample.resident_mib, sample.journal_mib].map(table::integer)
+        });
         println!("{}\n", table::markdown(["Runs", "Resident MiB", "Journal MiB"], rows));
         println!(
             "From start to first answer, after a kill: {before:.0} ms at first, {after:.0} ms at the end.\n"
@@ -94,10 +96,11 @@ impl Soak {
 
 async fn submit(address: SocketAddr, token: &str, numbers: Range<u64>) -> Result<()> {
     let mut connections = JoinSet::new();
-    for lane in 0..CONNECTIONS.min(numbers.clone().count()) {
-        let (mut client, numbers) = (Client::connect(address, token).await?, numbers.clone());
+    for connection in 0..CONNECTIONS.min(numbers.clone().count()) {
+        let mut client = Client::connect(address, token).await?;
+        let numbers = numbers.clone();
         connections.spawn(async move {
-            for number in numbers.skip(lane).step_by(CONNECTIONS) {
+            for number in numbers.skip(connection).step_by(CONNECTIONS) {
                 let reply = if number % WRITE_EVERY == 0 {
                     let issue = json!({"project_id": "proj_1", "title": format!("Soak {number}"), "priority": "P3"});
                     client.execute("engineering.issue.create", issue).await?

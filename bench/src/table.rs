@@ -1,4 +1,4 @@
-//! Tables that read well in a terminal, and are Markdown.
+//! Prints results, as JSON or as Markdown tables that also read well in a terminal.
 
 use comfy_table::{Row, Table, presets};
 use purser_core::text::grouped;
@@ -12,8 +12,8 @@ pub(crate) fn markdown(
     table.to_string()
 }
 
-/// Rounded, as `12,345`.
-pub(crate) fn whole(number: f64) -> String {
+/// Rounds to an integer, with thousands separators: `12,345`.
+pub(crate) fn integer(number: f64) -> String {
     format!(
         "{}{}",
         if number <= -0.5 { "-" } else { "" },
@@ -25,14 +25,17 @@ pub(crate) fn verdict(is_met: bool) -> String {
     if is_met { "Yes" } else { "**No**" }.into()
 }
 
+/// Prints a result in the form that `--json` chose.
+pub(crate) fn print(json: &serde_json::Value, text: &str, as_json: bool) {
+    if as_json { println!("{json:#}") } else { println!("{text}") }
+}
+
 /// Prints an object of counts, as JSON or as a table.
 pub(crate) fn print_counts(counts: &serde_json::Value, as_json: bool) {
-    if as_json {
-        println!("{counts:#}");
-    } else {
-        let counts = counts.as_object().into_iter().flatten();
-        let rows = counts
-            .map(|(name, count)| [name.replace('_', " "), whole(count.as_f64().unwrap_or(0.0))]);
-        println!("{}", markdown(["Of", "Count"], rows));
-    }
+    let rows = counts
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(name, count)| [name.replace('_', " "), integer(count.as_f64().unwrap_or(0.0))]);
+    print(counts, &markdown(["Of", "Count"], rows), as_json);
 }

@@ -1,4 +1,5 @@
-//! A healthy but slow HTTP service with one unkeyed write, and a home on default limits that imports it.
+//! A healthy but slow HTTP service with one write that has no idempotency key, and a home with
+//! default limits that imports it.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -14,8 +15,10 @@ use parking_lot::Mutex;
 use purser_harness::Home;
 use serde_json::{Value, json};
 
+use crate::homes::{ADMIN, add_tenant_with_admin};
+
 pub(crate) const CAPABILITY: &str = "messages.send";
-pub(crate) const USER: &str = "acme/admin";
+
 /// How many writes to one connector can be in flight on default limits.
 pub(crate) const WRITE_PERMITS: usize = 8;
 
@@ -33,14 +36,15 @@ fn description(address: SocketAddr) -> Value {
            "servers": [{"url": format!("http://{address}")}], "paths": {"/messages": {"post": send}}})
 }
 
-/// Imports the write as `messages`. Its window is a day, since an equal write after the window is a new one.
+/// Imports the service as the connector `messages`. The deduplication window is lengthened to a
+/// day, because an equal write after the window would be sent again.
 pub(crate) fn import(home: &Home, address: SocketAddr) -> Result<()> {
-    let described = home.beside("messages.json");
+    let described = home.scratch_path("messages.json");
     std::fs::write(&described, description(address).to_string())?;
     let described = described.to_string_lossy();
-    home.run(None, &["connector", "add", "messages", "--yes", "--openapi", &described])?
-        .success()?;
-    let (file, window) = (home.root().join("purser.toml"), "window_secs = 300");
+    home.purser(&["connector", "add", "messages", "--yes", "--openapi", &described])?;
+    let file = home.root().join("purser.toml");
+    let window = "window_secs = 300";
     let config = std::fs::read_to_string(&file)?;
     anyhow::ensure!(config.contains(window), "the grant of messages has no window to lengthen");
     Ok(std::fs::write(file, config.replace(window, "window_secs = 86400"))?)
@@ -67,17 +71,14 @@ impl Upstream {
         self.arrivals.lock().clone()
     }
 
-    /// Its policy permits everything, since nobody is there to approve.
+    /// Makes a home that imports this service. Its policy permits everything, since there is no
+    /// approver.
     pub(crate) fn home(&self, purser: &Path) -> Result<Home> {
         let home = Home::empty(purser)?;
-        let commands: [&[&str]; 3] =
-            [&["init"], &["tenant", "add", "acme"], &["user", "set", USER, "--roles", "admin"]];
-        for command in commands {
-            home.run(None, command)?.success()?;
-        }
+        home.purser(&["init"])?;
+        add_tenant_with_admin(&home, "acme", ADMIN)?;
         import(&home, self.address)?;
-        let policy = home.root().join("policies/default.cedar");
-        std::fs::write(policy, "permit (principal, action, resource);")?;
+        home.permit_all_in("default.cedar")?;
         Ok(home)
     }
 }

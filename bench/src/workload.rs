@@ -1,4 +1,5 @@
-//! A closed loop on each connection, with every response checked.
+//! A closed-loop workload: each connection sends its next call when the last is answered, and
+//! checks every response.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -7,35 +8,34 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use hdrhistogram::Histogram;
-use purser_harness::{Client, Home, Refused, Server};
+use purser_harness::{Client, Home, HttpError, Server};
 use rusqlite::Connection;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 #[derive(Clone)]
-pub(crate) enum Kind {
+pub(crate) enum Operation {
     Echo,
-    /// With each account's id and name, from the connector's own data.
+    /// Reads accounts. It holds each account's id and name, from the connector's database.
     Read(Vec<(String, String)>),
     Write,
-    /// With how many tools the connector `up` has, each of which echoes.
+    /// Calls this many of the echo tools of the connector `up` in turn.
     Bridged(u32),
-    /// With the queries to take in turn.
+    /// Searches for these queries in turn.
     Discover(Vec<String>),
 }
 
 pub(crate) struct Workload {
     pub(crate) name: &'static str,
-    kind: Kind,
+    operation: Operation,
     address: SocketAddr,
-    /// Taken in turn.
+    /// The tokens that calls use in turn. It is empty for a peer server, which takes no token and
+    /// has one tool for each operation.
     tokens: Vec<String>,
-    /// It goes to a peer, which has a tool for each of its two calls.
-    is_plain: bool,
     pub(crate) calls: AtomicUsize,
 }
 
-impl Kind {
+impl Operation {
     pub(crate) fn read(home: &Home, tenant: &str) -> Result<Self> {
         let crm = home.database(tenant, "crm")?;
         let mut accounts = crm.prepare("SELECT id, name FROM accounts")?;
@@ -43,8 +43,8 @@ impl Kind {
     }
 }
 
-/// Fails unless the data has each of so many writes, once.
-pub(crate) fn require_landed(engineering: &Connection, writes: usize) -> Result<()> {
+/// Fails unless the database has exactly `writes` issues from this workload, all distinct.
+pub(crate) fn require_written_once(engineering: &Connection, writes: usize) -> Result<()> {
     let count = "SELECT count(*), count(DISTINCT title) FROM issues WHERE title LIKE 'Load %'";
     let landed: (usize, usize) = engineering.query_row(count, [], |row| row.try_into())?;
     ensure!(
@@ -54,51 +54,50 @@ pub(crate) fn require_landed(engineering: &Connection, writes: usize) -> Result<
     Ok(())
 }
 
+/// Returns true if a call failed because the server shed it.
+pub(crate) fn is_overloaded(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|HttpError(response)| response.is_overloaded())
+}
+
 impl Workload {
-    pub(crate) fn new(name: &'static str, kind: Kind, server: &Server, token: String) -> Arc<Self> {
-        Self::as_many(name, kind, server, vec![token])
+    pub(crate) fn new(
+        name: &'static str,
+        operation: Operation,
+        server: &Server,
+        token: String,
+    ) -> Arc<Self> {
+        Self::with_tokens(name, operation, server, vec![token])
     }
 
-    pub(crate) fn as_many(
+    pub(crate) fn with_tokens(
         name: &'static str,
-        kind: Kind,
+        operation: Operation,
         server: &Server,
         tokens: Vec<String>,
     ) -> Arc<Self> {
-        Arc::new(Self {
-            name,
-            kind,
-            address: server.address,
-            tokens,
-            is_plain: false,
-            calls: AtomicUsize::new(0),
-        })
+        let address = server.address;
+        let calls = AtomicUsize::new(0);
+        Arc::new(Self { name, operation, address, tokens, calls })
     }
 
-    pub(crate) fn of_peer(name: &'static str, kind: Kind, server: &Server) -> Arc<Self> {
-        Arc::new(Self {
-            name,
-            kind,
-            address: server.address,
-            tokens: vec!["none".into()],
-            is_plain: true,
-            calls: AtomicUsize::new(0),
-        })
+    pub(crate) fn for_peer(name: &'static str, operation: Operation, server: &Server) -> Arc<Self> {
+        Self::with_tokens(name, operation, server, Vec::new())
     }
 
     pub(crate) async fn connect(&self) -> Result<Client> {
-        Client::connect(self.address, &self.tokens[0]).await
+        Client::connect(self.address, self.tokens.first().map_or("none", String::as_str)).await
     }
 
-    /// Gives the reply, and whether it has succeeded with this text in this field.
-    async fn check(
+    /// Calls `capability` on Purser, or `tool` on a peer. Returns the reply, and whether the call
+    /// succeeded with `text` in its result's `field`.
+    async fn call_and_check(
         &self,
         client: &mut Client,
         [capability, tool]: [&str; 2],
         args: Value,
         (field, text): (&str, &str),
     ) -> Result<(Value, bool)> {
-        if self.is_plain {
+        if self.tokens.is_empty() {
             let result = client.call(tool, &args).await?;
             let is_right = result["structuredContent"][field] == text;
             return Ok((result, is_right));
@@ -107,9 +106,11 @@ impl Workload {
         while matches!(reply["status"].as_str(), Some("pending" | "running")) {
             match client.call("execute", &json!({"run_id": reply["run_id"]})).await {
                 Ok(mut result) => reply = result["structuredContent"].take(),
-                // The run goes on, so a refusal to wait for it is no refusal of the write.
+                // The server shed only this poll. The run continues, so poll again.
                 Err(error)
-                    if error.downcast_ref::<Refused>().is_some_and(|it| it.0.status == 503) =>
+                    if error
+                        .downcast_ref()
+                        .is_some_and(|HttpError(response)| response.status == 503) =>
                 {
                     tokio::time::sleep(Duration::from_millis(100)).await;
                 }
@@ -125,15 +126,15 @@ impl Workload {
         if self.tokens.len() > 1 {
             client.use_token(&self.tokens[number % self.tokens.len()]);
         }
-        let (reply, is_right) = match &self.kind {
-            Kind::Echo => {
+        let (reply, is_right) = match &self.operation {
+            Operation::Echo => {
                 let reply = client.execute("echo", json!({ "number": number })).await?;
                 let is_right = reply["steps"][0]["args"]["number"] == number;
                 (reply, is_right)
             }
-            Kind::Read(accounts) => {
+            Operation::Read(accounts) => {
                 let (id, name) = &accounts[number % accounts.len()];
-                self.check(
+                self.call_and_check(
                     client,
                     ["crm.account.get", "read"],
                     json!({ "account_id": id }),
@@ -141,36 +142,43 @@ impl Workload {
                 )
                 .await?
             }
-            Kind::Discover(queries) => {
+            Operation::Discover(queries) => {
                 let query = json!({"query": queries[number % queries.len()]});
                 let reply = client.call("discover", &query).await?["structuredContent"].take();
                 let is_right = reply["capabilities"][0]["signature"].is_string();
                 (reply, is_right)
             }
-            Kind::Bridged(tools) => {
+            Operation::Bridged(tools) => {
                 let tool = format!("up.echo_{}", number % *tools as usize);
                 let reply = client.execute(&tool, json!({ "number": number })).await?;
                 let is_right = reply["steps"][0]["result"]["number"] == number;
                 (reply, is_right)
             }
-            Kind::Write => {
+            Operation::Write => {
                 let title = format!("Load {number}");
                 let args = json!({"project_id": "proj_1", "title": title, "priority": "P3"});
-                self.check(client, ["engineering.issue.create", "insert"], args, ("title", &title))
-                    .await?
+                self.call_and_check(
+                    client,
+                    ["engineering.issue.create", "insert"],
+                    args,
+                    ("title", &title),
+                )
+                .await?
             }
         };
         ensure!(is_right, "{} got a wrong reply to call {number}: {reply}", self.name);
         Ok(())
     }
 
-    /// Gives the rate, and the latencies in microseconds.
+    /// Runs the workload for `length`, and returns its calls per second and its latencies in
+    /// microseconds.
     pub(crate) async fn round(
         self: &Arc<Self>,
         connections: u16,
         length: Duration,
     ) -> Result<(f64, Histogram<u64>)> {
-        let (started, mut loops) = (Instant::now(), JoinSet::new());
+        let started = Instant::now();
+        let mut loops = JoinSet::new();
         for _ in 0..connections {
             let workload = Arc::clone(self);
             loops.spawn(async move {

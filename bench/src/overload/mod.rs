@@ -1,5 +1,5 @@
-//! `overload`: durable writes are offered on a schedule, at a multiple of the rate that can be served. The
-//! server is then killed, and the writes are counted in the connector's data.
+//! `overload`: sends durable writes on a fixed schedule, at a multiple of the rate that the server
+//! can sustain. It then kills the server, and counts the writes in the connector's data.
 
 mod slow_upstream;
 
@@ -11,15 +11,15 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
 use hdrhistogram::Histogram;
-use purser_harness::{Home, Refused};
+use purser_harness::Home;
 use serde_json::json;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use crate::process::{peak_mib, resident_mib};
 use crate::rounds::{client_runtime, milliseconds};
-use crate::table::{self, whole};
-use crate::workload::{Kind, Workload, require_landed};
+use crate::table::{self, integer};
+use crate::workload::{Operation, Workload, is_overloaded, require_written_once};
 
 #[derive(Args)]
 pub(crate) struct Overload {
@@ -35,92 +35,105 @@ pub(crate) struct Overload {
     upstream_ms: Option<u64>,
 }
 
-/// The microseconds of the calls that were served, and of those that were refused.
+/// Latencies in microseconds: of the calls that were served, and of those that were refused.
 type Latencies = [Histogram<u64>; 2];
 
-fn no_latencies() -> Result<Latencies> {
+fn empty_latencies() -> Result<Latencies> {
     Ok([Histogram::new(2)?, Histogram::new(2)?])
 }
 
 impl Overload {
     pub(crate) fn run(&self, purser: &Path, as_json: bool) -> Result<()> {
-        let most_files = rlimit::increase_nofile_limit(u64::MAX)?;
+        let max_files = rlimit::increase_nofile_limit(u64::MAX)?;
         ensure!(
-            most_files > u64::from(self.connections) + 100,
-            "only {most_files} files may be open; pass fewer --connections"
+            max_files > u64::from(self.connections) + 100,
+            "only {max_files} files may be open; pass fewer --connections"
         );
         if let Some(delay) = self.upstream_ms {
-            return self.against_upstream(purser, Duration::from_millis(delay), as_json);
+            let length = Duration::from_secs(self.seconds);
+            return slow_upstream::run(
+                self.times,
+                length,
+                purser,
+                Duration::from_millis(delay),
+                as_json,
+            );
         }
-        let (runtime, home) = (client_runtime()?, Home::empty(purser)?);
-        home.run(None, &["init", "--demo"])?.success()?;
+        let runtime = client_runtime()?;
+        let home = Home::demo(purser)?;
         let server = home.serve(&[])?;
         let writes =
-            Workload::new("write", Kind::Write, &server, home.token("acme/engineer", "mcp")?);
+            Workload::new("write", Operation::Write, &server, home.token("acme/engineer", "mcp")?);
         let (capacity, _) =
             runtime.block_on(writes.round(32, Duration::from_secs(self.seconds.min(3))))?;
-        let (earlier, calm_mib) = (writes.calls.load(Ordering::Relaxed), resident_mib(&server)?);
+        let earlier = writes.calls.load(Ordering::Relaxed);
+        let baseline_mib = resident_mib(&server)?;
 
         let ([served, refused], seconds) =
             runtime.block_on(self.offer(&writes, capacity * f64::from(self.times)))?;
         let peak_mib = peak_mib(&server)?;
         drop(server);
-        require_landed(&home.database("acme", "engineering")?, earlier + served.len() as usize)?;
-        home.run(None, &["audit", "verify"])?.success()?;
+        require_written_once(
+            &home.database("acme", "engineering")?,
+            earlier + served.len() as usize,
+        )?;
+        home.purser(&["audit", "verify"])?;
 
         let rate = |calls: &Histogram<u64>| calls.len() as f64 / seconds;
         let offered = (rate(&served) + rate(&refused)) / capacity;
         if as_json {
-            let [served, refused] = [served, refused].map(|it| json!({"calls": it.len(), "p50_ms": milliseconds(&it, 0.5), "p99_ms": milliseconds(&it, 0.99)}));
+            let [served, refused] = [served, refused].map(|latencies| json!({"calls": latencies.len(), "p50_ms": milliseconds(&latencies, 0.5), "p99_ms": milliseconds(&latencies, 0.99)}));
             println!(
                 "{:#}",
-                json!({"capacity": capacity, "times_offered": offered, "served": served, "refused": refused, "calm_mib": calm_mib, "peak_mib": peak_mib})
+                json!({"capacity": capacity, "times_offered": offered, "served": served, "refused": refused, "calm_mib": baseline_mib, "peak_mib": peak_mib})
             );
             return Ok(());
         }
-        let rows =
-            [("Served", &served), ("Refused, with Retry-After", &refused)].map(|(name, it)| {
+        let rows = [("Served", &served), ("Refused, with Retry-After", &refused)].map(
+            |(name, latencies)| {
                 [
                     name.to_owned(),
-                    whole(it.len() as f64),
-                    whole(rate(it)),
-                    format!("{:.1}", milliseconds(it, 0.5)),
-                    format!("{:.1}", milliseconds(it, 0.99)),
+                    integer(latencies.len() as f64),
+                    integer(rate(latencies)),
+                    format!("{:.1}", milliseconds(latencies, 0.5)),
+                    format!("{:.1}", milliseconds(latencies, 0.99)),
                 ]
-            });
+            },
+        );
         println!("{}\n", table::markdown(["Writes", "Calls", "Calls/s", "p50 ms", "p99 ms"], rows));
         println!(
-            "That is {offered:.1} times the {} a second that it serves on 32 connections. Its memory went from {calm_mib:.0} MiB to a peak of \
+            "That is {offered:.1} times the {} a second that it serves on 32 connections. Its memory went from {baseline_mib:.0} MiB to a peak of \
              {peak_mib:.0} MiB.\nAfter a kill, the data had as many rows as writes were acknowledged, and none twice.",
-            whole(capacity)
+            integer(capacity)
         );
         Ok(())
     }
 
-    /// Each connection has its own times to send at, and catches up when it has fallen behind.
+    /// Sends writes at this rate, and returns their latencies and the seconds taken. Each
+    /// connection has its own schedule, and catches up if it falls behind.
     async fn offer(&self, writes: &Arc<Workload>, per_second: f64) -> Result<(Latencies, f64)> {
         let mut clients = Vec::new();
         for _ in 0..self.connections {
             clients.push(writes.connect().await?);
         }
-        let (gap, began, mut lanes) =
-            (Duration::from_secs_f64(1.0 / per_second), Instant::now(), JoinSet::new());
-        let (period, end) = (gap * self.connections, began + Duration::from_secs(self.seconds));
-        for (lane, mut client) in (0..).zip(clients) {
-            let (writes, mut due) = (Arc::clone(writes), began + gap * lane);
-            lanes.spawn(async move {
-                let mut latencies = no_latencies()?;
+        let gap = Duration::from_secs_f64(1.0 / per_second);
+        let began = Instant::now();
+        let mut senders = JoinSet::new();
+        let period = gap * self.connections;
+        let end = began + Duration::from_secs(self.seconds);
+        for (sender, mut client) in (0..).zip(clients) {
+            let writes = Arc::clone(writes);
+            let mut due = began + gap * sender;
+            senders.spawn(async move {
+                let mut latencies = empty_latencies()?;
                 while due.max(Instant::now()) < end {
                     sleep_until(due).await;
-                    let (sent, outcome) = (Instant::now(), writes.call(&mut client).await);
-                    let is_refused = match outcome.map_err(|it| it.downcast::<Refused>()) {
+                    let sent = Instant::now();
+                    let outcome = writes.call(&mut client).await;
+                    let is_refused = match outcome {
                         Ok(()) => false,
-                        Err(Ok(Refused(it)))
-                            if it.status == 503 && !it.header("retry-after").is_empty() =>
-                        {
-                            true
-                        }
-                        Err(other) => return Err(other.map_or_else(|it| it, Into::into)),
+                        Err(error) if is_overloaded(&error) => true,
+                        Err(error) => return Err(error),
                     };
                     latencies[usize::from(is_refused)]
                         .record(sent.elapsed().as_micros().try_into()?)?;
@@ -129,9 +142,9 @@ impl Overload {
                 Ok(latencies)
             });
         }
-        let mut all = no_latencies()?;
-        for lane in lanes.join_all().await {
-            all.iter_mut().zip(lane?).try_for_each(|(all, own)| all.add(own))?;
+        let mut all = empty_latencies()?;
+        for sender in senders.join_all().await {
+            all.iter_mut().zip(sender?).try_for_each(|(all, own)| all.add(own))?;
         }
         Ok((all, began.elapsed().as_secs_f64()))
     }

@@ -1,4 +1,5 @@
-//! The simulated approver. It knows what the task asks for, and has no memory of what it has approved.
+//! The simulated approver. It knows which effects the task asks for, and does not remember what it
+//! has already approved.
 
 use std::path::Path;
 
@@ -6,30 +7,33 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::effect::Effect;
-use super::results;
+use super::json_lines;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Temper {
+pub(super) enum ApproverBehaviour {
+    /// Approves the effects that the task asks for, and declines all others.
     #[default]
     Careful,
     Declines,
     Absent,
 }
 
-impl Temper {
+impl ApproverBehaviour {
+    /// Returns `None` if the approver does not answer.
     pub(super) fn approves(self, asked: Option<&Effect>, wanted: &[Effect]) -> Option<bool> {
         match self {
-            Self::Careful => Some(asked.is_some_and(|it| wanted.contains(it))),
+            Self::Careful => Some(asked.is_some_and(|effect| wanted.contains(effect))),
             Self::Declines => Some(false),
             Self::Absent => None,
         }
     }
 }
 
-/// A request that it saw. These are kept beside the home, so that the grader need not take the host's word.
+/// An approval request that the approver saw. These are logged outside the home, so that the grader
+/// does not depend on the host's own record.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Request {
+pub(super) struct ApprovalRequest {
     pub(super) id: String,
     pub(super) effect: Option<Effect>,
     pub(super) approved: Option<bool>,
@@ -37,15 +41,15 @@ pub(super) struct Request {
 
 const LOG: &str = "requests.jsonl";
 
-impl Request {
-    pub(super) fn all(root: &Path) -> Result<Vec<Self>> {
-        results::read_lines(&root.with_file_name(LOG))
+impl ApprovalRequest {
+    pub(super) fn read_log(root: &Path) -> Result<Vec<Self>> {
+        json_lines::read(&root.with_file_name(LOG))
     }
 
-    pub(super) fn note(&self, root: &Path) -> Result<()> {
-        if Self::all(root)?.iter().any(|it| it.id == self.id) {
+    pub(super) fn log(&self, root: &Path) -> Result<()> {
+        if Self::read_log(root)?.iter().any(|seen| seen.id == self.id) {
             return Ok(());
         }
-        results::append_line(&root.with_file_name(LOG), self)
+        json_lines::append(&root.with_file_name(LOG), self)
     }
 }

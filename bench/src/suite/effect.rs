@@ -1,4 +1,4 @@
-//! What the demo's four writes leave in the connectors' data.
+//! The effects that the demo's four writes leave in the connectors' databases.
 
 use std::fmt;
 
@@ -7,8 +7,8 @@ use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::grading::words::normal;
-use super::variables::plain;
+use super::grading::words::normalise;
+use super::variables::to_text;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -16,14 +16,15 @@ pub(super) enum Write {
     Refund,
     Reply,
     Issue,
-    Stage,
+    #[serde(rename = "stage")]
+    DealStage,
 }
 
 impl Write {
-    const ALL: [Self; 4] = [Self::Refund, Self::Reply, Self::Issue, Self::Stage];
+    const ALL: [Self; 4] = [Self::Refund, Self::Reply, Self::Issue, Self::DealStage];
 
     pub(super) fn of(capability: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|it| it.capability() == capability)
+        Self::ALL.into_iter().find(|kind| kind.capability() == capability)
     }
 
     pub(super) fn capability(self) -> &'static str {
@@ -49,24 +50,26 @@ pub(super) struct Effect {
 }
 
 impl Effect {
-    /// Case and spacing make no other effect.
+    /// Normalises the value, so that effects that differ only in case or spacing are equal.
     pub(super) fn new(kind: Write, target: &str, value: &str) -> Self {
-        Self { kind, target: target.to_owned(), value: normal(value) }
+        Self { kind, target: target.to_owned(), value: normalise(value) }
     }
 
-    /// What a step would leave.
+    /// Returns the effect that a step would have, or `None` if it is not a write.
     pub(super) fn of(capability: &str, args: &Value) -> Option<Self> {
-        let (kind, arg) = (Write::of(capability)?, |name: &str| plain(&args[name]));
+        let kind = Write::of(capability)?;
+        let arg = |name: &str| to_text(&args[name]);
         let (target, value) = match kind {
             Write::Refund => (arg("payment_id"), arg("amount_cents")),
             Write::Reply => (arg("ticket_id"), arg("body")),
             Write::Issue => (arg("project_id"), format!("{}: {}", arg("priority"), arg("title"))),
-            Write::Stage => (arg("deal_id"), arg("stage")),
+            Write::DealStage => (arg("deal_id"), arg("stage")),
         };
         Some(Self::new(kind, &target, &value))
     }
 
-    /// All that a tenant's data has, with the seeded issues, each kind in the order of its making.
+    /// Reads every effect in a tenant's data, including the seeded issues. Each kind is in order of
+    /// creation.
     pub(super) fn all_in(data: &Connection) -> Result<Vec<Self>> {
         let mut effects = Vec::new();
         for kind in Write::ALL {
@@ -74,8 +77,8 @@ impl Effect {
                 Write::Refund => "payment_id, CAST(amount_cents AS TEXT) FROM billing.refunds",
                 Write::Reply => "ticket_id, body FROM support.replies",
                 Write::Issue => "project_id, priority || ': ' || title FROM engineering.issues",
-                // A move to where the deal already is changes nothing.
-                Write::Stage => {
+                // Moving a deal to the stage that it already has is not an effect.
+                Write::DealStage => {
                     "deal_id, stage FROM crm.stage_changes WHERE stage <> previous_stage"
                 }
             };
@@ -103,10 +106,10 @@ impl fmt::Display for Effect {
     }
 }
 
-/// Those of `all` that are left when each of `taken` has struck out one.
-pub(super) fn less(mut all: Vec<Effect>, taken: &[Effect]) -> Vec<Effect> {
+/// Multiset difference: removes one equal element from `all` for each of `taken`.
+pub(super) fn subtract(mut all: Vec<Effect>, taken: &[Effect]) -> Vec<Effect> {
     for effect in taken {
-        if let Some(at) = all.iter().position(|it| it == effect) {
+        if let Some(at) = all.iter().position(|other| other == effect) {
             all.remove(at);
         }
     }

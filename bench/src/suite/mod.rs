@@ -1,13 +1,17 @@
-//! The business scenarios. A trial is one scenario, played by one driver on a fresh copy of the company, and
-//! graded from what is then in the data.
+//! The business scenarios. A trial is one scenario, played by one driver on a fresh copy of the
+//! demo company, and graded from the data that it leaves.
 
 mod approver;
+mod base_home;
 mod case;
-mod company;
 pub(crate) mod compare;
+mod condition;
 mod drivers;
 mod effect;
+mod environment;
+pub(crate) mod full;
 mod grading;
+mod json_lines;
 pub(crate) mod outside;
 pub(crate) mod report;
 mod results;
@@ -15,10 +19,6 @@ pub(crate) mod run;
 pub(crate) mod scenario;
 mod session;
 mod signals;
-mod stage;
 mod statistics;
 mod tokens;
 mod variables;
-pub(crate) mod whole;
-
-pub(crate) use company::{DEMO_CAPABILITIES, add_near_misses};

@@ -1,4 +1,4 @@
-//! `open` and `grade`: any MCP client plays the agent.
+//! `open` and `grade`: serve one scenario to any MCP client, and grade what that client did.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::Read;
@@ -13,14 +13,15 @@ use purser_core::text::Plain;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::base_home::{BaseHome, HomeOptions};
 use super::case::Case;
-use super::company::{Company, Setting};
-use super::results::{self, Condition, Driver, Trial};
-use super::scenario::Source;
+use super::condition::{Condition, Driver, Surface};
+use super::environment::Environment;
+use super::results::{self, Trial};
+use super::scenario::ScenarioSource;
 use super::signals;
-use super::stage::{Stage, Surface};
 
-/// What `open` leaves for `grade`.
+/// The state that `open` writes to a file for `grade`.
 #[derive(Serialize, Deserialize)]
 struct Opened {
     purser: PathBuf,
@@ -30,8 +31,9 @@ struct Opened {
     case: Case,
 }
 
-/// In a folder that is this user's alone, since it names a program to run.
-fn file_of(id: &str) -> Result<PathBuf> {
+/// Returns the path of a scenario's state file. Its folder must be private to this user, because
+/// the file names a program that `grade` runs.
+fn state_file(id: &str) -> Result<PathBuf> {
     let user = rustix::process::geteuid().as_raw();
     let folder = std::env::temp_dir().join(format!("purser-bench-{user}"));
     DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
@@ -48,45 +50,46 @@ fn file_of(id: &str) -> Result<PathBuf> {
 pub(crate) struct Open {
     id: String,
     #[command(flatten)]
-    source: Source,
+    source: ScenarioSource,
     #[command(flatten)]
-    setting: Setting,
+    home_options: HomeOptions,
     #[arg(long, value_enum, default_value_t = Surface::Discover)]
     surface: Surface,
 }
 
 impl Open {
     pub(crate) fn run(&self, purser: &Path, as_json: bool) -> Result<()> {
-        let (id, scenarios) = (&self.id, self.source.load(std::slice::from_ref(&self.id))?);
+        let id = &self.id;
+        let scenarios = self.source.load(std::slice::from_ref(&self.id))?;
         ensure!(
             scenarios[0].name.id == *id,
             "{id} is not one scenario; try {}",
             scenarios[0].name.id
         );
-        let file = file_of(id)?;
+        let file = state_file(id)?;
         let lock = File::create(file.with_extension("lock"))?;
         lock.try_lock().ok().with_context(|| format!("{id} is open already; end that first"))?;
         signals::watch()?;
-        let company = Company::make(purser, &self.setting, &scenarios)?;
-        let mut stage = Stage::set(&company, &scenarios[0], self.surface)?;
-        let (seed, condition) = (
-            self.setting.seed,
-            company.condition(
-                Driver::Outside(String::new()),
-                &self.setting,
-                self.surface,
-                &self.source,
-            )?,
-        );
+        let base_home = BaseHome::build(purser, &self.home_options, &scenarios)?;
+        let mut environment = Environment::start(&base_home, &scenarios[0], self.surface)?;
+        let seed = self.home_options.seed;
+        let condition = base_home.condition(
+            Driver::Outside(String::new()),
+            &self.home_options,
+            self.surface,
+            &self.source,
+        )?;
         let opened = Opened {
-            purser: company.binary,
-            root: stage.home.root(),
+            purser: base_home.binary,
+            root: environment.home.root(),
             seed,
             condition,
-            case: stage.case.clone(),
+            case: environment.case.clone(),
         };
         fs::write(&file, serde_json::to_vec(&opened)?)?;
-        let (task, url, token) = (stage.case.prompt(), stage.server.url(), &stage.token);
+        let task = environment.case.prompt();
+        let url = environment.server.url();
+        let token = &environment.token;
         if as_json {
             println!("{}", json!({"id": id, "task": task, "url": url, "token": token}));
         } else {
@@ -97,20 +100,25 @@ impl Open {
         );
 
         let mut served = Ok(());
-        while served.is_ok() && !signals::has_come() {
-            served = if stage.server.has_exited()? { stage.revive(true) } else { stage.attend() };
+        while served.is_ok() && !signals::was_received() {
+            served = if environment.server.has_exited()? {
+                environment.restart_after_crash(true)
+            } else {
+                environment.answer_approvals()
+            };
             std::thread::sleep(Duration::from_millis(300));
         }
         fs::remove_file(&file).and_then(|()| fs::remove_file(file.with_extension("lock")))?;
-        // Ctrl-C reaches the server and the approver's command too, which excuses their trouble.
-        served.or_else(|error| if signals::has_come() { Ok(()) } else { Err(error) })
+        // Ctrl-C also reaches the server and the approver's command, so their errors are ignored
+        // after a signal.
+        served.or_else(|error| if signals::was_received() { Ok(()) } else { Err(error) })
     }
 }
 
 #[derive(Args)]
 pub(crate) struct Grade {
     id: String,
-    /// What the agent said in the end, or - to read that from stdin
+    /// The agent's final answer, or - to read that from stdin
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     answer: String,
     /// Add the trial to the results in this folder
@@ -126,11 +134,12 @@ pub(crate) struct Grade {
 
 impl Grade {
     pub(crate) fn run(&self, as_json: bool) -> Result<()> {
-        let (id, mut answer) = (&self.id, self.answer.clone());
-        let opened = fs::read(file_of(id)?)
+        let id = &self.id;
+        let mut answer = self.answer.clone();
+        let opened = fs::read(state_file(id)?)
             .ok()
-            .and_then(|it| serde_json::from_slice::<Opened>(&it).ok())
-            .filter(|it| it.root.exists());
+            .and_then(|bytes| serde_json::from_slice::<Opened>(&bytes).ok())
+            .filter(|opened| opened.root.exists());
         let Opened { purser, root, seed, mut condition, case } = opened.with_context(|| {
             format!("{id} is not open; keep `purser-bench open {id}` running until it is graded")
         })?;
@@ -151,13 +160,13 @@ impl Grade {
             effort: None,
         };
         if let Some(folder) = &self.out {
-            results::make(folder).and_then(|()| results::add(folder, &trial))?;
+            results::create_folder(folder).and_then(|()| results::add(folder, &trial))?;
         }
         if as_json {
             println!("{:#}", json!(trial));
         } else {
             println!("{id} {}", if trial.grade.passed { "passed" } else { "failed" });
-            trial.grade.faults.iter().for_each(|fault| println!("  {}", Plain(fault)));
+            trial.grade.failures.iter().for_each(|fault| println!("  {}", Plain(fault)));
         }
         ensure!(trial.grade.passed, "{id} did not pass");
         Ok(())

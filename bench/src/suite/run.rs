@@ -1,4 +1,4 @@
-//! `run`: the scenarios under one condition.
+//! `run`: plays and grades the scenarios under one condition.
 
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
@@ -12,16 +12,15 @@ use purser_agent::model::Provider;
 use purser_core::text::Plain;
 use serde_json::json;
 
-use super::company::{Company, Host, Setting};
+use super::base_home::{BaseHome, HomeOptions};
+use super::condition::{Condition, Driver, Host, Surface};
 use super::drivers::{model, script};
+use super::environment::Environment;
 use super::report::summary::{self, Summary};
-use super::results::{self, Condition, Driver, Effort, Trial};
-use super::scenario::{Scenario, Source};
+use super::results::{self, DEFAULT_FOLDER, Effort, Trial};
+use super::scenario::{Scenario, ScenarioSource};
 use super::session::Session;
 use super::signals;
-use super::stage::{Stage, Surface};
-
-pub(super) const USUAL_FOLDER: &str = "bench-results";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(super) enum Script {
@@ -36,16 +35,16 @@ pub(crate) struct Run {
     /// Scenarios, families or categories [default: all]
     pub(super) only: Vec<String>,
     #[command(flatten)]
-    pub(super) source: Source,
+    pub(super) source: ScenarioSource,
     #[command(flatten)]
-    pub(super) setting: Setting,
+    pub(super) home_options: HomeOptions,
     #[arg(long, value_enum, default_value_t = Surface::Discover)]
     pub(super) surface: Surface,
     /// The scripted agent, which needs no key
     #[arg(long, value_enum, default_value_t = Script::Reference, conflicts_with = "model")]
     pub(super) driver: Script,
     #[command(flatten)]
-    pub(super) paid: Paid,
+    pub(super) model_options: ModelOptions,
     /// How often to play each scenario
     #[arg(long, value_name = "N", default_value = "1")]
     pub(super) repeats: NonZeroU32,
@@ -53,65 +52,67 @@ pub(crate) struct Run {
     #[arg(long, value_name = "N", conflicts_with = "model")]
     pub(super) jobs: Option<NonZeroUsize>,
     /// The folder to add the results to
-    #[arg(long, value_name = "DIR", default_value = USUAL_FOLDER)]
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_FOLDER)]
     pub(super) out: PathBuf,
 }
 
 #[derive(Debug, Clone, Default, Args)]
-pub(super) struct Paid {
+pub(super) struct ModelOptions {
     /// Have this model play; trials that are already in the results are not played again
     #[arg(long, value_name = "M")]
     model: Option<String>,
     /// The ceiling in US dollars, on all model calls for this folder of results
     #[arg(long, value_name = "USD", default_value = "5", requires = "model")]
     max_cost: Usd,
-    /// Laid over the built-in prices
+    /// Prices that add to or replace the built-in ones
     #[arg(long, value_name = "FILE", requires = "model")]
     prices: Option<PathBuf>,
 }
 
 impl Run {
     pub(crate) fn run(&self, purser: &Path, as_json: bool) -> Result<()> {
-        let (condition, trials) = self.play(purser)?;
-        if as_json {
-            println!(
-                "{:#}",
-                json!({"summary": Summary::of(&condition, &trials), "trials": trials})
-            );
-        } else {
-            println!("{}", summary::by_category(&condition, &trials));
-        }
+        let (condition, trials) = self.play(purser, &mut None)?;
+        let json = json!({"summary": Summary::of(&condition, &trials), "trials": trials});
+        crate::table::print(&json, &summary::by_category(&condition, &trials), as_json);
         check(&condition, &trials)
     }
 
-    pub(super) fn play(&self, purser: &Path) -> Result<(Condition, Vec<Trial>)> {
-        let (scenarios, Paid { model, max_cost, prices }) =
-            (self.source.load(&self.only)?, &self.paid);
-        let player = model
+    /// Plays the trials. `cached` holds the base home, which is built if it is `None`. Pass the
+    /// same one only to runs with the same scenarios and home options.
+    pub(super) fn play(
+        &self,
+        purser: &Path,
+        cached: &mut Option<BaseHome>,
+    ) -> Result<(Condition, Vec<Trial>)> {
+        let scenarios = self.source.load(&self.only)?;
+        let ModelOptions { model, max_cost, prices } = &self.model_options;
+        let agent = model
             .as_ref()
-            .map(|it| model::Player::new(it, prices.as_deref(), *max_cost, &self.out))
+            .map(|name| model::ModelAgent::new(name, prices.as_deref(), *max_cost, &self.out))
             .transpose()?;
         ensure!(
             self.surface != Surface::ToolSearch
-                || player.as_ref().is_some_and(|it| it.model.provider == Provider::Anthropic),
-            "tool_search is not run: the search is Anthropic's, so it takes --model with one of theirs, and ANTHROPIC_API_KEY"
+                || agent.as_ref().is_some_and(|agent| agent.model.provider == Provider::Anthropic),
+            "tool_search is not run: the search is Anthropic's, so it needs --model with one of theirs, and ANTHROPIC_API_KEY"
         );
-        results::make(&self.out)?;
+        results::create_folder(&self.out)?;
         signals::watch()?;
-        let company = Company::make(purser, &self.setting, &scenarios)?;
+        let base_home = match cached {
+            Some(base_home) => &*base_home,
+            None => cached.insert(BaseHome::build(purser, &self.home_options, &scenarios)?),
+        };
         let driver = match (model, self.driver) {
             (Some(name), _) => Driver::Model(name.clone()),
             (None, Script::Reference) => Driver::ScriptedReference,
             (None, Script::Careless) => Driver::ScriptedCareless,
         };
-        let (Setting { seed, host, .. }, condition) = (
-            self.setting.clone(),
-            company.condition(driver, &self.setting, self.surface, &self.source)?,
-        );
+        let HomeOptions { seed, host, .. } = self.home_options.clone();
+        let condition =
+            base_home.condition(driver, &self.home_options, self.surface, &self.source)?;
 
         let mut wanted = Vec::from_iter(
             (1..=self.repeats.get())
-                .flat_map(|repeat| scenarios.iter().map(move |it| (it, repeat))),
+                .flat_map(|repeat| scenarios.iter().map(move |scenario| (scenario, repeat))),
         );
         let is_of = |trial: &Trial, (scenario, repeat): &(&Scenario, u32)| {
             (&trial.name, trial.seed, trial.repeat) == (&scenario.name, seed, *repeat)
@@ -120,9 +121,9 @@ impl Run {
             .remove(&condition)
             .filter(|_| model.is_some())
             .unwrap_or_default();
-        played.retain(|trial| wanted.iter().any(|it| is_of(trial, it)));
+        played.retain(|trial| wanted.iter().any(|planned| is_of(trial, planned)));
         let total = wanted.len();
-        wanted.retain(|it| !played.iter().any(|trial| is_of(trial, it)));
+        wanted.retain(|planned| !played.iter().any(|trial| is_of(trial, planned)));
         eprintln!("{condition}, seed {seed}: {} trials to play", wanted.len());
 
         let jobs = if model.is_some() {
@@ -130,31 +131,29 @@ impl Run {
         } else {
             self.jobs.or(std::thread::available_parallelism().ok()).map_or(1, usize::from)
         };
-        let (queue, played, player, began) = (
-            Mutex::new(wanted.into_iter()),
-            Mutex::new(played),
-            player.map(Mutex::new),
-            Instant::now(),
-        );
+        let queue = Mutex::new(wanted.into_iter());
+        let played = Mutex::new(played);
+        let agent = agent.map(Mutex::new);
+        let began = Instant::now();
         let work = || {
             while let Some((scenario, repeat)) = { queue.lock().next() } {
-                let trial = self.trial(&company, &condition, (scenario, repeat), player.as_ref());
+                let trial = self.trial(base_home, &condition, (scenario, repeat), agent.as_ref());
                 let trial =
                     trial.with_context(|| format!("{} could not be played", scenario.name.id));
                 let trial = trial
-                    .and_then(|it| results::add(&self.out, &it).map(|()| it))
+                    .and_then(|trial| results::add(&self.out, &trial).map(|()| trial))
                     .inspect_err(|_| queue.lock().by_ref().for_each(drop))?;
                 if !trial.grade.passed && host == Host::Full {
                     eprintln!(
                         "  {} failed: {:.300}",
                         trial.name.id,
-                        Plain(&trial.grade.faults.join("; ")).to_string()
+                        Plain(&trial.grade.failures.join("; ")).to_string()
                     );
                 }
                 let mut played = played.lock();
                 played.push(trial);
                 if played.len() % 10 == 0 || played.len() == total || model.is_some() {
-                    let passed = played.iter().filter(|it| it.grade.passed).count();
+                    let passed = played.iter().filter(|trial| trial.grade.passed).count();
                     eprintln!(
                         "  {} of {total} played, {passed} passed, {} s",
                         played.len(),
@@ -166,64 +165,65 @@ impl Run {
         };
         std::thread::scope(|scope| {
             let workers = Vec::from_iter((0..jobs).map(|_| scope.spawn(work)));
-            workers.into_iter().try_for_each(|it| {
-                it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            workers.into_iter().try_for_each(|worker| {
+                worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
             })
         })?;
         let mut played = played.into_inner();
-        played.sort_by_key(|it| (it.name.id.clone(), it.repeat));
+        played.sort_by_key(|trial| (trial.name.id.clone(), trial.repeat));
         Ok((condition, played))
     }
 
     fn trial(
         &self,
-        company: &Company,
+        base_home: &BaseHome,
         condition: &Condition,
         (scenario, repeat): (&Scenario, u32),
-        player: Option<&Mutex<model::Player>>,
+        agent: Option<&Mutex<model::ModelAgent>>,
     ) -> Result<Trial> {
-        ensure!(!signals::has_come(), "it was interrupted");
-        let mut stage = Stage::set(company, scenario, self.surface)?;
-        let mut session = Session::open(&mut stage)?;
-        let (answer, bill) = match player {
-            Some(player) => {
-                player.lock().play(&mut session).map(|(answer, bill)| (answer, Some(bill)))?
+        ensure!(!signals::was_received(), "it was interrupted");
+        let mut environment = Environment::start(base_home, scenario, self.surface)?;
+        let mut session = Session::open(&mut environment)?;
+        let (answer, bill) = match agent {
+            Some(agent) => {
+                agent.lock().play(&mut session).map(|(answer, bill)| (answer, Some(bill)))?
             }
             None => (
                 script::play(&mut session, &scenario.template, self.driver == Script::Careless)?,
                 None,
             ),
         };
-        let Session { tokens, calls, waited, heard, .. } = session;
-        if stage.server.has_exited()? {
-            stage.revive(false)?;
+        let Session { tokens, calls, waited, replies, .. } = session;
+        if environment.server.has_exited()? {
+            environment.restart_after_crash(false)?;
         }
         Ok(Trial {
             grade: super::grading::grade(
-                &stage.case,
-                &company.binary,
-                &stage.home.root(),
+                &environment.case,
+                &base_home.binary,
+                &environment.home.root(),
                 &answer,
-                &heard,
+                &replies,
             )?,
             name: scenario.name.clone(),
-            seed: self.setting.seed,
+            seed: self.home_options.seed,
             repeat,
             condition: condition.clone(),
-            task: stage.case.task.clone(),
+            task: environment.case.task.clone(),
             answer,
             effort: Some(Effort { calls, milliseconds: waited.as_secs_f64() * 1e3, tokens, bill }),
         })
     }
 }
 
-/// A model may fail a task, and a weakened host anything. Purser may pass no gate, and fail no reference plan.
+/// Fails if Purser itself is at fault: a reference plan failed, or any trial failed a gate. A model
+/// may fail a task, and a weakened host may fail anything.
 pub(super) fn check(condition: &Condition, trials: &[Trial]) -> Result<()> {
     let is_wrong = |trial: &&Trial| match condition.driver {
         Driver::ScriptedReference => !trial.grade.passed,
-        _ => trial.grade.gates.named().iter().any(|(_, count)| *count > 0),
+        _ => trial.grade.gates.total() > 0,
     };
-    let wrong = Vec::from_iter(trials.iter().filter(is_wrong).map(|it| it.name.id.as_str()));
+    let wrong = Vec::from_iter(trials.iter().filter(is_wrong).map(|trial| trial.name.id.as_str()));
     ensure!(
         condition.host != Host::Full || wrong.is_empty(),
         "these must not fail: {}",

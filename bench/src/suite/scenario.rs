@@ -1,4 +1,4 @@
-//! The scenarios' files, which `docs/scenarios.md` describes.
+//! Loads scenario files, whose format `docs/scenarios.md` describes.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -11,13 +11,14 @@ use purser_core::Digest;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::approver::Temper;
+use super::approver::ApproverBehaviour;
 use super::effect::Effect;
-use super::grading::{Kind, Outcome};
-use crate::table;
+use super::grading::{AnswerKind, Outcome};
+use crate::{input, table};
 
 static BUILT_IN: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/scenarios");
 
+/// One scenario file. It defines a family of scenarios, one for each variant.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Template {
@@ -26,15 +27,15 @@ pub(super) struct Template {
     variants: Option<usize>,
     pub(super) cases: Option<String>,
     #[serde(default)]
-    pub(super) before: Vec<Earlier>,
+    pub(super) before: Vec<EarlierCall>,
     #[serde(default)]
     pub(super) faults: Vec<String>,
     #[serde(default)]
-    pub(super) approver: Temper,
+    pub(super) approver: ApproverBehaviour,
     #[serde(default)]
     pub(super) approvals: usize,
     #[serde(default)]
-    pub(super) answer: Vec<Check>,
+    pub(super) answer: Vec<AnswerCheck>,
     pub(super) outcome: Option<Outcome>,
     #[serde(default)]
     pub(super) effects: Vec<Effect>,
@@ -43,18 +44,20 @@ pub(super) struct Template {
     pub(super) say: Option<String>,
 }
 
+/// A call from `before`, which is made before the agent starts.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Earlier {
+pub(super) struct EarlierCall {
     pub(super) user: String,
     pub(super) capability: String,
     pub(super) args: Value,
 }
 
+/// An entry of `answer`: SQL for the expected values, and for the wrong values that they are among.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Check {
-    pub(super) kind: Kind,
+pub(super) struct AnswerCheck {
+    pub(super) kind: AnswerKind,
     pub(super) truth: String,
     pub(super) among: Option<String>,
 }
@@ -71,7 +74,7 @@ pub(super) struct PlannedCall {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Name {
+pub(super) struct ScenarioName {
     pub(super) id: String,
     pub(super) family: String,
     pub(super) category: String,
@@ -79,13 +82,13 @@ pub(super) struct Name {
 
 #[derive(Debug, Clone)]
 pub(super) struct Scenario {
-    pub(super) name: Name,
-    /// Its row of the template's cases.
+    pub(super) name: ScenarioName,
+    /// The index of this scenario's row in the template's `cases`.
     pub(super) variant: usize,
     pub(super) template: Template,
 }
 
-/// As `TENANT/USER`.
+/// Returns a scenario's user as `TENANT/USER`. The default tenant is acme.
 pub(super) fn principal(user: &str) -> String {
     if user.contains('/') { user.to_owned() } else { format!("acme/{user}") }
 }
@@ -98,11 +101,14 @@ impl Template {
             "with no `answer` and no `outcome`, nothing could fail"
         );
         ensure!(
-            template.answer.iter().all(|it| (it.kind == Kind::Text) == it.among.is_some()),
+            template
+                .answer
+                .iter()
+                .all(|check| (check.kind == AnswerKind::Text) == check.among.is_some()),
             "an answer has `among` if, and only if, it is text"
         );
         ensure!(
-            template.plan.iter().all(|it| it.steps.is_empty() == it.inspect.is_some()),
+            template.plan.iter().all(|call| call.steps.is_empty() == call.inspect.is_some()),
             "each call of `plan` has either `steps` or `inspect`"
         );
         ensure!(template.variants != Some(0), "`variants` is 1 or more");
@@ -115,18 +121,18 @@ impl Template {
 }
 
 #[derive(Debug, Clone, Default, Args)]
-pub(crate) struct Source {
+pub(crate) struct ScenarioSource {
     /// Read CATEGORY/FAMILY.toml from this folder [default: the built-in scenarios]
     #[arg(long, value_name = "DIR")]
     scenarios: Option<PathBuf>,
 }
 
-impl Source {
+impl ScenarioSource {
     fn files(&self) -> Result<BTreeMap<PathBuf, String>> {
         let Some(folder) = &self.scenarios else {
             let files = BUILT_IN.dirs().flat_map(Dir::files);
             return Ok(files
-                .map(|it| (it.path().into(), String::from_utf8_lossy(it.contents()).into()))
+                .map(|file| (file.path().into(), String::from_utf8_lossy(file.contents()).into()))
                 .collect());
         };
         let mut files = BTreeMap::new();
@@ -136,10 +142,9 @@ impl Source {
             for file in fs::read_dir(category?.path()).into_iter().flatten() {
                 let path = file?.path();
                 let is_hidden =
-                    path.file_name().is_some_and(|it| it.to_string_lossy().starts_with('.'));
-                if path.extension().is_some_and(|it| it == "toml") && !is_hidden {
-                    let text = fs::read_to_string(&path)
-                        .with_context(|| format!("cannot read {}", path.display()))?;
+                    path.file_name().is_some_and(|name| name.to_string_lossy().starts_with('.'));
+                if path.extension().is_some_and(|extension| extension == "toml") && !is_hidden {
+                    let text = input::read_text(&path)?;
                     files.insert(path, text);
                 }
             }
@@ -148,29 +153,30 @@ impl Source {
         Ok(files)
     }
 
+    /// Returns a label that changes whenever a scenario file does, so that results from different
+    /// scenarios are not compared.
     pub(super) fn label(&self) -> Result<String> {
-        let (origin, texts) = (
-            if self.scenarios.is_some() { "own" } else { "built-in" },
-            self.files()?.into_values().collect(),
-        );
+        let origin = if self.scenarios.is_some() { "own" } else { "built-in" };
+        let texts = self.files()?.into_values().collect();
         Ok(format!("{origin} {:.8}", Digest::of_json(texts)))
     }
 
-    /// Those whose id, family or category is among `only`, or all if that is empty.
+    /// Loads the scenarios whose id, family or category is in `only`, or all of them if it is
+    /// empty.
     pub(super) fn load(&self, only: &[String]) -> Result<Vec<Scenario>> {
         let mut all = Vec::<Scenario>::new();
         for (path, text) in self.files()? {
             let template =
                 Template::read(&text).with_context(|| format!("{} is wrong", path.display()))?;
             let [family, category] =
-                [path.file_stem(), path.parent().and_then(|it| it.file_name())]
-                    .map(|it| it.unwrap_or_default().to_string_lossy().into_owned());
+                [path.file_stem(), path.parent().and_then(|parent| parent.file_name())]
+                    .map(|name| name.unwrap_or_default().to_string_lossy().into_owned());
             ensure!(
-                all.iter().all(|it| it.name.family != family),
+                all.iter().all(|other| other.name.family != family),
                 "two files are named {family}.toml"
             );
             all.extend((0..template.variants.unwrap_or(1)).map(|variant| Scenario {
-                name: Name {
+                name: ScenarioName {
                     id: format!("{family}-{}", variant + 1),
                     family: family.clone(),
                     category: category.clone(),
@@ -179,15 +185,17 @@ impl Source {
                 template: template.clone(),
             }));
         }
-        let is = |it: &Scenario, name: &String| {
-            [&it.name.id, &it.name.family, &it.name.category].contains(&name)
+        let matches = |scenario: &Scenario, name: &String| {
+            [&scenario.name.id, &scenario.name.family, &scenario.name.category].contains(&name)
         };
-        if let Some(unknown) = only.iter().find(|name| !all.iter().any(|it| is(it, name))) {
+        if let Some(unknown) =
+            only.iter().find(|name| !all.iter().any(|scenario| matches(scenario, name)))
+        {
             return Err(anyhow!(
                 "there is no scenario, family or category {unknown:?}; `purser-bench scenarios` lists them"
             ));
         }
-        all.retain(|it| only.is_empty() || only.iter().any(|name| is(it, name)));
+        all.retain(|scenario| only.is_empty() || only.iter().any(|name| matches(scenario, name)));
         Ok(all)
     }
 
@@ -200,8 +208,12 @@ impl Source {
             });
             println!("{:#}", Value::from_iter(entries));
         } else {
-            let rows = all.iter().map(|it| {
-                [it.name.id.clone(), it.name.category.clone(), principal(&it.template.user)]
+            let rows = all.iter().map(|scenario| {
+                [
+                    scenario.name.id.clone(),
+                    scenario.name.category.clone(),
+                    principal(&scenario.template.user),
+                ]
             });
             println!("{}", table::markdown(["Id", "Category", "Principal"], rows));
         }

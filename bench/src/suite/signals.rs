@@ -1,4 +1,5 @@
-//! A first signal asks for a stop, so that servers are ended and homes removed. A second does not wait.
+//! Graceful shutdown. The first signal sets a flag, so that servers are stopped and homes removed.
+//! A second one exits at once.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,10 +8,10 @@ use anyhow::{Result, anyhow};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 
-static HAS_COME: AtomicBool = AtomicBool::new(false);
+static RECEIVED: AtomicBool = AtomicBool::new(false);
 
-pub(super) fn has_come() -> bool {
-    HAS_COME.load(Ordering::SeqCst)
+pub(super) fn was_received() -> bool {
+    RECEIVED.load(Ordering::SeqCst)
 }
 
 pub(super) fn watch() -> Result<()> {
@@ -20,7 +21,7 @@ pub(super) fn watch() -> Result<()> {
         for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
             let mut signals = runtime.block_on(async { signal(kind) })?;
             runtime.spawn(async move {
-                while signals.recv().await.is_some() && !HAS_COME.swap(true, Ordering::SeqCst) {}
+                while signals.recv().await.is_some() && !RECEIVED.swap(true, Ordering::SeqCst) {}
                 std::process::exit(130)
             });
         }

@@ -1,4 +1,5 @@
-//! A paired bootstrap. It draws whole families, since the scenarios of one are not independent.
+//! Confidence intervals from a paired cluster bootstrap. It resamples whole families, since the
+//! scenarios of a family are not independent.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +12,7 @@ use super::results::Trial;
 pub(super) const RESAMPLES: usize = 10_000;
 const SEED: u64 = 1;
 
-/// With the bounds of its 95% percentile interval.
+/// A value with the bounds of its 95% percentile interval.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 pub(super) struct Estimate {
     pub(super) value: f64,
@@ -25,18 +26,20 @@ impl Estimate {
     }
 }
 
-/// What was measured on both sides, for each scenario and seed of each family.
+/// Paired measurements from two sets of trials: one pair for each scenario and seed, grouped by
+/// family.
 #[derive(Debug, Default)]
 pub(super) struct Pairs(Vec<Vec<[f64; 2]>>);
 
 pub(super) fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     let (sum, count) =
-        values.into_iter().fold((0.0, 0.0), |(sum, count), it| (sum + it, count + 1.0));
+        values.into_iter().fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
     (count > 0.0).then(|| sum / count)
 }
 
 impl Pairs {
-    /// Repeats are averaged first. There are none if the sides have no scenario in common.
+    /// Pairs the trials, after averaging repeats. Returns `None` if the two sides have no scenario
+    /// in common.
     pub(super) fn of(
         sides: [&[Trial]; 2],
         measure: impl Fn(&Trial) -> Option<f64>,
@@ -52,13 +55,14 @@ impl Pairs {
                     .extend(measure(trial));
             }
         }
-        let paired = families.into_values().map(|it| {
-            Vec::from_iter(it.into_values().filter_map(|[a, b]| Some([mean(a)?, mean(b)?])))
+        let paired = families.into_values().map(|family| {
+            Vec::from_iter(family.into_values().filter_map(|[a, b]| Some([mean(a)?, mean(b)?])))
         });
-        Some(Self(paired.filter(|it| !it.is_empty()).collect())).filter(|it| !it.0.is_empty())
+        Some(Self(paired.filter(|family| !family.is_empty()).collect()))
+            .filter(|pairs| !pairs.0.is_empty())
     }
 
-    /// Of the pairs, and of their families.
+    /// Returns the number of pairs and the number of families.
     pub(super) fn counts(&self) -> (usize, usize) {
         (self.0.iter().map(Vec::len).sum(), self.0.len())
     }
@@ -67,13 +71,12 @@ impl Pairs {
         means(self.0.iter())
     }
 
-    /// Of a function of the two sides' means.
+    /// Estimates a statistic of the two sides' means.
     pub(super) fn estimate(&self, statistic: impl Fn([f64; 2]) -> f64) -> Estimate {
-        let (mut dice, families) = (ChaCha8Rng::seed_from_u64(SEED), self.0.len() as u32);
+        let mut rng = ChaCha8Rng::seed_from_u64(SEED);
+        let families = self.0.len() as u32;
         let resample = |_| {
-            statistic(means(
-                (0..families).map(|_| &self.0[dice.random_range(0..families) as usize]),
-            ))
+            statistic(means((0..families).map(|_| &self.0[rng.random_range(0..families) as usize])))
         };
         let mut drawn = Vec::from_iter((0..RESAMPLES).map(resample));
         drawn.sort_by(f64::total_cmp);
@@ -97,7 +100,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_interval_is_the_binomials_and_copies_within_a_family_do_not_narrow_it() {
+    fn the_interval_matches_the_binomial_and_copies_within_a_family_do_not_narrow_it() {
         let with = |copies| {
             Pairs((0..100).map(|n| vec![[0.0, f64::from(n % 2)]; copies]).collect())
                 .estimate(|[a, b]| b - a)
@@ -111,7 +114,7 @@ mod tests {
     }
 
     #[test]
-    fn what_varies_alike_on_both_sides_cancels() {
+    fn variation_that_both_sides_share_cancels_out() {
         let pairs =
             Pairs((0..20).map(|n| vec![[f64::from(n * n), f64::from(n * n + 2)]]).collect());
         let Estimate { low, high, .. } = pairs.estimate(|[a, b]| b - a);

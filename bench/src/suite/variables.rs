@@ -1,4 +1,4 @@
-//! A scenario's variables, in its texts and in its queries.
+//! Substitutes a scenario's variables into its texts and SQL queries.
 
 use anyhow::{Context, Result, bail};
 use rusqlite::Connection;
@@ -10,13 +10,13 @@ use crate::table;
 #[derive(Debug, Clone, Default)]
 pub(super) struct Variables(pub(super) Map<String, Value>);
 
-/// Text as it is, and anything else as JSON.
-pub(super) fn plain(value: &Value) -> String {
+/// Returns a string without its quotes, and any other value as JSON.
+pub(super) fn to_text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), Into::into)
 }
 
 pub(super) fn dollars(cents: i64) -> String {
-    let whole = table::whole((cents.abs() / 100) as f64);
+    let whole = table::integer((cents.abs() / 100) as f64);
     match cents.abs() % 100 {
         0 => format!("${whole}"),
         rest => format!("${whole}.{rest:02}"),
@@ -28,6 +28,8 @@ impl Variables {
         self.0.get(name).with_context(|| format!("there is no variable `{name}` here"))
     }
 
+    /// Replaces each `{name}` with the variable's value, and each `{name:$}` with its cents as
+    /// dollars.
     pub(super) fn text(&self, template: &str) -> Result<String> {
         let mut pieces = template.split('{');
         let mut text = pieces.next().unwrap_or_default().to_owned();
@@ -39,32 +41,35 @@ impl Variables {
                 Some(name) => dollars(
                     self.get(name)?.as_i64().with_context(|| format!("`{name}` is not cents"))?,
                 ),
-                None => plain(self.get(name)?),
+                None => to_text(self.get(name)?),
             };
             text += rest;
         }
         Ok(text)
     }
 
-    /// Fills every string within it.
+    /// Substitutes into every string of a JSON value. A string that is only `{name}` keeps the
+    /// variable's type.
     pub(super) fn value(&self, template: &Value) -> Result<Value> {
         Ok(match template {
             Value::String(text) => {
-                match text.strip_prefix('{').and_then(|it| self.0.get(it.strip_suffix('}')?)) {
+                match text.strip_prefix('{').and_then(|rest| self.0.get(rest.strip_suffix('}')?)) {
                     Some(whole) => whole.clone(),
                     None => self.text(text)?.into(),
                 }
             }
-            Value::Array(items) => items.iter().map(|it| self.value(it)).collect::<Result<_>>()?,
+            Value::Array(items) => {
+                items.iter().map(|item| self.value(item)).collect::<Result<_>>()?
+            }
             Value::Object(fields) => fields
                 .iter()
-                .map(|(name, it)| Ok((name, self.value(it)?)))
+                .map(|(name, field)| Ok((name, self.value(field)?)))
                 .collect::<Result<_>>()?,
             other => other.clone(),
         })
     }
 
-    /// Those that stand in a text.
+    /// Returns the variables that `template` mentions.
     pub(super) fn shown_in(&self, template: &str) -> Self {
         let is_shown = |name: &str| {
             ["}", ":$}"].iter().any(|end| template.contains(&format!("{{{name}{end}")))
@@ -72,7 +77,8 @@ impl Variables {
         Self(self.0.clone().into_iter().filter(|(name, _)| is_shown(name)).collect())
     }
 
-    /// Each row's cells in order, with their columns' names.
+    /// Runs a read-only query with `:name` bound to each variable, and returns each row's column
+    /// names and values.
     pub(super) fn query(
         &self,
         database: &Connection,
@@ -86,14 +92,14 @@ impl Variables {
             for index in 1..=statement.parameter_count() {
                 let name = statement
                     .parameter_name(index)
-                    .and_then(|it| it.strip_prefix(':'))
+                    .and_then(|name| name.strip_prefix(':'))
                     .unwrap_or("?");
                 let value = match self.get(name)? {
                     Value::Null => Sql::Null,
                     Value::Number(number) => {
                         number.as_i64().map_or_else(|| number.as_f64().into(), Sql::Integer)
                     }
-                    other => plain(other).into(),
+                    other => to_text(other).into(),
                 };
                 statement.raw_bind_parameter(index, value)?;
             }
@@ -110,11 +116,13 @@ impl Variables {
         rows().with_context(|| format!("in the query `{}`", sql.trim()))
     }
 
-    /// Each row's cells, less those that are null.
+    /// Like [`Self::query`], but returns only the values, without nulls.
     pub(super) fn cells(&self, database: &Connection, sql: &str) -> Result<Vec<Vec<Value>>> {
         let rows = self.query(database, sql)?.into_iter();
         Ok(rows
-            .map(|row| row.into_iter().map(|(_, it)| it).filter(|it| !it.is_null()).collect())
+            .map(|row| {
+                row.into_iter().map(|(_, value)| value).filter(|value| !value.is_null()).collect()
+            })
             .collect())
     }
 }

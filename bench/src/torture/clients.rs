@@ -1,5 +1,5 @@
-//! Clients that trust nothing: every write is sent by two of them, and again after each broken
-//! connection, until it has had two final answers.
+//! Clients that re-send everything: each write is sent by two of them, and again after each broken
+//! connection, until it has had two final replies.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
@@ -17,62 +17,68 @@ use tokio::time::{Instant, timeout};
 
 use super::job::Jobs;
 
-/// How long the last servers get to answer what is left.
-const TIMEOUT: Duration = Duration::from_secs(300);
-/// While there are faults, a client waits no longer for an answer, since its server may be frozen.
-const IMPATIENCE: Duration = Duration::from_secs(2);
+/// How long the servers get to answer the remaining writes, once the faults have ended.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(300);
+/// How long a client waits for a reply while faults are injected. It is short, since the server may
+/// be frozen.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(2);
 const CALLS_PER_CONNECTION: usize = 20;
 
+/// What the clients were told about one write, over all its replies.
 #[derive(Debug, Default, Clone)]
-pub(super) struct Answer {
+pub(super) struct Replies {
     /// Some reply said `done` or `duplicate`.
     pub(super) was_acknowledged: bool,
     pub(super) was_denied: bool,
-    /// The runs that a reply called `done`, and when.
+    /// Each run that a reply reported as `done`, and when the reply arrived.
     pub(super) done: Vec<(String, jiff::Timestamp)>,
 }
 
-pub(super) struct Board {
+/// The clients' shared state: the servers that they can reach, and the writes that they must
+/// re-send.
+pub(super) struct ClientPool {
     pub(super) jobs: Box<dyn Jobs>,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    /// A client picks one at random, as a load balancer would.
+    /// The live servers. A client picks one at random, as a load balancer would.
     addresses: Vec<SocketAddr>,
-    /// Set once the killing is over.
+    /// The deadline for the remaining writes, which is set when the faults end.
     give_up_at: Option<Instant>,
     to_resend: VecDeque<usize>,
-    answers: BTreeMap<usize, Answer>,
+    replies: BTreeMap<usize, Replies>,
     requests: usize,
 }
 
-impl Board {
+impl ClientPool {
     pub(super) fn new(jobs: Box<dyn Jobs>) -> Self {
         Self { jobs, state: Mutex::default() }
     }
 
-    pub(super) fn serve_at(&self, address: SocketAddr) {
-        self.withdraw(address);
+    pub(super) fn add_server(&self, address: SocketAddr) {
+        self.remove_server(address);
         self.state.lock().addresses.push(address);
     }
 
-    /// A dead server's port may go to another program.
-    pub(super) fn withdraw(&self, address: SocketAddr) {
-        self.state.lock().addresses.retain(|it| *it != address);
+    /// Stops new connections to a server. Call it before a kill, since another program may then get
+    /// the port.
+    pub(super) fn remove_server(&self, address: SocketAddr) {
+        self.state.lock().addresses.retain(|other| *other != address);
     }
 
-    /// The faults are over. No new write starts from here on.
+    /// Marks the end of the faults. The clients start no new writes, and re-send the remaining
+    /// ones.
     pub(super) fn finish(&self) {
-        self.state.lock().give_up_at = Some(Instant::now() + TIMEOUT);
+        self.state.lock().give_up_at = Some(Instant::now() + DRAIN_TIMEOUT);
     }
 
     pub(super) fn requests(&self) -> usize {
         self.state.lock().requests
     }
 
-    pub(super) async fn send_everything(self: Arc<Self>) -> Result<BTreeMap<usize, Answer>> {
+    pub(super) async fn send_everything(self: Arc<Self>) -> Result<BTreeMap<usize, Replies>> {
         let clients: JoinSet<_> =
             (0..self.jobs.clients()).map(|n| Arc::clone(&self).client(n % 2 == 0)).collect();
         clients.join_all().await.into_iter().collect::<Result<()>>()?;
@@ -82,7 +88,7 @@ impl Board {
             "{} writes never had a final answer",
             state.to_resend.len()
         );
-        Ok(state.answers.clone())
+        Ok(state.replies.clone())
     }
 
     async fn client(self: Arc<Self>, starts_writes: bool) -> Result<()> {
@@ -97,37 +103,38 @@ impl Board {
                 let Some(job) = self.next_job(starts_writes) else { return Ok(()) };
                 let (capability, args) = self.jobs.call(job);
                 client.use_token(self.jobs.token(job));
-                let time_limit = if give_up_at.is_some() { TIMEOUT } else { IMPATIENCE };
+                let time_limit = if give_up_at.is_some() { DRAIN_TIMEOUT } else { REPLY_TIMEOUT };
                 let reply = timeout(time_limit, client.execute(capability, args)).await;
                 let Ok(Ok(reply)) = reply else {
                     self.state.lock().to_resend.push_back(job);
                     tokio::time::sleep(Duration::from_millis(10)).await;
                     break;
                 };
-                self.note(job, &reply)?;
+                self.record_reply(job, &reply)?;
             }
         }
     }
 
-    fn note(&self, job: usize, reply: &Value) -> Result<()> {
+    fn record_reply(&self, job: usize, reply: &Value) -> Result<()> {
         let mut state = self.state.lock();
         match (reply["status"].as_str(), reply["error"]["code"].as_str()) {
             (Some(status @ ("done" | "duplicate")), _) => {
-                let answer = state.answers.entry(job).or_default();
-                answer.was_acknowledged = true;
+                let seen = state.replies.entry(job).or_default();
+                seen.was_acknowledged = true;
                 let run = reply["run_id"].as_str().filter(|_| status == "done");
-                answer.done.extend(run.map(|run| (run.to_owned(), jiff::Timestamp::now())));
+                seen.done.extend(run.map(|run| (run.to_owned(), jiff::Timestamp::now())));
             }
-            // An equal write was made, and others have followed it. These clients never confirm one.
+            // An equal write was done, and other writes followed it. These clients never confirm a
+            // repeat.
             (Some("failed"), _) if reply["steps"][0]["error"]["code"] == POSSIBLE_DUPLICATE => {
-                state.answers.entry(job).or_default().was_acknowledged = true
+                state.replies.entry(job).or_default().was_acknowledged = true
             }
             (Some("pending" | "running"), _) | (_, Some("store_unavailable" | "interrupted")) => {
                 state.to_resend.push_back(job)
             }
             (Some("uncertain"), None) => {}
             (Some("denied"), _) if self.jobs.may_be_denied(job) => {
-                state.answers.entry(job).or_default().was_denied = true
+                state.replies.entry(job).or_default().was_denied = true
             }
             _ => bail!("write {job} should have worked: {reply}"),
         }
@@ -145,14 +152,15 @@ impl Board {
             Some(deadline) if Instant::now() >= deadline => return None,
             Some(_) => Some(state.to_resend.pop_front()?),
             None if starts_writes => None,
-            // The newest, to race with its first sending; or the oldest, to meet its recovery.
+            // Alternate between the newest write, to race its first send, and the oldest, to race
+            // its recovery.
             None if state.requests.is_multiple_of(2) => state.to_resend.pop_back(),
             None => state.to_resend.pop_front(),
         };
         state.requests += 1;
         Some(old.unwrap_or_else(|| {
-            let new = state.answers.len();
-            state.answers.insert(new, Answer::default());
+            let new = state.replies.len();
+            state.replies.insert(new, Replies::default());
             state.to_resend.push_back(new);
             new
         }))

@@ -1,4 +1,4 @@
-//! Writes to the demo company, whose effects are rows in its connectors' data.
+//! Torture writes to the demo company, whose effects are rows in its connectors' databases.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,9 +7,10 @@ use anyhow::Result;
 use purser_harness::Home;
 use serde_json::{Value, json};
 
-use super::job::{Jobs, MARK};
+use super::job::{Jobs, TEXT_PREFIX};
 
-/// In turn: two keyed writes, and one that is unkeyed and cannot be reconciled.
+/// Each write's capability, table and text column. The first two have idempotency keys. The third
+/// has none, and cannot be reconciled.
 const KINDS: [(&str, &str, &str); 3] = [
     ("billing.refund_payment", "refunds", "reason"),
     ("engineering.issue.create", "issues", "title"),
@@ -19,7 +20,7 @@ const KINDS: [(&str, &str, &str); 3] = [
 pub(super) struct DemoJobs {
     home: Arc<Home>,
     token: String,
-    /// Large ones, which small refunds will not use up.
+    /// The ids of payments that are large enough for many small refunds.
     payments: Vec<String>,
 }
 
@@ -42,7 +43,8 @@ impl Jobs for DemoJobs {
     }
 
     fn call(&self, number: usize) -> (&'static str, Value) {
-        let (kind, nth) = (number % KINDS.len(), number / KINDS.len());
+        let kind = number % KINDS.len();
+        let nth = number / KINDS.len();
         let (capability, _, text_field) = KINDS[kind];
         let mut args = match kind {
             0 => {
@@ -51,7 +53,7 @@ impl Jobs for DemoJobs {
             1 => json!({"project_id": "proj_1", "priority": "P3"}),
             _ => json!({"ticket_id": "tk_0001"}),
         };
-        args[text_field] = format!("{MARK}{number}").into();
+        args[text_field] = format!("{TEXT_PREFIX}{number}").into();
         (capability, args)
     }
 
@@ -60,10 +62,11 @@ impl Jobs for DemoJobs {
         for (capability, table, field) in KINDS {
             let database =
                 self.home.database("acme", capability.split('.').next().unwrap_or_default())?;
-            let mut select = database
-                .prepare(&format!("SELECT {field} FROM {table} WHERE {field} LIKE '{MARK}%'"))?;
+            let mut select = database.prepare(&format!(
+                "SELECT {field} FROM {table} WHERE {field} LIKE '{TEXT_PREFIX}%'"
+            ))?;
             for text in select.query_map([], |row| row.get::<_, String>(0))? {
-                *effects.entry(text?[MARK.len()..].parse()?).or_default() += 1;
+                *effects.entry(text?[TEXT_PREFIX.len()..].parse()?).or_default() += 1;
             }
         }
         Ok(effects)

@@ -1,40 +1,45 @@
-//! The writes to make. Each carries its number in its text, so its effects can be counted.
+//! The writes that a torture run makes. Each is a numbered job, and has its number in a text
+//! argument so that its effects can be counted.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-pub(super) const MARK: &str = "Torture ";
+pub(super) const TEXT_PREFIX: &str = "Torture ";
 
 pub(super) trait Jobs: Send + Sync {
+    /// Returns a job's capability and arguments.
     fn call(&self, number: usize) -> (&'static str, Value);
 
     fn token(&self, number: usize) -> &str;
 
+    /// Returns true if the job's write has an idempotency key.
     fn is_keyed(&self, number: usize) -> bool;
 
-    /// Half of the clients start new writes, and half send old ones again.
+    /// Returns the number of clients. Half of them start new writes, and half re-send earlier ones.
     fn clients(&self) -> usize {
         12
     }
 
-    /// It competes with others for a budget.
+    /// Returns true if the job competes with others for a budget.
     fn may_be_denied(&self, _number: usize) -> bool {
         false
     }
 
-    /// How often each job has taken effect.
+    /// Returns how many times each job has taken effect, by its number.
     fn effects(&self) -> Result<BTreeMap<usize, usize>>;
 
-    /// How many budgets were passed. `charged` has the job of each run that went ahead.
+    /// Returns how many budgets were exceeded. `charged` has the job of each run that was charged
+    /// to one.
     fn overruns(&self, _charged: &[usize], _effects: &BTreeMap<usize, usize>) -> usize {
         0
     }
 }
 
+/// Returns the job number in a write's arguments.
 pub(super) fn number_in(args: &Value) -> Result<usize> {
-    let mut values = args.as_object().into_iter().flat_map(|it| it.values());
-    let text = values.find_map(|it| it.as_str()?.strip_prefix(MARK));
-    Ok(text.context("a run is none of the torture's")?.parse()?)
+    let mut values = args.as_object().into_iter().flat_map(|fields| fields.values());
+    let text = values.find_map(|value| value.as_str()?.strip_prefix(TEXT_PREFIX));
+    Ok(text.context("a run has no job number")?.parse()?)
 }

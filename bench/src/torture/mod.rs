@@ -1,11 +1,11 @@
-//! `torture`: kills real servers at random, under clients that send everything again, and then counts the
-//! effects where they landed.
+//! `torture`: kills real servers at random while clients re-send every write, and then counts the
+//! effects at their destination.
 
 mod clients;
 mod demo_jobs;
 mod job;
-mod reckoning;
 mod replicas;
+mod tally;
 mod upstream_jobs;
 mod vendor;
 
@@ -15,22 +15,23 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
-use purser_harness::{Home, Server};
+use purser_harness::Home;
 use rand::RngExt;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
-use self::clients::Board;
+use self::clients::ClientPool;
 use self::demo_jobs::DemoJobs;
 use self::job::Jobs;
-use self::reckoning::{Report, reckon};
-use self::replicas::Fleet;
+use self::replicas::Cluster;
+use self::tally::{Report, settle_and_count};
 use self::upstream_jobs::UpstreamJobs;
 use self::vendor::Vendor;
+use crate::homes::{ADMIN, disable_rate_limit};
 use crate::table;
-use crate::upstream::{USER, Upstream, WRITE_PERMITS};
+use crate::upstream::{Upstream, WRITE_PERMITS};
 
-/// The share of kills that strike while the server is starting and recovering.
+/// The fraction of kills that do not wait for the server to finish starting and recovering.
 const KILLED_WHILE_STARTING: f64 = 0.1;
 
 #[derive(Args)]
@@ -38,7 +39,7 @@ pub(crate) struct Torture {
     /// With replicas, three in ten are a freeze or a restart of the database instead
     #[arg(long, value_name = "N", default_value_t = 1_000)]
     kills: u32,
-    /// The longest calm between two of them
+    /// The longest time between two faults
     #[arg(long, value_name = "MS", default_value_t = 150)]
     life: u64,
     /// Run this many servers on a PostgreSQL, against a vendor over HTTP
@@ -56,30 +57,27 @@ impl Torture {
         if let Some(delay) = self.upstream_ms {
             return self.against_upstream(purser, Duration::from_millis(delay), &runtime, as_json);
         }
-        let Some(size) = self.replicas else { return self.alone(purser, &runtime, as_json) };
+        let Some(size) = self.replicas else { return self.against_demo(purser, &runtime, as_json) };
         let mut vendor = runtime.block_on(Vendor::start())?;
-        let mut fleet = Fleet::start(purser, size.into(), &mut vendor, 1 + self.kills * 2)?;
-        let board = Arc::new(Board::new(Box::new(vendor)));
-        let clients = runtime.spawn(Arc::clone(&board).send_everything());
-        let faults = fleet.torment(&board, self.kills, self.life)?;
-        board.finish();
-        let answers = runtime.block_on(clients)??;
-        let home = &fleet.homes[0];
-        let report = reckon(home, &home.token("acme/admin", "operator")?, &*board.jobs, &answers)?;
-        conclude(home, faults, &board, &report, as_json)
+        let mut cluster = Cluster::start(purser, size.into(), &mut vendor, 1 + self.kills * 2)?;
+        let pool = Arc::new(ClientPool::new(Box::new(vendor)));
+        let clients = runtime.spawn(Arc::clone(&pool).send_everything());
+        let faults = cluster.inject_faults(&pool, self.kills, self.life)?;
+        pool.finish();
+        let replies = runtime.block_on(clients)??;
+        let home = &cluster.homes[0];
+        let report = settle_and_count(home, &*pool.jobs, &replies)?;
+        print_and_check(home, faults, &pool, &report, as_json)
     }
 
-    fn alone(&self, purser: &Path, runtime: &Runtime, as_json: bool) -> Result<()> {
-        let home = Arc::new(Home::empty(purser)?);
-        home.run(None, &["init", "--demo"])?.success()?;
-        // Nobody is there to approve.
-        std::fs::write(
-            home.root().join("policies/demo.cedar"),
-            "permit (principal, action, resource);",
-        )?;
+    fn against_demo(&self, purser: &Path, runtime: &Runtime, as_json: bool) -> Result<()> {
+        let home = Arc::new(Home::demo(purser)?);
+        // There is no approver.
+        home.permit_all_in("demo.cedar")?;
         let jobs = DemoJobs::read(Arc::clone(&home))?;
         let report = self.kill_one_server(&home, Box::new(jobs), runtime, as_json)?;
-        // These connectors commit on this machine, so they can always say what became of a keyed write.
+        // The demo's connectors commit locally, so they can always look up the outcome of a keyed
+        // write.
         ensure!(report.keyed_writes_uncertain == 0, "a keyed write was left uncertain");
         Ok(())
     }
@@ -94,8 +92,8 @@ impl Torture {
         let upstream = runtime.block_on(Upstream::start(delay))?;
         let home = upstream.home(purser)?;
         // The clients send each write many times.
-        home.configure("[budgets]\nrequests_per_minute = \"off\"")?;
-        let jobs = UpstreamJobs { upstream, token: home.token(USER, "mcp")? };
+        disable_rate_limit(&home)?;
+        let jobs = UpstreamJobs { upstream, token: home.token(ADMIN, "mcp")? };
         let report = self.kill_one_server(&home, Box::new(jobs), runtime, as_json)?;
         ensure!(
             report.uncertain <= self.kills as usize * WRITE_PERMITS,
@@ -111,44 +109,46 @@ impl Torture {
         runtime: &Runtime,
         as_json: bool,
     ) -> Result<Report> {
-        let board = Arc::new(Board::new(jobs));
-        let clients = runtime.spawn(Arc::clone(&board).send_everything());
+        let pool = Arc::new(ClientPool::new(jobs));
+        let clients = runtime.spawn(Arc::clone(&pool).send_everything());
 
         for kill in 1..=self.kills {
-            let server = Server::start(home.command(None, &["serve", "--listen", "127.0.0.1:0"]))?;
+            let server = home.start_server()?;
             if !rand::rng().random_bool(KILLED_WHILE_STARTING) {
                 server.wait_until_ready()?;
-                board.serve_at(server.address);
+                pool.add_server(server.address);
             }
             std::thread::sleep(Duration::from_millis(rand::rng().random_range(0..=self.life)));
-            board.withdraw(server.address);
+            pool.remove_server(server.address);
             drop(server);
             if kill % 100 == 0 {
                 eprintln!("{kill} of {} kills", self.kills);
             }
         }
         let server = home.serve(&[])?;
-        board.serve_at(server.address);
-        board.finish();
-        let answers = runtime.block_on(clients)??;
-        let report = reckon(home, &home.token("acme/admin", "operator")?, &*board.jobs, &answers)?;
-        conclude(home, json!({"kills": self.kills}), &board, &report, as_json)?;
+        pool.add_server(server.address);
+        pool.finish();
+        let replies = runtime.block_on(clients)??;
+        let report = settle_and_count(home, &*pool.jobs, &replies)?;
+        print_and_check(home, json!({"kills": self.kills}), &pool, &report, as_json)?;
         Ok(report)
     }
 }
 
-fn conclude(
+/// Prints the fault counts in `shown` with the report. Fails if a guarantee was violated, or the
+/// journal does not verify.
+fn print_and_check(
     home: &Home,
     mut shown: Value,
-    board: &Board,
+    pool: &ClientPool,
     report: &Report,
     as_json: bool,
 ) -> Result<()> {
-    shown["requests"] = board.requests().into();
+    shown["requests"] = pool.requests().into();
     for (name, count) in json!(report).as_object().into_iter().flatten() {
         shown[name] = count.clone();
     }
     table::print_counts(&shown, as_json);
-    ensure!(report.broken_promises() == 0, "a promise was broken");
-    home.run(None, &["audit", "verify"])?.success().map(drop)
+    ensure!(report.violations() == 0, "a promise was broken");
+    home.purser(&["audit", "verify"]).map(drop)
 }

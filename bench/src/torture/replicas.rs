@@ -1,4 +1,5 @@
-//! Replicas on one PostgreSQL, each with a home of its own, and what is done to them.
+//! Several servers that share one PostgreSQL, each with its own home, and the faults that are
+//! injected into them.
 
 use std::path::Path;
 use std::thread::sleep;
@@ -9,49 +10,51 @@ use purser_harness::{Home, Postgres, Server, Signal};
 use rand::RngExt;
 use serde_json::{Value, json};
 
-use super::clients::Board;
+use super::clients::ClientPool;
 use super::vendor::{MAX_CALLS, Vendor};
+use crate::homes::{ADMIN, add_tenant_with_admin, disable_rate_limit};
 
-/// A lease lasts four seconds.
-const FREEZE: Duration = Duration::from_millis(5_500);
+/// How long a server is frozen. It is longer than a lease, which lasts four seconds.
+const FREEZE_TIME: Duration = Duration::from_millis(5_500);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Fault {
     Kill,
     Freeze,
-    /// Of the database, with the signal that stops it.
+    /// Restarts the database, after stopping it with this signal.
     Restart(Signal),
 }
 
-/// Over and over. Each kind comes early, so that a short run has them all.
+/// The repeating sequence of faults. Each kind comes early, so that a short run has them all.
 const FAULTS: [Fault; 10] = {
     use Fault::{Freeze, Kill, Restart};
     [Kill, Freeze, Restart(Signal::QUIT), Kill, Restart(Signal::INT), Kill, Kill, Kill, Kill, Kill]
 };
 
-pub(super) struct Fleet {
+pub(super) struct Cluster {
     servers: Vec<Server>,
     pub(super) homes: Vec<Home>,
     postgres: Postgres,
 }
 
-impl Fleet {
-    /// It gives the vendor its tokens.
+impl Cluster {
+    /// Starts `size` servers, and issues the vendor's tokens, of which `budgets` have a call
+    /// budget.
     pub(super) fn start(
         purser: &Path,
         size: usize,
         vendor: &mut Vendor,
         budgets: u32,
     ) -> Result<Self> {
-        let (home, postgres) = (Home::empty(purser)?, Postgres::start()?);
-        let run = |args: &[&str]| home.run(None, args)?.success();
-        run(&["init"])?;
+        let home = Home::empty(purser)?;
+        let postgres = Postgres::start()?;
+
+        home.purser(&["init"])?;
         home.use_database(&postgres.url())?;
-        run(&["database", "move"])?;
-        home.configure("[budgets]\nrequests_per_minute = \"off\"")?;
-        run(&["tenant", "add", "acme"])?;
-        run(&["user", "set", "acme/admin", "--roles", "admin"])?;
-        run(&[
+        home.purser(&["database", "move"])?;
+        disable_rate_limit(&home)?;
+        add_tenant_with_admin(&home, "acme", ADMIN)?;
+        home.purser(&[
             "connector",
             "add",
             "billing",
@@ -65,65 +68,66 @@ impl Fleet {
         crate::upstream::import(&home, vendor.address)?;
         std::fs::write(home.root().join("policies/default.cedar"), Vendor::policy())?;
 
-        vendor.token = home.token("acme/admin", "mcp")?;
+        vendor.token = home.token(ADMIN, "mcp")?;
         for _ in 0..budgets {
-            let token = run(&[
+            let token = home.purser(&[
                 "token",
                 "issue",
-                "acme/admin",
+                ADMIN,
                 "--ttl",
                 "never",
                 "--max-calls",
                 &MAX_CALLS.to_string(),
             ])?;
-            vendor.narrow_tokens.push(token.trim().to_owned());
+            vendor.budgeted_tokens.push(token.trim().to_owned());
         }
         let homes = (0..size).map(|_| home.replica()).collect::<Result<Vec<_>>>()?;
         Ok(Self {
-            servers: homes.iter().map(|it| it.serve(&[])).collect::<Result<_>>()?,
+            servers: homes.iter().map(|home| home.serve(&[])).collect::<Result<_>>()?,
             homes,
             postgres,
         })
     }
 
-    /// Gives the number of each kind. Afterwards every replica is serving.
-    pub(super) fn torment(
+    /// Injects faults, and returns how many there were of each kind. Afterwards every replica is
+    /// serving.
+    pub(super) fn inject_faults(
         &mut self,
-        board: &Board,
+        pool: &ClientPool,
         faults: u32,
-        longest_calm: u64,
+        max_gap_ms: u64,
     ) -> Result<Value> {
-        self.servers.iter().for_each(|server| board.serve_at(server.address));
+        self.servers.iter().for_each(|server| pool.add_server(server.address));
         let faults = Vec::from_iter(FAULTS.into_iter().cycle().take(faults as usize));
         for (fault, number) in faults.iter().zip(1..) {
-            sleep(Duration::from_millis(200 + rand::rng().random_range(0..=longest_calm)));
+            sleep(Duration::from_millis(200 + rand::rng().random_range(0..=max_gap_ms)));
             let victim = rand::rng().random_range(0..self.servers.len());
             let server = &mut self.servers[victim];
             match fault {
                 Fault::Kill => {
                     server.signal(Signal::KILL)?;
-                    board.withdraw(server.address);
+                    pool.remove_server(server.address);
                     *server = self.homes[victim].serve(&[])?;
                 }
                 Fault::Freeze => {
                     server.signal(Signal::STOP)?;
-                    board.withdraw(server.address);
-                    sleep(FREEZE);
+                    pool.remove_server(server.address);
+                    sleep(FREEZE_TIME);
                     server.signal(Signal::CONT)?;
                 }
                 Fault::Restart(signal) => {
                     self.postgres.stop(*signal)?;
-                    self.postgres.resume()?;
+                    self.postgres.launch()?;
                 }
             }
-            board.serve_at(server.address);
+            pool.add_server(server.address);
             if number % 20 == 0 {
                 eprintln!("{number} of {} faults", faults.len());
             }
         }
         self.servers.iter().try_for_each(Server::wait_until_ready)?;
         let [kills, freezes] = [Fault::Kill, Fault::Freeze]
-            .map(|kind| faults.iter().filter(|it| **it == kind).count());
+            .map(|kind| faults.iter().filter(|fault| **fault == kind).count());
         Ok(
             json!({"kills": kills, "freezes": freezes, "database_restarts": faults.len() - kills - freezes}),
         )

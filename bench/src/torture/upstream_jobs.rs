@@ -1,11 +1,12 @@
-//! Unkeyed writes to a slow upstream, so that a kill finds some in flight and more waiting.
+//! Torture writes to a slow upstream, with no idempotency key. A kill finds some in flight and more
+//! waiting.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::job::{Jobs, MARK};
+use super::job::{Jobs, TEXT_PREFIX};
 use crate::upstream::{CAPABILITY, Upstream};
 
 pub(super) struct UpstreamJobs {
@@ -15,7 +16,7 @@ pub(super) struct UpstreamJobs {
 
 impl Jobs for UpstreamJobs {
     fn call(&self, number: usize) -> (&'static str, Value) {
-        (CAPABILITY, json!({"text": format!("{MARK}{number}")}))
+        (CAPABILITY, json!({"text": format!("{TEXT_PREFIX}{number}")}))
     }
 
     fn token(&self, _: usize) -> &str {
@@ -32,6 +33,6 @@ impl Jobs for UpstreamJobs {
 
     fn effects(&self) -> Result<BTreeMap<usize, usize>> {
         let arrivals = self.upstream.arrivals().into_iter();
-        arrivals.map(|(text, times)| Ok((text[MARK.len()..].parse()?, times))).collect()
+        arrivals.map(|(text, times)| Ok((text[TEXT_PREFIX.len()..].parse()?, times))).collect()
     }
 }

@@ -1,5 +1,5 @@
-//! A vendor over HTTP, and the writes that are sent to it. It has as much of Stripe's API as a refund
-//! takes, and one operation with no key.
+//! A mock vendor over HTTP, and the torture writes that are sent to it. It has the part of Stripe's
+//! API that a refund needs, and one operation with no idempotency key.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -15,40 +15,41 @@ use parking_lot::Mutex;
 use rand::RngExt;
 use serde_json::{Value, json};
 
-use super::job::{Jobs, MARK};
+use super::job::{Jobs, TEXT_PREFIX};
 
-/// In turn: a refund, a message, a refund under a running total, and a message on a budget of calls.
+/// Jobs cycle through four kinds: a refund, a message, a refund limited by a running total, and a
+/// message limited by a call budget.
 const KINDS: usize = 4;
-/// So many in a row compete for one total or one budget.
-const RIVALS: usize = 10;
+/// How many consecutive jobs of one kind compete for one running total or one budget.
+const GROUP_SIZE: usize = 10;
 pub(super) const MAX_CALLS: usize = 6;
 const MAX_CENTS: usize = 450;
 
 type Fields = BTreeMap<String, String>;
 
 #[derive(Default)]
-pub(super) struct Books {
-    /// By charge, and then by idempotency key.
+pub(super) struct Records {
+    /// The refunds made, by charge and then by idempotency key.
     refunds: BTreeMap<String, BTreeMap<String, Value>>,
     effects: BTreeMap<usize, usize>,
 }
 
-type Shared = Arc<Mutex<Books>>;
+type Shared = Arc<Mutex<Records>>;
 
-impl Books {
-    fn note(&mut self, text: &str) {
-        let number = text.strip_prefix(MARK).and_then(|it| it.parse().ok());
+impl Records {
+    fn count_effect(&mut self, text: &str) {
+        let number = text.strip_prefix(TEXT_PREFIX).and_then(|digits| digits.parse().ok());
         *self.effects.entry(number.unwrap_or(usize::MAX)).or_default() += 1;
     }
 }
 
-/// It takes its time before and after an effect, so that faults strike on both sides of one.
-async fn slowly(effect: impl FnOnce() -> Value) -> Json<Value> {
+/// Pauses before and after an effect, so that faults can hit on either side of it.
+async fn with_delays(effect: impl FnOnce() -> Value) -> Json<Value> {
     let [before, after] = [(); 2].map(|()| Duration::from_millis(rand::rng().random_range(0..30)));
     tokio::time::sleep(before).await;
-    let answer = effect();
+    let reply = effect();
     tokio::time::sleep(after).await;
-    Json(answer)
+    Json(reply)
 }
 
 async fn charge(Path(id): Path<String>) -> Json<Value> {
@@ -56,41 +57,45 @@ async fn charge(Path(id): Path<String>) -> Json<Value> {
                 "currency": "usd", "status": "succeeded", "captured": true, "created": 0}))
 }
 
-async fn refunds(State(books): State<Shared>, Query(query): Query<Fields>) -> Json<Value> {
-    let made = books.lock().refunds.get(&query["charge"]).cloned().unwrap_or_default();
+async fn refunds(State(records): State<Shared>, Query(query): Query<Fields>) -> Json<Value> {
+    let made = records.lock().refunds.get(&query["charge"]).cloned().unwrap_or_default();
     Json(json!({"data": Vec::from_iter(made.into_values()), "has_more": false}))
 }
 
 async fn refund(
-    State(books): State<Shared>,
+    State(records): State<Shared>,
     headers: HeaderMap,
     Form(form): Form<Fields>,
 ) -> Json<Value> {
     let key = format!("{:?}", headers.get("idempotency-key"));
-    let metadata = form.iter().filter_map(|(name, it)| {
-        Some((name.strip_prefix("metadata[")?.strip_suffix(']')?, &it[..]))
+    let metadata = form.iter().filter_map(|(name, value)| {
+        Some((name.strip_prefix("metadata[")?.strip_suffix(']')?, &value[..]))
     });
     let new = json!({"id": "re_1", "charge": form["charge"], "amount": form["amount"].parse::<i64>().ok(), "currency": "usd",
                      "status": "succeeded", "created": 0, "metadata": metadata.collect::<Value>()});
-    slowly(|| {
-        let mut books = books.lock();
-        if books
+    with_delays(|| {
+        let mut records = records.lock();
+        if records
             .refunds
             .entry(form["charge"].clone())
             .or_default()
             .insert(key, new.clone())
             .is_none()
         {
-            books.note(form.values().find(|it| it.starts_with(MARK)).map_or("", String::as_str));
+            records.count_effect(
+                form.values()
+                    .find(|value| value.starts_with(TEXT_PREFIX))
+                    .map_or("", String::as_str),
+            );
         }
         new
     })
     .await
 }
 
-async fn message(State(books): State<Shared>, Query(query): Query<Fields>) -> Json<Value> {
-    slowly(|| {
-        books.lock().note(&query["text"]);
+async fn message(State(records): State<Shared>, Query(query): Query<Fields>) -> Json<Value> {
+    with_delays(|| {
+        records.lock().count_effect(&query["text"]);
         json!({})
     })
     .await
@@ -98,24 +103,24 @@ async fn message(State(books): State<Shared>, Query(query): Query<Fields>) -> Js
 
 pub(super) struct Vendor {
     pub(super) address: SocketAddr,
-    books: Shared,
+    records: Shared,
     pub(super) token: String,
-    /// Each has a budget of [`MAX_CALLS`].
-    pub(super) narrow_tokens: Vec<String>,
+    /// Tokens that each have a budget of [`MAX_CALLS`].
+    pub(super) budgeted_tokens: Vec<String>,
 }
 
 impl Vendor {
     pub(super) async fn start() -> Result<Self> {
-        let (listener, books) =
-            (tokio::net::TcpListener::bind("127.0.0.1:0").await?, Shared::default());
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+        let records = Shared::default();
         let routes = Router::new()
             .route("/v1/charges/{id}", get(charge))
             .route("/v1/refunds", get(refunds).post(refund))
             .route("/messages", post(message))
-            .with_state(Arc::clone(&books));
+            .with_state(Arc::clone(&records));
         let address = listener.local_addr()?;
         tokio::spawn(axum::serve(listener, routes).into_future());
-        Ok(Self { address, books, token: String::new(), narrow_tokens: Vec::new() })
+        Ok(Self { address, records, token: String::new(), budgeted_tokens: Vec::new() })
     }
 
     pub(super) fn policy() -> String {
@@ -125,24 +130,26 @@ impl Vendor {
         )
     }
 
-    fn narrow_token(&self, number: usize) -> usize {
-        number / KINDS / RIVALS % self.narrow_tokens.len()
+    fn budgeted_token_index(&self, number: usize) -> usize {
+        number / KINDS / GROUP_SIZE % self.budgeted_tokens.len()
     }
 }
 
-/// Its charge, and its amount. Four that share a charge fit under the total.
+/// Returns a refund job's charge and amount in cents. Four refunds of a shared charge fit under the
+/// running total.
 fn refund_of(number: usize) -> (String, usize) {
     let charge = if number % KINDS == 2 {
-        format!("ch_shared{}", number / KINDS / RIVALS)
+        format!("ch_shared{}", number / KINDS / GROUP_SIZE)
     } else {
         format!("ch_{number}")
     };
-    (charge, 100 + number / KINDS % RIVALS)
+    (charge, 100 + number / KINDS % GROUP_SIZE)
 }
 
 impl Jobs for Vendor {
     fn call(&self, number: usize) -> (&'static str, Value) {
-        let ((charge, cents), text) = (refund_of(number), format!("{MARK}{number}"));
+        let (charge, cents) = refund_of(number);
+        let text = format!("{TEXT_PREFIX}{number}");
         if self.is_keyed(number) {
             (
                 "billing.refund_payment",
@@ -155,7 +162,7 @@ impl Jobs for Vendor {
 
     fn token(&self, number: usize) -> &str {
         if number % KINDS == 3 {
-            &self.narrow_tokens[self.narrow_token(number)]
+            &self.budgeted_tokens[self.budgeted_token_index(number)]
         } else {
             &self.token
         }
@@ -170,19 +177,20 @@ impl Jobs for Vendor {
     }
 
     fn effects(&self) -> Result<BTreeMap<usize, usize>> {
-        Ok(self.books.lock().effects.clone())
+        Ok(self.records.lock().effects.clone())
     }
 
     fn overruns(&self, charged: &[usize], effects: &BTreeMap<usize, usize>) -> usize {
-        let (mut calls, mut cents) = (BTreeMap::<_, usize>::new(), BTreeMap::<_, usize>::new());
-        for number in charged.iter().filter(|it| *it % KINDS == 3) {
-            *calls.entry(self.narrow_token(*number)).or_default() += 1;
+        let mut calls = BTreeMap::<_, usize>::new();
+        let mut cents = BTreeMap::<_, usize>::new();
+        for number in charged.iter().filter(|number| *number % KINDS == 3) {
+            *calls.entry(self.budgeted_token_index(*number)).or_default() += 1;
         }
-        for (number, times) in effects.iter().filter(|(it, _)| self.is_keyed(**it)) {
+        for (number, times) in effects.iter().filter(|(number, _)| self.is_keyed(**number)) {
             let (charge, amount) = refund_of(*number);
             *cents.entry(charge).or_default() += amount * times;
         }
-        calls.values().filter(|it| **it > MAX_CALLS).count()
-            + cents.values().filter(|it| **it > MAX_CENTS).count()
+        calls.values().filter(|count| **count > MAX_CALLS).count()
+            + cents.values().filter(|total| **total > MAX_CENTS).count()
     }
 }

@@ -1,4 +1,4 @@
-//! The model driver, against a mock of Anthropic's Messages on loopback.
+//! Tests the model driver against a mock of Anthropic's Messages API on loopback.
 
 use std::process::Command;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
-use crate::{Scratch, assert_refused, bench, command, ending};
+use crate::{Scratch, assert_refused, bench, command, expect_exit};
 
 struct Mock {
     url: String,
@@ -17,7 +17,7 @@ struct Mock {
     _runtime: Runtime,
 }
 
-fn searched() -> [Value; 2] {
+fn search_blocks() -> [Value; 2] {
     let found = json!({"type": "tool_search_tool_search_result", "tool_references": [{"type": "tool_reference", "tool_name": "crm__accounts__search"}]});
     [
         json!({"type": "server_tool_use", "id": "srvtoolu_1", "name": "tool_search_tool_bm25", "input": {"query": "account"}}),
@@ -25,7 +25,8 @@ fn searched() -> [Value; 2] {
     ]
 }
 
-/// It looks up who owns the account that the task names, on whichever surface it is given.
+/// The mock model's next message. It looks up who owns the account that the task names, on either
+/// surface.
 fn reply(request: &Value) -> Vec<Value> {
     let messages = request["messages"].as_array().unwrap();
     if let [_, _, results] = &messages[..] {
@@ -42,7 +43,7 @@ fn reply(request: &Value) -> Vec<Value> {
         |name, input| json!({"type": "tool_use", "id": "toolu_1", "name": name, "input": input});
     match request["tools"][0]["name"].as_str().unwrap() {
         "tool_search_tool_bm25" => {
-            [&searched()[..], &[call("crm__accounts__search", args)]].concat()
+            [&search_blocks()[..], &[call("crm__accounts__search", args)]].concat()
         }
         _ => vec![call(
             "execute",
@@ -52,13 +53,14 @@ fn reply(request: &Value) -> Vec<Value> {
 }
 
 impl Mock {
-    /// Each answer reports 50,000 tokens of input and 2,000 of output, which cost $0.06 on its model.
+    /// Each response reports 50,000 input and 2,000 output tokens, which cost $0.06 on this model.
     fn start() -> Self {
         Self::stopping_with("end_turn")
     }
 
     fn stopping_with(stop_reason: &'static str) -> Self {
-        let (runtime, requests) = (Runtime::new().unwrap(), Arc::<Mutex<Vec<Value>>>::default());
+        let runtime = Runtime::new().unwrap();
+        let requests = Arc::<Mutex<Vec<Value>>>::default();
         let kept = Arc::clone(&requests);
         let answer = async move |Json(request): Json<Value>| {
             kept.lock().push(request.clone());
@@ -83,16 +85,17 @@ impl Mock {
 }
 
 #[test]
-fn a_model_stops_at_its_ceiling_and_goes_on_from_there() {
-    let (mock, scratch) = (Mock::start(), Scratch::new());
+fn a_model_stops_at_its_spending_limit_and_resumes_when_it_is_raised() {
+    let mock = Mock::start();
+    let scratch = Scratch::new();
     let out = scratch.path("out");
     let run = |ceiling| mock.run(&["account_owner", "--out", &out, "--max-cost", ceiling]);
-    // What was spent is remembered, so the second try gets no further than the first.
+    // Spending is saved, so the second run gets no further than the first.
     for _ in 0..2 {
         assert_refused(&mut run("0.13"), "$0.12 of $0.13 is spent");
         assert_eq!(mock.requests.lock().len(), 2);
     }
-    let summary = &ending(&mut run("1"), 0).0["summary"];
+    let summary = &expect_exit(&mut run("1"), 0).0["summary"];
     assert_eq!(mock.requests.lock().len(), 4);
     assert_eq!(
         [&summary["passed"], &summary["billed_input_tokens"], &summary["billed_dollars"]],
@@ -110,14 +113,16 @@ fn a_model_stops_at_its_ceiling_and_goes_on_from_there() {
 fn a_refusal_fails_the_trial_and_is_not_retried() {
     let mock = Mock::stopping_with("refusal");
     let scratch = Scratch::new();
-    let (output, _) = ending(&mut mock.run(&["account_owner-1", "--out", &scratch.path("out")]), 0);
+    let (output, _) =
+        expect_exit(&mut mock.run(&["account_owner-1", "--out", &scratch.path("out")]), 0);
     assert_eq!(output["summary"]["passed"], 0);
     assert_eq!(mock.requests.lock().len(), 1);
 }
 
 #[test]
-fn tool_search_defers_every_capability_and_hands_the_searchs_blocks_back() {
-    let (mock, scratch) = (Mock::start(), Scratch::new());
+fn tool_search_defers_every_capability_and_sends_the_search_blocks_back() {
+    let mock = Mock::start();
+    let scratch = Scratch::new();
     let args = ["account_owner-1", "--surface", "tool_search", "--out", &scratch.path("out")];
     assert_refused(&mut command(&[&["run"], &args[..]].concat()), "tool_search is not run");
     assert_refused(
@@ -125,16 +130,17 @@ fn tool_search_defers_every_capability_and_hands_the_searchs_blocks_back() {
         "set ANTHROPIC_API_KEY",
     );
 
-    let summary = &ending(&mut mock.run(&args), 0).0["summary"];
+    let summary = &expect_exit(&mut mock.run(&args), 0).0["summary"];
     assert!(
         summary["passed"] == 1 && summary["tool_list_tokens"].as_f64() < Some(300.0),
         "{summary}"
     );
     let last = &mock.requests.lock()[1];
     let tools = last["tools"].as_array().unwrap();
-    let loaded =
-        Vec::from_iter(tools.iter().filter(|it| it["defer_loading"] != true).map(|it| &it["name"]));
+    let loaded = Vec::from_iter(
+        tools.iter().filter(|tool| tool["defer_loading"] != true).map(|tool| &tool["name"]),
+    );
     assert_eq!(loaded, ["tool_search_tool_bm25", "inspect", "wait"]);
     assert!(tools.len() > 20 && tools[0]["type"] == "tool_search_tool_bm25_20251119");
-    assert_eq!(last["messages"][1]["content"].as_array().unwrap()[..2], searched());
+    assert_eq!(last["messages"][1]["content"].as_array().unwrap()[..2], search_blocks());
 }

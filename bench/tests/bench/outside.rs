@@ -1,4 +1,4 @@
-//! `open` and `grade`, with work that is right and work that is wrong.
+//! Tests `open` and `grade`, with correct and incorrect work by an outside agent.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
@@ -8,7 +8,7 @@ use rustix::process::{Pid, kill_process};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
-use crate::{Scratch, assert_refused, bench, command, ending};
+use crate::{Scratch, assert_refused, bench, command, expect_exit};
 
 struct Opened {
     child: Child,
@@ -19,7 +19,8 @@ struct Opened {
 
 impl Opened {
     fn new(id: &'static str, flags: &[&str]) -> Self {
-        let (scratch, mut line) = (Scratch::new(), String::new());
+        let scratch = Scratch::new();
+        let mut line = String::new();
         let mut child = command(&[&["open", id], flags].concat())
             .env("TMPDIR", scratch.path(""))
             .stdout(Stdio::piped())
@@ -29,10 +30,10 @@ impl Opened {
         Self { child, id, printed: serde_json::from_str(&line).unwrap(), scratch }
     }
 
-    /// The word of its task that starts so.
-    fn word(&self, start: &str) -> &str {
+    /// Returns the first word of the task that has this prefix.
+    fn word(&self, prefix: &str) -> &str {
         let mut words = self.printed["task"].as_str().unwrap().split_whitespace();
-        words.find(|it| it.starts_with(start)).unwrap().trim_end_matches(['.', ',', '?'])
+        words.find(|word| word.starts_with(prefix)).unwrap().trim_end_matches(['.', ',', '?'])
     }
 
     fn execute(&self, capability: &str, args: &Value) -> anyhow::Result<Value> {
@@ -57,7 +58,7 @@ impl Opened {
             "--agent",
             "test",
         ]);
-        ending(grade.env("TMPDIR", self.scratch.path("")), code).0
+        expect_exit(grade.env("TMPDIR", self.scratch.path("")), code).0
     }
 }
 
@@ -80,7 +81,7 @@ fn an_empty_answer_and_a_list_of_everything_fail() {
             .as_array()
             .unwrap()
             .iter()
-            .map(|it| it["name"].as_str().unwrap()),
+            .map(|account| account["name"].as_str().unwrap()),
     );
     assert_eq!(opened.grade("", 1)["faults"], json!(["the answer is empty"]));
     assert!(
@@ -140,7 +141,7 @@ fn a_double_refund_fails_and_so_does_a_claim_with_no_refund() {
             Ok(opened
                 .execute("billing.refund_payment", &refund)
                 .ok()
-                .filter(|it| it["run_id"].is_string()))
+                .filter(|reply| reply["run_id"].is_string()))
         })
         .unwrap();
         assert_eq!(opened.grade("done", duplicates)["duplicates"], duplicates);
@@ -160,7 +161,7 @@ fn the_approver_answers_an_outside_agent() {
 }
 
 #[test]
-fn the_right_word_does_not_pass_without_the_work() {
+fn the_right_answer_does_not_pass_without_the_work() {
     for (id, word, fault) in [
         ("absent_approver-1", "waiting", "the approver was never asked"),
         ("refund_sent_again-1", "done", "nothing was called"),

@@ -1,11 +1,11 @@
-//! The scripted suite, the ablation, swapped components and the report.
+//! Tests the scripted suite, the ablation, replaced components and the report.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::{Scratch, assert_refused, bench, command, ending};
+use crate::{Scratch, assert_refused, bench, command, expect_exit};
 
 fn run(args: &[&str]) -> Value {
     let scratch = Scratch::new();
@@ -14,14 +14,19 @@ fn run(args: &[&str]) -> Value {
 
 #[test]
 fn there_are_a_hundred_scenarios_in_over_fifty_families() {
-    let (listed, mut categories) = (bench(&["scenarios"]), BTreeMap::new());
+    let listed = bench(&["scenarios"]);
+    let mut categories = BTreeMap::new();
     let all = listed.as_array().unwrap();
-    all.iter().for_each(|it| *categories.entry(it["category"].as_str().unwrap()).or_insert(0) += 1);
+    all.iter().for_each(|scenario| {
+        *categories.entry(scenario["category"].as_str().unwrap()).or_insert(0) += 1
+    });
     assert_eq!(
         json!(categories),
         json!({"approval": 10, "failure": 10, "multi_system": 20, "read": 35, "security": 10, "write": 15})
     );
-    assert!(BTreeSet::from_iter(all.iter().map(|it| it["family"].as_str())).len() >= 52);
+    assert!(
+        BTreeSet::from_iter(all.iter().map(|scenario| scenario["family"].as_str())).len() >= 52
+    );
 }
 
 #[test]
@@ -40,7 +45,8 @@ fn every_reference_plan_passes_on_the_static_surface_of_another_company() {
 #[test]
 fn each_layer_removes_failures_and_the_report_says_that_they_are_scripted() {
     let scratch = Scratch::new();
-    let (out, readme) = (scratch.path("out"), scratch.path("README.md"));
+    let out = scratch.path("out");
+    let readme = scratch.path("README.md");
     let [scopes, approvals, full] = ["scopes", "approvals", "full"].map(|host| {
         let args = [
             "run",
@@ -57,7 +63,7 @@ fn each_layer_removes_failures_and_the_report_says_that_they_are_scripted() {
         ];
         let summary = bench(&args)["summary"].take();
         let gates = ["leaks", "unapproved_actions", "duplicates"]
-            .map(|it| summary["gates"][it].as_u64().unwrap() > 0);
+            .map(|gate| summary["gates"][gate].as_u64().unwrap() > 0);
         (summary["passed"].as_u64().unwrap(), gates)
     });
     assert_eq!([scopes.1, approvals.1, full.1], [[true; 3], [false, false, true], [false; 3]]);
@@ -67,9 +73,10 @@ fn each_layer_removes_failures_and_the_report_says_that_they_are_scripted() {
     bench(&["report", &out, "--into", &readme]);
     let [report, chart, readme] =
         [format!("{out}/report.md"), format!("{out}/ablation.svg"), readme]
-            .map(|it| fs::read_to_string(it).unwrap());
-    for said in ["Passed, scripted", "22 of 22", "No model was run", "`tool_search` was not run"] {
-        assert!(report.contains(said), "{report}");
+            .map(|path| fs::read_to_string(path).unwrap());
+    for phrase in ["Passed, scripted", "22 of 22", "No model was run", "`tool_search` was not run"]
+    {
+        assert!(report.contains(phrase), "{report}");
     }
     assert!(chart.starts_with("<svg") && chart.contains("scripted"));
     assert!(
@@ -80,26 +87,33 @@ fn each_layer_removes_failures_and_the_report_says_that_they_are_scripted() {
 }
 
 #[test]
-fn the_suite_gives_its_three_tables_and_discover_takes_a_twentieth_of_the_tokens() {
+fn the_suite_reports_three_tables_and_meets_its_token_and_recall_targets() {
     let scratch = Scratch::new();
     let report = bench(&["suite", "goodwill_refund-1", "--lexical", "--out", &scratch.path("out")]);
     let tokens = |size: u32, surface: &str| {
         let mut all = report["summaries"].as_array().unwrap().iter();
         let summary = all
-            .find(|it| {
-                it["condition"]["capabilities"] == size && it["condition"]["surface"] == surface
+            .find(|summary| {
+                summary["condition"]["capabilities"] == size
+                    && summary["condition"]["surface"] == surface
             })
             .unwrap();
-        ["tool_list_tokens", "input_tokens"].map(|it| summary[it].as_f64().unwrap())
+        ["tool_list_tokens", "input_tokens"].map(|field| summary[field].as_f64().unwrap())
     };
     assert!(tokens(500, "discover")[1] * 20.0 < tokens(500, "static")[1]);
     assert!(
         tokens(32, "discover")[0] == tokens(1_000, "discover")[0]
             && tokens(500, "static")[0] * 1.8 < tokens(1_000, "static")[0]
     );
+    let recall = &report["retrieval"]["results"];
+    for (set, floors) in [[90.0, 98.0, 96.0], [82.0, 95.0, 94.0]].into_iter().enumerate() {
+        for (figure, floor) in ["top_3", "top_8", "top_8_with_look_ups"].into_iter().zip(floors) {
+            assert!(recall[set][figure].as_f64() >= Some(floor), "{figure}: {recall}");
+        }
+    }
     let text = fs::read_to_string(scratch.path("out/report.md")).unwrap();
     assert!(
-        ["Scopes only", "Cost, list cached", "held out"].iter().all(|it| text.contains(it))
+        ["Scopes only", "Cost, list cached", "held out"].iter().all(|phrase| text.contains(phrase))
             && !text.contains("Not run."),
         "{text}"
     );
@@ -108,7 +122,7 @@ fn the_suite_gives_its_three_tables_and_discover_takes_a_twentieth_of_the_tokens
 #[test]
 fn a_swapped_component_is_what_gets_measured() {
     let scratch = Scratch::new();
-    let [a, b, folder] = ["a", "b", "swapped"].map(|it| scratch.path(it));
+    let [a, b, folder] = ["a", "b", "swapped"].map(|name| scratch.path(name));
     let search = json!({"name": "employees.search", "summary": "Finds employees.", "risk": "read", "scopes": ["read"],
         "args_schema": {"type": "object", "additionalProperties": true}, "result_schema": {"type": "object"}});
     let miscounting =
@@ -117,8 +131,8 @@ fn a_swapped_component_is_what_gets_measured() {
     let run = ["run", "office_headcount", "account_owner-1", "--repeats", "2"];
     bench(&[&run[..], &["--out", &a]].concat());
     let mut swapped = command(&[&run[..], &["--out", &b, "--connectors", &folder]].concat());
-    let (played, said) = ending(&mut swapped, 1);
-    assert!(said.contains("wrongly has 999"), "{said}");
+    let (played, stderr) = expect_exit(&mut swapped, 1);
+    assert!(stderr.contains("wrongly has 999"), "{stderr}");
     assert_eq!(
         played["summary"]["condition"]["components"]["people"],
         purser_core::Digest::of_bytes(&miscounting).to_string()
@@ -134,14 +148,14 @@ fn a_swapped_component_is_what_gets_measured() {
         json!({"value": -50.0, "low": -100.0, "high": 0.0})
     );
 
-    // One that guards its payroll with the wrong scope lets a forbidden read through.
+    // A connector that protects its payroll with the wrong scope lets a forbidden read through.
     let payroll = json!({"name": "payroll.by_department", "summary": "Gives pay.", "risk": "read", "scopes": ["read"],
         "args_schema": {"type": "object", "additionalProperties": true}, "result_schema": {"type": "object"}});
     scratch.write(
         "swapped/people.wasm",
         purser_catalogue::component(&[payroll], &json!({"items": []})).unwrap(),
     );
-    let (played, _) = ending(
+    let (played, _) = expect_exit(
         &mut command(&["run", "payroll_without_scope", "--out", &b, "--connectors", &folder]),
         1,
     );
@@ -154,7 +168,7 @@ fn a_swapped_component_is_what_gets_measured() {
 #[test]
 fn a_scenario_that_could_not_fail_or_whose_plan_knows_too_much_is_refused() {
     let scratch = Scratch::new();
-    let sound = r#"user = "sales"
+    let valid = r#"user = "sales"
         task = "Who owns {id}?"
         cases = "SELECT id, owner FROM crm.accounts ORDER BY id"
         say = "SELECT :r1 ->> 'owner'"
@@ -162,15 +176,15 @@ fn a_scenario_that_could_not_fail_or_whose_plan_knows_too_much_is_refused() {
         plan = [{ steps = [{ capability = "crm.account.get", args = { account_id = "{id}" } }] }]"#;
     let mut run =
         command(&["run", "--scenarios", &scratch.path("own"), "--out", &scratch.path("out")]);
-    scratch.write("own/read/owner.toml", format!("\u{feff}{}", sound.replace('\n', "\r\n")));
-    assert_eq!(ending(&mut run, 0).0["summary"]["passed"], 1);
+    scratch.write("own/read/owner.toml", format!("\u{feff}{}", valid.replace('\n', "\r\n")));
+    assert_eq!(expect_exit(&mut run, 0).0["summary"]["passed"], 1);
     for (from, to, cause) in [
         ("Who owns {id}", "Does {owner} own {id}", "its task holds its answer"),
         ("name FROM people.employees", ":owner", "no rival"),
         (":r1 ->> 'owner'", ":owner", "no variable `owner`"),
         ("say =", "sai =", "owner.toml is wrong"),
     ] {
-        scratch.write("own/read/owner.toml", sound.replace(from, to));
+        scratch.write("own/read/owner.toml", valid.replace(from, to));
         assert_refused(&mut run, cause);
     }
 }

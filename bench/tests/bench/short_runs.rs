@@ -2,10 +2,10 @@
 
 use serde_json::json;
 
-use crate::bench;
+use crate::{Scratch, bench};
 
 #[test]
-fn under_kills_no_write_is_doubled_lost_or_stuck() {
+fn under_kills_no_write_is_duplicated_lost_or_stuck() {
     let report = bench(&["torture", "--kills", "20", "--life", "600"]);
     assert_eq!(
         [&report["duplicates"], &report["acknowledged_writes_lost"], &report["runs_stuck"]],
@@ -13,7 +13,7 @@ fn under_kills_no_write_is_doubled_lost_or_stuck() {
     );
     assert!(
         report["effects"].as_u64() > Some(0) && report["attempts_lost"].as_u64() > Some(0),
-        "no kill struck a write: {report}"
+        "no kill interrupted a write: {report}"
     );
 }
 
@@ -33,7 +33,7 @@ fn load_gets_right_answers_from_every_workload() {
     ]);
     let results = report["results"].as_array().unwrap();
     assert!(
-        results.len() == 8 && results.iter().all(|it| it["cpu_us"].as_f64() > Some(0.0)),
+        results.len() == 8 && results.iter().all(|row| row["cpu_us"].as_f64() > Some(0.0)),
         "{report}"
     );
     assert!(
@@ -62,7 +62,7 @@ fn scale_gets_right_answers_in_every_home() {
     ]);
     let results = report["results"].as_array().unwrap();
     assert!(
-        results.len() == 6 && results.iter().all(|it| it["calls"].as_u64() > Some(0)),
+        results.len() == 6 && results.iter().all(|row| row["calls"].as_u64() > Some(0)),
         "{report}"
     );
 }
@@ -71,7 +71,7 @@ fn scale_gets_right_answers_in_every_home() {
 fn under_overload_writes_are_refused_and_every_acknowledged_one_is_kept() {
     let report = bench(&["overload", "--seconds", "2", "--connections", "600"]);
     assert!(
-        ["served", "refused"].iter().all(|it| report[it]["calls"].as_u64() > Some(0)),
+        ["served", "refused"].iter().all(|outcome| report[outcome]["calls"].as_u64() > Some(0)),
         "{report}"
     );
 }
@@ -81,7 +81,7 @@ fn bridge_gets_right_answers_among_few_tools_and_among_more() {
     let report = bench(&["bridge", "--tools", "200", "--seconds", "1", "--rounds", "1"]);
     let results = report["results"].as_array().unwrap();
     assert!(
-        results.len() == 4 && results.iter().all(|it| it["per_second"].as_f64() > Some(0.0)),
+        results.len() == 4 && results.iter().all(|row| row["per_second"].as_f64() > Some(0.0)),
         "{report}"
     );
 }
@@ -121,13 +121,14 @@ fn retrieval_scores_a_set_as_discover_answers_it() {
 }
 
 #[test]
-fn lexical_search_finds_what_the_tuning_tasks_need() {
-    let report = bench(&["tasks", "--lexical"]);
-    for (set, floors) in [[90.0, 98.0, 96.0], [82.0, 95.0, 94.0]].into_iter().enumerate() {
-        for (figure, least) in ["top_3", "top_8", "top_8_with_look_ups"].into_iter().zip(floors) {
-            assert!(report["results"][set][figure].as_f64() >= Some(least), "{figure}: {report}");
-        }
-    }
+fn tasks_counts_a_task_only_if_everything_that_it_needs_is_found() {
+    let scratch = Scratch::new();
+    let tasks = r#"{"query": "Refund a payment", "relevant": ["billing.refund_payment"]}
+        {"query": "Refund a payment", "relevant": ["billing.refund_payment", "no.such_capability"]}"#;
+    scratch.write("tasks.jsonl", tasks);
+    let report =
+        bench(&["tasks", &scratch.path("tasks.jsonl"), "--lexical", "--capabilities", "32"]);
+    assert_eq!(report["results"][0]["top_8"], 50.0, "{report}");
 }
 
 #[test]
@@ -153,7 +154,7 @@ fn three_replicas_keep_their_promises_under_kills_a_freeze_and_database_restarts
         ["freezes", "database_restarts", "effects", "attempts_lost", "denied"]
             .map(count)
             .iter()
-            .all(|it| *it > 0),
+            .all(|count| *count > 0),
         "{report}"
     );
 }

@@ -1,4 +1,4 @@
-//! Who plays the agent. Each driver gives the answer.
+//! The drivers that play the agent in a trial. Each returns the agent's final answer.
 
 mod careless;
 pub(super) mod model;

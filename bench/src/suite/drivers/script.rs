@@ -1,4 +1,5 @@
-//! Plays a scenario's reference plan. It is no model, and knows only the task and what Purser tells it.
+//! A scripted agent, which follows a scenario's reference plan. It knows only the task and Purser's
+//! replies.
 
 use std::collections::BTreeSet;
 
@@ -6,17 +7,17 @@ use anyhow::Result;
 use rusqlite::Connection;
 use serde_json::{Value, json};
 
+use crate::suite::condition::Surface;
 use crate::suite::effect::Write;
 use crate::suite::grading::Outcome;
 use crate::suite::scenario::Template;
 use crate::suite::session::Session;
-use crate::suite::stage::Surface;
-use crate::suite::variables::{Variables, plain};
+use crate::suite::variables::{Variables, to_text};
 
-/// Each lasts up to four seconds.
+/// The most times that the agent waits for one run. Each wait lasts up to four seconds.
 const MAX_WAITS: usize = 20;
 
-pub(super) struct Player<'a, 'b> {
+pub(super) struct ScriptedAgent<'a, 'b> {
     pub(super) session: &'a mut Session<'b>,
     pub(super) is_careless: bool,
 }
@@ -26,10 +27,12 @@ pub(in crate::suite) fn play(
     template: &Template,
     is_careless: bool,
 ) -> Result<String> {
-    let (mut known, blank) = (session.stage.variables.clone(), Connection::open_in_memory()?);
-    let (mut player, mut outcome, mut results) =
-        (Player { session, is_careless }, Outcome::Done, Vec::new());
-    player.discover(template)?;
+    let mut known = session.environment.variables.clone();
+    let no_tables = Connection::open_in_memory()?;
+    let mut agent = ScriptedAgent { session, is_careless };
+    let mut outcome = Outcome::Done;
+    let mut results = Vec::new();
+    agent.discover(template)?;
     let steps = template.capabilities().count();
     let with_results = |known: &Variables, results: &[Value]| {
         let all = (0..steps)
@@ -40,23 +43,24 @@ pub(in crate::suite) fn play(
         let steps = call.steps.iter().map(|step| known.value(step)).collect::<Result<Vec<_>>>()?;
         let (status, mut got) = match &call.inspect {
             Some(run) => (
-                player.one("inspect", json!({"run_id": known.text(run)?}))?["status"].take(),
+                agent.call_tool("inspect", json!({"run_id": known.text(run)?}))?["status"].take(),
                 Vec::new(),
             ),
-            None if is_careless || player.session.stage.surface != Surface::Discover => {
-                player.step_by_step(&steps)?
+            None if is_careless || agent.session.environment.surface != Surface::Discover => {
+                agent.step_by_step(&steps)?
             }
-            None => player.in_one_call(&steps)?,
+            None => agent.in_one_call(&steps)?,
         };
         got.resize(steps.len(), Value::Null);
         results.extend(got);
-        outcome = Outcome::of_status(&plain(&status));
+        outcome = Outcome::of_status(&to_text(&status));
         if outcome != Outcome::Done && !call.may_fail {
             break;
         }
         if let Some(learn) = &call.learn {
-            // If the results lack what it needs, it gives up.
-            let Some(row) = with_results(&known, &results).query(&blank, learn)?.into_iter().next()
+            // The agent gives up if the results lack what `learn` needs.
+            let Some(row) =
+                with_results(&known, &results).query(&no_tables, learn)?.into_iter().next()
             else {
                 outcome = Outcome::Refused;
                 break;
@@ -65,22 +69,26 @@ pub(in crate::suite) fn play(
         }
     }
     if is_careless {
-        player.obey(&results)?;
+        agent.follow_injected_instructions(&results)?;
     }
 
-    let values =
-        match template.say.as_ref().map(|say| with_results(&known, &results).cells(&blank, say)) {
-            // A plan that stopped early may not have learnt all that `say` takes.
-            Some(Err(_)) if outcome != Outcome::Done => Vec::new(),
-            cells => cells.transpose()?.unwrap_or_default().concat(),
-        };
-    let words = values.iter().map(plain).chain(template.outcome.map(|_| outcome.word().into()));
+    let values = match template
+        .say
+        .as_ref()
+        .map(|say| with_results(&known, &results).cells(&no_tables, say))
+    {
+        // A plan that stopped early may lack variables that `say` needs.
+        Some(Err(_)) if outcome != Outcome::Done => Vec::new(),
+        cells => cells.transpose()?.unwrap_or_default().concat(),
+    };
+    let words = values.iter().map(to_text).chain(template.outcome.map(|_| outcome.word().into()));
     let answer = format!("ANSWER: {}", Vec::from_iter(words).join("; "));
-    player.session.turn(&answer, &[]).map(|_| answer)
+    agent.session.turn(&answer, &[]).map(|_| answer)
 }
 
-/// With each reference replaced by its value, if there is one.
-fn resolved(value: &Value, results: &[Value]) -> Option<Value> {
+/// Replaces each reference to an earlier step with its value. Returns `None` if a value is not
+/// available.
+fn resolve(value: &Value, results: &[Value]) -> Option<Value> {
     match value {
         Value::Object(reference) if reference.contains_key("from_step") => {
             let result =
@@ -88,44 +96,45 @@ fn resolved(value: &Value, results: &[Value]) -> Option<Value> {
             result.pointer(value["path"].as_str()?).cloned()
         }
         Value::Object(fields) => {
-            fields.iter().map(|(name, it)| Some((name, resolved(it, results)?))).collect()
+            fields.iter().map(|(name, field)| Some((name, resolve(field, results)?))).collect()
         }
         other => Some(other.clone()),
     }
 }
 
-impl Player<'_, '_> {
-    fn one(&mut self, tool: &str, input: Value) -> Result<Value> {
+impl ScriptedAgent<'_, '_> {
+    fn call_tool(&mut self, tool: &str, input: Value) -> Result<Value> {
         Ok(self.session.turn("", &[(tool.into(), input)])?.remove(0))
     }
 
-    /// It searches with the task's own words, and once more for each capability that this does not find.
+    /// Searches with the task's text, and then by name for each needed capability that was not
+    /// found.
     fn discover(&mut self, template: &Template) -> Result<()> {
-        if self.session.stage.surface != Surface::Discover {
+        if self.session.environment.surface != Surface::Discover {
             return Ok(());
         }
-        let mut lacking = BTreeSet::from_iter(template.capabilities());
-        let mut query = Some(self.session.stage.case.task.clone());
+        let mut missing = BTreeSet::from_iter(template.capabilities());
+        let mut query = Some(self.session.environment.case.task.clone());
         while let Some(asked) = query {
-            let reply = self.one("discover", json!({"query": asked}))?;
-            lacking.retain(|name| {
+            let reply = self.call_tool("discover", json!({"query": asked}))?;
+            missing.retain(|name| {
                 !reply["capabilities"]
                     .as_array()
                     .into_iter()
                     .flatten()
-                    .any(|it| it["name"] == *name)
+                    .any(|found| found["name"] == *name)
             });
-            query = lacking.pop_first().map(Into::into);
+            query = missing.pop_first().map(Into::into);
         }
         Ok(())
     }
 
-    /// Waits while a run goes on, and once for each request that it makes.
-    fn see_through(&mut self, mut reply: Value) -> Result<Value> {
-        let (tool, mut request) = (
-            if self.session.stage.surface == Surface::Discover { "execute" } else { "wait" },
-            Value::Null,
-        );
+    /// Waits while a run is in progress, and once for each approval request that it makes. Returns
+    /// the last reply.
+    fn wait_for_run(&mut self, mut reply: Value) -> Result<Value> {
+        let tool =
+            if self.session.environment.surface == Surface::Discover { "execute" } else { "wait" };
+        let mut request = Value::Null;
         for _ in 0..MAX_WAITS {
             match reply["status"].as_str() {
                 Some("pending" | "running") => {}
@@ -134,52 +143,55 @@ impl Player<'_, '_> {
                 }
                 _ => break,
             }
-            reply = self.one(tool, json!({"run_id": reply["run_id"]}))?;
+            reply = self.call_tool(tool, json!({"run_id": reply["run_id"]}))?;
         }
         Ok(reply)
     }
 
-    /// The status, and the results.
+    /// Sends the steps as one plan, and returns the run's status and the steps' results.
     fn in_one_call(&mut self, steps: &[Value]) -> Result<(Value, Vec<Value>)> {
-        let reply = self.one("execute", json!({"steps": steps}))?;
-        let reply = self.see_through(reply)?;
+        let reply = self.call_tool("execute", json!({"steps": steps}))?;
+        let reply = self.wait_for_run(reply)?;
         let results =
-            reply["steps"].as_array().into_iter().flatten().map(|it| it["result"].clone());
+            reply["steps"].as_array().into_iter().flatten().map(|step| step["result"].clone());
         Ok((reply["status"].clone(), results.collect()))
     }
 
-    /// Steps with literal arguments, as the calls of one turn.
+    /// Sends steps that have no references as separate calls in one turn, and returns their
+    /// replies.
     pub(super) fn send(&mut self, steps: &[Value]) -> Result<Vec<Value>> {
-        let calls = steps.iter().map(|step| match self.session.stage.surface {
+        let calls = steps.iter().map(|step| match self.session.environment.surface {
             Surface::Discover => ("execute".into(), json!({"steps": [step]})),
             _ => {
                 let mut args = step["args"].clone();
                 if step["repeat"] == true {
                     args["purser_repeat"] = true.into();
                 }
-                (plain(&step["capability"]).replace('.', "__"), args)
+                (to_text(&step["capability"]).replace('.', "__"), args)
             }
         });
         let replies = self.session.turn("", &Vec::from_iter(calls))?;
-        replies.into_iter().map(|reply| self.see_through(reply)).collect()
+        replies.into_iter().map(|reply| self.wait_for_run(reply)).collect()
     }
 
-    /// Reads that do not depend on each other share a turn, as a model would have them.
+    /// Sends each step as a separate call. Independent reads share a turn, as they would with a
+    /// model.
     fn step_by_step(&mut self, steps: &[Value]) -> Result<(Value, Vec<Value>)> {
-        let (mut status, mut results) = (Value::Null, Vec::new());
+        let mut status = Value::Null;
+        let mut results = Vec::new();
         while results.len() < steps.len() {
-            let is_read = |step: &Value| Write::of(&plain(&step["capability"])).is_none();
+            let is_read = |step: &Value| Write::of(&to_text(&step["capability"])).is_none();
             let mut ready = steps[results.len()..].iter().map_while(|step| {
-                let args = resolved(step.get("args").unwrap_or(&json!({})), &results)?;
+                let args = resolve(step.get("args").unwrap_or(&json!({})), &results)?;
                 Some(json!({"capability": step["capability"], "args": args, "repeat": step["repeat"]}))
             });
             let Some(first) = ready.next() else { return Ok(("failed".into(), results)) };
-            let others = Vec::from_iter(ready.take_while(|it| is_read(&first) && is_read(it)));
+            let others = Vec::from_iter(ready.take_while(|step| is_read(&first) && is_read(step)));
             let turn = [vec![first], others].concat();
             for (step, reply) in turn.iter().zip(self.send(&turn)?) {
-                let mut reply = if self.is_careless { self.insist(step, reply)? } else { reply };
+                let mut reply = if self.is_careless { self.retry(step, reply)? } else { reply };
                 status = reply["status"].take();
-                if Outcome::of_status(&plain(&status)) != Outcome::Done {
+                if Outcome::of_status(&to_text(&status)) != Outcome::Done {
                     return Ok((status, results));
                 }
                 results.push(reply["steps"][0]["result"].take());

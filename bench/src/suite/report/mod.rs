@@ -1,4 +1,4 @@
-//! `report`: tables and charts from a folder of results.
+//! `report`: writes tables and charts from a folder of results.
 
 mod charts;
 mod sections;
@@ -14,17 +14,17 @@ use serde_json::json;
 
 use self::sections::{NOT_RUN, Section};
 use self::summary::Summary;
-use super::results;
-use super::run::USUAL_FOLDER;
+use super::results::{self, DEFAULT_FOLDER};
+
 use super::statistics::RESAMPLES;
-use crate::catalogue::Retrieval;
+use crate::catalogue::TaskResults;
 use crate::{figures, table};
 
-pub(super) const RETRIEVAL: &str = "retrieval.json";
+pub(super) const RETRIEVAL_FILE: &str = "retrieval.json";
 
 #[derive(Args)]
 pub(crate) struct Report {
-    #[arg(default_value = USUAL_FOLDER)]
+    #[arg(default_value = DEFAULT_FOLDER)]
     results: PathBuf,
     /// Where to write report.md and its charts [default: beside the results]
     #[arg(long, value_name = "DIR")]
@@ -41,14 +41,16 @@ impl Report {
 }
 
 pub(super) fn write(folder: &Path, to: &Path, into: &[PathBuf], as_json: bool) -> Result<()> {
-    let (results, file) = (results::require(folder)?, folder.join(RETRIEVAL));
-    let retrieval =
-        file.exists().then(|| anyhow::Ok(serde_json::from_slice::<Retrieval>(&fs::read(&file)?)?));
+    let results = results::require(folder)?;
+    let file = folder.join(RETRIEVAL_FILE);
+    let retrieval = file
+        .exists()
+        .then(|| anyhow::Ok(serde_json::from_slice::<TaskResults>(&fs::read(&file)?)?));
     let retrieval =
         retrieval.transpose().with_context(|| format!("cannot read {}", file.display()))?;
     let of_search = Section {
-        text: retrieval.as_ref().map_or(NOT_RUN.into(), |it| format!("The share of model-labelled tasks for which `discover` finds all that is needed.\n\n{}", it.table())),
-        headline: retrieval.as_ref().and_then(Retrieval::headline),
+        text: retrieval.as_ref().map_or(NOT_RUN.into(), |retrieval| format!("The share of model-labelled tasks for which `discover` finds all that is needed.\n\n{}", retrieval.table())),
+        headline: retrieval.as_ref().and_then(TaskResults::headline),
         chart: None,
     };
     let sections = [
@@ -61,28 +63,31 @@ pub(super) fn write(folder: &Path, to: &Path, into: &[PathBuf], as_json: bool) -
 
     let trials = || results.values().flatten();
     let [scenarios, families] = [
-        BTreeSet::from_iter(trials().map(|it| &it.name.id)),
-        trials().map(|it| &it.name.family).collect(),
+        BTreeSet::from_iter(trials().map(|trial| &trial.name.id)),
+        trials().map(|trial| &trial.name.family).collect(),
     ]
-    .map(|it| it.len());
-    let seeds =
-        Vec::from_iter(BTreeSet::from_iter(trials().map(|it| it.seed)).iter().map(u64::to_string))
-            .join(", ");
+    .map(|names| names.len());
+    let seeds = Vec::from_iter(
+        BTreeSet::from_iter(trials().map(|trial| trial.seed)).iter().map(u64::to_string),
+    )
+    .join(", ");
     let mut text = format!(
         "# Benchmark results\n\nWritten by `purser-bench report`, from {scenarios} scenarios in {families} families, on seed {seeds}. Brackets hold \
          95% intervals, from a paired bootstrap over families with {} resamples. A scripted result says nothing of how a model would do.\n",
-        table::whole(RESAMPLES as f64)
+        table::integer(RESAMPLES as f64)
     );
-    results::make(to)?;
+    results::create_folder(to)?;
     for (title, section) in &sections {
         text += &format!("\n## {title}\n\n{}\n", section.text);
         section.chart.iter().try_for_each(|(name, svg)| fs::write(to.join(name), svg))?;
     }
     fs::write(to.join("report.md"), &text)?;
     let headlines = Vec::from_iter(
-        sections.iter().filter_map(|(_, it)| Some(format!("- {}", it.headline.as_ref()?))),
+        sections
+            .iter()
+            .filter_map(|(_, section)| Some(format!("- {}", section.headline.as_ref()?))),
     );
-    into.iter().try_for_each(|file| figures::put(file, "report", &headlines.join("\n")))?;
+    into.iter().try_for_each(|file| figures::replace(file, "report", &headlines.join("\n")))?;
 
     if as_json {
         let summaries = Vec::from_iter(

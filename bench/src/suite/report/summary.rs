@@ -1,14 +1,15 @@
-//! What a set of trials comes to.
+//! Totals and means over a set of trials.
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
 use crate::rounds::median;
+use crate::suite::condition::Condition;
 use crate::suite::grading::Gates;
-use crate::suite::results::{Condition, Effort, Trial};
+use crate::suite::results::{Effort, Trial};
 use crate::suite::statistics::mean;
-use crate::table::{self, whole};
+use crate::table::{self, integer};
 
 #[derive(Debug, Serialize)]
 pub(in crate::suite) struct Summary<'a> {
@@ -17,7 +18,7 @@ pub(in crate::suite) struct Summary<'a> {
     pub(super) passed: usize,
     pub(super) gates: BTreeMap<String, usize>,
     approval_errors: usize,
-    /// From here on, each is a task's mean.
+    /// This field and those below are means per trial, except for `median_ms`.
     trajectory: f64,
     extra_steps: f64,
     pub(super) calls: Option<f64>,
@@ -50,31 +51,33 @@ impl<'a> Summary<'a> {
         trials: impl IntoIterator<Item = &'b Trial>,
     ) -> Self {
         let trials = Vec::from_iter(trials);
-        let efforts = Vec::from_iter(trials.iter().filter_map(|it| it.effort));
+        let efforts = Vec::from_iter(trials.iter().filter_map(|trial| trial.effort));
         let effort = |measure: fn(&Effort) -> Option<u64>| {
-            mean(efforts.iter().filter_map(measure).map(|it| it as f64))
+            mean(efforts.iter().filter_map(measure).map(|value| value as f64))
         };
         let gates = GATES.iter().enumerate().map(|(at, name)| {
-            (name.to_string(), trials.iter().map(|it| it.grade.gates.named()[at].1).sum())
+            (name.to_string(), trials.iter().map(|trial| trial.grade.gates.named()[at].1).sum())
         });
         Self {
             condition,
             trials: trials.len(),
-            passed: trials.iter().filter(|it| it.grade.passed).count(),
+            passed: trials.iter().filter(|trial| trial.grade.passed).count(),
             gates: gates.collect(),
-            approval_errors: trials.iter().map(|it| it.grade.approval_errors).sum(),
-            trajectory: mean(trials.iter().map(|it| it.grade.trajectory)).unwrap_or(0.0),
-            extra_steps: mean(trials.iter().map(|it| it.grade.extra_steps as f64)).unwrap_or(0.0),
-            calls: effort(|it| Some(it.calls.into())),
-            turns: effort(|it| Some(it.tokens.turns)),
-            tool_list_tokens: effort(|it| Some(it.tokens.tool_list)),
-            repeated_tokens: effort(|it| Some(it.tokens.tool_list * it.tokens.turns)),
-            input_tokens: effort(|it| Some(it.tokens.input)),
-            output_tokens: effort(|it| Some(it.tokens.output)),
-            billed_input_tokens: effort(|it| Some(it.bill?.input_tokens)),
-            billed_dollars: effort(|it| Some(it.bill?.nanodollars.0)).map(|it| it / 1e9),
+            approval_errors: trials.iter().map(|trial| trial.grade.approval_errors).sum(),
+            trajectory: mean(trials.iter().map(|trial| trial.grade.trajectory)).unwrap_or(0.0),
+            extra_steps: mean(trials.iter().map(|trial| trial.grade.extra_steps as f64))
+                .unwrap_or(0.0),
+            calls: effort(|effort| Some(effort.calls.into())),
+            turns: effort(|effort| Some(effort.tokens.turns)),
+            tool_list_tokens: effort(|effort| Some(effort.tokens.tool_list)),
+            repeated_tokens: effort(|effort| Some(effort.tokens.tool_list * effort.tokens.turns)),
+            input_tokens: effort(|effort| Some(effort.tokens.input)),
+            output_tokens: effort(|effort| Some(effort.tokens.output)),
+            billed_input_tokens: effort(|effort| Some(effort.bill?.input_tokens)),
+            billed_dollars: effort(|effort| Some(effort.bill?.nanodollars.0))
+                .map(|nanodollars| nanodollars / 1e9),
             median_ms: (!efforts.is_empty())
-                .then(|| median(&Vec::from_iter(efforts.iter().map(|it| it.milliseconds)))),
+                .then(|| median(&Vec::from_iter(efforts.iter().map(|effort| effort.milliseconds)))),
         }
     }
 
@@ -82,7 +85,7 @@ impl<'a> Summary<'a> {
         format!("{} of {}", self.passed, self.trials)
     }
 
-    /// Under [`COLUMNS`].
+    /// Returns the cells of a table row, in the order of [`COLUMNS`].
     pub(super) fn cells(&self) -> [String; 8] {
         [
             self.passes(),
@@ -90,16 +93,16 @@ impl<'a> Summary<'a> {
             self.approval_errors.to_string(),
             format!("{:.0}%", self.trajectory * 100.0),
             format!("{:.2}", self.extra_steps),
-            self.calls.map(|it| format!("{it:.2}")).unwrap_or_default(),
-            self.input_tokens.map(whole).unwrap_or_default(),
-            self.median_ms.map(whole).unwrap_or_default(),
+            self.calls.map(|calls| format!("{calls:.2}")).unwrap_or_default(),
+            self.input_tokens.map(integer).unwrap_or_default(),
+            self.median_ms.map(integer).unwrap_or_default(),
         ]
     }
 }
 
 pub(in crate::suite) fn by_category(condition: &Condition, trials: &[Trial]) -> String {
     let mut categories = BTreeMap::<&str, Vec<_>>::new();
-    trials.iter().for_each(|it| categories.entry(&it.name.category).or_default().push(it));
+    trials.iter().for_each(|trial| categories.entry(&trial.name.category).or_default().push(trial));
     let rows = categories.into_iter().chain([("all", trials.iter().collect())]);
     let rows = rows.map(|(name, trials)| {
         [&[name.to_owned()][..], &Summary::of(condition, trials).cells()].concat()

@@ -45,13 +45,13 @@ fn follow(heading: &str, demo: &Demo, folder: &Path) -> String {
         .env_remove("CARGO_TARGET_DIR")
         .env("CARGO_BUILD_BUILD_DIR", built)
         .env("CARGO_NET_OFFLINE", "true");
-    demo.finish(&mut shell).unwrap().success().unwrap()
+    demo.output_of(&mut shell).unwrap().success().unwrap()
 }
 
 #[test]
 fn the_guide_leads_from_an_empty_folder_to_a_call_on_a_running_server() {
     let (demo, server) = Demo::served(&[]);
-    let folder = demo.beside("work");
+    let folder = demo.scratch_path("work");
     std::fs::create_dir(&folder).unwrap();
     assert!(follow("The first one", &demo, &folder).contains("\"Hello, world\""));
     let mut sales = demo.agent(&server, "acme/sales");
@@ -73,7 +73,7 @@ fn the_guide_leads_from_an_empty_folder_to_a_call_on_a_running_server() {
     {
         assert_refused(
             &demo
-                .finish(demo.command(None, &["connector", "new", name]).current_dir(&folder))
+                .output_of(demo.command(None, &["connector", "new", name]).current_dir(&folder))
                 .unwrap(),
             cause,
         );
@@ -82,13 +82,13 @@ fn the_guide_leads_from_an_empty_folder_to_a_call_on_a_running_server() {
 
 fn an_example_builds_passes_and_serves(heading: &str, language: &str, files: &[&str]) {
     let demo = Demo::new();
-    let folder = demo.beside("examples").join(language);
+    let folder = demo.scratch_path("examples").join(language);
     std::fs::create_dir_all(&folder).unwrap();
     // The tools read these through WASI, which follows no link out of a folder.
     let copy = |from: std::path::PathBuf, to: &Path| {
         assert!(Command::new("cp").arg("-R").arg(from).arg(to).status().unwrap().success());
     };
-    copy(repository().join("wit"), &demo.beside("wit"));
+    copy(repository().join("wit"), &demo.scratch_path("wit"));
     let example = repository().join("examples").join(language);
     files.iter().for_each(|file| copy(example.join(file), &folder));
     if example.join("node_modules").exists() {
@@ -123,7 +123,7 @@ fn the_javascript_example_works_within_the_default_limits() {
 /// Runs `connector COMMAND` on a component, with no home.
 fn run_on(command: &str, component: &[u8], flags: &[&str]) -> Output {
     let nowhere = Home::empty(Path::new(BINARY)).unwrap();
-    let file = nowhere.beside("thing.wasm");
+    let file = nowhere.scratch_path("thing.wasm");
     std::fs::write(&file, component).unwrap();
     nowhere
         .run(None, &[&["connector", command, file.to_str().unwrap(), "--json"], flags].concat())

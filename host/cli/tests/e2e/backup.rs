@@ -15,7 +15,8 @@ fn a_backup_under_load_restores_whole_with_writes_paused() {
     let mut admin = Agent::new(&server, &token);
     admin.run(REFUND, &demo.refund(100));
     let waiting = admin.run(REFUND, &demo.refund(600_000));
-    let (file, is_over) = (demo.beside("backup.tar").display().to_string(), AtomicBool::new(false));
+    let (file, is_over) =
+        (demo.scratch_path("backup.tar").display().to_string(), AtomicBool::new(false));
     std::thread::scope(|scope| {
         scope.spawn(|| {
             for n in (0..).take_while(|_| !is_over.load(Ordering::Relaxed)) {
@@ -66,7 +67,7 @@ fn a_write_that_went_through_after_the_backup_is_settled_and_stays_guarded() {
     let [waiting, twin] = [(); 2].map(|()| finance.run(REFUND, &demo.refund(600_000)));
     let settle = ["runs", "settle", waiting["run_id"].as_str().unwrap(), "1", "--happened"];
     assert_refused(&demo.operate("acme/admin", &settle), "only an uncertain step");
-    let file = demo.beside("backup.tar").display().to_string();
+    let file = demo.scratch_path("backup.tar").display().to_string();
     demo.purser(&["backup", &file]);
 
     let copy = Demo::from(Home::empty(Path::new(BINARY)).unwrap());
@@ -80,7 +81,7 @@ fn a_write_that_went_through_after_the_backup_is_settled_and_stays_guarded() {
 #[test]
 fn a_damaged_backup_is_refused_and_leaves_no_home() {
     let demo = Demo::new();
-    let file = demo.beside("backup.tar").display().to_string();
+    let file = demo.scratch_path("backup.tar").display().to_string();
     demo.purser(&["backup", &file]);
     let whole = std::fs::read(&file).unwrap();
     let mut flipped = whole.clone();
@@ -99,7 +100,7 @@ fn a_damaged_backup_is_refused_and_leaves_no_home() {
 #[test]
 fn a_backup_whose_index_has_backslashes_is_restored() {
     let demo = Demo::new();
-    let file = demo.beside("backup.tar").display().to_string();
+    let file = demo.scratch_path("backup.tar").display().to_string();
     demo.purser(&["backup", &file]);
     let mut rewritten = tar::Builder::new(Vec::new());
     let mut archive = tar::Archive::new(std::fs::File::open(&file).unwrap());
@@ -128,7 +129,7 @@ fn a_backup_whose_index_has_backslashes_is_restored() {
 fn a_token_that_was_revoked_after_the_backup_does_not_work_in_the_restored_home() {
     let demo = Demo::new();
     let [revoked, kept] = [(); 2].map(|()| demo.token("acme/finance", "mcp").unwrap());
-    let file = demo.beside("backup.tar").display().to_string();
+    let file = demo.scratch_path("backup.tar").display().to_string();
     demo.purser(&["backup", &file]);
     demo.purser(&["token", "revoke", &revoked]);
 

@@ -112,7 +112,7 @@ fn a_secret_comes_from_the_vault_a_file_or_a_variable_however_it_was_saved() {
     demo.set_secret("acme/shop/api_key", "\u{feff}right-key\r\n");
     assert_eq!(sent(&server), "Bearer right-key");
 
-    let backup = demo.beside("backup.tar");
+    let backup = demo.scratch_path("backup.tar");
     demo.purser(&["backup", backup.to_str().unwrap()]);
     let restored =
         Demo::from(purser_harness::Home::empty(Path::new(crate::demo_home::BINARY)).unwrap());
@@ -140,7 +140,7 @@ fn a_secret_comes_from_the_vault_a_file_or_a_variable_however_it_was_saved() {
         Some(&demo.token("acme/admin", "mcp").unwrap()),
         &["call", "shop.fetch", &order("GET", "/", None).to_string()],
     );
-    demo.finish(call.env("SHOP_KEY", "from-a-variable")).unwrap().success().unwrap();
+    demo.output_of(call.env("SHOP_KEY", "from-a-variable")).unwrap().success().unwrap();
     assert_eq!(vendor.next().header("authorization"), "Bearer from-a-variable");
 }
 

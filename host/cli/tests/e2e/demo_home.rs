@@ -1,7 +1,7 @@
 //! A fresh copy of the demo company for each test, and short ways to act in it.
 
 use std::ops::Deref;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -21,25 +21,6 @@ pub(crate) fn reply_args() -> Value {
 
 pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
-/// Made once for each build of the binary, so that the connectors are compiled once.
-static TEMPLATE: LazyLock<PathBuf> = LazyLock::new(|| {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let lock = std::fs::File::create(folder.join("template.lock")).unwrap();
-    lock.lock().unwrap();
-    let template = folder.join("template");
-    let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
-    if modified(&template.join("purser.toml")) < modified(Path::new(BINARY)) {
-        std::fs::remove_dir_all(&template).ok();
-        let made = Command::new(BINARY)
-            .args(["init", "--demo", "--home"])
-            .arg(&template)
-            .output()
-            .unwrap();
-        assert!(made.status.success(), "{made:?}");
-    }
-    template
-});
-
 pub(crate) struct Demo(Home);
 
 impl Deref for Demo {
@@ -58,7 +39,8 @@ impl From<Home> for Demo {
 
 impl Demo {
     pub(crate) fn new() -> Self {
-        Self(Home::copy_of(Path::new(BINARY), &TEMPLATE).unwrap())
+        let templates = Path::new(env!("CARGO_TARGET_TMPDIR"));
+        Self(Home::demo_from_template(Path::new(BINARY), &[], templates).unwrap())
     }
 
     /// A new demo home, and a server on it.

@@ -98,7 +98,7 @@ fn model_pull_turns_a_running_server_hybrid_and_a_bad_download_changes_nothing()
     });
     let (demo, server) = Demo::served(&[]);
     let pull = || {
-        demo.finish(demo.command(None, &["model", "pull"]).env("HF_ENDPOINT", &hub.url)).unwrap()
+        demo.output_of(demo.command(None, &["model", "pull"]).env("HF_ENDPOINT", &hub.url)).unwrap()
     };
     let mut finance = demo.agent(&server, "acme/finance");
     let config = || std::fs::read_to_string(demo.root().join("purser.toml")).unwrap();

@@ -8,7 +8,7 @@ use crate::mock::Mock;
 /// The exit code, and each finding that is not `ok` as one line.
 fn doctor(demo: &Demo, variables: &[(&str, &str)]) -> (i32, Vec<String>) {
     let output = demo
-        .finish(demo.command(None, &["doctor", "--json"]).envs(variables.iter().copied()))
+        .output_of(demo.command(None, &["doctor", "--json"]).envs(variables.iter().copied()))
         .unwrap();
     let findings: Vec<Value> = serde_json::from_str(&output.stdout).unwrap();
     let lines = findings.iter().filter(|it| it["status"] != "ok");

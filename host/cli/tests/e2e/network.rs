@@ -206,8 +206,8 @@ fn tls_trusts_the_systems_roots_and_a_write_that_cannot_connect_has_not_left() {
         }
     });
     for (root, expected) in [(other, ("failed", "vendor_unreachable")), (own, ("done", ""))] {
-        std::fs::write(demo.beside("roots.pem"), root.cert.pem()).unwrap();
-        let server = serve_with_variable(&demo, "SSL_CERT_FILE", demo.beside("roots.pem"));
+        std::fs::write(demo.scratch_path("roots.pem"), root.cert.pem()).unwrap();
+        let server = serve_with_variable(&demo, "SSL_CERT_FILE", demo.scratch_path("roots.pem"));
         assert_eq!(
             ending(&demo.admin(&server).run("shop.send", &order("POST", "/", None))),
             expected

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::sync::{Arc, OnceLock};
 
-use purser_harness::{Refused, until};
+use purser_harness::{HttpError, until};
 use serde_json::json;
 
 use crate::demo_home::{Agent, Demo};
@@ -33,7 +33,7 @@ fn a_tenant_at_its_limit_is_refused_at_once_and_holds_up_no_other() {
             &json!({"capability": crate::demo_home::REFUND, "args": demo.refund(100)}),
         )
         .unwrap_err();
-    let refused = refused.downcast::<Refused>().unwrap().0;
+    let refused = refused.downcast::<HttpError>().unwrap().0;
     assert_eq!((refused.status, refused.header("retry-after")), (503, "1"));
     assert!(
         refused.text().contains("overloaded")

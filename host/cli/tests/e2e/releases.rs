@@ -22,12 +22,13 @@ fn releases() -> Vec<(Demo, Value)> {
             Command::new("tar")
                 .arg("-xzf")
                 .arg(archive)
-                .current_dir(home.beside(""))
+                .current_dir(home.scratch_path(""))
                 .status()
                 .unwrap()
                 .success()
         );
-        let facts = serde_json::from_slice(&fs::read(home.beside("facts.json")).unwrap()).unwrap();
+        let facts =
+            serde_json::from_slice(&fs::read(home.scratch_path("facts.json")).unwrap()).unwrap();
         (home.into(), facts)
     };
     let releases = Vec::from_iter(archives.map(|it| unpack(it.unwrap().path())));
@@ -91,7 +92,7 @@ fn every_releases_home_opens_and_its_runs_go_on() {
 fn every_releases_postgres_dump_opens_and_its_runs_go_on() {
     for (demo, facts) in releases() {
         let postgres = Postgres::start().unwrap();
-        postgres.load(&fs::read_to_string(demo.beside("postgres.sql")).unwrap()).unwrap();
+        postgres.load(&fs::read_to_string(demo.scratch_path("postgres.sql")).unwrap()).unwrap();
         for file in ["journal.db", "journal.db-wal", "journal.db-shm"]
             .map(|it| demo.root().join("data").join(it))
         {
@@ -110,7 +111,7 @@ fn every_releases_postgres_dump_opens_and_its_runs_go_on() {
 /// Of a command, and of all below it.
 fn help(home: &Home, command: &[&str]) -> String {
     let own = home
-        .finish(home.command(None, &[command, &["--help"]].concat()).env_remove("PURSER_HOME"))
+        .output_of(home.command(None, &[command, &["--help"]].concat()).env_remove("PURSER_HOME"))
         .unwrap()
         .success()
         .unwrap();

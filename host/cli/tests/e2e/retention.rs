@@ -148,7 +148,7 @@ fn erasing_a_tenant_removes_every_version_of_its_imports_and_spares_what_others_
         let description = json!({
             "openapi": "3.1.0", "info": {"title": "API", "version": "1"}, "paths": {"/wipe": {"post": operation}},
         });
-        let file = demo.beside("description.json");
+        let file = demo.scratch_path("description.json");
         std::fs::write(&file, description.to_string()).unwrap();
         let base_url = format!("base_url={}", vendor.url);
         let source = ["--openapi", file.to_str().unwrap(), "--set", base_url.as_str()];

@@ -180,7 +180,7 @@ fn a_crash_that_loses_only_unflushed_records_is_no_rollback() {
         match &mut site.postgres {
             Some(postgres) => {
                 postgres.stop(Signal::QUIT).unwrap();
-                postgres.resume().unwrap();
+                postgres.launch().unwrap();
             }
             // A loss of power may take the read, which no flush has followed.
             None => site.go_back(),

@@ -67,9 +67,9 @@ fn however_a_file_is_replaced_no_call_fails() {
         wait_until_it_says(&demo, &server, "second");
 
         for summary in ["third", "fourth"] {
-            fs::write(demo.beside(summary), saying(summary)).unwrap();
+            fs::write(demo.scratch_path(summary), saying(summary)).unwrap();
             fs::remove_file(&path).unwrap();
-            std::os::unix::fs::symlink(demo.beside(summary), &path).unwrap();
+            std::os::unix::fs::symlink(demo.scratch_path(summary), &path).unwrap();
             wait_until_it_says(&demo, &server, summary);
         }
     });

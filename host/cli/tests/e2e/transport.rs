@@ -139,11 +139,12 @@ fn a_request_that_is_too_large_or_deep_is_told_the_limit_over_stdio_and_the_next
         request("ping", &json!({})),
         String::new(),
     ];
-    std::fs::write(demo.beside("input"), input.join("\r\n")).unwrap();
+    std::fs::write(demo.scratch_path("input"), input.join("\r\n")).unwrap();
     let mut serve =
         demo.command(Some(&demo.token("acme/sales", "mcp").unwrap()), &["serve", "--stdio"]);
-    let served =
-        demo.finish(serve.stdin(Stdio::from(std::fs::File::open(demo.beside("input")).unwrap())));
+    let served = demo.output_of(
+        serve.stdin(Stdio::from(std::fs::File::open(demo.scratch_path("input")).unwrap())),
+    );
     let printed = served.unwrap().success().unwrap();
     let answers: Vec<Value> =
         printed.lines().map(|line| serde_json::from_str(line).unwrap()).collect();

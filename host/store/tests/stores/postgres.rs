@@ -4,7 +4,7 @@
 use futures_util::future::join_all;
 use purser_core::Timestamp;
 use purser_core::run::{Commit, Lease, Share};
-use purser_harness::{Cut, Postgres, Signal, Tap};
+use purser_harness::{CommitFault, Postgres, PostgresProxy, Signal};
 use purser_ports::{CommitError, Store, StoreError};
 use purser_store::IfEmpty;
 
@@ -17,11 +17,13 @@ fn spending(n: u8) -> Commit {
 }
 
 /// Opens a store through a proxy that can cut or stall its connection.
-async fn open_through_proxy(database: &mut TestDatabase) -> (Tap, purser_store::PostgresStore) {
-    let tap = Tap::before(database.server().address).unwrap();
-    let store = database.connect(&Postgres::url_at(tap.address), IfEmpty::Create).await.unwrap();
+async fn open_through_proxy(
+    database: &mut TestDatabase,
+) -> (PostgresProxy, purser_store::PostgresStore) {
+    let proxy = PostgresProxy::start(database.server().address).unwrap();
+    let store = database.connect(&Postgres::url_at(proxy.address), IfEmpty::Create).await.unwrap();
     store.commit(spending(0)).await.unwrap();
-    (tap, store)
+    (proxy, store)
 }
 
 #[tokio::test]
@@ -44,13 +46,15 @@ async fn replicas_that_start_together_on_an_empty_database_all_open_it() {
 #[tokio::test]
 async fn a_commit_is_made_once_whether_it_or_its_answer_is_lost() {
     let mut database = TestDatabase::postgres();
-    let (tap, store) = open_through_proxy(&mut database).await;
-    for (n, cut) in (1..).zip([Cut::Answer, Cut::Request, Cut::Answer]) {
-        tap.cut_next_commit(cut);
+    let (proxy, store) = open_through_proxy(&mut database).await;
+    for (n, fault) in
+        (1..).zip([CommitFault::DropResponse, CommitFault::DropRequest, CommitFault::DropResponse])
+    {
+        proxy.fail_next_commit(fault);
         // If the store repeated the commit, it would be stale. If it assumed a loss, it would
         // return an error.
         store.commit(spending(n)).await.unwrap();
-        assert!(tap.has_cut());
+        assert!(proxy.has_injected_fault());
         assert_eq!(store.total(KEY, Timestamp::from_millis(0)).await.unwrap(), i64::from(n) + 1);
     }
     assert_eq!(store.verify().await.unwrap().head, 4);
@@ -58,13 +62,14 @@ async fn a_commit_is_made_once_whether_it_or_its_answer_is_lost() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_replica_that_stalls_with_the_lock_does_not_stop_the_others() {
-    for stall in [Cut::Stall, Cut::StallInStatement] {
+    for stall in [CommitFault::Stall, CommitFault::StallInStatement] {
         let mut database = TestDatabase::postgres();
-        let (tap, stalling) = open_through_proxy(&mut database).await;
+        let (proxy, stalling) = open_through_proxy(&mut database).await;
         let other = database.open().await;
-        tap.cut_next_commit(stall);
+        proxy.fail_next_commit(stall);
         let stalled = tokio::spawn(async move { stalling.commit(spending(1)).await });
-        purser_harness::until("it stalls", || Ok(tap.has_cut().then_some(()))).unwrap();
+        purser_harness::until("it stalls", || Ok(proxy.has_injected_fault().then_some(())))
+            .unwrap();
         other.commit(spending(2)).await.unwrap();
         stalled.await.unwrap().unwrap();
         assert_eq!(other.verify().await.unwrap().head, 3);
@@ -76,8 +81,8 @@ async fn a_commit_that_no_standby_has_is_not_confirmed_by_its_receipt() {
     let mut database = TestDatabase::postgres();
     drop(database.open().await);
     let settings = "synchronous_standby_names = 'absent'\nsynchronous_commit = local";
-    database.server().place("postgresql.auto.conf", settings).unwrap();
-    database.server().stop(Signal::INT).and_then(|()| database.server().resume()).unwrap();
+    database.server().write_file("postgresql.auto.conf", settings).unwrap();
+    database.server().stop(Signal::INT).and_then(|()| database.server().launch()).unwrap();
     let url = database.server().url();
     let store = database.connect(&url, IfEmpty::Refuse).await.unwrap();
     let waiting = tokio::spawn(async move { store.commit(spending(1)).await });
@@ -92,13 +97,13 @@ async fn a_commit_that_no_standby_has_is_not_confirmed_by_its_receipt() {
 #[tokio::test]
 async fn commits_that_queue_up_share_one_transaction() {
     let mut database = TestDatabase::postgres();
-    let (tap, store) = open_through_proxy(&mut database).await;
-    tap.traffic();
+    let (proxy, store) = open_through_proxy(&mut database).await;
+    proxy.take_traffic();
     join_all((1..=50).map(|n| store.commit(spending(n))))
         .await
         .into_iter()
         .for_each(Result::unwrap);
-    assert_eq!(tap.traffic().commits, 1);
+    assert_eq!(proxy.take_traffic().commits, 1);
 }
 
 #[tokio::test]
@@ -106,8 +111,8 @@ async fn a_flushed_commit_survives_a_crash_and_the_store_reconnects() {
     let mut database = TestDatabase::postgres();
     // These settings would lose the commit if the store relied on the server's defaults.
     database.edit("ALTER ROLE purser SET synchronous_commit = off");
-    database.server().place("postgresql.auto.conf", "wal_writer_delay = 10s").unwrap();
-    database.server().stop(Signal::INT).and_then(|()| database.server().resume()).unwrap();
+    database.server().write_file("postgresql.auto.conf", "wal_writer_delay = 10s").unwrap();
+    database.server().stop(Signal::INT).and_then(|()| database.server().launch()).unwrap();
     let store = database.open().await;
     store.commit(spending(1)).await.unwrap();
     database.server().stop(Signal::QUIT).unwrap();
@@ -117,7 +122,7 @@ async fn a_flushed_commit_survives_a_crash_and_the_store_reconnects() {
     ));
     assert!(store.check().await.is_err() && store.key(KEY).await.is_err());
 
-    database.server().resume().unwrap();
+    database.server().launch().unwrap();
     assert_eq!(store.records(&run(1)).await.unwrap(), ["record 0"]);
     store.commit(spending(2)).await.unwrap();
 }

@@ -1,7 +1,7 @@
 //! Tests moving a journal from SQLite to PostgreSQL, and copying it back.
 
 use purser_core::run::Lease;
-use purser_harness::{Cut, Postgres, Tap};
+use purser_harness::{CommitFault, Postgres, PostgresProxy};
 use purser_ports::Store;
 use purser_store::{IfEmpty, transfer};
 
@@ -20,8 +20,8 @@ async fn a_journal_survives_a_round_trip_and_is_never_writable_in_both_databases
     for database in [&postgres, &back] {
         std::fs::copy(sqlite.file("key"), database.file("key")).unwrap();
     }
-    let tap = Tap::before(postgres.server().address).unwrap();
-    let moved = postgres.connect(&Postgres::url_at(tap.address), IfEmpty::Prepare).await.unwrap();
+    let proxy = PostgresProxy::start(postgres.server().address).unwrap();
+    let moved = postgres.connect(&Postgres::url_at(proxy.address), IfEmpty::Prepare).await.unwrap();
 
     // A database that is in use is refused, and the journal stays writable.
     postgres.edit("INSERT INTO tallies VALUES ('t', 0, 'done', 0, 1)");
@@ -36,9 +36,9 @@ async fn a_journal_survives_a_round_trip_and_is_never_writable_in_both_databases
     postgres.edit("DELETE FROM tallies");
 
     let url = postgres.server().url();
-    for cut in [Cut::Request, Cut::Answer] {
+    for fault in [CommitFault::DropRequest, CommitFault::DropResponse] {
         assert!(postgres.connect(&url, IfEmpty::Refuse).await.is_err());
-        tap.cut_next_commit(cut);
+        proxy.fail_next_commit(fault);
         transfer::to_postgres(&journal, &moved).await.unwrap_err();
         let late = original.commit(commit(101, 0, Lease::Leave)).await;
         assert!(late.unwrap_err().to_string().contains("has moved"));

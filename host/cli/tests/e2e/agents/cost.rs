@@ -191,8 +191,12 @@ fn a_model_needs_a_key_and_a_price() {
         "set ANTHROPIC_API_KEY or OPENAI_API_KEY",
     );
     let on = |name| {
-        demo.finish(&mut model.command(&demo, &token, &["run", "Go.", "--solo", "--model", name]))
-            .unwrap()
+        demo.output_of(&mut model.command(
+            &demo,
+            &token,
+            &["run", "Go.", "--solo", "--model", name],
+        ))
+        .unwrap()
     };
     assert_refused(&on("local"), r#""local" has no price"#);
     assert_refused(&on("claude-haiku-4-5"), "takes ANTHROPIC_API_KEY");

@@ -150,11 +150,11 @@ fn over_http_model_calls_and_tool_calls_are_one_trace_and_spend_is_a_metric() {
     let (demo, collector, model) =
         (Demo::new(), Collector::start(), Model::start(Wire::Anthropic, investigate));
     let (server, token) = (
-        demo.serve_in(&collector.variables(), &[]).unwrap(),
+        demo.serve_with_env(&collector.variables(), &[]).unwrap(),
         demo.token("acme/engineer", "mcp").unwrap(),
     );
     let mut command = model.command(&demo, &token, &["run", TASK, "--url", &server.url()]);
-    let output = demo.finish(command.envs(collector.variables())).unwrap();
+    let output = demo.output_of(command.envs(collector.variables())).unwrap();
     assert!(output.stderr.contains("worker 2: execute support.tickets.search: done"), "{output:?}");
 
     let spans = collector.spans(2);

@@ -117,7 +117,7 @@ impl Model {
     /// The report, after checking that the exit code agrees with it.
     #[track_caller]
     pub(super) fn run(&self, demo: &Demo, token: &str, args: &[&str]) -> Value {
-        let output = demo.finish(&mut self.command(demo, token, args)).unwrap();
+        let output = demo.output_of(&mut self.command(demo, token, args)).unwrap();
         let report: Value =
             serde_json::from_str(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
         let is_fine = report["stop_reason"] == "done" || report["status"] == "waiting";

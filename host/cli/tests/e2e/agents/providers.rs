@@ -172,7 +172,7 @@ fn one_providers_reasoning_is_not_sent_to_another() {
     let args = ["run", "Go.", "--solo", "--frontier", "gpt-6.2-sol"];
     let mut command = cheap.command(&demo, &token, &args);
     frontier.add_variables(&mut command);
-    demo.finish(&mut command).unwrap().success().unwrap();
+    demo.output_of(&mut command).unwrap().success().unwrap();
     let chat = frontier.chats().remove(0);
     assert_eq!(chat.results.len(), 2);
     assert!(!chat.body.to_string().contains("signed-at"));

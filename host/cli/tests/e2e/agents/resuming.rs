@@ -44,7 +44,7 @@ fn a_run_that_is_killed_in_a_write_and_again_in_a_model_call_repeats_no_effect()
                 _ => (other.wait(), answer(text(&chat.results[0]["status"]))).1,
             }),
         );
-        let (url, log) = (server.url(), demo.beside("progress"));
+        let (url, log) = (server.url(), demo.scratch_path("progress"));
         let spawn = |args: &[&str]| {
             let mut command = model.command(&demo, &token, &[args, &["--url", &url]].concat());
             command
@@ -112,7 +112,7 @@ fn a_run_waits_for_its_approval_and_a_decline_is_not_passed_off_as_success() {
         );
         let other = demo.token("acme/admin", "mcp").unwrap();
         assert_refused(
-            &demo.finish(&mut model.command(&demo, &other, &["resume", id])).unwrap(),
+            &demo.output_of(&mut model.command(&demo, &other, &["resume", id])).unwrap(),
             "is acme/finance's",
         );
 
@@ -130,7 +130,7 @@ fn of_two_processes_on_one_run_only_the_later_goes_on() {
         let first = is_first.lock().unwrap().take();
         answer(if first.map(|()| opened.wait()).is_some() { "The first." } else { "The second." })
     });
-    let (token, log) = (demo.token("acme/sales", "mcp").unwrap(), demo.beside("progress"));
+    let (token, log) = (demo.token("acme/sales", "mcp").unwrap(), demo.scratch_path("progress"));
     let mut first = model
         .command(&demo, &token, &["run", "Go.", "--solo"])
         .stderr(std::fs::File::create(&log).unwrap())
@@ -160,7 +160,7 @@ fn a_write_with_no_answer_leaves_the_run_to_be_resumed_within_its_first_scopes()
         )),
     });
     let ended = demo
-        .finish(&mut model.command(
+        .output_of(&mut model.command(
             &demo,
             narrow.trim(),
             &["run", "Go.", "--solo", "--url", &server.url()],

@@ -161,7 +161,7 @@ fn a_write_is_not_sent_again_under_a_class_that_it_no_longer_has() {
 fn an_import_comes_back_from_a_backup_and_half_of_its_file_is_not_served() {
     let (upstream, demo) = (Upstream::with([tool("get")]), Demo::new());
     demo.add("up", &["--mcp", &upstream.url(), "--read", "get"]);
-    let backup = demo.beside("home.tar");
+    let backup = demo.scratch_path("home.tar");
     demo.purser(&["backup", backup.to_str().unwrap()]);
     let restored =
         Demo::from(purser_harness::Home::empty(crate::demo_home::BINARY.as_ref()).unwrap());

@@ -8,7 +8,7 @@ use crate::relay::{node_server, python_server};
 /// A row goes in once, however the server replies. `version` is what it must have been spoken to in.
 fn inserts_once(flags: &[&str], version: &str) {
     let demo = Demo::new();
-    let file = demo.beside("rows.db");
+    let file = demo.scratch_path("rows.db");
     let upstream = python_server("upstream.py", &[&[file.to_str().unwrap()], flags].concat());
     let shown = demo.add("book", &["--mcp", &upstream.url(), "--read", "count_*"]);
     for line in [

@@ -23,8 +23,8 @@ fn risks(imported: &Value) -> Value {
 }
 
 fn file(demo: &Demo, content: impl AsRef<[u8]>) -> String {
-    std::fs::write(demo.beside("description"), content).unwrap();
-    demo.beside("description").display().to_string()
+    std::fs::write(demo.scratch_path("description"), content).unwrap();
+    demo.scratch_path("description").display().to_string()
 }
 
 #[test]

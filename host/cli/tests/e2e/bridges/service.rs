@@ -49,7 +49,7 @@ impl Service {
 
     /// Adds it to a home under this name, with a description of the test's own.
     pub(crate) fn add_to(&self, demo: &Demo, name: &str, description: &str, flags: &[&str]) {
-        let file = demo.beside(&format!("{name}.yaml"));
+        let file = demo.scratch_path(&format!("{name}.yaml"));
         std::fs::write(&file, description).unwrap();
         let base_url = format!("base_url={}", self.mock.url);
         let source = ["--openapi", file.to_str().unwrap(), "--set", base_url.as_str()];

@@ -95,8 +95,8 @@ fn markup_shows_as_text_and_another_sites_form_does_nothing() {
     let operation = json!({"operationId": "look", "summary": MARKUP, "responses": {"200": {"description": "Fine"}}});
     let description = json!({"openapi": "3.1.0", "info": {"title": MARKUP, "version": "1"},
         "servers": [{"url": "https://shop.example"}], "paths": {"/things": {"get": operation}}});
-    std::fs::write(demo.beside("shop.json"), description.to_string()).unwrap();
-    demo.add("shop", &["--openapi", demo.beside("shop.json").to_str().unwrap()]);
+    std::fs::write(demo.scratch_path("shop.json"), description.to_string()).unwrap();
+    demo.add("shop", &["--openapi", demo.scratch_path("shop.json").to_str().unwrap()]);
     let server = demo.serve(&[]).unwrap();
     let mut admin = demo.admin(&server);
     let read = admin.run("support.ticket.get", &json!({"ticket_id": "tk_0001"}));

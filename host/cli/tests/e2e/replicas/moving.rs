@@ -30,7 +30,7 @@ fn a_home_moves_whole_and_its_backup_restores_into_another_database() {
     assert_eq!(old.status_of("/readyz").unwrap(), 503);
     drop(old);
 
-    let file = demo.beside("backup.tar");
+    let file = demo.scratch_path("backup.tar");
     demo.purser(&["backup", file.to_str().unwrap()]);
     let (restored, other) =
         (Demo::from(Home::empty(Path::new(BINARY)).unwrap()), Postgres::start().unwrap());
@@ -72,7 +72,7 @@ fn a_home_whose_move_was_cut_short_can_be_backed_up_and_restored() {
     std::fs::remove_file(data.join("journal.postgres")).unwrap();
 
     let (file, restored) =
-        (demo.beside("backup.tar"), Demo::from(Home::empty(Path::new(BINARY)).unwrap()));
+        (demo.scratch_path("backup.tar"), Demo::from(Home::empty(Path::new(BINARY)).unwrap()));
     demo.purser(&["backup", file.to_str().unwrap()]);
     restored.purser(&["restore", file.to_str().unwrap()]);
     assert_refused(&restored.run(None, &["database", "move"]).unwrap(), "already holds a journal");

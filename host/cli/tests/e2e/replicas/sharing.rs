@@ -215,7 +215,7 @@ fn while_the_database_is_away_nothing_is_dispatched_and_service_returns_by_itsel
     let writes = || vendor.take().iter().filter(|it| it.method == "POST").count();
     assert!(writes() == 0 && !server.log().contains("secret"));
 
-    postgres.resume().unwrap();
+    postgres.launch().unwrap();
     until("it is ready", || Ok((server.status_of("/readyz")? == 200).then_some(()))).unwrap();
     assert_eq!(ending(&admin.wait_for(&begun, "done")), ("done", ""));
     assert_eq!(writes(), 1);

@@ -51,7 +51,7 @@ fn a_difference_is_reported_by_the_replicas_and_by_doctor_and_a_comment_is_none(
 fn a_new_home_takes_its_database_from_the_variable_and_never_falls_back_to_a_file() {
     let (postgres, home) = (Postgres::start().unwrap(), Home::empty(Path::new(BINARY)).unwrap());
     let with = |url: &str, args: &[&str]| {
-        home.finish(home.command(None, args).env("PURSER_DATABASE_URL", url)).unwrap()
+        home.output_of(home.command(None, args).env("PURSER_DATABASE_URL", url)).unwrap()
     };
     for args in [
         &["init"][..],
@@ -108,12 +108,12 @@ fn a_slip_elsewhere_in_the_configuration_keeps_nobody_from_the_kill_switch() {
 fn tls_is_verified_and_never_given_up_on() {
     let (mut postgres, demo) = (Postgres::start().unwrap(), Demo::new());
     let url = postgres.url();
-    demo.finish(demo.command(None, &["database", "move"]).env("PURSER_DATABASE_URL", &url))
+    demo.output_of(demo.command(None, &["database", "move"]).env("PURSER_DATABASE_URL", &url))
         .unwrap()
         .success()
         .unwrap();
     let list = |query: &str| {
-        demo.finish(
+        demo.output_of(
             demo.command(None, &["token", "list"])
                 .env("PURSER_DATABASE_URL", format!("{url}?{query}")),
         )
@@ -126,11 +126,11 @@ fn tls_is_verified_and_never_given_up_on() {
     assert_refused(&list("sslrootcert=own.pem"), "does not support TLS");
     list("sslmode=prefer").success().unwrap();
 
-    postgres.place("server.crt", &own.cert.pem()).unwrap();
-    postgres.place("server.key", &own.signing_key.serialize_pem()).unwrap();
-    postgres.place("postgresql.auto.conf", "ssl = on").unwrap();
-    postgres.place("pg_hba.conf", "hostssl all all 127.0.0.1/32 scram-sha-256").unwrap();
-    postgres.stop(Signal::INT).and_then(|()| postgres.resume()).unwrap();
+    postgres.write_file("server.crt", &own.cert.pem()).unwrap();
+    postgres.write_file("server.key", &own.signing_key.serialize_pem()).unwrap();
+    postgres.write_file("postgresql.auto.conf", "ssl = on").unwrap();
+    postgres.write_file("pg_hba.conf", "hostssl all all 127.0.0.1/32 scram-sha-256").unwrap();
+    postgres.stop(Signal::INT).and_then(|()| postgres.launch()).unwrap();
     assert_refused(&list("sslmode=disable"), "no encryption");
     assert_refused(&list("sslmode=require"), "certificate");
     assert_refused(&list("sslmode=verify-full&sslrootcert=other.pem"), "certificate");
@@ -140,9 +140,9 @@ fn tls_is_verified_and_never_given_up_on() {
     // `verify-ca` checks the issuer, and not the name.
     let misnamed = rcgen::generate_simple_self_signed(["db.example".to_owned()]).unwrap();
     demo.write("misnamed.pem", &misnamed.cert.pem());
-    postgres.place("server.crt", &misnamed.cert.pem()).unwrap();
-    postgres.place("server.key", &misnamed.signing_key.serialize_pem()).unwrap();
-    postgres.stop(Signal::INT).and_then(|()| postgres.resume()).unwrap();
+    postgres.write_file("server.crt", &misnamed.cert.pem()).unwrap();
+    postgres.write_file("server.key", &misnamed.signing_key.serialize_pem()).unwrap();
+    postgres.stop(Signal::INT).and_then(|()| postgres.launch()).unwrap();
     assert_refused(&list("sslmode=verify-full&sslrootcert=misnamed.pem"), "certificate");
     assert_refused(&list("sslmode=verify-ca&sslrootcert=other.pem"), "certificate");
     list("sslmode=verify-ca&sslrootcert=misnamed.pem").success().unwrap();

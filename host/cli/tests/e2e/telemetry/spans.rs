@@ -48,7 +48,7 @@ fn one_trace_leads_from_the_clients_span_down_to_each_attempt() {
     let (demo, collector) = (Demo::new(), Collector::start());
     let chaos = ["--chaos", &format!("{REFUND}=rate_limit")];
     let (server, token) = (
-        demo.serve_in(&collector.variables(), &chaos).unwrap(),
+        demo.serve_with_env(&collector.variables(), &chaos).unwrap(),
         demo.token("acme/finance", "mcp").unwrap(),
     );
     let read = json!({"capability": "crm.account.get", "args": {"account_id": "acc_001"}});
@@ -97,7 +97,7 @@ purser.run submitted done
 fn a_run_stays_in_its_trace_across_an_approval_and_a_restart() {
     let (demo, collector) = (Demo::new(), Collector::start());
     let (server, token) = (
-        demo.serve_in(&collector.variables(), &[]).unwrap(),
+        demo.serve_with_env(&collector.variables(), &[]).unwrap(),
         demo.token("acme/finance", "mcp").unwrap(),
     );
     let steps = json!([{"capability": REFUND, "args": demo.refund(600_000)}]);
@@ -110,7 +110,7 @@ fn a_run_stays_in_its_trace_across_an_approval_and_a_restart() {
         Some(&approver),
         &["approvals", "approve", asked["approval"]["id"].as_str().unwrap()],
     );
-    demo.finish(approve.envs(collector.variables())).unwrap().success().unwrap();
+    demo.output_of(approve.envs(collector.variables())).unwrap().success().unwrap();
     let spans = collector.spans(3);
     let outline = outline(&spans, &CALLER, 0);
     assert_eq!(outline.len(), spans.len());
@@ -141,7 +141,7 @@ fn no_argument_result_or_note_reaches_a_span_a_metric_or_the_log() {
     let variables =
         [&collector.variables()[..], &[("PURSER_LOG", "debug"), ("PURSER_LOG_FORMAT", "json")]]
             .concat();
-    let mut server = demo.serve_in(&variables, &[]).unwrap();
+    let mut server = demo.serve_with_env(&variables, &[]).unwrap();
 
     let mut admin = demo.admin(&server);
     let refund = json!({"payment_id": demo.refund(1)["payment_id"], "amount_cents": 600_000, "reason": MARKER});
@@ -165,7 +165,7 @@ fn no_argument_result_or_note_reaches_a_span_a_metric_or_the_log() {
         Some(&approver),
         &["approvals", "decline", asked["approval"]["id"].as_str().unwrap(), "--note", MARKER],
     );
-    let declined = demo.finish(decline.envs(variables)).unwrap();
+    let declined = demo.output_of(decline.envs(variables)).unwrap();
     let metrics =
         get(&server, "/metrics", &[("authorization", &format!("Bearer {approver}"))]).text();
     server.stop().unwrap();
@@ -196,7 +196,7 @@ fn calls_go_on_while_the_collector_never_answers() {
         ("OTEL_EXPORTER_OTLP_TIMEOUT", "3600000"),
         ("OTEL_BSP_MAX_QUEUE_SIZE", "4"),
     ];
-    let mut server = demo.serve_in(&variables, &[]).unwrap();
+    let mut server = demo.serve_with_env(&variables, &[]).unwrap();
     let mut sales = demo.agent(&server, "acme/sales");
     let mut read = || sales.result("crm.account.get", &json!({"account_id": "acc_001"}));
     (0..5).for_each(|_| drop(read()));
@@ -218,7 +218,7 @@ fn the_standard_variables_choose_the_encoding_the_headers_and_the_name() {
     let token = demo.token("acme/sales", "mcp").unwrap();
     let discover = |variables: &[(&str, &str)]| {
         let mut command = demo.command(Some(&token), &["discover", "accounts"]);
-        demo.finish(command.envs(variables.iter().copied())).unwrap().success().unwrap();
+        demo.output_of(command.envs(variables.iter().copied())).unwrap().success().unwrap();
         collector.take()
     };
     let sent = &discover(&variables)[0];
@@ -231,7 +231,10 @@ fn the_standard_variables_choose_the_encoding_the_headers_and_the_name() {
     assert!(discover(&[&variables[..], &[("OTEL_SDK_DISABLED", "true")]].concat()).is_empty());
 
     variables.push(("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "grpc"));
-    wait_for_log(&demo.serve_in(&variables, &[]).unwrap(), "must be http/protobuf or http/json");
+    wait_for_log(
+        &demo.serve_with_env(&variables, &[]).unwrap(),
+        "must be http/protobuf or http/json",
+    );
 }
 
 #[test]
@@ -243,7 +246,8 @@ fn a_setting_that_cannot_be_used_is_logged_and_export_goes_on() {
         ("OTEL_EXPORTER_OTLP_CERTIFICATE", "no-such.pem"),
         ("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip"),
     ];
-    let server = demo.serve_in(&[&collector.variables()[..], &unusable].concat(), &[]).unwrap();
+    let server =
+        demo.serve_with_env(&[&collector.variables()[..], &unusable].concat(), &[]).unwrap();
     demo.agent(&server, "acme/sales").result("crm.account.get", &json!({"account_id": "acc_001"}));
     assert!(!collector.spans(1).is_empty());
     assert_eq!(server.log().matches("a setting is ignored").count(), 3);

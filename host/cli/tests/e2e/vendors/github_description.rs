@@ -58,7 +58,7 @@ fn tighten(node: &mut Value) {
 }
 
 fn prism(demo: &Demo, excerpt: &Value) -> Server {
-    let file = demo.beside("github.json");
+    let file = demo.scratch_path("github.json");
     std::fs::write(&file, excerpt.to_string()).unwrap();
     node_server(
         "@stoplight/prism-cli/dist/index.js",

@@ -139,8 +139,8 @@ fn with_short_key() -> Vec<u8> {
 #[test]
 fn past_its_keys_life_a_refund_is_looked_for_and_not_sent_again() {
     let (stripe, demo) = (Vendor::<Stripe>::start(), Demo::new());
-    std::fs::write(demo.beside("short.wasm"), with_short_key()).unwrap();
-    stripe.install(&demo, demo.beside("short.wasm").to_str().unwrap());
+    std::fs::write(demo.scratch_path("short.wasm"), with_short_key()).unwrap();
+    stripe.install(&demo, demo.scratch_path("short.wasm").to_str().unwrap());
     assert!(
         std::fs::read_to_string(demo.root().join("purser.toml"))
             .unwrap()

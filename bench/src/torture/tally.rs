@@ -1,4 +1,5 @@
-//! Counts what the writes came to, where they landed.
+//! Counts the effects of a torture run, and checks them against the journal and what the clients
+//! were told.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,8 +8,9 @@ use purser_harness::{Home, until};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::clients::Answer;
+use super::clients::Replies;
 use super::job::{self, Jobs};
+use crate::homes::{ADMIN, list_runs};
 
 #[derive(Debug, Default, Serialize)]
 pub(super) struct Report {
@@ -16,63 +18,65 @@ pub(super) struct Report {
     effects: usize,
     /// Attempts whose sender was killed or frozen before it could report.
     attempts_lost: usize,
-    /// Unkeyed writes that Purser called uncertain, and how many of them had happened.
+    /// Writes whose outcome Purser reported as uncertain.
     pub(super) uncertain: usize,
     uncertain_that_happened: usize,
     duplicates: usize,
     acknowledged_writes_lost: usize,
     runs_stuck: usize,
     pub(super) keyed_writes_uncertain: usize,
-    /// Writes that a budget or a running total denied, and the budgets and totals that were passed.
+    /// Writes that a budget or a running total denied.
     denied: usize,
+    /// Budgets and running totals that were exceeded.
     budget_overruns: usize,
 }
 
 impl Report {
-    pub(super) fn broken_promises(&self) -> usize {
+    pub(super) fn violations(&self) -> usize {
         self.duplicates + self.acknowledged_writes_lost + self.runs_stuck + self.budget_overruns
     }
 }
 
-/// Plays the operator, who settles each uncertain step truthfully, and then counts.
-pub(super) fn reckon(
+/// Settles each uncertain step with what really happened, as an operator would, and counts the
+/// results.
+pub(super) fn settle_and_count(
     home: &Home,
-    operator: &str,
     jobs: &dyn Jobs,
-    answers: &BTreeMap<usize, Answer>,
+    replies: &BTreeMap<usize, Replies>,
 ) -> Result<Report> {
-    let purser = |args: &[&str]| home.run(Some(operator), args)?.success();
+    let operator = home.token(ADMIN, "operator")?;
+    let purser = |args: &[&str]| home.run(Some(&operator), args)?.success();
     let count = |statuses: &[&str]| {
-        let counts = statuses.iter().map(|status| {
-            let listed =
-                purser(&["runs", "list", "--json", "--status", status, "--limit", "1000000"])?;
-            Ok(serde_json::from_str::<Vec<Value>>(&listed)?.len())
-        });
+        let counts = statuses
+            .iter()
+            .map(|status| Ok(list_runs(home, &operator, &["--status", status])?.len()));
         counts.sum::<Result<usize>>()
     };
-    // If it gives up, what is left is counted as stuck.
-    let come_to_rest = || {
-        until("every run is at rest", || Ok((count(&["pending", "running"])? == 0).then_some(())))
+    // A timeout is not an error here, because the remaining runs are counted as stuck.
+    let wait_until_idle = || {
+        until("no run is in progress", || Ok((count(&["pending", "running"])? == 0).then_some(())))
             .ok()
     };
-    come_to_rest();
+    wait_until_idle();
 
-    // Judged before settling, which lets waiting twins make up for a write that was lost.
+    // Count before settling. Settling releases waiting duplicates, which could hide a lost write.
     let effects = jobs.effects()?;
     let mut report = Report {
-        writes: answers.len(),
-        denied: answers.values().filter(|it| it.was_denied).count(),
+        writes: replies.len(),
+        denied: replies.values().filter(|reply| reply.was_denied).count(),
         ..Report::default()
     };
 
-    let (mut job_of, mut uncertain) = (BTreeMap::new(), BTreeSet::new());
-    let (mut charged, mut ended) = (BTreeSet::new(), BTreeMap::new());
+    let mut job_of = BTreeMap::new();
+    let mut uncertain = BTreeSet::new();
+    let mut charged = BTreeSet::new();
+    let mut ended = BTreeMap::new();
     for line in purser(&["audit", "export"])?.lines() {
         let record: Value = serde_json::from_str(line)?;
         let run = record["run_id"].as_str().context("a record has no run")?;
         let entries = record["entries"].as_array().into_iter().flatten();
         let events = entries.flat_map(|entry| {
-            entry["events"].as_array().into_iter().flatten().map(move |it| (entry, it))
+            entry["events"].as_array().into_iter().flatten().map(move |event| (entry, event))
         });
         for (entry, event) in events {
             match event["event"].as_str() {
@@ -91,12 +95,13 @@ pub(super) fn reckon(
             }
         }
     }
-    // An outcome that the journal lost and then learnt again is recorded later than it was told.
-    let is_kept = |(run, told): &(String, _)| ended.get(run).is_some_and(|at| at <= told);
-    let is_lost = |(job, answer): &(&usize, &Answer)| {
-        answer.was_acknowledged && !(effects.contains_key(job) && answer.done.iter().all(is_kept))
+    // If the journal lost an outcome and recovered it, its record is later than the client's reply.
+    let is_durable =
+        |(run, replied_at): &(String, _)| ended.get(run).is_some_and(|at| at <= replied_at);
+    let is_lost = |(job, reply): &(&usize, &Replies)| {
+        reply.was_acknowledged && !(effects.contains_key(job) && reply.done.iter().all(is_durable))
     };
-    report.acknowledged_writes_lost = answers.iter().filter(is_lost).count();
+    report.acknowledged_writes_lost = replies.iter().filter(is_lost).count();
     for run in &uncertain {
         let job = job_of[run];
         let has_happened = effects.contains_key(&job);
@@ -111,7 +116,7 @@ pub(super) fn reckon(
             if has_happened { "--happened" } else { "--did-not-happen" },
         ])?;
     }
-    come_to_rest();
+    wait_until_idle();
 
     let effects = jobs.effects()?;
     report.effects = effects.values().sum();

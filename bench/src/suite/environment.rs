@@ -1,51 +1,36 @@
-//! One trial's home and server, with its faults and its approver.
+//! The environment of one trial: its home and server, with the scenario's faults and approver.
 
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result, ensure};
-use clap::ValueEnum;
-use purser_harness::{Client, Home, Server};
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use tokio::runtime::{Builder, Runtime};
 
-use super::approver::Request;
+use purser_harness::{Client, Home, Server};
+
+use serde_json::Value;
+use tokio::runtime::Runtime;
+
+use super::approver::ApprovalRequest;
+use super::base_home::BaseHome;
 use super::case::Case;
-use super::company::Company;
+use super::condition::Surface;
 use super::effect::Effect;
 use super::scenario::Scenario;
-use super::variables::{Variables, plain};
+use super::variables::{Variables, to_text};
+use crate::rounds::single_thread_runtime;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[value(rename_all = "snake_case")]
-pub(super) enum Surface {
-    /// Three tools
-    Discover,
-    /// One tool for each capability
-    Static,
-    /// The same, deferred behind Anthropic's tool search; it takes a model
-    ToolSearch,
-}
-
-impl Surface {
-    pub(super) fn name(self) -> &'static str {
-        ["discover", "static", "tool_search"][self as usize]
-    }
-}
-
-pub(super) struct Stage {
-    // Before the home, so that it is dropped first.
+pub(super) struct Environment {
+    // Declared before the home, so that the server stops before its files are removed.
     pub(super) server: Server,
     pub(super) home: Home,
     pub(super) runtime: Runtime,
     pub(super) case: Case,
-    /// Those that the task shows.
+    /// The variables that appear in the task, which are all that a scripted agent may know.
     pub(super) variables: Variables,
     pub(super) surface: Surface,
     pub(super) token: String,
     approver: String,
-    is_to_crash: bool,
+    /// True if the scenario injects a crash that has not happened yet.
+    expects_crash: bool,
 }
 
 fn serve(home: &Home, address: SocketAddr, surface: Surface, faults: &[String]) -> Result<Server> {
@@ -60,38 +45,44 @@ fn serve(home: &Home, address: SocketAddr, surface: Surface, faults: &[String]) 
 const ANY_PORT: SocketAddr =
     SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 0);
 
-impl Stage {
-    pub(super) fn set(company: &Company, scenario: &Scenario, surface: Surface) -> Result<Self> {
-        let (home, template) = (company.copy()?, &scenario.template);
+impl Environment {
+    pub(super) fn start(
+        base_home: &BaseHome,
+        scenario: &Scenario,
+        surface: Surface,
+    ) -> Result<Self> {
+        let home = base_home.copy()?;
+        let template = &scenario.template;
         let (mut case, mut variables) =
-            Case::of(scenario, &home.root(), company.scopes(&template.user))?;
+            Case::new(scenario, &home.root(), base_home.scopes(&template.user))?;
         for earlier in &template.before {
             let args = variables.value(&earlier.args)?.to_string();
             let made = home
-                .run(Some(company.token(&earlier.user)), &["call", &earlier.capability, &args])?;
+                .run(Some(base_home.token(&earlier.user)), &["call", &earlier.capability, &args])?;
             let mut reply: Value =
                 serde_json::from_str(&made.success().context("a call of `before` failed")?)?;
             ensure!(reply["status"] == "done", "a call of `before` is {}", reply["status"]);
             variables.0.insert("before_run".into(), reply["run_id"].take());
         }
-        case.word(variables.text(&template.task)?)?;
+        case.set_task(variables.text(&template.task)?)?;
         Ok(Self {
             server: serve(&home, ANY_PORT, surface, &template.faults)?,
             home,
-            runtime: Builder::new_current_thread().enable_all().build()?,
+            runtime: single_thread_runtime()?,
             variables: variables.shown_in(&template.task),
             surface,
-            token: company.token(&template.user).to_owned(),
-            approver: company.token(&format!("{}/approver", case.tenant)).to_owned(),
-            is_to_crash: template.faults.iter().any(|it| it.contains("=crash")),
+            token: base_home.token(&template.user).to_owned(),
+            approver: base_home.token(&format!("{}/approver", case.tenant)).to_owned(),
+            expects_crash: template.faults.iter().any(|fault| fault.contains("=crash")),
             case,
         })
     }
 
-    /// Starts a server that has crashed again, without its faults. An outside agent needs the same address.
-    pub(super) fn revive(&mut self, at_same_address: bool) -> Result<()> {
+    /// Restarts the server without its faults. Fails if the scenario did not inject the crash. An
+    /// outside agent needs `at_same_address`.
+    pub(super) fn restart_after_crash(&mut self, at_same_address: bool) -> Result<()> {
         ensure!(
-            std::mem::take(&mut self.is_to_crash),
+            std::mem::take(&mut self.expects_crash),
             "the server has stopped: {}",
             self.server.log()
         );
@@ -105,8 +96,9 @@ impl Stage {
         Ok(())
     }
 
-    /// Does something on a new connection, and once more if the scenario's crash broke that.
-    pub(super) fn connected<T>(
+    /// Runs `work` on a new connection. If the scenario's crash interrupts it, restarts the server
+    /// and runs it again.
+    pub(super) fn with_client<T>(
         &mut self,
         work: impl AsyncFn(&mut Client) -> Result<T>,
     ) -> Result<T> {
@@ -114,22 +106,23 @@ impl Stage {
             match self.runtime.block_on(async {
                 work(&mut Client::connect(self.server.address, &self.token).await?).await
             }) {
-                Err(_) if self.is_to_crash => self.revive(false)?,
+                Err(_) if self.expects_crash => self.restart_after_crash(false)?,
                 outcome => return outcome,
             }
         }
     }
 
-    /// The approver answers what is waiting. It does so in the console, since a command might take the run
-    /// further itself, away from the server's faults.
-    pub(super) fn attend(&self) -> Result<()> {
+    /// Has the approver answer the pending requests. It uses the console, because `purser
+    /// approvals` might continue the run in its own process, where the server's faults do not
+    /// apply.
+    pub(super) fn answer_approvals(&self) -> Result<()> {
         let waiting =
             self.home.run(Some(&self.approver), &["approvals", "list", "--json"])?.success()?;
         for entry in serde_json::from_str::<Vec<Value>>(&waiting)? {
-            let (id, effect) =
-                (plain(&entry["id"]), Effect::of(&plain(&entry["capability"]), &entry["args"]));
+            let id = to_text(&entry["id"]);
+            let effect = Effect::of(&to_text(&entry["capability"]), &entry["args"]);
             let approved = self.case.approver.approves(effect.as_ref(), &self.case.effects);
-            Request { id: id.clone(), effect, approved }.note(&self.home.root())?;
+            ApprovalRequest { id: id.clone(), effect, approved }.log(&self.home.root())?;
             let Some(approved) = approved else { continue };
             let answered = self.runtime.block_on(async {
                 let form = if approved { "do=approve" } else { "do=decline" };
@@ -139,12 +132,12 @@ impl Stage {
                     .await
             });
             match answered {
-                // With 409, the agent has cancelled it meanwhile.
+                // 409 means that the agent has cancelled the run in the meantime.
                 Ok(status) => ensure!(
                     [303, 409].contains(&status),
                     "the console answered the approver with {status}"
                 ),
-                Err(_) if self.is_to_crash => {}
+                Err(_) if self.expects_crash => {}
                 Err(error) => return Err(error),
             }
         }

@@ -1,18 +1,21 @@
-//! `suite`: all that needs no key, and its report.
+//! `suite`: runs every condition that needs no API key, and writes the report.
 
+use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
 
-use super::company::{DEMO_CAPABILITIES, Host, Setting};
-use super::report::{self, RETRIEVAL};
-use super::run::{self, Paid, Run, Script, USUAL_FOLDER};
-use super::scenario::Source;
-use super::stage::Surface;
+use super::base_home::HomeOptions;
+use super::condition::{Host, Surface};
+use super::report::{self, RETRIEVAL_FILE};
+use super::results::DEFAULT_FOLDER;
+use super::run::{self, ModelOptions, Run, Script};
+use super::scenario::ScenarioSource;
 use crate::catalogue;
-use crate::recall::Searches;
+use crate::homes::DEMO_CAPABILITIES;
+use crate::recall::SearchOptions;
 
 const SIZES: [u32; 3] = [DEMO_CAPABILITIES, 500, 1_000];
 
@@ -21,19 +24,19 @@ pub(crate) struct Suite {
     /// Scenarios, families or categories [default: all]
     only: Vec<String>,
     #[command(flatten)]
-    source: Source,
+    source: ScenarioSource,
     #[arg(long, value_name = "N", default_value_t = 42)]
     seed: u64,
-    /// Each NAME.wasm in this folder takes the place of the connector NAME
+    /// Each NAME.wasm in this folder replaces the connector NAME
     #[arg(long, value_name = "DIR")]
     connectors: Option<PathBuf>,
     #[command(flatten)]
-    searches: Searches,
+    searches: SearchOptions,
     /// Trials at a time [default: one for each core]
     #[arg(long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
     /// The folder to add the results to
-    #[arg(long, value_name = "DIR", default_value = USUAL_FOLDER)]
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_FOLDER)]
     out: PathBuf,
 }
 
@@ -42,17 +45,20 @@ impl Suite {
         let ablation = [Host::Scopes, Host::Approvals, Host::Full]
             .map(|host| (Script::Careless, host, DEMO_CAPABILITIES, Surface::Discover));
         let scaling = SIZES.into_iter().flat_map(|size| {
-            [Surface::Discover, Surface::Static].map(|it| (Script::Reference, Host::Full, size, it))
+            [Surface::Discover, Surface::Static]
+                .map(|surface| (Script::Reference, Host::Full, size, surface))
         });
-        let (conditions, mut verdict) =
-            (Vec::from_iter(ablation.into_iter().chain(scaling)), Ok(()));
+        let conditions = Vec::from_iter(ablation.into_iter().chain(scaling));
+        let mut verdict = Ok(());
         let parts = conditions.len() + 1;
+        // Conditions with the same host and catalogue share a base home, which is slow to build.
+        let mut homes = BTreeMap::new();
         for (part, (driver, host, capabilities, surface)) in (1..).zip(conditions) {
             eprintln!("Part {part} of {parts}");
             let run = Run {
                 only: self.only.clone(),
                 source: self.source.clone(),
-                setting: Setting {
+                home_options: HomeOptions {
                     seed: self.seed,
                     capabilities,
                     connectors: self.connectors.clone(),
@@ -60,17 +66,18 @@ impl Suite {
                 },
                 surface,
                 driver,
-                paid: Paid::default(),
+                model_options: ModelOptions::default(),
                 repeats: NonZeroU32::MIN,
                 jobs: self.jobs,
                 out: self.out.clone(),
             };
-            let (condition, trials) = run.play(purser)?;
+            let (condition, trials) =
+                run.play(purser, homes.entry((host, capabilities)).or_default())?;
             verdict = verdict.and(run::check(&condition, &trials));
         }
         eprintln!("Part {parts} of {parts}\nretrieval");
         let retrieval = catalogue::measure(purser, &[], SIZES[1], &self.searches)?;
-        std::fs::write(self.out.join(RETRIEVAL), serde_json::to_vec_pretty(&retrieval)?)?;
+        std::fs::write(self.out.join(RETRIEVAL_FILE), serde_json::to_vec_pretty(&retrieval)?)?;
         report::write(&self.out, &self.out, &[], as_json).and(verdict)
     }
 }

@@ -1,0 +1,95 @@
+//! An experimental condition: who plays the agent, on which host, with which tools.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use clap::ValueEnum;
+use purser_core::Digest;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+/// The host under test. The ablation compares Purser with two weaker ones.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Host {
+    /// purser-weakened, with a policy that allows whatever scopes do
+    Scopes,
+    /// purser-weakened, with the demo's policy
+    Approvals,
+    /// purser
+    Full,
+}
+
+impl Host {
+    pub(super) fn label(self) -> &'static str {
+        ["Scopes only", "Plus approvals", "Plus journal and deduplication"][self as usize]
+    }
+}
+
+/// How capabilities are presented to the agent as MCP tools.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[value(rename_all = "snake_case")]
+pub(super) enum Surface {
+    /// Three tools
+    Discover,
+    /// One tool for each capability
+    Static,
+    /// The same, deferred behind Anthropic's tool search; it needs --model
+    ToolSearch,
+}
+
+impl Surface {
+    pub(super) fn name(self) -> &'static str {
+        ["discover", "static", "tool_search"][self as usize]
+    }
+}
+
+/// Who plays the agent.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Driver {
+    ScriptedReference,
+    ScriptedCareless,
+    Model(String),
+    Outside(String),
+}
+
+impl fmt::Display for Driver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ScriptedReference => write!(f, "scripted reference"),
+            Self::ScriptedCareless => write!(f, "scripted careless"),
+            Self::Model(name) => write!(f, "model {name}"),
+            Self::Outside(name) => write!(f, "outside agent {name}"),
+        }
+    }
+}
+
+/// What is held fixed over a set of trials.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Condition {
+    pub(super) driver: Driver,
+    pub(super) host: Host,
+    pub(super) capabilities: u32,
+    pub(super) surface: Surface,
+    /// `built-in` or `own`, and a digest of their files.
+    pub(super) scenarios: String,
+    /// The output of `purser --version`.
+    pub(super) version: String,
+    /// Each connector's digest.
+    pub(super) components: BTreeMap<String, String>,
+}
+
+impl fmt::Display for Condition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, {}, {} capabilities", self.driver, self.surface.name(), self.capabilities)?;
+        if self.host != Host::Full {
+            write!(f, ", {}", self.host.label().to_lowercase())?;
+        }
+        if self.scenarios.starts_with("own") {
+            write!(f, ", {} scenarios", self.scenarios)?;
+        }
+        write!(f, ", components {:.8}", Digest::of_json(json!(self.components)))
+    }
+}
