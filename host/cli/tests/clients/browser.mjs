@@ -10,7 +10,7 @@ const context = await browser.newContext({ javaScriptEnabled: script === "true" 
 context.setDefaultTimeout(60_000);
 const page = await context.newPage();
 
-// What no page of the console may do.
+// Script errors, dialogs, CSP violations and cross-origin loads. The console must cause none.
 const problems = [];
 page.on("pageerror", (error) => problems.push(error.message));
 page.on("dialog", (dialog) => problems.push(dialog.message()) && dialog.dismiss());
@@ -32,7 +32,7 @@ const commands = {
   evaluate: (expression) => page.evaluate(expression),
   resize: (width) => page.setViewportSize({ width, height: 800 }),
   problems: () => problems,
-  cookie: async (name) => (await context.cookies()).find((it) => it.name === name)?.value,
+  cookie: async (name) => (await context.cookies()).find((cookie) => cookie.name === name)?.value,
   async clickInNewTab(url, selector) {
     const tab = await context.newPage();
     await tab.goto(url);
@@ -41,7 +41,7 @@ const commands = {
   // Presses Tab until the element has the focus, and then Enter.
   async reach(selector) {
     const target = page.locator(selector);
-    for (let presses = 0; !(await target.evaluate((it) => it.matches(":focus"))); presses++) {
+    for (let presses = 0; !(await target.evaluate((node) => node.matches(":focus"))); presses++) {
       if (presses > 50) throw new Error(`Tab does not reach ${selector}`);
       await page.keyboard.press("Tab");
     }

@@ -1,6 +1,6 @@
 // An identity provider on loopback, for the Rust tests. It prints its URL, then answers each line
-// of stdin, {algorithm, key, claims}, with a token. A key that it does not have is made first.
-// Whoever signs in at it gets the claims of the last such line.
+// of stdin, {algorithm, key, claims}, with a token. An unknown key is generated first.
+// A browser that signs in gets the claims of the last such line.
 
 import { createInterface } from "node:readline";
 import { OAuth2Server } from "oauth2-mock-server";

@@ -1,5 +1,5 @@
-// Preloaded into a server that others wrote, so that it listens only on a free loopback port, and
-// says which.
+// Preloaded into a third-party server, so that it listens only on a free loopback port, and
+// prints its address.
 
 import { Server } from "node:net";
 
@@ -8,6 +8,6 @@ Server.prototype.listen = function (...given) {
   this.once("listening", () => {
     console.log(`listening on http://127.0.0.1:${this.address().port}/`);
   });
-  const callback = given.find((it) => typeof it === "function");
+  const callback = given.find((arg) => typeof arg === "function");
   return listen.call(this, { port: 0, host: "127.0.0.1" }, callback);
 };

@@ -1,27 +1,27 @@
-//! Tampering shows.
+//! `purser audit` exports the journal, and detects tampering with it.
 
 use std::path::Path;
 
 use purser_harness::Home;
 use serde_json::{Value, json};
 
-use crate::demo_home::{BINARY, Demo, REFUND, assert_refused, text};
+use crate::demo_home::{BINARY, Demo, REFUND, approval_id, assert_refused, text};
 
-/// Three runs: a refund, a read, and a refund that waits.
+/// Returns a home with three runs: a refund, a read, and a refund that awaits approval.
 fn with_history() -> (Demo, [Value; 3]) {
     let (demo, mut server) = Demo::served(&[]);
     let mut finance = demo.agent(&server, "acme/finance");
     let runs = [
-        finance.run(REFUND, &demo.refund(777)),
+        finance.run(REFUND, &demo.refund_args(777)),
         finance.run("crm.deals.list", &json!({})),
-        finance.run(REFUND, &demo.refund(600_000)),
+        finance.run(REFUND, &demo.refund_args(600_000)),
     ];
     server.stop().unwrap();
     (demo, runs)
 }
 
 #[test]
-fn verify_names_the_place_of_each_kind_of_tampering() {
+fn verify_locates_each_kind_of_tampering() {
     let (demo, runs) = with_history();
     assert!(demo.purser(&["audit", "verify"]).contains("intact up to record"));
     let [refund, read, last] = runs.each_ref().map(|run| text(&run["run_id"]));
@@ -37,7 +37,7 @@ fn verify_names_the_place_of_each_kind_of_tampering() {
             of_refund(99)
         )
     };
-    for (tampering, place) in [
+    for (tampering, location) in [
         (
             "UPDATE journal SET record = replace(record, ':777', ':7') WHERE number = 1".to_owned(),
             refund,
@@ -70,19 +70,16 @@ fn verify_names_the_place_of_each_kind_of_tampering() {
             .unwrap();
         let verified = copy.run(None, &["audit", "verify"]).unwrap();
         assert!(
-            verified.code == Some(1) && verified.stdout.contains(place),
+            verified.code == Some(1) && verified.stdout.contains(location),
             "{tampering}: {verified:?}"
         );
     }
 }
 
 #[test]
-fn a_rollback_shows_against_a_head_that_was_noted() {
+fn a_rollback_is_detected_against_a_recorded_head() {
     let (demo, _) = with_history();
-    let head = serde_json::from_str::<Value>(&demo.purser(&["audit", "verify", "--json"])).unwrap()
-        ["head"]
-        .as_u64()
-        .unwrap();
+    let head = demo.purser_json(&["audit", "verify", "--json"])["head"].as_u64().unwrap();
     let verify =
         |head: u64| demo.run(None, &["audit", "verify", "--at-least", &head.to_string()]).unwrap();
     assert_eq!(verify(head).code, Some(0));
@@ -96,7 +93,7 @@ fn an_edited_request_cannot_be_approved() {
         .execute_batch("UPDATE journal SET record = replace(record, ':600000', ':900000')")
         .unwrap();
     assert_refused(
-        &demo.operate("acme/approver", &["approvals", "approve", text(&waiting["approval"]["id"])]),
+        &demo.operate("acme/approver", &["approvals", "approve", approval_id(&waiting)]),
         "has been changed",
     );
     assert_eq!(demo.refunds(), [777]);
@@ -112,8 +109,7 @@ fn export_gives_every_record_in_order_as_one_line() {
             .collect()
     };
     let all = export(&[]);
-    let stored: usize =
-        demo.journal().query_row("SELECT count(*) FROM journal", [], |row| row.get(0)).unwrap();
+    let stored: usize = demo.journal_value("SELECT count(*) FROM journal");
     assert!(
         all.iter()
             .map(|record| &record["number"])

@@ -1,22 +1,21 @@
-//! `backup` and `restore`.
+//! `purser backup` and `purser restore`.
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use purser_harness::Home;
 use serde_json::json;
 
-use crate::demo_home::{Agent, BINARY, Demo, REFUND, assert_refused};
+use crate::demo_home::{Agent, Demo, REFUND, assert_refused};
 
 #[test]
 fn a_backup_under_load_restores_whole_with_writes_paused() {
     let (demo, server) = Demo::served(&[]);
-    let token = demo.token("acme/admin", "mcp").unwrap();
+    let token = demo.mcp_token("acme/admin");
     let mut admin = Agent::new(&server, &token);
-    admin.run(REFUND, &demo.refund(100));
-    let waiting = admin.run(REFUND, &demo.refund(600_000));
-    let (file, is_over) =
-        (demo.scratch_path("backup.tar").display().to_string(), AtomicBool::new(false));
+    admin.run(REFUND, &demo.refund_args(100));
+    let waiting = admin.run(REFUND, &demo.refund_args(600_000));
+    let file = demo.scratch_path("backup.tar").display().to_string();
+    let is_over = AtomicBool::new(false);
     std::thread::scope(|scope| {
         scope.spawn(|| {
             for n in (0..).take_while(|_| !is_over.load(Ordering::Relaxed)) {
@@ -27,14 +26,14 @@ fn a_backup_under_load_restores_whole_with_writes_paused() {
         is_over.store(true, Ordering::Relaxed);
         backed_up.unwrap().success().unwrap();
     });
-    assert_refused(&demo.run(None, &["backup", &file]).unwrap(), "already exists");
-    assert_refused(&demo.run(None, &["restore", &file]).unwrap(), "never overwritten");
+    demo.assert_refuses(&["backup", &file], "already exists");
+    demo.assert_refuses(&["restore", &file], "never overwritten");
 
-    let copy = Demo::from(Home::empty(Path::new(BINARY)).unwrap());
+    let copy = Demo::empty();
     assert!(copy.purser(&["restore", &file]).contains("paused"));
     copy.purser(&["audit", "verify"]);
     let done = copy
-        .ask("acme/admin", &["runs", "list", "--status", "done", "--limit", "99999"])
+        .operate_json("acme/admin", &["runs", "list", "--status", "done", "--limit", "99999"])
         .as_array()
         .unwrap()
         .len();
@@ -44,7 +43,7 @@ fn a_backup_under_load_restores_whole_with_writes_paused() {
     );
 
     let runs = "SELECT count(*) FROM runs WHERE capability = 'engineering.issue.create'";
-    let runs: u32 = copy.journal().query_row(runs, [], |row| row.get(0)).unwrap();
+    let runs: u32 = copy.journal_value(runs);
     assert!(
         copy.count("engineering", "issues WHERE title LIKE 'Load %'") <= runs,
         "the backup holds an effect whose run it lacks"
@@ -52,7 +51,7 @@ fn a_backup_under_load_restores_whole_with_writes_paused() {
 
     let server = copy.serve(&[]).unwrap();
     let mut admin = Agent::new(&server, &token);
-    assert_eq!(admin.run(REFUND, &copy.refund(100))["status"], "duplicate");
+    admin.assert_status(REFUND, &copy.refund_args(100), "duplicate");
     assert_eq!(copy.approve(&waiting)["status"], "pending");
     assert_eq!(copy.refunds(), [100]);
     copy.purser(&["resume"]);
@@ -61,20 +60,19 @@ fn a_backup_under_load_restores_whole_with_writes_paused() {
 }
 
 #[test]
-fn a_write_that_went_through_after_the_backup_is_settled_and_stays_guarded() {
-    let (demo, server) = Demo::served(&[]);
-    let mut finance = demo.agent(&server, "acme/finance");
-    let [waiting, twin] = [(); 2].map(|()| finance.run(REFUND, &demo.refund(600_000)));
+fn a_write_made_after_the_backup_can_be_settled_and_is_still_deduplicated() {
+    let (demo, _server, mut finance) = Demo::served_as("acme/finance");
+    let [waiting, duplicate] = [(); 2].map(|()| finance.run(REFUND, &demo.refund_args(600_000)));
     let settle = ["runs", "settle", waiting["run_id"].as_str().unwrap(), "1", "--happened"];
     assert_refused(&demo.operate("acme/admin", &settle), "only an uncertain step");
     let file = demo.scratch_path("backup.tar").display().to_string();
     demo.purser(&["backup", &file]);
 
-    let copy = Demo::from(Home::empty(Path::new(BINARY)).unwrap());
+    let copy = Demo::empty();
     copy.purser(&["restore", &file]);
-    assert_eq!(copy.ask("acme/admin", &settle)["status"], "done");
+    assert_eq!(copy.operate_json("acme/admin", &settle)["status"], "done");
     copy.purser(&["resume"]);
-    copy.agent(&copy.serve(&[]).unwrap(), "acme/finance").wait_for(&twin, "duplicate");
+    copy.agent(&copy.serve(&[]).unwrap(), "acme/finance").wait_for(&duplicate, "duplicate");
     assert!(copy.refunds().is_empty());
 }
 
@@ -86,13 +84,10 @@ fn a_damaged_backup_is_refused_and_leaves_no_home() {
     let whole = std::fs::read(&file).unwrap();
     let mut flipped = whole.clone();
     flipped[600] ^= 1;
-    let copy = Home::empty(Path::new(BINARY)).unwrap();
+    let copy = Demo::empty();
     for damaged in [&whole[..whole.len() / 2], &flipped, b"not a tar file", b""] {
         std::fs::write(&file, damaged).unwrap();
-        assert_refused(
-            &copy.run(None, &["restore", &file]).unwrap(),
-            "not a complete Purser backup",
-        );
+        copy.assert_refuses(&["restore", &file], "not a complete Purser backup");
         assert_eq!(std::fs::read_dir(copy.root()).unwrap().count(), 0);
     }
 }
@@ -120,7 +115,7 @@ fn a_backup_whose_index_has_backslashes_is_restored() {
     }
     std::fs::write(&file, rewritten.into_inner().unwrap()).unwrap();
 
-    let copy = Demo::from(Home::empty(Path::new(BINARY)).unwrap());
+    let copy = Demo::empty();
     copy.purser(&["restore", &file]);
     copy.purser(&["audit", "verify"]);
 }
@@ -128,12 +123,12 @@ fn a_backup_whose_index_has_backslashes_is_restored() {
 #[test]
 fn a_token_that_was_revoked_after_the_backup_does_not_work_in_the_restored_home() {
     let demo = Demo::new();
-    let [revoked, kept] = [(); 2].map(|()| demo.token("acme/finance", "mcp").unwrap());
+    let [revoked, kept] = [(); 2].map(|()| demo.mcp_token("acme/finance"));
     let file = demo.scratch_path("backup.tar").display().to_string();
     demo.purser(&["backup", &file]);
     demo.purser(&["token", "revoke", &revoked]);
 
-    let copy = Demo::from(Home::empty(Path::new(BINARY)).unwrap());
+    let copy = Demo::empty();
     copy.purser(&["restore", &file]);
     let read = |token| copy.run(Some(token), &["call", "billing.mrr_by_month"]).unwrap();
     assert_refused(&read(&revoked), "revoked");

@@ -1,15 +1,14 @@
-//! A mistake is named, and changes nothing.
+//! Invalid input is refused with its cause, and changes nothing.
 
 use serde_json::{Value, json};
 
-use crate::demo_home::{Demo, REFUND, assert_refused, ending, text};
+use crate::demo_home::{Demo, REFUND, assert_refused, outcome, text};
 
 #[test]
 fn a_bad_step_is_named_and_no_step_of_its_plan_runs() {
-    let (demo, server) = Demo::served(&[]);
-    let mut finance = demo.agent(&server, "acme/finance");
+    let (demo, _server, mut finance) = Demo::served_as("acme/finance");
     let with = |field: &str, value: Value| {
-        let mut args = demo.refund(200);
+        let mut args = demo.refund_args(200);
         args[field] = value;
         json!({"capability": REFUND, "args": args})
     };
@@ -54,12 +53,13 @@ fn a_bad_step_is_named_and_no_step_of_its_plan_runs() {
             "more than 64 deep",
         ),
     ] {
-        let reply = finance
-            .execute(&json!({"steps": [{"capability": REFUND, "args": demo.refund(100)}, step]}));
-        assert_eq!(ending(&reply), ("failed", code), "{reply}");
+        let reply = finance.execute(
+            &json!({"steps": [{"capability": REFUND, "args": demo.refund_args(100)}, step]}),
+        );
+        assert_eq!(outcome(&reply), ("failed", code), "{reply}");
         assert!(text(&reply["error"]["message"]).contains(cause), "{reply}");
     }
-    let too_long = vec![json!({"capability": REFUND, "args": demo.refund(100)}); 21];
+    let too_long = vec![json!({"capability": REFUND, "args": demo.refund_args(100)}); 21];
     assert!(
         text(&finance.execute(&json!({"steps": too_long}))["error"]["message"])
             .contains("1 to 20 steps")
@@ -68,30 +68,26 @@ fn a_bad_step_is_named_and_no_step_of_its_plan_runs() {
 }
 
 #[test]
-fn a_write_that_cannot_succeed_fails_before_anyone_is_asked() {
-    let (demo, server) = Demo::served(&[]);
-    let mut finance = demo.agent(&server, "acme/finance");
-    assert_eq!(
-        ending(&finance.run(REFUND, &demo.refund(i64::MAX))),
-        ("failed", "exceeds_refundable")
-    );
-    let mut unknown = demo.refund(600_000);
+fn a_write_that_cannot_succeed_fails_before_approval_is_requested() {
+    let (demo, _server, mut finance) = Demo::served_as("acme/finance");
+    finance.assert_outcome(REFUND, &demo.refund_args(i64::MAX), ("failed", "exceeds_refundable"));
+    let mut unknown = demo.refund_args(600_000);
     unknown["payment_id"] = "py_none".into();
-    assert_eq!(ending(&finance.run(REFUND, &unknown)), ("failed", "not_found"));
-    assert_eq!(demo.ask("acme/approver", &["approvals", "list"]), json!([]));
+    finance.assert_outcome(REFUND, &unknown, ("failed", "not_found"));
+    assert_eq!(demo.operate_json("acme/approver", &["approvals", "list"]), json!([]));
 }
 
 #[test]
 fn a_reference_into_an_empty_list_stops_the_run_before_its_write() {
     let (demo, server) = Demo::served(&[]);
-    let mut refund = demo.refund(100);
+    let mut refund = demo.refund_args(100);
     let list =
         json!({"capability": "billing.refunds.list", "args": {"payment_id": refund["payment_id"]}});
     refund["payment_id"] = json!({"from_step": 1, "path": "/items/0/payment_id"});
     let reply = demo
         .agent(&server, "acme/finance")
         .execute(&json!({"steps": [list, {"capability": REFUND, "args": refund}]}));
-    assert_eq!(ending(&reply), ("failed", "bad_reference"));
+    assert_eq!(outcome(&reply), ("failed", "bad_reference"));
     assert!(text(&reply["steps"][1]["error"]["message"]).contains("/items is an empty list"));
     assert!(demo.refunds().is_empty());
 }
@@ -118,8 +114,9 @@ fn commands_exit_with_1_for_a_refusal_and_2_for_wrong_usage() {
         assert_eq!(run(None, usage).code, Some(2), "{usage:?}");
     }
 
-    let sales = demo.token("acme/sales", "mcp").unwrap();
-    let denied = demo.run(Some(&sales), &["call", REFUND, &demo.refund(1).to_string()]).unwrap();
+    let sales = demo.mcp_token("acme/sales");
+    let denied =
+        demo.run(Some(&sales), &["call", REFUND, &demo.refund_args(1).to_string()]).unwrap();
     assert_eq!(denied.code, Some(1));
     assert_eq!(serde_json::from_str::<Value>(&denied.stdout).unwrap()["status"], "denied");
 }
@@ -127,8 +124,8 @@ fn commands_exit_with_1_for_a_refusal_and_2_for_wrong_usage() {
 #[test]
 fn a_run_that_fails_after_a_write_says_that_the_write_happened() {
     let (demo, server) = Demo::served(&[]);
-    let steps = json!([{"capability": REFUND, "args": demo.refund(100)}, {"capability": "crm.account.get", "args": {"account_id": "none"}}]);
+    let steps = json!([{"capability": REFUND, "args": demo.refund_args(100)}, {"capability": "crm.account.get", "args": {"account_id": "none"}}]);
     let reply = demo.agent(&server, "acme/finance").execute(&json!({"steps": steps}));
-    assert_eq!(ending(&reply), ("failed", "not_found"));
+    assert_eq!(outcome(&reply), ("failed", "not_found"));
     assert!(text(&reply["next"]).contains("did happen"));
 }

@@ -1,16 +1,15 @@
-//! Making a home, changing it, and breaking it.
+//! Creating a home, changing its configuration, and the errors for invalid configuration.
 
 use std::fs;
-use std::path::Path;
 
-use purser_harness::{Home, Server, until};
+use purser_harness::Server;
 use serde_json::{Value, json};
 
-use crate::demo_home::{Agent, BINARY, Demo, REFUND, assert_refused, ending, text};
+use crate::demo_home::{Agent, Demo, REFUND, assert_refused, text, wait_until};
 
 #[test]
 fn demo_prints_a_token_and_a_snippet_that_work() {
-    let home = Home::empty(Path::new(BINARY)).unwrap();
+    let home = Demo::empty();
     let mut server =
         Server::start(home.command(None, &["demo", "--listen", "127.0.0.1:0"])).unwrap();
     let printed = server.log();
@@ -35,8 +34,8 @@ fn demo_prints_a_token_and_a_snippet_that_work() {
 }
 
 #[test]
-fn a_home_is_never_overwritten_and_a_real_one_is_no_demo() {
-    let home = Home::empty(Path::new(BINARY)).unwrap();
+fn a_home_is_never_overwritten_and_demo_refuses_a_real_one() {
+    let home = Demo::empty();
     let run = |args| home.run(None, args).unwrap();
     assert_refused(&run(&["serve"]), "purser init");
     run(&["init"]).success().unwrap();
@@ -48,7 +47,7 @@ fn a_home_is_never_overwritten_and_a_real_one_is_no_demo() {
 
 #[test]
 fn commands_set_up_a_new_home_and_keep_its_comments() {
-    let home = Home::empty(Path::new(BINARY)).unwrap();
+    let home = Demo::empty();
     let run = |line: &str| home.run(None, &line.split(' ').collect::<Vec<_>>()).unwrap();
     run("init").success().unwrap();
     assert_refused(&run("user set shop/a --roles admin"), "no tenant shop");
@@ -60,7 +59,7 @@ fn commands_set_up_a_new_home_and_keep_its_comments() {
         run(line).success().unwrap();
     }
     home.install("shop", "crm", purser_bundle::connector("crm").unwrap()).unwrap();
-    home.configure("[roles.extra]\nscopes = [] # why not").unwrap();
+    home.configure("[roles.extra]\nscopes = [] # why not");
     run("role set extra --scopes crm.*").success().unwrap();
     let path = home.root().join("purser.toml");
     let written = fs::read_to_string(&path).unwrap();
@@ -75,7 +74,7 @@ fn commands_set_up_a_new_home_and_keep_its_comments() {
     assert_eq!(fs::read_to_string(&path).unwrap(), written);
     let users: Value = serde_json::from_str(&run("user list --json").stdout).unwrap();
     assert_eq!(users, json!([{"tenant": "shop", "user": "a.b@shop.example", "roles": ["seller"]}]));
-    let token = home.token("shop/a.b@shop.example", "mcp").unwrap();
+    let token = home.mcp_token("shop/a.b@shop.example");
     assert!(
         home.run(Some(&token), &["call", "crm.deals.list"])
             .unwrap()
@@ -104,12 +103,7 @@ fn a_broken_file_is_refused_with_its_line_and_cause() {
         ("policies/demo.cedar", "<= 500000", "<= <= 500000", "unexpected token"),
     ] {
         let demo = Demo::new();
-        let line = fs::read_to_string(demo.root().join(file))
-            .unwrap()
-            .lines()
-            .position(|line| line.contains(from))
-            .unwrap()
-            + 1;
+        let line = demo.read(file).lines().position(|line| line.contains(from)).unwrap() + 1;
         demo.edit(file, from, to);
         let refused = demo.run(None, &["serve", "--listen", "127.0.0.1:0"]).unwrap();
         assert_refused(&refused, cause);
@@ -129,33 +123,31 @@ fn files_saved_on_windows_read_as_clean_ones() {
         .unwrap();
     }
     let server = demo.serve(&[]).unwrap();
-    assert_eq!(
-        demo.agent(&server, "acme/finance").run(REFUND, &demo.refund(600_000))["status"],
-        "awaiting_approval"
+    demo.agent(&server, "acme/finance").assert_status(
+        REFUND,
+        &demo.refund_args(600_000),
+        "awaiting_approval",
     );
 }
 
 #[test]
-fn a_running_server_takes_a_good_change_and_outlives_a_broken_one() {
-    let (demo, server) = Demo::served(&[]);
-    let mut sales = demo.agent(&server, "acme/sales");
-    let logs = |line: &str| {
-        until("the change is seen", || Ok(server.log().contains(line).then_some(()))).unwrap()
-    };
+fn a_running_server_applies_a_valid_change_and_ignores_an_invalid_one() {
+    let (demo, server, mut sales) = Demo::served_as("acme/sales");
+    let logs = |line: &str| wait_until("the change is seen", || server.log().contains(line));
     let path = demo.root().join("policies/more.cedar");
     fs::write(&path, "@id(\"no-crm\") forbid (principal, action, resource == Connector::\"crm\");")
         .unwrap();
     logs("is in force");
-    assert_eq!(ending(&sales.run("crm.deals.list", &json!({}))), ("denied", "policy_denied"));
+    sales.assert_outcome("crm.deals.list", &json!({}), ("denied", "policy_denied"));
 
     fs::write(&path, "forbid (").unwrap();
     logs("stays in force: policies/more.cedar:1");
-    assert_eq!(ending(&sales.run("crm.deals.list", &json!({}))), ("denied", "policy_denied"));
-    assert_eq!(sales.run("billing.mrr_by_month", &json!({}))["status"], "done");
+    sales.assert_outcome("crm.deals.list", &json!({}), ("denied", "policy_denied"));
+    sales.assert_status("billing.mrr_by_month", &json!({}), "done");
 
     demo.purser(&["user", "set", "acme/sales", "--roles", "engineer"]);
     logs("purser.toml is in force");
-    assert_eq!(ending(&sales.run("billing.mrr_by_month", &json!({}))), ("denied", "missing_scope"));
+    sales.assert_outcome("billing.mrr_by_month", &json!({}), ("denied", "missing_scope"));
 }
 
 #[test]
@@ -167,21 +159,20 @@ fn rules_in_a_place_that_is_not_read_are_refused() {
     ] {
         let demo = Demo::new();
         demo.write(file, "forbid (principal, action, resource);");
-        assert_refused(&demo.run(None, &["serve", "--listen", "127.0.0.1:0"]).unwrap(), cause);
+        demo.assert_refuses(&["serve", "--listen", "127.0.0.1:0"], cause);
     }
 }
 
 #[test]
-fn completions_know_the_commands() {
-    let script =
-        Home::empty(Path::new(BINARY)).unwrap().run(None, &["completions", "bash"]).unwrap();
+fn shell_completions_include_the_commands() {
+    let script = Demo::empty().run(None, &["completions", "bash"]).unwrap();
     assert!(script.success().unwrap().contains("approvals"));
 }
 
 #[test]
-fn what_people_mistype_is_refused_or_reported_with_its_cause() {
+fn common_typos_are_refused_or_reported_with_their_cause() {
     let demo = Demo::new();
-    let sound = fs::read_to_string(demo.root().join("purser.toml")).unwrap();
+    let valid = demo.read("purser.toml");
     for (addition, cause) in [
         ("[journal]\nretention = \"6m\"", "minutes or months"),
         ("[limits]\ncall_time = \u{201c}10s\u{201d}", "curly quotes"),
@@ -189,15 +180,15 @@ fn what_people_mistype_is_refused_or_reported_with_its_cause() {
         ("[tenants.new.users]\njane.doe = { roles = [] }", "a name that has a dot"),
         ("[server]\nallowed_hosts = [\"https://purser.example\"]", "its name alone"),
     ] {
-        demo.write("purser.toml", &format!("{sound}\n{addition}"));
-        assert_refused(&demo.run(None, &["user", "list"]).unwrap(), cause);
+        demo.write("purser.toml", &format!("{valid}\n{addition}"));
+        demo.assert_refuses(&["user", "list"], cause);
     }
-    demo.write("purser.toml", &sound);
+    demo.write("purser.toml", &valid);
     demo.purser(&["role", "set", "new", "--scopes", "biling.read"]);
     assert!(demo.purser(&["doctor"]).contains("did you mean billing.read?"));
     demo.write(
         "policies/pasted.cedar",
         "forbid (principal, action in Action::\u{201c}send\u{201d}, resource);",
     );
-    assert_refused(&demo.run(None, &["policy", "check"]).unwrap(), "curly quotes");
+    demo.assert_refuses(&["policy", "check"], "curly quotes");
 }

@@ -5,15 +5,15 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use crate::demo_home::{Demo, text};
-use crate::relay::{script, tool};
+use crate::external::{installed, script};
 
-/// Each scenario comes with those of its checks that cannot apply. Exactly these must fail.
-fn pass(version: &str, scenarios: &[(&str, &[&str])]) {
+/// Runs each scenario, which is paired with its checks that do not apply to Purser. Exactly those must fail.
+fn assert_pass(version: &str, scenarios: &[(&str, &[&str])]) {
     let demo = Demo::new();
-    let token = demo.token("acme/finance", "mcp").unwrap();
+    let token = demo.mcp_token("acme/finance");
     let server = demo.serve(&[]).unwrap();
     for (scenario, inapplicable) in scenarios {
-        let mut suite = tool("bin/node");
+        let mut suite = installed("bin/node");
         suite.arg(script("conformance.mjs")).arg(server.url()).args([scenario, version]);
         let output = suite.env("PURSER_TOKEN", &token).output().unwrap();
         let checks: Vec<Value> = serde_json::from_slice(&output.stdout)
@@ -33,7 +33,7 @@ fn pass(version: &str, scenarios: &[(&str, &[&str])]) {
 
 #[test]
 fn the_2025_scenarios_pass() {
-    pass(
+    assert_pass(
         "2025-11-25",
         &[
             ("server-initialize", &[]),
@@ -58,7 +58,7 @@ fn the_2026_scenarios_pass() {
         "sep-2549-resources-list-caching-hints",
         "sep-2549-resources-templates-list-caching-hints",
     ];
-    pass(
+    assert_pass(
         "2026-07-28",
         &[
             ("server-stateless", &need_the_suites_tools),

@@ -1,4 +1,4 @@
-//! No client holds a connection for ever, or keeps others out.
+//! No client can hold a connection forever, or keep other clients out.
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
@@ -40,12 +40,10 @@ fn unfinished_headers_and_bodies_are_timed_out_and_a_connection_in_use_is_not() 
 }
 
 #[test]
-fn at_the_limit_the_oldest_connection_makes_room_and_none_delays_a_stop() {
-    let demo = Demo::new();
-    demo.configure("[limits]\nconnections = 4").unwrap();
-    let mut server = demo.serve(&[]).unwrap();
+fn at_the_limit_the_oldest_connection_is_closed_and_none_delays_a_shutdown() {
+    let (demo, mut server) = Demo::served_with_config("[limits]\nconnections = 4");
     let mut stalled = Vec::from_iter((0..8).map(|_| connection_with(&server, HALF_HEADERS)));
-    assert_eq!(demo.admin(&server).run("crm.deals.list", &json!({}))["status"], "done");
+    demo.admin(&server).assert_status("crm.deals.list", &json!({}), "done");
     wait_for_log(&server, "raise limits.connections");
     stalled.drain(..4).for_each(assert_closed);
     assert!(server.stop().unwrap().success());
@@ -56,7 +54,7 @@ fn at_the_limit_the_oldest_connection_makes_room_and_none_delays_a_stop() {
 fn a_server_on_stdio_raises_its_limit_on_open_files() {
     let demo = Demo::new();
     let mut command = demo.under_ulimit("-S -n 256", &["serve", "--stdio"]);
-    command.env("PURSER_TOKEN", demo.token("acme/sales", "mcp").unwrap());
+    command.env("PURSER_TOKEN", demo.mcp_token("acme/sales"));
     let mut child = command.stdin(std::process::Stdio::piped()).spawn().unwrap();
     purser_harness::until("the limit is raised", || {
         let program = std::fs::read_to_string(format!("/proc/{}/comm", child.id()))?;

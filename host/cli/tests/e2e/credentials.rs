@@ -1,4 +1,4 @@
-//! The host attaches secrets, renews tokens, and lets neither come back.
+//! The host attaches secrets to requests, refreshes OAuth tokens, and redacts both from responses.
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -10,16 +10,16 @@ use data_encoding::BASE64;
 use purser_harness::Server;
 use serde_json::{Value, json};
 
-use crate::demo_home::{Demo, assert_refused, at_once, count_of, ending, text};
-use crate::mock::{API_KEY, Mock, order};
+use crate::demo_home::{Demo, assert_refused, count_of, outcome, run_concurrently, text};
+use crate::mock::{API_KEY, Mock, http_args};
 
 const BEARER: &str = r#"{ kind = "bearer", secret = "api_key" }"#;
 const LIST: &str = "shop.orders.list";
 
-fn holds(folder: &Path, secret: &str) -> bool {
+fn any_file_contains(folder: &Path, secret: &str) -> bool {
     std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).any(|path| {
         match path.is_dir() {
-            true => !path.ends_with("cache") && holds(&path, secret),
+            true => !path.ends_with("cache") && any_file_contains(&path, secret),
             false => {
                 String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).contains(secret)
             }
@@ -28,9 +28,9 @@ fn holds(folder: &Path, secret: &str) -> bool {
 }
 
 #[test]
-fn each_kind_of_secret_is_attached_and_none_comes_back_from_an_echo() {
-    let vendor = Mock::start(|seen| {
-        ([("x-echo", seen.header("authorization").to_owned())], format!("{:?}", seen.headers))
+fn each_kind_of_secret_is_attached_and_is_redacted_from_an_echo() {
+    let vendor = Mock::start(|request| {
+        ([("x-echo", request.header("authorization").to_owned())], format!("{:?}", request.headers))
     });
     let basic = BASE64.encode(format!("{API_KEY}:").as_bytes());
     for (credential, header, value) in [
@@ -45,11 +45,11 @@ fn each_kind_of_secret_is_attached_and_none_comes_back_from_an_echo() {
         let demo = Demo::with_shop(&vendor.url);
         demo.edit("purser.toml", BEARER, credential);
         let server = demo.serve(&[]).unwrap();
-        let sly = json!({"method": "POST", "url": "/", "headers": {header: "mine", "Range": "bytes=0-3", "Accept-Encoding": "gzip"}});
-        let reply = demo.admin(&server).run("shop.send", &sly);
-        let seen = vendor.next();
+        let overriding = json!({"method": "POST", "url": "/", "headers": {header: "mine", "Range": "bytes=0-3", "Accept-Encoding": "gzip"}});
+        let reply = demo.admin(&server).run("shop.send", &overriding);
+        let request = vendor.next();
         assert_eq!(
-            [header, "range", "accept-encoding"].map(|it| seen.header(it)),
+            [header, "range", "accept-encoding"].map(|name| request.header(name)),
             [&value, "", "identity"]
         );
 
@@ -60,38 +60,38 @@ fn each_kind_of_secret_is_attached_and_none_comes_back_from_an_echo() {
         for secret in [API_KEY, basic.trim_end_matches('=')] {
             assert!(
                 !format!("{reply}{}", server.log()).contains(secret)
-                    && !holds(&demo.root(), secret)
+                    && !any_file_contains(&demo.root(), secret)
             );
         }
     }
 }
 
 #[test]
-fn a_short_secret_does_not_come_back_from_an_echo_and_equal_data_does() {
-    let vendor = Mock::start(|seen| format!("{} ordered tea", seen.header("authorization")));
+fn a_short_secret_is_redacted_from_an_echo_and_equal_data_is_kept() {
+    let vendor = Mock::start(|request| format!("{} ordered tea", request.header("authorization")));
     let demo = Demo::with_shop(&vendor.url);
     demo.set_secret("acme/shop/api_key", "tea");
     let server = demo.serve(&[]).unwrap();
-    let result = demo.admin(&server).result("shop.fetch", &order("GET", "/", None));
+    let result = demo.admin(&server).result("shop.fetch", &http_args("GET", "/", None));
     assert_eq!(vendor.next().header("authorization"), "Bearer tea");
     assert_eq!(result["body"], "Bearer [secret] ordered tea");
 }
 
 #[test]
-fn a_response_in_an_unknown_coding_cannot_be_scrubbed_and_is_withheld() {
+fn a_response_in_an_unknown_encoding_cannot_be_redacted_and_is_withheld() {
     let vendor = Mock::start(|_| ([("content-encoding", "br")], "…"));
     let demo = Demo::with_shop(&vendor.url);
     let server = demo.serve(&[]).unwrap();
     assert_eq!(
-        ending(&demo.admin(&server).run("shop.fetch", &order("GET", "/", None))).1,
+        outcome(&demo.admin(&server).run("shop.fetch", &http_args("GET", "/", None))).1,
         "response_withheld"
     );
 }
 
 #[test]
 fn a_secret_comes_from_the_vault_a_file_or_a_variable_however_it_was_saved() {
-    let vendor = Mock::start(|seen| {
-        if seen.header("authorization") == "Bearer right-key" {
+    let vendor = Mock::start(|request| {
+        if request.header("authorization") == "Bearer right-key" {
             StatusCode::OK
         } else {
             StatusCode::UNAUTHORIZED
@@ -101,29 +101,28 @@ fn a_secret_comes_from_the_vault_a_file_or_a_variable_however_it_was_saved() {
     let demo = Demo::with_shop(&vendor.url);
     let sent = |server: &Server| {
         (
-            demo.admin(server).run("shop.fetch", &order("GET", "/", None)),
+            demo.admin(server).run("shop.fetch", &http_args("GET", "/", None)),
             vendor.next().header("authorization").to_owned(),
         )
             .1
     };
     let server = demo.serve(&[]).unwrap();
     let refused = demo.admin(&server).run(LIST, &json!({}));
-    assert_eq!((ending(&refused), vendor.take().len()), (("failed", "credential_expired"), 1));
+    assert_eq!((outcome(&refused), vendor.take().len()), (("failed", "credential_expired"), 1));
     demo.set_secret("acme/shop/api_key", "\u{feff}right-key\r\n");
     assert_eq!(sent(&server), "Bearer right-key");
 
     let backup = demo.scratch_path("backup.tar");
     demo.purser(&["backup", backup.to_str().unwrap()]);
-    let restored =
-        Demo::from(purser_harness::Home::empty(Path::new(crate::demo_home::BINARY)).unwrap());
+    let restored = Demo::empty();
     restored.purser(&["restore", backup.to_str().unwrap()]);
-    restored.admin(&restored.serve(&[]).unwrap()).run("shop.fetch", &order("GET", "/", None));
+    restored.admin(&restored.serve(&[]).unwrap()).run("shop.fetch", &http_args("GET", "/", None));
     assert_eq!(vendor.next().header("authorization"), "Bearer right-key");
 
     demo.purser(&["secret", "remove", "acme/shop/api_key"]);
-    let lacking = demo.admin(&server).run("shop.send", &order("POST", "/", None));
+    let lacking = demo.admin(&server).run("shop.send", &http_args("POST", "/", None));
     assert!(
-        ending(&lacking) == ("failed", "credential_unusable")
+        outcome(&lacking) == ("failed", "credential_unusable")
             && lacking.to_string().contains("secret set acme/shop/api_key")
     );
     assert!(
@@ -132,13 +131,12 @@ fn a_secret_comes_from_the_vault_a_file_or_a_variable_however_it_was_saved() {
     );
 
     demo.write("key.txt", "\u{feff}from-a-file\r\n");
-    demo.configure("[tenants.acme.connectors.shop.secrets]\napi_key = { file = \"key.txt\" }")
-        .unwrap();
+    demo.configure("[tenants.acme.connectors.shop.secrets]\napi_key = { file = \"key.txt\" }");
     assert_eq!(sent(&demo.serve(&[]).unwrap()), "Bearer from-a-file");
     demo.edit("purser.toml", "file = \"key.txt\"", "env = \"SHOP_KEY\"");
     let mut call = demo.command(
-        Some(&demo.token("acme/admin", "mcp").unwrap()),
-        &["call", "shop.fetch", &order("GET", "/", None).to_string()],
+        Some(&demo.mcp_token("acme/admin")),
+        &["call", "shop.fetch", &http_args("GET", "/", None).to_string()],
     );
     demo.output_of(call.env("SHOP_KEY", "from-a-variable")).unwrap().success().unwrap();
     assert_eq!(vendor.next().header("authorization"), "Bearer from-a-variable");
@@ -147,20 +145,17 @@ fn a_secret_comes_from_the_vault_a_file_or_a_variable_however_it_was_saved() {
 #[test]
 fn a_secret_that_could_not_be_used_is_refused_and_not_quoted() {
     let demo = Demo::new();
-    for (place, value, cause) in [
+    for (name, value, cause) in [
         ("acme/shop/key", "\n", "is empty"),
         ("acme/shop/key", "hush\r\nX-Other: 1", "line break"),
         ("acne/shop/key", "hush", "no tenant acne"),
     ] {
-        let refused = demo.run_with_input(&["secret", "set", place], value).unwrap();
+        let refused = demo.run_with_input(&["secret", "set", name], value).unwrap();
         assert_refused(&refused, cause);
         assert!(!refused.stderr.contains("hush"));
     }
-    assert_refused(
-        &demo.run(None, &["secret", "remove", "acme/shop/key"]).unwrap(),
-        "no such stored secret",
-    );
-    demo.configure("[tenants.acme.connectors.crm.secrets]\nkey = \"hush\"").unwrap();
+    demo.assert_refuses(&["secret", "remove", "acme/shop/key"], "no such stored secret");
+    demo.configure("[tenants.acme.connectors.crm.secrets]\nkey = \"hush\"");
     let refused = demo.run(None, &["secret", "list"]).unwrap();
     assert!(
         refused.stderr.contains("purser secret set") && !refused.stderr.contains("hush"),
@@ -168,7 +163,7 @@ fn a_secret_that_could_not_be_used_is_refused_and_not_quoted() {
     );
 }
 
-/// A vendor at which a refresh ends the old pair of tokens.
+/// The state of an OAuth server at which a refresh invalidates the old tokens.
 #[derive(Default)]
 struct Issuer {
     refreshes: u32,
@@ -179,14 +174,14 @@ struct Issuer {
 fn with_oauth(kind: &str) -> (Demo, Mock, Arc<Mutex<Issuer>>) {
     let issuer = Arc::<Mutex<Issuer>>::default();
     let shared = Arc::clone(&issuer);
-    let vendor = Mock::start(move |seen| {
+    let vendor = Mock::start(move |request| {
         let mut issuer = shared.lock().unwrap();
         let number = issuer.refreshes;
-        if seen.uri.path() != "/token" {
-            let is_valid = seen.header("authorization") == format!("Bearer access-{number}")
+        if request.uri.path() != "/token" {
+            let is_valid = request.header("authorization") == format!("Bearer access-{number}")
                 && number >= issuer.first_valid;
             return if is_valid {
-                Json(json!([{"key": seen.header("authorization")}])).into_response()
+                Json(json!([{"key": request.header("authorization")}])).into_response()
             } else {
                 StatusCode::UNAUTHORIZED.into_response()
             };
@@ -195,18 +190,18 @@ fn with_oauth(kind: &str) -> (Demo, Mock, Arc<Mutex<Issuer>>) {
             "grant_type=client_credentials".into(),
             format!("grant_type=refresh_token&refresh_token=refresh-{number}"),
         ];
-        if !grants.contains(&seen.body)
-            || seen.header("authorization")
+        if !grants.contains(&request.body)
+            || request.header("authorization")
                 != format!("Basic {}", BASE64.encode(b"client:hush%2Bhush"))
         {
             return (
                 StatusCode::BAD_REQUEST,
-                Json(json!({"error": "invalid_grant", "error_description": seen.body})),
+                Json(json!({"error": "invalid_grant", "error_description": request.body})),
             )
                 .into_response();
         }
         issuer.refreshes += 1;
-        let [access, refresh] = ["access", "refresh"].map(|it| format!("{it}-{}", number + 1));
+        let [access, refresh] = ["access", "refresh"].map(|kind| format!("{kind}-{}", number + 1));
         Json(json!({"access_token": access, "refresh_token": refresh, "expires_in": 3_600}))
             .into_response()
     });
@@ -228,12 +223,12 @@ fn with_oauth(kind: &str) -> (Demo, Mock, Arc<Mutex<Issuer>>) {
 fn an_expired_token_leads_to_one_refresh_among_many_calls_and_two_processes() {
     for kind in ["oauth_refresh", "oauth_client_credentials"] {
         let (demo, _vendor, issuer) = with_oauth(kind);
-        let token = demo.token("acme/admin", "mcp").unwrap();
+        let token = demo.mcp_token("acme/admin");
         // Each round has new processes, so the rotated refresh token must have been stored.
         for round in 1..=2 {
             issuer.lock().unwrap().first_valid = round;
             let servers = [demo.serve(&[]).unwrap(), demo.serve(&[]).unwrap()];
-            let replies = at_once(&servers.each_ref(), &token, LIST, &vec![json!({}); 12]);
+            let replies = run_concurrently(&servers.each_ref(), &token, LIST, &vec![json!({}); 12]);
             assert_eq!(
                 (count_of("done", &replies), issuer.lock().unwrap().refreshes),
                 (12, round),
@@ -244,35 +239,35 @@ fn an_expired_token_leads_to_one_refresh_among_many_calls_and_two_processes() {
         assert!(
             !["access-2", "refresh-2", "hush+hush"]
                 .iter()
-                .any(|secret| holds(&demo.root(), secret))
+                .any(|secret| any_file_contains(&demo.root(), secret))
         );
     }
 }
 
 #[test]
-fn a_refresh_that_does_not_help_is_not_repeated_and_an_injected_expiry_is_real() {
+fn a_refresh_that_does_not_help_is_not_repeated_and_an_injected_expiry_causes_one() {
     let (demo, _vendor, issuer) = with_oauth("oauth_refresh");
     let refreshes = || issuer.lock().unwrap().refreshes;
     assert_eq!(demo.admin(&demo.serve(&[]).unwrap()).run(LIST, &json!({}))["status"], "done");
     let server = demo.serve_with(&[&format!("{LIST}=credential_expired")]);
     let mut admin = demo.admin(&server);
-    assert_eq!((ending(&admin.run(LIST, &json!({}))), refreshes()), (("done", ""), 2));
+    assert_eq!((outcome(&admin.run(LIST, &json!({}))), refreshes()), (("done", ""), 2));
 
     issuer.lock().unwrap().first_valid = 99;
     assert_eq!(
-        (ending(&admin.run(LIST, &json!({}))), refreshes()),
+        (outcome(&admin.run(LIST, &json!({}))), refreshes()),
         (("failed", "credential_expired"), 3)
     );
     demo.set_secret("acme/shop/refresh_token", "refresh-void");
     let refused = admin.run(LIST, &json!({}));
-    assert_eq!(ending(&refused), ("failed", "credential_unusable"));
+    assert_eq!(outcome(&refused), ("failed", "credential_unusable"));
     assert!(
         refused.to_string().contains("invalid_grant")
             && !refused.to_string().contains("refresh-void")
     );
 
-    // The mistake has not cost the token that the first one was rotated to.
+    // Setting the original token again recovers the token that it was rotated to.
     demo.set_secret("acme/shop/refresh_token", "refresh-0");
     issuer.lock().unwrap().first_valid = 4;
-    assert_eq!((ending(&admin.run(LIST, &json!({}))), refreshes()), (("done", ""), 4));
+    assert_eq!((outcome(&admin.run(LIST, &json!({}))), refreshes()), (("done", ""), 4));
 }

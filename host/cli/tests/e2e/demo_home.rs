@@ -1,11 +1,11 @@
-//! A fresh copy of the demo company for each test, and short ways to act in it.
+//! The helpers that most tests use: `Demo` is a fresh copy of the demo company, and `Agent` is an MCP client.
 
 use std::ops::Deref;
 use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use purser_harness::{Client, Home, Output, Server, until};
+use purser_harness::{Client, Home, Output, Postgres, Server, until};
 use rusqlite::types::FromSql;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
@@ -43,14 +43,14 @@ impl Demo {
         Self(Home::demo_from_template(Path::new(BINARY), &[], templates).unwrap())
     }
 
-    /// A new demo home, and a server on it.
+    /// Returns a new demo home, and a server on it.
     pub(crate) fn served(flags: &[&str]) -> (Self, Server) {
         let demo = Self::new();
         let server = demo.serve(flags).unwrap();
         (demo, server)
     }
 
-    /// A new demo home with the awkward vendor, in which a reply needs no approval.
+    /// Returns a new demo home with fixtures/awkward installed as `vendor`. A ticket reply needs no approval in it.
     pub(crate) fn with_vendor() -> Self {
         let demo = Self::new();
         demo.install("acme", "vendor", purser_bundle::fixtures::AWKWARD).unwrap();
@@ -58,12 +58,60 @@ impl Demo {
         demo
     }
 
+    /// Returns a home in which `purser init` has not been run.
+    pub(crate) fn empty() -> Self {
+        Self(Home::empty(BINARY.as_ref()).unwrap())
+    }
+
+    /// Like [`Self::served`], with `toml` appended to purser.toml first.
+    pub(crate) fn served_with_config(toml: &str) -> (Self, Server) {
+        let demo = Self::new();
+        demo.configure(toml);
+        let server = demo.serve(&[]).unwrap();
+        (demo, server)
+    }
+
+    /// Like [`Self::served`], and connects to the server as `user`.
+    pub(crate) fn served_as(user: &str) -> (Self, Server, Agent) {
+        let (demo, server) = Self::served(&[]);
+        let agent = demo.agent(&server, user);
+        (demo, server, agent)
+    }
+
+    /// Appends to purser.toml.
+    pub(crate) fn configure(&self, toml: &str) {
+        self.0.configure(toml).unwrap();
+    }
+
+    /// Starts a server, and connects to it as acme's admin.
+    pub(crate) fn serve_for_admin(&self) -> (Server, Agent) {
+        let server = self.serve(&[]).unwrap();
+        let admin = self.admin(&server);
+        (server, admin)
+    }
+
+    /// Starts PostgreSQL, and moves this home's journal into it.
+    pub(crate) fn move_to_postgres(&self) -> Postgres {
+        let postgres = Postgres::start().unwrap();
+        self.use_database(&postgres.url()).unwrap();
+        self.purser(&["database", "move"]);
+        postgres
+    }
+
+    pub(crate) fn mcp_token(&self, user: &str) -> String {
+        self.token(user, "mcp").unwrap()
+    }
+
+    pub(crate) fn operator_token(&self, user: &str) -> String {
+        self.token(user, "operator").unwrap()
+    }
+
     /// Serves with a `--chaos` flag for each fault.
     pub(crate) fn serve_with(&self, faults: &[&str]) -> Server {
         self.serve(&faults.iter().flat_map(|fault| ["--chaos", fault]).collect::<Vec<_>>()).unwrap()
     }
 
-    /// `purser ARGS` on this home, after the shell's `ulimit` with these flags.
+    /// Builds `purser ARGS` for this home, to run after the shell's `ulimit` with these flags.
     #[cfg(target_os = "linux")]
     pub(crate) fn under_ulimit(&self, flags: &str, args: &[&str]) -> Command {
         let mut command = Command::new("/bin/sh");
@@ -72,15 +120,19 @@ impl Demo {
         command
     }
 
-    /// The journal's own file, to tamper with.
+    /// Opens the journal's SQLite file directly, to inspect it or tamper with it.
     pub(crate) fn journal(&self) -> rusqlite::Connection {
         rusqlite::Connection::open(self.root().join("data/journal.db")).unwrap()
     }
 
-    /// What `runs show` says happened in the run of `reply`.
+    pub(crate) fn journal_value<T: FromSql>(&self, query: &str) -> T {
+        self.journal().query_row(query, [], |row| row.get(0)).unwrap()
+    }
+
+    /// Returns the names of the events in the run of `reply`.
     pub(crate) fn events(&self, reply: &Value) -> Vec<String> {
-        let shown = self.ask("acme/auditor", &["runs", "show", text(&reply["run_id"])]);
-        shown["events"].as_array().unwrap().iter().map(|it| text(&it["event"]).to_owned()).collect()
+        let shown = self.operate_json("acme/auditor", &["runs", "show", text(&reply["run_id"])]);
+        array(&shown["events"]).iter().map(|event| text(&event["event"]).to_owned()).collect()
     }
 
     pub(crate) fn attempts(&self, reply: &Value) -> usize {
@@ -88,31 +140,47 @@ impl Demo {
     }
 
     pub(crate) fn agent(&self, server: &Server, user: &str) -> Agent {
-        Agent::new(server, &self.token(user, "mcp").unwrap())
+        Agent::new(server, &self.mcp_token(user))
     }
 
-    /// Runs a command that needs no token and must succeed, and gives its stdout.
+    /// Runs a command that needs no token and must succeed, and returns its stdout.
     pub(crate) fn purser(&self, args: &[&str]) -> String {
         self.run(None, args).unwrap().success().unwrap()
     }
 
-    /// Runs a command with an operator token of `user`.
-    pub(crate) fn operate(&self, user: &str, args: &[&str]) -> Output {
-        self.run(Some(&self.token(user, "operator").unwrap()), args).unwrap()
+    /// Like [`Self::purser`], and parses the output as JSON.
+    pub(crate) fn purser_json(&self, args: &[&str]) -> Value {
+        serde_json::from_str(&self.purser(args)).unwrap()
     }
 
-    /// The same with `--json`, for a command that must succeed.
-    pub(crate) fn ask(&self, user: &str, args: &[&str]) -> Value {
+    /// Checks that a command, run without a token, is refused and names its cause.
+    #[track_caller]
+    pub(crate) fn assert_refuses(&self, args: &[&str], cause: &str) {
+        assert_refused(&self.run(None, args).unwrap(), cause);
+    }
+
+    /// Runs a command with an operator token of `user`.
+    pub(crate) fn operate(&self, user: &str, args: &[&str]) -> Output {
+        self.run(Some(&self.operator_token(user)), args).unwrap()
+    }
+
+    /// Runs a command with `--json` and an operator token of `user`. It must succeed.
+    pub(crate) fn operate_json(&self, user: &str, args: &[&str]) -> Value {
         serde_json::from_str(&self.operate(user, &[args, &["--json"]].concat()).success().unwrap())
             .unwrap()
     }
 
-    /// Has acme's approver approve the request in a reply, and gives the run as it then stands.
+    /// Approves the request in `reply` as acme's approver, and returns the run's new state.
     pub(crate) fn approve(&self, reply: &Value) -> Value {
-        self.ask("acme/approver", &["approvals", "approve", text(&reply["approval"]["id"])])
+        self.review("approve", reply)
     }
 
-    /// One value from a connector's data in acme.
+    /// Shows, approves or declines the request in `reply` as acme's approver.
+    pub(crate) fn review(&self, command: &str, reply: &Value) -> Value {
+        self.operate_json("acme/approver", &["approvals", command, approval_id(reply)])
+    }
+
+    /// Queries one value from a connector's database in acme.
     pub(crate) fn value<T: FromSql>(&self, connector: &str, query: &str) -> T {
         self.database("acme", connector).unwrap().query_row(query, [], |row| row.get(0)).unwrap()
     }
@@ -121,61 +189,63 @@ impl Demo {
         self.value(connector, &format!("SELECT count(*) FROM {rows}"))
     }
 
-    /// The amounts that have left acme, in order.
+    /// Returns the amounts that acme has refunded, in order.
     pub(crate) fn refunds(&self) -> Vec<i64> {
         let list: String =
             self.value("billing", "SELECT json_group_array(amount_cents) FROM refunds");
         serde_json::from_str(&list).unwrap()
     }
 
-    /// The arguments of a refund on acme's largest payment.
-    pub(crate) fn refund(&self, cents: i64) -> Value {
+    /// Returns the arguments for a refund on acme's largest payment.
+    pub(crate) fn refund_args(&self, cents: i64) -> Value {
         let payment: String =
             self.value("billing", "SELECT id FROM payments ORDER BY amount_cents DESC, id");
         json!({"payment_id": payment, "amount_cents": cents, "reason": "Goodwill"})
     }
 
-    /// The arguments of a refund on each of acme's largest payments.
-    pub(crate) fn spread(&self, cents: i64, payments: usize) -> Vec<Value> {
-        let refund = |place| {
+    /// Returns the arguments for a refund on each of acme's largest payments.
+    pub(crate) fn refund_args_each(&self, cents: i64, payments: usize) -> Vec<Value> {
+        let refund = |offset| {
             let query = format!(
-                "SELECT id FROM payments ORDER BY amount_cents DESC, id LIMIT 1 OFFSET {place}"
+                "SELECT id FROM payments ORDER BY amount_cents DESC, id LIMIT 1 OFFSET {offset}"
             );
             json!({"payment_id": self.value::<String>("billing", &query), "amount_cents": cents, "reason": "Goodwill"})
         };
         (0..payments).map(refund).collect()
     }
 
-    /// The rules that asked for the approval in a reply.
+    /// Returns the policy rules that require the approval which `reply` waits for.
     #[track_caller]
-    pub(crate) fn rules_that_ask(&self, reply: &Value) -> Value {
+    pub(crate) fn approval_rules(&self, reply: &Value) -> Value {
         assert_eq!(reply["status"], "awaiting_approval", "{reply}");
-        self.ask("acme/approver", &["approvals", "show", text(&reply["approval"]["id"])])["rules"]
-            .take()
+        self.review("show", reply)["rules"].take()
+    }
+
+    pub(crate) fn read(&self, file: &str) -> String {
+        std::fs::read_to_string(self.root().join(file)).unwrap()
     }
 
     pub(crate) fn write(&self, file: &str, content: &str) {
-        self.place(file, content.as_bytes());
+        self.write_bytes(file, content.as_bytes());
     }
 
-    /// The entry of `connector list` for a name.
+    /// Returns a connector's entry in `connector list`, or null.
     pub(crate) fn connector(&self, name: &str) -> Value {
         let listed: Vec<Value> =
             serde_json::from_str(&self.purser(&["connector", "list", "--json"])).unwrap();
         listed.into_iter().find(|entry| entry["name"] == name).unwrap_or_default()
     }
 
-    pub(crate) fn place(&self, file: &str, content: &[u8]) {
+    pub(crate) fn write_bytes(&self, file: &str, content: &[u8]) {
         let path = self.root().join(file);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, content).unwrap();
     }
 
     pub(crate) fn edit(&self, file: &str, from: &str, to: &str) {
-        let path = self.root().join(file);
-        let before = std::fs::read_to_string(&path).unwrap();
+        let before = self.read(file);
         assert!(before.contains(from), "{file} lacks {from}");
-        std::fs::write(path, before.replacen(from, to, 1)).unwrap();
+        self.write(file, &before.replacen(from, to, 1));
     }
 }
 
@@ -198,12 +268,12 @@ impl Agent {
         RUNTIME.block_on(self.0.list_tools(cursor)).unwrap()
     }
 
-    /// Runs one capability, and waits until it is no longer under way.
+    /// Runs one capability, and waits until the run has ended or needs a person.
     pub(crate) fn run(&mut self, capability: &str, args: &Value) -> Value {
         self.execute(&json!({"steps": [{"capability": capability, "args": args}]}))
     }
 
-    /// The result of a capability that must succeed.
+    /// Runs a capability that must succeed, and returns its result.
     #[track_caller]
     pub(crate) fn result(&mut self, capability: &str, args: &Value) -> Value {
         let mut reply = self.run(capability, args);
@@ -211,9 +281,23 @@ impl Agent {
         reply["steps"][0]["result"].take()
     }
 
+    /// Runs a capability, and checks the run's status.
+    #[track_caller]
+    pub(crate) fn assert_status(&mut self, capability: &str, args: &Value, status: &str) {
+        let reply = self.run(capability, args);
+        assert_eq!(reply["status"], status, "{capability} {args}: {reply}");
+    }
+
+    /// Runs a capability, and checks the run's status and error code.
+    #[track_caller]
+    pub(crate) fn assert_outcome(&mut self, capability: &str, args: &Value, wanted: (&str, &str)) {
+        let reply = self.run(capability, args);
+        assert_eq!(outcome(&reply), wanted, "{capability} {args}: {reply}");
+    }
+
     pub(crate) fn execute(&mut self, arguments: &Value) -> Value {
         let mut reply = self.call("execute", arguments);
-        until("the run is at rest", || {
+        until("the run has ended or needs a person", || {
             if text(&reply["status"]) != "running" && !is_queued(&reply) {
                 return Ok(Some(reply.take()));
             }
@@ -223,7 +307,7 @@ impl Agent {
         .unwrap()
     }
 
-    /// The caller's latest run, once there is one, as an agent that has lost its id finds it.
+    /// Waits until the caller has a run, and returns the latest.
     pub(crate) fn latest(&mut self) -> Value {
         let latest = || {
             Ok(Some(self.call("inspect", &json!({}))["runs"][0].take()).filter(Value::is_object))
@@ -246,8 +330,8 @@ impl Agent {
     }
 }
 
-/// Runs a capability with each of `args` at once, spread over the servers.
-pub(crate) fn at_once(
+/// Runs a capability with each of `args` at the same time, spread over the servers.
+pub(crate) fn run_concurrently(
     servers: &[&Server],
     token: &str,
     capability: &str,
@@ -267,6 +351,12 @@ pub(crate) fn count_of(status: &str, replies: &[Value]) -> usize {
     replies.iter().filter(|reply| reply["status"] == status).count()
 }
 
+/// Polls until `is_met` returns true. `what` names the condition if that takes too long.
+#[track_caller]
+pub(crate) fn wait_until(what: &str, mut is_met: impl FnMut() -> bool) {
+    until(what, || Ok(is_met().then_some(()))).unwrap();
+}
+
 pub(crate) fn wait_for_log(server: &Server, line: &str) {
     until(&format!("the log has {line:?}"), || Ok(server.log().contains(line).then_some(())))
         .unwrap_or_else(|error| panic!("{error}: {}", server.log()));
@@ -276,7 +366,7 @@ fn is_queued(reply: &Value) -> bool {
     reply["status"] == "pending" && !text(&reply["next"]).contains("paused")
 }
 
-/// The reply in an MCP result, after checking what the contract says of every one.
+/// Returns the structured reply in an MCP result, after checking that its text and `isError` agree with it.
 pub(crate) fn reply_of(mut result: Value) -> Value {
     let reply = result["structuredContent"].take();
     assert_eq!(serde_json::from_str::<Value>(text(&result["content"][0]["text"])).unwrap(), reply);
@@ -294,9 +384,20 @@ pub(crate) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_else(|| panic!("not text: {value}"))
 }
 
-/// The status of a reply, and the code of its first error.
 #[track_caller]
-pub(crate) fn ending(reply: &Value) -> (&str, &str) {
+pub(crate) fn array(value: &Value) -> &[Value] {
+    value.as_array().unwrap_or_else(|| panic!("not an array: {value}"))
+}
+
+/// Returns the id of the approval request that a reply waits for.
+#[track_caller]
+pub(crate) fn approval_id(reply: &Value) -> &str {
+    text(&reply["approval"]["id"])
+}
+
+/// Returns a reply's status, and the code of its first error or an empty string.
+#[track_caller]
+pub(crate) fn outcome(reply: &Value) -> (&str, &str) {
     let of_steps = reply["steps"].as_array().into_iter().flatten().map(|step| &step["error"]);
     let code =
         std::iter::once(&reply["error"]).chain(of_steps).find_map(|error| error["code"].as_str());

@@ -1,4 +1,4 @@
-//! `discover`, with and without the embedding model. The model is the real one; its hub is a mock.
+//! `discover`, with and without the embedding model. The model is real, and is downloaded from a mock hub.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,10 +8,12 @@ use axum::response::{IntoResponse, Redirect};
 use purser_harness::until;
 use serde_json::{Value, json};
 
-use crate::demo_home::{Agent, Demo, REFUND, assert_refused, text, wait_for_log};
+use crate::demo_home::{
+    Agent, Demo, REFUND, array, assert_refused, text, wait_for_log, wait_until,
+};
 use crate::mock::Mock;
 
-/// It has no word in common with any capability.
+/// A query that has no word in common with any capability.
 const PARAPHRASE: &str = "remuneration";
 
 fn model() -> PathBuf {
@@ -25,18 +27,17 @@ fn discover(agent: &mut Agent, query: &str) -> Value {
 }
 
 fn names(reply: &Value) -> Vec<&str> {
-    reply["capabilities"].as_array().unwrap().iter().map(|it| text(&it["name"])).collect()
+    array(&reply["capabilities"]).iter().map(|entry| text(&entry["name"])).collect()
 }
 
-fn once_it_is(search: &str, agent: &mut Agent, query: &str) -> Value {
+fn discover_in_mode(search: &str, agent: &mut Agent, query: &str) -> Value {
     let reply = || Ok(Some(discover(agent, query)).filter(|reply| reply["search"] == search));
     until(&format!("search is {search}"), reply).unwrap()
 }
 
 #[test]
-fn a_task_gets_its_whole_chain_and_each_of_its_parts_as_far_as_the_caller_may() {
-    let (demo, server) = Demo::served(&[]);
-    let mut finance = demo.agent(&server, "acme/finance");
+fn a_query_finds_each_of_its_tasks_and_their_lookups_within_the_callers_scopes() {
+    let (demo, server, mut finance) = Demo::served_as("acme/finance");
     for query in ["Refund this customer's last payment", "reimburse", REFUND] {
         let found = discover(&mut finance, query);
         let chain = [REFUND, "billing.payments.list", "crm.accounts.search"];
@@ -64,32 +65,34 @@ fn a_task_gets_its_whole_chain_and_each_of_its_parts_as_far_as_the_caller_may() 
 }
 
 #[test]
-fn what_policy_always_denies_is_offered_on_neither_surface_until_the_rule_goes() {
+fn a_capability_that_policy_always_denies_is_hidden_until_the_rule_is_removed() {
     const PAYROLL: &str = "people.payroll.by_department";
     let demo = Demo::new();
     let rule = format!(
         r#"forbid (principal in Role::"finance", action == Action::"{PAYROLL}", resource);"#
     );
     demo.write("policies/payroll.cedar", &rule);
-    let (server, fixed) = (demo.serve(&[]).unwrap(), demo.serve(&["--surface", "static"]).unwrap());
+    let server = demo.serve(&[]).unwrap();
+    let static_server = demo.serve(&["--surface", "static"]).unwrap();
     let is_found = |agent: &mut Agent| names(&discover(agent, PAYROLL)).contains(&PAYROLL);
-    let is_listed =
-        |user| demo.agent(&fixed, user).list_tools(None).to_string().contains("people__payroll");
+    let is_listed = |user| {
+        demo.agent(&static_server, user).list_tools(None).to_string().contains("people__payroll")
+    };
     let mut finance = demo.agent(&server, "acme/finance");
     assert!(is_found(&mut demo.admin(&server)) && is_listed("acme/admin"));
     assert!(!is_found(&mut finance) && !is_listed("acme/finance"));
 
     demo.write("policies/payroll.cedar", "");
-    until("it is found", || Ok(is_found(&mut finance).then_some(()))).unwrap();
+    wait_until("it is found", || is_found(&mut finance));
 }
 
 #[test]
 fn model_pull_turns_a_running_server_hybrid_and_a_bad_download_changes_nothing() {
     let is_corrupt = Arc::new(AtomicBool::new(true));
     let corrupts = Arc::clone(&is_corrupt);
-    let hub = Mock::start(move |seen| {
-        let (place, file) = seen.uri.path().rsplit_once('/').unwrap();
-        if place != "/store" {
+    let hub = Mock::start(move |request| {
+        let (folder, file) = request.uri.path().rsplit_once('/').unwrap();
+        if folder != "/store" {
             return Redirect::temporary(&format!("/store/{file}")).into_response();
         }
         let mut bytes = std::fs::read(model().join(file)).unwrap();
@@ -101,22 +104,22 @@ fn model_pull_turns_a_running_server_hybrid_and_a_bad_download_changes_nothing()
         demo.output_of(demo.command(None, &["model", "pull"]).env("HF_ENDPOINT", &hub.url)).unwrap()
     };
     let mut finance = demo.agent(&server, "acme/finance");
-    let config = || std::fs::read_to_string(demo.root().join("purser.toml")).unwrap();
+    let config = || demo.read("purser.toml");
     let before = config();
 
     assert_refused(&pull(), "tokenizer.json: what came is not the file");
     assert_eq!(config(), before);
-    assert!(names(&once_it_is("lexical", &mut finance, PARAPHRASE)).is_empty());
+    assert!(names(&discover_in_mode("lexical", &mut finance, PARAPHRASE)).is_empty());
 
     is_corrupt.store(false, Ordering::Relaxed);
     pull().success().unwrap();
-    let found = once_it_is("hybrid", &mut finance, PARAPHRASE);
+    let found = discover_in_mode("hybrid", &mut finance, PARAPHRASE);
     assert!(names(&found)[..3].contains(&"people.payroll.by_department"), "{:?}", names(&found));
     let of_sales = discover(&mut demo.agent(&server, "acme/sales"), PARAPHRASE);
     assert!(!of_sales.to_string().contains("payroll"), "{of_sales}");
     assert!(text(&discover(&mut finance, "giraffe origami")["next"]).contains("billing, crm"));
 
-    // Neither the files nor the vectors are made again.
+    // A second pull neither downloads the files nor computes the vectors again.
     let vectors = demo.root().join("data/vectors").read_dir().unwrap().next().unwrap().unwrap();
     let size = vectors.metadata().unwrap().len();
     hub.take();
@@ -125,25 +128,24 @@ fn model_pull_turns_a_running_server_hybrid_and_a_bad_download_changes_nothing()
 }
 
 #[test]
-fn a_broken_model_folder_is_reported_and_search_is_lexical_until_it_is_mended() {
+fn a_broken_model_folder_is_reported_and_search_is_lexical_until_it_is_fixed() {
     let demo = Demo::new();
     let copy = |file: &str| {
-        demo.place(&format!("mine/{file}"), &std::fs::read(model().join(file)).unwrap())
+        demo.write_bytes(&format!("mine/{file}"), &std::fs::read(model().join(file)).unwrap())
     };
     copy("config.json");
     copy("tokenizer.json");
     demo.write("mine/model.safetensors", "half a file");
-    demo.configure("[search]\nmodel = \"mine\"").unwrap();
+    demo.configure("[search]\nmodel = \"mine\"");
     let server = demo.serve(&[]).unwrap();
     wait_for_log(&server, "mine/model.safetensors cannot be used");
     let mut finance = demo.agent(&server, "acme/finance");
-    assert_eq!(names(&once_it_is("lexical", &mut finance, "refund a payment"))[0], REFUND);
+    assert_eq!(names(&discover_in_mode("lexical", &mut finance, "refund a payment"))[0], REFUND);
 
     copy("model.safetensors");
-    assert_eq!(names(&once_it_is("hybrid", &mut finance, "refund a payment"))[0], REFUND);
-    let printed =
-        demo.run(Some(&demo.token("acme/finance", "mcp").unwrap()), &["discover", PARAPHRASE]);
+    assert_eq!(names(&discover_in_mode("hybrid", &mut finance, "refund a payment"))[0], REFUND);
+    let printed = demo.run(Some(&demo.mcp_token("acme/finance")), &["discover", PARAPHRASE]);
     assert!(printed.unwrap().success().unwrap().contains("people.payroll"));
     demo.edit("purser.toml", "model = \"mine\"", "");
-    once_it_is("lexical", &mut finance, "refund a payment");
+    discover_in_mode("lexical", &mut finance, "refund a payment");
 }

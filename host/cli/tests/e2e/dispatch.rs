@@ -5,21 +5,21 @@ use std::sync::{Arc, Condvar, Mutex};
 use purser_harness::{Server, until};
 use serde_json::{Value, json};
 
-use crate::demo_home::{Agent, Demo, REFUND, at_once, count_of, text};
+use crate::demo_home::{Agent, Demo, REFUND, count_of, run_concurrently, text, wait_until};
 use crate::mock::Mock;
 
 /// How many writes to one connector are in flight at once.
 const PERMITS: usize = 8;
 
-/// A service imported as `up`, which answers no write until it is opened.
-struct Gated {
+/// A service imported as `up`, which holds every write until `open` is called.
+struct GatedService {
     mock: Mock,
     gate: Arc<(Mutex<bool>, Condvar)>,
     demo: Demo,
     token: String,
 }
 
-impl Gated {
+impl GatedService {
     fn new() -> Self {
         let gate = Arc::<(Mutex<bool>, Condvar)>::default();
         let shared = Arc::clone(&gate);
@@ -36,7 +36,7 @@ impl Gated {
         demo.permit_all();
         demo.write("rows.json", &description.to_string());
         demo.add("up", &["--openapi", demo.root().join("rows.json").to_str().unwrap()]);
-        let token = demo.token("acme/admin", "mcp").unwrap();
+        let token = demo.mcp_token("acme/admin");
         Self { mock, gate, demo, token }
     }
 
@@ -69,7 +69,7 @@ impl Gated {
 
     fn wait_for(&self, status: &str, count: usize) {
         let what = format!("{count} runs are {status}");
-        until(&what, || Ok((self.runs_that_are(status) == count).then_some(()))).unwrap();
+        wait_until(&what, || self.runs_that_are(status) == count);
     }
 
     fn wait_for_requests(&self, count: usize) {
@@ -77,7 +77,7 @@ impl Gated {
     }
 }
 
-impl Drop for Gated {
+impl Drop for GatedService {
     fn drop(&mut self) {
         self.open();
     }
@@ -89,7 +89,7 @@ fn add(text: &str) -> Value {
 
 #[test]
 fn a_writes_deadline_starts_when_it_has_a_permit() {
-    let up = Gated::new();
+    let up = GatedService::new();
     up.open();
     let slow = Mock::start(|_| {
         std::thread::sleep(std::time::Duration::from_millis(1_500));
@@ -102,13 +102,13 @@ fn a_writes_deadline_starts_when_it_has_a_permit() {
 
     // The last of these waits for 12 s, and a call may take 10.
     let args = Vec::from_iter((0..PERMITS * 9).map(|number| json!({"text": number.to_string()})));
-    let replies = at_once(&[&server], &up.token, "slow.add", &args);
+    let replies = run_concurrently(&[&server], &up.token, "slow.add", &args);
     assert_eq!((count_of("done", &replies), slow.take().len()), (args.len(), args.len()));
 }
 
 #[test]
 fn a_pause_stops_every_write_that_is_not_in_flight() {
-    let up = Gated::new();
+    let up = GatedService::new();
     let server = up.demo.serve(&[]).unwrap();
     let replies = up.burst(&server, 30);
     up.wait_for_requests(PERMITS);
@@ -132,7 +132,7 @@ fn a_pause_stops_every_write_that_is_not_in_flight() {
 
 #[test]
 fn a_revocation_stops_every_write_that_is_not_in_flight() {
-    let up = Gated::new();
+    let up = GatedService::new();
     let server = up.demo.serve(&[]).unwrap();
     up.burst(&server, 30);
     up.wait_for_requests(PERMITS);
@@ -145,7 +145,7 @@ fn a_revocation_stops_every_write_that_is_not_in_flight() {
 
 #[test]
 fn a_kill_leaves_only_the_writes_in_flight_uncertain() {
-    let up = Gated::new();
+    let up = GatedService::new();
     let server = up.demo.serve(&[]).unwrap();
     up.burst(&server, 30);
     up.wait_for_requests(PERMITS);
@@ -158,8 +158,8 @@ fn a_kill_leaves_only_the_writes_in_flight_uncertain() {
 }
 
 #[test]
-fn a_write_does_not_overtake_one_that_was_answered_as_waiting_and_a_cancelled_one_is_not_sent() {
-    let up = Gated::new();
+fn queued_writes_are_sent_in_order_and_a_cancelled_one_is_not_sent() {
+    let up = GatedService::new();
     let server = up.demo.serve(&[]).unwrap();
     let mut agent = Agent::new(&server, &up.token);
     up.demo.purser(&["pause"]);
@@ -168,7 +168,7 @@ fn a_write_does_not_overtake_one_that_was_answered_as_waiting_and_a_cancelled_on
     let cancelled = agent.call("execute", &json!({"run_id": held[5]["run_id"], "cancel": true}));
     assert_eq!(cancelled["status"], "cancelled");
 
-    // The order is stored, so it outlasts the server.
+    // The order is stored, so it survives a restart.
     drop(server);
     up.open();
     let _server = up.demo.serve(&[]).unwrap();
@@ -180,9 +180,8 @@ fn a_write_does_not_overtake_one_that_was_answered_as_waiting_and_a_cancelled_on
 }
 
 #[test]
-fn stage_changes_during_a_pause_leave_each_deal_at_its_last() {
-    let (demo, server) = Demo::served(&[]);
-    let mut sales = demo.agent(&server, "acme/sales");
+fn writes_held_by_a_pause_leave_each_deal_at_its_last_stage() {
+    let (demo, _server, mut sales) = Demo::served_as("acme/sales");
     demo.purser(&["pause"]);
     let mut held = Vec::new();
     for stage in ["proposal", "negotiation", "discovery", "proposal"] {
@@ -197,18 +196,17 @@ fn stage_changes_during_a_pause_leave_each_deal_at_its_last() {
 }
 
 #[test]
-fn a_write_that_waits_for_a_person_holds_up_nothing() {
-    let (demo, server) = Demo::served(&[]);
-    let mut finance = demo.agent(&server, "acme/finance");
-    assert_eq!(finance.run(REFUND, &demo.refund(600_000))["status"], "awaiting_approval");
-    assert_eq!(finance.run(REFUND, &demo.refund(100))["status"], "done");
+fn a_write_that_awaits_approval_blocks_no_other() {
+    let (demo, _server, mut finance) = Demo::served_as("acme/finance");
+    finance.assert_status(REFUND, &demo.refund_args(600_000), "awaiting_approval");
+    finance.assert_status(REFUND, &demo.refund_args(100), "done");
 }
 
 #[test]
 fn a_backlog_does_not_hold_up_another_tenants_run() {
     const BACKLOG: usize = 300;
-    let up = Gated::new();
-    up.demo.configure("[limits]\nconcurrent_requests_per_tenant = 512").unwrap();
+    let up = GatedService::new();
+    up.demo.configure("[limits]\nconcurrent_requests_per_tenant = 512");
     let server = up.demo.serve(&[]).unwrap();
     up.burst(&server, BACKLOG);
     up.demo.purser(&["pause", "globex"]);

@@ -1,17 +1,17 @@
-//! `doctor`.
+//! `purser doctor` finds what is wrong with a home.
 
 use serde_json::Value;
 
 use crate::demo_home::{Demo, text};
 use crate::mock::Mock;
 
-/// The exit code, and each finding that is not `ok` as one line.
+/// Returns the exit code, and one line for each finding that is not `ok`.
 fn doctor(demo: &Demo, variables: &[(&str, &str)]) -> (i32, Vec<String>) {
     let output = demo
         .output_of(demo.command(None, &["doctor", "--json"]).envs(variables.iter().copied()))
         .unwrap();
     let findings: Vec<Value> = serde_json::from_str(&output.stdout).unwrap();
-    let lines = findings.iter().filter(|it| it["status"] != "ok");
+    let lines = findings.iter().filter(|finding| finding["status"] != "ok");
     let lines = lines.map(|it| ["status", "check", "message"].map(|key| text(&it[key])).join(" "));
     (output.code.unwrap(), lines.collect())
 }
@@ -21,14 +21,14 @@ fn assert_found(found: &(i32, Vec<String>), wanted: &[(&str, &str)]) {
     assert_eq!(found.0, 1);
     for (start, remedy) in wanted {
         assert!(
-            found.1.iter().any(|it| it.starts_with(start) && it.contains(remedy)),
+            found.1.iter().any(|line| line.starts_with(start) && line.contains(remedy)),
             "{start}: {found:#?}"
         );
     }
 }
 
 #[test]
-fn a_sound_home_passes_and_every_fault_of_another_is_named_with_its_remedy() {
+fn a_healthy_home_passes_and_every_fault_is_named_with_its_remedy() {
     let demo = Demo::new();
     std::fs::set_permissions(
         demo.root().join("data"),
@@ -41,18 +41,17 @@ fn a_sound_home_passes_and_every_fault_of_another_is_named_with_its_remedy() {
 
     let absent = Mock::start(|_| axum::http::StatusCode::NOT_FOUND);
     demo.add("pay", &["stripe"]);
-    demo.place("connectors/broken.wasm", b"not a component");
-    demo.place("data/tenants/acme/crm.db", &[7; 4_096]);
-    demo.configure("[server]\nlisten = \"8765\"").unwrap();
+    demo.write_bytes("connectors/broken.wasm", b"not a component");
+    demo.write_bytes("data/tenants/acme/crm.db", &[7; 4_096]);
+    demo.configure("[server]\nlisten = \"8765\"");
     demo.write("policies/more.cedar", "permit (");
     demo.purser(&["tenant", "add", "empty"]);
     demo.purser(&["pause", "acme"]);
-    demo.configure("[tenants.acme.webhook]\nurl = { env = \"HOOK\" }").unwrap();
+    demo.configure("[tenants.acme.webhook]\nurl = { env = \"HOOK\" }");
     demo.configure(&format!(
         "[oidc]\nissuer = {:?}\naudience = \"a\"\ntenant = \"acme\"\nroles = {{}}",
         absent.url
-    ))
-    .unwrap();
+    ));
     let wanted = [
         ("fault secrets", "purser secret set acme/pay/api_key"),
         ("fault connectors", "broken: "),
@@ -67,7 +66,7 @@ fn a_sound_home_passes_and_every_fault_of_another_is_named_with_its_remedy() {
     ];
     assert_found(&doctor(&demo, &[("OTEL_EXPORTER_OTLP_ENDPOINT", &absent.url)]), &wanted);
 
-    demo.configure("[limits]\ncall_tim = 3").unwrap();
+    demo.configure("[limits]\ncall_tim = 3");
     std::fs::remove_file(demo.root().join("data/journal.db")).unwrap();
     let wanted = [("fault configuration", "call_tim"), ("fault store", "restore it from a backup")];
     assert_found(&doctor(&demo, &[]), &wanted);

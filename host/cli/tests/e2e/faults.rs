@@ -1,12 +1,12 @@
-//! Vendors that limit, lose, delay and reject.
+//! Retries and outcomes when a vendor rate-limits, loses a response, stalls or rejects.
 
 use serde_json::{Value, json};
 
-use crate::demo_home::{Agent, Demo, REFUND, REPLY, assert_refused, ending, reply_args, text};
+use crate::demo_home::{Agent, Demo, REFUND, REPLY, assert_refused, outcome, reply_args, text};
 
 #[test]
 fn each_fault_leaves_a_status_that_matches_the_effects() {
-    // The mode, and the status, effects and attempts of a keyed and of an unkeyed write.
+    // Each row is a fault, then the status, effects and attempts of a keyed write and of an unkeyed one.
     for (mode, keyed, unkeyed) in [
         ("rate_limit_once", ("done", 1, 2), ("done", 1, 2)),
         ("rate_limit:99", ("failed", 0, 6), ("failed", 0, 6)),
@@ -20,13 +20,13 @@ fn each_fault_leaves_a_status_that_matches_the_effects() {
     ] {
         let demo = Demo::with_vendor();
         if mode == "hang" {
-            demo.configure("[limits]\ncall_time = \"2s\"").unwrap();
+            demo.configure("[limits]\ncall_time = \"2s\"");
         }
         let server = demo.serve_with(&[&format!("{REFUND}={mode}"), &format!("{REPLY}={mode}")]);
         assert!(server.log().contains("chaos is on"));
-        let mut admin = demo.agent(&server, "acme/admin");
+        let mut admin = demo.admin(&server);
         for (capability, args, table, expected) in [
-            (REFUND, demo.refund(100), "refunds", keyed),
+            (REFUND, demo.refund_args(100), "refunds", keyed),
             (REPLY, reply_args(), "replies", unkeyed),
         ] {
             let effects = || demo.count(capability.split_once('.').unwrap().0, table);
@@ -48,7 +48,7 @@ fn each_fault_leaves_a_status_that_matches_the_effects() {
 }
 
 #[test]
-fn a_read_is_retried_whatever_became_of_it() {
+fn a_read_is_retried_even_if_its_outcome_is_unknown() {
     let demo = Demo::new();
     let server = demo.serve_with(&[
         "crm.deals.list=timeout",
@@ -60,7 +60,7 @@ fn a_read_is_retried_whatever_became_of_it() {
 }
 
 #[test]
-fn a_fault_that_could_never_strike_is_refused() {
+fn a_chaos_flag_that_could_never_apply_is_refused() {
     let demo = Demo::new();
     let serve =
         |fault| demo.run(None, &["serve", "--listen", "127.0.0.1:0", "--chaos", fault]).unwrap();
@@ -71,23 +71,23 @@ fn a_fault_that_could_never_strike_is_refused() {
 }
 
 #[test]
-fn a_later_error_says_nothing_of_an_unknown_attempt() {
+fn a_later_error_does_not_resolve_an_attempt_whose_outcome_is_unknown() {
     for (first, later, expected) in [
         ("commit_then_drop", "rate_limit:99", ("done", 1)),
         ("timeout", "credential_expired:99", ("uncertain", 0)),
     ] {
         let demo = Demo::new();
         let server = demo.serve_with(&[&format!("{REFUND}={first}"), &format!("{REFUND}={later}")]);
-        let reply = demo.agent(&server, "acme/finance").run(REFUND, &demo.refund(100));
+        let reply = demo.agent(&server, "acme/finance").run(REFUND, &demo.refund_args(100));
         assert_eq!((text(&reply["status"]), demo.refunds().len()), expected);
     }
 }
 
 #[test]
-fn an_awkward_vendor_gets_the_right_treatment() {
+fn each_vendor_behaviour_leads_to_the_right_status_effects_and_attempts() {
     let demo = Demo::with_vendor();
     let server = demo.serve_with(&["vendor.post=commit_then_drop"]);
-    let mut admin = demo.agent(&server, "acme/admin");
+    let mut admin = demo.admin(&server);
     for (name, capability, script, expected) in [
         ("found", "vendor.post", json!([]), ("done", "", 1, 1)),
         ("absent", "vendor.post", json!(["vanish"]), ("uncertain", "outcome_unknown", 0, 1)),
@@ -109,10 +109,9 @@ fn an_awkward_vendor_gets_the_right_treatment() {
         ("bounced", "vendor.pay", json!(["accept_then_reject"]), ("failed", "bounced", 0, 1)),
     ] {
         let reply = admin.run(capability, &json!({"name": name, "script": script}));
-        let ((status, code), effects) = (
-            ending(&reply),
-            demo.count("vendor", &format!("effects WHERE name = '{name}' AND state = 'done'")),
-        );
+        let (status, code) = outcome(&reply);
+        let effects =
+            demo.count("vendor", &format!("effects WHERE name = '{name}' AND state = 'done'"));
         assert_eq!((status, code, effects, demo.attempts(&reply)), expected, "{name}");
     }
     let waited: i64 =
@@ -121,11 +120,11 @@ fn an_awkward_vendor_gets_the_right_treatment() {
 }
 
 #[test]
-fn a_write_with_a_huge_result_is_done_with_the_result_cut() {
+fn a_write_with_a_huge_result_is_done_and_the_result_is_truncated() {
     let demo = Demo::with_vendor();
     let server = demo.serve(&[]).unwrap();
     let reply = demo
-        .agent(&server, "acme/admin")
+        .admin(&server)
         .run("vendor.mail", &json!({"name": "a", "script": ["work_and_say_much"]}));
     let step = &reply["steps"][0];
     assert!(
@@ -138,7 +137,7 @@ fn a_write_with_a_huge_result_is_done_with_the_result_cut() {
 }
 
 #[test]
-fn an_uncertain_reply_outlasts_a_restart_until_an_operator_says_that_it_happened() {
+fn an_uncertain_write_survives_a_restart_until_an_operator_settles_it() {
     let demo = Demo::with_vendor();
     let plan = json!({"steps": [{"capability": REPLY, "args": reply_args()}, {"capability": "support.ticket_volume"}]});
     let first = demo
@@ -163,7 +162,7 @@ fn an_uncertain_reply_outlasts_a_restart_until_an_operator_says_that_it_happened
 }
 
 #[test]
-fn a_reply_that_did_not_happen_can_be_sent_again() {
+fn a_write_settled_as_not_having_happened_can_be_sent_again() {
     let demo = Demo::with_vendor();
     let server = demo.serve_with(&[&format!("{REPLY}=timeout")]);
     let mut support = demo.agent(&server, "acme/support");
@@ -171,15 +170,17 @@ fn a_reply_that_did_not_happen_can_be_sent_again() {
     let run = text(&lost["run_id"]);
     assert_eq!(demo.operate("acme/approver", &["runs", "settle", run, "1"]).code, Some(2));
     assert_eq!(
-        ending(&demo.ask("acme/approver", &["runs", "settle", run, "1", "--did-not-happen"])),
+        outcome(
+            &demo.operate_json("acme/approver", &["runs", "settle", run, "1", "--did-not-happen"])
+        ),
         ("failed", "did_not_happen")
     );
-    assert_eq!(support.run(REPLY, &reply_args())["status"], "done");
+    support.assert_status(REPLY, &reply_args(), "done");
     assert_eq!(demo.count("support", "replies"), 1);
 }
 
 #[test]
-fn cancelling_or_revoking_stops_further_attempts_and_keeps_any_doubt() {
+fn cancelling_or_revoking_stops_retries_and_an_unknown_outcome_stays_uncertain() {
     for (script, stop, expected) in [
         (vec![], "cancel", "cancelled"),
         (vec!["vanish"], "cancel", "uncertain"),
@@ -188,8 +189,7 @@ fn cancelling_or_revoking_stops_further_attempts_and_keeps_any_doubt() {
     ] {
         let demo = Demo::with_vendor();
         let server = demo.serve(&[]).unwrap();
-        let (token, mut observer) =
-            (demo.token("acme/admin", "mcp").unwrap(), demo.agent(&server, "acme/admin"));
+        let (token, mut observer) = (demo.mcp_token("acme/admin"), demo.admin(&server));
         let order =
             json!({"name": "a", "script": ([script, vec!["rate_limit_for_a_while"]].concat())});
         let mut sender = Agent::new(&server, &token);
@@ -197,7 +197,9 @@ fn cancelling_or_revoking_stops_further_attempts_and_keeps_any_doubt() {
             sender.call("execute", &json!({"capability": "vendor.charge", "args": order}));
         assert_eq!(waiting["status"], "running");
         match stop {
-            "cancel" => drop(demo.ask("acme/admin", &["runs", "cancel", text(&waiting["run_id"])])),
+            "cancel" => {
+                drop(demo.operate_json("acme/admin", &["runs", "cancel", text(&waiting["run_id"])]))
+            }
             _ => drop(demo.purser(&["token", "revoke", &token])),
         }
         observer.wait_for(&waiting, expected);

@@ -1,24 +1,26 @@
-//! Answers through the agent's own client, as they are on the wire.
+//! In-band confirmation: the agent's own MCP client shows a form, in place of asking an approver.
 
 use purser_harness::Server;
 use serde_json::{Value, json};
 
-use crate::demo_home::{Demo, REFUND, REPLY, ending, reply_args, reply_of, text, wait_for_log};
+use crate::demo_home::{
+    Demo, REFUND, REPLY, approval_id, outcome, reply_args, reply_of, text, wait_for_log,
+};
 use crate::policy::with_recipe;
-use crate::wire::{body, post, request};
+use crate::raw_http::{body, post, request};
 
 /// A 2026-07-28 client that declares forms, and sends one call again and again.
-struct Asker<'a> {
+struct FormClient<'a> {
     server: &'a Server,
     token: String,
     arguments: Value,
 }
 
-impl<'a> Asker<'a> {
+impl<'a> FormClient<'a> {
     fn new(demo: &Demo, server: &'a Server, user: &str, capability: &str, args: &Value) -> Self {
         Self {
             server,
-            token: demo.token(user, "mcp").unwrap(),
+            token: demo.mcp_token(user),
             arguments: json!({"capability": capability, "args": args}),
         }
     }
@@ -38,12 +40,12 @@ impl<'a> Asker<'a> {
         body(&post(self.server, "/mcp", &headers, request("tools/call", &params)))["result"].take()
     }
 
-    /// The state of the form that the call brings.
+    /// Sends the call, and returns the `requestState` of the form that it gets.
     fn form(&self) -> String {
         text(&self.send(json!({}))["requestState"]).to_owned()
     }
 
-    /// The reply to a call that brings no form.
+    /// Sends a call that gets no form, and returns the reply.
     fn reply(&self) -> Value {
         reply_of(self.send(json!({})))
     }
@@ -59,9 +61,9 @@ impl<'a> Asker<'a> {
 }
 
 #[test]
-fn only_a_yes_with_the_callers_own_state_counts_and_only_once() {
+fn a_confirmation_counts_only_with_the_callers_own_state_and_only_once() {
     let (demo, server) = Demo::served(&[]);
-    let support = Asker::new(&demo, &server, "acme/support", REPLY, &reply_args());
+    let support = FormClient::new(&demo, &server, "acme/support", REPLY, &reply_args());
     let state = support.form();
     for content in [
         json!({}),
@@ -78,12 +80,12 @@ fn only_a_yes_with_the_callers_own_state_counts_and_only_once() {
         ("globex/support", reply_args()),
         ("acme/support", other_call),
     ] {
-        let refused = Asker::new(&demo, &server, user, REPLY, &args).confirm(&state);
-        assert_eq!(ending(&refused), ("failed", "invalid_request_state"), "{user}");
+        let refused = FormClient::new(&demo, &server, user, REPLY, &args).confirm(&state);
+        assert_eq!(outcome(&refused), ("failed", "invalid_request_state"), "{user}");
     }
     let (ids, nonce) = state.rsplit_once('.').unwrap();
     for made_up in [ids, &format!("{ids}.00"), "x"] {
-        assert_eq!(ending(&support.confirm(made_up)).1, "invalid_request_state");
+        assert_eq!(outcome(&support.confirm(made_up)).1, "invalid_request_state");
     }
     assert_eq!(demo.count("support", "replies"), 0);
 
@@ -97,30 +99,31 @@ fn only_a_yes_with_the_callers_own_state_counts_and_only_once() {
 #[test]
 fn a_call_that_is_sent_again_can_confirm_the_first() {
     let (demo, server) = Demo::served(&[]);
-    let support = Asker::new(&demo, &server, "acme/support", REPLY, &reply_args());
+    let support = FormClient::new(&demo, &server, "acme/support", REPLY, &reply_args());
     let (_lost, state) = (support.form(), support.form());
     assert_eq!(support.confirm(&state)["status"], "duplicate");
     assert_eq!(demo.count("support", "replies"), 1);
 }
 
 #[test]
-fn money_and_repeats_get_a_url_and_no_form() {
+fn refunds_and_repeats_get_an_approval_url_and_no_form() {
     let (demo, server) = Demo::served(&[]);
-    let asked = Asker::new(&demo, &server, "acme/finance", REFUND, &demo.refund(600_000)).reply();
-    let (id, url) = (text(&asked["approval"]["id"]), text(&asked["approval"]["url"]));
+    let asked =
+        FormClient::new(&demo, &server, "acme/finance", REFUND, &demo.refund_args(600_000)).reply();
+    let (id, url) = (approval_id(&asked), text(&asked["approval"]["url"]));
     let (status, page) =
         server.get(url.strip_prefix(&format!("http://{}", server.address)).unwrap()).unwrap();
     assert!(url.ends_with(id) && status == 303 && page.is_empty());
 
-    let mut repeat = Asker::new(&demo, &server, "acme/support", REPLY, &reply_args());
+    let mut repeat = FormClient::new(&demo, &server, "acme/support", REPLY, &reply_args());
     repeat.arguments["repeat"] = true.into();
     assert_eq!(repeat.reply()["status"], "awaiting_approval");
 }
 
 #[test]
-fn a_form_counts_for_nothing_once_its_tenant_has_opted_out() {
+fn a_confirmation_is_ignored_once_its_tenant_has_opted_out() {
     let (demo, server) = Demo::served(&[]);
-    let support = Asker::new(&demo, &server, "acme/support", REPLY, &reply_args());
+    let support = FormClient::new(&demo, &server, "acme/support", REPLY, &reply_args());
     let state = support.form();
     demo.edit("purser.toml", r#"in_band = ["send"]"#, "");
     wait_for_log(&server, "is in force");
@@ -137,14 +140,15 @@ fn recipe_small_refunds_are_confirmed_in_band_and_large_ones_are_not() {
     let demo = with_recipe("confirm-refunds");
     demo.edit("purser.toml", r#"in_band = ["send"]"#, r#"in_band = ["send", "financial"]"#);
     let server = demo.serve(&[]).unwrap();
-    let refund = |cents| Asker::new(&demo, &server, "acme/finance", REFUND, &demo.refund(cents));
+    let refund =
+        |cents| FormClient::new(&demo, &server, "acme/finance", REFUND, &demo.refund_args(cents));
     let (one, other) = (refund(300_000), refund(300_001));
     let (first, second) = (one.form(), other.form());
     assert_eq!(one.confirm(&first)["status"], "done");
     // Together they are over the limit, whatever held when the second form was issued.
     let waiting = other.confirm(&second);
     assert_eq!(
-        demo.rules_that_ask(&waiting),
+        demo.approval_rules(&waiting),
         json!(["confirm-refunds", "large-needs-an-approver"])
     );
     assert_eq!(demo.refunds(), [300_000]);
@@ -155,7 +159,7 @@ fn recipe_small_refunds_are_confirmed_in_band_and_large_ones_are_not() {
 #[test]
 fn another_users_session_looks_like_one_that_does_not_exist() {
     let (demo, server) = Demo::served(&[]);
-    let bearer = |user| format!("Bearer {}", demo.token(user, "mcp").unwrap());
+    let bearer = |user| format!("Bearer {}", demo.mcp_token(user));
     let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {"elicitation": {}},
                        "clientInfo": {"name": "test", "version": "1"}});
     let support = bearer("acme/support");
@@ -177,28 +181,28 @@ fn another_users_session_looks_like_one_that_does_not_exist() {
         assert_eq!(ping(&bearer(user), &session), unknown);
     }
 
-    // One user's sessions are capped, and the oldest goes.
+    // Each user has a limited number of sessions, and the oldest is evicted.
     let newest = std::iter::repeat_with(open).take(32).last().unwrap();
     assert_eq!((ping(&support, &session).0, ping(&support, &newest).0), (404, 200));
 }
 
 #[test]
-fn a_form_that_shows_outsiders_text_taints_and_a_narrower_token_gets_none() {
+fn a_form_that_shows_untrusted_content_taints_and_a_narrower_token_gets_none() {
     let (demo, server) = Demo::served(&[]);
     let body = json!({"ticket_id": "tk_0001", "body": {"from_step": 1, "path": "/body"}});
     let read = json!({"capability": "support.ticket.get", "args": {"ticket_id": "tk_0002"}, "select": ["id"]});
     let plan = json!({"steps": [read, {"capability": REPLY, "args": body}]});
-    let mut admin = demo.agent(&server, "acme/admin");
+    let mut admin = demo.admin(&server);
     let arguments = json!({"run_id": admin.execute(&plan)["run_id"]});
 
     let narrow = demo
         .purser(&["token", "issue", "acme/admin", "--scope", "support.reply"])
         .trim()
         .to_owned();
-    let asker = Asker { server: &server, token: narrow, arguments };
-    assert_eq!(asker.reply()["status"], "awaiting_approval");
-    assert_eq!(admin.run(REFUND, &demo.refund(100))["status"], "done");
+    let client = FormClient { server: &server, token: narrow, arguments };
+    assert_eq!(client.reply()["status"], "awaiting_approval");
+    admin.assert_status(REFUND, &demo.refund_args(100), "done");
 
-    Asker { token: demo.token("acme/admin", "mcp").unwrap(), ..asker }.form();
-    assert_eq!(demo.rules_that_ask(&admin.run(REFUND, &demo.refund(200))), json!(["tainted"]));
+    FormClient { token: demo.mcp_token("acme/admin"), ..client }.form();
+    assert_eq!(demo.approval_rules(&admin.run(REFUND, &demo.refund_args(200))), json!(["tainted"]));
 }

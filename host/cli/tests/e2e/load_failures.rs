@@ -1,9 +1,9 @@
-//! Connectors load where they can, and a failure to load is told as such.
+//! Connectors load under tight limits, and a failure to load is reported as such.
 
 use purser_harness::{Server, until};
 use serde_json::json;
 
-use crate::demo_home::{Demo, ending, text};
+use crate::demo_home::{Demo, outcome, run_concurrently, text};
 
 #[cfg(target_os = "linux")]
 #[test]
@@ -13,9 +13,8 @@ fn connectors_are_served_within_2_gib_of_address_space() {
     let command = demo.under_ulimit("-v 2097152", &["serve", "--listen", "127.0.0.1:0"]);
     let server = Server::start(command).unwrap();
     server.wait_until_ready().unwrap();
-    let token = demo.token("acme/admin", "mcp").unwrap();
-    let replies =
-        crate::demo_home::at_once(&[&server], &token, "crm.deals.list", &vec![json!({}); 16]);
+    let token = demo.mcp_token("acme/admin");
+    let replies = run_concurrently(&[&server], &token, "crm.deals.list", &vec![json!({}); 16]);
     assert!(replies.iter().all(|reply| reply["status"] == "done"), "{}", server.log());
 }
 
@@ -23,10 +22,9 @@ fn connectors_are_served_within_2_gib_of_address_space() {
 fn an_agent_is_told_that_a_connector_failed_to_load() {
     let demo = Demo::new();
     demo.write("connectors/broken.wasm", "not WebAssembly");
-    let server = demo.serve(&[]).unwrap();
-    let mut admin = demo.admin(&server);
+    let (server, mut admin) = demo.serve_for_admin();
     let reply = admin.run("broken.look", &json!({}));
-    assert_eq!(ending(&reply), ("failed", "connector_unavailable"));
+    assert_eq!(outcome(&reply), ("failed", "connector_unavailable"));
     assert!(text(&reply["error"]["message"]).contains("broken failed to load"));
     let query = json!({"query": "deals"});
     let found = admin.call("discover", &query);
@@ -34,14 +32,14 @@ fn an_agent_is_told_that_a_connector_failed_to_load() {
     assert!(text(&found["next"]).contains("failed to load"));
     assert!(demo.agent(&server, "acme/sales").call("discover", &query)["unavailable"].is_null());
 
-    let fixed = demo.serve(&["--surface", "static"]).unwrap();
-    let reply = demo.admin(&fixed).call("broken__look", &json!({}));
-    assert_eq!(ending(&reply), ("failed", "connector_unavailable"));
+    let static_server = demo.serve(&["--surface", "static"]).unwrap();
+    let reply = demo.admin(&static_server).call("broken__look", &json!({}));
+    assert_eq!(outcome(&reply), ("failed", "connector_unavailable"));
 }
 
 #[test]
 fn a_server_is_not_ready_while_no_connector_has_loaded() {
-    let demo = Demo::from(purser_harness::Home::empty(crate::demo_home::BINARY.as_ref()).unwrap());
+    let demo = Demo::empty();
     demo.purser(&["init"]);
     demo.purser(&["tenant", "add", "acme"]);
     demo.write("connectors/broken.wasm", "not WebAssembly");

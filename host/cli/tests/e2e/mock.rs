@@ -7,40 +7,40 @@ use std::sync::{Arc, Mutex};
 
 use axum::http::{HeaderMap, Method, Uri};
 use axum::response::{IntoResponse, Response};
-use purser_harness::{Output, Server, until};
+use purser_harness::{Output, Server};
 use serde_json::{Value, json};
 
-use crate::demo_home::{Agent, Demo, RUNTIME};
+use crate::demo_home::{Agent, Demo, RUNTIME, wait_until};
 
 #[derive(Debug, Clone)]
-pub(crate) struct Seen {
+pub(crate) struct Request {
     pub(crate) method: Method,
     pub(crate) uri: Uri,
     pub(crate) headers: HeaderMap,
     pub(crate) body: String,
 }
 
-impl Seen {
+impl Request {
     pub(crate) fn header(&self, name: &str) -> &str {
         self.headers.get(name).map_or("", |value| value.to_str().unwrap())
     }
 
-    /// The value of a query parameter.
+    /// Returns the value of a query parameter.
     pub(crate) fn query(&self, name: &str) -> Option<String> {
-        pairs(self.uri.query().unwrap_or_default()).remove(name)
+        parse_form(self.uri.query().unwrap_or_default()).remove(name)
     }
 
-    /// Null if the body is not JSON.
+    /// Parses the body, or returns null if it is not JSON.
     pub(crate) fn json(&self) -> Value {
         serde_json::from_str(&self.body).unwrap_or_default()
     }
 
-    /// Sends it to another server, and gives the status and the body.
+    /// Sends this request to another server, and returns the status and the body.
     pub(crate) fn send_to(&self, server: &Server) -> (u16, String) {
         let mut stream = TcpStream::connect(server.address).unwrap();
         let own = self.headers.iter().filter(|(name, _)| *name != "content-length");
         let own: String =
-            own.map(|(name, it)| format!("{name}: {}\r\n", it.to_str().unwrap())).collect();
+            own.map(|(name, value)| format!("{name}: {}\r\n", value.to_str().unwrap())).collect();
         let Self { method, uri, body, .. } = self;
         write!(
             stream,
@@ -53,61 +53,57 @@ impl Seen {
     }
 }
 
-/// Of a query or a form.
-pub(crate) fn pairs(text: &str) -> BTreeMap<String, String> {
+/// Parses a query string or a URL-encoded form.
+pub(crate) fn parse_form(text: &str) -> BTreeMap<String, String> {
     url::form_urlencoded::parse(text.as_bytes()).into_owned().collect()
 }
 
 pub(crate) struct Mock {
     pub(crate) url: String,
-    seen: Arc<Mutex<Vec<Seen>>>,
+    requests: Arc<Mutex<Vec<Request>>>,
 }
 
-/// As an answer: the connection closes, with none.
+/// When called in a mock's handler, closes the connection without a response.
 pub(crate) fn hang_up() -> Response {
     std::panic::resume_unwind(Box::new(()))
 }
 
 impl Mock {
     pub(crate) fn start<R: IntoResponse>(
-        answer: impl Fn(&Seen) -> R + Send + Sync + 'static,
+        answer: impl Fn(&Request) -> R + Send + Sync + 'static,
     ) -> Self {
-        let (seen, answer) = (Arc::<Mutex<Vec<_>>>::default(), Arc::new(answer));
-        let record = Arc::clone(&seen);
+        let (requests, answer) = (Arc::<Mutex<Vec<_>>>::default(), Arc::new(answer));
+        let record = Arc::clone(&requests);
         let receive = move |method, uri, headers, body| async move {
-            let request = Seen { method, uri, headers, body };
+            let request = Request { method, uri, headers, body };
             record.lock().unwrap().push(request.clone());
             tokio::task::block_in_place(|| answer(&request).into_response())
         };
         let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         RUNTIME.spawn(axum::serve(listener, axum::Router::new().fallback(receive)).into_future());
-        Self { url, seen }
+        Self { url, requests }
     }
 
-    /// The requests since the last time.
-    pub(crate) fn take(&self) -> Vec<Seen> {
-        std::mem::take(&mut self.seen.lock().unwrap())
+    /// Takes the requests received since the last take.
+    pub(crate) fn take(&self) -> Vec<Request> {
+        std::mem::take(&mut self.requests.lock().unwrap())
     }
 
     /// Waits for the oldest request that has not been taken.
-    pub(crate) fn next(&self) -> Seen {
-        let first = || {
-            Some(self.seen.lock().unwrap())
-                .filter(|seen| !seen.is_empty())
-                .map(|mut it| it.remove(0))
-        };
-        until("a request comes", || Ok(first())).unwrap()
+    pub(crate) fn next(&self) -> Request {
+        wait_until("a request comes", || !self.requests.lock().unwrap().is_empty());
+        self.requests.lock().unwrap().remove(0)
     }
 }
 
 pub(crate) const API_KEY: &str = "sk_test/4f9a+1c";
 
 impl Demo {
-    /// A demo home in which acme has the fixture that sends any request, as `shop`.
+    /// Returns a demo home in which acme has fixtures/caller, which sends any HTTP request, as `shop`.
     pub(crate) fn with_shop(base_url: &str) -> Self {
         let demo = Self::new();
-        demo.place("connectors/shop.wasm", purser_bundle::fixtures::CALLER);
+        demo.write_bytes("connectors/shop.wasm", purser_bundle::fixtures::CALLER);
         demo.purser(&[
             "connector",
             "grant",
@@ -121,7 +117,7 @@ impl Demo {
         demo
     }
 
-    /// `connector add` in acme, with no question asked. It gives what was shown.
+    /// Runs `connector add --yes` in acme, and returns its output.
     pub(crate) fn add(&self, name: &str, rest: &[&str]) -> String {
         self.try_add(name, rest).success().unwrap()
     }
@@ -131,13 +127,13 @@ impl Demo {
             .unwrap()
     }
 
-    /// Takes out every rule that asks for an approval.
+    /// Replaces the demo's policy with one that needs no approval.
     pub(crate) fn permit_all(&self) {
         self.write("policies/demo.cedar", "permit (principal, action, resource);");
     }
 
-    pub(crate) fn set_secret(&self, place: &str, value: &str) {
-        self.run_with_input(&["secret", "set", place], value).unwrap().success().unwrap();
+    pub(crate) fn set_secret(&self, name: &str, value: &str) {
+        self.run_with_input(&["secret", "set", name], value).unwrap().success().unwrap();
     }
 
     pub(crate) fn admin(&self, server: &Server) -> Agent {
@@ -145,6 +141,7 @@ impl Demo {
     }
 }
 
-pub(crate) fn order(method: &str, url: &str, vice: Option<&str>) -> Value {
+/// Returns the arguments of `shop.fetch` or `shop.send`. `vice` names a way for the connector to misbehave.
+pub(crate) fn http_args(method: &str, url: &str, vice: Option<&str>) -> Value {
     json!({"method": method, "url": url, "vice": vice})
 }

@@ -9,8 +9,8 @@ use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_rustls::TlsAcceptor;
 
-use crate::demo_home::{Demo, RUNTIME, ending};
-use crate::mock::{API_KEY, Mock, hang_up, order};
+use crate::demo_home::{Demo, RUNTIME, outcome};
+use crate::mock::{API_KEY, Mock, hang_up, http_args};
 
 #[test]
 fn nothing_goes_to_an_origin_that_is_not_granted_directly_or_by_a_redirect() {
@@ -19,8 +19,7 @@ fn nothing_goes_to_an_origin_that_is_not_granted_directly_or_by_a_redirect() {
     let vendor =
         Mock::start(move |_| (StatusCode::TEMPORARY_REDIRECT, [("location", location.clone())]));
     let demo = Demo::with_shop(&vendor.url);
-    let server = demo.serve(&[]).unwrap();
-    let mut admin = demo.admin(&server);
+    let (_server, mut admin) = demo.serve_for_admin();
     let (granted, elsewhere) = (&vendor.url["http://".len()..], &other.url["http://".len()..]);
     for url in [
         other.url.clone(),
@@ -28,19 +27,19 @@ fn nothing_goes_to_an_origin_that_is_not_granted_directly_or_by_a_redirect() {
         vendor.url.replace("127.0.0.1", "localhost"),
         format!("http://{granted}@{elsewhere}/"),
     ] {
-        let reply = admin.run("shop.send", &order("POST", &url, None));
+        let reply = admin.run("shop.send", &http_args("POST", &url, None));
         assert!(
-            matches!(ending(&reply), ("failed", "origin_not_granted" | "request_refused")),
+            matches!(outcome(&reply), ("failed", "origin_not_granted" | "request_refused")),
             "{url}: {reply}"
         );
     }
     assert!(vendor.take().is_empty());
     assert_eq!(
-        admin.run("shop.fetch", &order("GET", "/", None))["steps"][0]["result"]["status"],
+        admin.run("shop.fetch", &http_args("GET", "/", None))["steps"][0]["result"]["status"],
         307
     );
     assert_eq!(
-        ending(&admin.run("shop.fetch", &order("GET", "/", Some("follow_redirect")))).1,
+        outcome(&admin.run("shop.fetch", &http_args("GET", "/", Some("follow_redirect")))).1,
         "origin_not_granted"
     );
     assert!(other.take().is_empty());
@@ -49,14 +48,13 @@ fn nothing_goes_to_an_origin_that_is_not_granted_directly_or_by_a_redirect() {
             .contains(&format!("{} is not in its grant", other.url))
     );
 
-    // Even where the second origin is granted, the first one's credential stays behind.
+    // Even if the second origin is granted, the first one's credential is not sent to it.
     demo.configure(&format!(
         "[tenants.acme.connectors.shop.origins.{:?}]\nprivate = true",
         other.url
-    ))
-    .unwrap();
+    ));
     let server = demo.serve(&[]).unwrap();
-    demo.admin(&server).run("shop.fetch", &order("GET", "/", Some("follow_redirect")));
+    demo.admin(&server).run("shop.fetch", &http_args("GET", "/", Some("follow_redirect")));
     assert_eq!(vendor.next().header("authorization"), format!("Bearer {API_KEY}"));
     assert_eq!(other.next().header("authorization"), "");
 }
@@ -65,8 +63,7 @@ fn nothing_goes_to_an_origin_that_is_not_granted_directly_or_by_a_redirect() {
 fn a_read_may_only_get_or_post_to_a_listed_path() {
     let vendor = Mock::start(|_| "ok");
     let demo = Demo::with_shop(&vendor.url);
-    let server = demo.serve(&[]).unwrap();
-    let mut admin = demo.admin(&server);
+    let (_server, mut admin) = demo.serve_for_admin();
     for (method, url) in [
         ("POST", "/orders"),
         ("DELETE", "/search/a"),
@@ -77,53 +74,45 @@ fn a_read_may_only_get_or_post_to_a_listed_path() {
         ("POST", "/search/%2e%2e"),
         ("POST", "/search/..%2forders"),
     ] {
-        assert_eq!(
-            ending(&admin.run("shop.fetch", &order(method, url, None))),
-            ("failed", "read_only"),
-            "{method} {url}"
-        );
+        admin.assert_outcome("shop.fetch", &http_args(method, url, None), ("failed", "read_only"));
     }
     let disguised =
         json!({"method": "GET", "url": "/orders", "headers": {"X-HTTP-Method-Override": "DELETE"}});
-    assert_eq!(ending(&admin.run("shop.fetch", &disguised)).1, "read_only");
-    assert_eq!(ending(&admin.run("shop.send", &order("TRACE", "/", None))).1, "method_denied");
+    assert_eq!(outcome(&admin.run("shop.fetch", &disguised)).1, "read_only");
+    assert_eq!(outcome(&admin.run("shop.send", &http_args("TRACE", "/", None))).1, "method_denied");
     let misnamed = json!({"method": "GET", "url": "/", "headers": {"Host": "other.example"}});
-    assert_eq!(admin.run("shop.fetch", &misnamed)["status"], "failed");
+    admin.assert_status("shop.fetch", &misnamed, "failed");
     assert!(vendor.take().is_empty());
 
     for (method, url) in [("GET", "/orders?a=1"), ("HEAD", "/"), ("POST", "/search/a")] {
-        assert_eq!(
-            admin.run("shop.fetch", &order(method, url, None))["status"],
-            "done",
-            "{method}"
-        );
+        admin.assert_status("shop.fetch", &http_args(method, url, None), "done");
         assert_eq!(vendor.next().uri, url);
     }
 }
 
 #[test]
-fn a_private_address_needs_leave() {
+fn a_private_address_needs_an_explicit_grant() {
     let vendor = Mock::start(|_| "ok");
     let demo = Demo::with_shop(&vendor.url);
     demo.edit("purser.toml", ", private = true", "");
     let server = demo.serve(&[]).unwrap();
-    assert_eq!(
-        ending(&demo.admin(&server).run("shop.send", &order("POST", "/", None))),
-        ("failed", "private_address")
+    demo.admin(&server).assert_outcome(
+        "shop.send",
+        &http_args("POST", "/", None),
+        ("failed", "private_address"),
     );
     assert!(vendor.take().is_empty());
 }
 
 #[test]
-fn the_host_knows_whether_a_write_has_left() {
-    let vendor = Mock::start(|seen| match seen.uri.path() {
+fn a_failed_write_is_uncertain_only_if_its_request_may_have_taken_effect() {
+    let vendor = Mock::start(|request| match request.uri.path() {
         "/drop" => hang_up(),
         "/refuse" => StatusCode::BAD_REQUEST.into_response(),
         _ => "ok".into_response(),
     });
     let demo = Demo::with_shop(&vendor.url);
-    let server = demo.serve(&[]).unwrap();
-    let mut admin = demo.admin(&server);
+    let (_server, mut admin) = demo.serve_for_admin();
     for (method, path, vice, status, requests) in [
         ("POST", "/", Some("trap_before"), "failed", 0),
         ("GET", "/", Some("trap_after"), "failed", 1),
@@ -133,9 +122,9 @@ fn the_host_knows_whether_a_write_has_left() {
         ("POST", "/drop", Some("deny"), "uncertain", 1),
         ("POST", "/refuse", Some("deny"), "failed", 1),
     ] {
-        let reply = admin.run("shop.send", &order(method, path, vice));
+        let reply = admin.run("shop.send", &http_args(method, path, vice));
         assert_eq!(
-            (ending(&reply).0, vendor.take().len()),
+            (outcome(&reply).0, vendor.take().len()),
             (status, requests),
             "{path} {vice:?}: {reply}"
         );
@@ -144,26 +133,25 @@ fn the_host_knows_whether_a_write_has_left() {
 
 #[test]
 fn requests_are_capped_in_time_size_and_number() {
-    let vendor = Mock::start(|seen| match seen.uri.path() {
+    let vendor = Mock::start(|request| match request.uri.path() {
         "/large" => vec![b'x'; 17 << 20],
         "/slow" => (std::thread::sleep(std::time::Duration::from_secs(20)), Vec::new()).1,
         _ => Vec::new(),
     });
     let demo = Demo::with_shop(&vendor.url);
-    demo.configure("[limits]\ncall_time = \"8s\"").unwrap();
-    let server = demo.serve(&[]).unwrap();
-    let mut admin = demo.admin(&server);
+    demo.configure("[limits]\ncall_time = \"8s\"");
+    let (_server, mut admin) = demo.serve_for_admin();
     let long_host = format!("http://{}example/", "a.".repeat(300));
     for (capability, order, expected, requests) in [
-        ("shop.fetch", order("GET", "/large", None), ("failed", "response_too_large"), 1),
-        ("shop.fetch", order("GET", "/", Some("flood")), ("failed", "too_many_requests"), 100),
-        ("shop.send", order("POST", "/", Some("send_much")), ("failed", "request_refused"), 0),
-        ("shop.send", order(&"X".repeat(33), "/", None), ("failed", "request_refused"), 0),
-        ("shop.send", order("POST", &long_host, None), ("failed", "request_refused"), 0),
-        ("shop.send", order("POST", "/slow", None), ("uncertain", "outcome_unknown"), 1),
+        ("shop.fetch", http_args("GET", "/large", None), ("failed", "response_too_large"), 1),
+        ("shop.fetch", http_args("GET", "/", Some("flood")), ("failed", "too_many_requests"), 100),
+        ("shop.send", http_args("POST", "/", Some("send_much")), ("failed", "request_refused"), 0),
+        ("shop.send", http_args(&"X".repeat(33), "/", None), ("failed", "request_refused"), 0),
+        ("shop.send", http_args("POST", &long_host, None), ("failed", "request_refused"), 0),
+        ("shop.send", http_args("POST", "/slow", None), ("uncertain", "outcome_unknown"), 1),
     ] {
         assert_eq!(
-            (ending(&admin.run(capability, &order)), vendor.take().len()),
+            (outcome(&admin.run(capability, &order)), vendor.take().len()),
             (expected, requests)
         );
     }
@@ -178,7 +166,7 @@ fn serve_with_variable(demo: &Demo, name: &str, value: impl AsRef<std::ffi::OsSt
 }
 
 #[test]
-fn tls_trusts_the_systems_roots_and_a_write_that_cannot_connect_has_not_left() {
+fn tls_trusts_the_systems_roots_and_a_write_that_cannot_connect_has_failed() {
     #[allow(deprecated)]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let [own, other] =
@@ -208,19 +196,16 @@ fn tls_trusts_the_systems_roots_and_a_write_that_cannot_connect_has_not_left() {
     for (root, expected) in [(other, ("failed", "vendor_unreachable")), (own, ("done", ""))] {
         std::fs::write(demo.scratch_path("roots.pem"), root.cert.pem()).unwrap();
         let server = serve_with_variable(&demo, "SSL_CERT_FILE", demo.scratch_path("roots.pem"));
-        assert_eq!(
-            ending(&demo.admin(&server).run("shop.send", &order("POST", "/", None))),
-            expected
-        );
+        demo.admin(&server).assert_outcome("shop.send", &http_args("POST", "/", None), expected);
     }
 }
 
 #[test]
 fn a_proxy_in_the_environment_is_used() {
     let (proxy, demo) = (Mock::start(|_| "ok"), Demo::with_shop("http://vendor.invalid"));
-    // With this, the host does not even look the name up.
+    // With private addresses allowed, the host does not resolve the name itself.
     demo.purser(&["connector", "grant", "shop", "--allow-private"]);
     let server = serve_with_variable(&demo, "HTTP_PROXY", &proxy.url);
-    assert_eq!(demo.admin(&server).run("shop.fetch", &order("GET", "/a", None))["status"], "done");
+    demo.admin(&server).assert_status("shop.fetch", &http_args("GET", "/a", None), "done");
     assert_eq!(proxy.next().uri, "http://vendor.invalid/a");
 }

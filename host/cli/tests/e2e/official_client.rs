@@ -1,10 +1,10 @@
-//! The main job and in-band confirmation, through the official Python and TypeScript clients.
+//! Refunds, approvals and in-band confirmation, through the official Python and TypeScript MCP clients.
 
 use purser_harness::{Server, until};
 use serde_json::{Value, json};
 
 use crate::demo_home::{BINARY, Demo, REFUND, REPLY, reply_args, reply_of, text};
-use crate::relay::{Relay, script, tool};
+use crate::external::{JsonProcess, installed, script};
 
 #[derive(Clone, Copy)]
 enum Sdk {
@@ -12,39 +12,39 @@ enum Sdk {
     TypeScript,
 }
 
-/// A relay under clients/, and the HTTP server it talks to if it does not start its own over stdio.
+/// A client script from tests/clients, and the HTTP server that it uses unless it starts its own over stdio.
 struct Client {
-    relay: Relay,
-    /// The messages of the forms that the last call brought.
+    process: JsonProcess,
+    /// The messages of the forms that the last call showed.
     forms: Vec<Value>,
     _server: Option<Server>,
 }
 
 impl Client {
     fn connect(demo: &Demo, token: &str, sdk: Sdk, mode: &str, over_http: bool) -> Self {
-        let (mut command, relay) = match sdk {
-            Sdk::Python => (tool("venv/bin/python"), "relay.py"),
-            Sdk::TypeScript => (tool("bin/node"), "relay.mjs"),
+        let (mut command, file) = match sdk {
+            Sdk::Python => (installed("venv/bin/python"), "mcp_client.py"),
+            Sdk::TypeScript => (installed("bin/node"), "mcp_client.mjs"),
         };
-        command.arg(script(relay)).arg(mode);
+        command.arg(script(file)).arg(mode);
         let server = over_http.then(|| demo.serve(&[]).unwrap());
         match &server {
             Some(server) => command.arg(server.url()),
             None => command.args([BINARY, "serve", "--stdio"]),
         };
-        let mut relay =
-            Relay::start(command.env("PURSER_HOME", demo.root()).env("PURSER_TOKEN", token));
+        let mut process =
+            JsonProcess::start(command.env("PURSER_HOME", demo.root()).env("PURSER_TOKEN", token));
         let version = if mode == "legacy" { "2025-11-25" } else { mode };
         assert_eq!(
-            relay.read(),
+            process.read(),
             json!({"version": version, "tools": ["discover", "execute", "inspect"]})
         );
-        Self { relay, forms: Vec::new(), _server: server }
+        Self { process, forms: Vec::new(), _server: server }
     }
 
-    /// Every form gets `answer`.
+    /// Calls a tool, and gives `answer` to every form.
     fn call_and_answer(&mut self, tool: &str, arguments: &Value, answer: &Value) -> Value {
-        let mut said = self.relay.ask(&json!([tool, arguments, answer]));
+        let mut said = self.process.ask(&json!([tool, arguments, answer]));
         self.forms = said["forms"].as_array().unwrap().clone();
         reply_of(said["result"].take())
     }
@@ -74,7 +74,7 @@ fn yes() -> Value {
 
 fn a_small_refund_goes_through_and_a_large_one_waits(sdk: Sdk, mode: &str, over_http: bool) {
     let demo = Demo::new();
-    let token = demo.token("acme/finance", "mcp").unwrap();
+    let token = demo.mcp_token("acme/finance");
     let mut client = Client::connect(&demo, &token, sdk, mode, over_http);
 
     assert_eq!(client.discover("refund a payment"), REFUND);
@@ -102,29 +102,28 @@ fn a_small_refund_goes_through_and_a_large_one_waits(sdk: Sdk, mode: &str, over_
 }
 
 #[test]
-fn refunds_over_http_in_2026() {
+fn the_python_client_refunds_over_http_with_the_2026_protocol() {
     a_small_refund_goes_through_and_a_large_one_waits(Sdk::Python, "2026-07-28", true);
 }
 
 #[test]
-fn refunds_over_http_in_2025() {
+fn the_python_client_refunds_over_http_with_the_2025_protocol() {
     a_small_refund_goes_through_and_a_large_one_waits(Sdk::Python, "legacy", true);
 }
 
 #[test]
-fn refunds_over_stdio_in_2026() {
+fn the_python_client_refunds_over_stdio_with_the_2026_protocol() {
     a_small_refund_goes_through_and_a_large_one_waits(Sdk::Python, "2026-07-28", false);
 }
 
 #[test]
-fn refunds_over_stdio_in_2025() {
+fn the_python_client_refunds_over_stdio_with_the_2025_protocol() {
     a_small_refund_goes_through_and_a_large_one_waits(Sdk::Python, "legacy", false);
 }
 
-fn a_send_leaves_on_a_yes_and_on_nothing_else(sdk: Sdk, mode: &str, over_http: bool) {
+fn a_message_is_sent_only_when_confirmed(sdk: Sdk, mode: &str, over_http: bool) {
     let demo = Demo::new();
-    let mut client =
-        Client::connect(&demo, &demo.token("acme/support", "mcp").unwrap(), sdk, mode, over_http);
+    let mut client = Client::connect(&demo, &demo.mcp_token("acme/support"), sdk, mode, over_http);
     assert_eq!(client.discover(REPLY), REPLY);
     let send = |body: &str| json!({"capability": REPLY, "args": {"ticket_id": reply_args()["ticket_id"], "body": body}});
 
@@ -140,7 +139,7 @@ fn a_send_leaves_on_a_yes_and_on_nothing_else(sdk: Sdk, mode: &str, over_http: b
             ("awaiting_approval", 1),
             "{answer}"
         );
-        // Polling brings no further form.
+        // Polling shows no further form.
         assert_eq!(client.call("execute", &json!({"run_id": waiting["run_id"]})), waiting);
     }
     assert_eq!(demo.count("support", "replies"), 0);
@@ -152,34 +151,34 @@ fn a_send_leaves_on_a_yes_and_on_nothing_else(sdk: Sdk, mode: &str, over_http: b
     assert_eq!((client.forms.len(), demo.count("support", "replies")), (2, 2));
 
     // What the client turned down is still open to an approver.
-    let open = demo.ask("acme/approver", &["approvals", "list"]);
+    let open = demo.operate_json("acme/approver", &["approvals", "list"]);
     assert_eq!(open.as_array().unwrap().len(), 4);
-    demo.ask("acme/approver", &["approvals", "approve", text(&open[0]["id"])]);
+    demo.operate_json("acme/approver", &["approvals", "approve", text(&open[0]["id"])]);
     assert_eq!(demo.count("support", "replies WHERE body = 'a'"), 1);
 }
 
 #[test]
-fn confirms_over_http_in_2026() {
-    a_send_leaves_on_a_yes_and_on_nothing_else(Sdk::Python, "2026-07-28", true);
+fn the_python_client_confirms_over_http_with_the_2026_protocol() {
+    a_message_is_sent_only_when_confirmed(Sdk::Python, "2026-07-28", true);
 }
 
 #[test]
-fn confirms_over_http_in_2025() {
-    a_send_leaves_on_a_yes_and_on_nothing_else(Sdk::Python, "legacy", true);
+fn the_python_client_confirms_over_http_with_the_2025_protocol() {
+    a_message_is_sent_only_when_confirmed(Sdk::Python, "legacy", true);
 }
 
 #[test]
-fn confirms_over_stdio_in_2026() {
-    a_send_leaves_on_a_yes_and_on_nothing_else(Sdk::Python, "2026-07-28", false);
+fn the_python_client_confirms_over_stdio_with_the_2026_protocol() {
+    a_message_is_sent_only_when_confirmed(Sdk::Python, "2026-07-28", false);
 }
 
 #[test]
-fn confirms_over_stdio_in_2025() {
-    a_send_leaves_on_a_yes_and_on_nothing_else(Sdk::Python, "legacy", false);
+fn the_python_client_confirms_over_stdio_with_the_2025_protocol() {
+    a_message_is_sent_only_when_confirmed(Sdk::Python, "legacy", false);
 }
 
 #[test]
-fn the_typescript_client_refunds_in_both_eras_over_both_transports() {
+fn the_typescript_client_refunds_with_both_protocols_over_both_transports() {
     for (mode, over_http) in
         [("2026-07-28", true), ("legacy", true), ("2026-07-28", false), ("legacy", false)]
     {
@@ -188,8 +187,8 @@ fn the_typescript_client_refunds_in_both_eras_over_both_transports() {
 }
 
 #[test]
-fn the_typescript_client_confirms_in_both_eras() {
+fn the_typescript_client_confirms_with_both_protocols() {
     for mode in ["2026-07-28", "legacy"] {
-        a_send_leaves_on_a_yes_and_on_nothing_else(Sdk::TypeScript, mode, true);
+        a_message_is_sent_only_when_confirmed(Sdk::TypeScript, mode, true);
     }
 }

@@ -2,13 +2,13 @@
 
 use serde_json::{Value, json};
 
-use crate::demo_home::{Agent, Demo, REFUND, ending, text};
+use crate::demo_home::{Agent, Demo, REFUND, array, outcome, text};
 
 fn first_of(step: usize) -> Value {
     json!({"from_step": step, "path": "/items/0/id"})
 }
 
-/// Finds an account, lists its payments, and refunds the latest.
+/// Returns steps that find an account, list its payments, and refund the latest.
 fn chain(search: &Value, cents: i64) -> Value {
     json!([
         {"capability": "crm.accounts.search", "args": search, "select": ["name"]},
@@ -17,7 +17,7 @@ fn chain(search: &Value, cents: i64) -> Value {
     ])
 }
 
-/// A search that matches only the largest account.
+/// Returns the arguments of a search that matches only the largest account.
 fn largest(demo: &Demo) -> Value {
     json!({"query": demo.value::<String>("crm", "SELECT name FROM accounts ORDER BY arr_cents DESC")})
 }
@@ -29,7 +29,7 @@ fn dry_run(agent: &mut Agent, steps: &Value) -> Value {
 }
 
 fn column(reply: &Value, field: &str) -> Value {
-    reply["steps"].as_array().unwrap().iter().map(|step| step[field].clone()).collect()
+    array(&reply["steps"]).iter().map(|step| step[field].clone()).collect()
 }
 
 #[test]
@@ -37,7 +37,7 @@ fn one_call_finds_an_account_lists_its_payments_and_refunds_one() {
     let (demo, server) = Demo::served(&[]);
     let reply =
         demo.agent(&server, "acme/finance").execute(&json!({"steps": chain(&largest(&demo), 700)}));
-    assert_eq!(ending(&reply), ("done", ""), "{reply}");
+    assert_eq!(outcome(&reply), ("done", ""), "{reply}");
     let latest = &reply["steps"][1]["result"]["items"][0];
     assert_eq!(
         *latest,
@@ -48,13 +48,12 @@ fn one_call_finds_an_account_lists_its_payments_and_refunds_one() {
 
 #[test]
 fn a_write_fed_from_a_search_with_several_matches_is_refused_with_the_candidates() {
-    let (demo, server) = Demo::served(&[]);
-    let mut finance = demo.agent(&server, "acme/finance");
+    let (demo, server, mut finance) = Demo::served_as("acme/finance");
     let name = text(&largest(&demo)["query"]).to_owned();
     let mut reply = Value::Null;
     for search in [json!({"segment": "enterprise"}), json!({"segment": "enterprise", "limit": 1})] {
         reply = finance.execute(&json!({"steps": chain(&search, 700)}));
-        assert_eq!(ending(&reply), ("failed", "ambiguous_reference"), "{reply}");
+        assert_eq!(outcome(&reply), ("failed", "ambiguous_reference"), "{reply}");
         assert_eq!(column(&reply, "status"), json!(["done", "done", "failed"]));
         let message = text(&reply["steps"][2]["error"]["message"]);
         assert!(message.contains("search in step 1") && message.contains(&name), "{message}");
@@ -64,15 +63,14 @@ fn a_write_fed_from_a_search_with_several_matches_is_refused_with_the_candidates
     let narrow = demo.purser(&["token", "issue", "acme/finance", "--scope", "billing.read"]);
     let seen = Agent::new(&server, narrow.trim()).inspect(&reply);
     assert!(
-        ending(&seen).1 == "ambiguous_reference" && !seen.to_string().contains(&name),
+        outcome(&seen).1 == "ambiguous_reference" && !seen.to_string().contains(&name),
         "{seen}"
     );
 }
 
 #[test]
 fn a_dry_run_follows_references_and_changes_nothing() {
-    let (demo, server) = Demo::served(&[]);
-    let mut finance = demo.agent(&server, "acme/finance");
+    let (demo, _server, mut finance) = Demo::served_as("acme/finance");
     let large = dry_run(&mut finance, &chain(&largest(&demo), 600_000));
     assert_eq!(column(&large, "decision"), json!(["allow", "allow", "ask"]));
     assert_eq!(large["would_be"], "awaiting_approval");
@@ -84,8 +82,8 @@ fn a_dry_run_follows_references_and_changes_nothing() {
     let small = chain(&largest(&demo), 700);
     assert_eq!(dry_run(&mut finance, &small)["would_be"], "done");
     assert!(demo.refunds().is_empty());
-    assert_eq!(demo.ask("acme/approver", &["approvals", "list"]), json!([]));
-    // Its reads are on record, and nothing else is.
+    assert_eq!(demo.operate_json("acme/approver", &["approvals", "list"]), json!([]));
+    // The dry runs' reads are journaled, and nothing else is.
     let runs = finance.call("inspect", &json!({}))["runs"].take();
     assert!(runs.as_array().unwrap().len() == 6 && !runs.to_string().contains(REFUND), "{runs}");
 
@@ -101,8 +99,9 @@ fn a_dry_run_follows_references_and_changes_nothing() {
 }
 
 #[test]
-fn a_dry_run_foresees_what_earlier_steps_do_to_later_ones() {
-    let refund = |demo: &Demo, cents| json!({"capability": REFUND, "args": demo.refund(cents)});
+fn a_dry_run_predicts_how_earlier_steps_affect_later_ones() {
+    let refund =
+        |demo: &Demo, cents| json!({"capability": REFUND, "args": demo.refund_args(cents)});
     let read = json!({"capability": "support.ticket.get", "args": {"ticket_id": "tk_0001"}});
     for (reads_a_ticket, amounts, statuses) in [
         (
@@ -112,24 +111,23 @@ fn a_dry_run_foresees_what_earlier_steps_do_to_later_ones() {
         ),
         (true, &[100], json!(["done", "awaiting_approval"])),
     ] {
-        let (demo, server) = Demo::served(&[]);
-        let mut finance = demo.agent(&server, "acme/finance");
+        let (demo, _server, mut finance) = Demo::served_as("acme/finance");
         let refunds = amounts.iter().map(|cents| refund(&demo, *cents));
         let steps: Value =
             reads_a_ticket.then(|| read.clone()).into_iter().chain(refunds).collect();
         assert_eq!(column(&dry_run(&mut finance, &steps), "would_be"), statuses);
-        // The agent was shown no outsiders' text.
+        // The dry run showed the agent no untrusted content, so the user is not tainted.
         assert_eq!(dry_run(&mut finance, &json!([refund(&demo, 5)]))["would_be"], "done");
         assert_eq!(column(&finance.execute(&json!({"steps": steps})), "status"), statuses);
     }
 }
 
 #[test]
-fn a_dry_run_judges_every_step_and_says_which_it_cannot() {
+fn a_dry_run_evaluates_every_step_and_says_which_it_cannot() {
     let (demo, server) = Demo::served(&[]);
     let of = |step, path| json!({"from_step": step, "path": path});
     let steps = json!([
-        {"capability": REFUND, "args": demo.refund(100)},
+        {"capability": REFUND, "args": demo.refund_args(100)},
         {"capability": "crm.deal.update_stage", "args": {"deal_id": "deal_001", "stage": "Closed Won"}},
         {"capability": "crm.deal.update_stage", "args": {"deal_id": of(2, "/id"), "stage": "proposal"}},
         {"capability": "crm.deals.lst"},
@@ -166,20 +164,20 @@ fn a_dry_run_spends_no_call_that_the_real_run_needs() {
 }
 
 #[test]
-fn a_dry_run_takes_an_unread_ticket_for_tainted_and_reads_nothing_that_the_plan_would_change() {
+fn a_dry_run_assumes_an_unread_ticket_taints_and_reads_nothing_that_the_plan_would_change() {
     let demo = Demo::new();
     let rule = r#"forbid (principal, action == Action::"support.ticket.get", resource) unless { context.approval.count >= 1 };"#;
     demo.write("policies/tickets.cedar", rule);
     let server = demo.serve(&[]).unwrap();
     let mut finance = demo.agent(&server, "acme/finance");
-    let refund = json!({"capability": REFUND, "args": demo.refund(7)});
+    let refund = json!({"capability": REFUND, "args": demo.refund_args(7)});
     let read = json!({"capability": "support.ticket.get", "args": {"ticket_id": "tk_0001"}});
     assert_eq!(
         column(&dry_run(&mut finance, &json!([read, refund])), "decision"),
         json!(["ask", "ask"])
     );
 
-    let list = json!({"capability": "billing.refunds.list", "args": {"payment_id": demo.refund(7)["payment_id"]}});
+    let list = json!({"capability": "billing.refunds.list", "args": {"payment_id": demo.refund_args(7)["payment_id"]}});
     let mut same_again = refund.clone();
     same_again["args"]["amount_cents"] = json!({"from_step": 2, "path": "/items/0/amount_cents"});
     let reply = dry_run(&mut finance, &json!([refund, list, same_again]));
@@ -187,7 +185,7 @@ fn a_dry_run_takes_an_unread_ticket_for_tainted_and_reads_nothing_that_the_plan_
 }
 
 #[test]
-fn a_result_of_400_comments_is_cut_at_an_item_and_paged_through() {
+fn a_large_result_is_truncated_at_an_item_and_can_be_paged_through() {
     let comments: Vec<_> =
         (0..400).map(|id| json!({"id": id, "text": "Thé. ".repeat(40)})).collect();
     let thread = json!({"name": "thread", "summary": "A thread.", "risk": "read", "scopes": ["read"],
@@ -195,8 +193,7 @@ fn a_result_of_400_comments_is_cut_at_an_item_and_paged_through() {
     let demo = Demo::new();
     let forum = purser_catalogue::component(&[thread], &json!({"comments": comments, "id": "t1"}));
     demo.install("acme", "forum", &forum.unwrap()).unwrap();
-    let server = demo.serve(&[]).unwrap();
-    let mut admin = demo.admin(&server);
+    let (server, mut admin) = demo.serve_for_admin();
     let steps = json!([{"capability": "crm.account.get", "args": {"account_id": "acc_001"}}, {"capability": "forum.thread"}]);
     let mut reply = admin.execute(&json!({"steps": steps}));
     assert!(
@@ -208,7 +205,7 @@ fn a_result_of_400_comments_is_cut_at_an_item_and_paged_through() {
     let (run_id, mut seen) = (reply["run_id"].clone(), Vec::new());
     loop {
         assert!(reply.to_string().len() < 26_000 && reply["warning"].is_string());
-        seen.extend(reply["steps"][1]["result"]["comments"].as_array().unwrap().iter().cloned());
+        seen.extend(array(&reply["steps"][1]["result"]["comments"]).iter().cloned());
         let Some(more) = reply["steps"][1].get("more") else { break };
         assert_eq!(more["left"], json!([{"path": "/comments", "items": 400 - seen.len()}]));
         reply = admin
@@ -230,5 +227,5 @@ fn a_result_of_400_comments_is_cut_at_an_item_and_paged_through() {
     }
     let stranger =
         demo.agent(&server, "acme/sales").call("inspect", &json!({"run_id": run_id, "step": 2}));
-    assert_eq!(ending(&stranger), ("failed", "run_not_found"));
+    assert_eq!(outcome(&stranger), ("failed", "run_not_found"));
 }

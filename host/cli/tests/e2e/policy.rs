@@ -1,29 +1,29 @@
 //! Policy files: checking them, explaining them, and the recipes in docs/policy.md.
 
-use std::path::Path;
-
-use purser_harness::{Home, Server};
+use purser_harness::Server;
 use serde_json::{Value, json};
 
-use crate::demo_home::{BINARY, Demo, REFUND, REPLY, assert_refused, ending, text, wait_for_log};
+use crate::demo_home::{
+    Demo, REFUND, REPLY, approval_id, array, assert_refused, outcome, text, wait_for_log,
+};
 
 const MISSPELT: &str = r#"// Large ones.
 forbid (principal, action in Action::"financial", resource)
 when { context.args has ammount_cents && context.args.ammount_cents > 5 };"#;
 
-/// `DECISION RULE...`, as `policy explain` gives them.
+/// Returns the decision of `policy explain` and the ids of its rules, separated by spaces.
 fn explain(demo: &Demo, user: &str, capability: &str, args: Option<&Value>) -> String {
     let args = args.map(Value::to_string);
     let command: Vec<_> = ["policy", "explain", "--json", user, capability]
         .into_iter()
         .chain(args.as_deref())
         .collect();
-    let said: Value = serde_json::from_str(&demo.purser(&command)).unwrap();
-    let rules = said["rules"].as_array().unwrap().iter().map(|rule| text(&rule["id"]));
+    let said = demo.purser_json(&command);
+    let rules = array(&said["rules"]).iter().map(|rule| text(&rule["id"]));
     std::iter::once(text(&said["decision"])).chain(rules).collect::<Vec<_>>().join(" ")
 }
 
-/// A demo home whose only rules are a permit and the recipe that has this `@id`.
+/// Returns a demo home whose only rules are a permit and the manual's recipe that has this `@id`.
 pub(crate) fn with_recipe(id: &str) -> Demo {
     let blocks = include_str!("../../../../docs/policy.md").split("```cedar").skip(1);
     let mut recipes = blocks.map(|block| block.split_once("```").unwrap().0);
@@ -44,13 +44,9 @@ fn a_misspelt_argument_is_refused_by_check_at_start_and_on_reload() {
     let cause =
         "policies/large.cedar:3: context.args has no `ammount_cents`; did you mean amount_cents?";
     wait_for_log(&server, &format!("stays in force: {cause}"));
-    assert_eq!(
-        demo.agent(&server, "acme/finance").run(REFUND, &demo.refund(100))["status"],
-        "done"
-    );
+    demo.agent(&server, "acme/finance").assert_status(REFUND, &demo.refund_args(100), "done");
 
-    let (token, refund) =
-        (demo.token("acme/finance", "mcp").unwrap(), demo.refund(200).to_string());
+    let (token, refund) = (demo.mcp_token("acme/finance"), demo.refund_args(200).to_string());
     for command in [
         &["policy", "check"][..],
         &["serve", "--listen", "127.0.0.1:0"],
@@ -70,13 +66,13 @@ fn a_rule_that_fails_at_run_time_denies() {
            when { context.args.amount_cents * 9223372036854775807 < 0 };"#,
     );
     let server = demo.serve(&[]).unwrap();
-    let denied = demo.agent(&server, "acme/finance").run(REFUND, &demo.refund(100));
-    assert_eq!(ending(&denied), ("denied", "policy_error"));
+    let denied = demo.agent(&server, "acme/finance").run(REFUND, &demo.refund_args(100));
+    assert_eq!(outcome(&denied), ("denied", "policy_error"));
     assert!(denied.to_string().contains("overflow") && demo.refunds().is_empty());
 }
 
 #[test]
-fn a_tenants_own_rules_bind_it_alone_and_are_journaled_with_their_digest() {
+fn a_tenants_own_rules_apply_only_to_it_and_are_journaled_with_their_digest() {
     let (demo, server) = Demo::served(&[]);
     demo.write(
         "policies/acme/own.cedar",
@@ -89,14 +85,14 @@ fn a_tenants_own_rules_bind_it_alone_and_are_journaled_with_their_digest() {
         ["denied", "done"]
     );
 
-    let sets: Value = serde_json::from_str(&demo.purser(&["policy", "check", "--json"])).unwrap();
+    let sets = demo.purser_json(&["policy", "check", "--json"]);
     assert_ne!(sets[0]["digest"], sets[1]["digest"]);
     let journaled = format!(r#""rules":["no-crm"],"policy":{}"#, sets[0]["digest"]);
     assert!(demo.purser(&["audit", "export"]).contains(&journaled));
 }
 
 #[test]
-fn a_rule_waits_for_the_role_it_names_and_never_keeps_one_from_being_removed() {
+fn a_rule_loads_once_its_role_exists_and_never_blocks_removing_the_role() {
     let (demo, server) = Demo::served(&[]);
     demo.write(
         "policies/interns.cedar",
@@ -122,7 +118,7 @@ fn explain_names_the_deciding_rule_and_does_nothing() {
         "explain",
         "acme/finance",
         REFUND,
-        &demo.refund(500_001).to_string(),
+        &demo.refund_args(500_001).to_string(),
     ]);
     assert!(
         said.contains("ask: it needs approval")
@@ -135,23 +131,17 @@ fn explain_names_the_deciding_rule_and_does_nothing() {
         (["acme/finance", REFUND, "{}"], "amount_cents is missing"),
         (["acme/finance", REFUND, "{"], "not JSON"),
     ] {
-        assert_refused(
-            &demo.run(None, &[&["policy", "explain"][..], &args].concat()).unwrap(),
-            cause,
-        );
+        demo.assert_refuses(&[&["policy", "explain"][..], &args].concat(), cause);
     }
-    assert_eq!(demo.ask("acme/auditor", &["runs", "list"]), json!([]));
+    assert_eq!(demo.operate_json("acme/auditor", &["runs", "list"]), json!([]));
     assert!(demo.refunds().is_empty());
 }
 
 #[test]
 fn a_new_homes_policy_asks_about_all_but_reads_and_plain_writes() {
-    let (new, demo) = (Home::empty(Path::new(BINARY)).unwrap(), Demo::new());
+    let (new, demo) = (Demo::empty(), Demo::new());
     new.run(None, &["init"]).unwrap().success().unwrap();
-    demo.write(
-        "policies/demo.cedar",
-        &std::fs::read_to_string(new.root().join("policies/default.cedar")).unwrap(),
-    );
+    demo.write("policies/demo.cedar", &new.read("policies/default.cedar"));
     for (capability, decision) in [
         ("crm.deals.list", "allow within-scope"),
         ("engineering.issue.create", "allow within-scope"),
@@ -163,7 +153,7 @@ fn a_new_homes_policy_asks_about_all_but_reads_and_plain_writes() {
 }
 
 fn refund_as(demo: &Demo, server: &Server, cents: i64) -> Value {
-    demo.agent(server, "acme/finance").run(REFUND, &demo.refund(cents))
+    demo.agent(server, "acme/finance").run(REFUND, &demo.refund_args(cents))
 }
 
 #[test]
@@ -171,7 +161,7 @@ fn recipe_a_threshold_that_cannot_be_split() {
     let demo = with_recipe("over-threshold");
     let server = demo.serve(&[]).unwrap();
     assert_eq!(refund_as(&demo, &server, 50_000)["status"], "done");
-    assert_eq!(demo.rules_that_ask(&refund_as(&demo, &server, 1)), json!(["over-threshold"]));
+    assert_eq!(demo.approval_rules(&refund_as(&demo, &server, 1)), json!(["over-threshold"]));
 }
 
 #[test]
@@ -180,22 +170,22 @@ fn recipe_two_approvers_of_whom_one_has_a_role() {
     demo.purser(&["user", "set", "acme/second", "--roles", "approver"]);
     let server = demo.serve(&[]).unwrap();
     let asked = refund_as(&demo, &server, 1_000_001);
-    let approve = ["approvals", "approve", text(&asked["approval"]["id"])];
+    let approve = ["approvals", "approve", approval_id(&asked)];
     assert_eq!(demo.approve(&asked)["approval"]["id"], asked["approval"]["id"]);
     assert_refused(&demo.operate("acme/approver", &approve), "needs another approver");
-    assert_eq!(demo.ask("acme/second", &approve)["status"], "awaiting_approval");
+    assert_eq!(demo.operate_json("acme/second", &approve)["status"], "awaiting_approval");
     assert!(demo.refunds().is_empty());
-    assert_eq!(demo.ask("acme/admin", &approve)["status"], "done");
+    assert_eq!(demo.operate_json("acme/admin", &approve)["status"], "done");
     assert_eq!(demo.refunds(), [1_000_001]);
 }
 
 #[test]
-fn recipe_a_cap_that_nobody_can_lift_and_that_a_re_send_does_not_meet() {
+fn recipe_a_hard_cap_that_does_not_count_duplicates() {
     let demo = with_recipe("daily-cap");
     let server = demo.serve(&[]).unwrap();
     assert_eq!(refund_as(&demo, &server, 1_500_000)["status"], "done");
     assert_eq!(refund_as(&demo, &server, 1_500_000)["status"], "duplicate");
-    assert_eq!(ending(&refund_as(&demo, &server, 1)), ("denied", "policy_denied"));
+    assert_eq!(outcome(&refund_as(&demo, &server, 1)), ("denied", "policy_denied"));
     assert_eq!(demo.refunds(), [1_500_000]);
 }
 
@@ -214,11 +204,11 @@ fn recipe_a_rule_on_an_argument_and_a_role() {
 }
 
 #[test]
-fn recipe_no_write_unasked_after_outsiders_text() {
+fn recipe_writes_need_approval_after_untrusted_content() {
     let demo = with_recipe("tainted-writes");
     let create = || explain(&demo, "acme/engineer", "engineering.issue.create", None);
     assert_eq!(create(), "allow all");
-    let token = demo.token("acme/engineer", "mcp").unwrap();
+    let token = demo.mcp_token("acme/engineer");
     demo.run(Some(&token), &["call", "support.ticket.get", r#"{"ticket_id": "tk_0001"}"#]).unwrap();
     assert_eq!(create(), "ask tainted-writes");
 }
@@ -232,7 +222,7 @@ fn a_cap_on_a_capability_that_reports_no_amount_is_refused_at_load() {
     for action in [r#"action == Action::"crm.deal.update_stage""#, "action"] {
         demo.write("policies/cap.cedar", &cap(action));
         for command in [&["policy", "check"][..], &["serve", "--listen", "127.0.0.1:0"]] {
-            assert_refused(&demo.run(None, command).unwrap(), "so it would cap nothing");
+            demo.assert_refuses(command, "so it would cap nothing");
         }
     }
     demo.write("policies/cap.cedar", &cap(r#"action in Action::"financial""#));

@@ -1,6 +1,6 @@
-//! What was released stays as it was: what it stored, its commands and its tools.
+//! Compatibility with earlier releases: their stored data still opens, and their commands and tools are unchanged.
 //!
-//! An archive in `tests/releases` is never changed. A snapshot may gain, and never lose; `INSTA_UPDATE=always`
+//! An archive in `tests/releases` is never changed. A snapshot may only be added to; `INSTA_UPDATE=always`
 //! writes the new one.
 
 use std::fs;
@@ -10,14 +10,14 @@ use std::process::Command;
 use purser_harness::{Home, Postgres};
 use serde_json::Value;
 
-use crate::demo_home::{Agent, BINARY, Demo, REFUND, assert_refused, text};
+use crate::demo_home::{Agent, Demo, REFUND, approval_id, array, text};
 
-/// Each release's home, with its dump and its facts beside it.
+/// Unpacks each release's archive. Returns its home, and the ids and tokens in its facts.json.
 fn releases() -> Vec<(Demo, Value)> {
     let archives =
         fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/releases")).unwrap();
     let unpack = |archive: PathBuf| {
-        let home = Home::empty(Path::new(BINARY)).unwrap();
+        let home = Demo::empty();
         assert!(
             Command::new("tar")
                 .arg("-xzf")
@@ -29,14 +29,14 @@ fn releases() -> Vec<(Demo, Value)> {
         );
         let facts =
             serde_json::from_slice(&fs::read(home.scratch_path("facts.json")).unwrap()).unwrap();
-        (home.into(), facts)
+        (home, facts)
     };
-    let releases = Vec::from_iter(archives.map(|it| unpack(it.unwrap().path())));
+    let releases = Vec::from_iter(archives.map(|entry| unpack(entry.unwrap().path())));
     assert!(!releases.is_empty());
     releases
 }
 
-fn carry_on(demo: &Demo, facts: &Value) {
+fn continue_runs(demo: &Demo, facts: &Value) {
     assert_eq!(demo.purser(&["audit", "export"]), text(&facts["export"]));
     assert!(demo.purser(&["secret", "list"]).contains("kept"));
     demo.purser(&["replay", text(&facts["done"])]);
@@ -45,10 +45,10 @@ fn carry_on(demo: &Demo, facts: &Value) {
     let server = demo.serve(&[]).unwrap();
     let mut agent = Agent::new(&server, text(&facts["agent"]));
 
-    // Sent again, each plan finds its run.
-    let again = [0, 1, 2].map(|it| agent.execute(&facts["plans"][it]));
+    // When a plan is sent again, it finds its original run.
+    let again = [0, 1, 2].map(|index| agent.execute(&facts["plans"][index]));
     assert_eq!(
-        again.each_ref().map(|it| text(&it["status"])),
+        again.each_ref().map(|run| text(&run["status"])),
         ["done", "awaiting_approval", "uncertain"]
     );
     assert_eq!(
@@ -57,8 +57,8 @@ fn carry_on(demo: &Demo, facts: &Value) {
     );
 
     // A new request on the same payment is shown the one that the release left waiting.
-    let newer = agent.run(REFUND, &demo.refund(700_000));
-    let shown = operate(&["approvals", "show", text(&newer["approval"]["id"]), "--json"]);
+    let newer = agent.run(REFUND, &demo.refund_args(700_000));
+    let shown = operate(&["approvals", "show", approval_id(&newer), "--json"]);
     let shown: Value = serde_json::from_str(&shown).unwrap();
     let older = operate(&["approvals", "show", text(&facts["request"]), "--json"]);
     let older: Value = serde_json::from_str(&older).unwrap();
@@ -77,38 +77,32 @@ fn carry_on(demo: &Demo, facts: &Value) {
 }
 
 #[test]
-fn every_releases_home_opens_and_its_runs_go_on() {
+fn every_releases_home_opens_and_its_runs_continue() {
     for (demo, facts) in releases() {
-        carry_on(&demo, &facts);
+        continue_runs(&demo, &facts);
         demo.journal().pragma_update(None, "user_version", 99).unwrap();
-        assert_refused(
-            &demo.run(None, &["serve", "--listen", "127.0.0.1:0"]).unwrap(),
-            "newer Purser",
-        );
+        demo.assert_refuses(&["serve", "--listen", "127.0.0.1:0"], "newer Purser");
     }
 }
 
 #[test]
-fn every_releases_postgres_dump_opens_and_its_runs_go_on() {
+fn every_releases_postgres_dump_opens_and_its_runs_continue() {
     for (demo, facts) in releases() {
         let postgres = Postgres::start().unwrap();
         postgres.load(&fs::read_to_string(demo.scratch_path("postgres.sql")).unwrap()).unwrap();
         for file in ["journal.db", "journal.db-wal", "journal.db-shm"]
-            .map(|it| demo.root().join("data").join(it))
+            .map(|name| demo.root().join("data").join(name))
         {
             fs::remove_file(file).ok();
         }
         demo.use_database(&postgres.url()).unwrap();
-        carry_on(&demo, &facts);
+        continue_runs(&demo, &facts);
         postgres.sql("UPDATE journal_head SET format = 99").unwrap();
-        assert_refused(
-            &demo.run(None, &["serve", "--listen", "127.0.0.1:0"]).unwrap(),
-            "newer Purser",
-        );
+        demo.assert_refuses(&["serve", "--listen", "127.0.0.1:0"], "newer Purser");
     }
 }
 
-/// Of a command, and of all below it.
+/// Returns the `--help` of a command and of all its subcommands.
 fn help(home: &Home, command: &[&str]) -> String {
     let own = home
         .output_of(home.command(None, &[command, &["--help"]].concat()).env_remove("PURSER_HOME"))
@@ -116,24 +110,25 @@ fn help(home: &Home, command: &[&str]) -> String {
         .success()
         .unwrap();
     let listed =
-        own.lines().skip_while(|it| *it != "Commands:").skip(1).take_while(|it| !it.is_empty());
-    let below = listed.filter_map(|it| it.split_whitespace().next()).filter(|it| *it != "help");
-    let below: String = below.map(|it| help(home, &[command, &[it]].concat())).collect();
-    format!("$ {}\n{own}\n{below}", [&["purser"], command, &["--help"]].concat().join(" "))
+        own.lines().skip_while(|it| *it != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    let subcommands =
+        listed.filter_map(|line| line.split_whitespace().next()).filter(|name| *name != "help");
+    let subcommands: String =
+        subcommands.map(|name| help(home, &[command, &[name]].concat())).collect();
+    format!("$ {}\n{own}\n{subcommands}", [&["purser"], command, &["--help"]].concat().join(" "))
 }
 
 #[test]
 fn the_commands_are_as_released() {
-    insta::assert_snapshot!("help", help(&Home::empty(Path::new(BINARY)).unwrap(), &[]));
+    insta::assert_snapshot!("help", help(&Demo::empty(), &[]));
 }
 
 #[test]
 fn the_tools_are_as_released() {
     for surface in ["discover", "static"] {
         let (demo, server) = Demo::served(&["--surface", surface]);
-        let listed = demo.agent(&server, "acme/admin").list_tools(None);
-        let tools =
-            Vec::from_iter(listed["tools"].as_array().unwrap().iter().map(Value::to_string));
+        let listed = demo.admin(&server).list_tools(None);
+        let tools = Vec::from_iter(array(&listed["tools"]).iter().map(Value::to_string));
         insta::assert_snapshot!(surface, tools.join("\n"));
     }
 }

@@ -1,28 +1,27 @@
-//! A journal that has gone back pauses writes by itself, and one that has not does not.
+//! Writes are paused automatically if the journal is rolled back to an earlier state, and not otherwise.
 
 use purser_harness::{Postgres, Signal, until};
 use serde_json::{Value, json};
 
 use crate::demo_home::{Agent, Demo, REFUND, text, wait_for_log};
-use crate::wire::knock;
+use crate::raw_http::probe_mcp;
 
 const TABLES: [&str; 6] = ["journal", "journal_head", "runs", "keys", "shares", "tokens"];
 
-/// A demo home, whose journal can be put back while it is served.
-struct Site {
+/// A demo home whose journal can be rolled back while it is served.
+struct Fixture {
     demo: Demo,
     postgres: Option<Postgres>,
 }
 
-impl Site {
+impl Fixture {
     fn sqlite() -> Self {
         Self { demo: Demo::new(), postgres: None }
     }
 
     fn postgres() -> Self {
-        let (demo, postgres) = (Demo::new(), Postgres::start().unwrap());
-        demo.use_database(&postgres.url()).unwrap();
-        demo.purser(&["database", "move"]);
+        let demo = Demo::new();
+        let postgres = demo.move_to_postgres();
         Self { demo, postgres: Some(postgres) }
     }
 
@@ -41,7 +40,7 @@ impl Site {
         self.for_each_table("CREATE TABLE saved_{} AS SELECT * FROM {};");
     }
 
-    fn go_back(&self) {
+    fn roll_back(&self) {
         self.for_each_table("DELETE FROM {}; INSERT INTO {} SELECT * FROM saved_{};");
     }
 }
@@ -63,18 +62,18 @@ fn assert_reported(demo: &Demo) {
 }
 
 #[test]
-fn a_journal_that_goes_back_under_a_server_sends_no_write_until_an_operator_resumes() {
-    for site in [Site::sqlite(), Site::postgres()] {
-        let demo = &site.demo;
+fn after_a_rollback_under_a_server_no_write_is_sent_until_an_operator_resumes() {
+    for fixture in [Fixture::sqlite(), Fixture::postgres()] {
+        let demo = &fixture.demo;
         let server = demo.serve(&[]).unwrap();
         let mut finance = demo.agent(&server, "acme/finance");
-        site.save();
-        finance.result(REFUND, &demo.refund(100));
+        fixture.save();
+        finance.result(REFUND, &demo.refund_args(100));
 
-        // Going back also removes the pause, which must then return.
+        // A rollback also removes the pause, which the server must then set again.
         for _ in 0..2 {
-            site.go_back();
-            assert_held(&finance.run(REFUND, &demo.refund(100)));
+            fixture.roll_back();
+            assert_held(&finance.run(REFUND, &demo.refund_args(100)));
         }
         wait_for_log(&server, "rolled back");
         assert!(demo.purser(&["pause"]).contains("rolled back"));
@@ -82,30 +81,30 @@ fn a_journal_that_goes_back_under_a_server_sends_no_write_until_an_operator_resu
         assert_eq!(demo.refunds(), [100]);
 
         let held = finance.latest();
-        demo.ask("acme/admin", &["runs", "cancel", text(&held["run_id"])]);
+        demo.operate_json("acme/admin", &["runs", "cancel", text(&held["run_id"])]);
         assert_eq!(demo.purser(&["resume"]), "No writes are paused.\n");
-        finance.result(REFUND, &demo.refund(200));
+        finance.result(REFUND, &demo.refund_args(200));
         assert!(demo.purser(&["audit", "verify"]).contains("intact"));
         assert_eq!(demo.refunds(), [100, 200]);
 
         // An acknowledgement does not cover a later rollback.
-        site.for_each_table("DROP TABLE saved_{};");
-        site.save();
-        finance.result(REFUND, &demo.refund(300));
-        site.go_back();
-        assert_held(&finance.run(REFUND, &demo.refund(300)));
+        fixture.for_each_table("DROP TABLE saved_{};");
+        fixture.save();
+        finance.result(REFUND, &demo.refund_args(300));
+        fixture.roll_back();
+        assert_held(&finance.run(REFUND, &demo.refund_args(300)));
     }
 }
 
 #[test]
-fn a_copy_of_the_journal_that_has_grown_past_the_mark_is_still_a_rollback() {
+fn a_diverged_copy_of_the_journal_is_a_rollback_even_if_it_is_longer() {
     let demo = Demo::new();
     let copy = Demo::from(demo.replica().unwrap());
     for (home, refunds) in [(&demo, 1), (&copy, 3)] {
         let mut server = home.serve(&[]).unwrap();
         let mut finance = home.agent(&server, "acme/finance");
         for cents in 1..=refunds {
-            finance.result(REFUND, &home.refund(cents));
+            finance.result(REFUND, &home.refund_args(cents));
         }
         server.stop().unwrap();
     }
@@ -120,31 +119,31 @@ fn a_copy_of_the_journal_that_has_grown_past_the_mark_is_still_a_rollback() {
 
 #[test]
 fn a_token_that_was_revoked_after_the_restored_point_stays_revoked() {
-    for site in [Site::sqlite(), Site::postgres()] {
-        let demo = &site.demo;
-        let [revoked, kept] = [(); 2].map(|()| demo.token("acme/finance", "mcp").unwrap());
+    for fixture in [Fixture::sqlite(), Fixture::postgres()] {
+        let demo = &fixture.demo;
+        let [revoked, kept] = [(); 2].map(|()| demo.mcp_token("acme/finance"));
         let server = demo.serve(&[]).unwrap();
-        site.save();
+        fixture.save();
         demo.purser(&["token", "revoke", &revoked]);
-        site.go_back();
-        assert_eq!(knock(&server, &revoked).1, "token_revoked");
-        assert_eq!(knock(&server, &kept).0, 200);
+        fixture.roll_back();
+        assert_eq!(probe_mcp(&server, &revoked).1, "token_revoked");
+        assert_eq!(probe_mcp(&server, &kept).0, 200);
         assert_reported(demo);
 
         // The journal has the revocation again, for the homes that never knew of it.
         std::fs::remove_file(demo.root().join("data/revoked.json")).unwrap();
-        assert_eq!(knock(&server, &revoked).1, "token_revoked");
+        assert_eq!(probe_mcp(&server, &revoked).1, "token_revoked");
     }
 }
 
 #[test]
-fn a_replica_notices_the_loss_of_anothers_writes_and_one_resume_serves_for_both() {
-    let Site { demo: one, postgres } = Site::postgres();
+fn a_replica_notices_the_loss_of_anothers_writes_and_one_resume_covers_both() {
+    let Fixture { demo: one, postgres } = Fixture::postgres();
     let (postgres, two) = (postgres.unwrap(), Demo::from(one.replica().unwrap()));
-    let token = one.token("acme/finance", "mcp").unwrap();
+    let token = one.mcp_token("acme/finance");
     let dump = postgres.dump().unwrap();
     let servers = [&one, &two].map(|home| home.serve(&[]).unwrap());
-    Agent::new(&servers[0], &token).result(REFUND, &one.refund(100));
+    Agent::new(&servers[0], &token).result(REFUND, &one.refund_args(100));
     let mark = two.root().join("data/journal.mark");
     until("the idle replica has a mark", || Ok((mark.metadata()?.len() > 0).then_some(())))
         .unwrap();
@@ -159,7 +158,7 @@ fn a_replica_notices_the_loss_of_anothers_writes_and_one_resume_serves_for_both(
     let server = two.serve(&[]).unwrap();
     wait_for_log(&server, "rolled back");
     let mut finance = Agent::new(&server, &token);
-    let held = finance.run(REFUND, &two.refund(100));
+    let held = finance.run(REFUND, &two.refund_args(100));
     assert_held(&held);
     assert!(two.refunds().is_empty());
 
@@ -169,25 +168,25 @@ fn a_replica_notices_the_loss_of_anothers_writes_and_one_resume_serves_for_both(
 
 #[test]
 fn a_crash_that_loses_only_unflushed_records_is_no_rollback() {
-    for mut site in [Site::sqlite(), Site::postgres()] {
-        let server = site.demo.serve(&[]).unwrap();
-        let mut finance = site.demo.agent(&server, "acme/finance");
-        finance.result(REFUND, &site.demo.refund(100));
-        site.save();
+    for mut fixture in [Fixture::sqlite(), Fixture::postgres()] {
+        let server = fixture.demo.serve(&[]).unwrap();
+        let mut finance = fixture.demo.agent(&server, "acme/finance");
+        finance.result(REFUND, &fixture.demo.refund_args(100));
+        fixture.save();
         finance.result("billing.mrr_by_month", &json!({}));
         server.signal(Signal::KILL).unwrap();
         drop(server);
-        match &mut site.postgres {
+        match &mut fixture.postgres {
             Some(postgres) => {
                 postgres.stop(Signal::QUIT).unwrap();
                 postgres.launch().unwrap();
             }
-            // A loss of power may take the read, which no flush has followed.
-            None => site.go_back(),
+            // A power failure may lose the read, because no flush has followed it.
+            None => fixture.roll_back(),
         }
 
-        let server = site.demo.serve(&[]).unwrap();
-        site.demo.agent(&server, "acme/finance").result(REFUND, &site.demo.refund(200));
-        assert!(site.demo.purser(&["audit", "verify"]).contains("intact"));
+        let server = fixture.demo.serve(&[]).unwrap();
+        fixture.demo.agent(&server, "acme/finance").result(REFUND, &fixture.demo.refund_args(200));
+        assert!(fixture.demo.purser(&["audit", "verify"]).contains("intact"));
     }
 }

@@ -7,23 +7,22 @@ use purser_bundle::fixtures::MISBEHAVING;
 use purser_harness::Server;
 use serde_json::{Value, json};
 
-use crate::demo_home::{Agent, Demo, ending};
+use crate::demo_home::{Agent, Demo, outcome};
 
 fn with_misbehaving(limits: &str) -> (Demo, Server) {
     let demo = Demo::new();
     demo.install("acme", "bad", MISBEHAVING).unwrap();
     demo.configure(&format!(
         "[tenants.acme.connectors.bad.settings]\ngreeting = \"hello\"\n[limits]\n{limits}"
-    ))
-    .unwrap();
+    ));
     let server = demo.serve(&[]).unwrap();
     (demo, server)
 }
 
 #[test]
-fn a_call_that_breaks_down_fails_with_its_cause_and_keeps_nothing_it_wrote() {
+fn a_call_that_traps_or_exceeds_a_limit_fails_with_its_cause_and_is_rolled_back() {
     let (demo, server) = with_misbehaving("call_time = \"2s\"\nmemory_mib = 32");
-    let mut admin = demo.agent(&server, "acme/admin");
+    let mut admin = demo.admin(&server);
     for (vice, codes) in [
         ("spin", "connector_timeout"),
         ("sleep", "connector_timeout"),
@@ -35,14 +34,14 @@ fn a_call_that_breaks_down_fails_with_its_cause_and_keeps_nothing_it_wrote() {
         ("exit", "connector_trap"),
     ] {
         let reply = admin.run("bad.miswrite", &json!({"vice": vice}));
-        let (status, code) = ending(&reply);
+        let (status, code) = outcome(&reply);
         assert!(
             status == "failed" && codes.split(' ').any(|expected| code == expected),
             "{vice}: {reply}"
         );
     }
     assert_eq!(demo.count("bad", "marks"), 0);
-    assert_eq!(admin.run("bad.miswrite", &json!({"vice": "none"}))["status"], "done");
+    admin.assert_status("bad.miswrite", &json!({"vice": "none"}), "done");
     assert_eq!(demo.count("bad", "marks"), 1);
 
     let printed = demo.purser(&["connector", "logs", "bad"]);
@@ -55,7 +54,7 @@ fn others_are_served_while_connectors_spin_and_the_caller_gets_a_run_id() {
     let (demo, server) = with_misbehaving("call_time = \"10m\"");
     let spinners: Vec<Value> = std::thread::scope(|scope| {
         let spin = |vice| {
-            let mut admin = demo.agent(&server, "acme/admin");
+            let mut admin = demo.admin(&server);
             scope.spawn(move || {
                 admin.call("execute", &json!({"capability": "bad.misread", "args": {"vice": vice}}))
             })
@@ -65,11 +64,8 @@ fn others_are_served_while_connectors_spin_and_the_caller_gets_a_run_id() {
             .map(|spinner| spinner.join().unwrap())
             .into()
     });
-    assert_eq!(
-        demo.agent(&server, "globex/sales").run("crm.deals.list", &json!({}))["status"],
-        "done"
-    );
-    let mut admin = demo.agent(&server, "acme/admin");
+    demo.agent(&server, "globex/sales").assert_status("crm.deals.list", &json!({}), "done");
+    let mut admin = demo.admin(&server);
     assert!(spinners.iter().all(|spinner| admin.inspect(spinner)["status"] == "running"));
 }
 
@@ -77,16 +73,16 @@ fn others_are_served_while_connectors_spin_and_the_caller_gets_a_run_id() {
 fn printing_past_the_limit_loses_only_the_output() {
     let (demo, server) = with_misbehaving("");
     let reply = demo.admin(&server).run("bad.miswrite", &json!({"vice": "flood"}));
-    assert_eq!((ending(&reply), demo.count("bad", "marks")), (("done", ""), 1));
-    let log = std::fs::read_to_string(demo.root().join("data/logs/acme/bad.log")).unwrap();
+    assert_eq!((outcome(&reply), demo.count("bad", "marks")), (("done", ""), 1));
+    let log = demo.read("data/logs/acme/bad.log");
     assert!(log.len() < 100_000 && log.contains("more bytes were printed, and not kept"));
 }
 
 #[test]
 fn a_read_cannot_write() {
     let (demo, server) = with_misbehaving("");
-    let reply = demo.agent(&server, "acme/admin").run("bad.misread", &json!({"vice": "write"}));
-    assert_eq!(ending(&reply), ("failed", "sql_denied"));
+    let reply = demo.admin(&server).run("bad.misread", &json!({"vice": "write"}));
+    assert_eq!(outcome(&reply), ("failed", "sql_denied"));
     assert_eq!(demo.count("bad", "marks"), 0);
 }
 
@@ -94,7 +90,7 @@ fn a_read_cannot_write() {
 fn each_call_has_a_fresh_instance_with_no_files_sockets_or_environment() {
     let (demo, server) = with_misbehaving("");
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let mut admin = demo.agent(&server, "acme/admin");
+    let mut admin = demo.admin(&server);
     for _ in 0..2 {
         let reply =
             admin.run("bad.surroundings", &json!({"port": listener.local_addr().unwrap().port()}));
@@ -106,7 +102,7 @@ fn each_call_has_a_fresh_instance_with_no_files_sockets_or_environment() {
 }
 
 #[test]
-fn a_connector_that_has_used_up_its_calls_holds_up_only_itself() {
+fn a_connector_at_its_concurrency_limit_blocks_only_itself() {
     for limit in ["concurrent_calls = 2", "concurrent_calls_per_connector = 1"] {
         let (demo, server) = with_misbehaving(&format!("call_time = \"10m\"\n{limit}"));
         let mut admin = demo.admin(&server);
@@ -118,12 +114,12 @@ fn a_connector_that_has_used_up_its_calls_holds_up_only_itself() {
             ["running", "running"],
             "{limit}"
         );
-        assert_eq!(admin.run("crm.deals.list", &json!({}))["status"], "done");
+        admin.assert_status("crm.deals.list", &json!({}), "done");
     }
 }
 
 #[test]
-fn a_tenant_that_has_used_up_its_calls_holds_up_no_other() {
+fn a_tenant_at_its_concurrency_limit_blocks_no_other() {
     let (demo, server) = with_misbehaving("call_time = \"10m\"\nconcurrent_calls_per_tenant = 1");
     let (mut admin, deals) = (demo.admin(&server), json!({"capability": "crm.deals.list"}));
     admin.call("execute", &json!({"capability": "bad.misread", "args": {"vice": "sleep"}}));
@@ -135,7 +131,7 @@ fn a_tenant_that_has_used_up_its_calls_holds_up_no_other() {
 fn what_a_connector_prints_never_reaches_the_hosts_own_output() {
     let demo = Demo::new();
     demo.install("acme", "bad", MISBEHAVING).unwrap();
-    let token = demo.token("acme/admin", "mcp").unwrap();
+    let token = demo.mcp_token("acme/admin");
     let output = demo.run(Some(&token), &["call", "bad.misread", r#"{"vice": "flood"}"#]).unwrap();
     assert!(
         serde_json::from_str::<Value>(&output.stdout).is_ok() && output.stderr.is_empty(),
@@ -145,7 +141,7 @@ fn what_a_connector_prints_never_reaches_the_hosts_own_output() {
 }
 
 #[test]
-fn a_tenants_own_file_takes_the_shared_ones_place_for_it_alone() {
+fn a_tenants_own_connector_file_overrides_the_shared_one_only_for_that_tenant() {
     let demo = Demo::new();
     std::fs::create_dir(demo.root().join("connectors/globex")).unwrap();
     std::fs::write(
@@ -155,7 +151,7 @@ fn a_tenants_own_file_takes_the_shared_ones_place_for_it_alone() {
     .unwrap();
     demo.purser(&["connector", "grant", "people", "--tenant", "globex"]);
     let first_match = |user| {
-        let token = demo.token(user, "mcp").unwrap();
+        let token = demo.mcp_token(user);
         demo.run(Some(&token), &["discover", "people.trend", "--limit", "1"])
             .unwrap()
             .success()
@@ -173,20 +169,21 @@ fn tenants_that_ask_for_every_instance_leave_some_for_a_quiet_one() {
     let tenants = ["acme", "globex", "quiet"];
     tenants.iter().for_each(|it| demo.install(it, &format!("bad_{it}"), MISBEHAVING).unwrap());
     let limits = "call_time = \"5m\"\nconcurrent_calls = 255\nconcurrent_calls_per_connector = 255";
-    demo.configure(&format!("[limits]\n{limits}")).unwrap();
+    demo.configure(&format!("[limits]\n{limits}"));
     let server = demo.serve(&[]).unwrap();
     let read = |tenant: &str, token: &str, vice: &str| {
         let step = json!({"capability": format!("bad_{tenant}.misread"), "args": {"vice": vice}});
         Agent::new(&server, token).call("execute", &step)["status"].take()
     };
-    let tokens = tenants.map(|it| demo.token(&format!("{it}/admin"), "mcp").unwrap());
+    let tokens = tenants.map(|name| demo.mcp_token(&format!("{name}/admin")));
     std::thread::scope(|scope| {
         for (tenant, token) in tenants.iter().zip(&tokens).take(2).cycle().take(256) {
             scope.spawn(|| assert_ne!(read(tenant, token, "sleep"), "failed"));
         }
     });
-    assert_eq!(
-        demo.agent(&server, "quiet/admin").run("bad_quiet.misread", &json!({"vice": "none"}))["status"],
-        "done"
+    demo.agent(&server, "quiet/admin").assert_status(
+        "bad_quiet.misread",
+        &json!({"vice": "none"}),
+        "done",
     );
 }

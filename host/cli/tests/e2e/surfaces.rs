@@ -1,16 +1,16 @@
-//! The tools that are listed, and the static surface.
+//! The MCP tools that are listed: three by default, or one for each capability with `--surface static`.
 
 use std::collections::BTreeSet;
 
 use purser_harness::Server;
 use serde_json::{Value, json};
 
-use crate::demo_home::{Agent, Demo, ending, text};
+use crate::demo_home::{Agent, Demo, outcome, text};
 
 const REFUND: &str = "billing__refund_payment";
 const STATIC: [&str; 2] = ["--surface", "static"];
 
-/// Every page, after checking what model providers require of a tool.
+/// Returns the tools on every page, after checking that model providers would accept them.
 fn tools(demo: &Demo, server: &Server, user: &str) -> Vec<Value> {
     let (mut agent, mut tools, mut cursor) = (demo.agent(server, user), Vec::new(), Value::Null);
     loop {
@@ -52,7 +52,7 @@ fn the_static_surface_offers_what_the_caller_may_use_under_the_same_rules() {
     assert!(!names(&tools(&demo, &server, "acme/sales")).contains(REFUND));
     assert_eq!(names(&tools(&demo, &server, "acme/auditor")), ["inspect", "wait"].into());
     assert_eq!(
-        ending(&demo.agent(&server, "acme/sales").call(REFUND, &demo.refund(1))),
+        outcome(&demo.agent(&server, "acme/sales").call(REFUND, &demo.refund_args(1))),
         ("denied", "missing_scope")
     );
 
@@ -61,7 +61,7 @@ fn the_static_surface_offers_what_the_caller_may_use_under_the_same_rules() {
         let reply = agent.call(REFUND, args);
         agent.call("wait", &json!({"run_id": reply["run_id"]}))
     };
-    let mut small = demo.refund(100);
+    let mut small = demo.refund_args(100);
     assert_eq!(settled(&mut finance, &json!({"args_json": small.to_string()}))["status"], "done");
     let misnamed = finance.try_call("billing_refund_payment", &small).unwrap_err().to_string();
     assert!(misnamed.contains(&format!("Did you mean {REFUND}?")), "{misnamed}");
@@ -72,7 +72,7 @@ fn the_static_surface_offers_what_the_caller_may_use_under_the_same_rules() {
     let cancelled = finance.call("wait", &json!({"run_id": repeat["run_id"], "cancel": true}));
     assert_eq!(cancelled["status"], "cancelled");
 
-    let large = settled(&mut finance, &demo.refund(600_000));
+    let large = settled(&mut finance, &demo.refund_args(600_000));
     assert_eq!(finance.inspect(&large)["status"], "awaiting_approval");
     demo.approve(&large);
     finance.wait_for(&large, "done");
@@ -83,14 +83,14 @@ fn the_static_surface_offers_what_the_caller_may_use_under_the_same_rules() {
 }
 
 #[test]
-fn capabilities_with_like_names_get_a_tool_each_however_many_there_are() {
+fn capabilities_with_similar_names_get_a_tool_each_however_many_there_are() {
     let alike =
         ["a.b", "a_b", "a__b", "a/b", "a._b", "a_.b", &"long".repeat(30)].map(str::to_owned);
     let declared = alike.iter().cloned().chain((0..2_100).map(|n| format!("n{n}"))).map(|name| {
         json!({"name": name, "summary": "One of many.", "risk": "read", "scopes": ["read"], "args_schema": {"type": "object"}})
     });
     let demo = Demo::new();
-    demo.place(
+    demo.write_bytes(
         "connectors/x.wasm",
         &purser_catalogue::component(&Vec::from_iter(declared), &json!(1)).unwrap(),
     );

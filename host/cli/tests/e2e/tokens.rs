@@ -1,13 +1,12 @@
-//! Tokens that come from other tokens.
+//! Child tokens, which are minted from another token at `POST /tokens`.
 
-use purser_harness::until;
 use serde_json::{Value, json};
 
-use crate::demo_home::{Agent, Demo, REFUND, assert_refused, ending, text};
-use crate::wire::{knock, mint};
+use crate::demo_home::{Agent, Demo, REFUND, assert_refused, outcome, text, wait_until};
+use crate::raw_http::{mint, probe_mcp};
 
 fn listed(demo: &Demo) -> Value {
-    serde_json::from_str(&demo.purser(&["token", "list", "--json"])).unwrap()
+    demo.purser_json(&["token", "list", "--json"])
 }
 
 fn lifetime(token: &Value) -> i64 {
@@ -18,19 +17,19 @@ fn lifetime(token: &Value) -> i64 {
 #[test]
 fn a_minted_token_never_exceeds_its_parent() {
     let (demo, server) = Demo::served(&[]);
-    let parent = demo.token("acme/finance", "mcp").unwrap();
+    let parent = demo.mcp_token("acme/finance");
     let (status, child) = mint(&server, &parent, &json!({"scopes": ["billing.read"]}));
     assert_eq!((status, lifetime(&listed(&demo)[1])), (201, 900));
     let child = text(&child["token"]);
 
-    // With no wish, a token is as narrow as its parent, and it ends no later.
+    // By default, a child has its parent's scopes, and it never expires later.
     let (_, grandchild) = mint(&server, child, &json!({"ttl": "1h"}));
     assert_eq!(grandchild["expires_at"], listed(&demo)[1]["expires_at"]);
     let mut agent = Agent::new(&server, text(&grandchild["token"]));
-    assert_eq!(agent.run("billing.mrr_by_month", &json!({}))["status"], "done");
-    assert_eq!(ending(&agent.run(REFUND, &demo.refund(1))), ("denied", "missing_scope"));
+    agent.assert_status("billing.mrr_by_month", &json!({}), "done");
+    agent.assert_outcome(REFUND, &demo.refund_args(1), ("denied", "missing_scope"));
 
-    for (token, wish, status, cause) in [
+    for (token, request, status, cause) in [
         (child, json!({"scopes": ["billing.refund"]}), 403, "this token does not have"),
         (child, json!({"scopes": ["billing.*"]}), 403, "does not have"),
         (&parent, json!({"scopes": ["crm.write"]}), 403, "acme/finance does not have"),
@@ -41,10 +40,10 @@ fn a_minted_token_never_exceeds_its_parent() {
         (&parent, json!({"max_calls": 0}), 400, "nonzero"),
         ("purser_mcp_0", json!({}), 401, "not one that"),
     ] {
-        let refused = mint(&server, token, &wish);
+        let refused = mint(&server, token, &request);
         assert!(
             refused.0 == status && text(&refused.1["error"]["message"]).contains(cause),
-            "{wish}: {refused:?}"
+            "{request}: {refused:?}"
         );
     }
     assert_eq!(listed(&demo).as_array().unwrap().len(), 3);
@@ -53,8 +52,8 @@ fn a_minted_token_never_exceeds_its_parent() {
 #[test]
 fn an_operator_token_mints_only_mcp_tokens() {
     let (demo, server) = Demo::served(&[]);
-    let (_, child) = mint(&server, &demo.token("acme/admin", "operator").unwrap(), &json!({}));
-    assert_eq!(knock(&server, text(&child["token"])).0, 200);
+    let (_, child) = mint(&server, &demo.operator_token("acme/admin"), &json!({}));
+    assert_eq!(probe_mcp(&server, text(&child["token"])).0, 200);
     assert_refused(
         &demo.run(Some(text(&child["token"])), &["approvals", "list"]).unwrap(),
         "takes an operator token",
@@ -62,19 +61,19 @@ fn an_operator_token_mints_only_mcp_tokens() {
 }
 
 #[test]
-fn revoking_a_token_ends_all_that_came_from_it_and_their_runs() {
+fn revoking_a_token_revokes_its_descendants_and_denies_their_runs() {
     let (demo, server) = Demo::served(&[]);
-    let mut chain = vec![demo.token("acme/finance", "mcp").unwrap()];
+    let mut chain = vec![demo.mcp_token("acme/finance")];
     for parent in 0..4 {
         chain.push(text(&mint(&server, &chain[parent], &json!({})).1["token"]).to_owned());
     }
     assert_eq!(mint(&server, &chain[4], &json!({})).0, 400);
-    let waiting = Agent::new(&server, &chain[4]).run(REFUND, &demo.refund(600_000));
+    let waiting = Agent::new(&server, &chain[4]).run(REFUND, &demo.refund_args(600_000));
     demo.purser(&["token", "revoke", &chain[1]]);
-    let statuses: Vec<_> = chain.iter().map(|token| knock(&server, token).0).collect();
+    let statuses: Vec<_> = chain.iter().map(|token| probe_mcp(&server, token).0).collect();
     assert_eq!(statuses, [200, 401, 401, 401, 401]);
     assert_eq!(listed(&demo)[4]["status"], "revoked");
-    assert_eq!(ending(&demo.approve(&waiting)), ("denied", "token_revoked"));
+    assert_eq!(outcome(&demo.approve(&waiting)), ("denied", "token_revoked"));
     assert!(demo.refunds().is_empty());
 
     let written = demo.purser(&["audit", "export"]) + &server.log() + &listed(&demo).to_string();
@@ -82,23 +81,17 @@ fn revoking_a_token_ends_all_that_came_from_it_and_their_runs() {
 }
 
 #[test]
-fn a_child_ends_with_its_rotated_parent_and_its_run_goes_on() {
+fn a_child_expires_with_its_rotated_parent_and_its_run_continues() {
     let (demo, server) = Demo::served(&[]);
-    let (_, child) = mint(&server, &demo.token("acme/finance", "mcp").unwrap(), &json!({}));
-    let waiting = Agent::new(&server, text(&child["token"])).run(REFUND, &demo.refund(600_000));
-    assert_refused(
-        &demo.run(None, &["token", "rotate", text(&child["id"])]).unwrap(),
-        "comes from another",
-    );
+    let (_, child) = mint(&server, &demo.mcp_token("acme/finance"), &json!({}));
+    let waiting =
+        Agent::new(&server, text(&child["token"])).run(REFUND, &demo.refund_args(600_000));
+    demo.assert_refuses(&["token", "rotate", text(&child["id"])], "comes from another");
     demo.purser(&["token", "rotate", text(&listed(&demo)[0]["id"]), "--overlap", "1s"]);
-    assert_refused(
-        &demo.run(None, &["token", "rotate", text(&listed(&demo)[0]["id"])]).unwrap(),
-        "has been rotated",
-    );
-    until("the child has expired", || {
-        Ok((knock(&server, text(&child["token"])).1 == "token_expired").then_some(()))
-    })
-    .unwrap();
+    demo.assert_refuses(&["token", "rotate", text(&listed(&demo)[0]["id"])], "has been rotated");
+    wait_until("the child has expired", || {
+        probe_mcp(&server, text(&child["token"])).1 == "token_expired"
+    });
     assert_eq!(demo.approve(&waiting)["status"], "done");
 }
 

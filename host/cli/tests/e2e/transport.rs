@@ -1,16 +1,16 @@
-//! What stands before the tools.
+//! The checks that an MCP request passes before it reaches a tool: its token, version, origin and size.
 
 use std::process::Stdio;
 
 use serde_json::{Value, json};
 
 use crate::demo_home::{Demo, text};
-use crate::wire::{body, post, request};
+use crate::raw_http::{body, post, request};
 
 #[test]
-fn a_request_without_a_good_mcp_token_gets_401_before_it_is_read() {
+fn a_request_without_a_valid_mcp_token_gets_401_before_it_is_parsed() {
     let (demo, server) = Demo::served(&[]);
-    let operator = format!("Bearer {}", demo.token("acme/admin", "operator").unwrap());
+    let operator = format!("Bearer {}", demo.operator_token("acme/admin"));
     for (authorization, code) in [
         (None, "missing_token"),
         (Some("Basic YTpi"), "missing_token"),
@@ -31,7 +31,7 @@ fn a_request_without_a_good_mcp_token_gets_401_before_it_is_read() {
 #[test]
 fn every_2025_revision_is_served_without_a_session() {
     let (demo, server) = Demo::served(&[]);
-    let bearer = format!("bearer {}", demo.token("acme/sales", "mcp").unwrap());
+    let bearer = format!("bearer {}", demo.mcp_token("acme/sales"));
     let auth = ("authorization", bearer.as_str());
     for (asked, agreed) in [
         ("2025-03-26", "2025-03-26"),
@@ -60,10 +60,9 @@ fn every_2025_revision_is_served_without_a_session() {
 
 #[test]
 fn a_foreign_host_or_origin_gets_403_that_names_the_setting() {
-    let demo = Demo::new();
-    demo.configure("[server]\npublic_url = \"https://purser.example\"").unwrap();
-    let server = demo.serve(&[]).unwrap();
-    let bearer = format!("Bearer {}", demo.token("acme/sales", "mcp").unwrap());
+    let (demo, server) =
+        Demo::served_with_config("[server]\npublic_url = \"https://purser.example\"");
+    let bearer = format!("Bearer {}", demo.mcp_token("acme/sales"));
     let list = |header| {
         post(
             &server,
@@ -88,16 +87,16 @@ fn a_foreign_host_or_origin_gets_403_that_names_the_setting() {
 #[test]
 fn any_accept_header_is_served() {
     let (demo, server) = Demo::served(&[]);
-    let bearer = format!("Bearer {}", demo.token("acme/sales", "mcp").unwrap());
+    let bearer = format!("Bearer {}", demo.mcp_token("acme/sales"));
     for accept in [None, Some("*/*"), Some("application/json"), Some("text/event-stream")] {
-        let headers = [Some(("authorization", &*bearer)), accept.map(|it| ("accept", it))];
+        let headers = [Some(("authorization", &*bearer)), accept.map(|value| ("accept", value))];
         let headers = Vec::from_iter(headers.into_iter().flatten());
         let listed = post(&server, "/mcp", &headers, request("tools/list", &json!({})));
         assert_eq!(body(&listed)["result"]["tools"][0]["name"], "discover", "{accept:?}");
     }
 }
 
-/// A call of 100 MB, one nested 10,000 deep and one of 100,000 objects, each with the limit that it breaks.
+/// Returns a call of 100 MB, one nested 10,000 deep and one of 100,000 objects, each with the limit that it breaks.
 fn excessive_calls() -> [(String, &'static str); 3] {
     let call = |query: String| {
         format!(
@@ -114,7 +113,7 @@ fn excessive_calls() -> [(String, &'static str); 3] {
 #[test]
 fn a_request_that_is_too_large_or_deep_is_told_the_limit_over_http() {
     let (demo, server) = Demo::served(&[]);
-    let bearer = format!("Bearer {}", demo.token("acme/sales", "mcp").unwrap());
+    let bearer = format!("Bearer {}", demo.mcp_token("acme/sales"));
     for ((call, limit), status) in excessive_calls().into_iter().zip([413, 400, 400]) {
         let refused = post(&server, "/mcp", &[("authorization", &bearer)], call);
         assert!(
@@ -140,8 +139,7 @@ fn a_request_that_is_too_large_or_deep_is_told_the_limit_over_stdio_and_the_next
         String::new(),
     ];
     std::fs::write(demo.scratch_path("input"), input.join("\r\n")).unwrap();
-    let mut serve =
-        demo.command(Some(&demo.token("acme/sales", "mcp").unwrap()), &["serve", "--stdio"]);
+    let mut serve = demo.command(Some(&demo.mcp_token("acme/sales")), &["serve", "--stdio"]);
     let served = demo.output_of(
         serve.stdin(Stdio::from(std::fs::File::open(demo.scratch_path("input")).unwrap())),
     );
@@ -154,5 +152,5 @@ fn a_request_that_is_too_large_or_deep_is_told_the_limit_over_stdio_and_the_next
             "{printed}"
         );
     }
-    assert_eq!(answers.iter().filter(|it| it["result"].is_object()).count(), 2, "{printed}");
+    assert_eq!(answers.iter().filter(|reply| reply["result"].is_object()).count(), 2, "{printed}");
 }

@@ -1,4 +1,4 @@
-//! Caps, prices, and a model or a tool that fails.
+//! The agent's caps on tool calls and cost, its prices, and how it handles a model or a tool that fails.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -8,18 +8,12 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use serde_json::{Value, json};
 
-use super::model::{KEY, Model, Say, WIRES, Wire, answer, execute, verdict_on};
-use crate::demo_home::{Demo, assert_refused, text};
+use super::model::{APIS, Api, KEY, Model, Reply, answer, diagnosis, execute, sales_demo};
+use crate::demo_home::{array, assert_refused, outcome, text};
 use crate::mock::hang_up;
 
-fn read() -> Say {
+fn read() -> Reply {
     execute(&[("crm.account.get", json!({"account_id": "acc_001"}))])
-}
-
-fn demo() -> (Demo, String) {
-    let demo = Demo::new();
-    let token = demo.token("acme/sales", "mcp").unwrap();
-    (demo, token)
 }
 
 fn spent(report: &Value) -> u64 {
@@ -28,37 +22,35 @@ fn spent(report: &Value) -> u64 {
 
 #[test]
 fn calls_past_the_cap_are_skipped() {
-    for wire in WIRES {
-        let ((demo, token), steps) = (
-            demo(),
-            json!({"steps": [{"capability": "crm.accounts.search", "args": {"limit": 1}}]}),
-        );
-        let model = Model::start(wire, move |chat| {
+    for api in APIS {
+        let (demo, token) = sales_demo();
+        let steps = json!({"steps": [{"capability": "crm.accounts.search", "args": {"limit": 1}}]});
+        let model = Model::start(api, move |chat| {
             if chat.turn == 0 {
-                Say::Calls(vec![("execute", steps.clone()); 10])
+                Reply::Calls(vec![("execute", steps.clone()); 10])
             } else {
                 answer("Enough.")
             }
         });
         let report = model.run(&demo, &token, &["run", "Go.", "--solo"]);
         assert_eq!(
-            (verdict_on(&report), &report["answer"]),
+            (diagnosis(&report), &report["answer"]),
             (("step_cap", vec![]), &json!("Enough."))
         );
         let statuses = Vec::from_iter(
-            model.chats()[1].results.iter().map(|it| text(&it["status"]).to_owned()),
+            model.chats()[1].results.iter().map(|result| text(&result["status"]).to_owned()),
         );
         assert_eq!(statuses, [vec!["done"; 8], vec!["skipped"; 2]].concat());
         assert_eq!(demo.purser(&["audit", "export"]).lines().count(), 8);
 
-        // One that will not stop is stopped, and what it gathered is reported.
-        let report = Model::start(wire, |_| read()).run(
+        // A model that keeps calling tools is stopped, and its results so far are reported.
+        let report = Model::start(api, |_| read()).run(
             &demo,
             &token,
             &["run", "Go.", "--solo", "--max-tool-calls", "2"],
         );
         assert_eq!(
-            (text(&report["stop_reason"]), report["cost"]["calls"].as_array().unwrap().len()),
+            (text(&report["stop_reason"]), array(&report["cost"]["calls"]).len()),
             ("step_cap", 4)
         );
         assert_eq!(report["workers"][0]["steps"][1]["result"]["id"], "acc_001");
@@ -66,12 +58,11 @@ fn calls_past_the_cap_are_skipped() {
 }
 
 #[test]
-fn a_call_whose_worst_case_would_pass_the_ceiling_is_neither_made_nor_recorded() {
-    for wire in WIRES {
-        let ((demo, token), model) = (
-            demo(),
-            Model::start(wire, |chat| if chat.turn < 7 { read() } else { answer("At last.") }),
-        );
+fn a_model_call_that_could_exceed_the_cost_cap_is_neither_made_nor_recorded() {
+    for api in APIS {
+        let (demo, token) = sales_demo();
+        let model =
+            Model::start(api, |chat| if chat.turn < 7 { read() } else { answer("At last.") });
         let report = model.run(&demo, &token, &["run", "Go.", "--solo", "--max-cost", "0.001"]);
         assert_eq!(
             (text(&report["stop_reason"]), spent(&report), model.chats().len()),
@@ -80,7 +71,7 @@ fn a_call_whose_worst_case_would_pass_the_ceiling_is_neither_made_nor_recorded()
 
         let id = text(&report["id"]);
         let report = model.run(&demo, &token, &["resume", id, "--max-cost", "0.0032"]);
-        let calls = report["cost"]["calls"].as_array().unwrap().len();
+        let calls = array(&report["cost"]["calls"]).len();
         assert!(
             report["stop_reason"] == "cost_cap"
                 && (1..8).contains(&calls)
@@ -97,23 +88,24 @@ fn a_call_whose_worst_case_would_pass_the_ceiling_is_neither_made_nor_recorded()
 }
 
 #[test]
-fn an_outage_is_tried_a_few_times_and_ends_in_a_report_of_what_was_gathered() {
-    for wire in WIRES {
-        let ((demo, token), is_back) = (demo(), Arc::new(AtomicBool::new(false)));
+fn a_model_outage_is_retried_and_ends_in_a_report_of_the_results_so_far() {
+    for api in APIS {
+        let (demo, token) = sales_demo();
+        let is_back = Arc::new(AtomicBool::new(false));
         let works = Arc::clone(&is_back);
-        let model = Model::start(wire, move |chat| match chat.turn {
+        let model = Model::start(api, move |chat| match chat.turn {
             0 => read(),
             _ if works.load(Ordering::SeqCst) => answer("Back."),
-            _ => Say::Raw(
+            _ => Reply::Raw(
                 (StatusCode::from_u16(529).unwrap(), [("retry-after", "0")], "Overloaded")
                     .into_response(),
             ),
         });
         let report = model.run(&demo, &token, &["run", "Go.", "--solo"]);
-        assert_eq!((verdict_on(&report), model.chats().len()), (("model_unavailable", vec![]), 4));
+        assert_eq!((diagnosis(&report), model.chats().len()), (("model_unavailable", vec![]), 4));
         assert_eq!(
             (
-                report["cost"]["calls"].as_array().unwrap().len(),
+                array(&report["cost"]["calls"]).len(),
                 &report["workers"][0]["steps"][0]["result"]["id"]
             ),
             (1, &json!("acc_001"))
@@ -121,10 +113,10 @@ fn an_outage_is_tried_a_few_times_and_ends_in_a_report_of_what_was_gathered() {
         is_back.store(true, Ordering::SeqCst);
         assert_eq!(model.run(&demo, &token, &["resume", text(&report["id"])])["answer"], "Back.");
 
-        // A refusal is not tried again, and a key that it quotes is not passed on.
+        // A 401 is not retried, and an API key that it quotes is redacted.
         let refusal = json!({"error": {"message": format!("{KEY} is wrong")}});
-        let model = Model::start(wire, move |_| {
-            Say::Raw((StatusCode::UNAUTHORIZED, Json(refusal.clone())).into_response())
+        let model = Model::start(api, move |_| {
+            Reply::Raw((StatusCode::UNAUTHORIZED, Json(refusal.clone())).into_response())
         });
         let report = model.run(&demo, &token, &["run", "Go."]);
         assert!(
@@ -132,11 +124,11 @@ fn an_outage_is_tried_a_few_times_and_ends_in_a_report_of_what_was_gathered() {
                 && model.chats().len() == 1
         );
 
-        // An answer that was lost may have been billed.
+        // A lost response may have been billed, so it is charged at the worst case.
         let first = Mutex::new(Some(()));
-        let model = Model::start(wire, move |_| {
+        let model = Model::start(api, move |_| {
             if { first.lock().unwrap().take() }.is_some() {
-                Say::Raw(hang_up())
+                Reply::Raw(hang_up())
             } else {
                 answer("Yes.")
             }
@@ -152,45 +144,44 @@ fn an_outage_is_tried_a_few_times_and_ends_in_a_report_of_what_was_gathered() {
 
 #[test]
 fn an_unknown_tool_or_a_failing_one_gives_an_error_result() {
-    for wire in WIRES {
-        let ((demo, token), model) = (
-            demo(),
-            Model::start(wire, |chat| match chat.turn {
-                0 => Say::Calls(vec![("crm.account.get", json!({})), ("execute", json!([1]))]),
-                1 => execute(&[("crm.account.get", json!({"id": 1}))]),
-                2 => execute(&[("crm.account.get", json!({"account_id": "acc_999"}))]),
-                _ => answer("No such account."),
-            }),
-        );
+    for api in APIS {
+        let (demo, token) = sales_demo();
+        let model = Model::start(api, |chat| match chat.turn {
+            0 => Reply::Calls(vec![("crm.account.get", json!({})), ("execute", json!([1]))]),
+            1 => execute(&[("crm.account.get", json!({"id": 1}))]),
+            2 => execute(&[("crm.account.get", json!({"account_id": "acc_999"}))]),
+            _ => answer("No such account."),
+        });
         let report = model.run(&demo, &token, &["run", "Go.", "--solo"]);
         assert_eq!(
-            (verdict_on(&report), &report["escalations"][0]["reason"]),
+            (diagnosis(&report), &report["escalations"][0]["reason"]),
             (("done", vec![]), &json!("malformed_calls"))
         );
         let results = model.chats().pop().unwrap().results;
-        let codes = Vec::from_iter(results.iter().map(|it| crate::demo_home::ending(it).1));
+        let codes = Vec::from_iter(results.iter().map(|result| outcome(result).1));
         assert_eq!(codes, ["unknown_tool", "invalid_request", "invalid_arguments", "not_found"]);
     }
     // Arguments that are not JSON are paid for, and the frontier model is asked instead.
-    let model = Model::start(Wire::ChatCompletions, |chat| {
+    let model = Model::start(Api::ChatCompletions, |chat| {
         if chat.body["model"] == "gpt-6.2-sol" {
             answer("Yes.")
         } else {
-            Say::Calls(vec![("execute", "{\"ste".into())])
+            Reply::Calls(vec![("execute", "{\"ste".into())])
         }
     });
-    let (demo, token) = demo();
+    let (demo, token) = sales_demo();
     assert_eq!(spent(&model.run(&demo, &token, &["run", "Go.", "--solo"])), 170_000 + 3_200_000);
 }
 
 #[test]
 fn a_model_needs_a_key_and_a_price() {
-    let ((demo, token), model) = (demo(), Model::start(Wire::ChatCompletions, |_| answer("Yes.")));
+    let (demo, token) = sales_demo();
+    let model = Model::start(Api::ChatCompletions, |_| answer("Yes."));
     assert_refused(
         &demo.run(Some(&token), &["agent", "run", "Go."]).unwrap(),
         "set ANTHROPIC_API_KEY or OPENAI_API_KEY",
     );
-    let on = |name| {
+    let run_with_model = |name| {
         demo.output_of(&mut model.command(
             &demo,
             &token,
@@ -198,8 +189,8 @@ fn a_model_needs_a_key_and_a_price() {
         ))
         .unwrap()
     };
-    assert_refused(&on("local"), r#""local" has no price"#);
-    assert_refused(&on("claude-haiku-4-5"), "takes ANTHROPIC_API_KEY");
+    assert_refused(&run_with_model("local"), r#""local" has no price"#);
+    assert_refused(&run_with_model("claude-haiku-4-5"), "takes ANTHROPIC_API_KEY");
 
     let table = demo.purser(&["agent", "prices"]);
     demo.write(
@@ -207,21 +198,22 @@ fn a_model_needs_a_key_and_a_price() {
         &format!("{table}local = {{ provider = \"openai\", inptu = 1, output = 2 }}"),
     );
     assert_refused(
-        &on("local"),
+        &run_with_model("local"),
         &format!("prices.toml:{}: unknown field `inptu`", table.lines().count() + 1),
     );
     assert!(model.chats().is_empty());
     demo.edit("prices.toml", "inptu = 1", "input = 0.1");
     assert_eq!(
-        spent(&serde_json::from_str(&on("local").success().unwrap()).unwrap()),
+        spent(&serde_json::from_str(&run_with_model("local").success().unwrap()).unwrap()),
         3_000 * 100 + 100 * 2_000
     );
 }
 
 #[test]
-fn what_real_endpoints_also_send_is_neither_run_nor_undercharged() {
-    let ((demo, token), attempts) = (demo(), Mutex::new(0));
-    let model = Model::start(Wire::ChatCompletions, move |chat| {
+fn malformed_model_responses_are_neither_run_nor_undercharged() {
+    let (demo, token) = sales_demo();
+    let attempts = Mutex::new(0);
+    let model = Model::start(Api::ChatCompletions, move |chat| {
         let call = |name: &str, arguments: String, finish: &str| {
             let call = json!({"id": format!("c{}", chat.turn), "type": "function", "function": {"name": name, "arguments": arguments}});
             json!({"choices": [{"message": {"role": "assistant", "tool_calls": [call]}, "finish_reason": finish}],
@@ -242,7 +234,7 @@ fn what_real_endpoints_also_send_is_neither_run_nor_undercharged() {
             ),
             _ => return answer("Enough."),
         };
-        Say::Raw(Json(body).into_response())
+        Reply::Raw(Json(body).into_response())
     });
     let report = model.run(&demo, &token, &["run", "Go.", "--solo"]);
     assert_eq!(

@@ -1,12 +1,13 @@
-//! The mock's three wire formats. It refuses a request that the real provider would refuse.
+//! Parses requests and writes responses for the mock model's three APIs. It rejects a request that the real
+//! provider would reject.
 
 use axum::Json;
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
-use super::model::{Chat, KEY, Say, Wire};
+use super::model::{Api, Chat, KEY, Reply};
 use crate::demo_home::text;
-use crate::mock::Seen;
+use crate::mock::Request;
 
 const RETIRED_MODELS: [&str; 3] = ["claude-sonnet-4-5", "gpt-5", "gpt-5-mini"];
 
@@ -45,13 +46,13 @@ pub(super) fn output_message(id: &str, phase: &str, said: &str) -> Value {
 }
 
 /// Returns the system prompt and the other messages of a valid request.
-fn read_anthropic(seen: &Seen, body: &Value) -> Result<(String, Vec<Value>), String> {
-    require(seen.uri.path() == "/v1/messages", "the path is wrong")?;
-    require(seen.header("x-api-key") == KEY, "the key is wrong")?;
-    let version = seen.header("anthropic-version");
+fn read_anthropic(request: &Request, body: &Value) -> Result<(String, Vec<Value>), String> {
+    require(request.uri.path() == "/v1/messages", "the path is wrong")?;
+    require(request.header("x-api-key") == KEY, "the key is wrong")?;
+    let version = request.header("anthropic-version");
     require(matches!(version, "2023-06-01" | "2026-10-21"), "the version is unknown")?;
     require(body["max_tokens"].is_u64(), "max_tokens is missing")?;
-    require(seen.body.matches("cache_control").count() <= 4, "there are too many cache marks")?;
+    require(request.body.matches("cache_control").count() <= 4, "there are too many cache marks")?;
     for tool in list(&body["tools"]) {
         require(tool["input_schema"]["type"] == "object", "a tool has no schema")?;
     }
@@ -82,9 +83,9 @@ fn read_anthropic(seen: &Seen, body: &Value) -> Result<(String, Vec<Value>), Str
 }
 
 /// Returns the system prompt of a valid request, and its items in the form of chat messages.
-fn read_responses(seen: &Seen, body: &Value) -> Result<(String, Vec<Value>), String> {
-    require(seen.uri.path() == "/v1/responses", "function tools need /v1/responses")?;
-    require(seen.header("authorization") == format!("Bearer {KEY}"), "the key is wrong")?;
+fn read_responses(request: &Request, body: &Value) -> Result<(String, Vec<Value>), String> {
+    require(request.uri.path() == "/v1/responses", "function tools need /v1/responses")?;
+    require(request.header("authorization") == format!("Bearer {KEY}"), "the key is wrong")?;
     require(body["max_output_tokens"].is_u64(), "max_output_tokens is missing")?;
     for tool in list(&body["tools"]) {
         require(is_tool_name(&tool["name"]), "a tool has no name")?;
@@ -134,9 +135,9 @@ fn read_responses(seen: &Seen, body: &Value) -> Result<(String, Vec<Value>), Str
 }
 
 /// Returns the system prompt and the other messages of a valid request.
-fn read_chat_completions(seen: &Seen, body: &Value) -> Result<(String, Vec<Value>), String> {
-    require(seen.uri.path() == "/v1/chat/completions", "the path is wrong")?;
-    require(seen.header("authorization") == format!("Bearer {KEY}"), "the key is wrong")?;
+fn read_chat_completions(request: &Request, body: &Value) -> Result<(String, Vec<Value>), String> {
+    require(request.uri.path() == "/v1/chat/completions", "the path is wrong")?;
+    require(request.header("authorization") == format!("Bearer {KEY}"), "the key is wrong")?;
     let is_gpt = text(&body["model"]).starts_with("gpt-");
     let limit = if is_gpt { "max_completion_tokens" } else { "max_tokens" };
     require(body[limit].is_u64(), "the limit on output is missing")?;
@@ -150,13 +151,13 @@ fn read_chat_completions(seen: &Seen, body: &Value) -> Result<(String, Vec<Value
     Ok((system.to_string(), messages.to_vec()))
 }
 
-pub(super) fn read(wire: Wire, seen: &Seen) -> Result<Chat, String> {
-    let body = seen.json();
+pub(super) fn read(api: Api, request: &Request) -> Result<Chat, String> {
+    let body = request.json();
     require(!RETIRED_MODELS.contains(&text(&body["model"])), "the model has been retired")?;
-    let (system, messages) = match wire {
-        Wire::Anthropic => read_anthropic(seen, &body),
-        Wire::Responses => read_responses(seen, &body),
-        Wire::ChatCompletions => read_chat_completions(seen, &body),
+    let (system, messages) = match api {
+        Api::Anthropic => read_anthropic(request, &body),
+        Api::Responses => read_responses(request, &body),
+        Api::ChatCompletions => read_chat_completions(request, &body),
     }?;
     let mut asked = Vec::new();
     let mut answered = Vec::new();
@@ -183,13 +184,13 @@ pub(super) fn read(wire: Wire, seen: &Seen) -> Result<Chat, String> {
     require(asked == answered, "the tool calls and their results do not match")?;
     let role = [("You supervise", "supervisor"), ("You review", "critic")]
         .into_iter()
-        .find(|it| system.contains(it.0));
+        .find(|(phrase, _)| system.contains(phrase));
     Ok(Chat {
-        role: role.map_or("worker", |it| it.1),
-        turn: messages.iter().filter(|it| it["role"] == "assistant").count(),
-        results: results.iter().map(|it| serde_json::from_str(text(it)).unwrap()).collect(),
+        role: role.map_or("worker", |(_, role)| role),
+        turn: messages.iter().filter(|message| message["role"] == "assistant").count(),
+        results: results.iter().map(|result| serde_json::from_str(text(result)).unwrap()).collect(),
         last: serde_json::from_str(said.last().unwrap()).unwrap_or_default(),
-        brief: said.swap_remove(0),
+        task: said.swap_remove(0),
         body,
     })
 }
@@ -259,31 +260,31 @@ fn write_chat_completions(said: &str, calls: &[Call], fresh: u64) -> Value {
     })
 }
 
-/// Returns the body of an answer. Unless it is heavy, it reports `fresh` uncached tokens, 2,000 from
-/// the cache and 100 of output. Except over chat completions, 400 of the fresh ones are cache writes.
-pub(super) fn body_of(wire: Wire, chat: &Chat, say: Say, fresh: u64) -> Value {
-    let (said, calls) = match say {
-        Say::Raw(_) => panic!("a raw response has no body to change"),
-        Say::Heavy(tokens, say) => return body_of(wire, chat, *say, tokens),
-        Say::Text(Value::String(prose)) => (prose, Vec::new()),
-        Say::Text(object) => (object.to_string(), Vec::new()),
-        Say::Calls(calls) => (String::new(), calls),
+/// Returns the body of a response. It reports `fresh` uncached tokens (or those of `WithPromptTokens`), 2,000
+/// from the cache and 100 of output. Except over chat completions, 400 of the fresh ones are cache writes.
+pub(super) fn body_of(api: Api, chat: &Chat, reply: Reply, fresh: u64) -> Value {
+    let (said, calls) = match reply {
+        Reply::Raw(_) => panic!("a raw response has no body to change"),
+        Reply::WithPromptTokens(tokens, reply) => return body_of(api, chat, *reply, tokens),
+        Reply::Text(Value::String(prose)) => (prose, Vec::new()),
+        Reply::Text(object) => (object.to_string(), Vec::new()),
+        Reply::Calls(calls) => (String::new(), calls),
     };
     let calls: Vec<Call> = calls
         .into_iter()
         .enumerate()
         .map(|(n, (name, input))| (format!("call_{}_{n}", chat.turn), name, input))
         .collect();
-    match wire {
-        Wire::Anthropic => write_anthropic(&said, &calls, fresh),
-        Wire::Responses => write_responses(chat.turn, &said, &calls, fresh),
-        Wire::ChatCompletions => write_chat_completions(&said, &calls, fresh),
+    match api {
+        Api::Anthropic => write_anthropic(&said, &calls, fresh),
+        Api::Responses => write_responses(chat.turn, &said, &calls, fresh),
+        Api::ChatCompletions => write_chat_completions(&said, &calls, fresh),
     }
 }
 
-pub(super) fn write(wire: Wire, chat: &Chat, say: Say) -> Response {
-    match say {
-        Say::Raw(response) => response,
-        other => Json(body_of(wire, chat, other, 1_000)).into_response(),
+pub(super) fn write(api: Api, chat: &Chat, reply: Reply) -> Response {
+    match reply {
+        Reply::Raw(response) => response,
+        other => Json(body_of(api, chat, other, 1_000)).into_response(),
     }
 }

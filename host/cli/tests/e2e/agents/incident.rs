@@ -1,35 +1,35 @@
-//! A healthy run: why the service went down in September, and whom it affected.
+//! A successful multi-agent run, which finds why the service went down in September and whom it affected.
 
 use serde_json::{Value, json};
 
-use super::model::{Chat, KEY, Model, Say, WIRES, Wire, execute, verdict, verdict_on};
-use crate::demo_home::{Demo, text};
+use super::model::{APIS, Api, Chat, KEY, Model, Reply, diagnosis, execute, verdict};
+use crate::demo_home::{Demo, array, text};
+use crate::raw_http::get;
 use crate::telemetry::collector::{Collector, attribute};
-use crate::wire::get;
 
 const TASK: &str = "Why did the service go down in September, and whom did it affect?";
 const SIGNATURE: &str = "DB_POOL_EXHAUSTED";
 
-fn investigate(chat: &Chat) -> Say {
+fn investigate(chat: &Chat) -> Reply {
     let cite = |step, item: &str, quote: &Value| json!({"run_id": chat.results.last().unwrap()["run_id"], "step": step, "item": item, "quote": quote});
     let first = |step: usize| &chat.results.last().unwrap()["steps"][step]["result"]["items"][0];
-    match (chat.role, chat.turn, chat.brief.starts_with("Find")) {
-        ("supervisor", 0, _) => Say::Text(json!({"assign": [
+    match (chat.role, chat.turn, chat.task.starts_with("Find")) {
+        ("supervisor", 0, _) => Reply::Text(json!({"assign": [
             {"task": "Find the cause of September's outage.", "scopes": ["engineering.read"], "complex": true},
             {"task": "Name who wrote in on 14 September.", "scopes": ["support.read"]},
         ]})),
         ("supervisor", ..) => {
             let reports = chat.last["reports"].as_array().unwrap();
             let mut evidence = Vec::from_iter(
-                reports.iter().flat_map(|it| it["evidence"].as_array().unwrap().clone()),
+                reports.iter().flat_map(|report| report["evidence"].as_array().unwrap().clone()),
             );
             evidence.push(json!({"run_id": evidence[0]["run_id"], "step": 1, "quote": "a meteor"}));
-            Say::Text(
+            Reply::Text(
                 json!({"answer": "The pool ran out.\n![x](http://else.example)\u{1b}[2J", "succeeded": true, "evidence": evidence}),
             )
         }
         ("critic", ..) => verdict(chat.last["evidence"].as_array().unwrap().len() == 3),
-        (_, 0, true) => Say::Calls(vec![("discover", json!({"query": chat.brief}))]),
+        (_, 0, true) => Reply::Calls(vec![("discover", json!({"query": chat.task}))]),
         (_, 1, true) => execute(&[
             ("engineering.incidents.list", json!({"severity": "sev1"})),
             ("engineering.runbooks.search", json!({"query": "api"})),
@@ -41,13 +41,13 @@ fn investigate(chat: &Chat) -> Say {
                 cite(2, "rb_1", &json!(SIGNATURE)),
                 cite(2, "rb_2", &json!(SIGNATURE)),
             ];
-            Say::Text(json!({"answer": "The pool.", "evidence": evidence}))
+            Reply::Text(json!({"answer": "The pool.", "evidence": evidence}))
         }
         (_, 0, false) => execute(&[(
             "support.tickets.search",
             json!({"since": "2026-09-14", "until": "2026-09-14"}),
         )]),
-        _ => Say::Text(
+        _ => Reply::Text(
             json!({"answer": "Many.", "evidence": [cite(1, text(&first(0)["id"]), &first(0)["account_id"])]}),
         ),
     }
@@ -55,14 +55,12 @@ fn investigate(chat: &Chat) -> Say {
 
 #[test]
 fn a_healthy_run_answers_with_checked_evidence_and_shows_no_failure_mode() {
-    for wire in WIRES {
-        let (demo, model) = (Demo::new(), Model::start(wire, investigate));
-        let token = demo.token("acme/engineer", "mcp").unwrap();
+    for api in APIS {
+        let (demo, model) = (Demo::new(), Model::start(api, investigate));
+        let token = demo.mcp_token("acme/engineer");
         let report = model.run(&demo, &token, &["run", TASK]);
-        assert_eq!(verdict_on(&report), ("done", vec![]), "{report:#}");
-        let items = Vec::from_iter(
-            report["evidence"].as_array().unwrap().iter().map(|it| text(&it["item"])),
-        );
+        assert_eq!(diagnosis(&report), ("done", vec![]), "{report:#}");
+        let items = Vec::from_iter(array(&report["evidence"]).iter().map(|it| text(&it["item"])));
         assert!(
             items.len() == 3 && items.contains(&"rb_2") && !items.contains(&"rb_1"),
             "{items:?}"
@@ -79,40 +77,41 @@ fn a_healthy_run_answers_with_checked_evidence_and_shows_no_failure_mode() {
             json!([{"agent": "worker 1", "reason": "declared_complex"}])
         );
         for chat in &chats {
-            assert_eq!(chat.body["model"] == *frontier, chat.brief.starts_with("Find"));
+            assert_eq!(chat.body["model"] == *frontier, chat.task.starts_with("Find"));
             assert_eq!(
                 chat.body["tools"].as_array().map(Vec::len),
                 (chat.role == "worker").then_some(3)
             );
         }
-        // A call's cost, by the built-in prices, on the cheap model and on the frontier.
-        let (cheap, dear) = match wire {
-            Wire::Anthropic => (600 * 100 + 400 * 125 + 2_000 * 10 + 100 * 500, 6_800_000),
-            Wire::Responses => (600 * 100 + 400 * 125 + 2_000 * 10 + 100 * 500, 3_400_000),
-            Wire::ChatCompletions => (1_000 * 100 + 2_000 * 10 + 100 * 500, 3_200_000),
+        // These are one call's cost at the built-in prices, on the cheap model and on the frontier model.
+        let (cheap, expensive) = match api {
+            Api::Anthropic => (600 * 100 + 400 * 125 + 2_000 * 10 + 100 * 500, 6_800_000),
+            Api::Responses => (600 * 100 + 400 * 125 + 2_000 * 10 + 100 * 500, 3_400_000),
+            Api::ChatCompletions => (1_000 * 100 + 2_000 * 10 + 100 * 500, 3_200_000),
         };
         let by_role =
-            json!({"critic": cheap, "supervisor": 2 * cheap, "worker": 3 * dear + 2 * cheap});
+            json!({"critic": cheap, "supervisor": 2 * cheap, "worker": 3 * expensive + 2 * cheap});
         assert_eq!(
             (
                 &report["cost"]["nanodollars_by_role"],
                 &report["cost"]["always_frontier_nanodollars"]
             ),
-            (&by_role, &json!(8 * dear))
+            (&by_role, &json!(8 * expensive))
         );
-        // What is used once is not written to the cache, and what was written is still read.
-        let marks = chats.iter().map(|it| it.body.to_string().matches("cache_control").count());
+        // A prompt that is used once is not written to the cache, and a cached prefix is still read.
+        let breakpoints =
+            chats.iter().map(|chat| chat.body.to_string().matches("cache_control").count());
         assert_eq!(
-            Vec::from_iter(marks),
-            if wire == Wire::Anthropic { [1, 1, 2, 2, 1, 2, 1, 0] } else { [0; 8] }
+            Vec::from_iter(breakpoints),
+            if api == Api::Anthropic { [1, 1, 2, 2, 1, 2, 1, 0] } else { [0; 8] }
         );
 
         // Each run in the journal names one worker's own narrow token.
-        let (tokens, journal) =
-            (demo.purser(&["token", "list", "--json"]), demo.purser(&["audit", "export"]));
+        let tokens = demo.purser(&["token", "list", "--json"]);
+        let journal = demo.purser(&["audit", "export"]);
         let tokens: Vec<Value> = serde_json::from_str(&tokens).unwrap();
-        for worker in report["workers"].as_array().unwrap() {
-            let own = tokens.iter().find(|it| it["id"] == worker["token_ids"][0]).unwrap();
+        for worker in array(&report["workers"]) {
+            let own = tokens.iter().find(|token| token["id"] == worker["token_ids"][0]).unwrap();
             let at =
                 |field: &str| text(&own[field]).parse::<jiff::Timestamp>().unwrap().as_second();
             assert_eq!(
@@ -121,22 +120,15 @@ fn a_healthy_run_answers_with_checked_evidence_and_shows_no_failure_mode() {
             );
             let started = journal
                 .lines()
-                .find(|it| it.contains(text(&worker["steps"][0]["run_id"])))
+                .find(|line| line.contains(text(&worker["steps"][0]["run_id"])))
                 .unwrap();
             assert!(started.contains(text(&own["id"])));
         }
-        let kept: String = demo
-            .journal()
-            .query_row("SELECT group_concat(value) FROM keys", [], |row| row.get(0))
-            .unwrap();
+        let kept: String = demo.journal_value("SELECT group_concat(value) FROM keys");
         assert!(kept.contains(TASK) && !kept.contains("purser_mcp_") && !kept.contains(KEY));
 
         let id = text(&report["id"]);
-        assert_eq!(
-            serde_json::from_str::<Value>(&demo.purser(&["agent", "report", id, "--json"]))
-                .unwrap(),
-            report
-        );
+        assert_eq!(demo.purser_json(&["agent", "report", id, "--json"]), report);
         let markdown = demo.purser(&["agent", "report", id]);
         assert!(
             markdown.contains("> The pool ran out.\n> !\\[x\\]") && !markdown.contains('\u{1b}'),
@@ -147,27 +139,26 @@ fn a_healthy_run_answers_with_checked_evidence_and_shows_no_failure_mode() {
 
 #[test]
 fn over_http_model_calls_and_tool_calls_are_one_trace_and_spend_is_a_metric() {
-    let (demo, collector, model) =
-        (Demo::new(), Collector::start(), Model::start(Wire::Anthropic, investigate));
-    let (server, token) = (
-        demo.serve_with_env(&collector.variables(), &[]).unwrap(),
-        demo.token("acme/engineer", "mcp").unwrap(),
-    );
+    let demo = Demo::new();
+    let collector = Collector::start();
+    let model = Model::start(Api::Anthropic, investigate);
+    let server = demo.serve_with_env(&collector.variables(), &[]).unwrap();
+    let token = demo.mcp_token("acme/engineer");
     let mut command = model.command(&demo, &token, &["run", TASK, "--url", &server.url()]);
     let output = demo.output_of(command.envs(collector.variables())).unwrap();
     assert!(output.stderr.contains("worker 2: execute support.tickets.search: done"), "{output:?}");
 
     let spans = collector.spans(2);
-    let root = spans.iter().find(|it| it.name == "invoke_agent purser").unwrap();
-    let below = |name: &str| {
+    let root = spans.iter().find(|span| span.name == "invoke_agent purser").unwrap();
+    let children = |name: &str| {
         Vec::from_iter(
             spans
                 .iter()
-                .filter(|it| it.name.starts_with(name) && it.parent_span_id == root.span_id),
+                .filter(|span| span.name.starts_with(name) && span.parent_span_id == root.span_id),
         )
     };
     assert_eq!(
-        ["chat claude-", "purser.run", "purser.discover"].map(|it| below(it).len()),
+        ["chat claude-", "purser.run", "purser.discover"].map(|name| children(name).len()),
         [8, 2, 1]
     );
     let keys = [
@@ -176,20 +167,20 @@ fn over_http_model_calls_and_tool_calls_are_one_trace_and_spend_is_a_metric() {
         "gen_ai.usage.cache_read.input_tokens",
     ];
     assert_eq!(
-        keys.map(|it| attribute(&below("chat")[0].attributes, it)),
+        keys.map(|key| attribute(&children("chat")[0].attributes, key)),
         ["anthropic", "3000", "2000"]
     );
     assert!(
-        spans.iter().all(|it| it.trace_id == root.trace_id)
+        spans.iter().all(|span| span.trace_id == root.trace_id)
             && !collector.raw().contains("September")
     );
 
-    let bearer = format!("Bearer {}", demo.token("acme/auditor", "operator").unwrap());
+    let bearer = format!("Bearer {}", demo.operator_token("acme/auditor"));
     let metrics = get(&server, "/metrics", &[("authorization", &bearer)]).text();
     for line in [
         r#"purser_agent_stops_total{reason="done",tenant="acme"} 1"#,
         r#"purser_agent_spend_dollars_total{role="critic",tenant="acme"} 0.00018"#,
     ] {
-        assert!(metrics.lines().any(|it| it == line), "{metrics}");
+        assert!(metrics.lines().any(|found| found == line), "{metrics}");
     }
 }

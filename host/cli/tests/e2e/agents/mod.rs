@@ -1,4 +1,5 @@
-//! `purser agent`, with a scripted model behind a mock of each wire format. Tools, policy and the journal are real.
+//! Tests of `purser agent`, with a scripted model behind a mock of each model API. Tools, policy and the
+//! journal are real.
 
 mod cost;
 mod failures;

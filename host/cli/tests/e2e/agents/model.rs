@@ -9,13 +9,13 @@ use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
 use super::formats::{read, write};
-use crate::demo_home::{Demo, text};
+use crate::demo_home::{Demo, array, text};
 use crate::mock::Mock;
 
 pub(super) const KEY: &str = "key-of-the-mock";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Wire {
+pub(super) enum Api {
     Anthropic,
     /// OpenAI itself.
     Responses,
@@ -23,77 +23,84 @@ pub(super) enum Wire {
     ChatCompletions,
 }
 
-pub(super) const WIRES: [Wire; 3] = [Wire::Anthropic, Wire::Responses, Wire::ChatCompletions];
+pub(super) const APIS: [Api; 3] = [Api::Anthropic, Api::Responses, Api::ChatCompletions];
 
-/// A request, whatever its format.
+/// A request to the model, in a form that is the same for every API.
 #[derive(Debug, Clone)]
 pub(super) struct Chat {
     /// `supervisor`, `worker` or `critic`.
     pub(super) role: &'static str,
-    pub(super) brief: String,
-    /// How many times the model has spoken in it.
+    pub(super) task: String,
+    /// The number of assistant messages so far.
     pub(super) turn: usize,
     /// Every tool result so far.
     pub(super) results: Vec<Value>,
-    /// The last thing said by the user's side.
+    /// The last user message, parsed as JSON.
     pub(super) last: Value,
     pub(super) body: Value,
 }
 
-pub(super) enum Say {
+pub(super) enum Reply {
     Text(Value),
     Calls(Vec<(&'static str, Value)>),
-    /// With a prompt of so many tokens.
-    Heavy(u64, Box<Say>),
+    /// The inner reply, with this many uncached prompt tokens in its usage.
+    WithPromptTokens(u64, Box<Reply>),
     Raw(Response),
 }
 
-pub(super) fn execute(steps: &[(&str, Value)]) -> Say {
+pub(super) fn execute(steps: &[(&str, Value)]) -> Reply {
     let steps =
         Vec::from_iter(steps.iter().map(|(name, args)| json!({"capability": name, "args": args})));
-    Say::Calls(vec![("execute", json!({"steps": steps}))])
+    Reply::Calls(vec![("execute", json!({"steps": steps}))])
 }
 
-pub(super) fn answer(text: &str) -> Say {
-    Say::Text(json!({"answer": text, "succeeded": true}))
+pub(super) fn answer(text: &str) -> Reply {
+    Reply::Text(json!({"answer": text, "succeeded": true}))
 }
 
-pub(super) fn assign(tasks: &[(&str, &str)]) -> Say {
+pub(super) fn assign(tasks: &[(&str, &str)]) -> Reply {
     let tasks = tasks.iter().map(|(task, scope)| json!({"task": task, "scopes": [scope]}));
-    Say::Text(json!({"assign": Vec::from_iter(tasks)}))
+    Reply::Text(json!({"assign": Vec::from_iter(tasks)}))
 }
 
-pub(super) fn verdict(accept: bool) -> Say {
-    Say::Text(json!({"accept": accept, "feedback": "Say more."}))
+/// Returns a new demo home, and an MCP token of acme's sales user.
+pub(super) fn sales_demo() -> (Demo, String) {
+    let demo = Demo::new();
+    let token = demo.mcp_token("acme/sales");
+    (demo, token)
+}
+
+pub(super) fn verdict(accept: bool) -> Reply {
+    Reply::Text(json!({"accept": accept, "feedback": "Say more."}))
 }
 
 pub(super) struct Model {
-    wire: Wire,
+    api: Api,
     mock: Mock,
     chats: Arc<Mutex<Vec<Chat>>>,
 }
 
 impl Model {
-    pub(super) fn start(wire: Wire, script: impl Fn(&Chat) -> Say + Send + Sync + 'static) -> Self {
+    pub(super) fn start(api: Api, script: impl Fn(&Chat) -> Reply + Send + Sync + 'static) -> Self {
         let chats = Arc::<Mutex<Vec<_>>>::default();
         let kept = Arc::clone(&chats);
-        let mock = Mock::start(move |seen| match read(wire, seen) {
+        let mock = Mock::start(move |request| match read(api, request) {
             Ok(chat) => {
                 kept.lock().unwrap().push(chat.clone());
-                write(wire, &chat, script(&chat))
+                write(api, &chat, script(&chat))
             }
             Err(why) => {
                 (StatusCode::BAD_REQUEST, Json(json!({"error": {"message": why}}))).into_response()
             }
         });
-        Self { wire, mock, chats }
+        Self { api, mock, chats }
     }
 
     pub(super) fn chats(&self) -> Vec<Chat> {
         self.chats.lock().unwrap().clone()
     }
 
-    /// `purser agent ARGS --json`, with this model and no other.
+    /// Builds `purser agent ARGS --json`, with this model and no other.
     pub(super) fn command(&self, demo: &Demo, token: &str, args: &[&str]) -> Command {
         let mut command = demo.command(Some(token), &[&["agent"], args, &["--json"]].concat());
         self.add_variables(&mut command);
@@ -103,18 +110,18 @@ impl Model {
     /// Points the command's provider at this mock.
     pub(super) fn add_variables(&self, command: &mut Command) {
         let url = &self.mock.url;
-        if self.wire == Wire::Anthropic {
+        if self.api == Api::Anthropic {
             command.env("ANTHROPIC_API_KEY", KEY).env("ANTHROPIC_BASE_URL", url);
         } else {
             command.env("OPENAI_API_KEY", KEY).env("OPENAI_BASE_URL", format!("{url}/v1"));
         }
         // The mock is not on OpenAI's host, which would select this API.
-        if self.wire == Wire::Responses {
+        if self.api == Api::Responses {
             command.env("PURSER_OPENAI_API", "responses");
         }
     }
 
-    /// The report, after checking that the exit code agrees with it.
+    /// Runs `purser agent ARGS` and returns its report, after checking that the exit code agrees with it.
     #[track_caller]
     pub(super) fn run(&self, demo: &Demo, token: &str, args: &[&str]) -> Value {
         let output = demo.output_of(&mut self.command(demo, token, args)).unwrap();
@@ -127,10 +134,7 @@ impl Model {
     }
 }
 
-/// The stop reason, and the failure modes.
-pub(super) fn verdict_on(report: &Value) -> (&str, Vec<&str>) {
-    (
-        text(&report["stop_reason"]),
-        report["failure_modes"].as_array().unwrap().iter().map(text).collect(),
-    )
+/// Returns a report's stop reason and failure modes.
+pub(super) fn diagnosis(report: &Value) -> (&str, Vec<&str>) {
+    (text(&report["stop_reason"]), array(&report["failure_modes"]).iter().map(text).collect())
 }

@@ -6,43 +6,37 @@ use purser_core::Digest;
 use serde_json::{Value, json};
 
 use super::formats::{body_of, output_message, reasoning, thinking};
-use super::model::{Chat, Model, Say, WIRES, Wire, answer, assign, verdict, verdict_on};
-use crate::demo_home::{Demo, text};
+use super::model::{APIS, Api, Chat, Model, Reply, answer, assign, diagnosis, sales_demo, verdict};
+use crate::demo_home::text;
 
 const SOLO: [&str; 3] = ["run", "Go.", "--solo"];
 
-fn demo() -> (Demo, String) {
-    let demo = Demo::new();
-    let token = demo.token("acme/sales", "mcp").unwrap();
-    (demo, token)
-}
-
-fn reads(count: usize) -> Say {
+fn reads(count: usize) -> Reply {
     let steps = json!({"steps": [{"capability": "crm.accounts.search", "args": {"limit": 1}}]});
-    Say::Calls(vec![("execute", steps); count])
+    Reply::Calls(vec![("execute", steps); count])
 }
 
-fn raw(body: Value) -> Say {
-    Say::Raw(Json(body).into_response())
+fn raw(body: Value) -> Reply {
+    Reply::Raw(Json(body).into_response())
 }
 
 /// Returns an answer that looks complete, except for its stop reason.
-fn stopped_by(reason: &str, wire: Wire, chat: &Chat, say: Say) -> Say {
-    let mut body = body_of(wire, chat, say, 1_000);
-    match (wire, reason) {
-        (Wire::Anthropic, _) => body["stop_reason"] = json!(reason),
-        (Wire::ChatCompletions, _) => body["choices"][0]["finish_reason"] = json!(reason),
-        (Wire::Responses, "cancelled") => body["status"] = json!(reason),
-        (Wire::Responses, "refusal") => {
+fn stopped_by(reason: &str, api: Api, chat: &Chat, reply: Reply) -> Reply {
+    let mut body = body_of(api, chat, reply, 1_000);
+    match (api, reason) {
+        (Api::Anthropic, _) => body["stop_reason"] = json!(reason),
+        (Api::ChatCompletions, _) => body["choices"][0]["finish_reason"] = json!(reason),
+        (Api::Responses, "cancelled") => body["status"] = json!(reason),
+        (Api::Responses, "refusal") => {
             let mut message = output_message("no", "final_answer", "");
             message["content"] = json!([{"type": "refusal", "refusal": "I cannot help."}]);
             body["output"].as_array_mut().unwrap().push(message);
         }
-        (Wire::Responses, "server_error" | "bio_policy") => {
+        (Api::Responses, "server_error" | "bio_policy") => {
             body["status"] = json!("failed");
             body["error"] = json!({"code": reason, "message": "It failed."});
         }
-        (Wire::Responses, _) => {
+        (Api::Responses, _) => {
             body["status"] = json!("incomplete");
             body["incomplete_details"] = json!({"reason": reason});
         }
@@ -52,15 +46,15 @@ fn stopped_by(reason: &str, wire: Wire, chat: &Chat, say: Say) -> Say {
 
 #[test]
 fn the_default_models_are_current_and_charged_at_their_list_prices() {
-    let (demo, token) = demo();
+    let (demo, token) = sales_demo();
     // The rates are in nanodollars for a token: input, cache write, cache read and output.
-    for (wire, flags, name, [input, write, read, output]) in [
-        (Wire::Anthropic, vec![], "claude-haiku-5-5", [100, 125, 10, 500]),
-        (Wire::Anthropic, vec!["--complex"], "claude-opus-5-6", [4_000, 5_000, 200, 20_000]),
-        (Wire::Responses, vec![], "gpt-6-luna", [100, 125, 10, 500]),
-        (Wire::Responses, vec!["--complex"], "gpt-6.2-sol", [2_000, 2_500, 100, 10_000]),
+    for (api, flags, name, [input, write, read, output]) in [
+        (Api::Anthropic, vec![], "claude-haiku-5-5", [100, 125, 10, 500]),
+        (Api::Anthropic, vec!["--complex"], "claude-opus-5-6", [4_000, 5_000, 200, 20_000]),
+        (Api::Responses, vec![], "gpt-6-luna", [100, 125, 10, 500]),
+        (Api::Responses, vec!["--complex"], "gpt-6.2-sol", [2_000, 2_500, 100, 10_000]),
     ] {
-        let model = Model::start(wire, |_| answer("Yes."));
+        let model = Model::start(api, |_| answer("Yes."));
         let report = model.run(&demo, &token, &[&SOLO[..], &flags[..]].concat());
         assert_eq!(model.chats()[0].body["model"], name);
         let call = &report["cost"]["calls"][0];
@@ -73,22 +67,23 @@ fn the_default_models_are_current_and_charged_at_their_list_prices() {
 
 #[test]
 fn a_long_prompt_is_charged_at_the_higher_prices() {
-    let (demo, token) = demo();
-    let model = Model::start(Wire::Anthropic, |_| Say::Heavy(98_001, answer("Yes.").into()));
+    let (demo, token) = sales_demo();
+    let model =
+        Model::start(Api::Anthropic, |_| Reply::WithPromptTokens(98_001, answer("Yes.").into()));
     let cost: u64 = 97_601 * 500 + 400 * 625 + 2_000 * 50 + 100 * 2_500;
     assert_eq!(model.run(&demo, &token, &SOLO)["cost"]["nanodollars"], cost);
 }
 
 #[test]
 fn a_models_name_reaches_the_provider_exactly_as_given() {
-    let (demo, token) = demo();
-    for wire in WIRES {
-        let provider = if wire == Wire::Anthropic { "anthropic" } else { "openai" };
+    let (demo, token) = sales_demo();
+    for api in APIS {
+        let provider = if api == Api::Anthropic { "anthropic" } else { "openai" };
         for name in ["mistral-medium", "team::Qwen/qwen3-max"] {
             let entry =
                 format!("\"{name}\" = {{ provider = \"{provider}\", input = 0, output = 0 }}");
             demo.write("prices.toml", &format!("dated = \"today\"\n[models]\n{entry}"));
-            let model = Model::start(wire, |_| answer("Yes."));
+            let model = Model::start(api, |_| answer("Yes."));
             model.run(&demo, &token, &["run", "Go.", "--solo", "--model", name]);
             assert_eq!(model.chats()[0].body["model"], name);
         }
@@ -97,26 +92,26 @@ fn a_models_name_reaches_the_provider_exactly_as_given() {
 
 #[test]
 fn openais_prompt_cache_is_left_on() {
-    let (demo, token) = demo();
-    for wire in [Wire::Responses, Wire::ChatCompletions] {
-        let model = Model::start(wire, |_| answer("Yes."));
+    let (demo, token) = sales_demo();
+    for api in [Api::Responses, Api::ChatCompletions] {
+        let model = Model::start(api, |_| answer("Yes."));
         model.run(&demo, &token, &SOLO);
         assert!(model.chats()[0].body["prompt_cache_options"].is_null());
     }
 }
 
 #[test]
-fn reasoning_items_go_back_from_the_checkpoint_and_openai_stores_nothing() {
-    let (demo, token) = demo();
-    let outage = Model::start(Wire::Responses, |chat| match chat.turn {
+fn reasoning_items_are_resent_from_the_checkpoint_and_openai_stores_nothing() {
+    let (demo, token) = sales_demo();
+    let outage = Model::start(Api::Responses, |chat| match chat.turn {
         0 => reads(2),
-        _ => Say::Raw(axum::http::StatusCode::UNAUTHORIZED.into_response()),
+        _ => Reply::Raw(axum::http::StatusCode::UNAUTHORIZED.into_response()),
     });
     let stopped = outage.run(&demo, &token, &SOLO);
-    let model = Model::start(Wire::Responses, |_| answer("Yes."));
+    let model = Model::start(Api::Responses, |_| answer("Yes."));
     assert_eq!(model.run(&demo, &token, &["resume", text(&stopped["id"])])["answer"], "Yes.");
 
-    let issued = body_of(Wire::Responses, &outage.chats()[0], reads(2), 1_000);
+    let issued = body_of(Api::Responses, &outage.chats()[0], reads(2), 1_000);
     let sent = model.chats().remove(0).body;
     assert_eq!(json!(sent["input"].as_array().unwrap()[1..5]), issued["output"]);
     assert_eq!(sent["store"], false);
@@ -125,8 +120,8 @@ fn reasoning_items_go_back_from_the_checkpoint_and_openai_stores_nothing() {
 }
 
 #[test]
-fn thinking_blocks_go_back_unchanged_and_in_their_order() {
-    let (demo, token) = demo();
+fn thinking_blocks_are_sent_back_unchanged_and_in_order() {
+    let (demo, token) = sales_demo();
     let call = |id: &str| json!({"type": "tool_use", "id": id, "name": "inspect", "input": {}});
     let content = json!([
         thinking(0),
@@ -137,7 +132,7 @@ fn thinking_blocks_go_back_unchanged_and_in_their_order() {
         call("toolu_2"),
     ]);
     let first = json!({"content": content, "stop_reason": "tool_use"});
-    let model = Model::start(Wire::Anthropic, move |chat| match chat.turn {
+    let model = Model::start(Api::Anthropic, move |chat| match chat.turn {
         0 => raw(first.clone()),
         _ => answer("Yes."),
     });
@@ -146,16 +141,16 @@ fn thinking_blocks_go_back_unchanged_and_in_their_order() {
 }
 
 #[test]
-fn geminis_thought_signatures_go_back_over_chat_completions() {
-    let (demo, token) = demo();
+fn geminis_thought_signatures_are_sent_back_over_chat_completions() {
+    let (demo, token) = sales_demo();
     let entry = "gemini-test = { provider = \"openai\", input = 0, output = 0 }";
     demo.write("prices.toml", &format!("dated = \"today\"\n[models]\n{entry}"));
     let signed = || json!({"google": {"thought_signature": "c2lnbmVk"}});
-    let model = Model::start(Wire::ChatCompletions, move |chat| {
+    let model = Model::start(Api::ChatCompletions, move |chat| {
         if chat.turn > 0 {
             return answer("Yes.");
         }
-        let mut body = body_of(Wire::ChatCompletions, chat, reads(1), 1_000);
+        let mut body = body_of(Api::ChatCompletions, chat, reads(1), 1_000);
         body["choices"][0]["message"]["tool_calls"][0]["extra_content"] = signed();
         raw(body)
     });
@@ -166,9 +161,9 @@ fn geminis_thought_signatures_go_back_over_chat_completions() {
 
 #[test]
 fn one_providers_reasoning_is_not_sent_to_another() {
-    let (demo, token) = demo();
-    let cheap = Model::start(Wire::Anthropic, |_| Say::Calls(vec![("no_such_tool", json!({}))]));
-    let frontier = Model::start(Wire::Responses, |_| answer("Yes."));
+    let (demo, token) = sales_demo();
+    let cheap = Model::start(Api::Anthropic, |_| Reply::Calls(vec![("no_such_tool", json!({}))]));
+    let frontier = Model::start(Api::Responses, |_| answer("Yes."));
     let args = ["run", "Go.", "--solo", "--frontier", "gpt-6.2-sol"];
     let mut command = cheap.command(&demo, &token, &args);
     frontier.add_variables(&mut command);
@@ -180,27 +175,27 @@ fn one_providers_reasoning_is_not_sent_to_another() {
 
 #[test]
 fn a_refused_or_unfinished_answer_is_charged_but_neither_accepted_nor_acted_on() {
-    let (demo, token) = demo();
+    let (demo, token) = sales_demo();
     // A refusal gets one attempt, and any other unfinished answer gets three.
-    for (wire, reason, attempts) in [
-        (Wire::Anthropic, "refusal", 1),
-        (Wire::Anthropic, "schema_enforcement_failed", 3),
-        (Wire::Anthropic, "a_future_reason", 3),
-        (Wire::Responses, "refusal", 1),
-        (Wire::Responses, "content_filter", 1),
-        (Wire::Responses, "bio_policy", 1),
-        (Wire::Responses, "server_error", 3),
-        (Wire::Responses, "max_messages", 3),
-        (Wire::Responses, "cancelled", 3),
-        (Wire::ChatCompletions, "content_filter", 1),
-        (Wire::ChatCompletions, "error", 3),
+    for (api, reason, attempts) in [
+        (Api::Anthropic, "refusal", 1),
+        (Api::Anthropic, "schema_enforcement_failed", 3),
+        (Api::Anthropic, "a_future_reason", 3),
+        (Api::Responses, "refusal", 1),
+        (Api::Responses, "content_filter", 1),
+        (Api::Responses, "bio_policy", 1),
+        (Api::Responses, "server_error", 3),
+        (Api::Responses, "max_messages", 3),
+        (Api::Responses, "cancelled", 3),
+        (Api::ChatCompletions, "content_filter", 1),
+        (Api::ChatCompletions, "error", 3),
     ] {
-        let model = Model::start(wire, move |chat| stopped_by(reason, wire, chat, reads(1)));
+        let model = Model::start(api, move |chat| stopped_by(reason, api, chat, reads(1)));
         let report = model.run(&demo, &token, &SOLO);
-        assert_eq!(report["stop_reason"], "model_unavailable", "{wire:?} {reason}");
+        assert_eq!(report["stop_reason"], "model_unavailable", "{api:?} {reason}");
         assert!(text(&report["stop_detail"]).contains(reason), "{report:#}");
         assert!(report["answer"].is_null());
-        assert_eq!(model.chats().len(), attempts, "{wire:?} {reason}");
+        assert_eq!(model.chats().len(), attempts, "{api:?} {reason}");
         assert_eq!(report["cost"]["calls"][attempts - 1]["usage"]["output"], 100);
     }
     assert_eq!(demo.purser(&["audit", "export"]), "");
@@ -208,30 +203,30 @@ fn a_refused_or_unfinished_answer_is_charged_but_neither_accepted_nor_acted_on()
 
 #[test]
 fn a_workers_refusal_fails_its_subtask_and_the_supervisor_is_told() {
-    let (demo, token) = demo();
-    let model = Model::start(Wire::Anthropic, |chat| match (chat.role, chat.turn) {
+    let (demo, token) = sales_demo();
+    let model = Model::start(Api::Anthropic, |chat| match (chat.role, chat.turn) {
         ("supervisor", 0) => assign(&[("Look.", "crm.read")]),
         ("supervisor", _) => answer("It is fine."),
         ("critic", _) => verdict(true),
-        _ => stopped_by("refusal", Wire::Anthropic, chat, answer("It is fine.")),
+        _ => stopped_by("refusal", Api::Anthropic, chat, answer("It is fine.")),
     });
     let report = model.run(&demo, &token, &["run", "Go."]);
-    assert_eq!(verdict_on(&report), ("done", vec!["partial_completion"]));
+    assert_eq!(diagnosis(&report), ("done", vec!["partial_completion"]));
     let told = model.chats().remove(2).last;
     assert_eq!(told["reports"][0]["succeeded"], false);
     assert!(text(&told["reports"][0]["cut_short"]).contains("refused"));
 }
 
 #[test]
-fn a_cut_answer_is_not_finished_even_if_it_holds_a_whole_object() {
-    let (demo, token) = demo();
-    for (wire, reason) in [
-        (Wire::Anthropic, "max_tokens"),
-        (Wire::Anthropic, "model_context_window_exceeded"),
-        (Wire::Responses, "max_output_tokens"),
-        (Wire::ChatCompletions, "length"),
+fn a_truncated_answer_is_not_final_even_if_it_holds_a_whole_object() {
+    let (demo, token) = sales_demo();
+    for (api, reason) in [
+        (Api::Anthropic, "max_tokens"),
+        (Api::Anthropic, "model_context_window_exceeded"),
+        (Api::Responses, "max_output_tokens"),
+        (Api::ChatCompletions, "length"),
     ] {
-        let model = Model::start(wire, move |chat| stopped_by(reason, wire, chat, answer("Yes.")));
+        let model = Model::start(api, move |chat| stopped_by(reason, api, chat, answer("Yes.")));
         let report = model.run(&demo, &token, &SOLO);
         assert_eq!(report["stop_reason"], "step_cap", "{report:#}");
         assert_eq!(report["succeeded"], false);
@@ -240,29 +235,29 @@ fn a_cut_answer_is_not_finished_even_if_it_holds_a_whole_object() {
 
 #[test]
 fn reasoning_that_was_cut_off_is_not_sent_back() {
-    let (demo, token) = demo();
+    let (demo, token) = sales_demo();
     let of_anthropic = json!({"content": [thinking(0)], "stop_reason": "max_tokens"});
     let of_openai = json!({"output": [reasoning("0")], "status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}});
-    for (wire, cut) in [(Wire::Anthropic, of_anthropic), (Wire::Responses, of_openai)] {
-        let model = Model::start(wire, move |chat| match (chat.role, chat.turn) {
+    for (api, cut) in [(Api::Anthropic, of_anthropic), (Api::Responses, of_openai)] {
+        let model = Model::start(api, move |chat| match (chat.role, chat.turn) {
             ("supervisor", 0) => raw(cut.clone()),
             ("supervisor", _) => answer("Yes."),
             _ => verdict(true),
         });
         let report = model.run(&demo, &token, &["run", "Go."]);
-        assert_eq!(verdict_on(&report), ("done", vec![]), "{report:#}");
+        assert_eq!(diagnosis(&report), ("done", vec![]), "{report:#}");
     }
 }
 
 #[test]
 fn a_paused_turn_is_sent_back_and_continued() {
-    let (demo, token) = demo();
+    let (demo, token) = sales_demo();
     let content = json!([
         {"type": "text", "text": "I will search."},
         {"type": "server_tool_use", "id": "srvtoolu_1", "name": "tool_search_tool_bm25", "input": {"query": "accounts"}},
     ]);
     let paused = json!({"content": content, "stop_reason": "pause_turn"});
-    let model = Model::start(Wire::Anthropic, move |chat| match chat.turn {
+    let model = Model::start(Api::Anthropic, move |chat| match chat.turn {
         0 => raw(paused.clone()),
         _ => answer("Found."),
     });
@@ -274,10 +269,10 @@ fn a_paused_turn_is_sent_back_and_continued() {
 
 #[test]
 fn commentary_alone_is_not_an_answer() {
-    let (demo, token) = demo();
+    let (demo, token) = sales_demo();
     let output = [reasoning("0"), output_message("0", "commentary", "I will look.")];
     let commentary = json!({"status": "completed", "output": output});
-    let model = Model::start(Wire::Responses, move |chat| match chat.turn {
+    let model = Model::start(Api::Responses, move |chat| match chat.turn {
         0 => raw(commentary.clone()),
         _ => answer("Found."),
     });
@@ -287,7 +282,7 @@ fn commentary_alone_is_not_an_answer() {
 
 #[test]
 fn a_checkpoint_from_release_0_1_is_resumed() {
-    let (demo, token) = demo();
+    let (demo, token) = sales_demo();
     let price = json!({"input": 1_000_000_000, "output": 2_000_000_000, "cache_write": 1_250_000_000, "cache_read": 100_000_000});
     let haiku = json!({"name": "claude-haiku-4-5", "provider": "anthropic", "price": price});
     let limits = json!({"cost": 500_000_000, "tool_calls": 8, "workers": 8, "context_tokens": 60_000, "output_tokens": 4_096});
@@ -314,7 +309,7 @@ fn a_checkpoint_from_release_0_1_is_resumed() {
             .unwrap();
     }
 
-    let model = Model::start(Wire::Anthropic, |_| answer("Yes."));
+    let model = Model::start(Api::Anthropic, |_| answer("Yes."));
     let report = model.run(&demo, &token, &["resume", "agt_old"]);
     assert_eq!(report["answer"], "Yes.");
     assert_eq!(report["cost"]["calls"][0]["nanodollars"], 1_200_000);

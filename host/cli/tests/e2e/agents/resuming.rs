@@ -1,18 +1,19 @@
-//! A run that is killed, or that waits for a person, goes on in another process.
+//! An agent run that is killed, or that waits for an approval, is resumed in another process.
 
 use std::process::Stdio;
 use std::sync::{Arc, OnceLock};
 
 use serde_json::json;
 
-use super::model::{Chat, Model, Say, WIRES, Wire, answer, assign, execute, verdict, verdict_on};
-use crate::demo_home::{Demo, REFUND, assert_refused, text};
-use crate::mock::{Mock, order};
+use super::model::{APIS, Api, Chat, Model, Reply, answer, assign, diagnosis, execute, verdict};
+use crate::demo_home::{Demo, REFUND, approval_id, array, assert_refused, text, wait_until};
+use crate::mock::{Mock, http_args};
 
-fn around(
+/// Returns a script in which the supervisor assigns one task with `scope`, and `work` plays the worker.
+fn supervised(
     scope: &'static str,
-    work: impl Fn(&Chat) -> Say + Send + Sync,
-) -> impl Fn(&Chat) -> Say + Send + Sync {
+    work: impl Fn(&Chat) -> Reply + Send + Sync,
+) -> impl Fn(&Chat) -> Reply + Send + Sync {
     move |chat| match (chat.role, chat.turn) {
         ("supervisor", 0) => assign(&[("Do it.", scope)]),
         ("supervisor", _) => answer("It is done."),
@@ -23,23 +24,23 @@ fn around(
 
 #[test]
 fn a_run_that_is_killed_in_a_write_and_again_in_a_model_call_repeats_no_effect() {
-    for wire in WIRES {
+    for api in APIS {
         let [vendor_gate, model_gate] = [(); 2].map(|()| Arc::new(OnceLock::new()));
         let (gate, other) = (Arc::clone(&vendor_gate), Arc::clone(&model_gate));
         let vendor = Mock::start(move |_| (gate.wait(), "{}").1);
-        // It has no duplicate guard, so only the agent's own keys stand between it and a second effect.
+        // The shop does not deduplicate, so only the agent's own idempotency keys prevent a second effect.
         let demo = Demo::with_shop(&vendor.url);
         demo.permit_all();
-        let (server, token) = (demo.serve(&[]).unwrap(), demo.token("acme/admin", "mcp").unwrap());
+        let (server, token) = (demo.serve(&[]).unwrap(), demo.mcp_token("acme/admin"));
         let model = Model::start(
-            wire,
-            around("shop.write", move |chat| match chat.turn {
-                0 if wire == Wire::Anthropic => {
-                    execute(&[("shop.send", order("POST", "/orders", None))])
+            api,
+            supervised("shop.write", move |chat| match chat.turn {
+                0 if api == Api::Anthropic => {
+                    execute(&[("shop.send", http_args("POST", "/orders", None))])
                 }
-                0 => Say::Calls(vec![(
+                0 => Reply::Calls(vec![(
                     "execute",
-                    json!({"capability": "shop.send", "args": order("POST", "/orders", None)}),
+                    json!({"capability": "shop.send", "args": http_args("POST", "/orders", None)}),
                 )]),
                 _ => (other.wait(), answer(text(&chat.results[0]["status"]))).1,
             }),
@@ -60,24 +61,21 @@ fn a_run_that_is_killed_in_a_write_and_again_in_a_model_call_repeats_no_effect()
         vendor_gate.set(()).unwrap();
         let id = std::fs::read_to_string(&log).unwrap().split(' ').next().unwrap().to_owned();
         let mut second = spawn(&["resume", &id]);
-        purser_harness::until("the worker is asked again", || {
-            Ok((model.chats().len() == 3).then_some(()))
-        })
-        .unwrap();
+        wait_until("the worker is asked again", || model.chats().len() == 3);
         second.kill().and_then(|()| second.wait()).unwrap();
         model_gate.set(()).unwrap();
 
         let report = model.run(&demo, &token, &["resume", &id]);
         assert_eq!(
-            (verdict_on(&report), &report["workers"][0]["answer"]),
+            (diagnosis(&report), &report["workers"][0]["answer"]),
             (("done", vec![]), &json!("done"))
         );
         assert!(vendor.take().is_empty());
-        let calls = report["cost"]["calls"].as_array().unwrap();
+        let calls = array(&report["cost"]["calls"]);
         assert_eq!(
             (
                 calls.len(),
-                calls.iter().filter(|it| it["usage"].is_null()).count(),
+                calls.iter().filter(|call| call["usage"].is_null()).count(),
                 model.chats().len()
             ),
             (6, 1, 6)
@@ -86,17 +84,17 @@ fn a_run_that_is_killed_in_a_write_and_again_in_a_model_call_repeats_no_effect()
 }
 
 #[test]
-fn a_run_waits_for_its_approval_and_a_decline_is_not_passed_off_as_success() {
+fn a_run_waits_for_its_approval_and_a_decline_is_not_reported_as_success() {
     let demo = Demo::new();
-    let token = demo.token("acme/finance", "mcp").unwrap();
-    for (wire, decision, cents, modes) in [
-        (Wire::Anthropic, "approve", 600_000, vec![]),
-        (Wire::ChatCompletions, "decline", 700_000, vec!["partial_completion"]),
+    let token = demo.mcp_token("acme/finance");
+    for (api, decision, cents, modes) in [
+        (Api::Anthropic, "approve", 600_000, vec![]),
+        (Api::ChatCompletions, "decline", 700_000, vec!["partial_completion"]),
     ] {
-        let refund = demo.refund(cents);
+        let refund = demo.refund_args(cents);
         let model = Model::start(
-            wire,
-            around("billing.refund", move |chat| {
+            api,
+            supervised("billing.refund", move |chat| {
                 if chat.turn == 0 {
                     execute(&[(REFUND, refund.clone())])
                 } else {
@@ -105,32 +103,32 @@ fn a_run_waits_for_its_approval_and_a_decline_is_not_passed_off_as_success() {
             }),
         );
         let waiting = model.run(&demo, &token, &["run", "Refund."]);
-        let (id, request) = (text(&waiting["id"]), text(&waiting["waiting"]["approval"]["id"]));
+        let (id, request) = (text(&waiting["id"]), approval_id(&waiting["waiting"]));
         assert_eq!(
             (model.run(&demo, &token, &["resume", id])["status"].take(), model.chats().len()),
             (json!("waiting"), 2)
         );
-        let other = demo.token("acme/admin", "mcp").unwrap();
+        let other = demo.mcp_token("acme/admin");
         assert_refused(
             &demo.output_of(&mut model.command(&demo, &other, &["resume", id])).unwrap(),
             "is acme/finance's",
         );
 
-        demo.ask("acme/approver", &["approvals", decision, request]);
-        assert_eq!(verdict_on(&model.run(&demo, &token, &["resume", id])), ("done", modes));
+        demo.operate_json("acme/approver", &["approvals", decision, request]);
+        assert_eq!(diagnosis(&model.run(&demo, &token, &["resume", id])), ("done", modes));
         assert_eq!(demo.refunds(), [600_000]);
     }
 }
 
 #[test]
-fn of_two_processes_on_one_run_only_the_later_goes_on() {
+fn of_two_processes_on_one_run_only_the_later_continues() {
     let (demo, gate) = (Demo::new(), Arc::new(OnceLock::new()));
     let (opened, is_first) = (Arc::clone(&gate), std::sync::Mutex::new(Some(())));
-    let model = Model::start(Wire::ChatCompletions, move |_| {
+    let model = Model::start(Api::ChatCompletions, move |_| {
         let first = is_first.lock().unwrap().take();
         answer(if first.map(|()| opened.wait()).is_some() { "The first." } else { "The second." })
     });
-    let (token, log) = (demo.token("acme/sales", "mcp").unwrap(), demo.scratch_path("progress"));
+    let (token, log) = (demo.mcp_token("acme/sales"), demo.scratch_path("progress"));
     let mut first = model
         .command(&demo, &token, &["run", "Go.", "--solo"])
         .stderr(std::fs::File::create(&log).unwrap())
@@ -145,12 +143,12 @@ fn of_two_processes_on_one_run_only_the_later_goes_on() {
 }
 
 #[test]
-fn a_write_with_no_answer_leaves_the_run_to_be_resumed_within_its_first_scopes() {
+fn a_write_with_no_response_leaves_the_run_resumable_within_its_original_scopes() {
     let demo = Demo::new();
     let narrow = demo.purser(&["token", "issue", "acme/finance", "--scope", "billing.refund"]);
-    let (server, refund) =
-        (demo.serve_with(&[&format!("{REFUND}=crash_after_commit")]), demo.refund(100));
-    let model = Model::start(Wire::ChatCompletions, move |chat| match chat.turn {
+    let server = demo.serve_with(&[&format!("{REFUND}=crash_after_commit")]);
+    let refund = demo.refund_args(100);
+    let model = Model::start(Api::ChatCompletions, move |chat| match chat.turn {
         0 => execute(&[(REFUND, refund.clone())]),
         1 => execute(&[("crm.accounts.search", json!({}))]),
         _ => answer(&format!(
@@ -169,10 +167,7 @@ fn a_write_with_no_answer_leaves_the_run_to_be_resumed_within_its_first_scopes()
     assert_refused(&ended, "is left as it stands");
 
     let (id, again) = (ended.stderr.split(' ').next().unwrap(), demo.serve(&[]).unwrap());
-    let report = model.run(
-        &demo,
-        &demo.token("acme/finance", "mcp").unwrap(),
-        &["resume", id, "--url", &again.url()],
-    );
+    let report =
+        model.run(&demo, &demo.mcp_token("acme/finance"), &["resume", id, "--url", &again.url()]);
     assert_eq!((text(&report["answer"]), demo.refunds()), ("done denied", vec![100]));
 }

@@ -5,7 +5,7 @@ use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom};
 use serde_json::{Map, Value, json};
 
-use super::exact::parse;
+use super::exact_json::parse;
 
 /// Neither sorting them as text nor as numbers keeps this order.
 const NAMES: [&str; 8] = ["zeta", "alpha", "10", "2", "Größe", "名前", "a.b", "two words"];
@@ -37,7 +37,7 @@ impl Generator {
         list.as_array().unwrap().choose(&mut self.0).unwrap().clone()
     }
 
-    /// The schema of a single value that is never null.
+    /// Generates the schema of a scalar that is never null.
     pub(crate) fn scalar(&mut self) -> Value {
         if !self.one_in(3) {
             let kinds = json!(["string", "string", "integer", "number", "boolean"]);
@@ -68,7 +68,7 @@ impl Generator {
         }
     }
 
-    /// The schema of an object whose fields are nested at most this deep.
+    /// Generates the schema of an object whose fields are nested at most this deep.
     pub(crate) fn object(&mut self, depth: u32) -> Value {
         let mut names = NAMES;
         names.shuffle(&mut self.0);
@@ -81,7 +81,7 @@ impl Generator {
         schema
     }
 
-    /// A value that fits a generated schema. Its keys are in any order.
+    /// Generates a value that fits a generated schema. Its keys are in any order.
     pub(crate) fn value(&mut self, schema: &Value) -> Value {
         if let Some(members) = schema.get("enum") {
             return self.pick(members);

@@ -1,4 +1,4 @@
-//! An MCP server whose tools, era and manners a test can change.
+//! A mock MCP server whose tools, protocol version and responses a test can change.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -9,17 +9,19 @@ use purser_harness::Server;
 use serde_json::{Value, json};
 
 use crate::demo_home::{Agent, Demo};
-use crate::mock::{Mock, Seen};
+use crate::mock::{Mock, Request};
 
-const PAGE: usize = 20;
+const PAGE_SIZE: usize = 20;
+/// The entry that an import writes to purser.toml for a tool that is not marked as a read.
+pub(crate) const AS_IMPORTED: &str = r#"{ risk = "destructive", scopes = ["write"], effect = ["*"], window_secs = 300, untrusted = [""] }"#;
 
-type OnCall = Box<dyn FnMut(&Seen) -> Response + Send>;
+type OnCall = Box<dyn FnMut(&Request) -> Response + Send>;
 
 #[derive(Default)]
 pub(crate) struct State {
     pub(crate) tools: Vec<Value>,
-    pub(crate) is_of_2025: bool,
-    /// Without it, a tool gives its arguments back.
+    pub(crate) speaks_2025: bool,
+    /// Handles `tools/call`. If it is `None`, a tool returns its arguments.
     pub(crate) on_call: Option<OnCall>,
 }
 
@@ -34,18 +36,18 @@ pub(crate) fn tool(name: &str) -> Value {
 }
 
 /// The JSON-RPC response to a request.
-pub(crate) fn response(request: &Seen, result: Value) -> Value {
+pub(crate) fn response(request: &Request, result: Value) -> Value {
     json!({"jsonrpc": "2.0", "id": request.json()["id"], "result": result})
 }
 
 impl State {
-    fn answer(&mut self, request: &Seen) -> Response {
-        let (message, ok) =
-            (request.json(), |result| Json(response(request, result)).into_response());
-        let is_of_2025 = request.header("mcp-protocol-version") < "2026";
+    fn answer(&mut self, request: &Request) -> Response {
+        let message = request.json();
+        let ok = |result| Json(response(request, result)).into_response();
+        let speaks_2025 = request.header("mcp-protocol-version") < "2026";
         match message["method"].as_str() {
             _ if request.uri.path() != "/mcp/" => StatusCode::NOT_FOUND.into_response(),
-            _ if is_of_2025 != self.is_of_2025 => StatusCode::BAD_REQUEST.into_response(),
+            _ if speaks_2025 != self.speaks_2025 => StatusCode::BAD_REQUEST.into_response(),
             Some("server/discover") => ok(json!({"supportedVersions": ["2026-07-28"]})),
             Some("initialize") => {
                 ([("mcp-session-id", "s1")], ok(json!({"protocolVersion": "2025-03-26"})))
@@ -54,7 +56,7 @@ impl State {
             Some("tools/list") => {
                 let start =
                     message["params"]["cursor"].as_str().map_or(0, |it| it.parse().unwrap());
-                let end = self.tools.len().min(start + PAGE);
+                let end = self.tools.len().min(start + PAGE_SIZE);
                 ok(
                     json!({"tools": self.tools[start..end], "nextCursor": (end < self.tools.len()).then(|| end.to_string())}),
                 )
@@ -78,7 +80,7 @@ impl Upstream {
         let shared = Arc::clone(&state);
         Self {
             mock: Mock::start(move |request| {
-                shared.lock().unwrap_or_else(|it| it.into_inner()).answer(request)
+                shared.lock().unwrap_or_else(|error| error.into_inner()).answer(request)
             }),
             state,
         }
@@ -88,34 +90,33 @@ impl Upstream {
         format!("{}/mcp/", self.mock.url)
     }
 
-    /// It is `up` in a home that needs no approval.
+    /// Imports this server as `up` into a demo home that needs no approval, and serves that home.
     pub(crate) fn serve(&self, flags: &[&str]) -> (Demo, Server, Agent) {
         let (demo, url) = (Demo::new(), self.url());
         demo.permit_all();
         demo.add("up", &[&["--mcp", url.as_str()][..], flags].concat());
-        let server = demo.serve(&[]).unwrap();
-        let admin = demo.admin(&server);
+        let (server, admin) = demo.serve_for_admin();
         (demo, server, admin)
     }
 
-    /// A tool that hangs up poisons the lock.
+    /// Ignores lock poisoning, which a handler causes when it hangs up.
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(|it| it.into_inner())
+        self.state.lock().unwrap_or_else(|error| error.into_inner())
     }
 
     pub(crate) fn on_call<R: IntoResponse>(
         &self,
-        mut answer: impl FnMut(&Seen) -> R + Send + 'static,
+        mut answer: impl FnMut(&Request) -> R + Send + 'static,
     ) {
         self.state().on_call = Some(Box::new(move |request| answer(request).into_response()));
     }
 
-    /// The calls of tools since the last time.
-    pub(crate) fn calls(&self) -> Vec<Seen> {
+    /// Takes the `tools/call` requests received since the last take.
+    pub(crate) fn calls(&self) -> Vec<Request> {
         self.mock.take().into_iter().filter(|it| it.json()["method"] == "tools/call").collect()
     }
 
-    /// The arguments of the one call since the last time, as JSON text.
+    /// Takes the only tool call since the last take, and returns its arguments as JSON text.
     #[track_caller]
     pub(crate) fn arguments(&self) -> String {
         let [only] = self.calls().try_into().unwrap();

@@ -1,15 +1,15 @@
-//! The MCP bridge, against servers that the protocol's own authors wrote.
+//! The MCP bridge, against servers built with the protocol's official SDKs.
 
 use serde_json::{Value, json};
 
-use crate::demo_home::{Demo, ending, text};
-use crate::relay::{node_server, python_server};
+use crate::demo_home::{Demo, text};
+use crate::external::{node_server, python_server};
 
-/// A row goes in once, however the server replies. `version` is what it must have been spoken to in.
+/// Checks that a row is inserted once, however the server replies, and that the bridge speaks protocol `version`.
 fn inserts_once(flags: &[&str], version: &str) {
     let demo = Demo::new();
     let file = demo.scratch_path("rows.db");
-    let upstream = python_server("upstream.py", &[&[file.to_str().unwrap()], flags].concat());
+    let upstream = python_server("mcp_server.py", &[&[file.to_str().unwrap()], flags].concat());
     let shown = demo.add("book", &["--mcp", &upstream.url(), "--read", "count_*"]);
     for line in [
         "book.burn        is destructive; needs book.write; is never sent again in doubt; the same arguments from one user within 5 min is taken for a re-send; returns outsiders' text",
@@ -18,8 +18,7 @@ fn inserts_once(flags: &[&str], version: &str) {
     ] {
         assert!(shown.contains(line), "{shown}");
     }
-    let server = demo.serve(&[]).unwrap();
-    let mut admin = demo.admin(&server);
+    let (_server, mut admin) = demo.serve_for_admin();
     assert_eq!(
         admin.call("discover", &json!({"query": "add a notebook row"}))["capabilities"][0]["name"],
         "book.insert_row"
@@ -32,49 +31,49 @@ fn inserts_once(flags: &[&str], version: &str) {
     let args = json!({"text": "one", "shelf": " ä\n"});
     let asked = admin.run("book.insert_row", &args);
     assert_eq!(
-        (demo.rules_that_ask(&asked), rows()),
+        (demo.approval_rules(&asked), rows()),
         (json!(["destructive-or-admin"]), String::new())
     );
     demo.approve(&asked);
     assert_eq!(admin.wait_for(&asked, "done")["steps"][0]["result"], json!({"result": "inserted"}));
-    assert_eq!(admin.run("book.insert_row", &args)["status"], "duplicate");
+    admin.assert_status("book.insert_row", &args, "duplicate");
     assert_eq!(rows(), "one/ ä\n");
 
     let failing = json!({"text": "and then fail"});
     let asked = admin.run("book.insert_row", &failing);
     demo.approve(&asked);
     assert!(admin.wait_for(&asked, "uncertain").to_string().contains("the ink ran out"));
-    assert_eq!(admin.run("book.insert_row", &failing)["status"], "uncertain");
+    admin.assert_status("book.insert_row", &failing, "uncertain");
     assert_eq!(admin.result("book.count_rows", &json!({})), json!({"rows": 2, "version": version}));
 }
 
 #[test]
-fn the_python_sdk_in_2026() {
+fn a_2026_python_server_is_written_to_once() {
     inserts_once(&[], "2026-07-28");
 }
 
 #[test]
-fn the_python_sdk_in_2026_with_json_replies() {
+fn a_2026_python_server_with_json_replies_is_written_to_once() {
     inserts_once(&["--json"], "2026-07-28");
 }
 
 #[test]
-fn the_python_sdk_in_2025_with_sessions_and_streams() {
+fn a_2025_python_server_with_sessions_and_streams_is_written_to_once() {
     inserts_once(&["--2025"], "2025-11-25");
 }
 
 #[test]
-fn the_python_sdk_in_2025_with_neither() {
+fn a_stateless_2025_python_server_with_json_replies_is_written_to_once() {
     inserts_once(&["--2025", "--json", "--stateless"], "2025-11-25");
 }
 
 #[test]
-fn the_python_sdk_in_2025_with_a_stream_that_it_closes_early() {
+fn a_2025_python_server_that_closes_its_stream_early_is_written_to_once() {
     inserts_once(&["--2025", "--resumable"], "2025-11-25");
 }
 
 #[test]
-fn server_everything_is_classed_by_its_hints_and_its_results_come_whole() {
+fn the_reference_server_is_classified_by_its_hints_and_its_results_are_complete() {
     let upstream =
         node_server("@modelcontextprotocol/server-everything/dist/index.js", &["streamableHttp"]);
     let demo = Demo::new();
@@ -85,7 +84,7 @@ fn server_everything_is_classed_by_its_hints_and_its_results_come_whole() {
     let classes = ["echo", "gzip-file-as-resource", "toggle-simulated-logging"]
         .map(|name| &added[0]["capabilities"][name]);
     assert_eq!(
-        classes.map(|it| (text(&it["risk"]), it["keyed"] == true)),
+        classes.map(|class| (text(&class["risk"]), class["keyed"] == true)),
         [("read", false), ("write", true), ("write", false)]
     );
     assert_eq!(
@@ -93,8 +92,7 @@ fn server_everything_is_classed_by_its_hints_and_its_results_come_whole() {
         json!([{"name": "simulate-research-query", "reason": "it runs only as an MCP task"}])
     );
 
-    let server = demo.serve(&[]).unwrap();
-    let mut admin = demo.admin(&server);
+    let (_server, mut admin) = demo.serve_for_admin();
     assert_eq!(
         admin.result("all.echo", &json!({"message": "h\u{e9}\n"})),
         json!({"text": "Echo: h\u{e9}\n"})
@@ -111,15 +109,16 @@ fn server_everything_is_classed_by_its_hints_and_its_results_come_whole() {
         "image/png"
     );
     admin.result("all.trigger-long-running-operation", &json!({"duration": 0.2, "steps": 2}));
-    assert_eq!(admin.run("all.toggle-simulated-logging", &json!({}))["status"], "done");
-    assert_eq!(admin.run("all.toggle-simulated-logging", &json!({}))["status"], "duplicate");
-    // A read's error is no mystery.
-    assert_eq!(
-        ending(&admin.run("all.get-resource-reference", &json!({"resourceId": -1}))),
-        ("failed", "tool_error")
+    admin.assert_status("all.toggle-simulated-logging", &json!({}), "done");
+    admin.assert_status("all.toggle-simulated-logging", &json!({}), "duplicate");
+    // A read has no effect, so its error is a plain failure.
+    admin.assert_outcome(
+        "all.get-resource-reference",
+        &json!({"resourceId": -1}),
+        ("failed", "tool_error"),
     );
 
-    // Each session that was begun has been ended, by the reads too.
+    // Every session that was opened has been closed, including those of reads.
     let count = |words: &str| upstream.log().matches(words).count();
     assert_eq!(
         [count("Session initialized"), count("Received session termination")],

@@ -4,9 +4,9 @@ use axum::body::Body;
 use data_encoding::BASE64;
 use serde_json::json;
 
-use super::exact::{assert_invalid, message, parse, raw};
+use super::exact_json::{assert_invalid, message, parse, raw};
 use super::mcp_mock::{Upstream, tool};
-use crate::demo_home::{Demo, ending};
+use crate::demo_home::{Demo, outcome};
 
 const SCHEMA: &str = r#"{"type": "object", "properties": {
     "sort": {"type": "object"},
@@ -37,7 +37,7 @@ const UNCHANGED: &[&str] = &[
 ];
 
 /// Each row is what is given, and what must arrive.
-const RESPELT: &[(&str, &str)] = &[
+const COERCED: &[(&str, &str)] = &[
     (r#"{"stop":{"door":12}}"#, r#"{"stop":{"door":"12"}}"#),
     (r#"{"language":"objective c","count":"3"}"#, r#"{"language":"Objective-C","count":3}"#),
     (r#"{"since":"","count":"null","load":1}"#, r#"{"load":1}"#),
@@ -56,7 +56,7 @@ fn a_tool_gets_the_values_that_were_given_or_is_not_called() {
     let upstream = Upstream::with([json!({"name": "put", "inputSchema": parse(SCHEMA)})]);
     let (_demo, _server, mut admin) = upstream.serve(&[]);
     let unchanged = UNCHANGED.iter().map(|args| (*args, *args));
-    for (given, wanted) in unchanged.chain(RESPELT.iter().copied()) {
+    for (given, wanted) in unchanged.chain(COERCED.iter().copied()) {
         let echo = admin.result("up.put", &parse(given));
         assert_eq!(upstream.arguments(), wanted);
         assert_eq!(echo.to_string(), wanted);
@@ -131,7 +131,7 @@ const REQUIREMENTS: &[(&str, &str, &str)] = &[
 ];
 
 #[test]
-fn what_a_server_says_that_it_needs_or_hides_is_respected() {
+fn a_servers_requirements_and_tool_visibility_are_respected() {
     let visible_to = |name: &str, audiences: &[&str]| {
         let mut tool = tool(name);
         tool["_meta"] = json!({"ui": {"visibility": audiences}});
@@ -141,7 +141,7 @@ fn what_a_server_says_that_it_needs_or_hides_is_respected() {
         Upstream::with([visible_to("put", &["app", "model"]), visible_to("redraw", &["app"])]);
     let (demo, _server, mut admin) = upstream.serve(&[]);
     assert_eq!(demo.connector("up")["capabilities"], 1);
-    assert_eq!(ending(&admin.run("up.redraw", &json!({}))), ("failed", "unknown_capability"));
+    admin.assert_outcome("up.redraw", &json!({}), ("failed", "unknown_capability"));
 
     // The tool has not run, so the same write may be sent again each time.
     for (error, code, need) in REQUIREMENTS {
@@ -151,7 +151,7 @@ fn what_a_server_says_that_it_needs_or_hides_is_respected() {
                 raw(status, "content-type: application/json", response.as_bytes())
             });
             let reply = admin.run("up.put", &json!({"text": "a"}));
-            assert_eq!(ending(&reply), ("failed", *code), "{reply}");
+            assert_eq!(outcome(&reply), ("failed", *code), "{reply}");
             assert!(message(&reply).contains(need), "{reply}");
             assert_eq!(upstream.calls().len(), 1);
         }
@@ -161,16 +161,16 @@ fn what_a_server_says_that_it_needs_or_hides_is_respected() {
 #[test]
 fn a_2025_server_is_told_to_stop_a_call_that_has_timed_out() {
     let (upstream, demo) = (Upstream::with([tool("put")]), Demo::new());
-    upstream.state().is_of_2025 = true;
+    upstream.state().speaks_2025 = true;
     demo.permit_all();
     demo.add("up", &["--mcp", &upstream.url()]);
-    demo.configure("[limits]\ncall_time = \"5s\"").unwrap();
+    demo.configure("[limits]\ncall_time = \"5s\"");
     upstream.on_call(|_| {
         let silence = futures_util::stream::pending::<std::io::Result<String>>();
         ([("content-type", "text/event-stream")], Body::from_stream(silence))
     });
     let server = demo.serve(&[]).unwrap();
-    assert_eq!(demo.admin(&server).run("up.put", &json!({"text": "a"}))["status"], "uncertain");
+    demo.admin(&server).assert_status("up.put", &json!({"text": "a"}), "uncertain");
 
     let next_with = |method: &str| {
         let mut requests = std::iter::repeat_with(|| upstream.mock.next());

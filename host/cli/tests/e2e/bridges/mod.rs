@@ -1,12 +1,12 @@
 //! The bridges to MCP servers and OpenAPI services, and what the host does with an import.
 
-mod classes;
-mod exact;
+mod classification;
+mod exact_json;
 mod generate;
 pub(crate) mod mcp_mock;
 mod mcp_official;
+mod mcp_protocol;
 mod mcp_values;
-mod mcp_wire;
 mod nulls;
 mod openapi_calls;
 mod openapi_import;

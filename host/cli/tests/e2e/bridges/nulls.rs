@@ -3,7 +3,7 @@
 use purser_harness::Server;
 use serde_json::json;
 
-use super::exact::{assert_invalid, parse};
+use super::exact_json::{assert_invalid, parse};
 use super::mcp_mock::Upstream;
 use super::service::Service;
 use crate::demo_home::{Agent, Demo, text};
@@ -46,7 +46,7 @@ impl Bridges {
         (Self { upstream, api }, demo, server, admin)
     }
 
-    /// The arguments that have reached either upstream since the last time, as JSON text.
+    /// Takes the arguments that have reached either upstream since the last take, as JSON text.
     fn arrived(&self) -> Vec<String> {
         let calls = self.upstream.calls().into_iter();
         let of_tools = calls.map(|call| call.json()["params"]["arguments"].to_string());
@@ -88,7 +88,7 @@ fn execute_sends_every_allowed_null_but_the_ambiguous_one_and_names_both_remedie
         }
         assert!(bridges.arrived().is_empty());
 
-        // An argument that cannot be null is not given.
+        // A null for an argument that cannot be null counts as leaving the argument out.
         let reply = admin.run(&put, &json!({"id": 7, "title": null}));
         assert_eq!(reply["steps"][0]["ignored_args"], json!(["title"]), "{reply}");
         assert_eq!(bridges.arrived(), [r#"{"id":7}"#]);

@@ -1,11 +1,11 @@
-//! What the OpenAPI bridge sends, and what it makes of the answer.
+//! What the OpenAPI bridge sends, and how it interprets the response.
 
 use axum::Json;
 use axum::http::StatusCode;
 use serde_json::{Value, json};
 
 use super::service::Service;
-use crate::demo_home::ending;
+use crate::demo_home::outcome;
 use crate::mock::API_KEY;
 
 const KEY: &str = "api_key=sk_test%2F4f9a%2B1c";
@@ -16,34 +16,27 @@ fn a_path_argument_cannot_change_the_path() {
     for id in
         ["", ".", "..", "../orders", "a/b", "a\\b", "%2e%2e", "a%2Fb", "..;x", "export", "EXPORT"]
     {
-        assert_eq!(
-            ending(&admin.run("shop.getItem", &json!({"id": id}))),
-            ("failed", "invalid_arguments"),
-            "{id}"
-        );
+        admin.assert_outcome("shop.getItem", &json!({"id": id}), ("failed", "invalid_arguments"));
     }
     for name in ["a/../../orders", "/a", "a//b", "."] {
         let args = json!({"name": name, "kind": "txt"});
         assert_eq!(
-            ending(&admin.run("shop.getFile", &args)),
+            outcome(&admin.run("shop.getFile", &args)),
             ("failed", "invalid_arguments"),
             "{name}"
         );
     }
-    assert_eq!(
-        ending(&admin.run("shop.delete_items_id", &json!({"id": ".."}))),
-        ("failed", "invalid_arguments")
+    admin.assert_outcome(
+        "shop.delete_items_id",
+        &json!({"id": ".."}),
+        ("failed", "invalid_arguments"),
     );
     for (capability, args) in [
         ("shop.getFile", json!({"name": "a", "kind": "b/secrets"})),
         ("shop.delete_items_id", json!({"id": "special"})),
         ("shop.dropSpecial", json!({"shelf": "items"})),
     ] {
-        assert_eq!(
-            ending(&admin.run(capability, &args)),
-            ("failed", "invalid_arguments"),
-            "{args}"
-        );
+        admin.assert_outcome(capability, &args, ("failed", "invalid_arguments"));
     }
     assert!(shop.mock.take().is_empty());
 
@@ -56,13 +49,13 @@ fn a_path_argument_cannot_change_the_path() {
     assert_eq!(shop.request().uri.path(), "/v1/files/a%2Fb.txt");
 
     let (shop, _demo, _server, mut admin) = Service::served(&["--set", "encoded_slashes=true"]);
-    assert_eq!(admin.run("shop.getItem", &json!({"id": "a/../b"}))["status"], "failed");
+    admin.assert_status("shop.getItem", &json!({"id": "a/../b"}), "failed");
     admin.result("shop.getItem", &json!({"id": "a/b"}));
     assert_eq!(shop.request().uri.path(), "/v1/items/a%2Fb");
 }
 
 #[test]
-fn each_parameter_is_written_in_its_style_and_stays_data() {
+fn each_parameter_is_encoded_in_its_style_and_cannot_inject_another() {
     let (shop, _demo, _server, mut admin) = Service::served(&[]);
     let args = json!({
         "tag": ["a&b=c", "d"], "ids": ["1,2", "3"], "sizes": [4, 5], "range": {"from": 6}, "extra": {"api_key": "mine", "x": "y"},
@@ -73,7 +66,7 @@ fn each_parameter_is_written_in_its_style_and_stays_data() {
     let query = "tag=a%26b%3Dc&tag=d&ids=1%2C2,3&sizes=4%7C5&range%5Bfrom%5D=6&x=y&where=%7B%22a%22%3A1%7D&lit=no";
     assert_eq!(request.uri.query().unwrap(), format!("{query}&{KEY}"));
     assert_eq!(
-        ["page", "cookie", "accept"].map(|it| request.header(it)),
+        ["page", "cookie", "accept"].map(|name| request.header(name)),
         ["seven", "basket=a%3B%20admin%3D1", "application/json"]
     );
 
@@ -84,11 +77,7 @@ fn each_parameter_is_written_in_its_style_and_stays_data() {
         json!({"X-HTTP-Method-Override": "DELETE"}),
         json!({"api_key": "mine"}),
     ] {
-        assert_eq!(
-            ending(&admin.run("shop.listItems", &args)),
-            ("failed", "invalid_arguments"),
-            "{args}"
-        );
+        admin.assert_outcome("shop.listItems", &args, ("failed", "invalid_arguments"));
     }
 }
 
@@ -131,18 +120,14 @@ fn a_body_holds_what_was_given_and_no_default() {
         ("shop.searchFile", json!({"name": "a", "kind": "b", "body": {"_method": "DELETE"}})),
         ("shop.postReview", json!({"photo": "bytes"})),
     ] {
-        assert_eq!(
-            ending(&admin.run(capability, &args)),
-            ("failed", "invalid_arguments"),
-            "{args}"
-        );
+        admin.assert_outcome(capability, &args, ("failed", "invalid_arguments"));
     }
 }
 
 #[test]
 fn a_list_says_how_to_get_its_next_page_and_no_result_holds_the_key() {
     let (shop, _demo, _server, mut admin) = Service::served(&[]);
-    shop.then((
+    shop.enqueue((
         [("link", r#"<https://elsewhere.example/x?page=2&lit=on&admin=1>; rel="next""#)],
         Json(json!([{"id": API_KEY}])),
     ));
@@ -151,12 +136,12 @@ fn a_list_says_how_to_get_its_next_page_and_no_result_holds_the_key() {
     shop.mock.take();
     assert_eq!(admin.result("shop.listItems", &page["next_page"]), json!({"status": 200}));
     assert_eq!(shop.request().query("page").unwrap(), "2");
-    shop.then("12");
+    shop.enqueue("12");
     assert_eq!(admin.result("shop.getItem", &json!({"id": 1})), json!({"text": "12"}));
 }
 
 #[test]
-fn a_write_is_sent_again_only_if_it_was_turned_away_or_has_a_trusted_key() {
+fn a_write_is_retried_only_if_it_was_rate_limited_or_has_a_trusted_key() {
     let (shop, _demo, _server, mut admin) = Service::served(&[]);
     for (status, wanted) in [
         (422, ("failed", "vendor_rejected")),
@@ -164,12 +149,12 @@ fn a_write_is_sent_again_only_if_it_was_turned_away_or_has_a_trusted_key() {
         (500, ("uncertain", "outcome_unknown")),
         (303, ("uncertain", "outcome_unknown")),
     ] {
-        shop.then(StatusCode::from_u16(status).unwrap());
-        assert_eq!(ending(&admin.run("shop.delete_items_id", &json!({"id": status}))), wanted);
+        shop.enqueue(StatusCode::from_u16(status).unwrap());
+        admin.assert_outcome("shop.delete_items_id", &json!({"id": status}), wanted);
         assert_eq!(shop.request().method, "DELETE");
     }
-    shop.then((StatusCode::TOO_MANY_REQUESTS, [("retry-after", "0")]));
-    shop.then((
+    shop.enqueue((StatusCode::TOO_MANY_REQUESTS, [("retry-after", "0")]));
+    shop.enqueue((
         StatusCode::FORBIDDEN,
         [("x-ratelimit-remaining", "0"), ("x-ratelimit-reset", "0")],
     ));
@@ -180,22 +165,22 @@ fn a_write_is_sent_again_only_if_it_was_turned_away_or_has_a_trusted_key() {
     assert_eq!(shop.mock.take().len(), 4);
 
     let item = json!({"name": "Tea", "note": "Green"});
-    shop.then_hang_up();
-    assert_eq!(admin.run("shop.createItem", &item)["status"], "uncertain");
+    shop.enqueue_hang_up();
+    admin.assert_status("shop.createItem", &item, "uncertain");
     assert_eq!(
         Vec::from_iter(shop.request().header("idempotency-key").split('-').map(str::len)),
         [8, 4, 4, 4, 12]
     );
 
     let (shop, _demo, _server, mut admin) = Service::served(&["--trust-hints"]);
-    shop.then_hang_up();
-    shop.then(StatusCode::CONFLICT);
-    assert_eq!(admin.run("shop.createItem", &item)["status"], "done");
+    shop.enqueue_hang_up();
+    shop.enqueue(StatusCode::CONFLICT);
+    admin.assert_status("shop.createItem", &item, "done");
     let sent = shop.mock.take();
     assert!(
         sent.len() == 3
             && sent
                 .iter()
-                .all(|it| it.header("idempotency-key") == sent[0].header("idempotency-key"))
+                .all(|retry| retry.header("idempotency-key") == sent[0].header("idempotency-key"))
     );
 }

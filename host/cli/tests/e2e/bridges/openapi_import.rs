@@ -1,11 +1,11 @@
-//! What the OpenAPI bridge makes of a description.
+//! How the OpenAPI bridge turns a description into capabilities.
 
 use serde_json::{Value, json};
 
 use super::service::{DESCRIPTION, Service};
-use crate::demo_home::{Demo, assert_refused, text};
+use crate::demo_home::{Demo, array, assert_refused, text};
+use crate::external::github_description;
 use crate::mock::Mock;
-use crate::relay::github_description;
 
 fn import(demo: &Demo, name: &str, args: &[&str]) -> Value {
     serde_json::from_str::<Value>(&demo.add(name, &[&["--json", "--openapi"], args].concat()))
@@ -18,11 +18,11 @@ fn risks(imported: &Value) -> Value {
         .as_object()
         .unwrap()
         .iter()
-        .map(|(name, it)| (name.clone(), it["risk"].clone()))
+        .map(|(name, entry)| (name.clone(), entry["risk"].clone()))
         .collect()
 }
 
-fn file(demo: &Demo, content: impl AsRef<[u8]>) -> String {
+fn write_description(demo: &Demo, content: impl AsRef<[u8]>) -> String {
     std::fs::write(demo.scratch_path("description"), content).unwrap();
     demo.scratch_path("description").display().to_string()
 }
@@ -40,11 +40,8 @@ fn every_operation_is_imported_or_listed_with_its_reason() {
             "searchFile": write, "dropSpecial": write,
         })
     );
-    let skipped = imported["skipped"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|it| (text(&it["name"]), it["reason"].clone()));
+    let skipped =
+        array(&imported["skipped"]).iter().map(|it| (text(&it["name"]), it["reason"].clone()));
     assert_eq!(
         skipped.collect::<Value>(),
         json!({
@@ -61,7 +58,7 @@ fn every_operation_is_imported_or_listed_with_its_reason() {
 }
 
 #[test]
-fn filters_choose_and_flags_class() {
+fn filters_select_operations_and_flags_set_their_risk() {
     let (shop, demo) = (Service::start(), Demo::new());
     let flags = ["--tag", "items", "--operation", "delete_*", "--read", "search*", "--trust-hints"];
     let imported = import(&demo, "shop", &[&[&shop.description()[..]], &flags[..]].concat());
@@ -84,16 +81,16 @@ fn filters_choose_and_flags_class() {
 }
 
 #[test]
-fn a_description_is_read_as_people_save_it_and_a_bad_one_is_refused_with_its_cause() {
+fn a_description_saved_on_windows_is_read_and_a_bad_one_is_refused_with_its_cause() {
     let demo = Demo::new();
     let base = ["--set", "base_url=https://shop.example"];
-    let saved = file(&demo, format!("\u{feff}{}", DESCRIPTION.replace('\n', "\r\n")));
+    let saved = write_description(&demo, format!("\u{feff}{}", DESCRIPTION.replace('\n', "\r\n")));
     assert_refused(&demo.try_add("shop", &["--openapi", &saved]), "--set base_url");
     assert_eq!(
         risks(&import(&demo, "shop", &[&saved, base[0], base[1]])).as_object().unwrap().len(),
         11
     );
-    file(
+    write_description(
         &demo,
         DESCRIPTION
             .replace("summary: List the items", "summary: List all")
@@ -108,7 +105,7 @@ fn a_description_is_read_as_people_save_it_and_a_bad_one_is_refused_with_its_cau
     }
 
     let bomb: String =
-        (1..30).map(|it| format!("a{it}: &a{it} [*a{0}, *a{0}, *a{0}]\n", it - 1)).collect();
+        (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1)).collect();
     for (content, cause) in [
         (r#"{"openapi": "3.0.0", "paths": {"#.into(), "not valid JSON"),
         ("{\"openapi\": \"3.0.0\", // A comment.\n\"paths\": {}}".into(), "not valid JSON"),
@@ -124,17 +121,20 @@ fn a_description_is_read_as_people_save_it_and_a_bad_one_is_refused_with_its_cau
         (format!("a0: &a0 x\n{bomb}"), "neither JSON nor YAML"),
     ] {
         assert_refused(
-            &demo.try_add("bad", &["--openapi", &file(&demo, content), base[0], base[1]]),
+            &demo.try_add("bad", &["--openapi", &write_description(&demo, content), base[0], base[1]]),
             cause,
         );
     }
     assert_refused(&demo.try_add("bad", &["--openapi", "nowhere.yaml"]), "cannot read");
     let rounded = "openapi: 3.0.0\nservers: [{url: 'https://shop.example/v{v}', variables: {v: {default: 1.10}}}]\npaths: {/a: {get: {}}}";
-    assert_refused(&demo.try_add("bad", &["--openapi", &file(&demo, rounded)]), "--set base_url");
+    assert_refused(
+        &demo.try_add("bad", &["--openapi", &write_description(&demo, rounded)]),
+        "--set base_url",
+    );
 }
 
 #[test]
-fn a_3_1_description_brings_its_own_kinds_of_schema_and_its_oauth_client() {
+fn a_3_1_descriptions_schemas_and_oauth_client_are_supported() {
     let service = Mock::start(|request| match request.uri.path() {
         "/token" => axum::Json(json!({"access_token": "an-access-token"})),
         _ => axum::Json(
@@ -155,20 +155,24 @@ fn a_3_1_description_brings_its_own_kinds_of_schema_and_its_oauth_client() {
         },
     });
     let demo = Demo::new();
-    let imported = import(&demo, "pets", &[&file(&demo, description.to_string()), "--trust-hints"]);
+    let imported = import(
+        &demo,
+        "pets",
+        &[&write_description(&demo, description.to_string()), "--trust-hints"],
+    );
     assert_eq!(imported["skipped"][0]["name"], "born");
     ["client_id", "client_secret"]
         .iter()
-        .for_each(|it| demo.set_secret(&format!("acme/pets/{it}"), "a-secret"));
+        .for_each(|name| demo.set_secret(&format!("acme/pets/{name}"), "a-secret"));
     let server = demo.serve(&[]).unwrap();
-    let (mut admin, args) =
-        (demo.admin(&server), json!({"name": "Tom", "age": 1, "kind": "cat", "toy": "ball"}));
+    let mut admin = demo.admin(&server);
+    let args = json!({"name": "Tom", "age": 1, "kind": "cat", "toy": "ball"});
     assert_eq!(admin.result("pets.post_pets", &args), json!({"sent": args, "authorized": true}));
     assert!(service.next().body.contains("scope=pets"));
     for wrong in
         [json!({"age": 1}), json!({"name": "Tom", "age": 0}), json!({"name": "Tom", "kind": "dog"})]
     {
-        assert_eq!(admin.run("pets.post_pets", &wrong)["status"], "failed", "{wrong}");
+        admin.assert_status("pets.post_pets", &wrong, "failed");
     }
 }
 
@@ -176,7 +180,7 @@ fn a_3_1_description_brings_its_own_kinds_of_schema_and_its_oauth_client() {
 fn all_of_githubs_description_is_imported_and_can_be_searched_and_called() {
     let github = Mock::start(|_| axum::Json(json!({"number": 7})));
     let (demo, description) = (Demo::new(), github_description());
-    // So that it has no rival for the words.
+    // The demo's own connector for issues would compete in the search.
     demo.purser(&["connector", "remove", "engineering"]);
     let base_url = format!("base_url={}", github.url);
     let imported = import(
@@ -189,9 +193,8 @@ fn all_of_githubs_description_is_imported_and_can_be_searched_and_called() {
         .as_object()
         .unwrap()
         .values()
-        .flat_map(|it| it.as_object().unwrap().values());
-    let skipped =
-        Vec::from_iter(imported["skipped"].as_array().unwrap().iter().map(|it| text(&it["name"])));
+        .flat_map(|item| item.as_object().unwrap().values());
+    let skipped = Vec::from_iter(array(&imported["skipped"]).iter().map(|it| text(&it["name"])));
     assert_eq!(skipped, ["meta/get-octocat", "repos/upload-release-asset"]);
     assert_eq!(
         imported["capabilities"].as_object().unwrap().len() + skipped.len(),
@@ -199,8 +202,7 @@ fn all_of_githubs_description_is_imported_and_can_be_searched_and_called() {
     );
 
     demo.set_secret("acme/gh/token", "a-token");
-    let server = demo.serve(&[]).unwrap();
-    let mut admin = demo.admin(&server);
+    let (_server, mut admin) = demo.serve_for_admin();
     assert_eq!(
         admin.call("discover", &json!({"query": "create an issue"}))["capabilities"][0]["name"],
         "gh.issues/create"
@@ -230,6 +232,7 @@ fn a_credential_goes_into_the_query_only_if_no_other_scheme_is_as_good() {
         "security": [{"a": []}, {"b": []}], "components": {"securitySchemes": schemes},
     });
     let demo = Demo::new();
-    let shown = demo.add("shop", &["--openapi", &file(&demo, description.to_string())]);
+    let shown =
+        demo.add("shop", &["--openapi", &write_description(&demo, description.to_string())]);
     assert!(shown.contains("X-Key") && !shown.contains("access_token"), "{shown}");
 }

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::exact::{assert_invalid, line, parse, raw};
+use super::exact_json::{assert_invalid, line, parse, raw};
 use super::service::Service;
-use crate::demo_home::{Demo, text};
+use crate::demo_home::{Demo, array, text};
 use crate::mock::Mock;
 
 /// Each reference is relative to the file in which it stands.
@@ -73,15 +73,14 @@ fn references_are_followed_into_neighbouring_files_on_disk_and_on_a_server() {
     for (name, root) in [("disk", demo.root().display().to_string()), ("web", website.url)] {
         demo.add(name, &["--openapi", &format!("{root}/specs/main.yaml"), "--set", &base_url]);
     }
-    let server = demo.serve(&[]).unwrap();
-    let mut admin = demo.admin(&server);
+    let (_server, mut admin) = demo.serve_for_admin();
     for name in ["disk", "web"] {
         let add = format!("{name}.addVan");
         let scrap = format!("{name}.scrapVans");
         assert_invalid(&mut admin, &add, r#"{"plate":"far too long"}"#, "plate");
         assert_invalid(&mut admin, &scrap, "{}", "before is missing");
 
-        api.then(raw(201, "x-van: 7", b""));
+        api.enqueue(raw(201, "x-van: 7", b""));
         let result = admin.result(&add, &json!({"plate": 42, "tows": {"plate": "T1"}}));
         assert_eq!(result, json!({"status": 201, "_headers": {"X-Van": "7"}}));
         assert_eq!(line(&api.request()), r#"POST /vans {"plate":"42","tows":{"plate":"T1"}}"#);
@@ -135,7 +134,7 @@ fn a_reference_reaches_only_descriptions_below_the_folder_that_the_operator_chos
         parse(&demo.add(name, &[&usual[..], flags].concat()))[0].take()
     };
     let reason = |imported: &Value, name: &str| {
-        let skipped = imported["skipped"].as_array().unwrap();
+        let skipped = array(&imported["skipped"]);
         let entry = skipped.iter().find(|entry| entry["name"] == format!("get_{name}"));
         text(&entry.unwrap()["reason"]).to_owned()
     };

@@ -1,12 +1,12 @@
-//! What an OpenAPI service answers reaches the agent whole, or the agent is told what is missing.
+//! An OpenAPI service's response reaches the agent in full, or the agent is told what is missing.
 
 use axum::Json;
 use data_encoding::BASE64;
 use serde_json::{Value, json};
 
-use super::exact::{message, raw};
+use super::exact_json::{message, raw};
 use super::service::Service;
-use crate::demo_home::{Demo, ending, text};
+use crate::demo_home::{Demo, array, outcome, text};
 
 const DESCRIPTION: &str = r"
 openapi: 3.1.0
@@ -72,11 +72,11 @@ const READABLE: &[(u16, &str, &[u8], &str)] = &[
 fn a_result_keeps_its_digits_its_characters_and_its_described_headers() {
     let (api, _demo, _server, mut admin) = Service::described_by(DESCRIPTION, &[]);
     for (status, headers, body, wanted) in READABLE {
-        api.then(raw(*status, headers, body));
+        api.enqueue(raw(*status, headers, body));
         assert_eq!(admin.result("api.read", &json!({})).to_string(), *wanted);
     }
     let gzipped = BASE64.decode(GZIPPED).unwrap();
-    api.then(raw(200, &format!("{JSON}\ncontent-encoding: gzip"), &gzipped));
+    api.enqueue(raw(200, &format!("{JSON}\ncontent-encoding: gzip"), &gzipped));
     assert_eq!(admin.result("api.read", &json!({})), json!({"shelf": "B7"}));
 }
 
@@ -99,23 +99,23 @@ fn a_redirect_or_an_unreadable_body_is_not_done() {
     let (api, _demo, _server, mut admin) = Service::described_by(DESCRIPTION, &[]);
     for (page, (status, headers, body, code, cause)) in NOT_RESULTS.iter().enumerate() {
         // A write may have been made before the answer went wrong.
-        let endings =
+        let outcomes =
             [("api.read", ("failed", *code)), ("api.write", ("uncertain", "outcome_unknown"))];
-        for (capability, wanted) in endings {
-            api.then(raw(*status, headers, body));
+        for (capability, wanted) in outcomes {
+            api.enqueue(raw(*status, headers, body));
             let reply = admin.run(capability, &json!({"page": page}));
-            assert_eq!(ending(&reply), wanted, "{reply}");
+            assert_eq!(outcome(&reply), wanted, "{reply}");
             assert!(message(&reply).contains(cause), "{reply}");
             assert_eq!(api.request().uri.path(), "/stock");
         }
     }
 
-    api.then(raw(200, "content-encoding: gzip", b"This is not gzip."));
-    assert_eq!(admin.run("api.write", &json!({"page": 99}))["status"], "uncertain");
+    api.enqueue(raw(200, "content-encoding: gzip", b"This is not gzip."));
+    admin.assert_status("api.write", &json!({"page": 99}), "uncertain");
     api.request();
 
     // A redirect that the description lists is the operation's result. It is still not followed.
-    api.then(raw(302, "location: /files/1.zip", b""));
+    api.enqueue(raw(302, "location: /files/1.zip", b""));
     assert_eq!(
         admin.result("api.export", &json!({})),
         json!({"status": 302, "location": "/files/1.zip"})
@@ -124,17 +124,16 @@ fn a_redirect_or_an_unreadable_body_is_not_done() {
 }
 
 #[test]
-fn a_reply_says_what_a_cut_or_a_misspelt_select_has_left_out() {
+fn a_reply_says_what_truncation_or_a_misspelt_select_has_left_out() {
     let (api, demo) = (Service::start(), Demo::new());
     api.add_to(&demo, "api", DESCRIPTION, &[]);
-    demo.configure("[limits]\nresult_kib = 2").unwrap();
-    let server = demo.serve(&[]).unwrap();
-    let mut admin = demo.admin(&server);
+    demo.configure("[limits]\nresult_kib = 2");
+    let (_server, mut admin) = demo.serve_for_admin();
     let mut read = |count: usize, select: &[&str]| {
         let items: Value =
             (0..count).map(|id| json!({"id": id, "note": "n".repeat(200)})).collect();
         let link = [("link", r#"</stock?page=2>; rel="next""#)];
-        api.then((link, Json(json!({"items": items, "next_cursor": "c2"}))));
+        api.enqueue((link, Json(json!({"items": items, "next_cursor": "c2"}))));
         let mut reply = admin.execute(&json!({"capability": "api.read", "select": select}));
         assert_eq!(reply["status"], "done", "{reply}");
         (reply["steps"][0].take(), reply["next"].take())
@@ -142,7 +141,7 @@ fn a_reply_says_what_a_cut_or_a_misspelt_select_has_left_out() {
 
     // An agent that went on to the next page would skip the lost items, so it is not told where that is.
     let (step, next) = read(30, &[]);
-    let kept = step["result"]["items"].as_array().unwrap().len();
+    let kept = array(&step["result"]["items"]).len();
     assert!(kept > 0 && step["truncated"] == true, "{step}");
     assert_eq!(step["lost_items"], json!(30 - kept));
     assert_eq!(Vec::from_iter(step["result"].as_object().unwrap().keys()), ["items"]);

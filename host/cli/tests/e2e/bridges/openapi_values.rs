@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use super::exact::{assert_invalid, line, message, parse};
+use super::exact_json::{assert_invalid, line, message, parse};
 use super::service::Service;
-use crate::demo_home::{Agent, Demo, ending};
+use crate::demo_home::{Agent, Demo, outcome};
 
 const DEPOT: &str = include_str!("depot.yaml");
 
@@ -17,7 +17,7 @@ fn assert_sent(api: &Service, admin: &mut Agent, rows: &[(&str, &str, &str)]) {
     }
 }
 
-const KEPT: &[(&str, &str, &str)] = &[
+const PRESERVED: &[(&str, &str, &str)] = &[
     (
         "addMeter",
         r#"{"sort":{"z":1,"10":2,"2":3,"a":4},"label":"null"}"#,
@@ -61,7 +61,7 @@ const REFUSED: &[(&str, &str, &str)] = &[
 #[test]
 fn a_value_arrives_with_its_meaning_or_the_call_is_refused_with_the_reason() {
     let (api, _demo, _server, mut admin) = Service::described_by(DEPOT, &[]);
-    assert_sent(&api, &mut admin, KEPT);
+    assert_sent(&api, &mut admin, PRESERVED);
     for (operation, args, cause) in REFUSED {
         assert_invalid(&mut admin, &format!("api.{operation}"), args, cause);
         assert!(api.mock.take().is_empty(), "{args}");
@@ -166,7 +166,7 @@ fn a_call_that_the_service_would_take_is_sent() {
 
     // The error and the signature agree on when a field of an optional body is needed.
     let reply = admin.run("api.setDock", &json!({"dock": "4", "note": "Stuck"}));
-    assert_eq!(ending(&reply), ("failed", "invalid_arguments"));
+    assert_eq!(outcome(&reply), ("failed", "invalid_arguments"));
     for part in ["door is needed once note is given", "door?: string (required with note)"] {
         assert!(message(&reply).contains(part), "{reply}");
     }
@@ -193,7 +193,7 @@ components:
     Search: {schema: {properties: {colour: {type: string}}}}
 ";
 
-const OF_3_2: &[(&str, &str, &str)] = &[
+const REQUESTS_3_2: &[(&str, &str, &str)] = &[
     ("list", r#"{"filter":{"size":2,"colour":"red"}}"#, "GET /crates?size=2&colour=red"),
     // It is a read, so it is sent each time.
     ("search", r#"{"colour":"red"}"#, r#"QUERY /crates {"colour":"red"}"#),
@@ -202,9 +202,9 @@ const OF_3_2: &[(&str, &str, &str)] = &[
 ];
 
 #[test]
-fn a_3_2_description_brings_its_own_methods_and_parameters() {
+fn a_3_2_descriptions_methods_and_parameters_are_supported() {
     let (api, _demo, _server, mut admin) = Service::described_by(VERSION_3_2, &[]);
-    assert_sent(&api, &mut admin, OF_3_2);
+    assert_sent(&api, &mut admin, REQUESTS_3_2);
 }
 
 const WITH_COOKIE: &str = r"
@@ -234,10 +234,9 @@ fn a_cookie_credential_and_the_base_urls_query_are_sent_beside_the_arguments() {
     // The secret may be stored with the cookie's name or without.
     demo.set_secret("acme/bare/cookie", "c2Vzc2lvbg==");
     demo.set_secret("acme/named/cookie", "sid=c2Vzc2lvbg==");
-    let server = demo.serve(&[]).unwrap();
-    let mut admin = demo.admin(&server);
+    let (_server, mut admin) = demo.serve_for_admin();
     for capability in ["bare.me", "named.me"] {
-        api.then("You are c2Vzc2lvbg==.");
+        api.enqueue("You are c2Vzc2lvbg==.");
         let result = admin.result(capability, &json!({"theme": "dark", "full": true}));
         assert_eq!(result, json!({"text": "You are [secret]."}));
         let request = api.request();

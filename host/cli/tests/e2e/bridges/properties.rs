@@ -5,8 +5,8 @@ use serde_json::{Map, Value, json};
 use super::generate::{Generator, add_field, requires};
 use super::mcp_mock::Upstream;
 use super::service::Service;
-use crate::demo_home::{Agent, ending, text};
-use crate::mock::{Seen, pairs};
+use crate::demo_home::{Agent, outcome, text};
+use crate::mock::{Request, parse_form};
 
 const SCHEMAS: usize = 30;
 /// Every other call has mutated arguments.
@@ -30,8 +30,8 @@ impl Capability {
         Self { name: format!("{verb}{number}"), schema }
     }
 
-    /// Whether this argument may be refused although it is valid: its place cannot carry it, or it is
-    /// the ambiguous null.
+    /// Returns true if this argument may be refused although it is valid: its location in the request cannot
+    /// carry it, or it is a null that could mean either "clear" or "leave unchanged".
     fn may_refuse(&self, name: &str, value: &Value) -> bool {
         let word = unquoted(value);
         let is_read = self.name.starts_with("read");
@@ -51,8 +51,8 @@ fn unquoted(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
-/// Whether the two differ only by documented coercions, and by blanks that the reply lists as `ignored`.
-fn is_respelling(given: &Value, arrived: &Value, path: &str, ignored: &[&str]) -> bool {
+/// Returns true if the two differ only by documented coercions, and by blanks that the reply lists as `ignored`.
+fn is_coercion(given: &Value, arrived: &Value, path: &str, ignored: &[&str]) -> bool {
     let below = |key: &str| if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") };
     match (given, arrived) {
         (Value::Object(given), Value::Object(arrived)) => {
@@ -63,13 +63,13 @@ fn is_respelling(given: &Value, arrived: &Value, path: &str, ignored: &[&str]) -
             let kept = Vec::from_iter(given.iter().filter(|(key, value)| !is_dropped(key, value)));
             kept.iter().map(|(key, _)| *key).eq(arrived.keys())
                 && kept.into_iter().all(|(key, value)| {
-                    is_respelling(value, &arrived[key.as_str()], &below(key), ignored)
+                    is_coercion(value, &arrived[key.as_str()], &below(key), ignored)
                 })
         }
         (Value::Array(given), Value::Array(arrived)) => {
             given.len() == arrived.len()
                 && given.iter().zip(arrived).enumerate().all(|(index, (given, arrived))| {
-                    is_respelling(given, arrived, &below(&index.to_string()), ignored)
+                    is_coercion(given, arrived, &below(&index.to_string()), ignored)
                 })
         }
         _ => {
@@ -86,7 +86,8 @@ fn take_parameters(args: &mut Value) -> Value {
     taken.into_iter().flatten().collect()
 }
 
-/// `arrivals` gives the arguments of each request that the upstream has had since the last time.
+/// Calls each capability with generated arguments, and compares what arrives. `arrivals` returns the arguments
+/// of each request that the upstream has received since it was last called.
 fn check(
     generator: &mut Generator,
     admin: &mut Agent,
@@ -116,7 +117,7 @@ fn check(
             );
 
             if reply["status"] != "done" {
-                assert_eq!(ending(&reply), ("failed", "invalid_arguments"), "{case}");
+                assert_eq!(outcome(&reply), ("failed", "invalid_arguments"), "{case}");
                 assert!(arrived.is_empty(), "{case}");
                 let mut fields = given.as_object().unwrap().iter();
                 let has_cause = fields.any(|(name, value)| capability.may_refuse(name, value));
@@ -130,17 +131,17 @@ fn check(
             let ignored = Vec::from_iter(ignored.map(text));
             // A parameter travels as text, so it has no type to compare.
             let parameters = [&mut given, &mut arrived].map(take_parameters);
-            assert!(is_respelling(&parameters[0], &parameters[1], "", &ignored), "{case}");
+            assert!(is_coercion(&parameters[0], &parameters[1], "", &ignored), "{case}");
             if is_valid {
                 assert!(ignored.is_empty(), "{case}");
                 assert_eq!(arrived.to_string(), given.to_string(), "{case}");
             } else {
-                assert!(is_respelling(&given, &arrived, "", &ignored), "{case}");
+                assert!(is_coercion(&given, &arrived, "", &ignored), "{case}");
             }
             delivered += 1;
         }
     }
-    // Neither refusing everything nor checking nothing passes.
+    // These bounds fail a host that refuses everything, and one that validates nothing.
     let calls = SCHEMAS * CALLS_PER_SCHEMA;
     assert!(delivered >= calls / 3, "Only {delivered} of {calls} calls arrived.");
     assert!(refused >= calls / 10, "Only {refused} of {calls} calls were refused.");
@@ -179,10 +180,10 @@ fn operation(generator: &mut Generator, capability: &mut Capability) -> Value {
 }
 
 /// Reads a request as the service would.
-fn arguments_of(request: &Seen, capability: &Capability) -> Value {
+fn arguments_of(request: &Request, capability: &Capability) -> Value {
     let mut args = request.json();
     let segment = request.uri.path().strip_prefix(&format!("/{}/", capability.name)).unwrap();
-    args[PATH] = pairs(&format!("{PATH}={segment}")).remove(PATH).into();
+    args[PATH] = parse_form(&format!("{PATH}={segment}")).remove(PATH).into();
     let query = url::form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
     let (names, values): (Vec<String>, Vec<String>) = query.into_owned().unzip();
     assert!(names.iter().all(|name| name == QUERY), "{}", request.uri);

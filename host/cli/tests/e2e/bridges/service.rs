@@ -1,4 +1,4 @@
-//! A service that gives its description, and answers anything else as a test says.
+//! A mock HTTP service that serves its OpenAPI description, and answers other requests from a queue.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -7,13 +7,13 @@ use axum::response::{IntoResponse, Response};
 use purser_harness::Server;
 
 use crate::demo_home::{Agent, Demo};
-use crate::mock::{API_KEY, Mock, Seen, hang_up};
+use crate::mock::{API_KEY, Mock, Request, hang_up};
 
 pub(crate) const DESCRIPTION: &str = include_str!("shop.yaml");
 
 pub(crate) struct Service {
     pub(crate) mock: Mock,
-    /// With none, the connection closes.
+    /// The queued responses. `None` closes the connection without one.
     answers: Arc<Mutex<VecDeque<Option<Response>>>>,
 }
 
@@ -26,7 +26,7 @@ impl Service {
                 return DESCRIPTION.into_response();
             }
             let next = queue.lock().unwrap().pop_front();
-            next.map_or_else(|| ().into_response(), |it| it.unwrap_or_else(hang_up))
+            next.map_or_else(|| ().into_response(), |answer| answer.unwrap_or_else(hang_up))
         });
         Self { mock, answers }
     }
@@ -35,19 +35,18 @@ impl Service {
         format!("{}/docs/shop.yaml", self.mock.url)
     }
 
-    /// It is `shop` in a home that needs no approval.
+    /// Starts a service, imports it as `shop` into a demo home that needs no approval, and serves that home.
     pub(crate) fn served(flags: &[&str]) -> (Self, Demo, Server, Agent) {
         let (service, demo) = (Self::start(), Demo::new());
         demo.permit_all();
         demo.add("shop", &[&["--openapi", &service.description()], flags].concat());
         demo.set_secret("acme/shop/api_key", API_KEY);
         service.mock.take();
-        let server = demo.serve(&[]).unwrap();
-        let admin = demo.admin(&server);
+        let (server, admin) = demo.serve_for_admin();
         (service, demo, server, admin)
     }
 
-    /// Adds it to a home under this name, with a description of the test's own.
+    /// Imports this service into a home under `name`, with the test's own description.
     pub(crate) fn add_to(&self, demo: &Demo, name: &str, description: &str, flags: &[&str]) {
         let file = demo.scratch_path(&format!("{name}.yaml"));
         std::fs::write(&file, description).unwrap();
@@ -56,27 +55,26 @@ impl Service {
         demo.add(name, &[&source[..], flags].concat());
     }
 
-    /// It is `api`, with this description, in a home that needs no approval.
+    /// Like [`Self::served`], but imports the service as `api` with this description.
     pub(crate) fn described_by(description: &str, flags: &[&str]) -> (Self, Demo, Server, Agent) {
         let (service, demo) = (Self::start(), Demo::new());
         demo.permit_all();
         service.add_to(&demo, "api", description, flags);
-        let server = demo.serve(&[]).unwrap();
-        let admin = demo.admin(&server);
+        let (server, admin) = demo.serve_for_admin();
         (service, demo, server, admin)
     }
 
-    pub(crate) fn then(&self, answer: impl IntoResponse) {
+    pub(crate) fn enqueue(&self, answer: impl IntoResponse) {
         self.answers.lock().unwrap().push_back(Some(answer.into_response()));
     }
 
-    pub(crate) fn then_hang_up(&self) {
+    pub(crate) fn enqueue_hang_up(&self) {
         self.answers.lock().unwrap().push_back(None);
     }
 
-    /// The one request since the last time.
+    /// Takes the only request since the last take.
     #[track_caller]
-    pub(crate) fn request(&self) -> Seen {
+    pub(crate) fn request(&self) -> Request {
         let [only] = self.mock.take().try_into().unwrap();
         only
     }

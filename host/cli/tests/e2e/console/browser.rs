@@ -1,14 +1,14 @@
-//! Headless Chromium, found on PATH.
+//! Drives headless Chromium, which must be on PATH, through clients/browser.mjs.
 
 use purser_harness::Server;
 use serde_json::{Value, json};
 
 use crate::demo_home::{Demo, text};
-use crate::relay::{Relay, script, tool};
+use crate::external::{JsonProcess, installed, script};
 
-pub(super) struct Browser(Relay);
+pub(super) struct Browser(JsonProcess);
 
-pub(super) fn console(server: &Server, path: &str) -> String {
+pub(super) fn console_url(server: &Server, path: &str) -> String {
     format!("http://{}/console{path}", server.address)
 }
 
@@ -16,24 +16,27 @@ impl Browser {
     pub(super) fn start(has_script: bool) -> Self {
         let path = std::env::var_os("PATH").unwrap();
         let chromium =
-            std::env::split_paths(&path).map(|it| it.join("chromium")).find(|it| it.exists());
+            std::env::split_paths(&path).map(|dir| dir.join("chromium")).find(|file| file.exists());
         let chromium = chromium.expect("chromium is not on PATH; `make test` installs it");
-        Self(Relay::start(
-            tool("bin/node").arg(script("browser.mjs")).arg(chromium).arg(has_script.to_string()),
+        Self(JsonProcess::start(
+            installed("bin/node")
+                .arg(script("browser.mjs"))
+                .arg(chromium)
+                .arg(has_script.to_string()),
         ))
     }
 
-    /// At the inbox.
+    /// Starts a browser, signs in as `user`, and waits for the inbox.
     pub(super) fn signed_in(demo: &Demo, server: &Server, user: &str) -> Self {
         let mut browser = Self::start(true);
-        browser.open(&console(server, ""));
-        browser.sign_in(&demo.token(user, "operator").unwrap());
+        browser.open(&console_url(server, ""));
+        browser.sign_in(&demo.operator_token(user));
         browser.see("h1", "Inbox");
         browser
     }
 
     #[track_caller]
-    pub(super) fn tell(&mut self, command: Value) -> Value {
+    pub(super) fn command(&mut self, command: Value) -> Value {
         let mut answer = self.0.ask(&command);
         assert!(answer["error"].is_null(), "{command}: {}", text(&answer["error"]));
         answer["value"].take()
@@ -41,27 +44,27 @@ impl Browser {
 
     #[track_caller]
     pub(super) fn open(&mut self, url: &str) {
-        assert_eq!(self.tell(json!(["open", url])), 200, "{url}");
+        assert_eq!(self.command(json!(["open", url])), 200, "{url}");
     }
 
     #[track_caller]
     pub(super) fn click(&mut self, selector: &str) {
-        self.tell(json!(["click", selector]));
+        self.command(json!(["click", selector]));
     }
 
     #[track_caller]
     pub(super) fn fill(&mut self, selector: &str, value: &str) {
-        self.tell(json!(["fill", selector, value]));
+        self.command(json!(["fill", selector, value]));
     }
 
     pub(super) fn count(&mut self, selector: &str) -> Value {
-        self.tell(json!(["count", selector]))
+        self.command(json!(["count", selector]))
     }
 
-    /// Waits until such an element has this text, and gives all of its text.
+    /// Waits until an element that matches `selector` contains `wanted`, and returns all of its text.
     #[track_caller]
     pub(super) fn see(&mut self, selector: &str, wanted: &str) -> String {
-        text(&self.tell(json!(["see", selector, wanted]))).to_owned()
+        text(&self.command(json!(["see", selector, wanted]))).to_owned()
     }
 
     pub(super) fn sign_in(&mut self, token: &str) {
@@ -69,9 +72,9 @@ impl Browser {
         self.click("button:has-text('Sign in')");
     }
 
-    /// No script has failed or been blocked, and nothing was loaded from elsewhere.
+    /// Checks that no script has failed or been blocked, and that nothing was loaded from another origin.
     #[track_caller]
-    pub(super) fn assert_sound(&mut self) {
-        assert_eq!(self.tell(json!(["problems"])), json!([]));
+    pub(super) fn assert_no_problems(&mut self) {
+        assert_eq!(self.command(json!(["problems"])), json!([]));
     }
 }

@@ -4,10 +4,10 @@
 use purser_harness::Server;
 use serde_json::{Value, json};
 
-use super::visitor::{Visitor, between};
-use crate::demo_home::{Demo, REFUND, REPLY, reply_args, text};
+use super::session::{Session, between};
+use crate::demo_home::{Demo, REFUND, REPLY, approval_id, array, reply_args, text};
 
-/// The words of a piece of HTML, with one space between them.
+/// Returns the words of a piece of HTML, with one space between them.
 pub(super) fn words(html: &str) -> String {
     let pieces = html.split('<').map(|piece| piece.split_once('>').map_or(piece, |(_, text)| text));
     pieces.flat_map(str::split_whitespace).collect::<Vec<_>>().join(" ")
@@ -15,23 +15,23 @@ pub(super) fn words(html: &str) -> String {
 
 fn refund_then_reply(demo: &Demo, reply: &Value) -> Value {
     json!({"steps": [
-        {"capability": REFUND, "args": demo.refund(100)},
+        {"capability": REFUND, "args": demo.refund_args(100)},
         {"capability": REPLY, "args": reply},
     ]})
 }
 
-/// The runs that a filter finds for a reader. The console and `runs list` must agree on them.
+/// Returns the runs that a filter finds for a reader, after checking that the console and `runs list` agree.
 #[track_caller]
 fn found(demo: &Demo, server: &Server, reader: &str, filter: &[(&str, &str)]) -> Vec<String> {
     let query = Vec::from_iter(filter.iter().map(|(name, value)| format!("{name}={value}")));
-    let page = Visitor::new(demo, server, reader).page(&format!("/runs?{}", query.join("&")));
+    let page = Session::new(demo, server, reader).page(&format!("/runs?{}", query.join("&")));
     let links = page.split(r#"href="/console/runs/"#).skip(1);
     let in_console = Vec::from_iter(links.map(|link| between(link, "", "\"").to_owned()));
 
     let flags = Vec::from_iter(query.iter().map(|pair| format!("--{pair}")));
     let mut command = vec!["runs", "list"];
     command.extend(flags.iter().map(String::as_str));
-    let listed = demo.ask(reader, &command);
+    let listed = demo.operate_json(reader, &command);
     let by_command = listed.as_array().unwrap().iter().map(|run| text(&run["run_id"]));
     assert_eq!(in_console, Vec::from_iter(by_command), "{reader}: {filter:?}");
     in_console
@@ -46,7 +46,7 @@ fn assert_refund_is_shown_as_paid(
     badge: &str,
 ) {
     assert_eq!(demo.refunds(), [100]);
-    let auditor = Visitor::new(demo, server, "acme/auditor");
+    let auditor = Session::new(demo, server, "acme/auditor");
     let table = words(between(&auditor.page("/runs"), "<tbody>", "</tbody>"));
     assert!(table.starts_with(&format!("{REPLY} {badge} admin")), "{table}");
     assert!(table.ends_with(&format!("and step 1, {REFUND} Done")), "{table}");
@@ -59,8 +59,8 @@ fn assert_refund_is_shown_as_paid(
     let row = Vec::from_iter(table.lines().nth(1).unwrap().split_whitespace());
     assert_eq!(row[..4], [run, status, "admin", REPLY]);
     assert_eq!(row[5..], [REFUND, "(done)"]);
-    let by_command = demo.ask("acme/auditor", &["runs", "list"])[0].take();
-    for listed in [by_command, demo.agent(server, "acme/admin").latest()] {
+    let by_command = demo.operate_json("acme/auditor", &["runs", "list"])[0].take();
+    for listed in [by_command, demo.admin(server).latest()] {
         assert_eq!((text(&listed["capability"]), text(&listed["status"])), (REPLY, status));
         assert_eq!(listed["writes"], json!([{"step": 1, "capability": REFUND, "status": "done"}]));
     }
@@ -87,13 +87,13 @@ fn assert_refund_is_shown_as_paid(
 #[test]
 fn a_paid_refund_is_listed_as_paid_while_the_next_step_waits_and_after_it_is_declined() {
     let (demo, server) = Demo::served(&[]);
-    let asked = demo.agent(&server, "acme/admin").execute(&refund_then_reply(&demo, &reply_args()));
+    let asked = demo.admin(&server).execute(&refund_then_reply(&demo, &reply_args()));
     let run = text(&asked["run_id"]);
     let paid = [("status", "done"), ("capability", REFUND)];
     assert_refund_is_shown_as_paid(&demo, &server, run, "awaiting_approval", "Awaiting approval");
     assert_eq!(found(&demo, &server, "acme/approver", &paid), [run]);
 
-    let decline = ["approvals", "decline", text(&asked["approval"]["id"])];
+    let decline = ["approvals", "decline", approval_id(&asked)];
     let said = demo.operate("acme/approver", &decline).success().unwrap();
     assert!(said.contains(&format!("Step 1, {REFUND}, is done.")), "{said}");
     assert_refund_is_shown_as_paid(&demo, &server, run, "declined", "Declined");
@@ -105,7 +105,7 @@ fn a_paid_refund_is_listed_as_paid_while_the_next_step_waits_and_after_it_is_dec
 fn a_paid_refund_is_listed_as_paid_after_the_next_step_fails() {
     let (demo, server) = Demo::served(&[]);
     let to_nobody = json!({"ticket_id": "tk_9999", "body": "We are sorry."});
-    let failed = demo.agent(&server, "acme/admin").execute(&refund_then_reply(&demo, &to_nobody));
+    let failed = demo.admin(&server).execute(&refund_then_reply(&demo, &to_nobody));
     assert_refund_is_shown_as_paid(&demo, &server, text(&failed["run_id"]), "failed", "Failed");
     // This run never needed a person, so its write does not bring it into an approver's view.
     assert!(found(&demo, &server, "acme/approver", &[("capability", REFUND)]).is_empty());
@@ -115,10 +115,10 @@ fn a_paid_refund_is_listed_as_paid_after_the_next_step_fails() {
 fn a_paid_refund_is_listed_as_paid_while_the_next_step_is_uncertain() {
     let demo = Demo::new();
     let server = demo.serve_with(&[&format!("{REPLY}=timeout")]);
-    let mut admin = demo.agent(&server, "acme/admin");
+    let mut admin = demo.admin(&server);
     let asked = admin.execute(&refund_then_reply(&demo, &reply_args()));
-    let request = format!("/approvals/{}", text(&asked["approval"]["id"]));
-    Visitor::new(&demo, &server, "acme/approver").submit(&request, "do=approve");
+    let request = format!("/approvals/{}", approval_id(&asked));
+    Session::new(&demo, &server, "acme/approver").submit(&request, "do=approve");
     admin.wait_for(&asked, "uncertain");
     assert_refund_is_shown_as_paid(
         &demo,
@@ -131,15 +131,14 @@ fn a_paid_refund_is_listed_as_paid_while_the_next_step_is_uncertain() {
 
 #[test]
 fn each_write_of_a_run_that_is_done_is_found_with_its_own_status() {
-    let (demo, server) = Demo::served(&[]);
-    let mut admin = demo.agent(&server, "acme/admin");
-    let first = admin.run(REFUND, &demo.refund(100));
+    let (demo, server, mut admin) = Demo::served_as("acme/admin");
+    let first = admin.run(REFUND, &demo.refund_args(100));
     let plan = admin.execute(&refund_then_reply(&demo, &reply_args()));
     assert_eq!(demo.approve(&plan)["status"], "done");
     assert_eq!((demo.refunds(), demo.count("support", "replies")), (vec![100], 1));
 
     // The refund is the riskier write, but only the reply was done in this run.
-    let listed = demo.ask("acme/auditor", &["runs", "list"]);
+    let listed = demo.operate_json("acme/auditor", &["runs", "list"]);
     assert_eq!((text(&listed[0]["capability"]), text(&listed[0]["status"])), (REPLY, "done"));
     assert_eq!(
         listed[0]["writes"],
@@ -157,7 +156,7 @@ fn each_write_of_a_run_that_is_done_is_found_with_its_own_status() {
 
     // In this run both are done, and the reply is found although the refund heads the row.
     let both = admin.execute(&json!({"steps": [
-        {"capability": REFUND, "args": demo.refund(200)},
+        {"capability": REFUND, "args": demo.refund_args(200)},
         {"capability": REPLY, "args": {"ticket_id": "tk_0001", "body": "There is more."}},
     ]}));
     assert_eq!(demo.approve(&both)["status"], "done");
@@ -165,13 +164,13 @@ fn each_write_of_a_run_that_is_done_is_found_with_its_own_status() {
     assert_eq!(with("done", REPLY), [text(&both["run_id"]), text(&plan["run_id"])]);
 }
 
-/// The run and the status of each other write that a request shows. The page must show them too.
+/// Returns the run and the status of each related write that `approvals show` lists. The page must show them too.
 #[track_caller]
-fn related(demo: &Demo, approver: &Visitor, asked: &Value) -> Value {
-    let id = text(&asked["approval"]["id"]);
+fn related(demo: &Demo, approver: &Session, asked: &Value) -> Value {
+    let id = approval_id(asked);
     let page = approver.page(&format!("/approvals/{id}"));
-    let shown = demo.ask("acme/approver", &["approvals", "show", id]);
-    let writes = shown["related"].as_array().unwrap();
+    let shown = demo.operate_json("acme/approver", &["approvals", "show", id]);
+    let writes = array(&shown["related"]);
     assert_eq!(page.contains("no other write on this target"), writes.is_empty());
     assert!(writes.iter().all(|write| page.contains(text(&write["run_id"]))), "{page}");
     writes.iter().map(|write| json!([write["run_id"], write["status"]])).collect()
@@ -180,18 +179,18 @@ fn related(demo: &Demo, approver: &Visitor, asked: &Value) -> Value {
 #[test]
 fn requests_on_one_target_show_each_other_however_many_requests_wait() {
     let (demo, server) = Demo::served(&[]);
-    // One user may have at most 100 requests waiting.
+    // This takes two users, because one user may have at most 100 requests waiting.
     for user in ["acme/support", "acme/admin"] {
         let mut agent = demo.agent(&server, user);
         for n in 0..55 {
             let reply = json!({"ticket_id": "tk_0001", "body": format!("Reply {n} from {user}")});
-            assert_eq!(agent.run(REPLY, &reply)["status"], "awaiting_approval");
+            agent.assert_status(REPLY, &reply, "awaiting_approval");
         }
     }
-    let mut admin = demo.agent(&server, "acme/admin");
-    let first = demo.agent(&server, "acme/finance").run(REFUND, &demo.refund(600_000));
-    let second = admin.run(REFUND, &demo.refund(700_000));
-    let approver = Visitor::new(&demo, &server, "acme/approver");
+    let mut admin = demo.admin(&server);
+    let first = demo.agent(&server, "acme/finance").run(REFUND, &demo.refund_args(600_000));
+    let second = admin.run(REFUND, &demo.refund_args(700_000));
+    let approver = Session::new(&demo, &server, "acme/approver");
     assert_eq!(related(&demo, &approver, &first), json!([[second["run_id"], "awaiting_approval"]]));
     assert_eq!(related(&demo, &approver, &second), json!([[first["run_id"], "awaiting_approval"]]));
     let last_reply = admin.run(REPLY, &reply_args());
@@ -204,12 +203,12 @@ fn requests_on_one_target_show_each_other_however_many_requests_wait() {
 
 #[test]
 fn an_approved_write_that_a_pause_holds_back_is_shown_to_other_requests_on_its_target() {
-    let (demo, server) = Demo::served(&[]);
-    let mut finance = demo.agent(&server, "acme/finance");
-    let [first, second] = [600_000, 700_000].map(|cents| finance.run(REFUND, &demo.refund(cents)));
+    let (demo, server, mut finance) = Demo::served_as("acme/finance");
+    let [first, second] =
+        [600_000, 700_000].map(|cents| finance.run(REFUND, &demo.refund_args(cents)));
     demo.purser(&["pause"]);
     assert_eq!(demo.approve(&first)["status"], "pending");
-    let approver = Visitor::new(&demo, &server, "acme/approver");
+    let approver = Session::new(&demo, &server, "acme/approver");
     assert_eq!(related(&demo, &approver, &second), json!([[first["run_id"], "pending"]]));
     assert!(demo.refunds().is_empty());
 }

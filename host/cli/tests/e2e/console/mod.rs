@@ -1,11 +1,11 @@
-//! The console, in a real browser and on the wire.
+//! Tests of the web console, in a real browser and over plain HTTP.
 
-mod binding;
+mod access;
+mod approvals;
 mod browser;
 mod current_facts;
-mod deciding;
-mod guards;
 mod listings;
 mod pages;
-mod provider;
-pub(crate) mod visitor;
+pub(crate) mod session;
+mod session_binding;
+mod single_sign_on;

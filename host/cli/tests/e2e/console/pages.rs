@@ -1,33 +1,33 @@
-//! What the pages say.
+//! What the console's pages show.
 
 use purser_harness::until;
 use serde_json::json;
 
-use super::visitor::{Visitor, between};
-use crate::demo_home::{Demo, REFUND, text};
+use super::session::{Session, between};
+use crate::demo_home::{Demo, REFUND, approval_id, text};
 
 #[test]
 fn runs_are_filtered_and_paged_with_none_missed_or_repeated() {
     let (demo, server) = Demo::served(&[]);
-    let (mut sales, mut finance) =
-        (demo.agent(&server, "acme/sales"), demo.agent(&server, "acme/finance"));
+    let mut sales = demo.agent(&server, "acme/sales");
+    let mut finance = demo.agent(&server, "acme/finance");
     let mut wanted = Vec::new();
     for _ in 0..55 {
         let args = json!({"account_id": "acc_001"});
         wanted.insert(0, text(&sales.run("crm.account.get", &args)["run_id"]).to_owned());
         finance.run("crm.account.get", &args);
     }
-    let denied = sales.run(REFUND, &demo.refund(1));
-    let auditor = Visitor::new(&demo, &server, "acme/auditor");
+    let denied = sales.run(REFUND, &demo.refund_args(1));
+    let auditor = Session::new(&demo, &server, "acme/auditor");
     let listed = |path: &str| {
         let page = auditor.page(path);
         let ids = page
             .split(r#"href="/console/runs/"#)
             .skip(1)
-            .map(|it| between(it, "", "\"").to_owned());
+            .map(|link| between(link, "", "\"").to_owned());
         let older =
             page.contains("Older").then(|| between(&page, r#"rel="next" href="/console"#, "\""));
-        (ids.collect::<Vec<_>>(), older.map(|it| it.replace("&amp;", "&")))
+        (ids.collect::<Vec<_>>(), older.map(|href| href.replace("&amp;", "&")))
     };
     let (first, older) = listed("/runs?status=&user=sales&capability=crm.account.get");
     let (second, oldest) = listed(&older.unwrap());
@@ -36,8 +36,8 @@ fn runs_are_filtered_and_paged_with_none_missed_or_repeated() {
     let wrong = auditor.get("/runs?status=finished");
     assert!(wrong.status == 400 && wrong.text().contains("a status is one of"));
 
-    let by_command =
-        demo.ask("acme/auditor", &["runs", "list", "--user", "sales", "--capability", REFUND]);
+    let by_command = demo
+        .operate_json("acme/auditor", &["runs", "list", "--user", "sales", "--capability", REFUND]);
     assert_eq!(
         (&by_command[0]["run_id"], by_command.as_array().unwrap().len()),
         (&denied["run_id"], 1)
@@ -45,18 +45,17 @@ fn runs_are_filtered_and_paged_with_none_missed_or_repeated() {
 }
 
 #[test]
-fn a_request_shows_earlier_effects_the_plan_and_that_the_agent_read_outsiders_text() {
-    let (demo, server) = Demo::served(&[]);
-    let mut finance = demo.agent(&server, "acme/finance");
-    let earlier = finance.run(REFUND, &demo.refund(12_345));
+fn a_request_shows_earlier_effects_the_plan_and_that_the_agent_read_untrusted_content() {
+    let (demo, server, mut finance) = Demo::served_as("acme/finance");
+    let earlier = finance.run(REFUND, &demo.refund_args(12_345));
     let asked = finance.execute(&json!({"steps": [
         {"capability": "support.ticket.get", "args": {"ticket_id": "tk_0001"}},
         {"capability": "crm.accounts.search", "args": {"query": {"from_step": 1, "path": "/subject"}}},
-        {"capability": REFUND, "args": demo.refund(600_000)},
+        {"capability": REFUND, "args": demo.refund_args(600_000)},
         {"capability": "crm.account.get", "args": {"account_id": "acc_007"}},
     ]}));
-    let approver = Visitor::new(&demo, &server, "acme/approver");
-    let page = approver.page(&format!("/approvals/{}", text(&asked["approval"]["id"])));
+    let approver = Session::new(&demo, &server, "acme/approver");
+    let page = approver.page(&format!("/approvals/{}", approval_id(&asked)));
     for wanted in
         [text(&earlier["run_id"]), "123.45 USD", "acc_007", "text from outside the company"]
     {
@@ -66,10 +65,10 @@ fn a_request_shows_earlier_effects_the_plan_and_that_the_agent_read_outsiders_te
     assert!(run.contains("result is withheld") && !run.contains("<pre"));
     let subject: String = demo.value("support", "SELECT subject FROM tickets WHERE id = 'tk_0001'");
     let by_command =
-        demo.ask("acme/approver", &["runs", "show", text(&asked["run_id"])]).to_string();
-    assert!([page, run, by_command].iter().all(|it| !it.contains(&subject)));
+        demo.operate_json("acme/approver", &["runs", "show", text(&asked["run_id"])]).to_string();
+    assert!([page, run, by_command].iter().all(|shown| !shown.contains(&subject)));
 
-    // It ends on a read, and is still found under its write.
+    // The run ends with a read, and is still found by the capability of its write.
     demo.approve(&asked);
     finance.wait_for(&asked, "done");
     assert!(approver.page(&format!("/runs?capability={REFUND}")).contains(text(&asked["run_id"])));
@@ -77,11 +76,11 @@ fn a_request_shows_earlier_effects_the_plan_and_that_the_agent_read_outsiders_te
 
 #[test]
 fn an_open_request_shows_the_totals_as_they_are_now_and_others_that_wait_on_its_target() {
-    let (demo, server) = Demo::served(&[]);
-    let mut finance = demo.agent(&server, "acme/finance");
-    let [first, second] = [600_001, 700_000].map(|cents| finance.run(REFUND, &demo.refund(cents)));
-    let approver = Visitor::new(&demo, &server, "acme/approver");
-    let page = || approver.page(&format!("/approvals/{}", text(&second["approval"]["id"])));
+    let (demo, server, mut finance) = Demo::served_as("acme/finance");
+    let [first, second] =
+        [600_001, 700_000].map(|cents| finance.run(REFUND, &demo.refund_args(cents)));
+    let approver = Session::new(&demo, &server, "acme/approver");
+    let page = || approver.page(&format!("/approvals/{}", approval_id(&second)));
     let total = || between(&page(), r#"24 hours</dt><dd class="money">"#, "<").to_owned();
     assert!(page().contains(text(&first["run_id"])) && total() == "0.00 USD");
     demo.approve(&first);
@@ -89,16 +88,16 @@ fn an_open_request_shows_the_totals_as_they_are_now_and_others_that_wait_on_its_
 }
 
 #[test]
-fn the_overview_counts_its_own_tenants_steps_and_outlasts_a_restart() {
+fn the_overview_counts_its_own_tenants_steps_and_survives_a_restart() {
     let demo = Demo::new();
     demo.edit("purser.toml", r#"rows_per_hour = "off""#, "rows_per_hour = 40");
     let server = demo.serve(&[]).unwrap();
     let mut finance = demo.agent(&server, "acme/finance");
     for _ in 0..3 {
-        finance.run(REFUND, &demo.refund(100));
+        finance.run(REFUND, &demo.refund_args(100));
     }
     finance.run("crm.accounts.search", &json!({"limit": 7}));
-    demo.agent(&server, "acme/sales").run(REFUND, &demo.refund(1));
+    demo.agent(&server, "acme/sales").run(REFUND, &demo.refund_args(1));
     drop(server);
 
     let server = demo.serve(&[]).unwrap();
@@ -107,7 +106,7 @@ fn the_overview_counts_its_own_tenants_steps_and_outlasts_a_restart() {
             between(page, &format!(r#"{title}</h2><p class="headline">"#), "<").to_owned()
         })
     };
-    let auditor = Visitor::new(&demo, &server, "acme/auditor");
+    let auditor = Session::new(&demo, &server, "acme/auditor");
     for range in ["2h", "24h", "7d", "30d"] {
         let page = auditor.page(&format!("/overview?range={range}"));
         assert_eq!(figures(&page), ["5", "1", "2"]);
@@ -115,7 +114,7 @@ fn the_overview_counts_its_own_tenants_steps_and_outlasts_a_restart() {
             page.contains("7 of 40") && page.contains("The median is ≤") && page.contains("<rect")
         );
     }
-    let other = Visitor::new(&demo, &server, "globex/auditor").page("/overview");
+    let other = Session::new(&demo, &server, "globex/auditor").page("/overview");
     assert_eq!(figures(&other), ["0"; 3]);
     assert!(other.contains("No budget is being drawn on"));
 }
@@ -124,11 +123,11 @@ fn the_overview_counts_its_own_tenants_steps_and_outlasts_a_restart() {
 fn connectors_show_their_grant_their_faults_and_what_a_held_version_asks_for() {
     let (demo, server) = Demo::served(&[]);
     demo.add("pay", &["stripe"]);
-    demo.place("connectors/acme/broken.wasm", b"not a component");
-    demo.place("connectors/acme/crm.wasm", purser_bundle::connector("github").unwrap());
-    let auditor = Visitor::new(&demo, &server, "acme/auditor");
+    demo.write_bytes("connectors/acme/broken.wasm", b"not a component");
+    demo.write_bytes("connectors/acme/crm.wasm", purser_bundle::connector("github").unwrap());
+    let auditor = Session::new(&demo, &server, "acme/auditor");
     let shows = |path: &str, wanted: &str| {
-        let found = || Ok(Some(auditor.get(path).text()).filter(|it| it.contains(wanted)));
+        let found = || Ok(Some(auditor.get(path).text()).filter(|page| page.contains(wanted)));
         until(&format!("{path} has {wanted}"), found).unwrap()
     };
     let held = shows("/connectors/crm", "It asks to reach https://api.github.com");
@@ -140,7 +139,7 @@ fn connectors_show_their_grant_their_faults_and_what_a_held_version_asks_for() {
             && pay.contains("purser secret set acme/pay/")
     );
 
-    let other = Visitor::new(&demo, &server, "globex/auditor");
+    let other = Session::new(&demo, &server, "globex/auditor");
     assert_eq!(other.get("/connectors/broken").status, 404);
     assert!(!other.page("/connectors/crm").contains("github"));
 }

@@ -1,21 +1,18 @@
 //! Replicas on a real PostgreSQL. Each has a home of its own, as it would on a machine of its own.
 
-mod moving;
+mod migration;
 mod ownership;
 mod settings;
-mod sharing;
-mod starting;
+mod shared_state;
+mod startup;
 
 use purser_harness::{Postgres, Server};
 
 use crate::demo_home::Demo;
 
-/// Moves a home that has no journal yet to a new database, and gives a copy of it.
+/// Moves a home that has no journal yet to a new database. Returns the database and a copy of the home.
 fn replicate(demo: &Demo) -> (Postgres, Demo) {
-    let postgres = Postgres::start().unwrap();
-    demo.use_database(&postgres.url()).unwrap();
-    demo.purser(&["database", "move"]);
-    (postgres, demo.replica().unwrap().into())
+    (demo.move_to_postgres(), demo.replica().unwrap().into())
 }
 
 fn serve(demos: [&Demo; 2]) -> [Server; 2] {

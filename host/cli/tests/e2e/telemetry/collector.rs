@@ -16,9 +16,9 @@ pub(crate) struct Collector {
     bodies: Arc<Mutex<Vec<Bytes>>>,
 }
 
-/// Empty if there is no such attribute.
+/// Returns an attribute's value as text, or an empty string if there is no such attribute.
 pub(crate) fn attribute(attributes: &[KeyValue], key: &str) -> String {
-    match attributes.iter().find(|it| it.key == key).and_then(|it| it.value.clone()?.value) {
+    match attributes.iter().find(|it| it.key == key).and_then(|pair| pair.value.clone()?.value) {
         Some(any_value::Value::StringValue(text)) => text,
         Some(any_value::Value::IntValue(number)) => number.to_string(),
         _ => String::new(),
@@ -43,7 +43,7 @@ impl Collector {
         [("OTEL_EXPORTER_OTLP_ENDPOINT", &self.url), ("OTEL_BSP_SCHEDULE_DELAY", "20")]
     }
 
-    /// All that has come, as it came.
+    /// Returns every export received so far, undecoded.
     pub(crate) fn raw(&self) -> String {
         String::from_utf8_lossy(&self.bodies.lock().unwrap().concat()).into_owned()
     }
@@ -52,16 +52,16 @@ impl Collector {
         let bodies = self.bodies.lock().unwrap().clone();
         bodies
             .into_iter()
-            .flat_map(|it| ExportTraceServiceRequest::decode(it).unwrap().resource_spans)
+            .flat_map(|body| ExportTraceServiceRequest::decode(body).unwrap().resource_spans)
             .collect()
     }
 
-    /// Waits until so many have ended as `purser.run`, which each leg ends last, and gives all.
-    pub(crate) fn spans(&self, legs: usize) -> Vec<Span> {
+    /// Waits for this many `purser.run` spans, which end after their children, and returns all spans.
+    pub(crate) fn spans(&self, runs: usize) -> Vec<Span> {
         let enough = || {
-            let scopes = self.exports().into_iter().flat_map(|it| it.scope_spans);
-            let spans: Vec<_> = scopes.flat_map(|it| it.spans).collect();
-            Ok((spans.iter().filter(|it| it.name == "purser.run").count() >= legs).then_some(spans))
+            let scopes = self.exports().into_iter().flat_map(|export| export.scope_spans);
+            let spans: Vec<_> = scopes.flat_map(|scope| scope.spans).collect();
+            Ok((spans.iter().filter(|it| it.name == "purser.run").count() >= runs).then_some(spans))
         };
         until("the spans have come", enough).unwrap()
     }

@@ -1,4 +1,4 @@
-//! Spans, metrics and logs.
+//! Tests of spans, metrics and logs.
 
 pub(crate) mod collector;
 mod metrics;

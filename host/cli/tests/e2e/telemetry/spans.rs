@@ -1,4 +1,4 @@
-//! Traces, from real OTLP exports.
+//! Traces, as a collector receives them over OTLP.
 
 use std::net::TcpListener;
 
@@ -7,9 +7,9 @@ use purser_harness::Server;
 use serde_json::{Value, json};
 
 use super::collector::{Collector, attribute};
-use crate::demo_home::{Demo, REFUND, reply_of, wait_for_log};
+use crate::demo_home::{Demo, REFUND, approval_id, reply_of, wait_for_log};
 use crate::mock::Mock;
-use crate::wire::{body, get, post, request};
+use crate::raw_http::{body, get, post, request};
 
 const TRACE: [u8; 16] = [0x4b; 16];
 const CALLER: [u8; 8] = [0x0f; 8];
@@ -27,15 +27,15 @@ fn execute(steps: &Value, traceparent: &str) -> Value {
     json!({"name": "execute", "arguments": {"steps": steps}, "_meta": {"traceparent": traceparent}})
 }
 
-/// The spans below one, each with what tells it apart, in the order they began.
+/// Returns an indented line for each span below `parent`, with its main attributes, in order of start time.
 fn outline(spans: &[Span], parent: &[u8], depth: usize) -> Vec<String> {
-    let mut children: Vec<_> = spans.iter().filter(|it| it.parent_span_id == parent).collect();
-    children.sort_by_key(|it| it.start_time_unix_nano);
+    let mut children: Vec<_> = spans.iter().filter(|span| span.parent_span_id == parent).collect();
+    children.sort_by_key(|span| span.start_time_unix_nano);
     let keys = ["leg", "capability", "attempt", "decision", "outcome", "approver", "status"];
     let lines = children.into_iter().flat_map(|span| {
         let values = keys.map(|it| format!("purser.{it}")).into_iter().chain(["error.type".into()]);
         let values =
-            values.map(|key| attribute(&span.attributes, &key)).filter(|it| !it.is_empty());
+            values.map(|key| attribute(&span.attributes, &key)).filter(|value| !value.is_empty());
         let line =
             format!("{}{} {}", "  ".repeat(depth), span.name, Vec::from_iter(values).join(" "));
         [line.trim_end().to_owned()].into_iter().chain(outline(spans, &span.span_id, depth + 1))
@@ -47,10 +47,8 @@ fn outline(spans: &[Span], parent: &[u8], depth: usize) -> Vec<String> {
 fn one_trace_leads_from_the_clients_span_down_to_each_attempt() {
     let (demo, collector) = (Demo::new(), Collector::start());
     let chaos = ["--chaos", &format!("{REFUND}=rate_limit")];
-    let (server, token) = (
-        demo.serve_with_env(&collector.variables(), &chaos).unwrap(),
-        demo.token("acme/finance", "mcp").unwrap(),
-    );
+    let server = demo.serve_with_env(&collector.variables(), &chaos).unwrap();
+    let token = demo.mcp_token("acme/finance");
     let read = json!({"capability": "crm.account.get", "args": {"account_id": "acc_001"}});
     call(&server, &token, "", &execute(&json!([read]), &traceparent("00")));
     call(
@@ -59,7 +57,7 @@ fn one_trace_leads_from_the_clients_span_down_to_each_attempt() {
         &traceparent("01"),
         &json!({"name": "discover", "arguments": {"query": "refund"}}),
     );
-    let steps = json!([read, {"capability": REFUND, "args": demo.refund(100)}]);
+    let steps = json!([read, {"capability": REFUND, "args": demo.refund_args(100)}]);
     let reply = call(&server, &token, "", &execute(&steps, &traceparent("01")));
 
     let spans = collector.spans(1);
@@ -75,9 +73,9 @@ purser.run submitted done
     purser.connector.attempt 1 retry rate_limited
     purser.connector.attempt 2 done";
     assert_eq!(outline(&spans, &CALLER, 0).join("\n"), expected);
-    assert!(spans.len() == 10 && spans.iter().all(|it| it.trace_id == TRACE));
+    assert!(spans.len() == 10 && spans.iter().all(|span| span.trace_id == TRACE));
     for span in &spans {
-        let times = |it: &Span| it.start_time_unix_nano..=it.end_time_unix_nano;
+        let times = |span: &Span| span.start_time_unix_nano..=span.end_time_unix_nano;
         let parent = spans.iter().find(|it| it.span_id == span.parent_span_id).unwrap_or(span);
         assert!(
             times(parent).contains(times(span).start())
@@ -85,7 +83,7 @@ purser.run submitted done
             "{span:?}"
         );
     }
-    let run = spans.iter().find(|it| it.name == "purser.run").unwrap();
+    let run = spans.iter().find(|span| span.name == "purser.run").unwrap();
     assert_eq!(attribute(&run.attributes, "purser.run.id"), reply["run_id"]);
     assert_eq!(
         attribute(&collector.exports()[0].resource.clone().unwrap().attributes, "service.name"),
@@ -96,20 +94,15 @@ purser.run submitted done
 #[test]
 fn a_run_stays_in_its_trace_across_an_approval_and_a_restart() {
     let (demo, collector) = (Demo::new(), Collector::start());
-    let (server, token) = (
-        demo.serve_with_env(&collector.variables(), &[]).unwrap(),
-        demo.token("acme/finance", "mcp").unwrap(),
-    );
-    let steps = json!([{"capability": REFUND, "args": demo.refund(600_000)}]);
+    let server = demo.serve_with_env(&collector.variables(), &[]).unwrap();
+    let token = demo.mcp_token("acme/finance");
+    let steps = json!([{"capability": REFUND, "args": demo.refund_args(600_000)}]);
     let asked = call(&server, &token, "", &execute(&steps, &traceparent("01")));
     collector.spans(1);
     drop(server);
 
-    let approver = demo.token("acme/approver", "operator").unwrap();
-    let mut approve = demo.command(
-        Some(&approver),
-        &["approvals", "approve", asked["approval"]["id"].as_str().unwrap()],
-    );
+    let approver = demo.operator_token("acme/approver");
+    let mut approve = demo.command(Some(&approver), &["approvals", "approve", approval_id(&asked)]);
     demo.output_of(approve.envs(collector.variables())).unwrap().success().unwrap();
     let spans = collector.spans(3);
     let outline = outline(&spans, &CALLER, 0);
@@ -122,10 +115,12 @@ fn a_run_stays_in_its_trace_across_an_approval_and_a_restart() {
         "      purser.policy approved",
         "      purser.connector.attempt 1 done",
     ] {
-        assert!(outline.iter().any(|it| it == line), "{line}: {outline:#?}");
+        assert!(outline.iter().any(|found| found == line), "{line}: {outline:#?}");
     }
-    let leg = |leg| spans.iter().find(|it| attribute(&it.attributes, "purser.leg") == leg).unwrap();
-    assert_eq!(leg("resumed").links[0].span_id, leg("submitted").span_id);
+    let run_span = |trigger| {
+        spans.iter().find(|span| attribute(&span.attributes, "purser.leg") == trigger).unwrap()
+    };
+    assert_eq!(run_span("resumed").links[0].span_id, run_span("submitted").span_id);
 }
 
 #[test]
@@ -144,7 +139,7 @@ fn no_argument_result_or_note_reaches_a_span_a_metric_or_the_log() {
     let mut server = demo.serve_with_env(&variables, &[]).unwrap();
 
     let mut admin = demo.admin(&server);
-    let refund = json!({"payment_id": demo.refund(1)["payment_id"], "amount_cents": 600_000, "reason": MARKER});
+    let refund = json!({"payment_id": demo.refund_args(1)["payment_id"], "amount_cents": 600_000, "reason": MARKER});
     admin.call("discover", &json!({"query": MARKER}));
     let replies = [
         (MARKER, json!({})),
@@ -158,13 +153,11 @@ fn no_argument_result_or_note_reaches_a_span_a_metric_or_the_log() {
         ),
     ]
     .map(|(capability, args)| admin.run(capability, &args));
-    assert!(replies.iter().all(|it| it.to_string().contains(MARKER)), "{replies:#?}");
+    assert!(replies.iter().all(|reply| reply.to_string().contains(MARKER)), "{replies:#?}");
     let asked = admin.run(REFUND, &refund);
-    let approver = demo.token("acme/approver", "operator").unwrap();
-    let mut decline = demo.command(
-        Some(&approver),
-        &["approvals", "decline", asked["approval"]["id"].as_str().unwrap(), "--note", MARKER],
-    );
+    let approver = demo.operator_token("acme/approver");
+    let mut decline = demo
+        .command(Some(&approver), &["approvals", "decline", approval_id(&asked), "--note", MARKER]);
     let declined = demo.output_of(decline.envs(variables)).unwrap();
     let metrics =
         get(&server, "/metrics", &[("authorization", &format!("Bearer {approver}"))]).text();
@@ -174,11 +167,11 @@ fn no_argument_result_or_note_reaches_a_span_a_metric_or_the_log() {
         collector
             .spans(8)
             .iter()
-            .any(|it| attribute(&it.attributes, "purser.outcome") == "declined")
+            .any(|span| attribute(&span.attributes, "purser.outcome") == "declined")
     );
     let lines: Vec<Value> =
-        server.log().lines().map(|it| serde_json::from_str(it).unwrap()).collect();
-    let line = lines.iter().find(|it| it["message"] == "approval").unwrap();
+        server.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let line = lines.iter().find(|line| line["message"] == "approval").unwrap();
     assert_eq!((&line["run_id"], &line["outcome"]), (&asked["run_id"], &json!("requested")));
     assert!(line["trace_id"].is_string() && metrics.contains("purser_steps_total"));
     for said in [collector.raw(), metrics, server.log(), declined.stderr] {
@@ -187,7 +180,7 @@ fn no_argument_result_or_note_reaches_a_span_a_metric_or_the_log() {
 }
 
 #[test]
-fn calls_go_on_while_the_collector_never_answers() {
+fn calls_are_served_while_the_collector_never_answers() {
     let (demo, silent) = (Demo::new(), TcpListener::bind("127.0.0.1:0").unwrap());
     let url = format!("http://{}", silent.local_addr().unwrap());
     // A call that waited for an export, or for room in the queue, would outlast the test.
@@ -215,7 +208,7 @@ fn the_standard_variables_choose_the_encoding_the_headers_and_the_name() {
         ("OTEL_SERVICE_NAME", "gate"),
         ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json"),
     ];
-    let token = demo.token("acme/sales", "mcp").unwrap();
+    let token = demo.mcp_token("acme/sales");
     let discover = |variables: &[(&str, &str)]| {
         let mut command = demo.command(Some(&token), &["discover", "accounts"]);
         demo.output_of(command.envs(variables.iter().copied())).unwrap().success().unwrap();
@@ -238,7 +231,7 @@ fn the_standard_variables_choose_the_encoding_the_headers_and_the_name() {
 }
 
 #[test]
-fn a_setting_that_cannot_be_used_is_logged_and_export_goes_on() {
+fn an_unusable_setting_is_logged_and_export_continues() {
     let (demo, collector) = (Demo::new(), Collector::start());
     let unusable = [
         ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc"),

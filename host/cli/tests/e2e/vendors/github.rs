@@ -1,11 +1,11 @@
-//! Issues and comments are counted in the mock.
+//! The GitHub connector, against a mock in which issues and comments are counted.
 
 use purser_harness::Server;
 use serde_json::{Value, json};
 
 use super::github_mock::GitHub;
-use super::vendor::{Mishap, Vendor, all_pages, answer};
-use crate::demo_home::{Agent, Demo, ending, text};
+use super::vendor::{Fault, Vendor, all_pages, answer};
+use crate::demo_home::{Agent, Demo, outcome, text};
 
 pub(super) const CREATE: &str = "engineering.issue.create";
 pub(super) const COMMENT: &str = "engineering.issue.comment";
@@ -29,8 +29,7 @@ fn served_with(repositories: &str) -> (Vendor<GitHub>, Demo, Server, Agent) {
     let repositories = format!("repositories={repositories}");
     demo.add("engineering", &["github", "--set", &base_url, "--set", &repositories]);
     demo.set_secret("acme/engineering/token", "test-token");
-    let server = demo.serve(&[]).unwrap();
-    let admin = demo.admin(&server);
+    let (server, admin) = demo.serve_for_admin();
     (github, demo, server, admin)
 }
 
@@ -47,17 +46,17 @@ fn assert_not_allowed(agent: &mut Agent, owner: &str, name: &str) {
         (COMMENT, json!({"issue_id": issue_id, "body": "Secret"})),
     ] {
         let reply = agent.run(capability, &args);
-        assert_eq!(ending(&reply), ("failed", "repository_not_allowed"), "{capability}");
+        assert_eq!(outcome(&reply), ("failed", "repository_not_allowed"), "{capability}");
     }
 }
 
 #[test]
-fn it_passes_connector_test() {
+fn the_connector_passes_connector_test() {
     Vendor::<GitHub>::passes_connector_test();
 }
 
 #[test]
-fn a_write_whose_answer_is_lost_is_found_by_its_marker_and_never_sent_again() {
+fn a_write_whose_response_is_lost_is_found_by_its_marker_and_never_sent_again() {
     let (github, _demo, _server, mut admin) = Vendor::<GitHub>::served();
     for _ in 0..150 {
         github
@@ -65,10 +64,10 @@ fn a_write_whose_answer_is_lost_is_found_by_its_marker_and_never_sent_again() {
             .create(&json!({"title": "Lost", "body": "<!-- purser:op_other -->", "labels": []}));
         github.model().comment(&json!("Lost"));
     }
-    github.on_writes([Mishap::CommitThenDrop, Mishap::CommitThenDrop]);
+    github.on_writes([Fault::CommitThenDrop, Fault::CommitThenDrop]);
     assert_eq!(admin.result(CREATE, &issue("Lost"))["id"], "example/app#153");
     assert_eq!(admin.result(COMMENT, &comment("Lost"))["id"], "250");
-    github.on_writes([Mishap::Lost, Mishap::Instead(answer(502, json!({})))]);
+    github.on_writes([Fault::Lost, Fault::Instead(answer(502, json!({})))]);
     for (capability, args) in [(CREATE, issue("Never")), (COMMENT, comment("Never"))] {
         assert_eq!(
             [(); 2].map(|()| admin.run(capability, &args)["status"].take()),
@@ -95,9 +94,10 @@ fn a_repository_has_one_name_and_a_marker_is_not_shown() {
         json!([created["project_id"], created["labels"], created["priority"]]),
         json!(["example/app", ["bug"], null])
     );
-    assert_eq!(
-        admin.run(CREATE, &json!({"project_id": "example/app", "title": "Slow "}))["status"],
-        "duplicate"
+    admin.assert_status(
+        CREATE,
+        &json!({"project_id": "example/app", "title": "Slow "}),
+        "duplicate",
     );
     assert!(text(&github.model().issues[2]["body"]).starts_with("Very\n\n<!-- purser:op_"));
     assert_eq!(
@@ -122,28 +122,28 @@ fn a_repository_has_one_name_and_a_marker_is_not_shown() {
         (CREATE, json!({"project_id": "example/none", "title": "Where"}), "not_found"),
         (COMMENT, json!({"issue_id": "example/app#2", "body": "Merge it"}), "not_an_issue"),
     ] {
-        assert_eq!(ending(&admin.run(capability, &args)), ("failed", code));
+        admin.assert_outcome(capability, &args, ("failed", code));
     }
     assert_eq!(github.writes().len(), 1);
 }
 
 #[test]
-fn a_403_is_waited_out_only_if_it_is_a_rate_limit() {
+fn a_403_is_retried_only_if_it_is_a_rate_limit() {
     let (github, _demo, _server, mut admin) = Vendor::<GitHub>::served();
     let refusal = |message| answer(403, json!({"message": message}));
     let spent =
         |until| refusal("Spent").with("x-ratelimit-remaining", 0).with("x-ratelimit-reset", until);
     let now = jiff::Timestamp::now().as_second();
     github.on_writes(
-        [refusal("Slow down").with("retry-after", 0), spent(now - 5)].map(Mishap::Instead),
+        [refusal("Slow down").with("retry-after", 0), spent(now - 5)].map(Fault::Instead),
     );
-    assert_eq!(admin.run(CREATE, &issue("One"))["status"], "done");
-    // That is longer than the host waits.
-    github.on_writes([spent(now + 3_000), refusal("Resource not accessible")].map(Mishap::Instead));
-    assert_eq!(ending(&admin.run(CREATE, &issue("Two"))), ("failed", "rate_limited"));
-    assert_eq!(ending(&admin.run(CREATE, &issue("Two"))), ("failed", "forbidden"));
+    admin.assert_status(CREATE, &issue("One"), "done");
+    // This reset time is later than the host is willing to wait.
+    github.on_writes([spent(now + 3_000), refusal("Resource not accessible")].map(Fault::Instead));
+    admin.assert_outcome(CREATE, &issue("Two"), ("failed", "rate_limited"));
+    admin.assert_outcome(CREATE, &issue("Two"), ("failed", "forbidden"));
 
-    github.on_writes([Mishap::Instead(refusal("You have exceeded a secondary rate limit"))]);
+    github.on_writes([Fault::Instead(refusal("You have exceeded a secondary rate limit"))]);
     let waiting =
         admin.call("execute", &json!({"steps": [{"capability": CREATE, "args": issue("Three")}]}));
     assert_eq!(waiting["status"], "running");
@@ -151,7 +151,7 @@ fn a_403_is_waited_out_only_if_it_is_a_rate_limit() {
 }
 
 #[test]
-fn reads_page_without_pull_requests_and_an_agents_words_stay_words() {
+fn reads_are_paged_without_pull_requests_and_search_text_is_quoted() {
     let (github, _demo, _server, mut admin) = Vendor::<GitHub>::served();
     admin.result(CREATE, &issue("Third"));
     let listed = all_pages(
@@ -232,7 +232,7 @@ fn the_repositories_setting_allows_exactly_what_it_lists() {
 #[test]
 fn a_malformed_repositories_setting_allows_nothing() {
     let (github, _demo, _server, mut admin) = served_with("example");
-    assert_eq!(ending(&admin.run(CREATE, &issue("One"))), ("failed", "invalid_setting"));
+    admin.assert_outcome(CREATE, &issue("One"), ("failed", "invalid_setting"));
     assert!(github.mock.take().is_empty());
 }
 
@@ -240,7 +240,7 @@ fn a_malformed_repositories_setting_allows_nothing() {
 fn an_issue_is_not_done_without_its_labels() {
     let (github, _demo, _server, mut admin) = Vendor::<GitHub>::served();
     github.model().can_push = false;
-    assert_eq!(ending(&admin.run(CREATE, &issue("One"))), ("failed", "cannot_label"));
+    admin.assert_outcome(CREATE, &issue("One"), ("failed", "cannot_label"));
     assert!(github.writes().is_empty());
     admin.result(CREATE, &json!({"project_id": "example/app", "title": "One"}));
 
@@ -249,7 +249,7 @@ fn an_issue_is_not_done_without_its_labels() {
     let reply = admin.run(CREATE, &issue("Two"));
     assert_eq!(reply["status"], "uncertain");
     assert!(reply.to_string().contains("example/app#4, but without these labels: P2"), "{reply}");
-    github.on_writes([Mishap::CommitThenDrop]);
-    assert_eq!(admin.run(CREATE, &issue("Three"))["status"], "uncertain");
+    github.on_writes([Fault::CommitThenDrop]);
+    admin.assert_status(CREATE, &issue("Three"), "uncertain");
     assert_eq!(github.model().issues.len(), 5);
 }

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use super::github::{COMMENT, CREATE};
 use super::github_mock::GitHub;
-use super::vendor::{Mishap, Vendor};
-use crate::demo_home::{Demo, text};
-use crate::mock::{Seen, pairs};
-use crate::relay::{github_description, node_server};
+use super::vendor::{Fault, Vendor};
+use crate::demo_home::{Demo, array, text};
+use crate::external::{github_description, node_server};
+use crate::mock::{Request, parse_form};
 
 const PATHS: [&str; 6] = [
     "/user/repos",
@@ -26,10 +26,8 @@ fn excerpt() -> Value {
     let whole: Value =
         serde_json::from_slice(&std::fs::read(github_description()).unwrap()).unwrap();
     let paths: Value = PATHS.iter().map(|path| (*path, whole["paths"][path].clone())).collect();
-    let (mut unread, mut excerpt) = (
-        vec![paths.to_string()],
-        json!({"openapi": whole["openapi"], "info": whole["info"], "paths": paths}),
-    );
+    let mut unread = vec![paths.to_string()];
+    let mut excerpt = json!({"openapi": whole["openapi"], "info": whole["info"], "paths": paths});
     while let Some(part) = unread.pop() {
         for reference in part.split("\"#/components/").skip(1) {
             let (kind, name) = reference.split('"').next().unwrap().split_once('/').unwrap();
@@ -87,8 +85,8 @@ fn calls(project: &str, number: u32, searched_owner: &str) -> [(&'static str, Va
 #[test]
 fn every_request_fits_the_description() {
     let (github, demo, _server, mut admin) = Vendor::<GitHub>::served();
-    // So that reconciling makes its requests too.
-    github.on_writes([Mishap::CommitThenDrop, Mishap::CommitThenDrop]);
+    // Losing both responses makes the connector send its reconcile requests too.
+    github.on_writes([Fault::CommitThenDrop, Fault::CommitThenDrop]);
     calls("example/app", 1, "example")
         .iter()
         .for_each(|(capability, args)| drop(admin.result(capability, args)));
@@ -98,9 +96,9 @@ fn every_request_fits_the_description() {
     for request in &requests {
         let (status, said) = request.send_to(&prism);
         assert!(matches!(status, 200 | 201), "{request:?}: {said}");
-        // Prism lets pass what an operation does not describe.
+        // Prism accepts parameters and fields that an operation does not describe, so they are checked here.
         let fits = |path: &&str| {
-            let parts = [path, request.uri.path()].map(|it| Vec::from_iter(it.split('/')));
+            let parts = [path, request.uri.path()].map(|path| Vec::from_iter(path.split('/')));
             parts[0].len() == parts[1].len()
                 && parts[0].iter().zip(&parts[1]).all(|(a, b)| a == b || a.starts_with('{'))
         };
@@ -109,12 +107,11 @@ fn every_request_fits_the_description() {
         let resolved = |it: &Value| {
             it["$ref"].as_str().map_or(it, |to| excerpt.pointer(&to[1..]).unwrap())["name"].clone()
         };
-        let known: Vec<_> =
-            operation["parameters"].as_array().unwrap().iter().map(resolved).collect();
+        let known: Vec<_> = array(&operation["parameters"]).iter().map(resolved).collect();
         assert!(
-            pairs(request.uri.query().unwrap_or_default())
+            parse_form(request.uri.query().unwrap_or_default())
                 .keys()
-                .all(|it| known.contains(&json!(it))),
+                .all(|name| known.contains(&json!(name))),
             "{request:?}"
         );
         let fields =
@@ -125,24 +122,24 @@ fn every_request_fits_the_description() {
                 .as_object()
                 .into_iter()
                 .flatten()
-                .all(|(it, _)| fields.get(it).is_some()),
+                .all(|(name, _)| fields.get(name).is_some()),
             "{request:?}"
         );
         operations.insert(text(&operation["operationId"]));
     }
     assert_eq!(operations.len(), 8, "{operations:?}");
 
-    // The check can fail, for either write.
-    let posts = requests.iter().filter(|it| it.method == "POST");
-    let emptied =
-        posts.map(|it| Seen { body: r#"{"labels": []}"#.into(), ..it.clone() }.send_to(&prism).0);
+    // Prism rejects an invalid body for either write, which shows that it does validate.
+    let posts = requests.iter().filter(|sent| sent.method == "POST");
+    let emptied = posts
+        .map(|post| Request { body: r#"{"labels": []}"#.into(), ..post.clone() }.send_to(&prism).0);
     assert_eq!(Vec::from_iter(emptied), [422, 422]);
 }
 
 #[test]
 fn the_descriptions_own_examples_are_read() {
     let (demo, mut excerpt) = (Demo::new(), excerpt());
-    // Its example of an issue is wrapped once too often here, and is a pull request.
+    // The description's example of an issue is wrapped once too often here, and is a pull request.
     let one = &mut excerpt["paths"][PATHS[4]]["get"]["responses"]["200"]["content"];
     one["application/json"]["examples"] =
         json!({"default": {"$ref": "#/components/examples/issue"}});
@@ -151,7 +148,7 @@ fn the_descriptions_own_examples_are_read() {
         .unwrap()
         .remove("pull_request")
         .unwrap();
-    // Its example of a new issue has a label, which needs push access.
+    // The description's example of a new issue has a label, which needs push access.
     excerpt["components"]["examples"]["full-repository-default-response"]["value"]["permissions"]
         ["push"] = true.into();
     let prism = prism(&demo, &excerpt);
@@ -159,8 +156,7 @@ fn the_descriptions_own_examples_are_read() {
     let repositories = "repositories=octocat/*,batterseapower/*";
     demo.add("engineering", &["github", "--set", &base_url, "--set", repositories]);
     demo.set_secret("acme/engineering/token", "test-token");
-    let server = demo.serve(&[]).unwrap();
-    let mut admin = demo.admin(&server);
+    let (_server, mut admin) = demo.serve_for_admin();
     let [projects, _, found, created, got, commented] =
         calls("octocat/Hello-World", 1347, "batterseapower")
             .map(|(capability, args)| admin.result(capability, &args));

@@ -1,17 +1,18 @@
-//! As much of GitHub as the connector uses. The token's owner works in `example/app`, which was once
-//! `example/old`, and has no role in `stranger/lib`. Both are public, so any token can read them.
+//! A mock of the parts of GitHub's API that the connector uses. The token's owner works in `example/app`,
+//! which was renamed from `example/old`, and has no role in `stranger/lib`. Both are public, so any token can
+//! read them.
 
 use serde_json::{Value, json};
 
 use super::vendor::{Answer, Model, answer};
-use crate::mock::{Seen, pairs};
+use crate::mock::{Request, parse_form};
 
-const THEN: &str = "2026-09-01T10:00:00Z";
+const CREATED_AT: &str = "2026-09-01T10:00:00Z";
 
 pub(crate) struct GitHub {
-    /// With the pull requests. One's number is its place, from 1.
+    /// Issues and pull requests. An issue's number is its index plus 1.
     pub(crate) issues: Vec<Value>,
-    /// On the first.
+    /// The comments on the first issue.
     pub(crate) comments: Vec<Value>,
     /// Whether the token's owner has push access to `example/app`, and not only the triage role.
     pub(crate) can_push: bool,
@@ -31,12 +32,10 @@ impl Default for GitHub {
     }
 }
 
-fn paged(request: &Seen, all: &[Value], wrap: fn(&[Value], usize) -> Value) -> Answer {
-    let mut query = pairs(request.uri.query().unwrap());
-    let (page, size) = (
-        query.get("page").map_or(1, |it| it.parse().unwrap()),
-        query["per_page"].parse::<usize>().unwrap(),
-    );
+fn paged(request: &Request, all: &[Value], wrap: fn(&[Value], usize) -> Value) -> Answer {
+    let mut query = parse_form(request.uri.query().unwrap());
+    let page = query.get("page").map_or(1, |page| page.parse().unwrap());
+    let size = query["per_page"].parse::<usize>().unwrap();
     // As on a long list, a later page is found only by the link's own cursor.
     if page > 1 && query.get("after") != Some(&format!("c+{page}")) {
         return answer(422, json!({"message": "Use cursor based pagination"}));
@@ -61,7 +60,7 @@ impl GitHub {
             "number": self.issues.len() + 1, "repository_url": "https://api.github.example/repos/example/app",
             "html_url": "https://github.example/example/app", "title": given["title"], "body": given["body"],
             "state": "open", "labels": labels.collect::<Value>(), "user": {"login": "bot"}, "comments": 0,
-            "created_at": THEN, "closed_at": null, "state_reason": null,
+            "created_at": CREATED_AT, "closed_at": null, "state_reason": null,
         }));
         self.issues.last().unwrap().clone()
     }
@@ -91,7 +90,7 @@ impl GitHub {
 
     pub(crate) fn comment(&mut self, body: &Value) -> Value {
         let id = 100 + self.comments.len();
-        self.comments.push(json!({"id": id, "user": null, "body": body, "created_at": THEN, "html_url": "https://github.example/c"}));
+        self.comments.push(json!({"id": id, "user": null, "body": body, "created_at": CREATED_AT, "html_url": "https://github.example/c"}));
         self.issues[0]["comments"] = self.comments.len().into();
         self.comments.last().unwrap().clone()
     }
@@ -102,7 +101,7 @@ impl Model for GitHub {
     const NAME: &str = "engineering";
     const SECRETS: &[&str] = &["token"];
 
-    fn answer(&mut self, request: &Seen, path: &[&str]) -> Answer {
+    fn answer(&mut self, request: &Request, path: &[&str]) -> Answer {
         if request.header("authorization") != "Bearer test-token"
             || request.header("user-agent").is_empty()
         {
@@ -117,7 +116,7 @@ impl Model for GitHub {
         let repository = public_repository("example/app", true, self.can_push);
         let strangers = public_repository("stranger/lib", false, false);
         let plain = |items: &[Value], _| json!(items);
-        let lower = Vec::from_iter(path.iter().map(|it| it.to_lowercase()));
+        let lower = Vec::from_iter(path.iter().map(|part| part.to_lowercase()));
         match (request.method.as_str(), &Vec::from_iter(lower.iter().map(String::as_str))[..]) {
             ("GET", ["user", "repos"]) => paged(request, &[repository, strangers], plain),
             ("GET", ["search", "issues"]) => paged(

@@ -1,22 +1,23 @@
-//! localstripe has no search, no idempotency keys and no filters on invoices. The rest runs against it.
+//! The Stripe connector against localstripe, a third-party emulator. It lacks search, idempotency keys and
+//! filters on invoices, so those are tested only against `stripe_mock`.
 
 use axum::http::{HeaderMap, Method};
 use purser_harness::Server;
 use serde_json::{Value, json};
 
 use super::vendor::all_pages;
-use crate::demo_home::{Demo, REFUND, ending, text};
-use crate::mock::Seen;
-use crate::relay::python_server;
+use crate::demo_home::{Demo, REFUND, text};
+use crate::external::python_server;
+use crate::mock::Request;
 
 const KEY: &str = "sk_test_of_localstripe";
 
-fn ask(stripe: &Server, method: Method, path: &str, form: &str) -> Value {
+fn call_stripe(stripe: &Server, method: Method, path: &str, form: &str) -> Value {
     let mut headers = HeaderMap::new();
     headers.insert("authorization", format!("Bearer {KEY}").parse().unwrap());
     headers.insert("content-type", "application/x-www-form-urlencoded".parse().unwrap());
     let request =
-        Seen { method, uri: format!("/v1/{path}").parse().unwrap(), headers, body: form.into() };
+        Request { method, uri: format!("/v1/{path}").parse().unwrap(), headers, body: form.into() };
     let (status, body) = request.send_to(stripe);
     assert_eq!(status, 200, "{body}");
     serde_json::from_str(&body).unwrap()
@@ -24,9 +25,10 @@ fn ask(stripe: &Server, method: Method, path: &str, form: &str) -> Value {
 
 #[test]
 fn a_customer_is_found_read_and_refunded_once() {
-    let (stripe, demo) = (python_server("stripe_stand_in.py", &[]), Demo::new());
-    let make =
-        |path: &str, form: &str| text(&ask(&stripe, Method::POST, path, form)["id"]).to_owned();
+    let (stripe, demo) = (python_server("localstripe_server.py", &[]), Demo::new());
+    let make = |path: &str, form: &str| {
+        text(&call_stripe(&stripe, Method::POST, path, form)["id"]).to_owned()
+    };
     let token = make(
         "tokens",
         "card[number]=4242424242424242&card[exp_month]=12&card[exp_year]=2099&card[cvc]=123",
@@ -70,9 +72,10 @@ fn a_customer_is_found_read_and_refunded_once() {
         (&invoice["status"], &invoice["payments"][0]["amount_cents"]),
         (&json!("paid"), &json!(1_500))
     );
-    assert_eq!(
-        ending(&finance.run("billing.payment.get", &json!({"payment_id": "ch_none"}))),
-        ("failed", "not_found")
+    finance.assert_outcome(
+        "billing.payment.get",
+        &json!({"payment_id": "ch_none"}),
+        ("failed", "not_found"),
     );
 
     // localstripe has no invoice payments, and names the invoice on the charge.
@@ -81,17 +84,17 @@ fn a_customer_is_found_read_and_refunded_once() {
 
     let args = json!({"payment_id": intent, "amount_cents": 1_200, "reason": "Late & damaged"});
     let refund = finance.result(REFUND, &args);
-    assert_eq!(finance.run(REFUND, &args)["status"], "duplicate");
+    finance.assert_status(REFUND, &args, "duplicate");
     let too_much = json!({"payment_id": intent, "amount_cents": 1_801, "reason": "More"});
-    assert_eq!(ending(&finance.run(REFUND, &too_much)), ("failed", "exceeds_refundable"));
+    finance.assert_outcome(REFUND, &too_much, ("failed", "exceeds_refundable"));
     let asked =
         finance.run(REFUND, &json!({"payment_id": yen, "amount_cents": 500, "reason": "All"}));
     assert_eq!(demo.approve(&asked)["status"], "done");
 
-    let made = ask(&stripe, Method::GET, "refunds", "")["data"].take();
+    let made = call_stripe(&stripe, Method::GET, "refunds", "")["data"].take();
     let made = made.as_array().unwrap().iter();
     let mut made: Vec<_> =
-        made.map(|it| (it["amount"].as_i64(), it["currency"].as_str())).collect();
+        made.map(|made| (made["amount"].as_i64(), made["currency"].as_str())).collect();
     made.sort();
     assert_eq!(made, [(Some(500), Some("jpy")), (Some(1_200), Some("usd"))]);
     assert_eq!(

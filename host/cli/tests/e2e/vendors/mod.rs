@@ -1,5 +1,5 @@
-//! The bundled connectors for real vendors. None has met its vendor: each meets a mock that was written
-//! from the vendor's documentation, and a stand-in that others wrote where there is one.
+//! Tests of the bundled connectors for real vendors. None runs against its vendor: each runs against a mock
+//! written from the vendor's documentation, and against a third-party emulator where there is one.
 
 mod github;
 mod github_description;

@@ -1,23 +1,23 @@
-//! Refunds are counted in the mock.
+//! The Stripe connector's idempotency, retries and paging, against a mock in which refunds are counted.
 
 use purser_harness::until;
 use serde_json::{Value, json};
 
 use super::stripe_mock::{Stripe, error};
-use super::vendor::{Mishap, Vendor, all_pages};
-use crate::demo_home::{Demo, REFUND, ending, text};
-use crate::mock::pairs;
+use super::vendor::{Fault, Vendor, all_pages};
+use crate::demo_home::{Demo, REFUND, approval_id};
+use crate::mock::parse_form;
 
 pub(super) fn refund(payment: &str, amount: i64) -> Value {
     json!({"payment_id": payment, "amount_cents": amount, "reason": "fraudulent"})
 }
 
-fn rate_limit() -> Mishap {
-    Mishap::Instead(error(429, "invalid_request_error", "rate_limit"))
+fn rate_limit() -> Fault {
+    Fault::Instead(error(429, "invalid_request_error", "rate_limit"))
 }
 
 #[test]
-fn it_passes_connector_test() {
+fn the_connector_passes_connector_test() {
     Vendor::<Stripe>::passes_connector_test();
 }
 
@@ -26,25 +26,24 @@ fn the_demos_policy_holds_in_the_payments_own_currency() {
     let (stripe, demo, server, _) = Vendor::<Stripe>::served();
     let mut finance = demo.agent(&server, "acme/finance");
     assert_eq!(finance.result(REFUND, &refund("ch_1", 300_000))["reason"], "fraudulent");
-    let form = pairs(&stripe.writes()[0].body);
+    let form = parse_form(&stripe.writes()[0].body);
     assert_eq!(
         (&form["amount"][..], form.get("reason"), form.get("currency")),
         ("300000", None, None)
     );
 
     // A payment intent is another name for its charge.
-    assert_eq!(finance.run(REFUND, &refund("pi_1", 300_000))["status"], "duplicate");
+    finance.assert_status(REFUND, &refund("pi_1", 300_000), "duplicate");
     assert_eq!(
-        demo.rules_that_ask(&finance.run(REFUND, &refund("pi_1", 250_000))),
+        demo.approval_rules(&finance.run(REFUND, &refund("pi_1", 250_000))),
         json!(["large-refund"])
     );
     for (payment, amount, shown) in
         [("ch_yen", 1_250, "1250 JPY"), ("ch_dinar", 1_250, "1.250 KWD")]
     {
         let asked = finance.run(REFUND, &refund(payment, amount));
-        assert_eq!(demo.rules_that_ask(&asked), json!(["no-threshold"]));
-        let request =
-            demo.operate("acme/approver", &["approvals", "show", text(&asked["approval"]["id"])]);
+        assert_eq!(demo.approval_rules(&asked), json!(["no-threshold"]));
+        let request = demo.operate("acme/approver", &["approvals", "show", approval_id(&asked)]);
         assert!(request.stdout.replace(',', "").contains(shown), "{request:?}");
     }
     let mut in_euros = refund("ch_1", 5);
@@ -55,20 +54,20 @@ fn the_demos_policy_holds_in_the_payments_own_currency() {
         (refund("ch_held", 5), "not_paid"),
         (refund("../refunds", 5), "not_found"),
     ] {
-        assert_eq!(ending(&finance.run(REFUND, &args)), ("failed", code));
+        finance.assert_outcome(REFUND, &args, ("failed", code));
     }
     assert_eq!(stripe.model().refunds.len(), 1);
 
-    // A customer chooses their own name.
+    // A customer chooses their own name, so it is untrusted content.
     finance.result("billing.customers.search", &json!({}));
-    assert_eq!(demo.rules_that_ask(&finance.run(REFUND, &refund("ch_1", 7))), json!(["tainted"]));
+    assert_eq!(demo.approval_rules(&finance.run(REFUND, &refund("ch_1", 7))), json!(["tainted"]));
 }
 
 #[test]
-fn a_lost_answer_gives_one_refund_by_its_key_or_by_its_metadata() {
+fn a_lost_response_causes_one_refund_found_by_its_key_or_its_metadata() {
     let (stripe, _demo, _server, mut admin) = Vendor::<Stripe>::served();
     stripe.model().hides_refunds = true;
-    stripe.on_writes([Mishap::CommitThenDrop]);
+    stripe.on_writes([Fault::CommitThenDrop]);
     assert_eq!(admin.result(REFUND, &refund("ch_1", 1))["id"], "re_1");
     let [first, second] = &stripe.writes()[..] else { panic!("it was not sent twice") };
     assert_eq!(
@@ -77,7 +76,7 @@ fn a_lost_answer_gives_one_refund_by_its_key_or_by_its_metadata() {
     );
 
     *stripe.model() = Stripe { forgets_keys: true, ..Stripe::default() };
-    stripe.on_writes([Mishap::CommitThenDrop]);
+    stripe.on_writes([Fault::CommitThenDrop]);
     assert_eq!(admin.result(REFUND, &refund("ch_1", 2))["id"], "re_1");
     assert_eq!(stripe.model().refunds.len(), 1);
 }
@@ -89,72 +88,68 @@ fn a_replayed_500_is_done_if_the_refund_is_there_and_else_uncertain() {
     assert_eq!(admin.result(REFUND, &refund("ch_1", 1))["id"], "re_1");
 
     stripe.model().breaks = Some(false);
-    assert_eq!(ending(&admin.run(REFUND, &refund("ch_1", 2))), ("uncertain", "outcome_unknown"));
+    admin.assert_outcome(REFUND, &refund("ch_1", 2), ("uncertain", "outcome_unknown"));
     let sent = stripe.writes().len();
-    assert_eq!(admin.run(REFUND, &refund("ch_1", 2))["status"], "uncertain");
+    admin.assert_status(REFUND, &refund("ch_1", 2), "uncertain");
     assert!(sent > 2 && stripe.writes().is_empty());
     assert_eq!(stripe.model().keys.len(), 2);
     assert_eq!(stripe.model().refunds.len(), 1);
 }
 
 #[test]
-fn a_409_or_a_429_says_nothing_of_another_request_under_the_key() {
+fn a_409_or_a_429_does_not_resolve_an_earlier_attempt_with_the_same_key() {
     let (stripe, _demo, _server, mut admin) = Vendor::<Stripe>::served();
     stripe.model().hides_refunds = true;
-    let in_use = || Mishap::Instead(error(409, "invalid_request_error", "idempotency_key_in_use"));
-    stripe.on_writes([Mishap::CommitThenDrop, in_use(), rate_limit()]);
+    let in_use = || Fault::Instead(error(409, "invalid_request_error", "idempotency_key_in_use"));
+    stripe.on_writes([Fault::CommitThenDrop, in_use(), rate_limit()]);
     assert_eq!(admin.result(REFUND, &refund("ch_1", 1))["id"], "re_1");
 
-    let declined = || Mishap::Instead(error(400, "invalid_request_error", "charge_disputed"));
-    stripe.on_writes([Mishap::CommitThenDrop, rate_limit(), declined()]);
-    assert_eq!(admin.run(REFUND, &refund("ch_1", 2))["status"], "uncertain");
+    let declined = || Fault::Instead(error(400, "invalid_request_error", "charge_disputed"));
+    stripe.on_writes([Fault::CommitThenDrop, rate_limit(), declined()]);
+    admin.assert_status(REFUND, &refund("ch_1", 2), "uncertain");
     stripe.on_writes([in_use(), declined()]);
-    assert_eq!(admin.run(REFUND, &refund("ch_1", 3))["status"], "uncertain");
+    admin.assert_status(REFUND, &refund("ch_1", 3), "uncertain");
     stripe.on_writes([rate_limit(), declined()]);
-    assert_eq!(ending(&admin.run(REFUND, &refund("ch_1", 4))), ("failed", "charge_disputed"));
+    admin.assert_outcome(REFUND, &refund("ch_1", 4), ("failed", "charge_disputed"));
     assert_eq!(stripe.model().refunds.len(), 2);
 }
 
 #[test]
-fn stripes_word_on_retrying_counts_for_more_than_the_status() {
+fn the_stripe_should_retry_header_overrides_the_status() {
     let (stripe, _demo, _server, mut admin) = Vendor::<Stripe>::served();
-    let said = |status, retry| {
-        Mishap::Instead(error(status, "api_error", "busy").with("stripe-should-retry", retry))
+    let advising = |status, retry| {
+        Fault::Instead(error(status, "api_error", "busy").with("stripe-should-retry", retry))
     };
-    stripe.on_writes([said(400, true)]);
-    assert_eq!(admin.run(REFUND, &refund("ch_1", 1))["status"], "done");
-    stripe.on_writes([said(429, false)]);
-    assert_eq!(admin.run(REFUND, &refund("ch_1", 2))["status"], "failed");
+    stripe.on_writes([advising(400, true)]);
+    admin.assert_status(REFUND, &refund("ch_1", 1), "done");
+    stripe.on_writes([advising(429, false)]);
+    admin.assert_status(REFUND, &refund("ch_1", 2), "failed");
     assert_eq!((stripe.writes().len(), stripe.model().refunds.len()), (3, 1));
 }
 
-/// The connector, with 86,400 seconds in its code made 2, in an encoding of the same length.
+/// Returns the connector with its key lifetime patched from 86,400 seconds to 2, in an encoding of the same length.
 fn with_short_key() -> Vec<u8> {
     let mut component = purser_bundle::connector("stripe").unwrap().to_vec();
-    let at = component.windows(4).position(|it| it == [0x42, 0x80, 0xa3, 0x05]).unwrap();
+    let at = component.windows(4).position(|bytes| bytes == [0x42, 0x80, 0xa3, 0x05]).unwrap();
     component[at + 1..at + 4].copy_from_slice(&[0x82, 0x80, 0x00]);
     component
 }
 
 #[test]
-fn past_its_keys_life_a_refund_is_looked_for_and_not_sent_again() {
+fn after_its_key_expires_a_refund_is_reconciled_and_not_sent_again() {
     let (stripe, demo) = (Vendor::<Stripe>::start(), Demo::new());
     std::fs::write(demo.scratch_path("short.wasm"), with_short_key()).unwrap();
     stripe.install(&demo, demo.scratch_path("short.wasm").to_str().unwrap());
-    assert!(
-        std::fs::read_to_string(demo.root().join("purser.toml"))
-            .unwrap()
-            .contains("key_lifetime_secs = 2,")
-    );
+    assert!(demo.read("purser.toml").contains("key_lifetime_secs = 2,"));
     stripe.model().forgets_keys = true;
 
-    let token = demo.token("acme/finance", "mcp").unwrap();
+    let token = demo.mcp_token("acme/finance");
     let (args, chaos) = (refund("ch_1", 1).to_string(), format!("{REFUND}=crash_after_commit"));
     assert_eq!(
         demo.run(Some(&token), &["call", REFUND, &args, "--chaos", &chaos]).unwrap().code,
         None
     );
-    // The dead process's lease outlasts the key.
+    // The key expires before the crashed process's lease does.
     let server = demo.serve(&[]).unwrap();
     let mut finance = demo.agent(&server, "acme/finance");
     let run = finance.latest();
@@ -166,35 +161,36 @@ fn past_its_keys_life_a_refund_is_looked_for_and_not_sent_again() {
 #[test]
 fn a_pending_refund_ends_as_stripe_decides() {
     let (stripe, _demo, _server, mut admin) = Vendor::<Stripe>::served();
-    for (place, (verdict, status)) in
+    for (index, (verdict, status)) in
         [("succeeded", "done"), ("failed", "failed")].into_iter().enumerate()
     {
         stripe.model().status = Some("pending");
-        let step = json!({"capability": REFUND, "args": refund("ch_1", 10 + place as i64)});
+        let step = json!({"capability": REFUND, "args": refund("ch_1", 10 + index as i64)});
         let run = admin.call("execute", &json!({"steps": [step]}));
         assert_eq!(run["status"], "running", "{run}");
         until("it is made", || {
-            Ok(stripe.model().refunds.get_mut(place).map(|it| it["status"] = verdict.into()))
+            Ok(stripe.model().refunds.get_mut(index).map(|made| made["status"] = verdict.into()))
         })
         .unwrap();
         admin.wait_for(&run, status);
     }
     stripe.model().status = Some("failed");
-    assert_eq!(ending(&admin.run(REFUND, &refund("ch_1", 12))), ("failed", "refund_failed"));
+    admin.assert_outcome(REFUND, &refund("ch_1", 12), ("failed", "refund_failed"));
     assert_eq!(stripe.writes().len(), 3);
 }
 
 #[test]
-fn reads_page_and_give_the_demos_fields() {
+fn reads_are_paged_and_have_the_demo_connectors_fields() {
     let (stripe, _demo, _server, mut admin) = Vendor::<Stripe>::served();
     let ada = json!({"account_id": "cus_1", "limit": 3});
     assert_eq!(
         all_pages(&mut admin, "billing.payments.list", ada, "items"),
         ["ch_held", "ch_dinar", "ch_yen", "ch_1"]
     );
-    assert_eq!(
-        ending(&admin.run("billing.payments.list", &json!({"account_id": "cus_9"}))),
-        ("failed", "not_found")
+    admin.assert_outcome(
+        "billing.payments.list",
+        &json!({"account_id": "cus_9"}),
+        ("failed", "not_found"),
     );
     let open = json!({"account_id": "cus_1", "status": "open"});
     assert_eq!(all_pages(&mut admin, "billing.invoices.list", open, "items"), ["in_2"]);

@@ -1,4 +1,4 @@
-//! As much of Stripe as the connector uses, with the idempotency keys that localstripe lacks.
+//! A mock of the parts of Stripe's API that the connector uses, including idempotency keys.
 
 use std::collections::BTreeMap;
 
@@ -6,18 +6,18 @@ use serde_json::{Value, json};
 
 use super::stripe_objects::Objects;
 use super::vendor::{Answer, Model, answer};
-use crate::mock::{Seen, pairs};
+use crate::mock::{Request, parse_form};
 
 #[derive(Default)]
 pub(crate) struct Stripe {
-    /// Oldest first.
+    /// The refunds that have been made, oldest first.
     pub(crate) refunds: Vec<Value>,
-    /// The body that each key came with, and the answer that it got.
+    /// For each idempotency key, the request's body and the response that it got.
     pub(crate) keys: BTreeMap<String, (String, Answer)>,
     pub(crate) forgets_keys: bool,
     /// The status of new refunds, unless they succeed at once.
     pub(crate) status: Option<&'static str>,
-    /// New keys end in a stored 500. With true, that is after the refund was made.
+    /// If set, a request with a new key gets a stored 500. If it is true, the refund is made first.
     pub(crate) breaks: Option<bool>,
     /// The list of refunds is refused, except while a refund is being prepared.
     pub(crate) hides_refunds: bool,
@@ -43,11 +43,11 @@ fn missing() -> Answer {
 }
 
 fn one(all: &[Value], id: &str) -> Answer {
-    all.iter().find(|it| it["id"] == id).map_or_else(missing, |it| answer(200, it.clone()))
+    all.iter().find(|it| it["id"] == id).map_or_else(missing, |found| answer(200, found.clone()))
 }
 
 /// A filter named `a[b]` compares the field `b` of the field `a`.
-fn list(request: &Seen, all: &[Value], filters: &[&str]) -> Answer {
+fn list(request: &Request, all: &[Value], filters: &[&str]) -> Answer {
     let fits = |item: &&Value| {
         filters.iter().all(|key| {
             let pointer = format!("/{}", key.replace('[', "/").replace(']', ""));
@@ -60,16 +60,16 @@ fn list(request: &Seen, all: &[Value], filters: &[&str]) -> Answer {
     let all = Vec::from_iter(all.iter().rev().filter(fits));
     let after = request
         .query("starting_after")
-        .map(|id| all.iter().position(|it| it["id"] == id).unwrap() + 1);
-    let (rest, limit) =
-        (&all[after.unwrap_or(0)..], request.query("limit").unwrap().parse().unwrap());
+        .map(|id| all.iter().position(|item| item["id"] == id).unwrap() + 1);
+    let rest = &all[after.unwrap_or(0)..];
+    let limit = request.query("limit").unwrap().parse().unwrap();
     answer(
         200,
         json!({"object": "list", "data": rest[..rest.len().min(limit)], "has_more": rest.len() > limit}),
     )
 }
 
-/// The words of a text in lower case, with a space on each side.
+/// Returns the words of a text in lower case, with a space on each side.
 fn words(text: &str) -> String {
     format!(" {} ", text.to_lowercase().replace(|letter: char| !letter.is_alphanumeric(), " "))
 }
@@ -91,7 +91,7 @@ impl Stripe {
 
     /// Both operators ignore case. `~` matches a substring, and `:` matches any text that has the
     /// query's words in the same order.
-    fn search_customers(&self, request: &Seen) -> Answer {
+    fn search_customers(&self, request: &Request) -> Answer {
         let query = request.query("query").unwrap();
         let mut parts = query.split('"');
         let clause = parts.next().unwrap();
@@ -125,7 +125,7 @@ impl Stripe {
         self.objects.update(id, json!({total: returned, flag: returned == amount}));
     }
 
-    fn refund(&mut self, request: &Seen) -> Answer {
+    fn refund(&mut self, request: &Request) -> Answer {
         let key = request.header("idempotency-key").to_owned();
         match self.keys.get(&key).filter(|_| !self.forgets_keys) {
             Some((body, first)) if *body == request.body => {
@@ -134,7 +134,7 @@ impl Stripe {
             Some(_) => return error(400, "idempotency_error", "other parameters"),
             None => {}
         }
-        let form = pairs(&request.body);
+        let form = parse_form(&request.body);
         let charge = one(&self.charges(), &form["charge"]).body;
         let amount: i64 = form["amount"].parse().unwrap();
         let is_set = |name: &str| form.get(name).is_some_and(|value| value == "true");
@@ -151,8 +151,8 @@ impl Stripe {
         if refunds_fee {
             self.give_back(&charge, "application_fee", amount, ["amount_refunded", "refunded"]);
         }
-        let metadata = form.iter().filter_map(|(key, it)| {
-            Some((key.strip_prefix("metadata[")?.strip_suffix(']')?, &it[..]))
+        let metadata = form.iter().filter_map(|(key, value)| {
+            Some((key.strip_prefix("metadata[")?.strip_suffix(']')?, &value[..]))
         });
         let refund = json!({
             "id": format!("re_{}", self.refunds.len() + 1), "charge": charge["id"], "currency": charge["currency"],
@@ -175,7 +175,7 @@ impl Model for Stripe {
     const NAME: &str = "billing";
     const SECRETS: &[&str] = &["api_key"];
 
-    fn answer(&mut self, request: &Seen, path: &[&str]) -> Answer {
+    fn answer(&mut self, request: &Request, path: &[&str]) -> Answer {
         if request.header("authorization") != "Bearer test-api_key"
             || request.header("stripe-version").is_empty()
         {

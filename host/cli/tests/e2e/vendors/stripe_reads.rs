@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::stripe_mock::{Stripe, error};
 use super::stripe_objects::{PERIOD_END, item, plan, with};
 use super::vendor::{Vendor, all_pages, answer};
-use crate::demo_home::{Agent, ending};
+use crate::demo_home::{Agent, outcome};
 
 const SEARCH: &str = "billing.customers.search";
 const OVERDUE: &str = "billing.overdue_invoices";
@@ -33,13 +33,13 @@ fn a_whole_address_finds_only_customers_who_have_that_address() {
 }
 
 #[test]
-fn a_search_that_fails_does_not_leave_one_match_standing() {
+fn a_search_that_fails_partway_returns_no_partial_match() {
     let (stripe, _demo, _server, mut admin) = Vendor::<Stripe>::served();
     let listed = json!({"data": [stripe.model().objects.get("cus_1")], "has_more": false});
     stripe.on_read(answer(200, listed));
     stripe.on_read(error(500, "api_error", "broken").with("stripe-should-retry", false));
     let reply = admin.run(SEARCH, &json!({"query": "ada@example.com"}));
-    assert_eq!(ending(&reply), ("failed", "vendor_unavailable"));
+    assert_eq!(outcome(&reply), ("failed", "vendor_unavailable"));
 }
 
 /// Sets fields of `sub_1`, and returns the named fields of what the connector then reports.

@@ -5,18 +5,18 @@ use serde_json::{Map, Value, json};
 
 use super::stripe::refund;
 use super::stripe_mock::Stripe;
-use super::vendor::{Mishap, Vendor};
-use crate::demo_home::{Demo, REFUND, at_once, count_of, ending, text};
+use super::vendor::{Fault, Vendor};
+use crate::demo_home::{Demo, REFUND, array, count_of, outcome, run_concurrently, text};
 
 /// The demo's policy asks an approver about a refund of this size.
 const LARGE: i64 = 1_000_000;
 
-/// The lines that the approver is shown, by label.
+/// Returns the lines that the approver is shown, by label.
 #[track_caller]
 fn preview(demo: &Demo, asked: &Value) -> Value {
     assert_eq!(asked["status"], "awaiting_approval", "{asked}");
-    let request = demo.ask("acme/approver", &["approvals", "show", text(&asked["approval"]["id"])]);
-    let lines = request["preview"].as_array().unwrap().iter();
+    let request = demo.review("show", asked);
+    let lines = array(&request["preview"]).iter();
     let lines = lines.map(|line| (text(&line["label"]).to_owned(), line["value"].clone()));
     Value::Object(lines.collect::<Map<_, _>>())
 }
@@ -33,7 +33,7 @@ fn pass_to_seller(stripe: &Vendor<Stripe>) {
     model.objects.update("ch_1", fields);
 }
 
-/// The number of refunds, the amount reversed from the seller, and the amount of the fee returned.
+/// Returns the number of refunds, the amount reversed from the seller, and the amount of the fee returned.
 fn effects(stripe: &Vendor<Stripe>) -> Value {
     let model = stripe.model();
     let transfer = model.objects.get("tr_1");
@@ -62,7 +62,7 @@ fn a_destination_refund_that_is_sent_again_reverses_the_transfer_once() {
     let (stripe, _demo, _server, mut admin) = Vendor::<Stripe>::served();
     pass_to_seller(&stripe);
     stripe.model().hides_refunds = true;
-    stripe.on_writes([Mishap::CommitThenDrop]);
+    stripe.on_writes([Fault::CommitThenDrop]);
     admin.result(REFUND, &refund("ch_1", 1_000));
     assert_eq!(stripe.writes().len(), 2);
     assert_eq!(effects(&stripe), json!([1, 1_000, 100]));
@@ -87,12 +87,12 @@ fn a_seller_is_not_charged_again_after_a_refund_fails() {
     pass_to_seller(&stripe);
     stripe.model().status = Some("failed");
     let failed = admin.run(REFUND, &refund("ch_1", 1_000));
-    assert_eq!(ending(&failed), ("failed", "refund_failed"));
+    assert_eq!(outcome(&failed), ("failed", "refund_failed"));
     assert!(failed.to_string().contains("trr_1"), "{failed}");
 
     stripe.model().status = None;
     let again = admin.run(REFUND, &refund("ch_1", 2_000));
-    assert_eq!(ending(&again), ("failed", "transfer_partly_reversed"));
+    assert_eq!(outcome(&again), ("failed", "transfer_partly_reversed"));
     assert_eq!(effects(&stripe), json!([1, 1_000, 100]));
 }
 
@@ -104,7 +104,7 @@ fn money_that_sellers_hold_through_separate_transfers_is_not_refunded() {
     let transfer = json!({"id": "tr_1", "amount": 1_800_000, "transfer_group": "order_1"});
     stripe.model().objects.add("transfers", transfer);
     let refused = finance.run(REFUND, &refund("ch_1", LARGE));
-    assert_eq!(ending(&refused), ("failed", "transfer_not_reversed"));
+    assert_eq!(outcome(&refused), ("failed", "transfer_not_reversed"));
     assert!(stripe.writes().is_empty());
 
     stripe.model().objects.update("tr_1", json!({"amount_reversed": 900_000}));
@@ -119,7 +119,7 @@ fn a_transfer_from_a_platform_is_not_refunded_as_a_customers_payment() {
     let (stripe, _demo, _server, mut admin) = Vendor::<Stripe>::served();
     stripe.model().objects.update("ch_1", json!({"source_transfer": "tr_1"}));
     let refused = admin.run(REFUND, &refund("ch_1", 100));
-    assert_eq!(ending(&refused), ("failed", "not_a_customer_payment"));
+    assert_eq!(outcome(&refused), ("failed", "not_a_customer_payment"));
     assert!(stripe.writes().is_empty());
 }
 
@@ -153,7 +153,7 @@ fn two_customers_with_one_address_are_ambiguous_even_if_search_lags() {
     stripe.model().objects.add("customers", json!({"id": "cus_2"}));
     stripe.model().objects.add("charges", json!({"id": "ch_2", "customer": "cus_2"}));
     let reply = admin.execute(&refund_by_search("ada@example.com"));
-    assert_eq!(ending(&reply), ("failed", "ambiguous_reference"));
+    assert_eq!(outcome(&reply), ("failed", "ambiguous_reference"));
     assert!(stripe.writes().is_empty());
 }
 
@@ -194,7 +194,7 @@ fn what_a_credit_note_gave_back_is_shown_and_is_not_refunded_again() {
     let mut finance = demo.agent(&server, "acme/finance");
     add_credit_notes(&stripe);
     let refused = finance.run(REFUND, &refund("ch_1", 1_300_001));
-    assert_eq!(ending(&refused), ("failed", "already_credited"));
+    assert_eq!(outcome(&refused), ("failed", "already_credited"));
     let shown = preview(&demo, &finance.run(REFUND, &refund("ch_1", 1_300_000)));
     assert_eq!(shown["Already refunded"], "1000.00 USD");
     assert_eq!(shown["Already credited"], "6000.00 USD by credit note (cn_1)");
@@ -220,7 +220,7 @@ fn a_refund_is_not_sent_if_the_key_cannot_read_one_of_its_facts() {
     ] {
         stripe.model().forbids = Some(collection);
         let reply = admin.run(REFUND, &refund("ch_1", amount));
-        assert_eq!(ending(&reply), ("failed", "forbidden"), "{collection}");
+        assert_eq!(outcome(&reply), ("failed", "forbidden"), "{collection}");
     }
     assert!(stripe.writes().is_empty());
 }
@@ -269,8 +269,8 @@ fn an_amount_that_the_currency_cannot_express_is_refused_before_approval() {
         let id = format!("ch_{currency}");
         stripe.model().objects.add("charges", json!({"id": id, "currency": currency}));
         let refused = finance.run(REFUND, &refund(&id, invalid));
-        assert_eq!(ending(&refused), ("failed", "invalid_arguments"), "{currency}");
-        assert_eq!(finance.run(REFUND, &refund(&id, valid))["status"], "awaiting_approval");
+        assert_eq!(outcome(&refused), ("failed", "invalid_arguments"), "{currency}");
+        finance.assert_status(REFUND, &refund(&id, valid), "awaiting_approval");
     }
     assert!(stripe.writes().is_empty());
 }
@@ -283,9 +283,9 @@ fn refunds_that_race_under_a_rule_on_totals_are_each_prepared_once() {
     admin.result(REFUND, &refund("ch_1", 100));
     let of_one = requests();
 
-    let token = demo.token("acme/admin", "mcp").unwrap();
+    let token = demo.mcp_token("acme/admin");
     let args = Vec::from_iter((1..=RACING).map(|cents| refund("ch_1", cents as i64)));
-    let replies = at_once(&[&server], &token, REFUND, &args);
+    let replies = run_concurrently(&[&server], &token, REFUND, &args);
     assert_eq!((count_of("done", &replies), requests()), (RACING, RACING * of_one));
 }
 
@@ -312,7 +312,7 @@ fn a_refund_that_the_bank_failed_later_is_no_success_and_is_made_again_only_on_p
 }
 
 #[test]
-fn where_policy_asks_nobody_the_retry_of_a_refund_that_failed_later_sends_nothing() {
+fn without_an_approval_rule_retrying_a_refund_that_failed_later_sends_nothing() {
     let (stripe, demo) = (Vendor::<Stripe>::start(), Demo::new());
     stripe.install(&demo, "stripe");
     demo.write("policies/demo.cedar", "permit (principal, action, resource);");
@@ -323,7 +323,7 @@ fn where_policy_asks_nobody_the_retry_of_a_refund_that_failed_later_sends_nothin
     stripe.model().refunds[0]["status"] = "failed".into();
 
     let retried = finance.run(REFUND, &args);
-    assert_eq!(ending(&retried), ("failed", "possible_duplicate"));
+    assert_eq!(outcome(&retried), ("failed", "possible_duplicate"));
     assert!(retried["steps"][0]["result"].is_null(), "{retried}");
     let handle = &retried["steps"][0]["repeat_of"];
     let meant = json!({"steps": [{"capability": REFUND, "args": args, "repeat_of": handle}]});

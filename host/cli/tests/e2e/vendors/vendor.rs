@@ -1,4 +1,4 @@
-//! A vendor's model behind a network that goes wrong on request.
+//! Serves an in-memory model of a vendor's API over HTTP, and injects network faults on request.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -8,8 +8,8 @@ use axum::response::{IntoResponse, Response};
 use purser_harness::Server;
 use serde_json::Value;
 
-use crate::demo_home::{Agent, Demo};
-use crate::mock::{Mock, Seen, hang_up};
+use crate::demo_home::{Agent, Demo, array};
+use crate::mock::{Mock, Request, hang_up};
 
 #[derive(Clone)]
 pub(crate) struct Answer {
@@ -40,30 +40,30 @@ impl IntoResponse for Answer {
     }
 }
 
-/// What becomes of one write.
-pub(crate) enum Mishap {
-    /// It never reaches the model, and gets no answer.
+/// A fault to inject into one write.
+pub(crate) enum Fault {
+    /// The request never reaches the model, and gets no response.
     Lost,
     CommitThenDrop,
-    /// It never reaches the model.
+    /// The request never reaches the model, and gets this response.
     Instead(Answer),
 }
 
 pub(crate) trait Model: Default + Send + 'static {
     const BUNDLED: &str;
-    /// The demo's connector whose place it takes.
+    /// The name of the demo connector that this vendor's connector replaces.
     const NAME: &str;
     const SECRETS: &[&str];
 
-    fn answer(&mut self, request: &Seen, path: &[&str]) -> Answer;
+    fn answer(&mut self, request: &Request, path: &[&str]) -> Answer;
 }
 
 #[derive(Default)]
 struct State<M> {
     model: Mutex<M>,
-    mishaps: Mutex<VecDeque<Mishap>>,
-    /// For the next reads.
-    refusals: Mutex<VecDeque<Answer>>,
+    faults: Mutex<VecDeque<Fault>>,
+    /// Responses to give to the next reads, in place of the model's.
+    read_overrides: Mutex<VecDeque<Answer>>,
 }
 
 pub(crate) struct Vendor<M> {
@@ -77,19 +77,19 @@ impl<M: Model> Vendor<M> {
         let shared = Arc::clone(&state);
         let mock = Mock::start(move |request| {
             let path = Vec::from_iter(request.uri.path().split('/').skip(1));
-            let mishap = match (&request.method, path[0]) {
+            let fault = match (&request.method, path[0]) {
                 (_, "oauth") => None,
                 (&Method::GET, _) => {
-                    shared.refusals.lock().unwrap().pop_front().map(Mishap::Instead)
+                    shared.read_overrides.lock().unwrap().pop_front().map(Fault::Instead)
                 }
-                _ => shared.mishaps.lock().unwrap().pop_front(),
+                _ => shared.faults.lock().unwrap().pop_front(),
             };
             let model = || shared.model.lock().unwrap().answer(request, &path);
-            match mishap {
+            match fault {
                 None => model().into_response(),
-                Some(Mishap::Instead(answer)) => answer.into_response(),
-                Some(Mishap::Lost) => hang_up(),
-                Some(Mishap::CommitThenDrop) => (model(), hang_up()).1,
+                Some(Fault::Instead(answer)) => answer.into_response(),
+                Some(Fault::Lost) => hang_up(),
+                Some(Fault::CommitThenDrop) => (model(), hang_up()).1,
             }
         });
         Self { mock, state }
@@ -99,21 +99,22 @@ impl<M: Model> Vendor<M> {
         self.state.model.lock().unwrap()
     }
 
-    pub(crate) fn on_writes(&self, mishaps: impl IntoIterator<Item = Mishap>) {
-        self.state.mishaps.lock().unwrap().extend(mishaps);
+    pub(crate) fn on_writes(&self, faults: impl IntoIterator<Item = Fault>) {
+        self.state.faults.lock().unwrap().extend(faults);
     }
 
     pub(crate) fn on_read(&self, answer: Answer) {
-        self.state.refusals.lock().unwrap().push_back(answer);
+        self.state.read_overrides.lock().unwrap().push_back(answer);
     }
 
-    /// The writes since the last time.
-    pub(crate) fn writes(&self) -> Vec<Seen> {
-        let is_write = |it: &Seen| it.method != Method::GET && !it.uri.path().starts_with("/oauth");
+    /// Takes the writes received since the last take.
+    pub(crate) fn writes(&self) -> Vec<Request> {
+        let is_write =
+            |sent: &Request| sent.method != Method::GET && !sent.uri.path().starts_with("/oauth");
         self.mock.take().into_iter().filter(is_write).collect()
     }
 
-    /// A demo home in which `source` takes the place of acme's own connector, under the demo's policy.
+    /// Installs `source` in place of acme's own connector, under the demo's policy.
     pub(crate) fn install(&self, demo: &Demo, source: &str) {
         demo.add(M::NAME, &[source, "--set", &format!("base_url={}", self.mock.url)]);
         for secret in M::SECRETS {
@@ -124,8 +125,7 @@ impl<M: Model> Vendor<M> {
     pub(crate) fn served() -> (Self, Demo, Server, Agent) {
         let (vendor, demo) = (Self::start(), Demo::new());
         vendor.install(&demo, M::BUNDLED);
-        let server = demo.serve(&[]).unwrap();
-        let admin = demo.admin(&server);
+        let (server, admin) = demo.serve_for_admin();
         (vendor, demo, server, admin)
     }
 
@@ -136,14 +136,14 @@ impl<M: Model> Vendor<M> {
         let report = demo.purser(&["connector", "test", M::BUNDLED, "--set", &base_url, "--json"]);
         let report: Vec<Value> = serde_json::from_str(&report).unwrap();
         assert!(report.iter().all(|entry| entry["result"] == "ok"), "{report:#?}");
-        // Every lost answer was made up for, by the key or by a look.
+        // Every lost response was recovered, through the idempotency key or by reconciling.
         let dropped =
             report.iter().filter(|it| it["effects"] == 1 && it["fault"] == "commit_then_drop");
         assert_eq!(dropped.map(|it| it["status"] == "done").reduce(|a, b| a && b), Some(true));
     }
 }
 
-/// The ids on every page of a list.
+/// Returns the ids on every page of a list.
 pub(crate) fn all_pages(
     agent: &mut Agent,
     capability: &str,
@@ -153,7 +153,7 @@ pub(crate) fn all_pages(
     let mut ids = Vec::new();
     loop {
         let page = agent.result(capability, &args);
-        ids.extend(page[list].as_array().unwrap().iter().map(|it| it["id"].clone()));
+        ids.extend(array(&page[list]).iter().map(|item| item["id"].clone()));
         args["cursor"] = page["next_cursor"].clone();
         if args["cursor"].is_null() {
             return ids;

@@ -1,10 +1,10 @@
-//! Tickets and comments are counted in the mock.
+//! The Zendesk connector, against a mock in which tickets and comments are counted.
 
 use serde_json::{Value, json};
 
-use super::vendor::{Mishap, Vendor, all_pages, answer};
+use super::vendor::{Fault, Vendor, all_pages, answer};
 use super::zendesk_mock::{ADVISOR_ROLE, Zendesk, conflict};
-use crate::demo_home::{Demo, REPLY, at_once, count_of, ending, text};
+use crate::demo_home::{Demo, REPLY, approval_id, array, count_of, run_concurrently, text};
 
 const NOTE: &str = "support.ticket.note";
 const CREATE: &str = "support.ticket.create";
@@ -15,13 +15,13 @@ fn comment(body: &str) -> Value {
     json!({"ticket_id": 1, "body": body})
 }
 
-fn fill(zendesk: &Vendor<Zendesk>, comments: usize) {
+fn add_comments(zendesk: &Vendor<Zendesk>, comments: usize) {
     let older = json!({"comment": {"body": "Earlier", "public": true}});
     (0..comments).for_each(|_| drop(zendesk.model().comment(1, &older)));
 }
 
 #[test]
-fn it_passes_connector_test() {
+fn the_connector_passes_connector_test() {
     Vendor::<Zendesk>::passes_connector_test();
 }
 
@@ -29,13 +29,9 @@ fn it_passes_connector_test() {
 fn a_note_is_private_and_a_reply_waits_for_the_demos_approver() {
     let (zendesk, demo, server, mut admin) = Vendor::<Zendesk>::served();
     assert_eq!(admin.result(NOTE, &comment("For us"))["public"], false);
-    assert_eq!(
-        admin.run(NOTE, &json!({"ticket_id": "1", "body": "For us"}))["status"],
-        "duplicate"
-    );
+    admin.assert_status(NOTE, &json!({"ticket_id": "1", "body": "For us"}), "duplicate");
     let asked = demo.agent(&server, "acme/support").run(REPLY, &comment("For you"));
-    let shown =
-        demo.operate("acme/approver", &["approvals", "show", text(&asked["approval"]["id"])]);
+    let shown = demo.operate("acme/approver", &["approvals", "show", approval_id(&asked)]);
     assert!(shown.stdout.contains("ada@example.com"), "{shown:?}");
     assert_eq!(demo.approve(&asked)["status"], "done");
 
@@ -46,14 +42,14 @@ fn a_note_is_private_and_a_reply_waits_for_the_demos_approver() {
         (json!({"ticket_id": 2, "body": "Too late"}), "ticket_closed"),
         (json!({"ticket_id": 9, "body": "To whom"}), "not_found"),
     ] {
-        assert_eq!(ending(&admin.run(NOTE, &args)), ("failed", code));
+        admin.assert_outcome(NOTE, &args, ("failed", code));
     }
     let made = zendesk
         .model()
         .comments(1)
         .split_off(1)
         .into_iter()
-        .map(|it| json!([it["body"], it["public"]]));
+        .map(|made| json!([made["body"], made["public"]]));
     assert_eq!(made.collect::<Value>(), json!([["For us", false], ["For you", true]]));
 }
 
@@ -63,7 +59,7 @@ fn a_reply_that_would_not_reach_the_customer_is_refused_before_it_is_sent() {
     zendesk.model().start_conversation(json!([]));
     zendesk.model().requester_email = None;
     let to_visitor = json!({"ticket_id": 3, "body": "Unseen"});
-    assert_eq!(ending(&admin.run(REPLY, &to_visitor)), ("failed", "cannot_reply"));
+    admin.assert_outcome(REPLY, &to_visitor, ("failed", "cannot_reply"));
 
     for user in [
         json!({"id": 9, "role_type": 1}),
@@ -72,7 +68,7 @@ fn a_reply_that_would_not_reach_the_customer_is_refused_before_it_is_sent() {
         json!({"id": 9, "role_type": 0, "custom_role_id": ADVISOR_ROLE}),
     ] {
         zendesk.model().own_user = user;
-        assert_eq!(ending(&admin.run(REPLY, &comment("Unseen"))), ("failed", "cannot_reply"));
+        admin.assert_outcome(REPLY, &comment("Unseen"), ("failed", "cannot_reply"));
     }
     assert!(zendesk.writes().is_empty());
 }
@@ -93,7 +89,7 @@ fn a_light_agents_note_is_refused_only_on_a_ticket_that_the_agent_requested() {
         (CREATE, json!({"subject": "C", "body": "Secret"})),
         (CREATE, json!({"subject": "D", "body": "Secret", "requester_email": "Bot@example.com"})),
     ] {
-        assert_eq!(ending(&admin.run(capability, &args)), ("failed", "cannot_keep_private"));
+        admin.assert_outcome(capability, &args, ("failed", "cannot_keep_private"));
     }
     assert_eq!(zendesk.writes().len(), 2);
 }
@@ -103,16 +99,15 @@ fn a_reply_that_zendesk_made_private_is_uncertain_and_is_not_sent_again() {
     let (zendesk, demo) = (Vendor::<Zendesk>::start(), Demo::new());
     zendesk.install(&demo, "zendesk");
     demo.permit_all();
-    let server = demo.serve(&[]).unwrap();
-    let mut admin = demo.admin(&server);
+    let (_server, mut admin) = demo.serve_for_admin();
     zendesk.model().forced_visibility = Some(false);
 
     let reply = admin.run(REPLY, &comment("One"));
     assert_eq!(reply["status"], "uncertain");
     assert!(reply.to_string().contains("as an internal note"), "{reply}");
-    assert_eq!(admin.run(REPLY, &comment("One"))["status"], "uncertain");
-    zendesk.on_writes([Mishap::CommitThenDrop]);
-    assert_eq!(admin.run(REPLY, &comment("Two"))["status"], "uncertain");
+    admin.assert_status(REPLY, &comment("One"), "uncertain");
+    zendesk.on_writes([Fault::CommitThenDrop]);
+    admin.assert_status(REPLY, &comment("Two"), "uncertain");
     assert_eq!(zendesk.model().comments(1).len(), 3);
 }
 
@@ -127,8 +122,8 @@ fn a_note_or_a_ticket_that_zendesk_stored_differently_is_uncertain() {
         assert_eq!(reply["status"], "uncertain");
         assert!(reply.to_string().contains("as a public comment"), "{reply}");
     }
-    zendesk.on_writes([Mishap::CommitThenDrop]);
-    assert_eq!(admin.run(NOTE, &comment("Two"))["status"], "uncertain");
+    zendesk.on_writes([Fault::CommitThenDrop]);
+    admin.assert_status(NOTE, &comment("Two"), "uncertain");
 
     zendesk.model().forced_visibility = None;
     zendesk.model().drops_priority = true;
@@ -140,13 +135,12 @@ fn a_note_or_a_ticket_that_zendesk_stored_differently_is_uncertain() {
 }
 
 #[test]
-fn a_comment_whose_answer_is_lost_is_found_in_the_audits_and_never_sent_again() {
+fn a_comment_whose_response_is_lost_is_found_in_the_audits_and_never_sent_again() {
     let (zendesk, _demo, _server, mut admin) = Vendor::<Zendesk>::served();
-    fill(&zendesk, 230);
-    zendesk.on_writes([Mishap::CommitThenDrop]);
+    add_comments(&zendesk, 230);
+    zendesk.on_writes([Fault::CommitThenDrop]);
     assert_eq!(admin.result(NOTE, &comment("One"))["id"], "331");
-    for (mishap, body) in
-        [(Mishap::Lost, "Two"), (Mishap::Instead(answer(503, json!({}))), "Three")]
+    for (mishap, body) in [(Fault::Lost, "Two"), (Fault::Instead(answer(503, json!({}))), "Three")]
     {
         zendesk.on_writes([mishap]);
         assert_eq!(
@@ -158,38 +152,38 @@ fn a_comment_whose_answer_is_lost_is_found_in_the_audits_and_never_sent_again() 
 }
 
 #[test]
-fn a_comment_that_was_turned_away_is_sent_again_when_zendesk_says() {
+fn a_rate_limited_comment_is_retried_after_retry_after() {
     let (zendesk, demo, _server, mut admin) = Vendor::<Zendesk>::served();
-    let limited = |seconds| Mishap::Instead(answer(429, json!({})).with("retry-after", seconds));
+    let limited = |seconds| Fault::Instead(answer(429, json!({})).with("retry-after", seconds));
     zendesk.on_writes([limited(0), limited(0)]);
     let reply = admin.run(NOTE, &comment("One"));
     assert_eq!((text(&reply["status"]), demo.attempts(&reply)), ("done", 3));
-    // That is longer than the host waits.
+    // An hour is longer than the host is willing to wait.
     zendesk.on_writes([limited(3_600)]);
-    assert_eq!(ending(&admin.run(NOTE, &comment("Two"))), ("failed", "rate_limited"));
+    admin.assert_outcome(NOTE, &comment("Two"), ("failed", "rate_limited"));
     assert_eq!(zendesk.model().comments(1).len(), 2);
 }
 
 #[test]
-fn a_write_that_is_answered_with_409_is_looked_for_and_never_takes_effect_twice() {
+fn a_write_that_gets_409_is_reconciled_and_never_takes_effect_twice() {
     let (zendesk, _demo, _server, mut admin) = Vendor::<Zendesk>::served();
     zendesk.model().conflicts_after_commit = true;
     assert_eq!(admin.result(NOTE, &comment("Applied"))["id"], "101");
     let ticket = json!({"subject": "Called", "body": "About exports"});
     assert_eq!(admin.result(CREATE, &ticket)["id"], "3");
 
-    zendesk.on_writes([Mishap::Instead(conflict())]);
-    assert_eq!(admin.run(NOTE, &comment("Not applied"))["status"], "uncertain");
+    zendesk.on_writes([Fault::Instead(conflict())]);
+    admin.assert_status(NOTE, &comment("Not applied"), "uncertain");
     assert_eq!(zendesk.writes().len(), 3);
     let model = zendesk.model();
     assert_eq!((model.comments(1).len(), model.tickets.len()), (2, 3));
 }
 
 #[test]
-fn a_ticket_whose_answer_is_lost_is_one_by_its_key_or_by_its_external_id() {
+fn a_ticket_whose_response_is_lost_is_created_once_by_its_key_or_its_external_id() {
     let (zendesk, _demo, _server, mut admin) = Vendor::<Zendesk>::served();
     zendesk.model().lags = true;
-    zendesk.on_writes([Mishap::CommitThenDrop, Mishap::Instead(answer(429, json!({})))]);
+    zendesk.on_writes([Fault::CommitThenDrop, Fault::Instead(answer(429, json!({})))]);
     let args =
         json!({"subject": "Called", "body": "About exports", "requester_email": "Ada@example.com"});
     assert_eq!(admin.result(CREATE, &args)["id"], "3");
@@ -197,13 +191,13 @@ fn a_ticket_whose_answer_is_lost_is_one_by_its_key_or_by_its_external_id() {
     assert_eq!((sent.len(), &sent[2].json()["ticket"]["comment"]["public"]), (3, &json!(false)));
     let again =
         json!({"subject": "Called", "body": "About exports", "requester_email": "ada@example.com"});
-    assert_eq!(admin.run(CREATE, &again)["status"], "duplicate");
+    admin.assert_status(CREATE, &again, "duplicate");
 
     assert_eq!(admin.result(GET, &json!({"ticket_id": 3}))["body_is_public"], false);
 
     zendesk.model().lags = false;
     zendesk.model().forgets_keys = true;
-    zendesk.on_writes([Mishap::CommitThenDrop]);
+    zendesk.on_writes([Fault::CommitThenDrop]);
     assert_eq!(
         admin.result(CREATE, &json!({"subject": "Wrote", "body": "About imports"}))["id"],
         "4"
@@ -216,9 +210,9 @@ fn a_rotated_refresh_token_is_used_once_by_racing_processes_and_survives_a_resta
     let (zendesk, demo, first, mut admin) = Vendor::<Zendesk>::served();
     admin.result(GET, &json!({"ticket_id": 1}));
     zendesk.model().access_has_expired = true;
-    let (second, token) = (demo.serve(&[]).unwrap(), demo.token("acme/admin", "mcp").unwrap());
+    let (second, token) = (demo.serve(&[]).unwrap(), demo.mcp_token("acme/admin"));
     let notes = Vec::from_iter((0..6).map(|number| comment(&format!("Note {number}"))));
-    assert_eq!(count_of("done", &at_once(&[&first, &second], &token, NOTE, &notes)), 6);
+    assert_eq!(count_of("done", &run_concurrently(&[&first, &second], &token, NOTE, &notes)), 6);
     assert_eq!(zendesk.model().refreshes, 2);
 
     drop((first, second));
@@ -235,19 +229,16 @@ fn a_rotated_refresh_token_is_used_once_by_racing_processes_and_survives_a_resta
 }
 
 #[test]
-fn reads_page_and_an_agents_words_stay_words() {
+fn reads_are_paged_and_search_text_is_quoted() {
     let (zendesk, _demo, _server, mut admin) = Vendor::<Zendesk>::served();
-    fill(&zendesk, 5);
+    add_comments(&zendesk, 5);
     assert_eq!(
         all_pages(&mut admin, GET, json!({"ticket_id": 1, "limit": 2}), "replies"),
         ["101", "102", "103", "104", "105"]
     );
     assert_eq!(all_pages(&mut admin, SEARCH, json!({"limit": 1}), "items"), ["2", "1"]);
-    assert_eq!(ending(&admin.run(SEARCH, &json!({"account_id": 71}))), ("failed", "not_found"));
-    assert_eq!(
-        ending(&admin.run(SEARCH, &json!({"since": "2026-02-30"}))),
-        ("failed", "invalid_arguments")
-    );
+    admin.assert_outcome(SEARCH, &json!({"account_id": 71}), ("failed", "not_found"));
+    admin.assert_outcome(SEARCH, &json!({"since": "2026-02-30"}), ("failed", "invalid_arguments"));
 
     zendesk.mock.take();
     let args = json!({"account_id": 70, "status": "open", "since": "2026-09-01", "until": "2026-09-02T10:30Z", "query": "log\" organization:71"});
@@ -276,7 +267,7 @@ fn a_messaging_ticket_is_read_with_its_messages() {
     let ticket = admin.result(GET, &json!({"ticket_id": 3}));
     assert_eq!(ticket["body"], "Conversation with Ada");
     assert_eq!(ticket["body_is_public"], false);
-    let replies = ticket["replies"].as_array().unwrap();
+    let replies = array(&ticket["replies"]);
     let column = |field: &str| replies.iter().map(|reply| reply[field].clone()).collect::<Value>();
     assert_eq!(column("author_type"), json!(["bot", "user", "user", "agent"]));
     assert_eq!(column("from_requester"), json!([false, true, true, false]));

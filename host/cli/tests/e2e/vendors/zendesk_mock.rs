@@ -1,23 +1,23 @@
-//! As much of Zendesk as the connector uses. A refresh ends the old pair of tokens.
+//! A mock of the parts of Zendesk's API that the connector uses. An OAuth refresh invalidates the old tokens.
 
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
 use super::vendor::{Answer, Model, answer};
-use crate::mock::{Seen, pairs};
+use crate::mock::{Request, parse_form};
 
-const THEN: &str = "2026-09-01T10:00:00Z";
+const CREATED_AT: &str = "2026-09-01T10:00:00Z";
 const STAFF_ROLE: u32 = 30;
 /// A custom role that may add only private comments.
 pub(crate) const ADVISOR_ROLE: u32 = 31;
 
 pub(crate) struct Zendesk {
-    /// Each with its `audits`. One's id is its place, from 1.
+    /// The tickets, each with its `audits`. A ticket's id is its index plus 1.
     pub(crate) tickets: Vec<Value>,
     keys: BTreeMap<String, Answer>,
     pub(crate) forgets_keys: bool,
-    /// The list by external id is behind.
+    /// Listing by external id finds nothing, as when its index is behind.
     pub(crate) lags: bool,
     /// Writes take effect, and are answered with 409 all the same.
     pub(crate) conflicts_after_commit: bool,
@@ -58,9 +58,9 @@ pub(crate) fn conflict() -> Answer {
     answer(409, json!({"error": "DatabaseConflict"}))
 }
 
-fn paged(request: &Seen, key: &str, all: Vec<Value>) -> Answer {
+fn paged(request: &Request, key: &str, all: Vec<Value>) -> Answer {
     let start: usize =
-        request.query("page[after]").map_or(0, |it| it["at=".len()..].parse().unwrap());
+        request.query("page[after]").map_or(0, |cursor| cursor["at=".len()..].parse().unwrap());
     let end = all.len().min(start + request.query("page[size]").unwrap().parse::<usize>().unwrap());
     answer(
         200,
@@ -74,13 +74,13 @@ impl Zendesk {
         self.tickets.push(json!({
             "id": self.tickets.len() + 1, "subject": given["subject"], "description": given["comment"]["body"],
             "status": "new", "priority": priority, "external_id": given["external_id"], "organization_id": 70,
-            "requester_id": 5, "created_at": THEN, "updated_at": THEN, "satisfaction_rating": null, "audits": [],
+            "requester_id": 5, "created_at": CREATED_AT, "updated_at": CREATED_AT, "satisfaction_rating": null, "audits": [],
         }));
         self.comment(self.tickets.len(), given);
         self.tickets.last().unwrap().clone()
     }
 
-    /// It gives the audit.
+    /// Adds a comment, and returns its audit.
     pub(crate) fn comment(&mut self, ticket: usize, given: &Value) -> Value {
         let public = self.forced_visibility.or(given["comment"]["public"].as_bool()).unwrap();
         let stored = &mut self.tickets[ticket - 1];
@@ -89,9 +89,9 @@ impl Zendesk {
         let audits = stored["audits"].as_array_mut().unwrap();
         let comment = json!({
             "type": "Comment", "id": 100 + audits.len(), "body": given["comment"]["body"], "author_id": 9,
-            "public": public, "created_at": THEN,
+            "public": public, "created_at": CREATED_AT,
         });
-        audits.push(json!({"id": audits.len(), "created_at": THEN, "metadata": {"custom": given["metadata"]}, "events": [comment]}));
+        audits.push(json!({"id": audits.len(), "created_at": CREATED_AT, "metadata": {"custom": given["metadata"]}, "events": [comment]}));
         audits.last().unwrap().clone()
     }
 
@@ -100,7 +100,7 @@ impl Zendesk {
             .as_array()
             .unwrap()
             .iter()
-            .map(|it| it["events"][0].clone())
+            .map(|audit| audit["events"][0].clone())
             .collect()
     }
 
@@ -113,19 +113,19 @@ impl Zendesk {
         ticket["messages"] = messages;
     }
 
-    /// The ticket's messages, and then its comments.
+    /// Returns the ticket's messages, and then its comments.
     fn conversation_log(&self, ticket: usize) -> Vec<Value> {
         let messages = self.tickets[ticket - 1]["messages"].as_array().into_iter().flatten();
         let messages = messages.enumerate().map(|(index, message)| {
             json!({
-                "id": format!("M{index}"), "type": "Messaging::ConversationMessage", "created_at": THEN,
+                "id": format!("M{index}"), "type": "Messaging::ConversationMessage", "created_at": CREATED_AT,
                 "reference": format!("zen:sunco:conversation_message:{index}"),
                 "author": message["author"], "content": message["content"], "metadata": {},
             })
         });
         let comments = self.comments(ticket).into_iter().map(|comment| {
             json!({
-                "id": format!("C{}", comment["id"]), "type": "Comment", "created_at": THEN,
+                "id": format!("C{}", comment["id"]), "type": "Comment", "created_at": CREATED_AT,
                 "reference": format!("zen:ticket_event:{}", comment["id"]),
                 "author": {"type": "agent", "zen:support:user_id": comment["author_id"]},
                 "content": {"type": "html", "body": format!("<p>{}</p>", comment["body"].as_str().unwrap())},
@@ -135,7 +135,7 @@ impl Zendesk {
         messages.chain(comments).collect()
     }
 
-    fn refresh(&mut self, request: &Seen) -> Answer {
+    fn refresh(&mut self, request: &Request) -> Answer {
         let current = if self.refreshes == 0 {
             "test-refresh_token".into()
         } else {
@@ -147,7 +147,7 @@ impl Zendesk {
             ("client_id", "test-client_id"),
             ("client_secret", "test-client_secret"),
         ];
-        if pairs(&request.body)
+        if parse_form(&request.body)
             != wanted.map(|(key, value)| (key.to_owned(), value.to_owned())).into()
         {
             return answer(400, json!({"error": "invalid_grant"}));
@@ -161,9 +161,9 @@ impl Zendesk {
         )
     }
 
-    fn search(&self, request: &Seen) -> Answer {
+    fn search(&self, request: &Request) -> Answer {
         let query = request.query("query").unwrap();
-        let words = query.split(' ').filter_map(|it| it.strip_prefix('"')?.strip_suffix('"'));
+        let words = query.split(' ').filter_map(|term| term.strip_prefix('"')?.strip_suffix('"'));
         let mut found = match query.split(' ').next() {
             Some("type:organization") => vec![json!({"id": 70, "name": "Example Ltd"})],
             _ if query.contains("organization:") && !query.contains("organization:70") => {
@@ -192,7 +192,7 @@ impl Model for Zendesk {
     const NAME: &str = "support";
     const SECRETS: &[&str] = &["client_id", "client_secret", "refresh_token"];
 
-    fn answer(&mut self, request: &Seen, path: &[&str]) -> Answer {
+    fn answer(&mut self, request: &Request, path: &[&str]) -> Answer {
         if path == ["oauth", "tokens"] {
             return self.refresh(request);
         }
@@ -204,9 +204,9 @@ impl Model for Zendesk {
                 json!({"error": "invalid_token", "error_description": "It has expired."}),
             );
         }
-        let (given, id) =
-            (&request.json()["ticket"], path.get(3).and_then(|it| it.parse().ok()).unwrap_or(0));
-        let ticket = self.tickets.iter().find(|it| it["id"] == id).cloned();
+        let given = &request.json()["ticket"];
+        let id = path.get(3).and_then(|id| id.parse().ok()).unwrap_or(0);
+        let ticket = self.tickets.iter().find(|ticket| ticket["id"] == id).cloned();
         match (request.method.as_str(), &path[2..], ticket) {
             ("GET", ["search"], _) => self.search(request),
             ("GET", ["organizations", "70"], _) => answer(200, json!({"organization": {"id": 70}})),
@@ -221,8 +221,8 @@ impl Model for Zendesk {
                 answer(200, json!({"user": {"id": 5, "email": self.requester_email}}))
             }
             ("GET", ["tickets"], _) => {
-                let found = self.tickets.iter().filter(|it| {
-                    !self.lags && it["external_id"] == request.query("external_id").unwrap()
+                let found = self.tickets.iter().filter(|ticket| {
+                    !self.lags && ticket["external_id"] == request.query("external_id").unwrap()
                 });
                 answer(200, json!({"tickets": Vec::from_iter(found)}))
             }

@@ -1,15 +1,15 @@
-//! The same write, asked for again.
+//! Deduplication: a write that is requested again takes effect once.
 
 use std::collections::BTreeSet;
 
 use purser_harness::{Server, until};
 use serde_json::{Value, json};
 
-use crate::demo_home::{Agent, Demo, REFUND, ending, text};
+use crate::demo_home::{Agent, Demo, REFUND, approval_id, outcome, text, wait_until};
 
 /// Sends one request from twenty connections at once, spread over the servers.
 fn twenty_at_once(demo: &Demo, servers: &[&Server], arguments: &Value) -> Vec<Value> {
-    let (token, start) = (demo.token("acme/admin", "mcp").unwrap(), std::sync::Barrier::new(20));
+    let (token, start) = (demo.mcp_token("acme/admin"), std::sync::Barrier::new(20));
     std::thread::scope(|scope| {
         let calls = servers.iter().cycle().take(20).map(|server| {
             let (mut agent, start) = (Agent::new(server, &token), &start);
@@ -24,11 +24,10 @@ fn distinct(replies: &[Value], pointer: &str) -> usize {
 }
 
 #[test]
-fn however_a_refund_is_respelt_it_happens_once() {
-    let (demo, server) = Demo::served(&[]);
-    let mut finance = demo.agent(&server, "acme/finance");
-    let first = finance.run(REFUND, &demo.refund(5_000));
-    let payment = &demo.refund(0)["payment_id"];
+fn a_refund_happens_once_however_its_arguments_are_written() {
+    let (demo, server, mut finance) = Demo::served_as("acme/finance");
+    let first = finance.run(REFUND, &demo.refund_args(5_000));
+    let payment = &demo.refund_args(0)["payment_id"];
     for amount in [json!(5_000), json!(5_000.0), json!("5000")] {
         let again = finance.run(
             REFUND,
@@ -40,15 +39,12 @@ fn however_a_refund_is_respelt_it_happens_once() {
         );
         assert_eq!(again["steps"][0]["result"], first["steps"][0]["result"]);
     }
-    let by_another = demo.agent(&server, "acme/admin").run(REFUND, &demo.refund(5_000));
+    let by_another = demo.admin(&server).run(REFUND, &demo.refund_args(5_000));
     assert!(
         by_another["status"] == "duplicate"
             && !by_another.to_string().contains(text(&first["run_id"]))
     );
-    assert_eq!(
-        demo.agent(&server, "acme/sales").run(REFUND, &demo.refund(5_000))["status"],
-        "denied"
-    );
+    demo.agent(&server, "acme/sales").assert_status(REFUND, &demo.refund_args(5_000), "denied");
     assert_eq!(demo.refunds(), [5_000]);
 }
 
@@ -67,13 +63,13 @@ fn a_full_refund_sent_again_is_a_duplicate_and_not_a_failure() {
 }
 
 #[test]
-fn twenty_at_once_across_two_processes_make_one_refund() {
+fn twenty_concurrent_calls_across_two_processes_make_one_refund() {
     let (demo, one) = Demo::served(&[]);
     let other = demo.serve(&[]).unwrap();
     let replies = twenty_at_once(
         &demo,
         &[&one, &other],
-        &json!({"capability": REFUND, "args": demo.refund(700)}),
+        &json!({"capability": REFUND, "args": demo.refund_args(700)}),
     );
     let count = |status| replies.iter().filter(|reply| reply["status"] == status).count();
     assert_eq!((count("done"), count("duplicate")), (1, 19), "{replies:?}");
@@ -83,13 +79,12 @@ fn twenty_at_once_across_two_processes_make_one_refund() {
 #[test]
 fn an_idempotency_key_stands_for_one_plan_of_one_user() {
     let (demo, server) = Demo::served(&[]);
-    let (mut sales, mut admin) =
-        (demo.agent(&server, "acme/sales"), demo.agent(&server, "acme/admin"));
+    let (mut sales, mut admin) = (demo.agent(&server, "acme/sales"), demo.admin(&server));
     let request = |stage, key| json!({"capability": "crm.deal.update_stage", "args": {"deal_id": "deal_001", "stage": stage}, "idempotency_key": key});
     let first = sales.execute(&request("closed_won", "k"));
     assert_eq!(sales.execute(&request("Closed Won", "k")), first);
     assert_eq!(
-        ending(&sales.execute(&request("closed_lost", "k"))),
+        outcome(&sales.execute(&request("closed_lost", "k"))),
         ("failed", "idempotency_key_reused")
     );
     let unmatched = sales.execute(&json!({"capability": "crm.gone", "idempotency_key": "k"}));
@@ -110,19 +105,17 @@ fn an_idempotency_key_stands_for_one_plan_of_one_user() {
 }
 
 #[test]
-fn a_meant_repeat_waits_for_an_approver_who_is_shown_the_first() {
-    let (demo, server) = Demo::served(&[]);
-    let mut finance = demo.agent(&server, "acme/finance");
-    let first = finance.run(REFUND, &demo.refund(100));
-    let repeat = json!({"capability": REFUND, "args": demo.refund(100), "repeat": true});
+fn a_deliberate_repeat_waits_for_an_approver_who_is_shown_the_first() {
+    let (demo, _server, mut finance) = Demo::served_as("acme/finance");
+    let first = finance.run(REFUND, &demo.refund_args(100));
+    let repeat = json!({"capability": REFUND, "args": demo.refund_args(100), "repeat": true});
     let (asked, resent) = (finance.execute(&repeat), finance.execute(&repeat));
     assert_eq!(
         (&asked["status"], &asked["approval"]),
         (&json!("awaiting_approval"), &resent["approval"])
     );
-    assert_eq!(finance.run(REFUND, &demo.refund(100))["status"], "duplicate");
-    let shown =
-        demo.operate("acme/approver", &["approvals", "show", text(&asked["approval"]["id"])]);
+    finance.assert_status(REFUND, &demo.refund_args(100), "duplicate");
+    let shown = demo.operate("acme/approver", &["approvals", "show", approval_id(&asked)]);
     assert!(shown.success().unwrap().contains(text(&first["run_id"])));
 
     demo.approve(&asked);
@@ -132,17 +125,16 @@ fn a_meant_repeat_waits_for_an_approver_who_is_shown_the_first() {
 }
 
 #[test]
-fn a_cancelled_repeat_leaves_the_first_guarded() {
-    let (demo, server) = Demo::served(&[]);
-    let mut finance = demo.agent(&server, "acme/finance");
-    finance.run(REFUND, &demo.refund(100));
-    let asked =
-        finance.execute(&json!({"capability": REFUND, "args": demo.refund(100), "repeat": true}));
+fn after_a_repeat_is_cancelled_the_first_write_is_still_deduplicated() {
+    let (demo, _server, mut finance) = Demo::served_as("acme/finance");
+    finance.run(REFUND, &demo.refund_args(100));
+    let asked = finance
+        .execute(&json!({"capability": REFUND, "args": demo.refund_args(100), "repeat": true}));
     assert_eq!(
         finance.call("execute", &json!({"run_id": asked["run_id"], "cancel": true}))["status"],
         "cancelled"
     );
-    assert_eq!(finance.run(REFUND, &demo.refund(100))["status"], "duplicate");
+    finance.assert_status(REFUND, &demo.refund_args(100), "duplicate");
     assert_eq!(demo.refunds(), [100]);
 }
 
@@ -156,64 +148,70 @@ fn a_plan_that_finds_a_deal_and_closes_it_closes_one_however_often_it_is_sent() 
         {"capability": "crm.deal.update_stage", "args": {"deal_id": {"from_step": 1, "path": "/items/0/id"}, "stage": "closed_won"}},
     ]});
     let mut replies = twenty_at_once(&demo, &[&server], &plan);
-    replies.push(demo.agent(&server, "acme/admin").execute(&plan));
+    replies.push(demo.admin(&server).execute(&plan));
     assert_eq!((distinct(&replies, "/run_id"), &replies[20]["status"]), (1, &json!("done")));
     assert_eq!(demo.count("crm", "stage_changes"), 1);
 }
 
 #[test]
-fn twenty_large_refunds_ask_once_and_none_waits_on_a_cancelled_one() {
+fn twenty_equal_refunds_share_one_approval_request_and_cancelling_it_makes_another() {
     let (demo, server) = Demo::served(&[]);
     let replies = twenty_at_once(
         &demo,
         &[&server],
-        &json!({"capability": REFUND, "args": demo.refund(600_000)}),
+        &json!({"capability": REFUND, "args": demo.refund_args(600_000)}),
     );
     assert_eq!(distinct(&replies, "/approval/id"), 1);
-    let stranger = demo.agent(&server, "acme/finance").run(REFUND, &demo.refund(600_000));
+    let stranger = demo.agent(&server, "acme/finance").run(REFUND, &demo.refund_args(600_000));
     assert!(stranger["status"] == "awaiting_approval" && stranger["approval"].is_null());
-    let waiting = || demo.ask("acme/approver", &["approvals", "list"]).as_array().unwrap().clone();
+    let waiting =
+        || demo.operate_json("acme/approver", &["approvals", "list"]).as_array().unwrap().clone();
     let [first] = &waiting()[..] else { panic!("{:?}", waiting()) };
 
-    demo.ask("acme/admin", &["runs", "cancel", text(&first["run_id"])]);
-    let next =
-        until("a twin asks", || Ok(Some(waiting()).filter(|open| !open.is_empty()))).unwrap();
+    demo.operate_json("acme/admin", &["runs", "cancel", text(&first["run_id"])]);
+    let next = until("a duplicate asks for approval", || {
+        Ok(Some(waiting()).filter(|open| !open.is_empty()))
+    })
+    .unwrap();
     assert_eq!(next.len(), 1);
     demo.approve(&json!({"approval": next[0]}));
     let duplicates = || {
-        demo.ask("acme/admin", &["runs", "list", "--status", "duplicate"]).as_array().unwrap().len()
+        demo.operate_json("acme/admin", &["runs", "list", "--status", "duplicate"])
+            .as_array()
+            .unwrap()
+            .len()
     };
-    until("every twin has ended", || Ok((duplicates() == 19).then_some(()))).unwrap();
+    wait_until("every duplicate has ended", || duplicates() == 19);
     assert_eq!(demo.refunds(), [600_000]);
 }
 
 #[test]
 fn a_declined_refund_is_not_asked_about_again() {
-    let (demo, server) = Demo::served(&[]);
-    let mut finance = demo.agent(&server, "acme/finance");
-    let [asked, twin, dropped] = [(); 3].map(|()| finance.run(REFUND, &demo.refund(600_000)));
+    let (demo, _server, mut finance) = Demo::served_as("acme/finance");
+    let [asked, duplicate, dropped] =
+        [(); 3].map(|()| finance.run(REFUND, &demo.refund_args(600_000)));
     let cancelled = finance.call("execute", &json!({"run_id": dropped["run_id"], "cancel": true}));
     assert!(text(&cancelled["steps"][0]["error"]["message"]).contains(text(&asked["run_id"])));
 
-    demo.ask("acme/approver", &["approvals", "decline", text(&asked["approval"]["id"])]);
-    finance.wait_for(&twin, "declined");
-    assert_eq!(finance.run(REFUND, &demo.refund(600_000))["status"], "declined");
-    assert_eq!(demo.ask("acme/approver", &["approvals", "list"]), json!([]));
+    demo.review("decline", &asked);
+    finance.wait_for(&duplicate, "declined");
+    finance.assert_status(REFUND, &demo.refund_args(600_000), "declined");
+    assert_eq!(demo.operate_json("acme/approver", &["approvals", "list"]), json!([]));
     assert!(demo.refunds().is_empty());
 }
 
 #[test]
-fn a_write_is_decided_afresh_after_a_failure_or_past_its_window() {
+fn a_write_runs_again_after_a_failure_or_past_its_window() {
     let demo = Demo::with_vendor();
-    let server = demo.serve(&[]).unwrap();
-    let mut admin = demo.agent(&server, "acme/admin");
-    assert_eq!(
-        ending(&admin.run("vendor.post", &json!({"name": "a", "script": ["reject"]}))),
-        ("failed", "refused")
+    let (_server, mut admin) = demo.serve_for_admin();
+    admin.assert_outcome(
+        "vendor.post",
+        &json!({"name": "a", "script": ["reject"]}),
+        ("failed", "refused"),
     );
     let mut post = || admin.run("vendor.post", &json!({"name": "a"}))["status"].take();
     assert_eq!(post(), "done");
-    until("the window has passed", || Ok((post() == "done").then_some(()))).unwrap();
+    wait_until("the window has passed", || post() == "done");
     assert!(demo.value::<i64>("vendor", "SELECT max(at) - min(at) FROM effects") >= 2_000);
     assert_eq!(demo.count("vendor", "effects"), 2);
 }
@@ -230,11 +228,11 @@ fn a_caller_whom_policy_denies_is_not_shown_a_colleagues_result() {
     );
     let server = demo.serve(&[]).unwrap();
     let mut finance = demo.agent(&server, "acme/finance");
-    let mut admin = demo.agent(&server, "acme/admin");
-    let refunds = demo.spread(700, 2);
+    let mut admin = demo.admin(&server);
+    let refunds = demo.refund_args_each(700, 2);
     finance.result(REFUND, &refunds[0]);
     // The earlier write's own amount is not counted twice.
-    assert_eq!(admin.run(REFUND, &refunds[0])["status"], "duplicate");
+    admin.assert_status(REFUND, &refunds[0], "duplicate");
 
     let mut forbidden = refunds[0].clone();
     forbidden["reason"] = "Forbidden".into();
@@ -246,6 +244,6 @@ fn a_caller_whom_policy_denies_is_not_shown_a_colleagues_result() {
         let step = &reply["steps"][0];
         assert!(step["result"].is_null() && step["repeat_of"].is_null(), "{reply}");
     }
-    assert_eq!(finance.run(REFUND, &refunds[0])["status"], "duplicate");
+    finance.assert_status(REFUND, &refunds[0], "duplicate");
     assert_eq!(demo.refunds(), [700, 700]);
 }

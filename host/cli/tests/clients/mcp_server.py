@@ -1,7 +1,7 @@
 """An MCP server made with the official SDK, on a free loopback port, for the Rust tests.
 
-Usage: upstream.py DATABASE [--json] [--stateless] [--2025] [--resumable]
-It lists one tool a page. The SDK always speaks both eras, so --2025 turns the newer one away.
+Usage: mcp_server.py DATABASE [--json] [--stateless] [--2025] [--resumable]
+It lists one tool a page. The SDK speaks the 2025 and 2026 protocols, so --2025 rejects the newer.
 """
 
 import socket

@@ -1,14 +1,14 @@
-//! From an empty folder to a tested connector, as docs/connectors.md says.
+//! Writing a connector by following the manual, and checking it with `connector check` and `connector test`.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 
 use axum::Json;
-use purser_harness::{Home, Output, until};
+use purser_harness::Output;
 use serde_json::{Value, json};
 
-use crate::demo_home::{BINARY, Demo, assert_refused, text};
+use crate::demo_home::{BINARY, Demo, assert_refused, text, wait_until};
 use crate::frozen::{FROZEN, variant};
 use crate::mock::Mock;
 
@@ -23,7 +23,7 @@ fn block(heading: &str, language: &str) -> &'static str {
     section.split_once(&format!("```{language}\n")).unwrap().1.split_once("```").unwrap().0
 }
 
-/// Runs the shell block under a heading of the guide, and gives its stdout.
+/// Runs the shell block under a heading of the guide, and returns its stdout.
 fn follow(heading: &str, demo: &Demo, folder: &Path) -> String {
     let tools = [
         Path::new(BINARY).parent().unwrap().to_owned(),
@@ -57,12 +57,10 @@ fn the_guide_leads_from_an_empty_folder_to_a_call_on_a_running_server() {
     let mut sales = demo.agent(&server, "acme/sales");
     let mut greet =
         || sales.run("hello.greet", &json!({"name": "you"}))["steps"][0]["result"].take();
-    until("it is served", || Ok((greet() == "Hello, you").then_some(()))).unwrap();
+    wait_until("it is served", || greet() == "Hello, you");
 
-    let (source, shown) = (
-        std::fs::read_to_string(folder.join("hello/src/lib.rs")).unwrap(),
-        block("The first one", "rust"),
-    );
+    let source = std::fs::read_to_string(folder.join("hello/src/lib.rs")).unwrap();
+    let shown = block("The first one", "rust");
     assert!(source.starts_with(shown) && shown.lines().count() <= 15);
     let lock = std::fs::read_to_string(folder.join("hello/Cargo.lock")).unwrap();
     let manifest =
@@ -98,8 +96,7 @@ fn an_example_builds_passes_and_serves(heading: &str, language: &str, files: &[&
     assert!(follow(heading, &demo, &folder).contains("crash_after_commit"));
 
     demo.install("acme", "notes", &std::fs::read(folder.join("notes.wasm")).unwrap()).unwrap();
-    let server = demo.serve(&[]).unwrap();
-    let mut admin = demo.admin(&server);
+    let (_server, mut admin) = demo.serve_for_admin();
     let statuses =
         [(); 2].map(|()| admin.run("notes.add", &json!({"text": "Thé"}))["status"].take());
     assert_eq!(statuses, ["done", "duplicate"]);
@@ -122,26 +119,26 @@ fn the_javascript_example_works_within_the_default_limits() {
 
 /// Runs `connector COMMAND` on a component, with no home.
 fn run_on(command: &str, component: &[u8], flags: &[&str]) -> Output {
-    let nowhere = Home::empty(Path::new(BINARY)).unwrap();
-    let file = nowhere.scratch_path("thing.wasm");
+    let no_home = Demo::empty();
+    let file = no_home.scratch_path("thing.wasm");
     std::fs::write(&file, component).unwrap();
-    nowhere
+    no_home
         .run(None, &[&["connector", command, file.to_str().unwrap(), "--json"], flags].concat())
         .unwrap()
 }
 
-/// `CAPABILITY FAULT: NOTE` for each check that failed.
+/// Returns `CAPABILITY FAULT: NOTE` for each check that failed.
 fn failures(output: &Output) -> Vec<String> {
     let entries: Vec<Value> =
         serde_json::from_str(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
     let failed = entries.iter().filter(|entry| entry["result"] == "FAILED");
     let failed: Vec<_> = failed
-        .map(|it| {
+        .map(|entry| {
             format!(
                 "{} {}: {}",
-                text(&it["capability"]),
-                it["fault"].as_str().unwrap_or("-"),
-                text(&it["note"])
+                text(&entry["capability"]),
+                entry["fault"].as_str().unwrap_or("-"),
+                text(&entry["note"])
             )
         })
         .collect();
@@ -150,13 +147,13 @@ fn failures(output: &Output) -> Vec<String> {
 }
 
 #[test]
-fn check_names_each_fault_with_its_remedy() {
+fn connector_check_names_each_fault_with_its_remedy() {
     assert_eq!(run_on("check", FROZEN, &[]).code, Some(0));
-    let slips = variant(|it| {
-        it["capabilities"][0]["result_schema"] =
+    let mistakes = variant(|manifest| {
+        manifest["capabilities"][0]["result_schema"] =
             json!({"type": "object", "properties": {"body": {}}});
-        it["capabilities"][0]["keyed"] = json!({"life": 1});
-        it["capabilities"][1]["result_schema"] = json!({"type": 5});
+        manifest["capabilities"][0]["keyed"] = json!({"life": 1});
+        manifest["capabilities"][1]["result_schema"] = json!({"type": 5});
     });
     for cause in [
         "untrusted names \"/text\"",
@@ -164,19 +161,22 @@ fn check_names_each_fault_with_its_remedy() {
         "result schema is not usable",
         "\"capabilities.0.keyed.life\" is unknown",
     ] {
-        assert_refused(&run_on("check", &slips, &[]), cause);
+        assert_refused(&run_on("check", &mistakes, &[]), cause);
     }
-    let miscounted = variant(|it| {
-        it["capabilities"][1]["examples"][0]["counted_by"] =
+    let miscounted = variant(|manifest| {
+        manifest["capabilities"][1]["examples"][0]["counted_by"] =
             json!({"capability": "mark", "args": {}, "path": ""})
     });
     assert_refused(&run_on("check", &miscounted, &[]), "not one of this connector's reads");
 }
 
 #[test]
-fn test_fails_a_keyed_write_that_happens_twice_and_one_that_it_cannot_check() {
-    let lying =
-        failures(&run_on("test", &variant(|it| it["capabilities"][1]["keyed"] = json!({})), &[]));
+fn connector_test_fails_a_keyed_write_that_happens_twice_and_one_that_it_cannot_check() {
+    let lying = failures(&run_on(
+        "test",
+        &variant(|manifest| manifest["capabilities"][1]["keyed"] = json!({})),
+        &[],
+    ));
     assert!(
         lying[0].starts_with("thing.mark commit_then_drop: it took effect more than once"),
         "{lying:?}"
@@ -185,12 +185,12 @@ fn test_fails_a_keyed_write_that_happens_twice_and_one_that_it_cannot_check() {
         lying[1].starts_with("thing.mark crash_after_commit: it took effect more than once"),
         "{lying:?}"
     );
-    // Declared as it is, its one fault is a reconcile that always answers "absent".
+    // The unchanged component's only fault is a reconcile that always answers "absent".
     let honest = failures(&run_on("test", FROZEN, &[]));
-    assert!(honest.len() == 2 && honest.iter().all(|it| it.contains("no trace")), "{honest:?}");
+    assert!(honest.len() == 2 && honest.iter().all(|line| line.contains("no trace")), "{honest:?}");
 
-    let unproven = variant(|it| {
-        (it["capabilities"][1]["examples"], it["capabilities"][0]["result_schema"]) =
+    let unproven = variant(|manifest| {
+        (manifest["capabilities"][1]["examples"], manifest["capabilities"][0]["result_schema"]) =
             (json!([]), json!({"type": "array"}))
     });
     let unproven = failures(&run_on("test", &unproven, &[]));
@@ -201,15 +201,15 @@ fn test_fails_a_keyed_write_that_happens_twice_and_one_that_it_cannot_check() {
 }
 
 #[test]
-fn test_passes_against_a_mock_that_keeps_keys_and_fails_against_one_that_does_not() {
+fn connector_test_passes_only_against_a_mock_that_honours_idempotency_keys() {
     let component = purser_bundle::fixtures::CALLER;
     assert_refused(&run_on("test", component, &[]), "--set base_url=");
     for keeps_keys in [true, false] {
         let orders = Mutex::new(Vec::new());
-        let vendor = Mock::start(move |seen| {
-            let (mut orders, key) = (orders.lock().unwrap(), seen.header("idempotency-key"));
+        let vendor = Mock::start(move |request| {
+            let (mut orders, key) = (orders.lock().unwrap(), request.header("idempotency-key"));
             let order = json!({ "key": key });
-            if seen.method == "GET" {
+            if request.method == "GET" {
                 return Json(json!(*orders));
             }
             if !(keeps_keys && !key.is_empty() && orders.contains(&order)) {
@@ -220,33 +220,33 @@ fn test_passes_against_a_mock_that_keeps_keys_and_fails_against_one_that_does_no
         let failed =
             failures(&run_on("test", component, &["--set", &format!("base_url={}", vendor.url)]));
         assert_eq!(failed.is_empty(), keeps_keys, "{failed:?}");
-        assert!(failed.iter().all(|it| it.starts_with("thing.orders.create")), "{failed:?}");
+        assert!(failed.iter().all(|line| line.starts_with("thing.orders.create")), "{failed:?}");
         assert_eq!(vendor.next().header("authorization"), "Bearer test-api_key");
     }
 }
 
 #[test]
-fn test_fails_a_reconcile_that_misses_and_an_example_that_cannot_happen_twice() {
+fn connector_test_fails_a_reconcile_that_misses_and_an_example_that_cannot_happen_twice() {
     let failures_with = |vendor: Mock| {
         let set = format!("base_url={}", vendor.url);
         failures(&run_on("test", purser_bundle::fixtures::CALLER, &["--set", &set])).join("\n")
     };
-    // It keeps keys, and lists its orders without them.
+    // This vendor honours idempotency keys, but lists its orders without them.
     let keys = Mutex::new(Vec::new());
-    let forgetful = failures_with(Mock::start(move |seen| {
-        let (mut keys, key) = (keys.lock().unwrap(), seen.header("idempotency-key").to_owned());
-        if seen.method == "POST" && (key.is_empty() || !keys.contains(&key)) {
+    let forgetful = failures_with(Mock::start(move |request| {
+        let (mut keys, key) = (keys.lock().unwrap(), request.header("idempotency-key").to_owned());
+        if request.method == "POST" && (key.is_empty() || !keys.contains(&key)) {
             keys.push(key);
         }
-        Json(if seen.method == "GET" { json!(vec![json!({}); keys.len()]) } else { json!({}) })
+        Json(if request.method == "GET" { json!(vec![json!({}); keys.len()]) } else { json!({}) })
     }));
     assert!(forgetful.contains("its reconcile found no trace"), "{forgetful}");
 
     let has_one = Mutex::new(false);
-    let saturated = failures_with(Mock::start(move |seen| {
+    let saturated = failures_with(Mock::start(move |request| {
         let mut has_one = has_one.lock().unwrap();
-        *has_one |= !seen.header("idempotency-key").is_empty();
-        Json(if seen.method == "GET" {
+        *has_one |= !request.header("idempotency-key").is_empty();
+        Json(if request.method == "GET" {
             json!(vec![json!({}); (*has_one).into()])
         } else {
             json!({})

@@ -1,17 +1,17 @@
-//! A session, with no browser.
+//! A console session over plain HTTP, without a browser.
 
 use purser_harness::{Response, Server};
 
 use crate::demo_home::Demo;
-use crate::wire::{get, post};
+use crate::raw_http::{get, post};
 
-pub(crate) struct Visitor<'a> {
+pub(crate) struct Session<'a> {
     server: &'a Server,
     pub(crate) cookie: String,
     pub(crate) csrf: String,
 }
 
-/// What stands between two pieces of a page.
+/// Returns the text between `before` and `after`.
 #[track_caller]
 pub(crate) fn between<'a>(page: &'a str, before: &str, after: &str) -> &'a str {
     let (_, rest) = page.split_once(before).unwrap_or_else(|| panic!("no {before} in {page}"));
@@ -22,21 +22,21 @@ pub(crate) fn sign_in(server: &Server, token: &str) -> Response {
     post(server, "/console/sign-in", &[], format!("token={token}"))
 }
 
-impl<'a> Visitor<'a> {
+impl<'a> Session<'a> {
     pub(crate) fn new(demo: &Demo, server: &'a Server, user: &str) -> Self {
-        Self::with(server, &demo.token(user, "operator").unwrap())
+        Self::with_token(server, &demo.operator_token(user))
     }
 
-    pub(crate) fn with(server: &'a Server, token: &str) -> Self {
+    pub(crate) fn with_token(server: &'a Server, token: &str) -> Self {
         let cookie = between(sign_in(server, token).header("set-cookie"), "", ";").to_owned();
-        Self::holding(server, cookie)
+        Self::with_cookie(server, cookie)
     }
 
-    /// Takes the form token from a page that `cookie` opens.
-    pub(crate) fn holding(server: &'a Server, cookie: String) -> Self {
-        let mut visitor = Self { server, cookie, csrf: String::new() };
-        visitor.csrf = between(&visitor.page(""), r#"name="csrf" value=""#, "\"").into();
-        visitor
+    /// Uses an existing cookie, and takes the CSRF token from a page that it opens.
+    pub(crate) fn with_cookie(server: &'a Server, cookie: String) -> Self {
+        let mut session = Self { server, cookie, csrf: String::new() };
+        session.csrf = between(&session.page(""), r#"name="csrf" value=""#, "\"").into();
+        session
     }
 
     pub(crate) fn get(&self, path: &str) -> Response {

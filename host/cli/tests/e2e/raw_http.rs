@@ -1,4 +1,4 @@
-//! Requests as they are on the wire.
+//! Helpers that send plain HTTP requests, with full control of their headers.
 
 use purser_harness::{Client, Response, Server};
 use serde_json::{Value, json};
@@ -37,15 +37,19 @@ pub(crate) fn body(response: &Response) -> Value {
     serde_json::from_slice(&response.body).unwrap()
 }
 
-/// `POST /tokens`: the status, and the reply.
-pub(crate) fn mint(server: &Server, token: &str, wish: &Value) -> (u16, Value) {
-    let response =
-        post(server, "/tokens", &[("authorization", &format!("Bearer {token}"))], wish.to_string());
+/// Mints a child token with `POST /tokens`. Returns the status and the body.
+pub(crate) fn mint(server: &Server, token: &str, params: &Value) -> (u16, Value) {
+    let response = post(
+        server,
+        "/tokens",
+        &[("authorization", &format!("Bearer {token}"))],
+        params.to_string(),
+    );
     (response.status, body(&response))
 }
 
-/// The status of a request to `/mcp` with this token, and the code of its refusal.
-pub(crate) fn knock(server: &Server, token: &str) -> (u16, String) {
+/// Sends a request to `/mcp` with this token. Returns the status, and the error code or an empty string.
+pub(crate) fn probe_mcp(server: &Server, token: &str) -> (u16, String) {
     let headers = [("authorization", &*format!("Bearer {token}"))];
     let response = post(server, "/mcp", &headers, request("tools/list", &json!({})));
     (response.status, body(&response)["error"]["code"].as_str().unwrap_or_default().into())

@@ -1,4 +1,4 @@
-//! A server removes what nothing needs any more, as soon as it starts.
+//! At start, a server removes the stored components and counters that nothing needs.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -8,15 +8,14 @@ use std::time::UNIX_EPOCH;
 use purser_core::run::Counter;
 use purser_core::token::{Allowance, Audience, Token};
 use purser_core::{Digest, Timestamp, TokenId};
-use purser_harness::until;
 use purser_ports::Store;
 use purser_store::SqliteStore;
 use serde_json::json;
 
-use crate::demo_home::{Demo, RUNTIME};
+use crate::demo_home::{Demo, RUNTIME, wait_until};
 use crate::frozen::{FROZEN, variant};
 
-fn copies(demo: &Demo) -> BTreeSet<PathBuf> {
+fn stored_components(demo: &Demo) -> BTreeSet<PathBuf> {
     let entries = fs::read_dir(demo.root().join("data/components")).unwrap();
     entries.map(|entry| entry.unwrap().path()).collect()
 }
@@ -30,11 +29,11 @@ fn an_old_component_is_removed_unless_it_is_served_pinned_or_a_fallback() {
     assert_eq!(pinned["status"], "awaiting_approval");
     drop(server);
     let fallback = variant(|manifest| manifest["capabilities"][0]["summary"] = "second".into());
-    demo.place("connectors/thing.wasm", &fallback);
+    demo.write_bytes("connectors/thing.wasm", &fallback);
     drop(demo.serve(&[]).unwrap());
     demo.write("connectors/thing.wasm", "broken");
 
-    let needed = copies(&demo);
+    let needed = stored_components(&demo);
     let unused = [
         format!("data/components/{}.wasm", "ab".repeat(32)),
         "data/cache/code/modules/older-compiler/module".to_owned(),
@@ -47,13 +46,12 @@ fn an_old_component_is_removed_unless_it_is_served_pinned_or_a_fallback() {
         File::options().write(true).open(path).unwrap().set_modified(UNIX_EPOCH).unwrap();
     }
     let _server = demo.serve(&[]).unwrap();
-    until("they are removed", || Ok(unused.iter().all(|path| !path.exists()).then_some(())))
-        .unwrap();
-    assert_eq!(copies(&demo), needed);
+    wait_until("they are removed", || unused.iter().all(|path| !path.exists()));
+    assert_eq!(stored_components(&demo), needed);
 }
 
 #[test]
-fn the_counter_of_a_swept_token_is_removed_and_that_of_a_live_one_stays() {
+fn an_expired_tokens_counter_is_removed_and_a_live_tokens_stays() {
     let demo = Demo::new();
     let (data, journal) = (demo.root().join("data"), demo.journal());
     let store =
@@ -78,5 +76,5 @@ fn the_counter_of_a_swept_token_is_removed_and_that_of_a_live_one_stays() {
             .query_row("SELECT json_group_array(amount) FROM shares", [], |row| row.get(0))
             .unwrap()
     };
-    until("one counter is left", || Ok((amounts() == "[2]").then_some(()))).unwrap();
+    wait_until("one counter is left", || amounts() == "[2]");
 }

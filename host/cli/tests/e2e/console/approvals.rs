@@ -1,21 +1,22 @@
-//! A person decides, in Chromium, what an MCP client has asked for.
+//! An approver uses the console in Chromium to decide on what an MCP client has asked for.
 
 use serde_json::json;
 
-use super::browser::{Browser, console};
-use crate::demo_home::{Demo, REFUND, REPLY, ending, reply_args, text};
+use super::browser::{Browser, console_url};
+use crate::demo_home::{Demo, REFUND, REPLY, outcome, reply_args, text};
 use crate::mock::Mock;
 
 #[test]
 fn an_approver_approves_declines_and_settles() {
     let demo = Demo::new();
     let server = demo.serve_with(&[&format!("{REPLY}=timeout")]);
-    let (mut finance, refunds) = (demo.agent(&server, "acme/finance"), demo.spread(600_000, 2));
+    let mut finance = demo.agent(&server, "acme/finance");
+    let refunds = demo.refund_args_each(600_000, 2);
     let first = finance.run(REFUND, &refunds[0]);
 
     let mut browser = Browser::start(true);
     browser.open(text(&first["approval"]["url"]));
-    browser.sign_in(&demo.token("acme/approver", "operator").unwrap());
+    browser.sign_in(&demo.operator_token("acme/approver"));
     let payment = text(&refunds[0]["payment_id"]);
     assert_eq!(
         browser.see("h1", "asks to"),
@@ -30,17 +31,17 @@ fn an_approver_approves_declines_and_settles() {
     assert_eq!(demo.refunds(), [600_000]);
     assert_eq!(finance.inspect(&first)["status"], "done");
 
-    // It appears in an inbox that is already open, and is declined with the keyboard alone.
+    // The second request appears in an inbox that is already open, and is declined with the keyboard alone.
     browser.click("#back-to-inbox");
     browser.see("h2", "Nothing is waiting");
     let second = finance.run(REFUND, &refunds[1]);
     browser.see(".row", text(&refunds[1]["payment_id"]));
-    browser.tell(json!(["reach", ".row"]));
+    browser.command(json!(["reach", ".row"]));
     browser.fill("#note", "Offer a credit instead");
-    browser.tell(json!(["reach", "#decline"]));
+    browser.command(json!(["reach", "#decline"]));
     browser.see("#outcome", "Declined");
     let declined = finance.inspect(&second);
-    assert_eq!(ending(&declined), ("declined", "declined"));
+    assert_eq!(outcome(&declined), ("declined", "declined"));
     assert!(text(&declined["steps"][0]["error"]["message"]).contains("Offer a credit instead"));
     assert_eq!(demo.refunds(), [600_000]);
 
@@ -55,29 +56,29 @@ fn an_approver_approves_declines_and_settles() {
     browser.click("#did-not-happen");
     browser.see("#status", "Failed");
     browser.see(".timeline", "approver found that it did not happen");
-    assert_eq!(ending(&support.inspect(&reply)), ("failed", "did_not_happen"));
+    assert_eq!(outcome(&support.inspect(&reply)), ("failed", "did_not_happen"));
     assert_eq!(demo.count("support", "replies"), 0);
-    browser.assert_sound();
+    browser.assert_no_problems();
 }
 
 #[test]
-fn a_note_outlasts_a_colleagues_approval_and_no_script_is_needed() {
+fn a_draft_note_survives_a_colleagues_approval_and_no_script_is_needed() {
     let demo = Demo::new();
     demo.write("policies/two.cedar", r#"forbid (principal, action in Action::"financial", resource) unless { context.approval.count >= 2 };"#);
     let server = demo.serve(&[]).unwrap();
-    let asked = demo.agent(&server, "acme/finance").run(REFUND, &demo.refund(600_000));
+    let asked = demo.agent(&server, "acme/finance").run(REFUND, &demo.refund_args(600_000));
     let mut typing = Browser::signed_in(&demo, &server, "acme/admin");
     typing.click(".row");
     typing.fill("#note", "Half a thought");
 
     let mut plain = Browser::start(false);
     plain.open(text(&asked["approval"]["url"]));
-    plain.sign_in(&demo.token("acme/approver", "operator").unwrap());
+    plain.sign_in(&demo.operator_token("acme/approver"));
     plain.click("#approve");
     plain.see("aside", "Approved by approver");
 
     typing.see("aside", "It needs a further approval");
-    assert_eq!(typing.tell(json!(["value", "#note"])), "Half a thought");
+    assert_eq!(typing.command(json!(["value", "#note"])), "Half a thought");
     assert_eq!(demo.refunds(), [0; 0]);
     typing.click("#approve");
     typing.see("#outcome", "Done");
@@ -97,39 +98,38 @@ fn markup_shows_as_text_and_another_sites_form_does_nothing() {
         "servers": [{"url": "https://shop.example"}], "paths": {"/things": {"get": operation}}});
     std::fs::write(demo.scratch_path("shop.json"), description.to_string()).unwrap();
     demo.add("shop", &["--openapi", demo.scratch_path("shop.json").to_str().unwrap()]);
-    let server = demo.serve(&[]).unwrap();
-    let mut admin = demo.admin(&server);
+    let (server, mut admin) = demo.serve_for_admin();
     let read = admin.run("support.ticket.get", &json!({"ticket_id": "tk_0001"}));
     let reply = admin.run(REPLY, &reply_args());
-    let mut args = demo.refund(600_000);
+    let mut args = demo.refund_args(600_000);
     args["reason"] = format!("{MARKUP}{}", "W".repeat(300)).into();
     let refund = demo.agent(&server, "acme/finance").run(REFUND, &args);
     let unknown = admin.run(MARKUP, &json!({}));
 
     let mut browser = Browser::signed_in(&demo, &server, "acme/admin");
-    browser.tell(json!(["resize", 360]));
-    for (url, place) in [
-        (console(&server, &format!("/runs/{}", text(&read["run_id"]))), "details"),
-        (console(&server, &format!("/runs/{}", text(&unknown["run_id"]))), ".agent"),
-        (console(&server, "/connectors/shop"), ".capabilities"),
+    browser.command(json!(["resize", 360]));
+    for (url, selector) in [
+        (console_url(&server, &format!("/runs/{}", text(&read["run_id"]))), "details"),
+        (console_url(&server, &format!("/runs/{}", text(&unknown["run_id"]))), ".agent"),
+        (console_url(&server, "/connectors/shop"), ".capabilities"),
         (text(&reply["approval"]["url"]).into(), ".facts"),
         (text(&refund["approval"]["url"]).into(), ".agent"),
     ] {
         browser.open(&url);
-        browser.see(place, MARKUP);
+        browser.see(selector, MARKUP);
         assert_eq!(browser.count("h1:has-text('planted')"), 0);
         assert_eq!(browser.count("#planted, main script"), 0, "{url}");
         assert_eq!(
-            browser.tell(json!(["evaluate", "document.documentElement.scrollWidth"])),
+            browser.command(json!(["evaluate", "document.documentElement.scrollWidth"])),
             360,
             "{url}"
         );
     }
-    assert_eq!(browser.tell(json!(["evaluate", "document.cookie"])), "");
-    browser.assert_sound();
+    assert_eq!(browser.command(json!(["evaluate", "document.cookie"])), "");
+    browser.assert_no_problems();
 
-    // Another port is the same site, so the cookie goes along. It is even given the form's token.
-    let csrf = browser.tell(json!(["value", "aside [name=csrf]"]));
+    // Another port counts as the same site, so the browser sends the cookie. The form even has the CSRF token.
+    let csrf = browser.command(json!(["value", "aside [name=csrf]"]));
     let form = format!(
         "<form method=post action={}><input name=csrf value={csrf}><button name=do value=approve>Win</button></form>",
         refund["approval"]["url"]
@@ -149,15 +149,15 @@ fn the_kill_switch_holds_a_write_until_it_is_lifted() {
     browser.click("#pause");
     browser.see("#paused", "Writes are paused");
     let mut finance = demo.agent(&server, "acme/finance");
-    let [held, cancelled] = [100, 200].map(|cents| finance.run(REFUND, &demo.refund(cents)));
+    let [held, cancelled] = [100, 200].map(|cents| finance.run(REFUND, &demo.refund_args(cents)));
     assert_eq!((text(&held["status"]), demo.refunds()), ("pending", vec![]));
 
-    browser.open(&console(&server, &format!("/runs/{}", text(&cancelled["run_id"]))));
+    browser.open(&console_url(&server, &format!("/runs/{}", text(&cancelled["run_id"]))));
     browser.click("#cancel");
     browser.see("#status", "Cancelled");
     browser.click("nav >> text=Overview");
     browser.click("#resume");
     finance.wait_for(&held, "done");
     assert_eq!(demo.refunds(), [100]);
-    browser.assert_sound();
+    browser.assert_no_problems();
 }

@@ -1,12 +1,12 @@
-//! What one caller can make the journal hold.
+//! Limits on how much one caller can add to the journal.
 
 use serde_json::{Value, json};
 
-use crate::demo_home::{Demo, ending, text};
+use crate::demo_home::{Demo, outcome, text};
 
 const SEARCH: &str = "crm.accounts.search";
 
-/// The records of all runs, and their bytes.
+/// Returns the number of records in the journal, and their size in bytes.
 fn stored(demo: &Demo) -> (u32, u32) {
     let query = "SELECT count(*), coalesce(sum(length(CAST(record AS BLOB))), 0) FROM journal";
     demo.journal().query_row(query, [], |row| Ok((row.get(0)?, row.get(1)?))).unwrap()
@@ -14,8 +14,7 @@ fn stored(demo: &Demo) -> (u32, u32) {
 
 #[test]
 fn a_refused_plan_is_stored_as_a_digest_and_an_excerpt() {
-    let (demo, server) = Demo::served(&[]);
-    let mut sales = demo.agent(&server, "acme/sales");
+    let (demo, _server, mut sales) = Demo::served_as("acme/sales");
     let long = "x".repeat(100_000);
     let wrong_name: Value = [(long.clone(), 1)].into_iter().collect();
     for (step, code) in [
@@ -27,8 +26,8 @@ fn a_refused_plan_is_stored_as_a_digest_and_an_excerpt() {
     ] {
         let (_, before) = stored(&demo);
         let reply = sales.execute(&json!({"steps": [step]}));
-        assert_eq!(ending(&reply).1, code);
-        assert_eq!(ending(&sales.inspect(&reply)), ending(&reply));
+        assert_eq!(outcome(&reply).1, code);
+        assert_eq!(outcome(&sales.inspect(&reply)), outcome(&reply));
         let grown = stored(&demo).1 - before;
         assert!(grown < 6_000, "{code} added {grown} bytes");
     }
@@ -41,13 +40,12 @@ fn arguments_that_policy_denies_are_stored_as_an_excerpt_and_still_replay() {
     let demo = Demo::new();
     demo.install("acme", "vendor", purser_bundle::fixtures::AWKWARD).unwrap();
     demo.write("policies/demo.cedar", "forbid (principal, action, resource);");
-    let server = demo.serve(&[]).unwrap();
-    let mut admin = demo.admin(&server);
+    let (_server, mut admin) = demo.serve_for_admin();
     // The first call migrates the connector's database, which may be slow.
     admin.run("vendor.charge", &json!({"name": "small"}));
     let (_, before) = stored(&demo);
     let reply = admin.run("vendor.charge", &json!({"name": "x".repeat(20_000)}));
-    assert_eq!(ending(&reply), ("denied", "policy_denied"));
+    assert_eq!(outcome(&reply), ("denied", "policy_denied"));
     assert!(stored(&demo).1 - before < 6_000);
     assert!(demo.purser(&["replay", text(&reply["run_id"])]).contains("identically"));
 }
@@ -64,15 +62,15 @@ fn a_user_past_the_journal_budget_is_refused_and_the_refusal_stores_nothing() {
         journal.query_row("SELECT sum(amount) FROM shares", [], |row| row.get(0)).unwrap();
     assert!(charged >= stored(&demo).1);
 
-    // As if the user had gone on until the default budget was spent.
+    // This has the same effect as the user spending the whole default budget.
     journal.execute("UPDATE shares SET amount = 1024 * 1024 * 1024", []).unwrap();
     let before = stored(&demo);
     for capability in [SEARCH, "no.such"] {
         let refused = sales.run(capability, &json!({"limit": 1}));
-        assert_eq!(ending(&refused), ("denied", "journal_budget_exhausted"));
+        assert_eq!(outcome(&refused), ("denied", "journal_budget_exhausted"));
         assert!(text(&refused["error"]["message"]).contains("1024 MiB"), "{refused}");
     }
     assert_eq!(stored(&demo), before);
     assert_eq!(sales.inspect(&first)["status"], "done");
-    assert_eq!(demo.admin(&server).run(SEARCH, &json!({"limit": 1}))["status"], "done");
+    demo.admin(&server).assert_status(SEARCH, &json!({"limit": 1}), "done");
 }

@@ -1,8 +1,8 @@
 """Makes tool calls with the official MCP client, for the Rust tests.
 
-Usage: relay.py MODE URL, or relay.py MODE COMMAND ARG... for stdio. The token is PURSER_TOKEN.
+Usage: mcp_client.py MODE URL, or MODE COMMAND ARG... for stdio. The token is PURSER_TOKEN.
 It prints the protocol version and tools, then answers each line of stdin with one line of JSON.
-A line is [TOOL, ARGUMENTS, ANSWER], where ANSWER is given to every form that the call brings.
+A line is [TOOL, ARGUMENTS, ANSWER], where ANSWER is the answer to every elicitation in the call.
 """
 
 import json

@@ -1,13 +1,12 @@
-//! What a replica checks of itself.
+//! What a replica checks when it starts: its keys, its configuration and its database connection.
 
 use std::fs;
-use std::path::Path;
 
-use purser_harness::{Home, Postgres, Signal};
+use purser_harness::{Postgres, Signal};
 use serde_json::Value;
 
 use super::{replicate, serve};
-use crate::demo_home::{Agent, BINARY, Demo, REFUND, assert_refused, wait_for_log};
+use crate::demo_home::{Agent, Demo, REFUND, assert_refused, wait_for_log, wait_until};
 
 const SERVE: [&str; 3] = ["serve", "--listen", "127.0.0.1:0"];
 
@@ -17,28 +16,28 @@ fn a_replica_with_another_key_or_none_does_not_start() {
     let (_postgres, two) = replicate(&one);
     for key in ["data/keys/journal.key", "data/keys/secrets.key"] {
         two.write(key, &"ab".repeat(32));
-        assert_refused(&two.run(None, &SERVE).unwrap(), "a copy of the same data/keys");
+        two.assert_refuses(&SERVE, "a copy of the same data/keys");
         fs::remove_file(two.root().join(key)).unwrap();
-        assert_refused(&two.run(None, &SERVE).unwrap(), "a copy of the same data/keys");
+        two.assert_refuses(&SERVE, "a copy of the same data/keys");
         fs::copy(one.root().join(key), two.root().join(key)).unwrap();
     }
     two.serve(&[]).unwrap();
 }
 
 #[test]
-fn a_difference_is_reported_by_the_replicas_and_by_doctor_and_a_comment_is_none() {
+fn replicas_and_doctor_report_a_configuration_difference_but_ignore_comments() {
     let one = Demo::new();
     let (_postgres, two) = replicate(&one);
-    two.configure("# The second machine.\n[server]\nlisten = \"127.0.0.1:9\"").unwrap();
+    two.configure("# The second machine.\n[server]\nlisten = \"127.0.0.1:9\"");
     let [first, mut second] = serve([&one, &two]);
     let running = || {
         serde_json::from_str::<Vec<Value>>(&one.purser(&["database", "replicas", "--json"]))
             .unwrap()
     };
-    purser_harness::until("both attend", || Ok((running().len() == 2).then_some(()))).unwrap();
+    wait_until("both are registered", || running().len() == 2);
     assert!(!one.purser(&["doctor"]).contains("differs"));
 
-    two.configure("[limits]\nmemory_mib = 64").unwrap();
+    two.configure("[limits]\nmemory_mib = 64");
     for server in [&first, &second] {
         wait_for_log(server, "differs from this one in its configuration;");
     }
@@ -49,7 +48,7 @@ fn a_difference_is_reported_by_the_replicas_and_by_doctor_and_a_comment_is_none(
 
 #[test]
 fn a_new_home_takes_its_database_from_the_variable_and_never_falls_back_to_a_file() {
-    let (postgres, home) = (Postgres::start().unwrap(), Home::empty(Path::new(BINARY)).unwrap());
+    let (postgres, home) = (Postgres::start().unwrap(), Demo::empty());
     let with = |url: &str, args: &[&str]| {
         home.output_of(home.command(None, args).env("PURSER_DATABASE_URL", url)).unwrap()
     };
@@ -62,7 +61,7 @@ fn a_new_home_takes_its_database_from_the_variable_and_never_falls_back_to_a_fil
         with(&postgres.url(), args).success().unwrap();
     }
     assert_eq!(postgres.sql("SELECT count(*) FROM tokens").unwrap(), "1");
-    assert_refused(&home.run(None, &["pause"]).unwrap(), "set PURSER_DATABASE_URL");
+    home.assert_refuses(&["pause"], "set PURSER_DATABASE_URL");
     assert!(!home.root().join("data/journal.db").exists());
 
     // A connector is tried out in a scratch home, away from the real journal.
@@ -84,7 +83,7 @@ fn an_empty_database_is_never_taken_for_the_journal() {
     let (postgres, two) = replicate(&one);
     for home in [&one, &two] {
         home.edit("purser.toml", &postgres.url(), &empty.url());
-        assert_refused(&home.run(None, &SERVE).unwrap(), "holds no journal");
+        home.assert_refuses(&SERVE, "holds no journal");
     }
     assert_eq!(
         empty.sql("SELECT count(*) FROM pg_tables WHERE schemaname = 'public'").unwrap(),
@@ -93,19 +92,19 @@ fn an_empty_database_is_never_taken_for_the_journal() {
 }
 
 #[test]
-fn a_slip_elsewhere_in_the_configuration_keeps_nobody_from_the_kill_switch() {
+fn a_syntax_error_in_the_configuration_does_not_block_the_kill_switch() {
     let demo = Demo::new();
     let (_postgres, other) = replicate(&demo);
-    demo.configure("[oops").unwrap();
+    demo.configure("[oops");
     demo.purser(&["pause"]);
     other.purser(&["database", "claim", "acme", "billing"]);
     let server = other.serve(&[]).unwrap();
-    let mut agent = Agent::new(&server, &other.token("acme/finance", "mcp").unwrap());
-    assert_eq!(agent.run(REFUND, &other.refund(100))["status"], "pending");
+    let mut agent = Agent::new(&server, &other.mcp_token("acme/finance"));
+    agent.assert_status(REFUND, &other.refund_args(100), "pending");
 }
 
 #[test]
-fn tls_is_verified_and_never_given_up_on() {
+fn tls_is_verified_and_never_silently_downgraded() {
     let (mut postgres, demo) = (Postgres::start().unwrap(), Demo::new());
     let url = postgres.url();
     demo.output_of(demo.command(None, &["database", "move"]).env("PURSER_DATABASE_URL", &url))

@@ -4,8 +4,8 @@ use axum::body::Body;
 use axum::response::Response;
 use serde_json::Value;
 
-use crate::demo_home::{Agent, ending, text};
-use crate::mock::Seen;
+use crate::demo_home::{Agent, outcome, text};
+use crate::mock::Request;
 
 /// Keeps the order of keys and the digits of numbers, which `json!` cannot always spell.
 #[track_caller]
@@ -13,8 +13,8 @@ pub(crate) fn parse(json: &str) -> Value {
     serde_json::from_str(json).unwrap()
 }
 
-/// The method, the target and the body, with a space between them.
-pub(crate) fn line(request: &Seen) -> String {
+/// Returns a request's method, target and body, separated by spaces.
+pub(crate) fn line(request: &Request) -> String {
     format!("{} {} {}", request.method, request.uri, request.body).trim_end().to_owned()
 }
 
@@ -28,7 +28,7 @@ pub(crate) fn raw(status: u16, headers: &str, body: &[u8]) -> Response {
     response.body(Body::from(body.to_vec())).unwrap()
 }
 
-/// The message of the reply's own error, or else of its first step's.
+/// Returns the message of the reply's own error, or else of its first step's.
 #[track_caller]
 pub(crate) fn message(reply: &Value) -> &str {
     text(&reply.get("error").unwrap_or(&reply["steps"][0]["error"])["message"])
@@ -38,6 +38,6 @@ pub(crate) fn message(reply: &Value) -> &str {
 #[track_caller]
 pub(crate) fn assert_invalid(agent: &mut Agent, capability: &str, args: &str, cause: &str) {
     let reply = agent.run(capability, &parse(args));
-    assert_eq!(ending(&reply), ("failed", "invalid_arguments"), "{args}: {reply}");
+    assert_eq!(outcome(&reply), ("failed", "invalid_arguments"), "{args}: {reply}");
     assert!(message(&reply).contains(cause), "{args}: {reply}");
 }

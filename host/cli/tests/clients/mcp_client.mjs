@@ -1,4 +1,4 @@
-// Makes tool calls with the official TypeScript client, and speaks to the Rust tests as relay.py does.
+// Makes tool calls with the official TypeScript client, for the Rust tests. See mcp_client.py for usage.
 
 import { createInterface } from "node:readline";
 import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";

@@ -1,4 +1,4 @@
-//! A child process that answers each line of JSON with one, to drive code that others wrote.
+//! Runs the third-party clients and servers that the tests use, through the scripts in tests/clients.
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
@@ -7,8 +7,8 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 use purser_harness::Server;
 use serde_json::Value;
 
-/// A program that `make test` has installed.
-pub(crate) fn tool(path: &str) -> Command {
+/// Returns a command for a program that `make test` has installed.
+pub(crate) fn installed(path: &str) -> Command {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../.tools").join(path);
     assert!(path.exists(), "{} is missing; `make test` installs it", path.display());
     Command::new(path)
@@ -18,32 +18,33 @@ pub(crate) fn script(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/clients").join(name)
 }
 
-/// Serves with a Python script of the tests.
+/// Starts a server from a Python script in tests/clients.
 pub(crate) fn python_server(name: &str, args: &[&str]) -> Server {
-    let mut python = tool("venv/bin/python");
+    let mut python = installed("venv/bin/python");
     python.env_clear().arg("-B").arg(script(name)).args(args);
     Server::start(python).unwrap()
 }
 
-/// Serves with a program from an npm package, on loopback whatever that would choose.
+/// Starts a server from an npm package, and forces it to listen on loopback.
 pub(crate) fn node_server(program: &str, args: &[&str]) -> Server {
-    let mut node = tool("bin/node");
+    let mut node = installed("bin/node");
     node.env_clear().arg("--import").arg(script("loopback.mjs"));
     node.arg(script("node_modules").join(program)).args(args);
     Server::start(node).unwrap()
 }
 
-/// GitHub's own description of its API.
+/// Returns the path of GitHub's own OpenAPI description.
 pub(crate) fn github_description() -> PathBuf {
     script("node_modules/@octokit/openapi/generated/api.github.com.json")
 }
 
-pub(crate) struct Relay {
+/// A child process that answers each line of JSON on its stdin with one on its stdout.
+pub(crate) struct JsonProcess {
     child: Child,
     answers: BufReader<ChildStdout>,
 }
 
-impl Relay {
+impl JsonProcess {
     pub(crate) fn start(command: &mut Command) -> Self {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         Self { answers: BufReader::new(child.stdout.take().unwrap()), child }
@@ -61,9 +62,9 @@ impl Relay {
     }
 }
 
-impl Drop for Relay {
+impl Drop for JsonProcess {
     fn drop(&mut self) {
-        // Waiting closes its stdin, upon which it ends, with any server of its own.
+        // Waiting closes the child's stdin, which makes it exit and stop any server that it started.
         self.child.wait().unwrap();
     }
 }

@@ -1,12 +1,11 @@
-//! The six connectors, through the sandbox, against their own data.
+//! The six demo connectors, called through the sandbox on the demo company's data.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use purser_harness::Home;
 use serde_json::{Value, json};
 
-use crate::demo_home::{Agent, BINARY, Demo, REFUND, ending, text};
+use crate::demo_home::{Agent, Demo, REFUND, array, outcome, text};
 
 const CAPABILITIES: &str = "
     billing.mrr_by_month billing.mrr_changes billing.subscription.get billing.overdue_invoices
@@ -25,19 +24,12 @@ fn detail(agent: &mut Agent, name: &str) -> Value {
     found["capabilities"][0]["detail"].take()
 }
 
-#[track_caller]
-fn result(agent: &mut Agent, capability: &str, args: &Value) -> Value {
-    let mut reply = agent.run(capability, args);
-    assert_eq!(reply["status"], "done", "{reply}");
-    reply["steps"][0]["result"].take()
-}
-
-/// Every item of a list, page by page.
+/// Returns every item of a list, fetched page by page.
 fn items(agent: &mut Agent, capability: &str, mut args: Value) -> Vec<Value> {
     let mut all = Vec::new();
     loop {
-        let page = result(agent, capability, &args);
-        all.extend(page["items"].as_array().unwrap().iter().cloned());
+        let page = agent.result(capability, &args);
+        all.extend(array(&page["items"]).iter().cloned());
         if page["next_cursor"].is_null() {
             assert_eq!(page["total"], all.len(), "{capability}");
             return all;
@@ -48,8 +40,7 @@ fn items(agent: &mut Agent, capability: &str, mut args: Value) -> Vec<Value> {
 
 #[test]
 fn every_example_works_and_its_result_fits_the_declared_schema() {
-    let (demo, server) = Demo::served(&[]);
-    let mut admin = demo.agent(&server, "acme/admin");
+    let (demo, _server, mut admin) = Demo::served_as("acme/admin");
     for name in CAPABILITIES.split_whitespace() {
         let detail = detail(&mut admin, name);
         let mut reply = admin.run(name, &detail["examples"][0]);
@@ -75,18 +66,18 @@ fn every_example_works_and_its_result_fits_the_declared_schema() {
 #[test]
 fn an_unknown_id_is_not_found_and_never_an_empty_list() {
     let (demo, server) = Demo::served(&[]);
-    let (mut admin, mut checked) = (demo.agent(&server, "acme/admin"), 0);
+    let (mut admin, mut checked) = (demo.admin(&server), 0);
     for name in CAPABILITIES.split_whitespace() {
         let detail = detail(&mut admin, name);
         for field in detail["args_schema"]["properties"]
             .as_object()
             .unwrap()
             .keys()
-            .filter(|it| it.ends_with("_id"))
+            .filter(|key| key.ends_with("_id"))
         {
             let mut args = detail["examples"][0].clone();
             args[field] = "x' OR '1'='1".into();
-            assert_eq!(ending(&admin.run(name, &args)), ("failed", "not_found"), "{name} {field}");
+            assert_eq!(outcome(&admin.run(name, &args)), ("failed", "not_found"), "{name} {field}");
             checked += 1;
         }
     }
@@ -95,8 +86,7 @@ fn an_unknown_id_is_not_found_and_never_an_empty_list() {
 
 #[test]
 fn septembers_changes_add_up_to_its_drop_in_mrr() {
-    let (demo, server) = Demo::served(&[]);
-    let mut finance = demo.agent(&server, "acme/finance");
+    let (demo, _server, mut finance) = Demo::served_as("acme/finance");
     let months = items(&mut finance, "billing.mrr_by_month", json!({}));
     let september = months.iter().find(|month| month["id"] == "2026-09").unwrap();
     let changes = items(&mut finance, "billing.mrr_changes", json!({"month": "2026-09"}));
@@ -110,8 +100,7 @@ fn septembers_changes_add_up_to_its_drop_in_mrr() {
 
 #[test]
 fn a_payments_refunds_never_exceed_it() {
-    let (demo, server) = Demo::served(&[]);
-    let mut finance = demo.agent(&server, "acme/finance");
+    let (demo, _server, mut finance) = Demo::served_as("acme/finance");
     let payment: String =
         demo.value("billing", "SELECT id FROM payments ORDER BY amount_cents, id");
     let paid: i64 = demo.value("billing", "SELECT min(amount_cents) FROM payments");
@@ -119,23 +108,22 @@ fn a_payments_refunds_never_exceed_it() {
         finance.run(REFUND, &json!({"payment_id": payment, "amount_cents": cents, "reason": "r"}))
     };
     assert_eq!(refund(paid - 1)["status"], "done");
-    assert_eq!(ending(&refund(2)), ("failed", "exceeds_refundable"));
+    assert_eq!(outcome(&refund(2)), ("failed", "exceeds_refundable"));
     assert_eq!(refund(1)["status"], "done");
     assert_eq!(demo.refunds(), [paid - 1, 1]);
 }
 
 #[test]
-fn search_text_is_text() {
-    let (demo, server) = Demo::served(&[]);
-    let mut admin = demo.agent(&server, "acme/admin");
+fn wildcards_and_quotes_in_search_text_are_literal() {
+    let (_demo, _server, mut admin) = Demo::served_as("acme/admin");
     for name in ["crm.accounts.search", "support.tickets.search", "people.employees.search"] {
-        assert_eq!(result(&mut admin, name, &json!({"query": "%_'\"\\"}))["total"], 0, "{name}");
+        assert_eq!(admin.result(name, &json!({"query": "%_'\"\\"}))["total"], 0, "{name}");
     }
 }
 
 #[test]
 fn seed_and_scale_choose_the_company() {
-    let other = Home::empty(Path::new(BINARY)).unwrap();
+    let other = Demo::empty();
     other.run(None, &["init", "--demo", "--seed", "2", "--scale", "2"]).unwrap().success().unwrap();
     let accounts = |home: &Home| -> (u32, String) {
         let query =

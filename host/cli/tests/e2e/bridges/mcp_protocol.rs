@@ -1,4 +1,4 @@
-//! The MCP bridge, against what a server may do and the official ones do not.
+//! The MCP bridge, against behaviour that the protocol allows and the official servers do not show.
 
 use axum::Json;
 use axum::body::Body;
@@ -10,23 +10,22 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use super::mcp_mock::{Upstream, response, tool};
-use crate::demo_home::{Agent, Demo, assert_refused, ending, text};
+use crate::demo_home::{Agent, Demo, assert_refused, outcome, text};
 use crate::mock::{API_KEY, Mock, hang_up};
 
-/// With a write `put` and a read `get`, which need no approval.
-fn served(is_of_2025: bool, flags: &[&str]) -> (Upstream, Demo, Server, Agent) {
+/// Serves a home that imports a write `put` and a read `get`, which need no approval.
+fn served(speaks_2025: bool, flags: &[&str]) -> (Upstream, Demo, Server, Agent) {
     let (upstream, demo) = (Upstream::with(["put", "get"].map(tool)), Demo::new());
-    upstream.state().is_of_2025 = is_of_2025;
+    upstream.state().speaks_2025 = speaks_2025;
     demo.permit_all();
     demo.set_secret("acme/up/token", API_KEY);
     demo.add("up", &[&["--mcp", &upstream.url(), "--read", "up.get"], flags].concat());
     upstream.mock.take();
-    let server = demo.serve(&[]).unwrap();
-    let admin = demo.admin(&server);
+    let (server, admin) = demo.serve_for_admin();
     (upstream, demo, server, admin)
 }
 
-fn words(text: &str) -> Value {
+fn text_object(text: &str) -> Value {
     json!({ "text": text })
 }
 
@@ -34,7 +33,7 @@ fn words(text: &str) -> Value {
 fn stream() -> (UnboundedSender<String>, Response) {
     let (sender, receiver) = unbounded_channel::<String>();
     let chunks =
-        unfold(receiver, async |mut it| Some((Ok::<_, std::io::Error>(it.recv().await?), it)));
+        unfold(receiver, async |mut rx| Some((Ok::<_, std::io::Error>(rx.recv().await?), rx)));
     (
         sender,
         ([("content-type", "text/event-stream; charset=utf-8")], Body::from_stream(chunks))
@@ -43,16 +42,16 @@ fn stream() -> (UnboundedSender<String>, Response) {
 }
 
 #[test]
-fn a_ping_is_answered_and_a_stream_need_not_close_or_keep_a_secret_in_one_piece() {
+fn a_ping_is_answered_and_a_secret_split_over_an_open_stream_is_redacted() {
     let (upstream, _demo, _server, mut admin) = served(true, &["--auth", "bearer"]);
     let (sender, reply) = stream();
     let mut reply = Some(reply);
     upstream.on_call(move |_| reply.take().unwrap());
     std::thread::scope(|scope| {
         scope.spawn(|| {
-            let call = std::iter::repeat_with(|| upstream.mock.next()).find(|it| it.json()["method"] == "tools/call").unwrap();
+            let call = std::iter::repeat_with(|| upstream.mock.next()).find(|sent| sent.json()["method"] == "tools/call").unwrap();
             assert_eq!([call.header("mcp-session-id"), call.header("mcp-protocol-version")], ["s1", "2025-03-26"]);
-            // It has the id of the call.
+            // The ping reuses the call's id, and must not be taken for its response.
             let ping = json!({"jsonrpc": "2.0", "id": call.json()["id"], "method": "ping"});
             sender.send(format!("\u{feff}: hello\r\nid: 1\rdata:\r\n\r\nevent: other\ndata: {{}}\n\ndata: {ping}\n\n")).unwrap();
             assert_eq!(upstream.mock.next().json(), response(&call, json!({})));
@@ -61,7 +60,7 @@ fn a_ping_is_answered_and_a_stream_need_not_close_or_keep_a_secret_in_one_piece(
             let event = format!("data: [\ndata: {}]\n\n", response(&call, echo));
             event.chars().for_each(|letter| sender.send(letter.into()).unwrap());
         });
-        assert_eq!(admin.result("up.put", &words("a")), words("Bearer [secret]"));
+        assert_eq!(admin.result("up.put", &text_object("a")), text_object("Bearer [secret]"));
     });
     assert_eq!(upstream.mock.next().method, "DELETE");
 }
@@ -93,25 +92,25 @@ fn a_write_has_failed_only_if_the_tool_cannot_have_run() {
         (502, json, String::new(), "uncertain", "vendor_unavailable"),
         (307, json, String::new(), "uncertain", "vendor_rejected"),
     ] {
-        let args = words(&format!("{status} {body}"));
+        let args = text_object(&format!("{status} {body}"));
         upstream.on_call(move |_| {
             (StatusCode::from_u16(status).unwrap(), [("content-type", kind)], body.clone())
         });
-        assert_eq!(admin.run("up.put", &args)["status"], of_write, "{args}");
+        admin.assert_status("up.put", &args, of_write);
         assert_eq!(upstream.calls().len(), 1, "{args}");
-        assert_eq!(ending(&admin.run("up.get", &args)), ("failed", of_read), "{args}");
+        admin.assert_outcome("up.get", &args, ("failed", of_read));
         upstream.calls();
     }
     upstream.on_call(|_| hang_up());
     assert_eq!(
-        [(); 2].map(|()| admin.run("up.put", &words("a"))["status"].take()),
+        [(); 2].map(|()| admin.run("up.put", &text_object("a"))["status"].take()),
         ["uncertain"; 2]
     );
     assert_eq!(upstream.calls().len(), 1);
 }
 
 #[test]
-fn an_operator_may_say_that_a_tools_errors_mean_that_nothing_happened() {
+fn with_clean_errors_set_a_tools_error_is_a_plain_failure() {
     let (upstream, _demo, _server, mut admin) = served(false, &["--set", "clean_errors=other, p*"]);
     upstream.on_call(|call| {
         Json(response(
@@ -119,13 +118,13 @@ fn an_operator_may_say_that_a_tools_errors_mean_that_nothing_happened() {
             json!({"isError": true, "content": [{"type": "text", "text": "Full"}]}),
         ))
     });
-    let reply = admin.run("up.put", &words("a"));
-    assert_eq!(ending(&reply), ("failed", "tool_error"));
+    let reply = admin.run("up.put", &text_object("a"));
+    assert_eq!(outcome(&reply), ("failed", "tool_error"));
     assert!(text(&reply["steps"][0]["error"]["message"]).ends_with("Full"));
 }
 
 #[test]
-fn a_call_that_was_turned_away_is_sent_again() {
+fn a_call_that_gets_429_or_404_is_retried() {
     let (upstream, _demo, _server, mut admin) = served(true, &[]);
     let mut refusals = vec![StatusCode::NOT_FOUND, StatusCode::TOO_MANY_REQUESTS];
     upstream.on_call(move |call| match refusals.pop() {
@@ -133,7 +132,7 @@ fn a_call_that_was_turned_away_is_sent_again() {
         None => Json(response(call, json!({"content": []}))).into_response(),
     });
     assert_eq!(
-        (admin.run("up.put", &words("a"))["status"].take(), upstream.calls().len()),
+        (admin.run("up.put", &text_object("a"))["status"].take(), upstream.calls().len()),
         (json!("done"), 3)
     );
 }
@@ -152,7 +151,7 @@ fn a_server_that_asks_for_its_own_state_back_is_given_it() {
             },
         ))
     });
-    assert_eq!(admin.result("up.put", &words("a")), words("half"));
+    assert_eq!(admin.result("up.put", &text_object("a")), text_object("half"));
 }
 
 #[test]
@@ -167,8 +166,7 @@ fn a_tool_gets_no_default_from_the_host_and_a_null_only_if_it_is_asked_for() {
     );
     let demo = Demo::new();
     demo.add("up", &["--mcp", &upstream.url(), "--read", "*"]);
-    let server = demo.serve(&[]).unwrap();
-    let mut admin = demo.admin(&server);
+    let (_server, mut admin) = demo.serve_for_admin();
     for args in [json!({"id": "a"}), json!({"id": "a", "owner": null})] {
         assert_eq!(admin.result("up.u691c", &args), args);
     }
@@ -176,30 +174,30 @@ fn a_tool_gets_no_default_from_the_host_and_a_null_only_if_it_is_asked_for() {
 }
 
 #[test]
-fn a_server_that_changes_era_is_still_called() {
-    for was_of_2025 in [true, false] {
-        let (upstream, _demo, _server, mut admin) = served(was_of_2025, &[]);
-        upstream.state().is_of_2025 = !was_of_2025;
-        assert_eq!(admin.result("up.put", &words("a")), words("a"));
+fn a_server_that_changes_protocol_version_is_still_called() {
+    for spoke_2025 in [true, false] {
+        let (upstream, _demo, _server, mut admin) = served(spoke_2025, &[]);
+        upstream.state().speaks_2025 = !spoke_2025;
+        assert_eq!(admin.result("up.put", &text_object("a")), text_object("a"));
     }
 }
 
 #[test]
 fn among_thousands_of_tools_a_call_is_one_request() {
-    let (upstream, demo) =
-        (Upstream::with((0..3_000).map(|number| tool(&format!("tool_{number}")))), Demo::new());
+    let upstream = Upstream::with((0..3_000).map(|number| tool(&format!("tool_{number}"))));
+    let demo = Demo::new();
     demo.add("up", &["--mcp", &upstream.url(), "--read", "*"]);
     assert_eq!(
         (demo.connector("up")["capabilities"].take(), upstream.mock.take().len()),
         (json!(3_000), 151)
     );
     let server = demo.serve(&[]).unwrap();
-    assert_eq!(demo.admin(&server).result("up.tool_2999", &words("a")), words("a"));
+    assert_eq!(demo.admin(&server).result("up.tool_2999", &text_object("a")), text_object("a"));
     assert_eq!(upstream.mock.take().len(), 1);
 }
 
 #[test]
-fn a_bad_tool_is_listed_and_costs_no_other() {
+fn a_malformed_tool_is_reported_and_the_others_are_imported() {
     let with = |name: &str, schema: Value| json!({"name": name, "inputSchema": schema});
     let mut loose = with("takes anything", json!({"type": "object"}));
     loose["outputSchema"] = json!({"$ref": "https://schemas.example/result"});
@@ -234,9 +232,9 @@ fn a_bad_tool_is_listed_and_costs_no_other() {
 fn an_import_that_fails_says_why_and_leaves_nothing() {
     let (upstream, demo) = (Upstream::with([tool("put")]), Demo::new());
     let (locked, website) = (Mock::start(|_| StatusCode::UNAUTHORIZED), Mock::start(|_| "<html>"));
-    let circle = Mock::start(|it| {
+    let looping = Mock::start(|request| {
         Json(response(
-            it,
+            request,
             json!({"supportedVersions": ["2026-07-28"], "tools": [], "nextCursor": "again"}),
         ))
     });
@@ -246,7 +244,7 @@ fn an_import_that_fails_says_why_and_leaves_nothing() {
         (&["--mcp", &locked.url, "--auth", "header:X-Key"], "purser secret set acme/up/api_key"),
         (&["--mcp", &url, "--auth", "oauth-client"], "--set token_url"),
         (&["--mcp", &website.url], "not in MCP"),
-        (&["--mcp", &circle.url], "the same cursor twice"),
+        (&["--mcp", &looping.url], "the same cursor twice"),
         (&["--mcp", &upstream.mock.url], "404"),
         (&["--mcp", "npx some-server"], "not an http or https URL"),
         (&["--mcp", &url, "--read", "pot"], r#"no name matches "pot"; there are put"#),
