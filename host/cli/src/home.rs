@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use etcetera::BaseStrategy;
+use purser_connectors::Folders;
 use purser_core::{ConnectorName, TenantId};
-use purser_sandbox::Folders;
 
 use crate::shared_config::InForce;
 

@@ -3,12 +3,13 @@
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use anyhow::{Context, Result, ensure};
+use purser_connectors::{ConnectorHost, Fault};
 use purser_core::token::Secret;
 use purser_discovery::SearchService;
+use purser_egress::Vault;
 use purser_engine::{Engine, Ports};
 use purser_policy::{Policies, Source};
 use purser_ports::{Connectors, Store, SystemClock, SystemRandom};
-use purser_sandbox::{Fault, Sandbox, Vault};
 use purser_telemetry::Telemetry;
 
 use crate::config::{self, Config, policies};
@@ -24,7 +25,7 @@ pub(crate) struct Host {
     pub(crate) engine: Arc<Engine>,
     pub(crate) store: Arc<dyn Store>,
     /// It has loaded nothing yet.
-    pub(crate) sandbox: Arc<Sandbox>,
+    pub(crate) sandbox: Arc<ConnectorHost>,
     pub(crate) search: Arc<SearchService>,
     /// The policy that the engine started with.
     pub(crate) policy: Arc<Policies>,
@@ -58,14 +59,14 @@ impl Host {
 
     /// Loads the connectors, and opens the engine if the policy fits them.
     pub(crate) async fn load(&self) -> Result<()> {
-        self.sandbox.settle().await;
+        self.sandbox.load_all().await;
         open_if_sound(&self.engine, &self.policy, &self.config, &self.sandbox).map(drop)
     }
 
     /// A fault that can never strike would make an experiment look like a success.
     pub(crate) async fn inject(&self, faults: &[Fault]) -> Result<()> {
         for Fault { capability, .. } in faults {
-            self.sandbox.settle().await;
+            self.sandbox.load_all().await;
             let is_served = self
                 .config
                 .tenants
@@ -91,7 +92,7 @@ pub(crate) fn open_if_sound(
     engine: &Engine,
     policies: &Policies,
     config: &Config,
-    sandbox: &Sandbox,
+    sandbox: &ConnectorHost,
 ) -> Result<bool> {
     let is_final = sandbox.is_loaded() || !policies.depends_on_connectors();
     policies::check(policies, config, Some(sandbox))?;
@@ -101,13 +102,18 @@ pub(crate) fn open_if_sound(
     Ok(is_final)
 }
 
-pub(crate) fn open_sandbox(home: &Home, config: &Config, store: Arc<dyn Store>) -> Result<Sandbox> {
-    let vault = Vault::new(store, home.secrets_key());
-    Sandbox::new(home.folders(), config.setup(), vault).context("cannot start the sandbox")
+pub(crate) fn open_sandbox(
+    home: &Home,
+    config: &Config,
+    store: Arc<dyn Store>,
+) -> Result<ConnectorHost> {
+    let vault = Vault::new(Arc::clone(&store), home.secrets_key());
+    ConnectorHost::new(home.folders(), config.setup(), store, vault)
+        .context("cannot start the sandbox")
 }
 
 /// For a command that needs no policy, and so is not stopped by a broken one.
-pub(crate) async fn sandbox_alone(home: &Home) -> Result<(Config, Sandbox)> {
+pub(crate) async fn sandbox_alone(home: &Home) -> Result<(Config, ConnectorHost)> {
     let config = Config::read(home)?;
     let sandbox = open_sandbox(home, &config, home.open_store().await?)?;
     Ok((config, sandbox))

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use purser_connectors::{ConnectorHost, ConnectorStatus, Description};
 use purser_console::{Capability, Connector, Inventory, LoadState, Version};
 use purser_core::{ConnectorName, TenantId};
-use purser_sandbox::{self as sandbox, ConnectorStatus, Description, Sandbox};
 
 use crate::plain_words;
 
-pub(crate) struct OfSandbox(pub(crate) Arc<Sandbox>);
+pub(crate) struct OfSandbox(pub(crate) Arc<ConnectorHost>);
 
 fn version(description: &Description) -> Version {
     Version {
@@ -23,17 +23,17 @@ fn version(description: &Description) -> Version {
 impl Inventory for OfSandbox {
     async fn connectors(&self, tenant: &TenantId) -> Vec<Connector> {
         let mut connectors = Vec::new();
-        for ConnectorStatus { name, standing, grant, serving, held, mut faults } in
+        for ConnectorStatus { name, state, grant, serving, held, errors: mut faults } in
             self.0.statuses(tenant)
         {
-            faults.extend(self.0.lacking_secrets(tenant, &name).await);
+            faults.extend(self.0.missing_secrets(tenant, &name).await);
             connectors.push(Connector {
                 name,
-                load_state: match standing {
-                    sandbox::LoadState::Ready => LoadState::Ready,
-                    sandbox::LoadState::Loading => LoadState::Loading,
-                    sandbox::LoadState::Held => LoadState::Held,
-                    sandbox::LoadState::Refused => LoadState::Refused,
+                load_state: match state {
+                    purser_connectors::LoadState::Ready => LoadState::Ready,
+                    purser_connectors::LoadState::Loading => LoadState::Loading,
+                    purser_connectors::LoadState::Held => LoadState::Held,
+                    purser_connectors::LoadState::Refused => LoadState::Refused,
                 },
                 serving: serving.as_ref().map(|(it, _)| version(it)),
                 capabilities: serving.map_or(0, |(_, offer)| offer.capabilities().len()),

@@ -1,8 +1,9 @@
 //! What a component asks for, for the person who decides. Its own words are in quotes.
 
+use purser_connectors::{Description, Grant, Skipped};
 use purser_core::catalog::{Capability, Offer};
 use purser_core::manifest::{Access, Credential, Declaration, Effect, Risk};
-use purser_sandbox::{Description, Grant, Origin, OriginGrant, Skipped};
+use purser_egress::{Origin, OriginGrant};
 
 pub(crate) fn heading(description: &Description) -> String {
     let Description { offer, version, summary, .. } = description;

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use purser_connectors::ConnectorHost;
 use purser_mcp::OriginCheck;
 use purser_ports::Connectors;
-use purser_sandbox::Sandbox;
 use tokio::time::sleep;
 
 use crate::config::{self, Config, policies};
@@ -117,9 +117,9 @@ fn admit(origin_check: &OriginCheck, config: &Config) {
     );
 }
 
-async fn follow_connectors(sandbox: Arc<Sandbox>) {
+async fn follow_connectors(sandbox: Arc<ConnectorHost>) {
     loop {
-        sandbox.progress(POLL).await;
+        sandbox.wait_for_load(POLL).await;
         sandbox.poll(None);
     }
 }

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use purser_connectors::ConnectorHost;
 use purser_core::text::Plain;
 use purser_core::{Digest, WorkerId};
 use purser_engine::Rules;
 use purser_ports::{Cluster, Connectors, Replica, Store, StoreError, clock};
-use purser_sandbox::Sandbox;
 use serde_json::json;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -19,7 +19,7 @@ use crate::host::Host;
 const ROUND: Duration = Duration::from_secs(2);
 const MAX_SKEW: Duration = Duration::from_secs(2);
 
-fn parts(rules: &Rules, sandbox: &Sandbox) -> BTreeMap<String, String> {
+fn parts(rules: &Rules, sandbox: &ConnectorHost) -> BTreeMap<String, String> {
     let of_tenants = |part: &dyn Fn(_) -> Digest| {
         Digest::of_json(rules.tenants.keys().map(|it| json!(part(it))).collect())
     };
@@ -36,7 +36,7 @@ fn parts(rules: &Rules, sandbox: &Sandbox) -> BTreeMap<String, String> {
 pub(crate) async fn concerns(
     cluster: &dyn Cluster,
     rules: &Rules,
-    sandbox: &Sandbox,
+    sandbox: &ConnectorHost,
 ) -> Result<BTreeSet<String>, StoreError> {
     let (own, mut concerns) = (parts(rules, sandbox), BTreeSet::new());
     let running = cluster.replicas().await?;

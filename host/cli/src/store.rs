@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Error, Result, ensure};
+use purser_egress::Vault;
 use purser_ports::Store;
-use purser_sandbox::Vault;
 use purser_store::{Address, IfEmpty, PostgresStore, SqliteStore, transfer};
 
 use crate::config;

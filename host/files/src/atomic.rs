@@ -33,6 +33,11 @@ impl AtomicFile {
         flush_folder_of(&self.destination)
     }
 
+    /// Like [`Self::replace`], but a loss of power may undo it, or leave the file empty.
+    pub fn replace_unflushed(self) -> io::Result<()> {
+        Ok(self.temporary.persist(&self.destination).map(drop)?)
+    }
+
     /// Like [`Self::replace`], but fails with `AlreadyExists` if the destination exists.
     pub fn create_new(self) -> io::Result<()> {
         self.file().sync_all()?;

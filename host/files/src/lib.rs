@@ -6,5 +6,5 @@ mod secret;
 mod text;
 
 pub use atomic::{AtomicFile, write_atomically};
-pub use secret::{SecretError, SecretSource};
+pub use secret::{SecretError, SecretSource, trim_secret};
 pub use text::{read_text, text_of};

@@ -37,6 +37,12 @@ impl SecretSource {
             Self::File { file } => read_text(folder.join(file))
                 .map_err(|cause| SecretError::Unreadable { file: file.clone(), cause })?,
         };
-        Some(text.trim().to_owned()).filter(|text| !text.is_empty()).ok_or(SecretError::Empty)
+        trim_secret(&text)
     }
+}
+
+/// Removes a byte-order mark and the surrounding white space, which are never part of a secret.
+pub fn trim_secret(text: &str) -> Result<String, SecretError> {
+    let text = text.trim_start_matches('\u{feff}').trim();
+    if text.is_empty() { Err(SecretError::Empty) } else { Ok(text.to_owned()) }
 }

@@ -1,19 +1,37 @@
-//! Between the WIT envelope and the host's types. Whatever comes from a guest is bounded here,
+//! Converts between the WIT records and the host's types. Whatever comes from a guest is bounded here,
 //! before it can reach the journal or a reply.
 
 use purser_core::boundary::{
     Delay, Detail, Facts, Finding, InProgress, Money, Outcome, Output, Refusal, Target,
 };
-use purser_core::{Problem, result};
-use purser_ports::Attempt;
+use purser_core::manifest::Declaration;
+use purser_core::{Problem, Timestamp, result};
+use purser_ports::{Attempt, Call};
 use serde_json::Value;
 
 use crate::bindings::purser::connector::types as wit;
 
-pub(crate) const CREDENTIAL_EXPIRED: &str = "credential_expired";
+/// The code of a retry that a guest asks for because the vendor refused its credential.
+pub const CREDENTIAL_EXPIRED: &str = "credential_expired";
 const MAX_MESSAGE: usize = 2_000;
-/// For all of a write's facts together, and for a vendor's reference.
+/// The byte limit for all of a write's facts together, and for a vendor's reference.
 const MAX_FACTS: usize = 64 << 10;
+
+/// A call, in the form that `prepare`, `invoke` and `reconcile` take.
+pub struct Request(pub(crate) wit::Call);
+
+impl Request {
+    pub fn new(call: &Call<'_>, declared: &Declaration, deadline: Timestamp) -> Self {
+        Self(wit::Call {
+            capability: declared.name.clone(),
+            binding: declared.binding.clone(),
+            args: call.args.as_value().to_string(),
+            run_id: call.run.to_string(),
+            user: call.principal.user.to_string(),
+            deadline: deadline.millis().unsigned_abs(),
+        })
+    }
+}
 
 pub(crate) fn problem(failure: wit::Failure) -> Problem {
     let is_code_char = |c: char| c.is_ascii_alphanumeric() || c == '_';
@@ -27,7 +45,7 @@ pub(crate) fn problem(failure: wit::Failure) -> Problem {
     Problem::new(code, message)
 }
 
-fn broken(what: impl std::fmt::Display) -> Problem {
+fn malformed(what: impl std::fmt::Display) -> Problem {
     Problem::new("connector_error", format!("The connector gave {what}."))
 }
 
@@ -43,7 +61,7 @@ fn progress(progress: wit::InProgress) -> Result<InProgress, Problem> {
     let wit::InProgress { reference, after_ms } = progress;
     let fits = reference.len() <= MAX_FACTS;
     fits.then_some(InProgress { reference, after_ms })
-        .ok_or_else(|| broken("an oversized reference"))
+        .ok_or_else(|| malformed("an oversized reference"))
 }
 
 /// The write has happened whatever its result looks like, so an unreadable one is only left out.
@@ -61,14 +79,16 @@ pub(crate) fn outcome(
         wit::Outcome::Done(text) if is_write => Outcome::Done(output_of_write(&text, limit)),
         wit::Outcome::Done(text) => result::read(&text, limit, select).map_or_else(
             |error| {
-                Outcome::Rejected(broken(format!("a result that is not usable JSON ({error})")))
+                Outcome::Rejected(malformed(format!("a result that is not usable JSON ({error})")))
             },
             Outcome::Done,
         ),
         wit::Outcome::Rejected(failure) => Outcome::Rejected(problem(failure)),
         wit::Outcome::Retry(wait) => Outcome::Retry(delay(wait)),
         wit::Outcome::CredentialExpired(failure) => Outcome::Retry(expired(failure)),
-        wit::Outcome::Pending(_) if !is_write => Outcome::Rejected(broken("`pending` for a read")),
+        wit::Outcome::Pending(_) if !is_write => {
+            Outcome::Rejected(malformed("`pending` for a read"))
+        }
         wit::Outcome::Pending(pending) => {
             progress(pending).map_or_else(Outcome::Unknown, Outcome::Pending)
         }
@@ -102,13 +122,13 @@ pub(crate) fn refusal(refusal: wit::Refusal) -> Refusal {
     }
 }
 
-/// Facts are refused and never cut: an approver must see what will be sent.
+/// Oversized facts are refused, not truncated, because an approver must see what will be sent.
 fn facts(given: wit::Facts) -> Result<Facts, Problem> {
     let effect = given.effect.as_deref().map(serde_json::from_str).transpose();
     let facts = Facts {
         target: given.target.map(|wit::Target { entity, id }| Target { entity, id }),
         effect: effect
-            .map_err(|_| broken("an effect that is not a JSON object"))?
+            .map_err(|_| malformed("an effect that is not a JSON object"))?
             .unwrap_or_default(),
         amount: given.amount.map(money).transpose()?,
         preview: given
@@ -121,7 +141,7 @@ fn facts(given: wit::Facts) -> Result<Facts, Problem> {
     };
     let whole = serde_json::json!(facts);
     if whole.to_string().len() > MAX_FACTS || result::is_too_deep(&whole) {
-        return Err(broken(format!(
+        return Err(malformed(format!(
             "facts of more than {} KiB, or nested too deep",
             MAX_FACTS >> 10
         )));
@@ -134,7 +154,7 @@ fn money(given: wit::Money) -> Result<Money, Problem> {
     let is_code = currency.len() == 3 && currency.chars().all(|c| c.is_ascii_alphabetic());
     // A negative amount would pass under any threshold.
     if !is_code || minor_units < 0 || exponent > 18 {
-        return Err(broken("an amount that is negative, or has no ISO 4217 currency"));
+        return Err(malformed("an amount that is negative, or has no ISO 4217 currency"));
     }
     Ok(Money { minor_units, currency: currency.to_ascii_uppercase(), exponent })
 }

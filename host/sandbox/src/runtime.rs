@@ -1,42 +1,31 @@
 //! The one wasmtime engine of a process, and the clock that interrupts its guests.
 
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use tokio::sync::Semaphore;
-use wasmtime::component::{HasSelf, Linker};
+use wasmtime::component::Linker;
 use wasmtime::{
-    Cache, CacheConfig, Config, Enabled, Engine, InstanceAllocationStrategy,
-    PoolingAllocationConfig, WasmBacktraceDetails,
+    Cache, CacheConfig, Config, Enabled, Engine, InstanceAllocationStrategy, Memory, MemoryType,
+    PoolingAllocationConfig, Store, WasmBacktraceDetails,
 };
 
-use crate::bindings::Connector;
-use crate::imports::{Guest, Http};
-use crate::pacing::{CpuThrottle, TIME_SLICE};
+use crate::imports::Guest;
+use crate::limits::{
+    MAX_CORE_INSTANCES, MAX_INSTANCES, MAX_MEMORIES, MAX_TABLE_ELEMENTS, MAX_TABLES,
+};
+use crate::pacing::{CpuThrottle, Pacer, TIME_SLICE};
 
-/// How many instances can exist at once.
-const SLOTS: u32 = 256;
-/// Of those, the ones that only a tenant's first few calls may take.
-const RESERVED_SLOTS: u32 = 64;
-/// What one component may be made of. A Python guest has 14 core instances and 2 tables.
-pub(crate) const CORE_INSTANCES: u32 = 32;
-pub(crate) const MEMORIES: u32 = 2;
-pub(crate) const TABLES: u32 = 8;
-pub(crate) const TABLE_ELEMENTS: usize = 100_000;
+/// In pages of 64 KiB: about what a small instance needs for its memory and its stack.
+const PROBE_PAGES: u32 = 64;
 
-pub(crate) struct Runtime {
+pub struct Runtime {
     pub(crate) engine: Engine,
     pub(crate) linker: Linker<Guest>,
-    pub(crate) throttle: Arc<CpuThrottle>,
-    /// Holds a file for each component, which is locked while a process compiles it.
-    pub(crate) locks: PathBuf,
-    /// A full pool is an error to wasmtime, so calls queue here.
-    pub(crate) slots: Arc<Semaphore>,
-    /// A call of a tenant that has many under way needs one of these first.
-    pub(crate) unreserved: Arc<Semaphore>,
+    throttle: Arc<CpuThrottle>,
     running: Arc<AtomicUsize>,
     ticker: Thread,
 }
@@ -53,9 +42,14 @@ impl Drop for Running<'_> {
 }
 
 impl Runtime {
-    pub(crate) fn new(compile_cache: &Path) -> wasmtime::Result<Self> {
+    /// Compiled code is cached in the folder `code_cache`.
+    pub fn new(code_cache: &Path) -> io::Result<Self> {
+        Self::start(code_cache).map_err(|error| io::Error::other(format!("{error:#}")))
+    }
+
+    fn start(code_cache: &Path) -> wasmtime::Result<Self> {
         let mut cache = CacheConfig::new();
-        cache.with_directory(std::path::absolute(compile_cache.join("code"))?);
+        cache.with_directory(std::path::absolute(code_cache)?);
         let mut config = Config::new();
         config
             .cache(Some(Cache::new(cache)?))
@@ -75,23 +69,19 @@ impl Runtime {
         })?;
 
         let mut linker = Linker::new(&engine);
-        wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
-        Http::link(&mut linker)?;
-        Connector::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
-
+        Guest::link(&mut linker)?;
         let running = Arc::new(AtomicUsize::new(0));
         let ticker = start_ticker(&engine, Arc::clone(&running))?;
-        let (throttle, locks) = (CpuThrottle::new().into(), compile_cache.join("locks"));
-        Ok(Self {
-            engine,
-            linker,
-            throttle,
-            locks,
-            slots: Semaphore::new(SLOTS as usize).into(),
-            unreserved: Semaphore::new((SLOTS - RESERVED_SLOTS) as usize).into(),
-            running,
-            ticker,
-        })
+        Ok(Self { engine, linker, throttle: CpuThrottle::new().into(), running, ticker })
+    }
+
+    pub fn new_pacer(&self) -> Arc<Pacer> {
+        Pacer::new(&self.throttle)
+    }
+
+    /// Returns false if not even a small instance can be allocated.
+    pub fn has_memory(&self) -> bool {
+        Memory::new(Store::new(&self.engine, ()), MemoryType::new(PROBE_PAGES, None)).is_ok()
     }
 
     pub(crate) fn start_clock(&self) -> Running<'_> {
@@ -106,24 +96,24 @@ fn pool() -> InstanceAllocationStrategy {
     // Up to this much of a used memory is wiped in place, which is cheaper than a page fault.
     const KEEP_RESIDENT: usize = 2 << 20;
     let mut pool = PoolingAllocationConfig::new();
-    pool.total_component_instances(SLOTS)
-        .total_stacks(SLOTS)
-        .total_core_instances(SLOTS * CORE_INSTANCES)
-        .total_memories(SLOTS * MEMORIES)
-        .total_tables(SLOTS * TABLES)
-        .max_core_instances_per_component(CORE_INSTANCES)
-        .max_memories_per_component(MEMORIES)
-        .max_tables_per_component(TABLES)
-        .max_tables_per_module(TABLES)
-        .table_elements(TABLE_ELEMENTS)
+    pool.total_component_instances(MAX_INSTANCES)
+        .total_stacks(MAX_INSTANCES)
+        .total_core_instances(MAX_INSTANCES * MAX_CORE_INSTANCES)
+        .total_memories(MAX_INSTANCES * MAX_MEMORIES)
+        .total_tables(MAX_INSTANCES * MAX_TABLES)
+        .max_core_instances_per_component(MAX_CORE_INSTANCES)
+        .max_memories_per_component(MAX_MEMORIES)
+        .max_tables_per_component(MAX_TABLES)
+        .max_tables_per_module(MAX_TABLES)
+        .table_elements(MAX_TABLE_ELEMENTS)
         .linear_memory_keep_resident(KEEP_RESIDENT)
         .table_keep_resident(KEEP_RESIDENT)
         .pagemap_scan(Enabled::Auto);
     InstanceAllocationStrategy::Pooling(pool)
 }
 
-/// A thread and not a task, since spinning guests can occupy every one of tokio's threads.
-fn start_ticker(engine: &Engine, running: Arc<AtomicUsize>) -> std::io::Result<Thread> {
+/// The ticker is a thread and not a task, since busy guests can occupy every one of tokio's threads.
+fn start_ticker(engine: &Engine, running: Arc<AtomicUsize>) -> io::Result<Thread> {
     let engine = engine.weak();
     let tick = move || {
         while let Some(()) = engine.upgrade().map(|engine| engine.increment_epoch()) {

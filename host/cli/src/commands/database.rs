@@ -5,10 +5,10 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
 use clap::Subcommand;
+use purser_connectors::Ownership;
 use purser_core::{ConnectorName, Digest, TenantId};
 use purser_engine::maintenance;
 use purser_ports::Cluster;
-use purser_sandbox::Ownership;
 use purser_store::{IfEmpty, PostgresStore, SqliteStore, transfer};
 use serde_json::json;
 
@@ -51,7 +51,7 @@ impl Database {
             }
             Self::Publish => {
                 let (config, sandbox) = host::sandbox_alone(home).await?;
-                sandbox.settle().await;
+                sandbox.load_all().await;
                 shared_config::publish(home, &config, &sandbox).await?;
                 let said = "This home's files are in force on every replica.";
                 return output::result(context.json, &json!({"published": true}), said);

@@ -7,10 +7,10 @@ use std::path::Path;
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 use purser_company::{CONFIG, CONNECTORS, Company, POLICY, TENANTS};
+use purser_connectors::Grant;
 use purser_core::token::Audience;
 use purser_engine::tokens::Narrowing;
 use purser_mcp::Surface;
-use purser_sandbox::Grant;
 use serde_json::json;
 
 use super::{Context, init, serve};
@@ -39,7 +39,7 @@ pub(super) async fn furnish(home: &Home, seed: u64, scale: u32) -> Result<()> {
     }
     eprintln!("Compiling the connectors and making up the company…");
     let (_, sandbox) = host::sandbox_alone(home).await?;
-    sandbox.settle().await;
+    sandbox.load_all().await;
     edit(home, |config, document| {
         for listing in sandbox.listings() {
             let description = listing.description.with_context(|| listing.remarks.join("; "))?;

@@ -8,11 +8,11 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Error, Result};
+use purser_connectors::{ConnectorHost, LoadState};
 use purser_core::closest;
 use purser_core::run::Status;
 use purser_engine::maintenance;
 use purser_ports::{Connectors, Store};
-use purser_sandbox::{LoadState, Sandbox};
 use serde::Serialize;
 
 use super::{Context, pause};
@@ -178,12 +178,17 @@ async fn check_store(found: &mut Findings, home: &Home) -> Option<Arc<dyn Store>
     Some(store)
 }
 
-async fn check_connectors(found: &mut Findings, home: &Home, config: &Config, sandbox: &Sandbox) {
-    sandbox.settle().await;
+async fn check_connectors(
+    found: &mut Findings,
+    home: &Home,
+    config: &Config,
+    sandbox: &ConnectorHost,
+) {
+    sandbox.load_all().await;
     let listings = sandbox.listings();
     for listing in &listings {
         let verdict =
-            if listing.standing == LoadState::Refused { Verdict::Fault } else { Verdict::Warning };
+            if listing.state == LoadState::Refused { Verdict::Fault } else { Verdict::Warning };
         let unusable = super::connector::unusable(listing, config);
         for remark in listing.remarks.iter().chain(&unusable) {
             found.note("connectors", verdict, format_args!("{}: {remark}", listing.name));
@@ -220,14 +225,14 @@ async fn check_connectors(found: &mut Findings, home: &Home, config: &Config, sa
             found.note("connectors", Verdict::Warning, message);
         }
     }
-    let ready = listings.iter().filter(|it| it.standing == LoadState::Ready).count();
+    let ready = listings.iter().filter(|it| it.state == LoadState::Ready).count();
     found.pass("connectors", format_args!("{ready} of {} are ready", listings.len()));
 
     let mut needed = 0;
     for (tenant, section) in &config.tenants {
         for (name, grant) in &section.connectors {
             needed += grant.secrets_needed().len();
-            for why in sandbox.lacking_secrets(tenant, name).await {
+            for why in sandbox.missing_secrets(tenant, name).await {
                 found.note("secrets", Verdict::Fault, format_args!("{tenant}/{name}: {why}"));
             }
         }
@@ -240,7 +245,7 @@ async fn check_replicas(
     home: &Home,
     config: &Config,
     store: &dyn Store,
-    sandbox: &Sandbox,
+    sandbox: &ConnectorHost,
 ) {
     // A fault in the policy has been noted already.
     let rules = policies::read(home)
@@ -267,7 +272,7 @@ async fn check_services(found: &mut Findings, home: &Home, config: &Config) {
         found.pass("webhooks", "each has its URL and secret; nothing was posted");
     }
     if let Some(oidc) = config.oidc.clone() {
-        let concerns = oidc.concerns();
+        let concerns = oidc.settings.concerns();
         concerns.iter().for_each(|concern| found.note("oidc", Verdict::Warning, concern));
         let checked = oidc.in_folder(home.root()).check().await;
         found.take(

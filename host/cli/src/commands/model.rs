@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 
 use anyhow::{Context as _, Result, anyhow};
 use clap::Subcommand;
-use purser_services::hub::{DEFAULT_HUB, MODEL, MODEL_NAME};
+use purser_egress::hub::{DEFAULT_HUB, MODEL, MODEL_NAME};
 use serde_json::json;
 
 use super::Context;
@@ -49,7 +49,7 @@ impl Model {
         eprintln!("Making a vector for each capability");
         let host =
             Host::open(home).await.context("the model is in place, and a server will make them")?;
-        host.sandbox.settle().await;
+        host.sandbox.load_all().await;
         for tenant in host.config.tenants.keys() {
             host.engine.embed(tenant).await?;
         }

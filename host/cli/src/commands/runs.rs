@@ -76,7 +76,7 @@ impl Desk {
             return Ok(None);
         }
         // If loading takes longer than this, the recheck reports that the connector did not answer.
-        tokio::time::timeout(TIMEOUT, self.host.sandbox.settle()).await.ok();
+        tokio::time::timeout(TIMEOUT, self.host.sandbox.load_all()).await.ok();
         let recheck = self.operator.recheck(run, request).await;
         self.host.shut_down().await;
         Ok(recheck?)

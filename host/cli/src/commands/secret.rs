@@ -7,7 +7,8 @@ use std::str::FromStr;
 use anyhow::{Context as _, Error, Result, ensure};
 use clap::Subcommand;
 use purser_core::{ConnectorName, SecretName, TenantId};
-use purser_sandbox::{SecretSource, Vault};
+use purser_egress::Vault;
+use purser_files::SecretSource;
 use serde_json::{Value, json};
 
 use super::Context;
@@ -57,7 +58,7 @@ impl Secret {
                     !is_elsewhere,
                     "purser.toml takes {name} from a variable or a file; remove that line first"
                 );
-                vault.set(&tenant, &connector, &name, &read_value()?).await.map_err(Error::msg)?;
+                vault.set(&tenant, &connector, &name, &read_value()?).await?;
                 let needed = Vec::from_iter(grant.iter().flat_map(|it| it.secrets_needed()));
                 match &needed[..] {
                     _ if needed.contains(&name.as_str()) => {
@@ -75,8 +76,7 @@ impl Secret {
                 output::listing(context.json, &entries(&config, &vault).await?, &columns)
             }
             Self::Remove { place: Place(tenant, connector, name) } => {
-                let was_there =
-                    vault.remove(&tenant, &connector, &name).await.map_err(Error::msg)?;
+                let was_there = vault.remove(&tenant, &connector, &name).await?;
                 ensure!(
                     was_there,
                     "there is no such stored secret; `purser secret list` shows them"
@@ -118,7 +118,7 @@ pub(super) async fn entries(config: &Config, vault: &Vault) -> Result<Vec<Value>
                     .map(|name| ((tenant, connector.clone(), name.to_owned()), ("missing", None))),
             );
         }
-        for stored in vault.list(tenant).await.map_err(Error::msg)? {
+        for stored in vault.list(tenant).await? {
             found.insert(
                 (tenant, stored.connector, stored.name.to_string()),
                 ("vault", Some(stored.set_at)),

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::Args;
+use purser_connectors::Fault;
 use purser_mcp::{Reply, Tool};
-use purser_sandbox::Fault;
 use serde_json::{Value, json};
 
 use super::Context;

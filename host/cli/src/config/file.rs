@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use axum::http::Uri;
+use purser_connectors::Grant;
 use purser_core::authority::Role;
 use purser_core::manifest::Risk;
 use purser_core::{ConnectorName, Digest, RoleName, TenantId, UserId, parse_duration};
-use purser_sandbox::Grant;
-use purser_services::{Oidc, Webhook};
+use purser_egress::Webhook;
+use purser_identity::Oidc;
 use serde::Deserialize;
 
 #[derive(Clone, Default, Deserialize)]

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use purser_connectors::Grant;
 use purser_core::{ConnectorName, TenantId};
-use purser_sandbox::Grant;
 use serde::Serialize;
 use toml_edit::DocumentMut;
 use toml_edit::ser::ValueSerializer;

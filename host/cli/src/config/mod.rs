@@ -11,9 +11,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use purser_connectors::{Concurrency, Limits, Setup};
 use purser_core::text::fault_at;
 use purser_core::{Digest, Principal, RoleName, TenantId, closest};
-use purser_sandbox::{Concurrency, Limits, Setup};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use toml_edit::{Document, Item};

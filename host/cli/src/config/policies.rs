@@ -6,10 +6,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Error, Result, anyhow, bail};
+use purser_connectors::ConnectorHost;
 use purser_core::TenantId;
 use purser_policy::{Policies, PolicyFault, Source, Surroundings, TenantSurroundings};
 use purser_ports::Connectors;
-use purser_sandbox::Sandbox;
 
 use super::{Config, read_text};
 use crate::home::Home;
@@ -65,7 +65,11 @@ pub(crate) fn load(sources: &[Source], config: &Config) -> Result<Arc<Policies>>
 }
 
 /// Checks what the rules name against the configuration, and against the connectors loaded so far.
-pub(crate) fn check(policies: &Policies, config: &Config, sandbox: Option<&Sandbox>) -> Result<()> {
+pub(crate) fn check(
+    policies: &Policies,
+    config: &Config,
+    sandbox: Option<&ConnectorHost>,
+) -> Result<()> {
     let tenants = config.tenants.iter().map(|(name, tenant)| {
         let catalog = sandbox.map(|sandbox| sandbox.catalog(name)).unwrap_or_default();
         let surroundings = TenantSurroundings {

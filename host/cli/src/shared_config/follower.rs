@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use purser_connectors::ConnectorHost;
 use purser_policy::Source;
-use purser_sandbox::Sandbox;
 use tokio::time::Instant;
 
 use super::files::{self, Part, Settings};
@@ -48,7 +48,7 @@ impl Watch {
 
 pub(crate) struct Follower {
     shared: Shared,
-    sandbox: Arc<Sandbox>,
+    sandbox: Arc<ConnectorHost>,
     watches: [Watch; 2],
     files: Files,
     /// The last purser.toml of this home that had no fault. It gives the tables that are not shared.

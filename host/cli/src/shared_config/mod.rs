@@ -12,8 +12,8 @@ mod published;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use purser_connectors::ConnectorHost;
 use purser_policy::Source;
-use purser_sandbox::Sandbox;
 
 use self::files::{Part, Settings};
 pub(crate) use self::follower::Follower;
@@ -139,7 +139,7 @@ pub(crate) async fn pull(home: &Home) -> Result<()> {
 }
 
 /// Puts the files in force as they are, whatever other homes have changed.
-pub(crate) async fn publish(home: &Home, config: &Config, sandbox: &Sandbox) -> Result<()> {
+pub(crate) async fn publish(home: &Home, config: &Config, sandbox: &ConnectorHost) -> Result<()> {
     let overwrite = |record: &mut Record| {
         policies::check(&*policies::load(&policies::read(home)?, config)?, config, Some(sandbox))?;
         record.base = Settings::of(home)?;

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, ensure};
 use purser_core::Digest;
+use purser_egress::Vault;
 use purser_ports::{Cluster, Store, clock};
-use purser_sandbox::Vault;
 use purser_store::transfer;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -138,7 +138,7 @@ impl Shared {
     }
 
     fn decrypt(&self, stored: &str) -> Result<Published> {
-        let text = self.vault.open(NAME, stored).map_err(Error::msg);
+        let text = self.vault.decrypt(NAME, stored).map_err(Error::msg);
         text.and_then(|text| Ok(serde_json::from_str(&text)?)).context(
             "the shared configuration cannot be read; delete the row `configuration` from the \
              table `agreements`, and the replicas will store it again",
@@ -223,7 +223,7 @@ impl Shared {
             }
             if published.as_ref() != Some(&record.shared) {
                 let text = serde_json::to_string(&record.shared)?;
-                let sealed = self.vault.seal(NAME, &text).map_err(Error::msg)?;
+                let sealed = self.vault.encrypt(NAME, &text)?;
                 if !cluster.replace(NAME, stored, sealed).await? {
                     continue;
                 }

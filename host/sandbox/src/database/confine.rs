@@ -1,19 +1,18 @@
-//! A connection on which a guest's SQL can touch its own file and nothing else, for a bounded time.
+//! A restricted connection, on which a guest's SQL can touch its own file and nothing else, for a bounded time.
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use purser_sqlite::Wal;
+use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::limits::Limit;
-use rusqlite::{Connection, ErrorCode};
 
-use super::Access;
-use crate::bindings::purser::connector::sql::Error;
+use super::SqlError;
+use super::watchdog::Watchdog;
 
 pub(super) const MAX_VALUE: i32 = 8 << 20;
 /// These also bound the time of a single SQLite instruction, which nothing can interrupt.
@@ -25,21 +24,37 @@ const LIMITS: [(Limit, i32); 4] = [
 ];
 /// 16 GiB, in pages of 4 KiB.
 const MAX_PAGES: u32 = 4 << 20;
-/// In bytes. A longer log is checkpointed, and cut back to this when it is next begun again.
+/// A write-ahead log of more bytes than this is checkpointed, and is truncated to this when it restarts.
 pub(super) const LONG_LOG: u64 = 4 << 20;
-/// In bytes. Overlapping reads keep a log from being begun again, so at this length writes wait until
+/// Overlapping reads keep a write-ahead log from restarting. Beyond this many bytes, writes wait until
 /// it has been emptied.
 pub(super) const MAX_LOG: u64 = 64 << 20;
-/// How long to wait for another process.
+/// How long to wait for a lock that another process holds.
 pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(3);
 const INSTRUCTIONS_PER_CHECK: i32 = 200;
 
+/// The statement cache is keyed by text, and what is in it has been authorised already. So the
+/// host's statements start with this comment, and a guest's must not.
+pub(super) const HOST_MARK: &str = "/*host*/";
+const BEGIN_READ: &str = "/*host*/ BEGIN";
+const BEGIN_WRITE: &str = "/*host*/ BEGIN IMMEDIATE";
+pub(super) const COMMIT: &str = "/*host*/ COMMIT";
+pub(super) const ROLLBACK: &str = "/*host*/ ROLLBACK";
+pub(super) const SAVEPOINT: &str = "/*host*/ SAVEPOINT statement";
+pub(super) const ROLLBACK_TO_SAVEPOINT: &str = "/*host*/ ROLLBACK TO statement";
+pub(super) const RELEASE_SAVEPOINT: &str = "/*host*/ RELEASE statement";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum AccessMode {
+    Read,
+    Write,
+}
+
 pub(super) struct Confined {
     pub(super) connection: Connection,
-    pub(super) access: Access,
-    pub(super) watch: Arc<Watch>,
-    /// As of a write's beginning. It changes when another connection commits.
-    pub(super) data_version: i64,
+    pub(super) access: AccessMode,
+    /// Present only while a guest's statement runs. Other statements are the host's own.
+    pub(super) watchdog: Arc<Mutex<Option<Watchdog>>>,
     wal: Arc<Wal>,
 }
 
@@ -49,62 +64,66 @@ impl Drop for Confined {
     }
 }
 
-/// What the connection's hooks share with its user.
-#[derive(Default)]
-pub(super) struct Watch {
-    /// Set only while a guest's statement runs. At other times the host is speaking.
-    pub(super) guest_deadline: Mutex<Option<Instant>>,
-    pub(super) interrupted: AtomicBool,
-}
-
-impl Watch {
-    fn is_late(&self) -> bool {
-        let is_late = self.guest_deadline.lock().is_some_and(|at| Instant::now() >= at);
-        self.interrupted.fetch_or(is_late, Ordering::Relaxed);
-        is_late
-    }
-}
-
 impl Confined {
-    pub(super) fn open(path: &Path, access: Access, wal: Arc<Wal>) -> Result<Self, Error> {
+    pub(super) fn open(path: &Path, access: AccessMode, wal: Arc<Wal>) -> Result<Self, SqlError> {
         let folder = path.parent().map(std::fs::create_dir_all).transpose();
-        folder.map_err(|error| Error::Unavailable(error.to_string()))?;
-        let connection = Connection::open(path).map_err(translate)?;
-        let mut confined = Self { connection, access, watch: Arc::default(), data_version: 0, wal };
-        confined.connection.busy_timeout(BUSY_TIMEOUT).map_err(translate)?;
-        Wal::enable(&confined.connection).map_err(translate_wal)?;
-        confined.confine().map_err(translate)?;
+        folder.map_err(SqlError::unavailable)?;
+        let connection = Connection::open(path)?;
+        let mut confined = Self { connection, access, watchdog: Arc::default(), wal };
+        confined.connection.busy_timeout(BUSY_TIMEOUT)?;
+        Wal::enable(&confined.connection)?;
+        confined.confine()?;
         Ok(confined)
+    }
+
+    pub(super) fn as_host(&self, statement: &str) -> rusqlite::Result<()> {
+        self.connection.prepare_cached(statement)?.execute([]).map(drop)
+    }
+
+    /// Begins a transaction. A write may wait for another process.
+    pub(super) fn begin(&self) -> Result<(), SqlError> {
+        if !self.connection.is_autocommit() {
+            self.as_host(ROLLBACK)?;
+        }
+        Ok(self.as_host(if self.access == AccessMode::Read { BEGIN_READ } else { BEGIN_WRITE })?)
+    }
+
+    /// Begins a transaction without waiting. Returns false if another process holds the lock.
+    pub(super) fn try_begin(&self) -> bool {
+        if self.access == AccessMode::Read {
+            return self.begin().is_ok();
+        }
+        let has_begun =
+            self.connection.busy_timeout(Duration::ZERO).is_ok() && self.begin().is_ok();
+        self.connection.busy_timeout(BUSY_TIMEOUT).is_ok() && has_begun
     }
 
     fn confine(&mut self) -> rusqlite::Result<()> {
         let connection = &mut self.connection;
         connection.set_prepared_statement_cache_capacity(64);
         // The host flushes and checkpoints, so that a commit does neither on a thread that serves calls.
-        // Reading the version makes the log, if there is none.
+        // Reading the schema version creates the log, if there is none.
         connection.execute_batch(&format!(
             "PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON;
              PRAGMA foreign_keys = ON; PRAGMA max_page_count = {MAX_PAGES};
              PRAGMA journal_size_limit = {LONG_LOG}; PRAGMA schema_version"
         ))?;
-        connection.pragma_update(None, "query_only", self.access == Access::Read)?;
+        connection.pragma_update(None, "query_only", self.access == AccessMode::Read)?;
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;
-        for (limit, most) in LIMITS {
-            connection.set_limit(limit, most)?;
+        for (limit, max) in LIMITS {
+            connection.set_limit(limit, max)?;
         }
 
-        let watch = Arc::clone(&self.watch);
+        let watchdog = Arc::clone(&self.watchdog);
         connection.authorizer(Some(move |context: AuthContext| {
-            let is_host = watch.guest_deadline.lock().is_none();
             // SQLite counts instructions afresh for each statement, so only this stops a script of short ones.
-            if is_host || (is_allowed(&context) && !watch.is_late()) {
-                Authorization::Allow
-            } else {
-                Authorization::Deny
-            }
+            let guest_may = |watchdog: &mut Watchdog| is_allowed(&context) && !watchdog.check();
+            let is_allowed = watchdog.lock().as_mut().is_none_or(guest_may);
+            if is_allowed { Authorization::Allow } else { Authorization::Deny }
         }))?;
-        let watch = Arc::clone(&self.watch);
-        connection.progress_handler(INSTRUCTIONS_PER_CHECK, Some(move || watch.is_late()))
+        let watchdog = Arc::clone(&self.watchdog);
+        let must_stop = move || watchdog.lock().as_mut().is_some_and(Watchdog::check);
+        connection.progress_handler(INSTRUCTIONS_PER_CHECK, Some(must_stop))
     }
 }
 
@@ -117,7 +136,7 @@ fn is_allowed(context: &AuthContext) -> bool {
         AuthAction::Function { function_name } => {
             !matches!(function_name, "load_extension" | "fts3_tokenizer")
         }
-        // Full-text tables ask this of their own accord.
+        // SQLite's full-text tables run these two pragmas internally.
         AuthAction::Pragma { pragma_name, pragma_value } => {
             matches!((pragma_name, pragma_value), ("data_version" | "page_size", None))
         }
@@ -143,45 +162,3 @@ fn is_allowed(context: &AuthContext) -> bool {
         _ => false,
     }
 }
-
-pub(super) fn translate(error: rusqlite::Error) -> Error {
-    let (code, why) = match error {
-        rusqlite::Error::SqlInputError { error, msg, .. } => (Some(error.code), msg),
-        error => (error.sqlite_error_code(), error.to_string()),
-    };
-    match code {
-        Some(ErrorCode::AuthorizationForStatementDenied) => Error::Denied(
-            "the host denies ATTACH, PRAGMA, transaction control and temporary objects".into(),
-        ),
-        Some(ErrorCode::ReadOnly) => Error::Denied(READ_ONLY.into()),
-        Some(ErrorCode::ConstraintViolation) => Error::Constraint(why),
-        Some(ErrorCode::OperationInterrupted) => out_of_time(),
-        Some(ErrorCode::TooBig) => Error::Limit(why),
-        Some(
-            ErrorCode::DatabaseBusy
-            | ErrorCode::DatabaseLocked
-            | ErrorCode::DiskFull
-            | ErrorCode::SystemIoFailure
-            | ErrorCode::OutOfMemory,
-        ) => Error::Unavailable(why),
-        // SQLite's own text would give the guest a path of the host.
-        Some(ErrorCode::CannotOpen) => Error::Unavailable("the database cannot be opened".into()),
-        _ => Error::Invalid(why),
-    }
-}
-
-pub(super) fn translate_wal(error: purser_sqlite::Error) -> Error {
-    match error {
-        purser_sqlite::Error::Sqlite(error) => translate(error),
-        error => {
-            tracing::error!("a connector's database cannot be used: {error}");
-            Error::Unavailable(error.to_string())
-        }
-    }
-}
-
-pub(super) fn out_of_time() -> Error {
-    Error::Limit("the call's time ran out".into())
-}
-
-const READ_ONLY: &str = "this call is read-only, and the statement writes";

@@ -1,21 +1,31 @@
+//! Tests of the limits on a guest's SQL, and of the durability of its commits.
+
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::confine::MAX_LOG;
-use super::{Access, Database, Transaction};
-use crate::bindings::purser::connector::sql::{Error, Value};
+use super::watchdog::Watchdog;
+use super::{AccessMode, Database, SqlError, Transaction};
+use crate::bindings::purser::connector::sql::Value;
+
+const ENDLESS: &str = "WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c)";
+
+fn in_a_minute() -> Instant {
+    Instant::now() + Duration::from_secs(60)
+}
 
 fn as_guest<T>(
     open: &Transaction,
-    statement: impl FnOnce(&Transaction) -> Result<T, Error>,
-) -> Result<T, Error> {
-    open.until(Instant::now() + Duration::from_secs(60), statement)
+    statement: impl FnOnce(&Transaction) -> Result<T, SqlError>,
+) -> Result<T, SqlError> {
+    open.as_guest(Watchdog::until(in_a_minute()), statement)
 }
 
 async fn with_table() -> (tempfile::TempDir, Arc<Database>) {
     let folder = tempfile::tempdir().unwrap();
     let database = Database::new(folder.path().join("own.db"));
-    let open = database.begin(Access::Write).await.unwrap();
+    let open = database.begin(AccessMode::Write).await.unwrap();
     as_guest(&open, |open| {
         open.execute_script("CREATE TABLE t (n UNIQUE); INSERT INTO t VALUES (1)")
     })
@@ -25,7 +35,7 @@ async fn with_table() -> (tempfile::TempDir, Arc<Database>) {
 }
 
 async fn count(database: &Arc<Database>) -> i64 {
-    let open = database.begin(Access::Read).await.unwrap();
+    let open = database.begin(AccessMode::Read).await.unwrap();
     match as_guest(&open, |open| open.query("SELECT count(*) FROM t", &[])).unwrap().rows[0][0] {
         Value::Integer(count) => count,
         ref other => panic!("{other:?}"),
@@ -35,7 +45,7 @@ async fn count(database: &Arc<Database>) -> i64 {
 #[tokio::test]
 async fn what_is_not_committed_is_not_kept() {
     let (_folder, database) = with_table().await;
-    let open = database.begin(Access::Write).await.unwrap();
+    let open = database.begin(AccessMode::Write).await.unwrap();
     assert_eq!(as_guest(&open, |open| open.execute("INSERT INTO t VALUES (2)", &[])).unwrap(), 1);
     drop(open);
     assert_eq!(count(&database).await, 1);
@@ -45,7 +55,7 @@ async fn what_is_not_committed_is_not_kept() {
 async fn a_guest_cannot_leave_its_file_or_its_transaction() {
     let (folder, database) = with_table().await;
     let other = folder.path().join("other.db");
-    let open = database.begin(Access::Write).await.unwrap();
+    let open = database.begin(AccessMode::Write).await.unwrap();
     for statement in [
         &format!("ATTACH '{}' AS other", other.display()),
         &format!("VACUUM INTO '{}'", other.display()),
@@ -68,7 +78,7 @@ async fn a_guest_cannot_leave_its_file_or_its_transaction() {
 #[tokio::test]
 async fn migrations_can_alter_tables_and_use_full_text_search() {
     let (_folder, database) = with_table().await;
-    let open = database.begin(Access::Write).await.unwrap();
+    let open = database.begin(AccessMode::Write).await.unwrap();
     let script = "ALTER TABLE t ADD COLUMN m; ALTER TABLE t RENAME COLUMN m TO k;
                   CREATE VIRTUAL TABLE f USING fts5(body); INSERT INTO f VALUES ('a b')";
     as_guest(&open, |open| open.execute_script(script)).unwrap();
@@ -79,10 +89,10 @@ async fn migrations_can_alter_tables_and_use_full_text_search() {
 #[tokio::test]
 async fn nothing_runs_after_a_statement_that_rolled_back() {
     let (_folder, database) = with_table().await;
-    let open = database.begin(Access::Write).await.unwrap();
+    let open = database.begin(AccessMode::Write).await.unwrap();
     let insert = |statement| as_guest(&open, |open| open.execute(statement, &[]));
-    assert!(matches!(insert("INSERT OR ROLLBACK INTO t VALUES (1)"), Err(Error::Constraint(_))));
-    assert!(matches!(insert("INSERT INTO t VALUES (2)"), Err(Error::Denied(_))));
+    assert!(matches!(insert("INSERT OR ROLLBACK INTO t VALUES (1)"), Err(SqlError::Constraint(_))));
+    assert!(matches!(insert("INSERT INTO t VALUES (2)"), Err(SqlError::Denied(_))));
     assert!(open.commit().await.is_err());
     assert_eq!(count(&database).await, 1);
 }
@@ -90,63 +100,69 @@ async fn nothing_runs_after_a_statement_that_rolled_back() {
 #[tokio::test]
 async fn a_read_cannot_write() {
     let (_folder, database) = with_table().await;
-    let open = database.begin(Access::Read).await.unwrap();
+    let open = database.begin(AccessMode::Read).await.unwrap();
     let written = as_guest(&open, |open| open.query("DELETE FROM t RETURNING n", &[]));
-    assert!(matches!(written, Err(Error::Denied(_))));
+    assert!(matches!(written, Err(SqlError::Denied(_))));
 }
 
 #[tokio::test]
 async fn a_query_is_bounded_in_rows_bytes_and_time() {
     let (_folder, database) = with_table().await;
-    let open = database.begin(Access::Read).await.unwrap();
-    let endless = |what| {
-        format!(
-            "WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c) SELECT {what} FROM c"
-        )
-    };
+    let open = database.begin(AccessMode::Read).await.unwrap();
+    let endless = |what| format!("{ENDLESS} SELECT {what} FROM c");
     for what in ["n", "zeroblob(1000000)"] {
-        assert!(matches!(
-            as_guest(&open, |open| open.query(&endless(what), &[])),
-            Err(Error::Limit(_))
-        ));
+        let found = as_guest(&open, |open| open.query(&endless(what), &[]));
+        assert!(matches!(found, Err(SqlError::ResultTooLarge { .. })));
     }
-    let counted = open.until(Instant::now(), |open| open.query(&endless("count(*)"), &[]));
-    assert!(matches!(counted, Err(Error::Limit(_))));
-    let script = open.until(Instant::now(), |open| open.execute_script("SELECT 1; SELECT 2"));
-    assert!(matches!(script, Err(Error::Limit(_))));
-
-    let large = |open: &Transaction| open.query("SELECT length(randomblob(8000000))", &[]);
-    assert!(open.briefly(large).is_none() && as_guest(&open, large).is_ok());
+    let expired = || Watchdog::until(Instant::now());
+    let counted = open.as_guest(expired(), |open| open.query(&endless("count(*)"), &[]));
+    assert!(matches!(counted, Err(SqlError::TimedOut)));
+    let script = open.as_guest(expired(), |open| open.execute_script("SELECT 1; SELECT 2"));
+    assert!(matches!(script, Err(SqlError::TimedOut)));
 }
 
-#[tokio::test]
-async fn an_interrupted_first_write_is_made_once_unless_another_process_got_in() {
-    let (folder, database) = with_table().await;
-    let many = "WITH RECURSIVE c(n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM c WHERE n < 1000) INSERT INTO t SELECT n FROM c";
-    // Compiled beforehand, so that it is stopped while it writes.
-    as_guest(&database.begin(Access::Write).await.unwrap(), |open| open.execute(many, &[]))
-        .unwrap();
-    for is_overtaken in [true, false] {
-        let mut open = database.begin(Access::Write).await.unwrap();
-        assert!(
-            open.may_try_briefly("SELECT 1")
-                && open.until(Instant::now(), |open| open.execute(many, &[])).is_err()
-        );
-        if is_overtaken {
-            rusqlite::Connection::open(folder.path().join("own.db"))
-                .unwrap()
-                .execute_batch("DELETE FROM t")
-                .unwrap();
-            assert!(open.begin_again().is_err() && open.commit().await.is_err());
-        } else {
-            open.begin_again()
-                .and_then(|()| as_guest(&open, |open| open.execute(many, &[])))
-                .unwrap();
-            assert!(!open.may_try_briefly("SELECT 1"));
-            open.commit().await.unwrap();
-        }
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_statement_that_meets_a_large_value_is_undone_and_left_to_the_blocking_pool() {
+    let (_folder, database) = with_table().await;
+    let mut open = database.begin(AccessMode::Write).await.unwrap();
+    let query = |open: &Transaction, text: &str| open.query(text, &[]);
+    for text in ["SELECT n FROM t", "INSERT INTO t VALUES (2)"] {
+        open.run_inline(in_a_minute(), text, query).unwrap().unwrap();
     }
-    assert_eq!(count(&database).await, 999);
+    for text in [
+        "SELECT length(randomblob(8000000))",
+        "INSERT OR FAIL INTO t VALUES (3), (randomblob(1000000))",
+    ] {
+        assert!(open.run_inline(in_a_minute(), text, query).is_none());
+        let result;
+        (open, result) =
+            open.run_blocking(in_a_minute(), move |open| query(open, text)).await.unwrap();
+        result.unwrap();
+    }
+    open.commit().await.unwrap();
+    assert_eq!(count(&database).await, 4);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_slow_statement_is_not_restarted_and_does_not_hold_up_its_worker() {
+    let (_folder, database) = with_table().await;
+    let on_worker = async |access, verb: &'static str| {
+        let database = Arc::clone(&database);
+        let task = tokio::spawn(async move {
+            let mut open = database.begin(access).await.unwrap();
+            let has_run = Arc::new(AtomicBool::new(false));
+            let flag = Arc::clone(&has_run);
+            tokio::spawn(async move { flag.store(true, Ordering::SeqCst) });
+            let text = format!("{verb} {ENDLESS} SELECT count(*) FROM c");
+            let deadline = Instant::now() + Duration::from_secs(1);
+            let counted = open.run_inline(deadline, &text, |open, text| open.query(text, &[]));
+            assert!(matches!(counted, Some(Err(SqlError::TimedOut))));
+            assert!(has_run.load(Ordering::SeqCst));
+        });
+        task.await.unwrap();
+    };
+    on_worker(AccessMode::Read, "").await;
+    on_worker(AccessMode::Write, "INSERT INTO t").await;
 }
 
 #[tokio::test]
@@ -154,7 +170,7 @@ async fn the_log_stays_small_and_no_commit_follows_a_failed_flush_until_it_is_em
     let (folder, database) = with_table().await;
     let other_process = || Database::new(folder.path().join("own.db"));
     let insert = async |database: Arc<Database>| {
-        let open = database.begin(Access::Write).await.unwrap();
+        let open = database.begin(AccessMode::Write).await.unwrap();
         as_guest(&open, |open| open.execute("INSERT INTO t VALUES (randomblob(200000))", &[]))
             .unwrap();
         open.commit().await
@@ -168,13 +184,13 @@ async fn the_log_stays_small_and_no_commit_follows_a_failed_flush_until_it_is_em
     assert!(folder.path().join("own.db-wal").metadata().unwrap().len() < 6 << 20);
 
     // This reader keeps the log from being emptied.
-    let reader = database.begin(Access::Read).await.unwrap();
+    let reader = database.begin(AccessMode::Read).await.unwrap();
     as_guest(&reader, |open| open.query("SELECT count(*) FROM t", &[])).unwrap();
     insert(other_process()).await.unwrap();
     let unflushable = std::fs::File::create("/dev/null").unwrap();
     *database.flusher.log.lock() = Some(unflushable.into());
-    assert!(database.begin(Access::Write).await.unwrap().commit().await.is_err());
-    assert!(other_process().begin(Access::Write).await.is_err());
+    assert!(database.begin(AccessMode::Write).await.unwrap().commit().await.is_err());
+    assert!(other_process().begin(AccessMode::Write).await.is_err());
 
     drop(reader);
     insert(other_process()).await.unwrap();
@@ -188,31 +204,31 @@ async fn overlapping_reads_do_not_make_the_log_grow_without_bound() {
     let log_bytes = || folder.path().join("own.db-wal").metadata().unwrap().len();
     let mut reader = None;
     while log_bytes() <= MAX_LOG {
-        let next = database.begin(Access::Read).await.unwrap();
+        let next = database.begin(AccessMode::Read).await.unwrap();
         as_guest(&next, |open| open.query("SELECT 1 FROM t LIMIT 1", &[])).unwrap();
         reader = Some(next);
-        let open = database.begin(Access::Write).await.unwrap();
+        let open = database.begin(AccessMode::Write).await.unwrap();
         let script =
             "CREATE TABLE IF NOT EXISTS large (n); INSERT INTO large VALUES (zeroblob(8000000))";
         as_guest(&open, |open| open.execute_script(script)).unwrap();
         open.commit().await.unwrap();
     }
-    assert!(matches!(database.begin(Access::Write).await, Err(Error::Unavailable(_))));
+    assert!(matches!(database.begin(AccessMode::Write).await, Err(SqlError::Unavailable(_))));
     drop(reader);
-    let _open = database.begin(Access::Write).await.unwrap();
+    let _open = database.begin(AccessMode::Write).await.unwrap();
     assert_eq!(log_bytes(), 0);
 }
 
 #[tokio::test]
 async fn a_call_that_commits_nothing_waits_for_a_flush_only_after_an_unflushed_commit() {
-    for access in [Access::Read, Access::Write] {
+    for access in [AccessMode::Read, AccessMode::Write] {
         let (folder, database) = with_table().await;
         let read = async || {
             let open = database.begin(access).await.unwrap();
             as_guest(&open, |open| open.query("SELECT n FROM t", &[])).unwrap();
             open.roll_back().await
         };
-        // From then on, a flush shows as an error.
+        // After this is called, any flush fails, which shows whether one was attempted.
         let break_disk = || {
             let unflushable = std::fs::File::create("/dev/null").unwrap();
             database.flusher.log.lock().replace(unflushable.into())
@@ -230,6 +246,6 @@ async fn a_call_that_commits_nothing_waits_for_a_flush_only_after_an_unflushed_c
         read().await.unwrap();
 
         other_process.execute_batch("INSERT INTO t VALUES (3)").unwrap();
-        assert!(matches!(read().await, Err(Error::Unavailable(_))));
+        assert!(matches!(read().await, Err(SqlError::Unavailable(_))));
     }
 }

@@ -1,196 +1,179 @@
 //! The transaction of one call. Only the host can end it.
 
-use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use rusqlite::limits::Limit;
 use rusqlite::types::ValueRef;
 use rusqlite::{CachedStatement, Connection, params_from_iter};
-use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit};
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::sync::{OwnedMutexGuard, Semaphore};
+use tokio::task::spawn_blocking;
 
-use super::confine::{BUSY_TIMEOUT, Confined, LONG_LOG, MAX_VALUE, out_of_time, translate};
-use super::{Access, Database};
-use crate::bindings::purser::connector::sql::{Error, Table, Value};
+use super::confine::{
+    COMMIT, Confined, HOST_MARK, LONG_LOG, MAX_VALUE, RELEASE_SAVEPOINT, ROLLBACK,
+    ROLLBACK_TO_SAVEPOINT, SAVEPOINT,
+};
+use super::watchdog::{SLOW_AFTER, Watchdog};
+use super::{AccessMode, Database, SqlError};
+use crate::bindings::purser::connector::sql::{Table, Value};
 
 const MAX_ROWS: usize = 10_000;
 const MAX_BYTES: usize = 8 << 20;
-
-/// The statement cache is keyed by text, and what is in it has been authorised already. So the
-/// host's statements carry a mark, and a guest's may not.
-const HOST_MARK: &str = "/*host*/";
-const BEGIN_READ: &str = "/*host*/ BEGIN";
-const BEGIN_WRITE: &str = "/*host*/ BEGIN IMMEDIATE";
-const COMMIT: &str = "/*host*/ COMMIT";
-const ROLLBACK: &str = "/*host*/ ROLLBACK";
-const DATA_VERSION: &str = "/*host*/ PRAGMA data_version";
-
-/// Most statements take microseconds, less than a hop to another thread. These bound one that is tried
-/// without it. The sizes bound what SQLite does between two looks at the time.
-const BRIEF: Duration = Duration::from_millis(1);
-const BRIEF_TEXT: usize = 4 << 10;
-const BRIEF_VALUE: i32 = 256 << 10;
-
-fn as_host(connection: &Connection, statement: &str) -> Result<(), Error> {
-    connection
-        .prepare_cached(statement)
-        .and_then(|mut it| it.execute([]))
-        .map(drop)
-        .map_err(translate)
-}
+/// Any other statement may empty or drop a table, which is one long instruction that the watchdog
+/// cannot see into.
+const INLINE_VERBS: [&str; 3] = ["SELECT", "INSERT", "UPDATE"];
+/// For a statement on a tokio worker, these bound what SQLite does between two calls of the watchdog.
+const MAX_INLINE_TEXT: usize = 4 << 10;
+const MAX_INLINE_VALUE: i32 = 256 << 10;
 
 pub(crate) struct Transaction {
     database: Arc<Database>,
     /// Taken only by `drop`.
     confined: Option<Confined>,
-    _turn: Option<OwnedMutexGuard<()>>,
-    has_written: Cell<bool>,
-    /// What its statements have taken on other threads. If that is long, it may have written much.
-    pub(crate) time_apart: Duration,
+    _write_lock: Option<OwnedMutexGuard<()>>,
+    /// The time spent in statements that may have written. If it is long, the commit may be slow too.
+    write_time: Duration,
+}
+
+impl Database {
+    pub(crate) async fn begin(
+        self: &Arc<Self>,
+        access: AccessMode,
+    ) -> Result<Transaction, SqlError> {
+        let (confined, write_lock) = self.check_out(access).await?;
+        Ok(Transaction {
+            database: Arc::clone(self),
+            confined: Some(confined),
+            _write_lock: write_lock,
+            write_time: Duration::ZERO,
+        })
+    }
 }
 
 impl Transaction {
-    /// It may wait for another process.
-    pub(super) fn begin(confined: &mut Confined) -> Result<(), Error> {
-        let connection = &confined.connection;
-        if confined.access == Access::Read {
-            return as_host(connection, BEGIN_READ);
-        }
-        if !connection.is_autocommit() {
-            as_host(connection, ROLLBACK)?;
-        }
-        as_host(connection, BEGIN_WRITE)?;
-        let version = connection
-            .prepare_cached(DATA_VERSION)
-            .and_then(|mut it| it.query_row([], |row| row.get(0)));
-        confined.data_version = version.map_err(translate)?;
-        Ok(())
-    }
-
-    /// Says whether it could.
-    pub(super) fn begin_at_once(confined: &mut Confined) -> bool {
-        if confined.access == Access::Read {
-            return Self::begin(confined).is_ok();
-        }
-        let has_begun = confined.connection.busy_timeout(Duration::ZERO).is_ok()
-            && Self::begin(confined).is_ok();
-        confined.connection.busy_timeout(BUSY_TIMEOUT).is_ok() && has_begun
-    }
-
-    pub(super) fn begun(
-        database: Arc<Database>,
-        confined: Confined,
-        turn: Option<OwnedMutexGuard<()>>,
-    ) -> Self {
-        Self {
-            database,
-            confined: Some(confined),
-            _turn: turn,
-            has_written: Cell::new(false),
-            time_apart: Duration::ZERO,
-        }
-    }
-
-    /// Interrupting a statement that writes rolls back its transaction, which loses nothing until something has
-    /// been written. One that may empty or drop a table can be a single, long instruction.
-    pub(crate) fn may_try_briefly(&self, text: &str) -> bool {
+    /// Runs a statement on the caller's thread, because most take less time than a hop to another. A
+    /// slow one continues here, and the watchdog moves the worker's other tasks to another thread.
+    ///
+    /// Returns `None`, with nothing changed, for a statement that needs [`Self::run_blocking`]: one
+    /// that is long, is not one of [`INLINE_VERBS`], or meets a large value.
+    pub(crate) fn run_inline<T>(
+        &mut self,
+        deadline: Instant,
+        text: &str,
+        statement: impl FnOnce(&Self, &str) -> Result<T, SqlError>,
+    ) -> Option<Result<T, SqlError>> {
         let verb = text.split_whitespace().next().unwrap_or_default();
-        let is_plain = self.access() == Access::Read
-            || ["SELECT", "INSERT", "UPDATE"].iter().any(|it| it.eq_ignore_ascii_case(verb));
-        is_plain && text.len() <= BRIEF_TEXT && !self.has_written.get()
-    }
-
-    /// It gives nothing if the statement needs more, and [`Self::begin_again`] must then follow.
-    pub(crate) fn briefly<T>(
-        &self,
-        statement: impl FnOnce(&Self) -> Result<T, Error>,
-    ) -> Option<Result<T, Error>> {
-        let allow =
-            |bytes| self.confined().connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, bytes).ok();
-        allow(BRIEF_VALUE)?;
-        let result = self.until(Instant::now() + BRIEF, statement);
-        allow(MAX_VALUE)?;
-        Some(result).filter(|it| !matches!(it, Err(Error::Limit(_))))
-    }
-
-    /// After an interruption, and unless what the call has read is out of date by now.
-    pub(crate) fn begin_again(&mut self) -> Result<(), Error> {
-        let Some(confined) = self.confined.as_mut().filter(|it| it.access == Access::Write) else {
-            return Ok(());
-        };
-        let before = confined.data_version;
-        Self::begin(confined)?;
-        if confined.data_version != before {
-            as_host(&confined.connection, ROLLBACK)?;
-            return Err(Error::Unavailable("another process has written meanwhile".into()));
+        let is_plain = self.access() == AccessMode::Read
+            || INLINE_VERBS.iter().any(|inline| inline.eq_ignore_ascii_case(verb));
+        let can_hand_off = Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
+        if !can_hand_off || !is_plain || text.len() > MAX_INLINE_TEXT {
+            return None;
         }
-        Ok(())
+        let may_write = self.access() == AccessMode::Write && !verb.eq_ignore_ascii_case("SELECT");
+        self.try_inline(deadline, may_write, |open| statement(open, text)).transpose()
+    }
+
+    fn try_inline<T>(
+        &mut self,
+        deadline: Instant,
+        may_write: bool,
+        statement: impl FnOnce(&Self) -> Result<T, SqlError>,
+    ) -> Result<Option<T>, SqlError> {
+        let began = Instant::now();
+        let connection = self.connection()?;
+        // A write that fails on a large value may have changed some rows already.
+        if may_write {
+            self.confined().as_host(SAVEPOINT)?;
+        }
+        connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_INLINE_VALUE)?;
+        let result = self.as_guest(Watchdog::on_worker(deadline, self.slow_reads()), statement);
+        connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_VALUE)?;
+        let is_too_large = matches!(result, Err(SqlError::ValueTooLarge(_)));
+        if may_write && !connection.is_autocommit() {
+            if is_too_large {
+                self.confined().as_host(ROLLBACK_TO_SAVEPOINT)?;
+            }
+            self.confined().as_host(RELEASE_SAVEPOINT)?;
+            self.write_time += began.elapsed();
+        }
+        if is_too_large { Ok(None) } else { result.map(Some) }
+    }
+
+    /// Runs a statement on the blocking pool, and returns the transaction with the result.
+    pub(crate) async fn run_blocking<T: Send + 'static>(
+        mut self,
+        deadline: Instant,
+        statement: impl FnOnce(&Self) -> Result<T, SqlError> + Send + 'static,
+    ) -> Result<(Self, Result<T, SqlError>), SqlError> {
+        let permit = match self.slow_reads() {
+            Some(slow_reads) => slow_reads.acquire_owned().await.ok(),
+            None => None,
+        };
+        let run = move || {
+            let began = Instant::now();
+            let result = self.as_guest(Watchdog::until(deadline), statement);
+            self.write_time += began.elapsed();
+            drop(permit);
+            (self, result)
+        };
+        spawn_blocking(run).await.map_err(SqlError::unavailable)
     }
 
     fn confined(&self) -> &Confined {
         self.confined.as_ref().expect("the connection stays until the transaction is dropped")
     }
 
-    /// A statement such as `INSERT OR ROLLBACK` can end the transaction. Any after it would commit
-    /// by itself.
-    fn connection(&self) -> Result<&Connection, Error> {
+    /// A statement such as `INSERT OR ROLLBACK` can end the transaction. A later statement would then
+    /// commit by itself, so it is refused.
+    fn connection(&self) -> Result<&Connection, SqlError> {
         Some(&self.confined().connection)
             .filter(|connection| !connection.is_autocommit())
-            .ok_or_else(|| Error::Denied("an earlier statement rolled the transaction back".into()))
+            .ok_or(SqlError::Denied("an earlier statement rolled the transaction back"))
     }
 
-    fn prepare(&self, statement: &str) -> Result<CachedStatement<'_>, Error> {
+    fn prepare(&self, statement: &str) -> Result<CachedStatement<'_>, SqlError> {
         if statement.trim_start().starts_with(HOST_MARK) {
-            return Err(Error::Denied("only the host controls the transaction".into()));
+            return Err(SqlError::Denied("only the host controls the transaction"));
         }
-        let statement = self.connection()?.prepare_cached(statement).map_err(translate)?;
-        self.has_written
-            .update(|before| before || (self.access() == Access::Write && !statement.readonly()));
-        Ok(statement)
+        Ok(self.connection()?.prepare_cached(statement)?)
     }
 
-    pub(crate) fn access(&self) -> Access {
+    fn access(&self) -> AccessMode {
         self.confined().access
     }
 
-    /// A slow statement has a thread to itself, so few of one database's reads may be slow at once.
-    pub(crate) fn turn_to_be_slow(
-        &self,
-    ) -> impl Future<Output = Option<OwnedSemaphorePermit>> + use<> {
-        let turns = (self.access() == Access::Read).then(|| Arc::clone(&self.database.slow_reads));
-        async { turns?.acquire_owned().await.ok() }
+    /// A write needs no permit to be slow, since the database has one writer at a time.
+    fn slow_reads(&self) -> Option<Arc<Semaphore>> {
+        (self.access() == AccessMode::Read).then(|| Arc::clone(&self.database.slow_reads))
     }
 
     /// Runs a guest's statement, under the guest's restrictions.
-    pub(crate) fn until<T>(
+    pub(super) fn as_guest<T>(
         &self,
-        deadline: Instant,
-        statement: impl FnOnce(&Self) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        let watch = &self.confined().watch;
-        watch.interrupted.store(false, Ordering::Relaxed);
-        *watch.guest_deadline.lock() = Some(deadline);
+        watchdog: Watchdog,
+        statement: impl FnOnce(&Self) -> Result<T, SqlError>,
+    ) -> Result<T, SqlError> {
+        *self.confined().watchdog.lock() = Some(watchdog);
         let result = statement(self);
-        *watch.guest_deadline.lock() = None;
-        if watch.interrupted.load(Ordering::Relaxed) { Err(out_of_time()) } else { result }
+        match self.confined().watchdog.lock().take() {
+            Some(watchdog) if watchdog.has_timed_out => Err(SqlError::TimedOut),
+            _ => result,
+        }
     }
 
-    pub(crate) fn query(&self, statement: &str, params: &[Value]) -> Result<Table, Error> {
+    pub(crate) fn query(&self, statement: &str, params: &[Value]) -> Result<Table, SqlError> {
         let mut statement = self.prepare(statement)?;
         let columns: Vec<_> = statement.column_names().map(str::to_owned).collect();
-        let mut found =
-            statement.query(params_from_iter(params.iter().map(borrowed))).map_err(translate)?;
-        let (mut rows, mut bytes) = (Vec::new(), 0);
-        while let Some(row) = found.next().map_err(translate)? {
+        let mut found = statement.query(params_from_iter(params.iter().map(borrowed)))?;
+        let mut rows = Vec::new();
+        let mut bytes = 0;
+        while let Some(row) = found.next()? {
             let cells = (0..columns.len()).map(|column| {
-                let cell = row.get_ref(column).map_err(translate)?;
+                let cell = row.get_ref(column)?;
                 bytes += size_of::<Value>() + cell.as_bytes().map_or(0, <[u8]>::len);
                 if rows.len() == MAX_ROWS || bytes > MAX_BYTES {
-                    let mib = MAX_BYTES >> 20;
-                    return Err(Error::Limit(format!(
-                        "a query may give {MAX_ROWS} rows and {mib} MiB"
-                    )));
+                    return Err(SqlError::ResultTooLarge { rows: MAX_ROWS, mib: MAX_BYTES >> 20 });
                 }
                 Ok(owned(cell))
             });
@@ -200,36 +183,34 @@ impl Transaction {
         Ok(Table { columns, rows })
     }
 
-    pub(crate) fn execute(&self, statement: &str, params: &[Value]) -> Result<u64, Error> {
+    pub(crate) fn execute(&self, statement: &str, params: &[Value]) -> Result<u64, SqlError> {
         let mut statement = self.prepare(statement)?;
-        Ok(statement.execute(params_from_iter(params.iter().map(borrowed))).map_err(translate)?
-            as u64)
+        Ok(statement.execute(params_from_iter(params.iter().map(borrowed)))? as u64)
     }
 
-    /// It stops at the first error, so no statement runs after one that rolled back.
-    pub(crate) fn execute_script(&self, script: &str) -> Result<(), Error> {
-        self.has_written.set(self.access() == Access::Write);
-        self.connection()?.execute_batch(script).map_err(translate)
+    /// Stops at the first error, so no statement runs after one that rolled back.
+    pub(crate) fn execute_script(&self, script: &str) -> Result<(), SqlError> {
+        Ok(self.connection()?.execute_batch(script)?)
     }
 
-    /// Ends it with no effect, and returns once what it has seen is on disk.
-    pub(crate) async fn roll_back(self) -> Result<(), Error> {
+    /// Rolls back, and returns once what the transaction has read is on disk.
+    pub(crate) async fn roll_back(self) -> Result<(), SqlError> {
         let flusher = Arc::clone(&self.database.flusher);
         drop(self);
         flusher.flush_if_changed().await
     }
 
-    /// Ends it, and returns once what it has written or seen is on disk.
-    pub(crate) async fn commit(self) -> Result<(), Error> {
-        let (flusher, is_write) =
-            (Arc::clone(&self.database.flusher), self.access() == Access::Write);
-        // SQLite flushes the header of a log that is new, or begun again after a checkpoint.
-        let may_be_slow =
-            is_write && (self.time_apart > BRIEF || !(1..=LONG_LOG).contains(&flusher.log_bytes()));
-        let commit = move || {
-            let (connection, wal) = (self.connection()?, &self.database.wal);
-            let committed = connection.prepare_cached(COMMIT).and_then(|mut it| it.execute([]));
-            committed.inspect_err(|error| wal.observe(error)).map_err(translate)?;
+    /// Commits, and returns once what the transaction has written or read is on disk.
+    pub(crate) async fn commit(self) -> Result<(), SqlError> {
+        let flusher = Arc::clone(&self.database.flusher);
+        let is_write = self.access() == AccessMode::Write;
+        // SQLite flushes the header of a log that is new, or restarted after a checkpoint.
+        let may_be_slow = is_write
+            && (self.write_time > SLOW_AFTER || !(1..=LONG_LOG).contains(&flusher.log_bytes()));
+        let commit = move || -> Result<(), SqlError> {
+            let connection = self.connection()?;
+            let wal = &self.database.wal;
+            self.confined().as_host(COMMIT).inspect_err(|error| wal.observe(error))?;
             if may_be_slow
                 && self.database.flusher.log_bytes() > LONG_LOG
                 && let Err(error) = wal.checkpoint(connection)
@@ -240,9 +221,7 @@ impl Transaction {
             Ok(())
         };
         if may_be_slow {
-            tokio::task::spawn_blocking(commit)
-                .await
-                .map_err(|it| Error::Unavailable(it.to_string()))??;
+            spawn_blocking(commit).await.map_err(SqlError::unavailable)??;
         } else {
             commit()?;
         }
@@ -253,10 +232,9 @@ impl Transaction {
 impl Drop for Transaction {
     fn drop(&mut self) {
         let Some(confined) = self.confined.take() else { return };
-        *confined.watch.guest_deadline.lock() = None;
-        let connection = &confined.connection;
-        // A connection that will not roll back is closed, which does.
-        if connection.is_autocommit() || as_host(connection, ROLLBACK).is_ok() {
+        *confined.watchdog.lock() = None;
+        // If the rollback fails, the connection is closed, which also rolls back.
+        if confined.connection.is_autocommit() || confined.as_host(ROLLBACK).is_ok() {
             self.database.put_back(confined);
         }
     }

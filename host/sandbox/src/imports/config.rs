@@ -1,21 +1,21 @@
-//! The `config` import: the settings in the tenant's grant, or else the manifest's defaults.
+//! The `config` import.
 
-use std::sync::Arc;
-
-use super::Guest;
 use crate::bindings::purser::connector::config::Host;
-use crate::{Description, Grant};
 
-pub(crate) struct Settings(pub(crate) Arc<Grant>, pub(crate) Arc<Description>);
+type Lookup = Box<dyn Fn(&str) -> Option<String> + Send + Sync>;
 
-impl Host for Guest {
+/// The settings that a guest can read. The default has none.
+#[derive(Default)]
+pub struct Settings(Option<Lookup>);
+
+impl Settings {
+    pub fn new(lookup: impl Fn(&str) -> Option<String> + Send + Sync + 'static) -> Self {
+        Self(Some(Box::new(lookup)))
+    }
+}
+
+impl Host for Settings {
     fn get(&mut self, key: String) -> Option<String> {
-        let Settings(grant, description) = self.settings.as_ref()?;
-        grant
-            .settings
-            .get(&key)
-            .map(String::as_str)
-            .or(description.access.default_of(&key))
-            .map(str::to_owned)
+        self.0.as_ref()?(&key)
     }
 }

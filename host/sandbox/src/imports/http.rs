@@ -1,25 +1,22 @@
-//! The `wasi:http` import. A request is held whole before it leaves, and so is a response before the
-//! guest sees it, unless it is a stream of events that the guest asked for.
+//! The `wasi:http` import. It buffers each request, and passes it to the call's [`Outbound`].
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use bytes::Bytes;
-use futures_util::stream::try_unfold;
-use http_body_util::{BodyExt, Full, StreamBody};
+use futures_util::TryStreamExt;
+use futures_util::stream::BoxStream;
+use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
-use parking_lot::Mutex;
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 use wasmtime::component::{Linker, Resource};
 use wasmtime_wasi_http::p2::bindings::http::types::{HostOutgoingRequest, Method, OutgoingRequest};
 use wasmtime_wasi_http::{
-    Error, RequestOptions, WasiBody, WasiHttpCtx, WasiHttpCtxView, WasiHttpHooks, WasiHttpView,
+    Error, RequestOptions, WasiBody, WasiHttpCtx, WasiHttpHooks, WasiHttpView,
 };
 
-use super::Guest;
-use crate::database::Access;
-use crate::network::{Events, Network, Traffic};
-
-/// Of one call. It bounds what its responses can take of the host's memory.
+/// The limit for one call. It bounds the host memory that the call's responses can take.
 const MAX_CONCURRENT_REQUESTS: usize = 4;
 // A guest may hold a thousand unsent requests, in the host's memory, so each part of one is small.
 const BODY_CHUNK: usize = 16 << 10;
@@ -27,21 +24,56 @@ const MAX_HEADERS: usize = 32 << 10;
 const MAX_METHOD: usize = 32;
 const MAX_AUTHORITY: usize = 512;
 
-type Shared = (Mutex<Traffic>, Semaphore);
 type Finish = Box<dyn Future<Output = Result<(), Error>> + Send>;
 type Sending = Box<dyn Future<Output = Result<(http::Response<WasiBody>, Finish), Error>> + Send>;
 
-/// It sends nothing if it has no network.
-#[derive(Default)]
+pub type ResponseBody = BoxStream<'static, Result<Bytes, HttpError>>;
+
+/// Sends the requests of one call, or refuses them.
+#[async_trait]
+pub trait Outbound: Send + Sync {
+    /// Counts a chunk of a request's body. Returns false if the call may send no more.
+    fn count_bytes(&self, bytes: usize) -> bool;
+
+    async fn send(
+        &self,
+        request: http::Request<Bytes>,
+    ) -> Result<http::Response<ResponseBody>, HttpError>;
+}
+
+/// The error code that a guest gets. The first three tell it that the request was not sent.
+#[derive(Debug, Clone, Copy)]
+pub enum HttpError {
+    Denied,
+    AddressProhibited,
+    ConnectionRefused,
+    ConnectionTerminated,
+    ResponseTooLarge,
+    ResponseEncoded,
+}
+
+impl From<HttpError> for Error {
+    fn from(error: HttpError) -> Self {
+        match error {
+            HttpError::Denied => Self::HttpRequestDenied,
+            HttpError::AddressProhibited => Self::DestinationIpProhibited,
+            HttpError::ConnectionRefused => Self::ConnectionRefused,
+            HttpError::ConnectionTerminated => Self::ConnectionTerminated,
+            HttpError::ResponseTooLarge => Self::HttpResponseBodySize(None),
+            HttpError::ResponseEncoded => Self::HttpResponseContentCoding(None),
+        }
+    }
+}
+
 pub(crate) struct Http {
-    network: Option<(Arc<Network>, Access)>,
-    /// Made by the first request, since most calls have none.
-    shared: Option<Arc<Shared>>,
+    outbound: Option<Arc<dyn Outbound>>,
+    /// The first request creates this, since most calls make none.
+    in_flight: Option<Arc<Semaphore>>,
 }
 
 impl Http {
-    pub(crate) fn new(network: Arc<Network>, access: Access) -> Self {
-        Self { network: Some((network, access)), shared: None }
+    pub(crate) fn new(outbound: Option<Arc<dyn Outbound>>) -> Self {
+        Self { outbound, in_flight: None }
     }
 
     pub(crate) fn context() -> WasiHttpCtx {
@@ -50,8 +82,8 @@ impl Http {
         context
     }
 
-    /// Links wasmtime's `wasi:http`, with a cap on the two strings that it takes at any length.
-    pub(crate) fn link(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
+    /// Links wasmtime's `wasi:http`, and adds limits on the method and the authority, which it lacks.
+    pub(crate) fn link<T: WasiHttpView + 'static>(linker: &mut Linker<T>) -> wasmtime::Result<()> {
         type Request = Resource<OutgoingRequest>;
         wasmtime_wasi_http::p2::add_only_http_to_linker_async(linker)?;
         let mut types = linker.allow_shadowing(true).instance("wasi:http/types@0.2.12")?;
@@ -72,15 +104,10 @@ impl Http {
         linker.allow_shadowing(false);
         Ok(())
     }
-
-    /// Says what has left. Nothing does afterwards.
-    pub(crate) fn close(self) -> Traffic {
-        self.shared.map(|shared| Network::close(&shared.0)).unwrap_or_default()
-    }
 }
 
 impl WasiHttpHooks for Http {
-    /// The client derives it from the URL that was checked.
+    /// The HTTP client derives the `Host` header from the URL that was checked against the grant.
     fn set_host_header(&mut self) -> bool {
         false
     }
@@ -95,57 +122,31 @@ impl WasiHttpHooks for Http {
         options: Option<RequestOptions>,
         _: Finish,
     ) -> Sending {
-        let network = self.network.clone();
-        let shared = Arc::clone(self.shared.get_or_insert_with(|| {
-            (Mutex::default(), Semaphore::new(MAX_CONCURRENT_REQUESTS)).into()
-        }));
+        let outbound = self.outbound.clone();
+        let new_semaphore = || Semaphore::new(MAX_CONCURRENT_REQUESTS).into();
+        let in_flight = Arc::clone(self.in_flight.get_or_insert_with(new_semaphore));
         Box::new(async move {
-            let ((network, access), (traffic, turns)) =
-                (network.ok_or(Error::HttpRequestDenied)?, &*shared);
+            let outbound = outbound.ok_or(Error::HttpRequestDenied)?;
             let (head, mut stream) = request.into_parts();
             let mut body = Vec::new();
             while let Some(frame) = stream.frame().await {
                 let chunk = frame?.into_data().unwrap_or_default();
-                network
-                    .weigh(traffic, chunk.len())
-                    .map_err(|_| Error::HttpRequestBodySize(None))?;
+                if !outbound.count_bytes(chunk.len()) {
+                    return Err(Error::HttpRequestBodySize(None));
+                }
                 body.extend_from_slice(&chunk);
             }
-            let _turn = turns.acquire().await;
-            let exchange = network.exchange(
-                http::Request::from_parts(head, Bytes::from(body)),
-                access,
-                traffic,
-            );
-            let (response, events) = match options.and_then(|options| options.first_byte_timeout) {
-                Some(time) => tokio::time::timeout(time, exchange)
-                    .await
-                    .map_err(|_| Error::HttpResponseTimeout)?,
-                None => exchange.await,
+            let _permit = in_flight.acquire().await;
+            let sent = outbound.send(http::Request::from_parts(head, body.into()));
+            let response = match options.and_then(|options| options.first_byte_timeout) {
+                Some(time) => timeout(time, sent).await.map_err(|_| Error::HttpResponseTimeout)?,
+                None => sent.await,
             }?;
-            let response = response.map(|body| match events {
-                Some(events) => streamed(events, Arc::clone(&network), Arc::clone(&shared)),
-                None => Full::new(body).map_err(|never| match never {}).boxed_unsync(),
-            });
-            Ok((response, Box::new(std::future::ready(Ok(()))) as Finish))
+            Ok((response.map(to_wasi), Box::new(std::future::ready(Ok(()))) as Finish))
         })
     }
 }
 
-fn streamed(events: Events, network: Arc<Network>, shared: Arc<Shared>) -> WasiBody {
-    let frames = try_unfold((events, network, shared), async |(mut events, network, shared)| {
-        let lines = events.next_lines(&network, &shared.0).await?;
-        Ok(lines.map(|lines| (Frame::data(lines), (events, network, shared))))
-    });
-    StreamBody::new(frames).boxed_unsync()
-}
-
-impl WasiHttpView for Guest {
-    fn http(&mut self) -> WasiHttpCtxView<'_> {
-        WasiHttpCtxView {
-            hooks: &mut self.http,
-            table: &mut self.handles,
-            ctx: &mut self.wasi_http,
-        }
-    }
+fn to_wasi(body: ResponseBody) -> WasiBody {
+    StreamBody::new(body.map_ok(Frame::data).err_into()).boxed_unsync()
 }

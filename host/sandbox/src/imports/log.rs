@@ -8,50 +8,45 @@ use std::path::Path;
 
 use purser_ports::clock;
 
-use super::Guest;
 use super::stdio::{Capture, Printed};
 use crate::bindings::purser::connector::log::{Host, Level};
 
-/// Per call.
+/// The limit on what one call may log.
 const MAX_BYTES: usize = 64 << 10;
-/// A file that has grown past this is moved aside, over the one before.
+/// A larger log file is rotated. One old file is kept.
 const MAX_FILE: u64 = 4 << 20;
 
-pub(crate) struct Output {
+/// What one call has logged and printed.
+#[derive(Default)]
+pub struct Log {
     stdio: Capture,
     logged: String,
 }
 
-impl Output {
-    pub(super) fn new() -> Self {
-        Self { stdio: Capture::default(), logged: String::new() }
-    }
-
+impl Log {
     pub(super) fn pipe(&self) -> Capture {
         self.stdio.clone()
     }
 
     /// Adds a line of the host's about the call.
-    pub(crate) fn note(&mut self, line: impl std::fmt::Display) {
+    pub fn note(&mut self, line: impl std::fmt::Display) {
         writeln!(self.logged, "host: {line}").ok();
     }
 
     /// Appends what the call printed, if anything, with control characters escaped.
-    pub(crate) fn save(&self, path: &Path, source: &str) -> io::Result<()> {
+    pub fn save(&self, path: &Path, source: &str) -> io::Result<()> {
         let Printed { kept: printed, dropped_bytes } = self.stdio.take();
         if printed.is_empty() && self.logged.is_empty() {
             return Ok(());
         }
-        let (now, mut text) = (clock::now(), String::new());
+        let now = clock::now();
+        let mut text = String::new();
         for line in self.logged.lines().chain(String::from_utf8_lossy(&printed).lines()) {
             writeln!(text, "{now} {source} {}", purser_core::text::Plain(line)).ok();
         }
         if dropped_bytes > 0 {
-            writeln!(
-                text,
-                "{now} {source} host: {dropped_bytes} more bytes were printed, and not kept"
-            )
-            .ok();
+            let note = format!("{dropped_bytes} more bytes were printed, and not kept");
+            writeln!(text, "{now} {source} host: {note}").ok();
         }
         if fs::metadata(path).is_ok_and(|file| file.len() > MAX_FILE) {
             fs::rename(path, path.with_extension("log.1"))?;
@@ -61,7 +56,7 @@ impl Output {
     }
 }
 
-impl Host for Guest {
+impl Host for Log {
     fn write(&mut self, level: Level, message: String) {
         let level = match level {
             Level::Debug => "debug",
@@ -69,7 +64,7 @@ impl Host for Guest {
             Level::Warn => "warn",
             Level::Error => "error",
         };
-        let logged = &mut self.output.logged;
+        let logged = &mut self.logged;
         if let Some(room) = MAX_BYTES.checked_sub(logged.len()) {
             writeln!(logged, "{level}: {}", &message[..message.floor_char_boundary(room)]).ok();
         }

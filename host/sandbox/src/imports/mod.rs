@@ -1,4 +1,5 @@
-//! All that a guest can reach: one module per import, and a WASI with nothing in it.
+//! Everything that a guest can reach: one module for each import, and a WASI context with no files,
+//! sockets or environment.
 
 mod config;
 mod http;
@@ -6,51 +7,52 @@ mod log;
 mod sql;
 mod stdio;
 
+use std::sync::Arc;
 use std::time::Instant;
 
-use wasmtime::ResourceLimiter;
-use wasmtime::component::ResourceTable;
+use wasmtime::component::{HasSelf, Linker, ResourceTable};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
-use wasmtime_wasi_http::WasiHttpCtx;
+use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
-pub(crate) use self::config::Settings;
-pub(crate) use self::http::Http;
-pub(crate) use self::log::Output;
-pub(crate) use self::sql::Sql;
-use crate::{Limits, bindings, runtime};
+pub use self::config::Settings;
+use self::http::Http;
+pub use self::http::{HttpError, Outbound, ResponseBody};
+pub use self::log::Log;
+pub use self::sql::Sql;
+use crate::bindings::purser::connector as wit;
+use crate::limits::MemoryLimiter;
+use crate::{AccessMode, Database, Limits};
 
-/// Streams, pollables and the like that a guest may hold at once. They live in the host's memory.
+/// How many streams, pollables and other handles a guest may hold at once. They live in the host's memory.
 const MAX_HANDLES: usize = 1_024;
 const MAX_RANDOM_BYTES: u64 = 1 << 20;
 
+/// What one instance may reach. The default is nothing.
+#[derive(Default)]
+pub struct Imports {
+    pub database: Option<(Arc<Database>, AccessMode)>,
+    pub outbound: Option<Arc<dyn Outbound>>,
+    pub settings: Settings,
+}
+
 /// The host's side of one instance.
 pub(crate) struct Guest {
-    pub(crate) deadline: Instant,
-    pub(crate) limits: Limits,
-    pub(crate) footprint: Footprint,
+    pub(crate) limiter: MemoryLimiter,
     pub(crate) sql: Sql,
-    /// It has just got the database for writing, which happens once in a call.
-    pub(crate) has_new_turn: bool,
-    pub(crate) output: Output,
-    pub(crate) http: Http,
-    settings: Option<Settings>,
+    pub(crate) log: Log,
+    http: Http,
+    settings: Settings,
     wasi: WasiCtx,
     wasi_http: WasiHttpCtx,
     handles: ResourceTable,
 }
 
 impl Guest {
-    pub(crate) fn new(
-        limits: Limits,
-        deadline: Instant,
-        sql: Sql,
-        http: Http,
-        settings: Option<Settings>,
-    ) -> Self {
-        let output = Output::new();
+    pub(crate) fn new(imports: Imports, limits: Limits, deadline: Instant) -> Self {
+        let log = Log::default();
         let wasi = WasiCtx::builder()
-            .stdout(output.pipe())
-            .stderr(output.pipe())
+            .stdout(log.pipe())
+            .stderr(log.pipe())
             .allow_tcp(false)
             .allow_udp(false)
             .allow_ip_name_lookup(false)
@@ -58,20 +60,25 @@ impl Guest {
             .build();
         let mut handles = ResourceTable::new();
         handles.set_max_capacity(MAX_HANDLES);
-        let footprint = Footprint { left: limits.memory_bytes };
         Self {
-            deadline,
-            limits,
-            footprint,
-            sql,
-            has_new_turn: false,
-            output,
-            http,
-            settings,
+            limiter: MemoryLimiter { bytes_left: limits.memory_bytes },
+            sql: Sql::new(imports.database, deadline),
+            log,
+            http: Http::new(imports.outbound),
+            settings: imports.settings,
             wasi,
             wasi_http: Http::context(),
             handles,
         }
+    }
+
+    pub(crate) fn link(linker: &mut Linker<Self>) -> wasmtime::Result<()> {
+        wasmtime_wasi::p2::add_to_linker_async(linker)?;
+        Http::link(linker)?;
+        wit::types::add_to_linker::<_, HasSelf<Self>>(linker, |guest| guest)?;
+        wit::sql::add_to_linker::<_, HasSelf<Sql>>(linker, |guest| &mut guest.sql)?;
+        wit::config::add_to_linker::<_, HasSelf<Settings>>(linker, |guest| &mut guest.settings)?;
+        wit::log::add_to_linker::<_, HasSelf<Log>>(linker, |guest| &mut guest.log)
     }
 }
 
@@ -81,42 +88,14 @@ impl WasiView for Guest {
     }
 }
 
-impl bindings::purser::connector::types::Host for Guest {}
-
-#[derive(Debug, thiserror::Error)]
-#[error("the memory limit was reached")]
-pub(crate) struct OutOfMemory;
-
-/// One budget for all of an instance's memories. Passing it ends the call with a clear cause,
-/// where a refused `memory.grow` would end in whatever the guest's allocator does.
-pub(crate) struct Footprint {
-    left: usize,
-}
-
-impl ResourceLimiter for Footprint {
-    fn memory_growing(
-        &mut self,
-        from: usize,
-        to: usize,
-        _: Option<usize>,
-    ) -> wasmtime::Result<bool> {
-        self.left = self.left.checked_sub(to.saturating_sub(from)).ok_or(OutOfMemory)?;
-        Ok(true)
-    }
-
-    fn table_growing(&mut self, _: usize, to: usize, _: Option<usize>) -> wasmtime::Result<bool> {
-        Ok(to <= runtime::TABLE_ELEMENTS)
-    }
-
-    fn instances(&self) -> usize {
-        runtime::CORE_INSTANCES as usize
-    }
-
-    fn tables(&self) -> usize {
-        runtime::TABLES as usize
-    }
-
-    fn memories(&self) -> usize {
-        runtime::MEMORIES as usize
+impl WasiHttpView for Guest {
+    fn http(&mut self) -> WasiHttpCtxView<'_> {
+        WasiHttpCtxView {
+            hooks: &mut self.http,
+            table: &mut self.handles,
+            ctx: &mut self.wasi_http,
+        }
     }
 }
+
+impl wit::types::Host for Guest {}

@@ -3,109 +3,88 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::Guest;
 use crate::bindings::purser::connector::sql::{Error, Host, Table, Value};
-use crate::database::{Access, Database, Transaction};
+use crate::database::{AccessMode, Database, SqlError, Transaction};
 
-pub(crate) enum Sql {
-    Denied(&'static str),
-    Idle(Arc<Database>, Access),
+const NO_DATABASE: &str = "this connector has not asked for storage, or not been granted it";
+
+/// A call's transaction. Dropping it rolls it back.
+pub struct Sql {
+    state: State,
+    deadline: Instant,
+    /// True if the call has just acquired the database's write lock, which happens once at most.
+    pub(crate) has_just_locked: bool,
+}
+
+enum State {
+    Denied,
+    Idle(Arc<Database>, AccessMode),
     Open(Transaction),
-    /// A statement was abandoned half-way, and its transaction with it.
-    Lost,
+    /// The call was cancelled while a statement ran on another thread.
+    Abandoned,
 }
 
 impl Sql {
-    /// Commits what a write has written. Dropping rolls back.
-    pub(crate) async fn commit(self) -> Result<(), String> {
-        match self {
-            Self::Open(transaction) => transaction.commit().await.map_err(describe),
-            Self::Lost => Err("its transaction was abandoned".into()),
+    pub(super) fn new(database: Option<(Arc<Database>, AccessMode)>, deadline: Instant) -> Self {
+        let state = database.map_or(State::Denied, |(database, mode)| State::Idle(database, mode));
+        Self { state, deadline, has_just_locked: false }
+    }
+
+    /// Returns once what the call has written is on disk.
+    pub async fn commit(self) -> Result<(), SqlError> {
+        match self.state {
+            State::Open(transaction) => transaction.commit().await,
+            State::Abandoned => Err(SqlError::Abandoned),
             _ => Ok(()),
         }
     }
 
-    /// Rolls back. A call can see a write whose flush is under way, or whose process died before it.
-    pub(crate) async fn flush_what_was_seen(self) -> Result<(), String> {
-        let Self::Open(transaction) = self else { return Ok(()) };
-        transaction.roll_back().await.map_err(describe)
+    /// Rolls back, and returns once what the call has read is on disk. A call can see a commit whose
+    /// flush is in progress, or whose process died before the flush.
+    pub async fn roll_back(self) -> Result<(), SqlError> {
+        let State::Open(transaction) = self.state else { return Ok(()) };
+        transaction.roll_back().await
     }
 
-    /// One statement is tried on the caller's thread, if it can be, and else runs on the blocking pool.
     async fn run<T: Send + 'static>(
         &mut self,
-        deadline: Instant,
-        (text, is_script): (String, bool),
-        statement: impl Fn(&Transaction, &str) -> Result<T, Error> + Send + 'static,
+        text: String,
+        is_script: bool,
+        statement: impl Fn(&Transaction, &str) -> Result<T, SqlError> + Send + 'static,
     ) -> Result<T, Error> {
-        let mut transaction = match std::mem::replace(self, Self::Lost) {
-            Self::Open(transaction) => transaction,
-            Self::Denied(why) => {
-                *self = Self::Denied(why);
-                return Err(Error::Denied(why.into()));
+        match &self.state {
+            State::Denied => return Err(Error::Denied(NO_DATABASE.into())),
+            State::Idle(database, mode) => {
+                let transaction = database.begin(*mode).await?;
+                self.has_just_locked = *mode == AccessMode::Write;
+                self.state = State::Open(transaction);
             }
-            _ => return Err(Error::Unavailable("the transaction was abandoned".into())),
-        };
-        let is_tried = !is_script && transaction.may_try_briefly(&text);
-        if is_tried && let Some(result) = transaction.briefly(|open| statement(open, &text)) {
-            *self = Self::Open(transaction);
-            return result;
+            _ => {}
         }
-        let turn = transaction.turn_to_be_slow().await;
-        let slowly = move || {
-            let (began, again) =
-                (Instant::now(), if is_tried { transaction.begin_again() } else { Ok(()) });
-            let result =
-                again.and_then(|()| transaction.until(deadline, |open| statement(open, &text)));
-            transaction.time_apart += began.elapsed();
-            (result, transaction, turn)
+        let State::Open(mut open) = std::mem::replace(&mut self.state, State::Abandoned) else {
+            return Err(SqlError::Abandoned.into());
         };
-        let (result, transaction, _) = blocking(slowly).await?;
-        *self = Self::Open(transaction);
-        result
+        let inline =
+            if is_script { None } else { open.run_inline(self.deadline, &text, &statement) };
+        let (open, result) = match inline {
+            Some(result) => (open, result),
+            None => open.run_blocking(self.deadline, move |open| statement(open, &text)).await?,
+        };
+        self.state = State::Open(open);
+        Ok(result?)
     }
 }
 
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, Error> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Error::Unavailable(error.to_string()))
-}
-
-fn describe(error: Error) -> String {
-    let (Error::Denied(why)
-    | Error::Constraint(why)
-    | Error::Limit(why)
-    | Error::Unavailable(why)
-    | Error::Invalid(why)) = error;
-    why
-}
-
-impl Guest {
-    async fn run_sql<T: Send + 'static>(
-        &mut self,
-        text: (String, bool),
-        statement: impl Fn(&Transaction, &str) -> Result<T, Error> + Send + 'static,
-    ) -> Result<T, Error> {
-        if let Sql::Idle(database, access) = &self.sql {
-            let transaction = database.begin(*access).await?;
-            self.has_new_turn = *access == Access::Write;
-            self.sql = Sql::Open(transaction);
-        }
-        self.sql.run(self.deadline, text, statement).await
-    }
-}
-
-impl Host for Guest {
+impl Host for Sql {
     async fn query(&mut self, statement: String, params: Vec<Value>) -> Result<Table, Error> {
-        self.run_sql((statement, false), move |open, text| open.query(text, &params)).await
+        self.run(statement, false, move |open, text| open.query(text, &params)).await
     }
 
     async fn execute(&mut self, statement: String, params: Vec<Value>) -> Result<u64, Error> {
-        self.run_sql((statement, false), move |open, text| open.execute(text, &params)).await
+        self.run(statement, false, move |open, text| open.execute(text, &params)).await
     }
 
     async fn execute_script(&mut self, script: String) -> Result<(), Error> {
-        self.run_sql((script, true), Transaction::execute_script).await
+        self.run(script, true, Transaction::execute_script).await
     }
 }

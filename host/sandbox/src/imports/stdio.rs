@@ -13,7 +13,7 @@ use tokio::io::AsyncWrite;
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamResult};
 
-/// Per call, for both streams together.
+/// The limit on what one call may print, to both streams together.
 const MAX_BYTES: usize = 64 << 10;
 
 #[derive(Default)]

@@ -3,8 +3,8 @@
 
 use std::collections::BTreeSet;
 
+use purser_connectors::Pin;
 use purser_core::catalog::{Capability, Offer};
-use purser_sandbox::Pin;
 use serde_json::{Value, json};
 
 use crate::plain_words::class;

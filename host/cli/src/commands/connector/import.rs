@@ -1,15 +1,16 @@
 //! Has a bridge import its capabilities, and carries over what the operator has said of them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Error, Result, bail, ensure};
 use clap::Args;
+use purser_connectors::{AccessError, ConnectorHost, Description, Grant, Import, Pin};
 use purser_core::manifest::{Credential, TOKEN_URL, TokenEndpoint};
 use purser_core::{ConnectorName, TenantId};
-use purser_sandbox::{Description, Grant, Import, Pin, Sandbox};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -153,7 +154,7 @@ impl Recipe {
 /// One name in one tenant, about to be imported.
 pub(super) struct Importing<'a> {
     config: &'a Config,
-    sandbox: &'a Sandbox,
+    sandbox: &'a ConnectorHost,
     tenant: &'a TenantId,
     name: &'a ConnectorName,
     grant: Grant,
@@ -165,7 +166,7 @@ impl<'a> Importing<'a> {
     pub(super) async fn begin(
         context: &Context,
         config: &'a Config,
-        sandbox: &'a Sandbox,
+        sandbox: &'a ConnectorHost,
         tenant: &'a TenantId,
         name: &'a ConnectorName,
     ) -> Result<Self> {
@@ -206,8 +207,9 @@ impl<'a> Importing<'a> {
     ) -> Result<Proposal> {
         let Self { config, sandbox, tenant, name, .. } = *self;
         recipe.left_out = self.left_out();
-        let failed = |why| Error::msg(format!("{name} cannot be imported: {why}"));
-        let bridge = sandbox.describe_bridge(name, component).await.map_err(failed)?;
+        let failed = |why: &dyn Display| Error::msg(format!("{name} cannot be imported: {why}"));
+        let bridge =
+            sandbox.describe_bridge(name, component).await.map_err(|error| failed(&error))?;
         let source = Source {
             location: recipe.options.source.as_deref(),
             ref_root: recipe.ref_root.as_deref(),
@@ -216,15 +218,16 @@ impl<'a> Importing<'a> {
             tenant,
             name,
             bridge: component,
-            grant: self.grant_meanwhile(&bridge, &recipe, terms).map_err(failed)?,
+            grant: self.grant_meanwhile(&bridge, &recipe, terms).map_err(|error| failed(&error))?,
             document: source.document().await?,
             files: &source,
             options: json!(recipe.options),
             recipe: json!(recipe),
         };
-        let imported = sandbox.import(import).await.map_err(failed)?;
+        let imported = sandbox.import(import).await.map_err(|error| failed(&error))?;
         *component = imported.component;
-        let description = sandbox.describe(name, component[..].into()).await.map_err(failed)?;
+        let description =
+            sandbox.describe(name, component[..].into()).await.map_err(|error| failed(&error))?;
         ensure!(
             description.offer.capabilities().len() > 0,
             "{name} would have no capability. {}",
@@ -238,8 +241,8 @@ impl<'a> Importing<'a> {
         proposal.grant.capabilities = classes;
         proposal.skipped = imported.skipped;
         proposal.changes = self.earlier.as_ref().map(|(_, earlier)| {
-            let now = proposal.grant.classed(&proposal.description);
-            [changes::between(&self.grant.classed(earlier).offer, &now.offer), now.faults].concat()
+            let now = proposal.grant.classify(&proposal.description);
+            [changes::between(&self.grant.classify(earlier).offer, &now.offer), now.errors].concat()
         });
         Ok(proposal)
     }
@@ -267,7 +270,7 @@ impl<'a> Importing<'a> {
         bridge: &Description,
         recipe: &Recipe,
         terms: &GrantArgs,
-    ) -> Result<Grant, String> {
+    ) -> Result<Grant, AccessError> {
         let (mut bridge, mut grant) = (bridge.clone(), self.grant.clone());
         bridge.access.storage = false;
         bridge.access.origins.iter_mut().for_each(|origin| origin.url = None);

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Error, Result, bail, ensure};
 use clap::{ArgGroup, Args};
+use purser_connectors::{ConnectorHost, Description};
 use purser_core::{ConnectorName, TenantId};
-use purser_sandbox::{Description, Sandbox};
 
 use super::import::{ImportFlags, Importing, Recipe};
 use super::terms::{GrantArgs, Proposal};
@@ -63,7 +63,7 @@ pub(in crate::commands) struct GrantTo {
 }
 
 pub(super) async fn describe(
-    sandbox: &Sandbox,
+    sandbox: &ConnectorHost,
     name: &ConnectorName,
     bytes: &[u8],
     origin: &Path,
@@ -147,7 +147,7 @@ impl Refresh {
 async fn offer(
     context: &Context,
     config: &Config,
-    sandbox: &Sandbox,
+    sandbox: &ConnectorHost,
     terms: &GrantArgs,
     proposal: Proposal,
     (bytes, rules): (&[u8], Option<String>),

@@ -4,8 +4,8 @@ use std::io::ErrorKind;
 
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
+use purser_connectors::Listing;
 use purser_core::{ConnectorName, TenantId};
-use purser_sandbox::Listing;
 use serde_json::{Value, json};
 
 use crate::commands::{Context, secret};
@@ -14,7 +14,7 @@ use crate::{host, output};
 
 pub(super) async fn list(context: &Context) -> Result<()> {
     let (config, sandbox) = host::sandbox_alone(&context.home).await?;
-    sandbox.settle_own().await;
+    sandbox.load_own().await;
     let secrets = secret::entries(&config, sandbox.vault()).await?;
     let entries: Vec<_> =
         sandbox.listings().into_iter().map(|it| entry(it, &config, &secrets)).collect();
@@ -37,7 +37,7 @@ pub(in crate::commands) fn unusable(listing: &Listing, config: &Config) -> Optio
 
 fn entry(listing: Listing, config: &Config, secrets: &[Value]) -> Value {
     let unusable = unusable(&listing, config);
-    let Listing { name, only_for, standing, description, serving, mut remarks } = listing;
+    let Listing { name, only_for, state: standing, description, serving, mut remarks } = listing;
     let offer = description.as_ref().map(|it| &it.offer);
     remarks.extend(unusable);
     for secret in secrets.iter().filter(|it| it["source"] == "missing" && it["connector"] == name) {

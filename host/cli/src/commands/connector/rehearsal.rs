@@ -6,10 +6,10 @@ use std::process::ExitCode;
 
 use anyhow::{Context as _, Error, Result, bail, ensure};
 use clap::Args;
+use purser_connectors::Grant;
 use purser_core::Principal;
 use purser_core::token::Audience;
 use purser_engine::tokens::Narrowing;
-use purser_sandbox::Grant;
 use purser_store::{scratch, snapshot};
 use serde_json::json;
 

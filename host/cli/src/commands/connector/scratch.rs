@@ -5,8 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
+use purser_connectors::Description;
 use purser_core::ConnectorName;
-use purser_sandbox::Description;
 use tempfile::TempDir;
 
 use super::install;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Error, Result, bail, ensure};
+use purser_connectors::{Fault, Grant};
 use purser_core::Timestamp;
 use purser_core::boundary::Finding;
 use purser_core::catalog::Capability;
@@ -13,7 +14,6 @@ use purser_core::plan::PlannedStep;
 use purser_core::run::{Event, PendingRun, Report, Status};
 use purser_core::token::Secret;
 use purser_engine::{Agent, Operator};
-use purser_sandbox::{Fault, Grant};
 use purser_store::{scratch, snapshot};
 use serde_json::{Value, json};
 

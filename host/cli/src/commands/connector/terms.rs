@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use anyhow::{Error, Result, bail, ensure};
 use clap::Args;
+use purser_connectors::{ConnectorHost, Description, Grant, Skipped};
 use purser_core::text::Plain;
 use purser_core::{RoleName, TenantId, closest};
-use purser_sandbox::{Description, Grant, Sandbox, Skipped};
 use serde_json::json;
 
 use crate::commands::{Context, secret};
@@ -103,7 +103,7 @@ impl GrantArgs {
         grant.origins.values_mut().for_each(|origin| origin.private |= self.allow_private);
         let news = old.map(|old| {
             let mut news =
-                Grant { settings: grant.settings.clone(), ..old.clone() }.objections(&description);
+                Grant { settings: grant.settings.clone(), ..old.clone() }.violations(&description);
             let changed = grant.origins.iter().filter(|(origin, new)| {
                 let old = old.origins.get(origin).and_then(|it| it.credential.as_ref());
                 old.is_some_and(|old| Some(old) != new.credential.as_ref())
@@ -141,7 +141,7 @@ impl GrantArgs {
             let tenants = tenants.iter().map(TenantId::as_str).collect::<Vec<_>>().join(", ");
             lines.push(plain_words::heading(description));
             lines.extend(section(&format!("In {tenants}, it may:"), plain_words::access(grant)));
-            let classes = || plain_words::capabilities(&grant.classed(description).offer);
+            let classes = || plain_words::capabilities(&grant.classify(description).offer);
             lines.extend(match (changes, &description.recipe) {
                 (Some(changes), _) => section("Since it was last imported:", changes.clone()),
                 (None, Some(_)) => section("It is classed so, until you say otherwise:", classes()),
@@ -174,14 +174,14 @@ impl GrantArgs {
     pub(super) async fn record(
         &self,
         context: &Context,
-        sandbox: &Sandbox,
+        sandbox: &ConnectorHost,
         proposals: &[Proposal],
         first: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let granted =
             || proposals.iter().flat_map(|it| it.tenants.iter().map(move |tenant| (tenant, it)));
         let offers: Vec<_> =
-            proposals.iter().map(|it| it.grant.classed(&it.description).offer).collect();
+            proposals.iter().map(|it| it.grant.classify(&it.description).offer).collect();
         let scopes: BTreeSet<_> =
             offers.iter().flat_map(|it| it.capabilities()).flat_map(|it| &it.scopes).collect();
         edit(&context.home, |config, document| {

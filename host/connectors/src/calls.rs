@@ -1,0 +1,307 @@
+//! Admits a call, runs it, and decides its outcome.
+//!
+//! A connector can have an effect in two ways: through its SQL transaction, which the host commits
+//! after the export has returned, and through its HTTP requests, which the host sends. So the host
+//! always knows whether a failed call may have had an effect.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use purser_core::boundary::{Delay, Facts, Finding, Outcome, Refusal};
+use purser_core::manifest::Declaration;
+use purser_core::{ConnectorName, Problem, RunId, TenantId};
+use purser_egress::Traffic;
+use purser_ports::{Attempt, Call, clock};
+use purser_sandbox::{AccessMode, CREDENTIAL_EXPIRED, CallError, Limits, Request, SqlError};
+use tokio::time::timeout;
+
+use crate::capacity::Permits;
+use crate::chaos::Mode;
+use crate::component::LoadedComponent;
+use crate::tenant_connector::{
+    CallContext, FinishedCall, TenantConnector, failed_without_effect, retry,
+};
+use crate::{ConnectorHost, Description, Grant};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Read,
+    Write,
+    /// A search for the effect of an earlier attempt. It may use a version whose declarations the
+    /// grant has since rejected, because it is read-only and only that version can find the effect.
+    Reconcile,
+}
+
+/// A call that has its component and a permit, and whose database has been migrated.
+struct AdmittedCall<'a> {
+    connector: Arc<TenantConnector>,
+    loaded: Arc<LoadedComponent>,
+    limits: Limits,
+    deadline: Instant,
+    run: &'a RunId,
+    request: Request,
+    /// Absent if the engine holds the permit for this call.
+    _permits: Option<Permits>,
+}
+
+impl AdmittedCall<'_> {
+    fn context(&self) -> CallContext<'_> {
+        let Self { loaded, limits, deadline, run, .. } = self;
+        CallContext { loaded, limits: *limits, deadline: *deadline, log_label: run.as_str() }
+    }
+
+    /// Handles a connector's request for a retry, which is rejected if its credential cannot be renewed.
+    async fn on_retry(&self, delay: Delay, traffic: &Traffic) -> Refusal {
+        let network = &self.connector.network;
+        if delay.cause.code == CREDENTIAL_EXPIRED
+            && let Some(problem) =
+                Box::pin(network.on_credential_expired(traffic, self.run.as_str())).await
+        {
+            return Refusal::Rejected(problem);
+        }
+        Refusal::Retry(delay)
+    }
+}
+
+impl ConnectorHost {
+    /// Returns a tenant connector, the version that serves it, and the current limits.
+    pub(crate) fn find(
+        &self,
+        tenant: &TenantId,
+        name: &str,
+    ) -> Option<(Arc<TenantConnector>, Option<Arc<LoadedComponent>>, Limits)> {
+        let snapshot = self.snapshot.load();
+        let deployment = snapshot.deployment(tenant, name)?;
+        Some((Arc::clone(&deployment.connector), deployment.serving.clone(), snapshot.setup.limits))
+    }
+
+    async fn admit<'a>(
+        &self,
+        call: Call<'a>,
+        purpose: Purpose,
+        max_time: Option<Duration>,
+    ) -> Result<AdmittedCall<'a>, Refusal> {
+        let reject = |cause: &str| {
+            let message = format!("{} cannot be called: {cause}.", call.capability);
+            Refusal::Rejected(Problem::new("connector_unavailable", message))
+        };
+        let tenant = &call.principal.tenant;
+        let (name, capability) = call.capability.split_once('.').unwrap_or_default();
+        let (connector, serving, limits) =
+            self.find(tenant, name).ok_or_else(|| reject("its grant is gone"))?;
+        call.require_settings(connector.settings_digest)?;
+        let current = serving.filter(|serving| serving.digest() == call.component);
+        let is_current = current.is_some();
+        let loaded = match current {
+            Some(loaded) => loaded,
+            None => {
+                let name = name.parse().map_err(|_| reject("its name is malformed"))?;
+                self.version(&name, call.component).await.map_err(|error| {
+                    match error.is_transient() {
+                        true => retry(
+                            "connector_unavailable",
+                            format!("Its component cannot be fetched: {error}."),
+                        ),
+                        false => reject(&error.to_string()),
+                    }
+                })?
+            }
+        };
+        let description = &loaded.description;
+        if description.access.storage {
+            self.require_ownership(tenant, name).await?;
+        }
+        let capability =
+            description.offer.get(capability).ok_or_else(|| reject("its connector lacks it"))?;
+        // An imported capability can be removed from the grant while its component keeps serving.
+        if (!is_current || description.recipe.is_some())
+            && let Some(cause) =
+                violation(&connector.grant, description, &capability.declared, purpose)
+        {
+            return Err(reject(&format!(
+                "the grant no longer admits the version it began on ({cause})"
+            )));
+        }
+
+        let permits = match call.permit {
+            Some(_) => None,
+            None => {
+                let acquired =
+                    connector.capacity.acquire(&self.shared.instances, purpose == Purpose::Write);
+                Some(timeout(limits.time, acquired).await.map_err(|_| busy())?)
+            }
+        };
+        let now = clock::now();
+        let time = max_time.map_or(limits.time, |max| max.min(limits.time));
+        let time = call.not_after.map_or(time, |at| at.since(now).min(time));
+        if time.is_zero() {
+            return Err(reject("the time in which it was safe to send has passed"));
+        }
+        let request = Request::new(&call, &capability.declared, now + time);
+        let deadline = Instant::now() + time;
+        let admitted = AdmittedCall {
+            connector,
+            loaded,
+            limits,
+            deadline,
+            run: call.run,
+            request,
+            _permits: permits,
+        };
+        admitted.connector.migrate(admitted.context()).await?;
+        Ok(admitted)
+    }
+
+    /// Migrates a connector's database, as its first call would.
+    pub async fn migrate(&self, tenant: &TenantId, name: &ConnectorName) -> Result<(), Problem> {
+        let Some((connector, Some(loaded), limits)) = self.find(tenant, name.as_str()) else {
+            return Err(Problem::new(
+                "connector_unavailable",
+                format!("{name} is not served in {tenant}"),
+            ));
+        };
+        let _permits = connector.capacity.acquire(&self.shared.instances, true).await;
+        let deadline = Instant::now() + limits.time;
+        let context = CallContext { loaded: &loaded, limits, deadline, log_label: "migrate" };
+        connector.migrate(context).await.map_err(|refusal| match refusal {
+            Refusal::Rejected(problem) => problem,
+            Refusal::Retry(delay) => delay.cause,
+        })
+    }
+
+    pub(crate) async fn try_prepare(&self, call: Call<'_>) -> Result<Facts, Refusal> {
+        let admitted = self.admit(call, Purpose::Read, None).await?;
+        let AdmittedCall { connector, request, .. } = &admitted;
+        let prepared = connector
+            .call(admitted.context(), AccessMode::Read, |instance| instance.prepare(request));
+        let FinishedCall { result, traffic, sql } = prepared.await;
+        sql.roll_back().await.map_err(unflushed_read)?;
+        match result.map_err(failed_without_effect).flatten() {
+            Err(Refusal::Retry(delay)) => {
+                Err(traffic.explain(admitted.on_retry(delay, &traffic).await))
+            }
+            prepared => prepared.map_err(|refusal| traffic.explain(refusal)),
+        }
+    }
+
+    pub(crate) async fn try_invoke(
+        &self,
+        call: Call<'_>,
+        attempt: Option<Attempt<'_>>,
+        fault: Option<Mode>,
+    ) -> Result<Outcome, Refusal> {
+        let is_write = attempt.is_some();
+        let purpose = if is_write { Purpose::Write } else { Purpose::Read };
+        let access = if is_write { AccessMode::Write } else { AccessMode::Read };
+        let admitted = self.admit(call, purpose, fault.and_then(Mode::time_limit)).await?;
+        let AdmittedCall { connector, request, .. } = &admitted;
+        let invoked = connector.call(admitted.context(), access, |instance| async move {
+            if matches!(fault, Some(Mode::Hang(_))) {
+                return Box::pin(instance.hang()).await;
+            }
+            let mut invoked = instance.invoke(request, attempt, call.select).await;
+            if fault == Some(Mode::Trap) && invoked.result.is_ok() {
+                invoked.result = Err(CallError::Trapped("an injected trap".into()));
+            }
+            invoked
+        });
+        let FinishedCall { result, sql, traffic } = invoked.await;
+        match outcome(result, &traffic) {
+            Outcome::Retry(delay) => {
+                drop(sql);
+                Err(admitted.on_retry(delay, &traffic).await)
+            }
+            outcome @ (Outcome::Done(_) | Outcome::Pending(_)) if is_write => {
+                let Err(error) = sql.commit().await else { return Ok(outcome) };
+                // A commit that reports an error may still have reached the disk.
+                let message = format!("The connector's changes could not be committed: {error}.");
+                Ok(Outcome::Unknown(Problem::new("commit_failed", message)))
+            }
+            // A write keeps its outcome even if the flush fails, because a retry could repeat it.
+            outcome if is_write => {
+                sql.roll_back().await.ok();
+                Ok(outcome)
+            }
+            outcome => sql.roll_back().await.map(|()| outcome).map_err(unflushed_read),
+        }
+    }
+
+    pub(crate) async fn try_reconcile(
+        &self,
+        call: Call<'_>,
+        attempt: Attempt<'_>,
+    ) -> Result<Finding, Refusal> {
+        let admitted = self.admit(call, Purpose::Reconcile, None).await?;
+        let AdmittedCall { connector, request, .. } = &admitted;
+        let found = connector.call(admitted.context(), AccessMode::Read, |instance| {
+            instance.reconcile(request, attempt)
+        });
+        let FinishedCall { result, traffic, sql } = found.await;
+        let refusal = match result {
+            Ok(Finding::Retry(delay)) => admitted.on_retry(delay, &traffic).await,
+            Ok(Finding::Unknown(problem)) => Refusal::Rejected(problem),
+            Ok(finding) => {
+                let Err(error) = sql.roll_back().await else { return Ok(finding) };
+                let message = format!("Its effect may not be on disk: {error}.");
+                Refusal::Rejected(Problem::new("commit_failed", message))
+            }
+            // A vendor that was slow may answer the next time.
+            Err(error @ CallError::TimedOut) => {
+                retry(error.code(), format!("The connector could not look: {error}."))
+            }
+            Err(error) => failed_without_effect(error),
+        };
+        Err(traffic.explain(refusal))
+    }
+}
+
+/// Returns a reason why the grant does not admit this capability of this version, if there is one.
+fn violation(
+    grant: &Grant,
+    description: &Description,
+    declared: &Declaration,
+    purpose: Purpose,
+) -> Option<String> {
+    let weakening = || {
+        grant
+            .capability_violations(description, declared)
+            .pop()
+            .filter(|_| purpose != Purpose::Reconcile)
+    };
+    let lacks_storage = description.access.storage && !grant.storage;
+    let violation = grant.digest_violation(description.digest()).or_else(weakening);
+    violation.or_else(|| lacks_storage.then(|| "it has no database".into()))
+}
+
+/// Checks a connector's report against the requests that the host has sent for it.
+fn outcome(result: Result<Outcome, CallError>, traffic: &Traffic) -> Outcome {
+    let unknown = |code: &str, cause: &dyn Display| {
+        Outcome::Unknown(Problem::new(code, format!("A request had been sent, and then {cause}.")))
+    };
+    match result {
+        Err(error) if traffic.writes > 0 => unknown(error.code(), &error),
+        Ok(Outcome::Rejected(_) | Outcome::Retry(_)) if traffic.unanswered_writes > 0 => {
+            unknown("response_lost", &"no answer came")
+        }
+        Ok(outcome @ (Outcome::Done(_) | Outcome::Pending(_) | Outcome::Unknown(_))) => outcome,
+        Ok(outcome) if traffic.writes > 0 => outcome,
+        Ok(Outcome::Rejected(problem)) => traffic.explain(Refusal::Rejected(problem)).into(),
+        Ok(Outcome::Retry(delay)) => traffic.explain(Refusal::Retry(delay)).into(),
+        Err(error) => traffic.explain(failed_without_effect(error)).into(),
+    }
+}
+
+fn busy() -> Refusal {
+    let message =
+        "The connector failed, and the call had no effect: too many calls were ahead of this one.";
+    retry("connector_busy", message.into())
+}
+
+/// The refusal for a read of data that a loss of power could still undo.
+fn unflushed_read(error: SqlError) -> Refusal {
+    retry(
+        "connector_unavailable",
+        format!("What the connector read from its database may not be on disk: {error}."),
+    )
+}

@@ -1,0 +1,83 @@
+//! Keeps a copy of each component by digest, so that a step which is pinned to a version outlives its
+//! file. Copies and compiled code are removed when they have long been out of use.
+//!
+//! A copy's modification time records its last use. Every server renews it for the components that it
+//! needs, so one process never removes what another is serving.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use purser_core::Digest;
+
+use crate::Folders;
+use crate::folders::{if_exists, paths_in};
+
+impl Folders {
+    fn copy_path(&self, digest: Digest) -> PathBuf {
+        self.components.join(format!("{digest}.wasm"))
+    }
+
+    pub(crate) fn copies(&self) -> impl Iterator<Item = (Digest, PathBuf)> {
+        let paths = paths_in(&self.components).into_iter();
+        paths.filter_map(|path| Some((path.file_stem()?.to_str()?.parse().ok()?, path)))
+    }
+
+    pub(crate) fn save_copy(&self, digest: Digest, bytes: &[u8]) -> io::Result<()> {
+        let path = self.copy_path(digest);
+        touch(&path).ok();
+        if path.exists() { Ok(()) } else { purser_files::write_atomically(&path, bytes) }
+    }
+
+    /// Returns `None` if the copy is missing or corrupt.
+    pub(crate) fn read_copy(&self, digest: Digest) -> Option<Arc<[u8]>> {
+        let bytes = fs::read(self.copy_path(digest)).ok()?;
+        (Digest::of_bytes(&bytes) == digest).then(|| bytes.into())
+    }
+
+    /// Does nothing if there is no such copy.
+    pub fn remove_component_copy(&self, digest: Digest) -> io::Result<()> {
+        if_exists(fs::remove_file(self.copy_path(digest))).map(drop)
+    }
+
+    /// Renews the copies that are `in_use`, and removes the others that were last used before `before`.
+    pub(crate) fn remove_unused_copies(
+        &self,
+        in_use: &BTreeSet<Digest>,
+        before: SystemTime,
+    ) -> io::Result<()> {
+        for (digest, path) in self.copies() {
+            if in_use.contains(&digest) {
+                // This fails if another user owns the copy, which is kept all the same.
+                touch(&path).ok();
+            } else if modified(&path).is_some_and(|at| at < before) {
+                if_exists(fs::remove_file(path))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn touch(path: &Path) -> io::Result<()> {
+    File::options().write(true).open(path)?.set_modified(SystemTime::now())
+}
+
+fn modified(path: &Path) -> Option<SystemTime> {
+    fs::symlink_metadata(path).and_then(|metadata| metadata.modified()).ok()
+}
+
+/// Wasmtime records each use of a cached module in a `.stats` file beside it.
+pub(crate) fn remove_unused_code(folder: &Path, before: SystemTime) -> io::Result<()> {
+    for path in paths_in(folder) {
+        let last_use = modified(&path).max(modified(&path.with_extension("stats")));
+        if fs::symlink_metadata(&path).is_ok_and(|metadata| metadata.is_dir()) {
+            remove_unused_code(&path, before)?;
+        } else if last_use.is_some_and(|at| at < before) {
+            if_exists(fs::remove_file(path))?;
+        }
+    }
+    Ok(())
+}

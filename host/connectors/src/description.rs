@@ -1,0 +1,31 @@
+//! A component's manifest, after it has been validated.
+
+use std::sync::Arc;
+
+use purser_core::Digest;
+use purser_core::catalog::Offer;
+use purser_core::manifest::{Access, Declaration};
+use serde_json::Value;
+
+#[derive(Debug, Clone)]
+pub struct Description {
+    pub offer: Arc<Offer>,
+    pub access: Access,
+    pub version: String,
+    pub summary: String,
+    pub unknown_keys: Vec<String>,
+    /// True for a bridge that has not imported its capabilities yet.
+    pub is_bridge: bool,
+    /// How the manifest was imported, if it was. The grant then classifies each capability.
+    pub recipe: Option<Value>,
+}
+
+impl Description {
+    pub fn digest(&self) -> Digest {
+        self.offer.component
+    }
+
+    pub fn declarations(&self) -> impl Iterator<Item = &Declaration> {
+        self.offer.capabilities().map(|capability| &capability.declared)
+    }
+}

@@ -1,0 +1,159 @@
+//! A grant as purser.toml has it, and the checks of whether it admits a version of its connector.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU8;
+
+use purser_core::manifest::{Credential, Declaration};
+use purser_core::{Digest, SecretName};
+use purser_egress::{Origin, OriginGrant};
+use purser_files::SecretSource;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::requested::requested_origins;
+use super::{AccessError, Pin};
+use crate::Description;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Grant {
+    /// If set, only the version with this digest may serve.
+    pub digest: Option<Digest>,
+    /// Whether the connector has a private database.
+    pub storage: bool,
+    pub concurrent_calls: Option<NonZeroU8>,
+    /// The values that the `config` import returns. They are never secrets.
+    pub settings: BTreeMap<String, String>,
+    /// The secrets that do not come from the vault.
+    pub secrets: BTreeMap<SecretName, SecretSource>,
+    pub origins: BTreeMap<Origin, OriginGrant>,
+    pub capabilities: BTreeMap<String, Pin>,
+}
+
+impl Grant {
+    /// Returns this grant with exactly the access and declarations that a version asks for. The
+    /// operator's own choices are kept: settings, the use of private addresses, and the classification
+    /// of imported capabilities.
+    pub fn fitted_to(&self, description: &Description) -> Result<Self, AccessError> {
+        let mut origins = BTreeMap::<_, OriginGrant>::new();
+        for (origin, mut wanted) in requested_origins(&description.access, &self.settings)? {
+            wanted.private |= self.origins.get(&origin).is_some_and(|old| old.private);
+            let merged = origins.entry(origin).or_insert_with(|| wanted.clone());
+            merged.credential = merged.credential.take().or(wanted.credential);
+            merged.read_posts.extend(wanted.read_posts);
+            merged.read_deletes.extend(wanted.read_deletes);
+        }
+        let mut capabilities = self.capabilities.clone();
+        if description.recipe.is_none() || capabilities.is_empty() {
+            capabilities = description
+                .declarations()
+                .map(|declared| (declared.name.clone(), Pin::of(declared)))
+                .collect();
+        }
+        Ok(Self {
+            digest: self.digest.map(|_| description.digest()),
+            storage: description.access.storage,
+            origins,
+            capabilities,
+            ..self.clone()
+        })
+    }
+
+    /// Lists the reasons why a version may not serve under this grant. It may if there are none.
+    pub fn violations(&self, description: &Description) -> Vec<String> {
+        let mut found = Vec::from_iter(self.digest_violation(description.digest()));
+        if description.access.storage && !self.storage {
+            found.push("it asks for a database".into());
+        }
+        for (origin, wanted) in requested_origins(&description.access, &self.settings)
+            .unwrap_or_else(|error| {
+                found.push(error.to_string());
+                Vec::new()
+            })
+        {
+            let Some(granted) = self.origins.get(&origin) else {
+                found.push(format!("it asks to reach {origin}"));
+                continue;
+            };
+            if wanted.credential.is_some() && granted.credential.is_none() {
+                found.push(format!("it asks for a credential at {origin}"));
+            }
+            let more =
+                wanted.other_reads().filter(|read| !granted.other_reads().any(|old| old == *read));
+            found.extend(more.map(|(method, path)| {
+                format!("it asks that a {method} to {origin}{path} count as a read")
+            }));
+        }
+        // An imported capability cannot weaken its declarations, because the grant supplies them.
+        if description.recipe.is_none() {
+            found.extend(
+                description
+                    .declarations()
+                    .flat_map(|declared| self.capability_violations(description, declared)),
+            );
+            found.extend(self.renaming_violation(description));
+        }
+        found
+    }
+
+    /// Catches a version that renames a read, which would otherwise escape the read's [`Pin`].
+    fn renaming_violation(&self, description: &Description) -> Option<String> {
+        let is_new = |declared: &&Declaration| !self.capabilities.contains_key(&declared.name);
+        let added: Vec<_> = description.declarations().filter(is_new).map(Pin::of).collect();
+        let (dropped, _) = self.capabilities.iter().find(|(name, pin)| {
+            !pin.risk.is_write()
+                && description.offer.get(name).is_none()
+                && added.iter().all(|new| !pin.weakenings(new).is_empty())
+        })?;
+        (self.gives_access() && !added.is_empty())
+            .then(|| format!("it drops {dropped}, and what it adds has fewer scopes or marks"))
+    }
+
+    pub(crate) fn digest_violation(&self, digest: Digest) -> Option<String> {
+        let pinned = self.digest.filter(|pinned| *pinned != digest)?;
+        Some(format!("the grant is pinned to {pinned:.12}, and this is {digest:.12}"))
+    }
+
+    /// A new read needs no grant, because the host keeps reads from having an effect. Nor does a new
+    /// write, if the grant gives it nothing to write to.
+    pub(crate) fn capability_violations(
+        &self,
+        description: &Description,
+        declared: &Declaration,
+    ) -> Vec<String> {
+        let name = &declared.name;
+        match self.capabilities.get(name) {
+            Some(_) if description.recipe.is_some() => Vec::new(),
+            None if description.recipe.is_some() => vec![format!("it has no line for {name}")],
+            Some(pin) => pin
+                .weakenings(&Pin::of(declared))
+                .iter()
+                .map(|change| format!("{name} {change}"))
+                .collect(),
+            None if declared.risk.is_write() && self.gives_access() => {
+                vec![format!("it adds {name}, whose risk is {}", declared.risk)]
+            }
+            None => Vec::new(),
+        }
+    }
+
+    fn gives_access(&self) -> bool {
+        self.storage || !self.origins.is_empty()
+    }
+
+    /// Returns the names of the secrets that its credentials take.
+    pub fn secrets_needed(&self) -> BTreeSet<&str> {
+        self.origins
+            .values()
+            .flat_map(|origin| &origin.credential)
+            .flat_map(Credential::secrets)
+            .collect()
+    }
+
+    /// Returns a digest of everything that decides where a call goes, and with which credentials.
+    /// Approvals are bound to it.
+    pub(crate) fn settings_digest(&self) -> Digest {
+        let origins = self.origins.iter().map(|(origin, granted)| (origin, &granted.credential));
+        Digest::of_json(json!([self.settings, self.secrets, Vec::from_iter(origins)]))
+    }
+}

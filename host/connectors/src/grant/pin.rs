@@ -1,0 +1,108 @@
+//! A capability's line in a grant. It pins the declarations that policy and deduplication rely on, so
+//! that a new version cannot weaken them without an operator.
+
+use std::collections::BTreeSet;
+
+use purser_core::manifest::{Declaration, Effect, Keyed, Risk};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Pin {
+    pub risk: Risk,
+    pub scopes: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keyed: bool,
+    /// Absent if the vendor never forgets an idempotency key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_lifetime_secs: Option<u64>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub effect: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub window_secs: Option<u64>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub idempotent: bool,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub untrusted: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub looks_up: Option<String>,
+}
+
+impl Pin {
+    pub fn of(declared: &Declaration) -> Self {
+        Self {
+            risk: declared.risk,
+            scopes: declared.scopes.iter().cloned().collect(),
+            keyed: declared.keyed.is_some(),
+            key_lifetime_secs: declared.keyed.and_then(|Keyed { lifetime_secs }| lifetime_secs),
+            effect: declared.effect.iter().flat_map(|effect| effect.fields.clone()).collect(),
+            window_secs: declared.effect.as_ref().and_then(|effect| effect.window_secs),
+            idempotent: declared.idempotent,
+            untrusted: declared.untrusted.iter().cloned().collect(),
+            looks_up: declared.looks_up.clone(),
+        }
+    }
+
+    /// The reverse of [`Self::of`].
+    pub(super) fn applied_to(&self, declared: &Declaration) -> Declaration {
+        let listed = |set: &BTreeSet<String>| Vec::from_iter(set.iter().cloned());
+        let effect = Effect { fields: listed(&self.effect), window_secs: self.window_secs };
+        Declaration {
+            risk: self.risk,
+            scopes: listed(&self.scopes),
+            keyed: self.keyed.then_some(Keyed { lifetime_secs: self.key_lifetime_secs }),
+            effect: (!self.effect.is_empty()).then_some(effect),
+            idempotent: self.idempotent,
+            untrusted: listed(&self.untrusted),
+            looks_up: self.looks_up.clone(),
+            ..declared.clone()
+        }
+    }
+
+    /// Lists each way in which `new` is weaker than this, as a phrase to follow the capability's name.
+    pub(crate) fn weakenings(&self, new: &Self) -> Vec<String> {
+        let mut found = Vec::new();
+        // The risks above a plain write are not ranked, since a policy about one does not cover another.
+        if new.risk != self.risk && !(self.risk == Risk::Write && new.risk.is_write()) {
+            found.push(format!("changes its risk from {} to {}", self.risk, new.risk));
+        }
+        found.extend(
+            self.scopes.difference(&new.scopes).map(|scope| format!("drops the scope {scope}")),
+        );
+        let lifetime = |pin: &Self| pin.key_lifetime_secs.unwrap_or(u64::MAX);
+        if new.keyed && !self.keyed {
+            found.push("newly claims to be keyed".into());
+        } else if new.keyed && lifetime(new) > lifetime(self) {
+            found.push("claims that its key lasts longer".into());
+        }
+        if new.idempotent && !self.idempotent {
+            found.push("newly claims to be idempotent".into());
+        }
+        if !self.effect.is_empty() {
+            // An added field makes fewer writes duplicates. Any change gives new deduplication keys, so
+            // the earlier writes are forgotten.
+            found.extend(
+                self.effect
+                    .difference(&new.effect)
+                    .map(|field| format!("drops the effect field {field}")),
+            );
+            found.extend(
+                new.effect
+                    .difference(&self.effect)
+                    .map(|field| format!("adds the effect field {field}")),
+            );
+            let window = |pin: &Self| pin.window_secs.unwrap_or(Effect::DEFAULT_WINDOW_SECS);
+            found.extend(
+                (window(new) < window(self)).then(|| "shortens its duplicate window".into()),
+            );
+        }
+        let unmarked =
+            self.untrusted.difference(&new.untrusted).filter(|_| !new.untrusted.contains(""));
+        found.extend(
+            unmarked.map(|field| format!("no longer marks {field:?} as untrusted content")),
+        );
+        let dropped = self.looks_up.iter().filter(|_| new.looks_up.is_none());
+        found.extend(dropped.map(|entity| format!("no longer says that it looks up {entity}")));
+        found
+    }
+}

@@ -1,0 +1,95 @@
+//! Resolves the origins that a manifest asks for, under a grant's settings.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use http::HeaderName;
+use purser_core::manifest::{Access, Credential, TOKEN_URL, WantedOrigin};
+use purser_core::{BadName, SecretName};
+use purser_egress::{Origin, OriginGrant, UrlError, http_url};
+
+#[derive(Debug, thiserror::Error)]
+pub enum AccessError {
+    #[error("it needs the setting {0}; pass --set {0}=VALUE")]
+    MissingSetting(String),
+    #[error(transparent)]
+    Url(#[from] UrlError),
+    #[error("{0:?} is not the name of a header")]
+    HeaderName(String),
+    #[error("{0:?} is not the name of a cookie")]
+    CookieName(String),
+    #[error(transparent)]
+    SecretName(#[from] BadName),
+    #[error("write the path {0:?} as \"/{0}\"")]
+    RelativePath(String),
+}
+
+pub(super) fn requested_origins(
+    access: &Access,
+    settings: &BTreeMap<String, String>,
+) -> Result<Vec<(Origin, OriginGrant)>, AccessError> {
+    let mut required =
+        access.settings.iter().filter(|setting| setting.required && setting.default.is_none());
+    if let Some(setting) = required.find(|setting| !settings.contains_key(&setting.name)) {
+        return Err(AccessError::MissingSetting(setting.name.clone()));
+    }
+    let origins = access.origins.iter().map(|wanted| {
+        let name = wanted.setting.as_deref().unwrap_or_default();
+        let base = settings.get(name).or(wanted.url.as_ref());
+        let base = base.ok_or_else(|| AccessError::MissingSetting(name.into()))?;
+        resolve(wanted, base, settings.get(TOKEN_URL))
+    });
+    origins.collect()
+}
+
+/// Lists the errors in a manifest's `access` that no setting could fix.
+pub(crate) fn manifest_errors(access: &Access) -> impl Iterator<Item = String> {
+    let mut settings = BTreeSet::new();
+    access.origins.iter().filter_map(move |wanted| match (&wanted.url, &wanted.setting) {
+        (_, Some(setting)) if !settings.insert(setting) => {
+            Some(format!("two origins share the setting {setting}; give each its own"))
+        }
+        (None, None) => Some("an origin needs a url, a setting, or both".into()),
+        (url, _) => {
+            let resolved = resolve(wanted, url.as_deref().unwrap_or("https://unset.example"), None);
+            resolved.err().map(|error| format!("an origin is wrong: {error}"))
+        }
+    })
+}
+
+/// Returns the grant that `wanted` needs, if its base URL is `base`.
+fn resolve(
+    wanted: &WantedOrigin,
+    base: &str,
+    token_url: Option<&String>,
+) -> Result<(Origin, OriginGrant), AccessError> {
+    let base = http_url(base)?;
+    let is_malformed = |name: &str| HeaderName::try_from(name).is_err();
+    let mut credential = wanted.credential.clone();
+    match &mut credential {
+        Some(Credential::OauthClientCredentials(endpoint) | Credential::OauthRefresh(endpoint)) => {
+            let given = token_url.unwrap_or(&endpoint.token_url);
+            let url = base.join(given).map_or_else(|_| given.clone(), String::from);
+            endpoint.token_url = http_url(&url)?.into();
+        }
+        Some(Credential::Header { header, .. }) if is_malformed(header) => {
+            return Err(AccessError::HeaderName(header.clone()));
+        }
+        Some(Credential::Cookie { cookie, .. }) if is_malformed(cookie) => {
+            return Err(AccessError::CookieName(cookie.clone()));
+        }
+        _ => {}
+    }
+    for name in credential.iter().flat_map(Credential::secrets) {
+        name.parse::<SecretName>()?;
+    }
+    let under_base = |path: &String| match path.as_str() {
+        "" => Ok(base.path().to_owned()),
+        _ if path.starts_with('/') => Ok(format!("{}{path}", base.path().trim_end_matches('/'))),
+        _ => Err(AccessError::RelativePath(path.clone())),
+    };
+    let read_posts = wanted.read_posts.iter().map(under_base).collect::<Result<_, _>>()?;
+    let read_deletes = wanted.read_deletes.iter().map(under_base).collect::<Result<_, _>>()?;
+    let origin = Origin::of(&base);
+    let private = origin.is_private();
+    Ok((origin, OriginGrant { credential, read_posts, read_deletes, private }))
+}

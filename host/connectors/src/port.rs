@@ -1,0 +1,116 @@
+//! Implements the engine's `Connectors` port, and injects faults around its calls.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use purser_core::boundary::{Delay, Facts, Finding, Outcome, Refusal};
+use purser_core::catalog::{Catalog, connector_of};
+use purser_core::{ConnectorName, Digest, TenantId, WorkerId};
+use purser_ports::{Attempt, Call, Connectors, Outage, Permit, StoreError};
+
+use crate::ConnectorHost;
+use crate::chaos::Mode;
+
+#[async_trait]
+impl Connectors for ConnectorHost {
+    fn catalog(&self, tenant: &TenantId) -> Arc<Catalog> {
+        self.snapshot.load().catalogs.get(tenant).cloned().unwrap_or_default()
+    }
+
+    fn is_loaded(&self) -> bool {
+        *self.is_loaded.borrow()
+    }
+
+    fn outage(&self) -> Option<Outage> {
+        if !self.shared.runtime.has_memory() {
+            return Some(Outage::OutOfMemory);
+        }
+        let snapshot = self.snapshot.load();
+        // A grant whose file is not installed yet is no sign of an outage.
+        let has_failure = snapshot
+            .all_deployments()
+            .any(|deployment| deployment.has_failed && deployment.file.is_some());
+        let serves_nothing =
+            snapshot.all_deployments().all(|deployment| deployment.serving.is_none());
+        (has_failure && serves_nothing).then_some(Outage::NothingLoaded)
+    }
+
+    async fn loaded(&self) {
+        self.is_loaded.subscribe().wait_for(|is_loaded| *is_loaded).await.ok();
+    }
+
+    async fn collect_components(&self, pinned: BTreeSet<Digest>) {
+        self.remove_unused_versions(pinned).await;
+    }
+
+    async fn account(
+        &self,
+        tenant: &TenantId,
+        name: &ConnectorName,
+    ) -> Result<Option<Digest>, Delay> {
+        let Some((connector, ..)) = self.find(tenant, name.as_str()) else { return Ok(None) };
+        let settings = connector.settings_digest;
+        let secrets =
+            connector.network.secrets.fingerprint(connector.grant.secrets_needed()).await?;
+        Ok(Some(
+            secrets.map_or(settings, |secrets| Digest::of_bytes(&[settings.0, secrets.0].concat())),
+        ))
+    }
+
+    async fn prepare(&self, call: Call<'_>) -> Result<Facts, Refusal> {
+        self.try_prepare(call).await
+    }
+
+    async fn permit(&self, tenant: &TenantId, capability: &str) -> Permit {
+        match self.find(tenant, connector_of(capability)) {
+            Some((connector, ..)) => {
+                Permit::holding(connector.capacity.acquire(&self.shared.instances, true).await)
+            }
+            // The call will be refused at once, since the connector is gone.
+            None => Permit::holding(()),
+        }
+    }
+
+    async fn invoke(&self, call: Call<'_>, attempt: Option<Attempt<'_>>) -> Outcome {
+        let fault = self.chaos.load().take(call.capability);
+        if fault == Some(Mode::CredentialExpired)
+            && let Some((connector, ..)) =
+                self.find(&call.principal.tenant, connector_of(call.capability))
+        {
+            Box::pin(connector.network.discard_tokens()).await;
+        }
+        if let Some(outcome) = fault.and_then(Mode::instead_of_call) {
+            return outcome;
+        }
+        let outcome = self.try_invoke(call, attempt, fault).await.unwrap_or_else(Outcome::from);
+        fault.into_iter().fold(outcome, |outcome, fault| fault.after_call(outcome))
+    }
+
+    fn home(&self) -> Option<WorkerId> {
+        self.ownership.as_ref().map(|ownership| ownership.home.clone())
+    }
+
+    async fn other_owner(
+        &self,
+        tenant: &TenantId,
+        connector: &str,
+    ) -> Result<Option<WorkerId>, StoreError> {
+        self.owner_elsewhere(tenant, connector).await
+    }
+
+    fn before_dispatch(&self, capability: &str) {
+        let chaos = self.chaos.load();
+        if chaos.peek(capability) == Some(Mode::CrashBeforeDispatch) {
+            chaos.take(capability).and_then(Mode::instead_of_call);
+        }
+    }
+
+    async fn reconcile(&self, call: Call<'_>, attempt: Attempt<'_>) -> Finding {
+        // A failed reconciliation says nothing about the write, so it is never a rejection.
+        self.try_reconcile(call, attempt).await.unwrap_or_else(|refusal| match refusal {
+            Refusal::Rejected(problem) => Finding::Unknown(problem),
+            Refusal::Retry(delay) => Finding::Retry(delay),
+        })
+    }
+}

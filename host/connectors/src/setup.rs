@@ -1,0 +1,25 @@
+//! The part of the configuration that governs connectors.
+
+use std::collections::BTreeMap;
+
+use purser_core::{ConnectorName, TenantId};
+use purser_sandbox::Limits;
+
+use crate::Grant;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Setup {
+    /// Has an entry for every tenant, even one with no grants.
+    pub grants: BTreeMap<TenantId, BTreeMap<ConnectorName, Grant>>,
+    pub limits: Limits,
+    pub concurrency: Concurrency,
+}
+
+/// How many calls may run at once. Other calls wait, and their time limit starts when they get a permit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Concurrency {
+    /// For one connector in one tenant, unless its grant sets `concurrent_calls`.
+    pub per_tenant_connector: usize,
+    pub per_tenant: usize,
+    pub per_connector: usize,
+}

@@ -1,0 +1,148 @@
+//! One connector in one tenant: its grant, database, network, log and capacity. These are shared by
+//! every version of the connector.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use purser_core::boundary::{Delay, Refusal};
+use purser_core::{ConnectorName, Digest, Problem, TenantId};
+use purser_egress::{Network, Secrets, Session, Traffic, TrafficLimits};
+use purser_sandbox::{
+    AccessMode, CallError, CallResult, Database, Imports, Instance, Limits, Pacer, Settings, Sql,
+};
+
+use crate::Grant;
+use crate::capacity::Capacity;
+use crate::component::LoadedComponent;
+use crate::outbound::SessionOutbound;
+use crate::shared::SharedState;
+
+pub(crate) struct TenantConnector {
+    pub(crate) grant: Arc<Grant>,
+    /// The value of [`Grant::settings_digest`].
+    pub(crate) settings_digest: Digest,
+    pub(crate) network: Arc<Network>,
+    database: Arc<Database>,
+    log: PathBuf,
+    pub(crate) capacity: Capacity,
+    pacer: Arc<Pacer>,
+    /// The versions whose `migrate` export has succeeded in this process.
+    migrated: Mutex<HashSet<Digest>>,
+}
+
+/// The version to call, and the limits on the call.
+#[derive(Clone, Copy)]
+pub(crate) struct CallContext<'a> {
+    pub(crate) loaded: &'a LoadedComponent,
+    pub(crate) limits: Limits,
+    pub(crate) deadline: Instant,
+    /// The label of the call's lines in the connector's log.
+    pub(crate) log_label: &'a str,
+}
+
+/// A call that has ended. What it wrote to its database is kept only if `sql` is committed.
+pub(crate) struct FinishedCall<T> {
+    pub(crate) result: Result<T, CallError>,
+    pub(crate) sql: Sql,
+    pub(crate) traffic: Traffic,
+}
+
+pub(crate) fn retry(code: &str, message: String) -> Refusal {
+    Refusal::Retry(Delay { after_ms: None, cause: Problem::new(code, message) })
+}
+
+/// The refusal for a call that failed before it sent any write.
+pub(crate) fn failed_without_effect(error: CallError) -> Refusal {
+    let message = format!("The connector failed, and the call had no effect: {error}.");
+    Refusal::Rejected(Problem::new(error.code(), message))
+}
+
+impl TenantConnector {
+    pub(crate) fn new(
+        shared: &SharedState,
+        tenant: &TenantId,
+        name: &ConnectorName,
+        grant: Grant,
+        capacity: Capacity,
+        traffic_limits: TrafficLimits,
+    ) -> Self {
+        let secrets = Secrets {
+            egress: Arc::clone(&shared.egress),
+            tenant: tenant.clone(),
+            connector: name.clone(),
+            sources: grant.secrets.clone(),
+        };
+        Self {
+            settings_digest: grant.settings_digest(),
+            network: Network::new(secrets, grant.origins.clone(), traffic_limits).into(),
+            grant: grant.into(),
+            database: Database::new(shared.folders.database(tenant, name)),
+            log: shared.folders.log(tenant, name),
+            capacity,
+            pacer: shared.runtime.new_pacer(),
+            migrated: Mutex::default(),
+        }
+    }
+
+    /// Passes `export` an instance with the imports that the grant allows. `access` applies to both
+    /// the database and the network. The caller must hold a permit.
+    pub(crate) async fn call<'a, T, Export: Future<Output = CallResult<T>>>(
+        &self,
+        context: CallContext<'a>,
+        access: AccessMode,
+        export: impl FnOnce(Instance<'a>) -> Export,
+    ) -> FinishedCall<T> {
+        let CallContext { loaded, limits, deadline, log_label } = context;
+        let has_storage = self.grant.storage && loaded.description.access.storage;
+        let session =
+            Arc::new(Session::new(Arc::clone(&self.network), access == AccessMode::Write));
+        let grant = Arc::clone(&self.grant);
+        let description = Arc::clone(&loaded.description);
+        let imports = Imports {
+            database: has_storage.then(|| (Arc::clone(&self.database), access)),
+            outbound: Some(Arc::new(SessionOutbound(Arc::clone(&session)))),
+            settings: Settings::new(move |key| {
+                let granted = grant.settings.get(key).map(String::as_str);
+                granted.or(description.access.default_of(key)).map(str::to_owned)
+            }),
+        };
+        let pacer = Arc::clone(&self.pacer);
+        let instance = Instance { component: &loaded.component, imports, limits, deadline, pacer };
+        let CallResult { result, sql, mut log } = export(instance).await;
+
+        let traffic = session.close();
+        traffic.notes.iter().for_each(|note| log.note(note));
+        if let Err(error) = &result {
+            log.note(error);
+        }
+        if let Err(error) = log.save(&self.log, log_label) {
+            tracing::warn!("{} cannot be written: {error}", self.log.display());
+        }
+        FinishedCall { result, sql, traffic }
+    }
+
+    /// Migrates the database for this version, once. Concurrent callers are harmless, because a
+    /// migration is one transaction and does nothing the second time.
+    pub(crate) async fn migrate(&self, context: CallContext<'_>) -> Result<(), Refusal> {
+        let digest = context.loaded.digest();
+        if !context.loaded.description.access.storage || self.migrated.lock().contains(&digest) {
+            return Ok(());
+        }
+        let context = CallContext { log_label: "migrate", ..context };
+        let migration = self.call(context, AccessMode::Write, Instance::migrate);
+        let FinishedCall { result, sql, .. } = Box::pin(migration).await;
+        let failed = |cause: String| {
+            retry(
+                "migration_failed",
+                format!("The connector could not bring its database up to date: {cause}"),
+            )
+        };
+        result.map_err(failed_without_effect)?.map_err(|problem| failed(problem.message))?;
+        sql.commit().await.map_err(|error| failed(error.to_string()))?;
+        self.migrated.lock().insert(digest);
+        Ok(())
+    }
+}

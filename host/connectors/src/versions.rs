@@ -1,0 +1,89 @@
+//! Loads the replaced versions that steps are pinned to, and removes the versions that nothing uses.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use purser_core::{ConnectorName, Digest};
+use purser_ports::KEPT_UNUSED_FOR;
+use tokio::task::spawn_blocking;
+
+use crate::component::LoadedComponent;
+use crate::copies::remove_unused_code;
+use crate::{ConnectorHost, LoadError};
+
+/// How many replaced versions stay loaded.
+const MAX_OLD_VERSIONS: usize = 8;
+
+impl ConnectorHost {
+    /// Finds a component by digest, even one that has been replaced, or that only another replica had.
+    pub(crate) async fn version(
+        &self,
+        name: &ConnectorName,
+        digest: Digest,
+    ) -> Result<Arc<LoadedComponent>, LoadError> {
+        if let Some(loaded) = self.snapshot.load().just_replaced(name, digest) {
+            return Ok(loaded);
+        }
+        let cell = {
+            let mut cache = self.old_versions.lock();
+            let found = cache.iter().position(|entry| entry.0 == *name && entry.1 == digest);
+            let entry = found.and_then(|at| cache.remove(at));
+            let entry = entry.unwrap_or_else(|| (name.clone(), digest, Arc::default()));
+            let cell = Arc::clone(&entry.2);
+            cache.push_front(entry);
+            cache.truncate(MAX_OLD_VERSIONS);
+            cell
+        };
+        let load = async || {
+            let folders = self.shared.folders.clone();
+            let mut bytes = spawn_blocking(move || folders.read_copy(digest)).await.ok().flatten();
+            if let Some(cluster) = self.shared.store.cluster().filter(|_| bytes.is_none()) {
+                bytes = cluster.component(digest).await.map_err(LoadError::NotFetched)?;
+            }
+            let bytes = bytes.ok_or(LoadError::PinnedVersionGone(digest))?;
+            let limits = self.snapshot.load().setup.limits;
+            LoadedComponent::new(&self.shared, name, bytes, limits, Arc::default())
+                .await
+                .map(Arc::new)
+        };
+        // Boxed, so that this rare path does not add to the size of every call's future.
+        Box::pin(cell.get_or_try_init(load)).await.cloned()
+    }
+
+    /// Returns the versions that are in the folder, are serving, or are a tenant's fallback.
+    fn versions_in_use(&self) -> BTreeSet<Digest> {
+        let mut in_use = BTreeSet::new();
+        for file in self.components.lock().files.values() {
+            in_use.extend(file.load.loaded().map(|loaded| loaded.digest()));
+        }
+        for deployment in self.snapshot.load_full().all_deployments() {
+            in_use.extend(deployment.serving.as_ref().map(|loaded| loaded.digest()));
+            in_use.extend(deployment.connector.grant.digest);
+            in_use.extend(deployment.last_served);
+        }
+        in_use
+    }
+
+    pub(crate) async fn remove_unused_versions(&self, pinned: BTreeSet<Digest>) {
+        let mut in_use = self.versions_in_use();
+        in_use.extend(pinned);
+        if let Some(cluster) = self.shared.store.cluster() {
+            let digests: Vec<Digest> = in_use.iter().copied().collect();
+            if let Err(error) = cluster.collect_components(digests, KEPT_UNUSED_FOR).await {
+                tracing::warn!("old components could not be removed from the database: {error}");
+            }
+        }
+        let folders = self.shared.folders.clone();
+        // The cache records a use only when code is loaded, which this process may have done long ago.
+        let compiled_before = self.shared.started_at - KEPT_UNUSED_FOR;
+        let removed = spawn_blocking(move || {
+            folders.remove_unused_copies(&in_use, SystemTime::now() - KEPT_UNUSED_FOR)?;
+            remove_unused_code(&folders.compile_cache, compiled_before)
+        });
+        if let Err(error) = removed.await.map_err(io::Error::from).flatten() {
+            tracing::warn!("old components could not be removed from the data folder: {error}");
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Adds a grant's credential to a request, as a header, a query parameter or a cookie. The connector
+//! never sees the value.
+
+use std::sync::Arc;
+
+use data_encoding::BASE64;
+use http::header::{AUTHORIZATION, COOKIE, HeaderMap, HeaderName, HeaderValue};
+use purser_core::boundary::Refusal;
+use purser_core::manifest::Credential;
+use url::Url;
+use url::form_urlencoded::parse;
+
+use crate::Secrets;
+use crate::oauth::OAuthClient;
+use crate::secrets::{sensitive_header, unusable};
+
+/// A credential with the current values of its secrets.
+pub(crate) struct ResolvedCredential {
+    pub(crate) placement: Placement,
+    /// The texts that must be masked in the response.
+    pub(crate) to_mask: Vec<String>,
+    /// Present for an OAuth credential.
+    pub(crate) access_token: Option<String>,
+}
+
+pub(crate) enum Placement {
+    Header(HeaderName, HeaderValue),
+    Query(String, String),
+    /// One `name=value` of the `Cookie` header.
+    Cookie(HeaderValue),
+}
+
+impl Placement {
+    /// Replaces any header, parameter or cookie of the same name that the connector set.
+    pub(crate) fn attach(self, headers: &mut HeaderMap, url: &mut Url) {
+        match self {
+            Self::Header(name, value) => _ = headers.insert(name, value),
+            Self::Cookie(own) => {
+                let name = own.as_bytes().split_inclusive(|byte| *byte == b'=').next();
+                let given = headers.get_all(COOKIE).into_iter();
+                let others = given
+                    .flat_map(|header| header.as_bytes().split(|byte| *byte == b';'))
+                    .map(<[u8]>::trim_ascii)
+                    .filter(|pair| !pair.starts_with(name.unwrap_or_default()));
+                let all = Vec::from_iter(std::iter::once(own.as_bytes()).chain(others));
+                let mut all = HeaderValue::from_bytes(&all.join(&b"; "[..])).unwrap_or(own);
+                all.set_sensitive(true);
+                headers.insert(COOKIE, all);
+            }
+            Self::Query(name, value) => {
+                let is_other = |pair: &&str| parse(pair.as_bytes()).any(|(key, _)| key != name);
+                let others = url.query().unwrap_or_default().split('&').filter(is_other);
+                url.set_query(Some(&Vec::from_iter(others).join("&")));
+                url.query_pairs_mut().append_pair(&name, &value);
+            }
+        }
+    }
+}
+
+/// Returns the name that comes before a credential's value in a request.
+pub(crate) fn label(credential: &Credential) -> &str {
+    match credential {
+        Credential::Bearer { .. }
+        | Credential::OauthClientCredentials(_)
+        | Credential::OauthRefresh(_) => "Bearer",
+        Credential::Basic { .. } => "Basic",
+        Credential::Header { header: name, .. }
+        | Credential::Query { parameter: name, .. }
+        | Credential::Cookie { cookie: name, .. } => name.as_str(),
+    }
+}
+
+impl ResolvedCredential {
+    pub(crate) async fn new(
+        credential: &Credential,
+        secrets: &Secrets,
+        oauth: &Arc<OAuthClient>,
+        may_be_private: bool,
+    ) -> Result<Self, Refusal> {
+        let (name, value, to_mask, access_token) = match credential {
+            Credential::Bearer { secret } => {
+                let secret = secrets.read(secret).await?;
+                (AUTHORIZATION, format!("Bearer {secret}"), vec![secret], None)
+            }
+            Credential::Basic { secret } => {
+                let login = secrets.read(secret).await?;
+                let (user, password) = login.split_once(':').unwrap_or((&login, ""));
+                // Some vendors take an API key as the user, with no password or a fixed one. A user that
+                // looks like a name or an e-mail address is not masked, since it occurs in ordinary data.
+                let is_key = password.len() <= 1 || (user.len() >= 16 && !user.contains('@'));
+                let pair = format!("{user}:{password}");
+                let value = format!("Basic {}", BASE64.encode(pair.as_bytes()));
+                let to_mask =
+                    [pair, password.into()].into_iter().chain(is_key.then(|| user.into()));
+                (AUTHORIZATION, value, to_mask.collect(), None)
+            }
+            Credential::Header { header, secret } => {
+                let name = header.parse().map_err(unusable)?;
+                let secret = secrets.read(secret).await?;
+                // If the value is `Token abc`, a vendor may echo only the last word.
+                let word = secret.rsplit([' ', '=']).find(|word| !word.is_empty());
+                let word = word.unwrap_or_default().to_owned();
+                (name, secret.clone(), vec![secret, word], None)
+            }
+            Credential::Query { parameter, secret } => {
+                let secret = secrets.read(secret).await?;
+                let placement = Placement::Query(parameter.clone(), secret.clone());
+                return Ok(Self { placement, to_mask: vec![secret], access_token: None });
+            }
+            Credential::Cookie { cookie, secret } => {
+                let secret = secrets.read(secret).await?;
+                // A value copied from a browser's developer tools may start with the cookie's name.
+                let value = secret.strip_prefix(&format!("{cookie}=")).unwrap_or(&secret);
+                let placement = Placement::Cookie(sensitive_header(&format!("{cookie}={value}"))?);
+                return Ok(Self { placement, to_mask: vec![value.to_owned()], access_token: None });
+            }
+            Credential::OauthClientCredentials(_) | Credential::OauthRefresh(_) => {
+                let (token, mut to_mask) = oauth.access_token(credential, may_be_private).await?;
+                to_mask.push(token.clone());
+                (AUTHORIZATION, format!("Bearer {token}"), to_mask, Some(token))
+            }
+        };
+        let placement = Placement::Header(name, sensitive_header(&value)?);
+        Ok(Self { placement, to_mask, access_token })
+    }
+}

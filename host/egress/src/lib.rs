@@ -1,0 +1,38 @@
+//! All outbound HTTP.
+//!
+//! A connector's requests go through a [`Session`] of its [`Network`], which checks them against the
+//! grant, attaches credentials from the [`Vault`], and masks those in the response. The host's own
+//! requests (webhooks, downloads and [`client`]) go to addresses that only an operator sets.
+
+pub mod client;
+mod credentials;
+mod download;
+mod events;
+pub mod hub;
+mod network;
+mod oauth;
+mod origin;
+mod origin_grant;
+mod scrub;
+mod secret_value;
+mod secrets;
+mod session;
+mod shared;
+mod superseded;
+mod token_endpoint;
+mod traffic;
+mod transport;
+mod vault;
+mod webhook;
+
+pub use download::{DownloadError, download};
+pub use network::Network;
+pub use origin::{Origin, UrlError, http_url};
+pub use origin_grant::OriginGrant;
+pub use secret_value::SecretValue;
+pub use secrets::{SecretReadError, Secrets};
+pub use session::{SendError, Session};
+pub use shared::Egress;
+pub use traffic::{Traffic, TrafficLimits};
+pub use vault::{StoredSecret, Vault, VaultError};
+pub use webhook::{Webhook, WebhookError};

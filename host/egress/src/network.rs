@@ -1,0 +1,68 @@
+//! The network access of one connector in one tenant: its granted origins and their credentials.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use purser_core::Problem;
+
+use crate::oauth::OAuthClient;
+use crate::{Origin, OriginGrant, Secrets, Traffic, TrafficLimits};
+
+/// If a run's credential is refused twice within this time, a new access token does not help.
+const REPEATED_REFUSAL_WINDOW: Duration = Duration::from_secs(60);
+
+pub struct Network {
+    pub secrets: Secrets,
+    pub(crate) oauth: Arc<OAuthClient>,
+    pub(crate) origins: BTreeMap<Origin, OriginGrant>,
+    pub(crate) limits: TrafficLimits,
+    /// The runs for which an access token was recently discarded, and when.
+    refused_runs: Mutex<VecDeque<(Instant, String)>>,
+}
+
+impl Network {
+    pub fn new(
+        secrets: Secrets,
+        origins: BTreeMap<Origin, OriginGrant>,
+        limits: TrafficLimits,
+    ) -> Self {
+        let oauth = OAuthClient::new(secrets.clone()).into();
+        Self { secrets, oauth, origins, limits, refused_runs: Mutex::default() }
+    }
+
+    /// Handles a connector's report that the vendor refused its credential. Returns a problem if a
+    /// retry would not help.
+    pub async fn on_credential_expired(&self, traffic: &Traffic, run: &str) -> Option<Problem> {
+        let (origin, token) = traffic.last_credential.as_ref()?;
+        let credential = self.origins.get(origin)?.credential.as_ref()?;
+        if token.is_some() && self.is_first_refusal(run) {
+            // If this fails, so does the next attempt, which reports the cause.
+            self.oauth.discard_token(credential, token.as_deref()).await.ok();
+            return None;
+        }
+        let names = credential.secrets().join(", ");
+        let Secrets { tenant, connector, .. } = &self.secrets;
+        let message = format!(
+            "{origin} refuses the connector's credential. Do not retry; an operator must renew {names} of {tenant}/{connector}."
+        );
+        Some(Problem::new("credential_expired", message))
+    }
+
+    fn is_first_refusal(&self, run: &str) -> bool {
+        let mut recent = self.refused_runs.lock();
+        recent.retain(|(at, _)| at.elapsed() < REPEATED_REFUSAL_WINDOW);
+        let is_first = recent.iter().all(|(_, other)| other != run);
+        recent.extend(is_first.then(|| (Instant::now(), run.to_owned())));
+        is_first
+    }
+
+    /// Discards every access token, so that an injected fault causes a real refresh.
+    pub async fn discard_tokens(&self) {
+        let credentials = self.origins.values().filter_map(|granted| granted.credential.as_ref());
+        for credential in credentials.filter(|credential| credential.token_endpoint().is_some()) {
+            self.oauth.discard_token(credential, None).await.ok();
+        }
+    }
+}

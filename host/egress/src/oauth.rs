@@ -1,0 +1,219 @@
+//! Stores and refreshes a connector's OAuth access tokens.
+//!
+//! A vendor may revoke the old tokens when it issues new ones. So one process refreshes at a time,
+//! under a lease; the result is stored before it is used; and a refresh outlives the call that began it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use purser_core::boundary::Refusal;
+use purser_core::manifest::Credential;
+use purser_core::run::Key;
+use purser_core::{Digest, Timestamp};
+use purser_ports::clock;
+use serde_json::json;
+use tokio::time::sleep;
+
+use crate::secrets::unusable;
+use crate::token_endpoint::{Registration, Tokens, retry_later};
+use crate::{Secrets, Vault, superseded};
+
+/// After this time, a process that began a refresh is presumed dead.
+const LEASE: Duration = Duration::from_secs(20);
+
+pub(crate) struct OAuthClient {
+    secrets: Secrets,
+    /// The lock is held during a refresh. The value is the latest refresh's failure, if it failed.
+    last_failure: tokio::sync::Mutex<Option<(Key, Timestamp, Refusal)>>,
+}
+
+struct Account {
+    registration: Registration,
+    /// The store's key for the tokens.
+    key: Key,
+    /// The store's key for the list of the keys that this credential has used, under any secrets.
+    index_key: Key,
+}
+
+impl OAuthClient {
+    pub(crate) fn new(secrets: Secrets) -> Self {
+        Self { secrets, last_failure: Default::default() }
+    }
+
+    /// Returns a usable access token, and the other secrets of the credential.
+    pub(crate) async fn access_token(
+        self: &Arc<Self>,
+        credential: &Credential,
+        may_be_private: bool,
+    ) -> Result<(String, Vec<String>), Refusal> {
+        let account = Arc::new(self.account(credential).await?);
+        let mut tokens = self.load(&account).await?.1;
+        if !tokens.is_usable() {
+            let client = Arc::clone(self);
+            let account = Arc::clone(&account);
+            let refresh = async move { client.refresh(&account, may_be_private).await };
+            let refresh = self.secrets.egress.refreshes.spawn(refresh);
+            tokens = refresh.await.map_err(|error| retry_later(None, error))??;
+        }
+        let Registration { client_secret, refresh_token, .. } = &account.registration;
+        let others = [Some(client_secret.clone()), refresh_token.clone(), tokens.refresh];
+        Ok((tokens.access.unwrap_or_default(), others.into_iter().flatten().collect()))
+    }
+
+    /// Makes the next request get a new access token. If `refused` is given, this happens only if
+    /// that token is still the stored one.
+    pub(crate) async fn discard_token(
+        &self,
+        credential: &Credential,
+        refused: Option<&str>,
+    ) -> Result<(), Refusal> {
+        let account = self.account(credential).await?;
+        loop {
+            let (stored, tokens) = self.load(&account).await?;
+            let is_refused = |access: &str| refused.is_none_or(|refused| refused == access);
+            // A refresh in progress replaces the token anyway.
+            if self.is_being_refreshed(&tokens).await?
+                || !tokens.access.as_deref().is_some_and(is_refused)
+                || self.swap(&account, stored, &Tokens { access: None, ..tokens }).await?.is_some()
+            {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn account(&self, credential: &Credential) -> Result<Account, Refusal> {
+        let Secrets { tenant, connector, .. } = &self.secrets;
+        let endpoint =
+            credential.token_endpoint().ok_or_else(|| unusable("it has no token_url"))?.clone();
+        let refresh_token = match credential {
+            Credential::OauthRefresh(_) => Some(self.secrets.read("refresh_token").await?),
+            _ => None,
+        };
+        let client_id = self.secrets.read("client_id").await?;
+        let client_secret = self.secrets.read("client_secret").await?;
+        let url = &endpoint.token_url;
+        let scope = endpoint.scope.as_ref().filter(|_| refresh_token.is_none());
+        let root_secret = refresh_token.as_ref().unwrap_or(&client_secret);
+        // The key covers the URL, so that a token is sent only to the endpoint that issued it. It covers
+        // the secrets too: a new secret gets new tokens, and a mistyped one does not overwrite the
+        // rotated refresh token of the right one.
+        let key = Digest::of_json(json!([
+            "oauth",
+            tenant,
+            connector,
+            url,
+            scope,
+            client_id,
+            root_secret
+        ]));
+        let index_key = Digest::of_json(json!([
+            "oauth rows",
+            tenant,
+            connector,
+            url,
+            scope,
+            refresh_token.is_some()
+        ]));
+        let registration = Registration { endpoint, client_id, client_secret, refresh_token };
+        Ok(Account { registration, key, index_key })
+    }
+
+    fn vault(&self) -> &Vault {
+        &self.secrets.egress.vault
+    }
+
+    async fn lease_time(&self) -> Result<Timestamp, Refusal> {
+        self.vault().lease_time().await.map_err(|error| retry_later(None, error))
+    }
+
+    async fn is_being_refreshed(&self, tokens: &Tokens) -> Result<bool, Refusal> {
+        let Some(until) = tokens.refreshing_until else { return Ok(false) };
+        Ok(self.lease_time().await? < until)
+    }
+
+    /// Returns the stored ciphertext, which [`Self::swap`] takes, and the tokens in it.
+    async fn load(&self, account: &Account) -> Result<(Option<String>, Tokens), Refusal> {
+        let stored = self.vault().store.key(account.key).await;
+        let Some(stored) = stored.map_err(|error| retry_later(None, error))? else {
+            return Ok((None, Tokens::default()));
+        };
+        let corrupt = |cause: String| unusable(format_args!("as for its stored tokens, {cause}"));
+        let text = self.vault().decrypt(&account.key.to_string(), &stored);
+        let text = text.map_err(|error| corrupt(error.to_string()));
+        match text.and_then(|text| {
+            serde_json::from_str(&text).map_err(|error| corrupt(error.to_string()))
+        }) {
+            // A rotated refresh token exists nowhere else, and the right key may yet be restored.
+            Err(refusal) if account.registration.refresh_token.is_some() => Err(refusal),
+            tokens => Ok((Some(stored), tokens.unwrap_or_default())),
+        }
+    }
+
+    /// Compare-and-swap. Returns the new ciphertext, or `None` if the stored one was not `expected`.
+    async fn swap(
+        &self,
+        account: &Account,
+        expected: Option<String>,
+        tokens: &Tokens,
+    ) -> Result<Option<String>, Refusal> {
+        let encrypted = self.vault().encrypt(&account.key.to_string(), &json!(tokens).to_string());
+        let encrypted = encrypted.map_err(unusable)?;
+        let swapped =
+            self.vault().swap(&self.secrets.tenant, account.key, expected, encrypted.clone());
+        Ok(swapped.await.map_err(|error| retry_later(None, error))?.then_some(encrypted))
+    }
+
+    async fn refresh(&self, account: &Account, may_be_private: bool) -> Result<Tokens, Refusal> {
+        let asked_at = clock::now();
+        let mut last_failure = self.last_failure.lock().await;
+        let (old, lease) = loop {
+            let (stored, tokens) = self.load(account).await?;
+            match &*last_failure {
+                _ if tokens.is_usable() => return Ok(tokens),
+                // Callers that queued behind a failed refresh get its failure.
+                Some((key, at, refusal)) if *key == account.key && *at > asked_at => {
+                    return Err(refusal.clone());
+                }
+                _ if self.is_being_refreshed(&tokens).await? => {
+                    sleep(Duration::from_millis(50)).await
+                }
+                _ => {
+                    let refreshing_until = Some(self.lease_time().await? + LEASE);
+                    let leased = Tokens { access: None, refreshing_until, ..tokens };
+                    if let Some(lease) = self.swap(account, stored, &leased).await? {
+                        break (Tokens { refreshing_until: None, ..leased }, lease);
+                    }
+                }
+            }
+        };
+        let transport = &self.secrets.egress.transport;
+        let fetched = account.registration.fetch(transport, &old, may_be_private).await;
+        *last_failure =
+            fetched.as_ref().err().map(|refusal| (account.key, clock::now(), refusal.clone()));
+        // A new refresh token exists nowhere else, so this retries while the store is unavailable.
+        let new = fetched.as_ref().unwrap_or(&old);
+        let give_up_at = clock::now() + LEASE;
+        loop {
+            let is_done = async {
+                let (stored, current) = self.load(account).await?;
+                // This process may have been paused past its lease. Then neither its failure nor its
+                // tokens may overwrite newer tokens.
+                let is_overtaken = stored.as_ref() != Some(&lease)
+                    && (fetched.is_err() || current.refresh != old.refresh);
+                Ok(is_overtaken || self.swap(account, stored, new).await?.is_some())
+            };
+            match is_done.await {
+                Ok(true) => break,
+                Err(refusal) if clock::now() > give_up_at => return Err(refusal),
+                _ => sleep(Duration::from_millis(100)).await,
+            }
+        }
+        let tokens = fetched?;
+        let removed =
+            superseded::remove(self.vault(), &self.secrets.tenant, account.index_key, account.key);
+        if let Err(error) = removed.await {
+            tracing::warn!("superseded OAuth tokens could not be removed: {error}");
+        }
+        Ok(tokens)
+    }
+}

@@ -1,0 +1,59 @@
+//! What a connector may do at one origin, and which of its requests count as reads.
+
+use std::collections::BTreeSet;
+
+use http::Method;
+use purser_core::manifest::Credential;
+use serde::{Deserialize, Serialize};
+
+/// Some servers take the method from these headers, which would turn a read into a write.
+const METHOD_OVERRIDES: [&str; 3] =
+    ["x-http-method-override", "x-http-method", "x-method-override"];
+/// A server that decodes a path before it routes could take these for the end of a segment.
+const SEGMENT_BREAKS: [&str; 9] = [";", "%2f", "%5c", "%2e", "%3b", "%25", "%0", "%3f", "%23"];
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct OriginGrant {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credential: Option<Credential>,
+    /// The paths to which a read may POST.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub read_posts: BTreeSet<String>,
+    /// The paths to which a read may send DELETE.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub read_deletes: BTreeSet<String>,
+    /// Whether the origin may be on this machine or a private network.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub private: bool,
+}
+
+impl OriginGrant {
+    /// Lists each request besides GET and HEAD that a read may send, by method and path.
+    pub fn other_reads(&self) -> impl Iterator<Item = (Method, &String)> {
+        let posts = self.read_posts.iter().map(|path| (Method::POST, path));
+        posts.chain(self.read_deletes.iter().map(|path| (Method::DELETE, path)))
+    }
+
+    /// `path` must be normalised, so that it has no `..` segment.
+    pub(crate) fn is_write(&self, head: &http::request::Parts, path: &str) -> bool {
+        let is_listed =
+            |(method, pattern): (_, &String)| method == head.method && matches(pattern, path);
+        let is_read = matches!(head.method.as_str(), "GET" | "HEAD" | "QUERY")
+            || self.other_reads().any(is_listed);
+        !is_read || METHOD_OVERRIDES.iter().any(|name| head.headers.contains_key(*name))
+    }
+}
+
+/// A `*` in `pattern` matches exactly one segment of `path`.
+fn matches(pattern: &str, path: &str) -> bool {
+    let is_one_segment = |segment: &str| {
+        let segment = segment.to_ascii_lowercase();
+        !segment.is_empty() && !SEGMENT_BREAKS.iter().any(|text| segment.contains(text))
+    };
+    let mut pairs = pattern.split('/').zip(path.split('/'));
+    pattern.split('/').count() == path.split('/').count()
+        && pairs.all(|(wanted, segment)| {
+            wanted == segment || (wanted == "*" && is_one_segment(segment))
+        })
+}

@@ -1,0 +1,252 @@
+//! The HTTP requests of one call. Each is checked against the grant, is given its credential, and is
+//! recorded in the call's [`Traffic`]. Secrets are masked in its response.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use http::Method;
+use http::header::{
+    ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, IF_RANGE,
+    RANGE,
+};
+use parking_lot::Mutex;
+use purser_core::Problem;
+use purser_core::boundary::{Delay, Refusal};
+
+use crate::credentials::{self, ResolvedCredential};
+use crate::events::{EventStream, is_event_stream};
+use crate::scrub::Scrubber;
+use crate::transport::{self, TransportError};
+use crate::{Network, Origin, Traffic, http_url};
+
+const MAX_NOTES: usize = 100;
+
+type Response = http::Response<BoxStream<'static, Result<Bytes, SendError>>>;
+
+/// All that a connector learns of a failed request. In the first three cases it was not sent.
+#[derive(Debug, Clone, Copy)]
+pub enum SendError {
+    Denied,
+    PrivateAddress,
+    Unreachable,
+    ResponseLost,
+    ResponseTooLarge,
+    ResponseEncoded,
+}
+
+/// The error for the connector, and the fuller refusal for the agent.
+type Failure = (SendError, Refusal);
+
+pub struct Session {
+    network: Arc<Network>,
+    /// False if the call is read-only.
+    may_write: bool,
+    traffic: Mutex<Traffic>,
+}
+
+impl Session {
+    pub fn new(network: Arc<Network>, may_write: bool) -> Self {
+        Self { network, may_write, traffic: Mutex::default() }
+    }
+
+    /// Counts bytes of a body. Returns false if the call has passed its limit.
+    pub fn count_bytes(&self, bytes: usize) -> bool {
+        let mut traffic = self.traffic.lock();
+        traffic.bytes += bytes;
+        let is_within_limit = traffic.bytes <= self.network.limits.bytes;
+        if !is_within_limit {
+            traffic.notes.push(self.network.limits.describe_bytes());
+        }
+        is_within_limit
+    }
+
+    /// Returns what the call has sent. No request is sent afterwards.
+    pub fn close(&self) -> Traffic {
+        let mut traffic = self.traffic.lock();
+        // A request that is still in flight may yet subtract from these counts.
+        let Traffic { writes, unanswered_writes, .. } = *traffic;
+        let closed = Traffic { is_closed: true, writes, unanswered_writes, ..Traffic::default() };
+        std::mem::replace(&mut traffic, closed)
+    }
+
+    /// The response is buffered whole, unless the connector asked for server-sent events and got them.
+    pub async fn send(
+        self: &Arc<Self>,
+        request: http::Request<Bytes>,
+    ) -> Result<Response, SendError> {
+        let sent = self.try_send(request).await;
+        let mut traffic = self.traffic.lock();
+        traffic.refusal = sent.as_ref().err().map(|(_, refusal)| refusal.clone());
+        if let Err((_, Refusal::Rejected(cause) | Refusal::Retry(Delay { cause, .. }))) = &sent
+            && traffic.notes.len() < MAX_NOTES
+        {
+            traffic.notes.push(cause.message.clone());
+        }
+        sent.map_err(|(error, _)| error)
+    }
+
+    async fn try_send(
+        self: &Arc<Self>,
+        request: http::Request<Bytes>,
+    ) -> Result<Response, Failure> {
+        let Network { secrets, oauth, origins, limits, .. } = &*self.network;
+        let (mut head, body) = request.into_parts();
+        let mut url = http_url(&head.uri.to_string())
+            .map_err(|_| denied("origin_not_granted", "its URL is malformed"))?;
+        let origin = Origin::of(&url);
+        let granted = origins.get(&origin).ok_or_else(|| {
+            denied("origin_not_granted", format_args!("{origin:.100} is not in its grant"))
+        })?;
+        // A path that is listed for reads may serve writes too, as with GraphQL. So in a call that may
+        // write, every POST counts as a write.
+        let is_write =
+            granted.is_write(&head, url.path()) || (self.may_write && head.method == Method::POST);
+        // TRACE echoes the request with its credential, and CONNECT opens a tunnel.
+        if matches!(head.method, Method::TRACE | Method::CONNECT) {
+            return Err(denied("method_denied", format_args!("{} is never allowed", head.method)));
+        }
+        if is_write && !self.may_write {
+            return Err(denied("read_only", "this call is read-only, and the request may write"));
+        }
+
+        let mut to_mask = Vec::new();
+        if let Some(credential) = &granted.credential {
+            let resolved =
+                ResolvedCredential::new(credential, secrets, oauth, granted.private).await;
+            let resolved = resolved.map_err(|refusal| (SendError::Denied, refusal))?;
+            resolved.placement.attach(&mut head.headers, &mut url);
+            // Secrets cannot be masked in a response that is a range, or in a coding other than gzip.
+            head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+            head.headers.remove(RANGE);
+            head.headers.remove(IF_RANGE);
+            self.traffic.lock().last_credential = Some((origin.clone(), resolved.access_token));
+            to_mask = resolved.to_mask;
+        }
+        if !matches!(head.method, Method::GET | Method::HEAD) || !body.is_empty() {
+            head.headers.insert(CONTENT_LENGTH, body.len().into());
+        }
+        // Compression would delay server-sent events.
+        head.headers.entry(ACCEPT_ENCODING).or_insert(HeaderValue::from_static("identity"));
+        let accepts_events = is_event_stream(&head.headers, ACCEPT);
+        let mut request = reqwest::Request::new(head.method, url);
+        *request.headers_mut() = head.headers;
+        *request.body_mut() = Some(body.into());
+
+        self.count_request(is_write)?;
+        let sent = match secrets.egress.transport.open(request, granted.private).await {
+            Ok(mut events) if accepts_events && is_event_stream(events.headers(), CONTENT_TYPE) => {
+                let mut head = transport::take_head(&mut events);
+                head.headers_mut().remove(CONTENT_LENGTH);
+                Ok((head, Some(events)))
+            }
+            Ok(response) => transport::buffer(response).await.map(|response| (response, None)),
+            Err(error) => Err(error),
+        };
+        if is_write {
+            let mut traffic = self.traffic.lock();
+            let is_unsent =
+                matches!(sent, Err(TransportError::Private | TransportError::NotSent(_)));
+            traffic.writes -= usize::from(is_unsent);
+            traffic.unanswered_writes -= usize::from(is_unsent || sent.is_ok());
+        }
+        let (mut response, events) = sent.map_err(|error| failed(&origin, &error))?;
+
+        let withhold = |error, code: &str, cause: &str| {
+            self.lose_response(is_write);
+            let message = format!("The response from {origin} was withheld: {cause}.");
+            Err((error, Refusal::Rejected(Problem::new(code, message))))
+        };
+        if !self.count_bytes(response.body().len()) {
+            return withhold(
+                SendError::ResponseTooLarge,
+                "too_much_traffic",
+                &limits.describe_bytes(),
+            );
+        }
+        let is_encoded =
+            response.headers().get(CONTENT_ENCODING).is_some_and(|coding| coding != "identity");
+        let label = granted.credential.as_ref().map_or("", credentials::label);
+        let scrubber = Scrubber::of(&to_mask, label).ok();
+        let Some(scrubber) = scrubber.filter(|_| !is_encoded || to_mask.is_empty()) else {
+            let cause = "it was compressed, though the host asked for it plain";
+            return withhold(SendError::ResponseEncoded, "response_withheld", cause);
+        };
+        scrubber.scrub(&mut response);
+        Ok(response.map(|body| match events {
+            Some(events) => {
+                let state = (Arc::clone(self), EventStream::new(events, scrubber));
+                stream::try_unfold(state, move |(session, mut events)| async move {
+                    let lines = session.next_lines(&mut events).await;
+                    let lines = lines.inspect_err(|_| session.lose_response(is_write))?;
+                    Ok(lines.map(|lines| (lines, (session, events))))
+                })
+                .boxed()
+            }
+            None => stream::iter((!body.is_empty()).then_some(Ok(body))).boxed(),
+        }))
+    }
+
+    /// Records a request that is about to be sent, unless the call has ended or reached a limit.
+    fn count_request(&self, is_write: bool) -> Result<(), Failure> {
+        let limits = self.network.limits;
+        let mut traffic = self.traffic.lock();
+        if traffic.is_closed || traffic.requests == limits.requests {
+            return Err(denied(
+                "too_many_requests",
+                format_args!("a call may make {}", limits.requests),
+            ));
+        }
+        if traffic.bytes > limits.bytes {
+            return Err(denied("too_much_traffic", limits.describe_bytes()));
+        }
+        traffic.requests += 1;
+        traffic.writes += usize::from(is_write);
+        traffic.unanswered_writes += usize::from(is_write);
+        Ok(())
+    }
+
+    /// Records that the connector will not receive the whole of a response.
+    fn lose_response(&self, is_write: bool) {
+        self.traffic.lock().unanswered_writes += usize::from(is_write);
+    }
+
+    async fn next_lines(&self, events: &mut EventStream) -> Result<Option<Bytes>, SendError> {
+        loop {
+            let chunk = events.response.chunk().await.map_err(|_| SendError::ResponseLost)?;
+            if !self.count_bytes(chunk.as_ref().map_or(0, Bytes::len)) {
+                return Err(SendError::ResponseTooLarge);
+            }
+            let Some(chunk) = chunk else { return Ok(events.flush()) };
+            if let Some(lines) = events.push(&chunk) {
+                return Ok(Some(lines));
+            }
+        }
+    }
+}
+
+fn denied(code: &str, cause: impl Display) -> Failure {
+    let message = format!(
+        "The host did not send the connector's request: {cause}. Do not retry; tell the user."
+    );
+    (SendError::Denied, Refusal::Rejected(Problem::new(code, message)))
+}
+
+fn failed(origin: &Origin, error: &TransportError) -> Failure {
+    let problem = |code| Problem::new(code, format!("The request to {origin} failed: {error}."));
+    let retry = |code| Refusal::Retry(Delay { after_ms: None, cause: problem(code) });
+    match error {
+        TransportError::Private => {
+            let cause =
+                format_args!("as for {origin}, {error}, and its grant lacks private = true");
+            (SendError::PrivateAddress, denied("private_address", cause).1)
+        }
+        TransportError::NotSent(_) => (SendError::Unreachable, retry("vendor_unreachable")),
+        TransportError::Interrupted(_) => (SendError::ResponseLost, retry("response_lost")),
+        TransportError::TooLarge => {
+            (SendError::ResponseTooLarge, Refusal::Rejected(problem("response_too_large")))
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! The record of what one call has sent. The host decides from this, and not from the connector's
+//! report, whether a failed call can have had an effect.
+
+use purser_core::boundary::Refusal;
+
+use crate::Origin;
+
+/// How much one call may send and receive.
+#[derive(Clone, Copy)]
+pub struct TrafficLimits {
+    pub(crate) requests: usize,
+    /// Both directions together. All of it may be held in the host's memory.
+    pub(crate) bytes: usize,
+}
+
+impl TrafficLimits {
+    pub const CALL: Self = Self { requests: 100, bytes: 32 << 20 };
+    /// Enough to import a long list of tools in short pages.
+    pub const IMPORT: Self = Self { requests: 20_000, bytes: 256 << 20 };
+
+    pub(crate) fn describe_bytes(self) -> String {
+        format!("a call may move {} MiB over HTTP", self.bytes >> 20)
+    }
+}
+
+#[derive(Default)]
+pub struct Traffic {
+    /// Set when the call ends, so that a request which is still being prepared is not sent.
+    pub(crate) is_closed: bool,
+    pub(crate) requests: usize,
+    pub(crate) bytes: usize,
+    /// How many of the requests that were sent may have changed something.
+    pub writes: usize,
+    /// How many of those writes have a response that the connector did not receive.
+    pub unanswered_writes: usize,
+    /// Why the latest request failed, if it did.
+    pub(crate) refusal: Option<Refusal>,
+    /// The origin to which a credential was last sent, with the OAuth access token if it was one.
+    pub(crate) last_credential: Option<(Origin, Option<String>)>,
+    /// Lines for the connector's log.
+    pub notes: Vec<String>,
+}
+
+impl Traffic {
+    /// Replaces the connector's refusal with the host's, if the latest request failed. The host
+    /// knows the cause, while the connector saw only an error code.
+    pub fn explain(&self, refusal: Refusal) -> Refusal {
+        self.refusal.clone().unwrap_or(refusal)
+    }
+}
