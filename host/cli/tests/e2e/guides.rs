@@ -112,7 +112,7 @@ fn follow(mut page: String, home: &Home, variables: &[(&str, String)]) {
         script += &command.replace("apr_…", "$(latest apr)").replace("run_…", "$(latest run)");
         script += &format!("\nprintf '{SEPARATOR}'\n");
     }
-    let transcript = home.beside("transcript");
+    let transcript = home.scratch_path("transcript");
     let mut shell = shell(home);
     shell.env("TRANSCRIPT", &transcript).env("TMPDIR", transcript.parent().unwrap());
     shell.envs(variables.iter().cloned()).current_dir(repository());

@@ -1,4 +1,4 @@
-//! Where a step or a run stands, as callers see it.
+//! The status of a step or a run, as callers see it.
 
 use std::fmt;
 use std::str::FromStr;
@@ -19,7 +19,7 @@ pub enum Status {
     Expired,
     Cancelled,
     Failed,
-    /// It may have happened.
+    /// The write may or may not have happened.
     Uncertain,
 }
 
@@ -42,16 +42,29 @@ impl Status {
         NAMES.into_iter().map(|(status, _)| status)
     }
 
+    /// Returns a run's status, given that of the last step that it reached and those of all its writes. A run
+    /// that succeeds is a duplicate only if it has writes and every one of them is.
+    pub fn of_run(reached: Self, writes: impl Iterator<Item = Self>) -> Self {
+        let mut writes = writes.peekable();
+        if !reached.is_success() {
+            reached
+        } else if writes.peek().is_some() && writes.all(|status| status == Self::Duplicate) {
+            Self::Duplicate
+        } else {
+            Self::Done
+        }
+    }
+
     pub fn as_str(self) -> &'static str {
         NAMES[self as usize].1
     }
 
-    /// The run goes on past a step with this status.
+    /// Whether the run continues after a step with this status.
     pub fn is_success(self) -> bool {
         matches!(self, Self::Done | Self::Duplicate)
     }
 
-    /// Nothing will change it.
+    /// Whether the status can never change.
     pub fn is_final(self) -> bool {
         self.is_success() || (self.is_error() && self != Self::Uncertain)
     }

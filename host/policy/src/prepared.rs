@@ -1,0 +1,94 @@
+//! Caches the parts of a Cedar request that are the same for every call of one capability by one
+//! user. Building them costs several times what evaluating does. Decisions are not cached: Cedar
+//! evaluates every call.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use cedar_policy::{Context, Entities, EntityUid, Policy, PolicySet, Request};
+use parking_lot::RwLock;
+use purser_core::manifest::Risk;
+use purser_core::{Principal, RoleName};
+use purser_ports::PolicyInput;
+
+use crate::request::{self, ApprovalContext};
+use crate::rule::Rule;
+
+/// When the cache reaches this size, it is cleared.
+const MAX_CACHED: usize = 10_000;
+
+#[derive(Debug)]
+pub(crate) struct PreparedRequest {
+    /// The rules whose scope includes the action. No other rule can apply or fail.
+    pub(crate) rules: PolicySet,
+    pub(crate) entities: Entities,
+    principal: EntityUid,
+    action: EntityUid,
+    resource: EntityUid,
+    /// The user's roles when this was built. A change of roles invalidates it.
+    roles: BTreeSet<RoleName>,
+    /// Whether any rule has a condition. If none has, the context need not be built.
+    has_conditions: bool,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct PreparedCache(RwLock<HashMap<(Principal, String, Risk), Arc<PreparedRequest>>>);
+
+impl PreparedCache {
+    pub(crate) fn of(
+        &self,
+        rules: &[Arc<Rule>],
+        input: &PolicyInput,
+    ) -> Option<Arc<PreparedRequest>> {
+        let key =
+            (input.caller.principal.clone(), input.capability.to_owned(), input.proposal.risk);
+        if let Some(cached) =
+            self.0.read().get(&key).filter(|prepared| prepared.roles == *input.caller.roles())
+        {
+            return Some(Arc::clone(cached));
+        }
+        let prepared = Arc::new(PreparedRequest::new(rules, input)?);
+        let mut cached = self.0.write();
+        if cached.len() >= MAX_CACHED {
+            cached.clear();
+        }
+        cached.insert(key, Arc::clone(&prepared));
+        Some(prepared)
+    }
+}
+
+impl PreparedRequest {
+    fn new(rules: &[Arc<Rule>], input: &PolicyInput) -> Option<Self> {
+        let capability = input.capability;
+        let risk = input.proposal.risk;
+        let rules = rules.iter().filter(|rule| rule.covers(capability, risk));
+        let rules = PolicySet::from_policies(rules.map(|rule| rule.policy.clone())).ok()?;
+        let has_conditions = rules.policies().any(Policy::has_non_scope_constraint);
+        Some(Self {
+            has_conditions,
+            rules,
+            principal: request::principal(input.caller).uid(),
+            entities: request::entities(input.caller, capability, risk)?,
+            action: request::action(capability),
+            resource: request::resource(input.capability)?,
+            roles: input.caller.roles().clone(),
+        })
+    }
+
+    pub(crate) fn request(
+        &self,
+        input: &PolicyInput,
+        approval: ApprovalContext,
+    ) -> Option<Request> {
+        let context =
+            if self.has_conditions { request::context(input, approval)? } else { Context::empty() };
+        Request::new(
+            self.principal.clone(),
+            self.action.clone(),
+            self.resource.clone(),
+            context,
+            None,
+        )
+        .ok()
+    }
+}
