@@ -8,7 +8,7 @@ use axum::Json;
 use purser_harness::{Home, Output};
 use serde_json::{Value, json};
 
-use crate::demo_home::{BINARY, Demo, assert_refused, text, wait_until};
+use crate::demo_home::{BINARY, Demo, assert_refused, text};
 use crate::frozen::{FROZEN, variant};
 use crate::guides::{repository, shell};
 use crate::mock::Mock;
