@@ -1,4 +1,4 @@
-# Sourced by the other scripts.
+# Shell functions that the other scripts source.
 
 # Installs Debian packages, if that can be done without a password. Fails otherwise.
 debian_install() {

@@ -1,4 +1,4 @@
-//! The state that a run's events add up to.
+//! The state of an agent run, rebuilt by applying its events in order.
 
 use purser_core::TokenId;
 use serde_json::Value;
@@ -21,14 +21,14 @@ pub struct Turn {
 #[derive(Debug, Clone)]
 pub struct Thread {
     pub role: Role,
-    /// Its place among the threads of its role, from 1.
+    /// The thread's position among those with the same role, counting from 1.
     pub number: usize,
-    /// Such as `worker 2`.
+    /// The name shown in reports, such as `worker 2`.
     pub name: String,
     pub brief: String,
     pub assignment: Option<Assignment>,
     pub turns: Vec<Turn>,
-    /// Its answers that could not be used.
+    /// How many of the model's replies could not be parsed.
     pub unusable_replies: u32,
     pub token_ids: Vec<TokenId>,
     pub finding: Option<Finding>,
@@ -53,7 +53,7 @@ impl Thread {
         }
     }
 
-    /// Turn `n` is at the index `2n + 1`, after all that it answers.
+    /// Returns the conversation so far. The model's message of turn `n` is at index `2n + 1`.
     pub(crate) fn messages(&self) -> Vec<Message<'_>> {
         let turns = self.turns.iter().flat_map(|turn| {
             [
@@ -64,7 +64,7 @@ impl Thread {
         [Message::User(&self.brief)].into_iter().chain(turns).collect()
     }
 
-    /// The tool calls that have their results.
+    /// Returns each completed tool call with its result.
     pub fn calls(&self) -> impl Iterator<Item = (&ToolCall, &Value)> {
         self.turns.iter().flat_map(|turn| turn.said.calls.iter().zip(&turn.results))
     }
@@ -73,18 +73,19 @@ impl Thread {
         self.turns.last().and_then(|turn| turn.said.calls.get(turn.results.len()))
     }
 
-    /// The steps that its calls reported, each with its run's id.
+    /// Returns every step in this thread's tool results, with the id of its Purser run.
     pub(crate) fn steps_seen(&self) -> impl Iterator<Item = (&str, &Value)> {
+        let replies = self.calls().map(|(_, reply)| reply);
         let runs =
-            self.calls().filter_map(|(_, it)| it["run_id"].as_str().zip(it["steps"].as_array()));
+            replies.filter_map(|reply| reply["run_id"].as_str().zip(reply["steps"].as_array()));
         runs.flat_map(|(run, steps)| steps.iter().map(move |step| (run, step)))
     }
 
-    /// Those of the runs that it began itself.
+    /// Returns the steps of the Purser runs that this thread started, with their run ids.
     pub(crate) fn steps(&self) -> impl Iterator<Item = (&str, &Value)> {
         let is_plan = |call: &ToolCall| {
             call.name == "execute"
-                && call.arguments["run_id"].as_str().is_none_or(|it| it.trim().is_empty())
+                && call.arguments["run_id"].as_str().is_none_or(|id| id.trim().is_empty())
         };
         self.steps_seen().filter(move |(run, _)| {
             self.calls().any(|(call, reply)| is_plan(call) && reply["run_id"] == *run)
@@ -95,19 +96,19 @@ impl Thread {
 #[derive(Debug, Clone)]
 pub struct Record {
     pub config: RunConfig,
-    /// The first is the supervisor's, or the only one.
+    /// Every agent's thread. The first belongs to the supervisor or the solo agent.
     pub threads: Vec<Thread>,
     pub ledger: Ledger,
-    /// The latest model call, and whether its end is yet to be recorded.
+    /// The latest model call, and whether its outcome has yet to be recorded.
     pub last_ask: Option<(ModelCall, bool)>,
     /// The attempts that have failed since the last answer.
     pub(crate) faults: Vec<Fault>,
-    /// The threads from this one on have not been reported to the supervisor.
-    pub(crate) unreported: usize,
+    /// The index of the first thread that has not been reported to the supervisor.
+    pub(crate) first_unreported: usize,
     pub(crate) proposals: Vec<Finding>,
     pub waiting: Option<Value>,
     pub stop: Option<(StopReason, String)>,
-    /// How many checkpoints it has.
+    /// The number of stored checkpoints.
     pub version: u32,
 }
 
@@ -120,7 +121,7 @@ impl Record {
             config,
             last_ask: None,
             faults: Vec::new(),
-            unreported: 1,
+            first_unreported: 1,
             proposals: Vec::new(),
             waiting: None,
             stop: None,
@@ -128,7 +129,7 @@ impl Record {
         }
     }
 
-    /// From its checkpoints, in order. There is none if they are not a run's.
+    /// Replays checkpoints in order. Returns `None` if their events do not form a valid run.
     pub fn load(checkpoints: &[Vec<Event>]) -> Option<Self> {
         let Some(Event::Started(config)) = checkpoints.first()?.first() else { return None };
         let mut record = Self::new(RunConfig::clone(config));
@@ -141,10 +142,10 @@ impl Record {
     }
 
     pub(crate) fn with_role(&self, role: Role) -> impl Iterator<Item = &Thread> {
-        self.threads.iter().filter(move |it| it.role == role)
+        self.threads.iter().filter(move |thread| thread.role == role)
     }
 
-    /// It gives nothing for an event that cannot follow those before it.
+    /// Updates the state. Returns `None` if the event cannot follow the earlier ones.
     pub(crate) fn apply(&mut self, event: &Event) -> Option<()> {
         match event.clone() {
             Event::Started(_) => {}
@@ -155,19 +156,21 @@ impl Record {
             }
             Event::Asked(ask) => self.last_ask = Some((ask, true)),
             Event::Answered { said, usage } => {
-                let ask = self.settle(usage, true)?;
+                let ask = self.finish_call(usage, true)?;
                 let turns = &mut self.threads[ask.thread].turns;
                 turns.push(Turn { ask, said, usage, results: Vec::new(), told: None });
                 self.faults.clear();
             }
             Event::Unanswered { fault, usage } => {
-                let ask = self.settle(usage, fault.may_be_billed())?;
+                let ask = self.finish_call(usage, fault.may_be_billed())?;
                 self.threads[ask.thread].unusable_replies +=
                     u32::from(fault.kind == FaultKind::Unreadable);
                 self.faults.push(fault);
             }
             Event::Told { thread, text, is_correction } => {
-                self.unreported = if thread == 0 { self.threads.len() } else { self.unreported };
+                if thread == 0 {
+                    self.first_unreported = self.threads.len();
+                }
                 let thread = self.threads.get_mut(thread)?;
                 thread.turns.last_mut()?.told = Some(text);
                 thread.unusable_replies += u32::from(is_correction);
@@ -187,15 +190,18 @@ impl Record {
             Event::Proposed { finding } => self.proposals.push(finding),
             Event::Stopped { reason, detail } => self.stop = Some((reason, detail)),
             Event::Resumed { ceiling } => {
-                (self.ledger.ceiling, self.stop, self.faults) = (ceiling, None, Vec::new())
+                self.ledger.ceiling = ceiling;
+                self.stop = None;
+                self.faults.clear();
             }
         }
         Some(())
     }
 
-    fn settle(&mut self, usage: Option<Usage>, is_billed: bool) -> Option<ModelCall> {
+    fn finish_call(&mut self, usage: Option<Usage>, is_billed: bool) -> Option<ModelCall> {
         let (ask, _) = self.last_ask.take().filter(|(_, is_open)| *is_open)?;
-        let (account, model) = (self.threads.get(ask.thread)?.role.as_str(), self.model(&ask));
+        let account = self.threads.get(ask.thread)?.role.as_str();
+        let model = self.model(&ask);
         let cost = usage.map_or(ask.worst_case, |usage| model.price.of(usage));
         if is_billed {
             self.ledger.record(Charge { account, model: model.name.clone(), usage, cost });
