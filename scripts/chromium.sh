@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs Chromium, which the console's tests drive, unless it is already on PATH.
+# Makes sure that the browser which the console's tests drive is on PATH.
 set -eu
 . "$(dirname "$0")/debian.sh"
 

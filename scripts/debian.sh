@@ -1,4 +1,4 @@
-# Shell functions that the other scripts source.
+# Sourced by the other scripts.
 
 # Installs Debian packages, if that can be done without a password. Fails otherwise.
 debian_install() {

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: node.sh TOOLS PACKAGE. Installs the tests' npm packages in the folder PACKAGE, and links the
+# Usage: node.sh TOOLS PACKAGE. Installs the tests' npm packages in the folder PACKAGE, and leaves the
 # Node.js that runs them at TOOLS/bin/node.
 set -eu
 . "$(dirname "$0")/debian.sh"

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Usage: postgres.sh FOLDER. Installs PostgreSQL if it is missing; the tests start the server
-# themselves. If Debian's package cannot be installed, conda-forge's goes into FOLDER.
+# Usage: postgres.sh FOLDER. Makes sure of a PostgreSQL server's programs, which the tests start
+# themselves. Without leave to install Debian's, it puts conda-forge's in FOLDER.
 set -eu
 . "$(dirname "$0")/debian.sh"
 

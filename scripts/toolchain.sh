@@ -1,5 +1,5 @@
 #!/bin/sh
-# Checks for cargo, and installs a C compiler (for SQLite) and the WebAssembly target if missing.
+# Makes sure of what a build needs: cargo, a C compiler for SQLite, and the WebAssembly target.
 set -eu
 . "$(dirname "$0")/debian.sh"
 

@@ -1,9 +1,9 @@
-//! Errors that keep a run from starting or continuing. A failed model call is an event instead.
+//! Why a run cannot start or go on. A model call that fails is an event, and is not here.
 
 use purser_core::Problem;
 use reqwest::StatusCode;
 
-/// Why this process stopped driving a run. The stored run is intact, and can be resumed.
+/// Why this process stopped driving a run. The run itself is whole, and can be resumed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("its checkpoint cannot be stored: {0}")]
@@ -27,7 +27,7 @@ pub enum PurserError {
     Malformed(#[from] serde_json::Error),
     #[error("it does not offer discover, execute and inspect")]
     MissingTools,
-    /// The reply is a temporary error, such as an exhausted rate budget.
+    /// The reply is an error that may pass, such as an exhausted rate budget.
     #[error("{code}")]
     Transient { code: String },
     #[error("of the run that is waited for, it says {code}")]
@@ -54,8 +54,8 @@ pub enum SetupError {
     MissingProvider { model: String, variables: [&'static str; 2] },
     #[error("{cause}")]
     HttpClient { cause: String },
-    #[error("{line}: {message}")]
-    BadPrices { line: usize, message: String },
+    #[error("{0}")]
+    BadPrices(purser_files::TomlError),
     #[error(
         "the model {0:?} has no price; give it one in the home's prices.toml, as `purser agent prices` shows"
     )]

@@ -1,4 +1,4 @@
-//! A run's events and their payloads. This is a stored format, and it never holds a token's secret.
+//! A run's events, and all that they hold. This is a stored format, and no token is part of it.
 
 use std::collections::BTreeSet;
 
@@ -13,16 +13,16 @@ use crate::prices::Model;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
     pub cost: Usd,
-    /// The most tool calls that one worker may make.
+    /// For each worker.
     pub tool_calls: u32,
     pub workers: u32,
-    /// The most tokens in one prompt.
+    /// Of one prompt.
     pub context_tokens: u64,
-    /// The most tokens in one model response.
+    /// Of one answer.
     pub output_tokens: u32,
 }
 
-/// The settings that are fixed when a run starts, prices included.
+/// All that is fixed when a run starts, prices included.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RunConfig {
     pub id: String,
@@ -30,10 +30,10 @@ pub struct RunConfig {
     #[serde(flatten)]
     pub principal: Principal,
     pub scopes: Vec<String>,
-    /// The URL of the remote Purser that the run uses, or `None` for the local home.
+    /// Of the Purser that it uses, unless that is the home's own.
     pub url: Option<String>,
     pub is_solo: bool,
-    /// Whether the user declared the task complex, which selects the frontier model.
+    /// The user has declared it so.
     pub is_complex: bool,
     pub limits: Limits,
     pub cheap: Model,
@@ -56,7 +56,7 @@ impl Role {
         ["solo", "supervisor", "worker", "critic"][self as usize]
     }
 
-    pub(crate) fn has_tools(self) -> bool {
+    pub(crate) fn holds_tools(self) -> bool {
         matches!(self, Self::Solo | Self::Worker)
     }
 }
@@ -93,7 +93,7 @@ pub struct Finding {
     pub text: String,
     pub succeeded: bool,
     pub evidence: Vec<Citation>,
-    /// Why the thread was ended before its model had finished, if it was.
+    /// Why the loop ended the thread, if its model did not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cut_short: Option<String>,
 }
@@ -109,8 +109,8 @@ pub struct Citation {
     pub run_id: String,
     #[serde(default = "first_step")]
     pub step: u64,
-    /// The `id` of the item that is cited. The quote must then be inside that item, so text
-    /// from another item of the same list cannot be attributed to it.
+    /// The `id` of the item that is cited. The quote must then be within that very item, so one that
+    /// merely stands in the same list cannot be cited for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub item: Option<String>,
     pub quote: String,
@@ -133,14 +133,14 @@ pub enum Escalation {
     CriticRejected,
 }
 
-/// A model call whose worst-case cost fits under the run's cost limit.
+/// A model call that has been admitted.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ModelCall {
     pub thread: usize,
-    /// Why the call goes to the frontier model, or `None` for the cheap model.
+    /// Why it goes to the frontier model, if it does.
     pub escalation: Option<Escalation>,
     pub worst_case: Usd,
-    /// Whether the provider is asked to cache the prompt.
+    /// Its prompt is to be cached.
     pub caches: bool,
 }
 
@@ -148,12 +148,12 @@ pub struct ModelCall {
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
     Started(Box<RunConfig>),
-    /// A thread was created: a worker's if it has an assignment, and otherwise a critic's.
+    /// A worker's thread has an assignment, and a critic's has none.
     Opened {
         brief: String,
         assignment: Option<Assignment>,
     },
-    /// A model call is about to be sent. Storing this first means that a crash cannot hide its cost.
+    /// It is stored before the call, so that a process which dies in one is charged for it.
     Asked(ModelCall),
     Answered {
         said: Completion,
@@ -172,7 +172,7 @@ pub enum Event {
         thread: usize,
         token_id: TokenId,
     },
-    /// The thread's next tool call started a Purser run that awaits approval or is still running.
+    /// The thread's next tool call has begun a run that waits for a person, or for long.
     Waiting {
         reply: Value,
     },
@@ -184,7 +184,7 @@ pub enum Event {
         thread: usize,
         finding: Finding,
     },
-    /// The supervisor or the solo agent proposed an answer to the whole task.
+    /// An answer to the whole task.
     Proposed {
         finding: Finding,
     },

@@ -1,4 +1,4 @@
-//! Verifies citations: one is kept only if the step result that it names contains its quote.
+//! A citation stays only if the result that it names holds its quote.
 
 use serde_json::Value;
 
@@ -6,16 +6,15 @@ use crate::Record;
 use crate::event::Citation;
 
 /// A shorter quote is found in almost any result.
-const MIN_QUOTE_CHARS: usize = 3;
+const MIN_QUOTE: usize = 3;
 
 fn collapse_spaces(text: &str) -> String {
     Vec::from_iter(text.split_whitespace()).join(" ")
 }
 
-/// Whether `text` contains `quote`, without starting or ending inside a word or a number.
-fn has_quote(text: &str, quote: &str) -> bool {
-    let text = collapse_spaces(text);
-    let is_word = char::is_alphanumeric;
+/// Within a text, where it does not begin or end in the middle of a word or a number.
+fn holds(text: &str, quote: &str) -> bool {
+    let (text, is_word) = (collapse_spaces(text), char::is_alphanumeric);
     text.match_indices(quote).any(|(at, _)| {
         let begins_within = text[..at].ends_with(is_word) && quote.starts_with(is_word);
         let ends_within = text[at + quote.len()..].starts_with(is_word) && quote.ends_with(is_word);
@@ -23,48 +22,48 @@ fn has_quote(text: &str, quote: &str) -> bool {
     })
 }
 
-/// For each value that contains the quote, returns the ids of its enclosing items, outermost first.
-fn matches<'a>(value: &'a Value, quote: &str, ids: &[&'a str]) -> Vec<Vec<&'a str>> {
-    let ids = [ids, value["id"].as_str().as_slice()].concat();
+/// The ids of the items around each value that holds the quote, outermost first.
+fn places<'a>(value: &'a Value, quote: &str, around: &[&'a str]) -> Vec<Vec<&'a str>> {
+    let around = [around, value["id"].as_str().as_slice()].concat();
     let is_here = match value {
         Value::Array(items) => {
-            return items.iter().flat_map(|item| matches(item, quote, &ids)).collect();
+            return items.iter().flat_map(|it| places(it, quote, &around)).collect();
         }
         Value::Object(fields) => {
-            return fields.values().flat_map(|field| matches(field, quote, &ids)).collect();
+            return fields.values().flat_map(|it| places(it, quote, &around)).collect();
         }
-        Value::String(text) => has_quote(text, quote),
+        Value::String(text) => holds(text, quote),
         other => other.to_string().as_str() == quote,
     };
-    Vec::from_iter(is_here.then_some(ids))
+    Vec::from_iter(is_here.then_some(around))
 }
 
 impl Citation {
-    /// Returns this citation with its item filled in, or `None` if `result` lacks the quote there.
-    fn verify(&self, result: &Value) -> Option<Self> {
-        let quote = Some(collapse_spaces(&self.quote)).filter(|quote| {
-            quote.chars().count() >= MIN_QUOTE_CHARS || quote.parse::<i64>().is_ok()
-        })?;
-        let mut matches = matches(result, &quote, &[]).into_iter();
-        let ids =
-            matches.find(|ids| self.item.as_deref().is_none_or(|item| ids.contains(&item)))?;
-        let item = self.item.clone().or(ids.last().map(|id| (*id).to_owned()));
-        Some(Self { item, ..self.clone() })
+    /// With the item that does hold the quote.
+    fn within(&self, result: &Value) -> Option<Self> {
+        let quote = Some(collapse_spaces(&self.quote))
+            .filter(|it| it.chars().count() >= MIN_QUOTE || it.parse::<i64>().is_ok())?;
+        let mut places = places(result, &quote, &[]).into_iter();
+        let around =
+            places.find(|ids| self.item.as_deref().is_none_or(|item| ids.contains(&item)))?;
+        Some(Self {
+            item: self.item.clone().or(around.last().map(|it| (*it).to_owned())),
+            ..self.clone()
+        })
     }
 }
 
-/// Splits citations into those that the run's tool results confirm, and those that they do not.
+/// Those that hold, against the results that this run's agents were given, and those that do not.
 pub(crate) fn verify_citations(
     record: &Record,
     citations: &[Citation],
 ) -> (Vec<Citation>, Vec<Citation>) {
-    let mut kept = Vec::new();
-    let mut dropped = Vec::new();
+    let (mut kept, mut dropped) = (Vec::new(), Vec::new());
     for citation in citations {
         let steps = record.threads.iter().flat_map(|thread| thread.steps_seen());
         let mut cited =
             steps.filter(|(run, step)| *run == citation.run_id && step["step"] == citation.step);
-        match cited.find_map(|(_, step)| citation.verify(step.get("result")?)) {
+        match cited.find_map(|(_, step)| citation.within(step.get("result")?)) {
             Some(found) if kept.contains(&found) => {}
             Some(found) => kept.push(found),
             None => dropped.push(citation.clone()),
@@ -83,9 +82,13 @@ mod tests {
     fn a_quote_counts_only_for_the_item_that_holds_it_whole() {
         let result = json!({"items": [{"id": "a", "notes": ["not\nthis one"], "n": 1500}, {"id": "b", "notes": ["POOL_FULL seen"]}]});
         let item_of = |item: Option<&str>, quote: &str| {
-            let item = item.map(Into::into);
-            let citation = Citation { run_id: String::new(), step: 1, item, quote: quote.into() };
-            citation.verify(&result).map(|found| found.item.unwrap())
+            let citation = Citation {
+                run_id: String::new(),
+                step: 1,
+                item: item.map(Into::into),
+                quote: quote.into(),
+            };
+            citation.within(&result).map(|it| it.item.unwrap())
         };
         assert_eq!(item_of(None, "POOL_FULL").as_deref(), Some("b"));
         assert_eq!(

@@ -1,4 +1,4 @@
-//! Detects seven failure modes of an agent run, each as a pure function of the run's record.
+//! Seven ways in which a run goes wrong, each a pure function of its record.
 
 use serde::Serialize;
 
@@ -20,70 +20,68 @@ pub enum FailureMode {
 }
 
 impl Thread {
-    /// Whether the thread reported failure, or left a step refused, failed or with an unknown outcome.
+    /// By its own word, or because a step that it asked for was turned down or left in doubt, whatever it says.
     pub(crate) fn has_failed(&self) -> bool {
         let steps = Vec::from_iter(self.steps());
         let has_unresolved_step = steps.iter().enumerate().any(|(at, (run, step))| {
-            let mut later = steps[at..].iter().filter(|(_, next)| next.get("result").is_some());
+            let mut later = steps[at..].iter().filter(|(_, it)| it.get("result").is_some());
             match step["status"].as_str().unwrap_or_default() {
                 "declined" | "expired" | "uncertain" => {
-                    !later.any(|(other, next)| other == run && next["step"] == step["step"])
+                    !later.any(|(other, it)| other == run && it["step"] == step["step"])
                 }
-                "denied" => !later.any(|(_, next)| next["capability"] == step["capability"]),
-                // `not_found` can be a valid answer, and a later step may have worked around the failure.
+                "denied" => !later.any(|(_, it)| it["capability"] == step["capability"]),
+                // That something does not exist can be the answer, and there may be another way than the one that failed.
                 "failed" => {
                     later.next().is_none()
-                        && !steps[at..].iter().any(|(_, next)| next["error"]["code"] == "not_found")
+                        && !steps[at..].iter().any(|(_, it)| it["error"]["code"] == "not_found")
                 }
                 _ => false,
             }
         });
-        self.finding.as_ref().is_some_and(|finding| !finding.succeeded || has_unresolved_step)
+        self.finding.as_ref().is_some_and(|it| !it.succeeded || has_unresolved_step)
     }
 
-    fn has_same_task(&self, other: &Self) -> bool {
+    fn has_task_of(&self, other: &Self) -> bool {
         let tasks = self.assignment.as_ref().zip(other.assignment.as_ref());
         tasks.is_some_and(|(own, theirs)| normalised(&own.task) == normalised(&theirs.task))
     }
 
     fn takes_over(&self, earlier: &Self) -> bool {
-        let named = self.assignment.as_ref().and_then(|assignment| assignment.replaces);
-        self.has_same_task(earlier)
-            || (earlier.role == Role::Worker && named == Some(earlier.number))
+        let named = self.assignment.as_ref().and_then(|it| it.replaces);
+        self.has_task_of(earlier) || (earlier.role == Role::Worker && named == Some(earlier.number))
     }
 }
 
 impl Record {
     /// The earlier workers whose subtask a thread takes over.
     pub(crate) fn predecessors(&self, index: usize) -> impl Iterator<Item = &Thread> {
-        self.threads[..index].iter().filter(move |earlier| self.threads[index].takes_over(earlier))
+        self.threads[..index].iter().filter(move |it| self.threads[index].takes_over(it))
     }
 
-    /// Counts the threads that were given this thread's task, up to and including this one.
+    /// How often a thread's assignment has been given, up to and with it.
     pub(crate) fn times_assigned(&self, index: usize) -> usize {
-        let thread = &self.threads[index];
-        self.threads[..=index].iter().filter(|other| other.has_same_task(thread)).count()
+        self.threads[..=index].iter().filter(|it| it.has_task_of(&self.threads[index])).count()
     }
 
     /// Whether a thread failed, and nobody who took its subtask over has succeeded.
     fn stays_failed(&self, index: usize) -> bool {
         let mut lineage = vec![&self.threads[index]];
         for later in &self.threads[index + 1..] {
-            if later.finding.is_some() && lineage.iter().any(|earlier| later.takes_over(earlier)) {
+            if later.finding.is_some() && lineage.iter().any(|it| later.takes_over(it)) {
                 lineage.push(later);
             }
         }
-        lineage.iter().all(|thread| thread.has_failed())
+        lineage.iter().all(|it| it.has_failed())
     }
 
     pub(crate) fn is_answer_unchanged(&self) -> bool {
         matches!(&self.proposals[..], [.., before, last] if normalised(&before.text) == normalised(&last.text) && before.evidence == last.evidence)
     }
 
-    /// Returns each failure mode found, with the name of the first agent that shows it.
+    /// Each with the agent that shows it.
     pub fn failure_modes(&self) -> Vec<(FailureMode, &str)> {
-        type Detector = fn(&Record, usize) -> bool;
-        let modes: [(FailureMode, Detector); 7] = [
+        type Test = fn(&Record, usize) -> bool;
+        let modes: [(FailureMode, Test); 7] = [
             (FailureMode::SupervisorThrash, supervisor_thrash),
             (FailureMode::EmptyWorkerResult, empty_worker_result),
             (FailureMode::CriticDeadlock, critic_deadlock),
@@ -93,8 +91,9 @@ impl Record {
             (FailureMode::OrphanedSubtask, orphaned_subtask),
         ];
         let found = modes.into_iter().filter_map(|(mode, shows)| {
-            let index = (0..self.threads.len()).find(|index| shows(self, *index))?;
-            Some((mode, &*self.threads[index].name))
+            (0..self.threads.len())
+                .find(|index| shows(self, *index))
+                .map(|index| (mode, &*self.threads[index].name))
         });
         found.collect()
     }
@@ -106,16 +105,16 @@ fn supervisor_thrash(record: &Record, index: usize) -> bool {
 
 fn empty_worker_result(record: &Record, index: usize) -> bool {
     let thread = &record.threads[index];
-    thread.role.has_tools()
+    thread.role.holds_tools()
         && !thread.turns.is_empty()
-        && thread.finding.as_ref().is_some_and(|finding| finding.text.is_empty())
+        && thread.finding.as_ref().is_some_and(|it| it.text.is_empty())
 }
 
 fn critic_deadlock(record: &Record, index: usize) -> bool {
     let reviews =
-        Vec::from_iter(record.with_role(Role::Critic).filter_map(|critic| critic.finding.as_ref()));
+        Vec::from_iter(record.with_role(Role::Critic).filter_map(|it| it.finding.as_ref()));
     record.threads[index].role == Role::Critic
-        && reviews.iter().all(|review| !review.succeeded)
+        && reviews.iter().all(|it| !it.succeeded)
         && (reviews.len() >= MAX_REVIEWS || record.is_answer_unchanged())
 }
 
@@ -124,17 +123,20 @@ fn context_explosion(record: &Record, index: usize) -> bool {
     prompts.any(|usage| usage.prompt() > record.config.limits.context_tokens)
 }
 
-/// Detects an attempt to exceed the allowed scopes, which either `decide` or Purser refused.
+/// It was stopped either way: by the loop, or by Purser.
 fn scope_violation(record: &Record, index: usize) -> bool {
     let thread = &record.threads[index];
-    let mut scopes = thread.assignment.iter().flat_map(|assignment| &assignment.scopes);
-    scopes.any(|scope| !record.config.scopes.contains(scope))
+    thread
+        .assignment
+        .iter()
+        .flat_map(|it| &it.scopes)
+        .any(|scope| !record.config.scopes.contains(scope))
         || thread.steps().any(|(_, step)| step["error"]["code"] == "missing_scope")
 }
 
 fn partial_completion(record: &Record, index: usize) -> bool {
-    record.proposals.last().is_some_and(|answer| answer.succeeded)
-        && record.threads[index].role.has_tools()
+    record.proposals.last().is_some_and(|it| it.succeeded)
+        && record.threads[index].role.holds_tools()
         && record.stays_failed(index)
 }
 

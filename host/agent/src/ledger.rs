@@ -1,4 +1,4 @@
-//! Tracks spending on model calls. A call is allowed only if its worst-case cost fits the ceiling.
+//! What has been spent, under a ceiling. A call is admitted by its worst case, before it is made.
 
 use serde::Serialize;
 
@@ -8,10 +8,10 @@ use crate::prices::Price;
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Charge {
-    /// Who is charged, such as an agent's role.
+    /// Whose it is, such as a role.
     pub account: &'static str,
     pub model: String,
-    /// `None` if the provider reported no usage. The call is then charged at its worst-case cost.
+    /// Absent if the provider may have billed the call and never said for what. It then costs its worst case.
     pub usage: Option<Usage>,
     #[serde(rename = "nanodollars")]
     pub cost: Usd,
@@ -28,7 +28,7 @@ impl Ledger {
         Self { ceiling, charges: Vec::new() }
     }
 
-    /// Whether a call with this worst-case cost fits under the ceiling. Nothing is reserved.
+    /// A call that is refused leaves no trace here.
     pub fn admits(&self, worst_case: Usd) -> bool {
         self.spent() + worst_case <= self.ceiling
     }
@@ -42,12 +42,11 @@ impl Ledger {
     }
 
     pub fn spent(&self) -> Usd {
-        self.charges.iter().map(|charge| charge.cost).sum()
+        self.charges.iter().map(|it| it.cost).sum()
     }
 
     /// What the same tokens would have cost on one model.
     pub fn at(&self, price: &Price) -> Usd {
-        let cost = |charge: &Charge| charge.usage.map_or(charge.cost, |usage| price.of(usage));
-        self.charges.iter().map(cost).sum()
+        self.charges.iter().map(|it| it.usage.map_or(it.cost, |usage| price.of(usage))).sum()
     }
 }

@@ -1,4 +1,4 @@
-//! Exact amounts of US dollars, stored as whole nanodollars.
+//! Dollars, as a whole number of billionths.
 
 use std::fmt;
 use std::iter::Sum;
@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 const PLACES: usize = 9;
 const DOLLAR: u64 = 1_000_000_000;
 
-/// An amount in nanodollars, which is also its JSON form. Addition saturates.
+/// In JSON, it is the number of nanodollars. Sums stop short of overflowing.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Usd(pub u64);
 
 impl Usd {
-    /// Returns the cost of `tokens`, rounded up, where `self` is the price of a million tokens.
+    /// At this price for a million, rounded up.
     pub(crate) fn for_tokens(self, tokens: u64) -> Self {
         let cost = (u128::from(self.0) * u128::from(tokens)).div_ceil(1_000_000);
         Self(cost.try_into().unwrap_or(u64::MAX))
@@ -54,7 +54,7 @@ impl FromStr for Usd {
     }
 }
 
-/// Prints the exact amount, with at least two decimal places.
+/// Exactly, with two places at least.
 impl fmt::Display for Usd {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let fraction = format!("{:0PLACES$}", self.0 % DOLLAR);

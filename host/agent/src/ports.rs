@@ -1,4 +1,4 @@
-//! The traits through which a run reaches Purser, its checkpoint store and its observer.
+//! What a run needs around it.
 
 use std::time::Instant;
 
@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::{Error, Event, PurserError, Record};
 
-/// A token's owner, and the scopes of every capability that the token may use.
+/// Whose a token is, and the scopes of all that it may use.
 #[derive(Debug, Clone, Deserialize)]
 pub struct Caller {
     #[serde(flatten)]
@@ -24,18 +24,18 @@ pub struct Minted {
     pub secret: Secret,
 }
 
-/// A client of Purser that holds the user's token. An error means that there was no usable reply.
+/// Purser, as the user's own token reaches it. An error means that there was no answer.
 #[async_trait]
 pub trait Purser: Send + Sync {
     async fn caller(&self) -> Result<Caller, PurserError>;
 
-    /// Returns the tool definitions, in MCP's `tools/list` format.
+    /// As MCP lists them.
     async fn tools(&self) -> Result<Vec<Value>, PurserError>;
 
-    /// Creates a token that has these scopes and lasts fifteen minutes.
+    /// A token for fifteen minutes.
     async fn mint(&self, scopes: &[String]) -> Result<Minted, PurserError>;
 
-    /// Calls a tool with `token`, or with the user's own token if that is `None`.
+    /// With no token, as the user's own.
     async fn call(
         &self,
         token: Option<&Secret>,
@@ -47,14 +47,14 @@ pub trait Purser: Send + Sync {
 
 #[async_trait]
 pub trait Checkpoints: Send + Sync {
-    /// Stores checkpoint `number` durably. Fails with [`Error::Displaced`] if it already exists.
+    /// Stores a run's `number`th checkpoint durably. Fails with [`Error::Displaced`] if it has one.
     async fn append(&self, record: &Record, number: u32, events: &[Event]) -> Result<(), Error>;
 }
 
 pub trait Watcher: Send + Sync {
-    /// Returns the parent span for this process's tool calls.
+    /// The span below which this process's tool calls belong.
     fn trace(&self) -> Option<TraceParent>;
 
-    /// Reports a stored event, which `record` includes. The work that led to it started at `began`.
+    /// An event has been stored, and `record` includes it. The work behind it began at `began`.
     fn noted(&self, record: &Record, event: &Event, began: Instant);
 }

@@ -1,8 +1,8 @@
-//! The price table: what each model costs, and each provider's cheap and frontier model.
+//! What models cost, and which to use.
 
 use std::collections::BTreeMap;
 
-use purser_core::text::fault_at;
+use purser_files::parse_toml;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::model::{Provider, Usage};
@@ -11,7 +11,7 @@ use crate::{BadAmount, SetupError, Usd};
 /// The table that is built in, as a file to copy from.
 pub const BUILT_IN: &str = include_str!("../prices.toml");
 
-/// A model's prices per million tokens.
+/// For a million tokens.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Price {
     pub input: Usd,
@@ -53,7 +53,7 @@ impl Price {
             + price.cache_read.for_tokens(usage.cache_read)
     }
 
-    /// Returns the cost of a call if every prompt token is charged at its highest possible rate.
+    /// With every token of the prompt at the dearest rate that it could have.
     pub fn worst_case(&self, prompt: u64, output: u64) -> Usd {
         let cost = |price: Self| {
             price.input.max(price.cache_write).max(price.cache_read).for_tokens(prompt)
@@ -63,7 +63,7 @@ impl Price {
         cost(*self).max(cost(self.for_prompt(prompt)))
     }
 
-    /// Whether `uses` of a prefix exceed caching's break-even, (write − read) / (input − read).
+    /// Whether a prefix that is used so often passes the break-even, (write − read) / (input − read).
     pub fn is_worth_caching(&self, uses: u64) -> bool {
         let saved = self.input.0.saturating_sub(self.cache_read.0);
         saved > 0
@@ -129,7 +129,7 @@ impl From<LongPromptEntry> for LongPrompt {
     }
 }
 
-/// Reads a date that is either a string or a bare TOML date.
+/// In quotes or not.
 fn date<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "a date")]
@@ -143,7 +143,7 @@ fn date<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> 
     })
 }
 
-/// An amount read from a TOML float. It is exact, because a float prints as its shortest decimal.
+/// A float prints as the shortest decimal that reads back as itself, which is what was written.
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(try_from = "f64")]
 struct Dollars(Usd);
@@ -157,14 +157,10 @@ impl TryFrom<f64> for Dollars {
 }
 
 impl Prices {
-    /// Returns the built-in table, overridden by the text of the operator's own file, if any.
+    /// The built-in table, with a file of the operator's laid over it.
     pub fn with(own: Option<&str>) -> Result<Self, SetupError> {
         let parse = |text: &str| {
-            toml_edit::de::from_str::<Self>(text).map_err(|error| {
-                let (line, message) =
-                    fault_at(text, error.span().map_or(0, |span| span.start), error.message());
-                SetupError::BadPrices { line, message }
-            })
+            parse_toml::<Self>(text).map(|(prices, _)| prices).map_err(SetupError::BadPrices)
         };
         let mut prices = parse(BUILT_IN)?;
         if let Some(Self { dated, routes, models }) = own.map(parse).transpose()? {
@@ -179,8 +175,7 @@ impl Prices {
     pub fn model(&self, name: &str) -> Result<Model, SetupError> {
         let entry = self.models.get(name).ok_or_else(|| SetupError::NoPrice(name.to_owned()))?;
         let Entry { provider, input, output, cache_write, cache_read, long_prompt } = *entry;
-        let [cache_write, cache_read] =
-            [cache_write, cache_read].map(|rate| rate.unwrap_or(input).0);
+        let [cache_write, cache_read] = [cache_write, cache_read].map(|it| it.unwrap_or(input).0);
         let long_prompt = long_prompt.map(LongPrompt::from);
         let price =
             Price { input: input.0, output: output.0, cache_write, cache_read, long_prompt };
@@ -209,7 +204,7 @@ mod tests {
             [1, 2, 3].map(|uses| price.is_worth_caching(uses))
         };
         assert_eq!(worth(125, 10), [false, true, true]);
-        // The break-even is exactly two here, so two uses are not enough.
+        // Exactly two, which two uses do not pass.
         assert_eq!(worth(190, 10), [false, false, true]);
         assert_eq!(worth(100, 100), [false; 3]);
     }
@@ -222,11 +217,11 @@ mod tests {
     }
 
     #[test]
-    fn every_built_in_route_has_prices_and_a_parse_error_names_its_line() {
+    fn every_built_in_route_has_prices_and_a_files_fault_has_its_line() {
         let prices = Prices::with(None).unwrap();
         for (provider, route) in &prices.routes {
             assert_eq!(
-                [&route.cheap, &route.frontier].map(|name| prices.model(name).unwrap().provider),
+                [&route.cheap, &route.frontier].map(|it| prices.model(it).unwrap().provider),
                 [*provider; 2]
             );
         }

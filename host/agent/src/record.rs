@@ -1,4 +1,4 @@
-//! The state of an agent run, rebuilt by applying its events in order.
+//! The state that a run's events add up to.
 
 use purser_core::TokenId;
 use serde_json::Value;
@@ -21,14 +21,14 @@ pub struct Turn {
 #[derive(Debug, Clone)]
 pub struct Thread {
     pub role: Role,
-    /// The thread's position among those with the same role, counting from 1.
+    /// Its place among the threads of its role, from 1.
     pub number: usize,
-    /// The name shown in reports, such as `worker 2`.
+    /// Such as `worker 2`.
     pub name: String,
     pub brief: String,
     pub assignment: Option<Assignment>,
     pub turns: Vec<Turn>,
-    /// How many of the model's replies could not be parsed.
+    /// Its answers that could not be used.
     pub unusable_replies: u32,
     pub token_ids: Vec<TokenId>,
     pub finding: Option<Finding>,
@@ -53,7 +53,7 @@ impl Thread {
         }
     }
 
-    /// Returns the conversation so far. The model's message of turn `n` is at index `2n + 1`.
+    /// Turn `n` is at the index `2n + 1`, after all that it answers.
     pub(crate) fn messages(&self) -> Vec<Message<'_>> {
         let turns = self.turns.iter().flat_map(|turn| {
             [
@@ -64,7 +64,7 @@ impl Thread {
         [Message::User(&self.brief)].into_iter().chain(turns).collect()
     }
 
-    /// Returns each completed tool call with its result.
+    /// The tool calls that have their results.
     pub fn calls(&self) -> impl Iterator<Item = (&ToolCall, &Value)> {
         self.turns.iter().flat_map(|turn| turn.said.calls.iter().zip(&turn.results))
     }
@@ -73,19 +73,18 @@ impl Thread {
         self.turns.last().and_then(|turn| turn.said.calls.get(turn.results.len()))
     }
 
-    /// Returns every step in this thread's tool results, with the id of its Purser run.
+    /// The steps that its calls reported, each with its run's id.
     pub(crate) fn steps_seen(&self) -> impl Iterator<Item = (&str, &Value)> {
-        let replies = self.calls().map(|(_, reply)| reply);
         let runs =
-            replies.filter_map(|reply| reply["run_id"].as_str().zip(reply["steps"].as_array()));
+            self.calls().filter_map(|(_, it)| it["run_id"].as_str().zip(it["steps"].as_array()));
         runs.flat_map(|(run, steps)| steps.iter().map(move |step| (run, step)))
     }
 
-    /// Returns the steps of the Purser runs that this thread started, with their run ids.
+    /// Those of the runs that it began itself.
     pub(crate) fn steps(&self) -> impl Iterator<Item = (&str, &Value)> {
         let is_plan = |call: &ToolCall| {
             call.name == "execute"
-                && call.arguments["run_id"].as_str().is_none_or(|id| id.trim().is_empty())
+                && call.arguments["run_id"].as_str().is_none_or(|it| it.trim().is_empty())
         };
         self.steps_seen().filter(move |(run, _)| {
             self.calls().any(|(call, reply)| is_plan(call) && reply["run_id"] == *run)
@@ -96,19 +95,19 @@ impl Thread {
 #[derive(Debug, Clone)]
 pub struct Record {
     pub config: RunConfig,
-    /// Every agent's thread. The first belongs to the supervisor or the solo agent.
+    /// The first is the supervisor's, or the only one.
     pub threads: Vec<Thread>,
     pub ledger: Ledger,
-    /// The latest model call, and whether its outcome has yet to be recorded.
+    /// The latest model call, and whether its end is yet to be recorded.
     pub last_ask: Option<(ModelCall, bool)>,
     /// The attempts that have failed since the last answer.
     pub(crate) faults: Vec<Fault>,
-    /// The index of the first thread that has not been reported to the supervisor.
-    pub(crate) first_unreported: usize,
+    /// The threads from this one on have not been reported to the supervisor.
+    pub(crate) unreported: usize,
     pub(crate) proposals: Vec<Finding>,
     pub waiting: Option<Value>,
     pub stop: Option<(StopReason, String)>,
-    /// The number of stored checkpoints.
+    /// How many checkpoints it has.
     pub version: u32,
 }
 
@@ -121,7 +120,7 @@ impl Record {
             config,
             last_ask: None,
             faults: Vec::new(),
-            first_unreported: 1,
+            unreported: 1,
             proposals: Vec::new(),
             waiting: None,
             stop: None,
@@ -129,7 +128,7 @@ impl Record {
         }
     }
 
-    /// Replays checkpoints in order. Returns `None` if their events do not form a valid run.
+    /// From its checkpoints, in order. There is none if they are not a run's.
     pub fn load(checkpoints: &[Vec<Event>]) -> Option<Self> {
         let Some(Event::Started(config)) = checkpoints.first()?.first() else { return None };
         let mut record = Self::new(RunConfig::clone(config));
@@ -142,10 +141,10 @@ impl Record {
     }
 
     pub(crate) fn with_role(&self, role: Role) -> impl Iterator<Item = &Thread> {
-        self.threads.iter().filter(move |thread| thread.role == role)
+        self.threads.iter().filter(move |it| it.role == role)
     }
 
-    /// Updates the state. Returns `None` if the event cannot follow the earlier ones.
+    /// It gives nothing for an event that cannot follow those before it.
     pub(crate) fn apply(&mut self, event: &Event) -> Option<()> {
         match event.clone() {
             Event::Started(_) => {}
@@ -156,21 +155,19 @@ impl Record {
             }
             Event::Asked(ask) => self.last_ask = Some((ask, true)),
             Event::Answered { said, usage } => {
-                let ask = self.finish_call(usage, true)?;
+                let ask = self.settle(usage, true)?;
                 let turns = &mut self.threads[ask.thread].turns;
                 turns.push(Turn { ask, said, usage, results: Vec::new(), told: None });
                 self.faults.clear();
             }
             Event::Unanswered { fault, usage } => {
-                let ask = self.finish_call(usage, fault.may_be_billed())?;
+                let ask = self.settle(usage, fault.may_be_billed())?;
                 self.threads[ask.thread].unusable_replies +=
                     u32::from(fault.kind == FaultKind::Unreadable);
                 self.faults.push(fault);
             }
             Event::Told { thread, text, is_correction } => {
-                if thread == 0 {
-                    self.first_unreported = self.threads.len();
-                }
+                self.unreported = if thread == 0 { self.threads.len() } else { self.unreported };
                 let thread = self.threads.get_mut(thread)?;
                 thread.turns.last_mut()?.told = Some(text);
                 thread.unusable_replies += u32::from(is_correction);
@@ -190,18 +187,15 @@ impl Record {
             Event::Proposed { finding } => self.proposals.push(finding),
             Event::Stopped { reason, detail } => self.stop = Some((reason, detail)),
             Event::Resumed { ceiling } => {
-                self.ledger.ceiling = ceiling;
-                self.stop = None;
-                self.faults.clear();
+                (self.ledger.ceiling, self.stop, self.faults) = (ceiling, None, Vec::new())
             }
         }
         Some(())
     }
 
-    fn finish_call(&mut self, usage: Option<Usage>, is_billed: bool) -> Option<ModelCall> {
+    fn settle(&mut self, usage: Option<Usage>, is_billed: bool) -> Option<ModelCall> {
         let (ask, _) = self.last_ask.take().filter(|(_, is_open)| *is_open)?;
-        let account = self.threads.get(ask.thread)?.role.as_str();
-        let model = self.model(&ask);
+        let (account, model) = (self.threads.get(ask.thread)?.role.as_str(), self.model(&ask));
         let cost = usage.map_or(ask.worst_case, |usage| model.price.of(usage));
         if is_billed {
             self.ledger.record(Charge { account, model: model.name.clone(), usage, cost });

@@ -1,4 +1,4 @@
-//! The client for a remote Purser, which uses MCP 2026-07-28 and `/tokens` over HTTP.
+//! A Purser that is reached over HTTP, by MCP 2026-07-28 and `/tokens`.
 
 use std::error::Error as _;
 use std::time::Duration;
@@ -13,10 +13,10 @@ use url::{Host, Url};
 
 use crate::{Caller, Minted, Purser, PurserError, SetupError};
 
-const MCP_VERSION: &str = "2026-07-28";
+const VERSION: &str = "2026-07-28";
 
-/// Builds an HTTP client that follows no redirects, because one could send a key to another host.
-pub(crate) fn http_client(url: &Url, timeout: Duration) -> Result<Client, SetupError> {
+/// It follows no redirect, which would take a key elsewhere.
+pub(crate) fn http_client(url: &Url, time_limit: Duration) -> Result<Client, SetupError> {
     let is_local = match url.host() {
         Some(Host::Ipv4(address)) => address.is_loopback(),
         Some(Host::Ipv6(address)) => address.is_loopback(),
@@ -25,13 +25,13 @@ pub(crate) fn http_client(url: &Url, timeout: Duration) -> Result<Client, SetupE
     let builder = Client::builder()
         .redirect(redirect::Policy::none())
         .connect_timeout(Duration::from_secs(10))
-        .timeout(timeout);
+        .timeout(time_limit);
     let builder = if is_local { builder.no_proxy() } else { builder };
     let builder = if url.scheme() == "http" { builder.tls_certs_only([]) } else { builder };
     builder.build().map_err(|error| SetupError::HttpClient { cause: cause_of(&error) })
 }
 
-/// Returns an error's root cause. It leaves out the URL, which may hold a secret.
+/// Without the URL, which may hold a secret.
 pub(crate) fn cause_of(error: &reqwest::Error) -> String {
     let cause = std::iter::successors(error.source(), |cause| (*cause).source()).last();
     cause.map_or_else(|| "the request failed".into(), ToString::to_string)
@@ -41,17 +41,17 @@ pub struct Remote {
     client: Client,
     mcp: Url,
     tokens: Url,
-    user_token: Secret,
+    own: Secret,
 }
 
 impl Remote {
-    pub fn new(mcp_url: &str, user_token: Secret) -> Result<Self, SetupError> {
+    pub fn new(mcp_url: &str, own: Secret) -> Result<Self, SetupError> {
         let mcp = Url::parse(mcp_url.trim().trim_end_matches('/')).ok();
         let mcp =
             mcp.filter(|url| url.scheme().starts_with("http")).ok_or(SetupError::BadMcpUrl)?;
         let client = http_client(&mcp, Duration::from_secs(40))?;
         let tokens = mcp.join("tokens").map_err(|_| SetupError::BadMcpUrl)?;
-        Ok(Self { client, mcp, tokens, user_token })
+        Ok(Self { client, mcp, tokens, own })
     }
 
     async fn send(
@@ -60,7 +60,7 @@ impl Remote {
         token: Option<&Secret>,
     ) -> Result<Value, PurserError> {
         let unreachable = |error| PurserError::Unreachable { cause: cause_of(&error) };
-        let request = request.bearer_auth(token.unwrap_or(&self.user_token).reveal());
+        let request = request.bearer_auth(token.unwrap_or(&self.own).reveal());
         let response = request.send().await.map_err(unreachable)?;
         let status = response.status();
         let body = response.bytes().await.map_err(unreachable)?;
@@ -80,12 +80,12 @@ impl Remote {
         method: &str,
         mut params: Value,
     ) -> Result<Value, PurserError> {
-        params["_meta"]["io.modelcontextprotocol/protocolVersion"] = MCP_VERSION.into();
+        params["_meta"]["io.modelcontextprotocol/protocolVersion"] = VERSION.into();
         params["_meta"]["io.modelcontextprotocol/clientCapabilities"] = json!({});
         let mut request = self
             .client
             .post(self.mcp.clone())
-            .header("mcp-protocol-version", MCP_VERSION)
+            .header("mcp-protocol-version", VERSION)
             .header("mcp-method", method);
         if let Some(name) = params["name"].as_str() {
             request = request.header("mcp-name", name);
@@ -102,10 +102,11 @@ impl Purser for Remote {
     }
 
     async fn tools(&self) -> Result<Vec<Value>, PurserError> {
-        let listed = self.rpc(None, "tools/list", json!({})).await?;
-        let tools = Vec::<Value>::deserialize(&listed["tools"]).unwrap_or_default();
-        let has_execute = tools.iter().any(|tool| tool["name"] == "execute");
-        has_execute.then_some(tools).ok_or(PurserError::MissingTools)
+        let tools =
+            Vec::<Value>::deserialize(&self.rpc(None, "tools/list", json!({})).await?["tools"])
+                .unwrap_or_default();
+        let has_three = tools.iter().any(|it| it["name"] == "execute");
+        has_three.then_some(tools).ok_or(PurserError::MissingTools)
     }
 
     async fn mint(&self, scopes: &[String]) -> Result<Minted, PurserError> {

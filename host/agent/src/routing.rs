@@ -1,48 +1,50 @@
-//! Chooses the model for a thread's next turn, and estimates how often its prompt will be reused.
+//! Which model a thread's next turn gets, and whether its prompt is worth caching.
 
 use crate::event::{Escalation, Role};
 use crate::record::{Record, Thread, Turn};
 
-/// The error codes that mean the model wrote a malformed tool call.
+/// Errors that are the model's own doing.
 const MALFORMED: [&str; 5] =
     ["unknown_tool", "invalid_request", "unknown_capability", "invalid_arguments", "bad_reference"];
 
 fn has_only_malformed_calls(turn: &Turn) -> bool {
-    let mut codes = turn.results.iter().map(|result| &result["error"]["code"]);
-    !turn.results.is_empty() && codes.all(|code| MALFORMED.iter().any(|known| *code == *known))
+    !turn.results.is_empty()
+        && turn.results.iter().all(|it| MALFORMED.iter().any(|code| it["error"]["code"] == *code))
 }
 
 pub(crate) fn escalation(record: &Record, index: usize) -> Option<Escalation> {
-    let config = &record.config;
-    let thread = &record.threads[index];
-    let mut reviews = record.with_role(Role::Critic).flat_map(|critic| &critic.finding);
-    let is_rejected = reviews.any(|review| !review.succeeded);
-    let is_complex = thread
-        .assignment
-        .as_ref()
-        .map_or(index == 0 && config.is_complex, |assignment| assignment.complex);
-    let is_retry =
-        record.predecessors(index).any(|earlier| earlier.has_failed() && !earlier.turns.is_empty());
-    let malformed_turns = thread.turns.iter().filter(|turn| has_only_malformed_calls(turn)).count();
+    let (config, thread) = (&record.config, &record.threads[index]);
+    let is_rejected = record
+        .with_role(Role::Critic)
+        .any(|it| it.finding.as_ref().is_some_and(|it| !it.succeeded));
     let reasons = [
-        (is_complex, Escalation::DeclaredComplex),
-        (is_retry, Escalation::SubtaskFailed),
+        (
+            thread.assignment.as_ref().map_or(index == 0 && config.is_complex, |it| it.complex),
+            Escalation::DeclaredComplex,
+        ),
+        (
+            record.predecessors(index).any(|it| it.has_failed() && !it.turns.is_empty()),
+            Escalation::SubtaskFailed,
+        ),
         (thread.unusable_replies > 0, Escalation::UnreadableAnswer),
-        (malformed_turns >= 2, Escalation::MalformedCalls),
+        (
+            thread.turns.iter().filter(|it| has_only_malformed_calls(it)).count() >= 2,
+            Escalation::MalformedCalls,
+        ),
         (thread.role == Role::Supervisor && is_rejected, Escalation::CriticRejected),
     ];
-    let reason = reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason));
+    let reason = reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason));
     reason.filter(|_| config.frontier != config.cheap)
 }
 
 /// How often the prompt of a thread's next turn is likely to be sent, that turn included.
-pub(crate) fn expected_uses(thread: &Thread, max_calls: u32) -> u64 {
+pub(crate) fn expected_uses(thread: &Thread, most_calls: u32) -> u64 {
     match thread.role {
-        // A supervisor takes one turn to plan and one to answer.
+        // It plans, and then answers.
         Role::Supervisor if thread.turns.is_empty() => 2,
         Role::Supervisor | Role::Critic => 1,
-        // A worker usually searches, executes and answers. Any further call adds one more turn.
-        Role::Worker | Role::Solo if thread.calls().count() >= max_calls as usize => 1,
+        // It searches, executes and answers, and has one more turn after any further call.
+        Role::Worker | Role::Solo if thread.calls().count() >= most_calls as usize => 1,
         Role::Worker | Role::Solo => 3_u64.saturating_sub(thread.turns.len() as u64).max(2),
     }
 }

@@ -9,7 +9,7 @@ use std::process::Command;
 
 use rlimit::Resource;
 
-/// Above this, the usual reservations fit on any machine.
+/// Above this limit, the usual reservations fit on any machine.
 const AMPLE_BYTES: u64 = 64 << 30;
 /// Each component that is being compiled has this many threads at most, each with a stack and a heap.
 const MAX_COMPILER_THREADS: usize = 4;

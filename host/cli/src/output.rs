@@ -1,13 +1,18 @@
-//! Results, on stdout. Other people's text passes through here and cannot drive the terminal.
+//! Prints results to stdout. Control characters are escaped, so untrusted content cannot drive the terminal.
 
 use std::fmt::{Display, Write as _};
 use std::io::{self, Write as _};
+use std::process::ExitCode;
 
 use anyhow::Result;
 use comfy_table::{Table, presets};
 use purser_core::text::{Plain, is_invisible};
 use serde::Serialize;
 use serde_json::Value;
+
+pub(crate) fn exit_code(is_success: bool) -> ExitCode {
+    if is_success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
 
 /// Prints one line.
 pub(crate) fn line(text: impl Display) -> Result<()> {
@@ -17,6 +22,12 @@ pub(crate) fn line(text: impl Display) -> Result<()> {
 /// Prints a labelled line of a detail view.
 pub(crate) fn field(label: &str, value: impl Display) -> Result<()> {
     line(format_args!("{label:<18} {value}"))
+}
+
+/// Returns a heading with its lines indented below it, or nothing if there are no lines.
+pub(crate) fn section(heading: &str, lines: Vec<String>) -> impl Iterator<Item = String> + use<> {
+    let heading = (!lines.is_empty()).then(|| heading.to_owned());
+    heading.into_iter().chain(lines.into_iter().map(|line| format!("  {line}")))
 }
 
 /// Prints a command's result in whichever form was asked for.

@@ -31,20 +31,18 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// The line of a fault in a file, and its message with any cause that a parser cannot see.
-pub fn fault_at(file: &str, offset: usize, message: &str) -> (usize, String) {
-    let (before, after) = file.split_at_checked(offset).unwrap_or_default();
-    let unquoted = after.split(['"', '\n', '#']).next().unwrap_or_default();
-    let cause = if unquoted.contains(['\u{201c}', '\u{201d}', '\u{2018}', '\u{2019}']) {
+/// Returns an addition to a parser's error at `offset`, if the rest of that line has a character that
+/// only looks like the right one, as text pasted from a document does.
+pub fn lookalike_hint(file: &str, offset: usize) -> &'static str {
+    let rest = file.get(offset..).unwrap_or_default();
+    let unquoted = rest.split(['"', '\n', '#']).next().unwrap_or_default();
+    if unquoted.contains(['\u{201c}', '\u{201d}', '\u{2018}', '\u{2019}']) {
         "; this line has curly quotes, so type straight ones"
     } else if unquoted.contains('\u{a0}') {
         "; this line has a no-break space, so type a plain one"
-    } else if before.ends_with('.') && message.starts_with("unknown field") {
-        "; put a name that has a dot in quotes"
     } else {
         ""
-    };
-    (before.matches('\n').count() + 1, format!("{message}{cause}"))
+    }
 }
 
 #[cfg(test)]

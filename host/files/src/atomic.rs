@@ -6,20 +6,33 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-/// A temporary file beside its destination. Only its owner can read it, unless the caller changes
-/// its permissions. Dropping it leaves the destination as it was.
+/// A temporary file beside its destination. Dropping it leaves the destination as it was.
 pub struct AtomicFile {
     temporary: NamedTempFile,
     destination: PathBuf,
 }
 
 impl AtomicFile {
-    /// Creates the destination's folder if it is missing.
+    /// Begins a file that only its owner can read. Creates the destination's folder if it is missing.
     pub fn begin(destination: &Path) -> io::Result<Self> {
+        Self::begin_with(destination, |folder| NamedTempFile::new_in(folder))
+    }
+
+    /// Like [`Self::begin`], but the file has the permissions that any new file gets.
+    pub fn begin_with_default_permissions(destination: &Path) -> io::Result<Self> {
+        Self::begin_with(destination, |folder| {
+            tempfile::Builder::new().make_in(folder, |path| File::create_new(path))
+        })
+    }
+
+    fn begin_with(
+        destination: &Path,
+        create_in: fn(&Path) -> io::Result<NamedTempFile>,
+    ) -> io::Result<Self> {
         let destination = std::path::absolute(destination)?;
         let folder = destination.parent().unwrap_or(&destination);
         fs::create_dir_all(folder)?;
-        Ok(Self { temporary: NamedTempFile::new_in(folder)?, destination })
+        Ok(Self { temporary: create_in(folder)?, destination })
     }
 
     pub fn file(&self) -> &File {

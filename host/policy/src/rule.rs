@@ -65,15 +65,8 @@ impl Source {
         let remarks = remarks.chain(error.help().map(|help| help.to_string()));
         let message = std::iter::once(error.to_string()).chain(remarks).collect::<Vec<_>>();
         let offset = label.as_ref().map(miette::LabeledSpan::offset);
-        self.error_at(
-            offset,
-            purser_core::text::fault_at(
-                &self.text,
-                offset.unwrap_or(self.text.len()),
-                &message.join("; "),
-            )
-            .1,
-        )
+        let hint = purser_core::text::lookalike_hint(&self.text, offset.unwrap_or(self.text.len()));
+        self.error_at(offset, message.join("; ") + hint)
     }
 }
 

@@ -30,6 +30,13 @@ pub struct Telemetry {
     export: Option<Export>,
 }
 
+impl Default for Telemetry {
+    /// Keeps metrics, and exports no spans.
+    fn default() -> Self {
+        Self { metrics: Arc::new(Metrics::new()), export: None }
+    }
+}
+
 impl Telemetry {
     /// Starts metrics, and exports spans if the standard environment variables ask for that.
     /// Invalid variables are logged and are not fatal, because they must not keep an operator from

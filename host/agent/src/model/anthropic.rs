@@ -14,9 +14,9 @@ pub(super) fn encode(model: &str, request: &Request<'_>) -> Value {
     for (index, message) in request.messages.iter().copied().enumerate() {
         match message {
             Message::User(text) => messages.push(("user", vec![text_block(text)])),
-            Message::Assistant(reply) => {
-                calls = reply.calls.as_slice();
-                messages.push(("assistant", assistant_blocks(reply)));
+            Message::Assistant(said) => {
+                calls = said.calls.as_slice();
+                messages.push(("assistant", assistant_blocks(said)));
             }
             // A paused turn has no results. The model continues if no user message follows it.
             Message::Results([]) => {}
@@ -54,14 +54,14 @@ fn text_block(text: &str) -> Value {
 }
 
 /// Thinking blocks are signed, so they must go back unchanged and in their original positions.
-fn assistant_blocks(reply: &Completion) -> Vec<Value> {
-    if let Some(blocks) = reply.original_parts(Api::Messages) {
+fn assistant_blocks(said: &Completion) -> Vec<Value> {
+    if let Some(blocks) = said.original_parts(Api::Messages) {
         return blocks.to_vec();
     }
-    let calls = reply.calls.iter().map(|call| {
+    let calls = said.calls.iter().map(|call| {
         json!({"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments_to_send()})
     });
-    reply.text_to_send().map(text_block).into_iter().chain(calls).collect()
+    said.text_to_send().map(text_block).into_iter().chain(calls).collect()
 }
 
 /// Adds Anthropic's search tool if any tool is deferred until a search finds it.
@@ -93,7 +93,7 @@ pub(super) fn decode(body: &Value) -> Result<Completion, Fault> {
     }
     let stop = match body["stop_reason"].as_str().unwrap_or("no stop reason") {
         "end_turn" | "stop_sequence" | "tool_use" => Stop::Finished,
-        "max_tokens" | "model_context_window_exceeded" => Stop::Truncated,
+        "max_tokens" | "model_context_window_exceeded" => Stop::Cut,
         "pause_turn" => Stop::Paused,
         "refusal" => {
             return Err(wire::refusal("refusal", text_of(&body["stop_details"]["explanation"])));
@@ -119,8 +119,8 @@ pub(super) fn decode(body: &Value) -> Result<Completion, Fault> {
         }
         parts.push(part);
     }
-    // Whatever follows the last tool call of a truncated answer is incomplete.
-    while stop == Stop::Truncated && parts.last().is_some_and(|part| part["type"] != "tool_use") {
+    // Whatever follows the last tool call of a cut answer is incomplete.
+    while stop == Stop::Cut && parts.last().is_some_and(|part| part["type"] != "tool_use") {
         parts.pop();
     }
     Completion::read(stop, text, calls, Original { api: Api::Messages, parts })

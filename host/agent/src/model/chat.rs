@@ -18,11 +18,11 @@ pub(super) fn encode(model: &str, request: &Request<'_>) -> Value {
     for message in request.messages.iter().copied() {
         match message {
             Message::User(text) => messages.push(json!({"role": "user", "content": text})),
-            Message::Assistant(reply) => {
-                calls = reply.calls.as_slice();
-                match reply.original_parts(Api::ChatCompletions) {
+            Message::Assistant(said) => {
+                calls = said.calls.as_slice();
+                match said.original_parts(Api::ChatCompletions) {
                     Some(original) => messages.extend_from_slice(original),
-                    None => messages.push(assistant_message(reply.text_to_send(), calls)),
+                    None => messages.push(assistant_message(said.text_to_send(), calls)),
                 }
             }
             Message::Results(results) => {
@@ -86,9 +86,7 @@ fn stop_reason(choice: &Value) -> Result<Stop, Fault> {
     match text_of(&choice["finish_reason"]).to_ascii_lowercase().as_str() {
         "" | "stop" | "tool_calls" | "function_call" | "eos" | "eos_token" | "end_turn"
         | "stop_sequence" | "tool_use" => Ok(Stop::Finished),
-        "length" | "max_tokens" | "model_length" | "model_context_window_exceeded" => {
-            Ok(Stop::Truncated)
-        }
+        "length" | "max_tokens" | "model_length" | "model_context_window_exceeded" => Ok(Stop::Cut),
         reason if reason == "refusal" || reason.starts_with("content_filter") => {
             Err(wire::refusal(reason, ""))
         }

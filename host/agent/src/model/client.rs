@@ -18,7 +18,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_mins(5);
 /// This variable overrides the choice between OpenAI's two APIs.
 const OPENAI_API_VARIABLE: &str = "PURSER_OPENAI_API";
 
-/// A client for every configured provider. It has no `Debug`, because it holds API keys.
+/// It has no `Debug`, since it holds keys.
 pub struct Client(BTreeMap<Provider, Endpoint>);
 
 struct Endpoint {
@@ -50,7 +50,7 @@ fn variable(name: &str) -> Option<String> {
 }
 
 /// OpenAI's current models take tools only through the Responses API, which many compatible
-/// servers lack. So the URL's host name decides, unless the operator has chosen.
+/// servers lack. So the host decides, unless the operator has chosen.
 fn openai_api(base: &Url, chosen: Option<&str>) -> Result<Api, SetupError> {
     let host = base.host_str().unwrap_or_default();
     match chosen {
@@ -145,7 +145,7 @@ fn transport_fault(error: &reqwest::Error) -> Fault {
 }
 
 impl Client {
-    /// Configures each provider whose key or base URL is set. Fails if there is no such provider.
+    /// Has each provider that is given a key or an endpoint. It fails, with what to set, if none is.
     pub fn from_env() -> Result<Self, SetupError> {
         let mut endpoints = BTreeMap::new();
         for provider in [Provider::Anthropic, Provider::OpenAi] {
@@ -159,7 +159,7 @@ impl Client {
         Ok(Self(endpoints))
     }
 
-    /// Returns the default provider, which is Anthropic if both are configured.
+    /// Anthropic, if both are there.
     pub fn usual_provider(&self) -> Provider {
         self.0.keys().next().copied().unwrap_or(Provider::Anthropic)
     }

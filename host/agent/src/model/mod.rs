@@ -1,6 +1,6 @@
 //! One call of a model, over Anthropic's Messages API, OpenAI's Responses API or Chat Completions.
 //!
-//! This module never retries, because the ledger must allow the cost of each attempt.
+//! Nothing is tried again here, since each attempt has to be admitted by the ledger.
 
 mod anthropic;
 mod chat;
@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 pub use self::client::Client;
 
-/// The most attempts at one model call or tool call.
+/// How many attempts one answer gets.
 pub const MAX_ATTEMPTS: u32 = 3;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -43,10 +43,10 @@ pub enum Api {
     ChatCompletions,
 }
 
-/// The token counts that the provider reported. Each token is in exactly one field.
+/// Tokens, as the provider reported them. None is counted twice.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
-    /// Prompt tokens that were neither read from the cache nor written to it.
+    /// Of the prompt, neither read from the cache nor written to it.
     pub input: u64,
     pub cache_write: u64,
     pub cache_read: u64,
@@ -70,7 +70,7 @@ pub struct ToolCall {
 pub struct Completion {
     pub text: String,
     pub calls: Vec<ToolCall>,
-    /// Whether the response was truncated at a token limit.
+    /// It ran into the limit on output.
     pub is_cut: bool,
     /// The model has not answered yet, and continues when this message is sent back.
     #[serde(default)]
@@ -100,17 +100,17 @@ pub enum Message<'a> {
 #[derive(Debug, Clone)]
 pub struct Request<'a> {
     pub system: &'a str,
-    /// MCP tool definitions. Anthropic hides one with `defer_loading` until a search finds it.
+    /// Each as MCP lists it. On Anthropic, one with `defer_loading` is shown only once a search finds it.
     pub tools: &'a [Value],
     pub messages: Vec<Message<'a>>,
-    /// The indexes of the messages that end a prefix to write to the cache or read from it.
+    /// The messages at which a prefix is to be cached, or was.
     pub breakpoints: Vec<usize>,
     pub most_output: u32,
 }
 
 impl Request<'_> {
-    /// Returns an upper bound on the prompt's tokens: one per byte, plus the provider's framing.
-    /// `known` is a message's index, and this model's real count up to and including that message.
+    /// No fewer than its prompt's tokens: a token is at least a byte, and the provider adds its own
+    /// framing. `known` gives the real count up to a message, with that message, on this very model.
     pub fn most_tokens(&self, known: Option<(usize, u64)>) -> u64 {
         const FRAMING: u64 = 1_000;
         let bytes = |value: Value| value.to_string().len() as u64;
@@ -125,13 +125,13 @@ impl Request<'_> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FaultKind {
-    /// The provider did not accept the request, but a retry may succeed.
+    /// The request was not taken, and may be later.
     Unavailable,
-    /// The provider rejected the request, and would reject a retry too.
+    /// It will not be taken as it is.
     Refused,
     /// No finished answer arrived, but the call may have been billed.
     Lost,
-    /// The response cannot be used, for example because of arguments that are not JSON.
+    /// It was answered with what cannot be used, such as arguments that are not JSON.
     Unreadable,
     /// The model or the provider's content filter refused to answer. The call is not retried.
     ModelRefusal,

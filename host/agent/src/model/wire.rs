@@ -1,4 +1,4 @@
-//! Encoding and decoding helpers that the three wire formats share.
+//! What the three wire formats share when they read an answer or send one back.
 
 use purser_core::result::is_too_deep;
 use serde_json::{Value, json};
@@ -11,7 +11,7 @@ pub(super) enum Stop {
     /// The model ended its turn, with an answer or with tool calls.
     Finished,
     /// The model reached a token limit.
-    Truncated,
+    Cut,
     /// The model has not answered yet, and continues when its message is sent back.
     Paused,
 }
@@ -108,10 +108,10 @@ impl Completion {
         calls: Vec<ToolCall>,
         original: Original,
     ) -> Result<Self, Fault> {
-        // Providers refuse a message that ends in reasoning, as an empty or truncated answer may.
+        // Providers refuse a message that ends in reasoning, as an empty or a cut answer may.
         let can_be_sent_back = match stop {
             Stop::Finished => !calls.is_empty() || !text.trim().is_empty(),
-            Stop::Truncated => !calls.is_empty(),
+            Stop::Cut => !calls.is_empty(),
             Stop::Paused => !original.parts.is_empty(),
         };
         let is_kept = can_be_sent_back && !original.parts.iter().any(is_too_deep);
@@ -121,7 +121,7 @@ impl Completion {
         Ok(Self {
             text,
             calls,
-            is_cut: stop == Stop::Truncated,
+            is_cut: stop == Stop::Cut,
             is_paused: stop == Stop::Paused,
             original: is_kept.then_some(original),
         })

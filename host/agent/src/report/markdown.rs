@@ -1,16 +1,16 @@
-//! Renders a report as Markdown. Untrusted content is escaped, so it forms no link, image or heading.
+//! A report as Markdown. What a model or a customer wrote stays text: it makes no link, image or heading.
 
 use std::fmt::{self, Display, Formatter};
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Cost, Escalated, Report, Step, Worker};
+use super::{Cost, Report, Step, Worker};
 use crate::event::Citation;
 
-/// Escapes Markdown syntax, and collapses the text onto one line.
-fn text(raw: &str) -> String {
-    let words = Vec::from_iter(raw.split_whitespace()).join(" ");
+/// On one line.
+fn text(given: &str) -> String {
+    let words = Vec::from_iter(given.split_whitespace()).join(" ");
     let escaped = words.char_indices().map(|(at, c)| {
         let is_inside = words[..at].ends_with(char::is_alphanumeric)
             && words[at + c.len_utf8()..].starts_with(char::is_alphanumeric);
@@ -27,13 +27,13 @@ fn text(raw: &str) -> String {
 
 fn plain(value: impl Serialize) -> String {
     match json!(value) {
-        Value::String(raw) => text(&raw),
+        Value::String(given) => text(&given),
         other => text(&other.to_string()),
     }
 }
 
-fn blockquote(f: &mut Formatter<'_>, raw: &str) -> fmt::Result {
-    raw.lines().try_for_each(|line| writeln!(f, "> {}", text(line)))
+fn quoted(f: &mut Formatter<'_>, given: &str) -> fmt::Result {
+    given.lines().try_for_each(|line| writeln!(f, "> {}", text(line)))
 }
 
 impl Display for Report<'_> {
@@ -51,14 +51,14 @@ impl Display for Report<'_> {
         }
         writeln!(f, "\n## Answer\n")?;
         match self.answer {
-            Some(answer) => blockquote(f, answer)?,
+            Some(answer) => quoted(f, answer)?,
             None => writeln!(f, "There is none. What was gathered is below.")?,
         }
-        for (verdict, remark) in [
+        for (holds, remark) in [
             (self.succeeded, "It says that the task is not wholly done."),
             (self.accepted, "The critic did not accept it."),
         ] {
-            if verdict == Some(false) && self.answer.is_some() {
+            if holds == Some(false) && self.answer.is_some() {
                 writeln!(f, "\n{remark}")?;
             }
         }
@@ -72,8 +72,11 @@ impl Display for Report<'_> {
             writeln!(f, "None.")?;
         }
         if !self.dropped_citations.is_empty() {
-            let label = "Citations that were dropped, since their results do not hold their quotes";
-            writeln!(f, "\n{label}: {}.", self.dropped_citations.len())?;
+            writeln!(
+                f,
+                "\nCitations that were dropped, since their results do not hold their quotes: {}.",
+                self.dropped_citations.len()
+            )?;
         }
 
         writeln!(f, "\n## Failure modes\n")?;
@@ -100,27 +103,29 @@ impl Report<'_> {
         let Cost { frontier, always_frontier_nanodollars: frontier_cost, .. } = self.cost;
         writeln!(f, "| The same tokens, always on {} | | {frontier_cost} |", text(frontier))?;
         writeln!(f, "\nPrices are illustrative, and dated {}.", text(self.cost.prices_dated))?;
-        if let assumed @ 1.. = calls.iter().filter(|call| call.usage.is_none()).count() {
-            let label = "Calls that reported no usage, and are counted at their worst case";
-            writeln!(f, "{label}: {assumed}.")?;
+        if let assumed @ 1.. = calls.iter().filter(|it| it.usage.is_none()).count() {
+            writeln!(
+                f,
+                "Calls that reported no usage, and are counted at their worst case: {assumed}."
+            )?;
         }
-        self.escalations.iter().try_for_each(|Escalated { agent, reason }| {
-            writeln!(f, "The frontier model served {agent}: `{}`.", plain(reason))
+        self.escalations.iter().try_for_each(|it| {
+            writeln!(f, "The frontier model served {}: `{}`.", it.agent, plain(it.reason))
         })
     }
 }
 
 impl Display for Worker<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        const MAX_EXCERPT: usize = 300;
+        const MAX_RESULT: usize = 300;
         let state =
-            self.succeeded.map_or("unfinished", |ok| if ok { "succeeded" } else { "failed" });
+            self.succeeded.map_or("unfinished", |it| if it { "succeeded" } else { "failed" });
         writeln!(f, "## Work of {}: {state}\n", self.name)?;
         if let Some(scopes) = &self.scopes {
             writeln!(f, "Task: {}\n\nScopes: {}\n", text(self.task), text(&scopes.join(", ")))?;
             self.answer
                 .into_iter()
-                .try_for_each(|answer| blockquote(f, answer).and_then(|()| writeln!(f)))?;
+                .try_for_each(|answer| quoted(f, answer).and_then(|()| writeln!(f)))?;
         }
         self.cut_short
             .into_iter()
@@ -128,12 +133,8 @@ impl Display for Worker<'_> {
         writeln!(f, "- Tool calls: {} made, {} skipped", self.tool_calls, self.skipped_calls)?;
         for Step { run_id, step, capability, status, result } in &self.steps {
             write!(f, "- {} step {step}, {}, {}", text(run_id), plain(capability), plain(status))?;
-            let excerpt = result.map(|result| format!("{:.MAX_EXCERPT$}", result.to_string()));
-            writeln!(
-                f,
-                "{}",
-                excerpt.map(|json| format!(": {}", text(&json))).unwrap_or_default()
-            )?;
+            let excerpt = result.map(|result| format!("{:.MAX_RESULT$}", result.to_string()));
+            writeln!(f, "{}", excerpt.map(|it| format!(": {}", text(&it))).unwrap_or_default())?;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Builds the report of a run's answer, evidence, failure modes and cost from its record.
+//! What a run came to, from its record alone.
 
 mod markdown;
 
@@ -22,17 +22,17 @@ pub struct Report<'a> {
     pub status: &'static str,
     pub stop_reason: Option<StopReason>,
     pub stop_detail: Option<&'a str>,
-    /// The Purser run that the agent waits for, with its status and any request for approval.
+    /// The run that it waits for, with its status and any request for approval.
     pub waiting: Option<&'a Value>,
     pub answer: Option<&'a str>,
-    /// Whether the answer claims that the whole task was done.
+    /// What the answer claims.
     pub succeeded: Option<bool>,
-    /// Whether the latest critic accepted the answer.
+    /// The critic's last word on it.
     pub accepted: Option<bool>,
     pub evidence: Vec<Citation>,
     pub dropped_citations: Vec<Citation>,
     pub failure_modes: Vec<FailureMode>,
-    /// The name of the agent that shows each entry of `failure_modes`.
+    /// The agent that shows each.
     #[serde(skip)]
     shown_by: Vec<&'a str>,
     pub workers: Vec<Worker<'a>>,
@@ -40,14 +40,14 @@ pub struct Report<'a> {
     pub cost: Cost<'a>,
 }
 
-/// A worker or a solo agent, and what it did with its tools.
+/// An agent that held tools, and all that it did with them.
 #[derive(Debug, Serialize)]
 pub struct Worker<'a> {
     pub name: &'a str,
     pub task: &'a str,
-    /// `None` for a solo agent, which has its user's scopes.
+    /// Absent for a solo agent, which has its user's.
     pub scopes: Option<Vec<&'a str>>,
-    /// The agent's tokens. The journal names one of them in each Purser run that the agent started.
+    /// The journal names one of these in each of its runs.
     pub token_ids: &'a [TokenId],
     pub succeeded: Option<bool>,
     pub answer: Option<&'a str>,
@@ -63,7 +63,7 @@ pub struct Step<'a> {
     pub step: &'a Value,
     pub capability: &'a Value,
     pub status: &'a Value,
-    /// The step's raw result, included only if the worker gave no answer.
+    /// Given only if nobody has summed it up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<&'a Value>,
 }
@@ -87,19 +87,18 @@ pub struct Cost<'a> {
 }
 
 fn worker(thread: &Thread) -> Worker<'_> {
-    let finding = thread.finding.as_ref();
-    let assignment = thread.assignment.as_ref();
-    let answer = finding.map(|finding| finding.text.as_str()).filter(|text| !text.is_empty());
+    let (finding, assignment) = (thread.finding.as_ref(), thread.assignment.as_ref());
+    let answer = finding.map(|it| it.text.as_str()).filter(|it| !it.is_empty());
     let mut steps = Vec::<Step>::new();
-    for (run_id, seen) in thread.steps() {
+    for (run_id, it) in thread.steps() {
         // A run that was inspected is reported twice.
-        if !steps.iter().any(|step| step.run_id == run_id && *step.step == seen["step"]) {
-            let result = seen.get("result").filter(|_| answer.is_none());
+        if !steps.iter().any(|step| step.run_id == run_id && *step.step == it["step"]) {
+            let result = it.get("result").filter(|_| answer.is_none());
             steps.push(Step {
                 run_id,
-                step: &seen["step"],
-                capability: &seen["capability"],
-                status: &seen["status"],
+                step: &it["step"],
+                capability: &it["capability"],
+                status: &it["status"],
                 result,
             });
         }
@@ -107,12 +106,12 @@ fn worker(thread: &Thread) -> Worker<'_> {
     let skipped_calls = thread.calls().filter(|(_, result)| is_skipped(result)).count();
     Worker {
         name: &thread.name,
-        task: assignment.map_or(&thread.brief, |given| &given.task),
-        scopes: assignment.map(|given| given.scopes.iter().map(String::as_str).collect()),
+        task: assignment.map_or(&thread.brief, |it| &it.task),
+        scopes: assignment.map(|it| it.scopes.iter().map(String::as_str).collect()),
         token_ids: &thread.token_ids,
         succeeded: finding.map(|_| !thread.has_failed()),
         answer,
-        cut_short: finding.and_then(|finding| finding.cut_short.as_deref()),
+        cut_short: finding.and_then(|it| it.cut_short.as_deref()),
         tool_calls: thread.calls().count() - skipped_calls,
         skipped_calls,
         steps,
@@ -121,26 +120,27 @@ fn worker(thread: &Thread) -> Worker<'_> {
 
 impl<'a> Report<'a> {
     pub fn of(record: &'a Record) -> Self {
-        let Record { config, ledger, .. } = record;
-        let proposal = record.proposals.last();
-        let workers = || record.threads.iter().filter(|thread| thread.role.has_tools());
-        let findings = workers().flat_map(|thread| &thread.finding);
-        let gathered = || findings.flat_map(|found| found.evidence.clone()).collect();
-        let cited =
-            proposal.map(|answer| answer.evidence.clone()).filter(|cited| !cited.is_empty());
-        let (evidence, dropped_citations) =
-            evidence::verify_citations(record, &cited.unwrap_or_else(gathered));
+        let (config, ledger, proposal) = (&record.config, &record.ledger, record.proposals.last());
+        let workers = || record.threads.iter().filter(|it| it.role.holds_tools());
+        let gathered =
+            || workers().flat_map(|it| &it.finding).flat_map(|it| it.evidence.clone()).collect();
+        let cited = proposal
+            .map(|it| it.evidence.clone())
+            .filter(|it| !it.is_empty())
+            .unwrap_or_else(gathered);
+        let (evidence, dropped_citations) = evidence::verify_citations(record, &cited);
         let (failure_modes, shown_by) = record.failure_modes().into_iter().unzip();
         let escalations = record.threads.iter().filter_map(|thread| {
-            let reason = thread.turns.iter().find_map(|turn| turn.ask.escalation)?;
-            Some(Escalated { agent: &thread.name, reason })
+            Some(Escalated {
+                agent: &thread.name,
+                reason: thread.turns.iter().find_map(|turn| turn.ask.escalation)?,
+            })
         });
         let mut by_role = BTreeMap::<_, Usd>::new();
         for charge in ledger.charges() {
             let sum = by_role.entry(charge.account).or_default();
             *sum = *sum + charge.cost;
         }
-        let last_critic = record.with_role(Role::Critic).last();
         Self {
             id: &config.id,
             task: &config.task,
@@ -152,9 +152,12 @@ impl<'a> Report<'a> {
             stop_reason: record.stop.as_ref().map(|(reason, _)| *reason),
             stop_detail: record.stop.as_ref().map(|(_, detail)| detail.as_str()),
             waiting: record.waiting.as_ref(),
-            answer: proposal.map(|answer| answer.text.as_str()).filter(|text| !text.is_empty()),
-            succeeded: proposal.map(|answer| answer.succeeded),
-            accepted: last_critic.and_then(|critic| Some(critic.finding.as_ref()?.succeeded)),
+            answer: proposal.map(|it| it.text.as_str()).filter(|it| !it.is_empty()),
+            succeeded: proposal.map(|it| it.succeeded),
+            accepted: record
+                .with_role(Role::Critic)
+                .last()
+                .and_then(|it| Some(it.finding.as_ref()?.succeeded)),
             evidence,
             dropped_citations,
             failure_modes,

@@ -8,8 +8,8 @@ use purser_core::run::{Change, Request, Run, Status};
 use purser_engine::{EarlierWrite, Recheck, Related};
 use serde_json::{Value, json};
 
-use super::Context;
-use super::runs::Desk;
+use super::runs::OperatorSession;
+use crate::context::Context;
 use crate::output;
 
 #[derive(Subcommand)]
@@ -18,7 +18,7 @@ pub(super) enum Approvals {
     List,
     /// Show all that a request would do
     Show { id: ApprovalId },
-    /// Approve a request; its run then goes on by itself
+    /// Approve a request; its run then continues by itself
     Approve(Answer),
     /// Decline a request
     Decline(Answer),
@@ -37,17 +37,17 @@ struct Details {
     related: Vec<Related>,
     totals: Option<[Money; 2]>,
     earlier: Option<EarlierWrite>,
-    /// Only a waiting request has one.
+    /// The current facts, which are fetched only for a waiting request.
     recheck: Option<Recheck>,
 }
 
 impl Approvals {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let desk = Desk::open(context).await?;
+        let session = OperatorSession::open(context).await?;
         let approve = matches!(self, Self::Approve(_));
         match self {
             Self::List => {
-                let runs = desk.operator.inbox(usize::MAX).await?.requests;
+                let runs = session.operator.inbox(usize::MAX).await?.requests;
                 let open = runs.iter().filter_map(|run| Some((run, run.open_request()?)));
                 let entries: Vec<_> = open.map(|(run, request)| entry(run, request)).collect();
                 output::listing(
@@ -57,13 +57,13 @@ impl Approvals {
                 )
             }
             Self::Show { id } => {
-                let run = desk.operator.run_of(&id).await?;
+                let run = session.operator.run_of(&id).await?;
                 let request = run.request(&id).context("there is no such request")?;
                 let details = Details {
-                    related: desk.operator.related(&run, request).await?,
-                    totals: desk.operator.totals(&run, request).await?,
-                    earlier: desk.operator.earlier_write(&run, request).await?,
-                    recheck: desk.recheck(&run, request).await?,
+                    related: session.operator.related(&run, request).await?,
+                    totals: session.operator.totals(&run, request).await?,
+                    earlier: session.operator.earlier_write(&run, request).await?,
+                    recheck: session.recheck(&run, request).await?,
                 };
                 if context.json {
                     output::json(&detailed_entry(&run, request, &details))
@@ -72,15 +72,15 @@ impl Approvals {
                 }
             }
             Self::Approve(Answer { id, note }) | Self::Decline(Answer { id, note }) => {
-                let run = desk.operator.answer(&id, approve, note).await?;
+                let run = session.operator.answer(&id, approve, note).await?;
                 eprintln!("{} {id}.", if approve { "Approved" } else { "Declined" });
-                let run = desk.see_through(&run).await?;
+                let run = session.follow(&run).await?;
                 let superseded = run.request(&id).and_then(|request| run.replacement_of(request));
                 if let Some(replacement) = superseded.filter(|_| !context.json) {
                     output::line(replacement.explanation())?;
                     print_changes(&replacement.changes())?;
                 }
-                desk.print_status(context, &run)
+                session.print_status(context, &run)
             }
         }
     }
@@ -112,8 +112,8 @@ fn entry(run: &Run, request: &Request) -> Value {
         "reason": request.reason,
         "rules": request.rules,
         "history": request.history,
-        "approved_by": request.grants.iter().map(|grant| &grant.by.principal.user).collect::<Vec<_>>(),
-        "earlier": request.earlier.as_ref().map(|it| json!({"run_id": it.run, "user": it.user, "at": it.at})),
+        "approved_by": request.grants.iter().map(|approval| &approval.by.principal.user).collect::<Vec<_>>(),
+        "earlier": request.earlier.as_ref().map(|earlier| json!({"run_id": earlier.run, "user": earlier.user, "at": earlier.at})),
         "requested_at": request.requested_at,
         "expires_at": request.expires_at,
         "plan": plan.collect::<Vec<_>>(),
@@ -225,7 +225,8 @@ fn print_replacements(run: &Run, request: &Request) -> Result<()> {
     Ok(())
 }
 
-/// The agent's words stand under a heading of their own and in quotes, apart from the host's.
+/// Prints a request. Text that the agent wrote is quoted under its own heading, so that an approver cannot
+/// mistake it for the host's.
 fn show(run: &Run, request: &Request, details: &Details) -> Result<()> {
     let Details { related, totals, earlier, recheck } = details;
     let is_superseded = run.replacement_of(request).is_some();
@@ -252,11 +253,14 @@ fn show(run: &Run, request: &Request, details: &Details) -> Result<()> {
         )?;
     }
     if request.history.tainted {
-        output::field("Take care", "the agent had read outsiders' text, which may have misled it")?;
+        output::field(
+            "Take care",
+            "the agent had read untrusted content, which may have misled it",
+        )?;
     }
-    for grant in &request.grants {
+    for approval in &request.grants {
         let label = if is_superseded { "Unused approval" } else { "Approved by" };
-        output::field(label, &grant.by.principal)?;
+        output::field(label, &approval.by.principal)?;
     }
     print_replacements(run, request)?;
     if let Some(recheck) = recheck {

@@ -1,4 +1,4 @@
-//! `audit` and `replay`: the journal, for whoever owns the home.
+//! `audit` and `replay`: verify, export, prune and replay the journal. They need the home, and no token.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -9,12 +9,12 @@ use purser_core::run::Run;
 use purser_core::{Digest, RunId, TenantId};
 use purser_engine::maintenance;
 use purser_engine::replay::{self, Conclusion};
+use purser_host::config::{Config, parse_retention};
 use purser_ports::Store;
 use serde_json::{Value, json};
 
-use super::Context;
-use crate::config::{Config, parse_retention, policies};
-use crate::output;
+use crate::context::Context;
+use crate::output::{self, exit_code};
 
 #[derive(Subcommand)]
 pub(super) enum Audit {
@@ -39,10 +39,6 @@ pub(super) enum Audit {
         #[arg(long, value_name = "DURATION", value_parser = parse_retention)]
         older_than: Option<Duration>,
     },
-}
-
-fn exit_code(has_passed: bool) -> ExitCode {
-    if has_passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 impl Audit {
@@ -87,7 +83,9 @@ async fn verify(context: &Context, store: &dyn Store, at_least: Option<u64>) -> 
     if context.json {
         output::json(&found)?;
     } else if found.faults.is_empty() {
-        let (head, runs, pruned) = (found.head, found.runs, found.pruned);
+        let head = found.head;
+        let runs = found.runs;
+        let pruned = found.pruned;
         output::line(format_args!(
             "The journal is intact up to record {head}: {runs} runs, {pruned} records pruned."
         ))?;
@@ -107,7 +105,7 @@ async fn export(store: &dyn Store, tenant: Option<TenantId>, mut after: u64) -> 
         for stored in
             records.into_iter().filter(|stored| tenant.is_none() || stored.tenant == tenant)
         {
-            // A damaged record is still evidence, so it goes out as the text it is.
+            // A damaged record is still evidence, so it is exported as raw text.
             let entries =
                 serde_json::from_str(&stored.record).unwrap_or(Value::String(stored.record));
             output::json_line(&json!({
@@ -123,9 +121,7 @@ async fn export(store: &dyn Store, tenant: Option<TenantId>, mut after: u64) -> 
 }
 
 pub(super) async fn replay(context: &Context, run: &RunId) -> Result<ExitCode> {
-    let config = Config::read(&context.home)?;
-    let rules =
-        config.rules(&context.home, policies::load(&policies::read(&context.home)?, &config)?);
+    let rules = Config::read(&context.home)?.read_rules(&context.home)?;
     let component_of = |run: &Run, capability: &str| {
         let name = capability.split_once('.')?.0.parse().ok()?;
         let file = context.home.folders().component_file(&run.principal.tenant, &name);

@@ -1,4 +1,4 @@
-//! `demo`: the demo company, served, with all that a newcomer needs to try it.
+//! `demo`: creates and serves the demo company, and prints tokens and commands to try it with.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -9,15 +9,13 @@ use clap::Args;
 use purser_company::{CONFIG, CONNECTORS, Company, POLICY, TENANTS};
 use purser_connectors::Grant;
 use purser_core::token::Audience;
-use purser_engine::tokens::Narrowing;
+use purser_host::config::{Config, ConfigEdit};
+use purser_host::{Home, Host, init, install, local_url};
 use purser_mcp::Surface;
 use serde_json::json;
 
-use super::{Context, init, serve};
-use crate::config::edit::edit;
-use crate::config::{Config, grants};
-use crate::home::Home;
-use crate::host::{self, Host};
+use super::serve;
+use crate::context::Context;
 use crate::output;
 
 pub(super) const DEFAULT_SEED: u64 = 1;
@@ -29,7 +27,11 @@ pub(super) struct Demo {
     listen: Option<String>,
 }
 
-pub(super) async fn furnish(home: &Home, seed: u64, scale: u32) -> Result<()> {
+pub(super) async fn create(home: &Home, seed: u64, scale: u32) -> Result<()> {
+    Ok(init::create_with(home, async |new| populate(new, seed, scale).await).await?)
+}
+
+async fn populate(home: &Home, seed: u64, scale: u32) -> Result<()> {
     fs::write(home.config_file(), CONFIG)?;
     fs::write(home.policies().join("demo.cedar"), POLICY)?;
     for name in CONNECTORS {
@@ -37,102 +39,107 @@ pub(super) async fn furnish(home: &Home, seed: u64, scale: u32) -> Result<()> {
             purser_bundle::connector(name).with_context(|| format!("{name} is not bundled"))?;
         fs::write(home.connectors().join(format!("{name}.wasm")), component)?;
     }
-    eprintln!("Compiling the connectors and making up the company…");
-    let (_, sandbox) = host::sandbox_alone(home).await?;
-    sandbox.load_all().await;
-    edit(home, |config, document| {
-        for listing in sandbox.listings() {
-            let description = listing.description.with_context(|| listing.remarks.join("; "))?;
-            let grant = Grant::default().fitted_to(&description).map_err(anyhow::Error::msg)?;
-            let name = &description.offer.connector;
-            config
-                .tenants
-                .keys()
-                .try_for_each(|tenant| grants::record(document, tenant, name, &grant))?;
+    eprintln!("Compiling the connectors and generating the company's data…");
+    let (_, connectors) = home.open_connectors().await?;
+    connectors.load_all().await;
+    let (mut edit, config) = ConfigEdit::begin(home)?;
+    for listing in connectors.listings() {
+        let description = listing.description.with_context(|| listing.remarks.join("; "))?;
+        let grant = install::fit_grant(Grant::default(), &[], &description)?;
+        for tenant in config.tenants.keys() {
+            edit.set_grant(tenant, &description.offer.connector, &grant)?;
         }
-        Ok(())
-    })?;
-    sandbox.poll(Some(Config::read(home)?.setup()));
+    }
+    edit.commit()?;
+    connectors.poll(Some(Config::read(home)?.setup()));
     for tenant in TENANTS {
         let company = Company::generate(tenant, seed, scale);
         for name in CONNECTORS {
-            let (tenant, connector) = (tenant.parse()?, name.parse()?);
-            sandbox.migrate(&tenant, &connector).await?;
+            let tenant = tenant.parse()?;
+            let connector = name.parse()?;
+            connectors.migrate(&tenant, &connector).await?;
             company.write(name, &home.folders().database(&tenant, &connector))?;
         }
     }
     Ok(fs::write(home.demo_marker(), json!({ "seed": seed, "scale": scale }).to_string())?)
 }
 
-/// Fills a database with the company's rows, if it is of a connector that could stand in for one of
-/// the demo's. It says whether it was.
-pub(super) fn fill(connector: &str, database: &Path) -> bool {
-    CONNECTORS.contains(&connector)
+/// Fills a database with the company's rows, if its connector could stand in for one of the demo's.
+pub(super) fn fill_database(connector: &str, database: &Path) {
+    if CONNECTORS.contains(&connector)
         && Company::generate(TENANTS[0], DEFAULT_SEED, 1).write(connector, database).is_ok()
+    {
+        eprintln!("Its database has the demo company's rows.");
+    }
 }
 
 impl Demo {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let home = &context.home;
         if !home.exists() {
-            init::create(home, async |new| furnish(new, DEFAULT_SEED, 1).await).await?;
+            create(home, DEFAULT_SEED, 1).await?;
         }
         ensure!(
             home.demo_marker().exists(),
             "{} is not a demo home; serve it with `purser serve`, or give the demo another with --home",
             home.root().display()
         );
-        let host = Host::open(home).await?;
-        let listener = serve::bind(self.listen.as_deref(), &host).await?;
+        let host = context.open_host().await?;
+        let listener = host.bind(self.listen.as_deref()).await?;
         host.load().await?;
-        let tokens = issue_tokens(home, &host.config).await?;
+        let tokens = issue_tokens(&host).await?;
         welcome(context, listener.local_addr()?, &tokens)?;
-        serve::http(home, host, listener, Surface::Discover).await
+        serve::http(host, listener, Surface::Discover).await
     }
 }
 
-struct Issued {
+struct IssuedToken {
     user: &'static str,
     audience: Audience,
     token: String,
 }
 
-/// Only hashes are stored, so each start issues new tokens. The earlier ones go on working.
-async fn issue_tokens(home: &Home, config: &Config) -> Result<Vec<Issued>> {
+/// Issues new tokens at each start, since only hashes are stored. The earlier tokens stay valid.
+async fn issue_tokens(host: &Host) -> Result<Vec<IssuedToken>> {
     let agents = ["acme/finance", "acme/sales", "acme/support", "acme/engineer", "globex/finance"];
     let operators = ["acme/approver", "acme/admin"];
     let wanted = agents.map(|user| (user, Audience::Mcp)).into_iter();
-    let (store, directory, mut issued) = (home.open_store().await?, config.directory(), Vec::new());
+    let directory = host.config.directory();
+    let mut issued = Vec::new();
     for (user, audience) in wanted.chain(operators.map(|user| (user, Audience::Operator))) {
         let principal = user.parse()?;
         if directory.member(&principal, None).is_some() {
-            let (_, secret) = super::token::issuer(&*store)
-                .issue(&directory, principal, audience, Narrowing::default())
-                .await?;
-            issued.push(Issued { user, audience, token: secret.reveal().to_owned() });
+            let secret = host.issue_token(principal, audience).await?;
+            issued.push(IssuedToken { user, audience, token: secret.reveal().to_owned() });
         }
     }
     Ok(issued)
 }
 
-fn welcome(context: &Context, address: SocketAddr, issued: &[Issued]) -> Result<()> {
-    let url = format!("http://{}/mcp", serve::reachable(address));
-    let console = format!("http://{}/console", serve::reachable(address));
+fn welcome(context: &Context, address: SocketAddr, issued: &[IssuedToken]) -> Result<()> {
+    let url = format!("{}/mcp", local_url(address));
+    let console = format!("{}/console", local_url(address));
     if context.json {
-        let tokens =
-            issued.iter().map(|it| json!({"user": it.user, "for": it.audience, "token": it.token}));
+        let tokens = issued
+            .iter()
+            .map(|entry| json!({"user": entry.user, "for": entry.audience, "token": entry.token}));
         return output::json(
             &json!({ "url": url, "console": console, "tokens": tokens.collect::<Vec<_>>() }),
         );
     }
-    let token =
-        |user| issued.iter().find(|it| it.user == user).map_or("TOKEN", |it| it.token.as_str());
-    let (finance, approver) = (token("acme/finance"), token("acme/approver"));
-    let tokens =
-        issued.iter().map(|it| format!("  {:<15} {:<9} {}", it.user, it.audience, it.token));
+    let token = |user| {
+        issued.iter().find(|entry| entry.user == user).map_or("TOKEN", |entry| entry.token.as_str())
+    };
+    let finance = token("acme/finance");
+    let approver = token("acme/approver");
+    let tokens = issued
+        .iter()
+        .map(|entry| format!("  {:<15} {:<9} {}", entry.user, entry.audience, entry.token));
     let tokens = tokens.collect::<Vec<_>>().join("\n");
-    let (program, home) = (std::env::current_exe()?, context.home.root());
-    let (program, home) = (quoted(&program.to_string_lossy()), quoted(&home.to_string_lossy()));
+    let program = std::env::current_exe()?;
+    let home = context.home.root();
+    let program = quoted(&program.to_string_lossy());
+    let home = quoted(&home.to_string_lossy());
     let server = json!({"type": "http", "url": url, "headers": {"Authorization": format!("Bearer {finance}")}});
     let snippet = json!({"mcpServers": {"purser": server}});
     let text = format!(
@@ -169,7 +176,7 @@ Ctrl-C stops the server."#
     text.lines().try_for_each(output::line)
 }
 
-/// A path as one word of a POSIX shell.
+/// Quotes a path as one word for a POSIX shell.
 fn quoted(path: &str) -> String {
     if path.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {
         return path.to_owned();

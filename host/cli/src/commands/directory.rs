@@ -6,15 +6,14 @@ use clap::builder::PossibleValuesParser;
 use purser_core::authority::ScopePattern;
 use purser_core::token::Token;
 use purser_core::{Principal, RoleName, TenantId};
+use purser_host::Home;
+use purser_host::config::policies::warn_of_stale_rules;
+use purser_host::config::{Config, ConfigEdit};
+use purser_host::erase::erase;
 use purser_ports::{TokenChange, clock};
 use serde_json::json;
-use toml_edit::InlineTable;
 
-use super::policy::warn_of_stale_rules;
-use super::{Context, erase};
-use crate::config::Config;
-use crate::config::edit::{edit, set_list, table};
-use crate::home::Home;
+use crate::context::Context;
 use crate::output;
 
 #[derive(Subcommand)]
@@ -62,7 +61,7 @@ pub(super) enum Tenant {
     List,
     /// Remove a tenant that has no users; its data stays on disk
     Remove { name: TenantId },
-    /// Remove a tenant with its users, tokens, runs and connector data, for good
+    /// Remove a tenant with its users, tokens, runs and connector data, permanently
     Erase {
         name: TenantId,
         /// Go ahead
@@ -71,7 +70,7 @@ pub(super) enum Tenant {
     },
 }
 
-/// A list with commas, which may be empty.
+/// Parses a comma-separated list, which may be empty.
 fn names<T: std::str::FromStr<Err: ToString>>(list: &str) -> Result<Vec<T>> {
     let names = list.split(',').map(str::trim).filter(|name| !name.is_empty());
     names
@@ -79,10 +78,12 @@ fn names<T: std::str::FromStr<Err: ToString>>(list: &str) -> Result<Vec<T>> {
         .collect()
 }
 
-/// Otherwise they would work for the next user of this name.
-async fn revoke_tokens(home: &Home, user: &Principal, is_spared: fn(&Token) -> bool) -> Result<()> {
+/// Revokes a user's tokens, which would otherwise work for the next user with this name.
+async fn revoke_tokens(home: &Home, user: &Principal, is_exempt: fn(&Token) -> bool) -> Result<()> {
     let store = home.open_store().await?;
-    for token in store.tokens().await?.iter().filter(|it| it.principal == *user && !is_spared(it)) {
+    for token in
+        store.tokens().await?.iter().filter(|token| token.principal == *user && !is_exempt(token))
+    {
         store.change_token(&token.id, TokenChange::Revoke(clock::now())).await?;
     }
     Ok(())
@@ -95,24 +96,19 @@ impl User {
             Self::Set { user, roles } => {
                 let roles = names::<RoleName>(&roles.unwrap_or_default())?;
                 // An earlier user of this name may have been removed by hand, tokens and all intact.
-                if Config::read(home)?.users().all(|(it, _)| it != user) {
+                if Config::read(home)?.users().all(|(known, _)| known != user) {
                     // An identity provider's tokens take no role from this entry.
                     revoke_tokens(home, &user, |token| token.groups.is_some()).await?;
                 }
-                edit(home, |config, document| {
-                    config.require_tenant(&user.tenant)?;
-                    let path = ["tenants", user.tenant.as_str(), "users", user.user.as_str()];
-                    table(document, &path[..3])?
-                        .entry(path[3])
-                        .or_insert(InlineTable::new().into());
-                    set_list(table(document, &path)?, "roles", &roles);
-                    Ok(())
-                })
+                let (mut edit, config) = ConfigEdit::begin(home)?;
+                config.require_tenant(&user.tenant)?;
+                edit.set_user(&user, &roles)?;
+                Ok(edit.commit()?)
             }
             Self::List => {
                 let config = Config::read(home)?;
                 let entries = config.users().map(
-                    |(it, roles)| json!({"tenant": it.tenant, "user": it.user, "roles": roles}),
+                    |(user, roles)| json!({"tenant": user.tenant, "user": user.user, "roles": roles}),
                 );
                 output::listing(
                     context.json,
@@ -121,12 +117,10 @@ impl User {
                 )
             }
             Self::Remove { user } => {
-                edit(home, |config, document| {
-                    ensure!(config.users().any(|(it, _)| it == user), "there is no user {user}");
-                    table(document, &["tenants", user.tenant.as_str(), "users"])?
-                        .remove(user.user.as_str());
-                    Ok(())
-                })?;
+                let (mut edit, config) = ConfigEdit::begin(home)?;
+                ensure!(config.users().any(|(known, _)| known == user), "there is no user {user}");
+                edit.remove(&["tenants", user.tenant.as_str(), "users"], user.user.as_str())?;
+                edit.commit()?;
                 warn_of_stale_rules(home);
                 revoke_tokens(home, &user, |_| false).await
             }
@@ -138,20 +132,21 @@ impl Role {
     pub(super) fn run(self, context: &Context) -> Result<()> {
         let home = &context.home;
         match self {
-            Self::Set { role, scopes, rights } => edit(home, |_, document| {
-                let role = table(document, &["roles", role.as_str()])?;
+            Self::Set { role, scopes, rights } => {
+                let (mut edit, _) = ConfigEdit::begin(home)?;
+                let path = ["roles", role.as_str()];
                 if let Some(scopes) = scopes {
-                    set_list(role, "scopes", &names::<ScopePattern>(&scopes)?);
+                    edit.set(&path, "scopes", names::<ScopePattern>(&scopes)?)?;
                 }
                 if let Some(rights) = rights {
-                    set_list(role, "rights", &rights);
+                    edit.set(&path, "rights", rights)?;
                 }
-                Ok(())
-            }),
+                Ok(edit.commit()?)
+            }
             Self::List => {
                 let roles = Config::read(home)?.roles.into_iter();
                 let entries = roles.map(
-                    |(name, it)| json!({"name": name, "scopes": it.scopes, "rights": it.rights}),
+                    |(name, role)| json!({"name": name, "scopes": role.scopes, "rights": role.rights}),
                 );
                 output::listing(
                     context.json,
@@ -159,15 +154,17 @@ impl Role {
                     &["name", "rights", "scopes"],
                 )
             }
-            Self::Remove { role } => edit(home, |config, document| {
+            Self::Remove { role } => {
+                let (mut edit, config) = ConfigEdit::begin(home)?;
                 ensure!(config.roles.contains_key(&role), "there is no role {role}");
                 if let Some((user, _)) = config.users().find(|(_, roles)| roles.contains(&role)) {
                     bail!("{user} has the role {role}; take it away first with `purser user set`");
                 }
-                table(document, &["roles"])?.remove(role.as_str());
+                edit.remove(&["roles"], role.as_str())?;
+                edit.commit()?;
+                warn_of_stale_rules(home);
                 Ok(())
-            })
-            .inspect(|()| warn_of_stale_rules(home)),
+            }
         }
     }
 }
@@ -176,14 +173,28 @@ impl Tenant {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let home = &context.home;
         match self {
-            Self::Erase { name, yes } => erase::erase(context, &name, yes).await,
-            Self::Add { name } => edit(home, |config, document| {
+            Self::Erase { name, yes } => {
+                ensure!(
+                    yes,
+                    "this removes {name}'s users, tokens, runs and connector data permanently; add --yes to go ahead"
+                );
+                let runs = erase(home, &name).await?;
+                let result = json!({ "tenant": name, "runs": runs });
+                output::result(
+                    context.json,
+                    &result,
+                    format_args!("Erased {name}, with {runs} runs."),
+                )
+            }
+            Self::Add { name } => {
+                let (mut edit, config) = ConfigEdit::begin(home)?;
                 ensure!(!config.tenants.contains_key(&name), "the tenant {name} already exists");
-                table(document, &["tenants", name.as_str(), "users"]).map(drop)
-            }),
+                edit.add_tenant(&name)?;
+                Ok(edit.commit()?)
+            }
             Self::List => {
-                let entries = Config::read(home)?.tenants.into_iter().map(|(name, it)| {
-                    json!({"name": name, "users": it.users.len(), "connectors": Vec::from_iter(it.connectors.keys())})
+                let entries = Config::read(home)?.tenants.into_iter().map(|(name, tenant)| {
+                    json!({"name": name, "users": tenant.users.len(), "connectors": Vec::from_iter(tenant.connectors.keys())})
                 });
                 output::listing(
                     context.json,
@@ -191,17 +202,19 @@ impl Tenant {
                     &["name", "users", "connectors"],
                 )
             }
-            Self::Remove { name } => edit(home, |config, document| {
+            Self::Remove { name } => {
+                let (mut edit, config) = ConfigEdit::begin(home)?;
                 config.require_tenant(&name)?;
                 if let Some((user, _)) = config.users().find(|(user, _)| user.tenant == name) {
                     bail!(
                         "{name} still has users, such as {user}; remove them first with `purser user remove`"
                     );
                 }
-                table(document, &["tenants"])?.remove(name.as_str());
+                edit.remove(&["tenants"], name.as_str())?;
+                edit.commit()?;
+                warn_of_stale_rules(home);
                 Ok(())
-            })
-            .inspect(|()| warn_of_stale_rules(home)),
+            }
         }
     }
 }

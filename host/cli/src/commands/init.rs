@@ -1,12 +1,11 @@
-//! `init`: a new home, which appears whole or not at all.
+//! `init`.
 
-use std::fs;
-
-use anyhow::{Context as _, Result, bail};
+use anyhow::Result;
 use clap::Args;
+use purser_host::init;
 
-use super::{Context, demo};
-use crate::home::Home;
+use super::demo;
+use crate::context::Context;
 use crate::output;
 
 #[derive(Args)]
@@ -27,9 +26,9 @@ impl Init {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let home = &context.home;
         if self.demo {
-            create(home, async |new| demo::furnish(new, self.seed, self.scale).await).await?;
+            demo::create(home, self.seed, self.scale).await?;
         } else {
-            create(home, async |new| furnish(new).await).await?;
+            init::create(home).await?;
         }
         let result = serde_json::json!({ "home": home.root().to_string_lossy() });
         output::result(
@@ -38,44 +37,4 @@ impl Init {
             format_args!("Made a home in {}", home.root().display()),
         )
     }
-}
-
-async fn furnish(home: &Home) -> Result<()> {
-    fs::write(home.config_file(), include_str!("../../templates/purser.toml"))?;
-    fs::write(
-        home.policies().join("default.cedar"),
-        include_str!("../../templates/default.cedar"),
-    )?;
-    home.open_store().await.map(drop)
-}
-
-pub(super) async fn create(
-    home: &Home,
-    furnish: impl AsyncFnOnce(&Home) -> Result<()>,
-) -> Result<()> {
-    // purser.toml is what makes a folder a home, so it moves last.
-    let parts = [Home::data, Home::connectors, Home::policies, Home::prices, Home::config_file];
-    if let Some(taken) =
-        parts.iter().rev().map(|part| part(home)).find(|path| path.symlink_metadata().is_ok())
-    {
-        bail!(
-            "{} already exists, and a home is never overwritten; choose another with --home",
-            taken.display()
-        );
-    }
-    let make = async {
-        fs::create_dir_all(home.root())?;
-        let staging = tempfile::Builder::new().prefix(".init-").tempdir_in(home.root())?;
-        let mut new = Home::locate(Some(staging.path()))?;
-        new.is_new = true;
-        fs::create_dir(new.policies())?;
-        fs::create_dir(new.connectors())?;
-        furnish(&new).await?;
-        parts
-            .iter()
-            .filter(|part| part(&new).exists())
-            .try_for_each(|part| fs::rename(part(&new), part(home)))?;
-        anyhow::Ok(())
-    };
-    make.await.with_context(|| format!("cannot make a home in {}", home.root().display()))
 }

@@ -9,7 +9,6 @@ mod database;
 mod demo;
 mod directory;
 mod doctor;
-mod erase;
 mod init;
 mod model;
 mod pause;
@@ -28,10 +27,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use purser_core::RunId;
+use purser_host::{Home, Options, shared_config};
 use purser_telemetry::logs::LevelFilter;
 
-use crate::home::Home;
-use crate::shared_config;
+use crate::context::Context;
 
 /// Lets AI agents work in a company's systems, through sandboxed connectors, policy and approvals.
 #[derive(Parser)]
@@ -65,22 +64,22 @@ enum Command {
     /// Decide requests, as the operator token in PURSER_TOKEN
     #[command(subcommand)]
     Approvals(approvals::Approvals),
-    /// Look into, cancel and settle runs, as the operator token in PURSER_TOKEN
+    /// Inspect, cancel and settle runs, as the operator token in PURSER_TOKEN
     #[command(subcommand)]
     Runs(runs::Runs),
-    /// Hold every write before it leaves; reads go on
+    /// Hold every write before it is sent; reads continue
     Pause(pause::Scope),
-    /// Let held writes go on
+    /// Release the held writes
     Resume(pause::Scope),
     /// Verify, export and prune the journal
     #[command(subcommand)]
     Audit(audit::Audit),
-    /// Go over a recorded run with today's policy and state machine, calling no connector
+    /// Replay a recorded run with today's policy and state machine, calling no connector
     Replay { run: RunId },
     /// Write the home to one file, while it is served or not
     Backup {
         file: PathBuf,
-        /// Go on although other replicas own connectors' databases, which this backup then lacks
+        /// Continue although other replicas own connectors' databases, which this backup then lacks
         #[arg(long)]
         partial: bool,
     },
@@ -119,18 +118,12 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-/// What every command is given.
-pub(crate) struct Context {
-    home: Home,
-    json: bool,
-}
-
 impl Cli {
-    /// The usual level, and that for what happens in runs, which a command prints in its own way.
+    /// Returns the default log level, and the level for runs' events, which only a server logs.
     pub(crate) fn log_levels(&self) -> (LevelFilter, LevelFilter) {
         match self.command {
             Command::Serve(_) | Command::Demo(_) => (LevelFilter::INFO, LevelFilter::INFO),
-            // Its warnings would only be of what it does on purpose.
+            // This command injects faults on purpose, so warnings about them would be noise.
             Command::Connector(connector::Connector::Test(_)) => {
                 (LevelFilter::ERROR, LevelFilter::OFF)
             }
@@ -138,17 +131,18 @@ impl Cli {
         }
     }
 
-    pub(crate) async fn run(self) -> Result<ExitCode> {
-        let mut context = Context { home: Home::locate(self.home.as_deref())?, json: self.json };
+    pub(crate) async fn run(self, options: Options) -> Result<ExitCode> {
+        let home = self.home.map_or_else(Home::of_user, Home::at)?;
+        let mut context = Context { home, json: self.json, options };
         match self.command.use_of_settings() {
             SettingsUse::Edits => {
                 let command = Box::pin(self.command.run(&context));
                 return shared_config::editing(&context.home, command).await;
             }
-            SettingsUse::Reads => context.home = shared_config::in_force(&context.home).await?,
+            SettingsUse::Reads => context.home = shared_config::effective(&context.home).await?,
             SettingsUse::Copies => {
                 if let Err(error) = shared_config::refresh(&context.home).await {
-                    tracing::warn!("this home's files may be behind the replicas': {error:#}");
+                    tracing::warn!("this home's files may be behind the replicas': {error}");
                 }
             }
             SettingsUse::Other => {}
@@ -161,9 +155,9 @@ impl Cli {
 enum SettingsUse {
     Edits,
     Reads,
-    /// It copies the files that hold them.
+    /// The command copies the files that hold the settings.
     Copies,
-    /// It has no use for them, or gets them by opening a host.
+    /// The command does not need the settings, or gets them by opening a host.
     Other,
 }
 

@@ -5,11 +5,10 @@ use std::io::IsTerminal;
 use anyhow::{Context as _, Result, anyhow};
 use clap::Subcommand;
 use purser_egress::hub::{DEFAULT_HUB, MODEL, MODEL_NAME};
+use purser_host::config::{Config, ConfigEdit};
 use serde_json::json;
 
-use super::Context;
-use crate::config::{Config, edit};
-use crate::host::Host;
+use crate::context::Context;
 use crate::output;
 
 #[derive(Subcommand)]
@@ -25,35 +24,37 @@ impl Model {
         home.make_data()?;
         let hub = std::env::var("HF_ENDPOINT").ok().filter(|hub| !hub.is_empty());
         let setting = format!("data/models/{MODEL_NAME}");
-        let (folder, is_watched) = (home.root().join(&setting), std::io::stderr().is_terminal());
+        let folder = home.root().join(&setting);
+        let is_terminal = std::io::stderr().is_terminal();
         for file in MODEL.iter().filter(|file| !file.is_in(&folder)) {
             eprintln!("Fetching {} ({} kB)", file.name, file.bytes.div_ceil(1_000));
             let progress = |bytes: usize| {
-                if is_watched {
+                if is_terminal {
                     eprint!("{:3}%\r", bytes as u64 * 100 / file.bytes as u64);
                 }
             };
             file.fetch(hub.as_deref().unwrap_or(DEFAULT_HUB), &folder, progress).await.map_err(|why| {
                 anyhow!(
-                    "cannot fetch {}: {why}. Search is as it was. Name a mirror in HF_ENDPOINT, or \
+                    "cannot fetch {}: {why}. Search is unchanged. Name a mirror in HF_ENDPOINT, or \
                      a folder with the model's files as search.model in purser.toml",
                     file.name
                 )
             })?;
         }
-        edit::edit(home, |_, document| {
-            edit::set(edit::table(document, &["search"])?, "model", setting.as_str().into());
-            Ok(())
-        })?;
+        let (mut edit, _) = ConfigEdit::begin(home)?;
+        edit.set(&["search"], "model", &setting)?;
+        edit.commit()?;
 
         eprintln!("Making a vector for each capability");
-        let host =
-            Host::open(home).await.context("the model is in place, and a server will make them")?;
-        host.sandbox.load_all().await;
+        let host = context
+            .open_host()
+            .await
+            .context("the model is in place, and a server will compute the vectors")?;
+        host.connectors.load_all().await;
         for tenant in host.config.tenants.keys() {
             host.engine.embed(tenant).await?;
         }
-        host.shut_down().await;
+        host.shut_down().await?;
         let result = json!({"model": MODEL_NAME, "folder": folder.to_string_lossy()});
         output::result(context.json, &result, format_args!("Search is hybrid, with {MODEL_NAME}."))
     }

@@ -3,11 +3,11 @@
 use anyhow::{Result, ensure};
 use clap::Args;
 use purser_core::TenantId;
-use purser_core::run::Switch;
 use purser_engine::maintenance;
+use purser_host::config::Config;
+use purser_host::{shared_config, summary};
 
-use super::Context;
-use crate::config::Config;
+use crate::context::Context;
 use crate::output;
 
 #[derive(Args)]
@@ -18,9 +18,9 @@ pub(super) struct Scope {
 
 impl Scope {
     pub(super) async fn set(self, context: &Context, paused: bool) -> Result<()> {
-        let in_force = crate::shared_config::in_force(&context.home).await;
-        let home = in_force.as_ref().unwrap_or(&context.home);
-        // A misspelt name must not look like a pause, and a broken file must not prevent one.
+        let effective = shared_config::effective(&context.home).await;
+        let home = effective.as_ref().unwrap_or(&context.home);
+        // A misspelt name must not look like a pause, and a broken purser.toml must not prevent a pause.
         if let (Some(tenant), Ok(config)) = (&self.tenant, Config::read(home)) {
             ensure!(
                 config.tenants.contains_key(tenant),
@@ -32,19 +32,10 @@ impl Scope {
             eprintln!("{rollback} Resuming acknowledges that.");
         }
         let switch = maintenance::set_paused(&*store, self.tenant.as_ref(), paused).await?;
-        if context.json { output::json(&switch) } else { output::line(describe(&switch)) }
-    }
-}
-
-pub(super) fn describe(switch: &Switch) -> String {
-    if let Some(rollback) = switch.rollback {
-        return format!("Writes are paused for every tenant. {rollback}");
-    }
-    let others = switch.except.iter().map(TenantId::as_str).collect::<Vec<_>>().join(", ");
-    match (switch.all, others.is_empty()) {
-        (true, true) => "Writes are paused for every tenant.".into(),
-        (true, false) => format!("Writes are paused for every tenant but {others}."),
-        (false, false) => format!("Writes are paused for {others}."),
-        (false, true) => "No writes are paused.".into(),
+        if context.json {
+            output::json(&switch)
+        } else {
+            output::line(summary::kill_switch(&switch))
+        }
     }
 }

@@ -1,16 +1,14 @@
-//! `policy`: check the rules, and ask what they would say.
+//! `policy`: validates the rules, and explains what they would decide about a call.
 
 use anyhow::{Context as _, Result};
 use clap::Subcommand;
 use purser_core::Principal;
 use purser_engine::{Decision, Explanation};
+use purser_host::Host;
 use purser_ports::{Connectors, Policy as _};
 use serde_json::json;
 
-use super::Context;
-use crate::config::{Config, policies};
-use crate::home::Home;
-use crate::host::Host;
+use crate::context::Context;
 use crate::output;
 
 #[derive(Subcommand)]
@@ -30,7 +28,7 @@ pub(super) enum Policy {
 
 impl Policy {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let host = Host::open(&context.home).await?;
+        let host = context.open_host().await?;
         host.load().await?;
         let Self::Explain { user, capability, args } = self else {
             return summarise(context, &host);
@@ -47,8 +45,11 @@ impl Policy {
 fn summarise(context: &Context, host: &Host) -> Result<()> {
     let mut entries = Vec::new();
     for (name, tenant) in &host.config.tenants {
-        let (set, catalog) = (host.policy.of(name), host.sandbox.catalog(name));
-        for absent in tenant.connectors.keys().filter(|it| catalog.component(it).is_none()) {
+        let set = host.policy.of(name);
+        let catalog = host.connectors.catalog(name);
+        for absent in
+            tenant.connectors.keys().filter(|connector| catalog.component(connector).is_none())
+        {
             eprintln!("{absent} has not loaded for {name}, so rules about it are not checked.");
         }
         entries.push(json!({"tenant": name, "rules": set.count(), "digest": set.digest()}));
@@ -79,15 +80,4 @@ fn show(explanation: &Explanation) -> Result<()> {
     output::field("History", json!(history))?;
     output::field("Policy", format_args!("{policy:.12}"))?;
     note.iter().try_for_each(|note| output::field("Note", note))
-}
-
-/// After a removal, which a policy must never stand in the way of.
-pub(super) fn warn_of_stale_rules(home: &Home) {
-    let check = || {
-        let config = Config::read(home)?;
-        policies::check(&*policies::load(&policies::read(home)?, &config)?, &config, None)
-    };
-    if let Err(error) = check() {
-        tracing::warn!("the policy must be mended before the next start: {error}");
-    }
 }

@@ -1,4 +1,4 @@
-//! `runs`: what agents have done, and what a person can do about it.
+//! `runs`: lists, shows, cancels and settles runs.
 
 use std::time::Duration;
 
@@ -7,15 +7,16 @@ use clap::Subcommand;
 use purser_core::run::{Request, RequestState, Run, Status, Summary};
 use purser_core::{RunId, UserId};
 use purser_engine::{Operator, Recheck};
+use purser_host::Host;
 use purser_ports::RunQuery;
 use serde_json::{Value, json};
 
-use super::{Context, timeline};
-use crate::host::{self, Host};
+use super::timeline;
+use crate::context::{Context, token};
 use crate::output;
 
-/// How long a command follows the run that it has set going.
-const TIMEOUT: Duration = Duration::from_secs(15);
+/// How long a command waits for the run that it has resumed, or for the connectors to load.
+const FOLLOW_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Subcommand)]
 pub(super) enum Runs {
@@ -39,16 +40,16 @@ pub(super) enum Runs {
     },
     /// Show a run's steps and all that happened to it
     Show { run: RunId },
-    /// Stop what has not left; a write that has is seen to its end
+    /// Stop the steps that are not sent yet; a write that was sent is allowed to finish
     Cancel { run: RunId },
     /// Say whether an uncertain step happened, after checking with the vendor
     Settle {
         run: RunId,
         step: usize,
-        /// It is done, and the run goes on; while writes are paused, also for one that waits
+        /// The step is done, and the run continues; while writes are paused, this also settles a waiting step
         #[arg(long, required_unless_present = "did_not_happen", conflicts_with = "did_not_happen")]
         happened: bool,
-        /// It failed; an equal write that waits behind it is then sent
+        /// The step failed; an equal write that waits behind it is then sent
         #[arg(long)]
         did_not_happen: bool,
         /// Kept in the journal
@@ -58,15 +59,15 @@ pub(super) enum Runs {
 }
 
 /// A home, opened for the operator in `PURSER_TOKEN`.
-pub(super) struct Desk {
+pub(super) struct OperatorSession {
     host: Host,
     pub(super) operator: Operator,
 }
 
-impl Desk {
+impl OperatorSession {
     pub(super) async fn open(context: &Context) -> Result<Self> {
-        let host = Host::open(&context.home).await?;
-        let operator = host.engine.operator(&host::token("operator")?).await?;
+        let host = context.open_host().await?;
+        let operator = host.operator(&token("operator")?).await?;
         Ok(Self { host, operator })
     }
 
@@ -76,21 +77,21 @@ impl Desk {
             return Ok(None);
         }
         // If loading takes longer than this, the recheck reports that the connector did not answer.
-        tokio::time::timeout(TIMEOUT, self.host.sandbox.load_all()).await.ok();
+        tokio::time::timeout(FOLLOW_TIMEOUT, self.host.connectors.load_all()).await.ok();
         let recheck = self.operator.recheck(run, request).await;
-        self.host.shut_down().await;
+        self.host.shut_down().await?;
         Ok(recheck?)
     }
 
-    /// Sees a run through after a decision, and prints where it has got to.
-    async fn conclude(&self, context: &Context, run: &Run) -> Result<()> {
-        let run = self.see_through(run).await?;
+    /// Follows a run after a decision, and prints its status.
+    async fn follow_and_print(&self, context: &Context, run: &Run) -> Result<()> {
+        let run = self.follow(run).await?;
         self.print_status(context, &run)
     }
 
     async fn cancel(&self, context: &Context, id: &RunId) -> Result<()> {
         let cause = match self.operator.cancel(id).await {
-            Ok(run) => return self.conclude(context, &run).await,
+            Ok(run) => return self.follow_and_print(context, &run).await,
             Err(cause) => cause,
         };
         if !cause.is_unreadable_run() || !self.operator.cancel_unreadable(id).await? {
@@ -107,8 +108,8 @@ impl Desk {
         output::result(context.json, &result, format_args!("{message}"))
     }
 
-    /// Follows a run after a decision, and returns it once it is at rest or the time is up.
-    pub(super) async fn see_through(&self, run: &Run) -> Result<Run> {
+    /// Follows a run after a decision, and returns it once it has ended or must wait, or the time is up.
+    pub(super) async fn follow(&self, run: &Run) -> Result<Run> {
         let load = async {
             if let Err(error) = self.host.load().await {
                 tracing::error!(
@@ -117,8 +118,8 @@ impl Desk {
             }
         };
         let engine = &self.host.engine;
-        let run = engine.see_through(&run.id, TIMEOUT, load).await;
-        self.host.shut_down().await;
+        let run = engine.see_through(&run.id, FOLLOW_TIMEOUT, load).await;
+        self.host.shut_down().await?;
         Ok(run?)
     }
 
@@ -147,7 +148,7 @@ impl Desk {
     }
 }
 
-/// A run's entry in the listing. A table's entry also has the text of its last column.
+/// Returns a run's entry in the listing. For a table, it adds the text of the `other_writes` column.
 fn listed(run: &Summary, as_json: bool) -> Value {
     let mut entry = json!(run);
     if !as_json {
@@ -160,7 +161,7 @@ fn listed(run: &Summary, as_json: bool) -> Value {
 
 impl Runs {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let desk = Desk::open(context).await?;
+        let session = OperatorSession::open(context).await?;
         match self {
             Self::List { status, user, capability, before, limit } => {
                 let query = RunQuery {
@@ -171,7 +172,7 @@ impl Runs {
                     limit: limit.saturating_add(1),
                     ..RunQuery::default()
                 };
-                let runs = desk.operator.runs(query).await?;
+                let runs = session.operator.runs(query).await?;
                 let entries: Vec<_> =
                     runs.iter().take(limit).map(|run| listed(run, context.json)).collect();
                 output::listing(
@@ -186,14 +187,18 @@ impl Runs {
                 }
                 Ok(())
             }
-            Self::Cancel { run } => desk.cancel(context, &run).await,
+            Self::Cancel { run } => session.cancel(context, &run).await,
             Self::Settle { run, step, happened, note, .. } => {
-                desk.conclude(context, &desk.operator.settle(&run, step, happened, note).await?)
+                session
+                    .follow_and_print(
+                        context,
+                        &session.operator.settle(&run, step, happened, note).await?,
+                    )
                     .await
             }
             Self::Show { run } => {
-                let (run, entries) = desk.operator.run(&run).await?;
-                timeline::show(context.json, &desk.operator, &run, &entries)
+                let (run, entries) = session.operator.run(&run).await?;
+                timeline::show(context.json, &session.operator, &run, &entries)
             }
         }
     }

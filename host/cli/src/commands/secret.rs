@@ -1,4 +1,4 @@
-//! `secret`. A value goes in, and never comes out again.
+//! `secret`: stores, lists and removes connectors' secrets. No command prints a secret's value.
 
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Read};
@@ -9,34 +9,34 @@ use clap::Subcommand;
 use purser_core::{ConnectorName, SecretName, TenantId};
 use purser_egress::Vault;
 use purser_files::SecretSource;
+use purser_host::config::Config;
 use serde_json::{Value, json};
 
-use super::Context;
-use crate::config::Config;
+use crate::context::Context;
 use crate::output;
 
-const LONGEST: u64 = 16 << 10;
+const MAX_VALUE_BYTES: u64 = 16 << 10;
 
 #[derive(Subcommand)]
 pub(super) enum Secret {
     /// Store a secret, encrypted; its value comes from stdin or a prompt
     Set {
-        #[arg(value_name = "TENANT/CONNECTOR/NAME")]
-        place: Place,
+        #[arg(id = "place", value_name = "TENANT/CONNECTOR/NAME")]
+        path: SecretPath,
     },
     /// List the secrets that are stored or needed, without their values
     List,
     /// Remove a stored secret
     Remove {
-        #[arg(value_name = "TENANT/CONNECTOR/NAME")]
-        place: Place,
+        #[arg(id = "place", value_name = "TENANT/CONNECTOR/NAME")]
+        path: SecretPath,
     },
 }
 
 #[derive(Clone)]
-pub(super) struct Place(TenantId, ConnectorName, SecretName);
+pub(super) struct SecretPath(TenantId, ConnectorName, SecretName);
 
-impl FromStr for Place {
+impl FromStr for SecretPath {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -48,18 +48,19 @@ impl FromStr for Place {
 
 impl Secret {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let (home, config) = (&context.home, Config::read(&context.home)?);
+        let home = &context.home;
+        let config = Config::read(&context.home)?;
         let vault = Vault::new(home.open_store().await?, home.secrets_key());
         match self {
-            Self::Set { place: Place(tenant, connector, name) } => {
+            Self::Set { path: SecretPath(tenant, connector, name) } => {
                 let grant = config.require_tenant(&tenant)?.connectors.get(&connector);
-                let is_elsewhere = grant.is_some_and(|it| it.secrets.contains_key(&name));
+                let is_elsewhere = grant.is_some_and(|grant| grant.secrets.contains_key(&name));
                 ensure!(
                     !is_elsewhere,
                     "purser.toml takes {name} from a variable or a file; remove that line first"
                 );
                 vault.set(&tenant, &connector, &name, &read_value()?).await?;
-                let needed = Vec::from_iter(grant.iter().flat_map(|it| it.secrets_needed()));
+                let needed = Vec::from_iter(grant.iter().flat_map(|grant| grant.secrets_needed()));
                 match &needed[..] {
                     _ if needed.contains(&name.as_str()) => {
                         eprintln!("Stored {tenant}/{connector}/{name}.")
@@ -75,7 +76,7 @@ impl Secret {
                 let columns = ["tenant", "connector", "name", "source", "set_at"];
                 output::listing(context.json, &entries(&config, &vault).await?, &columns)
             }
-            Self::Remove { place: Place(tenant, connector, name) } => {
+            Self::Remove { path: SecretPath(tenant, connector, name) } => {
                 let was_there = vault.remove(&tenant, &connector, &name).await?;
                 ensure!(
                     was_there,
@@ -88,17 +89,19 @@ impl Secret {
 }
 
 fn read_value() -> Result<String> {
-    let mut text = String::new();
+    let mut bytes = Vec::new();
     if io::stdin().is_terminal() {
-        text = rpassword::prompt_password("Value: ")?;
+        bytes = rpassword::prompt_password("Value: ")?.into();
     } else {
-        io::stdin()
-            .take(LONGEST + 1)
-            .read_to_string(&mut text)
-            .context("the value is not UTF-8 text")?;
+        io::stdin().take(MAX_VALUE_BYTES + 1).read_to_end(&mut bytes)?;
     }
-    ensure!(text.len() as u64 <= LONGEST, "the value is longer than {} KiB", LONGEST >> 10);
-    let value = text.trim_start_matches('\u{feff}').trim();
+    ensure!(
+        bytes.len() as u64 <= MAX_VALUE_BYTES,
+        "the value is longer than {} KiB",
+        MAX_VALUE_BYTES >> 10
+    );
+    let text = purser_files::text_of(&bytes[..]).context("the value is not UTF-8 text")?;
+    let value = text.trim();
     ensure!(!value.is_empty(), "the value is empty; give it on stdin");
     ensure!(
         !value.contains(char::is_control),
@@ -107,7 +110,7 @@ fn read_value() -> Result<String> {
     Ok(value.to_owned())
 }
 
-/// Each has a `source`: `vault`, `env`, `file`, or `missing` for one that a grant needs.
+/// Lists the secrets that are stored or needed. Each has a `source`: `vault`, `env`, `file`, or `missing` for one that a grant needs.
 pub(super) async fn entries(config: &Config, vault: &Vault) -> Result<Vec<Value>> {
     let mut found = BTreeMap::new();
     for (tenant, section) in &config.tenants {

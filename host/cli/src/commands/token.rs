@@ -1,4 +1,4 @@
-//! `token`. Whoever can write the home may do all of this, so it takes no token itself.
+//! `token`: issues, lists, rotates and revokes tokens. It needs write access to the home, and no token.
 
 use std::num::NonZeroU32;
 use std::time::Duration;
@@ -10,11 +10,11 @@ use purser_core::run::Counter;
 use purser_core::token::{self, Audience, Secret};
 use purser_core::{BadDuration, Principal, TokenId, parse_duration};
 use purser_engine::tokens::{self, Issuer, NARROW_LIFETIME, Narrowing};
+use purser_host::config::Config;
 use purser_ports::{Store, SystemClock, SystemRandom, TokenChange, clock};
 use serde_json::{Value, json};
 
-use super::Context;
-use crate::config::Config;
+use crate::context::Context;
 use crate::output;
 
 #[derive(Subcommand)]
@@ -38,7 +38,7 @@ pub(super) enum Token {
     },
     /// List tokens, without their secrets
     List,
-    /// End a token at once, and with it the steps of its runs that have not left
+    /// End a token at once, and with it the steps of its runs that are not sent yet
     Revoke {
         #[arg(value_name = "ID_OR_TOKEN")]
         token: String,
@@ -47,13 +47,13 @@ pub(super) enum Token {
     Rotate {
         #[arg(value_name = "ID")]
         token: String,
-        /// How long the old one goes on working
+        /// How long the old one stays valid
         #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "1h")]
         overlap: Duration,
     },
 }
 
-/// Absent if it lasts until it is revoked.
+/// The value of `--ttl`. It is `None` for a token that lasts until it is revoked.
 #[derive(Clone, Copy)]
 pub(super) struct Lifetime(Option<Duration>);
 
@@ -64,22 +64,23 @@ fn parse_lifetime(text: &str) -> Result<Lifetime, BadDuration> {
 impl Token {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let store = &*context.home.open_store().await?;
+        let issuer = Issuer { store, clock: &SystemClock, random: &SystemRandom };
         let directory = || Config::read(&context.home).map(|config| config.directory());
         let (token, secret) = match self {
             Self::Issue { user, audience, scopes, ttl, max_calls } => {
-                let scopes =
-                    Some(Scopes(scopes.into_iter().collect())).filter(|it| !it.0.is_empty());
+                let scopes = Some(Scopes(scopes.into_iter().collect()))
+                    .filter(|scopes| !scopes.0.is_empty());
                 let default = (scopes.is_some() || max_calls.is_some()).then_some(NARROW_LIFETIME);
                 let narrowing =
                     Narrowing { scopes, lifetime: ttl.map_or(default, |ttl| ttl.0), max_calls };
-                let issued = issuer(store).issue(&directory()?, user, audience, narrowing).await?;
+                let issued = issuer.issue(&directory()?, user, audience, narrowing).await?;
                 if ttl.is_none() && default.is_some() {
                     eprintln!("It expires in 15 minutes. For longer, pass --ttl.");
                 }
                 issued
             }
             Self::Rotate { token, overlap } => {
-                issuer(store).rotate(&directory()?, find(store, &token).await?, overlap).await?
+                issuer.rotate(&directory()?, find(store, &token).await?, overlap).await?
             }
             Self::List => {
                 let mut entries = Vec::new();
@@ -100,7 +101,7 @@ impl Token {
                 ];
                 return output::listing(context.json, &entries, &columns);
             }
-            // It reads no configuration, so that a broken one cannot stand in its way.
+            // Revoking reads no configuration, so that a broken purser.toml cannot prevent it.
             Self::Revoke { token } => {
                 let token = find(store, &token).await?;
                 store.change_token(&token.id, TokenChange::Revoke(clock::now())).await?;
@@ -126,7 +127,8 @@ async fn find(store: &dyn Store, given: &str) -> Result<token::Token> {
 }
 
 async fn entry(store: &dyn Store, token: &token::Token) -> Result<Value> {
-    let (now, mut left) = (clock::now(), Vec::new());
+    let now = clock::now();
+    let mut left = Vec::new();
     for allowance in &token.allowances {
         left.push(
             i64::from(allowance.calls)
@@ -154,8 +156,4 @@ async fn entry(store: &dyn Store, token: &token::Token) -> Result<Value> {
         "revoked_at": token.revoked_at,
         "last_used_at": token.last_used_at,
     }))
-}
-
-pub(super) fn issuer(store: &dyn Store) -> Issuer<'_> {
-    Issuer { store, clock: &SystemClock, random: &SystemRandom }
 }

@@ -9,8 +9,7 @@ use purser_connectors::Fault;
 use purser_mcp::{Reply, Tool};
 use serde_json::{Value, json};
 
-use super::Context;
-use crate::host::{self, Host};
+use crate::context::{Context, token};
 use crate::output;
 
 #[derive(Args)]
@@ -55,23 +54,24 @@ async fn use_tool(
     arguments: Value,
     faults: &[Fault],
 ) -> Result<Reply> {
-    let host = Host::open(&context.home).await?;
-    let agent = host.engine.agent(&host::token("mcp")?).await?;
+    let host = context.open_host().await?;
+    let agent = host.agent(&token("mcp")?).await?;
     host.load().await?;
     if tool == Tool::Execute {
-        // An equal write whose approval has expired, say, must end before this one is judged.
+        // Due runs go first, so that an equal write whose approval has expired, for example, has ended
+        // before this call is checked for duplicates.
         host.engine.catch_up(Duration::from_secs(1)).await?;
     }
-    // This process makes one search, so there is no later one to be hybrid.
+    // A server computes embeddings in the background. This process searches only once, so it waits.
     if tool == Tool::Discover
         && let Err(why) = host.engine.embed(&agent.principal().tenant).await
     {
         tracing::warn!("this search is lexical, because {why}");
     }
     host.inject(faults).await?;
-    // A shell takes results whole.
+    // Results are not paged for a shell.
     let reply = tool.call(&agent, serde_json::from_value(arguments)?, usize::MAX).await;
-    host.shut_down().await;
+    host.shut_down().await?;
     Ok(reply)
 }
 
@@ -105,6 +105,6 @@ impl Call {
             json!({ "steps": [step], "dry_run": dry_run, "idempotency_key": idempotency_key });
         let reply = use_tool(context, Tool::Execute, arguments, &chaos).await?;
         output::json(&reply.body)?;
-        Ok(if reply.is_error { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+        Ok(output::exit_code(!reply.is_error))
     }
 }

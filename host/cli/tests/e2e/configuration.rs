@@ -178,7 +178,7 @@ fn common_typos_are_refused_or_reported_with_their_cause() {
         ("[limits]\ncall_time = \u{201c}10s\u{201d}", "curly quotes"),
         ("[limits]\ncall_time\u{a0}= \"10s\"", "no-break space"),
         ("[tenants.new.users]\njane.doe = { roles = [] }", "a name that has a dot"),
-        ("[server]\nallowed_hosts = [\"https://purser.example\"]", "its name alone"),
+        ("[server]\nallowed_hosts = [\"https://purser.example\"]", "write only the name"),
     ] {
         demo.write("purser.toml", &format!("{valid}\n{addition}"));
         demo.assert_refuses(&["user", "list"], cause);

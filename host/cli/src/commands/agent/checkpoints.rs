@@ -1,4 +1,5 @@
-//! A run's checkpoints, as keys in the store. Each can be written once, so of two processes one goes on.
+//! Stores an agent run's checkpoints as keys. Each can be written only once, so if two processes resume the
+//! same run, only one continues.
 
 use std::sync::Arc;
 
@@ -10,13 +11,13 @@ use purser_core::{Digest, Spending};
 use purser_ports::{Store, clock};
 use serde_json::json;
 
-pub(super) struct InStore(pub(super) Arc<dyn Store>);
+pub(super) struct StoredCheckpoints(pub(super) Arc<dyn Store>);
 
 fn key(id: &str, number: u32) -> Key {
     Digest::of_json(json!(["agent", id, number]))
 }
 
-impl InStore {
+impl StoredCheckpoints {
     pub(super) async fn load(&self, id: &str) -> Result<Record> {
         let mut checkpoints = Vec::new();
         while let Some(events) =
@@ -27,16 +28,16 @@ impl InStore {
         Record::load(&checkpoints).with_context(|| format!("this home has no agent's run {id:?}"))
     }
 
-    /// Adds what these events came to, for the metrics.
-    async fn count(&self, record: &Record, events: &[Event]) -> Result<()> {
-        let is_charged = events.iter().any(|it| match it {
+    /// Adds these events' cost and stop reason to the tenant's totals, which the metrics report.
+    async fn add_to_totals(&self, record: &Record, events: &[Event]) -> Result<()> {
+        let is_charged = events.iter().any(|event| match event {
             Event::Unanswered { fault, .. } => fault.may_be_billed(),
-            _ => matches!(it, Event::Answered { .. }),
+            _ => matches!(event, Event::Answered { .. }),
         });
         let charge = record.ledger.charges().last().filter(|_| is_charged);
         let stop = record.stop.as_ref().map(|(reason, _)| reason.as_str());
-        let (tenant, key) =
-            (&record.config.principal.tenant, Spending::key(&record.config.principal.tenant));
+        let tenant = &record.config.principal.tenant;
+        let key = Spending::key(&record.config.principal.tenant);
         if charge.is_none() && stop.is_none() {
             return Ok(());
         }
@@ -57,10 +58,11 @@ impl InStore {
 }
 
 #[async_trait]
-impl Checkpoints for InStore {
+impl Checkpoints for StoredCheckpoints {
     async fn append(&self, record: &Record, number: u32, events: &[Event]) -> Result<(), Error> {
-        let (id, tenant) = (&record.config.id, record.config.principal.tenant.clone());
-        // Retention removes the first one first, so a run is never found with a part missing.
+        let id = &record.config.id;
+        let tenant = record.config.principal.tenant.clone();
+        // Retention removes the earliest checkpoint first, so a run is never found with a part missing.
         let write = KeyWrite {
             key: key(id, number),
             value: json!(events).to_string(),
@@ -71,7 +73,7 @@ impl Checkpoints for InStore {
             .swap_key(Some(tenant), None, write)
             .await
             .map_err(|error| Error::Store(error.into()))?;
-        if is_stored && let Err(error) = self.count(record, events).await {
+        if is_stored && let Err(error) = self.add_to_totals(record, events).await {
             tracing::warn!("the agents' metrics lack a step of {id}: {error}");
         }
         is_stored.then_some(()).ok_or(Error::Displaced)

@@ -1,4 +1,4 @@
-//! The home's own engine, as an agent's Purser. Each call shows its token at the door, as over HTTP.
+//! Lets an agent call the home's engine in process. Each call's token is checked, as it is over HTTP.
 
 use std::sync::Arc;
 
@@ -9,31 +9,30 @@ use purser_core::token::Secret;
 use purser_core::{Problem, TraceParent};
 use purser_engine::tokens::Narrowing;
 use purser_engine::{Engine, Error};
+use purser_host::Host;
 use purser_mcp::Tool;
 use serde_json::Value;
 
-use crate::host::Host;
-
 pub(super) struct Local {
     engine: Arc<Engine>,
-    own: Secret,
+    token: Secret,
 }
 
-fn said(error: Error) -> PurserError {
+fn to_agent_error(error: Error) -> PurserError {
     error.problem().into()
 }
 
 impl Local {
-    pub(super) fn new(host: &Host, own: Secret) -> Self {
+    pub(super) fn new(host: &Host, token: Secret) -> Self {
         host.engine.embed_soon();
-        Self { engine: Arc::clone(&host.engine), own }
+        Self { engine: Arc::clone(&host.engine), token }
     }
 }
 
 #[async_trait]
 impl Purser for Local {
     async fn caller(&self) -> Result<Caller, PurserError> {
-        let agent = self.engine.agent(&self.own).await.map_err(said)?;
+        let agent = self.engine.agent(&self.token).await.map_err(to_agent_error)?;
         Ok(Caller { principal: agent.principal().clone(), scopes: agent.scopes().await })
     }
 
@@ -47,12 +46,12 @@ impl Purser for Local {
         let narrowing = Narrowing { scopes: Some(Scopes(scopes)), ..Narrowing::default() };
         let (token, secret) = self
             .engine
-            .minter(&self.own)
+            .minter(&self.token)
             .await
-            .map_err(said)?
+            .map_err(to_agent_error)?
             .mint(narrowing)
             .await
-            .map_err(said)?;
+            .map_err(to_agent_error)?;
         Ok(Minted { id: token.id, secret })
     }
 
@@ -63,8 +62,12 @@ impl Purser for Local {
         arguments: &Value,
         trace: Option<TraceParent>,
     ) -> Result<Value, PurserError> {
-        let agent =
-            self.engine.agent(token.unwrap_or(&self.own)).await.map_err(said)?.continuing(trace);
+        let agent = self
+            .engine
+            .agent(token.unwrap_or(&self.token))
+            .await
+            .map_err(to_agent_error)?
+            .continuing(trace);
         let (tool, arguments) = Tool::named(tool)
             .zip(arguments.as_object())
             .ok_or_else(|| Problem::new("unknown_tool", "there is no such tool"))?;

@@ -7,7 +7,7 @@ mod progress;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context as _, Error, Result, ensure};
+use anyhow::{Context as _, Result, anyhow, ensure};
 use clap::{Args, Subcommand, value_parser};
 use purser_agent::model::Client;
 use purser_agent::prices::{self, Prices};
@@ -15,30 +15,29 @@ use purser_agent::{
     Caller, Limits, Purser, Record, Remote, Report, RunConfig, Runner, StopReason, Usd, Watcher,
 };
 use purser_core::text::Plain;
+use purser_host::disk::read_text;
+use purser_host::{Home, Host};
 use purser_ports::Store;
 use serde_json::json;
 
-use self::checkpoints::InStore;
+use self::checkpoints::StoredCheckpoints;
 use self::local::Local;
 use self::progress::Progress;
-use super::Context;
-use crate::config::read_text;
-use crate::home::Home;
-use crate::host::{self, Host};
+use crate::context::{Context, token};
 use crate::output;
 
 #[derive(Subcommand)]
 pub(super) enum Agent {
     /// Carry out a task, and print its report
     Run(Box<Task>),
-    /// Go on with a run that was interrupted, that waits, or that ran out of money or lost its model
+    /// Continue a run that was interrupted, that waits, or that ran out of money or lost its model
     Resume {
         id: String,
         /// A new ceiling for the whole run, in US dollars
         #[arg(long, value_name = "USD")]
         max_cost: Option<Usd>,
         #[command(flatten)]
-        reach: Reach,
+        host_args: HostArgs,
     },
     /// Print a run's report, as Markdown or JSON
     Report { id: String },
@@ -47,11 +46,11 @@ pub(super) enum Agent {
 }
 
 #[derive(Args)]
-pub(super) struct Reach {
-    /// Use the Purser at this URL, as a resumed run does that began with it; checkpoints stay in this home
+pub(super) struct HostArgs {
+    /// Use the Purser at this URL, which a resumed run remembers; checkpoints stay in this home
     #[arg(long, value_name = "MCP_URL")]
     url: Option<String>,
-    /// Stay while a step waits for a person
+    /// Keep running while a step waits for a person
     #[arg(long)]
     wait: bool,
 }
@@ -74,7 +73,7 @@ pub(super) struct Task {
     /// The ceiling on model calls, in US dollars
     #[arg(long, value_name = "USD", default_value = "0.50")]
     max_cost: Usd,
-    /// For each worker
+    /// The most tool calls for each worker
     #[arg(long, value_name = "N", default_value_t = 8, value_parser = value_parser!(u32).range(1..=200))]
     max_tool_calls: u32,
     #[arg(long, value_name = "N", default_value_t = 8, value_parser = value_parser!(u32).range(1..=40))]
@@ -82,47 +81,44 @@ pub(super) struct Task {
     /// An agent whose prompt passes this gets no further turn
     #[arg(long, value_name = "TOKENS", default_value_t = 60_000)]
     max_context: u64,
-    /// Of one answer, with its reasoning
+    /// The longest answer from a model, including its reasoning
     #[arg(long, value_name = "TOKENS", default_value_t = 4_096, value_parser = value_parser!(u32).range(1..))]
     max_output: u32,
     #[command(flatten)]
-    reach: Reach,
+    host_args: HostArgs,
 }
 
 fn prices(home: &Home) -> Result<Prices> {
     let own = home.prices().exists().then(|| read_text(&home.prices())).transpose()?;
-    Prices::with(own.as_deref())
-        .map_err(|why| Error::msg(format!("{}:{why}", home.prices().display())))
+    Prices::with(own.as_deref()).map_err(|why| anyhow!("{}:{why}", home.prices().display()))
 }
 
-/// All that a run is driven with.
-struct Setting {
+/// The model client, store and Purser connection that an agent run uses.
+struct RunEnvironment {
     models: Client,
     store: Arc<dyn Store>,
     purser: Box<dyn Purser>,
     caller: Caller,
-    /// Unless Purser is elsewhere.
+    /// This is absent if the run uses a remote Purser.
     host: Option<Host>,
     waits: bool,
 }
 
-impl Setting {
-    async fn open(home: &Home, models: Client, reach: &Reach) -> Result<Self> {
-        let token = host::token("mcp")?;
-        let (purser, store, host): (Box<dyn Purser>, _, _) = match &reach.url {
-            Some(url) => (
-                Box::new(Remote::new(url, token).map_err(Error::msg)?),
-                home.open_store().await?,
-                None,
-            ),
+impl RunEnvironment {
+    async fn open(context: &Context, models: Client, host_args: &HostArgs) -> Result<Self> {
+        let token = token("mcp")?;
+        let (purser, store, host): (Box<dyn Purser>, _, _) = match &host_args.url {
+            Some(url) => {
+                (Box::new(Remote::new(url, token)?), context.home.open_store().await?, None)
+            }
             None => {
-                let host = Host::open(home).await?;
+                let host = context.open_host().await?;
                 host.load().await?;
                 (Box::new(Local::new(&host, token)), Arc::clone(&host.store), Some(host))
             }
         };
-        let caller = purser.caller().await.map_err(Error::msg).context("Purser cannot be used")?;
-        Ok(Self { models, store, purser, caller, host, waits: reach.wait })
+        let caller = purser.caller().await.context("Purser cannot be used")?;
+        Ok(Self { models, store, purser, caller, host, waits: host_args.wait })
     }
 
     async fn drive(
@@ -131,7 +127,7 @@ impl Setting {
         (id, progress): (&str, Progress),
         drive: impl AsyncFnOnce(Runner<'_>) -> Result<Record, purser_agent::Error>,
     ) -> Result<ExitCode> {
-        let checkpoints = &InStore(Arc::clone(&self.store));
+        let checkpoints = &StoredCheckpoints(Arc::clone(&self.store));
         let driven = drive(Runner {
             models: &self.models,
             purser: &*self.purser,
@@ -141,7 +137,7 @@ impl Setting {
         })
         .await;
         if let Some(host) = &self.host {
-            host.shut_down().await;
+            host.shut_down().await?;
         }
         let record = driven
             .with_context(|| format!("{id} is left as it stands, for `purser agent resume`"))?;
@@ -152,8 +148,8 @@ impl Setting {
             Some((StopReason::CostCap, _)) => " --max-cost USD",
             Some((StopReason::ModelUnavailable, _)) | None => "",
         };
-        eprintln!("To go on: purser agent resume {id}{remedy}");
-        Ok(if record.stop.is_none() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        eprintln!("To continue: purser agent resume {id}{remedy}");
+        Ok(output::exit_code(record.stop.is_none()))
     }
 }
 
@@ -169,22 +165,21 @@ fn print(context: &Context, record: &Record) -> Result<()> {
 impl Task {
     async fn run(self, context: &Context) -> Result<ExitCode> {
         ensure!(!self.task.trim().is_empty(), "the task is empty");
-        let (models, prices) = (Client::from_env().map_err(Error::msg)?, prices(&context.home)?);
+        let models = Client::from_env()?;
+        let prices = prices(&context.home)?;
         let route = &prices.routes[&models.usual_provider()];
         let cheap = self.model.as_ref().unwrap_or(&route.cheap);
         let frontier = self.frontier.as_ref().or(self.model.as_ref()).unwrap_or(&route.frontier);
         let [cheap, frontier] = [cheap, frontier].map(|name| {
-            prices
-                .model(name)
-                .and_then(|model| models.require(&model).map(|()| model))
-                .map_err(Error::msg)
+            prices.model(name).and_then(|model| models.require(&model).map(|()| model))
         });
-        let (cheap, frontier) = (cheap?, frontier?);
+        let cheap = cheap?;
+        let frontier = frontier?;
 
-        let setting = Setting::open(&context.home, models, &self.reach).await?;
-        let (id, Caller { principal, scopes }) =
-            (format!("agt_{:020x}", rand::random::<u128>() >> 48), setting.caller.clone());
-        let progress = Progress::begin(&id, &principal, None);
+        let environment = RunEnvironment::open(context, models, &self.host_args).await?;
+        let id = format!("agt_{:020x}", rand::random::<u128>() >> 48);
+        let Caller { principal, scopes } = environment.caller.clone();
+        let progress = Progress::begin(&context.options.telemetry, &id, &principal, None);
         let limits = Limits {
             cost: self.max_cost,
             tool_calls: self.max_tool_calls,
@@ -197,7 +192,7 @@ impl Task {
             task: self.task,
             principal,
             scopes,
-            url: self.reach.url,
+            url: self.host_args.url,
             is_solo: self.solo,
             is_complex: self.complex,
             limits,
@@ -206,7 +201,7 @@ impl Task {
             prices_dated: prices.dated,
             trace: progress.trace(),
         };
-        setting.drive(context, (&id, progress), async |runner| runner.start(config).await).await
+        environment.drive(context, (&id, progress), async |runner| runner.start(config).await).await
     }
 }
 
@@ -214,35 +209,34 @@ impl Agent {
     pub(super) async fn run(self, context: &Context) -> Result<ExitCode> {
         match self {
             Self::Run(task) => return task.run(context).await,
-            Self::Resume { id, max_cost, mut reach } => {
-                let record = InStore(context.home.open_store().await?).load(&id).await?;
-                reach.url = reach.url.or(record.config.url.clone());
-                let setting =
-                    Setting::open(&context.home, Client::from_env().map_err(Error::msg)?, &reach)
-                        .await?;
+            Self::Resume { id, max_cost, mut host_args } => {
+                let record = StoredCheckpoints(context.home.open_store().await?).load(&id).await?;
+                host_args.url = host_args.url.or(record.config.url.clone());
+                let environment =
+                    RunEnvironment::open(context, Client::from_env()?, &host_args).await?;
                 let RunConfig { principal, cheap, frontier, trace, .. } = &record.config;
                 ensure!(
-                    *principal == setting.caller.principal,
+                    *principal == environment.caller.principal,
                     "{} is {principal}'s, and PURSER_TOKEN is not",
                     Plain(&id)
                 );
                 [cheap, frontier]
                     .into_iter()
-                    .try_for_each(|it| setting.models.require(it))
-                    .map_err(Error::msg)?;
-                let progress = Progress::begin(&id, principal, *trace);
-                return setting
+                    .try_for_each(|model| environment.models.require(model))?;
+                let progress = Progress::begin(&context.options.telemetry, &id, principal, *trace);
+                return environment
                     .drive(context, (&id, progress), async |runner| {
                         runner.resume(record, max_cost).await
                     })
                     .await;
             }
-            Self::Report { id } => {
-                print(context, &InStore(context.home.open_store().await?).load(&id).await?)
-            }
+            Self::Report { id } => print(
+                context,
+                &StoredCheckpoints(context.home.open_store().await?).load(&id).await?,
+            ),
             Self::Prices if context.json => {
                 let prices = prices(&context.home)?;
-                let entries = prices.models().map(|it| json!({"model": it.name, "provider": it.provider, "nanodollars": it.price, "dated": prices.dated}));
+                let entries = prices.models().map(|model| json!({"model": model.name, "provider": model.provider, "nanodollars": model.price, "dated": prices.dated}));
                 output::json(&Vec::from_iter(entries))
             }
             Self::Prices => prices::BUILT_IN.lines().try_for_each(output::line),

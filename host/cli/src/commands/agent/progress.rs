@@ -1,29 +1,33 @@
-//! Shows a run as it goes: a line on stderr for each thing that happens, and spans.
+//! Reports an agent run's progress: a line on stderr for each event, and telemetry spans.
 
 use std::time::Instant;
 
 use purser_agent::{Event, Record, Watcher};
 use purser_core::text::Plain;
 use purser_core::{Principal, TraceParent};
-use purser_telemetry::{AgentSpan, ModelCall};
+use purser_telemetry::{AgentSpan, ModelCall, Telemetry};
 use serde_json::Value;
-
-use crate::host::TELEMETRY;
 
 pub(super) struct Progress(Option<AgentSpan>);
 
 impl Progress {
-    pub(super) fn begin(id: &str, principal: &Principal, first: Option<TraceParent>) -> Self {
-        Self(TELEMETRY.agent_span(id, principal, first))
+    pub(super) fn begin(
+        telemetry: &Telemetry,
+        id: &str,
+        principal: &Principal,
+        first: Option<TraceParent>,
+    ) -> Self {
+        Self(telemetry.agent_span(id, principal, first))
     }
 }
 
-fn words(value: &Value) -> &str {
+fn as_text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
 fn line(record: &Record, event: &Event) -> Option<String> {
-    let (config, name) = (&record.config, |thread: &usize| &record.threads[*thread].name);
+    let config = &record.config;
+    let name = |thread: &usize| &record.threads[*thread].name;
     let asked =
         record.last_ask.as_ref().map(|(ask, _)| (name(&ask.thread), &record.model(ask).name));
     Some(match event {
@@ -44,8 +48,11 @@ fn line(record: &Record, event: &Event) -> Option<String> {
         }
         Event::Returned { thread, result } => {
             let (call, _) = record.threads[*thread].calls().last()?;
-            let steps =
-                result["steps"].as_array().into_iter().flatten().map(|it| words(&it["capability"]));
+            let steps = result["steps"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(|step| as_text(&step["capability"]));
             let what = Vec::from_iter([call.name.as_str()].into_iter().chain(steps)).join(" ");
             format!(
                 "{}: {what:.200}: {}",
@@ -54,16 +61,18 @@ fn line(record: &Record, event: &Event) -> Option<String> {
             )
         }
         Event::Waiting { reply } => match &reply["approval"] {
-            Value::Null => format!("{} is {}", words(&reply["run_id"]), words(&reply["status"])),
+            Value::Null => {
+                format!("{} is {}", as_text(&reply["run_id"]), as_text(&reply["status"]))
+            }
             approval => format!(
                 "A person must approve {}: {}",
-                words(&approval["id"]),
-                approval["url"].as_str().unwrap_or(words(&approval["command"]))
+                as_text(&approval["id"]),
+                approval["url"].as_str().unwrap_or(as_text(&approval["command"]))
             ),
         },
         Event::Closed { thread, finding } => {
-            let own_word = if finding.succeeded { "is satisfied" } else { "is not satisfied" };
-            format!("{}: {}", name(thread), finding.cut_short.as_deref().unwrap_or(own_word))
+            let verdict = if finding.succeeded { "is satisfied" } else { "is not satisfied" };
+            format!("{}: {}", name(thread), finding.cut_short.as_deref().unwrap_or(verdict))
         }
         Event::Stopped { reason, detail } => format!("{}: {detail}", reason.as_str()),
         Event::Asked(_) | Event::Told { .. } | Event::Minted { .. } | Event::Proposed { .. } => {
@@ -89,8 +98,10 @@ impl Watcher for Progress {
             _ => return,
         };
         let Some((ask, _)) = &record.last_ask else { return };
-        let (model, role) = (record.model(ask), record.threads[ask.thread].role.as_str());
-        let tokens = usage.map(|it| [it.prompt(), it.cache_write, it.cache_read, it.output]);
+        let model = record.model(ask);
+        let role = record.threads[ask.thread].role.as_str();
+        let tokens =
+            usage.map(|usage| [usage.prompt(), usage.cache_write, usage.cache_read, usage.output]);
         span.record_model_call(ModelCall {
             provider: model.provider.as_str(),
             model: &model.name,

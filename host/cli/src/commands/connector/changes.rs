@@ -1,25 +1,26 @@
-//! How one import differs from the one before. Agents act on what is in a description, so every
+//! Lists how an import differs from the previous one. Agents act on what is in a description, so every
 //! changed word is shown.
 
 use std::collections::BTreeSet;
 
 use purser_connectors::Pin;
 use purser_core::catalog::{Capability, Offer};
+use purser_host::summary::class;
 use serde_json::{Value, json};
 
-use crate::plain_words::class;
-
 pub(super) fn between(before: &Offer, now: &Offer) -> Vec<String> {
-    let gone = before.capabilities().filter(|it| now.get(&it.declared.name).is_none());
-    let mut lines: Vec<_> = gone.map(|it| format!("removed  {}", it.name)).collect();
+    let gone = before.capabilities().filter(|old| now.get(&old.declared.name).is_none());
+    let mut lines: Vec<_> = gone.map(|old| format!("removed  {}", old.name)).collect();
     let mut unchanged = 0;
     for new in now.capabilities() {
         let (verb, details) = match before.get(&new.declared.name) {
             Some(old) => ("changed", of_capability(old, new)),
             None => {
                 let texts = [&new.declared.summary, &new.declared.description];
-                let texts =
-                    texts.into_iter().filter(|it| !it.is_empty()).map(|it| format!("{it:?}"));
+                let texts = texts
+                    .into_iter()
+                    .filter(|text| !text.is_empty())
+                    .map(|text| format!("{text:?}"));
                 ("added  ", [class(new), new.call_signature()].into_iter().chain(texts).collect())
             }
         };
@@ -35,8 +36,8 @@ pub(super) fn between(before: &Offer, now: &Offer) -> Vec<String> {
 }
 
 fn of_capability(old: &Capability, new: &Capability) -> Vec<String> {
-    let parts = |it: &Capability| {
-        let declared = &it.declared;
+    let parts = |capability: &Capability| {
+        let declared = &capability.declared;
         let binding = declared.binding.as_deref().unwrap_or("null");
         json!({
             "summary": declared.summary,
@@ -47,15 +48,15 @@ fn of_capability(old: &Capability, new: &Capability) -> Vec<String> {
             "binding": serde_json::from_str(binding).unwrap_or_else(|_| json!(binding)),
         })
     };
-    let is_reclassed = Pin::of(&old.declared) != Pin::of(&new.declared);
+    let is_reclassified = Pin::of(&old.declared) != Pin::of(&new.declared);
     let mut found = Vec::from_iter(
-        is_reclassed.then(|| format!("class: ({}) -> ({})", class(old), class(new))),
+        is_reclassified.then(|| format!("class: ({}) -> ({})", class(old), class(new))),
     );
     compare("", Some(&parts(old)), Some(&parts(new)), &mut found);
     found
 }
 
-/// Notes each place where two values differ, as deep down as it is.
+/// Adds a line for each difference between two values, at the deepest path at which they differ.
 fn compare(path: &str, old: Option<&Value>, new: Option<&Value>, found: &mut Vec<String>) {
     match (old, new) {
         _ if old == new => {}
@@ -66,7 +67,8 @@ fn compare(path: &str, old: Option<&Value>, new: Option<&Value>, found: &mut Vec
             }
         }
         _ => {
-            let [old, new] = [old, new].map(|it| it.map_or("nothing".into(), Value::to_string));
+            let [old, new] =
+                [old, new].map(|value| value.map_or("nothing".into(), Value::to_string));
             found.push(format!("{path}: {old} -> {new}"));
         }
     }

@@ -1,29 +1,31 @@
-//! `connector check`: all that the host checks at load, and what it would let pass to its author's regret.
+//! `connector check`: runs the checks that the host makes at load, and stricter ones for authors' mistakes.
 
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 use purser_core::catalog::Capability;
 use purser_core::text::Plain;
+use purser_host::scratch::ScratchHome;
+use purser_host::summary;
 use serde_json::json;
 
-use super::scratch::Scratch;
-use crate::commands::Context;
-use crate::output;
-use crate::plain_words::{self, section};
+use super::install::read_component;
+use crate::context::Context;
+use crate::output::{self, section};
 
 pub(super) async fn check(context: &Context, file: &Path) -> Result<()> {
-    let description = Scratch::with(file, &context.home).await?.description;
+    let description =
+        ScratchHome::with(file, &read_component(file)?, &context.home).await?.description;
     let of_each = |find: fn(&Capability) -> Vec<String>| {
-        let found = description
-            .offer
-            .capabilities()
-            .flat_map(|it| find(it).into_iter().map(|text| format!("{}: {text}", it.name)));
+        let found = description.offer.capabilities().flat_map(|capability| {
+            find(capability).into_iter().map(|text| format!("{}: {text}", capability.name))
+        });
         found.collect::<Vec<_>>()
     };
-    let (mut faults, warnings) = (of_each(faults), of_each(warnings));
+    let mut faults = of_each(faults);
+    let warnings = of_each(warnings);
     faults.extend(description.unknown_keys.iter().map(|key| {
-        format!("the manifest's key {key:?} is unknown, and would be ignored; mend or remove it")
+        format!("the manifest's key {key:?} is unknown, and would be ignored; correct or remove it")
     }));
     ensure!(faults.is_empty(), "{} has faults:\n{}", file.display(), faults.join("\n"));
     ensure!(
@@ -33,19 +35,20 @@ pub(super) async fn check(context: &Context, file: &Path) -> Result<()> {
     );
     warnings.iter().for_each(|warning| eprintln!("warning: {}", Plain(warning)));
     if context.json {
-        let names: Vec<_> = description.offer.capabilities().map(|it| &it.name).collect();
+        let names: Vec<_> =
+            description.offer.capabilities().map(|capability| &capability.name).collect();
         return output::json(
             &json!({"digest": description.digest(), "capabilities": names, "warnings": warnings}),
         );
     }
-    output::line(plain_words::heading(&description))?;
-    let asks = section("It asks for:", plain_words::wishes(&description.access));
-    asks.chain(section("It declares:", plain_words::capabilities(&description.offer)))
+    output::line(summary::heading(&description))?;
+    let asks = section("It asks for:", summary::requested_access(&description.access));
+    asks.chain(section("It declares:", summary::capabilities(&description.offer)))
         .try_for_each(output::line)?;
     output::line(if description.is_bridge {
-        "It is a sound bridge."
+        "It is a valid bridge."
     } else {
-        "It is a sound connector."
+        "It is a valid connector."
     })
 }
 
@@ -54,8 +57,8 @@ fn faults(capability: &Capability) -> Vec<String> {
     let mut found =
         Vec::from_iter(capability.check_result(None).err().map(|error| error.to_string()));
     let strays = capability.stray_marks();
-    found.extend(strays.map(|it| {
-        format!("untrusted names {it:?}, which its result does not have; mend the pointer")
+    found.extend(strays.map(|pointer| {
+        format!("untrusted names {pointer:?}, which its result does not have; correct the pointer")
     }));
     if !declared.risk.is_write()
         && (declared.keyed.is_some() || declared.effect.is_some() || declared.idempotent)
@@ -70,8 +73,8 @@ fn faults(capability: &Capability) -> Vec<String> {
 
 fn warnings(capability: &Capability) -> Vec<String> {
     let declared = &capability.declared;
-    let is_assumed =
-        !declared.idempotent && declared.deduplicated_on().is_some_and(|it| it.is_assumed());
+    let is_assumed = !declared.idempotent
+        && declared.deduplicated_on().is_some_and(|effect| effect.is_assumed());
     let found = [
         (
             is_assumed,

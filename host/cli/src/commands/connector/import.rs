@@ -1,34 +1,34 @@
-//! Has a bridge import its capabilities, and carries over what the operator has said of them.
+//! Imports capabilities through a bridge, which is a connector to an MCP server or an OpenAPI service. A
+//! second import keeps the operator's changes to the capabilities' classifications.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Display;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Error, Result, bail, ensure};
 use clap::Args;
-use purser_connectors::{AccessError, ConnectorHost, Description, Grant, Import, Pin};
+use purser_connectors::{ConnectorHost, Description, Grant, Import, Pin};
 use purser_core::manifest::{Credential, TOKEN_URL, TokenEndpoint};
 use purser_core::{ConnectorName, TenantId};
+use purser_host::config::Config;
+use purser_host::install::describe;
+use purser_host::summary;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::changes;
-use super::install::describe;
+use super::grant::{GrantArgs, Proposal};
 use super::source::{Source, is_url};
-use super::terms::{GrantArgs, Proposal};
-use crate::commands::Context;
-use crate::config::Config;
-use crate::plain_words;
+use crate::context::Context;
 
 #[derive(Args)]
 #[command(next_help_heading = "Importing")]
 pub(super) struct ImportFlags {
-    /// Class the tools or operations whose names match as reads; repeatable
+    /// Classify the tools or operations whose names match as reads; repeatable
     #[arg(long, value_name = "GLOB", value_delimiter = ',')]
     read: Vec<String>,
-    /// Class each by what the upstream says of it
+    /// Classify each by the upstream's hints
     #[arg(long)]
     trust_hints: bool,
     /// Import only the tools or operations whose names match, and those under --tag; repeatable
@@ -67,7 +67,8 @@ impl FromStr for Auth {
 
     fn from_str(text: &str) -> Result<Self> {
         let (kind, detail) = text.split_once(':').unwrap_or((text, ""));
-        let (detail, secret) = ((!detail.is_empty()).then(|| detail.to_owned()), "api_key".into());
+        let detail = (!detail.is_empty()).then(|| detail.to_owned());
+        let secret = "api_key".into();
         let endpoint =
             |scope| TokenEndpoint { token_url: String::new(), scope, client_in_body: false };
         let credential = match (kind, detail) {
@@ -89,10 +90,11 @@ impl FromStr for Auth {
     }
 }
 
-/// How to import again. It is kept in the installed file, so it is a stored format.
+/// The options with which `connector refresh` repeats an import. They are kept in the installed file, so
+/// this is a stored format.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Recipe {
-    /// Absent for a bridge that came as a file.
+    /// The name of the bundled bridge. It is absent for a bridge that came as a file.
     bundled: Option<String>,
     options: Options,
     /// The folder below which the document may refer to files, if it is not the document's own.
@@ -103,7 +105,7 @@ pub(super) struct Recipe {
     left_out: BTreeSet<String>,
 }
 
-/// What `import-manifest` is given.
+/// The options that are passed to the bridge's `import-manifest` export.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Options {
@@ -122,16 +124,17 @@ impl Recipe {
         bundled: Option<String>,
         document: Option<String>,
         flags: ImportFlags,
-        terms: &GrantArgs,
+        grant_args: &GrantArgs,
     ) -> Result<Self> {
         let ImportFlags { read, trust_hints, operation, tag, ref_root, mut auth, client_in_body } =
             flags;
-        if let Some(Credential::OauthClientCredentials(it) | Credential::OauthRefresh(it)) =
+        if let Some(Credential::OauthClientCredentials(oauth) | Credential::OauthRefresh(oauth)) =
             auth.as_mut().and_then(|auth| auth.credential.as_mut())
         {
-            let given = terms.set.iter().rfind(|(key, _)| key == TOKEN_URL);
+            let given = grant_args.set.iter().rfind(|(key, _)| key == TOKEN_URL);
             let (_, url) = given.context("OAuth needs --set token_url=URL")?;
-            (it.token_url, it.client_in_body) = (url.clone(), client_in_body);
+            oauth.token_url = url.clone();
+            oauth.client_in_body = client_in_body;
         }
         let source = match document {
             Some(file) if !is_url(&file) => Some(std::path::absolute(file)?.display().to_string()),
@@ -140,7 +143,7 @@ impl Recipe {
         // A name may be given as agents will see it.
         let prefix = format!("{name}.");
         let [read, only] = [read, operation].map(|globs| {
-            globs.iter().map(|it| it.strip_prefix(&prefix).unwrap_or(it).to_owned()).collect()
+            globs.iter().map(|glob| glob.strip_prefix(&prefix).unwrap_or(glob).to_owned()).collect()
         });
         Ok(Self {
             bundled,
@@ -151,10 +154,14 @@ impl Recipe {
     }
 }
 
-/// One name in one tenant, about to be imported.
-pub(super) struct Importing<'a> {
+fn cannot_import(name: &ConnectorName, why: impl std::fmt::Display) -> Error {
+    Error::msg(format!("{name} cannot be imported: {why}"))
+}
+
+/// Imports one connector for one tenant.
+pub(super) struct Importer<'a> {
     config: &'a Config,
-    sandbox: &'a ConnectorHost,
+    connectors: &'a ConnectorHost,
     tenant: &'a TenantId,
     name: &'a ConnectorName,
     grant: Grant,
@@ -162,23 +169,26 @@ pub(super) struct Importing<'a> {
     earlier: Option<(Vec<u8>, Arc<Description>)>,
 }
 
-impl<'a> Importing<'a> {
+impl<'a> Importer<'a> {
     pub(super) async fn begin(
         context: &Context,
         config: &'a Config,
-        sandbox: &'a ConnectorHost,
+        connectors: &'a ConnectorHost,
         tenant: &'a TenantId,
         name: &'a ConnectorName,
     ) -> Result<Self> {
-        let (grant, mut earlier) = (config.require_tenant(tenant)?.connectors.get(name), None);
+        let grant = config.require_tenant(tenant)?.connectors.get(name);
+        let mut earlier = None;
         let file = context.home.folders().component_file(tenant, name);
         if let (Some(_), Ok(bytes)) = (grant, std::fs::read(&file)) {
-            let installed = describe(sandbox, name, &bytes, &file).await.ok();
-            earlier = installed.filter(|it| it.recipe.is_some()).map(|it| (bytes, it));
+            let installed = describe(connectors, name, &bytes, &file).await.ok();
+            earlier = installed
+                .filter(|description| description.recipe.is_some())
+                .map(|description| (bytes, description));
         }
         Ok(Self {
             config,
-            sandbox,
+            connectors,
             tenant,
             name,
             grant: grant.cloned().unwrap_or_default(),
@@ -186,11 +196,12 @@ impl<'a> Importing<'a> {
         })
     }
 
-    /// The recipe of the earlier import, and its bridge: this Purser's, if it is a bundled one.
-    pub(super) fn as_before(&self) -> Result<(Recipe, Vec<u8>)> {
-        let (name, tenant) = (self.name, self.tenant);
+    /// Returns the earlier import's recipe and bridge. A bundled bridge is replaced by this version's copy.
+    pub(super) fn earlier_recipe(&self) -> Result<(Recipe, Vec<u8>)> {
+        let name = self.name;
+        let tenant = self.tenant;
         let (bytes, description) = self.earlier.as_ref().with_context(|| {
-            format!("{tenant} has no sound import named {name}; use `purser connector add`")
+            format!("{tenant} has no valid import named {name}; use `purser connector add`")
         })?;
         let recipe: Recipe = serde_json::from_value(json!(description.recipe))
             .context("its recipe cannot be read; use `purser connector add`")?;
@@ -198,18 +209,20 @@ impl<'a> Importing<'a> {
         Ok((recipe, bundled.unwrap_or(bytes).to_vec()))
     }
 
-    /// `component` is the bridge, and becomes the file to install.
+    /// Runs the import, and proposes a grant. `component` holds the bridge, and is replaced by the file to
+    /// install.
     pub(super) async fn propose(
         &self,
         component: &mut Vec<u8>,
         mut recipe: Recipe,
-        terms: &GrantArgs,
+        grant_args: &GrantArgs,
     ) -> Result<Proposal> {
-        let Self { config, sandbox, tenant, name, .. } = *self;
+        let Self { config, connectors, tenant, name, .. } = *self;
         recipe.left_out = self.left_out();
-        let failed = |why: &dyn Display| Error::msg(format!("{name} cannot be imported: {why}"));
-        let bridge =
-            sandbox.describe_bridge(name, component).await.map_err(|error| failed(&error))?;
+        let bridge = connectors
+            .describe_bridge(name, component)
+            .await
+            .map_err(|why| cannot_import(name, why))?;
         let source = Source {
             location: recipe.options.source.as_deref(),
             ref_root: recipe.ref_root.as_deref(),
@@ -218,26 +231,31 @@ impl<'a> Importing<'a> {
             tenant,
             name,
             bridge: component,
-            grant: self.grant_meanwhile(&bridge, &recipe, terms).map_err(|error| failed(&error))?,
+            grant: self.grant_during_import(&bridge, &recipe, grant_args)?,
             document: source.document().await?,
             files: &source,
             options: json!(recipe.options),
             recipe: json!(recipe),
         };
-        let imported = sandbox.import(import).await.map_err(|error| failed(&error))?;
+        let imported = connectors.import(import).await.map_err(|why| cannot_import(name, why))?;
         *component = imported.component;
-        let description =
-            sandbox.describe(name, component[..].into()).await.map_err(|error| failed(&error))?;
+        let description = connectors
+            .describe(name, component[..].into())
+            .await
+            .map_err(|why| cannot_import(name, why))?;
         ensure!(
             description.offer.capabilities().len() > 0,
             "{name} would have no capability. {}",
-            plain_words::skipped(&imported.skipped).join("\n")
+            summary::skipped(&imported.skipped).join("\n")
         );
 
-        let wanted = description.declarations().filter(|it| !recipe.left_out.contains(&it.name));
-        let classes =
-            wanted.map(|it| (it.name.clone(), Pin::of(it))).chain(self.own_lines()).collect();
-        let mut proposal = terms.propose(config, tenant.clone(), description)?;
+        let wanted =
+            description.declarations().filter(|declared| !recipe.left_out.contains(&declared.name));
+        let classes = wanted
+            .map(|declared| (declared.name.clone(), Pin::of(declared)))
+            .chain(self.edited_classifications())
+            .collect();
+        let mut proposal = grant_args.propose(config, tenant.clone(), description)?;
         proposal.grant.capabilities = classes;
         proposal.skipped = imported.skipped;
         proposal.changes = self.earlier.as_ref().map(|(_, earlier)| {
@@ -247,40 +265,46 @@ impl<'a> Importing<'a> {
         Ok(proposal)
     }
 
-    /// The lines that are not as they were imported. They stay, even if their tools go or no longer fit.
-    fn own_lines(&self) -> BTreeMap<String, Pin> {
+    /// Returns the classifications that the operator has edited since the last import. They are kept, even
+    /// if their tools have gone or have changed.
+    fn edited_classifications(&self) -> BTreeMap<String, Pin> {
         let Some((_, earlier)) = &self.earlier else { return BTreeMap::new() };
         let mut lines = self.grant.capabilities.clone();
         lines.retain(|name, class| {
-            earlier.offer.get(name).is_none_or(|it| Pin::of(&it.declared) != *class)
+            earlier.offer.get(name).is_none_or(|imported| Pin::of(&imported.declared) != *class)
         });
         lines
     }
 
+    /// Returns the capabilities that were imported before, and that the operator has removed from the grant.
     fn left_out(&self) -> BTreeSet<String> {
-        let before = self.as_before().map(|(recipe, _)| recipe.left_out).unwrap_or_default();
-        let imported =
-            self.earlier.iter().flat_map(|(_, it)| it.declarations()).map(|it| it.name.clone());
+        let before = self.earlier_recipe().map(|(recipe, _)| recipe.left_out).unwrap_or_default();
+        let imported = self
+            .earlier
+            .iter()
+            .flat_map(|(_, description)| description.declarations())
+            .map(|declared| declared.name.clone());
         imported.chain(before).filter(|name| !self.grant.capabilities.contains_key(name)).collect()
     }
 
     /// The operator has agreed to nothing yet, so the bridge reaches only a URL that they have set.
-    fn grant_meanwhile(
+    fn grant_during_import(
         &self,
         bridge: &Description,
         recipe: &Recipe,
-        terms: &GrantArgs,
-    ) -> Result<Grant, AccessError> {
-        let (mut bridge, mut grant) = (bridge.clone(), self.grant.clone());
+        grant_args: &GrantArgs,
+    ) -> Result<Grant> {
+        let mut bridge = bridge.clone();
+        let mut grant = self.grant.clone();
         bridge.access.storage = false;
         bridge.access.origins.iter_mut().for_each(|origin| origin.url = None);
         let chosen = recipe.options.auth.as_ref().and_then(|auth| auth.credential.clone());
-        for (place, origin) in bridge.access.origins.iter_mut().enumerate() {
-            origin.credential = chosen.clone().filter(|_| place == 0);
+        for (index, origin) in bridge.access.origins.iter_mut().enumerate() {
+            origin.credential = chosen.clone().filter(|_| index == 0);
         }
-        grant.settings.extend(terms.set.iter().cloned());
-        let mut grant = grant.fitted_to(&bridge)?;
-        grant.origins.values_mut().for_each(|origin| origin.private |= terms.allow_private);
+        grant.settings.extend(grant_args.set.iter().cloned());
+        let mut grant = grant.fitted_to(&bridge).map_err(|why| cannot_import(self.name, why))?;
+        grant.origins.values_mut().for_each(|origin| origin.private |= grant_args.allow_private);
         Ok(grant)
     }
 }

@@ -1,27 +1,30 @@
 //! `connector add`, `connector refresh` and `connector grant`.
 
 use std::fs;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context as _, Error, Result, bail, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use clap::{ArgGroup, Args};
-use purser_connectors::{ConnectorHost, Description};
+use purser_connectors::ConnectorHost;
 use purser_core::{ConnectorName, TenantId};
+use purser_host::config::Config;
+use purser_host::disk;
+use purser_host::install::describe;
 
-use super::import::{ImportFlags, Importing, Recipe};
-use super::terms::{GrantArgs, Proposal};
-use crate::commands::Context;
-use crate::config::Config;
-use crate::host;
+use super::grant::{GrantArgs, Proposal};
+use super::import::{ImportFlags, Importer, Recipe};
+use crate::context::Context;
+
+const NO_TENANT: &str = "there is no tenant yet; make one with `purser tenant add NAME`";
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("what").required(true)))]
 pub(in crate::commands) struct Add {
     /// Its capabilities will be NAME.*
     name: ConnectorName,
-    /// A .wasm file, or the name of a connector that Purser carries
+    /// A .wasm file, or the name of a connector that is bundled with Purser
     #[arg(value_name = "FILE_OR_BUNDLED", group = "what")]
     source: Option<String>,
     /// Import the tools of the MCP server at this URL
@@ -33,11 +36,11 @@ pub(in crate::commands) struct Add {
     /// For a bridge of your own: the file or URL to import
     #[arg(long, value_name = "SPEC", conflicts_with_all = ["mcp", "openapi"])]
     document: Option<String>,
-    /// May be left out when there is one
+    /// May be left out when there is only one tenant
     #[arg(long)]
     tenant: Option<TenantId>,
     #[command(flatten)]
-    terms: GrantArgs,
+    grant_args: GrantArgs,
     #[command(flatten)]
     flags: ImportFlags,
 }
@@ -45,11 +48,11 @@ pub(in crate::commands) struct Add {
 #[derive(Args)]
 pub(in crate::commands) struct Refresh {
     name: ConnectorName,
-    /// May be left out when only one has it
+    /// May be left out when only one tenant has the connector
     #[arg(long)]
     tenant: Option<TenantId>,
     #[command(flatten)]
-    terms: GrantArgs,
+    grant_args: GrantArgs,
 }
 
 #[derive(Args)]
@@ -59,26 +62,19 @@ pub(in crate::commands) struct GrantTo {
     #[arg(long)]
     tenant: Vec<TenantId>,
     #[command(flatten)]
-    terms: GrantArgs,
+    grant_args: GrantArgs,
 }
 
-pub(super) async fn describe(
-    sandbox: &ConnectorHost,
-    name: &ConnectorName,
-    bytes: &[u8],
-    origin: &Path,
-) -> Result<Arc<Description>> {
-    let described = sandbox.describe(name, bytes.into()).await;
-    described.map_err(|why| Error::msg(format!("{} is refused: {why}", origin.display())))
-}
-
-/// The file at `source` if there is one, and else the bundled connector of that name.
+/// Reads the file at `source` if there is one, and else the bundled connector of that name.
 pub(super) fn read_component(source: &Path) -> Result<Vec<u8>> {
     match source.to_str().and_then(purser_bundle::connector).filter(|_| !source.is_file()) {
         Some(bundled) => Ok(bundled.to_vec()),
         None => fs::read(source).with_context(|| {
             let bundled = purser_bundle::CONNECTORS.map(|(name, _)| name).join(", ");
-            format!("{} is no bundled connector ({bundled}), and cannot be read", source.display())
+            format!(
+                "{} is not a bundled connector ({bundled}), and cannot be read",
+                source.display()
+            )
         }),
     }
 }
@@ -98,9 +94,9 @@ fn sole_tenant<'a>(
 
 impl Add {
     pub(super) async fn run(mut self, context: &Context) -> Result<()> {
-        let ((config, sandbox), name) = (host::sandbox_alone(&context.home).await?, &self.name);
-        let if_none = "there is no tenant yet; make one with `purser tenant add NAME`".into();
-        let tenant = sole_tenant(self.tenant, config.tenants.keys(), if_none)?;
+        let (config, connectors) = context.home.open_connectors().await?;
+        let name = &self.name;
+        let tenant = sole_tenant(self.tenant, config.tenants.keys(), NO_TENANT.into())?;
         let (source, is_bundled) = match self.source {
             Some(source) => (source.clone(), !Path::new(&source).is_file()),
             None => (if self.mcp.is_some() { "mcp" } else { "openapi" }.to_owned(), true),
@@ -109,92 +105,102 @@ impl Add {
             Some(bundled) => bundled.to_vec(),
             None => read_component(source.as_ref())?,
         };
-        self.terms.set.extend(self.mcp.map(|url| ("base_url".into(), url)));
+        self.grant_args.set.extend(self.mcp.map(|url| ("base_url".into(), url)));
 
-        let description = describe(&sandbox, name, &bytes, source.as_ref()).await?;
+        let description = describe(&connectors, name, &bytes, source.as_ref()).await?;
         let rules = purser_bundle::rules(&source, name.as_str()).filter(|_| is_bundled);
         let document = self.openapi.or(self.document);
         let proposal = if description.is_bridge {
             let bundled = is_bundled.then_some(source);
-            let recipe = Recipe::new(name, bundled, document, self.flags, &self.terms)?;
-            let importing = Importing::begin(context, &config, &sandbox, &tenant, name).await?;
-            importing.propose(&mut bytes, recipe, &self.terms).await?
+            let recipe = Recipe::new(name, bundled, document, self.flags, &self.grant_args)?;
+            let importer = Importer::begin(context, &config, &connectors, &tenant, name).await?;
+            importer.propose(&mut bytes, recipe, &self.grant_args).await?
         } else {
             ensure!(
                 document.is_none() && self.flags.is_empty(),
                 "{source} declares its own capabilities; the flags for importing go with --mcp or --openapi"
             );
-            self.terms.propose(&config, tenant, description)?
+            self.grant_args.propose(&config, tenant, description)?
         };
-        offer(context, &config, &sandbox, &self.terms, proposal, (&bytes, rules)).await
+        confirm_and_install(
+            context,
+            &config,
+            &connectors,
+            &self.grant_args,
+            proposal,
+            (&bytes, rules),
+        )
+        .await
     }
 }
 
 impl Refresh {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let ((config, sandbox), name) = (host::sandbox_alone(&context.home).await?, &self.name);
-        let granting = config.tenants.iter().filter(|(_, it)| it.connectors.contains_key(name));
+        let (config, connectors) = context.home.open_connectors().await?;
+        let name = &self.name;
+        let granting =
+            config.tenants.iter().filter(|(_, section)| section.connectors.contains_key(name));
         let if_none = format!("no tenant has {name}; `purser connector list` shows the connectors");
         let tenant = sole_tenant(self.tenant, granting.map(|(tenant, _)| tenant), if_none)?;
-        let importing = Importing::begin(context, &config, &sandbox, &tenant, name).await?;
-        let (recipe, mut bytes) = importing.as_before()?;
-        let proposal = importing.propose(&mut bytes, recipe, &self.terms).await?;
-        offer(context, &config, &sandbox, &self.terms, proposal, (&bytes, None)).await
+        let importer = Importer::begin(context, &config, &connectors, &tenant, name).await?;
+        let (recipe, mut bytes) = importer.earlier_recipe()?;
+        let proposal = importer.propose(&mut bytes, recipe, &self.grant_args).await?;
+        confirm_and_install(
+            context,
+            &config,
+            &connectors,
+            &self.grant_args,
+            proposal,
+            (&bytes, None),
+        )
+        .await
     }
 }
 
 /// Shows the proposal, and installs the component and any rules of its own if the operator agrees.
-async fn offer(
+async fn confirm_and_install(
     context: &Context,
     config: &Config,
-    sandbox: &ConnectorHost,
-    terms: &GrantArgs,
+    connectors: &ConnectorHost,
+    grant_args: &GrantArgs,
     proposal: Proposal,
     (bytes, rules): (&[u8], Option<String>),
 ) -> Result<()> {
-    let (folders, proposals) = (context.home.folders(), std::slice::from_ref(&proposal));
-    let (tenant, name) = (&proposal.tenants[0], &proposal.description.offer.connector);
-    // In the tenant's own folder, it changes nothing for any other.
+    let folders = context.home.folders();
+    let proposals = std::slice::from_ref(&proposal);
+    let tenant = &proposal.tenants[0];
+    let name = &proposal.description.offer.connector;
+    // A file in the tenant's own folder does not affect other tenants.
     let file = match (config.tenants.len(), &proposal.description.recipe) {
         (1, None) => folders.component_file(tenant, name),
         _ => folders.connectors.join(format!("{tenant}/{name}.wasm")),
     };
     let is_unchanged = proposal.changes.is_some()
         && proposal.old.as_ref() == Some(&proposal.grant)
-        && !terms.gives_roles()
+        && !grant_args.gives_roles()
         && fs::read(&file).is_ok_and(|installed| installed == bytes);
     if is_unchanged {
         eprintln!("Nothing has changed.");
         return if context.json { crate::output::json(&[(); 0]) } else { Ok(()) };
     }
-    if terms.confirm(context, proposals, true)? {
-        let put =
-            || install(&file, bytes).with_context(|| format!("cannot write {}", file.display()));
-        terms.record(context, sandbox, proposals, put).await?;
-        // After the grant, since a rule may name only what exists.
+    if grant_args.confirm(context, proposals, true)? {
+        grant_args
+            .record(context, connectors, proposals, || Ok(disk::write(&file, bytes)?))
+            .await?;
+        // The rules are written after the grant, since a rule may name only what exists.
         let file = context.home.rules_of(tenant, name);
         if let Some(rules) = rules.filter(|_| !file.exists()) {
-            install(&file, rules.as_bytes())
-                .with_context(|| format!("cannot write {}", file.display()))?;
+            disk::write(&file, rules)?;
             eprintln!("It comes with a rule, which is in {}.", file.display());
         }
     }
     Ok(())
 }
 
-fn install(file: &Path, bytes: &[u8]) -> Result<()> {
-    let folder = file.parent().context("it has no folder")?;
-    fs::create_dir_all(folder)?;
-    // With the usual permissions, and a name that a server passes over.
-    let mut new = tempfile::Builder::new().make_in(folder, |path| fs::File::create_new(path))?;
-    new.write_all(bytes)?;
-    new.as_file().sync_all()?;
-    Ok(new.persist(file).map(drop)?)
-}
-
 impl GrantTo {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let ((config, sandbox), name) = (host::sandbox_alone(&context.home).await?, &self.name);
+        let (config, connectors) = context.home.open_connectors().await?;
+        let name = &self.name;
         let file_of = |tenant: &TenantId| context.home.folders().component_file(tenant, name);
         let mut tenants = self.tenant;
         if tenants.is_empty() {
@@ -206,10 +212,7 @@ impl GrantTo {
                 tenants.retain(has_granted);
             }
         }
-        ensure!(
-            !config.tenants.is_empty(),
-            "there is no tenant yet; make one with `purser tenant add NAME`"
-        );
+        ensure!(!config.tenants.is_empty(), NO_TENANT);
         ensure!(
             !tenants.is_empty(),
             "there is no {name}.wasm in {}",
@@ -219,19 +222,20 @@ impl GrantTo {
         let mut proposals = Vec::<Proposal>::new();
         for tenant in tenants {
             let file = file_of(&tenant);
-            let description = match proposals.iter().find(|it| file_of(&it.tenants[0]) == file) {
-                Some(same) => Arc::clone(&same.description),
-                None => {
-                    let bytes = fs::read(&file)
-                        .with_context(|| format!("cannot read {}", file.display()))?;
-                    describe(&sandbox, name, &bytes, &file).await?
-                }
-            };
-            let new = self.terms.propose(&config, tenant, description)?;
-            let is_alike = |it: &&mut Proposal| {
-                Arc::ptr_eq(&it.description, &new.description)
-                    && it.grant == new.grant
-                    && it.old == new.old
+            let description =
+                match proposals.iter().find(|proposal| file_of(&proposal.tenants[0]) == file) {
+                    Some(same) => Arc::clone(&same.description),
+                    None => {
+                        let bytes = fs::read(&file)
+                            .with_context(|| format!("cannot read {}", file.display()))?;
+                        describe(&connectors, name, &bytes, &file).await?
+                    }
+                };
+            let new = self.grant_args.propose(&config, tenant, description)?;
+            let is_alike = |proposal: &&mut Proposal| {
+                Arc::ptr_eq(&proposal.description, &new.description)
+                    && proposal.grant == new.grant
+                    && proposal.old == new.old
             };
             match proposals.iter_mut().find(is_alike) {
                 Some(alike) => alike.tenants.extend(new.tenants),
@@ -239,8 +243,8 @@ impl GrantTo {
             }
         }
         // In a script, the command itself is the consent.
-        if self.terms.confirm(context, &proposals, io::stdin().is_terminal())? {
-            self.terms.record(context, &sandbox, &proposals, || Ok(())).await?;
+        if self.grant_args.confirm(context, &proposals, io::stdin().is_terminal())? {
+            self.grant_args.record(context, &connectors, &proposals, || Ok(())).await?;
         }
         Ok(())
     }

@@ -1,23 +1,27 @@
 //! `connector list` and `connector logs`.
 
-use std::io::ErrorKind;
-
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 use purser_connectors::Listing;
 use purser_core::{ConnectorName, TenantId};
+use purser_host::config::Config;
+use purser_host::disk::if_present;
+use purser_host::summary::unusable;
 use serde_json::{Value, json};
 
-use crate::commands::{Context, secret};
-use crate::config::Config;
-use crate::{host, output};
+use crate::commands::secret;
+use crate::context::Context;
+use crate::output;
 
 pub(super) async fn list(context: &Context) -> Result<()> {
-    let (config, sandbox) = host::sandbox_alone(&context.home).await?;
-    sandbox.load_own().await;
-    let secrets = secret::entries(&config, sandbox.vault()).await?;
-    let entries: Vec<_> =
-        sandbox.listings().into_iter().map(|it| entry(it, &config, &secrets)).collect();
+    let (config, connectors) = context.home.open_connectors().await?;
+    connectors.load_own().await;
+    let secrets = secret::entries(&config, connectors.vault()).await?;
+    let entries: Vec<_> = connectors
+        .listings()
+        .into_iter()
+        .map(|listing| entry(listing, &config, &secrets))
+        .collect();
     output::listing(
         context.json,
         &entries,
@@ -25,22 +29,14 @@ pub(super) async fn list(context: &Context) -> Result<()> {
     )
 }
 
-/// The remark on a connector that no role has the scopes for.
-pub(in crate::commands) fn unusable(listing: &Listing, config: &Config) -> Option<String> {
-    let (offer, name) = (&listing.description.as_ref()?.offer, &listing.name);
-    let is_usable = config.roles.values().any(|role| {
-        offer.capabilities().any(|it| it.scopes.iter().all(|scope| role.scopes.covers(scope)))
-    });
-    (!is_usable)
-        .then(|| format!("no role can use it; run `purser connector grant {name} --role ROLE`"))
-}
-
 fn entry(listing: Listing, config: &Config, secrets: &[Value]) -> Value {
     let unusable = unusable(&listing, config);
-    let Listing { name, only_for, state: standing, description, serving, mut remarks } = listing;
-    let offer = description.as_ref().map(|it| &it.offer);
+    let Listing { name, only_for, state, description, serving, mut remarks } = listing;
+    let offer = description.as_ref().map(|description| &description.offer);
     remarks.extend(unusable);
-    for secret in secrets.iter().filter(|it| it["source"] == "missing" && it["connector"] == name) {
+    for secret in
+        secrets.iter().filter(|secret| secret["source"] == "missing" && secret["connector"] == name)
+    {
         let [tenant, secret] =
             ["tenant", "name"].map(|field| secret[field].as_str().unwrap_or_default());
         if serving.contains_key(tenant) {
@@ -52,9 +48,9 @@ fn entry(listing: Listing, config: &Config, secrets: &[Value]) -> Value {
     let folder = only_for.map(|tenant| format!("{tenant}/")).unwrap_or_default();
     json!({
         "name": name,
-        "status": standing,
+        "status": state,
         "digest": offer.map(|offer| offer.component),
-        "version": description.as_ref().map(|it| &it.version),
+        "version": description.as_ref().map(|description| &description.version),
         "capabilities": offer.map_or(0, |offer| offer.capabilities().len()),
         "tenants": Vec::from_iter(serving.keys()),
         "serving": serving,
@@ -76,20 +72,24 @@ pub(in crate::commands) struct Logs {
 
 impl Logs {
     pub(super) fn run(self, context: &Context) -> Result<()> {
-        let (config, folders, name) =
-            (Config::read(&context.home)?, context.home.folders(), &self.name);
+        let config = Config::read(&context.home)?;
+        let folders = context.home.folders();
+        let name = &self.name;
         self.tenant.as_ref().map(|tenant| config.require_tenant(tenant)).transpose()?;
-        let (mut lines, mut is_known) = (Vec::new(), false);
-        for tenant in
-            config.tenants.keys().filter(|it| self.tenant.as_ref().is_none_or(|only| only == *it))
+        let mut lines = Vec::new();
+        let mut is_known = false;
+        for tenant in config
+            .tenants
+            .keys()
+            .filter(|tenant| self.tenant.as_ref().is_none_or(|only| only == *tenant))
         {
             is_known |= folders.component_file(tenant, name).exists();
             let latest = folders.log(tenant, name);
             for path in [latest.with_extension("log.1"), latest] {
-                let text = match std::fs::read(&path) {
-                    Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                    read => read.with_context(|| format!("cannot read {}", path.display()))?,
-                };
+                let read = if_present(std::fs::read(&path));
+                let text = read
+                    .with_context(|| format!("cannot read {}", path.display()))?
+                    .unwrap_or_default();
                 lines.extend(String::from_utf8_lossy(&text).lines().filter_map(|line| {
                     let [at, source, text] =
                         line.splitn(3, ' ').collect::<Vec<_>>().try_into().ok()?;

@@ -2,16 +2,14 @@
 
 mod changes;
 mod check;
+mod grant;
 mod import;
 mod install;
 mod list;
-mod rehearsal;
 mod remove;
 mod scaffold;
-mod scratch;
 mod source;
-mod stage;
-mod terms;
+mod test;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -20,8 +18,7 @@ use anyhow::Result;
 use clap::Subcommand;
 use purser_core::{ConnectorName, TenantId};
 
-pub(super) use self::list::unusable;
-use super::Context;
+use crate::context::Context;
 
 #[derive(Subcommand)]
 pub(super) enum Connector {
@@ -50,7 +47,7 @@ pub(super) enum Connector {
         file: PathBuf,
     },
     /// Run a component's example calls under every fault, and count their effects
-    Test(rehearsal::Test),
+    Test(test::Test),
 }
 
 impl Connector {

@@ -1,51 +1,45 @@
-//! `connector remove`.
+//! `connector remove`: removes a connector's files, grants and bundled rules.
 
-use std::io::ErrorKind;
-
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use purser_core::{ConnectorName, TenantId};
+use purser_host::config::ConfigEdit;
+use purser_host::config::policies::warn_of_stale_rules;
+use purser_host::disk;
 
-use crate::commands::Context;
-use crate::commands::policy::warn_of_stale_rules;
-use crate::config::edit::{edit, table};
+use crate::context::Context;
 
 pub(super) fn remove(
     context: &Context,
     name: &ConnectorName,
     only: Option<&TenantId>,
 ) -> Result<()> {
-    let (home, file) = (&context.home, format!("{name}.wasm"));
-    let (shared, mut files, mut was_there) = (home.connectors().join(&file), Vec::new(), false);
-    edit(home, |config, document| {
-        only.map(|tenant| config.require_tenant(tenant)).transpose()?;
-        for (tenant, section) in
-            config.tenants.iter().filter(|(it, _)| only.is_none_or(|only| only == *it))
-        {
-            files.push(home.connectors().join(tenant.as_str()).join(&file));
-            // Its own rules go with it, unless the operator has changed them.
-            let rules = home.rules_of(tenant, name);
-            let given = purser_bundle::CONNECTORS
-                .iter()
-                .filter_map(|(it, _)| purser_bundle::rules(it, name.as_str()));
-            let text = std::fs::read_to_string(&rules).unwrap_or_default();
-            files.extend(given.filter(|it| *it == text).map(|_| rules.clone()));
-            if section.connectors.contains_key(name) {
-                table(document, &["tenants", tenant.as_str(), "connectors"])?.remove(name.as_str());
-                was_there = true;
-            }
+    let home = &context.home;
+    let file = format!("{name}.wasm");
+    let shared = home.connectors().join(&file);
+    let mut files = Vec::new();
+    let mut was_there = false;
+    let (mut edit, config) = ConfigEdit::begin(home)?;
+    only.map(|tenant| config.require_tenant(tenant)).transpose()?;
+    for (tenant, section) in
+        config.tenants.iter().filter(|(tenant, _)| only.is_none_or(|only| only == *tenant))
+    {
+        files.push(home.connectors().join(tenant.as_str()).join(&file));
+        // The rules that came with the connector are removed too, unless the operator has changed them.
+        let rules = home.rules_of(tenant, name);
+        let given = purser_bundle::CONNECTORS
+            .iter()
+            .filter_map(|(bundled, _)| purser_bundle::rules(bundled, name.as_str()));
+        let text = disk::read_text(&rules).unwrap_or_default();
+        files.extend(given.filter(|bundled| *bundled == text).map(|_| rules.clone()));
+        if section.connectors.contains_key(name) {
+            edit.remove(&["tenants", tenant.as_str(), "connectors"], name.as_str())?;
+            was_there = true;
         }
-        files.extend((only.is_none() || config.tenants.len() == 1).then(|| shared.clone()));
-        Ok(())
-    })?;
+    }
+    files.extend((only.is_none() || config.tenants.len() == 1).then(|| shared.clone()));
+    edit.commit()?;
     for file in files {
-        match std::fs::remove_file(&file) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            removed => {
-                was_there = removed
-                    .map(|()| true)
-                    .with_context(|| format!("cannot remove {}", file.display()))?
-            }
-        }
+        was_there |= disk::remove_file(&file)?;
     }
     ensure!(
         was_there,

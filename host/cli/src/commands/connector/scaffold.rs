@@ -8,7 +8,7 @@ use purser_core::ConnectorName;
 use serde_json::json;
 use toml_edit::{DocumentMut, Item, TableLike};
 
-use crate::commands::Context;
+use crate::context::Context;
 use crate::output;
 
 const TEMPLATES: [(&str, &str); 4] = [
@@ -19,7 +19,8 @@ const TEMPLATES: [(&str, &str); 4] = [
 ];
 
 pub(super) fn make(context: &Context, name: &ConnectorName) -> Result<()> {
-    let (folder, library) = (Path::new(name.as_str()), name.as_str().replace('-', "_"));
+    let folder = Path::new(name.as_str());
+    let library = name.as_str().replace('-', "_");
     ensure!(library.starts_with(char::is_alphabetic), "a crate's name starts with a letter");
     let taken = [
         "alloc",
@@ -38,8 +39,9 @@ pub(super) fn make(context: &Context, name: &ConnectorName) -> Result<()> {
     );
     ensure!(folder.symlink_metadata().is_err(), "./{name} already exists, and is not overwritten");
 
-    let source =
-        |path| purser_bundle::SDK.iter().find(|it| it.0 == path).context("the SDK is incomplete");
+    let source = |path| {
+        purser_bundle::SDK.iter().find(|file| file.0 == path).context("the SDK is incomplete")
+    };
     let workspace: DocumentMut = source("Cargo.toml")?.1.parse()?;
     let own = TEMPLATES.map(|(path, text)| {
         (path.to_owned(), text.replace("{name}", name.as_str()).replace("{library}", &library))
@@ -47,7 +49,7 @@ pub(super) fn make(context: &Context, name: &ConnectorName) -> Result<()> {
     let mut files = Vec::from(own);
     for (path, text) in purser_bundle::SDK.iter().filter(|(path, _)| *path != "Cargo.toml") {
         let text = if path.ends_with("Cargo.toml") {
-            standing_alone(text, &workspace["workspace"])?
+            standalone_manifest(text, &workspace["workspace"])?
         } else {
             (*text).to_owned()
         };
@@ -70,8 +72,8 @@ pub(super) fn make(context: &Context, name: &ConnectorName) -> Result<()> {
     }
 }
 
-/// A member's manifest, with what it inherits from the workspace written out.
-fn standing_alone(manifest: &str, workspace: &Item) -> Result<String> {
+/// Returns a workspace member's Cargo.toml, with what it inherits from the workspace written out.
+fn standalone_manifest(manifest: &str, workspace: &Item) -> Result<String> {
     let mut manifest: DocumentMut = manifest.parse()?;
     manifest.retain(|key, _| !matches!(key, "lints" | "test"));
     inherit(manifest.as_table_mut(), workspace, "");
@@ -83,7 +85,7 @@ fn inherit(table: &mut dyn TableLike, workspace: &Item, name: &str) {
         let is_optional = item.get("optional").is_some();
         match workspace
             .get(name)
-            .and_then(|it| it.get(key.get()))
+            .and_then(|section| section.get(key.get()))
             .filter(|_| item.get("workspace").is_some())
         {
             Some(inherited) => {

@@ -8,6 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context as _, Error, Result, ensure};
 use async_trait::async_trait;
 use purser_connectors::ReferencedFiles;
+use purser_host::error::Cause;
 use url::Url;
 
 const MAX_DOWNLOAD_MIB: usize = 256;
@@ -69,12 +70,12 @@ impl Source<'_> {
 }
 
 async fn download(url: &str) -> Result<Vec<u8>> {
-    purser_egress::download(url, MAX_DOWNLOAD_MIB).await.map_err(Error::msg)
+    purser_egress::download(url, MAX_DOWNLOAD_MIB).await.map_err(Error::from)
 }
 
 #[async_trait]
 impl ReferencedFiles for Source<'_> {
-    async fn read(&self, name: &str) -> Result<String, Box<dyn std::error::Error + Send + Sync>> {
+    async fn read(&self, name: &str) -> Result<String, Cause> {
         let bytes = self.referenced(name).await.map_err(|error| format!("{error:#}"))?;
         String::from_utf8(bytes).map_err(|_| "it is not UTF-8 text; save it as UTF-8".into())
     }

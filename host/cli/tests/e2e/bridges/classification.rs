@@ -122,7 +122,7 @@ fn upstream_changes_are_shown_by_a_refresh_and_served_only_once_accepted() {
     // The tool has changed since the request was made, so the approval does not cover it.
     assert_eq!(demo.approve(&asked)["status"], "awaiting_approval");
     assert!(upstream.calls().is_empty());
-    demo.assert_refuses(&["connector", "refresh", "crm", "--tenant", "acme"], "no sound import");
+    demo.assert_refuses(&["connector", "refresh", "crm", "--tenant", "acme"], "no valid import");
 }
 
 #[test]

@@ -1,0 +1,222 @@
+//! The shape of purser.toml. An unknown key is an error, so that a misspelt limit is not ignored.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::{NonZeroU8, NonZeroU16, NonZeroU32};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use axum::http::Uri;
+use purser_connectors::Grant;
+use purser_core::authority::Role;
+use purser_core::manifest::Risk;
+use purser_core::{BadDuration, ConnectorName, Digest, RoleName, TenantId, UserId, parse_duration};
+use purser_egress::Webhook;
+use purser_identity::Oidc;
+use serde::Deserialize;
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// The digest of the settings that should be equal on all replicas. Formatting does not affect it.
+    #[serde(skip)]
+    pub(crate) digest: Option<Digest>,
+    pub(crate) server: Server,
+    /// `read_database` reads this table. It is declared here so that it is validated with the rest.
+    #[serde(rename = "database")]
+    _database: Database,
+    pub(crate) limits: Limits,
+    pub(crate) budgets: Budgets,
+    pub(crate) policy: Policy,
+    pub(crate) approvals: Approvals,
+    pub(crate) journal: Journal,
+    pub(crate) search: Search,
+    pub(crate) oidc: Option<Oidc>,
+    pub roles: BTreeMap<RoleName, Role>,
+    pub tenants: BTreeMap<TenantId, Tenant>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Server {
+    pub(crate) listen: Option<String>,
+    pub(crate) public_url: Option<Url>,
+    pub(crate) allowed_hosts: Vec<String>,
+    pub(crate) allowed_origins: Vec<Url>,
+    pub(crate) open_metrics: bool,
+}
+
+/// The `[database]` table. It has no `Debug`, since the URL may hold a password.
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Database {
+    pub(crate) url: Option<String>,
+    pub(crate) connections: NonZeroU16,
+}
+
+impl Default for Database {
+    fn default() -> Self {
+        Self { url: None, connections: const { NonZeroU16::new(12).unwrap() } }
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Limits {
+    pub(crate) call_time: Period,
+    pub(crate) memory_mib: NonZeroU16,
+    pub(crate) result_kib: NonZeroU16,
+    pub(crate) reply_kib: NonZeroU16,
+    pub(crate) connections: NonZeroU16,
+    pub(crate) concurrent_requests: NonZeroU16,
+    pub(crate) concurrent_requests_per_tenant: NonZeroU16,
+    pub(crate) concurrent_calls: NonZeroU8,
+    pub(crate) concurrent_calls_per_tenant: NonZeroU8,
+    pub(crate) concurrent_calls_per_connector: NonZeroU8,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            call_time: Period(Duration::from_secs(10)),
+            memory_mib: const { NonZeroU16::new(128).unwrap() },
+            result_kib: const { NonZeroU16::new(1_024).unwrap() },
+            reply_kib: const { NonZeroU16::new(24).unwrap() },
+            connections: const { NonZeroU16::new(4_096).unwrap() },
+            concurrent_requests: const { NonZeroU16::new(1_024).unwrap() },
+            concurrent_requests_per_tenant: const { NonZeroU16::new(256).unwrap() },
+            concurrent_calls: const { NonZeroU8::new(32).unwrap() },
+            concurrent_calls_per_tenant: const { NonZeroU8::new(128).unwrap() },
+            concurrent_calls_per_connector: const { NonZeroU8::new(96).unwrap() },
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Budgets {
+    pub(crate) requests_per_minute: Option<Budget>,
+    pub(crate) rows_per_hour: Option<Budget>,
+    pub(crate) waiting_approvals: Option<Budget>,
+    pub(crate) journal_mib_per_day: Option<Budget>,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(
+    rename_all = "snake_case",
+    expecting = r#"a budget is a whole number above zero, or "off""#
+)]
+pub(crate) enum Budget {
+    Off,
+    #[serde(untagged)]
+    Of(NonZeroU32),
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Policy {
+    pub(crate) taint_window: Period,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self { taint_window: Period(Duration::from_hours(1)) }
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Approvals {
+    pub(crate) lifetime: Period,
+}
+
+impl Default for Approvals {
+    fn default() -> Self {
+        Self { lifetime: Period(Duration::from_hours(24)) }
+    }
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Journal {
+    pub(crate) retention: Option<Retention>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Search {
+    /// The embedding model's folder. A relative path starts at the home.
+    pub(crate) model: Option<PathBuf>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tenant {
+    pub(crate) in_band: BTreeSet<Risk>,
+    pub(crate) budgets: Budgets,
+    pub(crate) webhook: Option<Webhook>,
+    pub users: BTreeMap<UserId, User>,
+    pub connectors: BTreeMap<ConnectorName, Grant>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct User {
+    pub(crate) roles: Vec<RoleName>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ValueError {
+    #[error(transparent)]
+    Duration(#[from] BadDuration),
+    #[error("{0:?} could be minutes or months; write days, such as 180d, or seconds")]
+    AmbiguousUnit(String),
+    #[error("{0:?} is not a URL; write one like https://purser.example")]
+    NotAUrl(String),
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Period(pub(crate) Duration);
+
+impl TryFrom<String> for Period {
+    type Error = ValueError;
+
+    fn try_from(text: String) -> Result<Self, ValueError> {
+        Ok(Self(parse_duration(&text)?))
+    }
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Retention(pub(crate) Duration);
+
+/// Minutes are refused, since whoever writes `6m` here means months, and would lose the journal.
+pub fn parse_retention(text: &str) -> Result<Duration, ValueError> {
+    if text.trim().ends_with(['m', 'M']) {
+        return Err(ValueError::AmbiguousUnit(text.into()));
+    }
+    Ok(parse_duration(text)?)
+}
+
+impl TryFrom<String> for Retention {
+    type Error = ValueError;
+
+    fn try_from(text: String) -> Result<Self, ValueError> {
+        parse_retention(&text).map(Self)
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Url(pub(crate) Uri);
+
+impl TryFrom<String> for Url {
+    type Error = ValueError;
+
+    fn try_from(text: String) -> Result<Self, ValueError> {
+        match text.parse::<Uri>() {
+            Ok(url) if matches!(url.scheme_str(), Some("http" | "https")) => Ok(Self(url)),
+            _ => Err(ValueError::NotAUrl(text)),
+        }
+    }
+}

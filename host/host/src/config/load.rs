@@ -1,0 +1,149 @@
+//! Reads purser.toml, and checks that its parts fit each other.
+
+use std::time::Duration;
+
+use purser_connectors::{Concurrency, Limits, Setup};
+use purser_core::{Digest, Principal, RoleName, TenantId, closest};
+use purser_files::{TomlError, parse_toml};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use toml_edit::{Document, Item};
+
+use super::file::{Config, Database, Tenant};
+use crate::disk;
+use crate::error::{ConfigError, Refusal, Result};
+use crate::home::Home;
+
+/// Returns the text of purser.toml.
+pub(crate) fn read_text(home: &Home) -> Result<String> {
+    if let Some(overlay) = &home.overlay {
+        return Ok(overlay.config_text.clone());
+    }
+    home.require()?;
+    disk::read_text(&home.config_file())
+}
+
+/// Parses the text of a home's purser.toml. An error starts with the file and line.
+pub(crate) fn parse(home: &Home, text: &str) -> Result<(Config, Document<String>), ConfigError> {
+    parse_and_check(text).map_err(|cause| ConfigError::Toml { path: home.config_file(), cause })
+}
+
+fn parse_and_check(text: &str) -> Result<(Config, Document<String>), TomlError> {
+    let error_at = |span, message: &str| TomlError::at(text, span, message);
+    let (mut config, document) = parse_toml::<Config>(text)?;
+    if let Some(host) = config.server.allowed_hosts.iter().find(|host| host.contains('/')) {
+        let message =
+            format!("{host:?} is not a host name; write only the name, such as purser.example");
+        return Err(error_at(document["server"]["allowed_hosts"].span(), &message));
+    }
+
+    let require_roles = |holder: String, roles: &[RoleName], item: Option<&Item>| {
+        let Some(role) = roles.iter().find(|role| !config.roles.contains_key(*role)) else {
+            return Ok(());
+        };
+        let remedy = match closest(role.as_str(), config.roles.keys().map(|role| role.as_str())) {
+            Some(meant) => format!("did you mean {meant}?"),
+            None => format!("define it with `purser role set {role} --scopes ...`"),
+        };
+        Err(error_at(
+            item.and_then(Item::span),
+            &format!("{holder} has the role {role}, which does not exist; {remedy}"),
+        ))
+    };
+    for (principal, roles) in config.users() {
+        let user =
+            &document["tenants"][principal.tenant.as_str()]["users"][principal.user.as_str()];
+        require_roles(principal.to_string(), roles, user.get("roles"))?;
+    }
+    if let Some(oidc) = config.oidc.as_ref().map(|oidc| &oidc.settings) {
+        for (group, roles) in &oidc.roles {
+            require_roles(
+                format!("the group {group:?}"),
+                roles,
+                document["oidc"]["roles"].get(group),
+            )?;
+        }
+        let mut tenants = oidc.tenant.iter().chain(oidc.tenants.values());
+        if let Some(tenant) = tenants.find(|tenant| !config.tenants.contains_key(*tenant)) {
+            return Err(error_at(
+                document["oidc"].span(),
+                &format!("[oidc] names the tenant {tenant}, which does not exist"),
+            ));
+        }
+    }
+    config.digest = shared_digest(document.clone());
+    Ok((config, document))
+}
+
+fn shared_digest(document: Document<String>) -> Option<Digest> {
+    let mut shared: Map<String, Value> = toml_edit::de::from_document(document).ok()?;
+    shared.remove("database");
+    shared.entry("server").or_insert(Map::new().into()).as_object_mut()?.remove("listen");
+    Some(Digest::of_json(shared.into()))
+}
+
+/// Reads `[database]` alone, so that the kill switch works despite an error elsewhere in the file.
+pub(crate) fn read_database(home: &Home, has_url_variable: bool) -> Result<Database> {
+    #[derive(Deserialize)]
+    struct Section {
+        database: Option<Database>,
+    }
+    home.require()?;
+    let text = disk::read_text(&home.config_file()).unwrap_or_default();
+    let cause = match parse_toml::<Section>(&text) {
+        Ok((section, _)) => return Ok(section.database.unwrap_or_default()),
+        Err(cause) => cause,
+    };
+    // The parser stops at its first error, so it is given one table at a time.
+    let lines = Vec::from_iter(text.split_inclusive('\n'));
+    let mut tables = lines.chunk_by(|_, next| !next.trim_start().starts_with('['));
+    let found = tables.find_map(|table| parse_toml::<Section>(&table.concat()).ok()?.0.database);
+    // The error may be in `[database]` itself, so the defaults are used only if the variable or an
+    // existing SQLite file shows where the journal is.
+    let is_journal_located = has_url_variable || home.journal().exists();
+    let has_syntax_error = Document::parse(text.as_str()).is_err();
+    let found = found.or_else(|| is_journal_located.then(Database::default));
+    let error = ConfigError::Toml { path: home.config_file(), cause };
+    Ok(found.filter(|_| has_syntax_error).ok_or(error)?)
+}
+
+impl Config {
+    pub fn read(home: &Home) -> Result<Self> {
+        Ok(parse(home, &read_text(home)?)?.0)
+    }
+
+    pub fn require_tenant(&self, tenant: &TenantId) -> Result<&Tenant> {
+        self.tenants.get(tenant).ok_or_else(|| Refusal::NoTenant(tenant.clone()).into())
+    }
+
+    pub fn retention(&self) -> Option<Duration> {
+        self.journal.retention.map(|period| period.0)
+    }
+
+    pub fn users(&self) -> impl Iterator<Item = (Principal, &[RoleName])> {
+        self.tenants.iter().flat_map(|(tenant, section)| {
+            section.users.iter().map(|(user, entry)| {
+                (Principal { tenant: tenant.clone(), user: user.clone() }, entry.roles.as_slice())
+            })
+        })
+    }
+
+    /// Returns the grants and limits under which connectors run.
+    pub fn setup(&self) -> Setup {
+        let grants = self
+            .tenants
+            .iter()
+            .map(|(tenant, section)| (tenant.clone(), section.connectors.clone()));
+        let limits = Limits {
+            time: self.limits.call_time.0,
+            memory_bytes: usize::from(self.limits.memory_mib.get()) << 20,
+            result_bytes: usize::from(self.limits.result_kib.get()) << 10,
+        };
+        let concurrency = Concurrency {
+            per_tenant_connector: self.limits.concurrent_calls.get().into(),
+            per_tenant: self.limits.concurrent_calls_per_tenant.get().into(),
+            per_connector: self.limits.concurrent_calls_per_connector.get().into(),
+        };
+        Setup { grants: grants.collect(), limits, concurrency }
+    }
+}

@@ -1,0 +1,98 @@
+//! A home's policy files: reading them, and checking them against the rest of the home.
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+
+use purser_connectors::ConnectorHost;
+use purser_core::TenantId;
+use purser_policy::{Policies, Source, Surroundings, TenantSurroundings};
+use purser_ports::Connectors;
+
+use super::file::Config;
+use crate::disk::{if_present, read_text};
+use crate::error::{ConfigError, Result, cannot, require};
+use crate::home::Home;
+
+/// Reads `policies/*.cedar` and `policies/TENANT/*.cedar`, in the order of their names.
+pub(crate) fn read(home: &Home) -> Result<Vec<Source>> {
+    if let Some(shared) = home.overlay.as_ref().and_then(|overlay| overlay.policies.clone()) {
+        return Ok(shared);
+    }
+    let mut sources = Vec::new();
+    read_folder(&home.policies(), None, &mut sources)?;
+    sources.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(sources)
+}
+
+fn read_folder(folder: &Path, tenant: Option<&TenantId>, sources: &mut Vec<Source>) -> Result<()> {
+    let entries = if_present(fs::read_dir(folder)).map_err(cannot("read", folder))?;
+    for entry in entries.into_iter().flatten() {
+        let path = entry?.path();
+        let file = path.file_name().unwrap_or_default().to_string_lossy();
+        let name = tenant.map_or_else(
+            || format!("policies/{file}"),
+            |tenant| format!("policies/{tenant}/{file}"),
+        );
+        let lower = file.to_lowercase();
+        match file.parse() {
+            _ if file.starts_with('.') => {}
+            Ok(owner) if path.is_dir() && tenant.is_none() => {
+                read_folder(&path, Some(&owner), sources)?
+            }
+            // Rules that were meant to apply must never be ignored silently.
+            _ if path.is_dir() || lower.ends_with(".cedar.txt") => {
+                return Err(ConfigError::MisplacedPolicy(name).into());
+            }
+            _ if lower.ends_with(".cedar") => {
+                sources.push(Source { name, tenant: tenant.cloned(), text: read_text(&path)? });
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn load(sources: &[Source], config: &Config) -> Result<Arc<Policies>> {
+    Policies::load(sources, &Vec::from_iter(config.roles.keys().cloned()))
+        .map(Arc::new)
+        .map_err(|faults| ConfigError::Policy(faults).into())
+}
+
+/// Checks what the rules name against the configuration, and against the connectors loaded so far.
+pub(crate) fn check(
+    policies: &Policies,
+    config: &Config,
+    connectors: Option<&ConnectorHost>,
+) -> Result<()> {
+    let tenants = config.tenants.iter().map(|(name, tenant)| {
+        let catalog = connectors.map(|connectors| connectors.catalog(name)).unwrap_or_default();
+        let surroundings = TenantSurroundings {
+            users: config.oidc.is_none().then(|| tenant.users.keys().cloned().collect()),
+            // A connector that asks for no access is served without a grant.
+            granted: tenant.connectors.keys().chain(catalog.connectors()).cloned().collect(),
+            catalog,
+        };
+        (name.clone(), surroundings)
+    });
+    let roles = config.roles.keys().cloned().collect();
+    let faults = policies.check(&Surroundings { roles, tenants: tenants.collect() });
+    require!(faults.is_empty(), ConfigError::Policy(faults));
+    Ok(())
+}
+
+/// Reads the home's policy files, and checks them as [`check`] does.
+pub(crate) fn check_files(
+    home: &Home,
+    config: &Config,
+    connectors: Option<&ConnectorHost>,
+) -> Result<()> {
+    check(&*load(&read(home)?, config)?, config, connectors)
+}
+
+/// Logs the rules that name something which has just been removed. A policy never blocks a removal.
+pub fn warn_of_stale_rules(home: &Home) {
+    if let Err(error) = Config::read(home).and_then(|config| check_files(home, &config, None)) {
+        tracing::warn!("the policy must be fixed before the next start: {error}");
+    }
+}

@@ -1,0 +1,294 @@
+//! The checks of `purser doctor`: everything that a server would need, with what to fix. After a check
+//! fails, all checks that do not depend on it still run.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::net::ToSocketAddrs;
+use std::sync::Arc;
+
+use anyhow::Context as _;
+use purser_connectors::{ConnectorHost, LoadState};
+use purser_core::closest;
+use purser_core::run::Status;
+use purser_engine::maintenance;
+use purser_ports::{Connectors, Store};
+use serde::Serialize;
+
+use crate::config::{Config, policies};
+use crate::error::{Result, other};
+use crate::home::Home;
+use crate::open::ensure_tls_provider;
+use crate::{replicas, shared_config, summary};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Ok,
+    /// The checked part works, though perhaps not as meant.
+    Warning,
+    Fault,
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub check: &'static str,
+    pub status: Verdict,
+    pub message: String,
+}
+
+#[derive(Default)]
+struct Findings(Vec<Finding>);
+
+impl Findings {
+    fn note(&mut self, check: &'static str, status: Verdict, message: impl Display) {
+        self.0.push(Finding { check, status, message: message.to_string() });
+    }
+
+    /// Returns the value, or notes the error as a fault.
+    fn ok_or_note<T>(
+        &mut self,
+        check: &'static str,
+        outcome: Result<T, impl Display>,
+    ) -> Option<T> {
+        outcome.map_err(|error| self.note(check, Verdict::Fault, format_args!("{error:#}"))).ok()
+    }
+
+    /// Notes that a check has passed, unless a fault was noted for it.
+    fn pass(&mut self, check: &'static str, message: impl Display) {
+        if !self.0.iter().any(|finding| finding.check == check && finding.status == Verdict::Fault)
+        {
+            self.note(check, Verdict::Ok, message);
+        }
+    }
+}
+
+pub async fn check(home: &Home) -> Result<Vec<Finding>> {
+    home.require()?;
+    ensure_tls_provider();
+    let mut found = Findings::default();
+    let shared = shared_config::effective(home).await;
+    let home = shared.as_ref().unwrap_or(home);
+    let config = found.ok_or_note("configuration", Config::read(home));
+    config.iter().for_each(|config| check_configuration(&mut found, config));
+    let store = check_store(&mut found, home).await;
+    if let (Err(error), Some(_)) = (&shared, &store) {
+        found.note("replicas", Verdict::Fault, error);
+    }
+    for warning in home.overlay.iter().flat_map(|overlay| &overlay.warnings) {
+        found.note("replicas", Verdict::Warning, warning);
+    }
+    if let Some(config) = &config {
+        let connectors = store.clone().and_then(|store| {
+            found.ok_or_note("connectors", home.open_connector_host(config, store))
+        });
+        match &connectors {
+            Some(connectors) => check_connectors(&mut found, home, config, connectors).await,
+            None => found.note(
+                "connectors",
+                Verdict::Warning,
+                "they and their secrets are not checked until that is fixed",
+            ),
+        }
+        found.ok_or_note("policy", policies::check_files(home, config, connectors.as_ref()));
+        found.pass("policy", "it has no faults");
+        if let Some((store, connectors)) = store.zip(connectors) {
+            check_replicas(&mut found, home, config, &*store, &connectors).await;
+        }
+        check_services(&mut found, home, config).await;
+    } else {
+        found.note(
+            "connectors",
+            Verdict::Warning,
+            "they, their secrets and the policy are not checked until purser.toml is fixed",
+        );
+    }
+    let probed = tokio::task::spawn_blocking(purser_telemetry::probe).await.map_err(other)?;
+    if let Some(is_on) = found.ok_or_note("telemetry", probed) {
+        let off =
+            "no spans are exported: no OTEL_EXPORTER_OTLP_ENDPOINT is set, or export is turned off";
+        found.pass("telemetry", if is_on { "the collector accepts spans" } else { off });
+    }
+    Ok(found.0)
+}
+
+fn check_configuration(found: &mut Findings, config: &Config) {
+    let directory = config.directory();
+    let users = config.users().count();
+    let mut warn = |message: String| found.note("configuration", Verdict::Warning, message);
+    if config.tenants.is_empty() {
+        warn("there is no tenant; run `purser tenant add NAME`".into());
+    }
+    for tenant in config.tenants.keys().filter(|tenant| !directory.has_approver(tenant)) {
+        warn(format!("nobody in {tenant} can approve; give a user a role with the right approve"));
+    }
+    let listen =
+        config.server.listen.as_ref().map(|address| address.to_socket_addrs().map(Vec::from_iter));
+    let listen = listen.transpose().context("server.listen is wrong; write it as HOST:PORT");
+    let is_secure =
+        config.server.public_url.as_ref().is_some_and(|url| url.0.scheme_str() == Some("https"));
+    if listen.iter().flatten().flatten().any(|address| !address.ip().is_loopback()) && !is_secure {
+        warn("server.listen is not loopback; put a TLS proxy in front, and name it in server.public_url".into());
+    }
+    found.ok_or_note("configuration", listen);
+    found.pass(
+        "configuration",
+        [(config.tenants.len(), "tenant"), (users, "user"), (config.roles.len(), "role")]
+            .map(|(count, noun)| purser_core::text::counted(count, noun))
+            .join(", "),
+    );
+}
+
+async fn check_store(found: &mut Findings, home: &Home) -> Option<Arc<dyn Store>> {
+    let store = found.ok_or_note("store", home.open_store().await)?;
+    let state = async {
+        store.check().await?;
+        anyhow::Ok((maintenance::switch(&*store).await?, store.unfinished(None).await?))
+    };
+    let (switch, unfinished) = found.ok_or_note("store", state.await)?;
+    if switch.rollback.is_some() {
+        let message = format!("{} Then run `purser resume`.", summary::kill_switch(&switch));
+        found.note("store", Verdict::Fault, message);
+    }
+    found.pass(
+        "store",
+        "it can be written, and matches its key; `purser audit verify` checks every record",
+    );
+    let mut warn = |message: String| found.note("store", Verdict::Warning, message);
+    #[cfg(unix)]
+    if home
+        .data()
+        .metadata()
+        .is_ok_and(|folder| std::os::unix::fs::MetadataExt::mode(&folder) & 0o077 != 0)
+    {
+        warn(format!("other users can enter {0}; run `chmod 700 {0}`", home.data().display()));
+    }
+    if switch.holds_any() && switch.rollback.is_none() {
+        warn(format!("{} `purser resume` releases them.", summary::kill_switch(&switch)));
+    }
+    for (tenant, _, runs) in unfinished.iter().filter(|(_, status, _)| *status == Status::Uncertain)
+    {
+        warn(format!(
+            "uncertain runs in {tenant}: {runs}; settle them in the console's inbox, or with `purser runs settle`"
+        ));
+    }
+    Some(store)
+}
+
+async fn check_connectors(
+    found: &mut Findings,
+    home: &Home,
+    config: &Config,
+    connectors: &ConnectorHost,
+) {
+    connectors.load_all().await;
+    let listings = connectors.listings();
+    for listing in &listings {
+        let verdict =
+            if listing.state == LoadState::Refused { Verdict::Fault } else { Verdict::Warning };
+        let unusable = summary::unusable(listing, config);
+        for remark in listing.remarks.iter().chain(&unusable) {
+            found.note("connectors", verdict, format_args!("{}: {remark}", listing.name));
+        }
+    }
+    for (tenant, section) in &config.tenants {
+        let files = section.connectors.keys().map(|name| home.folders().database(tenant, name));
+        for file in files.filter(|file| file.exists()) {
+            let remedy = || format!("{} is damaged; restore it from a backup", file.display());
+            found.ok_or_note(
+                "connectors",
+                purser_store::check_integrity(&file).with_context(remedy),
+            );
+        }
+    }
+    let catalogs = Vec::from_iter(config.tenants.keys().map(|tenant| connectors.catalog(tenant)));
+    let served = BTreeSet::from_iter(
+        catalogs
+            .iter()
+            .flat_map(|catalog| catalog.capabilities())
+            .flat_map(|capability| &capability.scopes)
+            .map(String::as_str),
+    );
+    for (name, role) in &config.roles {
+        for pattern in role.scopes.0.iter().filter(|pattern| {
+            pattern.to_string() != "*" && !served.iter().any(|scope| pattern.covers(scope))
+        }) {
+            let meant = closest(&pattern.to_string(), served.iter().copied())
+                .map(|scope| format!("; did you mean {scope}?"));
+            let message = format!(
+                "the role {name} has {pattern}, which no served capability needs{}",
+                meant.unwrap_or_default()
+            );
+            found.note("connectors", Verdict::Warning, message);
+        }
+    }
+    let ready = listings.iter().filter(|listing| listing.state == LoadState::Ready).count();
+    found.pass("connectors", format_args!("{ready} of {} are ready", listings.len()));
+
+    let mut needed = 0;
+    for (tenant, section) in &config.tenants {
+        for (name, grant) in &section.connectors {
+            needed += grant.secrets_needed().len();
+            for why in connectors.missing_secrets(tenant, name).await {
+                found.note("secrets", Verdict::Fault, format_args!("{tenant}/{name}: {why}"));
+            }
+        }
+    }
+    found.pass("secrets", format_args!("{needed} are needed, and none is missing"));
+}
+
+async fn check_replicas(
+    found: &mut Findings,
+    home: &Home,
+    config: &Config,
+    store: &dyn Store,
+    connectors: &ConnectorHost,
+) {
+    // A fault in the policy has been noted already.
+    let (Some(cluster), Ok(rules)) = (store.cluster(), config.read_rules(home)) else { return };
+    let state = async {
+        anyhow::Ok((
+            cluster.replicas().await?,
+            replicas::warnings(cluster, &rules, connectors).await?,
+        ))
+    };
+    let Some((running, warnings)) = found.ok_or_note("replicas", state.await) else { return };
+    found.pass("replicas", format_args!("{} are running", running.len()));
+    warnings.iter().for_each(|warning| found.note("replicas", Verdict::Warning, warning));
+    if config.server.public_url.is_none() {
+        found.note(
+            "replicas",
+            Verdict::Warning,
+            "links lead to one replica; name the load balancer in server.public_url",
+        );
+    }
+}
+
+async fn check_services(found: &mut Findings, home: &Home, config: &Config) {
+    if config.tenants.values().any(|tenant| tenant.webhook.is_some()) {
+        found.ok_or_note("webhooks", config.check_webhooks(home));
+        found.pass("webhooks", "each has its URL and secret; nothing was posted");
+    }
+    if let Some(oidc) = config.oidc.clone() {
+        let concerns = oidc.settings.concerns();
+        concerns.iter().for_each(|concern| found.note("oidc", Verdict::Warning, concern));
+        let checked = oidc.in_folder(home.root()).check().await;
+        found.ok_or_note(
+            "oidc",
+            checked.map_err(|why| anyhow::anyhow!("the issuer in [oidc] cannot be used: {why}")),
+        );
+        if concerns.is_empty() {
+            found.pass("oidc", "the issuer's keys were fetched; no token was tried");
+        }
+    }
+    if let Some(model) = config.model(home) {
+        let remedy = "run `purser model pull`, or correct search.model";
+        match model.check().await {
+            Ok(()) => found.pass("search", "the model loads"),
+            Err(why) => found.note(
+                "search",
+                Verdict::Warning,
+                format_args!("it stays lexical, because {why}; {remedy}"),
+            ),
+        }
+    }
+}

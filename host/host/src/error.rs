@@ -1,0 +1,228 @@
+//! The library's errors, grouped by what the caller must do next. Each message includes its cause.
+
+use std::io;
+use std::path::PathBuf;
+
+use purser_connectors::ClaimError;
+use purser_core::{ConnectorName, Digest, TenantId};
+use purser_files::TomlError;
+use purser_policy::PolicyFault;
+use purser_ports::StoreError;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+/// An error from another crate, which the caller only needs to show.
+pub type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+/// Returns `$error`, converted as `?` would, unless `$condition` holds.
+macro_rules! require {
+    ($condition:expr, $error:expr) => {
+        if !$condition {
+            return Err($error.into());
+        }
+    };
+}
+pub(crate) use require;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The caller can make the home with [`crate::init::create`].
+    #[error(
+        "{0} has no purser.toml; make a home with `purser init`, or name another with --home or PURSER_HOME"
+    )]
+    NoHome(PathBuf),
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Damaged(#[from] Damage),
+    #[error(transparent)]
+    Incomplete(#[from] Incomplete),
+    #[error(transparent)]
+    System(#[from] SystemError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Engine(#[from] purser_engine::Error),
+    /// No part of the home is left behind, so the caller can try again.
+    #[error("cannot make a home in {root}: {cause}")]
+    NotCreated { root: PathBuf, cause: Cause },
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        SystemError::Other(error.into()).into()
+    }
+}
+
+/// An operator must correct a file or a variable.
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("there is no per-user data folder; pass --home")]
+    NoDataFolder,
+    #[error("{0} is not UTF-8 text; save it as UTF-8")]
+    NotUtf8(PathBuf),
+    #[error("{path}:{cause}")]
+    Toml { path: PathBuf, cause: TomlError },
+    #[error("expected a table")]
+    NotATable,
+    #[error(
+        "{0} would not be read; rules belong in policies/NAME.cedar or policies/TENANT/NAME.cedar"
+    )]
+    MisplacedPolicy(String),
+    #[error("{}", Vec::from_iter(.0.iter().map(ToString::to_string)).join("\n"))]
+    Policy(Vec<PolicyFault>),
+    #[error("[tenants.{tenant}.webhook] in purser.toml cannot be used: {cause}")]
+    Webhook { tenant: TenantId, cause: Cause },
+    #[error("{setting} is wrong: {cause}")]
+    DatabaseUrl { setting: &'static str, cause: Cause },
+    #[error("set PURSER_DATABASE_URL, or database.url in purser.toml")]
+    NoDatabaseUrl,
+    #[error(
+        "this home's journal is in PostgreSQL; set PURSER_DATABASE_URL, or database.url in purser.toml"
+    )]
+    JournalInPostgres,
+    /// The value is the path of keys to the entry in conflict.
+    #[error(
+        "{} was changed in this home's files, and differently on another replica; run \
+         `purser database pull` and make the change again, or `purser database publish` to \
+         put this home's files in force as they are",
+        .0.join(".")
+    )]
+    Conflict(Vec<String>),
+    #[error(
+        "this home's change does not fit what other replicas have changed; run `purser database pull`: {0}"
+    )]
+    OutOfDate(Box<ConfigError>),
+}
+
+/// The request does not apply to the home as it is. The caller must ask for something else.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0} already exists, and a home is never overwritten; choose another with --home")]
+    HomeExists(PathBuf),
+    #[error("{0} already exists, and is not overwritten")]
+    BackupExists(PathBuf),
+    #[error("nothing was changed: {0}")]
+    InvalidEdit(ConfigError),
+    #[error(
+        "there is no tenant {0}; `purser tenant list` shows them, and `purser tenant add` makes one"
+    )]
+    NoTenant(TenantId),
+    #[error("there is no tenant {0}, and no data is left from one")]
+    NothingToErase(TenantId),
+    #[error(
+        "a database is named, and this home's journal is still in {0}; run `purser database move`"
+    )]
+    JournalNotMoved(PathBuf),
+    #[error("this home's journal is not in PostgreSQL; run `purser database move`")]
+    NoReplicas,
+    #[error("there is no {0} to move")]
+    NothingToMove(PathBuf),
+    #[error(
+        "another replica owns the private database of {}; take the backup there, or pass --partial \
+         and back those databases up from their owners",
+        .0.join(", ")
+    )]
+    DatabasesElsewhere(Vec<String>),
+    #[error(
+        "there is no {0}; copy it from the replica that owned it, or pass --empty to start with no data"
+    )]
+    NoConnectorDatabase(PathBuf),
+    #[error(transparent)]
+    Claim(ClaimError),
+    #[error("--chaos names {0}, which is not served to any tenant")]
+    UnservedCapability(String),
+    #[error("{file} is refused: {cause}")]
+    Component { file: PathBuf, cause: Cause },
+    #[error("{name} cannot be granted: {cause}")]
+    Grant { name: ConnectorName, cause: Cause },
+    #[error(
+        "{name} has no setting {key}, only {}{}",
+        known.join(", "),
+        meant.as_ref().map(|meant| format!("; did you mean {meant}?")).unwrap_or_default()
+    )]
+    UnknownSetting { name: ConnectorName, key: String, known: Vec<String>, meant: Option<String> },
+    #[error("{name} takes no secret {secret}, only [{}]", needed.join(", "))]
+    UnknownSecret { name: ConnectorName, secret: String, needed: Vec<String> },
+    #[error("{0} is a bridge, and has no example until it has imported")]
+    UntestableBridge(ConnectorName),
+    #[error("an origin has no `setting`, so it cannot be pointed at a mock; give it one")]
+    FixedOrigin,
+    #[error("the test makes each write many times; point it at a mock with --set {0}=URL")]
+    NoMock(String),
+    #[error("--data is for a connector with a database")]
+    DataWithoutDatabase,
+    #[error("{file} failed: {cause}")]
+    DataScript { file: PathBuf, cause: io::Error },
+}
+
+/// Stored data is missing or cannot be trusted. An operator must restore or remove it.
+#[derive(Debug, thiserror::Error)]
+pub enum Damage {
+    #[error(
+        "{0} is missing, although its key is present; restore it from a backup, or on a replica set \
+         PURSER_DATABASE_URL. To start with an empty journal, in which past writes could be made again, \
+         remove the key"
+    )]
+    JournalMissing(PathBuf),
+    #[error("the journal was moved as it was, and does not verify: {}", .0.join("; "))]
+    MovedJournal(Vec<String>),
+    #[error("the component {0:.12} is damaged")]
+    Component(Digest),
+    #[error(
+        "the shared configuration cannot be read; delete the row `configuration` from the table \
+         `agreements`, and the replicas will store it again: {0}"
+    )]
+    SharedConfig(Cause),
+    #[error("cannot read {path}; remove it: {cause}")]
+    SyncState { path: PathBuf, cause: io::Error },
+    #[error("{file} is not a complete Purser backup: {cause}")]
+    Backup { file: PathBuf, cause: Cause },
+}
+
+/// The work is not finished. Repeating it is safe, and finishes it once the cause is gone.
+#[derive(Debug, thiserror::Error)]
+pub enum Incomplete {
+    #[error("another process holds {0}")]
+    Locked(PathBuf),
+    #[error("{0} is still changing")]
+    StillChanging(&'static str),
+    #[error("the change is in this home's files, and has not reached the replicas: {0}")]
+    Publishing(Box<Error>),
+    #[error("the move is not finished; run this again once the cause is fixed: {0}")]
+    Move(StoreError),
+    #[error(
+        "{tenant} is erased but for the copies of its components in data/components; fix the cause, \
+         and run this again: {cause}"
+    )]
+    Erasure { tenant: TenantId, cause: Cause },
+}
+
+/// A file, a socket or a database cannot be used. An operator must look at the machine.
+#[derive(Debug, thiserror::Error)]
+pub enum SystemError {
+    #[error("cannot {action} {path}: {cause}")]
+    File { action: &'static str, path: PathBuf, cause: Cause },
+    #[error("cannot listen on {address} (choose another HOST:PORT with --listen): {cause}")]
+    Listen { address: String, cause: io::Error },
+    #[error("cannot start the sandbox: {0}")]
+    Sandbox(Cause),
+    #[error("cannot open the journal in PostgreSQL: {0}")]
+    Postgres(Cause),
+    #[error("{0}")]
+    Other(Cause),
+}
+
+/// Wraps an error that needs no more context, for use with `map_err`.
+pub(crate) fn other(cause: impl Into<Cause>) -> Error {
+    SystemError::Other(cause.into()).into()
+}
+
+/// Makes the error "cannot `action` `path`", for use with `map_err`.
+pub(crate) fn cannot<E: Into<Cause>>(
+    action: &'static str,
+    path: impl Into<PathBuf>,
+) -> impl FnOnce(E) -> Error {
+    move |cause| SystemError::File { action, path: path.into(), cause: cause.into() }.into()
+}

@@ -1,0 +1,138 @@
+//! The layout of a home folder.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use etcetera::BaseStrategy;
+use purser_connectors::Folders;
+use purser_core::{ConnectorName, TenantId};
+use purser_policy::Source;
+
+use crate::error::{ConfigError, Error, Result, cannot, require};
+
+/// The folder that holds a host's configuration, policies, connectors and data.
+#[derive(Debug, Clone)]
+pub struct Home {
+    root: PathBuf,
+    /// A scratch home is thrown away, so it never uses the database that the environment names.
+    pub(crate) is_scratch: bool,
+    /// Only a home that is being created may start a journal in an empty database.
+    pub(crate) is_new: bool,
+    pub(crate) overlay: Option<Arc<Overlay>>,
+}
+
+/// The settings that a home's replicas share, which are read in place of the home's own files.
+#[derive(Debug)]
+pub(crate) struct Overlay {
+    pub(crate) config_text: String,
+    /// This is absent if the home's own policies cannot be read, so that reading them reports why.
+    pub(crate) policies: Option<Vec<Source>>,
+    /// Each warning says how the home's files differ from the shared settings, and what to do.
+    pub(crate) warnings: Vec<String>,
+}
+
+impl Home {
+    /// Returns the home in the folder `root`, which does not need to exist yet.
+    pub fn at(root: impl AsRef<Path>) -> Result<Self> {
+        let root = std::path::absolute(root)?;
+        Ok(Self { root, is_scratch: false, is_new: false, overlay: None })
+    }
+
+    /// Returns the home in the platform's per-user data folder.
+    pub fn of_user() -> Result<Self> {
+        let folders = etcetera::base_strategy::choose_native_strategy();
+        Self::at(folders.map_err(|_| ConfigError::NoDataFolder)?.data_dir().join("purser"))
+    }
+
+    /// Returns the same home, reading its own files.
+    pub(crate) fn without_overlay(&self) -> Self {
+        Self { overlay: None, ..self.clone() }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn config_file(&self) -> PathBuf {
+        self.root.join("purser.toml")
+    }
+
+    pub fn prices(&self) -> PathBuf {
+        self.root.join("prices.toml")
+    }
+
+    pub fn policies(&self) -> PathBuf {
+        self.root.join("policies")
+    }
+
+    /// Returns the file for the policy rules that come with a bundled connector.
+    pub fn rules_of(&self, tenant: &TenantId, connector: &ConnectorName) -> PathBuf {
+        self.policies().join(format!("{tenant}/{connector}.cedar"))
+    }
+
+    pub fn connectors(&self) -> PathBuf {
+        self.root.join("connectors")
+    }
+
+    pub(crate) fn data(&self) -> PathBuf {
+        self.root.join("data")
+    }
+
+    pub(crate) fn journal(&self) -> PathBuf {
+        self.data().join("journal.db")
+    }
+
+    /// Returns the file that marks a home whose journal is in PostgreSQL.
+    pub(crate) fn postgres_marker(&self) -> PathBuf {
+        self.data().join("journal.postgres")
+    }
+
+    pub(crate) fn journal_key(&self) -> PathBuf {
+        self.data().join("keys/journal.key")
+    }
+
+    pub fn secrets_key(&self) -> PathBuf {
+        self.data().join("keys/secrets.key")
+    }
+
+    /// Returns the file that marks a demo home, whose tokens may be printed.
+    pub fn demo_marker(&self) -> PathBuf {
+        self.data().join("demo.json")
+    }
+
+    pub fn folders(&self) -> Folders {
+        let data = self.data();
+        Folders {
+            connectors: self.connectors(),
+            components: data.join("components"),
+            compile_cache: data.join("cache"),
+            databases: data.join("tenants"),
+            logs: data.join("logs"),
+            home: self.root.clone(),
+        }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.config_file().exists()
+    }
+
+    pub(crate) fn require(&self) -> Result<()> {
+        require!(self.exists(), Error::NoHome(self.root.clone()));
+        Ok(())
+    }
+
+    /// Creates the data folder if it is missing. Only its owner can enter it.
+    pub fn make_data(&self) -> Result<()> {
+        let mut builder = std::fs::DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+        builder.recursive(true).create(self.data()).map_err(cannot("make", self.data()))
+    }
+
+    /// Opens the file that a process locks while it changes purser.toml, or its copy of the shared settings.
+    pub(crate) fn open_config_lock(&self) -> Result<(File, PathBuf)> {
+        let path = self.data().join("config.lock");
+        Ok((File::create(&path).map_err(cannot("make", &path))?, path))
+    }
+}

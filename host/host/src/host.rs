@@ -1,0 +1,170 @@
+//! Wires a home's store, connectors and rules into an engine.
+
+use std::sync::Arc;
+
+use purser_connectors::{ConnectorHost, Fault};
+use purser_core::Principal;
+use purser_core::token::{Audience, Secret};
+use purser_discovery::SearchService;
+use purser_engine::tokens::Narrowing;
+use purser_engine::{Agent, Engine, Operator, Ports};
+use purser_mcp::OriginCheck;
+use purser_policy::{Policies, Source};
+use purser_ports::{Connectors, Store, SystemClock, SystemRandom};
+use purser_telemetry::Telemetry;
+use tokio::sync::Mutex;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::config::{self, Config, policies};
+use crate::error::{Refusal, Result, other, require};
+use crate::home::Home;
+use crate::shared_config;
+
+/// Wraps the connectors before the engine gets them, so that a program can intercept every call.
+pub type ConnectorWrapper = fn(Arc<dyn Connectors>) -> Arc<dyn Connectors>;
+
+/// The settings that come from the embedding program, and not from the home.
+#[derive(Clone, Default)]
+pub struct Options {
+    /// The default keeps metrics, and exports no spans.
+    pub telemetry: Arc<Telemetry>,
+    pub wrap_connectors: Option<ConnectorWrapper>,
+}
+
+/// A home that is open for calls. Its tasks run until [`Host::shut_down`], even if it is dropped.
+pub struct Host {
+    pub engine: Arc<Engine>,
+    pub store: Arc<dyn Store>,
+    pub connectors: Arc<ConnectorHost>,
+    /// The configuration that the host started with. The engine has the current rules.
+    pub config: Config,
+    /// The policy that the host started with.
+    pub policy: Arc<Policies>,
+    /// The texts that the host started with, against which the reloader detects changes.
+    pub(crate) config_text: String,
+    pub(crate) policy_sources: Vec<Source>,
+    pub(crate) home: Home,
+    pub(crate) search: Arc<SearchService>,
+    pub(crate) telemetry: Arc<Telemetry>,
+    pub(crate) origin_check: Arc<OriginCheck>,
+    /// Cancelling this stops the listeners and the background task.
+    pub(crate) stop: CancellationToken,
+    pub(crate) listeners: TaskTracker,
+    /// The task that reloads the home and sends heartbeats, once it is started.
+    pub(crate) background: Mutex<Option<JoinHandle<Result<()>>>>,
+}
+
+impl Host {
+    /// Opens a home without loading its connectors or starting the background work, as a short command
+    /// needs it. [`Host::start`] does all three.
+    pub async fn open(home: &Home, options: Options) -> Result<Self> {
+        let effective = &shared_config::effective(home).await?;
+        let config_text = config::read_text(effective)?;
+        let policy_sources = policies::read(effective)?;
+        let (config, _) = config::parse(home, &config_text)?;
+        let policy = policies::load(&policy_sources, &config)?;
+        let store = home.open_store().await?;
+        let connectors = Arc::new(home.open_connector_host(&config, Arc::clone(&store))?);
+        let wrap = options.wrap_connectors.unwrap_or(|connectors| connectors);
+        let search = Arc::new(SearchService::default());
+        search.use_model(config.model(home));
+        let ports = Ports {
+            store: Arc::clone(&store),
+            connectors: wrap(Arc::clone(&connectors) as _),
+            search: Arc::clone(&search) as _,
+            observer: Arc::clone(&options.telemetry) as _,
+            clock: Arc::new(SystemClock),
+            random: Arc::new(SystemRandom),
+        };
+        let engine = Engine::start(ports, config.rules(home, Arc::clone(&policy)));
+        Ok(Self {
+            engine,
+            store,
+            connectors,
+            config,
+            policy,
+            config_text,
+            policy_sources,
+            home: home.without_overlay(),
+            search,
+            telemetry: options.telemetry,
+            origin_check: Arc::default(),
+            stop: CancellationToken::new(),
+            listeners: TaskTracker::new(),
+            background: Mutex::default(),
+        })
+    }
+
+    /// Loads the connectors, and opens the engine if the policy fits them.
+    pub async fn load(&self) -> Result<()> {
+        self.connectors.load_all().await;
+        open_if_policy_fits(&self.engine, &self.policy, &self.config, &self.connectors).map(drop)
+    }
+
+    /// Issues a token with all of a user's scopes, which lasts until it is revoked.
+    pub async fn issue_token(&self, user: Principal, audience: Audience) -> Result<Secret> {
+        let directory = &self.engine.rules().directory;
+        Ok(self.engine.issuer().issue(directory, user, audience, Narrowing::default()).await?.1)
+    }
+
+    /// Checks an MCP token, and returns the handle with which its user runs capabilities.
+    pub async fn agent(&self, token: &Secret) -> Result<Agent> {
+        Ok(self.engine.agent(token).await?)
+    }
+
+    /// Checks an operator token, and returns the handle with which its user approves, settles and audits.
+    pub async fn operator(&self, token: &Secret) -> Result<Operator> {
+        Ok(self.engine.operator(token).await?)
+    }
+
+    /// Injects faults into later calls. It refuses a fault for a capability that is not served, since that
+    /// would make an experiment look like a success.
+    pub async fn inject(&self, faults: &[Fault]) -> Result<()> {
+        for Fault { capability, .. } in faults {
+            self.connectors.load_all().await;
+            let mut catalogs =
+                self.config.tenants.keys().map(|tenant| self.connectors.catalog(tenant));
+            let is_served = catalogs.any(|catalog| catalog.get(capability).is_some());
+            require!(is_served, Refusal::UnservedCapability(capability.clone()));
+            tracing::warn!("chaos is on: faults will be injected into {capability}");
+        }
+        self.connectors.inject(faults);
+        Ok(())
+    }
+
+    /// Returns once the host begins to stop. It stops by itself if it was served before its connectors
+    /// had loaded, and the policy does not fit them. [`Host::shut_down`] then returns that error.
+    pub async fn stopping(&self) {
+        self.stop.cancelled().await;
+    }
+
+    /// Answers the requests under way, and then waits until every write that was sent has its outcome
+    /// stored. Unfinished runs resume at the next start.
+    pub async fn shut_down(&self) -> Result<()> {
+        self.stop.cancel();
+        self.listeners.close();
+        self.listeners.wait().await;
+        self.engine.shut_down().await;
+        self.connectors.shut_down().await;
+        let Some(background) = self.background.lock().await.take() else { return Ok(()) };
+        background.await.map_err(other)?
+    }
+}
+
+/// Checks the policy against the connectors loaded so far. If no later load can change the result, this
+/// opens the engine and returns true.
+pub(crate) fn open_if_policy_fits(
+    engine: &Engine,
+    policy: &Policies,
+    config: &Config,
+    connectors: &ConnectorHost,
+) -> Result<bool> {
+    let is_final = connectors.is_loaded() || !policy.depends_on_connectors();
+    policies::check(policy, config, Some(connectors))?;
+    if is_final {
+        engine.open();
+    }
+    Ok(is_final)
+}

@@ -1,0 +1,48 @@
+//! Creates a home in a staging folder and moves it into place, so that a failure leaves no partial home.
+
+use std::fs;
+
+use crate::error::{Cause, Error, Refusal, Result};
+use crate::home::Home;
+
+/// Makes a home with the default roles and policy, and an empty journal.
+pub async fn create(home: &Home) -> Result<()> {
+    create_with(home, async |new| {
+        fs::write(new.config_file(), include_str!("../templates/purser.toml"))?;
+        fs::write(
+            new.policies().join("default.cedar"),
+            include_str!("../templates/default.cedar"),
+        )?;
+        new.open_store().await.map(drop)
+    })
+    .await
+}
+
+/// Makes a home from the files that `populate` writes into the temporary home that it is given.
+pub async fn create_with<T, E: Into<Cause>>(
+    home: &Home,
+    populate: impl AsyncFnOnce(&Home) -> Result<T, E>,
+) -> Result<T> {
+    // purser.toml is what makes a folder a home, so it moves last.
+    let parts = [Home::data, Home::connectors, Home::policies, Home::prices, Home::config_file];
+    if let Some(taken) =
+        parts.iter().rev().map(|part| part(home)).find(|path| path.symlink_metadata().is_ok())
+    {
+        return Err(Refusal::HomeExists(taken).into());
+    }
+    let make = async {
+        fs::create_dir_all(home.root())?;
+        let staging = tempfile::Builder::new().prefix(".init-").tempdir_in(home.root())?;
+        let mut new = Home::at(staging.path())?;
+        new.is_new = true;
+        fs::create_dir(new.policies())?;
+        fs::create_dir(new.connectors())?;
+        let value = populate(&new).await.map_err(Into::<Cause>::into)?;
+        parts
+            .iter()
+            .filter(|part| part(&new).exists())
+            .try_for_each(|part| fs::rename(part(&new), part(home)))?;
+        Ok(value)
+    };
+    make.await.map_err(|cause| Error::NotCreated { root: home.root().into(), cause })
+}

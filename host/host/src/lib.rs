@@ -1,0 +1,37 @@
+//! Purser as a library. A [`Home`] is a folder with a configuration, policies, connectors and a journal.
+//! [`Host::start`] runs one, as `examples/embed.rs` shows. The public modules maintain a home, whether or
+//! not it is being served.
+//!
+//! The library prints nothing, and installs no logger or signal handler. It logs through `tracing`.
+
+pub mod backup;
+pub mod config;
+pub mod connector_test;
+pub mod database;
+pub mod disk;
+pub mod doctor;
+pub mod erase;
+pub mod error;
+mod home;
+mod host;
+pub mod init;
+pub mod install;
+mod inventory;
+mod listener;
+mod metrics;
+mod open;
+mod reload;
+mod replicas;
+mod routes;
+pub mod scratch;
+mod server;
+pub mod shared_config;
+pub mod summary;
+#[cfg(test)]
+mod tests;
+mod watch;
+
+pub use error::{Error, Result};
+pub use home::Home;
+pub use host::{ConnectorWrapper, Host, Options};
+pub use server::local_url;

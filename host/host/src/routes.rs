@@ -1,0 +1,39 @@
+//! The HTTP routes: MCP, the console, metrics and health checks.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::Redirect;
+use axum::routing::get;
+use purser_engine::Engine;
+use purser_mcp::Surface;
+
+use crate::host::Host;
+use crate::inventory::ConnectorInventory;
+use crate::metrics;
+
+pub(crate) fn all(host: &Host, surface: Surface) -> Router {
+    let engine = &host.engine;
+    let inventory = ConnectorInventory(Arc::clone(&host.connectors));
+    Router::new()
+        .route("/", get(async || Redirect::to("console")))
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readiness))
+        .route("/metrics", metrics::route(host))
+        .with_state(Arc::clone(engine))
+        .merge(purser_mcp::http::routes(
+            Arc::clone(engine),
+            Arc::clone(&host.origin_check),
+            surface,
+        ))
+        .merge(purser_console::routes(Arc::clone(engine), Arc::new(inventory)))
+}
+
+async fn readiness(State(engine): State<Arc<Engine>>) -> (StatusCode, String) {
+    match engine.readiness().await {
+        Ok(()) => (StatusCode::OK, "ready\n".into()),
+        Err(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {why}\n")),
+    }
+}

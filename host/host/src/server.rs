@@ -1,0 +1,122 @@
+//! Makes a host a server: starts its background work, and serves it over HTTP.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use purser_engine::REPLY_WITHIN;
+use purser_mcp::Surface;
+use tokio::net::TcpListener;
+
+use crate::error::{Result, SystemError};
+use crate::home::Home;
+use crate::host::{Host, Options};
+use crate::reload::Reloader;
+use crate::{listener, replicas, routes, summary};
+
+const DEFAULT_ADDRESS: &str = "127.0.0.1:8765";
+
+impl Host {
+    /// Opens a home, loads its connectors and starts the background work. The host then takes calls in
+    /// process, through [`Host::agent`]. For HTTP as well, call [`Host::bind`] and [`Host::serve`].
+    pub async fn start(home: &Home, options: Options) -> Result<Self> {
+        let host = Self::open(home, options).await?;
+        let started = async {
+            host.load().await?;
+            host.start_background().await
+        };
+        if let Err(error) = started.await {
+            host.shut_down().await.ok();
+            return Err(error);
+        }
+        Ok(host)
+    }
+
+    /// Starts to reload the home, resume due runs, prune the journal and post to webhooks. A second call
+    /// does nothing.
+    pub async fn start_background(&self) -> Result<()> {
+        let mut background = self.background.lock().await;
+        if background.is_some() {
+            return Ok(());
+        }
+        let reloading = Reloader::new(self)?.run(self.stop.clone());
+        let heartbeats = replicas::send_heartbeats(self);
+        *background = Some(tokio::spawn(async { tokio::join!(reloading, heartbeats).0 }));
+        tokio::spawn(Arc::clone(&self.engine).sweep());
+        tokio::spawn(Arc::clone(&self.engine).adopt_due_runs());
+        tokio::spawn(Arc::clone(&self.engine).prune_old_runs());
+        tokio::spawn(Arc::clone(&self.engine).watch_for_rollback());
+        let switch = self.engine.kill_switch().await?;
+        if switch.holds_any() {
+            tracing::warn!("{} `purser resume` releases them.", summary::kill_switch(&switch));
+        }
+        // An MCP client that starts a stdio server may not pass it the webhooks' variables.
+        match self.config.check_webhooks(&self.home) {
+            Ok(()) => drop(tokio::spawn(Arc::clone(&self.engine).deliver_notifications())),
+            Err(error) => tracing::warn!(
+                "this process will not post to webhooks, so another server must: {error}"
+            ),
+        }
+        Ok(())
+    }
+
+    /// Binds `address`, or else `server.listen` of purser.toml, or else 127.0.0.1:8765.
+    pub async fn bind(&self, address: Option<&str>) -> Result<TcpListener> {
+        let address = address.or(self.config.server.listen.as_deref()).unwrap_or(DEFAULT_ADDRESS);
+        let bound = TcpListener::bind(address).await;
+        Ok(bound.map_err(|cause| SystemError::Listen { address: address.into(), cause })?)
+    }
+
+    /// Starts to serve MCP, the console, metrics and health checks, and the background work too if need
+    /// be. It returns at once, and serving goes on until [`Host::shut_down`].
+    pub async fn serve(&self, listener: TcpListener, surface: Surface) -> Result<()> {
+        let address = listener.local_addr()?;
+        self.config.check_webhooks(&self.home)?;
+        self.engine.listens_at(local_url(address));
+        self.start_background().await?;
+        // Half of the limit on open files is kept for databases and for connectors' requests.
+        let max_connections =
+            usize::from(self.config.limits.connections.get()).min(open_file_limit() / 2);
+        let stop = self.stop.clone();
+        let routes = routes::all(self, surface);
+        let server = listener::serve(listener, routes, max_connections, stop.clone());
+        // Every call is answered within `REPLY_WITHIN`, so shutdown does not wait longer for a slow client.
+        let time_limit = async move {
+            stop.cancelled().await;
+            tracing::info!("stopping, once the writes that were sent have their outcomes recorded");
+            tokio::time::sleep(REPLY_WITHIN + Duration::from_secs(1)).await;
+        };
+
+        if !address.ip().is_loopback() {
+            tracing::warn!("tokens cross the network in the clear unless a TLS proxy is in front");
+        }
+        tracing::info!("listening on {}/mcp", local_url(address));
+        tracing::info!(
+            "the console is at {}/console",
+            self.engine.public_url().unwrap_or_default()
+        );
+        self.listeners.spawn(async {
+            tokio::select! {
+                () = server => {}
+                () = time_limit => {}
+            }
+        });
+        Ok(())
+    }
+}
+
+/// Returns the URL at which this machine's clients reach a listener.
+pub fn local_url(mut address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    format!("http://{address}")
+}
+
+fn open_file_limit() -> usize {
+    #[cfg(unix)]
+    if let Ok(limit) = rlimit::Resource::NOFILE.get_soft() {
+        return usize::try_from(limit).unwrap_or(usize::MAX);
+    }
+    usize::MAX
+}

@@ -1,0 +1,181 @@
+//! Describes components, grants and the kill switch to an operator. A component's own words are in quotes.
+
+use purser_connectors::{Description, Grant, Listing, Skipped};
+use purser_core::TenantId;
+use purser_core::catalog::{Capability, Offer};
+use purser_core::manifest::{Access, Credential, Declaration, Effect, Risk};
+use purser_core::run::Switch;
+use purser_egress::{Origin, OriginGrant};
+
+use crate::config::Config;
+
+pub fn heading(description: &Description) -> String {
+    let Description { offer, version, summary, .. } = description;
+    format!(
+        "{} {version:.20} ({:.12}): {:?}",
+        offer.connector,
+        offer.component,
+        format!("{summary:.200}")
+    )
+}
+
+/// Lists what a grant allows.
+pub fn access(grant: &Grant) -> Vec<String> {
+    let mut lines = Vec::from_iter(grant.storage.then(|| "keep a database of its own".to_owned()));
+    lines.extend(grant.origins.iter().flat_map(|(origin, granted)| origin_access(origin, granted)));
+    lines.extend(
+        grant.settings.iter().map(|(name, value)| format!("read the setting {name} = {value:?}")),
+    );
+    if lines.is_empty() {
+        lines.push("reach nothing: it has no database and no network".into());
+    }
+    lines
+}
+
+/// Lists what a component asks for, before there is a grant.
+pub fn requested_access(access: &Access) -> Vec<String> {
+    let mut lines = Vec::from_iter(access.storage.then(|| "a database of its own".to_owned()));
+    lines.extend(access.origins.iter().map(|origin| {
+        let unset =
+            || format!("the URL in the setting {}", origin.setting.as_deref().unwrap_or_default());
+        format!(
+            "requests to {}{}",
+            origin.url.clone().unwrap_or_else(unset),
+            credential_clause(origin.credential.as_ref())
+        )
+    }));
+    lines.extend(
+        access
+            .settings
+            .iter()
+            .map(|setting| format!("the setting {}: {:?}", setting.name, setting.summary)),
+    );
+    lines
+}
+
+fn origin_access(origin: &Origin, granted: &OriginGrant) -> Vec<String> {
+    let mut lines = vec![format!(
+        "send requests to {origin}{}",
+        credential_clause(granted.credential.as_ref())
+    )];
+    if granted.private {
+        lines.push("  which may be on this machine or a private network".into());
+    }
+    if origin.as_str().starts_with("http:") {
+        lines.push("  without encryption".into());
+    }
+    lines.extend(
+        granted
+            .other_reads()
+            .map(|(method, path)| format!("  where a {method} to {path} counts as a read")),
+    );
+    lines
+}
+
+fn credential_clause(credential: Option<&Credential>) -> String {
+    let Some(credential) = credential else { return String::new() };
+    let how = match credential {
+        Credential::Bearer { .. } => "as a bearer token".to_owned(),
+        Credential::Basic { .. } => "as USER:PASSWORD".to_owned(),
+        Credential::Header { header, .. } => format!("in the header {header}"),
+        Credential::Query { parameter, .. } => format!("in the query parameter {parameter}"),
+        Credential::Cookie { cookie, .. } => format!("in the cookie {cookie}"),
+        Credential::OauthClientCredentials(oauth) | Credential::OauthRefresh(oauth) => {
+            let scope = oauth.scope.as_ref().map(|scope| format!(" for the scope {scope:?}"));
+            let warning =
+                if oauth.token_url.starts_with("http:") { ", without encryption" } else { "" };
+            format!("to get tokens from {}{}{warning}", oauth.token_url, scope.unwrap_or_default())
+        }
+    };
+    format!(", with the secret {} {how}", credential.secrets().join(", "))
+}
+
+pub fn capabilities(offer: &Offer) -> Vec<String> {
+    const MAX_WIDTH: usize = 48;
+    let width = offer
+        .capabilities()
+        .map(|capability| capability.name.len())
+        .max()
+        .unwrap_or(0)
+        .min(MAX_WIDTH);
+    offer
+        .capabilities()
+        .map(|capability| format!("{:width$}  {}", capability.name, class(capability)))
+        .collect()
+}
+
+/// Describes a capability's classification: its risk, scopes and declarations.
+pub fn class(capability: &Capability) -> String {
+    let Capability { declared, scopes, .. } = capability;
+    format!("{}; needs {}{}", risk_verb(declared.risk), scopes.join(" and "), claims(declared))
+}
+
+pub fn skipped(skipped: &[Skipped]) -> Vec<String> {
+    skipped.iter().map(|Skipped { name, reason }| format!("{name:.200}: {reason:.500}")).collect()
+}
+
+fn risk_verb(risk: Risk) -> &'static str {
+    match risk {
+        Risk::Read => "reads",
+        Risk::Write => "writes",
+        Risk::Send => "sends a message",
+        Risk::Financial => "moves money",
+        Risk::Destructive => "is destructive",
+        Risk::Admin => "administers",
+    }
+}
+
+/// Describes a capability's retry, deduplication and taint declarations, as clauses that start with "; ".
+fn claims(declared: &Declaration) -> String {
+    let mut claims = String::new();
+    if let Some(effect) = declared.deduplicated_on() {
+        claims += if declared.keyed.is_some() {
+            "; says it is safe to send again"
+        } else {
+            "; is not retried if its outcome is unknown"
+        };
+        let fields = effect.fields.join(", ").replace(Effect::ALL_ARGUMENTS, "arguments");
+        let window = match effect.window_secs() {
+            secs if secs % 3_600 == 0 => format!("{} h", secs / 3_600),
+            secs if secs % 60 == 0 => format!("{} min", secs / 60),
+            secs => format!("{secs} s"),
+        };
+        claims += &if declared.idempotent {
+            "; sets a state, so an equal call runs again".to_owned()
+        } else if effect.is_assumed() {
+            format!("; the same {fields} from one user within {window} is taken for a re-send")
+        } else {
+            format!("; the same {fields} within {window} is a duplicate")
+        };
+    }
+    if !declared.untrusted.is_empty() {
+        claims += "; returns untrusted content";
+    }
+    claims
+}
+
+/// Returns a remark if no role has the scopes for any of a connector's capabilities.
+pub fn unusable(listing: &Listing, config: &Config) -> Option<String> {
+    let offer = &listing.description.as_ref()?.offer;
+    let name = &listing.name;
+    let is_usable = config.roles.values().any(|role| {
+        offer
+            .capabilities()
+            .any(|capability| capability.scopes.iter().all(|scope| role.scopes.covers(scope)))
+    });
+    (!is_usable)
+        .then(|| format!("no role can use it; run `purser connector grant {name} --role ROLE`"))
+}
+
+pub fn kill_switch(switch: &Switch) -> String {
+    if let Some(rollback) = switch.rollback {
+        return format!("Writes are paused for every tenant. {rollback}");
+    }
+    let others = switch.except.iter().map(TenantId::as_str).collect::<Vec<_>>().join(", ");
+    match (switch.all, others.is_empty()) {
+        (true, true) => "Writes are paused for every tenant.".into(),
+        (true, false) => format!("Writes are paused for every tenant but {others}."),
+        (false, false) => format!("Writes are paused for {others}."),
+        (false, true) => "No writes are paused.".into(),
+    }
+}
