@@ -54,8 +54,8 @@ pub enum SetupError {
     MissingProvider { model: String, variables: [&'static str; 2] },
     #[error("{cause}")]
     HttpClient { cause: String },
-    #[error("{line}: {message}")]
-    BadPrices { line: usize, message: String },
+    #[error("{0}")]
+    BadPrices(purser_files::TomlError),
     #[error(
         "the model {0:?} has no price; give it one in the home's prices.toml, as `purser agent prices` shows"
     )]

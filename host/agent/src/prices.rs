@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use purser_core::text::fault_at;
+use purser_files::parse_toml;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::model::{Provider, Usage};
@@ -160,11 +160,7 @@ impl Prices {
     /// The built-in table, with a file of the operator's laid over it.
     pub fn with(own: Option<&str>) -> Result<Self, SetupError> {
         let parse = |text: &str| {
-            toml_edit::de::from_str::<Self>(text).map_err(|error| {
-                let (line, message) =
-                    fault_at(text, error.span().map_or(0, |it| it.start), error.message());
-                SetupError::BadPrices { line, message }
-            })
+            parse_toml::<Self>(text).map(|(prices, _)| prices).map_err(SetupError::BadPrices)
         };
         let mut prices = parse(BUILT_IN)?;
         if let Some(Self { dated, routes, models }) = own.map(parse).transpose()? {
