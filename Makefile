@@ -3,7 +3,8 @@ PURSER_HOME ?= .demo
 LISTEN ?=
 
 GUESTS = -p purser-sdk -p 'purser-connector-*' -p 'purser-fixture-*'
-BUILT = $(or $(CARGO_TARGET_DIR),target)/release
+TARGET_DIR = $(or $(CARGO_TARGET_DIR),target)
+BUILT = $(TARGET_DIR)/release
 VENV = .tools/venv
 CLIENTS = host/cli/tests/clients
 ASSETS = host/console/assets
@@ -41,7 +42,7 @@ lint: $(TOOLS)
 
 # Without the embedding model, retrieval is measured for lexical search alone.
 bench: toolchain
-	cargo build --locked --release
+	cargo build --locked --release --features purser-weakened/ablation
 	-@$(MAKE) --no-print-directory .tools/model/installed
 	rm -rf bench-results/scripted
 	$(BUILT)/purser-bench suite --out bench-results/scripted $$(test -e .tools/model/installed && echo --model .tools/model || echo --lexical)
@@ -51,8 +52,8 @@ speed: toolchain $(PEERS)/installed
 	$(BUILT)/purser-bench load --peers $(PEERS)/bin/python
 
 dist: toolchain
-	cargo build --locked --release
-	@sh scripts/dist.sh $(BUILT)/purser $(HOST)
+	cargo build --locked --profile dist --bin purser
+	@sh scripts/dist.sh $(TARGET_DIR)/dist/purser $(HOST)
 
 # Each target runs for SECONDS. What it finds is left in .tools/fuzz.
 fuzz: SECONDS = 180

@@ -72,7 +72,7 @@ impl BaseHome {
             Host::Full => purser.to_owned(),
             _ => crate::input::sibling(
                 "purser-weakened",
-                "cargo build --release -p purser -p purser-bench -p purser-weakened",
+                "cargo build --release --features purser-weakened/ablation",
             )?,
         };
         let home = Home::demo_with(&binary, &["--seed", &home_options.seed.to_string()])?;

@@ -19,7 +19,10 @@ const REFERENCE: &str = include_str!("../../../../docs/reference/connectors.md")
 fn follow(heading: &str, demo: &Demo, folder: &Path) -> String {
     let section = REFERENCE.split_once(&format!("## {heading}\n")).unwrap().1;
     let script = section.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0;
-    demo.output_of(shell(demo).args(["-ec", script]).current_dir(folder)).unwrap().success().unwrap()
+    demo.output_of(shell(demo).args(["-ec", script]).current_dir(folder))
+        .unwrap()
+        .success()
+        .unwrap()
 }
 
 #[test]

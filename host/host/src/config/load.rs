@@ -98,9 +98,9 @@ pub(crate) fn read_database(home: &Home, has_url_variable: bool) -> Result<Datab
     let lines = Vec::from_iter(text.split_inclusive('\n'));
     let mut tables = lines.chunk_by(|_, next| !next.trim_start().starts_with('['));
     let found = tables.find_map(|table| parse_toml::<Section>(&table.concat()).ok()?.0.database);
-    // The error may be in `[database]` itself, so the defaults are used only if the variable or an
-    // existing SQLite file shows where the journal is.
-    let is_journal_located = has_url_variable || home.journal().exists();
+    // If the error may be in `[database]` itself, the defaults could name the wrong journal.
+    let has_table = lines.iter().any(|line| line.trim_start().starts_with("[database"));
+    let is_journal_located = !has_table && (has_url_variable || home.journal().exists());
     let has_syntax_error = Document::parse(text.as_str()).is_err();
     let found = found.or_else(|| is_journal_located.then(Database::default));
     let error = ConfigError::Toml { path: home.config_file(), cause };
