@@ -323,8 +323,18 @@ impl PendingRun {
             tallies: self.entries.iter().filter_map(|entry| self.run.tally(entry)).collect(),
             wake_at: if is_unwatched { Some(now) } else { self.wake_at(now) },
             waits_on: self.waits_on(),
-            flush: self.needs_flush,
+            flush: self.needs_flush || !self.is_safe_to_lose(),
         }
+    }
+
+    /// Returns true if a crash of the database may lose the next record without harm. Only a run's last
+    /// record can be lost, because a driver that survives the crash would append to a record that is gone.
+    /// A stored run that plans a write must not lose that one either. It would resume, and could send a
+    /// write that its caller was told had not run.
+    fn is_safe_to_lose(&self) -> bool {
+        let could_resume_write =
+            self.is_stored() && self.run.steps().iter().any(|step| step.planned.writes);
+        self.entries.is_empty() || (self.run.finished_at().is_some() && !could_resume_write)
     }
 
     /// Notes that the store has accepted the last [`Self::commit`].
