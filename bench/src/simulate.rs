@@ -1,4 +1,4 @@
-//! `simulate`: many seeds of `purser-simulator`, on every core.
+//! The `simulate` command, which runs many seeds of `purser-simulator` on every core.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Result, anyhow};
 use clap::{Args, ValueEnum};
 use purser_core::text::grouped;
-use purser_simulator::{Sabotage, Tally, Violation, simulate};
+use purser_simulator::{Coverage, Sabotage, Violation, simulate};
 use serde_json::json;
 
 #[derive(Args)]
@@ -30,37 +30,45 @@ enum Safeguard {
     TotalCheck,
     WriteCount,
     Account,
+    Flush,
+    PermitBeforeMark,
 }
 
 impl Simulate {
     pub(crate) fn run(&self, as_json: bool) -> Result<()> {
         let sabotage = self.without.map(|safeguard| match safeguard {
-            Safeguard::Guard => Sabotage::NoGuard,
+            Safeguard::Guard => Sabotage::NoDeduplication,
             Safeguard::OperationIdReuse => Sabotage::FreshOperationIds,
             Safeguard::LeaseCheck => Sabotage::NoLeaseCheck,
             Safeguard::TotalCheck => Sabotage::NoTotalCheck,
             Safeguard::WriteCount => Sabotage::NoWriteCount,
             Safeguard::Account => Sabotage::NoAccount,
+            Safeguard::Flush => Sabotage::NoFlush,
+            Safeguard::PermitBeforeMark => Sabotage::MarkBeforePermit,
         });
-        let (started, taken) = (Instant::now(), AtomicU64::new(0));
-        let work = || -> Result<Tally, Violation> {
-            let mut tally = Tally::default();
+        let started = Instant::now();
+        let taken = AtomicU64::new(0);
+        let work = || -> Result<Coverage, Violation> {
+            let mut coverage = Coverage::default();
             loop {
                 let number = taken.fetch_add(1, Ordering::Relaxed);
                 if number >= self.seeds {
-                    return Ok(tally);
+                    return Ok(coverage);
                 }
-                if number > 0 && number % 100_000 == 0 {
+                if number > 0 && number.is_multiple_of(100_000) {
                     eprintln!("{number} of {} seeds", self.seeds);
                 }
                 let stop = |_: &Violation| taken.store(self.seeds, Ordering::Relaxed);
-                tally.absorb(simulate(self.from.wrapping_add(number), sabotage).inspect_err(stop)?);
+                let history =
+                    simulate(self.from.wrapping_add(number), sabotage).inspect_err(stop)?;
+                coverage.merge(history.coverage);
             }
         };
-        let (cores, mut tally) = (std::thread::available_parallelism()?.get(), Tally::default());
+        let cores = std::thread::available_parallelism()?.get();
+        let mut coverage = Coverage::default();
         std::thread::scope(|scope| {
             for thread in Vec::from_iter((0..cores).map(|_| scope.spawn(work))) {
-                tally.absorb(thread.join().map_err(|_| anyhow!("the simulation panicked"))??);
+                coverage.merge(thread.join().map_err(|_| anyhow!("the simulation panicked"))??);
             }
             anyhow::Ok(())
         })?;
@@ -69,11 +77,11 @@ impl Simulate {
         if as_json {
             println!(
                 "{:#}",
-                json!({"seeds": self.seeds, "from": self.from, "seconds": seconds, "met": tally.0})
+                json!({"seeds": self.seeds, "from": self.from, "seconds": seconds, "met": coverage.0})
             );
         } else {
             let met = Vec::from_iter(
-                tally.0.iter().map(|(what, count)| format!("{} {what}", grouped(count))),
+                coverage.0.iter().map(|(case, count)| format!("{} {case}", grouped(count))),
             );
             println!(
                 "{} seeds in {seconds:.0} s, and no promise broken. They met: {}.",

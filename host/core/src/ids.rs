@@ -147,7 +147,7 @@ impl RunId {
 
     /// The id of a step's operation. It is derived and not random, so that a step keeps its id even
     /// if its intent is recorded a second time, as it is after a restore from backup.
-    pub(crate) fn operation(&self, step: usize) -> OperationId {
+    pub fn operation(&self, step: usize) -> OperationId {
         OperationId(encode_id(
             "op_",
             &Digest::of_bytes(format!("{self}/{step}").as_bytes()).0[..15],

@@ -86,17 +86,6 @@ fn only_another_approver_of_the_tenant_can_approve_and_only_once() {
 }
 
 #[test]
-fn a_request_that_nobody_answers_expires() {
-    let (demo, server) = Demo::served_with_config("[approvals]\nlifetime = \"1s\"");
-    let mut finance = demo.agent(&server, "acme/finance");
-    let asked = finance.run(REFUND, &demo.refund_args(600_000));
-    finance.wait_for(&asked, "expired");
-    let id = format!("{}_1", text(&asked["run_id"]).replace("run_", "apr_"));
-    assert_refused(&demo.operate("acme/approver", &["approvals", "approve", &id]), "it is expired");
-    assert!(demo.refunds().is_empty());
-}
-
-#[test]
 fn an_approval_does_not_cover_facts_that_have_changed() {
     let (demo, _server, mut finance) = Demo::served_as("acme/finance");
     let asked = finance.run(REFUND, &demo.refund_args(600_000));

@@ -11,8 +11,9 @@ fn may_use(user: &str) -> &'static [&'static str] {
         "purser-core" | "purser-bundle" | "purser-company" | "purser-harness"
         | "purser-sdk-macros" | "purser-sqlite" => &[],
         "purser-agent" => &["core", "files"],
-        "purser-policy" | "purser-discovery" | "purser-simulator" | "purser-fuzz"
-        | "purser-ports" | "purser-files" => &["core"],
+        "purser-policy" | "purser-discovery" | "purser-fuzz" | "purser-ports" | "purser-files" => {
+            &["core"]
+        }
         "purser-engine" => &["core", "ports", "policy", "discovery"],
         "purser-store" => &["core", "ports", "sqlite", "files"],
         "purser-sandbox" => &["core", "ports", "sqlite"],
@@ -50,6 +51,7 @@ fn may_use(user: &str) -> &'static [&'static str] {
             "bundle",
             "company",
         ],
+        "purser-simulator" => &["core", "ports", "engine"],
         "purser-catalogue" => &["bundle"],
         "purser-bench" => &["agent", "bundle", "catalogue", "core", "harness", "simulator"],
         "purser-weakened" => &["core", "ports"],

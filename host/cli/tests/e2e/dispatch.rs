@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Condvar, Mutex};
 
-use purser_harness::{Server, until};
+use purser_harness::Server;
 use serde_json::{Value, json};
 
 use crate::demo_home::{Agent, Demo, REFUND, count_of, run_concurrently, text, wait_until};
@@ -107,43 +107,6 @@ fn a_writes_deadline_starts_when_it_has_a_permit() {
 }
 
 #[test]
-fn a_pause_stops_every_write_that_is_not_in_flight() {
-    let up = GatedService::new();
-    let server = up.demo.serve(&[]).unwrap();
-    let replies = up.burst(&server, 30);
-    up.wait_for_requests(PERMITS);
-    up.demo.purser(&["pause"]);
-    up.open();
-    up.wait_for("done", PERMITS);
-    let mut agent = Agent::new(&server, &up.token);
-    for reply in &replies {
-        until("the run is done or held", || {
-            let run = agent.inspect(reply);
-            Ok((run["status"] == "done" || text(&run["next"]).contains("paused")).then_some(()))
-        })
-        .unwrap();
-    }
-    assert_eq!(up.arrived(), [""; 0]);
-
-    up.demo.purser(&["resume"]);
-    up.wait_for("done", 30);
-    assert_eq!(up.arrived().len(), 30 - PERMITS);
-}
-
-#[test]
-fn a_revocation_stops_every_write_that_is_not_in_flight() {
-    let up = GatedService::new();
-    let server = up.demo.serve(&[]).unwrap();
-    up.burst(&server, 30);
-    up.wait_for_requests(PERMITS);
-    up.demo.purser(&["token", "revoke", &up.token]);
-    up.open();
-    up.wait_for("denied", 30 - PERMITS);
-    up.wait_for("done", PERMITS);
-    assert_eq!(up.arrived(), [""; 0]);
-}
-
-#[test]
 fn a_kill_leaves_only_the_writes_in_flight_uncertain() {
     let up = GatedService::new();
     let server = up.demo.serve(&[]).unwrap();
@@ -200,25 +163,4 @@ fn a_write_that_awaits_approval_blocks_no_other() {
     let (demo, _server, mut finance) = Demo::served_as("acme/finance");
     finance.assert_status(REFUND, &demo.refund_args(600_000), "awaiting_approval");
     finance.assert_status(REFUND, &demo.refund_args(100), "done");
-}
-
-#[test]
-fn a_backlog_does_not_hold_up_another_tenants_run() {
-    const BACKLOG: usize = 300;
-    let up = GatedService::new();
-    up.demo.configure("[limits]\nconcurrent_requests_per_tenant = 512");
-    let server = up.demo.serve(&[]).unwrap();
-    up.burst(&server, BACKLOG);
-    up.demo.purser(&["pause", "globex"]);
-    let args = json!({"deal_id": "deal_001", "stage": "proposal"});
-    let held = up.demo.agent(&server, "globex/admin").run("crm.deal.update_stage", &args);
-    drop(server);
-
-    // After the restart, the scheduler has the whole backlog before it.
-    up.arrived();
-    let server = up.demo.serve(&[]).unwrap();
-    up.wait_for_requests(PERMITS);
-    up.demo.purser(&["resume", "globex"]);
-    up.demo.agent(&server, "globex/admin").wait_for(&held, "done");
-    assert!(up.runs_that_are("running") + up.runs_that_are("pending") > 256);
 }

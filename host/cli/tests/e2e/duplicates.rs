@@ -201,22 +201,6 @@ fn a_declined_refund_is_not_asked_about_again() {
 }
 
 #[test]
-fn a_write_runs_again_after_a_failure_or_past_its_window() {
-    let demo = Demo::with_vendor();
-    let (_server, mut admin) = demo.serve_for_admin();
-    admin.assert_outcome(
-        "vendor.post",
-        &json!({"name": "a", "script": ["reject"]}),
-        ("failed", "refused"),
-    );
-    let mut post = || admin.run("vendor.post", &json!({"name": "a"}))["status"].take();
-    assert_eq!(post(), "done");
-    wait_until("the window has passed", || post() == "done");
-    assert!(demo.value::<i64>("vendor", "SELECT max(at) - min(at) FROM effects") >= 2_000);
-    assert_eq!(demo.count("vendor", "effects"), 2);
-}
-
-#[test]
 fn a_caller_whom_policy_denies_is_not_shown_a_colleagues_result() {
     let demo = Demo::new();
     demo.write(

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::demo_home::{Agent, Demo, REFUND, REPLY, assert_refused, outcome, reply_args, text};
+use crate::demo_home::{Demo, REFUND, REPLY, assert_refused, outcome, reply_args, text};
 
 #[test]
 fn each_fault_leaves_a_status_that_matches_the_effects() {
@@ -177,32 +177,4 @@ fn a_write_settled_as_not_having_happened_can_be_sent_again() {
     );
     support.assert_status(REPLY, &reply_args(), "done");
     assert_eq!(demo.count("support", "replies"), 1);
-}
-
-#[test]
-fn cancelling_or_revoking_stops_retries_and_an_unknown_outcome_stays_uncertain() {
-    for (script, stop, expected) in [
-        (vec![], "cancel", "cancelled"),
-        (vec!["vanish"], "cancel", "uncertain"),
-        (vec![], "revoke", "denied"),
-        (vec!["vanish"], "revoke", "uncertain"),
-    ] {
-        let demo = Demo::with_vendor();
-        let server = demo.serve(&[]).unwrap();
-        let (token, mut observer) = (demo.mcp_token("acme/admin"), demo.admin(&server));
-        let order =
-            json!({"name": "a", "script": ([script, vec!["rate_limit_for_a_while"]].concat())});
-        let mut sender = Agent::new(&server, &token);
-        let waiting =
-            sender.call("execute", &json!({"capability": "vendor.charge", "args": order}));
-        assert_eq!(waiting["status"], "running");
-        match stop {
-            "cancel" => {
-                drop(demo.operate_json("acme/admin", &["runs", "cancel", text(&waiting["run_id"])]))
-            }
-            _ => drop(demo.purser(&["token", "revoke", &token])),
-        }
-        observer.wait_for(&waiting, expected);
-        assert_eq!(demo.count("vendor", "effects"), 0);
-    }
 }

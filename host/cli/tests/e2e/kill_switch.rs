@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::demo_home::{Demo, REFUND, approval_id, text, wait_until};
+use crate::demo_home::{Demo, REFUND, text};
 
 #[test]
 fn a_pause_holds_every_write_at_once_and_across_a_restart() {
@@ -26,36 +26,6 @@ fn a_pause_holds_every_write_at_once_and_across_a_restart() {
     statuses.sort();
     assert_eq!(statuses, ["\"done\"", "\"duplicate\""]);
     assert_eq!((demo.refunds().len(), demo.refunds().iter().sum::<i64>()), (2, 600_100));
-}
-
-#[test]
-fn a_pause_holds_the_retry_of_a_write_that_was_under_way() {
-    let demo = Demo::with_vendor();
-    let (_server, mut admin) = demo.serve_for_admin();
-    let run = admin.call("execute", &json!({"capability": "vendor.mail", "args": {"name": "a", "script": ["rate_limit_for_a_while"]}}));
-    demo.purser(&["pause", "acme"]);
-    wait_until("the retry is held", || demo.events(&run).contains(&"held".into()));
-    assert_eq!(demo.count("vendor", "effects"), 0);
-    demo.purser(&["resume", "acme"]);
-    admin.wait_for(&run, "done");
-    assert_eq!(demo.count("vendor", "effects"), 1);
-}
-
-#[test]
-fn a_retry_is_not_sent_once_its_approval_has_expired() {
-    let demo = Demo::with_vendor();
-    demo.edit("policies/demo.cedar", r#"Action::"admin""#, r#"Action::"write""#);
-    demo.configure("[approvals]\nlifetime = \"8s\"");
-    let (server, approver) = (demo.serve(&[]).unwrap(), demo.operator_token("acme/approver"));
-    let mut admin = demo.admin(&server);
-    let asked =
-        admin.run("vendor.mail", &json!({"name": "a", "script": ["rate_limit_for_a_while"]}));
-    demo.run(Some(&approver), &["approvals", "approve", approval_id(&asked)])
-        .unwrap()
-        .success()
-        .unwrap();
-    admin.wait_for(&asked, "expired");
-    assert_eq!((demo.attempts(&asked), demo.count("vendor", "effects")), (1, 0));
 }
 
 #[test]

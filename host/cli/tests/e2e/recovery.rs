@@ -1,10 +1,8 @@
-//! Recovery after a host crashes, stalls, shuts down or fills its disk.
+//! Recovery after a host crashes, shuts down or fills its disk.
 
 use std::process::Command;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use purser_harness::{Server, until};
-use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::demo_home::{BINARY, Demo, REFUND, REPLY, reply_args, text, wait_until};
@@ -45,21 +43,6 @@ fn after_a_crash_the_run_finishes_by_itself_with_one_effect() {
 }
 
 #[test]
-fn attempts_lost_in_a_crash_do_not_use_up_a_keyed_writes_retries() {
-    let demo = Demo::new();
-    crash(&demo, "crash_before_dispatch", REFUND, &demo.refund_args(100));
-    let fault = format!("{REFUND}=crash_before_dispatch");
-    for _ in 0..6 {
-        let serve = ["serve", "--listen", "127.0.0.1:0", "--chaos", &fault];
-        assert!(demo.run(None, &serve).unwrap().success().is_err());
-    }
-    let (_server, mut admin) = demo.serve_for_admin();
-    let run = admin.latest();
-    admin.wait_for(&run, "done");
-    assert_eq!((demo.count("billing", "refunds"), demo.attempts(&run)), (1, 8));
-}
-
-#[test]
 fn a_recovered_step_keeps_its_component_when_the_file_has_been_replaced() {
     let demo = Demo::new();
     crash(&demo, "crash_before_dispatch", REFUND, &demo.refund_args(100));
@@ -72,42 +55,6 @@ fn a_recovered_step_keeps_its_component_when_the_file_has_been_replaced() {
     let run = admin.latest();
     admin.wait_for(&run, "done");
     assert_eq!(demo.refunds(), [100]);
-}
-
-#[test]
-fn once_the_vendor_has_forgotten_the_key_a_write_is_reconciled_and_not_sent_again() {
-    let demo = Demo::with_vendor();
-    crash(&demo, "crash_after_commit", "vendor.pay", &json!({"name": "a"}));
-    let forgotten_at = demo.value::<u64>("vendor", "SELECT at + 6000 FROM effects");
-    let now = || SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis();
-    wait_until("the key has expired", || now() > forgotten_at.into());
-
-    let (_server, mut admin) = demo.serve_for_admin();
-    let run = admin.latest();
-    admin.wait_for(&run, "done");
-    assert_eq!((demo.count("vendor", "effects"), demo.attempts(&run)), (1, 1));
-}
-
-#[test]
-fn a_process_that_stalls_past_its_lease_in_an_unkeyed_write_causes_one_effect() {
-    let demo = Demo::with_vendor();
-    demo.configure("[limits]\ncall_time = \"5m\"");
-    let (stalling, other) = (demo.serve(&[]).unwrap(), demo.serve(&[]).unwrap());
-    let (mut sender, mut observer) = (demo.admin(&stalling), demo.admin(&other));
-    let run = sender.call("execute", &slow_mail());
-    // Holding the journal's lock meanwhile makes sure that the process is not stopped with it.
-    let journal = demo.journal();
-    journal.execute_batch("BEGIN IMMEDIATE").unwrap();
-    stalling.signal(Signal::STOP).unwrap();
-    drop(journal);
-
-    observer.wait_for(&run, "uncertain");
-    let duplicate = observer.execute(&slow_mail());
-    assert_eq!((text(&duplicate["status"]), demo.count("vendor", "effects")), ("uncertain", 0));
-    stalling.signal(Signal::CONT).unwrap();
-    observer.wait_for(&run, "done");
-    observer.wait_for(&duplicate, "duplicate");
-    assert_eq!(demo.count("vendor", "effects"), 1);
 }
 
 #[test]

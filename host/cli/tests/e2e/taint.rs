@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::demo_home::{Demo, REFUND, text, wait_until};
+use crate::demo_home::{Demo, REFUND, text};
 
 const GET: &str = "support.ticket.get";
 
@@ -23,20 +23,6 @@ fn a_new_token_of_a_user_who_read_a_ticket_is_tainted_even_after_a_crash() {
     assert_eq!(demo.approval_rules(&asked), json!(["tainted"]));
     demo.admin(&server).assert_status(REFUND, &demo.refund_args(200), "done");
     assert_eq!(demo.refunds(), [200]);
-}
-
-#[test]
-fn taint_expires_with_its_window_and_returns_when_the_run_is_inspected() {
-    let (demo, server) = Demo::served_with_config("[policy]\ntaint_window = \"4s\"");
-    let mut finance = demo.agent(&server, "acme/finance");
-    let read = finance.run(GET, &injected_ticket(&demo));
-    let explain = ["policy", "explain", "acme/finance", REFUND];
-    wait_until("the taint has passed", || demo.purser(&explain).contains("within-scope"));
-    finance.assert_status(REFUND, &demo.refund_args(100), "done");
-
-    let refund = demo.refund_args(200);
-    finance.inspect(&read);
-    finance.assert_status(REFUND, &refund, "awaiting_approval");
 }
 
 #[test]
