@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::{Result, anyhow};
 use clap::{Args, ValueEnum};
-use purser_core::text::grouped;
+use purser_core::text::with_commas;
 use purser_simulator::{Coverage, Sabotage, Violation, simulate};
 use serde_json::json;
 
@@ -81,11 +81,11 @@ impl Simulate {
             );
         } else {
             let met = Vec::from_iter(
-                coverage.0.iter().map(|(case, count)| format!("{} {case}", grouped(count))),
+                coverage.0.iter().map(|(case, count)| format!("{} {case}", with_commas(count))),
             );
             println!(
                 "{} seeds in {seconds:.0} s, and no promise broken. They met: {}.",
-                grouped(self.seeds),
+                with_commas(self.seeds),
                 met.join(", ")
             );
         }

@@ -1,7 +1,7 @@
 //! Prints results, as JSON or as Markdown tables that also read well in a terminal.
 
 use comfy_table::{Row, Table, presets};
-use purser_core::text::grouped;
+use purser_core::text::with_commas;
 
 pub(crate) fn markdown(
     header: impl Into<Row>,
@@ -17,7 +17,7 @@ pub(crate) fn integer(number: f64) -> String {
     format!(
         "{}{}",
         if number <= -0.5 { "-" } else { "" },
-        grouped(format_args!("{:.0}", number.abs()))
+        with_commas(format_args!("{:.0}", number.abs()))
     )
 }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use purser_core::Digest;
-use purser_core::text::Plain;
+use purser_core::text::Escaped;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -166,7 +166,7 @@ impl Grade {
             println!("{:#}", json!(trial));
         } else {
             println!("{id} {}", if trial.grade.passed { "passed" } else { "failed" });
-            trial.grade.failures.iter().for_each(|fault| println!("  {}", Plain(fault)));
+            trial.grade.failures.iter().for_each(|fault| println!("  {}", Escaped(fault)));
         }
         ensure!(trial.grade.passed, "{id} did not pass");
         Ok(())

@@ -9,7 +9,7 @@ use clap::{Args, ValueEnum};
 use parking_lot::Mutex;
 use purser_agent::Usd;
 use purser_agent::model::Provider;
-use purser_core::text::Plain;
+use purser_core::text::Escaped;
 use serde_json::json;
 
 use super::base_home::{BaseHome, HomeOptions};
@@ -147,7 +147,7 @@ impl Run {
                     eprintln!(
                         "  {} failed: {:.300}",
                         trial.name.id,
-                        Plain(&trial.grade.failures.join("; ")).to_string()
+                        Escaped(&trial.grade.failures.join("; ")).to_string()
                     );
                 }
                 let mut played = played.lock();

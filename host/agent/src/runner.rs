@@ -208,7 +208,7 @@ impl Runner<'_> {
         Ok(ThreadToken { thread, secret: minted.secret, since: Instant::now() })
     }
 
-    /// Outsiders' text stays in a checkpoint for longer than its taint lasts. Reading it again before
+    /// Untrusted content stays in a checkpoint for longer than its taint lasts. Reading it again before
     /// each plan tells Purser the truth: that this user's agent still has it.
     async fn stay_tainted(&self, record: &Record) -> Result<(), PurserError> {
         let mut replies = record.threads.iter().flat_map(|it| it.calls()).map(|(_, reply)| reply);

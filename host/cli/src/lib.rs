@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::Parser;
-use purser_core::text::Plain;
+use purser_core::text::Escaped;
 use purser_host::{ConnectorWrapper, Options};
 use purser_telemetry::{Telemetry, logs};
 
@@ -43,7 +43,7 @@ pub fn main(wrap_connectors: ConnectorWrapper) -> ExitCode {
             return ExitCode::SUCCESS;
         }
         let message = format!("error: {error:#}");
-        message.lines().for_each(|line| eprintln!("{}", Plain(line)));
+        message.lines().for_each(|line| eprintln!("{}", Escaped(line)));
         ExitCode::FAILURE
     })
 }

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use comfy_table::{Table, presets};
-use purser_core::text::{Plain, is_invisible};
+use purser_core::text::{Escaped, is_invisible};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -16,7 +16,7 @@ pub(crate) fn exit_code(is_success: bool) -> ExitCode {
 
 /// Prints one line.
 pub(crate) fn line(text: impl Display) -> Result<()> {
-    Ok(writeln!(io::stdout(), "{}", Plain(&text.to_string()))?)
+    Ok(writeln!(io::stdout(), "{}", Escaped(&text.to_string()))?)
 }
 
 /// Prints a labelled line of a detail view.
@@ -70,7 +70,7 @@ pub(crate) fn listing(as_json: bool, entries: &[Value], columns: &[&str]) -> Res
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(columns.iter().map(|name| name.to_uppercase()));
     for entry in entries {
-        table.add_row(columns.iter().map(|name| Plain(&cell(name, &entry[name])).to_string()));
+        table.add_row(columns.iter().map(|name| Escaped(&cell(name, &entry[name])).to_string()));
     }
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     Ok(writeln!(io::stdout(), "{}", table.trim_fmt())?)

@@ -112,8 +112,10 @@ impl ConnectorHost {
         if description.access.storage {
             self.require_ownership(tenant, name).await?;
         }
-        let capability =
-            description.offer.get(capability).ok_or_else(|| reject("its connector lacks it"))?;
+        let capability = description
+            .capability_set
+            .get(capability)
+            .ok_or_else(|| reject("its connector lacks it"))?;
         // An imported capability can be removed from the grant while its component keeps serving.
         if (!is_current || description.recipe.is_some())
             && let Some(cause) =

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use purser_core::catalog::Offer;
+use purser_core::catalog::CapabilitySet;
 use purser_core::manifest::{Manifest, ManifestError};
 use purser_core::{BadName, ConnectorName, Digest};
 use purser_ports::StoreError;
@@ -129,13 +129,14 @@ fn validate(
 ) -> Result<Description, LoadError> {
     let manifest = Manifest::parse(manifest)?;
     let mut errors = Vec::from_iter(grant::manifest_errors(&manifest.access));
-    let offer = Offer::new(name, digest, &manifest)
+    let capability_set = CapabilitySet::new(name, digest, &manifest)
         .map_err(|more| errors.extend(more.iter().map(ToString::to_string)));
-    let offer = offer.ok().filter(|_| errors.is_empty()).ok_or(LoadError::Declarations(errors))?;
+    let capability_set =
+        capability_set.ok().filter(|_| errors.is_empty()).ok_or(LoadError::Declarations(errors))?;
     let Manifest { access, version, summary, unknown_keys, bridge, .. } = manifest;
     let is_bridge = bridge && recipe.is_none();
     Ok(Description {
-        offer: offer.into(),
+        capability_set: capability_set.into(),
         access,
         version,
         summary,

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use purser_core::Digest;
-use purser_core::catalog::Offer;
+use purser_core::catalog::CapabilitySet;
 use purser_core::manifest::{Access, Declaration};
 use serde_json::Value;
 
 #[derive(Debug, Clone)]
 pub struct Description {
-    pub offer: Arc<Offer>,
+    pub capability_set: Arc<CapabilitySet>,
     pub access: Access,
     pub version: String,
     pub summary: String,
@@ -22,10 +22,10 @@ pub struct Description {
 
 impl Description {
     pub fn digest(&self) -> Digest {
-        self.offer.component
+        self.capability_set.component
     }
 
     pub fn declarations(&self) -> impl Iterator<Item = &Declaration> {
-        self.offer.capabilities().map(|capability| &capability.declared)
+        self.capability_set.capabilities().map(|capability| &capability.declared)
     }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use purser_core::text::Plain;
+use purser_core::text::Escaped;
 use purser_core::{ConnectorName, Digest};
 use purser_sandbox::Limits;
 use serde::Serialize;
@@ -182,7 +182,7 @@ impl LoadedComponents {
                 tracing::warn!(
                     "{} is refused: {}",
                     name.path(folder).display(),
-                    Plain(&error.to_string())
+                    Escaped(&error.to_string())
                 );
             }
         }

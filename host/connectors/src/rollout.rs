@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::Write;
 use std::sync::Arc;
 
-use purser_core::catalog::{Catalog, Mount};
-use purser_core::text::Plain;
+use purser_core::catalog::{Catalog, CatalogEntry};
+use purser_core::text::Escaped;
 use purser_core::{ConnectorName, Digest, TenantId};
 use purser_egress::TrafficLimits;
 use purser_files::AtomicFile;
@@ -148,7 +148,7 @@ impl Snapshot {
     ) -> Option<Arc<LoadedComponent>> {
         let mut replaced = self.replaced.iter();
         replaced
-            .find(|old| old.digest() == digest && old.description.offer.connector == *name)
+            .find(|old| old.digest() == digest && old.description.capability_set.connector == *name)
             .cloned()
     }
 }
@@ -160,15 +160,15 @@ impl Deployment {
 }
 
 fn catalog(deployments: &BTreeMap<ConnectorName, Deployment>) -> Catalog {
-    let mounts = deployments.values().filter_map(|deployment| {
-        let offer = Arc::clone(&deployment.classified.as_ref()?.offer);
-        Some(Mount { offer, settings: deployment.connector.settings_digest })
+    let entries = deployments.values().filter_map(|deployment| {
+        let capability_set = Arc::clone(&deployment.classified.as_ref()?.capability_set);
+        Some(CatalogEntry { capability_set, settings: deployment.connector.settings_digest })
     });
     let names = |is_listed: fn(&Deployment) -> bool| {
         let listed = deployments.iter().filter(move |(_, deployment)| is_listed(deployment));
         listed.map(|(name, _)| name.clone())
     };
-    Catalog::new(mounts.collect(), names(|deployment| deployment.is_loading).collect())
+    Catalog::new(entries.collect(), names(|deployment| deployment.is_loading).collect())
         .with_failed(names(|deployment| deployment.has_failed).collect())
 }
 
@@ -193,7 +193,7 @@ impl Rollout<'_> {
         unchanged.and_then(|old| old.classified.clone()).unwrap_or_else(|| {
             let classified = connector.grant.classify(&loaded.description);
             for error in &classified.errors {
-                tracing::error!("in {}, {}", self.tenant, Plain(error));
+                tracing::error!("in {}, {}", self.tenant, Escaped(error));
             }
             classified
         })
@@ -262,7 +262,7 @@ impl Rollout<'_> {
         }
         let is_held = serving.is_some() && !violations.is_empty();
         if is_held && old.is_none_or(|old| old.violations != violations || old.serving.is_none()) {
-            tracing::warn!("a new {name} is held in {tenant}: {}", Plain(&violations.join("; ")));
+            tracing::warn!("a new {name} is held in {tenant}: {}", Escaped(&violations.join("; ")));
         }
         let is_granted = setup.grants.get(tenant).is_some_and(|grants| grants.contains_key(name));
         let is_broken = load.map_or(is_granted, |load| load.error().is_some());

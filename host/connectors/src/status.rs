@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use purser_core::catalog::Offer;
+use purser_core::catalog::CapabilitySet;
 use purser_core::{ConnectorName, TenantId};
 
 use crate::loader::Load;
@@ -15,7 +15,7 @@ pub struct ConnectorStatus {
     pub state: LoadState,
     pub grant: Option<Grant>,
     /// The version that serves, and its capabilities under the grant.
-    pub serving: Option<(Arc<Description>, Arc<Offer>)>,
+    pub serving: Option<(Arc<Description>, Arc<CapabilitySet>)>,
     /// The version in the folder if the grant does not admit it, with the reasons.
     pub held: Option<(Arc<Description>, Vec<String>)>,
     /// Why the file did not load, and what is wrong with the grant.
@@ -49,7 +49,7 @@ impl ConnectorHost {
                 state,
                 grant,
                 serving: serving.map(|(loaded, classified)| {
-                    (Arc::clone(&loaded.description), Arc::clone(&classified.offer))
+                    (Arc::clone(&loaded.description), Arc::clone(&classified.capability_set))
                 }),
                 held: held
                     .map(|held| (Arc::clone(&held.description), deployment.violations.clone())),

@@ -8,8 +8,8 @@ use purser_core::Timestamp;
 use purser_core::boundary::Detail;
 use purser_core::manifest::Risk;
 use purser_core::run::{Status, Step};
-pub(crate) use purser_core::text::grouped as count;
 use purser_core::text::is_invisible;
+pub(crate) use purser_core::text::with_commas as count;
 use serde_json::{Value, json};
 
 /// Untrusted text. maud escapes all text, and this also spells out the invisible characters that

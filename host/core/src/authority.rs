@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use crate::scope::{ScopePattern, Scopes};
-use crate::token::{Allowance, Groups, Token};
+use crate::token::{CallBudget, Groups, Token};
 use crate::{ConnectorName, Principal, Problem, RoleName, TenantId, TokenId, UserId};
 
 /// What an `operator` token may do within its tenant.
@@ -78,7 +78,11 @@ impl Directory {
 
     /// Looks up a user's roles. If `groups` is given, the roles come from those groups alone, even
     /// if a configured user has the same name.
-    pub fn member(&self, principal: &Principal, groups: Option<&Groups>) -> Option<Arc<UserRoles>> {
+    pub fn roles_of(
+        &self,
+        principal: &Principal,
+        groups: Option<&Groups>,
+    ) -> Option<Arc<UserRoles>> {
         let Some(groups) = groups else {
             return self.members.get(&principal.tenant)?.get(&principal.user).cloned();
         };
@@ -105,7 +109,7 @@ impl Directory {
         if token.revoked_at.is_some() {
             return Err(Problem::new("token_revoked", "The token has been revoked."));
         }
-        let member = self.member(&token.principal, token.groups.as_ref()).ok_or_else(|| {
+        let member = self.roles_of(&token.principal, token.groups.as_ref()).ok_or_else(|| {
             Problem::new("unknown_user", "The token's user is no longer in the configuration.")
         })?;
         let is_mapped = |group: &&String| self.federation.roles_by_group.contains_key(*group);
@@ -129,7 +133,7 @@ pub struct Authority {
     pub principal: Principal,
     pub token: TokenId,
     /// The call budgets that the token's steps are charged to.
-    pub allowances: Vec<Allowance>,
+    pub allowances: Vec<CallBudget>,
     /// The identity provider's groups of the user that map to a role.
     pub groups: Option<Groups>,
     member: Arc<UserRoles>,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::text::grouped;
+use crate::text::with_commas;
 use crate::{OperationId, Problem};
 
 /// The key of [`Facts::effect`] that lists the operations which the vendor has failed or reversed.
@@ -44,7 +44,7 @@ impl Facts {
     }
 
     /// Summarises the amount and the target, as in `12.50 USD, order o_1`.
-    pub fn about(&self) -> Option<String> {
+    pub fn summary(&self) -> Option<String> {
         let target = self.target.as_ref().map(|target| format!("{} {}", target.entity, target.id));
         let parts: Vec<_> = self.amount.iter().map(ToString::to_string).chain(target).collect();
         (!parts.is_empty()).then(|| parts.join(", "))
@@ -85,7 +85,7 @@ impl fmt::Display for Money {
         let (whole, fraction) = digits.split_at(digits.len() - exponent);
         let sign = if self.minor_units < 0 { "-" } else { "" };
         let point = if fraction.is_empty() { "" } else { "." };
-        write!(f, "{sign}{}{point}{fraction} {}", grouped(whole), self.currency)
+        write!(f, "{sign}{}{point}{fraction} {}", with_commas(whole), self.currency)
     }
 }
 

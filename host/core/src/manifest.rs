@@ -37,13 +37,13 @@ pub struct Manifest {
 pub struct Access {
     /// Whether the connector needs a private database.
     pub storage: bool,
-    pub origins: Vec<WantedOrigin>,
-    pub settings: Vec<WantedSetting>,
+    pub origins: Vec<RequestedOrigin>,
+    pub settings: Vec<RequestedSetting>,
 }
 
 /// A service that a connector wants to reach.
 #[derive(Debug, Clone, Deserialize)]
-pub struct WantedOrigin {
+pub struct RequestedOrigin {
     /// The service's base URL, unless the operator sets another.
     pub url: Option<String>,
     /// The setting that holds the base URL.
@@ -126,7 +126,7 @@ impl Credential {
 
 /// A setting that a connector asks the operator for.
 #[derive(Debug, Clone, Deserialize)]
-pub struct WantedSetting {
+pub struct RequestedSetting {
     pub name: String,
     #[serde(default)]
     pub summary: String,
@@ -298,12 +298,12 @@ impl Effect {
 #[derive(Debug, Clone, Deserialize)]
 pub struct Example {
     pub args: Value,
-    pub counted_by: Option<Count>,
+    pub counted_by: Option<EffectCounter>,
 }
 
 /// A read whose result says how many effects a write has had.
 #[derive(Debug, Clone, Deserialize)]
-pub struct Count {
+pub struct EffectCounter {
     pub capability: String,
     pub args: Value,
     /// A JSON pointer to a number, or to a list.

@@ -21,7 +21,7 @@ fn bad_reference(message: String) -> Problem {
 
 impl Reference {
     /// Whether a value is intended as a reference, even if it is malformed.
-    pub(crate) fn is_meant(value: &Value) -> bool {
+    pub(crate) fn is_reference(value: &Value) -> bool {
         value.get("from_step").is_some()
     }
 
@@ -33,7 +33,7 @@ impl Reference {
         lookup: &mut impl FnMut(&Reference) -> Result<Value, Problem>,
     ) -> Result<Value, Problem> {
         match args {
-            _ if Self::is_meant(args) => lookup(&Self::parse(args, step)?),
+            _ if Self::is_reference(args) => lookup(&Self::parse(args, step)?),
             Value::Array(items) => {
                 items.iter().map(|item| Self::replace_all(item, step, lookup)).collect()
             }

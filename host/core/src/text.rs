@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 
 /// Displays text on one line, with control characters and marks that reorder or hide text escaped.
-pub struct Plain<'a>(pub &'a str);
+pub struct Escaped<'a>(pub &'a str);
 
 /// Whether a terminal would act on a character, or hide it, and not show it.
 pub fn is_invisible(c: char) -> bool {
@@ -12,7 +12,7 @@ pub fn is_invisible(c: char) -> bool {
         || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{e0000}'..='\u{e007f}')
 }
 
-impl fmt::Display for Plain<'_> {
+impl fmt::Display for Escaped<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.chars().try_for_each(|c| {
             if is_invisible(c) { write!(f, "{}", c.escape_default()) } else { f.write_char(c) }
@@ -21,13 +21,13 @@ impl fmt::Display for Plain<'_> {
 }
 
 /// Formats a whole number with a comma between thousands.
-pub fn grouped(digits: impl fmt::Display) -> String {
+pub fn with_commas(digits: impl fmt::Display) -> String {
     let digits = digits.to_string().into_bytes();
     Vec::from_iter(digits.rchunks(3).rev().map(String::from_utf8_lossy)).join(",")
 }
 
 /// Formats a count with its noun, as `1 run` or `2 runs`.
-pub fn counted(count: usize, noun: &str) -> String {
+pub fn pluralised(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
@@ -49,7 +49,7 @@ pub fn lookalike_hint(file: &str, offset: usize) -> &'static str {
 mod tests {
     #[test]
     fn escapes_and_line_breaks_are_shown_and_letters_are_kept() {
-        let shown = super::Plain("é\x1b[2J\r\n\u{9b}\u{202e}\"語\"").to_string();
+        let shown = super::Escaped("é\x1b[2J\r\n\u{9b}\u{202e}\"語\"").to_string();
         assert_eq!(shown, r#"é\u{1b}[2J\r\n\u{9b}\u{202e}"語""#);
     }
 }

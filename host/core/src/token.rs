@@ -60,7 +60,7 @@ pub struct Token {
     /// The token that minted this one. Revoking the parent, or its expiry, ends this token too.
     pub parent: Option<TokenId>,
     /// The call budgets. Each call is charged to all of them.
-    pub allowances: Vec<Allowance>,
+    pub allowances: Vec<CallBudget>,
     /// The user's groups, if an identity provider issued the token. The roles then come from these.
     pub groups: Option<Groups>,
     pub issued_at: Timestamp,
@@ -77,7 +77,7 @@ pub type Groups = BTreeSet<String>;
 
 /// A call budget, shared by the token that it was created with and all tokens minted from that one.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Allowance {
+pub struct CallBudget {
     /// The token that the budget was created with, which identifies it.
     pub budget: TokenId,
     pub calls: u32,
@@ -108,7 +108,7 @@ impl Token {
     }
 
     /// Applies an ancestor's revocation and expiry to this token.
-    pub fn end_with(&mut self, ancestor: &Self) {
+    pub fn inherit_expiry_and_revocation(&mut self, ancestor: &Self) {
         self.revoked_at = self.revoked_at.or(ancestor.revoked_at);
         self.expires_at = self.expires_at.into_iter().chain(ancestor.expires_at).min();
     }
@@ -147,7 +147,7 @@ impl Secret {
 
     /// Whether Purser issued the secret. Any other is a JWT, which proves nothing until its
     /// signature is checked.
-    pub fn is_native(&self) -> bool {
+    pub fn is_issued_by_purser(&self) -> bool {
         self.text.starts_with("purser_")
     }
 
@@ -155,11 +155,11 @@ impl Secret {
     /// as safe as a slow one. A JWT's digest leaves out the signature, because that can be encoded
     /// in several ways and a revocation must catch them all.
     pub fn digest(&self) -> Digest {
-        if let Some(binding) = self.binding.filter(|_| self.is_native()) {
-            // No bearer token has this digest: a JSON array is neither native nor a valid JWT.
+        if let Some(binding) = self.binding.filter(|_| self.is_issued_by_purser()) {
+            // No bearer token has this digest: a JSON array is neither Purser's format nor a valid JWT.
             return Digest::of_json(json!(["bound", self.text, binding]));
         }
-        let signed = self.text.rsplit_once('.').filter(|_| !self.is_native());
+        let signed = self.text.rsplit_once('.').filter(|_| !self.is_issued_by_purser());
         Digest::of_bytes(signed.map_or(&*self.text, |(signed, _)| signed).as_bytes())
     }
 

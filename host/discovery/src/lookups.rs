@@ -32,7 +32,8 @@ impl IdProviders {
                 let mut ids = capability.declared.ids.iter();
                 ids.any(|(argument, of)| of == entity && capability.requires(argument))
             };
-            if let Some(entity) = capability.gives().filter(|entity| !requires_id(entity)) {
+            if let Some(entity) = capability.provided_entity().filter(|entity| !requires_id(entity))
+            {
                 providers.entry(entity.to_owned()).or_default().push(number);
             }
         }
@@ -52,7 +53,7 @@ impl IdProviders {
         // in both.
         let supplies = |provider: usize, consumer: usize| {
             let mut ids = view.capabilities[consumer].declared.ids.values();
-            ids.any(|entity| view.capabilities[provider].gives() == Some(entity))
+            ids.any(|entity| view.capabilities[provider].provided_entity() == Some(entity))
         };
         let best_by_clause = best_by_clause.iter().filter_map(|best| match best[..] {
             [first, second] if supplies(first, second) && ranked.contains(&second) => Some(second),

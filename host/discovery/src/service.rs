@@ -180,13 +180,14 @@ impl SearchService {
 #[async_trait]
 impl Search for SearchService {
     async fn search(&self, request: SearchRequest<'_>) -> Result<SearchResults, SearchFailure> {
-        let SearchRequest { catalog, text, limit, caller, barred } = request;
+        let SearchRequest { catalog, text, limit, caller, always_denied } = request;
         let entry = self.entry(catalog);
         let query = Query::new(text);
         let index = entry.index().await?;
         let similarity = self.similarity(&entry, &query).await;
         let has_scopes = |scopes: &[String]| caller.missing(scopes).is_none();
-        let found = index.search(&query, similarity.as_deref(), limit, has_scopes, barred)?;
+        let found =
+            index.search(&query, similarity.as_deref(), limit, has_scopes, always_denied)?;
         let capabilities = found.into_iter().cloned().collect();
         Ok(SearchResults { capabilities, is_hybrid: similarity.is_some() })
     }

@@ -1,7 +1,7 @@
 //! Tests of lexical search and of the added look-ups, over a small catalogue.
 
 use purser_core::Digest;
-use purser_core::catalog::Offer;
+use purser_core::catalog::CapabilitySet;
 use purser_core::manifest::Manifest;
 use serde_json::{Value, json};
 
@@ -50,8 +50,9 @@ fn search(query: &str, limit: usize, hidden: &str) -> Vec<String> {
         [("garden", garden), ("survey", survey)].into_iter().flat_map(|(name, all)| {
             let manifest = json!({"manifest_version": 1, "capabilities": all});
             let manifest = Manifest::parse(&manifest.to_string()).unwrap();
-            let offer = Offer::new(name.parse().unwrap(), Digest([0; 32]), &manifest).unwrap();
-            offer.capabilities().cloned().collect::<Vec<_>>()
+            let capability_set =
+                CapabilitySet::new(name.parse().unwrap(), Digest([0; 32]), &manifest).unwrap();
+            capability_set.capabilities().cloned().collect::<Vec<_>>()
         });
     let index = Index::build(capabilities.collect()).unwrap();
     let found =

@@ -176,7 +176,7 @@ impl Vault {
         expected: Option<String>,
         value: String,
     ) -> Result<bool, StoreError> {
-        let write = KeyWrite { key, value, idle_from: None };
+        let write = KeyWrite { key, value, prunable_from: None };
         self.store.swap_key(Some(tenant.clone()), expected, write).await
     }
 

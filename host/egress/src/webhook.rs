@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use data_encoding::{BASE64, BASE64_NOPAD};
 use hmac::{Hmac, KeyInit, Mac};
 use purser_core::Digest;
-use purser_core::text::Plain;
+use purser_core::text::Escaped;
 use purser_files::SecretError;
 use purser_ports::{DeliveryError, Notification, NotificationKind, Notifier, clock};
 use reqwest::header::RETRY_AFTER;
@@ -190,7 +190,7 @@ impl Notifier for Webhook {
 fn for_slack(notification: &Notification) -> Value {
     let Notification { tenant, user, capability, about, url, command, .. } = notification;
     let escape = |text: &str| {
-        Plain(text).to_string().replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+        Escaped(text).to_string().replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
     };
     let (headline, why) = match &notification.kind {
         NotificationKind::Approval { reason, .. } => {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use purser_core::run::{Run, Switch};
+use purser_core::run::{KillSwitch, Run};
 use purser_core::token::{Audience, Secret};
 use purser_core::{Digest, Principal, RunId, TenantId, WorkerId};
 use purser_ports::{SignInAttempt, TenantStatus};
@@ -107,7 +107,8 @@ impl Engine {
     }
 
     /// Like [`Self::agent`], but the request counts against the limits on concurrent requests. It counts until
-    /// the agent is dropped and the run that it started is at rest, so a client gains nothing by disconnecting.
+    /// the agent is dropped and the run that it started has ended or is blocked, so a client gains nothing by
+    /// disconnecting.
     pub async fn admit(&self, token: &Secret) -> Result<Agent, Error> {
         self.agents.admit(token).await
     }
@@ -155,7 +156,7 @@ impl Engine {
         assess::explain(&self.context, principal, capability, args).await
     }
 
-    pub async fn kill_switch(&self) -> Result<Switch, Error> {
+    pub async fn kill_switch(&self) -> Result<KillSwitch, Error> {
         maintenance::switch(&*self.context.store).await
     }
 
@@ -184,15 +185,15 @@ impl Engine {
         self.scheduler.catch_up(time_limit).await
     }
 
-    /// Waits until a run that a command has changed is at rest, or `time_limit` has passed. If no server resumes
-    /// the run within a moment, this process loads the connectors and drives it.
-    pub async fn see_through(
+    /// Waits until a run that a command has changed ends or waits for a person, or `time_limit` has passed. If no
+    /// server resumes the run within a moment, this process loads the connectors and drives it.
+    pub async fn drive_until_idle(
         &self,
         id: &RunId,
         time_limit: Duration,
         load_connectors: impl Future<Output = ()>,
     ) -> Result<Run, Error> {
-        self.scheduler.drive_to_rest(id, time_limit, load_connectors).await
+        self.scheduler.drive_until_idle(id, time_limit, load_connectors).await
     }
 
     /// Resumes stored runs as they become due, until the engine shuts down.

@@ -3,7 +3,7 @@
 
 use std::ops::RangeInclusive;
 
-use purser_core::run::{Expectation, Key, PendingRun, Switch, read_key};
+use purser_core::run::{ExpectedTotal, Key, KillSwitch, PendingRun, read_key};
 use purser_core::{TenantId, Timestamp};
 use purser_ports::Store;
 use serde::de::DeserializeOwned;
@@ -13,7 +13,7 @@ use crate::error::Error;
 #[derive(Default)]
 pub(crate) struct ReadSet {
     keys: Vec<(Key, Option<String>)>,
-    totals: Vec<Expectation>,
+    totals: Vec<ExpectedTotal>,
 }
 
 impl ReadSet {
@@ -37,7 +37,7 @@ impl ReadSet {
         store: &dyn Store,
         tenant: &TenantId,
     ) -> Result<bool, Error> {
-        Ok(self.key::<Switch>(store, Switch::KEY).await?.holds(tenant))
+        Ok(self.key::<KillSwitch>(store, KillSwitch::KEY).await?.is_paused(tenant))
     }
 
     /// Reads a counter's total. If `is_decisive`, the commit requires the total to be unchanged.
@@ -71,7 +71,7 @@ impl ReadSet {
     }
 
     fn expect(&mut self, counter: Key, at: Timestamp, range: RangeInclusive<i64>) {
-        self.totals.push(Expectation { counter, at, range });
+        self.totals.push(ExpectedTotal { counter, at, range });
     }
 
     /// Adds what was read to the preconditions of the run's next commit.

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use purser_core::run::{
-    Assessment, Event, Input, PendingRun, Ruling, Run, Status, decide, retrace,
+    Assessment, Event, Input, PendingRun, PolicyDecision, Run, Status, decide, replay_entries,
 };
 use purser_core::token::{Audience, Token};
 use purser_core::{Digest, RoleName, RunId, excerpt};
@@ -77,7 +77,7 @@ pub async fn replay(
             findings.push(found);
         }
     };
-    let retraced = retrace(id.clone(), &entries, |run, recorded| {
+    let retraced = replay_entries(id.clone(), &entries, |run, recorded| {
         let step = run.current();
         let used = recorded.proposal.component;
         let policy = rules.policies.of(&run.principal.tenant).digest();
@@ -102,7 +102,7 @@ pub async fn replay(
         }
         // A refused step may be stored with only an excerpt of its arguments, on which policy cannot be
         // evaluated again.
-        let was_refused = matches!(recorded.verdict.ruling, Ruling::Deny(_))
+        let was_refused = matches!(recorded.verdict.ruling, PolicyDecision::Deny(_))
             || recorded.proposal.facts.objection.is_some();
         if was_refused && excerpt::is_excerpt(recorded.proposal.args.as_value()) {
             return;
@@ -126,7 +126,7 @@ pub async fn replay(
 
     let roles = rules
         .directory
-        .member(&run.principal, run.groups.as_ref())
+        .roles_of(&run.principal, run.groups.as_ref())
         .map(|member| member.roles.clone())
         .unwrap_or_default();
     if roles != run.roles {
@@ -162,19 +162,19 @@ fn list(roles: &BTreeSet<RoleName>) -> String {
     roles.iter().map(RoleName::as_str).collect::<Vec<_>>().join(", ")
 }
 
-fn describe(ruling: &Ruling) -> &'static str {
+fn describe(ruling: &PolicyDecision) -> &'static str {
     match ruling {
-        Ruling::Allow => "allowed",
-        Ruling::Ask { satisfied: true, .. } => "allowed once approved",
-        Ruling::Ask { .. } => "sent to an approver",
-        Ruling::Deny(_) => "denied",
+        PolicyDecision::Allow => "allowed",
+        PolicyDecision::Ask { satisfied: true, .. } => "allowed once approved",
+        PolicyDecision::Ask { .. } => "sent to an approver",
+        PolicyDecision::Deny(_) => "denied",
     }
 }
 
 fn has_scopes(rules: &Rules, run: &Run, scopes: &[String]) -> bool {
     rules
         .directory
-        .member(&run.principal, run.groups.as_ref())
+        .roles_of(&run.principal, run.groups.as_ref())
         .is_some_and(|member| scopes.iter().all(|scope| member.scopes.covers(scope)))
 }
 

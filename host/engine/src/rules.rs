@@ -90,7 +90,7 @@ impl Rules {
             proposal,
             repeat: step.is_repeat(proposal),
             history,
-            grants: request.map_or(&[], |request| &request.grants),
+            approvals: request.map_or(&[], |request| &request.approvals),
             in_band: self.allows_in_band(tenant, proposal.risk),
         })
     }

@@ -32,8 +32,12 @@ pub(crate) async fn value<T: DeserializeOwned>(
     Ok(read_key(store.key(key).await?.as_deref())?)
 }
 
-pub(crate) fn key_write(key: Key, value: impl Serialize, idle_from: Option<Timestamp>) -> KeyWrite {
-    KeyWrite { key, value: serde_json::json!(value).to_string(), idle_from }
+pub(crate) fn key_write(
+    key: Key,
+    value: impl Serialize,
+    prunable_from: Option<Timestamp>,
+) -> KeyWrite {
+    KeyWrite { key, value: serde_json::json!(value).to_string(), prunable_from }
 }
 
 /// Changes a key by compare-and-swap. `change` gets the current value, and returns the write to make, if any,

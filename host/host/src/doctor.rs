@@ -133,7 +133,7 @@ fn check_configuration(found: &mut Findings, config: &Config) {
     found.pass(
         "configuration",
         [(config.tenants.len(), "tenant"), (users, "user"), (config.roles.len(), "role")]
-            .map(|(count, noun)| purser_core::text::counted(count, noun))
+            .map(|(count, noun)| purser_core::text::pluralised(count, noun))
             .join(", "),
     );
 }
@@ -162,7 +162,7 @@ async fn check_store(found: &mut Findings, home: &Home) -> Option<Arc<dyn Store>
     {
         warn(format!("other users can enter {0}; run `chmod 700 {0}`", home.data().display()));
     }
-    if switch.holds_any() && switch.rollback.is_none() {
+    if switch.is_any_paused() && switch.rollback.is_none() {
         warn(format!("{} `purser resume` releases them.", summary::kill_switch(&switch)));
     }
     for (tenant, _, runs) in unfinished.iter().filter(|(_, status, _)| *status == Status::Uncertain)

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use purser_connectors::ClaimError;
 use purser_core::{ConnectorName, Digest, TenantId};
 use purser_files::TomlError;
-use purser_policy::PolicyFault;
+use purser_policy::PolicyError;
 use purser_ports::StoreError;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -71,7 +71,7 @@ pub enum ConfigError {
     )]
     MisplacedPolicy(String),
     #[error("{}", Vec::from_iter(.0.iter().map(ToString::to_string)).join("\n"))]
-    Policy(Vec<PolicyFault>),
+    Policy(Vec<PolicyError>),
     #[error("[tenants.{tenant}.webhook] in purser.toml cannot be used: {cause}")]
     Webhook { tenant: TenantId, cause: Cause },
     #[error("{setting} is wrong: {cause}")]

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use etcetera::BaseStrategy;
 use purser_connectors::Folders;
 use purser_core::{ConnectorName, TenantId};
-use purser_policy::Source;
+use purser_policy::PolicyFile;
 
 use crate::error::{ConfigError, Error, Result, cannot, require};
 
@@ -27,7 +27,7 @@ pub struct Home {
 pub(crate) struct Overlay {
     pub(crate) config_text: String,
     /// This is absent if the home's own policies cannot be read, so that reading them reports why.
-    pub(crate) policies: Option<Vec<Source>>,
+    pub(crate) policies: Option<Vec<PolicyFile>>,
     /// Each warning says how the home's files differ from the shared settings, and what to do.
     pub(crate) warnings: Vec<String>,
 }

@@ -9,7 +9,7 @@ use purser_discovery::SearchService;
 use purser_engine::tokens::Narrowing;
 use purser_engine::{Agent, Engine, Operator, Ports};
 use purser_mcp::OriginCheck;
-use purser_policy::{Policies, Source};
+use purser_policy::{Policies, PolicyFile};
 use purser_ports::{Connectors, Store, SystemClock, SystemRandom};
 use purser_telemetry::Telemetry;
 use tokio::sync::Mutex;
@@ -44,7 +44,7 @@ pub struct Host {
     pub policy: Arc<Policies>,
     /// The texts that the host started with, against which the reloader detects changes.
     pub(crate) config_text: String,
-    pub(crate) policy_sources: Vec<Source>,
+    pub(crate) policy_sources: Vec<PolicyFile>,
     pub(crate) home: Home,
     pub(crate) search: Arc<SearchService>,
     pub(crate) telemetry: Arc<Telemetry>,

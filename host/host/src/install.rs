@@ -45,7 +45,7 @@ pub fn fit_grant(
     settings: &[(String, String)],
     description: &Description,
 ) -> Result<Grant> {
-    let name = description.offer.connector.clone();
+    let name = description.capability_set.connector.clone();
     let known = Vec::from_iter(description.access.setting_names().map(str::to_owned));
     for (key, value) in settings {
         // A connector that declares no settings may still read some.

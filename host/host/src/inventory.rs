@@ -36,7 +36,8 @@ impl Inventory for ConnectorInventory {
                     purser_connectors::LoadState::Refused => LoadState::Refused,
                 },
                 serving: serving.as_ref().map(|(description, _)| version(description)),
-                capabilities: serving.map_or(0, |(_, offer)| offer.capabilities().len()),
+                capabilities: serving
+                    .map_or(0, |(_, capability_set)| capability_set.capabilities().len()),
                 access: summary::access(&grant.unwrap_or_default()),
                 held: held.map(|(description, asks)| (version(&description), asks)),
                 faults,
@@ -47,8 +48,10 @@ impl Inventory for ConnectorInventory {
 
     fn capabilities(&self, tenant: &TenantId, connector: &ConnectorName) -> Vec<Capability> {
         let status = self.0.statuses(tenant).into_iter().find(|status| status.name == *connector);
-        let Some((_, offer)) = status.and_then(|status| status.serving) else { return Vec::new() };
-        let capabilities = offer.capabilities().map(|capability| Capability {
+        let Some((_, capability_set)) = status.and_then(|status| status.serving) else {
+            return Vec::new();
+        };
+        let capabilities = capability_set.capabilities().map(|capability| Capability {
             name: capability.name.clone(),
             summary: capability.declared.summary.clone(),
             risk: capability.declared.risk,

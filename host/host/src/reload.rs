@@ -11,7 +11,7 @@ use purser_core::Digest;
 use purser_discovery::SearchService;
 use purser_engine::Engine;
 use purser_mcp::OriginCheck;
-use purser_policy::{Policies, Source};
+use purser_policy::{Policies, PolicyFile};
 use purser_ports::Connectors;
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
@@ -40,9 +40,9 @@ pub(crate) struct Reloader {
     /// The last good configuration and policies.
     config: Config,
     policy: Arc<Policies>,
-    policy_sources: Vec<Source>,
+    policy_sources: Vec<PolicyFile>,
     config_watch: Watch<String>,
-    policy_watch: Watch<Vec<Source>>,
+    policy_watch: Watch<Vec<PolicyFile>>,
     catalog_fingerprints: Vec<Digest>,
 }
 
@@ -181,7 +181,7 @@ impl Reloader {
         Ok(())
     }
 
-    fn apply_policies(&mut self, sources: Vec<Source>) -> Result<()> {
+    fn apply_policies(&mut self, sources: Vec<PolicyFile>) -> Result<()> {
         let policy = policies::load(&sources, &self.config)?;
         match policies::check(&policy, &self.config, Some(&self.connectors)) {
             // The replica that published the policy has checked it, and it must bind this one too.

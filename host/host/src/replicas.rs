@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use purser_connectors::ConnectorHost;
-use purser_core::text::Plain;
+use purser_core::text::Escaped;
 use purser_core::{Digest, WorkerId};
 use purser_engine::Rules;
 use purser_ports::{Cluster, Connectors, Replica, StoreError, clock};
@@ -45,7 +45,7 @@ pub(crate) async fn warnings(
         let differing = own.iter().filter(|(part, digest)| parts.get(*part) != Some(digest));
         let differing = Vec::from_iter(differing.map(|(part, _)| part.as_str())).join(" and ");
         warnings.extend((!differing.is_empty()).then(|| {
-            format!("the replica {} differs from this one in its {differing}; give every replica the same files", Plain(name))
+            format!("the replica {} differs from this one in its {differing}; give every replica the same files", Escaped(name))
         }));
     }
     let before = clock::now();

@@ -47,7 +47,7 @@ impl Host {
         tokio::spawn(Arc::clone(&self.engine).prune_old_runs());
         tokio::spawn(Arc::clone(&self.engine).watch_for_rollback());
         let switch = self.engine.kill_switch().await?;
-        if switch.holds_any() {
+        if switch.is_any_paused() {
             tracing::warn!("{} `purser resume` releases them.", summary::kill_switch(&switch));
         }
         // An MCP client that starts a stdio server may not pass it the webhooks' variables.

@@ -2,19 +2,19 @@
 
 use purser_connectors::{Description, Grant, Listing, Skipped};
 use purser_core::TenantId;
-use purser_core::catalog::{Capability, Offer};
+use purser_core::catalog::{Capability, CapabilitySet};
 use purser_core::manifest::{Access, Credential, Declaration, Effect, Risk};
-use purser_core::run::Switch;
+use purser_core::run::KillSwitch;
 use purser_egress::{Origin, OriginGrant};
 
 use crate::config::Config;
 
 pub fn heading(description: &Description) -> String {
-    let Description { offer, version, summary, .. } = description;
+    let Description { capability_set, version, summary, .. } = description;
     format!(
         "{} {version:.20} ({:.12}): {:?}",
-        offer.connector,
-        offer.component,
+        capability_set.connector,
+        capability_set.component,
         format!("{summary:.200}")
     )
 }
@@ -90,15 +90,15 @@ fn credential_clause(credential: Option<&Credential>) -> String {
     format!(", with the secret {} {how}", credential.secrets().join(", "))
 }
 
-pub fn capabilities(offer: &Offer) -> Vec<String> {
+pub fn capabilities(capability_set: &CapabilitySet) -> Vec<String> {
     const MAX_WIDTH: usize = 48;
-    let width = offer
+    let width = capability_set
         .capabilities()
         .map(|capability| capability.name.len())
         .max()
         .unwrap_or(0)
         .min(MAX_WIDTH);
-    offer
+    capability_set
         .capabilities()
         .map(|capability| format!("{:width$}  {}", capability.name, class(capability)))
         .collect()
@@ -156,10 +156,10 @@ fn claims(declared: &Declaration) -> String {
 
 /// Returns a remark if no role has the scopes for any of a connector's capabilities.
 pub fn unusable(listing: &Listing, config: &Config) -> Option<String> {
-    let offer = &listing.description.as_ref()?.offer;
+    let capability_set = &listing.description.as_ref()?.capability_set;
     let name = &listing.name;
     let is_usable = config.roles.values().any(|role| {
-        offer
+        capability_set
             .capabilities()
             .any(|capability| capability.scopes.iter().all(|scope| role.scopes.covers(scope)))
     });
@@ -167,7 +167,7 @@ pub fn unusable(listing: &Listing, config: &Config) -> Option<String> {
         .then(|| format!("no role can use it; run `purser connector grant {name} --role ROLE`"))
 }
 
-pub fn kill_switch(switch: &Switch) -> String {
+pub fn kill_switch(switch: &KillSwitch) -> String {
     if let Some(rollback) = switch.rollback {
         return format!("Writes are paused for every tenant. {rollback}");
     }

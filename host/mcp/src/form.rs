@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use purser_core::Digest;
 use purser_core::run::Report;
-use purser_core::text::Plain;
+use purser_core::text::Escaped;
 use purser_engine::{Agent, Error, Form};
 use rmcp::RoleServer;
 use rmcp::model::{
@@ -93,11 +93,11 @@ fn form_params(form: &Form) -> Result<ElicitRequestParams, Error> {
 /// quoted on one line so that it cannot pose as the host's text.
 fn message(Form { run_id, capability, request, .. }: &Form) -> String {
     let facts = &request.proposal.facts;
-    let about = facts.about().map(|about| format!(" ({about})")).unwrap_or_default();
+    let about = facts.summary().map(|about| format!(" ({about})")).unwrap_or_default();
     let mut lines = vec![format!("Run {capability}{about}?"), request.reason.clone()];
     lines.extend(facts.preview.iter().map(|detail| format!("{}: {}", detail.label, detail.value)));
     lines.extend([format!("Run: {run_id}"), String::new(), "The agent wrote:".into()]);
     let args = request.proposal.args.as_value().as_object().into_iter().flatten();
     lines.extend(args.map(|(name, value)| format!("  {name}: {value}")));
-    lines.iter().map(|line| Plain(line).to_string()).collect::<Vec<_>>().join("\n")
+    lines.iter().map(|line| Escaped(line).to_string()).collect::<Vec<_>>().join("\n")
 }

@@ -112,7 +112,7 @@ pub(crate) async fn parse_call(
         false => catalog.get(&dotted).map(|(_, capability)| capability).filter(has_name),
     };
     let Some(capability) = capability else {
-        if catalog.awaits(&dotted) {
+        if catalog.is_loading(&dotted) {
             return Err(Catalog::still_loading().into());
         }
         if let Some(failure) = catalog.load_failure(&dotted) {

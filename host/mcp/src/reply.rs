@@ -115,7 +115,7 @@ fn advice_text(advice: Advice, surface: Surface) -> String {
         Advice::AwaitsApproval => {
             "A person must approve this. Do not resubmit; check with inspect.".into()
         }
-        Advice::GoesOn => format!("This is still going on. Do not resubmit; {wait}."),
+        Advice::StillRunning => format!("This is still going on. Do not resubmit; {wait}."),
         Advice::MayHaveHappened => {
             "Tell the user that this may have happened. Do not resubmit.".into()
         }

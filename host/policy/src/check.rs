@@ -10,18 +10,18 @@ use purser_core::{ConnectorName, RoleName, TenantId, UserId, closest};
 use purser_ports::Policy;
 
 use crate::amounts::{self, CallKind};
-use crate::rule::{PolicyFault, Rule};
+use crate::rule::{PolicyError, Rule};
 use crate::{Policies, request, schema};
 
 /// The roles, tenants, users and capabilities that rules may name.
 #[derive(Debug, Default)]
-pub struct Surroundings {
+pub struct KnownNames {
     pub roles: BTreeSet<RoleName>,
-    pub tenants: BTreeMap<TenantId, TenantSurroundings>,
+    pub tenants: BTreeMap<TenantId, TenantNames>,
 }
 
 #[derive(Debug, Default)]
-pub struct TenantSurroundings {
+pub struct TenantNames {
     /// `None` if an identity provider can add users, so that any name may be valid.
     pub users: Option<BTreeSet<UserId>>,
     /// The granted connectors. A rule about one that is not in the catalogue is not checked, so
@@ -38,7 +38,7 @@ struct Available<'a> {
     unloaded: BTreeSet<&'a str>,
 }
 
-impl Surroundings {
+impl KnownNames {
     fn available(&self, only: Option<&TenantId>) -> Available<'_> {
         let mut available = Available::default();
         let mut seen = BTreeSet::new();
@@ -58,7 +58,7 @@ impl Surroundings {
         available
     }
 
-    fn unknown_names(&self, rule: &Rule, available: &Available) -> Vec<PolicyFault> {
+    fn unknown_names(&self, rule: &Rule, available: &Available) -> Vec<PolicyError> {
         let mut errors = Vec::new();
         let mut require = |kind, known: Vec<&str>, is_exempt: &dyn Fn(&str) -> bool| {
             let of_approvers = rule
@@ -100,7 +100,7 @@ impl Surroundings {
 
 /// Checks a rule's use of arguments. Each must exist in at least one capability in the rule's
 /// scope, and be well typed in all of them.
-fn misused_arguments(rule: &Rule, available: &Available) -> Vec<PolicyFault> {
+fn misused_arguments(rule: &Rule, available: &Available) -> Vec<PolicyError> {
     let in_scope = available
         .capabilities
         .iter()
@@ -138,10 +138,10 @@ fn misused_arguments(rule: &Rule, available: &Available) -> Vec<PolicyFault> {
 
 impl Policies {
     /// One error for each rule on money that a capability with no amount would bypass.
-    fn bypassed_rule_errors(&self, surroundings: &Surroundings) -> Vec<PolicyFault> {
+    fn bypassed_rule_errors(&self, known_names: &KnownNames) -> Vec<PolicyError> {
         let mut bypassed_rules = BTreeMap::new();
         let mut seen = BTreeSet::new();
-        for (name, tenant) in &surroundings.tenants {
+        for (name, tenant) in &known_names.tenants {
             let set = self.of(name);
             if !seen.insert((set.digest(), tenant.catalog.fingerprint())) {
                 continue;
@@ -189,25 +189,25 @@ impl Policies {
     }
 
     /// Checks every rule against the configuration and the loaded connectors.
-    pub fn check(&self, surroundings: &Surroundings) -> Vec<PolicyFault> {
-        let mut errors = self.bypassed_rule_errors(surroundings);
+    pub fn check(&self, known_names: &KnownNames) -> Vec<PolicyError> {
+        let mut errors = self.bypassed_rule_errors(known_names);
         let own = self.own.iter().map(|(tenant, set)| (Some(tenant), set));
         for (tenant, set) in own.chain([(None, &self.shared)]) {
-            let available = surroundings.available(tenant);
+            let available = known_names.available(tenant);
             for rule in set.rules.iter().filter(|rule| rule.source.tenant.as_ref() == tenant) {
                 if let Some(tenant) =
-                    tenant.filter(|tenant| !surroundings.tenants.contains_key(*tenant))
+                    tenant.filter(|tenant| !known_names.tenants.contains_key(*tenant))
                 {
                     let message =
                         format!("there is no tenant {tenant}; add it, or remove this folder");
-                    errors.push(PolicyFault {
+                    errors.push(PolicyError {
                         file: rule.source.name.clone(),
                         line: None,
                         message,
                     });
                     continue;
                 }
-                errors.extend(surroundings.unknown_names(rule, &available));
+                errors.extend(known_names.unknown_names(rule, &available));
                 if rule.reads("args") {
                     errors.extend(misused_arguments(rule, &available));
                 }

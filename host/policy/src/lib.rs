@@ -22,8 +22,8 @@ use std::collections::BTreeMap;
 use purser_core::{RoleName, TenantId};
 use purser_ports::{Policy, TenantPolicies};
 
-pub use check::{Surroundings, TenantSurroundings};
-pub use rule::{PolicyFault, Source};
+pub use check::{KnownNames, TenantNames};
+pub use rule::{PolicyError, PolicyFile};
 pub use set::RuleSet;
 
 /// Every tenant's rules.
@@ -37,11 +37,11 @@ pub struct Policies {
 impl Policies {
     /// Parses the policy files. `roles` are all the roles that an approver could have. With no
     /// rule, every call is denied.
-    pub fn load(sources: &[Source], roles: &[RoleName]) -> Result<Self, Vec<PolicyFault>> {
+    pub fn load(sources: &[PolicyFile], roles: &[RoleName]) -> Result<Self, Vec<PolicyError>> {
         let rules = load::rules(sources)?;
         let set_of = |tenant: Option<&TenantId>| {
             let applies =
-                |source: &Source| source.tenant.is_none() || source.tenant.as_ref() == tenant;
+                |source: &PolicyFile| source.tenant.is_none() || source.tenant.as_ref() == tenant;
             let rules = rules.iter().filter(|rule| applies(&rule.source)).cloned().collect();
             RuleSet::new(rules, sources.iter().filter(|source| applies(source)), roles)
         };

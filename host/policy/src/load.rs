@@ -9,11 +9,11 @@ use purser_core::args::ArgType;
 use purser_core::manifest::Risk;
 use serde_json::Value;
 
-use crate::rule::{PolicyFault, Rule, Source};
+use crate::rule::{PolicyError, PolicyFile, Rule};
 use crate::{context_reads, request, schema};
 
 /// Parses every file. A rule is named by its `@id`, or else by its file and its position there.
-pub(crate) fn rules(sources: &[Source]) -> Result<Vec<Arc<Rule>>, Vec<PolicyFault>> {
+pub(crate) fn rules(sources: &[PolicyFile]) -> Result<Vec<Arc<Rule>>, Vec<PolicyError>> {
     let mut rules = Vec::new();
     let mut errors = Vec::new();
     for source in sources.iter().cloned().map(Arc::new) {
@@ -53,7 +53,7 @@ pub(crate) fn rules(sources: &[Source]) -> Result<Vec<Arc<Rule>>, Vec<PolicyFaul
     if errors.is_empty() { Ok(rules) } else { Err(errors) }
 }
 
-fn check_rule(rule: &Rule) -> Vec<PolicyFault> {
+fn check_rule(rule: &Rule) -> Vec<PolicyError> {
     let context = request::context_type(ArgType::Unknown);
     let bad_reads = rule.context_reads.iter().filter_map(|read| read.check(&context).err());
     let mut errors: Vec<_> =

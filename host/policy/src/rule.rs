@@ -12,7 +12,7 @@ use crate::context_reads::ContextRead;
 
 /// One `.cedar` file.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Source {
+pub struct PolicyFile {
     pub name: String,
     /// The tenant that the rules are for. `None` means every tenant.
     pub tenant: Option<TenantId>,
@@ -22,7 +22,7 @@ pub struct Source {
 /// An error in a policy file, with its location.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 #[error("{file}{}: {message}", line.map(|line| format!(":{line}")).unwrap_or_default())]
-pub struct PolicyFault {
+pub struct PolicyError {
     pub file: String,
     pub line: Option<usize>,
     pub message: String,
@@ -31,7 +31,7 @@ pub struct PolicyFault {
 #[derive(Debug)]
 pub(crate) struct Rule {
     pub(crate) policy: Policy,
-    pub(crate) source: Arc<Source>,
+    pub(crate) source: Arc<PolicyFile>,
     /// The byte offset at which the rule begins in its source.
     pub(crate) offset: usize,
     pub(crate) actions: ActionConstraint,
@@ -45,13 +45,13 @@ pub(crate) struct Rule {
     pub(crate) digest: Digest,
 }
 
-impl Source {
+impl PolicyFile {
     fn line(&self, offset: usize) -> Option<usize> {
         self.text.get(..offset).map(|before| before.matches('\n').count() + 1)
     }
 
-    pub(crate) fn error_at(&self, offset: Option<usize>, message: String) -> PolicyFault {
-        PolicyFault {
+    pub(crate) fn error_at(&self, offset: Option<usize>, message: String) -> PolicyError {
+        PolicyError {
             file: self.name.clone(),
             line: offset.and_then(|offset| self.line(offset)),
             message,
@@ -59,7 +59,7 @@ impl Source {
     }
 
     /// Converts one of Cedar's own errors.
-    pub(crate) fn diagnose(&self, error: &dyn Diagnostic) -> PolicyFault {
+    pub(crate) fn diagnose(&self, error: &dyn Diagnostic) -> PolicyError {
         let label = error.labels().and_then(|mut labels| labels.next());
         let remarks = label.iter().filter_map(|label| label.label().map(str::to_owned));
         let remarks = remarks.chain(error.help().map(|help| help.to_string()));
@@ -81,7 +81,7 @@ impl Rule {
     }
 
     /// An error that is located at the first occurrence of `word` in the rule.
-    pub(crate) fn error_at(&self, word: &str, message: String) -> PolicyFault {
+    pub(crate) fn error_at(&self, word: &str, message: String) -> PolicyError {
         let within = self.source.text[self.offset..].find(word).unwrap_or(0);
         self.source.error_at(Some(self.offset + within), message)
     }

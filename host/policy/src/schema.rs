@@ -11,11 +11,11 @@ use purser_core::manifest::Risk;
 use serde_json::{Map, Value, json};
 
 use crate::request;
-use crate::rule::{PolicyFault, Rule};
+use crate::rule::{PolicyError, Rule};
 
 /// Checks a rule against one capability. With `None`, the rule must read no argument, and is
 /// checked against any capability.
-pub(crate) fn validate(rule: &Rule, capability: Option<&Capability>) -> Vec<PolicyFault> {
+pub(crate) fn validate(rule: &Rule, capability: Option<&Capability>) -> Vec<PolicyError> {
     // The validator skips what it knows to be unreachable, so each risk that matters needs a pass.
     let passes: Vec<_> = match capability {
         None if rule.reads_action => {
@@ -35,7 +35,7 @@ pub(crate) fn validate(rule: &Rule, capability: Option<&Capability>) -> Vec<Poli
 /// The result of one run of the validator.
 #[derive(Default)]
 struct Pass {
-    errors: Vec<PolicyFault>,
+    errors: Vec<PolicyError>,
     /// Some call is within the rule's scope.
     has_scope: bool,
     /// The rule's conditions can be true.

@@ -8,7 +8,7 @@ use parking_lot::RwLock;
 use purser_core::authority::Authority;
 use purser_core::catalog::{Capability, Catalog};
 use purser_core::manifest::Risk;
-use purser_core::run::{Channel, Ruling, Verdict};
+use purser_core::run::{Channel, PolicyDecision, Verdict};
 use purser_core::{Digest, Problem, RoleName};
 use purser_ports::{Policy, PolicyInput, PolicyReads};
 use serde_json::json;
@@ -17,7 +17,7 @@ use crate::always_denied::DeniedCache;
 use crate::amounts::{self, CallKind};
 use crate::prepared::{PreparedCache, PreparedRequest};
 use crate::request::ApprovalContext;
-use crate::rule::{PolicyFault, Rule, Source};
+use crate::rule::{PolicyError, PolicyFile, Rule};
 use crate::schema;
 
 #[derive(Debug)]
@@ -41,9 +41,9 @@ struct CedarDecision {
 impl RuleSet {
     pub(crate) fn new<'a>(
         rules: Vec<Arc<Rule>>,
-        sources: impl Iterator<Item = &'a Source>,
+        sources: impl Iterator<Item = &'a PolicyFile>,
         roles: &[RoleName],
-    ) -> Result<Self, Vec<PolicyFault>> {
+    ) -> Result<Self, Vec<PolicyError>> {
         let mut names = BTreeSet::new();
         let duplicates = rules.iter().filter(|rule| !names.insert(rule.name())).map(|rule| {
             rule.error_at(
@@ -76,7 +76,7 @@ impl RuleSet {
     }
 
     /// Denies a call that would bypass a rule on money by reporting no amount.
-    fn denial_without_amount(&self, input: &PolicyInput) -> Option<(Ruling, Vec<String>)> {
+    fn denial_without_amount(&self, input: &PolicyInput) -> Option<(PolicyDecision, Vec<String>)> {
         let capability = input.capability;
         let facts = &input.proposal.facts;
         // A step that its connector objects to is never sent, and the objection tells the agent
@@ -95,17 +95,20 @@ impl RuleSet {
              denied. Do not retry; an operator must change the policy or the connector.",
             cite(&names)
         );
-        Some((Ruling::Deny(Problem::new("policy_error", message)), names))
+        Some((PolicyDecision::Deny(Problem::new("policy_error", message)), names))
     }
 
     /// Returns the decision and the rules behind it. The error holds the names of the rules that
     /// could not be evaluated.
-    fn try_evaluate(&self, input: &PolicyInput) -> Result<(Ruling, Vec<String>), Vec<String>> {
+    fn try_evaluate(
+        &self,
+        input: &PolicyInput,
+    ) -> Result<(PolicyDecision, Vec<String>), Vec<String>> {
         let prepared = self.prepared_cache.of(&self.rules, input).ok_or_else(Vec::new)?;
         let authorize = |approval| authorize(&prepared, input, approval);
         let unapproved = authorize(ApprovalContext::ByOperators(&[]))?;
         if unapproved.allowed {
-            return Ok((Ruling::Allow, unapproved.rules));
+            return Ok((PolicyDecision::Allow, unapproved.rules));
         }
         let fully_approved = authorize(ApprovalContext::ByEveryone(&self.roles))?;
         if !fully_approved.allowed {
@@ -118,7 +121,7 @@ impl RuleSet {
             let message =
                 format!("{reason}{} Do not retry; tell the user.", cite(&fully_approved.rules));
             return Ok((
-                Ruling::Deny(Problem::new("policy_denied", message)),
+                PolicyDecision::Deny(Problem::new("policy_denied", message)),
                 fully_approved.rules,
             ));
         }
@@ -132,11 +135,11 @@ impl RuleSet {
         // approvers.
         let in_band = input.in_band && !input.repeat && authorize(ApprovalContext::InBand)?.allowed;
         let (by_operators, by_requester): (Vec<_>, Vec<_>) =
-            input.grants.iter().partition(|approval| approval.by.channel == Channel::Operator);
+            input.approvals.iter().partition(|approval| approval.by.channel == Channel::Operator);
         let satisfied = (in_band && !by_requester.is_empty())
             || (!by_operators.is_empty()
                 && authorize(ApprovalContext::ByOperators(&by_operators))?.allowed);
-        Ok((Ruling::Ask { reason, satisfied, in_band }, rules))
+        Ok((PolicyDecision::Ask { reason, satisfied, in_band }, rules))
     }
 
     fn reason(&self, rules: &[String]) -> Option<String> {
@@ -166,7 +169,11 @@ impl Policy for RuleSet {
 
     /// Cedar makes a comparison across types false and not an error, so an ill-typed rule would
     /// otherwise go unnoticed.
-    fn require_fit(&self, capability: &Capability, component: Digest) -> Result<(), Problem> {
+    fn require_well_typed(
+        &self,
+        capability: &Capability,
+        component: Digest,
+    ) -> Result<(), Problem> {
         let reads_its_args = |rule: &&Arc<Rule>| {
             rule.reads("args") && rule.covers(&capability.name, capability.declared.risk)
         };
@@ -185,21 +192,21 @@ impl Policy for RuleSet {
         if ill_typed.is_empty() { Ok(()) } else { Err(evaluation_error(&ill_typed)) }
     }
 
-    fn barred(&self, caller: &Authority, catalog: &Catalog) -> Arc<[String]> {
+    fn always_denied(&self, caller: &Authority, catalog: &Catalog) -> Arc<[String]> {
         self.denied_cache.of(&self.rules, caller, catalog)
     }
 
     fn evaluate(&self, input: &PolicyInput) -> Verdict {
         let (ruling, rules) = self
             .try_evaluate(input)
-            .unwrap_or_else(|rules| (Ruling::Deny(evaluation_error(&rules)), rules));
+            .unwrap_or_else(|rules| (PolicyDecision::Deny(evaluation_error(&rules)), rules));
         let (ruling, rules) = match ruling {
-            Ruling::Deny(_) => (ruling, rules),
+            PolicyDecision::Deny(_) => (ruling, rules),
             _ => self.denial_without_amount(input).unwrap_or((ruling, rules)),
         };
-        let asking = rules.iter().filter(|_| matches!(ruling, Ruling::Ask { .. }));
-        let wording = asking.filter_map(|name| Some(self.named(name)?.digest)).collect();
-        Verdict { ruling, rules, wording, policy: self.digest, history: input.history }
+        let asking = rules.iter().filter(|_| matches!(ruling, PolicyDecision::Ask { .. }));
+        let rule_digests = asking.filter_map(|name| Some(self.named(name)?.digest)).collect();
+        Verdict { ruling, rules, rule_digests, policy: self.digest, history: input.history }
     }
 }
 

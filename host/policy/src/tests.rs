@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use purser_core::authority::{Authority, Directory, Role};
-use purser_core::catalog::{Catalog, Mount, Offer};
+use purser_core::catalog::{CapabilitySet, Catalog, CatalogEntry};
 use purser_core::manifest::{Manifest, Risk};
-use purser_core::run::{Approval, Approver, Channel, History, Proposal, Ruling, Verdict};
+use purser_core::run::{Approval, Approver, Channel, History, PolicyDecision, Proposal, Verdict};
 use purser_core::token::{Audience, Token};
 use purser_core::{Digest, Timestamp, TokenId};
 use purser_ports::{Policy, PolicyInput};
 use serde_json::{Value, json};
 
-use crate::{Policies, PolicyFault, Source, Surroundings, TenantSurroundings};
+use crate::{KnownNames, Policies, PolicyError, PolicyFile, TenantNames};
 
 const RULES: &str = r#"
 @id("clerks") permit (principal in Role::"clerk", action, resource);
@@ -26,8 +26,8 @@ unless { context.approval.count >= 1 };
 "#;
 const ZERO_DIGEST: Digest = Digest([0; 32]);
 
-fn load(text: &str) -> Result<Policies, Vec<PolicyFault>> {
-    let source = Source { name: "p.cedar".into(), tenant: None, text: text.into() };
+fn load(text: &str) -> Result<Policies, Vec<PolicyError>> {
+    let source = PolicyFile { name: "p.cedar".into(), tenant: None, text: text.into() };
     Policies::load(&[source], &["boss".parse().unwrap()])
 }
 
@@ -43,23 +43,32 @@ fn catalog(cents: &str) -> Catalog {
         declare("list", "read", json!({}), json!([])),
     ];
     let manifest = json!({"manifest_version": 1, "capabilities": capabilities}).to_string();
-    let offer =
-        Offer::new("shop".parse().unwrap(), ZERO_DIGEST, &Manifest::parse(&manifest).unwrap());
-    Catalog::new(vec![Mount { offer: offer.unwrap().into(), settings: ZERO_DIGEST }], Vec::new())
+    let capability_set = CapabilitySet::new(
+        "shop".parse().unwrap(),
+        ZERO_DIGEST,
+        &Manifest::parse(&manifest).unwrap(),
+    );
+    Catalog::new(
+        vec![CatalogEntry {
+            capability_set: capability_set.unwrap().into(),
+            settings: ZERO_DIGEST,
+        }],
+        Vec::new(),
+    )
 }
 
 /// Every error of a policy, in a tenant that is granted the connectors `granted`.
 fn errors(text: &str, granted: &[&str]) -> String {
-    let tenant = TenantSurroundings {
+    let tenant = TenantNames {
         users: Some(["u".parse().unwrap()].into()),
         granted: granted.iter().map(|name| name.parse().unwrap()).collect(),
         catalog: Arc::new(catalog("integer")),
     };
-    let surroundings = Surroundings {
+    let known_names = KnownNames {
         roles: ["clerk", "boss"].map(|role| role.parse().unwrap()).into(),
         tenants: [("t".parse().unwrap(), tenant)].into(),
     };
-    let errors = load(text).map_or_else(|errors| errors, |policies| policies.check(&surroundings));
+    let errors = load(text).map_or_else(|errors| errors, |policies| policies.check(&known_names));
     errors.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
 }
 
@@ -92,7 +101,7 @@ fn evaluate_with(text: &str, role: &str, args: Value, approvers: &[&str]) -> Ver
     let catalog = catalog("integer");
     let (_, pay) = catalog.get("shop.pay").unwrap();
     let proposal: Proposal = serde_json::from_value(json!({
-        "args": pay.normalise(&args).unwrap(), "numbers": pay.numbers,
+        "args": pay.normalise(&args).unwrap(), "numbers": pay.decimal_paths,
         "risk": "financial", "component": ZERO_DIGEST, "settings": ZERO_DIGEST,
     }))
     .unwrap();
@@ -102,21 +111,21 @@ fn evaluate_with(text: &str, role: &str, args: Value, approvers: &[&str]) -> Ver
         proposal: &proposal,
         repeat: false,
         history: History::default(),
-        grants: &approvers.iter().map(approval).collect::<Vec<_>>(),
+        approvals: &approvers.iter().map(approval).collect::<Vec<_>>(),
         in_band: true,
     })
 }
 
 fn denial_code(verdict: Verdict) -> String {
     match verdict.ruling {
-        Ruling::Deny(problem) => problem.code,
+        PolicyDecision::Deny(problem) => problem.code,
         other => panic!("not denied: {other:?}"),
     }
 }
 
 #[test]
 fn a_call_that_no_rule_permits_is_denied() {
-    assert_eq!(evaluate("clerk", json!({"cents": 100}), &[]).ruling, Ruling::Allow);
+    assert_eq!(evaluate("clerk", json!({"cents": 100}), &[]).ruling, PolicyDecision::Allow);
     assert_eq!(denial_code(evaluate("guest", json!({"cents": 1}), &[])), "policy_denied");
 }
 
@@ -132,7 +141,7 @@ fn a_call_that_needs_approval_asks_until_the_approvals_suffice() {
         let verdict = evaluate("clerk", json!({"cents": 101}), approvers);
         assert_eq!(
             verdict.ruling,
-            Ruling::Ask { reason: "It is large.".into(), satisfied, in_band: false }
+            PolicyDecision::Ask { reason: "It is large.".into(), satisfied, in_band: false }
         );
         assert_eq!(verdict.rules, ["large"]);
     }
@@ -148,9 +157,12 @@ fn a_call_that_no_approval_could_allow_is_denied_without_asking() {
 #[test]
 fn a_number_is_a_decimal_whether_or_not_it_has_a_fraction() {
     let ruling = |fee: f64| evaluate("clerk", json!({"cents": 1, "fee": fee}), &["self"]).ruling;
-    assert_eq!([ruling(1.0), ruling(1.5), ruling(-3.0)], [const { Ruling::Allow }; 3]);
+    assert_eq!([ruling(1.0), ruling(1.5), ruling(-3.0)], [const { PolicyDecision::Allow }; 3]);
     for fee in [1.5001, 2.0] {
-        assert!(matches!(ruling(fee), Ruling::Ask { satisfied: true, in_band: true, .. }), "{fee}");
+        assert!(
+            matches!(ruling(fee), PolicyDecision::Ask { satisfied: true, in_band: true, .. }),
+            "{fee}"
+        );
     }
 }
 
@@ -180,7 +192,7 @@ fn a_component_whose_arguments_no_longer_fit_the_rules_is_denied() {
         let catalog = catalog(cents);
         policies
             .of(&"t".parse().unwrap())
-            .require_fit(catalog.get("shop.pay").unwrap().1, ZERO_DIGEST)
+            .require_well_typed(catalog.get("shop.pay").unwrap().1, ZERO_DIGEST)
     };
     assert_eq!(fits("integer"), Ok(()));
     assert!(fits("string").unwrap_err().message.contains("huge"));
@@ -260,10 +272,13 @@ fn a_capability_is_hidden_only_if_every_call_of_it_would_be_denied() {
         (small.to_owned(), "shop.list", "shop.list shop.pay"),
     ] {
         let policies = load(&text).unwrap();
-        let barred = |caller: Authority| {
-            policies.of(&caller.principal.tenant).barred(&caller, &catalog("integer")).join(" ")
+        let always_denied = |caller: Authority| {
+            policies
+                .of(&caller.principal.tenant)
+                .always_denied(&caller, &catalog("integer"))
+                .join(" ")
         };
-        assert_eq!(["clerk", "boss"].map(caller).map(barred), [of_clerk, of_boss], "{text}");
+        assert_eq!(["clerk", "boss"].map(caller).map(always_denied), [of_clerk, of_boss], "{text}");
     }
 }
 
@@ -295,9 +310,9 @@ fn a_call_with_no_amount_is_denied_by_each_rule_that_it_would_bypass() {
     ] {
         let text = format!("permit (principal, action, resource);{rules}");
         let found = match evaluate_with(&text, "clerk", json!({"cents": 1}), &[]).ruling {
-            Ruling::Allow => "allow".to_owned(),
-            Ruling::Ask { .. } => "ask".to_owned(),
-            Ruling::Deny(problem) => problem.code,
+            PolicyDecision::Allow => "allow".to_owned(),
+            PolicyDecision::Ask { .. } => "ask".to_owned(),
+            PolicyDecision::Deny(problem) => problem.code,
         };
         assert_eq!(found, expected, "{rules}");
     }

@@ -18,7 +18,7 @@ pub struct PolicyInput<'a> {
     pub repeat: bool,
     pub history: History,
     /// The approvals that have been given for this proposal.
-    pub grants: &'a [Approval],
+    pub approvals: &'a [Approval],
     /// Whether the tenant lets the requester's own client confirm steps of this risk.
     pub in_band: bool,
 }
@@ -41,10 +41,11 @@ pub trait Policy: Send + Sync {
 
     /// Denies a capability whose argument types do not fit the rules, as can happen if its component has
     /// been replaced since they were loaded.
-    fn require_fit(&self, capability: &Capability, component: Digest) -> Result<(), Problem>;
+    fn require_well_typed(&self, capability: &Capability, component: Digest)
+    -> Result<(), Problem>;
 
     /// Returns the sorted names of the capabilities that the rules deny this caller whatever the arguments.
-    fn barred(&self, caller: &Authority, catalog: &Catalog) -> Arc<[String]>;
+    fn always_denied(&self, caller: &Authority, catalog: &Catalog) -> Arc<[String]>;
 
     fn digest(&self) -> Digest;
 

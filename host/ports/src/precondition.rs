@@ -3,7 +3,9 @@
 //! A store calls [`check`] inside its transaction. If the commit passes, the store makes its
 //! [`row_changes`] in order.
 
-use purser_core::run::{Commit, Key, KeyWrite, Lease, ListedWrite, Share, Tally, Topic};
+use purser_core::run::{
+    Commit, Key, KeyWrite, Lease, ListedWrite, OutboxTopic, Share, StatsBucket,
+};
 use purser_core::{RunId, Timestamp, WorkerId};
 
 use crate::{CommitError, LEASE};
@@ -91,10 +93,10 @@ pub enum RowChange<'a> {
     /// Changes a share's amount as [`add_to_share`] says.
     AddToShare(&'a Share, i64),
     /// Adds an outbox entry, unless its topic has one.
-    AddOutboxEntry(&'a Topic),
+    AddOutboxEntry(&'a OutboxTopic),
     /// Lists one of the run's writes, unless its step is listed.
     ListWrite(&'a ListedWrite),
-    IncrementTally(Tally),
+    IncrementStats(StatsBucket),
     /// Writes the run's row: this version and lease, and the commit's summary, `wake_at` and `waits_on`.
     PutRun(RunFence),
 }
@@ -106,9 +108,9 @@ pub fn row_changes(commit: &Commit, fence: RunFence) -> impl Iterator<Item = Row
     (commit.record.iter().map(move |text| RowChange::AppendRecord { version, text }))
         .chain(commit.keys.iter().map(RowChange::PutKey))
         .chain(commit.shares.iter().map(|(share, change)| RowChange::AddToShare(share, *change)))
-        .chain(commit.topics.iter().map(RowChange::AddOutboxEntry))
+        .chain(commit.outbox.iter().map(RowChange::AddOutboxEntry))
         .chain(commit.summary.writes.iter().map(RowChange::ListWrite))
-        .chain(commit.tallies.iter().copied().map(RowChange::IncrementTally))
+        .chain(commit.stats.iter().copied().map(RowChange::IncrementStats))
         .chain([RowChange::PutRun(fence)])
 }
 

@@ -17,7 +17,7 @@ pub struct SearchRequest<'a> {
     /// Only capabilities whose scopes this caller has are found.
     pub caller: &'a Authority,
     /// The names of further capabilities that must not be found.
-    pub barred: &'a [String],
+    pub always_denied: &'a [String],
 }
 
 #[derive(Default)]

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use purser_core::run::{Commit, Key, KeyWrite, Status, Summary, Tally, Topic};
+use purser_core::run::{Commit, Key, KeyWrite, OutboxTopic, StatsBucket, Status, Summary};
 use purser_core::token::Token;
 use purser_core::{Digest, RunId, TenantId, Timestamp, TokenId, UserId, WorkerId};
 use serde::Serialize;
@@ -79,7 +79,7 @@ pub enum TokenChange {
 /// A notification that has not been delivered yet.
 #[derive(Debug, Clone)]
 pub struct OutboxEntry {
-    pub topic: Topic,
+    pub topic: OutboxTopic,
     pub run: RunId,
     /// The number of this attempt at delivery, from 1.
     pub attempt: u32,
@@ -141,12 +141,12 @@ pub trait Store: Maintenance {
     ) -> Result<Vec<(TenantId, Status, u64)>, StoreError>;
 
     /// Counts the steps that have ended since an instant, in periods of `period` from the epoch.
-    async fn tallies(
+    async fn stats(
         &self,
         tenant: TenantId,
         since: Timestamp,
         period: Duration,
-    ) -> Result<Vec<(Tally, u64)>, StoreError>;
+    ) -> Result<Vec<(StatsBucket, u64)>, StoreError>;
 
     async fn key(&self, key: Key) -> Result<Option<String>, StoreError>;
 
@@ -183,7 +183,7 @@ pub trait Store: Maintenance {
     /// Makes an outbox entry due at `again_at`, or removes it if that is `None`.
     async fn release_outbox_entry(
         &self,
-        topic: Topic,
+        topic: OutboxTopic,
         again_at: Option<Timestamp>,
     ) -> Result<(), StoreError>;
 
@@ -218,10 +218,10 @@ pub trait Store: Maintenance {
 
     /// Removes the shares that ended by `before`, and likewise the tokens that have a parent or
     /// groups, unless their user has an unfinished run that began while they were valid. It also
-    /// removes the tallies that are past [`Tally::KEPT_FOR`].
+    /// removes the statistics that are past [`StatsBucket::KEPT_FOR`].
     async fn sweep(&self, before: Timestamp) -> Result<(), StoreError>;
 
-    /// Removes a tenant's tokens, keys, shares, tallies and outbox entries. It leaves no copy of what it
+    /// Removes a tenant's tokens, keys, shares, statistics and outbox entries. It leaves no copy of what it
     /// removed, as far as the database allows.
     async fn forget_tenant(&self, tenant: &TenantId) -> Result<(), StoreError>;
 

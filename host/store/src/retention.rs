@@ -2,7 +2,7 @@
 //! records.
 
 use purser_core::Timestamp;
-use purser_core::run::Tally;
+use purser_core::run::StatsBucket;
 use purser_ports::StoreError;
 
 use crate::rows::Columns;
@@ -32,7 +32,7 @@ pub(crate) fn idle_keys(before: Timestamp, runs: &str) -> Prunable {
     Prunable { table: "keys", key: "key", condition, before }
 }
 
-/// Selects expired counter shares, expired tokens that no operator issued, and old tallies. A token
+/// Selects expired counter shares, expired tokens that no operator issued, and old statistics. A token
 /// is kept while an unfinished run may need it or a token minted from it. `runs` is that table's
 /// name, with any index hint.
 pub(crate) fn expired(before: Timestamp, runs: &str) -> [Prunable; 3] {
@@ -44,7 +44,12 @@ pub(crate) fn expired(before: Timestamp, runs: &str) -> [Prunable; 3] {
     [
         ("shares", "counter, until, run_id", "until < $1", before),
         ("tokens", "digest", is_unneeded.as_str(), before),
-        ("tallies", "tenant, period, status, within_ms", "period < $1", before - Tally::KEPT_FOR),
+        (
+            "tallies",
+            "tenant, period, status, within_ms",
+            "period < $1",
+            before - StatsBucket::KEPT_FOR,
+        ),
     ]
     .map(|(table, key, condition, before)| Prunable {
         table,

@@ -6,7 +6,7 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
-use purser_core::run::{Status, Summary, Tally};
+use purser_core::run::{StatsBucket, Status, Summary};
 use purser_core::{TenantId, Timestamp};
 use purser_ports::precondition::{HeldLease, RunFence};
 use purser_ports::{DueRun, OutboxEntry, Progress, StoreError, StoredRecord};
@@ -86,11 +86,11 @@ pub(crate) fn status_count(row: &impl Columns) -> Result<(TenantId, Status, u64)
     Ok((row.parsed(0)?, row.parsed(1)?, row.number(2)?))
 }
 
-/// Reads a tally and its count. A latency bucket of zero stands for the steps that have no latency.
-pub(crate) fn tally(row: &impl Columns) -> Result<(Tally, u64)> {
+/// Reads a statistics bucket and its count. A latency bucket of zero stands for the steps that have no latency.
+pub(crate) fn stats_bucket(row: &impl Columns) -> Result<(StatsBucket, u64)> {
     let from = Timestamp::from_millis(row.value(0)?);
     let within_ms = Some(row.number(2)?).filter(|millis| *millis > 0);
-    Ok((Tally { from, status: row.parsed(1)?, within_ms }, row.number(3)?))
+    Ok((StatsBucket { from, status: row.parsed(1)?, within_ms }, row.number(3)?))
 }
 
 pub(crate) fn stored_record(row: &impl Columns) -> Result<StoredRecord> {

@@ -3,7 +3,7 @@
 use purser_core::Problem;
 use purser_core::boundary::{Finding, Outcome, Refusal};
 use purser_core::catalog::connector_of;
-use purser_core::run::{Channel, Event, Ruling, Run, Status};
+use purser_core::run::{Channel, Event, PolicyDecision, Run, Status};
 use purser_ports::{SearchStats, Work};
 
 /// The error codes of the host and the SDK. Any other code is reported as `_OTHER`, because a
@@ -84,12 +84,12 @@ pub(crate) fn connector(run: &Run, step: usize) -> &str {
     capability(run, step).map_or("", connector_of)
 }
 
-pub(crate) fn decision(ruling: &Ruling) -> &'static str {
+pub(crate) fn decision(ruling: &PolicyDecision) -> &'static str {
     match ruling {
-        Ruling::Allow => "allow",
-        Ruling::Ask { satisfied: true, .. } => "approved",
-        Ruling::Ask { .. } => "ask",
-        Ruling::Deny(_) => "deny",
+        PolicyDecision::Allow => "allow",
+        PolicyDecision::Ask { satisfied: true, .. } => "approved",
+        PolicyDecision::Ask { .. } => "ask",
+        PolicyDecision::Deny(_) => "deny",
     }
 }
 

@@ -81,7 +81,7 @@ impl ObservedRunSpan {
                 _ => {}
             }
         }
-        if let Some((step, status)) = entry.ending() {
+        if let Some((step, status)) = entry.ended_step() {
             let connector = labels::connector(run, step);
             let status = status.as_str();
             metrics.steps.with_label_values(&[tenant, connector, status]).inc();

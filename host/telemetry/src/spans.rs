@@ -212,7 +212,7 @@ impl RunSpans {
         let now = SystemTime::now();
         state.run = Some((run.id.clone(), run.status()));
         for entry in entries {
-            let ending = entry.ending();
+            let ending = entry.ended_step();
             let Some(run_step) = run.step(ending.map_or(entry.step, |(step, _)| step)) else {
                 continue;
             };

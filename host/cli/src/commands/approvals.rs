@@ -4,7 +4,7 @@ use anyhow::{Context as _, Result};
 use clap::{Args, Subcommand};
 use purser_core::ApprovalId;
 use purser_core::boundary::Money;
-use purser_core::run::{Change, Request, Run, Status};
+use purser_core::run::{ApprovalRequest, Change, Run, Status};
 use purser_engine::{EarlierWrite, Recheck, Related};
 use serde_json::{Value, json};
 
@@ -86,11 +86,11 @@ impl Approvals {
     }
 }
 
-fn capability<'a>(run: &'a Run, request: &Request) -> &'a str {
+fn capability<'a>(run: &'a Run, request: &ApprovalRequest) -> &'a str {
     run.step(request.step).map_or("", |step| &step.planned.capability)
 }
 
-fn entry(run: &Run, request: &Request) -> Value {
+fn entry(run: &Run, request: &ApprovalRequest) -> Value {
     let facts = &request.proposal.facts;
     let plan = run.steps().iter().map(|step| {
         json!({"step": step.number, "capability": step.planned.capability, "args": step.planned.args})
@@ -104,7 +104,7 @@ fn entry(run: &Run, request: &Request) -> Value {
         "user": run.principal.user,
         "capability": capability(run, request),
         "risk": request.proposal.risk,
-        "about": facts.about(),
+        "about": facts.summary(),
         "args": request.proposal.args,
         "amount": facts.amount,
         "target": facts.target,
@@ -112,7 +112,7 @@ fn entry(run: &Run, request: &Request) -> Value {
         "reason": request.reason,
         "rules": request.rules,
         "history": request.history,
-        "approved_by": request.grants.iter().map(|approval| &approval.by.principal.user).collect::<Vec<_>>(),
+        "approved_by": request.approvals.iter().map(|approval| &approval.by.principal.user).collect::<Vec<_>>(),
         "earlier": request.earlier.as_ref().map(|earlier| json!({"run_id": earlier.run, "user": earlier.user, "at": earlier.at})),
         "requested_at": request.requested_at,
         "expires_at": request.expires_at,
@@ -121,7 +121,7 @@ fn entry(run: &Run, request: &Request) -> Value {
 }
 
 /// The fields of [`entry`] describe the request as it was made, and `current` how it stands now.
-fn detailed_entry(run: &Run, request: &Request, details: &Details) -> Value {
+fn detailed_entry(run: &Run, request: &ApprovalRequest, details: &Details) -> Value {
     let mut shown = entry(run, request);
     shown["related"] = json!(details.related);
     shown["earlier"] = json!(details.earlier);
@@ -202,7 +202,7 @@ fn print_recheck(recheck: &Recheck) -> Result<()> {
     Ok(())
 }
 
-fn print_replacements(run: &Run, request: &Request) -> Result<()> {
+fn print_replacements(run: &Run, request: &ApprovalRequest) -> Result<()> {
     if let Some(replacement) = run.replacement_of(request) {
         heading(&replacement.explanation())?;
         print_changes(&replacement.changes())?;
@@ -227,7 +227,7 @@ fn print_replacements(run: &Run, request: &Request) -> Result<()> {
 
 /// Prints a request. Text that the agent wrote is quoted under its own heading, so that an approver cannot
 /// mistake it for the host's.
-fn show(run: &Run, request: &Request, details: &Details) -> Result<()> {
+fn show(run: &Run, request: &ApprovalRequest, details: &Details) -> Result<()> {
     let Details { related, totals, earlier, recheck } = details;
     let is_superseded = run.replacement_of(request).is_some();
     let state = if is_superseded { "superseded" } else { request.state.as_str() };
@@ -237,7 +237,7 @@ fn show(run: &Run, request: &Request, details: &Details) -> Result<()> {
         "To run",
         format_args!("{} ({})", capability(run, request), request.proposal.risk),
     )?;
-    request.proposal.facts.about().map(|about| output::field("About", about)).transpose()?;
+    request.proposal.facts.summary().map(|about| output::field("About", about)).transpose()?;
     output::field(
         "Asked because",
         format_args!("{} [{}]", request.reason, request.rules.join(", ")),
@@ -258,7 +258,7 @@ fn show(run: &Run, request: &Request, details: &Details) -> Result<()> {
             "the agent had read untrusted content, which may have misled it",
         )?;
     }
-    for approval in &request.grants {
+    for approval in &request.approvals {
         let label = if is_superseded { "Unused approval" } else { "Approved by" };
         output::field(label, &approval.by.principal)?;
     }

@@ -58,7 +58,7 @@ impl Audit {
                 output::result(
                     context.json,
                     &json!({ "pruned": runs }),
-                    format_args!("Pruned {}.", purser_core::text::counted(runs as usize, "run")),
+                    format_args!("Pruned {}.", purser_core::text::pluralised(runs as usize, "run")),
                 )?;
             }
         }

@@ -47,7 +47,7 @@ async fn populate(home: &Home, seed: u64, scale: u32) -> Result<()> {
         let description = listing.description.with_context(|| listing.remarks.join("; "))?;
         let grant = install::fit_grant(Grant::default(), &[], &description)?;
         for tenant in config.tenants.keys() {
-            edit.set_grant(tenant, &description.offer.connector, &grant)?;
+            edit.set_grant(tenant, &description.capability_set.connector, &grant)?;
         }
     }
     edit.commit()?;
@@ -108,7 +108,7 @@ async fn issue_tokens(host: &Host) -> Result<Vec<IssuedToken>> {
     let mut issued = Vec::new();
     for (user, audience) in wanted.chain(operators.map(|user| (user, Audience::Operator))) {
         let principal = user.parse()?;
-        if directory.member(&principal, None).is_some() {
+        if directory.roles_of(&principal, None).is_some() {
             let secret = host.issue_token(principal, audience).await?;
             issued.push(IssuedToken { user, audience, token: secret.reveal().to_owned() });
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Subcommand;
-use purser_core::run::{Request, RequestState, Run, Status, Summary};
+use purser_core::run::{ApprovalRequest, RequestState, Run, Status, Summary};
 use purser_core::{RunId, UserId};
 use purser_engine::{Operator, Recheck};
 use purser_host::Host;
@@ -72,7 +72,11 @@ impl OperatorSession {
     }
 
     /// Calls a waiting request's connector for the current facts, loading the connectors first.
-    pub(super) async fn recheck(&self, run: &Run, request: &Request) -> Result<Option<Recheck>> {
+    pub(super) async fn recheck(
+        &self,
+        run: &Run,
+        request: &ApprovalRequest,
+    ) -> Result<Option<Recheck>> {
         if request.state != RequestState::Waiting {
             return Ok(None);
         }
@@ -118,7 +122,7 @@ impl OperatorSession {
             }
         };
         let engine = &self.host.engine;
-        let run = engine.see_through(&run.id, FOLLOW_TIMEOUT, load).await;
+        let run = engine.drive_until_idle(&run.id, FOLLOW_TIMEOUT, load).await;
         self.host.shut_down().await?;
         Ok(run?)
     }

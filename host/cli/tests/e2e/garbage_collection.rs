@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::UNIX_EPOCH;
 
 use purser_core::run::Counter;
-use purser_core::token::{Allowance, Audience, Token};
+use purser_core::token::{Audience, CallBudget, Token};
 use purser_core::{Digest, Timestamp, TokenId};
 use purser_ports::Store;
 use purser_store::SqliteStore;
@@ -61,7 +61,7 @@ fn an_expired_tokens_counter_is_removed_and_a_live_tokens_stays() {
         let id = TokenId::new([n; 10]);
         let token = Token {
             parent: Some(TokenId::new([0; 10])),
-            allowances: vec![Allowance { budget: id.clone(), calls: 5 }],
+            allowances: vec![CallBudget { budget: id.clone(), calls: 5 }],
             expires_at: Some(expires_at),
             ..Token::new(id.clone(), "acme/finance".parse().unwrap(), Audience::Mcp, start)
         };

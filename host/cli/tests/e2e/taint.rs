@@ -15,7 +15,7 @@ fn a_new_token_of_a_user_who_read_a_ticket_is_tainted_even_after_a_crash() {
     let (demo, server) = Demo::served(&[]);
     let read = demo.agent(&server, "acme/finance").run(GET, &injected_ticket(&demo));
     assert_eq!(read["steps"][0]["untrusted"], json!(["/body"]));
-    assert!(text(&read["warning"]).contains("outsiders"));
+    assert!(text(&read["warning"]).contains("untrusted content"));
     drop(server);
 
     let server = demo.serve(&[]).unwrap();

@@ -102,7 +102,7 @@ impl Grant {
         let added: Vec<_> = description.declarations().filter(is_new).map(Pin::of).collect();
         let (dropped, _) = self.capabilities.iter().find(|(name, pin)| {
             !pin.risk.is_write()
-                && description.offer.get(name).is_none()
+                && description.capability_set.get(name).is_none()
                 && added.iter().all(|new| !pin.weakenings(new).is_empty())
         })?;
         (self.gives_access() && !added.is_empty())

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use http::HeaderName;
-use purser_core::manifest::{Access, Credential, TOKEN_URL, WantedOrigin};
+use purser_core::manifest::{Access, Credential, RequestedOrigin, TOKEN_URL};
 use purser_core::{BadName, SecretName};
 use purser_egress::{Origin, OriginGrant, UrlError, http_url};
 
@@ -58,7 +58,7 @@ pub(crate) fn manifest_errors(access: &Access) -> impl Iterator<Item = String> {
 
 /// Returns the grant that `wanted` needs, if its base URL is `base`.
 fn resolve(
-    wanted: &WantedOrigin,
+    wanted: &RequestedOrigin,
     base: &str,
     token_url: Option<&String>,
 ) -> Result<(Origin, OriginGrant), AccessError> {

@@ -2,7 +2,7 @@
 //! request that it replaces or was replaced by.
 
 use maud::{Markup, html};
-use purser_core::run::{Change, Replacement, Request};
+use purser_core::run::{ApprovalRequest, Change, Replacement};
 use purser_engine::Recheck;
 
 use crate::base_url::BaseUrl;
@@ -20,7 +20,7 @@ fn list(changes: &[Change]) -> Markup {
     }
 }
 
-fn url(base: &BaseUrl, request: &Request) -> String {
+fn url(base: &BaseUrl, request: &ApprovalRequest) -> String {
     base.url(format_args!("/approvals/{}", request.id))
 }
 

@@ -48,7 +48,7 @@ fn request_row(session: &Session, run: &Run) -> Option<Markup> {
             }
             span.row-side {
                 @if run.principal == *principal { (widgets::badge(Severity::Neutral, "Your own")) }
-                @else if request.grants.iter().any(|approval| approval.by.principal == *principal) { (widgets::badge(Severity::Success, "You approved")) }
+                @else if request.approvals.iter().any(|approval| approval.by.principal == *principal) { (widgets::badge(Severity::Success, "You approved")) }
                 @else { (widgets::risk(request.proposal.risk)) }
                 span.muted { (time(request.requested_at, TimeFormat::Relative)) }
             }

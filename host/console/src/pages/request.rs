@@ -11,7 +11,7 @@ use purser_core::ApprovalId;
 use purser_core::authority::Right;
 use purser_core::boundary::Money;
 use purser_core::catalog::connector_of;
-use purser_core::run::{Channel, Event, Request, RequestState, Run, Status, Step};
+use purser_core::run::{ApprovalRequest, Channel, Event, RequestState, Run, Status, Step};
 use purser_engine::{EarlierWrite, Recheck, Related};
 use purser_ports::clock;
 
@@ -132,7 +132,7 @@ pub(crate) async fn show(
             }
             aside.card.decision.decided[state != RequestState::Waiting] {
                 h2 { "Decision" }
-                @for approval in &request.grants {
+                @for approval in &request.approvals {
                     p {
                         @if superseded.is_some() { "The approval from " strong { (approval.by.principal.user) } " was not used." }
                         @else if approval.by.channel == Channel::InBand { "Confirmed in the requester’s own client." }
@@ -194,7 +194,7 @@ fn done_before(session: &Session, write: &EarlierWrite, state: RequestState) -> 
     }
 }
 
-fn warnings(request: &Request) -> Vec<Markup> {
+fn warnings(request: &ApprovalRequest) -> Vec<Markup> {
     let mut found: Vec<Markup> = Vec::new();
     found.extend(request.history.declined.then(|| {
         html! {
@@ -207,14 +207,19 @@ fn warnings(request: &Request) -> Vec<Markup> {
     found
 }
 
-fn form(session: &Session, run: &Run, request: &Request, recheck: Option<&Recheck>) -> Markup {
+fn form(
+    session: &Session,
+    run: &Run,
+    request: &ApprovalRequest,
+    recheck: Option<&Recheck>,
+) -> Markup {
     let principal = &session.operator.authority().principal;
-    let has_approved = request.grants.iter().any(|approval| approval.by.principal == *principal);
+    let has_approved = request.approvals.iter().any(|approval| approval.by.principal == *principal);
     html! {
         @if run.principal == *principal { (notice(Severity::Neutral, "This is your own request, so someone else must decide it.")) }
         @else if !session.may(Right::Approve) { (notice(Severity::Neutral, "None of your roles may approve.")) }
         @else {
-            @if !request.grants.is_empty() { (notice(Severity::Warning, "It needs a further approval.")) }
+            @if !request.approvals.is_empty() { (notice(Severity::Warning, "It needs a further approval.")) }
             @if let Some(recheck) = recheck { (changes::before_deciding(recheck)) }
             form method="post" action=(session.base.url(format_args!("/approvals/{}", request.id))) {
                 (session.csrf())
@@ -246,7 +251,7 @@ fn outcome(session: &Session, run: &Run, step: &Step, state: RequestState) -> Ma
 
 fn related_effects(
     session: &Session,
-    request: &Request,
+    request: &ApprovalRequest,
     totals: Option<[Money; 2]>,
     related: &[Related],
 ) -> Markup {

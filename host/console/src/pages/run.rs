@@ -136,7 +136,7 @@ fn step_card(session: &Session, run: &Run, step: &Step, reported: &StepReport) -
                 h2 { "Step " (step.number) " " code { (widgets::capability(step.planned.known_name())) } }
                 (widgets::status(reported.status))
             }
-            @if let Some(about) = proposal.and_then(|proposal| proposal.facts.about()) { p.money { (Text(&about)) } }
+            @if let Some(about) = proposal.and_then(|proposal| proposal.facts.summary()) { p.money { (Text(&about)) } }
             p.hint { "In the agent’s own words" }
             (widgets::arguments(step, session.operator.args_of(run, step)))
             @if let Some(error) = &reported.error {

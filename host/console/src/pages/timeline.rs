@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 use purser_core::boundary::{Finding, Outcome};
-use purser_core::run::{Entry, Event, Move, Ruling, Run};
+use purser_core::run::{Entry, Event, NextCall, PolicyDecision, Run};
 
 use crate::base_url::BaseUrl;
 use crate::widgets::{Severity, Text, TimeFormat, capitalised, time};
@@ -12,9 +12,11 @@ fn severity(event: &Event) -> Severity {
         Event::Ended { status, .. } => (*status).into(),
         Event::Started(start) if start.plan_error.is_some() => Severity::Error,
         Event::Assessed { verdict, .. } => match verdict.ruling {
-            Ruling::Allow | Ruling::Ask { satisfied: true, .. } => Severity::Neutral,
-            Ruling::Ask { .. } => Severity::Warning,
-            Ruling::Deny(_) => Severity::Error,
+            PolicyDecision::Allow | PolicyDecision::Ask { satisfied: true, .. } => {
+                Severity::Neutral
+            }
+            PolicyDecision::Ask { .. } => Severity::Warning,
+            PolicyDecision::Deny(_) => Severity::Error,
         },
         Event::Approved(_)
         | Event::Answered { outcome: Outcome::Done(_), .. }
@@ -48,7 +50,7 @@ pub(super) fn draw(base: &BaseUrl, run: &Run, entries: &[Entry]) -> Markup {
                     @match event {
                         Event::ApprovalRequested { id, .. } => a href=(base.url(format_args!("/approvals/{id}"))) { "Asked for approval" },
                         Event::Scheduled { next, at } => {
-                            @if *next == Move::Send { "To be sent again, " } @else { "To be looked for, " }
+                            @if *next == NextCall::Send { "To be sent again, " } @else { "To be looked for, " }
                             (time(*at, TimeFormat::Exact))
                         }
                         // These descriptions begin with a user's name, which must not be

@@ -60,7 +60,7 @@ impl Coercion {
     /// value is meaningless.
     pub(super) fn value(&mut self, shape: Shape, given: &Value, path: &str) -> Value {
         if let Some(references) = &mut self.references
-            && Reference::is_meant(given)
+            && Reference::is_reference(given)
         {
             references.push(path.to_owned());
             let mut reference = canonical(given);

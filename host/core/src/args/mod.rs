@@ -107,8 +107,8 @@ impl ArgsSchema {
     }
 
     /// The JSON pointers of the arguments that may have a fraction.
-    pub fn numbers(&self) -> Vec<String> {
-        self.types().numbers("")
+    pub fn decimal_paths(&self) -> Vec<String> {
+        self.types().decimal_paths("")
     }
 
     pub fn normalise(&self, given: &Value) -> Result<Args, ArgsError> {

@@ -59,13 +59,13 @@ impl ArgType {
     }
 
     /// The JSON pointers of the `Number` values below `path`, with `*` for the items of a list.
-    pub(super) fn numbers(&self, path: &str) -> Vec<String> {
+    pub(super) fn decimal_paths(&self, path: &str) -> Vec<String> {
         match self {
             Self::Number => vec![path.to_owned()],
-            Self::List(item) => item.numbers(&format!("{path}/*")),
+            Self::List(item) => item.decimal_paths(&format!("{path}/*")),
             Self::Record { fields, .. } => fields
                 .iter()
-                .flat_map(|(name, field)| field.kind.numbers(&format!("{path}/{name}")))
+                .flat_map(|(name, field)| field.kind.decimal_paths(&format!("{path}/{name}")))
                 .collect(),
             _ => Vec::new(),
         }

@@ -56,7 +56,7 @@ pub struct Capability {
     pub scopes: Vec<String>,
     pub declared: Declaration,
     /// The JSON pointers of the arguments that may have a fraction.
-    pub numbers: Vec<String>,
+    pub decimal_paths: Vec<String>,
     schema: ArgsSchema,
 }
 
@@ -99,14 +99,14 @@ impl Capability {
             name: format!("{connector}.{}", declared.name),
             scopes: declared.scopes.iter().map(|word| format!("{connector}.{word}")).collect(),
             declared,
-            numbers: schema.numbers(),
+            decimal_paths: schema.decimal_paths(),
             schema,
         })
     }
 
     /// The entity whose ids this capability returns, if it is a read that searches for or lists
     /// one.
-    pub fn gives(&self) -> Option<&str> {
+    pub fn provided_entity(&self) -> Option<&str> {
         let declared = &self.declared;
         declared
             .looks_up
@@ -192,7 +192,7 @@ impl Capability {
     }
 
     /// The patterns in `untrusted` that match no field of the declared result.
-    pub fn stray_marks(&self) -> impl Iterator<Item = &String> {
+    pub fn unmatched_untrusted_patterns(&self) -> impl Iterator<Item = &String> {
         let matches_schema = |pattern: &str| {
             let may_have = |shape: Shape<'_>, part: &str| {
                 shape.property(part).is_some() || shape.properties().next().is_none() || part == "*"

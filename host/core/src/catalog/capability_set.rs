@@ -18,16 +18,16 @@ pub struct CapabilityError {
 /// The capabilities of one component under one connector name. Tenants that use the same file share
 /// one value.
 #[derive(Debug)]
-pub struct Offer {
+pub struct CapabilitySet {
     pub connector: ConnectorName,
     pub component: Digest,
-    /// The digest of the operator's overrides, if [any were applied](Self::revised).
+    /// The digest of the operator's overrides, if [any were applied](Self::with_overrides).
     pub(super) overrides: Option<Digest>,
     capabilities: BTreeMap<String, Arc<Capability>>,
     counts_writes: bool,
 }
 
-impl Offer {
+impl CapabilitySet {
     /// Validates a manifest. The error lists every refused declaration, not only the first.
     pub fn new(
         connector: ConnectorName,
@@ -72,7 +72,7 @@ impl Offer {
 
     /// Returns the same component with capabilities that an operator has overridden. `overrides` is
     /// the digest of those settings, and must differ whenever the capabilities do.
-    pub fn revised(&self, overrides: Digest, capabilities: Vec<Arc<Capability>>) -> Self {
+    pub fn with_overrides(&self, overrides: Digest, capabilities: Vec<Arc<Capability>>) -> Self {
         Self {
             connector: self.connector.clone(),
             component: self.component,
@@ -86,7 +86,7 @@ impl Offer {
     }
 
     /// Whether an operator's overrides have replaced the component's own declarations.
-    pub fn is_revised(&self) -> bool {
+    pub fn has_overrides(&self) -> bool {
         self.overrides.is_some()
     }
 

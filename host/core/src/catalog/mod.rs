@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 pub use self::capability::{Capability, DeclarationError, ResultError};
-pub use self::capability_set::{CapabilityError, Offer};
+pub use self::capability_set::{CapabilityError, CapabilitySet};
 use crate::authority::Authority;
 use crate::{ConnectorName, Digest, Problem, closest};
 
@@ -20,14 +20,14 @@ pub fn connector_of(capability: &str) -> &str {
 
 /// A connector as one tenant has set it up: its capabilities, and the digest of its settings.
 #[derive(Debug, Clone)]
-pub struct Mount {
-    pub offer: Arc<Offer>,
+pub struct CatalogEntry {
+    pub capability_set: Arc<CapabilitySet>,
     pub settings: Digest,
 }
 
 #[derive(Debug)]
 pub struct Catalog {
-    mounts: BTreeMap<ConnectorName, Mount>,
+    entries: BTreeMap<ConnectorName, CatalogEntry>,
     loading: Vec<ConnectorName>,
     failed: Vec<ConnectorName>,
     fingerprint: Digest,
@@ -40,13 +40,15 @@ impl Default for Catalog {
 }
 
 impl Catalog {
-    pub fn new(mounts: Vec<Mount>, loading: Vec<ConnectorName>) -> Self {
-        let mounts: BTreeMap<_, _> =
-            mounts.into_iter().map(|mount| (mount.offer.connector.clone(), mount)).collect();
-        let parts = mounts
-            .iter()
-            .map(|(name, mount)| json!([name, mount.offer.component, mount.offer.overrides]));
-        Self { fingerprint: Digest::of_json(parts.collect()), mounts, loading, failed: Vec::new() }
+    pub fn new(entries: Vec<CatalogEntry>, loading: Vec<ConnectorName>) -> Self {
+        let entries: BTreeMap<_, _> = entries
+            .into_iter()
+            .map(|entry| (entry.capability_set.connector.clone(), entry))
+            .collect();
+        let parts = entries.iter().map(|(name, entry)| {
+            json!([name, entry.capability_set.component, entry.capability_set.overrides])
+        });
+        Self { fingerprint: Digest::of_json(parts.collect()), entries, loading, failed: Vec::new() }
     }
 
     pub fn with_failed(self, failed: Vec<ConnectorName>) -> Self {
@@ -80,27 +82,27 @@ impl Catalog {
     }
 
     /// Whether the capability belongs to a connector that is still loading.
-    pub fn awaits(&self, name: &str) -> bool {
+    pub fn is_loading(&self, name: &str) -> bool {
         self.loading.iter().any(|loading| loading.as_str() == connector_of(name))
     }
 
     pub fn capabilities(&self) -> impl Iterator<Item = &Arc<Capability>> {
-        self.mounts.values().flat_map(|mount| mount.offer.capabilities())
+        self.entries.values().flat_map(|entry| entry.capability_set.capabilities())
     }
 
     /// The connectors that are served or still loading.
     pub fn connectors(&self) -> impl Iterator<Item = &ConnectorName> {
-        self.mounts.keys().chain(&self.loading)
+        self.entries.keys().chain(&self.loading)
     }
 
     pub fn component(&self, connector: &ConnectorName) -> Option<Digest> {
-        self.mounts.get(connector).map(|mount| mount.offer.component)
+        self.entries.get(connector).map(|entry| entry.capability_set.component)
     }
 
-    pub fn get(&self, name: &str) -> Option<(&Mount, &Arc<Capability>)> {
+    pub fn get(&self, name: &str) -> Option<(&CatalogEntry, &Arc<Capability>)> {
         let (connector, name) = name.split_once('.')?;
-        let mount = self.mounts.get(connector)?;
-        Some((mount, mount.offer.get(name)?))
+        let entry = self.entries.get(connector)?;
+        Some((entry, entry.capability_set.get(name)?))
     }
 
     pub fn still_loading() -> Problem {
@@ -116,9 +118,9 @@ impl Catalog {
         &self,
         name: &str,
         caller: &Authority,
-    ) -> Result<(&Mount, &Arc<Capability>), Problem> {
+    ) -> Result<(&CatalogEntry, &Arc<Capability>), Problem> {
         self.get(name).ok_or_else(|| {
-            if self.awaits(name) {
+            if self.is_loading(name) {
                 return Self::still_loading();
             }
             if let Some(failure) = self.load_failure(name) {

@@ -7,10 +7,10 @@ use serde_json::json;
 use super::dedup::DedupKey;
 use super::dispatch::{MAX_ATTEMPTS, MAX_WAIT, backoff};
 use super::event::{Event, Proposal};
-use super::input::{Assessment, Precedent};
+use super::input::{Assessment, DedupOutcome};
 use super::state::{Phase, Run};
 use super::status::Status;
-use super::verdict::{Ruling, Verdict};
+use super::verdict::{PolicyDecision, Verdict};
 use crate::boundary::Delay;
 use crate::{Digest, Problem, RunId, Timestamp};
 
@@ -22,7 +22,7 @@ pub(super) fn assessed(run: &Run, assessment: Assessment, now: Timestamp) -> Vec
         proposal,
         mut verdict,
         dedup_record,
-        precedent,
+        dedup_outcome,
         baseline,
         paused,
         ahead,
@@ -30,7 +30,7 @@ pub(super) fn assessed(run: &Run, assessment: Assessment, now: Timestamp) -> Vec
     } = assessment;
     let step = run.current();
     if is_repeated_write(run, &proposal) {
-        add_repeat_rule(&mut verdict, !run.grants(step.number).is_empty());
+        add_repeat_rule(&mut verdict, !run.approvals(step.number).is_empty());
     }
     let mut events = vec![Event::Assessed {
         proposal: Box::new(proposal.clone()),
@@ -40,7 +40,7 @@ pub(super) fn assessed(run: &Run, assessment: Assessment, now: Timestamp) -> Vec
 
     // A denial comes before deduplication, so that a duplicate never shows a result to a user who
     // is denied the call.
-    if let Ruling::Deny(error) = verdict.ruling {
+    if let PolicyDecision::Deny(error) = verdict.ruling {
         events.push(Event::ended(Status::Denied, error));
         return events;
     }
@@ -58,15 +58,15 @@ pub(super) fn assessed(run: &Run, assessment: Assessment, now: Timestamp) -> Vec
     // If the step needs an approver anyway, they are shown both writes, and decide whether this one
     // is intended.
     let will_ask =
-        matches!(verdict.ruling, Ruling::Ask { .. }) && proposal.facts.objection.is_none();
+        matches!(verdict.ruling, PolicyDecision::Ask { .. }) && proposal.facts.objection.is_none();
     let mut warning = None;
-    match (to_reserve, precedent) {
-        (None, _) | (_, Precedent::None) => {}
-        (_, Precedent::Possible(_, stale_reason)) if will_ask => {
+    match (to_reserve, dedup_outcome) {
+        (None, _) | (_, DedupOutcome::None) => {}
+        (_, DedupOutcome::PossibleDuplicate(_, stale_reason)) if will_ask => {
             warning = Some(stale_reason.explanation())
         }
-        (Some(dedup), precedent) => {
-            events.extend(deduplication_events(dedup, precedent));
+        (Some(dedup), dedup_outcome) => {
+            events.extend(deduplication_events(dedup, dedup_outcome));
             return events;
         }
     }
@@ -78,15 +78,15 @@ pub(super) fn assessed(run: &Run, assessment: Assessment, now: Timestamp) -> Vec
     }
     let reserve = to_reserve.map(|dedup| Event::Reserved { dedup, before: Box::new(dedup_record) });
 
-    if let Ruling::Ask { reason, satisfied, .. } = verdict.ruling.clone() {
+    if let PolicyDecision::Ask { reason, satisfied, .. } = verdict.ruling.clone() {
         let binding = binding(run, &proposal);
         let valid_request = run.request_for(step.number).filter(|request| {
             request.binding == binding
                 && request.covers(&verdict)
-                && request.grants.iter().all(|approval| now < approval.valid_until)
+                && request.approvals.iter().all(|approval| now < approval.valid_until)
         });
         let approval_event = match valid_request {
-            Some(request) if satisfied && !request.grants.is_empty() => None,
+            Some(request) if satisfied && !request.approvals.is_empty() => None,
             Some(_) => Some(Event::ApprovalIncomplete),
             None => {
                 let id = run.id.approval(run.requests.len() + 1);
@@ -132,13 +132,16 @@ fn is_repeated_write(run: &Run, proposal: &Proposal) -> bool {
 fn add_repeat_rule(verdict: &mut Verdict, is_approved: bool) {
     const REASON: &str = "It is marked as a deliberate repeat of an equal write.";
     match &mut verdict.ruling {
-        Ruling::Deny(_) => return,
-        Ruling::Ask { reason, in_band, .. } => {
+        PolicyDecision::Deny(_) => return,
+        PolicyDecision::Ask { reason, in_band, .. } => {
             (*reason, *in_band) = (format!("{reason} {REASON}"), false)
         }
-        Ruling::Allow => {
-            verdict.ruling =
-                Ruling::Ask { reason: REASON.into(), satisfied: is_approved, in_band: false };
+        PolicyDecision::Allow => {
+            verdict.ruling = PolicyDecision::Ask {
+                reason: REASON.into(),
+                satisfied: is_approved,
+                in_band: false,
+            };
             verdict.rules.clear();
         }
     }
@@ -152,7 +155,7 @@ pub(super) fn without_repeat_rule(
     proposal: &Proposal,
     mut recorded: Verdict,
 ) -> Verdict {
-    if is_repeated_write(run, proposal) && matches!(recorded.ruling, Ruling::Ask { .. }) {
+    if is_repeated_write(run, proposal) && matches!(recorded.ruling, PolicyDecision::Ask { .. }) {
         recorded.rules.pop_if(|rule| rule == REPEAT_RULE);
     }
     recorded
@@ -166,16 +169,16 @@ fn binding(run: &Run, proposal: &Proposal) -> Digest {
 }
 
 /// The events of a step that does not reserve its deduplication key, because of an equal write.
-fn deduplication_events(dedup: DedupKey, precedent: Precedent) -> Vec<Event> {
-    match precedent {
-        Precedent::None => vec![Event::Released],
-        Precedent::Unsettled(leader) => vec![Event::Followed { dedup, leader }],
-        Precedent::Declined => {
+fn deduplication_events(dedup: DedupKey, dedup_outcome: DedupOutcome) -> Vec<Event> {
+    match dedup_outcome {
+        DedupOutcome::None => vec![Event::Released],
+        DedupOutcome::Unsettled(leader) => vec![Event::Followed { dedup, leader }],
+        DedupOutcome::Declined => {
             let message =
                 "An approver has declined an equal request. Do not resubmit; tell the user.";
             vec![Event::ended(Status::Declined, Problem::new("declined", message))]
         }
-        Precedent::Duplicate(earlier) => {
+        DedupOutcome::Duplicate(earlier) => {
             let ended = match &earlier.tool_error {
                 Some(error) => {
                     let message = format!("Nothing was sent now. An equal write ended so: {error}");
@@ -185,7 +188,7 @@ fn deduplication_events(dedup: DedupKey, precedent: Precedent) -> Vec<Event> {
             };
             vec![Event::Duplicated(earlier), ended]
         }
-        Precedent::Possible(earlier, stale_reason) => {
+        DedupOutcome::PossibleDuplicate(earlier, stale_reason) => {
             let mut refusal = stale_reason.refusal();
             if let Some(error) = &earlier.tool_error {
                 refusal.message += &format!(" The earlier write ended so: {error}");
@@ -195,12 +198,12 @@ fn deduplication_events(dedup: DedupKey, precedent: Precedent) -> Vec<Event> {
     }
 }
 
-pub(super) fn on_duplicate_checked(run: &Run, precedent: Precedent) -> Vec<Event> {
-    match (&run.current().phase, precedent) {
-        (Phase::Following(_, known), Precedent::Unsettled(leader)) if leader == *known => {
+pub(super) fn on_duplicate_checked(run: &Run, dedup_outcome: DedupOutcome) -> Vec<Event> {
+    match (&run.current().phase, dedup_outcome) {
+        (Phase::Following(_, known), DedupOutcome::Unsettled(leader)) if leader == *known => {
             Vec::new()
         }
-        (Phase::Following(dedup, _), precedent) => deduplication_events(*dedup, precedent),
+        (Phase::Following(dedup, _), dedup_outcome) => deduplication_events(*dedup, dedup_outcome),
         _ => Vec::new(),
     }
 }

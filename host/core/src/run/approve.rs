@@ -5,17 +5,17 @@ use std::collections::BTreeSet;
 use super::approval::{Approval, Approver, Channel};
 use super::event::Event;
 use super::input::CommandError;
-use super::request::{Request, RequestState};
+use super::request::{ApprovalRequest, RequestState};
 use super::state::{Phase, Run};
 use super::status::Status;
-use super::verdict::{Ruling, Verdict};
+use super::verdict::{PolicyDecision, Verdict};
 use crate::{ApprovalId, Digest, Problem, Timestamp};
 
 /// Each confirmation form adds a record to the journal, so their number is limited. After that, the
 /// request can be decided only by an approver.
 const MAX_FORMS: usize = 8;
 
-impl Request {
+impl ApprovalRequest {
     fn check_open(&self, run: &Run, now: Timestamp) -> Result<(), CommandError> {
         if self.state != RequestState::Waiting || run.current().phase != Phase::Asking {
             return Err(CommandError::AlreadyDecided(self.state));
@@ -56,7 +56,7 @@ pub(super) fn answer(
         let ended = Event::ended(Status::Declined, Problem::new("declined", message));
         return Ok(vec![Event::Declined { by, note }, ended]);
     }
-    if request.grants.iter().any(|approval| approval.by.principal == by.principal) {
+    if request.approvals.iter().any(|approval| approval.by.principal == by.principal) {
         return Err(CommandError::AlreadyApproved);
     }
     Ok(vec![request.approved(by, note, now)])
@@ -64,12 +64,16 @@ pub(super) fn answer(
 
 /// Returns the request, if a confirmation from the requester's own client would be enough to
 /// approve it.
-fn in_band<'a>(run: &'a Run, id: &ApprovalId, now: Timestamp) -> Result<&'a Request, CommandError> {
+fn in_band<'a>(
+    run: &'a Run,
+    id: &ApprovalId,
+    now: Timestamp,
+) -> Result<&'a ApprovalRequest, CommandError> {
     let request = run.request(id).ok_or(CommandError::NoSuchRequest)?;
     request.check_open(run, now)?;
     match run.current().assessed {
-        Some((_, Verdict { ruling: Ruling::Ask { in_band: true, .. }, .. }))
-            if request.grants.is_empty() =>
+        Some((_, Verdict { ruling: PolicyDecision::Ask { in_band: true, .. }, .. }))
+            if request.approvals.is_empty() =>
         {
             Ok(request)
         }
@@ -112,8 +116,9 @@ pub(super) fn confirm(
 /// Whether the current step depends on an approval that has expired.
 pub(super) fn has_lapsed(run: &Run, now: Timestamp) -> bool {
     let step = run.current();
-    let was_asked = matches!(&step.assessed, Some((_, Verdict { ruling: Ruling::Ask { .. }, .. })));
-    was_asked && run.grants(step.number).iter().any(|approval| now >= approval.valid_until)
+    let was_asked =
+        matches!(&step.assessed, Some((_, Verdict { ruling: PolicyDecision::Ask { .. }, .. })));
+    was_asked && run.approvals(step.number).iter().any(|approval| now >= approval.valid_until)
 }
 
 /// The event that ends a step which had no valid approval in time.

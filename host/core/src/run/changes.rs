@@ -8,9 +8,9 @@ use std::fmt;
 use serde::Serialize;
 
 use super::event::Proposal;
-use super::request::Request;
+use super::request::ApprovalRequest;
 use super::state::Run;
-use super::verdict::{Ruling, Verdict};
+use super::verdict::{PolicyDecision, Verdict};
 use crate::Digest;
 
 /// The names of the host's own rules begin with this. Policy does not report those rules.
@@ -128,23 +128,24 @@ fn proposal_changes(before: &Proposal, after: &Proposal) -> Vec<Change> {
     changes
 }
 
-impl Request {
+impl ApprovalRequest {
     /// What an approval of this request would not cover, given a fresh proposal and verdict.
     pub fn changes_in(&self, proposal: &Proposal, verdict: &Verdict) -> Vec<Change> {
         let mut changes = proposal_changes(&self.proposal, proposal);
-        if let Ruling::Ask { reason, .. } = &verdict.ruling {
+        if let PolicyDecision::Ask { reason, .. } = &verdict.ruling {
             let host_rules = self.rules.iter().filter(|rule| rule.starts_with(HOST_RULE_PREFIX));
             let rules: Vec<String> = verdict.rules.iter().chain(host_rules).cloned().collect();
-            changes.extend(self.rule_changes(&rules, &verdict.wording, reason));
+            changes.extend(self.rule_changes(&rules, &verdict.rule_digests, reason));
         }
         changes
     }
 
     /// Reports new rules and changed rule texts. A rule that has stopped asking does not void an
     /// approval, so that alone is not reported.
-    fn rule_changes(&self, rules: &[String], wording: &[Digest], reason: &str) -> Vec<Change> {
+    fn rule_changes(&self, rules: &[String], rule_digests: &[Digest], reason: &str) -> Vec<Change> {
         let new_rules = rules.iter().filter(|rule| !self.rules.contains(rule)).count();
-        let new_texts = wording.iter().filter(|text| !self.wording.contains(text)).count();
+        let new_texts =
+            rule_digests.iter().filter(|text| !self.rule_digests.contains(text)).count();
         let names = rules.join(", ");
         let mut changes = Vec::new();
         if new_texts > new_rules {
@@ -168,16 +169,16 @@ impl Request {
 /// A request that was never used, and the request for the same step that superseded it.
 #[derive(Debug, Clone, Copy)]
 pub struct Replacement<'a> {
-    pub old: &'a Request,
-    pub new: &'a Request,
+    pub old: &'a ApprovalRequest,
+    pub new: &'a ApprovalRequest,
 }
 
 impl Replacement<'_> {
     pub fn changes(&self) -> Vec<Change> {
         let Self { old, new } = *self;
         let mut changes = proposal_changes(&old.proposal, &new.proposal);
-        changes.extend(old.rule_changes(&new.rules, &new.wording, &new.reason));
-        if old.grants.iter().any(|approval| approval.valid_until <= new.requested_at) {
+        changes.extend(old.rule_changes(&new.rules, &new.rule_digests, &new.reason));
+        if old.approvals.iter().any(|approval| approval.valid_until <= new.requested_at) {
             let sentence = "The approval lapsed before it could be used.";
             changes.push(Change::sentence(ChangeKind::ApprovalLapsed, sentence));
         }
@@ -220,12 +221,12 @@ impl Run {
     }
 
     /// The replacement in which a later request superseded `request`, if one did.
-    pub fn replacement_of(&self, request: &Request) -> Option<Replacement<'_>> {
+    pub fn replacement_of(&self, request: &ApprovalRequest) -> Option<Replacement<'_>> {
         self.replacements().find(|replacement| replacement.old.id == request.id)
     }
 
     /// The replacement in which `request` superseded an earlier one, if it did.
-    pub fn replacement_by(&self, request: &Request) -> Option<Replacement<'_>> {
+    pub fn replacement_by(&self, request: &ApprovalRequest) -> Option<Replacement<'_>> {
         self.replacements().find(|replacement| replacement.new.id == request.id)
     }
 }

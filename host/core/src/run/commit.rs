@@ -27,13 +27,13 @@ pub struct Commit {
     pub keys: Vec<KeyWrite>,
     /// The read set of counters. Each total must still be in its range, before this commit's
     /// changes.
-    pub expected_totals: Vec<Expectation>,
+    pub expected_totals: Vec<ExpectedTotal>,
     /// The amount to add to each share. A share that comes to zero or less is removed.
     pub shares: Vec<(Share, i64)>,
     /// The outbox entries to add. Each is kept until its notification has been delivered.
-    pub topics: Vec<Topic>,
+    pub outbox: Vec<OutboxTopic>,
     /// One statistics entry for each step that ends with this commit.
-    pub tallies: Vec<Tally>,
+    pub stats: Vec<StatsBucket>,
     /// When the run next needs a driver, if nothing wakes it sooner.
     pub wake_at: Option<Timestamp>,
     /// The key whose next write wakes the run.
@@ -59,7 +59,7 @@ pub struct KeyWrite {
     pub key: Key,
     pub value: String,
     /// The time from which the value is not needed and may be pruned. `None` while it must be kept.
-    pub idle_from: Option<Timestamp>,
+    pub prunable_from: Option<Timestamp>,
 }
 
 /// One row of a counter. A counter's total is the sum of its unexpired shares, and amounts for an
@@ -76,7 +76,7 @@ pub struct Share {
 /// A precondition: at the time `at`, the counter's total is within the range that a decision
 /// assumed.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Expectation {
+pub struct ExpectedTotal {
     pub counter: Key,
     pub at: Timestamp,
     pub range: RangeInclusive<i64>,
@@ -84,7 +84,7 @@ pub struct Expectation {
 
 /// The statistics bucket in which an ended step is counted. This is a stored format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Tally {
+pub struct StatsBucket {
     /// The start of the period in which the step ended.
     pub from: Timestamp,
     pub status: Status,
@@ -93,7 +93,7 @@ pub struct Tally {
     pub within_ms: Option<u32>,
 }
 
-impl Tally {
+impl StatsBucket {
     pub const PERIOD: Duration = Duration::from_mins(5);
     pub const KEPT_FOR: Duration = Duration::from_hours(35 * 24);
 }
@@ -145,12 +145,12 @@ impl Summary {
 
 /// The subject of an outbox entry: a request or an uncertain write that waits for a person.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Topic {
+pub enum OutboxTopic {
     Approval(ApprovalId),
     Uncertain(OperationId),
 }
 
-impl Topic {
+impl OutboxTopic {
     pub fn id(&self) -> &str {
         match self {
             Self::Approval(id) => id.as_str(),
@@ -159,7 +159,7 @@ impl Topic {
     }
 }
 
-impl std::str::FromStr for Topic {
+impl std::str::FromStr for OutboxTopic {
     type Err = crate::BadName;
 
     fn from_str(id: &str) -> Result<Self, Self::Err> {

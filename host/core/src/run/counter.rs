@@ -78,7 +78,7 @@ impl Step {
     }
 
     /// Whether the step has taken effect, may have, or is being dispatched.
-    pub fn is_committed(&self) -> bool {
+    pub fn may_have_effect(&self) -> bool {
         self.status() == Status::Done
             || self.ended_in_tool_error()
             || (self.dispatch.is_some() && self.ended_at().is_none())
@@ -102,14 +102,16 @@ impl Run {
 
     /// Whether a step has asked for approval, and has neither ended nor been dispatched since. An
     /// approved step stays in this state while writes are paused.
-    pub fn is_requested(&self, step: &Step) -> bool {
-        self.request_for(step.number).is_some() && step.ended_at().is_none() && !step.is_committed()
+    pub fn has_unsent_request(&self, step: &Step) -> bool {
+        self.request_for(step.number).is_some()
+            && step.ended_at().is_none()
+            && !step.may_have_effect()
     }
 
     /// The share by which other requests on the same target find this run while it waits.
     pub fn request_share(&self) -> Option<Share> {
         let step = self.current();
-        let subject = self.subject(step).filter(|_| self.is_requested(step))?;
+        let subject = self.subject(step).filter(|_| self.has_unsent_request(step))?;
         subject.proposal.facts.target.is_some().then(|| Share {
             counter: Counter::Requests(subject).key(),
             until: Timestamp::NEVER,

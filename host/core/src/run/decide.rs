@@ -39,14 +39,13 @@ pub fn decide(run: &Run, input: Input, now: Timestamp) -> Result<Entry, CommandE
         Input::AssessmentDelayed(delay) if is_open => {
             vec![admit::on_assessment_delayed(run, delay, now)]
         }
-        Input::DuplicateChecked(precedent) => admit::on_duplicate_checked(run, *precedent),
+        Input::DuplicateChecked(dedup_outcome) => admit::on_duplicate_checked(run, *dedup_outcome),
         Input::QueueChecked(Some(behind)) if is_open => vec![Event::Queued { behind }],
         Input::QueueChecked(ahead) => admit::on_queue_checked(run, ahead).into_iter().collect(),
         Input::KillSwitchChecked { paused: false } if step.held => vec![Event::Released],
-        Input::SendChecked(clearance) => dispatch
-            .and_then(|dispatch| dispatch.on_send_checked(clearance, now))
-            .into_iter()
-            .collect(),
+        Input::SendChecked(check) => {
+            dispatch.and_then(|dispatch| dispatch.on_send_checked(check, now)).into_iter().collect()
+        }
         Input::SenderLost => {
             dispatch.and_then(|dispatch| dispatch.on_sender_lost()).into_iter().collect()
         }

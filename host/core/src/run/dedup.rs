@@ -145,7 +145,7 @@ pub struct Completion {
 
 /// An equal write that has ended. It is part of an event, and so a stored format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Earlier {
+pub struct OriginalWrite {
     pub run: RunId,
     #[serde(default, skip_serializing_if = "is_default")]
     pub step: usize,
@@ -169,11 +169,11 @@ impl DedupRecord {
         self.tool_error.as_ref().map(|(completion, _)| completion).or(done)
     }
 
-    pub(super) fn earlier(&self) -> Option<(&Completion, Earlier)> {
+    pub(super) fn earlier(&self) -> Option<(&Completion, OriginalWrite)> {
         let completion = self.latest()?;
         let tool_error = self.tool_error.as_ref().map(|(_, error)| error.clone());
         let done = self.done.as_ref().filter(|_| tool_error.is_none());
-        let earlier = Earlier {
+        let earlier = OriginalWrite {
             run: completion.run.clone(),
             step: completion.step,
             user: completion.user.clone(),
@@ -187,7 +187,7 @@ impl DedupRecord {
 
     /// Whether this user's step owns the record, or was the last owner and is still within its
     /// window.
-    pub fn is_held_for(&self, user: &UserId, now: Timestamp) -> bool {
+    pub fn is_owned_by(&self, user: &UserId, now: Timestamp) -> bool {
         match (&self.open, self.declined.as_ref().or(self.latest())) {
             (Some(owner), _) => owner.user == *user,
             (None, completion) => completion
@@ -208,7 +208,7 @@ impl DedupRecord {
     }
 
     /// The time from which the record may be pruned, or `None` while it has an owner.
-    pub(super) fn idle_from(&self, now: Timestamp) -> Option<Timestamp> {
+    pub(super) fn prunable_from(&self, now: Timestamp) -> Option<Timestamp> {
         let kept_until = |completion: &Completion| match completion.repeat_of {
             Some(_) => completion.until.max(completion.at + USED_HANDLE_KEPT_FOR),
             None => completion.until,

@@ -1,6 +1,6 @@
 //! Describes an event in a few words, for a run's timeline.
 
-use super::{Channel, Event, Move, Ruling, TOOL_ERROR};
+use super::{Channel, Event, NextCall, PolicyDecision, TOOL_ERROR};
 use crate::boundary::{Finding, Outcome};
 use crate::plan::PlanError;
 
@@ -22,10 +22,10 @@ impl Event {
             }
             Self::Assessed { verdict, .. } => {
                 let ruling = match verdict.ruling {
-                    Ruling::Allow => "allows it",
-                    Ruling::Ask { satisfied: true, .. } => "allows it, as approved",
-                    Ruling::Ask { .. } => "asks for approval",
-                    Ruling::Deny(_) => "denies it",
+                    PolicyDecision::Allow => "allows it",
+                    PolicyDecision::Ask { satisfied: true, .. } => "allows it, as approved",
+                    PolicyDecision::Ask { .. } => "asks for approval",
+                    PolicyDecision::Deny(_) => "denies it",
                 };
                 format!("policy {:.12} {ruling} [{}]", verdict.policy, verdict.rules.join(", "))
             }
@@ -82,8 +82,10 @@ impl Event {
                 }
                 Finding::Unknown(error) => format!("cannot be reconciled: {}", error.code),
             },
-            Self::Scheduled { next: Move::Send, at } => format!("to be sent again at {at}"),
-            Self::Scheduled { next: Move::Reconcile, at } => format!("to be reconciled at {at}"),
+            Self::Scheduled { next: NextCall::Send, at } => format!("to be sent again at {at}"),
+            Self::Scheduled { next: NextCall::Reconcile, at } => {
+                format!("to be reconciled at {at}")
+            }
             Self::Barred { error } => format!("no further attempt is allowed: {}", error.code),
             Self::CancelRequested { by } => format!("{by} asked to cancel"),
             Self::BecameUncertain { .. } => "uncertain".into(),

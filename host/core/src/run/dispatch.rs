@@ -8,8 +8,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::event::{Event, Intent, Move};
-use super::input::Clearance;
+use super::event::{Event, Intent, NextCall};
+use super::input::SendCheck;
 use super::status::Status;
 use crate::boundary::{Finding, InProgress, Outcome, Output};
 use crate::{Digest, OperationId, Problem, Timestamp};
@@ -44,7 +44,7 @@ const KEY_MARGIN: Duration = Duration::from_secs(10 * 60);
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum DispatchState {
     /// This call is to be made at this time.
-    Due(Move, Timestamp),
+    Due(NextCall, Timestamp),
     InFlight,
     /// A call has returned, and the next tick decides what follows.
     Returned(CallResult),
@@ -106,7 +106,7 @@ impl Dispatch {
             attempts: 0,
             first_sent_at: None,
             reference: None,
-            stage: DispatchState::Due(Move::Send, at),
+            stage: DispatchState::Due(NextCall::Send, at),
             key_since: None,
             unanswered: BTreeSet::new(),
             has_unknown_outcome: false,
@@ -134,7 +134,7 @@ impl Dispatch {
 
     /// Whether an attempt is next, and no earlier one can have had an effect.
     pub(super) fn is_unsent(&self) -> bool {
-        matches!(self.stage, DispatchState::Due(Move::Send, _)) && self.has_no_effect()
+        matches!(self.stage, DispatchState::Due(NextCall::Send, _)) && self.has_no_effect()
     }
 
     /// When the vendor may forget the idempotency key, and the safety margin before that.
@@ -256,13 +256,15 @@ impl Dispatch {
         (self.stage == DispatchState::InFlight).then_some(Event::Lost { attempt: self.attempts })
     }
 
-    pub(super) fn on_send_checked(&self, clearance: Clearance, now: Timestamp) -> Option<Event> {
-        matches!(self.stage, DispatchState::Due(Move::Send, _)).then(|| match clearance {
+    pub(super) fn on_send_checked(&self, check: SendCheck, now: Timestamp) -> Option<Event> {
+        matches!(self.stage, DispatchState::Due(NextCall::Send, _)).then(|| match check {
             // The key may have expired since this attempt was scheduled.
-            _ if !self.is_safe_to_send(now) => Event::Scheduled { next: Move::Reconcile, at: now },
-            Clearance::Denied(error) => Event::Barred { error },
-            Clearance::Paused => Event::Held,
-            Clearance::Go => Event::Sent { attempt: self.attempts + 1 },
+            _ if !self.is_safe_to_send(now) => {
+                Event::Scheduled { next: NextCall::Reconcile, at: now }
+            }
+            SendCheck::Denied(error) => Event::Barred { error },
+            SendCheck::Paused => Event::Held,
+            SendCheck::Allowed => Event::Sent { attempt: self.attempts + 1 },
         })
     }
 
@@ -276,7 +278,7 @@ impl Dispatch {
         let stop = cancelled.or_else(|| Some((Status::Denied, self.denial.clone()?)));
         let wait = |tries, after_ms| backoff(&self.intent.operation_id, tries, after_ms);
         let reconcile_after =
-            |after: Duration| Event::Scheduled { next: Move::Reconcile, at: now + after };
+            |after: Duration| Event::Scheduled { next: NextCall::Reconcile, at: now + after };
         let give_up = |stop: Option<(Status, Problem)>| match stop {
             _ if !self.has_no_effect() => reconcile_after(Duration::ZERO),
             Some((status, error)) => Event::ended(status, error),
@@ -284,7 +286,7 @@ impl Dispatch {
         };
         let result = match &self.stage {
             DispatchState::Returned(result) => result,
-            DispatchState::Due(Move::Send, _) if stop.is_some() => return Some(give_up(stop)),
+            DispatchState::Due(NextCall::Send, _) if stop.is_some() => return Some(give_up(stop)),
             _ => return None,
         };
         Some(match *result {
@@ -303,7 +305,7 @@ impl Dispatch {
                 let has_attempts_left = answered < MAX_ATTEMPTS && lost < MAX_LOST_ATTEMPTS;
                 let is_worthwhile = is_retryable && has_attempts_left && wait <= MAX_WAIT;
                 if is_worthwhile && stop.is_none() && self.is_safe_to_send(now + wait) {
-                    Event::Scheduled { next: Move::Send, at: now + wait }
+                    Event::Scheduled { next: NextCall::Send, at: now + wait }
                 } else {
                     give_up(stop)
                 }

@@ -11,7 +11,7 @@ use crate::boundary::{Outcome, Output};
 
 impl PendingRun {
     /// Advances as if the current step had been allowed, and had ended with this output.
-    pub fn suppose_done(&mut self, assessment: Assessment, output: Output, at: Timestamp) {
+    pub fn assume_done(&mut self, assessment: Assessment, output: Output, at: Timestamp) {
         let Assessment { proposal, verdict, baseline, .. } = assessment;
         let step = self.run().current().number;
         let events = vec![
@@ -25,16 +25,16 @@ impl PendingRun {
     }
 
     /// Assumes that a result which the dry run could not see holds untrusted content.
-    pub fn suppose_taint(&mut self) {
-        self.supposes_taint = true;
+    pub fn assume_taint(&mut self) {
+        self.assumes_taint = true;
     }
 
-    pub fn supposes_taint(&self) -> bool {
-        self.supposes_taint
+    pub fn assumes_taint(&self) -> bool {
+        self.assumes_taint
     }
 
     /// Skips the current step, as if it were not in the plan.
-    pub fn suppose_absent(&mut self, at: Timestamp) {
+    pub fn skip_step(&mut self, at: Timestamp) {
         let step = self.run().current().number;
         self.record(Entry { at, step, events: vec![Event::succeeded(Status::Done)] });
     }

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::dedup::{Completion, DedupKey, DedupOwner, DedupRecord, Earlier, RESEND_WINDOW};
+use super::dedup::{Completion, DedupKey, DedupOwner, DedupRecord, OriginalWrite, RESEND_WINDOW};
 use super::event::{Baseline, Proposal};
-use super::input::{Precedent, StaleReason};
+use super::input::{DedupOutcome, StaleReason};
 use super::state::{Phase, Run, Step};
 use super::status::Status;
 use super::write_count::WriteCount;
@@ -17,7 +17,7 @@ use crate::{Digest, RepeatHandle, RunId, Timestamp};
 
 /// The state that the host has read, besides the deduplication record, to judge an equal write.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Observed<'a> {
+pub struct DedupContext<'a> {
     /// The account that the connector points at now.
     pub account: Option<Digest>,
     /// The connector's current write count. `None` if its writes are not counted.
@@ -26,7 +26,7 @@ pub struct Observed<'a> {
     pub resent_run: Option<&'a Run>,
 }
 
-impl Observed<'_> {
+impl DedupContext<'_> {
     pub fn baseline(&self) -> Baseline {
         Baseline { account: self.account, writes: self.writes.map(WriteCount::finished) }
     }
@@ -122,66 +122,70 @@ impl Run {
     }
 
     /// Decides what the record under the current step's deduplication key means for the step.
-    pub fn precedent(
+    pub fn dedup_outcome(
         &self,
         proposal: &Proposal,
         dedup_record: &DedupRecord,
-        observed: Observed,
-    ) -> Precedent {
+        dedup_context: DedupContext,
+    ) -> DedupOutcome {
         let holds = |dedup: &DedupKey| {
             self.current().reserved.as_ref().is_some_and(|(own, _)| own.key == dedup.key)
         };
         let Some(dedup) = proposal.dedup.filter(|dedup| !holds(dedup)) else {
-            return Precedent::None;
+            return DedupOutcome::None;
         };
-        let resent_run = observed.resent_run.filter(|earlier| self.resends(earlier));
-        let ended = self.ended_precedent(
+        let resent_run = dedup_context.resent_run.filter(|earlier| self.resends(earlier));
+        let ended = self.ended_outcome(
             proposal,
             dedup,
             dedup_record,
-            Observed { resent_run, ..observed },
+            DedupContext { resent_run, ..dedup_context },
         );
         match ended {
             // Under a declared key the effect exists, whatever becomes of a repetition of it.
-            Some(precedent) if !dedup.can_go_stale() && precedent.is_decisive() => precedent,
-            _ => self.pending_precedent(proposal, dedup_record).or(ended).unwrap_or_default(),
+            Some(dedup_outcome) if !dedup.can_go_stale() && dedup_outcome.is_decisive() => {
+                dedup_outcome
+            }
+            _ => self.unsettled_outcome(proposal, dedup_record).or(ended).unwrap_or_default(),
         }
     }
 
-    /// Like [`Self::precedent`], for a step that has been waiting for an equal write. It uses the
+    /// Like [`Self::dedup_outcome`], for a step that has been waiting for an equal write. It uses the
     /// record alone, because preparing the step again could fail as a result of that write.
-    pub fn precedent_of_follower(&self, dedup_record: &DedupRecord) -> Precedent {
+    pub fn dedup_outcome_after_wait(&self, dedup_record: &DedupRecord) -> DedupOutcome {
         let step = self.current();
         let (Phase::Following(dedup, leader), Some((proposal, _))) = (&step.phase, &step.assessed)
         else {
-            return Precedent::None;
+            return DedupOutcome::None;
         };
-        let observed = Observed { account: step.baseline.account, ..Observed::default() };
+        let dedup_context =
+            DedupContext { account: step.baseline.account, ..DedupContext::default() };
         if !dedup.can_go_stale() {
-            let precedent = self.precedent(proposal, dedup_record, observed);
-            return if precedent.is_decisive() { precedent } else { Precedent::None };
+            let dedup_outcome = self.dedup_outcome(proposal, dedup_record, dedup_context);
+            return if dedup_outcome.is_decisive() { dedup_outcome } else { DedupOutcome::None };
         }
         let joined = dedup_record.earlier().filter(|(completion, _)| {
             (&completion.run, completion.step) == (&leader.run, leader.step)
-                && observed.stale_reason_for(completion, *dedup) != Some(StaleReason::OtherAccount)
+                && dedup_context.stale_reason_for(completion, *dedup)
+                    != Some(StaleReason::OtherAccount)
                 && step.planned.repeat_of != Some(completion.handle())
                 && (completion.repeat || !step.is_repeat(proposal))
         });
         let joined = joined.map(|(completion, earlier)| {
-            Precedent::Duplicate(Earlier {
+            DedupOutcome::Duplicate(OriginalWrite {
                 differing_args: completion.differing_args(proposal),
                 ..earlier
             })
         });
-        joined.or_else(|| self.pending_precedent(proposal, dedup_record)).unwrap_or_default()
+        joined.or_else(|| self.unsettled_outcome(proposal, dedup_record)).unwrap_or_default()
     }
 
     /// The outcome of deduplication if an equal write is under way or was declined.
-    fn pending_precedent(
+    fn unsettled_outcome(
         &self,
         proposal: &Proposal,
         dedup_record: &DedupRecord,
-    ) -> Option<Precedent> {
+    ) -> Option<DedupOutcome> {
         // After a decline, a deliberate repeat may ask once more. A declined repeat is final.
         let is_declined = dedup_record.declined.as_ref().is_some_and(|completion| {
             self.started_at < completion.until
@@ -190,22 +194,22 @@ impl Run {
         dedup_record
             .open
             .clone()
-            .map(Precedent::Unsettled)
-            .or(is_declined.then_some(Precedent::Declined))
+            .map(DedupOutcome::Unsettled)
+            .or(is_declined.then_some(DedupOutcome::Declined))
     }
 
     /// The outcome of deduplication if an equal write has ended and stops this one.
-    fn ended_precedent(
+    fn ended_outcome(
         &self,
         proposal: &Proposal,
         dedup: DedupKey,
         dedup_record: &DedupRecord,
-        observed: Observed,
-    ) -> Option<Precedent> {
+        dedup_context: DedupContext,
+    ) -> Option<DedupOutcome> {
         let step = self.current();
         let (completion, mut earlier) = dedup_record.earlier()?;
         earlier.differing_args = completion.differing_args(proposal);
-        let mut stale_reason = observed.stale_reason_for(completion, dedup);
+        let mut stale_reason = dedup_context.stale_reason_for(completion, dedup);
         // A record that names no step is treated as the first step of its run.
         if proposal.facts.reports_undone(&completion.run.operation(completion.step.max(1))) {
             earlier.output = Value::Null.into();
@@ -236,7 +240,7 @@ impl Run {
             // would make the plan's other writes look out of date.
             None if dedup.idempotent => {
                 let writes = |run: &Run| run.steps().iter().filter(|step| step.is_write()).count();
-                observed.resent_run.is_some_and(|run| writes(run) > 1)
+                dedup_context.resent_run.is_some_and(|run| writes(run) > 1)
                     && is_in_window
                     && stale_reason.is_none()
                     && earlier.tool_error.is_none()
@@ -244,19 +248,23 @@ impl Run {
             None => is_in_window,
         };
         blocks_send.then_some(match stale_reason {
-            Some(stale_reason) => Precedent::Possible(earlier, stale_reason),
-            None => Precedent::Duplicate(earlier),
+            Some(stale_reason) => DedupOutcome::PossibleDuplicate(earlier, stale_reason),
+            None => DedupOutcome::Duplicate(earlier),
         })
     }
 
     /// A re-sent plan with references only reports its first run, which is `self`. That report
     /// would be untrue if the write in `step` may have been undone since. Returns the error that
     /// refuses the plan in that case.
-    pub fn objection_to_reuse(&self, step: &Step, observed: Observed) -> Option<PlanError> {
+    pub fn stale_result_error(
+        &self,
+        step: &Step,
+        dedup_context: DedupContext,
+    ) -> Option<PlanError> {
         let dedup = step.assessed.as_ref()?.0.dedup.filter(|_| step.status() == Status::Done)?;
         let completion = self.completion(step, dedup, self.finished_at()?);
-        let stale_reason =
-            Observed { resent_run: Some(self), ..observed }.stale_reason_for(&completion, dedup)?;
+        let stale_reason = DedupContext { resent_run: Some(self), ..dedup_context }
+            .stale_reason_for(&completion, dedup)?;
         let plan_error = PlanError::new(step.number, Status::Failed, stale_reason.refusal());
         Some(PlanError {
             repeat_of: Some(completion.handle()),

@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use super::approval::{Approval, Approver};
 use super::commit::Key;
-use super::dedup::{DedupKey, DedupOwner, DedupRecord, Earlier};
+use super::dedup::{DedupKey, DedupOwner, DedupRecord, OriginalWrite};
 use super::status::Status;
 use super::verdict::Verdict;
 use crate::args::Args;
 use crate::boundary::{Delay, Facts, Finding, Outcome};
 use crate::manifest::{Keyed, Risk};
 use crate::plan::{PlanError, PlannedStep};
-use crate::token::{Allowance, Groups};
+use crate::token::{CallBudget, Groups};
 use crate::{
     ApprovalId, Digest, OperationId, Principal, Problem, RoleName, RunId, Timestamp, TokenId,
     TraceParent, UserId, is_default,
@@ -32,7 +32,7 @@ pub struct Entry {
 impl Entry {
     /// The step that this entry ends, and its status. A refused plan ends at the step that was
     /// refused.
-    pub fn ending(&self) -> Option<(usize, Status)> {
+    pub fn ended_step(&self) -> Option<(usize, Status)> {
         self.events.iter().find_map(|event| match event {
             Event::Ended { status, .. } => Some((self.step, *status)),
             Event::Started(start) => {
@@ -82,7 +82,7 @@ pub enum Event {
         leader: DedupOwner,
     },
     /// An equal write has ended, and this step sends nothing because of it.
-    Duplicated(Earlier),
+    Duplicated(OriginalWrite),
     ApprovalRequested {
         id: ApprovalId,
         binding: Digest,
@@ -123,7 +123,7 @@ pub enum Event {
         finding: Finding,
     },
     Scheduled {
-        next: Move,
+        next: NextCall,
         at: Timestamp,
     },
     /// The caller has lost authorisation, so there will be no further attempt.
@@ -162,7 +162,7 @@ impl Event {
 /// The next call that is made for a write.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Move {
+pub enum NextCall {
     Send,
     Reconcile,
 }
@@ -181,7 +181,7 @@ pub struct Start {
     pub groups: Option<Groups>,
     /// The call budgets that the run's steps are charged to.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub allowances: Vec<Allowance>,
+    pub allowances: Vec<CallBudget>,
     /// The rows that the run reads count against its user's budget.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub counts_rows: bool,

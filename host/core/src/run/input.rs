@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::approval::Approver;
-use super::dedup::{DedupOwner, DedupRecord, Earlier};
+use super::dedup::{DedupOwner, DedupRecord, OriginalWrite};
 use super::event::{Baseline, Proposal};
 use super::request::RequestState;
 use super::status::Status;
@@ -27,13 +27,13 @@ pub enum Input {
     /// The step cannot be assessed just now, and is to be tried again.
     AssessmentDelayed(Delay),
     /// The host has read the deduplication record of the equal write that the step waits for.
-    DuplicateChecked(Box<Precedent>),
+    DuplicateChecked(Box<DedupOutcome>),
     /// The host has looked for an earlier run that the step must wait for.
     QueueChecked(Option<RunId>),
     /// The host has read the kill switch.
     KillSwitchChecked { paused: bool },
     /// The host has checked whether the next attempt may be sent.
-    SendChecked(Clearance),
+    SendChecked(SendCheck),
     /// Another driver sent the attempt in flight, and lost the lease before it reported back.
     SenderLost,
     /// The connector has returned the outcome of an attempt.
@@ -60,19 +60,19 @@ pub struct Assessment {
     /// The record under the proposal's deduplication key.
     pub dedup_record: DedupRecord,
     /// What that record means for the step.
-    pub precedent: Precedent,
+    pub dedup_outcome: DedupOutcome,
     pub baseline: Baseline,
     /// The kill switch has paused the tenant's writes.
     pub paused: bool,
     /// The run with an earlier write that this one must wait for. It is looked for only if the step
-    /// [respects order](Self::respects_order).
+    /// [must keep order](Self::must_keep_order).
     pub ahead: Option<RunId>,
     pub approval_lifetime: Duration,
 }
 
 /// What an earlier, equal write means for a new step.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub enum Precedent {
+pub enum DedupOutcome {
     /// No equal write stands in the step's way.
     #[default]
     None,
@@ -81,24 +81,24 @@ pub enum Precedent {
     /// An approver has declined an equal write.
     Declined,
     /// The step is a re-send of this write, and reports its outcome.
-    Duplicate(Earlier),
+    Duplicate(OriginalWrite),
     /// The step may be a re-send of this write, or may be intended. Only its caller or an approver
     /// knows.
-    Possible(Earlier, StaleReason),
+    PossibleDuplicate(OriginalWrite, StaleReason),
 }
 
-impl Precedent {
+impl DedupOutcome {
     /// Whether the step sends nothing and asks nobody, whatever policy says of it.
     pub fn is_decisive(&self) -> bool {
-        !matches!(self, Self::None | Self::Possible(..))
+        !matches!(self, Self::None | Self::PossibleDuplicate(..))
     }
 
     /// Whether the step would report the outcome of a write that someone other than `user` made.
-    pub fn is_of_another(&self, user: &UserId) -> bool {
+    pub fn is_from_another_user(&self, user: &UserId) -> bool {
         match self {
             Self::Unsettled(leader) => leader.user != *user,
             Self::Duplicate(earlier) => earlier.user != *user,
-            Self::None | Self::Declined | Self::Possible(..) => false,
+            Self::None | Self::Declined | Self::PossibleDuplicate(..) => false,
         }
     }
 }
@@ -142,8 +142,8 @@ impl StaleReason {
 
 /// The result of the last check before an attempt is sent.
 #[derive(Debug, Clone)]
-pub enum Clearance {
-    Go,
+pub enum SendCheck {
+    Allowed,
     Paused,
     Denied(Problem),
 }

@@ -13,7 +13,7 @@ use crate::{Digest, TenantId, Timestamp};
 /// read set, so no write is sent once a pause is stored.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Switch {
+pub struct KillSwitch {
     /// Writes are paused for every tenant that is not in `except`.
     pub all: bool,
     /// The tenants for which the opposite of `all` holds.
@@ -46,16 +46,16 @@ impl fmt::Display for Rollback {
     }
 }
 
-impl Switch {
+impl KillSwitch {
     pub const KEY: Key = Digest([0; 32]);
 
     /// Whether this tenant's writes are paused.
-    pub fn holds(&self, tenant: &TenantId) -> bool {
+    pub fn is_paused(&self, tenant: &TenantId) -> bool {
         self.all != self.except.contains(tenant)
     }
 
     /// Whether any tenant's writes are paused.
-    pub fn holds_any(&self) -> bool {
+    pub fn is_any_paused(&self) -> bool {
         self.all || !self.except.is_empty()
     }
 

@@ -48,27 +48,28 @@ mod replay;
 pub use approval::{Approval, ApprovalNotice, Approver, Channel};
 pub use changes::{Change, ChangeKind, Replacement};
 pub use commit::{
-    Commit, Expectation, Key, KeyWrite, Lease, ListedWrite, Share, Summary, Tally, Topic,
+    Commit, ExpectedTotal, Key, KeyWrite, Lease, ListedWrite, OutboxTopic, Share, StatsBucket,
+    Summary,
 };
 pub use counter::{Counter, Subject};
 pub use decide::decide;
-pub use dedup::{Completion, DedupKey, DedupOwner, DedupRecord, Earlier};
+pub use dedup::{Completion, DedupKey, DedupOwner, DedupRecord, OriginalWrite};
 pub use dispatch::{Dispatch, TOOL_ERROR};
-pub use duplicates::Observed;
-pub use event::{Baseline, Entry, Event, Intent, Move, Proposal, Start, Submission};
+pub use duplicates::DedupContext;
+pub use event::{Baseline, Entry, Event, Intent, NextCall, Proposal, Start, Submission};
 pub use input::{
-    Assessment, Clearance, CommandError, Input, POSSIBLE_DUPLICATE, Precedent, StaleReason,
+    Assessment, CommandError, DedupOutcome, Input, POSSIBLE_DUPLICATE, SendCheck, StaleReason,
 };
-pub use kill_switch::{Rollback, Switch};
+pub use kill_switch::{KillSwitch, Rollback};
 pub use pending_run::{Next, PendingRun, Unreadable, read_key};
-pub use queue::{EARLIEST_WAITING_REPLY, QueuePosition, departure_key};
-pub use replay::{Divergence, retrace};
+pub use queue::{EARLIEST_WAITING_REPLY, QueuePosition, queue_exit_key};
+pub use replay::{Divergence, replay_entries};
 pub use report::{Advice, Report, StepReport};
-pub use request::{Request, RequestState};
+pub use request::{ApprovalRequest, RequestState};
 pub use send_check::settings_changed;
 pub use state::{Run, Step};
 pub use status::{Status, UnknownStatus};
-pub use submission::Receipt;
+pub use submission::SubmissionRecord;
 pub use taint::TaintRecord;
-pub use verdict::{History, Ruling, Verdict};
+pub use verdict::{History, PolicyDecision, Verdict};
 pub use write_count::WriteCount;

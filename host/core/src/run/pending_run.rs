@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::commit::{Commit, Expectation, Key, KeyWrite, Lease, Share, Topic};
+use super::commit::{Commit, ExpectedTotal, Key, KeyWrite, Lease, OutboxTopic, Share};
 use super::decide::decide;
 use super::dispatch::DispatchState;
-use super::event::{Entry, Event, Move, Start};
+use super::event::{Entry, Event, NextCall, Start};
 use super::input::{CommandError, Input};
-use super::kill_switch::Switch;
-use super::queue::{RECHECK_INTERVAL, departure_key};
+use super::kill_switch::KillSwitch;
+use super::queue::{RECHECK_INTERVAL, queue_exit_key};
 use super::state::{Phase, Run};
 use crate::{RunId, Timestamp};
 
@@ -29,23 +29,23 @@ pub enum Next {
     /// or `AssessmentDelayed`.
     Assess,
     /// Read this deduplication record, and feed `DuplicateChecked`.
-    Watch(Key),
+    CheckDuplicate(Key),
     /// Read the kill switch, and feed `KillSwitchChecked`.
-    CheckSwitch,
+    CheckKillSwitch,
     /// Find the run that the step must wait for, and feed `QueueChecked`.
     CheckQueue,
     /// Check authority, policy and the kill switch again, and feed `SendChecked`. A write needs a
     /// permit first, and must be committed before it waits for one.
-    Clear,
+    CheckSend,
     /// Make this attempt, and feed `ConnectorReplied`. An attempt is handed out once, and only by
     /// the pending run that marked it as sent.
     Send { step: usize, attempt: u32 },
     /// Another driver's attempt is in flight. Feed `SenderLost`.
-    TakeOver,
+    ReportSenderLost,
     /// Ask the connector what became of the operation, and feed `Reconciled`.
     Reconcile,
     /// Commit and release the lease.
-    Rest,
+    Release,
 }
 
 /// A run, with the decisions since its last commit and the read set that they depend on.
@@ -57,7 +57,7 @@ pub struct PendingRun {
     /// The read set of keys: every value that a decision has read under each.
     read_keys: BTreeMap<Key, BTreeSet<Option<String>>>,
     keys: BTreeMap<Key, KeyWrite>,
-    expected_totals: Vec<Expectation>,
+    expected_totals: Vec<ExpectedTotal>,
     /// The run's shares as of its last commit.
     stored_shares: BTreeMap<Share, i64>,
     /// The stored shares that make the user's later writes wait.
@@ -67,7 +67,7 @@ pub struct PendingRun {
     /// The step and attempt that this pending run has marked as sent, and not yet handed out.
     attempt_to_send: Option<(usize, u32)>,
     /// A dry run assumes that the run has read untrusted content.
-    pub(super) supposes_taint: bool,
+    pub(super) assumes_taint: bool,
 }
 
 impl PendingRun {
@@ -119,7 +119,7 @@ impl PendingRun {
             stored_queue_shares,
             needs_flush: false,
             attempt_to_send: None,
-            supposes_taint: false,
+            assumes_taint: false,
         }
     }
 
@@ -154,8 +154,8 @@ impl PendingRun {
     }
 
     /// Adds a counter's total to the read set of the next commit.
-    pub fn expect(&mut self, expectation: Expectation) {
-        self.expected_totals.push(expectation);
+    pub fn expect(&mut self, expected_total: ExpectedTotal) {
+        self.expected_totals.push(expected_total);
     }
 
     /// What the next commit will add to a counter.
@@ -172,17 +172,19 @@ impl PendingRun {
         changes.into_iter().filter(|(_, change)| *change != 0).collect()
     }
 
-    fn topics(&self) -> Vec<Topic> {
+    fn outbox(&self) -> Vec<OutboxTopic> {
         let events = self
             .entries
             .iter()
             .flat_map(|entry| entry.events.iter().map(|event| (entry.step, event)));
-        let topics = events.filter_map(|(step, event)| match event {
-            Event::ApprovalRequested { id, .. } => Some(Topic::Approval(id.clone())),
-            Event::BecameUncertain { .. } => Some(Topic::Uncertain(self.run.id.operation(step))),
+        let outbox = events.filter_map(|(step, event)| match event {
+            Event::ApprovalRequested { id, .. } => Some(OutboxTopic::Approval(id.clone())),
+            Event::BecameUncertain { .. } => {
+                Some(OutboxTopic::Uncertain(self.run.id.operation(step)))
+            }
             _ => None,
         });
-        topics.collect()
+        outbox.collect()
     }
 
     /// Applies an input, and then ticks until nothing more follows from it.
@@ -224,14 +226,16 @@ impl PendingRun {
         let run = &self.run;
         let dedup_records = run.step(step).into_iter().flat_map(|step| run.dedup_records(step));
         let dedup_records = dedup_records.map(|(dedup, dedup_record)| {
-            (dedup.key, to_json(&dedup_record), dedup_record.idle_from(now))
+            (dedup.key, to_json(&dedup_record), dedup_record.prunable_from(now))
         });
         let receipts = run.submissions.iter().map(|submission| {
-            let receipt = run.receipt(submission);
-            (submission.key, to_json(&receipt), run.idle_from())
+            let submission_record = run.submission_record(submission);
+            (submission.key, to_json(&submission_record), run.prunable_from())
         });
         let writes = dedup_records.chain(receipts);
-        writes.map(|(key, value, idle_from)| (key, KeyWrite { key, value, idle_from })).collect()
+        writes
+            .map(|(key, value, prunable_from)| (key, KeyWrite { key, value, prunable_from }))
+            .collect()
     }
 
     /// Returns what the driver must do at `now`. Feed a `Tick` first if time has passed since the
@@ -240,30 +244,32 @@ impl PendingRun {
         let step = self.run.current();
         let stage = step.dispatch.as_ref().map(|dispatch| &dispatch.stage);
         let next = match (&step.phase, stage) {
-            _ if self.run.finished_at().is_some() => Next::Rest,
+            _ if self.run.finished_at().is_some() => Next::Release,
             // The key is in the commit's read set, so the run cannot miss a change that should wake
             // it.
-            _ if self.waits_on().is_some_and(|key| self.read_keys.contains_key(&key)) => Next::Rest,
-            _ if step.held => Next::CheckSwitch,
-            (Phase::Following(dedup, _), _) => Next::Watch(dedup.key),
+            _ if self.waits_on().is_some_and(|key| self.read_keys.contains_key(&key)) => {
+                Next::Release
+            }
+            _ if step.held => Next::CheckKillSwitch,
+            (Phase::Following(dedup, _), _) => Next::CheckDuplicate(dedup.key),
             (Phase::Queued(_), _) => Next::CheckQueue,
-            _ if self.wake_at(now).is_none_or(|at| now < at) => Next::Rest,
-            (_, Some(DispatchState::Due(Move::Send, _))) => Next::Clear,
-            (_, Some(DispatchState::Due(Move::Reconcile, _))) => Next::Reconcile,
+            _ if self.wake_at(now).is_none_or(|at| now < at) => Next::Release,
+            (_, Some(DispatchState::Due(NextCall::Send, _))) => Next::CheckSend,
+            (_, Some(DispatchState::Due(NextCall::Reconcile, _))) => Next::Reconcile,
             (_, Some(DispatchState::InFlight)) => match self.attempt_to_send {
                 Some((step, attempt)) => Next::Send { step, attempt },
-                None => Next::TakeOver,
+                None => Next::ReportSenderLost,
             },
             (Phase::Open | Phase::Postponed(_), _) => Next::Assess,
-            _ => Next::Rest,
+            _ => Next::Release,
         };
         // A keyed write is safe to send again, so its intent and its first `sent` mark can share a
         // commit.
-        let is_first_keyed_attempt = next == Next::Clear
+        let is_first_keyed_attempt = next == Next::CheckSend
             && step.dispatch.as_ref().is_some_and(|dispatch| {
                 dispatch.attempts == 0 && dispatch.intent.proposal.keyed.is_some()
             });
-        if next != Next::Rest && self.needs_flush && !is_first_keyed_attempt {
+        if next != Next::Release && self.needs_flush && !is_first_keyed_attempt {
             return Next::Commit;
         }
         if let Next::Send { .. } = next {
@@ -274,9 +280,9 @@ impl PendingRun {
 
     fn waits_on(&self) -> Option<Key> {
         match &self.run.current().phase {
-            _ if self.run.current().held => Some(Switch::KEY),
+            _ if self.run.current().held => Some(KillSwitch::KEY),
             Phase::Following(dedup, _) => Some(dedup.key),
-            Phase::Queued(behind) => Some(departure_key(behind)),
+            Phase::Queued(behind) => Some(queue_exit_key(behind)),
             _ => None,
         }
     }
@@ -319,8 +325,8 @@ impl PendingRun {
             keys: self.keys.values().cloned().chain(departure).collect(),
             expected_totals: self.expected_totals.clone(),
             shares,
-            topics: self.topics(),
-            tallies: self.entries.iter().filter_map(|entry| self.run.tally(entry)).collect(),
+            outbox: self.outbox(),
+            stats: self.entries.iter().filter_map(|entry| self.run.stats_bucket(entry)).collect(),
             wake_at: if is_unwatched { Some(now) } else { self.wake_at(now) },
             waits_on: self.waits_on(),
             flush: self.needs_flush || !self.is_safe_to_lose(),

@@ -14,10 +14,10 @@ use serde_json::json;
 use super::commit::{Key, KeyWrite, Share};
 use super::dedup::DedupKey;
 use super::event::Proposal;
-use super::input::{Assessment, Precedent};
+use super::input::{Assessment, DedupOutcome};
 use super::state::{Phase, Run, Step};
 use super::status::Status;
-use super::verdict::Ruling;
+use super::verdict::PolicyDecision;
 use crate::catalog::connector_of;
 use crate::{Digest, RunId, Timestamp};
 
@@ -42,28 +42,28 @@ pub struct QueuePosition {
 }
 
 /// The key that a run writes when it leaves a queue, which wakes the steps behind it.
-pub fn departure_key(run: &RunId) -> Key {
+pub fn queue_exit_key(run: &RunId) -> Key {
     Digest::of_json(json!(["departure", run]))
 }
 
 impl Assessment {
     /// Whether the step has to wait if an earlier write is ahead of it. It need not if that write cannot
     /// change its outcome, or if it is about to ask an approver, who can answer in the meantime.
-    pub fn respects_order(&self, run: &Run) -> bool {
-        let Self { proposal, verdict, precedent, .. } = self;
+    pub fn must_keep_order(&self, run: &Run) -> bool {
+        let Self { proposal, verdict, dedup_outcome, .. } = self;
         let step = run.current();
-        let needs_approver = matches!(verdict.ruling, Ruling::Ask { satisfied: false, .. })
-            || (step.is_repeat(proposal) && run.grants(step.number).is_empty());
-        match precedent {
+        let needs_approver = matches!(verdict.ruling, PolicyDecision::Ask { satisfied: false, .. })
+            || (step.is_repeat(proposal) && run.approvals(step.number).is_empty());
+        match dedup_outcome {
             _ if !proposal.risk.is_write() => false,
-            Precedent::Declined => false,
+            DedupOutcome::Declined => false,
             // Setting a state to A, B and A again must end at A, so the third does not join the first.
-            Precedent::Unsettled(leader) => {
+            DedupOutcome::Unsettled(leader) => {
                 proposal.dedup.is_some_and(|dedup| dedup.idempotent)
                     && matches!(leader.status, Status::Pending | Status::Running)
             }
-            Precedent::Duplicate(_) => proposal.dedup.is_some_and(DedupKey::can_go_stale),
-            Precedent::None | Precedent::Possible(..) => {
+            DedupOutcome::Duplicate(_) => proposal.dedup.is_some_and(DedupKey::can_go_stale),
+            DedupOutcome::None | DedupOutcome::PossibleDuplicate(..) => {
                 !needs_approver || proposal.facts.objection.is_some()
             }
         }
@@ -142,9 +142,9 @@ impl Run {
         let mut visible =
             stored.iter().filter(|share| share.until <= now + COMMIT_MARGIN + SORT_OFFSET);
         visible.any(|share| !self.queue_shares().contains(share)).then(|| KeyWrite {
-            key: departure_key(&self.id),
+            key: queue_exit_key(&self.id),
             value: version.to_string(),
-            idle_from: Some(now),
+            prunable_from: Some(now),
         })
     }
 }

@@ -10,7 +10,7 @@ use super::approval::Channel;
 use super::decide::decide;
 use super::dedup::DedupRecord;
 use super::event::{Entry, Event};
-use super::input::{Assessment, Clearance, Input, Precedent, StaleReason};
+use super::input::{Assessment, DedupOutcome, Input, SendCheck, StaleReason};
 use super::state::{Phase, Run};
 use super::status::Status;
 use crate::RunId;
@@ -26,7 +26,7 @@ pub struct Divergence {
 
 /// Replays `entries`, and returns the run's final state. `visit` sees each assessment, with the run
 /// as it was just before.
-pub fn retrace(
+pub fn replay_entries(
     id: RunId,
     entries: &[Entry],
     mut visit: impl FnMut(&Run, &Assessment),
@@ -107,7 +107,7 @@ fn input_of(run: &Run, entry: &Entry) -> Input {
             verdict: without_repeat_rule(run, &proposal, verdict),
             proposal: *proposal,
             dedup_record: dedup_record_of(entry),
-            precedent: precedent_of(entry),
+            dedup_outcome: dedup_outcome_of(entry),
             baseline,
             paused: entry.events.contains(&Event::Held),
             ahead: ahead_of(run, entry),
@@ -131,9 +131,9 @@ fn input_of(run: &Run, entry: &Entry) -> Input {
             .unwrap_or(Input::Tick),
         Event::Approved(approval) => answer(approval.by, true, approval.note),
         Event::Declined { by, note } => answer(by, false, note),
-        Event::Held => Input::SendChecked(Clearance::Paused),
-        Event::Sent { .. } => Input::SendChecked(Clearance::Go),
-        Event::Barred { error } => Input::SendChecked(Clearance::Denied(error)),
+        Event::Held => Input::SendChecked(SendCheck::Paused),
+        Event::Sent { .. } => Input::SendChecked(SendCheck::Allowed),
+        Event::Barred { error } => Input::SendChecked(SendCheck::Denied(error)),
         Event::Lost { .. } => Input::SenderLost,
         Event::Answered { attempt, outcome } => Input::ConnectorReplied { step, attempt, outcome },
         Event::Reconciled { finding } => Input::Reconciled(finding),
@@ -148,9 +148,9 @@ fn input_of(run: &Run, entry: &Entry) -> Input {
             Input::Tick
         }
         _ if matches!(current.phase, Phase::Following(..)) => {
-            Input::DuplicateChecked(Box::new(precedent_of(entry)))
+            Input::DuplicateChecked(Box::new(dedup_outcome_of(entry)))
         }
-        Event::Scheduled { .. } => Input::SendChecked(Clearance::Go),
+        Event::Scheduled { .. } => Input::SendChecked(SendCheck::Allowed),
         Event::Ended { status: status @ (Status::Denied | Status::Failed), error: Some(error) } => {
             Input::Rejected(status, error)
         }
@@ -180,15 +180,15 @@ fn dedup_record_of(entry: &Entry) -> DedupRecord {
 
 /// The deduplication outcome that the decision saw, as far as it mattered. The `StaleReason`
 /// affects only messages, so any will do.
-fn precedent_of(entry: &Entry) -> Precedent {
-    let has_failed = matches!(entry.ending(), Some((_, Status::Failed)));
+fn dedup_outcome_of(entry: &Entry) -> DedupOutcome {
+    let has_failed = matches!(entry.ended_step(), Some((_, Status::Failed)));
     let seen = entry.events.iter().find_map(|event| match event {
-        Event::Followed { leader, .. } => Some(Precedent::Unsettled(leader.clone())),
+        Event::Followed { leader, .. } => Some(DedupOutcome::Unsettled(leader.clone())),
         Event::Duplicated(earlier) if has_failed => {
-            Some(Precedent::Possible(earlier.clone(), StaleReason::WrittenSince))
+            Some(DedupOutcome::PossibleDuplicate(earlier.clone(), StaleReason::WrittenSince))
         }
-        Event::Duplicated(earlier) => Some(Precedent::Duplicate(earlier.clone())),
-        Event::Ended { status: Status::Declined, .. } => Some(Precedent::Declined),
+        Event::Duplicated(earlier) => Some(DedupOutcome::Duplicate(earlier.clone())),
+        Event::Ended { status: Status::Declined, .. } => Some(DedupOutcome::Declined),
         _ => None,
     });
     seen.unwrap_or_default()
@@ -214,6 +214,6 @@ mod tests {
             {"at": at, "step": 1, "events": [assessed, {"event": "held"}]},
         ]);
         let entries: Vec<Entry> = serde_json::from_str(&journal.to_string()).unwrap();
-        assert_eq!(retrace("run_1".parse().unwrap(), &entries, |_, _| ()).err(), None);
+        assert_eq!(replay_entries("run_1".parse().unwrap(), &entries, |_, _| ()).err(), None);
     }
 }

@@ -33,7 +33,7 @@ impl RequestState {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Request {
+pub struct ApprovalRequest {
     pub id: ApprovalId,
     pub step: usize,
     pub state: RequestState,
@@ -43,13 +43,13 @@ pub struct Request {
     /// The rules that asked for approval. An approval does not cover any other rule.
     pub rules: Vec<String>,
     /// The digests of those rules' texts.
-    pub(super) wording: Vec<Digest>,
+    pub(super) rule_digests: Vec<Digest>,
     pub history: History,
     pub reason: String,
     pub requested_at: Timestamp,
     pub expires_at: Timestamp,
     /// The approvals given so far.
-    pub grants: Vec<Approval>,
+    pub approvals: Vec<Approval>,
     /// The last time that an equal write happened.
     pub earlier: Option<Completion>,
     /// That write's result, unless it ended in a tool's error.
@@ -61,17 +61,17 @@ pub struct Request {
     pub forms: Vec<Digest>,
 }
 
-impl Request {
+impl ApprovalRequest {
     /// Whether the request showed its approvers every rule that asks in `verdict`, with the same
     /// text.
     pub fn covers(&self, verdict: &Verdict) -> bool {
         verdict.rules.iter().all(|rule| self.rules.contains(rule))
-            && verdict.wording.iter().all(|text| self.wording.contains(text))
+            && verdict.rule_digests.iter().all(|text| self.rule_digests.contains(text))
     }
 }
 
-impl From<&Request> for ApprovalNotice {
-    fn from(request: &Request) -> Self {
+impl From<&ApprovalRequest> for ApprovalNotice {
+    fn from(request: &ApprovalRequest) -> Self {
         Self {
             id: request.id.clone(),
             reason: request.reason.clone(),

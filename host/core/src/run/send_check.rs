@@ -5,7 +5,7 @@
 
 use super::event::Proposal;
 use super::state::Run;
-use super::verdict::{History, Ruling, Verdict};
+use super::verdict::{History, PolicyDecision, Verdict};
 use crate::Problem;
 use crate::authority::Authority;
 use crate::catalog::Catalog;
@@ -31,12 +31,12 @@ impl Run {
     ) -> Result<(), Problem> {
         let step = self.current();
         caller.require(&step.planned.capability, &step.planned.scopes)?;
-        if let Some((mount, capability)) = catalog.get(&step.planned.capability) {
+        if let Some((entry, capability)) = catalog.get(&step.planned.capability) {
             let declared = &capability.declared;
             // An operator's classification also applies to steps that were decided on an earlier version.
-            let is_reclassified = mount.offer.is_revised()
+            let is_reclassified = entry.capability_set.has_overrides()
                 && (declared.risk, declared.keyed) != (proposal.risk, proposal.keyed);
-            if is_reclassified || (proposal.risk.is_write() && mount.settings != proposal.settings)
+            if is_reclassified || (proposal.risk.is_write() && entry.settings != proposal.settings)
             {
                 return Err(settings_changed());
             }
@@ -46,10 +46,10 @@ impl Run {
         let was_shown =
             self.request_for(step.number).is_some_and(|request| request.covers(&verdict));
         match verdict.ruling {
-            Ruling::Allow => Ok(()),
-            Ruling::Ask { satisfied: true, .. } if was_shown => Ok(()),
-            Ruling::Deny(problem) => Err(problem),
-            Ruling::Ask { .. } => Err(Problem::new(
+            PolicyDecision::Allow => Ok(()),
+            PolicyDecision::Ask { satisfied: true, .. } if was_shown => Ok(()),
+            PolicyDecision::Deny(problem) => Err(problem),
+            PolicyDecision::Ask { .. } => Err(Problem::new(
                 "policy_changed",
                 "The policy changed, and now asks for an approval that this step lacks.",
             )),

@@ -47,14 +47,14 @@ impl Run {
                 continue;
             };
             let facts = &subject.proposal.facts;
-            if let Some(money) = facts.amount.as_ref().filter(|_| step.is_committed()) {
+            if let Some(money) = facts.amount.as_ref().filter(|_| step.may_have_effect()) {
                 add(Counter::TargetTotal(subject, money), Timestamp::NEVER, money.size());
                 add(Counter::UserTotal(&self.principal, money), expiry(DAY), money.size());
             }
             if self.was_declined(step) {
                 add(Counter::Declines(subject), expiry(DAY), 1);
             }
-            if facts.target.is_some() && (step.is_committed() || self.was_declined(step)) {
+            if facts.target.is_some() && (step.may_have_effect() || self.was_declined(step)) {
                 add(Counter::Writes(subject), self.started_at + RELATED_FOR, 1);
             }
         }

@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 
 use super::approval::{Approval, ApprovalNotice};
-use super::dedup::{DedupKey, DedupOwner, DedupRecord, Earlier};
+use super::dedup::{DedupKey, DedupOwner, DedupRecord, OriginalWrite};
 use super::dispatch::Dispatch;
 use super::event::{Baseline, Entry, Event, Intent, Proposal, Start, Submission};
-use super::request::{Request, RequestState};
+use super::request::{ApprovalRequest, RequestState};
 use super::status::Status;
 use super::verdict::Verdict;
 use crate::boundary::Output;
 use crate::plan::{PlanError, PlannedStep};
 use crate::reference::Reference;
-use crate::token::{Allowance, Groups};
+use crate::token::{CallBudget, Groups};
 use crate::{
     ApprovalId, Principal, Problem, RoleName, RunId, Timestamp, TokenId, TraceParent, UserId,
 };
@@ -25,7 +25,7 @@ pub struct Run {
     pub roles: BTreeSet<RoleName>,
     pub token_id: TokenId,
     pub groups: Option<Groups>,
-    pub allowances: Vec<Allowance>,
+    pub allowances: Vec<CallBudget>,
     pub counts_rows: bool,
     pub counts_bytes: bool,
     pub started_at: Timestamp,
@@ -34,7 +34,7 @@ pub struct Run {
     pub trace: Option<TraceParent>,
     /// There is always at least one step.
     steps: Vec<Step>,
-    pub(super) requests: Vec<Request>,
+    pub(super) requests: Vec<ApprovalRequest>,
     pub(super) submissions: Vec<Submission>,
     pub(super) cancelled_by: Option<UserId>,
     pub(super) was_uncertain: bool,
@@ -60,7 +60,7 @@ pub struct Step {
     /// The keys that the step reserved and then released, each with the record to restore.
     pub(super) released_keys: Vec<(DedupKey, DedupRecord)>,
     /// The equal write because of which the step sent nothing.
-    pub(super) earlier: Option<Earlier>,
+    pub(super) earlier: Option<OriginalWrite>,
     pub(super) baseline: Baseline,
     pub(super) was_uncertain: bool,
 }
@@ -183,7 +183,7 @@ impl Run {
                 step.apply(event, entry.at);
             }
         }
-        if self.first_rested_at.is_none() && self.is_at_rest() {
+        if self.first_rested_at.is_none() && self.is_ended_or_blocked() {
             self.first_rested_at = Some(entry.at);
         }
     }
@@ -194,7 +194,7 @@ impl Run {
             (Event::FormOffered { nonce }, Some(request)) => request.forms.push(*nonce),
             (Event::Approved(approval), Some(request)) => {
                 request.forms.clear();
-                request.grants.push(approval.clone());
+                request.approvals.push(approval.clone());
                 request.state = RequestState::Approved;
             }
             (Event::ApprovalIncomplete, Some(request)) => request.state = RequestState::Waiting,
@@ -219,19 +219,19 @@ impl Run {
                 let earlier_error = outcome.as_ref().and_then(|write| write.tool_error.clone());
                 let earlier_result =
                     outcome.map(|write| write.output).filter(|_| earlier_error.is_none());
-                self.requests.extend(assessed.map(|(proposal, verdict)| Request {
+                self.requests.extend(assessed.map(|(proposal, verdict)| ApprovalRequest {
                     id: id.clone(),
                     step: entry.step,
                     state: RequestState::Waiting,
                     proposal,
                     binding: *binding,
                     rules: verdict.rules,
-                    wording: verdict.wording,
+                    rule_digests: verdict.rule_digests,
                     history: verdict.history,
                     reason: reason.clone(),
                     requested_at: entry.at,
                     expires_at: *expires_at,
-                    grants: Vec::new(),
+                    approvals: Vec::new(),
                     earlier,
                     earlier_result,
                     earlier_error,
@@ -270,36 +270,36 @@ impl Run {
     }
 
     /// Whether the run has ended, or can go on only after a person acts.
-    pub fn is_at_rest(&self) -> bool {
+    pub fn is_ended_or_blocked(&self) -> bool {
         let status = self.status();
         self.finished_at().is_some()
             || self.current().held
             || matches!(status, Status::AwaitingApproval | Status::Uncertain)
     }
 
-    pub fn requests(&self) -> &[Request] {
+    pub fn requests(&self) -> &[ApprovalRequest] {
         &self.requests
     }
 
-    pub fn request(&self, id: &ApprovalId) -> Option<&Request> {
+    pub fn request(&self, id: &ApprovalId) -> Option<&ApprovalRequest> {
         self.requests.iter().find(|request| request.id == *id)
     }
 
     /// The latest request for approval of a step.
-    pub fn request_for(&self, step: usize) -> Option<&Request> {
+    pub fn request_for(&self, step: usize) -> Option<&ApprovalRequest> {
         self.requests.iter().rfind(|request| request.step == step)
     }
 
     /// The request that waits for a decision. A step that waits for an equal write has no request
     /// of its own.
-    pub fn open_request(&self) -> Option<&Request> {
+    pub fn open_request(&self) -> Option<&ApprovalRequest> {
         let step = self.current();
         self.request_for(step.number).filter(|_| step.phase == Phase::Asking)
     }
 
     /// The approvals given to a step's latest request.
-    pub fn grants(&self, step: usize) -> &[Approval] {
-        self.request_for(step).map_or(&[], |request| &request.grants)
+    pub fn approvals(&self, step: usize) -> &[Approval] {
+        self.request_for(step).map_or(&[], |request| &request.approvals)
     }
 
     pub(super) fn notice(&self, step: &Step) -> Option<ApprovalNotice> {

@@ -1,6 +1,6 @@
 //! Statistics of the steps that have ended, so that the console's overview need not read any run.
 
-use super::commit::Tally;
+use super::commit::StatsBucket;
 use super::event::{Entry, Event};
 use super::state::Run;
 
@@ -10,8 +10,8 @@ const LATENCY_BUCKETS_MS: [u32; 16] =
 
 impl Run {
     /// The statistics entry for the step that `entry` ends, if it ends one.
-    pub(super) fn tally(&self, entry: &Entry) -> Option<Tally> {
-        let (step, status) = entry.ending()?;
+    pub(super) fn stats_bucket(&self, entry: &Entry) -> Option<StatsBucket> {
+        let (step, status) = entry.ended_step()?;
         let is_settled = entry.events.iter().any(|event| matches!(event, Event::Settled { .. }));
         let sent_at =
             self.step(step)?.dispatch.as_ref().and_then(|dispatch| dispatch.first_sent_at);
@@ -22,6 +22,6 @@ impl Run {
                 .find(|bound| took <= u128::from(*bound))
                 .unwrap_or(u32::MAX)
         });
-        Some(Tally { from: entry.at.rounded_down(Tally::PERIOD), status, within_ms })
+        Some(StatsBucket { from: entry.at.rounded_down(StatsBucket::PERIOD), status, within_ms })
     }
 }

@@ -13,7 +13,7 @@ use crate::{Digest, Principal, RunId, Timestamp};
 
 impl Submission {
     /// An idempotency key outlives its run's end by this much, however short the retention.
-    pub const NAMED_AT_LEAST: Duration = Duration::from_hours(24);
+    pub const MIN_IDEMPOTENCY_KEY_LIFETIME: Duration = Duration::from_hours(24);
 
     /// The keys of a plan. The caller's idempotency key comes first, if there is one.
     pub fn of(plan: &Plan, caller: &Principal, idempotency_key: Option<&str>) -> Vec<Self> {
@@ -31,31 +31,33 @@ impl Submission {
 
 /// The value under a [`Submission`]'s key, which points to the plan's first run.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Receipt {
+pub struct SubmissionRecord {
     pub run: RunId,
     pub plan: Digest,
     /// When the key expires. `None` while the run is unfinished, and for an idempotency key.
     pub until: Option<Timestamp>,
 }
 
-impl Receipt {
-    pub fn holds_at(&self, now: Timestamp) -> bool {
+impl SubmissionRecord {
+    pub fn is_valid_at(&self, now: Timestamp) -> bool {
         self.until.is_none_or(|until| now < until)
     }
 }
 
 impl Run {
-    pub(super) fn receipt(&self, submission: &Submission) -> Receipt {
+    pub(super) fn submission_record(&self, submission: &Submission) -> SubmissionRecord {
         let window = if self.has_had_effect() { RESEND_WINDOW } else { Duration::ZERO };
         let until = self.finished_at().filter(|_| !submission.named).map(|end| end + window);
-        Receipt { run: self.id.clone(), plan: submission.plan, until }
+        SubmissionRecord { run: self.id.clone(), plan: submission.plan, until }
     }
 
     /// The time from which a finished run is not needed to detect a re-send, and may be pruned.
-    pub fn idle_from(&self) -> Option<Timestamp> {
+    pub fn prunable_from(&self) -> Option<Timestamp> {
         let end = self.finished_at()?;
         let kept = |submission: &Submission| {
-            self.receipt(submission).until.unwrap_or(end + Submission::NAMED_AT_LEAST)
+            self.submission_record(submission)
+                .until
+                .unwrap_or(end + Submission::MIN_IDEMPOTENCY_KEY_LIFETIME)
         };
         Some(self.submissions.iter().map(kept).fold(end, Timestamp::max))
     }

@@ -1,4 +1,4 @@
-//! Taint tracking: where a run holds untrusted content (text written by outsiders), and when a user
+//! Taint tracking: where a run holds untrusted content (text from third parties), and when a user
 //! was last shown any.
 
 use std::time::Duration;
@@ -40,7 +40,7 @@ impl TaintRecord {
     }
 
     /// Whether the user is tainted at `at`, given that a taint ends after `window` without a call.
-    pub fn lasts_at(self, at: Timestamp, window: Duration) -> bool {
+    pub fn is_tainted_at(self, at: Timestamp, window: Duration) -> bool {
         self.until.is_some_and(|until| at < until + window + Self::precision(window))
     }
 
@@ -48,7 +48,7 @@ impl TaintRecord {
     /// has fallen behind.
     pub fn prolonged(self, now: Timestamp, window: Duration) -> Option<Self> {
         let is_behind = self.until.is_some_and(|until| until + Self::precision(window) <= now);
-        (is_behind && self.lasts_at(now, window)).then_some(Self { until: Some(now) })
+        (is_behind && self.is_tainted_at(now, window)).then_some(Self { until: Some(now) })
     }
 }
 
@@ -64,7 +64,7 @@ impl Run {
         let earlier = self.steps().iter().zip(self.untrusted_patterns()).take(step.number - 1);
         let mut results =
             earlier.filter_map(|(step, patterns)| Some((step.output.as_ref()?, patterns)));
-        taint_record.lasts_at(self.started_at, window)
+        taint_record.is_tainted_at(self.started_at, window)
             || results.any(|(output, patterns)| {
                 patterns.iter().any(|pattern| pointer::finds(pattern, &output.result))
             })
@@ -117,8 +117,8 @@ mod tests {
             }
         }
         assert_eq!(writes, 180);
-        assert!(taint_record.lasts_at(at(10_830 + 3_600), window));
-        assert!(!taint_record.lasts_at(at(10_830 + 3_660), window));
+        assert!(taint_record.is_tainted_at(at(10_830 + 3_600), window));
+        assert!(!taint_record.is_tainted_at(at(10_830 + 3_660), window));
         assert_eq!(taint_record.prolonged(at(10_830 + 3_660), window), None);
         assert_eq!(TaintRecord::default().prolonged(at(1), window), None);
     }

@@ -7,12 +7,12 @@ use crate::{Digest, Problem, is_default};
 /// Policy's decision on a proposal, with the rules and the inputs behind it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Verdict {
-    pub ruling: Ruling,
+    pub ruling: PolicyDecision,
     /// The rules that decided.
     pub rules: Vec<String>,
     /// The digests of those rules' texts, if they ask for approval.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub wording: Vec<Digest>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty", rename = "wording")]
+    pub rule_digests: Vec<Digest>,
     /// The digest of the tenant's whole policy set.
     pub policy: Digest,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -37,7 +37,7 @@ pub struct History {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Ruling {
+pub enum PolicyDecision {
     Allow,
     /// The step needs approval. `satisfied` says whether the approvals given so far are enough.
     Ask {

@@ -2,7 +2,7 @@
 //! shows. A tenant enables this for chosen risks.
 
 use data_encoding::HEXLOWER;
-use purser_core::run::{CommandError, Input, Report, Request, Ruling, Run};
+use purser_core::run::{ApprovalRequest, CommandError, Input, PolicyDecision, Report, Run};
 use purser_core::{ApprovalId, Digest, RunId};
 use serde_json::json;
 
@@ -16,7 +16,7 @@ pub struct Form {
     pub state: String,
     pub run_id: RunId,
     pub capability: String,
-    pub request: Request,
+    pub request: ApprovalRequest,
 }
 
 impl Agent {
@@ -44,7 +44,7 @@ impl Agent {
         let run = self.own_run(&requesting_run).await?;
         let step = run.current();
         let is_sufficient = step.assessed.as_ref().is_some_and(|(proposal, verdict)| {
-            matches!(verdict.ruling, Ruling::Ask { in_band: true, .. })
+            matches!(verdict.ruling, PolicyDecision::Ask { in_band: true, .. })
                 && self.context.rules.load().allows_in_band(&run.principal.tenant, proposal.risk)
         });
         let may_answer = self.could_submit(&run);

@@ -61,13 +61,13 @@ impl Agent {
 
     async fn search(&self, text: &str, limit: usize) -> Result<Discovery, Error> {
         let catalog = self.catalog(|catalog| !catalog.loading().is_empty()).await;
-        let barred = self.barred(&catalog);
+        let always_denied = self.always_denied(&catalog);
         let request = SearchRequest {
             catalog: &catalog,
             text,
             limit,
             caller: &self.authority,
-            barred: &barred,
+            always_denied: &always_denied,
         };
         let found = self.context.search.search(request).await;
 
@@ -118,20 +118,20 @@ impl Agent {
         &'a self,
         catalog: &'a Catalog,
     ) -> impl Iterator<Item = &'a Arc<Capability>> {
-        let barred = self.barred(catalog);
+        let always_denied = self.always_denied(catalog);
         catalog.capabilities().filter(move |capability| {
             self.authority.missing(&capability.scopes).is_none()
-                && barred.binary_search(&capability.name).is_err()
+                && always_denied.binary_search(&capability.name).is_err()
         })
     }
 
-    fn barred(&self, catalog: &Catalog) -> Arc<[String]> {
+    fn always_denied(&self, catalog: &Catalog) -> Arc<[String]> {
         self.context
             .rules
             .load()
             .policies
             .of(&self.principal().tenant)
-            .barred(&self.authority, catalog)
+            .always_denied(&self.authority, catalog)
     }
 
     /// Whether a rule about this capability could ask for approval.

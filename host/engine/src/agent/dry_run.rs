@@ -10,7 +10,7 @@ use purser_core::boundary::Output;
 use purser_core::catalog::{Catalog, connector_of};
 use purser_core::plan::{Plan, PlanError, PlannedStep};
 use purser_core::run::{
-    Assessment, DedupKey, Input, PendingRun, Precedent, Run, Status, Step, Submission,
+    Assessment, DedupKey, DedupOutcome, Input, PendingRun, Run, Status, Step, Submission,
 };
 use serde_json::Value;
 use tokio::sync::mpsc;
@@ -48,7 +48,7 @@ impl Agent {
             if let Some(earlier) = self.earlier_run(&plan, &submission, stored.as_deref()).await? {
                 if !submission.named {
                     objection = Duplicates::new(&self.context, &catalog)
-                        .objection_to_reuse(&earlier)
+                        .stale_result_error(&earlier)
                         .await?;
                 }
                 if objection.is_none() {
@@ -123,14 +123,14 @@ impl DryRun {
             }
             let is_unseen = supposed.as_ref().is_none_or(|(_, output)| output.result.is_null());
             if is_unseen && !capability.declared.untrusted.is_empty() {
-                self.pending_run.suppose_taint();
+                self.pending_run.assume_taint();
             }
         }
         match supposed {
             Some((assessment, output)) => {
-                self.pending_run.suppose_done(assessment, output, self.agent.context.clock.now())
+                self.pending_run.assume_done(assessment, output, self.agent.context.clock.now())
             }
-            None => self.pending_run.suppose_absent(self.agent.context.clock.now()),
+            None => self.pending_run.skip_step(self.agent.context.clock.now()),
         }
         Ok(forecast)
     }
@@ -188,7 +188,7 @@ impl DryRun {
                 return Ok((forecast.with_status(Status::Duplicate, None), None));
             }
             // The earlier step would have replaced the stored deduplication record.
-            adjusted.precedent = Precedent::None;
+            adjusted.dedup_outcome = DedupOutcome::None;
         }
         let forecast = self.outcome_of(Input::Assessed(adjusted.into()), forecast)?;
         if forecast.would_be.is_some_and(|status| status.is_error() || status == Status::Duplicate)

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use purser_core::catalog::Catalog;
 use purser_core::plan::{MAX_STEPS, Plan, PlanError, PlannedStep};
-use purser_core::run::{PendingRun, Receipt, Report, Run, Start, Submission, read_key};
+use purser_core::run::{PendingRun, Report, Run, Start, Submission, SubmissionRecord, read_key};
 use purser_core::{Problem, RunId, Timestamp, TraceParent, result};
 use purser_ports::Trigger;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -70,10 +70,12 @@ impl Agent {
             let message = "The policy is checked once the connectors have loaded. Try again in a few seconds.";
             return Err(Error::Unavailable(Problem::new("connector_loading", message)));
         }
-        Ok(self.catalog(|catalog| steps.iter().any(|step| catalog.awaits(&step.capability))).await)
+        Ok(self
+            .catalog(|catalog| steps.iter().any(|step| catalog.is_loading(&step.capability)))
+            .await)
     }
 
-    /// Submits a plan, and returns its run once that is at rest, or as it stands at the deadline.
+    /// Submits a plan, and returns its run once that has ended or is blocked, or as it is at the deadline.
     pub(super) async fn run(
         &self,
         steps: Vec<PlannedStep>,
@@ -138,7 +140,7 @@ impl Agent {
                 Submitter { authority: self.authority.clone(), catalog: Arc::clone(&catalog) };
             let driver = Driver::new(worker, run_span.as_ref(), &prepare_cache, pending_run);
             match driver.submitted_by(submitter).drive().await? {
-                (Exit::Released, run) if run.is_at_rest() => {
+                (Exit::Released, run) if run.is_ended_or_blocked() => {
                     // Writes are ordered by the millisecond, so the user's next one must start in a later one.
                     if run.finished_at().is_none() {
                         sleep(Duration::from_millis(1)).await;
@@ -177,7 +179,7 @@ impl Agent {
             let Some(earlier) = earlier else { continue };
             if !submission.named
                 && let Some(plan_error) =
-                    Duplicates::new(&self.context, catalog).objection_to_reuse(&earlier).await?
+                    Duplicates::new(&self.context, catalog).stale_result_error(&earlier).await?
             {
                 return Ok(Submitted::New(Box::new(start(Some(plan_error))?)));
             }
@@ -198,22 +200,22 @@ impl Agent {
         submission: &Submission,
         stored: Option<&str>,
     ) -> Result<Option<RunId>, Error> {
-        let receipt = read_key::<Receipt>(stored)?
-            .filter(|receipt| receipt.holds_at(self.context.clock.now()));
-        let Some(receipt) = receipt else { return Ok(None) };
+        let submission_record = read_key::<SubmissionRecord>(stored)?
+            .filter(|submission_record| submission_record.is_valid_at(self.context.clock.now()));
+        let Some(submission_record) = submission_record else { return Ok(None) };
         // If the plan fails its check this time, or the run has been pruned, the call is refused. The
         // caller must neither be told that the plan failed, nor have it run again.
-        let cannot_match =
-            plan.plan_error.is_some() || self.context.store.records(&receipt.run).await?.is_empty();
-        if cannot_match || receipt.plan != submission.plan {
+        let cannot_match = plan.plan_error.is_some()
+            || self.context.store.records(&submission_record.run).await?.is_empty();
+        if cannot_match || submission_record.plan != submission.plan {
             let message = format!(
                 "That idempotency_key belongs to {}, which had another plan or cannot be matched \
                  now. This call did nothing. Inspect that run; for a new plan, use a new key.",
-                receipt.run
+                submission_record.run
             );
             return Err(Error::refused("idempotency_key_reused", message));
         }
-        Ok(Some(receipt.run))
+        Ok(Some(submission_record.run))
     }
 
     pub(super) fn start_of(&self, steps: Vec<PlannedStep>) -> Start {
@@ -231,9 +233,9 @@ impl Agent {
     /// Binds a new idempotency key to a run that was found by its plan alone. Returns false if the key is
     /// taken.
     async fn bind_idempotency_key(&self, name: &Submission, run: &RunId) -> Result<bool, Error> {
-        let receipt = Receipt { run: run.clone(), plan: name.plan, until: None };
-        let idle_from = self.context.clock.now() + Submission::NAMED_AT_LEAST;
-        let write = stored::key_write(name.key, receipt, Some(idle_from));
+        let submission_record = SubmissionRecord { run: run.clone(), plan: name.plan, until: None };
+        let prunable_from = self.context.clock.now() + Submission::MIN_IDEMPOTENCY_KEY_LIFETIME;
+        let write = stored::key_write(name.key, submission_record, Some(prunable_from));
         let tenant = self.authority.principal.tenant.clone();
         Ok(self.context.store.swap_key(Some(tenant), None, write).await?)
     }

@@ -14,7 +14,7 @@ impl Agent {
         self.report(&self.own_run(id).await?).await
     }
 
-    /// Like [`Self::inspect`], after waiting briefly for the run to come to rest.
+    /// Like [`Self::inspect`], after waiting briefly for the run to end or be blocked.
     pub async fn wait(&self, id: &RunId) -> Result<Report, Error> {
         self.own_run(id).await?;
         self.report(&self.scheduler.wait_for_rest(id, Instant::now() + REPLY_WITHIN).await?).await
@@ -31,7 +31,7 @@ impl Agent {
             // A follower shows its leader's old request until it has been woken.
             let is_current = |run: &Run| {
                 let shown = run.report(|_| false).approval.map(|notice| notice.id);
-                run.is_at_rest()
+                run.is_ended_or_blocked()
                     && shown.is_none_or(|shown| {
                         shown.run().as_ref() != Some(&leader.id) || Some(&shown) == open
                     })

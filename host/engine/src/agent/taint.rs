@@ -57,9 +57,10 @@ impl Taints {
             let record = record.unwrap_or_default();
             match record.prolonged(now, window) {
                 Some(prolonged) => (Some(stored::key_write(key, prolonged, None)), now),
-                None => {
-                    (None, record.until.filter(|_| record.lasts_at(now, window)).unwrap_or(now))
-                }
+                None => (
+                    None,
+                    record.until.filter(|_| record.is_tainted_at(now, window)).unwrap_or(now),
+                ),
             }
         };
         let since =

@@ -5,7 +5,7 @@ use purser_core::authority::Authority;
 use purser_core::boundary::{Delay, Facts, Money, Refusal};
 use purser_core::catalog::Catalog;
 use purser_core::run::{
-    Assessment, Counter, DedupRecord, History, PendingRun, Proposal, Ruling, Run, Subject,
+    Assessment, Counter, DedupRecord, History, PendingRun, PolicyDecision, Proposal, Run, Subject,
     TaintRecord,
 };
 use purser_ports::{Call, NoopSpan, RunSpan, Work};
@@ -65,17 +65,19 @@ impl<'a> Assessor<'a> {
             // The budget is checked again with the result. This check saves a call if not even one row fits.
             deny_if(budgets.check_rows(1, &mut ReadSet::default()).await?)?;
         }
-        let EarlierWrites { dedup_record, precedent, baseline } = Duplicates::new(context, catalog)
-            .earlier_writes(pending_run, &proposal, read_set)
-            .await?;
-        let is_duplicate = precedent.is_decisive();
+        let EarlierWrites { dedup_record, dedup_outcome, baseline } =
+            Duplicates::new(context, catalog)
+                .earlier_writes(pending_run, &proposal, read_set)
+                .await?;
+        let is_duplicate = dedup_outcome.is_decisive();
         // A duplicate moves no money, so it must not be denied for totals that include the original step.
         // But another user's result is shown only to a caller whom policy would have allowed to make that
         // write.
-        let is_of_another = precedent.is_of_another(&run.principal.user);
-        let earlier = (is_write && (!is_duplicate || is_of_another)).then_some(&dedup_record);
+        let is_from_another_user = dedup_outcome.is_from_another_user(&run.principal.user);
+        let earlier =
+            (is_write && (!is_duplicate || is_from_another_user)).then_some(&dedup_record);
         let mut history = self.history(pending_run, &proposal, earlier, read_set).await?;
-        if is_of_another {
+        if is_from_another_user {
             let amount = proposal.facts.amount.as_ref().map_or(0, Money::size);
             history.target_total = history.target_total.saturating_sub(amount).max(0);
             history.done_before = false;
@@ -85,9 +87,9 @@ impl<'a> Assessor<'a> {
         run_span.worked(run, Work::Policy(&verdict), began.elapsed());
 
         let needs_approval = match verdict.ruling {
-            Ruling::Ask { .. } => true,
-            Ruling::Allow => step.is_repeat(&proposal) && is_write,
-            Ruling::Deny(_) => false,
+            PolicyDecision::Ask { .. } => true,
+            PolicyDecision::Allow => step.is_repeat(&proposal) && is_write,
+            PolicyDecision::Deny(_) => false,
         };
         if needs_approval
             && !is_duplicate
@@ -103,7 +105,7 @@ impl<'a> Assessor<'a> {
             proposal,
             verdict,
             dedup_record,
-            precedent,
+            dedup_outcome,
             baseline,
         })
     }
@@ -113,18 +115,18 @@ impl<'a> Assessor<'a> {
         let Self { context, caller, rules, catalog, .. } = *self;
         let name = run.current().planned.capability.as_str();
         // The capability existed when the plan was checked, so it may be back in a moment.
-        let (mount, capability) = catalog.get(name).ok_or_else(|| {
+        let (entry, capability) = catalog.get(name).ok_or_else(|| {
             let cause =
                 Problem::new("connector_unavailable", format!("{name} is no longer served."));
             Halt::Delayed(Delay { after_ms: Some(5_000), cause })
         })?;
         let declared = &capability.declared;
-        let component = mount.offer.component;
+        let component = entry.capability_set.component;
         caller.require(name, &capability.scopes).map_err(Halt::denied)?;
         rules
             .policies
             .of(&run.principal.tenant)
-            .require_fit(capability, component)
+            .require_well_typed(capability, component)
             .map_err(Halt::denied)?;
         let args = run
             .resolved_args(declared.risk.is_write())
@@ -143,7 +145,7 @@ impl<'a> Assessor<'a> {
                 run: &run.id,
                 capability: name,
                 component,
-                settings: Some(mount.settings),
+                settings: Some(entry.settings),
                 args: &args,
                 select: &[],
                 not_after: None,
@@ -158,11 +160,11 @@ impl<'a> Assessor<'a> {
             args,
             risk: declared.risk,
             component,
-            settings: mount.settings,
+            settings: entry.settings,
             keyed: declared.keyed,
             facts,
             untrusted: declared.untrusted.clone(),
-            numbers: capability.numbers.clone(),
+            numbers: capability.decimal_paths.clone(),
             looks_up: declared.looks_up.is_some(),
         })
     }
@@ -204,7 +206,7 @@ impl<'a> Assessor<'a> {
         let mut history = History::default();
         if proposal.risk.is_write() || reads.history {
             let taint_record = stored::value(store, TaintRecord::key(principal)).await?;
-            history.tainted = pending_run.supposes_taint()
+            history.tainted = pending_run.assumes_taint()
                 || run.is_tainted(taint_record.unwrap_or_default(), self.rules.taint_window);
         }
         let Some(dedup_record) = dedup_record else { return Ok(history) };

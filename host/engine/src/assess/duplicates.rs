@@ -6,8 +6,8 @@ use purser_core::boundary::{Delay, Facts};
 use purser_core::catalog::{Capability, Catalog};
 use purser_core::plan::PlanError;
 use purser_core::run::{
-    Baseline, DedupKey, DedupRecord, Observed, PendingRun, Precedent, Proposal, Run, Subject,
-    WriteCount,
+    Baseline, DedupContext, DedupKey, DedupOutcome, DedupRecord, PendingRun, Proposal, Run,
+    Subject, WriteCount,
 };
 use purser_core::{Digest, RunId};
 
@@ -24,7 +24,7 @@ const MAX_RECOUNTS: usize = 3;
 #[derive(Default)]
 pub(crate) struct EarlierWrites {
     pub(crate) dedup_record: DedupRecord,
-    pub(crate) precedent: Precedent,
+    pub(crate) dedup_outcome: DedupOutcome,
     pub(crate) baseline: Baseline,
 }
 
@@ -64,7 +64,7 @@ impl<'a> Duplicates<'a> {
         let dedup_record: Option<DedupRecord> =
             stored::value(&*self.context.store, shared.key).await?;
         let is_in_use =
-            dedup_record.is_some_and(|record| record.is_held_for(&caller.user, run.started_at));
+            dedup_record.is_some_and(|record| record.is_owned_by(&caller.user, run.started_at));
         Ok(if is_in_use { Some(shared) } else { dedup })
     }
 
@@ -82,8 +82,10 @@ impl<'a> Duplicates<'a> {
             read_set.key(self.context.store.as_ref(), dedup.key).await?;
         let account = self.account(subject).await;
         let account = account.map_err(Halt::Delayed)?;
-        let is_counted =
-            self.catalog.get(capability).is_some_and(|(mount, _)| mount.offer.counts_writes());
+        let is_counted = self
+            .catalog
+            .get(capability)
+            .is_some_and(|(entry, _)| entry.capability_set.counts_writes());
         let (stored, resent_run) = match is_counted {
             true => self.count_with_run(subject, run.resent_run(&dedup_record)).await?,
             false => (None, None),
@@ -93,17 +95,17 @@ impl<'a> Duplicates<'a> {
             .watched_counters()
             .map(|counter| WriteCount(pending_run.unstored_share(counter)));
         let writes = stored.map(|stored| stored + unstored.into_iter().sum());
-        let observed = Observed { account, writes, resent_run: resent_run.as_ref() };
+        let dedup_context = DedupContext { account, writes, resent_run: resent_run.as_ref() };
         Ok(EarlierWrites {
-            precedent: run.precedent(proposal, &dedup_record, observed),
-            baseline: observed.baseline(),
+            dedup_outcome: run.dedup_outcome(proposal, &dedup_record, dedup_context),
+            baseline: dedup_context.baseline(),
             dedup_record,
         })
     }
 
     /// Returns the reason, if there is one, why a plan that is sent again must not be answered with its
     /// finished first run.
-    pub(crate) async fn objection_to_reuse(
+    pub(crate) async fn stale_result_error(
         &self,
         first: &RunId,
     ) -> Result<Option<PlanError>, Error> {
@@ -113,9 +115,12 @@ impl<'a> Duplicates<'a> {
             let Some(subject) = run.subject(step) else { continue };
             let account = self.account(subject).await;
             let account = account.map_err(|delay| Error::Unavailable(delay.cause))?;
-            let observed =
-                Observed { account, writes: Some(self.count(subject).await?), resent_run: None };
-            if let Some(plan_error) = run.objection_to_reuse(step, observed) {
+            let dedup_context = DedupContext {
+                account,
+                writes: Some(self.count(subject).await?),
+                resent_run: None,
+            };
+            if let Some(plan_error) = run.stale_result_error(step, dedup_context) {
                 return Ok(Some(plan_error));
             }
         }
@@ -123,8 +128,8 @@ impl<'a> Duplicates<'a> {
     }
 
     async fn account(&self, subject: Subject<'_>) -> Result<Option<Digest>, Delay> {
-        let Some((mount, _)) = self.catalog.get(subject.capability) else { return Ok(None) };
-        self.context.connectors.account(subject.tenant, &mount.offer.connector).await
+        let Some((entry, _)) = self.catalog.get(subject.capability) else { return Ok(None) };
+        self.context.connectors.account(subject.tenant, &entry.capability_set.connector).await
     }
 
     async fn count(&self, subject: Subject<'_>) -> Result<WriteCount, Error> {

@@ -3,7 +3,7 @@
 
 use purser_core::plan::{Plan, PlannedStep};
 use purser_core::run::{
-    Event, History, Input, POSSIBLE_DUPLICATE, PendingRun, Ruling, Start, Status,
+    Event, History, Input, POSSIBLE_DUPLICATE, PendingRun, PolicyDecision, Start, Status,
 };
 use purser_core::token::{Audience, Token};
 use purser_core::{Digest, Principal, Problem};
@@ -87,9 +87,9 @@ pub(crate) async fn explain(
     pending_run.feed(Input::Assessed(assessment), now)?;
     let decision = Decision::from(&verdict.ruling);
     let (reason, in_band) = match verdict.ruling {
-        Ruling::Allow => (None, false),
-        Ruling::Ask { reason, in_band, .. } => (Some(reason), in_band),
-        Ruling::Deny(problem) => (Some(problem.message), false),
+        PolicyDecision::Allow => (None, false),
+        PolicyDecision::Ask { reason, in_band, .. } => (Some(reason), in_band),
+        PolicyDecision::Deny(problem) => (Some(problem.message), false),
     };
     let cite = |id: String| Citation { place: policy.location(&id), id };
     Ok(Explanation {

@@ -2,7 +2,7 @@
 
 use purser_core::RunId;
 use purser_core::run::{
-    Assessment, PendingRun, Proposal, QueuePosition, Run, Status, departure_key,
+    Assessment, PendingRun, Proposal, QueuePosition, Run, Status, queue_exit_key,
 };
 use purser_ports::Store;
 
@@ -30,7 +30,7 @@ impl WriteOrder<'_> {
         let mut first_reads = ReadSet::default();
         let ahead = match uncached.assess(pending_run, &mut first_reads).await {
             Ok(mut assessment) => {
-                if !assessment.respects_order(run) {
+                if !assessment.must_keep_order(run) {
                     *read_set = first_reads;
                     return Ok(assessment);
                 }
@@ -64,7 +64,7 @@ impl WriteOrder<'_> {
         let position = run.queue_position(proposal);
         let mut ahead = self.last_before(position).await?;
         while let Some(id) = ahead {
-            let key = departure_key(&id);
+            let key = queue_exit_key(&id);
             let departures = self.0.key(key).await?;
             ahead = self.last_before(position).await?;
             if ahead.as_ref() == Some(&id) {

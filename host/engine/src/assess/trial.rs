@@ -3,7 +3,7 @@
 use purser_core::Problem;
 use purser_core::authority::Authority;
 use purser_core::catalog::Catalog;
-use purser_core::run::{Assessment, PendingRun, Ruling, Status};
+use purser_core::run::{Assessment, PendingRun, PolicyDecision, Status};
 use serde::Serialize;
 
 use super::assessor::Assessor;
@@ -49,12 +49,12 @@ pub enum Decision {
     Deny,
 }
 
-impl From<&Ruling> for Decision {
-    fn from(ruling: &Ruling) -> Self {
+impl From<&PolicyDecision> for Decision {
+    fn from(ruling: &PolicyDecision) -> Self {
         match ruling {
-            Ruling::Allow => Self::Allow,
-            Ruling::Ask { .. } => Self::Ask,
-            Ruling::Deny(_) => Self::Deny,
+            PolicyDecision::Allow => Self::Allow,
+            PolicyDecision::Ask { .. } => Self::Ask,
+            PolicyDecision::Deny(_) => Self::Deny,
         }
     }
 }

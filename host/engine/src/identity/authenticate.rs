@@ -39,7 +39,7 @@ impl Authenticator<'_> {
     ) -> Result<(Token, Authority), Error> {
         let Context { store, rules, clock, .. } = self.0;
         rules.wait_until_fresh().await?;
-        let found = if secret.is_native() {
+        let found = if secret.is_issued_by_purser() {
             store.token_by_digest(secret.digest()).await?
         } else {
             Box::pin(self.verify_federated(secret)).await?
@@ -80,7 +80,7 @@ impl Authenticator<'_> {
         let Some(provider) = &rules.identity_provider else { return Ok(None) };
         let Identity { principal, groups, expires_at, identifiers } =
             provider.verify(secret).await?;
-        if rules.directory.member(&principal, Some(&groups)).is_none() {
+        if rules.directory.roles_of(&principal, Some(&groups)).is_none() {
             return Err(Error::unauthenticated(
                 "unknown_user",
                 "The token's tenant is not one of this Purser's.",

@@ -98,7 +98,7 @@ pub(crate) async fn require_another_person(
              with an operator token",
         ));
     }
-    for approval in &request.grants {
+    for approval in &request.approvals {
         let approver = &approval.by.principal;
         if *approver != operator.principal && person.is(&Person::load(store, approver).await?) {
             return Err(CommandError::AlreadyApproved.into());

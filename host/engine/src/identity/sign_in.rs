@@ -49,7 +49,7 @@ impl Sessions<'_> {
         };
         let Identity { principal, groups, identifiers, .. } =
             provider.redeem(attempt, code).await?;
-        let member = rules.directory.member(&principal, Some(&groups));
+        let member = rules.directory.roles_of(&principal, Some(&groups));
         if member.is_none_or(|member| member.roles.is_empty()) {
             let message =
                 "You are signed in at the provider, and none of your groups has a role here.";

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use purser_core::authority::{Directory, Scopes};
-use purser_core::token::{Allowance, Audience, Secret, Token};
+use purser_core::token::{Audience, CallBudget, Secret, Token};
 use purser_core::{Digest, Principal, TokenId};
 use purser_ports::{Clock, Random, Store, TokenChange};
 
@@ -107,7 +107,7 @@ impl<'a> Issuer<'a> {
         binding: Option<Digest>,
     ) -> Result<(Token, Secret), Error> {
         let principal = &token.principal;
-        let member = directory.member(principal, token.groups.as_ref()).ok_or_else(|| {
+        let member = directory.roles_of(principal, token.groups.as_ref()).ok_or_else(|| {
             Error::refused("unknown_user", format!("there is no user {principal}"))
         })?;
         for scope in narrowing.scopes.iter().flat_map(|scopes| &scopes.0).map(ToString::to_string) {
@@ -124,7 +124,7 @@ impl<'a> Issuer<'a> {
         token.expires_at = token.expires_at.into_iter().chain(end).min();
         token.scopes = narrowing.scopes.or(token.scopes);
         let allowance =
-            |calls: NonZeroU32| Allowance { budget: token.id.clone(), calls: calls.get() };
+            |calls: NonZeroU32| CallBudget { budget: token.id.clone(), calls: calls.get() };
         token.allowances.extend(narrowing.max_calls.map(allowance));
 
         let secret = Secret::new(token.audience, self.random.bytes()).bound_to(binding);
@@ -165,7 +165,7 @@ pub async fn inherit_end(store: &dyn Store, token: &mut Token) -> Result<usize, 
             token.revoked_at.get_or_insert(token.issued_at);
             break;
         };
-        token.end_with(&ancestor);
+        token.inherit_expiry_and_revocation(&ancestor);
         next = ancestor.parent;
     }
     Ok(ancestors)

@@ -50,7 +50,7 @@ pub async fn prune(store: &dyn Store, retention: Duration, now: Timestamp) -> Re
     let cutoff = now - retention;
     let is_old = |run: &Run| {
         run.finished_at().is_some_and(|at| at < cutoff)
-            && run.idle_from().is_some_and(|at| at < now)
+            && run.prunable_from().is_some_and(|at| at < now)
     };
     let removed = remove(store, Some(cutoff), |row| row.finished_at.is_some(), is_old).await?;
     store.prune_keys(cutoff).await?;

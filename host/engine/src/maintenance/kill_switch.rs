@@ -1,14 +1,14 @@
 //! Reads and changes the kill switch, which pauses the writes of one tenant or of all.
 
 use purser_core::TenantId;
-use purser_core::run::Switch;
+use purser_core::run::KillSwitch;
 use purser_ports::Store;
 
 use crate::error::Error;
 use crate::stored;
 
-pub async fn switch(store: &dyn Store) -> Result<Switch, Error> {
-    Ok(stored::value(store, Switch::KEY).await?.unwrap_or_default())
+pub async fn switch(store: &dyn Store) -> Result<KillSwitch, Error> {
+    Ok(stored::value(store, KillSwitch::KEY).await?.unwrap_or_default())
 }
 
 /// Pauses or resumes one tenant's writes, or everyone's. No write is marked as sent after a pause
@@ -17,8 +17,8 @@ pub async fn set_paused(
     store: &dyn Store,
     tenant: Option<&TenantId>,
     paused: bool,
-) -> Result<Switch, Error> {
-    let set = |switch: &mut Switch| {
+) -> Result<KillSwitch, Error> {
+    let set = |switch: &mut KillSwitch| {
         switch.set(tenant, paused);
         Ok(())
     };
@@ -28,14 +28,14 @@ pub async fn set_paused(
 /// Changes the switch atomically. If `change` fails, nothing is stored.
 pub(crate) async fn change_switch(
     store: &dyn Store,
-    change: impl Fn(&mut Switch) -> Result<(), Error>,
-) -> Result<Switch, Error> {
-    let apply = |switch: Option<Switch>| {
+    change: impl Fn(&mut KillSwitch) -> Result<(), Error>,
+) -> Result<KillSwitch, Error> {
+    let apply = |switch: Option<KillSwitch>| {
         let mut switch = switch.unwrap_or_default();
         match change(&mut switch) {
-            Ok(()) => (Some(stored::key_write(Switch::KEY, &switch, None)), Ok(switch)),
+            Ok(()) => (Some(stored::key_write(KillSwitch::KEY, &switch, None)), Ok(switch)),
             Err(error) => (None, Err(error)),
         }
     };
-    stored::update(store, None, Switch::KEY, apply).await?
+    stored::update(store, None, KillSwitch::KEY, apply).await?
 }

@@ -4,7 +4,7 @@
 //! step. So the record must stay while such a run is unfinished, but its result need not.
 
 use purser_core::Timestamp;
-use purser_core::run::{DedupRecord, Key, Receipt};
+use purser_core::run::{DedupRecord, Key, SubmissionRecord};
 use purser_ports::{KeyFilter, KeyReplacement, Store};
 use serde_json::json;
 
@@ -27,9 +27,9 @@ pub(super) async fn remove_results(store: &dyn Store, cutoff: Timestamp) -> Resu
 
 /// Returns the change that removes the results from a key. A value of an unknown kind is left as it is.
 fn replacement((key, stored): (Key, String)) -> Option<KeyReplacement> {
-    // A plan's receipt and a supervised agent's list of events are removed whole, because no run that has
+    // A submission record and a supervised agent's list of events are removed whole, because no run that has
     // started reads them.
-    if stored.starts_with('[') || serde_json::from_str::<Receipt>(&stored).is_ok() {
+    if stored.starts_with('[') || serde_json::from_str::<SubmissionRecord>(&stored).is_ok() {
         return Some(KeyReplacement { key, expected: stored, value: None });
     }
     let dedup_record: DedupRecord = serde_json::from_str(&stored).ok()?;

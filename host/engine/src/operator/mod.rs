@@ -11,8 +11,8 @@ use std::sync::Arc;
 use purser_core::authority::{Authority, Right};
 use purser_core::boundary::Money;
 use purser_core::run::{
-    Approver, Channel, CommandError, Counter, Entry, Input, PendingRun, Report, Request, Run,
-    Status, Step, Summary,
+    ApprovalRequest, Approver, Channel, CommandError, Counter, Entry, Input, PendingRun, Report,
+    Run, Status, Step, Summary,
 };
 use purser_core::{ApprovalId, RunId, Timestamp};
 use purser_ports::{RunFilter, RunQuery, StoreError, TokenChange};
@@ -27,7 +27,7 @@ use crate::error::Error;
 use crate::{identity, maintenance, stored};
 
 /// Whether a request can still be answered.
-fn is_waiting(run: &Run, request: &Request, now: Timestamp) -> bool {
+fn is_waiting(run: &Run, request: &ApprovalRequest, now: Timestamp) -> bool {
     run.open_request().is_some_and(|open| open.id == request.id) && now < request.expires_at
 }
 
@@ -155,7 +155,11 @@ impl Operator {
     /// Returns the total amount on a request's target, and its user's total for the day. An open request
     /// gets the current totals, because other writes may have been approved meanwhile. Any other gets the
     /// totals from when it was made.
-    pub async fn totals(&self, run: &Run, request: &Request) -> Result<Option<[Money; 2]>, Error> {
+    pub async fn totals(
+        &self,
+        run: &Run,
+        request: &ApprovalRequest,
+    ) -> Result<Option<[Money; 2]>, Error> {
         let Some(money) = &request.proposal.facts.amount else { return Ok(None) };
         let mut totals = [request.history.target_total, request.history.user_total];
         if let Some(subject) =
@@ -282,7 +286,7 @@ impl Operator {
         // restore.
         if let Some(status) =
             run.step(step).map(Step::status).filter(|status| *status != Status::Uncertain)
-            && !maintenance::switch(&*self.context.store).await?.holds(&run.principal.tenant)
+            && !maintenance::switch(&*self.context.store).await?.is_paused(&run.principal.tenant)
         {
             return Err(CommandError::NotUncertain(status).into());
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use purser_core::authority::Right;
-use purser_core::run::{Counter, Rollback, Status, Switch, Tally};
+use purser_core::run::{Counter, KillSwitch, Rollback, StatsBucket, Status};
 use purser_core::{Principal, Spending, TenantId, Timestamp, TokenId, UserId};
 use purser_ports::TenantStatus;
 use tokio::time::Instant;
@@ -59,10 +59,10 @@ impl Period {
         Self { from, statuses: HashMap::new(), latencies: BTreeMap::new() }
     }
 
-    fn add(&mut self, tally: Tally, steps: u64) {
-        *self.statuses.entry(tally.status).or_default() += steps;
-        if let Some(bucket) = tally.within_ms {
-            *self.latencies.entry(bucket).or_default() += steps;
+    fn add(&mut self, bucket: StatsBucket, steps: u64) {
+        *self.statuses.entry(bucket.status).or_default() += steps;
+        if let Some(within_ms) = bucket.within_ms {
+            *self.latencies.entry(within_ms).or_default() += steps;
         }
     }
 
@@ -103,7 +103,7 @@ pub(crate) async fn tenant_statuses(
         let catalog = context.connectors.catalog(tenant);
         statuses.push(TenantStatus {
             tenant: tenant.clone(),
-            is_paused: switch.holds(tenant),
+            is_paused: switch.is_paused(tenant),
             capabilities: catalog.capabilities().count(),
             connectors: catalog.connectors().cloned().collect(),
             unfinished: counts.remove(tenant).unwrap_or_default(),
@@ -122,17 +122,17 @@ impl Operator {
         Ok(&self.authority.principal.tenant)
     }
 
-    /// Returns the latest `count` periods. `period` must be a multiple of [`Tally::PERIOD`].
+    /// Returns the latest `count` periods. `period` must be a multiple of [`StatsBucket::PERIOD`].
     pub async fn activity(&self, period: Duration, count: u32) -> Result<Activity, Error> {
         let since =
             self.context.clock.now().rounded_down(period) - period * count.saturating_sub(1);
         let mut periods: Vec<_> = (0..count).map(|n| Period::new(since + period * n)).collect();
         let mut whole = Period::new(since);
         let tenant = self.audited_tenant()?.clone();
-        for (tally, steps) in self.context.store.tallies(tenant, since, period).await? {
-            if let Some(period) = periods.iter_mut().find(|period| period.from == tally.from) {
-                period.add(tally, steps);
-                whole.add(tally, steps);
+        for (bucket, steps) in self.context.store.stats(tenant, since, period).await? {
+            if let Some(period) = periods.iter_mut().find(|period| period.from == bucket.from) {
+                period.add(bucket, steps);
+                whole.add(bucket, steps);
             }
         }
         Ok(Activity { periods, whole })
@@ -191,7 +191,7 @@ impl Operator {
 
     pub async fn pause(&self) -> Result<Pause, Error> {
         let switch = maintenance::switch(&*self.context.store).await?;
-        Ok(match (switch.holds(&self.authority.principal.tenant), switch.all) {
+        Ok(match (switch.is_paused(&self.authority.principal.tenant), switch.all) {
             (false, _) => Pause::Off,
             (true, false) => Pause::Own,
             (true, true) => switch.rollback.map_or(Pause::Everyone, Pause::RolledBack),
@@ -203,8 +203,8 @@ impl Operator {
     pub async fn set_paused(&self, paused: bool) -> Result<(), Error> {
         self.require(Right::Operate, "operate")?;
         let Principal { tenant, user } = &self.authority.principal;
-        let change = |switch: &mut Switch| {
-            if !paused && switch.all && switch.holds(tenant) {
+        let change = |switch: &mut KillSwitch| {
+            if !paused && switch.all && switch.is_paused(tenant) {
                 let message =
                     "writes are paused for every tenant, and only `purser resume` lifts that";
                 return Err(Error::refused("not_applicable", message));
@@ -234,7 +234,7 @@ mod tests {
         let mut period = Period::new(from);
         assert_eq!(period.within_ms(50), None);
         for (within_ms, steps) in [(Some(2), 50), (Some(20), 45), (Some(500), 5), (None, 900)] {
-            period.add(Tally { from, status: Status::Done, within_ms }, steps);
+            period.add(StatsBucket { from, status: Status::Done, within_ms }, steps);
         }
         assert_eq!(
             [50, 51, 95, 96].map(|percent| period.within_ms(percent)),

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use purser_core::Problem;
 use purser_core::boundary::Facts;
-use purser_core::run::{Change, Counter, History, Proposal, Request, Ruling, Run, Subject};
+use purser_core::run::{
+    ApprovalRequest, Change, Counter, History, PolicyDecision, Proposal, Run, Subject,
+};
 use tokio::time::timeout;
 
 use super::{Operator, is_waiting};
@@ -44,7 +46,11 @@ impl Recheck {
 
 impl Operator {
     /// Calls the connector's read-only `prepare`. Returns `None` unless the request is waiting.
-    pub async fn recheck(&self, run: &Run, request: &Request) -> Result<Option<Recheck>, Error> {
+    pub async fn recheck(
+        &self,
+        run: &Run,
+        request: &ApprovalRequest,
+    ) -> Result<Option<Recheck>, Error> {
         if !is_waiting(run, request, self.context.clock.now()) {
             return Ok(None);
         }
@@ -65,7 +71,11 @@ impl Operator {
 }
 
 /// Prepares and evaluates the step with the requester's authority, as the run itself would.
-async fn recheck(context: &Context, run: &Run, request: &Request) -> Result<Recheck, Error> {
+async fn recheck(
+    context: &Context,
+    run: &Run,
+    request: &ApprovalRequest,
+) -> Result<Recheck, Error> {
     let tenant = &run.principal.tenant;
     let is_served =
         context.connectors.catalog(tenant).get(&run.current().planned.capability).is_some();
@@ -91,7 +101,7 @@ async fn recheck(context: &Context, run: &Run, request: &Request) -> Result<Rech
     let verdict = rules.evaluate(&caller, run, &proposal, history);
     let changes = request.changes_in(&proposal, &verdict);
     let refusal = match verdict.ruling {
-        Ruling::Deny(problem) => Some(problem),
+        PolicyDecision::Deny(problem) => Some(problem),
         _ => proposal.facts.objection.clone(),
     };
     Ok(Recheck { facts: Some(proposal.facts), changes, refusal, unavailable: None })
@@ -101,7 +111,7 @@ async fn recheck(context: &Context, run: &Run, request: &Request) -> Result<Rech
 async fn current_history(
     context: &Context,
     run: &Run,
-    request: &Request,
+    request: &ApprovalRequest,
     proposal: &Proposal,
 ) -> Result<History, Error> {
     let mut history = request.history;

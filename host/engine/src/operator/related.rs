@@ -3,7 +3,7 @@
 
 use purser_core::authority::Right;
 use purser_core::boundary::Money;
-use purser_core::run::{Counter, Request, Run, Status, Subject};
+use purser_core::run::{ApprovalRequest, Counter, Run, Status, Subject};
 use purser_core::{Problem, RunId, Timestamp, UserId};
 use purser_ports::StoreError;
 use serde::Serialize;
@@ -64,7 +64,8 @@ fn writes_on(target: Subject<'_>, run: &Run) -> Vec<Related> {
     let mut writes = Vec::new();
     for step in run.steps().iter().rev() {
         let Some(subject) = run.subject(step) else { continue };
-        let is_relevant = step.is_committed() || run.was_declined(step) || run.is_requested(step);
+        let is_relevant =
+            step.may_have_effect() || run.was_declined(step) || run.has_unsent_request(step);
         if is_relevant && Counter::Writes(subject).key() == wanted {
             writes.push(Related {
                 run_id: run.id.clone(),
@@ -83,7 +84,11 @@ fn writes_on(target: Subject<'_>, run: &Run) -> Vec<Related> {
 impl Operator {
     /// Returns every other request that waits on this request's target, and then the latest writes on it
     /// that were sent or declined. Only those who decide or audit see other users' writes.
-    pub async fn related(&self, run: &Run, request: &Request) -> Result<Vec<Related>, Error> {
+    pub async fn related(
+        &self,
+        run: &Run,
+        request: &ApprovalRequest,
+    ) -> Result<Vec<Related>, Error> {
         let Some(subject) = run.step(request.step).and_then(|step| run.subject(step)) else {
             return Ok(Vec::new());
         };
@@ -113,7 +118,7 @@ impl Operator {
     pub async fn earlier_write(
         &self,
         run: &Run,
-        request: &Request,
+        request: &ApprovalRequest,
     ) -> Result<Option<EarlierWrite>, Error> {
         let Some(earlier) = &request.earlier else { return Ok(None) };
         let is_visible = match self.run(&earlier.run).await {

@@ -2,7 +2,7 @@
 
 use purser_core::RunId;
 use purser_core::authority::Right;
-use purser_core::run::{DedupRecord, Key, KeyWrite, Status, departure_key};
+use purser_core::run::{DedupRecord, Key, KeyWrite, Status, queue_exit_key};
 use purser_ports::KeyFilter;
 
 use super::Operator;
@@ -31,7 +31,7 @@ impl Operator {
             self.mark_keys_uncertain(id).await?;
             // This wakes the user's later writes, which have been waiting behind the run.
             let store = &self.context.store;
-            let key = departure_key(id);
+            let key = queue_exit_key(id);
             let departure = stored::key_write(key, u32::MAX, Some(self.context.clock.now()));
             store
                 .swap_key(Some(principal.tenant.clone()), store.key(key).await?, departure)

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use purser_core::Timestamp;
-use purser_core::run::{Run, Status, Topic};
+use purser_core::run::{OutboxTopic, Run, Status};
 use purser_ports::{Notification, NotificationKind, OutboxEntry};
 use tokio::time::sleep;
 
@@ -26,7 +26,7 @@ const MAX_RETRY_DELAY: Duration = Duration::from_mins(10);
 const MAX_JITTER: Duration = Duration::from_secs(5);
 
 /// Whether the topic is a request that has had one approval, and may turn out to need another.
-fn may_reopen(run: &Run, topic: &Topic) -> bool {
+fn may_reopen(run: &Run, topic: &OutboxTopic) -> bool {
     let step = run.current();
     let request = run.request_for(step.number).filter(|request| request.id.as_str() == topic.id());
     request.is_some() && step.status() == Status::Pending
@@ -100,11 +100,11 @@ impl Outbox {
     }
 
     /// Returns `None` if the step has stopped waiting for a person.
-    fn notification(&self, run: &Run, topic: &Topic) -> Option<Notification> {
+    fn notification(&self, run: &Run, topic: &OutboxTopic) -> Option<Notification> {
         let step = run.current();
         let (proposal, _) = step.assessed.as_ref()?;
         let (kind, url, command) = match topic {
-            Topic::Approval(id) => {
+            OutboxTopic::Approval(id) => {
                 let request = run.open_request().filter(|request| {
                     request.id == *id && self.context.clock.now() < request.expires_at
                 })?;
@@ -116,7 +116,7 @@ impl Outbox {
                 };
                 (kind, self.context.approval_url(id), format!("purser approvals show {id}"))
             }
-            Topic::Uncertain(id) => {
+            OutboxTopic::Uncertain(id) => {
                 step.dispatch.as_ref().filter(|dispatch| {
                     dispatch.intent.operation_id == *id && step.awaits_settling()
                 })?;
@@ -136,7 +136,7 @@ impl Outbox {
             risk: proposal.risk,
             amount: proposal.facts.amount.clone(),
             target: proposal.facts.target.clone(),
-            about: proposal.facts.about(),
+            about: proposal.facts.summary(),
             url,
             command,
         })

@@ -107,20 +107,20 @@ impl<'a> Driver<'a> {
                     None => continue,
                 }
             }
-            if !matches!(next, Next::Commit | Next::Clear | Next::Send { .. }) {
+            if !matches!(next, Next::Commit | Next::CheckSend | Next::Send { .. }) {
                 self.permit = None;
             }
             let lacks_permit = self.permit.is_none() && self.pending_run.run().current().is_write();
             let stored = match next {
                 Next::Commit => self.commit(true).await,
-                Next::Clear if lacks_permit && !is_stopping => self.take_permit().await,
+                Next::CheckSend if lacks_permit && !is_stopping => self.take_permit().await,
                 // An attempt that is marked as sent is made even during a shutdown. Otherwise its outcome
                 // would be unknown.
                 Next::Send { .. } => self.perform(next).await?,
-                _ if next != Next::Rest && !is_stopping => self.perform(next).await?,
+                _ if next != Next::Release && !is_stopping => self.perform(next).await?,
                 _ => {
                     let wait = self.pending_run.wake_at(now).map(|at| at.since(now));
-                    let may_sleep = !is_stopping && !self.pending_run.run().is_at_rest();
+                    let may_sleep = !is_stopping && !self.pending_run.run().is_ended_or_blocked();
                     let delay = wait.filter(|wait| may_sleep && *wait <= MAX_SLEEP);
                     let stored = self.commit(delay.is_some()).await;
                     match (&stored, delay) {
@@ -282,7 +282,7 @@ impl<'a> Driver<'a> {
     /// not this one.
     async fn other_owner(&self, next: Next) -> Result<Option<WorkerId>, Error> {
         // An attempt that is marked as sent was checked by this process, so this process makes it.
-        let must_stay = matches!(next, Next::Commit | Next::Rest | Next::Send { .. });
+        let must_stay = matches!(next, Next::Commit | Next::Release | Next::Send { .. });
         if must_stay || self.context.store.cluster().is_none() {
             return Ok(None);
         }

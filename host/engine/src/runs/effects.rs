@@ -6,7 +6,7 @@ use std::sync::Arc;
 use purser_core::authority::Authority;
 use purser_core::boundary::Outcome;
 use purser_core::catalog::Catalog;
-use purser_core::run::{Assessment, Clearance, Dispatch, Input, Next, PendingRun, Run, Status};
+use purser_core::run::{Assessment, Dispatch, Input, Next, PendingRun, Run, SendCheck, Status};
 use purser_core::{Timestamp, result};
 use purser_ports::{Attempt, Call, Permit, RunSpan, Work};
 use tokio::time::Instant;
@@ -52,8 +52,8 @@ impl Effects<'_> {
                 Ok(assessment) => Input::Assessed(Box::new(assessment)),
                 Err(halt) => halt.into_input()?,
             },
-            (Next::Watch(key), _) => Input::DuplicateChecked(
-                run.precedent_of_follower(&read_set.key(store, key).await?).into(),
+            (Next::CheckDuplicate(key), _) => Input::DuplicateChecked(
+                run.dedup_outcome_after_wait(&read_set.key(store, key).await?).into(),
             ),
             (Next::CheckQueue, _) => {
                 let proposal = run.current().assessed.as_ref().map(|(proposal, _)| proposal);
@@ -61,10 +61,10 @@ impl Effects<'_> {
                     WriteOrder(store).run_ahead(run, proposal, &mut read_set).await?,
                 )
             }
-            (Next::CheckSwitch, _) => Input::KillSwitchChecked {
+            (Next::CheckKillSwitch, _) => Input::KillSwitchChecked {
                 paused: read_set.is_paused(store, &run.principal.tenant).await?,
             },
-            (Next::Clear, Some(dispatch)) => {
+            (Next::CheckSend, Some(dispatch)) => {
                 Input::SendChecked(self.check_send(run, dispatch, &mut read_set).await?)
             }
             (Next::Send { step, attempt: number }, Some(dispatch)) => {
@@ -87,7 +87,7 @@ impl Effects<'_> {
                 self.run_span.worked(run, Work::Reconcile(&finding), began.elapsed());
                 Input::Reconciled(finding)
             }
-            (Next::TakeOver, _) => Input::SenderLost,
+            (Next::ReportSenderLost, _) => Input::SenderLost,
             _ => {
                 return Err(Error::Internal(format!("there is no effect to perform for {next:?}")));
             }
@@ -136,7 +136,7 @@ impl Effects<'_> {
         run: &Run,
         dispatch: &Dispatch,
         read_set: &mut ReadSet,
-    ) -> Result<Clearance, Error> {
+    ) -> Result<SendCheck, Error> {
         let Context { store, connectors, rules, .. } = self.context;
         let rules = rules.get();
         let tenant = &run.principal.tenant;
@@ -147,14 +147,14 @@ impl Effects<'_> {
             run.require_sendable(proposal, &caller, &connectors.catalog(tenant), evaluate)
         });
         Ok(match allowed {
-            Err(problem) => Clearance::Denied(problem),
+            Err(problem) => SendCheck::Denied(problem),
             Ok(())
                 if proposal.risk.is_write()
                     && read_set.is_paused(store.as_ref(), tenant).await? =>
             {
-                Clearance::Paused
+                SendCheck::Paused
             }
-            Ok(()) => Clearance::Go,
+            Ok(()) => SendCheck::Allowed,
         })
     }
 }

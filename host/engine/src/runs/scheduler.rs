@@ -98,8 +98,8 @@ impl Scheduler {
         }
     }
 
-    /// Waits for a run to be at rest, and drives it here if no server does.
-    pub(crate) async fn drive_to_rest(
+    /// Waits for a run to end or be blocked, and drives it here if no server does.
+    pub(crate) async fn drive_until_idle(
         &self,
         id: &RunId,
         time_limit: Duration,
@@ -115,7 +115,7 @@ impl Scheduler {
     }
 
     pub(crate) async fn wait_for_rest(&self, id: &RunId, deadline: Instant) -> Result<Run, Error> {
-        self.wait_until(id, deadline, Run::is_at_rest).await
+        self.wait_until(id, deadline, Run::is_ended_or_blocked).await
     }
 
     /// Returns the run as soon as it `is_ready`, or as it stands at `deadline`. If it becomes due meanwhile,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use purser_connectors::ConnectorHost;
 use purser_core::TenantId;
-use purser_policy::{Policies, Source, Surroundings, TenantSurroundings};
+use purser_policy::{KnownNames, Policies, PolicyFile, TenantNames};
 use purser_ports::Connectors;
 
 use super::file::Config;
@@ -15,7 +15,7 @@ use crate::error::{ConfigError, Result, cannot, require};
 use crate::home::Home;
 
 /// Reads `policies/*.cedar` and `policies/TENANT/*.cedar`, in the order of their names.
-pub(crate) fn read(home: &Home) -> Result<Vec<Source>> {
+pub(crate) fn read(home: &Home) -> Result<Vec<PolicyFile>> {
     if let Some(shared) = home.overlay.as_ref().and_then(|overlay| overlay.policies.clone()) {
         return Ok(shared);
     }
@@ -25,7 +25,11 @@ pub(crate) fn read(home: &Home) -> Result<Vec<Source>> {
     Ok(sources)
 }
 
-fn read_folder(folder: &Path, tenant: Option<&TenantId>, sources: &mut Vec<Source>) -> Result<()> {
+fn read_folder(
+    folder: &Path,
+    tenant: Option<&TenantId>,
+    sources: &mut Vec<PolicyFile>,
+) -> Result<()> {
     let entries = if_present(fs::read_dir(folder)).map_err(cannot("read", folder))?;
     for entry in entries.into_iter().flatten() {
         let path = entry?.path();
@@ -45,7 +49,7 @@ fn read_folder(folder: &Path, tenant: Option<&TenantId>, sources: &mut Vec<Sourc
                 return Err(ConfigError::MisplacedPolicy(name).into());
             }
             _ if lower.ends_with(".cedar") => {
-                sources.push(Source { name, tenant: tenant.cloned(), text: read_text(&path)? });
+                sources.push(PolicyFile { name, tenant: tenant.cloned(), text: read_text(&path)? });
             }
             _ => {}
         }
@@ -53,7 +57,7 @@ fn read_folder(folder: &Path, tenant: Option<&TenantId>, sources: &mut Vec<Sourc
     Ok(())
 }
 
-pub(crate) fn load(sources: &[Source], config: &Config) -> Result<Arc<Policies>> {
+pub(crate) fn load(sources: &[PolicyFile], config: &Config) -> Result<Arc<Policies>> {
     Policies::load(sources, &Vec::from_iter(config.roles.keys().cloned()))
         .map(Arc::new)
         .map_err(|faults| ConfigError::Policy(faults).into())
@@ -67,16 +71,16 @@ pub(crate) fn check(
 ) -> Result<()> {
     let tenants = config.tenants.iter().map(|(name, tenant)| {
         let catalog = connectors.map(|connectors| connectors.catalog(name)).unwrap_or_default();
-        let surroundings = TenantSurroundings {
+        let names = TenantNames {
             users: config.oidc.is_none().then(|| tenant.users.keys().cloned().collect()),
             // A connector that asks for no access is served without a grant.
             granted: tenant.connectors.keys().chain(catalog.connectors()).cloned().collect(),
             catalog,
         };
-        (name.clone(), surroundings)
+        (name.clone(), names)
     });
     let roles = config.roles.keys().cloned().collect();
-    let faults = policies.check(&Surroundings { roles, tenants: tenants.collect() });
+    let faults = policies.check(&KnownNames { roles, tenants: tenants.collect() });
     require!(faults.is_empty(), ConfigError::Policy(faults));
     Ok(())
 }

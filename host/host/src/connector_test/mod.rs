@@ -36,7 +36,7 @@ impl ConnectorTest<'_> {
     /// Returns an object for each example and fault, as `purser connector test --json` prints them.
     pub async fn run(&self, options: Options) -> Result<Vec<Value>> {
         let runner = self.set_up(options).await?;
-        let mut capabilities = Vec::from_iter(self.home.description.offer.capabilities());
+        let mut capabilities = Vec::from_iter(self.home.description.capability_set.capabilities());
         capabilities.sort_by_key(|capability| capability.declared.risk.is_write());
         let mut entries = Vec::new();
         for capability in capabilities {
@@ -60,7 +60,7 @@ impl ConnectorTest<'_> {
         let ScratchHome { home, description, .. } = self.home;
         let user = USER.parse::<Principal>().map_err(other)?;
         let tenant = &user.tenant;
-        let name = &description.offer.connector;
+        let name = &description.capability_set.connector;
         let grant = self.grant(description)?;
         let (mut edit, _) = ConfigEdit::begin(home)?;
         edit.set_grant(tenant, name, &grant)?;
@@ -97,7 +97,7 @@ impl ConnectorTest<'_> {
     }
 
     fn grant(&self, description: &Description) -> Result<Grant> {
-        let name = description.offer.connector.clone();
+        let name = description.capability_set.connector.clone();
         require!(!description.is_bridge, Refusal::UntestableBridge(name));
         let mut grant = install::fit_grant(Grant::default(), self.settings, description)?;
         self.require_mock(description)?;

@@ -4,7 +4,7 @@ use std::ops::{Index, IndexMut};
 
 use purser_core::Digest;
 use purser_files::parse_toml;
-use purser_policy::Source;
+use purser_policy::PolicyFile;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use toml_edit::{DocumentMut, Item, Table, TableLike};
@@ -77,20 +77,20 @@ impl Part {
     }
 
     /// Reads this part's files, without parsing them.
-    pub(super) fn read(self, home: &Home) -> Result<Vec<Source>> {
+    pub(super) fn read(self, home: &Home) -> Result<Vec<PolicyFile>> {
         match self {
             Self::Config => {
                 let text = config::read_text(home)?;
-                Ok(vec![Source { name: self.name().into(), tenant: None, text }])
+                Ok(vec![PolicyFile { name: self.name().into(), tenant: None, text }])
             }
             Self::Policies => policies::read(home),
         }
     }
 
     /// Converts what [`Self::read`] returned to JSON.
-    pub(super) fn parse(self, home: &Home, files: &[Source]) -> Result<Value> {
+    pub(super) fn parse(self, home: &Home, files: &[PolicyFile]) -> Result<Value> {
         let mut value = Map::new();
-        for Source { name, text, .. } in files {
+        for PolicyFile { name, text, .. } in files {
             if self == Self::Config {
                 config::parse(home, text)?;
                 return Ok(shared_tables(text)?.0);
@@ -129,11 +129,11 @@ fn shared_tables(text: &str) -> Result<(Value, DocumentMut)> {
     Ok((tables.into(), document.into_mut()))
 }
 
-pub(super) fn sources(policies: &Value) -> Result<Vec<Source>> {
+pub(super) fn sources(policies: &Value) -> Result<Vec<PolicyFile>> {
     let mut sources = Vec::new();
     for (name, text) in policies.as_object().into_iter().flatten() {
         let folder = name.strip_prefix("policies/").and_then(|rest| rest.split_once('/'));
-        sources.push(Source {
+        sources.push(PolicyFile {
             name: name.clone(),
             tenant: folder.map(|(tenant, _)| tenant.parse()).transpose().map_err(other)?,
             text: String::deserialize(text).map_err(other)?,

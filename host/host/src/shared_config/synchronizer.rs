@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use purser_connectors::ConnectorHost;
-use purser_policy::Source;
+use purser_policy::PolicyFile;
 use purser_ports::Store;
 use tokio::time::Instant;
 
@@ -18,16 +18,16 @@ use crate::watch::Watch;
 pub(crate) struct Synchronizer {
     shared: SharedConfig,
     /// One watch for each of [`Part::ALL`].
-    watches: [Watch<Vec<Source>>; 2],
+    watches: [Watch<Vec<PolicyFile>>; 2],
     files: FileTracking,
     /// The last purser.toml of this home that was valid. It supplies the tables that are not shared.
     own_text: String,
     /// The version that was last fetched. It is absent if the settings must be fetched again.
     version: Option<String>,
     config_text: String,
-    policies: Vec<Source>,
+    policies: Vec<PolicyFile>,
     /// The policies that the server started with. They stay until they have been checked and published.
-    first_policies: Vec<Source>,
+    first_policies: Vec<PolicyFile>,
     /// When the settings that [`Self::poll`] returns were last known to be the shared ones.
     pub(crate) fetched_at: Instant,
     logged_failure: Option<String>,
@@ -39,7 +39,7 @@ impl Synchronizer {
         home: &Home,
         store: &Arc<dyn Store>,
         config_text: &str,
-        policies: &[Source],
+        policies: &[PolicyFile],
     ) -> Self {
         Self {
             shared: SharedConfig::on(home, Arc::clone(store)),
@@ -62,7 +62,7 @@ impl Synchronizer {
         &mut self,
         connectors: &ConnectorHost,
         is_open: bool,
-    ) -> (String, Vec<Source>) {
+    ) -> (String, Vec<PolicyFile>) {
         let began = Instant::now();
         let failure =
             self.synchronize(connectors, is_open).await.err().map(|error| error.to_string());
@@ -107,7 +107,7 @@ impl Synchronizer {
     async fn publish(
         &mut self,
         part: Part,
-        sources: &[Source],
+        sources: &[PolicyFile],
         connectors: &ConnectorHost,
     ) -> Result<()> {
         let value = part.parse(&self.shared.home, sources)?;

@@ -42,7 +42,7 @@ impl Log {
         let now = clock::now();
         let mut text = String::new();
         for line in self.logged.lines().chain(String::from_utf8_lossy(&printed).lines()) {
-            writeln!(text, "{now} {source} {}", purser_core::text::Plain(line)).ok();
+            writeln!(text, "{now} {source} {}", purser_core::text::Escaped(line)).ok();
         }
         if dropped_bytes > 0 {
             let note = format!("{dropped_bytes} more bytes were printed, and not kept");

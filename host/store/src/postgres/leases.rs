@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use purser_core::run::Topic;
+use purser_core::run::OutboxTopic;
 use purser_core::{RunId, Timestamp, WorkerId};
 use purser_ports::{DueFilter, DueRun, LEASE, OutboxEntry, Progress, StoreError, clock};
 
@@ -94,7 +94,7 @@ pub(super) async fn lease_outbox_entries(
 
 pub(super) async fn release_outbox_entry(
     pool: &Pool,
-    topic: &Topic,
+    topic: &OutboxTopic,
     again_at: Option<Timestamp>,
 ) -> Result<(), StoreError> {
     let topic = topic.id().to_owned();

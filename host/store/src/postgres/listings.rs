@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use purser_core::run::{ListedWrite, Status, Summary, Tally};
+use purser_core::run::{ListedWrite, StatsBucket, Status, Summary};
 use purser_core::{RunId, TenantId, Timestamp};
 use purser_ports::{RunFilter, StoreError};
 use tokio_postgres::Row;
@@ -123,12 +123,12 @@ pub(super) async fn unfinished(
     pool.read(select, rows::status_count).await
 }
 
-pub(super) async fn tallies(
+pub(super) async fn stats(
     pool: &Pool,
     tenant: TenantId,
     since: Timestamp,
     period: Duration,
-) -> Result<Vec<(Tally, u64)>, StoreError> {
+) -> Result<Vec<(StatsBucket, u64)>, StoreError> {
     let select = query!(
         "SELECT period - period % $3, status, within_ms, sum(steps)::bigint FROM tallies
          WHERE tenant = $1 AND period >= $2 GROUP BY 1, 2, 3 ORDER BY 1, 2, 3",
@@ -136,5 +136,5 @@ pub(super) async fn tallies(
         since.millis(),
         bigint(period.as_millis())
     );
-    pool.read(select, rows::tally).await
+    pool.read(select, rows::stats_bucket).await
 }

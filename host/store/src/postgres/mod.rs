@@ -27,7 +27,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use purser_core::run::{Commit, Key, KeyWrite, Status, Summary, Tally, Topic};
+use purser_core::run::{Commit, Key, KeyWrite, OutboxTopic, StatsBucket, Status, Summary};
 use purser_core::token::Token;
 use purser_core::{Digest, RunId, TenantId, Timestamp, TokenId, WorkerId};
 use purser_ports::{
@@ -131,13 +131,13 @@ impl Store for PostgresStore {
         listings::unfinished(&self.pool, tenant).await
     }
 
-    async fn tallies(
+    async fn stats(
         &self,
         tenant: TenantId,
         since: Timestamp,
         period: Duration,
-    ) -> Result<Vec<(Tally, u64)>, StoreError> {
-        listings::tallies(&self.pool, tenant, since, period).await
+    ) -> Result<Vec<(StatsBucket, u64)>, StoreError> {
+        listings::stats(&self.pool, tenant, since, period).await
     }
 
     async fn key(&self, key: Key) -> Result<Option<String>, StoreError> {
@@ -194,7 +194,7 @@ impl Store for PostgresStore {
 
     async fn release_outbox_entry(
         &self,
-        topic: Topic,
+        topic: OutboxTopic,
         again_at: Option<Timestamp>,
     ) -> Result<(), StoreError> {
         leases::release_outbox_entry(&self.pool, &topic, again_at).await

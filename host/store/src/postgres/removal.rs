@@ -1,7 +1,7 @@
 //! Removes runs, tenants, and the rows that [`crate::retention`] selects. Each deletion holds the
 //! head's lock, so that it cannot remove a row that a batch has read and not yet written.
 
-use purser_core::run::Tally;
+use purser_core::run::StatsBucket;
 use purser_core::{RunId, TenantId, Timestamp};
 use purser_ports::StoreError;
 
@@ -83,7 +83,7 @@ pub(super) async fn expired(pool: &Pool, before: Timestamp) -> Result<(), StoreE
     }
     // A batch's receipt is kept much longer, because its writer may have been frozen and still need
     // it.
-    let long_before = before - Tally::KEPT_FOR;
+    let long_before = before - StatsBucket::KEPT_FOR;
     delete_in_chunks(pool, "receipts", "at < $1", |sql| query!(sql, long_before.millis())).await?;
     delete_in_chunks(pool, "replicas", "seen_at < $1", |sql| query!(sql, before.millis())).await
 }

@@ -1,6 +1,6 @@
 //! Checks the journal against the home's high-water mark.
 
-use purser_core::run::Switch;
+use purser_core::run::KillSwitch;
 use purser_ports::StoreError;
 
 use super::pool::{Pool, Query, bigint, query};
@@ -8,7 +8,7 @@ use crate::rollback::{HighWaterMark, JournalState, RollbackDetector};
 use crate::rows::Columns;
 
 fn with_parameters(sql: String, mark: Option<HighWaterMark>) -> Query {
-    query!(sql, bigint(mark.map_or(0, |mark| mark.number)), Switch::KEY.0.to_vec())
+    query!(sql, bigint(mark.map_or(0, |mark| mark.number)), KillSwitch::KEY.0.to_vec())
 }
 
 /// Selects the one row that [`JournalState::read`] reads.

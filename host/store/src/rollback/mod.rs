@@ -14,7 +14,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use purser_core::run::{KeyWrite, Switch, read_key};
+use purser_core::run::{KeyWrite, KillSwitch, read_key};
 use purser_core::token::Token;
 use purser_core::{Digest, Timestamp};
 use purser_ports::{Store, StoreError, TokenChange};
@@ -116,8 +116,8 @@ impl JournalState {
 
     /// Returns `None` if the kill switch cannot be parsed. Such a switch already blocks every
     /// write.
-    fn parsed_switch(&self) -> Option<Switch> {
-        read_key::<Switch>(self.switch.as_deref()).ok().map(Option::unwrap_or_default)
+    fn parsed_switch(&self) -> Option<KillSwitch> {
+        read_key::<KillSwitch>(self.switch.as_deref()).ok().map(Option::unwrap_or_default)
     }
 
     /// Returns when the marked record was stored, if the journal has lost it. A record that is
@@ -144,7 +144,7 @@ impl JournalState {
         let rollback = switch.pause_for_loss(lost_at, self.now)?;
         tracing::error!("{rollback} Writes are paused until `purser resume`.");
         let value = serde_json::json!(switch).to_string();
-        Some(KeyWrite { key: Switch::KEY, value, idle_from: None })
+        Some(KeyWrite { key: KillSwitch::KEY, value, prunable_from: None })
     }
 
     /// Returns the kill switch's new value, if the marked record is lost and the loss has not been

@@ -15,10 +15,10 @@ pub(super) fn get(connection: &Connection, key: Key) -> Result<Option<String>> {
 
 /// Writes a key, and makes the runs that wait on it due.
 pub(super) fn put(batch: &Batch, tenant: Option<&TenantId>, write: &KeyWrite) -> Result<()> {
-    let idle_from = write.idle_from.map(Timestamp::millis);
+    let prunable_from = write.prunable_from.map(Timestamp::millis);
     batch.connection.run(
         "INSERT INTO keys VALUES (?1, ?2, ?3, ?4) ON CONFLICT (key) DO UPDATE SET value = ?3, idle_from = ?4",
-        params![write.key.0, tenant.map(TenantId::as_str), write.value, idle_from],
+        params![write.key.0, tenant.map(TenantId::as_str), write.value, prunable_from],
     )?;
     let wake = "UPDATE runs SET wake_at = ?2 WHERE waits_on = ?1";
     batch.connection.run(wake, params![write.key.0, batch.now.millis()]).map(drop)

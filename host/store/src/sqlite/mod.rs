@@ -20,7 +20,7 @@ mod runs;
 pub(crate) mod schema;
 mod shares;
 mod statements;
-mod tallies;
+mod stats;
 mod tokens;
 mod writer;
 
@@ -29,7 +29,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use purser_core::run::{Commit, Key, KeyWrite, Status, Summary, Tally, Topic};
+use purser_core::run::{Commit, Key, KeyWrite, OutboxTopic, StatsBucket, Status, Summary};
 use purser_core::token::Token;
 use purser_core::{Digest, RunId, TenantId, Timestamp, TokenId, WorkerId};
 use purser_ports::{
@@ -194,13 +194,13 @@ impl Store for SqliteStore {
         self.scan(move |connection| listings::unfinished(connection, tenant.as_ref())).await
     }
 
-    async fn tallies(
+    async fn stats(
         &self,
         tenant: TenantId,
         since: Timestamp,
         period: Duration,
-    ) -> Result<Vec<(Tally, u64)>, StoreError> {
-        self.scan(move |connection| tallies::sums(connection, &tenant, since, period)).await
+    ) -> Result<Vec<(StatsBucket, u64)>, StoreError> {
+        self.scan(move |connection| stats::sums(connection, &tenant, since, period)).await
     }
 
     async fn key(&self, key: Key) -> Result<Option<String>, StoreError> {
@@ -246,7 +246,7 @@ impl Store for SqliteStore {
 
     async fn release_outbox_entry(
         &self,
-        topic: Topic,
+        topic: OutboxTopic,
         again_at: Option<Timestamp>,
     ) -> Result<(), StoreError> {
         self.writer.write(false, move |batch| outbox::release(batch, &topic, again_at)).await

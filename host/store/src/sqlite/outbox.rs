@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use purser_core::Timestamp;
-use purser_core::run::{Summary, Topic};
+use purser_core::run::{OutboxTopic, Summary};
 use purser_ports::{OutboxEntry, clock};
 use rusqlite::{Connection, params};
 
@@ -11,7 +11,7 @@ use super::error::Result;
 use super::statements::{Batch, Statements};
 use crate::rows;
 
-pub(super) fn add(batch: &Batch, run: &Summary, topic: &Topic) -> Result<()> {
+pub(super) fn add(batch: &Batch, run: &Summary, topic: &OutboxTopic) -> Result<()> {
     let values = params![topic.id(), run.run_id.as_str(), run.tenant.as_str(), batch.now.millis()];
     batch
         .connection
@@ -32,7 +32,11 @@ pub(super) fn lease(batch: &Batch, limit: usize, lease: Duration) -> Result<Vec<
     batch.connection.rows(update, arguments, |row| rows::outbox_entry(row))
 }
 
-pub(super) fn release(batch: &Batch, topic: &Topic, again_at: Option<Timestamp>) -> Result<()> {
+pub(super) fn release(
+    batch: &Batch,
+    topic: &OutboxTopic,
+    again_at: Option<Timestamp>,
+) -> Result<()> {
     let postpone = "UPDATE outbox SET due_at = ?2 WHERE topic = ?1";
     match again_at {
         Some(at) => batch.connection.run(postpone, params![topic.id(), at.millis()])?,

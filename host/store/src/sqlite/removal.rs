@@ -52,7 +52,7 @@ pub(super) fn chunk(batch: &Batch, rows: &Prunable) -> Result<usize> {
 }
 
 pub(super) fn tenant(batch: &mut Batch, tenant: &TenantId) -> Result<()> {
-    batch.tallies.retain(|(owner, _), _| owner != tenant);
+    batch.stats.retain(|(owner, _), _| owner != tenant);
     for table in TENANT_TABLES {
         batch
             .connection

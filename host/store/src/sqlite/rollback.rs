@@ -1,6 +1,6 @@
 //! Checks the journal against the home's high-water mark.
 
-use purser_core::run::{Commit, Switch};
+use purser_core::run::{Commit, KillSwitch};
 use purser_ports::{CommitError, clock};
 use rusqlite::{Connection, params};
 
@@ -14,7 +14,8 @@ pub(super) fn journal_state(
     mark: Option<HighWaterMark>,
 ) -> Result<JournalState> {
     let mut select = connection.prepare_cached(&format!("SELECT {}, $3", JournalState::COLUMNS))?;
-    let values = params![mark.map_or(0, |mark| mark.number), Switch::KEY.0, clock::now().millis()];
+    let values =
+        params![mark.map_or(0, |mark| mark.number), KillSwitch::KEY.0, clock::now().millis()];
     Ok(select.query_row(values, |row| Ok(JournalState::read(row, mark)))??)
 }
 

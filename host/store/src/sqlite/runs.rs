@@ -8,7 +8,7 @@ use rusqlite::{Connection, params};
 
 use super::error::{Result, SqliteError};
 use super::statements::{Batch, Statements};
-use super::{journal, keys, listings, outbox, shares, tallies};
+use super::{journal, keys, listings, outbox, shares, stats};
 use crate::rows;
 use crate::seal::Sealed;
 
@@ -32,7 +32,7 @@ pub(super) fn commit(batch: &mut Batch, commit: &Commit) -> Result<Result<(), Co
             }
             RowChange::AddOutboxEntry(topic) => outbox::add(batch, summary, topic)?,
             RowChange::ListWrite(write) => listings::add_write(batch.connection, summary, write)?,
-            RowChange::IncrementTally(tally) => tallies::increment(batch, &summary.tenant, tally),
+            RowChange::IncrementStats(bucket) => stats::increment(batch, &summary.tenant, bucket),
             RowChange::PutRun(fence) => put_run(batch, commit, fence)?,
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use purser_core::run::Tally;
+use purser_core::run::StatsBucket;
 use purser_core::{TenantId, Timestamp};
 use purser_ports::StoreError;
 use rusqlite::types::FromSql;
@@ -19,7 +19,7 @@ pub(super) struct Batch<'a> {
     pub(super) now: Timestamp,
     /// The number of the last record, once a job has appended one.
     pub(super) last_record: Option<u64>,
-    pub(super) tallies: HashMap<(TenantId, Tally), u64>,
+    pub(super) stats: HashMap<(TenantId, StatsBucket), u64>,
 }
 
 pub(super) trait Statements {

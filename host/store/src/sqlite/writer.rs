@@ -17,7 +17,7 @@ use super::checkpoint::Checkpointer;
 use super::error::Result;
 use super::flush::BackgroundFlusher;
 use super::statements::Batch;
-use super::{journal, schema, tallies};
+use super::{journal, schema, stats};
 use crate::health::{Health, PROBE_INTERVAL};
 use crate::seal::SealKey;
 
@@ -219,11 +219,11 @@ impl Committer {
             seal_key,
             now: clock::now(),
             last_record: None,
-            tallies: HashMap::new(),
+            stats: HashMap::new(),
         };
         work(&mut batch)?;
         journal::write_head(&batch)?;
-        tallies::write(&batch)?;
+        stats::write(&batch)?;
         connection.prepare_cached("COMMIT")?.execute([]).map(drop).map_err(|error| {
             self.wal.observe(&error);
             // A failed write leaves the commit incomplete. After any other error, such as a failed

@@ -1,7 +1,7 @@
 //! The contract that every store must meet. Each rule runs on both SQLite and PostgreSQL.
 
 use futures_util::future::join_all;
-use purser_core::run::{Commit, Expectation, Lease, Share, Status, Tally};
+use purser_core::run::{Commit, ExpectedTotal, Lease, Share, StatsBucket, Status};
 use purser_core::token::{Audience, Token};
 use purser_core::{Digest, RunId, Timestamp, TokenId};
 use purser_ports::{CommitError, DueFilter, Progress, Store, StoreError};
@@ -45,7 +45,7 @@ on_both! {
     writing_a_key_makes_its_waiters_due,
     a_worker_can_skip_a_tenant_or_a_capability,
     a_pruned_run_that_is_put_back_neither_loads_nor_verifies,
-    a_step_is_tallied_only_with_its_commit_and_old_tallies_are_deleted,
+    a_step_is_counted_only_with_its_commit_and_old_statistics_are_deleted,
     a_run_with_a_changed_or_missing_record_neither_loads_nor_verifies,
     an_edited_token_is_refused_and_reported_and_is_not_sealed_again,
     a_tokens_seal_is_not_valid_for_another_secret,
@@ -103,7 +103,7 @@ async fn a_total_sums_unexpired_shares_and_a_commit_that_read_a_stale_total_writ
     let store = database.open().await;
     let at = Timestamp::from_millis;
     let adding = |n, seen: i64, until, amount| Commit {
-        expected_totals: vec![Expectation { counter: KEY, at: at(0), range: seen..=seen }],
+        expected_totals: vec![ExpectedTotal { counter: KEY, at: at(0), range: seen..=seen }],
         shares: vec![(Share { counter: KEY, until: at(until), run: None }, amount)],
         ..commit(n, 0, Lease::Leave)
     };
@@ -170,26 +170,26 @@ async fn a_pruned_run_that_is_put_back_neither_loads_nor_verifies(database: Test
     assert!(store.verify().await.unwrap().faults[0].contains("put back"));
 }
 
-async fn a_step_is_tallied_only_with_its_commit_and_old_tallies_are_deleted(
+async fn a_step_is_counted_only_with_its_commit_and_old_statistics_are_deleted(
     database: TestDatabase,
 ) {
     let store = database.open().await;
     let at = |minutes: i64| Timestamp::from_millis(minutes * 60_000);
-    let tally = |minutes| Tally { from: at(minutes), status: Status::Done, within_ms: Some(5) };
-    let ending =
-        |n, minutes| Commit { tallies: vec![tally(minutes)], ..commit(n, 0, Lease::Leave) };
+    let bucket =
+        |minutes| StatsBucket { from: at(minutes), status: Status::Done, within_ms: Some(5) };
+    let ending = |n, minutes| Commit { stats: vec![bucket(minutes)], ..commit(n, 0, Lease::Leave) };
     for (n, minutes) in [(1, 0), (2, 55), (3, 60)] {
         store.commit(ending(n, minutes)).await.unwrap();
     }
     store.commit(ending(1, 0)).await.unwrap_err();
     let hourly = async |tenant: &str| {
         let hour = std::time::Duration::from_hours(1);
-        store.tallies(tenant.parse().unwrap(), at(0), hour).await.unwrap()
+        store.stats(tenant.parse().unwrap(), at(0), hour).await.unwrap()
     };
-    assert_eq!(hourly("t").await, [(tally(0), 2), (tally(60), 1)]);
+    assert_eq!(hourly("t").await, [(bucket(0), 2), (bucket(60), 1)]);
     assert_eq!(hourly("other").await, []);
-    store.sweep(at(60) + Tally::KEPT_FOR).await.unwrap();
-    assert_eq!(hourly("t").await, [(tally(60), 1)]);
+    store.sweep(at(60) + StatsBucket::KEPT_FOR).await.unwrap();
+    assert_eq!(hourly("t").await, [(bucket(60), 1)]);
 }
 
 async fn a_run_with_a_changed_or_missing_record_neither_loads_nor_verifies(database: TestDatabase) {
@@ -232,7 +232,7 @@ async fn racing_processes_number_their_records_without_a_gap_and_keep_under_a_to
     let stores = [database.open().await, database.open().await, database.open().await];
     let at = Timestamp::from_millis(0);
     let spend = |n| Commit {
-        expected_totals: vec![Expectation { counter: KEY, at, range: 0..=39 }],
+        expected_totals: vec![ExpectedTotal { counter: KEY, at, range: 0..=39 }],
         shares: vec![(Share { counter: KEY, until: Timestamp::NEVER, run: None }, 1)],
         ..commit(n, 0, Lease::Leave)
     };

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use purser_core::run::{
-    Commit, Expectation, KeyWrite, Lease, ListedWrite, Share, Status, Tally, Topic,
+    Commit, ExpectedTotal, KeyWrite, Lease, ListedWrite, OutboxTopic, Share, StatsBucket, Status,
 };
 use purser_core::token::{Audience, Token};
 use purser_core::{Digest, TenantId, Timestamp, TokenId};
@@ -81,7 +81,7 @@ impl Generator {
     }
 
     fn key_write(&mut self) -> KeyWrite {
-        KeyWrite { key: self.key(), value: self.value(), idle_from: self.maybe(0.7, Self::at) }
+        KeyWrite { key: self.key(), value: self.value(), prunable_from: self.maybe(0.7, Self::at) }
     }
 
     fn commit(&mut self, versions: &mut [u32]) -> Commit {
@@ -116,28 +116,28 @@ impl Generator {
             until: generator.at(),
             run: generator.maybe(0.3, |_| run(n)),
         };
-        let expectation = |generator: &mut Self| Expectation {
+        let expected_total = |generator: &mut Self| ExpectedTotal {
             counter: generator.key(),
             at: generator.at(),
             range: 0..=generator.pick(&[3, 12, 1 << 62]),
         };
         let topic = |generator: &mut Self| {
-            Topic::Approval(format!("apr_{}", generator.below(4)).parse().unwrap())
+            OutboxTopic::Approval(format!("apr_{}", generator.below(4)).parse().unwrap())
         };
         Commit {
             expected_keys: Vec::from_iter(
                 self.maybe(0.2, |generator| (generator.key(), generator.maybe(0.8, Self::value))),
             ),
             keys: self.some(1, Self::key_write),
-            expected_totals: Vec::from_iter(self.maybe(0.4, expectation)),
+            expected_totals: Vec::from_iter(self.maybe(0.4, expected_total)),
             shares: self.some(3, |generator| {
                 (
                     share(generator),
                     generator.pick(&[1, 2, 5, 1, 2, -1, -4, -9, -(1 << 62), 1 << 61]),
                 )
             }),
-            topics: self.some(1, topic),
-            tallies: self.some(2, |generator| Tally {
+            outbox: self.some(1, topic),
+            stats: self.some(2, |generator| StatsBucket {
                 from: generator.at(),
                 status: generator.pick(&STATUSES),
                 within_ms: generator.maybe(0.5, |_| u32::MAX),
@@ -260,7 +260,7 @@ pub(crate) async fn read_everything(store: &dyn Store, seed: u64) -> Vec<String>
     note!(store.all_runs(None, 99), store.tokens(), store.export(0, 999), store.verify());
     note!(
         store.unfinished(generator.maybe(0.5, |_| tenant(0))),
-        store.tallies(tenant(0), generator.at(), Duration::from_mins(10))
+        store.stats(tenant(0), generator.at(), Duration::from_mins(10))
     );
     lines
 }

@@ -16,8 +16,8 @@ async fn keys_are_listed_in_pages_and_replaced_only_while_they_have_the_expected
         let store = database.open().await;
         let keys = [1, 2, 3].map(|n| Digest([n; 32]));
         for key in keys {
-            let idle_from = Some(Timestamp::from_millis(1));
-            let write = KeyWrite { key, value: "old".into(), idle_from };
+            let prunable_from = Some(Timestamp::from_millis(1));
+            let write = KeyWrite { key, value: "old".into(), prunable_from };
             assert!(store.swap_key(None, None, write).await.unwrap());
         }
         let replacement = |key, expected: &str, value: Option<&str>| KeyReplacement {

@@ -33,8 +33,8 @@ pub(crate) fn commit(n: u8, expected_version: u32, lease: Lease) -> Commit {
         keys: Vec::new(),
         expected_totals: Vec::new(),
         shares: Vec::new(),
-        topics: Vec::new(),
-        tallies: Vec::new(),
+        outbox: Vec::new(),
+        stats: Vec::new(),
         wake_at: Some(Timestamp::from_millis(0)),
         waits_on: None,
         flush: true,
@@ -43,6 +43,6 @@ pub(crate) fn commit(n: u8, expected_version: u32, lease: Lease) -> Commit {
 
 /// Returns a commit that writes [`KEY`], on condition that the key has no value.
 pub(crate) fn claiming_key(n: u8) -> Commit {
-    let keys = vec![KeyWrite { key: KEY, value: format!("held by {n}"), idle_from: None }];
+    let keys = vec![KeyWrite { key: KEY, value: format!("held by {n}"), prunable_from: None }];
     Commit { expected_keys: vec![(KEY, None)], keys, wake_at: None, ..commit(n, 0, Lease::Leave) }
 }

@@ -49,7 +49,7 @@ impl StoredCheckpoints {
                 let sum = sums.nanodollars.entry(charge.account.into()).or_default();
                 *sum = sum.saturating_add(charge.cost.0);
             }
-            let write = KeyWrite { key, value: json!(sums).to_string(), idle_from: None };
+            let write = KeyWrite { key, value: json!(sums).to_string(), prunable_from: None };
             if self.0.swap_key(Some(tenant.clone()), stored, write).await? {
                 return Ok(());
             }
@@ -66,7 +66,7 @@ impl Checkpoints for StoredCheckpoints {
         let write = KeyWrite {
             key: key(id, number),
             value: json!(events).to_string(),
-            idle_from: Some(clock::now()),
+            prunable_from: Some(clock::now()),
         };
         let is_stored = self
             .0

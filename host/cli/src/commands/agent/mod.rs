@@ -14,7 +14,7 @@ use purser_agent::prices::{self, Prices};
 use purser_agent::{
     Caller, Limits, Purser, Record, Remote, Report, RunConfig, Runner, StopReason, Usd, Watcher,
 };
-use purser_core::text::Plain;
+use purser_core::text::Escaped;
 use purser_host::disk::read_text;
 use purser_host::{Home, Host};
 use purser_ports::Store;
@@ -218,7 +218,7 @@ impl Agent {
                 ensure!(
                     *principal == environment.caller.principal,
                     "{} is {principal}'s, and PURSER_TOKEN is not",
-                    Plain(&id)
+                    Escaped(&id)
                 );
                 [cheap, frontier]
                     .into_iter()

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use purser_agent::{Event, Record, Watcher};
-use purser_core::text::Plain;
+use purser_core::text::Escaped;
 use purser_core::{Principal, TraceParent};
 use purser_telemetry::{AgentSpan, ModelCall, Telemetry};
 use serde_json::Value;
@@ -88,7 +88,7 @@ impl Watcher for Progress {
 
     fn noted(&self, record: &Record, event: &Event, began: Instant) {
         if let Some(line) = line(record, event) {
-            eprintln!("{}", Plain(&line));
+            eprintln!("{}", Escaped(&line));
         }
         let Some(span) = &self.0 else { return };
         let (usage, fault) = match event {

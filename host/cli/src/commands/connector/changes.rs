@@ -4,11 +4,11 @@
 use std::collections::BTreeSet;
 
 use purser_connectors::Pin;
-use purser_core::catalog::{Capability, Offer};
+use purser_core::catalog::{Capability, CapabilitySet};
 use purser_host::summary::class;
 use serde_json::{Value, json};
 
-pub(super) fn between(before: &Offer, now: &Offer) -> Vec<String> {
+pub(super) fn between(before: &CapabilitySet, now: &CapabilitySet) -> Vec<String> {
     let gone = before.capabilities().filter(|old| now.get(&old.declared.name).is_none());
     let mut lines: Vec<_> = gone.map(|old| format!("removed  {}", old.name)).collect();
     let mut unchanged = 0;

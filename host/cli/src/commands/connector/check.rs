@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use purser_core::catalog::Capability;
-use purser_core::text::Plain;
+use purser_core::text::Escaped;
 use purser_host::scratch::ScratchHome;
 use purser_host::summary;
 use serde_json::json;
@@ -17,7 +17,7 @@ pub(super) async fn check(context: &Context, file: &Path) -> Result<()> {
     let description =
         ScratchHome::with(file, &read_component(file)?, &context.home).await?.description;
     let of_each = |find: fn(&Capability) -> Vec<String>| {
-        let found = description.offer.capabilities().flat_map(|capability| {
+        let found = description.capability_set.capabilities().flat_map(|capability| {
             find(capability).into_iter().map(|text| format!("{}: {text}", capability.name))
         });
         found.collect::<Vec<_>>()
@@ -29,21 +29,21 @@ pub(super) async fn check(context: &Context, file: &Path) -> Result<()> {
     }));
     ensure!(faults.is_empty(), "{} has faults:\n{}", file.display(), faults.join("\n"));
     ensure!(
-        description.offer.capabilities().len() > 0 || description.is_bridge,
+        description.capability_set.capabilities().len() > 0 || description.is_bridge,
         "{} declares no capability",
         file.display()
     );
-    warnings.iter().for_each(|warning| eprintln!("warning: {}", Plain(warning)));
+    warnings.iter().for_each(|warning| eprintln!("warning: {}", Escaped(warning)));
     if context.json {
         let names: Vec<_> =
-            description.offer.capabilities().map(|capability| &capability.name).collect();
+            description.capability_set.capabilities().map(|capability| &capability.name).collect();
         return output::json(
             &json!({"digest": description.digest(), "capabilities": names, "warnings": warnings}),
         );
     }
     output::line(summary::heading(&description))?;
     let asks = section("It asks for:", summary::requested_access(&description.access));
-    asks.chain(section("It declares:", summary::capabilities(&description.offer)))
+    asks.chain(section("It declares:", summary::capabilities(&description.capability_set)))
         .try_for_each(output::line)?;
     output::line(if description.is_bridge {
         "It is a valid bridge."
@@ -56,7 +56,7 @@ fn faults(capability: &Capability) -> Vec<String> {
     let declared = &capability.declared;
     let mut found =
         Vec::from_iter(capability.check_result(None).err().map(|error| error.to_string()));
-    let strays = capability.stray_marks();
+    let strays = capability.unmatched_untrusted_patterns();
     found.extend(strays.map(|pointer| {
         format!("untrusted names {pointer:?}, which its result does not have; correct the pointer")
     }));

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use clap::Args;
 use purser_connectors::{ConnectorHost, Description, Grant, Skipped};
-use purser_core::text::Plain;
+use purser_core::text::Escaped;
 use purser_core::{RoleName, TenantId};
 use purser_host::config::{Config, ConfigEdit};
 use purser_host::install::fit_grant;
@@ -71,7 +71,8 @@ impl GrantArgs {
         tenant: TenantId,
         description: Arc<Description>,
     ) -> Result<Proposal> {
-        let old = config.require_tenant(&tenant)?.connectors.get(&description.offer.connector);
+        let old =
+            config.require_tenant(&tenant)?.connectors.get(&description.capability_set.connector);
         let mut grant = fit_grant(old.cloned().unwrap_or_default(), &self.set, &description)?;
         grant.digest =
             grant.digest.or(self.pin.then(|| description.digest())).filter(|_| !self.unpin);
@@ -117,7 +118,7 @@ impl GrantArgs {
             let tenants = tenants.iter().map(TenantId::as_str).collect::<Vec<_>>().join(", ");
             lines.push(summary::heading(description));
             lines.extend(section(&format!("In {tenants}, it may:"), summary::access(grant)));
-            let classes = || summary::capabilities(&grant.classify(description).offer);
+            let classes = || summary::capabilities(&grant.classify(description).capability_set);
             lines.extend(match (changes, &description.recipe) {
                 (Some(changes), _) => section("Since it was last imported:", changes.clone()),
                 (None, Some(_)) => section(
@@ -136,7 +137,7 @@ impl GrantArgs {
                 .map(|role| format!("The role {role} gets its scopes, in every tenant.")),
         );
         for line in lines {
-            if context.json { eprintln!("{}", Plain(&line)) } else { output::line(line)? }
+            if context.json { eprintln!("{}", Escaped(&line)) } else { output::line(line)? }
         }
         if must_ask && !self.yes && !self.dry_run {
             eprint!("Go ahead? [y/N] ");
@@ -165,16 +166,16 @@ impl GrantArgs {
         };
         let offers: Vec<_> = proposals
             .iter()
-            .map(|proposal| proposal.grant.classify(&proposal.description).offer)
+            .map(|proposal| proposal.grant.classify(&proposal.description).capability_set)
             .collect();
         let scopes: BTreeSet<_> = offers
             .iter()
-            .flat_map(|offer| offer.capabilities())
+            .flat_map(|capability_set| capability_set.capabilities())
             .flat_map(|capability| &capability.scopes)
             .collect();
         let (mut edit, config) = ConfigEdit::begin(&context.home)?;
         for (tenant, proposal) in granted() {
-            let name = &proposal.description.offer.connector;
+            let name = &proposal.description.capability_set.connector;
             ensure!(
                 config.require_tenant(tenant)?.connectors.get(name) == proposal.old.as_ref(),
                 "the grant of {name} in {tenant} changed meanwhile, and was not overwritten; run this again"
@@ -201,7 +202,7 @@ impl GrantArgs {
             if source == "missing"
                 && granted().any(|(granting, proposal)| {
                     granting.as_str() == tenant
-                        && proposal.description.offer.connector.as_str() == connector
+                        && proposal.description.capability_set.connector.as_str() == connector
                 })
             {
                 eprintln!("It needs a secret: purser secret set {tenant}/{connector}/{name}");
@@ -210,7 +211,7 @@ impl GrantArgs {
         let entries = granted().map(|(tenant, proposal)| {
             let Proposal { description, grant, changes, skipped, .. } = proposal;
             json!({
-                "name": description.offer.connector, "tenant": tenant, "digest": description.digest(),
+                "name": description.capability_set.connector, "tenant": tenant, "digest": description.digest(),
                 "capabilities": grant.capabilities, "changes": changes, "skipped": skipped,
             })
         });

@@ -244,7 +244,7 @@ impl<'a> Importer<'a> {
             .await
             .map_err(|why| cannot_import(name, why))?;
         ensure!(
-            description.offer.capabilities().len() > 0,
+            description.capability_set.capabilities().len() > 0,
             "{name} would have no capability. {}",
             summary::skipped(&imported.skipped).join("\n")
         );
@@ -260,7 +260,11 @@ impl<'a> Importer<'a> {
         proposal.skipped = imported.skipped;
         proposal.changes = self.earlier.as_ref().map(|(_, earlier)| {
             let now = proposal.grant.classify(&proposal.description);
-            [changes::between(&self.grant.classify(earlier).offer, &now.offer), now.errors].concat()
+            [
+                changes::between(&self.grant.classify(earlier).capability_set, &now.capability_set),
+                now.errors,
+            ]
+            .concat()
         });
         Ok(proposal)
     }
@@ -271,7 +275,10 @@ impl<'a> Importer<'a> {
         let Some((_, earlier)) = &self.earlier else { return BTreeMap::new() };
         let mut lines = self.grant.capabilities.clone();
         lines.retain(|name, class| {
-            earlier.offer.get(name).is_none_or(|imported| Pin::of(&imported.declared) != *class)
+            earlier
+                .capability_set
+                .get(name)
+                .is_none_or(|imported| Pin::of(&imported.declared) != *class)
         });
         lines
     }

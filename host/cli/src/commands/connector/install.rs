@@ -169,7 +169,7 @@ async fn confirm_and_install(
     let folders = context.home.folders();
     let proposals = std::slice::from_ref(&proposal);
     let tenant = &proposal.tenants[0];
-    let name = &proposal.description.offer.connector;
+    let name = &proposal.description.capability_set.connector;
     // A file in the tenant's own folder does not affect other tenants.
     let file = match (config.tenants.len(), &proposal.description.recipe) {
         (1, None) => folders.component_file(tenant, name),

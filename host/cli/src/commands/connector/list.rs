@@ -32,7 +32,7 @@ pub(super) async fn list(context: &Context) -> Result<()> {
 fn entry(listing: Listing, config: &Config, secrets: &[Value]) -> Value {
     let unusable = unusable(&listing, config);
     let Listing { name, only_for, state, description, serving, mut remarks } = listing;
-    let offer = description.as_ref().map(|description| &description.offer);
+    let capability_set = description.as_ref().map(|description| &description.capability_set);
     remarks.extend(unusable);
     for secret in
         secrets.iter().filter(|secret| secret["source"] == "missing" && secret["connector"] == name)
@@ -49,9 +49,9 @@ fn entry(listing: Listing, config: &Config, secrets: &[Value]) -> Value {
     json!({
         "name": name,
         "status": state,
-        "digest": offer.map(|offer| offer.component),
+        "digest": capability_set.map(|capability_set| capability_set.component),
         "version": description.as_ref().map(|description| &description.version),
-        "capabilities": offer.map_or(0, |offer| offer.capabilities().len()),
+        "capabilities": capability_set.map_or(0, |capability_set| capability_set.capabilities().len()),
         "tenants": Vec::from_iter(serving.keys()),
         "serving": serving,
         "file": format!("connectors/{folder}{name}.wasm"),

@@ -7,7 +7,9 @@ mod writes;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::convert::Infallible;
 
-use purser_core::run::{Commit, Key, KeyWrite, ListedWrite, Share, Summary, Tally, Topic};
+use purser_core::run::{
+    Commit, Key, KeyWrite, ListedWrite, OutboxTopic, Share, StatsBucket, Summary,
+};
 use purser_core::{RunId, TenantId, Timestamp};
 use purser_ports::precondition::{self, RowChange, RunFence, StoreView};
 use purser_ports::{CommitError, StoreError};
@@ -100,8 +102,8 @@ pub(super) struct Batch<'a> {
     keys: BTreeMap<Key, (Option<&'a TenantId>, &'a KeyWrite)>,
     stored_totals: BTreeMap<(Key, Timestamp), i128>,
     shares: BTreeMap<&'a Share, ShareRow<'a>>,
-    topics: Vec<(&'a Topic, &'a Summary)>,
-    tallies: HashMap<(&'a TenantId, Tally), i64>,
+    outbox: Vec<(&'a OutboxTopic, &'a Summary)>,
+    stats: HashMap<(&'a TenantId, StatsBucket), i64>,
 }
 
 impl StoreView for Batch<'_> {
@@ -192,8 +194,8 @@ impl<'a> Batch<'a> {
             records: Vec::new(),
             run_writes: Vec::new(),
             keys: BTreeMap::new(),
-            topics: Vec::new(),
-            tallies: HashMap::new(),
+            outbox: Vec::new(),
+            stats: HashMap::new(),
         })
     }
 
@@ -255,10 +257,10 @@ impl<'a> Batch<'a> {
                     row.amount = precondition::add_to_share(row.amount, change);
                     row.tenant = Some(&summary.tenant);
                 }
-                RowChange::AddOutboxEntry(topic) => self.topics.push((topic, summary)),
+                RowChange::AddOutboxEntry(topic) => self.outbox.push((topic, summary)),
                 RowChange::ListWrite(write) => self.run_writes.push((summary, write)),
-                RowChange::IncrementTally(tally) => {
-                    *self.tallies.entry((&summary.tenant, tally)).or_default() += 1
+                RowChange::IncrementStats(bucket) => {
+                    *self.stats.entry((&summary.tenant, bucket)).or_default() += 1
                 }
                 RowChange::PutRun(fence) => {
                     let written = Some((commit, commit.wake_at.map(Timestamp::millis)));

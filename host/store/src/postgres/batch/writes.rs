@@ -11,7 +11,7 @@ impl Batch<'_> {
     /// Returns the statements in the order in which they must run. A statement with no rows is left
     /// out.
     pub(in crate::postgres) fn writes(&self) -> Vec<Query> {
-        let Self { seal_key, now, records, keys, topics, tallies, .. } = self;
+        let Self { seal_key, now, records, keys, outbox, stats, .. } = self;
         let last = self.last_record;
         let runs = Vec::from_iter(self.runs.values().filter_map(|row| Some((row.written?, row))));
         let summaries = array(&runs, |((commit, _), _)| &commit.summary);
@@ -40,7 +40,7 @@ impl Batch<'_> {
                 array(keys.keys(), |key| key.0.to_vec()),
                 array(keys.values(), |(tenant, _)| tenant.map(TenantId::to_string)),
                 array(keys.values(), |(_, write)| write.value.clone()),
-                array(keys.values(), |(_, write)| write.idle_from.map(Timestamp::millis)),
+                array(keys.values(), |(_, write)| write.prunable_from.map(Timestamp::millis)),
                 *now,
             )),
             (runs.len(), query!(
@@ -82,21 +82,21 @@ impl Batch<'_> {
                 array(&emptied, |(share, _)| share.until.millis()),
                 array(&emptied, |(share, _)| run_id_column(share)),
             )),
-            (topics.len(), query!(
+            (outbox.len(), query!(
                 "INSERT INTO outbox SELECT *, 0, $4 FROM unnest($1::text[], $2::text[], $3::text[]) ON CONFLICT DO NOTHING",
-                array(topics, |(topic, _)| topic.id().to_owned()),
-                array(topics, |(_, run)| run.run_id.to_string()),
-                array(topics, |(_, run)| run.tenant.to_string()),
+                array(outbox, |(topic, _)| topic.id().to_owned()),
+                array(outbox, |(_, run)| run.run_id.to_string()),
+                array(outbox, |(_, run)| run.tenant.to_string()),
                 *now,
             )),
-            (tallies.len(), query!(
+            (stats.len(), query!(
                 "INSERT INTO tallies SELECT * FROM unnest($1::text[], $2::bigint[], $3::text[], $4::bigint[], $5::bigint[])
                  ON CONFLICT (tenant, period, status, within_ms) DO UPDATE SET steps = tallies.steps + excluded.steps",
-                array(tallies.keys(), |(tenant, _)| tenant.to_string()),
-                array(tallies.keys(), |(_, tally)| tally.from.millis()),
-                array(tallies.keys(), |(_, tally)| tally.status.as_str()),
-                array(tallies.keys(), |(_, tally)| i64::from(tally.within_ms.unwrap_or(0))),
-                array(tallies.values(), |steps| *steps),
+                array(stats.keys(), |(tenant, _)| tenant.to_string()),
+                array(stats.keys(), |(_, bucket)| bucket.from.millis()),
+                array(stats.keys(), |(_, bucket)| bucket.status.as_str()),
+                array(stats.keys(), |(_, bucket)| i64::from(bucket.within_ms.unwrap_or(0))),
+                array(stats.values(), |steps| *steps),
             )),
         ];
         writes.into_iter().filter(|(rows, _)| *rows > 0).map(|(_, write)| write).collect()

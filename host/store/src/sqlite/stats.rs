@@ -1,8 +1,8 @@
-//! Tallies: how many steps ended in each period, by status and latency, for the console's charts.
+//! The table `tallies`: how many steps ended in each period, by status and latency, for the console's charts.
 
 use std::time::Duration;
 
-use purser_core::run::Tally;
+use purser_core::run::StatsBucket;
 use purser_core::{TenantId, Timestamp};
 use rusqlite::{Connection, params};
 
@@ -12,12 +12,12 @@ use crate::rows;
 
 /// Counts a step in memory. The commits of one batch mostly count in the same row, which [`write()`]
 /// stores once.
-pub(super) fn increment(batch: &mut Batch, tenant: &TenantId, tally: Tally) {
-    *batch.tallies.entry((tenant.clone(), tally)).or_default() += 1;
+pub(super) fn increment(batch: &mut Batch, tenant: &TenantId, bucket: StatsBucket) {
+    *batch.stats.entry((tenant.clone(), bucket)).or_default() += 1;
 }
 
 pub(super) fn write(batch: &Batch) -> Result<()> {
-    for ((tenant, Tally { from, status, within_ms }), steps) in &batch.tallies {
+    for ((tenant, StatsBucket { from, status, within_ms }), steps) in &batch.stats {
         batch.connection.run(
             "INSERT INTO tallies VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET steps = steps + ?5",
             params![tenant.as_str(), from.millis(), status.as_str(), within_ms.unwrap_or(0), steps],
@@ -31,9 +31,9 @@ pub(super) fn sums(
     tenant: &TenantId,
     since: Timestamp,
     period: Duration,
-) -> Result<Vec<(Tally, u64)>> {
+) -> Result<Vec<(StatsBucket, u64)>> {
     let select = "SELECT period - period % ?3, status, within_ms, sum(steps) FROM tallies
         WHERE tenant = ?1 AND period >= ?2 GROUP BY 1, 2, 3";
     let arguments = params![tenant.as_str(), since.millis(), period.as_secs() * 1_000];
-    connection.rows(select, arguments, |row| rows::tally(row))
+    connection.rows(select, arguments, |row| rows::stats_bucket(row))
 }
