@@ -21,10 +21,13 @@ pub fn read_text(path: &Path) -> Result<String> {
 /// Writes a file atomically. A file that it replaces passes on its permissions.
 pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     let replace = || {
-        let new = AtomicFile::begin_with_default_permissions(path)?;
-        if let Ok(old) = fs::metadata(path) {
+        let new = if let Ok(old) = fs::metadata(path) {
+            let new = AtomicFile::begin(path)?;
             new.file().set_permissions(old.permissions())?;
-        }
+            new
+        } else {
+            AtomicFile::begin_with_default_permissions(path)?
+        };
         new.file().write_all(content.as_ref())?;
         new.replace()
     };

@@ -144,7 +144,7 @@ async fn a_statement_that_meets_a_large_value_is_undone_and_left_to_the_blocking
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-async fn a_slow_statement_is_not_restarted_and_does_not_hold_up_its_worker() {
+async fn a_slow_statement_frees_its_worker_and_only_a_read_moves_to_the_blocking_pool() {
     let (_folder, database) = with_table().await;
     let on_worker = async |access, verb: &'static str| {
         let database = Arc::clone(&database);
@@ -156,7 +156,10 @@ async fn a_slow_statement_is_not_restarted_and_does_not_hold_up_its_worker() {
             let text = format!("{verb} {ENDLESS} SELECT count(*) FROM c");
             let deadline = Instant::now() + Duration::from_secs(1);
             let counted = open.run_inline(deadline, &text, |open, text| open.query(text, &[]));
-            assert!(matches!(counted, Some(Err(SqlError::TimedOut))));
+            match access {
+                AccessMode::Read => assert!(counted.is_none()),
+                AccessMode::Write => assert!(matches!(counted, Some(Err(SqlError::TimedOut)))),
+            }
             assert!(has_run.load(Ordering::SeqCst));
         });
         task.await.unwrap();

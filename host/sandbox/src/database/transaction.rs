@@ -26,6 +26,9 @@ const INLINE_VERBS: [&str; 3] = ["SELECT", "INSERT", "UPDATE"];
 /// For a statement on a tokio worker, these bound what SQLite does between two calls of the watchdog.
 const MAX_INLINE_TEXT: usize = 4 << 10;
 const MAX_INLINE_VALUE: i32 = 256 << 10;
+/// An inline statement blocks its own task, whose timer must be able to store a run that is slow. A write's
+/// run is stored already, so only a read has this limit.
+const MAX_INLINE_READ_TIME: Duration = Duration::from_millis(100);
 
 pub(crate) struct Transaction {
     database: Arc<Database>,
@@ -56,7 +59,7 @@ impl Transaction {
     /// slow one continues here, and the watchdog moves the worker's other tasks to another thread.
     ///
     /// Returns `None`, with nothing changed, for a statement that needs [`Self::run_blocking`]: one
-    /// that is long, is not one of [`INLINE_VERBS`], or meets a large value.
+    /// that is long, is not one of [`INLINE_VERBS`], meets a large value, or is a very slow read.
     pub(crate) fn run_inline<T>(
         &mut self,
         deadline: Instant,
@@ -87,7 +90,9 @@ impl Transaction {
             self.confined().as_host(SAVEPOINT)?;
         }
         connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_INLINE_VALUE)?;
-        let result = self.as_guest(Watchdog::on_worker(deadline, self.slow_reads()), statement);
+        let is_read = self.access() == AccessMode::Read;
+        let stop_at = if is_read { deadline.min(began + MAX_INLINE_READ_TIME) } else { deadline };
+        let result = self.as_guest(Watchdog::on_worker(stop_at, self.slow_reads()), statement);
         connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_VALUE)?;
         let is_too_large = matches!(result, Err(SqlError::ValueTooLarge(_)));
         if may_write && !connection.is_autocommit() {
@@ -97,7 +102,8 @@ impl Transaction {
             self.confined().as_host(RELEASE_SAVEPOINT)?;
             self.write_time += began.elapsed();
         }
-        if is_too_large { Ok(None) } else { result.map(Some) }
+        let was_stopped_early = matches!(result, Err(SqlError::TimedOut)) && Instant::now() < deadline;
+        if is_too_large || was_stopped_early { Ok(None) } else { result.map(Some) }
     }
 
     /// Runs a statement on the blocking pool, and returns the transaction with the result.

@@ -4,9 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::timeout_at;
 
 /// A statement that runs for longer than this is slow.
 pub(super) const SLOW_AFTER: Duration = Duration::from_millis(1);
@@ -22,9 +20,9 @@ pub(super) struct Watchdog {
 struct Handoff {
     due_at: Instant,
     interval: Duration,
-    /// The semaphore that the statement must acquire before it goes on as a slow one.
+    /// A read goes on as a slow one only if this semaphore has a permit free.
     slow_reads: Option<Arc<Semaphore>>,
-    _permit: Option<OwnedSemaphorePermit>,
+    permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Watchdog {
@@ -35,31 +33,34 @@ impl Watchdog {
     /// Watches a statement on a worker of a multi-threaded runtime.
     pub(super) fn on_worker(deadline: Instant, slow_reads: Option<Arc<Semaphore>>) -> Self {
         let due_at = Instant::now() + SLOW_AFTER;
-        let handoff = Handoff { due_at, interval: SLOW_AFTER, slow_reads, _permit: None };
+        let handoff = Handoff { due_at, interval: SLOW_AFTER, slow_reads, permit: None };
         Self { handoff: Some(handoff), ..Self::until(deadline) }
     }
 
     /// Returns true if the statement must stop.
     pub(super) fn check(&mut self) -> bool {
         let now = Instant::now();
-        self.has_timed_out = now >= self.deadline;
+        self.has_timed_out |= now >= self.deadline;
         if let Some(handoff) = self.handoff.as_mut().filter(|handoff| now >= handoff.due_at) {
-            tokio::task::block_in_place(|| handoff.wait(self.deadline));
+            self.has_timed_out |= !handoff.offer_worker();
         }
         self.has_timed_out
     }
 }
 
 impl Handoff {
-    /// Runs inside `block_in_place`, which offers the worker's tasks to another thread. If none has
-    /// taken them when this returns, they stay here. So the offer is repeated, at doubling intervals.
-    fn wait(&mut self, deadline: Instant) {
+    /// Offers the worker's other tasks to another thread. If none takes them in time, they stay here, so the
+    /// offer is repeated at doubling intervals. Returns false if the statement needs a permit and none is free.
+    fn offer_worker(&mut self) -> bool {
         if let Some(slow_reads) = self.slow_reads.take() {
-            let acquired = timeout_at(deadline.into(), slow_reads.acquire_owned());
-            self._permit = Handle::current().block_on(acquired).ok().and_then(Result::ok);
+            self.permit = slow_reads.try_acquire_owned().ok();
+            if self.permit.is_none() {
+                return false;
+            }
         }
-        std::thread::sleep(HANDOFF_TIME);
+        tokio::task::block_in_place(|| std::thread::sleep(HANDOFF_TIME));
         self.interval *= 2;
         self.due_at = Instant::now() + self.interval;
+        true
     }
 }
