@@ -40,7 +40,7 @@ pub struct UserRoles {
 }
 
 impl UserRoles {
-    fn of<'a>(roles: impl IntoIterator<Item = (&'a RoleName, &'a Role)>) -> Self {
+    fn from_roles<'a>(roles: impl IntoIterator<Item = (&'a RoleName, &'a Role)>) -> Self {
         let mut member = Self::default();
         for (name, role) in roles {
             member.roles.insert(name.clone());
@@ -73,7 +73,7 @@ impl Directory {
         roles: impl IntoIterator<Item = (&'a RoleName, &'a Role)>,
     ) {
         let users = self.members.entry(principal.tenant).or_default();
-        users.insert(principal.user, Arc::new(UserRoles::of(roles)));
+        users.insert(principal.user, Arc::new(UserRoles::from_roles(roles)));
     }
 
     /// Looks up a user's roles. If `groups` is given, the roles come from those groups alone, even
@@ -90,7 +90,7 @@ impl Directory {
         let roles = groups.iter().filter_map(|group| roles_by_group.get(group)).flatten();
         tenants
             .contains(&principal.tenant)
-            .then(|| UserRoles::of(roles.map(|(name, role)| (name, role))).into())
+            .then(|| UserRoles::from_roles(roles.map(|(name, role)| (name, role))).into())
     }
 
     /// Whether some user of the tenant, or some group of an identity provider, has the right to approve.
@@ -160,8 +160,12 @@ impl Authority {
         self.member.rights.contains(&right)
     }
 
-    /// Returns the first of `scopes` that the user or the token lacks.
-    pub fn missing<'a>(&self, scopes: &'a [String]) -> Option<&'a str> {
+    /// Whether both the user and the token have all of `scopes`.
+    pub fn has_scopes(&self, scopes: &[String]) -> bool {
+        self.first_missing_scope(scopes).is_none()
+    }
+
+    fn first_missing_scope<'a>(&self, scopes: &'a [String]) -> Option<&'a str> {
         scopes.iter().map(String::as_str).find(|scope| {
             !self.member.scopes.covers(scope)
                 || self.narrowed_to.as_ref().is_some_and(|narrow| !narrow.covers(scope))
@@ -169,7 +173,7 @@ impl Authority {
     }
 
     pub fn require(&self, capability: &str, scopes: &[String]) -> Result<(), Problem> {
-        let Some(scope) = self.missing(scopes) else { return Ok(()) };
+        let Some(scope) = self.first_missing_scope(scopes) else { return Ok(()) };
         let lacks = if self.member.scopes.covers(scope) {
             "this token".to_owned()
         } else {
@@ -211,7 +215,7 @@ mod tests {
             member: Arc::new(member),
             narrowed_to: Some(scopes(&["a.*"])),
         };
-        let has = |scope: &str| authority.missing(&[scope.to_owned()]).is_none();
+        let has = |scope: &str| authority.has_scopes(&[scope.to_owned()]);
         assert_eq!([has("a.read"), has("a.write"), has("b.read")], [true, false, false]);
     }
 }

@@ -1,4 +1,4 @@
-//! The values that a connector returns to the host. `wit/types.wit` defines each case.
+//! The values that a connector (a WebAssembly plug-in) returns to Purser. `wit/types.wit` defines each case.
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use crate::text::with_commas;
 use crate::{OperationId, Problem};
 
-/// The key of [`Facts::effect`] that lists the operations which the vendor has failed or reversed.
+/// The key of [`Facts::effect`] that lists the operations which the upstream has failed or reversed.
 const UNDONE: &str = "purser:undone";
 
 /// What a write would do, as the connector's read-only `prepare` reports it.
@@ -89,7 +89,6 @@ impl fmt::Display for Money {
     }
 }
 
-/// A capability's result.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Output {
     pub result: Arc<Value>,
@@ -107,16 +106,15 @@ impl From<Value> for Output {
     }
 }
 
-/// A temporary failure that can be retried. An expired credential is reported as one, once the host
-/// has dealt with it.
+/// A temporary failure that can be retried. An expired credential is reported as one, once Purser has dealt
+/// with it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Delay {
     pub after_ms: Option<u64>,
     pub cause: Problem,
 }
 
-/// An operation that the vendor has accepted and not finished. `reference` is the vendor's id for
-/// it.
+/// An operation that the upstream has accepted and not finished. `reference` is the upstream's id for it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct InProgress {
     pub reference: String,
@@ -150,7 +148,7 @@ impl From<Refusal> for Outcome {
     }
 }
 
-/// The result of reconciliation: what the connected system knows of an operation.
+/// The result of reconciliation: what the upstream knows of an operation.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Finding {

@@ -1,5 +1,5 @@
-//! Shortens large input that was refused, so that the journal keeps enough to recognise it at a
-//! bounded size.
+//! Shortens large input that was refused, so that the journal (the event log) keeps enough to recognise it,
+//! and a caller cannot fill the disk with it.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! Validated names that operators choose, and ids that the host generates.
+//! Validated names that operators choose, and ids that Purser generates.
 
 use std::borrow::Borrow;
 use std::fmt;
@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Digest, Timestamp};
 
-/// Text that is not a name or id of the expected kind.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{given:?} is not a valid {kind}: {rule}")]
 pub struct BadName {
@@ -178,8 +177,8 @@ impl WorkerId {
         Self(encode_id("wrk_", &nonce))
     }
 
-    /// Returns the id of one process of the home (a Purser installation) that `self` identifies.
-    /// The process may take any lease that is assigned to the home.
+    /// Returns the id of one process of the home (a Purser data directory) that `self` identifies. The
+    /// process may take any lease that is assigned to the home.
     pub fn process(&self, nonce: [u8; 10]) -> Self {
         Self(encode_id(&format!("{self}_"), &nonce))
     }

@@ -35,7 +35,6 @@ pub use suggest::closest;
 pub use time::{BadDuration, Timestamp, parse_duration};
 pub use trace::TraceParent;
 
-/// A predicate for serde's `skip_serializing_if`.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

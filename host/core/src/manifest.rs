@@ -1,5 +1,5 @@
-//! The manifest, in which a connector declares its capabilities and the access that it needs.
-//! Unknown keys are ignored, so the format can grow. A change of meaning takes a new
+//! The manifest: the JSON in which a connector declares its capabilities (operations) and the access that it
+//! needs. Unknown keys are ignored, so the format can grow. A change of meaning takes a new
 //! `manifest_version`.
 
 use std::collections::BTreeMap;
@@ -57,8 +57,7 @@ pub struct RequestedOrigin {
     pub read_deletes: Vec<String>,
 }
 
-/// How the host authenticates to an origin. Each `secret` is the name of a secret, and never its
-/// value.
+/// How Purser authenticates to an origin. Each `secret` is the name of a secret, and never its value.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Credential {
@@ -124,7 +123,6 @@ impl Credential {
     }
 }
 
-/// A setting that a connector asks the operator for.
 #[derive(Debug, Clone, Deserialize)]
 pub struct RequestedSetting {
     pub name: String,
@@ -138,33 +136,32 @@ pub struct RequestedSetting {
 impl Access {
     /// The value of a setting that the operator has not set.
     pub fn default_of(&self, name: &str) -> Option<&str> {
-        let of_setting = self
+        let setting_default = self
             .settings
             .iter()
             .find(|setting| setting.name == name)
             .map(|setting| &setting.default);
-        let of_origin = || {
+        let origin_url = || {
             self.origins
                 .iter()
                 .find(|origin| origin.setting.as_deref() == Some(name))
                 .map(|origin| &origin.url)
         };
-        of_setting.or_else(of_origin)?.as_deref()
+        setting_default.or_else(origin_url)?.as_deref()
     }
 
     pub fn setting_names(&self) -> impl Iterator<Item = &str> {
-        let of_origins = self.origins.iter().filter_map(|origin| origin.setting.as_deref());
+        let origin_settings = self.origins.iter().filter_map(|origin| origin.setting.as_deref());
         let endpoint =
             self.origins.iter().find_map(|origin| origin.credential.as_ref()?.token_endpoint());
         self.settings
             .iter()
             .map(|setting| setting.name.as_str())
-            .chain(of_origins)
+            .chain(origin_settings)
             .chain(endpoint.map(|_| TOKEN_URL))
     }
 }
 
-/// One capability, as declared.
 #[derive(Debug, Clone, Deserialize)]
 pub struct Declaration {
     /// The name without the connector's prefix.
@@ -201,8 +198,8 @@ pub struct Declaration {
     pub untrusted: Vec<String>,
     #[serde(default)]
     pub examples: Vec<Example>,
-    /// A bridge's own data about an imported capability. The host passes it back with every call,
-    /// and does not interpret it.
+    /// A bridge's own data about an imported capability. Purser passes it back with every call, and does not
+    /// interpret it.
     pub binding: Option<String>,
 }
 
@@ -260,7 +257,7 @@ impl fmt::Display for Risk {
 /// sending it again is safe.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Keyed {
-    /// How long the vendor remembers an id. Absent means for ever.
+    /// How long the upstream remembers an id. Absent means for ever.
     pub lifetime_secs: Option<u64>,
 }
 
@@ -310,12 +307,11 @@ pub struct EffectCounter {
     pub path: String,
 }
 
-/// Why a connector's manifest cannot be read.
 #[derive(Debug, thiserror::Error)]
 pub enum ManifestError {
-    #[error("its manifest is malformed: {0}")]
+    #[error("the manifest is malformed: {0}")]
     Malformed(serde_json::Error),
-    #[error("its manifest has version {0}, and this Purser reads version {MANIFEST_VERSION}")]
+    #[error("the manifest has version {0}, and this Purser reads version {MANIFEST_VERSION}")]
     UnsupportedVersion(u64),
 }
 

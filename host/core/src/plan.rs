@@ -1,5 +1,5 @@
-//! A plan is the list of steps that a caller submits. All of its steps are validated before the
-//! first one runs.
+//! Validates a plan (the list of connector calls, or steps, that an agent submits) before its first step
+//! runs.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -36,7 +36,7 @@ pub struct PlannedStep {
     /// The caller means empty arguments, and is not a provider that cannot fill a free-form object.
     #[serde(skip)]
     pub trusts_empty_args: bool,
-    /// The arguments that were given blank, and are not sent. Set by [`Self::check`].
+    /// The optional arguments that were null or "", and so are not sent. Set by [`Self::check`].
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ignored: Vec<String>,
     /// The scopes that a reader of the result needs. Set by [`Self::check`].
@@ -94,7 +94,7 @@ impl PlannedStep {
     }
 }
 
-/// Why a whole plan was refused.
+/// Why a whole plan was refused, before any step ran.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PlanError {
     /// The number of the refused step, from 1.

@@ -16,15 +16,15 @@ pub(crate) fn overlaps(pattern: &str, pointer: &str) -> bool {
 }
 
 /// Whether the pattern matches anything in `value` that is not null or empty.
-pub(crate) fn finds(pattern: &str, value: &Value) -> bool {
+pub(crate) fn matches_content(pattern: &str, value: &Value) -> bool {
     let Some(path) = pattern.strip_prefix('/') else {
         return !(value.is_null() || value == "" || value.as_array().is_some_and(Vec::is_empty));
     };
     let (first, rest) = pattern.split_at(path.find('/').map_or(pattern.len(), |end| end + 1));
     match (first, value) {
-        ("/*", Value::Array(items)) => items.iter().any(|item| finds(rest, item)),
-        ("/*", Value::Object(fields)) => fields.values().any(|field| finds(rest, field)),
-        _ => value.pointer(first).is_some_and(|inner| finds(rest, inner)),
+        ("/*", Value::Array(items)) => items.iter().any(|item| matches_content(rest, item)),
+        ("/*", Value::Object(fields)) => fields.values().any(|field| matches_content(rest, field)),
+        _ => value.pointer(first).is_some_and(|inner| matches_content(rest, inner)),
     }
 }
 
@@ -44,7 +44,7 @@ mod tests {
             ("/items/*/note", false),
             ("/body", false),
         ] {
-            assert_eq!(finds(pattern, &page), is_found, "{pattern}");
+            assert_eq!(matches_content(pattern, &page), is_found, "{pattern}");
         }
     }
 

@@ -79,8 +79,8 @@ impl Reference {
             return Ok(found.clone());
         }
         let mut parents = path.rmatch_indices('/').map(|(end, _)| &path[..end]);
-        let reached = parents.find_map(|parent| Some((parent, result.pointer(parent)?)));
-        let (parent, value) = reached.unwrap_or(("", result));
+        let deepest_parent = parents.find_map(|parent| Some((parent, result.pointer(parent)?)));
+        let (parent, value) = deepest_parent.unwrap_or(("", result));
         let parent = if parent.is_empty() { "The result" } else { parent };
         let contents = match value {
             Value::Array(items) if items.is_empty() => "is an empty list".to_owned(),

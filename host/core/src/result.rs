@@ -1,4 +1,4 @@
-//! Reduces a capability's result by selecting fields or truncating it, and keeps it valid JSON.
+//! Reduces a connector's result by selecting fields or truncating it, and keeps it valid JSON.
 
 use std::fmt::{self, Write};
 
@@ -6,16 +6,14 @@ use serde_json::{Map, Value};
 
 use crate::boundary::Output;
 
-/// A result after [`select`].
 pub struct Selection {
     pub value: Value,
     /// The selected names that match no field of the result or of its items.
     pub unmatched: Vec<String>,
 }
 
-/// Keeps the named fields of each item of a list or a page, or else of the record itself. If the
-/// result has none of them it stays whole, because an empty answer would look like "there is no
-/// data".
+/// Keeps the named fields of each item of a list or a page, or else of the record itself. If the result has
+/// none of them it stays whole, because an empty result would look like "there is no data".
 pub fn select(result: &Value, fields: &[String]) -> Selection {
     let items = result.as_array().or(result["items"].as_array());
     let is_matched = |name: &&String| {
@@ -78,17 +76,19 @@ pub fn is_too_deep(value: &Value) -> bool {
     exceeds(value, MAX_DEPTH)
 }
 
-/// Parses a component's result, and truncates it to about `limit` bytes. Fields other than the
-/// `wanted` ones are dropped first.
-pub fn read(text: &str, limit: usize, wanted: &[String]) -> Result<Output, serde_json::Error> {
+/// Parses a component's result, and truncates it to about `limit` bytes. If `fields` names any fields, the
+/// others are dropped first.
+pub fn read(text: &str, limit: usize, fields: &[String]) -> Result<Output, serde_json::Error> {
     let value: Value = serde_json::from_str(text)?;
     if is_too_deep(&value) {
-        return Err(serde::de::Error::custom(format!("it is nested more than {MAX_DEPTH} deep")));
+        return Err(serde::de::Error::custom(format!(
+            "the result is nested more than {MAX_DEPTH} deep"
+        )));
     }
     if text.len() <= limit {
         return Ok(value.into());
     }
-    let value = if wanted.is_empty() { value } else { select(&value, wanted).value };
+    let value = if fields.is_empty() { value } else { select(&value, fields).value };
     if size(&value) <= limit {
         return Ok(value.into());
     }

@@ -1,4 +1,4 @@
-//! Scopes, which say which capabilities a role or a token may use.
+//! Scopes, which say which capabilities (connectors' operations) a role or a token may use.
 
 use std::collections::BTreeSet;
 use std::fmt;

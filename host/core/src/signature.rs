@@ -1,4 +1,4 @@
-//! Describes a capability in one line, with enough detail for a model to call it.
+//! Describes a capability (a connector's operation) in one line, with enough detail for a model to call it.
 
 use serde_json::Value;
 

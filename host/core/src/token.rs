@@ -1,4 +1,4 @@
-//! Bearer tokens. The host stores a token's digest and metadata, and never its secret.
+//! Bearer tokens. Purser stores a token's digest and metadata, and never its secret.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -48,7 +48,6 @@ impl FromStr for Audience {
     }
 }
 
-/// What is stored of a token.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Token {
     pub id: TokenId,

@@ -16,7 +16,7 @@ pub struct TraceParent {
 }
 
 #[derive(Debug, Clone, Copy, thiserror::Error)]
-#[error("that is not a traceparent")]
+#[error("the value is not a W3C traceparent")]
 pub struct BadTraceParent;
 
 fn bytes<const N: usize>(field: Option<&str>) -> Result<[u8; N], BadTraceParent> {

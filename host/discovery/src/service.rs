@@ -185,7 +185,7 @@ impl Search for SearchService {
         let query = Query::new(text);
         let index = entry.index().await?;
         let similarity = self.similarity(&entry, &query).await;
-        let has_scopes = |scopes: &[String]| caller.missing(scopes).is_none();
+        let has_scopes = |scopes: &[String]| caller.has_scopes(scopes);
         let found =
             index.search(&query, similarity.as_deref(), limit, has_scopes, always_denied)?;
         let capabilities = found.into_iter().cloned().collect();

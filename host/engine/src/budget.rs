@@ -116,10 +116,10 @@ impl<'a> StepBudgets<'a> {
     /// Whether the token could make one call more than the rest of this run needs.
     pub(crate) async fn has_call_to_spare(&self) -> Result<bool, Error> {
         let run = self.pending_run.run();
-        let wanted = run.steps()[run.current().number - 1..].len() as i64 + 1;
+        let calls_needed = run.steps()[run.current().number - 1..].len() as i64 + 1;
         for allowance in &run.allowances {
             let calls = Counter::Calls(&allowance.budget);
-            if !self.fits(calls, wanted, allowance.calls, &mut ReadSet::default()).await? {
+            if !self.fits(calls, calls_needed, allowance.calls, &mut ReadSet::default()).await? {
                 return Ok(false);
             }
         }

@@ -1,4 +1,4 @@
-//! The state that all parts of the engine share: the ports, the current rules and the process's lifecycle.
+//! The state that all parts of the engine share: its I/O adapters, the current configuration, and shutdown.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -107,7 +107,7 @@ impl Context {
                 Ok(()) => {
                     let run = pending_run.run();
                     let run_span = self.observer.run_span(Trigger::Intervened(run));
-                    run_span.stored(run, pending_run.unstored());
+                    run_span.record_entries(run, pending_run.unstored());
                     self.wake_scheduler.notify_one();
                     return Ok(pending_run.into_run());
                 }

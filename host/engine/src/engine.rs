@@ -101,7 +101,7 @@ impl Engine {
         self.context.public_url()
     }
 
-    /// Authenticates an `mcp` token.
+    /// Authenticates an `mcp` token, which is the kind that agents hold.
     pub async fn agent(&self, token: &Secret) -> Result<Agent, Error> {
         self.agents.authenticate(token).await
     }
@@ -121,7 +121,7 @@ impl Engine {
     }
 
     pub fn issuer(&self) -> Issuer<'_> {
-        Issuer::of(&self.context)
+        Issuer::from_context(&self.context)
     }
 
     /// Authenticates a token of either audience, from which a narrower one can then be minted.

@@ -43,7 +43,6 @@ pub struct Interruption {
     pub cause: String,
 }
 
-/// Why the engine cannot serve calls.
 #[derive(Debug, thiserror::Error)]
 pub enum NotReady {
     #[error("shutting down")]

@@ -30,7 +30,7 @@ mod agent;
 mod engine;
 mod operator;
 
-pub use agent::{Agent, Discovery, Forecast, Form, Match, REPLY_WITHIN, StepForecast};
+pub use agent::{Agent, Discovery, DryRunReport, DryRunStep, Form, Match, REPLY_WITHIN};
 pub use assess::{Citation, Decision, Explanation};
 pub use context::Ports;
 pub use engine::Engine;

@@ -1,5 +1,5 @@
-//! Replays a recorded run with the current state machine and the current rules, and reports what differs.
-//! It calls no connector.
+//! Replays a recorded run with the current state machine and the current rules, and reports what differs. It
+//! calls no connector. The records come from the journal (the event log).
 
 use std::collections::BTreeSet;
 
@@ -77,28 +77,19 @@ pub async fn replay(
             findings.push(found);
         }
     };
-    let retraced = replay_entries(id.clone(), &entries, |run, recorded| {
+    let replayed = replay_entries(id.clone(), &entries, |run, recorded| {
         let step = run.current();
         let used = recorded.proposal.component;
-        let policy = rules.policies.of(&run.principal.tenant).digest();
+        let policy = rules.policies.for_tenant(&run.principal.tenant).digest();
         if recorded.verdict.policy != policy {
-            note(
-                "policy",
-                None,
-                format!(
-                    "the policy was {:.12}, and is now {:.12}",
-                    recorded.verdict.policy, policy
-                ),
-            );
+            let was = recorded.verdict.policy;
+            note("policy", None, format!("the policy was {was:.12}, and is now {policy:.12}"));
         }
         let current = component_of(run, &step.planned.capability);
         if current != Some(used) {
             let current = current.map_or("gone".into(), |digest| format!("{digest:.12}"));
-            note(
-                "component",
-                Some(step.number),
-                format!("the component was {used:.12}, and is now {current}"),
-            );
+            let detail = format!("the component was {used:.12}, and is now {current}");
+            note("component", Some(step.number), detail);
         }
         // A refused step may be stored with only an excerpt of its arguments, on which policy cannot be
         // evaluated again.
@@ -110,14 +101,11 @@ pub async fn replay(
         let was = describe(&recorded.verdict.ruling);
         let is = current_ruling(rules, run, recorded);
         if was != is {
-            note(
-                "decision",
-                Some(step.number),
-                format!("{} was {was}, and would now be {is}", step.planned.capability),
-            );
+            let detail = format!("{} was {was}, and would now be {is}", step.planned.capability);
+            note("decision", Some(step.number), detail);
         }
     });
-    let run = match retraced {
+    let run = match replayed {
         Ok(run) => run,
         Err(divergence) => {
             return unreplayable(Conclusion::Diverged, "state_machine", divergence.to_string());
@@ -148,11 +136,8 @@ pub async fn replay(
             .is_some_and(|step| has_scopes(rules, &run, &step.planned.scopes))
         && store.token(&run.token_id).await?.is_none_or(|token| token.scopes.is_none())
     {
-        note(
-            "decision",
-            Some(plan_error.step),
-            "it was denied for lack of a scope that the user now has".into(),
-        );
+        let detail = "the step was denied for lack of a scope that the user now has";
+        note("decision", Some(plan_error.step), detail.into());
     }
     let verdict = if findings.is_empty() { Conclusion::Identical } else { Conclusion::Drift };
     Ok(Replay { run_id: id.clone(), verdict, status: Some(run.status()), findings })
@@ -190,7 +175,7 @@ fn current_ruling(rules: &Rules, run: &Run, recorded: &Assessment) -> &'static s
         .ok()
         .filter(|_| has_scopes(rules, run, &run.current().planned.scopes));
     let Some(caller) = caller else { return "denied" };
-    // The verdict goes through `decide`, which adds the host's own rule on repeated writes.
+    // The verdict goes through `decide`, which adds Purser's own rule on repeated writes.
     let reassessed = Assessment {
         verdict: rules.evaluate(&caller, run, &recorded.proposal, recorded.verdict.history),
         ..recorded.clone()

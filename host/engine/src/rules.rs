@@ -84,7 +84,7 @@ impl Rules {
         let step = run.current();
         let tenant = &run.principal.tenant;
         let request = run.request_for(step.number).filter(|request| request.proposal == *proposal);
-        self.policies.of(tenant).evaluate(&PolicyInput {
+        self.policies.for_tenant(tenant).evaluate(&PolicyInput {
             caller,
             capability: &step.planned.capability,
             proposal,

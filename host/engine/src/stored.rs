@@ -1,4 +1,4 @@
-//! Typed access to the store, which itself holds runs and keys only as text.
+//! Typed access to the database, which holds runs and keys (small values that runs share) only as text.
 
 use purser_core::run::{Key, KeyWrite, PendingRun, Run, read_key};
 use purser_core::{RunId, TenantId, Timestamp};

@@ -25,7 +25,7 @@ fn parts(rules: &Rules, connectors: &ConnectorHost) -> BTreeMap<String, String> 
     };
     let digests = [
         ("configuration", rules.source),
-        ("policies", of_tenants(&|tenant| rules.policies.of(tenant).digest())),
+        ("policies", of_tenants(&|tenant| rules.policies.for_tenant(tenant).digest())),
         ("connectors", of_tenants(&|tenant| connectors.catalog(tenant).fingerprint())),
     ];
     let digests = digests.map(|(part, digest)| (part.to_owned(), format!("{digest:.12}")));

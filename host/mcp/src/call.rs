@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use purser_core::Problem;
 use purser_core::plan::PlannedStep;
 use purser_core::run::{Report, Summary};
-use purser_engine::{Agent, Error, Forecast};
+use purser_engine::{Agent, DryRunReport, Error};
 use serde_json::{Value, json};
 
 use crate::paging::Cursor;
@@ -44,7 +44,7 @@ pub(crate) enum CallOutput {
     Awaited(Report),
     /// A report with no form, and the page of it that was asked for.
     Reported(Report, Option<Cursor>),
-    DryRun(Forecast),
+    DryRun(DryRunReport),
     Json(Value),
 }
 

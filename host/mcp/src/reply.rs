@@ -5,7 +5,7 @@ use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 use purser_core::Problem;
 use purser_core::run::{Advice, Report, StepReport};
-use purser_engine::{Error, Forecast};
+use purser_engine::{DryRunReport, Error};
 use serde_json::{Value, json};
 
 use crate::call::CallOutput;
@@ -49,9 +49,9 @@ impl CallOutput {
     }
 }
 
-fn dry_run_reply(forecast: &Forecast) -> Reply {
+fn dry_run_reply(forecast: &DryRunReport) -> Reply {
     let next = match forecast {
-        Forecast { same_as: Some(run), .. } => {
+        DryRunReport { same_as: Some(run), .. } => {
             &format!("These steps were sent before. Sending them again only reports {run}.")
         }
         _ if forecast.steps.iter().any(|step| step.error.is_some()) => {

@@ -1,5 +1,5 @@
-//! Finds the capabilities that policy denies a user for every possible call, so that search and
-//! tool lists can hide them.
+//! Finds the capabilities (connectors' operations) that the Cedar policy denies a user for every possible
+//! call, so that search and tool lists can hide them.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -25,7 +25,7 @@ pub(crate) struct DeniedCache(RwLock<HashMap<Key, Arc<[String]>>>);
 
 impl DeniedCache {
     /// Returns the names of the denied capabilities, sorted.
-    pub(crate) fn of(
+    pub(crate) fn get_or_compute(
         &self,
         rules: &[Arc<Rule>],
         caller: &Authority,

@@ -1,4 +1,4 @@
-//! Finds the rules that limit money, and that a call would bypass by reporting no amount.
+//! Finds the Cedar rules that limit money, and that a call would bypass if its connector reported no amount.
 //!
 //! Such a call has totals of zero and no `context.amount`, so it passes a threshold however much it
 //! moves. A rule is sound if it treats that call at least as strictly as one with any amount.
@@ -56,7 +56,7 @@ fn conjuncts(node: &Value, needed: bool) -> Vec<(&Value, bool)> {
 
 fn reads_money(node: &Value) -> bool {
     let is_money = |field: &String| field == "amount" || field == "totals";
-    context_reads::within(node).iter().any(|read| read.path.first().is_none_or(is_money))
+    context_reads::in_expression(node).iter().any(|read| read.path.first().is_none_or(is_money))
 }
 
 /// The operator of an expression in Cedar's JSON form, and its operands.

@@ -142,7 +142,7 @@ impl Policies {
         let mut bypassed_rules = BTreeMap::new();
         let mut seen = BTreeSet::new();
         for (name, tenant) in &known_names.tenants {
-            let set = self.of(name);
+            let set = self.for_tenant(name);
             if !seen.insert((set.digest(), tenant.catalog.fingerprint())) {
                 continue;
             }

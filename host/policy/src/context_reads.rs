@@ -27,20 +27,20 @@ pub(crate) struct BadContextRead {
 
 /// The reads of a rule in Cedar's JSON form. A rule that has no such form is assumed to read
 /// everything.
-pub(crate) fn of(rule: Option<&Value>) -> Vec<ContextRead> {
-    let mut found = Vec::new();
+pub(crate) fn in_rule(rule: Option<&Value>) -> Vec<ContextRead> {
+    let mut reads = Vec::new();
     match rule {
-        Some(rule) => collect(&rule["conditions"], &mut found),
-        None => found.push(ContextRead { path: Vec::new(), texts: Vec::new() }),
+        Some(rule) => collect(&rule["conditions"], &mut reads),
+        None => reads.push(ContextRead { path: Vec::new(), texts: Vec::new() }),
     }
-    found
+    reads
 }
 
 /// The reads of one expression of a rule.
-pub(crate) fn within(node: &Value) -> Vec<ContextRead> {
-    let mut found = Vec::new();
-    collect(node, &mut found);
-    found
+pub(crate) fn in_expression(node: &Value) -> Vec<ContextRead> {
+    let mut reads = Vec::new();
+    collect(node, &mut reads);
+    reads
 }
 
 /// The strings of a string literal, or of a set of them.
@@ -49,7 +49,7 @@ fn texts_of(node: &Value) -> Option<Vec<String>> {
     items.iter().map(|item| item["Value"].as_str().map(str::to_owned)).collect()
 }
 
-fn collect(node: &Value, found: &mut Vec<ContextRead>) {
+fn collect(node: &Value, reads: &mut Vec<ContextRead>) {
     let compared =
         ["==", "!=", "contains", "containsAny", "containsAll"].iter().find_map(|operator| {
             let left = &node[operator]["left"];
@@ -60,9 +60,9 @@ fn collect(node: &Value, found: &mut Vec<ContextRead>) {
         });
     match (compared.or_else(|| Some(ContextRead { path: path_of(node)?, texts: Vec::new() })), node)
     {
-        (Some(read), _) => found.push(read),
-        (None, Value::Array(items)) => items.iter().for_each(|item| collect(item, found)),
-        (None, Value::Object(fields)) => fields.values().for_each(|field| collect(field, found)),
+        (Some(read), _) => reads.push(read),
+        (None, Value::Array(items)) => items.iter().for_each(|item| collect(item, reads)),
+        (None, Value::Object(fields)) => fields.values().for_each(|field| collect(field, reads)),
         _ => {}
     }
 }
@@ -84,7 +84,7 @@ impl ContextRead {
     /// Checks this read against the type of the context.
     pub(crate) fn check(&self, context: &ArgType) -> Result<(), BadContextRead> {
         let mut kind = context;
-        let mut reached = "context".to_owned();
+        let mut prefix = "context".to_owned();
         let bad_read = |word: &str, message: String, known: Vec<&str>| {
             let suggestion = closest(word, known.iter().copied());
             let remedy = match suggestion {
@@ -100,11 +100,11 @@ impl ContextRead {
         for name in &self.path {
             let ArgType::Record { fields, is_open } = kind else { return Ok(()) };
             match fields.get(name) {
-                Some(field) => (kind, reached) = (&field.kind, format!("{reached}.{name}")),
+                Some(field) => (kind, prefix) = (&field.kind, format!("{prefix}.{name}")),
                 None if *is_open => return Ok(()),
                 None => {
                     let known = fields.keys().map(String::as_str).collect();
-                    return bad_read(name, format!("{reached} has no `{name}`"), known);
+                    return bad_read(name, format!("{prefix} has no `{name}`"), known);
                 }
             }
         }
@@ -113,7 +113,7 @@ impl ContextRead {
         self.texts.iter().find(|text| !choices.contains(text)).map_or(Ok(()), |text| {
             bad_read(
                 text,
-                format!("{reached} is never {text:?}"),
+                format!("{prefix} is never {text:?}"),
                 choices.iter().map(String::as_str).collect(),
             )
         })

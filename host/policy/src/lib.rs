@@ -1,8 +1,8 @@
 //! Evaluates an operator's Cedar policies, to allow a call, deny it or ask for approval.
 //!
-//! Cedar itself only allows or denies. The request's context, which only the host writes, says who
-//! has approved. A call that is denied as it stands, and would be allowed with every possible
-//! approval, is sent to an approver.
+//! Cedar itself only allows or denies. The request's context, which only Purser writes, says who has
+//! approved. A call that is denied as it stands, and would be allowed with every possible approval, is sent
+//! to an approver.
 
 mod always_denied;
 mod amounts;
@@ -26,7 +26,6 @@ pub use check::{KnownNames, TenantNames};
 pub use rule::{PolicyError, PolicyFile};
 pub use set::RuleSet;
 
-/// Every tenant's rules.
 #[derive(Debug)]
 pub struct Policies {
     shared: RuleSet,
@@ -55,13 +54,13 @@ impl Policies {
         Ok(Self { shared, own })
     }
 
-    pub fn of(&self, tenant: &TenantId) -> &RuleSet {
+    pub fn for_tenant(&self, tenant: &TenantId) -> &RuleSet {
         self.own.get(tenant).unwrap_or(&self.shared)
     }
 }
 
 impl TenantPolicies for Policies {
-    fn of(&self, tenant: &TenantId) -> &dyn Policy {
-        Self::of(self, tenant)
+    fn for_tenant(&self, tenant: &TenantId) -> &dyn Policy {
+        Self::for_tenant(self, tenant)
     }
 }

@@ -40,7 +40,7 @@ pub(crate) fn rules(sources: &[PolicyFile]) -> Result<Vec<Arc<Rule>>, Vec<Policy
                 offset,
                 actions: policy.action_constraint(),
                 conditions: json.as_ref().map_or(Value::Null, |json| json["conditions"].clone()),
-                context_reads: context_reads::of(json.as_ref()),
+                context_reads: context_reads::in_rule(json.as_ref()),
                 reads_action: json.is_none_or(|json| any_node(&json["conditions"], &is_action)),
                 digest: Digest::of_bytes(text.as_bytes()),
             };

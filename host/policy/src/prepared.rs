@@ -1,6 +1,5 @@
-//! Caches the parts of a Cedar request that are the same for every call of one capability by one
-//! user. Building them costs several times what evaluating does. Decisions are not cached: Cedar
-//! evaluates every call.
+//! Caches the parts of a Cedar request that are the same for every call of one capability (operation) by one
+//! user. Building them costs several times what evaluating does. Decisions are never cached.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -35,7 +34,7 @@ pub(crate) struct PreparedRequest {
 pub(crate) struct PreparedCache(RwLock<HashMap<(Principal, String, Risk), Arc<PreparedRequest>>>);
 
 impl PreparedCache {
-    pub(crate) fn of(
+    pub(crate) fn get_or_compute(
         &self,
         rules: &[Arc<Rule>],
         input: &PolicyInput,

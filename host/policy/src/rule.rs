@@ -1,4 +1,4 @@
-//! A parsed rule, with a name and a location that a person can find.
+//! A parsed Cedar policy rule, with its name and its location for error messages.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::context_reads::ContextRead;
 
-/// One `.cedar` file.
+/// A `.cedar` file.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PolicyFile {
     pub name: String,
@@ -19,7 +19,6 @@ pub struct PolicyFile {
     pub text: String,
 }
 
-/// An error in a policy file, with its location.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 #[error("{file}{}: {message}", line.map(|line| format!(":{line}")).unwrap_or_default())]
 pub struct PolicyError {

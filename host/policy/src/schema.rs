@@ -1,4 +1,4 @@
-//! Type-checks a rule with Cedar's validator, against a schema that is built from a manifest.
+//! Type-checks a rule with Cedar's validator, against the argument types of a capability (an operation).
 
 use std::fmt::Display;
 
@@ -32,7 +32,7 @@ pub(crate) fn validate(rule: &Rule, capability: Option<&Capability>) -> Vec<Poli
     passes.into_iter().flat_map(|pass| pass.errors).collect()
 }
 
-/// The result of one run of the validator.
+/// The result of one call of the validator.
 #[derive(Default)]
 struct Pass {
     errors: Vec<PolicyError>,
@@ -70,7 +70,7 @@ fn pass(rule: &Rule, capability: Option<&Capability>, risks: &[Risk]) -> Pass {
     let types = json!({"User": {"memberOfTypes": ["Role", "Tenant"]}, "Role": {}, "Tenant": {}, "Connector": {}});
 
     let unchecked = |cause: &dyn Display| Pass {
-        errors: vec![rule.error_at("", format!("it cannot be checked: {cause}"))],
+        errors: vec![rule.error_at("", format!("this rule cannot be checked: {cause}"))],
         ..Pass::default()
     };
     let schema = Schema::from_json_value(json!({"": {"entityTypes": types, "actions": actions}}));

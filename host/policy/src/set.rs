@@ -1,4 +1,4 @@
-//! One tenant's rules, and their evaluation to allow, deny or ask.
+//! One tenant's Cedar rules, and their evaluation, which allows a call, denies it or asks for approval.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -46,10 +46,8 @@ impl RuleSet {
     ) -> Result<Self, Vec<PolicyError>> {
         let mut names = BTreeSet::new();
         let duplicates = rules.iter().filter(|rule| !names.insert(rule.name())).map(|rule| {
-            rule.error_at(
-                "",
-                format!("another rule has the @id {:?}; rename one of them", rule.name()),
-            )
+            let message = format!("another rule has the @id {:?}; rename one of them", rule.name());
+            rule.error_at("", message)
         });
         let errors: Vec<_> = duplicates.collect();
         if !errors.is_empty() {
@@ -104,7 +102,8 @@ impl RuleSet {
         &self,
         input: &PolicyInput,
     ) -> Result<(PolicyDecision, Vec<String>), Vec<String>> {
-        let prepared = self.prepared_cache.of(&self.rules, input).ok_or_else(Vec::new)?;
+        let prepared =
+            self.prepared_cache.get_or_compute(&self.rules, input).ok_or_else(Vec::new)?;
         let authorize = |approval| authorize(&prepared, input, approval);
         let unapproved = authorize(ApprovalContext::ByOperators(&[]))?;
         if unapproved.allowed {
@@ -193,7 +192,7 @@ impl Policy for RuleSet {
     }
 
     fn always_denied(&self, caller: &Authority, catalog: &Catalog) -> Arc<[String]> {
-        self.denied_cache.of(&self.rules, caller, catalog)
+        self.denied_cache.get_or_compute(&self.rules, caller, catalog)
     }
 
     fn evaluate(&self, input: &PolicyInput) -> Verdict {

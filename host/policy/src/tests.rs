@@ -105,7 +105,7 @@ fn evaluate_with(text: &str, role: &str, args: Value, approvers: &[&str]) -> Ver
         "risk": "financial", "component": ZERO_DIGEST, "settings": ZERO_DIGEST,
     }))
     .unwrap();
-    load(text).unwrap().of(&caller.principal.tenant).evaluate(&PolicyInput {
+    load(text).unwrap().for_tenant(&caller.principal.tenant).evaluate(&PolicyInput {
         caller: &caller,
         capability: "shop.pay",
         proposal: &proposal,
@@ -180,7 +180,7 @@ fn a_forbid_that_cannot_be_evaluated_denies() {
 #[test]
 fn only_rules_that_read_the_approval_count_as_asking() {
     let policies = load(RULES).unwrap();
-    let set = policies.of(&"t".parse().unwrap());
+    let set = policies.for_tenant(&"t".parse().unwrap());
     assert!(set.reads("shop.pay", Risk::Financial).approval);
     assert!(!set.reads("shop.list", Risk::Read).approval);
 }
@@ -191,7 +191,7 @@ fn a_component_whose_arguments_no_longer_fit_the_rules_is_denied() {
         let policies = load(RULES).unwrap();
         let catalog = catalog(cents);
         policies
-            .of(&"t".parse().unwrap())
+            .for_tenant(&"t".parse().unwrap())
             .require_well_typed(catalog.get("shop.pay").unwrap().1, ZERO_DIGEST)
     };
     assert_eq!(fits("integer"), Ok(()));
@@ -274,7 +274,7 @@ fn a_capability_is_hidden_only_if_every_call_of_it_would_be_denied() {
         let policies = load(&text).unwrap();
         let always_denied = |caller: Authority| {
             policies
-                .of(&caller.principal.tenant)
+                .for_tenant(&caller.principal.tenant)
                 .always_denied(&caller, &catalog("integer"))
                 .join(" ")
         };

@@ -1,4 +1,5 @@
-//! Coordination between replicas, through the database that they share.
+//! Coordination between replicas, through the database that they share. A component is a connector's
+//! WebAssembly file, and a home is one replica's data directory.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,4 +1,5 @@
-//! The port through which the engine lists and calls connectors.
+//! The trait through which the engine lists and calls connectors (WebAssembly components) and their
+//! capabilities (operations). A home is a Purser data directory, which holds connectors' private databases.
 
 use std::any::Any;
 use std::collections::BTreeSet;
@@ -15,7 +16,6 @@ use purser_core::{
 
 use super::StoreError;
 
-/// One call of a capability.
 #[derive(Debug, Clone, Copy)]
 pub struct Call<'a> {
     pub principal: &'a Principal,
@@ -133,7 +133,7 @@ pub trait Connectors: Send + Sync {
         Ok(None)
     }
 
-    /// Is called after a write's intent is stored and before the write is sent. Fault injection crashes
-    /// here.
+    /// Is called after the decision to send a write is stored, and before the write is sent. Fault injection
+    /// crashes here.
     fn before_dispatch(&self, _capability: &str) {}
 }

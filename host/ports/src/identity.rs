@@ -1,4 +1,4 @@
-//! The port to an OpenID Connect identity provider.
+//! The interface to an OpenID Connect identity provider.
 
 use std::collections::BTreeMap;
 

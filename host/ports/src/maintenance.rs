@@ -1,4 +1,5 @@
-//! The part of the store that only background tasks and repairs use.
+//! The database operations that only background tasks and repairs use. A key is a small value that runs
+//! share, and is idle once it may be pruned. A counter is a sum of shares (amounts that expire).
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -12,7 +13,6 @@ use super::StoreError;
 /// How long a component or a cached file is kept after its last use.
 pub const KEPT_UNUSED_FOR: Duration = Duration::from_hours(30 * 24);
 
-/// Which keys to list.
 #[derive(Debug, Clone)]
 pub enum KeyFilter {
     /// The keys that were idle before this instant.
@@ -32,8 +32,9 @@ pub struct KeyReplacement {
 
 #[async_trait]
 pub trait Maintenance: Send + Sync {
-    /// Compares the journal with the home's high-water mark. If the journal has gone back to an earlier
-    /// state, this pauses all writes, and revokes again the tokens whose revocation was lost.
+    /// Compares the journal with the high-water mark kept in Purser's data directory. If the journal has gone
+    /// back to an earlier state, this pauses all writes, and revokes again the tokens whose revocation was
+    /// lost.
     async fn check_for_rollback(&self) -> Result<(), StoreError>;
 
     /// Returns one page of keys with their values, in the order of the keys.

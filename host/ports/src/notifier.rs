@@ -1,4 +1,4 @@
-//! The port through which people are told that a step waits for them, such as a webhook.
+//! The trait through which people are told that a step waits for them, such as a webhook.
 
 use std::time::Duration;
 
@@ -42,10 +42,10 @@ pub enum NotificationKind {
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum DeliveryError {
     /// The receiver wants no more notifications.
-    #[error("it answered 410 Gone")]
+    #[error("the receiver answered 410 Gone")]
     Gone,
     /// Every notification to this receiver should wait.
-    #[error("it answered {status}")]
+    #[error("the receiver answered {status}")]
     Throttled { status: u16, retry_after: Duration },
     #[error("{0}")]
     Failed(String),

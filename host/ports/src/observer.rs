@@ -1,4 +1,4 @@
-//! The port through which the engine reports its work, for traces and metrics.
+//! The trait through which the engine reports its work, for traces and metrics.
 
 use std::time::Duration;
 
@@ -53,7 +53,7 @@ pub trait Observer: Send + Sync {
 
     fn searched(&self, principal: &Principal, caller: Option<TraceParent>, search: SearchStats);
 
-    /// Reports a request that was refused before any run began, with one of the host's own error codes.
+    /// Reports a request that was refused before any run began, with one of Purser's own error codes.
     fn refused(&self, tenant: Option<&TenantId>, code: &str);
 }
 
@@ -64,16 +64,16 @@ pub trait RunSpan: Send + Sync {
         None
     }
 
-    fn worked(&self, _run: &Run, _work: Work<'_>, _took: Duration) {}
+    fn record_work(&self, _run: &Run, _work: Work<'_>, _took: Duration) {}
 
     /// Reports entries that have been stored in the journal. `run` already includes them.
-    fn stored(&self, _run: &Run, _entries: &[Entry]) {}
+    fn record_entries(&self, _run: &Run, _entries: &[Entry]) {}
 
     /// Reports a submission that starts no run, because it repeats the one that started `earlier`.
-    fn repeats(&self, _tenant: &TenantId, _earlier: &RunId) {}
+    fn record_resubmission(&self, _tenant: &TenantId, _earlier: &RunId) {}
 }
 
-/// Records nothing. A dry run uses it.
+/// The span of a dry run, which records nothing.
 pub struct NoopSpan;
 
 impl RunSpan for NoopSpan {}

@@ -1,4 +1,4 @@
-//! The port to the authorisation rules, which allow a step, deny it or ask for approval.
+//! The interface to the authorisation rules, which allow a step, deny it or ask for approval.
 
 use std::sync::Arc;
 
@@ -53,7 +53,6 @@ pub trait Policy: Send + Sync {
     fn location(&self, rule: &str) -> Option<String>;
 }
 
-/// The [`Policy`] of each tenant.
 pub trait TenantPolicies: Send + Sync {
-    fn of(&self, tenant: &TenantId) -> &dyn Policy;
+    fn for_tenant(&self, tenant: &TenantId) -> &dyn Policy;
 }

@@ -1,4 +1,4 @@
-//! The rules that every store follows when it checks and applies a commit, as pure functions.
+//! How every database adapter checks and applies a commit (one atomic change to a run), as pure functions.
 //!
 //! A store calls [`check`] inside its transaction. If the commit passes, the store makes its
 //! [`row_changes`] in order.
@@ -10,7 +10,7 @@ use purser_core::{RunId, Timestamp, WorkerId};
 
 use crate::{CommitError, LEASE};
 
-/// A share stops growing at this amount, so that adding to it cannot overflow.
+/// A share (one row of a counter) stops growing at this amount, so that adding to it cannot overflow.
 pub const MAX_SHARE: i64 = 1 << 62;
 
 /// The part of a run's row that fences out other writers. An unknown run has the default.

@@ -1,4 +1,4 @@
-//! The port that searches a catalogue of capabilities.
+//! The trait that searches a tenant's catalogue of capabilities (connectors' operations).
 
 use std::sync::Arc;
 
@@ -28,7 +28,7 @@ pub struct SearchResults {
     pub is_hybrid: bool,
 }
 
-/// Searches a catalogue. An adapter without an embedding model needs only [`Self::search`].
+/// An adapter without an embedding model needs only [`Self::search`].
 #[async_trait]
 pub trait Search: Send + Sync {
     async fn search(&self, request: SearchRequest<'_>) -> Result<SearchResults, SearchFailure>;

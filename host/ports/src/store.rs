@@ -1,8 +1,8 @@
-//! The port to the database, which holds runs' records, shared keys and counters, the outbox and tokens.
+//! The interface to the database, which holds runs' records, shared keys and counters, the outbox and tokens.
 //!
 //! A *key* is a small value that runs share, such as a deduplication record. A *counter* is a sum of
-//! *shares*, which are amounts that expire. A *seal* is the authentication code that shows that a row has
-//! not been altered.
+//! *shares*, which are amounts that expire. A *seal* is the HMAC that shows that a row has not been altered.
+//! The *journal* is the log of all records.
 
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ use super::{Cluster, CommitError, Maintenance, StoreError};
 /// does not depend on it.
 pub const LEASE: Duration = Duration::from_secs(4);
 
-/// Which runs someone asks for.
+/// Which runs to list.
 ///
 /// `status` and `capability` must both match one step: either the step that the run's [`Summary`]
 /// names, or one of that summary's `writes`.
@@ -85,7 +85,6 @@ pub struct OutboxEntry {
     pub attempt: u32,
 }
 
-/// The result of verifying the whole journal.
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Verification {
     /// The number of the last record.

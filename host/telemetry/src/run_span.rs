@@ -21,7 +21,7 @@ impl RunSpan for ObservedRunSpan {
         self.spans.as_ref().and_then(spans::RunSpans::trace)
     }
 
-    fn worked(&self, run: &Run, work: Work<'_>, took: Duration) {
+    fn record_work(&self, run: &Run, work: Work<'_>, took: Duration) {
         if let Work::Attempt(..) = work {
             let tenant = run.principal.tenant.as_str();
             let connector = labels::connector(run, run.current().number);
@@ -35,12 +35,12 @@ impl RunSpan for ObservedRunSpan {
         self.spans.iter().for_each(|spans| spans.worked(run, work, took));
     }
 
-    fn stored(&self, run: &Run, entries: &[Entry]) {
+    fn record_entries(&self, run: &Run, entries: &[Entry]) {
         entries.iter().for_each(|entry| self.record(run, entry));
         self.spans.iter().for_each(|spans| spans.stored(run, entries));
     }
 
-    fn repeats(&self, tenant: &TenantId, earlier: &RunId) {
+    fn record_resubmission(&self, tenant: &TenantId, earlier: &RunId) {
         self.metrics.resent.with_label_values(&[tenant.as_str()]).inc();
         self.spans.iter().for_each(|spans| spans.repeats(earlier));
     }

@@ -45,7 +45,7 @@ impl Policy {
 fn summarise(context: &Context, host: &Host) -> Result<()> {
     let mut entries = Vec::new();
     for (name, tenant) in &host.config.tenants {
-        let set = host.policy.of(name);
+        let set = host.policy.for_tenant(name);
         let catalog = host.connectors.catalog(name);
         for absent in
             tenant.connectors.keys().filter(|connector| catalog.component(connector).is_none())

@@ -38,7 +38,7 @@ impl SchemaSource {
 #[derive(Default)]
 pub(super) struct Coercion {
     pub(super) errors: Vec<String>,
-    /// The names of the optional fields that were blank, and were left out.
+    /// The names of the optional fields that were blank (null or ""), and so were left out.
     pub(super) ignored: Vec<String>,
     /// The JSON pointers of the references to earlier steps that were left in place. `None` if
     /// references are not allowed.
@@ -86,7 +86,7 @@ impl Coercion {
         self.depth -= 1;
         coerced.unwrap_or_else(|| {
             let name = name(path);
-            let expected = expected(shape);
+            let expected = describe_type(shape);
             let note = shape.note();
             self.errors.push(format!("{name} must be {expected}, not {}{note}", excerpt(given)));
             Value::Null
@@ -300,7 +300,7 @@ fn is_blank(object: Shape, key: &str, field: Shape, source: SchemaSource) -> boo
 }
 
 /// Describes the values that `shape` accepts, for an error message.
-fn expected(shape: Shape) -> String {
+fn describe_type(shape: Shape) -> String {
     if let Some(choices) = shape.choices() {
         let choices: Vec<_> = choices.iter().map(ToString::to_string).collect();
         return format!("one of {}", choices.join(", "));

@@ -1,5 +1,5 @@
-//! Normalises a model's arguments into the one value that policy, the approver, deduplication and
-//! the connector all see.
+//! Validates and normalises the arguments that a model gives a capability (a connector's operation). Policy,
+//! the approver, deduplication and the connector then all see the same value.
 
 mod choice;
 mod coerce;
@@ -45,18 +45,17 @@ impl Args {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct UnresolvedArgs {
     pub value: Value,
-    /// The names of the optional fields that were blank, and were left out.
+    /// The names of the optional fields that were blank (null or ""), and so were left out.
     pub ignored: Vec<String>,
 }
 
-/// Why a capability's argument schema cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum SchemaError {
-    #[error("its argument schema has the number {:.40}, which is too large", .0.as_str())]
+    #[error("the argument schema has the number {:.40}, which is too large", .0.as_str())]
     NumberTooLarge(Number),
-    #[error("its argument schema must have the type \"object\"")]
+    #[error("the argument schema must have the type \"object\"")]
     NotAnObject,
-    #[error("its argument schema is not usable: {0}")]
+    #[error("the argument schema is not usable: {0}")]
     Invalid(ValidationError<'static>),
 }
 
@@ -103,7 +102,7 @@ impl ArgsSchema {
     }
 
     pub fn types(&self) -> ArgType {
-        ArgType::of(Shape::root(&self.schema), 0)
+        ArgType::from_shape(Shape::root(&self.schema), 0)
     }
 
     /// The JSON pointers of the arguments that may have a fraction.

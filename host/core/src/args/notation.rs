@@ -1,4 +1,4 @@
-//! Writes a schema's types in the compact notation of a capability's signature.
+//! Writes JSON Schema types in the compact notation that an agent is shown, such as `id: string`.
 
 use serde_json::Value;
 

@@ -15,7 +15,7 @@ struct Decimal {
 }
 
 impl Decimal {
-    fn of(number: &Number) -> Option<Self> {
+    fn parse(number: &Number) -> Option<Self> {
         let text = number.as_str();
         let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
         let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
@@ -41,7 +41,7 @@ pub(super) fn exact_integer(number: &Number) -> Option<i64> {
     number.as_i64().or_else(|| {
         let float = number.as_f64().filter(|float| float.abs() <= MAX_EXACT_FLOAT as f64)?;
         let integer = float as i64;
-        (Decimal::of(number)? == Decimal::of(&integer.into())?).then_some(integer)
+        (Decimal::parse(number)? == Decimal::parse(&integer.into())?).then_some(integer)
     })
 }
 
@@ -53,9 +53,9 @@ fn canonical_number(number: &Number) -> Option<Number> {
     {
         return Some(integer);
     }
-    let exact = Decimal::of(number)?;
+    let exact = Decimal::parse(number)?;
     let shortest = number.as_f64().and_then(Number::from_f64);
-    shortest.filter(|float| Decimal::of(float).as_ref() == Some(&exact)).or_else(|| {
+    shortest.filter(|float| Decimal::parse(float).as_ref() == Some(&exact)).or_else(|| {
         let sign = if exact.is_negative { "-" } else { "" };
         format!("{sign}{}e{}", exact.digits, exact.exponent).parse().ok()
     })

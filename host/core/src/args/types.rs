@@ -1,4 +1,4 @@
-//! The static types of normalised arguments, against which policy rules are type-checked.
+//! The static types of a call's arguments, derived from their JSON Schema, for type-checking policy rules.
 
 use std::collections::BTreeMap;
 
@@ -33,7 +33,7 @@ pub struct Field {
 }
 
 impl ArgType {
-    pub(super) fn of(shape: Shape, depth: usize) -> Self {
+    pub(super) fn from_shape(shape: Shape, depth: usize) -> Self {
         let choices = shape.choices().and_then(|choices| {
             choices
                 .iter()
@@ -46,11 +46,14 @@ impl ArgType {
             ["integer"] => Self::Integer,
             ["number"] => Self::Number,
             ["string"] => Self::Text(None),
-            ["array"] if depth < MAX_DEPTH => Self::List(Self::of(shape.items(), depth + 1).into()),
+            ["array"] if depth < MAX_DEPTH => {
+                Self::List(Self::from_shape(shape.items(), depth + 1).into())
+            }
             ["object"] if depth < MAX_DEPTH => {
                 let fields = shape.properties().map(|(name, field)| {
                     let is_present = shape.requires(name) || field.keyword("default").is_some();
-                    (name.to_owned(), Field { kind: Self::of(field, depth + 1), is_present })
+                    let kind = Self::from_shape(field, depth + 1);
+                    (name.to_owned(), Field { kind, is_present })
                 });
                 Self::Record { fields: fields.collect(), is_open: shape.extras().is_some() }
             }

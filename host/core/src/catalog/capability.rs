@@ -1,4 +1,4 @@
-//! One validated capability, and the checks of its arguments and results.
+//! One validated capability (a connector's operation), and the checks of its arguments and results.
 
 use std::fmt::Display;
 
@@ -13,37 +13,35 @@ use crate::manifest::{Declaration, Effect};
 use crate::scope::is_scope_word;
 use crate::{ConnectorName, Problem, pointer};
 
-/// Why a manifest's declaration of a capability is refused.
 #[derive(Debug, thiserror::Error)]
 pub enum DeclarationError {
     #[error("a name is 1 to 128 letters, digits and _ - . /")]
     BadName,
-    #[error("it needs at least one scope, each of a-z, 0-9 and _ - .")]
+    #[error("a capability needs at least one scope, each of a-z, 0-9 and _ - .")]
     BadScopes,
     #[error("a schema has the $ref {0:?}, which is never fetched; put that under $defs")]
     RemoteReference(String),
     #[error(transparent)]
     Schema(#[from] SchemaError),
-    #[error("it declares {0:?}, which is not one of its arguments")]
+    #[error("the declaration names {0:?}, which is not an argument of the capability")]
     UnknownArgument(String),
-    #[error("it marks {0:?} as untrusted; write that as \"/{0}\"")]
+    #[error("the untrusted field {0:?} is not a JSON pointer; write it as \"/{0}\"")]
     BadUntrustedPointer(String),
     #[error("an example is wrong: {0}")]
     BadExample(ArgsError),
-    #[error("it is declared twice")]
+    #[error("the name is declared twice")]
     Duplicate,
-    #[error("counted_by {0:?}: it is not one of this connector's reads")]
+    #[error("counted_by {0:?} is not one of this connector's reads")]
     UnknownCounter(String),
     #[error("counted_by {0:?}: {1}")]
     BadCounterArgs(String, Problem),
 }
 
-/// Why a result does not pass its capability's result schema.
 #[derive(Debug, thiserror::Error)]
 pub enum ResultError {
-    #[error("its result schema is not usable: {0}")]
+    #[error("the result schema is not usable: {0}")]
     InvalidSchema(ValidationError<'static>),
-    #[error("its result breaks its schema at {:?}: {}", .0.instance_path().as_str(), .0)]
+    #[error("the result breaks its schema at {:?}: {}", .0.instance_path().as_str(), .0)]
     Mismatch(ValidationError<'static>),
 }
 

@@ -1,4 +1,4 @@
-//! The validated capabilities of one component.
+//! The validated capabilities (operations) of one connector's WebAssembly component.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,7 +7,6 @@ use super::{Capability, DeclarationError};
 use crate::manifest::Manifest;
 use crate::{ConnectorName, Digest};
 
-/// One refused declaration in a manifest.
 #[derive(Debug, thiserror::Error)]
 #[error("capability {name:?}: {cause}")]
 pub struct CapabilityError {
@@ -90,8 +89,8 @@ impl CapabilitySet {
         self.overrides.is_some()
     }
 
-    /// Whether the host counts this connector's writes, to detect a write between two equal ones.
-    /// That is unnecessary if every write has a declared deduplication key and none is idempotent.
+    /// Whether Purser counts this connector's writes, to detect a write between two equal ones. That is
+    /// unnecessary if every write has a declared deduplication key and none is idempotent.
     pub fn counts_writes(&self) -> bool {
         self.counts_writes
     }

@@ -1,4 +1,4 @@
-//! The capabilities that one tenant can reach at one moment.
+//! The catalogue: the capabilities (connectors' operations) that one tenant can call at one moment.
 
 mod capability;
 mod capability_set;
@@ -60,8 +60,8 @@ impl Catalog {
         &self.failed
     }
 
-    /// What to tell the caller of a capability whose connector could not be loaded. The cause is left
-    /// out, since it may quote the component or name the host's files.
+    /// What to tell the caller of a capability whose connector could not be loaded. The cause is left out,
+    /// since it may quote the component or name files on the server.
     pub fn load_failure(&self, name: &str) -> Option<Problem> {
         let connector = self.failed.iter().find(|failed| failed.as_str() == connector_of(name))?;
         let message = format!(
@@ -90,7 +90,7 @@ impl Catalog {
         self.entries.values().flat_map(|entry| entry.capability_set.capabilities())
     }
 
-    /// The connectors that are served or still loading.
+    /// The connectors that are loaded or still loading.
     pub fn connectors(&self) -> impl Iterator<Item = &ConnectorName> {
         self.entries.keys().chain(&self.loading)
     }
@@ -126,9 +126,8 @@ impl Catalog {
             if let Some(failure) = self.load_failure(name) {
                 return failure;
             }
-            let usable = self
-                .capabilities()
-                .filter(|capability| caller.missing(&capability.scopes).is_none());
+            let usable =
+                self.capabilities().filter(|capability| caller.has_scopes(&capability.scopes));
             let advice = match closest(name, usable.map(|capability| capability.name.as_str())) {
                 Some(meant) => format!("Did you mean {meant}? Otherwise search with discover."),
                 None => "Search with discover, and use a name exactly as it gives it.".into(),

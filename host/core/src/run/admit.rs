@@ -1,6 +1,6 @@
-//! Decides whether an assessed step may be sent. The checks run in this order: policy's denial, the
-//! order of the user's writes, deduplication, approval, and the kill switch. A step that passes
-//! them all gets its intent recorded.
+//! Decides whether a step may be sent, once policy has been evaluated on it. The checks run in this order:
+//! policy's denial, the order of the user's writes, deduplication, approval, and the kill switch (a pause of
+//! writes). A step that passes them all gets an intent: the stored record that it is about to be sent.
 
 use serde_json::json;
 
@@ -17,7 +17,7 @@ use crate::{Digest, Problem, RunId, Timestamp};
 /// The name under which the built-in rule "a repeat needs approval" is recorded.
 const REPEAT_RULE: &str = "purser:repeat";
 
-pub(super) fn assessed(run: &Run, assessment: Assessment, now: Timestamp) -> Vec<Event> {
+pub(super) fn on_assessed(run: &Run, assessment: Assessment, now: Timestamp) -> Vec<Event> {
     let Assessment {
         proposal,
         mut verdict,
@@ -70,8 +70,8 @@ pub(super) fn assessed(run: &Run, assessment: Assessment, now: Timestamp) -> Vec
             return events;
         }
     }
-    // The connector's objection comes after deduplication, since the earlier equal write may be its
-    // cause.
+    // The connector's objection (its reason why the write would fail) comes after deduplication, since the
+    // earlier equal write may be the cause.
     if let Some(error) = proposal.facts.objection {
         events.push(Event::ended(Status::Failed, error));
         return events;

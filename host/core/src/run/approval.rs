@@ -1,5 +1,4 @@
-//! Approvals, and the notice that a caller gets while a step waits for one. These are stored
-//! formats.
+//! A person's approval of a step, and the notice that a caller gets while waiting for one. Both are stored.
 
 use std::collections::BTreeSet;
 
@@ -39,8 +38,7 @@ pub struct ApprovalNotice {
     pub id: ApprovalId,
     pub reason: String,
     pub expires_at: Timestamp,
-    /// The page and the command with which to decide. The host fills both in for a reply, and
-    /// stores neither.
+    /// The page and the command with which to decide. Purser fills both in for a reply, and stores neither.
     #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
     #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]

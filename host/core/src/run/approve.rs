@@ -1,4 +1,4 @@
-//! The rules for approving or declining a request, through an operator or the requester's own client.
+//! The rules for approving or declining a step, by an operator or in the requester's own MCP client.
 
 use std::collections::BTreeSet;
 
@@ -35,7 +35,6 @@ impl ApprovalRequest {
     }
 }
 
-/// Applies an approver's decision to a request.
 pub(super) fn answer(
     run: &Run,
     id: &ApprovalId,
@@ -64,7 +63,7 @@ pub(super) fn answer(
 
 /// Returns the request, if a confirmation from the requester's own client would be enough to
 /// approve it.
-fn in_band<'a>(
+fn confirmable_request<'a>(
     run: &'a Run,
     id: &ApprovalId,
     now: Timestamp,
@@ -88,7 +87,7 @@ pub(super) fn offer(
     nonce: Digest,
     now: Timestamp,
 ) -> Result<Event, CommandError> {
-    let has_room = in_band(run, id, now)?.forms.len() < MAX_FORMS;
+    let has_room = confirmable_request(run, id, now)?.forms.len() < MAX_FORMS;
     has_room.then_some(Event::FormOffered { nonce }).ok_or(CommandError::NotInBand)
 }
 
@@ -99,7 +98,7 @@ pub(super) fn confirm(
     nonce: Digest,
     now: Timestamp,
 ) -> Result<Event, CommandError> {
-    let request = in_band(run, id, now)?;
+    let request = confirmable_request(run, id, now)?;
     if !request.forms.contains(&nonce) {
         return Err(CommandError::UnknownForm);
     }
@@ -121,8 +120,7 @@ pub(super) fn has_lapsed(run: &Run, now: Timestamp) -> bool {
     was_asked && run.approvals(step.number).iter().any(|approval| now >= approval.valid_until)
 }
 
-/// The event that ends a step which had no valid approval in time.
-pub(super) fn expired() -> Event {
+pub(super) fn expiry_event() -> Event {
     let message = "This had no valid approval in time, and did not run. Submit it again if it is still wanted.";
     Event::ended(Status::Expired, Problem::new("approval_expired", message))
 }

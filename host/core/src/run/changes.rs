@@ -1,7 +1,7 @@
 //! Lists what differs between a request for approval and the same step at a later time.
 //!
-//! This only explains a difference to people. Whether an approval still counts is decided by the
-//! request's binding.
+//! This only explains a difference to people. Whether an approval still counts is decided by the request's
+//! binding (a digest of what the approver was shown).
 
 use std::fmt;
 
@@ -13,7 +13,7 @@ use super::state::Run;
 use super::verdict::{PolicyDecision, Verdict};
 use crate::Digest;
 
-/// The names of the host's own rules begin with this. Policy does not report those rules.
+/// The names of Purser's own rules begin with this. Policy does not report those rules.
 const HOST_RULE_PREFIX: &str = "purser:";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -93,7 +93,7 @@ fn line_changes(kind: ChangeKind, mut before: Lines, after: Lines) -> Vec<Change
 }
 
 /// Everything in a proposal that can be displayed, by kind.
-fn displayed(proposal: &Proposal) -> [(ChangeKind, Lines); 7] {
+fn display_lines(proposal: &Proposal) -> [(ChangeKind, Lines); 7] {
     let line = |label: &str, value: Option<String>| {
         Lines::from_iter(value.map(|value| (label.to_owned(), value)))
     };
@@ -116,7 +116,7 @@ fn displayed(proposal: &Proposal) -> [(ChangeKind, Lines); 7] {
 
 fn proposal_changes(before: &Proposal, after: &Proposal) -> Vec<Change> {
     let mut changes = Vec::new();
-    for ((kind, old), (_, new)) in displayed(before).into_iter().zip(displayed(after)) {
+    for ((kind, old), (_, new)) in display_lines(before).into_iter().zip(display_lines(after)) {
         changes.extend(line_changes(kind, old, new));
     }
     // An objection is reported as a refusal, and not as a change.
@@ -245,7 +245,7 @@ mod tests {
         serde_json::from_value(stored).unwrap()
     }
 
-    fn described(before: &Proposal, after: &Proposal) -> Vec<String> {
+    fn change_lines(before: &Proposal, after: &Proposal) -> Vec<String> {
         proposal_changes(before, after).iter().map(ToString::to_string).collect()
     }
 
@@ -265,7 +265,7 @@ mod tests {
         let after = facts(250, "o_2", &[("To", "Ann"), ("To", "Eve"), ("Cc", "Sam")]);
         let after = proposal(json!({"same": 1, "mode": "fast"}), after);
         assert_eq!(
-            described(&before, &after),
+            change_lines(&before, &after),
             [
                 "Amount: was 1.00 USD, now 2.50 USD",
                 "Target: was order o_1, now order o_2",
@@ -275,7 +275,7 @@ mod tests {
                 r#"Argument mode: was "slow", now "fast""#,
             ]
         );
-        assert!(described(&before, &before).is_empty());
+        assert!(change_lines(&before, &before).is_empty());
     }
 
     #[test]

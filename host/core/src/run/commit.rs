@@ -1,5 +1,5 @@
-//! A commit: the preconditions that a store checks, and the changes that it then writes in one
-//! transaction.
+//! A commit: the preconditions that the database checks, and the changes to a run that it then writes in one
+//! transaction. A driver is the task that advances a run, and it holds a lease on the run meanwhile.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;

@@ -1,4 +1,5 @@
-//! The counters that runs share: money moved, declined requests, and the use of budgets.
+//! The totals that are kept across runs: money moved, declined requests, and the use of budgets. A counter is
+//! a sum of shares (amounts that expire), and a target is the upstream record that a write acts on.
 
 use serde_json::{Value, json};
 

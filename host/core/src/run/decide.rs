@@ -1,4 +1,4 @@
-//! [`decide`], the pure function that turns an input into a run's next events.
+//! [`decide`], the pure function that turns an input into the next events of a run (one execution of a plan).
 
 use super::event::{Entry, Event};
 use super::input::{CommandError, Input};
@@ -32,7 +32,7 @@ pub fn decide(run: &Run, input: Input, now: Timestamp) -> Result<Entry, CommandE
             if is_awaited { vec![Event::Answered { attempt, outcome }] } else { Vec::new() }
         }
         Input::Tick if is_live => tick(run, now),
-        Input::Assessed(assessment) if is_open => admit::assessed(run, *assessment, now),
+        Input::Assessed(assessment) if is_open => admit::on_assessed(run, *assessment, now),
         Input::Rejected(status, error) if is_open || (dispatch.is_some() && !step.is_write()) => {
             vec![Event::ended(status, error)]
         }
@@ -67,7 +67,7 @@ fn tick(run: &Run, now: Timestamp) -> Vec<Event> {
     let event = match (&step.dispatch, cancelled) {
         // Nothing has been sent yet, and the approval has expired during a pause or an outage.
         (Some(dispatch), None) if dispatch.is_unsent() && approve::has_lapsed(run, now) => {
-            Some(approve::expired())
+            Some(approve::expiry_event())
         }
         (Some(dispatch), cancelled) => dispatch.next_event(cancelled, now),
         (None, Some((status, mut error))) => {
@@ -83,7 +83,7 @@ fn tick(run: &Run, now: Timestamp) -> Vec<Event> {
             }
             Some(Event::ended(status, error))
         }
-        (None, None) => (step.phase == Phase::Asking && has_expired()).then(approve::expired),
+        (None, None) => (step.phase == Phase::Asking && has_expired()).then(approve::expiry_event),
     };
     event.into_iter().collect()
 }
@@ -104,7 +104,7 @@ fn settle(
         // through long ago. Ending it as done keeps its deduplication record, whereas cancelling
         // would release the key.
         Phase::Open | Phase::Queued(_) | Phase::Asking | Phase::Dispatching
-            if happened && step.holds_its_effect() => {}
+            if happened && step.excludes_equal_writes() => {}
         Phase::Ended { status: Status::Uncertain, .. } => {
             return Err(CommandError::NeedsNoSettling);
         }

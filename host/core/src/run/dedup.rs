@@ -1,4 +1,5 @@
-//! Deduplication keys, and the record that is stored under each. Both are stored formats.
+//! Deduplication keys, and the record under each, which keep a write that an agent sends twice from taking
+//! effect twice. Both are stored formats. `repeat_of` is the handle with which an agent repeats on purpose.
 //!
 //! A record's owner changes only by compare-and-swap, and while a record is open only its owner
 //! writes it.
@@ -40,18 +41,18 @@ pub struct DedupKey {
 
 impl DedupKey {
     /// Returns a write's key, or `None` for a read.
-    pub fn of(
+    pub fn for_write(
         caller: &Principal,
         capability: &Capability,
         args: &Args,
         facts: &Facts,
     ) -> Option<Self> {
         let dedup = Self::across_tenant(caller, capability, args, facts)?;
-        let of_user = || Digest::of_json(json!(["assumed", dedup.key, caller.user]));
-        Some(Self { key: if dedup.assumed { of_user() } else { dedup.key }, ..dedup })
+        let user_key = || Digest::of_json(json!(["assumed", dedup.key, caller.user]));
+        Some(Self { key: if dedup.assumed { user_key() } else { dedup.key }, ..dedup })
     }
 
-    /// Like [`Self::of`], but without the user. Journals of release 0.1.0 keep the records of
+    /// Like [`Self::for_write`], but without the user. Journals of release 0.1.0 keep the records of
     /// assumed keys under this key.
     pub fn across_tenant(
         caller: &Principal,

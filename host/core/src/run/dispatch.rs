@@ -1,9 +1,10 @@
-//! The state machine of a step from its recorded intent to its end: attempts, retries,
-//! reconciliation (asking the vendor what became of an operation), and becoming uncertain.
+//! The state machine that sends one step, from its intent (the stored decision to send it) to its end. It
+//! covers attempts, retries, reconciliation (asking the upstream what became of an operation), and becoming
+//! uncertain (the outcome cannot be found out). A write is keyed if the upstream accepts an idempotency key.
 //!
-//! A step may end as "no effect" only while that is certain: every attempt that was sent has been
-//! answered with "no effect", or the vendor has permanently rejected the operation. Otherwise the
-//! step is sent again only under an idempotency key that the vendor still remembers.
+//! A step may end as "no effect" only while that is certain: every attempt that was sent has been answered
+//! with "no effect", or the upstream has permanently rejected the operation. Otherwise the step is sent again
+//! only under an idempotency key that the upstream still remembers.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -14,31 +15,30 @@ use super::status::Status;
 use crate::boundary::{Finding, InProgress, Outcome, Output};
 use crate::{Digest, OperationId, Problem, Timestamp};
 
-/// The code of an unknown outcome in which the upstream's tool has finished, and answered with an error.
+/// The error code for an upstream MCP tool that returned an error, and so may have acted in part.
 pub const TOOL_ERROR: &str = "tool_error";
 
 pub(super) const MAX_ATTEMPTS: u32 = 6;
-/// Attempts that were lost in a host's crash say nothing about the vendor, so they have a separate
-/// limit. The limit ends a step that itself causes the crash.
+/// Attempts that were lost when Purser crashed say nothing about the upstream, so they have a separate limit.
+/// The limit ends a step that itself causes the crash.
 const MAX_LOST_ATTEMPTS: u32 = 50;
-/// The step is not retried if the vendor asks for a longer wait than this.
+/// The step is not retried if the upstream asks for a longer wait than this.
 pub(super) const MAX_WAIT: Duration = Duration::from_secs(15 * 60);
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(5 * 60);
-/// How many times to look up an operation that the vendor has no record of.
+/// How many times to look up an operation that the upstream has no record of.
 const MAX_EMPTY_LOOKUPS: u32 = 3;
-/// The same limit, for an operation that the vendor had accepted.
+/// The same limit, for an operation that the upstream had accepted.
 const MAX_LOOKUPS_WHILE_PENDING: u32 = 15;
-/// How long a vendor may leave an operation undecided. A bank transfer can wait 45 days
-/// for its recipient's account details, and then takes some days more.
+/// How long an upstream may leave an operation undecided. A bank transfer can wait 45 days for its
+/// recipient's account details, and then takes some days more.
 const MAX_PENDING: Duration = Duration::from_hours(60 * 24);
 /// A pending operation is looked up less often as it ages. The interval is at least its age divided
 /// by this.
 const LOOKUP_AGE_DIVISOR: u32 = 50;
 const MAX_LOOKUP_INTERVAL: Duration = Duration::from_hours(2);
-/// A re-send is decided at least this long before its idempotency key expires, or half the key's
-/// lifetime if that is less. Half of the margin is for the host to send the request, and half for
-/// it to reach the vendor.
+/// A re-send is decided at least this long before its idempotency key expires, or half the key's lifetime if
+/// that is less. Half of the margin is for Purser to send the request, and half for it to reach the upstream.
 const KEY_MARGIN: Duration = Duration::from_secs(10 * 60);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -55,7 +55,7 @@ pub(super) enum DispatchState {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum CallResult {
     Succeeded(Output),
-    /// The vendor has rejected the whole operation, and not just one attempt.
+    /// The upstream has rejected the whole operation, and not just one attempt.
     PermanentlyRejected(Problem),
     /// The upstream's tool has finished with an error, and may have acted in part. No other attempt
     /// has an unknown outcome.
@@ -81,10 +81,10 @@ pub struct Dispatch {
     pub intent: Intent,
     pub attempts: u32,
     pub first_sent_at: Option<Timestamp>,
-    /// The vendor's reference, once it has accepted the operation.
+    /// The upstream's reference, once it has accepted the operation.
     pub reference: Option<String>,
     pub(super) stage: DispatchState,
-    /// The earliest time at which the vendor may have received the idempotency key.
+    /// The earliest time at which the upstream may have received the idempotency key.
     key_since: Option<Timestamp>,
     /// Attempts whose sender has not reported.
     unanswered: BTreeSet<u32>,
@@ -137,14 +137,14 @@ impl Dispatch {
         matches!(self.stage, DispatchState::Due(NextCall::Send, _)) && self.has_no_effect()
     }
 
-    /// When the vendor may forget the idempotency key, and the safety margin before that.
+    /// When the upstream may forget the idempotency key, and the safety margin before that.
     fn key_expiry(&self) -> Option<(Timestamp, Duration)> {
         let lifetime = Duration::from_secs(self.intent.proposal.keyed?.lifetime_secs?);
         Some((self.key_since? + lifetime, (lifetime / 2).min(KEY_MARGIN)))
     }
 
-    /// The deadline for sending the attempt in flight. It applies to a first attempt too, because
-    /// its sender could stall until the vendor has received a re-send and forgotten the key.
+    /// The deadline for sending the attempt in flight. It applies to a first attempt too, because its sender
+    /// could stall until the upstream has received a re-send and forgotten the key.
     pub fn send_by(&self) -> Option<Timestamp> {
         self.key_expiry().map(|(expiry, margin)| expiry - margin / 2)
     }
@@ -231,7 +231,7 @@ impl Dispatch {
         self.lookups += 1;
         self.empty_lookups += 1;
         match finding {
-            // The vendor has the operation, so an outage is no reason to stop asking.
+            // The upstream has the operation, so an outage is no reason to stop asking.
             Finding::Retry(delay) if self.reference.is_some() => {
                 CallResult::Pending { after_ms: delay.after_ms }
             }
@@ -341,8 +341,8 @@ impl Dispatch {
     }
 }
 
-/// Exponential backoff, added to the delay that the vendor asked for. The jitter is derived from
-/// the operation id, so that runs spread out while a replay gets the same delays.
+/// Exponential backoff, added to the delay that the upstream asked for. The jitter is derived from the
+/// operation id, so that runs spread out while a replay gets the same delays.
 pub(super) fn backoff(operation: &OperationId, tries: u32, after_ms: Option<u64>) -> Duration {
     let ceiling =
         FIRST_BACKOFF.saturating_mul(1 << tries.saturating_sub(1).min(20)).min(MAX_BACKOFF);

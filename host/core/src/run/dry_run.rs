@@ -1,6 +1,5 @@
-//! Advances a pending run that will never be stored past steps that were not carried out. A dry run
-//! thus judges each step as the real run would, with the totals and the taint of the steps before
-//! it.
+//! Advances an in-memory run past steps that were not carried out. A dry run thus judges each step as the
+//! real run would, with the money totals and the taint (exposure to third-party text) of the steps before it.
 
 use super::event::{Entry, Event};
 use super::input::Assessment;

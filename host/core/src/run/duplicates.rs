@@ -1,5 +1,6 @@
-//! The rules of deduplication: what an earlier, equal write means for a step, and what the step
-//! records for later ones.
+//! The rules of deduplication: what an earlier, equal write means for a step, and what the step records for
+//! later ones. A deduplication key is declared (made of the effect fields, the arguments that the connector
+//! says define the write) or else assumed (made of all arguments). `repeat_of` marks a deliberate repeat.
 
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use crate::args::canonical;
 use crate::plan::{self, PlanError};
 use crate::{Digest, RepeatHandle, RunId, Timestamp};
 
-/// The state that the host has read, besides the deduplication record, to judge an equal write.
+/// The state that Purser has read, besides the deduplication record, to judge an equal write.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct DedupContext<'a> {
     /// The account that the connector points at now.
@@ -215,8 +216,8 @@ impl Run {
             earlier.output = Value::Null.into();
             stale_reason = Some(StaleReason::Undone);
         }
-        // The window is compared with the run's start and not with the present. A re-send that has
-        // waited long, for an approval or for a host that was down, is thus still a re-send.
+        // The window is compared with the run's start and not with the present. A re-send that has waited
+        // long, for an approval or for Purser to restart, is thus still a re-send.
         let is_in_window = self.started_at < completion.until;
         let blocks_send = match &step.planned.repeat_of {
             Some(handle) if *handle == completion.handle() => false,

@@ -1,5 +1,5 @@
-//! The events that the journal holds. This is a stored format: add to it, and never change a
-//! meaning.
+//! The events in the journal (the event log of runs). This is a stored format: add to it, and never change a
+//! meaning. A step is uncertain if it may have taken effect, until an operator settles it by saying which.
 
 use std::collections::BTreeSet;
 
@@ -105,7 +105,7 @@ pub enum Event {
     IntentRecorded {
         operation_id: OperationId,
     },
-    /// From here on, this attempt may have reached the connected system.
+    /// From here on, this attempt may have reached the upstream.
     Sent {
         attempt: u32,
     },
@@ -267,7 +267,7 @@ pub struct Baseline {
     pub writes: Option<i64>,
 }
 
-/// A proposal that the host has decided to carry out. Every attempt carries it unchanged.
+/// A proposal that Purser has decided to carry out. Every attempt carries it unchanged.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Intent {
     pub operation_id: OperationId,

@@ -1,4 +1,4 @@
-//! What can be fed to [`decide`](super::decide()), and why it may refuse a command.
+//! The inputs of a run's state machine, [`decide`](super::decide()), and why it may refuse a command.
 
 use std::time::Duration;
 
@@ -14,25 +14,24 @@ use crate::{ApprovalId, Digest, Problem, RunId, UserId};
 /// The error code of a step that was not sent because it may be a re-send.
 pub const POSSIBLE_DUPLICATE: &str = "possible_duplicate";
 
-/// Something that happened to a run.
 #[derive(Debug, Clone)]
 pub enum Input {
     /// Time has passed, or the last input may have further consequences.
     Tick,
-    /// The host has resolved and prepared the current step, and policy has ruled on it.
+    /// Purser has resolved and prepared the current step, and policy has ruled on it.
     Assessed(Box<Assessment>),
     /// The step cannot be assessed, or is a read whose result may not be given. It ends as `Denied`
     /// or `Failed`.
     Rejected(Status, Problem),
     /// The step cannot be assessed just now, and is to be tried again.
     AssessmentDelayed(Delay),
-    /// The host has read the deduplication record of the equal write that the step waits for.
+    /// Purser has read the deduplication record of the equal write that the step waits for.
     DuplicateChecked(Box<DedupOutcome>),
-    /// The host has looked for an earlier run that the step must wait for.
+    /// Purser has looked for an earlier run that the step must wait for.
     QueueChecked(Option<RunId>),
-    /// The host has read the kill switch.
+    /// Purser has read the kill switch.
     KillSwitchChecked { paused: bool },
-    /// The host has checked whether the next attempt may be sent.
+    /// Purser has checked whether the next attempt may be sent.
     SendChecked(SendCheck),
     /// Another driver sent the attempt in flight, and lost the lease before it reported back.
     SenderLost,
@@ -52,7 +51,7 @@ pub enum Input {
     Settle { step: usize, by: UserId, happened: bool, note: Option<String> },
 }
 
-/// All that the host gathered about the current step.
+/// All that Purser gathered about the current step.
 #[derive(Debug, Clone)]
 pub struct Assessment {
     pub proposal: Proposal,
@@ -113,7 +112,7 @@ pub enum StaleReason {
     OtherAccount,
     /// The step's `repeat_of` does not name the latest equal write.
     StaleHandle,
-    /// The connector has found that the vendor failed or reversed the earlier write.
+    /// The connector has found that the upstream failed or reversed the earlier write.
     Undone,
 }
 

@@ -1,5 +1,5 @@
-//! The kill switch, with which an operator or a detected rollback pauses writes. It is a stored
-//! format.
+//! The kill switch, which pauses writes. An operator sets it, and so does Purser on finding that the journal
+//! (the event log) has been rolled back. It is a stored format.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -49,12 +49,10 @@ impl fmt::Display for Rollback {
 impl KillSwitch {
     pub const KEY: Key = Digest([0; 32]);
 
-    /// Whether this tenant's writes are paused.
     pub fn is_paused(&self, tenant: &TenantId) -> bool {
         self.all != self.except.contains(tenant)
     }
 
-    /// Whether any tenant's writes are paused.
     pub fn is_any_paused(&self) -> bool {
         self.all || !self.except.is_empty()
     }

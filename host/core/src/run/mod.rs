@@ -1,8 +1,8 @@
 //! A run is an append-only list of events. Two pure functions define it: [`decide`] turns an input
 //! into events, and [`Run::apply`] folds an event into the state.
 //!
-//! A [`PendingRun`] joins the two, says what a driver must do next, and turns the events into a
-//! [`Commit`] of plain data, so that a store never has to interpret one.
+//! A [`PendingRun`] joins the two, says what the engine must do next, and turns the events into a [`Commit`]
+//! of plain data, so that a store never has to interpret one.
 
 // Plain data, which imports no rule.
 mod approval;

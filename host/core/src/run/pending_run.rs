@@ -1,4 +1,6 @@
-//! A run with the decisions that are not stored yet, and what its driver must do next.
+//! A run with the decisions that are not stored yet, and what its driver (the task that advances it) must do
+//! next. The read set is the shared values that those decisions used; the commit fails if one has changed.
+//! Shares are the run's contributions to totals that are kept across runs.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,7 +17,6 @@ use super::queue::{RECHECK_INTERVAL, queue_exit_key};
 use super::state::{Phase, Run};
 use crate::{RunId, Timestamp};
 
-/// Stored data that this version cannot parse.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("the store holds {0} that cannot be read; it is damaged, or from a newer Purser")]
 pub struct Unreadable(&'static str);
@@ -73,7 +74,7 @@ pub struct PendingRun {
 impl PendingRun {
     /// Starts a new run. Returns `None` if the plan is empty.
     pub fn start(id: RunId, start: Start, now: Timestamp) -> Option<Self> {
-        let mut pending_run = Self::of(Run::new(id, start.clone(), now)?, 0);
+        let mut pending_run = Self::at_version(Run::new(id, start.clone(), now)?, 0);
         pending_run.entries.push(Entry {
             at: now,
             step: 0,
@@ -100,10 +101,10 @@ impl PendingRun {
     fn from_entries(id: RunId, entries: &[Entry], version: u32) -> Result<Self, Unreadable> {
         let mut run = Run::from_first(id, entries).ok_or(Unreadable("a run"))?;
         entries.iter().for_each(|entry| run.apply(entry));
-        Ok(Self::of(run, version))
+        Ok(Self::at_version(run, version))
     }
 
-    fn of(run: Run, version: u32) -> Self {
+    fn at_version(run: Run, version: u32) -> Self {
         let (stored_shares, stored_queue_shares) = match version {
             0 => Default::default(),
             _ => (run.shares(), run.queue_shares()),
@@ -228,11 +229,11 @@ impl PendingRun {
         let dedup_records = dedup_records.map(|(dedup, dedup_record)| {
             (dedup.key, to_json(&dedup_record), dedup_record.prunable_from(now))
         });
-        let receipts = run.submissions.iter().map(|submission| {
+        let submission_records = run.submissions.iter().map(|submission| {
             let submission_record = run.submission_record(submission);
             (submission.key, to_json(&submission_record), run.prunable_from())
         });
-        let writes = dedup_records.chain(receipts);
+        let writes = dedup_records.chain(submission_records);
         writes
             .map(|(key, value, prunable_from)| (key, KeyWrite { key, value, prunable_from }))
             .collect()
@@ -356,7 +357,6 @@ impl PendingRun {
     }
 }
 
-/// Parses the stored value of a key.
 pub fn read_key<T: DeserializeOwned>(stored: Option<&str>) -> Result<Option<T>, Unreadable> {
     stored.map(serde_json::from_str).transpose().map_err(|_| Unreadable("a key"))
 }

@@ -1,10 +1,10 @@
 //! Keeps one user's writes in order.
 //!
-//! Once a user has been told that a write is still waiting, a write that they submit afterwards
-//! must not overtake it on the same target, or on the same connector if either names no target.
-//! Each run with writes to make therefore has counter shares that name it, sorted by the time of
-//! that reply. A step waits for the latest run that was answered before its own run started. It
-//! only ever waits for a run that started earlier, so the waits cannot form a cycle.
+//! Once a user has been told that a write is still waiting, a write that they submit afterwards must not
+//! overtake it on the same target (upstream record), or on the same connector if either names no target. Each
+//! run with writes to make therefore has shares (rows of a stored counter) that name it, sorted by the time
+//! of that reply. A step waits for the latest run that was answered before its own run started. It only ever
+//! waits for a run that started earlier, so the waits cannot form a cycle.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -96,12 +96,12 @@ impl Run {
     /// The earliest time at which the caller can have been told that this run is waiting.
     fn answered_at(&self) -> Timestamp {
         let by_deadline = self.started_at + EARLIEST_WAITING_REPLY;
-        let earliest = self.first_rested_at.map_or(by_deadline, |at| at.min(by_deadline));
+        let earliest = self.first_blocked_at.map_or(by_deadline, |at| at.min(by_deadline));
         earliest.max(self.started_at + Duration::from_millis(1))
     }
 
-    /// Whether later writes must wait for this run. They need not if it waits for a person, for
-    /// another run's write or for a vendor's decision.
+    /// Whether later writes must wait for this run. They need not if it waits for a person, for another run's
+    /// write or for an upstream's decision.
     fn holds_up_later_writes(&self) -> bool {
         let step = self.current();
         let is_with_vendor =

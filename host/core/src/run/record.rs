@@ -1,4 +1,4 @@
-//! The record that a commit adds to the journal, and what its user is charged for it.
+//! Builds a commit's record for the journal (the event log), and charges its size to the user's budget.
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -10,8 +10,7 @@ use super::state::{Run, Step};
 use super::status::Status;
 use crate::{Timestamp, excerpt};
 
-/// The approximate storage that a record takes besides its text: its seal, its run's row and their
-/// indexes.
+/// The approximate storage that a record takes besides its text: its HMAC, its run's row and their indexes.
 const OVERHEAD_BYTES: i64 = 512;
 const CHARGED_FOR: Duration = Duration::from_hours(24);
 /// Charges are summed by this period, so that a day of them is few rows.

@@ -1,5 +1,5 @@
-//! Replays a run's journal: feeds `decide` the inputs that the events imply, and checks that it
-//! makes the same decisions.
+//! Replays a run's journal (its event log): feeds the state machine, `decide`, the inputs that the events
+//! imply, and checks that it makes the same decisions.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use super::state::{Phase, Run};
 use super::status::Status;
 use crate::RunId;
 
-/// The first recorded decision that this version would not make.
+/// The first recorded decision that this version of Purser would not make.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("decision {number} is recorded as {recorded}, and would now be {now}")]
 pub struct Divergence {

@@ -1,4 +1,4 @@
-//! The report of a run, which `execute` and `inspect` return to an agent.
+//! The report of a run (one execution of a plan), which the tools `execute` and `inspect` return to an agent.
 
 use serde::Serialize;
 use serde_json::Value;
@@ -72,7 +72,7 @@ pub struct StepReport {
     /// The names in `select` that the result does not have.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unmatched_select: Vec<String>,
-    /// The arguments that were given blank, and were not sent.
+    /// The optional arguments that were null or "", and so were not sent.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ignored_args: Vec<String>,
     /// The arguments of a duplicate that differ from the earlier write's, and so had no effect.
@@ -118,6 +118,10 @@ impl Run {
         }
     }
 
+    pub fn report_without_results(&self) -> Report {
+        self.report(|_| false)
+    }
+
     fn report_step(
         &self,
         step: &Step,
@@ -155,7 +159,7 @@ impl Run {
         let has_own_error =
             error.is_some() && (step.ended_at().is_some() || step.awaits_settling());
         untrusted.retain(|pattern| match &result {
-            Some(result) => pointer::finds(pattern, result),
+            Some(result) => pointer::matches_content(pattern, result),
             None => has_own_error && *pattern == EVERYTHING,
         });
         StepReport {

@@ -1,6 +1,6 @@
 //! Decides whether a step that was allowed earlier may still be sent.
 //!
-//! Time can pass between a step's intent and an attempt to send it. Meanwhile the caller's scopes, the
+//! Time can pass between the decision to send a step and an attempt. Meanwhile the caller's scopes, the
 //! connector's settings or the policy may have changed.
 
 use super::event::Proposal;

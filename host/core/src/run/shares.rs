@@ -1,6 +1,6 @@
-//! Computes a run's shares, which are its contributions to the counters that runs share. Shares
-//! follow from the run's state, and a commit writes the difference. So a total changes in the same
-//! transaction as the decision behind it, and never needs repair.
+//! Computes a run's shares, which are its contributions to totals that are kept across runs. Shares follow
+//! from the run's state, and a commit writes the difference. So a total changes in the same transaction as
+//! the decision behind it, and never needs repair.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

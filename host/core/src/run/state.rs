@@ -1,4 +1,5 @@
-//! A run's state, and `apply`, which folds events into it and decides nothing.
+//! The state of a run (one execution of a plan of steps), and `apply`, which folds events into it and decides
+//! nothing. A step is assessed (checked against policy), and then dispatched (sent to its connector).
 
 use std::collections::BTreeSet;
 
@@ -38,8 +39,8 @@ pub struct Run {
     pub(super) submissions: Vec<Submission>,
     pub(super) cancelled_by: Option<UserId>,
     pub(super) was_uncertain: bool,
-    /// When the run first stopped to wait for a person or for the end of a pause.
-    pub(super) first_rested_at: Option<Timestamp>,
+    /// When the run first ended, or stopped to wait for a person or for the end of a pause.
+    pub(super) first_blocked_at: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -117,7 +118,7 @@ impl Step {
 
     /// Whether the step is a write that no equal write can overtake, because it has reserved its
     /// deduplication key or has none.
-    pub(super) fn holds_its_effect(&self) -> bool {
+    pub(super) fn excludes_equal_writes(&self) -> bool {
         let has_key = self.assessed.as_ref().is_some_and(|(proposal, _)| proposal.dedup.is_some());
         self.is_write() && (self.reserved.is_some() || !has_key)
     }
@@ -157,7 +158,7 @@ impl Run {
             requests: Vec::new(),
             submissions: start.submissions,
             cancelled_by: None,
-            first_rested_at: None,
+            first_blocked_at: None,
             was_uncertain: false,
         })
     }
@@ -183,8 +184,8 @@ impl Run {
                 step.apply(event, entry.at);
             }
         }
-        if self.first_rested_at.is_none() && self.is_ended_or_blocked() {
-            self.first_rested_at = Some(entry.at);
+        if self.first_blocked_at.is_none() && self.is_ended_or_blocked() {
+            self.first_blocked_at = Some(entry.at);
         }
     }
 
@@ -258,11 +259,12 @@ impl Run {
     }
 
     pub fn status(&self) -> Status {
-        let reached = self
+        let last_step = self
             .plan_error
             .as_ref()
             .map_or(self.current().status(), |plan_error| plan_error.status);
-        Status::of_run(reached, self.steps.iter().filter(|step| step.is_write()).map(Step::status))
+        let writes = self.steps.iter().filter(|step| step.is_write()).map(Step::status);
+        Status::for_run(last_step, writes)
     }
 
     pub fn finished_at(&self) -> Option<Timestamp> {

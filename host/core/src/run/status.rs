@@ -42,12 +42,12 @@ impl Status {
         NAMES.into_iter().map(|(status, _)| status)
     }
 
-    /// Returns a run's status, given that of the last step that it reached and those of all its writes. A run
-    /// that succeeds is a duplicate only if it has writes and every one of them is.
-    pub fn of_run(reached: Self, writes: impl Iterator<Item = Self>) -> Self {
+    /// Returns a run's status, given the statuses of the last step that it reached and of all its writes. A
+    /// run that succeeds is a duplicate only if it has writes and every one of them is.
+    pub fn for_run(last_step: Self, writes: impl Iterator<Item = Self>) -> Self {
         let mut writes = writes.peekable();
-        if !reached.is_success() {
-            reached
+        if !last_step.is_success() {
+            last_step
         } else if writes.peek().is_some() && writes.all(|status| status == Self::Duplicate) {
             Self::Duplicate
         } else {

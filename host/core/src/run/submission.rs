@@ -16,7 +16,7 @@ impl Submission {
     pub const MIN_IDEMPOTENCY_KEY_LIFETIME: Duration = Duration::from_hours(24);
 
     /// The keys of a plan. The caller's idempotency key comes first, if there is one.
-    pub fn of(plan: &Plan, caller: &Principal, idempotency_key: Option<&str>) -> Vec<Self> {
+    pub fn for_plan(plan: &Plan, caller: &Principal, idempotency_key: Option<&str>) -> Vec<Self> {
         let submission = |named, name: Value| Self {
             key: Digest::of_json(json!(["plan", caller, named, name])),
             plan: plan.fingerprint(),

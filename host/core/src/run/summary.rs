@@ -1,4 +1,4 @@
-//! A run's row in a listing. Every capability in it is paired with the status of its own step.
+//! Builds a run's row in a listing, where each capability (operation) is shown with the status of its step.
 
 use super::commit::{ListedWrite, Summary};
 use super::state::{Run, Step};

@@ -1,5 +1,5 @@
-//! Taint tracking: where a run holds untrusted content (text from third parties), and when a user
-//! was last shown any.
+//! Tracks where a run holds untrusted content (third-party text, which may hold a prompt injection), and
+//! whether a user is tainted (their agent has recently been shown such content).
 
 use std::time::Duration;
 
@@ -66,7 +66,7 @@ impl Run {
             earlier.filter_map(|(step, patterns)| Some((step.output.as_ref()?, patterns)));
         taint_record.is_tainted_at(self.started_at, window)
             || results.any(|(output, patterns)| {
-                patterns.iter().any(|pattern| pointer::finds(pattern, &output.result))
+                patterns.iter().any(|pattern| pointer::matches_content(pattern, &output.result))
             })
     }
 

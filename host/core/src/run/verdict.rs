@@ -1,4 +1,4 @@
-//! Policy's decision on a step. It is part of an event, and so a stored format.
+//! Policy's decision on a step. It is part of an event in the event log, and so a stored format.
 
 use serde::{Deserialize, Serialize};
 

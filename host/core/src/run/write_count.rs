@@ -1,5 +1,6 @@
-//! Counts the writes to a connector, so that a step can tell whether anything has been written since
-//! an equal one. The counts are sums of shares, so they need no clock and writers never conflict on them.
+//! Counts the writes to a connector, so that a step can tell whether anything has been written since an equal
+//! one. A count is a sum of shares (one run's contribution each), so it needs no clock and writers never
+//! conflict on it. A target is the upstream record that a write acts on.
 
 use std::iter::Sum;
 use std::ops::Add;

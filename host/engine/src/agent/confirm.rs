@@ -9,7 +9,7 @@ use serde_json::json;
 use super::Agent;
 use crate::error::Error;
 
-/// A question for the person at the client.
+/// A request for approval, to show to the person at the MCP client.
 #[derive(Debug, Clone)]
 pub struct Form {
     /// An opaque value that the answer must include. Only its digest is stored.
@@ -43,14 +43,14 @@ impl Agent {
         };
         let run = self.own_run(&requesting_run).await?;
         let step = run.current();
-        let is_sufficient = step.assessed.as_ref().is_some_and(|(proposal, verdict)| {
+        let allows_in_band = step.assessed.as_ref().is_some_and(|(proposal, verdict)| {
             matches!(verdict.ruling, PolicyDecision::Ask { in_band: true, .. })
                 && self.context.rules.load().allows_in_band(&run.principal.tenant, proposal.risk)
         });
         let may_answer = self.could_submit(&run);
         let request = run
             .request(id)
-            .filter(|request| is_sufficient && may_answer && (again || request.forms.is_empty()));
+            .filter(|request| allows_in_band && may_answer && (again || request.forms.is_empty()));
         let Some(request) = request else { return Ok(None) };
 
         if run.takes_untrusted_content() {
@@ -93,14 +93,8 @@ impl Agent {
             found => self.could_submit(&found?),
         };
         if is_yes && may_answer {
-            match self
-                .context
-                .intervene(
-                    &requesting_run,
-                    Input::FormConfirmed { id, nonce: self.nonce(state, call) },
-                )
-                .await
-            {
+            let confirmation = Input::FormConfirmed { id, nonce: self.nonce(state, call) };
+            match self.context.intervene(&requesting_run, confirmation).await {
                 Err(Error::Command(CommandError::UnknownForm | CommandError::NoSuchRequest)) => {
                     return Err(invalid_state());
                 }
@@ -115,7 +109,7 @@ impl Agent {
     /// Whether the caller has the scopes of every step. That is required because a form shows values from
     /// earlier steps, and confirming it starts later ones.
     fn could_submit(&self, run: &Run) -> bool {
-        run.steps().iter().all(|step| self.authority.missing(&step.planned.scopes).is_none())
+        run.steps().iter().all(|step| self.authority.has_scopes(&step.planned.scopes))
     }
 
     /// Binds a form to this user and this call.

@@ -1,4 +1,4 @@
-//! `discover`: searches the capabilities that the caller may use.
+//! The `discover` tool: searches the capabilities (connectors' operations) that the caller may use.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use super::Agent;
 use crate::error::Error;
 
 /// How long listing the tools waits for the connectors. It is long because a client lists them only once,
-/// when it starts, and over stdio the host is starting at the same time.
+/// when it starts, and over stdio Purser is starting at the same time.
 const TOOL_LIST_TIMEOUT: Duration = Duration::from_secs(25);
 const MAX_SYSTEMS: usize = 100;
 const HYBRID: &str = "hybrid";
@@ -120,7 +120,7 @@ impl Agent {
     ) -> impl Iterator<Item = &'a Arc<Capability>> {
         let always_denied = self.always_denied(catalog);
         catalog.capabilities().filter(move |capability| {
-            self.authority.missing(&capability.scopes).is_none()
+            self.authority.has_scopes(&capability.scopes)
                 && always_denied.binary_search(&capability.name).is_err()
         })
     }
@@ -130,14 +130,14 @@ impl Agent {
             .rules
             .load()
             .policies
-            .of(&self.principal().tenant)
+            .for_tenant(&self.principal().tenant)
             .always_denied(&self.authority, catalog)
     }
 
     /// Whether a rule about this capability could ask for approval.
     pub fn may_be_asked(&self, capability: &Capability) -> bool {
         let rules = self.context.rules.load();
-        let policy = rules.policies.of(&self.principal().tenant);
+        let policy = rules.policies.for_tenant(&self.principal().tenant);
         policy.reads(&capability.name, capability.declared.risk).approval
     }
 }

@@ -1,7 +1,7 @@
-//! `dry_run`: forecasts the status of each step of a plan. No write is sent, and no approval is requested.
+//! `dry_run`: predicts the status of each step of a plan. No write is sent, and no approval is requested.
 //!
-//! A read that a later step's decision depends on is really made, as a run of its own, so that it is
-//! journaled and charged like any other. Its result is not returned to the caller.
+//! A read that a later step's decision depends on is really made, as a run of its own, so that it is recorded
+//! and charged to budgets like any other. Its result is not returned to the caller.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -16,13 +16,12 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
-use super::forecast::{Forecast, StepForecast, WITHHELD, error_of};
+use super::dry_run_report::{DryRunReport, DryRunStep, WITHHELD_MESSAGE, safe_error};
 use super::{Agent, REPLY_WITHIN};
 use crate::assess::{Duplicates, Trial};
 use crate::budget::StepBudgets;
 use crate::error::Error;
 
-/// A dry run in progress.
 struct DryRun {
     agent: Agent,
     catalog: Arc<Catalog>,
@@ -38,21 +37,21 @@ impl Agent {
         &self,
         mut steps: Vec<PlannedStep>,
         idempotency_key: Option<&str>,
-    ) -> Result<Forecast, Error> {
+    ) -> Result<DryRunReport, Error> {
         let deadline = Instant::now() + REPLY_WITHIN;
         let catalog = self.catalog_for(&steps).await?;
         let plan = Plan::check(steps.clone(), &catalog, &self.authority);
-        let mut objection = None;
-        for submission in Submission::of(&plan, self.principal(), idempotency_key) {
+        let mut stale_result_error = None;
+        for submission in Submission::for_plan(&plan, self.principal(), idempotency_key) {
             let stored = self.context.store.key(submission.key).await?;
             if let Some(earlier) = self.earlier_run(&plan, &submission, stored.as_deref()).await? {
                 if !submission.named {
-                    objection = Duplicates::new(&self.context, &catalog)
+                    stale_result_error = Duplicates::new(&self.context, &catalog)
                         .stale_result_error(&earlier)
                         .await?;
                 }
-                if objection.is_none() {
-                    return Ok(Forecast::of_earlier(&self.own_run(&earlier).await?));
+                if stale_result_error.is_none() {
+                    return Ok(DryRunReport::from_earlier_run(&self.own_run(&earlier).await?));
                 }
             }
         }
@@ -60,13 +59,15 @@ impl Agent {
         let plan_errors: Vec<_> = checks
             .map(|(step, number)| {
                 let plan_error = step.check(number, &catalog, &self.authority).err();
-                plan_error.or_else(|| objection.take_if(|plan_error| plan_error.step == number))
+                plan_error
+                    .or_else(|| stale_result_error.take_if(|plan_error| plan_error.step == number))
             })
             .collect();
-        let refusal = plan_errors.iter().flatten().next().map(|plan_error| plan_error.status);
+        let plan_error_status =
+            plan_errors.iter().flatten().next().map(|plan_error| plan_error.status);
         let pending_run = PendingRun::start(
             self.context.new_run_id(),
-            self.start_of(steps.clone()),
+            self.start_event(steps.clone()),
             self.context.clock.now(),
         );
         let pending_run =
@@ -84,99 +85,93 @@ impl Agent {
         };
         self.context.tasks.spawn(async move {
             for plan_error in plan_errors {
-                if sender.send(dry_run.forecast_step(plan_error).await).await.is_err() {
+                if sender.send(dry_run.report_step(plan_error).await).await.is_err() {
                     break;
                 }
             }
         });
-        let mut forecasts = Vec::new();
+        let mut reports = Vec::new();
         for (planned, number) in steps.iter().zip(1..) {
             let late = || Some("A connector was too slow for this to be judged in time.".into());
-            let forecast =
-                timeout_at(deadline, receiver.recv()).await.ok().flatten().transpose()?;
-            forecasts
-                .push(forecast.unwrap_or_else(|| StepForecast::unknown(number, planned, late())));
+            let report = timeout_at(deadline, receiver.recv()).await.ok().flatten().transpose()?;
+            reports.push(
+                report.unwrap_or_else(|| DryRunStep::without_status(number, planned, late())),
+            );
         }
-        Ok(Forecast::of(forecasts, refusal, &catalog))
+        Ok(DryRunReport::from_steps(reports, plan_error_status, &catalog))
     }
 }
 
 impl DryRun {
-    /// Forecasts the current step, and moves on to the next.
-    async fn forecast_step(
-        &mut self,
-        plan_error: Option<PlanError>,
-    ) -> Result<StepForecast, Error> {
-        let (mut forecast, supposed) = self.assess_step(plan_error).await?;
+    /// Reports on the current step, and moves on to the next.
+    async fn report_step(&mut self, plan_error: Option<PlanError>) -> Result<DryRunStep, Error> {
+        let (mut report, assumed) = self.assess_step(plan_error).await?;
         if self.pending_run.run().takes_untrusted_content() {
-            // The arguments and the error may quote untrusted content, which a forecast has no way to mark.
-            forecast.args = None;
-            if let Some(error) = &mut forecast.error {
-                error.message = WITHHELD.into();
+            // The arguments and the error may quote untrusted content, which a dry run has no way to mark.
+            report.args = None;
+            if let Some(error) = &mut report.error {
+                error.message = WITHHELD_MESSAGE.into();
             }
         }
         let name = &self.pending_run.run().current().planned.capability;
-        let goes_ahead = !forecast.would_be.is_some_and(Status::is_error);
+        let goes_ahead = !report.status.is_some_and(Status::is_error);
         if let Some((_, capability)) = self.catalog.get(name).filter(|_| goes_ahead) {
-            if capability.declared.risk.is_write() && forecast.would_be != Some(Status::Duplicate) {
+            if capability.declared.risk.is_write() && report.status != Some(Status::Duplicate) {
                 self.written.insert(connector_of(name).to_owned());
             }
-            let is_unseen = supposed.as_ref().is_none_or(|(_, output)| output.result.is_null());
+            let is_unseen = assumed.as_ref().is_none_or(|(_, output)| output.result.is_null());
             if is_unseen && !capability.declared.untrusted.is_empty() {
                 self.pending_run.assume_taint();
             }
         }
-        match supposed {
+        match assumed {
             Some((assessment, output)) => {
                 self.pending_run.assume_done(assessment, output, self.agent.context.clock.now())
             }
             None => self.pending_run.skip_step(self.agent.context.clock.now()),
         }
-        Ok(forecast)
+        Ok(report)
     }
 
-    /// Returns the current step's forecast. If the step would go ahead, it also returns the assessment and
+    /// Returns the current step's report. If the step would go ahead, it also returns the assessment and
     /// the output that later steps should assume.
     async fn assess_step(
         &self,
         plan_error: Option<PlanError>,
-    ) -> Result<(StepForecast, Option<(Assessment, Output)>), Error> {
+    ) -> Result<(DryRunStep, Option<(Assessment, Output)>), Error> {
         let Agent { context, authority, .. } = &self.agent;
         let run = self.pending_run.run();
         let step = run.current();
-        let unknown = |reason| StepForecast::unknown(step.number, &step.planned, reason);
+        let base_report = |reason| DryRunStep::without_status(step.number, &step.planned, reason);
         if let Some(plan_error) = plan_error {
-            return Ok((
-                unknown(None).with_status(plan_error.status, Some(plan_error.error)),
-                None,
-            ));
+            let report = base_report(None).with_status(plan_error.status, Some(plan_error.error));
+            return Ok((report, None));
         }
         let mut sources = step.references().into_iter().map(|reference| reference.from_step);
         if let Some(source) = sources.find(|number| run.step(*number).is_none_or(lacks_result)) {
-            let reason = format!("It takes a value from step {source}, which only a real run has.");
-            return Ok((unknown(Some(reason)), None));
+            let reason =
+                format!("This step takes a value from step {source}, which only a real run has.");
+            return Ok((base_report(Some(reason)), None));
         }
 
         let rules = context.rules.get();
         let assessment =
-            match Trial::of(context, authority, &rules, &self.catalog, &self.pending_run).await? {
+            match Trial::assess(context, authority, &rules, &self.catalog, &self.pending_run)
+                .await?
+            {
                 Trial::Assessed(assessment) => *assessment,
                 Trial::Rejected(status, problem) => {
-                    return Ok((
-                        self.outcome_of(Input::Rejected(status, problem), unknown(None))?,
-                        None,
-                    ));
+                    let input = Input::Rejected(status, problem);
+                    return Ok((self.simulate_input(input, base_report(None))?, None));
                 }
                 Trial::ConnectorUnavailable => {
-                    return Ok((
-                        unknown(Some("Its connector cannot answer just now.".into())),
-                        None,
-                    ));
+                    let reason = "This step's connector cannot answer just now.";
+                    return Ok((base_report(Some(reason.into())), None));
                 }
             };
         let proposal = &assessment.proposal;
-        let forecast =
-            StepForecast { args: Some(proposal.args.as_value().clone()), ..unknown(None) };
+        let report =
+            DryRunStep { args: Some(proposal.args.as_value().clone()), ..base_report(None) };
         let mut adjusted = assessment.clone();
         if let Some(dedup) = proposal.dedup
             && let Some(earlier) = earlier_equal_step(run, dedup)
@@ -185,15 +180,14 @@ impl DryRun {
                 || dedup.idempotent
                 || (dedup.assumed && run.has_other_write_after(earlier, dedup));
             if !runs_again {
-                return Ok((forecast.with_status(Status::Duplicate, None), None));
+                return Ok((report.with_status(Status::Duplicate, None), None));
             }
             // The earlier step would have replaced the stored deduplication record.
             adjusted.dedup_outcome = DedupOutcome::None;
         }
-        let forecast = self.outcome_of(Input::Assessed(adjusted.into()), forecast)?;
-        if forecast.would_be.is_some_and(|status| status.is_error() || status == Status::Duplicate)
-        {
-            return Ok((forecast, None));
+        let report = self.simulate_input(Input::Assessed(adjusted.into()), report)?;
+        if report.status.is_some_and(|status| status.is_error() || status == Status::Duplicate) {
+            return Ok((report, None));
         }
 
         let mut output = Output::from(Value::Null);
@@ -207,7 +201,7 @@ impl DryRun {
         if is_needed
             && can_read
             && is_current
-            && forecast.would_be == Some(Status::Done)
+            && report.status == Some(Status::Done)
             && StepBudgets::new(context, &self.pending_run).has_call_to_spare().await?
         {
             let read = PlannedStep::new(&step.planned.capability, proposal.args.as_value().clone());
@@ -222,31 +216,31 @@ impl DryRun {
             match &read_run.current().output {
                 Some(real) => output = real.clone(),
                 None if read_run.status().is_error() => {
-                    let error = error_of(read_run.report(|_| false).steps.swap_remove(0));
-                    return Ok((forecast.with_status(read_run.status(), error), None));
+                    let error = safe_error(read_run.report_without_results().steps.swap_remove(0));
+                    return Ok((report.with_status(read_run.status(), error), None));
                 }
                 None => {}
             }
         }
-        Ok((forecast, Some((assessment, output))))
+        Ok((report, Some((assessment, output))))
     }
 
-    /// Completes a forecast by feeding an input for the current step to a copy of the run.
-    fn outcome_of(&self, input: Input, forecast: StepForecast) -> Result<StepForecast, Error> {
+    /// Completes a step's report by feeding an input for the current step to a copy of the run.
+    fn simulate_input(&self, input: Input, report: DryRunStep) -> Result<DryRunStep, Error> {
         let mut copy = self.pending_run.clone();
         copy.feed(input, self.agent.context.clock.now())?;
         let run = copy.run();
-        let index = forecast.step - 1;
-        let mut report = run.report(|scopes| self.agent.authority.missing(scopes).is_none());
-        let shown = report.steps.swap_remove(index);
+        let index = report.step - 1;
+        let mut run_report = run.report(|scopes| self.agent.authority.has_scopes(scopes));
+        let simulated = run_report.steps.swap_remove(index);
         let step = &run.steps()[index];
-        let forecast = StepForecast {
+        let report = DryRunStep {
             decision: step.assessed.as_ref().map(|(_, verdict)| (&verdict.ruling).into()),
-            reason: report.approval.map(|notice| notice.reason),
-            ..forecast
+            reason: run_report.approval.map(|notice| notice.reason),
+            ..report
         };
-        let status = if step.dispatch.is_some() { Status::Done } else { shown.status };
-        Ok(forecast.with_status(status, error_of(shown)))
+        let status = if step.dispatch.is_some() { Status::Done } else { simulated.status };
+        Ok(report.with_status(status, safe_error(simulated)))
     }
 }
 

@@ -1,5 +1,5 @@
-//! `execute`: starts a run for a plan, or finds the run that the same plan or idempotency key started
-//! before.
+//! The `execute` tool: starts a run for a plan (a list of connector calls), or finds the run that the same
+//! plan or idempotency key started before.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,18 +17,18 @@ use crate::error::Error;
 use crate::runs::{Driver, Exit, Submitter};
 use crate::{budget, stored};
 
-/// What looking a plan up among the earlier submissions has found.
+/// The result of looking a plan up among the earlier submissions.
 enum Submitted {
     New(Box<PendingRun>),
     /// The plan was submitted before, and started this run.
     Before(RunId),
-    /// A key changed meanwhile, so the look-up must be repeated.
+    /// A submission record changed meanwhile, so the look-up must be repeated.
     Conflict,
 }
 
 /// How far the task that starts a run has taken it.
 enum Begun {
-    AtRest(Box<Run>),
+    EndedOrBlocked(Box<Run>),
     /// The run is stored, and the caller must wait for it.
     Stored(RunId),
 }
@@ -46,7 +46,7 @@ impl Agent {
         let catalog = self.catalog_for(&steps).await?;
         let run = self.run(steps, idempotency_key, catalog, submitted_at, deadline).await?;
         let mut report = self.report_after_change(&run).await?;
-        // A caller who gives a key has asked for the first run's report as it was.
+        // A caller who gives an idempotency key has asked for the first run's report as it was.
         if idempotency_key.is_none() && run.finished_at().is_some_and(|at| at < submitted_at) {
             report.mark_as_first_run(&run, submitted_at);
         }
@@ -85,7 +85,7 @@ impl Agent {
         deadline: Instant,
     ) -> Result<Run, Error> {
         let mut plan = Plan::check(steps, &catalog, &self.authority);
-        let submissions = Submission::of(&plan, &self.authority.principal, idempotency_key);
+        let submissions = Submission::for_plan(&plan, &self.authority.principal, idempotency_key);
         plan.abridge_if_refused();
         let id = self.context.new_run_id();
         let begun = self.context.tasks.spawn(Box::pin(self.clone().begin(
@@ -97,12 +97,12 @@ impl Agent {
         )));
         let id = match timeout_at(deadline, begun).await {
             Ok(begun) => match begun.map_err(|panic| Error::Internal(panic.to_string()))?? {
-                Begun::AtRest(run) => return Ok(*run),
+                Begun::EndedOrBlocked(run) => return Ok(*run),
                 Begun::Stored(id) => id,
             },
             Err(_) => id,
         };
-        match self.scheduler.wait_for_rest(&id, deadline).await {
+        match self.scheduler.wait_until_ended_or_blocked(&id, deadline).await {
             Ok(run) => Ok(run),
             Err(Error::NoSuchRun) => Err(Error::interrupted(&id, "the journal is slow to answer")),
             Err(error) => Err(Error::interrupted(&id, error)),
@@ -129,7 +129,7 @@ impl Agent {
                 .await?
             {
                 Submitted::Before(earlier) => {
-                    run_span.repeats(&self.principal().tenant, &earlier);
+                    run_span.record_resubmission(&self.principal().tenant, &earlier);
                     return Ok(Begun::Stored(earlier));
                 }
                 Submitted::Conflict => continue,
@@ -145,7 +145,7 @@ impl Agent {
                     if run.finished_at().is_none() {
                         sleep(Duration::from_millis(1)).await;
                     }
-                    return Ok(Begun::AtRest(run.into()));
+                    return Ok(Begun::EndedOrBlocked(run.into()));
                 }
                 (Exit::Released | Exit::TakenOver, _) => return Ok(Begun::Stored(id)),
                 (Exit::NeverStored, _) => {}
@@ -166,7 +166,7 @@ impl Agent {
             // A refused plan does not use up its idempotency key.
             let submissions = if plan_error.is_none() { submissions.to_vec() } else { Vec::new() };
             let start =
-                Start { plan_error, submissions, trace, ..self.start_of(plan.steps.clone()) };
+                Start { plan_error, submissions, trace, ..self.start_event(plan.steps.clone()) };
             PendingRun::start(id.clone(), start, submitted_at)
                 .ok_or_else(|| Error::Internal("an empty plan was submitted".into()))
         };
@@ -218,7 +218,7 @@ impl Agent {
         Ok(Some(submission_record.run))
     }
 
-    pub(super) fn start_of(&self, steps: Vec<PlannedStep>) -> Start {
+    pub(super) fn start_event(&self, steps: Vec<PlannedStep>) -> Start {
         let budgets = self.context.rules.load().budgets(&self.principal().tenant);
         Start {
             roles: self.authority.roles().clone(),

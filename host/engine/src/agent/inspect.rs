@@ -1,4 +1,4 @@
-//! `inspect`: reports, waits for and cancels the caller's own runs.
+//! The `inspect` tool: reports, waits for and cancels the caller's own runs (executions of plans).
 
 use purser_core::RunId;
 use purser_core::run::{Advice, CommandError, Input, Report, Run, Summary};
@@ -17,7 +17,8 @@ impl Agent {
     /// Like [`Self::inspect`], after waiting briefly for the run to end or be blocked.
     pub async fn wait(&self, id: &RunId) -> Result<Report, Error> {
         self.own_run(id).await?;
-        self.report(&self.scheduler.wait_for_rest(id, Instant::now() + REPLY_WITHIN).await?).await
+        let deadline = Instant::now() + REPLY_WITHIN;
+        self.report(&self.scheduler.wait_until_ended_or_blocked(id, deadline).await?).await
     }
 
     /// Waits for the run `id` after a request of `leader` has been answered. The run is either `leader`
@@ -26,14 +27,14 @@ impl Agent {
         self.own_run(id).await?;
         let deadline = Instant::now() + REPLY_WITHIN;
         let waited = async {
-            let leader = self.scheduler.wait_for_rest(leader, deadline).await?;
+            let leader = self.scheduler.wait_until_ended_or_blocked(leader, deadline).await?;
             let open = leader.open_request().map(|request| &request.id);
             // A follower shows its leader's old request until it has been woken.
             let is_current = |run: &Run| {
-                let shown = run.report(|_| false).approval.map(|notice| notice.id);
+                let reported_id = run.report_without_results().approval.map(|notice| notice.id);
                 run.is_ended_or_blocked()
-                    && shown.is_none_or(|shown| {
-                        shown.run().as_ref() != Some(&leader.id) || Some(&shown) == open
+                    && reported_id.is_none_or(|request_id| {
+                        request_id.run().as_ref() != Some(&leader.id) || Some(&request_id) == open
                     })
             };
             self.scheduler.wait_until(id, deadline, is_current).await
@@ -75,7 +76,7 @@ impl Agent {
     /// Builds a run's report. Every result reaches an agent through this function, which stores the user's
     /// taint before it returns untrusted content.
     async fn report(&self, run: &Run) -> Result<Report, Error> {
-        let may_read = |scopes: &[String]| self.authority.missing(scopes).is_none();
+        let may_read = |scopes: &[String]| self.authority.has_scopes(scopes);
         let mut report = run.report(may_read);
         if let Some(id) =
             run.plan_error.as_ref().and_then(|plan_error| plan_error.first_run.as_ref())

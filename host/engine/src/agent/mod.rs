@@ -6,8 +6,8 @@ mod admission;
 mod confirm;
 mod discover;
 mod dry_run;
+mod dry_run_report;
 mod execute;
-mod forecast;
 mod inspect;
 mod taint;
 
@@ -24,7 +24,7 @@ use tokio::time::timeout;
 use self::admission::{Admission, RequestPermits};
 pub use self::confirm::Form;
 pub use self::discover::{Discovery, Match};
-pub use self::forecast::{Forecast, StepForecast};
+pub use self::dry_run_report::{DryRunReport, DryRunStep};
 use self::taint::Taints;
 use crate::budget;
 use crate::context::Context;

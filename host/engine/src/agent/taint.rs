@@ -1,5 +1,5 @@
-//! Maintains each user's taint record, which says that their agent has been given untrusted content. The
-//! taint lasts until the user has made no tool call for the taint window.
+//! Records that a user is tainted: their agent has been given third-party text, which may hold a prompt
+//! injection. The taint lasts until the user has made no tool call for `taint_window`.
 
 use std::collections::HashMap;
 use std::sync::Arc;

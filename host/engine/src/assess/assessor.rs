@@ -1,4 +1,5 @@
-//! Resolves a step's arguments, has its connector prepare it, reads its history and evaluates policy on it.
+//! Assesses a step: resolves its arguments, has its connector prepare it (say what the write would do,
+//! without doing it), reads the history of similar writes, and evaluates policy on the resulting proposal.
 
 use purser_core::Problem;
 use purser_core::authority::Authority;
@@ -84,7 +85,7 @@ impl<'a> Assessor<'a> {
         }
         let began = Instant::now();
         let verdict = rules.evaluate(caller, run, &proposal, history);
-        run_span.worked(run, Work::Policy(&verdict), began.elapsed());
+        run_span.record_work(run, Work::Policy(&verdict), began.elapsed());
 
         let needs_approval = match verdict.ruling {
             PolicyDecision::Ask { .. } => true,
@@ -125,7 +126,7 @@ impl<'a> Assessor<'a> {
         caller.require(name, &capability.scopes).map_err(Halt::denied)?;
         rules
             .policies
-            .of(&run.principal.tenant)
+            .for_tenant(&run.principal.tenant)
             .require_well_typed(capability, component)
             .map_err(Halt::denied)?;
         let args = run
@@ -177,7 +178,7 @@ impl<'a> Assessor<'a> {
         }
         let began = Instant::now();
         let prepared = self.context.connectors.prepare(call).await;
-        self.run_span.worked(run, Work::Prepare(prepared.as_ref().err()), began.elapsed());
+        self.run_span.record_work(run, Work::Prepare(prepared.as_ref().err()), began.elapsed());
         let facts = prepared.map_err(|refusal| match refusal {
             Refusal::Rejected(problem) => Halt::failed(problem),
             Refusal::Retry(delay) => Halt::Delayed(delay),
@@ -202,7 +203,8 @@ impl<'a> Assessor<'a> {
         let store = store.as_ref();
         let principal = &run.principal;
         let capability = run.current().planned.capability.as_str();
-        let reads = self.rules.policies.of(&principal.tenant).reads(capability, proposal.risk);
+        let reads =
+            self.rules.policies.for_tenant(&principal.tenant).reads(capability, proposal.risk);
         let mut history = History::default();
         if proposal.risk.is_write() || reads.history {
             let taint_record = stored::value(store, TaintRecord::key(principal)).await?;

@@ -1,5 +1,5 @@
-//! Reads what core needs to recognise a duplicate: a write's deduplication key, the record under it, the
-//! connector's account, and its count of writes.
+//! Reads what `purser-core` needs to recognise a duplicate write: its deduplication key, the record under
+//! that key, the upstream account that the connector points at, and how many writes the connector has made.
 
 use purser_core::args::Args;
 use purser_core::boundary::{Delay, Facts};
@@ -20,7 +20,6 @@ use crate::stored;
 /// How often the count of writes is read again while a plan's first run is still adding to it.
 const MAX_RECOUNTS: usize = 3;
 
-/// What is known of the writes before the current step.
 #[derive(Default)]
 pub(crate) struct EarlierWrites {
     pub(crate) dedup_record: DedupRecord,
@@ -47,7 +46,7 @@ impl<'a> Duplicates<'a> {
         facts: &Facts,
     ) -> Result<Option<DedupKey>, Error> {
         let caller = &run.principal;
-        let dedup = DedupKey::of(caller, capability, args, facts);
+        let dedup = DedupKey::for_write(caller, capability, args, facts);
         if !dedup.is_some_and(|dedup| dedup.assumed) {
             return Ok(dedup);
         }

@@ -30,7 +30,7 @@ pub struct Explanation {
     pub note: Option<String>,
 }
 
-/// A policy rule that took part in a decision.
+/// A policy rule that decided the call.
 #[derive(Debug, Serialize)]
 pub struct Citation {
     pub id: String,
@@ -46,12 +46,13 @@ pub(crate) async fn explain(
 ) -> Result<Explanation, Error> {
     let rules = context.rules.get();
     let now = context.clock.now();
-    let token = Token::new(Issuer::of(context).new_id(), principal.clone(), Audience::Mcp, now);
+    let token =
+        Token::new(Issuer::from_context(context).new_id(), principal.clone(), Audience::Mcp, now);
     let caller = rules.directory.authority(&token);
     let caller = caller
         .map_err(|_| Error::refused("unknown_user", format!("there is no user {principal}")))?;
     let catalog = context.connectors.catalog(&principal.tenant);
-    let policy = rules.policies.of(&principal.tenant);
+    let policy = rules.policies.for_tenant(&principal.tenant);
     let example = || Some(catalog.get(capability)?.1.declared.examples.first()?.args.clone());
     let args = args.or_else(example).unwrap_or_else(|| json!({}));
     let denial = |problem: Problem| Explanation {
@@ -71,7 +72,7 @@ pub(crate) async fn explain(
         PendingRun::start(context.new_run_id(), start, now).ok_or(Error::NoSuchRun)?;
     let trial = match plan.plan_error {
         Some(plan_error) => Trial::Rejected(plan_error.status, plan_error.error),
-        None => Trial::of(context, &caller, &rules, &catalog, &pending_run).await?,
+        None => Trial::assess(context, &caller, &rules, &catalog, &pending_run).await?,
     };
     let assessment = match trial {
         Trial::Assessed(assessment) => assessment,

@@ -1,4 +1,4 @@
-//! The ways in which assessing a step can stop before there is an assessment.
+//! The ways in which assessing a step (gathering its facts and evaluating policy) can stop early.
 
 use purser_core::boundary::Delay;
 use purser_core::run::{Input, Status};

@@ -1,4 +1,4 @@
-//! Assesses a step: collects everything that core needs to decide whether it may go ahead.
+//! Assesses a step: collects everything that `purser-core` needs to decide whether the step may go ahead.
 
 mod assessor;
 mod duplicates;

@@ -1,4 +1,5 @@
-//! Keeps one user's writes in order: a step waits for that user's earlier writes that it must follow.
+//! Keeps one user's writes in order: a step waits for that user's earlier, unfinished writes to the same
+//! upstream record. A write's facts are what its connector says that it would do.
 
 use purser_core::RunId;
 use purser_core::run::{

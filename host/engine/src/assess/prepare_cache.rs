@@ -1,5 +1,5 @@
-//! Lets a step whose commit hit a conflict be assessed again without another call of its connector's
-//! `prepare`.
+//! Caches the result of a connector's `prepare` (the facts about what a write would do), so that a step whose
+//! commit hit a conflict is assessed again without calling the connector again.
 //!
 //! A commit fails if a total that policy read has changed, so in a burst of one user's writes nearly all
 //! fail. Each keeps the facts that it prepared, and the retries then hold a lock per user, so that they do
@@ -25,7 +25,7 @@ const MAX_AGE: Duration = Duration::from_secs(30);
 pub(crate) struct RetryLocks(Arc<Mutex<HashMap<Principal, Weak<AsyncMutex<()>>>>>);
 
 impl RetryLocks {
-    fn of(&self, principal: &Principal) -> Arc<AsyncMutex<()>> {
+    fn for_user(&self, principal: &Principal) -> Arc<AsyncMutex<()>> {
         let mut locks = self.0.lock();
         locks.get(principal).and_then(Weak::upgrade).unwrap_or_else(|| {
             locks.retain(|_, lock| lock.strong_count() > 0);
@@ -78,7 +78,7 @@ impl PrepareCache {
         };
         let facts = self.prepared.lock().as_ref().filter(is_equal)?.facts.clone();
         self.unlock();
-        let guard = self.locks.of(call.principal).lock_owned().await;
+        let guard = self.locks.for_user(call.principal).lock_owned().await;
         *self.held_lock.lock() = Some(guard);
         Some(facts)
     }

@@ -13,7 +13,7 @@ use crate::error::Error;
 use crate::read_set::ReadSet;
 use crate::rules::Rules;
 
-/// What assessing a step would come to.
+/// The result of assessing a step (gathering its facts and evaluating policy) in a dry run.
 pub(crate) enum Trial {
     Assessed(Box<Assessment>),
     /// The step would end before policy was evaluated, or for lack of a budget.
@@ -23,7 +23,7 @@ pub(crate) enum Trial {
 
 impl Trial {
     /// Assesses the run's current step as a real run would, except that it does not wait for earlier writes.
-    pub(crate) async fn of(
+    pub(crate) async fn assess(
         context: &Context,
         caller: &Authority,
         rules: &Rules,

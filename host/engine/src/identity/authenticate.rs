@@ -1,4 +1,5 @@
-//! Turns a token into an authority. This is done when a request arrives, and again before a step is sent.
+//! Turns a bearer token into an [`Authority`] (its user, roles and scopes), when a request arrives and again
+//! before a step is sent.
 
 use std::time::Duration;
 
@@ -52,7 +53,7 @@ impl Authenticator<'_> {
         })?;
         if let Some(audience) = audience.filter(|wanted| token.audience != *wanted) {
             let message = format!(
-                "This takes an {audience} token, and that is an {} token. \
+                "This request takes an {audience} token, and was given an {} token. \
                  Issue one with `purser token issue TENANT/USER --for {audience}`.",
                 token.audience
             );
@@ -91,7 +92,7 @@ impl Authenticator<'_> {
             None => {
                 record_identifiers(store.as_ref(), &principal, &identifiers).await?;
                 let new = Token::new(
-                    Issuer::of(self.0).new_id(),
+                    Issuer::from_context(self.0).new_id(),
                     principal.clone(),
                     Audience::Mcp,
                     clock.now(),

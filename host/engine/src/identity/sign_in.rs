@@ -33,7 +33,7 @@ impl Sessions<'_> {
     ) -> Result<Session, Error> {
         let (parent, _) =
             Authenticator(self.0).authenticate(secret, Some(Audience::Operator)).await?;
-        let token = Issuer::of(self.0).child_of(parent, Audience::Operator).await?;
+        let token = Issuer::from_context(self.0).child_of(parent, Audience::Operator).await?;
         self.open(token, LIFETIME, binding).await
     }
 
@@ -56,7 +56,7 @@ impl Sessions<'_> {
             return Err(Error::unauthenticated("unknown_user", message));
         }
         record_identifiers(&*self.0.store, &principal, &identifiers).await?;
-        let id = Issuer::of(self.0).new_id();
+        let id = Issuer::from_context(self.0).new_id();
         let token = Token::new(id, principal, Audience::Operator, self.0.clock.now());
         self.open(Token { groups: Some(groups), ..token }, FEDERATED_LIFETIME, binding).await
     }
@@ -72,7 +72,7 @@ impl Sessions<'_> {
         let rules = self.0.rules.get();
         let narrowing = Narrowing { lifetime: Some(lifetime), ..Narrowing::default() };
         let (token, secret) =
-            Issuer::of(self.0).add(&rules.directory, token, narrowing, binding).await?;
+            Issuer::from_context(self.0).add(&rules.directory, token, narrowing, binding).await?;
         tracing::info!(
             tenant = token.principal.tenant.as_str(),
             user = token.principal.user.as_str(),

@@ -36,7 +36,7 @@ pub struct Issuer<'a> {
 }
 
 impl<'a> Issuer<'a> {
-    pub(crate) fn of(context: &'a Context) -> Self {
+    pub(crate) fn from_context(context: &'a Context) -> Self {
         Self { store: &*context.store, clock: &*context.clock, random: &*context.random }
     }
 
@@ -48,13 +48,8 @@ impl<'a> Issuer<'a> {
         audience: Audience,
         narrowing: Narrowing,
     ) -> Result<(Token, Secret), Error> {
-        self.add(
-            directory,
-            Token::new(self.new_id(), principal, audience, self.clock.now()),
-            narrowing,
-            None,
-        )
-        .await
+        let token = Token::new(self.new_id(), principal, audience, self.clock.now());
+        self.add(directory, token, narrowing, None).await
     }
 
     /// Issues a token like `old`, which shares its budget of calls. The old one keeps working for
@@ -183,7 +178,7 @@ impl<'a> Minter<'a> {
     }
 
     pub async fn mint(self, narrowing: Narrowing) -> Result<(Token, Secret), Error> {
-        let issuer = Issuer::of(self.context);
+        let issuer = Issuer::from_context(self.context);
         let rules = self.context.rules.get();
         budget::charge_request(self.context, &self.parent.principal)?;
         let lifetime = narrowing.lifetime.unwrap_or(NARROW_LIFETIME);

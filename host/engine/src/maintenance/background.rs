@@ -54,8 +54,8 @@ impl Background<'_> {
         self.0.stopping.run_until_cancelled(collecting).await;
     }
 
-    /// Notices and logs a journal that goes back to an earlier state while the server runs. The store also
-    /// checks for that in every commit of a write, so safety does not depend on this loop.
+    /// Notices and logs a journal (the event log) that goes back to an earlier state while the server runs.
+    /// The store also checks for that in every commit of a write, so safety does not depend on this loop.
     pub(crate) async fn watch_for_rollback(&self) {
         // A rollback that was found before this loop began has been logged by the server already.
         let mut logged = switch(&*self.0.store).await.ok().and_then(|switch| switch.rollback);

@@ -1,4 +1,4 @@
-//! Garbage collection: expired rows, the counters of removed tokens, old components and search vectors.
+//! Garbage collection: expired rows, counters of removed tokens, old WebAssembly files and search vectors.
 //!
 //! Counts of writes and totals on a target are never collected. A count that started again from zero could
 //! look unchanged to a deduplication record.

@@ -1,7 +1,9 @@
-//! Verifies the journal, prunes old runs and erases a tenant.
+//! Verifies the journal (the event log, whose records are chained by HMACs), prunes old runs and erases a
+//! tenant.
 //!
-//! A run is removed only if its sealed records say that it may be. If its row in the `runs` table were
-//! enough, an attacker could edit that row, and Purser itself would remove the run and seal the gap.
+//! A run is removed only if its HMAC-protected records say that it may be. If its row in the `runs` table
+//! were enough, an attacker could edit that row, and Purser itself would remove the run and sign the removal
+//! as legitimate.
 
 use std::time::Duration;
 
@@ -16,7 +18,7 @@ use crate::stored;
 /// Runs are read and removed this many at a time, so that a server can commit in between.
 const BATCH: usize = 500;
 
-/// Checks every seal, and then that each run's row in the `runs` table agrees with its records.
+/// Checks every HMAC, and then that each run's row in the `runs` table agrees with its records.
 pub async fn verify(store: &dyn Store) -> Result<Verification, Error> {
     let mut verification = store.verify().await?;
     let mut after = None;

@@ -1,4 +1,5 @@
-//! Removes results from the keys that are past their retention, but are kept for an unfinished run.
+//! Removes upstream results from deduplication records (which remember a write so that it is not sent twice)
+//! that are past their retention, but are kept for an unfinished run.
 //!
 //! A deduplication record covers the runs that started within its window, however late they reach their
 //! step. So the record must stay while such a run is unfinished, but its result need not.

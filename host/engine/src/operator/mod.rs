@@ -1,5 +1,5 @@
-//! What the holder of an `operator` token can do: read runs, answer requests for approval, cancel runs and
-//! settle uncertain steps. Every action is confined to the token's tenant.
+//! What the holder of an `operator` token can do: read runs, approve or decline requests, cancel runs, and
+//! settle uncertain steps (say whether a write with an unknown outcome happened), all in the token's tenant.
 
 mod overview;
 mod recheck;
@@ -133,8 +133,7 @@ impl Operator {
 
     /// Builds a run's report. Results are shown to an auditor, and to anyone else only within their scopes.
     pub fn report(&self, run: &Run) -> Report {
-        let mut report =
-            run.report(|scopes| self.sees_all() || self.authority.missing(scopes).is_none());
+        let mut report = run.report(|scopes| self.sees_all() || self.authority.has_scopes(scopes));
         report.approval.iter_mut().for_each(|notice| self.context.add_links(notice));
         report
     }
@@ -147,7 +146,7 @@ impl Operator {
         let is_shown = self.sees_all()
             || run.request_for(step.number).is_some()
             || step.awaits_settling()
-            || sources.all(|source| self.authority.missing(&source.planned.scopes).is_none());
+            || sources.all(|source| self.authority.has_scopes(&source.planned.scopes));
         let resolved = step.assessed.as_ref().filter(|_| is_shown);
         resolved.map_or(&step.planned.args, |(proposal, _)| proposal.args.as_value())
     }
@@ -243,7 +242,6 @@ impl Operator {
         }
     }
 
-    /// Approves or declines a request.
     pub async fn answer(
         &self,
         id: &ApprovalId,

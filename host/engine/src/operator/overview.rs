@@ -1,4 +1,4 @@
-//! The state of a tenant as a whole: its recent activity, its use of budgets, and its kill switch.
+//! A tenant's state as a whole: its recent activity, its use of budgets, and whether its writes are paused.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
@@ -77,11 +77,11 @@ impl Period {
     /// Returns a percentile of the latency of the steps that were sent, as the upper bound of its histogram
     /// bucket.
     pub fn within_ms(&self, percent: u64) -> Option<u32> {
-        let wanted = self.latencies.values().sum::<u64>() * percent;
+        let threshold = self.latencies.values().sum::<u64>() * percent;
         let mut seen = 0;
         self.latencies.iter().find_map(|(bucket, steps)| {
             seen += steps * 100;
-            (seen >= wanted).then_some(*bucket)
+            (seen >= threshold).then_some(*bucket)
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Prepares a waiting request's step again, so that an approver sees current facts before deciding.
+//! Asks the connector again what a step that waits for approval would do, so an approver sees current facts.
 //!
 //! Nothing is stored, and the request stays bound to the facts that it was made with.
 

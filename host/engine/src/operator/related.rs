@@ -1,5 +1,5 @@
-//! Finds the writes that an approver should know of: others on the request's target, and an earlier equal
-//! one.
+//! Finds the writes that an approver should know of: others on the same target (the upstream record that the
+//! request acts on), and an earlier equal write.
 
 use purser_core::authority::Right;
 use purser_core::boundary::Money;
@@ -16,7 +16,7 @@ const MAX_RELATED_RUNS: usize = 20;
 /// How many characters of an earlier write's result or error are shown.
 const MAX_EXCERPT_CHARS: usize = 500;
 
-/// Another write on the target of a request.
+/// Another write on the same target.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Related {
     pub run_id: RunId,
@@ -60,13 +60,13 @@ fn error_excerpt(error: &Problem) -> String {
 
 /// Returns the steps of `run` that write to `target` and that wait, were sent or were declined, last first.
 fn writes_on(target: Subject<'_>, run: &Run) -> Vec<Related> {
-    let wanted = Counter::Writes(target).key();
+    let target_key = Counter::Writes(target).key();
     let mut writes = Vec::new();
     for step in run.steps().iter().rev() {
         let Some(subject) = run.subject(step) else { continue };
         let is_relevant =
             step.may_have_effect() || run.was_declined(step) || run.has_unsent_request(step);
-        if is_relevant && Counter::Writes(subject).key() == wanted {
+        if is_relevant && Counter::Writes(subject).key() == target_key {
             writes.push(Related {
                 run_id: run.id.clone(),
                 step: step.number,
@@ -128,7 +128,7 @@ impl Operator {
         };
         let has_scopes = run
             .step(request.step)
-            .is_some_and(|step| self.authority.missing(&step.planned.scopes).is_none());
+            .is_some_and(|step| self.authority.has_scopes(&step.planned.scopes));
         let must_decide = self.authority.has_right(Right::Approve)
             && run.principal != self.authority.principal
             && is_waiting(run, request, self.context.clock.now());

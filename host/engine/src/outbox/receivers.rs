@@ -13,7 +13,7 @@ use serde_json::json;
 use crate::error::Error;
 use crate::stored;
 
-/// A longer `Retry-After` is cut to this, so that one wrong answer cannot silence a webhook for days.
+/// A longer `Retry-After` is cut to this, so that one wrong response cannot silence a webhook for days.
 const MAX_RETRY_AFTER: Duration = Duration::from_hours(1);
 /// How often an entry for a receiver that answered 410 Gone checks whether a new URL has been configured.
 const GONE_RECHECK_INTERVAL: Duration = Duration::from_secs(30);

@@ -1,5 +1,5 @@
-//! Counts the runs that the scheduler is driving, by tenant and by capability, so that one backlog cannot
-//! crowd out other work.
+//! Counts the runs that the scheduler is driving, by tenant and by capability (operation), so that one
+//! backlog cannot crowd out other work.
 //!
 //! Each tenant is a lane, and so is each of its capabilities. The scheduler leases no run from a full lane,
 //! which also keeps memory from growing with a backlog.

@@ -1,4 +1,5 @@
-//! The loop that advances one run as far as it can go. A new run and a resumed one use the same loop.
+//! The driver: the loop that advances one run, new or resumed, as far as it can go. It holds a lease on the
+//! run, commits each decision, and performs the effects (I/O). A permit is the capacity to send one write.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -189,7 +190,7 @@ impl<'a> Driver<'a> {
     }
 
     fn committed(&mut self, keep_lease: bool) {
-        self.run_span.stored(self.pending_run.run(), self.pending_run.unstored());
+        self.run_span.record_entries(self.pending_run.run(), self.pending_run.unstored());
         self.pending_run.committed();
         self.outcome = None;
         self.submitter = None;

@@ -1,5 +1,5 @@
-//! Does the I/O that a pending run asks for next, such as assessing a step or calling a connector, and returns
-//! the result as an input for that run.
+//! Does the I/O that a run asks for next (an effect), such as evaluating policy on a step or calling a
+//! connector, and returns the result as an input for that run.
 
 use std::sync::Arc;
 
@@ -77,14 +77,14 @@ impl Effects<'_> {
                 let write = is_write.then(|| attempt(dispatch, clock.now()));
                 let began = Instant::now();
                 let outcome = connectors.invoke(call, write).await;
-                self.run_span.worked(run, Work::Attempt(number, &outcome), began.elapsed());
+                self.run_span.record_work(run, Work::Attempt(number, &outcome), began.elapsed());
                 Input::ConnectorReplied { step, attempt: number, outcome }
             }
             (Next::Reconcile, Some(dispatch)) => {
                 let began = Instant::now();
                 let finding =
                     connectors.reconcile(call(run, dispatch), attempt(dispatch, clock.now())).await;
-                self.run_span.worked(run, Work::Reconcile(&finding), began.elapsed());
+                self.run_span.record_work(run, Work::Reconcile(&finding), began.elapsed());
                 Input::Reconciled(finding)
             }
             (Next::ReportSenderLost, _) => Input::SenderLost,

@@ -1,5 +1,6 @@
-//! Resumes stored runs that are due and have no driver: those that were approved, were woken by an equal
-//! write, have finished a delay, or were left by a process that died. It also lets a caller wait for a run.
+//! Resumes stored runs that are due and have no driver (the task that advances a run): those that were
+//! approved, were woken by an equal write, have finished a delay, or were left by a process that died. It
+//! also lets a caller wait for a run.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -106,15 +107,19 @@ impl Scheduler {
         load_connectors: impl Future<Output = ()>,
     ) -> Result<Run, Error> {
         // This process resumes nothing before its connectors are loaded, so a server gets the first chance.
-        self.wait_for_rest(id, Instant::now() + POLL_INTERVAL * 5).await?;
+        self.wait_until_ended_or_blocked(id, Instant::now() + POLL_INTERVAL * 5).await?;
         load_connectors.await;
-        let run = self.wait_for_rest(id, Instant::now() + time_limit).await?;
+        let run = self.wait_until_ended_or_blocked(id, Instant::now() + time_limit).await?;
         // The duplicates that were waiting for this run have become due.
         self.catch_up(POLL_INTERVAL * 10).await?;
         Ok(run)
     }
 
-    pub(crate) async fn wait_for_rest(&self, id: &RunId, deadline: Instant) -> Result<Run, Error> {
+    pub(crate) async fn wait_until_ended_or_blocked(
+        &self,
+        id: &RunId,
+        deadline: Instant,
+    ) -> Result<Run, Error> {
         self.wait_until(id, deadline, Run::is_ended_or_blocked).await
     }
 

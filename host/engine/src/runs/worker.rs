@@ -1,4 +1,4 @@
-//! This process as a holder of leases: which runs its drivers have, and the task that renews their leases.
+//! Tracks and renews this process's leases. A lease lets one driver (a task) advance a run for a few seconds.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

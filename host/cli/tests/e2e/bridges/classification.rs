@@ -45,7 +45,7 @@ fn editing_purser_toml_reclassifies_a_tool_while_the_server_runs() {
         admin.assert_outcome(name, &args("x"), ("failed", "unknown_capability"));
     }
     assert!(text(&demo.connector("up")["note"]).contains(
-        r#"up.wrong is not served until its line in purser.toml is fixed: it declares "txet""#
+        r#"up.wrong is not served until its line in purser.toml is fixed: the declaration names "txet""#
     ));
     assert_eq!(upstream.calls().len(), 3);
 
