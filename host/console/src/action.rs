@@ -1,7 +1,7 @@
 //! Describes a step in words that can follow "asks to", such as "cancel order o_1".
 //!
-//! The description uses the capability's name and the facts that the connector reported. It never
-//! uses the arguments, because the agent chose those.
+//! The words come from the name of the capability (operation) and the facts that the connector
+//! reported. They never come from the arguments, with which an agent could mislead an approver.
 
 use maud::{Markup, html};
 use purser_core::boundary::Facts;
@@ -22,8 +22,7 @@ fn words(name: &str) -> Vec<String> {
     spaced.split_whitespace().map(str::to_owned).collect()
 }
 
-/// Returns the words that precede the target's id: `shop.order.cancel` on an order gives `cancel
-/// order`.
+/// Returns the words before the target's id, such as `cancel order` for `shop.order.cancel`.
 fn phrase(capability: &str, entity: Option<&str>) -> String {
     let mut parts =
         capability.split_once('.').map_or(capability, |(_, own)| own).rsplit(['.', '/']);

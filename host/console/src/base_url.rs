@@ -19,7 +19,7 @@ pub(crate) struct BaseUrl {
 }
 
 impl BaseUrl {
-    pub(crate) fn of(engine: &Engine) -> Self {
+    pub(crate) fn new(engine: &Engine) -> Self {
         let url = engine.public_url().and_then(|text| Url::parse(&text).ok());
         let prefix = url.as_ref().map_or("", |url| url.path().trim_end_matches('/'));
         Self {

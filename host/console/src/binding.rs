@@ -1,9 +1,9 @@
 //! Binds a session to the browser that started it.
 //!
-//! Browsers send a cookie to every port of a host, but keep `localStorage` apart by origin. The
-//! script keeps a random key there, and adds it to every form that is posted. The key's digest at
-//! sign-in is the session's binding. It is in the cookie, and the session's token is not found
-//! without it, so whoever copies the cookie can neither remove nor replace it.
+//! Browsers send a cookie to every port of a host, so another server there could steal it. But they
+//! keep `localStorage` apart by origin. The console's script keeps a random *origin key* there, and
+//! adds it to every form. The digest of that key at sign-in is the session's binding. It is in the
+//! cookie, and the session is not found without it, so a thief can neither remove nor replace it.
 
 use axum::http::HeaderMap;
 use axum::http::header::USER_AGENT;
@@ -12,15 +12,14 @@ use purser_core::token::Secret;
 
 use crate::fields::Fields;
 
-/// Returns the digest of the origin key that came with a form. A client that runs no script sends
-/// none.
-pub(crate) fn of_form(fields: &Fields) -> Option<Digest> {
+/// Returns the digest of a form's origin key. A client that runs no script sends none.
+pub(crate) fn origin_key_digest(fields: &Fields) -> Option<Digest> {
     fields.text("origin_key").map(|key| Digest::of_bytes(key.as_bytes()))
 }
 
 /// Returns true if the form has the session's origin key, or if the session is not bound.
-pub(crate) fn has_session_key(secret: &Secret, fields: &Fields) -> bool {
-    secret.binding().is_none_or(|binding| of_form(fields) == Some(binding))
+pub(crate) fn has_origin_key(secret: &Secret, fields: &Fields) -> bool {
+    secret.binding().is_none_or(|binding| origin_key_digest(fields) == Some(binding))
 }
 
 pub(crate) fn to_cookie(secret: &Secret) -> String {

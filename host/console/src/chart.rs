@@ -17,8 +17,7 @@ pub(crate) struct Chart<'a> {
     pub(crate) format: fn(u64) -> String,
 }
 
-/// Returns the top of the scale: the smallest 1, 2 or 5 times a power of ten that is at least
-/// `max`.
+/// Returns the top of the scale: `max`, rounded up to 1, 2 or 5 times a power of ten.
 fn scale_top(max: u64) -> u64 {
     let steps = (0..19).flat_map(|power| [1, 2, 5].map(|factor| factor * 10_u64.pow(power)));
     steps.into_iter().find(|step| *step >= max).unwrap_or(max)

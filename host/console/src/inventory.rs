@@ -1,5 +1,5 @@
-//! The trait through which the console learns about connectors. The host implements it, and
-//! supplies text that is ready to display.
+//! The trait through which the console learns about connectors and their capabilities (operations).
+//! The server implements it, and supplies text that is ready to display.
 
 use async_trait::async_trait;
 use purser_core::manifest::Risk;
@@ -30,8 +30,7 @@ pub struct Connector {
     pub capabilities: usize,
     /// What the connector's grant allows, one line for each permission.
     pub access: Vec<String>,
-    /// A version that waits for a grant, and the permissions that it asks for beyond the current
-    /// grant.
+    /// A version that waits for an operator to grant it more permissions, and those permissions.
     pub held: Option<(Version, Vec<String>)>,
     pub faults: Vec<String>,
 }
@@ -41,8 +40,7 @@ pub struct Capability {
     pub name: String,
     pub summary: String,
     pub risk: Risk,
-    /// The capability's scopes, and what it declares about retries, duplicates and untrusted
-    /// content.
+    /// Its scopes, and what it declares about retries, duplicates and untrusted content.
     pub properties: String,
 }
 

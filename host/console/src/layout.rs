@@ -36,8 +36,7 @@ impl Page {
     }
 }
 
-/// The page travels as a response extension. The session middleware takes it out and adds the
-/// layout.
+/// The page travels as a response extension, to which the session middleware adds the layout.
 impl IntoResponse for Page {
     fn into_response(self) -> Response {
         Extension(self).into_response()
@@ -75,8 +74,7 @@ fn document(base: &BaseUrl, status: StatusCode, title: &str, body: Markup) -> Re
                 title { (Text(title)) " · Purser" }
                 link rel="icon" href=(assets::url(base, "icon.svg"));
                 link rel="stylesheet" href=(assets::url(base, "console.css"));
-                // Rendering waits for the script, so that no form is submitted without its origin
-                // key.
+                // Rendering waits for the script, so that no form is sent without its origin key.
                 script type="module" blocking="render" src=(assets::url(base, "console.js")) {}
             }
             (body)

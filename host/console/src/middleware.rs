@@ -35,14 +35,13 @@ fn is_cross_site(headers: &HeaderMap, base: &BaseUrl) -> bool {
     }
 }
 
-/// Refuses a form that another site sent, and puts the [`BaseUrl`] and the [`Fields`] in the
-/// request's extensions.
+/// Refuses a cross-site form, and adds the [`BaseUrl`] and [`Fields`] to the request's extensions.
 pub(crate) async fn check_origin(
     State(console): State<Arc<Console>>,
     request: Request,
     next: Next,
 ) -> Response {
-    let base = BaseUrl::of(&console.engine);
+    let base = BaseUrl::new(&console.engine);
     let (mut head, body) = request.into_parts();
     let refuse = |error: PageError| layout::signed_out(&base, error.into());
     let fields = if head.method.is_safe() {
@@ -104,7 +103,7 @@ pub(crate) async fn require_session(
         }
         Err(error) => return layout::signed_out(&base, PageError::from(error).into()),
     };
-    if is_form && !binding::has_session_key(&secret, &fields) {
+    if is_form && !binding::has_origin_key(&secret, &fields) {
         let page = sign_in::form(&console, &base, &next_path, Some(PageError::WrongOriginKey));
         return ([base.clear_cookie(COOKIE)], page).into_response();
     }

@@ -1,7 +1,7 @@
 //! Caches the latest recheck of each waiting approval request. A recheck asks the connector whether
 //! the request's facts still hold.
 //!
-//! An open page refreshes itself every two seconds, and each recheck can be a call to a vendor. So a
+//! An open page refreshes itself every two seconds, and each recheck can call the upstream. So a
 //! background refresh reuses a recent result. Opening or reloading the page never does.
 
 use std::collections::HashMap;

@@ -105,7 +105,7 @@ pub(crate) async fn with_token(
     Extension(fields): Extension<Fields>,
 ) -> Response {
     let token = Secret::presented(fields.text("token").unwrap_or_default());
-    let session = console.engine.sign_in(&token, binding::of_form(&fields)).await;
+    let session = console.engine.sign_in(&token, binding::origin_key_digest(&fields)).await;
     start_session(
         &console,
         &base,
@@ -182,7 +182,7 @@ pub(crate) async fn finish(
             return repost(&base, &attempt.state, code);
         }
         Some(code) => {
-            let binding = binding::of_form(&fields);
+            let binding = binding::origin_key_digest(&fields);
             console.engine.sign_in_with_code(&attempt, code, binding).await.map_err(PageError::from)
         }
         None => Err(PageError::ProviderRefused {

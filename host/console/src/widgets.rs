@@ -84,7 +84,7 @@ pub(crate) fn notice(severity: Severity, text: &str) -> Markup {
     html! { p.notice.(severity) { (Text(text)) } }
 }
 
-/// Renders one of the host's messages, with the text between backticks as code.
+/// Renders one of Purser's own messages, with the text between backticks as code.
 pub(crate) fn message_text(text: &str) -> Markup {
     html! {
         @for (index, part) in capitalised(text).split('`').enumerate() {
@@ -97,8 +97,7 @@ pub(crate) fn empty(heading: &str, text: &str) -> Markup {
     html! { div.card.empty { h2 { (heading) } p { (message_text(text)) } } }
 }
 
-/// How the script shows a time in the reader's time zone. Without the script, the time is shown in
-/// UTC.
+/// How the script shows a time in the reader's time zone. Without the script, times are in UTC.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum TimeFormat {
     Relative,
@@ -138,14 +137,14 @@ pub(crate) fn arguments(step: &Step, args: &Value) -> Markup {
         @if step.planned.known_name().is_none() { (agent_text(&json!({"capability": step.planned.capability}))) }
         (agent_text(args))
         @if !sources.is_empty() {
-            p.hint { "It takes values from the result of step " (Vec::from_iter(sources.iter().map(usize::to_string)).join(" and ")) "." }
+            p.hint { "This step takes values from the result of step " (Vec::from_iter(sources.iter().map(usize::to_string)).join(" and ")) "." }
         }
     }
 }
 
 /// Renders every argument, in a box that is used only for text that the agent wrote.
 fn agent_text(args: &Value) -> Markup {
-    let shown = |value: &Value| match value {
+    let as_text = |value: &Value| match value {
         Value::String(text) => text.clone(),
         other => format!("{other:#}"),
     };
@@ -153,8 +152,8 @@ fn agent_text(args: &Value) -> Markup {
         blockquote.agent { dl.facts {
             @match args.as_object() {
                 Some(fields) if fields.is_empty() => { dt { "No arguments" } dd {} }
-                Some(fields) => @for (name, value) in fields { dt { (Text(name)) } dd { bdi { (Text(&shown(value))) } } },
-                None => { dt { "Arguments" } dd { (Text(&shown(args))) } }
+                Some(fields) => @for (name, value) in fields { dt { (Text(name)) } dd { bdi { (Text(&as_text(value))) } } },
+                None => { dt { "Arguments" } dd { (Text(&as_text(args))) } }
             }
         } }
     }
@@ -168,10 +167,5 @@ mod tests {
     fn markup_and_bidi_controls_are_escaped_and_line_breaks_are_kept() {
         let shown = Text("<b>\"é\"\r\n&\u{202e}").render().into_string();
         assert_eq!(shown, "&lt;b&gt;&quot;é&quot;\n&amp;\\u{202e}");
-    }
-
-    #[test]
-    fn thousands_are_grouped() {
-        assert_eq!([0, 999, 1_000, 1_234_567].map(count), ["0", "999", "1,000", "1,234,567"]);
     }
 }

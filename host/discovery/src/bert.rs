@@ -1,4 +1,4 @@
-//! The BERT encoder (Devlin et al., 2018), for inference. The weights have Hugging Face's names.
+//! The BERT encoder (Devlin et al., 2018), which turns a text's tokens into vectors for search.
 
 use candle_core::{D, Module, Result, Tensor};
 use candle_nn::{Activation, Embedding, LayerNorm, Linear, VarBuilder};
@@ -17,7 +17,8 @@ pub(crate) struct Config {
     hidden_act: Activation,
     layer_norm_eps: f64,
     model_type: Option<String>,
-    /// This field is read so that a model with relative positions is refused.
+    /// Only absolute position embeddings are implemented. This field exists so that a `config.json`
+    /// with any other kind fails to parse, instead of giving wrong vectors.
     #[serde(rename = "position_embedding_type")]
     _positions: Option<PositionEmbedding>,
 }
@@ -38,7 +39,8 @@ pub(crate) struct Bert {
 
 impl Bert {
     pub(crate) fn load(weights: VarBuilder, config: &Config) -> Result<Self> {
-        // A model that was saved with a task's head has the encoder's weights under its type's name.
+        // Weights have Hugging Face's names. In a model that was saved with extra layers for a
+        // task, such as classification, those names start with `model_type`: `bert.embeddings`.
         let prefix = config.model_type.as_ref().filter(|prefix| {
             weights.contains_tensor(&format!("{prefix}.embeddings.word_embeddings.weight"))
         });

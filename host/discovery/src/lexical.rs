@@ -1,4 +1,4 @@
-//! Lexical search: BM25F over tantivy's postings.
+//! Searches capabilities (connectors' operations) by their words: BM25F over tantivy's postings.
 //!
 //! tantivy's own scoring treats each field separately, so a common word would count as rare in any
 //! field that seldom has it. Here a word has one inverse document frequency (IDF), and its weighted
@@ -39,8 +39,7 @@ const PAIR_WEIGHT: f32 = 0.25;
 const SYNONYM_WEIGHT: f32 = 0.5;
 const PREFIX_WEIGHT: f32 = 0.7;
 const MISSPELLING_WEIGHT: f32 = 0.7;
-/// The weight of a vague word. A small catalogue may have one only once, which would give it a high
-/// IDF.
+/// The weight of a vague word. In a small catalogue it may be rare, and so have a high IDF.
 const VAGUE_WEIGHT: f32 = 0.4;
 /// A score is multiplied by this if the query has every word of the summary. Otherwise "Paint a
 /// door" and "Paint a door frame" would match "paint a door" equally, though the second says
@@ -295,8 +294,7 @@ enum QueryTerm {
     Pair(String),
 }
 
-/// A positive score for some capabilities. Clearing takes time in proportion to the number that
-/// were set.
+/// A positive score for some capabilities. Clearing visits only the scores that were set.
 struct SparseScores {
     values: Vec<f32>,
     filled: Vec<usize>,

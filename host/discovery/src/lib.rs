@@ -1,5 +1,6 @@
-//! Search over a catalogue of capabilities. It is lexical, or hybrid if there is an embedding
-//! model, and adds the look-ups that the best matches need.
+//! Searches a catalogue of capabilities (connectors' operations) by their words, and by meaning too
+//! ("hybrid") if there is an embedding model. It adds look-ups: capabilities that supply needed
+//! ids.
 //!
 //! The weights here were tuned together. `purser-bench retrieval` and `tasks` measure a change.
 
@@ -58,7 +59,7 @@ impl Index {
             by_scopes.entry(capability.scopes.clone()).or_default().push(number);
         }
         let lexical_index = LexicalIndex::build(&capabilities)?;
-        let providers = IdProviders::of(&capabilities);
+        let providers = IdProviders::new(&capabilities);
         Ok(Self { capabilities, lexical_index, providers, by_scopes })
     }
 

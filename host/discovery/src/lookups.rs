@@ -1,4 +1,5 @@
-//! Adds to the search results the look-ups that supply the ids which the best matches need.
+//! Adds look-ups to search results: the capabilities (operations) that supply ids for the best
+//! matches.
 //!
 //! Manifests declare which arguments are ids of which entity. A capability that takes such an id
 //! needs one that returns it, which may in turn need another.
@@ -25,7 +26,7 @@ pub(crate) struct ScoredCatalog<'a> {
 }
 
 impl IdProviders {
-    pub(crate) fn of(capabilities: &[Arc<Capability>]) -> Self {
+    pub(crate) fn new(capabilities: &[Arc<Capability>]) -> Self {
         let mut providers = HashMap::<_, Vec<_>>::new();
         for (number, capability) in capabilities.iter().enumerate() {
             let requires_id = |entity: &&str| {
@@ -49,8 +50,7 @@ impl IdProviders {
         best_by_clause: &[Vec<usize>],
         limit: usize,
     ) -> Vec<usize> {
-        // If a clause's best match is a look-up for its second best, the second leads, which brings
-        // in both.
+        // If a clause's best match is a look-up for its second best, the second leads: both stay.
         let supplies = |provider: usize, consumer: usize| {
             let mut ids = view.capabilities[consumer].declared.ids.values();
             ids.any(|entity| view.capabilities[provider].provided_entity() == Some(entity))
@@ -81,8 +81,7 @@ impl IdProviders {
         ranked
     }
 
-    /// Adds to `needed` the best look-up for each id that `consumer` takes, and their look-ups in
-    /// turn.
+    /// Adds to `needed` the best look-up for each id that `consumer` takes, recursively.
     fn collect_lookups(
         &self,
         view: &ScoredCatalog,

@@ -20,7 +20,7 @@ const MAX_TOKENS: usize = 128;
 pub enum ModelError {
     #[error("{} cannot be used: {cause}", file.display())]
     UnusableFile { file: PathBuf, cause: String },
-    #[error("its threads cannot start: {0}")]
+    #[error("the model's threads cannot start: {0}")]
     NoThreads(String),
     #[error("the model failed: {0}")]
     Inference(String),
@@ -50,7 +50,7 @@ impl Model {
         let config: Config =
             serde_json::from_slice(&config).map_err(|why| unusable(&config_path, &why))?;
         if config.num_attention_heads == 0 || config.hidden_size == 0 {
-            return Err(unusable(&config_path, &"a size in it is zero"));
+            return Err(unusable(&config_path, &"hidden_size or num_attention_heads is zero"));
         }
         let max_length = MAX_TOKENS.min(config.max_position_embeddings);
         let tokenizer = Tokenizer::from_bytes(tokenizer).and_then(|mut tokenizer| {

@@ -1,4 +1,4 @@
-//! Splits a search query into clauses, each of which may ask for a different capability.
+//! Splits a search query into clauses, each of which may ask for a different operation.
 
 use crate::words::{is_content_word, words};
 

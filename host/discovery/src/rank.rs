@@ -1,7 +1,7 @@
 //! Combines the scores of a query's parts (its whole text and each clause) into one ranking.
 //!
-//! Each part's scores are scaled so that its best match has 1, and a capability is scored by the
-//! part that it fits best. So every clause has a match near the top, however few its words.
+//! The scores of each part are scaled so that its best match has 1, and a capability (an operation)
+//! is scored by the part it fits best. So even a short clause has a match near the top.
 
 use std::collections::HashMap;
 
@@ -9,8 +9,7 @@ use crate::Similarity;
 
 /// The share of a score that comes from the best-fitting part. The rest comes from the whole query.
 const SHARE_OF_BEST_PART: f32 = 0.7;
-/// The exponent by which a part is discounted when even its best match is weak, as in a sentence of
-/// background.
+/// The exponent that discounts a part whose best match is weak, such as a sentence of background.
 const WEAK_PART_EXPONENT: f32 = 0.25;
 /// In hybrid search, a part's best lexical match contributes 0.5 if it has this BM25 score.
 const LEXICAL_MIDPOINT: f32 = 45.0;
@@ -101,8 +100,7 @@ pub(crate) fn diversify<'a>(
     found.into_iter().take(limit).map(|(_, number)| number).collect()
 }
 
-/// The indexes of the highest scores above 0, best first. Of equal scores, the earliest comes
-/// first.
+/// The indexes of the highest scores above 0, best first. A tie goes to the earlier index.
 fn best(scores: &[f32], limit: usize) -> Vec<usize> {
     let mut best = Vec::<usize>::new();
     let mut threshold = 0.0;

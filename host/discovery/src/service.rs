@@ -1,5 +1,5 @@
-//! Caches the indexes and vectors of the catalogues in use. A search never waits for vectors: until
-//! they are ready, it is lexical.
+//! Caches a search index and embedding vectors for each catalogue (a tenant's operations) in use. A
+//! search never waits for vectors: until they are ready, it is lexical (it matches words only).
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
@@ -133,8 +133,7 @@ impl Default for SearchService {
 }
 
 impl SearchService {
-    /// Turns hybrid search on or off, and returns whether that is a change. The model is loaded on
-    /// first use.
+    /// Turns hybrid search on or off, and returns whether it changed. The model loads on first use.
     pub fn use_model(&self, source: Option<ModelSource>) -> bool {
         let mut state = self.state.lock();
         let is_new = state.model.as_ref().map(|model| &model.source) != source.as_ref();
@@ -163,8 +162,7 @@ impl SearchService {
         entry
     }
 
-    /// Returns `None` if the search has to be lexical, because the model is absent, not ready, busy
-    /// or failing.
+    /// Returns `None`, for a lexical search, if the model is absent, not ready, busy or failing.
     async fn similarity(&self, entry: &Arc<Entry>, query: &Query) -> Option<Arc<Similarity>> {
         entry.embed_soon();
         let vectors = entry.vectors.get()?.clone().ok()?;

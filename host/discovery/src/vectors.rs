@@ -1,4 +1,4 @@
-//! Semantic search: an embedding vector for each capability, and its cosine similarity to a query.
+//! Semantic search: a vector for each capability (operation), and its cosine similarity to a query.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
@@ -24,8 +24,7 @@ const WEIGHT_OF_NAME: f32 = 0.3;
 /// An embedding model, with its cache of vectors.
 pub struct Embedder {
     model: Model,
-    /// The lock is held for one batch, so that catalogues take turns and no vector is computed
-    /// twice.
+    /// Locked for one batch at a time, so that catalogues take turns and no vector is made twice.
     cache: FairMutex<Cache>,
     /// Each pool has at most half the cores, so that calls are still served meanwhile.
     for_capabilities: ThreadPool,
@@ -135,8 +134,7 @@ impl Embedder {
 }
 
 impl Vectors {
-    /// Compares a query with every capability. This blocks for some milliseconds for each part of
-    /// the query.
+    /// Compares a query with every capability. This blocks for some milliseconds per clause.
     pub fn similarity(&self, query: &Query) -> Result<Similarity, ModelError> {
         let Embedder { model, for_queries, .. } = &*self.embedder;
         for_queries.install(|| {

@@ -18,8 +18,7 @@ const STOP_WORDS: &str = "a about above after again against all also am an and a
     very via was we were what when where whether which while who whom whose why will with within \
     without would you your yours yourself";
 
-/// Polite and filler words, which are dropped from a query. In a capability's text they may mean
-/// something.
+/// Polite and filler words. Only a query drops them: in an indexed text they may mean something.
 const FILLER_WORDS: &str = "able additionally afterwards currently finally firstly furthermore hello \
     help hey hi kindly lastly let lets like moreover need needs please possible really secondly \
     thank thanks want wanted wants";

@@ -1,4 +1,4 @@
-//! A parsed tool call, and its execution by the engine. Both MCP surfaces share it.
+//! A parsed tool call, and its execution by the engine. Both surfaces (sets of tools) share it.
 
 use std::panic::AssertUnwindSafe;
 
@@ -48,8 +48,7 @@ pub(crate) enum CallOutput {
     Json(Value),
 }
 
-/// Turns a panic into an error. rmcp sends nothing when a handler panics, and the client would wait
-/// for ever.
+/// Turns a panic into an error. Otherwise rmcp sends nothing, and the client waits for ever.
 pub(crate) async fn catch_panic<T>(
     work: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
@@ -57,8 +56,7 @@ pub(crate) async fn catch_panic<T>(
     outcome.unwrap_or_else(|_| Err(Error::Internal("a tool panicked".into())))
 }
 
-/// A run as `inspect` lists it.
-fn listed(run: &Summary) -> Value {
+fn run_list_entry(run: &Summary) -> Value {
     let mut entry = json!({"run_id": run.run_id, "status": run.status,
                            "capability": run.capability, "started_at": run.started_at});
     if !run.writes.is_empty() {
@@ -87,7 +85,9 @@ impl Call {
             }
             Self::Latest => {
                 let runs = agent.latest(LATEST_RUNS).await?;
-                CallOutput::Json(json!({"runs": runs.iter().map(listed).collect::<Vec<_>>()}))
+                CallOutput::Json(
+                    json!({"runs": runs.iter().map(run_list_entry).collect::<Vec<_>>()}),
+                )
             }
         })
     }

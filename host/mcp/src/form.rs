@@ -17,8 +17,7 @@ use serde_json::{Value, json};
 
 /// The name of the form among a result's input requests, and of its one field.
 const CONFIRM: &str = "confirm";
-/// How long a session's call stays open for an answer. The request for approval stays open after
-/// that.
+/// How long a session's call waits for the person's decision. The approval request outlives it.
 const ANSWER_TIMEOUT: Duration = Duration::from_mins(10);
 
 /// How a form reaches a client.
@@ -29,9 +28,11 @@ pub(crate) enum FormTransport {
 }
 
 impl FormTransport {
-    /// Returns `None` for a client that cannot show a form. In MCP, an empty `elicitation`
-    /// capability means that it can.
-    pub(crate) fn of(context: &RequestContext<RoleServer>, has_session: bool) -> Option<Self> {
+    /// Returns `None` for a client that cannot show a form. An empty `elicitation` means it can.
+    pub(crate) fn for_client(
+        context: &RequestContext<RoleServer>,
+        has_session: bool,
+    ) -> Option<Self> {
         let declared = context.client_capabilities()?.elicitation;
         declared.filter(|elicitation| elicitation.form.is_some() || elicitation.url.is_none())?;
         if context.protocol_version()?.as_str() >= ProtocolVersion::V_2026_07_28.as_str() {
@@ -58,8 +59,7 @@ pub(crate) fn input_required(form: &Form) -> Result<InputRequiredResult, Error> 
     ))
 }
 
-/// Sends the form on the call's own stream, waits for the answer, and returns the run's report
-/// after it.
+/// Sends the form on the call's own stream, waits for the decision, and returns the run's report.
 pub(crate) async fn elicit(
     agent: &Agent,
     form: &Form,
@@ -90,7 +90,7 @@ fn form_params(form: &Form) -> Result<ElicitRequestParams, Error> {
 }
 
 /// The form's text. The agent's own words come last, under their own heading, with each value
-/// quoted on one line so that it cannot pose as the host's text.
+/// quoted on one line so that it cannot pose as Purser's text.
 fn message(Form { run_id, capability, request, .. }: &Form) -> String {
     let facts = &request.proposal.facts;
     let about = facts.summary().map(|about| format!(" ({about})")).unwrap_or_default();

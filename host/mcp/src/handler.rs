@@ -112,7 +112,7 @@ impl Handler {
         agent.note_activity().await;
         agent.charge()?;
         let has_session = !matches!(self.caller, Caller::Http { has_session: false });
-        let transport = FormTransport::of(context, has_session);
+        let transport = FormTransport::for_client(context, has_session);
         let arguments = request.arguments.unwrap_or_default();
         let digest = (transport.is_some() || request.request_state.is_some())
             .then(|| Digest::of_json(json!([request.name, arguments])));

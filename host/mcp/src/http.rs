@@ -1,5 +1,5 @@
 //! MCP over Streamable HTTP, and the routes for tokens. Only a client of a 2025 revision that can
-//! show a form gets a session. Every other client is served statelessly, by any process.
+//! show a confirmation form gets a session. Every other client is served statelessly.
 
 use std::future::ready;
 use std::sync::Arc;
@@ -30,7 +30,7 @@ use crate::{OriginCheck, Surface, mint};
 
 /// How long the rest of an oversized body is read and discarded.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
-/// Reading a body is limited in time, because the request holds a permit meanwhile.
+/// A request holds a permit (a concurrency slot) while its body is read, so that has a time limit.
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 /// The error code of a request that has no bearer token.
@@ -85,14 +85,14 @@ async fn tokens(State(endpoint): State<Arc<Endpoint>>, request: Request) -> Resp
 
 /// `GET /tokens`: the caller's tenant and user, and the scopes that a minted token could have.
 async fn own_token(State(endpoint): State<Arc<Endpoint>>, headers: HeaderMap) -> Response {
-    let described = async {
+    let response = async {
         let agent = endpoint.engine.agent(&endpoint.checked_token(&headers)?).await?;
         agent.charge()?;
         let Principal { tenant, user } = agent.principal();
         Ok(Json(json!({"tenant": tenant, "user": user, "scopes": agent.scopes().await}))
             .into_response())
     };
-    described.await.unwrap_or_else(|error| endpoint.error_response(&error))
+    response.await.unwrap_or_else(|error| endpoint.error_response(&error))
 }
 
 async fn metadata(State(endpoint): State<Arc<Endpoint>>) -> Response {
@@ -133,8 +133,7 @@ impl Endpoint {
         let is_in_session = request.headers().contains_key(SESSION_ID);
         let caller = (may_open_session || is_in_session).then(|| agent.clone());
         request.extensions_mut().insert(agent);
-        // Many clients accept only one of the two types that rmcp requires, or neither. All of them
-        // can read JSON.
+        // rmcp requires both types. Many clients accept one or neither, but all can read JSON.
         request
             .headers_mut()
             .insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
@@ -224,7 +223,7 @@ async fn read_body(body: Body) -> Result<Vec<u8>, (StatusCode, Json<ServerJsonRp
     while let Some(Ok(chunk)) = chunks.next().await {
         limits.feed(&chunk);
         if limits.check() == Err(LimitExceeded::Size) {
-            // Most clients read no answer until they have sent everything.
+            // Most clients read no response until they have sent everything.
             tokio::spawn(timeout(
                 DRAIN_TIMEOUT,
                 chunks.take_while(|chunk| ready(chunk.is_ok())).count(),

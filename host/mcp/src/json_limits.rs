@@ -31,7 +31,7 @@ pub(crate) struct JsonLimits {
     members: usize,
     /// The number of items in all lists and members in all objects.
     values: usize,
-    /// Nothing but white space has followed an opening bracket.
+    /// Whether only white space has followed the last opening bracket.
     after_bracket: bool,
     in_string: bool,
     after_backslash: bool,
@@ -40,14 +40,13 @@ pub(crate) struct JsonLimits {
 }
 
 impl JsonLimits {
-    pub(crate) fn of(bytes: &[u8]) -> Self {
+    pub(crate) fn measure(bytes: &[u8]) -> Self {
         let mut limits = Self::default();
         limits.feed(bytes);
         limits
     }
 
-    /// Scans the next chunk. The loop calls no function for most bytes, so that it is quick in a
-    /// debug build too.
+    /// Scans the next chunk. Most bytes need no function call, so a debug build is quick too.
     pub(crate) fn feed(&mut self, mut bytes: &[u8]) {
         self.size = self.size.saturating_add(bytes.len());
         let mut has_room = self.outline.len() < MAX_OUTLINE;
@@ -120,23 +119,25 @@ mod tests {
     #[test]
     fn brackets_in_text_are_not_nesting() {
         let text = json!({"a": format!("\\\"{}\\", "[".repeat(500)), "b": [[1]]}).to_string();
-        let limits = JsonLimits::of(text.as_bytes());
+        let limits = JsonLimits::measure(text.as_bytes());
         assert_eq!((limits.deepest, limits.depth, limits.check()), (3, 0, Ok(())));
     }
 
     #[test]
     fn items_and_members_are_values_and_commas_in_text_are_not() {
-        assert_eq!(JsonLimits::of(br#"{"a": [ ], "b": [1, {}, ["x,y"]]}"#).values, 6);
-        let list =
-            |items: usize| JsonLimits::of(json!(vec![0; items]).to_string().as_bytes()).check();
+        assert_eq!(JsonLimits::measure(br#"{"a": [ ], "b": [1, {}, ["x,y"]]}"#).values, 6);
+        let list = |items: usize| {
+            JsonLimits::measure(json!(vec![0; items]).to_string().as_bytes()).check()
+        };
         assert_eq!((list(MAX_VALUES), list(MAX_VALUES + 1)), (Ok(()), Err(LimitExceeded::Values)));
     }
 
     #[test]
     fn the_id_is_found_after_a_value_that_is_too_deep() {
         let deep = format!(r#"{{"id": 1, "x": {}{}}}"#, "[".repeat(200), "]".repeat(200));
-        let limits =
-            JsonLimits::of(format!(r#"{{"method": "m", "params": {deep}, "id": 7}}"#).as_bytes());
+        let limits = JsonLimits::measure(
+            format!(r#"{{"method": "m", "params": {deep}, "id": 7}}"#).as_bytes(),
+        );
         assert_eq!(json!(limits.refusal(limits.check().unwrap_err()))["id"], 7);
     }
 }

@@ -1,5 +1,4 @@
-//! `POST /tokens` mints a short-lived `mcp` token for the caller's own user, with fewer
-//! permissions.
+//! `POST /tokens` mints a short-lived `mcp` token, with fewer permissions, for the caller's user.
 
 use std::fmt::Display;
 use std::num::NonZeroU32;

@@ -1,5 +1,5 @@
-//! Keeps web pages from calling the server. It checks `Host` against DNS rebinding, and `Origin`
-//! against cross-site requests.
+//! Keeps web pages from calling the server. It checks the `Host` header to stop DNS rebinding, and
+//! the `Origin` header to stop cross-site requests.
 
 use std::net::IpAddr;
 

@@ -176,8 +176,8 @@ struct PageBuilder {
 }
 
 impl PageBuilder {
-    /// Takes as much of `value` as fits, starting at `from`. Returns `None` if `from` is not a
-    /// position in `value`.
+    /// Takes as much of `value` as fits, from the position `from`. Returns `None` if that is
+    /// invalid.
     fn take(&mut self, value: &Value, from: &[usize], path: &str) -> Option<Value> {
         match value {
             Value::String(text) if from.len() <= 1 => {

@@ -1,5 +1,5 @@
-//! The static surface: one tool for each capability that the caller may use, plus `inspect` and
-//! `wait`.
+//! The static surface (set of tools): one tool for each capability (a connector's operation) that
+//! the caller may use, plus `inspect` and `wait`.
 //!
 //! A tool's name depends only on its capability's name. So a connector that is installed later
 //! cannot take over a name that a client has cached.
@@ -41,8 +41,7 @@ fn tool_name(capability: &str) -> String {
     name
 }
 
-/// Whether Purser adds this argument of its own to the tool. It does for a write that has no
-/// argument of that name.
+/// Whether Purser adds its own `argument` to the tool: only to a write that has none of that name.
 fn adds_argument(capability: &Capability, argument: &str) -> bool {
     let declared = &capability.declared;
     declared.risk.is_write() && declared.args_schema["properties"].get(argument).is_none()
@@ -134,8 +133,7 @@ pub(crate) async fn parse_call(
     if adds_argument(capability, REPEAT_OF) {
         step["repeat_of"] = arguments.shift_remove(REPEAT_OF).into();
     }
-    // The error for empty arguments recommends `args_json` on both surfaces, so this one accepts it
-    // too.
+    // The error for empty arguments recommends `args_json`, so this surface accepts it too.
     if capability.declared.args_schema["properties"].get("args_json").is_none() {
         step["args_json"] = arguments.shift_remove("args_json").into();
     }

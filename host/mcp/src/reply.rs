@@ -150,7 +150,7 @@ impl From<Error> for Reply {
     fn from(error: Error) -> Self {
         let status = match &error {
             Error::Unauthenticated(_) | Error::OverBudget(_) => "denied",
-            // `failed` promises that nothing happened, and these two errors cannot promise that.
+            // `failed` guarantees that nothing happened, which these two errors cannot do.
             Error::Interrupted(_) | Error::Internal(_) => "uncertain",
             _ => "failed",
         };

@@ -30,7 +30,7 @@ fn decode(name: &str, text: &str) -> Result<Value, Problem> {
             _ => 0,
         }
     }
-    let limits = JsonLimits::of(text.as_bytes());
+    let limits = JsonLimits::measure(text.as_bytes());
     limits.check().map_err(|exceeded| invalid(exceeded.to_string()))?;
     let value = serde_json::from_str(text)
         .map_err(|error| invalid(format!("{name} is text that is not valid JSON: {error}.")))?;
@@ -176,7 +176,7 @@ pub(crate) fn wait(arguments: Map<String, Value>) -> Result<Call, Problem> {
 
 pub(crate) fn step(given: Value) -> Result<PlannedStep, Problem> {
     let text = given.as_str().filter(|text| text.trim_start().starts_with('{'));
-    let decoded = text.map(|text| decode("it", text)).transpose()?;
+    let decoded = text.map(|text| decode("the step", text)).transpose()?;
     let Value::Object(given) = decoded.unwrap_or(given) else {
         return Err(invalid(format!("a step must be an object, as in {EXAMPLE}")));
     };

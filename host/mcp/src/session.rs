@@ -26,8 +26,7 @@ pub(crate) const SESSION_ID: &str = "mcp-session-id";
 const MAX_PER_PRINCIPAL: usize = 32;
 /// Beyond this many, a new client is served without a session.
 const MAX_SESSIONS: usize = 4_096;
-/// A session keeps its `initialize` message in memory, so a client that sends a longer one gets no
-/// session.
+/// A session keeps its `initialize` message in memory, so a longer one gets no session.
 const MAX_INITIALIZE_BYTES: usize = 16 << 10;
 const IDLE_TIMEOUT: Duration = Duration::from_hours(24);
 
@@ -113,8 +112,7 @@ impl Sessions {
                 return refusal(StatusCode::NOT_FOUND, &problem);
             }
         }
-        // A form is sent on the stream of the call that needs it, so the standalone GET stream is
-        // not offered.
+        // A form is sent on the stream of its own call, so no standalone GET stream is offered.
         if request.method() == Method::GET {
             return (StatusCode::METHOD_NOT_ALLOWED, [(ALLOW, "POST, DELETE")]).into_response();
         }

@@ -84,8 +84,7 @@ impl Transport<RoleServer> for LimitedTransport {
         loop {
             tokio::select! {
                 biased;
-                // rmcp may drop this future, so the send runs in its own task and cannot leave half
-                // a line.
+                // rmcp may drop this future. Sending in its own task cannot leave half a line.
                 Some(refusal) = self.refusals.recv() => {
                     tokio::spawn(self.inner.send(refusal)).await.ok();
                 }

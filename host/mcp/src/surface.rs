@@ -1,4 +1,4 @@
-//! The choice of which tools a server offers. Both surfaces make the same calls to the engine.
+//! The surface: which set of tools a server offers. Both sets make the same calls to the engine.
 
 /// The static surface's argument that stands for a step's `repeat`.
 pub(crate) const REPEAT: &str = "purser_repeat";
@@ -10,7 +10,7 @@ pub enum Surface {
     /// `discover`, `execute` and `inspect`.
     #[default]
     Discover,
-    /// One tool per capability.
+    /// One tool per capability (a connector's operation).
     Static,
 }
 

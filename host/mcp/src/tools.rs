@@ -107,8 +107,7 @@ impl Tool {
         Self::ALL.map(|tool| json!(tool.definition())).into()
     }
 
-    /// Calls the tool from within this process. The reply has at most about `budget` bytes of
-    /// results.
+    /// Calls the tool within this process. The reply has at most about `budget` bytes of results.
     pub async fn call(self, agent: &Agent, arguments: Map<String, Value>, budget: usize) -> Reply {
         let reply = catch_panic(async {
             agent.note_activity().await;

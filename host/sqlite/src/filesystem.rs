@@ -20,8 +20,7 @@ fn network_mount<'a>(mounts: &'a str, path: &Path) -> Option<&'a str> {
         let mount_point = fields.next()?.replace("\\040", " ").replace("\\134", "\\");
         path.starts_with(&mount_point).then_some((mount_point.len(), fields.next()?))
     });
-    // If two mounts share a mount point, `max_by_key` returns the later one, which hides the
-    // earlier.
+    // Of two mounts at one point, `max_by_key` returns the later, which hides the earlier.
     let (_, kind) = containing.max_by_key(|(length, _)| *length)?;
     let name = kind.strip_prefix("fuse.").unwrap_or(kind);
     NETWORK_TYPES.split(' ').any(|known| known == name).then_some(kind)

@@ -1,5 +1,5 @@
-//! What the journal and the connectors' databases both need from SQLite: a write-ahead log that is
-//! safe to append to, and connections that are closed when they are idle.
+//! What Purser's own database and its connectors' databases both need from SQLite: a write-ahead
+//! log that is safe to append to, and connections that are closed when they are idle.
 
 mod filesystem;
 mod frames;
@@ -9,8 +9,7 @@ mod wal;
 pub use idle::{IDLE_TIMEOUT, IdlePool};
 pub use wal::Wal;
 
-/// Why a write-ahead log cannot be used. No message names a path, because a connector may be shown
-/// it.
+/// Why a write-ahead log cannot be used. A connector may see the message, so none names a path.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(

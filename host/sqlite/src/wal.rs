@@ -57,7 +57,7 @@ impl Wal {
         if mode != "wal" {
             return Err(Error::NotWal(mode));
         }
-        // An automatic checkpoint drops its error, and a failed flush is reported only once.
+        // SQLite ignores a failed flush in an automatic checkpoint, and the kernel reports it once.
         Ok(connection.execute_batch("PRAGMA wal_autocheckpoint = 0")?)
     }
 
@@ -84,8 +84,7 @@ impl Wal {
         }
     }
 
-    /// Like [`Self::is_suspect`], but makes no system call, and so sees only this process's
-    /// failures.
+    /// Like [`Self::is_suspect`], but makes no system call, so it misses other processes' failures.
     pub fn has_failed(&self) -> bool {
         self.has_failed.load(Ordering::SeqCst)
     }
@@ -115,8 +114,7 @@ impl Wal {
         let attempt =
             || verify(connection).and_then(|()| self.truncate(connection, RECOVERY_TIMEOUT));
         match attempt() {
-            // The kernel reports a failure once to each open file, so this may have been the old
-            // failure.
+            // The kernel reports a failure once to each open file, so this may be the old failure.
             Err(Error::Sqlite(error)) if is_flush_failure(&error) => attempt()?,
             attempted => attempted?,
         }
@@ -139,8 +137,7 @@ impl Wal {
     pub fn truncate(&self, connection: &Connection, timeout: Duration) -> Result<(), Error> {
         let deadline = Instant::now() + timeout;
         let usual_ms: u64 = connection.query_row("PRAGMA busy_timeout", [], |row| row.get(0))?;
-        // SQLite's busy handler waits for one reader's slot, which overlapping readers can hold for
-        // ever.
+        // SQLite's busy handler waits for one slot, which overlapping readers can hold for ever.
         connection.busy_timeout(Duration::ZERO)?;
         let truncated = loop {
             match self.run(connection, "PRAGMA wal_checkpoint(TRUNCATE)") {

@@ -1,9 +1,8 @@
-//! Derives the rows that a journal from Purser 0.1 lacks: the writes of each plan, the capability
-//! that goes with each run's status, and the counter share by which a waiting approval request is
-//! found from its target.
+//! Derives the rows that a journal (event log) from Purser 0.1 lacks: each run's writes, the
+//! capability (operation) that goes with its status, and the row of `shares` by which a waiting
+//! approval request is found from its target.
 //!
-//! This is the only place where the store needs a record's meaning, and it asks `purser_core` for
-//! that.
+//! Only here does the store need the meaning of a record, which `purser_core` supplies.
 
 use purser_core::RunId;
 use purser_core::run::{PendingRun, Share, Summary};

@@ -1,10 +1,9 @@
-//! Prevents a downgrade attack on the migration that seals tokens.
+//! Stops an attacker who can write the database from getting a forged token sealed (given an HMAC).
 //!
-//! That migration seals whatever token rows it finds, and anyone who can write the database can set
-//! its format number back to make it run again. So the format number is not trusted. The journal's
-//! head must also have the older kind of seal, which the migration replaces and which cannot be
-//! made without the key. A marker file beside the key stops someone who has kept a head from before
-//! the upgrade.
+//! One migration seals whatever token rows it finds, and the attacker could lower the schema
+//! version to make it run again. So the head (the row with the number of the last record) must also
+//! have its old-style seal, which that migration replaces and which cannot be made without the HMAC
+//! key. A marker file beside the key stops an attacker who kept a head from before the upgrade.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -19,15 +18,17 @@ fn marker(seal_key: &SealKey) -> PathBuf {
     seal_key.key_path().with_extension("upgraded")
 }
 
-/// Returns the head's new seal. Fails unless the journal really dates from before tokens were
-/// sealed.
-pub(crate) fn upgrade_head(seal_key: &SealKey, head: Option<Head>) -> Result<Vec<u8>, StoreError> {
+/// Returns the head's new seal. Fails if the schema version may have been lowered by an attacker.
+pub(crate) fn verify_and_reseal_head(
+    seal_key: &SealKey,
+    head: Option<Head>,
+) -> Result<Vec<u8>, StoreError> {
     let verified =
         head.filter(|(last, stored)| seal_key.verifies(Sealed::OldHead { last: *last }, stored));
     let Some((last, _)) = verified else {
         return Err(StoreError::Damaged(
-            "the journal is not upgraded, because its head does not match its key and its format: \
-             either the key is another home's, or the journal has been changed. \
+            "the journal is not upgraded, because its head does not match its key and its \
+             schema version: either the key is another home's, or the journal has been changed. \
              Restore the right key, or the home from a backup"
                 .into(),
         ));
@@ -35,15 +36,15 @@ pub(crate) fn upgrade_head(seal_key: &SealKey, head: Option<Head>) -> Result<Vec
     let marker = marker(seal_key);
     if marker.exists() {
         return Err(StoreError::Damaged(format!(
-            "the journal has an older format, though this home has already upgraded it, so its \
-             tokens cannot be trusted. If you restored an older copy yourself, remove {}",
+            "the journal has an older schema version, though this home has already upgraded it, \
+             so its tokens cannot be trusted. If you restored an older copy yourself, remove {}",
             marker.display()
         )));
     }
     Ok(seal_key.seal(Sealed::Head { last }).to_vec())
 }
 
-/// Records, outside the database, that the journal has sealed tokens.
+/// Records, outside the database, that the tokens have been sealed.
 pub(crate) fn record_upgrade(seal_key: &SealKey) -> Result<(), StoreError> {
     let marker = marker(seal_key);
     if marker.exists() {

@@ -1,8 +1,7 @@
-//! Tracks whether the writer's transactions are succeeding, so that a readiness check need not
-//! write.
+//! Tracks whether the store's writes are succeeding, so that a readiness check need not write.
 //!
-//! Only a probe clears a failure. An ordinary write does not, because on a full disk a small write can
-//! succeed while every real one fails. The writer sends probes by itself, so no traffic is needed.
+//! Only a probe (a large test write, which the writer makes by itself) clears a failure, because on
+//! a full disk a small write can succeed while every real one fails.
 
 use std::time::{Duration, Instant};
 

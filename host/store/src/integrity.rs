@@ -1,4 +1,5 @@
-//! Checks rows against their seals: the journal's head, one run's records, and the whole journal.
+//! Detects tampering with the journal (the event log), by checking rows against their seals
+//! (HMACs): the head (the number of the last record), one run's records, or the whole journal.
 
 use purser_core::RunId;
 use purser_ports::{StoreError, Verification};
@@ -37,7 +38,7 @@ pub(crate) fn head(seal_key: &SealKey, row: Option<Head>) -> Result<u64, StoreEr
 
 pub(crate) fn too_new(found: impl std::fmt::Display, known: usize) -> StoreError {
     StoreError::Damaged(format!(
-        "the journal has format {found}, and this Purser reads formats up to {known}; \
+        "the journal has schema version {found}, and this Purser reads versions up to {known}; \
          use the newer Purser that wrote it"
     ))
 }
@@ -70,8 +71,7 @@ impl RecordRow {
     }
 }
 
-/// Verifies a run's rows, and returns its records. So an approval that was written straight into
-/// the database has no effect.
+/// Verifies a run's rows and returns its records, so that a forged approval, say, has no effect.
 pub(crate) fn records(
     seal_key: &SealKey,
     run: &RunId,
@@ -113,8 +113,7 @@ pub(crate) const SELECT_ENTRIES: &str = "
     UNION ALL SELECT first, last, seal, NULL, NULL, NULL FROM journal_gaps ORDER BY 1";
 
 /// Finds runs whose version is not their number of records, records with no row in `runs`, and
-/// writes that are listed under another tenant than their run. Both databases accept this
-/// statement.
+/// writes that are listed under another tenant than their run. It works on both databases.
 pub(crate) const MISMATCHES: &str = "
     SELECT id || ' should have ' || version || ' records, and has ' || kept FROM
         (SELECT id, version, (SELECT count(*) FROM journal WHERE run_id = id) AS kept FROM runs) AS counted
@@ -129,17 +128,17 @@ pub(crate) const MISMATCHES: &str = "
 pub(crate) struct JournalVerifier<'a> {
     seal_key: &'a SealKey,
     next: u64,
-    found: Verification,
+    report: Verification,
 }
 
 impl<'a> JournalVerifier<'a> {
     pub(crate) fn new(seal_key: &'a SealKey) -> Self {
-        Self { seal_key, next: 1, found: Verification::default() }
+        Self { seal_key, next: 1, report: Verification::default() }
     }
 
     fn add_fault(&mut self, text: String) {
-        if self.found.faults.len() < MAX_FAULTS {
-            self.found.faults.push(text);
+        if self.report.faults.len() < MAX_FAULTS {
+            self.report.faults.push(text);
         }
     }
 
@@ -169,9 +168,9 @@ impl<'a> JournalVerifier<'a> {
                     "record {first} (number {version} of {run}) has been edited, moved or forged"
                 ));
             }
-            self.found.records += 1;
+            self.report.records += 1;
         } else if self.seal_key.verifies(Sealed::Gap { first, last }, stored) {
-            self.found.pruned += last + 1 - first;
+            self.report.pruned += last + 1 - first;
         } else {
             self.add_fault(format!(
                 "the note that records {first} to {last} were pruned is forged"
@@ -193,7 +192,7 @@ impl<'a> JournalVerifier<'a> {
             Ok(last) if last + 1 < self.next => {
                 self.add_fault(format!("the head says {last}, and there are later records"))
             }
-            Ok(last) => self.found.head = last,
+            Ok(last) => self.report.head = last,
             Err(error) => self.add_fault(error.to_string()),
         }
         let seal_key = self.seal_key;
@@ -202,6 +201,6 @@ impl<'a> JournalVerifier<'a> {
         {
             self.add_fault(fault);
         }
-        Verification { runs, ..self.found }
+        Verification { runs, ..self.report }
     }
 }

@@ -1,4 +1,4 @@
-//! Implements the `Store` port on SQLite and on PostgreSQL.
+//! Stores the journal (Purser's event log), runs and tokens in SQLite or PostgreSQL.
 //!
 //! A backend only reads and writes rows. The rules are shared: a commit's preconditions are in
 //! `purser_ports::precondition`, tamper detection is in `integrity`, and what may be removed is in

@@ -1,5 +1,5 @@
-//! Defines what may be removed from a journal, and builds the sealed gaps that stand in for removed
-//! records.
+//! Defines what may be removed from the journal (the event log). Removed records leave a gap with a
+//! seal (an HMAC), which tells their removal from tampering.
 
 use purser_core::Timestamp;
 use purser_core::run::StatsBucket;

@@ -41,8 +41,7 @@ pub(crate) trait Columns {
     }
 }
 
-/// Selects up to `$2` ids of the runs that own a share of the counter `$1`, the latest to expire
-/// first.
+/// Selects up to `$2` ids of runs that own a share of the counter `$1`, the last to expire first.
 pub(crate) const CONTRIBUTORS: &str = "SELECT run_id FROM shares WHERE counter = $1 AND run_id <> '' ORDER BY until DESC, run_id DESC LIMIT $2";
 
 pub(crate) const SUMMARY: &str =
@@ -86,7 +85,7 @@ pub(crate) fn status_count(row: &impl Columns) -> Result<(TenantId, Status, u64)
     Ok((row.parsed(0)?, row.parsed(1)?, row.number(2)?))
 }
 
-/// Reads a statistics bucket and its count. A latency bucket of zero stands for the steps that have no latency.
+/// Reads a statistics bucket and its count. A latency of zero stands for steps that have none.
 pub(crate) fn stats_bucket(row: &impl Columns) -> Result<(StatsBucket, u64)> {
     let from = Timestamp::from_millis(row.value(0)?);
     let within_ms = Some(row.number(2)?).filter(|millis| *millis > 0);

@@ -1,4 +1,4 @@
-//! Seals: HMACs that make changes to the journal evident to whoever holds the key.
+//! Seals: HMACs that reveal tampering with the journal (the event log) to whoever has the HMAC key.
 //!
 //! Records are numbered without gaps, and each is sealed with its number. So an edit or a swap
 //! breaks a seal, and a removal leaves a gap. The last number is sealed too, so the end cannot be
@@ -21,35 +21,18 @@ pub(crate) struct SealKey(Hmac<Sha256>, Arc<Path>);
 /// The data that a seal authenticates.
 #[derive(Clone, Copy)]
 pub(crate) enum Sealed<'a> {
-    Record {
-        number: u64,
-        run: &'a str,
-        version: u32,
-        text: &'a str,
-    },
+    /// This record has this number in the journal, and this position (`version`) in its run.
+    Record { number: u64, run: &'a str, version: u32, text: &'a str },
     /// The run has this many records.
-    RunVersion {
-        run: &'a str,
-        version: u32,
-    },
+    RunVersion { run: &'a str, version: u32 },
     /// These records were pruned or erased.
-    Gap {
-        first: u64,
-        last: u64,
-    },
+    Gap { first: u64, last: u64 },
     /// The last record has this number.
-    Head {
-        last: u64,
-    },
-    /// The head of a journal from before tokens were sealed. This seal is only ever verified.
-    OldHead {
-        last: u64,
-    },
+    Head { last: u64 },
+    /// The old-style `Head`, from before token rows had seals. It is verified, and never made.
+    OldHead { last: u64 },
     /// The token with this digest has these columns.
-    Token {
-        digest: &'a [u8],
-        columns: &'a str,
-    },
+    Token { digest: &'a [u8], columns: &'a str },
 }
 
 impl SealKey {

@@ -1,4 +1,4 @@
-//! Copies and checks a SQLite database that is in use.
+//! Copies and checks a SQLite database that is in use, such as the journal (Purser's event log).
 
 use std::io;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! A token as both databases store it, and the seal on that row.
+//! A token as both databases store it, and the seal (HMAC) that shows the row is not forged.
 //!
 //! The seal covers every column but `last_used_at`, which confers no rights. A row with an invalid
 //! seal is never returned as a token, and never sealed again.

@@ -1,5 +1,5 @@
-//! Copies a journal between SQLite and PostgreSQL, row for row. No record is parsed or sealed
-//! again, so the copy verifies if, and only if, the original does.
+//! Copies the journal (the event log) between SQLite and PostgreSQL, row for row. No record is
+//! parsed or gets a new HMAC, so the copy verifies if, and only if, the original does.
 
 use std::path::Path;
 use std::pin::pin;
@@ -48,7 +48,7 @@ pub fn make_writable(journal: &Path) -> Result<(), StoreError> {
 }
 
 fn not_empty() -> StoreError {
-    StoreError::Damaged("that database already holds a journal; name an empty one".into())
+    StoreError::Damaged("that database already holds a journal; use an empty database".into())
 }
 
 /// Checks that the journal may be moved to this database, and returns the database's id.
@@ -62,7 +62,7 @@ pub async fn require_target(journal: &Path, store: &PostgresStore) -> Result<Str
     let target: String = rows.first().ok_or_else(not_empty)?.value(0)?;
     if started_move.as_ref().is_some_and(|(_, earlier_target)| *earlier_target != target) {
         return Err(StoreError::Damaged(
-            "a move to another database was begun, and may have been committed; name that one. If it is gone, \
+            "a move to another database was begun, and may have been committed; use that database. If it is gone, \
              make a new home with `purser backup` and `purser restore`".into(),
         ));
     }
@@ -72,7 +72,7 @@ pub async fn require_target(journal: &Path, store: &PostgresStore) -> Result<Str
     }
 }
 
-/// Moves a SQLite journal of the current format into an empty database, in one transaction.
+/// Moves a fully migrated SQLite journal into an empty database, in one transaction.
 ///
 /// The journal is made read-only first, so the two are never writable at once. After an
 /// interruption, calling this again finishes the move.
@@ -94,16 +94,14 @@ pub async fn to_postgres(path: &Path, store: &PostgresStore) -> Result<(), Store
     };
     let (was_read_only, id) = make_read_only().map_err(from_sqlite)?;
     if let Err(error) = copy_tables(&journal, &mut connection, &id).await {
-        // A journal that was already read-only stays so, because an earlier attempt may have been
-        // committed.
+        // An earlier attempt may have been committed, so a journal that it left read-only stays so.
         if !was_read_only {
             make_writable(path)?;
         }
         return Err(error);
     }
     connection.commit(&[]).await?;
-    // The checkpoint makes the file complete without its write-ahead log, in case it is moved
-    // elsewhere.
+    // The checkpoint makes the file complete without its write-ahead log, so it can be moved.
     journal.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").map_err(from_sqlite)
 }
 
@@ -175,8 +173,7 @@ async fn copy_in(
             .await
             .map_err(unavailable)?;
     }
-    // A small table is not analysed, because plans made for a tiny table are very slow once it has
-    // grown.
+    // A small table is not analysed, because plans made for it are very slow once it has grown.
     if writer.finish().await.map_err(unavailable)? >= 1_000 {
         connection
             .client()

@@ -27,7 +27,7 @@ pub enum ExportError {
     Ignored(SettingError),
     #[error(
         "the collector at {name} does not take spans ({cause}); check its scheme, host and OTLP/HTTP \
-         port, and name a private authority's certificate in OTEL_EXPORTER_OTLP_CERTIFICATE"
+         port, and for a private certificate authority set OTEL_EXPORTER_OTLP_CERTIFICATE"
     )]
     Unreachable { name: String, cause: OTelSdkError },
     #[error("{}", Vec::from_iter(.0.iter().map(ToString::to_string)).join("; "))]

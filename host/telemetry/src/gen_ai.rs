@@ -1,5 +1,5 @@
 //! The built-in agent's spans, which follow OpenTelemetry's conventions for generative AI. No span
-//! holds a prompt or an answer.
+//! holds a prompt or a model's response.
 
 use std::time::Instant;
 
@@ -10,7 +10,7 @@ use purser_core::{Principal, TraceParent};
 
 use crate::Telemetry;
 use crate::spans::{
-    ago, number, parent_context, principal_attributes, remote, text, trace_parent_of,
+    ago, number, parent_context, principal_attributes, remote_span_context, text, trace_parent_of,
 };
 
 /// One attempt to call a model.
@@ -26,8 +26,7 @@ pub struct ModelCall<'a> {
     pub error_type: Option<&'static str>,
 }
 
-/// The span for the part of an agent's run that one process carries out. It ends when it is
-/// dropped.
+/// The span for the part of an agent's run that one process carries out. Dropping it ends the span.
 pub struct AgentSpan {
     tracer: SdkTracer,
     span: Context,
@@ -50,7 +49,9 @@ impl Telemetry {
         ];
         let span = SpanBuilder::from_name("invoke_agent purser")
             .with_attributes(attributes.into_iter().chain(principal_attributes(principal)))
-            .with_links(Vec::from_iter(first.map(|first| Link::with_context(remote(first)))))
+            .with_links(Vec::from_iter(
+                first.map(|first| Link::with_context(remote_span_context(first))),
+            ))
             .start_with_context(&tracer, &parent_context(first));
         Some(AgentSpan { tracer, span: Context::new().with_span(span) })
     }

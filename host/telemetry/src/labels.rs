@@ -1,4 +1,6 @@
-//! Reduces a run to the label values that spans, metrics and logs may contain.
+//! Reduces a run to the label values that spans, metrics and logs may contain. Besides attempting a
+//! step, a connector can prepare it (say what it would do) or reconcile it (find out if it was
+//! done).
 
 use purser_core::Problem;
 use purser_core::boundary::{Finding, Outcome, Refusal};
@@ -6,8 +8,8 @@ use purser_core::catalog::connector_of;
 use purser_core::run::{Channel, Event, PolicyDecision, Run, Status};
 use purser_ports::{SearchStats, Work};
 
-/// The error codes of the host and the SDK. Any other code is reported as `_OTHER`, because a
-/// connector chooses its own codes, and one may contain a vendor's or a customer's text.
+/// The error codes of Purser and the SDK. Any other code is reported as `_OTHER`, because a
+/// connector chooses its own codes, and one may contain text from an upstream or a customer.
 const KNOWN_CODES: &[&str] = &[
     "ambiguous_reference",
     "approval_budget_exhausted",
@@ -114,8 +116,7 @@ pub(crate) fn outcome(work: Work<'_>) -> (&'static str, Option<&Problem>) {
     }
 }
 
-/// Returns the outcome label of an event that concerns an approval request, and the user who caused
-/// it.
+/// Returns the outcome label of an event about an approval request, and the user who caused it.
 pub(crate) fn approval(event: &Event) -> Option<(&'static str, Option<&str>)> {
     Some(match event {
         Event::ApprovalRequested { .. } => ("requested", None),

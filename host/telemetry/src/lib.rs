@@ -49,8 +49,7 @@ impl Telemetry {
         Self { metrics: Arc::new(Metrics::new()), export }
     }
 
-    /// Renders the metrics in Prometheus's text format. If `only` is given, other tenants' series
-    /// are left out.
+    /// Renders the metrics in Prometheus's text format. `only` leaves out other tenants' series.
     pub fn metrics(
         &self,
         statuses: &[TenantStatus],

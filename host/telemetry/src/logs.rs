@@ -18,8 +18,7 @@ pub fn start(default_level: LevelFilter, run_level: LevelFilter) {
         .with_target("purser", level.flatten().unwrap_or(default_level))
         .with_target("purser_telemetry::run_span", level.flatten().unwrap_or(run_level));
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    // The subscriber would report a failed write with `eprintln!`, which panics when the disk is
-    // full.
+    // The subscriber would report a failed write with `eprintln!`, which panics on a full disk.
     let lines = lines.log_internal_errors(false);
     let format = setting("PURSER_LOG_FORMAT").unwrap_or("text".into()).to_lowercase();
     let lines = match format.as_str() {

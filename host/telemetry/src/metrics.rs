@@ -1,5 +1,5 @@
-//! Prometheus metrics. A label is a configured tenant, a served connector or one of a fixed set of
-//! words, so no caller can add a series. The gauges and the agents' counters are read from the
+//! Prometheus metrics. A label is a configured tenant, a connector in service or one of a fixed set
+//! of words, so no caller can add a series. The gauges and the agents' counters are read from the
 //! store. The other metrics count only what this process has done.
 
 use prometheus::core::Collector;

@@ -1,5 +1,5 @@
-//! Counts and logs what a run does while the engine drives it. A decision is counted only once it
-//! is stored, so one that lost a race is not counted.
+//! Counts and logs what a run (a plan of steps) does while this process works on it. A decision is
+//! counted only once it is stored, so one that lost a race is not counted.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,17 +32,17 @@ impl RunSpan for ObservedRunSpan {
                 .with_label_values(&[tenant, connector])
                 .observe(took.as_secs_f64());
         }
-        self.spans.iter().for_each(|spans| spans.worked(run, work, took));
+        self.spans.iter().for_each(|spans| spans.record_work(run, work, took));
     }
 
     fn stored(&self, run: &Run, entries: &[Entry]) {
         entries.iter().for_each(|entry| self.record(run, entry));
-        self.spans.iter().for_each(|spans| spans.stored(run, entries));
+        self.spans.iter().for_each(|spans| spans.record_entries(run, entries));
     }
 
     fn repeats(&self, tenant: &TenantId, earlier: &RunId) {
         self.metrics.resent.with_label_values(&[tenant.as_str()]).inc();
-        self.spans.iter().for_each(|spans| spans.repeats(earlier));
+        self.spans.iter().for_each(|spans| spans.record_resubmission(earlier));
     }
 }
 

@@ -1,5 +1,6 @@
-//! Builds the spans of runs and searches. A run gets a new span each time the engine drives it. The
-//! later spans are children of the first, and also link to it.
+//! Builds the OpenTelemetry spans of searches and of runs (plans of steps). A run may stop to wait,
+//! and gets a new span for each leg (a period in which one process works on it). The spans of later
+//! legs are children of the first, and also link to it.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -41,7 +42,7 @@ pub(crate) fn trace_id(trace: TraceParent) -> String {
     TraceId::from_bytes(trace.trace_id).to_string()
 }
 
-pub(crate) fn remote(trace: TraceParent) -> SpanContext {
+pub(crate) fn remote_span_context(trace: TraceParent) -> SpanContext {
     let trace_id = TraceId::from_bytes(trace.trace_id);
     let span_id = SpanId::from_bytes(trace.span_id);
     let flags = TraceFlags::default().with_sampled(trace.is_sampled);
@@ -49,8 +50,9 @@ pub(crate) fn remote(trace: TraceParent) -> SpanContext {
 }
 
 pub(crate) fn parent_context(parent: Option<TraceParent>) -> Context {
-    parent
-        .map_or_else(Context::new, |parent| Context::new().with_remote_span_context(remote(parent)))
+    parent.map_or_else(Context::new, |parent| {
+        Context::new().with_remote_span_context(remote_span_context(parent))
+    })
 }
 
 pub(crate) fn trace_parent_of(context: &Context) -> Option<TraceParent> {
@@ -84,19 +86,18 @@ pub(crate) fn record_search(
 /// A run's span and the spans of its steps. All of them end when this value is dropped.
 pub(crate) struct RunSpans {
     tracer: SdkTracer,
-    run: Context,
+    run_span: Context,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    /// The run's id and status, as they were last stored.
-    run: Option<(RunId, Status)>,
+    last_stored: Option<(RunId, Status)>,
     steps: BTreeMap<usize, StepSpan>,
 }
 
-/// A step's span stays open until the run's span ends, because the outcome of a read is final only
-/// once its run is stored.
+/// A step's span stays open until the run's span ends. The engine may store a read together with
+/// later steps, and only a stored status is final.
 struct StepSpan {
     span: Context,
     ended_at: SystemTime,
@@ -107,9 +108,9 @@ fn set_error_type(span: &Context, problem: &Problem) {
     span.span().set_attribute(KeyValue::new("error.type", labels::code(problem)));
 }
 
-/// Sets a span's status. A denial or a decline is Purser working as intended, so neither is an
-/// error.
-fn set_run_status(span: &Context, status: Status) {
+/// Sets the status of a run's or a step's span. `denied` (by policy) and `declined` (by an
+/// approver) show Purser working as intended, so neither is an error.
+fn set_span_status(span: &Context, status: Status) {
     span.span().set_attribute(KeyValue::new("purser.status", status.as_str()));
     if matches!(status, Status::Failed | Status::Uncertain) {
         span.span().set_status(trace::Status::error(status.as_str()));
@@ -121,9 +122,12 @@ impl RunSpans {
         let (trigger_name, principal, parent, run) = match trigger {
             Trigger::Submitted(principal, caller) => ("submitted", principal, caller, None),
             Trigger::Resumed(run) => ("resumed", &run.principal, run.trace, Some(run)),
+            // An input came from outside the run, such as an approval or a cancellation.
             Trigger::Intervened(run) => ("intervened", &run.principal, run.trace, Some(run)),
         };
-        let first = run.and_then(|run| run.trace).map(|first| Link::with_context(remote(first)));
+        let first = run
+            .and_then(|run| run.trace)
+            .map(|first| Link::with_context(remote_span_context(first)));
         let span = SpanBuilder::from_name("purser.run")
             .with_kind(if run.is_none() { SpanKind::Server } else { SpanKind::Internal })
             .with_attributes(
@@ -133,20 +137,20 @@ impl RunSpans {
             )
             .with_links(Vec::from_iter(first))
             .start_with_context(tracer, &parent_context(parent));
-        let state =
-            State { run: run.map(|run| (run.id.clone(), run.status())), ..State::default() };
-        Self { tracer: tracer.clone(), run: Context::new().with_span(span), state: state.into() }
+        let last_stored = run.map(|run| (run.id.clone(), run.status()));
+        let state = Mutex::new(State { last_stored, ..State::default() });
+        Self { tracer: tracer.clone(), run_span: Context::new().with_span(span), state }
     }
 
     pub(crate) fn trace(&self) -> Option<TraceParent> {
-        trace_parent_of(&self.run)
+        trace_parent_of(&self.run_span)
     }
 
-    pub(crate) fn repeats(&self, earlier: &RunId) {
-        self.run.span().set_attribute(text("purser.run.repeats", earlier));
+    pub(crate) fn record_resubmission(&self, earlier: &RunId) {
+        self.run_span.span().set_attribute(text("purser.run.repeats", earlier));
     }
 
-    fn step<'a>(
+    fn step_span<'a>(
         &self,
         state: &'a mut State,
         run: &Run,
@@ -160,12 +164,14 @@ impl RunSpans {
             let span = SpanBuilder::from_name("purser.step")
                 .with_start_time(started_at)
                 .with_attributes(ids.into_iter().chain(capability))
-                .start_with_context(&self.tracer, &self.run);
+                .start_with_context(&self.tracer, &self.run_span);
             StepSpan { span: Context::new().with_span(span), ended_at: started_at, status: None }
         })
     }
 
-    pub(crate) fn worked(&self, run: &Run, work: Work<'_>, took: Duration) {
+    /// Records a policy check or a connector call. The call prepares a step (says what it would
+    /// do), attempts it, or reconciles it (asks the upstream whether an attempt took effect).
+    pub(crate) fn record_work(&self, run: &Run, work: Work<'_>, took: Duration) {
         let started_at = ago(took);
         let current = run.current();
         let (outcome, error) = labels::outcome(work);
@@ -194,7 +200,7 @@ impl RunSpans {
         attributes.extend(error.map(|problem| KeyValue::new("error.type", labels::code(problem))));
 
         let mut state = self.state.lock();
-        let step = self.step(&mut state, run, current.number, started_at);
+        let step = self.step_span(&mut state, run, current.number, started_at);
         let mut span = SpanBuilder::from_name(name)
             .with_kind(if is_call { SpanKind::Client } else { SpanKind::Internal })
             .with_start_time(started_at)
@@ -207,16 +213,16 @@ impl RunSpans {
         step.ended_at = SystemTime::now();
     }
 
-    pub(crate) fn stored(&self, run: &Run, entries: &[Entry]) {
+    pub(crate) fn record_entries(&self, run: &Run, entries: &[Entry]) {
         let mut state = self.state.lock();
         let now = SystemTime::now();
-        state.run = Some((run.id.clone(), run.status()));
+        state.last_stored = Some((run.id.clone(), run.status()));
         for entry in entries {
             let ending = entry.ended_step();
             let Some(run_step) = run.step(ending.map_or(entry.step, |(step, _)| step)) else {
                 continue;
             };
-            let step = self.step(&mut state, run, run_step.number, now);
+            let step = self.step_span(&mut state, run, run_step.number, now);
             step.status = Some(ending.map_or(run_step.status(), |(_, status)| status));
             if run_step.number == run.current().number {
                 step.ended_at = now;
@@ -230,23 +236,24 @@ impl RunSpans {
                         .for_each(|invalid| set_error_type(&step.span, &invalid.error)),
                     _ => {}
                 }
-                self.approval(run, entry, event, &step.span);
+                self.record_approval(run, entry, event, &step.span);
             }
         }
     }
 
-    /// Records a span for an approval event. The span of an answer covers the whole wait for it, so
-    /// its parent is the run's first span.
-    fn approval(&self, run: &Run, entry: &Entry, event: &Event, step: &Context) {
+    /// Records a span for an approval event. The span of an approver's decision covers the whole
+    /// wait, which may outlast this leg, so its parent is the run's first span.
+    fn record_approval(&self, run: &Run, entry: &Entry, event: &Event, step: &Context) {
         let (Some((outcome, by)), Some(request)) =
             (labels::approval(event), run.request_for(entry.step))
         else {
             return;
         };
         let ids = [text("purser.run.id", &run.id), text("purser.approval.id", &request.id)];
-        let answer = [KeyValue::new("purser.outcome", outcome)].into_iter();
-        let span = SpanBuilder::from_name("purser.approval")
-            .with_attributes(answer.chain(ids).chain(by.map(|user| text("purser.approver", user))));
+        let decision = [KeyValue::new("purser.outcome", outcome)].into_iter();
+        let span = SpanBuilder::from_name("purser.approval").with_attributes(
+            decision.chain(ids).chain(by.map(|user| text("purser.approver", user))),
+        );
         if let Event::ApprovalRequested { .. } = event {
             span.start_with_context(&self.tracer, step).end();
         } else {
@@ -260,15 +267,15 @@ impl RunSpans {
 
 impl Drop for RunSpans {
     fn drop(&mut self) {
-        let State { run, steps } = std::mem::take(self.state.get_mut());
+        let State { last_stored, steps } = std::mem::take(self.state.get_mut());
         for StepSpan { span, ended_at, status } in steps.into_values() {
-            status.into_iter().for_each(|status| set_run_status(&span, status));
+            status.into_iter().for_each(|status| set_span_status(&span, status));
             span.span().end_with_timestamp(ended_at);
         }
-        if let Some((id, status)) = run {
-            self.run.span().set_attribute(text("purser.run.id", id));
-            set_run_status(&self.run, status);
+        if let Some((id, status)) = last_stored {
+            self.run_span.span().set_attribute(text("purser.run.id", id));
+            set_span_status(&self.run_span, status);
         }
-        self.run.span().end();
+        self.run_span.span().end();
     }
 }

@@ -11,8 +11,7 @@ use crate::env::{SettingError, otlp};
 /// The default in OpenTelemetry's specification.
 const DEFAULT_TIMEOUT_MS: u64 = 10_000;
 
-/// Returns the name of the variable that holds `setting`, and the content of the file that it
-/// names.
+/// Returns the name of the variable that holds `setting`, and the content of the file it names.
 fn file(setting: &str, ignored: &mut Vec<SettingError>) -> Option<(String, Vec<u8>)> {
     let (name, _) = otlp(setting)?;
     match std::fs::read(std::env::var_os(&name)?) {

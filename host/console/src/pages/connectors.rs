@@ -1,5 +1,5 @@
-//! The pages that list a tenant's connectors and show one of them. They are read-only, because only
-//! the owner of the home folder can change a grant.
+//! The pages that list a tenant's connectors and show one. They are read-only, because only the
+//! owner of Purser's data directory can change a grant (a connector's permissions).
 
 use std::sync::Arc;
 
@@ -33,9 +33,9 @@ fn version(version: &Version) -> Markup {
 }
 
 fn summary(connector: &Connector) -> Option<String> {
-    let described =
+    let known_version =
         connector.serving.as_ref().or(connector.held.as_ref().map(|(version, _)| version));
-    described.map(|version| format!("{:.300}", version.summary))
+    known_version.map(|version| format!("{:.300}", version.summary))
 }
 
 pub(crate) async fn list(
@@ -83,13 +83,13 @@ pub(crate) async fn show(
         .into_iter()
         .find(|connector| connector.name.as_str() == name);
     let connector = found.ok_or(PageError::NotFound("connector"))?;
-    let wanted = fields.text("find").unwrap_or_default().to_lowercase();
+    let search_text = fields.text("find").unwrap_or_default().to_lowercase();
     let from = fields.parsed("from")?.unwrap_or(0_usize);
     let mut capabilities = console.inventory.capabilities(tenant, &connector.name);
     capabilities.retain(|capability| {
         [&capability.name, &capability.summary]
             .iter()
-            .any(|text| text.to_lowercase().contains(&wanted))
+            .any(|text| text.to_lowercase().contains(&search_text))
     });
     let page_from = |from: usize| {
         let query = query(&[("find", fields.text("find")), ("from", Some(&from.to_string()))]);
@@ -108,7 +108,7 @@ pub(crate) async fn show(
             @if let Some((held, asks)) = &connector.held {
                 section.card.decision {
                     h2 { "Version " (version(held)) " is held" }
-                    p { "It goes beyond what is granted:" }
+                    p { "This version goes beyond what is granted:" }
                     ul.bullets { @for ask in asks { li { (Text(&capitalised(ask))) } } }
                     p.hint { "To allow that, whoever runs Purser runs " code { "purser connector grant " (name) " --tenant " (tenant) } }
                 }

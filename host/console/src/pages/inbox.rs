@@ -1,5 +1,5 @@
-//! The inbox page, which lists approval requests and uncertain writes. It has links and no buttons,
-//! so that a row which moves during a refresh cannot be approved by mistake.
+//! The inbox page, which lists approval requests and uncertain writes (outcome unknown). It has no
+//! buttons, so that a row which moves during a refresh cannot be approved by mistake.
 
 use maud::{Markup, html};
 use purser_core::run::Run;

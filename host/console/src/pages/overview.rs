@@ -1,4 +1,4 @@
-//! The overview page: a tenant's activity, budget use and kill switch.
+//! The overview page: a tenant's activity, budget use and kill switch (which pauses its writes).
 
 use std::time::Duration;
 
@@ -73,8 +73,7 @@ fn latency(ms: u64) -> String {
     }
 }
 
-/// Returns the upper bound of a latency percentile. The last bucket has no bound, and is drawn as a
-/// minute.
+/// Returns the upper bound of a latency percentile. The unbounded last bucket is drawn as a minute.
 fn percentile_ms(period: &Period, percent: u64) -> Option<u64> {
     period.within_ms(percent).map(|ms| u64::from(ms).min(60_000))
 }

@@ -1,5 +1,5 @@
-//! The page of one approval request. It keeps the host's text, the connector's and the agent's in
-//! separate sections, so that the approver knows which to trust.
+//! The page of one approval request. Text from Purser, from the connector and from the agent is
+//! kept in separate sections, so that the approver knows which to trust.
 
 use std::sync::Arc;
 
@@ -219,7 +219,7 @@ fn form(
         @if run.principal == *principal { (notice(Severity::Neutral, "This is your own request, so someone else must decide it.")) }
         @else if !session.may(Right::Approve) { (notice(Severity::Neutral, "None of your roles may approve.")) }
         @else {
-            @if !request.approvals.is_empty() { (notice(Severity::Warning, "It needs a further approval.")) }
+            @if !request.approvals.is_empty() { (notice(Severity::Warning, "This request needs a further approval.")) }
             @if let Some(recheck) = recheck { (changes::before_deciding(recheck)) }
             form method="post" action=(session.base.url(format_args!("/approvals/{}", request.id))) {
                 (session.csrf())

@@ -1,5 +1,6 @@
-//! The page of one run: its steps, its timeline, and the forms that settle or cancel it. Results
-//! are taken only from the engine's report, which withholds what the reader may not see.
+//! The page of one run: its steps, its timeline, and the forms that cancel it or settle a step
+//! (record whether a write with an unknown outcome happened). Results are taken only from the
+//! engine's report, which withholds what the reader may not see.
 
 use axum::extract::{Extension, Path};
 use axum::response::Redirect;
@@ -74,7 +75,7 @@ pub(crate) async fn show(
             div.stack {
                 @if let Some(approval) = &report.approval {
                     p.notice.warning {
-                        "It waits for a person. "
+                        "This run waits for a person. "
                         a href=(base.url(format_args!("/approvals/{}", approval.id))) { "See the request" }
                     }
                 }
@@ -152,7 +153,7 @@ fn step_card(session: &Session, run: &Run, step: &Step, reported: &StepReport) -
                     summary { "Result" @if !reported.untrusted.is_empty() { span.muted { ", with text from outside the company" } } }
                     pre tabindex="0" { (Text(&format!("{result:.MAX_RESULT_CHARS$}"))) }
                     @if result.chars().nth(MAX_RESULT_CHARS).is_some() {
-                        p.hint { "It is cut here. " code { "purser runs show --json" } " has all of it." }
+                        p.hint { "The result is cut here. " code { "purser runs show --json" } " has all of it." }
                     }
                 }
             }

@@ -53,8 +53,7 @@ pub(super) fn draw(base: &BaseUrl, run: &Run, entries: &[Entry]) -> Markup {
                             @if *next == NextCall::Send { "To be sent again, " } @else { "To be looked for, " }
                             (time(*at, TimeFormat::Exact))
                         }
-                        // These descriptions begin with a user's name, which must not be
-                        // capitalised.
+                        // These begin with a user's name, which must not be capitalised.
                         Event::Settled { .. } | Event::CancelRequested { .. } => (Text(&event.describe())),
                         _ => (Text(&capitalised(&event.describe()))),
                     }

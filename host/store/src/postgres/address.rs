@@ -1,5 +1,4 @@
-//! Parses the database's URL, and sets up TLS for it. No error here quotes the URL, which may hold
-//! a password.
+//! Parses the database's URL and sets up TLS. No error quotes the URL, which may hold a password.
 
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
@@ -20,11 +19,11 @@ use super::verifier::AnyHostName;
 
 #[derive(Debug, thiserror::Error)]
 pub enum AddressError {
-    #[error("write it as postgres://USER:PASSWORD@HOST/DATABASE")]
+    #[error("write the URL as postgres://USER:PASSWORD@HOST/DATABASE")]
     Scheme,
     #[error("{}", describe(.0))]
     Syntax(tokio_postgres::Error),
-    #[error("it names no host")]
+    #[error("the URL names no host")]
     NoHost,
     #[error("sslmode must be verify-full, verify-ca, require, prefer, allow or disable")]
     SslMode,
@@ -70,8 +69,7 @@ impl Address {
         if !base.starts_with("postgres://") && !base.starts_with("postgresql://") {
             return Err(AddressError::Scheme);
         }
-        // `sslmode` and `sslrootcert` are handled here, because the driver does not support them as
-        // libpq does.
+        // The driver does not support `sslmode` and `sslrootcert` as libpq does, so this code does.
         let value = |name: &str| {
             form_urlencoded::parse(query.as_bytes())
                 .find(|(key, _)| key == name)
@@ -97,8 +95,7 @@ impl Address {
             // Anyone can get a certificate from a public authority, so with the system's roots the
             // name is checked too.
             Some("verify-ca") => (SslMode::Require, roots.is_none()),
-            // Across a network TLS is always required, because an attacker could force a fallback
-            // to plain text.
+            // Across a network TLS is required, or an attacker could force a fallback to plaintext.
             None | Some("allow" | "prefer" | "require" | "verify-full") => (SslMode::Require, true),
             Some(_) => return Err(AddressError::SslMode),
         };

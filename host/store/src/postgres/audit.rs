@@ -1,4 +1,4 @@
-//! Reads one run's records, verifies the whole journal, and exports its records.
+//! Reads a run's records, checks the whole journal (the event log) for tampering, and exports it.
 
 use purser_core::RunId;
 use purser_ports::{StoreError, StoredRecord, Verification};

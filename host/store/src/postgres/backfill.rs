@@ -1,4 +1,4 @@
-//! Stores what [`crate::backfill`] derives, in the migration's transaction.
+//! Stores the rows that [`crate::backfill`] derives for an old database, during its migration.
 
 use purser_core::RunId;
 use purser_ports::StoreError;

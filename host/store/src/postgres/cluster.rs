@@ -1,5 +1,5 @@
-//! Implements the `Cluster` port, through which replicas share values and components, and find each
-//! other. The shared values are the rows of the table `agreements`.
+//! Implements the `Cluster` port, through which replicas find each other, and share values (in the
+//! table `agreements`) and WebAssembly components. A home is one replica's data directory.
 
 use std::sync::Arc;
 

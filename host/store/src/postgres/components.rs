@@ -1,5 +1,5 @@
-//! Removes the components that no replica has used for a long time. The time of each one's last use
-//! is a row of `agreements`, named `component DIGEST`.
+//! Removes the WebAssembly components that no replica has used for a long time. The time of the
+//! last use is a row named `component DIGEST` in `agreements`, the table of shared values.
 
 use std::time::Duration;
 
@@ -8,8 +8,7 @@ use purser_ports::StoreError;
 
 use super::pool::{Pool, array, bigint, query};
 
-/// Records that these components are in use. The rows are locked in order, so that two replicas
-/// cannot deadlock.
+/// Records that these components are in use. Rows are locked in order, to prevent deadlocks.
 pub(super) async fn record_use(pool: &Pool, digests: &[Digest]) -> Result<(), StoreError> {
     let upsert = query!(
         "INSERT INTO agreements SELECT 'component ' || digest, now_ms()::text

@@ -1,8 +1,8 @@
 //! Leases on runs and on outbox entries, timed by the database's clock.
 //!
-//! Each lease is taken by one statement that skips locked rows. So only the holder of the lock on
-//! the journal's head ever waits for a run's row, and nothing can deadlock. Leases are not flushed,
-//! because losing one in a crash does no harm.
+//! Each lease is taken by one statement that skips locked rows. So only the one transaction that
+//! has locked `journal_head` ever waits for a run's row, and nothing can deadlock. Leases are not
+//! flushed, because losing one in a crash does no harm.
 
 use std::time::Duration;
 
@@ -13,8 +13,7 @@ use purser_ports::{DueFilter, DueRun, LEASE, OutboxEntry, Progress, StoreError, 
 use super::pool::{Pool, array, bigint, query};
 use crate::rows;
 
-/// An SQL condition that is always true, and turns off the flush for its statement as a side
-/// effect.
+/// An SQL condition that is always true. Its side effect turns off the flush for its statement.
 const UNFLUSHED: &str = "(SELECT set_config('synchronous_commit', 'off', true)) = 'off'";
 
 /// Leases runs that are due. A wake time is compared with both the database's clock and this

@@ -11,8 +11,7 @@ use super::pool::{Pool, Query, array, bigint, get, query};
 use crate::listing::Index;
 use crate::rows::{self, SUMMARY, damaged};
 
-/// Adds each run's writes to a `SELECT`, as three parallel arrays. The arrays are null if the run
-/// has none.
+/// Adds each run's writes to a `SELECT`, as three parallel arrays that are null if it has none.
 const WITH_WRITES: &str = "writes.* FROM runs, LATERAL (
     SELECT array_agg(step ORDER BY step) AS steps, array_agg(capability ORDER BY step) AS capabilities,
            array_agg(status ORDER BY step) AS statuses
@@ -51,18 +50,17 @@ pub(super) fn add_writes(writes: &[(&Summary, &ListedWrite)]) -> Query {
 /// literal, so that its plan can use a partial index. `runs` and `run_writes` refer to each other
 /// only by scalar subqueries, which the planner cannot turn into a join that reads a whole table.
 fn statement(filter: &RunFilter) -> String {
-    let wanted = &filter.query;
-    let only =
-        |is_wanted: bool, condition, otherwise| if is_wanted { condition } else { otherwise };
+    let criteria = &filter.query;
+    let only = |applies: bool, condition, otherwise| if applies { condition } else { otherwise };
     let run_matches = [
         "tenant = $1",
         only(filter.escalated, "escalated", "true"),
-        only(wanted.unfinished, "finished_at IS NULL", "true"),
-        only(wanted.user.is_some(), r#""user" = $4"#, "$4::text IS NULL"),
+        only(criteria.unfinished, "finished_at IS NULL", "true"),
+        only(criteria.user.is_some(), r#""user" = $4"#, "$4::text IS NULL"),
     ]
     .join(" AND ");
-    let status = wanted.status.map_or("true".into(), |status| format!("status = '{status}'"));
-    let capability = only(wanted.capability.is_some(), "capability = $5", "$5::bytea IS NULL");
+    let status = criteria.status.map_or("true".into(), |status| format!("status = '{status}'"));
+    let capability = only(criteria.capability.is_some(), "capability = $5", "$5::bytea IS NULL");
     let step_matches = format!("{status} AND {capability}");
     let page = if Index::for_filter(filter).is_also_on_writes() {
         format!(
@@ -85,14 +83,14 @@ fn statement(filter: &RunFilter) -> String {
 
 pub(super) async fn list(pool: &Pool, filter: RunFilter) -> Result<Vec<Summary>, StoreError> {
     let statement = statement(&filter);
-    let RunFilter { tenant, query: wanted, .. } = filter;
+    let RunFilter { tenant, query: criteria, .. } = filter;
     let select = query!(
         statement,
         tenant.to_string(),
-        wanted.before.map_or("~".into(), |id| id.to_string()),
-        bigint(wanted.limit),
-        wanted.user.map(|user| user.to_string()),
-        wanted.capability.map(String::into_bytes),
+        criteria.before.map_or("~".into(), |id| id.to_string()),
+        bigint(criteria.limit),
+        criteria.user.map(|user| user.to_string()),
+        criteria.capability.map(String::into_bytes),
     );
     pool.read(select, summary).await
 }

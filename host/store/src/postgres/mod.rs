@@ -1,8 +1,8 @@
-//! The PostgreSQL store: one database, which any number of replicas share.
+//! Stores the journal (the event log), runs and tokens in a PostgreSQL database shared by replicas.
 //!
-//! Every transaction that writes runs, keys or shares locks the one row of `journal_head`. That
-//! lock gives the gapless record numbers that seals need, and makes commits serialisable, as they
-//! are in SQLite.
+//! Every transaction that writes runs, keys or counters locks the one row of `journal_head`. That
+//! lock gives the gapless record numbers that seals (HMACs against tampering) need, and makes
+//! commits serialisable, as they are in SQLite.
 
 mod address;
 mod audit;
@@ -57,8 +57,7 @@ pub struct PostgresStore {
 }
 
 impl PostgresStore {
-    /// Opens the journal at `address`. If the journal is new and has no key, one is created at
-    /// `key_path`.
+    /// Opens the journal at `address`. A new one gets an HMAC key at `key_path`, if none is there.
     pub async fn open(
         address: &Address,
         key_path: &Path,

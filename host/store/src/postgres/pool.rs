@@ -1,4 +1,5 @@
-//! The connection pool, and pipelined statements with a time limit.
+//! The connection pool, and pipelined statements with a time limit. "The head" is the one row of
+//! `journal_head`, which every commit locks.
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -61,8 +62,7 @@ pub(super) fn bigint(number: impl TryInto<i64>) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
 }
 
-/// Returns the statement that locks the journal's head, which puts all commits of all replicas in
-/// one order.
+/// Returns the statement that locks the head, which puts the commits of all replicas in one order.
 pub(crate) fn lock_head() -> Query {
     query!("SELECT last, seal, format FROM journal_head FOR UPDATE")
 }
@@ -133,8 +133,7 @@ impl Pool {
         self.rows(end).await.map(drop)
     }
 
-    /// Runs one statement, which must be idempotent, because it is retried if its connection
-    /// breaks.
+    /// Runs one statement. It must be idempotent, because it is retried if its connection breaks.
     pub(super) async fn rows(&self, query: Query) -> Result<Vec<Row>, StoreError> {
         let mut connection = self.acquire().await?;
         match connection.rows(&query).await {

@@ -1,5 +1,5 @@
-//! Removes runs, tenants, and the rows that [`crate::retention`] selects. Each deletion holds the
-//! head's lock, so that it cannot remove a row that a batch has read and not yet written.
+//! Removes runs, tenants, and the rows that [`crate::retention`] selects. Each deletion locks
+//! `journal_head`, so it cannot remove a row that a batch of commits has read and not yet written.
 
 use purser_core::run::StatsBucket;
 use purser_core::{RunId, TenantId, Timestamp};
@@ -48,8 +48,7 @@ pub(super) async fn runs(
     connection.commit(&[delete, insert]).await
 }
 
-/// Removes the rows of `table` that meet `condition`. `bind` makes a query from SQL by supplying
-/// `$1`.
+/// Removes the rows of `table` that meet `condition`. `bind` turns SQL into a query with `$1` set.
 async fn delete_in_chunks(
     pool: &Pool,
     table: &str,
@@ -57,8 +56,7 @@ async fn delete_in_chunks(
     bind: impl Fn(String) -> Query,
 ) -> Result<(), StoreError> {
     loop {
-        // The rows are found before the lock is taken, so that it is not held through a long
-        // search.
+        // The rows are found first, so that the lock is not held through a long search.
         let found = format!("SELECT ctid::text FROM {table} WHERE {condition} LIMIT {CHUNK_ROWS}");
         let row_ids: Vec<String> = pool.read(bind(found), |row| row.value(0)).await?;
         if row_ids.is_empty() {
@@ -81,8 +79,8 @@ pub(super) async fn expired(pool: &Pool, before: Timestamp) -> Result<(), StoreE
     for rows in retention::expired(before, "runs") {
         prune(pool, rows).await?;
     }
-    // A batch's receipt is kept much longer, because its writer may have been frozen and still need
-    // it.
+    // A receipt (proof that a batch was committed) is kept much longer, because its writer may have
+    // been frozen and still need it.
     let long_before = before - StatsBucket::KEPT_FOR;
     delete_in_chunks(pool, "receipts", "at < $1", |sql| query!(sql, long_before.millis())).await?;
     delete_in_chunks(pool, "replicas", "seen_at < $1", |sql| query!(sql, before.millis())).await

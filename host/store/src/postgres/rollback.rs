@@ -1,4 +1,5 @@
-//! Checks the journal against the home's high-water mark.
+//! Detects a rolled-back journal (event log), by comparing it with the high-water mark: a file in
+//! the home (this replica's data directory) that names the last flushed record.
 
 use purser_core::run::KillSwitch;
 use purser_ports::StoreError;

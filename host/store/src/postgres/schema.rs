@@ -1,4 +1,5 @@
-//! Migrates the schema to the current format, and checks the key against the journal.
+//! Migrates the database that holds the journal (the event log), and checks the HMAC key against
+//! the seal (HMAC) on the head: the row of `journal_head`, whose `format` is the schema version.
 
 use std::path::Path;
 
@@ -18,10 +19,10 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/002_run_writes.sql"),
     include_str!("migrations/003_token_seals.sql"),
 ];
-/// The first format with the table `run_writes`. An older journal needs a backfill.
-const RUN_WRITES_FORMAT: usize = 2;
-/// The first format whose tokens are sealed.
-const TOKEN_SEALS_FORMAT: usize = 3;
+/// The schema version that added the table `run_writes`. An older database needs a backfill.
+const RUN_WRITES_VERSION: usize = 2;
+/// The schema version that gave each row of `tokens` a seal.
+const TOKEN_SEALS_VERSION: usize = 3;
 /// The advisory lock under which one process at a time migrates. It spells `purser`.
 const MIGRATION_LOCK: i64 = 0x7075_7273_6572;
 const REMEDY: &str = "every replica needs a copy of the same data/keys";
@@ -41,13 +42,13 @@ pub enum IfEmpty {
 pub(crate) fn head(seal_key: &SealKey, rows: &[Row]) -> Result<u64, StoreError> {
     let Some(row) = rows.first() else { return integrity::head(seal_key, None) };
     match row.number::<usize>(2)? {
-        format if format > MIGRATIONS.len() => Err(integrity::too_new(format, MIGRATIONS.len())),
+        version if version > MIGRATIONS.len() => Err(integrity::too_new(version, MIGRATIONS.len())),
         _ => integrity::head(seal_key, Some(integrity::read_head(row)?)),
     }
 }
 
-/// Returns the head's row and the journal's format. A new database gives no row and format 0.
-async fn head_and_format(
+/// Returns the head's row and the schema version. A new database gives no row and version 0.
+async fn head_and_version(
     connection: &mut PooledConnection,
 ) -> Result<(Vec<Row>, usize), StoreError> {
     let exists = query!(
@@ -57,8 +58,8 @@ async fn head_and_format(
         return Ok((Vec::new(), 0));
     }
     let rows = connection.rows(&query!("SELECT last, seal, format FROM journal_head")).await?;
-    let format = rows.first().map_or(Ok(MIGRATIONS.len()), |row| row.number(2))?;
-    Ok((rows, format))
+    let version = rows.first().map_or(Ok(MIGRATIONS.len()), |row| row.number(2))?;
+    Ok((rows, version))
 }
 
 /// Returns the id of the move that brought the journal here, `begun` if it was created here, or
@@ -77,31 +78,31 @@ pub(super) async fn open(
     if_empty: IfEmpty,
 ) -> Result<SealKey, StoreError> {
     let mut connection = pool.acquire().await?;
-    let (mut rows, mut format) = head_and_format(&mut connection).await?;
-    if if_empty == IfEmpty::Refuse && (format == 0 || origin(&mut connection).await?.is_none()) {
+    let (mut rows, mut version) = head_and_version(&mut connection).await?;
+    if if_empty == IfEmpty::Refuse && (version == 0 || origin(&mut connection).await?.is_none()) {
         return Err(StoreError::Damaged(
             "that database holds no journal; check its name. Only `purser init` and `purser database move` begin one".into(),
         ));
     }
-    let must_migrate = format < MIGRATIONS.len();
+    let must_migrate = version < MIGRATIONS.len();
     if must_migrate {
         connection.begin_long("BEGIN").await?;
         connection.rows(&query!("SELECT pg_advisory_xact_lock($1)", MIGRATION_LOCK)).await?;
-        // The format is read again under the lock, in case another replica has just migrated.
-        (rows, format) = head_and_format(&mut connection).await?;
+        // The version is read again under the lock, in case another replica has just migrated.
+        (rows, version) = head_and_version(&mut connection).await?;
     }
-    let seal_key = SealKey::open(key_path, format == 0, REMEDY)?;
-    // For an older format, the migration checks the head instead.
-    if format >= TOKEN_SEALS_FORMAT {
+    let seal_key = SealKey::open(key_path, version == 0, REMEDY)?;
+    // For an older schema version, the migration checks the head instead.
+    if version >= TOKEN_SEALS_VERSION {
         head(&seal_key, &rows).map_err(|error| match error {
-            StoreError::Damaged(why) if format <= MIGRATIONS.len() => {
+            StoreError::Damaged(why) if version <= MIGRATIONS.len() => {
                 StoreError::Damaged(format!("{why}; {REMEDY}"))
             }
             error => error,
         })?;
     }
     if must_migrate {
-        migrate(&mut connection, format, &seal_key).await?;
+        migrate(&mut connection, version, &seal_key).await?;
     }
     downgrade::record_upgrade(&seal_key)?;
     if if_empty == IfEmpty::Create {
@@ -129,28 +130,28 @@ async fn migrate(
         ));
     }
     if from > 0 {
-        // Replicas of the older version wait at this lock, and then find a format that they refuse.
+        // Replicas that run an older Purser wait at this lock, and then refuse the new schema.
         let rows = connection.rows(&lock_head()).await?;
-        if from < TOKEN_SEALS_FORMAT {
+        if from < TOKEN_SEALS_VERSION {
             let head = rows.first().and_then(|row| integrity::read_head(row).ok());
-            let upgraded = downgrade::upgrade_head(seal_key, head)?;
+            let upgraded = downgrade::verify_and_reseal_head(seal_key, head)?;
             connection.rows(&query!("UPDATE journal_head SET seal = $1", upgraded)).await?;
         }
     }
     for script in &MIGRATIONS[from..] {
         connection.client().batch_execute(script).await.map_err(unavailable)?;
     }
-    if (1..RUN_WRITES_FORMAT).contains(&from) {
+    if (1..RUN_WRITES_VERSION).contains(&from) {
         backfill::run(connection, seal_key).await?;
     }
-    if (1..TOKEN_SEALS_FORMAT).contains(&from) {
+    if (1..TOKEN_SEALS_VERSION).contains(&from) {
         tokens::seal_all(connection, seal_key).await?;
     }
-    let format = MIGRATIONS.len() as i64;
+    let version = MIGRATIONS.len() as i64;
     let head = seal_key.seal(Sealed::Head { last: 0 }).to_vec();
     let mark = match from {
-        0 => query!("INSERT INTO journal_head VALUES (0, $1, $2)", head, format),
-        _ => query!("UPDATE journal_head SET format = $1", format),
+        0 => query!("INSERT INTO journal_head VALUES (0, $1, $2)", head, version),
+        _ => query!("UPDATE journal_head SET format = $1", version),
     };
     connection.commit(&[mark]).await
 }

@@ -1,5 +1,5 @@
-//! Group commit, in two round trips. The first locks the journal's head and reads all that the
-//! batch depends on. The second writes and commits. A job that arrives alone is not delayed.
+//! Group commit, in two round trips. The first locks the head (the row that numbers the records),
+//! and reads all that the batch depends on. The second writes and commits. A lone job never waits.
 //!
 //! Each batch also stores its number in the table `receipts`. If the reply to a commit is lost, the
 //! retry waits for the head's lock. By then the first attempt has ended, and the receipt shows

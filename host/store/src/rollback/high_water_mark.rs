@@ -1,4 +1,5 @@
-//! The high-water mark: a file that names the last record which this home knows to be flushed.
+//! The high-water mark: a file that names the last journal (event log) record known to be flushed.
+//! A journal that lacks that record has been rolled back.
 //!
 //! The file is overwritten in place and never flushed. A loss of power can only leave an earlier mark
 //! or none, and neither causes a false alarm.
@@ -18,12 +19,12 @@ const FILE_BYTES: usize = 192;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct HighWaterMark {
     pub(crate) number: u64,
-    /// Distinguishes the record from another that gets the same number after a rollback.
+    /// The record's HMAC, which tells it from another that gets the same number after a rollback.
     pub(crate) seal: Digest,
     pub(crate) at: Timestamp,
 }
 
-/// The open file of the mark, which all processes of a home share.
+/// The open file of the mark, which all processes that use one data directory share.
 pub(super) struct HighWaterMarkFile(Mutex<File>);
 
 impl HighWaterMarkFile {

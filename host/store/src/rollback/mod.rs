@@ -1,9 +1,10 @@
-//! Detects a journal that has been rolled back to an earlier state, such as by restoring a backup.
-//! It uses two files outside the database: the high-water mark and the list of revoked tokens.
+//! Detects that the journal (the event log) was rolled back, such as by restoring a backup. It uses
+//! two files in the home (Purser's data directory): the high-water mark, which names the last
+//! flushed record, and the list of revoked tokens.
 //!
 //! Both files hold only what the database has flushed, and are read before the database is. So
-//! anything that they have and the database lacks was lost. A loss sets the kill switch, which is a
-//! precondition of every commit that sends a write.
+//! anything that they have and the database lacks was lost. A loss sets the kill switch, which
+//! pauses writes to upstreams, because a forgotten write could be sent twice.
 
 mod high_water_mark;
 mod revocations;
@@ -92,7 +93,7 @@ pub(crate) struct JournalState {
     mark: Option<HighWaterMark>,
     /// The number of the last record.
     head: u64,
-    /// The seal of the record that has the mark's number.
+    /// The seal (HMAC) of the record that has the mark's number.
     seal: Option<Vec<u8>>,
     /// The stored value of the kill switch.
     switch: Option<String>,
@@ -114,8 +115,7 @@ impl JournalState {
         Ok(Self { mark, head: row.number(0)?, seal: row.value(1)?, switch: row.value(2)?, now })
     }
 
-    /// Returns `None` if the kill switch cannot be parsed. Such a switch already blocks every
-    /// write.
+    /// Returns `None` if the kill switch cannot be parsed, which already blocks every write.
     fn parsed_switch(&self) -> Option<KillSwitch> {
         read_key::<KillSwitch>(self.switch.as_deref()).ok().map(Option::unwrap_or_default)
     }
@@ -137,8 +137,7 @@ impl JournalState {
         acknowledged.map_or(self.now, |until| self.now.max(until + Duration::from_millis(1)))
     }
 
-    /// Returns the kill switch's new value for a loss, or `None` if the switch already covers that
-    /// loss.
+    /// Returns the kill switch's new value for a loss, or `None` if the switch already covers it.
     fn pause_for(&self, lost_at: Timestamp) -> Option<KeyWrite> {
         let mut switch = self.parsed_switch()?;
         let rollback = switch.pause_for_loss(lost_at, self.now)?;
@@ -220,8 +219,7 @@ pub(crate) async fn check(store: &impl RollbackBackend) -> Result<(), StoreError
                 lost_changes.push((row.id.clone(), change));
             }
         }
-        // Writes are paused first, because applying a revocation again removes the evidence of its
-        // loss.
+        // Writes are paused first, because restoring a revocation removes the evidence of its loss.
         if let Some(pause) = lost_at.and_then(|at| state.pause_for(at))
             && !store.swap_key(None, state.switch.clone(), pause).await?
         {

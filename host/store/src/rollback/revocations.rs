@@ -1,4 +1,4 @@
-//! The home's copy of which tokens have been revoked or rotated, so that a rollback revives none.
+//! A file that lists revoked and rotated tokens, so that a database rollback revives none of them.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
@@ -17,8 +17,7 @@ use serde::{Deserialize, Serialize};
 /// How long a revocation is remembered after its token has expired. The token's runs outlive it.
 const KEPT_AFTER_EXPIRY: Duration = Duration::from_hours(90 * 24);
 
-/// The columns of a token's row that say whether it was revoked or rotated. The field names are a
-/// stored format.
+/// The columns that say whether a token was revoked or rotated. Field names are a stored format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct RevocationState {
     pub(crate) id: TokenId,
@@ -72,8 +71,7 @@ impl Revocations {
         }
     }
 
-    /// Returns the entries with `rows` added and outdated ones removed, or `None` if nothing would
-    /// change.
+    /// Returns the entries with `rows` added and outdated ones removed, or `None` if none changes.
     pub(super) fn updated(
         &self,
         rows: &[(Digest, RevocationState)],
@@ -82,8 +80,7 @@ impl Revocations {
         let mut entries = self.by_digest.clone();
         for (digest, row) in rows {
             let known = entries.get(digest).map(|entry| &entry.state);
-            // A row that has lost a change must not overwrite its entry until the change is applied
-            // again.
+            // A row that has lost a change must not overwrite its entry before that is restored.
             let is_ahead = known.is_none_or(|known| {
                 known.missing_from(row).is_empty()
                     && (known.id != row.id || !row.missing_from(known).is_empty())
@@ -110,8 +107,8 @@ impl RevocationFile {
         Self { path, cache: Mutex::default() }
     }
 
-    /// Returns the file's content. It is parsed only if it has changed, so every request can afford
-    /// this call.
+    /// Returns the file's content. It is parsed only after a change, so every request can call
+    /// this.
     pub(super) fn read(&self) -> io::Result<Arc<Revocations>> {
         let metadata = match fs::metadata(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Arc::default()),

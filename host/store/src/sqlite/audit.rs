@@ -1,4 +1,4 @@
-//! Verifies the whole journal, and exports its records.
+//! Checks the whole journal (the event log) for tampering, and exports its records.
 
 use purser_ports::{StoredRecord, Verification};
 use rusqlite::{Connection, params};

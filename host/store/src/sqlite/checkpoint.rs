@@ -1,4 +1,4 @@
-//! Keeps the journal's write-ahead log short. The writer does this between its batches.
+//! Keeps SQLite's write-ahead log short. The writer thread does this between its transactions.
 
 use std::time::Duration;
 
@@ -24,7 +24,7 @@ impl Checkpointer {
     pub(super) fn run(&mut self, connection: &Connection, wal: &Wal) {
         let result = self.shorten(connection, wal);
         if let (Err(error), false) = (&result, self.is_failing) {
-            tracing::error!("the journal's log cannot be checkpointed; check the disk: {error}");
+            tracing::error!("the write-ahead log cannot be checkpointed; check the disk: {error}");
         }
         self.is_failing = result.is_err();
     }

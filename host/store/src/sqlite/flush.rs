@@ -1,6 +1,5 @@
-//! Flushes, in the background, the commits that did not wait for a flush. That bounds how much of
-//! the audit trail a loss of power can take. The flusher has its own thread, so that no commit
-//! queues behind it.
+//! Flushes the commits that did not wait for a flush, which bounds how much of the audit trail a
+//! loss of power can take. The flusher has its own thread, so that no commit queues behind it.
 
 use std::fs::{self, File};
 use std::io;
@@ -45,7 +44,9 @@ impl BackgroundFlusher {
                 requested.try_recv().ok();
                 if let Err(error) = log.sync_data() {
                     wal.mark_suspect();
-                    tracing::error!("the journal's log cannot be flushed; check the disk: {error}");
+                    tracing::error!(
+                        "the write-ahead log cannot be flushed; check the disk: {error}"
+                    );
                 }
             }
         })?;

@@ -1,4 +1,5 @@
-//! Appends sealed records, and reads them back.
+//! Appends records to the journal (Purser's event log), and reads them back. Each record has a seal
+//! (an HMAC), as does the head (the row with the number of the last record).
 
 use purser_core::RunId;
 use rusqlite::{Connection, params};
@@ -58,8 +59,7 @@ pub(super) fn probe_for_space(batch: &mut Batch) -> Result<()> {
     )?)
 }
 
-/// Fails if the journal has been moved or its head is invalid, which would make every write fail.
-/// It only reads.
+/// Fails, without writing, if every write would: the journal has been moved or its head is invalid.
 pub(super) fn require_writable(connection: &Connection, seal_key: &SealKey) -> Result<()> {
     read_only::require_no_move(connection)?;
     head(connection, seal_key).map(drop)

@@ -1,5 +1,4 @@
-//! Reads and writes the `keys` table: small values that runs share, such as deduplication records
-//! and the kill switch.
+//! The `keys` table: small values that runs share, such as deduplication records.
 
 use purser_core::run::{Key, KeyWrite};
 use purser_core::{TenantId, Timestamp};

@@ -1,4 +1,4 @@
-//! Implements the `Maintenance` port on SQLite.
+//! Implements the `Maintenance` port on SQLite: cleans up keys, counters and unreadable runs.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;

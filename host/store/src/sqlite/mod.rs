@@ -1,4 +1,5 @@
-//! The SQLite store: one file in WAL mode, which any number of processes may share.
+//! Stores the journal (Purser's event log), runs and tokens in one SQLite file in WAL mode, which
+//! any number of processes may share. A seal is the HMAC that protects a row from tampering.
 //!
 //! Look-ups by key take microseconds and never wait for a writer, so they run on the caller's
 //! thread. Scans go to the blocking pool, and writes to the [`Writer`].
@@ -81,14 +82,13 @@ impl Readers {
     fn connect(&self) -> Result<Connection> {
         let connection = schema::connect(&self.path)?;
         Wal::enable(&connection)?;
-        // Only the writer makes a checkpoint on closing, because it knows whether the log is
-        // suspect.
+        // Only the writer may checkpoint on closing, because it knows whether a flush has failed.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         Ok(connection)
     }
 }
 
-/// Makes the log safe to append to, opens the key, and migrates the journal.
+/// Makes the write-ahead log safe to append to, reads the HMAC key, and migrates the schema.
 fn prepare(connection: &mut Connection, wal: &Wal, key_path: &Path) -> Result<SealKey> {
     Wal::enable(connection)?;
     wal.start_writing(connection)?;
@@ -100,8 +100,7 @@ fn prepare(connection: &mut Connection, wal: &Wal, key_path: &Path) -> Result<Se
 }
 
 impl SqliteStore {
-    /// Opens the journal at `path`. If the journal is new and has no key, one is created at
-    /// `key_path`.
+    /// Opens the journal at `path`. A new journal gets an HMAC key at `key_path`, if none is there.
     pub fn open(path: &Path, key_path: &Path) -> Result<Self, StoreError> {
         let mut connection = schema::connect(path).map_err(SqliteError::from)?;
         let wal = Arc::new(Wal::of(path));

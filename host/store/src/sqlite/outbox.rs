@@ -1,4 +1,4 @@
-//! The transactional outbox. An entry is stored in the same commit as the decision that it reports.
+//! The outbox: notifications to deliver, each stored in the same commit as the decision it reports.
 
 use std::time::Duration;
 

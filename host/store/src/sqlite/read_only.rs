@@ -1,4 +1,4 @@
-//! Makes a journal read-only, for every process, as soon as its move to PostgreSQL starts.
+//! Makes the journal (the event log) read-only for every process once a move to PostgreSQL starts.
 
 use purser_ports::StoreError;
 use rusqlite::{Connection, OptionalExtension};
@@ -37,7 +37,10 @@ pub(crate) fn script(is_read_only: bool) -> String {
 
 /// Runs a migration's data changes, with the triggers of an interrupted move removed meanwhile. The
 /// caller holds a write transaction, so no other process sees the journal without the triggers.
-pub(super) fn suspended(journal: &Connection, change: impl FnOnce() -> Result<()>) -> Result<()> {
+pub(super) fn with_writes_allowed(
+    journal: &Connection,
+    change: impl FnOnce() -> Result<()>,
+) -> Result<()> {
     if started_move(journal)?.is_none() {
         return change();
     }

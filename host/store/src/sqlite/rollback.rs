@@ -1,4 +1,5 @@
-//! Checks the journal against the home's high-water mark.
+//! Detects a rolled-back journal (event log), by comparing it with the high-water mark: a file
+//! outside the database that names the last flushed record.
 
 use purser_core::run::{Commit, KillSwitch};
 use purser_ports::{CommitError, clock};

@@ -1,4 +1,4 @@
-//! Applies a commit, and finds and leases the runs that are due.
+//! Applies a commit (one run's new records and row changes), and leases the runs that are due.
 
 use purser_core::run::{Commit, Key};
 use purser_core::{RunId, Timestamp, WorkerId};

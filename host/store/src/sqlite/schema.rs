@@ -1,4 +1,5 @@
-//! Opens the database, and migrates its schema to the current format.
+//! Opens the SQLite file that holds the journal (Purser's event log, not SQLite's own journal), and
+//! migrates it. Rows carry seals (HMACs), including the head (the number of the last record).
 
 use std::path::Path;
 use std::time::Duration;
@@ -18,10 +19,10 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/003_run_writes.sql"),
     include_str!("migrations/004_token_seals.sql"),
 ];
-/// The first format with the table `run_writes`. An older journal needs a backfill.
-const RUN_WRITES_FORMAT: usize = 3;
-/// The first format whose tokens are sealed.
-const TOKEN_SEALS_FORMAT: usize = 4;
+/// The schema version that added the table `run_writes`. An older database needs a backfill.
+const RUN_WRITES_VERSION: usize = 3;
+/// The schema version that gave each row of `tokens` a seal.
+const TOKEN_SEALS_VERSION: usize = 4;
 /// How long to wait for another process's transaction.
 pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -33,7 +34,7 @@ pub(crate) fn connect(path: &Path) -> rusqlite::Result<Connection> {
     connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?;
     // What is pruned or erased must not linger in free pages.
     connection.pragma_update(None, "secure_delete", true)?;
-    // The writer makes the checkpoints, because an automatic one drops its error.
+    // SQLite ignores a failed flush in an automatic checkpoint, so `super::checkpoint` runs them.
     connection.pragma_update(None, "wal_autocheckpoint", 0)?;
     Ok(connection)
 }
@@ -48,30 +49,27 @@ pub(crate) fn migrate(connection: &mut Connection, seal_key: &SealKey) -> Result
     }
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     // The version is read again under the lock, in case another process has just migrated.
-    let found = version(&transaction)?;
-    let missing = MIGRATIONS.get(found..).ok_or_else(|| too_new(found, MIGRATIONS.len()))?;
-    let lacks_token_seals = (1..TOKEN_SEALS_FORMAT).contains(&found);
-    read_only::suspended(&transaction, || {
+    let old_version = version(&transaction)?;
+    let unapplied =
+        MIGRATIONS.get(old_version..).ok_or_else(|| too_new(old_version, MIGRATIONS.len()))?;
+    let lacks_token_seals = (1..TOKEN_SEALS_VERSION).contains(&old_version);
+    read_only::with_writes_allowed(&transaction, || {
         if lacks_token_seals {
-            upgrade_head(&transaction, seal_key)?;
+            // `seal_all` below trusts every token row, so an attacker could add one and lower the
+            // schema version. The old-style seal on the head shows that the version is genuine.
+            let old_head = journal::head_row(&transaction)?;
+            let new_seal = downgrade::verify_and_reseal_head(seal_key, old_head)?;
+            transaction.execute("UPDATE journal_head SET seal = ?1", [new_seal])?;
         }
-        missing.iter().try_for_each(|script| transaction.execute_batch(script))?;
-        if found == 0 {
+        unapplied.iter().try_for_each(|script| transaction.execute_batch(script))?;
+        if old_version == 0 {
             let head = seal_key.seal(Sealed::Head { last: 0 });
             transaction.execute("INSERT INTO journal_head VALUES (0, ?1)", [head])?;
-        } else if found < RUN_WRITES_FORMAT {
+        } else if old_version < RUN_WRITES_VERSION {
             backfill::run(&transaction, seal_key)?;
         }
         if lacks_token_seals { tokens::seal_all(&transaction, seal_key) } else { Ok(()) }
     })?;
     transaction.pragma_update(None, "user_version", MIGRATIONS.len())?;
     Ok(transaction.commit()?)
-}
-
-/// Gives the head its current kind of seal. Fails if the journal only claims to date from before
-/// tokens were sealed.
-fn upgrade_head(connection: &Connection, seal_key: &SealKey) -> Result<()> {
-    let upgraded = downgrade::upgrade_head(seal_key, journal::head_row(connection)?)?;
-    connection.execute("UPDATE journal_head SET seal = ?1", [upgraded])?;
-    Ok(())
 }

@@ -1,4 +1,4 @@
-//! Reads and writes counters. A counter's total is the sum of its shares that have not expired.
+//! Reads and writes counters. A total is the sum of a counter's unexpired shares (amounts added).
 
 use purser_core::run::{Key, Share};
 use purser_core::{RunId, TenantId, Timestamp};
@@ -43,8 +43,7 @@ pub(super) fn last_contributor(
     Ok(last.map(|(_, run)| run))
 }
 
-/// Changes a share's amount. This is `precondition::add_to_share` in SQL, which saves reading the
-/// share first.
+/// Changes a share's amount. This is `precondition::add_to_share` in SQL, which saves a read.
 pub(super) fn add(
     connection: &Connection,
     tenant: &TenantId,

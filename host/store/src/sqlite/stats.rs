@@ -1,4 +1,4 @@
-//! The table `tallies`: how many steps ended in each period, by status and latency, for the console's charts.
+//! The table `tallies`: how many steps ended in each period, by status and latency, for charts.
 
 use std::time::Duration;
 

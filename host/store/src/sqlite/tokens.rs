@@ -1,4 +1,4 @@
-//! Reads and writes tokens, which are keyed by the digest of their secret.
+//! Reads and writes tokens, by the digest of their secret. Each row has a seal (an HMAC).
 
 use purser_core::token::Token;
 use purser_core::{Digest, TokenId};

@@ -216,7 +216,7 @@ async fn a_journal_from_a_newer_version_is_refused(database: TestDatabase) {
     } else {
         "PRAGMA user_version = 99"
     });
-    assert!(database.try_open().await.err().unwrap().to_string().contains("format 99"));
+    assert!(database.try_open().await.err().unwrap().to_string().contains("version 99"));
 }
 
 async fn a_lost_key_is_reported_and_not_replaced(database: TestDatabase) {

@@ -77,7 +77,7 @@ fn a_draft_note_survives_a_colleagues_approval_and_no_script_is_needed() {
     plain.click("#approve");
     plain.see("aside", "Approved by approver");
 
-    typing.see("aside", "It needs a further approval");
+    typing.see("aside", "This request needs a further approval");
     assert_eq!(typing.command(json!(["value", "#note"])), "Half a thought");
     assert_eq!(demo.refunds(), [0; 0]);
     typing.click("#approve");

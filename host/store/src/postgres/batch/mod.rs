@@ -1,6 +1,7 @@
-//! Applies a batch of commits in memory. The rows that the batch touches are read first. Each
-//! commit is then checked against them and applied to them in turn, and the result is written one
-//! table at a time.
+//! Applies a batch of commits (changes to runs) in memory, under the lock on the head (the row that
+//! numbers the records). The rows that the batch touches are read first. Each commit is then
+//! checked and applied in turn, and the result is written one table at a time. A share is an amount
+//! that was added to a counter, and a fence is a run's version and lease.
 
 mod writes;
 
@@ -20,13 +21,10 @@ use crate::rows::{self, Columns, damaged};
 use crate::seal::{SealKey, Sealed};
 
 pub(super) enum Job {
+    /// Changes one run. It fails if what the change was based on is out of date.
     Commit(Box<Commit>),
     /// A compare-and-swap on a key. It fails with `Stale` unless the key has the expected value.
-    Swap {
-        tenant: Option<TenantId>,
-        expected: Option<String>,
-        write: KeyWrite,
-    },
+    Swap { tenant: Option<TenantId>, expected: Option<String>, write: KeyWrite },
     /// Proves that the journal can be written.
     Probe,
 }
@@ -41,7 +39,7 @@ struct BatchReads<'a> {
 }
 
 impl<'a> BatchReads<'a> {
-    fn of(jobs: &'a [Job]) -> Self {
+    fn for_jobs(jobs: &'a [Job]) -> Self {
         let mut reads = Self::default();
         for job in jobs {
             match job {
@@ -136,7 +134,7 @@ impl<'a> Batch<'a> {
     /// the position of its input. None is a plain join, because a join that was planned while its
     /// table was small would keep scanning the whole table.
     pub(super) fn reads(jobs: &[Job]) -> Vec<Query> {
-        let BatchReads { runs, keys, totals, shares } = BatchReads::of(jobs);
+        let BatchReads { runs, keys, totals, shares } = BatchReads::for_jobs(jobs);
         let reads = [
             // The rows are locked, because workers take leases without holding the head's lock.
             (runs.len(), query!(
@@ -176,7 +174,7 @@ impl<'a> Batch<'a> {
         jobs: &'a [Job],
         mut results: impl Iterator<Item = Vec<Row>>,
     ) -> Result<Self, StoreError> {
-        let reads = BatchReads::of(jobs);
+        let reads = BatchReads::for_jobs(jobs);
         let results = &mut results;
         Ok(Self {
             runs: pair_with_inputs(reads.runs, results, |row| {
@@ -218,8 +216,7 @@ impl<'a> Batch<'a> {
         }
     }
 
-    /// Sets the kill switch. Call this before any job, so that the commits that would send a write
-    /// fail as stale.
+    /// Sets the kill switch. Call this before any job, so that commits which send a write fail.
     pub(super) fn pause(&mut self, switch: &'a KeyWrite) {
         self.must_flush = true;
         self.put(None, switch);

@@ -1,4 +1,4 @@
-//! The statements that write a batch.
+//! The statements that store a batch of commits, with a seal (an HMAC) on each record and run.
 
 use purser_core::{TenantId, Timestamp};
 
@@ -8,8 +8,7 @@ use crate::postgres::pool::{Query, array, query};
 use crate::seal::Sealed;
 
 impl Batch<'_> {
-    /// Returns the statements in the order in which they must run. A statement with no rows is left
-    /// out.
+    /// Returns the statements in the order in which they must run, without those that have no rows.
     pub(in crate::postgres) fn writes(&self) -> Vec<Query> {
         let Self { seal_key, now, records, keys, outbox, stats, .. } = self;
         let last = self.last_record;
