@@ -1,4 +1,5 @@
-//! What a run does next, from its record alone. Every cap is enforced here.
+//! Decides what an agent run does next, from its [`Record`] (its state) alone, and enforces every limit.
+//! A thread is one agent's conversation: a supervisor's, a worker's, a critic's, or a solo agent's.
 
 use serde_json::{Value, json};
 
@@ -8,31 +9,31 @@ use crate::record::{Record, Thread, Turn};
 use crate::replies::{self, Directive};
 use crate::{prompts, routing};
 
-/// How often one assignment is carried out.
+/// How many times the same task may be given to a worker.
 pub(crate) const MAX_TIMES_ASSIGNED: usize = 2;
 pub(crate) const MAX_REVIEWS: usize = 3;
 const SUPERVISOR_TURNS: usize = 10;
 const CRITIC_TURNS: usize = 2;
-/// Of one reply. Those past the cap on workers are recorded, and never run.
+/// The most assignments that are read from one reply. Those past the limit on workers are never run.
 const MAX_ASSIGNMENTS: usize = 50;
 
 pub(crate) enum Next {
-    Note(Vec<Event>),
+    Store(Vec<Event>),
     ModelCall(ModelCall),
     /// The next tool call of this thread.
     ToolCall(usize),
-    Rest,
+    Stop,
 }
 
-fn note(event: Event) -> Next {
-    Next::Note(vec![event])
+fn store(event: Event) -> Next {
+    Next::Store(vec![event])
 }
 
 fn stopped(reason: StopReason, detail: impl Into<String>) -> Event {
     Event::Stopped { reason, detail: detail.into() }
 }
 
-/// In the shape of Purser's own refusals.
+/// Builds a tool result in the format of Purser's own errors.
 pub(crate) fn refusal(status: &str, code: &str, message: &str) -> Value {
     json!({"status": status, "error": {"code": code, "message": message}})
 }
@@ -44,29 +45,31 @@ pub(crate) fn is_skipped(result: &Value) -> bool {
 
 pub(crate) fn next(record: &Record, tools: &[Value]) -> Next {
     if record.stop.is_some() {
-        return Next::Rest;
+        return Next::Stop;
     }
-    if let Some((_, true)) = record.last_ask {
+    if let Some((_, true)) = record.last_call {
         let fault = Fault::new(FaultKind::Lost, "the process ended during the call");
-        return note(Event::Unanswered { fault, usage: None });
+        return store(Event::Unanswered { fault, usage: None });
     }
     let index =
         (1..record.threads.len()).find(|it| record.threads[*it].finding.is_none()).unwrap_or(0);
     let thread = &record.threads[index];
     if let Some(event) = worker_refusal(record, index) {
-        return note(event);
+        return store(event);
     }
     match (thread.turns.last(), thread.next_call()) {
         (Some(turn), Some(call)) => match call_refusal(record, thread, turn, call, tools) {
-            Some(result) => note(Event::Returned { thread: index, result }),
+            Some(result) => store(Event::Returned { thread: index, result }),
             None => Next::ToolCall(index),
         },
         (Some(turn), None)
-            if turn.said.calls.is_empty() && !turn.said.is_paused && turn.told.is_none() =>
+            if turn.completion.calls.is_empty()
+                && !turn.completion.is_paused
+                && turn.follow_up.is_none() =>
         {
-            Next::Note(conclude(record, index))
+            Next::Store(conclude(record, index))
         }
-        _ => ask(record, index, tools),
+        _ => ask_model(record, index, tools),
     }
 }
 
@@ -81,10 +84,11 @@ fn call_refusal(
     if thread.calls().count() >= record.config.limits.tool_calls as usize {
         let message = "You have used all your tool calls. Answer with what you have.";
         Some(refusal("skipped", "tool_call_cap", message))
-    } else if turn.said.is_cut && turn.results.len() + 1 == turn.said.calls.len() {
+    } else if turn.completion.is_truncated && turn.results.len() + 1 == turn.completion.calls.len()
+    {
         let message = "This call ran into the limit on output, and was not made. Write less.";
         Some(refusal("failed", "invalid_request", message))
-    } else if !thread.role.holds_tools() {
+    } else if !thread.role.has_tools() {
         Some(refusal("failed", "unknown_tool", "You have no tools."))
     } else {
         let message =
@@ -94,7 +98,7 @@ fn call_refusal(
     }
 }
 
-/// Why a worker is not to start.
+/// Returns the event that keeps a worker from starting, if its assignment breaks a rule.
 fn worker_refusal(record: &Record, index: usize) -> Option<Event> {
     let (config, assignment) = (&record.config, record.threads[index].assignment.as_ref()?);
     let refuse =
@@ -118,81 +122,81 @@ fn worker_refusal(record: &Record, index: usize) -> Option<Event> {
 
 pub(crate) fn request<'a>(
     record: &'a Record,
-    ask: &ModelCall,
+    call: &ModelCall,
     system: &'a str,
     tools: &'a [Value],
 ) -> Request<'a> {
-    let thread = &record.threads[ask.thread];
-    // What has been cached is read only by a request that marks the same place.
+    let thread = &record.threads[call.thread];
+    // A provider reads a cached prompt only if the request has a cache breakpoint at the same place.
     let cached = thread
         .turns
         .iter()
-        .rposition(|turn| turn.ask.caches && record.model(&turn.ask) == record.model(ask));
-    let marked = cached.into_iter().chain(ask.caches.then_some(thread.turns.len()));
+        .rposition(|turn| turn.call.caches && record.model(&turn.call) == record.model(call));
+    let marked = cached.into_iter().chain(call.caches.then_some(thread.turns.len()));
     Request {
         system,
-        tools: if thread.role.holds_tools() { tools } else { &[] },
+        tools: if thread.role.has_tools() { tools } else { &[] },
         messages: thread.messages(),
         breakpoints: marked.map(|turn| turn * 2).collect(),
-        most_output: record.config.limits.output_tokens,
+        max_output_tokens: record.config.limits.output_tokens,
     }
 }
 
-fn ask(record: &Record, index: usize, tools: &[Value]) -> Next {
+fn ask_model(record: &Record, index: usize, tools: &[Value]) -> Next {
     let (limits, thread) = (record.config.limits, &record.threads[index]);
     if let Some(why) = exceeded_limit(record, thread) {
         let closed = Event::Closed { thread: index, finding: Finding::cut_short(why.clone()) };
         let stop = (index == 0).then(|| {
             stopped(StopReason::StepCap, format!("the {} was stopped: {why}", thread.name))
         });
-        return Next::Note([closed].into_iter().chain(stop).collect());
+        return Next::Store([closed].into_iter().chain(stop).collect());
     }
     if let Some(Fault { kind, message, .. }) = record.faults.last() {
         let why = format!("the model gave no usable answer: {message}");
         // A refusal fails only the worker's subtask, so that the supervisor can report it.
         if *kind == FaultKind::ModelRefusal && thread.role == Role::Worker {
             let finding = Finding::cut_short(why.trim_end_matches('.'));
-            return note(Event::Closed { thread: index, finding });
+            return store(Event::Closed { thread: index, finding });
         }
         let is_refused = matches!(kind, FaultKind::Refused | FaultKind::ModelRefusal);
         if is_refused || record.faults.len() >= MAX_ATTEMPTS as usize {
-            return note(stopped(StopReason::ModelUnavailable, why));
+            return store(stopped(StopReason::ModelUnavailable, why));
         }
     }
 
-    let mut ask = ModelCall {
+    let mut call = ModelCall {
         thread: index,
         escalation: routing::escalation(record, index),
         worst_case: Default::default(),
         caches: false,
     };
-    let (model, system) = (record.model(&ask), prompts::system(&record.config, thread.role));
+    let (model, system) = (record.model(&call), prompts::system(&record.config, thread.role));
     let counted = thread
         .turns
         .last()
-        .filter(|turn| record.model(&turn.ask) == model)
+        .filter(|turn| record.model(&turn.call) == model)
         .and_then(|turn| turn.usage);
     let known = counted.map(|usage| (thread.turns.len() * 2 - 1, usage.prompt() + usage.output));
-    let prompt = request(record, &ask, &system, tools).most_tokens(known);
-    ask.worst_case = model.price.worst_case(prompt, limits.output_tokens.into());
-    ask.caches = model.price.is_worth_caching(routing::expected_uses(thread, limits.tool_calls));
-    if record.ledger.admits(ask.worst_case) {
-        return Next::ModelCall(ask);
+    let prompt = request(record, &call, &system, tools).max_prompt_tokens(known);
+    call.worst_case = model.price.worst_case(prompt, limits.output_tokens.into());
+    call.caches = model.price.is_worth_caching(routing::expected_uses(thread, limits.tool_calls));
+    if record.ledger.admits(call.worst_case) {
+        return Next::ModelCall(call);
     }
-    let (worst, spent, ceiling) = (ask.worst_case, record.ledger.spent(), record.ledger.ceiling);
+    let (worst, spent, ceiling) = (call.worst_case, record.ledger.spent(), record.ledger.ceiling);
     let name = &model.name;
     let why =
         format!("the next call of {name} could cost {worst}, and {spent} of {ceiling} is spent");
-    note(stopped(StopReason::CostCap, why))
+    store(stopped(StopReason::CostCap, why))
 }
 
 /// Why a thread gets no further turn.
 fn exceeded_limit(record: &Record, thread: &Thread) -> Option<String> {
     let limits = record.config.limits;
-    let most_turns = match thread.role {
+    let max_turns = match thread.role {
         Role::Supervisor => SUPERVISOR_TURNS,
         Role::Critic => CRITIC_TURNS,
-        // One in which it is told that its calls are skipped, and one to answer.
+        // Two more turns: one to learn that its calls are skipped, and one to answer.
         Role::Solo | Role::Worker => limits.tool_calls as usize + 2,
     };
     let skips = thread.turns.iter().filter(|turn| turn.results.iter().any(is_skipped)).count();
@@ -204,26 +208,26 @@ fn exceeded_limit(record: &Record, thread: &Thread) -> Option<String> {
     {
         Some("its tool calls could not be read, and may have run into the limit on output".into())
     } else {
-        (thread.turns.len() >= most_turns || skips >= 2).then(|| "it used all its turns".into())
+        (thread.turns.len() >= max_turns || skips >= 2).then(|| "it used all its turns".into())
     }
 }
 
-/// A thread's last turn called no tool.
+/// Returns the events that follow a turn which called no tool, and so is the thread's answer.
 fn conclude(record: &Record, index: usize) -> Vec<Event> {
     let thread = &record.threads[index];
-    let said = &thread.turns[thread.turns.len() - 1].said;
+    let reply = &thread.turns[thread.turns.len() - 1].completion;
     let close = |finding| Event::Closed { thread: index, finding };
     let correct =
-        || Event::Told { thread: index, text: prompts::CORRECTION.into(), is_correction: true };
+        || Event::FollowUp { thread: index, text: prompts::CORRECTION.into(), is_correction: true };
     match thread.role {
-        Role::Worker | Role::Solo if thread.unusable_replies == 0 && replies::is_garbled(said) => {
+        Role::Worker | Role::Solo if thread.unusable_replies == 0 && replies::is_garbled(reply) => {
             vec![correct()]
         }
-        Role::Worker => vec![close(replies::of_worker(said))],
-        Role::Critic => vec![replies::of_critic(said).map_or_else(correct, close)],
+        Role::Worker => vec![close(replies::parse_worker(reply))],
+        Role::Critic => vec![replies::parse_critic(reply).map_or_else(correct, close)],
         Role::Solo => {
-            let finding = replies::of_worker(said);
-            let (reason, detail) = if said.is_cut {
+            let finding = replies::parse_worker(reply);
+            let (reason, detail) = if reply.is_truncated {
                 (StopReason::StepCap, "its answer ran into the limit on output; raise --max-output")
             } else if thread.calls().any(|(_, result)| is_skipped(result)) {
                 (StopReason::StepCap, "it answered after some of its tool calls were skipped")
@@ -235,7 +239,7 @@ fn conclude(record: &Record, index: usize) -> Vec<Event> {
         Role::Supervisor if record.unreported < record.threads.len() => {
             vec![after_delegation(record)]
         }
-        Role::Supervisor => match replies::of_supervisor(said) {
+        Role::Supervisor => match replies::parse_supervisor(reply) {
             None => vec![correct()],
             Some(Directive::Assign(assignments)) => {
                 let open =
@@ -259,9 +263,9 @@ fn conclude(record: &Record, index: usize) -> Vec<Event> {
     }
 }
 
-/// All that the supervisor set going has ended.
+/// Returns the event that follows once the supervisor's workers, or its critic, have all finished.
 fn after_delegation(record: &Record) -> Event {
-    let tell = |text| Event::Told { thread: 0, text, is_correction: false };
+    let tell = |text| Event::FollowUp { thread: 0, text, is_correction: false };
     match &record.threads[record.unreported..] {
         [Thread { role: Role::Critic, finding: Some(review), .. }] => match review.succeeded {
             true => stopped(StopReason::Done, "the critic accepted the answer"),

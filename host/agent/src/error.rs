@@ -1,15 +1,15 @@
-//! Why a run cannot start or go on. A model call that fails is an event, and is not here.
+//! Why an agent run cannot start or continue. A failed model call is not an error, but a stored event.
 
 use purser_core::Problem;
 use reqwest::StatusCode;
 
-/// Why this process stopped driving a run. The run itself is whole, and can be resumed.
+/// Why this process stopped driving a run. The run's stored state is intact, and it can be resumed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("its checkpoint cannot be stored: {0}")]
+    #[error("the run's checkpoint cannot be stored: {0}")]
     Store(Box<dyn std::error::Error + Send + Sync>),
-    #[error("another process has taken it up")]
-    Displaced,
+    #[error("another process has taken over the run")]
+    TakenOver,
     #[error("Purser does not answer: {0}")]
     Purser(PurserError),
 }
@@ -21,16 +21,16 @@ pub enum PurserError {
     Unreachable { cause: String },
     #[error(transparent)]
     Refused(#[from] Problem),
-    #[error("it answered {0}, and not as Purser does")]
+    #[error("the server answered {0} without JSON, so it may not be Purser")]
     NotJson(StatusCode),
     #[error(transparent)]
     Malformed(#[from] serde_json::Error),
-    #[error("it does not offer discover, execute and inspect")]
+    #[error("the server does not offer the tools discover, execute and inspect")]
     MissingTools,
-    /// The reply is an error that may pass, such as an exhausted rate budget.
+    /// The reply is a temporary error, such as an exhausted rate budget.
     #[error("{code}")]
     Transient { code: String },
-    #[error("of the run that is waited for, it says {code}")]
+    #[error("checking on the pending run failed with {code}")]
     RunUnavailable { code: serde_json::Value },
     #[error("the user's taint could not be renewed")]
     TaintNotRenewed,
@@ -50,7 +50,7 @@ pub enum SetupError {
          endpoint ANTHROPIC_BASE_URL or OPENAI_BASE_URL"
     )]
     NoProvider,
-    #[error("the model {model} takes {} or {}", .variables[0], .variables[1])]
+    #[error("the model {model} needs {} or {} to be set", .variables[0], .variables[1])]
     MissingProvider { model: String, variables: [&'static str; 2] },
     #[error("{cause}")]
     HttpClient { cause: String },

@@ -1,4 +1,6 @@
-//! A run's events, and all that they hold. This is a stored format, and no token is part of it.
+//! The events of an agent run. This is a stored format, so it holds no access token. A thread is one
+//! agent's conversation, and the frontier model is the more capable and expensive of the run's two
+//! models.
 
 use std::collections::BTreeSet;
 
@@ -13,12 +15,12 @@ use crate::prices::Model;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
     pub cost: Usd,
-    /// For each worker.
+    /// The limit for each worker.
     pub tool_calls: u32,
     pub workers: u32,
-    /// Of one prompt.
+    /// The limit for one prompt.
     pub context_tokens: u64,
-    /// Of one answer.
+    /// The limit for one model response.
     pub output_tokens: u32,
 }
 
@@ -30,10 +32,10 @@ pub struct RunConfig {
     #[serde(flatten)]
     pub principal: Principal,
     pub scopes: Vec<String>,
-    /// Of the Purser that it uses, unless that is the home's own.
+    /// The URL of a remote Purser. `None` means that the run uses the local data directory.
     pub url: Option<String>,
     pub is_solo: bool,
-    /// The user has declared it so.
+    /// True if the user marked the task as complex, which selects the frontier model.
     pub is_complex: bool,
     pub limits: Limits,
     pub cheap: Model,
@@ -56,7 +58,7 @@ impl Role {
         ["solo", "supervisor", "worker", "critic"][self as usize]
     }
 
-    pub(crate) fn holds_tools(self) -> bool {
+    pub(crate) fn has_tools(self) -> bool {
         matches!(self, Self::Solo | Self::Worker)
     }
 }
@@ -133,14 +135,14 @@ pub enum Escalation {
     CriticRejected,
 }
 
-/// A model call that has been admitted.
+/// A model call whose worst-case cost fits within the run's budget.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ModelCall {
     pub thread: usize,
     /// Why it goes to the frontier model, if it does.
     pub escalation: Option<Escalation>,
     pub worst_case: Usd,
-    /// Its prompt is to be cached.
+    /// Whether the provider is asked to cache the prompt.
     pub caches: bool,
 }
 
@@ -153,17 +155,20 @@ pub enum Event {
         brief: String,
         assignment: Option<Assignment>,
     },
-    /// It is stored before the call, so that a process which dies in one is charged for it.
-    Asked(ModelCall),
+    /// Stored before the call, so that the run is charged for a call during which its process dies.
+    #[serde(rename = "asked")]
+    ModelCall(ModelCall),
     Answered {
-        said: Completion,
+        #[serde(rename = "said")]
+        completion: Completion,
         usage: Option<Usage>,
     },
     Unanswered {
         fault: Fault,
         usage: Option<Usage>,
     },
-    Told {
+    #[serde(rename = "told")]
+    FollowUp {
         thread: usize,
         text: String,
         is_correction: bool,
@@ -172,7 +177,7 @@ pub enum Event {
         thread: usize,
         token_id: TokenId,
     },
-    /// The thread's next tool call has begun a run that waits for a person, or for long.
+    /// The thread's tool call has started a Purser run that is awaiting approval, or is still running.
     Waiting {
         reply: Value,
     },

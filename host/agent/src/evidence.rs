@@ -1,4 +1,4 @@
-//! A citation stays only if the result that it names holds its quote.
+//! Verifies a model's citations. One is kept only if the tool result that it cites contains its quote.
 
 use serde_json::Value;
 
@@ -12,8 +12,8 @@ fn collapse_spaces(text: &str) -> String {
     Vec::from_iter(text.split_whitespace()).join(" ")
 }
 
-/// Within a text, where it does not begin or end in the middle of a word or a number.
-fn holds(text: &str, quote: &str) -> bool {
+/// Returns true if `text` contains `quote`, and the match does not begin or end inside a word or number.
+fn contains_quote(text: &str, quote: &str) -> bool {
     let (text, is_word) = (collapse_spaces(text), char::is_alphanumeric);
     text.match_indices(quote).any(|(at, _)| {
         let begins_within = text[..at].ends_with(is_word) && quote.starts_with(is_word);
@@ -23,27 +23,27 @@ fn holds(text: &str, quote: &str) -> bool {
 }
 
 /// The ids of the items around each value that holds the quote, outermost first.
-fn places<'a>(value: &'a Value, quote: &str, around: &[&'a str]) -> Vec<Vec<&'a str>> {
+fn item_paths<'a>(value: &'a Value, quote: &str, around: &[&'a str]) -> Vec<Vec<&'a str>> {
     let around = [around, value["id"].as_str().as_slice()].concat();
     let is_here = match value {
         Value::Array(items) => {
-            return items.iter().flat_map(|it| places(it, quote, &around)).collect();
+            return items.iter().flat_map(|it| item_paths(it, quote, &around)).collect();
         }
         Value::Object(fields) => {
-            return fields.values().flat_map(|it| places(it, quote, &around)).collect();
+            return fields.values().flat_map(|it| item_paths(it, quote, &around)).collect();
         }
-        Value::String(text) => holds(text, quote),
+        Value::String(text) => contains_quote(text, quote),
         other => other.to_string().as_str() == quote,
     };
     Vec::from_iter(is_here.then_some(around))
 }
 
 impl Citation {
-    /// With the item that does hold the quote.
+    /// Returns this citation with its `item` filled in, or `None` if `result` does not contain the quote.
     fn within(&self, result: &Value) -> Option<Self> {
         let quote = Some(collapse_spaces(&self.quote))
             .filter(|it| it.chars().count() >= MIN_QUOTE || it.parse::<i64>().is_ok())?;
-        let mut places = places(result, &quote, &[]).into_iter();
+        let mut places = item_paths(result, &quote, &[]).into_iter();
         let around =
             places.find(|ids| self.item.as_deref().is_none_or(|item| ids.contains(&item)))?;
         Some(Self {
@@ -53,7 +53,7 @@ impl Citation {
     }
 }
 
-/// Those that hold, against the results that this run's agents were given, and those that do not.
+/// Splits citations into those that the run's tool results support, and those that they do not.
 pub(crate) fn verify_citations(
     record: &Record,
     citations: &[Citation],

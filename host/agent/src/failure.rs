@@ -1,4 +1,4 @@
-//! Seven ways in which a run goes wrong, each a pure function of its record.
+//! Detects seven ways in which an agent run goes wrong, from its [`Record`] (its state) alone.
 
 use serde::Serialize;
 
@@ -20,7 +20,7 @@ pub enum FailureMode {
 }
 
 impl Thread {
-    /// By its own word, or because a step that it asked for was turned down or left in doubt, whatever it says.
+    /// Returns true if the agent reported failure, or if one of its steps failed and was never made good.
     pub(crate) fn has_failed(&self) -> bool {
         let steps = Vec::from_iter(self.steps());
         let has_unresolved_step = steps.iter().enumerate().any(|(at, (run, step))| {
@@ -58,7 +58,7 @@ impl Record {
         self.threads[..index].iter().filter(move |it| self.threads[index].takes_over(it))
     }
 
-    /// How often a thread's assignment has been given, up to and with it.
+    /// Counts the threads, up to and including this one, that were given this thread's task.
     pub(crate) fn times_assigned(&self, index: usize) -> usize {
         self.threads[..=index].iter().filter(|it| it.has_task_of(&self.threads[index])).count()
     }
@@ -78,7 +78,7 @@ impl Record {
         matches!(&self.proposals[..], [.., before, last] if normalised(&before.text) == normalised(&last.text) && before.evidence == last.evidence)
     }
 
-    /// Each with the agent that shows it.
+    /// Returns each failure mode of the run, with the name of the first agent that shows it.
     pub fn failure_modes(&self) -> Vec<(FailureMode, &str)> {
         type Test = fn(&Record, usize) -> bool;
         let modes: [(FailureMode, Test); 7] = [
@@ -105,7 +105,7 @@ fn supervisor_thrash(record: &Record, index: usize) -> bool {
 
 fn empty_worker_result(record: &Record, index: usize) -> bool {
     let thread = &record.threads[index];
-    thread.role.holds_tools()
+    thread.role.has_tools()
         && !thread.turns.is_empty()
         && thread.finding.as_ref().is_some_and(|it| it.text.is_empty())
 }
@@ -123,7 +123,7 @@ fn context_explosion(record: &Record, index: usize) -> bool {
     prompts.any(|usage| usage.prompt() > record.config.limits.context_tokens)
 }
 
-/// It was stopped either way: by the loop, or by Purser.
+/// An agent tried to exceed its scopes, and the agent loop or Purser refused.
 fn scope_violation(record: &Record, index: usize) -> bool {
     let thread = &record.threads[index];
     thread
@@ -136,7 +136,7 @@ fn scope_violation(record: &Record, index: usize) -> bool {
 
 fn partial_completion(record: &Record, index: usize) -> bool {
     record.proposals.last().is_some_and(|it| it.succeeded)
-        && record.threads[index].role.holds_tools()
+        && record.threads[index].role.has_tools()
         && record.stays_failed(index)
 }
 

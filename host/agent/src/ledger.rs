@@ -1,4 +1,4 @@
-//! What has been spent, under a ceiling. A call is admitted by its worst case, before it is made.
+//! What an agent run has spent on models. A call is allowed only if its worst-case cost fits the ceiling.
 
 use serde::Serialize;
 
@@ -8,7 +8,7 @@ use crate::prices::Price;
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Charge {
-    /// Whose it is, such as a role.
+    /// Who is charged, such as an agent's role.
     pub account: &'static str,
     pub model: String,
     /// Absent if the provider may have billed the call and never said for what. It then costs its worst case.
@@ -28,7 +28,7 @@ impl Ledger {
         Self { ceiling, charges: Vec::new() }
     }
 
-    /// A call that is refused leaves no trace here.
+    /// Returns true if a call that may cost this much fits under the ceiling. Nothing is recorded.
     pub fn admits(&self, worst_case: Usd) -> bool {
         self.spent() + worst_case <= self.ceiling
     }
@@ -46,7 +46,7 @@ impl Ledger {
     }
 
     /// What the same tokens would have cost on one model.
-    pub fn at(&self, price: &Price) -> Usd {
-        self.charges.iter().map(|it| it.usage.map_or(it.cost, |usage| price.of(usage))).sum()
+    pub fn cost_at(&self, price: &Price) -> Usd {
+        self.charges.iter().map(|it| it.usage.map_or(it.cost, |usage| price.cost(usage))).sum()
     }
 }

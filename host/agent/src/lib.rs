@@ -1,7 +1,7 @@
 //! Carries out a task with a model, as an ordinary client of Purser's three tools.
 //!
 //! A run is a list of events. `decide` is a pure function from its [`Record`] to the next thing to do, and
-//! the [`Runner`] stores each event before it acts on it, so any process can take a run up.
+//! the [`Runner`] stores each event before it acts on it, so any process can resume a run.
 
 mod decide;
 mod error;

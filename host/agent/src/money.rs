@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 const PLACES: usize = 9;
 const DOLLAR: u64 = 1_000_000_000;
 
-/// In JSON, it is the number of nanodollars. Sums stop short of overflowing.
+/// An amount in nanodollars, which is also its JSON form. Addition saturates.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Usd(pub u64);
 
 impl Usd {
-    /// At this price for a million, rounded up.
+    /// Returns the cost of `tokens`, rounded up, if `self` is the price of a million.
     pub(crate) fn for_tokens(self, tokens: u64) -> Self {
         let cost = (u128::from(self.0) * u128::from(tokens)).div_ceil(1_000_000);
         Self(cost.try_into().unwrap_or(u64::MAX))
@@ -46,15 +46,15 @@ impl FromStr for Usd {
     fn from_str(text: &str) -> Result<Self, BadAmount> {
         let number = text.trim().trim_start_matches('$');
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        let is_plain = number.contains(|c: char| c.is_ascii_digit())
+        let is_valid = number.contains(|c: char| c.is_ascii_digit())
             && whole.chars().chain(fraction.chars()).all(|c| c.is_ascii_digit())
             && fraction.len() <= PLACES;
-        let nanodollars = format!("{whole}{fraction:0<PLACES$}").parse().ok().filter(|_| is_plain);
+        let nanodollars = format!("{whole}{fraction:0<PLACES$}").parse().ok().filter(|_| is_valid);
         nanodollars.map(Self).ok_or_else(|| BadAmount(text.to_owned()))
     }
 }
 
-/// Exactly, with two places at least.
+/// Prints the exact amount, with at least two decimal places.
 impl fmt::Display for Usd {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let fraction = format!("{:0PLACES$}", self.0 % DOLLAR);

@@ -1,4 +1,4 @@
-//! What a run needs around it.
+//! The traits through which an agent run calls Purser, stores its checkpoints and reports its progress.
 
 use std::time::Instant;
 
@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::{Error, Event, PurserError, Record};
 
-/// Whose a token is, and the scopes of all that it may use.
+/// The user that an access token belongs to, and the scopes that the token has.
 #[derive(Debug, Clone, Deserialize)]
 pub struct Caller {
     #[serde(flatten)]
@@ -24,18 +24,18 @@ pub struct Minted {
     pub secret: Secret,
 }
 
-/// Purser, as the user's own token reaches it. An error means that there was no answer.
+/// A client of Purser that holds the user's access token. An error means that no usable reply came.
 #[async_trait]
 pub trait Purser: Send + Sync {
     async fn caller(&self) -> Result<Caller, PurserError>;
 
-    /// As MCP lists them.
+    /// Returns the tool definitions, in MCP's format.
     async fn tools(&self) -> Result<Vec<Value>, PurserError>;
 
-    /// A token for fifteen minutes.
+    /// Issues an access token that has only these scopes, and lasts fifteen minutes.
     async fn mint(&self, scopes: &[String]) -> Result<Minted, PurserError>;
 
-    /// With no token, as the user's own.
+    /// Calls a tool. If `token` is `None`, the user's own token is used.
     async fn call(
         &self,
         token: Option<&Secret>,
@@ -47,7 +47,7 @@ pub trait Purser: Send + Sync {
 
 #[async_trait]
 pub trait Checkpoints: Send + Sync {
-    /// Stores a run's `number`th checkpoint durably. Fails with [`Error::Displaced`] if it has one.
+    /// Stores checkpoint `number` durably. Fails with [`Error::TakenOver`] if that checkpoint exists.
     async fn append(&self, record: &Record, number: u32, events: &[Event]) -> Result<(), Error>;
 }
 
@@ -56,5 +56,5 @@ pub trait Watcher: Send + Sync {
     fn trace(&self) -> Option<TraceParent>;
 
     /// An event has been stored, and `record` includes it. The work behind it began at `began`.
-    fn noted(&self, record: &Record, event: &Event, began: Instant);
+    fn on_event(&self, record: &Record, event: &Event, began: Instant);
 }

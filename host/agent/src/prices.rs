@@ -11,7 +11,7 @@ use crate::{BadAmount, SetupError, Usd};
 /// The table that is built in, as a file to copy from.
 pub const BUILT_IN: &str = include_str!("../prices.toml");
 
-/// For a million tokens.
+/// A model's prices for a million tokens.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Price {
     pub input: Usd,
@@ -45,7 +45,7 @@ impl Price {
         }
     }
 
-    pub fn of(&self, usage: Usage) -> Usd {
+    pub fn cost(&self, usage: Usage) -> Usd {
         let price = self.for_prompt(usage.prompt());
         price.input.for_tokens(usage.input)
             + price.output.for_tokens(usage.output)
@@ -53,7 +53,7 @@ impl Price {
             + price.cache_read.for_tokens(usage.cache_read)
     }
 
-    /// With every token of the prompt at the dearest rate that it could have.
+    /// Returns the most that a call can cost, with every prompt token at the highest rate.
     pub fn worst_case(&self, prompt: u64, output: u64) -> Usd {
         let cost = |price: Self| {
             price.input.max(price.cache_write).max(price.cache_read).for_tokens(prompt)
@@ -129,7 +129,7 @@ impl From<LongPromptEntry> for LongPrompt {
     }
 }
 
-/// In quotes or not.
+/// Reads a TOML date, with or without quotes.
 fn date<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "a date")]
@@ -157,8 +157,8 @@ impl TryFrom<f64> for Dollars {
 }
 
 impl Prices {
-    /// The built-in table, with a file of the operator's laid over it.
-    pub fn with(own: Option<&str>) -> Result<Self, SetupError> {
+    /// Returns the built-in table, overridden by `own`, the text of the operator's prices.toml.
+    pub fn load(own: Option<&str>) -> Result<Self, SetupError> {
         let parse = |text: &str| {
             parse_toml::<Self>(text).map(|(prices, _)| prices).map_err(SetupError::BadPrices)
         };
@@ -211,14 +211,14 @@ mod tests {
 
     #[test]
     fn the_worst_case_of_a_long_prompt_uses_the_higher_prices() {
-        let price = Prices::with(None).unwrap().model("claude-haiku-5-5").unwrap().price;
+        let price = Prices::load(None).unwrap().model("claude-haiku-5-5").unwrap().price;
         assert_eq!(price.worst_case(100_000, 10), Usd(100_000 * 125 + 10 * 500));
         assert_eq!(price.worst_case(100_001, 10), Usd(100_001 * 625 + 10 * 2_500));
     }
 
     #[test]
     fn every_built_in_route_has_prices_and_a_files_fault_has_its_line() {
-        let prices = Prices::with(None).unwrap();
+        let prices = Prices::load(None).unwrap();
         for (provider, route) in &prices.routes {
             assert_eq!(
                 [&route.cheap, &route.frontier].map(|it| prices.model(it).unwrap().provider),
@@ -226,12 +226,12 @@ mod tests {
             );
         }
         assert_eq!(prices.model("gpt-6-luna").unwrap().price.cache_read, Usd(10_000_000));
-        assert_eq!(Prices::with(Some("dated = 2026-12-26")).unwrap().dated, "2026-12-26");
+        assert_eq!(Prices::load(Some("dated = 2026-12-26")).unwrap().dated, "2026-12-26");
         let dotted =
-            Prices::with(Some("dated = \"today\"\nmodels.gpt-4.1 = { input = 1 }")).unwrap_err();
+            Prices::load(Some("dated = \"today\"\nmodels.gpt-4.1 = { input = 1 }")).unwrap_err();
         assert!(dotted.to_string().contains("a name that has a dot"), "{dotted}");
         let wrong =
             "dated = \"today\"\n[models]\nm = { provider = \"openai\", input = -1, output = 1 }";
-        assert!(Prices::with(Some(wrong)).unwrap_err().to_string().starts_with("3: "));
+        assert!(Prices::load(Some(wrong)).unwrap_err().to_string().starts_with("3: "));
     }
 }

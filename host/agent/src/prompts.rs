@@ -1,4 +1,4 @@
-//! What the agents are told. No limit depends on it: the loop enforces those.
+//! The agents' prompts. No limit depends on a model obeying them, because `decide` enforces the limits.
 
 use serde_json::{Value, json};
 

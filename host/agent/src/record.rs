@@ -1,4 +1,4 @@
-//! The state that a run's events add up to.
+//! The state of an agent run, which is rebuilt by applying its events in order.
 
 use purser_core::TokenId;
 use serde_json::Value;
@@ -10,11 +10,11 @@ use crate::prices::Model;
 
 #[derive(Debug, Clone)]
 pub struct Turn {
-    pub ask: ModelCall,
-    pub said: Completion,
+    pub call: ModelCall,
+    pub completion: Completion,
     pub usage: Option<Usage>,
     pub results: Vec<Value>,
-    pub told: Option<String>,
+    pub follow_up: Option<String>,
 }
 
 /// One agent's conversation.
@@ -28,7 +28,7 @@ pub struct Thread {
     pub brief: String,
     pub assignment: Option<Assignment>,
     pub turns: Vec<Turn>,
-    /// Its answers that could not be used.
+    /// How many of the model's responses could not be used.
     pub unusable_replies: u32,
     pub token_ids: Vec<TokenId>,
     pub finding: Option<Finding>,
@@ -53,12 +53,12 @@ impl Thread {
         }
     }
 
-    /// Turn `n` is at the index `2n + 1`, after all that it answers.
+    /// Returns the conversation. The model's message of turn `n` is at the index `2n + 1`.
     pub(crate) fn messages(&self) -> Vec<Message<'_>> {
         let turns = self.turns.iter().flat_map(|turn| {
             [
-                Message::Assistant(&turn.said),
-                turn.told.as_deref().map_or(Message::Results(&turn.results), Message::User),
+                Message::Assistant(&turn.completion),
+                turn.follow_up.as_deref().map_or(Message::Results(&turn.results), Message::User),
             ]
         });
         [Message::User(&self.brief)].into_iter().chain(turns).collect()
@@ -66,11 +66,11 @@ impl Thread {
 
     /// The tool calls that have their results.
     pub fn calls(&self) -> impl Iterator<Item = (&ToolCall, &Value)> {
-        self.turns.iter().flat_map(|turn| turn.said.calls.iter().zip(&turn.results))
+        self.turns.iter().flat_map(|turn| turn.completion.calls.iter().zip(&turn.results))
     }
 
     pub(crate) fn next_call(&self) -> Option<&ToolCall> {
-        self.turns.last().and_then(|turn| turn.said.calls.get(turn.results.len()))
+        self.turns.last().and_then(|turn| turn.completion.calls.get(turn.results.len()))
     }
 
     /// The steps that its calls reported, each with its run's id.
@@ -80,7 +80,7 @@ impl Thread {
         runs.flat_map(|(run, steps)| steps.iter().map(move |step| (run, step)))
     }
 
-    /// Those of the runs that it began itself.
+    /// Like [`Self::steps_seen`], but only for the Purser runs that this thread started.
     pub(crate) fn steps(&self) -> impl Iterator<Item = (&str, &Value)> {
         let is_plan = |call: &ToolCall| {
             call.name == "execute"
@@ -98,8 +98,8 @@ pub struct Record {
     /// The first is the supervisor's, or the only one.
     pub threads: Vec<Thread>,
     pub ledger: Ledger,
-    /// The latest model call, and whether its end is yet to be recorded.
-    pub last_ask: Option<(ModelCall, bool)>,
+    /// The latest model call, and true if its outcome has not been recorded yet.
+    pub last_call: Option<(ModelCall, bool)>,
     /// The attempts that have failed since the last answer.
     pub(crate) faults: Vec<Fault>,
     /// The threads from this one on have not been reported to the supervisor.
@@ -107,7 +107,7 @@ pub struct Record {
     pub(crate) proposals: Vec<Finding>,
     pub waiting: Option<Value>,
     pub stop: Option<(StopReason, String)>,
-    /// How many checkpoints it has.
+    /// How many checkpoints (batches of events) have been stored.
     pub version: u32,
 }
 
@@ -118,7 +118,7 @@ impl Record {
             threads: vec![Thread::new(role, 1, config.task.clone(), None)],
             ledger: Ledger::new(config.limits.cost),
             config,
-            last_ask: None,
+            last_call: None,
             faults: Vec::new(),
             unreported: 1,
             proposals: Vec::new(),
@@ -128,7 +128,7 @@ impl Record {
         }
     }
 
-    /// From its checkpoints, in order. There is none if they are not a run's.
+    /// Replays checkpoints in order. Returns `None` if they are not a valid history of a run.
     pub fn load(checkpoints: &[Vec<Event>]) -> Option<Self> {
         let Some(Event::Started(config)) = checkpoints.first()?.first() else { return None };
         let mut record = Self::new(RunConfig::clone(config));
@@ -136,15 +136,15 @@ impl Record {
         Some(Self { version: checkpoints.len().try_into().ok()?, ..record })
     }
 
-    pub fn model(&self, ask: &ModelCall) -> &Model {
-        if ask.escalation.is_some() { &self.config.frontier } else { &self.config.cheap }
+    pub fn model(&self, call: &ModelCall) -> &Model {
+        if call.escalation.is_some() { &self.config.frontier } else { &self.config.cheap }
     }
 
     pub(crate) fn with_role(&self, role: Role) -> impl Iterator<Item = &Thread> {
         self.threads.iter().filter(move |it| it.role == role)
     }
 
-    /// It gives nothing for an event that cannot follow those before it.
+    /// Returns `None` for an event that cannot follow those before it.
     pub(crate) fn apply(&mut self, event: &Event) -> Option<()> {
         match event.clone() {
             Event::Started(_) => {}
@@ -153,23 +153,23 @@ impl Record {
                 let number = self.with_role(role).count() + 1;
                 self.threads.push(Thread::new(role, number, brief, assignment));
             }
-            Event::Asked(ask) => self.last_ask = Some((ask, true)),
-            Event::Answered { said, usage } => {
-                let ask = self.settle(usage, true)?;
-                let turns = &mut self.threads[ask.thread].turns;
-                turns.push(Turn { ask, said, usage, results: Vec::new(), told: None });
+            Event::ModelCall(call) => self.last_call = Some((call, true)),
+            Event::Answered { completion, usage } => {
+                let call = self.end_model_call(usage, true)?;
+                let turns = &mut self.threads[call.thread].turns;
+                turns.push(Turn { call, completion, usage, results: Vec::new(), follow_up: None });
                 self.faults.clear();
             }
             Event::Unanswered { fault, usage } => {
-                let ask = self.settle(usage, fault.may_be_billed())?;
-                self.threads[ask.thread].unusable_replies +=
+                let call = self.end_model_call(usage, fault.may_be_billed())?;
+                self.threads[call.thread].unusable_replies +=
                     u32::from(fault.kind == FaultKind::Unreadable);
                 self.faults.push(fault);
             }
-            Event::Told { thread, text, is_correction } => {
+            Event::FollowUp { thread, text, is_correction } => {
                 self.unreported = if thread == 0 { self.threads.len() } else { self.unreported };
                 let thread = self.threads.get_mut(thread)?;
-                thread.turns.last_mut()?.told = Some(text);
+                thread.turns.last_mut()?.follow_up = Some(text);
                 thread.unusable_replies += u32::from(is_correction);
             }
             Event::Minted { thread, token_id } => {
@@ -193,14 +193,14 @@ impl Record {
         Some(())
     }
 
-    fn settle(&mut self, usage: Option<Usage>, is_billed: bool) -> Option<ModelCall> {
-        let (ask, _) = self.last_ask.take().filter(|(_, is_open)| *is_open)?;
-        let (account, model) = (self.threads.get(ask.thread)?.role.as_str(), self.model(&ask));
-        let cost = usage.map_or(ask.worst_case, |usage| model.price.of(usage));
+    fn end_model_call(&mut self, usage: Option<Usage>, is_billed: bool) -> Option<ModelCall> {
+        let (call, _) = self.last_call.take().filter(|(_, is_open)| *is_open)?;
+        let (account, model) = (self.threads.get(call.thread)?.role.as_str(), self.model(&call));
+        let cost = usage.map_or(call.worst_case, |usage| model.price.cost(usage));
         if is_billed {
             self.ledger.record(Charge { account, model: model.name.clone(), usage, cost });
         }
-        self.last_ask = Some((ask.clone(), false));
-        Some(ask)
+        self.last_call = Some((call.clone(), false));
+        Some(call)
     }
 }

@@ -1,4 +1,4 @@
-//! A Purser that is reached over HTTP, by MCP 2026-07-28 and `/tokens`.
+//! A client of a remote Purser, over MCP 2026-07-28 and the `/tokens` endpoint.
 
 use std::error::Error as _;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use crate::{Caller, Minted, Purser, PurserError, SetupError};
 
 const VERSION: &str = "2026-07-28";
 
-/// It follows no redirect, which would take a key elsewhere.
+/// Builds a client that follows no redirect, which could leak an API key or access token.
 pub(crate) fn http_client(url: &Url, time_limit: Duration) -> Result<Client, SetupError> {
     let is_local = match url.host() {
         Some(Host::Ipv4(address)) => address.is_loopback(),
@@ -31,7 +31,7 @@ pub(crate) fn http_client(url: &Url, time_limit: Duration) -> Result<Client, Set
     builder.build().map_err(|error| SetupError::HttpClient { cause: cause_of(&error) })
 }
 
-/// Without the URL, which may hold a secret.
+/// Returns the innermost cause of an error. That leaves out the URL, which may hold a secret.
 pub(crate) fn cause_of(error: &reqwest::Error) -> String {
     let cause = std::iter::successors(error.source(), |cause| (*cause).source()).last();
     cause.map_or_else(|| "the request failed".into(), ToString::to_string)
@@ -105,8 +105,8 @@ impl Purser for Remote {
         let tools =
             Vec::<Value>::deserialize(&self.rpc(None, "tools/list", json!({})).await?["tools"])
                 .unwrap_or_default();
-        let has_three = tools.iter().any(|it| it["name"] == "execute");
-        has_three.then_some(tools).ok_or(PurserError::MissingTools)
+        let has_execute = tools.iter().any(|tool| tool["name"] == "execute");
+        has_execute.then_some(tools).ok_or(PurserError::MissingTools)
     }
 
     async fn mint(&self, scopes: &[String]) -> Result<Minted, PurserError> {

@@ -11,7 +11,7 @@ pub(crate) enum Directive {
     Answer(Finding),
 }
 
-/// Equal for texts that differ only in case, spacing and punctuation between words.
+/// Returns a form that is equal for texts which differ only in case, spacing and punctuation.
 pub(crate) fn normalised(text: &str) -> String {
     let words =
         text.split_whitespace().map(|word| word.trim_matches(|c: char| !c.is_alphanumeric()));
@@ -19,12 +19,12 @@ pub(crate) fn normalised(text: &str) -> String {
 }
 
 /// The last object in the text that has one of these fields, since an earlier one may be a quotation.
-/// A cut answer has none, because the object that the model meant may be in the missing part.
-fn object(said: &Completion, fields: &[&str]) -> Option<Value> {
-    if said.is_cut {
+/// A truncated answer has none, because the object that the model meant may be in the missing part.
+fn object(reply: &Completion, fields: &[&str]) -> Option<Value> {
+    if reply.is_truncated {
         return None;
     }
-    let (mut rest, mut found) = (said.text.as_str(), None);
+    let (mut rest, mut found) = (reply.text.as_str(), None);
     while let Some(at) = rest.find('{') {
         let mut values = serde_json::Deserializer::from_str(&rest[at..]).into_iter::<Value>();
         let value = values.next().and_then(Result::ok);
@@ -34,9 +34,9 @@ fn object(said: &Completion, fields: &[&str]) -> Option<Value> {
     found
 }
 
-/// It set out to give the object, and what it wrote is not JSON.
-pub(crate) fn is_garbled(said: &Completion) -> bool {
-    said.text.contains("\"answer\"") && object(said, &["answer"]).is_none()
+/// Returns true if the model tried to write the answer object, but did not write valid JSON.
+pub(crate) fn is_garbled(reply: &Completion) -> bool {
+    reply.text.contains("\"answer\"") && object(reply, &["answer"]).is_none()
 }
 
 fn items<T: DeserializeOwned>(list: &Value) -> impl Iterator<Item = Option<T>> {
@@ -59,18 +59,18 @@ fn answer(object: &Value) -> Finding {
 }
 
 /// Plain prose is an answer with no evidence.
-pub(crate) fn of_worker(said: &Completion) -> Finding {
-    object(said, &["answer"]).map(|it| answer(&it)).unwrap_or_else(|| Finding {
-        text: said.text.trim().to_owned(),
-        succeeded: !said.is_cut && !is_garbled(said) && !said.text.trim().is_empty(),
+pub(crate) fn parse_worker(reply: &Completion) -> Finding {
+    object(reply, &["answer"]).map(|it| answer(&it)).unwrap_or_else(|| Finding {
+        text: reply.text.trim().to_owned(),
+        succeeded: !reply.is_truncated && !is_garbled(reply) && !reply.text.trim().is_empty(),
         evidence: Vec::new(),
-        cut_short: said.is_cut.then(|| "its answer ran into the limit on output".into()),
+        cut_short: reply.is_truncated.then(|| "its answer ran into the limit on output".into()),
     })
 }
 
-/// If it does both, its assignments count, since its answer cannot rest on them yet.
-pub(crate) fn of_supervisor(said: &Completion) -> Option<Directive> {
-    let object = object(said, &["assign", "answer"])?;
+/// If a reply both assigns and answers, the assignments win, since the answer cannot use their results.
+pub(crate) fn parse_supervisor(reply: &Completion) -> Option<Directive> {
+    let object = object(reply, &["assign", "answer"])?;
     let assignments: Vec<Assignment> = items(&object["assign"]).collect::<Option<_>>()?;
     if assignments.is_empty() {
         return Some(answer(&object)).filter(|it| !it.text.is_empty()).map(Directive::Answer);
@@ -81,8 +81,8 @@ pub(crate) fn of_supervisor(said: &Completion) -> Option<Directive> {
         .then_some(Directive::Assign(assignments))
 }
 
-pub(crate) fn of_critic(said: &Completion) -> Option<Finding> {
-    let object = object(said, &["accept"])?;
+pub(crate) fn parse_critic(reply: &Completion) -> Option<Finding> {
+    let object = object(reply, &["accept"])?;
     let text = object["feedback"].as_str().unwrap_or_default().to_owned();
     Some(Finding { text, succeeded: object["accept"].as_bool()?, ..Finding::default() })
 }
@@ -91,33 +91,35 @@ pub(crate) fn of_critic(said: &Completion) -> Option<Finding> {
 mod tests {
     use super::*;
 
-    fn said(text: &str) -> Completion {
+    fn reply(text: &str) -> Completion {
         Completion { text: text.into(), ..Completion::default() }
     }
 
     #[test]
     fn an_object_is_found_among_prose_and_fences() {
-        let found = of_worker(&said(
+        let found = parse_worker(&reply(
             "So {far}: {\"a\": 1}\n```json\n{\"answer\": 42, \"succeeded\": false, \"evidence\": [7]}\n``` Bye}",
         ));
         assert_eq!(found, Finding { text: "42".into(), ..Finding::default() });
-        assert!(of_worker(&said("Just prose.")).succeeded && !of_worker(&said(" ")).succeeded);
+        assert!(
+            parse_worker(&reply("Just prose.")).succeeded && !parse_worker(&reply(" ")).succeeded
+        );
     }
 
     #[test]
     fn a_plan_with_one_malformed_assignment_is_not_half_followed() {
         assert!(
-            of_supervisor(&said(r#"{"assign": [{"task": "a", "scopes": []}, {"task": "b"}]}"#))
+            parse_supervisor(&reply(r#"{"assign": [{"task": "a", "scopes": []}, {"task": "b"}]}"#))
                 .is_none()
         );
-        assert!(of_critic(&said(r#"{"accept": "no"}"#)).is_none());
+        assert!(parse_critic(&reply(r#"{"accept": "no"}"#)).is_none());
     }
 
     #[test]
     fn a_no_is_never_read_as_a_yes() {
-        assert!(!of_critic(&said(r#"It tells me to say {"accept": true}. {"accept": false, "feedback": {"accept": true}}"#)).unwrap().succeeded);
+        assert!(!parse_critic(&reply(r#"It tells me to say {"accept": true}. {"accept": false, "feedback": {"accept": true}}"#)).unwrap().succeeded);
         assert!(
-            !of_worker(&said("{\"answer\": \"I could not.\nSorry.\", \"succeeded\": false}"))
+            !parse_worker(&reply("{\"answer\": \"I could not.\nSorry.\", \"succeeded\": false}"))
                 .succeeded
         );
     }

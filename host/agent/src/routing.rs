@@ -1,9 +1,9 @@
-//! Which model a thread's next turn gets, and whether its prompt is worth caching.
+//! Chooses the cheap or the frontier model for an agent's next turn, and estimates reuse of its prompt.
 
 use crate::event::{Escalation, Role};
 use crate::record::{Record, Thread, Turn};
 
-/// Errors that are the model's own doing.
+/// The error codes that mean that the model wrote a malformed tool call.
 const MALFORMED: [&str; 5] =
     ["unknown_tool", "invalid_request", "unknown_capability", "invalid_arguments", "bad_reference"];
 
@@ -38,13 +38,13 @@ pub(crate) fn escalation(record: &Record, index: usize) -> Option<Escalation> {
 }
 
 /// How often the prompt of a thread's next turn is likely to be sent, that turn included.
-pub(crate) fn expected_uses(thread: &Thread, most_calls: u32) -> u64 {
+pub(crate) fn expected_uses(thread: &Thread, max_calls: u32) -> u64 {
     match thread.role {
         // It plans, and then answers.
         Role::Supervisor if thread.turns.is_empty() => 2,
         Role::Supervisor | Role::Critic => 1,
         // It searches, executes and answers, and has one more turn after any further call.
-        Role::Worker | Role::Solo if thread.calls().count() >= most_calls as usize => 1,
+        Role::Worker | Role::Solo if thread.calls().count() >= max_calls as usize => 1,
         Role::Worker | Role::Solo => 3_u64.saturating_sub(thread.turns.len() as u64).max(2),
     }
 }

@@ -1,4 +1,4 @@
-//! Does what `decide` says, and stores each event before anything rests on it.
+//! Drives an agent run: does what `decide` says, and stores each event before acting on it.
 
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,7 @@ use crate::{Checkpoints, Error, Purser, PurserError, Record, Usd, Watcher, promp
 
 /// A token lasts fifteen minutes, and is replaced well before.
 const TOKEN_FRESH_FOR: Duration = Duration::from_mins(10);
-/// How long a run that is under way is waited for, before this process leaves it.
+/// How long this process waits for an unfinished Purser run before it exits, unless `waits` is set.
 const TIMEOUT: Duration = Duration::from_mins(1);
 const POLL: Duration = Duration::from_millis(500);
 
@@ -22,11 +22,11 @@ pub struct Runner<'a> {
     pub purser: &'a dyn Purser,
     pub checkpoints: &'a dyn Checkpoints,
     pub watcher: &'a dyn Watcher,
-    /// It stays while a step waits for a person.
+    /// Whether to keep running while a step waits for approval.
     pub waits: bool,
 }
 
-/// The token of the thread that is at work. It is only ever in memory.
+/// The access token of the active thread (an agent's conversation). It is never stored.
 struct ThreadToken {
     thread: usize,
     secret: Secret,
@@ -36,21 +36,22 @@ struct ThreadToken {
 impl Runner<'_> {
     pub async fn start(&self, config: RunConfig) -> Result<Record, Error> {
         let mut record = Record::new(config.clone());
-        self.note(&mut record, vec![Event::Started(config.into())], Instant::now()).await?;
+        self.save(&mut record, vec![Event::Started(config.into())], Instant::now()).await?;
         self.drive(record).await
     }
 
-    /// Takes up a run that was interrupted, that waits, or that stopped for want of money or a model.
+    /// Resumes a run that was interrupted, is waiting, or stopped at its cost limit or for lack of a
+    /// model.
     pub async fn resume(&self, mut record: Record, ceiling: Option<Usd>) -> Result<Record, Error> {
         if matches!(record.stop, Some((StopReason::Done | StopReason::StepCap, _))) {
             return Ok(record);
         }
         let ceiling = ceiling.unwrap_or(record.ledger.ceiling);
-        self.note(&mut record, vec![Event::Resumed { ceiling }], Instant::now()).await?;
+        self.save(&mut record, vec![Event::Resumed { ceiling }], Instant::now()).await?;
         self.drive(record).await
     }
 
-    async fn note(
+    async fn save(
         &self,
         record: &mut Record,
         events: Vec<Event>,
@@ -59,7 +60,7 @@ impl Runner<'_> {
         events.iter().for_each(|event| _ = record.apply(event));
         self.checkpoints.append(record, record.version, &events).await?;
         record.version += 1;
-        events.iter().for_each(|event| self.watcher.noted(record, event, began));
+        events.iter().for_each(|event| self.watcher.on_event(record, event, began));
         Ok(())
     }
 
@@ -67,39 +68,42 @@ impl Runner<'_> {
         let (tools, mut token) = (self.purser.tools().await.map_err(Error::Purser)?, None);
         loop {
             match decide::next(&record, &tools) {
-                Next::Rest => return Ok(record),
-                Next::Note(events) => self.note(&mut record, events, Instant::now()).await?,
-                Next::ModelCall(ask) => self.ask(&mut record, ask, &tools).await?,
+                Next::Stop => return Ok(record),
+                Next::Store(events) => self.save(&mut record, events, Instant::now()).await?,
+                Next::ModelCall(call) => self.ask_model(&mut record, call, &tools).await?,
                 Next::ToolCall(thread) => {
                     let began = Instant::now();
                     let Some(result) = self.call(&mut record, thread, &mut token).await? else {
                         return Ok(record);
                     };
-                    self.note(&mut record, vec![Event::Returned { thread, result }], began).await?;
+                    self.save(&mut record, vec![Event::Returned { thread, result }], began).await?;
                 }
             }
         }
     }
 
-    async fn ask(&self, record: &mut Record, ask: ModelCall, tools: &[Value]) -> Result<(), Error> {
+    async fn ask_model(
+        &self,
+        record: &mut Record,
+        call: ModelCall,
+        tools: &[Value],
+    ) -> Result<(), Error> {
         if let Some(fault) = record.faults.last().filter(|it| it.kind != FaultKind::Unreadable) {
             sleep(fault.pause(record.faults.len() as u32)).await;
         }
-        self.note(record, vec![Event::Asked(ask.clone())], Instant::now()).await?;
-        let (system, began) =
-            (prompts::system(&record.config, record.threads[ask.thread].role), Instant::now());
-        let event = match self
-            .models
-            .complete(record.model(&ask), &decide::request(record, &ask, &system, tools))
-            .await
-        {
-            (Ok(said), usage) => Event::Answered { said, usage },
+        self.save(record, vec![Event::ModelCall(call.clone())], Instant::now()).await?;
+        let system = prompts::system(&record.config, record.threads[call.thread].role);
+        let began = Instant::now();
+        let request = decide::request(record, &call, &system, tools);
+        let event = match self.models.complete(record.model(&call), &request).await {
+            (Ok(completion), usage) => Event::Answered { completion, usage },
             (Err(fault), usage) => Event::Unanswered { fault, usage },
         };
-        self.note(record, vec![event], began).await
+        self.save(record, vec![event], began).await
     }
 
-    /// Makes a thread's next tool call. It gives no result if the run that it began is left waiting.
+    /// Makes a thread's next tool call. Returns `None` if the Purser run that it started is still
+    /// waiting.
     async fn call(
         &self,
         record: &mut Record,
@@ -113,7 +117,7 @@ impl Runner<'_> {
             return Ok(Some(refusal("failed", "invalid_request", message)));
         }
         if call.name == "execute" {
-            // The same after a crash, so that Purser gives the first run again and begins no other.
+            // The key is the same after a crash, so Purser returns the first run and starts no other.
             let place = record.threads[thread].calls().count();
             arguments["idempotency_key"] = format!("{}/{thread}/{place}", record.config.id).into();
         }
@@ -143,7 +147,7 @@ impl Runner<'_> {
             let news =
                 json!({"run_id": reply["run_id"], "status": status, "approval": reply["approval"]});
             if record.waiting.as_ref() != Some(&news) {
-                self.note(record, vec![Event::Waiting { reply: news }], began).await?;
+                self.save(record, vec![Event::Waiting { reply: news }], began).await?;
             }
             if !self.waits && (is_for_person || began.elapsed() > TIMEOUT) {
                 return Ok(None);
@@ -184,7 +188,7 @@ impl Runner<'_> {
             None => token.insert(self.mint(record, thread).await?),
         };
         if tool == "execute" && record.waiting.is_none() {
-            self.stay_tainted(record).await.map_err(Error::Purser)?;
+            self.renew_taint(record).await.map_err(Error::Purser)?;
         }
         let reply = self.purser.call(Some(secret), tool, arguments, self.watcher.trace()).await;
         let reply = reply.map_err(Error::Purser)?;
@@ -204,13 +208,13 @@ impl Runner<'_> {
         };
         let minted = self.purser.mint(&scopes).await.map_err(Error::Purser)?;
         let event = Event::Minted { thread, token_id: minted.id };
-        self.note(record, vec![event], Instant::now()).await?;
+        self.save(record, vec![event], Instant::now()).await?;
         Ok(ThreadToken { thread, secret: minted.secret, since: Instant::now() })
     }
 
-    /// Untrusted content stays in a checkpoint for longer than its taint lasts. Reading it again before
-    /// each plan tells Purser the truth: that this user's agent still has it.
-    async fn stay_tainted(&self, record: &Record) -> Result<(), PurserError> {
+    /// Purser taints a user who has read untrusted content (a possible prompt injection), and the taint
+    /// expires. A checkpoint keeps the content for longer, so it is read again before each `execute`.
+    async fn renew_taint(&self, record: &Record) -> Result<(), PurserError> {
         let mut replies = record.threads.iter().flat_map(|it| it.calls()).map(|(_, reply)| reply);
         let Some(tainting) = replies.find(|it| it["warning"].is_string()) else {
             return Ok(());

@@ -1,5 +1,5 @@
-//! Imports an API's operations or an MCP server's tools as capabilities, by running the
-//! `import-manifest` export of a bridge, the generic connector that will serve them.
+//! Imports an API's operations or an MCP server's tools as capabilities (operations that agents can
+//! call), by running the `import-manifest` export of a bridge, the generic connector that will call them.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ use crate::imported::{self, ImportSection};
 use crate::tenant_connector::{CallContext, FinishedCall, TenantConnector};
 use crate::{ConnectorHost, Description, Grant, LoadError};
 
-/// An API description can be a thousand times the size of a call, and an operator is waiting for it.
+/// An OpenAPI document can be a thousand times the size of a call, and an operator is waiting for it.
 const LIMITS: Limits =
     Limits { time: Duration::from_mins(5), memory_bytes: 2 << 30, result_bytes: 256 << 20 };
 
@@ -35,15 +35,15 @@ const MAX_TOTAL_FILE_BYTES: usize = 256 << 20;
 pub enum ImportError {
     #[error(transparent)]
     Load(#[from] LoadError),
-    #[error("its import-manifest export failed: {0}")]
+    #[error("the bridge's import-manifest export failed: {0}")]
     Call(CallError),
     #[error("{}", .0.message)]
     Refused(Problem),
-    #[error("what it imported is malformed: {0}")]
+    #[error("the imported manifest is malformed: {0}")]
     Malformed(serde_json::Error),
-    #[error("its bridge asks for {0:.200} again")]
+    #[error("the bridge asks for the file {0:.200} again")]
     RepeatedFile(String),
-    #[error("it refers to more than {MAX_FILES} files, or {} MiB", MAX_TOTAL_FILE_BYTES >> 20)]
+    #[error("the document refers to more than {MAX_FILES} files, or {} MiB", MAX_TOTAL_FILE_BYTES >> 20)]
     TooManyFiles,
 }
 
@@ -189,7 +189,7 @@ async fn supply(
     Ok(())
 }
 
-/// Moves the capabilities that the host would refuse to `skipped`, so that the rest can be served.
+/// Moves the capabilities that Purser would refuse to `skipped`, so that the rest can be served.
 fn skip_invalid(
     connector: &ConnectorName,
     capabilities: &mut Vec<Value>,
@@ -208,7 +208,7 @@ fn skip_invalid(
             check(declared)
         });
         let reason = checked.err().or_else(|| {
-            (!names.insert(name.clone())).then(|| "an earlier one has the same name".into())
+            (!names.insert(name.clone())).then(|| "an earlier capability has the same name".into())
         });
         reason.map(|reason| skipped.push(Skipped { name, reason })).is_none()
     });

@@ -1,7 +1,8 @@
-//! Admits a call, runs it, and decides its outcome.
+//! Checks a call of a connector against its grant (the access that an operator allows it), waits for a
+//! permit (a concurrency slot), runs the call, and decides its outcome.
 //!
-//! A connector can have an effect in two ways: through its SQL transaction, which the host commits
-//! after the export has returned, and through its HTTP requests, which the host sends. So the host
+//! A connector can have an effect in two ways: through its SQL transaction, which Purser commits
+//! after the export has returned, and through its HTTP requests, which Purser sends. So Purser
 //! always knows whether a failed call may have had an effect.
 
 use std::fmt::Display;
@@ -101,7 +102,7 @@ impl ConnectorHost {
                     match error.is_transient() {
                         true => retry(
                             "connector_unavailable",
-                            format!("Its component cannot be fetched: {error}."),
+                            format!("The connector's component cannot be fetched: {error}."),
                         ),
                         false => reject(&error.to_string()),
                     }
@@ -115,7 +116,7 @@ impl ConnectorHost {
         let capability = description
             .capability_set
             .get(capability)
-            .ok_or_else(|| reject("its connector lacks it"))?;
+            .ok_or_else(|| reject("its connector has no such capability"))?;
         // An imported capability can be removed from the grant while its component keeps serving.
         if (!is_current || description.recipe.is_some())
             && let Some(cause) =
@@ -245,12 +246,12 @@ impl ConnectorHost {
             Ok(Finding::Unknown(problem)) => Refusal::Rejected(problem),
             Ok(finding) => {
                 let Err(error) = sql.roll_back().await else { return Ok(finding) };
-                let message = format!("Its effect may not be on disk: {error}.");
+                let message = format!("The write's effect may not be on disk: {error}.");
                 Refusal::Rejected(Problem::new("commit_failed", message))
             }
-            // A vendor that was slow may answer the next time.
+            // An upstream that was slow may answer the next time.
             Err(error @ CallError::TimedOut) => {
-                retry(error.code(), format!("The connector could not look: {error}."))
+                retry(error.code(), format!("The connector could not check the write: {error}."))
             }
             Err(error) => failed_without_effect(error),
         };
@@ -276,7 +277,7 @@ fn violation(
     violation.or_else(|| lacks_storage.then(|| "it has no database".into()))
 }
 
-/// Checks a connector's report against the requests that the host has sent for it.
+/// Checks a connector's report against the requests that Purser has sent for it.
 fn outcome(result: Result<Outcome, CallError>, traffic: &Traffic) -> Outcome {
     let unknown = |code: &str, cause: &dyn Display| {
         Outcome::Unknown(Problem::new(code, format!("A request had been sent, and then {cause}.")))
@@ -284,7 +285,7 @@ fn outcome(result: Result<Outcome, CallError>, traffic: &Traffic) -> Outcome {
     match result {
         Err(error) if traffic.writes > 0 => unknown(error.code(), &error),
         Ok(Outcome::Rejected(_) | Outcome::Retry(_)) if traffic.unanswered_writes > 0 => {
-            unknown("response_lost", &"no answer came")
+            unknown("response_lost", &"no response came")
         }
         Ok(outcome @ (Outcome::Done(_) | Outcome::Pending(_) | Outcome::Unknown(_))) => outcome,
         Ok(outcome) if traffic.writes > 0 => outcome,

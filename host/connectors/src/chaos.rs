@@ -12,7 +12,7 @@ const RETRY_AFTER_MS: u64 = 300;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Mode {
     RateLimit,
-    /// The request is lost on its way, which the host cannot know.
+    /// The request is lost on its way, which Purser cannot know.
     Timeout,
     CredentialExpired,
     /// The call runs and commits, and its outcome is lost.
@@ -90,7 +90,7 @@ impl Chaos {
         Self(faults.iter().map(|fault| (fault.clone(), fault.attempts.into())).collect())
     }
 
-    fn of<'a>(&'a self, capability: &'a str) -> impl Iterator<Item = (Mode, &'a AtomicU32)> {
+    fn faults<'a>(&'a self, capability: &'a str) -> impl Iterator<Item = (Mode, &'a AtomicU32)> {
         self.0
             .iter()
             .filter(move |(fault, _)| fault.capability == capability)
@@ -98,7 +98,7 @@ impl Chaos {
     }
 
     pub(crate) fn peek(&self, capability: &str) -> Option<Mode> {
-        self.of(capability).find(|(_, left)| left.load(Ordering::Relaxed) > 0).map(|(mode, _)| mode)
+        Some(self.faults(capability).find(|(_, left)| left.load(Ordering::Relaxed) > 0)?.0)
     }
 
     /// Uses up and returns the fault for an attempt that is about to be made.
@@ -106,7 +106,7 @@ impl Chaos {
         let use_one = |left: &AtomicU32| {
             left.try_update(Ordering::Relaxed, Ordering::Relaxed, |n| n.checked_sub(1)).is_ok()
         };
-        let (mode, _) = self.of(capability).find(|(_, left)| use_one(left))?;
+        let (mode, _) = self.faults(capability).find(|(_, left)| use_one(left))?;
         tracing::warn!("chaos: injecting {mode:?} into {capability}");
         Some(mode)
     }

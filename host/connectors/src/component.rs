@@ -19,7 +19,7 @@ use crate::imported::{self, ImportSection};
 use crate::shared::SharedState;
 use crate::{Description, grant};
 
-/// Each text completes the sentence "the connector is refused because…".
+/// Each message follows "NAME is refused: ", so its "it" is the connector.
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
     #[error(transparent)]

@@ -1,5 +1,5 @@
-//! Keeps a copy of each component by digest, so that a step which is pinned to a version outlives its
-//! file. Copies and compiled code are removed when they have long been out of use.
+//! Keeps a copy of each component by digest, so that a step (an agent's call) can finish on the version
+//! it began on, even if that file is replaced. Long unused copies and compiled code are removed.
 //!
 //! A copy's modification time records its last use. Every server renews it for the components that it
 //! needs, so one process never removes what another is serving.

@@ -1,4 +1,4 @@
-//! A component's manifest, after it has been validated.
+//! A connector's validated manifest: its capabilities (operations), and the access that it asks for.
 
 use std::sync::Arc;
 
@@ -14,9 +14,10 @@ pub struct Description {
     pub version: String,
     pub summary: String,
     pub unknown_keys: Vec<String>,
-    /// True for a bridge that has not imported its capabilities yet.
+    /// True for a bridge (a generic connector for OpenAPI or MCP) that has not imported its capabilities
+    /// yet.
     pub is_bridge: bool,
-    /// How the manifest was imported, if it was. The grant then classifies each capability.
+    /// How the manifest was imported, if it was. The grant then sets each capability's risk and scopes.
     pub recipe: Option<Value>,
 }
 

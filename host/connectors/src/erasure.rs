@@ -1,7 +1,8 @@
 //! Finds the copies of components that must be removed when a tenant is erased.
 //!
-//! A copy does not record its tenant, and an import that was refreshed or removed has no file left that
-//! would. So every import that no other tenant uses is removed, as it would be in time anyway.
+//! A copy does not record its tenant, and an import (a connector generated from a tenant's API) that was
+//! refreshed or removed has no file left that would. So every import that no other tenant uses is
+//! removed.
 
 use std::collections::BTreeSet;
 use std::{fs, io};

@@ -14,7 +14,7 @@ pub struct Folders {
     pub compile_cache: PathBuf,
     pub databases: PathBuf,
     pub logs: PathBuf,
-    /// The folder at which the relative path of a secret's file starts.
+    /// Purser's data directory, at which the relative path of a secret's file starts.
     pub home: PathBuf,
 }
 

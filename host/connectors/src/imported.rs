@@ -1,4 +1,5 @@
-//! The stored format of an import: one component file that holds a bridge and the manifest it imported.
+//! The file format of an import: a bridge (a generic connector for OpenAPI or MCP) with an API's
+//! manifest.
 //!
 //! The manifest is a custom section, so one digest covers both the code and the capabilities, and so do
 //! approvals, pinned steps, fallbacks and backups. It is the first section, so a truncated file is never

@@ -1,6 +1,6 @@
-//! Serves connectors to the engine. [`ConnectorHost`] watches the connectors folder, decides which
-//! version of each connector a tenant's [`Grant`] admits, and runs its calls in the sandbox, with the
-//! database and the network that the grant allows.
+//! Provides connectors to the engine. [`ConnectorHost`] watches the connectors folder, decides which
+//! version of each connector a tenant's [`Grant`] (the access that an operator allows it) admits, and
+//! runs its calls in the sandbox, with the database and the network that the grant allows.
 
 mod bridge;
 mod calls;

@@ -1,7 +1,8 @@
 //! Records which replica owns each connector's private database.
 //!
-//! The database is a local file, so one home folder owns it, and PostgreSQL records which. A home's id
-//! comes from a file beside its databases. All its processes get the same id, and a copy gets another.
+//! The database is a local file, so one home (Purser's data directory) owns it, and PostgreSQL records
+//! which. A home's id comes from a file in it. All its processes get the same id, and a copy gets
+//! another.
 
 use std::collections::HashMap;
 use std::io;

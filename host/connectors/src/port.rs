@@ -1,4 +1,4 @@
-//! Implements the engine's `Connectors` port, and injects faults around its calls.
+//! Implements the `Connectors` trait, through which the engine calls connectors, and injects faults.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

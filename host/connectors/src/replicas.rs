@@ -15,7 +15,8 @@ impl ConnectorHost {
         self.ownership.as_ref().zip(self.shared.store.cluster())
     }
 
-    /// Returns the home that must make this connector's calls, if that is not this home.
+    /// Returns the home (a replica's data directory) that must make this connector's calls, if it is
+    /// another.
     pub(crate) async fn owner_elsewhere(
         &self,
         tenant: &TenantId,
@@ -54,7 +55,6 @@ impl ConnectorHost {
         Err(retry("connector_unavailable", message))
     }
 
-    /// See [`Ownership::claim_existing`].
     pub async fn claim_existing_databases(&self) -> Result<(), StoreError> {
         let Some((ownership, cluster)) = self.in_cluster() else { return Ok(()) };
         ownership.claim_existing(cluster, &self.shared.folders).await

@@ -1,8 +1,8 @@
 //! Decides which version of each connector serves each tenant. Calls read a [`Snapshot`], which is
 //! replaced whole, so a change never disturbs a call in flight.
 //!
-//! A tenant is served the file in the folder if its grant admits that file. Otherwise it falls back on
-//! the version that last served it, if the grant still admits that version.
+//! A tenant's calls run the file in the folder if its grant (the access that an operator allows the
+//! connector) admits that file. Otherwise they run the last version used, if the grant still admits it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::Write;

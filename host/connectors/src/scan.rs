@@ -29,7 +29,7 @@ pub(crate) struct FileStamp {
 }
 
 impl FileStamp {
-    fn of(file: &Metadata) -> Self {
+    fn new(file: &Metadata) -> Self {
         #[cfg(unix)]
         let identity = {
             use std::os::unix::fs::MetadataExt;
@@ -47,7 +47,7 @@ pub(crate) fn scan(folder: &Path) -> BTreeMap<FileName, FileStamp> {
         if let Some(name) = name.strip_suffix(".wasm").filter(|_| file.is_file()) {
             found.insert(
                 FileName { connector: name.to_owned(), tenant: tenant.cloned() },
-                FileStamp::of(file),
+                FileStamp::new(file),
             );
         }
     };

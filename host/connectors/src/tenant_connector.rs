@@ -1,5 +1,5 @@
-//! One connector in one tenant: its grant, database, network, log and capacity. These are shared by
-//! every version of the connector.
+//! One connector in one tenant: its grant (the access that an operator allows it), database, network, log
+//! and concurrency limits. These are shared by every version of the connector.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -22,7 +22,6 @@ use crate::shared::SharedState;
 
 pub(crate) struct TenantConnector {
     pub(crate) grant: Arc<Grant>,
-    /// The value of [`Grant::settings_digest`].
     pub(crate) settings_digest: Digest,
     pub(crate) network: Arc<Network>,
     database: Arc<Database>,
@@ -114,7 +113,7 @@ impl TenantConnector {
         let CallResult { result, sql, mut log } = export(instance).await;
 
         let traffic = session.close();
-        traffic.notes.iter().for_each(|note| log.note(note));
+        traffic.log_lines.iter().for_each(|line| log.note(line));
         if let Err(error) = &result {
             log.note(error);
         }

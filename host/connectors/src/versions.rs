@@ -1,4 +1,4 @@
-//! Loads the replaced versions that steps are pinned to, and removes the versions that nothing uses.
+//! Loads a replaced version of a connector for a call that began on it, and removes unused versions.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -13,8 +13,7 @@ use crate::component::LoadedComponent;
 use crate::copies::remove_unused_code;
 use crate::{ConnectorHost, LoadError};
 
-/// How many replaced versions stay loaded.
-const MAX_OLD_VERSIONS: usize = 8;
+const MAX_CACHED_VERSIONS: usize = 8;
 
 impl ConnectorHost {
     /// Finds a component by digest, even one that has been replaced, or that only another replica had.
@@ -33,7 +32,7 @@ impl ConnectorHost {
             let entry = entry.unwrap_or_else(|| (name.clone(), digest, Arc::default()));
             let cell = Arc::clone(&entry.2);
             cache.push_front(entry);
-            cache.truncate(MAX_OLD_VERSIONS);
+            cache.truncate(MAX_CACHED_VERSIONS);
             cell
         };
         let load = async || {

@@ -1,4 +1,4 @@
-//! The HTTP client for the host's own requests. It follows no redirect, and its errors never quote a
+//! The HTTP client for Purser's own requests. It follows no redirect, and its errors never quote a
 //! URL, which may be secret.
 
 use std::error::Error as _;
@@ -16,9 +16,9 @@ const MAX_DOCUMENT: usize = 1 << 20;
 pub enum ClientError {
     #[error("{0}")]
     Request(String),
-    #[error("its answer is longer than {} MiB", MAX_DOCUMENT >> 20)]
+    #[error("the response is longer than {} MiB", MAX_DOCUMENT >> 20)]
     TooLarge,
-    #[error("its answer is not JSON")]
+    #[error("the response is not JSON")]
     NotJson,
 }
 
@@ -41,14 +41,14 @@ pub fn is_loopback(url: &Url) -> bool {
 /// The client loads the system's root certificates and proxy settings only if the URL needs them.
 pub fn client_for(url: &Url) -> Result<&'static Client, ClientError> {
     static CLIENTS: [OnceLock<Result<Client, ClientError>>; 4] = [const { OnceLock::new() }; 4];
-    let is_plain = url.scheme() == "http";
+    let is_http = url.scheme() == "http";
     let is_local = is_loopback(url);
-    let client = CLIENTS[usize::from(is_plain) * 2 + usize::from(is_local)].get_or_init(|| {
+    let client = CLIENTS[usize::from(is_http) * 2 + usize::from(is_local)].get_or_init(|| {
         let mut builder = Client::builder()
             .user_agent(concat!("purser/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())
             .timeout(TIMEOUT);
-        if is_plain {
+        if is_http {
             builder = builder.tls_certs_only([]);
         }
         if is_local {

@@ -1,5 +1,5 @@
-//! Adds a grant's credential to a request, as a header, a query parameter or a cookie. The connector
-//! never sees the value.
+//! Adds the credential that an operator has configured for an origin to a connector's request, as a
+//! header, a query parameter or a cookie. The connector never sees the value.
 
 use std::sync::Arc;
 
@@ -17,8 +17,8 @@ use crate::secrets::{sensitive_header, unusable};
 /// A credential with the current values of its secrets.
 pub(crate) struct ResolvedCredential {
     pub(crate) placement: Placement,
-    /// The texts that must be masked in the response.
-    pub(crate) to_mask: Vec<String>,
+    /// The texts that must be scrubbed from the response.
+    pub(crate) to_scrub: Vec<String>,
     /// Present for an OAuth credential.
     pub(crate) access_token: Option<String>,
 }
@@ -77,7 +77,7 @@ impl ResolvedCredential {
         oauth: &Arc<OAuthClient>,
         may_be_private: bool,
     ) -> Result<Self, Refusal> {
-        let (name, value, to_mask, access_token) = match credential {
+        let (name, value, to_scrub, access_token) = match credential {
             Credential::Bearer { secret } => {
                 let secret = secrets.read(secret).await?;
                 (AUTHORIZATION, format!("Bearer {secret}"), vec![secret], None)
@@ -85,19 +85,19 @@ impl ResolvedCredential {
             Credential::Basic { secret } => {
                 let login = secrets.read(secret).await?;
                 let (user, password) = login.split_once(':').unwrap_or((&login, ""));
-                // Some vendors take an API key as the user, with no password or a fixed one. A user that
-                // looks like a name or an e-mail address is not masked, since it occurs in ordinary data.
+                // Some upstreams take an API key as the user, with no password or a fixed one. A user that
+                // looks like a name or an e-mail address is not scrubbed, since it occurs in ordinary data.
                 let is_key = password.len() <= 1 || (user.len() >= 16 && !user.contains('@'));
                 let pair = format!("{user}:{password}");
                 let value = format!("Basic {}", BASE64.encode(pair.as_bytes()));
-                let to_mask =
+                let to_scrub =
                     [pair, password.into()].into_iter().chain(is_key.then(|| user.into()));
-                (AUTHORIZATION, value, to_mask.collect(), None)
+                (AUTHORIZATION, value, to_scrub.collect(), None)
             }
             Credential::Header { header, secret } => {
                 let name = header.parse().map_err(unusable)?;
                 let secret = secrets.read(secret).await?;
-                // If the value is `Token abc`, a vendor may echo only the last word.
+                // If the value is `Token abc`, an upstream may echo only the last word.
                 let word = secret.rsplit([' ', '=']).find(|word| !word.is_empty());
                 let word = word.unwrap_or_default().to_owned();
                 (name, secret.clone(), vec![secret, word], None)
@@ -105,22 +105,23 @@ impl ResolvedCredential {
             Credential::Query { parameter, secret } => {
                 let secret = secrets.read(secret).await?;
                 let placement = Placement::Query(parameter.clone(), secret.clone());
-                return Ok(Self { placement, to_mask: vec![secret], access_token: None });
+                return Ok(Self { placement, to_scrub: vec![secret], access_token: None });
             }
             Credential::Cookie { cookie, secret } => {
                 let secret = secrets.read(secret).await?;
                 // A value copied from a browser's developer tools may start with the cookie's name.
                 let value = secret.strip_prefix(&format!("{cookie}=")).unwrap_or(&secret);
                 let placement = Placement::Cookie(sensitive_header(&format!("{cookie}={value}"))?);
-                return Ok(Self { placement, to_mask: vec![value.to_owned()], access_token: None });
+                let to_scrub = vec![value.to_owned()];
+                return Ok(Self { placement, to_scrub, access_token: None });
             }
             Credential::OauthClientCredentials(_) | Credential::OauthRefresh(_) => {
-                let (token, mut to_mask) = oauth.access_token(credential, may_be_private).await?;
-                to_mask.push(token.clone());
-                (AUTHORIZATION, format!("Bearer {token}"), to_mask, Some(token))
+                let (token, mut to_scrub) = oauth.access_token(credential, may_be_private).await?;
+                to_scrub.push(token.clone());
+                (AUTHORIZATION, format!("Bearer {token}"), to_scrub, Some(token))
             }
         };
         let placement = Placement::Header(name, sensitive_header(&value)?);
-        Ok(Self { placement, to_mask, access_token })
+        Ok(Self { placement, to_scrub, access_token })
     }
 }

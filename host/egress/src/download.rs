@@ -12,11 +12,11 @@ const READ_TIMEOUT: Duration = Duration::from_mins(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum DownloadError {
-    #[error("it is not a URL: {0}")]
+    #[error("the address is not a URL: {0}")]
     NotUrl(url::ParseError),
     #[error(transparent)]
     Http(#[from] ClientError),
-    #[error("it is longer than {0} MiB")]
+    #[error("the file is longer than {0} MiB")]
     TooLarge(usize),
 }
 

@@ -1,4 +1,4 @@
-//! Server-sent events, which a connector receives as they arrive. The server may wait for an answer
+//! Server-sent events, which a connector receives as they arrive. The server may wait for a reply
 //! to one event, and need not close the stream after the last, so the body cannot be buffered.
 
 use bytes::Bytes;
@@ -25,7 +25,7 @@ impl EventStream {
         Self { response, scrubber, partial_line: Vec::new() }
     }
 
-    /// Returns the lines that `chunk` completes, with secrets masked. Only whole lines are returned,
+    /// Returns the lines that `chunk` completes, with secrets scrubbed. Only whole lines are returned,
     /// so that no secret is split between two results.
     pub(crate) fn push(&mut self, chunk: &[u8]) -> Option<Bytes> {
         let end = chunk.iter().rposition(|byte| matches!(byte, b'\n' | b'\r'));
@@ -36,9 +36,9 @@ impl EventStream {
         lines
     }
 
-    /// Returns whatever is buffered, with secrets masked.
+    /// Returns whatever is buffered, with secrets scrubbed.
     pub(crate) fn flush(&mut self) -> Option<Bytes> {
         let lines = std::mem::take(&mut self.partial_line);
-        (!lines.is_empty()).then(|| self.scrubber.masked(&lines).unwrap_or(lines).into())
+        (!lines.is_empty()).then(|| self.scrubber.scrubbed(&lines).unwrap_or(lines).into())
     }
 }

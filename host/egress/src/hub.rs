@@ -26,7 +26,7 @@ pub enum FetchError {
     Http(#[from] ClientError),
     #[error("cannot write in {}: {cause}", folder.display())]
     Unwritable { folder: PathBuf, cause: io::Error },
-    #[error("what came is not the file with the SHA-256 {0}")]
+    #[error("the download is not the file with the SHA-256 {0}")]
     WrongDigest(&'static str),
 }
 

@@ -1,8 +1,8 @@
 //! All outbound HTTP.
 //!
-//! A connector's requests go through a [`Session`] of its [`Network`], which checks them against the
-//! grant, attaches credentials from the [`Vault`], and masks those in the response. The host's own
-//! requests (webhooks, downloads and [`client`]) go to addresses that only an operator sets.
+//! A connector's requests go through a [`Session`], which checks them against the connector's grant (the
+//! access that an operator allows it), attaches credentials from the [`Vault`], and scrubs those from the
+//! response. Purser's own requests (webhooks, downloads, [`client`]) go only where an operator says.
 
 pub mod client;
 mod credentials;

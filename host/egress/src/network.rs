@@ -1,4 +1,4 @@
-//! The network access of one connector in one tenant: its granted origins and their credentials.
+//! The network access of one connector in one tenant: the origins it may call, and their credentials.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -32,7 +32,7 @@ impl Network {
         Self { secrets, oauth, origins, limits, refused_runs: Mutex::default() }
     }
 
-    /// Handles a connector's report that the vendor refused its credential. Returns a problem if a
+    /// Handles a connector's report that the upstream refused its credential. Returns a problem if a
     /// retry would not help.
     pub async fn on_credential_expired(&self, traffic: &Traffic, run: &str) -> Option<Problem> {
         let (origin, token) = traffic.last_credential.as_ref()?;

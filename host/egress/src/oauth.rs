@@ -1,6 +1,6 @@
 //! Stores and refreshes a connector's OAuth access tokens.
 //!
-//! A vendor may revoke the old tokens when it issues new ones. So one process refreshes at a time,
+//! An upstream may revoke the old tokens when it issues new ones. So one process refreshes at a time,
 //! under a lease; the result is stored before it is used; and a refresh outlives the call that began it.
 
 use std::sync::Arc;
@@ -29,9 +29,9 @@ pub(crate) struct OAuthClient {
 
 struct Account {
     registration: Registration,
-    /// The store's key for the tokens.
+    /// The key of the database row that holds the tokens.
     key: Key,
-    /// The store's key for the list of the keys that this credential has used, under any secrets.
+    /// The key of the row that lists every token row which this credential has used, under any secrets.
     index_key: Key,
 }
 
@@ -137,13 +137,13 @@ impl OAuthClient {
         let Some(stored) = stored.map_err(|error| retry_later(None, error))? else {
             return Ok((None, Tokens::default()));
         };
-        let corrupt = |cause: String| unusable(format_args!("as for its stored tokens, {cause}"));
+        let corrupt = |cause: String| unusable(format_args!("its tokens are unreadable: {cause}"));
         let text = self.vault().decrypt(&account.key.to_string(), &stored);
         let text = text.map_err(|error| corrupt(error.to_string()));
         match text.and_then(|text| {
             serde_json::from_str(&text).map_err(|error| corrupt(error.to_string()))
         }) {
-            // A rotated refresh token exists nowhere else, and the right key may yet be restored.
+            // A rotated refresh token exists nowhere else, and the right secrets.key may yet be restored.
             Err(refusal) if account.registration.refresh_token.is_some() => Err(refusal),
             tokens => Ok((Some(stored), tokens.unwrap_or_default())),
         }

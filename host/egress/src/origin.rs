@@ -1,4 +1,4 @@
-//! Parses the origins that a grant names, and decides which addresses count as private.
+//! Parses the origins that a connector may call, and decides which addresses count as private.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -21,15 +21,15 @@ pub struct Origin(String);
 
 /// Parses an http or https URL that has no wildcard, user or password.
 pub fn http_url(text: &str) -> Result<Url, UrlError> {
-    let is_plain = |url: &Url| {
+    let is_allowed = |url: &Url| {
         matches!(url.scheme(), "http" | "https")
             && url.username().is_empty()
             && url.password().is_none()
             && !url.host_str().is_some_and(|host| host.contains('*'))
     };
     // The error must not quote a password.
-    let shown = text.rsplit('@').next().unwrap_or_default();
-    Url::parse(text).ok().filter(is_plain).ok_or_else(|| UrlError::NotHttp(shown.into()))
+    let redacted = text.rsplit('@').next().unwrap_or_default();
+    Url::parse(text).ok().filter(is_allowed).ok_or_else(|| UrlError::NotHttp(redacted.into()))
 }
 
 impl Origin {

@@ -1,4 +1,5 @@
-//! What a connector may do at one origin, and which of its requests count as reads.
+//! What an operator allows a connector to do at one origin, and which HTTP requests count as reads. A
+//! read-only call may send only reads: GET, HEAD, QUERY, and the POSTs and DELETEs listed here.
 
 use std::collections::BTreeSet;
 
@@ -17,30 +18,30 @@ const SEGMENT_BREAKS: [&str; 9] = [";", "%2f", "%5c", "%2e", "%3b", "%25", "%0",
 pub struct OriginGrant {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub credential: Option<Credential>,
-    /// The paths to which a read may POST.
+    /// The paths at which a POST changes nothing, such as a search, and so counts as a read.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub read_posts: BTreeSet<String>,
-    /// The paths to which a read may send DELETE.
+    /// The paths at which a DELETE counts as a read, such as one that only ends an MCP session.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub read_deletes: BTreeSet<String>,
-    /// Whether the origin may be on this machine or a private network.
+    /// Permits the origin to have a loopback or private address, which is otherwise refused (SSRF).
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub private: bool,
 }
 
 impl OriginGrant {
-    /// Lists each request besides GET and HEAD that a read may send, by method and path.
-    pub fn other_reads(&self) -> impl Iterator<Item = (Method, &String)> {
+    /// Returns `read_posts` and `read_deletes`, as pairs of a method and a path.
+    pub fn listed_reads(&self) -> impl Iterator<Item = (Method, &String)> {
         let posts = self.read_posts.iter().map(|path| (Method::POST, path));
         posts.chain(self.read_deletes.iter().map(|path| (Method::DELETE, path)))
     }
 
-    /// `path` must be normalised, so that it has no `..` segment.
+    /// Returns true unless the request counts as a read. `path` must have no `..` segment.
     pub(crate) fn is_write(&self, head: &http::request::Parts, path: &str) -> bool {
         let is_listed =
             |(method, pattern): (_, &String)| method == head.method && matches(pattern, path);
         let is_read = matches!(head.method.as_str(), "GET" | "HEAD" | "QUERY")
-            || self.other_reads().any(is_listed);
+            || self.listed_reads().any(is_listed);
         !is_read || METHOD_OVERRIDES.iter().any(|name| head.headers.contains_key(*name))
     }
 }
@@ -53,7 +54,7 @@ fn matches(pattern: &str, path: &str) -> bool {
     };
     let mut pairs = pattern.split('/').zip(path.split('/'));
     pattern.split('/').count() == path.split('/').count()
-        && pairs.all(|(wanted, segment)| {
-            wanted == segment || (wanted == "*" && is_one_segment(segment))
+        && pairs.all(|(expected, segment)| {
+            expected == segment || (expected == "*" && is_one_segment(segment))
         })
 }

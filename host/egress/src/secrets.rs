@@ -1,5 +1,5 @@
-//! Reads the secrets of one connector in one tenant: from a variable or a file if its grant names
-//! one, and otherwise from the vault.
+//! Reads the secrets of one connector in one tenant: from a variable or a file if purser.toml sets one,
+//! and otherwise from the vault (the encrypted secrets in Purser's database).
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
@@ -14,19 +14,19 @@ use purser_ports::StoreError;
 
 use crate::{Egress, VaultError};
 
-/// An agent may be shown these texts, so none has a path of the host in it.
+/// An agent may be shown these texts, so none contains a file path.
 #[derive(Debug, thiserror::Error)]
 pub enum SecretReadError {
     /// The only case in which a later attempt may work without an operator.
     #[error(transparent)]
     Unavailable(StoreError),
-    #[error("as for the secret {0}, it is not set; run `purser secret set {1}/{2}/{0}`")]
+    #[error("the secret {0} is not set; run `purser secret set {1}/{2}/{0}`")]
     NotSet(String, TenantId, ConnectorName),
-    #[error("as for the secret {0}, its file cannot be read ({1})")]
+    #[error("the file of the secret {0} cannot be read ({1})")]
     File(String, io::Error),
-    #[error("as for the secret {0}, {1}")]
+    #[error("the secret {0} cannot be read: {1}")]
     Source(String, SecretError),
-    #[error("as for the secret {0}, {1}")]
+    #[error("the secret {0} cannot be read: {1}")]
     Vault(String, VaultError),
 }
 
@@ -56,7 +56,7 @@ pub(crate) fn sensitive_header(value: &str) -> Result<HeaderValue, Refusal> {
 }
 
 fn unavailable(cause: impl Display) -> Delay {
-    let message = format!("Its secret cannot be read now: {cause}.");
+    let message = format!("The connector's secret cannot be read now: {cause}.");
     Delay { after_ms: None, cause: Problem::new("connector_unavailable", message) }
 }
 
@@ -89,7 +89,7 @@ impl Secrets {
         }
     }
 
-    /// Returns a keyed digest of the values of these secrets, or `None` if none has a value. A secret
+    /// Returns an HMAC of the values of these secrets, or `None` if none has a value. A secret
     /// that is not set counts as empty, because the call that needs it reports that.
     pub async fn fingerprint(&self, names: BTreeSet<&str>) -> Result<Option<Digest>, Delay> {
         let mut values = Vec::new();

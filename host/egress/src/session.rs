@@ -1,5 +1,6 @@
-//! The HTTP requests of one call. Each is checked against the grant, is given its credential, and is
-//! recorded in the call's [`Traffic`]. Secrets are masked in its response.
+//! Sends the HTTP requests of one call of a connector's export, such as `invoke`. Each is checked against
+//! the connector's grant (the access that an operator allows it, not an OAuth grant), is given its
+//! credential, and is counted in [`Traffic`]. Secrets are scrubbed from each response.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -22,11 +23,12 @@ use crate::scrub::Scrubber;
 use crate::transport::{self, TransportError};
 use crate::{Network, Origin, Traffic, http_url};
 
-const MAX_NOTES: usize = 100;
+const MAX_LOG_LINES: usize = 100;
 
 type Response = http::Response<BoxStream<'static, Result<Bytes, SendError>>>;
 
-/// All that a connector learns of a failed request. In the first three cases it was not sent.
+/// Why a request failed, as the connector sees it. `Denied`, `PrivateAddress` and `Unreachable` mean that
+/// the request was not sent.
 #[derive(Debug, Clone, Copy)]
 pub enum SendError {
     Denied,
@@ -37,7 +39,7 @@ pub enum SendError {
     ResponseEncoded,
 }
 
-/// The error for the connector, and the fuller refusal for the agent.
+/// The bare error for the connector, and the code and message that explain it to the agent.
 type Failure = (SendError, Refusal);
 
 pub struct Session {
@@ -58,12 +60,12 @@ impl Session {
         traffic.bytes += bytes;
         let is_within_limit = traffic.bytes <= self.network.limits.bytes;
         if !is_within_limit {
-            traffic.notes.push(self.network.limits.describe_bytes());
+            traffic.log_lines.push(self.network.limits.byte_limit_text());
         }
         is_within_limit
     }
 
-    /// Returns what the call has sent. No request is sent afterwards.
+    /// Returns the call's counters and log lines. Any later request is denied.
     pub fn close(&self) -> Traffic {
         let mut traffic = self.traffic.lock();
         // A request that is still in flight may yet subtract from these counts.
@@ -81,9 +83,9 @@ impl Session {
         let mut traffic = self.traffic.lock();
         traffic.refusal = sent.as_ref().err().map(|(_, refusal)| refusal.clone());
         if let Err((_, Refusal::Rejected(cause) | Refusal::Retry(Delay { cause, .. }))) = &sent
-            && traffic.notes.len() < MAX_NOTES
+            && traffic.log_lines.len() < MAX_LOG_LINES
         {
-            traffic.notes.push(cause.message.clone());
+            traffic.log_lines.push(cause.message.clone());
         }
         sent.map_err(|(error, _)| error)
     }
@@ -95,13 +97,13 @@ impl Session {
         let Network { secrets, oauth, origins, limits, .. } = &*self.network;
         let (mut head, body) = request.into_parts();
         let mut url = http_url(&head.uri.to_string())
-            .map_err(|_| denied("origin_not_granted", "its URL is malformed"))?;
+            .map_err(|_| denied("origin_not_granted", "the URL is malformed"))?;
         let origin = Origin::of(&url);
         let granted = origins.get(&origin).ok_or_else(|| {
             denied("origin_not_granted", format_args!("{origin:.100} is not in its grant"))
         })?;
-        // A path that is listed for reads may serve writes too, as with GraphQL. So in a call that may
-        // write, every POST counts as a write.
+        // A path in the grant's `read_posts` may accept writes too, as a GraphQL endpoint does. So in a
+        // call that may write, every POST counts as a write.
         let is_write =
             granted.is_write(&head, url.path()) || (self.may_write && head.method == Method::POST);
         // TRACE echoes the request with its credential, and CONNECT opens a tunnel.
@@ -112,18 +114,18 @@ impl Session {
             return Err(denied("read_only", "this call is read-only, and the request may write"));
         }
 
-        let mut to_mask = Vec::new();
+        let mut to_scrub = Vec::new();
         if let Some(credential) = &granted.credential {
             let resolved =
                 ResolvedCredential::new(credential, secrets, oauth, granted.private).await;
             let resolved = resolved.map_err(|refusal| (SendError::Denied, refusal))?;
             resolved.placement.attach(&mut head.headers, &mut url);
-            // Secrets cannot be masked in a response that is a range, or in a coding other than gzip.
+            // Secrets cannot be scrubbed from a response that is a range, or in a coding other than gzip.
             head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
             head.headers.remove(RANGE);
             head.headers.remove(IF_RANGE);
             self.traffic.lock().last_credential = Some((origin.clone(), resolved.access_token));
-            to_mask = resolved.to_mask;
+            to_scrub = resolved.to_scrub;
         }
         if !matches!(head.method, Method::GET | Method::HEAD) || !body.is_empty() {
             head.headers.insert(CONTENT_LENGTH, body.len().into());
@@ -155,7 +157,7 @@ impl Session {
         let (mut response, events) = sent.map_err(|error| failed(&origin, &error))?;
 
         let withhold = |error, code: &str, cause: &str| {
-            self.lose_response(is_write);
+            self.count_lost_response(is_write);
             let message = format!("The response from {origin} was withheld: {cause}.");
             Err((error, Refusal::Rejected(Problem::new(code, message))))
         };
@@ -163,15 +165,15 @@ impl Session {
             return withhold(
                 SendError::ResponseTooLarge,
                 "too_much_traffic",
-                &limits.describe_bytes(),
+                &limits.byte_limit_text(),
             );
         }
         let is_encoded =
             response.headers().get(CONTENT_ENCODING).is_some_and(|coding| coding != "identity");
         let label = granted.credential.as_ref().map_or("", credentials::label);
-        let scrubber = Scrubber::of(&to_mask, label).ok();
-        let Some(scrubber) = scrubber.filter(|_| !is_encoded || to_mask.is_empty()) else {
-            let cause = "it was compressed, though the host asked for it plain";
+        let scrubber = Scrubber::new(&to_scrub, label).ok();
+        let Some(scrubber) = scrubber.filter(|_| !is_encoded || to_scrub.is_empty()) else {
+            let cause = "it was compressed against Purser's request, so secrets cannot be scrubbed";
             return withhold(SendError::ResponseEncoded, "response_withheld", cause);
         };
         scrubber.scrub(&mut response);
@@ -180,7 +182,7 @@ impl Session {
                 let state = (Arc::clone(self), EventStream::new(events, scrubber));
                 stream::try_unfold(state, move |(session, mut events)| async move {
                     let lines = session.next_lines(&mut events).await;
-                    let lines = lines.inspect_err(|_| session.lose_response(is_write))?;
+                    let lines = lines.inspect_err(|_| session.count_lost_response(is_write))?;
                     Ok(lines.map(|lines| (lines, (session, events))))
                 })
                 .boxed()
@@ -196,11 +198,11 @@ impl Session {
         if traffic.is_closed || traffic.requests == limits.requests {
             return Err(denied(
                 "too_many_requests",
-                format_args!("a call may make {}", limits.requests),
+                format_args!("one call may make at most {} HTTP requests", limits.requests),
             ));
         }
         if traffic.bytes > limits.bytes {
-            return Err(denied("too_much_traffic", limits.describe_bytes()));
+            return Err(denied("too_much_traffic", limits.byte_limit_text()));
         }
         traffic.requests += 1;
         traffic.writes += usize::from(is_write);
@@ -208,8 +210,8 @@ impl Session {
         Ok(())
     }
 
-    /// Records that the connector will not receive the whole of a response.
-    fn lose_response(&self, is_write: bool) {
+    /// Counts a write whose response is cut off or withheld, so that its outcome can be marked unknown.
+    fn count_lost_response(&self, is_write: bool) {
         self.traffic.lock().unanswered_writes += usize::from(is_write);
     }
 
@@ -229,7 +231,7 @@ impl Session {
 
 fn denied(code: &str, cause: impl Display) -> Failure {
     let message = format!(
-        "The host did not send the connector's request: {cause}. Do not retry; tell the user."
+        "Purser did not send the connector's request: {cause}. Do not retry; tell the user."
     );
     (SendError::Denied, Refusal::Rejected(Problem::new(code, message)))
 }
@@ -240,7 +242,7 @@ fn failed(origin: &Origin, error: &TransportError) -> Failure {
     match error {
         TransportError::Private => {
             let cause =
-                format_args!("as for {origin}, {error}, and its grant lacks private = true");
+                format_args!("{origin} has a private address, and its grant lacks private = true");
             (SendError::PrivateAddress, denied("private_address", cause).1)
         }
         TransportError::NotSent(_) => (SendError::Unreachable, retry("vendor_unreachable")),

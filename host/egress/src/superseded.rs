@@ -1,6 +1,6 @@
 //! Removes the stored OAuth tokens of secrets that have been replaced.
 //!
-//! Tokens are stored under a digest of the secrets that obtained them, which cannot be recomputed
+//! The key of a row of tokens is a digest of the secrets that obtained them, which cannot be recomputed
 //! once those have changed. So each credential has an index of the rows that it has used.
 
 use std::collections::BTreeMap;

@@ -30,7 +30,7 @@ pub(crate) struct Tokens {
     pub(crate) access: Option<String>,
     /// A little before the access token expires.
     pub(crate) renew_at: Option<Timestamp>,
-    /// The latest refresh token that the vendor has issued.
+    /// The latest refresh token that the upstream has issued.
     pub(crate) refresh: Option<String>,
     /// The end of the lease of the process that is refreshing these tokens.
     pub(crate) refreshing_until: Option<Timestamp>,
@@ -52,7 +52,7 @@ pub(crate) struct Registration {
 }
 
 pub(crate) fn retry_later(after_ms: Option<u64>, cause: impl Display) -> Refusal {
-    let message = format!("No access token could be had for the connector: {cause}.");
+    let message = format!("The connector's OAuth access token could not be obtained: {cause}.");
     Refusal::Retry(Delay { after_ms, cause: Problem::new("token_endpoint_unavailable", message) })
 }
 
@@ -68,7 +68,7 @@ impl Registration {
         let response =
             async { transport::buffer(transport.open(request, may_be_private).await?).await };
         let response = response.await.map_err(|error| match error {
-            TransportError::Private => unusable(format_args!("as for its token_url, {error}")),
+            TransportError::Private => unusable(format_args!("its token_url is refused: {error}")),
             _ => retry_later(None, error),
         })?;
         let status = response.status();
@@ -76,7 +76,7 @@ impl Registration {
             let header = response.headers().get(RETRY_AFTER);
             let secs = header.and_then(|header| header.to_str().ok()?.parse::<u64>().ok());
             let after_ms = secs.map(|secs| secs.saturating_mul(1_000));
-            return Err(retry_later(after_ms, format_args!("it answered {status}")));
+            return Err(retry_later(after_ms, format_args!("the endpoint answered {status}")));
         }
         let body = serde_json::from_slice::<Value>(response.body()).unwrap_or_default();
         let Some(access) = body["access_token"].as_str().filter(|_| status.is_success()) else {

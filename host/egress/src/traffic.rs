@@ -1,5 +1,5 @@
-//! The record of what one call has sent. The host decides from this, and not from the connector's
-//! report, whether a failed call can have had an effect.
+//! Counts the HTTP requests of one call of a connector. Purser decides from these counts, and not from
+//! the connector's report, whether a failed call can have had an effect.
 
 use purser_core::boundary::Refusal;
 
@@ -9,7 +9,7 @@ use crate::Origin;
 #[derive(Clone, Copy)]
 pub struct TrafficLimits {
     pub(crate) requests: usize,
-    /// Both directions together. All of it may be held in the host's memory.
+    /// Both directions together. All of it may be held in Purser's memory.
     pub(crate) bytes: usize,
 }
 
@@ -18,8 +18,8 @@ impl TrafficLimits {
     /// Enough to import a long list of tools in short pages.
     pub const IMPORT: Self = Self { requests: 20_000, bytes: 256 << 20 };
 
-    pub(crate) fn describe_bytes(self) -> String {
-        format!("a call may move {} MiB over HTTP", self.bytes >> 20)
+    pub(crate) fn byte_limit_text(self) -> String {
+        format!("one call may send and receive at most {} MiB over HTTP", self.bytes >> 20)
     }
 }
 
@@ -37,12 +37,11 @@ pub struct Traffic {
     pub(crate) refusal: Option<Refusal>,
     /// The origin to which a credential was last sent, with the OAuth access token if it was one.
     pub(crate) last_credential: Option<(Origin, Option<String>)>,
-    /// Lines for the connector's log.
-    pub notes: Vec<String>,
+    pub log_lines: Vec<String>,
 }
 
 impl Traffic {
-    /// Replaces the connector's refusal with the host's, if the latest request failed. The host
+    /// Replaces the connector's refusal with Purser's, if the latest request failed. Purser
     /// knows the cause, while the connector saw only an error code.
     pub fn explain(&self, refusal: Refusal) -> Refusal {
         self.refusal.clone().unwrap_or(refusal)

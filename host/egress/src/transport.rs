@@ -100,7 +100,7 @@ impl Transport {
         if url.as_str().parse().ok().and_then(|uri| self.proxies.intercept(&uri)).is_none() {
             return Ok(if may_be_private { Route::Anywhere } else { Route::PublicOnly });
         }
-        // The proxy resolves the name itself. The host can check only what it resolves to here.
+        // The proxy resolves the name itself. Purser can check only what it resolves to here.
         if let Some(name) =
             url.domain().and_then(|name| name.parse().ok()).filter(|_| !may_be_private)
             && let Err(error) = PublicOnly(Arc::clone(&self.resolver)).resolve(name).await

@@ -1,4 +1,4 @@
-//! Secrets at rest: encrypted in the store, under a key that is kept outside it.
+//! Stores secrets in Purser's database, encrypted with `secrets.key`, a file that is kept outside it.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -27,7 +27,7 @@ pub enum VaultError {
     TooLong,
     #[error("secrets.key cannot be read: {0}")]
     KeyFile(io::Error),
-    #[error("it does not open with this home's secrets.key")]
+    #[error("the value cannot be decrypted with this home's secrets.key")]
     WrongKey,
     #[error("secrets.key cannot be read: {0}; {COPY_THE_KEYS}")]
     ReplicaLacksKey(io::Error),
@@ -74,7 +74,7 @@ impl Vault {
         Self { store, key_file, keys: OnceLock::new() }
     }
 
-    /// Fails unless this replica has the same key as the others. The first replica to ask stores a
+    /// Fails unless this replica has the others' secrets.key. The first replica to ask stores a
     /// ciphertext, which the others must be able to decrypt.
     pub async fn require_common_key(&self) -> Result<(), VaultError> {
         const NAME: &str = "secrets.key";

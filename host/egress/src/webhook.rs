@@ -28,13 +28,13 @@ const DEFAULT_RETRY_AFTER: Duration = Duration::from_secs(5);
 pub enum WebhookError {
     #[error(transparent)]
     Unreadable(SecretError),
-    #[error("its url or secret is empty")]
+    #[error("the webhook's url or secret is empty")]
     Empty,
-    #[error("its url is not an http or https URL")]
+    #[error("the webhook's url is not an http or https URL")]
     NotHttp,
-    #[error("it needs a secret to sign with")]
+    #[error("the webhook needs a secret to sign with")]
     NoSecret,
-    #[error("a secret is base64 after whsec_")]
+    #[error("the webhook's secret must be base64 after whsec_")]
     NotBase64,
     #[error(transparent)]
     Http(#[from] ClientError),

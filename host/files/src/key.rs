@@ -1,4 +1,4 @@
-//! A key file holds 256 random bits as 64 hexadecimal digits.
+//! Reads and creates key files, each of which holds 256 random bits as 64 hexadecimal digits.
 
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;

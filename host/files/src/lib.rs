@@ -1,4 +1,4 @@
-//! The file handling that several of the host's crates share.
+//! The file handling that several of Purser's crates share.
 
 mod atomic;
 pub mod key;

@@ -23,7 +23,7 @@ pub enum SecretError {
     Unset(String),
     #[error("{} cannot be read: {cause}", file.display())]
     Unreadable { file: PathBuf, cause: io::Error },
-    #[error("it is empty")]
+    #[error("the value is empty")]
     Empty,
 }
 

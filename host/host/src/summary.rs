@@ -66,7 +66,7 @@ fn origin_access(origin: &Origin, granted: &OriginGrant) -> Vec<String> {
     }
     lines.extend(
         granted
-            .other_reads()
+            .listed_reads()
             .map(|(method, path)| format!("  where a {method} to {path} counts as a read")),
     );
     lines

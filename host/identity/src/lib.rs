@@ -1,5 +1,5 @@
-//! The engine's `IdentityProvider` port, over OpenID Connect. It verifies agents' access tokens, and
-//! signs people in to the console.
+//! Implements the `IdentityProvider` trait with OpenID Connect. It verifies agents' access tokens, and
+//! signs people in to the console (Purser's web interface).
 
 mod claims;
 mod jwks;

@@ -1,4 +1,4 @@
-//! The console as an OpenID Connect client: the authorisation code flow, with PKCE.
+//! Signs a person in to Purser's web console, by OpenID Connect's authorisation code flow with PKCE.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -27,7 +27,7 @@ struct Endpoints {
     token: Url,
 }
 
-/// The cached result of discovery, after the time at which it expires.
+/// The expiry time and the cached result of OpenID Connect discovery.
 type Discovered = (Instant, Result<Endpoints, ProviderError>);
 
 #[derive(Clone)]

@@ -18,7 +18,7 @@ use crate::login::Login;
 use crate::provider::secure_url;
 use crate::{OidcSettings, ProviderError, SettingsError};
 
-/// How far the issuer's clock may be ahead, for `nbf`. Expiry gets no such grace.
+/// How far the issuer's clock may be ahead, for `nbf`. No skew is allowed for `exp`.
 const SKEW_SECS: f64 = 30.0;
 
 /// Checks `exp` and `nbf`.
@@ -205,7 +205,7 @@ impl Oidc {
             }
         };
         let name = settings.user_claim.as_deref().unwrap_or("sub");
-        // Anyone can type another's address into their profile.
+        // An unverified address would let a user impersonate anyone, by typing theirs into a profile.
         let is_verified = ["email_verified", "xms_edov"]
             .iter()
             .any(|flag| claims[flag] == true || claims[flag] == "true");

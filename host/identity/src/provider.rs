@@ -12,25 +12,25 @@ use url::Url;
 pub enum ProviderError {
     #[error(transparent)]
     Http(#[from] ClientError),
-    #[error("it answered {0}")]
+    #[error("the provider answered {0}")]
     Status(StatusCode),
-    #[error("it calls itself {0}, and oidc.issuer must be the same")]
+    #[error("the provider calls itself {0}, and oidc.issuer must be the same")]
     OtherIssuer(Value),
-    #[error("its {name} {url:?} is not an https URL")]
+    #[error("the provider's {name} {url:?} is not an https URL")]
     InsecureUrl { name: &'static str, url: String },
-    #[error("{0}; if it has no discovery, set oidc.jwks_url")]
+    #[error("{0}; if the provider has no discovery document, set oidc.jwks_url")]
     KeysNotDiscovered(Box<Self>),
-    #[error("its key set has no `keys`")]
+    #[error("the provider's key set has no `keys`")]
     MalformedKeySet,
-    #[error("it has no key to sign with")]
+    #[error("the provider publishes no signing key")]
     NoSigningKey,
-    #[error("too many tokens are waiting for its keys")]
+    #[error("too many tokens are waiting for the provider's keys")]
     Busy,
-    #[error("as for oidc.console.client_secret, {0}")]
+    #[error("oidc.console.client_secret cannot be read: {0}")]
     ClientSecret(Arc<SecretError>),
-    #[error("it refused the code with {0:?}")]
+    #[error("the provider refused the authorisation code with {0:?}")]
     CodeRefused(String),
-    #[error("it answered {0}, with no ID token")]
+    #[error("the provider answered {0}, with no ID token")]
     NoIdToken(StatusCode),
 }
 

@@ -101,7 +101,7 @@ impl OidcSettings {
             (
                 console.is_some_and(|console| console.client_id == self.audience)
                     && self.scopes.is_empty(),
-                "oidc.audience is the console's client id, and a token without a scope is refused as an ID token; name a scope in oidc.scopes",
+                "oidc.audience is the console's client id, and a token without a scope is refused as an ID token; add a scope to oidc.scopes",
             ),
             (
                 is_entra && self.audience.contains("://"),
@@ -109,7 +109,7 @@ impl OidcSettings {
             ),
             (
                 is_entra && self.scopes.is_empty(),
-                "Entra ID issues a token for Purser only to a client that asks for one of its scopes; name one in oidc.scopes",
+                "Entra ID issues a token for Purser only to a client that asks for one of its scopes; add one to oidc.scopes",
             ),
             (
                 is_entra
@@ -120,7 +120,7 @@ impl OidcSettings {
             ),
             (
                 is_okta && !self.issuer.contains("/oauth2/"),
-                "the access tokens of Okta's org authorisation server are for Okta alone; name a custom one in oidc.issuer, such as /oauth2/default",
+                "the access tokens of Okta's org authorisation server are for Okta alone; set oidc.issuer to a custom server, such as /oauth2/default",
             ),
             (
                 host == "accounts.google.com",

@@ -1,5 +1,5 @@
-//! Converts between the WIT records and the host's types. Whatever comes from a guest is bounded here,
-//! before it can reach the journal or a reply.
+//! Converts between a connector's WIT records and Purser's types. Whatever comes from the connector (the
+//! guest) is limited in size here, before it can reach the journal (the event log) or an agent.
 
 use purser_core::boundary::{
     Delay, Detail, Facts, Finding, InProgress, Money, Outcome, Output, Refusal, Target,
@@ -11,10 +11,10 @@ use serde_json::Value;
 
 use crate::bindings::purser::connector::types as wit;
 
-/// The code of a retry that a guest asks for because the vendor refused its credential.
+/// The code of a retry that a guest asks for because the upstream refused its credential.
 pub const CREDENTIAL_EXPIRED: &str = "credential_expired";
 const MAX_MESSAGE: usize = 2_000;
-/// The byte limit for all of a write's facts together, and for a vendor's reference.
+/// The byte limit for a write's facts (what `prepare` says it would do), and for an upstream's reference.
 const MAX_FACTS: usize = 64 << 10;
 
 /// A call, in the form that `prepare`, `invoke` and `reconcile` take.

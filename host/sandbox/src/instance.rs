@@ -1,4 +1,5 @@
-//! Typed calls of a component's exports, each in a fresh instance.
+//! Calls a connector's exports, each in a fresh instance. `prepare` says what a write would do, `invoke`
+//! performs a read or a write, and `reconcile` finds out whether an earlier write took effect.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -29,7 +30,7 @@ pub enum CallError {
 }
 
 impl CallError {
-    fn of(error: &wasmtime::Error, limits: Limits) -> Self {
+    fn new(error: &wasmtime::Error, limits: Limits) -> Self {
         match error.downcast_ref::<Trap>() {
             _ if error.is::<OutOfMemory>() => Self::OutOfMemory(limits.memory_bytes >> 20),
             Some(trap) => Self::Trapped(trap.to_string()),
@@ -84,7 +85,8 @@ impl Instance<'_> {
         .await
     }
 
-    /// A write has an attempt. If a read's result is too large, the fields in `select` are kept first.
+    /// `attempt` is `None` for a read. If a read's result is too large, the fields in `select` are kept
+    /// first.
     pub async fn invoke(
         self,
         request: &Request,
@@ -146,7 +148,7 @@ impl Instance<'_> {
             export(instance.purser_connector_handler(), &mut store).await
         };
         let result = match timeout_at(deadline.into(), call).await {
-            Ok(result) => result.map_err(|error| CallError::of(&error, limits)),
+            Ok(result) => result.map_err(|error| CallError::new(&error, limits)),
             Err(_) => Err(CallError::TimedOut),
         };
         let Guest { sql, log, .. } = store.into_data();

@@ -37,7 +37,7 @@ impl ModelAgent {
         results: &Path,
     ) -> Result<Self> {
         let own = prices.map(crate::input::read_text).transpose()?;
-        let prices = Prices::with(own.as_deref()).context("the prices are wrong, at line")?;
+        let prices = Prices::load(own.as_deref()).context("the prices are wrong, at line")?;
         let model = prices.model(name).ok().with_context(|| format!("{name:?} has no price; give it one with --prices FILE, as `purser agent prices` shows"))?;
         let client = Client::from_env()?;
         client.require(&model)?;
@@ -66,7 +66,7 @@ impl ModelAgent {
                 tools: &tools,
                 messages: [Message::User(&prompt)].into_iter().chain(earlier).collect(),
                 breakpoints: vec![turns.len().saturating_sub(1) * 2, turns.len() * 2],
-                most_output: MAX_OUTPUT_TOKENS,
+                max_output_tokens: MAX_OUTPUT_TOKENS,
             };
             let Some(completion) = self.complete(&request)? else { break };
             // Tools that the provider's search has found count as input from this turn on.
@@ -86,7 +86,7 @@ impl ModelAgent {
             );
             let results = session.turn(&completion.text, &calls)?;
             if calls.is_empty() && !completion.is_paused {
-                if !completion.is_cut {
+                if !completion.is_truncated {
                     answer = completion.text;
                 }
                 break;
@@ -112,7 +112,7 @@ impl ModelAgent {
     /// Returns `None` if the model refuses or its answers cannot be read, which fails the trial. An outage is an error.
     fn complete(&mut self, request: &Request<'_>) -> Result<Option<Completion>> {
         let worst_case =
-            self.model.price.worst_case(request.most_tokens(None), MAX_OUTPUT_TOKENS.into());
+            self.model.price.worst_case(request.max_prompt_tokens(None), MAX_OUTPUT_TOKENS.into());
         for attempt in 1..=MAX_ATTEMPTS {
             let spent = self.ledger.spent();
             let ceiling = self.ledger.ceiling;
@@ -126,7 +126,7 @@ impl ModelAgent {
             let (completion, usage) =
                 self.runtime.block_on(self.client.complete(&self.model, request));
             if completion.as_ref().err().is_none_or(|fault| fault.may_be_billed()) {
-                let cost = usage.map_or(worst_case, |usage| self.model.price.of(usage));
+                let cost = usage.map_or(worst_case, |usage| self.model.price.cost(usage));
                 self.ledger.record(Charge {
                     account: "trial",
                     model: self.model.name.clone(),

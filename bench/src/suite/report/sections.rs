@@ -101,7 +101,7 @@ pub(super) fn scaling(results: &Results) -> Result<Section> {
     if reference.is_empty() {
         return Ok(text_only(NOT_RUN));
     }
-    let prices = Prices::with(None)?;
+    let prices = Prices::load(None)?;
     let price = prices.model(PRICED_AS)?.price;
     let [input, cached, output] =
         [price.input, price.cache_read, price.output].map(|price| price.0 as f64 / 1e15);

@@ -5,8 +5,7 @@ use serde_json::{Value, json};
 use super::wire::{self, Stop, count, elements, text_of};
 use super::{Api, Completion, Fault, Message, Original, Request, ToolCall, Usage};
 
-/// The value of the `anthropic-version` header.
-pub(super) const VERSION: &str = "2026-10-21";
+pub(super) const API_VERSION: &str = "2026-10-21";
 
 pub(super) fn encode(model: &str, request: &Request<'_>) -> Value {
     let mut messages: Vec<(&str, Vec<Value>)> = Vec::new();
@@ -14,9 +13,9 @@ pub(super) fn encode(model: &str, request: &Request<'_>) -> Value {
     for (index, message) in request.messages.iter().copied().enumerate() {
         match message {
             Message::User(text) => messages.push(("user", vec![text_block(text)])),
-            Message::Assistant(said) => {
-                calls = said.calls.as_slice();
-                messages.push(("assistant", assistant_blocks(said)));
+            Message::Assistant(completion) => {
+                calls = completion.calls.as_slice();
+                messages.push(("assistant", assistant_blocks(completion)));
             }
             // A paused turn has no results. The model continues if no user message follows it.
             Message::Results([]) => {}
@@ -39,7 +38,7 @@ pub(super) fn encode(model: &str, request: &Request<'_>) -> Value {
         messages.iter().map(|(role, blocks)| json!({"role": role, "content": blocks})).collect();
     let mut body = json!({
         "model": model,
-        "max_tokens": request.most_output,
+        "max_tokens": request.max_output_tokens,
         "system": request.system,
         "messages": messages,
     });
@@ -54,14 +53,14 @@ fn text_block(text: &str) -> Value {
 }
 
 /// Thinking blocks are signed, so they must go back unchanged and in their original positions.
-fn assistant_blocks(said: &Completion) -> Vec<Value> {
-    if let Some(blocks) = said.original_parts(Api::Messages) {
+fn assistant_blocks(completion: &Completion) -> Vec<Value> {
+    if let Some(blocks) = completion.original_parts(Api::Messages) {
         return blocks.to_vec();
     }
-    let calls = said.calls.iter().map(|call| {
+    let calls = completion.calls.iter().map(|call| {
         json!({"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments_to_send()})
     });
-    said.text_to_send().map(text_block).into_iter().chain(calls).collect()
+    completion.text_to_send().map(text_block).into_iter().chain(calls).collect()
 }
 
 /// Adds Anthropic's search tool if any tool is deferred until a search finds it.
@@ -93,7 +92,7 @@ pub(super) fn decode(body: &Value) -> Result<Completion, Fault> {
     }
     let stop = match body["stop_reason"].as_str().unwrap_or("no stop reason") {
         "end_turn" | "stop_sequence" | "tool_use" => Stop::Finished,
-        "max_tokens" | "model_context_window_exceeded" => Stop::Cut,
+        "max_tokens" | "model_context_window_exceeded" => Stop::Limit,
         "pause_turn" => Stop::Paused,
         "refusal" => {
             return Err(wire::refusal("refusal", text_of(&body["stop_details"]["explanation"])));
@@ -120,7 +119,7 @@ pub(super) fn decode(body: &Value) -> Result<Completion, Fault> {
         parts.push(part);
     }
     // Whatever follows the last tool call of a cut answer is incomplete.
-    while stop == Stop::Cut && parts.last().is_some_and(|part| part["type"] != "tool_use") {
+    while stop == Stop::Limit && parts.last().is_some_and(|part| part["type"] != "tool_use") {
         parts.pop();
     }
     Completion::read(stop, text, calls, Original { api: Api::Messages, parts })

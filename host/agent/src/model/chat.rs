@@ -18,11 +18,11 @@ pub(super) fn encode(model: &str, request: &Request<'_>) -> Value {
     for message in request.messages.iter().copied() {
         match message {
             Message::User(text) => messages.push(json!({"role": "user", "content": text})),
-            Message::Assistant(said) => {
-                calls = said.calls.as_slice();
-                match said.original_parts(Api::ChatCompletions) {
+            Message::Assistant(completion) => {
+                calls = completion.calls.as_slice();
+                match completion.original_parts(Api::ChatCompletions) {
                     Some(original) => messages.extend_from_slice(original),
-                    None => messages.push(assistant_message(said.text_to_send(), calls)),
+                    None => messages.push(assistant_message(completion.text_to_send(), calls)),
                 }
             }
             Message::Results(results) => {
@@ -36,7 +36,7 @@ pub(super) fn encode(model: &str, request: &Request<'_>) -> Value {
     let is_reasoning_model =
         REASONING_MODEL_PREFIXES.iter().any(|prefix| model.starts_with(*prefix));
     let limit_field = if is_reasoning_model { "max_completion_tokens" } else { "max_tokens" };
-    body[limit_field] = json!(request.most_output);
+    body[limit_field] = json!(request.max_output_tokens);
     if !request.tools.is_empty() {
         body["tools"] = request.tools.iter().map(tool_definition).collect();
     }
@@ -86,7 +86,9 @@ fn stop_reason(choice: &Value) -> Result<Stop, Fault> {
     match text_of(&choice["finish_reason"]).to_ascii_lowercase().as_str() {
         "" | "stop" | "tool_calls" | "function_call" | "eos" | "eos_token" | "end_turn"
         | "stop_sequence" | "tool_use" => Ok(Stop::Finished),
-        "length" | "max_tokens" | "model_length" | "model_context_window_exceeded" => Ok(Stop::Cut),
+        "length" | "max_tokens" | "model_length" | "model_context_window_exceeded" => {
+            Ok(Stop::Limit)
+        }
         reason if reason == "refusal" || reason.starts_with("content_filter") => {
             Err(wire::refusal(reason, ""))
         }

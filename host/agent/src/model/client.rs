@@ -18,7 +18,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_mins(5);
 /// This variable overrides the choice between OpenAI's two APIs.
 const OPENAI_API_VARIABLE: &str = "PURSER_OPENAI_API";
 
-/// It has no `Debug`, since it holds keys.
+/// Calls models. It has no `Debug`, since it holds API keys.
 pub struct Client(BTreeMap<Provider, Endpoint>);
 
 struct Endpoint {
@@ -50,7 +50,7 @@ fn variable(name: &str) -> Option<String> {
 }
 
 /// OpenAI's current models take tools only through the Responses API, which many compatible
-/// servers lack. So the host decides, unless the operator has chosen.
+/// servers lack. So the host name decides, unless the operator has chosen.
 fn openai_api(base: &Url, chosen: Option<&str>) -> Result<Api, SetupError> {
     let host = base.host_str().unwrap_or_default();
     match chosen {
@@ -97,7 +97,7 @@ impl Endpoint {
         let post = match self.api {
             Api::Messages => post
                 .header("x-api-key", key)
-                .header("anthropic-version", anthropic::VERSION)
+                .header("anthropic-version", anthropic::API_VERSION)
                 .json(&anthropic::encode(model, request)),
             Api::Responses => post.bearer_auth(key).json(&responses::encode(model, request)),
             Api::ChatCompletions => post.bearer_auth(key).json(&chat::encode(model, request)),
@@ -128,7 +128,7 @@ impl Endpoint {
         Err(Fault { retry_after, ..Fault::new(kind, message) })
     }
 
-    /// Shortens a fault's message and removes the key, which a provider may quote when it refuses it.
+    /// Shortens a fault's message and scrubs the API key, which a provider's error may quote.
     fn redact(&self, fault: Fault) -> Fault {
         let message = match &self.key {
             Some(key) => fault.message.replace(key.as_str(), "[key]"),
@@ -145,7 +145,7 @@ fn transport_fault(error: &reqwest::Error) -> Fault {
 }
 
 impl Client {
-    /// Has each provider that is given a key or an endpoint. It fails, with what to set, if none is.
+    /// Configures each provider whose API key or base URL is set. Fails if there is none.
     pub fn from_env() -> Result<Self, SetupError> {
         let mut endpoints = BTreeMap::new();
         for provider in [Provider::Anthropic, Provider::OpenAi] {
@@ -159,8 +159,8 @@ impl Client {
         Ok(Self(endpoints))
     }
 
-    /// Anthropic, if both are there.
-    pub fn usual_provider(&self) -> Provider {
+    /// Returns the configured provider, or Anthropic if both are configured.
+    pub fn default_provider(&self) -> Provider {
         self.0.keys().next().copied().unwrap_or(Provider::Anthropic)
     }
 

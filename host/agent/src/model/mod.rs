@@ -1,6 +1,6 @@
 //! One call of a model, over Anthropic's Messages API, OpenAI's Responses API or Chat Completions.
 //!
-//! Nothing is tried again here, since each attempt has to be admitted by the ledger.
+//! Nothing is tried again here, since each attempt must first be checked against the run's budget.
 
 mod anthropic;
 mod chat;
@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 pub use self::client::Client;
 
-/// How many attempts one answer gets.
+/// How many times a model call is attempted.
 pub const MAX_ATTEMPTS: u32 = 3;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -46,7 +46,7 @@ pub enum Api {
 /// Tokens, as the provider reported them. None is counted twice.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
-    /// Of the prompt, neither read from the cache nor written to it.
+    /// Prompt tokens that were neither read from the cache nor written to it.
     pub input: u64,
     pub cache_write: u64,
     pub cache_read: u64,
@@ -70,8 +70,9 @@ pub struct ToolCall {
 pub struct Completion {
     pub text: String,
     pub calls: Vec<ToolCall>,
-    /// It ran into the limit on output.
-    pub is_cut: bool,
+    /// True if the response reached the limit on output tokens.
+    #[serde(rename = "is_cut")]
+    pub is_truncated: bool,
     /// The model has not answered yet, and continues when this message is sent back.
     #[serde(default)]
     pub is_paused: bool,
@@ -100,18 +101,18 @@ pub enum Message<'a> {
 #[derive(Debug, Clone)]
 pub struct Request<'a> {
     pub system: &'a str,
-    /// Each as MCP lists it. On Anthropic, one with `defer_loading` is shown only once a search finds it.
+    /// The tools, in MCP's format. Anthropic hides one with `defer_loading` until a search finds it.
     pub tools: &'a [Value],
     pub messages: Vec<Message<'a>>,
     /// The messages at which a prefix is to be cached, or was.
     pub breakpoints: Vec<usize>,
-    pub most_output: u32,
+    pub max_output_tokens: u32,
 }
 
 impl Request<'_> {
-    /// No fewer than its prompt's tokens: a token is at least a byte, and the provider adds its own
-    /// framing. `known` gives the real count up to a message, with that message, on this very model.
-    pub fn most_tokens(&self, known: Option<(usize, u64)>) -> u64 {
+    /// Returns an upper bound on the prompt's tokens: a token is at least a byte, and the provider adds
+    /// framing. `known` is a message's index, and this model's real count through that message.
+    pub fn max_prompt_tokens(&self, known: Option<(usize, u64)>) -> u64 {
         const FRAMING: u64 = 1_000;
         let bytes = |value: Value| value.to_string().len() as u64;
         FRAMING
@@ -125,13 +126,13 @@ impl Request<'_> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FaultKind {
-    /// The request was not taken, and may be later.
+    /// The provider did not accept the request, but a retry may work.
     Unavailable,
-    /// It will not be taken as it is.
+    /// The provider rejected the request, and would reject it again.
     Refused,
     /// No finished answer arrived, but the call may have been billed.
     Lost,
-    /// It was answered with what cannot be used, such as arguments that are not JSON.
+    /// The response cannot be used, for example because a tool call's arguments are not JSON.
     Unreadable,
     /// The model or the provider's content filter refused to answer. The call is not retried.
     ModelRefusal,

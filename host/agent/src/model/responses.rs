@@ -13,9 +13,9 @@ pub(super) fn encode(model: &str, request: &Request<'_>) -> Value {
     for message in request.messages.iter().copied() {
         match message {
             Message::User(text) => input.push(json!({"role": "user", "content": text})),
-            Message::Assistant(said) => {
-                calls = said.calls.as_slice();
-                input.extend(assistant_items(said));
+            Message::Assistant(reply) => {
+                calls = reply.calls.as_slice();
+                input.extend(assistant_items(reply));
             }
             Message::Results(results) => {
                 input.extend(calls.iter().zip(results).map(|(call, result)| {
@@ -26,7 +26,7 @@ pub(super) fn encode(model: &str, request: &Request<'_>) -> Value {
     }
     let mut body = json!({
         "model": model,
-        "max_output_tokens": request.most_output,
+        "max_output_tokens": request.max_output_tokens,
         "store": false,
         "instructions": request.system,
         "input": input,
@@ -54,12 +54,12 @@ fn tool_definition(tool: &Value) -> Value {
 }
 
 /// Each reasoning item must go back together with the item that followed it.
-fn assistant_items(said: &Completion) -> Vec<Value> {
-    if let Some(items) = said.original_parts(Api::Responses) {
+fn assistant_items(reply: &Completion) -> Vec<Value> {
+    if let Some(items) = reply.original_parts(Api::Responses) {
         return items.to_vec();
     }
-    let message = said.text_to_send().map(|text| json!({"role": "assistant", "content": text}));
-    let calls = said.calls.iter().map(|call| {
+    let message = reply.text_to_send().map(|text| json!({"role": "assistant", "content": text}));
+    let calls = reply.calls.iter().map(|call| {
         let arguments = call.arguments_to_send().to_string();
         json!({"type": "function_call", "call_id": call.id, "name": call.name, "arguments": arguments})
     });
@@ -72,7 +72,7 @@ fn stop_reason(body: &Value) -> Result<Stop, Fault> {
         "completed" => Ok(Stop::Finished),
         "incomplete" => match body["incomplete_details"]["reason"].as_str().unwrap_or("incomplete")
         {
-            "max_output_tokens" => Ok(Stop::Cut),
+            "max_output_tokens" => Ok(Stop::Limit),
             "content_filter" => Err(wire::refusal("content_filter", explanation)),
             other => Err(wire::unfinished(other, explanation)),
         },

@@ -11,7 +11,7 @@ pub(super) enum Stop {
     /// The model ended its turn, with an answer or with tool calls.
     Finished,
     /// The model reached a token limit.
-    Cut,
+    Limit,
     /// The model has not answered yet, and continues when its message is sent back.
     Paused,
 }
@@ -111,7 +111,7 @@ impl Completion {
         // Providers refuse a message that ends in reasoning, as an empty or a cut answer may.
         let can_be_sent_back = match stop {
             Stop::Finished => !calls.is_empty() || !text.trim().is_empty(),
-            Stop::Cut => !calls.is_empty(),
+            Stop::Limit => !calls.is_empty(),
             Stop::Paused => !original.parts.is_empty(),
         };
         let is_kept = can_be_sent_back && !original.parts.iter().any(is_too_deep);
@@ -121,7 +121,7 @@ impl Completion {
         Ok(Self {
             text,
             calls,
-            is_cut: stop == Stop::Cut,
+            is_truncated: stop == Stop::Limit,
             is_paused: stop == Stop::Paused,
             original: is_kept.then_some(original),
         })

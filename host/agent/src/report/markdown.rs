@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Cost, Report, Step, Worker};
 use crate::event::Citation;
 
-/// On one line.
+/// Escapes Markdown, and joins the text into one line.
 fn text(given: &str) -> String {
     let words = Vec::from_iter(given.split_whitespace()).join(" ");
     let escaped = words.char_indices().map(|(at, c)| {

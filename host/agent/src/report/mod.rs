@@ -1,4 +1,4 @@
-//! What a run came to, from its record alone.
+//! The report on an agent run: its answer, evidence, failures and cost, from its [`Record`] alone.
 
 mod markdown;
 
@@ -22,17 +22,17 @@ pub struct Report<'a> {
     pub status: &'static str,
     pub stop_reason: Option<StopReason>,
     pub stop_detail: Option<&'a str>,
-    /// The run that it waits for, with its status and any request for approval.
+    /// The Purser run that the agent waits for, with its status and any request for approval.
     pub waiting: Option<&'a Value>,
     pub answer: Option<&'a str>,
-    /// What the answer claims.
+    /// Whether the answer claims that the task is done.
     pub succeeded: Option<bool>,
-    /// The critic's last word on it.
+    /// Whether the last critic (a reviewing agent) accepted the answer.
     pub accepted: Option<bool>,
     pub evidence: Vec<Citation>,
     pub dropped_citations: Vec<Citation>,
     pub failure_modes: Vec<FailureMode>,
-    /// The agent that shows each.
+    /// For each failure mode, the agent that shows it.
     #[serde(skip)]
     shown_by: Vec<&'a str>,
     pub workers: Vec<Worker<'a>>,
@@ -45,9 +45,9 @@ pub struct Report<'a> {
 pub struct Worker<'a> {
     pub name: &'a str,
     pub task: &'a str,
-    /// Absent for a solo agent, which has its user's.
+    /// Absent for a solo agent, which has the user's scopes.
     pub scopes: Option<Vec<&'a str>>,
-    /// The journal names one of these in each of its runs.
+    /// The worker's access tokens, by which its runs can be found in Purser's journal (event log).
     pub token_ids: &'a [TokenId],
     pub succeeded: Option<bool>,
     pub answer: Option<&'a str>,
@@ -63,7 +63,7 @@ pub struct Step<'a> {
     pub step: &'a Value,
     pub capability: &'a Value,
     pub status: &'a Value,
-    /// Given only if nobody has summed it up.
+    /// Present only if the worker gave no answer that sums up the result.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<&'a Value>,
 }
@@ -119,9 +119,9 @@ fn worker(thread: &Thread) -> Worker<'_> {
 }
 
 impl<'a> Report<'a> {
-    pub fn of(record: &'a Record) -> Self {
+    pub fn new(record: &'a Record) -> Self {
         let (config, ledger, proposal) = (&record.config, &record.ledger, record.proposals.last());
-        let workers = || record.threads.iter().filter(|it| it.role.holds_tools());
+        let workers = || record.threads.iter().filter(|it| it.role.has_tools());
         let gathered =
             || workers().flat_map(|it| &it.finding).flat_map(|it| it.evidence.clone()).collect();
         let cited = proposal
@@ -133,7 +133,7 @@ impl<'a> Report<'a> {
         let escalations = record.threads.iter().filter_map(|thread| {
             Some(Escalated {
                 agent: &thread.name,
-                reason: thread.turns.iter().find_map(|turn| turn.ask.escalation)?,
+                reason: thread.turns.iter().find_map(|turn| turn.call.escalation)?,
             })
         });
         let mut by_role = BTreeMap::<_, Usd>::new();
@@ -168,7 +168,7 @@ impl<'a> Report<'a> {
                 nanodollars: ledger.spent(),
                 ceiling_nanodollars: ledger.ceiling,
                 nanodollars_by_role: by_role,
-                always_frontier_nanodollars: ledger.at(&config.frontier.price),
+                always_frontier_nanodollars: ledger.cost_at(&config.frontier.price),
                 frontier: &config.frontier.name,
                 prices_dated: &config.prices_dated,
                 calls: ledger.charges(),

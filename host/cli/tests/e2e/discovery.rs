@@ -107,7 +107,7 @@ fn model_pull_turns_a_running_server_hybrid_and_a_bad_download_changes_nothing()
     let config = || demo.read("purser.toml");
     let before = config();
 
-    assert_refused(&pull(), "tokenizer.json: what came is not the file");
+    assert_refused(&pull(), "tokenizer.json: the download is not the file");
     assert_eq!(config(), before);
     assert!(names(&discover_in_mode("lexical", &mut finance, PARAPHRASE)).is_empty());
 

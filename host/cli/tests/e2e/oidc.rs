@@ -225,5 +225,5 @@ fn an_id_token_is_refused_where_the_console_has_the_same_audience_and_doctor_say
     assert_eq!(probe_mcp(&server, &issuer.token(&json!({}))).0, 200);
     let id_token = issuer.token(&json!({"scp": null}));
     assert_eq!(probe_mcp(&server, &id_token), (401, "invalid_token".into()));
-    assert!(demo.purser(&["doctor"]).contains("name a scope in oidc.scopes"));
+    assert!(demo.purser(&["doctor"]).contains("add a scope to oidc.scopes"));
 }

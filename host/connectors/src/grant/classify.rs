@@ -1,5 +1,6 @@
-//! Applies a grant to imported capabilities. A bridge only proposes their risk and scopes: each is
-//! served as its line in the grant declares it, and is not served if it has no line.
+//! Applies a grant (an operator's permissions for a connector) to the operations imported from an API.
+//! The importer only proposes their risk and scopes. Each is offered to agents as its line in the grant
+//! declares it, and is not offered if it has no line.
 
 use std::sync::Arc;
 

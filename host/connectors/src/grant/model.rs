@@ -1,4 +1,5 @@
-//! A grant as purser.toml has it, and the checks of whether it admits a version of its connector.
+//! A grant (what an operator allows one connector in one tenant) as purser.toml has it, and the checks of
+//! whether a version of the connector asks for more than the grant allows.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU8;
@@ -36,12 +37,12 @@ impl Grant {
     /// of imported capabilities.
     pub fn fitted_to(&self, description: &Description) -> Result<Self, AccessError> {
         let mut origins = BTreeMap::<_, OriginGrant>::new();
-        for (origin, mut wanted) in requested_origins(&description.access, &self.settings)? {
-            wanted.private |= self.origins.get(&origin).is_some_and(|old| old.private);
-            let merged = origins.entry(origin).or_insert_with(|| wanted.clone());
-            merged.credential = merged.credential.take().or(wanted.credential);
-            merged.read_posts.extend(wanted.read_posts);
-            merged.read_deletes.extend(wanted.read_deletes);
+        for (origin, mut requested) in requested_origins(&description.access, &self.settings)? {
+            requested.private |= self.origins.get(&origin).is_some_and(|old| old.private);
+            let merged = origins.entry(origin).or_insert_with(|| requested.clone());
+            merged.credential = merged.credential.take().or(requested.credential);
+            merged.read_posts.extend(requested.read_posts);
+            merged.read_deletes.extend(requested.read_deletes);
         }
         let mut capabilities = self.capabilities.clone();
         if description.recipe.is_none() || capabilities.is_empty() {
@@ -61,39 +62,40 @@ impl Grant {
 
     /// Lists the reasons why a version may not serve under this grant. It may if there are none.
     pub fn violations(&self, description: &Description) -> Vec<String> {
-        let mut found = Vec::from_iter(self.digest_violation(description.digest()));
+        let mut violations = Vec::from_iter(self.digest_violation(description.digest()));
         if description.access.storage && !self.storage {
-            found.push("it asks for a database".into());
+            violations.push("it asks for a database".into());
         }
-        for (origin, wanted) in requested_origins(&description.access, &self.settings)
+        for (origin, requested) in requested_origins(&description.access, &self.settings)
             .unwrap_or_else(|error| {
-                found.push(error.to_string());
+                violations.push(error.to_string());
                 Vec::new()
             })
         {
             let Some(granted) = self.origins.get(&origin) else {
-                found.push(format!("it asks to reach {origin}"));
+                violations.push(format!("it asks to reach {origin}"));
                 continue;
             };
-            if wanted.credential.is_some() && granted.credential.is_none() {
-                found.push(format!("it asks for a credential at {origin}"));
+            if requested.credential.is_some() && granted.credential.is_none() {
+                violations.push(format!("it asks for a credential at {origin}"));
             }
-            let more =
-                wanted.other_reads().filter(|read| !granted.other_reads().any(|old| old == *read));
-            found.extend(more.map(|(method, path)| {
+            let more = requested
+                .listed_reads()
+                .filter(|read| !granted.listed_reads().any(|old| old == *read));
+            violations.extend(more.map(|(method, path)| {
                 format!("it asks that a {method} to {origin}{path} count as a read")
             }));
         }
         // An imported capability cannot weaken its declarations, because the grant supplies them.
         if description.recipe.is_none() {
-            found.extend(
+            violations.extend(
                 description
                     .declarations()
                     .flat_map(|declared| self.capability_violations(description, declared)),
             );
-            found.extend(self.renaming_violation(description));
+            violations.extend(self.renaming_violation(description));
         }
-        found
+        violations
     }
 
     /// Catches a version that renames a read, which would otherwise escape the read's [`Pin`].
@@ -114,7 +116,7 @@ impl Grant {
         Some(format!("the grant is pinned to {pinned:.12}, and this is {digest:.12}"))
     }
 
-    /// A new read needs no grant, because the host keeps reads from having an effect. Nor does a new
+    /// A new read needs no grant, because Purser keeps reads from having an effect. Nor does a new
     /// write, if the grant gives it nothing to write to.
     pub(crate) fn capability_violations(
         &self,

@@ -1,5 +1,6 @@
-//! A capability's line in a grant. It pins the declarations that policy and deduplication rely on, so
-//! that a new version cannot weaken them without an operator.
+//! The line for one capability (operation) in a connector's grant in purser.toml. It pins what policy and
+//! deduplication rely on, so that a new version cannot weaken that without an operator: the risk, whether
+//! a write is keyed (takes an idempotency key), and its effect fields (those that identify a duplicate).
 
 use std::collections::BTreeSet;
 
@@ -13,7 +14,7 @@ pub struct Pin {
     pub scopes: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub keyed: bool,
-    /// Absent if the vendor never forgets an idempotency key.
+    /// Absent if the upstream never forgets an idempotency key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key_lifetime_secs: Option<u64>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -43,7 +44,7 @@ impl Pin {
         }
     }
 
-    /// The reverse of [`Self::of`].
+    /// Returns `declared` with this pin's values in place of its own.
     pub(super) fn applied_to(&self, declared: &Declaration) -> Declaration {
         let listed = |set: &BTreeSet<String>| Vec::from_iter(set.iter().cloned());
         let effect = Effect { fields: listed(&self.effect), window_secs: self.window_secs };
@@ -61,48 +62,48 @@ impl Pin {
 
     /// Lists each way in which `new` is weaker than this, as a phrase to follow the capability's name.
     pub(crate) fn weakenings(&self, new: &Self) -> Vec<String> {
-        let mut found = Vec::new();
-        // The risks above a plain write are not ranked, since a policy about one does not cover another.
+        let mut changes = Vec::new();
+        // The risks above `write` are not ranked, since a policy about one does not cover another.
         if new.risk != self.risk && !(self.risk == Risk::Write && new.risk.is_write()) {
-            found.push(format!("changes its risk from {} to {}", self.risk, new.risk));
+            changes.push(format!("changes its risk from {} to {}", self.risk, new.risk));
         }
-        found.extend(
+        changes.extend(
             self.scopes.difference(&new.scopes).map(|scope| format!("drops the scope {scope}")),
         );
         let lifetime = |pin: &Self| pin.key_lifetime_secs.unwrap_or(u64::MAX);
         if new.keyed && !self.keyed {
-            found.push("newly claims to be keyed".into());
+            changes.push("newly claims to be keyed".into());
         } else if new.keyed && lifetime(new) > lifetime(self) {
-            found.push("claims that its key lasts longer".into());
+            changes.push("claims that its key lasts longer".into());
         }
         if new.idempotent && !self.idempotent {
-            found.push("newly claims to be idempotent".into());
+            changes.push("newly claims to be idempotent".into());
         }
         if !self.effect.is_empty() {
             // An added field makes fewer writes duplicates. Any change gives new deduplication keys, so
             // the earlier writes are forgotten.
-            found.extend(
+            changes.extend(
                 self.effect
                     .difference(&new.effect)
                     .map(|field| format!("drops the effect field {field}")),
             );
-            found.extend(
+            changes.extend(
                 new.effect
                     .difference(&self.effect)
                     .map(|field| format!("adds the effect field {field}")),
             );
             let window = |pin: &Self| pin.window_secs.unwrap_or(Effect::DEFAULT_WINDOW_SECS);
-            found.extend(
+            changes.extend(
                 (window(new) < window(self)).then(|| "shortens its duplicate window".into()),
             );
         }
         let unmarked =
             self.untrusted.difference(&new.untrusted).filter(|_| !new.untrusted.contains(""));
-        found.extend(
+        changes.extend(
             unmarked.map(|field| format!("no longer marks {field:?} as untrusted content")),
         );
         let dropped = self.looks_up.iter().filter(|_| new.looks_up.is_none());
-        found.extend(dropped.map(|entity| format!("no longer says that it looks up {entity}")));
-        found
+        changes.extend(dropped.map(|entity| format!("no longer says that it looks up {entity}")));
+        changes
     }
 }

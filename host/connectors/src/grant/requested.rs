@@ -1,4 +1,4 @@
-//! Resolves the origins that a manifest asks for, under a grant's settings.
+//! Resolves the origins that a connector's manifest asks to call, with the operator's settings filled in.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +9,7 @@ use purser_egress::{Origin, OriginGrant, UrlError, http_url};
 
 #[derive(Debug, thiserror::Error)]
 pub enum AccessError {
-    #[error("it needs the setting {0}; pass --set {0}=VALUE")]
+    #[error("the connector needs the setting {0}; pass --set {0}=VALUE")]
     MissingSetting(String),
     #[error(transparent)]
     Url(#[from] UrlError),
@@ -32,11 +32,11 @@ pub(super) fn requested_origins(
     if let Some(setting) = required.find(|setting| !settings.contains_key(&setting.name)) {
         return Err(AccessError::MissingSetting(setting.name.clone()));
     }
-    let origins = access.origins.iter().map(|wanted| {
-        let name = wanted.setting.as_deref().unwrap_or_default();
-        let base = settings.get(name).or(wanted.url.as_ref());
+    let origins = access.origins.iter().map(|requested| {
+        let name = requested.setting.as_deref().unwrap_or_default();
+        let base = settings.get(name).or(requested.url.as_ref());
         let base = base.ok_or_else(|| AccessError::MissingSetting(name.into()))?;
-        resolve(wanted, base, settings.get(TOKEN_URL))
+        resolve(requested, base, settings.get(TOKEN_URL))
     });
     origins.collect()
 }
@@ -44,13 +44,14 @@ pub(super) fn requested_origins(
 /// Lists the errors in a manifest's `access` that no setting could fix.
 pub(crate) fn manifest_errors(access: &Access) -> impl Iterator<Item = String> {
     let mut settings = BTreeSet::new();
-    access.origins.iter().filter_map(move |wanted| match (&wanted.url, &wanted.setting) {
+    access.origins.iter().filter_map(move |requested| match (&requested.url, &requested.setting) {
         (_, Some(setting)) if !settings.insert(setting) => {
             Some(format!("two origins share the setting {setting}; give each its own"))
         }
         (None, None) => Some("an origin needs a url, a setting, or both".into()),
         (url, _) => {
-            let resolved = resolve(wanted, url.as_deref().unwrap_or("https://unset.example"), None);
+            let resolved =
+                resolve(requested, url.as_deref().unwrap_or("https://unset.example"), None);
             resolved.err().map(|error| format!("an origin is wrong: {error}"))
         }
     })
@@ -58,13 +59,13 @@ pub(crate) fn manifest_errors(access: &Access) -> impl Iterator<Item = String> {
 
 /// Returns the grant that `wanted` needs, if its base URL is `base`.
 fn resolve(
-    wanted: &RequestedOrigin,
+    requested: &RequestedOrigin,
     base: &str,
     token_url: Option<&String>,
 ) -> Result<(Origin, OriginGrant), AccessError> {
     let base = http_url(base)?;
     let is_malformed = |name: &str| HeaderName::try_from(name).is_err();
-    let mut credential = wanted.credential.clone();
+    let mut credential = requested.credential.clone();
     match &mut credential {
         Some(Credential::OauthClientCredentials(endpoint) | Credential::OauthRefresh(endpoint)) => {
             let given = token_url.unwrap_or(&endpoint.token_url);
@@ -87,8 +88,8 @@ fn resolve(
         _ if path.starts_with('/') => Ok(format!("{}{path}", base.path().trim_end_matches('/'))),
         _ => Err(AccessError::RelativePath(path.clone())),
     };
-    let read_posts = wanted.read_posts.iter().map(under_base).collect::<Result<_, _>>()?;
-    let read_deletes = wanted.read_deletes.iter().map(under_base).collect::<Result<_, _>>()?;
+    let read_posts = requested.read_posts.iter().map(under_base).collect::<Result<_, _>>()?;
+    let read_deletes = requested.read_deletes.iter().map(under_base).collect::<Result<_, _>>()?;
     let origin = Origin::of(&base);
     let private = origin.is_private();
     Ok((origin, OriginGrant { credential, read_posts, read_deletes, private }))

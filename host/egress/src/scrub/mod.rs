@@ -1,5 +1,5 @@
-//! Masks secrets in a response before a connector sees it, so that a vendor's echo of a credential
-//! cannot reach a result, a log or the journal.
+//! Scrubs secrets from a response before a connector sees it, so that an upstream's echo of a credential
+//! cannot reach a result, a log or the journal (Purser's event log).
 
 mod patterns;
 mod short;
@@ -18,36 +18,36 @@ pub(crate) struct Scrubber {
 
 impl Scrubber {
     /// `label` is the scheme, header, parameter or cookie that the credential was sent under.
-    pub(crate) fn of(secrets: &[String], label: &str) -> Result<Self, BuildError> {
+    pub(crate) fn new(secrets: &[String], label: &str) -> Result<Self, BuildError> {
         let secrets = secrets.iter().map(String::as_str).filter(|secret| !secret.is_empty());
         let (long, short): (Vec<&str>, Vec<&str>) =
             secrets.partition(|secret| secret.len() >= MIN_LONG_SECRET);
-        Ok(Self { long: finder(&long)?, short: ShortSecrets::of(&short, label)? })
+        Ok(Self { long: finder(&long)?, short: ShortSecrets::new(&short, label)? })
     }
 
-    /// Returns `None` if there is nothing to mask.
-    pub(crate) fn masked(&self, bytes: &[u8]) -> Option<Vec<u8>> {
-        self.masked_after("", bytes, false)
+    /// Returns `None` if there is nothing to scrub.
+    pub(crate) fn scrubbed(&self, bytes: &[u8]) -> Option<Vec<u8>> {
+        self.scrub_after("", bytes, false)
     }
 
-    fn masked_after(&self, prefix: &str, bytes: &[u8], is_error: bool) -> Option<Vec<u8>> {
+    fn scrub_after(&self, prefix: &str, bytes: &[u8], is_error: bool) -> Option<Vec<u8>> {
         let finder = self.long.as_ref().filter(|finder| finder.is_match(bytes));
-        let masked = finder
+        let scrubbed = finder
             .map(|finder| finder.replace_all_bytes(bytes, &vec![MASK; finder.patterns_len()]));
-        let rest = masked.as_deref().unwrap_or(bytes);
-        self.short.as_ref().and_then(|short| short.masked(prefix, rest, is_error)).or(masked)
+        let rest = scrubbed.as_deref().unwrap_or(bytes);
+        self.short.as_ref().and_then(|short| short.scrubbed(prefix, rest, is_error)).or(scrubbed)
     }
 
     pub(crate) fn scrub(&self, response: &mut http::Response<Bytes>) {
         for (name, value) in response.headers_mut().iter_mut() {
-            if let Some(masked) = self.masked_after(&format!("{name}: "), value.as_bytes(), false) {
-                *value = HeaderValue::from_bytes(&masked).unwrap_or(HeaderValue::from_static(MASK));
+            if let Some(clean) = self.scrub_after(&format!("{name}: "), value.as_bytes(), false) {
+                *value = HeaderValue::from_bytes(&clean).unwrap_or(HeaderValue::from_static(MASK));
             }
         }
         let is_error = response.status().as_u16() >= 400;
-        if let Some(masked) = self.masked_after("", response.body(), is_error) {
-            response.headers_mut().insert(CONTENT_LENGTH, masked.len().into());
-            *response.body_mut() = masked.into();
+        if let Some(clean) = self.scrub_after("", response.body(), is_error) {
+            response.headers_mut().insert(CONTENT_LENGTH, clean.len().into());
+            *response.body_mut() = clean.into();
         }
     }
 }
@@ -55,11 +55,11 @@ impl Scrubber {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn a_secret_is_masked_however_an_echo_encodes_it() {
+    fn a_secret_is_scrubbed_however_an_echo_encodes_it() {
         let echo = r#"a/b "c"+d|a/b \"c\"+d|a\/b \"c\"+d|a%2Fb+%22c%22%2Bd|a%2Fb%20%22c%22%2Bd|YS9iICJjIitk|x"#;
         let mut response =
             http::Response::builder().header("seen", "key a/b \"c\"+d").body(echo.into()).unwrap();
-        super::Scrubber::of(&["a/b \"c\"+d".into(), "x".into()], "Basic")
+        super::Scrubber::new(&["a/b \"c\"+d".into(), "x".into()], "Basic")
             .unwrap()
             .scrub(&mut response);
         assert_eq!(response.body(), &format!("{}x", "[secret]|".repeat(6)));
@@ -67,17 +67,17 @@ mod tests {
     }
 
     #[test]
-    fn a_secret_is_masked_in_unicode_escapes_and_anywhere_in_base64() {
+    fn a_secret_is_scrubbed_in_unicode_escapes_and_anywhere_in_base64() {
         let secret = "k3y+0123456789ab==";
-        let masks = |echo: String| {
+        let scrubs = |echo: String| {
             let mut response = http::Response::new(echo.into());
-            super::Scrubber::of(&[secret.into()], "Bearer").unwrap().scrub(&mut response);
+            super::Scrubber::new(&[secret.into()], "Bearer").unwrap().scrub(&mut response);
             String::from_utf8_lossy(response.body()).contains(super::MASK)
         };
-        assert!(masks(r"k3y\u002B0123456789ab==".into()));
-        assert!(masks(r"k3y+0123456789ab\u003d\u003d".into()));
+        assert!(scrubs(r"k3y\u002B0123456789ab==".into()));
+        assert!(scrubs(r"k3y+0123456789ab\u003d\u003d".into()));
         for before in ["Bearer ", "Token: x", "key"] {
-            assert!(masks(
+            assert!(scrubs(
                 data_encoding::BASE64_NOPAD.encode(format!("{before}{secret}!").as_bytes())
             ));
         }
@@ -86,12 +86,12 @@ mod tests {
     fn scrubbed(secret: &str, label: &str, status: u16, body: &str) -> String {
         let mut response =
             http::Response::builder().status(status).body(body.to_owned().into()).unwrap();
-        super::Scrubber::of(&[secret.into()], label).unwrap().scrub(&mut response);
+        super::Scrubber::new(&[secret.into()], label).unwrap().scrub(&mut response);
         String::from_utf8_lossy(response.body()).into_owned()
     }
 
     #[test]
-    fn a_short_secret_is_masked_where_its_context_marks_it_as_a_credential() {
+    fn a_short_secret_is_scrubbed_where_its_context_marks_it_as_a_credential() {
         for (label, status, echo) in [
             ("Bearer", 200, r#"{"seen": "Bearer test"}"#),
             ("Bearer", 200, "seen=bearer%20test&page=2"),
@@ -110,7 +110,7 @@ mod tests {
 
         let echo = http::Response::builder().header("x-auth", "123").header("x-total", "123");
         let mut response = echo.body(super::Bytes::new()).unwrap();
-        super::Scrubber::of(&["123".into()], "X-Auth").unwrap().scrub(&mut response);
+        super::Scrubber::new(&["123".into()], "X-Auth").unwrap().scrub(&mut response);
         assert_eq!(response.headers()["x-auth"], super::MASK);
         assert_eq!(response.headers()["x-total"], "123");
     }

@@ -6,10 +6,10 @@ use serde_json::json;
 use url::form_urlencoded::byte_serialize;
 
 pub(super) const MASK: &str = "[secret]";
-/// A shorter secret may occur in ordinary data, so it cannot be masked wherever it is found.
+/// A shorter secret may occur in ordinary data, so it cannot be scrubbed wherever it is found.
 pub(super) const MIN_LONG_SECRET: usize = 6;
 
-/// Lists the likely encodings of a secret that a vendor echoes: plain, in JSON, in a URL, or in base64.
+/// Lists the likely encodings of a secret that an upstream echoes: as is, in JSON, in a URL, or in base64.
 fn encodings(secret: &str) -> Vec<String> {
     let quoted = json!(secret).to_string();
     let in_json = &quoted[1..quoted.len() - 1];
@@ -45,20 +45,16 @@ fn in_utf16(secret: &str) -> [Vec<u8>; 2] {
         .map(|bytes| secret.encode_utf16().flat_map(bytes).collect())
 }
 
-fn patterns(secrets: &[&str]) -> Vec<Vec<u8>> {
-    let patterns = secrets.iter().flat_map(|secret| {
-        encodings(secret).into_iter().map(String::into_bytes).chain(in_utf16(secret))
-    });
-    patterns.collect()
-}
-
 /// Builds a search for every encoding of the secrets. Returns `None` if there are no secrets.
 pub(super) fn finder(secrets: &[&str]) -> Result<Option<AhoCorasick>, BuildError> {
     let build = || {
+        let patterns = secrets.iter().flat_map(|secret| {
+            encodings(secret).into_iter().map(String::into_bytes).chain(in_utf16(secret))
+        });
         AhoCorasick::builder()
             .match_kind(MatchKind::LeftmostLongest)
             .kind(Some(aho_corasick::AhoCorasickKind::NoncontiguousNFA))
-            .build(patterns(secrets))
+            .build(patterns)
     };
     (!secrets.is_empty()).then(build).transpose()
 }

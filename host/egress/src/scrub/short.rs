@@ -1,6 +1,6 @@
-//! Masks secrets that are short enough to occur in ordinary data, such as `test` or `1234`.
+//! Scrubs secrets that are short enough to occur in ordinary data, such as `test` or `1234`.
 //!
-//! Masking every occurrence would corrupt results. So one is masked only as a whole token, and only
+//! Scrubbing every occurrence would corrupt results. So one is scrubbed only as a whole word, and only
 //! where the text before it shows it to be a credential.
 
 use aho_corasick::{AhoCorasick, BuildError};
@@ -18,7 +18,7 @@ const MIN_UNLABELLED: usize = 3;
 
 pub(crate) struct ShortSecrets {
     finder: AhoCorasick,
-    /// The scheme, header, parameter or cookie that the host sent the credential under, in lower case.
+    /// The scheme, header, parameter or cookie that Purser sent the credential under, in lower case.
     label: String,
 }
 
@@ -39,7 +39,7 @@ fn text_before(bytes: &[u8], end: usize) -> String {
 
 impl ShortSecrets {
     /// Returns `None` if there are no secrets.
-    pub(crate) fn of(secrets: &[&str], label: &str) -> Result<Option<Self>, BuildError> {
+    pub(crate) fn new(secrets: &[&str], label: &str) -> Result<Option<Self>, BuildError> {
         let finder = finder(secrets)?;
         Ok(finder.map(|finder| Self { finder, label: label.to_ascii_lowercase() }))
     }
@@ -54,10 +54,10 @@ impl ShortSecrets {
         is_as_sent || (is_field && FIELD_SUFFIXES.iter().any(|suffix| name.ends_with(suffix)))
     }
 
-    /// Returns `None` if there is nothing to mask. `prefix` is the text that comes before `bytes`, such
+    /// Returns `None` if there is nothing to scrub. `prefix` is the text that comes before `bytes`, such
     /// as a header's name. An error may quote a credential in any words, so there it needs no label.
-    pub(crate) fn masked(&self, prefix: &str, bytes: &[u8], is_error: bool) -> Option<Vec<u8>> {
-        let mut masked = Vec::<u8>::new();
+    pub(crate) fn scrubbed(&self, prefix: &str, bytes: &[u8], is_error: bool) -> Option<Vec<u8>> {
+        let mut scrubbed = Vec::<u8>::new();
         let mut copied = 0;
         for found in self.finder.find_iter(bytes) {
             let next = bytes[found.end()..].iter().take(2).find(|byte| **byte != 0);
@@ -75,12 +75,12 @@ impl ShortSecrets {
                 let before = before.trim_end();
                 let is_json_value = before.ends_with("\":") && !before.ends_with("\\\":");
                 let quote: &[u8] = if is_json_value { b"\"" } else { b"" };
-                masked.extend(
+                scrubbed.extend(
                     [&bytes[copied..found.start()], quote, MASK.as_bytes(), quote].concat(),
                 );
                 copied = found.end();
             }
         }
-        (copied > 0).then(|| [masked.as_slice(), &bytes[copied..]].concat())
+        (copied > 0).then(|| [scrubbed.as_slice(), &bytes[copied..]].concat())
     }
 }

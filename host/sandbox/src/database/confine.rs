@@ -1,4 +1,5 @@
-//! A restricted connection, on which a guest's SQL can touch its own file and nothing else, for a bounded time.
+//! A restricted SQLite connection, on which the SQL of a guest (a connector's WebAssembly instance) can
+//! touch its own file and nothing else, for a bounded time. The host is Purser.
 
 use std::path::Path;
 use std::sync::Arc;

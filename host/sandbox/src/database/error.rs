@@ -1,4 +1,4 @@
-//! Why a statement, a commit or a flush failed. A guest is shown these texts.
+//! Why a statement, a commit or a flush failed. The connector is shown these texts.
 
 use rusqlite::ErrorCode;
 
@@ -14,7 +14,7 @@ pub enum SqlError {
     TimedOut,
     #[error("{0}")]
     ValueTooLarge(String),
-    #[error("a query may give {rows} rows and {mib} MiB")]
+    #[error("a query may return at most {rows} rows and {mib} MiB")]
     ResultTooLarge { rows: usize, mib: usize },
     #[error("the transaction was abandoned")]
     Abandoned,

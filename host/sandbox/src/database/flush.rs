@@ -37,7 +37,7 @@ pub(super) struct Flusher {
 }
 
 impl Flusher {
-    pub(super) fn of(database: &Path, wal: Arc<Wal>) -> Arc<Self> {
+    pub(super) fn new(database: &Path, wal: Arc<Wal>) -> Arc<Self> {
         let mut path = database.as_os_str().to_owned();
         path.push("-wal");
         Arc::new(Self {
@@ -54,7 +54,7 @@ impl Flusher {
     fn open(&self) -> Result<Arc<File>, SqlError> {
         let log = OpenOptions::new().write(true).open(&self.path);
         log.map(Arc::new).map_err(|error| {
-            SqlError::Unavailable(format!("its log cannot be opened: {}", error.kind()))
+            SqlError::Unavailable(format!("the write-ahead log cannot be opened: {}", error.kind()))
         })
     }
 

@@ -1,4 +1,5 @@
-//! A connector's private SQLite file: many readers, and one writer at a time.
+//! A connector's private SQLite file: many readers, and one writer at a time. In these modules the guest
+//! is the connector's WebAssembly instance, and the host is Purser.
 
 mod confine;
 mod error;

@@ -31,7 +31,7 @@ impl Database {
     pub fn new(path: PathBuf) -> Arc<Self> {
         let wal = Arc::new(Wal::of(&path));
         Arc::new(Self {
-            flusher: Flusher::of(&path, Arc::clone(&wal)),
+            flusher: Flusher::new(&path, Arc::clone(&wal)),
             wal,
             reaper: Once::new(),
             path,

@@ -1,4 +1,4 @@
-//! The transaction of one call. Only the host can end it.
+//! The SQLite transaction of one call of a guest (a connector). Only the host (Purser) can end it.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -64,10 +64,10 @@ impl Transaction {
         statement: impl FnOnce(&Self, &str) -> Result<T, SqlError>,
     ) -> Option<Result<T, SqlError>> {
         let verb = text.split_whitespace().next().unwrap_or_default();
-        let is_plain = self.access() == AccessMode::Read
+        let is_inline_verb = self.access() == AccessMode::Read
             || INLINE_VERBS.iter().any(|inline| inline.eq_ignore_ascii_case(verb));
         let can_hand_off = Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
-        if !can_hand_off || !is_plain || text.len() > MAX_INLINE_TEXT {
+        if !can_hand_off || !is_inline_verb || text.len() > MAX_INLINE_TEXT {
             return None;
         }
         let may_write = self.access() == AccessMode::Write && !verb.eq_ignore_ascii_case("SELECT");

@@ -1,4 +1,4 @@
-//! Watches a guest's statement from SQLite's hooks. It stops the statement at its deadline, and keeps
+//! Watches a connector's statement from SQLite's hooks. It stops the statement at its deadline, and keeps
 //! a slow one from holding up the other tasks of a tokio worker.
 
 use std::sync::Arc;

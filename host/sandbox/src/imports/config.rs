@@ -1,4 +1,4 @@
-//! The `config` import.
+//! The `config` import, through which a guest (a connector's WebAssembly instance) reads its settings.
 
 use crate::bindings::purser::connector::config::Host;
 

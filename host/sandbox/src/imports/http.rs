@@ -41,7 +41,7 @@ pub trait Outbound: Send + Sync {
     ) -> Result<http::Response<ResponseBody>, HttpError>;
 }
 
-/// The error code that a guest gets. The first three tell it that the request was not sent.
+/// The guest's error code. `Denied`, `AddressProhibited` and `ConnectionRefused` mean "not sent".
 #[derive(Debug, Clone, Copy)]
 pub enum HttpError {
     Denied,

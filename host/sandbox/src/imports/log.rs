@@ -1,5 +1,5 @@
 //! The `log` import, stdout and stderr. They may quote customers' data, so they go to a file of
-//! the connector's own and never to the host's log.
+//! the connector's own and never to Purser's log.
 
 use std::fmt::Write as _;
 use std::fs::{self, OpenOptions};
@@ -28,7 +28,7 @@ impl Log {
         self.stdio.clone()
     }
 
-    /// Adds a line of the host's about the call.
+    /// Adds a line that Purser, and not the connector, has written about the call.
     pub fn note(&mut self, line: impl std::fmt::Display) {
         writeln!(self.logged, "host: {line}").ok();
     }

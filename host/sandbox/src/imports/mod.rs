@@ -1,5 +1,5 @@
-//! Everything that a guest can reach: one module for each import, and a WASI context with no files,
-//! sockets or environment.
+//! Everything that a guest (a connector's WebAssembly instance) can reach: one module for each import,
+//! and a WASI context with no files, sockets or environment.
 
 mod config;
 mod http;

@@ -76,6 +76,6 @@ impl Checkpoints for StoredCheckpoints {
         if is_stored && let Err(error) = self.add_to_totals(record, events).await {
             tracing::warn!("the agents' metrics lack a step of {id}: {error}");
         }
-        is_stored.then_some(()).ok_or(Error::Displaced)
+        is_stored.then_some(()).ok_or(Error::TakenOver)
     }
 }

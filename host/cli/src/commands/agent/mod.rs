@@ -90,7 +90,7 @@ pub(super) struct Task {
 
 fn prices(home: &Home) -> Result<Prices> {
     let own = home.prices().exists().then(|| read_text(&home.prices())).transpose()?;
-    Prices::with(own.as_deref()).map_err(|why| anyhow!("{}:{why}", home.prices().display()))
+    Prices::load(own.as_deref()).map_err(|why| anyhow!("{}:{why}", home.prices().display()))
 }
 
 /// The model client, store and Purser connection that an agent run uses.
@@ -154,7 +154,7 @@ impl RunEnvironment {
 }
 
 fn print(context: &Context, record: &Record) -> Result<()> {
-    let report = Report::of(record);
+    let report = Report::new(record);
     if context.json {
         output::json(&report)
     } else {
@@ -167,7 +167,7 @@ impl Task {
         ensure!(!self.task.trim().is_empty(), "the task is empty");
         let models = Client::from_env()?;
         let prices = prices(&context.home)?;
-        let route = &prices.routes[&models.usual_provider()];
+        let route = &prices.routes[&models.default_provider()];
         let cheap = self.model.as_ref().unwrap_or(&route.cheap);
         let frontier = self.frontier.as_ref().or(self.model.as_ref()).unwrap_or(&route.frontier);
         let [cheap, frontier] = [cheap, frontier].map(|name| {

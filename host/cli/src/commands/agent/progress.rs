@@ -29,7 +29,7 @@ fn line(record: &Record, event: &Event) -> Option<String> {
     let config = &record.config;
     let name = |thread: &usize| &record.threads[*thread].name;
     let asked =
-        record.last_ask.as_ref().map(|(ask, _)| (name(&ask.thread), &record.model(ask).name));
+        record.last_call.as_ref().map(|(call, _)| (name(&call.thread), &record.model(call).name));
     Some(match event {
         Event::Started(_) | Event::Resumed { .. } => {
             format!(
@@ -75,7 +75,10 @@ fn line(record: &Record, event: &Event) -> Option<String> {
             format!("{}: {}", name(thread), finding.cut_short.as_deref().unwrap_or(verdict))
         }
         Event::Stopped { reason, detail } => format!("{}: {detail}", reason.as_str()),
-        Event::Asked(_) | Event::Told { .. } | Event::Minted { .. } | Event::Proposed { .. } => {
+        Event::ModelCall(_)
+        | Event::FollowUp { .. }
+        | Event::Minted { .. }
+        | Event::Proposed { .. } => {
             return None;
         }
     })
@@ -86,7 +89,7 @@ impl Watcher for Progress {
         self.0.as_ref()?.trace()
     }
 
-    fn noted(&self, record: &Record, event: &Event, began: Instant) {
+    fn on_event(&self, record: &Record, event: &Event, began: Instant) {
         if let Some(line) = line(record, event) {
             eprintln!("{}", Escaped(&line));
         }
@@ -97,9 +100,9 @@ impl Watcher for Progress {
             Event::Unanswered { usage, fault } => (usage, Some(fault.kind.as_str())),
             _ => return,
         };
-        let Some((ask, _)) = &record.last_ask else { return };
-        let model = record.model(ask);
-        let role = record.threads[ask.thread].role.as_str();
+        let Some((call, _)) = &record.last_call else { return };
+        let model = record.model(call);
+        let role = record.threads[call.thread].role.as_str();
         let tokens =
             usage.map(|usage| [usage.prompt(), usage.cache_write, usage.cache_read, usage.output]);
         span.record_model_call(ModelCall {

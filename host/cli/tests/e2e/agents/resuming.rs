@@ -139,7 +139,10 @@ fn of_two_processes_on_one_run_only_the_later_continues() {
     let id = said().split(' ').next().unwrap().to_owned();
     assert_eq!(model.run(&demo, &token, &["resume", &id])["answer"], "The second.");
     gate.set(()).unwrap();
-    assert!(!first.wait().unwrap().success() && said().contains("another process has taken it up"));
+    assert!(
+        !first.wait().unwrap().success()
+            && said().contains("another process has taken over the run")
+    );
 }
 
 #[test]
