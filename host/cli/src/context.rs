@@ -1,4 +1,4 @@
-//! The inputs that all commands share: the home, the output format, the host's options and `PURSER_TOKEN`.
+//! The inputs that all commands share: the home (data directory), output format, options and `PURSER_TOKEN`.
 
 use anyhow::{Context as _, Result};
 use purser_core::token::Secret;

@@ -14,7 +14,6 @@ pub(crate) fn exit_code(is_success: bool) -> ExitCode {
     if is_success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-/// Prints one line.
 pub(crate) fn line(text: impl Display) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}", Escaped(&text.to_string()))?)
 }

@@ -1,4 +1,4 @@
-//! Makes a home, starts a host on it, calls a capability in process, and stops.
+//! Embeds Purser: makes a home (data directory), starts a host on it, calls a connector in process, and stops.
 
 use purser_core::Principal;
 use purser_core::plan::PlannedStep;
@@ -17,7 +17,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (mut edit, _) = ConfigEdit::begin(&home)?;
     edit.set_user(&user, &["admin"])?;
     edit.commit()?;
-    let component = purser_bundle::connector("memory").ok_or("it is not bundled")?;
+    let component = purser_bundle::connector("memory").ok_or("the connector is not bundled")?;
     install::add_trusted(&home, &user.tenant, &"notes".parse()?, component).await?;
 
     let host = Host::start(&home, Options::default()).await?;

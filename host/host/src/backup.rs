@@ -1,7 +1,6 @@
-//! Backs a home up as one tar file, and restores it.
-//!
-//! The last entry is an index with every other entry's digest, so a file that was cut short or
-//! damaged is refused.
+//! Backs up a home (Purser's data directory) as one tar file, and restores it. A backup holds the settings, keys,
+//! journal (the event log) and connectors' databases. The last entry is an index with every other entry's digest,
+//! so a truncated or damaged file is refused.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -42,17 +41,17 @@ type Copies = BTreeMap<PathBuf, PathBuf>;
 enum ArchiveError {
     #[error("the name of {0} is not UTF-8")]
     NameNotUtf8(PathBuf),
-    #[error("it holds something other than a home's files")]
+    #[error("the archive holds something other than a home's files")]
     ForeignEntry,
-    #[error("it has no index: {0}")]
+    #[error("the archive has no index: {0}")]
     NoIndex(io::Error),
-    #[error("its index cannot be read: {0}")]
+    #[error("the archive's index cannot be read: {0}")]
     UnreadableIndex(serde_json::Error),
-    #[error("it has format {0}; use the Purser that made it")]
+    #[error("the archive has format {0}; restore it with the version of Purser that made it")]
     OtherFormat(u32),
     #[error("{0} is missing or damaged")]
     DamagedEntry(String),
-    #[error("it has no journal")]
+    #[error("the archive has no journal")]
     NoJournal,
 }
 
@@ -60,7 +59,7 @@ enum ArchiveError {
 /// at once, and each counts three times against the process's limit on open files.
 pub async fn create(home: &Home, file: &Path, may_be_partial: bool) -> Result<usize> {
     require!(!file.exists(), Refusal::BackupExists(file.into()));
-    home.require()?;
+    home.require_exists()?;
     home.make_data()?;
     if !may_be_partial {
         require_all_databases(home).await?;
@@ -76,22 +75,22 @@ pub async fn create(home: &Home, file: &Path, may_be_partial: bool) -> Result<us
 }
 
 /// Writes the journal as of one moment to `scratch`, as `journal.db`, whichever database it is in. The
-/// home then has every component that its steps are pinned to.
+/// components that the journal's steps still need are copied into the home.
 ///
-/// `at_that_moment` runs while nothing can be committed to the journal.
+/// `while_locked` runs while nothing can be committed to the journal.
 async fn snapshot_journal<T>(
     home: &Home,
     scratch: &Path,
-    at_that_moment: impl FnOnce() -> T,
+    while_locked: impl FnOnce() -> T,
 ) -> Result<T> {
     let copy = scratch.join("journal.db");
     // A home that is about to be moved is backed up as it is.
     let Some(store) = home.open_postgres_if_moved().await? else {
         home.open_sqlite()?;
-        return purser_store::snapshot_journal(&home.journal(), &copy, at_that_moment)
+        return purser_store::snapshot_journal(&home.journal(), &copy, while_locked)
             .map_err(cannot("copy", home.journal()));
     };
-    let (digests, value) = transfer::to_sqlite(&store, &copy, at_that_moment).await?;
+    let (digests, value) = transfer::to_sqlite(&store, &copy, while_locked).await?;
     for digest in digests {
         let file = home.folders().components.join(format!("{digest}.wasm"));
         if !file.exists() {
@@ -132,8 +131,8 @@ fn copy_databases(home: &Home, scratch: &Path) -> Result<JoinHandle<Result<Copie
 
 fn tenant_files(home: &Home, extension: &str) -> io::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
-    collect(&home.folders().databases, &mut files)?;
-    files.retain(|file| file.extension().is_some_and(|found| found == extension));
+    collect_files(&home.folders().databases, &mut files)?;
+    files.retain(|file| file.extension().is_some_and(|actual| actual == extension));
     Ok(files)
 }
 
@@ -160,7 +159,7 @@ fn write_archive(
         home.demo_marker(),
         folders.components,
     ] {
-        collect(&part, &mut sources)?;
+        collect_files(&part, &mut sources)?;
     }
     sources.extend(tenant_files(home, "served")?);
 
@@ -191,13 +190,13 @@ fn write_archive(
 }
 
 /// Adds the files at or under `path`, except hidden ones. `path` does not need to exist.
-fn collect(path: &Path, files: &mut Vec<PathBuf>) -> io::Result<()> {
+fn collect_files(path: &Path, files: &mut Vec<PathBuf>) -> io::Result<()> {
     match disk::if_present(fs::metadata(path))? {
         Some(folder) if folder.is_dir() => {
             for entry in fs::read_dir(path)? {
                 let entry = entry?;
                 if !entry.file_name().to_string_lossy().starts_with('.') {
-                    collect(&entry.path(), files)?;
+                    collect_files(&entry.path(), files)?;
                 }
             }
         }
@@ -223,7 +222,7 @@ fn digest_of(path: &Path) -> io::Result<Digest> {
 pub struct Restored {
     /// When the backup was made. The journal has no record of anything later.
     pub made_at: Timestamp,
-    /// False if the old home's list of revoked tokens was not found, so that those revoked since work again.
+    /// False if the old home's list of revoked tokens was not found, so tokens revoked after the backup work again.
     pub has_revocations: bool,
 }
 
@@ -244,7 +243,7 @@ pub async fn restore(home: &Home, file: &Path) -> Result<Restored> {
     .await
 }
 
-/// Copies the old home's list of revoked tokens, and returns false if there is none at its place.
+/// Copies the old home's list of revoked tokens, and returns false if that file is not found.
 fn inherit_revocations(index: &Index, home: &Home) -> Result<bool> {
     let list = index.data_folder.as_ref().map(|folder| Path::new(folder).join(REVOCATION_FILE));
     let Some(list) = list.filter(|list| list.is_file()) else { return Ok(false) };

@@ -1,4 +1,5 @@
-//! Moves a home's journal from SQLite to PostgreSQL, and manages the replicas that share that database.
+//! Moves the journal (the event log) of a home (Purser's data directory) from SQLite to PostgreSQL, and manages
+//! the replicas that share that database.
 
 use std::fs;
 use std::path::PathBuf;
@@ -13,7 +14,7 @@ use crate::error::{ConfigError, Damage, Incomplete, Refusal, Result, cannot, req
 use crate::home::Home;
 use crate::shared_config;
 
-/// Fails unless the home is given a PostgreSQL database.
+/// Fails unless a PostgreSQL URL is configured.
 pub fn require_address(home: &Home) -> Result<Address> {
     Ok(home.database()?.ok_or(ConfigError::NoDatabaseUrl)?)
 }

@@ -1,4 +1,4 @@
-//! Reads and writes a home's files, with errors that name the file.
+//! Reads and writes files, with errors that name the file.
 
 use std::fs;
 use std::io::{self, ErrorKind, Write};
@@ -12,13 +12,13 @@ use crate::error::{ConfigError, Result, cannot};
 pub fn read_text(path: &Path) -> Result<String> {
     match purser_files::read_text(path) {
         Err(error) if error.kind() != ErrorKind::InvalidData => Err(cannot("read", path)(error)),
-        // UTF-16 without a byte-order mark can pass for UTF-8, but for its zero bytes.
+        // UTF-16 without a byte-order mark can be valid UTF-8, so zero bytes are refused too.
         Ok(text) if !text.contains('\0') => Ok(text.replace("\r\n", "\n")),
         _ => Err(ConfigError::NotUtf8(path.into()).into()),
     }
 }
 
-/// Writes a file atomically. A file that it replaces passes on its permissions.
+/// Writes a file atomically. An existing file keeps its permissions.
 pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     let replace = || {
         let new = AtomicFile::begin_with_default_permissions(path)?;

@@ -1,5 +1,5 @@
-//! The checks of `purser doctor`: everything that a server would need, with what to fix. After a check
-//! fails, all checks that do not depend on it still run.
+//! Implements `purser doctor`, which checks a home (Purser's data directory) for everything that a server needs,
+//! and says what to fix. After a check fails, the checks that do not depend on it still run.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -24,7 +24,7 @@ use crate::{replicas, shared_config, summary};
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Ok,
-    /// The checked part works, though perhaps not as meant.
+    /// The checked part works, but may be misconfigured.
     Warning,
     Fault,
 }
@@ -42,6 +42,10 @@ struct Findings(Vec<Finding>);
 impl Findings {
     fn note(&mut self, check: &'static str, status: Verdict, message: impl Display) {
         self.0.push(Finding { check, status, message: message.to_string() });
+    }
+
+    fn warn(&mut self, check: &'static str, message: impl Display) {
+        self.note(check, Verdict::Warning, message);
     }
 
     /// Returns the value, or notes the error as a fault.
@@ -63,63 +67,64 @@ impl Findings {
 }
 
 pub async fn check(home: &Home) -> Result<Vec<Finding>> {
-    home.require()?;
+    home.require_exists()?;
     ensure_tls_provider();
-    let mut found = Findings::default();
+    let mut findings = Findings::default();
+    // With replicas, the settings to check are those in PostgreSQL, which override the home's files.
     let shared = shared_config::effective(home).await;
     let home = shared.as_ref().unwrap_or(home);
-    let config = found.ok_or_note("configuration", Config::read(home));
-    config.iter().for_each(|config| check_configuration(&mut found, config));
-    let store = check_store(&mut found, home).await;
+    let config = findings.ok_or_note("configuration", Config::read(home));
+    config.iter().for_each(|config| check_configuration(&mut findings, config));
+    let store = check_store(&mut findings, home).await;
     if let (Err(error), Some(_)) = (&shared, &store) {
-        found.note("replicas", Verdict::Fault, error);
+        findings.note("replicas", Verdict::Fault, error);
     }
-    for warning in home.overlay.iter().flat_map(|overlay| &overlay.warnings) {
-        found.note("replicas", Verdict::Warning, warning);
+    for warning in home.shared_settings.iter().flat_map(|settings| &settings.warnings) {
+        findings.warn("replicas", warning);
     }
     if let Some(config) = &config {
         let connectors = store.clone().and_then(|store| {
-            found.ok_or_note("connectors", home.open_connector_host(config, store))
+            findings.ok_or_note("connectors", home.open_connector_host(config, store))
         });
         match &connectors {
-            Some(connectors) => check_connectors(&mut found, home, config, connectors).await,
-            None => found.note(
+            Some(connectors) => check_connectors(&mut findings, home, config, connectors).await,
+            None => findings.warn(
                 "connectors",
-                Verdict::Warning,
-                "they and their secrets are not checked until that is fixed",
+                "connectors and their secrets were not checked; fix the fault above first",
             ),
         }
-        found.ok_or_note("policy", policies::check_files(home, config, connectors.as_ref()));
-        found.pass("policy", "it has no faults");
+        findings.ok_or_note("policy", policies::check_files(home, config, connectors.as_ref()));
+        findings.pass("policy", "the policy has no faults");
         if let Some((store, connectors)) = store.zip(connectors) {
-            check_replicas(&mut found, home, config, &*store, &connectors).await;
+            check_replicas(&mut findings, home, config, &*store, &connectors).await;
         }
-        check_services(&mut found, home, config).await;
+        check_services(&mut findings, home, config).await;
     } else {
-        found.note(
+        findings.warn(
             "connectors",
-            Verdict::Warning,
-            "they, their secrets and the policy are not checked until purser.toml is fixed",
+            "connectors, secrets and the policy were not checked; fix purser.toml first",
         );
     }
     let probed = tokio::task::spawn_blocking(purser_telemetry::probe).await.map_err(other)?;
-    if let Some(is_on) = found.ok_or_note("telemetry", probed) {
+    if let Some(is_on) = findings.ok_or_note("telemetry", probed) {
         let off =
             "no spans are exported: no OTEL_EXPORTER_OTLP_ENDPOINT is set, or export is turned off";
-        found.pass("telemetry", if is_on { "the collector accepts spans" } else { off });
+        findings.pass("telemetry", if is_on { "the collector accepts spans" } else { off });
     }
-    Ok(found.0)
+    Ok(findings.0)
 }
 
-fn check_configuration(found: &mut Findings, config: &Config) {
+fn check_configuration(findings: &mut Findings, config: &Config) {
     let directory = config.directory();
     let users = config.users().count();
-    let mut warn = |message: String| found.note("configuration", Verdict::Warning, message);
+    let mut warn = |message: String| findings.warn("configuration", message);
     if config.tenants.is_empty() {
         warn("there is no tenant; run `purser tenant add NAME`".into());
     }
     for tenant in config.tenants.keys().filter(|tenant| !directory.has_approver(tenant)) {
-        warn(format!("nobody in {tenant} can approve; give a user a role with the right approve"));
+        warn(format!(
+            "nobody in {tenant} can approve; give a user a role that has the `approve` right"
+        ));
     }
     let listen =
         config.server.listen.as_ref().map(|address| address.to_socket_addrs().map(Vec::from_iter));
@@ -127,10 +132,10 @@ fn check_configuration(found: &mut Findings, config: &Config) {
     let is_secure =
         config.server.public_url.as_ref().is_some_and(|url| url.0.scheme_str() == Some("https"));
     if listen.iter().flatten().flatten().any(|address| !address.ip().is_loopback()) && !is_secure {
-        warn("server.listen is not loopback; put a TLS proxy in front, and name it in server.public_url".into());
+        warn("server.listen is not loopback; put a TLS proxy in front, and set server.public_url to the proxy's URL".into());
     }
-    found.ok_or_note("configuration", listen);
-    found.pass(
+    findings.ok_or_note("configuration", listen);
+    findings.pass(
         "configuration",
         [(config.tenants.len(), "tenant"), (users, "user"), (config.roles.len(), "role")]
             .map(|(count, noun)| purser_core::text::pluralised(count, noun))
@@ -138,22 +143,23 @@ fn check_configuration(found: &mut Findings, config: &Config) {
     );
 }
 
-async fn check_store(found: &mut Findings, home: &Home) -> Option<Arc<dyn Store>> {
-    let store = found.ok_or_note("store", home.open_store().await)?;
+async fn check_store(findings: &mut Findings, home: &Home) -> Option<Arc<dyn Store>> {
+    let store = findings.ok_or_note("store", home.open_store().await)?;
     let state = async {
         store.check().await?;
+        // The kill switch says whose writes are paused, and whether a database rollback paused them.
         anyhow::Ok((maintenance::switch(&*store).await?, store.unfinished(None).await?))
     };
-    let (switch, unfinished) = found.ok_or_note("store", state.await)?;
+    let (switch, unfinished) = findings.ok_or_note("store", state.await)?;
     if switch.rollback.is_some() {
         let message = format!("{} Then run `purser resume`.", summary::kill_switch(&switch));
-        found.note("store", Verdict::Fault, message);
+        findings.note("store", Verdict::Fault, message);
     }
-    found.pass(
+    findings.pass(
         "store",
-        "it can be written, and matches its key; `purser audit verify` checks every record",
+        "the journal is writable, and matches its HMAC key; `purser audit verify` checks every record",
     );
-    let mut warn = |message: String| found.note("store", Verdict::Warning, message);
+    let mut warn = |message: String| findings.warn("store", message);
     #[cfg(unix)]
     if home
         .data()
@@ -163,19 +169,21 @@ async fn check_store(found: &mut Findings, home: &Home) -> Option<Arc<dyn Store>
         warn(format!("other users can enter {0}; run `chmod 700 {0}`", home.data().display()));
     }
     if switch.is_any_paused() && switch.rollback.is_none() {
-        warn(format!("{} `purser resume` releases them.", summary::kill_switch(&switch)));
+        let paused = summary::kill_switch(&switch);
+        warn(format!("{paused} Run `purser resume` to send the held writes."));
     }
+    // A run is uncertain if one of its writes may have taken effect, and Purser cannot find out.
     for (tenant, _, runs) in unfinished.iter().filter(|(_, status, _)| *status == Status::Uncertain)
     {
         warn(format!(
-            "uncertain runs in {tenant}: {runs}; settle them in the console's inbox, or with `purser runs settle`"
+            "uncertain runs in {tenant}: {runs}; check with the upstream whether each write happened, and record that in the console's inbox or with `purser runs settle`"
         ));
     }
     Some(store)
 }
 
 async fn check_connectors(
-    found: &mut Findings,
+    findings: &mut Findings,
     home: &Home,
     config: &Config,
     connectors: &ConnectorHost,
@@ -185,23 +193,22 @@ async fn check_connectors(
     for listing in &listings {
         let verdict =
             if listing.state == LoadState::Refused { Verdict::Fault } else { Verdict::Warning };
-        let unusable = summary::unusable(listing, config);
+        let unusable = summary::missing_role_warning(listing, config);
         for remark in listing.remarks.iter().chain(&unusable) {
-            found.note("connectors", verdict, format_args!("{}: {remark}", listing.name));
+            findings.note("connectors", verdict, format_args!("{}: {remark}", listing.name));
         }
     }
     for (tenant, section) in &config.tenants {
         let files = section.connectors.keys().map(|name| home.folders().database(tenant, name));
         for file in files.filter(|file| file.exists()) {
             let remedy = || format!("{} is damaged; restore it from a backup", file.display());
-            found.ok_or_note(
-                "connectors",
-                purser_store::check_integrity(&file).with_context(remedy),
-            );
+            let checked = purser_store::check_integrity(&file).with_context(remedy);
+            findings.ok_or_note("connectors", checked);
         }
     }
     let catalogs = Vec::from_iter(config.tenants.keys().map(|tenant| connectors.catalog(tenant)));
-    let served = BTreeSet::from_iter(
+    // The scopes that the capabilities (the connectors' operations) require.
+    let required_scopes = BTreeSet::from_iter(
         catalogs
             .iter()
             .flat_map(|catalog| catalog.capabilities())
@@ -210,34 +217,34 @@ async fn check_connectors(
     );
     for (name, role) in &config.roles {
         for pattern in role.scopes.0.iter().filter(|pattern| {
-            pattern.to_string() != "*" && !served.iter().any(|scope| pattern.covers(scope))
+            pattern.to_string() != "*" && !required_scopes.iter().any(|scope| pattern.covers(scope))
         }) {
-            let meant = closest(&pattern.to_string(), served.iter().copied())
+            let meant = closest(&pattern.to_string(), required_scopes.iter().copied())
                 .map(|scope| format!("; did you mean {scope}?"));
             let message = format!(
-                "the role {name} has {pattern}, which no served capability needs{}",
+                "the role {name} has the scope {pattern}, which no available capability needs{}",
                 meant.unwrap_or_default()
             );
-            found.note("connectors", Verdict::Warning, message);
+            findings.warn("connectors", message);
         }
     }
     let ready = listings.iter().filter(|listing| listing.state == LoadState::Ready).count();
-    found.pass("connectors", format_args!("{ready} of {} are ready", listings.len()));
+    findings.pass("connectors", format_args!("{ready} of {} connectors are ready", listings.len()));
 
     let mut needed = 0;
     for (tenant, section) in &config.tenants {
         for (name, grant) in &section.connectors {
             needed += grant.secrets_needed().len();
             for why in connectors.missing_secrets(tenant, name).await {
-                found.note("secrets", Verdict::Fault, format_args!("{tenant}/{name}: {why}"));
+                findings.note("secrets", Verdict::Fault, format_args!("{tenant}/{name}: {why}"));
             }
         }
     }
-    found.pass("secrets", format_args!("{needed} are needed, and none is missing"));
+    findings.pass("secrets", format_args!("no secret is missing ({needed} needed)"));
 }
 
 async fn check_replicas(
-    found: &mut Findings,
+    findings: &mut Findings,
     home: &Home,
     config: &Config,
     store: &dyn Store,
@@ -251,44 +258,40 @@ async fn check_replicas(
             replicas::warnings(cluster, &rules, connectors).await?,
         ))
     };
-    let Some((running, warnings)) = found.ok_or_note("replicas", state.await) else { return };
-    found.pass("replicas", format_args!("{} are running", running.len()));
-    warnings.iter().for_each(|warning| found.note("replicas", Verdict::Warning, warning));
+    let Some((running, warnings)) = findings.ok_or_note("replicas", state.await) else { return };
+    findings.pass("replicas", format_args!("running replicas: {}", running.len()));
+    warnings.iter().for_each(|warning| findings.warn("replicas", warning));
     if config.server.public_url.is_none() {
-        found.note(
+        findings.warn(
             "replicas",
-            Verdict::Warning,
-            "links lead to one replica; name the load balancer in server.public_url",
+            "approval links point at a single replica; set server.public_url to the load balancer's URL",
         );
     }
 }
 
-async fn check_services(found: &mut Findings, home: &Home, config: &Config) {
+async fn check_services(findings: &mut Findings, home: &Home, config: &Config) {
     if config.tenants.values().any(|tenant| tenant.webhook.is_some()) {
-        found.ok_or_note("webhooks", config.check_webhooks(home));
-        found.pass("webhooks", "each has its URL and secret; nothing was posted");
+        findings.ok_or_note("webhooks", config.check_webhooks(home));
+        findings.pass("webhooks", "each webhook has its URL and secret; nothing was posted");
     }
     if let Some(oidc) = config.oidc.clone() {
         let concerns = oidc.settings.concerns();
-        concerns.iter().for_each(|concern| found.note("oidc", Verdict::Warning, concern));
+        concerns.iter().for_each(|concern| findings.warn("oidc", concern));
         let checked = oidc.in_folder(home.root()).check().await;
-        found.ok_or_note(
+        findings.ok_or_note(
             "oidc",
             checked.map_err(|why| anyhow::anyhow!("the issuer in [oidc] cannot be used: {why}")),
         );
         if concerns.is_empty() {
-            found.pass("oidc", "the issuer's keys were fetched; no token was tried");
+            findings.pass("oidc", "the issuer's keys were fetched; no token was tried");
         }
     }
     if let Some(model) = config.model(home) {
         let remedy = "run `purser model pull`, or correct search.model";
         match model.check().await {
-            Ok(()) => found.pass("search", "the model loads"),
-            Err(why) => found.note(
-                "search",
-                Verdict::Warning,
-                format_args!("it stays lexical, because {why}; {remedy}"),
-            ),
+            Ok(()) => findings.pass("search", "the model loads"),
+            Err(why) => findings
+                .warn("search", format_args!("search uses keywords only, because {why}; {remedy}")),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Erases all that a home holds of one tenant.
+//! Permanently deletes one tenant's settings, runs, files and copies of components (connectors' .wasm files).
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use crate::home::Home;
 const RELOAD_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
-#[error("an unfinished run cannot be read, and may need one of them: {0}")]
+#[error("an unfinished run cannot be read, and may need one of the components: {0}")]
 struct UnreadableRun(purser_engine::Error);
 
 /// Returns the number of runs that were erased. It can be called again after an interruption, and for a

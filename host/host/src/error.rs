@@ -1,4 +1,5 @@
 //! The library's errors, grouped by what the caller must do next. Each message includes its cause.
+//! A home is Purser's data directory, and the journal is its event log.
 
 use std::io;
 use std::path::PathBuf;
@@ -27,7 +28,7 @@ pub(crate) use require;
 pub enum Error {
     /// The caller can make the home with [`crate::init::create`].
     #[error(
-        "{0} has no purser.toml; make a home with `purser init`, or name another with --home or PURSER_HOME"
+        "{0} has no purser.toml; make a home with `purser init`, or set --home or PURSER_HOME to another folder"
     )]
     NoHome(PathBuf),
     #[error(transparent)]
@@ -112,7 +113,7 @@ pub enum Refusal {
     #[error("there is no tenant {0}, and no data is left from one")]
     NothingToErase(TenantId),
     #[error(
-        "a database is named, and this home's journal is still in {0}; run `purser database move`"
+        "a database URL is set, but this home's journal is still in {0}; run `purser database move`"
     )]
     JournalNotMoved(PathBuf),
     #[error("this home's journal is not in PostgreSQL; run `purser database move`")]
@@ -131,7 +132,7 @@ pub enum Refusal {
     NoConnectorDatabase(PathBuf),
     #[error(transparent)]
     Claim(ClaimError),
-    #[error("--chaos names {0}, which is not served to any tenant")]
+    #[error("--chaos names {0}, but no tenant has that capability")]
     UnservedCapability(String),
     #[error("{file} is refused: {cause}")]
     Component { file: PathBuf, cause: Cause },
@@ -145,11 +146,15 @@ pub enum Refusal {
     UnknownSetting { name: ConnectorName, key: String, known: Vec<String>, meant: Option<String> },
     #[error("{name} takes no secret {secret}, only [{}]", needed.join(", "))]
     UnknownSecret { name: ConnectorName, secret: String, needed: Vec<String> },
-    #[error("{0} is a bridge, and has no example until it has imported")]
+    #[error(
+        "{0} is a bridge (it imports another service's operations), so it has no example to test"
+    )]
     UntestableBridge(ConnectorName),
     #[error("an origin has no `setting`, so it cannot be pointed at a mock; give it one")]
     FixedOrigin,
-    #[error("the test makes each write many times; point it at a mock with --set {0}=URL")]
+    #[error(
+        "the test makes each write many times; point the connector at a mock with --set {0}=URL"
+    )]
     NoMock(String),
     #[error("--data is for a connector with a database")]
     DataWithoutDatabase,
@@ -193,7 +198,7 @@ pub enum Incomplete {
     #[error("the move is not finished; run this again once the cause is fixed: {0}")]
     Move(StoreError),
     #[error(
-        "{tenant} is erased but for the copies of its components in data/components; fix the cause, \
+        "{tenant} is erased, except for the copies of its components in data/components; fix the cause, \
          and run this again: {cause}"
     )]
     Erasure { tenant: TenantId, cause: Cause },

@@ -1,4 +1,5 @@
-//! The layout of a home folder.
+//! The paths of the files in a home, which is Purser's data directory. The home holds the configuration, policies,
+//! connectors and journal (the event log of all runs).
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -11,7 +12,6 @@ use purser_policy::PolicyFile;
 
 use crate::error::{ConfigError, Error, Result, cannot, require};
 
-/// The folder that holds a host's configuration, policies, connectors and data.
 #[derive(Debug, Clone)]
 pub struct Home {
     root: PathBuf,
@@ -19,14 +19,14 @@ pub struct Home {
     pub(crate) is_scratch: bool,
     /// Only a home that is being created may start a journal in an empty database.
     pub(crate) is_new: bool,
-    pub(crate) overlay: Option<Arc<Overlay>>,
+    pub(crate) shared_settings: Option<Arc<SharedSettings>>,
 }
 
 /// The settings that a home's replicas share, which are read in place of the home's own files.
 #[derive(Debug)]
-pub(crate) struct Overlay {
+pub(crate) struct SharedSettings {
     pub(crate) config_text: String,
-    /// This is absent if the home's own policies cannot be read, so that reading them reports why.
+    /// `None` if the home's policy files cannot be read. Callers then try the files, and report the error.
     pub(crate) policies: Option<Vec<PolicyFile>>,
     /// Each warning says how the home's files differ from the shared settings, and what to do.
     pub(crate) warnings: Vec<String>,
@@ -36,18 +36,18 @@ impl Home {
     /// Returns the home in the folder `root`, which does not need to exist yet.
     pub fn at(root: impl AsRef<Path>) -> Result<Self> {
         let root = std::path::absolute(root)?;
-        Ok(Self { root, is_scratch: false, is_new: false, overlay: None })
+        Ok(Self { root, is_scratch: false, is_new: false, shared_settings: None })
     }
 
     /// Returns the home in the platform's per-user data folder.
-    pub fn of_user() -> Result<Self> {
+    pub fn user_default() -> Result<Self> {
         let folders = etcetera::base_strategy::choose_native_strategy();
         Self::at(folders.map_err(|_| ConfigError::NoDataFolder)?.data_dir().join("purser"))
     }
 
     /// Returns the same home, reading its own files.
-    pub(crate) fn without_overlay(&self) -> Self {
-        Self { overlay: None, ..self.clone() }
+    pub(crate) fn without_shared_settings(&self) -> Self {
+        Self { shared_settings: None, ..self.clone() }
     }
 
     pub fn root(&self) -> &Path {
@@ -67,7 +67,7 @@ impl Home {
     }
 
     /// Returns the file for the policy rules that come with a bundled connector.
-    pub fn rules_of(&self, tenant: &TenantId, connector: &ConnectorName) -> PathBuf {
+    pub fn bundled_rules_file(&self, tenant: &TenantId, connector: &ConnectorName) -> PathBuf {
         self.policies().join(format!("{tenant}/{connector}.cedar"))
     }
 
@@ -117,7 +117,7 @@ impl Home {
         self.config_file().exists()
     }
 
-    pub(crate) fn require(&self) -> Result<()> {
+    pub(crate) fn require_exists(&self) -> Result<()> {
         require!(self.exists(), Error::NoHome(self.root.clone()));
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! Wires a home's store, connectors and rules into an engine.
+//! Builds a running Purser from a home (its data directory): opens the store, connectors and rules, and wires them
+//! into an engine. A capability is one operation of a connector.
 
 use std::sync::Arc;
 
@@ -87,7 +88,7 @@ impl Host {
             policy,
             config_text,
             policy_sources,
-            home: home.without_overlay(),
+            home: home.without_shared_settings(),
             search,
             telemetry: options.telemetry,
             origin_check: Arc::default(),
@@ -97,7 +98,7 @@ impl Host {
         })
     }
 
-    /// Loads the connectors, and opens the engine if the policy fits them.
+    /// Loads the connectors, and lets the engine take calls if the policy is valid for them.
     pub async fn load(&self) -> Result<()> {
         self.connectors.load_all().await;
         open_if_policy_fits(&self.engine, &self.policy, &self.config, &self.connectors).map(drop)
@@ -114,12 +115,12 @@ impl Host {
         Ok(self.engine.agent(token).await?)
     }
 
-    /// Checks an operator token, and returns the handle with which its user approves, settles and audits.
+    /// Checks an operator token, and returns the handle with which its user approves and manages runs.
     pub async fn operator(&self, token: &Secret) -> Result<Operator> {
         Ok(self.engine.operator(token).await?)
     }
 
-    /// Injects faults into later calls. It refuses a fault for a capability that is not served, since that
+    /// Injects faults into later calls. A fault for an unknown capability is refused, since ignoring it
     /// would make an experiment look like a success.
     pub async fn inject(&self, faults: &[Fault]) -> Result<()> {
         for Fault { capability, .. } in faults {
@@ -134,8 +135,8 @@ impl Host {
         Ok(())
     }
 
-    /// Returns once the host begins to stop. It stops by itself if it was served before its connectors
-    /// had loaded, and the policy does not fit them. [`Host::shut_down`] then returns that error.
+    /// Returns once the host begins to stop. The host stops by itself if connectors that load after serving
+    /// began make the policy invalid. [`Host::shut_down`] then returns that error.
     pub async fn stopping(&self) {
         self.stop.cancelled().await;
     }
@@ -154,7 +155,7 @@ impl Host {
 }
 
 /// Checks the policy against the connectors loaded so far. If no later load can change the result, this
-/// opens the engine and returns true.
+/// lets the engine take calls, and returns true.
 pub(crate) fn open_if_policy_fits(
     engine: &Engine,
     policy: &Policies,

@@ -1,4 +1,5 @@
-//! Creates a home in a staging folder and moves it into place, so that a failure leaves no partial home.
+//! Creates a home (Purser's data directory) in a staging folder and moves it into place, so that a failure leaves
+//! no partial home.
 
 use std::fs;
 

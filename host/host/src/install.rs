@@ -1,4 +1,4 @@
-//! The steps of installing a connector.
+//! Installs a connector: reads the manifest of its WebAssembly component, and builds its grant (its permissions).
 
 use std::path::Path;
 use std::sync::Arc;

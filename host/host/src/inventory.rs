@@ -1,4 +1,4 @@
-//! Adapts the connectors' status to the console's `Inventory` trait.
+//! Gives the web console each connector's status and capabilities (operations), through the `Inventory` trait.
 
 use std::sync::Arc;
 
@@ -55,7 +55,7 @@ impl Inventory for ConnectorInventory {
             name: capability.name.clone(),
             summary: capability.declared.summary.clone(),
             risk: capability.declared.risk,
-            properties: summary::class(capability),
+            properties: summary::classification(capability),
         });
         capabilities.collect()
     }

@@ -1,5 +1,5 @@
-//! Purser as a library. A [`Home`] is a folder with a configuration, policies, connectors and a journal.
-//! [`Host::start`] runs one, as `examples/embed.rs` shows. The public modules maintain a home, whether or
+//! Purser as a library. A [`Home`] is a folder with a configuration, policies, connectors and a journal
+//! (the event log). [`Host::start`] runs one, as `examples/embed.rs` shows. The public modules maintain a home, whether or
 //! not it is being served.
 //!
 //! The library prints nothing, and installs no logger or signal handler. It logs through `tracing`.

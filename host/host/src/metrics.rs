@@ -1,5 +1,5 @@
-//! Answers `/metrics`, also while the store is unavailable. An alert clears when its series vanishes,
-//! so the gauges then keep their last known values, and a scraper that was authenticated stays so.
+//! Serves `/metrics`, even while the store is unavailable. The gauges then keep their last values, and a recently
+//! accepted token is still accepted, because a Prometheus alert would clear if its series vanished.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -96,8 +96,8 @@ impl MetricsEndpoint {
         }
         let rules = self.engine.rules();
         last_known.retain(|tenant, _| rules.tenants.contains_key(tenant));
-        let shown =
+        let statuses =
             last_known.values().filter(|status| only.is_none_or(|only| *only == status.tenant));
-        self.telemetry.metrics(&Vec::from_iter(shown.cloned()), false, only)
+        self.telemetry.metrics(&Vec::from_iter(statuses.cloned()), false, only)
     }
 }

@@ -1,5 +1,5 @@
-//! Opens a home's store and connectors. A home never switches between SQLite and PostgreSQL unless it is
-//! told to, because with an empty journal every past write could be made again.
+//! Opens the store and connectors of a home (Purser's data directory). A home never switches between SQLite and
+//! PostgreSQL by itself, because with an empty journal (the event log) every past write could be made again.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use crate::home::Home;
 pub(crate) const URL_VARIABLE: &str = "PURSER_DATABASE_URL";
 
 impl Home {
-    /// Returns the address of the home's PostgreSQL database, if it is given one.
+    /// Returns the address of the home's PostgreSQL database, if one is configured.
     pub fn database(&self) -> Result<Option<Address>> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
         let given = variable(URL_VARIABLE).map(|url| (URL_VARIABLE, url));
@@ -40,7 +40,7 @@ impl Home {
     }
 
     pub(crate) fn open_sqlite(&self) -> Result<SqliteStore> {
-        self.require()?;
+        self.require_exists()?;
         require!(!self.postgres_marker().exists(), ConfigError::JournalInPostgres);
         let journal = self.journal();
         require!(journal.exists() || !self.journal_key().exists(), Damage::JournalMissing(journal));
@@ -48,7 +48,7 @@ impl Home {
         SqliteStore::open(&journal, &self.journal_key()).map_err(cannot("open", &journal))
     }
 
-    /// Returns `None` if the home is given no database, or is yet to be moved to it.
+    /// Returns `None` if no PostgreSQL database is configured, or the journal is not moved there yet.
     pub(crate) async fn open_postgres_if_moved(&self) -> Result<Option<Arc<PostgresStore>>> {
         match self.database()? {
             Some(address) if !transfer::is_in_use(&self.journal())? => {

@@ -1,7 +1,5 @@
-//! Applies changes to a home's configuration, policies and connectors while it is served. After a broken
-//! change, the last good state stays.
-//!
-//! It polls, which works alike for editors, links that are swapped, and network file systems.
+//! Hot reload: applies changes to purser.toml, the policies and the connectors while a server runs. After an
+//! invalid change, the last good state stays. Polling works alike for editors, swapped links and network file systems.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -107,18 +105,10 @@ impl Reloader {
         Ok(())
     }
 
-    /// Renews the search vectors, and checks the policy again, if the capabilities have changed.
+    /// Renews the search vectors, and checks the policy again, if the connectors' operations have changed.
     fn check_catalogs(&mut self) {
-        let Self {
-            home,
-            engine,
-            connectors,
-            search,
-            config,
-            policy,
-            catalog_fingerprints: known,
-            ..
-        } = self;
+        let Self { home, engine, connectors, search, config, policy, .. } = self;
+        let known = &mut self.catalog_fingerprints;
         let current = config.tenants.keys().map(|tenant| connectors.catalog(tenant).fingerprint());
         let has_changed = std::mem::replace(known, current.collect()) != *known;
         if (search.use_model(config.model(home)) || has_changed) && config.search.model.is_some() {
@@ -174,7 +164,9 @@ impl Reloader {
             config.check_webhooks(&self.home),
         ];
         for error in checks.into_iter().filter_map(Result::err) {
-            tracing::error!("this must be fixed before the next start: {error}");
+            tracing::error!(
+                "purser.toml or the policy must be fixed before the next start: {error}"
+            );
         }
         self.config = config;
         tracing::info!("the change to purser.toml is in force");
@@ -184,7 +176,7 @@ impl Reloader {
     fn apply_policies(&mut self, sources: Vec<PolicyFile>) -> Result<()> {
         let policy = policies::load(&sources, &self.config)?;
         match policies::check(&policy, &self.config, Some(&self.connectors)) {
-            // The replica that published the policy has checked it, and it must bind this one too.
+            // The replica that published the policy has checked it, and every replica must enforce the same policy.
             Err(error) if self.synchronizer.is_some() => {
                 tracing::error!("the policy does not fit this replica: {error}");
             }

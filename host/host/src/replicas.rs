@@ -19,14 +19,14 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_CLOCK_SKEW: Duration = Duration::from_secs(2);
 
 /// Returns the values that should be equal on all replicas.
-fn parts(rules: &Rules, connectors: &ConnectorHost) -> BTreeMap<String, String> {
-    let of_tenants = |part: &dyn Fn(_) -> Digest| {
+fn fingerprints(rules: &Rules, connectors: &ConnectorHost) -> BTreeMap<String, String> {
+    let digest_over_tenants = |part: &dyn Fn(_) -> Digest| {
         Digest::of_json(rules.tenants.keys().map(|tenant| json!(part(tenant))).collect())
     };
     let digests = [
         ("configuration", rules.source),
-        ("policies", of_tenants(&|tenant| rules.policies.of(tenant).digest())),
-        ("connectors", of_tenants(&|tenant| connectors.catalog(tenant).fingerprint())),
+        ("policies", digest_over_tenants(&|tenant| rules.policies.of(tenant).digest())),
+        ("connectors", digest_over_tenants(&|tenant| connectors.catalog(tenant).fingerprint())),
     ];
     let digests = digests.map(|(part, digest)| (part.to_owned(), format!("{digest:.12}")));
     digests.into_iter().chain([("version".into(), env!("CARGO_PKG_VERSION").into())]).collect()
@@ -38,7 +38,7 @@ pub(crate) async fn warnings(
     rules: &Rules,
     connectors: &ConnectorHost,
 ) -> Result<BTreeSet<String>, StoreError> {
-    let own = parts(rules, connectors);
+    let own = fingerprints(rules, connectors);
     let mut warnings = BTreeSet::new();
     let running = cluster.replicas().await?;
     for Replica { name, parts, .. } in &running {
@@ -49,9 +49,9 @@ pub(crate) async fn warnings(
         }));
     }
     let before = clock::now();
-    let theirs = cluster.now().await?;
+    let database_time = cluster.now().await?;
     let after = clock::now();
-    warnings.extend((before.since(theirs).max(theirs.since(after)) > MAX_CLOCK_SKEW).then(|| {
+    warnings.extend((before.since(database_time).max(database_time.since(after)) > MAX_CLOCK_SKEW).then(|| {
         "this machine's clock is over 2 s from the database's, which shifts expiries and windows; run NTP".into()
     }));
     let elsewhere = connectors.databases_elsewhere().await?;
@@ -89,14 +89,14 @@ pub(crate) fn send_heartbeats(host: &Host) -> impl Future<Output = ()> + use<> {
                 let own = Replica {
                     id: id.clone(),
                     name: name.clone(),
-                    parts: parts(&rules, &connectors),
+                    parts: fingerprints(&rules, &connectors),
                 };
                 // The scheduler reports a store that is unavailable.
                 if cluster.heartbeat(&own).await.is_ok()
-                    && let Ok(found) = warnings(cluster, &rules, &connectors).await
+                    && let Ok(current) = warnings(cluster, &rules, &connectors).await
                 {
                     // A change reaches replicas one after another, so a warning must be found twice in a row.
-                    let lasting: BTreeSet<_> = found.intersection(&previous).cloned().collect();
+                    let lasting: BTreeSet<_> = current.intersection(&previous).cloned().collect();
                     lasting.difference(&logged).for_each(|warning| tracing::warn!("{warning}"));
                     logged.difference(&lasting).for_each(|warning| {
                         tracing::info!(
@@ -104,7 +104,8 @@ pub(crate) fn send_heartbeats(host: &Host) -> impl Future<Output = ()> + use<> {
                             warning.split(';').next().unwrap_or_default()
                         )
                     });
-                    (previous, logged) = (found, lasting);
+                    previous = current;
+                    logged = lasting;
                 }
                 sleep(HEARTBEAT_INTERVAL).await;
             }

@@ -17,17 +17,14 @@ use crate::metrics;
 pub(crate) fn all(host: &Host, surface: Surface) -> Router {
     let engine = &host.engine;
     let inventory = ConnectorInventory(Arc::clone(&host.connectors));
+    let mcp = purser_mcp::http::routes(Arc::clone(engine), Arc::clone(&host.origin_check), surface);
     Router::new()
         .route("/", get(async || Redirect::to("console")))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
         .route("/metrics", metrics::route(host))
         .with_state(Arc::clone(engine))
-        .merge(purser_mcp::http::routes(
-            Arc::clone(engine),
-            Arc::clone(&host.origin_check),
-            surface,
-        ))
+        .merge(mcp)
         .merge(purser_console::routes(Arc::clone(engine), Arc::new(inventory)))
 }
 

@@ -1,4 +1,4 @@
-//! A temporary home, in which a component can be checked or tested without being installed.
+//! A temporary home (data directory), in which a connector can be checked or tested without being installed.
 
 use std::fs;
 use std::path::Path;
@@ -28,8 +28,8 @@ pub struct ScratchHome {
 }
 
 impl ScratchHome {
-    /// Makes a home that has the component, with no grant, under the name of its `file`. It borrows only
-    /// the compile cache of the `real` home.
+    /// Makes a home with one connector, which is named after `file` and has no permissions. Only the
+    /// compile cache is shared with the `real` home.
     pub async fn with(file: &Path, component: &[u8], real: &Home) -> Result<Self> {
         let stem = file.file_stem().unwrap_or_default().to_string_lossy();
         let name: ConnectorName = stem.parse().or_else(|_| "connector".parse()).map_err(other)?;

@@ -1,4 +1,4 @@
-//! Makes a host a server: starts its background work, and serves it over HTTP.
+//! Starts the background tasks and the HTTP server of a [`Host`], which runs one home (Purser's data directory).
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -48,7 +48,8 @@ impl Host {
         tokio::spawn(Arc::clone(&self.engine).watch_for_rollback());
         let switch = self.engine.kill_switch().await?;
         if switch.is_any_paused() {
-            tracing::warn!("{} `purser resume` releases them.", summary::kill_switch(&switch));
+            let paused = summary::kill_switch(&switch);
+            tracing::warn!("{paused} Run `purser resume` to send the held writes.");
         }
         // An MCP client that starts a stdio server may not pass it the webhooks' variables.
         match self.config.check_webhooks(&self.home) {

@@ -1,4 +1,5 @@
-//! Describes components, grants and the kill switch to an operator. A component's own words are in quotes.
+//! Formats text for operators about connectors, their capabilities (operations), their grants (permissions) and
+//! paused writes. Text that a connector supplied is quoted, so that it cannot pass for Purser's.
 
 use purser_connectors::{Description, Grant, Listing, Skipped};
 use purser_core::TenantId;
@@ -19,7 +20,7 @@ pub fn heading(description: &Description) -> String {
     )
 }
 
-/// Lists what a grant allows.
+/// Lists what a grant allows the connector to reach.
 pub fn access(grant: &Grant) -> Vec<String> {
     let mut lines = Vec::from_iter(grant.storage.then(|| "keep a database of its own".to_owned()));
     lines.extend(grant.origins.iter().flat_map(|(origin, granted)| origin_access(origin, granted)));
@@ -100,12 +101,12 @@ pub fn capabilities(capability_set: &CapabilitySet) -> Vec<String> {
         .min(MAX_WIDTH);
     capability_set
         .capabilities()
-        .map(|capability| format!("{:width$}  {}", capability.name, class(capability)))
+        .map(|capability| format!("{:width$}  {}", capability.name, classification(capability)))
         .collect()
 }
 
 /// Describes a capability's classification: its risk, scopes and declarations.
-pub fn class(capability: &Capability) -> String {
+pub fn classification(capability: &Capability) -> String {
     let Capability { declared, scopes, .. } = capability;
     format!("{}; needs {}{}", risk_verb(declared.risk), scopes.join(" and "), claims(declared))
 }
@@ -125,7 +126,7 @@ fn risk_verb(risk: Risk) -> &'static str {
     }
 }
 
-/// Describes a capability's retry, deduplication and taint declarations, as clauses that start with "; ".
+/// Describes a capability's declarations on retries, duplicates and untrusted content, as clauses that start with "; ".
 fn claims(declared: &Declaration) -> String {
     let mut claims = String::new();
     if let Some(effect) = declared.deduplicated_on() {
@@ -154,8 +155,8 @@ fn claims(declared: &Declaration) -> String {
     claims
 }
 
-/// Returns a remark if no role has the scopes for any of a connector's capabilities.
-pub fn unusable(listing: &Listing, config: &Config) -> Option<String> {
+/// Returns a warning if no role has the scopes for any of a connector's capabilities.
+pub fn missing_role_warning(listing: &Listing, config: &Config) -> Option<String> {
     let capability_set = &listing.description.as_ref()?.capability_set;
     let name = &listing.name;
     let is_usable = config.roles.values().any(|role| {

@@ -1,4 +1,4 @@
-//! The host inside another program, which has installed no rustls provider.
+//! Tests Purser embedded in another program, which has installed no rustls provider.
 
 use crate::config::ConfigEdit;
 use crate::{Home, Host, Options, init, install};

@@ -1,4 +1,4 @@
-// Scopes have been checked before any of this is asked.
+// Purser checks the caller's scopes first, so these rules see only calls that the scopes allow.
 
 @id("within-scope")
 permit (principal, action, resource);

@@ -1,4 +1,5 @@
-//! `approvals`: see what an agent asks for, and decide.
+//! `purser approvals`: lists, shows, approves and declines the calls that the policy holds for a person.
+//! A request's facts are what the connector says the call would do: its amount, target and preview.
 
 use anyhow::{Context as _, Result};
 use clap::{Args, Subcommand};
@@ -14,20 +15,20 @@ use crate::output;
 
 #[derive(Subcommand)]
 pub(super) enum Approvals {
-    /// List the requests that wait, oldest first
+    /// List the approval requests that are waiting, oldest first
     List,
     /// Show all that a request would do
     Show { id: ApprovalId },
     /// Approve a request; its run then continues by itself
-    Approve(Answer),
+    Approve(Decision),
     /// Decline a request
-    Decline(Answer),
+    Decline(Decision),
 }
 
 #[derive(Args)]
-pub(super) struct Answer {
+pub(super) struct Decision {
     id: ApprovalId,
-    /// Kept in the journal; the agent is shown the note of a decline
+    /// A note for the journal; if you decline, the agent is shown it
     #[arg(long, value_name = "TEXT")]
     note: Option<String>,
 }
@@ -50,11 +51,8 @@ impl Approvals {
                 let runs = session.operator.inbox(usize::MAX).await?.requests;
                 let open = runs.iter().filter_map(|run| Some((run, run.open_request()?)));
                 let entries: Vec<_> = open.map(|(run, request)| entry(run, request)).collect();
-                output::listing(
-                    context.json,
-                    &entries,
-                    &["id", "user", "capability", "about", "expires_at"],
-                )
+                let columns = ["id", "user", "capability", "about", "expires_at"];
+                output::listing(context.json, &entries, &columns)
             }
             Self::Show { id } => {
                 let run = session.operator.run_of(&id).await?;
@@ -71,7 +69,7 @@ impl Approvals {
                     show(&run, request, &details)
                 }
             }
-            Self::Approve(Answer { id, note }) | Self::Decline(Answer { id, note }) => {
+            Self::Approve(Decision { id, note }) | Self::Decline(Decision { id, note }) => {
                 let run = session.operator.answer(&id, approve, note).await?;
                 eprintln!("{} {id}.", if approve { "Approved" } else { "Declined" });
                 let run = session.follow(&run).await?;
@@ -122,12 +120,12 @@ fn entry(run: &Run, request: &ApprovalRequest) -> Value {
 
 /// The fields of [`entry`] describe the request as it was made, and `current` how it stands now.
 fn detailed_entry(run: &Run, request: &ApprovalRequest, details: &Details) -> Value {
-    let mut shown = entry(run, request);
-    shown["related"] = json!(details.related);
-    shown["earlier"] = json!(details.earlier);
+    let mut fields = entry(run, request);
+    fields["related"] = json!(details.related);
+    fields["earlier"] = json!(details.earlier);
     if let Some(recheck) = &details.recheck {
         let facts = recheck.facts.as_ref();
-        shown["current"] = json!({
+        fields["current"] = json!({
             "amount": facts.map(|facts| &facts.amount),
             "target": facts.map(|facts| &facts.target),
             "preview": facts.map(|facts| &facts.preview),
@@ -137,13 +135,13 @@ fn detailed_entry(run: &Run, request: &ApprovalRequest, details: &Details) -> Va
         });
     }
     if let Some(replacement) = run.replacement_of(request) {
-        shown["superseded_by"] =
+        fields["superseded_by"] =
             json!({"id": replacement.new.id, "changes": replacement.changes()});
     }
     if let Some(replacement) = run.replacement_by(request) {
-        shown["supersedes"] = json!({"id": replacement.old.id, "changes": replacement.changes()});
+        fields["supersedes"] = json!({"id": replacement.old.id, "changes": replacement.changes()});
     }
-    shown
+    fields
 }
 
 fn heading(text: &str) -> Result<()> {
@@ -226,7 +224,7 @@ fn print_replacements(run: &Run, request: &ApprovalRequest) -> Result<()> {
 }
 
 /// Prints a request. Text that the agent wrote is quoted under its own heading, so that an approver cannot
-/// mistake it for the host's.
+/// mistake it for Purser's.
 fn show(run: &Run, request: &ApprovalRequest, details: &Details) -> Result<()> {
     let Details { related, totals, earlier, recheck } = details;
     let is_superseded = run.replacement_of(request).is_some();
@@ -293,7 +291,7 @@ fn show(run: &Run, request: &ApprovalRequest, details: &Details) -> Result<()> {
         output::field(&format!("  {name}"), value)?;
     }
     if run.steps().len() > 1 {
-        heading(&format!("It is step {} of {}", request.step, run.id))?;
+        heading(&format!("This request is for step {} of {}", request.step, run.id))?;
         for step in run.steps() {
             let planned = &step.planned;
             output::line(format_args!(

@@ -1,4 +1,5 @@
-//! `audit` and `replay`: verify, export, prune and replay the journal. They need the home, and no token.
+//! `purser audit` and `purser replay`: verify, export, prune and replay the journal (the event log). They need file
+//! access, and no token. A record's seal is the HMAC that chains it, and the head is the last record's number.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use purser_core::{Digest, RunId, TenantId};
 use purser_engine::maintenance;
 use purser_engine::replay::{self, Conclusion};
 use purser_host::config::{Config, parse_retention};
-use purser_ports::Store;
+use purser_ports::{Store, Verification};
 use serde_json::{Value, json};
 
 use crate::context::Context;
@@ -35,7 +36,7 @@ pub(super) enum Audit {
     },
     /// Remove old, finished runs now; a server does this by itself if journal.retention is set
     Prune {
-        /// Such as 90d [default: journal.retention]
+        /// The age above which runs are removed, such as 90d [default: journal.retention]
         #[arg(long, value_name = "DURATION", value_parser = parse_retention)]
         older_than: Option<Duration>,
     },
@@ -67,34 +68,34 @@ impl Audit {
 }
 
 async fn verify(context: &Context, store: &dyn Store, at_least: Option<u64>) -> Result<ExitCode> {
-    let mut found = maintenance::verify(store).await?;
+    let mut verification = maintenance::verify(store).await?;
     if let Some(expected) =
-        at_least.filter(|expected| found.faults.is_empty() && found.head < *expected)
+        at_least.filter(|expected| verification.faults.is_empty() && verification.head < *expected)
     {
-        found.faults.push(format!(
+        verification.faults.push(format!(
             "the journal ends at record {}, before {expected}: it has been rolled back",
-            found.head
+            verification.head
         ));
     }
-    let is_tampered = !found.faults.is_empty();
-    // A kill switch that cannot be read must not hide what has been found.
+    let is_tampered = !verification.faults.is_empty();
+    // An unreadable kill switch must not hide the other faults.
     let rollback = maintenance::switch(store).await.ok().and_then(|switch| switch.rollback);
-    found.faults.extend(rollback.map(|rollback| format!("{rollback} Then run `purser resume`.")));
+    verification
+        .faults
+        .extend(rollback.map(|rollback| format!("{rollback} Then run `purser resume`.")));
     if context.json {
-        output::json(&found)?;
-    } else if found.faults.is_empty() {
-        let head = found.head;
-        let runs = found.runs;
-        let pruned = found.pruned;
+        output::json(&verification)?;
+    } else if verification.faults.is_empty() {
+        let Verification { head, runs, pruned, .. } = &verification;
         output::line(format_args!(
             "The journal is intact up to record {head}: {runs} runs, {pruned} records pruned."
         ))?;
     } else {
         let verdict = if is_tampered { "has been tampered with" } else { "is incomplete" };
         output::line(format_args!("The journal {verdict}:"))?;
-        found.faults.iter().try_for_each(|fault| output::line(format_args!("  {fault}")))?;
+        verification.faults.iter().try_for_each(|fault| output::line(format_args!("  {fault}")))?;
     }
-    Ok(exit_code(found.faults.is_empty()))
+    Ok(exit_code(verification.faults.is_empty()))
 }
 
 async fn export(store: &dyn Store, tenant: Option<TenantId>, mut after: u64) -> Result<()> {
@@ -142,9 +143,9 @@ pub(super) async fn replay(context: &Context, run: &RunId) -> Result<ExitCode> {
         }
         Conclusion::Tampered => format!("{run} has been tampered with:"),
     })?;
-    for found in &replay.findings {
-        let step = found.step.map(|step| format!(", step {step}")).unwrap_or_default();
-        output::line(format_args!("  {}{step}: {}", found.kind, found.detail))?;
+    for finding in &replay.findings {
+        let step = finding.step.map(|step| format!(", step {step}")).unwrap_or_default();
+        output::line(format_args!("  {}{step}: {}", finding.kind, finding.detail))?;
     }
     Ok(exit_code(replay.holds()))
 }

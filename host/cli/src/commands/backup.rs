@@ -1,4 +1,4 @@
-//! `backup` and `restore`: a home as one tar file.
+//! `purser backup` and `purser restore`: save a home (Purser's data directory) as one tar file, and restore it.
 
 use std::path::Path;
 
@@ -14,7 +14,7 @@ pub(super) async fn backup(context: &Context, file: &Path, may_be_partial: bool)
     raise_open_file_limit();
     let files = backup::create(&context.home, file, may_be_partial).await?;
     eprintln!(
-        "It holds the home's keys, its secrets and customers' data. Keep it as safe as the home."
+        "The backup holds the home's keys, its secrets and customers' data. Keep it as safe as the home."
     );
     let result = json!({ "file": file.to_string_lossy(), "files": files });
     output::result(context.json, &result, format_args!("Wrote {files} files to {}", file.display()))
@@ -24,13 +24,13 @@ pub(super) async fn restore(context: &Context, file: &Path) -> Result<()> {
     let Restored { made_at, has_revocations } = backup::restore(&context.home, file).await?;
     eprintln!(
         "The journal knows nothing after {made_at:.0}: a write made since could be made again. Check the \
-         unfinished runs against the vendors, settle any that went through as --happened, and then run \
+         unfinished runs against the upstreams, settle any that went through as --happened, and then run \
          `purser resume`."
     );
     if !has_revocations {
         eprintln!(
             "No list of revoked tokens was found in the old home. If a token was revoked since, revoke it \
-             again before you serve this one."
+             again before you serve the restored home."
         );
     }
     if context.home.database().is_ok_and(|address| address.is_some()) {
@@ -39,9 +39,6 @@ pub(super) async fn restore(context: &Context, file: &Path) -> Result<()> {
         );
     }
     let result = json!({ "home": context.home.root().to_string_lossy(), "made_at": made_at, "paused": true });
-    output::result(
-        context.json,
-        &result,
-        format_args!("Restored {}, with writes paused.", context.home.root().display()),
-    )
+    let text = format!("Restored {}, with writes paused.", context.home.root().display());
+    output::result(context.json, &result, text)
 }

@@ -1,9 +1,11 @@
-//! `database`: moves the journal to PostgreSQL, and manages the replicas that share it.
+//! `purser database`: moves the journal (the event log) to PostgreSQL, and manages the replicas that share it.
+//! Each replica has its own home (data directory).
 
 use anyhow::Result;
 use clap::Subcommand;
 use purser_core::{ConnectorName, TenantId};
 use purser_host::{database, shared_config};
+use purser_ports::Verification;
 use serde_json::json;
 
 use crate::context::Context;
@@ -36,17 +38,14 @@ impl Database {
         let (result, text) = match self {
             Self::Replicas => return list_replicas(context).await,
             Self::Move => {
-                let (found, old) = database::move_journal(home).await?;
+                let (verification, old) = database::move_journal(home).await?;
                 eprintln!(
                     "Nothing uses {} now, and erasing a tenant does not reach it. Delete it when you are satisfied.",
                     old.display()
                 );
-                let records = found.records;
-                let runs = found.runs;
-                (
-                    json!(found),
-                    format!("Moved {records} records of {runs} runs. The journal verifies."),
-                )
+                let Verification { records, runs, .. } = &verification;
+                let text = format!("Moved {records} records of {runs} runs. The journal verifies.");
+                (json!(verification), text)
             }
             Self::Pull => {
                 shared_config::pull(home).await?;

@@ -1,4 +1,4 @@
-//! `demo`: creates and serves the demo company, and prints tokens and commands to try it with.
+//! `purser demo`: creates a home (data directory) for a made-up company, serves it, and prints how to try it.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -69,7 +69,7 @@ pub(super) fn fill_database(connector: &str, database: &Path) {
     if CONNECTORS.contains(&connector)
         && Company::generate(TENANTS[0], DEFAULT_SEED, 1).write(connector, database).is_ok()
     {
-        eprintln!("Its database has the demo company's rows.");
+        eprintln!("The connector's database has the demo company's rows.");
     }
 }
 
@@ -103,10 +103,10 @@ struct IssuedToken {
 async fn issue_tokens(host: &Host) -> Result<Vec<IssuedToken>> {
     let agents = ["acme/finance", "acme/sales", "acme/support", "acme/engineer", "globex/finance"];
     let operators = ["acme/approver", "acme/admin"];
-    let wanted = agents.map(|user| (user, Audience::Mcp)).into_iter();
+    let agent_users = agents.map(|user| (user, Audience::Mcp)).into_iter();
     let directory = host.config.directory();
     let mut issued = Vec::new();
-    for (user, audience) in wanted.chain(operators.map(|user| (user, Audience::Operator))) {
+    for (user, audience) in agent_users.chain(operators.map(|user| (user, Audience::Operator))) {
         let principal = user.parse()?;
         if directory.roles_of(&principal, None).is_some() {
             let secret = host.issue_token(principal, audience).await?;
@@ -138,8 +138,8 @@ fn welcome(context: &Context, address: SocketAddr, issued: &[IssuedToken]) -> Re
     let tokens = tokens.collect::<Vec<_>>().join("\n");
     let program = std::env::current_exe()?;
     let home = context.home.root();
-    let program = quoted(&program.to_string_lossy());
-    let home = quoted(&home.to_string_lossy());
+    let program = shell_quote(&program.to_string_lossy());
+    let home = shell_quote(&home.to_string_lossy());
     let server = json!({"type": "http", "url": url, "headers": {"Authorization": format!("Bearer {finance}")}});
     let snippet = json!({"mcpServers": {"purser": server}});
     let text = format!(
@@ -177,7 +177,7 @@ Ctrl-C stops the server."#
 }
 
 /// Quotes a path as one word for a POSIX shell.
-fn quoted(path: &str) -> String {
+fn shell_quote(path: &str) -> String {
     if path.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {
         return path.to_owned();
     }

@@ -1,4 +1,5 @@
-//! `user`, `role` and `tenant`: edits to purser.toml.
+//! `purser user`, `role` and `tenant`: list and edit those entries of purser.toml. A role has scopes, which its
+//! users' agents may call, and rights, which are operator actions such as approving.
 
 use anyhow::{Result, bail, ensure};
 use clap::Subcommand;
@@ -39,10 +40,10 @@ pub(super) enum Role {
     /// Add a role, or replace its scopes or rights
     Set {
         role: RoleName,
-        /// Such as notes.read, or notes.* for all of one connector
+        /// The scopes, such as notes.read, or notes.* for all of one connector
         #[arg(long, value_name = "A,B", required_unless_present = "rights")]
         scopes: Option<String>,
-        /// What its operator tokens may do
+        /// What operator tokens with this role may do
         #[arg(long, value_name = "A,B", value_delimiter = ',', num_args = 0..=1)]
         #[arg(value_parser = PossibleValuesParser::new(["approve", "settle", "audit", "operate"]))]
         rights: Option<Vec<String>>,
@@ -71,7 +72,7 @@ pub(super) enum Tenant {
 }
 
 /// Parses a comma-separated list, which may be empty.
-fn names<T: std::str::FromStr<Err: ToString>>(list: &str) -> Result<Vec<T>> {
+fn parse_list<T: std::str::FromStr<Err: ToString>>(list: &str) -> Result<Vec<T>> {
     let names = list.split(',').map(str::trim).filter(|name| !name.is_empty());
     names
         .map(|name| name.parse().map_err(|error: T::Err| anyhow::anyhow!(error.to_string())))
@@ -94,8 +95,8 @@ impl User {
         let home = &context.home;
         match self {
             Self::Set { user, roles } => {
-                let roles = names::<RoleName>(&roles.unwrap_or_default())?;
-                // An earlier user of this name may have been removed by hand, tokens and all intact.
+                let roles = parse_list::<RoleName>(&roles.unwrap_or_default())?;
+                // An earlier user of this name may have been removed by hand, which leaves their tokens valid.
                 if Config::read(home)?.users().all(|(known, _)| known != user) {
                     // An identity provider's tokens take no role from this entry.
                     revoke_tokens(home, &user, |token| token.groups.is_some()).await?;
@@ -112,7 +113,7 @@ impl User {
                 );
                 output::listing(
                     context.json,
-                    &entries.collect::<Vec<_>>(),
+                    &Vec::from_iter(entries),
                     &["tenant", "user", "roles"],
                 )
             }
@@ -136,7 +137,7 @@ impl Role {
                 let (mut edit, _) = ConfigEdit::begin(home)?;
                 let path = ["roles", role.as_str()];
                 if let Some(scopes) = scopes {
-                    edit.set(&path, "scopes", names::<ScopePattern>(&scopes)?)?;
+                    edit.set(&path, "scopes", parse_list::<ScopePattern>(&scopes)?)?;
                 }
                 if let Some(rights) = rights {
                     edit.set(&path, "rights", rights)?;
@@ -150,7 +151,7 @@ impl Role {
                 );
                 output::listing(
                     context.json,
-                    &entries.collect::<Vec<_>>(),
+                    &Vec::from_iter(entries),
                     &["name", "rights", "scopes"],
                 )
             }
@@ -180,11 +181,8 @@ impl Tenant {
                 );
                 let runs = erase(home, &name).await?;
                 let result = json!({ "tenant": name, "runs": runs });
-                output::result(
-                    context.json,
-                    &result,
-                    format_args!("Erased {name}, with {runs} runs."),
-                )
+                let text = format!("Erased {name}, with {runs} runs.");
+                output::result(context.json, &result, text)
             }
             Self::Add { name } => {
                 let (mut edit, config) = ConfigEdit::begin(home)?;
@@ -198,7 +196,7 @@ impl Tenant {
                 });
                 output::listing(
                     context.json,
-                    &entries.collect::<Vec<_>>(),
+                    &Vec::from_iter(entries),
                     &["name", "users", "connectors"],
                 )
             }

@@ -1,4 +1,4 @@
-//! `doctor`: prints the result of each check of the home.
+//! `purser doctor`: prints the result of each check of the configuration, store and connectors.
 
 use std::process::ExitCode;
 

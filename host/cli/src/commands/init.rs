@@ -1,4 +1,4 @@
-//! `init`.
+//! `purser init`: creates a home (Purser's data directory), empty or with the demo company.
 
 use anyhow::Result;
 use clap::Args;
@@ -10,13 +10,13 @@ use crate::output;
 
 #[derive(Args)]
 pub(super) struct Init {
-    /// Fill it with the demo company
+    /// Fill the home with the demo company
     #[arg(long)]
     demo: bool,
     /// The same seed gives the same company
     #[arg(long, requires = "demo", value_name = "N", default_value_t = demo::DEFAULT_SEED)]
     seed: u64,
-    /// Multiplies the accounts
+    /// Multiply the number of demo accounts by N
     #[arg(long, requires = "demo", value_name = "N", default_value_t = 1)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=1_000))]
     scale: u32,
@@ -31,10 +31,7 @@ impl Init {
             init::create(home).await?;
         }
         let result = serde_json::json!({ "home": home.root().to_string_lossy() });
-        output::result(
-            context.json,
-            &result,
-            format_args!("Made a home in {}", home.root().display()),
-        )
+        let text = format!("Made a home in {}", home.root().display());
+        output::result(context.json, &result, text)
     }
 }

@@ -1,4 +1,5 @@
-//! The command line. Each command works on the home directly, whether or not a server is running.
+//! Parses and runs the commands. Each works on the home (Purser's data directory) directly, whether or not a
+//! server is running. A capability is one operation of a connector, and the journal is the event log.
 
 mod agent;
 mod approvals;
@@ -50,7 +51,7 @@ pub(crate) struct Cli {
 enum Command {
     /// Serve a demo company, and print how to try it
     Demo(demo::Demo),
-    /// Make a home
+    /// Make a home, the folder that holds Purser's configuration and data
     Init(init::Init),
     /// Serve MCP over HTTP or stdio
     Serve(serve::Serve),
@@ -61,7 +62,7 @@ enum Command {
     /// Carry out a task with a model, as PURSER_TOKEN, under a ceiling on cost
     #[command(subcommand)]
     Agent(agent::Agent),
-    /// Decide requests, as the operator token in PURSER_TOKEN
+    /// Approve or decline agents' requests, as the operator token in PURSER_TOKEN
     #[command(subcommand)]
     Approvals(approvals::Approvals),
     /// Inspect, cancel and settle runs, as the operator token in PURSER_TOKEN
@@ -76,7 +77,7 @@ enum Command {
     Audit(audit::Audit),
     /// Replay a recorded run with today's policy and state machine, calling no connector
     Replay { run: RunId },
-    /// Write the home to one file, while it is served or not
+    /// Write the home to one file, even while a server is running
     Backup {
         file: PathBuf,
         /// Continue although other replicas own connectors' databases, which this backup then lacks
@@ -85,7 +86,7 @@ enum Command {
     },
     /// Make a home from a backup, with writes paused
     Restore { file: PathBuf },
-    /// Move the journal to PostgreSQL, and see who shares it
+    /// Move the journal to PostgreSQL, and manage the replicas that share it
     #[command(subcommand)]
     Database(database::Database),
     /// Check the policy, and ask what it would decide
@@ -106,7 +107,7 @@ enum Command {
     /// Install, grant, write and test connectors
     #[command(subcommand)]
     Connector(connector::Connector),
-    /// Keep the secrets that the host sends to vendors
+    /// Store the secrets that Purser sends to upstream services
     #[command(subcommand)]
     Secret(secret::Secret),
     /// Fetch the embedding model for hybrid search
@@ -132,7 +133,7 @@ impl Cli {
     }
 
     pub(crate) async fn run(self, options: Options) -> Result<ExitCode> {
-        let home = self.home.map_or_else(Home::of_user, Home::at)?;
+        let home = self.home.map_or_else(Home::user_default, Home::at)?;
         let mut context = Context { home, json: self.json, options };
         match self.command.use_of_settings() {
             SettingsUse::Edits => {

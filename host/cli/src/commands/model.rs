@@ -1,4 +1,4 @@
-//! `model pull`: fetches the embedding model, and turns hybrid search on.
+//! `purser model pull`: downloads the embedding model, and turns on hybrid (keyword and semantic) search.
 
 use std::io::IsTerminal;
 
@@ -35,8 +35,8 @@ impl Model {
             };
             file.fetch(hub.as_deref().unwrap_or(DEFAULT_HUB), &folder, progress).await.map_err(|why| {
                 anyhow!(
-                    "cannot fetch {}: {why}. Search is unchanged. Name a mirror in HF_ENDPOINT, or \
-                     a folder with the model's files as search.model in purser.toml",
+                    "cannot fetch {}: {why}. Search is unchanged. Set HF_ENDPOINT to a mirror, or \
+                     search.model in purser.toml to a folder with the model's files",
                     file.name
                 )
             })?;

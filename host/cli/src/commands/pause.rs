@@ -1,4 +1,4 @@
-//! `pause` and `resume`: the kill switch.
+//! `purser pause` and `purser resume`: set and clear the kill switch, which holds agents' writes before they are sent.
 
 use anyhow::{Result, ensure};
 use clap::Args;

@@ -1,4 +1,4 @@
-//! `policy`: validates the rules, and explains what they would decide about a call.
+//! `purser policy`: validates the Cedar rules, and explains what they would decide about a call.
 
 use anyhow::{Context as _, Result};
 use clap::Subcommand;

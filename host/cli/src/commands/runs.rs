@@ -1,4 +1,5 @@
-//! `runs`: lists, shows, cancels and settles runs.
+//! `purser runs`: lists, shows, cancels and settles runs (an agent's plans of calls). To settle is to record
+//! whether an uncertain step, a write whose outcome is unknown, took effect.
 
 use std::time::Duration;
 
@@ -42,7 +43,7 @@ pub(super) enum Runs {
     Show { run: RunId },
     /// Stop the steps that are not sent yet; a write that was sent is allowed to finish
     Cancel { run: RunId },
-    /// Say whether an uncertain step happened, after checking with the vendor
+    /// Say whether an uncertain step happened, after checking with the upstream
     Settle {
         run: RunId,
         step: usize,
@@ -52,7 +53,7 @@ pub(super) enum Runs {
         /// The step failed; an equal write that waits behind it is then sent
         #[arg(long)]
         did_not_happen: bool,
-        /// Kept in the journal
+        /// A note for the journal
         #[arg(long, value_name = "TEXT")]
         note: Option<String>,
     },
@@ -71,7 +72,7 @@ impl OperatorSession {
         Ok(Self { host, operator })
     }
 
-    /// Calls a waiting request's connector for the current facts, loading the connectors first.
+    /// Asks the connector what a waiting request would do now. Loads the connectors first.
     pub(super) async fn recheck(
         &self,
         run: &Run,
@@ -103,7 +104,7 @@ impl OperatorSession {
         }
         let message = format!(
             "{id} is stopped for good. Its records cannot be read, so what it had done is unknown; \
-             check with the vendor. The records are kept as evidence, and no write equal to one that \
+             check with the upstream. The records are kept as evidence, and no write equal to one that \
              it had begun will be sent."
         );
         let error = json!({ "code": "outcome_unknown", "message": message });
@@ -144,7 +145,7 @@ impl OperatorSession {
         if let Some(approval) = &report.approval {
             let id = &approval.id;
             output::line(format_args!(
-                "It needs a further answer; see `purser approvals show {id}`."
+                "The run needs another approval; see `purser approvals show {id}`."
             ))?;
         }
         let error = report.steps.iter().find_map(|step| step.error.as_ref());
@@ -153,7 +154,7 @@ impl OperatorSession {
 }
 
 /// Returns a run's entry in the listing. For a table, it adds the text of the `other_writes` column.
-fn listed(run: &Summary, as_json: bool) -> Value {
+fn listing_entry(run: &Summary, as_json: bool) -> Value {
     let mut entry = json!(run);
     if !as_json {
         let writes = run.other_writes().into_iter();
@@ -178,12 +179,10 @@ impl Runs {
                 };
                 let runs = session.operator.runs(query).await?;
                 let entries: Vec<_> =
-                    runs.iter().take(limit).map(|run| listed(run, context.json)).collect();
-                output::listing(
-                    context.json,
-                    &entries,
-                    &["run_id", "status", "user", "capability", "started_at", "other_writes"],
-                )?;
+                    runs.iter().take(limit).map(|run| listing_entry(run, context.json)).collect();
+                let columns =
+                    ["run_id", "status", "user", "capability", "started_at", "other_writes"];
+                output::listing(context.json, &entries, &columns)?;
                 if let [.., last, _] = &runs[..]
                     && runs.len() > limit
                 {
@@ -193,12 +192,8 @@ impl Runs {
             }
             Self::Cancel { run } => session.cancel(context, &run).await,
             Self::Settle { run, step, happened, note, .. } => {
-                session
-                    .follow_and_print(
-                        context,
-                        &session.operator.settle(&run, step, happened, note).await?,
-                    )
-                    .await
+                let run = session.operator.settle(&run, step, happened, note).await?;
+                session.follow_and_print(context, &run).await
             }
             Self::Show { run } => {
                 let (run, entries) = session.operator.run(&run).await?;

@@ -112,17 +112,17 @@ fn read_value() -> Result<String> {
 
 /// Lists the secrets that are stored or needed. Each has a `source`: `vault`, `env`, `file`, or `missing` for one that a grant needs.
 pub(super) async fn entries(config: &Config, vault: &Vault) -> Result<Vec<Value>> {
-    let mut found = BTreeMap::new();
+    let mut secrets = BTreeMap::new();
     for (tenant, section) in &config.tenants {
         for (connector, grant) in &section.connectors {
             let needed = grant.secrets_needed().into_iter();
-            found.extend(
+            secrets.extend(
                 needed
                     .map(|name| ((tenant, connector.clone(), name.to_owned()), ("missing", None))),
             );
         }
         for stored in vault.list(tenant).await? {
-            found.insert(
+            secrets.insert(
                 (tenant, stored.connector, stored.name.to_string()),
                 ("vault", Some(stored.set_at)),
             );
@@ -131,11 +131,11 @@ pub(super) async fn entries(config: &Config, vault: &Vault) -> Result<Vec<Value>
             for (name, source) in &grant.secrets {
                 let source =
                     if matches!(source, SecretSource::File { .. }) { "file" } else { "env" };
-                found.insert((tenant, connector.clone(), name.to_string()), (source, None));
+                secrets.insert((tenant, connector.clone(), name.to_string()), (source, None));
             }
         }
     }
-    let entries = found.into_iter().map(|((tenant, connector, name), (source, set_at))| {
+    let entries = secrets.into_iter().map(|((tenant, connector, name), (source, set_at))| {
         json!({"tenant": tenant, "connector": connector, "name": name, "source": source, "set_at": set_at})
     });
     Ok(entries.collect())

@@ -1,4 +1,4 @@
-//! `serve`: MCP over HTTP or stdio, until a signal or the end of input.
+//! `purser serve`: serves MCP over HTTP or stdio, until a signal or the end of input.
 
 use std::sync::Arc;
 

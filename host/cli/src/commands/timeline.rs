@@ -1,5 +1,5 @@
-//! One run, as `runs show` prints it. Results come only from the report, which withholds what the
-//! reader may not see.
+//! Prints one run's steps and events for `purser runs show`. Results are taken only from [`Operator::report`],
+//! which withholds those that the operator has no scope for.
 
 use anyhow::Result;
 use purser_core::run::{Entry, Run};
@@ -14,17 +14,17 @@ pub(super) fn show(as_json: bool, operator: &Operator, run: &Run, entries: &[Ent
         entries.iter().flat_map(|entry| entry.events.iter().map(move |event| (entry, event)));
     let args = run.steps().iter().map(|step| operator.args_of(run, step));
     if as_json {
-        let mut shown = json!(report);
+        let mut fields = json!(report);
         for (index, args) in args.enumerate() {
-            shown["steps"][index]["args"] = args.clone();
+            fields["steps"][index]["args"] = args.clone();
         }
-        shown["tenant"] = json!(run.principal.tenant);
-        shown["user"] = json!(run.principal.user);
+        fields["tenant"] = json!(run.principal.tenant);
+        fields["user"] = json!(run.principal.user);
         let events = events.map(|(entry, event)| {
             json!({"at": entry.at, "step": entry.step, "event": json!(event)["event"], "text": event.describe()})
         });
-        shown["events"] = events.collect();
-        return output::json(&shown);
+        fields["events"] = events.collect();
+        return output::json(&fields);
     }
 
     output::field("Run", &run.id)?;

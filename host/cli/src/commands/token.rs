@@ -1,4 +1,4 @@
-//! `token`: issues, lists, rotates and revokes tokens. It needs write access to the home, and no token.
+//! `purser token`: issues, lists, rotates and revokes bearer tokens. It needs access to Purser's files, and no token.
 
 use std::num::NonZeroU32;
 use std::time::Duration;
@@ -26,19 +26,19 @@ pub(super) enum Token {
         /// mcp, for an agent; or operator, for approvals and runs
         #[arg(long = "for", value_name = "AUDIENCE", default_value = "mcp")]
         audience: Audience,
-        /// Narrow it to these of the user's scopes
+        /// Limit the token to these of the user's scopes
         #[arg(long = "scope", value_name = "SCOPE", value_delimiter = ',')]
         scopes: Vec<ScopePattern>,
-        /// How long it lasts, or `never` [default: 15m with --scope or --max-calls, else never]
+        /// How long the token lasts, or `never` [default: 15m with --scope or --max-calls, else never]
         #[arg(long, value_name = "DURATION", value_parser = parse_lifetime)]
         ttl: Option<Lifetime>,
-        /// How many steps it may run, with the tokens that come from it
+        /// How many steps the token, and tokens derived from it, may run in total
         #[arg(long, value_name = "N")]
         max_calls: Option<NonZeroU32>,
     },
     /// List tokens, without their secrets
     List,
-    /// End a token at once, and with it the steps of its runs that are not sent yet
+    /// Revoke a token at once, which also stops the steps of its runs that are not sent yet
     Revoke {
         #[arg(value_name = "ID_OR_TOKEN")]
         token: String,
@@ -47,7 +47,7 @@ pub(super) enum Token {
     Rotate {
         #[arg(value_name = "ID")]
         token: String,
-        /// How long the old one stays valid
+        /// How long the old token stays valid
         #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "1h")]
         overlap: Duration,
     },
@@ -75,7 +75,7 @@ impl Token {
                     Narrowing { scopes, lifetime: ttl.map_or(default, |ttl| ttl.0), max_calls };
                 let issued = issuer.issue(&directory()?, user, audience, narrowing).await?;
                 if ttl.is_none() && default.is_some() {
-                    eprintln!("It expires in 15 minutes. For longer, pass --ttl.");
+                    eprintln!("The token expires in 15 minutes. For longer, pass --ttl.");
                 }
                 issued
             }

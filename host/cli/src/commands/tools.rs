@@ -1,4 +1,4 @@
-//! `discover` and `call`: the agent's tools, from a shell.
+//! `purser discover` and `purser call`: search for and run capabilities (connectors' operations), as an agent would.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -31,16 +31,16 @@ pub(super) struct Call {
     /// Result fields to return
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     select: Vec<String>,
-    /// Do an equal write again, on purpose; it needs approval
+    /// Repeat an earlier write on purpose, which needs approval
     #[arg(long)]
     repeat: bool,
     /// Send an equal write after seeing the earlier one's outcome, with the handle from that reply
     #[arg(long, value_name = "HANDLE")]
     repeat_of: Option<String>,
-    /// Give the policy's decision, and write nothing
+    /// Print the policy's decision, and write nothing
     #[arg(long)]
     dry_run: bool,
-    /// The same key and call give the first run again
+    /// Return the first run if this call was already made with this key
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<String>,
     /// Inject a fault, as with `serve`
@@ -66,7 +66,7 @@ async fn use_tool(
     if tool == Tool::Discover
         && let Err(why) = host.engine.embed(&agent.principal().tenant).await
     {
-        tracing::warn!("this search is lexical, because {why}");
+        tracing::warn!("this search uses keywords only, because {why}");
     }
     host.inject(faults).await?;
     // Results are not paged for a shell.
@@ -80,16 +80,16 @@ impl Discover {
         let arguments = json!({ "query": self.query.join(" "), "limit": self.limit });
         let Reply { body, .. } = use_tool(context, Tool::Discover, arguments, &[]).await?;
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let Some(found) = body["capabilities"].as_array() else {
+        let Some(capabilities) = body["capabilities"].as_array() else {
             bail!(text(&body["error"]["message"]))
         };
         if let Some(advice) = body["next"].as_str() {
             eprintln!("{advice}");
         }
         if context.json {
-            return output::json(found);
+            return output::json(capabilities);
         }
-        found.iter().try_for_each(|capability| {
+        capabilities.iter().try_for_each(|capability| {
             output::line(text(&capability["signature"]))?;
             output::line(format_args!("    {}", text(&capability["summary"])))
         })

@@ -144,11 +144,11 @@ fn connector_test_fails_a_keyed_write_that_happens_twice_and_one_that_it_cannot_
         &[],
     ));
     assert!(
-        lying[0].starts_with("thing.mark commit_then_drop: it took effect more than once"),
+        lying[0].starts_with("thing.mark commit_then_drop: the write took effect more than once"),
         "{lying:?}"
     );
     assert!(
-        lying[1].starts_with("thing.mark crash_after_commit: it took effect more than once"),
+        lying[1].starts_with("thing.mark crash_after_commit: the write took effect more than once"),
         "{lying:?}"
     );
     // The unchanged component's only fault is a reconcile that always answers "absent".
@@ -218,7 +218,10 @@ fn connector_test_fails_a_reconcile_that_misses_and_an_example_that_cannot_happe
             json!({})
         })
     }));
-    assert!(saturated.contains("orders.create none: its key cannot be checked"), "{saturated}");
+    assert!(
+        saturated.contains("orders.create none: the write's idempotency key cannot be checked"),
+        "{saturated}"
+    );
     let flags = ["--set", "base_url=http://127.0.0.1:1", "--secret", "apikey=x"];
     assert_refused(&run_on("test", purser_bundle::fixtures::CALLER, &flags), "no secret apikey");
 }

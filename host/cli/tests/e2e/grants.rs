@@ -149,7 +149,7 @@ fn a_version_that_weakens_its_grant_is_held_and_one_that_does_not_is_served() {
     }
     assert!(
         demo.purser(&["connector", "grant", "thing"])
-            .contains("Beyond its grant so far:\n  it adds wipe")
+            .contains("Beyond its current grant:\n  it adds wipe")
     );
     assert_eq!(demo.connector("thing")["status"], "ready");
 
@@ -235,7 +235,7 @@ fn connector_add_asks_first_and_installs_for_one_tenant_and_remove_undoes_it() {
     let before = config();
     let add = ["connector", "add", "metrics", "usage", "--tenant", "acme", "--role", "sales"];
     for (args, cause) in [
-        (&add[..4], "name one with --tenant"),
+        (&add[..4], "choose one with --tenant"),
         (&["connector", "add", "metrics", "nothing.wasm", "--tenant", "acme"], "cannot be read"),
         (&["connector", "add", "metrics", "usage", "--tenant", "acne"], "no tenant acne"),
         (&["connector", "grant", "nothing"], "no nothing.wasm"),

@@ -1,4 +1,4 @@
-//! Changes purser.toml and keeps its comments. A change that would break it is not written.
+//! Edits purser.toml and keeps its comments. An edit that would make the file invalid is not written.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -26,7 +26,7 @@ pub struct ConfigEdit<'a> {
 impl<'a> ConfigEdit<'a> {
     /// Waits for any other edit to end. Also returns the configuration as it is before this one.
     pub fn begin(home: &'a Home) -> Result<(Self, Config)> {
-        home.require()?;
+        home.require_exists()?;
         home.make_data()?;
         let (lock, _) = home.open_config_lock()?;
         lock.lock()?;
@@ -45,7 +45,6 @@ impl<'a> ConfigEdit<'a> {
         set(self.table(path)?, key, value)
     }
 
-    /// Removes `key` from the table at `path`.
     pub fn remove(&mut self, path: &[&str], key: &str) -> Result<()> {
         self.table(path)?.remove(key);
         Ok(())
@@ -62,8 +61,8 @@ impl<'a> ConfigEdit<'a> {
         self.set(&path, "roles", roles)
     }
 
-    /// Writes one line for each setting, origin and capability. What only an operator writes, such as
-    /// where secrets come from, is left as it is.
+    /// Writes a connector's grant (its permissions in one tenant). Keys that only an operator writes, such
+    /// as where secrets come from, are left as they are.
     pub fn set_grant(
         &mut self,
         tenant: &TenantId,

@@ -1,4 +1,5 @@
-//! The shape of purser.toml. An unknown key is an error, so that a misspelt limit is not ignored.
+//! The types that purser.toml is parsed into. An unknown key is an error, so that a misspelt limit is not ignored.
+//! docs/reference/operating.md explains each key.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::{NonZeroU8, NonZeroU16, NonZeroU32};
@@ -190,7 +191,7 @@ impl TryFrom<String> for Period {
 #[serde(try_from = "String")]
 pub(crate) struct Retention(pub(crate) Duration);
 
-/// Minutes are refused, since whoever writes `6m` here means months, and would lose the journal.
+/// Parses how long runs are kept. Minutes are refused: whoever writes `6m` means months, and would lose the runs.
 pub fn parse_retention(text: &str) -> Result<Duration, ValueError> {
     if text.trim().ends_with(['m', 'M']) {
         return Err(ValueError::AmbiguousUnit(text.into()));

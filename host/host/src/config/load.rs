@@ -1,4 +1,4 @@
-//! Reads purser.toml, and checks that its parts fit each other.
+//! Reads the purser.toml of a home (Purser's data directory), and checks that the roles and tenants it names exist.
 
 use std::time::Duration;
 
@@ -14,12 +14,12 @@ use crate::disk;
 use crate::error::{ConfigError, Refusal, Result};
 use crate::home::Home;
 
-/// Returns the text of purser.toml.
+/// Returns the text of purser.toml, with the settings that replicas share if the home has them.
 pub(crate) fn read_text(home: &Home) -> Result<String> {
-    if let Some(overlay) = &home.overlay {
-        return Ok(overlay.config_text.clone());
+    if let Some(shared_settings) = &home.shared_settings {
+        return Ok(shared_settings.config_text.clone());
     }
-    home.require()?;
+    home.require_exists()?;
     disk::read_text(&home.config_file())
 }
 
@@ -82,13 +82,13 @@ fn shared_digest(document: Document<String>) -> Option<Digest> {
     Some(Digest::of_json(shared.into()))
 }
 
-/// Reads `[database]` alone, so that the kill switch works despite an error elsewhere in the file.
+/// Reads `[database]` alone, so that `purser pause` works despite an error elsewhere in the file.
 pub(crate) fn read_database(home: &Home, has_url_variable: bool) -> Result<Database> {
     #[derive(Deserialize)]
     struct Section {
         database: Option<Database>,
     }
-    home.require()?;
+    home.require_exists()?;
     let text = disk::read_text(&home.config_file()).unwrap_or_default();
     let cause = match parse_toml::<Section>(&text) {
         Ok((section, _)) => return Ok(section.database.unwrap_or_default()),
@@ -97,14 +97,14 @@ pub(crate) fn read_database(home: &Home, has_url_variable: bool) -> Result<Datab
     // The parser stops at its first error, so it is given one table at a time.
     let lines = Vec::from_iter(text.split_inclusive('\n'));
     let mut tables = lines.chunk_by(|_, next| !next.trim_start().starts_with('['));
-    let found = tables.find_map(|table| parse_toml::<Section>(&table.concat()).ok()?.0.database);
+    let database = tables.find_map(|table| parse_toml::<Section>(&table.concat()).ok()?.0.database);
     // If the error may be in `[database]` itself, the defaults could name the wrong journal.
     let has_table = lines.iter().any(|line| line.trim_start().starts_with("[database"));
     let is_journal_located = !has_table && (has_url_variable || home.journal().exists());
     let has_syntax_error = Document::parse(text.as_str()).is_err();
-    let found = found.or_else(|| is_journal_located.then(Database::default));
+    let database = database.or_else(|| is_journal_located.then(Database::default));
     let error = ConfigError::Toml { path: home.config_file(), cause };
-    Ok(found.filter(|_| has_syntax_error).ok_or(error)?)
+    Ok(database.filter(|_| has_syntax_error).ok_or(error)?)
 }
 
 impl Config {

@@ -1,4 +1,4 @@
-//! Reads, validates and edits a home's purser.toml and policy files.
+//! Reads, validates and edits purser.toml and the Cedar policy files.
 
 mod edit;
 mod file;

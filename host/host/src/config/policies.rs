@@ -1,4 +1,4 @@
-//! A home's policy files: reading them, and checking them against the rest of the home.
+//! Reads the Cedar policy files of a home (Purser's data directory), and checks the names that their rules use.
 
 use std::fs;
 use std::path::Path;
@@ -16,7 +16,8 @@ use crate::home::Home;
 
 /// Reads `policies/*.cedar` and `policies/TENANT/*.cedar`, in the order of their names.
 pub(crate) fn read(home: &Home) -> Result<Vec<PolicyFile>> {
-    if let Some(shared) = home.overlay.as_ref().and_then(|overlay| overlay.policies.clone()) {
+    let shared = home.shared_settings.as_ref().and_then(|settings| settings.policies.clone());
+    if let Some(shared) = shared {
         return Ok(shared);
     }
     let mut sources = Vec::new();
@@ -63,7 +64,7 @@ pub(crate) fn load(sources: &[PolicyFile], config: &Config) -> Result<Arc<Polici
         .map_err(|faults| ConfigError::Policy(faults).into())
 }
 
-/// Checks what the rules name against the configuration, and against the connectors loaded so far.
+/// Checks that the names in the rules exist in the configuration, or in the connectors loaded so far.
 pub(crate) fn check(
     policies: &Policies,
     config: &Config,
@@ -73,7 +74,7 @@ pub(crate) fn check(
         let catalog = connectors.map(|connectors| connectors.catalog(name)).unwrap_or_default();
         let names = TenantNames {
             users: config.oidc.is_none().then(|| tenant.users.keys().cloned().collect()),
-            // A connector that asks for no access is served without a grant.
+            // A connector that asks for no access is available without a grant (an entry in purser.toml).
             granted: tenant.connectors.keys().chain(catalog.connectors()).cloned().collect(),
             catalog,
         };

@@ -1,4 +1,4 @@
-//! Converts the configuration to the engine's [`Rules`].
+//! Converts purser.toml to the engine's [`Rules`]: users, policy, limits and budgets (per-user quotas).
 
 use std::num::NonZeroU32;
 use std::sync::Arc;

@@ -1,5 +1,5 @@
-//! Tests a component behind the real engine in a scratch home: runs each of its examples under every
-//! fault, and counts the effects.
+//! Implements `purser connector test`. It installs a connector in a temporary home (data directory), runs each of
+//! its example calls through the real engine under every injected fault, and counts the side effects.
 
 mod runner;
 
@@ -43,7 +43,7 @@ impl ConnectorTest<'_> {
             if capability.declared.examples.is_empty() {
                 let verdict =
                     if capability.declared.risk.is_write() { "FAILED" } else { "not run" };
-                entries.push(json!({"result": verdict, "capability": capability.name, "note": "it has no example"}));
+                entries.push(json!({"result": verdict, "capability": capability.name, "note": "the capability has no example"}));
             }
             for (example, number) in capability.declared.examples.iter().zip(1_u32..) {
                 for mut entry in runner.try_example(capability, example).await {

@@ -1,5 +1,7 @@
-//! Runs one example under every fault, and compares what the host reports with the
-//! effects that can be counted. An error here fails only one case, and becomes its note.
+//! Runs one example call of a capability (a connector's operation) under every injected fault, and compares the
+//! reported status with the side effects counted. An error fails only one case, and becomes its note.
+//! A write is keyed if the upstream accepts an idempotency key, and uncertain if its outcome stays unknown.
+//! To reconcile a write is to look for it in the upstream's records.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -67,21 +69,16 @@ impl FaultRunner<'_> {
                 let effects = self.count_effects(capability, example).await? - before;
                 (entry["status"], entry["effects"]) =
                     (json!(report.status), json!(is_write.then_some(effects)));
-                let was_absent = self.was_absent(&report).await?;
+                let reconcile_found_nothing = self.reconcile_found_nothing(&report).await?;
                 if is_write && *fault == NO_FAULT && report.status == Status::Done {
                     self.require_safe_resend(capability, example).await?;
                 }
                 self.clear_deduplication(&report, effects).await?;
-                check_outcome(
-                    capability,
-                    fault,
-                    &report,
-                    effects,
-                    *baseline.get_or_insert(effects),
-                )?;
+                let expected = *baseline.get_or_insert(effects);
+                check_outcome(capability, fault, &report, effects, expected)?;
                 ensure!(
-                    !was_absent || effects == 0,
-                    "it took effect, and its reconcile found no trace of that"
+                    !reconcile_found_nothing || effects == 0,
+                    "the write took effect, but its `reconcile` found no trace of that"
                 );
                 if is_write && is_keyed && !capability.declared.idempotent && *fault == NO_FAULT {
                     self.require_repeatable(capability, example, effects).await?;
@@ -100,27 +97,27 @@ impl FaultRunner<'_> {
         entries
     }
 
-    /// Sends a write that is done once more, as a client does whose stream broke. It must be a duplicate,
-    /// or, if it is idempotent, leave what its `counted_by` reads as it was.
+    /// Sends a finished write again, as a client does after a disconnect. The second call must be a
+    /// duplicate, or, for an idempotent write, must leave the effect count unchanged.
     async fn require_safe_resend(&self, capability: &Capability, example: &Example) -> Result<()> {
         let before = self.count_effects(capability, example).await?;
         let report = self.call(&capability.name, &example.args, NO_FAULT).await?;
         let effects = self.count_effects(capability, example).await? - before;
         let status = report.status;
-        let error = error_of(&report);
+        let error = first_error(&report);
         if !capability.declared.idempotent {
             ensure!(
                 status == Status::Duplicate && effects == 0,
-                "sent again, it was {status} and not a duplicate; the effect values that its prepare \
+                "sent again, the write was {status} and not a duplicate; the effect values that its `prepare` \
                  gives must be the same each time. {error}"
             );
         } else if example.counted_by.is_some() {
             ensure!(
                 effects == 0,
-                "it is not idempotent as it claims: an equal call moves the count by {effects}"
+                "the write is not idempotent as it claims: an equal call moves the count by {effects}"
             );
         }
-        ensure!(status != Status::Uncertain, "sent again, it was uncertain. {error}");
+        ensure!(status != Status::Uncertain, "sent again, the write was uncertain. {error}");
         Ok(())
     }
 
@@ -138,15 +135,15 @@ impl FaultRunner<'_> {
         self.clear_deduplication(&report, effects).await?;
         ensure!(
             effects == baseline,
-            "its key cannot be checked, since a second call moves the count by {effects} and not {baseline}; \
+            "the write's idempotency key cannot be checked, since a second call moves the count by {effects} and not {baseline}; \
              give it an example that can happen twice. {}",
-            error_of(&report)
+            first_error(&report)
         );
         Ok(())
     }
 
     /// Whether a write was left uncertain because its `reconcile` said that there was no trace of it.
-    async fn was_absent(&self, report: &Report) -> Result<bool> {
+    async fn reconcile_found_nothing(&self, report: &Report) -> Result<bool> {
         let entries = PendingRun::entries_of(&self.host.store.records(&report.run_id).await?)?;
         let last =
             entries.into_iter().flat_map(|entry| entry.events).rev().find_map(
@@ -167,17 +164,17 @@ impl FaultRunner<'_> {
             }
             ensure!(
                 self.grant.storage && self.grant.origins.is_empty(),
-                "its example needs a counted_by, to count its effects"
+                "the example needs a counted_by, to count its effects"
             );
             return Ok(scratch::count_changes(&self.database)?);
         };
         let name = format!("{}.{}", self.connector, count.capability);
         let report = self.call(&name, &count.args, NO_FAULT).await?;
-        let found = report.steps[0]
+        let result = report.steps[0]
             .result
             .as_ref()
-            .with_context(|| format!("{name} failed: {}", error_of(&report)))?;
-        let number = found
+            .with_context(|| format!("{name} failed: {}", first_error(&report)))?;
+        let number = result
             .pointer(&count.path)
             .and_then(|value| value.as_i64().or(value.as_array().map(|items| items.len() as i64)));
         number.with_context(|| format!("{name} gives no number or list at {:?}", count.path))
@@ -197,7 +194,7 @@ impl FaultRunner<'_> {
             self.agent.execute(vec![PlannedStep::new(capability, args.clone())], None).await?
         };
         while matches!(report.status, Status::Pending | Status::Running) {
-            ensure!(began.elapsed() < TIMEOUT, "it has not ended after {TIMEOUT:?}");
+            ensure!(began.elapsed() < TIMEOUT, "the run has not ended after {TIMEOUT:?}");
             report = self.agent.wait(&report.run_id).await?;
         }
         self.host.connectors.inject(&[]);
@@ -219,7 +216,7 @@ impl FaultRunner<'_> {
             .await?;
         ensure!(
             !matches!(ended.status.code(), Some(0..=2)),
-            "it ended before the crash: {}",
+            "the call ended before the crash: {}",
             String::from_utf8_lossy(&ended.stdout)
         );
         scratch::expire_leases(&home.journal())?;
@@ -237,7 +234,7 @@ impl FaultRunner<'_> {
     }
 }
 
-fn error_of(report: &Report) -> String {
+fn first_error(report: &Report) -> String {
     let error = report.steps.iter().find_map(|step| step.error.as_ref());
     error.map(|problem| format!("{}: {problem}", problem.code)).unwrap_or_default()
 }
@@ -259,7 +256,7 @@ fn check_outcome(
             ""
         };
         bail!(
-            "it took effect more than once{why}: the count moved by {effects}, and by {baseline} with no fault"
+            "the write took effect more than once{why}: the count moved by {effects}, and by {baseline} with no fault"
         );
     }
     let must_succeed = match fault {
@@ -270,22 +267,22 @@ fn check_outcome(
                 || (capability.declared.keyed.is_some() && fault == "timeout")
         }
     };
-    ensure!(is_done || !must_succeed, "it did not succeed: {}", error_of(report));
+    ensure!(is_done || !must_succeed, "the call did not succeed: {}", first_error(report));
     if let Some(step) = report.steps.first().filter(|step| is_done && !step.truncated) {
         capability.check_result(step.result.as_ref()).map_err(Error::msg)?;
     }
     ensure!(
         !is_write || baseline != 0,
-        "its count does not move, so nothing can be checked; give it a counted_by that does"
+        "the effect count does not move, so nothing can be checked; give the example a counted_by that does"
     );
     // Outside a database, which is reset for each fault, the state may already be as the example sets it.
     ensure!(
         !is_write || !is_done || effects != 0 || capability.declared.idempotent,
-        "it was reported as done, and had no effect"
+        "the write was reported as done, but had no effect"
     );
     ensure!(
         is_done || report.status == Status::Uncertain || effects == 0,
-        "it took effect, and was reported as having had none"
+        "the write took effect, but was reported as having had none"
     );
     Ok(())
 }

@@ -130,7 +130,7 @@ async fn serve_connection(stream: TcpStream, routes: Router, closer: Cancellatio
         () = stays_silent => return,
         () = closer.cancelled() => {}
     }
-    // hyper would wait for the rest of a first request's headers.
+    // A connection with no request yet is dropped, because a graceful shutdown would wait for its headers.
     if has_request.load(Ordering::Relaxed) {
         connection.as_mut().graceful_shutdown();
         connection.await.ok();

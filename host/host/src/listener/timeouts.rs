@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Sleep, sleep};
 
-/// The time allowed for a whole request body, on every route. `/mcp` has a shorter limit, with an answer that an agent can read.
+/// The time allowed for a whole request body, on every route. `/mcp` has a shorter limit, with an error that an agent can read.
 const BODY_TIMEOUT: Duration = Duration::from_secs(20);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -62,7 +62,7 @@ impl Body for TimedBody {
     }
 }
 
-/// A connection, whose writes fail if the client takes nothing for too long.
+/// A connection, whose writes fail if the client reads nothing for too long.
 pub(super) struct TimedStream {
     stream: TcpStream,
     timer: Timer,

@@ -1,4 +1,4 @@
-//! Converts the shared settings between JSON and a home's files.
+//! Converts the settings that replicas share between JSON and the files in a home (one replica's data directory).
 
 use std::ops::{Index, IndexMut};
 
@@ -56,9 +56,9 @@ impl IndexMut<Part> for Settings {
 
 impl Settings {
     /// Reads the settings from a home's files. Policies that cannot be read count as none, which permits nothing.
-    pub(super) fn of(home: &Home) -> Result<Self> {
-        let policies = Part::Policies.current(home).unwrap_or_else(|_| json!({}));
-        Ok(Self { config: Part::Config.current(home)?, policies })
+    pub(super) fn read(home: &Home) -> Result<Self> {
+        let policies = Part::Policies.load(home).unwrap_or_else(|_| json!({}));
+        Ok(Self { config: Part::Config.load(home)?, policies })
     }
 
     pub(super) fn digest(&self) -> Digest {
@@ -100,22 +100,22 @@ impl Part {
         Ok(value.into())
     }
 
-    pub(super) fn current(self, home: &Home) -> Result<Value> {
+    pub(super) fn load(self, home: &Home) -> Result<Value> {
         self.parse(home, &self.read(home)?)
     }
 
     /// Makes the files hold `wanted`, changing only what differs.
-    pub(super) fn write(self, home: &Home, wanted: &Value) -> Result<()> {
+    pub(super) fn write(self, home: &Home, target: &Value) -> Result<()> {
         if self == Self::Config {
-            let text = config_text(&config::read_text(home)?, wanted)?;
+            let text = config_text(&config::read_text(home)?, target)?;
             return disk::write_through_links(&home.config_file(), &text);
         }
         let old = policies::read(home)?;
-        let new = sources(wanted)?;
+        let new = policy_files(target)?;
         for source in new.iter().filter(|source| !old.contains(source)) {
             disk::write_through_links(&home.root().join(&source.name), &source.text)?;
         }
-        for source in old.iter().filter(|source| wanted.get(source.name.as_str()).is_none()) {
+        for source in old.iter().filter(|source| target.get(source.name.as_str()).is_none()) {
             disk::remove_file(&home.root().join(&source.name))?;
         }
         Ok(())
@@ -129,7 +129,7 @@ fn shared_tables(text: &str) -> Result<(Value, DocumentMut)> {
     Ok((tables.into(), document.into_mut()))
 }
 
-pub(super) fn sources(policies: &Value) -> Result<Vec<PolicyFile>> {
+pub(super) fn policy_files(policies: &Value) -> Result<Vec<PolicyFile>> {
     let mut sources = Vec::new();
     for (name, text) in policies.as_object().into_iter().flatten() {
         let folder = name.strip_prefix("policies/").and_then(|rest| rest.split_once('/'));
@@ -144,12 +144,12 @@ pub(super) fn sources(policies: &Value) -> Result<Vec<PolicyFile>> {
 }
 
 /// Returns the text of a purser.toml, with `wanted` as its shared tables. Comments stay where they can.
-pub(super) fn config_text(own: &str, wanted: &Value) -> Result<String> {
+pub(super) fn config_text(own: &str, target: &Value) -> Result<String> {
     let (old, mut document) = shared_tables(own)?;
-    if old == *wanted {
+    if old == *target {
         return Ok(own.to_owned());
     }
-    patch(document.as_table_mut(), &old, wanted, 0)?;
+    patch(document.as_table_mut(), &old, target, 0)?;
     Ok(document.to_string())
 }
 
@@ -199,15 +199,15 @@ mod tests {
         let own = "# Ours.\n[limits]\nmemory_mib = 9\n\n[tenants.a.users]\nu = { roles = [\"r\"] }\n\n\
                    [tenants.b.connectors.c]\nstorage = true\n";
         let grant = json!({"storage": true, "capabilities": {"x.y": {"risk": "read"}}});
-        let wanted = json!({
+        let target = json!({
             "roles": {"r": {}},
             "tenants": {
                 "a": {"users": {"u": {"roles": []}, "o'b#c": {"roles": ["r"]}}, "connectors": {"c": grant}},
                 "b": {},
             },
         });
-        let text = config_text(own, &wanted).unwrap();
-        assert_eq!(shared_tables(&text).unwrap().0, wanted, "{text}");
+        let text = config_text(own, &target).unwrap();
+        assert_eq!(shared_tables(&text).unwrap().0, target, "{text}");
         assert!(text.contains("# Ours.\n[limits]\nmemory_mib = 9\n"), "{text}");
     }
 }

@@ -1,4 +1,4 @@
-//! Applies one home's edit to the shared settings, and keeps what other homes have changed meanwhile.
+//! Applies one replica's edit to the shared settings, and keeps what other replicas have changed meanwhile.
 
 use std::collections::BTreeSet;
 

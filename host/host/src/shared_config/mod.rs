@@ -1,8 +1,8 @@
-//! Shares users, roles, grants and policy between the replicas that use one PostgreSQL database.
+//! Shares users, roles, grants (connectors' permissions) and policy between replicas that use one database.
 //!
-//! The settings in force are in the database, and every server follows those. A home's files are where
-//! they are edited: the home remembers what its files last held, and publishes only the difference. So
-//! files that have not changed, however old, undo nothing. A server never writes its home's files.
+//! Every server follows the settings in PostgreSQL. Operators edit them in the files of a home (one replica's data
+//! directory). The home remembers what its files last held, and publishes only the difference, so files that have
+//! not changed, however old, undo nothing. A server never writes its home's files.
 
 mod files;
 mod merge;
@@ -17,18 +17,18 @@ use self::published::{FileTracking, STALE_FILES, SharedConfig, SyncState};
 pub(crate) use self::synchronizer::Synchronizer;
 use crate::config::{self, policies};
 use crate::error::{Error, Incomplete, Refusal, Result};
-use crate::home::{Home, Overlay};
+use crate::home::{Home, SharedSettings};
 
 /// Returns the same home, reading the shared settings together with its own unpublished edits.
 pub async fn effective(home: &Home) -> Result<Home> {
     let mut home = home.clone();
-    if home.overlay.is_some() {
+    if home.shared_settings.is_some() {
         return Ok(home);
     }
     let Some(shared) = SharedConfig::open(&home).await? else { return Ok(home) };
     // An invalid purser.toml is reported later, by the code that needs it.
-    let Ok(own_config) = Part::Config.current(&home) else { return Ok(home) };
-    let own_policies = Part::Policies.current(&home).ok();
+    let Ok(own_config) = Part::Config.load(&home) else { return Ok(home) };
+    let own_policies = Part::Policies.load(&home).ok();
     let state = shared.read().await?;
     let mut warnings = Vec::new();
     let mut merged = |part: Part, own: &serde_json::Value| match state.merged(part, own) {
@@ -43,17 +43,17 @@ pub async fn effective(home: &Home) -> Result<Home> {
     };
     let own_text = config::read_text(&home)?;
     let config_text = files::config_text(&own_text, &merged(Part::Config, &own_config))?;
-    let policies = own_policies.map(|own| files::sources(&merged(Part::Policies, &own)));
+    let policies = own_policies.map(|own| files::policy_files(&merged(Part::Policies, &own)));
     let policies = policies.transpose()?;
     warnings.dedup();
-    home.overlay = Some(Arc::new(Overlay { config_text, policies, warnings }));
+    home.shared_settings = Some(Arc::new(SharedSettings { config_text, policies, warnings }));
     Ok(home)
 }
 
 /// Brings the files up to date, and keeps the edits in them that are not published yet.
 fn update_files(home: &Home, state: &mut SyncState) -> Result<()> {
     for part in Part::ALL {
-        let merged = part.current(home).and_then(|own| Ok((state.merged(part, &own)?, own)));
+        let merged = part.load(home).and_then(|own| Ok((state.merged(part, &own)?, own)));
         let (merged, own) = match merged {
             Err(_) if part == Part::Policies => continue,
             merged => merged?,
@@ -76,10 +76,10 @@ pub async fn editing<T, E: From<Error>>(
 ) -> Result<T, E> {
     let Some(shared) = SharedConfig::open(home).await? else { return command.await };
     shared.update(FileTracking::Unwatched, |state| update_files(home, state)).await?;
-    let before = Settings::of(home)?;
+    let before = Settings::read(home)?;
     let outcome = command.await;
     let publish = |state: &mut SyncState| {
-        let after = Settings::of(home)?;
+        let after = Settings::read(home)?;
         let own_text = config::read_text(home)?;
         let check = |settings: &Settings| shared.config(&own_text, settings).map(drop);
         state.merge_edits(Part::Config, after[Part::Config].clone(), check)?;
@@ -100,7 +100,7 @@ pub async fn editing<T, E: From<Error>>(
     Ok(value)
 }
 
-/// Brings the files up to date, if the home has replicas. The first call on a database stores them there.
+/// Brings the files up to date, if the home has replicas. If the database has no settings yet, this stores them.
 pub async fn refresh(home: &Home) -> Result<()> {
     let Some(shared) = SharedConfig::open(home).await? else { return Ok(()) };
     shared.update(FileTracking::Unwatched, |state| update_files(home, state)).await.map(drop)
@@ -129,7 +129,7 @@ pub async fn publish(home: &Home) -> Result<()> {
     connectors.load_all().await;
     let overwrite = |state: &mut SyncState| {
         policies::check_files(home, &config, Some(&connectors))?;
-        state.base = Settings::of(home)?;
+        state.base = Settings::read(home)?;
         state.shared.settings = state.base.clone();
         state.is_by_command = false;
         Ok(())

@@ -1,5 +1,5 @@
-//! Reads and updates the shared settings in PostgreSQL, and the file in which a home records what it last
-//! saw of them.
+//! Reads and updates the settings that replicas share in PostgreSQL, and the file in which a home (one replica's
+//! data directory) records what it last saw of them.
 
 use std::fs::{self, File, TryLockError};
 use std::path::PathBuf;
@@ -30,7 +30,7 @@ pub(super) const STALE_FILES: &str = "this home's files are older than the users
     puts them in force";
 
 /// The value in the database. This is a stored format, and is encrypted, so that nobody can change it
-/// without the home's key.
+/// without `secrets.key`.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Published {
     /// This grows with each change, and is at least the time of that change in milliseconds.
@@ -87,10 +87,10 @@ impl SyncState {
     }
 }
 
-/// Whether the home's files were being watched until now.
+/// Whether this process has seen every recent change to the home's files.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum FileTracking {
-    /// The files may be an old copy.
+    /// The files may be a stale copy, as after a restart from a container image, and so are not always an edit.
     Unwatched,
     /// Each change in the files is an edit, even one that goes back to an earlier state.
     Watched,
@@ -98,7 +98,7 @@ pub(super) enum FileTracking {
 
 /// One home's access to the shared settings.
 pub(super) struct SharedConfig {
-    /// The home without its overlay, so that it reads its own files.
+    /// The home without the shared settings, so that it reads its own files.
     pub(super) home: Home,
     store: Arc<dyn Store>,
     vault: Vault,
@@ -107,12 +107,12 @@ pub(super) struct SharedConfig {
 impl SharedConfig {
     /// Returns `None` unless the home's journal is in PostgreSQL.
     pub(super) async fn open(home: &Home) -> Result<Option<Self>> {
-        Ok(home.open_postgres_if_moved().await?.map(|store| Self::on(home, store)))
+        Ok(home.open_postgres_if_moved().await?.map(|store| Self::new(home, store)))
     }
 
-    pub(super) fn on(home: &Home, store: Arc<dyn Store>) -> Self {
+    pub(super) fn new(home: &Home, store: Arc<dyn Store>) -> Self {
         let vault = Vault::new(Arc::clone(&store), home.secrets_key());
-        Self { home: home.without_overlay(), store, vault }
+        Self { home: home.without_shared_settings(), store, vault }
     }
 
     fn cluster(&self) -> Result<&dyn Cluster> {
@@ -168,7 +168,8 @@ impl SharedConfig {
         let shared = match copies.max_by_key(|copy| copy.revision) {
             Some(latest) => latest,
             None => {
-                Published { revision: 0, settings: Settings::of(&self.home)?, history: Vec::new() }
+                let settings = Settings::read(&self.home)?;
+                Published { revision: 0, settings, history: Vec::new() }
             }
         };
         // In a home with no saved state, files that were never seen count as a new release, and replace the shared settings.
@@ -177,10 +178,10 @@ impl SharedConfig {
             None => SyncState { base: shared.settings.clone(), is_by_command: false, shared },
         };
         if may_be_old_copy
-            && let Ok(found) = Settings::of(&self.home)
-            && state.shared.history.contains(&found.digest())
+            && let Ok(on_disk) = Settings::read(&self.home)
+            && state.shared.history.contains(&on_disk.digest())
         {
-            state.base = found;
+            state.base = on_disk;
         }
         Ok(state)
     }
@@ -217,8 +218,8 @@ impl SharedConfig {
             }
             if published.as_ref() != Some(&state.shared) {
                 let text = serde_json::to_string(&state.shared).map_err(other)?;
-                let sealed = self.vault.encrypt(NAME, &text).map_err(other)?;
-                if !cluster.replace(NAME, stored, sealed).await? {
+                let encrypted = self.vault.encrypt(NAME, &text).map_err(other)?;
+                if !cluster.replace(NAME, stored, encrypted).await? {
                     continue;
                 }
             }

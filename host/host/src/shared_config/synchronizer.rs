@@ -1,5 +1,5 @@
-//! Synchronises a server with its replicas: publishes the edits to its home's files, and fetches those
-//! of other homes.
+//! Keeps a server in step with the other replicas: publishes edits to the files in its home (data directory) to
+//! PostgreSQL, and fetches the edits that other replicas have published.
 
 use std::sync::Arc;
 
@@ -42,7 +42,7 @@ impl Synchronizer {
         policies: &[PolicyFile],
     ) -> Self {
         Self {
-            shared: SharedConfig::on(home, Arc::clone(store)),
+            shared: SharedConfig::new(home, Arc::clone(store)),
             // The first poll publishes the edits that the server started with.
             watches: Part::ALL.map(|part| Watch::pending(part.read(home))),
             files: FileTracking::Unwatched,
@@ -98,7 +98,7 @@ impl Synchronizer {
             let settings =
                 self.shared.update(FileTracking::Watched, |_| Ok(())).await?.shared.settings;
             self.config_text = files::config_text(&self.own_text, &settings[Part::Config])?;
-            self.policies = files::sources(&settings[Part::Policies])?;
+            self.policies = files::policy_files(&settings[Part::Policies])?;
             self.version = version;
         }
         Ok(())
@@ -121,7 +121,7 @@ impl Synchronizer {
             match part {
                 Part::Config => Ok(()),
                 Part::Policies => {
-                    let loaded = policies::load(&files::sources(&settings[part])?, &config)?;
+                    let loaded = policies::load(&files::policy_files(&settings[part])?, &config)?;
                     policies::check(&loaded, &config, Some(connectors))
                 }
             }

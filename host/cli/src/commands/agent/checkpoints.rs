@@ -1,5 +1,5 @@
-//! Stores an agent run's checkpoints as keys. Each can be written only once, so if two processes resume the
-//! same run, only one continues.
+//! Stores the checkpoints of `purser agent` in the store's key-value table. Each can be written only once, so if
+//! two processes resume the same run, only one continues.
 
 use std::sync::Arc;
 
@@ -37,7 +37,7 @@ impl StoredCheckpoints {
         let charge = record.ledger.charges().last().filter(|_| is_charged);
         let stop = record.stop.as_ref().map(|(reason, _)| reason.as_str());
         let tenant = &record.config.principal.tenant;
-        let key = Spending::key(&record.config.principal.tenant);
+        let key = Spending::key(tenant);
         if charge.is_none() && stop.is_none() {
             return Ok(());
         }

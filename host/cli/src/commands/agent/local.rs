@@ -1,4 +1,4 @@
-//! Lets an agent call the home's engine in process. Each call's token is checked, as it is over HTTP.
+//! Lets `purser agent` call the engine in process. Each call's bearer token is checked, as it is over HTTP.
 
 use std::sync::Arc;
 

@@ -1,4 +1,5 @@
-//! `agent`: wires a model, Purser and the home's store into a run.
+//! `purser agent`: has a language model carry out a task through Purser's tools. A supervisor agent assigns work
+//! to worker agents, and a critic reviews it. Checkpoints are kept in the home (Purser's data directory).
 
 mod checkpoints;
 mod local;
@@ -30,7 +31,7 @@ use crate::output;
 pub(super) enum Agent {
     /// Carry out a task, and print its report
     Run(Box<Task>),
-    /// Continue a run that was interrupted, that waits, or that ran out of money or lost its model
+    /// Continue a run that was interrupted, is waiting, reached its cost limit or could not reach its model
     Resume {
         id: String,
         /// A new ceiling for the whole run, in US dollars
@@ -58,7 +59,7 @@ pub(super) struct HostArgs {
 #[derive(Args)]
 pub(super) struct Task {
     task: String,
-    /// One agent, with no supervisor or critic
+    /// Use one agent, with no supervisor or critic
     #[arg(long)]
     solo: bool,
     /// The model to start on; unless --frontier is given, the only one
@@ -78,10 +79,10 @@ pub(super) struct Task {
     max_tool_calls: u32,
     #[arg(long, value_name = "N", default_value_t = 8, value_parser = value_parser!(u32).range(1..=40))]
     max_workers: u32,
-    /// An agent whose prompt passes this gets no further turn
+    /// Stop an agent once its prompt is longer than this
     #[arg(long, value_name = "TOKENS", default_value_t = 60_000)]
     max_context: u64,
-    /// The longest answer from a model, including its reasoning
+    /// The longest response from a model, including its reasoning
     #[arg(long, value_name = "TOKENS", default_value_t = 4_096, value_parser = value_parser!(u32).range(1..))]
     max_output: u32,
     #[command(flatten)]
@@ -217,7 +218,7 @@ impl Agent {
                 let RunConfig { principal, cheap, frontier, trace, .. } = &record.config;
                 ensure!(
                     *principal == environment.caller.principal,
-                    "{} is {principal}'s, and PURSER_TOKEN is not",
+                    "{} belongs to {principal}; set PURSER_TOKEN to a token of that user",
                     Escaped(&id)
                 );
                 [cheap, frontier]

@@ -25,10 +25,10 @@ fn as_text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-fn line(record: &Record, event: &Event) -> Option<String> {
+fn progress_line(record: &Record, event: &Event) -> Option<String> {
     let config = &record.config;
     let name = |thread: &usize| &record.threads[*thread].name;
-    let asked =
+    let last_request =
         record.last_ask.as_ref().map(|(ask, _)| (name(&ask.thread), &record.model(ask).name));
     Some(match event {
         Event::Started(_) | Event::Resumed { .. } => {
@@ -41,10 +41,11 @@ fn line(record: &Record, event: &Event) -> Option<String> {
             format!("supervisor: assigns {:?}", format!("{:.100}", assignment.as_ref()?.task))
         }
         Event::Answered { .. } => {
-            format!("{}: {} answered; {} so far", asked?.0, asked?.1, record.ledger.spent())
+            let (agent, model) = last_request?;
+            format!("{agent}: {model} answered; {} so far", record.ledger.spent())
         }
         Event::Unanswered { fault, .. } => {
-            format!("{}: no answer from {}: {}", asked?.0, asked?.1, fault.message)
+            format!("{}: no answer from {}: {}", last_request?.0, last_request?.1, fault.message)
         }
         Event::Returned { thread, result } => {
             let (call, _) = record.threads[*thread].calls().last()?;
@@ -87,7 +88,7 @@ impl Watcher for Progress {
     }
 
     fn noted(&self, record: &Record, event: &Event, began: Instant) {
-        if let Some(line) = line(record, event) {
+        if let Some(line) = progress_line(record, event) {
             eprintln!("{}", Escaped(&line));
         }
         let Some(span) = &self.0 else { return };

@@ -1,11 +1,11 @@
-//! Lists how an import differs from the previous one. Agents act on what is in a description, so every
-//! changed word is shown.
+//! Lists how the capabilities (operations) imported from an MCP server or OpenAPI document differ from the last
+//! import. Agents act on their descriptions, which could carry a prompt injection, so every changed word is shown.
 
 use std::collections::BTreeSet;
 
 use purser_connectors::Pin;
 use purser_core::catalog::{Capability, CapabilitySet};
-use purser_host::summary::class;
+use purser_host::summary::classification;
 use serde_json::{Value, json};
 
 pub(super) fn between(before: &CapabilitySet, now: &CapabilitySet) -> Vec<String> {
@@ -14,14 +14,15 @@ pub(super) fn between(before: &CapabilitySet, now: &CapabilitySet) -> Vec<String
     let mut unchanged = 0;
     for new in now.capabilities() {
         let (verb, details) = match before.get(&new.declared.name) {
-            Some(old) => ("changed", of_capability(old, new)),
+            Some(old) => ("changed", capability_changes(old, new)),
             None => {
                 let texts = [&new.declared.summary, &new.declared.description];
                 let texts = texts
                     .into_iter()
                     .filter(|text| !text.is_empty())
                     .map(|text| format!("{text:?}"));
-                ("added  ", [class(new), new.call_signature()].into_iter().chain(texts).collect())
+                let heading = [classification(new), new.call_signature()];
+                ("added  ", heading.into_iter().chain(texts).collect())
             }
         };
         if details.is_empty() {
@@ -35,7 +36,7 @@ pub(super) fn between(before: &CapabilitySet, now: &CapabilitySet) -> Vec<String
     lines
 }
 
-fn of_capability(old: &Capability, new: &Capability) -> Vec<String> {
+fn capability_changes(old: &Capability, new: &Capability) -> Vec<String> {
     let parts = |capability: &Capability| {
         let declared = &capability.declared;
         let binding = declared.binding.as_deref().unwrap_or("null");
@@ -49,27 +50,28 @@ fn of_capability(old: &Capability, new: &Capability) -> Vec<String> {
         })
     };
     let is_reclassified = Pin::of(&old.declared) != Pin::of(&new.declared);
-    let mut found = Vec::from_iter(
-        is_reclassified.then(|| format!("class: ({}) -> ({})", class(old), class(new))),
+    let mut differences = Vec::from_iter(
+        is_reclassified
+            .then(|| format!("class: ({}) -> ({})", classification(old), classification(new))),
     );
-    compare("", Some(&parts(old)), Some(&parts(new)), &mut found);
-    found
+    compare("", Some(&parts(old)), Some(&parts(new)), &mut differences);
+    differences
 }
 
 /// Adds a line for each difference between two values, at the deepest path at which they differ.
-fn compare(path: &str, old: Option<&Value>, new: Option<&Value>, found: &mut Vec<String>) {
+fn compare(path: &str, old: Option<&Value>, new: Option<&Value>, differences: &mut Vec<String>) {
     match (old, new) {
         _ if old == new => {}
         (Some(Value::Object(old)), Some(Value::Object(new))) => {
             for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
                 let below = if path.is_empty() { key.clone() } else { format!("{path}/{key}") };
-                compare(&below, old.get(key), new.get(key), found);
+                compare(&below, old.get(key), new.get(key), differences);
             }
         }
         _ => {
             let [old, new] =
                 [old, new].map(|value| value.map_or("nothing".into(), Value::to_string));
-            found.push(format!("{path}: {old} -> {new}"));
+            differences.push(format!("{path}: {old} -> {new}"));
         }
     }
 }

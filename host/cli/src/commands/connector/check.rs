@@ -1,4 +1,5 @@
-//! `connector check`: runs the checks that the host makes at load, and stricter ones for authors' mistakes.
+//! `purser connector check`: runs the checks that Purser makes when it loads a connector, and stricter ones for
+//! authors' mistakes. A capability is one operation, and a bridge imports its capabilities from another service.
 
 use std::path::Path;
 
@@ -16,14 +17,14 @@ use crate::output::{self, section};
 pub(super) async fn check(context: &Context, file: &Path) -> Result<()> {
     let description =
         ScratchHome::with(file, &read_component(file)?, &context.home).await?.description;
-    let of_each = |find: fn(&Capability) -> Vec<String>| {
-        let found = description.capability_set.capabilities().flat_map(|capability| {
+    let check_each = |find: fn(&Capability) -> Vec<String>| {
+        let messages = description.capability_set.capabilities().flat_map(|capability| {
             find(capability).into_iter().map(|text| format!("{}: {text}", capability.name))
         });
-        found.collect::<Vec<_>>()
+        messages.collect::<Vec<_>>()
     };
-    let mut faults = of_each(faults);
-    let warnings = of_each(warnings);
+    let mut faults = check_each(faults);
+    let warnings = check_each(warnings);
     faults.extend(description.unknown_keys.iter().map(|key| {
         format!("the manifest's key {key:?} is unknown, and would be ignored; correct or remove it")
     }));
@@ -42,45 +43,50 @@ pub(super) async fn check(context: &Context, file: &Path) -> Result<()> {
         );
     }
     output::line(summary::heading(&description))?;
-    let asks = section("It asks for:", summary::requested_access(&description.access));
-    asks.chain(section("It declares:", summary::capabilities(&description.capability_set)))
-        .try_for_each(output::line)?;
+    let asks = section("The connector asks for:", summary::requested_access(&description.access));
+    let capabilities = summary::capabilities(&description.capability_set);
+    asks.chain(section("The connector declares:", capabilities)).try_for_each(output::line)?;
     output::line(if description.is_bridge {
-        "It is a valid bridge."
+        "The component is a valid bridge."
     } else {
-        "It is a valid connector."
+        "The component is a valid connector."
     })
 }
 
 fn faults(capability: &Capability) -> Vec<String> {
     let declared = &capability.declared;
-    let mut found =
+    let mut messages =
         Vec::from_iter(capability.check_result(None).err().map(|error| error.to_string()));
     let strays = capability.unmatched_untrusted_patterns();
-    found.extend(strays.map(|pointer| {
-        format!("untrusted names {pointer:?}, which its result does not have; correct the pointer")
+    messages.extend(strays.map(|pointer| {
+        format!(
+            "`untrusted` names {pointer:?}, which the result does not have; correct the pointer"
+        )
     }));
     if !declared.risk.is_write()
         && (declared.keyed.is_some() || declared.effect.is_some() || declared.idempotent)
     {
-        found.push("a read has no key and no effect, and needs no `idempotent`; drop those, or raise its risk".into());
+        messages.push("a read has no key and no effect, and needs no `idempotent`; drop those, or raise its risk".into());
     }
     if declared.summary.trim().is_empty() {
-        found.push("it has no summary, and agents search by that; write one".into());
+        messages.push("the capability has no summary, which agents search by; write one".into());
     }
-    found
+    messages
 }
 
 fn warnings(capability: &Capability) -> Vec<String> {
     let declared = &capability.declared;
     let is_assumed = !declared.idempotent
         && declared.deduplicated_on().is_some_and(|effect| effect.is_assumed());
-    let found = [
+    let messages = [
         (
             is_assumed,
-            "it declares no effect fields and is not idempotent, so only an equal call by the same user is taken for a re-send",
+            "the write declares no effect fields (the fields that identify a duplicate) and is not idempotent, so only an equal call by the same user is taken for a re-send",
         ),
-        (declared.examples.is_empty(), "it has no example, so `connector test` cannot run it"),
+        (
+            declared.examples.is_empty(),
+            "the capability has no example, so `connector test` cannot run it",
+        ),
     ];
-    found.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.to_owned()).collect()
+    messages.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.to_owned()).collect()
 }

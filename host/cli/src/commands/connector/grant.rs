@@ -1,5 +1,5 @@
-//! Proposes a grant, shows it, and records it. What is recorded is what was shown: if the file changes
-//! meanwhile, the new component is still limited to that grant.
+//! Proposes a grant (a connector's permissions in a tenant), shows it, and writes it to purser.toml. What is written
+//! is what was shown: if the .wasm file changes meanwhile, the new component is still limited to that grant.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -23,17 +23,17 @@ use crate::output::{self, section};
 pub(super) struct GrantArgs {
     /// Give this role the connector's scopes; repeatable
     #[arg(long)]
-    role: Vec<RoleName>,
-    /// Set one of its settings, such as base_url; repeatable
+    pub(super) role: Vec<RoleName>,
+    /// Set a connector setting, such as base_url; repeatable
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_pair)]
     pub(super) set: Vec<(String, String)>,
-    /// Let no other build of it serve
+    /// Refuse every other build of the connector
     #[arg(long, conflicts_with = "unpin")]
     pin: bool,
     /// Undo --pin
     #[arg(long)]
     unpin: bool,
-    /// Let its origins' names lead to private addresses
+    /// Allow the connector's host names to resolve to private addresses
     #[arg(long)]
     pub(super) allow_private: bool,
     /// Go ahead without asking
@@ -54,7 +54,7 @@ pub(super) fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
 pub(super) struct Proposal {
     pub(super) description: Arc<Description>,
     pub(super) tenants: Vec<TenantId>,
-    /// The grant that it replaces.
+    /// The grant that is being replaced.
     pub(super) old: Option<Grant>,
     pub(super) grant: Grant,
     /// What the component asks for that the old grant does not allow.
@@ -102,10 +102,6 @@ impl GrantArgs {
         })
     }
 
-    pub(super) fn gives_roles(&self) -> bool {
-        !self.role.is_empty()
-    }
-
     /// Shows the proposals, and asks if `must_ask`. Returns false for a dry run, and fails if the answer is no.
     pub(super) fn confirm(
         &self,
@@ -128,13 +124,15 @@ impl GrantArgs {
                 (None, None) => section("It is held to these declarations:", classes()),
             });
             lines.extend(section("These cannot be supported:", summary::skipped(skipped)));
-            lines.extend(section("Beyond its grant so far:", additions.clone()));
-            lines.extend(grant.digest.map(|_| "No other build of it will be served.".to_owned()));
+            lines.extend(section("Beyond its current grant:", additions.clone()));
+            lines.extend(
+                grant.digest.map(|_| "No other build of the connector will be served.".to_owned()),
+            );
         }
         lines.extend(
-            self.role
-                .iter()
-                .map(|role| format!("The role {role} gets its scopes, in every tenant.")),
+            self.role.iter().map(|role| {
+                format!("The role {role} gets the connector's scopes, in every tenant.")
+            }),
         );
         for line in lines {
             if context.json { eprintln!("{}", Escaped(&line)) } else { output::line(line)? }
@@ -164,11 +162,11 @@ impl GrantArgs {
                 .iter()
                 .flat_map(|proposal| proposal.tenants.iter().map(move |tenant| (tenant, proposal)))
         };
-        let offers: Vec<_> = proposals
+        let capability_sets: Vec<_> = proposals
             .iter()
             .map(|proposal| proposal.grant.classify(&proposal.description).capability_set)
             .collect();
-        let scopes: BTreeSet<_> = offers
+        let scopes: BTreeSet<_> = capability_sets
             .iter()
             .flat_map(|capability_set| capability_set.capabilities())
             .flat_map(|capability| &capability.scopes)
@@ -205,7 +203,9 @@ impl GrantArgs {
                         && proposal.description.capability_set.connector.as_str() == connector
                 })
             {
-                eprintln!("It needs a secret: purser secret set {tenant}/{connector}/{name}");
+                eprintln!(
+                    "The connector needs a secret: purser secret set {tenant}/{connector}/{name}"
+                );
             }
         }
         let entries = granted().map(|(tenant, proposal)| {

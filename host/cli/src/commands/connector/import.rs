@@ -1,5 +1,6 @@
-//! Imports capabilities through a bridge, which is a connector to an MCP server or an OpenAPI service. A
-//! second import keeps the operator's changes to the capabilities' classifications.
+//! Imports capabilities (operations) through a bridge, which is a connector to an MCP server or an OpenAPI service.
+//! A second import keeps the operator's edits to each capability's classification (its risk and scopes, a [`Pin`])
+//! in the grant, which is the connector's permissions in purser.toml.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -28,7 +29,7 @@ pub(super) struct ImportFlags {
     /// Classify the tools or operations whose names match as reads; repeatable
     #[arg(long, value_name = "GLOB", value_delimiter = ',')]
     read: Vec<String>,
-    /// Classify each by the upstream's hints
+    /// Classify each tool or operation by the upstream's hints
     #[arg(long)]
     trust_hints: bool,
     /// Import only the tools or operations whose names match, and those under --tag; repeatable
@@ -37,7 +38,7 @@ pub(super) struct ImportFlags {
     /// Import only the operations with this tag, and those under --operation; repeatable
     #[arg(long)]
     tag: Vec<String>,
-    /// Let the description refer to files anywhere below this folder [default: its own folder]
+    /// Let the OpenAPI document refer to files anywhere below this folder [default: its own folder]
     #[arg(long, value_name = "DIR")]
     ref_root: Option<PathBuf>,
     /// none, bearer, basic, header:NAME, query:NAME, cookie:NAME, oauth-client[:SCOPE] or oauth-refresh[:SCOPE]
@@ -100,7 +101,7 @@ pub(super) struct Recipe {
     /// The folder below which the document may refer to files, if it is not the document's own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     ref_root: Option<PathBuf>,
-    /// The capabilities whose lines the operator has removed, whether or not the upstream has them now.
+    /// The capabilities that the operator has removed from the grant, whether or not the upstream has them now.
     #[serde(default)]
     left_out: BTreeSet<String>,
 }
@@ -165,7 +166,7 @@ pub(super) struct Importer<'a> {
     tenant: &'a TenantId,
     name: &'a ConnectorName,
     grant: Grant,
-    /// The file that is installed there, if it is an import.
+    /// The file that is installed under this name, if an earlier import made it.
     earlier: Option<(Vec<u8>, Arc<Description>)>,
 }
 
@@ -203,8 +204,9 @@ impl<'a> Importer<'a> {
         let (bytes, description) = self.earlier.as_ref().with_context(|| {
             format!("{tenant} has no valid import named {name}; use `purser connector add`")
         })?;
-        let recipe: Recipe = serde_json::from_value(json!(description.recipe))
-            .context("its recipe cannot be read; use `purser connector add`")?;
+        let recipe: Recipe = serde_json::from_value(json!(description.recipe)).context(
+            "the options of the earlier import cannot be read; use `purser connector add`",
+        )?;
         let bundled = recipe.bundled.as_deref().and_then(purser_bundle::connector);
         Ok((recipe, bundled.unwrap_or(bytes).to_vec()))
     }
@@ -249,9 +251,9 @@ impl<'a> Importer<'a> {
             summary::skipped(&imported.skipped).join("\n")
         );
 
-        let wanted =
+        let included =
             description.declarations().filter(|declared| !recipe.left_out.contains(&declared.name));
-        let classes = wanted
+        let classes = included
             .map(|declared| (declared.name.clone(), Pin::of(declared)))
             .chain(self.edited_classifications())
             .collect();
@@ -294,7 +296,7 @@ impl<'a> Importer<'a> {
         imported.chain(before).filter(|name| !self.grant.capabilities.contains_key(name)).collect()
     }
 
-    /// The operator has agreed to nothing yet, so the bridge reaches only a URL that they have set.
+    /// Returns the bridge's permissions for the import. Nothing is approved yet, so it reaches only a URL that the operator set.
     fn grant_during_import(
         &self,
         bridge: &Description,

@@ -1,4 +1,5 @@
-//! `connector add`, `connector refresh` and `connector grant`.
+//! `purser connector add`, `refresh` and `grant`: install a connector, and record its grant (its permissions).
+//! A bridge is a connector that imports its operations from an MCP server or an OpenAPI document.
 
 use std::fs;
 use std::io::{self, IsTerminal};
@@ -22,7 +23,7 @@ const NO_TENANT: &str = "there is no tenant yet; make one with `purser tenant ad
 #[derive(Args)]
 #[command(group(ArgGroup::new("what").required(true)))]
 pub(in crate::commands) struct Add {
-    /// Its capabilities will be NAME.*
+    /// The connector's name; its capabilities will be NAME.*
     name: ConnectorName,
     /// A .wasm file, or the name of a connector that is bundled with Purser
     #[arg(value_name = "FILE_OR_BUNDLED", group = "what")]
@@ -30,7 +31,7 @@ pub(in crate::commands) struct Add {
     /// Import the tools of the MCP server at this URL
     #[arg(long, value_name = "URL", group = "what")]
     mcp: Option<String>,
-    /// Import the operations of this OpenAPI description: a file or a URL
+    /// Import the operations of this OpenAPI document: a file or a URL
     #[arg(long, value_name = "SPEC", group = "what")]
     openapi: Option<String>,
     /// For a bridge of your own: the file or URL to import
@@ -88,7 +89,7 @@ fn sole_tenant<'a>(
         (Some(tenant), ..) => Ok(tenant),
         (None, Some(only), None) => Ok(only.clone()),
         (None, None, _) => bail!(if_none),
-        (None, ..) => bail!("there are several tenants; name one with --tenant"),
+        (None, ..) => bail!("there are several tenants; choose one with --tenant"),
     }
 }
 
@@ -122,15 +123,9 @@ impl Add {
             );
             self.grant_args.propose(&config, tenant, description)?
         };
-        confirm_and_install(
-            context,
-            &config,
-            &connectors,
-            &self.grant_args,
-            proposal,
-            (&bytes, rules),
-        )
-        .await
+        let grant_args = &self.grant_args;
+        confirm_and_install(context, &config, &connectors, grant_args, proposal, (&bytes, rules))
+            .await
     }
 }
 
@@ -145,15 +140,9 @@ impl Refresh {
         let importer = Importer::begin(context, &config, &connectors, &tenant, name).await?;
         let (recipe, mut bytes) = importer.earlier_recipe()?;
         let proposal = importer.propose(&mut bytes, recipe, &self.grant_args).await?;
-        confirm_and_install(
-            context,
-            &config,
-            &connectors,
-            &self.grant_args,
-            proposal,
-            (&bytes, None),
-        )
-        .await
+        let grant_args = &self.grant_args;
+        confirm_and_install(context, &config, &connectors, grant_args, proposal, (&bytes, None))
+            .await
     }
 }
 
@@ -177,7 +166,7 @@ async fn confirm_and_install(
     };
     let is_unchanged = proposal.changes.is_some()
         && proposal.old.as_ref() == Some(&proposal.grant)
-        && !grant_args.gives_roles()
+        && grant_args.role.is_empty()
         && fs::read(&file).is_ok_and(|installed| installed == bytes);
     if is_unchanged {
         eprintln!("Nothing has changed.");
@@ -188,10 +177,10 @@ async fn confirm_and_install(
             .record(context, connectors, proposals, || Ok(disk::write(&file, bytes)?))
             .await?;
         // The rules are written after the grant, since a rule may name only what exists.
-        let file = context.home.rules_of(tenant, name);
+        let file = context.home.bundled_rules_file(tenant, name);
         if let Some(rules) = rules.filter(|_| !file.exists()) {
             disk::write(&file, rules)?;
-            eprintln!("It comes with a rule, which is in {}.", file.display());
+            eprintln!("The connector comes with a rule, which is in {}.", file.display());
         }
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! `connector list` and `connector logs`.
+//! `purser connector list` and `logs`: print each connector's status, and what a connector has logged.
 
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
@@ -6,7 +6,7 @@ use purser_connectors::Listing;
 use purser_core::{ConnectorName, TenantId};
 use purser_host::config::Config;
 use purser_host::disk::if_present;
-use purser_host::summary::unusable;
+use purser_host::summary::missing_role_warning;
 use serde_json::{Value, json};
 
 use crate::commands::secret;
@@ -22,18 +22,15 @@ pub(super) async fn list(context: &Context) -> Result<()> {
         .into_iter()
         .map(|listing| entry(listing, &config, &secrets))
         .collect();
-    output::listing(
-        context.json,
-        &entries,
-        &["name", "status", "version", "digest", "capabilities", "tenants", "note"],
-    )
+    let columns = ["name", "status", "version", "digest", "capabilities", "tenants", "note"];
+    output::listing(context.json, &entries, &columns)
 }
 
 fn entry(listing: Listing, config: &Config, secrets: &[Value]) -> Value {
-    let unusable = unusable(&listing, config);
+    let role_warning = missing_role_warning(&listing, config);
     let Listing { name, only_for, state, description, serving, mut remarks } = listing;
     let capability_set = description.as_ref().map(|description| &description.capability_set);
-    remarks.extend(unusable);
+    remarks.extend(role_warning);
     for secret in
         secrets.iter().filter(|secret| secret["source"] == "missing" && secret["connector"] == name)
     {
@@ -62,10 +59,10 @@ fn entry(listing: Listing, config: &Config, secrets: &[Value]) -> Value {
 #[derive(Args)]
 pub(in crate::commands) struct Logs {
     name: ConnectorName,
-    /// Only this tenant's
+    /// Only this tenant's lines
     #[arg(long)]
     tenant: Option<TenantId>,
-    /// How many of the latest lines
+    /// How many of the latest lines to show
     #[arg(long, value_name = "N", default_value_t = 200)]
     lines: usize,
 }

@@ -1,4 +1,5 @@
-//! `connector`: for operators who install components, and for authors who write them.
+//! The subcommands of `purser connector`. A connector is a WebAssembly component that gives agents operations on
+//! one system, and its grant is its permissions in one tenant.
 
 mod changes;
 mod check;
@@ -26,7 +27,7 @@ pub(super) enum Connector {
     List,
     /// Install a component and grant it what it asks for, after showing what that is
     Add(Box<install::Add>),
-    /// Import an MCP server or an API description again, after showing what has changed
+    /// Import an MCP server or an OpenAPI document again, after showing what has changed
     Refresh(install::Refresh),
     /// Grant a component in the connectors folder what it asks for
     Grant(install::GrantTo),
@@ -37,7 +38,7 @@ pub(super) enum Connector {
         #[arg(long)]
         tenant: Option<TenantId>,
     },
-    /// Show what a connector has printed, and why the host stopped its calls
+    /// Show what a connector has printed, and why Purser stopped its calls
     Logs(list::Logs),
     /// Make a Rust crate for a new connector in ./NAME
     New { name: ConnectorName },

@@ -1,4 +1,4 @@
-//! `connector remove`: removes a connector's files, grants and bundled rules.
+//! `purser connector remove`: removes a connector's files, grants (permissions) and bundled policy rules.
 
 use anyhow::{Result, ensure};
 use purser_core::{ConnectorName, TenantId};
@@ -25,7 +25,7 @@ pub(super) fn remove(
     {
         files.push(home.connectors().join(tenant.as_str()).join(&file));
         // The rules that came with the connector are removed too, unless the operator has changed them.
-        let rules = home.rules_of(tenant, name);
+        let rules = home.bundled_rules_file(tenant, name);
         let given = purser_bundle::CONNECTORS
             .iter()
             .filter_map(|(bundled, _)| purser_bundle::rules(bundled, name.as_str()));

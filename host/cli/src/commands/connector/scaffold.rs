@@ -1,4 +1,4 @@
-//! `connector new`: a crate that builds anywhere, since it carries its own copy of the SDK.
+//! `purser connector new`: writes a crate for a new connector. It has its own copy of the SDK, so it builds anywhere.
 
 use std::fs;
 use std::path::Path;
@@ -35,7 +35,7 @@ pub(super) fn make(context: &Context, name: &ConnectorName) -> Result<()> {
     ];
     ensure!(
         !taken.contains(&library.as_str()),
-        "{name} is the name of a crate that it would depend on; choose another"
+        "{name} is the name of a crate that the connector would depend on; choose another"
     );
     ensure!(folder.symlink_metadata().is_err(), "./{name} already exists, and is not overwritten");
 

@@ -1,7 +1,7 @@
-//! Reads an API description, and the files that it refers to.
+//! Reads the OpenAPI document to import, and the files that its `$ref`s name.
 //!
-//! Neither a description nor a bridge is trusted, and what they read is shown to agents. So a reference
-//! reaches only JSON and YAML files below one folder, or on the description's own origin.
+//! A hostile document or importing connector could name a private file, whose content agents would then see. So a
+//! reference reaches only JSON and YAML files below one folder, or on the document's own origin.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -18,9 +18,9 @@ pub(super) fn is_url(source: &str) -> bool {
 }
 
 pub(super) struct Source<'a> {
-    /// The description's URL or absolute path.
+    /// The document's URL or absolute path.
     pub(super) location: Option<&'a str>,
-    /// The folder that references may reach, if it is not the description's own.
+    /// The folder that references may reach, if it is not the document's own.
     pub(super) ref_root: Option<&'a Path>,
 }
 
@@ -35,8 +35,10 @@ impl Source<'_> {
         read.map(Some).with_context(|| format!("cannot read {location}"))
     }
 
-    async fn referenced(&self, name: &str) -> Result<Vec<u8>> {
-        let location = self.location.context("there is no description for it to be beside")?;
+    async fn read_reference(&self, name: &str) -> Result<Vec<u8>> {
+        let location = self
+            .location
+            .context("there is no OpenAPI document to resolve the reference against")?;
         if !is_url(location) {
             return Ok(std::fs::read(self.local_path(location, name)?)?);
         }
@@ -44,26 +46,32 @@ impl Source<'_> {
         let url = base.join(name)?;
         ensure!(
             url.origin() == base.origin(),
-            "it is not on the description's own server; save a copy beside the description"
+            "the file is not on the OpenAPI document's own server; save a copy beside the document"
         );
         download(url.as_str()).await
     }
 
     fn local_path(&self, location: &str, name: &str) -> Result<PathBuf> {
-        ensure!(!name.contains("://"), "it is a URL; save a copy beside the description");
-        let folder = Path::new(location).parent().context("the description is in no folder")?;
+        ensure!(
+            !name.contains("://"),
+            "the reference is a URL; save a copy beside the OpenAPI document"
+        );
+        let folder =
+            Path::new(location).parent().context("the OpenAPI document is in no folder")?;
         let root = self.ref_root.unwrap_or(folder).canonicalize()?;
         let path = folder.join(name).canonicalize()?;
         let below = path.strip_prefix(&root).map_err(|_| {
             let root = root.display();
-            Error::msg(format!("it is outside {root}; name a folder that holds it with --ref-root"))
+            Error::msg(format!(
+                "the file is outside {root}; set --ref-root to a folder that holds it"
+            ))
         })?;
         let is_hidden = |part: Component| part.as_os_str().as_encoded_bytes().starts_with(b".");
-        ensure!(!below.components().any(is_hidden), "it is hidden, or in a hidden folder");
+        ensure!(!below.components().any(is_hidden), "the file is hidden, or in a hidden folder");
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
         ensure!(
             ["json", "yaml", "yml"].iter().any(|known| extension == *known),
-            "it is not a .json, .yaml or .yml file"
+            "the file is not a .json, .yaml or .yml file"
         );
         Ok(path)
     }
@@ -76,7 +84,7 @@ async fn download(url: &str) -> Result<Vec<u8>> {
 #[async_trait]
 impl ReferencedFiles for Source<'_> {
     async fn read(&self, name: &str) -> Result<String, Cause> {
-        let bytes = self.referenced(name).await.map_err(|error| format!("{error:#}"))?;
-        String::from_utf8(bytes).map_err(|_| "it is not UTF-8 text; save it as UTF-8".into())
+        let bytes = self.read_reference(name).await.map_err(|error| format!("{error:#}"))?;
+        String::from_utf8(bytes).map_err(|_| "the file is not UTF-8 text; save it as UTF-8".into())
     }
 }

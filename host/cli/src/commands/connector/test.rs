@@ -18,13 +18,13 @@ use crate::output;
 pub(in crate::commands) struct Test {
     #[arg(value_name = "FILE_OR_BUNDLED")]
     file: PathBuf,
-    /// Set one of its settings, such as base_url to your mock's; repeatable
+    /// Set a connector setting, such as base_url to your mock's URL; repeatable
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_pair)]
     set: Vec<(String, String)>,
     /// A secret that your mock expects, and never a real one [default: test-NAME]; repeatable
     #[arg(long, value_name = "NAME=VALUE", value_parser = parse_pair)]
     secret: Vec<(String, String)>,
-    /// SQL that fills its database before the examples run
+    /// SQL that fills the connector's database before the examples run
     #[arg(long, value_name = "FILE")]
     data: Option<PathBuf>,
 }

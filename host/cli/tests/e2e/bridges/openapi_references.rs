@@ -96,11 +96,11 @@ const OUT_OF_REACH: &[(&str, &str, &str)] = &[
     ("absolute", "ROOT/specs/common/list.yaml", "--ref-root"),
     ("linked", "link.yaml", "--ref-root"),
     ("beyond", "../../beyond.yaml", "--ref-root"),
-    ("hidden", ".private/list.yaml", "it is hidden"),
+    ("hidden", ".private/list.yaml", "the file is hidden"),
     ("text", "list.txt", "not a .json, .yaml or .yml file"),
     ("missing", "nowhere.yaml", "nowhere.yaml, which cannot be read"),
     ("absent", "list.yaml#/nothing", "which is not there"),
-    ("remote", "WEBSITE/list.yaml", "it is a URL"),
+    ("remote", "WEBSITE/list.yaml", "the reference is a URL"),
 ];
 
 fn capabilities(imported: &Value) -> Vec<&str> {
@@ -164,6 +164,6 @@ fn a_reference_reaches_only_descriptions_below_the_folder_that_the_operator_chos
     });
     let published = import("published", &format!("{}/main.json", publisher.url), &[]);
     assert_eq!(capabilities(&published), ["get_beside"]);
-    assert!(reason(&published, "remote").contains("not on the description's own server"));
+    assert!(reason(&published, "remote").contains("not on the OpenAPI document's own server"));
     assert!(website.take().is_empty());
 }
