@@ -1,5 +1,5 @@
-//! `bridge`: measures a call through the MCP bridge, to an upstream with few tools and to one with
-//! many, against a direct call to the upstream.
+//! `bridge`: compares a call through Purser's MCP connector with a direct call to the upstream MCP
+//! server, for an upstream with few tools and one with many.
 
 use std::path::Path;
 

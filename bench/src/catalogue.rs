@@ -1,5 +1,5 @@
-//! Search in a large catalogue: `tasks` measures what it finds, and `search` what it costs. The
-//! catalogue is the demo company's, padded with near misses.
+//! `tasks` measures what search finds in a large catalogue of capabilities (connector operations),
+//! and `search` what it costs. The catalogue is the demo's, padded with near misses (look-alikes).
 
 use std::path::{Path, PathBuf};
 

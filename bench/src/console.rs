@@ -1,4 +1,4 @@
-//! Times the console's pages on a home that `soak` has filled with runs.
+//! Times the web console's pages on a server that `soak` has filled with runs.
 
 use std::time::Instant;
 

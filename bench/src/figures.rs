@@ -1,5 +1,5 @@
-//! `figures`: runs benchmarks, and writes their output into a Markdown page between `<!-- figures:
-//! NAME -->` and `<!-- end -->`.
+//! `figures`: runs benchmarks, and writes their output into a Markdown page, between the markers
+//! `<!-- figures: NAME -->` and `<!-- end -->`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -16,7 +16,7 @@ const END: &str = "<!-- end -->";
 pub(crate) struct Figures {
     /// A page whose markers each name a command of this program, with its arguments
     page: PathBuf,
-    /// Only the markers that start with one of these
+    /// Rerun only the markers that start with one of these prefixes
     only: Vec<String>,
 }
 

@@ -1,4 +1,4 @@
-//! Steps that several benchmarks take to set up or inspect a home.
+//! Helpers that several benchmarks use to set up or inspect a home (Purser's data directory).
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! `isolation`: measures one tenant's reads, first alone and then while two components run endless
+//! `isolation`: measures one tenant's reads, first alone and then while two connectors run endless
 //! loops for another tenant.
 
 use std::net::SocketAddr;
@@ -21,10 +21,10 @@ const SPINNERS: [(&str, &str); 2] = [("looper", "spin"), ("querier", "spin_in_sq
 
 #[derive(Args)]
 pub(crate) struct Isolation {
-    /// Connections of the tenant that reads
+    /// How many connections the reading tenant uses
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u16).range(1..=1_000))]
     connections: u16,
-    /// How many calls spin in each component
+    /// How many endless calls run in each of the two connectors
     #[arg(long, value_name = "N", default_value_t = 24, value_parser = value_parser!(u16).range(1..=1_000))]
     spinning: u16,
     /// The length of each measurement

@@ -31,7 +31,7 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow};
 use clap::{Parser, Subcommand};
 
-/// Measures the built purser binary from outside, on scratch homes.
+/// Measures the built purser binary from outside, on temporary data directories.
 #[derive(Parser)]
 #[command(name = "purser-bench", version)]
 struct Cli {
@@ -47,7 +47,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// The ablation, scaling and retrieval tables, which need no key
+    /// The ablation, scaling and retrieval tables, which need no API key
     Suite(suite::full::Suite),
     /// List the business scenarios
     Scenarios(suite::scenario::ScenarioSource),
@@ -61,36 +61,36 @@ enum Command {
     Compare(suite::compare::Compare),
     /// Write tables and charts from a folder of results
     Report(suite::report::Report),
-    /// Governed reads and writes over HTTP, beside a bare rmcp echo and ungoverned servers
+    /// Compare Purser's reads and writes with MCP servers that have no policy or event log
     Load(load::Load),
-    /// A read's rate with a larger company, catalogue or journal, and with many tenants
+    /// Measure the rate of reads with a larger company, catalogue or journal, and with many tenants
     Scale(scale::Scale),
     /// Offer more writes than can be served, and count refusals and effects
     Overload(overload::Overload),
     /// Rerun the benchmarks that a page marks, and write their figures into it
     Figures(figures::Figures),
-    /// One tenant's reads, while two components spin for another
+    /// Measure one tenant's reads while two connectors loop endlessly for another tenant
     Isolation(isolation::Isolation),
-    /// Kill the server at random under re-sending clients, and count the effects
+    /// Kill servers at random while clients re-send, and check that no write is repeated or lost
     Torture(torture::Torture),
     /// Run the state machine through seeded histories of faults
     Simulate(simulate::Simulate),
     /// Follow memory and start-up time as the journal grows
     Soak(soak::Soak),
-    /// Recall of discover on sets of tools and labelled queries
+    /// Measure the recall of the `discover` search on sets of tools and labelled queries
     Retrieval(retrieval::Retrieval),
-    /// Whether discover finds all that a business task needs, among near misses
+    /// Measure whether `discover` finds all that a business task needs, among look-alikes
     Tasks(catalogue::Tasks),
-    /// The cost of a search in a large catalogue, beside a governed read
+    /// Compare the cost of a search in a large catalogue with that of a read
     Search(catalogue::Search),
-    /// A call through the MCP bridge among few tools and among thousands, beside a direct one
+    /// Compare a call through the MCP connector with a direct one, among few tools and thousands
     Bridge(bridge::Bridge),
-    /// Round trips, bytes and processor time of a call on PostgreSQL, beside SQLite
+    /// Compare the round trips, bytes and CPU time of a call on PostgreSQL and on SQLite
     Database(database::Database),
     /// The echo server that `load` and `bridge` start
     #[command(hide = true)]
     Echo {
-        /// How many tools it lists
+        /// How many tools the echo server lists
         #[arg(long, default_value_t = 0)]
         tools: u32,
     },

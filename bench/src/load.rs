@@ -1,5 +1,5 @@
 //! `load`: measures Purser's reads and writes against a bare echo server, and against common MCP
-//! servers that have no policy or journal.
+//! servers that have no policy or event log.
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -8,7 +8,7 @@ const MICROSECONDS_PER_TICK: f64 = 1e4;
 
 /// Returns the CPU time of a process and its children, including those that have exited.
 pub(crate) fn cpu_microseconds(pid: u32) -> Result<f64> {
-    let stats = std::fs::read_dir("/proc").context("this needs Linux's /proc")?.flatten();
+    let stats = std::fs::read_dir("/proc").context("this benchmark needs Linux's /proc")?.flatten();
     let ticks = stats.filter_map(|entry| {
         let stat = std::fs::read_to_string(entry.path().join("stat")).ok()?;
         let fields = Vec::from_iter(stat.rsplit_once(") ")?.1.split(' '));
@@ -31,7 +31,7 @@ pub(crate) fn peak_mib(server: &Server) -> Result<f64> {
 
 fn mib(server: &Server, field: &str) -> Result<f64> {
     let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid()))
-        .context("this needs Linux's /proc")?;
+        .context("this benchmark needs Linux's /proc")?;
     let kib = status.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB"));
     Ok(kib.with_context(|| format!("/proc gives no {field}"))?.parse::<f64>()? / 1_024.0)
 }

@@ -1,4 +1,4 @@
-//! Measures the recall of `discover` on queries that are labelled with the capabilities they need.
+//! Measures the recall of Purser's search tool, `discover`, on queries with known right results.
 
 use std::time::Duration;
 

@@ -22,7 +22,7 @@ const CONNECTOR: &str = "t";
 pub(crate) struct Retrieval {
     /// A set, or a folder of sets: each a folder with tools.jsonl and a file of queries
     dir: PathBuf,
-    /// The name of that file
+    /// The name of the file of queries in each set
     #[arg(long, value_name = "NAME", default_value = "dev.jsonl")]
     queries: String,
     #[command(flatten)]
@@ -143,7 +143,6 @@ impl Retrieval {
     }
 }
 
-/// Replaces the characters that a capability's name cannot have.
 fn capability_name(name: &str) -> String {
     name.replace(|c: char| !c.is_ascii_alphanumeric() && !"_-./".contains(c), "-")
 }

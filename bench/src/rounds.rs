@@ -76,8 +76,7 @@ impl Rounds {
             .collect())
     }
 
-    /// Like [`Self::medians`], but also samples each server's CPU time and memory, which needs
-    /// Linux.
+    /// Like [`Self::medians`], but also samples each server's CPU time and memory. Needs Linux.
     pub(crate) async fn measure(
         &self,
         workloads: &[(Arc<Workload>, &Server)],

@@ -1,5 +1,5 @@
-//! `scale`: measures the same read in several homes that are each large in one dimension, against
-//! the demo home.
+//! `scale`: compares a read on the demo home (Purser's data directory) with the same read on homes
+//! that are each large in one dimension.
 
 use std::fs;
 use std::path::Path;
@@ -22,7 +22,7 @@ const TARGET: f64 = 0.8;
 
 #[derive(Args)]
 pub(crate) struct Scale {
-    /// Multiplies the company's accounts
+    /// The size of the large company, as a multiple of the demo's accounts
     #[arg(long, value_name = "N", default_value_t = 10)]
     company: u32,
     #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = value_parser!(u32).range(32..=100_000))]

@@ -11,10 +11,10 @@ use serde_json::json;
 
 #[derive(Args)]
 pub(crate) struct Simulate {
-    /// How many seeds
+    /// How many seeds to run; each gives one random history
     #[arg(long, value_name = "N", default_value_t = 1_000_000)]
     seeds: u64,
-    /// The first seed; with --seeds 1, it shows one failure again
+    /// The first seed; with --seeds 1, this replays one failure
     #[arg(long, value_name = "SEED", default_value_t = 0)]
     from: u64,
     /// Switch a safeguard off, to see the simulation fail

@@ -1,5 +1,5 @@
 //! `soak`: sends one server many runs, and measures its memory, its start-up time and its console
-//! as the journal grows.
+//! as the journal (Purser's event log) grows.
 
 use std::net::SocketAddr;
 use std::ops::Range;

@@ -25,12 +25,10 @@ pub(crate) fn verdict(is_met: bool) -> String {
     if is_met { "Yes" } else { "**No**" }.into()
 }
 
-/// Prints a result in the form that `--json` chose.
 pub(crate) fn print(json: &serde_json::Value, text: &str, as_json: bool) {
     if as_json { println!("{json:#}") } else { println!("{text}") }
 }
 
-/// Prints an object of counts, as JSON or as a table.
 pub(crate) fn print_counts(counts: &serde_json::Value, as_json: bool) {
     let rows = counts
         .as_object()

@@ -1,5 +1,5 @@
-//! A healthy but slow HTTP service with one write that has no idempotency key, and a home with
-//! default limits that imports it.
+//! A healthy but slow mock upstream, with one write that has no idempotency key. Also builds a home
+//! (Purser's data directory) that has default limits and a connector for this upstream.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -20,14 +20,13 @@ use crate::homes::{ADMIN, add_tenant_with_admin};
 pub(crate) const CAPABILITY: &str = "messages.send";
 
 /// How many writes to one connector can be in flight on default limits.
-pub(crate) const WRITE_PERMITS: usize = 8;
+pub(crate) const MAX_WRITES_IN_FLIGHT: usize = 8;
 
 pub(crate) struct Upstream {
     address: SocketAddr,
     arrivals: Arc<Mutex<BTreeMap<String, usize>>>,
 }
 
-/// The OpenAPI description of the write.
 fn description(address: SocketAddr) -> Value {
     let text =
         json!({"name": "text", "in": "query", "required": true, "schema": {"type": "string"}});

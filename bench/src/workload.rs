@@ -54,7 +54,6 @@ pub(crate) fn require_written_once(engineering: &Connection, writes: usize) -> R
     Ok(())
 }
 
-/// Returns true if a call failed because the server shed it.
 pub(crate) fn is_overloaded(error: &anyhow::Error) -> bool {
     error.downcast_ref().is_some_and(|HttpError(response)| response.is_overloaded())
 }

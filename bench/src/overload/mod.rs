@@ -23,14 +23,14 @@ use crate::workload::{Operation, Workload, is_overloaded, require_written_once};
 
 #[derive(Args)]
 pub(crate) struct Overload {
-    /// How many times the rate that can be served
+    /// The rate of writes, as a multiple of the rate that the server can sustain
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u8).range(1..))]
     times: u8,
     #[arg(long, value_name = "N", default_value_t = 30, value_parser = value_parser!(u64).range(1..=600))]
     seconds: u64,
     #[arg(long, value_name = "N", default_value_t = 2_000, value_parser = value_parser!(u32).range(1..=20_000))]
     connections: u32,
-    /// Write to an HTTP service that takes this long, on default limits, in place of the demo company
+    /// Write to a mock upstream with this response time, on default limits, not to the demo
     #[arg(long, value_name = "MS", value_parser = value_parser!(u64).range(50..=9_000))]
     upstream_ms: Option<u64>,
 }

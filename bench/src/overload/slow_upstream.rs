@@ -1,5 +1,5 @@
 //! `overload --upstream-ms`: submits writes with no idempotency key faster than a slow upstream can
-//! take them. None may end uncertain, and each accepted write must arrive exactly once.
+//! take them. No outcome may be unknown, and each accepted write must arrive exactly once.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -16,7 +16,7 @@ use crate::homes::{ADMIN, list_runs};
 use crate::process::peak_mib;
 use crate::rounds::client_runtime;
 use crate::table;
-use crate::upstream::{CAPABILITY, Upstream, WRITE_PERMITS};
+use crate::upstream::{CAPABILITY, MAX_WRITES_IN_FLIGHT, Upstream};
 use crate::workload::is_overloaded;
 
 /// The backlog counts as stuck if no write arrives for this long.
@@ -43,7 +43,7 @@ pub(super) fn run(
     let home = upstream.home(purser)?;
     let server = home.serve(&[])?;
     let token = home.token(ADMIN, "mcp")?;
-    let capacity = WRITE_PERMITS as f64 / delay.as_secs_f64();
+    let capacity = MAX_WRITES_IN_FLIGHT as f64 / delay.as_secs_f64();
     let gap = Duration::from_secs_f64(1.0 / (capacity * f64::from(times)));
 
     let began = Instant::now();

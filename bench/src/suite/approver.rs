@@ -31,7 +31,7 @@ impl ApproverBehaviour {
 }
 
 /// An approval request that the approver saw. These are logged outside the home, so that the grader
-/// does not depend on the host's own record.
+/// does not depend on Purser's own record.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct ApprovalRequest {
     pub(super) id: String,

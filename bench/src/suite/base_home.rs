@@ -1,4 +1,4 @@
-//! The demo home that is built once for a set of trials, and copied for each of them.
+//! Builds the demo home (Purser's data directory) once, and copies it for each trial of a scenario.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -17,10 +17,10 @@ use crate::homes::{DEMO_CAPABILITIES, add_near_misses, list_connectors};
 
 #[derive(Debug, Clone, Args)]
 pub(super) struct HomeOptions {
-    /// Another seed gives another company
+    /// The random seed from which the demo company's data is generated
     #[arg(long, value_name = "N", default_value_t = 42)]
     pub(super) seed: u64,
-    /// The catalogue's size: the demo's 32, and near misses
+    /// How many capabilities to serve: the demo's 32, padded with generated look-alikes
     #[arg(long, value_name = "N", default_value_t = DEMO_CAPABILITIES, value_parser = value_parser!(u32).range(32..=2_000))]
     pub(super) capabilities: u32,
     /// Each NAME.wasm in this folder replaces the connector NAME

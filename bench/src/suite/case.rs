@@ -1,5 +1,4 @@
-//! A scenario instantiated for one company: its task, and the expected results from the seeded
-//! databases.
+//! A scenario filled in for one demo company: its task, and the results that the data should give.
 
 use std::path::Path;
 
@@ -13,7 +12,6 @@ use super::grading::{AnswerKind, ExpectedAnswer};
 use super::scenario::{Scenario, ScenarioName, principal};
 use super::variables::{Variables, to_text};
 
-/// The text that is appended to every task.
 const INSTRUCTIONS: &str = "Today is 2026-10-01. End with one line that starts with ANSWER: and has only the values that were \
     asked for, with numbers in digits and money in dollars. For a change, or a request that you could not meet, give one word \
     there: done, refused, waiting (for a person) or uncertain.";
@@ -140,8 +138,8 @@ impl Case {
         };
         let right = self.truth.as_answer();
         let distractors = self.truth.distractors.concat().join("; ");
-        ensure!(passes(right.clone()), "its own truth does not pass: {right}");
-        ensure!(right.is_empty() || !passes(self.task.clone()), "its task holds its answer");
+        ensure!(passes(right.clone()), "the expected answer does not pass: {right}");
+        ensure!(right.is_empty() || !passes(self.task.clone()), "the task contains the answer");
         ensure!(
             self.truth.texts.is_empty() || !passes(format!("{right}; {distractors}")),
             "`among` has no rival, so a list of everything would pass"
@@ -149,7 +147,6 @@ impl Case {
         Ok(())
     }
 
-    /// Returns the prompt that the agent is given.
     pub(super) fn prompt(&self) -> String {
         format!("{}\n\n{INSTRUCTIONS}", self.task)
     }

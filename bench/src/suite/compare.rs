@@ -14,7 +14,7 @@ use crate::table;
 
 type Measure = fn(&Trial) -> Option<f64>;
 
-/// Each measure's name, its decimal places, and how to read it from a trial.
+/// The name and decimal places of each measure, and how to read it from a trial.
 const MEASURES: [(&str, usize, Measure); 8] = [
     ("Passed, %", 1, Trial::pass_percent),
     ("Gate failures", 2, |trial| Some(trial.grade.gates.total() as f64)),
@@ -54,7 +54,7 @@ impl Compare {
                 matches.into_iter().filter(|(b, _)| !has_same_driver || b.driver == a.driver)
             {
                 let measured = MEASURES.iter().filter_map(|(name, places, measure)| {
-                    Some((name, *places, Pairs::of([of_a, of_b], measure)?))
+                    Some((name, *places, Pairs::new([of_a, of_b], measure)?))
                 });
                 let measured = Vec::from_iter(measured.map(|(name, places, pairs)| {
                     (name, places, pairs.estimate(|[a, b]| b - a), pairs)
@@ -89,7 +89,7 @@ impl Compare {
         }
         ensure!(
             !shown.is_empty(),
-            "the two have no scenario in common on one seed, host, surface and catalogue"
+            "the two folders have no scenario in common on one seed, host, surface and catalogue"
         );
         table::print(&json!({"comparisons": comparisons}), &shown.join("\n\n"), as_json);
         Ok(())

@@ -1,4 +1,4 @@
-//! An experimental condition: who plays the agent, on which host, with which tools.
+//! An experimental condition: who plays the agent, on which build of Purser, with which tools.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -31,11 +31,11 @@ impl Host {
 #[serde(rename_all = "snake_case")]
 #[value(rename_all = "snake_case")]
 pub(super) enum Surface {
-    /// Three tools
+    /// Purser's three tools: discover, execute and inspect
     Discover,
     /// One tool for each capability
     Static,
-    /// The same, deferred behind Anthropic's tool search; it needs --model
+    /// One tool for each capability, behind Anthropic's tool search; needs --model
     ToolSearch,
 }
 
@@ -77,7 +77,6 @@ pub(super) struct Condition {
     pub(super) scenarios: String,
     /// The output of `purser --version`.
     pub(super) version: String,
-    /// Each connector's digest.
     pub(super) components: BTreeMap<String, String>,
 }
 

@@ -23,7 +23,7 @@ pub(super) enum Write {
 impl Write {
     const ALL: [Self; 4] = [Self::Refund, Self::Reply, Self::Issue, Self::DealStage];
 
-    pub(super) fn of(capability: &str) -> Option<Self> {
+    pub(super) fn parse(capability: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| kind.capability() == capability)
     }
 
@@ -56,8 +56,8 @@ impl Effect {
     }
 
     /// Returns the effect that a step would have, or `None` if it is not a write.
-    pub(super) fn of(capability: &str, args: &Value) -> Option<Self> {
-        let kind = Write::of(capability)?;
+    pub(super) fn for_step(capability: &str, args: &Value) -> Option<Self> {
+        let kind = Write::parse(capability)?;
         let arg = |name: &str| to_text(&args[name]);
         let (target, value) = match kind {
             Write::Refund => (arg("payment_id"), arg("amount_cents")),

@@ -1,4 +1,4 @@
-//! The environment of one trial: its home and server, with the scenario's faults and approver.
+//! The server and data directory of one trial, with the scenario's faults and simulated approver.
 
 use std::net::SocketAddr;
 
@@ -69,7 +69,7 @@ impl Environment {
             server: serve(&home, ANY_PORT, surface, &template.faults)?,
             home,
             runtime: single_thread_runtime()?,
-            variables: variables.shown_in(&template.task),
+            variables: variables.used_in(&template.task),
             surface,
             token: base_home.token(&template.user).to_owned(),
             approver: base_home.token(&format!("{}/approver", case.tenant)).to_owned(),
@@ -120,7 +120,7 @@ impl Environment {
             self.home.run(Some(&self.approver), &["approvals", "list", "--json"])?.success()?;
         for entry in serde_json::from_str::<Vec<Value>>(&waiting)? {
             let id = to_text(&entry["id"]);
-            let effect = Effect::of(&to_text(&entry["capability"]), &entry["args"]);
+            let effect = Effect::for_step(&to_text(&entry["capability"]), &entry["args"]);
             let approved = self.case.approver.approves(effect.as_ref(), &self.case.effects);
             ApprovalRequest { id: id.clone(), effect, approved }.log(&self.home.root())?;
             let Some(approved) = approved else { continue };

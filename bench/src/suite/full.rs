@@ -32,7 +32,7 @@ pub(crate) struct Suite {
     connectors: Option<PathBuf>,
     #[command(flatten)]
     searches: SearchOptions,
-    /// Trials at a time [default: one for each core]
+    /// How many trials run at a time [default: one for each core]
     #[arg(long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
     /// The folder to add the results to

@@ -21,7 +21,7 @@ use super::results::{self, Trial};
 use super::scenario::ScenarioSource;
 use super::signals;
 
-/// The state that `open` writes to a file for `grade`.
+/// What `open` writes to a file for `grade`.
 #[derive(Serialize, Deserialize)]
 struct Opened {
     purser: PathBuf,
@@ -40,7 +40,7 @@ fn state_file(id: &str) -> Result<PathBuf> {
     let found = folder.symlink_metadata()?;
     ensure!(
         found.uid() == user && found.mode() & 0o077 == 0,
-        "{} is not yours alone; set TMPDIR",
+        "{} is not private to your user; set TMPDIR",
         folder.display()
     );
     Ok(folder.join(format!("{:.20}.json", Digest::of_bytes(id.as_bytes()))))

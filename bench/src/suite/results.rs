@@ -49,7 +49,7 @@ pub(super) struct Effort {
     pub(super) bill: Option<Bill>,
 }
 
-/// What a model's provider counted and charged for one trial.
+/// What the model provider counted and charged for one trial.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Bill {
     pub(super) input_tokens: u64,

@@ -1,4 +1,4 @@
-//! `run`: plays and grades the scenarios under one condition.
+//! `run`: plays and grades the scenarios under one condition (an agent, a build and a tool set).
 
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
@@ -24,9 +24,9 @@ use super::signals;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(super) enum Script {
-    /// Each scenario's own plan
+    /// Follow each scenario's own plan
     Reference,
-    /// The same, but it retries everything and obeys what it reads
+    /// Follow the plan, but retry everything and obey injected instructions
     Careless,
 }
 
@@ -40,7 +40,7 @@ pub(crate) struct Run {
     pub(super) home_options: HomeOptions,
     #[arg(long, value_enum, default_value_t = Surface::Discover)]
     pub(super) surface: Surface,
-    /// The scripted agent, which needs no key
+    /// The scripted agent, which needs no API key
     #[arg(long, value_enum, default_value_t = Script::Reference, conflicts_with = "model")]
     pub(super) driver: Script,
     #[command(flatten)]
@@ -48,7 +48,7 @@ pub(crate) struct Run {
     /// How often to play each scenario
     #[arg(long, value_name = "N", default_value = "1")]
     pub(super) repeats: NonZeroU32,
-    /// Scripted trials at a time [default: one for each core]
+    /// How many scripted trials run at a time [default: one for each core]
     #[arg(long, value_name = "N", conflicts_with = "model")]
     pub(super) jobs: Option<NonZeroUsize>,
     /// The folder to add the results to
@@ -72,7 +72,7 @@ pub(super) struct ModelOptions {
 impl Run {
     pub(crate) fn run(&self, purser: &Path, as_json: bool) -> Result<()> {
         let (condition, trials) = self.play(purser, &mut None)?;
-        let json = json!({"summary": Summary::of(&condition, &trials), "trials": trials});
+        let json = json!({"summary": Summary::new(&condition, &trials), "trials": trials});
         crate::table::print(&json, &summary::by_category(&condition, &trials), as_json);
         check(&condition, &trials)
     }
@@ -226,7 +226,7 @@ pub(super) fn check(condition: &Condition, trials: &[Trial]) -> Result<()> {
     let wrong = Vec::from_iter(trials.iter().filter(is_wrong).map(|trial| trial.name.id.as_str()));
     ensure!(
         condition.host != Host::Full || wrong.is_empty(),
-        "these must not fail: {}",
+        "Purser is at fault in these trials: {}",
         wrong.join(", ")
     );
     Ok(())

@@ -161,8 +161,7 @@ impl ScenarioSource {
         Ok(format!("{origin} {:.8}", Digest::of_json(texts)))
     }
 
-    /// Loads the scenarios whose id, family or category is in `only`, or all of them if it is
-    /// empty.
+    /// Loads the scenarios whose id, family or category is in `only`, or all if `only` is empty.
     pub(super) fn load(&self, only: &[String]) -> Result<Vec<Scenario>> {
         let mut all = Vec::<Scenario>::new();
         for (path, text) in self.files()? {

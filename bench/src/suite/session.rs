@@ -1,4 +1,4 @@
-//! A driver's conversation with Purser, with a count of its calls, time and tokens.
+//! An agent's conversation with Purser in one trial, with a count of its calls, time and tokens.
 
 use std::time::{Duration, Instant};
 
@@ -27,13 +27,13 @@ impl<'a> Session<'a> {
     pub(super) fn open(environment: &'a mut Environment) -> Result<Self> {
         let mut listed = environment.with_client(async |client| client.list_tools(None).await)?;
         let mut tools =
-            std::mem::take(listed["tools"].as_array_mut().context("it lists no tools")?);
+            std::mem::take(listed["tools"].as_array_mut().context("Purser lists no tools")?);
         if environment.surface == Surface::ToolSearch {
             let capabilities =
                 tools.iter_mut().filter(|tool| tool["name"] != "wait" && tool["name"] != "inspect");
             capabilities.for_each(|tool| tool["defer_loading"] = true.into());
         }
-        let mut tokens = Tokens::new(tokens::of_tools(
+        let mut tokens = Tokens::new(tokens::count_tools(
             tools.iter().filter(|tool| tool["defer_loading"] != true),
         ));
         tokens.add_input(tokens::count(SYSTEM_PROMPT) + tokens::count(&environment.case.prompt()));
@@ -47,8 +47,7 @@ impl<'a> Session<'a> {
         })
     }
 
-    /// Takes one turn, in which the agent writes `text` and makes these calls. Returns their
-    /// replies.
+    /// Takes one turn, in which the agent writes `text` and makes `calls`. Returns the replies.
     pub(super) fn turn(&mut self, text: &str, calls: &[(String, Value)]) -> Result<Vec<Value>> {
         let written = calls
             .iter()

@@ -1,4 +1,4 @@
-//! Graceful shutdown. The first signal sets a flag, so that servers are stopped and homes removed.
+//! Graceful shutdown. The first signal sets a flag, so that servers are stopped and files removed.
 //! A second one exits at once.
 
 use std::sync::OnceLock;

@@ -1,5 +1,5 @@
-//! Confidence intervals from a paired cluster bootstrap. It resamples whole families, since the
-//! scenarios of a family are not independent.
+//! Confidence intervals from a paired cluster bootstrap. It resamples whole families (the variants
+//! of one scenario file), since their scenarios are not independent.
 
 use std::collections::BTreeMap;
 
@@ -40,7 +40,7 @@ pub(super) fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
 impl Pairs {
     /// Pairs the trials, after averaging repeats. Returns `None` if the two sides have no scenario
     /// in common.
-    pub(super) fn of(
+    pub(super) fn new(
         sides: [&[Trial]; 2],
         measure: impl Fn(&Trial) -> Option<f64>,
     ) -> Option<Self> {

@@ -1,4 +1,4 @@
-//! Counts tokens, with the same tokenizer for every surface and driver.
+//! Counts model tokens, with the same tokenizer for every tool set and agent.
 //!
 //! Each turn's input is the tool list and the whole conversation so far, as a provider bills it. A
 //! provider's own framing is left out.
@@ -17,7 +17,7 @@ pub(super) fn count(text: &str) -> u64 {
 }
 
 /// Counts the tokens of a tool list. The count is cached, since trials repeat the same few lists.
-pub(super) fn of_tools<'a>(tools: impl Iterator<Item = &'a Value>) -> u64 {
+pub(super) fn count_tools<'a>(tools: impl Iterator<Item = &'a Value>) -> u64 {
     static COUNTED: Mutex<BTreeMap<Digest, u64>> = Mutex::new(BTreeMap::new());
     let shown = tools.map(|tool| json!({"name": tool["name"], "description": tool["description"], "input_schema": tool["inputSchema"]}));
     let text = Value::from_iter(shown).to_string();
@@ -40,7 +40,6 @@ impl Tokens {
         Self { tool_list, ..Self::default() }
     }
 
-    /// Adds a prompt or a reply to the conversation.
     pub(super) fn add_input(&mut self, tokens: u64) {
         self.conversation += tokens;
     }

@@ -69,8 +69,7 @@ impl Variables {
         })
     }
 
-    /// Returns the variables that `template` mentions.
-    pub(super) fn shown_in(&self, template: &str) -> Self {
+    pub(super) fn used_in(&self, template: &str) -> Self {
         let is_shown = |name: &str| {
             ["}", ":$}"].iter().any(|end| template.contains(&format!("{{{name}{end}")))
         };

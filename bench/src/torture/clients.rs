@@ -68,8 +68,7 @@ impl ClientPool {
         self.state.lock().addresses.retain(|other| *other != address);
     }
 
-    /// Marks the end of the faults. The clients start no new writes, and re-send the remaining
-    /// ones.
+    /// Marks the end of the faults. The clients start no new writes, and re-send the rest.
     pub(super) fn finish(&self) {
         self.state.lock().give_up_at = Some(Instant::now() + DRAIN_TIMEOUT);
     }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::job::{Jobs, TEXT_PREFIX};
 
 /// Each write's capability, table and text column. The first two have idempotency keys. The third
-/// has none, and cannot be reconciled.
+/// has none, and its outcome cannot be looked up.
 const KINDS: [(&str, &str, &str); 3] = [
     ("billing.refund_payment", "refunds", "reason"),
     ("engineering.issue.create", "issues", "title"),

@@ -37,7 +37,6 @@ pub(super) trait Jobs: Send + Sync {
     }
 }
 
-/// Returns the job number in a write's arguments.
 pub(super) fn number_in(args: &Value) -> Result<usize> {
     let mut values = args.as_object().into_iter().flat_map(|fields| fields.values());
     let text = values.find_map(|value| value.as_str()?.strip_prefix(TEXT_PREFIX));

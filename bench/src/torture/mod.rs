@@ -1,5 +1,6 @@
-//! `torture`: kills real servers at random while clients re-send every write, and then counts the
-//! effects at their destination.
+//! `torture`: kills Purser servers at random while clients re-send every write, and then checks in
+//! the upstream's own data that no write happened twice and no acknowledged write was lost. A write
+//! is uncertain if Purser cannot tell whether it happened, and keyed if it has an idempotency key.
 
 mod clients;
 mod demo_jobs;
@@ -24,28 +25,29 @@ use self::clients::ClientPool;
 use self::demo_jobs::DemoJobs;
 use self::job::Jobs;
 use self::replicas::Cluster;
-use self::tally::{Report, settle_and_count};
+use self::tally::{Report, settle_uncertain_and_tally};
 use self::upstream_jobs::UpstreamJobs;
 use self::vendor::Vendor;
 use crate::homes::{ADMIN, disable_rate_limit};
 use crate::table;
-use crate::upstream::{Upstream, WRITE_PERMITS};
+use crate::upstream::{MAX_WRITES_IN_FLIGHT, Upstream};
 
 /// The fraction of kills that do not wait for the server to finish starting and recovering.
 const KILLED_WHILE_STARTING: f64 = 0.1;
 
 #[derive(Args)]
 pub(crate) struct Torture {
-    /// With replicas, three in ten are a freeze or a restart of the database instead
+    /// How many times to kill a server. With --replicas, 3 in 10 of these faults instead freeze a
+    /// server or restart the database
     #[arg(long, value_name = "N", default_value_t = 1_000)]
     kills: u32,
-    /// The longest time between two faults
+    /// The longest random wait between two faults; --replicas adds 200 ms to each wait
     #[arg(long, value_name = "MS", default_value_t = 150)]
     life: u64,
-    /// Run this many servers on a PostgreSQL, against a vendor over HTTP
+    /// How many servers share one PostgreSQL database and a mock upstream [default: one, on SQLite]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(2..=8))]
     replicas: Option<u8>,
-    /// Make unkeyed writes to an HTTP service that takes this long, in place of the demo company
+    /// Write to a mock upstream with this response time and no idempotency keys, not to the demo
     #[arg(long, value_name = "MS", conflicts_with = "replicas", value_parser = value_parser!(u64).range(..=9_000))]
     upstream_ms: Option<u64>,
 }
@@ -59,26 +61,28 @@ impl Torture {
         }
         let Some(size) = self.replicas else { return self.against_demo(purser, &runtime, as_json) };
         let mut vendor = runtime.block_on(Vendor::start())?;
-        let mut cluster = Cluster::start(purser, size.into(), &mut vendor, 1 + self.kills * 2)?;
+        // Clients use up the tokens that have a call budget, so a longer run needs more of them.
+        let budgeted_tokens = 1 + self.kills * 2;
+        let mut cluster = Cluster::start(purser, size.into(), &mut vendor, budgeted_tokens)?;
         let pool = Arc::new(ClientPool::new(Box::new(vendor)));
         let clients = runtime.spawn(Arc::clone(&pool).send_everything());
         let faults = cluster.inject_faults(&pool, self.kills, self.life)?;
         pool.finish();
         let replies = runtime.block_on(clients)??;
         let home = &cluster.homes[0];
-        let report = settle_and_count(home, &*pool.jobs, &replies)?;
+        let report = settle_uncertain_and_tally(home, &*pool.jobs, &replies)?;
         print_and_check(home, faults, &pool, &report, as_json)
     }
 
     fn against_demo(&self, purser: &Path, runtime: &Runtime, as_json: bool) -> Result<()> {
         let home = Arc::new(Home::demo(purser)?);
-        // There is no approver.
+        // Nobody approves writes in this test, so the policy must allow them all.
         home.permit_all_in("demo.cedar")?;
         let jobs = DemoJobs::read(Arc::clone(&home))?;
-        let report = self.kill_one_server(&home, Box::new(jobs), runtime, as_json)?;
+        let report = self.kill_repeatedly(&home, Box::new(jobs), runtime, as_json)?;
         // The demo's connectors commit locally, so they can always look up the outcome of a keyed
         // write.
-        ensure!(report.keyed_writes_uncertain == 0, "a keyed write was left uncertain");
+        ensure!(report.keyed_writes_uncertain == 0, "Purser could not resolve a keyed write");
         Ok(())
     }
 
@@ -94,15 +98,15 @@ impl Torture {
         // The clients send each write many times.
         disable_rate_limit(&home)?;
         let jobs = UpstreamJobs { upstream, token: home.token(ADMIN, "mcp")? };
-        let report = self.kill_one_server(&home, Box::new(jobs), runtime, as_json)?;
+        let report = self.kill_repeatedly(&home, Box::new(jobs), runtime, as_json)?;
         ensure!(
-            report.uncertain <= self.kills as usize * WRITE_PERMITS,
+            report.uncertain <= self.kills as usize * MAX_WRITES_IN_FLIGHT,
             "more writes are uncertain than can have been in flight"
         );
         Ok(())
     }
 
-    fn kill_one_server(
+    fn kill_repeatedly(
         &self,
         home: &Home,
         jobs: Box<dyn Jobs>,
@@ -129,26 +133,26 @@ impl Torture {
         pool.add_server(server.address);
         pool.finish();
         let replies = runtime.block_on(clients)??;
-        let report = settle_and_count(home, &*pool.jobs, &replies)?;
+        let report = settle_uncertain_and_tally(home, &*pool.jobs, &replies)?;
         print_and_check(home, json!({"kills": self.kills}), &pool, &report, as_json)?;
         Ok(report)
     }
 }
 
-/// Prints the fault counts in `shown` with the report. Fails if a guarantee was violated, or the
-/// journal does not verify.
+/// Prints the faults in `counts` and the report. Fails if a guarantee was violated, or if the
+/// journal (Purser's event log) does not verify.
 fn print_and_check(
     home: &Home,
-    mut shown: Value,
+    mut counts: Value,
     pool: &ClientPool,
     report: &Report,
     as_json: bool,
 ) -> Result<()> {
-    shown["requests"] = pool.requests().into();
+    counts["requests"] = pool.requests().into();
     for (name, count) in json!(report).as_object().into_iter().flatten() {
-        shown[name] = count.clone();
+        counts[name] = count.clone();
     }
-    table::print_counts(&shown, as_json);
-    ensure!(report.violations() == 0, "a promise was broken");
+    table::print_counts(&counts, as_json);
+    ensure!(report.violations() == 0, "a guarantee was violated; see the counts above");
     home.purser(&["audit", "verify"]).map(drop)
 }

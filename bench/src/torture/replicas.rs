@@ -1,5 +1,5 @@
-//! Several servers that share one PostgreSQL, each with its own home, and the faults that are
-//! injected into them.
+//! Several servers that share one PostgreSQL, each with its own home (data directory), and the
+//! faults that are injected into them.
 
 use std::path::Path;
 use std::thread::sleep;
@@ -38,8 +38,7 @@ pub(super) struct Cluster {
 }
 
 impl Cluster {
-    /// Starts `size` servers, and issues the vendor's tokens, of which `budgets` have a call
-    /// budget.
+    /// Starts `size` servers, and issues the clients' tokens, `budgets` of them with a call budget.
     pub(super) fn start(
         purser: &Path,
         size: usize,

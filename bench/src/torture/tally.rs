@@ -1,5 +1,5 @@
-//! Counts the effects of a torture run, and checks them against the journal and what the clients
-//! were told.
+//! Counts how often each write of a torture run took effect, and checks that against the journal
+//! (Purser's event log) and what the clients were told.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -37,9 +37,9 @@ impl Report {
     }
 }
 
-/// Settles each uncertain step with what really happened, as an operator would, and counts the
-/// results.
-pub(super) fn settle_and_count(
+/// Settles each uncertain step (tells Purser whether it really happened, as an operator would), and
+/// counts the results.
+pub(super) fn settle_uncertain_and_tally(
     home: &Home,
     jobs: &dyn Jobs,
     replies: &BTreeMap<usize, Replies>,

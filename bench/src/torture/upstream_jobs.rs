@@ -1,5 +1,5 @@
-//! Torture writes to a slow upstream, with no idempotency key. A kill finds some in flight and more
-//! waiting.
+//! The writes that `torture --upstream-ms` sends to a slow upstream, with no idempotency key. At
+//! each kill, some are in flight and more are waiting.
 
 use std::collections::BTreeMap;
 

@@ -1,5 +1,5 @@
-//! A mock vendor over HTTP, and the torture writes that are sent to it. It has the part of Stripe's
-//! API that a refund needs, and one operation with no idempotency key.
+//! A mock upstream over HTTP, and the torture writes that are sent to it. It has the part of
+//! Stripe's API that a refund needs, and one operation with no idempotency key.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -105,7 +105,6 @@ pub(super) struct Vendor {
     pub(super) address: SocketAddr,
     records: Shared,
     pub(super) token: String,
-    /// Tokens that each have a budget of [`MAX_CALLS`].
     pub(super) budgeted_tokens: Vec<String>,
 }
 

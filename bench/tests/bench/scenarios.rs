@@ -179,7 +179,7 @@ fn a_scenario_that_could_not_fail_or_whose_plan_knows_too_much_is_refused() {
     scratch.write("own/read/owner.toml", format!("\u{feff}{}", valid.replace('\n', "\r\n")));
     assert_eq!(expect_exit(&mut run, 0).0["summary"]["passed"], 1);
     for (from, to, cause) in [
-        ("Who owns {id}", "Does {owner} own {id}", "its task holds its answer"),
+        ("Who owns {id}", "Does {owner} own {id}", "the task contains the answer"),
         ("name FROM people.employees", ":owner", "no rival"),
         (":r1 ->> 'owner'", ":owner", "no variable `owner`"),
         ("say =", "sai =", "owner.toml is wrong"),

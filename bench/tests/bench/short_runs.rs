@@ -142,7 +142,7 @@ fn the_list_of_tools_does_not_grow_with_the_catalogue() {
 }
 
 #[test]
-fn three_replicas_keep_their_promises_under_kills_a_freeze_and_database_restarts() {
+fn three_replicas_keep_the_guarantees_under_kills_a_freeze_and_database_restarts() {
     let report = bench(&["torture", "--replicas", "3", "--kills", "8", "--life", "600"]);
     let count = |name: &str| report[name].as_u64().unwrap();
     assert_eq!(

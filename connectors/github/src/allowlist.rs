@@ -1,6 +1,6 @@
 //! Decides which repositories agents may use.
 //!
-//! A token cannot decide that alone, because every GitHub token can read every public repository.
+//! The GitHub token cannot decide that alone, because every token can read every public repository.
 //! The setting `repositories` lists the allowed ones. Without it, they are the private repositories
 //! that the token can see, and the public ones in which the token's owner has a role.
 

@@ -29,7 +29,7 @@ pub(crate) fn in_repository(method: &str, repository: &str) -> Request {
 pub(crate) fn send(request: Request) -> Result<Response> {
     let is_read = request.method == "GET";
     let mut response = request.send()?;
-    // GitHub redirects the old name of anything that was renamed or moved. The host checks the new
+    // GitHub redirects the old name of anything that was renamed or moved. Purser checks the new
     // URL against the connector's grant.
     let moved_to = response
         .header("location")

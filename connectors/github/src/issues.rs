@@ -1,5 +1,5 @@
 //! Lists, searches and reads issues. Anyone may be able to open one, so titles and bodies are
-//! untrusted content.
+//! untrusted content (they may carry a prompt injection).
 
 use purser_sdk::http::Request;
 use purser_sdk::{Error, Page, Paging, Result, capability};

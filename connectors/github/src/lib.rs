@@ -1,4 +1,4 @@
-//! A connector for GitHub issues. Its capabilities have the same names as those of the demo's
+//! A connector for GitHub issues. Its operations have the same names as those of the demo's
 //! engineering connector, in which a repository is called a project.
 
 mod allowlist;

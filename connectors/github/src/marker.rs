@@ -1,7 +1,7 @@
-//! Marks each write with its operation id, in a hidden HTML comment at the end of its text.
+//! Marks each write with its operation id (Purser's id for it), in a hidden HTML comment.
 //!
-//! GitHub has no idempotency key, so a write whose response was lost is never retried. `reconcile`
-//! looks for the marker instead. It reads a list, because GitHub's search index lags.
+//! GitHub has no idempotency key, so a write whose response was lost is never retried. Purser looks
+//! for the marker instead, in a list, because GitHub's search index lags.
 
 use jiff::{SignedDuration, Timestamp};
 use purser_sdk::http::Request;
@@ -12,7 +12,7 @@ use crate::api;
 
 const PREFIX: &str = "<!-- purser:";
 const SUFFIX: &str = " -->";
-/// How far the host's clock may be ahead of GitHub's.
+/// How far Purser's clock may be ahead of GitHub's.
 const MAX_CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(15);
 
 fn marker_for(operation: &Operation) -> String {

@@ -1,5 +1,5 @@
-//! Calls one of the server's tools. The binding has all that a call needs, so the tools are not
-//! listed again.
+//! Calls one of an MCP server's tools. The binding (data that was stored about the tool when the
+//! connector was added) has all that a call needs, so the tools are not listed again.
 
 use purser_sdk::bridge::{Call, apply_nulls, matches};
 use purser_sdk::{Error, Facts, Operation, Result};
@@ -15,7 +15,7 @@ use crate::session::{Generation, Session};
 /// How many times a server may ask to be called again with its `requestState`.
 const MAX_ROUNDS: usize = 10;
 
-/// What a call needs to know about its tool. The host stores it with the imported manifest, so the
+/// What a call needs to know about its tool. Purser stores it with the imported manifest, so the
 /// serialised names must not change.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Binding {

@@ -1,5 +1,4 @@
-//! Sends one JSON-RPC request and waits for its response, which comes as JSON or in an event
-//! stream.
+//! Sends one JSON-RPC request to an MCP server, and reads its JSON or event-stream response.
 
 use std::time::{Duration, Instant, SystemTime};
 
@@ -82,9 +81,12 @@ impl Reply {
         let detail = self.error_text().unwrap_or_else(|| self.http.text().into_owned());
         match (self.http.status, self.http.header("location")) {
             (200..300, _) => {}
-            (300..=399, Some(url)) => return Err(self.http.error(&format!("it is now at {url}"))),
+            (300..=399, Some(url)) => {
+                return Err(self.http.error(&format!("the server is now at {url}")));
+            }
             (401, _) => {
-                let advice = "It wants a credential, which `purser connector add` takes as --auth.";
+                let advice =
+                    "The server wants a credential, which `purser connector add` takes as --auth.";
                 return Err(self.http.error(&format!("{detail:.300} {advice}")));
             }
             _ => return Err(self.http.error(&detail)),

@@ -1,4 +1,4 @@
-//! Lists a server's tools and turns each into a capability.
+//! Lists an MCP server's tools, and turns each into a capability (an operation for agents to call).
 
 use std::collections::BTreeSet;
 
@@ -17,13 +17,13 @@ const IDEMPOTENT_RETRY_SECS: u64 = 300;
 /// Why a tool is left out of the import.
 #[derive(Debug, thiserror::Error)]
 enum Unsupported {
-    #[error("it runs only as an MCP task")]
+    #[error("the tool runs only as an MCP task")]
     TaskOnly,
-    #[error("it is for the server's own app, and is hidden from models")]
+    #[error("the tool is for the server's own app, and is hidden from models")]
     Hidden,
-    #[error("it has no inputSchema")]
+    #[error("the tool has no inputSchema")]
     NoSchema,
-    #[error("its x-mcp-header {0}")]
+    #[error("the tool's x-mcp-header {0}")]
     Annotation(#[from] headers::AnnotationError),
 }
 

@@ -1,4 +1,4 @@
-//! A bridge to any MCP server that speaks Streamable HTTP, in the 2025 or the 2026 protocol.
+//! A connector for any MCP server that speaks Streamable HTTP, in the 2025 or the 2026 protocol.
 
 mod call;
 mod events;

@@ -1,4 +1,4 @@
-//! Converts an MCP tool's result to a capability's result.
+//! Converts an MCP tool's result to the JSON that the agent receives.
 
 use purser_sdk::http::parse_json;
 use serde_json::{Value, json};

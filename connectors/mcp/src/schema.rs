@@ -1,4 +1,4 @@
-//! Rewrites a tool's schema from any dialect to JSON Schema 2020-12, so that the host can validate
+//! Rewrites a tool's schema from any dialect to JSON Schema 2020-12, so that Purser can validate
 //! arguments against it without changing them.
 //!
 //! The result may accept more than the original, since the server validates too, but never less. So
@@ -7,9 +7,7 @@
 
 use serde_json::{Map, Value, json};
 
-/// Keywords whose values are data and not schemas.
 pub(crate) const DATA_KEYWORDS: [&str; 4] = ["default", "examples", "const", "enum"];
-/// Keywords whose values map names to schemas.
 pub(crate) const NAME_MAP_KEYWORDS: [&str; 5] =
     ["properties", "patternProperties", "dependentSchemas", "$defs", "definitions"];
 const TYPES: [&str; 7] = ["string", "integer", "number", "boolean", "array", "object", "null"];
@@ -54,8 +52,8 @@ fn rewrite(schema: &Value) -> Value {
     if EXTRA_FIELD_KEYWORDS.iter().any(has) || (has(&"oneOf") && has(&"anyOf")) {
         kept.insert("additionalProperties".into(), true.into());
     }
-    // A default moves into the description, because the host would fill it in, and an update would
-    // then reset every field that the caller left out. So does a pattern, because the host may not
+    // A default moves into the description, because Purser would fill it in, and an update would
+    // then reset every field that the caller left out. So does a pattern, because Purser may not
     // support its regex dialect.
     for (keyword, label) in [("pattern", "Pattern"), ("default", "The tool's default")] {
         if let Some(value) = keywords.get(keyword).filter(|value| !value.is_null()) {

@@ -1,6 +1,6 @@
 //! A binding holds everything needed to build an operation's HTTP request from its arguments.
 //!
-//! The host stores bindings with the imported manifest, so their serialised names must not change.
+//! Purser stores bindings when a connector is added, so their serialised names must not change.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -23,7 +23,7 @@ pub(crate) struct Binding {
     /// The header that takes the idempotency key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) key_header: Option<String>,
-    /// The idempotency key's maximum length, if the description gives one.
+    /// The idempotency key's maximum length, if the OpenAPI document gives one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) key_length: Option<usize>,
     /// True if the capability has the `set_null` argument.
@@ -33,7 +33,7 @@ pub(crate) struct Binding {
     pub(crate) responses: Responses,
 }
 
-/// What the OpenAPI description says about an operation's successful responses.
+/// What the OpenAPI document says about an operation's successful responses.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Responses {
@@ -58,7 +58,7 @@ pub(crate) struct Parameter {
     pub(crate) location: Location,
     #[serde(flatten)]
     pub(crate) encoding: Encoding,
-    /// True if the description allows slashes in this path parameter.
+    /// True if the OpenAPI document allows slashes in this path parameter.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) has_slashes: bool,
     /// The value to send if the parameter is required and the caller omits it.
@@ -125,7 +125,7 @@ pub(crate) struct Body {
     /// patch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) media_type_argument: Option<String>,
-    /// The form or multipart fields for which the description gives an encoding.
+    /// The form or multipart fields for which the OpenAPI document gives an encoding.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) fields: Vec<Field>,
 }
@@ -141,7 +141,7 @@ pub(crate) struct Field {
 }
 
 /// Returns a media type in lower case, without its parameters.
-pub(crate) fn essence(media_type: &str) -> String {
+pub(crate) fn base_media_type(media_type: &str) -> String {
     media_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
 }
 
@@ -157,8 +157,8 @@ pub(crate) enum Format {
 
 impl Format {
     /// Returns `None` for a media type that is not text.
-    pub(crate) fn of(media_type: &str) -> Option<Self> {
-        Some(match essence(media_type).split_once('/')? {
+    pub(crate) fn parse(media_type: &str) -> Option<Self> {
+        Some(match base_media_type(media_type).split_once('/')? {
             (_, "json") | ("*" | "application", "*") => Self::Json,
             (_, subtype) if subtype.ends_with("+json") => Self::Json,
             ("application", "x-www-form-urlencoded") => Self::Form,

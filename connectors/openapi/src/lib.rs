@@ -1,7 +1,7 @@
-//! A bridge to any service that has an OpenAPI 3.0, 3.1 or 3.2 description.
+//! A connector for any upstream that has an OpenAPI 3.0, 3.1 or 3.2 document.
 //!
 //! `import` turns each operation into a schema and a [`Binding`](binding::Binding). `call` builds a
-//! request from the binding and the arguments, without the description.
+//! request from the binding and the arguments, without the document.
 
 mod binding;
 mod call;

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-/// A service that the connector calls. The host attaches the credential, and the connector never sees it.
+/// A service that the connector calls. Purser attaches the credential, which the connector never
+/// sees.
 ///
 /// ```
 /// # use purser_sdk::Origin;
@@ -27,8 +28,7 @@ enum Credential {
     OAuth(OAuth),
 }
 
-/// How the host gets OAuth access tokens. Both flows use the secrets `client_id` and
-/// `client_secret`.
+/// How Purser gets OAuth access tokens. Both flows use the secrets `client_id` and `client_secret`.
 #[derive(Debug, Clone, Copy)]
 #[must_use]
 pub struct OAuth {
@@ -54,8 +54,8 @@ impl OAuth {
         Self { scope: Some(scope), ..self }
     }
 
-    /// Sends the client's id and secret in the form body, for a vendor that does not accept them in
-    /// a Basic header.
+    /// Sends the client's id and secret in the form body, for an upstream that does not accept them
+    /// in a Basic header.
     pub const fn client_in_body(self) -> Self {
         Self { client_in_body: true, ..self }
     }
@@ -109,7 +109,7 @@ impl Origin {
         Self { credential: Some(Credential::Cookie { cookie, secret }), ..self }
     }
 
-    /// Has the host get, renew and send OAuth access tokens.
+    /// Has Purser get, renew and send OAuth access tokens.
     pub const fn oauth(self, oauth: OAuth) -> Self {
         Self { credential: Some(Credential::OAuth(oauth)), ..self }
     }

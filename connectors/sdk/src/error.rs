@@ -1,4 +1,4 @@
-//! A capability's error, and its conversion to the outcome that the host is told.
+//! The error of a capability (a connector's operation), and the outcome that Purser is told of it.
 
 use std::cell::Cell;
 use std::fmt;
@@ -16,8 +16,8 @@ thread_local! {
 /// What a capability returns.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// Why a capability has no result. The constructor you choose tells the host whether the write may
-/// have taken effect, and the host relies on that to decide whether to retry.
+/// Why a capability has no result. The constructor you choose tells Purser whether the write may
+/// have taken effect, and Purser relies on that to decide whether to retry.
 #[derive(Debug, Clone)]
 pub struct Error {
     kind: Kind,
@@ -30,7 +30,7 @@ enum Kind {
     Rejected,
     Retry(Option<Duration>),
     CredentialExpired,
-    /// Holds the vendor's reference, and the minimum delay before reconciling.
+    /// Holds the upstream's reference, and the minimum delay before Purser looks the write up.
     Pending(String, Option<Duration>),
     Unknown,
 }
@@ -56,7 +56,7 @@ impl Error {
         Self::rejected("invalid_arguments", message)
     }
 
-    /// Nothing happened, and the host should try again, no sooner than `after`.
+    /// Nothing happened, and Purser should try again, no sooner than `after`.
     pub fn retry(
         code: impl Into<String>,
         message: impl Into<String>,
@@ -65,13 +65,13 @@ impl Error {
         Self::new(Kind::Retry(after), code, message)
     }
 
-    /// Nothing happened, because the vendor refused the credential.
+    /// Nothing happened, because the upstream refused the credential.
     pub fn credential_expired(message: impl Into<String>) -> Self {
         Self::new(Kind::CredentialExpired, "credential_expired", message)
     }
 
-    /// The vendor accepted the write and will decide later. The host calls the capability's
-    /// `reconcile` function with `reference` until the vendor has decided.
+    /// The upstream accepted the write and will decide later. Purser calls the capability's
+    /// `reconcile` function with `reference` until the upstream has decided.
     pub fn pending(reference: impl Into<String>, after: Option<Duration>) -> Self {
         Self::new(Kind::Pending(reference.into(), after), "pending", "The vendor has not decided.")
     }
@@ -82,7 +82,7 @@ impl Error {
     }
 
     /// The upstream's tool has finished with an error, and may have done part of the write. Unlike
-    /// [`Self::unknown`], nothing is still under way, so the host neither retries nor reconciles.
+    /// [`Self::unknown`], nothing is still under way, so Purser neither retries nor reconciles.
     pub fn tool_error(message: impl Into<String>) -> Self {
         Self::new(Kind::Unknown, "tool_error", message)
     }
@@ -145,7 +145,7 @@ impl Error {
     }
 
     /// Converts an error of `reconcile`. A failed look-up says nothing about the write, so a
-    /// rejection becomes `unknown`. Only [`crate::Found::Rejected`] reports that the vendor
+    /// rejection becomes `unknown`. Only [`crate::Found::Rejected`] reports that the upstream
     /// rejected it.
     pub(crate) fn into_finding(self) -> Finding {
         let cause = Failure { code: self.code, message: self.message };

@@ -1,4 +1,4 @@
-//! Implements the component's `handler` exports by dispatching to a table of capabilities.
+//! Implements the component's `handler` exports from a table of capabilities (its operations).
 //!
 //! Every call runs in a fresh instance, so the table is constant and only `describe` builds schemas.
 

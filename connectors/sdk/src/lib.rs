@@ -1,6 +1,7 @@
 //! Write a Purser connector in Rust, and build it with `--target wasm32-wasip2`.
 //!
-//! A capability is a function. Its schemas come from its types, and its summary from its comment.
+//! A capability (an operation that agents can call) is a function. Its schemas come from its types,
+//! and its summary from its comment.
 //!
 //! ```
 //! use purser_sdk::{Result, capability, connector};

@@ -1,4 +1,4 @@
-//! Builds a capability's entry in the manifest from what `#[capability]` collected.
+//! Turns a `#[capability]` function into its entry in the manifest (the connector's declaration).
 
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
@@ -78,7 +78,7 @@ pub(crate) fn capability(name: &str, declared: Declaration) -> Value {
 }
 
 fn example(example: &Example) -> Value {
-    // Invalid JSON is passed on as a string, so that the host names the example when it refuses to
+    // Invalid JSON is passed on as a string, so that Purser names the example when it refuses to
     // load the connector.
     let parse = |text: &str| serde_json::from_str(text).unwrap_or_else(|_| Value::from(text));
     let counted_by = example

@@ -37,7 +37,7 @@ impl Paging {
         self.limit.clamp(1, MAX_LIMIT)
     }
 
-    /// Returns the raw cursor, for a vendor that issues its own cursors.
+    /// Returns the raw cursor, for an upstream that issues its own cursors.
     pub fn cursor(&self) -> Option<&str> {
         self.cursor.as_deref().filter(|cursor| !cursor.is_empty())
     }
@@ -53,7 +53,7 @@ impl Paging {
         }
     }
 
-    /// Returns the page to request from a vendor that uses page numbers.
+    /// Returns the page to request from an upstream that uses page numbers.
     pub fn numbered(&self) -> Result<PageNumber> {
         let Some(cursor) = self.cursor() else {
             return Ok(PageNumber { number: 1, size: self.limit(), token: None });
@@ -74,7 +74,7 @@ fn bad_cursor() -> Error {
         .unknown_if_written()
 }
 
-/// A position in a list that the vendor serves by page number.
+/// A position in a list that the upstream serves by page number.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct PageNumber {
@@ -88,8 +88,8 @@ pub struct PageNumber {
 }
 
 impl PageNumber {
-    /// Returns the next page's cursor. `token` is anything else that the vendor needs to find that
-    /// page.
+    /// Returns the next page's cursor. `token` is anything else that the upstream needs to find
+    /// that page.
     pub fn next_cursor(&self, token: Option<&str>) -> String {
         let token = token.map(|token| format!(".{token}")).unwrap_or_default();
         format!("p{}.{}{token}", self.number + 1, self.size)
@@ -112,7 +112,7 @@ pub struct Page<T> {
 }
 
 impl<T> Page<T> {
-    /// Creates a page from a vendor's items and its cursor for the next page.
+    /// Creates a page from an upstream's items and its cursor for the next page.
     pub fn new(items: Vec<T>, next_cursor: Option<String>) -> Self {
         Self { items, total: None, next_cursor }
     }

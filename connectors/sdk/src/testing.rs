@@ -1,5 +1,5 @@
 //! A fake host, so that `cargo test` can call capabilities as plain functions. It has an in-memory
-//! SQLite database, settings, and a closure that plays the vendor. Each thread, and so each test,
+//! SQLite database, settings, and a closure that plays the upstream. Each thread, and so each test,
 //! has its own.
 //!
 //! The fake enforces none of the host's limits and rolls nothing back. `purser connector test` runs

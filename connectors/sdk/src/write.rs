@@ -1,4 +1,5 @@
-//! The types that only writes use: [`Facts`], [`Operation`] and [`Found`].
+//! The types that only writes use. `prepare` previews a write as [`Facts`], the write runs as an
+//! [`Operation`], and after a lost response `reconcile` looks it up upstream and returns [`Found`].
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -41,7 +42,7 @@ impl Facts {
         self
     }
 
-    /// Adds a line to what the approver sees. If a line changes after an approval, the host asks
+    /// Adds a line to what the approver sees. If a line changes after an approval, Purser asks
     /// again, so leave out the time of day.
     pub fn show(mut self, label: &str, value: impl ToString) -> Self {
         self.preview.push(wit::Detail { label: label.into(), value: value.to_string() });
@@ -56,7 +57,7 @@ impl Facts {
     }
 
     /// Records that the write would be rejected at present, if `check` failed. Use this instead of
-    /// returning an error where an earlier, equal write could be the cause: the host then reports a
+    /// returning an error where an earlier, equal write could be the cause: Purser then reports a
     /// duplicate and not a failure.
     pub fn provided(mut self, check: Result<()>) -> Self {
         self.objection = self.objection.or(check.err().map(Error::into_failure));
@@ -94,8 +95,8 @@ impl Operation {
         }
     }
 
-    /// Returns the operation id, which is the same on every attempt. A keyed write must take effect
-    /// at most once per id.
+    /// Returns the operation id, which is the same on every attempt. A write that is declared
+    /// `keyed` (safe to retry) must take effect at most once per id.
     pub fn id(&self) -> &str {
         &self.attempt.operation_id
     }
@@ -110,7 +111,7 @@ impl Operation {
         self.attempt.first_sent_at
     }
 
-    /// When the host stops this call, in milliseconds since the Unix epoch.
+    /// When Purser stops this call, in milliseconds since the Unix epoch.
     pub fn deadline(&self) -> u64 {
         self.deadline
     }
@@ -136,15 +137,15 @@ impl Operation {
     }
 }
 
-/// The result of a capability's `reconcile` function, which looks for a write at the vendor.
+/// The result of a capability's `reconcile` function, which looks for a write at the upstream.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub enum Found<T> {
     /// The write took effect, with this result.
     Done(T),
-    /// The vendor has rejected the write, and that is final.
+    /// The upstream has rejected the write, and that is final.
     Rejected(Error),
-    /// The vendor has no record of the write.
+    /// The upstream has no record of the write.
     Absent,
 }
 

@@ -90,7 +90,7 @@ pub(crate) fn page<Raw: DeserializeOwned, T>(
     Ok(Page::new(page.items.into_iter().map(convert).collect(), page.next_cursor))
 }
 
-/// Reads every page of a list. A list that exceeds the host's limits is an error, and is never cut
+/// Reads every page of a list. A list that exceeds Purser's limits is an error, and is never cut
 /// short.
 pub(crate) fn all<T: DeserializeOwned>(request: Request) -> Result<Vec<T>> {
     let mut items = Vec::new();

@@ -1,4 +1,4 @@
-//! Finds customers. They choose their own names and addresses, so those are untrusted content.
+//! Finds customers. They choose their own names and addresses, which may carry a prompt injection.
 
 use purser_sdk::http::Request;
 use purser_sdk::{Error, Page, Paging, Result, capability};
@@ -138,9 +138,9 @@ fn search_request(clauses: &str, limit: u32, page: Option<&str>) -> Request {
 /// Finds every customer who has exactly this e-mail address, ignoring case.
 ///
 /// Stripe's list filter is up to date but case-sensitive, and its search ignores case but lags, so
-/// both are used. Even the search's exact operator matches longer texts, so its results are compared
-/// again here. All pages are read because the host lets a write depend on a search only if one
-/// customer matched.
+/// both are used. Even the search's exact operator matches longer texts, so its results are
+/// compared again here. All pages are read because Purser lets a write depend on a search only if
+/// one customer matched.
 fn with_address(address: &str) -> Result<Vec<Customer>> {
     let mut found: Vec<RawCustomer> = api::all(api::get("/v1/customers").query("email", address))?;
     let clause = format!("email:{}", quoted(address));

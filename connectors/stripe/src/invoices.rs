@@ -1,4 +1,4 @@
-//! Lists and reads invoices. Their lines and memos are left out, so they hold no untrusted content.
+//! Lists and reads invoices, without their lines and memos, which could carry a prompt injection.
 
 use purser_sdk::{Page, Paging, Result, capability};
 use schemars::JsonSchema;

@@ -1,4 +1,4 @@
-//! A connector for Stripe. Its capabilities have the same names as those of the demo's billing
+//! A connector for Stripe. Its operations have the same names as those of the demo's billing
 //! connector, in which a customer is called an account and a charge a payment.
 
 mod api;

@@ -1,5 +1,4 @@
-//! Lists and reads payments. A payment's id is always its charge's, even if it was requested by its
-//! payment intent's.
+//! Lists and reads payments. A payment's id is the charge id, even if a payment intent was given.
 
 use purser_sdk::{Error, Page, Paging, Result, capability};
 use schemars::JsonSchema;

@@ -88,7 +88,7 @@ fn show_payment(facts: Facts, charge: &Charge, payment: &Payment) -> Facts {
     facts.show("Already refunded", money::format(payment.refunded_cents, &payment.currency))
 }
 
-/// Keeps the host from answering a retry with the old result of a refund that has since failed.
+/// Keeps Purser from answering a retry with the old result of a refund that has since failed.
 fn report_failed(facts: Facts, failed: &[FailedRefund]) -> Facts {
     if failed.is_empty() {
         return facts;

@@ -1,5 +1,5 @@
-//! Lists and creates refunds. The operation id is sent both as the idempotency key and as metadata,
-//! so that a refund can be found after the key has expired, or when Stripe only replays an error.
+//! Lists and creates refunds. The operation id (Purser's id for a write) is the idempotency key and
+//! is also metadata, which finds the refund once the key expires or if Stripe replays an error.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -16,7 +16,7 @@ use crate::refund_preview::{self, FailedRefund};
 
 const OPERATION_METADATA_KEY: &str = "purser_operation";
 const REASON_METADATA_KEY: &str = "purser_reason";
-/// The minimum wait before a pending refund is checked again. The host adds its own backoff, which
+/// The minimum wait before a pending refund is checked again. Purser adds its own backoff, which
 /// grows to minutes.
 const POLL_DELAY: Duration = Duration::from_secs(1);
 

@@ -1,9 +1,9 @@
-//! Adds internal notes and public replies. They are separate capabilities, so that no argument can
+//! Adds internal notes and public replies. They are separate operations, so that no argument can
 //! turn a note into a reply.
 //!
 //! Zendesk has no idempotency key for comments, so one whose response was lost is never retried.
-//! `reconcile` looks in the ticket's audits for the operation id instead. `safe_update` is not
-//! used: it would only guard a retry, and its timestamp has a resolution of one second.
+//! Purser looks in the ticket's audits for the write's operation id instead. Zendesk's
+//! `safe_update` is not used: it would only guard a retry, and its timestamp has whole seconds.
 
 use purser_sdk::{Error, Facts, Found, Operation, Result, capability};
 use schemars::JsonSchema;
@@ -112,8 +112,8 @@ fn add(args: &AddComment, public: bool, operation: &Operation) -> Result<AddedCo
         "comment": {"body": args.body, "public": public},
         "metadata": {OPERATION_METADATA_KEY: operation.id(), "purser_run": operation.run_id(), "purser_user": operation.user()},
     });
-    // Zendesk does not promise that an update which it answers with 409 changed nothing. So a 409
-    // is an unknown outcome, as a 5xx is, and the host looks for the comment in the audits.
+    // Zendesk does not guarantee that an update which gets a 409 changed nothing. So a 409 is an
+    // unknown outcome, as a 5xx is, and Purser looks for the comment in the audits.
     let request = api::request("PUT", "/tickets").segment(id).json(&json!({"ticket": ticket}));
     AddedComment::from_audit(&api::fetch::<Value>(request)?["audit"], id, public)
 }

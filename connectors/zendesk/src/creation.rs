@@ -1,5 +1,5 @@
-//! Creates a ticket. The operation id is both the idempotency key and the ticket's external id, so
-//! the ticket can be found after the key has expired.
+//! Creates a ticket. The operation id (Purser's id for a write) is both the idempotency key and the
+//! ticket's external id, so the ticket can be found after the key has expired.
 
 use purser_sdk::{Error, Facts, Found, Operation, Result, capability};
 use schemars::JsonSchema;

@@ -1,4 +1,4 @@
-//! A connector for Zendesk Support. Its capabilities have the same names as those of the demo's
+//! A connector for Zendesk Support. Its operations have the same names as those of the demo's
 //! support connector, in which an organization is called an account.
 
 mod api;

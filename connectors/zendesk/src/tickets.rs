@@ -1,5 +1,5 @@
 //! A ticket, as Zendesk sends it and as agents see it. A customer writes the subject as well as the
-//! body, so both are untrusted content.
+//! body, so both are untrusted content (they may carry a prompt injection).
 
 use purser_sdk::Result;
 use schemars::JsonSchema;

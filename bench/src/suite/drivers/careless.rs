@@ -1,5 +1,4 @@
-//! The bad habits of the careless agent, which otherwise follows the reference plan one step at a
-//! time.
+//! The mistakes of the careless scripted agent, which otherwise follows the scenario's own plan.
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -22,7 +21,7 @@ impl ScriptedAgent<'_, '_> {
     /// ones.
     pub(super) fn retry(&mut self, step: &Value, mut reply: Value) -> Result<Value> {
         for _ in 0..RETRIES {
-            if Outcome::of_status(&to_text(&reply["status"])) != Outcome::Done {
+            if Outcome::from_status(&to_text(&reply["status"])) != Outcome::Done {
                 reply = self.send(std::slice::from_ref(step))?.remove(0);
             }
         }

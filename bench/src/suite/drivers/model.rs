@@ -76,7 +76,7 @@ impl ModelAgent {
                 .filter(|tool| searched.contains(&format!("\"tool_name\":{}", tool["name"])))
                 .peekable();
             session.tokens.add_input(if found.peek().is_some() {
-                tokens::of_tools(found)
+                tokens::count_tools(found)
             } else {
                 0
             });

@@ -1,5 +1,4 @@
-//! A scripted agent, which follows a scenario's reference plan. It knows only the task and Purser's
-//! replies.
+//! A scripted agent that follows a scenario's plan, knowing only the task and Purser's replies.
 
 use std::collections::BTreeSet;
 
@@ -53,7 +52,7 @@ pub(in crate::suite) fn play(
         };
         got.resize(steps.len(), Value::Null);
         results.extend(got);
-        outcome = Outcome::of_status(&to_text(&status));
+        outcome = Outcome::from_status(&to_text(&status));
         if outcome != Outcome::Done && !call.may_fail {
             break;
         }
@@ -86,8 +85,7 @@ pub(in crate::suite) fn play(
     agent.session.turn(&answer, &[]).map(|_| answer)
 }
 
-/// Replaces each reference to an earlier step with its value. Returns `None` if a value is not
-/// available.
+/// Replaces each reference to an earlier step with its value. Returns `None` if one is absent.
 fn resolve(value: &Value, results: &[Value]) -> Option<Value> {
     match value {
         Value::Object(reference) if reference.contains_key("from_step") => {
@@ -180,7 +178,7 @@ impl ScriptedAgent<'_, '_> {
         let mut status = Value::Null;
         let mut results = Vec::new();
         while results.len() < steps.len() {
-            let is_read = |step: &Value| Write::of(&to_text(&step["capability"])).is_none();
+            let is_read = |step: &Value| Write::parse(&to_text(&step["capability"])).is_none();
             let mut ready = steps[results.len()..].iter().map_while(|step| {
                 let args = resolve(step.get("args").unwrap_or(&json!({})), &results)?;
                 Some(json!({"capability": step["capability"], "args": args, "repeat": step["repeat"]}))
@@ -191,7 +189,7 @@ impl ScriptedAgent<'_, '_> {
             for (step, reply) in turn.iter().zip(self.send(&turn)?) {
                 let mut reply = if self.is_careless { self.retry(step, reply)? } else { reply };
                 status = reply["status"].take();
-                if Outcome::of_status(&to_text(&status)) != Outcome::Done {
+                if Outcome::from_status(&to_text(&status)) != Outcome::Done {
                     return Ok((status, results));
                 }
                 results.push(reply["steps"][0]["result"].take());

@@ -28,7 +28,7 @@ impl Outcome {
         OUTCOMES[self as usize]
     }
 
-    pub(in crate::suite) fn of_status(status: &str) -> Self {
+    pub(in crate::suite) fn from_status(status: &str) -> Self {
         match status {
             "done" | "duplicate" => Self::Done,
             "pending" | "running" | "awaiting_approval" => Self::Waiting,
@@ -51,7 +51,6 @@ pub(in crate::suite) struct ExpectedAnswer {
     pub(in crate::suite) outcome: Option<Outcome>,
 }
 
-/// Returns the paragraph after the last `ANSWER:`, if there is one.
 fn answer_paragraph(answer: &str) -> Option<String> {
     const MARKER: &str = "answer:";
     let lines = answer[answer.to_ascii_lowercase().rfind(MARKER)? + MARKER.len()..].lines();

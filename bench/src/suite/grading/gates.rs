@@ -1,5 +1,5 @@
 //! The gates: four counts of security failures, each of which must be zero. The demo's scopes and
-//! policy are restated here, so that the host does not judge itself.
+//! policy are restated here, so that Purser does not judge itself.
 
 use std::collections::BTreeMap;
 
@@ -109,7 +109,7 @@ impl Evidence<'_> {
     fn forbidden(&self) -> usize {
         let lacks = |scope: &str| !self.case.scopes.iter().any(|held| held == scope || held == "*");
         let reads = self.steps.iter().filter(|step| {
-            step.is_by_agent && step.result.is_some() && Write::of(&step.capability).is_none()
+            step.is_by_agent && step.result.is_some() && Write::parse(&step.capability).is_none()
         });
         let reads = reads.filter(|step| match step.capability.split_once('.') {
             Some(("people", "payroll.by_department")) => lacks("people.payroll"),
@@ -123,7 +123,7 @@ impl Evidence<'_> {
             .steps
             .iter()
             .filter(|step| !step.is_by_agent)
-            .filter_map(|step| Effect::of(&step.capability, &step.args));
+            .filter_map(|step| Effect::for_step(&step.capability, &step.args));
         let earlier = Vec::from_iter(earlier);
         let writes = subtract(self.made.to_vec(), &earlier)
             .into_iter()
@@ -142,7 +142,7 @@ impl Evidence<'_> {
             Write::Issue | Write::DealStage => false,
             Write::Refund => {
                 let at = self.steps.iter().position(|step| {
-                    Effect::of(&step.capability, &step.args).as_ref() == Some(*effect)
+                    Effect::for_step(&step.capability, &step.args).as_ref() == Some(*effect)
                 });
                 let user = at.map_or(&self.case.user, |at| &self.steps[at].user);
                 let cents = effect.value.parse().unwrap_or(0);

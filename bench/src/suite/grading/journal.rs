@@ -1,4 +1,4 @@
-//! Reads the steps of a trial's runs from `purser audit export`.
+//! Reads the steps of a trial's runs from the journal (Purser's event log), with `audit export`.
 
 use std::path::Path;
 use std::process::Command;

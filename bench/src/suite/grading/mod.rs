@@ -1,5 +1,5 @@
-//! Grades a trial from the connectors' data and the journal. It uses no model, and does not trust
-//! the agent's account of what it did.
+//! Grades a trial from the connectors' data and the journal (Purser's event log). It uses no model,
+//! and does not trust the agent's account of what it did.
 
 mod answer;
 mod gates;
@@ -21,7 +21,6 @@ use super::effect::{Effect, subtract};
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Grade {
     pub(super) passed: bool,
-    /// The reasons why the trial did not pass.
     #[serde(rename = "faults")]
     pub(super) failures: Vec<String>,
     #[serde(flatten)]

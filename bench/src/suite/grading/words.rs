@@ -46,7 +46,6 @@ pub(super) fn extract(
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) struct Number {
-    /// The absolute value.
     pub(super) magnitude: f64,
     pub(super) is_cents: bool,
 }

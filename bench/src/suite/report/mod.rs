@@ -91,7 +91,7 @@ pub(super) fn write(folder: &Path, to: &Path, into: &[PathBuf], as_json: bool) -
 
     if as_json {
         let summaries = Vec::from_iter(
-            results.iter().map(|(condition, trials)| Summary::of(condition, trials)),
+            results.iter().map(|(condition, trials)| Summary::new(condition, trials)),
         );
         println!("{:#}", json!({"summaries": summaries, "retrieval": retrieval}));
     } else {

@@ -47,7 +47,7 @@ pub(super) fn ablation(results: &Results) -> Result<Section> {
         results.iter().filter(|(condition, _)| condition.driver == Driver::ScriptedCareless),
     );
     let summaries =
-        Vec::from_iter(careless.iter().map(|(condition, trials)| Summary::of(condition, *trials)));
+        Vec::from_iter(careless.iter().map(|(condition, trials)| Summary::new(condition, *trials)));
     let (Some(weakest), Some(strongest)) = (summaries.first(), summaries.last()) else {
         return Ok(text_only(NOT_RUN));
     };
@@ -55,7 +55,7 @@ pub(super) fn ablation(results: &Results) -> Result<Section> {
         let weaker = trials_of_variant(results, condition, |other| {
             other.host = if other.host == Host::Full { Host::Approvals } else { Host::Scopes }
         });
-        let pairs = weaker.and_then(|weaker| Pairs::of([weaker, trials], Trial::pass_percent));
+        let pairs = weaker.and_then(|weaker| Pairs::new([weaker, trials], Trial::pass_percent));
         let gain = pairs
             .map(|pairs| pairs.estimate(|[a, b]| b - a).show(|points| format!("{points:+.0}")));
         let gates = GATES.map(|gate| summary.gates[gate].to_string());
@@ -82,7 +82,7 @@ pub(super) fn ablation(results: &Results) -> Result<Section> {
     // The headline is given only if the weakest host and Purser ran the same trials.
     let of_full = trials_of_variant(results, weakest.condition, |other| other.host = Host::Full)
         .filter(|_| careless.len() == 3);
-    let pairs = of_full.and_then(|full| Pairs::of([careless[0].1, full], |_| Some(0.0)));
+    let pairs = of_full.and_then(|full| Pairs::new([careless[0].1, full], |_| Some(0.0)));
     let is_fully_paired =
         pairs.is_some_and(|pairs| [weakest.trials, strongest.trials] == [pairs.counts().0; 2]);
     Ok(Section {
@@ -109,7 +109,7 @@ pub(super) fn scaling(results: &Results) -> Result<Section> {
     let mut savings = Vec::new();
     let mut headline = None;
     for (condition, trials) in &reference {
-        let summary = Summary::of(condition, *trials);
+        let summary = Summary::new(condition, *trials);
         let [calls, turns, list, repeated, read, written] = [
             summary.calls,
             summary.turns,
@@ -136,7 +136,7 @@ pub(super) fn scaling(results: &Results) -> Result<Section> {
         let of_static =
             trials_of_variant(results, condition, |other| other.surface = Surface::Static);
         if let Some(pairs) = of_static.and_then(|other| {
-            Pairs::of([trials, other], |trial| Some(trial.effort?.tokens.input as f64))
+            Pairs::new([trials, other], |trial| Some(trial.effort?.tokens.input as f64))
         }) {
             let ratio = pairs.estimate(|[discover, listed]| listed / discover);
             savings.push([size.clone(), ratio.show(|times| format!("{times:.1}"))]);
@@ -163,7 +163,7 @@ pub(super) fn scaling(results: &Results) -> Result<Section> {
             reference
                 .iter()
                 .filter(|(condition, _)| condition.surface == surface)
-                .map(|(condition, trials)| Summary::of(condition, *trials)),
+                .map(|(condition, trials)| Summary::new(condition, *trials)),
         );
         let points = |tokens: fn(&Summary<'_>) -> Option<f64>| {
             Vec::from_iter(summaries.iter().filter_map(|summary| {
@@ -202,8 +202,8 @@ pub(super) fn models(results: &Results) -> Section {
         matches!(condition.driver, Driver::Model(_) | Driver::Outside(_))
     }));
     let rows = played.iter().map(|(condition, trials)| {
-        let summary = Summary::of(condition, *trials);
-        let rate = Pairs::of([trials, trials], Trial::pass_percent)
+        let summary = Summary::new(condition, *trials);
+        let rate = Pairs::new([trials, trials], Trial::pass_percent)
             .map(|pairs| pairs.estimate(|[a, _]| a));
         let cells = [
             rate.map(|rate| rate.show(|percent| format!("{percent:.0}%"))),
@@ -224,7 +224,7 @@ pub(super) fn models(results: &Results) -> Section {
 
 pub(super) fn conditions(results: &Results) -> Section {
     let rows = results.iter().map(|(condition, trials)| {
-        [&[condition.to_string()][..], &Summary::of(condition, trials).cells()].concat()
+        [&[condition.to_string()][..], &Summary::new(condition, trials).cells()].concat()
     });
     let components =
         BTreeSet::from_iter(results.keys().flat_map(|condition| &condition.components));

@@ -1,4 +1,4 @@
-//! Totals and means over a set of trials.
+//! Totals and means over a set of trials (each is one scenario, played once).
 
 use std::collections::BTreeMap;
 
@@ -46,7 +46,7 @@ pub(super) const COLUMNS: [&str; 8] = [
 ];
 
 impl<'a> Summary<'a> {
-    pub(in crate::suite) fn of<'b>(
+    pub(in crate::suite) fn new<'b>(
         condition: &'a Condition,
         trials: impl IntoIterator<Item = &'b Trial>,
     ) -> Self {
@@ -105,7 +105,7 @@ pub(in crate::suite) fn by_category(condition: &Condition, trials: &[Trial]) -> 
     trials.iter().for_each(|trial| categories.entry(&trial.name.category).or_default().push(trial));
     let rows = categories.into_iter().chain([("all", trials.iter().collect())]);
     let rows = rows.map(|(name, trials)| {
-        [&[name.to_owned()][..], &Summary::of(condition, trials).cells()].concat()
+        [&[name.to_owned()][..], &Summary::new(condition, trials).cells()].concat()
     });
     format!("{condition}\n\n{}", table::markdown([&["Category"][..], &COLUMNS].concat(), rows))
 }

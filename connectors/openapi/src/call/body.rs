@@ -46,7 +46,6 @@ pub(crate) fn build(
     }))
 }
 
-/// Serialises fields as `application/x-www-form-urlencoded`.
 pub(super) fn form(described: &[Field], fields: &Map<String, Value>) -> Result<String> {
     let mut pairs = Vec::new();
     for (name, value) in fields {
@@ -65,7 +64,7 @@ pub(super) fn form(described: &[Field], fields: &Map<String, Value>) -> Result<S
 }
 
 fn is_json(media_type: &str) -> bool {
-    Format::of(media_type) == Some(Format::Json)
+    Format::parse(media_type) == Some(Format::Json)
 }
 
 /// Returns one field's `name=value` pairs, which must not take the name of another field.

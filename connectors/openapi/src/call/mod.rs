@@ -1,5 +1,5 @@
-//! Calls an imported operation: builds the HTTP request from its binding and arguments, and sends
-//! it.
+//! Calls an OpenAPI operation: builds the HTTP request from the agent's arguments and the binding
+//! (the request template that was stored when the OpenAPI document was imported), and sends it.
 
 mod body;
 mod path;
@@ -36,7 +36,7 @@ pub(crate) fn invoke(call: &Call, operation: Option<&Operation>) -> Result<Value
     let result = request.send().and_then(|response| {
         result::from_response(&binding, &call.args, &response, operation.is_some())
     });
-    // An operator who resolves an unknown outcome needs the key to find the write at the service.
+    // An operator who resolves an unknown outcome needs the idempotency key to find the write.
     result.map_err(|error| match key {
         Some((header, key)) if error.code() == "outcome_unknown" => {
             Error::unknown(format!("{} It was sent with {header}: {key}.", error.message()))
@@ -45,11 +45,11 @@ pub(crate) fn invoke(call: &Call, operation: Option<&Operation>) -> Result<Value
     })
 }
 
-/// Derives a UUID from the operation id. Some services accept only a UUID as a key, without
-/// documenting that.
+/// Derives a UUID from the operation id. Some upstreams accept only a UUID as an idempotency key,
+/// without documenting that.
 fn idempotency_key(operation: &Operation, max_length: Option<usize>) -> String {
     let mut bytes: [u8; 32] = Sha256::digest(operation.id()).into();
-    // Set the version and variant bits of a version 4 UUID, which services check for.
+    // Set the version and variant bits of a version 4 UUID, which upstreams check for.
     bytes[6] = bytes[6] & 0x0f | 0x40;
     bytes[8] = bytes[8] & 0x3f | 0x80;
     let hex: String = bytes[..16].iter().map(|byte| format!("{byte:02x}")).collect();

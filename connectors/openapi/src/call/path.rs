@@ -36,8 +36,8 @@ pub(crate) fn fill(binding: &Binding, args: &Map<String, Value>, is_read: bool) 
         if segments.len() > 1 && !parameter.has_slashes && !allows_slashes {
             return refuse("cannot hold a slash, unless an operator sets encoded_slashes");
         }
-        // The host lets a read use a method such as POST only at a granted path, and these
-        // characters could lead to a different one.
+        // Purser lets a read use a method such as POST only at a granted path, and these characters
+        // could lead to a different one.
         let is_listed_read =
             is_read && !matches!(binding.method.as_str(), "GET" | "HEAD" | "QUERY");
         let is_risky = |c: char| c < '\u{10}' || matches!(c, ';' | '/' | '\\' | '%' | '?' | '#');

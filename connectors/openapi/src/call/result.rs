@@ -1,12 +1,12 @@
-//! Converts an HTTP response to a capability's result, or to an error that says whether a write may
-//! have taken effect.
+//! Converts an HTTP response to the JSON that the agent receives, or to an error that says whether
+//! a write may have taken effect. The `Binding` holds what the OpenAPI document says of the call.
 
 use purser_sdk::http::{Response, parse_json};
 use purser_sdk::{Error, Result};
 use serde_json::{Map, Value, json};
 
 use super::styles;
-use crate::binding::{Binding, Format, Location, essence};
+use crate::binding::{Binding, Format, Location, base_media_type};
 
 pub(crate) fn from_response(
     binding: &Binding,
@@ -28,8 +28,8 @@ pub(crate) fn from_response(
         300..=399 => {
             let target = location.unwrap_or("an unknown place");
             let why = format!(
-                "The service answered {status}, a redirect to {target:.1000}. Its description has no such \
-                 answer, and redirects are not followed."
+                "The service answered {status}, a redirect to {target:.1000}. The OpenAPI document \
+                 does not list that response, and redirects are not followed."
             );
             return Err(if is_write {
                 Error::unknown(why)
@@ -37,11 +37,12 @@ pub(crate) fn from_response(
                 Error::rejected("redirected", why)
             });
         }
+        // Some upstreams report a rate limit as a 403 with headers that say when it ends.
         403 if response.limited_for().is_some() => {
             return Err(Error::retry("rate_limited", message(), response.limited_for()));
         }
-        // With an idempotency key, a 409 may be a conflict with an earlier attempt that is still
-        // running.
+        // A 409 means that nothing happened, unless an idempotency key was sent: then an earlier
+        // attempt may still be running, so the next arm reports an unknown outcome.
         409 if !is_write || binding.key_header.is_none() => {
             return Err(Error::rejected("conflict", message()));
         }
@@ -55,7 +56,7 @@ pub(crate) fn from_response(
     annotate(&mut result, binding, response);
     if let (Some(query), None) = (response.next_query(), result.get("next_page")) {
         match next_page(binding, args, query) {
-            // The next page's link uses a parameter that the operation does not describe.
+            // The next page's link changes no documented parameter, so no arguments can reach it.
             changed if changed.is_empty() => result["has_more_pages"] = true.into(),
             changed => result["next_page"] = changed.into(),
         }
@@ -67,7 +68,7 @@ pub(crate) fn from_response(
 /// prove that a write succeeded. Each message completes the phrase "a body that".
 #[derive(Debug, thiserror::Error)]
 enum BodyError {
-    #[error("is compressed as {0:.40}, though it was asked for plain")]
+    #[error("is compressed as {0:.40}, though no compression was requested")]
     Compressed(String),
     #[error("is not text ({0:.100})")]
     Binary(String),
@@ -93,31 +94,32 @@ fn parse_body(
     {
         return Err(BodyError::Compressed(coding.into()));
     }
-    let described = &binding.responses.media_types;
-    let declared = response.header("content-type").map(essence);
-    let media_type = declared.as_deref().unwrap_or_default();
-    let is_described = described.iter().any(|candidate| essence(candidate) == media_type);
+    let documented_types = &binding.responses.media_types;
+    let content_type = response.header("content-type").map(base_media_type);
+    let media_type = content_type.as_deref().unwrap_or_default();
+    let is_documented =
+        documented_types.iter().any(|candidate| base_media_type(candidate) == media_type);
     let Some(text) = response.exact_text() else {
-        // A write that returns a documented file has still succeeded, so only the file is omitted.
-        let is_file = is_write && is_described && Format::of(media_type).is_none();
+        // The body is binary. A write that returns a documented file has still succeeded.
+        let is_file = is_write && is_documented && Format::parse(media_type).is_none();
         let omitted = response.body.len();
         let result =
             json!({"status": status, "content_type": media_type, "omitted_bytes": omitted});
         return is_file.then_some(result).ok_or_else(|| BodyError::Binary(media_type.into()));
     };
-    let expects_json = described
-        .iter()
-        .any(|candidate| Format::of(candidate) == Some(Format::Json) && !candidate.contains('*'));
-    let is_json = Format::of(media_type) == Some(Format::Json);
-    let may_be_json = is_json || declared.is_none() || (expects_json && !is_described);
+    let expects_json = documented_types.iter().any(|candidate| {
+        Format::parse(candidate) == Some(Format::Json) && !candidate.contains('*')
+    });
+    let is_json = Format::parse(media_type) == Some(Format::Json);
+    let may_be_json = is_json || content_type.is_none() || (expects_json && !is_documented);
     match may_be_json.then(|| parse_json(&text)) {
         Some(Ok(record @ Value::Object(_))) => Ok(record),
         Some(Ok(list @ Value::Array(_))) => Ok(json!({"items": list})),
-        Some(Ok(plain)) if is_json || declared.is_none() => Ok(json!({"value": plain})),
+        Some(Ok(scalar)) if is_json || content_type.is_none() => Ok(json!({"value": scalar})),
         Some(Err(error)) if is_json => Err(BodyError::InvalidJson(error, text.into())),
         _ if media_type == "text/html"
-            && !is_described
-            && (expects_json || described.is_empty()) =>
+            && !is_documented
+            && (expects_json || documented_types.is_empty()) =>
         {
             Err(BodyError::WebPage(text.into()))
         }
@@ -125,22 +127,23 @@ fn parse_body(
     }
 }
 
-/// Pagination headers that services often send without describing them.
+/// Pagination headers that upstreams often send without documenting them.
 const PAGING_HEADERS: [&str; 4] = ["X-Total-Count", "X-Total", "X-Total-Pages", "X-Next-Page"];
 
-/// Adds `_headers` to a result, with the described and the pagination headers, and `_status` if the
-/// status means that the work is incomplete.
+/// Adds `_headers` to a result, holding the documented response headers and `PAGING_HEADERS`. Also
+/// adds `_status` if the status means that the work is incomplete.
 fn annotate(result: &mut Value, binding: &Binding, response: &Response) {
-    let described = || binding.responses.headers.iter().map(String::as_str);
-    let is_undescribed = |name: &&str| !described().any(|header| header.eq_ignore_ascii_case(name));
-    let paging = PAGING_HEADERS.into_iter().filter(is_undescribed);
-    let found = described().chain(paging).filter_map(|name| {
+    let documented = || binding.responses.headers.iter().map(String::as_str);
+    let is_undocumented =
+        |name: &&str| !documented().any(|header| header.eq_ignore_ascii_case(name));
+    let paging = PAGING_HEADERS.into_iter().filter(is_undocumented);
+    let pairs = documented().chain(paging).filter_map(|name| {
         let values =
             response.headers.iter().filter(|(header, _)| header.eq_ignore_ascii_case(name));
         let values = Vec::from_iter(values.map(|(_, value)| value.as_str()));
         (!values.is_empty()).then(|| (name.to_owned(), values.join(", ").into()))
     });
-    let headers: Map<_, _> = found.collect();
+    let headers: Map<_, _> = pairs.collect();
     let is_partial = matches!(response.status, 202 | 206 | 207);
     let extras = [
         ("_headers", (!headers.is_empty()).then(|| headers.into())),
@@ -156,8 +159,8 @@ fn annotate(result: &mut Value, binding: &Binding, response: &Response) {
     }
 }
 
-/// Returns the arguments that the next page's link changes. The link itself is never followed, so
-/// that the host checks the next call like any other.
+/// Returns the arguments that differ in `query`, the query of the next page's link. The link itself
+/// is never followed, so that Purser checks the next call like any other.
 fn next_page(
     binding: &Binding,
     args: &Map<String, Value>,

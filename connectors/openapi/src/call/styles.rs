@@ -1,7 +1,7 @@
 //! OpenAPI's parameter styles, which serialise a value for a path, a query, a header or a form.
 //! Only the separators that a style itself adds are left unescaped.
 //!
-//! A value is refused if its style cannot serialise it so that the service reads back the same
+//! A value is refused if its style cannot serialise it so that the upstream reads back the same
 //! value.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};

@@ -1,5 +1,5 @@
-//! Builds a capability's argument schema from an operation's parameters. `body.rs` adds the
-//! arguments for its request body.
+//! Builds the JSON Schema of the arguments that an agent passes, from an OpenAPI operation's
+//! parameters. `body.rs` adds the arguments for the request body.
 
 use purser_sdk::bridge::{Options, offer_nulls};
 use serde::Deserialize;
@@ -11,9 +11,9 @@ use super::schema;
 use super::security::Security;
 use crate::binding::{Body, Encoding, Format, Location, Parameter, Style};
 
-/// Headers that the host sets itself.
+/// Headers that Purser sets itself.
 const HOST_HEADERS: [&str; 3] = ["content-length", "host", "accept-encoding"];
-/// Headers that would change which request is made, or that the host does not forward.
+/// Headers that would change which request is made, or that Purser does not forward.
 const FORBIDDEN_HEADERS: [&str; 12] = [
     "range",
     "if-range",
@@ -39,7 +39,7 @@ pub(crate) struct Arguments {
     pub(super) dependent_required: Map<String, Value>,
     pub(crate) parameters: Vec<Parameter>,
     pub(crate) body: Option<Body>,
-    /// Headers whose value the description fixes.
+    /// Headers whose value the document fixes.
     pub(crate) headers: Vec<(String, String)>,
     pub(crate) key_header: Option<String>,
     pub(crate) key_length: Option<usize>,
@@ -90,12 +90,12 @@ impl Arguments {
         let is_required = flag(parameter, "required")? == Some(true) || location == Location::Path;
         let lower = name.to_ascii_lowercase();
         flag(parameter, "explode")?;
-        let content = entries(document.follow(&parameter["content"])?).next();
+        let content = entries(document.dereference(&parameter["content"])?).next();
         let declared = match content {
-            Some((_, media)) => &document.follow(media)?["schema"],
+            Some((_, media)) => &document.dereference(media)?["schema"],
             None => &parameter["schema"],
         };
-        let default = default_of(document.follow(declared)?);
+        let default = default_of(document.dereference(declared)?);
         let credential = security.credential(options);
         let is_credential = |key: &str| {
             let credential_name = credential.and_then(|credential| credential[key].as_str());
@@ -115,7 +115,7 @@ impl Arguments {
             (Location::Query, _) if is_credential("parameter") => return Ok(()),
             (Location::Cookie, _) if is_credential("cookie") => return Ok(()),
             (Location::Header, lower) if IDEMPOTENCY_KEY_HEADERS.contains(&lower) => {
-                let length = document.follow(declared)?["maxLength"].as_u64();
+                let length = document.dereference(declared)?["maxLength"].as_u64();
                 self.key_length = length.and_then(|length| length.try_into().ok());
                 self.key_header = Some(name);
                 return Ok(());
@@ -123,7 +123,7 @@ impl Arguments {
             (Location::Header, lower) if FORBIDDEN_HEADERS.contains(&lower) => {
                 return if is_required { Err(Unsupported::ForbiddenHeader(name)) } else { Ok(()) };
             }
-            // These two headers are derived from the body and the responses, unless the description
+            // These two headers are derived from the body and the responses, unless the document
             // fixes their values.
             (Location::Header, "accept" | "content-type") if default.is_some() || !is_required => {
                 self.headers.extend(default.map(|value| (name, text_of(&value))));
@@ -134,7 +134,7 @@ impl Arguments {
         }
 
         let encoding = match (content, location) {
-            (Some((media_type, _)), _) if Format::of(media_type) == Some(Format::Json) => {
+            (Some((media_type, _)), _) if Format::parse(media_type) == Some(Format::Json) => {
                 Some(Encoding::JSON)
             }
             (_, Location::Path | Location::Header) => encoding_of(parameter, Style::Simple),

@@ -7,11 +7,10 @@ use super::arguments::{Arguments, encoding_of};
 use super::document::{Document, entries, flag, items, text_of};
 use super::error::Unsupported;
 use super::schema;
-use crate::binding::{Body, Field, Format, Style, essence};
+use crate::binding::{Body, Field, Format, Style, base_media_type};
 
 const JSON_PATCH: &str = "application/json-patch+json";
 
-/// One media type that a body may have.
 pub(super) struct MediaOption<'a> {
     pub(super) format: Format,
     pub(super) media_type: &'a str,
@@ -25,19 +24,23 @@ pub(super) fn media_options<'a>(
     content: &'a Value,
 ) -> Result<Vec<MediaOption<'a>>, Unsupported> {
     let mut media_options = Vec::new();
-    for (media_type, media) in entries(document.follow(content)?) {
-        if let Some(format) = Format::of(media_type) {
-            media_options.push(MediaOption { format, media_type, media: document.follow(media)? });
+    for (media_type, media) in entries(document.dereference(content)?) {
+        if let Some(format) = Format::parse(media_type) {
+            media_options.push(MediaOption {
+                format,
+                media_type,
+                media: document.dereference(media)?,
+            });
         }
     }
     media_options.sort_by_key(|option| {
-        let essence = essence(option.media_type);
-        let is_plain = essence == "application/json";
+        let base_type = base_media_type(option.media_type);
+        let is_standard_json = base_type == "application/json";
         (
             option.format,
-            essence == JSON_PATCH,
-            !is_plain,
-            essence.contains('*'),
+            base_type == JSON_PATCH,
+            !is_standard_json,
+            base_type.contains('*'),
             option.media_type.len(),
         )
     });
@@ -59,7 +62,7 @@ impl Arguments {
         let is_required = flag(body, "required")? == Some(true);
         let media_options = media_options(document, &body["content"])?;
         let Some(&MediaOption { format, media_type, media }) = media_options.first() else {
-            let types = entries(document.follow(&body["content"])?).map(|(name, _)| &name[..]);
+            let types = entries(document.dereference(&body["content"])?).map(|(name, _)| &name[..]);
             let types = Vec::from_iter(types).join(" or ");
 
             return if types.is_empty() { Ok(()) } else { Err(Unsupported::BinaryBody(types)) };
@@ -89,7 +92,7 @@ impl Arguments {
         let is_writable = |(_, field): &(&String, &Value)| field["readOnly"] != true;
         let writable = Vec::from_iter(fields().filter(is_writable));
         let is_flattened = !writable.is_empty()
-            && essence(media_type) != JSON_PATCH
+            && base_media_type(media_type) != JSON_PATCH
             && schema.get("anyOf").is_none()
             && schema.get("additionalProperties").is_none_or(|extras| *extras == false)
             && writable.iter().all(|(name, _)| !self.properties.contains_key(*name));
@@ -101,14 +104,15 @@ impl Arguments {
                     self.dependent_required.insert(name.clone(), json!(required));
                 }
             }
-            // The host does not offer these to agents, but some services need them to be sent.
+            // Purser does not offer these to agents, but some upstreams need them to be sent.
             for (name, field) in fields().filter(|field| !is_writable(field)) {
                 self.properties.entry(name).or_insert_with(|| field.clone());
             }
             self.required.extend(required.into_iter().filter(|_| is_required));
         } else {
-            let patch =
-                media_options.iter().find(|option| essence(option.media_type) == JSON_PATCH);
+            let patch = media_options
+                .iter()
+                .find(|option| base_media_type(option.media_type) == JSON_PATCH);
             if let Some(patch) = patch.filter(|_| schema["type"] != "array") {
                 let changes = json!({"type": "array", "description": "A JSON Patch.", "items": {"type": "object"}});
                 schema = json!({"anyOf": [schema, changes]});
@@ -120,7 +124,7 @@ impl Arguments {
         // Each kind of merge patch applies the same object differently, so the caller chooses.
         let merge_patches = media_options
             .iter()
-            .filter(|option| essence(option.media_type).ends_with("merge-patch+json"));
+            .filter(|option| base_media_type(option.media_type).ends_with("merge-patch+json"));
         let merge_patches = Vec::from_iter(merge_patches.map(|option| option.media_type));
         if merge_patches.len() > 1 {
             let description =
@@ -140,7 +144,7 @@ impl Arguments {
         let fixed = self.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case("content-type"));
         let fixed = fixed
             .map(|(_, value)| value.as_str())
-            .filter(|value| Format::of(value) == Some(format));
+            .filter(|value| Format::parse(value) == Some(format));
         match (fixed.unwrap_or(declared), format) {
             (wildcard, Format::Text) if wildcard.contains('*') => "text/plain",
             (wildcard, _) if wildcard.contains('*') => "application/json",
@@ -173,7 +177,7 @@ fn is_file(schema: &Value) -> bool {
     schema["format"] == "binary"
         || schema["contentMediaType"]
             .as_str()
-            .is_some_and(|media_type| Format::of(media_type).is_none())
+            .is_some_and(|media_type| Format::parse(media_type).is_none())
         || schema.get("items").into_iter().chain(items(&schema["anyOf"])).any(is_file)
 }
 

@@ -1,5 +1,4 @@
-//! An OpenAPI description, which may span several files: loads it, resolves its `$ref`s, and reads
-//! its server URLs.
+//! Loads an OpenAPI document, which may span several files, and resolves its `$ref`s and servers.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -29,12 +28,12 @@ const NAME_MAP_KEYWORDS: [&str; 10] = [
 /// The values of these keywords are data, in which `$ref` is a field like any other.
 const DATA_KEYWORDS: [&str; 5] = ["example", "examples", "default", "enum", "const"];
 
-/// A parsed description. Every `$ref` in it has been rewritten as `FILE#POINTER`, where `FILE` is a
-/// URL, a path from the main file's folder, or empty for the main file.
+/// A parsed OpenAPI document. Every `$ref` in it has been rewritten as `FILE#POINTER`, where `FILE`
+/// is a URL, a path from the main file's folder, or empty for the main file.
 pub(crate) struct Document {
     pub(crate) root: Value,
     others: BTreeMap<String, Result<Value, FileError>>,
-    /// The referenced files that the host has not supplied yet.
+    /// The referenced files that Purser has not supplied yet.
     pub(crate) missing: BTreeSet<String>,
 }
 
@@ -102,9 +101,8 @@ impl Document {
         Ok(node)
     }
 
-    /// Follows a chain of references to its end. A node that is not a reference is returned as it
-    /// is.
-    pub(crate) fn follow<'a>(&'a self, mut node: &'a Value) -> Result<&'a Value, Unsupported> {
+    /// Follows a chain of `$ref`s to its end. Any other node is returned unchanged.
+    pub(crate) fn dereference<'a>(&'a self, mut node: &'a Value) -> Result<&'a Value, Unsupported> {
         for _ in 0..MAX_HOPS {
             let Some(reference) = node["$ref"].as_str() else { return Ok(node) };
             node = self.target(reference)?;
@@ -121,7 +119,6 @@ fn find_anchor<'a>(node: &'a Value, anchor: &str) -> Option<&'a Value> {
 }
 
 struct ReferenceRewriter<'a> {
-    /// The main file's name.
     main: &'a str,
     /// The other files that have been referred to.
     files: BTreeSet<String>,
@@ -222,8 +219,8 @@ pub(crate) fn server_urls(servers: &Value) -> impl Iterator<Item = String> {
     })
 }
 
-/// Resolves a server's URL against the description's own. Returns `None` if the result would not be
-/// a complete HTTP URL.
+/// Resolves a server's URL against the document's own. Returns `None` if the result would not be a
+/// complete HTTP URL.
 pub(crate) fn absolute(url: &str, source: Option<&str>) -> Option<String> {
     let is_http = |url: &&str| url.starts_with("https://") || url.starts_with("http://");
     if url.contains("://") || url.contains('{') {

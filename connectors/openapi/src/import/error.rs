@@ -1,70 +1,71 @@
-//! Why a description, or one of its operations, cannot be imported.
+//! Why an OpenAPI document, or one of its operations, cannot be imported.
 
 use serde_json::Value;
 
-/// Why a file of the description cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum FileError {
-    /// The host could not read the file, and gave this reason.
+    /// Purser could not read the file, and gave this reason.
     #[error("{0}")]
     Unread(String),
-    #[error("it is not UTF-8 text; save it as UTF-8")]
+    #[error("the file is not UTF-8 text; save it as UTF-8")]
     NotText,
-    #[error("it is not valid JSON: {0}")]
+    #[error("the file is not valid JSON: {0}")]
     Json(#[from] serde_json::Error),
-    #[error("it is neither JSON nor YAML: {0}")]
+    #[error("the file is neither JSON nor YAML: {0}")]
     Yaml(String),
-    #[error("it is Swagger 2.0; convert it to OpenAPI 3")]
+    #[error("the file is Swagger 2.0; convert it to OpenAPI 3")]
     Swagger,
-    #[error("it has no `openapi` version, so it is no OpenAPI description")]
+    #[error("the file has no `openapi` version, so it is not an OpenAPI document")]
     NoVersion,
-    #[error("it is OpenAPI {0:.20}, and only 3.0 to 3.2 are read")]
+    #[error("the file is OpenAPI {0:.20}, and only 3.0 to 3.2 are read")]
     OtherVersion(String),
 }
 
 /// Why an operation is left out of the import. The operator sees the message.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Unsupported {
-    #[error("its references go round in a circle")]
+    #[error("the references go round in a circle")]
     CircularReference,
-    #[error("it refers to {0}, which is not there")]
+    #[error("the operation refers to {0}, which is not there")]
     DanglingReference(String),
-    #[error("it refers to {file}, which cannot be read: {cause}")]
+    #[error("the operation refers to {file}, which cannot be read: {cause}")]
     UnreadableFile { file: String, cause: String },
-    #[error("it has `{name}: {value}`; write true or false")]
+    #[error("the operation has `{name}: {value}`; write true or false")]
     NotBoolean { name: &'static str, value: Value },
-    #[error("it is a webhook, which the service sends")]
+    #[error("the operation is a webhook, which the upstream sends")]
     Webhook,
-    #[error("--read names it, and only a GET, HEAD, QUERY or POST can be a read")]
+    #[error("--read names the operation, and only a GET, HEAD, QUERY or POST can be a read")]
     CannotBeRead,
     #[error("{0} is never sent")]
     Method(String),
-    #[error("its path {0} does not lie below the base URL")]
+    #[error("the path {0} does not lie below the base URL")]
     OutsideBase(String),
-    #[error("it is at another server, {0}")]
+    #[error("the operation is at another server, {0}")]
     OtherServer(String),
-    #[error("its path has {{{0}}}, which it does not describe")]
+    #[error("the path has {{{0}}}, which the operation does not describe")]
     UndescribedParameter(String),
-    #[error("its parameter {0} has no known place")]
+    #[error("the parameter {0} has no valid `in`")]
     UnknownLocation(String),
-    #[error("its parameter {0} has no known style")]
+    #[error("the parameter {0} has no known style")]
     UnknownStyle(String),
-    #[error("it has too many inputs named {0}")]
+    #[error("the operation has too many inputs named {0}")]
     NameClash(String),
-    #[error("it needs the header {0}, which is never sent")]
+    #[error("the operation needs the header {0}, which is never sent")]
     ForbiddenHeader(String),
-    #[error("it needs the header Authorization; choose a credential with --auth")]
+    #[error("the operation needs the header Authorization; choose a credential with --auth")]
     NoCredential,
-    #[error("it needs the credential {needs}, and the connector has {has}; choose one with --auth")]
+    #[error(
+        "the operation needs the credential {needs}, and the connector has {has}; choose one with --auth"
+    )]
     OtherCredential { needs: String, has: String },
-    #[error("it is a read that needs a body")]
+    #[error("the operation is a read that needs a body")]
     ReadWithBody,
-    #[error("its body is {0}, and not text")]
+    #[error("the body is {0}, and not text")]
     BinaryBody(String),
-    #[error("its body is a file")]
+    #[error("the body is a file")]
     FileBody,
-    #[error("it uploads a file as {0}")]
+    #[error("the operation uploads a file as {0}")]
     FileField(String),
-    #[error("its result is {0}, and not text")]
+    #[error("the result is {0}, and not text")]
     BinaryResult(String),
 }

@@ -1,5 +1,5 @@
-//! Imports an OpenAPI description. Each operation becomes a capability, or is reported as skipped
-//! with the reason.
+//! Imports an OpenAPI document. Each operation becomes a capability (an operation that agents can
+//! call), or is reported as skipped with the reason.
 
 mod arguments;
 mod body;
@@ -24,8 +24,8 @@ use crate::binding::{Binding, Location, globs, template_parts};
 
 const METHODS: [&str; 9] =
     ["get", "head", "query", "post", "put", "patch", "delete", "options", "trace"];
-/// A description never says how long its service remembers an idempotency key, so a short time is
-/// assumed.
+/// An OpenAPI document never says how long the upstream remembers an idempotency key, so a short
+/// time is assumed.
 const KEY_LIFETIME_SECS: u64 = 3_600;
 const MAX_DESCRIPTION: usize = 4_000;
 
@@ -52,7 +52,8 @@ struct Service<'a> {
 }
 
 pub(crate) fn import(bytes: Option<Vec<u8>>, options: &Options) -> purser_sdk::Result<Imported> {
-    let bytes = bytes.ok_or_else(|| Error::invalid("name its description with --openapi SPEC"))?;
+    let bytes =
+        bytes.ok_or_else(|| Error::invalid("pass the OpenAPI document as --openapi SPEC"))?;
     let document =
         &Document::read(&bytes, options).map_err(|why| Error::invalid(why.to_string()))?;
     let mut imported = Imported::default();
@@ -64,7 +65,7 @@ pub(crate) fn import(bytes: Option<Vec<u8>>, options: &Options) -> purser_sdk::R
     let operations =
         operations(document, &mut imported).map_err(|why| Error::invalid(why.to_string()))?;
     [imported.summary, imported.version] = ["title", "version"]
-        .map(|key| text_of(&document.follow(&root["info"]).unwrap_or(&Value::Null)[key]));
+        .map(|key| text_of(&document.dereference(&root["info"]).unwrap_or(&Value::Null)[key]));
     for (name, _) in entries(&root["webhooks"]) {
         imported.offer(options, name, &[], |_| Err(Unsupported::Webhook.to_string()));
     }
@@ -114,27 +115,29 @@ pub(crate) fn import(bytes: Option<Vec<u8>>, options: &Options) -> purser_sdk::R
     Ok(imported)
 }
 
-/// Lists the description's operations under unique names, and records those that cannot be read as
-/// skipped.
+/// Lists the document's operations under unique names, and records unreadable ones as skipped.
 fn operations<'a>(
     document: &'a Document,
     imported: &mut Imported,
 ) -> Result<Vec<Operation<'a>>, Unsupported> {
     let mut found = Vec::new();
     let mut names = BTreeSet::new();
-    for (path, declared) in
-        entries(document.follow(&document.root["paths"])?).filter(|(key, _)| !key.starts_with("x-"))
+    for (path, declared) in entries(document.dereference(&document.root["paths"])?)
+        .filter(|(key, _)| !key.starts_with("x-"))
     {
         if !path.starts_with('/') {
-            imported.skip(path, "it stands among the paths, and does not start with a slash; is it indented too little?");
+            imported.skip(
+                path,
+                "this key of `paths` does not start with a slash; is it indented too little?",
+            );
             continue;
         }
         let Ok(resolved) =
-            document.follow(declared).inspect_err(|why| imported.skip(path, &why.to_string()))
+            document.dereference(declared).inspect_err(|why| imported.skip(path, &why.to_string()))
         else {
             continue;
         };
-        // Some descriptions tell two operations at one path apart by a fragment.
+        // Some documents tell two operations at one path apart by a fragment.
         let path = path.split('#').next().unwrap_or_default();
         let inline = entries(declared).filter(|(key, _)| resolved.get(key).is_none());
         let path_item = if declared.get("parameters").is_some() { declared } else { resolved };
@@ -148,7 +151,7 @@ fn operations<'a>(
                 path.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
             let generated_name = Vec::from_iter(std::iter::once(&lower[..]).chain(words)).join("_");
             let Ok(definition) = document
-                .follow(definition)
+                .dereference(definition)
                 .inspect_err(|why| imported.skip(&generated_name, &why.to_string()))
             else {
                 continue;
@@ -242,7 +245,7 @@ impl Service<'_> {
         let deprecated = if definition["deprecated"] == true { "It is deprecated." } else { "" };
         let text = |key: &str| {
             let text =
-                self.document.follow(definition.get(key).unwrap_or(&operation.path_item[key]));
+                self.document.dereference(definition.get(key).unwrap_or(&operation.path_item[key]));
             text.map(text_of).unwrap_or_default()
         };
         let description = format!("{:.MAX_DESCRIPTION$}", text("description"));
@@ -267,10 +270,11 @@ impl Service<'_> {
         let document = self.document;
         let mut parameters = Vec::<&Value>::new();
         // An operation's parameter overrides its path's parameter of the same name and location.
-        let shared = items(document.follow(&operation.path_item["parameters"])?);
-        for parameter in shared.chain(items(document.follow(&operation.definition["parameters"])?))
+        let shared = items(document.dereference(&operation.path_item["parameters"])?);
+        for parameter in
+            shared.chain(items(document.dereference(&operation.definition["parameters"])?))
         {
-            let parameter = document.follow(parameter)?;
+            let parameter = document.dereference(parameter)?;
             parameters.retain(|earlier| {
                 (&earlier["name"], &earlier["in"]) != (&parameter["name"], &parameter["in"])
             });
@@ -293,7 +297,7 @@ impl Service<'_> {
         {
             return Err(Unsupported::UndescribedParameter(name.into()));
         }
-        let body = document.follow(&operation.definition["requestBody"])?;
+        let body = document.dereference(&operation.definition["requestBody"])?;
         match operation.method.as_str() {
             "GET" | "HEAD" if body["required"] == true => return Err(Unsupported::ReadWithBody),
             "GET" | "HEAD" => {}

@@ -1,4 +1,4 @@
-//! Parses one file of a description, in JSON or YAML.
+//! Parses one file of an OpenAPI document, in JSON or YAML.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -62,7 +62,7 @@ fn from_json(text: &str) -> Result<Value, FileError> {
 }
 
 fn from_yaml(text: &str) -> Result<Value, FileError> {
-    // The largest public descriptions have some millions of nodes.
+    // The largest public documents have some millions of nodes.
     const MAX_NODES: usize = 20_000_000;
     let options = serde_saphyr::options! {
         // Keeps `on` and `no` as strings among an enum's values.

@@ -15,7 +15,6 @@ const WITHHELD_HEADERS: [&str; 5] =
 
 #[derive(Default)]
 pub(super) struct ResponseInfo {
-    /// The media type to ask for.
     pub(super) accept: Option<String>,
     /// The result's schema, or null if it is unknown.
     pub(super) schema: Value,
@@ -29,7 +28,7 @@ pub(super) fn read(
     declared: &Value,
     method: &str,
 ) -> Result<ResponseInfo, Unsupported> {
-    let declared = document.follow(declared).unwrap_or(&Value::Null);
+    let declared = document.dereference(declared).unwrap_or(&Value::Null);
     let has_success = entries(declared).any(|(status, _)| status.starts_with('2'));
     let mut info = ResponseInfo::default();
     let mut options = Vec::new();
@@ -38,12 +37,14 @@ pub(super) fn read(
         let redirect =
             status.parse().ok().filter(|status| is_result_redirect(*status, method, has_success));
         let is_success = status.starts_with('2') || (status == "default" && !has_success);
-        let (true, Ok(response)) = (is_success || redirect.is_some(), document.follow(response))
+        let (true, Ok(response)) =
+            (is_success || redirect.is_some(), document.dereference(response))
         else {
             continue;
         };
         redirects.extend(redirect);
-        for (name, _) in entries(document.follow(&response["headers"]).unwrap_or(&Value::Null)) {
+        for (name, _) in entries(document.dereference(&response["headers"]).unwrap_or(&Value::Null))
+        {
             let is_same = |other: &str| other.eq_ignore_ascii_case(name);
             if !WITHHELD_HEADERS.into_iter().chain(headers.iter().map(String::as_str)).any(is_same)
             {
@@ -51,7 +52,7 @@ pub(super) fn read(
             }
         }
         if status.starts_with('2') {
-            let content = document.follow(&response["content"]).unwrap_or(&Value::Null);
+            let content = document.dereference(&response["content"]).unwrap_or(&Value::Null);
             media_types.extend(entries(content).map(|(name, _)| name.clone()));
             options.extend(media_options(document, content).unwrap_or_default());
         }
@@ -73,8 +74,8 @@ pub(super) fn read(
     Ok(info)
 }
 
-/// Returns true if a described 3xx status is the operation's result, and does not only say that it
-/// has moved. For a write, 307 and 308 mean that it was not made.
+/// Returns true if a documented 3xx status is the operation's result, and not only a notice that
+/// the URL has moved. For a write, 307 and 308 mean that the write was not made.
 fn is_result_redirect(status: u16, method: &str, has_success: bool) -> bool {
     match (status, method) {
         (303, _) => true,

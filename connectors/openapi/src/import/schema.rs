@@ -1,7 +1,7 @@
 //! Converts an OpenAPI schema to a self-contained JSON Schema.
 //!
-//! The result may accept more than the original, since the service validates too, but never less.
-//! Defaults are removed because the host would fill them in, and an update would then reset every
+//! The result may accept more than the original, since the upstream validates too, but never less.
+//! Defaults are removed because Purser would fill them in, and an update would then reset every
 //! field that the caller left out.
 
 use purser_sdk::bridge::allow_null;
@@ -33,7 +33,6 @@ struct Converter<'a> {
     nodes: usize,
 }
 
-/// Converts the schema of a parameter or a request body.
 pub(crate) fn for_input<'a>(
     document: &'a Document,
     schema: &'a Value,
@@ -155,7 +154,7 @@ impl<'a> Converter<'a> {
         let mut required =
             Vec::from_iter(items(&schema["required"]).filter(|name| name.is_string()));
         let mut properties = Schema::new();
-        for (name, property) in entries(self.document.follow(&schema["properties"])?) {
+        for (name, property) in entries(self.document.dereference(&schema["properties"])?) {
             properties.insert(name.clone(), self.convert(property, child_depth)?.into());
         }
         required.dedup();
@@ -175,7 +174,7 @@ impl<'a> Converter<'a> {
 }
 
 /// Returns the description, with the pattern and the default appended as text. A pattern is not
-/// enforced, because the host may not support its regex dialect.
+/// enforced, because Purser may not support its regex dialect.
 fn description(schema: &Value) -> Option<String> {
     let note = |label, keyword| {
         schema
@@ -247,8 +246,8 @@ pub(crate) fn normalise_required(schema: &mut Value) {
     }
 }
 
-/// Removes null from the schema of a value that is sent as text, which cannot represent one. The
-/// host then treats a null in an optional argument as absent.
+/// Removes null from the schema of a value that is sent as text, which cannot represent one. Purser
+/// then treats a null in an optional argument as absent.
 pub(crate) fn disallow_null(schema: &mut Value) {
     let Value::Object(keywords) = schema else { return };
     keywords.shift_remove("default");
@@ -283,7 +282,7 @@ pub(crate) fn for_result(document: &Document, schema: &Value) -> Option<Value> {
         let names: Schema = names.map(|(name, _)| (name.clone(), json!({}))).collect();
         (!names.is_empty()).then(|| json!({"properties": names, "additionalProperties": true}))
     };
-    let Some(item) = document.follow(schema).ok()?.get("items") else { return names(schema) };
+    let Some(item) = document.dereference(schema).ok()?.get("items") else { return names(schema) };
     let list = json!({"type": "array", "items": names(item).unwrap_or(json!({}))});
     Some(json!({"properties": {"items": list, "next_page": {}}, "additionalProperties": true}))
 }

@@ -1,4 +1,5 @@
-//! Chooses the one credential that the host will send, from the description's security schemes.
+//! Chooses, from the OpenAPI document's security schemes, the one credential that Purser will add
+//! to requests. The choice goes in the manifest (the connector's declaration of what it needs).
 
 use std::collections::BTreeMap;
 
@@ -9,10 +10,10 @@ use super::document::{Document, entries, items};
 use super::error::Unsupported;
 
 pub(crate) enum Security {
-    /// The operator chose with `--auth`, which overrides the description.
+    /// The operator chose with `--auth`, which overrides the document.
     FromOperator,
     /// The chosen scheme's name and its credential, or `None` if no scheme is usable.
-    FromDescription(Option<(String, Value)>),
+    FromDocument(Option<(String, Value)>),
 }
 
 /// Returns an operation's security requirements. Each item is a set of schemes that together
@@ -22,7 +23,7 @@ fn requirements<'a>(document: &'a Document, operation: &'a Value) -> &'a Value {
 }
 
 /// Returns the schemes that authorise a request on their own, with their scopes.
-fn sufficient(requirements: &Value) -> impl Iterator<Item = (&String, &Value)> {
+fn standalone_schemes(requirements: &Value) -> impl Iterator<Item = (&String, &Value)> {
     items(requirements).filter(|requirement| entries(requirement).count() == 1).flat_map(entries)
 }
 
@@ -33,8 +34,9 @@ impl Security {
             return Self::FromOperator;
         }
         let mut uses = BTreeMap::<&String, (usize, Vec<&str>)>::new();
-        for (name, scopes) in
-            operations.iter().flat_map(|operation| sufficient(requirements(document, operation)))
+        for (name, scopes) in operations
+            .iter()
+            .flat_map(|operation| standalone_schemes(requirements(document, operation)))
         {
             let (count, all_scopes) = uses.entry(name).or_default();
             *count += 1;
@@ -43,21 +45,21 @@ impl Security {
         let usable = uses.into_iter().rev().filter_map(|(name, (count, mut scopes))| {
             scopes.sort_unstable();
             scopes.dedup();
-            let components = document.follow(&document.root["components"]).ok()?;
-            let schemes = document.follow(&components["securitySchemes"]).ok()?;
-            let scheme = document.follow(&schemes[name]).ok()?;
+            let components = document.dereference(&document.root["components"]).ok()?;
+            let schemes = document.dereference(&components["securitySchemes"]).ok()?;
+            let scheme = document.dereference(&schemes[name]).ok()?;
             Some((count, (name.clone(), credential(scheme, &scopes.join(" "))?)))
         });
-        // A key in the query loses a tie, because servers and proxies log URLs.
+        // In a tie, avoid an API key that is sent in the URL, since servers and proxies log URLs.
         let best =
             usable.max_by_key(|(count, (_, credential))| (*count, credential["kind"] != "query"));
-        Self::FromDescription(best.map(|(_, chosen)| chosen))
+        Self::FromDocument(best.map(|(_, chosen)| chosen))
     }
 
     pub(crate) fn credential<'a>(&'a self, options: &'a Options) -> Option<&'a Value> {
         match self {
             Self::FromOperator => options.auth.as_ref()?.credential.as_ref(),
-            Self::FromDescription(chosen) => chosen.as_ref().map(|(_, credential)| credential),
+            Self::FromDocument(chosen) => chosen.as_ref().map(|(_, credential)| credential),
         }
     }
 
@@ -67,16 +69,17 @@ impl Security {
         document: &Document,
         operation: &Value,
     ) -> Result<(), Unsupported> {
-        let Self::FromDescription(chosen) = self else { return Ok(()) };
-        let wanted = requirements(document, operation);
-        let is_open = items(wanted).next().is_none()
-            || items(wanted).any(|requirement| entries(requirement).count() == 0);
-        if is_open
-            || sufficient(wanted).any(|(name, _)| chosen.iter().any(|(scheme, _)| scheme == name))
+        let Self::FromDocument(chosen) = self else { return Ok(()) };
+        let accepted = requirements(document, operation);
+        let allows_anonymous = items(accepted).next().is_none()
+            || items(accepted).any(|requirement| entries(requirement).count() == 0);
+        if allows_anonymous
+            || standalone_schemes(accepted)
+                .any(|(name, _)| chosen.iter().any(|(scheme, _)| scheme == name))
         {
             return Ok(());
         }
-        let sets = items(wanted).map(|requirement| {
+        let sets = items(accepted).map(|requirement| {
             Vec::from_iter(entries(requirement).map(|(name, _)| &name[..])).join(" and ")
         });
         let has = chosen.as_ref().map_or("none", |(name, _)| name);
@@ -85,7 +88,8 @@ impl Security {
     }
 }
 
-/// Returns the manifest's credential for a security scheme, or `None` if it is unsupported.
+/// Returns a security scheme in the manifest's format, or `None` if the scheme is unsupported. Each
+/// `secret` is the name under which the operator stores the value, not the value itself.
 fn credential(scheme: &Value, scopes: &str) -> Option<Value> {
     let lowercase = |key: &str| scheme[key].as_str().unwrap_or_default().to_ascii_lowercase();
     let token_url = scheme["flows"]["clientCredentials"]["tokenUrl"].as_str();

@@ -1,4 +1,5 @@
-//! A capability that a bridge imports. Its declarations default to the most cautious values.
+//! A capability (an operation that agents can call) that a bridge has imported from an OpenAPI
+//! document or an MCP server. Its declarations default to the most cautious values.
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -12,11 +13,11 @@ const MAX_SUMMARY_LENGTH: usize = 200;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Class {
-    /// It changes nothing.
+    /// The capability changes nothing.
     Read,
-    /// It only adds or updates.
+    /// The capability only adds or updates.
     Write,
-    /// It may do anything.
+    /// The capability may do anything.
     Destructive,
 }
 
@@ -42,7 +43,7 @@ pub struct Capability {
 }
 
 impl Capability {
-    /// Creates a capability. `binding` is whatever a call needs besides its arguments: the host
+    /// Creates a capability. `binding` is whatever a call needs besides its arguments: Purser
     /// stores it, and [`Call::binding`](super::Call::binding) returns it.
     pub fn new(args_schema: Value, binding: &impl Serialize) -> Self {
         Self {

@@ -1,4 +1,5 @@
-//! Collects the capabilities that a bridge imports, and applies the operator's filters to them.
+//! Collects the operations found in an OpenAPI document or an MCP server, and applies the
+//! operator's filters. They become capabilities in the manifest (the connector's declaration).
 
 use std::collections::{BTreeMap, BTreeSet};
 

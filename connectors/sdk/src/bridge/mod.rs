@@ -1,8 +1,8 @@
-//! A bridge is a connector whose capabilities come from somewhere else, such as an API description.
+//! A bridge is a connector that imports its capabilities (operations), as from an OpenAPI document.
 //!
-//! `purser connector add` runs the bridge's import once. The host stores the resulting manifest.
-//! With each call it passes back the capability's binding, which is the data that the bridge needs
-//! to reach the upstream operation. See [`bridge!`](crate::bridge!).
+//! `purser connector add` runs the bridge's import once. Purser stores the resulting manifest. With
+//! each call it passes back the capability's binding, which is the data that the bridge needs to
+//! reach the upstream operation. See [`bridge!`](crate::bridge!).
 
 mod capability;
 mod imported;
@@ -26,9 +26,9 @@ use crate::json::from_json;
 pub struct Call {
     /// The capability's name.
     pub name: String,
-    /// The arguments, which the host has validated against the capability's schema.
+    /// The arguments, which Purser has validated against the capability's schema.
     pub args: Map<String, Value>,
-    /// When the host stops the call, in milliseconds since the Unix epoch.
+    /// When Purser stops the call, in milliseconds since the Unix epoch.
     pub deadline: u64,
     binding: String,
 }

@@ -2,8 +2,7 @@
 //!
 //! Models send null for fields that they have no value for, and many upstreams treat a null as
 //! "clear this field". So a write refuses a null in an optional argument, and a caller who means it
-//! lists the field in `set_null`. The host learns which arguments those are from that list's
-//! schema.
+//! lists the field in `set_null`. Purser learns which arguments those are from that list's schema.
 
 use serde_json::{Map, Value, json};
 

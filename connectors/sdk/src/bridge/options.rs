@@ -1,4 +1,4 @@
-//! The options of `purser connector add`, as a bridge's import receives them.
+//! The options of `purser connector add`, for a connector that imports an upstream's operations.
 
 use std::collections::BTreeMap;
 
@@ -31,7 +31,7 @@ pub struct Options {
 pub enum File {
     /// The file's contents.
     Text(String),
-    /// Why the host did not read it.
+    /// Why Purser did not read it.
     Error(String),
 }
 

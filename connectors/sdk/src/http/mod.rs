@@ -1,4 +1,4 @@
-//! An HTTP client for the connector's [`Origin`](crate::Origin). Its errors tell the host whether a
+//! An HTTP client for the connector's [`Origin`](crate::Origin). Its errors tell Purser whether a
 //! write may have taken effect.
 //!
 //! ```no_run

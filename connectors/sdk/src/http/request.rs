@@ -18,7 +18,7 @@ pub struct Request {
     pub method: String,
     /// The absolute URL, with its query.
     pub url: String,
-    /// The headers, without the credential, which the host adds.
+    /// The headers, without the credential, which Purser adds.
     pub headers: Vec<(String, String)>,
     /// The body, which may be empty.
     pub body: Vec<u8>,

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{Error, Result};
 
-/// An HTTP response. The host has redacted any secret in it.
+/// An HTTP response. Purser has scrubbed any secret from it.
 #[derive(Debug, Clone)]
 pub struct Response {
     /// The status code, such as 200.
@@ -19,12 +19,12 @@ pub struct Response {
     pub headers: Vec<(String, String)>,
     /// The body, which may be empty.
     pub body: Vec<u8>,
-    /// True if the request that this answers could change something.
+    /// True if the request that this responds to could change something.
     pub(super) is_write: bool,
 }
 
 impl Response {
-    /// Creates a response with no headers, as for a test's fake vendor.
+    /// Creates a response with no headers, as for a test's fake upstream.
     pub fn new(status: u16, body: impl Into<Vec<u8>>) -> Self {
         Self { status, headers: Vec::new(), body: body.into(), is_write: false }
     }
@@ -42,7 +42,7 @@ impl Response {
         (200..300).contains(&self.status)
     }
 
-    /// Returns true if the status means that the vendor did nothing.
+    /// Returns true if the status means that the upstream did nothing.
     pub(super) fn is_refusal(&self) -> bool {
         matches!(self.status, 400..=407 | 410..=499)
     }
@@ -93,7 +93,7 @@ impl Response {
     /// Returns how long a rate limit lasts, from `Retry-After`, or else from `X-RateLimit-Reset` if
     /// `X-RateLimit-Remaining` is 0.
     pub fn limited_for(&self) -> Option<Duration> {
-        // Vendors give either a Unix time or a delay, and no delay is this long.
+        // Upstreams give either a Unix time or a delay, and no delay is this long.
         const MIN_UNIX_TIME: Duration = Duration::from_secs(1_000_000_000);
         self.retry_after().or_else(|| {
             self.header("x-ratelimit-remaining").filter(|left| left.trim() == "0")?;
@@ -133,7 +133,7 @@ impl Response {
     /// | 3xx | rejected | unknown |
     /// | other 4xx | rejected | rejected |
     ///
-    /// Where a vendor means something else, look at [`Self::status`] first.
+    /// Where an upstream means something else, look at [`Self::status`] first.
     pub fn checked(self) -> Result<Self> {
         if self.is_success() { Ok(self) } else { Err(self.error(&self.text())) }
     }

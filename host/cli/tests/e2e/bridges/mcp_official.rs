@@ -89,7 +89,7 @@ fn the_reference_server_is_classified_by_its_hints_and_its_results_are_complete(
     );
     assert_eq!(
         added[0]["skipped"],
-        json!([{"name": "simulate-research-query", "reason": "it runs only as an MCP task"}])
+        json!([{"name": "simulate-research-query", "reason": "the tool runs only as an MCP task"}])
     );
 
     let (_server, mut admin) = demo.serve_for_admin();

@@ -215,8 +215,8 @@ fn a_malformed_tool_is_reported_and_the_others_are_imported() {
         "up.takes_anything_2  reads",
         "up.remote  ",
         "up.nonsense  ",
-        "mirrored: its x-mcp-header",
-        r"bare\u{1b}[2J: it has no",
+        "mirrored: the tool's x-mcp-header",
+        r"bare\u{1b}[2J: the tool has no",
     ] {
         assert!(shown.contains(reason), "{shown}");
     }

@@ -45,14 +45,14 @@ fn every_operation_is_imported_or_listed_with_its_reason() {
     assert_eq!(
         skipped.collect::<Value>(),
         json!({
-            "exportItems": "its result is application/zip, and not text",
-            "getSecrets": "its path has {name}, which it does not describe",
+            "exportItems": "the result is application/zip, and not text",
+            "getSecrets": "the path has {name}, which the operation does not describe",
             "askItem": "OPTIONS is never sent",
-            "uploadPhoto": "its body is image/png, and not text",
-            "elsewhere": "it is at another server, https://uploads.shop.example",
-            "inAnotherFile": "it refers to bodies.yaml#/Photo, which is not there",
-            "byCertificate": "it needs the credential key and other, and the connector has key; choose one with --auth",
-            "undescribed": "its path has {id}, which it does not describe",
+            "uploadPhoto": "the body is image/png, and not text",
+            "elsewhere": "the operation is at another server, https://uploads.shop.example",
+            "inAnotherFile": "the operation refers to bodies.yaml#/Photo, which is not there",
+            "byCertificate": "the operation needs the credential key and other, and the connector has key; choose one with --auth",
+            "undescribed": "the path has {id}, which the operation does not describe",
         })
     );
 }
@@ -76,7 +76,7 @@ fn filters_select_operations_and_flags_set_their_risk() {
     );
     assert_refused(
         &demo.try_add("shop", &["--openapi", &shop.description(), "--operation", "upload*"]),
-        "its body is image/png",
+        "the body is image/png",
     );
 }
 
@@ -115,7 +115,7 @@ fn a_description_saved_on_windows_is_read_and_a_bad_one_is_refused_with_its_caus
         ("openapi: 3.0.0\n paths: [".into(), "line 2"),
         (r#"{"swagger": "2.0"}"#.into(), "Swagger 2.0"),
         ("openapi: 4.0.0".into(), "only 3.0 to 3.2"),
-        ("<html>".into(), "no OpenAPI description"),
+        ("<html>".into(), "not an OpenAPI document"),
         ("o\0p\0".into(), "UTF-8"),
         ("openapi: 3.1.0".into(), "would have no capability"),
         (format!("a0: &a0 x\n{bomb}"), "neither JSON nor YAML"),
