@@ -102,7 +102,8 @@ impl Transaction {
             self.confined().as_host(RELEASE_SAVEPOINT)?;
             self.write_time += began.elapsed();
         }
-        let was_stopped_early = matches!(result, Err(SqlError::TimedOut)) && Instant::now() < deadline;
+        let was_stopped_early =
+            matches!(result, Err(SqlError::TimedOut)) && Instant::now() < deadline;
         if is_too_large || was_stopped_early { Ok(None) } else { result.map(Some) }
     }
 
