@@ -228,8 +228,9 @@ impl Run {
                 }
                 true
             }
+            // The record is of an earlier step of this plan, and a later write may have undone that step.
             None if dedup.assumed
-                && self.has_same_plan_as(completion)
+                && (self.has_same_plan_as(completion) || dedup_context.resent_run.is_some())
                 && self.has_other_write_after(completion.step, dedup) =>
             {
                 false
