@@ -5,22 +5,21 @@ use std::process::Command;
 
 use cargo_metadata::{DependencyKind, MetadataCommand};
 
-/// Which of the workspace's crates each may depend on. Adapters know the engine, and not each other.
+/// Which of the workspace's crates each may depend on. Adapters depend on the ports, and not on the engine.
 fn may_use(user: &str) -> &'static [&'static str] {
     match user {
         "purser-core" | "purser-bundle" | "purser-company" | "purser-harness"
         | "purser-sdk-macros" | "purser-sqlite" => &[],
         "purser-agent" => &["core", "files"],
-        "purser-policy" | "purser-discovery" | "purser-fuzz" | "purser-ports" | "purser-files" => {
-            &["core"]
+        "purser-fuzz" | "purser-ports" | "purser-files" => &["core"],
+        "purser-engine" | "purser-policy" | "purser-discovery" | "purser-telemetry" => {
+            &["core", "ports"]
         }
-        "purser-engine" => &["core", "ports", "policy", "discovery"],
         "purser-store" => &["core", "ports", "sqlite", "files"],
         "purser-sandbox" => &["core", "ports", "sqlite"],
         "purser-egress" => &["core", "ports", "files"],
         "purser-identity" => &["core", "ports", "files", "egress"],
         "purser-connectors" => &["core", "ports", "files", "egress", "sandbox"],
-        "purser-telemetry" => &["core", "ports"],
         "purser-mcp" | "purser-console" => &["core", "ports", "engine"],
         "purser-host" => &[
             "core",
@@ -53,7 +52,9 @@ fn may_use(user: &str) -> &'static [&'static str] {
         ],
         "purser-simulator" => &["core", "ports", "engine"],
         "purser-catalogue" => &["bundle"],
-        "purser-bench" => &["agent", "bundle", "catalogue", "core", "harness", "simulator"],
+        "purser-bench" => {
+            &["agent", "bundle", "catalogue", "core", "files", "harness", "simulator"]
+        }
         "purser-weakened" => &["core", "ports"],
         "purser-sdk" => &["sdk-macros"],
         guest if guest.starts_with("purser-connector-") || guest.starts_with("purser-fixture-") => {
