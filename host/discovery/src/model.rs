@@ -97,3 +97,25 @@ impl Model {
 fn first_line(error: &candle_core::Error) -> String {
     error.to_string().lines().next().unwrap_or_default().to_owned()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The expected values are from ONNX Runtime, on the ONNX export of all-MiniLM-L6-v2, one text at a time.
+    #[test]
+    fn a_padded_batch_gets_the_vectors_of_an_independent_implementation() {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../.tools/model");
+        let texts = vec![
+            "sign the guest book",
+            "List the open requests of one customer, with the newest first.",
+        ];
+        let expected =
+            [[0.01045, 0.07825, 0.02511, -0.01423], [0.00323, -0.05602, -0.04214, -0.01935]];
+        let vectors = Model::load(&folder).unwrap().embed(texts).unwrap();
+        for (text, start) in expected.iter().enumerate() {
+            let vector = &vectors[text][..start.len()];
+            assert!(vector.iter().zip(start).all(|(a, b)| (a - b).abs() < 1e-4), "{vector:?}");
+        }
+    }
+}
