@@ -66,11 +66,16 @@ impl<'a> StepBudgets<'a> {
         read_set: &mut ReadSet,
     ) -> Result<Option<Problem>, Error> {
         let run = self.pending_run.run();
-        for allowance in run.allowances.iter().filter(|_| !run.current().is_charged()) {
-            if !self.fits(Counter::Calls(&allowance.budget), 1, allowance.calls, read_set).await? {
+        for call_budget in
+            run.call_budgets.iter().filter(|_| !run.current().counts_against_call_budgets())
+        {
+            if !self
+                .fits(Counter::Calls(&call_budget.budget), 1, call_budget.calls, read_set)
+                .await?
+            {
                 let message = format!(
                     "This token has used its budget of {} calls (max_calls). Do not retry; tell the user.",
-                    allowance.calls
+                    call_budget.calls
                 );
                 return Ok(Some(Problem::new("call_budget_exhausted", message)));
             }
@@ -103,7 +108,8 @@ impl<'a> StepBudgets<'a> {
         let principal = &self.pending_run.run().principal;
         let budgets = self.context.rules.load().budgets(&principal.tenant);
         let Some(limit) = budgets.waiting_approvals else { return Ok(None) };
-        let fits = self.fits(Counter::Waiting(principal), 1, limit.get(), read_set).await?;
+        let fits =
+            self.fits(Counter::PendingApprovals(principal), 1, limit.get(), read_set).await?;
         Ok((!fits).then(|| {
             let message = format!(
                 "This needs approval, and {principal} has used the budget of {limit} waiting requests \
@@ -117,9 +123,9 @@ impl<'a> StepBudgets<'a> {
     pub(crate) async fn has_call_to_spare(&self) -> Result<bool, Error> {
         let run = self.pending_run.run();
         let calls_needed = run.steps()[run.current().number - 1..].len() as i64 + 1;
-        for allowance in &run.allowances {
-            let calls = Counter::Calls(&allowance.budget);
-            if !self.fits(calls, calls_needed, allowance.calls, &mut ReadSet::default()).await? {
+        for call_budget in &run.call_budgets {
+            let calls = Counter::Calls(&call_budget.budget);
+            if !self.fits(calls, calls_needed, call_budget.calls, &mut ReadSet::default()).await? {
                 return Ok(false);
             }
         }

@@ -86,7 +86,8 @@ impl Context {
     pub(crate) fn new_run_id(&self) -> RunId {
         let since_epoch = self.clock.since_epoch();
         let mut nonce: [u8; 9] = self.random.bytes();
-        // The nonce starts with the fraction of the millisecond, so that runs in quick succession sort in order.
+        // The nonce starts with the fraction of the millisecond, so that runs in quick succession
+        // sort in order.
         nonce[0] = (since_epoch.subsec_micros() % 1_000 / 4) as u8;
         RunId::new(Timestamp::from_millis(0) + since_epoch, nonce)
     }
@@ -134,7 +135,7 @@ impl Context {
         Some(format!("{}/console/approvals/{id}", self.public_url()?))
     }
 
-    /// Adds the URL and the command with which an approver can answer the request.
+    /// Adds the URL and the command with which an approver can answer the approval request.
     pub(crate) fn add_links(&self, notice: &mut ApprovalNotice) {
         notice.url = self.approval_url(&notice.id);
         notice.command = Some(format!("purser approvals approve {}", notice.id));

@@ -185,8 +185,9 @@ impl Engine {
         self.scheduler.catch_up(time_limit).await
     }
 
-    /// Waits until a run that a command has changed ends or waits for a person, or `time_limit` has passed. If no
-    /// server resumes the run within a moment, this process loads the connectors and drives it.
+    /// Waits until a run that a command has changed ends or waits for a person, or `time_limit` has
+    /// passed. If no server resumes the run within a moment, this process loads the connectors and
+    /// drives it.
     pub async fn drive_until_idle(
         &self,
         id: &RunId,

@@ -1,9 +1,10 @@
-//! The read set of optimistic concurrency: the shared keys and totals that a decision was based on. They
-//! become preconditions of the commit, so the decision is stored only if they still hold.
+//! The read set of optimistic concurrency: the stored values and counter totals that were read
+//! while processing a step. They become preconditions of the run's next commit, which fails if one
+//! has changed.
 
 use std::ops::RangeInclusive;
 
-use purser_core::run::{ExpectedTotal, Key, KillSwitch, PendingRun, read_key};
+use purser_core::run::{ExpectedTotal, Key, KillSwitch, PendingRun, parse_stored_value};
 use purser_core::{TenantId, Timestamp};
 use purser_ports::Store;
 use serde::de::DeserializeOwned;
@@ -17,13 +18,15 @@ pub(crate) struct ReadSet {
 }
 
 impl ReadSet {
-    pub(crate) async fn key<T: DeserializeOwned + Default>(
+    /// Reads a value from the key-value table, and makes the commit require it to be unchanged. An
+    /// absent value gives the default.
+    pub(crate) async fn read_value<T: DeserializeOwned + Default>(
         &mut self,
         store: &dyn Store,
         key: Key,
     ) -> Result<T, Error> {
         let stored = store.key(key).await?;
-        let value = read_key(stored.as_deref())?.unwrap_or_default();
+        let value = parse_stored_value(stored.as_deref())?.unwrap_or_default();
         self.depend_on(key, stored);
         Ok(value)
     }
@@ -37,20 +40,21 @@ impl ReadSet {
         store: &dyn Store,
         tenant: &TenantId,
     ) -> Result<bool, Error> {
-        Ok(self.key::<KillSwitch>(store, KillSwitch::KEY).await?.is_paused(tenant))
+        Ok(self.read_value::<KillSwitch>(store, KillSwitch::KEY).await?.is_paused(tenant))
     }
 
-    /// Reads a counter's total. If `is_decisive`, the commit requires the total to be unchanged.
+    /// Sums the amounts in a counter that have not expired at `at`. If `require_unchanged`, the
+    /// commit fails unless the total is still the same.
     pub(crate) async fn total(
         &mut self,
         store: &dyn Store,
         counter: Key,
         at: Timestamp,
-        is_decisive: bool,
+        require_unchanged: bool,
     ) -> Result<i64, Error> {
         let total = store.total(counter, at).await?;
-        if is_decisive {
-            self.expect(counter, at, total..=total);
+        if require_unchanged {
+            self.depend_on_total(counter, at, total..=total);
         }
         Ok(total)
     }
@@ -65,18 +69,18 @@ impl ReadSet {
     ) -> Result<bool, Error> {
         let is_within = store.total(counter, at).await? <= max;
         if is_within {
-            self.expect(counter, at, 0..=max);
+            self.depend_on_total(counter, at, 0..=max);
         }
         Ok(is_within)
     }
 
-    fn expect(&mut self, counter: Key, at: Timestamp, range: RangeInclusive<i64>) {
+    fn depend_on_total(&mut self, counter: Key, at: Timestamp, range: RangeInclusive<i64>) {
         self.totals.push(ExpectedTotal { counter, at, range });
     }
 
     /// Adds what was read to the preconditions of the run's next commit.
-    pub(crate) fn bind(self, pending_run: &mut PendingRun) {
+    pub(crate) fn add_to(self, pending_run: &mut PendingRun) {
         self.keys.into_iter().for_each(|(key, value)| pending_run.depend_on(key, value));
-        self.totals.into_iter().for_each(|total| pending_run.expect(total));
+        self.totals.into_iter().for_each(|total| pending_run.depend_on_total(total));
     }
 }

@@ -68,7 +68,7 @@ pub async fn replay(
         Err(StoreError::Damaged(detail)) => {
             return unreplayable(Conclusion::Tampered, "journal", detail);
         }
-        records => PendingRun::entries_of(&records?)?,
+        records => PendingRun::parse_journal_records(&records?)?,
     };
     let mut findings = Vec::new();
     let mut note = |kind, step, detail| {

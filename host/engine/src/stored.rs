@@ -1,6 +1,6 @@
-//! Typed access to the database, which holds runs and keys (small values that runs share) only as text.
+//! Typed access to the database, which holds runs and store keys (small values that runs share) only as text.
 
-use purser_core::run::{Key, KeyWrite, PendingRun, Run, read_key};
+use purser_core::run::{Key, KeyWrite, PendingRun, Run, parse_stored_value};
 use purser_core::{RunId, TenantId, Timestamp};
 use purser_ports::Store;
 use serde::Serialize;
@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use crate::error::Error;
 
-/// How many keys are listed in one call of the store.
+/// How many store keys are listed in one call of the store.
 pub(crate) const KEYS_PER_PAGE: usize = 200;
 
 /// Loads a run so that inputs can be fed to it.
@@ -24,12 +24,12 @@ pub(crate) async fn run(store: &dyn Store, id: &RunId) -> Result<Option<Run>, Er
     Ok(pending_run(store, id).await?.map(PendingRun::into_run))
 }
 
-/// Reads a key's value. A decision about a run must use a `ReadSet` instead if it depends on the value.
+/// Reads a store key's value. A decision about a run must use a `ReadSet` instead if it depends on the value.
 pub(crate) async fn value<T: DeserializeOwned>(
     store: &dyn Store,
     key: Key,
 ) -> Result<Option<T>, Error> {
-    Ok(read_key(store.key(key).await?.as_deref())?)
+    Ok(parse_stored_value(store.key(key).await?.as_deref())?)
 }
 
 pub(crate) fn key_write(
@@ -40,8 +40,9 @@ pub(crate) fn key_write(
     KeyWrite { key, value: serde_json::json!(value).to_string(), prunable_from }
 }
 
-/// Changes a key by compare-and-swap. `change` gets the current value, and returns the write to make, if any,
-/// and this function's result. It is called again if another writer changes the key first.
+/// Changes a store key by compare-and-swap. `change` gets the current value, and returns the write
+/// to make, if any, and this function's result. It is called again if another writer changes the
+/// store key first.
 pub(crate) async fn update<T: DeserializeOwned, R>(
     store: &dyn Store,
     tenant: Option<&TenantId>,
@@ -50,7 +51,7 @@ pub(crate) async fn update<T: DeserializeOwned, R>(
 ) -> Result<R, Error> {
     loop {
         let current = store.key(key).await?;
-        let (write, result) = change(read_key(current.as_deref())?);
+        let (write, result) = change(parse_stored_value(current.as_deref())?);
         let Some(write) = write else { return Ok(result) };
         if store.swap_key(tenant.cloned(), current, write).await? {
             return Ok(result);

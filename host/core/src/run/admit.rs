@@ -101,15 +101,16 @@ pub(super) fn on_assessed(run: &Run, assessment: Assessment, now: Timestamp) -> 
         }
     }
 
-    // A step that the kill switch holds is assessed again on release, because its facts may change
-    // during the pause.
+    // A step that the kill switch pauses is assessed again afterwards, because what it would do may
+    // change during the pause.
     if paused && proposal.risk.is_write() {
         events.push(Event::Held);
         return events;
     }
     events.extend(reserve);
     events.push(Event::IntentRecorded { operation_id: run.id.operation(step.number) });
-    // A write is marked as sent only when it has a permit. A read is safe to send again anyway.
+    // A write gets its `Sent` event only once it has a concurrency slot. A read is safe to send
+    // again anyway.
     if !proposal.risk.is_write() {
         events.push(Event::Sent { attempt: 1 });
     }
@@ -172,7 +173,7 @@ fn binding(run: &Run, proposal: &Proposal) -> Digest {
 fn deduplication_events(dedup: DedupKey, dedup_outcome: DedupOutcome) -> Vec<Event> {
     match dedup_outcome {
         DedupOutcome::None => vec![Event::Released],
-        DedupOutcome::Unsettled(leader) => vec![Event::Followed { dedup, leader }],
+        DedupOutcome::Unfinished(leader) => vec![Event::Followed { dedup, leader }],
         DedupOutcome::Declined => {
             let message =
                 "An approver has declined an equal request. Do not resubmit; tell the user.";
@@ -200,10 +201,14 @@ fn deduplication_events(dedup: DedupKey, dedup_outcome: DedupOutcome) -> Vec<Eve
 
 pub(super) fn on_duplicate_checked(run: &Run, dedup_outcome: DedupOutcome) -> Vec<Event> {
     match (&run.current().phase, dedup_outcome) {
-        (Phase::Following(_, known), DedupOutcome::Unsettled(leader)) if leader == *known => {
+        (Phase::AwaitingEqualWrite(_, known), DedupOutcome::Unfinished(leader))
+            if leader == *known =>
+        {
             Vec::new()
         }
-        (Phase::Following(dedup, _), dedup_outcome) => deduplication_events(*dedup, dedup_outcome),
+        (Phase::AwaitingEqualWrite(dedup, _), dedup_outcome) => {
+            deduplication_events(*dedup, dedup_outcome)
+        }
         _ => Vec::new(),
     }
 }

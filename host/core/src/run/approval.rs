@@ -16,6 +16,7 @@ pub enum Channel {
     InBand,
 }
 
+/// The person who decided an approval request, with their roles at that time.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Approver {
     #[serde(flatten)]
@@ -24,6 +25,7 @@ pub struct Approver {
     pub channel: Channel,
 }
 
+/// One person's approval of one step.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Approval {
     pub by: Approver,
@@ -32,7 +34,7 @@ pub struct Approval {
     pub note: Option<String>,
 }
 
-/// What a caller is told about a request that waits for approval.
+/// What a caller is told about an approval request that waits for a decision.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ApprovalNotice {
     pub id: ApprovalId,

@@ -17,7 +17,7 @@ const MAX_FORMS: usize = 8;
 
 impl ApprovalRequest {
     fn check_open(&self, run: &Run, now: Timestamp) -> Result<(), CommandError> {
-        if self.state != RequestState::Waiting || run.current().phase != Phase::Asking {
+        if self.state != RequestState::Waiting || run.current().phase != Phase::AwaitingApproval {
             return Err(CommandError::AlreadyDecided(self.state));
         }
         if now >= self.expires_at {
@@ -35,6 +35,8 @@ impl ApprovalRequest {
     }
 }
 
+/// Returns the events of an approver's decision, or why that person cannot decide the approval
+/// request.
 pub(super) fn answer(
     run: &Run,
     id: &ApprovalId,
@@ -61,7 +63,7 @@ pub(super) fn answer(
     Ok(vec![request.approved(by, note, now)])
 }
 
-/// Returns the request, if a confirmation from the requester's own client would be enough to
+/// Returns the approval request, if a confirmation from the requester's own client would be enough to
 /// approve it.
 fn confirmable_request<'a>(
     run: &'a Run,
@@ -91,7 +93,7 @@ pub(super) fn offer(
     has_room.then_some(Event::FormOffered { nonce }).ok_or(CommandError::NotInBand)
 }
 
-/// Approves the request, given the nonce of a form that the requester has confirmed.
+/// Approves the approval request, given the nonce of a form that the requester has confirmed.
 pub(super) fn confirm(
     run: &Run,
     id: &ApprovalId,

@@ -1,7 +1,7 @@
-//! Lists what differs between a request for approval and the same step at a later time.
+//! Lists what differs between an approval request and the same step at a later time.
 //!
-//! This only explains a difference to people. Whether an approval still counts is decided by the request's
-//! binding (a digest of what the approver was shown).
+//! This only explains a difference to people. Whether an approval still counts is decided by the
+//! approval request's `binding`, a digest of what the approver was shown.
 
 use std::fmt;
 
@@ -129,7 +129,7 @@ fn proposal_changes(before: &Proposal, after: &Proposal) -> Vec<Change> {
 }
 
 impl ApprovalRequest {
-    /// What an approval of this request would not cover, given a fresh proposal and verdict.
+    /// What approving this request would not cover, given a fresh proposal and verdict.
     pub fn changes_in(&self, proposal: &Proposal, verdict: &Verdict) -> Vec<Change> {
         let mut changes = proposal_changes(&self.proposal, proposal);
         if let PolicyDecision::Ask { reason, .. } = &verdict.ruling {
@@ -166,7 +166,7 @@ impl ApprovalRequest {
     }
 }
 
-/// A request that was never used, and the request for the same step that superseded it.
+/// An approval request that was never used, and the approval request for the same step that superseded it.
 #[derive(Debug, Clone, Copy)]
 pub struct Replacement<'a> {
     pub old: &'a ApprovalRequest,
@@ -185,7 +185,7 @@ impl Replacement<'_> {
         changes
     }
 
-    /// One sentence that says why the old request was not used. It quotes no connector's or agent's
+    /// One sentence that says why the old approval request was not used. It quotes no connector's or agent's
     /// text.
     pub fn explanation(&self) -> String {
         let mut causes = Vec::new();
@@ -215,12 +215,12 @@ impl Replacement<'_> {
 
 impl Run {
     fn replacements(&self) -> impl Iterator<Item = Replacement<'_>> {
-        // Steps run in order, so the requests of one step are adjacent.
+        // Steps run in order, so the approval requests of one step are adjacent.
         let pairs = self.requests().iter().zip(self.requests().iter().skip(1));
         pairs.filter(|(old, new)| old.step == new.step).map(|(old, new)| Replacement { old, new })
     }
 
-    /// The replacement in which a later request superseded `request`, if one did.
+    /// The replacement in which a later approval request superseded `request`, if one did.
     pub fn replacement_of(&self, request: &ApprovalRequest) -> Option<Replacement<'_>> {
         self.replacements().find(|replacement| replacement.old.id == request.id)
     }

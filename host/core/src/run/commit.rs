@@ -9,21 +9,23 @@ use serde::Serialize;
 use super::status::Status;
 use crate::{ApprovalId, Digest, OperationId, RunId, TenantId, Timestamp, UserId, WorkerId};
 
-/// The key of a small value that runs share, such as a deduplication record or the kill switch.
+/// A store key: the name of a small value in the database's key-value table, such as a
+/// deduplication record or the kill switch. Counters are named in the same way.
 pub type Key = Digest;
 
+/// One transaction on one run. Nothing is written unless every `expected_*` field holds.
 #[derive(Debug, Clone)]
 pub struct Commit {
     /// The run's summary after this commit.
     pub summary: Summary,
-    /// How many records the run must have so far, for optimistic concurrency. Zero creates the run.
+    /// How many journal records the run must have so far. Zero creates the run.
     pub expected_version: u32,
     pub lease: Lease,
-    /// The run's next record, as JSON. A commit that only gives up the lease has none.
+    /// The run's next journal record, as JSON. A commit that only gives up the lease has none.
     pub record: Option<String>,
-    /// The read set of keys. Each key must still have this value, or still be absent.
+    /// The store keys that were read. Each must still have this value, or still be absent.
     pub expected_keys: Vec<(Key, Option<String>)>,
-    /// The keys to write. Writing a key also wakes every other run that waits on it.
+    /// The values to store. Writing one also wakes every other run that waits for it to change.
     pub keys: Vec<KeyWrite>,
     /// The read set of counters. Each total must still be in its range, before this commit's
     /// changes.
@@ -36,9 +38,10 @@ pub struct Commit {
     pub stats: Vec<StatsBucket>,
     /// When the run next needs a driver, if nothing wakes it sooner.
     pub wake_at: Option<Timestamp>,
-    /// The key whose next write wakes the run.
+    /// The store key whose next write wakes the run.
     pub waits_on: Option<Key>,
-    /// The commit must be flushed, so that it survives a loss of power, before it is acknowledged.
+    /// True if the commit must reach the disk before it is acknowledged, so that it survives a loss
+    /// of power.
     pub flush: bool,
 }
 
@@ -54,6 +57,7 @@ pub enum Lease {
     Leave,
 }
 
+/// A value to put in the key-value table.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct KeyWrite {
     pub key: Key,
@@ -62,8 +66,8 @@ pub struct KeyWrite {
     pub prunable_from: Option<Timestamp>,
 }
 
-/// One row of a counter. A counter's total is the sum of its unexpired shares, and amounts for an
-/// equal share are stored as one.
+/// One row of a counter, to which runs add amounts. A counter's total is the sum of its unexpired
+/// rows. Amounts with the same counter, expiry and run are stored in one row.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Share {
     pub counter: Key,
@@ -114,7 +118,7 @@ pub struct Summary {
     /// run of one step, which `capability` and `status` describe in full.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub writes: Vec<ListedWrite>,
-    /// The run has asked for approval or been uncertain, so it concerns approvers.
+    /// True if the run has asked for approval or been uncertain, and so concerns approvers.
     #[serde(skip)]
     pub escalated: bool,
 }
@@ -143,7 +147,7 @@ impl Summary {
     }
 }
 
-/// The subject of an outbox entry: a request or an uncertain write that waits for a person.
+/// What a notification is about: an approval request or an uncertain write that waits for a person.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum OutboxTopic {
     Approval(ApprovalId),

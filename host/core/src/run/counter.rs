@@ -1,5 +1,7 @@
-//! The totals that are kept across runs: money moved, declined requests, and the use of budgets. A counter is
-//! a sum of shares (amounts that expire), and a target is the upstream record that a write acts on.
+//! Names the totals that are kept across runs: money moved, declined approval requests, and the use
+//! of budgets. A total is the sum of shares, which are the amounts that runs have added and which
+//! may expire. A *target* is the upstream record that a write acts on, such as the payment of a
+//! refund.
 
 use serde_json::{Value, json};
 
@@ -16,17 +18,18 @@ use crate::{Digest, Principal, TenantId, Timestamp, TokenId};
 #[derive(Debug, Clone, Copy)]
 pub enum Counter<'a> {
     /// Money ever moved on one target, in one currency.
-    TargetTotal(Subject<'a>, &'a Money),
+    TargetTotal(PreparedWrite<'a>, &'a Money),
     /// Money moved by one user in the last day, in one currency.
     UserTotal(&'a Principal, &'a Money),
-    /// Requests about one target that were declined in the last day.
-    Declines(Subject<'a>),
-    /// Writes on one target that were sent or declined. Each share names its run.
-    Writes(Subject<'a>),
-    /// Steps on one target that have asked for approval and are not sent yet. Each share names its run.
-    Requests(Subject<'a>),
-    /// One user's requests that wait for an answer.
-    Waiting(&'a Principal),
+    /// Approval requests about one target that were declined in the last day.
+    Declines(PreparedWrite<'a>),
+    /// An index of the runs with a write on one target that was sent or declined.
+    Writes(PreparedWrite<'a>),
+    /// An index of the runs with a step on one target that has asked for approval and is not sent
+    /// yet.
+    UnsentApprovalRequests(PreparedWrite<'a>),
+    /// One user's approval requests that wait for a decision.
+    PendingApprovals(&'a Principal),
     /// Steps charged to the budget that was made with this token.
     Calls(&'a TokenId),
     /// Rows that one user has read in the last hour.
@@ -35,17 +38,19 @@ pub enum Counter<'a> {
     JournalBytes(&'a Principal),
 }
 
-/// The target of a write, for counting. All the steps of a capability that name no target share one
-/// subject, so that omitting the target does not evade a total.
+/// A write whose connector has said what it would do. It determines which counters the write adds
+/// to.
 #[derive(Debug, Clone, Copy)]
-pub struct Subject<'a> {
+pub struct PreparedWrite<'a> {
     pub tenant: &'a TenantId,
     pub capability: &'a str,
     pub proposal: &'a Proposal,
 }
 
-impl Subject<'_> {
-    fn name(self) -> Value {
+impl PreparedWrite<'_> {
+    /// Identifies the write's target in a counter's key. All the writes of a capability that name
+    /// no target count as having the same one, so that omitting the target does not evade a total.
+    fn target_name(self) -> Value {
         let connector = connector_of(self.capability);
         match &self.proposal.facts.target {
             Some(target) => json!([self.tenant, connector, target.entity, target.id]),
@@ -58,12 +63,12 @@ impl Counter<'_> {
     pub fn key(self) -> Key {
         let unit = |money: &Money| json!([money.currency.to_uppercase(), money.exponent]);
         Digest::of_json(match self {
-            Self::TargetTotal(subject, money) => json!(["target", subject.name(), unit(money)]),
+            Self::TargetTotal(write, money) => json!(["target", write.target_name(), unit(money)]),
             Self::UserTotal(principal, money) => json!(["user", principal, unit(money)]),
-            Self::Declines(subject) => json!(["declines", subject.name()]),
-            Self::Writes(subject) => json!(["writes", subject.name()]),
-            Self::Requests(subject) => json!(["requests", subject.name()]),
-            Self::Waiting(principal) => json!(["waiting", principal]),
+            Self::Declines(write) => json!(["declines", write.target_name()]),
+            Self::Writes(write) => json!(["writes", write.target_name()]),
+            Self::UnsentApprovalRequests(write) => json!(["requests", write.target_name()]),
+            Self::PendingApprovals(principal) => json!(["waiting", principal]),
             Self::Calls(budget) => json!(["calls", budget]),
             Self::Rows(principal) => json!(["rows", principal]),
             Self::JournalBytes(principal) => json!(["journal_bytes", principal]),
@@ -74,11 +79,11 @@ impl Counter<'_> {
 impl Step {
     /// Whether the step counts against call budgets. It does once policy has ruled on it, unless it
     /// is denied in the end.
-    pub fn is_charged(&self) -> bool {
+    pub fn counts_against_call_budgets(&self) -> bool {
         self.assessed.is_some() && self.status() != Status::Denied
     }
 
-    /// Whether the step has taken effect, may have, or is being dispatched.
+    /// Whether the step has taken effect, may have done so, or is about to be sent.
     pub fn may_have_effect(&self) -> bool {
         self.status() == Status::Done
             || self.ended_in_tool_error()
@@ -87,10 +92,11 @@ impl Step {
 }
 
 impl Run {
-    /// The subject of a step that has been assessed as a write.
-    pub fn subject<'a>(&'a self, step: &'a Step) -> Option<Subject<'a>> {
+    /// Returns the write that a step makes, or `None` if the step is a read or has not been
+    /// assessed.
+    pub fn prepared_write<'a>(&'a self, step: &'a Step) -> Option<PreparedWrite<'a>> {
         let (proposal, _) = step.assessed.as_ref().filter(|_| step.is_write())?;
-        Some(Subject {
+        Some(PreparedWrite {
             tenant: &self.principal.tenant,
             capability: &step.planned.capability,
             proposal,
@@ -109,12 +115,13 @@ impl Run {
             && !step.may_have_effect()
     }
 
-    /// The share by which other requests on the same target find this run while it waits.
+    /// The index entry by which approvers of other writes on the same target find this run's
+    /// approval request.
     pub fn request_share(&self) -> Option<Share> {
         let step = self.current();
-        let subject = self.subject(step).filter(|_| self.has_unsent_request(step))?;
-        subject.proposal.facts.target.is_some().then(|| Share {
-            counter: Counter::Requests(subject).key(),
+        let write = self.prepared_write(step).filter(|_| self.has_unsent_request(step))?;
+        write.proposal.facts.target.is_some().then(|| Share {
+            counter: Counter::UnsentApprovalRequests(write).key(),
             until: Timestamp::NEVER,
             run: Some(self.id.clone()),
         })

@@ -10,16 +10,19 @@ use crate::{Problem, Timestamp, UserId};
 /// Returns the events that `input` causes. There are none if it changes nothing.
 pub fn decide(run: &Run, input: Input, now: Timestamp) -> Result<Entry, CommandError> {
     let mut step = run.current();
-    let is_live = run.finished_at().is_none();
-    let is_open = is_live && matches!(step.phase, Phase::Open | Phase::Postponed(_));
-    let dispatch = step.dispatch.as_ref().filter(|_| is_live);
+    let is_unfinished = run.finished_at().is_none();
+    let awaits_assessment = is_unfinished
+        && matches!(step.phase, Phase::AwaitingAssessment | Phase::AssessmentDelayed(_));
+    let dispatch = step.dispatch.as_ref().filter(|_| is_unfinished);
     let events = match input {
         Input::ApproverDecided { id, by, approve, note } => {
             approve::answer(run, &id, by, approve, note, now)?
         }
         Input::FormOffered { id, nonce } => vec![approve::offer(run, &id, nonce, now)?],
         Input::FormConfirmed { id, nonce } => vec![approve::confirm(run, &id, nonce, now)?],
-        Input::Cancel { .. } if !is_live => return Err(CommandError::AlreadyEnded(run.status())),
+        Input::Cancel { .. } if !is_unfinished => {
+            return Err(CommandError::AlreadyEnded(run.status()));
+        }
         Input::Cancel { by } if run.cancelled_by.is_none() => vec![Event::CancelRequested { by }],
         Input::Settle { step: number, by, happened, note } => {
             step = run.step(number).ok_or(CommandError::NoSuchStep(number))?;
@@ -31,18 +34,24 @@ pub fn decide(run: &Run, input: Input, now: Timestamp) -> Result<Entry, CommandE
                 step.dispatch.as_ref().is_some_and(|dispatch| dispatch.awaits(attempt));
             if is_awaited { vec![Event::Answered { attempt, outcome }] } else { Vec::new() }
         }
-        Input::Tick if is_live => tick(run, now),
-        Input::Assessed(assessment) if is_open => admit::on_assessed(run, *assessment, now),
-        Input::Rejected(status, error) if is_open || (dispatch.is_some() && !step.is_write()) => {
+        Input::Tick if is_unfinished => tick(run, now),
+        Input::Assessed(assessment) if awaits_assessment => {
+            admit::on_assessed(run, *assessment, now)
+        }
+        Input::Rejected(status, error)
+            if awaits_assessment || (dispatch.is_some() && !step.is_write()) =>
+        {
             vec![Event::ended(status, error)]
         }
-        Input::AssessmentDelayed(delay) if is_open => {
+        Input::AssessmentDelayed(delay) if awaits_assessment => {
             vec![admit::on_assessment_delayed(run, delay, now)]
         }
         Input::DuplicateChecked(dedup_outcome) => admit::on_duplicate_checked(run, *dedup_outcome),
-        Input::QueueChecked(Some(behind)) if is_open => vec![Event::Queued { behind }],
+        Input::QueueChecked(Some(behind)) if awaits_assessment => vec![Event::Queued { behind }],
         Input::QueueChecked(ahead) => admit::on_queue_checked(run, ahead).into_iter().collect(),
-        Input::KillSwitchChecked { paused: false } if step.held => vec![Event::Released],
+        Input::KillSwitchChecked { paused: false } if step.paused_by_kill_switch => {
+            vec![Event::Released]
+        }
         Input::SendChecked(check) => {
             dispatch.and_then(|dispatch| dispatch.on_send_checked(check, now)).into_iter().collect()
         }
@@ -71,7 +80,7 @@ fn tick(run: &Run, now: Timestamp) -> Vec<Event> {
         }
         (Some(dispatch), cancelled) => dispatch.next_event(cancelled, now),
         (None, Some((status, mut error))) => {
-            if let Phase::Following(_, leader) = &step.phase {
+            if let Phase::AwaitingEqualWrite(_, leader) = &step.phase {
                 let which = if leader.user == run.principal.user {
                     leader.run.as_str()
                 } else {
@@ -83,7 +92,9 @@ fn tick(run: &Run, now: Timestamp) -> Vec<Event> {
             }
             Some(Event::ended(status, error))
         }
-        (None, None) => (step.phase == Phase::Asking && has_expired()).then(approve::expiry_event),
+        (None, None) => {
+            (step.phase == Phase::AwaitingApproval && has_expired()).then(approve::expiry_event)
+        }
     };
     event.into_iter().collect()
 }
@@ -97,13 +108,16 @@ fn settle(
 ) -> Result<Vec<Event>, CommandError> {
     match &step.phase {
         Phase::Uncertain(_) => {}
-        Phase::Following(_, leader) if leader.status == Status::Uncertain => {
+        Phase::AwaitingEqualWrite(_, leader) if leader.status == Status::Uncertain => {
             return Err(CommandError::OnlyFollows(leader.run.clone()));
         }
         // After a restore from backup, a write that the journal shows as unsent may have gone
         // through long ago. Ending it as done keeps its deduplication record, whereas cancelling
         // would release the key.
-        Phase::Open | Phase::Queued(_) | Phase::Asking | Phase::Dispatching
+        Phase::AwaitingAssessment
+        | Phase::Queued(_)
+        | Phase::AwaitingApproval
+        | Phase::Dispatching
             if happened && step.excludes_equal_writes() => {}
         Phase::Ended { status: Status::Uncertain, .. } => {
             return Err(CommandError::NeedsNoSettling);

@@ -1,8 +1,11 @@
-//! Deduplication keys, and the record under each, which keep a write that an agent sends twice from taking
-//! effect twice. Both are stored formats. `repeat_of` is the handle with which an agent repeats on purpose.
+//! The stored formats that keep a write which an agent sends twice from taking effect twice.
 //!
-//! A record's owner changes only by compare-and-swap, and while a record is open only its owner
-//! writes it.
+//! Equal writes, such as two refunds of $30 on one payment, have the same *deduplication key*. The
+//! *deduplication record* for that key says which step is making the write, and how the last one
+//! ended. An agent that wants a second effect passes the earlier write's `repeat_of` handle.
+//!
+//! The step that is making the write owns the record. The owner changes only by compare-and-swap,
+//! and nobody else writes the record until the owner has ended.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -28,13 +31,16 @@ const USED_HANDLE_KEPT_FOR: Duration = Duration::from_hours(24);
 /// A write's deduplication key. Steps with the same key are equal writes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DedupKey {
+    /// The store key of the deduplication record.
     pub key: Key,
+    /// How long after a write has ended an equal one counts as its duplicate.
     pub window_secs: u64,
-    /// The key is one user's and covers all arguments, so a match only suggests a re-send.
-    /// Otherwise it is declared: it holds across the tenant, and a match is the same effect.
+    /// True if the connector does not declare which arguments define the write. The deduplication
+    /// key then covers one user and all arguments, so a match only suggests a re-send. A declared
+    /// key holds across the tenant, and a match is the same effect.
     #[serde(default, skip_serializing_if = "is_default")]
     pub assumed: bool,
-    /// The write sets a state, so an equal one that has ended does not stop it.
+    /// True if the write sets a state, so that an equal one that has ended does not stop it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub idempotent: bool,
 }
@@ -113,7 +119,7 @@ pub struct DedupOwner {
     pub approval: Option<ApprovalNotice>,
 }
 
-/// When and how a key's owner ended.
+/// Which step last owned a deduplication key, and when it ended.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Completion {
     pub run: RunId,
@@ -121,7 +127,7 @@ pub struct Completion {
     #[serde(default, skip_serializing_if = "is_default")]
     pub step: usize,
     pub user: UserId,
-    /// The step was a deliberate repeat.
+    /// True if the step was a deliberate repeat.
     pub repeat: bool,
     pub at: Timestamp,
     /// The end of the deduplication window.

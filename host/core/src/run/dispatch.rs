@@ -41,13 +41,16 @@ const MAX_LOOKUP_INTERVAL: Duration = Duration::from_hours(2);
 /// that is less. Half of the margin is for Purser to send the request, and half for it to reach the upstream.
 const KEY_MARGIN: Duration = Duration::from_secs(10 * 60);
 
+/// What a step that is being sent waits for.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum DispatchState {
-    /// This call is to be made at this time.
+    /// The step waits until this time to make this call.
     Due(NextCall, Timestamp),
+    /// An attempt has started, and the step waits for the connector's response.
     InFlight,
-    /// A call has returned, and the next tick decides what follows.
+    /// A call has returned, and the step waits for the state machine to act on the result.
     Returned(CallResult),
+    /// No further call can show the outcome, so the step waits for an operator.
     Uncertain,
 }
 
@@ -60,6 +63,7 @@ pub(super) enum CallResult {
     /// The upstream's tool has finished with an error, and may have acted in part. No other attempt
     /// has an unknown outcome.
     ToolError(Problem),
+    /// The upstream has accepted the operation and not finished it. It is looked up again later.
     Pending {
         after_ms: Option<u64>,
     },
@@ -79,6 +83,7 @@ pub(super) enum CallResult {
 #[derive(Debug, Clone)]
 pub struct Dispatch {
     pub intent: Intent,
+    /// How many attempts have been started.
     pub attempts: u32,
     pub first_sent_at: Option<Timestamp>,
     /// The upstream's reference, once it has accepted the operation.
@@ -86,14 +91,17 @@ pub struct Dispatch {
     pub(super) stage: DispatchState,
     /// The earliest time at which the upstream may have received the idempotency key.
     key_since: Option<Timestamp>,
-    /// Attempts whose sender has not reported.
+    /// The attempts for which no result has been recorded.
     unanswered: BTreeSet<u32>,
-    /// Some attempt was answered with "unknown".
+    /// True if the connector could not tell whether some attempt took effect.
     has_unknown_outcome: bool,
+    /// How often the upstream has been asked what became of the operation.
     lookups: u32,
+    /// How many of those look-ups came after the upstream last reported the operation as pending.
     empty_lookups: u32,
     /// Why no further attempt is allowed, if the caller has lost authorisation.
     denial: Option<Problem>,
+    /// Why the latest attempt failed.
     last_error: Problem,
     /// Why the connector could not tell what became of the write.
     last_lookup_error: Option<Problem>,
@@ -258,7 +266,7 @@ impl Dispatch {
 
     pub(super) fn on_send_checked(&self, check: SendCheck, now: Timestamp) -> Option<Event> {
         matches!(self.stage, DispatchState::Due(NextCall::Send, _)).then(|| match check {
-            // The key may have expired since this attempt was scheduled.
+            // The idempotency key may have expired since this attempt was scheduled.
             _ if !self.is_safe_to_send(now) => {
                 Event::Scheduled { next: NextCall::Reconcile, at: now }
             }

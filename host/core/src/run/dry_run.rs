@@ -20,7 +20,7 @@ impl PendingRun {
             Event::Answered { attempt: 1, outcome: Outcome::Done(output) },
             Event::succeeded(Status::Done),
         ];
-        self.record(Entry { at, step, events });
+        self.append_entry(Entry { at, step, events });
     }
 
     /// Assumes that a result which the dry run could not see holds untrusted content.
@@ -35,6 +35,6 @@ impl PendingRun {
     /// Skips the current step, as if it were not in the plan.
     pub fn skip_step(&mut self, at: Timestamp) {
         let step = self.run().current().number;
-        self.record(Entry { at, step, events: vec![Event::succeeded(Status::Done)] });
+        self.append_entry(Entry { at, step, events: vec![Event::succeeded(Status::Done)] });
     }
 }

@@ -144,10 +144,13 @@ impl Run {
         );
         match ended {
             // Under a declared key the effect exists, whatever becomes of a repetition of it.
-            Some(dedup_outcome) if !dedup.can_go_stale() && dedup_outcome.is_decisive() => {
+            Some(dedup_outcome) if !dedup.can_go_stale() && dedup_outcome.replaces_send() => {
                 dedup_outcome
             }
-            _ => self.unsettled_outcome(proposal, dedup_record).or(ended).unwrap_or_default(),
+            _ => self
+                .unfinished_or_declined_outcome(proposal, dedup_record)
+                .or(ended)
+                .unwrap_or_default(),
         }
     }
 
@@ -155,7 +158,8 @@ impl Run {
     /// record alone, because preparing the step again could fail as a result of that write.
     pub fn dedup_outcome_after_wait(&self, dedup_record: &DedupRecord) -> DedupOutcome {
         let step = self.current();
-        let (Phase::Following(dedup, leader), Some((proposal, _))) = (&step.phase, &step.assessed)
+        let (Phase::AwaitingEqualWrite(dedup, leader), Some((proposal, _))) =
+            (&step.phase, &step.assessed)
         else {
             return DedupOutcome::None;
         };
@@ -163,7 +167,7 @@ impl Run {
             DedupContext { account: step.baseline.account, ..DedupContext::default() };
         if !dedup.can_go_stale() {
             let dedup_outcome = self.dedup_outcome(proposal, dedup_record, dedup_context);
-            return if dedup_outcome.is_decisive() { dedup_outcome } else { DedupOutcome::None };
+            return if dedup_outcome.replaces_send() { dedup_outcome } else { DedupOutcome::None };
         }
         let joined = dedup_record.earlier().filter(|(completion, _)| {
             (&completion.run, completion.step) == (&leader.run, leader.step)
@@ -178,11 +182,13 @@ impl Run {
                 ..earlier
             })
         });
-        joined.or_else(|| self.unsettled_outcome(proposal, dedup_record)).unwrap_or_default()
+        joined
+            .or_else(|| self.unfinished_or_declined_outcome(proposal, dedup_record))
+            .unwrap_or_default()
     }
 
     /// The outcome of deduplication if an equal write is under way or was declined.
-    fn unsettled_outcome(
+    fn unfinished_or_declined_outcome(
         &self,
         proposal: &Proposal,
         dedup_record: &DedupRecord,
@@ -195,7 +201,7 @@ impl Run {
         dedup_record
             .open
             .clone()
-            .map(DedupOutcome::Unsettled)
+            .map(DedupOutcome::Unfinished)
             .or(is_declined.then_some(DedupOutcome::Declined))
     }
 

@@ -1,5 +1,9 @@
-//! The events in the journal (the event log of runs). This is a stored format: add to it, and never change a
-//! meaning. A step is uncertain if it may have taken effect, until an operator settles it by saying which.
+//! The events in the journal (the event log of runs). This is a stored format: add to it, and never
+//! change a meaning.
+//!
+//! For example, a write that needs approval and then succeeds has the events `Started`, `Assessed`,
+//! `Reserved`, `ApprovalRequested`, `Approved`, `Assessed`, `IntentRecorded`, `Sent`, `Answered`
+//! and `Ended`.
 
 use std::collections::BTreeSet;
 
@@ -20,7 +24,7 @@ use crate::{
     TraceParent, UserId, is_default,
 };
 
-/// The events of one decision.
+/// The events that one input to the state machine caused.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     pub at: Timestamp,
@@ -46,12 +50,10 @@ impl Entry {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
+    /// A plan was submitted. This is every run's first event.
     Started(Box<Start>),
-    /// The step could not be assessed just now.
-    Postponed {
-        delay: Delay,
-        until: Timestamp,
-    },
+    /// The step could not be assessed, and waits to be assessed again at `until`.
+    Postponed { delay: Delay, until: Timestamp },
     /// Policy has ruled on the step as it now stands.
     Assessed {
         proposal: Box<Proposal>,
@@ -61,13 +63,12 @@ pub enum Event {
     },
     /// The step waits because the kill switch has paused writes.
     Held,
-    /// The step waits for an earlier write of the same user, in the run `behind`.
-    Queued {
-        behind: RunId,
-    },
+    /// The step waits for an earlier write of the same user. `behind` is that write's run.
+    Queued { behind: RunId },
     /// The step has stopped waiting for the kill switch, an earlier write or an equal write.
     Released,
-    /// The step reserved its deduplication key, whose record was `before`.
+    /// The step reserved its deduplication key. `before` is the deduplication record that it
+    /// replaced.
     Reserved {
         #[serde(rename = "guard")]
         dedup: DedupKey,
@@ -75,7 +76,7 @@ pub enum Event {
     },
     /// The step released its deduplication key, because a new assessment gave it a different one.
     Unreserved,
-    /// An equal write is under way, and this step waits for its end.
+    /// An equal write, `leader`, is under way, and this step waits for its end.
     Followed {
         #[serde(rename = "guard")]
         dedup: DedupKey,
@@ -83,65 +84,39 @@ pub enum Event {
     },
     /// An equal write has ended, and this step sends nothing because of it.
     Duplicated(OriginalWrite),
-    ApprovalRequested {
-        id: ApprovalId,
-        binding: Digest,
-        reason: String,
-        expires_at: Timestamp,
-    },
+    /// The step waits for approval. `binding` is a digest of everything that the approval is valid
+    /// for.
+    ApprovalRequested { id: ApprovalId, binding: Digest, reason: String, expires_at: Timestamp },
     /// The requester's client was shown a confirmation form. Its answer must include the nonce that
     /// has this digest.
-    FormOffered {
-        nonce: Digest,
-    },
+    FormOffered { nonce: Digest },
+    /// An approver approved the step, which is then assessed again.
     Approved(Approval),
     /// The approvals so far are not enough for the policy.
     ApprovalIncomplete,
-    Declined {
-        by: Approver,
-        note: Option<String>,
-    },
-    /// The assessed proposal is going to be carried out. This consumes its approval.
-    IntentRecorded {
-        operation_id: OperationId,
-    },
+    /// An approver declined the step.
+    Declined { by: Approver, note: Option<String> },
+    /// Purser has decided to send the step as it was assessed. This uses up the step's approval.
+    IntentRecorded { operation_id: OperationId },
     /// From here on, this attempt may have reached the upstream.
-    Sent {
-        attempt: u32,
-    },
-    /// The attempt's sender lost the lease without reporting an outcome.
-    Lost {
-        attempt: u32,
-    },
+    Sent { attempt: u32 },
+    /// The driver that started this attempt lost its lease without recording an outcome.
+    Lost { attempt: u32 },
     /// The connector returned an attempt's outcome.
-    Answered {
-        attempt: u32,
-        outcome: Outcome,
-    },
+    Answered { attempt: u32, outcome: Outcome },
     /// The connector asked the upstream what became of the operation.
-    Reconciled {
-        finding: Finding,
-    },
-    Scheduled {
-        next: NextCall,
-        at: Timestamp,
-    },
+    Reconciled { finding: Finding },
+    /// The step waits until `at` for its next attempt or look-up.
+    Scheduled { next: NextCall, at: Timestamp },
     /// The caller has lost authorisation, so there will be no further attempt.
-    Barred {
-        error: Problem,
-    },
-    CancelRequested {
-        by: UserId,
-    },
-    BecameUncertain {
-        error: Problem,
-    },
+    Barred { error: Problem },
+    /// A user asked to stop the run. A call that is under way may still take effect.
+    CancelRequested { by: UserId },
+    /// Purser cannot find out whether the write took effect, so the step waits for an operator.
+    BecameUncertain { error: Problem },
     /// An operator said whether an uncertain write happened.
-    Settled {
-        by: UserId,
-        happened: bool,
-        note: Option<String>,
-    },
+    Settled { by: UserId, happened: bool, note: Option<String> },
+    /// The step is over.
     Ended {
         status: Status,
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -163,7 +138,9 @@ impl Event {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum NextCall {
+    /// Attempt the write.
     Send,
+    /// Ask the upstream whether an earlier attempt took effect.
     Reconcile,
 }
 
@@ -182,10 +159,10 @@ pub struct Start {
     /// The call budgets that the run's steps are charged to.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub allowances: Vec<CallBudget>,
-    /// The rows that the run reads count against its user's budget.
+    /// True if the rows that the run reads count against its user's budget.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub counts_rows: bool,
-    /// The bytes of the run's records count against its user's budget.
+    /// True if the bytes of the run's journal records count against its user's budget.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub counts_bytes: bool,
     pub plan: Vec<PlannedStep>,
@@ -193,6 +170,7 @@ pub struct Start {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[serde(rename = "flaw")]
     pub plan_error: Option<PlanError>,
+    /// The store keys by which a re-send of the plan finds this run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub submissions: Vec<Submission>,
     /// The span of the submission, if that was traced.
@@ -219,28 +197,35 @@ impl Start {
     }
 }
 
-/// A key under which a re-sent plan finds its first run.
+/// A store key by which a re-sent plan finds its first run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Submission {
     pub key: Key,
     /// The plan's fingerprint.
     pub plan: Digest,
-    /// The key is the caller's idempotency key, so it lasts as long as the run is kept.
+    /// True if `key` is derived from the caller's idempotency key, and so lasts as long as the run
+    /// is kept. Otherwise `key` is derived from the plan.
     pub named: bool,
 }
 
-/// A resolved and prepared step: exactly what would be done, and by which component.
+/// Exactly what a step would do. Policy and approvers judge this.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Proposal {
+    /// The arguments, with references to earlier results filled in.
     pub args: Args,
     pub risk: Risk,
+    /// The digest of the connector's WebAssembly component.
     pub component: Digest,
+    /// The digest of the connector's settings.
     pub settings: Digest,
+    /// Present if the upstream accepts an idempotency key, which makes a retry safe.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keyed: Option<Keyed>,
+    /// The deduplication key, by which equal writes are recognised.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[serde(rename = "guard")]
     pub dedup: Option<DedupKey>,
+    /// What the connector says that a write would do, such as its target and amount.
     #[serde(default, skip_serializing_if = "is_default")]
     pub facts: Facts,
     /// JSON pointer patterns for where the result may hold untrusted content.
@@ -249,7 +234,8 @@ pub struct Proposal {
     /// The JSON pointers of the arguments that may have a fraction. Policy sees those as decimals.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub numbers: Vec<String>,
-    /// The step is a search, from which a write may take a value only if exactly one item matched.
+    /// True if the step is a search, from which a write may take a value only if exactly one item
+    /// matched.
     #[serde(default, skip_serializing_if = "is_default")]
     pub looks_up: bool,
 }

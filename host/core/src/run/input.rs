@@ -14,6 +14,7 @@ use crate::{ApprovalId, Digest, Problem, RunId, UserId};
 /// The error code of a step that was not sent because it may be a re-send.
 pub const POSSIBLE_DUPLICATE: &str = "possible_duplicate";
 
+/// Something that has happened outside the state machine.
 #[derive(Debug, Clone)]
 pub enum Input {
     /// Time has passed, or the last input may have further consequences.
@@ -33,13 +34,13 @@ pub enum Input {
     KillSwitchChecked { paused: bool },
     /// Purser has checked whether the next attempt may be sent.
     SendChecked(SendCheck),
-    /// Another driver sent the attempt in flight, and lost the lease before it reported back.
+    /// An earlier driver started a call, and lost its lease before it recorded the result.
     SenderLost,
     /// The connector has returned the outcome of an attempt.
     ConnectorReplied { step: usize, attempt: u32, outcome: Outcome },
     /// The connector has asked the upstream what became of the operation.
     Reconciled(Finding),
-    /// An approver has approved or declined a request.
+    /// An approver has approved or declined an approval request.
     ApproverDecided { id: ApprovalId, by: Approver, approve: bool, note: Option<String> },
     /// The requester's own client is about to be shown a confirmation form.
     FormOffered { id: ApprovalId, nonce: Digest },
@@ -56,16 +57,17 @@ pub enum Input {
 pub struct Assessment {
     pub proposal: Proposal,
     pub verdict: Verdict,
-    /// The record under the proposal's deduplication key.
+    /// The stored state of the writes that have the proposal's deduplication key.
     pub dedup_record: DedupRecord,
     /// What that record means for the step.
     pub dedup_outcome: DedupOutcome,
     pub baseline: Baseline,
-    /// The kill switch has paused the tenant's writes.
+    /// True if the kill switch has paused the tenant's writes.
     pub paused: bool,
     /// The run with an earlier write that this one must wait for. It is looked for only if the step
     /// [must keep order](Self::must_keep_order).
     pub ahead: Option<RunId>,
+    /// How long a new approval request would wait for a decision.
     pub approval_lifetime: Duration,
 }
 
@@ -76,7 +78,7 @@ pub enum DedupOutcome {
     #[default]
     None,
     /// An equal write has not ended, and the step waits for it.
-    Unsettled(DedupOwner),
+    Unfinished(DedupOwner),
     /// An approver has declined an equal write.
     Declined,
     /// The step is a re-send of this write, and reports its outcome.
@@ -88,14 +90,14 @@ pub enum DedupOutcome {
 
 impl DedupOutcome {
     /// Whether the step sends nothing and asks nobody, whatever policy says of it.
-    pub fn is_decisive(&self) -> bool {
+    pub fn replaces_send(&self) -> bool {
         !matches!(self, Self::None | Self::PossibleDuplicate(..))
     }
 
     /// Whether the step would report the outcome of a write that someone other than `user` made.
     pub fn is_from_another_user(&self, user: &UserId) -> bool {
         match self {
-            Self::Unsettled(leader) => leader.user != *user,
+            Self::Unfinished(leader) => leader.user != *user,
             Self::Duplicate(earlier) => earlier.user != *user,
             Self::None | Self::Declined | Self::PossibleDuplicate(..) => false,
         }
@@ -143,7 +145,9 @@ impl StaleReason {
 #[derive(Debug, Clone)]
 pub enum SendCheck {
     Allowed,
+    /// The kill switch has paused writes, so the attempt waits.
     Paused,
+    /// The caller's access, the policy or the connector's settings no longer allow the step.
     Denied(Problem),
 }
 

@@ -51,7 +51,7 @@ pub use commit::{
     Commit, ExpectedTotal, Key, KeyWrite, Lease, ListedWrite, OutboxTopic, Share, StatsBucket,
     Summary,
 };
-pub use counter::{Counter, Subject};
+pub use counter::{Counter, PreparedWrite};
 pub use decide::decide;
 pub use dedup::{Completion, DedupKey, DedupOwner, DedupRecord, OriginalWrite};
 pub use dispatch::{Dispatch, TOOL_ERROR};
@@ -61,7 +61,7 @@ pub use input::{
     Assessment, CommandError, DedupOutcome, Input, POSSIBLE_DUPLICATE, SendCheck, StaleReason,
 };
 pub use kill_switch::{KillSwitch, Rollback};
-pub use pending_run::{Next, PendingRun, Unreadable, read_key};
+pub use pending_run::{Next, PendingRun, Unreadable, parse_stored_value};
 pub use queue::{EARLIEST_WAITING_REPLY, QueuePosition, queue_exit_key};
 pub use replay::{Divergence, replay_entries};
 pub use report::{Advice, Report, StepReport};

@@ -1,6 +1,17 @@
-//! A run with the decisions that are not stored yet, and what its driver (the task that advances it) must do
-//! next. The read set is the shared values that those decisions used; the commit fails if one has changed.
-//! Shares are the run's contributions to totals that are kept across runs.
+//! Holds a run (one execution of a plan) together with its uncommitted changes, and tells its
+//! driver (the task that advances the run) what to do next.
+//!
+//! The driver loops: it calls [`PendingRun::next`], does the I/O that is asked for, and passes the
+//! result to [`PendingRun::feed`], which turns it into events. The events stay in memory until the
+//! driver stores the [`Commit`] that [`PendingRun::commit`] builds.
+//!
+//! Commits are optimistic. The *read set* lists the stored values and counter totals that the
+//! events are based on, and the commit fails if one has changed. For example, two runs both read
+//! that nobody has reserved a certain refund, and both reserve it. The second commit fails, so that
+//! run is processed again and finds that its refund is a duplicate.
+//!
+//! A *store key* names a value in the database's key-value table. A *share* is what one run adds to
+//! a counter, such as a user's daily total of money.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,57 +28,70 @@ use super::queue::{RECHECK_INTERVAL, queue_exit_key};
 use super::state::{Phase, Run};
 use crate::{RunId, Timestamp};
 
+/// A stored run, journal record or key-value entry cannot be parsed. The text says which.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("the store holds {0} that cannot be read; it is damaged, or from a newer Purser")]
 pub struct Unreadable(&'static str);
 
-/// What the holder of a run's lease must do next.
+/// What the driver must do next. "Feed `X`" means to pass `Input::X` to [`PendingRun::feed`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Next {
-    /// Commit, and keep the lease. Nothing else may happen first.
+    /// Commit, and keep the lease on the run. The uncommitted events must be durable before
+    /// anything acts on them.
     Commit,
-    /// Resolve and prepare the current step and evaluate policy. Then feed `Assessed`, `Rejected`
-    /// or `AssessmentDelayed`.
+    /// Fill in the current step's arguments from earlier results, ask the connector what a write
+    /// would do, and evaluate policy. Then feed `Assessed`, `Rejected` or `AssessmentDelayed`.
     Assess,
-    /// Read this deduplication record, and feed `DuplicateChecked`.
+    /// The step waits for an equal write. Read that write's deduplication record, which has this
+    /// store key, and feed `DuplicateChecked`.
     CheckDuplicate(Key),
-    /// Read the kill switch, and feed `KillSwitchChecked`.
+    /// Read the kill switch to see whether writes are still paused, and feed `KillSwitchChecked`.
     CheckKillSwitch,
-    /// Find the run that the step must wait for, and feed `QueueChecked`.
+    /// Find the user's earlier run whose write must finish first, and feed `QueueChecked`.
     CheckQueue,
-    /// Check authority, policy and the kill switch again, and feed `SendChecked`. A write needs a
-    /// permit first, and must be committed before it waits for one.
+    /// Check the token, its scopes, policy and the kill switch again, and feed `SendChecked`. A
+    /// write first needs a concurrency slot (a `Permit`). Commit the run before waiting for a slot.
     CheckSend,
-    /// Make this attempt, and feed `ConnectorReplied`. An attempt is handed out once, and only by
-    /// the pending run that marked it as sent.
+    /// Call the connector, and feed `ConnectorReplied`. The attempt's `Sent` event is recorded
+    /// before the call. Each attempt is returned once, and only by the instance that recorded that
+    /// event.
     Send { step: usize, attempt: u32 },
-    /// Another driver's attempt is in flight. Feed `SenderLost`.
+    /// An earlier driver started a call and has not recorded its result. Feed `SenderLost`.
     ReportSenderLost,
-    /// Ask the connector what became of the operation, and feed `Reconciled`.
+    /// Ask the connector whether the write took effect, and feed `Reconciled`.
     Reconcile,
-    /// Commit and release the lease.
+    /// Nothing can be done now. Commit and release the lease.
     Release,
 }
 
-/// A run, with the decisions since its last commit and the read set that they depend on.
+/// A run with the changes that are pending, which means not yet committed. The run itself may be in
+/// any state, even finished.
 #[derive(Debug, Clone)]
 pub struct PendingRun {
+    /// The run's state, with the uncommitted events applied.
     run: Run,
+    /// How many journal records the run has. Each commit that has events adds one.
     version: u32,
+    /// The uncommitted events.
     entries: Vec<Entry>,
-    /// The read set of keys: every value that a decision has read under each.
-    read_keys: BTreeMap<Key, BTreeSet<Option<String>>>,
-    keys: BTreeMap<Key, KeyWrite>,
+    /// Part of the read set: for each store key that was read, all the values seen. `None` means
+    /// absent.
+    values_read: BTreeMap<Key, BTreeSet<Option<String>>>,
+    /// The values that the next commit writes to the key-value table.
+    key_writes: BTreeMap<Key, KeyWrite>,
+    /// The rest of the read set: the range that each counter's total must stay in.
     expected_totals: Vec<ExpectedTotal>,
     /// The run's shares as of its last commit.
     stored_shares: BTreeMap<Share, i64>,
-    /// The stored shares that make the user's later writes wait.
+    /// The run's stored entries in its user's write queues, which make later writes wait for it.
     stored_queue_shares: BTreeSet<Share>,
-    /// An unstored decision concerns a write, an approval or a cancellation.
-    needs_flush: bool,
-    /// The step and attempt that this pending run has marked as sent, and not yet handed out.
+    /// True if an uncommitted event concerns a write, an approval or a cancellation. Such an event
+    /// must reach the disk before the run goes on.
+    needs_durable_commit: bool,
+    /// The step and attempt whose `Sent` event this instance has recorded, and which [`Self::next`]
+    /// has not returned yet.
     attempt_to_send: Option<(usize, u32)>,
-    /// A dry run assumes that the run has read untrusted content.
+    /// True if this is a dry run that must act as if untrusted content had been read.
     pub(super) assumes_taint: bool,
 }
 
@@ -80,17 +104,18 @@ impl PendingRun {
             step: 0,
             events: vec![Event::Started(start.into())],
         });
-        pending_run.keys.extend(pending_run.key_values(0, now));
+        pending_run.key_writes.extend(pending_run.implied_key_writes(0, now));
         Some(pending_run)
     }
 
-    /// Rebuilds a stored run from its records, in order.
+    /// Rebuilds a stored run from its journal records, in order.
     pub fn load(id: RunId, records: &[String]) -> Result<Self, Unreadable> {
         let version = u32::try_from(records.len()).map_err(|_| Unreadable("a run"))?;
-        Self::from_entries(id, &Self::entries_of(records)?, version)
+        Self::from_entries(id, &Self::parse_journal_records(records)?, version)
     }
 
-    pub fn entries_of(records: &[String]) -> Result<Vec<Entry>, Unreadable> {
+    /// Parses journal records. Each is a JSON list of the entries of one commit.
+    pub fn parse_journal_records(records: &[String]) -> Result<Vec<Entry>, Unreadable> {
         let parsed = records.iter().map(|record| serde_json::from_str::<Vec<Entry>>(record));
         let parsed: Vec<_> =
             parsed.collect::<Result<_, _>>().map_err(|_| Unreadable("a record"))?;
@@ -113,12 +138,12 @@ impl PendingRun {
             run,
             version,
             entries: Vec::new(),
-            read_keys: BTreeMap::new(),
-            keys: BTreeMap::new(),
+            values_read: BTreeMap::new(),
+            key_writes: BTreeMap::new(),
             expected_totals: Vec::new(),
             stored_shares,
             stored_queue_shares,
-            needs_flush: false,
+            needs_durable_commit: false,
             attempt_to_send: None,
             assumes_taint: false,
         }
@@ -136,26 +161,26 @@ impl PendingRun {
         self.version > 0
     }
 
-    /// The number of the run's stored records.
+    /// The number of the run's journal records.
     pub fn version(&self) -> u32 {
         self.version
     }
 
-    /// The decisions since the last commit.
+    /// The events since the last commit.
     pub fn unstored(&self) -> &[Entry] {
         &self.entries
     }
 
-    /// Adds a key to the read set, so that the next commit succeeds only if the key still has this
-    /// value.
+    /// Adds a store key to the read set, so that the next commit succeeds only if the key still has
+    /// the value `stored`.
     pub fn depend_on(&mut self, key: Key, stored: Option<String>) {
         // Every value that was read is kept, since a value can change and change back. If two
         // differ, the commit fails.
-        self.read_keys.entry(key).or_default().insert(stored);
+        self.values_read.entry(key).or_default().insert(stored);
     }
 
     /// Adds a counter's total to the read set of the next commit.
-    pub fn expect(&mut self, expected_total: ExpectedTotal) {
+    pub fn depend_on_total(&mut self, expected_total: ExpectedTotal) {
         self.expected_totals.push(expected_total);
     }
 
@@ -165,6 +190,7 @@ impl PendingRun {
         changes.filter(|(share, _)| share.counter == counter).map(|(_, change)| change).sum()
     }
 
+    /// How much each of the run's shares has changed since the last commit.
     fn share_changes(&self) -> Vec<(Share, i64)> {
         let mut changes = self.run.shares();
         for (share, stored) in &self.stored_shares {
@@ -173,6 +199,7 @@ impl PendingRun {
         changes.into_iter().filter(|(_, change)| *change != 0).collect()
     }
 
+    /// The notifications that the uncommitted events call for.
     fn outbox(&self) -> Vec<OutboxTopic> {
         let events = self
             .entries
@@ -188,13 +215,13 @@ impl PendingRun {
         outbox.collect()
     }
 
-    /// Applies an input, and then ticks until nothing more follows from it.
+    /// Applies an input, and then runs the state machine until it produces no more events.
     pub fn feed(&mut self, mut input: Input, now: Timestamp) -> Result<(), CommandError> {
         loop {
             let is_tick = matches!(input, Input::Tick);
             let entry = decide(&self.run, input, now)?;
             if !entry.events.is_empty() {
-                self.record(entry);
+                self.append_entry(entry);
             } else if is_tick {
                 return Ok(());
             }
@@ -202,19 +229,21 @@ impl PendingRun {
         }
     }
 
-    pub(super) fn record(&mut self, entry: Entry) {
-        let before = self.key_values(entry.step, entry.at);
+    /// Applies an entry to the run, and adds the entry and the values that it changes to the next
+    /// commit.
+    pub(super) fn append_entry(&mut self, entry: Entry) {
+        let before = self.implied_key_writes(entry.step, entry.at);
         self.run.apply(&entry);
-        let mut after = self.key_values(entry.step, entry.at);
+        let mut after = self.implied_key_writes(entry.step, entry.at);
         after.retain(|key, write| before.get(key) != Some(write));
-        self.keys.extend(after);
+        self.key_writes.extend(after);
 
-        self.needs_flush |= self.run.step(entry.step).is_some_and(|step| step.is_write());
+        self.needs_durable_commit |= self.run.step(entry.step).is_some_and(|step| step.is_write());
         for event in &entry.events {
             match event {
                 Event::Sent { attempt } => self.attempt_to_send = Some((entry.step, *attempt)),
                 Event::Approved(_) | Event::Declined { .. } | Event::CancelRequested { .. } => {
-                    self.needs_flush = true;
+                    self.needs_durable_commit = true;
                 }
                 _ => {}
             }
@@ -222,8 +251,9 @@ impl PendingRun {
         self.entries.push(entry);
     }
 
-    /// The values that the run's current state implies for the keys that `step` can change.
-    fn key_values(&self, step: usize, now: Timestamp) -> BTreeMap<Key, KeyWrite> {
+    /// What the key-value table must hold for the run's current state: the deduplication records of
+    /// `step`, and the entries by which a re-sent plan finds this run.
+    fn implied_key_writes(&self, step: usize, now: Timestamp) -> BTreeMap<Key, KeyWrite> {
         let run = &self.run;
         let dedup_records = run.step(step).into_iter().flat_map(|step| run.dedup_records(step));
         let dedup_records = dedup_records.map(|(dedup, dedup_record)| {
@@ -246,13 +276,13 @@ impl PendingRun {
         let stage = step.dispatch.as_ref().map(|dispatch| &dispatch.stage);
         let next = match (&step.phase, stage) {
             _ if self.run.finished_at().is_some() => Next::Release,
-            // The key is in the commit's read set, so the run cannot miss a change that should wake
-            // it.
-            _ if self.waits_on().is_some_and(|key| self.read_keys.contains_key(&key)) => {
+            // The run waits for a stored value to change. The commit fails if the value has changed
+            // already, so the lease can be released without missing the wake-up.
+            _ if self.waits_on().is_some_and(|key| self.values_read.contains_key(&key)) => {
                 Next::Release
             }
-            _ if step.held => Next::CheckKillSwitch,
-            (Phase::Following(dedup, _), _) => Next::CheckDuplicate(dedup.key),
+            _ if step.paused_by_kill_switch => Next::CheckKillSwitch,
+            (Phase::AwaitingEqualWrite(dedup, _), _) => Next::CheckDuplicate(dedup.key),
             (Phase::Queued(_), _) => Next::CheckQueue,
             _ if self.wake_at(now).is_none_or(|at| now < at) => Next::Release,
             (_, Some(DispatchState::Due(NextCall::Send, _))) => Next::CheckSend,
@@ -261,16 +291,16 @@ impl PendingRun {
                 Some((step, attempt)) => Next::Send { step, attempt },
                 None => Next::ReportSenderLost,
             },
-            (Phase::Open | Phase::Postponed(_), _) => Next::Assess,
+            (Phase::AwaitingAssessment | Phase::AssessmentDelayed(_), _) => Next::Assess,
             _ => Next::Release,
         };
-        // A keyed write is safe to send again, so its intent and its first `sent` mark can share a
-        // commit.
-        let is_first_keyed_attempt = next == Next::CheckSend
+        // A write with an idempotency key is safe to retry, so one commit can store both the
+        // decision to send it and the `Sent` event of its first attempt.
+        let is_first_retryable_attempt = next == Next::CheckSend
             && step.dispatch.as_ref().is_some_and(|dispatch| {
                 dispatch.attempts == 0 && dispatch.intent.proposal.keyed.is_some()
             });
-        if next != Next::Release && self.needs_flush && !is_first_keyed_attempt {
+        if next != Next::Release && self.needs_durable_commit && !is_first_retryable_attempt {
             return Next::Commit;
         }
         if let Next::Send { .. } = next {
@@ -279,26 +309,28 @@ impl PendingRun {
         next
     }
 
+    /// The store key whose value must change before the run can go on, if there is one.
     fn waits_on(&self) -> Option<Key> {
         match &self.run.current().phase {
-            _ if self.run.current().held => Some(KillSwitch::KEY),
-            Phase::Following(dedup, _) => Some(dedup.key),
+            _ if self.run.current().paused_by_kill_switch => Some(KillSwitch::KEY),
+            Phase::AwaitingEqualWrite(dedup, _) => Some(dedup.key),
             Phase::Queued(behind) => Some(queue_exit_key(behind)),
             _ => None,
         }
     }
 
-    /// When the run next needs a driver, unless a write to a key wakes it sooner.
+    /// When the run next needs a driver, unless a change to the value that it waits for wakes it
+    /// sooner. `None` if time alone never wakes it.
     pub fn wake_at(&self, now: Timestamp) -> Option<Timestamp> {
         let step = self.run.current();
         match (&step.phase, step.dispatch.as_ref().map(|dispatch| &dispatch.stage)) {
             (Phase::Queued(_), _) => Some(now + RECHECK_INTERVAL),
             _ if self.run.finished_at().is_some() || self.waits_on().is_some() => None,
             (Phase::Uncertain(_), _) => None,
-            (Phase::Asking, _) => {
+            (Phase::AwaitingApproval, _) => {
                 self.run.request_for(step.number).map(|request| request.expires_at)
             }
-            (Phase::Postponed(at), _) | (_, Some(DispatchState::Due(_, at))) => Some(*at),
+            (Phase::AssessmentDelayed(at), _) | (_, Some(DispatchState::Due(_, at))) => Some(*at),
             _ => Some(now),
         }
     }
@@ -306,38 +338,45 @@ impl PendingRun {
     /// Builds the commit for the store. Call [`Self::committed`] if the store accepts it, and
     /// reload the run if it does not.
     pub fn commit(&self, lease: Lease, now: Timestamp) -> Commit {
-        // A run may sleep on a key only if that key is in the read set. Otherwise it stays due.
-        let is_unwatched = self.waits_on().is_some_and(|key| !self.read_keys.contains_key(&key));
-        let departure = self.run.departure(&self.stored_queue_shares, self.version, now);
+        // A run may wait for a value to change only if this commit checks that value. Otherwise it
+        // could miss the change, so it is scheduled to run again at once.
+        let could_miss_wake_up =
+            self.waits_on().is_some_and(|key| !self.values_read.contains_key(&key));
+        let queue_exit_write =
+            self.run.queue_exit_write(&self.stored_queue_shares, self.version, now);
         let record =
             (!self.entries.is_empty()).then(|| to_json(&self.run.entries_to_store(&self.entries)));
         let mut shares = self.share_changes();
-        shares.extend(record.as_deref().and_then(|record| self.run.charge_for(record, now)));
+        shares
+            .extend(record.as_deref().and_then(|record| self.run.journal_bytes_share(record, now)));
         Commit {
             summary: self.run.summary(),
             expected_version: self.version,
             lease,
             record,
             expected_keys: self
-                .read_keys
+                .values_read
                 .iter()
                 .flat_map(|(key, values)| values.iter().map(|value| (*key, value.clone())))
                 .collect(),
-            keys: self.keys.values().cloned().chain(departure).collect(),
+            keys: self.key_writes.values().cloned().chain(queue_exit_write).collect(),
             expected_totals: self.expected_totals.clone(),
             shares,
             outbox: self.outbox(),
             stats: self.entries.iter().filter_map(|entry| self.run.stats_bucket(entry)).collect(),
-            wake_at: if is_unwatched { Some(now) } else { self.wake_at(now) },
+            wake_at: if could_miss_wake_up { Some(now) } else { self.wake_at(now) },
             waits_on: self.waits_on(),
-            flush: self.needs_flush || !self.is_safe_to_lose(),
+            flush: self.needs_durable_commit || !self.is_safe_to_lose(),
         }
     }
 
-    /// Returns true if a crash of the database may lose the next record without harm. Only a run's last
-    /// record can be lost, because a driver that survives the crash would append to a record that is gone.
-    /// A stored run that plans a write must not lose that one either. It would resume, and could send a
-    /// write that its caller was told had not run.
+    /// Returns true if the next journal record need not be flushed, because losing it in a crash of
+    /// the database does no harm.
+    ///
+    /// That holds only for a finished run's final record. If an earlier one were lost, a driver
+    /// that survived the crash would append after a gap. Even the final record must be flushed if
+    /// the run is already stored and plans a write. Otherwise the run would resume, and could send
+    /// a write that its caller was told had not run.
     fn is_safe_to_lose(&self) -> bool {
         let could_resume_write =
             self.is_stored() && self.run.steps().iter().any(|step| step.planned.writes);
@@ -348,16 +387,19 @@ impl PendingRun {
     pub fn committed(&mut self) {
         self.version += u32::from(!self.entries.is_empty());
         self.entries.clear();
-        self.read_keys.clear();
-        self.keys.clear();
+        self.values_read.clear();
+        self.key_writes.clear();
         self.expected_totals.clear();
         self.stored_shares = self.run.shares();
         self.stored_queue_shares = self.run.queue_shares();
-        self.needs_flush = false;
+        self.needs_durable_commit = false;
     }
 }
 
-pub fn read_key<T: DeserializeOwned>(stored: Option<&str>) -> Result<Option<T>, Unreadable> {
+/// Parses a value from the key-value table as JSON. An absent value gives `None`.
+pub fn parse_stored_value<T: DeserializeOwned>(
+    stored: Option<&str>,
+) -> Result<Option<T>, Unreadable> {
     stored.map(serde_json::from_str).transpose().map_err(|_| Unreadable("a key"))
 }
 

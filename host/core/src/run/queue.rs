@@ -1,10 +1,13 @@
 //! Keeps one user's writes in order.
 //!
-//! Once a user has been told that a write is still waiting, a write that they submit afterwards must not
-//! overtake it on the same target (upstream record), or on the same connector if either names no target. Each
-//! run with writes to make therefore has shares (rows of a stored counter) that name it, sorted by the time
-//! of that reply. A step waits for the latest run that was answered before its own run started. It only ever
-//! waits for a run that started earlier, so the waits cannot form a cycle.
+//! Suppose an agent updates a ticket, is told that the write is still waiting, and then closes the
+//! ticket. The close must not overtake the update. This holds for writes on the same target
+//! (upstream record), or on the same connector if either names no target.
+//!
+//! A queue is stored as a counter whose rows (shares) each name a run that has writes to make. They
+//! are sorted by the time at which that run's caller may have been told to wait. A step waits for
+//! the last run whose time is before the start of the step's own run. So it only ever waits for a
+//! run that started earlier, and the waits cannot form a cycle.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -36,12 +39,14 @@ const COMMIT_MARGIN: Duration = Duration::from_secs(2);
 /// Where to look for the run that a step must wait for.
 #[derive(Debug, Clone, Copy)]
 pub struct QueuePosition {
+    /// The queues to search: that of writes with no target, and that of writes whose target may be
+    /// the step's.
     pub counters: [Key; 2],
     /// Only the shares whose `until` is no later than this are ahead of the step.
     pub until: Timestamp,
 }
 
-/// The key that a run writes when it leaves a queue, which wakes the steps behind it.
+/// The store key that a run writes when it leaves a queue, which wakes the steps behind it.
 pub fn queue_exit_key(run: &RunId) -> Key {
     Digest::of_json(json!(["departure", run]))
 }
@@ -58,7 +63,7 @@ impl Assessment {
             _ if !proposal.risk.is_write() => false,
             DedupOutcome::Declined => false,
             // Setting a state to A, B and A again must end at A, so the third does not join the first.
-            DedupOutcome::Unsettled(leader) => {
+            DedupOutcome::Unfinished(leader) => {
                 proposal.dedup.is_some_and(|dedup| dedup.idempotent)
                     && matches!(leader.status, Status::Pending | Status::Running)
             }
@@ -106,8 +111,10 @@ impl Run {
         let step = self.current();
         let is_with_vendor =
             step.dispatch.as_ref().is_some_and(|dispatch| dispatch.reference.is_some());
-        let waits_for_others =
-            matches!(step.phase, Phase::Asking | Phase::Uncertain(_) | Phase::Following(..));
+        let waits_for_others = matches!(
+            step.phase,
+            Phase::AwaitingApproval | Phase::Uncertain(_) | Phase::AwaitingEqualWrite(..)
+        );
         self.finished_at().is_none() && !waits_for_others && !is_with_vendor
     }
 
@@ -130,10 +137,10 @@ impl Run {
         counters.map(|counter| Share { counter, until, run: Some(self.id.clone()) }).collect()
     }
 
-    /// The key write that wakes the steps behind this run, if it has given up one of the `stored`
-    /// shares. A run that leaves the queue well before its caller's reply has nobody behind it, and
-    /// writes nothing.
-    pub(super) fn departure(
+    /// The value to store in order to wake the steps behind this run, if the run has given up one
+    /// of its `stored` queue entries. A run that leaves the queue well before its caller's reply
+    /// has nobody behind it, and stores nothing.
+    pub(super) fn queue_exit_write(
         &self,
         stored: &BTreeSet<Share>,
         version: u32,

@@ -58,9 +58,10 @@ impl Run {
         Cow::Owned(entries)
     }
 
-    /// What a record adds to its user's total of journal bytes. Unlike other shares, this one follows
-    /// from what is written and not from the run's state, and is never taken back.
-    pub(super) fn charge_for(&self, record: &str, now: Timestamp) -> Option<(Share, i64)> {
+    /// What a journal record adds to its user's total of journal bytes. Unlike a run's other
+    /// amounts in counters, this one follows from what is written and not from the run's state, and
+    /// is never taken back.
+    pub(super) fn journal_bytes_share(&self, record: &str, now: Timestamp) -> Option<(Share, i64)> {
         self.counts_bytes.then(|| {
             let counter = Counter::JournalBytes(&self.principal).key();
             let until = now.rounded_down(CHARGE_PERIOD) + CHARGED_FOR;

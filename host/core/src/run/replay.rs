@@ -139,7 +139,9 @@ fn input_of(run: &Run, entry: &Entry) -> Input {
         Event::Reconciled { finding } => Input::Reconciled(finding),
         Event::CancelRequested { by } => Input::Cancel { by },
         Event::Settled { by, happened, note } => Input::Settle { step, by, happened, note },
-        Event::Released if current.held => Input::KillSwitchChecked { paused: false },
+        Event::Released if current.paused_by_kill_switch => {
+            Input::KillSwitchChecked { paused: false }
+        }
         Event::Released if matches!(current.phase, Phase::Queued(_)) => Input::QueueChecked(None),
         Event::Queued { behind } => Input::QueueChecked(Some(behind)),
         // Any other event came from a tick if a tick yields events, since a pending run ticks after
@@ -147,7 +149,7 @@ fn input_of(run: &Run, entry: &Entry) -> Input {
         _ if decide(run, Input::Tick, entry.at).is_ok_and(|ticked| !ticked.events.is_empty()) => {
             Input::Tick
         }
-        _ if matches!(current.phase, Phase::Following(..)) => {
+        _ if matches!(current.phase, Phase::AwaitingEqualWrite(..)) => {
             Input::DuplicateChecked(Box::new(dedup_outcome_of(entry)))
         }
         Event::Scheduled { .. } => Input::SendChecked(SendCheck::Allowed),
@@ -183,7 +185,7 @@ fn dedup_record_of(entry: &Entry) -> DedupRecord {
 fn dedup_outcome_of(entry: &Entry) -> DedupOutcome {
     let has_failed = matches!(entry.ended_step(), Some((_, Status::Failed)));
     let seen = entry.events.iter().find_map(|event| match event {
-        Event::Followed { leader, .. } => Some(DedupOutcome::Unsettled(leader.clone())),
+        Event::Followed { leader, .. } => Some(DedupOutcome::Unfinished(leader.clone())),
         Event::Duplicated(earlier) if has_failed => {
             Some(DedupOutcome::PossibleDuplicate(earlier.clone(), StaleReason::WrittenSince))
         }

@@ -36,21 +36,26 @@ pub struct Report {
 /// What a run's reader should know before the next call.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Advice {
+    /// The run waits because the kill switch has paused writes.
     Paused,
     /// Writes are paused because the journal has gone back to an earlier state.
     RolledBack,
     AwaitsApproval,
     StillRunning,
+    /// A write's outcome is unknown, and the run waits for an operator.
     MayHaveHappened,
     /// The upstream's tool answered with an error and may have acted in part. No operator has to
     /// settle the step.
     ToolFailed,
+    /// Every write was a duplicate, so nothing new happened.
     WasDoneBefore,
     /// The run succeeded, and some of its writes were duplicates.
     PartlyDoneBefore,
     /// The plan was sent again, and this is the report of its first run.
     IsFirstRun,
+    /// A write was not sent, because it may be a re-send of an earlier one.
     MayBeDuplicate,
+    /// The run stopped early, after some of its writes had taken effect.
     PartlyHappened,
 }
 
@@ -78,7 +83,7 @@ pub struct StepReport {
     /// The arguments of a duplicate that differ from the earlier write's, and so had no effect.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unapplied_args: Vec<String>,
-    /// There is a result, and the reader lacks a scope for it.
+    /// True if there is a result, and the reader lacks a scope for it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub withheld: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -99,7 +104,7 @@ impl Run {
     pub fn report(&self, may_read: impl Fn(&[String]) -> bool) -> Report {
         let current = self.current();
         let approval = match &current.phase {
-            Phase::Following(_, leader) if leader.user == self.principal.user => {
+            Phase::AwaitingEqualWrite(_, leader) if leader.user == self.principal.user => {
                 leader.approval.clone()
             }
             _ => self.notice(current),
@@ -138,7 +143,7 @@ impl Run {
                 (Status::Cancelled, Some(Problem::new("not_run", message)))
             }
             (Phase::Uncertain(error), _) => (Status::Uncertain, Some(error.clone())),
-            (Phase::Following(_, leader), _) if leader.status == Status::Uncertain => {
+            (Phase::AwaitingEqualWrite(_, leader), _) if leader.status == Status::Uncertain => {
                 let message = "An equal, earlier write may or may not have happened, so this one \
                                was not sent. Do not resubmit; an operator must settle that one.";
                 (Status::Uncertain, Some(Problem::new("outcome_unknown", message)))
@@ -214,7 +219,7 @@ impl Run {
 
     fn advice(&self) -> Option<Advice> {
         Some(match self.status() {
-            _ if self.current().held => Advice::Paused,
+            _ if self.current().paused_by_kill_switch => Advice::Paused,
             Status::AwaitingApproval => Advice::AwaitsApproval,
             Status::Pending | Status::Running => Advice::StillRunning,
             Status::Uncertain if self.finished_at().is_some() => Advice::ToolFailed,

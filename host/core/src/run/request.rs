@@ -1,4 +1,4 @@
-//! The state of a request for approval, as folded from a run's events.
+//! The state of an approval request, which is rebuilt from the events of its run.
 
 use serde::Serialize;
 
@@ -12,9 +12,12 @@ use crate::{ApprovalId, Digest, Problem, Timestamp};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RequestState {
+    /// The request waits for an approver's decision.
     Waiting,
+    /// An approver has approved. The request waits again if policy needs a further approval.
     Approved,
     Declined,
+    /// Nobody decided in time.
     Expired,
     /// The step ended or changed before the request was used.
     Withdrawn,
@@ -32,11 +35,13 @@ impl RequestState {
     }
 }
 
+/// Asks a person to approve one step.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ApprovalRequest {
     pub id: ApprovalId,
     pub step: usize,
     pub state: RequestState,
+    /// What the step would do, as approvers are shown it.
     pub proposal: Proposal,
     /// The digest of what the approver was shown. An approval is valid only while it is unchanged.
     pub binding: Digest,
@@ -44,7 +49,9 @@ pub struct ApprovalRequest {
     pub rules: Vec<String>,
     /// The digests of those rules' texts.
     pub(super) rule_digests: Vec<Digest>,
+    /// The earlier activity that policy was given when it asked for approval.
     pub history: History,
+    /// Why approval is needed, in words for the approver.
     pub reason: String,
     pub requested_at: Timestamp,
     pub expires_at: Timestamp,

@@ -19,9 +19,9 @@ pub fn settings_changed() -> Problem {
 }
 
 impl Run {
-    /// Checks the current step's intent, `proposal`, against the caller's authority, the catalogue and the policy
-    /// as they are now. `evaluate` is given the history that the step was assessed with, because the current
-    /// totals include the step itself.
+    /// Checks the current step's intent, `proposal`, against the caller's authority, the catalogue
+    /// and the policy as they are now. `evaluate` is given the history that the step was assessed
+    /// with, because the current totals include the step itself.
     pub fn require_sendable(
         &self,
         proposal: &Proposal,

@@ -1,6 +1,15 @@
-//! Computes a run's shares, which are its contributions to totals that are kept across runs. Shares follow
-//! from the run's state, and a commit writes the difference. So a total changes in the same transaction as
-//! the decision behind it, and never needs repair.
+//! Computes what one run (one execution of a plan) adds to the counters that span all runs. Each
+//! such amount is a *share*, and a counter's total is the sum of its unexpired shares.
+//!
+//! For example, a run that refunds $30 of a payment has a share of 3000 cents in the counter "money
+//! moved on this payment", and another in "money moved by this user in the last day". Both appear
+//! when Purser decides to send the refund. If the refund fails, both disappear.
+//!
+//! Shares are computed from the run's state, and each commit stores how they have changed since the
+//! previous commit. So a total changes in the same transaction as the run, and never needs repair.
+//!
+//! A share can also carry its run's id. The counter is then an index for finding runs, such as
+//! those that have written to one payment.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,8 +21,8 @@ use crate::{Timestamp, result};
 
 const DAY: Duration = Duration::from_hours(24);
 const HOUR: Duration = Duration::from_hours(1);
-/// How long a write is shown to the approvers of later writes on its target.
-const RELATED_FOR: Duration = Duration::from_hours(90 * 24);
+/// How long approvers are shown an earlier write to the same upstream record, such as a payment.
+const WRITE_HISTORY_RETENTION: Duration = Duration::from_hours(90 * 24);
 
 /// The time `span` after `at`, rounded up to the minute so that a busy counter has few rows to sum.
 fn expiry_after(at: Timestamp, span: Duration) -> Timestamp {
@@ -21,9 +30,11 @@ fn expiry_after(at: Timestamp, span: Duration) -> Timestamp {
 }
 
 impl Run {
+    /// Returns every share that the run has in its current state, with the amount of each.
     pub(super) fn shares(&self) -> BTreeMap<Share, i64> {
         let mut shares = BTreeMap::<Share, i64>::new();
-        for (share, amount) in self.write_shares() {
+        // The numbers of writes, from which deduplication learns that a result may be out of date.
+        for (share, amount) in self.write_count_shares() {
             *shares.entry(share).or_default() += amount;
         }
         let mut add = |counter: Counter, until, amount: i64| {
@@ -32,34 +43,38 @@ impl Run {
             *share = share.saturating_add(amount);
         };
         if let Some(request) = self.open_request() {
-            add(Counter::Waiting(&self.principal), request.expires_at, 1);
+            add(Counter::PendingApprovals(&self.principal), request.expires_at, 1);
         }
         for step in self.steps() {
+            // A share that expires counts for `span` after its step has ended.
             let expiry =
                 |span| step.ended_at().map_or(Timestamp::NEVER, |end| expiry_after(end, span));
-            for allowance in self.allowances.iter().filter(|_| step.is_charged()) {
-                add(Counter::Calls(&allowance.budget), Timestamp::NEVER, 1);
+            for limit in self.call_budgets.iter().filter(|_| step.counts_against_call_budgets()) {
+                add(Counter::Calls(&limit.budget), Timestamp::NEVER, 1);
             }
-            let Some(subject) = self.subject(step) else {
+            let Some(write) = self.prepared_write(step) else {
+                // The step is a read, or has not been assessed. Only rows that it has read count.
                 if let Some(output) = step.output.as_ref().filter(|_| self.counts_rows) {
                     add(Counter::Rows(&self.principal), expiry(HOUR), result::rows(&output.result));
                 }
                 continue;
             };
-            let facts = &subject.proposal.facts;
+            let facts = &write.proposal.facts;
             if let Some(money) = facts.amount.as_ref().filter(|_| step.may_have_effect()) {
-                add(Counter::TargetTotal(subject, money), Timestamp::NEVER, money.size());
+                add(Counter::TargetTotal(write, money), Timestamp::NEVER, money.size());
                 add(Counter::UserTotal(&self.principal, money), expiry(DAY), money.size());
             }
             if self.was_declined(step) {
-                add(Counter::Declines(subject), expiry(DAY), 1);
+                add(Counter::Declines(write), expiry(DAY), 1);
             }
             if facts.target.is_some() && (step.may_have_effect() || self.was_declined(step)) {
-                add(Counter::Writes(subject), self.started_at + RELATED_FOR, 1);
+                add(Counter::Writes(write), self.started_at + WRITE_HISTORY_RETENTION, 1);
             }
         }
-        let named = self.request_share().into_iter().chain(self.queue_shares());
-        shares.extend(named.map(|share| (share, 1)));
+        // These shares are not amounts. They let approvers find this run's approval request, and
+        // let the user's later writes find this run and wait for it.
+        let index_entries = self.request_share().into_iter().chain(self.queue_shares());
+        shares.extend(index_entries.map(|share| (share, 1)));
         shares
     }
 }

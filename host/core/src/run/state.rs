@@ -18,73 +18,98 @@ use crate::{
     ApprovalId, Principal, Problem, RoleName, RunId, Timestamp, TokenId, TraceParent, UserId,
 };
 
+/// One execution of a plan, as its events so far describe it.
 #[derive(Debug, Clone)]
 pub struct Run {
     pub id: RunId,
+    /// The tenant and the user that the run acts for.
     pub principal: Principal,
     /// The user's roles when the run started.
     pub roles: BTreeSet<RoleName>,
+    /// The token that submitted the plan. Revoking it stops the run.
     pub token_id: TokenId,
+    /// The user's groups, if an identity provider issued the token.
     pub groups: Option<Groups>,
-    pub allowances: Vec<CallBudget>,
+    /// The token's limits on calls, which the run's steps count against.
+    pub call_budgets: Vec<CallBudget>,
+    /// True if the user has a budget of rows read, so that the run's reads must be counted.
     pub counts_rows: bool,
+    /// True if the user has a budget of journal bytes, so that the run's records must be counted.
     pub counts_bytes: bool,
     pub started_at: Timestamp,
+    /// Why the whole plan was refused, if it was.
     pub plan_error: Option<PlanError>,
     /// The span of the submission, if that was traced.
     pub trace: Option<TraceParent>,
     /// There is always at least one step.
     steps: Vec<Step>,
+    /// Every approval request that the run has made, oldest first.
     pub(super) requests: Vec<ApprovalRequest>,
+    /// The store keys by which a re-send of the plan finds this run.
     pub(super) submissions: Vec<Submission>,
+    /// The user who has asked to cancel the run.
     pub(super) cancelled_by: Option<UserId>,
+    /// True if the outcome of any step has ever been unknown.
     pub(super) was_uncertain: bool,
     /// When the run first ended, or stopped to wait for a person or for the end of a pause.
     pub(super) first_blocked_at: Option<Timestamp>,
 }
 
+/// One call of one capability (a connector's operation) within a run.
 #[derive(Debug, Clone, Default)]
 pub struct Step {
     /// The step's number, from 1.
     pub number: usize,
+    /// The call as the agent submitted it.
     pub planned: PlannedStep,
+    /// The step's result, or that of the earlier write which it duplicates.
     pub output: Option<Output>,
-    /// The latest assessment.
+    /// The latest assessment: what the step would do, and policy's decision on that.
     pub assessed: Option<(Proposal, Verdict)>,
+    /// The progress of the attempts. Present once Purser has decided to send the step.
     pub dispatch: Option<Dispatch>,
     pub(super) phase: Phase,
-    /// The kill switch had paused writes when the step was about to be sent.
-    pub(super) held: bool,
+    /// True if the step waits for the kill switch, which had paused writes when the step was about
+    /// to be sent.
+    pub(super) paused_by_kill_switch: bool,
+    /// How many assessments in a row have failed temporarily.
     pub(super) postponements: u32,
     /// The deduplication key that the step has reserved, and the key's record before that.
     pub(super) reserved: Option<(DedupKey, DedupRecord)>,
-    /// The keys that the step reserved and then released, each with the record to restore.
+    /// The deduplication keys that the step reserved and then released, each with the deduplication
+    /// record to restore.
     pub(super) released_keys: Vec<(DedupKey, DedupRecord)>,
-    /// The equal write because of which the step sent nothing.
+    /// The earlier, equal write, if the step sent nothing because of one.
     pub(super) earlier: Option<OriginalWrite>,
+    /// The connector's account and write count when the step was assessed.
     pub(super) baseline: Baseline,
+    /// True if the step's outcome has ever been unknown, even if it is known by now.
     pub(super) was_uncertain: bool,
 }
 
+/// Where a step stands, and so what it waits for.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) enum Phase {
-    /// The step is to be assessed: for the first time, or again after an approval or a wait.
+    /// The step waits to be assessed: for the first time, or again after an approval or another
+    /// wait.
     #[default]
-    Open,
+    AwaitingAssessment,
     /// The assessment failed temporarily, and is retried at this time.
-    Postponed(Timestamp),
+    AssessmentDelayed(Timestamp),
     /// The step waits for the equal write that owns this deduplication key.
-    Following(DedupKey, DedupOwner),
-    /// The step waits for an earlier write of the same user, in this run.
+    AwaitingEqualWrite(DedupKey, DedupOwner),
+    /// The step waits for an earlier write of the same user. The id is that of the other write's
+    /// run.
     Queued(RunId),
-    Asking,
+    /// The step waits for a decision on its approval request.
+    AwaitingApproval,
+    /// The step is being sent. [`Dispatch`] says whether it waits for a response, a retry or a
+    /// look-up.
     Dispatching,
+    /// The write may have taken effect. It waits for an operator to say whether it did.
     Uncertain(Problem),
-    Ended {
-        status: Status,
-        error: Option<Problem>,
-        at: Timestamp,
-    },
+    /// The step is over, and never changes again.
+    Ended { status: Status, error: Option<Problem>, at: Timestamp },
 }
 
 impl Step {
@@ -92,10 +117,12 @@ impl Step {
         match &self.phase {
             Phase::Ended { status, .. } => *status,
             Phase::Uncertain(_) => Status::Uncertain,
-            Phase::Asking => Status::AwaitingApproval,
-            Phase::Following(_, leader) => leader.status,
+            Phase::AwaitingApproval => Status::AwaitingApproval,
+            Phase::AwaitingEqualWrite(_, leader) => leader.status,
             Phase::Dispatching => Status::Running,
-            Phase::Open | Phase::Postponed(_) | Phase::Queued(_) => Status::Pending,
+            Phase::AwaitingAssessment | Phase::AssessmentDelayed(_) | Phase::Queued(_) => {
+                Status::Pending
+            }
         }
     }
 
@@ -148,7 +175,7 @@ impl Run {
             roles: start.roles,
             token_id: start.token_id,
             groups: start.groups,
-            allowances: start.allowances,
+            call_budgets: start.allowances,
             counts_rows: start.counts_rows,
             counts_bytes: start.counts_bytes,
             started_at: at,
@@ -275,7 +302,7 @@ impl Run {
     pub fn is_ended_or_blocked(&self) -> bool {
         let status = self.status();
         self.finished_at().is_some()
-            || self.current().held
+            || self.current().paused_by_kill_switch
             || matches!(status, Status::AwaitingApproval | Status::Uncertain)
     }
 
@@ -287,16 +314,16 @@ impl Run {
         self.requests.iter().find(|request| request.id == *id)
     }
 
-    /// The latest request for approval of a step.
+    /// The latest approval request of a step.
     pub fn request_for(&self, step: usize) -> Option<&ApprovalRequest> {
         self.requests.iter().rfind(|request| request.step == step)
     }
 
-    /// The request that waits for a decision. A step that waits for an equal write has no request
-    /// of its own.
+    /// The approval request that waits for a decision. A step that waits for an equal write has no
+    /// approval request of its own.
     pub fn open_request(&self) -> Option<&ApprovalRequest> {
         let step = self.current();
-        self.request_for(step.number).filter(|_| step.phase == Phase::Asking)
+        self.request_for(step.number).filter(|_| step.phase == Phase::AwaitingApproval)
     }
 
     /// The approvals given to a step's latest request.
@@ -304,10 +331,14 @@ impl Run {
         self.request_for(step).map_or(&[], |request| &request.approvals)
     }
 
+    /// What to tell the caller about the step's approval request, while that waits for a decision.
     pub(super) fn notice(&self, step: &Step) -> Option<ApprovalNotice> {
-        self.request_for(step.number).filter(|_| step.phase == Phase::Asking).map(Into::into)
+        self.request_for(step.number)
+            .filter(|_| step.phase == Phase::AwaitingApproval)
+            .map(Into::into)
     }
 
+    /// Whether any write has succeeded, even as a duplicate, or may have acted in part.
     pub(super) fn has_had_effect(&self) -> bool {
         let has_succeeded = |step: &Step| step.is_write() && step.status().is_success();
         self.steps.iter().any(|step| has_succeeded(step) || step.ended_in_tool_error())
@@ -326,30 +357,30 @@ impl Step {
         match event {
             Event::Postponed { until, .. } => {
                 self.postponements += 1;
-                self.phase = Phase::Postponed(*until);
+                self.phase = Phase::AssessmentDelayed(*until);
             }
             Event::Assessed { proposal, verdict, baseline } => {
                 self.baseline = *baseline;
                 self.assessed = Some((Proposal::clone(proposal), verdict.clone()));
-                (self.phase, self.postponements) = (Phase::Open, 0);
+                (self.phase, self.postponements) = (Phase::AwaitingAssessment, 0);
             }
-            Event::Held => self.held = true,
+            Event::Held => self.paused_by_kill_switch = true,
             Event::Queued { behind } => self.phase = Phase::Queued(behind.clone()),
-            Event::Released if self.held => self.held = false,
-            Event::Released | Event::Approved(_) => self.phase = Phase::Open,
+            Event::Released if self.paused_by_kill_switch => self.paused_by_kill_switch = false,
+            Event::Released | Event::Approved(_) => self.phase = Phase::AwaitingAssessment,
             Event::Reserved { dedup, before } => {
                 self.reserved = Some((*dedup, DedupRecord::clone(before)))
             }
             Event::Unreserved => self.released_keys.extend(self.reserved.take()),
             Event::Followed { dedup, leader } => {
-                self.phase = Phase::Following(*dedup, leader.clone())
+                self.phase = Phase::AwaitingEqualWrite(*dedup, leader.clone())
             }
             Event::Duplicated(earlier) => {
                 self.output = earlier.tool_error.is_none().then(|| earlier.output.clone());
                 self.earlier = Some(earlier.clone());
             }
             Event::ApprovalRequested { .. } | Event::ApprovalIncomplete => {
-                self.phase = Phase::Asking
+                self.phase = Phase::AwaitingApproval
             }
             Event::IntentRecorded { operation_id } => {
                 self.dispatch = self.assessed.clone().map(|(proposal, _)| {
@@ -357,7 +388,9 @@ impl Step {
                 });
                 self.phase = Phase::Dispatching;
             }
-            Event::Scheduled { .. } => (self.phase, self.held) = (Phase::Dispatching, false),
+            Event::Scheduled { .. } => {
+                (self.phase, self.paused_by_kill_switch) = (Phase::Dispatching, false)
+            }
             Event::BecameUncertain { error } => {
                 self.phase = Phase::Uncertain(error.clone());
                 self.was_uncertain = true;
@@ -367,7 +400,7 @@ impl Step {
                     self.output = dispatch.take_output();
                 }
                 self.phase = Phase::Ended { status: *status, error: error.clone(), at };
-                self.held = false;
+                self.paused_by_kill_switch = false;
             }
             Event::Started(_)
             | Event::FormOffered { .. }

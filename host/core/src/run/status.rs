@@ -8,14 +8,19 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
+    /// The step waits to be assessed, or for an earlier write or the kill switch.
     Pending,
+    /// The step is being sent, retried or looked up.
     Running,
     AwaitingApproval,
     Done,
     /// An equal write had already happened, and nothing new did.
     Duplicate,
+    /// Policy, a missing scope or a budget refused the step.
     Denied,
+    /// An approver refused the step.
     Declined,
+    /// The step had no valid approval in time.
     Expired,
     Cancelled,
     Failed,

@@ -1,4 +1,5 @@
-//! The keys under which a plan that is sent again finds its first run. They are a stored format.
+//! Lets a plan that is sent again find its first run, by the caller's idempotency key or by a
+//! digest of the plan. The store keys and their values are a stored format.
 
 use std::time::Duration;
 
@@ -15,7 +16,8 @@ impl Submission {
     /// An idempotency key outlives its run's end by this much, however short the retention.
     pub const MIN_IDEMPOTENCY_KEY_LIFETIME: Duration = Duration::from_hours(24);
 
-    /// The keys of a plan. The caller's idempotency key comes first, if there is one.
+    /// Returns the store keys of a plan. The one for the caller's idempotency key comes first, if
+    /// there is one.
     pub fn for_plan(plan: &Plan, caller: &Principal, idempotency_key: Option<&str>) -> Vec<Self> {
         let submission = |named, name: Value| Self {
             key: Digest::of_json(json!(["plan", caller, named, name])),

@@ -27,11 +27,11 @@ pub struct History {
     pub target_total: i64,
     /// The money that the user had moved in the last day, in the step's currency.
     pub user_total: i64,
-    /// A request about the step's target was declined in the last day.
+    /// True if an approval request about the step's target was declined in the last day.
     pub declined: bool,
-    /// An equal write had happened.
+    /// True if an equal write had happened.
     pub done_before: bool,
-    /// Untrusted content may have shaped the step.
+    /// True if untrusted content may have shaped the step.
     pub tainted: bool,
 }
 

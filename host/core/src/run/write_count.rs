@@ -1,6 +1,10 @@
-//! Counts the writes to a connector, so that a step can tell whether anything has been written since an equal
-//! one. A count is a sum of shares (one run's contribution each), so it needs no clock and writers never
-//! conflict on it. A target is the upstream record that a write acts on.
+//! Counts the writes to a connector, so that a step can tell whether anything has been written
+//! since an equal write. For example, an agent closes a ticket, reopens it, and closes it again.
+//! The count has moved since the first close, so the second is not simply reported as its
+//! duplicate.
+//!
+//! A count is the sum of what each run has added, so it needs no clock and writers never conflict
+//! on it. A target is the upstream record that a write acts on.
 
 use std::iter::Sum;
 use std::ops::Add;
@@ -8,7 +12,7 @@ use std::ops::Add;
 use serde_json::json;
 
 use super::commit::{Key, Share};
-use super::counter::Subject;
+use super::counter::PreparedWrite;
 use super::state::{Phase, Run, Step};
 use super::status::Status;
 use crate::catalog::connector_of;
@@ -41,7 +45,7 @@ impl Sum for WriteCount {
     }
 }
 
-impl Subject<'_> {
+impl PreparedWrite<'_> {
     fn counter(self, name: &str) -> Key {
         Digest::of_json(json!([name, self.tenant, connector_of(self.capability)]))
     }
@@ -57,6 +61,7 @@ impl Subject<'_> {
         [self.counter("untargeted writes"), targeted]
     }
 
+    /// The counters that this write adds to.
     fn own_counters(self) -> Vec<Key> {
         match self.target_counter() {
             Some(target) => vec![self.counter("targeted writes"), target],
@@ -80,10 +85,12 @@ impl Step {
 }
 
 impl Run {
-    pub(super) fn write_shares(&self) -> impl Iterator<Item = (Share, i64)> {
+    /// What the run's steps add to the write counts.
+    pub(super) fn write_count_shares(&self) -> impl Iterator<Item = (Share, i64)> {
         let counted = self.steps().iter().filter(|step| step.write_count().0 != 0);
         counted.flat_map(|step| {
-            let counters = self.subject(step).into_iter().flat_map(Subject::own_counters);
+            let counters =
+                self.prepared_write(step).into_iter().flat_map(PreparedWrite::own_counters);
             let share = |counter| Share { counter, until: Timestamp::NEVER, run: None };
             counters.map(move |counter| (share(counter), step.write_count().0))
         })
@@ -91,12 +98,13 @@ impl Run {
 
     /// What the steps after `step` have added to the counters that `step` reads.
     pub(super) fn writes_after(&self, step: usize) -> WriteCount {
-        let Some(subject) = self.step(step).and_then(|step| self.subject(step)) else {
+        let Some(write) = self.step(step).and_then(|step| self.prepared_write(step)) else {
             return WriteCount::default();
         };
-        let watched = subject.watched_counters();
+        let watched = write.watched_counters();
         let later = self.steps().iter().skip(step).filter(|later| {
-            let counters = self.subject(later).map(Subject::own_counters).unwrap_or_default();
+            let counters =
+                self.prepared_write(later).map(PreparedWrite::own_counters).unwrap_or_default();
             counters.iter().any(|counter| watched.contains(counter))
         });
         later.map(Step::write_count).sum()

@@ -36,7 +36,8 @@ impl Drop for AdmissionPermit {
     }
 }
 
-/// A request's global permit and its tenant's. They are held until released, or until the last clone is dropped.
+/// A request's global concurrency permit and its tenant's. They are held until released, or until
+/// the last clone is dropped.
 #[derive(Clone)]
 pub(super) struct RequestPermits(Arc<Mutex<Option<[AdmissionPermit; 2]>>>);
 
@@ -51,7 +52,7 @@ impl RequestPermits {
 }
 
 impl Admission {
-    /// Takes a permit under a tenant's limit, or under the global one if `tenant` is `None`.
+    /// Takes a concurrency permit under a tenant's limit, or under the global one if `tenant` is `None`.
     pub(super) fn acquire(
         &self,
         rules: &Rules,

@@ -1,4 +1,4 @@
-//! In-band confirmation: the requester answers a request for approval in a form that their own client
+//! In-band confirmation: the requester answers an approval request in a form that their own client
 //! shows. A tenant enables this for chosen risks.
 
 use data_encoding::HEXLOWER;
@@ -9,7 +9,7 @@ use serde_json::json;
 use super::Agent;
 use crate::error::Error;
 
-/// A request for approval, to show to the person at the MCP client.
+/// An approval request, to show to the person at the MCP client.
 #[derive(Debug, Clone)]
 pub struct Form {
     /// An opaque value that the answer must include. Only its digest is stored.
@@ -26,16 +26,17 @@ impl Agent {
         rules.tenants.get(&self.principal().tenant).is_some_and(|tenant| !tenant.in_band.is_empty())
     }
 
-    /// Returns a form for the request that `report` waits on, if confirming it would be enough. `call` is
-    /// the digest of the call that the answer must come with. Unless `again` is set, a request gets only
-    /// one form, so that polling does not ask repeatedly.
+    /// Returns a form for the approval request that `report` waits on, if confirming it would be
+    /// enough. `call` is the digest of the call that the answer must come with. Unless `again` is
+    /// set, an approval request gets only one form, so that polling does not ask repeatedly.
     pub async fn offer(
         &self,
         report: &Report,
         call: Digest,
         again: bool,
     ) -> Result<Option<Form>, Error> {
-        // A duplicate waits on the request of an earlier run, so the request's run may not be the report's.
+        // A duplicate waits on the approval request of an earlier run, so that request's
+        // run may not be the report's.
         let Some((id, requesting_run)) =
             report.approval.as_ref().and_then(|notice| Some((&notice.id, notice.id.run()?)))
         else {
@@ -74,7 +75,7 @@ impl Agent {
         }
     }
 
-    /// Takes the answer to a form, and reports its run. Anything but a yes leaves the request open.
+    /// Takes the answer to a form, and reports its run. Anything but a yes leaves the approval request open.
     pub async fn answer_form(
         &self,
         state: &str,

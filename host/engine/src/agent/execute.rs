@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use purser_core::catalog::Catalog;
 use purser_core::plan::{MAX_STEPS, Plan, PlanError, PlannedStep};
-use purser_core::run::{PendingRun, Report, Run, Start, Submission, SubmissionRecord, read_key};
+use purser_core::run::{
+    PendingRun, Report, Run, Start, Submission, SubmissionRecord, parse_stored_value,
+};
 use purser_core::{Problem, RunId, Timestamp, TraceParent, result};
 use purser_ports::Trigger;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -200,7 +202,7 @@ impl Agent {
         submission: &Submission,
         stored: Option<&str>,
     ) -> Result<Option<RunId>, Error> {
-        let submission_record = read_key::<SubmissionRecord>(stored)?
+        let submission_record = parse_stored_value::<SubmissionRecord>(stored)?
             .filter(|submission_record| submission_record.is_valid_at(self.context.clock.now()));
         let Some(submission_record) = submission_record else { return Ok(None) };
         // If the plan fails its check this time, or the run has been pruned, the call is refused. The

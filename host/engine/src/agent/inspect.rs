@@ -21,15 +21,15 @@ impl Agent {
         self.report(&self.scheduler.wait_until_ended_or_blocked(id, deadline).await?).await
     }
 
-    /// Waits for the run `id` after a request of `leader` has been answered. The run is either `leader`
-    /// itself, or a duplicate that follows it.
+    /// Waits for the run `id` after an approval request of `leader` has been answered. The run is
+    /// either `leader` itself, or a duplicate that follows it.
     pub(super) async fn wait_behind(&self, leader: &RunId, id: &RunId) -> Result<Report, Error> {
         self.own_run(id).await?;
         let deadline = Instant::now() + REPLY_WITHIN;
         let waited = async {
             let leader = self.scheduler.wait_until_ended_or_blocked(leader, deadline).await?;
             let open = leader.open_request().map(|request| &request.id);
-            // A follower shows its leader's old request until it has been woken.
+            // A follower shows its leader's old approval request until it has been woken.
             let is_current = |run: &Run| {
                 let reported_id = run.report_without_results().approval.map(|notice| notice.id);
                 run.is_ended_or_blocked()

@@ -125,7 +125,7 @@ impl Agent {
     }
 
     /// Stops counting this request against the limits on concurrent requests. Call it before waiting for a
-    /// person, whose answer needs a permit too. The budget of waiting approvals bounds such waits.
+    /// person, whose answer needs a concurrency permit too. The budget of waiting approvals bounds such waits.
     pub fn release_permits(&self) {
         self.permits.iter().for_each(RequestPermits::release);
     }

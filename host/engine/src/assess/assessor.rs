@@ -6,8 +6,8 @@ use purser_core::authority::Authority;
 use purser_core::boundary::{Delay, Facts, Money, Refusal};
 use purser_core::catalog::Catalog;
 use purser_core::run::{
-    Assessment, Counter, DedupRecord, History, PendingRun, PolicyDecision, Proposal, Run, Subject,
-    TaintRecord,
+    Assessment, Counter, DedupRecord, History, PendingRun, PolicyDecision, PreparedWrite, Proposal,
+    Run, TaintRecord,
 };
 use purser_ports::{Call, NoopSpan, RunSpan, Work};
 use tokio::time::Instant;
@@ -49,7 +49,7 @@ impl<'a> Assessor<'a> {
         Self { context, caller, rules, catalog, run_span: &NoopSpan, prepare_cache: None }
     }
 
-    /// Assesses the run's current step, and adds the shared values that it used to `read_set`.
+    /// Assesses the run's current step, and adds the stored values that it used to `read_set`.
     pub(crate) async fn assess(
         &self,
         pending_run: &PendingRun,
@@ -70,7 +70,7 @@ impl<'a> Assessor<'a> {
             Duplicates::new(context, catalog)
                 .earlier_writes(pending_run, &proposal, read_set)
                 .await?;
-        let is_duplicate = dedup_outcome.is_decisive();
+        let is_duplicate = dedup_outcome.replaces_send();
         // A duplicate moves no money, so it must not be denied for totals that include the original step.
         // But another user's result is shown only to a caller whom policy would have allowed to make that
         // write.
@@ -212,14 +212,14 @@ impl<'a> Assessor<'a> {
                 || run.is_tainted(taint_record.unwrap_or_default(), self.rules.taint_window);
         }
         let Some(dedup_record) = dedup_record else { return Ok(history) };
-        let subject = Subject { tenant: &principal.tenant, capability, proposal };
+        let write = PreparedWrite { tenant: &principal.tenant, capability, proposal };
         history.done_before = dedup_record.latest().is_some();
         history.declined = read_set
-            .total(store, Counter::Declines(subject).key(), clock.now(), reads.history)
+            .total(store, Counter::Declines(write).key(), clock.now(), reads.history)
             .await?
             > 0;
         if let Some(money) = &proposal.facts.amount {
-            let target = Counter::TargetTotal(subject, money);
+            let target = Counter::TargetTotal(write, money);
             let user = Counter::UserTotal(principal, money);
             for (total, counter) in
                 [(&mut history.target_total, target), (&mut history.user_total, user)]

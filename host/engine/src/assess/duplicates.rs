@@ -6,8 +6,8 @@ use purser_core::boundary::{Delay, Facts};
 use purser_core::catalog::{Capability, Catalog};
 use purser_core::plan::PlanError;
 use purser_core::run::{
-    Baseline, DedupContext, DedupKey, DedupOutcome, DedupRecord, PendingRun, Proposal, Run,
-    Subject, WriteCount,
+    Baseline, DedupContext, DedupKey, DedupOutcome, DedupRecord, PendingRun, PreparedWrite,
+    Proposal, Run, WriteCount,
 };
 use purser_core::{Digest, RunId};
 
@@ -76,23 +76,22 @@ impl<'a> Duplicates<'a> {
         let Some(dedup) = proposal.dedup else { return Ok(EarlierWrites::default()) };
         let run = pending_run.run();
         let capability = run.current().planned.capability.as_str();
-        let subject = Subject { tenant: &run.principal.tenant, capability, proposal };
+        let write = PreparedWrite { tenant: &run.principal.tenant, capability, proposal };
         let dedup_record: DedupRecord =
-            read_set.key(self.context.store.as_ref(), dedup.key).await?;
-        let account = self.account(subject).await;
+            read_set.read_value(self.context.store.as_ref(), dedup.key).await?;
+        let account = self.account(write).await;
         let account = account.map_err(Halt::Delayed)?;
         let is_counted = self
             .catalog
             .get(capability)
             .is_some_and(|(entry, _)| entry.capability_set.counts_writes());
         let (stored, resent_run) = match is_counted {
-            true => self.count_with_run(subject, run.resent_run(&dedup_record)).await?,
+            true => self.count_with_run(write, run.resent_run(&dedup_record)).await?,
             false => (None, None),
         };
         // Only in a dry run do earlier steps have writes that are not stored.
-        let unstored = subject
-            .watched_counters()
-            .map(|counter| WriteCount(pending_run.unstored_share(counter)));
+        let unstored =
+            write.watched_counters().map(|counter| WriteCount(pending_run.unstored_share(counter)));
         let writes = stored.map(|stored| stored + unstored.into_iter().sum());
         let dedup_context = DedupContext { account, writes, resent_run: resent_run.as_ref() };
         Ok(EarlierWrites {
@@ -111,14 +110,11 @@ impl<'a> Duplicates<'a> {
         let run = stored::run(&*self.context.store, first).await?;
         let Some(run) = run.filter(|run| run.finished_at().is_some()) else { return Ok(None) };
         for step in run.steps() {
-            let Some(subject) = run.subject(step) else { continue };
-            let account = self.account(subject).await;
+            let Some(write) = run.prepared_write(step) else { continue };
+            let account = self.account(write).await;
             let account = account.map_err(|delay| Error::Unavailable(delay.cause))?;
-            let dedup_context = DedupContext {
-                account,
-                writes: Some(self.count(subject).await?),
-                resent_run: None,
-            };
+            let dedup_context =
+                DedupContext { account, writes: Some(self.count(write).await?), resent_run: None };
             if let Some(plan_error) = run.stale_result_error(step, dedup_context) {
                 return Ok(Some(plan_error));
             }
@@ -126,14 +122,14 @@ impl<'a> Duplicates<'a> {
         Ok(None)
     }
 
-    async fn account(&self, subject: Subject<'_>) -> Result<Option<Digest>, Delay> {
-        let Some((entry, _)) = self.catalog.get(subject.capability) else { return Ok(None) };
-        self.context.connectors.account(subject.tenant, &entry.capability_set.connector).await
+    async fn account(&self, write: PreparedWrite<'_>) -> Result<Option<Digest>, Delay> {
+        let Some((entry, _)) = self.catalog.get(write.capability) else { return Ok(None) };
+        self.context.connectors.account(write.tenant, &entry.capability_set.connector).await
     }
 
-    async fn count(&self, subject: Subject<'_>) -> Result<WriteCount, Error> {
+    async fn count(&self, write: PreparedWrite<'_>) -> Result<WriteCount, Error> {
         let mut count = WriteCount::default();
-        for counter in subject.watched_counters() {
+        for counter in write.watched_counters() {
             count = count
                 + WriteCount(self.context.store.total(counter, self.context.clock.now()).await?);
         }
@@ -144,13 +140,13 @@ impl<'a> Duplicates<'a> {
     /// is left out, so its writes are treated like any other run's.
     async fn count_with_run(
         &self,
-        subject: Subject<'_>,
+        write: PreparedWrite<'_>,
         run: Option<&RunId>,
     ) -> Result<(Option<WriteCount>, Option<Run>), Error> {
-        let mut count = self.count(subject).await?;
+        let mut count = self.count(write).await?;
         for id in run.iter().cycle().take(MAX_RECOUNTS) {
             let run = stored::run(&*self.context.store, id).await?;
-            let before = std::mem::replace(&mut count, self.count(subject).await?);
+            let before = std::mem::replace(&mut count, self.count(write).await?);
             if before == count {
                 return Ok((Some(count), run));
             }

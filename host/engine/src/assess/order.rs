@@ -54,8 +54,8 @@ impl WriteOrder<'_> {
         assessor.assess(pending_run, read_set).await
     }
 
-    /// Returns the run that this one must wait for. That run's departure key, which changes when it leaves
-    /// the queue, is added to `read_set`, so the waiting run cannot miss its wake-up.
+    /// Returns the run that this one must wait for. The value that the other run writes on leaving
+    /// the queue is added to `read_set`, so the waiting run cannot miss its wake-up.
     pub(crate) async fn run_ahead(
         &self,
         run: &Run,
@@ -66,10 +66,10 @@ impl WriteOrder<'_> {
         let mut ahead = self.last_before(position).await?;
         while let Some(id) = ahead {
             let key = queue_exit_key(&id);
-            let departures = self.0.key(key).await?;
+            let queue_exit = self.0.key(key).await?;
             ahead = self.last_before(position).await?;
             if ahead.as_ref() == Some(&id) {
-                read_set.depend_on(key, departures);
+                read_set.depend_on(key, queue_exit);
                 break;
             }
         }

@@ -46,8 +46,8 @@ pub async fn verify(store: &dyn Store) -> Result<Verification, Error> {
     Ok(verification)
 }
 
-/// Removes the runs and keys that are past `retention`, unless deduplication still needs them. Returns the
-/// number of runs removed.
+/// Removes the runs and store keys that are past `retention`, unless deduplication still needs
+/// them. Returns the number of runs removed.
 pub async fn prune(store: &dyn Store, retention: Duration, now: Timestamp) -> Result<u64, Error> {
     let cutoff = now - retention;
     let is_old = |run: &Run| {
@@ -60,7 +60,7 @@ pub async fn prune(store: &dyn Store, retention: Duration, now: Timestamp) -> Re
     Ok(removed)
 }
 
-/// Removes a tenant's tokens, keys and runs, finished or not. Returns the number of runs removed.
+/// Removes a tenant's tokens, store keys and runs, finished or not. Returns the number of runs removed.
 pub async fn erase(store: &dyn Store, tenant: &TenantId) -> Result<u64, Error> {
     // The tokens are removed first, so that no new run can start while the runs are being removed.
     store.forget_tenant(tenant).await?;

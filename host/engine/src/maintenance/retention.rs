@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::error::Error;
 use crate::stored::KEYS_PER_PAGE;
 
-/// Goes through the keys that were idle before `cutoff`, and that `prune_keys` has left.
+/// Goes through the store keys that were idle before `cutoff`, and that `prune_keys` has left.
 pub(super) async fn remove_results(store: &dyn Store, cutoff: Timestamp) -> Result<(), Error> {
     let mut after = None;
     loop {
@@ -26,7 +26,7 @@ pub(super) async fn remove_results(store: &dyn Store, cutoff: Timestamp) -> Resu
     }
 }
 
-/// Returns the change that removes the results from a key. A value of an unknown kind is left as it is.
+/// Returns the change that removes the results from a store key. A value of an unknown kind is left as it is.
 fn replacement((key, stored): (Key, String)) -> Option<KeyReplacement> {
     // A submission record and a supervised agent's list of events are removed whole, because no run that has
     // started reads them.

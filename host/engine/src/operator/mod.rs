@@ -1,5 +1,6 @@
-//! What the holder of an `operator` token can do: read runs, approve or decline requests, cancel runs, and
-//! settle uncertain steps (say whether a write with an unknown outcome happened), all in the token's tenant.
+//! What the holder of an `operator` token can do: read runs, decide approval requests,
+//! cancel runs, and settle uncertain steps (say whether a write with an unknown outcome happened),
+//! all in the token's tenant.
 
 mod overview;
 mod recheck;
@@ -26,7 +27,7 @@ use crate::context::Context;
 use crate::error::Error;
 use crate::{identity, maintenance, stored};
 
-/// Whether a request can still be answered.
+/// Whether an approval request can still be answered.
 fn is_waiting(run: &Run, request: &ApprovalRequest, now: Timestamp) -> bool {
     run.open_request().is_some_and(|open| open.id == request.id) && now < request.expires_at
 }
@@ -34,7 +35,7 @@ fn is_waiting(run: &Run, request: &ApprovalRequest, now: Timestamp) -> bool {
 /// The runs that wait for a person, oldest first.
 #[derive(Debug)]
 pub struct Inbox {
-    /// The runs that have an open request for approval. Duplicates that follow them are left out.
+    /// The runs that have an open approval request. Duplicates that follow them are left out.
     pub requests: Vec<Run>,
     /// The runs that have an uncertain step to settle. Duplicates that follow them are left out.
     pub uncertain: Vec<Run>,
@@ -128,7 +129,7 @@ impl Operator {
         if run.principal.tenant != me.tenant || !(self.sees_all() || concerns_me) {
             return Err(Error::NoSuchRun);
         }
-        Ok((run, PendingRun::entries_of(&records)?))
+        Ok((run, PendingRun::parse_journal_records(&records)?))
     }
 
     /// Builds a run's report. Results are shown to an auditor, and to anyone else only within their scopes.
@@ -151,9 +152,9 @@ impl Operator {
         resolved.map_or(&step.planned.args, |(proposal, _)| proposal.args.as_value())
     }
 
-    /// Returns the total amount on a request's target, and its user's total for the day. An open request
-    /// gets the current totals, because other writes may have been approved meanwhile. Any other gets the
-    /// totals from when it was made.
+    /// Returns the total amount on an approval request's target, and its user's total for the day.
+    /// An open approval request gets the current totals, because other writes may have been
+    /// approved meanwhile. Any other gets the totals from when it was made.
     pub async fn totals(
         &self,
         run: &Run,
@@ -161,11 +162,11 @@ impl Operator {
     ) -> Result<Option<[Money; 2]>, Error> {
         let Some(money) = &request.proposal.facts.amount else { return Ok(None) };
         let mut totals = [request.history.target_total, request.history.user_total];
-        if let Some(subject) =
-            run.subject(run.current()).filter(|_| run.open_request() == Some(request))
+        if let Some(write) =
+            run.prepared_write(run.current()).filter(|_| run.open_request() == Some(request))
         {
             let counters =
-                [Counter::TargetTotal(subject, money), Counter::UserTotal(&run.principal, money)];
+                [Counter::TargetTotal(write, money), Counter::UserTotal(&run.principal, money)];
             for (total, counter) in totals.iter_mut().zip(counters) {
                 *total = self.context.store.total(counter.key(), self.context.clock.now()).await?;
             }
@@ -233,7 +234,7 @@ impl Operator {
         Ok(requests.len() + self.escalated(Status::Uncertain).await?.len())
     }
 
-    /// Returns the run that made a request.
+    /// Returns the run that made an approval request.
     pub async fn run_of(&self, id: &ApprovalId) -> Result<Run, Error> {
         match self.run(&id.run().ok_or(CommandError::NoSuchRequest)?).await {
             Ok((run, _)) if run.request(id).is_some() => Ok(run),

@@ -159,7 +159,11 @@ impl Operator {
             }
             for (budget, limit, counter) in [
                 ("rows_per_hour", budgets.rows_per_hour, Counter::Rows(principal)),
-                ("waiting_approvals", budgets.waiting_approvals, Counter::Waiting(principal)),
+                (
+                    "waiting_approvals",
+                    budgets.waiting_approvals,
+                    Counter::PendingApprovals(principal),
+                ),
             ] {
                 let Some(limit) = limit else { continue };
                 note(budget, store.total(counter.key(), now).await?, limit.get());

@@ -1,6 +1,6 @@
 //! Asks the connector again what a step that waits for approval would do, so an approver sees current facts.
 //!
-//! Nothing is stored, and the request stays bound to the facts that it was made with.
+//! Nothing is stored, and the approval request stays bound to the facts that it was made with.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use std::time::Duration;
 use purser_core::Problem;
 use purser_core::boundary::Facts;
 use purser_core::run::{
-    ApprovalRequest, Change, Counter, History, PolicyDecision, Proposal, Run, Subject,
+    ApprovalRequest, Change, Counter, History, PolicyDecision, PreparedWrite, Proposal, Run,
 };
 use tokio::time::timeout;
 
@@ -26,7 +26,8 @@ const RECHECK_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Recheck {
     /// The connector's current facts, if it gave any.
     pub facts: Option<Facts>,
-    /// What has changed since the request was made. An approval of the request covers none of it.
+    /// What has changed since the approval request was made. Approving it
+    /// covers none of it.
     pub changes: Vec<Change>,
     /// Why the step would be refused now, even with an approval.
     pub refusal: Option<Problem>,
@@ -45,7 +46,7 @@ impl Recheck {
 }
 
 impl Operator {
-    /// Calls the connector's read-only `prepare`. Returns `None` unless the request is waiting.
+    /// Calls the connector's read-only `prepare`. Returns `None` unless the approval request is waiting.
     pub async fn recheck(
         &self,
         run: &Run,
@@ -107,7 +108,7 @@ async fn recheck(
     Ok(Recheck { facts: Some(proposal.facts), changes, refusal, unavailable: None })
 }
 
-/// Returns the request's history, with current values for the counters that other runs change.
+/// Returns the approval request's history, with current values for the counters that other runs change.
 async fn current_history(
     context: &Context,
     run: &Run,
@@ -115,12 +116,12 @@ async fn current_history(
     proposal: &Proposal,
 ) -> Result<History, Error> {
     let mut history = request.history;
-    let Some(subject) = run.subject(run.current()) else { return Ok(history) };
-    let subject = Subject { proposal, ..subject };
+    let Some(write) = run.prepared_write(run.current()) else { return Ok(history) };
+    let write = PreparedWrite { proposal, ..write };
     let now = context.clock.now();
-    history.declined = context.store.total(Counter::Declines(subject).key(), now).await? > 0;
+    history.declined = context.store.total(Counter::Declines(write).key(), now).await? > 0;
     if let Some(money) = &proposal.facts.amount {
-        let on_target = Counter::TargetTotal(subject, money).key();
+        let on_target = Counter::TargetTotal(write, money).key();
         let by_user = Counter::UserTotal(&run.principal, money).key();
         history.target_total = context.store.total(on_target, now).await?;
         history.user_total = context.store.total(by_user, now).await?;

@@ -3,7 +3,7 @@
 
 use purser_core::authority::Right;
 use purser_core::boundary::Money;
-use purser_core::run::{ApprovalRequest, Counter, Run, Status, Subject};
+use purser_core::run::{ApprovalRequest, Counter, PreparedWrite, Run, Status};
 use purser_core::{Problem, RunId, Timestamp, UserId};
 use purser_ports::StoreError;
 use serde::Serialize;
@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::{Operator, is_waiting};
 use crate::error::Error;
 
-/// How many runs with sent or declined writes are shown. Waiting requests have no limit.
+/// How many runs with sent or declined writes are shown. Waiting approval requests have no limit.
 const MAX_RELATED_RUNS: usize = 20;
 /// How many characters of an earlier write's result or error are shown.
 const MAX_EXCERPT_CHARS: usize = 500;
@@ -28,7 +28,7 @@ pub struct Related {
     pub at: Timestamp,
 }
 
-/// The equal write that a request would repeat, as far as the reader may know of it.
+/// The equal write that an approval request would repeat, as far as the reader may know of it.
 #[derive(Debug, Serialize)]
 pub struct EarlierWrite {
     pub run_id: RunId,
@@ -59,20 +59,20 @@ fn error_excerpt(error: &Problem) -> String {
 }
 
 /// Returns the steps of `run` that write to `target` and that wait, were sent or were declined, last first.
-fn writes_on(target: Subject<'_>, run: &Run) -> Vec<Related> {
+fn writes_on(target: PreparedWrite<'_>, run: &Run) -> Vec<Related> {
     let target_key = Counter::Writes(target).key();
     let mut writes = Vec::new();
     for step in run.steps().iter().rev() {
-        let Some(subject) = run.subject(step) else { continue };
+        let Some(write) = run.prepared_write(step) else { continue };
         let is_relevant =
             step.may_have_effect() || run.was_declined(step) || run.has_unsent_request(step);
-        if is_relevant && Counter::Writes(subject).key() == target_key {
+        if is_relevant && Counter::Writes(write).key() == target_key {
             writes.push(Related {
                 run_id: run.id.clone(),
                 step: step.number,
                 user: run.principal.user.clone(),
                 capability: step.planned.capability.clone(),
-                amount: subject.proposal.facts.amount.clone(),
+                amount: write.proposal.facts.amount.clone(),
                 status: step.status(),
                 at: step.ended_at().unwrap_or(run.started_at),
             });
@@ -82,20 +82,22 @@ fn writes_on(target: Subject<'_>, run: &Run) -> Vec<Related> {
 }
 
 impl Operator {
-    /// Returns every other request that waits on this request's target, and then the latest writes on it
-    /// that were sent or declined. Only those who decide or audit see other users' writes.
+    /// Returns every other approval request that waits on the target of `request`, and then
+    /// the latest writes on it that were sent or declined. Only those who decide or audit see other
+    /// users' writes.
     pub async fn related(
         &self,
         run: &Run,
         request: &ApprovalRequest,
     ) -> Result<Vec<Related>, Error> {
-        let Some(subject) = run.step(request.step).and_then(|step| run.subject(step)) else {
+        let Some(write) = run.step(request.step).and_then(|step| run.prepared_write(step)) else {
             return Ok(Vec::new());
         };
-        let target = Subject { proposal: &request.proposal, ..subject };
+        let target = PreparedWrite { proposal: &request.proposal, ..write };
         let store = &self.context.store;
         // Waiting runs are read first, so that one which is sent in between is still found.
-        let mut ids = store.contributors(Counter::Requests(target).key(), usize::MAX).await?;
+        let mut ids =
+            store.contributors(Counter::UnsentApprovalRequests(target).key(), usize::MAX).await?;
         for id in store.contributors(Counter::Writes(target).key(), MAX_RELATED_RUNS).await? {
             if !ids.contains(&id) {
                 ids.push(id);
@@ -113,8 +115,8 @@ impl Operator {
         Ok(related)
     }
 
-    /// Returns the equal write that the request would repeat. Its result or error is included for an
-    /// auditor, for a reader with the step's scopes, and for an approver who can decide this request.
+    /// Returns the equal write that the approval request would repeat. Its result or error is included for an
+    /// auditor, for a reader with the step's scopes, and for an approver who can decide this approval request.
     pub async fn earlier_write(
         &self,
         run: &Run,

@@ -32,9 +32,9 @@ impl Operator {
             // This wakes the user's later writes, which have been waiting behind the run.
             let store = &self.context.store;
             let key = queue_exit_key(id);
-            let departure = stored::key_write(key, u32::MAX, Some(self.context.clock.now()));
+            let queue_exit_write = stored::key_write(key, u32::MAX, Some(self.context.clock.now()));
             store
-                .swap_key(Some(principal.tenant.clone()), store.key(key).await?, departure)
+                .swap_key(Some(principal.tenant.clone()), store.key(key).await?, queue_exit_write)
                 .await?;
         }
         Ok(is_cancelled)

@@ -25,7 +25,7 @@ const MAX_RETRY_DELAY: Duration = Duration::from_mins(10);
 /// Entries that wait for one receiver are spread over up to this time, so that they are not all due at once.
 const MAX_JITTER: Duration = Duration::from_secs(5);
 
-/// Whether the topic is a request that has had one approval, and may turn out to need another.
+/// Whether the topic is an approval request that has had one approval, and may turn out to need another.
 fn may_reopen(run: &Run, topic: &OutboxTopic) -> bool {
     let step = run.current();
     let request = run.request_for(step.number).filter(|request| request.id.as_str() == topic.id());

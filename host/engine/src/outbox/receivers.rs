@@ -75,7 +75,8 @@ fn next_slot_at(key: Key, at: Timestamp) -> KeyWrite {
     stored::key_write(key, at, Some(at))
 }
 
-/// Takes the receiver's current slot and returns `None`. If that slot is taken, it returns when the next begins.
+/// Takes the receiver's current slot and returns `None`. If that slot is taken, it returns when the
+/// next begins.
 async fn take_slot(
     store: &dyn Store,
     clock: &dyn Clock,

@@ -1,5 +1,6 @@
-//! The driver: the loop that advances one run, new or resumed, as far as it can go. It holds a lease on the
-//! run, commits each decision, and performs the effects (I/O). A permit is the capacity to send one write.
+//! The driver: the loop that advances one run, new or resumed, as far as it can go. It holds a
+//! lease on the run, does the I/O that the run asks for, and commits the resulting events. A permit
+//! is a concurrency slot for sending one write, and has nothing to do with authorisation.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -30,8 +31,8 @@ pub(crate) enum Exit {
     Released,
     /// Another worker has the run now.
     TakenOver,
-    /// A key or a total changed before the first commit. Only reads were made, so the caller submits the
-    /// run again.
+    /// A stored value or a counter's total changed before the first commit. Only reads were made,
+    /// so the caller submits the run again.
     NeverStored,
 }
 
@@ -44,10 +45,12 @@ pub(crate) struct Driver<'a> {
     submitter: Option<Submitter>,
     /// When a run that has never been stored is committed, even though an effect is in progress.
     store_by: Instant,
-    /// A write's outcome that is not stored yet. This may be the only record of it, so it is never dropped.
+    /// A write's outcome that is not stored yet. This may be the only evidence of it, so it is
+    /// never dropped.
     outcome: Option<Input>,
     lease_guard: Option<LeaseGuard>,
-    /// Held from before a write's last checks until its call has ended.
+    /// The write's concurrency slot, which is kept from before its last checks until its call has
+    /// ended.
     permit: Option<Permit>,
 }
 
@@ -244,7 +247,7 @@ impl<'a> Driver<'a> {
         }
         let (input, mut read_set) = performed?;
         let input = apply_row_budget(context, &self.pending_run, input, &mut read_set).await?;
-        read_set.bind(&mut self.pending_run);
+        read_set.add_to(&mut self.pending_run);
         // Only a write's outcome must survive a failed commit. A read's is dropped, because a budget may
         // have run out meanwhile.
         if matches!(input, Input::ConnectorReplied { .. })

@@ -37,7 +37,7 @@ pub(super) struct Effects<'a> {
 }
 
 impl Effects<'_> {
-    /// Returns the input that answers `next`, and the shared values that it is based on.
+    /// Returns the input that answers `next`, and the stored values that it is based on.
     pub(super) async fn perform(
         self,
         pending_run: &PendingRun,
@@ -53,7 +53,7 @@ impl Effects<'_> {
                 Err(halt) => halt.into_input()?,
             },
             (Next::CheckDuplicate(key), _) => Input::DuplicateChecked(
-                run.dedup_outcome_after_wait(&read_set.key(store, key).await?).into(),
+                run.dedup_outcome_after_wait(&read_set.read_value(store, key).await?).into(),
             ),
             (Next::CheckQueue, _) => {
                 let proposal = run.current().assessed.as_ref().map(|(proposal, _)| proposal);

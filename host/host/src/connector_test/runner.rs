@@ -144,7 +144,8 @@ impl FaultRunner<'_> {
 
     /// Whether a write was left uncertain because its `reconcile` said that there was no trace of it.
     async fn reconcile_found_nothing(&self, report: &Report) -> Result<bool> {
-        let entries = PendingRun::entries_of(&self.host.store.records(&report.run_id).await?)?;
+        let entries =
+            PendingRun::parse_journal_records(&self.host.store.records(&report.run_id).await?)?;
         let last =
             entries.into_iter().flat_map(|entry| entry.events).rev().find_map(
                 |event| match event {

@@ -15,7 +15,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use purser_core::run::{KeyWrite, KillSwitch, read_key};
+use purser_core::run::{KeyWrite, KillSwitch, parse_stored_value};
 use purser_core::token::Token;
 use purser_core::{Digest, Timestamp};
 use purser_ports::{Store, StoreError, TokenChange};
@@ -117,7 +117,7 @@ impl JournalState {
 
     /// Returns `None` if the kill switch cannot be parsed, which already blocks every write.
     fn parsed_switch(&self) -> Option<KillSwitch> {
-        read_key::<KillSwitch>(self.switch.as_deref()).ok().map(Option::unwrap_or_default)
+        parse_stored_value::<KillSwitch>(self.switch.as_deref()).ok().map(Option::unwrap_or_default)
     }
 
     /// Returns when the marked record was stored, if the journal has lost it. A record that is

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use purser_agent::{Checkpoints, Error, Event, Record};
-use purser_core::run::{Key, KeyWrite, read_key};
+use purser_core::run::{Key, KeyWrite, parse_stored_value};
 use purser_core::{Digest, Spending};
 use purser_ports::{Store, clock};
 use serde_json::json;
@@ -20,9 +20,9 @@ fn key(id: &str, number: u32) -> Key {
 impl StoredCheckpoints {
     pub(super) async fn load(&self, id: &str) -> Result<Record> {
         let mut checkpoints = Vec::new();
-        while let Some(events) =
-            read_key(self.0.key(key(id, checkpoints.len().try_into()?)).await?.as_deref())?
-        {
+        while let Some(events) = parse_stored_value(
+            self.0.key(key(id, checkpoints.len().try_into()?)).await?.as_deref(),
+        )? {
             checkpoints.push(events);
         }
         Record::load(&checkpoints).with_context(|| format!("this home has no agent's run {id:?}"))
@@ -43,7 +43,7 @@ impl StoredCheckpoints {
         }
         loop {
             let stored = self.0.key(key).await?;
-            let mut sums: Spending = read_key(stored.as_deref())?.unwrap_or_default();
+            let mut sums: Spending = parse_stored_value(stored.as_deref())?.unwrap_or_default();
             stop.into_iter().for_each(|reason| *sums.stops.entry(reason.into()).or_default() += 1);
             if let Some(charge) = charge {
                 let sum = sums.nanodollars.entry(charge.account.into()).or_default();
