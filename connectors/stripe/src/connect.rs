@@ -1,4 +1,4 @@
-//! Decides who bears a refund when a Stripe Connect platform has passed the payment to a seller.
+//! Decides who pays for a refund when a Stripe Connect platform has passed the payment to a seller.
 //!
 //! By default Stripe takes the whole refund from the platform and lets the seller keep the money.
 //! This connector has each party give back its own share, and refuses the refund if it cannot.
@@ -14,13 +14,13 @@ use crate::money;
 /// Stripe rounds each proportional reversal, so their sum may be this many minor units too high.
 const ROUNDING_ALLOWANCE: i64 = 10;
 
-/// How to send a refund. It is fixed when the refund is prepared, so that every attempt sends what
+/// How to send a refund. It is chosen once, before approval, so that every attempt sends what
 /// the approver saw, with the same parameters under the same idempotency key.
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
 pub(crate) enum RefundRoute {
     /// The id of a charge that is refunded from this account's balance alone.
-    Direct(String),
+    FromOwnBalance(String),
     ReverseTransfer {
         charge: String,
         refund_application_fee: bool,
@@ -29,7 +29,7 @@ pub(crate) enum RefundRoute {
 
 impl RefundRoute {
     pub(crate) fn charge(&self) -> &str {
-        let (Self::Direct(charge) | Self::ReverseTransfer { charge, .. }) = self;
+        let (Self::FromOwnBalance(charge) | Self::ReverseTransfer { charge, .. }) = self;
         charge
     }
 }
@@ -37,26 +37,25 @@ impl RefundRoute {
 /// Where the money for a refund comes from.
 pub(crate) struct Funding {
     pub(crate) route: RefundRoute,
-    /// Tells the approver who bears the refund.
+    /// Tells the approver where the money comes from, such as "Your Stripe balance".
     pub(crate) explanation: String,
     /// An error if the refund would take the money from the wrong party.
-    pub(crate) check: Result<()>,
+    pub(crate) eligibility: Result<()>,
 }
 
 impl Funding {
-    fn direct(charge: &Charge, explanation: impl Into<String>) -> Self {
-        let route = RefundRoute::Direct(charge.id.clone());
-        Self { route, explanation: explanation.into(), check: Ok(()) }
+    fn from_own_balance(charge: &Charge, explanation: impl Into<String>) -> Self {
+        let route = RefundRoute::FromOwnBalance(charge.id.clone());
+        Self { route, explanation: explanation.into(), eligibility: Ok(()) }
     }
 
     fn refused(charge: &Charge, code: &str, message: String) -> Self {
-        let check = Err(Error::rejected(code, message.as_str()));
-        Self { check, ..Self::direct(charge, message) }
+        let eligibility = Err(Error::rejected(code, message.as_str()));
+        Self { eligibility, ..Self::from_own_balance(charge, message) }
     }
 }
 
-/// Works out who would bear a refund of `amount`. A charge that does not involve Connect costs no
-/// request.
+/// Works out who would pay for a refund of `amount`. Makes no API request unless Connect is involved.
 pub(crate) fn funding(charge: &Charge, amount: i64) -> Result<Funding> {
     if let Some(transfer) = &charge.source_transfer {
         let message = format!(
@@ -71,9 +70,12 @@ pub(crate) fn funding(charge: &Charge, amount: i64) -> Result<Funding> {
     } else if let Some(group) = &charge.transfer_group {
         separate_transfers(charge, group, amount)
     } else if charge.application_fee_amount.is_some_and(|fee| fee > 0) {
-        Ok(Funding::direct(charge, "Your Stripe balance. The platform keeps its application fee"))
+        Ok(Funding::from_own_balance(
+            charge,
+            "Your Stripe balance. The platform keeps its application fee",
+        ))
     } else {
-        Ok(Funding::direct(charge, "Your Stripe balance"))
+        Ok(Funding::from_own_balance(charge, "Your Stripe balance"))
     }
 }
 
@@ -91,7 +93,7 @@ fn destination_charge(charge: &Charge, seller: &str) -> Result<Funding> {
             "Your Stripe balance. The transfer to connected account {seller} has already been \
              reversed in full"
         );
-        return Ok(Funding::direct(charge, explanation));
+        return Ok(Funding::from_own_balance(charge, explanation));
     }
 
     let transferred = transfer["amount"].as_i64().unwrap_or(0);
@@ -123,7 +125,7 @@ fn destination_charge(charge: &Charge, seller: &str) -> Result<Funding> {
             "Connected account {seller}, whose transfer is reversed in proportion to the refund. \
              {platform_share}"
         ),
-        check: Ok(()),
+        eligibility: Ok(()),
     })
 }
 
@@ -146,20 +148,20 @@ fn separate_transfers(charge: &Charge, group: &str, amount: i64) -> Result<Fundi
             && source.is_none_or(|source| source.as_id() == charge.id)
     });
     if transfers.is_empty() {
-        return Ok(Funding::direct(charge, "Your Stripe balance"));
+        return Ok(Funding::from_own_balance(charge, "Your Stripe balance"));
     }
 
     let currency = charge.currency();
     let outstanding: i64 =
         transfers.iter().map(|transfer| transfer.amount - transfer.amount_reversed).sum();
-    let is_comparable =
+    let is_same_currency =
         transfers.iter().all(|transfer| transfer.currency.eq_ignore_ascii_case(&currency));
-    if is_comparable && amount <= charge.max_refundable() - outstanding {
+    if is_same_currency && amount <= charge.max_refundable() - outstanding {
         let explanation = format!(
             "Your Stripe balance alone. Connected accounts keep the {} that was transferred to them",
             money::format(outstanding, &currency)
         );
-        return Ok(Funding::direct(charge, explanation));
+        return Ok(Funding::from_own_balance(charge, explanation));
     }
     let ids = Vec::from_iter(transfers.iter().map(|transfer| transfer.id.as_str())).join(", ");
     let message = format!(

@@ -60,7 +60,7 @@ struct AppliesTo {
     products: Vec<String>,
 }
 
-/// What one item costs in each of its billing periods.
+/// A subscription item's plan, and its cost in each of its billing periods.
 struct Line<'a> {
     plan: &'a Plan,
     amount: i64,

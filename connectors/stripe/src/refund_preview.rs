@@ -40,7 +40,7 @@ pub(crate) fn facts(
         .show("Mode", if charge.livemode { "live" } else { "test" })
         .provided(check_refundable(&payment, charge.max_refundable(), credited, amount))
         .provided(check_increment(&payment, amount))
-        .provided(funding.check)
+        .provided(funding.eligibility)
         .keep(&funding.route)
 }
 

@@ -1,5 +1,5 @@
-//! Lists and creates refunds. The operation id (Purser's id for a write) is the idempotency key and
-//! is also metadata, which finds the refund once the key expires or if Stripe replays an error.
+//! Lists and creates refunds. The operation id (Purser's id for a write) is the idempotency key. It is
+//! also stored as metadata, to find the refund once Stripe has forgotten that key, or if Stripe replays an error.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -38,7 +38,7 @@ pub(crate) fn refusal(status: &str, code: &str, message: &str) -> Value {
     json!({"status": status, "error": {"code": code, "message": message}})
 }
 
-/// Whether a tool call was not made because its thread had used all its calls.
+/// Returns true if a tool call was not made because its thread had used all its calls.
 pub(crate) fn is_skipped(result: &Value) -> bool {
     result["status"] == "skipped"
 }
@@ -73,7 +73,7 @@ pub(crate) fn next(record: &Record, tools: &[Value]) -> Next {
     }
 }
 
-/// What the model gets in place of a result, if this call of its last turn must not be made.
+/// Returns the refusal that the model gets in place of a result, if this call of its last turn must not be made.
 fn call_refusal(
     record: &Record,
     thread: &Thread,

@@ -142,7 +142,7 @@ pub struct ModelCall {
     /// Why it goes to the frontier model, if it does.
     pub escalation: Option<Escalation>,
     pub worst_case: Usd,
-    /// Whether the provider is asked to cache the prompt.
+    /// True if the provider is asked to cache the prompt.
     pub caches: bool,
 }
 

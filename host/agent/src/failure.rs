@@ -63,7 +63,7 @@ impl Record {
         self.threads[..=index].iter().filter(|it| it.has_task_of(&self.threads[index])).count()
     }
 
-    /// Whether a thread failed, and nobody who took its subtask over has succeeded.
+    /// Returns true if a thread failed, and nobody who took its subtask over has succeeded.
     fn stays_failed(&self, index: usize) -> bool {
         let mut lineage = vec![&self.threads[index]];
         for later in &self.threads[index + 1..] {

@@ -1,4 +1,4 @@
-//! What an agent run has spent on models. A call is allowed only if its worst-case cost fits the ceiling.
+//! Tracks an agent run's spending on LLMs. A call is allowed only if its worst-case cost fits the ceiling.
 
 use serde::Serialize;
 
@@ -45,7 +45,7 @@ impl Ledger {
         self.charges.iter().map(|it| it.cost).sum()
     }
 
-    /// What the same tokens would have cost on one model.
+    /// Returns what the same tokens would have cost on one model.
     pub fn cost_at(&self, price: &Price) -> Usd {
         self.charges.iter().map(|it| it.usage.map_or(it.cost, |usage| price.cost(usage))).sum()
     }

@@ -1,4 +1,4 @@
-//! What models cost, and which to use.
+//! The token prices of LLMs, and each provider's default cheap model and most capable model.
 
 use std::collections::BTreeMap;
 
@@ -8,10 +8,10 @@ use serde::{Deserialize, Deserializer, Serialize};
 use crate::model::{Provider, Usage};
 use crate::{BadAmount, SetupError, Usd};
 
-/// The table that is built in, as a file to copy from.
+/// The text of the built-in prices.toml, which operators can use as a template.
 pub const BUILT_IN: &str = include_str!("../prices.toml");
 
-/// A model's prices for a million tokens.
+/// A model's prices for a million tokens. [`Usd`] counts nanodollars.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Price {
     pub input: Usd,
@@ -63,7 +63,8 @@ impl Price {
         cost(*self).max(cost(self.for_prompt(prompt)))
     }
 
-    /// Whether a prefix that is used so often passes the break-even, (write − read) / (input − read).
+    /// Returns true if caching a prompt prefix saves money when the prefix is used `uses` times. The
+    /// break-even is (write − read) / (input − read) uses.
     pub fn is_worth_caching(&self, uses: u64) -> bool {
         let saved = self.input.0.saturating_sub(self.cache_read.0);
         saved > 0
@@ -78,6 +79,7 @@ pub struct Model {
     pub price: Price,
 }
 
+/// A provider's default models: a cheap one, and the most capable (`frontier`).
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Route {
@@ -88,6 +90,7 @@ pub struct Route {
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Prices {
+    /// The date on which these prices were current.
     #[serde(deserialize_with = "date")]
     pub dated: String,
     #[serde(default)]
@@ -143,7 +146,7 @@ fn date<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> 
     })
 }
 
-/// A float prints as the shortest decimal that reads back as itself, which is what was written.
+/// A dollar amount from TOML. It is converted through decimal text, so 0.1 becomes exactly $0.10.
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(try_from = "f64")]
 struct Dollars(Usd);
@@ -157,13 +160,13 @@ impl TryFrom<f64> for Dollars {
 }
 
 impl Prices {
-    /// Returns the built-in table, overridden by `own`, the text of the operator's prices.toml.
-    pub fn load(own: Option<&str>) -> Result<Self, SetupError> {
+    /// Returns the built-in table, overridden by the text of the operator's prices.toml.
+    pub fn load(overrides_toml: Option<&str>) -> Result<Self, SetupError> {
         let parse = |text: &str| {
             parse_toml::<Self>(text).map(|(prices, _)| prices).map_err(SetupError::BadPrices)
         };
         let mut prices = parse(BUILT_IN)?;
-        if let Some(Self { dated, routes, models }) = own.map(parse).transpose()? {
+        if let Some(Self { dated, routes, models }) = overrides_toml.map(parse).transpose()? {
             prices.dated = dated;
             prices.routes.extend(routes);
             prices.models.extend(models);
@@ -171,11 +174,12 @@ impl Prices {
         Ok(prices)
     }
 
-    /// A model without a price is refused, and never taken to be free.
+    /// Returns the named model, or `NoPrice` if it has no price. No model is assumed to be free.
     pub fn model(&self, name: &str) -> Result<Model, SetupError> {
         let entry = self.models.get(name).ok_or_else(|| SetupError::NoPrice(name.to_owned()))?;
         let Entry { provider, input, output, cache_write, cache_read, long_prompt } = *entry;
-        let [cache_write, cache_read] = [cache_write, cache_read].map(|it| it.unwrap_or(input).0);
+        let [cache_write, cache_read] =
+            [cache_write, cache_read].map(|price| price.unwrap_or(input).0);
         let long_prompt = long_prompt.map(LongPrompt::from);
         let price =
             Price { input: input.0, output: output.0, cache_write, cache_read, long_prompt };
@@ -204,7 +208,7 @@ mod tests {
             [1, 2, 3].map(|uses| price.is_worth_caching(uses))
         };
         assert_eq!(worth(125, 10), [false, true, true]);
-        // Exactly two, which two uses do not pass.
+        // The break-even is exactly two uses, so caching pays only from the third.
         assert_eq!(worth(190, 10), [false, false, true]);
         assert_eq!(worth(100, 100), [false; 3]);
     }
@@ -217,11 +221,11 @@ mod tests {
     }
 
     #[test]
-    fn every_built_in_route_has_prices_and_a_files_fault_has_its_line() {
+    fn default_models_have_prices_and_parse_errors_include_the_line_number() {
         let prices = Prices::load(None).unwrap();
         for (provider, route) in &prices.routes {
             assert_eq!(
-                [&route.cheap, &route.frontier].map(|it| prices.model(it).unwrap().provider),
+                [&route.cheap, &route.frontier].map(|name| prices.model(name).unwrap().provider),
                 [*provider; 2]
             );
         }

@@ -22,7 +22,7 @@ pub struct Runner<'a> {
     pub purser: &'a dyn Purser,
     pub checkpoints: &'a dyn Checkpoints,
     pub watcher: &'a dyn Watcher,
-    /// Whether to keep running while a step waits for approval.
+    /// True if the agent keeps running while a step waits for approval.
     pub waits: bool,
 }
 

@@ -52,7 +52,7 @@ pub struct Import<'a> {
     pub name: &'a ConnectorName,
     /// The bridge's component. Any manifest that it has imported before is replaced.
     pub bridge: &'a [u8],
-    /// What the bridge may reach during the import, which is read-only.
+    /// The bridge's permissions during the import, which is read-only.
     pub grant: Grant,
     pub document: Option<Vec<u8>>,
     /// Supplies the other files that the document refers to.

@@ -54,7 +54,7 @@ pub(crate) enum Load {
     Finished(LoadResult),
 }
 
-/// What a background load shares with the poller.
+/// The state that a background load shares with the poller.
 #[derive(Default)]
 pub(crate) struct LoadTask {
     pub(crate) result: Mutex<Option<LoadResult>>,

@@ -28,7 +28,7 @@ pub struct Connector {
     pub load_state: LoadState,
     pub serving: Option<Version>,
     pub capabilities: usize,
-    /// What the connector's grant allows, one line for each permission.
+    /// The permissions that the connector has been granted, one line for each.
     pub access: Vec<String>,
     /// A version that waits for an operator to grant it more permissions, and those permissions.
     pub held: Option<(Version, Vec<String>)>,

@@ -26,7 +26,7 @@ pub(crate) struct Page {
     pub(crate) section: Option<Section>,
     pub(crate) body: Markup,
     pub(crate) status: StatusCode,
-    /// Whether the script refreshes the page every few seconds.
+    /// True if the script refreshes the page every few seconds.
     pub(crate) is_live: bool,
 }
 
@@ -74,7 +74,7 @@ fn document(base: &BaseUrl, status: StatusCode, title: &str, body: Markup) -> Re
                 title { (Text(title)) " · Purser" }
                 link rel="icon" href=(assets::url(base, "icon.svg"));
                 link rel="stylesheet" href=(assets::url(base, "console.css"));
-                // Rendering waits for the script, so that no form is sent without its origin key.
+                // Rendering waits for the script, so that no form is sent without its browser key.
                 script type="module" blocking="render" src=(assets::url(base, "console.js")) {}
             }
             (body)

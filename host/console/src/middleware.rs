@@ -1,4 +1,4 @@
-//! The checks that a request passes before it reaches a page, and the headers of every response.
+//! The checks that an HTTP request passes before it reaches a page, and the headers of every response.
 
 use std::sync::Arc;
 
@@ -74,8 +74,8 @@ pub(crate) async fn security_headers(mut response: Response) -> Response {
     response
 }
 
-/// Checks the cookie's token on every request, and redirects to sign-in if it is not valid. It also
-/// checks a form's origin key and CSRF token, and adds the layout to the handler's [`Page`].
+/// Checks the cookie's token on every HTTP request, and redirects to sign-in if it is not valid. It also
+/// checks a form's browser key and CSRF token, and adds the layout to the handler's [`Page`].
 pub(crate) async fn require_session(
     State(console): State<Arc<Console>>,
     Extension(base): Extension<BaseUrl>,
@@ -103,7 +103,7 @@ pub(crate) async fn require_session(
         }
         Err(error) => return layout::signed_out(&base, PageError::from(error).into()),
     };
-    if is_form && !binding::has_origin_key(&secret, &fields) {
+    if is_form && !binding::passes_browser_key_check(&secret, &fields) {
         let page = sign_in::form(&console, &base, &next_path, Some(PageError::WrongOriginKey));
         return ([base.clear_cookie(COOKIE)], page).into_response();
     }

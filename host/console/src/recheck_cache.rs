@@ -20,7 +20,7 @@ struct Entry {
     recheck: Recheck,
 }
 
-/// A recheck does not depend on who reads it, so all readers of one request share an entry.
+/// A recheck does not depend on who reads it, so all readers of one approval request share an entry.
 #[derive(Default)]
 pub(crate) struct RecheckCache(Mutex<HashMap<ApprovalId, Entry>>);
 

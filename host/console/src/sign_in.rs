@@ -105,7 +105,7 @@ pub(crate) async fn with_token(
     Extension(fields): Extension<Fields>,
 ) -> Response {
     let token = Secret::presented(fields.text("token").unwrap_or_default());
-    let session = console.engine.sign_in(&token, binding::origin_key_digest(&fields)).await;
+    let session = console.engine.sign_in(&token, binding::browser_key_digest(&fields)).await;
     start_session(
         &console,
         &base,
@@ -144,7 +144,7 @@ pub(crate) async fn begin(
     }
 }
 
-/// Returns a page that posts the provider's code back, so that the script can add its origin key.
+/// Returns a page that posts the provider's code back, so that the script can add its browser key.
 /// The session is bound here and not when the attempt starts, because another server on the same
 /// host could start an attempt and set its cookie.
 fn repost(base: &BaseUrl, state: &str, code: &str) -> Response {
@@ -182,7 +182,7 @@ pub(crate) async fn finish(
             return repost(&base, &attempt.state, code);
         }
         Some(code) => {
-            let binding = binding::origin_key_digest(&fields);
+            let binding = binding::browser_key_digest(&fields);
             console.engine.sign_in_with_code(&attempt, code, binding).await.map_err(PageError::from)
         }
         None => Err(PageError::ProviderRefused {

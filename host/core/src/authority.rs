@@ -10,11 +10,11 @@ pub use crate::scope::{ScopePattern, Scopes};
 use crate::token::{CallBudget, Groups, Token};
 use crate::{ConnectorName, Principal, Problem, RoleName, TenantId, TokenId, UserId};
 
-/// What an `operator` token may do within its tenant.
+/// A permission that a person uses through an `operator` token, within their tenant.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Right {
-    /// Approve and decline other people's requests.
+    /// Approve and decline other people's approval requests.
     Approve,
     /// Say whether an uncertain write happened.
     Settle,
@@ -93,7 +93,7 @@ impl Directory {
             .then(|| UserRoles::from_roles(roles.map(|(name, role)| (name, role))).into())
     }
 
-    /// Whether some user of the tenant, or some group of an identity provider, has the right to approve.
+    /// Returns true if some user of the tenant, or some group of an identity provider, has the right to approve.
     pub fn has_approver(&self, tenant: &TenantId) -> bool {
         let users = self.members.get(tenant).into_iter().flat_map(BTreeMap::values);
         let mapped = self.federation.roles_by_group.values().flatten();
@@ -103,7 +103,7 @@ impl Directory {
     }
 
     /// Returns what a token may do under the current configuration. Expiry is checked at
-    /// authentication and not here, because it stops new requests but does not cancel a run that is
+    /// authentication and not here, because it stops new API calls but does not cancel a run that is
     /// under way.
     pub fn authority(&self, token: &Token) -> Result<Authority, Problem> {
         if token.revoked_at.is_some() {
@@ -127,7 +127,7 @@ impl Directory {
     }
 }
 
-/// What a user may do when acting through one token.
+/// The permissions that a user has when acting through one token.
 #[derive(Debug, Clone)]
 pub struct Authority {
     pub principal: Principal,
@@ -150,7 +150,7 @@ impl Authority {
         self.narrowed_to.as_ref()
     }
 
-    /// Whether the caller has any scope of a connector, whatever capabilities that has.
+    /// Returns true if the caller has any scope of a connector, whatever capabilities that has.
     pub fn has_scope_in(&self, connector: &ConnectorName) -> bool {
         let reaches = |scopes: &Scopes| scopes.has_any_in(connector);
         reaches(&self.member.scopes) && self.narrowed_to.as_ref().is_none_or(reaches)
@@ -160,7 +160,7 @@ impl Authority {
         self.member.rights.contains(&right)
     }
 
-    /// Whether both the user and the token have all of `scopes`.
+    /// Returns true if both the user and the token have all of `scopes`.
     pub fn has_scopes(&self, scopes: &[String]) -> bool {
         self.first_missing_scope(scopes).is_none()
     }

@@ -9,10 +9,10 @@ use serde_json::{Map, Value};
 use crate::text::with_commas;
 use crate::{OperationId, Problem};
 
-/// The key of [`Facts::effect`] that lists the operations which the upstream has failed or reversed.
+/// The field of [`Facts::effect`] that lists the operations which the upstream has failed or reversed.
 const UNDONE: &str = "purser:undone";
 
-/// What a write would do, as the connector's read-only `prepare` reports it.
+/// A description of what a write would do, as the connector's read-only `prepare` reports it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Facts {
@@ -37,7 +37,7 @@ pub struct Facts {
 }
 
 impl Facts {
-    /// Whether the connector has found that this earlier operation no longer has its effect.
+    /// Returns true if the connector has found that this earlier operation no longer has its effect.
     pub fn reports_undone(&self, operation: &OperationId) -> bool {
         let undone = self.effect.get(UNDONE).and_then(Value::as_array);
         undone.is_some_and(|ids| ids.iter().any(|id| id.as_str() == Some(operation.as_str())))

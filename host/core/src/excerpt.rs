@@ -42,7 +42,7 @@ pub(crate) fn abridge_args(args: &mut Value) {
     }
 }
 
-/// Whether stored arguments have the form of an excerpt.
+/// Returns true if stored arguments have the form of an excerpt.
 pub fn is_excerpt(args: &Value) -> bool {
     args.as_object().is_some_and(|fields| fields.len() == 1 && fields.contains_key(KEY))
 }

@@ -108,7 +108,7 @@ validated_string!(
     RunId, "run id", |text| is_generated_id(text, "run_"), "it starts with run_"
 );
 validated_string!(
-    /// The id of a request for approval. It contains its run's id, so finding a request needs no
+    /// The id of an approval request. It contains its run's id, so finding a request needs no
     /// index.
     ApprovalId, "approval id", |text| is_generated_id(text, "apr_"), "it starts with apr_"
 );
@@ -139,7 +139,7 @@ impl RunId {
         Self(encode_id("run_", &[&now.millis().to_be_bytes()[2..], &nonce].concat()))
     }
 
-    /// The id of this run's `number`th request for approval.
+    /// The id of this run's `number`th approval request.
     pub(crate) fn approval(&self, number: usize) -> ApprovalId {
         ApprovalId(format!("apr_{}_{number}", &self.0["run_".len()..]).into())
     }
@@ -183,7 +183,7 @@ impl WorkerId {
         Self(encode_id(&format!("{self}_"), &nonce))
     }
 
-    /// Whether this is a [process](Self::process) of `home`.
+    /// Returns true if this is a [process](Self::process) of `home`.
     pub fn is_in(&self, home: &Self) -> bool {
         self.0.strip_prefix(home.as_str()).is_some_and(|rest| rest.starts_with('_'))
     }

@@ -26,7 +26,7 @@ pub struct Manifest {
     /// `import-manifest` export.
     #[serde(default)]
     pub bridge: bool,
-    /// The paths of the keys that were ignored, to report to the connector's author.
+    /// The paths of the manifest fields that were ignored, to report to the connector's author.
     #[serde(skip)]
     pub unknown_keys: Vec<String>,
 }
@@ -35,7 +35,7 @@ pub struct Manifest {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Access {
-    /// Whether the connector needs a private database.
+    /// True if the connector needs a private database.
     pub storage: bool,
     pub origins: Vec<RequestedOrigin>,
     pub settings: Vec<RequestedSetting>,
@@ -241,7 +241,7 @@ impl Risk {
         self != Self::Read
     }
 
-    /// Whether a second effect costs money or reaches a person, so that a repeat needs an approver.
+    /// Returns true if a second effect costs money or reaches a person, so that a repeat needs an approver.
     pub fn is_costly_to_repeat(self) -> bool {
         matches!(self, Self::Financial | Self::Send)
     }
@@ -275,14 +275,14 @@ impl Effect {
     pub const ALL_ARGUMENTS: &str = "*";
     pub const DEFAULT_WINDOW_SECS: u64 = 24 * 3_600;
 
-    /// The key of a write that declares none. Its window is short, because a client retries within
-    /// seconds, and a much later equal call is more likely intentional.
+    /// The deduplication key of a write that declares none. Its window is short, because a client retries
+    /// within seconds, and a much later equal call is more likely intentional.
     fn assumed() -> Self {
         Self { fields: vec![Self::ALL_ARGUMENTS.into()], window_secs: Some(300) }
     }
 
-    /// Whether nobody has said which fields define the effect, so that equal arguments only suggest
-    /// a re-send.
+    /// Returns true if nobody has said which fields define the effect, so that equal arguments only
+    /// suggest a re-send.
     pub fn is_assumed(&self) -> bool {
         self.fields.iter().any(|field| field == Self::ALL_ARGUMENTS)
     }

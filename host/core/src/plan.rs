@@ -30,10 +30,11 @@ pub struct PlannedStep {
     /// The caller has seen the outcome of this earlier, equal step, and wants the write anyway.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repeat_of: Option<RepeatHandle>,
-    /// What [`Self::check`] does with a null that could mean either "clear" or "leave alone".
+    /// Tells [`Self::check`] how to treat a null that could mean either "clear" or "leave alone".
     #[serde(skip)]
     pub ambiguous_nulls: AmbiguousNulls,
-    /// The caller means empty arguments, and is not a provider that cannot fill a free-form object.
+    /// True if empty arguments are taken as intended. Otherwise they may come from an LLM provider that
+    /// cannot fill a free-form object.
     #[serde(skip)]
     pub trusts_empty_args: bool,
     /// The optional arguments that were null or "", and so are not sent. Set by [`Self::check`].
@@ -42,7 +43,7 @@ pub struct PlannedStep {
     /// The scopes that a reader of the result needs. Set by [`Self::check`].
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub scopes: Vec<String>,
-    /// Whether the capability is a write. Set by [`Self::check`].
+    /// True if the capability is a write. Set by [`Self::check`].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub writes: bool,
 }

@@ -10,12 +10,12 @@ pub(crate) fn is_valid(pattern: &str) -> bool {
     pattern.is_empty() || pattern.starts_with('/')
 }
 
-/// Whether the pattern and the pointer name the same value, or one names a part of the other's.
+/// Returns true if the pattern and the pointer name the same value, or one names a part of the other's.
 pub(crate) fn overlaps(pattern: &str, pointer: &str) -> bool {
     parts(pattern).zip(parts(pointer)).all(|(wanted, given)| wanted == "*" || wanted == given)
 }
 
-/// Whether the pattern matches anything in `value` that is not null or empty.
+/// Returns true if the pattern matches anything in `value` that is not null or empty.
 pub(crate) fn matches_content(pattern: &str, value: &Value) -> bool {
     let Some(path) = pattern.strip_prefix('/') else {
         return !(value.is_null() || value == "" || value.as_array().is_some_and(Vec::is_empty));

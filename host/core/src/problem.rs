@@ -1,4 +1,4 @@
-//! What a caller is told when something does not succeed.
+//! The error that a caller is given when something does not succeed.
 
 use serde::{Deserialize, Serialize};
 

@@ -20,7 +20,7 @@ fn bad_reference(message: String) -> Problem {
 }
 
 impl Reference {
-    /// Whether a value is intended as a reference, even if it is malformed.
+    /// Returns true if a value is intended as a reference, even if it is malformed.
     pub(crate) fn is_reference(value: &Value) -> bool {
         value.get("from_step").is_some()
     }

@@ -63,7 +63,7 @@ pub fn rows(result: &Value) -> i64 {
 /// within the JSON parser's limit.
 pub const MAX_DEPTH: usize = 64;
 
-/// Whether a value is nested too deep to be stored.
+/// Returns true if a value is nested too deep to be stored.
 pub fn is_too_deep(value: &Value) -> bool {
     fn exceeds(value: &Value, room: usize) -> bool {
         let below = |inner| room == 0 || exceeds(inner, room - 1);

@@ -19,7 +19,7 @@ impl ScopePattern {
     }
 }
 
-/// Whether `word` can follow a connector's name in a scope.
+/// Returns true if `word` can follow a connector's name in a scope.
 pub(crate) fn is_scope_word(word: &str) -> bool {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "_-.".contains(c);
     (1..=64).contains(&word.len()) && word.chars().all(allowed)
@@ -57,7 +57,7 @@ impl fmt::Display for ScopePattern {
 pub struct Scopes(pub BTreeSet<ScopePattern>);
 
 impl Scopes {
-    /// Whether these patterns include `scope`, which may itself be a wildcard.
+    /// Returns true if these patterns include `scope`, which may itself be a wildcard.
     pub fn covers(&self, scope: &str) -> bool {
         self.0.iter().any(|pattern| pattern.covers(scope))
     }

@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 /// Displays text on one line, with control characters and marks that reorder or hide text escaped.
 pub struct Escaped<'a>(pub &'a str);
 
-/// Whether a terminal would act on a character, or hide it, and not show it.
+/// Returns true if a terminal would act on a character, or hide it, and not show it.
 pub fn is_invisible(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}')

@@ -144,7 +144,7 @@ impl Secret {
         self.binding
     }
 
-    /// Whether Purser issued the secret. Any other is a JWT, which proves nothing until its
+    /// Returns true if Purser issued the secret. Any other is a JWT, which proves nothing until its
     /// signature is checked.
     pub fn is_issued_by_purser(&self) -> bool {
         self.text.starts_with("purser_")

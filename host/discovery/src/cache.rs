@@ -1,5 +1,5 @@
-//! A disk cache of embedding vectors, keyed by the digest of their text. Processes share the file,
-//! and it is safe to delete.
+//! A disk cache of embedding vectors, keyed by the digest of their text. Each embedding model has its own
+//! file, named by a digest. Processes share the file, and it is safe to delete.
 //!
 //! A record is the digest followed by little-endian floats. Appending and compacting take a file
 //! lock. A record that is not a unit vector is damaged, and its vector is computed again.
@@ -31,8 +31,8 @@ impl Cache {
             let (key, floats) = record.split_first_chunk()?;
             let vector: Vector =
                 floats.as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes)).collect();
-            let length: f32 = vector.iter().map(|x| x * x).sum();
-            ((length - 1.0).abs() < 1e-3).then_some((Digest(*key), vector))
+            let squared_norm: f32 = vector.iter().map(|x| x * x).sum();
+            ((squared_norm - 1.0).abs() < 1e-3).then_some((Digest(*key), vector))
         });
         Self { vectors: vectors.collect(), path, record_bytes }
     }
@@ -52,13 +52,13 @@ impl Cache {
         let mut file = File::options().create(true).append(true).open(&self.path)?;
         file.lock()?;
         // A writer may have died in the middle of a record.
-        let length = file.metadata()?.len();
-        file.set_len(length - length % self.record_bytes as u64)?;
+        let file_size = file.metadata()?.len();
+        file.set_len(file_size - file_size % self.record_bytes as u64)?;
         file.write_all(&records)
     }
 
-    /// Rewrites the file with only the `live` records, if the others make up most of it. The
-    /// vectors in memory stay, because an index may be being built from them.
+    /// Rewrites the file with only the `live` records, if the others make up most of it. All vectors stay
+    /// in memory, because another task may be building a search index from them.
     pub(crate) fn compact(&self, mut live: HashSet<Digest>) -> io::Result<()> {
         let mut file = match File::options().read(true).append(true).open(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
@@ -119,7 +119,7 @@ mod tests {
     }
 
     #[test]
-    fn a_torn_or_damaged_record_costs_only_itself() {
+    fn a_truncated_or_corrupt_record_does_not_affect_other_records() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("new/vectors");
         let record = |n: u8| (Digest([n; 32]), vec![0.6, 0.8]);

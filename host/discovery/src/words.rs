@@ -89,7 +89,7 @@ pub(crate) fn is_filler(word: &str) -> bool {
     SET.contains(word)
 }
 
-/// Whether a word says anything about what is asked for.
+/// Returns true if a word says anything about what is asked for.
 pub(crate) fn is_content_word(word: &str) -> bool {
     !is_stop_word(word) && !is_filler(word)
 }

@@ -1,4 +1,4 @@
-//! What an operator allows a connector to do at one origin, and which HTTP requests count as reads. A
+//! A connector's permissions at one origin, and which HTTP requests count as reads. A
 //! read-only call may send only reads: GET, HEAD, QUERY, and the POSTs and DELETEs listed here.
 
 use std::collections::BTreeSet;

@@ -69,7 +69,7 @@ fn store_key(tenant: &TenantId) -> Key {
 }
 
 impl Vault {
-    /// The key file is created when the first secret is stored.
+    /// The vault's key file is created when the first secret is stored.
     pub fn new(store: Arc<dyn Store>, key_file: PathBuf) -> Self {
         Self { store, key_file, keys: OnceLock::new() }
     }
@@ -205,8 +205,8 @@ impl Vault {
         text.ok_or(VaultError::WrongKey)
     }
 
-    /// Returns a digest of secret text that is safe to store: without the key, no guess can be tested
-    /// against it.
+    /// Returns a digest of secret text that is safe to store: without the vault's key, no guess can be
+    /// tested against it.
     pub(crate) fn fingerprint(&self, text: &str) -> Result<Digest, VaultError> {
         Ok(Digest::of_bytes(hmac::sign(&self.keys(true)?.fingerprints, text.as_bytes()).as_ref()))
     }

@@ -34,7 +34,7 @@ pub fn parse_toml<T: DeserializeOwned>(text: &str) -> Result<(T, Document<String
     Ok((value, document))
 }
 
-/// Whether a refused key follows a dot, and is accepted as one name with the key before that dot.
+/// Returns true if a refused TOML key follows a dot, and is accepted as one name with the key before that dot.
 fn is_fixed_by_quotes<T: DeserializeOwned>(text: &str, key: Range<usize>) -> bool {
     let Some(before) = text[..key.start].strip_suffix('.') else { return false };
     let before = before.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || "_-".contains(c));

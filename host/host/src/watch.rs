@@ -7,7 +7,7 @@ use crate::error::Result;
 /// A refused change is tried again, since a role or a connector that it names may have been added since.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
-/// What the files hold, or `None` if they cannot be read.
+/// The content of the files, or `None` if they cannot be read.
 type Content<T> = Option<T>;
 
 pub(crate) struct Watch<T> {

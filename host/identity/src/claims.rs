@@ -1,4 +1,4 @@
-//! What a verified JWT's claims say about the token itself, and about the person who holds it.
+//! Reads a verified JWT's claims about the token itself, and about the person who holds it.
 
 use std::collections::BTreeMap;
 

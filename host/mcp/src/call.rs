@@ -36,7 +36,7 @@ pub(crate) enum ParseError {
     Refused(#[from] Problem),
 }
 
-/// What the engine returned for a [`Call`].
+/// The engine's response to a [`Call`].
 pub(crate) enum CallOutput {
     /// A new run's report. A confirmation form may follow.
     Submitted(Report),

@@ -31,7 +31,7 @@ pub(crate) struct JsonLimits {
     members: usize,
     /// The number of items in all lists and members in all objects.
     values: usize,
-    /// Whether only white space has followed the last opening bracket.
+    /// True if only white space has followed the last opening bracket.
     after_bracket: bool,
     in_string: bool,
     after_backslash: bool,

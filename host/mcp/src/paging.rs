@@ -15,7 +15,7 @@ use purser_core::run::Report;
 use serde::Serialize;
 use serde_json::Value;
 
-/// What each step's page leaves out, by the step's index. A result that is whole has no entry.
+/// The part of each step's result that its page omits, by the step's index. A result that is whole has no entry.
 pub(crate) type Omissions = BTreeMap<usize, More>;
 
 /// Cuts a report's results to about `budget` bytes in all. Small ones stay whole, and the rest share
@@ -74,11 +74,11 @@ pub(crate) struct Cursor {
     position: Vec<usize>,
 }
 
-/// What a page leaves out.
+/// The part of a result that a page omits.
 #[derive(Debug, Clone, Serialize)]
 pub(crate) struct More {
     cursor: String,
-    /// What remains at each level of nesting, outermost first.
+    /// The omitted remainder at each level of nesting, outermost first.
     left: Vec<Remainder>,
 }
 

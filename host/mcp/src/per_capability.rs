@@ -1,5 +1,5 @@
-//! The static surface (set of tools): one tool for each capability (a connector's operation) that
-//! the caller may use, plus `inspect` and `wait`.
+//! Exposes one MCP tool for each capability (a connector's operation) that the caller may use. This is
+//! the `static` surface. It also has `inspect`, which reports on a call, and `wait`, which waits for one.
 //!
 //! A tool's name depends only on its capability's name. So a connector that is installed later
 //! cannot take over a name that a client has cached.
@@ -25,8 +25,8 @@ const PAGE_SIZE: usize = 2_000;
 const MAX_NAME_BYTES: usize = 64;
 const DIGEST_LENGTH: usize = 20;
 
-/// Turns a capability's name into a tool's. Each dot becomes `__`. If that would be ambiguous or
-/// not allowed, the name ends in `___` and a digest, which no plain name does.
+/// Turns a capability's name into a tool's. Each dot becomes `__`. If the result would be ambiguous, be
+/// too long or contain `/`, it ends in `___` and a digest. Other names never contain `___`.
 fn tool_name(capability: &str) -> String {
     let is_plain = |part: &str| {
         let is_ambiguous = part.starts_with('_') || part.ends_with('_') || part.contains("__");
@@ -41,13 +41,13 @@ fn tool_name(capability: &str) -> String {
     name
 }
 
-/// Whether Purser adds its own `argument` to the tool: only to a write that has none of that name.
+/// Returns true if the capability changes data and has no parameter named `argument`, so Purser adds one.
 fn adds_argument(capability: &Capability, argument: &str) -> bool {
     let declared = &capability.declared;
     declared.risk.is_write() && declared.args_schema["properties"].get(argument).is_none()
 }
 
-fn definition(capability: &Capability, may_ask: bool) -> model::Tool {
+fn definition(capability: &Capability, may_need_approval: bool) -> model::Tool {
     let declared = &capability.declared;
     let mut schema = args::flatten(&declared.args_schema);
     if adds_argument(capability, REPEAT) {
@@ -58,7 +58,7 @@ fn definition(capability: &Capability, may_ask: bool) -> model::Tool {
         let description = "The repeat_of of an earlier reply, to do that write again.";
         schema["properties"][REPEAT_OF] = json!({"type": "string", "description": description});
     }
-    let gives = format!("Gives {}", signature::outcome(capability, may_ask));
+    let gives = format!("Gives {}", signature::outcome(capability, may_need_approval));
     let parts = [declared.summary.as_str(), &declared.description, &gives];
     let description: Vec<_> = parts.into_iter().filter(|part| !part.is_empty()).collect();
     let hints = ToolAnnotations::new().read_only(!declared.risk.is_write());
@@ -81,12 +81,13 @@ pub(crate) async fn list(agent: &Agent, cursor: Option<&str>) -> ListToolsResult
     let mut usable = agent.usable().await;
     usable.retain(|capability| cursor.is_none_or(|last| capability.name.as_str() > last));
     usable.sort_by(|a, b| a.name.cmp(&b.name));
-    let own = cursor.is_none().then(|| [Tool::Inspect.definition(), wait()]).into_iter().flatten();
+    let built_in_tools =
+        cursor.is_none().then(|| [Tool::Inspect.definition(), wait()]).into_iter().flatten();
     let page = usable
         .iter()
         .take(PAGE_SIZE)
         .map(|capability| definition(capability, agent.may_be_asked(capability)));
-    let mut list = ListToolsResult::with_all_items(own.chain(page).collect());
+    let mut list = ListToolsResult::with_all_items(built_in_tools.chain(page).collect());
     list.next_cursor = (usable.len() > PAGE_SIZE).then(|| usable[PAGE_SIZE - 1].name.clone());
     list
 }
@@ -102,6 +103,7 @@ pub(crate) async fn parse_call(
         _ => {}
     }
     let dotted = name.replace("__", ".");
+    // If the name is unknown, wait briefly for the connectors that are still loading.
     let catalog = agent
         .catalog(|catalog| catalog.get(&dotted).is_none() && !catalog.loading().is_empty())
         .await;
@@ -133,7 +135,7 @@ pub(crate) async fn parse_call(
     if adds_argument(capability, REPEAT_OF) {
         step["repeat_of"] = arguments.shift_remove(REPEAT_OF).into();
     }
-    // The error for empty arguments recommends `args_json`, so this surface accepts it too.
+    // Also accept `args_json` (the arguments as a JSON string), which the error for empty arguments suggests.
     if capability.declared.args_schema["properties"].get("args_json").is_none() {
         step["args_json"] = arguments.shift_remove("args_json").into();
     }

@@ -20,8 +20,8 @@ fn invalid(message: impl Into<String>) -> Problem {
     Problem::new("invalid_request", message)
 }
 
-/// Parses JSON that arrived as a string. A model wrote it and no client has parsed it, so it is
-/// checked for limits and for repeated fields.
+/// Parses JSON that arrived as a string. No client has parsed this text, which a model wrote, so the size
+/// limits and repeated fields are checked here.
 fn decode(name: &str, text: &str) -> Result<Value, Problem> {
     fn members(value: &Value) -> usize {
         match value {

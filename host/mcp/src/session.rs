@@ -37,7 +37,7 @@ pub(crate) struct Sessions {
     owners: Mutex<HashMap<SessionId, (Authority, Instant)>>,
 }
 
-/// Whether a message is an `initialize` that declares elicitation.
+/// Returns true if a message is an `initialize` that declares elicitation.
 pub(crate) fn wants_session(body: &[u8]) -> bool {
     body.len() <= MAX_INITIALIZE_BYTES
         && serde_json::from_slice::<Value>(body).is_ok_and(|message| {

@@ -21,7 +21,7 @@ pub(crate) struct CallKind<'a> {
     pub(crate) risk: Risk,
 }
 
-/// Whether the capability's `prepare` can be expected to report an amount. An imported capability
+/// Returns true if the capability's `prepare` can be expected to report an amount. An imported capability
 /// reports none.
 pub(crate) fn is_reported_by(capability: &Capability) -> bool {
     capability.declared.risk == Risk::Financial && capability.declared.binding.is_none()
@@ -65,7 +65,7 @@ fn operation(node: &Value) -> Option<(&str, &Value)> {
     Some((operator.as_str(), operands))
 }
 
-/// Whether an evaluation knows that the call has no amount.
+/// The assumption under which a rule is evaluated: the call has no amount, or could have any.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Amount {
     Absent,
@@ -88,7 +88,7 @@ impl CallKind<'_> {
         !is_exempt && has_connector && rule.covers(self.capability.unwrap_or_default(), self.risk)
     }
 
-    /// Whether the rule treats a call with no amount at least as strictly as one with any amount.
+    /// Returns true if the rule treats a call with no amount at least as strictly as one with any amount.
     fn is_sound(self, rule: &Rule) -> bool {
         // A forbid is strict when it applies, and a permit when it does not.
         let is_forbid = rule.policy.effect() == Effect::Forbid;
@@ -101,7 +101,7 @@ impl CallKind<'_> {
                     .all(|(body, needed)| self.is_strict_without_amount(body, needed == is_forbid)))
     }
 
-    /// Whether `other` forbids a call with no amount whenever `rule` could forbid one with an amount.
+    /// Returns true if `other` forbids a call with no amount whenever `rule` could forbid one with an amount.
     fn is_fallback_for(self, other: &Rule, rule: &Rule) -> bool {
         let is_implied = |(body, needed): (&Value, bool)| {
             self.constant_value(body, Amount::Absent) == Some(needed)
@@ -113,7 +113,7 @@ impl CallKind<'_> {
             && clauses(other).all(is_implied)
     }
 
-    /// Whether the expression has the value `strict` for a call with no amount, whenever some
+    /// Returns true if the expression has the value `strict` for a call with no amount, whenever some
     /// amount could give it that value.
     fn is_strict_without_amount(self, node: &Value, strict: bool) -> bool {
         if !reads_money(node)

@@ -174,7 +174,7 @@ impl Policies {
         errors.collect()
     }
 
-    /// Whether [`Self::check`] can find more once connectors have loaded.
+    /// Returns true if [`Self::check`] can find more once connectors have loaded.
     pub fn depends_on_connectors(&self) -> bool {
         self.own.values().chain([&self.shared]).any(|set| {
             let may_be_bypassed = Risk::ALL.into_iter().any(|risk| {

@@ -70,8 +70,8 @@ fn check_rule(rule: &Rule) -> Vec<PolicyError> {
     errors
 }
 
-/// Whether the rule tests `action` for equality with a risk's group. No action equals its group, so
-/// the author meant `in`.
+/// Returns true if the rule tests `action` for equality with a risk's group. No action equals its group,
+/// so the author meant `in`.
 fn compares_action_with(rule: &Rule, risk: Risk) -> bool {
     let is_comparison = |node: &Value| {
         [&node["=="], &node["!="]].into_iter().any(|sides| {
@@ -87,7 +87,7 @@ fn is_action(node: &Value) -> bool {
     node["Var"] == "action"
 }
 
-/// Whether any part of an expression in Cedar's JSON form passes `test`.
+/// Returns true if any part of an expression in Cedar's JSON form passes `test`.
 fn any_node(node: &Value, test: &impl Fn(&Value) -> bool) -> bool {
     match node {
         Value::Array(items) => items.iter().any(|item| any_node(item, test)),

@@ -26,7 +26,7 @@ pub(crate) struct PreparedRequest {
     resource: EntityUid,
     /// The user's roles when this was built. A change of roles invalidates it.
     roles: BTreeSet<RoleName>,
-    /// Whether any rule has a condition. If none has, the context need not be built.
+    /// True if any rule has a condition. If none has, the context need not be built.
     has_conditions: bool,
 }
 

@@ -61,7 +61,7 @@ pub(crate) fn resource(capability: &str) -> Option<EntityUid> {
     Some(uid(&TYPES.connector, capability.split_once('.')?.0))
 }
 
-/// The approvals that a request presents as `context.approval`.
+/// The approvals that a Cedar request presents as `context.approval`.
 #[derive(Clone, Copy)]
 pub(crate) enum ApprovalContext<'a> {
     ByOperators(&'a [&'a Approval]),

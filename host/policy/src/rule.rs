@@ -36,9 +36,9 @@ pub(crate) struct Rule {
     pub(crate) actions: ActionConstraint,
     /// The `when` and `unless` clauses in Cedar's JSON form, or null if the rule has no such form.
     pub(crate) conditions: Value,
-    /// What the conditions read of the context.
+    /// The parts of Cedar's `context` that the conditions read.
     pub(crate) context_reads: Vec<ContextRead>,
-    /// Whether the conditions read `action`.
+    /// True if the conditions read `action`.
     pub(crate) reads_action: bool,
     /// The digest of the rule's text.
     pub(crate) digest: Digest,
@@ -85,7 +85,7 @@ impl Rule {
         self.source.error_at(Some(self.offset + within), message)
     }
 
-    /// Whether the conditions read this top-level field of the context.
+    /// Returns true if the conditions read this top-level field of the context.
     pub(crate) fn reads(&self, field: &str) -> bool {
         self.context_reads.iter().any(|read| read.path.first().is_none_or(|first| first == field))
     }
@@ -94,7 +94,7 @@ impl Rule {
         self.reads("amount") || self.reads("totals")
     }
 
-    /// Whether the rule's action scope includes a capability. If not, the rule can neither apply
+    /// Returns true if the rule's action scope includes a capability. If not, the rule can neither apply
     /// nor fail.
     pub(crate) fn covers(&self, capability: &str, risk: Risk) -> bool {
         let is = |action: &EntityUid, name: &str| action.id().unescaped() == name;

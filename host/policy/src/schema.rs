@@ -110,7 +110,7 @@ fn cedar_type(kind: &ArgType) -> Option<Value> {
     })
 }
 
-/// Whether a rule is well typed for a capability's current arguments. A rule about several
+/// Returns true if a rule is well typed for a capability's current arguments. A rule about several
 /// capabilities may test for an argument that this one lacks.
 pub(crate) fn fits(rule: &Rule, capability: &Capability) -> bool {
     let context = request::context_type(capability.arg_types());

@@ -124,8 +124,8 @@ impl RuleSet {
                 fully_approved.rules,
             ));
         }
-        // The rules that ask are the forbids that approval would lift, or else the permits that
-        // approval would enable.
+        // The rules that require approval are the forbids that an approval would override, or else the
+        // permits that approval would enable.
         let rules =
             if unapproved.rules.is_empty() { fully_approved.rules } else { unapproved.rules };
         let reason = self.reason(&rules).unwrap_or_else(|| "Policy asks for approval.".to_owned());

@@ -86,7 +86,7 @@ pub enum Outage {
 pub trait Connectors: Send + Sync {
     fn catalog(&self, tenant: &TenantId) -> Arc<Catalog>;
 
-    /// Whether every connector that was present at start has loaded or been refused.
+    /// Returns true if every connector that was present at start has loaded or been refused.
     fn is_loaded(&self) -> bool;
 
     /// Returns the reason if no connector can be called at the moment.

@@ -19,7 +19,7 @@ pub enum IdentityError {
     Unavailable(Problem),
 }
 
-/// What a verified token says.
+/// The identity that a verified token asserts.
 #[derive(Debug, Clone)]
 pub struct Identity {
     pub principal: Principal,
@@ -48,7 +48,7 @@ pub trait IdentityProvider: Send + Sync {
     /// The scopes that a client should request from the issuer.
     fn scopes(&self) -> &[String];
 
-    /// Whether people can sign in to the console through this provider.
+    /// Returns true if people can sign in to the console through this provider.
     fn signs_in(&self) -> bool;
 
     /// Returns the URL to redirect the browser to.

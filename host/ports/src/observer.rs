@@ -53,7 +53,7 @@ pub trait Observer: Send + Sync {
 
     fn searched(&self, principal: &Principal, caller: Option<TraceParent>, search: SearchStats);
 
-    /// Reports a request that was refused before any run began, with one of Purser's own error codes.
+    /// Reports an agent's call that was refused before any run began, with one of Purser's own error codes.
     fn refused(&self, tenant: Option<&TenantId>, code: &str);
 }
 

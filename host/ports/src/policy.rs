@@ -14,12 +14,12 @@ pub struct PolicyInput<'a> {
     pub caller: &'a Authority,
     pub capability: &'a str,
     pub proposal: &'a Proposal,
-    /// Whether the caller means to repeat an equal write.
+    /// True if the caller means to repeat an equal write.
     pub repeat: bool,
     pub history: History,
     /// The approvals that have been given for this proposal.
     pub approvals: &'a [Approval],
-    /// Whether the tenant lets the requester's own client confirm steps of this risk.
+    /// True if the tenant lets the requester's own client confirm steps of this risk.
     pub in_band: bool,
 }
 

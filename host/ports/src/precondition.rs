@@ -88,7 +88,7 @@ pub enum RowChange<'a> {
         version: u32,
         text: &'a str,
     },
-    /// Writes a key, and makes the runs that wait on it due.
+    /// Writes a key-value entry, and schedules the runs that are waiting for it to change.
     PutKey(&'a KeyWrite),
     /// Changes a share's amount as [`add_to_share`] says.
     AddToShare(&'a Share, i64),

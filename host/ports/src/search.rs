@@ -24,7 +24,7 @@ pub struct SearchRequest<'a> {
 pub struct SearchResults {
     /// The best match is first.
     pub capabilities: Vec<Arc<Capability>>,
-    /// Whether the ranking used embeddings as well as words.
+    /// True if the ranking used embeddings as well as words.
     pub is_hybrid: bool,
 }
 

@@ -58,12 +58,12 @@ pub struct DueRun {
     pub capability: String,
 }
 
-/// What someone who waits for a run needs to know of it, without reading its records.
+/// A summary of a run, so that a caller who waits for the run need not read its records.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Progress {
     /// The number of the run's records.
     pub version: u32,
-    /// Whether the run needs a driver and has none.
+    /// True if the run needs a driver and has none.
     pub is_due: bool,
 }
 

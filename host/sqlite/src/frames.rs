@@ -1,7 +1,7 @@
 //! Verifies the checksums of a write-ahead log, whose format is at <https://sqlite.org/fileformat2.html>.
 //!
-//! SQLite verifies them only when the first process opens the database. A checkpoint copies frames
-//! unchecked, so it would write a frame that the disk has lost into the database as garbage.
+//! SQLite verifies the checksums only when the first process opens the database. A checkpoint does not
+//! verify frames, so it would copy a corrupt frame into the database.
 
 use std::io::{self, Read};
 
@@ -32,7 +32,7 @@ impl Checksum {
 }
 
 /// Returns whether the log's header and its first `count` frames are as SQLite wrote them.
-pub(crate) fn are_intact(mut log: impl Read, count: u64) -> io::Result<bool> {
+pub(crate) fn checksums_match(mut log: impl Read, count: u64) -> io::Result<bool> {
     let mut header = [0_u8; 32];
     log.read_exact(&mut header)?;
     let mut checksum = Checksum { sums: [0; 2], is_big_endian: header[3] & 1 == 1 };

@@ -1,4 +1,4 @@
-//! What Purser's own database and its connectors' databases both need from SQLite: a write-ahead
+//! SQLite helpers for Purser's own database and its connectors' databases: a write-ahead
 //! log that is safe to append to, and connections that are closed when they are idle.
 
 mod filesystem;

@@ -171,7 +171,7 @@ fn verify(connection: &Connection) -> Result<(), Error> {
     let count = Wal::frames(connection)?.ok_or(Error::Busy)?;
     let Some(database) = connection.path().filter(|_| count > 0) else { return Ok(()) };
     // Closing a file drops the process's POSIX locks on it, but SQLite holds none on the log.
-    match frames::are_intact(File::open(format!("{database}-wal"))?, count) {
+    match frames::checksums_match(File::open(format!("{database}-wal"))?, count) {
         Ok(true) => Ok(()),
         Err(error) if error.kind() != ErrorKind::UnexpectedEof => Err(error.into()),
         _ => Err(Error::LostFrames),

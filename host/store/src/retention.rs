@@ -21,8 +21,8 @@ pub(crate) struct Prunable {
     pub(crate) before: Timestamp,
 }
 
-/// Selects the keys that have been idle since `before`. A deduplication key covers the runs that
-/// started within its window, however late they reach their step, so it is kept while such a run is
+/// Selects the key-value entries that have been idle since `before`. A deduplication key covers the runs
+/// that started within its window, however late they reach their step, so it is kept while such a run is
 /// unfinished. `runs` is that table's name, with any index hint.
 pub(crate) fn idle_keys(before: Timestamp, runs: &str) -> Prunable {
     let condition = format!(

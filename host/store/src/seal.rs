@@ -36,7 +36,7 @@ pub(crate) enum Sealed<'a> {
 }
 
 impl SealKey {
-    /// Reads the key. A missing key is created only if the journal `is_new`, because a new key
+    /// Reads the HMAC key. A missing key is created only if the journal `is_new`, because a new key
     /// would not match existing seals. `remedy` ends the error's message.
     pub(crate) fn open(path: &Path, is_new: bool, remedy: &str) -> Result<Self, StoreError> {
         let key = match key::read(path) {

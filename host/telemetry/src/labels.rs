@@ -1,6 +1,5 @@
-//! Reduces a run to the label values that spans, metrics and logs may contain. Besides attempting a
-//! step, a connector can prepare it (say what it would do) or reconcile it (find out if it was
-//! done).
+//! Reduces a run to the label values that spans, metrics and logs may contain. A connector call is an
+//! attempt, a prepare (which previews a step) or a reconcile (which looks up a step's outcome).
 
 use purser_core::Problem;
 use purser_core::boundary::{Finding, Outcome, Refusal};

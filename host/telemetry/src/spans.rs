@@ -169,8 +169,8 @@ impl RunSpans {
         })
     }
 
-    /// Records a policy check or a connector call. The call prepares a step (says what it would
-    /// do), attempts it, or reconciles it (asks the upstream whether an attempt took effect).
+    /// Records a policy check or a connector call. The call is a prepare (which previews a step), an
+    /// attempt, or a reconcile (which asks the upstream whether an attempt took effect).
     pub(crate) fn record_work(&self, run: &Run, work: Work<'_>, took: Duration) {
         let started_at = ago(took);
         let current = run.current();

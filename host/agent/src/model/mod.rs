@@ -81,8 +81,8 @@ pub struct Completion {
     pub original: Option<Original>,
 }
 
-/// A model's message in its provider's format. Later requests send it back as it is, because it may
-/// hold signed or encrypted reasoning.
+/// A model's message in its provider's format. Later requests send the message back unchanged, because it
+/// may hold signed or encrypted reasoning.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Original {
     pub api: Api,

@@ -1,4 +1,4 @@
-//! What the three wire formats share when they read an answer or send one back.
+//! Helpers that the three LLM API formats share, to parse a model's response or send one back.
 
 use purser_core::result::is_too_deep;
 use serde_json::{Value, json};

@@ -1,5 +1,5 @@
 //! `purser approvals`: lists, shows, approves and declines the calls that the policy holds for a person.
-//! A request's facts are what the connector says the call would do: its amount, target and preview.
+//! An approval request's facts are what the connector says the call would do: its amount, target and preview.
 
 use anyhow::{Context as _, Result};
 use clap::{Args, Subcommand};
@@ -33,12 +33,12 @@ pub(super) struct Decision {
     note: Option<String>,
 }
 
-/// What `approvals show` gathers from outside the request's own run.
+/// The data that `approvals show` gathers from outside the approval request's own run.
 struct Details {
     related: Vec<Related>,
     totals: Option<[Money; 2]>,
     earlier: Option<EarlierWrite>,
-    /// The current facts, which are fetched only for a waiting request.
+    /// The current facts, which are fetched only for an open approval request.
     recheck: Option<Recheck>,
 }
 
@@ -118,7 +118,7 @@ fn entry(run: &Run, request: &ApprovalRequest) -> Value {
     })
 }
 
-/// The fields of [`entry`] describe the request as it was made, and `current` how it stands now.
+/// The fields of [`entry`] describe the approval request when it was made, and `current` has its latest facts.
 fn detailed_entry(run: &Run, request: &ApprovalRequest, details: &Details) -> Value {
     let mut fields = entry(run, request);
     fields["related"] = json!(details.related);
@@ -223,8 +223,8 @@ fn print_replacements(run: &Run, request: &ApprovalRequest) -> Result<()> {
     Ok(())
 }
 
-/// Prints a request. Text that the agent wrote is quoted under its own heading, so that an approver cannot
-/// mistake it for Purser's.
+/// Prints an approval request. Text that the agent wrote is quoted under its own heading, so that an
+/// approver cannot mistake it for Purser's.
 fn show(run: &Run, request: &ApprovalRequest, details: &Details) -> Result<()> {
     let Details { related, totals, earlier, recheck } = details;
     let is_superseded = run.replacement_of(request).is_some();

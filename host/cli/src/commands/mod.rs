@@ -152,7 +152,7 @@ impl Cli {
     }
 }
 
-/// What a command does with users, roles, grants and policy, which replicas share.
+/// The way in which a command uses the settings: users, roles, grants and policy, which replicas share.
 enum SettingsUse {
     Edits,
     Reads,

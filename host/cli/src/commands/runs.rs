@@ -72,7 +72,7 @@ impl OperatorSession {
         Ok(Self { host, operator })
     }
 
-    /// Asks the connector what a waiting request would do now. Loads the connectors first.
+    /// Asks the connector what the step of an open approval request would do now. Loads the connectors first.
     pub(super) async fn recheck(
         &self,
         run: &Run,

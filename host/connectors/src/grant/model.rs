@@ -20,7 +20,7 @@ use crate::Description;
 pub struct Grant {
     /// If set, only the version with this digest may serve.
     pub digest: Option<Digest>,
-    /// Whether the connector has a private database.
+    /// True if the connector has a private database.
     pub storage: bool,
     pub concurrent_calls: Option<NonZeroU8>,
     /// The values that the `config` import returns. They are never secrets.

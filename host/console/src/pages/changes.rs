@@ -24,7 +24,7 @@ fn url(base: &BaseUrl, request: &ApprovalRequest) -> String {
     base.url(format_args!("/approvals/{}", request.id))
 }
 
-/// Renders what a recheck of a waiting request found. The markup is empty if nothing has changed.
+/// Renders what a recheck of an open approval request found. The markup is empty if nothing has changed.
 pub(super) fn since_request(recheck: &Recheck) -> Markup {
     html! {
         @if let Some(why) = &recheck.unavailable {
@@ -47,7 +47,7 @@ pub(super) fn since_request(recheck: &Recheck) -> Markup {
     }
 }
 
-/// Renders the warning beside the approver's buttons, if the request is out of date.
+/// Renders the warning beside the approver's buttons, if the approval request is out of date.
 pub(super) fn before_deciding(recheck: &Recheck) -> Markup {
     html! {
         @if recheck.refusal.is_some() {
@@ -61,7 +61,7 @@ pub(super) fn before_deciding(recheck: &Recheck) -> Markup {
     }
 }
 
-/// Renders the outcome of a request that was replaced, with a link to the new request.
+/// Renders the outcome of an approval request that was replaced, with a link to the new one.
 pub(super) fn superseded(base: &BaseUrl, replacement: Replacement<'_>) -> Markup {
     html! {
         p #outcome role="status" { (replacement.explanation()) }
@@ -69,7 +69,7 @@ pub(super) fn superseded(base: &BaseUrl, replacement: Replacement<'_>) -> Markup
     }
 }
 
-/// Renders, on a replaced request's page, the changes that caused the replacement.
+/// Renders, on the page of a replaced approval request, the changes that caused the replacement.
 pub(super) fn after_request(replacement: Replacement<'_>) -> Markup {
     let changes = replacement.changes();
     html! {
@@ -79,7 +79,7 @@ pub(super) fn after_request(replacement: Replacement<'_>) -> Markup {
     }
 }
 
-/// Renders, on a new request's page, which request it replaces and what has changed.
+/// Renders, on the page of a new approval request, which one it replaces and what has changed.
 pub(super) fn asked_again(base: &BaseUrl, replacement: Replacement<'_>) -> Markup {
     html! {
         section #asked-again.card {

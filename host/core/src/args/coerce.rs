@@ -270,7 +270,7 @@ impl Coercion {
     }
 }
 
-/// Whether the field accepts `text` as a string, so that `"null"` or `""` may be meant literally.
+/// Returns true if the field accepts `text` as a string, so that `"null"` or `""` may be meant literally.
 fn takes_text(field: Shape, text: &Value, source: SchemaSource) -> bool {
     let may_clear = source == SchemaSource::ImportedWrite && text == "";
     let excludes_text = |format: &str| {
@@ -286,7 +286,7 @@ fn takes_text(field: Shape, text: &Value, source: SchemaSource) -> bool {
     })
 }
 
-/// Whether `""` in this field means "no value". Models put it in optional fields of any type.
+/// Returns true if `""` in this field means "no value". Models put it in optional fields of any type.
 fn is_blank(object: Shape, key: &str, field: Shape, source: SchemaSource) -> bool {
     let empty = Value::from("");
     let forbids_empty = |keyword| {

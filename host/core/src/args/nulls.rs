@@ -9,7 +9,7 @@ use super::{Args, ArgsError, ArgsSchema, UnresolvedArgs};
 /// The argument in which an imported capability takes the names of the fields to clear.
 const SET_NULL: &str = "set_null";
 
-/// What to do with such a null.
+/// The treatment of a null that could mean either "clear this field" or "no value".
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum AmbiguousNulls {
     #[default]

@@ -31,7 +31,7 @@ impl Decimal {
     }
 }
 
-/// Whether the number is written with neither a fraction nor an exponent.
+/// Returns true if the number is written with neither a fraction nor an exponent.
 pub(super) fn is_plain_integer(number: &Number) -> bool {
     !number.as_str().contains(['.', 'e', 'E'])
 }

@@ -54,7 +54,7 @@ impl<'a> Shape<'a> {
         self.types().any(|name| name == kind)
     }
 
-    /// Whether null is a valid value.
+    /// Returns true if null is a valid value.
     pub(crate) fn takes_null(self) -> bool {
         self.admits_null(self.written, MAX_NESTED_UNIONS + 2)
     }
@@ -155,7 +155,7 @@ impl<'a> Shape<'a> {
         self.enter(&Value::Null)
     }
 
-    /// Whether the schema explicitly forbids unlisted fields.
+    /// Returns true if the schema explicitly forbids unlisted fields.
     pub(crate) fn is_closed(self) -> bool {
         self.node["additionalProperties"] == false
     }

@@ -114,7 +114,7 @@ impl Capability {
             .map(String::as_str)
     }
 
-    /// Whether this is a write that may need to run again after another write, because its
+    /// Returns true if this is a write that may need to run again after another write, because its
     /// deduplication key is assumed or it is idempotent.
     pub(super) fn can_go_stale(&self) -> bool {
         let key = self.declared.deduplicated_on();

@@ -84,13 +84,13 @@ impl CapabilitySet {
         }
     }
 
-    /// Whether an operator's overrides have replaced the component's own declarations.
+    /// Returns true if an operator's overrides have replaced the component's own declarations.
     pub fn has_overrides(&self) -> bool {
         self.overrides.is_some()
     }
 
-    /// Whether Purser counts this connector's writes, to detect a write between two equal ones. That is
-    /// unnecessary if every write has a declared deduplication key and none is idempotent.
+    /// Returns true if Purser counts this connector's writes, to detect a write between two equal ones.
+    /// That is unnecessary if every write has a declared deduplication key and none is idempotent.
     pub fn counts_writes(&self) -> bool {
         self.counts_writes
     }

@@ -60,8 +60,8 @@ impl Catalog {
         &self.failed
     }
 
-    /// What to tell the caller of a capability whose connector could not be loaded. The cause is left out,
-    /// since it may quote the component or name files on the server.
+    /// Returns the error for the caller of a capability whose connector could not be loaded. The cause is
+    /// left out, since it may quote the component or name files on the server.
     pub fn load_failure(&self, name: &str) -> Option<Problem> {
         let connector = self.failed.iter().find(|failed| failed.as_str() == connector_of(name))?;
         let message = format!(
@@ -81,7 +81,7 @@ impl Catalog {
         &self.loading
     }
 
-    /// Whether the capability belongs to a connector that is still loading.
+    /// Returns true if the capability belongs to a connector that is still loading.
     pub fn is_loading(&self, name: &str) -> bool {
         self.loading.iter().any(|loading| loading.as_str() == connector_of(name))
     }

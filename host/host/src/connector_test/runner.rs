@@ -121,8 +121,8 @@ impl FaultRunner<'_> {
         Ok(())
     }
 
-    /// Checks that a keyed write's example can take effect twice. If it could not, or the count could not
-    /// show it, a connector that ignores its key would pass.
+    /// Checks that a keyed write's example can take effect twice. Otherwise, or if the count missed the
+    /// second effect, a connector that ignores its idempotency key would pass.
     async fn require_repeatable(
         &self,
         capability: &Capability,
@@ -142,7 +142,7 @@ impl FaultRunner<'_> {
         Ok(())
     }
 
-    /// Whether a write was left uncertain because its `reconcile` said that there was no trace of it.
+    /// Returns true if a write was left uncertain because its `reconcile` said that there was no trace of it.
     async fn reconcile_found_nothing(&self, report: &Report) -> Result<bool> {
         let entries = PendingRun::entries_of(&self.host.store.records(&report.run_id).await?)?;
         let last =

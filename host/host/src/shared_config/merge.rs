@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::error::{ConfigError, Error};
 
-/// The keys that lead to an entry which both sides have changed.
+/// The path of field names to an entry which both sides have changed.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Conflict(Vec<String>);
 

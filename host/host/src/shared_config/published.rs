@@ -49,10 +49,10 @@ impl Published {
     }
 }
 
-/// What one home last saw of its own files and of the shared settings. This is a stored format.
+/// One home's last view of its own files and of the shared settings. This is a stored format.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct SyncState {
-    /// What the home's files held when they were last published or pulled. Any difference is an edit.
+    /// The settings in the home's files when they were last published or pulled. Any difference is an edit.
     pub(super) base: Settings,
     /// True if a command made the last change to the files. A restart from a container image may undo it.
     pub(super) is_by_command: bool,
@@ -87,7 +87,7 @@ impl SyncState {
     }
 }
 
-/// Whether this process has seen every recent change to the home's files.
+/// Says whether this process has seen every recent change to the home's files.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum FileTracking {
     /// The files may be a stale copy, as after a restart from a container image, and so are not always an edit.

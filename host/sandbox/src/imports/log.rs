@@ -16,7 +16,7 @@ const MAX_BYTES: usize = 64 << 10;
 /// A larger log file is rotated. One old file is kept.
 const MAX_FILE: u64 = 4 << 20;
 
-/// What one call has logged and printed.
+/// The text that one call has logged and printed.
 #[derive(Default)]
 pub struct Log {
     stdio: Capture,

@@ -27,7 +27,7 @@ use crate::{AccessMode, Database, Limits};
 const MAX_HANDLES: usize = 1_024;
 const MAX_RANDOM_BYTES: u64 = 1 << 20;
 
-/// What one instance may reach. The default is nothing.
+/// The resources that one sandbox instance may use. By default it has none.
 #[derive(Default)]
 pub struct Imports {
     pub database: Option<(Arc<Database>, AccessMode)>,

@@ -42,7 +42,7 @@ pub struct Address {
     pub(super) connections: NonZeroU16,
     /// A file of root certificates, which replace the system's.
     roots: Option<PathBuf>,
-    /// Whether the certificate must name the host.
+    /// True if the certificate must name the host.
     checks_name: bool,
 }
 

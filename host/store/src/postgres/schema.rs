@@ -27,7 +27,7 @@ const TOKEN_SEALS_VERSION: usize = 3;
 const MIGRATION_LOCK: i64 = 0x7075_7273_6572;
 const REMEDY: &str = "every replica needs a copy of the same data/keys";
 
-/// What to do with a database that has no journal. A journal is never created implicitly, because
+/// The action to take on a database that has no journal. A journal is never created implicitly, because
 /// an empty one has no deduplication records, and every past write could be sent again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum IfEmpty {

@@ -94,7 +94,7 @@ struct Committer {
     number: i64,
 }
 
-/// What is known of a batch from its earlier attempts.
+/// The state that a batch keeps from its earlier attempts.
 #[derive(Default)]
 struct RetryState {
     /// The results that hold if the batch was committed when it was last sent, while that is unknown.

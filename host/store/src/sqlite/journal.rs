@@ -39,7 +39,7 @@ pub(super) fn write_head(batch: &Batch) -> Result<()> {
     Ok(())
 }
 
-/// Rewrites the head, which proves that the journal can be written and that the key matches it.
+/// Rewrites the head, which proves that the journal can be written and that the HMAC key is the right one.
 pub(super) fn probe(batch: &mut Batch) -> Result<()> {
     let last = batch.last_record.map_or_else(|| head(batch.connection, batch.seal_key), Ok)?;
     // SQLite would skip an update that changes nothing.

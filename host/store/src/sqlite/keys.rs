@@ -12,7 +12,7 @@ pub(super) fn get(connection: &Connection, key: Key) -> Result<Option<String>> {
     connection.first_row("SELECT value FROM keys WHERE key = ?1", [key.0], |row| row.value(0))
 }
 
-/// Writes a key, and makes the runs that wait on it due.
+/// Writes a key-value entry, and schedules the runs that are waiting for it to change.
 pub(super) fn put(batch: &Batch, tenant: Option<&TenantId>, write: &KeyWrite) -> Result<()> {
     let prunable_from = write.prunable_from.map(Timestamp::millis);
     batch.connection.run(

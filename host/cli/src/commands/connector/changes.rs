@@ -8,11 +8,11 @@ use purser_core::catalog::{Capability, CapabilitySet};
 use purser_host::summary::classification;
 use serde_json::{Value, json};
 
-pub(super) fn between(before: &CapabilitySet, now: &CapabilitySet) -> Vec<String> {
-    let gone = before.capabilities().filter(|old| now.get(&old.declared.name).is_none());
+pub(super) fn diff_lines(before: &CapabilitySet, after: &CapabilitySet) -> Vec<String> {
+    let gone = before.capabilities().filter(|old| after.get(&old.declared.name).is_none());
     let mut lines: Vec<_> = gone.map(|old| format!("removed  {}", old.name)).collect();
     let mut unchanged = 0;
-    for new in now.capabilities() {
+    for new in after.capabilities() {
         let (verb, details) = match before.get(&new.declared.name) {
             Some(old) => ("changed", capability_changes(old, new)),
             None => {
@@ -39,6 +39,7 @@ pub(super) fn between(before: &CapabilitySet, now: &CapabilitySet) -> Vec<String
 fn capability_changes(old: &Capability, new: &Capability) -> Vec<String> {
     let parts = |capability: &Capability| {
         let declared = &capability.declared;
+        // The binding is the importer's own data, which maps the capability to the upstream's operation.
         let binding = declared.binding.as_deref().unwrap_or("null");
         json!({
             "summary": declared.summary,
@@ -49,6 +50,7 @@ fn capability_changes(old: &Capability, new: &Capability) -> Vec<String> {
             "binding": serde_json::from_str(binding).unwrap_or_else(|_| json!(binding)),
         })
     };
+    // A `Pin` is the classification that a grant records: the risk, scopes and rules for duplicates.
     let is_reclassified = Pin::of(&old.declared) != Pin::of(&new.declared);
     let mut differences = Vec::from_iter(
         is_reclassified

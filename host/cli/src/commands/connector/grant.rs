@@ -57,7 +57,7 @@ pub(super) struct Proposal {
     /// The grant that is being replaced.
     pub(super) old: Option<Grant>,
     pub(super) grant: Grant,
-    /// What the component asks for that the old grant does not allow.
+    /// The permissions that the component needs and the old grant does not allow.
     additions: Vec<String>,
     /// How its capabilities differ from those of an earlier import.
     pub(super) changes: Option<Vec<String>>,
@@ -102,7 +102,8 @@ impl GrantArgs {
         })
     }
 
-    /// Shows the proposals, and asks if `must_ask`. Returns false for a dry run, and fails if the answer is no.
+    /// Shows the proposals, and prompts for confirmation if `must_ask`. Returns false for a dry run, and
+    /// fails if the answer is no.
     pub(super) fn confirm(
         &self,
         context: &Context,

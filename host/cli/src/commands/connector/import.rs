@@ -263,7 +263,10 @@ impl<'a> Importer<'a> {
         proposal.changes = self.earlier.as_ref().map(|(_, earlier)| {
             let now = proposal.grant.classify(&proposal.description);
             [
-                changes::between(&self.grant.classify(earlier).capability_set, &now.capability_set),
+                changes::diff_lines(
+                    &self.grant.classify(earlier).capability_set,
+                    &now.capability_set,
+                ),
                 now.errors,
             ]
             .concat()

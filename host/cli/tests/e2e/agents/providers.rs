@@ -1,4 +1,4 @@
-//! What each provider's API requires: its models, its reasoning, its cache and its stop reasons.
+//! Tests what each provider's API requires: its models, its reasoning, its cache and its stop reasons.
 
 use axum::Json;
 use axum::response::IntoResponse;

@@ -1,4 +1,4 @@
-//! What the OpenAPI bridge sends, and how it interprets the response.
+//! Tests what the OpenAPI bridge sends, and how it interprets the response.
 
 use axum::Json;
 use axum::http::StatusCode;

@@ -1,4 +1,4 @@
-//! What the console's pages show.
+//! Tests what the console's pages show.
 
 use purser_harness::until;
 use serde_json::json;

@@ -1,4 +1,4 @@
-//! What a replica checks when it starts: its keys, its configuration and its database connection.
+//! Tests what a replica checks when it starts: its keys, its configuration and its database connection.
 
 use std::fs;
 

@@ -14,7 +14,7 @@ pub(crate) struct GitHub {
     pub(crate) issues: Vec<Value>,
     /// The comments on the first issue.
     pub(crate) comments: Vec<Value>,
-    /// Whether the token's owner has push access to `example/app`, and not only the triage role.
+    /// True if the token's owner has push access to `example/app`, and not only the triage role.
     pub(crate) can_push: bool,
     /// New issues lose their labels, whatever access the repository reports.
     pub(crate) drops_labels: bool,

@@ -1,4 +1,4 @@
-//! What the Stripe connector reports about customers, subscriptions and invoices.
+//! Tests what the Stripe connector reports about customers, subscriptions and invoices.
 
 use serde_json::{Value, json};
 

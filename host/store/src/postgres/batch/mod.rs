@@ -23,7 +23,7 @@ use crate::seal::{SealKey, Sealed};
 pub(super) enum Job {
     /// Changes one run. It fails if what the change was based on is out of date.
     Commit(Box<Commit>),
-    /// A compare-and-swap on a key. It fails with `Stale` unless the key has the expected value.
+    /// A compare-and-swap on a key-value entry. It fails with `Stale` unless the entry has the expected value.
     Swap { tenant: Option<TenantId>, expected: Option<String>, write: KeyWrite },
     /// Proves that the journal can be written.
     Probe,
