@@ -122,7 +122,7 @@ fn connector_check_names_each_fault_with_its_remedy() {
         manifest["capabilities"][1]["result_schema"] = json!({"type": 5});
     });
     for cause in [
-        "untrusted names \"/text\"",
+        "`untrusted` names \"/text\"",
         "a read has no key",
         "result schema is not usable",
         "\"capabilities.0.keyed.life\" is unknown",
@@ -206,7 +206,7 @@ fn connector_test_fails_a_reconcile_that_misses_and_an_example_that_cannot_happe
         }
         Json(if request.method == "GET" { json!(vec![json!({}); keys.len()]) } else { json!({}) })
     }));
-    assert!(forgetful.contains("its reconcile found no trace"), "{forgetful}");
+    assert!(forgetful.contains("its `reconcile` found no trace"), "{forgetful}");
 
     let has_one = Mutex::new(false);
     let saturated = failures_with(Mock::start(move |request| {

@@ -190,7 +190,7 @@ fn a_model_needs_a_key_and_a_price() {
         .unwrap()
     };
     assert_refused(&run_with_model("local"), r#""local" has no price"#);
-    assert_refused(&run_with_model("claude-haiku-4-5"), "takes ANTHROPIC_API_KEY");
+    assert_refused(&run_with_model("claude-haiku-4-5"), "needs ANTHROPIC_API_KEY");
 
     let table = demo.purser(&["agent", "prices"]);
     demo.write(

@@ -111,7 +111,7 @@ fn a_run_waits_for_its_approval_and_a_decline_is_not_reported_as_success() {
         let other = demo.mcp_token("acme/admin");
         assert_refused(
             &demo.output_of(&mut model.command(&demo, &other, &["resume", id])).unwrap(),
-            "is acme/finance's",
+            "belongs to acme/finance",
         );
 
         demo.operate_json("acme/approver", &["approvals", decision, request]);
