@@ -1,7 +1,7 @@
 //! Names the totals that are kept across runs: money moved, declined approval requests, and the use
 //! of budgets. A total is the sum of shares, which are the amounts that runs have added and which
-//! may expire. A *target* is the upstream record that a write acts on, such as the payment of a
-//! refund.
+//! may expire. A *target* is the upstream record that a write acts on, such as the order that a
+//! write cancels.
 
 use serde_json::{Value, json};
 

@@ -1,6 +1,6 @@
 //! The stored formats that keep a write which an agent sends twice from taking effect twice.
 //!
-//! Equal writes, such as two refunds of $30 on one payment, have the same *deduplication key*. The
+//! Equal writes, such as two credits of $30 on one order, have the same *deduplication key*. The
 //! *deduplication record* for that key says which step is making the write, and how the last one
 //! ended. An agent that wants a second effect passes the earlier write's `repeat_of` handle.
 //!

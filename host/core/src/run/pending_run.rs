@@ -7,8 +7,8 @@
 //!
 //! Commits are optimistic. The *read set* lists the stored values and counter totals that the
 //! events are based on, and the commit fails if one has changed. For example, two runs both read
-//! that nobody has reserved a certain refund, and both reserve it. The second commit fails, so that
-//! run is processed again and finds that its refund is a duplicate.
+//! that nobody has reserved a certain write, and both reserve it. The second commit fails, so that
+//! run is processed again and finds that its write is a duplicate.
 //!
 //! A *store key* names a value in the database's key-value table. A *share* is what one run adds to
 //! a counter, such as a user's daily total of money.

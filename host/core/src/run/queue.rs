@@ -1,7 +1,7 @@
 //! Keeps one user's writes in order.
 //!
-//! Suppose an agent updates a ticket, is told that the write is still waiting, and then closes the
-//! ticket. The close must not overtake the update. This holds for writes on the same target
+//! Suppose an agent updates an issue, is told that the write is still waiting, and then closes the
+//! issue. The close must not overtake the update. This holds for writes on the same target
 //! (upstream record), or on the same connector if either names no target.
 //!
 //! A queue is stored as a counter whose rows (shares) each name a run that has writes to make. They

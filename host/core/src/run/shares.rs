@@ -1,15 +1,15 @@
 //! Computes what one run (one execution of a plan) adds to the counters that span all runs. Each
 //! such amount is a *share*, and a counter's total is the sum of its unexpired shares.
 //!
-//! For example, a run that refunds $30 of a payment has a share of 3000 cents in the counter "money
-//! moved on this payment", and another in "money moved by this user in the last day". Both appear
-//! when Purser decides to send the refund. If the refund fails, both disappear.
+//! For example, a run that credits $30 to an order has a share of 3000 cents in the counter "money
+//! moved on this order", and another in "money moved by this user in the last day". Both appear
+//! when Purser decides to send the credit. If the credit fails, both disappear.
 //!
 //! Shares are computed from the run's state, and each commit stores how they have changed since the
 //! previous commit. So a total changes in the same transaction as the run, and never needs repair.
 //!
 //! A share can also carry its run's id. The counter is then an index for finding runs, such as
-//! those that have written to one payment.
+//! those that have written to one order.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -21,7 +21,7 @@ use crate::{Timestamp, result};
 
 const DAY: Duration = Duration::from_hours(24);
 const HOUR: Duration = Duration::from_hours(1);
-/// How long approvers are shown an earlier write to the same upstream record, such as a payment.
+/// How long approvers are shown an earlier write to the same upstream record, such as an order.
 const WRITE_HISTORY_RETENTION: Duration = Duration::from_hours(90 * 24);
 
 /// The time `span` after `at`, rounded up to the minute so that a busy counter has few rows to sum.

@@ -1,5 +1,5 @@
 //! Counts the writes to a connector, so that a step can tell whether anything has been written
-//! since an equal write. For example, an agent closes a ticket, reopens it, and closes it again.
+//! since an equal write. For example, an agent closes an issue, reopens it, and closes it again.
 //! The count has moved since the first close, so the second is not simply reported as its
 //! duplicate.
 //!
