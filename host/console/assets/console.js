@@ -1,5 +1,8 @@
-// The console's only script. It binds the session to this origin, shows times in the reader's time
-// zone, and refreshes live pages. A session that was started without the script works without it.
+// The console's only script. It remembers the session's browser key, shows times in the reader's time
+// zone, and refreshes live pages.
+
+/** The URL that the server answered, which has the browser key. */
+const pageUrl = new URL(location.href);
 
 const REFRESH_MS = 2000;
 const HIDDEN_REFRESH_MS = 20000;
@@ -63,12 +66,13 @@ function replace(part, fresh) {
 
 /** Fetches the page again and updates its live parts. Returns whether the page can still change. */
 async function refresh() {
-  const response = await fetch(location.href, {
+  const response = await fetch(pageUrl, {
     headers: { "purser-refresh": "1" },
     signal: AbortSignal.timeout(10000),
   });
   if (!response.ok || response.redirected) throw new Error("The page is gone.");
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (page.getElementById("resume")) throw new Error("The browser has signed in again.");
   for (const fresh of page.querySelectorAll("[data-live]")) {
     const part = document.getElementById(fresh.id);
     if (!part || lastSent.get(fresh.id) === fresh.innerHTML) continue;
@@ -108,30 +112,27 @@ document.addEventListener("submit", (event) => {
   else submittedAt = Date.now();
 });
 
-/** Returns this origin's secret key. Unlike the cookie, it is hidden from other ports of the host. */
-function originKey() {
-  const fresh = crypto.getRandomValues(new Uint32Array(8)).join("-");
-  try {
-    const key = localStorage.getItem("purser_origin_key") ?? fresh;
-    localStorage.setItem("purser_origin_key", key);
-    return key;
-  } catch {
-    // Without storage the key differs each time, so the session can read pages but not post forms.
-    return fresh;
+/**
+ * A session needs its browser key as well as its cookie. The key is kept in `localStorage`, which other
+ * ports of the host cannot read, so that a link from outside the console needs no new sign-in.
+ */
+function keepSession() {
+  const url = new URL(pageUrl);
+  const current = document.body.dataset.browserKey;
+  if (current) {
+    localStorage.setItem("purser_browser_key", current);
+    // The address bar shows a URL that is safe to share.
+    url.searchParams.delete("browser_key");
+    history.replaceState(null, "", url);
+  } else if (document.getElementById("resume")) {
+    const stored = localStorage.getItem("purser_browser_key");
+    if (!stored || stored === url.searchParams.get("browser_key")) return;
+    url.searchParams.set("browser_key", stored);
+    document.documentElement.hidden = true;
+    location.replace(url);
   }
 }
 
-// The key is added only to POST forms, because the fields of a GET form end up in the URL.
-document.addEventListener("formdata", (event) => {
-  const isPosted = event.target instanceof HTMLFormElement && event.target.method === "post";
-  if (isPosted && event instanceof FormDataEvent) event.formData.set("origin_key", originKey());
-});
-
-const repost = document.getElementById("repost");
-if (repost instanceof HTMLFormElement) {
-  // The identity provider's code works only once, so the form must not be submitted by hand too.
-  repost.inert = true;
-  repost.submit();
-}
-
 keepCurrent();
+// This comes last, because it throws if the site may not store data.
+keepSession();

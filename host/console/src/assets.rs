@@ -21,7 +21,7 @@ static VERSION: LazyLock<Digest> =
     LazyLock::new(|| Digest::of_bytes(FILES.map(|(.., text)| text).concat().as_bytes()));
 
 pub(crate) fn url(base: &BaseUrl, file: &str) -> String {
-    base.url(format_args!("/assets/{file}?v={:.12}", *VERSION))
+    base.url_without_key(format_args!("/assets/{file}?v={:.12}", *VERSION))
 }
 
 pub(crate) async fn serve(Path(file): Path<String>) -> Response {

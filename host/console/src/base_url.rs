@@ -10,12 +10,16 @@ use cookie::{Cookie, SameSite};
 use purser_engine::Engine;
 use url::Url;
 
-#[derive(Debug, Clone)]
+use crate::binding::{self, BrowserKey};
+
+#[derive(Clone)]
 pub(crate) struct BaseUrl {
     /// Such as `https://purser.example`.
     pub(crate) origin: String,
     /// The console's path at that origin. A reverse proxy may add a prefix before `/console`.
     path: String,
+    /// The second secret of a signed-in browser, which every link and form must carry.
+    pub(crate) browser_key: Option<BrowserKey>,
 }
 
 impl BaseUrl {
@@ -25,11 +29,20 @@ impl BaseUrl {
         Self {
             path: format!("{prefix}/console"),
             origin: url.map(|url| url.origin().ascii_serialization()).unwrap_or_default(),
+            browser_key: None,
         }
     }
 
-    pub(crate) fn url(&self, path: impl Display) -> String {
+    pub(crate) fn url_without_key(&self, path: impl Display) -> String {
         format!("{}{path}", self.path)
+    }
+
+    pub(crate) fn url(&self, path: impl Display) -> String {
+        let url = self.url_without_key(path);
+        let Some(key) = &self.browser_key else { return url };
+        let (page, fragment) = url.split_at(url.find('#').unwrap_or(url.len()));
+        let separator = if page.contains('?') { '&' } else { '?' };
+        format!("{page}{separator}{}={}{fragment}", binding::PARAMETER, key.reveal())
     }
 
     pub(crate) fn redirect(&self, path: impl Display) -> Redirect {

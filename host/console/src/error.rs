@@ -27,11 +27,6 @@ pub(crate) enum PageError {
     CrossSiteForm,
     #[error("That form is not from this sign-in. Nothing was done. Open the page again.")]
     WrongCsrfToken,
-    #[error(
-        "That form lacks the key of the browser that signed in, so nothing was done. \
-         Allow this site to store data, sign in, and do it again."
-    )]
-    WrongOriginKey,
     #[error("Your sign-in had ended, so nothing was done. Sign in, and do it again.")]
     SessionExpired,
     #[error("That sign-in was not begun in this browser at {origin}, or took too long.")]
@@ -59,7 +54,6 @@ impl PageError {
             Self::FormTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::CrossSiteForm
             | Self::WrongCsrfToken
-            | Self::WrongOriginKey
             | Self::UnknownSignIn { .. }
             | Self::ProviderRefused { .. } => StatusCode::FORBIDDEN,
             // This is shown as a notice on an otherwise normal sign-in page.

@@ -8,6 +8,7 @@ use purser_engine::Pause;
 
 use crate::assets;
 use crate::base_url::BaseUrl;
+use crate::binding::BrowserKey;
 use crate::error::PageError;
 use crate::session::Session;
 use crate::widgets::{Text, message_text};
@@ -74,7 +75,7 @@ fn document(base: &BaseUrl, status: StatusCode, title: &str, body: Markup) -> Re
                 title { (Text(title)) " · Purser" }
                 link rel="icon" href=(assets::url(base, "icon.svg"));
                 link rel="stylesheet" href=(assets::url(base, "console.css"));
-                // Rendering waits for the script, so that no form is sent without its browser key.
+                // Rendering waits for the script, so that a signed-in browser is not shown the sign-in form.
                 script type="module" blocking="render" src=(assets::url(base, "console.js")) {}
             }
             (body)
@@ -110,7 +111,7 @@ pub(crate) async fn signed_in(session: &Session, page: Page) -> Response {
     let sections = &sections[..if operator.sees_all() { 4 } else { 2 }];
     let principal = &operator.authority().principal;
     let body = html! {
-        body data-refresh[page.is_live] {
+        body data-refresh[page.is_live] data-browser-key=[base.browser_key.as_ref().map(BrowserKey::reveal)] {
             a.skip href="#main" { "Skip to the content" }
             header.bar { div.inner {
                 (brand(base))

@@ -52,7 +52,7 @@ pub fn routes(engine: Arc<Engine>, inventory: Arc<dyn Inventory>) -> Router {
     Router::new()
         .route("/console/sign-in", get(sign_in::show).post(sign_in::with_token))
         .route("/console/sign-in/provider", get(sign_in::begin))
-        .route("/console/sign-in/callback", get(sign_in::finish).post(sign_in::finish))
+        .route("/console/sign-in/callback", get(sign_in::finish))
         .route("/console/assets/{file}", get(assets::serve))
         .merge(signed_in)
         .layer(from_fn_with_state(Arc::clone(&console), middleware::check_origin))

@@ -10,12 +10,13 @@ use axum::response::{IntoResponse, Response};
 use purser_engine::Error;
 
 use crate::base_url::BaseUrl;
+use crate::binding::{self, BrowserKey};
 use crate::error::PageError;
 use crate::fields::{Fields, query};
 use crate::layout::{self, Page};
 use crate::session::{self, COOKIE, Session};
+use crate::sign_in;
 use crate::state::Console;
-use crate::{binding, sign_in};
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; \
     connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
@@ -75,22 +76,21 @@ pub(crate) async fn security_headers(mut response: Response) -> Response {
 }
 
 /// Checks the cookie's token on every HTTP request, and redirects to sign-in if it is not valid. It also
-/// checks a form's browser key and CSRF token, and adds the layout to the handler's [`Page`].
+/// checks the browser key and a form's CSRF token, and adds the layout to the handler's [`Page`].
 pub(crate) async fn require_session(
     State(console): State<Arc<Console>>,
-    Extension(base): Extension<BaseUrl>,
+    Extension(mut base): Extension<BaseUrl>,
     Extension(fields): Extension<Fields>,
     mut request: Request,
     next: Next,
 ) -> Response {
     let is_form = !request.method().is_safe();
-    let path =
-        request.uri().path_and_query().and_then(|path| path.as_str().strip_prefix("/console"));
+    let requested = binding::without_key(request.uri());
+    let path = requested.strip_prefix("/console");
     let path = path.filter(|path| !matches!(*path, "" | "/" | "/sign-out"));
     let lapsed = (is_form && path.is_some()).then_some("1");
     let to_sign_in =
         base.redirect(format_args!("/sign-in{}", query(&[("next", path), ("lapsed", lapsed)])));
-    let next_path = sign_in::redirect_path(path).to_owned();
 
     let Some(cookie) = base.cookie(request.headers(), COOKIE) else {
         return to_sign_in.into_response();
@@ -103,9 +103,13 @@ pub(crate) async fn require_session(
         }
         Err(error) => return layout::signed_out(&base, PageError::from(error).into()),
     };
-    if is_form && !binding::passes_browser_key_check(&secret, &fields) {
-        let page = sign_in::form(&console, &base, &next_path, Some(PageError::WrongOriginKey));
-        return ([base.clear_cookie(COOKIE)], page).into_response();
+    if let Some(binding) = secret.binding() {
+        base.browser_key = BrowserKey::find(request.uri(), binding);
+        match base.browser_key {
+            Some(_) => {}
+            None if is_form => return layout::signed_out(&base, PageError::WrongCsrfToken.into()),
+            None => return sign_in::resume(&console, &base, sign_in::redirect_path(path)),
+        }
     }
     let session = Arc::new(Session { operator, base, csrf: session::derive(&cookie, "csrf") });
     if is_form && !session::secrets_match(fields.text("csrf"), &session.csrf) {

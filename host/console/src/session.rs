@@ -10,6 +10,7 @@ use purser_engine::Operator;
 use serde_json::json;
 
 use crate::base_url::BaseUrl;
+use crate::binding;
 
 pub(crate) const COOKIE: &str = "purser_session";
 
@@ -26,9 +27,18 @@ impl Session {
         self.operator.authority().has_right(right)
     }
 
-    /// Returns the hidden field that every form must have.
+    /// Returns the hidden field that every POST form must have.
     pub(crate) fn csrf(&self) -> Markup {
         html! { input type="hidden" name="csrf" value=(self.csrf); }
+    }
+
+    /// Returns the hidden field that a GET form must have, because its fields replace the URL's query.
+    pub(crate) fn browser_key(&self) -> Markup {
+        html! {
+            @if let Some(key) = &self.base.browser_key {
+                input type="hidden" name=(binding::PARAMETER) value=(key.reveal());
+            }
+        }
     }
 }
 

@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Extension, State};
-use axum::http::{HeaderMap, Method, StatusCode};
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
-use maud::html;
+use maud::{Markup, html};
 use purser_core::Digest;
 use purser_core::token::Secret;
 use purser_ports::SignInAttempt;
 
 use crate::base_url::BaseUrl;
-use crate::binding;
+use crate::binding::{self, BrowserKey};
 use crate::error::PageError;
 use crate::fields::{Fields, query};
 use crate::layout::{self, Page};
@@ -36,12 +36,7 @@ pub(crate) fn redirect_path(given: Option<&str>) -> &str {
     given.filter(is_below).unwrap_or_default()
 }
 
-pub(crate) fn form(
-    console: &Console,
-    base: &BaseUrl,
-    next: &str,
-    error: Option<PageError>,
-) -> Response {
+fn form_markup(console: &Console, base: &BaseUrl, next: &str, error: Option<&PageError>) -> Markup {
     let has_provider = console
         .engine
         .rules()
@@ -49,13 +44,13 @@ pub(crate) fn form(
         .as_ref()
         .is_some_and(|provider| provider.signs_in());
     let at_provider = query(&[("next", Some(next).filter(|next| !next.is_empty()))]);
-    let body = html! {
+    html! {
         h1 { "Sign in" }
         p.muted {
             @if next.starts_with("/approvals/") { "Sign in to see the request." }
             @else { "See and decide what agents do." }
         }
-        @if let Some(error) = &error { div role="alert" { p.notice.error { (message_text(&error.to_string())) } } }
+        @if let Some(error) = error { div role="alert" { p.notice.error { (message_text(&error.to_string())) } } }
         @if has_provider {
             a #provider.button.primary.wide href=(base.url(format_args!("/sign-in/provider{at_provider}"))) {
                 "Continue with single sign-on"
@@ -70,20 +65,37 @@ pub(crate) fn form(
             button.wide.primary[!has_provider] { "Sign in" }
         }
         p.hint { "Whoever runs Purser makes one with " code { "purser token issue TENANT/USER --for operator" } }
-    };
+    }
+}
+
+fn form(console: &Console, base: &BaseUrl, next: &str, error: Option<PageError>) -> Response {
+    let body = form_markup(console, base, next, error.as_ref());
     let status = error.map_or(StatusCode::OK, |error| error.status());
     layout::signed_out(base, Page { status, ..Page::new("Sign in", None, body) })
+}
+
+/// Answers a request that has a valid cookie but no browser key, as a link from a chat message does.
+/// The script opens the page again with the key that it has stored. Anyone else sees the sign-in form.
+pub(crate) fn resume(console: &Console, base: &BaseUrl, next: &str) -> Response {
+    let body = html! {
+        (form_markup(console, base, next, None))
+        p #resume.hint { "A link from outside the console asks for a new sign-in, unless this site may run JavaScript and store data." }
+    };
+    layout::signed_out(base, Page::new("Sign in", None, body))
 }
 
 fn start_session(
     console: &Console,
     base: &BaseUrl,
     next: &str,
+    browser_key: Option<BrowserKey>,
     session: Result<purser_engine::Session, PageError>,
 ) -> Response {
     match session {
         Ok(purser_engine::Session { secret, lasts }) => {
             let cookie = base.set_cookie(COOKIE, &binding::to_cookie(&secret), lasts);
+            let mut base = base.clone();
+            base.browser_key = browser_key;
             ([cookie], base.redirect(next)).into_response()
         }
         Err(error) => form(console, base, next, Some(error)),
@@ -103,15 +115,14 @@ pub(crate) async fn with_token(
     State(console): State<Arc<Console>>,
     Extension(base): Extension<BaseUrl>,
     Extension(fields): Extension<Fields>,
+    headers: HeaderMap,
 ) -> Response {
     let token = Secret::presented(fields.text("token").unwrap_or_default());
-    let session = console.engine.sign_in(&token, binding::browser_key_digest(&fields)).await;
-    start_session(
-        &console,
-        &base,
-        redirect_path(fields.text("next")),
-        session.map_err(PageError::from),
-    )
+    let browser_key = BrowserKey::for_client(&headers);
+    let session =
+        console.engine.sign_in(&token, browser_key.as_ref().map(BrowserKey::digest)).await;
+    let next = redirect_path(fields.text("next"));
+    start_session(&console, &base, next, browser_key, session.map_err(PageError::from))
 }
 
 fn attempt(base: &BaseUrl, seed: &str) -> SignInAttempt {
@@ -144,27 +155,11 @@ pub(crate) async fn begin(
     }
 }
 
-/// Returns a page that posts the provider's code back, so that the script can add its browser key.
-/// The session is bound here and not when the attempt starts, because another server on the same
-/// host could start an attempt and set its cookie.
-fn repost(base: &BaseUrl, state: &str, code: &str) -> Response {
-    let body = html! {
-        h1 { "Signing in" }
-        form #repost method="post" action=(base.url("/sign-in/callback")) {
-            input type="hidden" name="state" value=(state);
-            input type="hidden" name="code" value=(code);
-            button.wide.primary { "Continue" }
-        }
-    };
-    layout::signed_out(base, Page::new("Signing in", None, body))
-}
-
 /// Handles the identity provider's callback, and starts a session.
 pub(crate) async fn finish(
     State(console): State<Arc<Console>>,
     Extension(base): Extension<BaseUrl>,
     Extension(fields): Extension<Fields>,
-    method: Method,
     headers: HeaderMap,
 ) -> Response {
     let cookie = base.cookie(&headers, ATTEMPT_COOKIE).unwrap_or_default();
@@ -177,12 +172,10 @@ pub(crate) async fn finish(
         let error = PageError::UnknownSignIn { origin: base.origin.clone() };
         return form(&console, &base, "", Some(error));
     };
+    let browser_key = BrowserKey::for_client(&headers);
     let session = match fields.text("code") {
-        Some(code) if method.is_safe() && binding::is_browser(&headers) => {
-            return repost(&base, &attempt.state, code);
-        }
         Some(code) => {
-            let binding = binding::browser_key_digest(&fields);
+            let binding = browser_key.as_ref().map(BrowserKey::digest);
             console.engine.sign_in_with_code(&attempt, code, binding).await.map_err(PageError::from)
         }
         None => Err(PageError::ProviderRefused {
@@ -190,12 +183,13 @@ pub(crate) async fn finish(
         }),
     };
     let cleared = axum::response::AppendHeaders([base.clear_cookie(ATTEMPT_COOKIE)]);
-    (cleared, start_session(&console, &base, next, session)).into_response()
+    (cleared, start_session(&console, &base, next, browser_key, session)).into_response()
 }
 
 pub(crate) async fn sign_out(session: CurrentSession) -> Result<Response, PageError> {
     session.operator.sign_out().await?;
-    Ok(([session.base.clear_cookie(COOKIE)], session.base.redirect("/sign-in")).into_response())
+    let to_sign_in = Redirect::to(&session.base.url_without_key("/sign-in"));
+    Ok(([session.base.clear_cookie(COOKIE)], to_sign_in).into_response())
 }
 
 #[cfg(test)]
