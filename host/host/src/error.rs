@@ -4,7 +4,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use purser_connectors::ClaimError;
+use purser_connectors::{ClaimError, Skipped};
 use purser_core::{ConnectorName, Digest, TenantId};
 use purser_files::TomlError;
 use purser_policy::PolicyError;
@@ -136,6 +136,24 @@ pub enum Refusal {
     UnservedCapability(String),
     #[error("{file} is refused: {cause}")]
     Component { file: PathBuf, cause: Cause },
+    #[error("there is no tenant yet; make one with `purser tenant add NAME`")]
+    NoTenants,
+    #[error("there is no {name}.wasm in {folder}")]
+    NoComponent { name: ConnectorName, folder: PathBuf },
+    #[error("there is no connector {0} to remove; `purser connector list` shows them")]
+    NothingToRemove(ConnectorName),
+    #[error("{name} cannot be imported: {cause}")]
+    Import { name: ConnectorName, cause: Cause },
+    #[error("{name} would have no capability. {}", crate::summary::skipped(skipped).join("\n"))]
+    EmptyImport { name: ConnectorName, skipped: Vec<Skipped> },
+    #[error("{tenant} has no valid import named {name}; use `purser connector add`")]
+    NoImport { tenant: TenantId, name: ConnectorName },
+    #[error("OAuth needs --set token_url=URL")]
+    NoTokenUrl,
+    #[error(
+        "the grant of {name} in {tenant} changed meanwhile, and was not overwritten; run this again"
+    )]
+    GrantChanged { tenant: TenantId, name: ConnectorName },
     #[error("{name} cannot be granted: {cause}")]
     Grant { name: ConnectorName, cause: Cause },
     #[error(
@@ -175,6 +193,8 @@ pub enum Damage {
     MovedJournal(Vec<String>),
     #[error("the component {0:.12} is damaged")]
     Component(Digest),
+    #[error("the options of the earlier import cannot be read; use `purser connector add`: {0}")]
+    ImportOptions(serde_json::Error),
     #[error(
         "the shared configuration cannot be read; delete the row `configuration` from the table \
          `agreements`, and the replicas will store it again: {0}"

@@ -1,17 +1,14 @@
-//! Proposes a grant (a connector's permissions in a tenant), shows it, and writes it to purser.toml. What is written
-//! is what was shown: if the .wasm file changes meanwhile, the new component is still limited to that grant.
+//! Shows a proposed grant (a connector's permissions in a tenant), asks the operator to accept it, and reports the result.
 
-use std::collections::BTreeSet;
 use std::io;
-use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use purser_connectors::{ConnectorHost, Description, Grant, Skipped};
+use purser_connectors::ConnectorHost;
 use purser_core::text::Escaped;
 use purser_core::{RoleName, TenantId};
-use purser_host::config::{Config, ConfigEdit};
-use purser_host::install::fit_grant;
+use purser_host::config::Config;
+use purser_host::install::{GrantOptions, Proposal};
 use purser_host::summary;
 use serde_json::json;
 
@@ -23,7 +20,7 @@ use crate::output::{self, section};
 pub(super) struct GrantArgs {
     /// Give this role the connector's scopes; repeatable
     #[arg(long)]
-    pub(super) role: Vec<RoleName>,
+    role: Vec<RoleName>,
     /// Set a connector setting, such as base_url; repeatable
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_pair)]
     pub(super) set: Vec<(String, String)>,
@@ -35,7 +32,7 @@ pub(super) struct GrantArgs {
     unpin: bool,
     /// Allow the connector's host names to resolve to private addresses
     #[arg(long)]
-    pub(super) allow_private: bool,
+    allow_private: bool,
     /// Go ahead without asking
     #[arg(long)]
     yes: bool,
@@ -50,56 +47,15 @@ pub(super) fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
         .ok_or("write KEY=VALUE")
 }
 
-/// One component, and the grant that it would have in some tenants.
-pub(super) struct Proposal {
-    pub(super) description: Arc<Description>,
-    pub(super) tenants: Vec<TenantId>,
-    /// The grant that is being replaced.
-    pub(super) old: Option<Grant>,
-    pub(super) grant: Grant,
-    /// The permissions that the component needs and the old grant does not allow.
-    additions: Vec<String>,
-    /// How its capabilities differ from those of an earlier import.
-    pub(super) changes: Option<Vec<String>>,
-    pub(super) skipped: Vec<Skipped>,
-}
-
 impl GrantArgs {
-    pub(super) fn propose(
-        &self,
-        config: &Config,
-        tenant: TenantId,
-        description: Arc<Description>,
-    ) -> Result<Proposal> {
-        let old =
-            config.require_tenant(&tenant)?.connectors.get(&description.capability_set.connector);
-        let mut grant = fit_grant(old.cloned().unwrap_or_default(), &self.set, &description)?;
-        grant.digest =
-            grant.digest.or(self.pin.then(|| description.digest())).filter(|_| !self.unpin);
-        grant.origins.values_mut().for_each(|origin| origin.private |= self.allow_private);
-        let additions = old.map(|old| {
-            let mut additions =
-                Grant { settings: grant.settings.clone(), ..old.clone() }.violations(&description);
-            let changed = grant.origins.iter().filter(|(origin, new)| {
-                let old = old.origins.get(origin).and_then(|granted| granted.credential.as_ref());
-                old.is_some_and(|old| Some(old) != new.credential.as_ref())
-            });
-            additions.extend(
-                changed.map(|(origin, _)| format!("it changes the credential for {origin}")),
-            );
-            additions
-        });
-        let old = old.cloned();
-        let additions = additions.unwrap_or_default();
-        Ok(Proposal {
-            description,
-            tenants: vec![tenant],
-            old,
-            grant,
-            additions,
-            changes: None,
-            skipped: Vec::new(),
-        })
+    pub(super) fn options(&self) -> GrantOptions {
+        GrantOptions {
+            roles: self.role.clone(),
+            settings: self.set.clone(),
+            pin: self.pin,
+            unpin: self.unpin,
+            allow_private: self.allow_private,
+        }
     }
 
     /// Shows the proposals, and prompts for confirmation if `must_ask`. Returns false for a dry run, and
@@ -149,51 +105,21 @@ impl GrantArgs {
         Ok(!self.dry_run)
     }
 
-    /// Writes the grants and roles to purser.toml. `before_commit` runs once no grant is found to have
-    /// changed meanwhile, and before the file is written.
+    /// Accepts the proposals, and reports what was granted and which secrets are missing.
     pub(super) async fn record(
         &self,
         context: &Context,
         connectors: &ConnectorHost,
         proposals: &[Proposal],
-        before_commit: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let granted = || {
             proposals
                 .iter()
                 .flat_map(|proposal| proposal.tenants.iter().map(move |tenant| (tenant, proposal)))
         };
-        let capability_sets: Vec<_> = proposals
-            .iter()
-            .map(|proposal| proposal.grant.classify(&proposal.description).capability_set)
-            .collect();
-        let scopes: BTreeSet<_> = capability_sets
-            .iter()
-            .flat_map(|capability_set| capability_set.capabilities())
-            .flat_map(|capability| &capability.scopes)
-            .collect();
-        let (mut edit, config) = ConfigEdit::begin(&context.home)?;
-        for (tenant, proposal) in granted() {
-            let name = &proposal.description.capability_set.connector;
-            ensure!(
-                config.require_tenant(tenant)?.connectors.get(name) == proposal.old.as_ref(),
-                "the grant of {name} in {tenant} changed meanwhile, and was not overwritten; run this again"
-            );
-            edit.set_grant(tenant, name, &proposal.grant)?;
+        for role in self.options().accept(&context.home, proposals)? {
+            eprintln!("{role} is a new role. Give it to a user with `purser user set`.");
         }
-        for role in &self.role {
-            let held =
-                config.roles.get(role).map(|role| role.scopes.clone()).unwrap_or_else(|| {
-                    eprintln!("{role} is a new role. Give it to a user with `purser user set`.");
-                    Default::default()
-                });
-            let added = scopes.iter().filter(|scope| !held.covers(scope)).map(ToString::to_string);
-            let all: Vec<_> = held.0.iter().map(ToString::to_string).chain(added).collect();
-            edit.set(&["roles", role.as_str()], "scopes", all)?;
-        }
-        before_commit()?;
-        edit.commit()?;
-
         eprintln!("Granted.");
         for secret in secret::entries(&Config::read(&context.home)?, connectors.vault()).await? {
             let [tenant, connector, name, source] = ["tenant", "connector", "name", "source"]

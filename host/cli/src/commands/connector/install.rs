@@ -1,24 +1,20 @@
-//! `purser connector add`, `refresh` and `grant`: install a connector, and record its grant (its permissions).
+//! `purser connector add`, `refresh`, `grant` and `remove`: manage a connector and its grant (its permissions).
 //! A bridge is a connector that imports its operations from an MCP server or an OpenAPI document.
 
 use std::fs;
 use std::io::{self, IsTerminal};
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use clap::{ArgGroup, Args};
 use purser_connectors::ConnectorHost;
 use purser_core::{ConnectorName, TenantId};
-use purser_host::config::Config;
-use purser_host::disk;
-use purser_host::install::describe;
+use purser_host::config::policies::warn_of_stale_rules;
+use purser_host::error::Refusal;
+use purser_host::install::{self, Auth, ImportOptions, Importer, Proposal, Recipe};
 
-use super::grant::{GrantArgs, Proposal};
-use super::import::{ImportFlags, Importer, Recipe};
+use super::grant::GrantArgs;
 use crate::context::Context;
-
-const NO_TENANT: &str = "there is no tenant yet; make one with `purser tenant add NAME`";
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("what").required(true)))]
@@ -44,6 +40,47 @@ pub(in crate::commands) struct Add {
     grant_args: GrantArgs,
     #[command(flatten)]
     flags: ImportFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Importing")]
+struct ImportFlags {
+    /// Classify the tools or operations whose names match as reads; repeatable
+    #[arg(long, value_name = "GLOB", value_delimiter = ',')]
+    read: Vec<String>,
+    /// Classify each tool or operation by the upstream's hints
+    #[arg(long)]
+    trust_hints: bool,
+    /// Import only the tools or operations whose names match, and those under --tag; repeatable
+    #[arg(long, visible_alias = "tool", value_name = "GLOB", value_delimiter = ',')]
+    operation: Vec<String>,
+    /// Import only the operations with this tag, and those under --operation; repeatable
+    #[arg(long)]
+    tag: Vec<String>,
+    /// Let the OpenAPI document refer to files anywhere below this folder [default: its own folder]
+    #[arg(long, value_name = "DIR")]
+    ref_root: Option<PathBuf>,
+    /// none, bearer, basic, header:NAME, query:NAME, cookie:NAME, oauth-client[:SCOPE] or oauth-refresh[:SCOPE]
+    #[arg(long, value_name = "KIND")]
+    auth: Option<Auth>,
+    /// Send the OAuth client's id and secret in the form, and not in a Basic header
+    #[arg(long, requires = "auth")]
+    client_in_body: bool,
+}
+
+impl ImportFlags {
+    fn is_empty(&self) -> bool {
+        [&self.read, &self.operation, &self.tag].iter().all(|list| list.is_empty())
+            && !self.trust_hints
+            && self.ref_root.is_none()
+            && self.auth.is_none()
+    }
+
+    fn into_options(self, document: Option<String>) -> ImportOptions {
+        let Self { read, trust_hints, operation: only, tag: tags, ref_root, auth, client_in_body } =
+            self;
+        ImportOptions { document, read, trust_hints, only, tags, ref_root, auth, client_in_body }
+    }
 }
 
 #[derive(Args)]
@@ -97,35 +134,40 @@ impl Add {
     pub(super) async fn run(mut self, context: &Context) -> Result<()> {
         let (config, connectors) = context.home.open_connectors().await?;
         let name = &self.name;
-        let tenant = sole_tenant(self.tenant, config.tenants.keys(), NO_TENANT.into())?;
+        let tenant =
+            sole_tenant(self.tenant, config.tenants.keys(), Refusal::NoTenants.to_string())?;
         let (source, is_bundled) = match self.source {
             Some(source) => (source.clone(), !Path::new(&source).is_file()),
             None => (if self.mcp.is_some() { "mcp" } else { "openapi" }.to_owned(), true),
         };
-        let mut bytes = match purser_bundle::connector(&source).filter(|_| is_bundled) {
+        let bytes = match purser_bundle::connector(&source).filter(|_| is_bundled) {
             Some(bundled) => bundled.to_vec(),
             None => read_component(source.as_ref())?,
         };
         self.grant_args.set.extend(self.mcp.map(|url| ("base_url".into(), url)));
+        let options = self.grant_args.options();
 
-        let description = describe(&connectors, name, &bytes, source.as_ref()).await?;
+        let description = install::describe(&connectors, name, &bytes, source.as_ref()).await?;
         let rules = purser_bundle::rules(&source, name.as_str()).filter(|_| is_bundled);
         let document = self.openapi.or(self.document);
         let proposal = if description.is_bridge {
             let bundled = is_bundled.then_some(source);
-            let recipe = Recipe::new(name, bundled, document, self.flags, &self.grant_args)?;
-            let importer = Importer::begin(context, &config, &connectors, &tenant, name).await?;
-            importer.propose(&mut bytes, recipe, &self.grant_args).await?
+            let recipe = Recipe::new(name, bundled, self.flags.into_options(document), &options)?;
+            let importer =
+                Importer::begin(&context.home, &config, &connectors, &tenant, name).await?;
+            importer.propose(&bytes, recipe, &options).await?
         } else {
             ensure!(
                 document.is_none() && self.flags.is_empty(),
                 "{source} declares its own capabilities; the flags for importing go with --mcp or --openapi"
             );
-            self.grant_args.propose(&config, tenant, description)?
+            options.propose(&config, tenant, description)?.with_component(
+                &context.home,
+                &config,
+                bytes,
+            )
         };
-        let grant_args = &self.grant_args;
-        confirm_and_install(context, &config, &connectors, grant_args, proposal, (&bytes, rules))
-            .await
+        confirm_and_install(context, &connectors, &self.grant_args, proposal, rules).await
     }
 }
 
@@ -137,49 +179,36 @@ impl Refresh {
             config.tenants.iter().filter(|(_, section)| section.connectors.contains_key(name));
         let if_none = format!("no tenant has {name}; `purser connector list` shows the connectors");
         let tenant = sole_tenant(self.tenant, granting.map(|(tenant, _)| tenant), if_none)?;
-        let importer = Importer::begin(context, &config, &connectors, &tenant, name).await?;
-        let (recipe, mut bytes) = importer.earlier_recipe()?;
-        let proposal = importer.propose(&mut bytes, recipe, &self.grant_args).await?;
-        let grant_args = &self.grant_args;
-        confirm_and_install(context, &config, &connectors, grant_args, proposal, (&bytes, None))
-            .await
+        let importer = Importer::begin(&context.home, &config, &connectors, &tenant, name).await?;
+        let (recipe, installed) = importer.earlier_recipe()?;
+        // A bundled bridge is replaced by this version's copy.
+        let bridge =
+            recipe.bundled.as_deref().and_then(purser_bundle::connector).unwrap_or(installed);
+        let proposal = importer.propose(bridge, recipe, &self.grant_args.options()).await?;
+        confirm_and_install(context, &connectors, &self.grant_args, proposal, None).await
     }
 }
 
 /// Shows the proposal, and installs the component and any rules of its own if the operator agrees.
 async fn confirm_and_install(
     context: &Context,
-    config: &Config,
     connectors: &ConnectorHost,
     grant_args: &GrantArgs,
     proposal: Proposal,
-    (bytes, rules): (&[u8], Option<String>),
+    rules: Option<String>,
 ) -> Result<()> {
-    let folders = context.home.folders();
     let proposals = std::slice::from_ref(&proposal);
     let tenant = &proposal.tenants[0];
     let name = &proposal.description.capability_set.connector;
-    // A file in the tenant's own folder does not affect other tenants.
-    let file = match (config.tenants.len(), &proposal.description.recipe) {
-        (1, None) => folders.component_file(tenant, name),
-        _ => folders.connectors.join(format!("{tenant}/{name}.wasm")),
-    };
-    let is_unchanged = proposal.changes.is_some()
-        && proposal.old.as_ref() == Some(&proposal.grant)
-        && grant_args.role.is_empty()
-        && fs::read(&file).is_ok_and(|installed| installed == bytes);
-    if is_unchanged {
+    if proposal.is_unchanged() && grant_args.options().roles.is_empty() {
         eprintln!("Nothing has changed.");
         return if context.json { crate::output::json(&[(); 0]) } else { Ok(()) };
     }
     if grant_args.confirm(context, proposals, true)? {
-        grant_args
-            .record(context, connectors, proposals, || Ok(disk::write(&file, bytes)?))
-            .await?;
-        // The rules are written after the grant, since a rule may name only what exists.
-        let file = context.home.bundled_rules_file(tenant, name);
-        if let Some(rules) = rules.filter(|_| !file.exists()) {
-            disk::write(&file, rules)?;
+        grant_args.record(context, connectors, proposals).await?;
+        if let Some(rules) = rules
+            && let Some(file) = install::add_rules(&context.home, tenant, name, &rules)?
+        {
             eprintln!("The connector comes with a rule, which is in {}.", file.display());
         }
     }
@@ -189,52 +218,33 @@ async fn confirm_and_install(
 impl GrantTo {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let (config, connectors) = context.home.open_connectors().await?;
-        let name = &self.name;
-        let file_of = |tenant: &TenantId| context.home.folders().component_file(tenant, name);
-        let mut tenants = self.tenant;
-        if tenants.is_empty() {
-            let has_granted =
-                |tenant: &TenantId| config.tenants[tenant].connectors.contains_key(name);
-            tenants
-                .extend(config.tenants.keys().filter(|tenant| file_of(tenant).exists()).cloned());
-            if tenants.iter().any(has_granted) {
-                tenants.retain(has_granted);
-            }
-        }
-        ensure!(!config.tenants.is_empty(), NO_TENANT);
-        ensure!(
-            !tenants.is_empty(),
-            "there is no {name}.wasm in {}",
-            context.home.connectors().display()
-        );
-
-        let mut proposals = Vec::<Proposal>::new();
-        for tenant in tenants {
-            let file = file_of(&tenant);
-            let description =
-                match proposals.iter().find(|proposal| file_of(&proposal.tenants[0]) == file) {
-                    Some(same) => Arc::clone(&same.description),
-                    None => {
-                        let bytes = fs::read(&file)
-                            .with_context(|| format!("cannot read {}", file.display()))?;
-                        describe(&connectors, name, &bytes, &file).await?
-                    }
-                };
-            let new = self.grant_args.propose(&config, tenant, description)?;
-            let is_alike = |proposal: &&mut Proposal| {
-                Arc::ptr_eq(&proposal.description, &new.description)
-                    && proposal.grant == new.grant
-                    && proposal.old == new.old
-            };
-            match proposals.iter_mut().find(is_alike) {
-                Some(alike) => alike.tenants.extend(new.tenants),
-                None => proposals.push(new),
-            }
-        }
+        let options = self.grant_args.options();
+        let proposals = options
+            .propose_installed(&context.home, &config, &connectors, &self.name, self.tenant)
+            .await?;
         // In a script, the command itself is the consent.
         if self.grant_args.confirm(context, &proposals, io::stdin().is_terminal())? {
-            self.grant_args.record(context, &connectors, &proposals, || Ok(())).await?;
+            self.grant_args.record(context, &connectors, &proposals).await?;
         }
         Ok(())
     }
+}
+
+pub(super) fn remove(
+    context: &Context,
+    name: &ConnectorName,
+    only: Option<&TenantId>,
+) -> Result<()> {
+    let rules = purser_bundle::CONNECTORS
+        .iter()
+        .filter_map(|(bundled, _)| purser_bundle::rules(bundled, name.as_str()));
+    let is_still_shared = install::remove(&context.home, name, only, &Vec::from_iter(rules))?;
+    eprintln!("Removed {name}. Its database, logs and secrets stay.");
+    if is_still_shared {
+        eprintln!(
+            "connectors/{name}.wasm stays for the other tenants. If it asks for no access, it is served to all."
+        );
+    }
+    warn_of_stale_rules(&context.home);
+    Ok(())
 }

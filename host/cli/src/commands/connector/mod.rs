@@ -1,15 +1,11 @@
 //! The subcommands of `purser connector`. A connector is a WebAssembly component that gives agents operations on
 //! one system, and its grant is its permissions in one tenant.
 
-mod changes;
 mod check;
 mod grant;
-mod import;
 mod install;
 mod list;
-mod remove;
 mod scaffold;
-mod source;
 mod test;
 
 use std::path::PathBuf;
@@ -59,7 +55,7 @@ impl Connector {
             Self::Add(add) => add.run(context).await,
             Self::Refresh(refresh) => refresh.run(context).await,
             Self::Grant(grant) => grant.run(context).await,
-            Self::Remove { name, tenant } => remove::remove(context, &name, tenant.as_ref()),
+            Self::Remove { name, tenant } => install::remove(context, &name, tenant.as_ref()),
             Self::Logs(logs) => logs.run(context),
             Self::New { name } => scaffold::make(context, &name),
             Self::Check { file } => check::check(context, &file).await,

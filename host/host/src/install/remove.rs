@@ -1,19 +1,20 @@
-//! `purser connector remove`: removes a connector's files, grants (permissions) and bundled policy rules.
+//! Removes a connector's files, grants (permissions) and bundled policy rules. Its data and secrets stay.
 
-use anyhow::{Result, ensure};
 use purser_core::{ConnectorName, TenantId};
-use purser_host::config::ConfigEdit;
-use purser_host::config::policies::warn_of_stale_rules;
-use purser_host::disk;
 
-use crate::context::Context;
+use crate::config::ConfigEdit;
+use crate::disk;
+use crate::error::{Refusal, Result, require};
+use crate::home::Home;
 
-pub(super) fn remove(
-    context: &Context,
+/// Removes a connector from every tenant, or `only` from one. `bundled_rules` holds the texts that
+/// [`add_rules`](super::add_rules) may have written. Returns true if a component stays for other tenants.
+pub fn remove(
+    home: &Home,
     name: &ConnectorName,
     only: Option<&TenantId>,
-) -> Result<()> {
-    let home = &context.home;
+    bundled_rules: &[String],
+) -> Result<bool> {
     let file = format!("{name}.wasm");
     let shared = home.connectors().join(&file);
     let mut files = Vec::new();
@@ -26,11 +27,8 @@ pub(super) fn remove(
         files.push(home.connectors().join(tenant.as_str()).join(&file));
         // The rules that came with the connector are removed too, unless the operator has changed them.
         let rules = home.bundled_rules_file(tenant, name);
-        let given = purser_bundle::CONNECTORS
-            .iter()
-            .filter_map(|(bundled, _)| purser_bundle::rules(bundled, name.as_str()));
         let text = disk::read_text(&rules).unwrap_or_default();
-        files.extend(given.filter(|bundled| *bundled == text).map(|_| rules.clone()));
+        files.extend(bundled_rules.contains(&text).then_some(rules));
         if section.connectors.contains_key(name) {
             edit.remove(&["tenants", tenant.as_str(), "connectors"], name.as_str())?;
             was_there = true;
@@ -41,16 +39,6 @@ pub(super) fn remove(
     for file in files {
         was_there |= disk::remove_file(&file)?;
     }
-    ensure!(
-        was_there,
-        "there is no connector {name} to remove; `purser connector list` shows them"
-    );
-    eprintln!("Removed {name}. Its database, logs and secrets stay.");
-    if shared.exists() {
-        eprintln!(
-            "connectors/{file} stays for the other tenants. If it asks for no access, it is served to all."
-        );
-    }
-    warn_of_stale_rules(home);
-    Ok(())
+    require!(was_there, Refusal::NothingToRemove(name.clone()));
+    Ok(shared.exists())
 }

@@ -7,66 +7,52 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use anyhow::{Context as _, Error, Result, bail, ensure};
-use clap::Args;
 use purser_connectors::{ConnectorHost, Description, Grant, Import, Pin};
 use purser_core::manifest::{Credential, TOKEN_URL, TokenEndpoint};
 use purser_core::{ConnectorName, TenantId};
-use purser_host::config::Config;
-use purser_host::install::describe;
-use purser_host::summary;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::changes;
-use super::grant::{GrantArgs, Proposal};
+use super::proposal::{GrantOptions, Proposal};
 use super::source::{Source, is_url};
-use crate::context::Context;
+use super::{changes, describe};
+use crate::config::Config;
+use crate::error::{Cause, Damage, Error, Refusal, Result, require};
+use crate::home::Home;
 
-#[derive(Args)]
-#[command(next_help_heading = "Importing")]
-pub(super) struct ImportFlags {
-    /// Classify the tools or operations whose names match as reads; repeatable
-    #[arg(long, value_name = "GLOB", value_delimiter = ',')]
-    read: Vec<String>,
-    /// Classify each tool or operation by the upstream's hints
-    #[arg(long)]
-    trust_hints: bool,
-    /// Import only the tools or operations whose names match, and those under --tag; repeatable
-    #[arg(long, visible_alias = "tool", value_name = "GLOB", value_delimiter = ',')]
-    operation: Vec<String>,
-    /// Import only the operations with this tag, and those under --operation; repeatable
-    #[arg(long)]
-    tag: Vec<String>,
-    /// Let the OpenAPI document refer to files anywhere below this folder [default: its own folder]
-    #[arg(long, value_name = "DIR")]
-    ref_root: Option<PathBuf>,
-    /// none, bearer, basic, header:NAME, query:NAME, cookie:NAME, oauth-client[:SCOPE] or oauth-refresh[:SCOPE]
-    #[arg(long, value_name = "KIND")]
-    auth: Option<Auth>,
-    /// Send the OAuth client's id and secret in the form, and not in a Basic header
-    #[arg(long, requires = "auth")]
-    client_in_body: bool,
+/// What to import, and how to classify it. Names are matched as globs.
+#[derive(Default)]
+pub struct ImportOptions {
+    /// The file or URL to import. An MCP server has none; its URL is the grant's setting `base_url`.
+    pub document: Option<String>,
+    /// The names of the operations to classify as reads.
+    pub read: Vec<String>,
+    /// Whether to classify each operation by the upstream's hints.
+    pub trust_hints: bool,
+    /// The names of the operations to import, besides those under `tags`. If both are empty, all are imported.
+    pub only: Vec<String>,
+    pub tags: Vec<String>,
+    /// The folder below which the document may refer to files, if it is not the document's own.
+    pub ref_root: Option<PathBuf>,
+    pub auth: Option<Auth>,
+    /// Whether an OAuth client's id and secret go in the form, and not in a Basic header.
+    pub client_in_body: bool,
 }
 
-impl ImportFlags {
-    pub(super) fn is_empty(&self) -> bool {
-        [&self.read, &self.operation, &self.tag].iter().all(|list| list.is_empty())
-            && !self.trust_hints
-            && self.ref_root.is_none()
-            && self.auth.is_none()
-    }
-}
-
+/// How the connector authenticates. It is parsed from text such as `bearer` or `header:NAME`.
 #[derive(Clone, Serialize, Deserialize)]
-struct Auth {
+pub struct Auth {
     credential: Option<Credential>,
 }
 
-impl FromStr for Auth {
-    type Err = Error;
+#[derive(Debug, thiserror::Error)]
+#[error("see --help for the kinds; the secret itself goes in with `purser secret set`")]
+pub struct ParseAuthError;
 
-    fn from_str(text: &str) -> Result<Self> {
+impl FromStr for Auth {
+    type Err = ParseAuthError;
+
+    fn from_str(text: &str) -> Result<Self, ParseAuthError> {
         let (kind, detail) = text.split_once(':').unwrap_or((text, ""));
         let detail = (!detail.is_empty()).then(|| detail.to_owned());
         let secret = "api_key".into();
@@ -83,9 +69,7 @@ impl FromStr for Auth {
             }
             ("oauth-client", scope) => Some(Credential::OauthClientCredentials(endpoint(scope))),
             ("oauth-refresh", scope) => Some(Credential::OauthRefresh(endpoint(scope))),
-            _ => bail!(
-                "see --help for the kinds; the secret itself goes in with `purser secret set`"
-            ),
+            _ => return Err(ParseAuthError),
         };
         Ok(Self { credential })
     }
@@ -94,10 +78,10 @@ impl FromStr for Auth {
 /// The options with which `connector refresh` repeats an import. They are kept in the installed file, so
 /// this is a stored format.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Recipe {
+pub struct Recipe {
     /// The name of the bundled bridge. It is absent for a bridge that came as a file.
-    bundled: Option<String>,
-    options: Options,
+    pub bundled: Option<String>,
+    options: BridgeOptions,
     /// The folder below which the document may refer to files, if it is not the document's own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     ref_root: Option<PathBuf>,
@@ -109,7 +93,7 @@ pub(super) struct Recipe {
 /// The options that are passed to the bridge's `import-manifest` export.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Options {
+struct BridgeOptions {
     /// The document's URL or absolute path.
     source: Option<String>,
     read: Vec<String>,
@@ -120,20 +104,27 @@ struct Options {
 }
 
 impl Recipe {
-    pub(super) fn new(
+    pub fn new(
         name: &ConnectorName,
         bundled: Option<String>,
-        document: Option<String>,
-        flags: ImportFlags,
-        grant_args: &GrantArgs,
+        options: ImportOptions,
+        grant_options: &GrantOptions,
     ) -> Result<Self> {
-        let ImportFlags { read, trust_hints, operation, tag, ref_root, mut auth, client_in_body } =
-            flags;
+        let ImportOptions {
+            document,
+            read,
+            trust_hints,
+            only,
+            tags,
+            ref_root,
+            mut auth,
+            client_in_body,
+        } = options;
         if let Some(Credential::OauthClientCredentials(oauth) | Credential::OauthRefresh(oauth)) =
             auth.as_mut().and_then(|auth| auth.credential.as_mut())
         {
-            let given = grant_args.set.iter().rfind(|(key, _)| key == TOKEN_URL);
-            let (_, url) = given.context("OAuth needs --set token_url=URL")?;
+            let given = grant_options.settings.iter().rfind(|(key, _)| key == TOKEN_URL);
+            let (_, url) = given.ok_or(Refusal::NoTokenUrl)?;
             oauth.token_url = url.clone();
             oauth.client_in_body = client_in_body;
         }
@@ -143,24 +134,25 @@ impl Recipe {
         };
         // A name may be given as agents will see it.
         let prefix = format!("{name}.");
-        let [read, only] = [read, operation].map(|globs| {
+        let [read, only] = [read, only].map(|globs| {
             globs.iter().map(|glob| glob.strip_prefix(&prefix).unwrap_or(glob).to_owned()).collect()
         });
         Ok(Self {
             bundled,
-            options: Options { source, read, trust_hints, only, tags: tag, auth },
+            options: BridgeOptions { source, read, trust_hints, only, tags, auth },
             ref_root: ref_root.map(std::path::absolute).transpose()?,
             left_out: BTreeSet::new(),
         })
     }
 }
 
-fn cannot_import(name: &ConnectorName, why: impl std::fmt::Display) -> Error {
-    Error::msg(format!("{name} cannot be imported: {why}"))
+fn cannot_import(name: &ConnectorName, why: impl Into<Cause>) -> Error {
+    Refusal::Import { name: name.clone(), cause: why.into() }.into()
 }
 
 /// Imports one connector for one tenant.
-pub(super) struct Importer<'a> {
+pub struct Importer<'a> {
+    home: &'a Home,
     config: &'a Config,
     connectors: &'a ConnectorHost,
     tenant: &'a TenantId,
@@ -171,8 +163,8 @@ pub(super) struct Importer<'a> {
 }
 
 impl<'a> Importer<'a> {
-    pub(super) async fn begin(
-        context: &Context,
+    pub async fn begin(
+        home: &'a Home,
         config: &'a Config,
         connectors: &'a ConnectorHost,
         tenant: &'a TenantId,
@@ -180,7 +172,7 @@ impl<'a> Importer<'a> {
     ) -> Result<Self> {
         let grant = config.require_tenant(tenant)?.connectors.get(name);
         let mut earlier = None;
-        let file = context.home.folders().component_file(tenant, name);
+        let file = home.folders().component_file(tenant, name);
         if let (Some(_), Ok(bytes)) = (grant, std::fs::read(&file)) {
             let installed = describe(connectors, name, &bytes, &file).await.ok();
             earlier = installed
@@ -188,6 +180,7 @@ impl<'a> Importer<'a> {
                 .map(|description| (bytes, description));
         }
         Ok(Self {
+            home,
             config,
             connectors,
             tenant,
@@ -197,29 +190,25 @@ impl<'a> Importer<'a> {
         })
     }
 
-    /// Returns the earlier import's recipe and bridge. A bundled bridge is replaced by this version's copy.
-    pub(super) fn earlier_recipe(&self) -> Result<(Recipe, Vec<u8>)> {
-        let name = self.name;
-        let tenant = self.tenant;
-        let (bytes, description) = self.earlier.as_ref().with_context(|| {
-            format!("{tenant} has no valid import named {name}; use `purser connector add`")
+    /// Returns the earlier import's recipe and bridge, with which [`Self::propose`] repeats it.
+    pub fn earlier_recipe(&self) -> Result<(Recipe, &[u8])> {
+        let (bytes, description) = self.earlier.as_ref().ok_or_else(|| Refusal::NoImport {
+            tenant: self.tenant.clone(),
+            name: self.name.clone(),
         })?;
-        let recipe: Recipe = serde_json::from_value(json!(description.recipe)).context(
-            "the options of the earlier import cannot be read; use `purser connector add`",
-        )?;
-        let bundled = recipe.bundled.as_deref().and_then(purser_bundle::connector);
-        Ok((recipe, bundled.unwrap_or(bytes).to_vec()))
+        let recipe: Recipe =
+            serde_json::from_value(json!(description.recipe)).map_err(Damage::ImportOptions)?;
+        Ok((recipe, bytes.as_slice()))
     }
 
-    /// Runs the import, and proposes a grant. `component` holds the bridge, and is replaced by the file to
-    /// install.
-    pub(super) async fn propose(
+    /// Runs the import through the bridge `component`, and proposes a grant and a file to install.
+    pub async fn propose(
         &self,
-        component: &mut Vec<u8>,
+        component: &[u8],
         mut recipe: Recipe,
-        grant_args: &GrantArgs,
+        grant_options: &GrantOptions,
     ) -> Result<Proposal> {
-        let Self { config, connectors, tenant, name, .. } = *self;
+        let Self { home, config, connectors, tenant, name, .. } = *self;
         recipe.left_out = self.left_out();
         let bridge = connectors
             .describe_bridge(name, component)
@@ -233,22 +222,20 @@ impl<'a> Importer<'a> {
             tenant,
             name,
             bridge: component,
-            grant: self.grant_during_import(&bridge, &recipe, grant_args)?,
+            grant: self.grant_during_import(&bridge, &recipe, grant_options)?,
             document: source.document().await?,
             files: &source,
             options: json!(recipe.options),
             recipe: json!(recipe),
         };
         let imported = connectors.import(import).await.map_err(|why| cannot_import(name, why))?;
-        *component = imported.component;
         let description = connectors
-            .describe(name, component[..].into())
+            .describe(name, imported.component[..].into())
             .await
             .map_err(|why| cannot_import(name, why))?;
-        ensure!(
+        require!(
             description.capability_set.capabilities().len() > 0,
-            "{name} would have no capability. {}",
-            summary::skipped(&imported.skipped).join("\n")
+            Refusal::EmptyImport { name: name.clone(), skipped: imported.skipped }
         );
 
         let included =
@@ -257,7 +244,7 @@ impl<'a> Importer<'a> {
             .map(|declared| (declared.name.clone(), Pin::of(declared)))
             .chain(self.edited_classifications())
             .collect();
-        let mut proposal = grant_args.propose(config, tenant.clone(), description)?;
+        let mut proposal = grant_options.propose(config, tenant.clone(), description)?;
         proposal.grant.capabilities = classes;
         proposal.skipped = imported.skipped;
         proposal.changes = self.earlier.as_ref().map(|(_, earlier)| {
@@ -271,7 +258,7 @@ impl<'a> Importer<'a> {
             ]
             .concat()
         });
-        Ok(proposal)
+        Ok(proposal.with_component(home, config, imported.component))
     }
 
     /// Returns the classifications that the operator has edited since the last import. They are kept, even
@@ -304,7 +291,7 @@ impl<'a> Importer<'a> {
         &self,
         bridge: &Description,
         recipe: &Recipe,
-        grant_args: &GrantArgs,
+        grant_options: &GrantOptions,
     ) -> Result<Grant> {
         let mut bridge = bridge.clone();
         let mut grant = self.grant.clone();
@@ -314,9 +301,9 @@ impl<'a> Importer<'a> {
         for (index, origin) in bridge.access.origins.iter_mut().enumerate() {
             origin.credential = chosen.clone().filter(|_| index == 0);
         }
-        grant.settings.extend(grant_args.set.iter().cloned());
+        grant.settings.extend(grant_options.settings.iter().cloned());
         let mut grant = grant.fitted_to(&bridge).map_err(|why| cannot_import(self.name, why))?;
-        grant.origins.values_mut().for_each(|origin| origin.private |= grant_args.allow_private);
+        grant.origins.values_mut().for_each(|origin| origin.private |= grant_options.allow_private);
         Ok(grant)
     }
 }

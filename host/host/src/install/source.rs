@@ -5,13 +5,34 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use anyhow::{Context as _, Error, Result, ensure};
 use async_trait::async_trait;
 use purser_connectors::ReferencedFiles;
-use purser_host::error::Cause;
+use purser_egress::download;
 use url::Url;
 
+use crate::error::{Cause, Result, cannot, require};
+
 const MAX_DOWNLOAD_MIB: usize = 256;
+
+#[derive(Debug, thiserror::Error)]
+enum RefusedReference {
+    #[error("there is no OpenAPI document to resolve the reference against")]
+    NoDocument,
+    #[error(
+        "the file is not on the OpenAPI document's own server; save a copy beside the document"
+    )]
+    OtherOrigin,
+    #[error("the reference is a URL; save a copy beside the OpenAPI document")]
+    Remote,
+    #[error("the OpenAPI document is in no folder")]
+    NoFolder,
+    #[error("the file is outside {0}; set --ref-root to a folder that holds it")]
+    Outside(PathBuf),
+    #[error("the file is hidden, or in a hidden folder")]
+    Hidden,
+    #[error("the file is not a .json, .yaml or .yml file")]
+    OtherFormat,
+}
 
 pub(super) fn is_url(source: &str) -> bool {
     source.starts_with("https://") || source.starts_with("http://")
@@ -28,63 +49,46 @@ impl Source<'_> {
     pub(super) async fn document(&self) -> Result<Option<Vec<u8>>> {
         let Some(location) = self.location else { return Ok(None) };
         let read = if is_url(location) {
-            download(location).await
+            download(location, MAX_DOWNLOAD_MIB).await.map_err(cannot("read", location))
         } else {
-            std::fs::read(location).map_err(Error::from)
+            std::fs::read(location).map_err(cannot("read", location))
         };
-        read.map(Some).with_context(|| format!("cannot read {location}"))
+        read.map(Some)
     }
 
-    async fn read_reference(&self, name: &str) -> Result<Vec<u8>> {
-        let location = self
-            .location
-            .context("there is no OpenAPI document to resolve the reference against")?;
+    async fn read_reference(&self, name: &str) -> Result<Vec<u8>, Cause> {
+        let location = self.location.ok_or(RefusedReference::NoDocument)?;
         if !is_url(location) {
             return Ok(std::fs::read(self.local_path(location, name)?)?);
         }
         let base = Url::parse(location)?;
         let url = base.join(name)?;
-        ensure!(
-            url.origin() == base.origin(),
-            "the file is not on the OpenAPI document's own server; save a copy beside the document"
-        );
-        download(url.as_str()).await
+        require!(url.origin() == base.origin(), RefusedReference::OtherOrigin);
+        Ok(download(url.as_str(), MAX_DOWNLOAD_MIB).await?)
     }
 
-    fn local_path(&self, location: &str, name: &str) -> Result<PathBuf> {
-        ensure!(
-            !name.contains("://"),
-            "the reference is a URL; save a copy beside the OpenAPI document"
-        );
-        let folder =
-            Path::new(location).parent().context("the OpenAPI document is in no folder")?;
+    fn local_path(&self, location: &str, name: &str) -> Result<PathBuf, Cause> {
+        require!(!name.contains("://"), RefusedReference::Remote);
+        let folder = Path::new(location).parent().ok_or(RefusedReference::NoFolder)?;
         let root = self.ref_root.unwrap_or(folder).canonicalize()?;
         let path = folder.join(name).canonicalize()?;
-        let below = path.strip_prefix(&root).map_err(|_| {
-            let root = root.display();
-            Error::msg(format!(
-                "the file is outside {root}; set --ref-root to a folder that holds it"
-            ))
-        })?;
+        let below =
+            path.strip_prefix(&root).map_err(|_| RefusedReference::Outside(root.clone()))?;
         let is_hidden = |part: Component| part.as_os_str().as_encoded_bytes().starts_with(b".");
-        ensure!(!below.components().any(is_hidden), "the file is hidden, or in a hidden folder");
+        require!(!below.components().any(is_hidden), RefusedReference::Hidden);
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-        ensure!(
+        require!(
             ["json", "yaml", "yml"].iter().any(|known| extension == *known),
-            "the file is not a .json, .yaml or .yml file"
+            RefusedReference::OtherFormat
         );
         Ok(path)
     }
 }
 
-async fn download(url: &str) -> Result<Vec<u8>> {
-    purser_egress::download(url, MAX_DOWNLOAD_MIB).await.map_err(Error::from)
-}
-
 #[async_trait]
 impl ReferencedFiles for Source<'_> {
     async fn read(&self, name: &str) -> Result<String, Cause> {
-        let bytes = self.read_reference(name).await.map_err(|error| format!("{error:#}"))?;
+        let bytes = self.read_reference(name).await?;
         String::from_utf8(bytes).map_err(|_| "the file is not UTF-8 text; save it as UTF-8".into())
     }
 }

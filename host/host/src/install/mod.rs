@@ -1,11 +1,22 @@
 //! Installs a connector: reads the manifest of its WebAssembly component, and builds its grant (its permissions).
+//! [`GrantOptions::propose`] and [`Importer::propose`] return a [`Proposal`] to review, and
+//! [`GrantOptions::accept`] writes it to the home (Purser's data directory).
 
-use std::path::Path;
+mod changes;
+mod import;
+mod proposal;
+mod remove;
+mod source;
+
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use purser_connectors::{ConnectorHost, Description, Grant};
 use purser_core::{ConnectorName, TenantId, closest};
 
+pub use self::import::{Auth, ImportOptions, Importer, ParseAuthError, Recipe};
+pub use self::proposal::{GrantOptions, Proposal};
+pub use self::remove::remove;
 use crate::config::ConfigEdit;
 use crate::disk;
 use crate::error::{Refusal, Result};
@@ -26,6 +37,22 @@ pub async fn add_trusted(
     edit.set_grant(tenant, name, &fit_grant(old.cloned().unwrap_or_default(), &[], &description)?)?;
     disk::write(&file, component)?;
     edit.commit()
+}
+
+/// Writes the policy rules that come with a connector, and returns their file. An existing file is kept, and gives
+/// `None`. Call this after the grant is accepted, since a rule may name only what exists.
+pub fn add_rules(
+    home: &Home,
+    tenant: &TenantId,
+    name: &ConnectorName,
+    rules: &str,
+) -> Result<Option<PathBuf>> {
+    let file = home.bundled_rules_file(tenant, name);
+    if file.exists() {
+        return Ok(None);
+    }
+    disk::write(&file, rules)?;
+    Ok(Some(file))
 }
 
 /// Loads a component to read its manifest. `file` names it in an error.

@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 
 use purser_connectors::Pin;
 use purser_core::catalog::{Capability, CapabilitySet};
-use purser_host::summary::classification;
 use serde_json::{Value, json};
+
+use crate::summary::classification;
 
 pub(super) fn diff_lines(before: &CapabilitySet, after: &CapabilitySet) -> Vec<String> {
     let gone = before.capabilities().filter(|old| after.get(&old.declared.name).is_none());

@@ -1,0 +1,201 @@
+//! Proposes a grant (a connector's permissions in a tenant), and writes it to purser.toml. What is written is what
+//! was proposed: if the .wasm file changes meanwhile, the new component is still limited to that grant.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use purser_connectors::{ConnectorHost, Description, Grant, Skipped};
+use purser_core::{ConnectorName, RoleName, TenantId};
+
+use super::{describe, fit_grant};
+use crate::config::{Config, ConfigEdit};
+use crate::disk;
+use crate::error::{Refusal, Result, cannot, require};
+use crate::home::Home;
+
+/// The operator's choices for a grant.
+#[derive(Default)]
+pub struct GrantOptions {
+    /// The roles that get the connector's scopes, in every tenant.
+    pub roles: Vec<RoleName>,
+    pub settings: Vec<(String, String)>,
+    /// Whether to refuse every other build of the connector. An earlier pin stays unless `unpin` is set.
+    pub pin: bool,
+    pub unpin: bool,
+    /// Whether the connector's host names may resolve to private addresses.
+    pub allow_private: bool,
+}
+
+/// One component, and the grant that it would have in some tenants.
+pub struct Proposal {
+    pub description: Arc<Description>,
+    pub tenants: Vec<TenantId>,
+    /// The grant that is being replaced.
+    pub old: Option<Grant>,
+    pub grant: Grant,
+    /// The permissions that the component needs and the old grant does not allow.
+    pub additions: Vec<String>,
+    /// How its capabilities differ from those of an earlier import.
+    pub changes: Option<Vec<String>>,
+    pub skipped: Vec<Skipped>,
+    /// The file to write and its content, unless the component is installed already.
+    component: Option<(PathBuf, Vec<u8>)>,
+}
+
+impl Proposal {
+    /// Adds the described component's bytes, which are installed for the first tenant on acceptance.
+    pub fn with_component(self, home: &Home, config: &Config, bytes: Vec<u8>) -> Self {
+        let tenant = &self.tenants[0];
+        let name = &self.description.capability_set.connector;
+        // A file in the tenant's own folder does not affect other tenants.
+        let file = match (config.tenants.len(), &self.description.recipe) {
+            (1, None) => home.folders().component_file(tenant, name),
+            _ => home.connectors().join(format!("{tenant}/{name}.wasm")),
+        };
+        Self { component: Some((file, bytes)), ..self }
+    }
+
+    /// Returns true if this repeats an import, and gives the same grant and the same file.
+    pub fn is_unchanged(&self) -> bool {
+        self.changes.is_some()
+            && self.old.as_ref() == Some(&self.grant)
+            && self.component.as_ref().is_some_and(|(file, bytes)| {
+                fs::read(file).is_ok_and(|installed| installed == *bytes)
+            })
+    }
+}
+
+impl GrantOptions {
+    /// Proposes to grant a component what it asks for in one tenant.
+    pub fn propose(
+        &self,
+        config: &Config,
+        tenant: TenantId,
+        description: Arc<Description>,
+    ) -> Result<Proposal> {
+        let old =
+            config.require_tenant(&tenant)?.connectors.get(&description.capability_set.connector);
+        let mut grant = fit_grant(old.cloned().unwrap_or_default(), &self.settings, &description)?;
+        grant.digest =
+            grant.digest.or(self.pin.then(|| description.digest())).filter(|_| !self.unpin);
+        grant.origins.values_mut().for_each(|origin| origin.private |= self.allow_private);
+        let additions = old.map(|old| {
+            let mut additions =
+                Grant { settings: grant.settings.clone(), ..old.clone() }.violations(&description);
+            let changed = grant.origins.iter().filter(|(origin, new)| {
+                let old = old.origins.get(origin).and_then(|granted| granted.credential.as_ref());
+                old.is_some_and(|old| Some(old) != new.credential.as_ref())
+            });
+            additions.extend(
+                changed.map(|(origin, _)| format!("it changes the credential for {origin}")),
+            );
+            additions
+        });
+        let old = old.cloned();
+        let additions = additions.unwrap_or_default();
+        Ok(Proposal {
+            description,
+            tenants: vec![tenant],
+            old,
+            grant,
+            additions,
+            changes: None,
+            skipped: Vec::new(),
+            component: None,
+        })
+    }
+
+    /// Proposes grants for a component in the connectors folder. If `tenants` is empty, they are for the tenants
+    /// that have granted it before, or else for all. Tenants whose grants are alike share a proposal.
+    pub async fn propose_installed(
+        &self,
+        home: &Home,
+        config: &Config,
+        connectors: &ConnectorHost,
+        name: &ConnectorName,
+        mut tenants: Vec<TenantId>,
+    ) -> Result<Vec<Proposal>> {
+        let file_of = |tenant: &TenantId| home.folders().component_file(tenant, name);
+        if tenants.is_empty() {
+            let has_granted =
+                |tenant: &TenantId| config.tenants[tenant].connectors.contains_key(name);
+            tenants
+                .extend(config.tenants.keys().filter(|tenant| file_of(tenant).exists()).cloned());
+            if tenants.iter().any(has_granted) {
+                tenants.retain(has_granted);
+            }
+        }
+        require!(!config.tenants.is_empty(), Refusal::NoTenants);
+        require!(
+            !tenants.is_empty(),
+            Refusal::NoComponent { name: name.clone(), folder: home.connectors() }
+        );
+
+        let mut proposals = Vec::<Proposal>::new();
+        for tenant in tenants {
+            let file = file_of(&tenant);
+            let description =
+                match proposals.iter().find(|proposal| file_of(&proposal.tenants[0]) == file) {
+                    Some(same) => Arc::clone(&same.description),
+                    None => {
+                        let bytes = fs::read(&file).map_err(cannot("read", &file))?;
+                        describe(connectors, name, &bytes, &file).await?
+                    }
+                };
+            let new = self.propose(config, tenant, description)?;
+            let is_alike = |proposal: &&mut Proposal| {
+                Arc::ptr_eq(&proposal.description, &new.description)
+                    && proposal.grant == new.grant
+                    && proposal.old == new.old
+            };
+            match proposals.iter_mut().find(is_alike) {
+                Some(alike) => alike.tenants.extend(new.tenants),
+                None => proposals.push(new),
+            }
+        }
+        Ok(proposals)
+    }
+
+    /// Writes the components, grants and roles, unless a grant has changed since it was proposed. Returns the roles
+    /// that this created.
+    pub fn accept(&self, home: &Home, proposals: &[Proposal]) -> Result<Vec<RoleName>> {
+        let capability_sets: Vec<_> = proposals
+            .iter()
+            .map(|proposal| proposal.grant.classify(&proposal.description).capability_set)
+            .collect();
+        let scopes: BTreeSet<_> = capability_sets
+            .iter()
+            .flat_map(|capability_set| capability_set.capabilities())
+            .flat_map(|capability| &capability.scopes)
+            .collect();
+        let (mut edit, config) = ConfigEdit::begin(home)?;
+        for proposal in proposals {
+            let name = &proposal.description.capability_set.connector;
+            for tenant in &proposal.tenants {
+                require!(
+                    config.require_tenant(tenant)?.connectors.get(name) == proposal.old.as_ref(),
+                    Refusal::GrantChanged { tenant: tenant.clone(), name: name.clone() }
+                );
+                edit.set_grant(tenant, name, &proposal.grant)?;
+            }
+        }
+        let mut new_roles = Vec::new();
+        for role in &self.roles {
+            let held =
+                config.roles.get(role).map(|role| role.scopes.clone()).unwrap_or_else(|| {
+                    new_roles.push(role.clone());
+                    Default::default()
+                });
+            let added = scopes.iter().filter(|scope| !held.covers(scope)).map(ToString::to_string);
+            let all: Vec<_> = held.0.iter().map(ToString::to_string).chain(added).collect();
+            edit.set(&["roles", role.as_str()], "scopes", all)?;
+        }
+        for (file, bytes) in proposals.iter().filter_map(|proposal| proposal.component.as_ref()) {
+            disk::write(file, bytes)?;
+        }
+        edit.commit()?;
+        Ok(new_roles)
+    }
+}
