@@ -95,6 +95,7 @@ pub(crate) fn read_database(home: &Home, has_url_variable: bool) -> Result<Datab
         Err(cause) => cause,
     };
     // The parser stops at its first error, so it is given one table at a time.
+    // The recovery in the `toml` crate would not do: it drops everything after a key that has no `=`.
     let lines = Vec::from_iter(text.split_inclusive('\n'));
     let mut tables = lines.chunk_by(|_, next| !next.trim_start().starts_with('['));
     let database = tables.find_map(|table| parse_toml::<Section>(&table.concat()).ok()?.0.database);
@@ -145,5 +146,30 @@ impl Config {
             per_connector: self.limits.concurrent_calls_per_connector.get().into(),
         };
         Setup { grants: grants.collect(), limits, concurrency }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Home, disk, read_database};
+
+    #[test]
+    fn a_syntax_error_is_tolerated_only_outside_the_database_table() {
+        let folder = tempfile::tempdir().unwrap();
+        let home = Home::at(folder.path()).unwrap();
+        home.make_data().unwrap();
+        disk::write(&home.journal(), "").unwrap();
+        for (text, expected) in [
+            ("[server]\noops\n[database]\nurl = 'x'\n", Some(Some("x"))),
+            ("[server]\nallowed_hosts = [\n[database]\nurl = 'x'\n", Some(Some("x"))),
+            ("database.url = 'x'\n[oops\n", Some(Some("x"))),
+            ("[oops\n", Some(None)),
+            ("[database]\noops\nurl = 'x'\n", None),
+            ("[database\nurl = 'x'\n", None),
+        ] {
+            disk::write(&home.config_file(), text).unwrap();
+            let url = read_database(&home, false).ok().map(|database| database.url);
+            assert_eq!(url.as_ref().map(Option::as_deref), expected, "{text}");
+        }
     }
 }
