@@ -84,7 +84,7 @@ impl Simulate {
                 coverage.0.iter().map(|(case, count)| format!("{} {case}", with_commas(count))),
             );
             println!(
-                "{} seeds in {seconds:.0} s, and no promise broken. They met: {}.",
+                "{} seeds in {seconds:.0} s, and no guarantee broken. They met: {}.",
                 with_commas(self.seeds),
                 met.join(", ")
             );
