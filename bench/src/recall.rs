@@ -78,7 +78,7 @@ pub(crate) async fn discover_all(
         result.map(|mut result| result["structuredContent"].take())
     };
     while discover("ready").await?["search"] == "lexical" && search != "lexical" {
-        ensure!(!server.log().contains("search stays lexical"), "{}", server.log());
+        ensure!(!server.log().contains("search uses keywords only"), "{}", server.log());
         tokio::time::sleep(Duration::from_millis(200)).await;
     }
     let mut all = Vec::new();

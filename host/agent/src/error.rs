@@ -32,7 +32,7 @@ pub enum PurserError {
     Transient { code: String },
     #[error("checking on the pending run failed with {code}")]
     RunUnavailable { code: serde_json::Value },
-    #[error("the user's taint could not be renewed")]
+    #[error("the user could not be marked again as having read untrusted content")]
     TaintNotRenewed,
 }
 

@@ -44,7 +44,7 @@ pub enum ParseFaultError {
     Malformed,
     #[error("{0:?} is not a mode; the modes are {modes}", modes = MODES.map(|(name, _)| name).join(", "))]
     UnknownMode(String),
-    #[error("N is a number of attempts, from 1")]
+    #[error("N must be a number of attempts, 1 or more")]
     BadCount,
 }
 

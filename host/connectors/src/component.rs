@@ -24,7 +24,9 @@ use crate::{Description, grant};
 pub enum LoadError {
     #[error(transparent)]
     Name(#[from] BadName),
-    #[error("what it imported is damaged ({0}); add it again")]
+    #[error(
+        "its imported definitions are damaged ({0}); import them again with `purser connector add`"
+    )]
     DamagedImport(serde_json::Error),
     #[error(transparent)]
     Compile(#[from] CompileError),
@@ -36,15 +38,15 @@ pub enum LoadError {
     Declarations(Vec<String>),
     #[error("loading it failed: {0}")]
     Panicked(JoinError),
-    #[error("its copy is gone")]
+    #[error("the stored copy of its component is missing")]
     CopyGone,
     #[error("the component it is pinned to, {0:.12}, is gone")]
     PinnedVersionGone(Digest),
     #[error("it cannot be read: {0}")]
     Unreadable(io::Error),
-    #[error("no copy of it can be kept: {0}")]
+    #[error("a copy of its component cannot be stored: {0}")]
     NotSaved(io::Error),
-    #[error("no copy of it can be kept: {0}")]
+    #[error("a copy of its component cannot be stored: {0}")]
     NotShared(StoreError),
     #[error(transparent)]
     NotFetched(StoreError),

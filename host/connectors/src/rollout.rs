@@ -262,7 +262,10 @@ impl Rollout<'_> {
         }
         let is_held = serving.is_some() && !violations.is_empty();
         if is_held && old.is_none_or(|old| old.violations != violations || old.serving.is_none()) {
-            tracing::warn!("a new {name} is held in {tenant}: {}", Escaped(&violations.join("; ")));
+            tracing::warn!(
+                "a new version of {name} is not served in {tenant}: {}",
+                Escaped(&violations.join("; "))
+            );
         }
         let is_granted = setup.grants.get(tenant).is_some_and(|grants| grants.contains_key(name));
         let is_broken = load.map_or(is_granted, |load| load.error().is_some());

@@ -33,7 +33,7 @@ impl fmt::Display for Audience {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("a token is for mcp or operator")]
+#[error("a token's audience must be mcp or operator")]
 pub struct UnknownAudience;
 
 impl FromStr for Audience {

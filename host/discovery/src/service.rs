@@ -101,7 +101,7 @@ impl Entry {
         tokio::spawn(async move {
             if let Err(why) = entry.embed().await {
                 tracing::error!(
-                    "search stays lexical, because {why}. Run `purser model pull`, or fix \
+                    "search uses keywords only, because {why}. Run `purser model pull`, or fix \
                      search.model in purser.toml"
                 );
             }

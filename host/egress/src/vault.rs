@@ -23,7 +23,7 @@ pub enum VaultError {
     Store(#[from] StoreError),
     #[error("the stored secrets are damaged")]
     Damaged,
-    #[error("the secret is too long")]
+    #[error("the secret is too long to encrypt")]
     TooLong,
     #[error("secrets.key cannot be read: {0}")]
     KeyFile(io::Error),

@@ -115,7 +115,7 @@ impl Error {
             Self::Interrupted(Interruption { cause, .. }) => Problem::new(
                 "interrupted",
                 format!(
-                    "The run has begun, and its state cannot be told now: {cause}. It goes on by \
+                    "The run has begun, and its status cannot be read now: {cause}. It continues by \
                      itself. Check with inspect later, and resubmit only if it is not there."
                 ),
             ),

@@ -90,11 +90,11 @@ pub async fn check(home: &Home) -> Result<Vec<Finding>> {
             Some(connectors) => check_connectors(&mut findings, home, config, connectors).await,
             None => findings.warn(
                 "connectors",
-                "connectors and their secrets were not checked; fix the fault above first",
+                "connectors and their secrets were not checked; fix the error above first",
             ),
         }
         findings.ok_or_note("policy", policies::check_files(home, config, connectors.as_ref()));
-        findings.pass("policy", "the policy has no faults");
+        findings.pass("policy", "no errors were found in the policy");
         if let Some((store, connectors)) = store.zip(connectors) {
             check_replicas(&mut findings, home, config, &*store, &connectors).await;
         }

@@ -92,7 +92,7 @@ pub enum ConfigError {
     )]
     Conflict(Vec<String>),
     #[error(
-        "this home's change does not fit what other replicas have changed; run `purser database pull`: {0}"
+        "this home's change conflicts with changes from other replicas; run `purser database pull`: {0}"
     )]
     OutOfDate(Box<ConfigError>),
 }
@@ -156,7 +156,7 @@ pub enum Refusal {
         "the test makes each write many times; point the connector at a mock with --set {0}=URL"
     )]
     NoMock(String),
-    #[error("--data is for a connector with a database")]
+    #[error("--data is for a connector with a database, and this one has none; leave it out")]
     DataWithoutDatabase,
     #[error("{file} failed: {cause}")]
     DataScript { file: PathBuf, cause: io::Error },
@@ -171,7 +171,7 @@ pub enum Damage {
          remove the key"
     )]
     JournalMissing(PathBuf),
-    #[error("the journal was moved as it was, and does not verify: {}", .0.join("; "))]
+    #[error("the journal was moved unchanged, but fails verification: {}", .0.join("; "))]
     MovedJournal(Vec<String>),
     #[error("the component {0:.12} is damaged")]
     Component(Digest),
@@ -189,7 +189,7 @@ pub enum Damage {
 /// The work is not finished. Repeating it is safe, and finishes it once the cause is gone.
 #[derive(Debug, thiserror::Error)]
 pub enum Incomplete {
-    #[error("another process holds {0}")]
+    #[error("another process has locked {0}")]
     Locked(PathBuf),
     #[error("{0} is still changing")]
     StillChanging(&'static str),

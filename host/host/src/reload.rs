@@ -115,7 +115,9 @@ impl Reloader {
             engine.embed_soon();
         }
         if has_changed && let Err(error) = policies::check(policy, config, Some(connectors)) {
-            tracing::error!("the policy does not fit the connectors since they changed: {error}");
+            tracing::error!(
+                "the connectors have changed, and the policy is not valid for them: {error}"
+            );
         }
     }
 
@@ -178,7 +180,7 @@ impl Reloader {
         match policies::check(&policy, &self.config, Some(&self.connectors)) {
             // The replica that published the policy has checked it, and every replica must enforce the same policy.
             Err(error) if self.synchronizer.is_some() => {
-                tracing::error!("the policy does not fit this replica: {error}");
+                tracing::error!("the policy is not valid on this replica: {error}");
             }
             checked => checked?,
         }

@@ -51,15 +51,15 @@ fn definition(capability: &Capability, may_need_approval: bool) -> model::Tool {
     let declared = &capability.declared;
     let mut schema = args::flatten(&declared.args_schema);
     if adds_argument(capability, REPEAT) {
-        let description = "Do an equal write again, on purpose. Needs approval.";
+        let description = "Send this write even if it is a duplicate. Needs approval.";
         schema["properties"][REPEAT] = json!({"type": "boolean", "description": description});
     }
     if adds_argument(capability, REPEAT_OF) {
-        let description = "The repeat_of of an earlier reply, to do that write again.";
+        let description = "To redo a write whose outcome you saw, pass repeat_of from its reply.";
         schema["properties"][REPEAT_OF] = json!({"type": "string", "description": description});
     }
-    let gives = format!("Gives {}", signature::outcome(capability, may_need_approval));
-    let parts = [declared.summary.as_str(), &declared.description, &gives];
+    let returns = format!("Returns {}", signature::outcome(capability, may_need_approval));
+    let parts = [declared.summary.as_str(), &declared.description, &returns];
     let description: Vec<_> = parts.into_iter().filter(|part| !part.is_empty()).collect();
     let hints = ToolAnnotations::new().read_only(!declared.risk.is_write());
     model::Tool::new(tool_name(&capability.name), description.join(" "), schema)
@@ -69,9 +69,10 @@ fn definition(capability: &Capability, may_need_approval: bool) -> model::Tool {
 fn wait() -> model::Tool {
     let schema = json!({"type": "object", "required": ["run_id"], "properties": {
         "run_id": {"type": "string"},
-        "cancel": {"type": "boolean", "description": "Stop it, if it has not been sent."},
+        "cancel": {"type": "boolean", "description": "Cancel the call, unless it has already been sent to the external service."},
     }});
-    let description = "Wait a few seconds for a run that is still going on, and report it.";
+    let description =
+        "Wait a few seconds for an unfinished call, and return its status and any result.";
     model::Tool::new(WAIT, description, model::object(schema))
 }
 
@@ -124,7 +125,7 @@ pub(crate) async fn parse_call(
             agent.usable_in(&catalog).map(|capability| capability.name.as_str()),
         ) {
             Some(meant) => format!("Did you mean {}?", tool_name(meant)),
-            None => "List the tools again, and use a name exactly as it stands there.".into(),
+            None => "List the tools again, and use a name exactly as listed.".into(),
         };
         return Err(ParseError::UnknownTool { remedy });
     };

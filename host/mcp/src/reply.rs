@@ -17,7 +17,7 @@ const PAGING: &str = "A result is cut to fit, and its step's `more` says what is
 
 const TRUNCATED: &str = "A result was over the size limit, and its end is lost for good. Do not go on to \
     its next page: ask again for a smaller page, or select fewer fields.";
-const UNMATCHED: &str = "The result has no field of the names under unmatched_select.";
+const UNMATCHED: &str = "The names under unmatched_select are not fields of the result.";
 const IGNORED: &str = "The arguments under ignored_args were blank, and were not sent.";
 const UNAPPLIED: &str = "The arguments under unapplied_args differ from the earlier write's, and were \
     NOT applied. If they matter, change what that write made, or repeat it, which makes a second one \
@@ -55,7 +55,7 @@ fn dry_run_reply(forecast: &DryRunReport) -> Reply {
             &format!("These steps were sent before. Sending them again only reports {run}.")
         }
         _ if forecast.steps.iter().any(|step| step.error.is_some()) => {
-            "As it stands this plan would not reach its end; see the steps' errors."
+            "This plan would stop before it finishes; see the steps' errors."
         }
         _ => "To do it, send the steps without dry_run.",
     };
@@ -137,7 +137,7 @@ fn advice_text(advice: Advice, surface: Surface) -> String {
              To run it again, set {repeat_of} in each write that is done to that step's repeat_of."
         ),
         Advice::MayBeDuplicate => format!(
-            "This step was not sent, because it may be a re-send of an earlier one. If it is meant, \
+            "This step was not sent, because it may be a duplicate of an earlier one. To run it anyway, \
              send it with {repeat_of} set to its repeat_of. Leave out any step that is done."
         ),
         Advice::PartlyHappened => {

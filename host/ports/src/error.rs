@@ -16,7 +16,7 @@ pub enum StoreError {
 /// Why a commit failed. After `Stale`, the caller reads again and decides again.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum CommitError {
-    #[error("the run, a key or a total has changed")]
+    #[error("the run, or a stored value or counter that it read, has changed")]
     Stale,
     #[error("another worker has the lease")]
     LeaseLost,

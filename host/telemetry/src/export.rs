@@ -132,7 +132,7 @@ impl SpanExporter for LoggingExporter {
         let sent = self.exporter.export(batch).await;
         match (self.is_failing.swap(sent.is_err(), Ordering::Relaxed), sent.is_err()) {
             (false, true) => tracing::warn!("spans are being dropped; `purser doctor` says why"),
-            (true, false) => tracing::info!("the collector takes spans again"),
+            (true, false) => tracing::info!("the collector accepts spans again"),
             _ => {}
         }
         sent

@@ -52,10 +52,10 @@ impl Display for Report<'_> {
         writeln!(f, "\n## Answer\n")?;
         match self.answer {
             Some(answer) => quoted(f, answer)?,
-            None => writeln!(f, "There is none. What was gathered is below.")?,
+            None => writeln!(f, "There is no answer. What the agents found is below.")?,
         }
         for (holds, remark) in [
-            (self.succeeded, "It says that the task is not wholly done."),
+            (self.succeeded, "The answer says that the task is not complete."),
             (self.accepted, "The critic did not accept it."),
         ] {
             if holds == Some(false) && self.answer.is_some() {

@@ -17,7 +17,7 @@ use crate::output;
 pub(super) enum Approvals {
     /// List the approval requests that are waiting, oldest first
     List,
-    /// Show all that a request would do
+    /// Show everything that an approval request would allow
     Show { id: ApprovalId },
     /// Approve a request; its run then continues by itself
     Approve(Decision),

@@ -137,7 +137,9 @@ pub(super) async fn replay(context: &Context, run: &RunId) -> Result<ExitCode> {
     let status = replay.status.map(|status| format!(" ({status})")).unwrap_or_default();
     output::line(match replay.verdict {
         Conclusion::Identical => format!("{run}{status} replays identically."),
-        Conclusion::Drift => format!("{run}{status} is intact, and there is drift since it ran:"),
+        Conclusion::Drift => {
+            format!("{run}{status} is intact, but these things have changed since it ran:")
+        }
         Conclusion::Diverged => {
             format!("{run} is intact, and this version's state machine diverges from it:")
         }

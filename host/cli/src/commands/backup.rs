@@ -23,7 +23,7 @@ pub(super) async fn backup(context: &Context, file: &Path, may_be_partial: bool)
 pub(super) async fn restore(context: &Context, file: &Path) -> Result<()> {
     let Restored { made_at, has_revocations } = backup::restore(&context.home, file).await?;
     eprintln!(
-        "The journal knows nothing after {made_at:.0}: a write made since could be made again. Check the \
+        "The journal has no record of anything after {made_at:.0}, so a write made since could be made again. Check the \
          unfinished runs against the upstreams, settle any that went through as --happened, and then run \
          `purser resume`."
     );

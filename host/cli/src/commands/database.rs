@@ -49,13 +49,16 @@ impl Database {
             }
             Self::Pull => {
                 shared_config::pull(home).await?;
-                (json!({"pulled": true}), "This home's files hold what is in force.".into())
+                (
+                    json!({"pulled": true}),
+                    "This home's files match the configuration that the replicas use.".into(),
+                )
             }
             Self::Publish => {
                 shared_config::publish(home).await?;
                 (
                     json!({"published": true}),
-                    "This home's files are in force on every replica.".into(),
+                    "Every replica uses the configuration in this home's files.".into(),
                 )
             }
             Self::Claim { tenant, connector, empty } => {

@@ -65,7 +65,7 @@ pub(super) enum Tenant {
     /// Remove a tenant with its users, tokens, runs and connector data, permanently
     Erase {
         name: TenantId,
-        /// Go ahead
+        /// Confirm that the tenant is to be erased
         #[arg(long)]
         yes: bool,
     },

@@ -59,7 +59,7 @@ enum Command {
     Discover(tools::Discover),
     /// Run one capability as PURSER_TOKEN
     Call(tools::Call),
-    /// Carry out a task with a model, as PURSER_TOKEN, under a ceiling on cost
+    /// Carry out a task with a language model, as PURSER_TOKEN, within a cost limit
     #[command(subcommand)]
     Agent(agent::Agent),
     /// Approve or decline agents' requests, as the operator token in PURSER_TOKEN
@@ -77,7 +77,7 @@ enum Command {
     Audit(audit::Audit),
     /// Replay a recorded run with today's policy and state machine, calling no connector
     Replay { run: RunId },
-    /// Write the home to one file, even while a server is running
+    /// Back up the home's configuration and data to one file, even while a server is running
     Backup {
         file: PathBuf,
         /// Continue although other replicas own connectors' databases, which this backup then lacks
@@ -89,7 +89,7 @@ enum Command {
     /// Move the journal to PostgreSQL, and manage the replicas that share it
     #[command(subcommand)]
     Database(database::Database),
-    /// Check the policy, and ask what it would decide
+    /// Check the policy for errors, and see what it would decide
     #[command(subcommand)]
     Policy(policy::Policy),
     /// Issue and revoke bearer tokens

@@ -45,7 +45,7 @@ impl Model {
         edit.set(&["search"], "model", &setting)?;
         edit.commit()?;
 
-        eprintln!("Making a vector for each capability");
+        eprintln!("Computing a search vector for each capability");
         let host = context
             .open_host()
             .await

@@ -54,7 +54,7 @@ fn summarise(context: &Context, host: &Host) -> Result<()> {
         }
         entries.push(json!({"tenant": name, "rules": set.count(), "digest": set.digest()}));
     }
-    eprintln!("The policy has no faults.");
+    eprintln!("No errors were found in the policy.");
     output::listing(context.json, &entries, &["tenant", "rules", "digest"])
 }
 

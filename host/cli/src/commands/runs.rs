@@ -43,14 +43,14 @@ pub(super) enum Runs {
     Show { run: RunId },
     /// Stop the steps that are not sent yet; a write that was sent is allowed to finish
     Cancel { run: RunId },
-    /// Say whether an uncertain step happened, after checking with the upstream
+    /// Record whether an uncertain step took effect, after checking in the external service
     Settle {
         run: RunId,
         step: usize,
         /// The step is done, and the run continues; while writes are paused, this also settles a waiting step
         #[arg(long, required_unless_present = "did_not_happen", conflicts_with = "did_not_happen")]
         happened: bool,
-        /// The step failed; an equal write that waits behind it is then sent
+        /// The step failed; an identical write that is waiting for it is then sent
         #[arg(long)]
         did_not_happen: bool,
         /// A note for the journal
@@ -118,7 +118,7 @@ impl OperatorSession {
         let load = async {
             if let Err(error) = self.host.load().await {
                 tracing::error!(
-                    "only a server that is already running can take the run further: {error}"
+                    "this command cannot continue the run, so a running server must: {error}"
                 );
             }
         };

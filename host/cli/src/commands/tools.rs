@@ -34,7 +34,7 @@ pub(super) struct Call {
     /// Repeat an earlier write on purpose, which needs approval
     #[arg(long)]
     repeat: bool,
-    /// Send an equal write after seeing the earlier one's outcome, with the handle from that reply
+    /// Redo a write whose outcome you have seen; HANDLE is the repeat_of in its reply
     #[arg(long, value_name = "HANDLE")]
     repeat_of: Option<String>,
     /// Print the policy's decision, and write nothing

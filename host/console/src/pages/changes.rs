@@ -83,7 +83,7 @@ pub(super) fn after_request(replacement: Replacement<'_>) -> Markup {
 pub(super) fn asked_again(base: &BaseUrl, replacement: Replacement<'_>) -> Markup {
     html! {
         section #asked-again.card {
-            h2 { "This is asked again" }
+            h2 { "Approval is needed again" }
             p {
                 "It replaces " a href=(url(base, replacement.old)) { "an earlier request" } ", on which nothing was done."
             }

@@ -46,7 +46,7 @@ pub(crate) async fn list(
     let body = html! {
         header.heading { h1 { "Connectors" } p.muted { "The systems that agents can reach, and what each is granted." } }
         @if connectors.is_empty() {
-            (widgets::empty("No connectors yet", "Whoever runs Purser installs one with `purser connector add`."))
+            (widgets::empty("No connectors yet", "An administrator installs one with `purser connector add`."))
         } @else {
             ul.card.rows { @for connector in &connectors { li {
                 a.row href=(session.base.url(format_args!("/connectors/{}", connector.name))) {

@@ -63,7 +63,7 @@ fn uncertain_row(session: &Session, run: &Run) -> Option<Markup> {
         a.row href=(session.base.url(format_args!("/runs/{}", run.id))) {
             span.row-main {
                 span.line { strong { (run.principal.user) } " tried to " (describe_action(&step.planned.capability, &dispatch.intent.proposal.facts)) }
-                span.muted { "Check in the system itself, and say which it was." }
+                span.muted { "Check in the external system, and record whether it happened." }
             }
             span.row-side {
                 (widgets::status(step.status()))

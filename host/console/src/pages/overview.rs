@@ -152,7 +152,7 @@ fn budget_use(budgets: &[BudgetUse]) -> Markup {
     html! {
         section.card {
             h2 { "Budget use" }
-            @if budgets.is_empty() { p.muted { "No budget is being drawn on." } }
+            @if budgets.is_empty() { p.muted { "No budget is in use." } }
             @else {
                 ul.budgets { @for usage in budgets.iter().take(MAX_BUDGETS) { li {
                     span { strong { (usage.user) } " " span.muted {

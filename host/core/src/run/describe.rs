@@ -18,7 +18,7 @@ impl Event {
                 None => format!("submitted with {}", start.token_id),
             },
             Self::Postponed { delay, until } => {
-                format!("put off until {until}: {}", delay.cause.code)
+                format!("postponed until {until}: {}", delay.cause.code)
             }
             Self::Assessed { verdict, .. } => {
                 let ruling = match verdict.ruling {
@@ -31,18 +31,18 @@ impl Event {
             }
             Self::Held => "held, because writes are paused".into(),
             Self::Queued { behind } => format!("waits for an earlier write, in {behind}"),
-            Self::Released => "free to go on".into(),
+            Self::Released => "no longer held or queued".into(),
             Self::Reserved { .. } => "reserved its deduplication key".into(),
             Self::Unreserved => "released its deduplication key".into(),
             Self::Followed { leader, .. } => {
-                format!("follows an equal write, which is {}", leader.status)
+                format!("waits for an identical write, which is {}", leader.status)
             }
             Self::Duplicated(earlier) if earlier.tool_error.is_some() => {
-                "an equal write has already ended in its tool's error".into()
+                "an identical write has already ended in its tool's error".into()
             }
-            Self::Duplicated { .. } => "an equal write has already happened".into(),
+            Self::Duplicated { .. } => "an identical write has already happened".into(),
             Self::ApprovalRequested { id, .. } => format!("waits for {id}"),
-            Self::FormOffered { .. } => "the requester's client was asked".into(),
+            Self::FormOffered { .. } => "the requester's client was asked to confirm".into(),
             Self::Approved(approval) if approval.by.channel == Channel::InBand => {
                 "confirmed through the requester's client".into()
             }
@@ -55,7 +55,9 @@ impl Event {
             }
             Self::IntentRecorded { operation_id } => format!("intent recorded as {operation_id}"),
             Self::Sent { attempt } => format!("attempt {attempt} sent"),
-            Self::Lost { attempt } => format!("attempt {attempt} lost its sender"),
+            Self::Lost { attempt } => {
+                format!("attempt {attempt} was interrupted before its outcome was recorded")
+            }
             Self::Answered { attempt, outcome } => match outcome {
                 Outcome::Done(_) => format!("attempt {attempt} worked"),
                 Outcome::Rejected(error) => {
@@ -76,7 +78,7 @@ impl Event {
                 Finding::Found(_) => "reconciled: it happened".into(),
                 Finding::Rejected(error) => format!("reconciled: it was rejected: {}", error.code),
                 Finding::Pending(_) => "reconciled: still pending".into(),
-                Finding::Absent => "reconciled: no trace of it".into(),
+                Finding::Absent => "reconciled: the upstream has no record of it".into(),
                 Finding::Retry(delay) => {
                     format!("could not be reconciled yet: {}", delay.cause.code)
                 }

@@ -164,7 +164,7 @@ pub enum CommandError {
     AlreadyApproved,
     #[error("the request cannot be confirmed through the requester's own client")]
     NotInBand,
-    #[error("that form was not issued for this request")]
+    #[error("that confirmation form was not issued for this approval request")]
     UnknownForm,
     #[error("the run has already ended as {0}")]
     AlreadyEnded(Status),
@@ -174,6 +174,8 @@ pub enum CommandError {
     NotUncertain(Status),
     #[error("this step ended with its tool's own error, and does not wait to be settled")]
     NeedsNoSettling,
-    #[error("this step only follows an equal one in {0}; settle that one")]
+    #[error(
+        "this step is waiting for the outcome of an identical write in {0}; settle that write instead"
+    )]
     OnlyFollows(RunId),
 }

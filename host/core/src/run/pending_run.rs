@@ -30,7 +30,9 @@ use crate::{RunId, Timestamp};
 
 /// A stored run, journal record or key-value entry cannot be parsed. The text says which.
 #[derive(Debug, Clone, thiserror::Error)]
-#[error("the store holds {0} that cannot be read; it is damaged, or from a newer Purser")]
+#[error(
+    "a stored {0} cannot be parsed; it is damaged or was written by a newer Purser, so run `purser audit verify` or upgrade"
+)]
 pub struct Unreadable(&'static str);
 
 /// What the driver must do next. "Feed `X`" means to pass `Input::X` to [`PendingRun::feed`].
@@ -110,7 +112,7 @@ impl PendingRun {
 
     /// Rebuilds a stored run from its journal records, in order.
     pub fn load(id: RunId, records: &[String]) -> Result<Self, Unreadable> {
-        let version = u32::try_from(records.len()).map_err(|_| Unreadable("a run"))?;
+        let version = u32::try_from(records.len()).map_err(|_| Unreadable("run"))?;
         Self::from_entries(id, &Self::parse_journal_records(records)?, version)
     }
 
@@ -118,13 +120,13 @@ impl PendingRun {
     pub fn parse_journal_records(records: &[String]) -> Result<Vec<Entry>, Unreadable> {
         let parsed = records.iter().map(|record| serde_json::from_str::<Vec<Entry>>(record));
         let parsed: Vec<_> =
-            parsed.collect::<Result<_, _>>().map_err(|_| Unreadable("a record"))?;
+            parsed.collect::<Result<_, _>>().map_err(|_| Unreadable("journal record"))?;
         Ok(parsed.into_iter().flatten().collect())
     }
 
     /// Rebuilds a stored run from the entries of its `version` records.
     fn from_entries(id: RunId, entries: &[Entry], version: u32) -> Result<Self, Unreadable> {
-        let mut run = Run::from_first(id, entries).ok_or(Unreadable("a run"))?;
+        let mut run = Run::from_first(id, entries).ok_or(Unreadable("run"))?;
         entries.iter().for_each(|entry| run.apply(entry));
         Ok(Self::at_version(run, version))
     }
@@ -400,7 +402,7 @@ impl PendingRun {
 pub fn parse_stored_value<T: DeserializeOwned>(
     stored: Option<&str>,
 ) -> Result<Option<T>, Unreadable> {
-    stored.map(serde_json::from_str).transpose().map_err(|_| Unreadable("a key"))
+    stored.map(serde_json::from_str).transpose().map_err(|_| Unreadable("key-value entry"))
 }
 
 fn to_json(value: &impl Serialize) -> String {

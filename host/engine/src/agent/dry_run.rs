@@ -92,7 +92,11 @@ impl Agent {
         });
         let mut reports = Vec::new();
         for (planned, number) in steps.iter().zip(1..) {
-            let late = || Some("A connector was too slow for this to be judged in time.".into());
+            let late = || {
+                Some(
+                    "A connector answered too slowly for the dry run to evaluate this step.".into(),
+                )
+            };
             let report = timeout_at(deadline, receiver.recv()).await.ok().flatten().transpose()?;
             reports.push(
                 report.unwrap_or_else(|| DryRunStep::without_status(number, planned, late())),

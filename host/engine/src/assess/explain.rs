@@ -109,21 +109,23 @@ pub(crate) async fn explain(
 fn obstacle(event: &Event) -> Option<String> {
     Some(match event {
         Event::Ended { status: Status::Duplicate, .. } => {
-            "An equal write has happened, so this would be a duplicate.".into()
+            "An identical write has happened, so this would be a duplicate.".into()
         }
         Event::Ended { status: Status::Uncertain, .. } => {
-            "An equal write has ended in its tool's error, so this would not be sent.".into()
+            "An identical write has ended in its tool's error, so this would not be sent.".into()
         }
         Event::Ended { error: Some(error), .. } if error.code == POSSIBLE_DUPLICATE => {
             error.message.clone()
         }
-        Event::Followed { .. } => "An equal write is unsettled, and this would follow it.".into(),
+        Event::Followed { .. } => {
+            "An identical write has no outcome yet, so this would wait for it.".into()
+        }
         Event::Held => "Writes are paused.".into(),
         Event::Ended { status: Status::Declined, .. } => {
-            "An equal write was declined, so this would be too.".into()
+            "An identical write was declined, so this would be too.".into()
         }
         Event::Ended { status: Status::Failed, error: Some(error) } => {
-            format!("The connector objects: {error}")
+            format!("The connector would refuse this call: {error}")
         }
         _ => return None,
     })

@@ -92,7 +92,7 @@ impl Outbox {
                 let delay = backoff.min(age).min(MAX_RETRY_DELAY);
                 let id = entry.topic.id();
                 tracing::warn!(
-                    "{tenant}'s webhook was not told of {id}, and is tried again after {delay:?}: {error}"
+                    "{tenant}'s webhook was not notified of {id}, and is tried again after {delay:?}: {error}"
                 );
                 Some(clock.now() + delay)
             }

@@ -25,7 +25,8 @@ impl StoredCheckpoints {
         )? {
             checkpoints.push(events);
         }
-        Record::load(&checkpoints).with_context(|| format!("this home has no agent's run {id:?}"))
+        Record::load(&checkpoints)
+            .with_context(|| format!("this home has no agent run with the id {id:?}"))
     }
 
     /// Adds these events' cost and stop reason to the tenant's totals, which the metrics report.
@@ -74,7 +75,7 @@ impl Checkpoints for StoredCheckpoints {
             .await
             .map_err(|error| Error::Store(error.into()))?;
         if is_stored && let Err(error) = self.add_to_totals(record, events).await {
-            tracing::warn!("the agents' metrics lack a step of {id}: {error}");
+            tracing::warn!("a step of {id} could not be added to the agent metrics: {error}");
         }
         is_stored.then_some(()).ok_or(Error::TakenOver)
     }

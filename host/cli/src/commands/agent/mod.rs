@@ -34,7 +34,7 @@ pub(super) enum Agent {
     /// Continue a run that was interrupted, is waiting, reached its cost limit or could not reach its model
     Resume {
         id: String,
-        /// A new ceiling for the whole run, in US dollars
+        /// A new cost limit for the whole run, in US dollars
         #[arg(long, value_name = "USD")]
         max_cost: Option<Usd>,
         #[command(flatten)]
@@ -65,18 +65,19 @@ pub(super) struct Task {
     /// The model to start on; unless --frontier is given, the only one
     #[arg(long, value_name = "M")]
     model: Option<String>,
-    /// The model to escalate to
+    /// The more capable model to escalate to
     #[arg(long, value_name = "M")]
     frontier: Option<String>,
     /// Start the supervisor, or the one agent, on the frontier model
     #[arg(long)]
     complex: bool,
-    /// The ceiling on model calls, in US dollars
+    /// The most to spend on model calls, in US dollars
     #[arg(long, value_name = "USD", default_value = "0.50")]
     max_cost: Usd,
     /// The most tool calls for each worker
     #[arg(long, value_name = "N", default_value_t = 8, value_parser = value_parser!(u32).range(1..=200))]
     max_tool_calls: u32,
+    /// The most workers that the supervisor may start
     #[arg(long, value_name = "N", default_value_t = 8, value_parser = value_parser!(u32).range(1..=40))]
     max_workers: u32,
     /// Stop an agent once its prompt is longer than this
@@ -140,8 +141,9 @@ impl RunEnvironment {
         if let Some(host) = &self.host {
             host.shut_down().await?;
         }
-        let record = driven
-            .with_context(|| format!("{id} is left as it stands, for `purser agent resume`"))?;
+        let record = driven.with_context(|| {
+            format!("{id} is unfinished; continue it with `purser agent resume`")
+        })?;
         print(context, &record)?;
         let remedy = match record.stop {
             Some((StopReason::Done, _)) => return Ok(ExitCode::SUCCESS),

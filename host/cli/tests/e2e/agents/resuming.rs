@@ -167,7 +167,7 @@ fn a_write_with_no_response_leaves_the_run_resumable_within_its_original_scopes(
             &["run", "Go.", "--solo", "--url", &server.url()],
         ))
         .unwrap();
-    assert_refused(&ended, "is left as it stands");
+    assert_refused(&ended, "is unfinished; continue it");
 
     let (id, again) = (ended.stderr.split(' ').next().unwrap(), demo.serve(&[]).unwrap());
     let report =

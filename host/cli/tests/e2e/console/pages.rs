@@ -116,7 +116,7 @@ fn the_overview_counts_its_own_tenants_steps_and_survives_a_restart() {
     }
     let other = Session::new(&demo, &server, "globex/auditor").page("/overview");
     assert_eq!(figures(&other), ["0"; 3]);
-    assert!(other.contains("No budget is being drawn on"));
+    assert!(other.contains("No budget is in use"));
 }
 
 #[test]
