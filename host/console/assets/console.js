@@ -52,10 +52,10 @@ const lastSent = new Map(
  */
 function replace(part, fresh) {
   const focused = part.contains(document.activeElement) ? document.activeElement : null;
-  for (const old of part.querySelectorAll("textarea[id], details[id]")) {
+  for (const old of part.querySelectorAll("textarea[id], input[id], details[id]")) {
     const counterpart = fresh.querySelector(`#${old.id}`);
-    if (old instanceof HTMLTextAreaElement) counterpart?.replaceWith(old);
-    else counterpart?.toggleAttribute("open", old.hasAttribute("open"));
+    if (old instanceof HTMLDetailsElement) counterpart?.toggleAttribute("open", old.open);
+    else counterpart?.replaceWith(old);
   }
   part.replaceChildren(...fresh.childNodes);
   const href = focused?.getAttribute("href");

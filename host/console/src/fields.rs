@@ -22,6 +22,12 @@ impl Fields {
         self.0.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
     }
 
+    /// Returns the values of the fields whose names start with `prefix`, as they were sent.
+    pub(crate) fn starting_with(&self, prefix: &str) -> impl Iterator<Item = &str> {
+        let fields = self.0.iter().filter(move |(name, _)| name.starts_with(prefix));
+        fields.map(|(_, value)| value.as_str())
+    }
+
     pub(crate) fn parsed<T: FromStr<Err: Display>>(
         &self,
         name: &'static str,

@@ -11,6 +11,8 @@ use crate::{OperationId, Problem};
 
 /// The field of [`Facts::effect`] that lists the operations which the upstream has failed or reversed.
 const UNDONE: &str = "purser:undone";
+/// The field of [`Facts::effect`] that lists where the write goes, besides what its arguments say.
+const DESTINATIONS: &str = "purser:destinations";
 
 /// A description of what a write would do, as the connector's read-only `prepare` reports it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,6 +43,11 @@ impl Facts {
     pub fn reports_undone(&self, operation: &OperationId) -> bool {
         let undone = self.effect.get(UNDONE).and_then(Value::as_array);
         undone.is_some_and(|ids| ids.iter().any(|id| id.as_str() == Some(operation.as_str())))
+    }
+
+    /// Returns the destinations that the connector has reported, such as a public repository.
+    pub fn destinations(&self) -> Option<&Value> {
+        self.effect.get(DESTINATIONS)
     }
 
     /// Summarises the amount and the target, as in `12.50 USD, order o_1`.

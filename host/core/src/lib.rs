@@ -5,6 +5,7 @@ pub mod args;
 pub mod authority;
 pub mod boundary;
 pub mod catalog;
+pub mod destination;
 mod digest;
 pub mod excerpt;
 mod ids;

@@ -196,6 +196,10 @@ pub struct Declaration {
     /// list. The empty pointer stands for the whole result, and for errors too.
     #[serde(default)]
     pub untrusted: Vec<String>,
+    /// The arguments that say where a write goes, each by its name or as a JSON pointer. `*` says that
+    /// nobody has vouched for the write's audience.
+    #[serde(default)]
+    pub destinations: Vec<String>,
     #[serde(default)]
     pub examples: Vec<Example>,
     /// A bridge's own data about an imported capability. Purser passes it back with every call, and does not

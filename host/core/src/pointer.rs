@@ -10,6 +10,31 @@ pub(crate) fn is_valid(pattern: &str) -> bool {
     pattern.is_empty() || pattern.starts_with('/')
 }
 
+/// Returns the pattern for an argument, which a declaration gives by its name or as a pattern.
+pub(crate) fn to_argument(argument: &str) -> String {
+    if argument.starts_with('/') {
+        return argument.to_owned();
+    }
+    format!("/{}", argument.replace('~', "~0").replace('/', "~1"))
+}
+
+/// Returns the name of the top-level field that a pattern starts with.
+pub(crate) fn first_field(pattern: &str) -> String {
+    parts(pattern).next().unwrap_or_default().replace("~1", "/").replace("~0", "~")
+}
+
+/// Returns every part of `value` that the pattern matches.
+pub(crate) fn select<'a>(pattern: &str, value: &'a Value) -> Vec<&'a Value> {
+    parts(pattern).fold(vec![value], |values, part| {
+        let children = |value: &'a Value| match (part, value) {
+            ("*", Value::Array(items)) => Vec::from_iter(items),
+            ("*", Value::Object(fields)) => Vec::from_iter(fields.values()),
+            _ => Vec::from_iter(value.pointer(&format!("/{part}"))),
+        };
+        values.into_iter().flat_map(children).collect()
+    })
+}
+
 /// Returns true if the pattern and the pointer name the same value, or one names a part of the other's.
 pub(crate) fn overlaps(pattern: &str, pointer: &str) -> bool {
     parts(pattern).zip(parts(pointer)).all(|(wanted, given)| wanted == "*" || wanted == given)

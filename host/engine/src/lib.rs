@@ -18,9 +18,9 @@ mod stored;
 mod assess;
 mod budget;
 mod identity;
+pub mod maintenance;
 
 // Work that goes on without a caller.
-pub mod maintenance;
 mod outbox;
 pub mod replay;
 mod runs;

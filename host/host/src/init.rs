@@ -12,7 +12,10 @@ pub async fn create(home: &Home) -> Result<()> {
         fs::write(new.config_file(), include_str!("../templates/purser.toml"))?;
         fs::write(
             new.policies().join("default.cedar"),
-            include_str!("../templates/default.cedar"),
+            concat!(
+                include_str!("../templates/default.cedar"),
+                include_str!("../templates/destinations.cedar")
+            ),
         )?;
         new.open_store().await.map(drop)
     })

@@ -11,3 +11,4 @@ forbid (
   resource
 )
 unless { context.approval.count >= 1 };
+

@@ -96,6 +96,10 @@ fn message(Form { run_id, capability, request, .. }: &Form) -> String {
     let about = facts.summary().map(|about| format!(" ({about})")).unwrap_or_default();
     let mut lines = vec![format!("Run {capability}{about}?"), request.reason.clone()];
     lines.extend(facts.preview.iter().map(|detail| format!("{}: {}", detail.label, detail.value)));
+    let destinations = request.new_destinations.iter();
+    lines.extend(
+        destinations.map(|destination| format!("New destination: {}", destination.describe())),
+    );
     lines.extend([format!("Run: {run_id}"), String::new(), "The agent wrote:".into()]);
     let args = request.proposal.args.as_value().as_object().into_iter().flatten();
     lines.extend(args.map(|(name, value)| format!("  {name}: {value}")));

@@ -96,6 +96,7 @@ pub(crate) fn context_type(args: ArgType) -> ArgType {
         ("target?", record([("entity", Text(None)), ("id", Text(None))])),
         ("totals", record([("target", Integer), ("user", Integer)])),
         ("history", record([("declined", Flag), ("done_before", Flag), ("tainted", Flag)])),
+        ("destinations", record([("all_known", Flag)])),
         (
             "approval",
             record([
@@ -136,6 +137,7 @@ pub(crate) fn context(input: &PolicyInput, approval: ApprovalContext) -> Option<
             "done_before": history.done_before,
             "tainted": history.tainted,
         },
+        "destinations": { "all_known": history.destinations_known.unwrap_or(true) },
         "approval": approval,
     });
     let fields =

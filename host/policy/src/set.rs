@@ -205,7 +205,14 @@ impl Policy for RuleSet {
         };
         let asking = rules.iter().filter(|_| matches!(ruling, PolicyDecision::Ask { .. }));
         let rule_digests = asking.filter_map(|name| Some(self.named(name)?.digest)).collect();
-        Verdict { ruling, rules, rule_digests, policy: self.digest, history: input.history }
+        Verdict {
+            ruling,
+            rules,
+            rule_digests,
+            policy: self.digest,
+            history: input.history,
+            new_destinations: BTreeSet::new(),
+        }
     }
 }
 

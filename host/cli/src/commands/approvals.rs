@@ -1,11 +1,13 @@
 //! `purser approvals`: lists, shows, approves and declines the calls that the policy holds for a person.
 //! An approval request's facts are what the connector says the call would do: its amount, target and preview.
 
-use anyhow::{Context as _, Result};
+use std::collections::BTreeSet;
+
+use anyhow::{Context as _, Result, ensure};
 use clap::{Args, Subcommand};
 use purser_core::ApprovalId;
 use purser_core::boundary::Money;
-use purser_core::run::{ApprovalRequest, Change, Run, Status};
+use purser_core::run::{Answer, ApprovalRequest, Change, Run, Status};
 use purser_engine::{EarlierWrite, Recheck, Related};
 use serde_json::{Value, json};
 
@@ -20,7 +22,13 @@ pub(super) enum Approvals {
     /// Show everything that an approval request would allow
     Show { id: ApprovalId },
     /// Approve a request; its run then continues by itself
-    Approve(Decision),
+    Approve {
+        #[command(flatten)]
+        decision: Decision,
+        /// Also make the request's new destinations known, so that they need no approval again
+        #[arg(long)]
+        remember: bool,
+    },
     /// Decline a request
     Decline(Decision),
 }
@@ -45,7 +53,6 @@ struct Details {
 impl Approvals {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let session = OperatorSession::open(context).await?;
-        let approve = matches!(self, Self::Approve(_));
         match self {
             Self::List => {
                 let runs = session.operator.inbox(usize::MAX).await?.requests;
@@ -69,18 +76,42 @@ impl Approvals {
                     show(&run, request, &details)
                 }
             }
-            Self::Approve(Decision { id, note }) | Self::Decline(Decision { id, note }) => {
-                let run = session.operator.answer(&id, approve, note).await?;
-                eprintln!("{} {id}.", if approve { "Approved" } else { "Declined" });
-                let run = session.follow(&run).await?;
-                let superseded = run.request(&id).and_then(|request| run.replacement_of(request));
-                if let Some(replacement) = superseded.filter(|_| !context.json) {
-                    output::line(replacement.explanation())?;
-                    print_changes(&replacement.changes())?;
-                }
-                session.print_status(context, &run)
+            Self::Approve { decision, remember: true } => {
+                let run = session.operator.run_of(&decision.id).await?;
+                let request = run.request(&decision.id).context("there is no such request")?;
+                let remember = BTreeSet::from_iter(request.rememberable().cloned());
+                ensure!(
+                    !remember.is_empty(),
+                    "this request has no new destination that can be remembered; approve it without --remember"
+                );
+                decision.send(context, &session, Answer::Approve { remember }).await
             }
+            Self::Approve { decision, .. } => {
+                decision.send(context, &session, Answer::APPROVE).await
+            }
+            Self::Decline(decision) => decision.send(context, &session, Answer::Decline).await,
         }
+    }
+}
+
+impl Decision {
+    async fn send(
+        self,
+        context: &Context,
+        session: &OperatorSession,
+        answer: Answer,
+    ) -> Result<()> {
+        let Self { id, note } = self;
+        let verb = if answer == Answer::Decline { "Declined" } else { "Approved" };
+        let run = session.operator.answer(&id, answer, note).await?;
+        eprintln!("{verb} {id}.");
+        let run = session.follow(&run).await?;
+        let superseded = run.request(&id).and_then(|request| run.replacement_of(request));
+        if let Some(replacement) = superseded.filter(|_| !context.json) {
+            output::line(replacement.explanation())?;
+            print_changes(&replacement.changes())?;
+        }
+        session.print_status(context, &run)
     }
 }
 
@@ -110,6 +141,7 @@ fn entry(run: &Run, request: &ApprovalRequest) -> Value {
         "reason": request.reason,
         "rules": request.rules,
         "history": request.history,
+        "new_destinations": request.new_destinations,
         "approved_by": request.approvals.iter().map(|approval| &approval.by.principal.user).collect::<Vec<_>>(),
         "earlier": request.earlier.as_ref().map(|earlier| json!({"run_id": earlier.run, "user": earlier.user, "at": earlier.at})),
         "requested_at": request.requested_at,
@@ -255,6 +287,9 @@ fn show(run: &Run, request: &ApprovalRequest, details: &Details) -> Result<()> {
             "Take care",
             "the agent had read untrusted content, which may have misled it",
         )?;
+    }
+    for destination in &request.new_destinations {
+        output::field("New destination", destination.describe())?;
     }
     for approval in &request.approvals {
         let label = if is_superseded { "Unused approval" } else { "Approved by" };

@@ -8,6 +8,7 @@ mod backup;
 mod connector;
 mod database;
 mod demo;
+mod destination;
 mod directory;
 mod doctor;
 mod init;
@@ -92,6 +93,9 @@ enum Command {
     /// Check the policy for errors, and see what it would decide
     #[command(subcommand)]
     Policy(policy::Policy),
+    /// List the addresses and hosts that agents may send to after reading untrusted content
+    #[command(subcommand)]
+    Destination(destination::Destination),
     /// Issue and revoke bearer tokens
     #[command(subcommand)]
     Token(token::Token),
@@ -170,6 +174,7 @@ impl Command {
             | Self::Role(directory::Role::List)
             | Self::Tenant(directory::Tenant::List)
             | Self::Connector(Connector::List | Connector::Logs(_))
+            | Self::Destination(_)
             | Self::Token(_)
             | Self::Secret(_)
             | Self::Replay { .. } => SettingsUse::Reads,
@@ -207,6 +212,7 @@ impl Command {
             Command::Approvals(command) => command.run(context).await,
             Command::Runs(command) => command.run(context).await,
             Command::Policy(command) => command.run(context).await,
+            Command::Destination(command) => command.run(context).await,
             Command::Token(command) => command.run(context).await,
             Command::User(command) => command.run(context).await,
             Command::Role(command) => command.run(context),

@@ -59,7 +59,17 @@ fn summarise(context: &Context, host: &Host) -> Result<()> {
 }
 
 fn show(explanation: &Explanation) -> Result<()> {
-    let Explanation { decision, rules, reason, in_band, args, history, policy, note } = explanation;
+    let Explanation {
+        decision,
+        rules,
+        reason,
+        in_band,
+        args,
+        history,
+        new_destinations,
+        policy,
+        note,
+    } = explanation;
     let decision = match decision {
         Decision::Allow => "allow",
         Decision::Ask if *in_band => {
@@ -78,6 +88,9 @@ fn show(explanation: &Explanation) -> Result<()> {
     reason.iter().try_for_each(|reason| output::field("Reason", reason))?;
     output::field("Arguments", args)?;
     output::field("History", json!(history))?;
+    for destination in new_destinations {
+        output::field("New destination", destination.describe())?;
+    }
     output::field("Policy", format_args!("{policy:.12}"))?;
     note.iter().try_for_each(|note| output::field("Note", note))
 }

@@ -50,7 +50,7 @@ pub(super) enum Runs {
         /// The step is done, and the run continues; while writes are paused, this also settles a waiting step
         #[arg(long, required_unless_present = "did_not_happen", conflicts_with = "did_not_happen")]
         happened: bool,
-        /// The step failed; an identical write that is waiting for it is then sent
+        /// The step failed; an equal write that is waiting for it is then sent
         #[arg(long)]
         did_not_happen: bool,
         /// A note for the journal

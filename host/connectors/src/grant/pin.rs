@@ -27,6 +27,8 @@ pub struct Pin {
     pub untrusted: BTreeSet<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub looks_up: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub destinations: BTreeSet<String>,
 }
 
 impl Pin {
@@ -41,6 +43,7 @@ impl Pin {
             idempotent: declared.idempotent,
             untrusted: declared.untrusted.iter().cloned().collect(),
             looks_up: declared.looks_up.clone(),
+            destinations: declared.destinations.iter().cloned().collect(),
         }
     }
 
@@ -56,6 +59,7 @@ impl Pin {
             idempotent: self.idempotent,
             untrusted: listed(&self.untrusted),
             looks_up: self.looks_up.clone(),
+            destinations: listed(&self.destinations),
             ..declared.clone()
         }
     }

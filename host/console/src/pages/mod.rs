@@ -2,6 +2,7 @@
 
 mod changes;
 pub(crate) mod connectors;
+mod destinations;
 pub(crate) mod inbox;
 pub(crate) mod overview;
 pub(crate) mod request;

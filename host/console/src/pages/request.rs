@@ -11,11 +11,11 @@ use purser_core::ApprovalId;
 use purser_core::authority::Right;
 use purser_core::boundary::Money;
 use purser_core::catalog::connector_of;
-use purser_core::run::{ApprovalRequest, Channel, Event, RequestState, Run, Status, Step};
+use purser_core::run::{Answer, ApprovalRequest, Channel, Event, RequestState, Run, Status, Step};
 use purser_engine::{EarlierWrite, Recheck, Related};
 use purser_ports::clock;
 
-use super::changes;
+use super::{changes, destinations};
 use crate::action::describe_action;
 use crate::error::{MAX_NOTE, PageError};
 use crate::fields::Fields;
@@ -37,8 +37,12 @@ pub(crate) async fn answer(
     Extension(fields): Extension<Fields>,
 ) -> Result<Redirect, PageError> {
     let id = parse_id(&id)?;
-    let approve = fields.choice(&[("approve", true), ("decline", false)])?;
-    session.operator.answer(&id, approve, fields.note()?).await?;
+    let answer = if fields.choice(&[("approve", true), ("decline", false)])? {
+        Answer::Approve { remember: destinations::chosen(&fields) }
+    } else {
+        Answer::Decline
+    };
+    session.operator.answer(&id, answer, fields.note()?).await?;
     Ok(session.base.redirect(format_args!("/approvals/{id}")))
 }
 
@@ -108,6 +112,7 @@ pub(crate) async fn show(
                     p { (Text(&request.reason)) }
                     p.tags { @for rule in &request.rules { code { (Text(rule)) } } }
                 }
+                (destinations::card(request))
                 section.card {
                     h2 { "What " (connector_of(capability)) " says" }
                     @if !preview.is_empty() {
@@ -138,6 +143,7 @@ pub(crate) async fn show(
                         @else if approval.by.channel == Channel::InBand { "Confirmed in the requester’s own client." }
                         @else { "Approved by " strong { (approval.by.principal.user) } "." }
                         (note(approval.note.as_deref()))
+                        (destinations::chosen_in(approval))
                     }
                 }
                 @if let Some((by, text)) = decline { p { "Declined by " strong { (by.principal.user) } "." (note(text.as_deref())) } }
@@ -225,6 +231,7 @@ fn form(
                 (session.csrf())
                 label for="note" { "Note " span.muted { "(optional)" } }
                 textarea #note name="note" rows="3" maxlength=(MAX_NOTE) placeholder="If you decline, the agent is told this." {}
+                @if !has_approved { (destinations::checkboxes(request)) }
                 div.actions {
                     @if !has_approved { button #approve.primary name="do" value="approve" { "Approve" } }
                     button #decline.danger name="do" value="decline" { "Decline" }

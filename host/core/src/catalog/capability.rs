@@ -9,6 +9,7 @@ use crate::args::shape::Shape;
 use crate::args::{
     AmbiguousNulls, ArgType, Args, ArgsError, ArgsSchema, SchemaError, UnresolvedArgs, notation,
 };
+use crate::destination::UNKNOWN_AUDIENCE;
 use crate::manifest::{Declaration, Effect};
 use crate::scope::is_scope_word;
 use crate::{ConnectorName, Problem, pointer};
@@ -27,6 +28,8 @@ pub enum DeclarationError {
     UnknownArgument(String),
     #[error("the untrusted field {0:?} is not a JSON pointer; write it as \"/{0}\"")]
     BadUntrustedPointer(String),
+    #[error("a read has no destinations; if the call sends data somewhere, give it the risk write")]
+    DestinationOfRead,
     #[error("an example is wrong: {0}")]
     BadExample(ArgsError),
     #[error("the name is declared twice")]
@@ -85,6 +88,16 @@ impl Capability {
             effect_fields.chain(declared.ids.keys()).find(|field| !schema.has(field))
         {
             return Err(DeclarationError::UnknownArgument(field.clone()));
+        }
+        let is_unknown_destination = |argument: &&String| {
+            *argument != UNKNOWN_AUDIENCE
+                && !schema.has(&pointer::first_field(&pointer::to_argument(argument)))
+        };
+        if let Some(argument) = declared.destinations.iter().find(is_unknown_destination) {
+            return Err(DeclarationError::UnknownArgument(argument.clone()));
+        }
+        if !declared.destinations.is_empty() && !declared.risk.is_write() {
+            return Err(DeclarationError::DestinationOfRead);
         }
         if let Some(pattern) = declared.untrusted.iter().find(|pattern| !pointer::is_valid(pattern))
         {

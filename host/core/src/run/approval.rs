@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use crate::destination::Destination;
 use crate::{ApprovalId, Principal, RoleName, Timestamp};
 
 /// How an approver's decision arrived.
@@ -32,6 +33,24 @@ pub struct Approval {
     /// The approval is void if the step has not been sent by this time.
     pub valid_until: Timestamp,
     pub note: Option<String>,
+    /// The new destinations that the approver chose to make known.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub remember: BTreeSet<Destination>,
+}
+
+/// An approver's decision on an approval request.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Answer {
+    /// `remember` holds those of the request's new destinations that are to be known from then on.
+    Approve {
+        remember: BTreeSet<Destination>,
+    },
+    Decline,
+}
+
+impl Answer {
+    /// Approves, and remembers no destination.
+    pub const APPROVE: Self = Self::Approve { remember: BTreeSet::new() };
 }
 
 /// What a caller is told about an approval request that waits for a decision.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::approval::{Approval, Approver, Channel};
+use super::approval::{Answer, Approval, Approver, Channel};
 use super::event::Event;
 use super::input::CommandError;
 use super::request::{ApprovalRequest, RequestState};
@@ -26,12 +26,13 @@ impl ApprovalRequest {
         Ok(())
     }
 
-    fn approved(&self, by: Approver, note: Option<String>, now: Timestamp) -> Event {
-        Event::Approved(Approval {
+    fn approved(&self, by: Approver, note: Option<String>, now: Timestamp) -> Approval {
+        Approval {
             by,
             valid_until: now + self.expires_at.since(self.requested_at),
             note,
-        })
+            remember: BTreeSet::new(),
+        }
     }
 }
 
@@ -41,7 +42,7 @@ pub(super) fn answer(
     run: &Run,
     id: &ApprovalId,
     by: Approver,
-    approve: bool,
+    answer: Answer,
     note: Option<String>,
     now: Timestamp,
 ) -> Result<Vec<Event>, CommandError> {
@@ -51,16 +52,21 @@ pub(super) fn answer(
         return Err(CommandError::OwnRequest);
     }
     request.check_open(run, now)?;
-    if !approve {
+    let Answer::Approve { remember } = answer else {
         let why = note.as_ref().map(|note| format!(" Their note: {note:?}.")).unwrap_or_default();
         let message = format!("An approver declined this.{why} Do not resubmit; tell the user.");
         let ended = Event::ended(Status::Declined, Problem::new("declined", message));
         return Ok(vec![Event::Declined { by, note }, ended]);
-    }
+    };
     if request.approvals.iter().any(|approval| approval.by.principal == by.principal) {
         return Err(CommandError::AlreadyApproved);
     }
-    Ok(vec![request.approved(by, note, now)])
+    if let Some(other) =
+        remember.iter().find(|chosen| !request.rememberable().any(|new| new == *chosen))
+    {
+        return Err(CommandError::CannotRemember(other.to_string()));
+    }
+    Ok(vec![Event::Approved(Approval { remember, ..request.approved(by, note, now) })])
 }
 
 /// Returns the approval request, if a confirmation from the requester's own client would be enough to
@@ -111,7 +117,7 @@ pub(super) fn confirm(
         roles: BTreeSet::new(),
         channel: Channel::InBand,
     };
-    Ok(request.approved(by, None, now))
+    Ok(Event::Approved(request.approved(by, None, now)))
 }
 
 /// Whether the current step depends on an approval that has expired.

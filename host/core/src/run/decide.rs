@@ -15,8 +15,8 @@ pub fn decide(run: &Run, input: Input, now: Timestamp) -> Result<Entry, CommandE
         && matches!(step.phase, Phase::AwaitingAssessment | Phase::AssessmentDelayed(_));
     let dispatch = step.dispatch.as_ref().filter(|_| is_unfinished);
     let events = match input {
-        Input::ApproverDecided { id, by, approve, note } => {
-            approve::answer(run, &id, by, approve, note, now)?
+        Input::ApproverDecided { id, by, answer, note } => {
+            approve::answer(run, &id, by, answer, note, now)?
         }
         Input::FormOffered { id, nonce } => vec![approve::offer(run, &id, nonce, now)?],
         Input::FormConfirmed { id, nonce } => vec![approve::confirm(run, &id, nonce, now)?],

@@ -35,19 +35,28 @@ impl Event {
             Self::Reserved { .. } => "reserved its deduplication key".into(),
             Self::Unreserved => "released its deduplication key".into(),
             Self::Followed { leader, .. } => {
-                format!("waits for an identical write, which is {}", leader.status)
+                format!("waits for an equal write, which is {}", leader.status)
             }
             Self::Duplicated(earlier) if earlier.tool_error.is_some() => {
-                "an identical write has already ended in its tool's error".into()
+                "an equal write has already ended in its tool's error".into()
             }
-            Self::Duplicated { .. } => "an identical write has already happened".into(),
+            Self::Duplicated { .. } => "an equal write has already happened".into(),
             Self::ApprovalRequested { id, .. } => format!("waits for {id}"),
             Self::FormOffered { .. } => "the requester's client was asked to confirm".into(),
             Self::Approved(approval) if approval.by.channel == Channel::InBand => {
                 "confirmed through the requester's client".into()
             }
             Self::Approved(approval) => {
-                format!("approved by {}{}", approval.by.principal, note_suffix(&approval.note))
+                let remembering = match approval.remember.len() {
+                    0 => String::new(),
+                    1 => ", who chose to remember its destination".into(),
+                    count => format!(", who chose to remember {count} destinations"),
+                };
+                format!(
+                    "approved by {}{remembering}{}",
+                    approval.by.principal,
+                    note_suffix(&approval.note)
+                )
             }
             Self::ApprovalIncomplete => "needs a further approval".into(),
             Self::Declined { by, note } => {

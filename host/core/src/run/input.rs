@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::approval::Approver;
+use super::approval::{Answer, Approver};
 use super::dedup::{DedupOwner, DedupRecord, OriginalWrite};
 use super::event::{Baseline, Proposal};
 use super::request::RequestState;
@@ -41,7 +41,7 @@ pub enum Input {
     /// The connector has asked the upstream what became of the operation.
     Reconciled(Finding),
     /// An approver has approved or declined an approval request.
-    ApproverDecided { id: ApprovalId, by: Approver, approve: bool, note: Option<String> },
+    ApproverDecided { id: ApprovalId, by: Approver, answer: Answer, note: Option<String> },
     /// The requester's own client is about to be shown a confirmation form.
     FormOffered { id: ApprovalId, nonce: Digest },
     /// The requester's own client has answered that form with a yes.
@@ -166,6 +166,8 @@ pub enum CommandError {
     NotInBand,
     #[error("that confirmation form was not issued for this approval request")]
     UnknownForm,
+    #[error("{0:?} is not a new destination of this request that can be remembered")]
+    CannotRemember(String),
     #[error("the run has already ended as {0}")]
     AlreadyEnded(Status),
     #[error("the run has no step {0}")]
@@ -175,7 +177,7 @@ pub enum CommandError {
     #[error("this step ended with its tool's own error, and does not wait to be settled")]
     NeedsNoSettling,
     #[error(
-        "this step is waiting for the outcome of an identical write in {0}; settle that write instead"
+        "this step is waiting for the outcome of an equal write in {0}; settle that write instead"
     )]
     OnlyFollows(RunId),
 }

@@ -45,7 +45,7 @@ mod dry_run;
 mod pending_run;
 mod replay;
 
-pub use approval::{Approval, ApprovalNotice, Approver, Channel};
+pub use approval::{Answer, Approval, ApprovalNotice, Approver, Channel};
 pub use changes::{Change, ChangeKind, Replacement};
 pub use commit::{
     Commit, ExpectedTotal, Key, KeyWrite, Lease, ListedWrite, OutboxTopic, Share, StatsBucket,

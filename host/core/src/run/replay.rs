@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::admit::without_repeat_rule;
-use super::approval::Channel;
+use super::approval::{Answer, Channel};
 use super::decide::decide;
 use super::dedup::DedupRecord;
 use super::event::{Entry, Event};
@@ -97,8 +97,8 @@ fn input_of(run: &Run, entry: &Entry) -> Input {
     let step = entry.step;
     let current = run.current();
     let request = run.request_for(step);
-    let answer = |by, approve, note| match request {
-        Some(request) => Input::ApproverDecided { id: request.id.clone(), by, approve, note },
+    let answer = |by, answer, note| match request {
+        Some(request) => Input::ApproverDecided { id: request.id.clone(), by, answer, note },
         None => Input::Tick,
     };
     let Some(first) = entry.events.first().cloned() else { return Input::Tick };
@@ -129,8 +129,10 @@ fn input_of(run: &Run, entry: &Entry) -> Input {
                 })
             })
             .unwrap_or(Input::Tick),
-        Event::Approved(approval) => answer(approval.by, true, approval.note),
-        Event::Declined { by, note } => answer(by, false, note),
+        Event::Approved(approval) => {
+            answer(approval.by, Answer::Approve { remember: approval.remember }, approval.note)
+        }
+        Event::Declined { by, note } => answer(by, Answer::Decline, note),
         Event::Held => Input::SendChecked(SendCheck::Paused),
         Event::Sent { .. } => Input::SendChecked(SendCheck::Allowed),
         Event::Barred { error } => Input::SendChecked(SendCheck::Denied(error)),

@@ -1,5 +1,7 @@
 //! The state of an approval request, which is rebuilt from the events of its run.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use super::approval::{Approval, ApprovalNotice};
@@ -7,6 +9,7 @@ use super::dedup::Completion;
 use super::event::Proposal;
 use super::verdict::{History, Verdict};
 use crate::boundary::Output;
+use crate::destination::Destination;
 use crate::{ApprovalId, Digest, Problem, Timestamp};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -51,6 +54,8 @@ pub struct ApprovalRequest {
     pub(super) rule_digests: Vec<Digest>,
     /// The earlier activity that policy was given when it asked for approval.
     pub history: History,
+    /// The write's destinations that were not known then.
+    pub new_destinations: BTreeSet<Destination>,
     /// Why approval is needed, in words for the approver.
     pub reason: String,
     pub requested_at: Timestamp,
@@ -69,6 +74,11 @@ pub struct ApprovalRequest {
 }
 
 impl ApprovalRequest {
+    /// The new destinations that an approver can choose to make known.
+    pub fn rememberable(&self) -> impl Iterator<Item = &Destination> {
+        self.new_destinations.iter().filter(|destination| destination.can_be_remembered())
+    }
+
     /// Whether the request showed its approvers every rule that asks in `verdict`, with the same
     /// text.
     pub fn covers(&self, verdict: &Verdict) -> bool {

@@ -256,6 +256,7 @@ impl Run {
                     rules: verdict.rules,
                     rule_digests: verdict.rule_digests,
                     history: verdict.history,
+                    new_destinations: verdict.new_destinations,
                     reason: reason.clone(),
                     requested_at: entry.at,
                     expires_at: *expires_at,

@@ -1,7 +1,10 @@
 //! Policy's decision on a step. It is part of an event in the event log, and so a stored format.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
+use crate::destination::Destination;
 use crate::{Digest, Problem, is_default};
 
 /// Policy's decision on a proposal, with the rules and the inputs behind it.
@@ -17,6 +20,9 @@ pub struct Verdict {
     pub policy: Digest,
     #[serde(default, skip_serializing_if = "is_default")]
     pub history: History,
+    /// The write's destinations that were not known.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub new_destinations: BTreeSet<Destination>,
 }
 
 /// The facts about earlier activity that policy was given.
@@ -33,6 +39,10 @@ pub struct History {
     pub done_before: bool,
     /// True if untrusted content may have shaped the step.
     pub tainted: bool,
+    /// Whether every destination of a write was known. It is absent for a read, and in records of
+    /// version 0.1.0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub destinations_known: Option<bool>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

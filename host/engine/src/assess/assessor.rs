@@ -1,17 +1,20 @@
 //! Assesses a step: resolves its arguments, has its connector prepare it (say what the write would do,
 //! without doing it), reads the history of similar writes, and evaluates policy on the resulting proposal.
 
+use std::collections::BTreeSet;
+
 use purser_core::Problem;
 use purser_core::authority::Authority;
 use purser_core::boundary::{Delay, Facts, Money, Refusal};
 use purser_core::catalog::Catalog;
 use purser_core::run::{
     Assessment, Counter, DedupRecord, History, PendingRun, PolicyDecision, PreparedWrite, Proposal,
-    Run, TaintRecord,
+    Run, TaintRecord, Verdict,
 };
 use purser_ports::{Call, NoopSpan, RunSpan, Work};
 use tokio::time::Instant;
 
+use super::destinations;
 use super::duplicates::{Duplicates, EarlierWrites};
 use super::halt::Halt;
 use super::prepare_cache::PrepareCache;
@@ -83,8 +86,15 @@ impl<'a> Assessor<'a> {
             history.target_total = history.target_total.saturating_sub(amount).max(0);
             history.done_before = false;
         }
+        let mut new_destinations = BTreeSet::new();
+        if is_write {
+            new_destinations =
+                destinations::new_destinations(&*context.store, catalog, run, &proposal).await?;
+            history.destinations_known = Some(new_destinations.is_empty());
+        }
         let began = Instant::now();
-        let verdict = rules.evaluate(caller, run, &proposal, history);
+        let verdict =
+            Verdict { new_destinations, ..rules.evaluate(caller, run, &proposal, history) };
         run_span.record_work(run, Work::Policy(&verdict), began.elapsed());
 
         let needs_approval = match verdict.ruling {

@@ -1,6 +1,9 @@
 //! `policy explain`: reports what would be decided about one call, and by which rules. Nothing is stored or
 //! sent.
 
+use std::collections::BTreeSet;
+
+use purser_core::destination::Destination;
 use purser_core::plan::{Plan, PlannedStep};
 use purser_core::run::{
     Event, History, Input, POSSIBLE_DUPLICATE, PendingRun, PolicyDecision, Start, Status,
@@ -25,6 +28,8 @@ pub struct Explanation {
     pub in_band: bool,
     pub args: Value,
     pub history: History,
+    /// The write's destinations that are not known.
+    pub new_destinations: BTreeSet<Destination>,
     pub policy: Digest,
     /// What would keep the call from being sent, whatever policy says.
     pub note: Option<String>,
@@ -62,6 +67,7 @@ pub(crate) async fn explain(
         in_band: false,
         args: args.clone(),
         history: History::default(),
+        new_destinations: BTreeSet::new(),
         policy: policy.digest(),
         note: None,
     };
@@ -100,6 +106,7 @@ pub(crate) async fn explain(
         in_band,
         args,
         history: verdict.history,
+        new_destinations: verdict.new_destinations,
         policy: verdict.policy,
         note: pending_run.unstored().iter().flat_map(|entry| &entry.events).find_map(obstacle),
     })
@@ -109,20 +116,20 @@ pub(crate) async fn explain(
 fn obstacle(event: &Event) -> Option<String> {
     Some(match event {
         Event::Ended { status: Status::Duplicate, .. } => {
-            "An identical write has happened, so this would be a duplicate.".into()
+            "An equal write has happened, so this would be a duplicate.".into()
         }
         Event::Ended { status: Status::Uncertain, .. } => {
-            "An identical write has ended in its tool's error, so this would not be sent.".into()
+            "An equal write has ended in its tool's error, so this would not be sent.".into()
         }
         Event::Ended { error: Some(error), .. } if error.code == POSSIBLE_DUPLICATE => {
             error.message.clone()
         }
         Event::Followed { .. } => {
-            "An identical write has no outcome yet, so this would wait for it.".into()
+            "An equal write has no outcome yet, so this would wait for it.".into()
         }
         Event::Held => "Writes are paused.".into(),
         Event::Ended { status: Status::Declined, .. } => {
-            "An identical write was declined, so this would be too.".into()
+            "An equal write was declined, so this would be too.".into()
         }
         Event::Ended { status: Status::Failed, error: Some(error) } => {
             format!("The connector would refuse this call: {error}")

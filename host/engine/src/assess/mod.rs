@@ -1,6 +1,7 @@
 //! Assesses a step: collects everything that `purser-core` needs to decide whether the step may go ahead.
 
 mod assessor;
+mod destinations;
 mod duplicates;
 mod explain;
 mod halt;
@@ -9,6 +10,7 @@ mod prepare_cache;
 mod trial;
 
 pub(crate) use assessor::Assessor;
+pub(crate) use destinations::{new_destinations, remember_destinations};
 pub(crate) use duplicates::Duplicates;
 pub(crate) use explain::explain;
 pub use explain::{Citation, Explanation};

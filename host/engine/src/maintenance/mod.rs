@@ -1,14 +1,17 @@
-//! Operations on the store as a whole: the kill switch, verifying, pruning, erasing and garbage collection.
+//! Operations on the store as a whole: the kill switch, known destinations, verifying, pruning, erasing and
+//! garbage collection.
 //!
 //! The public functions need only a store, so a command can call them without starting an engine.
 
 mod background;
+mod destinations;
 mod garbage;
 mod journal;
 mod kill_switch;
 mod retention;
 
 pub(crate) use background::Background;
+pub use destinations::{change_destinations, known_destinations};
 pub use garbage::pinned_components;
 pub use journal::{erase, prune, verify};
 pub(crate) use kill_switch::change_switch;

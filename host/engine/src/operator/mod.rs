@@ -12,8 +12,8 @@ use std::sync::Arc;
 use purser_core::authority::{Authority, Right};
 use purser_core::boundary::Money;
 use purser_core::run::{
-    ApprovalRequest, Approver, Channel, CommandError, Counter, Entry, Input, PendingRun, Report,
-    Run, Status, Step, Summary,
+    Answer, ApprovalRequest, Approver, Channel, CommandError, Counter, Entry, Input, PendingRun,
+    Report, Run, Status, Step, Summary,
 };
 use purser_core::{ApprovalId, RunId, Timestamp};
 use purser_ports::{RunFilter, RunQuery, StoreError, TokenChange};
@@ -246,7 +246,7 @@ impl Operator {
     pub async fn answer(
         &self,
         id: &ApprovalId,
-        approve: bool,
+        answer: Answer,
         note: Option<String>,
     ) -> Result<Run, Error> {
         self.require(Right::Approve, "approve")?;
@@ -258,7 +258,7 @@ impl Operator {
         let run = self.run_of(id).await?;
         identity::require_another_person(&*self.context.store, &self.authority, &run, id).await?;
         self.context
-            .intervene(&run.id, Input::ApproverDecided { id: id.clone(), by, approve, note })
+            .intervene(&run.id, Input::ApproverDecided { id: id.clone(), by, answer, note })
             .await
     }
 

@@ -13,7 +13,7 @@ use purser_core::run::{
 use tokio::time::timeout;
 
 use super::{Operator, is_waiting};
-use crate::assess::{Assessor, Halt};
+use crate::assess::{Assessor, Halt, new_destinations};
 use crate::context::Context;
 use crate::error::Error;
 use crate::identity::Authenticator;
@@ -98,7 +98,11 @@ async fn recheck(
         Err(Halt::Queued(_)) => return Ok(Recheck::failed("The connector gave no answer.")),
         Err(Halt::Engine(error)) => return Err(error),
     };
-    let history = current_history(context, run, request, &proposal).await?;
+    let mut history = current_history(context, run, request, &proposal).await?;
+    if proposal.risk.is_write() {
+        let new = new_destinations(&*context.store, &catalog, run, &proposal).await?;
+        history.destinations_known = Some(new.is_empty());
+    }
     let verdict = rules.evaluate(&caller, run, &proposal, history);
     let changes = request.changes_in(&proposal, &verdict);
     let refusal = match verdict.ruling {

@@ -11,7 +11,7 @@ use purser_core::{Timestamp, result};
 use purser_ports::{Attempt, Call, Permit, RunSpan, Work};
 use tokio::time::Instant;
 
-use crate::assess::{Assessor, Halt, PrepareCache, WriteOrder};
+use crate::assess::{Assessor, Halt, PrepareCache, WriteOrder, remember_destinations};
 use crate::budget::StepBudgets;
 use crate::context::Context;
 use crate::error::Error;
@@ -126,7 +126,11 @@ impl Effects<'_> {
         if is_read {
             assessor.assess(pending_run, read_set).await
         } else {
-            Box::pin(WriteOrder(&*context.store).assess(assessor, pending_run, read_set)).await
+            let assessment =
+                Box::pin(WriteOrder(&*context.store).assess(assessor, pending_run, read_set))
+                    .await?;
+            Box::pin(remember_destinations(context, run, &assessment)).await?;
+            Ok(assessment)
         }
     }
 
