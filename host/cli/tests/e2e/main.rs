@@ -21,6 +21,7 @@ mod crate_graph;
 mod credentials;
 mod demo_connectors;
 mod demo_home;
+mod destinations;
 mod discovery;
 mod dispatch;
 mod doctor;

@@ -2,7 +2,7 @@
 
 mod access;
 mod approvals;
-mod browser;
+pub(crate) mod browser;
 mod current_facts;
 mod listings;
 mod pages;
