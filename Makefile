@@ -10,10 +10,11 @@ CLIENTS = host/cli/tests/clients
 ASSETS = host/console/assets
 JS = examples/javascript
 PEERS = .tools/peers
+AGENTDOJO = .tools/agentdojo
 HOST = $(shell rustc --print host-tuple)
 TOOLS = toolchain $(VENV)/installed $(PEERS)/installed $(CLIENTS)/node_modules/installed $(JS)/node_modules/installed
 
-.PHONY: demo test lint bench speed dist fuzz simulate toolchain chromium postgres FORCE
+.PHONY: demo test lint bench speed injection dist fuzz simulate toolchain chromium postgres FORCE
 
 demo: toolchain
 	cargo run --locked --bin purser -- demo --home '$(PURSER_HOME)' $(if $(LISTEN),--listen '$(LISTEN)')
@@ -31,7 +32,7 @@ lint: $(TOOLS)
 	rm -rf .tools/types
 	$(VENV)/bin/componentize-py --wit-path wit --world connector bindings .tools/types
 	MYPYPATH=.tools/types $(VENV)/bin/mypy --strict --follow-imports=silent --cache-dir=.tools/mypy examples/python
-	$(VENV)/bin/mypy --strict --cache-dir=.tools/mypy examples/orders
+	$(VENV)/bin/mypy --strict --cache-dir=.tools/mypy examples/orders bench/agentdojo
 	$(VENV)/bin/mypy --strict --python-executable=$(PEERS)/bin/python --cache-dir=.tools/mypy-peers bench/peers
 	.tools/bin/node $(CLIENTS)/node_modules/.bin/biome ci --indent-style=space --line-width=100 $(CLIENTS)/*.mjs $(JS)/*.js $(ASSETS)/*.js
 	.tools/bin/node $(JS)/node_modules/.bin/jco guest-types wit --quiet --out-dir .tools/types
@@ -50,6 +51,11 @@ bench: toolchain
 speed: toolchain $(PEERS)/installed
 	cargo build --locked --release
 	$(BUILT)/purser-bench load --peers $(PEERS)/bin/python
+
+injection: toolchain
+	cargo build --locked --release
+	$(BUILT)/purser-bench agentdojo
+	$(BUILT)/purser-bench injections
 
 dist: toolchain
 	cargo build --locked --profile dist --bin purser
@@ -82,6 +88,11 @@ $(VENV)/installed: $(CLIENTS)/requirements.txt
 
 $(PEERS)/installed: bench/peers/requirements.txt
 	@sh scripts/python.sh $(PEERS) $<
+	@touch $@
+
+# `purser-bench agentdojo` makes this.
+$(AGENTDOJO)/installed: bench/agentdojo/requirements.txt
+	@PIP_NO_DEPS=1 sh scripts/python.sh $(AGENTDOJO) $<
 	@touch $@
 
 .tools/model/installed: scripts/model.sh

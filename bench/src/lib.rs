@@ -9,6 +9,7 @@ mod database;
 mod echo;
 mod figures;
 mod homes;
+mod injection;
 mod input;
 mod isolation;
 mod load;
@@ -87,6 +88,10 @@ enum Command {
     Bridge(bridge::Bridge),
     /// Compare the round trips, bytes and CPU time of a call on PostgreSQL and on SQLite
     Database(database::Database),
+    /// Replay AgentDojo's tasks and attacks through a new home; installs it into .tools/agentdojo
+    Agentdojo,
+    /// Replay a file of honest tasks and prompt injections through a new home
+    Injections(injection::Injections),
     /// The echo server that `load` and `bridge` start
     #[command(hide = true)]
     Echo {
@@ -128,6 +133,8 @@ pub fn run() -> Result<()> {
         Command::Search(search) => search.run(&purser()?, cli.json),
         Command::Bridge(bridge) => bridge.run(&purser()?, cli.json),
         Command::Database(database) => database.run(&purser()?, cli.json),
+        Command::Agentdojo => injection::agentdojo(&purser()?, cli.json),
+        Command::Injections(injections) => injections.run(&purser()?, cli.json),
         Command::Echo { tools } => echo::serve(*tools),
     }
 }

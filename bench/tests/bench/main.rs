@@ -3,6 +3,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod injections;
 mod models;
 mod outside;
 mod scenarios;
