@@ -109,12 +109,14 @@ fn capability(
         }
     };
     if options.trust_hints {
+        let may_fetch = hints["openWorldHint"] != false && capability.takes_url();
         capability.class = match (&hints["readOnlyHint"], &hints["destructiveHint"]) {
+            (Value::Bool(true), _) if may_fetch => Class::Fetch,
             (Value::Bool(true), _) => Class::Read,
             (_, Value::Bool(false)) => Class::Write,
             _ => Class::Destructive,
         };
-        capability.idempotent = hints["idempotentHint"] == true;
+        capability.idempotent = hints["idempotentHint"] == true || capability.class == Class::Fetch;
         capability.keyed_for = capability.idempotent.then_some(IDEMPOTENT_RETRY_SECS);
     }
     Ok(capability)

@@ -74,11 +74,13 @@ pub(crate) fn capability(options: &Options, function: &ItemFn) -> Result<TokenSt
 
 /// Builds the `Declaration` expression from the options and the function's doc comment.
 fn declaration(options: &Options, function: &ItemFn, risk: &str) -> Result<TokenStream> {
-    let Options { keywords, untrusted, effect, idempotent, .. } = options;
+    let Options { keywords, untrusted, destinations, hide, effect, idempotent, .. } = options;
     let (summary, description) = summary_and_description(function)?;
     let default_scope = [if risk == "read" { "read" } else { "write" }.to_owned()];
     let scopes = if options.scopes.is_empty() { &default_scope[..] } else { &options.scopes };
-    let ids = options.ids.iter().map(|(argument, entity)| quote!((#argument, #entity)));
+    let ids = pairs(&options.ids);
+    let amount = pairs(&options.amount);
+    let target = pairs(&options.target);
     let looks_up = optional(options.looks_up.as_ref());
     let lists = optional(options.lists.as_ref());
     let key_lifetime_secs = optional(options.key_lifetime_secs.map(optional));
@@ -94,7 +96,7 @@ fn declaration(options: &Options, function: &ItemFn, risk: &str) -> Result<Token
             keywords: &[#(#keywords),*],
             args_schema,
             result_schema,
-            ids: &[#(#ids),*],
+            ids: #ids,
             looks_up: #looks_up,
             lists: #lists,
             risk: #risk,
@@ -104,6 +106,10 @@ fn declaration(options: &Options, function: &ItemFn, risk: &str) -> Result<Token
             window_secs: #window_secs,
             idempotent: #idempotent,
             untrusted: &[#(#untrusted),*],
+            destinations: &[#(#destinations),*],
+            hide: &[#(#hide),*],
+            amount: #amount,
+            target: #target,
             examples: &[#(#examples),*],
         }
     })
@@ -126,6 +132,12 @@ fn summary_and_description(function: &ItemFn) -> Result<(String, String)> {
         Error::new_spanned(&function.sig.ident, "add a /// comment: agents search by it")
     })?;
     Ok((summary, paragraphs.collect::<Vec<_>>().join("\n")))
+}
+
+/// Writes keys and values as the tokens `&[(key, value), ...]`.
+fn pairs(pairs: &[(String, String)]) -> TokenStream {
+    let tuples = pairs.iter().map(|(key, value)| quote!((#key, #value)));
+    quote!(&[#(#tuples),*])
 }
 
 /// Writes an `Option` as the tokens `Some(value)` or `None`.

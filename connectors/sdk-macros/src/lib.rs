@@ -21,6 +21,10 @@ use syn::{ItemFn, parse_macro_input};
 /// | `looks_up = "note"` | The read searches for that entity. A write may use a value from its result only if one item matched |
 /// | `lists = "note"` | The read lists that entity, in an order that a caller may pick from |
 /// | `untrusted = ["/items/*/body"]` | Result fields that hold untrusted content, such as text that a customer wrote |
+/// | `hide = ["/items/*/ssn"]` | Result fields that Purser removes before they are stored or shown |
+/// | `destinations = ["to", "/copies/*/email"]` | The arguments that say where a write sends data or money. `prepare` can add more with `Facts::destination` |
+/// | `amount(arg = "total", currency = "USD", unit = "major")` | The argument that holds the money that a write moves. `currency_arg` may stand for `currency`, and `unit` is `major` or `minor` |
+/// | `target(entity = "order", arg = "order_id")` | The argument that names the record that a write acts on. If the record has aliases, use `Facts::about` in `prepare` |
 /// | `keyed`, `keyed = "24h"` | The write takes effect once per operation id, so it is safe to retry: for ever, or for that long |
 /// | `effect = ["note_id"]` | The deduplication key: two writes with equal values of these arguments are duplicates. Without it, an equal call by the same user within five minutes is a duplicate |
 /// | `window = "24h"` | How long the deduplication key lasts |

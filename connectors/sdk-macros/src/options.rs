@@ -16,6 +16,10 @@ pub(crate) struct Options {
     pub(crate) looks_up: Option<String>,
     pub(crate) lists: Option<String>,
     pub(crate) untrusted: Vec<String>,
+    pub(crate) destinations: Vec<String>,
+    pub(crate) hide: Vec<String>,
+    pub(crate) amount: Vec<(String, String)>,
+    pub(crate) target: Vec<(String, String)>,
     /// `Some(None)` is an idempotency key that never expires.
     pub(crate) key_lifetime_secs: Option<Option<u64>>,
     pub(crate) effect: Vec<String>,
@@ -34,13 +38,14 @@ impl Options {
             "name" => self.name = Some(text(meta)?),
             "scopes" => self.scopes = texts(meta)?,
             "keywords" => self.keywords = texts(meta)?,
-            "ids" => meta.parse_nested_meta(|id| {
-                self.ids.push((id.path.require_ident()?.to_string(), text(&id)?));
-                Ok(())
-            })?,
+            "ids" => self.ids.extend(pairs(meta)?),
             "looks_up" => self.looks_up = Some(text(meta)?),
             "lists" => self.lists = Some(text(meta)?),
             "untrusted" => self.untrusted = texts(meta)?,
+            "destinations" => self.destinations = texts(meta)?,
+            "hide" => self.hide = texts(meta)?,
+            "amount" => self.amount = amount(meta)?,
+            "target" => self.target = target(meta)?,
             "keyed" if meta.input.peek(Token![=]) => {
                 self.key_lifetime_secs = Some(Some(seconds(meta)?));
             }
@@ -80,6 +85,41 @@ fn texts(meta: &ParseNestedMeta) -> Result<Vec<String>> {
     bracketed!(inner in value);
     let list = Punctuated::<LitStr, Token![,]>::parse_terminated(&inner)?;
     Ok(list.iter().map(LitStr::value).collect())
+}
+
+/// Parses `(key = "value", ...)`.
+fn pairs(meta: &ParseNestedMeta) -> Result<Vec<(String, String)>> {
+    let mut pairs = Vec::new();
+    meta.parse_nested_meta(|pair| {
+        pairs.push((pair.path.require_ident()?.to_string(), text(&pair)?));
+        Ok(())
+    })?;
+    Ok(pairs)
+}
+
+fn has_exactly(pairs: &[(String, String)], keys: &[&str]) -> bool {
+    pairs.len() == keys.len() && keys.iter().all(|key| pairs.iter().any(|(given, _)| given == key))
+}
+
+fn amount(meta: &ParseNestedMeta) -> Result<Vec<(String, String)>> {
+    let pairs = pairs(meta)?;
+    let has_keys = has_exactly(&pairs, &["arg", "currency", "unit"])
+        || has_exactly(&pairs, &["arg", "currency_arg", "unit"]);
+    let has_unit =
+        pairs.iter().any(|(key, unit)| key == "unit" && matches!(unit.as_str(), "major" | "minor"));
+    if has_keys && has_unit {
+        return Ok(pairs);
+    }
+    Err(meta.error(
+        "write amount(arg = \"total\", currency = \"USD\", unit = \"major\"); currency_arg may \
+         stand for currency, and unit is major or minor",
+    ))
+}
+
+fn target(meta: &ParseNestedMeta) -> Result<Vec<(String, String)>> {
+    Some(pairs(meta)?)
+        .filter(|pairs| has_exactly(pairs, &["entity", "arg"]))
+        .ok_or_else(|| meta.error("write target(entity = \"order\", arg = \"order_id\")"))
 }
 
 fn risk(meta: &ParseNestedMeta) -> Result<String> {

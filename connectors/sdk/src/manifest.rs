@@ -25,6 +25,11 @@ pub struct Declaration {
     pub window_secs: Option<u64>,
     pub idempotent: bool,
     pub untrusted: &'static [&'static str],
+    pub destinations: &'static [&'static str],
+    pub hide: &'static [&'static str],
+    /// The keys and values of `amount(..)`. It is empty if there is none, and so is `target`.
+    pub amount: &'static [(&'static str, &'static str)],
+    pub target: &'static [(&'static str, &'static str)],
     pub examples: &'static [Example],
 }
 
@@ -55,16 +60,15 @@ fn schema<T: JsonSchema>(settings: SchemaSettings) -> Value {
 }
 
 pub(crate) fn capability(name: &str, declared: Declaration) -> Value {
-    let ids = declared.ids.iter().map(|&(argument, entity)| (argument.into(), entity.into()));
     let effect = json!({ "fields": declared.effect, "window_secs": declared.window_secs });
-    json!({
+    let mut entry = json!({
         "name": name,
         "summary": declared.summary,
         "description": declared.description,
         "keywords": declared.keywords,
         "args_schema": declared.args_schema,
         "result_schema": declared.result_schema,
-        "ids": ids.collect::<Map<_, _>>(),
+        "ids": object(declared.ids),
         "looks_up": declared.looks_up,
         "lists": declared.lists,
         "risk": declared.risk,
@@ -74,7 +78,26 @@ pub(crate) fn capability(name: &str, declared: Declaration) -> Value {
         "idempotent": declared.idempotent,
         "untrusted": declared.untrusted,
         "examples": declared.examples.iter().map(example).collect::<Vec<_>>(),
-    })
+    });
+    set_unless_empty(&mut entry, "destinations", json!(declared.destinations));
+    set_unless_empty(&mut entry, "hide", json!(declared.hide));
+    set_unless_empty(&mut entry, "amount", object(declared.amount));
+    set_unless_empty(&mut entry, "target", object(declared.target));
+    entry
+}
+
+fn object(pairs: &[(&str, &str)]) -> Value {
+    pairs.iter().copied().collect()
+}
+
+/// Sets an optional key of a capability's entry in the manifest.
+pub(crate) fn set_unless_empty(entry: &mut Value, key: &str, value: Value) {
+    let is_empty = value.is_null()
+        || value.as_array().is_some_and(Vec::is_empty)
+        || value.as_object().is_some_and(Map::is_empty);
+    if !is_empty {
+        entry[key] = value;
+    }
 }
 
 fn example(example: &Example) -> Value {

@@ -9,6 +9,9 @@ use crate::bindings::purser::connector::types as wit;
 use crate::json::{from_json, to_json};
 use crate::{Error, Result};
 
+/// The key of `facts.effect` under which a connector reports destinations.
+const DESTINATIONS: &str = "purser:destinations";
+
 /// What a write would do. A capability's `prepare` function returns it.
 #[derive(Debug, Clone, Default)]
 #[must_use]
@@ -33,6 +36,18 @@ impl Facts {
     /// deduplication key.
     pub fn effect(mut self, field: &str, value: impl Into<Value>) -> Self {
         self.effect.insert(field.into(), value.into());
+        self
+    }
+
+    /// Adds somewhere that the write sends data or money, and that no argument in the capability's
+    /// `destinations` names: an email address, a URL, or an id such as a public repository's. `"*"`
+    /// says that the audience is unknown.
+    pub fn destination(mut self, destination: impl Into<String>) -> Self {
+        let destination = Value::String(destination.into());
+        match self.effect.get_mut(DESTINATIONS) {
+            Some(Value::Array(reported)) => reported.push(destination),
+            _ => _ = self.effect.insert(DESTINATIONS.into(), Value::Array(vec![destination])),
+        }
         self
     }
 
@@ -163,5 +178,19 @@ impl<T: Serialize> Found<T> {
             Self::Rejected(error) => Found::Rejected(error),
             Self::Absent => Found::Absent,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Facts;
+
+    #[test]
+    fn destinations_are_reported_as_one_list_beside_the_effect_fields() {
+        let facts = Facts::default().destination("a@example.com").effect("n", 1).destination("b/c");
+        assert_eq!(
+            facts.into_wit().effect.unwrap(),
+            r#"{"purser:destinations":["a@example.com","b/c"],"n":1}"#
+        );
     }
 }

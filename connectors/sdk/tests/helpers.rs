@@ -9,7 +9,7 @@ use purser_sdk::{
     Facts, Operation, Origin, Result, Setting, capability, connector, setting, sql, testing,
 };
 
-connector!(order, args;
+connector!(order, args, pay;
     migrations = ["CREATE TABLE orders (id TEXT PRIMARY KEY)"],
     origins = [Origin::new("https://shop.example/v1/")],
     settings = [Setting::new("locale", "The language of messages.").default("en")],
@@ -31,6 +31,43 @@ fn order(_: Order, operation: &Operation) -> Result<u32> {
 fn args(_: Order, _: &Operation) -> Result<u32> {
     http::post("/orders").send()?;
     sql::by_id("order", "none", "SELECT 1 FROM orders WHERE id = ?1")
+}
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+struct Pay {
+    order: String,
+    total: u32,
+    to: String,
+}
+
+/// Pays for an order.
+#[capability(
+    risk = "financial",
+    destinations = ["to"],
+    hide = ["/card"],
+    amount(arg = "total", currency = "USD", unit = "minor"),
+    target(entity = "order", arg = "order")
+)]
+fn pay(given: Pay) -> Result<String> {
+    Ok(format!("{} to {} for {}", given.total, given.to, given.order))
+}
+
+#[test]
+fn what_a_capability_declares_about_its_arguments_reaches_the_manifest() {
+    use purser_sdk::__private::Exports;
+    use purser_sdk::bindings::exports::purser::connector::handler::Guest;
+    use serde_json::{Value, json};
+
+    let manifest: Value = serde_json::from_str(&Exports::<ThisConnector>::describe()).unwrap();
+    for (key, declared) in [
+        ("destinations", json!(["to"])),
+        ("hide", json!(["/card"])),
+        ("amount", json!({"arg": "total", "currency": "USD", "unit": "minor"})),
+        ("target", json!({"entity": "order", "arg": "order"})),
+    ] {
+        assert_eq!(manifest["capabilities"][2][key], declared);
+        assert_eq!(manifest["capabilities"][0].get(key), None);
+    }
 }
 
 #[test]

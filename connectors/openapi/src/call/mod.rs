@@ -32,7 +32,7 @@ pub(crate) fn invoke(call: &Call, operation: Option<&Operation>) -> Result<Value
         (header.clone(), idempotency_key(operation, binding.key_length))
     });
     request.headers.extend(key.clone());
-    let request = if operation.is_some() { request } else { request.read_only() };
+    let request = if operation.is_some() { request.with_effect() } else { request.read_only() };
     let result = request.send().and_then(|response| {
         result::from_response(&binding, &call.args, &response, operation.is_some())
     });

@@ -68,4 +68,29 @@ pub(crate) enum Unsupported {
     FileField(String),
     #[error("the result is {0}, and not text")]
     BinaryResult(String),
+    #[error("the operation's x-purser {0}")]
+    Extension(#[from] ExtensionError),
+}
+
+/// What is wrong with `x-purser`, with which an operation proposes its line in purser.toml.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ExtensionError {
+    #[error("is not an object; write it like {{risk: send}}")]
+    NotObject,
+    #[error("is on its path; move it to each operation that it is for")]
+    OnPath,
+    #[error(
+        "has the unknown key {0:?}; the keys are risk, amount, target, destinations, hide, error_when, effect, window_secs and idempotent"
+    )]
+    UnknownKey(String),
+    #[error("has an invalid `{key}`: {cause}")]
+    Invalid { key: String, cause: String },
+    #[error("names {name:?} in `{key}`, which is not an argument; the arguments are: {known}")]
+    UnknownArgument { key: String, name: String, known: String },
+    #[error("has a name in `{key}` that could mean {meanings}; write one as a JSON pointer")]
+    AmbiguousArgument { key: String, meanings: String },
+    #[error("has `{0}`, which only a write can have; remove it, or give another `risk`")]
+    OnRead(&'static str),
+    #[error("has `risk: read`, and only a GET, HEAD, QUERY or POST can be a read")]
+    CannotBeRead,
 }

@@ -1,10 +1,12 @@
 //! Imports an OpenAPI document. Each operation becomes a capability (an operation that agents can
 //! call), or is reported as skipped with the reason.
 
+mod argument_names;
 mod arguments;
 mod body;
 mod document;
 mod error;
+mod extension;
 mod parse;
 mod responses;
 mod schema;
@@ -16,9 +18,11 @@ use purser_sdk::Error;
 use purser_sdk::bridge::{Capability, Class, Imported, Options, matches};
 use serde_json::{Value, json};
 
+use self::argument_names::ArgumentNames;
 use self::arguments::Arguments;
 use self::document::{Document, absolute, entries, items, server_urls, text_of};
-use self::error::Unsupported;
+use self::error::{ExtensionError, Unsupported};
+use self::extension::Extension;
 use self::security::Security;
 use crate::binding::{Binding, Location, globs, template_parts};
 
@@ -90,9 +94,13 @@ pub(crate) fn import(bytes: Option<Vec<u8>>, options: &Options) -> purser_sdk::R
     }
     let mut read_posts = BTreeSet::new();
     for operation in &operations {
+        let mut accepted_notes = Vec::new();
         imported.offer(options, &operation.name, &operation.tags(), |name| {
-            let capability = service.capability(operation).map_err(|why| why.to_string())?;
-            match (operation.method.as_str(), options.is_read(name)) {
+            let mut notes = Vec::new();
+            let capability =
+                service.capability(operation, &mut notes).map_err(|why| why.to_string())?;
+            let is_named_as_read = options.is_read(name);
+            match (operation.method.as_str(), is_named_as_read || capability.class == Class::Read) {
                 ("GET" | "HEAD" | "QUERY", _) | (_, false) => {}
                 ("POST", true) => {
                     let segments = operation
@@ -101,10 +109,18 @@ pub(crate) fn import(bytes: Option<Vec<u8>>, options: &Options) -> purser_sdk::R
                         .map(|glob| if glob.contains('*') { "*" } else { glob });
                     read_posts.insert(Vec::from_iter(segments).join("/"));
                 }
-                _ => return Err(Unsupported::CannotBeRead.to_string()),
+                _ if is_named_as_read => return Err(Unsupported::CannotBeRead.to_string()),
+                _ => return Err(Unsupported::from(ExtensionError::CannotBeRead).to_string()),
+            }
+            // The notes are about a write, so they do not apply to what `--read` makes a read.
+            if !is_named_as_read {
+                accepted_notes = notes;
             }
             Ok(capability)
         });
+        for note in accepted_notes {
+            imported.skip(&format!("{} of {}", extension::KEY, operation.name), &note);
+        }
     }
     imported.origin = Some(json!({
         "url": absolute(&service.server, options.source.as_deref()),
@@ -202,7 +218,12 @@ impl Operation<'_> {
 }
 
 impl Service<'_> {
-    fn capability(&self, operation: &Operation) -> Result<Capability, Unsupported> {
+    /// Adds to `notes` whatever in the operation's `x-purser` is not taken as it was written.
+    fn capability(
+        &self,
+        operation: &Operation,
+        notes: &mut Vec<String>,
+    ) -> Result<Capability, Unsupported> {
         let Operation { path, definition, .. } = *operation;
         let method = operation.method.as_str();
         if matches!(method, "OPTIONS" | "TRACE" | "CONNECT") {
@@ -241,7 +262,7 @@ impl Service<'_> {
             responses: described.responses,
         };
 
-        let mut capability = Capability::new(args_schema, &binding);
+        let mut capability = Capability::new(args_schema.clone(), &binding);
         let deprecated = if definition["deprecated"] == true { "It is deprecated." } else { "" };
         let text = |key: &str| {
             let text =
@@ -263,6 +284,18 @@ impl Service<'_> {
             "POST" | "PUT" | "PATCH" if self.options.trust_hints => Class::Write,
             _ => Class::Destructive,
         };
+        if operation.path_item.get(extension::KEY).is_some() {
+            return Err(ExtensionError::OnPath.into());
+        }
+        if let Some(proposal) = definition.get(extension::KEY) {
+            let extension = Extension {
+                names: ArgumentNames { args_schema: &args_schema, binding: &binding },
+                trust_hints: self.options.trust_hints,
+                capability: &mut capability,
+                notes,
+            };
+            extension.apply(self.document.dereference(proposal)?)?;
+        }
         Ok(capability)
     }
 

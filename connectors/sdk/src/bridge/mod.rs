@@ -5,6 +5,7 @@
 //! reach the upstream operation. See [`bridge!`](crate::bridge!).
 
 mod capability;
+mod destinations;
 mod imported;
 mod nulls;
 mod options;

@@ -94,6 +94,11 @@ impl Request {
         Self { is_write: false, ..self }
     }
 
+    /// Marks a request as one that has an effect, even if its method is GET.
+    pub fn with_effect(self) -> Self {
+        Self { is_write: true, ..self }
+    }
+
     /// Sets a timeout for the response and its body, to give up before the call's own deadline.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
