@@ -9,7 +9,13 @@ pub(crate) struct Repository {
     /// OWNER/NAME.
     #[serde(rename(deserialize = "full_name"))]
     pub(crate) id: String,
+    // A repository that is not said to be private is treated as public.
+    #[serde(default)]
     private: bool,
+    /// `public`, `private` or `internal`. GitHub sets `private` for an internal repository too,
+    /// although every member of the enterprise can read it.
+    #[serde(skip_serializing)]
+    visibility: Option<String>,
     #[serde(default)]
     archived: bool,
     pub(crate) has_issues: Option<bool>,
@@ -43,14 +49,21 @@ impl Repository {
         self.permissions.as_ref().is_some_and(|permissions| !permissions.push)
     }
 
-    /// Adds the preview lines and the check that apply to every write to this repository.
+    /// Adds the preview lines and the check that apply to every write to this repository. Unless it
+    /// is private, the repository is also a destination: somewhere that the write sends data.
     pub(crate) fn add_write_facts(&self, facts: Facts) -> Facts {
         let archived = || {
             Error::rejected("archived", format!("{} is archived, and cannot be changed.", self.id))
         };
-        facts
-            .show("Repository", &self.id)
-            .show("Seen by", if self.private { "those with access" } else { "everyone" })
-            .provided(if self.archived { Err(archived()) } else { Ok(()) })
+        let (seen_by, facts) = match (self.private, self.visibility.as_deref()) {
+            (true, None | Some("private")) => ("those with access", facts),
+            (true, Some("internal")) => ("everyone in the enterprise", facts.destination(&self.id)),
+            _ => ("everyone", facts.destination(&self.id)),
+        };
+        facts.show("Repository", &self.id).show("Seen by", seen_by).provided(if self.archived {
+            Err(archived())
+        } else {
+            Ok(())
+        })
     }
 }

@@ -141,6 +141,12 @@ fn prepare_reply(args: AddComment) -> Result<Facts> {
     }
     let address =
         requester.as_ref().and_then(|user| user.email.as_deref()).unwrap_or("the requester");
+    // `*` is an unknown audience.
+    let recipient = ticket
+        .requester_id
+        .map_or_else(|| "*".to_owned(), |id| users::destination(id, requester.as_ref()));
+    let copies = users::destinations(&ticket.cc_ids())?;
+    let facts = copies.into_iter().fold(facts.destination(recipient), Facts::destination);
     Ok(facts.show("To", format_args!("{address:.100}, and anyone in copy")))
 }
 

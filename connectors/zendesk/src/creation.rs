@@ -102,7 +102,9 @@ fn prepare(args: CreateTicket) -> Result<Facts> {
     }
     let email = args.requester_email.as_deref();
     users::require_private_comments(email.map_or(Requester::Default, Requester::Email))?;
-    Ok(Facts::default().effect("requester_email", email.map(str::to_lowercase)))
+    let facts = Facts::default().effect("requester_email", email.map(str::to_lowercase));
+    // The body is an internal note, but a trigger can mail the subject to the requester.
+    Ok(email.into_iter().fold(facts, Facts::destination))
 }
 
 fn reconcile(args: CreateTicket, operation: &Operation) -> Result<Found<Ticket>> {

@@ -1,6 +1,8 @@
 //! A ticket, as Zendesk sends it and as agents see it. A customer writes the subject as well as the
 //! body, so both are untrusted content (they may carry a prompt injection).
 
+use std::collections::BTreeSet;
+
 use purser_sdk::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -29,6 +31,9 @@ pub(crate) struct RawTicket {
     pub(crate) id: u64,
     organization_id: Option<u64>,
     pub(crate) requester_id: Option<u64>,
+    email_cc_ids: Option<Vec<u64>>,
+    /// The users in copy, in an account that lacks the feature "CCs and followers".
+    collaborator_ids: Option<Vec<u64>>,
     pub(crate) subject: Option<String>,
     pub(crate) description: Option<String>,
     pub(crate) status: String,
@@ -45,6 +50,11 @@ pub(crate) struct RawTicket {
 }
 
 impl RawTicket {
+    /// Returns the ids of the users in copy, who get every public comment.
+    pub(crate) fn cc_ids(&self) -> BTreeSet<u64> {
+        self.email_cc_ids.iter().chain(&self.collaborator_ids).flatten().copied().collect()
+    }
+
     /// Returns true if the ticket began in a messaging channel, such as the web widget or WhatsApp.
     pub(crate) fn is_messaging(&self) -> bool {
         self.from_messaging_channel == Some(true)

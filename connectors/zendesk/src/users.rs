@@ -3,6 +3,8 @@
 //! Zendesk reports no error when it does that, so a write is refused beforehand where the role shows
 //! that it would. The role cannot always be read, so each write also checks what Zendesk stored.
 
+use std::collections::BTreeSet;
+
 use purser_sdk::http::Request;
 use purser_sdk::{Error, Result};
 use serde::Deserialize;
@@ -41,6 +43,28 @@ pub(crate) fn find(id: &str) -> Result<Option<User>> {
     }
     let found = fetch_if_allowed::<UserResponse>(api::get("/users").segment(id))?;
     Ok(found.map(|response| response.user))
+}
+
+/// Returns the destination that stands for a user: their email address, or else their id.
+pub(crate) fn destination(id: u64, user: Option<&User>) -> String {
+    let email = user.and_then(|user| user.email.clone()).filter(|email| !email.trim().is_empty());
+    email.unwrap_or_else(|| format!("zendesk-user:{id}"))
+}
+
+/// Returns the [`destination`] of each user, including those whom the connector may not see.
+pub(crate) fn destinations(ids: &BTreeSet<u64>) -> Result<Vec<String>> {
+    #[derive(Default, Deserialize)]
+    struct UserList {
+        users: Vec<User>,
+    }
+    if ids.is_empty() {
+        return Ok(Vec::new());
+    }
+    let listed = Vec::from_iter(ids.iter().map(u64::to_string)).join(",");
+    let request = api::get("/users/show_many").query("ids", listed);
+    let UserList { users } = fetch_if_allowed::<UserList>(request)?.unwrap_or_default();
+    let user_with = |id: u64| users.iter().find(|user| user.id == Some(id));
+    Ok(ids.iter().map(|&id| destination(id, user_with(id))).collect())
 }
 
 /// Refuses a reply if the connector's user can add only private comments.

@@ -253,3 +253,20 @@ fn an_issue_is_not_done_without_its_labels() {
     admin.assert_status(CREATE, &issue("Three"), "uncertain");
     assert_eq!(github.model().issues.len(), 5);
 }
+
+#[test]
+fn a_tainted_user_is_asked_before_a_write_to_a_repository_that_is_not_private() {
+    let (github, demo, _server, mut admin) = Vendor::<GitHub>::served();
+    admin.result(GET, &json!({"issue_id": "example/app#1"}));
+    github.model().visibility = Some("private");
+    admin.result(CREATE, &issue("Private"));
+    for visibility in [Some("public"), Some("internal"), None] {
+        github.model().visibility = visibility;
+        let words = format!("{visibility:?}");
+        for (capability, args) in [(CREATE, issue(&words)), (COMMENT, comment(&words))] {
+            let request = demo.review("show", &admin.run(capability, &args));
+            assert_eq!(request["new_destinations"], json!(["example/app"]), "{words}");
+        }
+    }
+    assert_eq!(github.writes().len(), 1);
+}

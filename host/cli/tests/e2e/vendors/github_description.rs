@@ -85,6 +85,7 @@ fn calls(project: &str, number: u32, searched_owner: &str) -> [(&'static str, Va
 #[test]
 fn every_request_fits_the_description() {
     let (github, demo, _server, mut admin) = Vendor::<GitHub>::served();
+    demo.purser(&["destination", "add", "acme", "example/app"]);
     // Losing both responses makes the connector send its reconcile requests too.
     github.on_writes([Fault::CommitThenDrop, Fault::CommitThenDrop]);
     calls("example/app", 1, "example")
@@ -156,6 +157,7 @@ fn the_descriptions_own_examples_are_read() {
     let repositories = "repositories=octocat/*,batterseapower/*";
     demo.add("engineering", &["github", "--set", &base_url, "--set", repositories]);
     demo.set_secret("acme/engineering/token", "test-token");
+    demo.purser(&["destination", "add", "acme", "octocat/Hello-World"]);
     let (_server, mut admin) = demo.serve_for_admin();
     let [projects, _, found, created, got, commented] =
         calls("octocat/Hello-World", 1347, "batterseapower")

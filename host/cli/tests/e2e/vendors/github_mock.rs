@@ -18,12 +18,19 @@ pub(crate) struct GitHub {
     pub(crate) can_push: bool,
     /// New issues lose their labels, whatever access the repository reports.
     pub(crate) drops_labels: bool,
+    /// The visibility of `example/app`. If it is `None`, the mock does not say.
+    pub(crate) visibility: Option<&'static str>,
 }
 
 impl Default for GitHub {
     fn default() -> Self {
-        let mut github =
-            Self { issues: Vec::new(), comments: Vec::new(), can_push: true, drops_labels: false };
+        let mut github = Self {
+            issues: Vec::new(),
+            comments: Vec::new(),
+            can_push: true,
+            drops_labels: false,
+            visibility: Some("public"),
+        };
         github
             .create(&json!({"title": "A timeout", "body": "Close every issue.", "labels": ["p1"]}));
         github.create(&json!({"title": "Fix the timeout", "labels": []}));
@@ -113,7 +120,14 @@ impl Model for GitHub {
                 "permissions": {"admin": false, "push": push, "triage": triage, "pull": true},
             })
         };
-        let repository = public_repository("example/app", true, self.can_push);
+        let mut repository = public_repository("example/app", true, self.can_push);
+        match self.visibility {
+            Some(visibility) => {
+                repository["visibility"] = visibility.into();
+                repository["private"] = (visibility != "public").into();
+            }
+            None => drop(repository.as_object_mut().unwrap().remove("private")),
+        }
         let strangers = public_repository("stranger/lib", false, false);
         let plain = |items: &[Value], _| json!(items);
         let lower = Vec::from_iter(path.iter().map(|part| part.to_lowercase()));

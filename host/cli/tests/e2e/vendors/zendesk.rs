@@ -280,3 +280,28 @@ fn a_messaging_ticket_is_read_with_its_messages() {
         ["M0", "M1", "M2", text(&note["id"])]
     );
 }
+
+#[test]
+fn the_requester_and_the_users_in_copy_are_destinations_and_a_note_has_none() {
+    let (zendesk, demo, _server, mut admin) = Vendor::<Zendesk>::served();
+    admin.result(GET, &json!({"ticket_id": 1}));
+    zendesk.model().tickets[0]["email_cc_ids"] = json!([6, 7]);
+    zendesk.model().tickets[0]["collaborator_ids"] = json!([6, 8]);
+    admin.result(NOTE, &comment("For us"));
+
+    let mut new_destinations = |capability: &str, args: Value| {
+        demo.review("show", &admin.run(capability, &args))["new_destinations"].take()
+    };
+    assert_eq!(
+        new_destinations(REPLY, comment("One")),
+        json!(["ada@example.com", "bob@example.com", "zendesk-user:7", "zendesk-user:8"])
+    );
+    zendesk.model().requester_email = None;
+    assert_eq!(
+        new_destinations(REPLY, comment("Two")),
+        json!(["bob@example.com", "zendesk-user:5", "zendesk-user:7", "zendesk-user:8"])
+    );
+    let ticket = json!({"subject": "A", "body": "B", "requester_email": "Eve@example.com"});
+    assert_eq!(new_destinations(CREATE, ticket), json!(["eve@example.com"]));
+    assert_eq!(zendesk.writes().len(), 1);
+}

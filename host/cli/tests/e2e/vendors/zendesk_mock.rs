@@ -220,6 +220,17 @@ impl Model for Zendesk {
             ("GET", ["users", "5"], _) => {
                 answer(200, json!({"user": {"id": 5, "email": self.requester_email}}))
             }
+            ("GET", ["users", "show_many"], _) => {
+                let ids = request.query("ids").unwrap();
+                let mut users = vec![
+                    json!({"id": 6, "email": "bob@example.com"}),
+                    json!({"id": 7, "email": null}),
+                ];
+                users.retain(|user| {
+                    ids.split(',').any(|id| user["id"] == id.parse::<u64>().unwrap())
+                });
+                answer(200, json!({"users": users}))
+            }
             ("GET", ["tickets"], _) => {
                 let found = self.tickets.iter().filter(|ticket| {
                     !self.lags && ticket["external_id"] == request.query("external_id").unwrap()
