@@ -19,7 +19,7 @@ const PREAMBLE: usize = 8;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ImportSection {
-    /// How to import it again. Only the command that wrote it reads it.
+    /// How to import it again. The command that wrote it defines its format.
     pub(crate) recipe: Value,
     pub(crate) manifest: Box<RawValue>,
 }

@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use purser_core::Digest;
 use purser_core::catalog::{Capability, CapabilitySet};
+use purser_core::destination::UNKNOWN_AUDIENCE;
+use purser_core::manifest::{Declaration, Risk};
 use serde_json::json;
 
 use super::{Grant, Pin};
@@ -29,7 +31,9 @@ impl Grant {
         }
         for capability in capability_set.capabilities() {
             let declared = &capability.declared;
-            match self.capabilities.get(&declared.name) {
+            let line = self.capabilities.get(&declared.name);
+            let unvouched = line.and_then(|pin| with_unknown_audience(pin, declared, description));
+            match unvouched.as_ref().or(line) {
                 None => {}
                 Some(pin) if *pin == Pin::of(declared) => served.push(Arc::clone(capability)),
                 Some(pin) => {
@@ -46,4 +50,18 @@ impl Grant {
         let pins = Digest::of_json(json!(self.capabilities));
         Classified { capability_set: capability_set.with_overrides(pins, served).into(), errors }
     }
+}
+
+/// Returns the line with an unknown audience, if it is a plain write that nobody has vouched for: the
+/// upstream's hints classed it, the bridge did not look for destinations, and the operator has not edited it.
+fn with_unknown_audience(
+    pin: &Pin,
+    declared: &Declaration,
+    description: &Description,
+) -> Option<Pin> {
+    let is_unvouched = pin.risk == Risk::Write
+        && pin.destinations.is_empty()
+        && description.recipe.as_ref()?["proposes_destinations"] != true
+        && *pin == Pin::of(declared);
+    is_unvouched.then(|| Pin { destinations: [UNKNOWN_AUDIENCE.to_owned()].into(), ..pin.clone() })
 }

@@ -88,6 +88,10 @@ pub struct Recipe {
     /// The capabilities that the operator has removed from the grant, whether or not the upstream has them now.
     #[serde(default)]
     left_out: BTreeSet<String>,
+    /// Whether the bridge is known to propose destinations, so that a write with none is internal.
+    /// `Grant::classify` reads this.
+    #[serde(default)]
+    proposes_destinations: bool,
 }
 
 /// The options that are passed to the bridge's `import-manifest` export.
@@ -142,6 +146,7 @@ impl Recipe {
             options: BridgeOptions { source, read, trust_hints, only, tags, auth },
             ref_root: ref_root.map(std::path::absolute).transpose()?,
             left_out: BTreeSet::new(),
+            proposes_destinations: false,
         })
     }
 }
@@ -210,6 +215,7 @@ impl<'a> Importer<'a> {
     ) -> Result<Proposal> {
         let Self { home, config, connectors, tenant, name, .. } = *self;
         recipe.left_out = self.left_out();
+        recipe.proposes_destinations = recipe.bundled.is_some();
         let bridge = connectors
             .describe_bridge(name, component)
             .await

@@ -77,6 +77,8 @@ fn the_reference_server_is_classified_by_its_hints_and_its_results_are_complete(
     let upstream =
         node_server("@modelcontextprotocol/server-everything/dist/index.js", &["streamableHttp"]);
     let demo = Demo::new();
+    // The demo's policy would ask about a hinted write after the first result has tainted its user.
+    demo.permit_all();
     let added: Value = serde_json::from_str(
         &demo.add("all", &["--mcp", &upstream.url(), "--trust-hints", "--json"]),
     )

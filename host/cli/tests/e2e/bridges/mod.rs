@@ -14,4 +14,5 @@ mod openapi_references;
 mod openapi_results;
 mod openapi_values;
 mod properties;
+mod proposals;
 mod service;
