@@ -149,9 +149,6 @@ fn claims(declared: &Declaration) -> String {
             format!("; the same {fields} within {window} is a duplicate")
         };
     }
-    if !declared.destinations.is_empty() {
-        claims += &format!("; its destinations are {:?}", declared.destinations);
-    }
     if !declared.untrusted.is_empty() {
         claims += "; returns untrusted content";
     }
