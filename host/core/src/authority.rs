@@ -141,6 +141,13 @@ pub struct Authority {
 }
 
 impl Authority {
+    /// Returns the authority of a user who has no token, for asking what policy would decide. Its token id is
+    /// one that is never issued.
+    pub fn hypothetical(principal: Principal, member: Arc<UserRoles>) -> Self {
+        let token = TokenId::new([0; 10]);
+        Self { principal, token, allowances: Vec::new(), groups: None, member, narrowed_to: None }
+    }
+
     pub fn roles(&self) -> &BTreeSet<RoleName> {
         &self.member.roles
     }

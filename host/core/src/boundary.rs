@@ -50,6 +50,12 @@ impl Facts {
         self.effect.get(DESTINATIONS)
     }
 
+    /// Returns these facts as if the connector had also reported `destinations`.
+    pub fn with_destinations(mut self, destinations: &[String]) -> Self {
+        self.effect.insert(DESTINATIONS.into(), destinations.into());
+        self
+    }
+
     /// Summarises the amount and the target, as in `12.50 USD, order o_1`.
     pub fn summary(&self) -> Option<String> {
         let target = self.target.as_ref().map(|target| format!("{} {}", target.entity, target.id));

@@ -18,7 +18,7 @@ use crate::config::{Config, policies};
 use crate::error::{Result, other};
 use crate::home::Home;
 use crate::open::ensure_tls_provider;
-use crate::{replicas, shared_config, summary};
+use crate::{replicas, routes_out, shared_config, summary};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -93,7 +93,8 @@ pub async fn check(home: &Home) -> Result<Vec<Finding>> {
                 "connectors and their secrets were not checked; fix the error above first",
             ),
         }
-        findings.ok_or_note("policy", policies::check_files(home, config, connectors.as_ref()));
+        let policy_checked = check_policy(&mut findings, home, config, connectors.as_ref());
+        findings.ok_or_note("policy", policy_checked);
         findings.pass("policy", "no errors were found in the policy");
         if let Some((store, connectors)) = store.zip(connectors) {
             check_replicas(&mut findings, home, config, &*store, &connectors).await;
@@ -141,6 +142,22 @@ fn check_configuration(findings: &mut Findings, config: &Config) {
             .map(|(count, noun)| purser_core::text::pluralised(count, noun))
             .join(", "),
     );
+}
+
+fn check_policy(
+    findings: &mut Findings,
+    home: &Home,
+    config: &Config,
+    connectors: Option<&ConnectorHost>,
+) -> Result<()> {
+    let policy = policies::load(&policies::read(home)?, config)?;
+    policies::check(&policy, config, connectors)?;
+    if let Some(connectors) = connectors
+        && let Some(fault) = routes_out::fault(home, config, &policy, connectors)?
+    {
+        findings.note("policy", Verdict::Fault, fault);
+    }
+    Ok(())
 }
 
 async fn check_store(findings: &mut Findings, home: &Home) -> Option<Arc<dyn Store>> {

@@ -73,6 +73,12 @@ pub enum ConfigError {
     MisplacedPolicy(String),
     #[error("{}", Vec::from_iter(.0.iter().map(ToString::to_string)).join("\n"))]
     Policy(Vec<PolicyError>),
+    #[error(
+        "a live file that the draft does not replace has an error; fix it, or pass --replace: {0}"
+    )]
+    BesideDraft(Cause),
+    #[error("{0} has no cases; add a [[case]] with user, capability, args and expect")]
+    NoCases(PathBuf),
     #[error("[tenants.{tenant}.webhook] in purser.toml cannot be used: {cause}")]
     Webhook { tenant: TenantId, cause: Cause },
     #[error("{setting} is wrong: {cause}")]
@@ -110,6 +116,14 @@ pub enum Refusal {
         "there is no tenant {0}; `purser tenant list` shows them, and `purser tenant add` makes one"
     )]
     NoTenant(TenantId),
+    #[error("{draft} could replace any of {}; choose one with --tenant", files.join(", "))]
+    AmbiguousDraft { draft: String, files: Vec<String> },
+    #[error("{0} is a folder, which stands for the whole policy; leave out --add and --tenant")]
+    DraftFolderIsWhole(String),
+    #[error(
+        "{0} has no .cedar file; name a Cedar file, or a folder that is laid out as policies/ is"
+    )]
+    EmptyDraftFolder(String),
     #[error("there is no tenant {0}, and no data is left from one")]
     NothingToErase(TenantId),
     #[error(

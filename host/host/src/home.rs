@@ -66,6 +66,11 @@ impl Home {
         self.root.join("policies")
     }
 
+    /// Returns the file whose cases `policy test` runs by default.
+    pub fn policy_tests(&self) -> PathBuf {
+        self.policies().join("tests.toml")
+    }
+
     /// Returns the file for the policy rules that come with a bundled connector.
     pub fn bundled_rules_file(&self, tenant: &TenantId, connector: &ConnectorName) -> PathBuf {
         self.policies().join(format!("{tenant}/{connector}.cedar"))

@@ -48,6 +48,17 @@ impl DeniedCache {
 fn compute(rules: &[Arc<Rule>], caller: &Authority, catalog: &Catalog) -> Vec<String> {
     let lenient: Vec<_> =
         rules.iter().filter_map(|rule| Some((rule, most_permissive(rule)?))).collect();
+    denied_by(&lenient, &Context::empty(), caller, catalog)
+}
+
+/// Returns the sorted names of the capabilities that are denied in `context`, if each rule is replaced by the
+/// policy that it is paired with.
+pub(crate) fn denied_by(
+    lenient: &[(&Arc<Rule>, Policy)],
+    context: &Context,
+    caller: &Authority,
+    catalog: &Catalog,
+) -> Vec<String> {
     // Cedar is asked once for all the capabilities that these rules cannot tell apart.
     let mut answers = HashMap::new();
     let mut names = Vec::new();
@@ -60,7 +71,7 @@ fn compute(rules: &[Arc<Rule>], caller: &Authority, catalog: &Catalog) -> Vec<St
         let group = if depends_on_name { name } else { connector_of(name) };
         let is_denied = answers.entry((group, in_scope)).or_insert_with_key(|(_, in_scope)| {
             let policies = in_scope.iter().map(|index| lenient[*index].1.clone());
-            decide(policies, caller, capability) == Some(Decision::Deny)
+            decide(policies, context, caller, capability) == Some(Decision::Deny)
         });
         names.extend(is_denied.then(|| name.to_owned()));
     }
@@ -84,13 +95,14 @@ fn most_permissive(rule: &Rule) -> Option<Policy> {
 
 fn decide(
     policies: impl Iterator<Item = Policy>,
+    context: &Context,
     caller: &Authority,
     capability: &Capability,
 ) -> Option<Decision> {
     let name = &capability.name;
     let principal = request::principal(caller).uid();
     let action = request::action(name);
-    let input = Request::new(principal, action, request::resource(name)?, Context::empty(), None);
+    let input = Request::new(principal, action, request::resource(name)?, context.clone(), None);
     let entities = request::entities(caller, name, capability.declared.risk)?;
     let policies = PolicySet::from_policies(policies).ok()?;
     Some(Authorizer::new().is_authorized(&input.ok()?, &policies, &entities).decision())

@@ -10,6 +10,7 @@ use purser_core::manifest::Risk;
 use purser_core::{Principal, RoleName};
 use purser_ports::PolicyInput;
 
+use crate::decimals::Comparisons;
 use crate::request::{self, ApprovalContext};
 use crate::rule::Rule;
 
@@ -28,6 +29,7 @@ pub(crate) struct PreparedRequest {
     roles: BTreeSet<RoleName>,
     /// True if any rule has a condition. If none has, the context need not be built.
     has_conditions: bool,
+    comparisons: Comparisons,
 }
 
 #[derive(Debug, Default)]
@@ -61,10 +63,13 @@ impl PreparedRequest {
         let capability = input.capability;
         let risk = input.proposal.risk;
         let rules = rules.iter().filter(|rule| rule.covers(capability, risk));
+        let mut comparisons = Comparisons::default();
+        rules.clone().for_each(|rule| comparisons.collect(&rule.conditions));
         let rules = PolicySet::from_policies(rules.map(|rule| rule.policy.clone())).ok()?;
         let has_conditions = rules.policies().any(Policy::has_non_scope_constraint);
         Some(Self {
             has_conditions,
+            comparisons,
             rules,
             principal: request::principal(input.caller).uid(),
             entities: request::entities(input.caller, capability, risk)?,
@@ -79,8 +84,11 @@ impl PreparedRequest {
         input: &PolicyInput,
         approval: ApprovalContext,
     ) -> Option<Request> {
-        let context =
-            if self.has_conditions { request::context(input, approval)? } else { Context::empty() };
+        let context = if self.has_conditions {
+            request::context(input, approval, &self.comparisons)?
+        } else {
+            Context::empty()
+        };
         Request::new(
             self.principal.clone(),
             self.action.clone(),

@@ -13,7 +13,9 @@ use purser_core::boundary::Money;
 use purser_core::manifest::Risk;
 use purser_core::run::{Approval, Channel};
 use purser_ports::PolicyInput;
-use serde_json::{Number, Value, json};
+use serde_json::{Value, json};
+
+use crate::decimals::Comparisons;
 
 /// The approval count that stands for "everyone". It is more than any policy would ask for.
 const EVERYONE: usize = 100;
@@ -108,7 +110,11 @@ pub(crate) fn context_type(args: ArgType) -> ArgType {
     ])
 }
 
-pub(crate) fn context(input: &PolicyInput, approval: ApprovalContext) -> Option<Context> {
+pub(crate) fn context(
+    input: &PolicyInput,
+    approval: ApprovalContext,
+    comparisons: &Comparisons,
+) -> Option<Context> {
     let approval = match approval {
         ApprovalContext::ByOperators(approvals) => {
             let roles: Vec<_> = approvals.iter().flat_map(|approval| &approval.by.roles).collect();
@@ -140,32 +146,42 @@ pub(crate) fn context(input: &PolicyInput, approval: ApprovalContext) -> Option<
         "destinations": { "all_known": history.destinations_known.unwrap_or(true) },
         "approval": approval,
     });
-    let fields =
-        by_host.as_object()?.iter().map(|(key, value)| (key.clone(), expression(value, "", &[])));
+    let fields = by_host
+        .as_object()?
+        .iter()
+        .map(|(key, value)| (key.clone(), expression(value, "", &[], comparisons)));
     // A rule compares numbers by their value, however many digits they were written with.
     let args = canonical(proposal.args.as_value());
-    let args = ("args".to_owned(), expression(&args, "", &proposal.numbers));
+    let args = ("args".to_owned(), expression(&args, "", &proposal.numbers, comparisons));
     Context::from_pairs(fields.chain([args]).filter_map(|(key, value)| Some((key, value?)))).ok()
 }
 
 /// Converts JSON to a Cedar value. It is built node by node, because Cedar's own JSON reader would
 /// treat an argument such as `{"__entity": …}` as an entity. Cedar has no null, so a null is left
 /// out. `numbers` are the paths of the values that become decimals.
-fn expression(value: &Value, path: &str, numbers: &[String]) -> Option<Expr> {
+fn expression(
+    value: &Value,
+    path: &str,
+    numbers: &[String],
+    comparisons: &Comparisons,
+) -> Option<Expr> {
     let below = |name: &str, inner| match numbers {
-        [] => expression(inner, "", numbers),
-        _ => expression(inner, &format!("{path}/{name}"), numbers),
+        [] => expression(inner, "", numbers, comparisons),
+        _ => expression(inner, &format!("{path}/{name}"), numbers, comparisons),
     };
     Some(match value {
         Value::Null => return None,
         Value::Bool(flag) => Expr::new_bool(*flag),
         Value::Number(number) => {
             let is_decimal = numbers.iter().any(|decimal_path| decimal_path == path);
-            let exact =
-                if is_decimal { decimal(number) } else { number.as_i64().map(Expr::new_long) };
-            // A number that Cedar cannot hold is passed as text, so that a comparison fails and the
-            // call is denied. If it were rounded or left out, it could pass a limit.
-            exact.unwrap_or_else(|| Expr::new_string(number.to_string()))
+            let comparable = if is_decimal {
+                comparisons.decimal(&number.to_string(), path).map(Expr::new_decimal)
+            } else {
+                number.as_i64().map(Expr::new_long)
+            };
+            // A number that nothing in Cedar can stand for is passed as text, so that a comparison fails
+            // and the call is denied. If it were rounded or left out, it could pass a limit.
+            comparable.unwrap_or_else(|| Expr::new_string(number.to_string()))
         }
         Value::String(text) => Expr::new_string(text.clone()),
         Value::Array(items) => Expr::new_set(items.iter().filter_map(|item| below("*", item))),
@@ -175,14 +191,4 @@ fn expression(value: &Value, path: &str, numbers: &[String]) -> Option<Expr> {
             Expr::new_record(fields).ok()?
         }
     })
-}
-
-/// Converts a number to a Cedar decimal, which has up to 14 digits before the point and 4 after.
-fn decimal(number: &Number) -> Option<Expr> {
-    let text = number.to_string();
-    let (whole, fraction) = text.split_once('.').unwrap_or((&text, "0"));
-    let fits = !text.contains(['e', 'E'])
-        && whole.trim_start_matches('-').len() <= 14
-        && fraction.len() <= 4;
-    fits.then(|| Expr::new_decimal(format!("{whole}.{fraction}")))
 }

@@ -169,12 +169,69 @@ fn a_number_is_a_decimal_whether_or_not_it_has_a_fraction() {
 
 #[test]
 fn a_forbid_that_cannot_be_evaluated_denies() {
-    for args in [
-        json!({"cents": i64::MAX}),
-        json!({"cents": 1, "fee": 1.50001}),
-        json!({"cents": 1, "fee": 1e300}),
+    assert_eq!(denial_code(evaluate("clerk", json!({"cents": i64::MAX}), &[])), "policy_error");
+}
+
+/// Returns `allow`, or the code of the denial, for a call with this fee under a forbid with this condition.
+fn outcome_of_fee(condition: &str, fee: &str) -> String {
+    let rules = format!(
+        "permit (principal, action, resource);
+         forbid (principal, action, resource) when {{ context.args has fee && {condition} }};"
+    );
+    let args = serde_json::from_str(&format!(r#"{{"cents": 1, "fee": {fee}}}"#)).unwrap();
+    let verdict = evaluate_with(&rules, "clerk", args, &[]);
+    if verdict.ruling == PolicyDecision::Allow { "allow".into() } else { denial_code(verdict) }
+}
+
+#[test]
+fn a_number_with_many_places_compares_exactly_with_a_literal() {
+    for (test, fee, outcome) in [
+        (r#".greaterThan(decimal("100.0"))"#, "33.333333", "allow"),
+        (r#".greaterThan(decimal("100.0"))"#, "100.00001", "policy_denied"),
+        (r#".greaterThan(decimal("100.0"))"#, "1e300", "policy_denied"),
+        (r#".greaterThan(decimal("100.0"))"#, "-1e20", "allow"),
+        (r#".greaterThanOrEqual(decimal("100.0"))"#, "99.99999", "allow"),
+        (r#" == decimal("100.0")"#, "100.00001", "allow"),
+        (r#".greaterThan(decimal("0.0"))"#, "1e-7", "policy_denied"),
+        (r#".lessThan(decimal("0.0"))"#, "-1e-7", "policy_denied"),
     ] {
-        assert_eq!(denial_code(evaluate("clerk", args, &[])), "policy_error");
+        assert_eq!(outcome_of_fee(&format!("context.args.fee{test}"), fee), outcome, "{fee}{test}");
+    }
+}
+
+#[test]
+fn a_number_that_no_decimal_can_stand_for_is_denied() {
+    for condition in [
+        r#"context.args.fee.greaterThan(decimal("1.0")) && context.args.fee.lessThan(decimal("1.0001"))"#,
+        "context.args.fee.lessThan(context.args.fee)",
+    ] {
+        assert_eq!(outcome_of_fee(condition, "1.00005"), "policy_error", "{condition}");
+        assert_eq!(outcome_of_fee(condition, "1.5"), "allow", "{condition}");
+    }
+}
+
+#[test]
+fn a_capability_is_guarded_only_if_no_call_to_a_new_destination_escapes_approval() {
+    let leaks = "context.history.tainted && !context.destinations.all_known";
+    for (conditions, is_guarded) in [
+        (format!("when {{ {leaks} }} unless {{ context.approval.count >= 1 }}"), true),
+        (r#"unless { context.approval.roles.contains("boss") }"#.to_owned(), true),
+        (format!("when {{ context.args.cents > 5 || {leaks} }}"), true),
+        (format!("when {{ context.args.cents > 5 && {leaks} }}"), false),
+        (format!("when {{ {leaks} }} unless {{ context.args.cents < 5 }}"), false),
+        (format!("when {{ {leaks} && !context.history.declined }}"), false),
+        (format!(r#"when {{ {leaks} }} unless {{ principal in Role::"clerk" }}"#), false),
+        (format!(r#"when {{ {leaks} }} unless {{ principal in Role::"boss" }}"#), true),
+        ("when { context.destinations.all_known }".to_owned(), false),
+    ] {
+        let rules = format!(
+            r#"permit (principal, action, resource) when {{ !context.repeat }};
+            forbid (principal, action == Action::"shop.pay", resource) {conditions};"#
+        );
+        let policies = load(&rules).unwrap();
+        let set = policies.for_tenant(&"t".parse().unwrap());
+        let guarded = set.guarded(&caller("clerk"), &catalog("integer"));
+        assert_eq!(guarded, Vec::from_iter(is_guarded.then_some("shop.pay")), "{conditions}");
     }
 }
 

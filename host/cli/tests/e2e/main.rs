@@ -43,6 +43,7 @@ mod oidc;
 mod overload;
 mod plans;
 mod policy;
+mod policy_drafts;
 mod policy_history;
 mod raw_http;
 mod recovery;

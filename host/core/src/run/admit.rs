@@ -130,7 +130,7 @@ fn is_repeated_write(run: &Run, proposal: &Proposal) -> bool {
 }
 
 /// Makes a deliberate repeat need an approver, unless policy denies it.
-fn add_repeat_rule(verdict: &mut Verdict, is_approved: bool) {
+pub fn add_repeat_rule(verdict: &mut Verdict, is_approved: bool) {
     const REASON: &str = "It is marked as a deliberate repeat of an equal write.";
     match &mut verdict.ruling {
         PolicyDecision::Deny(_) => return,

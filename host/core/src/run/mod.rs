@@ -45,6 +45,7 @@ mod dry_run;
 mod pending_run;
 mod replay;
 
+pub use admit::add_repeat_rule;
 pub use approval::{Answer, Approval, ApprovalNotice, Approver, Channel};
 pub use changes::{Change, ChangeKind, Replacement};
 pub use commit::{

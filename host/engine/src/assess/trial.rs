@@ -1,10 +1,12 @@
 //! A dry run of one step, which `dry_run` and `policy explain` both use. Nothing is stored or sent.
 
+use std::fmt;
+
 use purser_core::Problem;
 use purser_core::authority::Authority;
 use purser_core::catalog::Catalog;
 use purser_core::run::{Assessment, PendingRun, PolicyDecision, Status};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::assessor::Assessor;
 use super::halt::Halt;
@@ -41,12 +43,22 @@ impl Trial {
 }
 
 /// Policy's ruling, without its details.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Decision {
     Allow,
     Ask,
     Deny,
+}
+
+impl fmt::Display for Decision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Allow => "allow",
+            Self::Ask => "ask",
+            Self::Deny => "deny",
+        })
+    }
 }
 
 impl From<&PolicyDecision> for Decision {

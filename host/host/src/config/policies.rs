@@ -20,14 +20,20 @@ pub(crate) fn read(home: &Home) -> Result<Vec<PolicyFile>> {
     if let Some(shared) = shared {
         return Ok(shared);
     }
+    read_from(&home.policies(), "policies")
+}
+
+/// Reads a folder that is laid out as `policies` is. Each file's name starts with `label`.
+pub(crate) fn read_from(folder: &Path, label: &str) -> Result<Vec<PolicyFile>> {
     let mut sources = Vec::new();
-    read_folder(&home.policies(), None, &mut sources)?;
+    read_folder(folder, label, None, &mut sources)?;
     sources.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(sources)
 }
 
 fn read_folder(
     folder: &Path,
+    label: &str,
     tenant: Option<&TenantId>,
     sources: &mut Vec<PolicyFile>,
 ) -> Result<()> {
@@ -35,15 +41,13 @@ fn read_folder(
     for entry in entries.into_iter().flatten() {
         let path = entry?.path();
         let file = path.file_name().unwrap_or_default().to_string_lossy();
-        let name = tenant.map_or_else(
-            || format!("policies/{file}"),
-            |tenant| format!("policies/{tenant}/{file}"),
-        );
+        let name = tenant
+            .map_or_else(|| format!("{label}/{file}"), |tenant| format!("{label}/{tenant}/{file}"));
         let lower = file.to_lowercase();
         match file.parse() {
             _ if file.starts_with('.') => {}
             Ok(owner) if path.is_dir() && tenant.is_none() => {
-                read_folder(&path, Some(&owner), sources)?
+                read_folder(&path, label, Some(&owner), sources)?
             }
             // Rules that were meant to apply must never be ignored silently.
             _ if path.is_dir() || lower.ends_with(".cedar.txt") => {

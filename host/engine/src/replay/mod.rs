@@ -1,16 +1,20 @@
 //! Replays a recorded run with the current state machine and the current rules, and reports what differs. It
 //! calls no connector. The records come from the journal (the event log).
 
+mod diff;
+
 use std::collections::BTreeSet;
 
 use purser_core::run::{
-    Assessment, Event, Input, PendingRun, PolicyDecision, Run, Status, decide, replay_entries,
+    Assessment, Entry, Event, Input, PendingRun, PolicyDecision, Run, Status, Verdict, decide,
+    replay_entries,
 };
 use purser_core::token::{Audience, Token};
 use purser_core::{Digest, RoleName, RunId, excerpt};
 use purser_ports::{Store, StoreError};
 use serde::Serialize;
 
+pub use self::diff::{ChangedSteps, DraftReplay, NotReplayed, PolicyDiff};
 use crate::error::Error;
 use crate::rules::Rules;
 
@@ -63,12 +67,11 @@ pub async fn replay(
         let findings = vec![Difference { kind, step: None, detail }];
         Ok(Replay { run_id: id.clone(), verdict, status: None, findings })
     };
-    let entries = match store.records(id).await {
-        Ok(records) if records.is_empty() => return Err(Error::NoSuchRun),
-        Err(StoreError::Damaged(detail)) => {
+    let entries = match read_entries(store, id).await {
+        Err(Error::Store(StoreError::Damaged(detail))) => {
             return unreplayable(Conclusion::Tampered, "journal", detail);
         }
-        records => PendingRun::parse_journal_records(&records?)?,
+        entries => entries?,
     };
     let mut findings = Vec::new();
     let mut note = |kind, step, detail| {
@@ -91,11 +94,7 @@ pub async fn replay(
             let detail = format!("the component was {used:.12}, and is now {current}");
             note("component", Some(step.number), detail);
         }
-        // A refused step may be stored with only an excerpt of its arguments, on which policy cannot be
-        // evaluated again.
-        let was_refused = matches!(recorded.verdict.ruling, PolicyDecision::Deny(_))
-            || recorded.proposal.facts.objection.is_some();
-        if was_refused && excerpt::is_excerpt(recorded.proposal.args.as_value()) {
+        if has_only_excerpt(recorded) {
             return;
         }
         let was = describe(&recorded.verdict.ruling);
@@ -175,16 +174,33 @@ fn current_ruling(rules: &Rules, run: &Run, recorded: &Assessment) -> &'static s
         .ok()
         .filter(|_| has_scopes(rules, run, &run.current().planned.scopes));
     let Some(caller) = caller else { return "denied" };
-    // The verdict goes through `decide`, which adds Purser's own rule on repeated writes.
-    let reassessed = Assessment {
-        verdict: rules.evaluate(&caller, run, &recorded.proposal, recorded.verdict.history),
-        ..recorded.clone()
-    };
-    match decide(run, Input::Assessed(Box::new(reassessed)), run.started_at)
-        .map(|entry| entry.events)
-        .as_deref()
-    {
-        Ok([Event::Assessed { verdict, .. }, ..]) => describe(&verdict.ruling),
-        _ => "left undecided",
+    let verdict = rules.evaluate(&caller, run, &recorded.proposal, recorded.verdict.history);
+    with_own_rules(run, recorded, verdict)
+        .map_or("left undecided", |verdict| describe(&verdict.ruling))
+}
+
+/// Passes a new verdict on a recorded step through `decide`, which adds Purser's own rule on repeated writes.
+fn with_own_rules(run: &Run, recorded: &Assessment, verdict: Verdict) -> Option<Verdict> {
+    let reassessed = Assessment { verdict, ..recorded.clone() };
+    let entry = decide(run, Input::Assessed(Box::new(reassessed)), run.started_at).ok()?;
+    match entry.events.into_iter().next()? {
+        Event::Assessed { verdict, .. } => Some(verdict),
+        _ => None,
     }
+}
+
+/// A refused step may be stored with only an excerpt of its arguments, on which policy cannot be evaluated
+/// again.
+fn has_only_excerpt(recorded: &Assessment) -> bool {
+    let was_refused = matches!(recorded.verdict.ruling, PolicyDecision::Deny(_))
+        || recorded.proposal.facts.objection.is_some();
+    was_refused && excerpt::is_excerpt(recorded.proposal.args.as_value())
+}
+
+async fn read_entries(store: &dyn Store, id: &RunId) -> Result<Vec<Entry>, Error> {
+    let records = store.records(id).await?;
+    if records.is_empty() {
+        return Err(Error::NoSuchRun);
+    }
+    Ok(PendingRun::parse_journal_records(&records)?)
 }
