@@ -33,7 +33,12 @@ fn a_draft_is_checked_where_it_lies_even_if_the_live_policy_is_broken() {
     let as_saved =
         format!("\u{feff}{}", live.replace("\"send\")", "\"mail\")").replace('\n', "\r\n"));
     let copy = save(&demo, "copy.cedar", &as_saved);
-    let said = demo.purser(&["policy", "check", &copy]);
+    let check = |draft: &str| {
+        let output = demo.run(None, &["policy", "check", draft]).unwrap();
+        assert_eq!(output.code, Some(0), "{output:?}");
+        output.stderr
+    };
+    let said = check(&copy);
     assert!(said.contains("a replacement for policies/demo.cedar, which removes send."), "{said}");
 
     let wrong =
@@ -43,8 +48,9 @@ fn a_draft_is_checked_where_it_lies_even_if_the_live_policy_is_broken() {
 
     demo.write("policies/demo.cedar", &format!("{live}\nforbid ("));
     let addition = save(&demo, "more.cedar", "forbid (principal, action, resource);");
-    demo.purser(&["policy", "check", &copy]);
-    assert!(demo.purser(&["policy", "check", &addition]).contains("an addition"));
+    assert!(!check(&copy).contains("these errors"));
+    let said = check(&addition);
+    assert!(said.contains("an addition") && said.contains("policies/demo.cedar:"), "{said}");
     demo.assert_refuses(&["policy", "diff", &addition], "policies/demo.cedar:");
 }
 

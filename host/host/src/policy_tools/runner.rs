@@ -142,7 +142,7 @@ impl PolicyTools {
         }
         let args = capability.normalise(&step.args).map_err(CaseError::Call)?;
 
-        // DECLARED FACTS: derive the amount and target from `declared` and `args` here.
+        // MERGE: mapping::complete_facts(declared, &args, case.facts()).map_err(CaseError::Call)?
         let facts = case.facts();
         let mut history = case.history();
         if declared.risk.is_write() && history.destinations_known.is_none() {

@@ -18,7 +18,7 @@ const MAX_SHOWN: usize = 10;
 
 pub(super) async fn run(context: &Context, draft: &Draft, since: Duration) -> Result<()> {
     let tools = PolicyTools::open(&context.home).await?;
-    let checked = check_draft(context, &tools, draft)?;
+    let checked = check_draft(&tools, draft)?;
     let placement = json!(checked.placement);
     let diff = tools.diff(checked.into_complete_policy()?, since).await?;
     if !context.json {

@@ -97,13 +97,9 @@ impl Policy {
 }
 
 /// Checks a draft, and says what it was taken to stand for.
-fn check_draft(context: &Context, tools: &PolicyTools, draft: &Draft) -> Result<CheckedDraft> {
+fn check_draft(tools: &PolicyTools, draft: &Draft) -> Result<CheckedDraft> {
     let checked = tools.check(draft)?;
-    if context.json {
-        eprintln!("{}", Escaped(&checked.placement.to_string()));
-    } else {
-        output::line(&checked.placement)?;
-    }
+    eprintln!("{}", Escaped(&checked.placement.to_string()));
     Ok(checked)
 }
 
@@ -112,7 +108,7 @@ async fn check(context: &Context, draft: Option<Draft>) -> Result<()> {
     let (policy, subject) = match draft {
         None => (tools.live()?, "policy"),
         Some(draft) => {
-            let checked = check_draft(context, &tools, &draft)?;
+            let checked = check_draft(&tools, &draft)?;
             for error in &checked.live_errors {
                 eprintln!("The draft was checked without the live files that have these errors:");
                 error.to_string().lines().for_each(|line| eprintln!("  {}", Escaped(line)));

@@ -41,7 +41,7 @@ impl Test {
         let draft = flags.optional_draft(policy)?;
         let tools = PolicyTools::open(&context.home).await?;
         let cases = Cases::read(&cases.unwrap_or_else(|| context.home.policy_tests()))?;
-        let checked = draft.map(|draft| check_draft(context, &tools, &draft)).transpose()?;
+        let checked = draft.map(|draft| check_draft(&tools, &draft)).transpose()?;
         let placement = checked.as_ref().map(|checked| checked.placement.clone());
         let policy = match checked {
             Some(checked) => checked.into_complete_policy()?,
