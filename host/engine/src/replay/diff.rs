@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use purser_core::authority::{Authority, UserRoles};
 use purser_core::run::{
-    Assessment, Entry, Event, History, PolicyDecision, Run, Verdict, replay_entries,
+    Assessment, Entry, Event, History, PendingRun, PolicyDecision, Run, Verdict, replay_entries,
 };
 use purser_core::{RunId, Timestamp};
 use purser_ports::{Connectors, Store, StoreError, TenantPolicies};
 use serde::Serialize;
 
-use super::{has_only_excerpt, read_entries, with_own_rules};
+use super::{has_only_excerpt, with_own_rules};
 use crate::assess::{Decision, new_destinations};
 use crate::error::Error;
 use crate::rules::Rules;
@@ -221,4 +221,12 @@ fn step_denied_by_policy(entry: &Entry) -> Option<usize> {
         _ => None,
     })?;
     matches!(problem.code.as_str(), "policy_denied" | "policy_error").then_some(step)
+}
+
+async fn read_entries(store: &dyn Store, id: &RunId) -> Result<Vec<Entry>, Error> {
+    let records = store.records(id).await?;
+    if records.is_empty() {
+        return Err(Error::NoSuchRun);
+    }
+    Ok(PendingRun::parse_journal_records(&records)?)
 }

@@ -6,7 +6,7 @@ mod diff;
 use std::collections::BTreeSet;
 
 use purser_core::run::{
-    Assessment, Entry, Event, Input, PendingRun, PolicyDecision, Run, Status, Verdict, decide,
+    Assessment, Event, Input, PendingRun, PolicyDecision, Run, Status, Verdict, decide,
     replay_entries,
 };
 use purser_core::token::{Audience, Token};
@@ -67,11 +67,12 @@ pub async fn replay(
         let findings = vec![Difference { kind, step: None, detail }];
         Ok(Replay { run_id: id.clone(), verdict, status: None, findings })
     };
-    let entries = match read_entries(store, id).await {
-        Err(Error::Store(StoreError::Damaged(detail))) => {
+    let entries = match store.records(id).await {
+        Ok(records) if records.is_empty() => return Err(Error::NoSuchRun),
+        Err(StoreError::Damaged(detail)) => {
             return unreplayable(Conclusion::Tampered, "journal", detail);
         }
-        entries => entries?,
+        records => PendingRun::parse_journal_records(&records?)?,
     };
     let mut findings = Vec::new();
     let mut note = |kind, step, detail| {
@@ -195,12 +196,4 @@ fn has_only_excerpt(recorded: &Assessment) -> bool {
     let was_refused = matches!(recorded.verdict.ruling, PolicyDecision::Deny(_))
         || recorded.proposal.facts.objection.is_some();
     was_refused && excerpt::is_excerpt(recorded.proposal.args.as_value())
-}
-
-async fn read_entries(store: &dyn Store, id: &RunId) -> Result<Vec<Entry>, Error> {
-    let records = store.records(id).await?;
-    if records.is_empty() {
-        return Err(Error::NoSuchRun);
-    }
-    Ok(PendingRun::parse_journal_records(&records)?)
 }
