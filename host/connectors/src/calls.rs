@@ -77,6 +77,15 @@ impl ConnectorHost {
         Some((Arc::clone(&deployment.connector), deployment.serving.clone(), snapshot.setup.limits))
     }
 
+    /// Returns true if a capability is not served because of its line in the grant. A step that was decided
+    /// earlier is not sent either, since that line may have been meant to protect it.
+    fn has_invalid_line(&self, tenant: &TenantId, connector: &str, capability: &str) -> bool {
+        let snapshot = self.snapshot.load();
+        let deployment = snapshot.deployment(tenant, connector);
+        let classified = deployment.and_then(|deployment| deployment.classified.as_ref());
+        classified.is_some_and(|classified| classified.invalid.contains(capability))
+    }
+
     async fn admit<'a>(
         &self,
         call: Call<'a>,
@@ -127,6 +136,11 @@ impl ConnectorHost {
             )));
         }
 
+        if self.has_invalid_line(tenant, name, &capability.declared.name) {
+            return Err(reject("its line in purser.toml is invalid"));
+        }
+        let filter = connector.grant.line_in_force(description, &capability.declared).into_filter();
+
         let permits = match call.permit {
             Some(_) => None,
             None => {
@@ -141,7 +155,7 @@ impl ConnectorHost {
         if time.is_zero() {
             return Err(reject("the time in which it was safe to send has passed"));
         }
-        let request = Request::new(&call, &capability.declared, now + time);
+        let request = Request::new(&call, &capability.declared, filter, now + time);
         let deadline = Instant::now() + time;
         let admitted = AdmittedCall {
             connector,

@@ -59,6 +59,11 @@ impl ConnectorHost {
                 {
                     remark("wrong", error.clone());
                 }
+                for warning in
+                    deployment.classified.iter().flat_map(|classified| &classified.warnings)
+                {
+                    remark("doubtful", warning.clone());
+                }
                 if !deployment.violations.is_empty() && (is_granted || deployment.serving.is_some())
                 {
                     listing.state = LoadState::Held;

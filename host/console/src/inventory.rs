@@ -40,7 +40,7 @@ pub struct Capability {
     pub name: String,
     pub summary: String,
     pub risk: Risk,
-    /// Its scopes, and what it declares about retries, duplicates and untrusted content.
+    /// Its scopes, and what it declares about retries, duplicates, its arguments and its results.
     pub properties: String,
 }
 

@@ -13,6 +13,9 @@ use crate::{OperationId, Problem};
 const UNDONE: &str = "purser:undone";
 /// The field of [`Facts::effect`] that lists where the write goes, besides what its arguments say.
 const DESTINATIONS: &str = "purser:destinations";
+/// The field of [`Facts::effect`] that holds the id under which the target is counted, if the target's own
+/// id is spelt as an agent gave it.
+pub(crate) const TARGET_KEY: &str = "purser:target";
 
 /// A description of what a write would do, as the connector's read-only `prepare` reports it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,6 +51,13 @@ impl Facts {
     /// Returns the destinations that the connector has reported, such as a public repository.
     pub fn destinations(&self) -> Option<&Value> {
         self.effect.get(DESTINATIONS)
+    }
+
+    /// Returns the target as it is named in the keys of totals and queues.
+    pub fn target_key(&self) -> Option<Target> {
+        let Target { entity, id } = self.target.as_ref()?;
+        let id = self.effect.get(TARGET_KEY).and_then(Value::as_str).unwrap_or(id);
+        Some(Target { entity: entity.clone(), id: id.to_owned() })
     }
 
     /// Summarises the amount and the target, as in `12.50 USD, order o_1`.

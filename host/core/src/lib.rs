@@ -10,6 +10,7 @@ mod digest;
 pub mod excerpt;
 mod ids;
 pub mod manifest;
+pub mod mapping;
 pub mod plan;
 mod pointer;
 mod problem;

@@ -8,6 +8,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::mapping::{AmountMapping, ErrorCondition, TargetMapping};
+
 const MANIFEST_VERSION: u64 = 1;
 /// The name of the setting that overrides an OAuth credential's token endpoint.
 pub const TOKEN_URL: &str = "token_url";
@@ -200,6 +202,15 @@ pub struct Declaration {
     /// nobody has vouched for the write's audience.
     #[serde(default)]
     pub destinations: Vec<String>,
+    /// The arguments that hold the money which a write moves.
+    pub amount: Option<AmountMapping>,
+    /// The argument that holds the id of the record which a write acts on.
+    pub target: Option<TargetMapping>,
+    /// The result's fields that are removed before it is stored or shown, as JSON pointers with `*`.
+    #[serde(default)]
+    pub hide: Vec<String>,
+    /// The results that look successful and are refusals.
+    pub error_when: Option<ErrorCondition>,
     #[serde(default)]
     pub examples: Vec<Example>,
     /// A bridge's own data about an imported capability. Purser passes it back with every call, and does not
@@ -278,11 +289,15 @@ impl Effect {
     /// list.
     pub const ALL_ARGUMENTS: &str = "*";
     pub const DEFAULT_WINDOW_SECS: u64 = 24 * 3_600;
+    pub const ASSUMED_WINDOW_SECS: u64 = 300;
 
     /// The deduplication key of a write that declares none. Its window is short, because a client retries
     /// within seconds, and a much later equal call is more likely intentional.
     fn assumed() -> Self {
-        Self { fields: vec![Self::ALL_ARGUMENTS.into()], window_secs: Some(300) }
+        Self {
+            fields: vec![Self::ALL_ARGUMENTS.into()],
+            window_secs: Some(Self::ASSUMED_WINDOW_SECS),
+        }
     }
 
     /// Returns true if nobody has said which fields define the effect, so that equal arguments only

@@ -10,6 +10,18 @@ pub(crate) fn is_valid(pattern: &str) -> bool {
     pattern.is_empty() || pattern.starts_with('/')
 }
 
+/// Returns true if the pattern names something inside a value, and has only valid escapes.
+pub(crate) fn names_a_field(pattern: &str) -> bool {
+    pattern.starts_with('/')
+        && !pattern.ends_with('/')
+        && pattern.split('~').skip(1).all(|escaped| escaped.starts_with(['0', '1']))
+}
+
+/// Returns the pattern's parts, without their escapes.
+pub(crate) fn fields(pattern: &str) -> Vec<String> {
+    parts(pattern).map(|part| part.replace("~1", "/").replace("~0", "~")).collect()
+}
+
 /// Returns the pattern for an argument, which a declaration gives by its name or as a pattern.
 pub(crate) fn to_argument(argument: &str) -> String {
     if argument.starts_with('/') {

@@ -14,7 +14,7 @@ pub fn full(capability: &Capability, may_need_approval: bool) -> String {
 /// The end of a signature: the result's fields, the risk, and whether a person may have to approve
 /// the call.
 pub fn outcome(capability: &Capability, may_need_approval: bool) -> String {
-    let result = Shape::root(&capability.declared.result_schema);
+    let result = Shape::root(capability.result_schema());
     let result = field_names(result, DEPTH).unwrap_or_else(|| kind(result, 0));
     let approval = if may_need_approval { ", may need approval" } else { "" };
     format!("{result} [{}{approval}]", capability.declared.risk)
@@ -38,7 +38,7 @@ pub fn vocabulary(capability: &Capability) -> Vocabulary {
         arguments.extend(field.choices().into_iter().flatten().filter_map(Value::as_str));
         notes.extend(field.keyword("description").and_then(Value::as_str));
     }
-    let results = field_names(Shape::root(&capability.declared.result_schema), DEPTH);
+    let results = field_names(Shape::root(capability.result_schema()), DEPTH);
     Vocabulary {
         arguments: arguments.join(" "),
         notes: notes.join(" "),

@@ -148,6 +148,8 @@ pub enum Refusal {
     EmptyImport { name: ConnectorName, skipped: Vec<Skipped> },
     #[error("{tenant} has no valid import named {name}; use `purser connector add`")]
     NoImport { tenant: TenantId, name: ConnectorName },
+    #[error("nothing was changed: {0}")]
+    Classify(Cause),
     #[error("OAuth needs --set token_url=URL")]
     NoTokenUrl,
     #[error(

@@ -4,9 +4,12 @@
 use purser_connectors::{Description, Grant, Listing, Skipped};
 use purser_core::TenantId;
 use purser_core::catalog::{Capability, CapabilitySet};
+use purser_core::destination::UNKNOWN_AUDIENCE;
 use purser_core::manifest::{Access, Credential, Declaration, Effect, Risk};
+use purser_core::mapping::{AmountMapping, ErrorCondition, TargetMapping, Unit};
 use purser_core::run::KillSwitch;
 use purser_egress::{Origin, OriginGrant};
+use serde_json::json;
 
 use crate::config::Config;
 
@@ -126,7 +129,7 @@ fn risk_verb(risk: Risk) -> &'static str {
     }
 }
 
-/// Describes a capability's declarations on retries, duplicates and untrusted content, as clauses that start with "; ".
+/// Describes a capability's declarations on retries, duplicates, arguments and results, as clauses that start with "; ".
 fn claims(declared: &Declaration) -> String {
     let mut claims = String::new();
     if let Some(effect) = declared.deduplicated_on() {
@@ -144,7 +147,7 @@ fn claims(declared: &Declaration) -> String {
         claims += &if declared.idempotent {
             "; sets a state, so an equal call runs again".to_owned()
         } else if effect.is_assumed() {
-            format!("; the same {fields} from one user within {window} is taken for a re-send")
+            format!("; the same {fields} from one user within {window} is treated as a duplicate")
         } else {
             format!("; the same {fields} within {window} is a duplicate")
         };
@@ -152,7 +155,40 @@ fn claims(declared: &Declaration) -> String {
     if !declared.untrusted.is_empty() {
         claims += "; returns untrusted content";
     }
+    claims.extend(mappings(declared).iter().map(|clause| format!("; {clause}")));
     claims
+}
+
+/// Describes how Purser reads a capability's arguments and results, with one clause for each declaration.
+pub fn mappings(declared: &Declaration) -> Vec<String> {
+    let mut clauses = Vec::new();
+    if let Some(AmountMapping { arg, currency, currency_arg, unit }) = &declared.amount {
+        let unit = if *unit == Some(Unit::Minor) { "minor" } else { "major" };
+        let currency = match currency_arg {
+            Some(name) => format!("the currency in {name:?}"),
+            None => currency.as_deref().unwrap_or_default().to_ascii_uppercase(),
+        };
+        clauses.push(format!("its amount is {arg:?}, in {unit} units of {currency}"));
+    }
+    if let Some(TargetMapping { entity, arg }) = &declared.target {
+        clauses.push(format!("its target is the {entity:?} in {arg:?}"));
+    }
+    let destinations =
+        Vec::from_iter(declared.destinations.iter().map(|argument| match argument.as_str() {
+            UNKNOWN_AUDIENCE => "an unknown audience".to_owned(),
+            argument => format!("{argument:?}"),
+        }));
+    if !destinations.is_empty() {
+        clauses.push(format!("goes to {}", destinations.join(", ")));
+    }
+    if !declared.hide.is_empty() {
+        let hidden = Vec::from_iter(declared.hide.iter().map(|pointer| format!("{pointer:?}")));
+        clauses.push(format!("hides {}", hidden.join(", ")));
+    }
+    if let Some(ErrorCondition { path, equals }) = &declared.error_when {
+        clauses.push(format!("a result with {} at {path:?} is a refusal", json!(equals)));
+    }
+    clauses
 }
 
 /// Returns a warning if no role has the scopes for any of a connector's capabilities.

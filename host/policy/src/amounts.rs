@@ -21,10 +21,11 @@ pub(crate) struct CallKind<'a> {
     pub(crate) risk: Risk,
 }
 
-/// Returns true if the capability's `prepare` can be expected to report an amount. An imported capability
-/// reports none.
+/// Returns true if the capability's calls can be expected to have an amount: it declares which argument holds
+/// one, or its `prepare` reports one. The `prepare` of an imported capability reports none.
 pub(crate) fn is_reported_by(capability: &Capability) -> bool {
-    capability.declared.risk == Risk::Financial && capability.declared.binding.is_none()
+    let declared = &capability.declared;
+    declared.amount.is_some() || (declared.risk == Risk::Financial && declared.binding.is_none())
 }
 
 /// The rules that a call of `subject` would bypass by reporting no amount.

@@ -167,7 +167,8 @@ impl Policies {
             let message = format!(
                 "this rule reads context.{field}, and no amount is reported by {shown}{more}, so it \
                  would cap nothing there; narrow its scope, or forbid a call without an amount, as in \
-                 `unless {{ context has amount && ... }}`"
+                 `unless {{ context has amount && ... }}`, or name the amount's argument with \
+                 `purser connector classify`"
             );
             rule.error_at(&format!("context.{field}"), message)
         });

@@ -5,6 +5,7 @@ use purser_core::boundary::{
     Delay, Detail, Facts, Finding, InProgress, Money, Outcome, Output, Refusal, Target,
 };
 use purser_core::manifest::Declaration;
+use purser_core::mapping::ResultFilter;
 use purser_core::{Problem, Timestamp, result};
 use purser_ports::{Attempt, Call};
 use serde_json::Value;
@@ -17,19 +18,28 @@ const MAX_MESSAGE: usize = 2_000;
 /// The byte limit for a write's facts (what `prepare` says it would do), and for an upstream's reference.
 const MAX_FACTS: usize = 64 << 10;
 
-/// A call, in the form that `prepare`, `invoke` and `reconcile` take.
-pub struct Request(pub(crate) wit::Call);
+/// A call, in the form that `prepare`, `invoke` and `reconcile` take, and the filter for its result.
+pub struct Request {
+    pub(crate) call: wit::Call,
+    pub(crate) filter: ResultFilter,
+}
 
 impl Request {
-    pub fn new(call: &Call<'_>, declared: &Declaration, deadline: Timestamp) -> Self {
-        Self(wit::Call {
+    pub fn new(
+        call: &Call<'_>,
+        declared: &Declaration,
+        filter: ResultFilter,
+        deadline: Timestamp,
+    ) -> Self {
+        let call = wit::Call {
             capability: declared.name.clone(),
             binding: declared.binding.clone(),
             args: call.args.as_value().to_string(),
             run_id: call.run.to_string(),
             user: call.principal.user.to_string(),
             deadline: deadline.millis().unsigned_abs(),
-        })
+        };
+        Self { call, filter }
     }
 }
 

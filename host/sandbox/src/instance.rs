@@ -13,7 +13,7 @@ use wasmtime::{Store, Trap};
 use crate::bindings::exports::purser::connector::handler::Guest as Handler;
 use crate::imports::Guest;
 use crate::limits::OutOfMemory;
-use crate::{Component, Imports, Limits, Log, Pacer, Request, Sql, envelope};
+use crate::{Component, Imports, Limits, Log, Pacer, Request, Sql, envelope, filter};
 
 /// The most that one call may copy out of the guest at once, as a result or an import's argument.
 const MAX_TRANSFER: usize = 32 << 20;
@@ -80,7 +80,7 @@ impl Instance<'_> {
 
     pub async fn prepare(self, request: &Request) -> CallResult<Result<Facts, Refusal>> {
         self.run(async |handler, store| {
-            handler.call_prepare(store, &request.0).await.map(envelope::prepared)
+            handler.call_prepare(store, &request.call).await.map(envelope::prepared)
         })
         .await
     }
@@ -96,7 +96,8 @@ impl Instance<'_> {
         let attempt = attempt.map(envelope::attempt);
         let limit = self.limits.result_bytes;
         self.run(async |handler, store| {
-            let outcome = handler.call_invoke(store, &request.0, attempt.as_ref()).await?;
+            let outcome = handler.call_invoke(store, &request.call, attempt.as_ref()).await?;
+            let outcome = filter::outcome(&request.filter, outcome);
             Ok(envelope::outcome(outcome, attempt.is_some(), limit, select))
         })
         .await
@@ -106,7 +107,8 @@ impl Instance<'_> {
         let attempt = envelope::attempt(attempt);
         let limit = self.limits.result_bytes;
         self.run(async |handler, store| {
-            Ok(envelope::finding(handler.call_reconcile(store, &request.0, &attempt).await?, limit))
+            let finding = handler.call_reconcile(store, &request.call, &attempt).await?;
+            Ok(envelope::finding(filter::finding(&request.filter, finding), limit))
         })
         .await
     }

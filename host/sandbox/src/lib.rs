@@ -4,6 +4,7 @@
 mod component;
 mod database;
 mod envelope;
+mod filter;
 mod imports;
 mod instance;
 mod limits;

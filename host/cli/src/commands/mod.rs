@@ -185,6 +185,7 @@ impl Command {
                 Connector::Add(_)
                 | Connector::Refresh(_)
                 | Connector::Grant(_)
+                | Connector::Classify(_)
                 | Connector::Remove { .. },
             ) => SettingsUse::Edits,
             Self::Backup { .. } => SettingsUse::Copies,

@@ -1,11 +1,15 @@
-//! Applies a grant (an operator's permissions for a connector) to the operations imported from an API.
-//! The importer only proposes their risk and scopes. Each is offered to agents as its line in the grant
-//! declares it, and is not offered if it has no line.
+//! Applies a grant (an operator's permissions for a connector) to the connector's capabilities (operations).
+//!
+//! For an API that was imported, the importer only proposes the risk and scopes. Each capability is offered to
+//! agents as its line in the grant declares it, and is not offered if it has no line. Any other connector
+//! declares its own capabilities, and a line can only add to those declarations.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use purser_core::Digest;
 use purser_core::catalog::{Capability, CapabilitySet};
+use purser_core::manifest::Declaration;
 use serde_json::json;
 
 use super::{Grant, Pin};
@@ -17,33 +21,69 @@ pub struct Classified {
     pub capability_set: Arc<CapabilitySet>,
     /// One for each capability that is left out because its line in the grant is invalid.
     pub errors: Vec<String>,
+    /// One for each `hide` pointer that seems to match nothing. A schema may be incomplete, so the
+    /// capability is still served.
+    pub warnings: Vec<String>,
+    /// The names of the capabilities that `errors` are about.
+    pub(crate) invalid: BTreeSet<String>,
 }
 
 impl Grant {
+    /// Returns what holds for a capability: its line if it is imported, and otherwise its own declarations
+    /// with its line's additions.
+    pub fn line_in_force(&self, description: &Description, declared: &Declaration) -> Pin {
+        match self.capabilities.get(&declared.name) {
+            Some(line) if description.recipe.is_some() => line.clone(),
+            Some(line) => Pin::of(declared).with_additions_of(line),
+            None => Pin::of(declared),
+        }
+    }
+
     pub fn classify(&self, description: &Description) -> Classified {
-        let capability_set = &description.capability_set;
+        let declared_set = &description.capability_set;
+        let is_imported = description.recipe.is_some();
+        let mut has_overrides = is_imported;
         let mut served = Vec::new();
         let mut errors = Vec::new();
-        if description.recipe.is_none() {
-            return Classified { capability_set: Arc::clone(capability_set), errors };
-        }
-        for capability in capability_set.capabilities() {
+        let mut invalid = BTreeSet::new();
+        for capability in declared_set.capabilities() {
             let declared = &capability.declared;
-            match self.capabilities.get(&declared.name) {
-                None => {}
-                Some(pin) if *pin == Pin::of(declared) => served.push(Arc::clone(capability)),
-                Some(pin) => {
-                    match Capability::new(&capability_set.connector, pin.applied_to(declared)) {
-                        Ok(classified) => served.push(classified.into()),
-                        Err(why) => errors.push(format!(
-                            "{} is not served until its line in purser.toml is fixed: {why}",
-                            capability.name
-                        )),
-                    }
+            if is_imported && !self.capabilities.contains_key(&declared.name) {
+                continue;
+            }
+            let pin = self.line_in_force(description, declared);
+            if pin == Pin::of(declared) {
+                served.push(Arc::clone(capability));
+                continue;
+            }
+            has_overrides = true;
+            match pin.capability(&declared_set.connector, declared) {
+                Ok(classified) => served.push(classified.into()),
+                Err(why) => {
+                    invalid.insert(declared.name.clone());
+                    errors.push(format!(
+                        "{} is not served until its line in purser.toml is fixed: {why}",
+                        capability.name
+                    ));
                 }
             }
         }
-        let pins = Digest::of_json(json!(self.capabilities));
-        Classified { capability_set: capability_set.with_overrides(pins, served).into(), errors }
+        let warnings = served.iter().flat_map(|capability| hide_warnings(capability)).collect();
+        let capability_set = if has_overrides {
+            Arc::new(declared_set.with_overrides(Digest::of_json(json!(self.capabilities)), served))
+        } else {
+            Arc::clone(declared_set)
+        };
+        Classified { capability_set, errors, warnings, invalid }
     }
+}
+
+fn hide_warnings(capability: &Capability) -> Vec<String> {
+    let name = &capability.name;
+    let warning = |pointer: &String| {
+        format!(
+            "`hide` names {pointer:?}, which the result of {name} does not have; check the pointer"
+        )
+    };
+    capability.unmatched_hide_patterns().map(warning).collect()
 }

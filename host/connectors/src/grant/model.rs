@@ -33,8 +33,8 @@ pub struct Grant {
 
 impl Grant {
     /// Returns this grant with exactly the access and declarations that a version asks for. The
-    /// operator's own choices are kept: settings, the use of private addresses, and the classification
-    /// of imported capabilities.
+    /// operator's own choices are kept: settings, the use of private addresses, the classification
+    /// of imported capabilities, and the additions on other capabilities' lines.
     pub fn fitted_to(&self, description: &Description) -> Result<Self, AccessError> {
         let mut origins = BTreeMap::<_, OriginGrant>::new();
         for (origin, mut requested) in requested_origins(&description.access, &self.settings)? {
@@ -48,7 +48,7 @@ impl Grant {
         if description.recipe.is_none() || capabilities.is_empty() {
             capabilities = description
                 .declarations()
-                .map(|declared| (declared.name.clone(), Pin::of(declared)))
+                .map(|declared| (declared.name.clone(), self.line_in_force(description, declared)))
                 .collect();
         }
         Ok(Self {
@@ -105,7 +105,9 @@ impl Grant {
         let (dropped, _) = self.capabilities.iter().find(|(name, pin)| {
             !pin.risk.is_write()
                 && description.capability_set.get(name).is_none()
-                && added.iter().all(|new| !pin.weakenings(new).is_empty())
+                && added
+                    .iter()
+                    .all(|new| !pin.weakenings(new).is_empty() || !pin.hide.is_subset(&new.hide))
         })?;
         (self.gives_access() && !added.is_empty())
             .then(|| format!("it drops {dropped}, and what it adds has fewer scopes or marks"))

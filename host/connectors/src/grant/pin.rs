@@ -1,10 +1,14 @@
 //! The line for one capability (operation) in a connector's grant in purser.toml. It pins what policy and
 //! deduplication rely on, so that a new version cannot weaken that without an operator: the risk, whether
 //! a write is keyed (takes an idempotency key), and its effect fields (those that identify a duplicate).
+//! An operator can also add `amount`, `target`, `destinations`, `hide` and `error_when` to any line.
 
 use std::collections::BTreeSet;
 
+use purser_core::ConnectorName;
+use purser_core::catalog::{Capability, DeclarationError};
 use purser_core::manifest::{Declaration, Effect, Keyed, Risk};
+use purser_core::mapping::{AmountMapping, ErrorCondition, ResultFilter, TargetMapping};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,6 +33,14 @@ pub struct Pin {
     pub looks_up: Option<String>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub destinations: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub amount: Option<AmountMapping>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<TargetMapping>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub hide: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error_when: Option<ErrorCondition>,
 }
 
 impl Pin {
@@ -44,11 +56,41 @@ impl Pin {
             untrusted: declared.untrusted.iter().cloned().collect(),
             looks_up: declared.looks_up.clone(),
             destinations: declared.destinations.iter().cloned().collect(),
+            amount: declared.amount.clone(),
+            target: declared.target.clone(),
+            hide: declared.hide.iter().cloned().collect(),
+            error_when: declared.error_when.clone(),
         }
     }
 
+    /// Adds the `amount`, `target`, `destinations`, `hide` and `error_when` that `line` has and this lacks.
+    /// So they hold for every version of a connector, until an operator removes them from the line.
+    pub fn with_additions_of(self, line: &Self) -> Self {
+        Self {
+            destinations: &self.destinations | &line.destinations,
+            amount: self.amount.or_else(|| line.amount.clone()),
+            target: self.target.or_else(|| line.target.clone()),
+            hide: &self.hide | &line.hide,
+            error_when: self.error_when.or_else(|| line.error_when.clone()),
+            ..self
+        }
+    }
+
+    /// Validates the capability that `declared` becomes with this pin's values.
+    pub fn capability(
+        &self,
+        connector: &ConnectorName,
+        declared: &Declaration,
+    ) -> Result<Capability, DeclarationError> {
+        Capability::new(connector, self.applied_to(declared))
+    }
+
+    pub(crate) fn into_filter(self) -> ResultFilter {
+        ResultFilter { hide: Vec::from_iter(self.hide), error_when: self.error_when }
+    }
+
     /// Returns `declared` with this pin's values in place of its own.
-    pub(super) fn applied_to(&self, declared: &Declaration) -> Declaration {
+    fn applied_to(&self, declared: &Declaration) -> Declaration {
         let listed = |set: &BTreeSet<String>| Vec::from_iter(set.iter().cloned());
         let effect = Effect { fields: listed(&self.effect), window_secs: self.window_secs };
         Declaration {
@@ -60,6 +102,10 @@ impl Pin {
             untrusted: listed(&self.untrusted),
             looks_up: self.looks_up.clone(),
             destinations: listed(&self.destinations),
+            amount: self.amount.clone(),
+            target: self.target.clone(),
+            hide: listed(&self.hide),
+            error_when: self.error_when.clone(),
             ..declared.clone()
         }
     }
@@ -108,6 +154,18 @@ impl Pin {
         );
         let dropped = self.looks_up.iter().filter(|_| new.looks_up.is_none());
         changes.extend(dropped.map(|entity| format!("no longer says that it looks up {entity}")));
+        // What a version leaves out of these is still supplied by the line. Only a conflict needs an operator.
+        let conflicts = [
+            ("amount", conflict(self.amount.as_ref(), new.amount.as_ref())),
+            ("target", conflict(self.target.as_ref(), new.target.as_ref())),
+            ("error_when", conflict(self.error_when.as_ref(), new.error_when.as_ref())),
+        ];
+        let conflicts = conflicts.into_iter().filter(|(_, is_conflict)| *is_conflict);
+        changes.extend(conflicts.map(|(key, _)| format!("declares another {key} than its line")));
         changes
     }
+}
+
+fn conflict<T: PartialEq>(old: Option<&T>, new: Option<&T>) -> bool {
+    old.zip(new).is_some_and(|(old, new)| old != new)
 }

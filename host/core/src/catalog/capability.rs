@@ -11,6 +11,7 @@ use crate::args::{
 };
 use crate::destination::UNKNOWN_AUDIENCE;
 use crate::manifest::{Declaration, Effect};
+use crate::mapping::{self, MappingError};
 use crate::scope::is_scope_word;
 use crate::{ConnectorName, Problem, pointer};
 
@@ -30,6 +31,8 @@ pub enum DeclarationError {
     BadUntrustedPointer(String),
     #[error("a read has no destinations; if the call sends data somewhere, give it the risk write")]
     DestinationOfRead,
+    #[error(transparent)]
+    Mapping(#[from] MappingError),
     #[error("an example is wrong: {0}")]
     BadExample(ArgsError),
     #[error("the name is declared twice")]
@@ -59,6 +62,8 @@ pub struct Capability {
     /// The JSON pointers of the arguments that may have a fraction.
     pub decimal_paths: Vec<String>,
     schema: ArgsSchema,
+    /// Absent if no field is hidden.
+    visible_result_schema: Option<Value>,
 }
 
 impl Capability {
@@ -103,12 +108,15 @@ impl Capability {
         {
             return Err(DeclarationError::BadUntrustedPointer(pattern.clone()));
         }
+        mapping::validate(&declared)?;
         for example in &declared.examples {
             schema.normalise(&example.args).map_err(DeclarationError::BadExample)?;
         }
         Ok(Self {
             name: format!("{connector}.{}", declared.name),
             scopes: declared.scopes.iter().map(|word| format!("{connector}.{word}")).collect(),
+            visible_result_schema: (!declared.hide.is_empty())
+                .then(|| mapping::schema_without(&declared.hide, &declared.result_schema)),
             declared,
             decimal_paths: schema.decimal_paths(),
             schema,
@@ -196,32 +204,43 @@ impl Capability {
         if self.declared.result_schema.is_null() {
             return Ok(());
         }
-        let validator = jsonschema::validator_for(&self.declared.result_schema)
-            .map_err(ResultError::InvalidSchema)?;
+        let validator =
+            jsonschema::validator_for(self.result_schema()).map_err(ResultError::InvalidSchema)?;
         let checked = result.map_or(Ok(()), |result| validator.validate(result));
         checked.map_err(|error| ResultError::Mismatch(error.to_owned()))
     }
 
+    /// The schema of the result as agents get it, without its hidden fields.
+    pub fn result_schema(&self) -> &Value {
+        self.visible_result_schema.as_ref().unwrap_or(&self.declared.result_schema)
+    }
+
     /// The patterns in `untrusted` that match no field of the declared result.
     pub fn unmatched_untrusted_patterns(&self) -> impl Iterator<Item = &String> {
-        let matches_schema = |pattern: &str| {
-            let may_have = |shape: Shape<'_>, part: &str| {
-                shape.property(part).is_some() || shape.properties().next().is_none() || part == "*"
-            };
-            let mut shape = Some(Shape::root(&self.declared.result_schema));
-            pattern.split('/').skip(1).all(|part| {
-                let here = shape;
-                shape = here.and_then(|shape| shape.at(&format!("/{part}")));
-                here.is_none_or(|here| may_have(here, part))
-            })
+        self.declared.untrusted.iter().filter(|pattern| !self.result_may_have(pattern))
+    }
+
+    /// The patterns in `hide` that match no field of the declared result.
+    pub fn unmatched_hide_patterns(&self) -> impl Iterator<Item = &String> {
+        self.declared.hide.iter().filter(|pattern| !self.result_may_have(pattern))
+    }
+
+    fn result_may_have(&self, pattern: &str) -> bool {
+        let may_have = |shape: Shape<'_>, part: &str| {
+            shape.property(part).is_some() || shape.properties().next().is_none() || part == "*"
         };
-        self.declared.untrusted.iter().filter(move |pattern| !matches_schema(pattern))
+        let mut shape = Some(Shape::root(&self.declared.result_schema));
+        pattern.split('/').skip(1).all(|part| {
+            let here = shape;
+            shape = here.and_then(|shape| shape.at(&format!("/{part}")));
+            here.is_none_or(|here| may_have(here, part))
+        })
     }
 
     /// Refuses a `select` of a field that the declared result cannot have, which would look like an
     /// empty result.
     pub fn check_selection(&self, fields: &[String]) -> Result<(), Problem> {
-        let result = Shape::root(&self.declared.result_schema);
+        let result = Shape::root(self.result_schema());
         let list = result.property("items").filter(|items| items.allows("array")).unwrap_or(result);
         let record = if list.allows("array") { list.items() } else { result };
         let is_unknown = |name: &&String| record.property(name).or(result.property(name)).is_none();

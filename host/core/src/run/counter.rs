@@ -52,7 +52,7 @@ impl PreparedWrite<'_> {
     /// no target count as having the same one, so that omitting the target does not evade a total.
     fn target_name(self) -> Value {
         let connector = connector_of(self.capability);
-        match &self.proposal.facts.target {
+        match self.proposal.facts.target_key() {
             Some(target) => json!([self.tenant, connector, target.entity, target.id]),
             None => json!([self.tenant, self.capability]),
         }

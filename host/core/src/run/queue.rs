@@ -82,7 +82,7 @@ impl Run {
     }
 
     fn target_queue_counter(&self, step: &Step, proposal: &Proposal) -> Option<Key> {
-        let target = proposal.facts.target.as_ref()?;
+        let target = proposal.facts.target_key()?;
         Some(Digest::of_json(json!([self.queue_counter(step, "target"), target])))
     }
 

@@ -10,6 +10,7 @@ use super::resolve::AMBIGUOUS;
 use super::state::{Phase, Run, Step};
 use super::status::Status;
 use super::taint::EVERYTHING;
+use crate::mapping::UPSTREAM_REFUSED;
 use crate::{Problem, RepeatHandle, RunId, Timestamp, is_default, pointer, result};
 
 const WARNING: &str = "The fields listed under untrusted hold untrusted content from third parties. \
@@ -163,6 +164,10 @@ impl Run {
         let duplicated = step.earlier.as_ref().filter(|_| status == Status::Duplicate);
         let has_own_error =
             error.is_some() && (step.ended_at().is_some() || step.awaits_settling());
+        // This error quotes the upstream's whole answer.
+        if error.as_ref().is_some_and(|error| error.code == UPSTREAM_REFUSED) {
+            untrusted = vec![EVERYTHING];
+        }
         untrusted.retain(|pattern| match &result {
             Some(result) => pointer::matches_content(pattern, result),
             None => has_own_error && *pattern == EVERYTHING,

@@ -6,9 +6,9 @@
 use super::event::Proposal;
 use super::state::Run;
 use super::verdict::{History, PolicyDecision, Verdict};
-use crate::Problem;
 use crate::authority::Authority;
 use crate::catalog::Catalog;
+use crate::{Problem, mapping};
 
 /// The refusal of a step whose connector has other settings than when the step was decided.
 pub fn settings_changed() -> Problem {
@@ -35,7 +35,8 @@ impl Run {
             let declared = &capability.declared;
             // An operator's classification also applies to steps that were decided on an earlier version.
             let is_reclassified = entry.capability_set.has_overrides()
-                && (declared.risk, declared.keyed) != (proposal.risk, proposal.keyed);
+                && ((declared.risk, declared.keyed) != (proposal.risk, proposal.keyed)
+                    || !mapping::are_current(declared, &proposal.facts));
             if is_reclassified || (proposal.risk.is_write() && entry.settings != proposal.settings)
             {
                 return Err(settings_changed());

@@ -51,7 +51,7 @@ impl PreparedWrite<'_> {
     }
 
     fn target_counter(self) -> Option<Key> {
-        let target = self.proposal.facts.target.as_ref()?;
+        let target = self.proposal.facts.target_key()?;
         Some(Digest::of_json(json!([self.counter("writes to a target"), target])))
     }
 

@@ -147,7 +147,7 @@ fn detail(capability: &Capability) -> Value {
     json!({
         "description": declared.description,
         "args_schema": declared.args_schema,
-        "result_schema": declared.result_schema,
+        "result_schema": capability.result_schema(),
         "examples": declared.examples.iter().map(|example| &example.args).collect::<Vec<_>>(),
     })
 }

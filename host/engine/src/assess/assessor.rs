@@ -3,7 +3,6 @@
 
 use std::collections::BTreeSet;
 
-use purser_core::Problem;
 use purser_core::authority::Authority;
 use purser_core::boundary::{Delay, Facts, Money, Refusal};
 use purser_core::catalog::Catalog;
@@ -11,6 +10,7 @@ use purser_core::run::{
     Assessment, Counter, DedupRecord, History, PendingRun, PolicyDecision, PreparedWrite, Proposal,
     Run, TaintRecord, Verdict,
 };
+use purser_core::{Problem, mapping};
 use purser_ports::{Call, NoopSpan, RunSpan, Work};
 use tokio::time::Instant;
 
@@ -162,7 +162,8 @@ impl<'a> Assessor<'a> {
                 not_after: None,
                 permit: None,
             };
-            self.prepare(run, call).await?
+            let reported = self.prepare(run, call).await?;
+            mapping::complete_facts(declared, &args, reported).map_err(Halt::failed)?
         } else {
             Facts::default()
         };

@@ -53,10 +53,13 @@ fn capability_changes(old: &Capability, new: &Capability) -> Vec<String> {
     };
     // A `Pin` is the classification that a grant records: the risk, scopes and rules for duplicates.
     let is_reclassified = Pin::of(&old.declared) != Pin::of(&new.declared);
-    let mut differences = Vec::from_iter(
-        is_reclassified
-            .then(|| format!("class: ({}) -> ({})", classification(old), classification(new))),
-    );
+    let mut differences = Vec::from_iter(is_reclassified.then(|| {
+        format!(
+            "risk, scopes and duplicate rules: ({}) -> ({})",
+            classification(old),
+            classification(new)
+        )
+    }));
     compare("", Some(&parts(old)), Some(&parts(new)), &mut differences);
     differences
 }

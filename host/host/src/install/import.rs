@@ -255,6 +255,7 @@ impl<'a> Importer<'a> {
                     &now.capability_set,
                 ),
                 now.errors,
+                now.warnings,
             ]
             .concat()
         });

@@ -3,6 +3,7 @@
 //! [`GrantOptions::accept`] writes it to the home (Purser's data directory).
 
 mod changes;
+mod classify;
 mod import;
 mod proposal;
 mod remove;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use purser_connectors::{ConnectorHost, Description, Grant};
 use purser_core::{ConnectorName, TenantId, closest};
 
+pub use self::classify::{ClassifyError, EditedLines, LineEdit, LineKey};
 pub use self::import::{Auth, ImportOptions, Importer, ParseAuthError, Recipe};
 pub use self::proposal::{GrantOptions, Proposal};
 pub use self::remove::remove;

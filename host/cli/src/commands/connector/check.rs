@@ -63,6 +63,9 @@ fn faults(capability: &Capability) -> Vec<String> {
             "`untrusted` names {pointer:?}, which the result does not have; correct the pointer"
         )
     }));
+    messages.extend(capability.unmatched_hide_patterns().map(|pointer| {
+        format!("`hide` names {pointer:?}, which the result does not have; correct the pointer")
+    }));
     if !declared.risk.is_write()
         && (declared.keyed.is_some() || declared.effect.is_some() || declared.idempotent)
     {
@@ -81,7 +84,7 @@ fn warnings(capability: &Capability) -> Vec<String> {
     let messages = [
         (
             is_assumed,
-            "the write declares no effect fields (the fields that identify a duplicate) and is not idempotent, so only an equal call by the same user is taken for a re-send",
+            "the write declares no effect fields (the fields that identify a duplicate) and is not idempotent, so only an equal call by the same user is treated as a duplicate",
         ),
         (
             declared.examples.is_empty(),

@@ -78,7 +78,7 @@ impl GrantArgs {
                     "Its capabilities are classified as follows, until you change them:",
                     classes(),
                 ),
-                (None, None) => section("It is held to these declarations:", classes()),
+                (None, None) => section("Purser enforces these declarations:", classes()),
             });
             lines.extend(section("These cannot be supported:", summary::skipped(skipped)));
             lines.extend(section("Beyond its current grant:", additions.clone()));

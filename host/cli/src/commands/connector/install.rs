@@ -9,6 +9,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use clap::{ArgGroup, Args};
 use purser_connectors::ConnectorHost;
 use purser_core::{ConnectorName, TenantId};
+use purser_host::config::Config;
 use purser_host::config::policies::warn_of_stale_rules;
 use purser_host::error::Refusal;
 use purser_host::install::{self, Auth, ImportOptions, Importer, Proposal, Recipe};
@@ -130,6 +131,18 @@ fn sole_tenant<'a>(
     }
 }
 
+/// Returns the given tenant, or else the only one that has granted the connector.
+pub(super) fn tenant_with(
+    config: &Config,
+    name: &ConnectorName,
+    given: Option<TenantId>,
+) -> Result<TenantId> {
+    let granting =
+        config.tenants.iter().filter(|(_, section)| section.connectors.contains_key(name));
+    let if_none = format!("no tenant has {name}; `purser connector list` shows the connectors");
+    sole_tenant(given, granting.map(|(tenant, _)| tenant), if_none)
+}
+
 impl Add {
     pub(super) async fn run(mut self, context: &Context) -> Result<()> {
         let (config, connectors) = context.home.open_connectors().await?;
@@ -175,10 +188,7 @@ impl Refresh {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let (config, connectors) = context.home.open_connectors().await?;
         let name = &self.name;
-        let granting =
-            config.tenants.iter().filter(|(_, section)| section.connectors.contains_key(name));
-        let if_none = format!("no tenant has {name}; `purser connector list` shows the connectors");
-        let tenant = sole_tenant(self.tenant, granting.map(|(tenant, _)| tenant), if_none)?;
+        let tenant = tenant_with(&config, name, self.tenant)?;
         let importer = Importer::begin(&context.home, &config, &connectors, &tenant, name).await?;
         let (recipe, installed) = importer.earlier_recipe()?;
         // A bundled bridge is replaced by this version's copy.

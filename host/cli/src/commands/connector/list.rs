@@ -3,10 +3,12 @@
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 use purser_connectors::Listing;
+use purser_core::destination::UNKNOWN_AUDIENCE;
+use purser_core::text::pluralised;
 use purser_core::{ConnectorName, TenantId};
 use purser_host::config::Config;
 use purser_host::disk::if_present;
-use purser_host::summary::missing_role_warning;
+use purser_host::summary::{self, missing_role_warning};
 use serde_json::{Value, json};
 
 use crate::commands::secret;
@@ -23,11 +25,52 @@ pub(super) async fn list(context: &Context) -> Result<()> {
         .map(|listing| entry(listing, &config, &secrets))
         .collect();
     let columns = ["name", "status", "version", "digest", "capabilities", "tenants", "note"];
-    output::listing(context.json, &entries, &columns)
+    output::listing(context.json, &entries, &columns)?;
+    if context.json {
+        return Ok(());
+    }
+    let mapped = entries.iter().filter_map(|entry| entry["mappings"].as_array()).flatten();
+    let lines = mapped.filter_map(Value::as_str).map(str::to_owned).collect();
+    output::section("Amounts, targets, destinations and result filters:", lines)
+        .try_for_each(output::line)
+}
+
+/// Describes the capabilities whose lines in purser.toml say how to read their arguments or results.
+fn mappings(listing: &Listing, config: &Config) -> Vec<String> {
+    let Some(description) = &listing.description else { return Vec::new() };
+    let mut lines = Vec::new();
+    for tenant in listing.serving.keys() {
+        let section = config.tenants.get(tenant);
+        let grant = section.and_then(|section| section.connectors.get(listing.name.as_str()));
+        let Some(classified) = grant.map(|grant| grant.classify(description)) else { continue };
+        // A connector that runs on its own declarations has shown them when it was granted.
+        if !classified.capability_set.has_overrides() {
+            continue;
+        }
+        // An import may have hundreds of writes with nothing to show but an unknown audience.
+        let mut unclassified = 0;
+        for capability in classified.capability_set.capabilities() {
+            let clauses = summary::mappings(&capability.declared);
+            if clauses.len() == 1 && capability.declared.destinations == [UNKNOWN_AUDIENCE] {
+                unclassified += 1;
+            } else if !clauses.is_empty() {
+                lines.push(format!("{} in {tenant}: {}", capability.name, clauses.join("; ")));
+            }
+        }
+        if unclassified > 0 {
+            let writes = pluralised(unclassified, "write");
+            lines.push(format!(
+                "{} in {tenant}: {writes} with only an unknown audience",
+                listing.name
+            ));
+        }
+    }
+    lines
 }
 
 fn entry(listing: Listing, config: &Config, secrets: &[Value]) -> Value {
     let role_warning = missing_role_warning(&listing, config);
+    let mappings = mappings(&listing, config);
     let Listing { name, only_for, state, description, serving, mut remarks } = listing;
     let capability_set = description.as_ref().map(|description| &description.capability_set);
     remarks.extend(role_warning);
@@ -51,6 +94,7 @@ fn entry(listing: Listing, config: &Config, secrets: &[Value]) -> Value {
         "capabilities": capability_set.map_or(0, |capability_set| capability_set.capabilities().len()),
         "tenants": Vec::from_iter(serving.keys()),
         "serving": serving,
+        "mappings": mappings,
         "file": format!("connectors/{folder}{name}.wasm"),
         "note": (!remarks.is_empty()).then(|| remarks.join("; ")),
     })

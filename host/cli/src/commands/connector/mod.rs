@@ -2,6 +2,7 @@
 //! one system, and its grant is its permissions in one tenant.
 
 mod check;
+mod classify;
 mod grant;
 mod install;
 mod list;
@@ -27,6 +28,8 @@ pub(super) enum Connector {
     Refresh(install::Refresh),
     /// Grant a component in the connectors folder what it asks for
     Grant(install::GrantTo),
+    /// Set capabilities' risk, scopes, amount, target, destinations or hidden fields
+    Classify(Box<classify::Classify>),
     /// Remove a connector's files and grants; its data and secrets stay
     Remove {
         name: ConnectorName,
@@ -55,6 +58,7 @@ impl Connector {
             Self::Add(add) => add.run(context).await,
             Self::Refresh(refresh) => refresh.run(context).await,
             Self::Grant(grant) => grant.run(context).await,
+            Self::Classify(classify) => classify.run(context).await,
             Self::Remove { name, tenant } => install::remove(context, &name, tenant.as_ref()),
             Self::Logs(logs) => logs.run(context),
             Self::New { name } => scaffold::make(context, &name),

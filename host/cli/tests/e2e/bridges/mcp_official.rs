@@ -12,7 +12,7 @@ fn inserts_once(flags: &[&str], version: &str) {
     let upstream = python_server("mcp_server.py", &[&[file.to_str().unwrap()], flags].concat());
     let shown = demo.add("book", &["--mcp", &upstream.url(), "--read", "count_*"]);
     for line in [
-        "book.burn        is destructive; needs book.write; is not retried if its outcome is unknown; the same arguments from one user within 5 min is taken for a re-send; returns untrusted content",
+        "book.burn        is destructive; needs book.write; is not retried if its outcome is unknown; the same arguments from one user within 5 min is treated as a duplicate; returns untrusted content",
         "book.count_rows  reads; needs book.read; returns untrusted content",
         "book.insert_row  is destructive",
     ] {

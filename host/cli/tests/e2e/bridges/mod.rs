@@ -3,6 +3,7 @@
 mod classification;
 mod exact_json;
 mod generate;
+mod mappings;
 pub(crate) mod mcp_mock;
 mod mcp_official;
 mod mcp_protocol;
