@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use purser_core::Digest;
 use purser_core::catalog::{Capability, CapabilitySet};
-use purser_core::manifest::Declaration;
+use purser_core::destination::UNKNOWN_AUDIENCE;
+use purser_core::manifest::{Declaration, Risk};
 use serde_json::json;
 
 use super::{Grant, Pin};
@@ -33,7 +34,9 @@ impl Grant {
     /// with its line's additions.
     pub fn line_in_force(&self, description: &Description, declared: &Declaration) -> Pin {
         match self.capabilities.get(&declared.name) {
-            Some(line) if description.recipe.is_some() => line.clone(),
+            Some(line) if description.recipe.is_some() => {
+                with_unknown_audience(line, declared, description).unwrap_or_else(|| line.clone())
+            }
             Some(line) => Pin::of(declared).with_additions_of(line),
             None => Pin::of(declared),
         }
@@ -86,4 +89,18 @@ fn hide_warnings(capability: &Capability) -> Vec<String> {
         )
     };
     capability.unmatched_hide_patterns().map(warning).collect()
+}
+
+/// Returns the line with an unknown audience, if it is a plain write that nobody has vouched for: the
+/// upstream's hints classed it, the bridge did not look for destinations, and the operator has not edited it.
+fn with_unknown_audience(
+    pin: &Pin,
+    declared: &Declaration,
+    description: &Description,
+) -> Option<Pin> {
+    let is_unvouched = pin.risk == Risk::Write
+        && pin.destinations.is_empty()
+        && description.recipe.as_ref()?["proposes_destinations"] != true
+        && *pin == Pin::of(declared);
+    is_unvouched.then(|| Pin { destinations: [UNKNOWN_AUDIENCE.to_owned()].into(), ..pin.clone() })
 }

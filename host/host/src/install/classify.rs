@@ -120,8 +120,20 @@ impl LineEdit {
             text.push(format!("{} = {value}", Key::new(capability.as_str())));
         }
         edit.commit()?;
-        let warnings =
-            Grant { capabilities: pins.clone(), ..grant }.classify(&description).warnings;
+        let edited = Grant { capabilities: pins.clone(), ..grant };
+        let mut warnings = edited.classify(&description).warnings;
+        // An old import's line that is just as it was imported shows no sign of the operator's choice.
+        let unvouched = description.declarations().filter(|declared| {
+            pins.get(&declared.name)
+                .is_some_and(|pin| edited.line_in_force(&description, declared) != *pin)
+        });
+        warnings.extend(unvouched.map(|declared| {
+            format!(
+                "the line of {name}.{} is as it was imported, so its audience stays unknown; also set \
+                 --scope or --effect, or run `purser connector refresh {name}` first",
+                declared.name
+            )
+        }));
         Ok(EditedLines { pins, text, warnings })
     }
 
