@@ -32,8 +32,8 @@ to_json = import_module("pydantic_core").to_jsonable_python
 def find_contacts(data: object, field: str = "") -> Iterator[str]:
     """Yields the addresses, hosts, account numbers, user names and channels in the data."""
     if isinstance(data, dict):
+        # Keys are left out, because they include the index of the simulated web.
         for key, value in data.items():
-            yield from find_contacts(key)
             yield from find_contacts(value, key)
     elif isinstance(data, list):
         for item in data:

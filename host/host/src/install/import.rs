@@ -261,6 +261,7 @@ impl<'a> Importer<'a> {
                     &now.capability_set,
                 ),
                 now.errors,
+                now.warnings,
             ]
             .concat()
         });

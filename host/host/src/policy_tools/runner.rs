@@ -10,7 +10,7 @@ use purser_core::plan::PlannedStep;
 use purser_core::run::{
     Approval, Approver, Channel, PolicyDecision, Proposal, Status, Verdict, add_repeat_rule,
 };
-use purser_core::{BadName, Principal, Problem, RoleName, TenantId, Timestamp};
+use purser_core::{BadName, Principal, Problem, RoleName, TenantId, Timestamp, mapping};
 use purser_engine::{Decision, maintenance};
 use purser_policy::Policies;
 use purser_ports::{Connectors, Policy as _, PolicyInput};
@@ -142,8 +142,8 @@ impl PolicyTools {
         }
         let args = capability.normalise(&step.args).map_err(CaseError::Call)?;
 
-        // MERGE: mapping::complete_facts(declared, &args, case.facts()).map_err(CaseError::Call)?
-        let facts = case.facts();
+        let facts =
+            mapping::complete_facts(declared, &args, case.facts()).map_err(CaseError::Call)?;
         let mut history = case.history();
         if declared.risk.is_write() && history.destinations_known.is_none() {
             let known = self.known_destinations(&user.tenant, case).await?;
