@@ -142,9 +142,8 @@ fn is_same_kind(glob: &str, value: &str) -> bool {
     } else {
         let id = value.strip_prefix('@').unwrap_or(value);
         let is_single = id.chars().all(|c| c.is_alphanumeric() || "#+-_./:".contains(c));
-        is_single
-            && !id.contains("..")
-            && !id.contains("//")
-            && !(is_host && is_internet_host(value))
+        let leads_elsewhere = id.contains("..") || id.contains("//");
+        let is_url = is_host && is_internet_host(value);
+        is_single && !leads_elsewhere && !is_url
     }
 }
