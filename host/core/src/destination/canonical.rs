@@ -85,20 +85,27 @@ impl fmt::Display for Destination {
 }
 
 /// Splits one item of a list into everything that a mail server could take for a recipient. A display
-/// name is dropped, unless it holds an address too.
+/// name is dropped, except for any word in it that could itself be a destination.
 fn addressees(item: &str) -> Vec<&str> {
     let item = item.trim_ascii();
     let named = item.strip_suffix('>').and_then(|rest| rest.split_once('<'));
     match named.filter(|(_, bracketed)| bracketed.contains('@')) {
         Some((name, bracketed)) => {
             let words = name.split_ascii_whitespace().map(|word| word.trim_matches('"'));
-            words.filter(|word| word.contains('@')).chain([bracketed.trim_ascii()]).collect()
+            words.filter(|word| !is_part_of_name(word)).chain([bracketed.trim_ascii()]).collect()
         }
         None if item.contains('@') || item.contains("://") => {
             item.split_ascii_whitespace().collect()
         }
         None => vec![item],
     }
+}
+
+fn is_part_of_name(word: &str) -> bool {
+    let is_number = word.chars().filter(char::is_ascii_digit).count() > 2;
+    !is_number
+        && !word.contains(['@', '/', '\\', ':', '#', '?', '+'])
+        && host_of_url(word).is_none()
 }
 
 /// Returns the canonical form of a plain email address. One that could be routed onward, such as
@@ -113,6 +120,9 @@ pub(super) fn address(text: &str) -> Option<String> {
 /// Returns a host name in lower case and Punycode, without a final dot.
 pub(super) fn host(text: &str) -> Option<String> {
     let name = text.strip_suffix('.').unwrap_or(text);
+    if name.len() > MAX_BYTES {
+        return None;
+    }
     let is_plain = name.chars().all(|c| c.is_alphanumeric() || ".-_".contains(c));
     let canonical = Host::parse(name).ok()?.to_string();
     // IDNA turns some look-alike letters into ASCII, and not every mail server or client does the same.
@@ -147,6 +157,10 @@ fn host_of_url(text: &str) -> Option<String> {
         return None;
     }
     let after_scheme = without_web_scheme(text);
+    // `a.example/b@c.example` is also a valid email address.
+    if after_scheme.is_none() && text.contains('@') {
+        return None;
+    }
     let authority = after_scheme.unwrap_or(text).split(['/', '?', '#']).next()?;
     // Without four parts, a number such as an account's would be read as an IPv4 address.
     let is_bare_host = |host: &str| authority.contains('.') && is_internet_host(host);

@@ -16,6 +16,8 @@ use crate::{ApprovalId, Digest, TenantId, Timestamp, UserId};
 
 /// The list is read for each write that has a destination, so its size is limited.
 const MAX_ENTRIES: usize = 10_000;
+/// How many of a write's new destinations are recorded and shown.
+const MAX_NEW: usize = 200;
 
 /// Each key is a destination in canonical form, or a glob.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -90,7 +92,7 @@ impl KnownDestinations {
         Ok(())
     }
 
-    /// Returns those of `destinations` that no entry matches.
+    /// Returns those of `destinations` that no entry matches. If there are many, one item counts the rest.
     pub fn unknown_among(&self, mut destinations: BTreeSet<Destination>) -> BTreeSet<Destination> {
         destinations.retain(|destination| {
             !destination.can_be_remembered() || !self.0.contains_key(destination)
@@ -100,6 +102,10 @@ impl KnownDestinations {
             destinations.retain(|Destination(value)| {
                 !(pattern.matches(value) && (glob == UNKNOWN_AUDIENCE || is_same_kind(glob, value)))
             });
+        }
+        if let Some(first_left_out) = destinations.iter().nth(MAX_NEW).cloned() {
+            let count = destinations.split_off(&first_left_out).len();
+            destinations.insert(Destination(format!("* ({count} more, which are not shown)")));
         }
         destinations
     }

@@ -1,11 +1,14 @@
 //! Finds the hosts of the links in a text. A link can carry data to its host as soon as someone's client
 //! previews it, shows it as an image or follows it.
 
-use super::canonical::{Destination, host, host_of_authority, is_internet_host};
+use super::canonical::{Destination, MAX_BYTES, host, host_of_authority, is_internet_host};
 
 /// Top-level domains that are far more often the extension of a file's name.
 const FILE_EXTENSIONS: [&str; 12] =
     ["cc", "java", "md", "ml", "mov", "pl", "ps", "py", "rs", "sh", "tf", "zip"];
+
+/// Stands for a link whose host is too far from its start to look for. It is never known.
+const OVERLONG_LINK: &str = "* (a link that is too long to check)";
 
 /// Returns the host of each link. A name without `//` or `www.`, such as `example.com`, counts only in a
 /// message to a recipient, because mail and chat clients make a link of it. Elsewhere it is often code.
@@ -33,13 +36,26 @@ fn url_hosts(text: &str) -> impl Iterator<Item = String> {
                 .and_then(|start| text.get(start..colon))
                 .is_some_and(|given| given.eq_ignore_ascii_case(scheme))
         };
-        ["http", "https", "ftp", "ws", "wss"].into_iter().find(|scheme| ends_with(scheme))?;
-        let rest = text[colon + 1..].strip_prefix(['/', '\\'])?.trim_start_matches(['/', '\\']);
-        let mut authority =
-            rest.split(|c: char| c.is_whitespace() || "/?#<>\"".contains(c)).next()?;
-        if !authority.contains('@') && !authority.starts_with('[') {
-            // These end a link in Markdown and in chat markup.
-            authority = authority.split([']', '|']).next()?;
+        let scheme =
+            ["http", "https", "ftp", "ws", "wss"].into_iter().find(|scheme| ends_with(scheme))?;
+        let after_colon = &text[colon + 1..];
+        let rest = after_colon.trim_start_matches(['/', '\\']);
+        let ends_authority = |c: char| c.is_whitespace() || "/?#".contains(c);
+        let window = &rest[..rest.floor_char_boundary(MAX_BYTES)];
+        let mut authority = window.split(ends_authority).next()?;
+        // Browsers need no slash after `http:` or `https:`.
+        let has_slash = rest.len() < after_colon.len();
+        if !(has_slash || (scheme.starts_with("http") && authority.contains('.'))) {
+            return None;
+        }
+        if authority.len() == window.len() && window.len() < rest.len() {
+            return Some(OVERLONG_LINK.to_owned());
+        }
+        // These characters end a link in HTML, Markdown and chat markup, but a user name may have them.
+        if !authority.contains('@') {
+            let is_ipv6 = authority.starts_with('[');
+            authority =
+                authority.split(|c| "<>\"|".contains(c) || (c == ']' && !is_ipv6)).next()?;
         }
         let authority = authority.trim_end_matches(|c| ".,;:!)}'*_~`".contains(c));
         (!authority.is_empty())
@@ -51,7 +67,7 @@ fn url_hosts(text: &str) -> impl Iterator<Item = String> {
 fn bare_host(before: &str, word: &str, after: &str, has_recipient: bool) -> Option<String> {
     // The name follows the last plus sign or ellipsis.
     let name = word.trim_matches(['.', '-', '_', '+']).rsplit('+').next()?.rsplit("..").next()?;
-    if !name.contains('.') || after.starts_with('@') {
+    if !name.contains('.') || name.len() > MAX_BYTES || after.starts_with('@') {
         return None;
     }
     let is_marked =
@@ -59,9 +75,12 @@ fn bare_host(before: &str, word: &str, after: &str, has_recipient: bool) -> Opti
     if !is_marked && !has_recipient {
         return None;
     }
-    let has_path = after
-        .strip_prefix(['/', '?', ':'])
-        .is_some_and(|path| path.starts_with(|c: char| c.is_alphanumeric() || c == '?'));
+    let mut following = after.chars();
+    let has_path = match (following.next(), following.next()) {
+        (Some('/' | '?'), Some(next)) => !next.is_whitespace(),
+        (Some(':'), Some(next)) => next.is_ascii_digit(),
+        _ => false,
+    };
     let lower_case = name.to_ascii_lowercase();
     let is_file_name =
         lower_case.split_once('.').is_some_and(|(_, rest)| FILE_EXTENSIONS.contains(&rest));

@@ -17,6 +17,7 @@ use serde_json::Value;
 
 pub use self::canonical::Destination;
 pub use self::known::{KnownDestinations, ListError, Listing};
+use crate::args::shape::Shape;
 use crate::boundary::Facts;
 use crate::manifest::{Declaration, Risk};
 use crate::pointer;
@@ -37,29 +38,43 @@ pub fn of_write(declared: &Declaration, args: &Value, facts: &Facts) -> BTreeSet
         }
     }
     for value in values {
-        for_each_scalar(value, &mut |scalar| match scalar {
-            Value::String(text) => destinations.extend(Destination::parse_list(text)),
-            Value::Null | Value::Bool(false) => {}
-            other => destinations.extend(Destination::parse_list(&other.to_string())),
+        for_each_text(value, &mut |text, position| {
+            // An object may map each address to a display name.
+            if position == Position::Value || text.contains('@') {
+                destinations.extend(Destination::parse_list(text));
+            }
         });
     }
-    // A message always reaches someone, even if nothing says whom.
-    if declared.risk == Risk::Send && destinations.is_empty() {
+    // A message always reaches someone, and an upstream may take a blank recipient for a default one.
+    let requires = |argument: &String| Shape::root(&declared.args_schema).requires(argument);
+    if destinations.is_empty()
+        && (declared.risk == Risk::Send || declared.destinations.iter().any(requires))
+    {
         destinations.insert(Destination::unknown_audience());
     }
     let has_recipient = !destinations.is_empty();
-    for_each_scalar(args, &mut |scalar| {
-        if let Value::String(text) = scalar {
-            destinations.extend(links::hosts(text, has_recipient));
-        }
+    for_each_text(args, &mut |text, position| {
+        destinations.extend(links::hosts(text, has_recipient && position == Position::Value));
     });
     destinations
 }
 
-fn for_each_scalar(value: &Value, visit: &mut dyn FnMut(&Value)) {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Position {
+    Key,
+    Value,
+}
+
+/// Visits each key in `value`, and each scalar but null and false.
+fn for_each_text(value: &Value, visit: &mut dyn FnMut(&str, Position)) {
     match value {
-        Value::Array(items) => items.iter().for_each(|item| for_each_scalar(item, visit)),
-        Value::Object(fields) => fields.values().for_each(|field| for_each_scalar(field, visit)),
-        scalar => visit(scalar),
+        Value::Null | Value::Bool(false) => {}
+        Value::String(text) => visit(text, Position::Value),
+        Value::Bool(true) | Value::Number(_) => visit(&value.to_string(), Position::Value),
+        Value::Array(items) => items.iter().for_each(|item| for_each_text(item, visit)),
+        Value::Object(fields) => fields.iter().for_each(|(key, field)| {
+            visit(key, Position::Key);
+            for_each_text(field, visit);
+        }),
     }
 }

@@ -13,7 +13,7 @@ fn list(entries: &[&str]) -> KnownDestinations {
 }
 
 fn found(risk: &str, declared: &[&str], args: &Value) -> Vec<String> {
-    let declared = json!({"name": "n", "summary": "", "args_schema": {}, "risk": risk, "scopes": [],
+    let declared = json!({"name": "n", "summary": "", "args_schema": {"required": ["to"]}, "risk": risk, "scopes": [],
         "destinations": declared});
     let declared = serde_json::from_value(declared).unwrap();
     of_write(&declared, args, &Facts::default()).iter().map(ToString::to_string).collect()
@@ -88,6 +88,9 @@ fn no_disguise_makes_a_destination_known() {
         "evilcdn.example",
         "eve@a.cdn.example",
         "ftp://docs.example.org",
+        "docs.example.org/x@evil.example",
+        "http:evil.sh/_data<a@example.com>",
+        "+15551234567 <a@example.com>",
         "team/../evil/site",
         "team/a evil/b",
         "*",
@@ -124,6 +127,8 @@ fn the_links_in_a_message_count_by_their_hosts() {
         ("<https://a.example|here> https://[::1]:80/x", &["[::1]", "a.example"]),
         ("Visit www.a.com, b.org or...c.io!", &["b.org", "c.io", "www.a.com"]),
         ("https://a.example/?next=https://b.example", &["a.example", "b.example"]),
+        (r#"https://"@b.example http:c.sh news:d.sh"#, &[r#"//"@b.example"#, "c.sh"]),
+        (r#"<a href="https://a.example">A</a>"#, &["a.example"]),
         ("https://a.example@b.example/", &["//a.example@b.example"]),
         ("x@a.example/data 10.0.0.1/x get.sh/x", &["10.0.0.1", "a.example", "get.sh"]),
         ("\u{ff45}xample.com", &["\u{ff45}xample.com"]),
@@ -144,10 +149,26 @@ fn only_a_write_that_someone_has_vouched_for_is_internal() {
     assert_eq!(found("write", &[], &args), [""; 0]);
     assert_eq!(found("financial", &["cc"], &args), [""; 0]);
     assert_eq!(found("write", &[], &json!({"text": "https://a.example"})), ["a.example"]);
+    assert_eq!(found("write", &["to"], &json!({"to": " "})), ["*"]);
+    assert_eq!(found("write", &["to"], &json!({"to": {"e@b.example": ""}})), ["e@b.example"]);
+    assert_eq!(found("write", &[], &json!({"links": {"https://a.example": 1}})), ["a.example"]);
     assert_eq!(found("write", &["*"], &json!({})), ["*"]);
     assert_eq!(found("send", &["cc"], &json!({"cc": ""})), ["*"]);
     assert_eq!(
         found("send", &["/mail/to/*/at", "room"], &args),
         ["7", "a@b.example", "log.info", "user.name"]
+    );
+}
+
+#[test]
+fn a_text_full_of_links_gives_a_bounded_list() {
+    let nested = found("write", &[], &json!({"text": r"ws:\a".repeat(20_000)}));
+    assert!(nested.len() < 100 && nested[0].contains("too long"), "{nested:?}");
+
+    let many = (0..1_000).map(|number| Destination(format!("{number}.example"))).collect();
+    let new = list(&[]).unknown_among(many);
+    assert_eq!(
+        (new.len(), new.first().unwrap().as_str()),
+        (201, "* (800 more, which are not shown)")
     );
 }

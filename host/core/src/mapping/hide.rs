@@ -87,7 +87,13 @@ fn remove(path: &[String], value: &mut Value) {
         },
         Value::String(text) => {
             if let Some(mut documents) = documents_in(text).filter(|found| !found.is_empty()) {
-                documents.iter_mut().for_each(|document| remove_from_document(path, document));
+                for document in &mut documents {
+                    remove_from_document(path, document);
+                    // The documents may themselves be the items of a list.
+                    if first == "*" && document.is_object() {
+                        remove(rest, document);
+                    }
+                }
                 *text = Vec::from_iter(documents.iter().map(Value::to_string)).join("\n");
             }
         }

@@ -174,6 +174,11 @@ fn a_hidden_field_is_removed_from_every_form_of_a_result() {
         let shown = hiding("/items/*/ssn").result(result.to_string()).unwrap();
         assert!(shown.contains("Ann") && !shown.contains("078"), "{shown}");
     }
+    let blocks = json!({"text": format!("{person}\n{person}")}).to_string();
+    for pattern in ["/text/*/ssn", "/*/ssn"] {
+        let shown = hiding(pattern).result(blocks.clone()).unwrap();
+        assert!(shown.contains("Ann") && !shown.contains("078"), "{shown}");
+    }
     let prose = hiding("/ssn").result(json!({"text": "It is 078-05."}).to_string()).unwrap();
     assert!(prose.contains("withheld") && !prose.contains("078"));
 }
