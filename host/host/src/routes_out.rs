@@ -66,6 +66,9 @@ pub(crate) fn fault(
     } else {
         format!("remove the rule {RULE_ID} at {}, and ", existing.join(" and "))
     };
+    lines.push(
+        "add again any connector from an earlier release, since it reports no destinations".into(),
+    );
     lines.push(format!("{removal}add this rule to {}:", file.display()));
     lines.push(RULE.trim_end().to_owned());
     Ok(Some(lines.join("\n")))

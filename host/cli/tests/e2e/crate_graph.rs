@@ -74,7 +74,7 @@ const OWNERS: [(&str, &str); 5] = [
 ];
 
 /// None of them does I/O or draws a random number for core.
-const CORE_LIBRARIES: [&str; 9] = [
+const CORE_LIBRARIES: [&str; 12] = [
     "data-encoding",
     "jiff",
     "jsonschema",
@@ -84,6 +84,9 @@ const CORE_LIBRARIES: [&str; 9] = [
     "sha2",
     "strsim",
     "thiserror",
+    "tld",
+    "url",
+    "wildmatch",
 ];
 
 #[test]

@@ -1,7 +1,7 @@
 //! Puts a destination (where a write sends data or money) into the one form in which it is compared.
 
+use core::net::Ipv4Addr;
 use std::fmt;
-use std::net::Ipv4Addr;
 
 use serde::{Deserialize, Serialize};
 use url::Host;
