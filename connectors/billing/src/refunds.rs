@@ -1,5 +1,7 @@
 //! Lists and creates refunds. An operation id refunds at most once, and a payment's refunds never
 //! exceed its amount.
+//!
+//! An operation id is Purser's idempotency key for one write, and is the same on every attempt.
 
 use purser_sdk::{Error, Facts, Found, Operation, Page, Paging, Result, capability, sql};
 use schemars::JsonSchema;
@@ -79,7 +81,8 @@ pub(crate) fn refund_payment(args: RefundPayment, operation: &Operation) -> Resu
     if let Some(refund) = find_by_operation(operation)? {
         return Ok(refund);
     }
-    // `prepare` checked too, but another refund may have landed while this one awaited approval.
+    // The preview, `prepare`, checked too, but another refund may have landed while this one
+    // awaited approval.
     check_refundable(&payments::find(&args.payment_id)?, args.amount_cents)?;
     sql::one(
         "INSERT INTO refunds (payment_id, amount_cents, reason, refunded_on, operation_id)
@@ -100,6 +103,7 @@ fn prepare(args: RefundPayment) -> Result<Facts> {
         .provided(check_refundable(&payment, args.amount_cents)))
 }
 
+/// Finds out whether the write took effect. Purser calls this when it does not know the outcome.
 fn reconcile(_: RefundPayment, operation: &Operation) -> Result<Found<Refund>> {
     find_by_operation(operation).map(Found::from)
 }

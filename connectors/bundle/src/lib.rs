@@ -10,7 +10,8 @@ macro_rules! components_by_name {
     ($($name:literal),*) => { [$(($name, component_bytes!($name) as &[u8])),*] };
 }
 
-/// The bundled connectors by name: the demo company's, the vendors', the two bridges, and `memory`.
+/// The bundled connectors by name: the demo company's, the vendors', the two bridges (which import
+/// OpenAPI and MCP services), and `memory`.
 pub static CONNECTORS: [(&str, &[u8]); 12] = components_by_name![
     "billing",
     "crm",

@@ -1,5 +1,7 @@
 //! Lists deals and changes their stage. Each change is recorded with its operation id, so a late
 //! retry cannot undo a newer change.
+//!
+//! An operation id is Purser's idempotency key for one write, and is the same on every attempt.
 
 use purser_sdk::{Facts, Found, Operation, Page, Paging, Result, capability, sql};
 use schemars::JsonSchema;
@@ -146,6 +148,7 @@ fn prepare(args: UpdateStage) -> Result<Facts> {
         .show("To", args.stage.label()))
 }
 
+/// Finds out whether the write took effect. Purser calls this when it does not know the outcome.
 fn reconcile(_: UpdateStage, operation: &Operation) -> Result<Found<MovedDeal>> {
     find_by_operation(operation).map(Found::from)
 }

@@ -1,4 +1,6 @@
 //! Lists and creates issues. An operation id creates at most one issue.
+//!
+//! An operation id is Purser's idempotency key for one write, and is the same on every attempt.
 
 use purser_sdk::{Error, Facts, Found, Operation, Page, Paging, Result, capability, sql};
 use schemars::JsonSchema;
@@ -111,6 +113,7 @@ fn prepare(args: CreateIssue) -> Result<Facts> {
     Ok(Facts::about("project", &args.project_id).show("Project", project))
 }
 
+/// Finds out whether the write took effect. Purser calls this when it does not know the outcome.
 fn reconcile(_: CreateIssue, operation: &Operation) -> Result<Found<Issue>> {
     find_by_operation(operation).map(Found::from)
 }

@@ -43,6 +43,7 @@ fn prepare(args: AddComment) -> Result<Facts> {
     facts.show("Title they gave", format_args!("{:.100}", issue.title)).keep(&issue.id())
 }
 
+/// Finds out whether the write took effect. Purser calls this when it does not know the outcome.
 fn reconcile(_: AddComment, operation: &Operation) -> Result<Found<AddedComment>> {
     let list = issues::request("GET", &operation.kept::<String>()?).path("/comments");
     let found = marker::find(list, operation, |comment: &RawComment| comment.body.as_deref())?;

@@ -115,6 +115,7 @@ fn prepare(args: CreateIssue) -> Result<Facts> {
         .keep(&name)
 }
 
+/// Finds out whether the write took effect. Purser calls this when it does not know the outcome.
 fn reconcile(args: CreateIssue, operation: &Operation) -> Result<Found<Issue>> {
     let list = api::in_repository("GET", &operation.kept::<String>()?).path("/issues");
     let list = list.query("state", "all").query("sort", "created").query("direction", "asc");

@@ -56,6 +56,7 @@ fn prepare(_: SaveNote) -> Result<Facts> {
     Ok(Facts::default().show("Read by", "Every later agent that may search the notes"))
 }
 
+/// Finds out whether the write took effect. Purser calls this when it does not know the outcome.
 fn reconcile(_: SaveNote, operation: &Operation) -> Result<Found<Note>> {
     saved_by(operation).map(Found::from)
 }

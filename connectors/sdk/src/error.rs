@@ -1,4 +1,6 @@
 //! The error of a capability (a connector's operation), and the outcome that Purser is told of it.
+//!
+//! A `Finding` is the result of a search of the upstream's records for an earlier write.
 
 use std::cell::Cell;
 use std::fmt;
@@ -71,7 +73,7 @@ impl Error {
     }
 
     /// The upstream accepted the write and will decide later. Purser calls the capability's
-    /// `reconcile` function with `reference` until the upstream has decided.
+    /// `reconcile` function (which looks the write up there) with `reference` until the upstream has decided.
     pub fn pending(reference: impl Into<String>, after: Option<Duration>) -> Self {
         Self::new(Kind::Pending(reference.into(), after), "pending", "The vendor has not decided.")
     }

@@ -1,6 +1,10 @@
 //! Implements the component's `handler` exports from a table of capabilities (its operations).
 //!
 //! Every call runs in a fresh instance, so the table is constant and only `describe` builds schemas.
+//!
+//! `prepare` previews a write, `invoke` makes a call, and `reconcile` searches the external service's records
+//! for an earlier write and returns a `Finding`. A bridge is a connector that imports its capabilities, as
+//! from an OpenAPI document.
 
 use std::marker::PhantomData;
 

@@ -5,7 +5,11 @@ use serde::de::DeserializeOwned;
 
 use crate::{Error, Result};
 
-/// Parses arguments, options, a binding or the state that `prepare` kept.
+/// Parses JSON from the host: a call's arguments, an import's options, the stored description of how to call
+/// an imported operation, or the state that was saved when a write was previewed.
+///
+/// A failure is a rejection, unless this call may already have changed something. Then it is an unknown
+/// outcome.
 pub fn from_json<T: DeserializeOwned>(text: &str) -> Result<T> {
     serde_json::from_str(text)
         .map_err(|error| Error::invalid(error.to_string()).unknown_if_written())

@@ -69,6 +69,7 @@ impl Paging {
     }
 }
 
+/// Returns a rejection, or an unknown outcome if this call may already have changed something.
 fn bad_cursor() -> Error {
     Error::invalid("cursor must be the next_cursor of an earlier page, or left out.")
         .unknown_if_written()

@@ -218,6 +218,7 @@ fn outcome_of(refund: RawRefund) -> Result<Refund> {
     }
 }
 
+/// Finds out whether the write took effect. Purser calls this when it does not know the outcome.
 fn reconcile(_: RefundPayment, operation: &Operation) -> Result<Found<Refund>> {
     let refund = match operation.reference() {
         Some(id) => Some(api::read(api::get("/v1/refunds").segment(id))?),

@@ -1,6 +1,8 @@
 //! Sends replies, which behave like plain e-mail: each attempt sends one, and none can be traced to
 //! its operation. So the capability is not `keyed` and has no `reconcile`, and the host never
 //! retries an attempt whose outcome is unknown.
+//!
+//! A `keyed` write is safe to retry, and a `reconcile` function finds out whether a write took effect.
 
 use purser_sdk::{Facts, Operation, Result, capability, sql};
 use schemars::JsonSchema;

@@ -4,6 +4,8 @@
 //! Zendesk has no idempotency key for comments, so one whose response was lost is never retried.
 //! Purser looks in the ticket's audits for the write's operation id instead. Zendesk's
 //! `safe_update` is not used: it would only guard a retry, and its timestamp has whole seconds.
+//!
+//! An operation id is Purser's idempotency key for one write, and is the same on every attempt.
 
 use purser_sdk::{Error, Facts, Found, Operation, Result, capability};
 use schemars::JsonSchema;
@@ -168,10 +170,12 @@ fn facts(args: &AddComment) -> Result<(Facts, RawTicket)> {
     Ok((facts, ticket))
 }
 
+/// Finds out whether the note was added. Purser calls this when it does not know the outcome.
 fn reconcile_note(args: AddComment, operation: &Operation) -> Result<Found<AddedComment>> {
     find_in_audits(&args, false, operation)
 }
 
+/// Finds out whether the reply was added. Purser calls this when it does not know the outcome.
 fn reconcile_reply(args: AddComment, operation: &Operation) -> Result<Found<AddedComment>> {
     find_in_audits(&args, true, operation)
 }

@@ -107,6 +107,7 @@ fn prepare(args: CreateTicket) -> Result<Facts> {
     Ok(email.into_iter().fold(facts, Facts::destination))
 }
 
+/// Finds out whether the write took effect. Purser calls this when it does not know the outcome.
 fn reconcile(args: CreateTicket, operation: &Operation) -> Result<Found<Ticket>> {
     match find_by_operation(operation)? {
         Some(ticket) => verify(ticket, &args).map(Found::Done),

@@ -80,7 +80,8 @@ impl LoadedComponent {
         let runtime = Arc::clone(&shared.runtime);
         let locks = shared.folders.compile_cache.join("locks");
         let compile = move || {
-            // Every import by one bridge has the same code, which is compiled once.
+            // Every import by one bridge (a generic connector for OpenAPI or MCP)
+            // has the same code, which is compiled once.
             let (code, section) = imported::split(&bytes).map_err(LoadError::DamagedImport)?;
             let digest = Digest::of_bytes(&bytes);
             let code_digest = if section.is_some() { Digest::of_bytes(&code) } else { digest };

@@ -1,4 +1,6 @@
 //! [`ConnectorHost`], and the polling that keeps it in step with the folder and the configuration.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use std::collections::VecDeque;
 use std::sync::Arc;

@@ -1,5 +1,7 @@
 //! Loads the components in the connectors folder. Each loads in a background task of its own, so a
 //! large one delays neither another component nor a change of grants.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -3,6 +3,8 @@
 //! The database is a local file, so one home (Purser's data directory) owns it, and PostgreSQL records
 //! which. A home's id comes from a file in it. All its processes get the same id, and a copy gets
 //! another.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use std::collections::HashMap;
 use std::io;

@@ -1,4 +1,7 @@
 //! Implements the `Connectors` trait, through which the engine calls connectors, and injects faults.
+//!
+//! To prepare a write is to preview it. To reconcile it is to search the external service's records for it,
+//! and a `Finding` is the result.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

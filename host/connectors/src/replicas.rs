@@ -1,4 +1,6 @@
 //! Keeps the calls of a connector that has a private database on the replica that owns the database.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use std::collections::HashMap;
 

@@ -1,4 +1,6 @@
 //! Loads a replaced version of a connector for a call that began on it, and removes unused versions.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use std::collections::BTreeSet;
 use std::io;

@@ -1,4 +1,6 @@
 //! The layout that surrounds every page, and the error page.
+//!
+//! The browser key is a session's second secret, which the console's links and forms carry.
 
 use axum::Extension;
 use axum::http::StatusCode;

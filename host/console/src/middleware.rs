@@ -1,4 +1,7 @@
 //! The checks that an HTTP request passes before it reaches a page, and the headers of every response.
+//!
+//! The browser key is a session's second secret, which travels in URLs and never in a cookie. Its digest, the
+//! binding, ties the session to one browser.
 
 use std::sync::Arc;
 

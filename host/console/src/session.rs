@@ -32,7 +32,8 @@ impl Session {
         html! { input type="hidden" name="csrf" value=(self.csrf); }
     }
 
-    /// Returns the hidden field that a GET form must have, because its fields replace the URL's query.
+    /// Returns a hidden field with the browser key, a second secret that travels in the URL and binds the
+    /// session to one browser. A GET form must have it, because the form's fields replace the URL's query.
     pub(crate) fn browser_key(&self) -> Markup {
         html! {
             @if let Some(key) = &self.base.browser_key {

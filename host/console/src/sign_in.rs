@@ -1,4 +1,7 @@
 //! Signing in, with an operator token or at the identity provider, and signing out.
+//!
+//! The browser key is a session's second secret, which travels in URLs and never in a cookie. Its digest, the
+//! binding, ties the session to one browser.
 
 use std::sync::Arc;
 use std::time::Duration;

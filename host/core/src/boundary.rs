@@ -1,4 +1,8 @@
 //! The values that a connector (a WebAssembly plug-in) returns to Purser. `wit/types.wit` defines each case.
+//!
+//! The upstream is the external service that the connector calls. To reconcile a write is to search the
+//! upstream's records for it. A write's operation id is an idempotency key, which is the same on every
+//! attempt.
 
 use std::fmt;
 use std::sync::Arc;

@@ -1,4 +1,6 @@
 //! The state that all parts of the engine share: its I/O adapters, the current configuration, and shutdown.
+//!
+//! A driver is the task that advances a run.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};

@@ -1,4 +1,6 @@
 //! The crate's entry point. [`Engine`] assembles the modules, and passes each call to the one that handles it.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use std::sync::Arc;
 use std::time::Duration;

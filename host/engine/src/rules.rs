@@ -1,4 +1,6 @@
 //! The part of the configuration that the engine's decisions depend on. A reload replaces it as a whole.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;

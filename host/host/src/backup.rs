@@ -1,6 +1,8 @@
 //! Backs up a home (Purser's data directory) as one tar file, and restores it. A backup holds the settings, keys,
 //! journal (the event log) and connectors' databases. The last entry is an index with every other entry's digest,
 //! so a truncated or damaged file is refused.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};

@@ -1,5 +1,7 @@
 //! Moves the journal (the event log) of a home (Purser's data directory) from SQLite to PostgreSQL, and manages
 //! the replicas that share that database.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use std::fs;
 use std::path::PathBuf;

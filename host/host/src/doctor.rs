@@ -1,5 +1,7 @@
 //! Implements `purser doctor`, which checks a home (Purser's data directory) for everything that a server needs,
 //! and says what to fix. After a check fails, the checks that do not depend on it still run.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -29,6 +31,7 @@ pub enum Verdict {
     Fault,
 }
 
+/// The result of one check.
 #[derive(Serialize)]
 pub struct Finding {
     pub check: &'static str,

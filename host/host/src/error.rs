@@ -1,5 +1,7 @@
 //! The library's errors, grouped by what the caller must do next. Each message includes its cause.
 //! A home is Purser's data directory, and the journal is its event log.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use std::io;
 use std::path::PathBuf;

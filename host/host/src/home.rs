@@ -1,5 +1,7 @@
 //! The paths of the files in a home, which is Purser's data directory. The home holds the configuration, policies,
 //! connectors and journal (the event log of all runs).
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};

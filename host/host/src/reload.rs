@@ -1,5 +1,7 @@
 //! Hot reload: applies changes to purser.toml, the policies and the connectors while a server runs. After an
 //! invalid change, the last good state stays. Polling works alike for editors, swapped links and network file systems.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,5 +1,7 @@
 //! Replica heartbeats. Each replica stores digests of what it serves in the database, and logs a warning
 //! about any replica whose digests differ. There is no leader.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

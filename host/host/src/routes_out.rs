@@ -75,7 +75,8 @@ fn routes<'a>(tenant: &Tenant, catalog: &'a Catalog) -> Vec<&'a Capability> {
     let is_route = |capability: &&Capability| {
         let declared = &capability.declared;
         let grant = tenant.connectors.get(connector_of(&capability.name));
-        // A hand-written connector may report a destination when it prepares a write.
+        // A hand-written connector may report a destination when it prepares (previews) a write.
+        // Only an imported capability has a binding (its connector's data on how to call it).
         let may_report =
             declared.binding.is_none() && grant.is_some_and(|grant| !grant.origins.is_empty());
         declared.risk.is_write()

@@ -1,5 +1,7 @@
 //! MCP over Streamable HTTP, and the routes for tokens. Only a client of a 2025 revision that can
 //! show a confirmation form gets a session. Every other client is served statelessly.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use std::future::ready;
 use std::sync::Arc;

@@ -2,6 +2,9 @@
 //!
 //! Such a call has totals of zero and no `context.amount`, so it passes a threshold however much it
 //! moves. A rule is sound if it treats that call at least as strictly as one with any amount.
+//!
+//! A connector's `prepare` previews a write. Only an imported capability (an operation that agents can call)
+//! has a `binding`, which is its connector's data on how to call it.
 
 use std::sync::Arc;
 

@@ -1,5 +1,7 @@
 //! Coordination between replicas, through the database that they share. A component is a connector's
 //! WebAssembly file, and a home is one replica's data directory.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

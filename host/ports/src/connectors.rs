@@ -1,5 +1,8 @@
 //! The trait through which the engine lists and calls connectors (WebAssembly components) and their
 //! capabilities (operations). A home is a Purser data directory, which holds connectors' private databases.
+//!
+//! To prepare a write is to preview it. To reconcile it is to search the external service's records for it,
+//! and a `Finding` is the result. Replicas are Purser servers that share one PostgreSQL database.
 
 use std::any::Any;
 use std::collections::BTreeSet;

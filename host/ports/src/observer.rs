@@ -1,4 +1,7 @@
 //! The trait through which the engine reports its work, for traces and metrics.
+//!
+//! A run is one execution of a plan, which is a list of steps. A step is one call of a capability (a
+//! connector's operation). The journal is the event log of runs.
 
 use std::time::Duration;
 
@@ -14,25 +17,33 @@ pub enum Trigger<'a> {
     Submitted(&'a Principal, Option<TraceParent>),
     /// A stored run was resumed, after a delay, an approval or a restart.
     Resumed(&'a Run),
-    /// The run got an input from outside its driver: an approver's answer, a cancellation, a settlement or
-    /// a late outcome.
+    /// Something other than the task that advances the run has changed it: an approver answered, someone
+    /// cancelled it, an operator recorded whether a write with an unknown outcome happened, or an attempt's
+    /// outcome arrived after its sender had lost its lease on the run.
     Intervened(&'a Run),
 }
 
 /// A piece of work on a run's current step, and how it ended.
 #[derive(Debug, Clone, Copy)]
 pub enum Work<'a> {
+    /// The connector previewed a write, and changed nothing. This is `Some` if it refused the write or asked
+    /// for a delay.
     Prepare(Option<&'a Refusal>),
+    /// Policy was evaluated for the step.
     Policy(&'a Verdict),
+    /// The connector made the call. The number says which attempt this was.
     Attempt(u32, &'a Outcome),
+    /// The connector searched the external service's records to learn whether a write took effect.
     Reconcile(&'a Finding),
 }
 
+/// The statistics of one search for capabilities.
 #[derive(Debug, Clone, Copy)]
 pub struct SearchStats {
     pub took: Duration,
     /// The number of matches, or `None` if the search failed.
     pub found: Option<usize>,
+    /// True if the search ranked by embeddings as well as by words.
     pub is_hybrid: bool,
 }
 
@@ -43,7 +54,10 @@ pub struct TenantStatus {
     pub is_paused: bool,
     pub capabilities: usize,
     pub connectors: Vec<ConnectorName>,
+    /// The number of runs that have not ended, by status.
     pub unfinished: Vec<(Status, u64)>,
+    /// The totals of the agents that Purser itself runs: how many of their runs have ended, and what their
+    /// model calls have cost, in nanodollars.
     pub agents: Spending,
 }
 

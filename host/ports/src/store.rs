@@ -37,7 +37,7 @@ pub struct RunQuery {
 #[derive(Debug, Clone)]
 pub struct RunFilter {
     pub tenant: TenantId,
-    /// Only runs that have needed an approver or a settlement.
+    /// Only runs that have needed an approver, or an operator to record whether a write happened.
     pub escalated: bool,
     pub query: RunQuery,
 }
@@ -63,7 +63,7 @@ pub struct DueRun {
 pub struct Progress {
     /// The number of the run's records.
     pub version: u32,
-    /// True if the run needs a driver and has none.
+    /// True if the run needs a driver (a task that advances it) and has none.
     pub is_due: bool,
 }
 

@@ -1,5 +1,8 @@
 //! Converts between a connector's WIT records and Purser's types. Whatever comes from the connector (the
 //! guest) is limited in size here, before it can reach the journal (the event log) or an agent.
+//!
+//! `prepare` previews a write, `invoke` makes a call, and `reconcile` searches the external service's records
+//! for an earlier write and returns a `Finding`.
 
 use purser_core::boundary::{
     Delay, Detail, Facts, Finding, InProgress, Money, Outcome, Output, Refusal, Target,

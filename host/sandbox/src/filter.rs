@@ -1,5 +1,8 @@
 //! Applies a capability's `hide` and `error_when` to all that its connector answers. This comes before a large
 //! answer is truncated, which could cut off the field that marks a refusal, or a hidden field's name.
+//!
+//! A `Finding` is the result of reconciling: a connector's search of the external service's records for an
+//! earlier write.
 
 use purser_core::Problem;
 use purser_core::mapping::ResultFilter;

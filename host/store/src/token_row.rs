@@ -2,6 +2,8 @@
 //!
 //! The seal covers every column but `last_used_at`, which confers no rights. A row with an invalid
 //! seal is never returned as a token, and never sealed again.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use purser_core::token::Token;
 use purser_core::{Digest, Principal, Timestamp, TokenId};

@@ -1,5 +1,7 @@
 //! Copies the journal (the event log) between SQLite and PostgreSQL, row for row. No record is
 //! parsed or gets a new HMAC, so the copy verifies if, and only if, the original does.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use std::path::Path;
 use std::pin::pin;

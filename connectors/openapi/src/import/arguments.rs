@@ -46,7 +46,8 @@ pub(crate) struct Arguments {
 }
 
 impl Arguments {
-    /// Returns the argument schema, and whether it has the `set_null` argument.
+    /// Returns the argument schema, and whether it has `set_null`, an extra argument that lists the
+    /// fields to send as JSON null.
     pub(crate) fn schema(&self) -> (Value, bool) {
         let mut schema =
             json!({"type": "object", "properties": self.properties, "required": self.required});
@@ -162,7 +163,8 @@ impl Arguments {
                 schema["type"] = json!(kinds[..kinds.len() - usize::from(!is_nested)]);
             }
         }
-        // A required parameter must be in the request, so the bridge sends its default.
+        // A required parameter must be in the request, so this connector sends its default if the
+        // agent omits it.
         let default = default.filter(|_| is_required && location != Location::Path);
         let names = [name.clone(), format!("{name}_{}", text_of(&parameter["in"]))];
         let argument = self.add(names, schema, is_required && default.is_none())?;

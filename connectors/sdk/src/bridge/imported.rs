@@ -1,5 +1,7 @@
 //! Collects the operations found in an OpenAPI document or an MCP server, and applies the
 //! operator's filters. They become capabilities in the manifest (the connector's declaration).
+//!
+//! A bridge is a connector that imports its operations, as from an OpenAPI document.
 
 use std::collections::{BTreeMap, BTreeSet};
 

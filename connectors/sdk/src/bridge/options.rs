@@ -1,4 +1,6 @@
 //! The options of `purser connector add`, for a connector that imports an upstream's operations.
+//!
+//! A bridge is a connector that imports its operations, as from an OpenAPI document.
 
 use std::collections::BTreeMap;
 

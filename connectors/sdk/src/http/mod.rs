@@ -76,6 +76,8 @@ pub struct Body {
 impl Body {
     /// Waits for more of the body and returns it. The result is empty at the end of the body.
     pub fn next_bytes(&mut self) -> Result<Vec<u8>> {
+        // `unknown_if_written` turns an error into an unknown outcome if this call may already have changed
+        // something.
         let bytes = self
             .reader
             .fill_buf()

@@ -1,4 +1,7 @@
 //! An HTTP response, and the mapping from its status to an [`Error`].
+//!
+//! `unknown_if_written` turns an error into an unknown outcome if this call may already have changed
+//! something.
 
 use std::borrow::Cow;
 use std::time::{Duration, SystemTime};

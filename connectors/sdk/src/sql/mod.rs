@@ -21,6 +21,8 @@ pub fn all<T: DeserializeOwned>(statement: &str, params: impl Serialize) -> Resu
     let table = host::query(statement, &bind(&params)?)?;
     let rows = table.rows.into_iter().map(|cells| row::read(&table.columns, cells));
     rows.collect::<std::result::Result<_, _>>().map_err(|error| {
+        // `unknown_if_written` turns an error into an unknown outcome if this call may already have changed
+        // something.
         Error::rejected("sql_invalid", format!("A row does not fit: {error}")).unknown_if_written()
     })
 }

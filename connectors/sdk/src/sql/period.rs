@@ -1,4 +1,7 @@
 //! The `since` and `until` arguments, turned into timestamps that compare as text with stored ones.
+//!
+//! `unknown_if_written` turns an error into an unknown outcome if this call may already have changed
+//! something.
 
 use schemars::JsonSchema;
 use serde::Deserialize;

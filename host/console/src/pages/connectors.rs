@@ -124,6 +124,7 @@ pub(crate) async fn show(
             }
             @if connector.capabilities > PAGE_SIZE {
                 form.filters {
+                    // The browser key is a session's second secret, which must stay in the URL.
                     (session.browser_key())
                     label { "Find a capability" input name="find" value=[fields.text("find")]; }
                     button { "Find" }

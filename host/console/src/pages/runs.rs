@@ -56,6 +56,7 @@ pub(crate) async fn show(
             }
             label { "User" input name="user" value=[fields.text("user")] placeholder="Anyone" autocapitalize="none"; }
             label { "Capability" input name="capability" value=[fields.text("capability")] placeholder="Its full name" autocapitalize="none"; }
+            // The browser key is a session's second secret, which must stay in the URL.
             (session.browser_key())
             button { "Filter" }
             @if is_filtered { a.button.quiet href=(session.base.url("/runs")) { "Clear" } }

@@ -1,4 +1,7 @@
 //! Renders a run's events in order, for the run's page.
+//!
+//! A `Finding` is the result of reconciling: a connector's search of the external service's records for an
+//! earlier write.
 
 use maud::{Markup, html};
 use purser_core::boundary::{Finding, Outcome};

@@ -81,6 +81,7 @@ impl Capability {
         {
             return Err(DeclarationError::RemoteReference(target.to_owned()));
         }
+        // Only an imported capability has a binding (its connector's data on how to call it).
         let schema = match declared.binding {
             Some(_) => {
                 ArgsSchema::imported(declared.args_schema.clone(), declared.risk.is_write())?

@@ -95,6 +95,7 @@ impl Catalog {
         self.entries.keys().chain(&self.loading)
     }
 
+    /// Returns the digest of the connector's component (its WebAssembly file).
     pub fn component(&self, connector: &ConnectorName) -> Option<Digest> {
         self.entries.get(connector).map(|entry| entry.capability_set.component)
     }

@@ -44,7 +44,8 @@ impl TryFrom<Value> for Scalar {
 }
 
 impl ErrorCondition {
-    /// Looks inside a bridge's wrapper, and in JSON text, if the result itself has nothing at the path.
+    /// Looks inside a wrapper that an import's connector added, such as `{"items": […]}`, and in JSON text,
+    /// if the result itself has nothing at the path.
     fn matches(&self, result: &Value) -> bool {
         let found = pointer::select(&self.path, result);
         if !found.is_empty() {

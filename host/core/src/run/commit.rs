@@ -53,7 +53,7 @@ pub enum Lease {
     /// The worker must hold the lease, unless the run is new, and nobody holds it afterwards.
     Release(WorkerId),
     /// The lease is neither checked nor changed. The writer is not driving the run: it is an
-    /// approver, say, or a sender with a late outcome.
+    /// approver, say, or a sender whose attempt returned after it had lost the lease.
     Leave,
 }
 

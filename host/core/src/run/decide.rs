@@ -1,4 +1,6 @@
 //! [`decide`], the pure function that turns an input into the next events of a run (one execution of a plan).
+//!
+//! To reconcile a write is to ask the external service whether it took effect.
 
 use super::event::{Entry, Event};
 use super::input::{CommandError, Input};

@@ -1,4 +1,7 @@
 //! Describes an event in a few words, for a run's timeline.
+//!
+//! A `Finding` is the result of reconciling: a connector's search of the external service's records for an
+//! earlier write.
 
 use super::{Channel, Event, NextCall, PolicyDecision, TOOL_ERROR};
 use crate::boundary::{Finding, Outcome};

@@ -100,7 +100,7 @@ pub enum Event {
     IntentRecorded { operation_id: OperationId },
     /// From here on, this attempt may have reached the upstream.
     Sent { attempt: u32 },
-    /// The driver that started this attempt lost its lease without recording an outcome.
+    /// The task that started this attempt lost its lease on the run without recording an outcome.
     Lost { attempt: u32 },
     /// The connector returned an attempt's outcome.
     Answered { attempt: u32, outcome: Outcome },

@@ -34,7 +34,7 @@ pub enum Input {
     KillSwitchChecked { paused: bool },
     /// Purser has checked whether the next attempt may be sent.
     SendChecked(SendCheck),
-    /// An earlier driver started a call, and lost its lease before it recorded the result.
+    /// An earlier task started a call, and lost its lease on the run before it recorded the result.
     SenderLost,
     /// The connector has returned the outcome of an attempt.
     ConnectorReplied { step: usize, attempt: u32, outcome: Outcome },

@@ -1,5 +1,7 @@
 //! Replays a run's journal (its event log): feeds the state machine, `decide`, the inputs that the events
 //! imply, and checks that it makes the same decisions.
+//!
+//! To reconcile a write is to ask the external service whether it took effect.
 
 use std::time::Duration;
 

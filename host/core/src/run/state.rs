@@ -1,5 +1,7 @@
 //! The state of a run (one execution of a plan of steps), and `apply`, which folds events into it and decides
 //! nothing. A step is assessed (checked against policy), and then dispatched (sent to its connector).
+//!
+//! To reconcile a write is to ask the external service whether it took effect.
 
 use std::collections::BTreeSet;
 
@@ -349,7 +351,8 @@ impl Run {
 impl Step {
     fn apply(&mut self, event: &Event, at: Timestamp) {
         if matches!(self.phase, Phase::Ended { .. }) {
-            // A late outcome is kept in the journal as evidence, but does not reopen the step.
+            // An outcome that arrives after the step has ended is kept in the journal as evidence, but does
+            // not reopen the step.
             return;
         }
         if let Some(dispatch) = &mut self.dispatch {

@@ -1,5 +1,7 @@
 //! The `execute` tool: starts a run for a plan (a list of connector calls), or finds the run that the same
 //! plan or idempotency key started before.
+//!
+//! A driver is the task that advances a run.
 
 use std::sync::Arc;
 use std::time::Duration;

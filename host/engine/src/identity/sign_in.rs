@@ -1,5 +1,8 @@
 //! Console sessions. A session is an `operator` token of its own, so it is listed, revoked and removed like
 //! any other token, and every process that shares the store accepts it.
+//!
+//! A session's binding is the digest of a second secret that its browser holds. The session is found only
+//! with that binding.
 
 use std::time::Duration;
 

@@ -79,7 +79,8 @@ impl Operator {
         self.has_any(&[Right::Audit, Right::Operate])
     }
 
-    /// Whether this operator may see the runs that have needed an approver or a settlement.
+    /// Whether this operator may see the runs that have needed an approver, or an operator to record
+    /// whether a write happened.
     fn sees_escalated(&self) -> bool {
         self.has_any(&[Right::Approve, Right::Settle])
     }

@@ -46,7 +46,8 @@ impl Recheck {
 }
 
 impl Operator {
-    /// Calls the connector's read-only `prepare`. Returns `None` unless the approval request is waiting.
+    /// Calls the connector's read-only `prepare`, which previews the write.
+    /// Returns `None` unless the approval request is waiting.
     pub async fn recheck(
         &self,
         run: &Run,

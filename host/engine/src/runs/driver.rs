@@ -1,6 +1,8 @@
 //! The driver: the loop that advances one run, new or resumed, as far as it can go. It holds a
 //! lease on the run, does the I/O that the run asks for, and commits the resulting events. A permit
 //! is a concurrency slot for sending one write, and has nothing to do with authorisation.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use std::pin::pin;
 use std::sync::Arc;

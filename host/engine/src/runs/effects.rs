@@ -1,5 +1,8 @@
 //! Does the I/O that a run asks for next (an effect), such as evaluating policy on a step or calling a
 //! connector, and returns the result as an input for that run.
+//!
+//! A driver is the task that advances a run. To reconcile a write is to ask the external service whether it
+//! took effect.
 
 use std::sync::Arc;
 

@@ -1,6 +1,8 @@
 //! Resumes stored runs that are due and have no driver (the task that advances a run): those that were
 //! approved, were woken by an equal write, have finished a delay, or were left by a process that died. It
 //! also lets a caller wait for a run.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;

@@ -1,5 +1,7 @@
 //! The types that purser.toml is parsed into. An unknown key is an error, so that a misspelt limit is not ignored.
 //! docs/reference/operating.md explains each key.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::{NonZeroU8, NonZeroU16, NonZeroU32};

@@ -1,4 +1,6 @@
 //! Reads the purser.toml of a home (Purser's data directory), and checks that the roles and tenants it names exist.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use std::time::Duration;
 

@@ -108,7 +108,7 @@ impl Case {
         History { target_total, user_total, declined, done_before, tainted, destinations_known }
     }
 
-    /// Returns what the case says that the connector's `prepare` would report.
+    /// Returns what the case says that the connector's `prepare` (its preview of a write) would report.
     pub(super) fn facts(&self) -> Facts {
         let amount = self.amount.as_ref().map(|amount| Money {
             minor_units: amount.minor_units,

@@ -1,5 +1,6 @@
 //! Runs the cases of `policy test` through the scope check, normalisation and rules that a real step meets.
-//! A case itself gives what the journal (the event log) and the connector's `prepare` would report.
+//! A case itself gives what the journal (the event log) and the connector's `prepare` (its preview of a
+//! write) would report.
 
 use std::collections::BTreeSet;
 

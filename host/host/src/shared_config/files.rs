@@ -1,4 +1,6 @@
 //! Converts the settings that replicas share between JSON and the files in a home (one replica's data directory).
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use std::ops::{Index, IndexMut};
 

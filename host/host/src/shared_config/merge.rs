@@ -1,4 +1,6 @@
 //! Applies one replica's edit to the shared settings, and keeps what other replicas have changed meanwhile.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use std::collections::BTreeSet;
 

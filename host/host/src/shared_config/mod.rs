@@ -3,6 +3,8 @@
 //! Every server follows the settings in PostgreSQL. Operators edit them in the files of a home (one replica's data
 //! directory). The home remembers what its files last held, and publishes only the difference, so files that have
 //! not changed, however old, undo nothing. A server never writes its home's files.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 mod files;
 mod merge;

@@ -1,4 +1,6 @@
 //! Reads a run's records, checks the whole journal (the event log) for tampering, and exports it.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use purser_core::RunId;
 use purser_ports::{StoreError, StoredRecord, Verification};

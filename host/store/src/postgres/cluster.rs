@@ -1,5 +1,7 @@
 //! Implements the `Cluster` port, through which replicas find each other, and share values (in the
 //! table `agreements`) and WebAssembly components. A home is one replica's data directory.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use std::sync::Arc;
 

@@ -1,5 +1,7 @@
 //! Removes the WebAssembly components that no replica has used for a long time. The time of the
 //! last use is a row named `component DIGEST` in `agreements`, the table of shared values.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use std::time::Duration;
 

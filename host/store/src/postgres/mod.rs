@@ -3,6 +3,8 @@
 //! Every transaction that writes runs, keys or counters locks the one row of `journal_head`. That
 //! lock gives the gapless record numbers that seals (HMACs against tampering) need, and makes
 //! commits serialisable, as they are in SQLite.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 mod address;
 mod audit;

@@ -1,5 +1,7 @@
 //! The connection pool, and pipelined statements with a time limit. "The head" is the one row of
 //! `journal_head`, which every commit locks.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use std::borrow::Cow;
 use std::time::Duration;

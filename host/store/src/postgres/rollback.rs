@@ -1,5 +1,7 @@
 //! Detects a rolled-back journal (event log), by comparing it with the high-water mark: a file in
 //! the home (this replica's data directory) that names the last flushed record.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use purser_core::run::KillSwitch;
 use purser_ports::StoreError;

@@ -1,5 +1,7 @@
 //! Migrates the database that holds the journal (the event log), and checks the HMAC key against
 //! the seal (HMAC) on the head: the row of `journal_head`, whose `format` is the schema version.
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use std::path::Path;
 

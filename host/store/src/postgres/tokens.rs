@@ -1,4 +1,6 @@
 //! Reads and writes tokens, by the digest of their secret. Each row has a seal (an HMAC).
+//!
+//! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use purser_core::token::Token;
 use purser_core::{Digest, TokenId};
