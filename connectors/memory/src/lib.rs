@@ -1,5 +1,7 @@
 //! Episodic memory: notes that a tenant's agents keep from one run to the next. Saving one is a write like
 //! any other, so policy decides what may be remembered.
+//!
+//! An operation id is Purser's idempotency key for one write, and is the same on every attempt.
 
 use purser_sdk::{Facts, Found, Operation, Page, Paging, Result, capability, sql};
 use schemars::JsonSchema;

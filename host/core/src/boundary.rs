@@ -78,18 +78,21 @@ impl Facts {
     }
 }
 
+/// The record that a write acts on: its kind, such as `order`, and its id.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Target {
     pub entity: String,
     pub id: String,
 }
 
+/// One line of the preview that an approver is shown.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Detail {
     pub label: String,
     pub value: String,
 }
 
+/// An amount in a currency's smallest unit. `exponent` is the currency's number of decimal places.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Money {
     pub minor_units: i64,
@@ -116,6 +119,7 @@ impl fmt::Display for Money {
     }
 }
 
+/// The result of a call that succeeded.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Output {
     pub result: Arc<Value>,
@@ -159,10 +163,15 @@ pub enum Refusal {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
+    /// The attempt succeeded.
     Done(Output),
+    /// The attempt had no effect, and trying again would not help.
     Rejected(Problem),
+    /// The attempt had no effect, and trying again later may work.
     Retry(Delay),
+    /// The upstream has accepted the write, and will decide later.
     Pending(InProgress),
+    /// The attempt may or may not have taken effect.
     Unknown(Problem),
 }
 
@@ -179,11 +188,17 @@ impl From<Refusal> for Outcome {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Finding {
+    /// The write took effect.
     Found(Output),
+    /// The upstream has rejected the write, and that is final.
     Rejected(Problem),
+    /// The upstream has not decided yet.
     Pending(InProgress),
+    /// The upstream has no record of the write, though a request may still be in flight.
     Absent,
+    /// The look-up failed, and may work later.
     Retry(Delay),
+    /// The connector cannot tell.
     Unknown(Problem),
 }
 

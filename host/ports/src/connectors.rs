@@ -19,6 +19,7 @@ use purser_core::{
 
 use super::StoreError;
 
+/// Who calls which capability, and with which version of its connector.
 #[derive(Debug, Clone, Copy)]
 pub struct Call<'a> {
     pub principal: &'a Principal,

@@ -53,6 +53,7 @@ pub trait Policy: Send + Sync {
     fn location(&self, rule: &str) -> Option<String>;
 }
 
+/// Gives each tenant's policy.
 pub trait TenantPolicies: Send + Sync {
     fn for_tenant(&self, tenant: &TenantId) -> &dyn Policy;
 }

@@ -9,6 +9,7 @@ use purser_core::catalog::{Capability, Catalog};
 /// The engine only reports why a search failed, so the adapter's error is opaque to it.
 pub type SearchFailure = Box<dyn std::error::Error + Send + Sync>;
 
+/// One search of a tenant's catalogue for the capabilities that match `text`.
 #[derive(Clone, Copy)]
 pub struct SearchRequest<'a> {
     pub catalog: &'a Arc<Catalog>,

@@ -34,6 +34,7 @@ pub struct RunQuery {
     pub limit: usize,
 }
 
+/// Selects which of a tenant's runs to list.
 #[derive(Debug, Clone)]
 pub struct RunFilter {
     pub tenant: TenantId,
@@ -51,6 +52,7 @@ pub struct DueFilter {
     pub limit: usize,
 }
 
+/// A stored run whose time to be resumed has come.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct DueRun {
     pub id: RunId,
@@ -85,6 +87,7 @@ pub struct OutboxEntry {
     pub attempt: u32,
 }
 
+/// The result of checking the journal for alterations.
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Verification {
     /// The number of the last record.
@@ -96,6 +99,7 @@ pub struct Verification {
     pub faults: Vec<String>,
 }
 
+/// One record of the journal as the database holds it, with its seal.
 #[derive(Debug, Clone)]
 pub struct StoredRecord {
     pub number: u64,
