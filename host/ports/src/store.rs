@@ -34,10 +34,11 @@ pub struct RunQuery {
     pub limit: usize,
 }
 
+/// Selects which of a tenant's runs to list.
 #[derive(Debug, Clone)]
 pub struct RunFilter {
     pub tenant: TenantId,
-    /// Only runs that have needed an approver or a settlement.
+    /// Only runs that have needed an approver, or an operator to record whether a write happened.
     pub escalated: bool,
     pub query: RunQuery,
 }
@@ -51,6 +52,7 @@ pub struct DueFilter {
     pub limit: usize,
 }
 
+/// A stored run whose time to be resumed has come.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct DueRun {
     pub id: RunId,
@@ -63,7 +65,7 @@ pub struct DueRun {
 pub struct Progress {
     /// The number of the run's records.
     pub version: u32,
-    /// True if the run needs a driver and has none.
+    /// True if the run needs a driver (a task that advances it) and has none.
     pub is_due: bool,
 }
 
@@ -85,6 +87,7 @@ pub struct OutboxEntry {
     pub attempt: u32,
 }
 
+/// The result of checking the journal for alterations.
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Verification {
     /// The number of the last record.
@@ -96,6 +99,7 @@ pub struct Verification {
     pub faults: Vec<String>,
 }
 
+/// One record of the journal as the database holds it, with its seal.
 #[derive(Debug, Clone)]
 pub struct StoredRecord {
     pub number: u64,
