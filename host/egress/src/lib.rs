@@ -9,6 +9,7 @@ mod credentials;
 mod download;
 mod events;
 pub mod hub;
+mod local;
 mod network;
 mod oauth;
 mod origin;
@@ -26,6 +27,7 @@ mod vault;
 mod webhook;
 
 pub use download::{DownloadError, download};
+pub use local::{LocalCommand, TimeSetting};
 pub use network::Network;
 pub use origin::{Origin, UrlError, http_url};
 pub use origin_grant::OriginGrant;

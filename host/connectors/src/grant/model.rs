@@ -6,7 +6,7 @@ use std::num::NonZeroU8;
 
 use purser_core::manifest::{Credential, Declaration};
 use purser_core::{Digest, SecretName};
-use purser_egress::{Origin, OriginGrant};
+use purser_egress::{LocalCommand, Origin, OriginGrant};
 use purser_files::SecretSource;
 use serde::Deserialize;
 use serde_json::json;
@@ -27,6 +27,8 @@ pub struct Grant {
     pub settings: BTreeMap<String, String>,
     /// The secrets that do not come from the vault.
     pub secrets: BTreeMap<SecretName, SecretSource>,
+    /// The local MCP server that Purser runs for the connector. No manifest can ask for one.
+    pub command: Option<LocalCommand>,
     pub origins: BTreeMap<Origin, OriginGrant>,
     pub capabilities: BTreeMap<String, Pin>,
 }

@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use purser_connectors::{ConnectorHost, Description, Grant};
 use purser_core::{ConnectorName, TenantId, closest};
+pub use purser_egress::LocalCommand;
 
 pub use self::classify::{ClassifyError, EditedLines, LineEdit, LineKey};
 pub use self::import::{Auth, ImportOptions, Importer, ParseAuthError, Recipe};

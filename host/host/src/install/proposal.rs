@@ -9,7 +9,7 @@ use std::sync::Arc;
 use purser_connectors::{ConnectorHost, Description, Grant, Skipped};
 use purser_core::{ConnectorName, RoleName, TenantId};
 
-use super::{describe, fit_grant};
+use super::{LocalCommand, describe, fit_grant};
 use crate::config::{Config, ConfigEdit};
 use crate::disk;
 use crate::error::{Refusal, Result, cannot, require};
@@ -26,6 +26,9 @@ pub struct GrantOptions {
     pub unpin: bool,
     /// Whether the connector's host names may resolve to private addresses.
     pub allow_private: bool,
+    /// A local MCP server to import through the bundled `mcp` bridge. [`super::Importer::propose`] resolves its
+    /// relative paths and runs it, so the secrets that [`LocalCommand::add_secret`] named must be in the vault.
+    pub command: Option<LocalCommand>,
 }
 
 /// One component, and the grant that it would have in some tenants.
@@ -40,6 +43,8 @@ pub struct Proposal {
     /// How its capabilities differ from those of an earlier import.
     pub changes: Option<Vec<String>>,
     pub skipped: Vec<Skipped>,
+    /// What the operator should know about a local server, as whole sentences.
+    pub warnings: Vec<String>,
     /// The file to write and its content, unless the component is installed already.
     component: Option<(PathBuf, Vec<u8>)>,
 }
@@ -103,6 +108,7 @@ impl GrantOptions {
             additions,
             changes: None,
             skipped: Vec::new(),
+            warnings: Vec::new(),
             component: None,
         })
     }

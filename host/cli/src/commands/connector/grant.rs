@@ -55,6 +55,7 @@ impl GrantArgs {
             pin: self.pin,
             unpin: self.unpin,
             allow_private: self.allow_private,
+            command: None,
         }
     }
 

@@ -1,0 +1,107 @@
+//! The `command` table of a grant (what an operator allows one connector in one tenant): the program that
+//! is a local MCP server, and what it is started with.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use purser_core::{BadDuration, BadName, Digest, SecretName, parse_duration};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+const DEFAULT_START_TIME: Duration = Duration::from_mins(2);
+const DEFAULT_IDLE_TIME: Duration = Duration::from_hours(1);
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LocalCommand {
+    /// A path, or a name that is looked up in `PATH` at each start.
+    pub program: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub args: Vec<String>,
+    /// Variables whose values are not secret.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
+    /// Variables whose values are secrets of the connector, with the name of each one's secret.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub secret_env: BTreeMap<String, SecretName>,
+    /// The working folder. The default is the OS user's own folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cwd: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start_time: Option<TimeSetting>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub idle_time: Option<TimeSetting>,
+}
+
+/// A length of time, which keeps the operator's spelling.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct TimeSetting {
+    text: String,
+    length: Duration,
+}
+
+impl TryFrom<String> for TimeSetting {
+    type Error = BadDuration;
+
+    fn try_from(text: String) -> Result<Self, BadDuration> {
+        Ok(Self { length: parse_duration(&text)?, text })
+    }
+}
+
+impl From<TimeSetting> for String {
+    fn from(setting: TimeSetting) -> Self {
+        setting.text
+    }
+}
+
+impl LocalCommand {
+    /// Gives the server a variable whose value is a secret, and returns the name under which the vault must
+    /// hold it. That is the variable's name in lower case, with a digest added if it would be invalid or taken.
+    pub fn add_secret(&mut self, variable: &str) -> Result<SecretName, BadName> {
+        self.secret_env.remove(variable);
+        let lower = variable.to_ascii_lowercase();
+        let is_free = |name: &SecretName| self.secret_env.values().all(|taken| taken != name);
+        let name = match lower.parse().ok().filter(is_free) {
+            Some(name) => name,
+            None => {
+                let stem: String = lower.chars().filter(char::is_ascii_alphanumeric).collect();
+                format!("{stem:.32}{:.8}", Digest::of_bytes(variable.as_bytes())).parse()?
+            }
+        };
+        self.secret_env.insert(variable.to_owned(), name.clone());
+        Ok(name)
+    }
+
+    /// Returns the parts that decide what a call does. An approval is bound to them.
+    pub fn identity(&self) -> Value {
+        let cwd = self.cwd.as_ref().map(|folder| folder.to_string_lossy());
+        json!([self.program, self.args, self.env, self.secret_env, cwd])
+    }
+
+    /// Returns how long the server may take to answer its first request.
+    pub(super) fn start_limit(&self) -> Duration {
+        self.start_time.as_ref().map_or(DEFAULT_START_TIME, |setting| setting.length)
+    }
+
+    /// Returns how long the server keeps running after its last call.
+    pub(super) fn idle_limit(&self) -> Duration {
+        self.idle_time.as_ref().map_or(DEFAULT_IDLE_TIME, |setting| setting.length)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_variable_gets_a_secret_of_its_own() {
+        let mut command = LocalCommand::default();
+        let long = "A".repeat(60);
+        let names = ["API_KEY", "api_key", "_KEY", long.as_str(), "API_KEY"]
+            .map(|variable| command.add_secret(variable).unwrap());
+        assert_eq!([names[0].as_str(), names[4].as_str()], ["api_key"; 2]);
+        assert_eq!(std::collections::BTreeSet::from(names).len(), 4);
+    }
+}
