@@ -133,6 +133,12 @@ function keepSession() {
   }
 }
 
+// `purser console` signs in from another tab. This one then goes on to the page that it was opened for.
+addEventListener("storage", (event) => {
+  const next = document.getElementById("from-terminal")?.dataset.next;
+  if (next && event.key === "purser_browser_key") location.replace(next);
+});
+
 keepCurrent();
 // This comes last, because it throws if the site may not store data.
 keepSession();

@@ -51,6 +51,7 @@ pub fn routes(engine: Arc<Engine>, inventory: Arc<dyn Inventory>) -> Router {
         .layer(from_fn_with_state(Arc::clone(&console), middleware::require_session));
     Router::new()
         .route("/console/sign-in", get(sign_in::show).post(sign_in::with_token))
+        .route("/console/sign-in/link", get(sign_in::with_link))
         .route("/console/sign-in/provider", get(sign_in::begin))
         .route("/console/sign-in/callback", get(sign_in::finish))
         .route("/console/assets/{file}", get(assets::serve))

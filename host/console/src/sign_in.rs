@@ -1,4 +1,4 @@
-//! Signing in, with an operator token or at the identity provider, and signing out.
+//! Signing in, with an operator token, with a link from `purser console` or at the identity provider, and signing out.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -51,6 +51,12 @@ fn form_markup(console: &Console, base: &BaseUrl, next: &str, error: Option<&Pag
             @else { "See and decide what agents do." }
         }
         @if let Some(error) = error { div role="alert" { p.notice.error { (message_text(&error.to_string())) } } }
+        @if console.engine.rules().is_personal {
+            p #from-terminal data-next=(base.url_without_key(next)) {
+                "Run " code { "purser console" } " in a terminal. It signs this browser in."
+            }
+            p.or { "or" }
+        }
         @if has_provider {
             a #provider.button.primary.wide href=(base.url(format_args!("/sign-in/provider{at_provider}"))) {
                 "Continue with single sign-on"
@@ -123,6 +129,31 @@ pub(crate) async fn with_token(
         console.engine.sign_in(&token, browser_key.as_ref().map(BrowserKey::digest)).await;
     let next = redirect_path(fields.text("next"));
     start_session(&console, &base, next, browser_key, session.map_err(PageError::from))
+}
+
+/// Signs in with a link from `purser console`. If exactly one request is waiting, this leads to it.
+pub(crate) async fn with_link(
+    State(console): State<Arc<Console>>,
+    Extension(base): Extension<BaseUrl>,
+    Extension(fields): Extension<Fields>,
+    headers: HeaderMap,
+) -> Response {
+    let browser_key = BrowserKey::for_client(&headers);
+    let binding = browser_key.as_ref().map(BrowserKey::digest);
+    let code = fields.text("code").unwrap_or_default();
+    let session = console.engine.sign_in_with_link(code, binding).await;
+    let next = match &session {
+        Ok(session) => only_request(&console, &session.secret).await.unwrap_or_default(),
+        Err(_) => String::new(),
+    };
+    start_session(&console, &base, &next, browser_key, session.map_err(PageError::from))
+}
+
+async fn only_request(console: &Console, session: &Secret) -> Option<String> {
+    let operator = console.engine.operator(session).await.ok()?;
+    let runs = operator.inbox(2).await.ok()?.requests;
+    let [run] = runs.as_slice() else { return None };
+    Some(format!("/approvals/{}", run.open_request()?.id))
 }
 
 fn attempt(base: &BaseUrl, seed: &str) -> SignInAttempt {

@@ -36,5 +36,5 @@ pub use secrets::{SecretReadError, Secrets};
 pub use session::{SendError, Session};
 pub use shared::Egress;
 pub use traffic::{Traffic, TrafficLimits};
-pub use vault::{StoredSecret, Vault, VaultError};
+pub use vault::{SecretsSnapshot, StoredSecret, Vault, VaultError};
 pub use webhook::{Webhook, WebhookError};

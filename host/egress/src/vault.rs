@@ -54,10 +54,17 @@ pub struct StoredSecret {
     pub set_at: Timestamp,
 }
 
+/// One connector's secrets at one moment, still encrypted.
+pub struct SecretsSnapshot {
+    tenant: TenantId,
+    connector: ConnectorName,
+    entries: BTreeMap<SecretName, Entry>,
+}
+
 /// The stored format of one tenant's secrets.
 type TenantSecrets = BTreeMap<ConnectorName, BTreeMap<SecretName, Entry>>;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Entry {
     #[serde(rename = "sealed")]
     encrypted: String,
@@ -123,6 +130,21 @@ impl Vault {
             secrets.get_mut(connector).and_then(|entries| entries.remove(name)).is_some()
         })
         .await
+    }
+
+    pub async fn snapshot(
+        &self,
+        tenant: &TenantId,
+        connector: &ConnectorName,
+    ) -> Result<SecretsSnapshot, VaultError> {
+        let entries = self.load(tenant).await?.1.remove(connector).unwrap_or_default();
+        Ok(SecretsSnapshot { tenant: tenant.clone(), connector: connector.clone(), entries })
+    }
+
+    /// Makes the connector's secrets exactly those of the snapshot.
+    pub async fn restore(&self, snapshot: SecretsSnapshot) -> Result<(), VaultError> {
+        let SecretsSnapshot { tenant, connector, entries } = snapshot;
+        self.update(&tenant, |secrets| _ = secrets.insert(connector.clone(), entries.clone())).await
     }
 
     pub async fn list(&self, tenant: &TenantId) -> Result<Vec<StoredSecret>, VaultError> {
@@ -207,7 +229,7 @@ impl Vault {
 
     /// Returns a digest of secret text that is safe to store: without the vault's key, no guess can be
     /// tested against it.
-    pub(crate) fn fingerprint(&self, text: &str) -> Result<Digest, VaultError> {
+    pub fn fingerprint(&self, text: &str) -> Result<Digest, VaultError> {
         Ok(Digest::of_bytes(hmac::sign(&self.keys(true)?.fingerprints, text.as_bytes()).as_ref()))
     }
 

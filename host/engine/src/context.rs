@@ -1,8 +1,9 @@
 //! The state that all parts of the engine share: its I/O adapters, the current configuration, and shutdown.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
+use arc_swap::ArcSwapOption;
 use purser_core::catalog::Catalog;
 use purser_core::run::{ApprovalNotice, Input, Lease, PendingRun, Run};
 use purser_core::{ApprovalId, RunId, Timestamp, WorkerId};
@@ -38,8 +39,8 @@ pub(crate) struct Context {
     pub(crate) rate_limiter: RateLimiter,
     /// The name under which this process holds leases.
     pub(crate) worker_id: WorkerId,
-    /// The URL at which this process listens, if it does.
-    pub(crate) listen_url: OnceLock<String>,
+    /// The URL at which this process listens, or at which another serves the console for it.
+    pub(crate) listen_url: ArcSwapOption<String>,
     /// Signals that a run may have become due, so the scheduler should poll without its usual delay.
     pub(crate) wake_scheduler: Notify,
     /// The tasks that a shutdown waits for.
@@ -66,7 +67,7 @@ impl Context {
             random,
             rules: CurrentRules::new(rules),
             rate_limiter: RateLimiter::default(),
-            listen_url: OnceLock::new(),
+            listen_url: ArcSwapOption::empty(),
             wake_scheduler: Notify::new(),
             tasks: TaskTracker::new(),
             opened: CancellationToken::new(),
@@ -128,7 +129,7 @@ impl Context {
     }
 
     pub(crate) fn public_url(&self) -> Option<String> {
-        self.rules.load().public_url.clone().or_else(|| self.listen_url.get().cloned())
+        self.rules.load().public_url.clone().or_else(|| self.listen_url.load_full().map(Arc::unwrap_or_clone))
     }
 
     pub(crate) fn approval_url(&self, id: &ApprovalId) -> Option<String> {
@@ -138,6 +139,8 @@ impl Context {
     /// Adds the URL and the command with which an approver can answer the approval request.
     pub(crate) fn add_links(&self, notice: &mut ApprovalNotice) {
         notice.url = self.approval_url(&notice.id);
-        notice.command = Some(format!("purser approvals approve {}", notice.id));
+        // In a personal home the command takes no token, so an agent with a shell must not be invited to run it.
+        let is_offered = !self.rules.load().is_personal;
+        notice.command = is_offered.then(|| format!("purser approvals approve {}", notice.id));
     }
 }

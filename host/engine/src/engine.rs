@@ -94,7 +94,7 @@ impl Engine {
 
     /// Sets the URL that links use if the rules name no public URL.
     pub fn listens_at(&self, url: String) {
-        self.context.listen_url.set(url).ok();
+        self.context.listen_url.store(Some(Arc::new(url)));
     }
 
     pub fn public_url(&self) -> Option<String> {
@@ -134,6 +134,21 @@ impl Engine {
     /// its secret is [bound](Secret::bound_to) to `binding`.
     pub async fn sign_in(&self, token: &Secret, binding: Option<Digest>) -> Result<Session, Error> {
         Sessions(&self.context).open_with_token(token, binding).await
+    }
+
+    /// Issues the code of a sign-in link. It opens one console session within five minutes, and is good for
+    /// nothing else.
+    pub async fn issue_sign_in_code(&self, user: Principal) -> Result<Secret, Error> {
+        Sessions(&self.context).issue_link_code(user).await
+    }
+
+    /// Opens a console session with a code from [`Self::issue_sign_in_code`].
+    pub async fn sign_in_with_link(
+        &self,
+        code: &str,
+        binding: Option<Digest>,
+    ) -> Result<Session, Error> {
+        Sessions(&self.context).open_with_link(code, binding).await
     }
 
     /// Opens a console session with the authorisation code that the identity provider gave the browser.

@@ -44,6 +44,8 @@ pub struct Rules {
     pub public_url: Option<String>,
     /// Whether anyone may read every tenant's metrics.
     pub open_metrics: bool,
+    /// Whether one person approves their own agent's requests, with commands that take no token.
+    pub is_personal: bool,
 }
 
 #[derive(Default)]

@@ -65,6 +65,8 @@ pub enum ConfigError {
     NotUtf8(PathBuf),
     #[error("{path}:{cause}")]
     Toml { path: PathBuf, cause: TomlError },
+    #[error("{path} cannot be read as an MCP client's configuration: {cause}")]
+    ClientFile { path: PathBuf, cause: Cause },
     #[error("expected a table")]
     NotATable,
     #[error(
@@ -108,6 +110,21 @@ pub enum ConfigError {
 pub enum Refusal {
     #[error("{0} already exists, and a home is never overwritten; choose another with --home")]
     HomeExists(PathBuf),
+    #[error(
+        "{0} is a team's home, and is not made into a personal one; choose another folder with --home, \
+         or import a server into this one with `purser connector add`"
+    )]
+    TeamHome(PathBuf),
+    #[error("a personal home keeps its journal in its own folder; unset PURSER_DATABASE_URL")]
+    PersonalOnPostgres,
+    #[error("a server in {0} changed meanwhile, so the file was not rewritten; run this again")]
+    ClientFileChanged(PathBuf),
+    #[error("no user has a right, such as approve; give one a role with `purser user set`")]
+    NoConsoleUser,
+    #[error("choose whom to sign in with `purser console TENANT/USER`: {}", .0.join(", "))]
+    WhichUser(Vec<String>),
+    #[error("the console is not being served, so there is no link to it")]
+    ConsoleNotServed,
     #[error("{0} already exists, and is not overwritten")]
     BackupExists(PathBuf),
     #[error("nothing was changed: {0}")]

@@ -7,6 +7,7 @@
 pub mod backup;
 pub mod config;
 pub mod connector_test;
+mod console;
 pub mod database;
 pub mod disk;
 pub mod doctor;
@@ -20,6 +21,7 @@ mod inventory;
 mod listener;
 mod metrics;
 mod open;
+pub mod personal;
 pub mod policy_tools;
 mod reload;
 mod replicas;
@@ -27,6 +29,7 @@ mod routes;
 mod routes_out;
 pub mod scratch;
 mod server;
+pub mod setup;
 pub mod shared_config;
 pub mod summary;
 #[cfg(test)]

@@ -16,16 +16,20 @@ use crate::metrics;
 
 pub(crate) fn all(host: &Host, surface: Surface) -> Router {
     let engine = &host.engine;
-    let inventory = ConnectorInventory(Arc::clone(&host.connectors));
     let mcp = purser_mcp::http::routes(Arc::clone(engine), Arc::clone(&host.origin_check), surface);
     Router::new()
-        .route("/", get(async || Redirect::to("console")))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
         .route("/metrics", metrics::route(host))
         .with_state(Arc::clone(engine))
         .merge(mcp)
-        .merge(purser_console::routes(Arc::clone(engine), Arc::new(inventory)))
+        .merge(console_alone(host))
+}
+
+pub(crate) fn console_alone(host: &Host) -> Router {
+    let inventory = ConnectorInventory(Arc::clone(&host.connectors));
+    purser_console::routes(Arc::clone(&host.engine), Arc::new(inventory))
+        .route("/", get(async || Redirect::to("console")))
 }
 
 async fn readiness(State(engine): State<Arc<Engine>>) -> (StatusCode, String) {

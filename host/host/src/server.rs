@@ -12,7 +12,7 @@ use crate::error::{Result, SystemError};
 use crate::home::Home;
 use crate::host::{Host, Options};
 use crate::reload::Reloader;
-use crate::{listener, replicas, routes, summary};
+use crate::{console, listener, replicas, routes, summary};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:8765";
 
@@ -75,6 +75,8 @@ impl Host {
         self.config.check_webhooks(&self.home)?;
         self.engine.listens_at(local_url(address));
         self.start_background().await?;
+        // Without this, `purser console` serves a console of its own, so a failure is no reason to stop.
+        let console_lock = console::announce(&self.home, local_url(address)).await.ok();
         // Half of the limit on open files is kept for databases and for connectors' requests.
         let max_connections =
             usize::from(self.config.limits.connections.get()).min(open_file_limit() / 2);
@@ -101,6 +103,7 @@ impl Host {
                 () = server => {}
                 () = time_limit => {}
             }
+            drop(console_lock);
         });
         Ok(())
     }

@@ -6,6 +6,7 @@ mod approvals;
 mod audit;
 mod backup;
 mod connector;
+mod console;
 mod database;
 mod demo;
 mod destination;
@@ -18,6 +19,7 @@ mod policy;
 mod runs;
 mod secret;
 mod serve;
+mod setup;
 mod timeline;
 mod token;
 mod tools;
@@ -50,6 +52,10 @@ pub(crate) struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Put Purser in front of the servers in an MCP client's configuration
+    Setup(setup::Setup),
+    /// Open the web console, signed in
+    Console(console::Console),
     /// Serve a demo company, and print how to try it
     Demo(demo::Demo),
     /// Make a home, the folder that holds Purser's configuration and data
@@ -63,10 +69,10 @@ enum Command {
     /// Carry out a task with a language model, as PURSER_TOKEN, within a cost limit
     #[command(subcommand)]
     Agent(agent::Agent),
-    /// Approve or decline agents' requests, as the operator token in PURSER_TOKEN
+    /// Approve or decline agents' requests, as PURSER_TOKEN or a personal home's owner
     #[command(subcommand)]
     Approvals(approvals::Approvals),
-    /// Inspect, cancel and settle runs, as the operator token in PURSER_TOKEN
+    /// Inspect, cancel and settle runs, as PURSER_TOKEN or a personal home's owner
     #[command(subcommand)]
     Runs(runs::Runs),
     /// Hold every write before it is sent; reads continue
@@ -207,6 +213,8 @@ impl Command {
             Command::Backup { file, partial } => backup::backup(context, &file, partial).await,
             Command::Database(command) => command.run(context).await,
             Command::Restore { file } => backup::restore(context, &file).await,
+            Command::Setup(command) => command.run(context).await,
+            Command::Console(command) => command.run(context).await,
             Command::Demo(command) => command.run(context).await,
             Command::Init(command) => command.run(context).await,
             Command::Serve(command) => command.run(context).await,

@@ -59,7 +59,7 @@ pub(super) enum Runs {
     },
 }
 
-/// A home, opened for the operator in `PURSER_TOKEN`.
+/// A home, opened for the operator in `PURSER_TOKEN`, or without one for the owner of a personal home.
 pub(super) struct OperatorSession {
     host: Host,
     pub(super) operator: Operator,
@@ -68,7 +68,10 @@ pub(super) struct OperatorSession {
 impl OperatorSession {
     pub(super) async fn open(context: &Context) -> Result<Self> {
         let host = context.open_host().await?;
-        let operator = host.operator(&token("operator")?).await?;
+        let operator = match token("operator") {
+            Ok(token) => host.operator(&token).await?,
+            Err(unset) => host.owner().await?.ok_or(unset)?,
+        };
         Ok(Self { host, operator })
     }
 

@@ -55,7 +55,7 @@ pub(super) fn raise_open_file_limit() {
 }
 
 /// Installs the signal handlers now. The future ends at a signal to stop, or when the host stops by itself.
-fn until_stopped(host: &Host) -> Result<impl Future<Output = ()>> {
+pub(super) fn until_stopped(host: &Host) -> Result<impl Future<Output = ()>> {
     #[cfg(unix)]
     let (mut interrupt, mut terminate) = {
         use tokio::signal::unix::{SignalKind, signal};
@@ -89,6 +89,11 @@ async fn stdio(host: Host, surface: Surface) -> Result<()> {
     host.agent(&token).await?;
     let stopped = until_stopped(&host)?;
     host.start_background().await?;
+    if host.config.personal.is_some()
+        && let Err(error) = host.share_console().await
+    {
+        tracing::warn!("approval requests will have no URL; use `purser approvals`: {error}");
+    }
     let served = tokio::select! {
         served = purser_mcp::stdio::serve(Arc::clone(&host.engine), token, surface) => served,
         () = stopped => Ok(()),

@@ -3,9 +3,11 @@
 
 use std::time::Duration;
 
-use purser_core::Digest;
+use purser_core::run::KeyWrite;
 use purser_core::token::{Audience, Secret, Token};
-use purser_ports::{Identity, SignInAttempt};
+use purser_core::{Digest, Principal};
+use purser_ports::{Identity, SignInAttempt, TokenChange};
+use serde_json::json;
 
 use super::authenticate::Authenticator;
 use super::same_person::record_identifiers;
@@ -16,6 +18,10 @@ use crate::error::Error;
 const LIFETIME: Duration = Duration::from_hours(8);
 /// A session from an identity provider is shorter, because it keeps the roles that it had at sign-in.
 const FEDERATED_LIFETIME: Duration = Duration::from_hours(1);
+const LINK_LIFETIME: Duration = Duration::from_mins(5);
+/// A link's code is a token with this binding. That is the digest of no known browser key, so the code works
+/// neither as a bearer token nor as a session's cookie.
+const LINK_BINDING: Digest = Digest([0; 32]);
 
 #[derive(Debug)]
 pub struct Session {
@@ -34,6 +40,45 @@ impl Sessions<'_> {
         let (parent, _) =
             Authenticator(self.0).authenticate(secret, Some(Audience::Operator)).await?;
         let token = Issuer::from_context(self.0).child_of(parent, Audience::Operator).await?;
+        self.open(token, LIFETIME, binding).await
+    }
+
+    pub(crate) async fn issue_link_code(&self, user: Principal) -> Result<Secret, Error> {
+        let issuer = Issuer::from_context(self.0);
+        let token = Token::new(issuer.new_id(), user, Audience::Operator, self.0.clock.now());
+        let narrowing = Narrowing { lifetime: Some(LINK_LIFETIME), ..Narrowing::default() };
+        let rules = self.0.rules.get();
+        Ok(issuer.add(&rules.directory, token, narrowing, Some(LINK_BINDING)).await?.1)
+    }
+
+    pub(crate) async fn open_with_link(
+        &self,
+        code: &str,
+        binding: Option<Digest>,
+    ) -> Result<Session, Error> {
+        let Context { store, clock, .. } = self.0;
+        let spent = || {
+            let message = "That link has been used, or is too old. Run `purser console` for a new one.";
+            Error::unauthenticated("token_expired", message)
+        };
+        let code = Secret::presented(code).bound_to(Some(LINK_BINDING));
+        // An identity provider's token ignores its binding.
+        if !code.is_issued_by_purser() {
+            return Err(spent());
+        }
+        let link = match Authenticator(self.0).authenticate(&code, Some(Audience::Operator)).await {
+            Err(Error::Unauthenticated(_)) => return Err(spent()),
+            found => found?.0,
+        };
+        // Of two requests with the same link, only one can write this key.
+        let key = Digest::of_json(json!(["sign_in_link", link.id]));
+        let used = KeyWrite { key, value: "true".into(), prunable_from: link.expires_at };
+        if !store.swap_key(Some(link.principal.tenant.clone()), None, used).await? {
+            return Err(spent());
+        }
+        store.change_token(&link.id, TokenChange::Replace(clock.now())).await?;
+        let id = Issuer::from_context(self.0).new_id();
+        let token = Token::new(id, link.principal, Audience::Operator, clock.now());
         self.open(token, LIFETIME, binding).await
     }
 

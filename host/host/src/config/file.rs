@@ -15,6 +15,8 @@ use purser_egress::Webhook;
 use purser_identity::Oidc;
 use serde::Deserialize;
 
+use crate::personal::Personal;
+
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
@@ -32,6 +34,7 @@ pub struct Config {
     pub(crate) journal: Journal,
     pub(crate) search: Search,
     pub(crate) oidc: Option<Oidc>,
+    pub personal: Option<Personal>,
     pub roles: BTreeMap<RoleName, Role>,
     pub tenants: BTreeMap<TenantId, Tenant>,
 }

@@ -71,6 +71,12 @@ fn parse_and_check(text: &str) -> Result<(Config, Document<String>), TomlError> 
             ));
         }
     }
+    if let Some(personal) = &config.personal
+        && personal.agent() == personal.owner()
+    {
+        let message = "[personal] must name one user as the agent, and another as the owner";
+        return Err(error_at(document["personal"].span(), message));
+    }
     config.digest = shared_digest(document.clone());
     Ok((config, document))
 }

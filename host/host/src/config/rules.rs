@@ -48,6 +48,7 @@ impl Config {
                 .map(|oidc| Arc::new(oidc.in_folder(home.root())) as _),
             approval_lifetime: self.approvals.lifetime.0,
             taint_window: self.policy.taint_window.0,
+            is_personal: self.personal.is_some(),
             open_metrics: self.server.open_metrics,
             retention: self.retention(),
             max_requests: self.limits.concurrent_requests.get().into(),

@@ -149,6 +149,20 @@ impl Recipe {
             proposes_destinations: false,
         })
     }
+
+    /// Keeps an earlier import's choices of which operations to import, and of how to classify them.
+    pub(crate) fn with_choices_of(mut self, earlier: Option<Self>) -> Self {
+        if let Some(Self { options, .. }) = earlier {
+            self.options = BridgeOptions { source: self.options.source, auth: self.options.auth, ..options };
+        }
+        self
+    }
+
+    /// Trusts the upstream's hints if `is_asked`. Returns whether they are trusted, now or from before.
+    pub(crate) fn trust_hints_if(&mut self, is_asked: bool) -> bool {
+        self.options.trust_hints |= is_asked;
+        self.options.trust_hints
+    }
 }
 
 fn cannot_import(name: &ConnectorName, why: impl Into<Cause>) -> Error {

@@ -33,6 +33,10 @@ pub fn remove(
             edit.remove(&["tenants", tenant.as_str(), "connectors"], name.as_str())?;
             was_there = true;
         }
+        let personal = config.personal.as_ref().filter(|personal| personal.tenant == *tenant);
+        if personal.is_some_and(|personal| personal.servers.contains_key(name)) {
+            edit.remove(&["personal", "servers"], name.as_str())?;
+        }
     }
     files.extend((only.is_none() || config.tenants.len() == 1).then(|| shared.clone()));
     edit.commit()?;

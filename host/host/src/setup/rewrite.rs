@@ -1,0 +1,157 @@
+//! Rewrites an MCP client's file so that it starts Purser in place of the imported servers. Every other
+//! byte stays as it is, and the old file is kept.
+
+use std::fs;
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use jsonc_parser::cst::{CstInputValue, CstObject, CstObjectProp};
+use purser_core::token::Secret;
+use purser_files::AtomicFile;
+use serde_json::{Value, json};
+
+use super::client_file::{BYTE_ORDER_MARK, ClientFile, Entry, parse};
+use crate::error::{Refusal, Result, cannot, require};
+
+const NAME: &str = "purser";
+/// The entry's name if the file has another server called `purser`, such as a team's.
+const SECOND_NAME: &str = "purser-personal";
+const ARGS: [&str; 2] = ["serve", "--stdio"];
+
+/// The entry with which a client starts Purser.
+pub struct PurserEntry {
+    pub program: String,
+    pub home: String,
+    pub token: Secret,
+}
+
+impl PurserEntry {
+    /// Returns a whole client configuration with this entry alone.
+    pub fn configuration(&self) -> Value {
+        let env = json!({"PURSER_HOME": self.home, "PURSER_TOKEN": self.token.reveal()});
+        json!({"mcpServers": {NAME: {"command": self.program, "args": ARGS, "env": env}}})
+    }
+
+    /// Arguments and variables that the person has added to the entry stay.
+    fn write_to(&self, entry: &CstObject, needs_type: bool) {
+        if needs_type {
+            set(entry, "type", "stdio");
+        }
+        set(entry, "command", &self.program);
+        let args = entry.array_value("args").and_then(|args| args.to_serde_value());
+        if args.is_none_or(|args| args[0] != ARGS[0]) {
+            let args = CstInputValue::Array(ARGS.map(CstInputValue::from).into());
+            match last_named(entry, "args") {
+                Some(old) => old.set_value(args),
+                None => _ = entry.append("args", args),
+            }
+        }
+        let env = child(entry, "env");
+        set(&env, "PURSER_HOME", &self.home);
+        set(&env, "PURSER_TOKEN", self.token.reveal());
+    }
+}
+
+fn all_named(object: &CstObject, name: &str) -> Vec<CstObjectProp> {
+    let mut properties = object.properties();
+    properties.retain(|property| property.decoded_name().as_deref() == Some(name));
+    properties
+}
+
+/// If a key is repeated, clients use the last.
+fn last_named(object: &CstObject, name: &str) -> Option<CstObjectProp> {
+    all_named(object, name).pop()
+}
+
+fn child(object: &CstObject, name: &str) -> CstObject {
+    match last_named(object, name) {
+        Some(property) => property.object_value_or_set(),
+        None => object.object_value_or_set(name),
+    }
+}
+
+fn set(object: &CstObject, name: &str, text: &str) {
+    match last_named(object, name) {
+        Some(old) if old.to_serde_value().is_some_and(|value| value == text) => {}
+        Some(old) => old.set_value(text.into()),
+        None => _ = object.append(name, text.into()),
+    }
+}
+
+pub(super) fn rewritten(file: &ClientFile, imported: &[&Entry], purser: &PurserEntry) -> Result<String> {
+    let document = parse(&file.path, &file.text)?;
+    let root = document.object_value_or_set();
+    let section = file.main_section();
+    let staying = file.entries.iter().filter(|entry| entry.section == section && !imported.contains(entry));
+    let staying = Vec::from_iter(staying);
+    let own = staying.iter().find(|entry| {
+        entry.starts_purser() && entry.value["env"]["PURSER_HOME"] == purser.home.as_str()
+    });
+    let is_taken = staying.iter().any(|entry| entry.name == NAME && !entry.starts_purser());
+    let name = own.map_or(if is_taken { SECOND_NAME } else { NAME }, |entry| entry.name.as_str());
+
+    for entry in imported {
+        let servers = entry.section.iter().fold(root.clone(), |object, key| child(&object, key));
+        all_named(&servers, &entry.name).into_iter().for_each(CstObjectProp::remove);
+    }
+    let servers = section.iter().fold(root, |object, key| child(&object, key));
+    // An entry for another home has nothing worth keeping for this one.
+    if own.is_none() {
+        all_named(&servers, name).into_iter().for_each(CstObjectProp::remove);
+    }
+    purser.write_to(&child(&servers, name), section != ["mcpServers"]);
+    let mark = &file.text[..file.text.len() - file.text.trim_start_matches(BYTE_ORDER_MARK).len()];
+    Ok(format!("{mark}{document}"))
+}
+
+/// Replaces the `imported` entries of the file at `path` with `purser`. Returns the path of the old file's
+/// copy, or `None` if the file needed no change.
+pub fn rewrite(path: &Path, imported: &[&Entry], purser: &PurserEntry) -> Result<Option<PathBuf>> {
+    // A running client may have saved other settings while the servers were being imported.
+    let file = ClientFile::read(path)?;
+    require!(
+        imported.iter().all(|entry| file.entries.contains(entry)),
+        Refusal::ClientFileChanged(file.path)
+    );
+    let text = rewritten(&file, imported, purser)?;
+    if text == file.text {
+        return Ok(None);
+    }
+    let backup = back_up(&file).map_err(cannot("keep a copy of", &file.path))?;
+    private_file(&file.real_path, &text, &file.real_path)
+        .and_then(AtomicFile::replace)
+        .map_err(cannot("write", &file.path))?;
+    Ok(Some(backup))
+}
+
+/// Copies the file to `FILE.before-purser`, or to the first such name with a number that is free.
+fn back_up(file: &ClientFile) -> io::Result<PathBuf> {
+    let mut number = 1;
+    loop {
+        let mut path = file.path.clone().into_os_string();
+        path.push(".before-purser");
+        if number > 1 {
+            path.push(format!("-{number}"));
+        }
+        let path = PathBuf::from(path);
+        match private_file(&path, &file.text, &file.real_path)?.create_new() {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => number += 1,
+            result => return result.map(|()| path),
+        }
+    }
+}
+
+/// Begins a file with the permissions that `original` gives its owner, and none for anyone else. The old file
+/// holds secrets, and the new one a token.
+fn private_file(path: &Path, text: &str, original: &Path) -> io::Result<AtomicFile> {
+    let new = AtomicFile::begin(path)?;
+    new.file().write_all(text.as_bytes())?;
+    let permissions = fs::metadata(original)?.permissions();
+    #[cfg(unix)]
+    let permissions = {
+        use std::os::unix::fs::PermissionsExt;
+        fs::Permissions::from_mode(permissions.mode() & 0o600)
+    };
+    new.file().set_permissions(permissions)?;
+    Ok(new)
+}
