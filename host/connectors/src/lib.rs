@@ -33,7 +33,7 @@ pub use chaos::{Fault, ParseFaultError};
 pub use component::LoadError;
 pub use description::Description;
 pub use folders::Folders;
-pub use grant::{AccessError, Classified, Grant, Pin};
+pub use grant::{AccessError, CallTime, Classified, Grant, Pin};
 pub use host::ConnectorHost;
 pub use listing::Listing;
 pub use loader::LoadState;

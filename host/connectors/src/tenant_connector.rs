@@ -76,7 +76,13 @@ impl TenantConnector {
         };
         Self {
             settings_digest: grant.settings_digest(),
-            network: Network::new(secrets, grant.origins.clone(), traffic_limits).into(),
+            network: Network::new(
+                secrets,
+                grant.origins.clone(),
+                grant.headers.clone(),
+                traffic_limits,
+            )
+            .into(),
             grant: grant.into(),
             database: Database::new(shared.folders.database(tenant, name)),
             log: shared.folders.log(tenant, name),

@@ -98,6 +98,16 @@ validated_string!(
     ConnectorName, "connector name", is_slug, SLUG_RULE
 );
 validated_string!(SecretName, "secret name", is_slug, SLUG_RULE);
+
+impl SecretName {
+    /// Names a secret after the header, parameter or cookie that it is sent in: `X-Api-Key` gives `x_api_key`.
+    pub fn after(name: &str) -> Result<Self, BadName> {
+        let words =
+            name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+        format!("{:.36}", Vec::from_iter(words).join("_").to_ascii_lowercase()).parse()
+    }
+}
+
 validated_string!(
     /// A user's name, which is unique within a tenant. It may be an e-mail address, or an identity
     /// provider's subject.

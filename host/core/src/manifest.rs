@@ -51,12 +51,46 @@ pub struct RequestedOrigin {
     /// The setting that holds the base URL.
     pub setting: Option<String>,
     pub credential: Option<Credential>,
+    /// The credentials that each request needs as well as `credential`.
+    #[serde(default)]
+    pub extra_credentials: Vec<Credential>,
     /// Paths below the base URL to which a POST changes nothing. `*` stands for one segment.
     #[serde(default)]
     pub read_posts: Vec<String>,
     /// Paths to which a DELETE changes no data, such as one that ends a session.
     #[serde(default)]
     pub read_deletes: Vec<String>,
+}
+
+impl RequestedOrigin {
+    pub fn credentials(&self) -> impl Iterator<Item = &Credential> {
+        self.credential.iter().chain(&self.extra_credentials)
+    }
+}
+
+/// The part of a request that a credential or a fixed header fills.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Slot {
+    /// The name is in lower case.
+    Header(String),
+    Query(String),
+    Cookie(String),
+}
+
+impl Slot {
+    pub fn header(name: &str) -> Self {
+        Self::Header(name.to_ascii_lowercase())
+    }
+}
+
+impl fmt::Display for Slot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Header(name) => write!(f, "the header {name}"),
+            Self::Query(name) => write!(f, "the query parameter {name}"),
+            Self::Cookie(name) => write!(f, "the cookie {name}"),
+        }
+    }
 }
 
 /// How Purser authenticates to an origin. Each `secret` is the name of a secret, and never its value.
@@ -117,6 +151,15 @@ impl Credential {
         }
     }
 
+    pub fn slot(&self) -> Slot {
+        match self {
+            Self::Header { header, .. } => Slot::header(header),
+            Self::Query { parameter, .. } => Slot::Query(parameter.clone()),
+            Self::Cookie { cookie, .. } => Slot::Cookie(cookie.clone()),
+            _ => Slot::header("authorization"),
+        }
+    }
+
     pub fn token_endpoint(&self) -> Option<&TokenEndpoint> {
         match self {
             Self::OauthClientCredentials(endpoint) | Self::OauthRefresh(endpoint) => Some(endpoint),
@@ -154,8 +197,8 @@ impl Access {
 
     pub fn setting_names(&self) -> impl Iterator<Item = &str> {
         let origin_settings = self.origins.iter().filter_map(|origin| origin.setting.as_deref());
-        let endpoint =
-            self.origins.iter().find_map(|origin| origin.credential.as_ref()?.token_endpoint());
+        let mut credentials = self.origins.iter().flat_map(RequestedOrigin::credentials);
+        let endpoint = credentials.find_map(Credential::token_endpoint);
         self.settings
             .iter()
             .map(|setting| setting.name.as_str())

@@ -1,5 +1,5 @@
-//! Adds the credential that an operator has configured for an origin to a connector's request, as a
-//! header, a query parameter or a cookie. The connector never sees the value.
+//! Adds the credentials and fixed headers that an operator has configured for an origin to a connector's
+//! request, as headers, query parameters or cookies. The connector never sees a secret's value.
 
 use std::sync::Arc;
 
@@ -10,20 +10,71 @@ use purser_core::manifest::Credential;
 use url::Url;
 use url::form_urlencoded::parse;
 
-use crate::Secrets;
 use crate::oauth::OAuthClient;
 use crate::secrets::{sensitive_header, unusable};
+use crate::{FixedValue, Network, Origin, OriginGrant, Secrets};
 
-/// A credential with the current values of its secrets.
-pub(crate) struct ResolvedCredential {
-    pub(crate) placement: Placement,
+/// The secrets that one request was given.
+#[derive(Default)]
+pub(crate) struct Attached<'a> {
     /// The texts that must be scrubbed from the response.
     pub(crate) to_scrub: Vec<String>,
-    /// Present for an OAuth credential.
+    /// The schemes, headers, parameters and cookies that they were sent under.
+    pub(crate) labels: Vec<&'a str>,
+    /// Present if a credential is an OAuth one.
     pub(crate) access_token: Option<String>,
 }
 
-pub(crate) enum Placement {
+/// Gives a request to `origin` its fixed headers and credentials, in place of any that the connector set.
+pub(crate) async fn attach<'a>(
+    network: &'a Network,
+    origin: &Origin,
+    granted: &'a OriginGrant,
+    headers: &mut HeaderMap,
+    url: &mut Url,
+) -> Result<Attached<'a>, Refusal> {
+    let Network { secrets, oauth, .. } = network;
+    let mut attached = Attached::default();
+    for (name, value) in network.headers.sent_to(origin, network.origins.len()) {
+        let text = match value {
+            FixedValue::Text(text) => text.clone(),
+            FixedValue::Secret { secret, prefix, .. } => {
+                let secret = secrets.read(secret.as_str()).await?;
+                let text = format!("{prefix}{secret}");
+                attached.to_scrub.extend([last_word(&secret), secret]);
+                attached.labels.push(name);
+                // A scheme, such as `Token`, labels the secret too.
+                attached.labels.extend(prefix.rsplit([' ', '=']).find(|word| !word.is_empty()));
+                text
+            }
+        };
+        headers.insert(HeaderName::try_from(name).map_err(unusable)?, sensitive_header(&text)?);
+    }
+    for credential in granted.credentials() {
+        let resolved = ResolvedCredential::new(credential, secrets, oauth, granted.private).await?;
+        resolved.placement.attach(headers, url);
+        attached.to_scrub.extend(resolved.to_scrub);
+        attached.labels.push(label(credential));
+        attached.access_token = attached.access_token.or(resolved.access_token);
+    }
+    Ok(attached)
+}
+
+/// If a header's value is `Token abc`, an upstream may echo only the last word.
+fn last_word(secret: &str) -> String {
+    secret.rsplit([' ', '=']).find(|word| !word.is_empty()).unwrap_or_default().to_owned()
+}
+
+/// A credential with the current values of its secrets.
+struct ResolvedCredential {
+    placement: Placement,
+    /// The texts that must be scrubbed from the response.
+    to_scrub: Vec<String>,
+    /// Present for an OAuth credential.
+    access_token: Option<String>,
+}
+
+enum Placement {
     Header(HeaderName, HeaderValue),
     Query(String, String),
     /// One `name=value` of the `Cookie` header.
@@ -32,7 +83,7 @@ pub(crate) enum Placement {
 
 impl Placement {
     /// Replaces any header, parameter or cookie of the same name that the connector set.
-    pub(crate) fn attach(self, headers: &mut HeaderMap, url: &mut Url) {
+    fn attach(self, headers: &mut HeaderMap, url: &mut Url) {
         match self {
             Self::Header(name, value) => _ = headers.insert(name, value),
             Self::Cookie(own) => {
@@ -58,7 +109,7 @@ impl Placement {
 }
 
 /// Returns the name that comes before a credential's value in a request.
-pub(crate) fn label(credential: &Credential) -> &str {
+fn label(credential: &Credential) -> &str {
     match credential {
         Credential::Bearer { .. }
         | Credential::OauthClientCredentials(_)
@@ -71,7 +122,7 @@ pub(crate) fn label(credential: &Credential) -> &str {
 }
 
 impl ResolvedCredential {
-    pub(crate) async fn new(
+    async fn new(
         credential: &Credential,
         secrets: &Secrets,
         oauth: &Arc<OAuthClient>,
@@ -97,9 +148,7 @@ impl ResolvedCredential {
             Credential::Header { header, secret } => {
                 let name = header.parse().map_err(unusable)?;
                 let secret = secrets.read(secret).await?;
-                // If the value is `Token abc`, an upstream may echo only the last word.
-                let word = secret.rsplit([' ', '=']).find(|word| !word.is_empty());
-                let word = word.unwrap_or_default().to_owned();
+                let word = last_word(&secret);
                 (name, secret.clone(), vec![secret, word], None)
             }
             Credential::Query { parameter, secret } => {

@@ -8,6 +8,7 @@ pub mod client;
 mod credentials;
 mod download;
 mod events;
+mod headers;
 pub mod hub;
 mod network;
 mod oauth;
@@ -26,6 +27,7 @@ mod vault;
 mod webhook;
 
 pub use download::{DownloadError, download};
+pub use headers::{FixedHeader, FixedHeaders, FixedValue, HeaderError};
 pub use network::Network;
 pub use origin::{Origin, UrlError, http_url};
 pub use origin_grant::OriginGrant;

@@ -5,18 +5,20 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use purser_core::Problem;
+use purser_core::manifest::Credential;
+use purser_core::{Problem, SecretName};
 
 use crate::oauth::OAuthClient;
-use crate::{Origin, OriginGrant, Secrets, Traffic, TrafficLimits};
+use crate::{FixedHeaders, Origin, OriginGrant, Secrets, Traffic, TrafficLimits};
 
 /// If a run's credential is refused twice within this time, a new access token does not help.
-const REPEATED_REFUSAL_WINDOW: Duration = Duration::from_secs(60);
+const REPEATED_REFUSAL_WINDOW: Duration = Duration::from_mins(5);
 
 pub struct Network {
     pub secrets: Secrets,
     pub(crate) oauth: Arc<OAuthClient>,
     pub(crate) origins: BTreeMap<Origin, OriginGrant>,
+    pub(crate) headers: FixedHeaders,
     pub(crate) limits: TrafficLimits,
     /// The runs for which an access token was recently discarded, and when.
     refused_runs: Mutex<VecDeque<(Instant, String)>>,
@@ -26,23 +28,32 @@ impl Network {
     pub fn new(
         secrets: Secrets,
         origins: BTreeMap<Origin, OriginGrant>,
+        headers: FixedHeaders,
         limits: TrafficLimits,
     ) -> Self {
         let oauth = OAuthClient::new(secrets.clone()).into();
-        Self { secrets, oauth, origins, limits, refused_runs: Mutex::default() }
+        Self { secrets, oauth, origins, headers, limits, refused_runs: Mutex::default() }
     }
 
     /// Handles a connector's report that the upstream refused its credential. Returns a problem if a
     /// retry would not help.
     pub async fn on_credential_expired(&self, traffic: &Traffic, run: &str) -> Option<Problem> {
         let (origin, token) = traffic.last_credential.as_ref()?;
-        let credential = self.origins.get(origin)?.credential.as_ref()?;
-        if token.is_some() && self.is_first_refusal(run) {
+        let granted = self.origins.get(origin)?;
+        let renewable =
+            granted.credentials().find(|credential| credential.token_endpoint().is_some());
+        if let Some(credential) = renewable
+            && self.is_first_refusal(run)
+        {
             // If this fails, so does the next attempt, which reports the cause.
             self.oauth.discard_token(credential, token.as_deref()).await.ok();
             return None;
         }
-        let names = credential.secrets().join(", ");
+        let headers = self.headers.sent_to(origin, self.origins.len());
+        let in_headers = headers.iter().filter_map(|(_, value)| value.secret());
+        let mut names = Vec::from_iter(granted.credentials().flat_map(Credential::secrets));
+        names.extend(in_headers.map(SecretName::as_str));
+        let names = names.join(", ");
         let Secrets { tenant, connector, .. } = &self.secrets;
         let message = format!(
             "{origin} refuses the connector's credential. Do not retry; an operator must renew {names} of {tenant}/{connector}."
@@ -60,7 +71,7 @@ impl Network {
 
     /// Discards every access token, so that an injected fault causes a real refresh.
     pub async fn discard_tokens(&self) {
-        let credentials = self.origins.values().filter_map(|granted| granted.credential.as_ref());
+        let credentials = self.origins.values().flat_map(OriginGrant::credentials);
         for credential in credentials.filter(|credential| credential.token_endpoint().is_some()) {
             self.oauth.discard_token(credential, None).await.ok();
         }

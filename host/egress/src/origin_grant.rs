@@ -8,7 +8,7 @@ use purser_core::manifest::Credential;
 use serde::{Deserialize, Serialize};
 
 /// Some servers take the method from these headers, which would turn a read into a write.
-const METHOD_OVERRIDES: [&str; 3] =
+pub(crate) const METHOD_OVERRIDES: [&str; 3] =
     ["x-http-method-override", "x-http-method", "x-method-override"];
 /// A server that decodes a path before it routes could take these for the end of a segment.
 const SEGMENT_BREAKS: [&str; 9] = [";", "%2f", "%5c", "%2e", "%3b", "%25", "%0", "%3f", "%23"];
@@ -18,6 +18,9 @@ const SEGMENT_BREAKS: [&str; 9] = [";", "%2f", "%5c", "%2e", "%3b", "%25", "%0",
 pub struct OriginGrant {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub credential: Option<Credential>,
+    /// The credentials that each request gets as well as `credential`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub extra_credentials: Vec<Credential>,
     /// The paths at which a POST changes nothing, such as a search, and so counts as a read.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub read_posts: BTreeSet<String>,
@@ -30,6 +33,10 @@ pub struct OriginGrant {
 }
 
 impl OriginGrant {
+    pub fn credentials(&self) -> impl Iterator<Item = &Credential> {
+        self.credential.iter().chain(&self.extra_credentials)
+    }
+
     /// Returns `read_posts` and `read_deletes`, as pairs of a method and a path.
     pub fn listed_reads(&self) -> impl Iterator<Item = (Method, &String)> {
         let posts = self.read_posts.iter().map(|path| (Method::POST, path));

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use purser_core::Problem;
 use purser_core::boundary::{Delay, Refusal};
 
-use crate::credentials::{self, ResolvedCredential};
+use crate::credentials::{self, Attached};
 use crate::events::{EventStream, is_event_stream};
 use crate::scrub::Scrubber;
 use crate::transport::{self, TransportError};
@@ -94,7 +94,7 @@ impl Session {
         self: &Arc<Self>,
         request: http::Request<Bytes>,
     ) -> Result<Response, Failure> {
-        let Network { secrets, oauth, origins, limits, .. } = &*self.network;
+        let Network { secrets, origins, limits, .. } = &*self.network;
         let (mut head, body) = request.into_parts();
         let mut url = http_url(&head.uri.to_string())
             .map_err(|_| denied("origin_not_granted", "the URL is malformed"))?;
@@ -114,18 +114,16 @@ impl Session {
             return Err(denied("read_only", "this call is read-only, and the request may write"));
         }
 
-        let mut to_scrub = Vec::new();
-        if let Some(credential) = &granted.credential {
-            let resolved =
-                ResolvedCredential::new(credential, secrets, oauth, granted.private).await;
-            let resolved = resolved.map_err(|refusal| (SendError::Denied, refusal))?;
-            resolved.placement.attach(&mut head.headers, &mut url);
+        let attached =
+            credentials::attach(&self.network, &origin, granted, &mut head.headers, &mut url).await;
+        let Attached { to_scrub, labels, access_token } =
+            attached.map_err(|refusal| (SendError::Denied, refusal))?;
+        if !to_scrub.is_empty() {
             // Secrets cannot be scrubbed from a response that is a range, or in a coding other than gzip.
             head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
             head.headers.remove(RANGE);
             head.headers.remove(IF_RANGE);
-            self.traffic.lock().last_credential = Some((origin.clone(), resolved.access_token));
-            to_scrub = resolved.to_scrub;
+            self.traffic.lock().last_credential = Some((origin.clone(), access_token));
         }
         if !matches!(head.method, Method::GET | Method::HEAD) || !body.is_empty() {
             head.headers.insert(CONTENT_LENGTH, body.len().into());
@@ -170,8 +168,7 @@ impl Session {
         }
         let is_encoded =
             response.headers().get(CONTENT_ENCODING).is_some_and(|coding| coding != "identity");
-        let label = granted.credential.as_ref().map_or("", credentials::label);
-        let scrubber = Scrubber::new(&to_scrub, label).ok();
+        let scrubber = Scrubber::new(&to_scrub, &labels).ok();
         let Some(scrubber) = scrubber.filter(|_| !is_encoded || to_scrub.is_empty()) else {
             let cause = "it was compressed against Purser's request, so secrets cannot be scrubbed";
             return withhold(SendError::ResponseEncoded, "response_withheld", cause);

@@ -166,6 +166,8 @@ pub enum Refusal {
     Classify(Cause),
     #[error("OAuth needs --set token_url=URL")]
     NoTokenUrl,
+    #[error("--auth none cannot go with another --auth; leave one out")]
+    NoneAmongAuth,
     #[error(
         "the grant of {name} in {tenant} changed meanwhile, and was not overwritten; run this again"
     )]

@@ -8,7 +8,7 @@ use purser_core::destination::UNKNOWN_AUDIENCE;
 use purser_core::manifest::{Access, Credential, Declaration, Effect, Risk};
 use purser_core::mapping::{AmountMapping, ErrorCondition, TargetMapping, Unit};
 use purser_core::run::KillSwitch;
-use purser_egress::{Origin, OriginGrant};
+use purser_egress::{FixedValue, Origin, OriginGrant};
 use serde_json::json;
 
 use crate::config::Config;
@@ -26,7 +26,16 @@ pub fn heading(description: &Description) -> String {
 /// Lists what a grant allows the connector to reach.
 pub fn access(grant: &Grant) -> Vec<String> {
     let mut lines = Vec::from_iter(grant.storage.then(|| "keep a database of its own".to_owned()));
-    lines.extend(grant.origins.iter().flat_map(|(origin, granted)| origin_access(origin, granted)));
+    for (origin, granted) in &grant.origins {
+        lines.extend(origin_access(origin, granted));
+        let headers = grant.headers.sent_to(origin, grant.origins.len());
+        lines.extend(headers.into_iter().map(|(name, value)| match value {
+            FixedValue::Text(text) => format!("  with the header {name}: {text:?}"),
+            FixedValue::Secret { secret, .. } => {
+                format!("  with the secret {secret} in the header {name}")
+            }
+        }));
+    }
     lines.extend(
         grant.settings.iter().map(|(name, value)| format!("read the setting {name} = {value:?}")),
     );
@@ -45,7 +54,7 @@ pub fn requested_access(access: &Access) -> Vec<String> {
         format!(
             "requests to {}{}",
             origin.url.clone().unwrap_or_else(unset),
-            credential_clause(origin.credential.as_ref())
+            String::from_iter(origin.credentials().map(credential_clause))
         )
     }));
     lines.extend(
@@ -60,7 +69,7 @@ pub fn requested_access(access: &Access) -> Vec<String> {
 fn origin_access(origin: &Origin, granted: &OriginGrant) -> Vec<String> {
     let mut lines = vec![format!(
         "send requests to {origin}{}",
-        credential_clause(granted.credential.as_ref())
+        String::from_iter(granted.credentials().map(credential_clause))
     )];
     if granted.private {
         lines.push("  which may be on this machine or a private network".into());
@@ -76,8 +85,7 @@ fn origin_access(origin: &Origin, granted: &OriginGrant) -> Vec<String> {
     lines
 }
 
-fn credential_clause(credential: Option<&Credential>) -> String {
-    let Some(credential) = credential else { return String::new() };
+fn credential_clause(credential: &Credential) -> String {
     let how = match credential {
         Credential::Bearer { .. } => "as a bearer token".to_owned(),
         Credential::Basic { .. } => "as USER:PASSWORD".to_owned(),

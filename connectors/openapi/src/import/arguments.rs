@@ -96,15 +96,16 @@ impl Arguments {
             None => &parameter["schema"],
         };
         let default = default_of(document.dereference(declared)?);
-        let credential = security.credential(options);
+        let credentials = security.credentials();
         let is_credential = |key: &str| {
-            let credential_name = credential.and_then(|credential| credential[key].as_str());
-            credential_name.is_some_and(|used| used.eq_ignore_ascii_case(&name))
+            let mut names = credentials.iter().filter_map(|credential| credential[key].as_str());
+            names.any(|used| used.eq_ignore_ascii_case(&name))
         };
         match (location, lower.as_str()) {
+            (Location::Header, _) if options.fixes_header(&name) => return Ok(()),
             (Location::Header, "authorization") => {
                 let lacks_credential =
-                    is_required && credential.is_none() && options.auth.is_none();
+                    is_required && credentials.is_empty() && options.auth.is_none();
                 return if lacks_credential { Err(Unsupported::NoCredential) } else { Ok(()) };
             }
             (Location::Header, lower)

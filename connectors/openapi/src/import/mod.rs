@@ -122,12 +122,17 @@ pub(crate) fn import(bytes: Option<Vec<u8>>, options: &Options) -> purser_sdk::R
             imported.skip(&format!("{} of {}", extension::KEY, operation.name), &note);
         }
     }
-    imported.origin = Some(json!({
+    let credentials = service.security.credentials();
+    let mut origin = json!({
         "url": absolute(&service.server, options.source.as_deref()),
         "setting": "base_url",
-        "credential": service.security.credential(options),
+        "credential": credentials.first(),
         "read_posts": read_posts,
-    }));
+    });
+    if credentials.len() > 1 {
+        origin["extra_credentials"] = json!(credentials[1..]);
+    }
+    imported.origin = Some(origin);
     Ok(imported)
 }
 

@@ -1,7 +1,7 @@
-//! Chooses, from the OpenAPI document's security schemes, the one credential that Purser will add
+//! Chooses, from the OpenAPI document's security schemes, the credentials that Purser will add
 //! to requests. The choice goes in the manifest (the connector's declaration of what it needs).
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use purser_sdk::bridge::Options;
 use serde_json::{Value, json};
@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 use super::document::{Document, entries, items};
 use super::error::Unsupported;
 
-pub(crate) enum Security {
-    /// The operator chose with `--auth`, which overrides the document.
-    FromOperator,
-    /// The chosen scheme's name and its credential, or `None` if no scheme is usable.
-    FromDocument(Option<(String, Value)>),
+pub(crate) struct Security {
+    credentials: Vec<Value>,
+    /// The names of the schemes that each request satisfies. It is `None` if the operator chose with
+    /// `--auth`, which overrides the document.
+    satisfied: Option<BTreeSet<String>>,
 }
 
 /// Returns an operation's security requirements. Each item is a set of schemes that together
@@ -22,70 +22,136 @@ fn requirements<'a>(document: &'a Document, operation: &'a Value) -> &'a Value {
     operation.get("security").unwrap_or(&document.root["security"])
 }
 
-/// Returns the schemes that authorise a request on their own, with their scopes.
-fn standalone_schemes(requirements: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    items(requirements).filter(|requirement| entries(requirement).count() == 1).flat_map(entries)
+/// Returns the document's security schemes, by name.
+fn schemes(document: &Document) -> BTreeMap<&String, &Value> {
+    let components = document.dereference(&document.root["components"]).ok();
+    let declared =
+        components.and_then(|components| document.dereference(&components["securitySchemes"]).ok());
+    let declared = declared.into_iter().flat_map(entries);
+    declared.filter_map(|(name, scheme)| Some((name, document.dereference(scheme).ok()?))).collect()
+}
+
+/// Returns the header that a scheme's credential is sent in, if it is sent in one.
+fn header_of(scheme: &Value) -> Option<&str> {
+    let has = |key: &str, value: &str| {
+        scheme[key].as_str().is_some_and(|text| text.eq_ignore_ascii_case(value))
+    };
+    if has("type", "apiKey") {
+        return scheme["name"].as_str().filter(|_| has("in", "header"));
+    }
+    (!has("type", "mutualTLS")).then_some("authorization")
 }
 
 impl Security {
-    /// Chooses the scheme that authorises the most of these operations.
+    /// Chooses the set of schemes that the most of these operations ask for. A scheme that a fixed header
+    /// supplies needs no credential.
     pub(crate) fn choose(document: &Document, options: &Options, operations: &[&Value]) -> Self {
-        if options.auth.is_some() {
-            return Self::FromOperator;
+        if let Some(auth) = &options.auth {
+            let credentials = auth.credential.iter().chain(&auth.extra_credentials);
+            return Self { credentials: credentials.cloned().collect(), satisfied: None };
         }
-        let mut uses = BTreeMap::<&String, (usize, Vec<&str>)>::new();
-        for (name, scopes) in operations
+        let schemes = schemes(document);
+        let supplied = schemes
             .iter()
-            .flat_map(|operation| standalone_schemes(requirements(document, operation)))
-        {
-            let (count, all_scopes) = uses.entry(name).or_default();
-            *count += 1;
-            all_scopes.extend(items(scopes).filter_map(Value::as_str));
+            .filter(|(_, scheme)| header_of(scheme).is_some_and(|name| options.fixes_header(name)));
+        let mut satisfied = BTreeSet::from_iter(supplied.map(|(name, _)| name.to_string()));
+
+        let mut uses = BTreeMap::<BTreeSet<&String>, (usize, BTreeSet<&str>)>::new();
+        for operation in operations {
+            let accepted = items(requirements(document, operation));
+            let unmet = accepted.filter(|requirement| entries(requirement).count() > 0).map(
+                |requirement| {
+                    Vec::from_iter(
+                        entries(requirement).filter(|(name, _)| !satisfied.contains(*name)),
+                    )
+                },
+            );
+            let unmet = Vec::from_iter(unmet);
+            if unmet.iter().any(Vec::is_empty) {
+                continue;
+            }
+            for set in unmet {
+                let (count, scopes) =
+                    uses.entry(set.iter().map(|(name, _)| *name).collect()).or_default();
+                *count += 1;
+                scopes.extend(
+                    set.into_iter().flat_map(|(_, asked)| items(asked)).filter_map(Value::as_str),
+                );
+            }
         }
-        let usable = uses.into_iter().rev().filter_map(|(name, (count, mut scopes))| {
-            scopes.sort_unstable();
-            scopes.dedup();
-            let components = document.dereference(&document.root["components"]).ok()?;
-            let schemes = document.dereference(&components["securitySchemes"]).ok()?;
-            let scheme = document.dereference(&schemes[name]).ok()?;
-            Some((count, (name.clone(), credential(scheme, &scopes.join(" "))?)))
+        let usable = uses.into_iter().rev().filter_map(|(names, (count, scopes))| {
+            let set: Option<Vec<&Value>> =
+                names.iter().map(|name| schemes.get(name).copied()).collect();
+            Some((count, names, credentials(&set?, &Vec::from_iter(scopes).join(" "))?))
         });
         // In a tie, avoid an API key that is sent in the URL, since servers and proxies log URLs.
-        let best =
-            usable.max_by_key(|(count, (_, credential))| (*count, credential["kind"] != "query"));
-        Self::FromDocument(best.map(|(_, chosen)| chosen))
+        let best = usable.max_by_key(|(count, names, credentials)| {
+            let avoids_url = credentials.iter().all(|credential| credential["kind"] != "query");
+            (*count, names.len() == 1, avoids_url)
+        });
+        let (_, names, credentials) = best.unwrap_or_default();
+        satisfied.extend(names.into_iter().cloned());
+        Self { credentials, satisfied: Some(satisfied) }
     }
 
-    pub(crate) fn credential<'a>(&'a self, options: &'a Options) -> Option<&'a Value> {
-        match self {
-            Self::FromOperator => options.auth.as_ref()?.credential.as_ref(),
-            Self::FromDocument(chosen) => chosen.as_ref().map(|(_, credential)| credential),
-        }
+    pub(crate) fn credentials(&self) -> &[Value] {
+        &self.credentials
     }
 
-    /// Fails if the operation needs a credential other than the chosen one.
+    /// Fails if the operation needs a credential other than the chosen ones.
     pub(crate) fn check_supported(
         &self,
         document: &Document,
         operation: &Value,
     ) -> Result<(), Unsupported> {
-        let Self::FromDocument(chosen) = self else { return Ok(()) };
+        let Some(satisfied) = &self.satisfied else { return Ok(()) };
         let accepted = requirements(document, operation);
-        let allows_anonymous = items(accepted).next().is_none()
-            || items(accepted).any(|requirement| entries(requirement).count() == 0);
-        if allows_anonymous
-            || standalone_schemes(accepted)
-                .any(|(name, _)| chosen.iter().any(|(scheme, _)| scheme == name))
-        {
+        let is_met =
+            |requirement: &Value| entries(requirement).all(|(name, _)| satisfied.contains(name));
+        if items(accepted).next().is_none() || items(accepted).any(is_met) {
             return Ok(());
         }
         let sets = items(accepted).map(|requirement| {
             Vec::from_iter(entries(requirement).map(|(name, _)| &name[..])).join(" and ")
         });
-        let has = chosen.as_ref().map_or("none", |(name, _)| name);
+        let has = Vec::from_iter(satisfied.iter().map(String::as_str)).join(" and ");
+        let has = if has.is_empty() { "none".into() } else { has };
         let needs = Vec::from_iter(sets).join(", or ");
-        Err(Unsupported::OtherCredential { needs, has: has.into() })
+        Err(Unsupported::OtherCredential { needs, has })
     }
+}
+
+/// Returns the credentials for schemes that are used together, or `None` if one is unsupported or two need
+/// the same header. If there are several, an API key takes a secret that is named after it, as with `--auth`.
+fn credentials(set: &[&Value], scopes: &str) -> Option<Vec<Value>> {
+    let mut headers = BTreeSet::new();
+    if !set.iter().copied().filter_map(header_of).all(|name| headers.insert(name.to_lowercase())) {
+        return None;
+    }
+    let all: Option<Vec<Value>> = set.iter().map(|scheme| credential(scheme, scopes)).collect();
+    let mut all = all?;
+    if all.len() == 1 {
+        return Some(all);
+    }
+    let name_of = |credential: &Value| {
+        let name =
+            ["header", "parameter", "cookie"].iter().find_map(|key| credential[*key].as_str())?;
+        let words =
+            name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+        Some(format!("{:.36}", Vec::from_iter(words).join("_").to_ascii_lowercase()))
+    };
+    let unnamed = all.iter().filter(|credential| name_of(credential).is_none());
+    let mut taken = BTreeSet::from_iter(
+        unnamed.filter_map(|credential| credential["secret"].as_str()).map(str::to_owned),
+    );
+    for credential in &mut all {
+        let Some(mut secret) = name_of(credential) else { continue };
+        while !taken.insert(secret.clone()) {
+            secret.push_str("_2");
+        }
+        credential["secret"] = secret.into();
+    }
+    Some(all)
 }
 
 /// Returns a security scheme in the manifest's format, or `None` if the scheme is unsupported. Each

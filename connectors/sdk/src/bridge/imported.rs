@@ -82,6 +82,9 @@ impl Imported {
             (&options.auth, manifest["access"]["origins"].get_mut(0))
         {
             origin["credential"] = json!(auth.credential);
+            if !auth.extra_credentials.is_empty() {
+                origin["extra_credentials"] = json!(auth.extra_credentials);
+            }
         }
         manifest["summary"] = self.summary.into();
         manifest["version"] = self.version.into();

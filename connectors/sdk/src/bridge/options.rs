@@ -18,6 +18,8 @@ pub struct Options {
     pub trust_hints: bool,
     /// The operator's choice of credential. If it is absent, the bridge chooses.
     pub auth: Option<Auth>,
+    /// The names of the fixed headers, which Purser adds to every request.
+    pub headers: Vec<String>,
     /// The other files that were asked for with [`Imported::needs`](super::Imported::needs), by name.
     pub files: BTreeMap<String, File>,
     pub(super) read: Vec<String>,
@@ -41,6 +43,9 @@ pub enum File {
 pub struct Auth {
     /// The credential in the manifest's format, or `None` to send no credential.
     pub credential: Option<Value>,
+    /// The credentials to send as well as `credential`.
+    #[serde(default)]
+    pub extra_credentials: Vec<Value>,
 }
 
 impl Options {
@@ -52,6 +57,11 @@ impl Options {
                 .tags
                 .iter()
                 .any(|wanted| tags.iter().any(|tag| tag.eq_ignore_ascii_case(wanted)))
+    }
+
+    /// Returns true if Purser sets this header, so that an agent need not supply it.
+    pub fn fixes_header(&self, name: &str) -> bool {
+        self.headers.iter().any(|fixed| fixed.eq_ignore_ascii_case(name))
     }
 
     /// Returns true if `--read` marks this capability as a read.

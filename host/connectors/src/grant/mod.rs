@@ -2,12 +2,13 @@
 //! connector in one tenant, and it binds every version of that connector.
 
 mod classify;
+mod headers;
 mod model;
 mod pin;
 mod requested;
 
 pub use self::classify::Classified;
-pub use self::model::Grant;
+pub use self::model::{CallTime, Grant};
 pub use self::pin::Pin;
 pub use self::requested::AccessError;
 pub(crate) use self::requested::manifest_errors;

@@ -3,10 +3,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU8;
+use std::time::Duration;
 
 use purser_core::manifest::{Credential, Declaration};
-use purser_core::{Digest, SecretName};
-use purser_egress::{Origin, OriginGrant};
+use purser_core::{BadDuration, Digest, SecretName, parse_duration};
+use purser_egress::{FixedHeaders, FixedValue, Origin, OriginGrant};
 use purser_files::SecretSource;
 use serde::Deserialize;
 use serde_json::json;
@@ -23,6 +24,10 @@ pub struct Grant {
     /// True if the connector has a private database.
     pub storage: bool,
     pub concurrent_calls: Option<NonZeroU8>,
+    /// Replaces `limits.call_time` for this connector.
+    pub call_time: Option<CallTime>,
+    /// The headers that Purser adds to the connector's requests.
+    pub headers: FixedHeaders,
     /// The values that the `config` import returns. They are never secrets.
     pub settings: BTreeMap<String, String>,
     /// The secrets that do not come from the vault.
@@ -31,16 +36,31 @@ pub struct Grant {
     pub capabilities: BTreeMap<String, Pin>,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct CallTime(pub Duration);
+
+impl TryFrom<String> for CallTime {
+    type Error = BadDuration;
+
+    fn try_from(text: String) -> Result<Self, BadDuration> {
+        parse_duration(&text).map(Self)
+    }
+}
+
 impl Grant {
     /// Returns this grant with exactly the access and declarations that a version asks for. The
-    /// operator's own choices are kept: settings, the use of private addresses, the classification
+    /// operator's own choices are kept: settings, headers, the use of private addresses, the classification
     /// of imported capabilities, and the additions on other capabilities' lines.
     pub fn fitted_to(&self, description: &Description) -> Result<Self, AccessError> {
         let mut origins = BTreeMap::<_, OriginGrant>::new();
         for (origin, mut requested) in requested_origins(&description.access, &self.settings)? {
             requested.private |= self.origins.get(&origin).is_some_and(|old| old.private);
             let merged = origins.entry(origin).or_insert_with(|| requested.clone());
-            merged.credential = merged.credential.take().or(requested.credential);
+            if merged.credentials().next().is_none() {
+                merged.credential = requested.credential;
+                merged.extra_credentials = requested.extra_credentials;
+            }
             merged.read_posts.extend(requested.read_posts);
             merged.read_deletes.extend(requested.read_deletes);
         }
@@ -63,6 +83,7 @@ impl Grant {
     /// Lists the reasons why a version may not serve under this grant. It may if there are none.
     pub fn violations(&self, description: &Description) -> Vec<String> {
         let mut violations = Vec::from_iter(self.digest_violation(description.digest()));
+        violations.extend(self.check_headers().err().map(|error| error.to_string()));
         if description.access.storage && !self.storage {
             violations.push("it asks for a database".into());
         }
@@ -76,7 +97,7 @@ impl Grant {
                 violations.push(format!("it asks to reach {origin}"));
                 continue;
             };
-            if requested.credential.is_some() && granted.credential.is_none() {
+            if requested.credentials().count() > granted.credentials().count() {
                 violations.push(format!("it asks for a credential at {origin}"));
             }
             let more = requested
@@ -145,19 +166,28 @@ impl Grant {
         self.storage || !self.origins.is_empty()
     }
 
-    /// Returns the names of the secrets that its credentials take.
+    /// Returns the names of the secrets that its credentials and headers take.
     pub fn secrets_needed(&self) -> BTreeSet<&str> {
+        let in_headers = self.headers.by_name().values().filter_map(FixedValue::secret);
         self.origins
             .values()
-            .flat_map(|origin| &origin.credential)
+            .flat_map(OriginGrant::credentials)
             .flat_map(Credential::secrets)
+            .chain(in_headers.map(SecretName::as_str))
             .collect()
     }
 
-    /// Returns a digest of everything that decides where a call goes, and with which credentials.
+    /// Returns a digest of everything that decides where a call goes, and with which credentials and headers.
     /// Approvals are bound to it.
     pub(crate) fn settings_digest(&self) -> Digest {
         let origins = self.origins.iter().map(|(origin, granted)| (origin, &granted.credential));
-        Digest::of_json(json!([self.settings, self.secrets, Vec::from_iter(origins)]))
+        let mut parts =
+            vec![json!(self.settings), json!(self.secrets), json!(Vec::from_iter(origins))];
+        // Digests are stored, so a grant with neither headers nor extra credentials keeps to three parts.
+        let extra = Vec::from_iter(self.origins.values().map(|granted| &granted.extra_credentials));
+        if !self.headers.by_name().is_empty() || extra.iter().any(|extra| !extra.is_empty()) {
+            parts.extend([json!(self.headers), json!(extra)]);
+        }
+        Digest::of_json(parts.into())
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use http::HeaderName;
-use purser_core::manifest::{Access, Credential, RequestedOrigin, TOKEN_URL};
+use purser_core::manifest::{Access, Credential, RequestedOrigin, Slot, TOKEN_URL};
 use purser_core::{BadName, SecretName};
 use purser_egress::{Origin, OriginGrant, UrlError, http_url};
 
@@ -21,6 +21,20 @@ pub enum AccessError {
     SecretName(#[from] BadName),
     #[error("write the path {0:?} as \"/{0}\"")]
     RelativePath(String),
+    #[error(
+        "the header {0} holds a secret, and the connector has several origins; in the grant's headers in purser.toml, write {0:?} = {{ secret = \"NAME\", origin = \"https://HOST\" }}"
+    )]
+    UnboundHeader(String),
+    #[error(
+        "the secret header {name} is for {origin}, which the connector would not reach; pass --secret-header {name} again, or change the grant's headers in purser.toml"
+    )]
+    HeaderElsewhere { name: String, origin: Origin },
+    #[error(
+        "{slot} of requests to {origin} is set twice; keep one credential (--auth) or fixed header for it"
+    )]
+    SlotTaken { slot: Slot, origin: Origin },
+    #[error("it makes no HTTP requests, so it takes no header")]
+    NoOrigin,
 }
 
 pub(super) fn requested_origins(
@@ -64,24 +78,27 @@ fn resolve(
     token_url: Option<&String>,
 ) -> Result<(Origin, OriginGrant), AccessError> {
     let base = http_url(base)?;
-    let is_malformed = |name: &str| HeaderName::try_from(name).is_err();
     let mut credential = requested.credential.clone();
-    match &mut credential {
-        Some(Credential::OauthClientCredentials(endpoint) | Credential::OauthRefresh(endpoint)) => {
-            let given = token_url.unwrap_or(&endpoint.token_url);
-            let url = base.join(given).map_or_else(|_| given.clone(), String::from);
-            endpoint.token_url = http_url(&url)?.into();
+    let mut extra_credentials = requested.extra_credentials.clone();
+    for credential in credential.iter_mut().chain(&mut extra_credentials) {
+        let is_malformed = |name: &str| HeaderName::try_from(name).is_err();
+        match credential {
+            Credential::OauthClientCredentials(endpoint) | Credential::OauthRefresh(endpoint) => {
+                let given = token_url.unwrap_or(&endpoint.token_url);
+                let url = base.join(given).map_or_else(|_| given.clone(), String::from);
+                endpoint.token_url = http_url(&url)?.into();
+            }
+            Credential::Header { header, .. } if is_malformed(header) => {
+                return Err(AccessError::HeaderName(header.clone()));
+            }
+            Credential::Cookie { cookie, .. } if is_malformed(cookie) => {
+                return Err(AccessError::CookieName(cookie.clone()));
+            }
+            _ => {}
         }
-        Some(Credential::Header { header, .. }) if is_malformed(header) => {
-            return Err(AccessError::HeaderName(header.clone()));
+        for name in credential.secrets() {
+            name.parse::<SecretName>()?;
         }
-        Some(Credential::Cookie { cookie, .. }) if is_malformed(cookie) => {
-            return Err(AccessError::CookieName(cookie.clone()));
-        }
-        _ => {}
-    }
-    for name in credential.iter().flat_map(Credential::secrets) {
-        name.parse::<SecretName>()?;
     }
     let under_base = |path: &String| match path.as_str() {
         "" => Ok(base.path().to_owned()),
@@ -92,5 +109,5 @@ fn resolve(
     let read_deletes = requested.read_deletes.iter().map(under_base).collect::<Result<_, _>>()?;
     let origin = Origin::of(&base);
     let private = origin.is_private();
-    Ok((origin, OriginGrant { credential, read_posts, read_deletes, private }))
+    Ok((origin, OriginGrant { credential, extra_credentials, read_posts, read_deletes, private }))
 }

@@ -17,12 +17,12 @@ pub(crate) struct Scrubber {
 }
 
 impl Scrubber {
-    /// `label` is the scheme, header, parameter or cookie that the credential was sent under.
-    pub(crate) fn new(secrets: &[String], label: &str) -> Result<Self, BuildError> {
+    /// `labels` are the schemes, headers, parameters and cookies that the secrets were sent under.
+    pub(crate) fn new(secrets: &[String], labels: &[&str]) -> Result<Self, BuildError> {
         let secrets = secrets.iter().map(String::as_str).filter(|secret| !secret.is_empty());
         let (long, short): (Vec<&str>, Vec<&str>) =
             secrets.partition(|secret| secret.len() >= MIN_LONG_SECRET);
-        Ok(Self { long: finder(&long)?, short: ShortSecrets::new(&short, label)? })
+        Ok(Self { long: finder(&long)?, short: ShortSecrets::new(&short, labels)? })
     }
 
     /// Returns `None` if there is nothing to scrub.
@@ -59,7 +59,7 @@ mod tests {
         let echo = r#"a/b "c"+d|a/b \"c\"+d|a\/b \"c\"+d|a%2Fb+%22c%22%2Bd|a%2Fb%20%22c%22%2Bd|YS9iICJjIitk|x"#;
         let mut response =
             http::Response::builder().header("seen", "key a/b \"c\"+d").body(echo.into()).unwrap();
-        super::Scrubber::new(&["a/b \"c\"+d".into(), "x".into()], "Basic")
+        super::Scrubber::new(&["a/b \"c\"+d".into(), "x".into()], &["Basic"])
             .unwrap()
             .scrub(&mut response);
         assert_eq!(response.body(), &format!("{}x", "[secret]|".repeat(6)));
@@ -71,7 +71,7 @@ mod tests {
         let secret = "k3y+0123456789ab==";
         let scrubs = |echo: String| {
             let mut response = http::Response::new(echo.into());
-            super::Scrubber::new(&[secret.into()], "Bearer").unwrap().scrub(&mut response);
+            super::Scrubber::new(&[secret.into()], &["Bearer"]).unwrap().scrub(&mut response);
             String::from_utf8_lossy(response.body()).contains(super::MASK)
         };
         assert!(scrubs(r"k3y\u002B0123456789ab==".into()));
@@ -86,7 +86,7 @@ mod tests {
     fn scrubbed(secret: &str, label: &str, status: u16, body: &str) -> String {
         let mut response =
             http::Response::builder().status(status).body(body.to_owned().into()).unwrap();
-        super::Scrubber::new(&[secret.into()], label).unwrap().scrub(&mut response);
+        super::Scrubber::new(&[secret.into()], &["other", label]).unwrap().scrub(&mut response);
         String::from_utf8_lossy(response.body()).into_owned()
     }
 
@@ -110,7 +110,7 @@ mod tests {
 
         let echo = http::Response::builder().header("x-auth", "123").header("x-total", "123");
         let mut response = echo.body(super::Bytes::new()).unwrap();
-        super::Scrubber::new(&["123".into()], "X-Auth").unwrap().scrub(&mut response);
+        super::Scrubber::new(&["123".into()], &["X-Auth"]).unwrap().scrub(&mut response);
         assert_eq!(response.headers()["x-auth"], super::MASK);
         assert_eq!(response.headers()["x-total"], "123");
     }

@@ -18,8 +18,8 @@ const MIN_UNLABELLED: usize = 3;
 
 pub(crate) struct ShortSecrets {
     finder: AhoCorasick,
-    /// The scheme, header, parameter or cookie that Purser sent the credential under, in lower case.
-    label: String,
+    /// The schemes, headers, parameters and cookies that Purser sent the secrets under, in lower case.
+    labels: Vec<String>,
 }
 
 fn is_word(byte: u8) -> bool {
@@ -39,18 +39,21 @@ fn text_before(bytes: &[u8], end: usize) -> String {
 
 impl ShortSecrets {
     /// Returns `None` if there are no secrets.
-    pub(crate) fn new(secrets: &[&str], label: &str) -> Result<Option<Self>, BuildError> {
+    pub(crate) fn new(secrets: &[&str], labels: &[&str]) -> Result<Option<Self>, BuildError> {
         let finder = finder(secrets)?;
-        Ok(finder.map(|finder| Self { finder, label: label.to_ascii_lowercase() }))
+        let lower = labels.iter().map(|label| label.to_ascii_lowercase());
+        Ok(finder.map(|finder| Self { finder, labels: lower.collect() }))
     }
 
     /// Returns true if a value that follows this text is a credential.
     fn is_labelled(&self, before: &str) -> bool {
         let name = before.trim_end_matches(SEPARATORS);
         let is_field = before[name.len()..].contains([':', '=']);
-        let is_as_sent = name
-            .strip_suffix(self.label.as_str())
-            .is_some_and(|rest| !rest.ends_with(|last: char| last.is_ascii_alphanumeric()));
+        let is_as_sent = self
+            .labels
+            .iter()
+            .filter_map(|label| name.strip_suffix(label.as_str()))
+            .any(|rest| !rest.ends_with(|last: char| last.is_ascii_alphanumeric()));
         is_as_sent || (is_field && FIELD_SUFFIXES.iter().any(|suffix| name.ends_with(suffix)))
     }
 

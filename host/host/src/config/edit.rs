@@ -76,6 +76,7 @@ impl<'a> ConfigEdit<'a> {
             None => self.remove(&path, "digest")?,
         }
         self.set_entries(&path, "settings", &grant.settings)?;
+        self.set_entries(&path, "headers", grant.headers.by_name())?;
         self.set_entries(&path, "origins", &grant.origins)?;
         self.set_entries(&path, "capabilities", &grant.capabilities)
     }

@@ -114,8 +114,7 @@ impl ConnectorTest<'_> {
     fn require_mock(&self, description: &Description) -> Result<()> {
         for origin in &description.access.origins {
             let setting = origin.setting.as_deref().ok_or(Refusal::FixedOrigin)?;
-            let endpoint =
-                origin.credential.as_ref().and_then(|credential| credential.token_endpoint());
+            let endpoint = origin.credentials().find_map(|credential| credential.token_endpoint());
             let is_path = |url: &str| url.starts_with('/') && !url[1..].starts_with(['/', '\\']);
             let token_url =
                 endpoint.filter(|endpoint| !is_path(&endpoint.token_url)).map(|_| "token_url");

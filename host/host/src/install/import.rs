@@ -4,15 +4,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::sync::Arc;
 
 use purser_connectors::{ConnectorHost, Description, Grant, Import, Pin};
-use purser_core::manifest::{Credential, TOKEN_URL, TokenEndpoint};
+use purser_core::manifest::TOKEN_URL;
 use purser_core::{ConnectorName, TenantId};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::auth::Auth;
 use super::proposal::{GrantOptions, Proposal};
 use super::source::{Source, is_url};
 use super::{changes, describe};
@@ -34,45 +34,10 @@ pub struct ImportOptions {
     pub tags: Vec<String>,
     /// The folder below which the document may refer to files, if it is not the document's own.
     pub ref_root: Option<PathBuf>,
-    pub auth: Option<Auth>,
+    /// The credentials that every request gets. If there are none, the bridge chooses.
+    pub auth: Vec<Auth>,
     /// Whether an OAuth client's id and secret go in the form, and not in a Basic header.
     pub client_in_body: bool,
-}
-
-/// How the connector authenticates. It is parsed from text such as `bearer` or `header:NAME`.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Auth {
-    credential: Option<Credential>,
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("see --help for the kinds; the secret itself goes in with `purser secret set`")]
-pub struct ParseAuthError;
-
-impl FromStr for Auth {
-    type Err = ParseAuthError;
-
-    fn from_str(text: &str) -> Result<Self, ParseAuthError> {
-        let (kind, detail) = text.split_once(':').unwrap_or((text, ""));
-        let detail = (!detail.is_empty()).then(|| detail.to_owned());
-        let secret = "api_key".into();
-        let endpoint =
-            |scope| TokenEndpoint { token_url: String::new(), scope, client_in_body: false };
-        let credential = match (kind, detail) {
-            ("none", None) => None,
-            ("bearer", None) => Some(Credential::Bearer { secret: "token".into() }),
-            ("basic", None) => Some(Credential::Basic { secret: "login".into() }),
-            ("header", Some(header)) => Some(Credential::Header { header, secret }),
-            ("query", Some(parameter)) => Some(Credential::Query { parameter, secret }),
-            ("cookie", Some(cookie)) => {
-                Some(Credential::Cookie { cookie, secret: "cookie".into() })
-            }
-            ("oauth-client", scope) => Some(Credential::OauthClientCredentials(endpoint(scope))),
-            ("oauth-refresh", scope) => Some(Credential::OauthRefresh(endpoint(scope))),
-            _ => return Err(ParseAuthError),
-        };
-        Ok(Self { credential })
-    }
 }
 
 /// The options with which `connector refresh` repeats an import. They are kept in the installed file, so
@@ -121,12 +86,11 @@ impl Recipe {
             only,
             tags,
             ref_root,
-            mut auth,
+            auth,
             client_in_body,
         } = options;
-        if let Some(Credential::OauthClientCredentials(oauth) | Credential::OauthRefresh(oauth)) =
-            auth.as_mut().and_then(|auth| auth.credential.as_mut())
-        {
+        let mut auth = Auth::join(auth)?;
+        for oauth in auth.iter_mut().flat_map(Auth::token_endpoints) {
             let given = grant_options.settings.iter().rfind(|(key, _)| key == TOKEN_URL);
             let (_, url) = given.ok_or(Refusal::NoTokenUrl)?;
             oauth.token_url = url.clone();
@@ -224,14 +188,17 @@ impl<'a> Importer<'a> {
             location: recipe.options.source.as_deref(),
             ref_root: recipe.ref_root.as_deref(),
         };
+        let grant = self.grant_during_import(&bridge, &recipe, grant_options)?;
+        let mut options = json!(recipe.options);
+        options["headers"] = json!(Vec::from_iter(grant.headers.by_name().keys()));
         let import = Import {
             tenant,
             name,
             bridge: component,
-            grant: self.grant_during_import(&bridge, &recipe, grant_options)?,
+            grant,
             document: source.document().await?,
             files: &source,
-            options: json!(recipe.options),
+            options,
             recipe: json!(recipe),
         };
         let imported = connectors.import(import).await.map_err(|why| cannot_import(name, why))?;
@@ -304,13 +271,19 @@ impl<'a> Importer<'a> {
         let mut grant = self.grant.clone();
         bridge.access.storage = false;
         bridge.access.origins.iter_mut().for_each(|origin| origin.url = None);
-        let chosen = recipe.options.auth.as_ref().and_then(|auth| auth.credential.clone());
         for (index, origin) in bridge.access.origins.iter_mut().enumerate() {
-            origin.credential = chosen.clone().filter(|_| index == 0);
+            let chosen = recipe.options.auth.clone().filter(|_| index == 0);
+            (origin.credential, origin.extra_credentials) =
+                chosen.map(|auth| (auth.credential, auth.extra_credentials)).unwrap_or_default();
         }
         grant.settings.extend(grant_options.settings.iter().cloned());
         let mut grant = grant.fitted_to(&bridge).map_err(|why| cannot_import(self.name, why))?;
         grant.origins.values_mut().for_each(|origin| origin.private |= grant_options.allow_private);
+        grant_options.add_headers(&mut grant);
+        // A bridge that only reads a document has no origin yet.
+        if !grant.origins.is_empty() {
+            grant.check_headers().map_err(|why| cannot_import(self.name, why))?;
+        }
         Ok(grant)
     }
 }

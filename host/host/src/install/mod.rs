@@ -2,6 +2,7 @@
 //! [`GrantOptions::propose`] and [`Importer::propose`] return a [`Proposal`] to review, and
 //! [`GrantOptions::accept`] writes it to the home (Purser's data directory).
 
+mod auth;
 mod changes;
 mod classify;
 mod import;
@@ -14,9 +15,11 @@ use std::sync::Arc;
 
 use purser_connectors::{ConnectorHost, Description, Grant};
 use purser_core::{ConnectorName, TenantId, closest};
+pub use purser_egress::{FixedHeader, FixedValue, HeaderError};
 
+pub use self::auth::{Auth, ParseAuthError};
 pub use self::classify::{ClassifyError, EditedLines, LineEdit, LineKey};
-pub use self::import::{Auth, ImportOptions, Importer, ParseAuthError, Recipe};
+pub use self::import::{ImportOptions, Importer, Recipe};
 pub use self::proposal::{GrantOptions, Proposal};
 pub use self::remove::remove;
 use crate::config::ConfigEdit;

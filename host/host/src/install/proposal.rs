@@ -6,8 +6,9 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use purser_connectors::{ConnectorHost, Description, Grant, Skipped};
+use purser_connectors::{AccessError, ConnectorHost, Description, Grant, Skipped};
 use purser_core::{ConnectorName, RoleName, TenantId};
+use purser_egress::FixedHeader;
 
 use super::{describe, fit_grant};
 use crate::config::{Config, ConfigEdit};
@@ -21,6 +22,8 @@ pub struct GrantOptions {
     /// The roles that get the connector's scopes, in every tenant.
     pub roles: Vec<RoleName>,
     pub settings: Vec<(String, String)>,
+    /// Headers to add to the grant's, each in place of any with its name.
+    pub headers: Vec<FixedHeader>,
     /// Whether to refuse every other build of the connector. An earlier pin stays unless `unpin` is set.
     pub pin: bool,
     pub unpin: bool,
@@ -68,6 +71,14 @@ impl Proposal {
 }
 
 impl GrantOptions {
+    /// If the grant has one origin, a secret is bound to it, and so does not follow the connector to another.
+    pub(super) fn add_headers(&self, grant: &mut Grant) {
+        let only = grant.origins.keys().next().filter(|_| grant.origins.len() == 1);
+        for header in &self.headers {
+            grant.headers.set(only.into_iter().fold(header.clone(), FixedHeader::bound_to));
+        }
+    }
+
     /// Proposes to grant a component what it asks for in one tenant.
     pub fn propose(
         &self,
@@ -81,12 +92,24 @@ impl GrantOptions {
         grant.digest =
             grant.digest.or(self.pin.then(|| description.digest())).filter(|_| !self.unpin);
         grant.origins.values_mut().for_each(|origin| origin.private |= self.allow_private);
+        self.add_headers(&mut grant);
+        let refuse = |cause: AccessError| Refusal::Grant {
+            name: description.capability_set.connector.clone(),
+            cause: cause.into(),
+        };
+        require!(
+            self.headers.is_empty() || !grant.origins.is_empty(),
+            refuse(AccessError::NoOrigin)
+        );
+        grant.check_headers().map_err(refuse)?;
         let additions = old.map(|old| {
-            let mut additions =
-                Grant { settings: grant.settings.clone(), ..old.clone() }.violations(&description);
+            // Settings and headers are the operator's own choices, and not what the component asks for.
+            let settings = grant.settings.clone();
+            let mut additions = Grant { settings, headers: Default::default(), ..old.clone() }
+                .violations(&description);
             let changed = grant.origins.iter().filter(|(origin, new)| {
-                let old = old.origins.get(origin).and_then(|granted| granted.credential.as_ref());
-                old.is_some_and(|old| Some(old) != new.credential.as_ref())
+                let old = old.origins.get(origin).filter(|old| old.credentials().next().is_some());
+                old.is_some_and(|old| old.credentials().ne(new.credentials()))
             });
             additions.extend(
                 changed.map(|(origin, _)| format!("it changes the credential for {origin}")),

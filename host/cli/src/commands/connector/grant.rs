@@ -2,13 +2,13 @@
 
 use std::io;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 use purser_connectors::ConnectorHost;
 use purser_core::text::Escaped;
 use purser_core::{RoleName, TenantId};
 use purser_host::config::Config;
-use purser_host::install::{GrantOptions, Proposal};
+use purser_host::install::{FixedHeader, GrantOptions, Proposal};
 use purser_host::summary;
 use serde_json::json;
 
@@ -24,6 +24,12 @@ pub(super) struct GrantArgs {
     /// Set a connector setting, such as base_url; repeatable
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_pair)]
     pub(super) set: Vec<(String, String)>,
+    /// Send this header with every request; repeatable
+    #[arg(long, value_name = "NAME: VALUE", value_parser = parse_header)]
+    header: Vec<FixedHeader>,
+    /// Send this header with a secret as its value, such as x_api_key for X-Api-Key; repeatable
+    #[arg(long, value_name = "NAME", value_parser = FixedHeader::secret)]
+    secret_header: Vec<FixedHeader>,
     /// Refuse every other build of the connector
     #[arg(long, conflicts_with = "unpin")]
     pin: bool,
@@ -47,11 +53,17 @@ pub(super) fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
         .ok_or("write KEY=VALUE")
 }
 
+fn parse_header(text: &str) -> Result<FixedHeader> {
+    let (name, value) = text.split_once(':').context("write 'NAME: VALUE'")?;
+    Ok(FixedHeader::text(name.trim(), value.trim())?)
+}
+
 impl GrantArgs {
     pub(super) fn options(&self) -> GrantOptions {
         GrantOptions {
             roles: self.role.clone(),
             settings: self.set.clone(),
+            headers: self.header.iter().chain(&self.secret_header).cloned().collect(),
             pin: self.pin,
             unpin: self.unpin,
             allow_private: self.allow_private,

@@ -61,9 +61,9 @@ struct ImportFlags {
     /// Let the OpenAPI document refer to files anywhere below this folder [default: its own folder]
     #[arg(long, value_name = "DIR")]
     ref_root: Option<PathBuf>,
-    /// none, bearer, basic, header:NAME, query:NAME, cookie:NAME, oauth-client[:SCOPE] or oauth-refresh[:SCOPE]
+    /// none, bearer, basic, header:NAME, query:NAME, cookie:NAME, oauth-client[:SCOPE] or oauth-refresh[:SCOPE]; repeatable
     #[arg(long, value_name = "KIND")]
-    auth: Option<Auth>,
+    auth: Vec<Auth>,
     /// Send the OAuth client's id and secret in the form, and not in a Basic header
     #[arg(long, requires = "auth")]
     client_in_body: bool,
@@ -74,7 +74,7 @@ impl ImportFlags {
         [&self.read, &self.operation, &self.tag].iter().all(|list| list.is_empty())
             && !self.trust_hints
             && self.ref_root.is_none()
-            && self.auth.is_none()
+            && self.auth.is_empty()
     }
 
     fn into_options(self, document: Option<String>) -> ImportOptions {
