@@ -8,6 +8,7 @@ pub mod client;
 mod credentials;
 mod download;
 mod events;
+mod headers;
 pub mod hub;
 mod local;
 mod network;
@@ -27,6 +28,7 @@ mod vault;
 mod webhook;
 
 pub use download::{DownloadError, download};
+pub use headers::{FixedHeader, FixedHeaders, FixedValue, HeaderError};
 pub use local::{LocalCommand, TimeSetting};
 pub use network::Network;
 pub use origin::{Origin, UrlError, http_url};
