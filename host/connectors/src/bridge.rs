@@ -118,6 +118,10 @@ impl ConnectorHost {
             capacity,
             TrafficLimits::IMPORT,
         );
+        connector.start_local_server().await.map_err(|refusal| match refusal {
+            Refusal::Rejected(cause) => ImportError::Refused(cause),
+            Refusal::Retry(delay) => ImportError::Refused(delay.cause),
+        })?;
         let _permits = connector.capacity.acquire(&self.shared.instances, false).await;
         let mut bytes_read = 0;
         let manifest = loop {
@@ -151,6 +155,10 @@ impl ConnectorHost {
                 return Err(ImportError::Refused(problem));
             }
         };
+
+        if let Some(server) = &connector.network.local_server {
+            server.stop().await;
+        }
 
         let malformed = ImportError::Malformed;
         let mut manifest: serde_json::Map<String, Value> =

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use purser_core::boundary::{Delay, Facts, Finding, Outcome, Refusal};
+use purser_core::catalog::connector_of;
 use purser_core::manifest::Declaration;
 use purser_core::{ConnectorName, Problem, RunId, TenantId};
 use purser_egress::Traffic;
@@ -211,6 +212,11 @@ impl ConnectorHost {
         let is_write = attempt.is_some();
         let purpose = if is_write { Purpose::Write } else { Purpose::Read };
         let access = if is_write { AccessMode::Write } else { AccessMode::Read };
+        if let Some((connector, ..)) =
+            self.find(&call.principal.tenant, connector_of(call.capability))
+        {
+            connector.start_local_server().await?;
+        }
         let admitted = self.admit(call, purpose, fault.and_then(Mode::time_limit)).await?;
         let AdmittedCall { connector, request, .. } = &admitted;
         let invoked = connector.call(admitted.context(), access, |instance| async move {
@@ -301,7 +307,12 @@ fn outcome(result: Result<Outcome, CallError>, traffic: &Traffic) -> Outcome {
         Ok(Outcome::Rejected(_) | Outcome::Retry(_)) if traffic.unanswered_writes > 0 => {
             unknown("response_lost", &"no response came")
         }
-        Ok(outcome @ (Outcome::Done(_) | Outcome::Pending(_) | Outcome::Unknown(_))) => outcome,
+        // The connector saw only that the connection had ended.
+        Ok(Outcome::Unknown(mut problem)) => {
+            problem.message = traffic.local_failure.clone().unwrap_or(problem.message);
+            Outcome::Unknown(problem)
+        }
+        Ok(outcome @ (Outcome::Done(_) | Outcome::Pending(_))) => outcome,
         Ok(outcome) if traffic.writes > 0 => outcome,
         Ok(Outcome::Rejected(problem)) => traffic.explain(Refusal::Rejected(problem)).into(),
         Ok(Outcome::Retry(delay)) => traffic.explain(Refusal::Retry(delay)).into(),

@@ -61,6 +61,7 @@ impl ConnectorHost {
             compilations: Semaphore::new(MAX_CONCURRENT_COMPILATIONS),
             load_finished: Notify::new(),
         };
+        shared.egress.set_secret_files(&setup.secret_files);
         Ok(Self {
             shared: shared.into(),
             snapshot: ArcSwap::from_pointee(Snapshot::empty(setup.into())),
@@ -89,6 +90,7 @@ impl ConnectorHost {
             setup.filter(|new| *new != *before.setup).map_or(Arc::clone(&before.setup), Arc::new);
         let has_changed = components.poll(&self.shared, setup.limits);
         if has_changed || !before.has_scanned || !Arc::ptr_eq(&setup, &before.setup) {
+            self.shared.egress.set_secret_files(&setup.secret_files);
             self.snapshot
                 .store(Snapshot::new(&self.shared, setup, &mut components, &before).into());
         }
@@ -130,7 +132,7 @@ impl ConnectorHost {
         }
     }
 
-    /// Waits for the OAuth refreshes in progress, because their new tokens are not stored yet.
+    /// Stops the local MCP servers. Waits for the OAuth refreshes in progress, because their new tokens are not stored yet.
     pub async fn shut_down(&self) {
         self.shared.egress.shut_down().await;
     }

@@ -65,6 +65,8 @@ impl Connectors for ConnectorHost {
     async fn permit(&self, tenant: &TenantId, capability: &str) -> Permit {
         match self.find(tenant, connector_of(capability)) {
             Some((connector, ..)) => {
+                // A slow start then comes before the `sent` mark. If it fails, the call reports that.
+                connector.start_local_server().await.ok();
                 Permit::holding(connector.capacity.acquire(&self.shared.instances, true).await)
             }
             // The call will be refused at once, since the connector is gone.

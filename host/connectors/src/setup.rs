@@ -1,6 +1,7 @@
 //! The part of the configuration that governs connectors.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use purser_core::{ConnectorName, TenantId};
 use purser_sandbox::Limits;
@@ -13,6 +14,8 @@ pub struct Setup {
     pub grants: BTreeMap<TenantId, BTreeMap<ConnectorName, Grant>>,
     pub limits: Limits,
     pub concurrency: Concurrency,
+    /// Every file of a secret that purser.toml names. Local MCP servers are kept away from them.
+    pub secret_files: Vec<PathBuf>,
 }
 
 /// How many calls may run at once. Other calls wait, and their time limit starts when they get a permit.

@@ -9,9 +9,10 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use purser_core::boundary::{Delay, Refusal};
 use purser_core::{ConnectorName, Digest, Problem, TenantId};
-use purser_egress::{Network, Secrets, Session, Traffic, TrafficLimits};
+use purser_egress::{LocalServer, LogSink, Network, Secrets, Session, Traffic, TrafficLimits};
 use purser_sandbox::{
-    AccessMode, CallError, CallResult, Database, Imports, Instance, Limits, Pacer, Settings, Sql,
+    AccessMode, CallError, CallResult, Database, Imports, Instance, Limits, Log, Pacer, Settings,
+    Sql,
 };
 
 use crate::Grant;
@@ -59,6 +60,17 @@ pub(crate) fn failed_without_effect(error: CallError) -> Refusal {
     Refusal::Rejected(Problem::new(error.code(), message))
 }
 
+/// Appends the lines of a local MCP server, which belong to no one call, to the log at `path`.
+fn server_log(path: PathBuf) -> LogSink {
+    Arc::new(move |line: &str| {
+        let mut log = Log::default();
+        log.add(line);
+        if let Err(error) = log.save(&path, "server") {
+            tracing::warn!("{} cannot be written: {error}", path.display());
+        }
+    })
+}
+
 impl TenantConnector {
     pub(crate) fn new(
         shared: &SharedState,
@@ -74,21 +86,31 @@ impl TenantConnector {
             connector: name.clone(),
             sources: grant.secrets.clone(),
         };
+        let local_server = grant.local_command().map(|command| {
+            let log = server_log(shared.folders.log(tenant, name));
+            LocalServer::new(command.clone(), secrets.clone(), log)
+        });
+        let mut network =
+            Network::new(secrets, grant.origins.clone(), grant.headers.clone(), traffic_limits);
+        network.local_server = local_server;
         Self {
             settings_digest: grant.settings_digest(),
-            network: Network::new(
-                secrets,
-                grant.origins.clone(),
-                grant.headers.clone(),
-                traffic_limits,
-            )
-            .into(),
+            network: network.into(),
             grant: grant.into(),
             database: Database::new(shared.folders.database(tenant, name)),
             log: shared.folders.log(tenant, name),
             capacity,
             pacer: shared.runtime.new_pacer(),
             migrated: Mutex::default(),
+        }
+    }
+
+    /// Waits until the grant's local MCP server, if it has one, can take a call. A first start may download
+    /// the server, so this comes before a call's time limit begins.
+    pub(crate) async fn start_local_server(&self) -> Result<(), Refusal> {
+        match &self.network.local_server {
+            Some(server) => Box::pin(server.start()).await,
+            None => Ok(()),
         }
     }
 

@@ -1,4 +1,4 @@
-//! All outbound HTTP.
+//! All outbound HTTP, and the local MCP servers that connectors reach as if over HTTP.
 //!
 //! A connector's requests go through a [`Session`], which checks them against the connector's grant (the
 //! access that an operator allows it), attaches credentials from the [`Vault`], and scrubs those from the
@@ -29,7 +29,9 @@ mod webhook;
 
 pub use download::{DownloadError, download};
 pub use headers::{FixedHeader, FixedHeaders, FixedValue, HeaderError};
-pub use local::{LocalCommand, TimeSetting};
+pub use local::{
+    LOCAL_ORIGIN, LocalCommand, LocalServer, LogSink, ProtectedPaths, StartError, TimeSetting,
+};
 pub use network::Network;
 pub use origin::{Origin, UrlError, http_url};
 pub use origin_grant::OriginGrant;

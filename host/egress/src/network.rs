@@ -9,13 +9,14 @@ use purser_core::manifest::Credential;
 use purser_core::{Problem, SecretName};
 
 use crate::oauth::OAuthClient;
-use crate::{FixedHeaders, Origin, OriginGrant, Secrets, Traffic, TrafficLimits};
+use crate::{FixedHeaders, LocalServer, Origin, OriginGrant, Secrets, Traffic, TrafficLimits};
 
 /// If a run's credential is refused twice within this time, a new access token does not help.
 const REPEATED_REFUSAL_WINDOW: Duration = Duration::from_mins(5);
 
 pub struct Network {
     pub secrets: Secrets,
+    pub local_server: Option<LocalServer>,
     pub(crate) oauth: Arc<OAuthClient>,
     pub(crate) origins: BTreeMap<Origin, OriginGrant>,
     pub(crate) headers: FixedHeaders,
@@ -32,7 +33,15 @@ impl Network {
         limits: TrafficLimits,
     ) -> Self {
         let oauth = OAuthClient::new(secrets.clone()).into();
-        Self { secrets, oauth, origins, headers, limits, refused_runs: Mutex::default() }
+        Self {
+            secrets,
+            local_server: None,
+            oauth,
+            origins,
+            headers,
+            limits,
+            refused_runs: Mutex::default(),
+        }
     }
 
     /// Handles a connector's report that the upstream refused its credential. Returns a problem if a

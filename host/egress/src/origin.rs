@@ -41,6 +41,11 @@ impl Origin {
         &self.0
     }
 
+    /// Returns true for the reserved origin that stands for a connector's local MCP server.
+    pub fn is_local_server(&self) -> bool {
+        self.0 == crate::LOCAL_ORIGIN
+    }
+
     /// Returns true if the host is `localhost` or a private IP address. No name is resolved.
     pub fn is_private(&self) -> bool {
         Url::parse(&self.0).is_ok_and(|url| has_private_host(&url))

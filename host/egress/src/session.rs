@@ -2,6 +2,8 @@
 //! the connector's grant (the access that an operator allows it, not an OAuth grant), is given its
 //! credential, and is counted in [`Traffic`]. Secrets are scrubbed from each response.
 
+mod local;
+
 use std::fmt::Display;
 use std::sync::Arc;
 
@@ -112,6 +114,9 @@ impl Session {
         }
         if is_write && !self.may_write {
             return Err(denied("read_only", "this call is read-only, and the request may write"));
+        }
+        if origin.is_local_server() {
+            return Box::pin(self.send_local(&head, &body, is_write)).await;
         }
 
         let attached =

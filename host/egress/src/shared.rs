@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::Vault;
@@ -14,15 +16,36 @@ pub struct Egress {
     pub(crate) home: PathBuf,
     /// OAuth refreshes, which outlive the calls that began them.
     pub(crate) refreshes: TaskTracker,
+    /// The tasks that supervise local MCP servers.
+    pub(crate) local_servers: TaskTracker,
+    pub(crate) stopping: CancellationToken,
+    /// The files of secrets that purser.toml names, which no local server may reach.
+    pub(crate) secret_files: Mutex<Vec<PathBuf>>,
 }
 
 impl Egress {
     pub fn new(vault: Vault, home: PathBuf) -> Self {
-        Self { vault, transport: Transport::new(), home, refreshes: TaskTracker::new() }
+        Self {
+            vault,
+            transport: Transport::new(),
+            home,
+            refreshes: TaskTracker::new(),
+            local_servers: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+            secret_files: Mutex::default(),
+        }
     }
 
-    /// Waits for the OAuth refreshes in progress, because their new tokens are not stored yet.
+    /// If the list has changed, each local server is started again at its next call.
+    pub fn set_secret_files(&self, files: &[PathBuf]) {
+        *self.secret_files.lock() = files.to_vec();
+    }
+
+    /// Stops the local servers. Waits for the OAuth refreshes in progress, because their new tokens are not stored yet.
     pub async fn shut_down(&self) {
+        self.stopping.cancel();
+        self.local_servers.close();
+        self.local_servers.wait().await;
         self.refreshes.close();
         self.refreshes.wait().await;
     }

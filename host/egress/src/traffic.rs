@@ -35,6 +35,8 @@ pub struct Traffic {
     pub unanswered_writes: usize,
     /// Why the latest request failed, if it did.
     pub(crate) refusal: Option<Refusal>,
+    /// Why a local MCP server did not answer a write that it was sent.
+    pub local_failure: Option<String>,
     /// The origin to which a credential was last sent, with the OAuth access token if it was one.
     pub(crate) last_credential: Option<(Origin, Option<String>)>,
     pub log_lines: Vec<String>,

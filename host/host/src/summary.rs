@@ -8,7 +8,7 @@ use purser_core::destination::UNKNOWN_AUDIENCE;
 use purser_core::manifest::{Access, Credential, Declaration, Effect, Risk};
 use purser_core::mapping::{AmountMapping, ErrorCondition, TargetMapping, Unit};
 use purser_core::run::KillSwitch;
-use purser_egress::{FixedValue, Origin, OriginGrant};
+use purser_egress::{FixedValue, LOCAL_ORIGIN, LocalCommand, Origin, OriginGrant};
 use serde_json::json;
 
 use crate::config::Config;
@@ -27,6 +27,10 @@ pub fn heading(description: &Description) -> String {
 pub fn access(grant: &Grant) -> Vec<String> {
     let mut lines = Vec::from_iter(grant.storage.then(|| "keep a database of its own".to_owned()));
     for (origin, granted) in &grant.origins {
+        if origin.is_local_server() {
+            lines.extend(grant.command.iter().flat_map(command_access));
+            continue;
+        }
         lines.extend(origin_access(origin, granted));
         let headers = grant.headers.sent_to(origin, grant.origins.len());
         lines.extend(headers.into_iter().map(|(name, value)| match value {
@@ -36,9 +40,8 @@ pub fn access(grant: &Grant) -> Vec<String> {
             }
         }));
     }
-    lines.extend(
-        grant.settings.iter().map(|(name, value)| format!("read the setting {name} = {value:?}")),
-    );
+    let settings = grant.settings.iter().filter(|(_, value)| *value != LOCAL_ORIGIN);
+    lines.extend(settings.map(|(name, value)| format!("read the setting {name} = {value:?}")));
     if lines.is_empty() {
         lines.push("reach nothing: it has no database and no network".into());
     }
@@ -63,6 +66,20 @@ pub fn requested_access(access: &Access) -> Vec<String> {
             .iter()
             .map(|setting| format!("the setting {}: {:?}", setting.name, setting.summary)),
     );
+    lines
+}
+
+fn command_access(command: &LocalCommand) -> Vec<String> {
+    let words = std::iter::once(&command.program).chain(&command.args);
+    let words = Vec::from_iter(words.map(|word| format!("{word:?}")));
+    let mut lines = vec![
+        format!("run {}", words.join(" ")),
+        "  which is native code, outside the sandbox, with the files and network of the OS user who runs Purser".to_owned(),
+    ];
+    lines.extend(command.cwd.iter().map(|folder| format!("  in the folder {}", folder.display())));
+    lines.extend(command.env.iter().map(|(name, value)| format!("  with {name} = {value:?}")));
+    let secrets = command.secret_env.iter();
+    lines.extend(secrets.map(|(name, secret)| format!("  with the secret {secret} in {name}")));
     lines
 }
 

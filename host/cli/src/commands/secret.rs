@@ -42,7 +42,8 @@ impl FromStr for SecretPath {
     fn from_str(text: &str) -> Result<Self> {
         let parts = <[&str; 3]>::try_from(Vec::from_iter(text.split('/')));
         let [tenant, connector, name] = parts.ok().context("write TENANT/CONNECTOR/NAME")?;
-        Ok(Self(tenant.parse()?, connector.parse()?, name.parse()?))
+        // The secret of a variable such as API_KEY is api_key.
+        Ok(Self(tenant.parse()?, connector.parse()?, name.to_ascii_lowercase().parse()?))
     }
 }
 

@@ -76,6 +76,7 @@ impl Grant {
         Ok(Self {
             digest: self.digest.map(|_| description.digest()),
             storage: description.access.storage,
+            command: self.command.clone().filter(|_| origins.keys().any(Origin::is_local_server)),
             origins,
             capabilities,
             ..self.clone()
@@ -95,6 +96,10 @@ impl Grant {
                 Vec::new()
             })
         {
+            if origin.is_local_server() && self.command.is_none() {
+                violations.push("it asks for a local server, and its grant has no command".into());
+                continue;
+            }
             let Some(granted) = self.origins.get(&origin) else {
                 violations.push(format!("it asks to reach {origin}"));
                 continue;
@@ -164,18 +169,24 @@ impl Grant {
         }
     }
 
+    /// Returns the command, unless the connector could not reach the server that it starts.
+    pub fn local_command(&self) -> Option<&LocalCommand> {
+        self.command.as_ref().filter(|_| self.origins.keys().any(Origin::is_local_server))
+    }
+
     fn gives_access(&self) -> bool {
         self.storage || !self.origins.is_empty()
     }
 
-    /// Returns the names of the secrets that its credentials and headers take.
+    /// Returns the names of the secrets that its credentials, headers and command take.
     pub fn secrets_needed(&self) -> BTreeSet<&str> {
         let in_headers = self.headers.by_name().values().filter_map(FixedValue::secret);
+        let in_command = self.command.iter().flat_map(|command| command.secret_env.values());
         self.origins
             .values()
             .flat_map(OriginGrant::credentials)
             .flat_map(Credential::secrets)
-            .chain(in_headers.map(SecretName::as_str))
+            .chain(in_headers.chain(in_command).map(SecretName::as_str))
             .collect()
     }
 
@@ -190,6 +201,7 @@ impl Grant {
         if !self.headers.by_name().is_empty() || extra.iter().any(|extra| !extra.is_empty()) {
             parts.extend([json!(self.headers), json!(extra)]);
         }
+        parts.extend(self.command.as_ref().map(LocalCommand::identity));
         Digest::of_json(parts.into())
     }
 }

@@ -2,7 +2,8 @@
 //! is a local MCP server, and what it is started with.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf, absolute};
 use std::time::Duration;
 
 use purser_core::{BadDuration, BadName, Digest, SecretName, parse_duration};
@@ -78,6 +79,64 @@ impl LocalCommand {
     pub fn identity(&self) -> Value {
         let cwd = self.cwd.as_ref().map(|folder| folder.to_string_lossy());
         json!([self.program, self.args, self.env, self.secret_env, cwd])
+    }
+
+    /// Makes the command independent of the folder that Purser runs in. A relative program or `cwd` becomes
+    /// absolute. If an argument or a variable names a relative path, the current folder becomes `cwd`.
+    pub fn resolved(mut self) -> io::Result<Self> {
+        let names_path = |word: &str| {
+            Path::new(word).is_relative()
+                && (word.starts_with("./") || word.starts_with("../") || Path::new(word).exists())
+        };
+        let folder = match &self.cwd {
+            Some(folder) => absolute(folder)?,
+            None => std::env::current_dir()?,
+        };
+        if Path::new(&self.program).components().count() > 1 {
+            self.program = absolute(folder.join(&self.program))?.to_string_lossy().into_owned();
+        }
+        if self.cwd.is_some() || self.words().any(names_path) {
+            self.cwd = Some(folder);
+        }
+        Ok(self)
+    }
+
+    /// Lists what may be a path: each argument and variable, and its parts, as in `--root=DIR` or `DIR:/work`.
+    fn words(&self) -> impl Iterator<Item = &str> {
+        let is_given = |name: &str| !matches!(name, "HOME" | "PATH" | "TMPDIR");
+        let variables = self.env.iter().filter(move |(name, _)| is_given(name));
+        let values = self.args.iter().chain(variables.map(|(_, value)| value));
+        values
+            .flat_map(|value| std::iter::once(value.as_str()).chain(value.split(['=', ':', ','])))
+            // Two slashes begin the host of a URL.
+            .filter(|word| !word.is_empty() && (!word.starts_with("//") || word.starts_with("///")))
+    }
+
+    /// Lists the files and folders that the server appears to be given, as absolute paths.
+    pub(super) fn given_paths(&self) -> Vec<PathBuf> {
+        let folder = self.working_folder();
+        let paths = self.words().filter_map(|word| {
+            let path = Path::new(word);
+            // Many servers expand `~` themselves.
+            if let Ok(rest) = path.strip_prefix("~") {
+                return Some(std::env::home_dir()?.join(rest));
+            }
+            let joined = folder.join(path);
+            (path.is_absolute()
+                || word.starts_with("./")
+                || word.starts_with("../")
+                || joined.exists())
+            .then_some(joined)
+        });
+        paths.collect()
+    }
+
+    /// A relative `cwd` starts at the default.
+    pub(super) fn working_folder(&self) -> PathBuf {
+        let user = std::env::home_dir().filter(|folder| folder.is_dir());
+        let mut folder = user.unwrap_or_else(|| PathBuf::from(std::path::MAIN_SEPARATOR_STR));
+        folder.extend(&self.cwd);
+        folder
     }
 
     /// Returns how long the server may take to answer its first request.

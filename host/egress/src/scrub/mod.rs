@@ -30,6 +30,11 @@ impl Scrubber {
         self.scrub_after("", bytes, false)
     }
 
+    /// Like [`Self::scrubbed`], for text that may quote a credential in any words.
+    pub(crate) fn scrubbed_error(&self, bytes: &[u8]) -> Option<Vec<u8>> {
+        self.scrub_after("", bytes, true)
+    }
+
     fn scrub_after(&self, prefix: &str, bytes: &[u8], is_error: bool) -> Option<Vec<u8>> {
         let finder = self.long.as_ref().filter(|finder| finder.is_match(bytes));
         let scrubbed = finder

@@ -77,6 +77,10 @@ impl<'a> ConfigEdit<'a> {
         }
         self.set_entries(&path, "settings", &grant.settings)?;
         self.set_entries(&path, "headers", grant.headers.by_name())?;
+        let command =
+            grant.command.as_ref().map(serde_json::to_value).transpose().map_err(other)?;
+        let command = command.iter().filter_map(serde_json::Value::as_object).flatten();
+        self.set_entries(&path, "command", &BTreeMap::from_iter(command))?;
         self.set_entries(&path, "origins", &grant.origins)?;
         self.set_entries(&path, "capabilities", &grant.capabilities)
     }

@@ -21,6 +21,9 @@ pub struct Config {
     /// The digest of the settings that should be equal on all replicas. Formatting does not affect it.
     #[serde(skip)]
     pub(crate) digest: Option<Digest>,
+    /// The files in every `{ file = "PATH" }`. A relative path starts at the home.
+    #[serde(skip)]
+    pub(crate) secret_files: Vec<PathBuf>,
     pub(crate) server: Server,
     /// `read_database` reads this table. It is declared here so that it is validated with the rest.
     #[serde(rename = "database")]

@@ -1,5 +1,6 @@
 //! Reads the purser.toml of a home (Purser's data directory), and checks that the roles and tenants it names exist.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use purser_connectors::{Concurrency, Limits, Setup};
@@ -72,7 +73,24 @@ fn parse_and_check(text: &str) -> Result<(Config, Document<String>), TomlError> 
         }
     }
     config.digest = shared_digest(document.clone());
+    config.secret_files = secret_files(document.as_item());
     Ok((config, document))
+}
+
+/// Lists the path in each `{ file = "PATH" }`, wherever a secret may be given that way.
+fn secret_files(item: &Item) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for (key, inner) in item.as_table_like().into_iter().flat_map(|table| table.iter()) {
+        // In these tables, `file` is a name that the operator chose.
+        let is_free_form = matches!(key, "settings" | "headers" | "env" | "secret_env" | "tenants");
+        if !is_free_form {
+            files.extend(inner.get("file").and_then(Item::as_str).map(PathBuf::from));
+        }
+        files.extend(secret_files(inner));
+    }
+    files.sort();
+    files.dedup();
+    files
 }
 
 fn shared_digest(document: Document<String>) -> Option<Digest> {
@@ -145,7 +163,12 @@ impl Config {
             per_tenant: self.limits.concurrent_calls_per_tenant.get().into(),
             per_connector: self.limits.concurrent_calls_per_connector.get().into(),
         };
-        Setup { grants: grants.collect(), limits, concurrency }
+        Setup {
+            grants: grants.collect(),
+            limits,
+            concurrency,
+            secret_files: self.secret_files.clone(),
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use serde_json::json;
 use super::auth::Auth;
 use super::proposal::{GrantOptions, Proposal};
 use super::source::{Source, is_url};
-use super::{changes, describe};
+use super::{changes, describe, local};
 use crate::config::Config;
 use crate::error::{Cause, Damage, Error, Refusal, Result, require};
 use crate::home::Home;
@@ -178,6 +178,7 @@ impl<'a> Importer<'a> {
         grant_options: &GrantOptions,
     ) -> Result<Proposal> {
         let Self { home, config, connectors, tenant, name, .. } = *self;
+        let grant_options = &local::resolve(grant_options, &self.grant)?;
         recipe.left_out = self.left_out();
         recipe.proposes_destinations = recipe.bundled.is_some();
         let bridge = connectors
@@ -189,6 +190,8 @@ impl<'a> Importer<'a> {
             ref_root: recipe.ref_root.as_deref(),
         };
         let grant = self.grant_during_import(&bridge, &recipe, grant_options)?;
+        let warnings =
+            local::review(home, config, &grant).map_err(|why| cannot_import(name, why))?;
         let mut options = json!(recipe.options);
         options["headers"] = json!(Vec::from_iter(grant.headers.by_name().keys()));
         let import = Import {
@@ -219,6 +222,7 @@ impl<'a> Importer<'a> {
             .collect();
         let mut proposal = grant_options.propose(config, tenant.clone(), description)?;
         proposal.grant.capabilities = classes;
+        proposal.warnings = warnings;
         proposal.skipped = imported.skipped;
         proposal.changes = self.earlier.as_ref().map(|(_, earlier)| {
             let now = proposal.grant.classify(&proposal.description);
@@ -276,6 +280,7 @@ impl<'a> Importer<'a> {
             (origin.credential, origin.extra_credentials) =
                 chosen.map(|auth| (auth.credential, auth.extra_credentials)).unwrap_or_default();
         }
+        grant.command = grant_options.command.clone().or(grant.command);
         grant.settings.extend(grant_options.settings.iter().cloned());
         let mut grant = grant.fitted_to(&bridge).map_err(|why| cannot_import(self.name, why))?;
         grant.origins.values_mut().for_each(|origin| origin.private |= grant_options.allow_private);

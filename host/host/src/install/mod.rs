@@ -6,6 +6,7 @@ mod auth;
 mod changes;
 mod classify;
 mod import;
+mod local;
 mod proposal;
 mod remove;
 mod source;

@@ -17,7 +17,7 @@ use crate::error::{Refusal, Result, cannot, require};
 use crate::home::Home;
 
 /// The operator's choices for a grant.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct GrantOptions {
     /// The roles that get the connector's scopes, in every tenant.
     pub roles: Vec<RoleName>,
@@ -93,7 +93,9 @@ impl GrantOptions {
     ) -> Result<Proposal> {
         let old =
             config.require_tenant(&tenant)?.connectors.get(&description.capability_set.connector);
-        let mut grant = fit_grant(old.cloned().unwrap_or_default(), &self.settings, &description)?;
+        let mut base = old.cloned().unwrap_or_default();
+        base.command = self.command.clone().or(base.command);
+        let mut grant = fit_grant(base, &self.settings, &description)?;
         grant.digest =
             grant.digest.or(self.pin.then(|| description.digest())).filter(|_| !self.unpin);
         grant.origins.values_mut().for_each(|origin| origin.private |= self.allow_private);
@@ -110,8 +112,10 @@ impl GrantOptions {
         let additions = old.map(|old| {
             // Settings and headers are the operator's own choices, and not what the component asks for.
             let settings = grant.settings.clone();
-            let mut additions = Grant { settings, headers: Default::default(), ..old.clone() }
-                .violations(&description);
+            let command = grant.command.clone();
+            let mut additions =
+                Grant { settings, command, headers: Default::default(), ..old.clone() }
+                    .violations(&description);
             let changed = grant.origins.iter().filter(|(origin, new)| {
                 let old = old.origins.get(origin).filter(|old| old.credentials().next().is_some());
                 old.is_some_and(|old| old.credentials().ne(new.credentials()))
@@ -119,6 +123,9 @@ impl GrantOptions {
             additions.extend(
                 changed.map(|(origin, _)| format!("it changes the credential for {origin}")),
             );
+            if grant.command.is_some() && grant.command != old.command {
+                additions.push("it runs another command".into());
+            }
             additions
         });
         let old = old.cloned();

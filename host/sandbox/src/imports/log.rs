@@ -33,6 +33,11 @@ impl Log {
         writeln!(self.logged, "host: {line}").ok();
     }
 
+    /// Adds a line that says itself where it comes from.
+    pub fn add(&mut self, line: &str) {
+        writeln!(self.logged, "{line}").ok();
+    }
+
     /// Appends what the call printed, if anything, with control characters escaped.
     pub fn save(&self, path: &Path, source: &str) -> io::Result<()> {
         let Printed { kept: printed, dropped_bytes } = self.stdio.take();

@@ -80,7 +80,10 @@ impl GrantArgs {
         must_ask: bool,
     ) -> Result<bool> {
         let mut lines = Vec::new();
-        for Proposal { description, tenants, grant, additions, changes, skipped, .. } in proposals {
+        for Proposal {
+            description, tenants, grant, additions, changes, skipped, warnings, ..
+        } in proposals
+        {
             let tenants = tenants.iter().map(TenantId::as_str).collect::<Vec<_>>().join(", ");
             lines.push(summary::heading(description));
             lines.extend(section(&format!("In {tenants}, it may:"), summary::access(grant)));
@@ -95,6 +98,7 @@ impl GrantArgs {
             });
             lines.extend(section("These cannot be supported:", summary::skipped(skipped)));
             lines.extend(section("Beyond its current grant:", additions.clone()));
+            lines.extend(warnings.iter().cloned());
             lines.extend(
                 grant.digest.map(|_| "No other build of the connector will be served.".to_owned()),
             );

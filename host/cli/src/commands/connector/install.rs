@@ -12,9 +12,10 @@ use purser_core::{ConnectorName, TenantId};
 use purser_host::config::Config;
 use purser_host::config::policies::warn_of_stale_rules;
 use purser_host::error::Refusal;
-use purser_host::install::{self, Auth, ImportOptions, Importer, Proposal, Recipe};
+use purser_host::install::{self, Auth, GrantOptions, ImportOptions, Importer, Proposal, Recipe};
 
 use super::grant::GrantArgs;
+use super::local::LocalFlags;
 use crate::context::Context;
 
 #[derive(Args)]
@@ -28,6 +29,9 @@ pub(in crate::commands) struct Add {
     /// Import the tools of the MCP server at this URL
     #[arg(long, value_name = "URL", group = "what")]
     mcp: Option<String>,
+    /// Import the tools of a local MCP server, which Purser runs with the COMMAND after --
+    #[arg(long, group = "what", conflicts_with_all = ["auth", "document", "header", "secret_header"])]
+    stdio: bool,
     /// Import the operations of this OpenAPI document: a file or a URL
     #[arg(long, value_name = "SPEC", group = "what")]
     openapi: Option<String>,
@@ -41,6 +45,8 @@ pub(in crate::commands) struct Add {
     grant_args: GrantArgs,
     #[command(flatten)]
     flags: ImportFlags,
+    #[command(flatten)]
+    local: LocalFlags,
 }
 
 #[derive(Args)]
@@ -145,20 +151,26 @@ pub(super) fn tenant_with(
 
 impl Add {
     pub(super) async fn run(mut self, context: &Context) -> Result<()> {
+        let command = self.local.into_command(self.stdio)?;
         let (config, connectors) = context.home.open_connectors().await?;
         let name = &self.name;
         let tenant =
             sole_tenant(self.tenant, config.tenants.keys(), Refusal::NoTenants.to_string())?;
         let (source, is_bundled) = match self.source {
             Some(source) => (source.clone(), !Path::new(&source).is_file()),
-            None => (if self.mcp.is_some() { "mcp" } else { "openapi" }.to_owned(), true),
+            None => {
+                (if self.mcp.is_some() || self.stdio { "mcp" } else { "openapi" }.to_owned(), true)
+            }
         };
         let bytes = match purser_bundle::connector(&source).filter(|_| is_bundled) {
             Some(bundled) => bundled.to_vec(),
             None => read_component(source.as_ref())?,
         };
         self.grant_args.set.extend(self.mcp.map(|url| ("base_url".into(), url)));
-        let options = self.grant_args.options();
+        if let Some(command) = &command {
+            eprintln!("Starting {:?} to list its tools.", command.program);
+        }
+        let options = GrantOptions { command, ..self.grant_args.options() };
 
         let description = install::describe(&connectors, name, &bytes, source.as_ref()).await?;
         let rules = purser_bundle::rules(&source, name.as_str()).filter(|_| is_bundled);

@@ -6,6 +6,7 @@ mod classify;
 mod grant;
 mod install;
 mod list;
+mod local;
 mod scaffold;
 mod test;
 
