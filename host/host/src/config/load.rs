@@ -73,20 +73,20 @@ fn parse_and_check(text: &str) -> Result<(Config, Document<String>), TomlError> 
         }
     }
     config.digest = shared_digest(document.clone());
-    config.secret_files = secret_files(document.as_item());
+    config.secret_files = secret_files("", document.as_item());
     Ok((config, document))
 }
 
-/// Lists the path in each `{ file = "PATH" }`, wherever a secret may be given that way.
-fn secret_files(item: &Item) -> Vec<PathBuf> {
+/// Lists the path in each `{ file = "PATH" }`, wherever a secret may be given that way. `name` is the key of `item`.
+fn secret_files(name: &str, item: &Item) -> Vec<PathBuf> {
     let mut files = Vec::new();
     for (key, inner) in item.as_table_like().into_iter().flat_map(|table| table.iter()) {
         // In these tables, `file` is a name that the operator chose.
         let is_free_form = matches!(key, "settings" | "headers" | "env" | "secret_env" | "tenants");
-        if !is_free_form {
+        if !is_free_form || name == "secrets" {
             files.extend(inner.get("file").and_then(Item::as_str).map(PathBuf::from));
         }
-        files.extend(secret_files(inner));
+        files.extend(secret_files(key, inner));
     }
     files.sort();
     files.dedup();
