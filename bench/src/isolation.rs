@@ -38,7 +38,7 @@ impl Isolation {
         for (name, _) in SPINNERS {
             home.install("acme", name, purser_bundle::fixtures::MISBEHAVING)?;
         }
-        home.configure("[limits]\ncall_time = \"1h\"")?;
+        home.configure("[limits]\ncall_time = \"1h\"\ncompute_time = \"1h\"")?;
         let server = home.serve(&[])?;
         let spinner_token = home.token("acme/admin", "mcp")?;
         let reads = Workload::new(

@@ -118,7 +118,7 @@ impl Session {
             return reply;
         }
         self.cancel_last_request();
-        let why = "The tool had not answered at the call's time limit, and was asked to stop.";
+        let why = "The tool had not answered at the call's time limit, and was asked to stop. An operator can raise call_time in the connector's grant.";
         Err(if is_write { Error::unknown(why) } else { Error::rejected("connector_timeout", why) })
     }
 

@@ -13,8 +13,9 @@ use crate::{Checkpoints, Error, Purser, PurserError, Record, Usd, Watcher, promp
 
 /// A token lasts fifteen minutes, and is replaced well before.
 const TOKEN_FRESH_FOR: Duration = Duration::from_mins(10);
-/// How long this process waits for an unfinished Purser run before it exits, unless `waits` is set.
-const TIMEOUT: Duration = Duration::from_mins(1);
+/// How long this process waits for an unfinished Purser run before it exits, unless `waits` is set. It
+/// is longer than the default `call_time`.
+const TIMEOUT: Duration = Duration::from_mins(3);
 const POLL: Duration = Duration::from_millis(500);
 
 pub struct Runner<'a> {

@@ -24,8 +24,13 @@ use crate::tenant_connector::{CallContext, FinishedCall, TenantConnector};
 use crate::{ConnectorHost, Description, Grant, LoadError};
 
 /// An OpenAPI document can be a thousand times the size of a call, and an operator is waiting for it.
-const LIMITS: Limits =
-    Limits { time: Duration::from_mins(5), memory_bytes: 2 << 30, result_bytes: 256 << 20 };
+const LIMITS: Limits = Limits {
+    time: Duration::from_mins(5),
+    time_source: "Purser for every import",
+    compute_time: Duration::from_mins(5),
+    memory_bytes: 2 << 30,
+    result_bytes: 256 << 20,
+};
 
 /// The limits on the other files that one document refers to.
 const MAX_FILES: usize = 20_000;

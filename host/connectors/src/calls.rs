@@ -23,7 +23,7 @@ use crate::component::LoadedComponent;
 use crate::tenant_connector::{
     CallContext, FinishedCall, TenantConnector, failed_without_effect, retry,
 };
-use crate::{ConnectorHost, Description, Grant};
+use crate::{CallTime, ConnectorHost, Description, Grant};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Purpose {
@@ -66,7 +66,7 @@ impl AdmittedCall<'_> {
 }
 
 impl ConnectorHost {
-    /// Returns a tenant connector, the version that serves it, and the current limits.
+    /// Returns a tenant connector, the version that serves it, and the limits on its calls.
     pub(crate) fn find(
         &self,
         tenant: &TenantId,
@@ -74,7 +74,11 @@ impl ConnectorHost {
     ) -> Option<(Arc<TenantConnector>, Option<Arc<LoadedComponent>>, Limits)> {
         let snapshot = self.snapshot.load();
         let deployment = snapshot.deployment(tenant, name)?;
-        Some((Arc::clone(&deployment.connector), deployment.serving.clone(), snapshot.setup.limits))
+        let mut limits = snapshot.setup.limits;
+        if let Some(CallTime(time)) = deployment.connector.grant.call_time {
+            limits = Limits { time, time_source: "call_time in its grant", ..limits };
+        }
+        Some((Arc::clone(&deployment.connector), deployment.serving.clone(), limits))
     }
 
     /// Returns true if a capability is not served because of its line in the grant. A step that was decided
@@ -150,8 +154,10 @@ impl ConnectorHost {
             }
         };
         let now = clock::now();
-        let time = max_time.map_or(limits.time, |max| max.min(limits.time));
-        let time = call.not_after.map_or(time, |at| at.since(now).min(time));
+        let key_time = call.not_after.map(|at| at.since(now));
+        let limits = shortened(limits, max_time, "an injected fault");
+        let limits = shortened(limits, key_time, "the lifetime of its idempotency key");
+        let time = limits.time;
         if time.is_zero() {
             return Err(reject("the time in which it was safe to send has passed"));
         }
@@ -224,7 +230,9 @@ impl ConnectorHost {
             invoked
         });
         let FinishedCall { result, sql, traffic } = invoked.await;
-        match outcome(result, &traffic) {
+        // A bridge makes the requests of one operation. If that is classed as a write, then so is its GET.
+        let is_imported_write = is_write && admitted.loaded.description.recipe.is_some();
+        match outcome(result, &traffic, is_imported_write) {
             Outcome::Retry(delay) => {
                 drop(sql);
                 Err(admitted.on_retry(delay, &traffic).await)
@@ -264,7 +272,7 @@ impl ConnectorHost {
                 Refusal::Rejected(Problem::new("commit_failed", message))
             }
             // An upstream that was slow may answer the next time.
-            Err(error @ CallError::TimedOut) => {
+            Err(error @ CallError::TimedOut { .. }) => {
                 retry(error.code(), format!("The connector could not check the write: {error}."))
             }
             Err(error) => failed_without_effect(error),
@@ -291,13 +299,21 @@ fn violation(
     violation.or_else(|| lacks_storage.then(|| "it has no database".into()))
 }
 
-/// Checks a connector's report against the requests that Purser has sent for it.
-fn outcome(result: Result<Outcome, CallError>, traffic: &Traffic) -> Outcome {
+/// Returns `limits` with `time` as the limit on the whole call, if that is shorter.
+fn shortened(limits: Limits, time: Option<Duration>, time_source: &'static str) -> Limits {
+    let time = time.filter(|time| *time < limits.time);
+    time.map_or(limits, |time| Limits { time, time_source, ..limits })
+}
+
+/// Checks a connector's report against the requests that Purser has sent for it. If it gave no report and
+/// `any_may_write`, a request of any method may have had an effect.
+fn outcome(result: Result<Outcome, CallError>, traffic: &Traffic, any_may_write: bool) -> Outcome {
+    let may_have_written = traffic.writes > 0 || (any_may_write && traffic.sent > 0);
     let unknown = |code: &str, cause: &dyn Display| {
         Outcome::Unknown(Problem::new(code, format!("A request had been sent, and then {cause}.")))
     };
     match result {
-        Err(error) if traffic.writes > 0 => unknown(error.code(), &error),
+        Err(error) if may_have_written => unknown(error.code(), &error),
         Ok(Outcome::Rejected(_) | Outcome::Retry(_)) if traffic.unanswered_writes > 0 => {
             unknown("response_lost", &"no response came")
         }

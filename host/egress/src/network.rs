@@ -12,7 +12,7 @@ use crate::oauth::OAuthClient;
 use crate::{FixedHeaders, Origin, OriginGrant, Secrets, Traffic, TrafficLimits};
 
 /// If a run's credential is refused twice within this time, a new access token does not help.
-const REPEATED_REFUSAL_WINDOW: Duration = Duration::from_mins(5);
+const REPEATED_REFUSAL_WINDOW: Duration = Duration::from_secs(60);
 
 pub struct Network {
     pub secrets: Secrets,

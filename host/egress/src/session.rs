@@ -69,8 +69,9 @@ impl Session {
     pub fn close(&self) -> Traffic {
         let mut traffic = self.traffic.lock();
         // A request that is still in flight may yet subtract from these counts.
-        let Traffic { writes, unanswered_writes, .. } = *traffic;
-        let closed = Traffic { is_closed: true, writes, unanswered_writes, ..Traffic::default() };
+        let Traffic { sent, writes, unanswered_writes, .. } = *traffic;
+        let closed =
+            Traffic { is_closed: true, sent, writes, unanswered_writes, ..Traffic::default() };
         std::mem::replace(&mut traffic, closed)
     }
 
@@ -145,10 +146,10 @@ impl Session {
             Ok(response) => transport::buffer(response).await.map(|response| (response, None)),
             Err(error) => Err(error),
         };
+        let is_unsent = matches!(sent, Err(TransportError::Private | TransportError::NotSent(_)));
+        self.traffic.lock().sent -= usize::from(is_unsent);
         if is_write {
             let mut traffic = self.traffic.lock();
-            let is_unsent =
-                matches!(sent, Err(TransportError::Private | TransportError::NotSent(_)));
             traffic.writes -= usize::from(is_unsent);
             traffic.unanswered_writes -= usize::from(is_unsent || sent.is_ok());
         }
@@ -202,6 +203,7 @@ impl Session {
             return Err(denied("too_much_traffic", limits.byte_limit_text()));
         }
         traffic.requests += 1;
+        traffic.sent += 1;
         traffic.writes += usize::from(is_write);
         traffic.unanswered_writes += usize::from(is_write);
         Ok(())

@@ -29,6 +29,8 @@ pub struct Traffic {
     pub(crate) is_closed: bool,
     pub(crate) requests: usize,
     pub(crate) bytes: usize,
+    /// How many requests may have reached their upstream.
+    pub sent: usize,
     /// How many of the requests that were sent may have changed something.
     pub writes: usize,
     /// How many of those writes have a response that the connector did not receive.

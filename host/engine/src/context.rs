@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
+use purser_core::boundary::Delay;
 use purser_core::catalog::Catalog;
 use purser_core::run::{ApprovalNotice, Input, Lease, PendingRun, Run};
-use purser_core::{ApprovalId, RunId, Timestamp, WorkerId};
+use purser_core::{ApprovalId, Problem, RunId, Timestamp, WorkerId};
 use purser_ports::{Clock, CommitError, Connectors, Observer, Random, Search, Store, Trigger};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -15,6 +17,9 @@ use crate::error::Error;
 use crate::rate_limiter::RateLimiter;
 use crate::rules::{CurrentRules, Rules};
 use crate::stored;
+
+/// How long a shutdown waits for a connector's call that changes nothing.
+const READ_ONLY_GRACE: Duration = Duration::from_secs(5);
 
 /// The adapters that an engine runs on. Those that a reload can replace, such as policy, are in [`Rules`].
 #[derive(Clone)]
@@ -81,6 +86,26 @@ impl Context {
 
     pub(crate) fn is_stopping(&self) -> bool {
         self.stopping.is_cancelled()
+    }
+
+    /// Runs a read-only call of a connector, unless it is holding up a shutdown. The next process then makes
+    /// the call again.
+    pub(crate) async fn unless_stopped<T>(
+        &self,
+        call: impl Future<Output = T>,
+    ) -> Result<T, Delay> {
+        let grace = async {
+            self.stopping.cancelled().await;
+            tokio::time::sleep(READ_ONLY_GRACE).await;
+        };
+        tokio::select! {
+            biased;
+            result = call => Ok(result),
+            () = grace => {
+                let cause = Problem::new("interrupted", "The host stopped while the call was under way.");
+                Err(Delay { after_ms: None, cause })
+            }
+        }
     }
 
     pub(crate) fn new_run_id(&self) -> RunId {

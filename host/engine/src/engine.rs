@@ -8,7 +8,7 @@ use purser_core::token::{Audience, Secret};
 use purser_core::{Digest, Principal, RunId, TenantId, WorkerId};
 use purser_ports::{SignInAttempt, TenantStatus};
 use serde_json::Value;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use crate::agent::{Agent, Agents};
 use crate::assess::{self, Explanation};
@@ -21,6 +21,10 @@ use crate::operator::{self, Operator};
 use crate::outbox::Outbox;
 use crate::rules::Rules;
 use crate::runs::Scheduler;
+
+/// A shutdown says why it is waiting after this long, and then at the interval.
+const FIRST_SHUTDOWN_NOTICE: Duration = Duration::from_secs(2);
+const SHUTDOWN_NOTICE_INTERVAL: Duration = Duration::from_secs(20);
 
 pub struct Engine {
     context: Arc<Context>,
@@ -48,7 +52,15 @@ impl Engine {
     pub async fn shut_down(&self) {
         self.context.stopping.cancel();
         self.context.tasks.close();
-        self.context.tasks.wait().await;
+        let mut quiet_for = FIRST_SHUTDOWN_NOTICE;
+        while timeout(quiet_for, self.context.tasks.wait()).await.is_err() {
+            tracing::warn!(
+                "stopping once the calls in progress ({}) have ended, which can take up to call_time; \
+                 killing this process would leave a write that has been sent uncertain",
+                self.context.tasks.len()
+            );
+            quiet_for = SHUTDOWN_NOTICE_INTERVAL;
+        }
         self.context.stopped.cancel();
     }
 
@@ -186,7 +198,7 @@ impl Engine {
     }
 
     /// Waits until a run that a command has changed ends or waits for a person, or `time_limit` has
-    /// passed. If no server resumes the run within a moment, this process loads the connectors and
+    /// passed and no connector is at work on it. If no server resumes the run within a moment, this process loads the connectors and
     /// drives it.
     pub async fn drive_until_idle(
         &self,
@@ -195,6 +207,11 @@ impl Engine {
         load_connectors: impl Future<Output = ()>,
     ) -> Result<Run, Error> {
         self.scheduler.drive_until_idle(id, time_limit, load_connectors).await
+    }
+
+    /// Waits for as long as a connector is at work on a run. A command uses it before it reports the run.
+    pub async fn wait_while_calling(&self, id: &RunId) -> Result<(), Error> {
+        self.scheduler.wait_while_calling(id).await.map(drop)
     }
 
     /// Resumes stored runs as they become due, until the engine shuts down.

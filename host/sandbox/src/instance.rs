@@ -2,15 +2,15 @@
 //! performs a read or a write, and `reconcile` finds out whether an earlier write took effect.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use purser_core::Problem;
 use purser_core::boundary::{Facts, Finding, Outcome, Refusal};
 use purser_ports::Attempt;
-use tokio::time::timeout_at;
 use wasmtime::{Store, Trap};
 
 use crate::bindings::exports::purser::connector::handler::Guest as Handler;
+use crate::clock::CallClock;
 use crate::imports::Guest;
 use crate::limits::OutOfMemory;
 use crate::{Component, Imports, Limits, Log, Pacer, Request, Sql, envelope, filter};
@@ -21,8 +21,12 @@ const MAX_TRANSFER: usize = 32 << 20;
 /// An export did not return. Nothing that it wrote to its database is kept.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum CallError {
-    #[error("it was still running at its time limit")]
-    TimedOut,
+    #[error("it was still running at its time limit of {limit:?}, which is set by {set_by}")]
+    TimedOut { limit: Duration, set_by: &'static str },
+    #[error(
+        "it was still running at its time limit of {0:?} for computing, which is set by limits.compute_time"
+    )]
+    ComputedTooLong(Duration),
     #[error("it asked for more than its {0} MiB of memory")]
     OutOfMemory(usize),
     #[error("it crashed ({0})")]
@@ -40,7 +44,7 @@ impl CallError {
 
     pub fn code(&self) -> &'static str {
         match self {
-            Self::TimedOut => "connector_timeout",
+            Self::TimedOut { .. } | Self::ComputedTooLong(_) => "connector_timeout",
             Self::OutOfMemory(_) => "connector_memory",
             Self::Trapped(_) => "connector_trap",
         }
@@ -126,7 +130,7 @@ impl Instance<'_> {
         .await
     }
 
-    /// Calls no export, and waits for the deadline. This is for fault injection.
+    /// Calls no export, and sleeps until a time limit. This is for fault injection.
     pub async fn hang<T>(self) -> CallResult<T> {
         self.run(async |_, _| std::future::pending().await).await
     }
@@ -137,8 +141,8 @@ impl Instance<'_> {
     ) -> CallResult<T> {
         let Self { component, imports, limits, deadline, pacer } = self;
         let _running = component.runtime.start_clock();
-        let mut store =
-            Store::new(&component.runtime.engine, Guest::new(imports, limits, deadline));
+        let clock = CallClock::start(limits, deadline);
+        let mut store = Store::new(&component.runtime.engine, Guest::new(imports, limits, &clock));
         store.limiter(|guest| &mut guest.limiter);
         store.set_hostcall_fuel(MAX_TRANSFER.max(limits.result_bytes));
         // The guest spent its slice waiting for the write lock. If it yielded while holding the lock, every
@@ -149,10 +153,8 @@ impl Instance<'_> {
             let instance = component.linked.instantiate_async(&mut store).await?;
             export(instance.purser_connector_handler(), &mut store).await
         };
-        let result = match timeout_at(deadline.into(), call).await {
-            Ok(result) => result.map_err(|error| CallError::new(&error, limits)),
-            Err(_) => Err(CallError::TimedOut),
-        };
+        let result = clock.limit(call).await;
+        let result = result.and_then(|ended| ended.map_err(|error| CallError::new(&error, limits)));
         let Guest { sql, log, .. } = store.into_data();
         CallResult { result, sql, log }
     }

@@ -1,6 +1,7 @@
-//! Runs WebAssembly components. Every call gets a fresh instance, under a deadline and a memory cap,
+//! Runs WebAssembly components. Every call gets a fresh instance, under time limits and a memory cap,
 //! and reaches only the [`Imports`] that the caller gives it. No wasmtime or WIT type leaves this crate.
 
+mod clock;
 mod component;
 mod database;
 mod envelope;

@@ -15,7 +15,12 @@ pub(crate) const MAX_TABLE_ELEMENTS: usize = 100_000;
 /// The limits on one call.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Limits {
+    /// The limit on the whole call, including its waits for an upstream.
     pub time: Duration,
+    /// What set `time`, as the error of a call that reaches it says.
+    pub time_source: &'static str,
+    /// The limit on the time in which the call is not waiting for an upstream.
+    pub compute_time: Duration,
     pub memory_bytes: usize,
     /// A longer result is truncated.
     pub result_bytes: usize,

@@ -16,7 +16,8 @@ use super::timeline;
 use crate::context::{Context, token};
 use crate::output;
 
-/// How long a command waits for the run that it has resumed, or for the connectors to load.
+/// How long a command waits for the run that it has resumed, or for the connectors to load. It waits
+/// longer for a connector that is at work on the run.
 const FOLLOW_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Subcommand)]

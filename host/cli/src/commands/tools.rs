@@ -6,8 +6,9 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use clap::Args;
 use purser_connectors::Fault;
+use purser_core::RunId;
 use purser_mcp::{Reply, Tool};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::context::{Context, token};
 use crate::output;
@@ -70,7 +71,19 @@ async fn use_tool(
     }
     host.inject(faults).await?;
     // Results are not paged for a shell.
-    let reply = tool.call(&agent, serde_json::from_value(arguments)?, usize::MAX).await;
+    let mut reply = tool.call(&agent, serde_json::from_value(arguments)?, usize::MAX).await;
+    // An agent gets a slow call's run id, and asks again. This process is about to exit, so it waits.
+    if matches!(reply.body["status"].as_str(), Some("pending" | "running"))
+        && let Ok(id) = serde_json::from_value::<RunId>(reply.body["run_id"].clone())
+        && host.engine.wait_while_calling(&id).await.is_ok()
+    {
+        let arguments = Map::from_iter([("run_id".to_owned(), json!(id))]);
+        let latest = Tool::Inspect.call(&agent, arguments, usize::MAX).await;
+        // If the look-up is refused, its status says nothing about the run.
+        if latest.body["steps"].is_array() {
+            reply = latest;
+        }
+    }
     host.shut_down().await?;
     Ok(reply)
 }

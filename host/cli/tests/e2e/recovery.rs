@@ -60,7 +60,7 @@ fn a_recovered_step_keeps_its_component_when_the_file_has_been_replaced() {
 #[test]
 fn a_write_in_flight_survives_its_client_and_a_shutdown_waits_for_it() {
     let demo = Demo::with_vendor();
-    demo.configure("[limits]\ncall_time = \"5m\"");
+    demo.configure("[limits]\ncall_time = \"5m\"\ncompute_time = \"5m\"");
     let mut server = demo.serve(&[]).unwrap();
     let run = demo.admin(&server).call("execute", &slow_mail());
     assert_eq!(run["status"], "running");
@@ -75,7 +75,7 @@ fn a_write_in_flight_survives_its_client_and_a_shutdown_waits_for_it() {
 #[test]
 fn an_outcome_is_recorded_once_an_unavailable_store_returns() {
     let demo = Demo::with_vendor();
-    demo.configure("[limits]\ncall_time = \"5m\"");
+    demo.configure("[limits]\ncall_time = \"5m\"\ncompute_time = \"5m\"");
     let (server, mut admin) = demo.serve_for_admin();
     let run = admin.call("execute", &slow_mail());
     let journal = demo.journal();

@@ -21,7 +21,7 @@ fn with_misbehaving(limits: &str) -> (Demo, Server) {
 
 #[test]
 fn a_call_that_traps_or_exceeds_a_limit_fails_with_its_cause_and_is_rolled_back() {
-    let (demo, server) = with_misbehaving("call_time = \"2s\"\nmemory_mib = 32");
+    let (demo, server) = with_misbehaving("compute_time = \"2s\"\nmemory_mib = 32");
     let mut admin = demo.admin(&server);
     for (vice, codes) in [
         ("spin", "connector_timeout"),
@@ -39,6 +39,8 @@ fn a_call_that_traps_or_exceeds_a_limit_fails_with_its_cause_and_is_rolled_back(
             status == "failed" && codes.split(' ').any(|expected| code == expected),
             "{vice}: {reply}"
         );
+        let names_the_setting = reply.to_string().contains("limits.compute_time");
+        assert_eq!(names_the_setting, codes.contains("connector_timeout"), "{vice}: {reply}");
     }
     assert_eq!(demo.count("bad", "marks"), 0);
     admin.assert_status("bad.miswrite", &json!({"vice": "none"}), "done");
@@ -51,7 +53,7 @@ fn a_call_that_traps_or_exceeds_a_limit_fails_with_its_cause_and_is_rolled_back(
 
 #[test]
 fn others_are_served_while_connectors_spin_and_the_caller_gets_a_run_id() {
-    let (demo, server) = with_misbehaving("call_time = \"10m\"");
+    let (demo, server) = with_misbehaving("call_time = \"10m\"\ncompute_time = \"10m\"");
     let spinners: Vec<Value> = std::thread::scope(|scope| {
         let spin = |vice| {
             let mut admin = demo.admin(&server);
@@ -104,7 +106,8 @@ fn each_call_has_a_fresh_instance_with_no_files_sockets_or_environment() {
 #[test]
 fn a_connector_at_its_concurrency_limit_blocks_only_itself() {
     for limit in ["concurrent_calls = 2", "concurrent_calls_per_connector = 1"] {
-        let (demo, server) = with_misbehaving(&format!("call_time = \"10m\"\n{limit}"));
+        let (demo, server) =
+            with_misbehaving(&format!("call_time = \"10m\"\ncompute_time = \"10m\"\n{limit}"));
         let mut admin = demo.admin(&server);
         let mut call = |vice| {
             admin.call("execute", &json!({"capability": "bad.misread", "args": {"vice": vice}}))
@@ -120,7 +123,9 @@ fn a_connector_at_its_concurrency_limit_blocks_only_itself() {
 
 #[test]
 fn a_tenant_at_its_concurrency_limit_blocks_no_other() {
-    let (demo, server) = with_misbehaving("call_time = \"10m\"\nconcurrent_calls_per_tenant = 1");
+    let (demo, server) = with_misbehaving(
+        "call_time = \"10m\"\ncompute_time = \"10m\"\nconcurrent_calls_per_tenant = 1",
+    );
     let (mut admin, deals) = (demo.admin(&server), json!({"capability": "crm.deals.list"}));
     admin.call("execute", &json!({"capability": "bad.misread", "args": {"vice": "sleep"}}));
     assert_eq!(admin.call("execute", &deals)["status"], "running");
@@ -168,7 +173,7 @@ fn tenants_that_ask_for_every_instance_leave_some_for_a_quiet_one() {
     demo.purser(&["user", "set", "quiet/admin", "--roles", "admin"]);
     let tenants = ["acme", "globex", "quiet"];
     tenants.iter().for_each(|it| demo.install(it, &format!("bad_{it}"), MISBEHAVING).unwrap());
-    let limits = "call_time = \"5m\"\nconcurrent_calls = 255\nconcurrent_calls_per_connector = 255";
+    let limits = "call_time = \"5m\"\ncompute_time = \"5m\"\nconcurrent_calls = 255\nconcurrent_calls_per_connector = 255";
     demo.configure(&format!("[limits]\n{limits}"));
     let server = demo.serve(&[]).unwrap();
     let read = |tenant: &str, token: &str, vice: &str| {

@@ -129,6 +129,11 @@ impl Dispatch {
         }
     }
 
+    /// Whether an attempt has started, and its connector has not returned.
+    pub fn is_in_flight(&self) -> bool {
+        self.stage == DispatchState::InFlight
+    }
+
     pub(super) fn awaits(&self, attempt: u32) -> bool {
         self.unanswered.contains(&attempt)
     }

@@ -188,7 +188,8 @@ impl<'a> Assessor<'a> {
             return Ok(facts);
         }
         let began = Instant::now();
-        let prepared = self.context.connectors.prepare(call).await;
+        let prepared = self.context.unless_stopped(self.context.connectors.prepare(call)).await;
+        let prepared = prepared.map_err(Refusal::Retry).flatten();
         self.run_span.record_work(run, Work::Prepare(prepared.as_ref().err()), began.elapsed());
         let facts = prepared.map_err(|refusal| match refusal {
             Refusal::Rejected(problem) => Halt::failed(problem),

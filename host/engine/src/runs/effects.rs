@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use purser_core::authority::Authority;
-use purser_core::boundary::Outcome;
+use purser_core::boundary::{Finding, Outcome};
 use purser_core::catalog::Catalog;
 use purser_core::run::{Assessment, Dispatch, Input, Next, PendingRun, Run, SendCheck, Status};
 use purser_core::{Timestamp, result};
@@ -76,14 +76,21 @@ impl Effects<'_> {
                 let is_write = dispatch.intent.proposal.risk.is_write();
                 let write = is_write.then(|| attempt(dispatch, clock.now()));
                 let began = Instant::now();
-                let outcome = connectors.invoke(call, write).await;
+                let invoked = connectors.invoke(call, write);
+                let outcome = if is_write {
+                    invoked.await
+                } else {
+                    self.context.unless_stopped(invoked).await.unwrap_or_else(Outcome::Retry)
+                };
                 self.run_span.record_work(run, Work::Attempt(number, &outcome), began.elapsed());
                 Input::ConnectorReplied { step, attempt: number, outcome }
             }
             (Next::Reconcile, Some(dispatch)) => {
                 let began = Instant::now();
+                let found =
+                    connectors.reconcile(call(run, dispatch), attempt(dispatch, clock.now()));
                 let finding =
-                    connectors.reconcile(call(run, dispatch), attempt(dispatch, clock.now())).await;
+                    self.context.unless_stopped(found).await.unwrap_or_else(Finding::Retry);
                 self.run_span.record_work(run, Work::Reconcile(&finding), began.elapsed());
                 Input::Reconciled(finding)
             }

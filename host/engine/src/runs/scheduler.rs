@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use purser_core::RunId;
-use purser_core::run::Run;
+use purser_core::run::{Dispatch, Run};
 use purser_ports::{DueFilter, LEASE, Trigger};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -109,10 +109,32 @@ impl Scheduler {
         // This process resumes nothing before its connectors are loaded, so a server gets the first chance.
         self.wait_until_ended_or_blocked(id, Instant::now() + POLL_INTERVAL * 5).await?;
         load_connectors.await;
-        let run = self.wait_until_ended_or_blocked(id, Instant::now() + time_limit).await?;
+        self.wait_until_ended_or_blocked(id, Instant::now() + time_limit).await?;
+        let run = self.wait_while_calling(id).await?;
         // The duplicates that were waiting for this run have become due.
         self.catch_up(POLL_INTERVAL * 10).await?;
         Ok(run)
+    }
+
+    /// Waits for as long as a connector is at work on the run, which that call's time limit bounds. It does
+    /// not wait through a long delay, such as one for an upstream's decision.
+    pub(crate) async fn wait_while_calling(&self, id: &RunId) -> Result<Run, Error> {
+        let mut has_waited = false;
+        loop {
+            let is_driving = !self.context.tasks.is_empty();
+            let wait = if has_waited { POLL_INTERVAL * 5 } else { Duration::ZERO };
+            let run = self.wait_until_ended_or_blocked(id, Instant::now() + wait).await?;
+            let is_sending = run.current().dispatch.as_ref().is_some_and(Dispatch::is_in_flight);
+            if run.is_ended_or_blocked() || !(is_driving || is_sending) {
+                return Ok(run);
+            }
+            if !std::mem::replace(&mut has_waited, true) {
+                tracing::warn!(
+                    "{id} is still running, and this command waits for it; interrupting the command \
+                     can leave a write uncertain"
+                );
+            }
+        }
     }
 
     pub(crate) async fn wait_until_ended_or_blocked(

@@ -64,6 +64,7 @@ impl Default for Database {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Limits {
     pub(crate) call_time: Period,
+    pub(crate) compute_time: Period,
     pub(crate) memory_mib: NonZeroU16,
     pub(crate) result_kib: NonZeroU16,
     pub(crate) reply_kib: NonZeroU16,
@@ -78,7 +79,8 @@ pub(crate) struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
-            call_time: Period(Duration::from_secs(10)),
+            call_time: Period(Duration::from_mins(2)),
+            compute_time: Period(Duration::from_secs(10)),
             memory_mib: const { NonZeroU16::new(128).unwrap() },
             result_kib: const { NonZeroU16::new(1_024).unwrap() },
             reply_kib: const { NonZeroU16::new(24).unwrap() },

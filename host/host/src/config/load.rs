@@ -137,6 +137,8 @@ impl Config {
             .map(|(tenant, section)| (tenant.clone(), section.connectors.clone()));
         let limits = Limits {
             time: self.limits.call_time.0,
+            time_source: "limits.call_time",
+            compute_time: self.limits.compute_time.0,
             memory_bytes: usize::from(self.limits.memory_mib.get()) << 20,
             result_bytes: usize::from(self.limits.result_kib.get()) << 10,
         };

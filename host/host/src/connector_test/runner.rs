@@ -30,7 +30,8 @@ const COMMON_FAULTS: [&str; 7] =
 const WRITE_FAULTS: [&str; 2] = ["crash_before_dispatch", "crash_after_commit"];
 /// These faults hit every attempt, so that a keyed write runs out of retries and is reconciled.
 const KEYED_WRITE_FAULTS: [&str; 2] = ["timeout:6", "commit_then_drop:6"];
-const TIMEOUT: Duration = Duration::from_secs(60);
+/// This is longer than the default `call_time`, so that a slow call is reported as one.
+const TIMEOUT: Duration = Duration::from_secs(150);
 
 pub(super) struct FaultRunner<'a> {
     pub(super) host: Host,

@@ -10,7 +10,7 @@ pub enum SqlError {
     Denied(&'static str),
     #[error("{0}")]
     Constraint(String),
-    #[error("the call's time ran out")]
+    #[error("the call's time ran out; see limits.compute_time and call_time")]
     TimedOut,
     #[error("{0}")]
     ValueTooLarge(String),

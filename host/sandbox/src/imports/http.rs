@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures_util::TryStreamExt;
-use futures_util::stream::BoxStream;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use tokio::sync::Semaphore;
@@ -15,6 +15,8 @@ use wasmtime_wasi_http::p2::bindings::http::types::{HostOutgoingRequest, Method,
 use wasmtime_wasi_http::{
     Error, RequestOptions, WasiBody, WasiHttpCtx, WasiHttpHooks, WasiHttpView,
 };
+
+use crate::clock::{Activity, CallClock};
 
 /// The limit for one call. It bounds the host memory that the call's responses can take.
 const MAX_CONCURRENT_REQUESTS: usize = 4;
@@ -69,11 +71,12 @@ pub(crate) struct Http {
     outbound: Option<Arc<dyn Outbound>>,
     /// The first request creates this, since most calls make none.
     in_flight: Option<Arc<Semaphore>>,
+    clock: Arc<CallClock>,
 }
 
 impl Http {
-    pub(crate) fn new(outbound: Option<Arc<dyn Outbound>>) -> Self {
-        Self { outbound, in_flight: None }
+    pub(crate) fn new(outbound: Option<Arc<dyn Outbound>>, clock: Arc<CallClock>) -> Self {
+        Self { outbound, in_flight: None, clock }
     }
 
     pub(crate) fn context() -> WasiHttpCtx {
@@ -123,6 +126,7 @@ impl WasiHttpHooks for Http {
         _: Finish,
     ) -> Sending {
         let outbound = self.outbound.clone();
+        let clock = Arc::clone(&self.clock);
         let new_semaphore = || Semaphore::new(MAX_CONCURRENT_REQUESTS).into();
         let in_flight = Arc::clone(self.in_flight.get_or_insert_with(new_semaphore));
         Box::new(async move {
@@ -136,17 +140,30 @@ impl WasiHttpHooks for Http {
                 }
                 body.extend_from_slice(&chunk);
             }
+            let _waiting = clock.begin(Activity::Waiting);
             let _permit = in_flight.acquire().await;
             let sent = outbound.send(http::Request::from_parts(head, body.into()));
             let response = match options.and_then(|options| options.first_byte_timeout) {
                 Some(time) => timeout(time, sent).await.map_err(|_| Error::HttpResponseTimeout)?,
                 None => sent.await,
             }?;
-            Ok((response.map(to_wasi), Box::new(std::future::ready(Ok(()))) as Finish))
+            let response = response.map(|body| to_wasi(body, clock));
+            Ok((response, Box::new(std::future::ready(Ok(()))) as Finish))
         })
     }
 }
 
-fn to_wasi(body: ResponseBody) -> WasiBody {
-    StreamBody::new(body.map_ok(Frame::data).err_into()).boxed_unsync()
+/// The call is waiting for as long as a read of the body has found nothing, as in a quiet event stream.
+fn to_wasi(mut body: ResponseBody, clock: Arc<CallClock>) -> WasiBody {
+    let mut waiting = None;
+    let metered = stream::poll_fn(move |context| {
+        let polled = body.poll_next_unpin(context);
+        if polled.is_pending() {
+            waiting.get_or_insert_with(|| clock.begin(Activity::Waiting));
+        } else {
+            waiting.take();
+        }
+        polled
+    });
+    StreamBody::new(metered.map_ok(Frame::data).err_into()).boxed_unsync()
 }

@@ -8,7 +8,6 @@ mod sql;
 mod stdio;
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use wasmtime::component::{HasSelf, Linker, ResourceTable};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
@@ -20,6 +19,7 @@ pub use self::http::{HttpError, Outbound, ResponseBody};
 pub use self::log::Log;
 pub use self::sql::Sql;
 use crate::bindings::purser::connector as wit;
+use crate::clock::CallClock;
 use crate::limits::MemoryLimiter;
 use crate::{AccessMode, Database, Limits};
 
@@ -48,7 +48,7 @@ pub(crate) struct Guest {
 }
 
 impl Guest {
-    pub(crate) fn new(imports: Imports, limits: Limits, deadline: Instant) -> Self {
+    pub(crate) fn new(imports: Imports, limits: Limits, clock: &Arc<CallClock>) -> Self {
         let log = Log::default();
         let wasi = WasiCtx::builder()
             .stdout(log.pipe())
@@ -62,9 +62,9 @@ impl Guest {
         handles.set_max_capacity(MAX_HANDLES);
         Self {
             limiter: MemoryLimiter { bytes_left: limits.memory_bytes },
-            sql: Sql::new(imports.database, deadline),
+            sql: Sql::new(imports.database, Arc::clone(clock)),
             log,
-            http: Http::new(imports.outbound),
+            http: Http::new(imports.outbound, Arc::clone(clock)),
             settings: imports.settings,
             wasi,
             wasi_http: Http::context(),

@@ -3,15 +3,19 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use tokio::time::timeout;
+
 use crate::bindings::purser::connector::sql::{Error, Host, Table, Value};
+use crate::clock::{Activity, CallClock};
 use crate::database::{AccessMode, Database, SqlError, Transaction};
 
 const NO_DATABASE: &str = "this connector has not asked for storage, or not been granted it";
+const LOCKED: &str = "another call has held the database for half of this call's call_time";
 
 /// A call's transaction. Dropping it rolls it back.
 pub struct Sql {
     state: State,
-    deadline: Instant,
+    clock: Arc<CallClock>,
     /// True if the call has just acquired the database's write lock, which happens once at most.
     pub(crate) has_just_locked: bool,
 }
@@ -25,9 +29,12 @@ enum State {
 }
 
 impl Sql {
-    pub(super) fn new(database: Option<(Arc<Database>, AccessMode)>, deadline: Instant) -> Self {
+    pub(super) fn new(
+        database: Option<(Arc<Database>, AccessMode)>,
+        clock: Arc<CallClock>,
+    ) -> Self {
         let state = database.map_or(State::Denied, |(database, mode)| State::Idle(database, mode));
-        Self { state, deadline, has_just_locked: false }
+        Self { state, clock, has_just_locked: false }
     }
 
     /// Returns once what the call has written is on disk.
@@ -55,7 +62,12 @@ impl Sql {
         match &self.state {
             State::Denied => return Err(Error::Denied(NO_DATABASE.into())),
             State::Idle(database, mode) => {
-                let transaction = database.begin(*mode).await?;
+                // The lock's holder may be waiting for an upstream. This call gives up while it still has
+                // time, since a request that it sent just before its deadline would have no known outcome.
+                let _waiting = self.clock.begin(Activity::Waiting);
+                let max_wait = self.clock.deadline.saturating_duration_since(Instant::now()) / 2;
+                let begun = timeout(max_wait, database.begin(*mode)).await;
+                let transaction = begun.map_err(|_| Error::Unavailable(LOCKED.into()))??;
                 self.has_just_locked = *mode == AccessMode::Write;
                 self.state = State::Open(transaction);
             }
@@ -64,11 +76,12 @@ impl Sql {
         let State::Open(mut open) = std::mem::replace(&mut self.state, State::Abandoned) else {
             return Err(SqlError::Abandoned.into());
         };
-        let inline =
-            if is_script { None } else { open.run_inline(self.deadline, &text, &statement) };
+        let _computing = self.clock.begin(Activity::Computing);
+        let deadline = self.clock.computing_deadline();
+        let inline = if is_script { None } else { open.run_inline(deadline, &text, &statement) };
         let (open, result) = match inline {
             Some(result) => (open, result),
-            None => open.run_blocking(self.deadline, move |open| statement(open, &text)).await?,
+            None => open.run_blocking(deadline, move |open| statement(open, &text)).await?,
         };
         self.state = State::Open(open);
         Ok(result?)
