@@ -14,6 +14,7 @@ pub mod erase;
 pub mod error;
 mod home;
 mod host;
+pub mod import_summary;
 pub mod init;
 pub mod install;
 mod inventory;

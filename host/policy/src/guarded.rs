@@ -1,5 +1,6 @@
 //! Finds the capabilities (connectors' operations) with which a tainted user, one who has read untrusted
-//! content, can never reach a new destination without an approval.
+//! content, can never reach a new destination without an approval, and those that need an approval
+//! for every call.
 //!
 //! Whatever else a rule reads, such as an argument, is assumed to favour the call.
 
@@ -11,8 +12,8 @@ use serde_json::{Value, json};
 use crate::rule::Rule;
 use crate::{RuleSet, always_denied, context_reads};
 
-/// The parts of the context that are the same for every such call.
-const FIXED: [&[&str]; 3] = [&["history", "tainted"], &["destinations"], &["approval"]];
+/// The paths of the parts of the context that are the same for every call in question.
+type Fixed = &'static [&'static [&'static str]];
 
 impl RuleSet {
     /// Returns the sorted names of the capabilities that the rules never allow without an approval, if the
@@ -23,7 +24,24 @@ impl RuleSet {
             "destinations": {"all_known": false},
             "approval": {"count": 0, "roles": [], "channels": []},
         });
-        let lenient = self.rules.iter().map(|rule| Some((rule, most_permissive(rule)?)));
+        let fixed: Fixed = &[&["history", "tainted"], &["destinations"], &["approval"]];
+        self.denied_in(context, fixed, caller, catalog)
+    }
+
+    /// Returns the sorted names of the capabilities that the rules never allow without an approval.
+    pub fn never_unapproved(&self, caller: &Authority, catalog: &Catalog) -> Vec<String> {
+        let context = json!({"approval": {"count": 0, "roles": [], "channels": []}});
+        self.denied_in(context, &[&["approval"]], caller, catalog)
+    }
+
+    fn denied_in(
+        &self,
+        context: Value,
+        fixed: Fixed,
+        caller: &Authority,
+        catalog: &Catalog,
+    ) -> Vec<String> {
+        let lenient = self.rules.iter().map(|rule| Some((rule, most_permissive(rule, fixed)?)));
         match (lenient.collect::<Option<Vec<_>>>(), Context::from_json_value(context, None)) {
             (Some(lenient), Ok(context)) => {
                 always_denied::denied_by(&lenient, &context, caller, catalog)
@@ -35,38 +53,38 @@ impl RuleSet {
 }
 
 /// The rule as it would be for the most favourable call.
-fn most_permissive(rule: &Rule) -> Option<Policy> {
+fn most_permissive(rule: &Rule, fixed: Fixed) -> Option<Policy> {
     let is_permit = rule.policy.effect() == Effect::Permit;
     let mut json = rule.policy.to_json().ok()?;
     for clause in json["conditions"].as_array_mut()? {
         let favourable = (clause["kind"] == "when") == is_permit;
-        assume(&mut clause["body"], favourable);
+        assume(&mut clause["body"], favourable, fixed);
     }
     Policy::from_json(Some(rule.policy.id().clone()), json).ok()
 }
 
-fn is_fixed(node: &Value) -> bool {
+fn is_fixed(node: &Value, fixed: Fixed) -> bool {
     context_reads::in_expression(node).iter().all(|read| {
-        FIXED.iter().any(|fixed| read.path.get(..fixed.len()).is_some_and(|start| start == *fixed))
+        fixed.iter().any(|path| read.path.get(..path.len()).is_some_and(|start| start == *path))
     })
 }
 
 /// Replaces each part of a boolean expression that is not fixed, so that the expression has the value
 /// `wanted` if any call could give it that value.
-fn assume(node: &mut Value, wanted: bool) {
-    if is_fixed(node) {
+fn assume(node: &mut Value, wanted: bool, fixed: Fixed) {
+    if is_fixed(node, fixed) {
         return;
     }
     let operator = node.as_object().and_then(|fields| fields.keys().next()).cloned();
     match operator.as_deref() {
-        Some("!") => assume(&mut node["!"]["arg"], !wanted),
+        Some("!") => assume(&mut node["!"]["arg"], !wanted, fixed),
         Some(operator @ ("&&" | "||")) => {
-            assume(&mut node[operator]["left"], wanted);
-            assume(&mut node[operator]["right"], wanted);
+            assume(&mut node[operator]["left"], wanted, fixed);
+            assume(&mut node[operator]["right"], wanted, fixed);
         }
-        Some(operator @ "if-then-else") if is_fixed(&node[operator]["if"]) => {
-            assume(&mut node[operator]["then"], wanted);
-            assume(&mut node[operator]["else"], wanted);
+        Some(operator @ "if-then-else") if is_fixed(&node[operator]["if"], fixed) => {
+            assume(&mut node[operator]["then"], wanted, fixed);
+            assume(&mut node[operator]["else"], wanted, fixed);
         }
         _ => *node = json!({"Value": wanted}),
     }

@@ -1,12 +1,14 @@
 //! Lists how the capabilities (operations) imported from an MCP server or OpenAPI document differ from the last
 //! import. Agents act on their descriptions, which could carry a prompt injection, so every changed word is shown.
+//! A summary of many changes names every capability that has changed.
 
 use std::collections::BTreeSet;
 
-use purser_connectors::Pin;
+use purser_connectors::{Description, Pin};
 use purser_core::catalog::{Capability, CapabilitySet};
 use serde_json::{Value, json};
 
+use crate::import_summary::{classes, every_name, examples};
 use crate::summary::classification;
 
 pub(super) fn diff_lines(before: &CapabilitySet, after: &CapabilitySet) -> Vec<String> {
@@ -37,6 +39,54 @@ pub(super) fn diff_lines(before: &CapabilitySet, after: &CapabilitySet) -> Vec<S
     lines
 }
 
+/// Summarises the changes. A change of classification is still shown in full.
+pub(super) fn diff_summary(
+    description: &Description,
+    before: &CapabilitySet,
+    after: &CapabilitySet,
+) -> Vec<String> {
+    let gone = before.capabilities().filter(|old| after.get(&old.declared.name).is_none());
+    let removed = Vec::from_iter(gone.map(|old| old.declared.name.as_str()));
+    let mut added = Vec::new();
+    let mut changed = Vec::new();
+    let mut reclassified = Vec::new();
+    for new in after.capabilities() {
+        let Some(old) = before.get(&new.declared.name) else {
+            added.push(new);
+            continue;
+        };
+        if !capability_changes(old, new).is_empty() {
+            changed.push(new.declared.name.as_str());
+        }
+        reclassified
+            .extend(reclassification(old, new).map(|change| format!("{}: {change}", new.name)));
+    }
+    let unchanged = after.capabilities().len() - added.len() - changed.len();
+    let mut lines = vec![format!(
+        "{} added, {} changed, {} removed, {unchanged} unchanged",
+        added.len(),
+        changed.len(),
+        removed.len()
+    )];
+    lines.extend((!removed.is_empty()).then(|| format!("Removed: {}", examples(&removed))));
+    lines.extend(every_name("Changed, perhaps in the texts that agents act on", &changed));
+    lines.extend(reclassified);
+    lines.extend((!added.is_empty()).then(|| "Added:".to_owned()));
+    lines.extend(classes(description, &added).iter().map(|line| format!("  {line}")));
+    lines
+}
+
+fn reclassification(old: &Capability, new: &Capability) -> Option<String> {
+    // A `Pin` is the classification that a grant records: the risk, scopes and rules for duplicates.
+    (Pin::of(&old.declared) != Pin::of(&new.declared)).then(|| {
+        format!(
+            "risk, scopes and duplicate rules: ({}) -> ({})",
+            classification(old),
+            classification(new)
+        )
+    })
+}
+
 fn capability_changes(old: &Capability, new: &Capability) -> Vec<String> {
     let parts = |capability: &Capability| {
         let declared = &capability.declared;
@@ -51,15 +101,7 @@ fn capability_changes(old: &Capability, new: &Capability) -> Vec<String> {
             "binding": serde_json::from_str(binding).unwrap_or_else(|_| json!(binding)),
         })
     };
-    // A `Pin` is the classification that a grant records: the risk, scopes and rules for duplicates.
-    let is_reclassified = Pin::of(&old.declared) != Pin::of(&new.declared);
-    let mut differences = Vec::from_iter(is_reclassified.then(|| {
-        format!(
-            "risk, scopes and duplicate rules: ({}) -> ({})",
-            classification(old),
-            classification(new)
-        )
-    }));
+    let mut differences = Vec::from_iter(reclassification(old, new));
     compare("", Some(&parts(old)), Some(&parts(new)), &mut differences);
     differences
 }

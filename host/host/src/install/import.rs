@@ -220,18 +220,16 @@ impl<'a> Importer<'a> {
         let mut proposal = grant_options.propose(config, tenant.clone(), description)?;
         proposal.grant.capabilities = classes;
         proposal.skipped = imported.skipped;
-        proposal.changes = self.earlier.as_ref().map(|(_, earlier)| {
+        if let Some((_, earlier)) = &self.earlier {
+            let before = self.grant.classify(earlier).capability_set;
             let now = proposal.grant.classify(&proposal.description);
-            [
-                changes::diff_lines(
-                    &self.grant.classify(earlier).capability_set,
-                    &now.capability_set,
-                ),
-                now.errors,
-                now.warnings,
-            ]
-            .concat()
-        });
+            let remarks = [now.errors, now.warnings].concat();
+            let summary =
+                changes::diff_summary(&proposal.description, &before, &now.capability_set);
+            proposal.summary_of_changes = [summary, remarks.clone()].concat();
+            proposal.changes =
+                Some([changes::diff_lines(&before, &now.capability_set), remarks].concat());
+        }
         Ok(proposal.with_component(home, config, imported.component))
     }
 

@@ -42,6 +42,8 @@ pub struct Proposal {
     pub additions: Vec<String>,
     /// How its capabilities differ from those of an earlier import.
     pub changes: Option<Vec<String>>,
+    /// A short form of `changes`, for when they are many.
+    pub summary_of_changes: Vec<String>,
     pub skipped: Vec<Skipped>,
     /// The file to write and its content, unless the component is installed already.
     component: Option<(PathBuf, Vec<u8>)>,
@@ -125,6 +127,7 @@ impl GrantOptions {
             grant,
             additions,
             changes: None,
+            summary_of_changes: Vec::new(),
             skipped: Vec::new(),
             component: None,
         })

@@ -9,7 +9,7 @@ use purser_core::text::Escaped;
 use purser_core::{RoleName, TenantId};
 use purser_host::config::Config;
 use purser_host::install::{FixedHeader, GrantOptions, Proposal};
-use purser_host::summary;
+use purser_host::{import_summary, summary};
 use serde_json::json;
 
 use crate::commands::secret;
@@ -45,6 +45,9 @@ pub(super) struct GrantArgs {
     /// Only show what would be granted
     #[arg(long, conflicts_with = "yes")]
     dry_run: bool,
+    /// List every capability and change of a large import, and not a summary
+    #[arg(long)]
+    verbose: bool,
 }
 
 pub(super) fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
@@ -79,20 +82,12 @@ impl GrantArgs {
         must_ask: bool,
     ) -> Result<bool> {
         let mut lines = Vec::new();
-        for Proposal { description, tenants, grant, additions, changes, skipped, .. } in proposals {
+        for proposal in proposals {
+            let Proposal { description, tenants, grant, additions, .. } = proposal;
             let tenants = tenants.iter().map(TenantId::as_str).collect::<Vec<_>>().join(", ");
             lines.push(summary::heading(description));
             lines.extend(section(&format!("In {tenants}, it may:"), summary::access(grant)));
-            let classes = || summary::capabilities(&grant.classify(description).capability_set);
-            lines.extend(match (changes, &description.recipe) {
-                (Some(changes), _) => section("Since it was last imported:", changes.clone()),
-                (None, Some(_)) => section(
-                    "Its capabilities are classified as follows, until you change them:",
-                    classes(),
-                ),
-                (None, None) => section("Purser enforces these declarations:", classes()),
-            });
-            lines.extend(section("These cannot be supported:", summary::skipped(skipped)));
+            lines.extend(self.capabilities(context, proposal));
             lines.extend(section("Beyond its current grant:", additions.clone()));
             lines.extend(
                 grant.digest.map(|_| "No other build of the connector will be served.".to_owned()),
@@ -115,6 +110,53 @@ impl GrantArgs {
             );
         }
         Ok(!self.dry_run)
+    }
+
+    /// Describes a proposal's capabilities and what was skipped. A large import gets a summary.
+    fn capabilities(&self, context: &Context, proposal: &Proposal) -> Vec<String> {
+        let Proposal { description, tenants, grant, changes, skipped, .. } = proposal;
+        let capability_set = grant.classify(description).capability_set;
+        let is_import = description.recipe.is_some();
+        let is_long =
+            |lines: usize| is_import && !self.verbose && lines > import_summary::MAX_LINES;
+        let has_many = is_long(capability_set.capabilities().len());
+        let is_summary = has_many && changes.as_ref().is_none_or(|changes| is_long(changes.len()));
+        let heading = match changes {
+            Some(_) => "Since it was last imported:",
+            None if is_import => {
+                "Its capabilities are classified as follows, until you change them:"
+            }
+            None => "Purser enforces these declarations:",
+        };
+        let listed = match changes {
+            Some(_) if is_summary => proposal.summary_of_changes.clone(),
+            Some(changes) => changes.clone(),
+            None if is_summary => {
+                import_summary::classes(description, &Vec::from_iter(capability_set.capabilities()))
+            }
+            None => summary::capabilities(&capability_set),
+        };
+        let mut lines = Vec::from_iter(section(heading, listed));
+        for tenant in tenants.iter().filter(|_| is_summary) {
+            let counts =
+                import_summary::approvals(&context.home, tenant, &self.role, &capability_set);
+            let counts = counts.unwrap_or_else(|error| vec![format!("unknown, because {error}")]);
+            lines.extend(section(
+                &format!("In {tenant}, how many of them ask for approval:"),
+                counts,
+            ));
+        }
+        let groups_skipped = is_long(skipped.len());
+        let reasons = if groups_skipped {
+            import_summary::skipped(skipped)
+        } else {
+            summary::skipped(skipped)
+        };
+        lines.extend(section("These cannot be supported:", reasons));
+        if is_summary || groups_skipped {
+            lines.push("This is a summary. To see every line, add --verbose, and --dry-run to change nothing.".into());
+        }
+        lines
     }
 
     /// Accepts the proposals, and reports what was granted and which secrets are missing.

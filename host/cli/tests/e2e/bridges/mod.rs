@@ -3,6 +3,8 @@
 mod classification;
 mod exact_json;
 mod generate;
+mod headers;
+mod large_import;
 mod mappings;
 pub(crate) mod mcp_mock;
 mod mcp_official;
