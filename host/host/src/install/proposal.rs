@@ -45,6 +45,8 @@ pub struct Proposal {
     pub additions: Vec<String>,
     /// How its capabilities differ from those of an earlier import.
     pub changes: Option<Vec<String>>,
+    /// A short form of `changes`, for when they are many.
+    pub summary_of_changes: Vec<String>,
     pub skipped: Vec<Skipped>,
     /// What the operator should know about a local server, as whole sentences.
     pub warnings: Vec<String>,
@@ -137,6 +139,7 @@ impl GrantOptions {
             grant,
             additions,
             changes: None,
+            summary_of_changes: Vec::new(),
             skipped: Vec::new(),
             warnings: Vec::new(),
             component: None,
