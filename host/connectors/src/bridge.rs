@@ -24,8 +24,13 @@ use crate::tenant_connector::{CallContext, FinishedCall, TenantConnector};
 use crate::{ConnectorHost, Description, Grant, LoadError};
 
 /// An OpenAPI document can be a thousand times the size of a call, and an operator is waiting for it.
-const LIMITS: Limits =
-    Limits { time: Duration::from_mins(5), memory_bytes: 2 << 30, result_bytes: 256 << 20 };
+const LIMITS: Limits = Limits {
+    time: Duration::from_mins(5),
+    time_source: "Purser for every import",
+    compute_time: Duration::from_mins(5),
+    memory_bytes: 2 << 30,
+    result_bytes: 256 << 20,
+};
 
 /// The limits on the other files that one document refers to.
 const MAX_FILES: usize = 20_000;
@@ -118,6 +123,10 @@ impl ConnectorHost {
             capacity,
             TrafficLimits::IMPORT,
         );
+        connector.start_local_server().await.map_err(|refusal| match refusal {
+            Refusal::Rejected(cause) => ImportError::Refused(cause),
+            Refusal::Retry(delay) => ImportError::Refused(delay.cause),
+        })?;
         let _permits = connector.capacity.acquire(&self.shared.instances, false).await;
         let mut bytes_read = 0;
         let manifest = loop {
@@ -151,6 +160,10 @@ impl ConnectorHost {
                 return Err(ImportError::Refused(problem));
             }
         };
+
+        if let Some(server) = &connector.network.local_server {
+            server.stop().await;
+        }
 
         let malformed = ImportError::Malformed;
         let mut manifest: serde_json::Map<String, Value> =

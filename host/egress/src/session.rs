@@ -2,6 +2,8 @@
 //! the connector's grant (the access that an operator allows it, not an OAuth grant), is given its
 //! credential, and is counted in [`Traffic`]. Secrets are scrubbed from each response.
 
+mod local;
+
 use std::fmt::Display;
 use std::sync::Arc;
 
@@ -17,7 +19,7 @@ use parking_lot::Mutex;
 use purser_core::Problem;
 use purser_core::boundary::{Delay, Refusal};
 
-use crate::credentials::{self, ResolvedCredential};
+use crate::credentials::{self, Attached};
 use crate::events::{EventStream, is_event_stream};
 use crate::scrub::Scrubber;
 use crate::transport::{self, TransportError};
@@ -69,8 +71,9 @@ impl Session {
     pub fn close(&self) -> Traffic {
         let mut traffic = self.traffic.lock();
         // A request that is still in flight may yet subtract from these counts.
-        let Traffic { writes, unanswered_writes, .. } = *traffic;
-        let closed = Traffic { is_closed: true, writes, unanswered_writes, ..Traffic::default() };
+        let Traffic { sent, writes, unanswered_writes, .. } = *traffic;
+        let closed =
+            Traffic { is_closed: true, sent, writes, unanswered_writes, ..Traffic::default() };
         std::mem::replace(&mut traffic, closed)
     }
 
@@ -94,7 +97,7 @@ impl Session {
         self: &Arc<Self>,
         request: http::Request<Bytes>,
     ) -> Result<Response, Failure> {
-        let Network { secrets, oauth, origins, limits, .. } = &*self.network;
+        let Network { secrets, origins, limits, .. } = &*self.network;
         let (mut head, body) = request.into_parts();
         let mut url = http_url(&head.uri.to_string())
             .map_err(|_| denied("origin_not_granted", "the URL is malformed"))?;
@@ -113,19 +116,20 @@ impl Session {
         if is_write && !self.may_write {
             return Err(denied("read_only", "this call is read-only, and the request may write"));
         }
+        if origin.is_local_server() {
+            return Box::pin(self.send_local(&head, &body, is_write)).await;
+        }
 
-        let mut to_scrub = Vec::new();
-        if let Some(credential) = &granted.credential {
-            let resolved =
-                ResolvedCredential::new(credential, secrets, oauth, granted.private).await;
-            let resolved = resolved.map_err(|refusal| (SendError::Denied, refusal))?;
-            resolved.placement.attach(&mut head.headers, &mut url);
+        let attached =
+            credentials::attach(&self.network, &origin, granted, &mut head.headers, &mut url).await;
+        let Attached { to_scrub, labels, access_token } =
+            attached.map_err(|refusal| (SendError::Denied, refusal))?;
+        if !to_scrub.is_empty() {
             // Secrets cannot be scrubbed from a response that is a range, or in a coding other than gzip.
             head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
             head.headers.remove(RANGE);
             head.headers.remove(IF_RANGE);
-            self.traffic.lock().last_credential = Some((origin.clone(), resolved.access_token));
-            to_scrub = resolved.to_scrub;
+            self.traffic.lock().last_credential = Some((origin.clone(), access_token));
         }
         if !matches!(head.method, Method::GET | Method::HEAD) || !body.is_empty() {
             head.headers.insert(CONTENT_LENGTH, body.len().into());
@@ -147,10 +151,10 @@ impl Session {
             Ok(response) => transport::buffer(response).await.map(|response| (response, None)),
             Err(error) => Err(error),
         };
+        let is_unsent = matches!(sent, Err(TransportError::Private | TransportError::NotSent(_)));
+        self.traffic.lock().sent -= usize::from(is_unsent);
         if is_write {
             let mut traffic = self.traffic.lock();
-            let is_unsent =
-                matches!(sent, Err(TransportError::Private | TransportError::NotSent(_)));
             traffic.writes -= usize::from(is_unsent);
             traffic.unanswered_writes -= usize::from(is_unsent || sent.is_ok());
         }
@@ -170,8 +174,7 @@ impl Session {
         }
         let is_encoded =
             response.headers().get(CONTENT_ENCODING).is_some_and(|coding| coding != "identity");
-        let label = granted.credential.as_ref().map_or("", credentials::label);
-        let scrubber = Scrubber::new(&to_scrub, label).ok();
+        let scrubber = Scrubber::new(&to_scrub, &labels).ok();
         let Some(scrubber) = scrubber.filter(|_| !is_encoded || to_scrub.is_empty()) else {
             let cause = "it was compressed against Purser's request, so secrets cannot be scrubbed";
             return withhold(SendError::ResponseEncoded, "response_withheld", cause);
@@ -205,6 +208,7 @@ impl Session {
             return Err(denied("too_much_traffic", limits.byte_limit_text()));
         }
         traffic.requests += 1;
+        traffic.sent += 1;
         traffic.writes += usize::from(is_write);
         traffic.unanswered_writes += usize::from(is_write);
         Ok(())

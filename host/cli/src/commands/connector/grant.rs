@@ -2,14 +2,14 @@
 
 use std::io;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 use purser_connectors::ConnectorHost;
 use purser_core::text::Escaped;
 use purser_core::{RoleName, TenantId};
 use purser_host::config::Config;
-use purser_host::install::{GrantOptions, Proposal};
-use purser_host::summary;
+use purser_host::install::{FixedHeader, GrantOptions, Proposal};
+use purser_host::{import_summary, summary};
 use serde_json::json;
 
 use crate::commands::secret;
@@ -24,6 +24,12 @@ pub(super) struct GrantArgs {
     /// Set a connector setting, such as base_url; repeatable
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_pair)]
     pub(super) set: Vec<(String, String)>,
+    /// Send this header with every request; repeatable
+    #[arg(long, value_name = "NAME: VALUE", value_parser = parse_header)]
+    header: Vec<FixedHeader>,
+    /// Send this header with a secret as its value, such as x_api_key for X-Api-Key; repeatable
+    #[arg(long, value_name = "NAME", value_parser = FixedHeader::secret)]
+    secret_header: Vec<FixedHeader>,
     /// Refuse every other build of the connector
     #[arg(long, conflicts_with = "unpin")]
     pin: bool,
@@ -39,6 +45,9 @@ pub(super) struct GrantArgs {
     /// Only show what would be granted
     #[arg(long, conflicts_with = "yes")]
     dry_run: bool,
+    /// List every capability and change of a large import, and not a summary
+    #[arg(long)]
+    verbose: bool,
 }
 
 pub(super) fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
@@ -47,11 +56,17 @@ pub(super) fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
         .ok_or("write KEY=VALUE")
 }
 
+fn parse_header(text: &str) -> Result<FixedHeader> {
+    let (name, value) = text.split_once(':').context("write 'NAME: VALUE'")?;
+    Ok(FixedHeader::text(name.trim(), value.trim())?)
+}
+
 impl GrantArgs {
     pub(super) fn options(&self) -> GrantOptions {
         GrantOptions {
             roles: self.role.clone(),
             settings: self.set.clone(),
+            headers: self.header.iter().chain(&self.secret_header).cloned().collect(),
             pin: self.pin,
             unpin: self.unpin,
             allow_private: self.allow_private,
@@ -68,21 +83,14 @@ impl GrantArgs {
         must_ask: bool,
     ) -> Result<bool> {
         let mut lines = Vec::new();
-        for Proposal { description, tenants, grant, additions, changes, skipped, .. } in proposals {
+        for proposal in proposals {
+            let Proposal { description, tenants, grant, additions, warnings, .. } = proposal;
             let tenants = tenants.iter().map(TenantId::as_str).collect::<Vec<_>>().join(", ");
             lines.push(summary::heading(description));
             lines.extend(section(&format!("In {tenants}, it may:"), summary::access(grant)));
-            let classes = || summary::capabilities(&grant.classify(description).capability_set);
-            lines.extend(match (changes, &description.recipe) {
-                (Some(changes), _) => section("Since it was last imported:", changes.clone()),
-                (None, Some(_)) => section(
-                    "Its capabilities are classified as follows, until you change them:",
-                    classes(),
-                ),
-                (None, None) => section("Purser enforces these declarations:", classes()),
-            });
-            lines.extend(section("These cannot be supported:", summary::skipped(skipped)));
+            lines.extend(self.capabilities(context, proposal));
             lines.extend(section("Beyond its current grant:", additions.clone()));
+            lines.extend(warnings.iter().cloned());
             lines.extend(
                 grant.digest.map(|_| "No other build of the connector will be served.".to_owned()),
             );
@@ -104,6 +112,53 @@ impl GrantArgs {
             );
         }
         Ok(!self.dry_run)
+    }
+
+    /// Describes a proposal's capabilities and what was skipped. A large import gets a summary.
+    fn capabilities(&self, context: &Context, proposal: &Proposal) -> Vec<String> {
+        let Proposal { description, tenants, grant, changes, skipped, .. } = proposal;
+        let capability_set = grant.classify(description).capability_set;
+        let is_import = description.recipe.is_some();
+        let is_long =
+            |lines: usize| is_import && !self.verbose && lines > import_summary::MAX_LINES;
+        let has_many = is_long(capability_set.capabilities().len());
+        let is_summary = has_many && changes.as_ref().is_none_or(|changes| is_long(changes.len()));
+        let heading = match changes {
+            Some(_) => "Since it was last imported:",
+            None if is_import => {
+                "Its capabilities are classified as follows, until you change them:"
+            }
+            None => "Purser enforces these declarations:",
+        };
+        let listed = match changes {
+            Some(_) if is_summary => proposal.summary_of_changes.clone(),
+            Some(changes) => changes.clone(),
+            None if is_summary => {
+                import_summary::classes(description, &Vec::from_iter(capability_set.capabilities()))
+            }
+            None => summary::capabilities(&capability_set),
+        };
+        let mut lines = Vec::from_iter(section(heading, listed));
+        for tenant in tenants.iter().filter(|_| is_summary) {
+            let counts =
+                import_summary::approvals(&context.home, tenant, &self.role, &capability_set);
+            let counts = counts.unwrap_or_else(|error| vec![format!("unknown, because {error}")]);
+            lines.extend(section(
+                &format!("In {tenant}, how many of them ask for approval:"),
+                counts,
+            ));
+        }
+        let groups_skipped = is_long(skipped.len());
+        let reasons = if groups_skipped {
+            import_summary::skipped(skipped)
+        } else {
+            summary::skipped(skipped)
+        };
+        lines.extend(section("These cannot be supported:", reasons));
+        if is_summary || groups_skipped {
+            lines.push("This is a summary. To see every line, add --verbose, and --dry-run to change nothing.".into());
+        }
+        lines
     }
 
     /// Accepts the proposals, and reports what was granted and which secrets are missing.
