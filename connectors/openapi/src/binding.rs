@@ -102,6 +102,10 @@ pub(crate) enum Style {
     Form,
     SpaceDelimited,
     PipeDelimited,
+    /// Swagger's `csv`. Its readers decode a value before they split it, so a comma cannot be escaped.
+    CommaDelimited,
+    /// Swagger's `tsv`.
+    TabDelimited,
     DeepObject,
     /// Like `form`, but with nothing escaped.
     Cookie,

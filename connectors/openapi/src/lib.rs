@@ -1,4 +1,4 @@
-//! A connector for any upstream that has an OpenAPI 3.0, 3.1 or 3.2 document.
+//! A connector for any upstream that has an OpenAPI 3.0, 3.1 or 3.2 document, or a Swagger 2.0 one.
 //!
 //! `import` turns each operation into a schema and a [`Binding`](binding::Binding). `call` builds a
 //! request from the binding and the arguments, without the document.

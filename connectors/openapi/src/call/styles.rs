@@ -109,17 +109,38 @@ fn parts(
     Ok(if is_by_field { items.chunks(2).map(|field| field.join("=")).collect() } else { items })
 }
 
+/// Returns the character between a list's items, and its form in a URL. Returns `None` for a style
+/// in which that character can be escaped inside an item.
+fn delimiter(style: Style) -> Option<(char, &'static str)> {
+    match style {
+        Style::SpaceDelimited => Some((' ', "%20")),
+        Style::TabDelimited => Some(('\t', "%09")),
+        Style::PipeDelimited => Some(('|', "%7C")),
+        Style::CommaDelimited | Style::Cookie => Some((',', ",")),
+        _ => None,
+    }
+}
+
+/// Joins the escaped parts of a value for a URL or a form.
+fn join(parts: &[String], value: &Value, style: Style) -> StyleResult<String> {
+    let Some((separator, encoded)) = delimiter(style) else { return Ok(parts.join(",")) };
+    reject_separators(&[separator], value)?;
+    Ok(parts.join(encoded))
+}
+
 pub(crate) fn in_header(value: &Value, encoding: Encoding) -> StyleResult<String> {
-    let text = if encoding.style == Style::Json {
-        value.to_string()
+    let separator = delimiter(encoding.style).map_or(',', |(separator, _)| separator);
+    let parts = if encoding.style == Style::Json {
+        vec![value.to_string()]
     } else {
-        reject_separators(&[','], value)?;
-        parts(value, encoding.explode, str::to_owned)?.join(",")
+        reject_separators(&[separator], value)?;
+        parts(value, encoding.explode, str::to_owned)?
     };
-    if text.contains(char::is_control) {
+    if parts.iter().any(|part| part.contains(char::is_control)) {
         return Err(StyleError::ControlInHeader);
     }
-    if text.trim_matches(' ') != text {
+    let text = parts.join(String::from(separator).as_str());
+    if text.trim_matches([' ', '\t']) != text {
         return Err(StyleError::PaddedHeader);
     }
     Ok(text)
@@ -137,7 +158,7 @@ pub(crate) fn in_path(name: &str, value: &Value, encoding: Encoding) -> StyleRes
         Style::Matrix => {
             format!(";{}", in_query(name, value, Encoding { explode, ..Encoding::FORM })?.join(";"))
         }
-        _ => parts(value, explode, encode)?.join(","),
+        _ => join(&parts(value, explode, encode)?, value, style)?,
     })
 }
 
@@ -155,14 +176,11 @@ pub(crate) fn in_query(name: &str, value: &Value, encoding: Encoding) -> StyleRe
             .replace('=', "%3D"),
     };
     let named = |value: &str| format!("{}={value}", encode(name));
-    let (separator, encoded_separator) = match style {
+    match style {
         Style::Json => return Ok(vec![named(&encode(&value.to_string()))]),
         Style::DeepObject => return in_brackets(name, value),
-        Style::SpaceDelimited => (Some(' '), "%20"),
-        Style::PipeDelimited => (Some('|'), "%7C"),
-        Style::Cookie => (Some(','), ","),
-        _ => (None, ","),
-    };
+        _ => {}
+    }
     let parts = parts(value, explode, escape)?;
     if style == Style::Cookie && parts.concat().contains(|c: char| c == ';' || c.is_control()) {
         return Err(StyleError::DelimiterInCookie);
@@ -170,10 +188,7 @@ pub(crate) fn in_query(name: &str, value: &Value, encoding: Encoding) -> StyleRe
     Ok(match value {
         Value::Object(_) if explode => parts,
         _ if explode => parts.iter().map(|part| named(part)).collect(),
-        _ => {
-            reject_separators(separator.as_slice(), value)?;
-            vec![named(&parts.join(encoded_separator))]
-        }
+        _ => vec![named(&join(&parts, value, style)?)],
     })
 }
 

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::error::{FileError, Unsupported};
 use super::parse::parse;
+use super::swagger;
 use crate::call::styles::decoded;
 pub(crate) use crate::call::styles::text as text_of;
 
@@ -31,7 +32,9 @@ const DATA_KEYWORDS: [&str; 5] = ["example", "examples", "default", "enum", "con
 /// A parsed OpenAPI document. Every `$ref` in it has been rewritten as `FILE#POINTER`, where `FILE`
 /// is a URL, a path from the main file's folder, or empty for the main file.
 pub(crate) struct Document {
+    /// The main file. A Swagger 2.0 file has been converted to OpenAPI 3.
     pub(crate) root: Value,
+    /// The other files by name, and a converted main file's original under the empty name.
     others: BTreeMap<String, Result<Value, FileError>>,
     /// The referenced files that Purser has not supplied yet.
     pub(crate) missing: BTreeSet<String>,
@@ -42,12 +45,14 @@ impl Document {
         let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
         let mut root = parse(text.ok_or(FileError::NotText)?)?;
         let version = text_of(&root["openapi"]);
-        match (version.split('.').take(2).collect::<Vec<_>>().as_slice(), root.get("swagger")) {
-            (["3", "0" | "1" | "2"], _) => {}
-            (_, Some(_)) => return Err(FileError::Swagger),
-            ([""], _) => return Err(FileError::NoVersion),
+        let numbers = Vec::from_iter(version.split('.').take(2));
+        let is_swagger = match (numbers.as_slice(), text_of(&root["swagger"]).as_str()) {
+            (["3", "0" | "1" | "2"], _) => false,
+            (_, "2.0" | "2") => true,
+            ([""], "") => return Err(FileError::NoVersion),
+            ([""], other) => return Err(FileError::OtherSwaggerVersion(other.into())),
             _ => return Err(FileError::OtherVersion(version.clone())),
-        }
+        };
         let source = options.source.as_deref().unwrap_or_default();
         let main = source.split('?').next().and_then(|path| path.rsplit(['/', '\\']).next());
         let mut references =
@@ -64,7 +69,13 @@ impl Document {
         let others: BTreeMap<_, _> = others.collect();
         let mut missing = references.files;
         missing.retain(|name| !others.contains_key(name));
-        Ok(Self { root, others, missing })
+        let mut document = Self { root, others, missing };
+        if is_swagger && document.missing.is_empty() {
+            let converted = swagger::convert(&document, source);
+            let original = std::mem::replace(&mut document.root, converted);
+            document.others.insert(String::new(), Ok(original));
+        }
+        Ok(document)
     }
 
     /// Returns the node that one `$ref` points to.
@@ -77,7 +88,7 @@ impl Document {
         let (file, fragment) = reference.split_once('#').unwrap_or((reference, ""));
         let absent = || Unsupported::DanglingReference(reference.trim_end_matches('#').into());
         let mut node = match self.others.get(file) {
-            _ if file.is_empty() => &self.root,
+            None if file.is_empty() => &self.root,
             Some(Ok(node)) => node,
             Some(Err(why)) => {
                 return Err(Unsupported::UnreadableFile {

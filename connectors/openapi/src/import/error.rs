@@ -13,9 +13,9 @@ pub(crate) enum FileError {
     Json(#[from] serde_json::Error),
     #[error("the file is neither JSON nor YAML: {0}")]
     Yaml(String),
-    #[error("the file is Swagger 2.0; convert it to OpenAPI 3")]
-    Swagger,
-    #[error("the file has no `openapi` version, so it is not an OpenAPI document")]
+    #[error("the file is Swagger {0:.20}, and only Swagger 2.0 and OpenAPI 3 are read")]
+    OtherSwaggerVersion(String),
+    #[error("the file has no `openapi` or `swagger` version, so it is not an OpenAPI document")]
     NoVersion,
     #[error("the file is OpenAPI {0:.20}, and only 3.0 to 3.2 are read")]
     OtherVersion(String),
@@ -48,6 +48,17 @@ pub(crate) enum Unsupported {
     UnknownLocation(String),
     #[error("the parameter {0} has no known style")]
     UnknownStyle(String),
+    #[error("the parameter {0} has no known collectionFormat")]
+    UnknownCollectionFormat(String),
+    #[error("the parameter {0} is a list of lists")]
+    NestedList(String),
+    #[error("the operation has two body parameters, or both a body and formData")]
+    SeveralBodies,
+    #[error("the operation is served only over WebSocket")]
+    WebSocket,
+    /// A Swagger operation could not be converted to OpenAPI 3, for this reason.
+    #[error("{0}")]
+    Unconverted(String),
     #[error("the operation has too many inputs named {0}")]
     NameClash(String),
     #[error("the operation needs the header {0}, which is never sent")]

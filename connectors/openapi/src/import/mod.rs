@@ -11,6 +11,7 @@ mod parse;
 mod responses;
 mod schema;
 mod security;
+mod swagger;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -228,6 +229,9 @@ impl Service<'_> {
         let method = operation.method.as_str();
         if matches!(method, "OPTIONS" | "TRACE" | "CONNECT") {
             return Err(Unsupported::Method(method.into()));
+        }
+        if let Some(why) = definition[swagger::UNSUPPORTED].as_str() {
+            return Err(Unsupported::Unconverted(why.into()));
         }
         if !path.starts_with('/') || operation.globs.iter().any(|glob| glob == "..") {
             return Err(Unsupported::OutsideBase(path.into()));
