@@ -58,7 +58,7 @@ pub(crate) fn invoke(call: &Call, operation: Option<&Operation>) -> Result<Value
         session.call_tool(params, &headers, is_write, call.deadline)
     };
 
-    let mut session = Session::open(binding.generation)?;
+    let mut session = Session::open(binding.generation, call.deadline)?;
     let mut reply = send(&mut session, None)?;
     // Since the import, the server may have been replaced by one that speaks a 2025 version.
     if session.is_modern() && reply.is_rejected_before_tool() {
@@ -67,7 +67,7 @@ pub(crate) fn invoke(call: &Call, operation: Option<&Operation>) -> Result<Value
             reply = send(&mut session, None)?;
         }
     }
-    if session.has_id() && reply.is_rejected_before_tool() && reply.http.status == 404 {
+    if session.is_stateful() && reply.is_rejected_before_tool() && reply.http.status == 404 {
         return Err(Error::retry("session_lost", "The MCP server has ended the session.", None));
     }
 

@@ -13,6 +13,12 @@ pub(crate) struct ResumePoint {
     pub(crate) retry: Option<Duration>,
 }
 
+pub(crate) struct Event {
+    /// The event's type, which is empty if the stream gives none.
+    pub(crate) name: String,
+    pub(crate) data: String,
+}
+
 pub(crate) struct Events {
     body: Body,
     unread: VecDeque<u8>,
@@ -25,12 +31,21 @@ impl Events {
         Self { body, unread: VecDeque::new(), is_after_return: false }
     }
 
-    /// Returns the data of the next `message` event, or `None` at the end of the stream. An
-    /// incomplete last event is discarded.
+    /// Returns the data of the next `message` event, or `None` at the end of the stream.
     pub(crate) fn next(&mut self, resume_point: &mut ResumePoint) -> Result<Option<String>> {
+        while let Some(event) = self.next_event(resume_point)? {
+            if matches!(event.name.as_str(), "" | "message") {
+                return Ok(Some(event.data));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Returns the next event that has data. An incomplete last event is discarded.
+    pub(crate) fn next_event(&mut self, resume_point: &mut ResumePoint) -> Result<Option<Event>> {
         let mut data = String::new();
         let mut id = None;
-        let mut is_message = true;
+        let mut name = String::new();
         while let Some(line) = self.line()? {
             let line = line.trim_start_matches('\u{feff}');
             let (field, value) = line.split_once(':').unwrap_or((line, ""));
@@ -38,15 +53,15 @@ impl Events {
             match field {
                 "data" => data.extend([value, "\n"]),
                 "id" => id = Some(value.to_owned()),
-                "event" => is_message = matches!(value, "" | "message"),
+                "event" => value.clone_into(&mut name),
                 "retry" => resume_point.retry = value.parse().ok().map(Duration::from_millis),
                 _ if line.is_empty() => {
                     resume_point.last_id = id.take().or(resume_point.last_id.take());
-                    if is_message && !data.trim().is_empty() {
-                        return Ok(Some(data));
+                    if !data.trim().is_empty() {
+                        return Ok(Some(Event { name, data }));
                     }
                     data.clear();
-                    is_message = true;
+                    name.clear();
                 }
                 _ => {}
             }

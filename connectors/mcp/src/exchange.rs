@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::events::{Events, ResumePoint};
 use crate::session::Session;
+use crate::sse_transport::SseTransport;
 
 const METHOD_NOT_FOUND: i64 = -32601;
 const MISSING_CLIENT_CAPABILITY: i64 = -32021;
@@ -98,8 +99,16 @@ impl Reply {
     }
 }
 
+/// Returns when to stop waiting, so that there is time to cancel before the call's `deadline`.
+pub(crate) fn cutoff_before(deadline: u64) -> Instant {
+    let deadline = SystemTime::UNIX_EPOCH + Duration::from_millis(deadline);
+    let left = deadline.duration_since(SystemTime::now()).unwrap_or_default();
+    let time_limit = left - (left / 20).min(MAX_TIME_TO_CANCEL);
+    Instant::now() + time_limit
+}
+
 impl Session {
-    /// Calls a tool. A 2026 server stops work when the connection closes, but a 2025 server must be
+    /// Calls a tool. A 2026 server stops work when the connection closes, but an older one must be
     /// told to, so a call to one is cancelled shortly before `deadline`.
     pub(crate) fn call_tool(
         &mut self,
@@ -108,10 +117,9 @@ impl Session {
         is_write: bool,
         deadline: u64,
     ) -> Result<Reply> {
-        let deadline = SystemTime::UNIX_EPOCH + Duration::from_millis(deadline);
-        let left = deadline.duration_since(SystemTime::now()).unwrap_or_default();
-        let time_limit = left - (left / 20).min(MAX_TIME_TO_CANCEL);
-        self.deadline = (!self.is_modern()).then(|| Instant::now() + time_limit);
+        if !self.is_modern() && self.deadline.is_none() {
+            self.deadline = Some(cutoff_before(deadline));
+        }
         let reply = self.exchange(("tools/call", params), headers, is_write);
         let has_timed_out = self.deadline.take().is_some_and(|cutoff| cutoff <= Instant::now());
         if reply.is_ok() || !has_timed_out {
@@ -133,7 +141,11 @@ impl Session {
         let (id, mut request) = self.post(method, params);
         request.headers.extend_from_slice(headers);
         let (mut http, body) = if is_write { request } else { request.read_only() }.open()?;
-        let message = if is_stream(&http) {
+        // Over HTTP+SSE, a success only acknowledges the request, whatever its body says.
+        let is_acknowledgement = self.sse.is_some() && http.is_success();
+        let message = if is_acknowledgement {
+            self.read_session_stream(id)?
+        } else if is_stream(&http) {
             self.read_stream(body, id)?
         } else {
             http.body = body.whole()?;
@@ -148,9 +160,25 @@ impl Session {
         let why = "The MCP server ended its reply without a response.";
         match message {
             None if http.is_success() && is_write => Err(Error::unknown(why)),
-            None if is_stream(&http) => Err(Error::retry("response_lost", why, None)),
+            None if is_acknowledgement || is_stream(&http) => {
+                Err(Error::retry("response_lost", why, None))
+            }
             message => Ok(Reply { http, message: message.unwrap_or_default() }),
         }
+    }
+
+    /// Reads an HTTP+SSE session's stream until the response to request `id` arrives. That stream
+    /// cannot be resumed.
+    fn read_session_stream(&mut self, id: u64) -> Result<Option<Value>> {
+        while let Some(data) = self.sse.as_mut().map_or(Ok(None), SseTransport::next_message)? {
+            for message in parse_messages(&data) {
+                if is_response(&message, id) {
+                    return Ok(Some(message));
+                }
+                self.answer_server_request(&message)?;
+            }
+        }
+        Ok(None)
     }
 
     /// Reads events until the response to request `id` arrives. A 2025 server may close the stream
@@ -204,7 +232,7 @@ impl Session {
     }
 }
 
-fn is_stream(response: &Response) -> bool {
+pub(crate) fn is_stream(response: &Response) -> bool {
     let kind = response.header("content-type").unwrap_or_default();
     response.is_success() && kind.to_ascii_lowercase().starts_with("text/event-stream")
 }

@@ -28,7 +28,7 @@ enum Unsupported {
 }
 
 pub(crate) fn import(_: Option<Vec<u8>>, options: &Options) -> Result<Imported> {
-    let mut session = Session::probe()?;
+    let mut session = Session::detect()?;
     let mut imported = Imported::default();
     [imported.summary, imported.version] =
         ["name", "version"].map(|key| session.server[key].as_str().unwrap_or_default().to_owned());

@@ -1,4 +1,5 @@
-//! A connector for any MCP server that speaks Streamable HTTP, in the 2025 or the 2026 protocol.
+//! A connector for any MCP server that speaks Streamable HTTP, in the 2025 or the 2026 protocol,
+//! or the HTTP+SSE transport of 2024.
 
 mod call;
 mod events;
@@ -8,6 +9,7 @@ mod import;
 mod output;
 mod schema;
 mod session;
+mod sse_transport;
 
 use purser_sdk::{Origin, Setting};
 

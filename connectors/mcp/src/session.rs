@@ -1,6 +1,6 @@
-//! Opens a session with an MCP server, in either generation of the protocol.
+//! Opens a session with an MCP server, in any generation of the protocol.
 //!
-//! A 2026 request is stateless. A 2025 request follows a handshake, in a session that lasts for one
+//! A 2026 request is stateless. An older one follows a handshake, in a session that lasts for one
 //! call, so that no state passes from one user's call to another's.
 
 use std::time::{Duration, Instant};
@@ -10,16 +10,25 @@ use purser_sdk::{Error, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::exchange::{Reply, cutoff_before};
+use crate::sse_transport::SseTransport;
+
 const MODERN_VERSION: &str = "2026-07-28";
-/// The versions that use a handshake, newest first. A server may answer with 2024-11-05 although
-/// that version defines another transport.
+/// The versions that use a handshake, newest first. A server may answer with any of them, over
+/// either transport.
 const LEGACY_VERSIONS: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
 /// How long to wait for the server to accept a cancellation or the end of a session. It is short,
 /// so that neither runs into the call's time limit.
 const CLEANUP_TIMEOUT: Duration = Duration::from_millis(200);
+/// How long an import over HTTP+SSE may take. Another kind of server may hold its stream open in
+/// silence.
+const SSE_IMPORT_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Generation {
+    /// The HTTP+SSE transport, whichever version the handshake agrees on.
+    #[serde(rename = "2024")]
+    Sse,
     #[serde(rename = "2025")]
     Legacy,
     #[serde(rename = "2026")]
@@ -30,6 +39,8 @@ pub(crate) struct Session {
     /// The protocol version, or `None` until the handshake has agreed on one.
     version: Option<&'static str>,
     id: Option<String>,
+    /// Present if the session uses HTTP+SSE, and not Streamable HTTP.
+    pub(crate) sse: Option<SseTransport>,
     last_request_id: u64,
     /// When to stop waiting for any request of this session.
     pub(crate) deadline: Option<Instant>,
@@ -43,13 +54,25 @@ fn client_info() -> Value {
 
 impl Session {
     fn new(version: Option<&'static str>) -> Self {
-        Self { version, id: None, last_request_id: 0, deadline: None, server: Value::Null }
+        Self {
+            version,
+            id: None,
+            sse: None,
+            last_request_id: 0,
+            deadline: None,
+            server: Value::Null,
+        }
     }
 
     /// Opens a session in the generation that the server spoke at import. If it rejects the 2025
-    /// handshake, the 2026 protocol is tried.
-    pub(crate) fn open(generation: Generation) -> Result<Self> {
+    /// handshake, the 2026 protocol is tried. `deadline` is the call's.
+    pub(crate) fn open(generation: Generation, deadline: u64) -> Result<Self> {
         match generation {
+            Generation::Sse => Self::over_sse(cutoff_before(deadline))?.ok_or_else(|| {
+                let why = "The URL does not answer in MCP over HTTP+SSE, as it did when it was imported. \
+                    An operator must check base_url, and run `purser connector refresh`.";
+                Error::rejected("not_mcp", why)
+            }),
             Generation::Modern => Ok(Self::new(Some(MODERN_VERSION))),
             Generation::Legacy => Self::initialize().or_else(|error| {
                 if error.is_rejection() { Self::discover()?.ok_or(error) } else { Err(error) }
@@ -57,7 +80,34 @@ impl Session {
         }
     }
 
-    /// Opens a session in the newest generation that the server speaks.
+    /// Opens a session for an import. HTTP+SSE is tried only if the server refuses `initialize` as
+    /// the specification says that such a server does.
+    pub(crate) fn detect() -> Result<Self> {
+        if let Some(session) = Self::discover()? {
+            return Ok(session);
+        }
+        let mut session = Self::new(None);
+        let reply = session.begin_handshake()?;
+        if matches!(reply.http.status, 400 | 404 | 405)
+            && let Some(session) = Self::over_sse(Instant::now() + SSE_IMPORT_TIMEOUT)?
+        {
+            return Ok(session);
+        }
+        session.finish_handshake(reply)
+    }
+
+    /// Opens a session that lasts until `cutoff`. Returns `None` if the server does not speak HTTP+SSE.
+    fn over_sse(cutoff: Instant) -> Result<Option<Self>> {
+        let time_limit = cutoff.saturating_duration_since(Instant::now());
+        let Some(sse) = SseTransport::open(time_limit)? else { return Ok(None) };
+        let mut session = Self::new(None);
+        session.sse = Some(sse);
+        session.deadline = Some(cutoff);
+        let reply = session.begin_handshake()?;
+        session.finish_handshake(reply).map(Some)
+    }
+
+    /// Opens a Streamable HTTP session in the newest generation that the server speaks.
     pub(crate) fn probe() -> Result<Self> {
         Self::discover()?.map_or_else(Self::initialize, Ok)
     }
@@ -81,10 +131,18 @@ impl Session {
 
     fn initialize() -> Result<Self> {
         let mut session = Self::new(None);
+        let reply = session.begin_handshake()?;
+        session.finish_handshake(reply)
+    }
+
+    fn begin_handshake(&mut self) -> Result<Reply> {
         let params = json!({
             "protocolVersion": LEGACY_VERSIONS[0], "capabilities": {}, "clientInfo": client_info(),
         });
-        let reply = session.exchange(("initialize", params), &[], false)?;
+        self.exchange(("initialize", params), &[], false)
+    }
+
+    fn finish_handshake(mut self, reply: Reply) -> Result<Self> {
         if reply.http.is_success() && reply.message.is_null() {
             return Err(Error::rejected(
                 "not_mcp",
@@ -93,10 +151,10 @@ impl Session {
         }
         let id = reply.http.header("mcp-session-id").map(str::to_owned);
         let mut result = reply.into_result()?;
-        session.id = id;
-        session.server = result["serverInfo"].take();
+        self.id = id.filter(|_| self.sse.is_none());
+        self.server = result["serverInfo"].take();
         let version = &result["protocolVersion"];
-        session.version =
+        self.version =
             Some(LEGACY_VERSIONS.into_iter().find(|known| version == known).ok_or_else(|| {
                 Error::rejected(
                     "unknown_version",
@@ -104,8 +162,8 @@ impl Session {
                 )
             })?);
         let ready = json!({"jsonrpc": "2.0", "method": "notifications/initialized"});
-        session.request("POST").json(&ready).read_only().send()?.checked()?;
-        Ok(session)
+        self.request("POST").json(&ready).read_only().send()?.checked()?;
+        Ok(self)
     }
 
     pub(crate) fn is_modern(&self) -> bool {
@@ -113,11 +171,16 @@ impl Session {
     }
 
     pub(crate) fn generation(&self) -> Generation {
-        if self.is_modern() { Generation::Modern } else { Generation::Legacy }
+        match self.sse {
+            Some(_) => Generation::Sse,
+            None if self.is_modern() => Generation::Modern,
+            None => Generation::Legacy,
+        }
     }
 
-    pub(crate) fn has_id(&self) -> bool {
-        self.id.is_some()
+    /// Returns true if the server keeps this session, and so can lose it.
+    pub(crate) fn is_stateful(&self) -> bool {
+        self.id.is_some() || self.sse.is_some()
     }
 
     pub(crate) fn time_left(&self) -> Option<Duration> {
@@ -135,7 +198,9 @@ impl Session {
     pub(crate) fn request(&self, method: &str) -> Request {
         // The URL is used exactly as configured, because many servers treat a trailing slash as
         // another path.
-        let request = http::request(method, &purser_sdk::setting("base_url").unwrap_or_default());
+        let endpoint = self.sse.as_ref().map(|sse| sse.endpoint.clone());
+        let url = endpoint.or_else(|| purser_sdk::setting("base_url")).unwrap_or_default();
+        let request = http::request(method, &url);
         let request = self.time_left().into_iter().fold(request, Request::timeout);
         let headers =
             [("MCP-Protocol-Version", self.version), ("Mcp-Session-Id", self.id.as_deref())];
@@ -165,7 +230,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        if self.has_id() {
+        if self.id.is_some() {
             self.request("DELETE").read_only().timeout(CLEANUP_TIMEOUT).send().ok();
         }
     }

@@ -4,7 +4,8 @@
 //! access that an operator allows it), attaches credentials from the [`Vault`], and scrubs those from the
 //! response. Purser's own requests (webhooks, downloads, [`client`]) go only where an operator says.
 
-pub mod client;
+pub mod announced;
+mod client;
 mod credentials;
 mod download;
 mod events;

@@ -18,7 +18,8 @@ const SEGMENT_BREAKS: [&str; 9] = [";", "%2f", "%5c", "%2e", "%3b", "%25", "%0",
 pub struct OriginGrant {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub credential: Option<Credential>,
-    /// The paths at which a POST changes nothing, such as a search, and so counts as a read.
+    /// The paths at which a POST changes nothing, such as a search, and so counts as a read. So does a
+    /// POST to the endpoint that an event stream at one of these paths announces.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub read_posts: BTreeSet<String>,
     /// The paths at which a DELETE counts as a read, such as one that only ends an MCP session.

@@ -6,8 +6,8 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
 use http::Method;
 use http::header::{
     ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, IF_RANGE,
@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use purser_core::Problem;
 use purser_core::boundary::{Delay, Refusal};
 
+use crate::announced::{Announcements, FirstEvent};
 use crate::credentials::{self, ResolvedCredential};
 use crate::events::{EventStream, is_event_stream};
 use crate::scrub::Scrubber;
@@ -47,11 +48,17 @@ pub struct Session {
     /// False if the call is read-only.
     may_write: bool,
     traffic: Mutex<Traffic>,
+    announcements: Announcements,
 }
 
 impl Session {
     pub fn new(network: Arc<Network>, may_write: bool) -> Self {
-        Self { network, may_write, traffic: Mutex::default() }
+        Self {
+            network,
+            may_write,
+            traffic: Mutex::default(),
+            announcements: Announcements::default(),
+        }
     }
 
     /// Counts bytes of a body. Returns false if the call has passed its limit.
@@ -102,10 +109,12 @@ impl Session {
         let granted = origins.get(&origin).ok_or_else(|| {
             denied("origin_not_granted", format_args!("{origin:.100} is not in its grant"))
         })?;
+        let stream_path = self.announcements.stream_path(&head.method, &url);
+        let is_read = !granted.is_write(&head, url.path())
+            || stream_path.is_some_and(|path| !granted.is_write(&head, &path));
         // A path in the grant's `read_posts` may accept writes too, as a GraphQL endpoint does. So in a
         // call that may write, every POST counts as a write.
-        let is_write =
-            granted.is_write(&head, url.path()) || (self.may_write && head.method == Method::POST);
+        let is_write = !is_read || (self.may_write && head.method == Method::POST);
         // TRACE echoes the request with its credential, and CONNECT opens a tunnel.
         if matches!(head.method, Method::TRACE | Method::CONNECT) {
             return Err(denied("method_denied", format_args!("{} is never allowed", head.method)));
@@ -114,6 +123,7 @@ impl Session {
             return Err(denied("read_only", "this call is read-only, and the request may write"));
         }
 
+        let mut first_event = FirstEvent::of(&head.method, &url);
         let mut to_scrub = Vec::new();
         if let Some(credential) = &granted.credential {
             let resolved =
@@ -180,10 +190,16 @@ impl Session {
         Ok(response.map(|body| match events {
             Some(events) => {
                 let state = (Arc::clone(self), EventStream::new(events, scrubber));
+                let session = Arc::clone(self);
                 stream::try_unfold(state, move |(session, mut events)| async move {
                     let lines = session.next_lines(&mut events).await;
                     let lines = lines.inspect_err(|_| session.count_lost_response(is_write))?;
-                    Ok(lines.map(|lines| (lines, (session, events))))
+                    Ok::<_, SendError>(lines.map(|lines| (lines, (session, events))))
+                })
+                .inspect_ok(move |lines: &Bytes| {
+                    if let Some(announcement) = first_event.push(lines) {
+                        session.announcements.add(announcement);
+                    }
                 })
                 .boxed()
             }
