@@ -109,6 +109,7 @@ impl Session {
         let granted = origins.get(&origin).ok_or_else(|| {
             denied("origin_not_granted", format_args!("{origin:.100} is not in its grant"))
         })?;
+        let mut first_event = FirstEvent::of(&head.method, &url);
         let stream_path = self.announcements.stream_path(&head.method, &url);
         let is_read = !granted.is_write(&head, url.path())
             || stream_path.is_some_and(|path| !granted.is_write(&head, &path));
@@ -123,7 +124,6 @@ impl Session {
             return Err(denied("read_only", "this call is read-only, and the request may write"));
         }
 
-        let mut first_event = FirstEvent::of(&head.method, &url);
         let mut to_scrub = Vec::new();
         if let Some(credential) = &granted.credential {
             let resolved =

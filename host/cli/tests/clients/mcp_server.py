@@ -1,6 +1,6 @@
 """An MCP server made with the official SDK, on a free loopback port, for the Rust tests.
 
-Usage: mcp_server.py DATABASE [--json] [--stateless] [--2025] [--resumable]
+Usage: mcp_server.py DATABASE [--json] [--stateless] [--2025] [--resumable] [--sse]
 It lists one tool a page. The SDK speaks the 2025 and 2026 protocols, so --2025 rejects the newer.
 """
 
@@ -90,6 +90,8 @@ inner = server.streamable_http_app(
     event_store=Events() if "--resumable" in flags else None,
     retry_interval=50,
 )
+if "--sse" in flags:
+    inner = server.sse_app(sse_path="/mcp")
 
 
 async def app(scope, receive, send):

@@ -73,6 +73,11 @@ fn a_2025_python_server_that_closes_its_stream_early_is_written_to_once() {
 }
 
 #[test]
+fn a_python_server_that_speaks_http_with_sse_is_written_to_once() {
+    inserts_once(&["--sse"], "2025-11-25");
+}
+
+#[test]
 fn the_reference_server_is_classified_by_its_hints_and_its_results_are_complete() {
     let upstream =
         node_server("@modelcontextprotocol/server-everything/dist/index.js", &["streamableHttp"]);

@@ -30,7 +30,7 @@ fn text_object(text: &str) -> Value {
 }
 
 /// A stream that stays open as long as its sender lives.
-fn stream() -> (UnboundedSender<String>, Response) {
+pub(super) fn stream() -> (UnboundedSender<String>, Response) {
     let (sender, receiver) = unbounded_channel::<String>();
     let chunks =
         unfold(receiver, async |mut rx| Some((Ok::<_, std::io::Error>(rx.recv().await?), rx)));

@@ -113,7 +113,7 @@ fn a_description_saved_on_windows_is_read_and_a_bad_one_is_refused_with_its_caus
         ("openapi: 3.0.0\npaths:\n  /a:\n  get: {}".into(), "indented too little"),
         ("openapi: 3.0.0\npaths:\n  /a:\n    get:\n      parameters: [{name: q, in: query, required: yes}]".into(), "write true or false"),
         ("openapi: 3.0.0\n paths: [".into(), "line 2"),
-        (r#"{"swagger": "2.0"}"#.into(), "Swagger 2.0"),
+        (r#"{"swagger": "1.2"}"#.into(), "only Swagger 2.0"),
         ("openapi: 4.0.0".into(), "only 3.0 to 3.2"),
         ("<html>".into(), "not an OpenAPI document"),
         ("o\0p\0".into(), "UTF-8"),
