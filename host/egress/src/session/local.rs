@@ -22,7 +22,7 @@ impl Session {
         let server = self.network.local_server.as_ref().ok_or_else(|| {
             denied("origin_not_granted", "its grant has no command that starts a local server")
         })?;
-        let empty = |status| self.count_request(false).map(|()| response(status, Vec::new()));
+        let empty = |status| self.count_own_answer().map(|()| response(status, Vec::new()));
         if head.method != Method::POST {
             return empty(StatusCode::METHOD_NOT_ALLOWED);
         }
@@ -37,7 +37,7 @@ impl Session {
         if let Some((status, answer)) =
             server.answer(&method, head.headers.contains_key("mcp-method"))
         {
-            self.count_request(false)?;
+            self.count_own_answer()?;
             return Ok(response(status, server.scrubbed(answer.with_id(id))));
         }
         self.count_request(is_write)?;
@@ -54,12 +54,20 @@ impl Session {
         Ok(response(StatusCode::OK, body))
     }
 
+    /// Counts a request that Purser answers itself, and that so is not sent.
+    fn count_own_answer(&self) -> Result<(), Failure> {
+        self.count_request(false)?;
+        self.traffic.lock().sent -= 1;
+        Ok(())
+    }
+
     fn failed(&self, error: &RequestError, is_write: bool) -> Failure {
         let message = format!("The local server gave no usable answer: {error}.");
         let problem = |code: &str| Problem::new(code, message.as_str());
         let retry = |code: &str| Refusal::Retry(Delay { after_ms: None, cause: problem(code) });
         let mut traffic = self.traffic.lock();
         if matches!(error, RequestError::NotSent(_)) {
+            traffic.sent -= 1;
             traffic.writes -= usize::from(is_write);
             traffic.unanswered_writes -= usize::from(is_write);
         } else if is_write {

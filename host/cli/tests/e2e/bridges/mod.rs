@@ -5,6 +5,7 @@ mod exact_json;
 mod generate;
 mod headers;
 mod large_import;
+mod local_servers;
 mod mappings;
 pub(crate) mod mcp_mock;
 mod mcp_official;
