@@ -21,7 +21,8 @@ pub struct OriginGrant {
     /// The credentials that each request gets as well as `credential`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub extra_credentials: Vec<Credential>,
-    /// The paths at which a POST changes nothing, such as a search, and so counts as a read.
+    /// The paths at which a POST changes nothing, such as a search, and so counts as a read. So does a
+    /// POST to the endpoint that an event stream at one of these paths announces.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub read_posts: BTreeSet<String>,
     /// The paths at which a DELETE counts as a read, such as one that only ends an MCP session.
