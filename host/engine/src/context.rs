@@ -154,7 +154,11 @@ impl Context {
     }
 
     pub(crate) fn public_url(&self) -> Option<String> {
-        self.rules.load().public_url.clone().or_else(|| self.listen_url.load_full().map(Arc::unwrap_or_clone))
+        self.rules
+            .load()
+            .public_url
+            .clone()
+            .or_else(|| self.listen_url.load_full().map(Arc::unwrap_or_clone))
     }
 
     pub(crate) fn approval_url(&self, id: &ApprovalId) -> Option<String> {

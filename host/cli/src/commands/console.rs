@@ -46,7 +46,9 @@ impl Console {
             eprintln!("Open it in a browser.");
         }
         if is_served_here {
-            eprintln!("No client or server is running, so this command serves the console until Ctrl-C.");
+            eprintln!(
+                "No client or server is running, so this command serves the console until Ctrl-C."
+            );
             stopped.await;
         }
         Ok(())

@@ -104,7 +104,9 @@ impl Setup {
             installer.mark_moved(&imported)?;
             report_rewrite(&file, &environment, backup);
         } else {
-            say("Put the entry below in your client's file in place of the imported servers, or run this again with --write.");
+            say(
+                "Put the entry below in your client's file in place of the imported servers, or run this again with --write.",
+            );
         }
         say("When a call waits for you, run `purser console` to approve or decline it.");
         output::json(&purser.configuration())
@@ -144,8 +146,10 @@ impl Setup {
         if self.trust_hints || !self.is_interactive() || !plan.jobs.iter().any(|job| job.is_new) {
             return Ok(self.trust_hints);
         }
-        say("\nEvery call will wait for your approval, even a read. Most servers mark the tools that only read or\n\
-             only add. If you trust those hints, reads run without asking. Purser cannot check that a hint is true.");
+        say(
+            "\nEvery call will wait for your approval, even a read. Most servers mark the tools that only read or\n\
+             only add. If you trust those hints, reads run without asking. Purser cannot check that a hint is true.",
+        );
         Ok(agrees("Trust the servers' hints?")?)
     }
 }
@@ -162,7 +166,8 @@ fn show_plan(file: &ClientFile, plan: &Plan) {
     let mut jobs = Vec::new();
     for Job { name, target, entries, .. } in &plan.jobs {
         jobs.push(format!("{name}: {target}"));
-        let renamed = entries.iter().filter(|entry| entry.name != name.as_str() || entry.project.is_some());
+        let renamed =
+            entries.iter().filter(|entry| entry.name != name.as_str() || entry.project.is_some());
         jobs.extend(renamed.map(|entry| format!("  This is {}.", label(entry))));
     }
     let left = plan.left.iter().map(|(entry, why)| format!("{}: {why}", label(entry)));
@@ -170,7 +175,10 @@ fn show_plan(file: &ClientFile, plan: &Plan) {
     let sections = [
         ("Purser will start or connect to these servers, to list their tools:", jobs),
         ("These are not imported, and stay in the file:", left.collect()),
-        ("These are deleted or disabled in the file, and will be removed from the home:", removals.collect()),
+        (
+            "These are deleted or disabled in the file, and will be removed from the home:",
+            removals.collect(),
+        ),
     ];
     // A line break in the file's text is escaped here, so that it cannot pass for a line of the plan.
     for line in sections.into_iter().flat_map(|(heading, lines)| output::section(heading, lines)) {
@@ -182,9 +190,13 @@ fn show_plan(file: &ClientFile, plan: &Plan) {
 }
 
 /// Imports each server, and prints the summary. Returns the jobs that succeeded.
-async fn import_all<'a>(installer: &Installer<'_>, plan: &'a Plan, trust_hints: bool) -> Vec<&'a Job> {
+async fn import_all<'a>(
+    installer: &Installer<'_>,
+    plan: &'a Plan,
+    trust_hints: bool,
+) -> Vec<&'a Job> {
     let mut succeeded = Vec::new();
-    let mut without_hints = Vec::new();
+    let mut without_hints = Vec::<&str>::new();
     if !plan.jobs.is_empty() {
         say("\nUnder the default policy:");
     }
@@ -192,11 +204,17 @@ async fn import_all<'a>(installer: &Installer<'_>, plan: &'a Plan, trust_hints: 
         match installer.import(job, trust_hints).await {
             Ok(imported) => {
                 show_tools(job, &imported);
-                without_hints.extend((!imported.trusts_hints).then_some(job.name.as_str()));
+                if !imported.trusts_hints && imported.unasked.is_empty() {
+                    without_hints.push(job.name.as_str());
+                }
                 succeeded.push(job);
             }
             Err(error) => {
-                say(format_args!("  {} failed: {}", job.name, job.without_secrets(&error.to_string())));
+                say(format_args!(
+                    "  {} failed: {}",
+                    job.name,
+                    job.without_secrets(&error.to_string())
+                ));
                 if !job.entries.is_empty() {
                     say("    It stays in the file, where the client uses it without Purser.");
                 }
@@ -224,7 +242,9 @@ fn show_tools(job: &Job, imported: &Imported) {
         heading += &format!(", and {} in the vault", pluralised(*secrets, "secret"));
     }
     say(heading);
-    for (verb, tools) in [("Will ask", asking), ("May ask after untrusted content", asking_if_tainted)] {
+    for (verb, tools) in
+        [("Will ask", asking), ("May ask after untrusted content", asking_if_tainted)]
+    {
         match tools.len() {
             0 => {}
             count if count > MAX_NAMED => {

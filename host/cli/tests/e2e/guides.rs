@@ -135,6 +135,11 @@ fn follow_guide(name: &str) {
 }
 
 #[test]
+fn the_guide_to_your_own_servers_works_as_shown() {
+    follow_guide("your-servers");
+}
+
+#[test]
 fn the_guide_to_importing_an_api_works_as_shown() {
     follow_guide("team-api");
 }

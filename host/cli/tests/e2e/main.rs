@@ -55,6 +55,7 @@ mod replicas;
 mod retention;
 mod rollback;
 mod sandbox;
+mod setup;
 mod slow_calls;
 mod surfaces;
 mod taint;

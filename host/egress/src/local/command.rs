@@ -75,6 +75,21 @@ impl LocalCommand {
         Ok(name)
     }
 
+    /// Returns the text that stands, in an argument, for the value of a variable in `secret_env`.
+    pub fn placeholder(variable: &str) -> String {
+        format!("${{secret:{variable}}}")
+    }
+
+    /// Returns the arguments with each placeholder replaced. `secrets` has the variables' values.
+    pub(super) fn args_with(&self, secrets: &BTreeMap<String, String>) -> Vec<String> {
+        let filled = |arg: &String| {
+            secrets.iter().fold(arg.clone(), |arg, (variable, value)| {
+                arg.replace(&Self::placeholder(variable), value)
+            })
+        };
+        self.args.iter().map(filled).collect()
+    }
+
     /// Returns the parts that decide what a call does. An approval is bound to them.
     pub fn identity(&self) -> Value {
         let cwd = self.cwd.as_ref().map(|folder| folder.to_string_lossy());
@@ -153,6 +168,14 @@ impl LocalCommand {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_argument_gets_a_secret_only_through_its_placeholder() {
+        let args = ["--key=${secret:KEY}", "${KEY}"].map(String::from).into();
+        let command = LocalCommand { args, ..LocalCommand::default() };
+        let secrets = BTreeMap::from([("KEY".to_owned(), "k1".to_owned())]);
+        assert_eq!(command.args_with(&secrets), ["--key=k1", "${KEY}"]);
+    }
 
     #[test]
     fn every_variable_gets_a_secret_of_its_own() {

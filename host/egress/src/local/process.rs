@@ -59,7 +59,11 @@ impl Process {
         super::linux::make_tool_folders(protected, &environment);
 
         let mut launcher = Command::new(program);
-        launcher.args(&command.args).env_clear().envs(&environment).current_dir(&folder);
+        launcher
+            .args(command.args_with(secrets))
+            .env_clear()
+            .envs(&environment)
+            .current_dir(&folder);
         launcher.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let watchdog = attach_watchdog(&mut launcher).map_err(StartError::Watchdog)?;
         let cannot_run = |cause| StartError::Spawn(command.program.clone(), cause);

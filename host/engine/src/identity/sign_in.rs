@@ -58,7 +58,8 @@ impl Sessions<'_> {
     ) -> Result<Session, Error> {
         let Context { store, clock, .. } = self.0;
         let spent = || {
-            let message = "That link has been used, or is too old. Run `purser console` for a new one.";
+            let message =
+                "That link has been used, or is too old. Run `purser console` for a new one.";
             Error::unauthenticated("token_expired", message)
         };
         let code = Secret::presented(code).bound_to(Some(LINK_BINDING));

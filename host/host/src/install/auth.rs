@@ -48,6 +48,12 @@ impl FromStr for Auth {
 }
 
 impl Auth {
+    /// Returns the choice of exactly these credentials, or `None` if there are none.
+    pub(crate) fn all_of(credentials: &[Credential]) -> Option<Self> {
+        let (first, others) = credentials.split_first()?;
+        Some(Self { credential: Some(first.clone()), extra_credentials: others.to_vec() })
+    }
+
     /// Joins the choices of a repeated `--auth`. If there are several, each header, query parameter and cookie
     /// takes a secret that is named after it.
     pub(super) fn join(mut choices: Vec<Self>) -> Result<Option<Self>> {

@@ -117,7 +117,8 @@ impl Recipe {
     /// Keeps an earlier import's choices of which operations to import, and of how to classify them.
     pub(crate) fn with_choices_of(mut self, earlier: Option<Self>) -> Self {
         if let Some(Self { options, .. }) = earlier {
-            self.options = BridgeOptions { source: self.options.source, auth: self.options.auth, ..options };
+            self.options =
+                BridgeOptions { source: self.options.source, auth: self.options.auth, ..options };
         }
         self
     }

@@ -84,7 +84,8 @@ fn at<'a>(root: &'a Value, keys: &[&str]) -> &'a Value {
 }
 
 fn entries_at(root: &Value, section: &[&str], project: Option<&str>) -> Vec<Entry> {
-    let switched_off = project.and_then(|key| root["projects"][key]["disabledMcpServers"].as_array());
+    let switched_off =
+        project.and_then(|key| root["projects"][key]["disabledMcpServers"].as_array());
     let listed = at(root, section).as_object().into_iter().flatten();
     let entries = listed.map(|(name, value)| Entry {
         name: name.clone(),
@@ -111,7 +112,10 @@ impl ClientFile {
             let servers = at(&root, section);
             require!(
                 servers.is_object() || servers.is_null(),
-                invalid(&path, format!("{} must be an object of servers by name", section.join(".")))
+                invalid(
+                    &path,
+                    format!("{} must be an object of servers by name", section.join("."))
+                )
             );
             entries.extend(entries_at(&root, section, None));
         }
@@ -126,14 +130,19 @@ impl ClientFile {
     /// Returns the clients' usual files that exist, unless they are known to list no server. A project's files
     /// are looked for in `folder`.
     pub fn find(folder: &Path) -> Vec<PathBuf> {
-        let in_project = [".mcp.json", ".cursor/mcp.json", ".vscode/mcp.json", ".vscode/settings.json"];
+        let in_project =
+            [".mcp.json", ".cursor/mcp.json", ".vscode/mcp.json", ".vscode/settings.json"];
         let mut paths = Vec::from(in_project.map(|name| folder.join(name)));
         if let Ok(folders) = etcetera::base_strategy::choose_native_strategy() {
             let settings =
                 if cfg!(target_os = "macos") { folders.data_dir() } else { folders.config_dir() };
             paths.push(settings.join("Claude/claude_desktop_config.json"));
-            paths.extend([".claude.json", ".cursor/mcp.json"].map(|name| folders.home_dir().join(name)));
-            paths.extend(["mcp.json", "settings.json"].map(|name| settings.join("Code/User").join(name)));
+            paths.extend(
+                [".claude.json", ".cursor/mcp.json"].map(|name| folders.home_dir().join(name)),
+            );
+            paths.extend(
+                ["mcp.json", "settings.json"].map(|name| settings.join("Code/User").join(name)),
+            );
         }
         let mut found = Vec::new();
         for path in paths.into_iter().filter(|path| path.is_file()) {

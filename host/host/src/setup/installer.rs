@@ -100,21 +100,12 @@ impl<'a> Installer<'a> {
             }
             // The file decides how the server is reached. The rest of the grant is the operator's.
             let tenant = config.tenants.get_mut(self.tenant());
-            let mut old_command = None;
             if let Some(grant) = tenant.and_then(|tenant| tenant.connectors.get_mut(name)) {
-                old_command = grant.command.take();
                 grant.headers = Default::default();
-                grant.settings.remove("base_url");
+                grant.command.take_if(|_| matches!(transport, Transport::Remote { .. }));
             }
             match transport {
-                Transport::Local(command) => {
-                    let mut command = command.clone();
-                    if let Some(old) = old_command {
-                        command.start_time = old.start_time;
-                        command.idle_time = old.idle_time;
-                    }
-                    options.command = Some(command);
-                }
+                Transport::Local(command) => options.command = Some(command.clone()),
                 Transport::Remote { url, headers, credentials } => {
                     options.settings.push(("base_url".into(), url.to_string()));
                     options.headers.clone_from(headers);
@@ -167,7 +158,9 @@ impl Imported {
             let group = match declared.risk {
                 Risk::Write if !declared.destinations.is_empty() => &mut imported.asking_if_tainted,
                 Risk::Read | Risk::Write => &mut imported.unasked,
-                Risk::Send | Risk::Financial | Risk::Destructive | Risk::Admin => &mut imported.asking,
+                Risk::Send | Risk::Financial | Risk::Destructive | Risk::Admin => {
+                    &mut imported.asking
+                }
             };
             group.push(declared.name.clone());
         }

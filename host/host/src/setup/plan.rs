@@ -52,9 +52,14 @@ impl Job {
 }
 
 impl Plan {
-    pub async fn new(home: &Home, file: &ClientFile, environment: &mut Environment) -> Result<Self> {
+    pub async fn new(
+        home: &Home,
+        file: &ClientFile,
+        environment: &mut Environment,
+    ) -> Result<Self> {
         let config = personal::read_unless_shared(home)?.unwrap_or_default();
-        let tenant = config.personal.as_ref().and_then(|personal| config.tenants.get(&personal.tenant));
+        let tenant =
+            config.personal.as_ref().and_then(|personal| config.tenants.get(&personal.tenant));
         let grants = tenant.map(|tenant| tenant.connectors.clone()).unwrap_or_default();
         let mut records = config.personal.map(|personal| personal.servers).unwrap_or_default();
         records.retain(|name, _| grants.contains_key(name));
@@ -102,7 +107,8 @@ impl Plan {
             });
         }
         for (name, record) in records {
-            let has_left = |source: &Source| source.file == file.real_path && listed(file, source).is_none();
+            let has_left =
+                |source: &Source| source.file == file.real_path && listed(file, source).is_none();
             if record.from.iter().any(has_left) && plan.jobs.iter().all(|job| job.name != name) {
                 let target = grants.get(&name).map(target_of).unwrap_or_default();
                 let (entries, sources) = Default::default();
@@ -117,7 +123,8 @@ impl Plan {
         // Once Purser has replaced the servers in a file, by `--write` or by hand, their absence means nothing.
         // It means something again if the old file is put back.
         let sources = records.values().flat_map(|record| &record.from);
-        let moved = Vec::from_iter(sources.filter(|source| source.file == file.real_path && source.moved));
+        let moved =
+            Vec::from_iter(sources.filter(|source| source.file == file.real_path && source.moved));
         let lists_all = !file.entries.iter().any(Entry::starts_purser)
             && (moved.is_empty() || moved.iter().any(|source| listed(file, source).is_some()));
         let is_dropped = |source: &mut Source| {
@@ -140,10 +147,13 @@ impl Plan {
         server: &Server,
         fingerprint: Option<Digest>,
     ) -> Option<ConnectorName> {
-        let is_equal = |job: &Job| job.server.as_ref().is_some_and(|planned| planned.definition == server.definition);
+        let is_equal = |job: &Job| {
+            job.server.as_ref().is_some_and(|planned| planned.definition == server.definition)
+        };
         let has_name = |sources: &[Source]| sources.iter().any(|other| other.name == source.name);
         let is_own = |record: &Record| record.from.iter().all(|other| other.is_same_entry(source));
-        let is_shared = |record: &Record| Some(record.fingerprint) == fingerprint && has_name(&record.from);
+        let is_shared =
+            |record: &Record| Some(record.fingerprint) == fingerprint && has_name(&record.from);
         let own = records.iter().filter(|(_, record)| is_own(record));
         let shared = records.iter().filter(|(_, record)| is_shared(record));
         let planned = self.jobs.iter().filter(|job| has_name(&job.sources)).map(|job| &job.name);
@@ -160,7 +170,9 @@ impl Plan {
     ) -> Result<ConnectorName> {
         let mut taken = BTreeSet::from_iter(installed.map(ToString::to_string));
         taken.extend(self.jobs.iter().map(|job| job.name.to_string()));
-        taken.extend(file.entries.iter().map(|other| other.name.clone()).filter(|name| *name != entry.name));
+        taken.extend(
+            file.entries.iter().map(|other| other.name.clone()).filter(|name| *name != entry.name),
+        );
         let stem = match entry.name.parse::<ConnectorName>() {
             Ok(valid) => valid.to_string(),
             Err(_) => clean(&entry.name),

@@ -78,11 +78,16 @@ fn set(object: &CstObject, name: &str, text: &str) {
     }
 }
 
-pub(super) fn rewritten(file: &ClientFile, imported: &[&Entry], purser: &PurserEntry) -> Result<String> {
+pub(super) fn rewritten(
+    file: &ClientFile,
+    imported: &[&Entry],
+    purser: &PurserEntry,
+) -> Result<String> {
     let document = parse(&file.path, &file.text)?;
     let root = document.object_value_or_set();
     let section = file.main_section();
-    let staying = file.entries.iter().filter(|entry| entry.section == section && !imported.contains(entry));
+    let staying =
+        file.entries.iter().filter(|entry| entry.section == section && !imported.contains(entry));
     let staying = Vec::from_iter(staying);
     let own = staying.iter().find(|entry| {
         entry.starts_purser() && entry.value["env"]["PURSER_HOME"] == purser.home.as_str()

@@ -9,24 +9,91 @@ use std::path::Path;
 use url::Url;
 
 /// A name holds a secret if one of its words ends in one of these.
-const SECRET_ENDINGS: [&str; 12] = [
-    "key", "token", "secret", "password", "passwd", "passphrase", "authorization", "credential",
-    "credentials", "cookie", "signature", "bearer",
+const SECRET_ENDINGS: &[&str] = &[
+    "key",
+    "token",
+    "secret",
+    "password",
+    "passwd",
+    "passphrase",
+    "authorization",
+    "credential",
+    "credentials",
+    "cookie",
+    "signature",
+    "bearer",
 ];
-const SECRET_WORDS: [&str; 8] = ["auth", "pass", "pwd", "pat", "pin", "dsn", "sig", "jwt"];
+const SECRET_WORDS: &[&str] = &["auth", "pass", "pwd", "pat", "pin", "dsn", "sig", "jwt"];
 /// A name whose last word is one of these says where a secret is or how it is used, and does not hold it.
-const SETTING_WORDS: [&str; 36] = [
-    "file", "path", "dir", "directory", "folder", "root", "home", "url", "uri", "endpoint", "host",
-    "hostname", "port", "region", "env", "environment", "mode", "level", "type", "format", "method",
-    "version", "user", "username", "email", "name", "profile", "model", "lang", "locale", "tz",
-    "timezone", "toolsets", "accept", "agent", "transport",
+const SETTING_WORDS: &[&str] = &[
+    "file",
+    "path",
+    "dir",
+    "directory",
+    "folder",
+    "root",
+    "home",
+    "url",
+    "uri",
+    "endpoint",
+    "host",
+    "hostname",
+    "port",
+    "region",
+    "env",
+    "environment",
+    "mode",
+    "level",
+    "type",
+    "format",
+    "method",
+    "version",
+    "user",
+    "username",
+    "email",
+    "name",
+    "profile",
+    "model",
+    "lang",
+    "locale",
+    "tz",
+    "timezone",
+    "toolsets",
+    "agent",
+    "transport",
 ];
-const FLAGS: [&str; 18] = [
-    "true", "false", "yes", "no", "on", "off", "0", "1", "none", "auto", "debug", "info", "warn",
-    "error", "production", "development", "stdio", "utf-8",
+const FLAGS: &[&str] = &[
+    "true",
+    "false",
+    "yes",
+    "no",
+    "on",
+    "off",
+    "0",
+    "1",
+    "none",
+    "auto",
+    "debug",
+    "info",
+    "warn",
+    "error",
+    "production",
+    "development",
+    "stdio",
+    "utf-8",
 ];
-const TOKEN_PREFIXES: [&str; 12] = [
-    "sk-", "sk_", "rk_", "ghp_", "gho_", "github_pat_", "glpat-", "xoxb-", "xoxp-", "sbp_", "AKIA",
+const TOKEN_PREFIXES: &[&str] = &[
+    "sk-",
+    "sk_",
+    "rk_",
+    "ghp_",
+    "gho_",
+    "github_pat_",
+    "glpat-",
+    "xoxb-",
+    "xoxp-",
+    "sbp_",
+    "AKIA",
     "eyJ",
 ];
 
@@ -87,8 +154,12 @@ fn contains_secret(text: &str) -> bool {
     let pieces = text.split(|c: char| c.is_whitespace() || "\"'\\,;&?{}".contains(c));
     let pieces = Vec::from_iter(pieces.filter(|piece| !matches!(*piece, "" | ":")));
     let is_labelled = |pair: &[&str]| {
-        let is_label = pair[0].starts_with('-') || pair[0].ends_with([':', '=']) || text.starts_with('{');
-        is_label && names_secret(pair[0]) && !is_flag(pair[1].trim_start_matches(':')) && !pair[1].starts_with('-')
+        let is_label =
+            pair[0].starts_with('-') || pair[0].ends_with([':', '=']) || text.starts_with('{');
+        is_label
+            && names_secret(pair[0])
+            && !is_flag(pair[1].trim_start_matches(':'))
+            && !pair[1].starts_with('-')
     };
     let is_secret = |piece: &&str| match piece.split_once('=') {
         _ if piece.contains("://") && piece.len() < text.len() => contains_secret(piece),
@@ -101,7 +172,8 @@ fn contains_secret(text: &str) -> bool {
 /// Finds `USER:PASSWORD@HOST` in a connection string that is not a valid URL.
 fn has_login(text: &str) -> bool {
     let rest = text.split_once("://").map_or(text, |(_, rest)| rest);
-    let login = rest.rsplit_once('@').and_then(|(login, host)| login.split_once(':').zip(Some(host)));
+    let login =
+        rest.rsplit_once('@').and_then(|(login, host)| login.split_once(':').zip(Some(host)));
     login.is_some_and(|((user, _), host)| {
         // An image's digest and a package's version are written in the same way.
         !user.contains('/') && !matches!(user, "npm" | "jsr") && !host.starts_with("sha256:")

@@ -17,8 +17,14 @@ use crate::install::{FixedHeader, FixedValue, HeaderError, LocalCommand};
 
 /// With these keys a client limits a server, or signs in to it. An import would lose that.
 const CLIENT_ONLY_KEYS: [&str; 8] = [
-    "disabledTools", "excludeTools", "includeTools", "tools", "sandboxEnabled", "headersHelper",
-    "oauth", "auth",
+    "disabledTools",
+    "excludeTools",
+    "includeTools",
+    "tools",
+    "sandboxEnabled",
+    "headersHelper",
+    "oauth",
+    "auth",
 ];
 
 /// Why an entry is not imported. None of these quotes a value, which may be a secret.
@@ -96,7 +102,9 @@ impl Server {
         match (kind.to_lowercase().replace(['-', '_'], "").as_str(), command, url) {
             ("" | "stdio" | "local", Some(command), _) => local(&mut expander, command),
             ("" | "http" | "streamablehttp" | "sse", _, Some(url)) => remote(&mut expander, url),
-            ("" | "stdio" | "local" | "http" | "streamablehttp" | "sse", ..) => Err(Unusable::Empty),
+            ("" | "stdio" | "local" | "http" | "streamablehttp" | "sse", ..) => {
+                Err(Unusable::Empty)
+            }
             _ => Err(Unusable::Transport(kind.into())),
         }
     }
@@ -112,7 +120,10 @@ fn scalar(value: &Value) -> Option<String> {
 }
 
 /// Returns the expanded names and values of `env` or `headers`. A null value leaves its name out.
-fn pairs(expander: &mut Expander<'_>, key: &'static str) -> Result<Vec<(String, String)>, Unusable> {
+fn pairs(
+    expander: &mut Expander<'_>,
+    key: &'static str,
+) -> Result<Vec<(String, String)>, Unusable> {
     let wrong = || Unusable::WrongType { key, expected: "an object of strings" };
     let entry = expander.entry;
     let object = match &entry.value[key] {
@@ -121,7 +132,9 @@ fn pairs(expander: &mut Expander<'_>, key: &'static str) -> Result<Vec<(String, 
     };
     let present = object.iter().filter(|(_, value)| !value.is_null());
     present
-        .map(|(name, value)| Ok((name.clone(), expander.expand(&scalar(value).ok_or_else(wrong)?)?)))
+        .map(|(name, value)| {
+            Ok((name.clone(), expander.expand(&scalar(value).ok_or_else(wrong)?)?))
+        })
         .collect()
 }
 
@@ -147,19 +160,21 @@ fn local(expander: &mut Expander<'_>, program: &str) -> Result<Server, Unusable>
             args.push(expander.expand(&scalar(arg).ok_or_else(wrong_args)?)?);
         }
     }
-    let mut variables = BTreeMap::new();
+    let mut variables = BTreeMap::<String, String>::new();
     if let Some(file) = path_at(expander, "envFile")? {
         let text = disk::read_text(&file).map_err(|cause| Unusable::EnvFile(cause.into()))?;
         variables.extend(parse_env_file(&text).map_err(|line| Unusable::EnvLine { file, line })?);
     }
     variables.extend(pairs(expander, "env")?);
 
-    let mut command = LocalCommand { program: expander.expand(program)?, ..LocalCommand::default() };
+    let mut command =
+        LocalCommand { program: expander.expand(program)?, ..LocalCommand::default() };
     if expander.holds_secret(&command.program) || is_evident("", &command.program) {
         return Err(Unusable::SecretInCommand);
     }
     // A client starts a project's servers in the project's folder.
-    let is_relative = |word: &String| Path::new(word).starts_with(".") || Path::new(word).starts_with("..");
+    let is_relative =
+        |word: &String| Path::new(word).starts_with(".") || Path::new(word).starts_with("..");
     let needs_folder = is_relative(&command.program) || args.iter().any(is_relative);
     command.cwd = match path_at(expander, "cwd")? {
         None if needs_folder => Some(expander.workspace().ok_or(Unusable::NoWorkspace)?.into()),
@@ -184,7 +199,8 @@ fn local(expander: &mut Expander<'_>, program: &str) -> Result<Server, Unusable>
         let (label, start) = label_of(previous, arg);
         let value = &arg[start..];
         // The server expands such a variable by itself.
-        let is_reference = command.secret_env.keys().any(|name| value.ends_with(&format!("${{{name}}}")));
+        let is_reference =
+            command.secret_env.keys().any(|name| value.ends_with(&format!("${{{name}}}")));
         if expander.holds_secret(value) || (!is_reference && is_evident(label, value)) {
             let variable = format!("ARG_{position}");
             secrets.insert(command.add_secret(&variable)?, value.to_owned());
@@ -203,7 +219,8 @@ fn label_of<'a>(previous: &'a str, arg: &'a str) -> (&'a str, usize) {
     let is_name = |name: &str| {
         name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) && !looks_random(name)
     };
-    let is_option = previous.starts_with('-') && is_name(previous) && !previous.starts_with("--no-");
+    let is_option =
+        previous.starts_with('-') && is_name(previous) && !previous.starts_with("--no-");
     match arg.split_once('=') {
         _ if is_option && !arg.starts_with('-') && is_evident(previous, "value") => (previous, 0),
         Some((name, _)) if is_name(name) => (name, name.len() + 1),
@@ -214,7 +231,8 @@ fn label_of<'a>(previous: &'a str, arg: &'a str) -> (&'a str, usize) {
 fn remote(expander: &mut Expander<'_>, url: &str) -> Result<Server, Unusable> {
     let url = Url::parse(expander.expand(url)?.trim()).ok();
     let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
-    let mut url = url.ok_or(Unusable::WrongType { key: "url", expected: "an http or https URL" })?;
+    let mut url =
+        url.ok_or(Unusable::WrongType { key: "url", expected: "an http or https URL" })?;
     let given_headers = pairs(expander, "headers")?;
     let definition = json!([url.as_str(), BTreeMap::from_iter(given_headers.clone())]).to_string();
 
@@ -238,8 +256,11 @@ fn remote(expander: &mut Expander<'_>, url: &str) -> Result<Server, Unusable> {
     let query = url.query().unwrap_or_default().to_owned();
     let mut plain = Vec::new();
     for pair in query.split('&') {
-        let Some((name, value)) = url::form_urlencoded::parse(pair.as_bytes()).next() else { continue };
-        if is_evident(&name, &value) || expander.holds_secret(&value) || expander.holds_secret(pair) {
+        let Some((name, value)) = url::form_urlencoded::parse(pair.as_bytes()).next() else {
+            continue;
+        };
+        if is_evident(&name, &value) || expander.holds_secret(&value) || expander.holds_secret(pair)
+        {
             let secret = keep(&name, &value)?.to_string();
             credentials.push(Credential::Query { parameter: name.into_owned(), secret });
         } else {
