@@ -53,6 +53,8 @@ pub(crate) struct Record {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Source {
+    /// Elsewhere in purser.toml, the key `file` names a secret's file, which local servers are kept from.
+    #[serde(rename = "client_file")]
     pub(crate) file: PathBuf,
     /// The Claude Code project under which the file lists the entry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
