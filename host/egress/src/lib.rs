@@ -1,14 +1,17 @@
-//! All outbound HTTP.
+//! All outbound HTTP, and the local MCP servers that connectors reach as if over HTTP.
 //!
 //! A connector's requests go through a [`Session`], which checks them against the connector's grant (the
 //! access that an operator allows it), attaches credentials from the [`Vault`], and scrubs those from the
 //! response. Purser's own requests (webhooks, downloads, [`client`]) go only where an operator says.
 
-pub mod client;
+pub mod announced;
+mod client;
 mod credentials;
 mod download;
 mod events;
+mod headers;
 pub mod hub;
+mod local;
 mod network;
 mod oauth;
 mod origin;
@@ -26,6 +29,10 @@ mod vault;
 mod webhook;
 
 pub use download::{DownloadError, download};
+pub use headers::{FixedHeader, FixedHeaders, FixedValue, HeaderError};
+pub use local::{
+    LOCAL_ORIGIN, LocalCommand, LocalServer, LogSink, ProtectedPaths, StartError, TimeSetting,
+};
 pub use network::Network;
 pub use origin::{Origin, UrlError, http_url};
 pub use origin_grant::OriginGrant;
@@ -34,5 +41,5 @@ pub use secrets::{SecretReadError, Secrets};
 pub use session::{SendError, Session};
 pub use shared::Egress;
 pub use traffic::{Traffic, TrafficLimits};
-pub use vault::{StoredSecret, Vault, VaultError};
+pub use vault::{SecretsSnapshot, StoredSecret, Vault, VaultError};
 pub use webhook::{Webhook, WebhookError};

@@ -2,12 +2,14 @@
 //! the connector's grant (the access that an operator allows it, not an OAuth grant), is given its
 //! credential, and is counted in [`Traffic`]. Secrets are scrubbed from each response.
 
+mod local;
+
 use std::fmt::Display;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
 use http::Method;
 use http::header::{
     ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, IF_RANGE,
@@ -17,7 +19,8 @@ use parking_lot::Mutex;
 use purser_core::Problem;
 use purser_core::boundary::{Delay, Refusal};
 
-use crate::credentials::{self, ResolvedCredential};
+use crate::announced::{Announcements, FirstEvent};
+use crate::credentials::{self, Attached};
 use crate::events::{EventStream, is_event_stream};
 use crate::scrub::Scrubber;
 use crate::transport::{self, TransportError};
@@ -47,11 +50,17 @@ pub struct Session {
     /// False if the call is read-only.
     may_write: bool,
     traffic: Mutex<Traffic>,
+    announcements: Announcements,
 }
 
 impl Session {
     pub fn new(network: Arc<Network>, may_write: bool) -> Self {
-        Self { network, may_write, traffic: Mutex::default() }
+        Self {
+            network,
+            may_write,
+            traffic: Mutex::default(),
+            announcements: Announcements::default(),
+        }
     }
 
     /// Counts bytes of a body. Returns false if the call has passed its limit.
@@ -69,8 +78,9 @@ impl Session {
     pub fn close(&self) -> Traffic {
         let mut traffic = self.traffic.lock();
         // A request that is still in flight may yet subtract from these counts.
-        let Traffic { writes, unanswered_writes, .. } = *traffic;
-        let closed = Traffic { is_closed: true, writes, unanswered_writes, ..Traffic::default() };
+        let Traffic { sent, writes, unanswered_writes, .. } = *traffic;
+        let closed =
+            Traffic { is_closed: true, sent, writes, unanswered_writes, ..Traffic::default() };
         std::mem::replace(&mut traffic, closed)
     }
 
@@ -94,7 +104,7 @@ impl Session {
         self: &Arc<Self>,
         request: http::Request<Bytes>,
     ) -> Result<Response, Failure> {
-        let Network { secrets, oauth, origins, limits, .. } = &*self.network;
+        let Network { secrets, origins, limits, .. } = &*self.network;
         let (mut head, body) = request.into_parts();
         let mut url = http_url(&head.uri.to_string())
             .map_err(|_| denied("origin_not_granted", "the URL is malformed"))?;
@@ -102,10 +112,13 @@ impl Session {
         let granted = origins.get(&origin).ok_or_else(|| {
             denied("origin_not_granted", format_args!("{origin:.100} is not in its grant"))
         })?;
+        let mut first_event = FirstEvent::of(&head.method, &url);
+        let stream_path = self.announcements.stream_path(&head.method, &url);
+        let is_read = !granted.is_write(&head, url.path())
+            || stream_path.is_some_and(|path| !granted.is_write(&head, &path));
         // A path in the grant's `read_posts` may accept writes too, as a GraphQL endpoint does. So in a
         // call that may write, every POST counts as a write.
-        let is_write =
-            granted.is_write(&head, url.path()) || (self.may_write && head.method == Method::POST);
+        let is_write = !is_read || (self.may_write && head.method == Method::POST);
         // TRACE echoes the request with its credential, and CONNECT opens a tunnel.
         if matches!(head.method, Method::TRACE | Method::CONNECT) {
             return Err(denied("method_denied", format_args!("{} is never allowed", head.method)));
@@ -113,19 +126,20 @@ impl Session {
         if is_write && !self.may_write {
             return Err(denied("read_only", "this call is read-only, and the request may write"));
         }
+        if origin.is_local_server() {
+            return Box::pin(self.send_local(&head, &body, is_write)).await;
+        }
 
-        let mut to_scrub = Vec::new();
-        if let Some(credential) = &granted.credential {
-            let resolved =
-                ResolvedCredential::new(credential, secrets, oauth, granted.private).await;
-            let resolved = resolved.map_err(|refusal| (SendError::Denied, refusal))?;
-            resolved.placement.attach(&mut head.headers, &mut url);
+        let attached =
+            credentials::attach(&self.network, &origin, granted, &mut head.headers, &mut url).await;
+        let Attached { to_scrub, labels, access_token } =
+            attached.map_err(|refusal| (SendError::Denied, refusal))?;
+        if !to_scrub.is_empty() {
             // Secrets cannot be scrubbed from a response that is a range, or in a coding other than gzip.
             head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
             head.headers.remove(RANGE);
             head.headers.remove(IF_RANGE);
-            self.traffic.lock().last_credential = Some((origin.clone(), resolved.access_token));
-            to_scrub = resolved.to_scrub;
+            self.traffic.lock().last_credential = Some((origin.clone(), access_token));
         }
         if !matches!(head.method, Method::GET | Method::HEAD) || !body.is_empty() {
             head.headers.insert(CONTENT_LENGTH, body.len().into());
@@ -147,10 +161,10 @@ impl Session {
             Ok(response) => transport::buffer(response).await.map(|response| (response, None)),
             Err(error) => Err(error),
         };
+        let is_unsent = matches!(sent, Err(TransportError::Private | TransportError::NotSent(_)));
+        self.traffic.lock().sent -= usize::from(is_unsent);
         if is_write {
             let mut traffic = self.traffic.lock();
-            let is_unsent =
-                matches!(sent, Err(TransportError::Private | TransportError::NotSent(_)));
             traffic.writes -= usize::from(is_unsent);
             traffic.unanswered_writes -= usize::from(is_unsent || sent.is_ok());
         }
@@ -170,8 +184,7 @@ impl Session {
         }
         let is_encoded =
             response.headers().get(CONTENT_ENCODING).is_some_and(|coding| coding != "identity");
-        let label = granted.credential.as_ref().map_or("", credentials::label);
-        let scrubber = Scrubber::new(&to_scrub, label).ok();
+        let scrubber = Scrubber::new(&to_scrub, &labels).ok();
         let Some(scrubber) = scrubber.filter(|_| !is_encoded || to_scrub.is_empty()) else {
             let cause = "it was compressed against Purser's request, so secrets cannot be scrubbed";
             return withhold(SendError::ResponseEncoded, "response_withheld", cause);
@@ -180,10 +193,16 @@ impl Session {
         Ok(response.map(|body| match events {
             Some(events) => {
                 let state = (Arc::clone(self), EventStream::new(events, scrubber));
+                let session = Arc::clone(self);
                 stream::try_unfold(state, move |(session, mut events)| async move {
                     let lines = session.next_lines(&mut events).await;
                     let lines = lines.inspect_err(|_| session.count_lost_response(is_write))?;
-                    Ok(lines.map(|lines| (lines, (session, events))))
+                    Ok::<_, SendError>(lines.map(|lines| (lines, (session, events))))
+                })
+                .inspect_ok(move |lines: &Bytes| {
+                    if let Some(announcement) = first_event.push(lines) {
+                        session.announcements.add(announcement);
+                    }
                 })
                 .boxed()
             }
@@ -205,6 +224,7 @@ impl Session {
             return Err(denied("too_much_traffic", limits.byte_limit_text()));
         }
         traffic.requests += 1;
+        traffic.sent += 1;
         traffic.writes += usize::from(is_write);
         traffic.unanswered_writes += usize::from(is_write);
         Ok(())

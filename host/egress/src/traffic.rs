@@ -29,12 +29,16 @@ pub struct Traffic {
     pub(crate) is_closed: bool,
     pub(crate) requests: usize,
     pub(crate) bytes: usize,
+    /// How many requests may have reached their upstream.
+    pub sent: usize,
     /// How many of the requests that were sent may have changed something.
     pub writes: usize,
     /// How many of those writes have a response that the connector did not receive.
     pub unanswered_writes: usize,
     /// Why the latest request failed, if it did.
     pub(crate) refusal: Option<Refusal>,
+    /// Why a local MCP server did not answer a write that it was sent.
+    pub local_failure: Option<String>,
     /// The origin to which a credential was last sent, with the OAuth access token if it was one.
     pub(crate) last_credential: Option<(Origin, Option<String>)>,
     pub log_lines: Vec<String>,

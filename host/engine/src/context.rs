@@ -3,11 +3,14 @@
 //! A driver is the task that advances a run.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::time::Duration;
 
+use arc_swap::ArcSwapOption;
+use purser_core::boundary::Delay;
 use purser_core::catalog::Catalog;
 use purser_core::run::{ApprovalNotice, Input, Lease, PendingRun, Run};
-use purser_core::{ApprovalId, RunId, Timestamp, WorkerId};
+use purser_core::{ApprovalId, Problem, RunId, Timestamp, WorkerId};
 use purser_ports::{Clock, CommitError, Connectors, Observer, Random, Search, Store, Trigger};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -17,6 +20,9 @@ use crate::error::Error;
 use crate::rate_limiter::RateLimiter;
 use crate::rules::{CurrentRules, Rules};
 use crate::stored;
+
+/// How long a shutdown waits for a connector's call that changes nothing.
+const READ_ONLY_GRACE: Duration = Duration::from_secs(5);
 
 /// The adapters that an engine runs on. Those that a reload can replace, such as policy, are in [`Rules`].
 #[derive(Clone)]
@@ -40,8 +46,8 @@ pub(crate) struct Context {
     pub(crate) rate_limiter: RateLimiter,
     /// The name under which this process holds leases.
     pub(crate) worker_id: WorkerId,
-    /// The URL at which this process listens, if it does.
-    pub(crate) listen_url: OnceLock<String>,
+    /// The URL at which this process listens, or at which another serves the console for it.
+    pub(crate) listen_url: ArcSwapOption<String>,
     /// Signals that a run may have become due, so the scheduler should poll without its usual delay.
     pub(crate) wake_scheduler: Notify,
     /// The tasks that a shutdown waits for.
@@ -68,7 +74,7 @@ impl Context {
             random,
             rules: CurrentRules::new(rules),
             rate_limiter: RateLimiter::default(),
-            listen_url: OnceLock::new(),
+            listen_url: ArcSwapOption::empty(),
             wake_scheduler: Notify::new(),
             tasks: TaskTracker::new(),
             opened: CancellationToken::new(),
@@ -83,6 +89,26 @@ impl Context {
 
     pub(crate) fn is_stopping(&self) -> bool {
         self.stopping.is_cancelled()
+    }
+
+    /// Runs a read-only call of a connector, unless it is holding up a shutdown. The next process then makes
+    /// the call again.
+    pub(crate) async fn unless_stopped<T>(
+        &self,
+        call: impl Future<Output = T>,
+    ) -> Result<T, Delay> {
+        let grace = async {
+            self.stopping.cancelled().await;
+            tokio::time::sleep(READ_ONLY_GRACE).await;
+        };
+        tokio::select! {
+            biased;
+            result = call => Ok(result),
+            () = grace => {
+                let cause = Problem::new("interrupted", "The host stopped while the call was under way.");
+                Err(Delay { after_ms: None, cause })
+            }
+        }
     }
 
     pub(crate) fn new_run_id(&self) -> RunId {
@@ -130,7 +156,11 @@ impl Context {
     }
 
     pub(crate) fn public_url(&self) -> Option<String> {
-        self.rules.load().public_url.clone().or_else(|| self.listen_url.get().cloned())
+        self.rules
+            .load()
+            .public_url
+            .clone()
+            .or_else(|| self.listen_url.load_full().map(Arc::unwrap_or_clone))
     }
 
     pub(crate) fn approval_url(&self, id: &ApprovalId) -> Option<String> {
@@ -140,6 +170,8 @@ impl Context {
     /// Adds the URL and the command with which an approver can answer the approval request.
     pub(crate) fn add_links(&self, notice: &mut ApprovalNotice) {
         notice.url = self.approval_url(&notice.id);
-        notice.command = Some(format!("purser approvals approve {}", notice.id));
+        // In a personal home the command takes no token, so an agent with a shell must not be invited to run it.
+        let is_offered = !self.rules.load().is_personal;
+        notice.command = is_offered.then(|| format!("purser approvals approve {}", notice.id));
     }
 }

@@ -10,7 +10,7 @@ use purser_core::token::{Audience, Secret};
 use purser_core::{Digest, Principal, RunId, TenantId, WorkerId};
 use purser_ports::{SignInAttempt, TenantStatus};
 use serde_json::Value;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use crate::agent::{Agent, Agents};
 use crate::assess::{self, Explanation};
@@ -23,6 +23,10 @@ use crate::operator::{self, Operator};
 use crate::outbox::Outbox;
 use crate::rules::Rules;
 use crate::runs::Scheduler;
+
+/// A shutdown says why it is waiting after this long, and then at the interval.
+const FIRST_SHUTDOWN_NOTICE: Duration = Duration::from_secs(2);
+const SHUTDOWN_NOTICE_INTERVAL: Duration = Duration::from_secs(20);
 
 pub struct Engine {
     context: Arc<Context>,
@@ -50,7 +54,15 @@ impl Engine {
     pub async fn shut_down(&self) {
         self.context.stopping.cancel();
         self.context.tasks.close();
-        self.context.tasks.wait().await;
+        let mut quiet_for = FIRST_SHUTDOWN_NOTICE;
+        while timeout(quiet_for, self.context.tasks.wait()).await.is_err() {
+            tracing::warn!(
+                "stopping once the calls in progress ({}) have ended, which can take up to call_time; \
+                 killing this process would leave a write that has been sent uncertain",
+                self.context.tasks.len()
+            );
+            quiet_for = SHUTDOWN_NOTICE_INTERVAL;
+        }
         self.context.stopped.cancel();
     }
 
@@ -96,7 +108,7 @@ impl Engine {
 
     /// Sets the URL that links use if the rules name no public URL.
     pub fn listens_at(&self, url: String) {
-        self.context.listen_url.set(url).ok();
+        self.context.listen_url.store(Some(Arc::new(url)));
     }
 
     pub fn public_url(&self) -> Option<String> {
@@ -136,6 +148,21 @@ impl Engine {
     /// its secret is [bound](Secret::bound_to) to `binding`.
     pub async fn sign_in(&self, token: &Secret, binding: Option<Digest>) -> Result<Session, Error> {
         Sessions(&self.context).open_with_token(token, binding).await
+    }
+
+    /// Issues the code of a sign-in link. It opens one console session within five minutes, and is good for
+    /// nothing else.
+    pub async fn issue_sign_in_code(&self, user: Principal) -> Result<Secret, Error> {
+        Sessions(&self.context).issue_link_code(user).await
+    }
+
+    /// Opens a console session with a code from [`Self::issue_sign_in_code`].
+    pub async fn sign_in_with_link(
+        &self,
+        code: &str,
+        binding: Option<Digest>,
+    ) -> Result<Session, Error> {
+        Sessions(&self.context).open_with_link(code, binding).await
     }
 
     /// Opens a console session with the authorisation code that the identity provider gave the browser.
@@ -188,7 +215,7 @@ impl Engine {
     }
 
     /// Waits until a run that a command has changed ends or waits for a person, or `time_limit` has
-    /// passed. If no server resumes the run within a moment, this process loads the connectors and
+    /// passed and no connector is at work on it. If no server resumes the run within a moment, this process loads the connectors and
     /// drives it.
     pub async fn drive_until_idle(
         &self,
@@ -197,6 +224,11 @@ impl Engine {
         load_connectors: impl Future<Output = ()>,
     ) -> Result<Run, Error> {
         self.scheduler.drive_until_idle(id, time_limit, load_connectors).await
+    }
+
+    /// Waits for as long as a connector is at work on a run. A command uses it before it reports the run.
+    pub async fn wait_while_calling(&self, id: &RunId) -> Result<(), Error> {
+        self.scheduler.wait_while_calling(id).await.map(drop)
     }
 
     /// Resumes stored runs as they become due, until the engine shuts down.

@@ -16,7 +16,8 @@ use super::timeline;
 use crate::context::{Context, token};
 use crate::output;
 
-/// How long a command waits for the run that it has resumed, or for the connectors to load.
+/// How long a command waits for the run that it has resumed, or for the connectors to load. It waits
+/// longer for a connector that is at work on the run.
 const FOLLOW_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Subcommand)]
@@ -59,7 +60,7 @@ pub(super) enum Runs {
     },
 }
 
-/// A home, opened for the operator in `PURSER_TOKEN`.
+/// A home, opened for the operator in `PURSER_TOKEN`, or without one for the owner of a personal home.
 pub(super) struct OperatorSession {
     host: Host,
     pub(super) operator: Operator,
@@ -68,7 +69,10 @@ pub(super) struct OperatorSession {
 impl OperatorSession {
     pub(super) async fn open(context: &Context) -> Result<Self> {
         let host = context.open_host().await?;
-        let operator = host.operator(&token("operator")?).await?;
+        let operator = match token("operator") {
+            Ok(token) => host.operator(&token).await?,
+            Err(unset) => host.owner().await?.ok_or(unset)?,
+        };
         Ok(Self { host, operator })
     }
 

@@ -17,12 +17,17 @@ use purser_egress::Webhook;
 use purser_identity::Oidc;
 use serde::Deserialize;
 
+use crate::personal::Personal;
+
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     /// The digest of the settings that should be equal on all replicas. Formatting does not affect it.
     #[serde(skip)]
     pub(crate) digest: Option<Digest>,
+    /// The files in every `{ file = "PATH" }`. A relative path starts at the home.
+    #[serde(skip)]
+    pub(crate) secret_files: Vec<PathBuf>,
     pub(crate) server: Server,
     /// `read_database` reads this table. It is declared here so that it is validated with the rest.
     #[serde(rename = "database")]
@@ -34,6 +39,7 @@ pub struct Config {
     pub(crate) journal: Journal,
     pub(crate) search: Search,
     pub(crate) oidc: Option<Oidc>,
+    pub personal: Option<Personal>,
     pub roles: BTreeMap<RoleName, Role>,
     pub tenants: BTreeMap<TenantId, Tenant>,
 }
@@ -66,6 +72,7 @@ impl Default for Database {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Limits {
     pub(crate) call_time: Period,
+    pub(crate) compute_time: Period,
     pub(crate) memory_mib: NonZeroU16,
     pub(crate) result_kib: NonZeroU16,
     pub(crate) reply_kib: NonZeroU16,
@@ -80,7 +87,8 @@ pub(crate) struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
-            call_time: Period(Duration::from_secs(10)),
+            call_time: Period(Duration::from_mins(2)),
+            compute_time: Period(Duration::from_secs(10)),
             memory_mib: const { NonZeroU16::new(128).unwrap() },
             result_kib: const { NonZeroU16::new(1_024).unwrap() },
             reply_kib: const { NonZeroU16::new(24).unwrap() },

@@ -2,6 +2,7 @@
 //!
 //! A replica is one of several Purser servers that share a PostgreSQL database.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use purser_connectors::{Concurrency, Limits, Setup};
@@ -73,8 +74,31 @@ fn parse_and_check(text: &str) -> Result<(Config, Document<String>), TomlError> 
             ));
         }
     }
+    if let Some(personal) = &config.personal
+        && personal.agent() == personal.owner()
+    {
+        let message = "[personal] must name one user as the agent, and another as the owner";
+        return Err(error_at(document["personal"].span(), message));
+    }
     config.digest = shared_digest(document.clone());
+    config.secret_files = secret_files("", document.as_item());
     Ok((config, document))
+}
+
+/// Lists the path in each `{ file = "PATH" }`, wherever a secret may be given that way. `name` is the key of `item`.
+fn secret_files(name: &str, item: &Item) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for (key, inner) in item.as_table_like().into_iter().flat_map(|table| table.iter()) {
+        // In these tables, `file` is a name that the operator chose.
+        let is_free_form = matches!(key, "settings" | "headers" | "env" | "secret_env" | "tenants");
+        if !is_free_form || name == "secrets" {
+            files.extend(inner.get("file").and_then(Item::as_str).map(PathBuf::from));
+        }
+        files.extend(secret_files(key, inner));
+    }
+    files.sort();
+    files.dedup();
+    files
 }
 
 fn shared_digest(document: Document<String>) -> Option<Digest> {
@@ -139,6 +163,8 @@ impl Config {
             .map(|(tenant, section)| (tenant.clone(), section.connectors.clone()));
         let limits = Limits {
             time: self.limits.call_time.0,
+            time_source: "limits.call_time",
+            compute_time: self.limits.compute_time.0,
             memory_bytes: usize::from(self.limits.memory_mib.get()) << 20,
             result_bytes: usize::from(self.limits.result_kib.get()) << 10,
         };
@@ -147,7 +173,12 @@ impl Config {
             per_tenant: self.limits.concurrent_calls_per_tenant.get().into(),
             per_connector: self.limits.concurrent_calls_per_connector.get().into(),
         };
-        Setup { grants: grants.collect(), limits, concurrency }
+        Setup {
+            grants: grants.collect(),
+            limits,
+            concurrency,
+            secret_files: self.secret_files.clone(),
+        }
     }
 }
 

@@ -6,26 +6,32 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use purser_connectors::{ConnectorHost, Description, Grant, Skipped};
+use purser_connectors::{AccessError, ConnectorHost, Description, Grant, Skipped};
 use purser_core::{ConnectorName, RoleName, TenantId};
+use purser_egress::FixedHeader;
 
-use super::{describe, fit_grant};
+use super::{LocalCommand, describe, fit_grant};
 use crate::config::{Config, ConfigEdit};
 use crate::disk;
 use crate::error::{Refusal, Result, cannot, require};
 use crate::home::Home;
 
 /// The operator's choices for a grant.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct GrantOptions {
     /// The roles that get the connector's scopes, in every tenant.
     pub roles: Vec<RoleName>,
     pub settings: Vec<(String, String)>,
+    /// Headers to add to the grant's, each in place of any with its name.
+    pub headers: Vec<FixedHeader>,
     /// Whether to refuse every other build of the connector. An earlier pin stays unless `unpin` is set.
     pub pin: bool,
     pub unpin: bool,
     /// Whether the connector's host names may resolve to private addresses.
     pub allow_private: bool,
+    /// A local MCP server to import through the bundled `mcp` bridge. [`super::Importer::propose`] resolves its
+    /// relative paths and runs it, so the secrets that [`LocalCommand::add_secret`] named must be in the vault.
+    pub command: Option<LocalCommand>,
 }
 
 /// One component, and the grant that it would have in some tenants.
@@ -39,7 +45,11 @@ pub struct Proposal {
     pub additions: Vec<String>,
     /// How its capabilities differ from those of an earlier import.
     pub changes: Option<Vec<String>>,
+    /// A short form of `changes`, for when they are many.
+    pub summary_of_changes: Vec<String>,
     pub skipped: Vec<Skipped>,
+    /// What the operator should know about a local server, as whole sentences.
+    pub warnings: Vec<String>,
     /// The file to write and its content, unless the component is installed already.
     component: Option<(PathBuf, Vec<u8>)>,
 }
@@ -68,6 +78,14 @@ impl Proposal {
 }
 
 impl GrantOptions {
+    /// If the grant has one origin, a secret is bound to it, and so does not follow the connector to another.
+    pub(super) fn add_headers(&self, grant: &mut Grant) {
+        let only = grant.origins.keys().next().filter(|_| grant.origins.len() == 1);
+        for header in &self.headers {
+            grant.headers.set(only.into_iter().fold(header.clone(), FixedHeader::bound_to));
+        }
+    }
+
     /// Proposes to grant a component what it asks for in one tenant.
     pub fn propose(
         &self,
@@ -77,20 +95,39 @@ impl GrantOptions {
     ) -> Result<Proposal> {
         let old =
             config.require_tenant(&tenant)?.connectors.get(&description.capability_set.connector);
-        let mut grant = fit_grant(old.cloned().unwrap_or_default(), &self.settings, &description)?;
+        let mut base = old.cloned().unwrap_or_default();
+        base.command = self.command.clone().or(base.command);
+        let mut grant = fit_grant(base, &self.settings, &description)?;
         grant.digest =
             grant.digest.or(self.pin.then(|| description.digest())).filter(|_| !self.unpin);
         grant.origins.values_mut().for_each(|origin| origin.private |= self.allow_private);
+        self.add_headers(&mut grant);
+        let refuse = |cause: AccessError| Refusal::Grant {
+            name: description.capability_set.connector.clone(),
+            cause: cause.into(),
+        };
+        require!(
+            self.headers.is_empty() || !grant.origins.is_empty(),
+            refuse(AccessError::NoOrigin)
+        );
+        grant.check_headers().map_err(refuse)?;
         let additions = old.map(|old| {
+            // Settings and headers are the operator's own choices, and not what the component asks for.
+            let settings = grant.settings.clone();
+            let command = grant.command.clone();
             let mut additions =
-                Grant { settings: grant.settings.clone(), ..old.clone() }.violations(&description);
+                Grant { settings, command, headers: Default::default(), ..old.clone() }
+                    .violations(&description);
             let changed = grant.origins.iter().filter(|(origin, new)| {
-                let old = old.origins.get(origin).and_then(|granted| granted.credential.as_ref());
-                old.is_some_and(|old| Some(old) != new.credential.as_ref())
+                let old = old.origins.get(origin).filter(|old| old.credentials().next().is_some());
+                old.is_some_and(|old| old.credentials().ne(new.credentials()))
             });
             additions.extend(
                 changed.map(|(origin, _)| format!("it changes the credential for {origin}")),
             );
+            if grant.command.is_some() && grant.command != old.command {
+                additions.push("it runs another command".into());
+            }
             additions
         });
         let old = old.cloned();
@@ -102,7 +139,9 @@ impl GrantOptions {
             grant,
             additions,
             changes: None,
+            summary_of_changes: Vec::new(),
             skipped: Vec::new(),
+            warnings: Vec::new(),
             component: None,
         })
     }
