@@ -124,9 +124,16 @@ fn has_clean_errors(name: &str) -> bool {
     globs.split(',').any(|glob| matches(glob.trim(), name))
 }
 
-/// Returns a failed result's text, or all of it as JSON if it has more than text.
+/// Returns a failed result's text, or all of it as JSON if it has more than text. Binary data is left out.
 fn error_text(result: Value) -> String {
-    let output = output(result);
+    let mut output = output(result);
+    for block in output.get_mut("_content").and_then(Value::as_array_mut).into_iter().flatten() {
+        for pointer in ["/data", "/resource/blob"] {
+            if let Some(data) = block.pointer_mut(pointer) {
+                *data = "(omitted)".into();
+            }
+        }
+    }
     let only_text = output["text"].as_str().filter(|_| output.as_object().map(Map::len) == Some(1));
     only_text.map_or_else(|| output.to_string(), str::to_owned)
 }

@@ -3,17 +3,27 @@
 use purser_sdk::http::parse_json;
 use serde_json::{Value, json};
 
+/// Shorter base64 could equal an ordinary value by chance.
+const MIN_REPLACED_COPY: usize = 64;
+
 /// Returns the result's structured content if it has any, or else `{text}`. Text that adds to the
 /// structured content goes in `_text`, and blocks that are not text go in `_content`.
 pub(crate) fn output(mut result: Value) -> Value {
     let structured = result["structuredContent"].take();
-    let blocks = result["content"].as_array().map_or(&[][..], Vec::as_slice);
+    let blocks = result["content"].as_array_mut().map(std::mem::take).unwrap_or_default();
+    let (blocks, others): (Vec<_>, Vec<_>) =
+        blocks.into_iter().partition(|block| text_of(block).is_some());
     let texts = Vec::from_iter(blocks.iter().filter_map(text_of));
-    let others = Vec::from_iter(blocks.iter().filter(|block| text_of(block).is_none()).cloned());
     let (mut output, extra_texts) = match structured {
         Value::Null => (json!({"text": texts.join("\n")}), Vec::new()),
-        structured => {
+        mut structured => {
             let extra_texts = without_copies(&structured, texts);
+            for (index, block) in others.iter().enumerate() {
+                let data = block["data"].as_str().or(block["resource"]["blob"].as_str());
+                if let Some(data) = data.filter(|data| data.len() >= MIN_REPLACED_COPY) {
+                    replace_copies(&mut structured, data, index);
+                }
+            }
             (structured, extra_texts)
         }
     };
@@ -23,13 +33,27 @@ pub(crate) fn output(mut result: Value) -> Value {
     ];
     let extras =
         Vec::from_iter(extras.into_iter().filter_map(|(name, value)| Some((name, value?))));
-    if extras.iter().any(|(name, _)| !output.is_object() || output.get(name).is_some()) {
+    // Purser takes a list in `_content` for media, so the tool's own data must not have one there.
+    let is_clash = extras.iter().any(|(name, _)| !output.is_object() || output.get(name).is_some());
+    if is_clash || output["_content"].is_array() {
         output = json!({"result": output});
     }
     for (name, value) in extras {
         output[name] = value;
     }
     output
+}
+
+/// Replaces the copies of a block's base64 that some servers also put in their structured content.
+fn replace_copies(value: &mut Value, data: &str, index: usize) {
+    match value {
+        Value::String(text) if text.as_str() == data => *text = format!("(See /_content/{index}.)"),
+        Value::Array(items) => items.iter_mut().for_each(|item| replace_copies(item, data, index)),
+        Value::Object(fields) => {
+            fields.values_mut().for_each(|field| replace_copies(field, data, index));
+        }
+        _ => {}
+    }
 }
 
 fn text_of(block: &Value) -> Option<&str> {

@@ -5,7 +5,11 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-#[derive(Serialize, Deserialize)]
+/// The most bytes of files that one call uploads or downloads. Purser keeps no more media of a result.
+pub(crate) const MAX_FILE_BYTES: usize = 8 << 20;
+pub(crate) const OCTET_STREAM: &str = "application/octet-stream";
+
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Binding {
     pub(crate) method: String,
     /// The path template, with `{name}` for each path parameter.
@@ -31,6 +35,9 @@ pub(crate) struct Binding {
     pub(crate) takes_nulls: bool,
     #[serde(default)]
     pub(crate) responses: Responses,
+    /// True for the capability that downloads a URL, which is not an operation of the document.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) downloads_url: bool,
 }
 
 /// What the OpenAPI document says about an operation's successful responses.
@@ -46,6 +53,20 @@ pub(crate) struct Responses {
     /// The 3xx statuses that are a result of the operation, as for a download.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) redirects: Vec<u16>,
+}
+
+impl Responses {
+    pub(crate) fn expects_json(&self) -> bool {
+        self.media_types.iter().any(|media_type| {
+            Format::parse(media_type) == Some(Format::Json) && !media_type.contains('*')
+        })
+    }
+
+    /// Returns true if the operation gives a file or text, and no JSON.
+    pub(crate) fn is_download(&self) -> bool {
+        let is_file = |media_type: &String| Format::parse(media_type) != Some(Format::Json);
+        !self.expects_json() && self.media_types.iter().any(is_file)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -125,9 +146,12 @@ pub(crate) struct Body {
     /// patch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) media_type_argument: Option<String>,
-    /// The form or multipart fields for which the OpenAPI document gives an encoding.
+    /// The form or multipart fields that are files, or for which the OpenAPI document gives an encoding.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) fields: Vec<Field>,
+    /// The media types that a body which is one file may have, with any wildcards.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) file_types: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -138,6 +162,8 @@ pub(crate) struct Field {
     pub(crate) encoding: Option<Encoding>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) media_type: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_file: bool,
 }
 
 /// Returns a media type in lower case, without its parameters.
@@ -153,6 +179,8 @@ pub(crate) enum Format {
     Form,
     Multipart,
     Text,
+    /// The body is the bytes of one file.
+    File,
 }
 
 impl Format {

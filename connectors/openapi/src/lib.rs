@@ -9,6 +9,7 @@ mod import;
 
 use purser_sdk::Setting;
 
+const DOWNLOAD_PATHS: &str = "download_paths";
 const ENCODED_SLASHES: &str = "encoded_slashes";
 
 purser_sdk::bridge!(
@@ -17,5 +18,10 @@ purser_sdk::bridge!(
         ENCODED_SLASHES,
         "true if the service takes %2F in a path as part of one segment"
     )
-    .default("false")]
+    .default("false"),
+    Setting::new(
+        DOWNLOAD_PATHS,
+        "the paths that the capability download_file may fetch, such as /attachments/*"
+    )
+    .default("")]
 );

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::fmt::{Display, Write};
 
 use maud::{Markup, Render, html};
-use purser_core::Timestamp;
 use purser_core::boundary::Detail;
 use purser_core::manifest::Risk;
 use purser_core::run::{Status, Step};
 use purser_core::text::is_invisible;
 pub(crate) use purser_core::text::with_commas as count;
+use purser_core::{Timestamp, media};
 use serde_json::{Value, json};
 
 /// Untrusted text. maud escapes all text, and this also spells out the invisible characters that
@@ -135,7 +135,7 @@ pub(crate) fn arguments(step: &Step, args: &Value) -> Markup {
         BTreeSet::from_iter(step.references().into_iter().map(|reference| reference.from_step));
     html! {
         @if step.planned.known_name().is_none() { (agent_text(&json!({"capability": step.planned.capability}))) }
-        (agent_text(args))
+        (agent_text(&media::abridged(args)))
         @if !sources.is_empty() {
             p.hint { "This step takes values from the result of step " (Vec::from_iter(sources.iter().map(usize::to_string)).join(" and ")) "." }
         }

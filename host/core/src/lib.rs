@@ -11,6 +11,7 @@ pub mod excerpt;
 mod ids;
 pub mod manifest;
 pub mod mapping;
+pub mod media;
 pub mod plan;
 mod pointer;
 mod problem;

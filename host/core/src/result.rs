@@ -5,6 +5,7 @@ use std::fmt::{self, Write};
 use serde_json::{Map, Value};
 
 use crate::boundary::Output;
+use crate::media::Payloads;
 
 pub struct Selection {
     pub value: Value,
@@ -77,27 +78,31 @@ pub fn is_too_deep(value: &Value) -> bool {
 }
 
 /// Parses a component's result, and truncates it to about `limit` bytes. If `fields` names any fields, the
-/// others are dropped first.
+/// others are dropped first. The bytes of media do not count, and are never cut.
 pub fn read(text: &str, limit: usize, fields: &[String]) -> Result<Output, serde_json::Error> {
-    let value: Value = serde_json::from_str(text)?;
+    let mut value: Value = serde_json::from_str(text)?;
     if is_too_deep(&value) {
         return Err(serde::de::Error::custom(format!(
             "the result is nested more than {MAX_DEPTH} deep"
         )));
     }
-    if text.len() <= limit {
-        return Ok(value.into());
+    let payloads = Payloads::take(&mut value);
+    let length = if payloads.is_some() { size(&value) } else { text.len() };
+    if length > limit && !fields.is_empty() {
+        value = select(&value, fields).value;
     }
-    let value = if fields.is_empty() { value } else { select(&value, fields).value };
-    if size(&value) <= limit {
-        return Ok(value.into());
-    }
+    let truncated = length > limit && size(&value) > limit;
     let mut lost_items = 0;
-    let mut value = cut(value, limit, &mut lost_items);
+    if truncated {
+        value = cut(value, limit, &mut lost_items);
+    }
     if lost_items > 0 {
         remove_pagination(&mut value);
     }
-    Ok(Output { result: value.into(), truncated: true, lost_items })
+    if let Some(payloads) = payloads {
+        payloads.restore(&mut value);
+    }
+    Ok(Output { result: value.into(), truncated, lost_items })
 }
 
 /// Cuts a value to about `budget` bytes. Lists lose whole items from their end, and text loses its

@@ -3,9 +3,9 @@
 
 use std::time::Duration;
 
-use purser_core::Digest;
 use purser_core::run::Report;
 use purser_core::text::Escaped;
+use purser_core::{Digest, media};
 use purser_engine::{Agent, Error, Form};
 use rmcp::RoleServer;
 use rmcp::model::{
@@ -102,6 +102,6 @@ fn message(Form { run_id, capability, request, .. }: &Form) -> String {
     );
     lines.extend([format!("Run: {run_id}"), String::new(), "The agent wrote:".into()]);
     let args = request.proposal.args.as_value().as_object().into_iter().flatten();
-    lines.extend(args.map(|(name, value)| format!("  {name}: {value}")));
+    lines.extend(args.map(|(name, value)| format!("  {name}: {}", media::abridged(value))));
     lines.iter().map(|line| Escaped(line).to_string()).collect::<Vec<_>>().join("\n")
 }

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use purser_core::media::EmbeddedText;
 use purser_core::token::Secret;
 use purser_core::{Digest, TraceParent};
 use purser_engine::{Agent, Engine, Error};
 use rmcp::model::{
     CacheScope, CallToolRequestParams, CallToolResponse, CallToolResult, Implementation,
-    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
+    ListToolsResult, PaginatedRequestParams, ProtocolVersion, ServerCapabilities, ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
@@ -15,7 +16,7 @@ use serde_json::json;
 
 use crate::call::{Call, CallOutput, ParseError, catch_panic};
 use crate::form::{self, FormTransport};
-use crate::{Reply, Surface, Tool, per_capability};
+use crate::{Reply, Surface, Tool, blocks, per_capability};
 
 const HOUR_MS: u64 = 3_600_000;
 
@@ -69,14 +70,20 @@ impl ServerHandler for Handler {
     ) -> Result<CallToolResponse, ErrorData> {
         // Boxed, because rmcp moves this future several times.
         let response = Box::pin(catch_panic(self.respond(request, &mut context))).await;
-        response.unwrap_or_else(|error| Ok(complete(error.into())))
+        response.unwrap_or_else(|error| Ok(complete(error.into(), &context)))
     }
 }
 
-fn complete(reply: Reply) -> CallToolResponse {
+/// Builds the tool's result: the reply as JSON, and then a content block for each of its media.
+fn complete(reply: Reply, context: &RequestContext<RoleServer>) -> CallToolResponse {
     let result =
         if reply.is_error { CallToolResult::structured_error } else { CallToolResult::structured };
-    result(reply.body).into()
+    let mut result = result(reply.body);
+    // The protocol says to assume this version of a client that names none.
+    let version = context.protocol_version().unwrap_or(ProtocolVersion::V_2025_03_26);
+    let media = reply.media.into_iter();
+    result.content.extend(media.filter_map(|media| blocks::content_block(media, &version)));
+    result.into()
 }
 
 /// The caller's trace context. MCP carries it in `_meta`, and an instrumented HTTP client sends a
@@ -125,8 +132,10 @@ impl Handler {
             Err(ParseError::Refused(problem)) => return Err(Error::Refused(problem)),
             Err(unknown) => return Ok(Err(ErrorData::invalid_params(unknown.to_string(), None))),
         };
+        let context = &*context;
         let finish = |output: CallOutput| {
-            output.reply(self.surface, agent.reply_bytes()).map(complete).map(Ok)
+            let reply = output.reply(self.surface, agent.reply_bytes(), EmbeddedText::Detach);
+            reply.map(|reply| complete(reply, context)).map(Ok)
         };
         let Some(digest) = digest.filter(|_| matches!(call, Call::Run { .. } | Call::Wait(_)))
         else {

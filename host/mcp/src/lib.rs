@@ -1,6 +1,7 @@
 //! Purser's MCP server, for MCP 2026-07-28 and the 2025 revisions. It has two *surfaces*, or sets
 //! of tools: `discover`, `execute` and `inspect`, or one tool per capability (connector operation).
 
+mod blocks;
 mod call;
 mod form;
 mod handler;

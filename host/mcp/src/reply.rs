@@ -4,12 +4,14 @@ use axum::Json;
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 use purser_core::Problem;
+use purser_core::media::{self, EmbeddedText, Media};
 use purser_core::run::{Advice, Report, StepReport};
 use purser_engine::{DryRunReport, Error};
 use serde_json::{Value, json};
 
+use crate::blocks;
 use crate::call::CallOutput;
-use crate::paging::{self, Omissions};
+use crate::paging::{self, Cursor, Omissions};
 use crate::surface::{REPEAT_OF, Surface};
 
 const PAGING: &str = "A result is cut to fit, and its step's `more` says what is left. If you need \
@@ -17,6 +19,8 @@ const PAGING: &str = "A result is cut to fit, and its step's `more` says what is
 
 const TRUNCATED: &str = "A result was over the size limit, and its end is lost for good. Do not go on to \
     its next page: ask again for a smaller page, or select fewer fields.";
+const MEDIA_OMITTED: &str =
+    "An entry of _content that has `omitted` is not attached, for the reason that it gives.";
 const UNMATCHED: &str = "The names under unmatched_select are not fields of the result.";
 const IGNORED: &str = "The arguments under ignored_args were blank, and were not sent.";
 const UNAPPLIED: &str = "The arguments under unapplied_args differ from the earlier write's, and were \
@@ -28,24 +32,35 @@ const UNAPPLIED: &str = "The arguments under unapplied_args differ from the earl
 pub struct Reply {
     pub body: Value,
     pub is_error: bool,
+    /// The images, audio and files that the body has descriptors of.
+    pub media: Vec<Media>,
 }
 
 impl CallOutput {
     /// Builds the reply, with at most about `budget` bytes of results.
-    pub(crate) fn reply(self, surface: Surface, budget: usize) -> Result<Reply, Error> {
+    pub(crate) fn reply(
+        self,
+        surface: Surface,
+        budget: usize,
+        embedded_text: EmbeddedText,
+    ) -> Result<Reply, Error> {
         let (mut report, page) = match self {
-            Self::Json(body) => return Ok(Reply { body, is_error: false }),
+            Self::Json(body) => return Ok(Reply { body, is_error: false, media: Vec::new() }),
             Self::DryRun(forecast) => return Ok(dry_run_reply(&forecast)),
             Self::Submitted(report) | Self::Awaited(report) => (report, None),
             Self::Reported(report, page) => (report, page),
         };
+        // A step's media comes with the first page of its result.
+        let is_wanted = |step| page.as_ref().is_none_or(|cursor| *cursor == Cursor::start_of(step));
+        let media = blocks::detach(&mut report, embedded_text, is_wanted);
         let omissions = match page {
             Some(cursor) => {
                 paging::select_page(&mut report, &cursor, budget).map_err(Error::Refused)?
             }
             None => paging::fit(&mut report, budget),
         };
-        Ok(Reply { is_error: report.status.is_error(), body: body(report, &omissions, surface) })
+        let is_error = report.status.is_error();
+        Ok(Reply { is_error, body: body(report, &omissions, surface), media })
     }
 }
 
@@ -62,10 +77,12 @@ fn dry_run_reply(forecast: &DryRunReport) -> Reply {
     let mut body = json!(forecast);
     body["status"] = "dry_run".into();
     body["next"] = format!("Nothing was written. {next}").into();
-    Reply { body, is_error: false }
+    Reply { body, is_error: false, media: Vec::new() }
 }
 
 fn body(mut report: Report, omissions: &Omissions, surface: Surface) -> Value {
+    let lacks_media =
+        report.steps.iter().filter_map(|step| step.result.as_ref()).any(media::has_omitted);
     // Results are most of a reply, so they are moved into it and not copied.
     let results: Vec<_> =
         report.steps.iter_mut().map(|step| step.result.as_mut().map(Value::take)).collect();
@@ -85,6 +102,7 @@ fn body(mut report: Report, omissions: &Omissions, surface: Surface) -> Value {
         (any(|step| !step.unapplied_args.is_empty()), UNAPPLIED),
         (!omissions.is_empty(), PAGING),
         (any(|step| step.truncated), TRUNCATED),
+        (lacks_media, MEDIA_OMITTED),
         (any(|step| !step.unmatched_select.is_empty()), UNMATCHED),
         (any(|step| !step.ignored_args.is_empty()), IGNORED),
     ];
@@ -161,7 +179,7 @@ impl From<Error> for Reply {
         if let Error::Interrupted(run) = error {
             body["run_id"] = json!(run.id);
         }
-        Self { body, is_error: true }
+        Self { body, is_error: true, media: Vec::new() }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The definitions of the three tools: `discover`, `execute` and `inspect`.
 
 use purser_core::Problem;
+use purser_core::media::EmbeddedText;
 use purser_engine::{Agent, Error};
 use rmcp::model::{self, ToolAnnotations};
 use serde_json::{Map, Value, json};
@@ -114,7 +115,7 @@ impl Tool {
             agent.charge()?;
             let output =
                 self.parse_arguments(arguments).map_err(Error::Refused)?.execute(agent).await?;
-            output.reply(Surface::Discover, budget)
+            output.reply(Surface::Discover, budget, EmbeddedText::Keep)
         });
         reply.await.unwrap_or_else(Reply::from)
     }

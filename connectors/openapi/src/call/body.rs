@@ -1,20 +1,22 @@
-//! Serialises a request's body as JSON, text, a form or multipart.
+//! Serialises a request's body as JSON, text, a form, multipart or one file.
 
-use purser_sdk::bridge::apply_nulls;
+use purser_sdk::bridge::{apply_nulls, matches};
 use purser_sdk::{Error, Result};
 use serde_json::{Map, Value};
 
 use super::invalid_argument;
 use super::styles::{decoded, in_query, reject_name_clashes, text};
-use crate::binding::{Binding, Body, Encoding, Field, Format};
+use super::upload::{File, Uploads};
+use crate::binding::{Binding, Body, Encoding, Field, Format, OCTET_STREAM, base_media_type};
 
 const JSON: &str = "application/json";
 
-/// Returns the body's media type and text, or `None` if there is no body to send.
+/// Returns the body's media type and bytes, or `None` if there is no body to send. Adds its files to `uploads`.
 pub(crate) fn build(
     binding: &Binding,
     args: &Map<String, Value>,
-) -> Result<Option<(String, String)>> {
+    uploads: &mut Uploads,
+) -> Result<Option<(String, Vec<u8>)>> {
     let Some(body) = &binding.body else { return Ok(None) };
     let mut fields = args.clone();
     fields.retain(|name, _| binding.parameters.iter().all(|parameter| parameter.argument != *name));
@@ -39,11 +41,34 @@ pub(crate) fn build(
         value.as_object().ok_or_else(|| Error::invalid(why))
     };
     Ok(Some(match body.format {
-        Format::Json => (media_type, value.to_string()),
-        Format::Text => (media_type, text(&value)),
-        Format::Form => (media_type, form(&body.fields, fields()?)?),
-        Format::Multipart => multipart(body, fields()?)?,
+        Format::Json => (media_type, value.to_string().into_bytes()),
+        Format::Text => (media_type, text(&value).into_bytes()),
+        Format::Form => (media_type, form(&body.fields, fields()?)?.into_bytes()),
+        Format::Multipart => multipart(body, fields()?, uploads)?,
+        Format::File => file_body(body, &value, uploads)?,
     }))
+}
+
+/// Returns the media type and the bytes of a body that is one file.
+fn file_body(body: &Body, value: &Value, uploads: &mut Uploads) -> Result<(String, Vec<u8>)> {
+    let argument = body.argument.as_deref().unwrap_or_default();
+    let file = File::read(argument, value)?;
+    let is_accepted = |media_type: &str| {
+        let media_type = base_media_type(media_type);
+        body.file_types.iter().any(|accepted| matches(&base_media_type(accepted), &media_type))
+    };
+    let given = file.media_type.as_deref().filter(|given| *given != OCTET_STREAM);
+    let media_type = match (given, &body.file_types[..]) {
+        (Some(given), _) if is_accepted(given) => given,
+        _ if is_accepted(OCTET_STREAM) => OCTET_STREAM,
+        (None, [only]) if !only.contains('*') => only.as_str(),
+        (_, accepted) => {
+            let why = format!("needs the mimeType {}", accepted.join(" or "));
+            return Err(invalid_argument(argument, why));
+        }
+    };
+    uploads.add(argument, &file, media_type)?;
+    Ok((media_type.to_owned(), file.bytes))
 }
 
 pub(super) fn form(described: &[Field], fields: &Map<String, Value>) -> Result<String> {
@@ -79,13 +104,22 @@ fn styled_pairs(
         .map_err(|why| invalid_argument(name, why))
 }
 
-/// Returns the media type, with its boundary, and the text of a multipart body.
-fn multipart(body: &Body, fields: &Map<String, Value>) -> Result<(String, String)> {
+/// Returns the media type, with its boundary, and the bytes of a multipart body.
+fn multipart(
+    body: &Body,
+    fields: &Map<String, Value>,
+    uploads: &mut Uploads,
+) -> Result<(String, Vec<u8>)> {
     let mut parts = Vec::new();
+    let mut file_parts = Vec::new();
     for (name, value) in fields {
         let field = body.fields.iter().find(|field| field.name == *name);
         let media_type = field.and_then(|field| field.media_type.as_deref());
-        if let Some(encoding) = field.and_then(|field| field.encoding) {
+        if field.is_some_and(|field| field.is_file) {
+            for item in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
+                file_parts.push(file_part(name, media_type, item, uploads)?);
+            }
+        } else if let Some(encoding) = field.and_then(|field| field.encoding) {
             // Unlike a form field, a multipart field is not percent-encoded.
             let pairs = styled_pairs(name, value, encoding, fields)?;
             let pairs = pairs.iter().filter_map(|pair| pair.split_once('='));
@@ -107,17 +141,49 @@ fn multipart(body: &Body, fields: &Map<String, Value>) -> Result<(String, String
             }));
         }
     }
+    // Files come last, because a server that streams them reads no field after them.
+    parts.append(&mut file_parts);
+    let is_unused = |candidate: &String| {
+        let candidate = candidate.as_bytes();
+        parts.iter().all(|part| !part.windows(candidate.len()).any(|window| window == candidate))
+    };
     let mut candidates = (0_u64..).map(|number| format!("purser-part-{number}-"));
-    let boundary = candidates
-        .find(|candidate| parts.iter().all(|part| !part.contains(candidate)))
-        .unwrap_or_default();
-    let text: String = parts.iter().flat_map(|part| ["--", &boundary, "\r\n", part]).collect();
-    Ok((format!("multipart/form-data; boundary={boundary}"), format!("{text}--{boundary}--\r\n")))
+    let boundary = candidates.find(is_unused).unwrap_or_default();
+    let opening = format!("--{boundary}\r\n");
+    let closing = format!("--{boundary}--\r\n");
+    let pieces = parts.iter().flat_map(|part| [opening.as_bytes(), part.as_slice()]);
+    let bytes = Vec::from_iter(pieces.chain([closing.as_bytes()])).concat();
+    Ok((format!("multipart/form-data; boundary={boundary}"), bytes))
 }
 
-fn part(name: &str, media_type: Option<&str>, text: &str) -> String {
-    let name = name.replace('"', "%22").replace('\r', "%0D").replace('\n', "%0A");
+/// Escapes a name for a part's header, as browsers do.
+fn escaped(name: &str) -> String {
+    name.replace('"', "%22").replace('\r', "%0D").replace('\n', "%0A")
+}
+
+fn part(name: &str, media_type: Option<&str>, text: &str) -> Vec<u8> {
+    let name = escaped(name);
     let header =
         media_type.map(|media_type| format!("Content-Type: {media_type}\r\n")).unwrap_or_default();
     format!("Content-Disposition: form-data; name=\"{name}\"\r\n{header}\r\n{text}\r\n")
+        .into_bytes()
+}
+
+fn file_part(
+    name: &str,
+    described_type: Option<&str>,
+    value: &Value,
+    uploads: &mut Uploads,
+) -> Result<Vec<u8>> {
+    let mut file = File::read(name, value)?;
+    // A server takes a part that has no file name for an ordinary field.
+    let file_name = escaped(file.name.get_or_insert_with(|| name.to_owned()));
+    let media_type = file.media_type.as_deref().or(described_type).unwrap_or(OCTET_STREAM);
+    uploads.add(name, &file, media_type)?;
+    let head = format!(
+        "Content-Disposition: form-data; name=\"{}\"; filename=\"{file_name}\"\r\n\
+         Content-Type: {media_type}\r\n\r\n",
+        escaped(name)
+    );
+    Ok([head.as_bytes(), file.bytes.as_slice(), b"\r\n".as_slice()].concat())
 }

@@ -2,9 +2,11 @@
 //! (the request template that was stored when the OpenAPI document was imported), and sends it.
 
 mod body;
+mod download;
 mod path;
 mod result;
 pub(crate) mod styles;
+mod upload;
 
 use std::fmt::Display;
 
@@ -14,27 +16,45 @@ use purser_sdk::{Error, Facts, Operation, Result};
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
+use self::upload::Uploads;
 use crate::binding::{Binding, Location, Parameter, Style};
 
 /// Builds the request without sending it, so that invalid arguments are refused before anyone is
 /// asked to approve them.
 pub(crate) fn prepare(call: &Call) -> Result<Facts> {
     let binding: Binding = call.binding()?;
-    let (target, _) = build_request(&binding, &call.args, false)?;
-    Ok(Facts::default().show("Request", format_args!("{} {target:.2000}", binding.method)))
+    let mut uploads = Uploads::default();
+    let target = if binding.downloads_url {
+        download::request_for(&call.args)?.url
+    } else {
+        build_request(&binding, &call.args, false, &mut uploads)?.0
+    };
+    let facts = Facts::default().show("Request", format_args!("{} {target:.2000}", binding.method));
+    Ok(uploads.summaries.iter().fold(facts, |facts, summary| facts.show("File", summary)))
 }
 
 pub(crate) fn invoke(call: &Call, operation: Option<&Operation>) -> Result<Value> {
     let binding: Binding = call.binding()?;
-    let (_, mut request) = build_request(&binding, &call.args, operation.is_none())?;
+    if binding.downloads_url {
+        return download::from_url(&call.args);
+    }
+    let (_, mut request) =
+        build_request(&binding, &call.args, operation.is_none(), &mut Uploads::default())?;
     let key = binding.key_header.as_ref().zip(operation);
     let key = key.map(|(header, operation)| {
         (header.clone(), idempotency_key(operation, binding.key_length))
     });
     request.headers.extend(key.clone());
     let request = if operation.is_some() { request.with_effect() } else { request.read_only() };
-    let result = request.send().and_then(|response| {
-        result::from_response(&binding, &call.args, &response, operation.is_some())
+    let sent = if operation.is_none() && binding.method == "GET" && binding.responses.is_download()
+    {
+        download::follow(request, &binding.responses.redirects)
+    } else {
+        let url = request.url.clone();
+        request.send().map(|response| (response, url))
+    };
+    let result = sent.and_then(|(response, url)| {
+        result::from_response(&binding, &call.args, &response, &url, operation.is_some())
     });
     // An operator who resolves an unknown outcome needs the idempotency key to find the write.
     result.map_err(|error| match key {
@@ -105,6 +125,7 @@ fn build_request(
     binding: &Binding,
     args: &Map<String, Value>,
     is_read: bool,
+    uploads: &mut Uploads,
 ) -> Result<(String, Request)> {
     let mut encoded = EncodedParameters::default();
     for parameter in &binding.parameters {
@@ -121,9 +142,9 @@ fn build_request(
         target += pair;
     }
     let mut request = http::request(&binding.method, &target);
-    if let Some((media_type, text)) = body::build(binding, args)? {
+    if let Some((media_type, bytes)) = body::build(binding, args, uploads)? {
         headers.push(("Content-Type".into(), media_type));
-        request.body = text.into();
+        request.body = bytes;
     }
     for (name, value) in &binding.headers {
         if !headers.iter().any(|(given, _)| given.eq_ignore_ascii_case(name)) {

@@ -5,13 +5,14 @@ use purser_sdk::http::{Response, parse_json};
 use purser_sdk::{Error, Result};
 use serde_json::{Map, Value, json};
 
-use super::styles;
-use crate::binding::{Binding, Format, Location, base_media_type};
+use super::{download, styles};
+use crate::binding::{Binding, Format, Location, OCTET_STREAM, base_media_type};
 
 pub(crate) fn from_response(
     binding: &Binding,
     args: &Map<String, Value>,
     response: &Response,
+    url: &str,
     is_write: bool,
 ) -> Result<Value> {
     let status = response.status;
@@ -29,7 +30,7 @@ pub(crate) fn from_response(
             let target = location.unwrap_or("an unknown place");
             let why = format!(
                 "The service answered {status}, a redirect to {target:.1000}. The OpenAPI document \
-                 does not list that response, and redirects are not followed."
+                 does not list that response, and the redirect was not followed."
             );
             return Err(if is_write {
                 Error::unknown(why)
@@ -49,7 +50,7 @@ pub(crate) fn from_response(
         _ => return Err(response.error(&response.text())),
     }
 
-    let mut result = parse_body(binding, response, is_write).map_err(|why| {
+    let mut result = parse_body(binding, response, url).map_err(|why| {
         let why = format!("The service answered {status}, with a body that {why}.");
         if is_write { Error::unknown(why) } else { Error::rejected("unreadable_response", why) }
     })?;
@@ -81,7 +82,7 @@ enum BodyError {
 fn parse_body(
     binding: &Binding,
     response: &Response,
-    is_write: bool,
+    url: &str,
 ) -> std::result::Result<Value, BodyError> {
     let status = response.status;
     if response.body.is_empty() {
@@ -99,20 +100,23 @@ fn parse_body(
     let media_type = content_type.as_deref().unwrap_or_default();
     let is_documented =
         documented_types.iter().any(|candidate| base_media_type(candidate) == media_type);
-    let Some(text) = response.exact_text() else {
-        // The body is binary. A write that returns a documented file has still succeeded.
-        let is_file = is_write && is_documented && Format::parse(media_type).is_none();
-        let omitted = response.body.len();
-        let result =
-            json!({"status": status, "content_type": media_type, "omitted_bytes": omitted});
-        return is_file.then_some(result).ok_or_else(|| BodyError::Binary(media_type.into()));
-    };
-    let expects_json = documented_types.iter().any(|candidate| {
-        Format::parse(candidate) == Some(Format::Json) && !candidate.contains('*')
-    });
+    let expects_json = binding.responses.expects_json();
     let is_json = Format::parse(media_type) == Some(Format::Json);
+    let text = match response.exact_text() {
+        Some(text) if !is_file(media_type, &text, &response.body) => text,
+        // This is JSON or a web page in the wrong charset.
+        None if is_json
+            || media_type == "text/html"
+            || (expects_json && content_type.is_none()) =>
+        {
+            return Err(BodyError::Binary(media_type.into()));
+        }
+        _ => return Ok(download::file_result(response, url)),
+    };
     let may_be_json = is_json || content_type.is_none() || (expects_json && !is_documented);
     match may_be_json.then(|| parse_json(&text)) {
+        // Purser takes a list in `_content` for media, so the service's own data must not have one there.
+        Some(Ok(record)) if record["_content"].is_array() => Ok(json!({"value": record})),
         Some(Ok(record @ Value::Object(_))) => Ok(record),
         Some(Ok(list @ Value::Array(_))) => Ok(json!({"items": list})),
         Some(Ok(scalar)) if is_json || content_type.is_none() => Ok(json!({"value": scalar})),
@@ -125,6 +129,17 @@ fn parse_body(
         }
         _ => Ok(json!({"text": text})),
     }
+}
+
+/// Returns true if a body that can be decoded as `text` is a file all the same. Many services call text
+/// `application/octet-stream`, so that type stays text if no byte is lost that way.
+fn is_file(media_type: &str, text: &str, body: &[u8]) -> bool {
+    const BINARY_TYPES: [&str; 5] = ["image/", "audio/", "video/", "font/", "application/pdf"];
+    Format::parse(media_type).is_none()
+        && !media_type.is_empty()
+        && (BINARY_TYPES.iter().any(|start| media_type.starts_with(start))
+            || text.contains('\0')
+            || (media_type == OCTET_STREAM && text.as_bytes() != body))
 }
 
 /// Pagination headers that upstreams often send without documenting them.

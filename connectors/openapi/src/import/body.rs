@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use super::arguments::{Arguments, encoding_of};
 use super::document::{Document, entries, flag, items, text_of};
 use super::error::Unsupported;
-use super::schema;
-use crate::binding::{Body, Field, Format, Style, base_media_type};
+use super::{files, schema};
+use crate::binding::{Body, Field, Format, OCTET_STREAM, Style, base_media_type};
 
 const JSON_PATCH: &str = "application/json-patch+json";
 
@@ -61,22 +61,26 @@ impl Arguments {
     ) -> Result<(), Unsupported> {
         let is_required = flag(body, "required")? == Some(true);
         let media_options = media_options(document, &body["content"])?;
+        let types = entries(document.dereference(&body["content"])?).map(|(name, _)| name.clone());
+        let types = Vec::from_iter(types);
         let Some(&MediaOption { format, media_type, media }) = media_options.first() else {
-            let types = entries(document.dereference(&body["content"])?).map(|(name, _)| &name[..]);
-            let types = Vec::from_iter(types).join(" or ");
-
-            return if types.is_empty() { Ok(()) } else { Err(Unsupported::BinaryBody(types)) };
+            return if types.is_empty() { Ok(()) } else { self.add_file_body(types, is_required) };
         };
         let mut schema = schema_of(document, media)?;
+        let mut described = described_fields(&media["encoding"]);
         match format {
-            _ if is_file(&schema) && format != Format::Text => {
-                return Err(Unsupported::FileBody);
-            }
             Format::Text => {
                 schema = json!({"type": "string", "description": format!("As {media_type}.")})
             }
-            Format::Multipart => remove_file_fields(&mut schema)?,
-            Format::Json | Format::Form => {}
+            _ if files::is_file(&schema) => {
+                return if files::is_list(&schema) {
+                    Err(Unsupported::UnnamedFiles)
+                } else {
+                    self.add_file_body(types, is_required)
+                };
+            }
+            Format::Multipart => files::offer_file_fields(&mut schema, &mut described),
+            Format::Json | Format::Form | Format::File => {}
         }
         let mut body_binding = Body {
             media_type: self.media_type_to_send(format, media_type),
@@ -85,7 +89,8 @@ impl Arguments {
             is_required,
             media_type_of_list: None,
             media_type_argument: None,
-            fields: described_fields(&media["encoding"]),
+            fields: described,
+            file_types: Vec::new(),
         };
 
         let fields = || entries(&schema["properties"]);
@@ -138,6 +143,31 @@ impl Arguments {
         Ok(())
     }
 
+    /// Adds the argument for a body that is the bytes of one file, of one of `file_types`.
+    fn add_file_body(
+        &mut self,
+        mut file_types: Vec<String>,
+        is_required: bool,
+    ) -> Result<(), Unsupported> {
+        file_types.retain(|media_type| !base_media_type(media_type).starts_with("multipart/"));
+        if file_types.is_empty() {
+            return Err(Unsupported::UnnamedFiles);
+        }
+        let schema = files::argument_schema(&format!("As {}.", file_types.join(" or ")));
+        let argument = self.add(["body", "request_body"].map(Into::into), schema, is_required)?;
+        self.body = Some(Body {
+            media_type: OCTET_STREAM.to_owned(),
+            format: Format::File,
+            argument: Some(argument),
+            is_required,
+            media_type_of_list: None,
+            media_type_argument: None,
+            fields: Vec::new(),
+            file_types,
+        });
+        Ok(())
+    }
+
     /// Returns the `Content-Type` to send. A header parameter with a fixed value wins, since it may
     /// add detail such as a version. A wildcard becomes a concrete type.
     fn media_type_to_send(&self, format: Format, declared: &str) -> String {
@@ -168,29 +198,8 @@ fn described_fields(encoding: &Value) -> Vec<Field> {
             name: name.clone(),
             encoding: encoding_of(described, Style::Form).filter(|_| is_styled),
             media_type: first_type.filter(is_usable).map(|media_type| media_type.trim().to_owned()),
+            is_file: false,
         }
     });
     fields.collect()
-}
-
-fn is_file(schema: &Value) -> bool {
-    schema["format"] == "binary"
-        || schema["contentMediaType"]
-            .as_str()
-            .is_some_and(|media_type| Format::parse(media_type).is_none())
-        || schema.get("items").into_iter().chain(items(&schema["anyOf"])).any(is_file)
-}
-
-/// Removes the file uploads from a multipart schema. Fails if one is required, or no field is left.
-fn remove_file_fields(schema: &mut Value) -> Result<(), Unsupported> {
-    let files = entries(&schema["properties"]).filter(|(_, field)| is_file(field));
-    let files: Vec<_> = files.map(|(name, _)| name.clone()).collect();
-    let is_required = items(&schema["required"]).any(|name| files.iter().any(|file| name == file));
-    let Some(Value::Object(fields)) = schema.get_mut("properties") else { return Ok(()) };
-    fields.retain(|name, _| !files.contains(name));
-    if is_required || fields.is_empty() {
-        Err(Unsupported::FileField(files.join(" and ")))
-    } else {
-        Ok(())
-    }
 }

@@ -60,14 +60,8 @@ pub(crate) enum Unsupported {
     OtherCredential { needs: String, has: String },
     #[error("the operation is a read that needs a body")]
     ReadWithBody,
-    #[error("the body is {0}, and not text")]
-    BinaryBody(String),
-    #[error("the body is a file")]
-    FileBody,
-    #[error("the operation uploads a file as {0}")]
-    FileField(String),
-    #[error("the result is {0}, and not text")]
-    BinaryResult(String),
+    #[error("the body is a list of files, or multipart, with no named fields")]
+    UnnamedFiles,
     #[error("the operation's x-purser {0}")]
     Extension(#[from] ExtensionError),
 }

@@ -7,6 +7,7 @@ mod body;
 mod document;
 mod error;
 mod extension;
+mod files;
 mod parse;
 mod responses;
 mod schema;
@@ -122,6 +123,7 @@ pub(crate) fn import(bytes: Option<Vec<u8>>, options: &Options) -> purser_sdk::R
             imported.skip(&format!("{} of {}", extension::KEY, operation.name), &note);
         }
     }
+    files::offer_download(&mut imported);
     imported.origin = Some(json!({
         "url": absolute(&service.server, options.source.as_deref()),
         "setting": "base_url",
@@ -239,7 +241,7 @@ impl Service<'_> {
         }
         self.security.check_supported(self.document, definition)?;
         let arguments = self.arguments(operation)?;
-        let described = responses::read(self.document, &definition["responses"], method)?;
+        let described = responses::read(self.document, &definition["responses"], method);
         let (args_schema, takes_nulls) = arguments.schema();
         let Arguments { parameters, body, mut headers, key_header, key_length, .. } = arguments;
         headers.extend(described.accept.map(|media_type| ("Accept".into(), media_type)));
@@ -260,6 +262,7 @@ impl Service<'_> {
             key_length,
             takes_nulls,
             responses: described.responses,
+            downloads_url: false,
         };
 
         let mut capability = Capability::new(args_schema.clone(), &binding);

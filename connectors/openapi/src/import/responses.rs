@@ -5,8 +5,7 @@ use serde_json::Value;
 
 use super::body::media_options;
 use super::document::{Document, entries};
-use super::error::Unsupported;
-use super::schema;
+use super::{files, schema};
 use crate::binding::{Format, Responses};
 
 /// Headers that are never returned, because they describe the transfer or hold a credential.
@@ -21,13 +20,8 @@ pub(super) struct ResponseInfo {
     pub(super) responses: Responses,
 }
 
-/// Ignores any response that cannot be resolved, since a call works without this information. Fails
-/// only for a GET whose results are all binary.
-pub(super) fn read(
-    document: &Document,
-    declared: &Value,
-    method: &str,
-) -> Result<ResponseInfo, Unsupported> {
+/// Ignores any response that cannot be resolved, since a call works without this information.
+pub(super) fn read(document: &Document, declared: &Value, method: &str) -> ResponseInfo {
     let declared = document.dereference(declared).unwrap_or(&Value::Null);
     let has_success = entries(declared).any(|(status, _)| status.starts_with('2'));
     let mut info = ResponseInfo::default();
@@ -57,21 +51,15 @@ pub(super) fn read(
             options.extend(media_options(document, content).unwrap_or_default());
         }
     }
-    match options.into_iter().min_by_key(|option| option.format) {
-        Some(best) => {
-            let schema = schema::for_result(document, &best.media["schema"]);
-            info.schema = schema.filter(|_| best.format == Format::Json).unwrap_or_default();
-            info.accept = Some(best.media_type.to_owned());
-        }
-        // A write is still useful if its result cannot be returned, but a read is not.
-        None if method == "GET" && !media_types.is_empty() && redirects.is_empty() => {
-            return Err(Unsupported::BinaryResult(media_types[0].clone()));
-        }
-        None => {}
+    if let Some(best) = options.into_iter().min_by_key(|option| option.format) {
+        let schema = schema::for_result(document, &best.media["schema"]);
+        let is_json = best.format == Format::Json && !files::is_file(&best.media["schema"]);
+        info.schema = schema.filter(|_| is_json).unwrap_or_default();
+        info.accept = Some(best.media_type.to_owned());
     }
     media_types.sort();
     media_types.dedup();
-    Ok(info)
+    info
 }
 
 /// Returns true if a documented 3xx status is the operation's result, and not only a notice that

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context as _, Result, ensure};
 use clap::{Args, Subcommand};
-use purser_core::ApprovalId;
 use purser_core::boundary::Money;
 use purser_core::run::{Answer, ApprovalRequest, Change, Run, Status};
+use purser_core::{ApprovalId, media};
 use purser_engine::{EarlierWrite, Recheck, Related};
 use serde_json::{Value, json};
 
@@ -323,7 +323,7 @@ fn show(run: &Run, request: &ApprovalRequest, details: &Details) -> Result<()> {
     }
     heading("The agent wrote")?;
     for (name, value) in request.proposal.args.as_value().as_object().into_iter().flatten() {
-        output::field(&format!("  {name}"), value)?;
+        output::field(&format!("  {name}"), media::abridged(value))?;
     }
     if run.steps().len() > 1 {
         heading(&format!("This request is for step {} of {}", request.step, run.id))?;
@@ -333,7 +333,7 @@ fn show(run: &Run, request: &ApprovalRequest, details: &Details) -> Result<()> {
                 "  {}. {} {} ({})",
                 step.number,
                 planned.capability,
-                planned.args,
+                media::abridged(&planned.args),
                 step.status()
             ))?;
         }

@@ -12,6 +12,7 @@ mod destination;
 mod directory;
 mod doctor;
 mod init;
+mod media;
 mod model;
 mod pause;
 mod policy;

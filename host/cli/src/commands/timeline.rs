@@ -2,6 +2,7 @@
 //! which withholds those that the operator has no scope for.
 
 use anyhow::Result;
+use purser_core::media;
 use purser_core::run::{Entry, Run};
 use purser_engine::Operator;
 use serde_json::json;
@@ -36,11 +37,12 @@ pub(super) fn show(as_json: bool, operator: &Operator, run: &Run, entries: &[Ent
             &format!("Step {}", step.step),
             format_args!("{} ({})", step.capability, step.status),
         )?;
-        output::field("  args", args)?;
+        output::field("  args", media::abridged(args))?;
         match (&step.result, &step.error) {
-            (Some(result), _) => {
-                output::field("  result", format_args!("{:.400}", result.to_string()))?
-            }
+            (Some(result), _) => output::field(
+                "  result",
+                format_args!("{:.400}", media::described(result).to_string()),
+            )?,
             (_, Some(error)) => output::field("  error", format_args!("{}: {error}", error.code))?,
             _ if step.withheld => output::field("  result", "withheld: you lack its scope")?,
             _ => {}

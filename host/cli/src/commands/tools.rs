@@ -1,14 +1,16 @@
 //! `purser discover` and `purser call`: search for and run capabilities (connectors' operations), as an agent would.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context as _, Result, bail};
 use clap::Args;
 use purser_connectors::Fault;
 use purser_mcp::{Reply, Tool};
 use serde_json::{Value, json};
 
+use super::media;
 use crate::context::{Context, token};
 use crate::output;
 
@@ -31,6 +33,12 @@ pub(super) struct Call {
     /// Result fields to return
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     select: Vec<String>,
+    /// Upload the file at PATH as the argument ARG
+    #[arg(long = "file", value_name = "ARG=PATH")]
+    files: Vec<String>,
+    /// Save the result's images and files in this folder
+    #[arg(long, value_name = "DIR")]
+    save: Option<PathBuf>,
     /// Repeat an earlier write on purpose, which needs approval
     #[arg(long)]
     repeat: bool,
@@ -98,13 +106,36 @@ impl Discover {
 
 impl Call {
     pub(super) async fn run(self, context: &Context) -> Result<ExitCode> {
-        let Self { capability, args, select, repeat, repeat_of, dry_run, idempotency_key, chaos } =
-            self;
+        let Self {
+            capability,
+            args,
+            select,
+            repeat,
+            repeat_of,
+            dry_run,
+            idempotency_key,
+            chaos,
+            files,
+            save,
+        } = self;
+        let args =
+            if files.is_empty() { args } else { Some(media::with_files(args.as_deref(), &files)?) };
+        if let Some(folder) = &save {
+            std::fs::create_dir_all(folder)
+                .with_context(|| format!("cannot make the folder {}", folder.display()))?;
+        }
         let step = json!({ "capability": capability, "args_json": args, "select": select, "repeat": repeat, "repeat_of": repeat_of });
         let arguments =
             json!({ "steps": [step], "dry_run": dry_run, "idempotency_key": idempotency_key });
         let reply = use_tool(context, Tool::Execute, arguments, &chaos).await?;
         output::json(&reply.body)?;
+        match save {
+            Some(folder) => media::save(&folder, &reply.media)?,
+            None if reply.media.iter().any(|media| media.payload.is_some()) => {
+                eprintln!("The result has media, which --save DIR writes to files.");
+            }
+            None => {}
+        }
         Ok(output::exit_code(!reply.is_error))
     }
 }

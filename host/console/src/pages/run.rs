@@ -8,6 +8,7 @@ use maud::{Markup, html};
 use purser_core::RunId;
 use purser_core::authority::Right;
 use purser_core::catalog::connector_of;
+use purser_core::media;
 use purser_core::run::{Run, Status, Step, StepReport};
 
 use super::timeline;
@@ -130,7 +131,7 @@ fn settle_form(session: &Session, run: &Run) -> Option<Markup> {
 
 fn step_card(session: &Session, run: &Run, step: &Step, reported: &StepReport) -> Markup {
     let proposal = step.assessed.as_ref().map(|(proposal, _)| proposal);
-    let result = reported.result.as_ref().map(|result| format!("{result:#}"));
+    let result = reported.result.as_ref().map(|result| format!("{:#}", media::described(result)));
     html! {
         section.card {
             div.title {

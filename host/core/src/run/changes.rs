@@ -11,7 +11,7 @@ use super::event::Proposal;
 use super::request::ApprovalRequest;
 use super::state::Run;
 use super::verdict::{PolicyDecision, Verdict};
-use crate::Digest;
+use crate::{Digest, media};
 
 /// The names of Purser's own rules begin with this. Policy does not report those rules.
 const HOST_RULE_PREFIX: &str = "purser:";
@@ -102,7 +102,8 @@ fn display_lines(proposal: &Proposal) -> [(ChangeKind, Lines); 7] {
     let target = facts.target.as_ref().map(|target| format!("{} {}", target.entity, target.id));
     let preview = facts.preview.iter().map(|detail| (detail.label.clone(), detail.value.clone()));
     let arguments = proposal.args.as_value().as_object().into_iter().flatten();
-    let arguments = arguments.map(|(name, value)| (format!("Argument {name}"), value.to_string()));
+    let arguments = arguments
+        .map(|(name, value)| (format!("Argument {name}"), media::abridged(value).to_string()));
     [
         (ChangeKind::Amount, line("Amount", facts.amount.as_ref().map(ToString::to_string))),
         (ChangeKind::Target, line("Target", target)),

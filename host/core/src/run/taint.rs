@@ -4,11 +4,11 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::commit::Key;
 use super::state::{Run, Step};
-use crate::{Digest, Principal, Timestamp, pointer};
+use crate::{Digest, Principal, Timestamp, media, pointer};
 
 /// The pattern that stands for a whole result, and for an error in its place.
 pub(super) const EVERYTHING: &str = "";
@@ -83,11 +83,18 @@ impl Run {
             let declared = step.assessed.iter().flat_map(|(proposal, _)| &proposal.untrusted);
             let takes_untrusted =
                 all.iter().any(|patterns| !patterns.is_empty()) && references_untrusted(step, &all);
-            all.push(if takes_untrusted {
+            let mut patterns = if takes_untrusted {
                 vec![EVERYTHING]
             } else {
                 declared.map(String::as_str).collect()
-            });
+            };
+            // Media is untrusted whatever its connector declares.
+            let blocks =
+                step.output.as_ref().and_then(|output| output.result.pointer(media::CONTENT));
+            if blocks.is_some_and(Value::is_array) && !patterns.contains(&EVERYTHING) {
+                patterns.push(media::CONTENT);
+            }
+            all.push(patterns);
         }
         all
     }

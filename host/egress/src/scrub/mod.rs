@@ -11,6 +11,9 @@ use http::header::{CONTENT_LENGTH, HeaderValue};
 use self::patterns::{MASK, MIN_LONG_SECRET, finder};
 use self::short::ShortSecrets;
 
+/// The header that tells a connector that a body has been changed, which would damage a file.
+const SCRUBBED: &str = "purser-scrubbed";
+
 pub(crate) struct Scrubber {
     long: Option<AhoCorasick>,
     short: Option<ShortSecrets>,
@@ -47,6 +50,7 @@ impl Scrubber {
         let is_error = response.status().as_u16() >= 400;
         if let Some(clean) = self.scrub_after("", response.body(), is_error) {
             response.headers_mut().insert(CONTENT_LENGTH, clean.len().into());
+            response.headers_mut().insert(SCRUBBED, HeaderValue::from_static("true"));
             *response.body_mut() = clean.into();
         }
     }

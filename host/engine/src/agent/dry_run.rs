@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use purser_core::boundary::Output;
 use purser_core::catalog::{Catalog, connector_of};
+use purser_core::media;
 use purser_core::plan::{Plan, PlanError, PlannedStep};
 use purser_core::run::{
     Assessment, DedupKey, DedupOutcome, Input, PendingRun, Run, Status, Step, Submission,
@@ -174,8 +175,10 @@ impl DryRun {
                 }
             };
         let proposal = &assessment.proposal;
-        let report =
-            DryRunStep { args: Some(proposal.args.as_value().clone()), ..base_report(None) };
+        let report = DryRunStep {
+            args: Some(media::abridged(proposal.args.as_value())),
+            ..base_report(None)
+        };
         let mut adjusted = assessment.clone();
         if let Some(dedup) = proposal.dedup
             && let Some(earlier) = earlier_equal_step(run, dedup)

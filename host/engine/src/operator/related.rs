@@ -3,6 +3,7 @@
 
 use purser_core::authority::Right;
 use purser_core::boundary::Money;
+use purser_core::media;
 use purser_core::run::{ApprovalRequest, Counter, PreparedWrite, Run, Status};
 use purser_core::{Problem, RunId, Timestamp, UserId};
 use purser_ports::StoreError;
@@ -142,7 +143,7 @@ impl Operator {
             user: earlier.user.clone(),
             at: earlier.at,
             status: if error.is_some() { Status::Uncertain } else { Status::Done },
-            result: result.map(|output| excerpt(&output.result.to_string())),
+            result: result.map(|output| excerpt(&media::described(&output.result).to_string())),
             error: error.filter(|_| may_read).map(error_excerpt),
             is_visible,
         }))
