@@ -117,6 +117,7 @@ impl Payloads {
                 continue;
             }
             room -= size;
+            remove(block, &format!("/{OMITTED}"));
             taken.push((index, pointer, payload));
         }
         Some(Self(taken))

@@ -4,10 +4,12 @@
 //! access that an operator allows it), attaches credentials from the [`Vault`], and scrubs those from the
 //! response. Purser's own requests (webhooks, downloads, [`client`]) go only where an operator says.
 
-pub mod client;
+pub mod announced;
+mod client;
 mod credentials;
 mod download;
 mod events;
+mod headers;
 pub mod hub;
 mod network;
 mod oauth;
@@ -26,6 +28,7 @@ mod vault;
 mod webhook;
 
 pub use download::{DownloadError, download};
+pub use headers::{FixedHeader, FixedHeaders, FixedValue, HeaderError};
 pub use network::Network;
 pub use origin::{Origin, UrlError, http_url};
 pub use origin_grant::OriginGrant;

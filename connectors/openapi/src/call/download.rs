@@ -77,7 +77,9 @@ fn within_origin(base: &str, reference: &str) -> Option<String> {
         let path = base[origin.len()..].split('?').next()?;
         format!("{origin}{}/{reference}", path.rsplit_once('/').map_or("", |(folder, _)| folder))
     };
-    origin_of(&url).eq_ignore_ascii_case(origin).then_some(url)
+    origin_of(&url)
+        .eq_ignore_ascii_case(origin)
+        .then(|| format!("{origin}{}", &url[origin.len()..]))
 }
 
 /// Sends a GET, and follows its redirects within the origin, except those with a status in `results`.

@@ -139,6 +139,8 @@ fn is_file(media_type: &str, text: &str, body: &[u8]) -> bool {
         && !media_type.is_empty()
         && (BINARY_TYPES.iter().any(|start| media_type.starts_with(start))
             || text.contains('\0')
+            // These bytes make a decoder take anything for UTF-16.
+            || matches!(body, [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
             || (media_type == OCTET_STREAM && text.as_bytes() != body))
 }
 

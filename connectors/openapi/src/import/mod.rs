@@ -12,6 +12,7 @@ mod parse;
 mod responses;
 mod schema;
 mod security;
+mod swagger;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -124,12 +125,17 @@ pub(crate) fn import(bytes: Option<Vec<u8>>, options: &Options) -> purser_sdk::R
         }
     }
     files::offer_download(&mut imported);
-    imported.origin = Some(json!({
+    let credentials = service.security.credentials();
+    let mut origin = json!({
         "url": absolute(&service.server, options.source.as_deref()),
         "setting": "base_url",
-        "credential": service.security.credential(options),
+        "credential": credentials.first(),
         "read_posts": read_posts,
-    }));
+    });
+    if credentials.len() > 1 {
+        origin["extra_credentials"] = json!(credentials[1..]);
+    }
+    imported.origin = Some(origin);
     Ok(imported)
 }
 
@@ -230,6 +236,9 @@ impl Service<'_> {
         let method = operation.method.as_str();
         if matches!(method, "OPTIONS" | "TRACE" | "CONNECT") {
             return Err(Unsupported::Method(method.into()));
+        }
+        if let Some(why) = definition[swagger::UNSUPPORTED].as_str() {
+            return Err(Unsupported::Unconverted(why.into()));
         }
         if !path.starts_with('/') || operation.globs.iter().any(|glob| glob == "..") {
             return Err(Unsupported::OutsideBase(path.into()));

@@ -264,6 +264,11 @@ impl Agent {
         self.try_call(tool, arguments).unwrap()
     }
 
+    /// Calls a tool, and returns the MCP result with all its content blocks.
+    pub(crate) fn whole_result(&mut self, tool: &str, arguments: &Value) -> Value {
+        RUNTIME.block_on(self.0.call(tool, arguments)).unwrap()
+    }
+
     pub(crate) fn list_tools(&mut self, cursor: Option<&str>) -> Value {
         RUNTIME.block_on(self.0.list_tools(cursor)).unwrap()
     }
