@@ -19,7 +19,7 @@ TOOLS = toolchain $(VENV)/installed $(PEERS)/installed $(CLIENTS)/node_modules/i
 demo: toolchain
 	cargo run --locked --bin purser -- demo --home '$(PURSER_HOME)' $(if $(LISTEN),--listen '$(LISTEN)')
 
-test: $(TOOLS) chromium postgres .tools/model/installed
+test: $(TOOLS) chromium postgres .tools/gitea/installed .tools/model/installed
 	cargo test --locked -p purser-sdk --features testing
 	cargo test --locked
 
@@ -93,6 +93,10 @@ $(PEERS)/installed: bench/peers/requirements.txt
 # `purser-bench agentdojo` makes this.
 $(AGENTDOJO)/installed: bench/agentdojo/requirements.txt
 	@PIP_NO_DEPS=1 sh scripts/python.sh $(AGENTDOJO) $<
+	@touch $@
+
+.tools/gitea/installed: scripts/gitea.sh
+	@sh $< $(@D)
 	@touch $@
 
 .tools/model/installed: scripts/model.sh

@@ -37,6 +37,13 @@ fn flatten_node(shape: Shape, depth: usize, nodes_left: &mut usize) -> Map<Strin
     let kind = match shape.types().collect::<Vec<_>>()[..] {
         [kind] => Some(kind),
         _ if depth == MAX_DEPTH => Some("object"),
+        // A file argument also takes a string, but a model needs to see its fields.
+        [_, _]
+            if shape.allows("object")
+                && shape.keyword("format").is_some_and(|format| format == "binary") =>
+        {
+            Some("object")
+        }
         _ => are_strings.then_some("string"),
     };
     let mut flat = Map::from_iter(kind.map(|kind| ("type".to_owned(), kind.into())));

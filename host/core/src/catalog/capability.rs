@@ -244,7 +244,10 @@ impl Capability {
         let result = Shape::root(self.result_schema());
         let list = result.property("items").filter(|items| items.allows("array")).unwrap_or(result);
         let record = if list.allows("array") { list.items() } else { result };
-        let is_unknown = |name: &&String| record.property(name).or(result.property(name)).is_none();
+        // Any result may have media, which no schema describes.
+        let is_unknown = |name: &&String| {
+            *name != "_content" && record.property(name).or(result.property(name)).is_none()
+        };
         match fields.iter().find(is_unknown) {
             Some(unknown) if record.properties().next().is_some() && record.extras().is_none() => {
                 let known: Vec<_> = record.properties().map(|(name, _)| name).collect();

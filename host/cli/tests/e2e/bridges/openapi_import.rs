@@ -37,7 +37,7 @@ fn every_operation_is_imported_or_listed_with_its_reason() {
         json!({
             "listItems": read, "getItem": read, "getFile": read, "createItem": write, "searchItems": write,
             "updateItem": write, "delete_items_id": write, "placeOrder": write, "postReview": write,
-            "searchFile": write, "dropSpecial": write,
+            "searchFile": write, "dropSpecial": write, "exportItems": read, "uploadPhoto": write,
         })
     );
     let skipped =
@@ -45,10 +45,8 @@ fn every_operation_is_imported_or_listed_with_its_reason() {
     assert_eq!(
         skipped.collect::<Value>(),
         json!({
-            "exportItems": "the result is application/zip, and not text",
             "getSecrets": "the path has {name}, which the operation does not describe",
             "askItem": "OPTIONS is never sent",
-            "uploadPhoto": "the body is image/png, and not text",
             "elsewhere": "the operation is at another server, https://uploads.shop.example",
             "inAnotherFile": "the operation refers to bodies.yaml#/Photo, which is not there",
             "byCertificate": "the operation needs the credential key and other, and the connector has key; choose one with --auth",
@@ -75,8 +73,8 @@ fn filters_select_operations_and_flags_set_their_risk() {
         "there are items",
     );
     assert_refused(
-        &demo.try_add("shop", &["--openapi", &shop.description(), "--operation", "upload*"]),
-        "the body is image/png",
+        &demo.try_add("shop", &["--openapi", &shop.description(), "--operation", "else*"]),
+        "at another server",
     );
 }
 
@@ -88,7 +86,7 @@ fn a_description_saved_on_windows_is_read_and_a_bad_one_is_refused_with_its_caus
     assert_refused(&demo.try_add("shop", &["--openapi", &saved]), "--set base_url");
     assert_eq!(
         risks(&import(&demo, "shop", &[&saved, base[0], base[1]])).as_object().unwrap().len(),
-        11
+        13
     );
     write_description(
         &demo,
@@ -195,7 +193,7 @@ fn all_of_githubs_description_is_imported_and_can_be_searched_and_called() {
         .values()
         .flat_map(|item| item.as_object().unwrap().values());
     let skipped = Vec::from_iter(array(&imported["skipped"]).iter().map(|it| text(&it["name"])));
-    assert_eq!(skipped, ["meta/get-octocat", "repos/upload-release-asset"]);
+    assert_eq!(skipped, ["repos/upload-release-asset"]);
     assert_eq!(
         imported["capabilities"].as_object().unwrap().len() + skipped.len(),
         operations.count()

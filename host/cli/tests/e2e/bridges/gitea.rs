@@ -1,0 +1,62 @@
+//! A real Gitea server is imported from its own Swagger file, and files pass through Purser unchanged.
+
+use data_encoding::BASE64;
+use purser_harness::Gitea;
+use serde_json::{Value, json};
+
+use super::media::{blocks, noise};
+use crate::demo_home::{Demo, outcome, text};
+
+#[test]
+fn gitea_imports_as_it_is_and_an_attachment_comes_back_unchanged() {
+    let gitea = Gitea::start().unwrap();
+    let demo = Demo::new();
+    demo.permit_all();
+    demo.set_secret("acme/git/token", &gitea.token);
+    let swagger = format!("http://{}/swagger.v1.json", gitea.address);
+    let paths = "download_paths=/attachments/*";
+    demo.add("git", &["--openapi", &swagger, "--auth", "bearer", "--set", paths]);
+    let (_server, mut admin) = demo.serve_for_admin();
+    let in_repository = |mut args: Value| {
+        args["owner"] = Gitea::USER.into();
+        args["repo"] = "notes".into();
+        args
+    };
+    // The repository is private, so a download that lacked the credential would fail.
+    admin.result("git.createCurrentUserRepo", &json!({"name": "notes", "private": true}));
+    admin.result("git.issueCreateIssue", &in_repository(json!({"title": "Look"})));
+
+    let data = BASE64.encode(&noise(300_000));
+    let file = json!({"name": "résumé 1.zip", "mimeType": "application/zip", "data": data});
+    let upload = "git.issueCreateIssueAttachment";
+    let attached = admin.result(upload, &in_repository(json!({"index": 1, "attachment": file})));
+    assert_eq!((&attached["name"], &attached["size"]), (&file["name"], &json!(300_000)));
+    let url = json!({"url": attached["browser_download_url"]});
+    let downloaded = admin.run("git.download_file", &url);
+    assert_eq!(downloaded["steps"][0]["result"]["_content"][0]["name"], file["name"]);
+    assert!(blocks(&mut admin, &downloaded)[0]["resource"]["blob"] == data);
+
+    // The agent copies the file without being sent its bytes.
+    let earlier = json!({"from_step": 1, "path": "/_content/0"});
+    let copy = in_repository(json!({"index": 1, "name": "copy.zip", "attachment": earlier}));
+    let copied = admin.execute(&json!({"steps": [
+        {"capability": "git.download_file", "args": url, "select": ["status"]},
+        {"capability": upload, "args": copy},
+    ]}));
+    assert_eq!(copied["status"], "done", "{copied}");
+    assert!(blocks(&mut admin, &copied).is_empty());
+    let url = json!({"url": copied["steps"][1]["result"]["browser_download_url"]});
+    let downloaded = admin.run("git.download_file", &url);
+    assert!(blocks(&mut admin, &downloaded)[0]["resource"]["blob"] == data);
+
+    let commit = in_repository(json!({"filepath": "a.bin", "content": data}));
+    admin.result("git.repoCreateFile", &commit);
+    let raw = admin.run("git.repoGetRawFile", &in_repository(json!({"filepath": "a.bin"})));
+    assert!(blocks(&mut admin, &raw)[0]["resource"]["blob"] == data);
+
+    let with_query = format!("{}?sudo=root", text(&url["url"]));
+    for url in ["/api/v1/user", "/attachments/%2e%2e", "/attachments/../api/v1/user", &with_query] {
+        let reply = admin.run("git.download_file", &json!({"url": url}));
+        assert_eq!(outcome(&reply), ("failed", "invalid_arguments"), "{reply}");
+    }
+}
