@@ -6,7 +6,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -49,18 +49,20 @@ impl Cache {
             self.vectors.insert(key, vector.into());
         }
         self.path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        let mut file = File::options().create(true).append(true).open(&self.path)?;
+        // Windows cannot truncate a file that is open for appending.
+        let mut file = File::options().create(true).write(true).truncate(false).open(&self.path)?;
         file.lock()?;
         // A writer may have died in the middle of a record.
         let file_size = file.metadata()?.len();
         file.set_len(file_size - file_size % self.record_bytes as u64)?;
+        file.seek(SeekFrom::End(0))?;
         file.write_all(&records)
     }
 
     /// Rewrites the file with only the `live` records, if the others make up most of it. All vectors stay
     /// in memory, because another task may be building a search index from them.
     pub(crate) fn compact(&self, mut live: HashSet<Digest>) -> io::Result<()> {
-        let mut file = match File::options().read(true).append(true).open(&self.path) {
+        let mut file = match File::options().read(true).write(true).open(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
             opened => opened?,
         };
@@ -76,6 +78,7 @@ impl Cache {
         });
         let kept: Vec<u8> = records.flatten().copied().collect();
         file.set_len(0)?;
+        file.rewind()?;
         file.write_all(&kept)
     }
 

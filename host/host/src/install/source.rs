@@ -24,6 +24,8 @@ enum RefusedReference {
     OtherOrigin,
     #[error("the reference is a URL; save a copy beside the OpenAPI document")]
     Remote,
+    #[error("the reference names a drive or a network share; use a relative path")]
+    Prefixed,
     #[error("the OpenAPI document is in no folder")]
     NoFolder,
     #[error("the file is outside {0}; set --ref-root to a folder that holds it")]
@@ -71,6 +73,9 @@ impl Source<'_> {
         require!(!name.contains("://"), RefusedReference::Remote);
         let folder = Path::new(location).parent().ok_or(RefusedReference::NoFolder)?;
         let root = self.ref_root.unwrap_or(folder).canonicalize()?;
+        // On Windows, resolving `//host/share` would sign in to that host before the path is checked.
+        let first = Path::new(name).components().next();
+        require!(!matches!(first, Some(Component::Prefix(_))), RefusedReference::Prefixed);
         let path = folder.join(name).canonicalize()?;
         let below =
             path.strip_prefix(&root).map_err(|_| RefusedReference::Outside(root.clone()))?;
