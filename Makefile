@@ -10,11 +10,12 @@ CLIENTS = host/cli/tests/clients
 ASSETS = host/console/assets
 JS = examples/javascript
 PEERS = .tools/peers
+PACKING = .tools/packing
 AGENTDOJO = .tools/agentdojo
 HOST = $(shell rustc --print host-tuple)
-TOOLS = toolchain $(VENV)/installed $(PEERS)/installed $(CLIENTS)/node_modules/installed $(JS)/node_modules/installed
+TOOLS = toolchain $(VENV)/installed $(PEERS)/installed $(PACKING)/installed $(CLIENTS)/node_modules/installed $(JS)/node_modules/installed
 
-.PHONY: demo test lint bench speed injection dist fuzz simulate toolchain chromium postgres FORCE
+.PHONY: demo test lint bench speed injection dist fuzz simulate toolchain actionlint chromium postgres FORCE
 
 demo: toolchain
 	cargo run --locked --bin purser -- demo --home '$(PURSER_HOME)' $(if $(LISTEN),--listen '$(LISTEN)')
@@ -23,7 +24,7 @@ test: $(TOOLS) chromium postgres .tools/model/installed
 	cargo test --locked -p purser-sdk --features testing
 	cargo test --locked
 
-lint: $(TOOLS)
+lint: $(TOOLS) actionlint
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets --features purser-sdk/testing -- -D warnings
 	cargo clippy --locked --target wasm32-wasip2 $(GUESTS) -- -D warnings
@@ -34,6 +35,8 @@ lint: $(TOOLS)
 	MYPYPATH=.tools/types $(VENV)/bin/mypy --strict --follow-imports=silent --cache-dir=.tools/mypy examples/python
 	$(VENV)/bin/mypy --strict --cache-dir=.tools/mypy examples/orders bench/agentdojo
 	$(VENV)/bin/mypy --strict --python-executable=$(PEERS)/bin/python --cache-dir=.tools/mypy-peers bench/peers
+	$(VENV)/bin/mypy --strict --python-executable=$(PACKING)/bin/python --cache-dir=.tools/mypy-packing scripts
+	.tools/bin/actionlint -shellcheck= -pyflakes= .github/workflows/*.yml
 	.tools/bin/node $(CLIENTS)/node_modules/.bin/biome ci --indent-style=space --line-width=100 $(CLIENTS)/*.mjs $(JS)/*.js $(ASSETS)/*.js
 	.tools/bin/node $(JS)/node_modules/.bin/jco guest-types wit --quiet --out-dir .tools/types
 	.tools/bin/node $(JS)/node_modules/typescript/bin/tsc --noEmit --strict --allowJs --checkJs --target es2022 \
@@ -57,9 +60,9 @@ injection: toolchain
 	$(BUILT)/purser-bench agentdojo
 	$(BUILT)/purser-bench injections
 
-dist: toolchain
+dist: toolchain $(PACKING)/installed
 	cargo build --locked --profile dist --bin purser
-	@sh scripts/dist.sh $(TARGET_DIR)/dist/purser $(HOST)
+	@$(PACKING)/bin/python scripts/dist.py $(TARGET_DIR)/dist/purser $(HOST)
 
 # Each target runs for SECONDS. What it finds is left in .tools/fuzz.
 fuzz: SECONDS = 180
@@ -76,6 +79,9 @@ simulate: toolchain
 toolchain:
 	@sh scripts/toolchain.sh
 
+actionlint:
+	@sh scripts/actionlint.sh .tools
+
 chromium:
 	@sh scripts/chromium.sh
 
@@ -88,6 +94,10 @@ $(VENV)/installed: $(CLIENTS)/requirements.txt
 
 $(PEERS)/installed: bench/peers/requirements.txt
 	@sh scripts/python.sh $(PEERS) $<
+	@touch $@
+
+$(PACKING)/installed: scripts/requirements.txt
+	@sh scripts/python.sh $(PACKING) $<
 	@touch $@
 
 # `purser-bench agentdojo` makes this.

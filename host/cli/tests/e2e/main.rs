@@ -62,3 +62,5 @@ mod tokens;
 mod transport;
 mod vendors;
 mod webhook;
+#[cfg(target_os = "linux")]
+mod wheel;
