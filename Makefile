@@ -15,7 +15,7 @@ AGENTDOJO = .tools/agentdojo
 HOST = $(shell rustc --print host-tuple)
 TOOLS = toolchain $(VENV)/installed $(PEERS)/installed $(PACKING)/installed $(CLIENTS)/node_modules/installed $(JS)/node_modules/installed
 
-.PHONY: demo test lint bench speed injection dist fuzz simulate toolchain actionlint chromium postgres FORCE
+.PHONY: demo test lint bench speed injection dist first-use fuzz simulate toolchain actionlint chromium postgres FORCE
 
 demo: toolchain
 	cargo run --locked --bin purser -- demo --home '$(PURSER_HOME)' $(if $(LISTEN),--listen '$(LISTEN)')
@@ -63,6 +63,9 @@ injection: toolchain
 dist: toolchain $(PACKING)/installed
 	cargo build --locked --profile dist --bin purser
 	@$(PACKING)/bin/python scripts/dist.py $(TARGET_DIR)/dist/purser $(HOST)
+
+first-use: $(TOOLS) chromium
+	@sh scripts/first-use.sh '$(WHEEL)'
 
 # Each target runs for SECONDS. What it finds is left in .tools/fuzz.
 fuzz: SECONDS = 180

@@ -10,7 +10,11 @@ use rusqlite::types::FromSql;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
-pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_purser");
+/// scripts/first-use.sh names the binary that it installs from a wheel.
+pub(crate) const BINARY: &str = match option_env!("PURSER_TEST_BINARY") {
+    Some(installed) => installed,
+    None => env!("CARGO_BIN_EXE_purser"),
+};
 pub(crate) const REFUND: &str = "billing.refund_payment";
 
 pub(crate) const REPLY: &str = "support.ticket.reply";
