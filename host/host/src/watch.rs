@@ -54,7 +54,7 @@ impl<T: Clone + PartialEq> Watch<T> {
         if let Err(error) = outcome {
             let message = error.to_string();
             if logged.is_none_or(|(_, logged)| logged != message) {
-                tracing::error!("the last valid configuration stays in use: {message}");
+                tracing::error!("the last valid configuration stays in force: {message}");
             }
             self.refusal = Some((Instant::now(), message));
         }

@@ -139,7 +139,7 @@ fn a_dry_run_evaluates_every_step_and_says_which_it_cannot() {
         column(&reply, "would_be"),
         json!(["denied", "cancelled", "cancelled", "failed", "cancelled", "failed"])
     );
-    assert!(text(&reply["next"]).contains("would not reach its end"));
+    assert!(text(&reply["next"]).contains("would stop before it finishes"));
     assert_eq!(column(&reply, "decision"), json!(["deny", "allow", null, null, "allow", null]));
     assert_eq!(
         (&reply["would_be"], &reply["steps"][1]["args"]["stage"]),

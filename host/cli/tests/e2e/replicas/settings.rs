@@ -70,7 +70,7 @@ fn a_policy_and_a_grant_apply_to_every_replica_and_an_invalid_policy_to_none() {
     let [first, second] = serve([&one, &two]);
     let token = one.mcp_token("acme/admin");
     one.write("policies/more.cedar", &FORBID.replace("shop", "shpo"));
-    wait_for_log(&first, "the last valid configuration stays in use");
+    wait_for_log(&first, "the last valid configuration stays in force");
     two.purser(&["policy", "check"]);
 
     one.write("policies/more.cedar", FORBID);
