@@ -14,6 +14,8 @@ pub struct Folders {
     pub compile_cache: PathBuf,
     pub databases: PathBuf,
     pub logs: PathBuf,
+    /// Holds a lock file for each process that has called a local MCP server.
+    pub processes: PathBuf,
     /// Purser's data directory, at which the relative path of a secret's file starts.
     pub home: PathBuf,
 }

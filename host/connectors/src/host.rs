@@ -18,6 +18,7 @@ use tokio::sync::{Notify, OnceCell, Semaphore, watch};
 use crate::capacity::InstancePool;
 use crate::chaos::{Chaos, Fault};
 use crate::component::LoadedComponent;
+use crate::liveness::Liveness;
 use crate::loader::{LoadTask, LoadedComponents};
 use crate::rollout::Snapshot;
 use crate::shared::SharedState;
@@ -39,6 +40,7 @@ pub struct ConnectorHost {
     pub(crate) components: Mutex<LoadedComponents>,
     /// Present if the store can have replicas.
     pub(crate) ownership: Option<Ownership>,
+    pub(crate) liveness: Liveness,
     /// A cache of replaced versions that steps are pinned to, with the most recently used first.
     pub(crate) old_versions: Mutex<VecDeque<OldVersion>>,
 }
@@ -53,6 +55,7 @@ impl ConnectorHost {
     ) -> std::io::Result<Self> {
         let runtime = Runtime::new(&folders.compile_cache.join("code"))?;
         let ownership = store.cluster().map(|_| Ownership::open(&folders)).transpose()?;
+        let liveness = Liveness::new(folders.processes.clone());
         let shared = SharedState {
             runtime: runtime.into(),
             instances: InstancePool::new(),
@@ -71,6 +74,7 @@ impl ConnectorHost {
             chaos: ArcSwap::default(),
             components: Mutex::default(),
             ownership,
+            liveness,
             old_versions: Mutex::default(),
         })
     }
@@ -136,6 +140,7 @@ impl ConnectorHost {
 
     /// Stops the local MCP servers. Waits for the OAuth refreshes in progress, because their new tokens are not stored yet.
     pub async fn shut_down(&self) {
+        self.liveness.mark_ended();
         self.shared.egress.shut_down().await;
     }
 

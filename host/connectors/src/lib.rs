@@ -15,6 +15,7 @@ mod grant;
 mod host;
 mod imported;
 mod listing;
+mod liveness;
 mod loader;
 mod outbound;
 mod ownership;

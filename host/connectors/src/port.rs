@@ -104,6 +104,20 @@ impl Connectors for ConnectorHost {
         self.owner_elsewhere(tenant, connector).await
     }
 
+    fn has_local_server(&self, tenant: &TenantId, connector: &str) -> bool {
+        let snapshot = self.snapshot.load();
+        let deployment = snapshot.deployment(tenant, connector);
+        deployment.is_some_and(|deployment| deployment.connector.grant.local_command().is_some())
+    }
+
+    fn mark_alive(&self, worker: &WorkerId) -> std::io::Result<()> {
+        self.liveness.mark_alive(worker)
+    }
+
+    fn is_alive(&self, worker: &WorkerId) -> bool {
+        self.liveness.is_alive(worker)
+    }
+
     fn before_dispatch(&self, capability: &str) {
         let chaos = self.chaos.load();
         if chaos.peek(capability) == Some(Mode::CrashBeforeDispatch) {

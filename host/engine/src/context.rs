@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
@@ -50,6 +51,8 @@ pub(crate) struct Context {
     pub(crate) listen_url: ArcSwapOption<String>,
     /// Signals that a run may have become due, so the scheduler should poll without its usual delay.
     pub(crate) wake_scheduler: Notify,
+    /// True if this process polls for due runs, as a server does and a short command does not.
+    pub(crate) is_polling: AtomicBool,
     /// The tasks that a shutdown waits for.
     pub(crate) tasks: TaskTracker,
     /// Fires once the first policy has been checked against the connectors. No step is decided before that.
@@ -76,6 +79,7 @@ impl Context {
             rate_limiter: RateLimiter::default(),
             listen_url: ArcSwapOption::empty(),
             wake_scheduler: Notify::new(),
+            is_polling: AtomicBool::new(false),
             tasks: TaskTracker::new(),
             opened: CancellationToken::new(),
             stopping: CancellationToken::new(),

@@ -116,6 +116,7 @@ impl Home {
             compile_cache: data.join("cache"),
             databases: data.join("tenants"),
             logs: data.join("logs"),
+            processes: data.join("processes"),
             home: self.root.clone(),
         }
     }

@@ -137,6 +137,21 @@ pub trait Connectors: Send + Sync {
         Ok(None)
     }
 
+    /// Returns true if the connector calls a local MCP server, of which each process runs its own copy.
+    fn has_local_server(&self, _tenant: &TenantId, _connector: &str) -> bool {
+        false
+    }
+
+    /// Lets the home's other processes see that this one, named `worker`, is alive.
+    fn mark_alive(&self, _worker: &WorkerId) -> std::io::Result<()> {
+        Ok(())
+    }
+
+    /// Returns true if `worker` is a process of this home that has marked itself alive, and has not ended.
+    fn is_alive(&self, _worker: &WorkerId) -> bool {
+        false
+    }
+
     /// Is called after the decision to send a write is stored, and before the write is sent. Fault injection
     /// crashes here.
     fn before_dispatch(&self, _capability: &str) {}

@@ -35,6 +35,12 @@ impl HeldLease {
     }
 }
 
+/// Returns the holder's name on a lease that has been passed to `worker`, and is not taken up yet. It is no
+/// worker's id, so nobody can commit under it.
+pub fn reserved_for(worker: &WorkerId) -> String {
+    format!("for_{worker}")
+}
+
 /// The store as a transaction sees it, including the commits that the transaction has already applied.
 pub trait StoreView {
     type Error;
@@ -55,7 +61,10 @@ pub fn check<S: StoreView>(
     now: Timestamp,
 ) -> Result<Result<RunFence, CommitError>, S::Error> {
     let stored = store.run(&commit.summary.run_id)?;
-    if let (Lease::Keep(worker) | Lease::Release(worker), Some(run)) = (&commit.lease, &stored)
+    if let (
+        Lease::Keep(worker) | Lease::Release(worker) | Lease::Pass { from: worker, .. },
+        Some(run),
+    ) = (&commit.lease, &stored)
         && run.lease.as_ref().is_none_or(|held| held.worker != worker.as_str())
     {
         return Ok(Err(CommitError::LeaseLost));
@@ -77,6 +86,7 @@ pub fn check<S: StoreView>(
     let lease = match &commit.lease {
         Lease::Keep(worker) => Some(HeldLease::new(worker, now)),
         Lease::Release(_) => None,
+        Lease::Pass { to, .. } => Some(HeldLease { worker: reserved_for(to), until: now + LEASE }),
         Lease::Leave => stored.lease,
     };
     Ok(Ok(RunFence { version: stored.version + u32::from(commit.record.is_some()), lease }))

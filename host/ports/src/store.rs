@@ -190,7 +190,8 @@ pub trait Store: Maintenance {
         again_at: Option<Timestamp>,
     ) -> Result<(), StoreError>;
 
-    /// Leases runs that are due and have no live lease, the longest overdue first.
+    /// Leases runs that are due and have no live lease, the longest overdue first. That includes a run whose
+    /// lease has been passed to this worker.
     async fn lease_due(
         &self,
         worker: &WorkerId,

@@ -70,6 +70,7 @@ def get_too_much():
 
 def write(text, attempt=None):
     record("writes", text)
+    record("writers", os.getpid())
     if text == "fatal":
         print("the disk caught fire", file=sys.stderr, flush=True)
         os._exit(3)

@@ -52,6 +52,8 @@ pub enum Lease {
     Keep(WorkerId),
     /// The worker must hold the lease, unless the run is new, and nobody holds it afterwards.
     Release(WorkerId),
+    /// Reserves the lease that `from` holds for `to`. If `to` does not take it up, it expires as usual.
+    Pass { from: WorkerId, to: WorkerId },
     /// The lease is neither checked nor changed. The writer is not driving the run: it is an
     /// approver, say, or a sender whose attempt returned after it had lost the lease.
     Leave,

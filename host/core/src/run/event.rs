@@ -21,7 +21,7 @@ use crate::plan::{PlanError, PlannedStep};
 use crate::token::{CallBudget, Groups};
 use crate::{
     ApprovalId, Digest, OperationId, Principal, Problem, RoleName, RunId, Timestamp, TokenId,
-    TraceParent, UserId, is_default,
+    TraceParent, UserId, WorkerId, is_default,
 };
 
 /// The events that one input to the state machine caused.
@@ -176,6 +176,10 @@ pub struct Start {
     /// The span of the submission, if that was traced.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trace: Option<TraceParent>,
+    /// The submitting process, if the plan calls a local MCP server. That process has the copy of
+    /// the server that holds the caller's state.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub process: Option<WorkerId>,
 }
 
 impl Start {
@@ -193,6 +197,7 @@ impl Start {
             plan_error: None,
             submissions: Vec::new(),
             trace: None,
+            process: None,
         }
     }
 }

@@ -18,6 +18,7 @@ use crate::reference::Reference;
 use crate::token::{CallBudget, Groups};
 use crate::{
     ApprovalId, Principal, Problem, RoleName, RunId, Timestamp, TokenId, TraceParent, UserId,
+    WorkerId,
 };
 
 /// One execution of a plan, as its events so far describe it.
@@ -43,6 +44,8 @@ pub struct Run {
     pub plan_error: Option<PlanError>,
     /// The span of the submission, if that was traced.
     pub trace: Option<TraceParent>,
+    /// The process that makes the run's calls to local MCP servers, for as long as it is alive.
+    pub process: Option<WorkerId>,
     /// There is always at least one step.
     steps: Vec<Step>,
     /// Every approval request that the run has made, oldest first.
@@ -183,6 +186,7 @@ impl Run {
             started_at: at,
             plan_error: start.plan_error,
             trace: start.trace,
+            process: start.process,
             steps,
             requests: Vec::new(),
             submissions: start.submissions,

@@ -4,14 +4,15 @@
 //! A driver is the task that advances a run.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use purser_core::catalog::Catalog;
+use purser_core::catalog::{Catalog, connector_of};
 use purser_core::plan::{MAX_STEPS, Plan, PlanError, PlannedStep};
 use purser_core::run::{
     PendingRun, Report, Run, Start, Submission, SubmissionRecord, parse_stored_value,
 };
-use purser_core::{Problem, RunId, Timestamp, TraceParent, result};
+use purser_core::{Problem, RunId, Timestamp, TraceParent, WorkerId, result};
 use purser_ports::Trigger;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
@@ -166,11 +167,17 @@ impl Agent {
         trace: Option<TraceParent>,
         submitted_at: Timestamp,
     ) -> Result<Submitted, Error> {
+        let process = self.process_for(plan)?;
         let start = |plan_error: Option<PlanError>| {
             // A refused plan does not use up its idempotency key.
             let submissions = if plan_error.is_none() { submissions.to_vec() } else { Vec::new() };
-            let start =
-                Start { plan_error, submissions, trace, ..self.start_event(plan.steps.clone()) };
+            let start = Start {
+                plan_error,
+                submissions,
+                trace,
+                process: process.clone(),
+                ..self.start_event(plan.steps.clone())
+            };
             PendingRun::start(id.clone(), start, submitted_at)
                 .ok_or_else(|| Error::Internal("an empty plan was submitted".into()))
         };
@@ -195,6 +202,25 @@ impl Agent {
             return Ok(Submitted::Before(earlier));
         }
         Ok(Submitted::New(Box::new(pending_run)))
+    }
+
+    /// Returns this process's id if the plan calls a local MCP server, so that other processes pass those steps
+    /// back to it. A process that does not poll for due runs would never take them up.
+    fn process_for(&self, plan: &Plan) -> Result<Option<WorkerId>, Error> {
+        let context = &self.context;
+        let tenant = &self.principal().tenant;
+        let is_local = |step: &PlannedStep| {
+            context.connectors.has_local_server(tenant, connector_of(&step.capability))
+        };
+        if !context.is_polling.load(Ordering::Relaxed) || !plan.steps.iter().any(is_local) {
+            return Ok(None);
+        }
+        context.connectors.mark_alive(&context.worker_id).map_err(|error| {
+            Error::Internal(format!(
+                "a file in the home's data/processes cannot be locked: {error}"
+            ))
+        })?;
+        Ok(Some(context.worker_id.clone()))
     }
 
     /// Returns the run that an equal submission started, given the stored value of the submission's key.

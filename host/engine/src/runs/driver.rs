@@ -8,9 +8,9 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use purser_core::WorkerId;
 use purser_core::catalog::connector_of;
 use purser_core::run::{Event, Input, Lease, Next, PendingRun, Run, Status};
+use purser_core::{Timestamp, WorkerId};
 use purser_ports::{CommitError, Permit, RunSpan, StoreError};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -113,6 +113,12 @@ impl<'a> Driver<'a> {
                     None => continue,
                 }
             }
+            if let Some(process) = self.other_process(next, now) {
+                match Box::pin(self.pass_lease(process)).await? {
+                    Some(exit) => return Ok(exit),
+                    None => continue,
+                }
+            }
             if !matches!(next, Next::Commit | Next::CheckSend | Next::Send { .. }) {
                 self.permit = None;
             }
@@ -171,6 +177,11 @@ impl<'a> Driver<'a> {
     async fn commit(&mut self, keep_lease: bool) -> Result<(), CommitError> {
         let worker = self.context.worker_id.clone();
         let lease = if keep_lease { Lease::Keep(worker) } else { Lease::Release(worker) };
+        self.commit_with(lease).await
+    }
+
+    async fn commit_with(&mut self, lease: Lease) -> Result<(), CommitError> {
+        let keep_lease = matches!(lease, Lease::Keep(_));
         let commit = self.pending_run.commit(lease, self.context.clock.now());
         let wakes_others = !commit.keys.is_empty();
         let mut events = self.pending_run.unstored().iter().flat_map(|entry| &entry.events);
@@ -308,6 +319,38 @@ impl<'a> Driver<'a> {
             cluster.hand_over(&self.pending_run.run().id, &self.context.worker_id, owner).await?;
         }
         Ok(Some(Exit::TakenOver))
+    }
+
+    /// Returns the process that must do `next` because it has the caller's copy of a local MCP server, if that
+    /// is another process and is alive.
+    fn other_process(&self, next: Next, now: Timestamp) -> Option<WorkerId> {
+        let Context { connectors, worker_id, .. } = self.context;
+        let run = self.pending_run.run();
+        let process = run.process.as_ref().filter(|process| *process != worker_id)?;
+        let step = run.current();
+        let leads_to_call = match next {
+            // Any process may find that an approval has expired, since the submitter may be suspended.
+            Next::Assess => {
+                run.request_for(step.number).is_none_or(|request| now < request.expires_at)
+            }
+            Next::CheckSend | Next::Reconcile => true,
+            _ => false,
+        };
+        let connector = connector_of(&step.planned.capability);
+        let must_pass = leads_to_call
+            && connectors.has_local_server(&run.principal.tenant, connector)
+            && connectors.is_alive(process);
+        must_pass.then(|| process.clone())
+    }
+
+    /// Reserves the run's lease for the process `to`. If that does not take it up, the lease expires, and the
+    /// next driver checks again. Returns `None` if this driver must continue, because its commit hit a conflict.
+    async fn pass_lease(&mut self, to: WorkerId) -> Result<Option<Exit>, Error> {
+        let from = self.context.worker_id.clone();
+        match self.commit_with(Lease::Pass { from, to }).await {
+            Ok(()) => Ok(Some(Exit::TakenOver)),
+            Err(error) => self.recover(error).await,
+        }
     }
 
     /// Stores a write's outcome, whichever worker has the lease. It keeps trying while the store is

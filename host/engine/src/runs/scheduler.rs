@@ -6,6 +6,7 @@
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use purser_core::RunId;
@@ -44,6 +45,7 @@ impl Scheduler {
 
     /// Polls for due runs until the engine shuts down.
     pub(crate) async fn run(&self) {
+        self.context.is_polling.store(true, Ordering::Relaxed);
         let polling = async {
             self.context.connectors.loaded().await;
             let mut was_failing = false;

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use purser_core::run::OutboxTopic;
 use purser_core::{RunId, Timestamp, WorkerId};
+use purser_ports::precondition::reserved_for;
 use purser_ports::{DueFilter, DueRun, LEASE, OutboxEntry, Progress, StoreError, clock};
 
 use super::pool::{Pool, array, bigint, query};
@@ -18,7 +19,7 @@ const UNFLUSHED: &str = "(SELECT set_config('synchronous_commit', 'off', true)) 
 
 /// Leases runs that are due. A wake time is compared with both the database's clock and this
 /// machine's, since either may have set it and waking early does no harm. A worker also takes the
-/// runs that were handed over to its home, whose id is a prefix of the worker's.
+/// runs that were passed to it, or handed over to its home, whose id is a prefix of the worker's.
 pub(super) async fn take(
     pool: &Pool,
     worker: &WorkerId,
@@ -30,7 +31,7 @@ pub(super) async fn take(
         format!(
             "UPDATE runs SET worker = $1, lease_until = now_ms() + $2 WHERE {UNFLUSHED} AND id = ANY(ARRAY(
                  SELECT id FROM runs
-                 WHERE wake_at <= (SELECT greatest(now_ms(), $3)) AND (worker IS NULL OR lease_until <= now_ms() OR starts_with($1, worker || '_')) AND {which}
+                 WHERE wake_at <= (SELECT greatest(now_ms(), $3)) AND (worker IS NULL OR lease_until <= now_ms() OR worker = $7 OR starts_with($1, worker || '_')) AND {which}
                    AND convert_to(tenant, 'UTF8') <> ALL($6) AND convert_to(tenant || '/', 'UTF8') || capability <> ALL($6)
                  ORDER BY wake_at LIMIT $4 FOR UPDATE SKIP LOCKED))
              RETURNING id, tenant, capability"
@@ -41,6 +42,7 @@ pub(super) async fn take(
         bigint(limit),
         only.as_ref().map(RunId::to_string),
         array(except, String::into_bytes),
+        reserved_for(worker),
     );
     pool.read(update, rows::due_run).await
 }

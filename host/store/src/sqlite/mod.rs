@@ -260,9 +260,10 @@ impl Store for SqliteStore {
         // second. Skipping some tenants or capabilities may read a long backlog, so that counts as
         // a scan.
         let candidates = if filter.except.is_empty() {
-            self.readers.read(|connection| runs::due(connection, &filter))?
+            self.readers.read(|connection| runs::due(connection, worker, &filter))?
         } else {
-            self.scan(move |connection| runs::due(connection, &filter)).await?
+            let worker = worker.clone();
+            self.scan(move |connection| runs::due(connection, &worker, &filter)).await?
         };
         if candidates.is_empty() {
             return Ok(candidates);

@@ -15,6 +15,9 @@ use crate::seal::Sealed;
 /// An SQL condition that holds if, at the time `?1`, a run is due and no worker holds its lease.
 const IS_DUE: &str = "wake_at <= ?1 AND (worker IS NULL OR lease_until <= ?1)";
 
+/// Like [`IS_DUE`], but it also holds if the lease is reserved under the name `?5`.
+const MAY_LEASE: &str = "wake_at <= ?1 AND (worker IS NULL OR lease_until <= ?1 OR worker = ?5)";
+
 pub(super) fn commit(batch: &mut Batch, commit: &Commit) -> Result<Result<(), CommitError>> {
     let fence = match precondition::check(&*batch, commit, batch.now)? {
         Ok(fence) => fence,
@@ -85,20 +88,25 @@ impl StoreView for Batch<'_> {
     }
 }
 
-pub(super) fn due(connection: &Connection, filter: &DueFilter) -> Result<Vec<DueRun>> {
+pub(super) fn due(
+    connection: &Connection,
+    worker: &WorkerId,
+    filter: &DueFilter,
+) -> Result<Vec<DueRun>> {
     let source = match filter.only {
         Some(_) => "runs WHERE id = ?2",
         None => "runs INDEXED BY runs_due WHERE ?2 IS NULL",
     };
     let select = format!(
-        "SELECT id, tenant, capability FROM {source} AND {IS_DUE}
+        "SELECT id, tenant, capability FROM {source} AND {MAY_LEASE}
            AND tenant NOT IN (SELECT value FROM json_each(?4))
            AND tenant || '/' || capability NOT IN (SELECT value FROM json_each(?4))
          ORDER BY wake_at LIMIT ?3"
     );
     let only = filter.only.as_ref().map(RunId::as_str);
     let except = serde_json::json!(filter.except).to_string();
-    let arguments = params![clock::now().millis(), only, filter.limit, except];
+    let reserved = precondition::reserved_for(worker);
+    let arguments = params![clock::now().millis(), only, filter.limit, except, reserved];
     connection.rows(&select, arguments, |row| rows::due_run(row))
 }
 
@@ -115,11 +123,13 @@ pub(super) fn lease(
     candidates: &[DueRun],
 ) -> Result<Vec<DueRun>> {
     let update =
-        format!("UPDATE runs SET worker = ?2, lease_until = ?3 WHERE id = ?4 AND {IS_DUE}");
+        format!("UPDATE runs SET worker = ?2, lease_until = ?3 WHERE id = ?4 AND {MAY_LEASE}");
+    let reserved = precondition::reserved_for(worker);
     let until = (batch.now + LEASE).millis();
     let mut leased = Vec::new();
     for run in candidates {
-        let arguments = params![batch.now.millis(), worker.as_str(), until, run.id.as_str()];
+        let arguments =
+            params![batch.now.millis(), worker.as_str(), until, run.id.as_str(), reserved];
         if batch.connection.run(&update, arguments)? > 0 {
             leased.push(run.clone());
         }

@@ -2,7 +2,9 @@
 #![cfg(target_os = "linux")]
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStdout, Stdio};
 
 use purser_harness::{Output, Signal};
 use serde_json::{Value, json};
@@ -38,6 +40,72 @@ impl Scripted {
     fn records(&self, name: &str) -> Vec<String> {
         let records = fs::read_to_string(self.folder.join(name)).unwrap_or_default();
         records.lines().map(str::to_owned).collect()
+    }
+}
+
+/// A client that has its own `purser serve --stdio` process, which is killed when this is dropped.
+struct StdioClient {
+    process: Child,
+    output: BufReader<ChildStdout>,
+    last_id: u64,
+}
+
+impl StdioClient {
+    fn start(demo: &Demo) -> Self {
+        let mut command = demo.command(Some(&demo.mcp_token("acme/admin")), &["serve", "--stdio"]);
+        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let output = BufReader::new(process.stdout.take().unwrap());
+        let mut client = Self { process, output, last_id: 0 };
+        let info = json!({"name": "test", "version": "1"});
+        let hello =
+            json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": info});
+        client.request("initialize", &hello);
+        client.send(&json!({"jsonrpc": "2.0", "method": "notifications/initialized"}));
+        client
+    }
+
+    fn send(&mut self, message: &Value) {
+        writeln!(self.process.stdin.as_mut().unwrap(), "{message}").unwrap();
+    }
+
+    fn request(&mut self, method: &str, params: &Value) -> Value {
+        self.last_id += 1;
+        let id = self.last_id;
+        self.send(&json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}));
+        loop {
+            let mut line = String::new();
+            self.output.read_line(&mut line).unwrap();
+            let mut message: Value = serde_json::from_str(&line).unwrap();
+            if message["id"] == id {
+                return message["result"].take();
+            }
+        }
+    }
+
+    fn run(&mut self, capability: &str, args: &Value) -> Value {
+        let arguments = json!({"steps": [{"capability": capability, "args": args}]});
+        let mut result =
+            self.request("tools/call", &json!({"name": "execute", "arguments": arguments}));
+        result["structuredContent"].take()
+    }
+
+    fn server_pid(&mut self) -> String {
+        let reply = self.run("local.get_state", &json!({}));
+        assert_eq!(reply["status"], "done", "{reply}");
+        reply["steps"][0]["result"]["pid"].to_string()
+    }
+
+    fn ask_to_write(&mut self, text: &str) -> Value {
+        let reply = self.run("local.write", &json!({"text": text}));
+        assert_eq!(reply["status"], "awaiting_approval", "{reply}");
+        reply
+    }
+}
+
+impl Drop for StdioClient {
+    fn drop(&mut self) {
+        self.process.kill().ok();
+        self.process.wait().ok();
     }
 }
 
@@ -166,6 +234,38 @@ fn a_write_is_uncertain_only_if_the_server_was_sent_it() {
     admin.assert_status("local.write", &fatal, "uncertain");
     assert_eq!(state(&mut admin)["calls"], 1);
     assert_eq!(local.records("writes"), ["slow", "fatal"]);
+}
+
+#[test]
+fn an_approved_write_goes_to_the_server_of_the_process_that_asked_until_that_process_is_gone() {
+    let local = Scripted::new();
+    let demo = &local.demo;
+    local.add("acme", &[], "legacy").success().unwrap();
+    demo.write(
+        "policies/demo.cedar",
+        "permit (principal, action, resource);
+         forbid (principal, action, resource)
+         unless { action in Action::\"read\" || context.approval.count >= 1 };",
+    );
+    let mut clients = [StdioClient::start(demo), StdioClient::start(demo)];
+    let pids = clients.each_mut().map(StdioClient::server_pid);
+    assert_ne!(pids[0], pids[1]);
+
+    // Both processes poll for the approved run, so a single round could pass by chance.
+    for round in 0..8 {
+        let asked = clients[round % 2].ask_to_write(&format!("round {round}"));
+        assert_eq!(demo.approve(&asked)["status"], "done");
+        assert_eq!(local.records("writers")[round], pids[round % 2], "round {round}");
+    }
+
+    let [mut first, _second] = clients;
+    let declined = first.ask_to_write("declined");
+    assert_eq!(demo.review("decline", &declined)["status"], "declined");
+    let orphaned = first.ask_to_write("orphaned");
+    drop(first);
+    assert_eq!(demo.approve(&orphaned)["status"], "done");
+    assert_eq!(local.records("writes")[8..], ["orphaned"]);
+    assert_ne!(local.records("writers")[8], pids[0]);
 }
 
 #[test]
