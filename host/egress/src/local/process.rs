@@ -116,10 +116,10 @@ fn replace_temporary_folder(
 fn attach_watchdog(launcher: &mut Command) -> io::Result<Option<Child>> {
     let mut shell = Command::new("/bin/sh");
     shell.args(["-c", WATCHDOG]).env_clear().current_dir("/").process_group(0);
-    shell.envs(std::env::var_os("PATH").map(|mut path| {
-        path.push(":/usr/bin:/bin");
-        ("PATH", path)
-    }));
+    // The watchdog is not confined, and a server may write to the user's folders in PATH, so they come last.
+    let mut path = std::ffi::OsString::from("/usr/bin:/bin:");
+    path.push(std::env::var_os("PATH").unwrap_or_default());
+    shell.env("PATH", path);
     let watchdog =
         shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
     launcher.process_group(watchdog.id().ok_or(io::ErrorKind::NotFound)?.cast_signed());
