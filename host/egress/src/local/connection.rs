@@ -170,8 +170,8 @@ impl Connection {
     }
 
     fn on_line(&self, line: &str) {
-        let is_rpc = |message: &Message| message.is_response() || message.method().is_some();
-        let whole = Message::parse(line.as_bytes()).filter(is_rpc).map(|message| ("", message));
+        let whole = Message::parse(line.as_bytes()).filter(Message::is_rpc);
+        let whole = whole.map(|message| ("", message));
         let Some((stray, message)) = whole.or_else(|| Message::response_within(line)) else {
             self.log_line("stdout", line);
             return;

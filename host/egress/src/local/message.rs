@@ -26,8 +26,7 @@ impl Message {
         line.match_indices("{\"").take(MAX_OFFSETS).find_map(|(offset, _)| {
             let mut values = serde_json::Deserializer::from_str(&line[offset..]).into_iter();
             let message = Self(values.next()?.ok()?);
-            (message.is_response() && message.0.contains_key("jsonrpc"))
-                .then(|| (&line[..offset], message))
+            (message.is_response() && message.is_rpc()).then(|| (&line[..offset], message))
         })
     }
 
@@ -42,6 +41,11 @@ impl Message {
     /// Returns the id as JSON text.
     pub(crate) fn id(&self) -> Option<&str> {
         self.0.get("id").map(|id| id.get()).filter(|id| *id != "null")
+    }
+
+    /// A line of a server's log may be JSON too, with fields such as `id`, `method` and `error`.
+    pub(super) fn is_rpc(&self) -> bool {
+        self.0.contains_key("jsonrpc") && (self.is_response() || self.method().is_some())
     }
 
     pub(super) fn is_response(&self) -> bool {
@@ -107,6 +111,15 @@ mod tests {
             Message::parse(text.as_bytes()).unwrap().with_id("7"),
             r#"{"id":7,"params":{ "n":1.10,"big":123456789012345678901234567890}}"#
         );
+    }
+
+    #[test]
+    fn a_json_log_line_is_not_a_message() {
+        let is_rpc = |line: &str| Message::parse(line.as_bytes()).unwrap().is_rpc();
+        assert!(!is_rpc(r#"{"level":"warn","id":7000002,"error":"trying again"}"#));
+        assert!(!is_rpc(r#"{"level":"info","id":1,"method":"GET"}"#));
+        assert!(is_rpc(r#"{"jsonrpc":"2.0","id":1,"method":"ping"}"#));
+        assert!(is_rpc(r#"{"jsonrpc":"2.0","id":1,"result":{}}"#));
     }
 
     #[test]
