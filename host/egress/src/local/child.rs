@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::{join, maybe_done};
+use percent_encoding::percent_decode_str;
 use serde_json::json;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
@@ -93,7 +94,10 @@ fn texts_to_scrub(secrets: &BTreeMap<String, String>) -> Vec<String> {
         let password = url.as_ref().and_then(|url| {
             url.password().filter(|word| *word != url.username() && *word != url.scheme())
         });
-        texts.extend(password.map(str::to_owned));
+        // The URL has it percent-encoded, and a server that has parsed the URL prints it decoded.
+        texts.extend(password.into_iter().flat_map(|word| {
+            [word.to_owned(), percent_decode_str(word).decode_utf8_lossy().into_owned()]
+        }));
     }
     texts
 }
@@ -241,6 +245,20 @@ impl Supervisor {
             Ok(Some(Err(error))) => StopReason::Failed(error),
             Ok(None) => StopReason::Gone,
             Err(_) => StopReason::Failed(StartError::TimedOut(limit)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_password_in_a_url_is_scrubbed_however_the_url_spells_it() {
+        for url in ["postgres://me:hush%5Ehush@db/main", "postgres://me:hush^hush@db/main"] {
+            let secrets = BTreeMap::from([("DATABASE_URL".to_owned(), url.to_owned())]);
+            let scrubber = Scrubber::new(&texts_to_scrub(&secrets), &[]).unwrap();
+            assert_eq!(scrubber.scrubbed(b"tried hush^hush").unwrap(), b"tried [secret]");
         }
     }
 }
