@@ -80,6 +80,13 @@ impl LocalCommand {
         format!("${{secret:{variable}}}")
     }
 
+    /// Returns a variable that a placeholder names, and that is not in `secret_env`.
+    pub(super) fn unknown_placeholder(&self) -> Option<&str> {
+        let rests = self.args.iter().flat_map(|arg| arg.split("${secret:").skip(1));
+        let mut variables = rests.filter_map(|rest| Some(rest.split_once('}')?.0));
+        variables.find(|variable| !self.secret_env.contains_key(*variable))
+    }
+
     /// Returns the arguments with each placeholder replaced. `secrets` has the variables' values.
     pub(super) fn args_with(&self, secrets: &BTreeMap<String, String>) -> Vec<String> {
         let filled = |arg: &String| {
@@ -175,6 +182,16 @@ mod tests {
         let command = LocalCommand { args, ..LocalCommand::default() };
         let secrets = BTreeMap::from([("KEY".to_owned(), "k1".to_owned())]);
         assert_eq!(command.args_with(&secrets), ["--key=k1", "${KEY}"]);
+    }
+
+    #[test]
+    fn a_placeholder_must_name_a_secret_variable() {
+        let args = vec!["${secret:USER}:${secret:KEY}".to_owned()];
+        let mut command = LocalCommand { args, ..LocalCommand::default() };
+        command.add_secret("USER").unwrap();
+        assert_eq!(command.unknown_placeholder(), Some("KEY"));
+        command.add_secret("KEY").unwrap();
+        assert_eq!(command.unknown_placeholder(), None);
     }
 
     #[test]

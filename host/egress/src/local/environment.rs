@@ -46,7 +46,10 @@ fn check_names(command: &LocalCommand) -> Result<(), StartError> {
             return Err(StartError::RepeatedVariable(name.clone()));
         }
     }
-    Ok(())
+    match command.unknown_placeholder() {
+        Some(variable) => Err(StartError::UnknownPlaceholder(variable.to_owned())),
+        None => Ok(()),
+    }
 }
 
 /// `own` is Purser's environment, and `secrets` has the value of each variable in `secret_env`.

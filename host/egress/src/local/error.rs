@@ -21,6 +21,11 @@ pub enum StartError {
     #[error("{0} is given both as a variable and as a secret; keep one")]
     RepeatedVariable(String),
     #[error(
+        "an argument asks for the secret variable {0:?}, which it is not given; correct the name, \
+         or add it with --secret-env or to `secret_env` in the grant's command"
+    )]
+    UnknownPlaceholder(String),
+    #[error(
         "{0} is part of Purser's home or is one of its secret files, which no server may use; \
          keep the server's files elsewhere"
     )]
