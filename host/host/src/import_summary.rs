@@ -79,6 +79,16 @@ pub fn classes(description: &Description, capabilities: &[&Arc<Capability>]) -> 
     lines
 }
 
+/// Whether a capability's calls wait for an approver.
+#[derive(Clone, Copy)]
+pub(crate) enum Asks {
+    Always,
+    Sometimes,
+    Never,
+    /// No call is allowed, even with an approval.
+    Denied,
+}
+
 /// Says how many of the capabilities need an approver under the home's policy. The answer is for a user who
 /// has `roles`, or every role if that is empty.
 pub fn approvals(
@@ -87,6 +97,26 @@ pub fn approvals(
     roles: &[RoleName],
     capability_set: &Arc<CapabilitySet>,
 ) -> Result<Vec<String>> {
+    let mut counts = BTreeMap::<_, usize>::new();
+    for (_, asks) in which_ask(home, tenant, roles, capability_set)? {
+        let answer = match asks {
+            Asks::Always => "always",
+            Asks::Sometimes => "in some cases",
+            Asks::Never => "never",
+            Asks::Denied => "denied by the policy",
+        };
+        *counts.entry(answer).or_default() += 1;
+    }
+    Ok(counts.into_iter().map(|(answer, count)| format!("{count:4} {answer}")).collect())
+}
+
+/// Returns each capability's name, with the answer that [`approvals`] counts.
+pub(crate) fn which_ask(
+    home: &Home,
+    tenant: &TenantId,
+    roles: &[RoleName],
+    capability_set: &Arc<CapabilitySet>,
+) -> Result<Vec<(String, Asks)>> {
     let config = Config::read(home)?;
     let policy = policies::load(&policies::read(home)?, &config)?;
     let rules = policy.for_tenant(tenant);
@@ -103,18 +133,20 @@ pub fn approvals(
 
     let denied = rules.always_denied(&caller, &catalog);
     let never_alone = rules.never_unapproved(&caller, &catalog);
-    let mut counts = BTreeMap::<_, usize>::new();
-    for capability in capability_set.capabilities() {
+    let held_anywhere = rules.held_at_known_destinations(&caller, &catalog);
+    let answers = capability_set.capabilities().map(|capability| {
         let Capability { name, declared, .. } = &**capability;
+        let may_be_held =
+            !declared.destinations.is_empty() || held_anywhere.binary_search(name).is_ok();
         let answer = match rules.reads(name, declared.risk).approval {
-            _ if denied.binary_search(name).is_ok() => "denied by the policy",
-            _ if never_alone.binary_search(name).is_ok() => "always",
-            true => "in some cases",
-            false => "never",
+            _ if denied.binary_search(name).is_ok() => Asks::Denied,
+            _ if never_alone.binary_search(name).is_ok() => Asks::Always,
+            true if may_be_held => Asks::Sometimes,
+            _ => Asks::Never,
         };
-        *counts.entry(answer).or_default() += 1;
-    }
-    Ok(counts.into_iter().map(|(answer, count)| format!("{count:4} {answer}")).collect())
+        (declared.name.clone(), answer)
+    });
+    Ok(answers.collect())
 }
 
 /// Groups what was skipped by its reason, with the commonest reasons first.

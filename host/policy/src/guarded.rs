@@ -2,7 +2,7 @@
 //! content, can never reach a new destination without an approval, and those that need an approval
 //! for every call.
 //!
-//! Whatever else a rule reads, such as an argument, is assumed to favour the call.
+//! Whatever else a rule reads, such as an argument, is assumed to favour the call, unless a function says otherwise.
 
 use cedar_policy::{Context, Effect, Policy};
 use purser_core::authority::Authority;
@@ -15,6 +15,13 @@ use crate::{RuleSet, always_denied, context_reads};
 /// The paths of the parts of the context that are the same for every call in question.
 type Fixed = &'static [&'static [&'static str]];
 
+/// What is assumed of the parts of the context that are not fixed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Case {
+    Best,
+    Worst,
+}
+
 impl RuleSet {
     /// Returns the sorted names of the capabilities that the rules never allow without an approval, if the
     /// caller is tainted and a destination is new.
@@ -25,26 +32,38 @@ impl RuleSet {
             "approval": {"count": 0, "roles": [], "channels": []},
         });
         let fixed: Fixed = &[&["history", "tainted"], &["destinations"], &["approval"]];
-        self.denied_in(context, fixed, caller, catalog)
+        self.denied_in(context, fixed, Case::Best, caller, catalog)
     }
 
     /// Returns the sorted names of the capabilities that the rules never allow without an approval.
     pub fn never_unapproved(&self, caller: &Authority, catalog: &Catalog) -> Vec<String> {
         let context = json!({"approval": {"count": 0, "roles": [], "channels": []}});
-        self.denied_in(context, &[&["approval"]], caller, catalog)
+        self.denied_in(context, &[&["approval"]], Case::Best, caller, catalog)
+    }
+
+    /// Returns the sorted names of the capabilities for which the rules may refuse an unapproved call that has
+    /// no new destination. Whatever else a rule reads is assumed to count against the call.
+    pub fn held_at_known_destinations(&self, caller: &Authority, catalog: &Catalog) -> Vec<String> {
+        let context = json!({
+            "destinations": {"all_known": true},
+            "approval": {"count": 0, "roles": [], "channels": []},
+        });
+        let fixed: Fixed = &[&["destinations", "all_known"], &["approval"]];
+        self.denied_in(context, fixed, Case::Worst, caller, catalog)
     }
 
     fn denied_in(
         &self,
         context: Value,
         fixed: Fixed,
+        case: Case,
         caller: &Authority,
         catalog: &Catalog,
     ) -> Vec<String> {
-        let lenient = self.rules.iter().map(|rule| Some((rule, most_permissive(rule, fixed)?)));
-        match (lenient.collect::<Option<Vec<_>>>(), Context::from_json_value(context, None)) {
-            (Some(lenient), Ok(context)) => {
-                always_denied::denied_by(&lenient, &context, caller, catalog)
+        let assumed = self.rules.iter().map(|rule| Some((rule, in_case(rule, fixed, case)?)));
+        match (assumed.collect::<Option<Vec<_>>>(), Context::from_json_value(context, None)) {
+            (Some(assumed), Ok(context)) => {
+                always_denied::denied_by(&assumed, &context, caller, catalog)
             }
             // Rules that cannot be analysed are not known to guard anything.
             _ => Vec::new(),
@@ -52,13 +71,13 @@ impl RuleSet {
     }
 }
 
-/// The rule as it would be for the most favourable call.
-fn most_permissive(rule: &Rule, fixed: Fixed) -> Option<Policy> {
+/// The rule as it would be for the most favourable call, or for the least.
+fn in_case(rule: &Rule, fixed: Fixed, case: Case) -> Option<Policy> {
     let is_permit = rule.policy.effect() == Effect::Permit;
     let mut json = rule.policy.to_json().ok()?;
     for clause in json["conditions"].as_array_mut()? {
         let favourable = (clause["kind"] == "when") == is_permit;
-        assume(&mut clause["body"], favourable, fixed);
+        assume(&mut clause["body"], favourable == (case == Case::Best), fixed);
     }
     Policy::from_json(Some(rule.policy.id().clone()), json).ok()
 }

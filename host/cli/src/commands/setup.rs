@@ -147,8 +147,9 @@ impl Setup {
             return Ok(self.trust_hints);
         }
         say(
-            "\nEvery call will wait for your approval, even a read. Most servers mark the tools that only read or\n\
-             only add. If you trust those hints, reads run without asking. Purser cannot check that a hint is true.",
+            "\nUnder the default policy, every call will wait for your approval, even a read. Most servers mark the\n\
+             tools that only read or only add. If you trust those hints, reads run without asking.\n\
+             Purser cannot check that a hint is true.",
         );
         Ok(agrees("Trust the servers' hints?")?)
     }
@@ -198,13 +199,14 @@ async fn import_all<'a>(
     let mut succeeded = Vec::new();
     let mut without_hints = Vec::<&str>::new();
     if !plan.jobs.is_empty() {
-        say("\nUnder the default policy:");
+        say("\nUnder the home's policy:");
     }
     for job in &plan.jobs {
         match installer.import(job, trust_hints).await {
             Ok(imported) => {
                 show_tools(job, &imported);
-                if !imported.trusts_hints && imported.unasked.is_empty() {
+                let all_ask = imported.unasked.is_empty() && !imported.asking.is_empty();
+                if all_ask && !imported.trusts_hints && !imported.has_reads {
                     without_hints.push(job.name.as_str());
                 }
                 succeeded.push(job);
@@ -235,15 +237,15 @@ async fn import_all<'a>(
 }
 
 fn show_tools(job: &Job, imported: &Imported) {
-    let Imported { asking, asking_if_tainted, unasked, secrets, warnings, .. } = imported;
-    let total = asking.len() + asking_if_tainted.len() + unasked.len();
+    let Imported { asking, asking_sometimes, unasked, denied, secrets, warnings, .. } = imported;
+    let total = asking.len() + asking_sometimes.len() + unasked.len() + denied.len();
     let mut heading = format!("  {}: {}", job.name, pluralised(total, "tool"));
     if *secrets > 0 {
         heading += &format!(", and {} in the vault", pluralised(*secrets, "secret"));
     }
     say(heading);
     for (verb, tools) in
-        [("Will ask", asking), ("May ask after untrusted content", asking_if_tainted)]
+        [("Will ask", asking), ("May ask", asking_sometimes), ("Denied", denied)]
     {
         match tools.len() {
             0 => {}

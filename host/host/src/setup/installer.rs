@@ -2,14 +2,14 @@
 //! bridge (the connector for any MCP server), and records which client's file it came from.
 
 use purser_connectors::ConnectorHost;
-use purser_core::TenantId;
-use purser_core::manifest::Risk;
+use purser_core::{Principal, TenantId};
 
 use super::plan::{Job, Plan};
 use super::server::{Server, Transport};
 use crate::config::Config;
 use crate::error::{Result, other};
 use crate::home::Home;
+use crate::import_summary::{Asks, which_ask};
 use crate::install::{self, Auth, GrantOptions, ImportOptions, Importer, Proposal, Recipe};
 use crate::personal::{self, Personal, Record, update_records};
 use crate::summary;
@@ -24,14 +24,17 @@ pub struct Installer<'a> {
     pub personal: Personal,
 }
 
-/// What the default policy does with the tools of an imported server.
+/// What the home's policy does with the tools of an imported server.
 #[derive(Default)]
 pub struct Imported {
     /// The tools that always wait for an approver.
     pub asking: Vec<String>,
-    /// The tools that may wait for one after the agent has read untrusted content.
-    pub asking_if_tainted: Vec<String>,
+    /// The tools that wait for one in some cases, such as after the agent has read untrusted content.
+    pub asking_sometimes: Vec<String>,
     pub unasked: Vec<String>,
+    pub denied: Vec<String>,
+    /// True if any tool is classified as a read.
+    pub has_reads: bool,
     pub trusts_hints: bool,
     pub secrets: usize,
     pub warnings: Vec<String>,
@@ -123,11 +126,13 @@ impl<'a> Installer<'a> {
         let trusts_hints = recipe.trust_hints_if(trust_hints);
         let mut proposal = importer.propose(bridge, recipe, &options).await?;
         proposal.old = old;
+        // This can fail, and so comes before anything is written.
+        let imported = Imported::of(home, &self.personal.agent(), &proposal)?;
         if !proposal.is_unchanged() {
             options.accept(home, std::slice::from_ref(&proposal))?;
         }
         let secrets = job.server.as_ref().map_or(0, |server| server.secrets.len());
-        Ok(Imported { trusts_hints, secrets, ..Imported::of(&proposal) })
+        Ok(Imported { trusts_hints, secrets, ..imported })
     }
 
     /// Records that these jobs' entries have been taken out of their file.
@@ -147,23 +152,27 @@ impl<'a> Installer<'a> {
 }
 
 impl Imported {
-    fn of(proposal: &Proposal) -> Self {
+    fn of(home: &Home, agent: &Principal, proposal: &Proposal) -> Result<Self> {
         let classified = proposal.grant.classify(&proposal.description);
         let skipped = summary::skipped(&proposal.skipped);
         let skipped = skipped.into_iter().map(|line| format!("Not imported: {line}"));
         let warnings = proposal.warnings.iter().cloned().chain(skipped).chain(classified.errors);
         let mut imported = Self { warnings: warnings.collect(), ..Self::default() };
-        for capability in classified.capability_set.capabilities() {
-            let declared = &capability.declared;
-            let group = match declared.risk {
-                Risk::Write if !declared.destinations.is_empty() => &mut imported.asking_if_tainted,
-                Risk::Read | Risk::Write => &mut imported.unasked,
-                Risk::Send | Risk::Financial | Risk::Destructive | Risk::Admin => {
-                    &mut imported.asking
-                }
+        let directory = Config::read(home)?.directory();
+        let member = directory.roles_of(agent, None);
+        let roles = Vec::from_iter(member.iter().flat_map(|member| member.roles.iter().cloned()));
+        let capability_set = &classified.capability_set;
+        for (name, asks) in which_ask(home, &agent.tenant, &roles, capability_set)? {
+            let group = match asks {
+                Asks::Always => &mut imported.asking,
+                Asks::Sometimes => &mut imported.asking_sometimes,
+                Asks::Never => &mut imported.unasked,
+                Asks::Denied => &mut imported.denied,
             };
-            group.push(declared.name.clone());
+            group.push(name);
         }
-        imported
+        imported.has_reads =
+            capability_set.capabilities().any(|capability| !capability.declared.risk.is_write());
+        Ok(imported)
     }
 }
