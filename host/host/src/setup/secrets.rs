@@ -164,9 +164,17 @@ fn contains_secret(text: &str) -> bool {
     let is_secret = |piece: &&str| match piece.split_once('=') {
         _ if piece.contains("://") && piece.len() < text.len() => contains_secret(piece),
         Some((name, value)) if is_evident(name, value) => true,
-        _ => looks_random(piece) || has_login(piece),
+        _ => looks_random(piece) || has_login(piece) || is_secret_header(piece),
     };
     pieces.windows(2).any(is_labelled) || pieces.iter().any(is_secret)
+}
+
+/// Finds a header with no space after its colon, which is how mcp-remote is given one.
+fn is_secret_header(text: &str) -> bool {
+    text.split_once(':').is_some_and(|(name, value)| {
+        name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+            && is_evident(name, value)
+    })
 }
 
 /// Finds `USER:PASSWORD@HOST` in a connection string that is not a valid URL.
@@ -232,6 +240,7 @@ mod tests {
         for arg in [
             "@modelcontextprotocol/server-filesystem@2026.8.31",
             "mcp-server-git",
+            "X-Api-Version:2",
             "/tmp/a1b2c3d4e5f6g7h8i9j0k1/files",
             "GITHUB_PERSONAL_ACCESS_TOKEN",
             "ghcr.io/github/github-mcp-server:latest",
@@ -243,6 +252,9 @@ mod tests {
         for arg in [
             "postgresql://ann:pw@localhost/app",
             "Authorization: Bearer abc",
+            "Authorization:Bearer abc",
+            "X-API-Key:abc",
+            "X-Team:a1b2c3d4e5f6g7h8i9j0k1",
             r#"{"apiKey":"abc"}"#,
             "server --token abc",
             "Server=db;Password=abc",
