@@ -205,7 +205,8 @@ impl ClientFile {
             (true, false) => SECTIONS[1],
             (false, _) => SECTIONS[0],
         };
-        SECTIONS.into_iter().find(|section| at(&self.root, section).is_object()).unwrap_or(usual)
+        let mut sections = std::iter::once(usual).chain(SECTIONS);
+        sections.find(|section| at(&self.root, section).is_object()).unwrap_or(usual)
     }
 
     /// Returns VS Code's declaration of the value that `${input:ID}` stands for.

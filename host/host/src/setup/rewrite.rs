@@ -32,6 +32,16 @@ impl PurserEntry {
         json!({"mcpServers": {NAME: {"command": self.program, "args": ARGS, "env": env}}})
     }
 
+    /// Returns true if `entry` starts Purser for this home, or names neither a home nor a token.
+    fn replaces(&self, entry: &Entry) -> bool {
+        let home = &entry.value["env"]["PURSER_HOME"];
+        let token = &entry.value["env"]["PURSER_TOKEN"];
+        entry.starts_purser()
+            && (home.as_str() == Some(self.home.as_str())
+                || token.as_str() == Some(self.token.reveal())
+                || (home.is_null() && token.is_null()))
+    }
+
     /// Arguments and variables that the person has added to the entry stay.
     fn write_to(&self, entry: &CstObject, needs_type: bool) {
         if needs_type {
@@ -50,6 +60,16 @@ impl PurserEntry {
         set(&env, "PURSER_HOME", &self.home);
         set(&env, "PURSER_TOKEN", self.token.reveal());
     }
+}
+
+fn free_name(staying: &[&Entry]) -> String {
+    let mut name = NAME.to_owned();
+    let mut number = 0;
+    while staying.iter().any(|entry| entry.name == name) {
+        number += 1;
+        name = if number == 1 { SECOND_NAME.into() } else { format!("{SECOND_NAME}-{number}") };
+    }
+    name
 }
 
 fn all_named(object: &CstObject, name: &str) -> Vec<CstObjectProp> {
@@ -89,22 +109,15 @@ pub(super) fn rewritten(
     let staying =
         file.entries.iter().filter(|entry| entry.section == section && !imported.contains(entry));
     let staying = Vec::from_iter(staying);
-    let own = staying.iter().find(|entry| {
-        entry.starts_purser() && entry.value["env"]["PURSER_HOME"] == purser.home.as_str()
-    });
-    let is_taken = staying.iter().any(|entry| entry.name == NAME && !entry.starts_purser());
-    let name = own.map_or(if is_taken { SECOND_NAME } else { NAME }, |entry| entry.name.as_str());
+    let own = staying.iter().find(|entry| purser.replaces(entry));
+    let name = own.map_or_else(|| free_name(&staying), |entry| entry.name.clone());
 
     for entry in imported {
         let servers = entry.section.iter().fold(root.clone(), |object, key| child(&object, key));
         all_named(&servers, &entry.name).into_iter().for_each(CstObjectProp::remove);
     }
     let servers = section.iter().fold(root, |object, key| child(&object, key));
-    // An entry for another home has nothing worth keeping for this one.
-    if own.is_none() {
-        all_named(&servers, name).into_iter().for_each(CstObjectProp::remove);
-    }
-    purser.write_to(&child(&servers, name), section != ["mcpServers"]);
+    purser.write_to(&child(&servers, &name), section != ["mcpServers"]);
     let mark = &file.text[..file.text.len() - file.text.trim_start_matches(BYTE_ORDER_MARK).len()];
     Ok(format!("{mark}{document}"))
 }

@@ -172,6 +172,21 @@ fn a_link_stays_a_link_and_a_teams_purser_keeps_its_name() {
 }
 
 #[test]
+fn another_homes_entry_stays_and_purser_goes_where_the_client_looks() {
+    let folder = TempDir::new().unwrap();
+    let env = json!({"PURSER_HOME": "/team", "PURSER_TOKEN": "purser_mcp_2"});
+    let team = json!({"command": "purser", "args": ["serve", "--stdio"], "env": env});
+    let text = json!({"mcpServers": {}, "servers": {"purser": team}});
+    let file = save(&folder, ".vscode/mcp.json", &text.to_string());
+    replace_all(&file).unwrap();
+
+    let new = ClientFile::read(&file.path).unwrap();
+    assert_eq!(new.root["servers"]["purser"], team);
+    assert_eq!(new.root["servers"]["purser-personal"]["env"]["PURSER_HOME"], "/data");
+    assert_eq!(replace_all(&new), None);
+}
+
+#[test]
 fn a_file_that_cannot_be_read_is_refused_with_the_place() {
     let folder = TempDir::new().unwrap();
     let path = folder.path().join("mcp.json");
