@@ -84,7 +84,7 @@ impl Plan {
             let fingerprint = vault.as_ref().map(|vault| vault.fingerprint(&server.definition));
             let fingerprint = fingerprint.transpose().map_err(other)?;
             let source = file.source_of(entry);
-            let name = match plan.known_name(&records, &source, &server, fingerprint) {
+            let name = match plan.known_name(file, &records, &source, &server, fingerprint) {
                 Some(name) => name,
                 None => plan.new_name(file, entry, grants.keys())?,
             };
@@ -142,6 +142,7 @@ impl Plan {
     /// equal, secrets included, so that one client's file never changes the account that another client uses.
     fn known_name(
         &self,
+        file: &ClientFile,
         records: &Records,
         source: &Source,
         server: &Server,
@@ -151,7 +152,11 @@ impl Plan {
             job.server.as_ref().is_some_and(|planned| planned.definition == server.definition)
         };
         let has_name = |sources: &[Source]| sources.iter().any(|other| other.name == source.name);
-        let is_own = |record: &Record| record.from.iter().all(|other| other.is_same_entry(source));
+        let is_here = |other: &Source| other.file == source.file && listed(file, other).is_some();
+        let is_own = |record: &Record| {
+            record.from.iter().any(|other| other.is_same_entry(source))
+                && record.from.iter().all(is_here)
+        };
         let is_shared =
             |record: &Record| Some(record.fingerprint) == fingerprint && has_name(&record.from);
         let own = records.iter().filter(|(_, record)| is_own(record));
