@@ -151,10 +151,26 @@ fn path_at(expander: &mut Expander<'_>, key: &'static str) -> Result<Option<Path
     Ok(Some(expander.workspace().ok_or(Unusable::NoWorkspace)?.join(path)))
 }
 
+/// Cursor accepts a whole command line as `command`. One that begins with a path, which may have spaces, or
+/// that uses a shell's syntax, is left whole.
+fn split_command(line: &str) -> (&str, Vec<&str>) {
+    let is_name = |word: &str| word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    let needs_shell = line.contains(['"', '\'', '`', '\\', '|', '&', ';', '<', '>', '(']);
+    let mut words = line.split_whitespace();
+    match words.next() {
+        Some(program) if is_name(program) && !needs_shell => (program, words.collect()),
+        _ => (line, Vec::new()),
+    }
+}
+
 fn local(expander: &mut Expander<'_>, program: &str) -> Result<Server, Unusable> {
     let entry = expander.entry;
     let wrong_args = || Unusable::WrongType { key: "args", expected: "an array of strings" };
+    let (program, first_args) = split_command(program);
     let mut args = Vec::new();
+    for arg in first_args {
+        args.push(expander.expand(arg)?);
+    }
     if !entry.value["args"].is_null() {
         for arg in entry.value["args"].as_array().ok_or_else(wrong_args)? {
             args.push(expander.expand(&scalar(arg).ok_or_else(wrong_args)?)?);

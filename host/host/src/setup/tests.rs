@@ -47,7 +47,7 @@ fn replace_all(file: &ClientFile) -> Option<std::path::PathBuf> {
 #[tokio::test]
 async fn variables_are_expanded_and_no_secret_stays_in_a_command_or_a_url() {
     let folder = TempDir::new().unwrap();
-    fs::write(folder.path().join(".env"), "export FROM_FILE='a$b' # note\r\nPORT=1\r\n").unwrap();
+    fs::write(folder.path().join(".env"), "\u{feff}export FROM_FILE='a$b' # note\r\nPORT=1\r\n").unwrap();
     let servers = json!({
         "local": {
             "command": "~/bin/server",
@@ -92,7 +92,7 @@ async fn each_entry_gets_a_name_of_its_own_or_a_reason() {
     let folder = TempDir::new().unwrap();
     let run = |program: &str| json!({"command": program});
     let servers = json!({
-        "My Notes": run("a"), "my-notes": run("b"), "笔记": run("c"), "purser": run("/bin/purser"),
+        "My Notes": run("a"), "my-notes": run("b"), "笔记": run("c --token abc"), "purser": run("/bin/purser"),
         "off": {"command": "d", "disabled": true},
         "unset": run("${MISSING}"),
         "asks": run("${input:other}"),
@@ -109,7 +109,7 @@ async fn each_entry_gets_a_name_of_its_own_or_a_reason() {
     let jobs = plan.jobs.iter().map(|job| format!("{}: {}", job.name, job.target));
     assert_eq!(
         Vec::from_iter(jobs),
-        ["my-notes-2: a", "my-notes: b", "server: c", "my-notes-3: g (in /work)"]
+        ["my-notes-2: a", "my-notes: b", "server: ARG_2=[secret] c --token ${secret:ARG_2}", "my-notes-3: g (in /work)"]
     );
     let causes = [
         "disabled",

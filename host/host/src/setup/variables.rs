@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::{MAIN_SEPARATOR_STR, Path, PathBuf};
 
-use super::client_file::{ClientFile, Entry};
+use super::client_file::{BYTE_ORDER_MARK, ClientFile, Entry};
 use super::secrets;
 use super::server::Unusable;
 
@@ -155,6 +155,7 @@ fn closing_brace(text: &str) -> Option<usize> {
 /// Parses `NAME=VALUE` lines. As in VS Code, a `$` is plain text, where the dotenv libraries would expand it.
 /// The error is the number of a line that cannot be read.
 pub(super) fn parse_env_file(text: &str) -> Result<Vec<(String, String)>, usize> {
+    let text = text.trim_start_matches(BYTE_ORDER_MARK);
     let mut variables = Vec::new();
     for (number, line) in (1_usize..).zip(text.lines().map(str::trim)) {
         if line.is_empty() || line.starts_with('#') {
