@@ -244,9 +244,7 @@ fn show_tools(job: &Job, imported: &Imported) {
         heading += &format!(", and {} in the vault", pluralised(*secrets, "secret"));
     }
     say(heading);
-    for (verb, tools) in
-        [("Will ask", asking), ("May ask", asking_sometimes), ("Denied", denied)]
-    {
+    for (verb, tools) in [("Will ask", asking), ("May ask", asking_sometimes), ("Denied", denied)] {
         match tools.len() {
             0 => {}
             count if count > MAX_NAMED => {

@@ -192,7 +192,8 @@ fn running_setup_again_brings_the_home_up_to_date_and_loses_nothing() {
     assert_eq!(upstream.calls()[0].header("authorization"), "Bearer second-secret");
 
     // The summary follows an edited policy.
-    let rule = r#"@id("no-erasing") forbid (principal, action == Action::"wiki-2.erase", resource);"#;
+    let rule =
+        r#"@id("no-erasing") forbid (principal, action == Action::"wiki-2.erase", resource);"#;
     fs::write(home.root().join("policies/mine.cedar"), rule).unwrap();
     let summary = setup(&home, &other, &["--yes"]).stderr;
     assert!(summary.contains("Will ask: find\n    Denied: erase\n"), "{summary}");

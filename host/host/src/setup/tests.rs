@@ -47,7 +47,8 @@ fn replace_all(file: &ClientFile) -> Option<std::path::PathBuf> {
 #[tokio::test]
 async fn variables_are_expanded_and_no_secret_stays_in_a_command_or_a_url() {
     let folder = TempDir::new().unwrap();
-    fs::write(folder.path().join(".env"), "\u{feff}export FROM_FILE='a$b' # note\r\nPORT=1\r\n").unwrap();
+    fs::write(folder.path().join(".env"), "\u{feff}export FROM_FILE='a$b' # note\r\nPORT=1\r\n")
+        .unwrap();
     let servers = json!({
         "local": {
             "command": "~/bin/server",
@@ -109,7 +110,12 @@ async fn each_entry_gets_a_name_of_its_own_or_a_reason() {
     let jobs = plan.jobs.iter().map(|job| format!("{}: {}", job.name, job.target));
     assert_eq!(
         Vec::from_iter(jobs),
-        ["my-notes-2: a", "my-notes: b", "server: ARG_2=[secret] c --token ${secret:ARG_2}", "my-notes-3: g (in /work)"]
+        [
+            "my-notes-2: a",
+            "my-notes: b",
+            "server: ARG_2=[secret] c --token ${secret:ARG_2}",
+            "my-notes-3: g (in /work)"
+        ]
     );
     let causes = [
         "disabled",
