@@ -47,7 +47,8 @@ fn replace_all(file: &ClientFile) -> Option<std::path::PathBuf> {
 #[tokio::test]
 async fn variables_are_expanded_and_no_secret_stays_in_a_command_or_a_url() {
     let folder = TempDir::new().unwrap();
-    fs::write(folder.path().join(".env"), "export FROM_FILE='a$b' # note\r\nPORT=1\r\n").unwrap();
+    fs::write(folder.path().join(".env"), "\u{feff}export FROM_FILE='a$b' # note\r\nPORT=1\r\n")
+        .unwrap();
     let servers = json!({
         "local": {
             "command": "~/bin/server",
@@ -92,7 +93,7 @@ async fn each_entry_gets_a_name_of_its_own_or_a_reason() {
     let folder = TempDir::new().unwrap();
     let run = |program: &str| json!({"command": program});
     let servers = json!({
-        "My Notes": run("a"), "my-notes": run("b"), "笔记": run("c"), "purser": run("/bin/purser"),
+        "My Notes": run("a"), "my-notes": run("b"), "笔记": run("c --token abc"), "purser": run("/bin/purser"),
         "off": {"command": "d", "disabled": true},
         "unset": run("${MISSING}"),
         "asks": run("${input:other}"),
@@ -109,7 +110,12 @@ async fn each_entry_gets_a_name_of_its_own_or_a_reason() {
     let jobs = plan.jobs.iter().map(|job| format!("{}: {}", job.name, job.target));
     assert_eq!(
         Vec::from_iter(jobs),
-        ["my-notes-2: a", "my-notes: b", "server: c", "my-notes-3: g (in /work)"]
+        [
+            "my-notes-2: a",
+            "my-notes: b",
+            "server: ARG_2=[secret] c --token ${secret:ARG_2}",
+            "my-notes-3: g (in /work)"
+        ]
     );
     let causes = [
         "disabled",
@@ -169,6 +175,21 @@ fn a_link_stays_a_link_and_a_teams_purser_keeps_its_name() {
     assert_eq!(Vec::from_iter(names), ["purser", "purser-personal"]);
     let mode = |path: &Path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
     assert_eq!([mode(&real), mode(&backup)], [0o600; 2]);
+}
+
+#[test]
+fn another_homes_entry_stays_and_purser_goes_where_the_client_looks() {
+    let folder = TempDir::new().unwrap();
+    let env = json!({"PURSER_HOME": "/team", "PURSER_TOKEN": "purser_mcp_2"});
+    let team = json!({"command": "purser", "args": ["serve", "--stdio"], "env": env});
+    let text = json!({"mcpServers": {}, "servers": {"purser": team}});
+    let file = save(&folder, ".vscode/mcp.json", &text.to_string());
+    replace_all(&file).unwrap();
+
+    let new = ClientFile::read(&file.path).unwrap();
+    assert_eq!(new.root["servers"]["purser"], team);
+    assert_eq!(new.root["servers"]["purser-personal"]["env"]["PURSER_HOME"], "/data");
+    assert_eq!(replace_all(&new), None);
 }
 
 #[test]
