@@ -135,7 +135,7 @@ pub(crate) fn arguments(step: &Step, args: &Value) -> Markup {
         BTreeSet::from_iter(step.references().into_iter().map(|reference| reference.from_step));
     html! {
         @if step.planned.known_name().is_none() { (agent_text(&json!({"capability": step.planned.capability}))) }
-        (agent_text(&media::abridged(args)))
+        (agent_text(&media::for_approver(args)))
         @if !sources.is_empty() {
             p.hint { "This step takes values from the result of step " (Vec::from_iter(sources.iter().map(usize::to_string)).join(" and ")) "." }
         }

@@ -101,7 +101,8 @@ fn message(Form { run_id, capability, request, .. }: &Form) -> String {
         destinations.map(|destination| format!("New destination: {}", destination.describe())),
     );
     lines.extend([format!("Run: {run_id}"), String::new(), "The agent wrote:".into()]);
-    let args = request.proposal.args.as_value().as_object().into_iter().flatten();
-    lines.extend(args.map(|(name, value)| format!("  {name}: {}", media::abridged(value))));
+    let shown = media::for_approver(request.proposal.args.as_value());
+    let args = shown.as_object().into_iter().flatten();
+    lines.extend(args.map(|(name, value)| format!("  {name}: {value}")));
     lines.iter().map(|line| Escaped(line).to_string()).collect::<Vec<_>>().join("\n")
 }

@@ -322,8 +322,9 @@ fn show(run: &Run, request: &ApprovalRequest, details: &Details) -> Result<()> {
         ))?;
     }
     heading("The agent wrote")?;
-    for (name, value) in request.proposal.args.as_value().as_object().into_iter().flatten() {
-        output::field(&format!("  {name}"), media::abridged(value))?;
+    let args = media::for_approver(request.proposal.args.as_value());
+    for (name, value) in args.as_object().into_iter().flatten() {
+        output::field(&format!("  {name}"), value)?;
     }
     if run.steps().len() > 1 {
         heading(&format!("This request is for step {} of {}", request.step, run.id))?;
@@ -333,7 +334,7 @@ fn show(run: &Run, request: &ApprovalRequest, details: &Details) -> Result<()> {
                 "  {}. {} {} ({})",
                 step.number,
                 planned.capability,
-                media::abridged(&planned.args),
+                media::for_approver(&planned.args),
                 step.status()
             ))?;
         }

@@ -157,7 +157,7 @@ fn an_approver_sees_a_files_name_type_and_size_and_its_result_comes_after_approv
     let demo = Demo::new();
     api.add_to(&demo, "api", DESCRIPTION, &[]);
     let (_server, mut admin) = demo.serve_for_admin();
-    let file = json!({"name": "cat.png", "data": BASE64.encode(&vec![b'a'; 600_000])});
+    let file = json!({"name": "cat.png", "data": BASE64.encode(&vec![1; 600_000])});
     let reply = admin.run("api.put", &json!({"body": file}));
     let shown = demo.operate("acme/approver", &["approvals", "show", approval_id(&reply)]);
     let shown = shown.success().unwrap();

@@ -3,10 +3,10 @@
 mod classification;
 mod exact_json;
 mod generate;
+mod gitea;
 mod headers;
 mod large_import;
 mod local_servers;
-mod gitea;
 mod mappings;
 pub(crate) mod mcp_mock;
 mod mcp_official;

@@ -5,11 +5,13 @@
 //! own. In what an agent or a person reads, a *descriptor* stands for each block: the block with its size
 //! and digest in place of its bytes.
 
+mod arguments;
+
 use data_encoding::{BASE64, BASE64_NOPAD};
 use serde_json::{Value, json};
 
+pub use self::arguments::{abridged, for_approver};
 use crate::Digest;
-use crate::text::with_commas;
 
 /// The JSON pointer to a result's blocks.
 pub const CONTENT: &str = "/_content";
@@ -19,8 +21,6 @@ const MAX_BLOCKS: usize = 100;
 /// The field of a descriptor that says why its bytes are missing.
 pub const OMITTED: &str = "omitted";
 const TEXT: &str = "/resource/text";
-/// A shorter base64 argument is shown to people as it is.
-const MIN_ABRIDGED_BYTES: usize = 2 << 10;
 
 /// One block of a result. A resource link has no bytes.
 #[derive(Debug, Clone)]
@@ -55,7 +55,7 @@ impl Payload {
 }
 
 /// Decodes base64, which may be wrapped in lines or lack its padding.
-fn decode(text: &str) -> Option<Vec<u8>> {
+pub(crate) fn decode(text: &str) -> Option<Vec<u8>> {
     let mut digits = text.trim_end().trim_end_matches('=').as_bytes().to_vec();
     digits.retain(|digit| !matches!(digit, b'\r' | b'\n'));
     BASE64_NOPAD.decode(&digits).ok()
@@ -174,31 +174,6 @@ pub fn has_omitted(result: &Value) -> bool {
     blocks.is_some_and(|blocks| blocks.iter().any(|block| block[OMITTED].is_string()))
 }
 
-/// Returns arguments as a person reads them. Long base64 becomes its start, its size and its digest.
-pub fn abridged(args: &Value) -> Value {
-    match args {
-        Value::Array(items) => items.iter().map(abridged).collect(),
-        Value::Object(fields) => {
-            fields.iter().map(|(name, field)| (name.clone(), abridged(field))).collect()
-        }
-        // Encoded bytes have capitals. Without them, this is more likely a long id or a list of words.
-        Value::String(text)
-            if text.len() >= MIN_ABRIDGED_BYTES
-                && text.contains(|letter: char| letter.is_ascii_uppercase()) =>
-        {
-            let summary = decode(text).map(|bytes| {
-                let size = with_commas(bytes.len());
-                format!(
-                    "{text:.32}… (base64 of {size} bytes, SHA-256 {})",
-                    Digest::of_bytes(&bytes)
-                )
-            });
-            summary.map_or_else(|| args.clone(), Value::from)
-        }
-        other => other.clone(),
-    }
-}
-
 /// Returns a file in the form that a file argument takes.
 pub fn file_argument(name: &str, bytes: &[u8]) -> Value {
     json!({"name": name, "data": BASE64.encode(bytes)})
@@ -241,13 +216,5 @@ mod tests {
             assert!(detach(&mut result, EmbeddedText::Detach).is_empty());
             assert_eq!(result, data);
         }
-    }
-
-    #[test]
-    fn a_person_is_shown_all_text_and_the_size_of_base64() {
-        let prose = "Pay Ada. ".repeat(1_000);
-        let shown = abridged(&json!({"note": prose, "files": [image(9_000)]}));
-        assert_eq!(shown["note"], prose);
-        assert!(shown["files"][0]["data"].as_str().unwrap().contains("base64 of 9,000 bytes"));
     }
 }
