@@ -20,7 +20,7 @@ pub use self::known::{KnownDestinations, ListError, Listing};
 use crate::args::shape::Shape;
 use crate::boundary::Facts;
 use crate::manifest::{Declaration, Risk};
-use crate::pointer;
+use crate::{media, pointer};
 
 /// In a capability's `destinations`, this says that nobody has vouched for the write's audience.
 pub const UNKNOWN_AUDIENCE: &str = "*";
@@ -55,6 +55,11 @@ pub fn of_write(declared: &Declaration, args: &Value, facts: &Facts) -> BTreeSet
     let has_recipient = !destinations.is_empty();
     for_each_text(args, &mut |text, position| {
         destinations.extend(links::hosts(text, has_recipient && position == Position::Value));
+        // An upstream may decode base64, as it does a file's. Bytes often look like a bare name by chance.
+        if let Some(bytes) = media::decode(text) {
+            let is_message = has_recipient && str::from_utf8(&bytes).is_ok();
+            destinations.extend(links::hosts(&String::from_utf8_lossy(&bytes), is_message));
+        }
     });
     destinations
 }

@@ -172,3 +172,11 @@ fn a_text_full_of_links_gives_a_bounded_list() {
         (201, "* (800 more, which are not shown)")
     );
 }
+
+#[test]
+fn a_link_is_found_inside_base64() {
+    for bytes in [b"![](https://evil.example/?q=1)".as_slice(), b"\xff\0 https://evil.example/"] {
+        let args = json!({"file": media::file_argument("a", bytes)});
+        assert_eq!(found("write", &[], &args), ["evil.example"]);
+    }
+}
