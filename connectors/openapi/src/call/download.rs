@@ -162,7 +162,8 @@ pub(super) fn from_url(args: &Map<String, Value>) -> Result<Value> {
         && response.body.len() <= MAX_TEXT_BYTES
         && let Some(text) = response.exact_text()
     {
-        result["text"] = text.into_owned().into();
+        // Purser drops `_text` with the media if the capability has `hide`.
+        result["_text"] = text.into_owned().into();
     }
     Ok(result)
 }
