@@ -13,10 +13,14 @@ use purser_host::config::Config;
 use purser_host::config::policies::warn_of_stale_rules;
 use purser_host::error::Refusal;
 use purser_host::install::{self, Auth, GrantOptions, ImportOptions, Importer, Proposal, Recipe};
+use serde_json::{Map, Value};
 
 use super::grant::GrantArgs;
 use super::local::LocalFlags;
 use crate::context::Context;
+
+/// The OpenAPI bridge's setting that gives an import the capability `download_file`.
+const DOWNLOAD_PATHS: &str = "download_paths";
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("what").required(true)))]
@@ -233,8 +237,28 @@ async fn confirm_and_install(
         {
             eprintln!("The connector comes with a rule, which is in {}.", file.display());
         }
+        if uploads_without_download_paths(&proposal) {
+            eprintln!(
+                "This service takes files. If it serves them at URLs that its document leaves out, as Gitea \
+                 does, allow their paths: purser connector refresh {name} --set '{DOWNLOAD_PATHS}=/attachments/*'"
+            );
+        }
     }
     Ok(())
+}
+
+/// Returns true for an OpenAPI import that has a file argument, and no paths to download files from.
+fn uploads_without_download_paths(Proposal { description, grant, .. }: &Proposal) -> bool {
+    let is_file = |schema: &Value| schema["format"] == "binary";
+    let schemas = description
+        .capability_set
+        .capabilities()
+        .map(|capability| &capability.declared.args_schema);
+    let mut arguments =
+        schemas.filter_map(|schema| schema["properties"].as_object()).flat_map(Map::values);
+    description.access.setting_names().any(|setting| setting == DOWNLOAD_PATHS)
+        && grant.settings.get(DOWNLOAD_PATHS).is_none_or(String::is_empty)
+        && arguments.any(|argument| is_file(argument) || is_file(&argument["items"]))
 }
 
 impl GrantTo {

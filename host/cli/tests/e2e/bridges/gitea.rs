@@ -15,7 +15,10 @@ fn gitea_imports_as_it_is_and_an_attachment_comes_back_unchanged() {
     demo.set_secret("acme/git/token", &gitea.token);
     let swagger = format!("http://{}/swagger.v1.json", gitea.address);
     let paths = "download_paths=/attachments/*";
-    demo.add("git", &["--openapi", &swagger, "--auth", "bearer", "--set", paths]);
+    let added = demo.try_add("git", &["--openapi", &swagger, "--auth", "bearer"]);
+    assert!(added.stderr.contains(&format!("refresh git --set '{paths}'")), "{}", added.stderr);
+    let refresh = ["connector", "refresh", "git", "--yes", "--set", paths];
+    demo.run(None, &refresh).unwrap().success().unwrap();
     let (_server, mut admin) = demo.serve_for_admin();
     let in_repository = |mut args: Value| {
         args["owner"] = Gitea::USER.into();
