@@ -5,7 +5,7 @@
 //! response. Purser's own requests (webhooks, downloads, [`client`]) go only where an operator says.
 
 pub mod announced;
-mod client;
+pub mod client;
 mod credentials;
 mod download;
 mod events;
