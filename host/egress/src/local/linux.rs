@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use caps::{CapSet, Capability};
 use landlock::{
     ABI, Access, AccessFs, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
-    RulesetCreatedAttr, RulesetStatus,
+    RulesetCreated, RulesetCreatedAttr, RulesetStatus,
 };
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
@@ -36,7 +36,7 @@ const INSPECTING: [Capability; 4] = [
 const TOOL_FOLDERS: [&str; 6] =
     [".cache", ".config", ".npm", ".local/bin", ".local/share/uv", ".local/state"];
 
-type Failure = Box<dyn std::error::Error + Send + Sync>;
+pub(super) type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 fn supports(version: ABI) -> bool {
     let strict = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
@@ -72,6 +72,14 @@ fn try_confine_thread(protected: &ProtectedPaths) -> Result<(), Failure> {
     if !supports(USABLE_VERSION) {
         return Ok(());
     }
+    restrict(ruleset(protected, &[])?)
+}
+
+/// Returns the rules that allow all but the protected paths, and the listing of the folders in `listable`.
+pub(super) fn ruleset(
+    protected: &ProtectedPaths,
+    listable: &[PathBuf],
+) -> Result<RulesetCreated, Failure> {
     let mut ruleset =
         Ruleset::default().handle_access(AccessFs::from_all(FULL_VERSION))?.create()?;
     // A rule belongs to an inode, so a bind mount or a hard link of a protected path must get none.
@@ -98,6 +106,14 @@ fn try_confine_thread(protected: &ProtectedPaths) -> Result<(), Failure> {
         // The kernel takes no rule for an entry of its internal file systems, which then stays out of reach.
         (&mut ruleset).add_rule(PathBeneath::new(file, access)).ok();
     }
+    for (folder, _) in listable.iter().filter_map(|folder| open_entry(folder)) {
+        (&mut ruleset).add_rule(PathBeneath::new(folder, AccessFs::ReadDir))?;
+    }
+    Ok(ruleset)
+}
+
+/// Applies the rules to the calling thread.
+pub(super) fn restrict(ruleset: RulesetCreated) -> Result<(), Failure> {
     for capability in INSPECTING {
         caps::drop(None, CapSet::Effective, capability)?;
         caps::drop(None, CapSet::Permitted, capability)?;

@@ -12,6 +12,8 @@ mod handshake;
 #[cfg(target_os = "linux")]
 mod linux;
 mod message;
+#[cfg(target_os = "linux")]
+mod namespace;
 mod process;
 mod protected;
 mod server;

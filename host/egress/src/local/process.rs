@@ -58,16 +58,23 @@ impl Process {
         #[cfg(target_os = "linux")]
         super::linux::make_tool_folders(protected, &environment);
 
-        let mut launcher = Command::new(program);
-        launcher
-            .args(command.args_with(secrets))
-            .env_clear()
-            .envs(&environment)
-            .current_dir(&folder);
-        launcher.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let watchdog = attach_watchdog(&mut launcher).map_err(StartError::Watchdog)?;
+        let watchdog = start_watchdog().map_err(StartError::Watchdog)?;
+        let launcher = || {
+            let mut launcher = Command::new(&program);
+            launcher
+                .args(command.args_with(secrets))
+                .env_clear()
+                .envs(&environment)
+                .current_dir(&folder);
+            launcher.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+            #[cfg(unix)]
+            launcher
+                .process_group(watchdog.as_ref().and_then(Child::id).unwrap_or(0).cast_signed());
+            launcher.kill_on_drop(watchdog.is_none());
+            launcher
+        };
         let cannot_run = |cause| StartError::Spawn(command.program.clone(), cause);
-        let mut server = spawn_confined(&mut launcher, protected)?.map_err(cannot_run)?;
+        let mut server = spawn_confined(launcher, command, protected)?.map_err(cannot_run)?;
         let pipes = (server.stdin.take(), server.stdout.take(), server.stderr.take());
         let (Some(stdin), Some(stdout), Some(stderr)) = pipes else {
             return Err(cannot_run(io::ErrorKind::BrokenPipe.into()));
@@ -113,7 +120,7 @@ fn replace_temporary_folder(
 
 /// The watchdog starts first, so that there is no moment at which the server has none.
 #[cfg(unix)]
-fn attach_watchdog(launcher: &mut Command) -> io::Result<Option<Child>> {
+fn start_watchdog() -> io::Result<Option<Child>> {
     let mut shell = Command::new("/bin/sh");
     shell.args(["-c", WATCHDOG]).env_clear().current_dir("/").process_group(0);
     // The watchdog is not confined, and a server may write to the user's folders in PATH, so they come last.
@@ -122,22 +129,36 @@ fn attach_watchdog(launcher: &mut Command) -> io::Result<Option<Child>> {
     shell.env("PATH", path);
     let watchdog =
         shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-    launcher.process_group(watchdog.id().ok_or(io::ErrorKind::NotFound)?.cast_signed());
     Ok(Some(watchdog))
 }
 
 #[cfg(not(unix))]
-fn attach_watchdog(launcher: &mut Command) -> io::Result<Option<Child>> {
-    launcher.kill_on_drop(true);
+fn start_watchdog() -> io::Result<Option<Child>> {
     Ok(None)
 }
 
 /// A restriction cannot be lifted, so it is applied to a thread that only starts the server.
 #[cfg(target_os = "linux")]
 fn spawn_confined(
-    launcher: &mut Command,
+    launcher: impl Fn() -> Command,
+    command: &LocalCommand,
     protected: &ProtectedPaths,
 ) -> Result<io::Result<Child>, StartError> {
+    let listable = protected.ancestors_given_to(command);
+    if !listable.is_empty() && super::linux::is_enforced() {
+        let mut launcher = launcher();
+        super::namespace::confine(&mut launcher, protected, &listable)
+            .map_err(StartError::Confinement)?;
+        match launcher.spawn() {
+            Ok(server) => return Ok(Ok(server)),
+            Err(cause) => tracing::warn!(
+                "{} got no mount namespace ({cause}), so it cannot list {}; give it the folders below that",
+                command.program,
+                listable[0].display()
+            ),
+        }
+    }
+    let mut launcher = launcher();
     let runtime = tokio::runtime::Handle::current();
     let spawn = move || -> Result<io::Result<Child>, StartError> {
         let _context = runtime.enter();
@@ -152,8 +173,9 @@ fn spawn_confined(
 
 #[cfg(not(target_os = "linux"))]
 fn spawn_confined(
-    launcher: &mut Command,
+    launcher: impl Fn() -> Command,
+    _: &LocalCommand,
     _: &ProtectedPaths,
 ) -> Result<io::Result<Child>, StartError> {
-    Ok(launcher.spawn())
+    Ok(launcher().spawn())
 }

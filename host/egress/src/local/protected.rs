@@ -83,6 +83,13 @@ impl ProtectedPaths {
         self.roots.iter().any(|root| path.starts_with(root))
     }
 
+    /// Returns the folders that a command is given and that hold a protected path.
+    #[cfg(target_os = "linux")]
+    pub(super) fn ancestors_given_to(&self, command: &LocalCommand) -> Vec<PathBuf> {
+        let given = command.given_paths().into_iter().map(|path| canonical(&path));
+        given.filter(|path| self.ancestors.contains(path)).collect()
+    }
+
     /// Refuses a command that could expose a protected path, or that needs one. Otherwise returns warnings
     /// about what the server will be unable to do.
     pub fn review(&self, command: &LocalCommand) -> Result<Vec<String>, StartError> {
@@ -121,7 +128,7 @@ impl ProtectedPaths {
                 Some(why) if holds_home => return Err(StartError::HoldsHome(path, why)),
                 None if self.ancestors.contains(&path) => warnings.push(format!(
                     "{} holds Purser's home or one of its secret files. The server can use the other \
-                     files and folders in it, but cannot list it, or add or remove entries directly in it.",
+                     files and folders in it, but cannot add or remove entries directly in it.",
                     path.display()
                 )),
                 None if is_loose_file => warnings.push(format!(

@@ -47,7 +47,7 @@ fn replace_all(file: &ClientFile) -> Option<std::path::PathBuf> {
 #[tokio::test]
 async fn variables_are_expanded_and_no_secret_stays_in_a_command_or_a_url() {
     let folder = TempDir::new().unwrap();
-    fs::write(folder.path().join(".env"), "\u{feff}export FROM_FILE='a$b' # note\r\nPORT=1\r\n")
+    fs::write(folder.path().join(".env"), "\u{feff}export LOADED='a$b' # note\r\nPORT=1\r\n")
         .unwrap();
     let servers = json!({
         "local": {
@@ -79,7 +79,7 @@ async fn variables_are_expanded_and_no_secret_stays_in_a_command_or_a_url() {
     assert_eq!(command.cwd.as_deref(), Some(folder.path()));
     assert_eq!(
         secrets(&plan.jobs[0]),
-        json!({"arg_4": "k1", "arg_5": "from-the-prompt", "from_file": "a$b", "other": "from-the-shell"})
+        json!({"arg_4": "k1", "arg_5": "from-the-prompt", "loaded": "a$b", "other": "from-the-shell"})
     );
     assert_eq!(plan.jobs[1].target, "https://mcp.example/mcp?team=a%20b");
     assert_eq!(

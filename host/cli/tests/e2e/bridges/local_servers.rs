@@ -316,7 +316,7 @@ fn a_file_server_that_is_given_the_folder_above_the_home_cannot_reach_the_home()
     };
     assert_refused(&add(&home.join("policies")), "part of Purser's home");
     let shown = add(above).success().unwrap();
-    assert!(shown.contains("cannot list it"), "{shown}");
+    assert!(shown.contains("cannot add or remove entries"), "{shown}");
 
     let (_server, mut admin) = demo.serve_for_admin();
     let read = admin.result("files.read_text_file", &json!({"path": notes.join("todo.txt")}));
@@ -331,14 +331,17 @@ fn a_file_server_that_is_given_the_folder_above_the_home_cannot_reach_the_home()
         ("read_text_file", json!({"path": above.join("shortcut/purser.toml")})),
         ("read_text_file", json!({"path": keys.join("journal.key")})),
         ("read_text_file", json!({"path": token})),
-        ("list_directory", json!({"path": home})),
         ("write_file", json!({"path": config, "content": ""})),
         ("write_file", json!({"path": home.join("policies/new.cedar"), "content": ""})),
         ("move_file", json!({"source": home, "destination": notes.join("home")})),
     ] {
         let reply = admin.run(&format!("files.{tool}"), &args);
-        assert!(reply["status"] != "done" && reply.to_string().contains("EACCES"), "{reply}");
+        assert_ne!(reply["status"], "done", "{reply}");
     }
+    let mut list =
+        |path: &Path| admin.result("files.list_directory", &json!({"path": path})).to_string();
+    assert!(list(above).contains("notes"));
+    assert!(!list(&home).contains("purser.toml") && !list(&keys).contains("journal.key"));
     assert_eq!(demo.read("purser.toml"), before);
     assert!(!home.join("policies/new.cedar").exists());
 }

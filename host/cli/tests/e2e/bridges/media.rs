@@ -41,8 +41,8 @@ fn a_tools_media_reaches_the_client_as_blocks_within_a_limit_of_its_own() {
     // The official file server repeats the image in its structured content.
     answer(json!({"content": content, "structuredContent": {"copy": content[0]}}));
 
-    let reply = admin.run("up.shoot", &json!({}));
-    assert_eq!(reply["status"], "done");
+    let reply = admin.run("up.shoot", &json!({"why": "look"}));
+    assert_eq!(reply["status"], "done", "{reply}");
     assert!(reply.to_string().len() < 2_000 && reply["warning"].is_string());
     let digest = Digest::of_bytes(&screenshot).to_string();
     assert_eq!(
@@ -50,7 +50,7 @@ fn a_tools_media_reaches_the_client_as_blocks_within_a_limit_of_its_own() {
         json!({"type": "image", "mimeType": "image/png", "size": 3 << 20, "sha256": digest})
     );
     assert!(blocks(&mut admin, &reply) == array(&content));
-    let duplicate = admin.run("up.shoot", &json!({}));
+    let duplicate = admin.run("up.shoot", &json!({"why": "look"}));
     assert_eq!((text(&duplicate["status"]), upstream.calls().len()), ("duplicate", 1));
     let waited = admin.whole_result("execute", &json!({"run_id": duplicate["run_id"]}));
     assert!(blocks_of(&waited) == array(&content));
