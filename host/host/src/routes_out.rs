@@ -67,7 +67,9 @@ pub(crate) fn fault(
         format!("remove the rule {RULE_ID} at {}, and ", existing.join(" and "))
     };
     lines.push(
-        "add again any connector from an earlier release, since it reports no destinations".into(),
+        "a connector that release 0.1.0 installed reports no destinations; if you have one, run \
+         `purser connector add` for it again, or `purser connector refresh` if it is an import"
+            .into(),
     );
     lines.push(format!("{removal}add this rule to {}:", file.display()));
     lines.push(RULE.trim_end().to_owned());

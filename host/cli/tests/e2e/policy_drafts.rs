@@ -126,11 +126,10 @@ fn a_diff_counts_each_step_once_and_names_those_that_it_cannot_judge() {
 fn doctor_fails_an_unguarded_route_out_until_the_rule_that_it_prints_is_added() {
     let demo = Demo::new();
     demo.write("policies/demo.cedar", "permit (principal, action, resource);");
-    let output = demo.run(None, &["doctor", "--json"]).unwrap();
+    let output = demo.run(None, &["doctor"]).unwrap();
     assert_eq!(output.code, Some(1));
-    let findings: Vec<Value> = serde_json::from_str(&output.stdout).unwrap();
-    let fault = findings.iter().find(|finding| finding["status"] == "fault").unwrap();
-    let (routes, rule) = text(&fault["message"]).split_once("destinations.cedar:\n").unwrap();
+    let (routes, rest) = output.stdout.split_once("destinations.cedar:\n").unwrap();
+    let rule = rest.split_inclusive(';').next().unwrap();
     assert!(routes.contains(REPLY) && !routes.contains(REFUND), "{routes}");
     demo.write("policies/destinations.cedar", rule);
     demo.purser(&["doctor"]);
