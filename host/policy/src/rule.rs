@@ -10,6 +10,9 @@ use serde_json::Value;
 
 use crate::context_reads::ContextRead;
 
+const DECIMAL_HINT: &str = "; compare a decimal as in `.greaterThan(decimal(\"33.5\"))`, with one to \
+    four places in the rule; an argument may have more";
+
 /// A `.cedar` file.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PolicyFile {
@@ -65,7 +68,20 @@ impl PolicyFile {
         let message = std::iter::once(error.to_string()).chain(remarks).collect::<Vec<_>>();
         let offset = label.as_ref().map(miette::LabeledSpan::offset);
         let hint = purser_core::text::lookalike_hint(&self.text, offset.unwrap_or(self.text.len()));
-        self.error_at(offset, message.join("; ") + hint)
+        let mut message = message.join("; ") + hint;
+        if message.contains("but saw decimal")
+            || message.contains("at most 4 digits")
+            || offset.is_some_and(|offset| self.is_fraction_at(offset))
+        {
+            message.push_str(DECIMAL_HINT);
+        }
+        self.error_at(offset, message)
+    }
+
+    /// Returns true if the digits after a number's decimal point begin at `offset`.
+    fn is_fraction_at(&self, offset: usize) -> bool {
+        let around = self.text.as_bytes().get(offset.saturating_sub(2)..=offset);
+        matches!(around, Some([b'0'..=b'9', b'.', b'0'..=b'9']))
     }
 }
 

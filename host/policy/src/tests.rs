@@ -299,6 +299,13 @@ fn a_rule_that_could_never_apply_is_refused_with_its_line() {
         (any, r#"context.approval.roles.contains("bos")"#, r#"did you mean "boss"?"#),
         (any, r#"context.approval.channels.containsAny(["operater"])"#, "did you mean operator?"),
         ("principal action", "true", "unexpected token"),
+        (pay, "context.args has fee && context.args.fee > 33", "compare a decimal as in"),
+        (pay, "context.args has fee && context.args.fee > 33.5", "compare a decimal as in"),
+        (
+            pay,
+            r#"context.args has fee && context.args.fee.lessThan(decimal("33.333333"))"#,
+            "one to four places",
+        ),
     ] {
         let found = errors(
             &format!("permit ({any});\n\nforbid ({scope}) when {{ {condition} }};"),
