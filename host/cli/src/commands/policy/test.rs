@@ -40,7 +40,13 @@ impl Test {
         }
         let draft = flags.optional_draft(policy)?;
         let tools = PolicyTools::open(&context.home).await?;
-        let cases = Cases::read(&cases.unwrap_or_else(|| context.home.policy_tests()))?;
+        let default_cases = context.home.policy_tests();
+        ensure!(
+            cases.is_some() || default_cases.exists(),
+            "there are no cases to run; write them in {}, or name a file with --cases",
+            default_cases.display()
+        );
+        let cases = Cases::read(&cases.unwrap_or(default_cases))?;
         let checked = draft.map(|draft| check_draft(&tools, &draft)).transpose()?;
         let placement = checked.as_ref().map(|checked| checked.placement.clone());
         let policy = match checked {
