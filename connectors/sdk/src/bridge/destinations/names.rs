@@ -82,6 +82,7 @@ impl Words {
         match self.0[position].as_str() {
             "to" => (before.is_empty() || follows(SENDING_VERBS)).then_some(Address::Recipient),
             "chat" | "room" => is_id.then_some(Address::Recipient),
+            "owner" => follows("new").then_some(Address::Other),
             "name" | "names" if follows("channel") => Some(Address::Recipient),
             "name" | "names" => follows(REPOSITORY_WORDS).then_some(Address::Other),
             word if is_among(word, RECIPIENT_WORDS) => Some(Address::Recipient),

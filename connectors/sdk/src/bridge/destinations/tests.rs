@@ -12,7 +12,8 @@ fn proposed(properties: &Value) -> Vec<String> {
 fn a_name_is_recognised_in_any_naming_case() {
     let names = "to To cc BCC recipients toRecipients ToAddresses to_phone_number email e-mail \
         contactEmail email2 url callbackURL mediaURLs from_url webhook channel channel_id \
-        channel_name chat_id IBAN phoneNumber participants attendees destination repo forward_to";
+        channel_name chat_id IBAN phoneNumber participants attendees destination repo forward_to \
+        new_owner newOwnerId";
     for name in names.split(' ') {
         assert_eq!(proposed(&json!({name: {"type": "string"}})), [name]);
     }
