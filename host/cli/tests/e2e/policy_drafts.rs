@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use crate::demo_home::{Demo, REFUND, REPLY, array, text};
+use crate::demo_home::{Demo, REFUND, REPLY, array};
 
 const CASES: &str = r#"
 [[case]]
