@@ -128,7 +128,8 @@ impl ProtectedPaths {
                 Some(why) if holds_home => return Err(StartError::HoldsHome(path, why)),
                 None if self.ancestors.contains(&path) => warnings.push(format!(
                     "{} holds Purser's home or one of its secret files. The server can use the other \
-                     files and folders in it, but cannot add or remove entries directly in it.",
+                     files and folders in it, but cannot add or remove entries directly in it. A server that \
+                     saves a file by replacing it cannot change the files directly in it either.",
                     path.display()
                 )),
                 None if is_loose_file => warnings.push(format!(
