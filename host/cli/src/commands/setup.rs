@@ -10,6 +10,7 @@ use clap::Args;
 use purser_core::text::{Escaped, pluralised};
 use purser_host::config::Config;
 use purser_host::config::policies::warn_of_stale_rules;
+use purser_host::error::{Error, Refusal};
 use purser_host::setup::{
     self, ClientFile, Entry, Environment, Imported, Input, Installer, Job, Plan, PurserEntry,
 };
@@ -212,11 +213,12 @@ async fn import_all<'a>(
                 succeeded.push(job);
             }
             Err(error) => {
-                say(format_args!(
-                    "  {} failed: {}",
-                    job.name,
-                    job.without_secrets(&error.to_string())
-                ));
+                let why = match error {
+                    // The line names the server already.
+                    Error::Refused(Refusal::Import { cause, .. }) => cause.to_string(),
+                    other => other.to_string(),
+                };
+                say(format_args!("  {} failed: {}", job.name, job.without_secrets(&why)));
                 if !job.entries.is_empty() {
                     say("    It stays in the file, where the client uses it without Purser.");
                 }
