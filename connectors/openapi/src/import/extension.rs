@@ -143,8 +143,12 @@ impl Extension<'_> {
 
     fn set_destinations(&mut self, names: &[String]) -> Result<(), ExtensionError> {
         for name in names {
+            let joined = name.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
             let arguments = if name == "*" {
                 vec![name.clone()]
+            } else if let Some(parts) = joined.filter(|parts| parts.contains("}/{")) {
+                let parts = parts.split("}/{").map(|part| self.names.only("destinations", part));
+                vec![format!("{{{}}}", parts.collect::<Result<Vec<_>, _>>()?.join("}/{"))]
             } else {
                 self.names.all("destinations", name)?
             };

@@ -9,11 +9,10 @@ use crate::args::shape::Shape;
 use crate::args::{
     AmbiguousNulls, ArgType, Args, ArgsError, ArgsSchema, SchemaError, UnresolvedArgs, notation,
 };
-use crate::destination::UNKNOWN_AUDIENCE;
 use crate::manifest::{Declaration, Effect};
 use crate::mapping::{self, MappingError};
 use crate::scope::is_scope_word;
-use crate::{ConnectorName, Problem, pointer};
+use crate::{ConnectorName, Problem, destination, pointer};
 
 #[derive(Debug, thiserror::Error)]
 pub enum DeclarationError {
@@ -95,12 +94,15 @@ impl Capability {
         {
             return Err(DeclarationError::UnknownArgument(field.clone()));
         }
-        let is_unknown_destination = |argument: &&String| {
-            *argument != UNKNOWN_AUDIENCE
-                && !schema.has(&pointer::first_field(&pointer::to_argument(argument)))
-        };
-        if let Some(argument) = declared.destinations.iter().find(is_unknown_destination) {
-            return Err(DeclarationError::UnknownArgument(argument.clone()));
+        let is_unknown =
+            |argument: &&str| !schema.has(&pointer::first_field(&pointer::to_argument(argument)));
+        if let Some(argument) = declared
+            .destinations
+            .iter()
+            .flat_map(|entry| destination::arguments_of(entry))
+            .find(is_unknown)
+        {
+            return Err(DeclarationError::UnknownArgument(argument.to_owned()));
         }
         if !declared.destinations.is_empty() && !declared.risk.is_write() {
             return Err(DeclarationError::DestinationOfRead);

@@ -6,6 +6,7 @@
 //! it matches no listed address or host.
 
 mod canonical;
+mod joined;
 mod known;
 mod links;
 #[cfg(test)]
@@ -25,6 +26,15 @@ use crate::{media, pointer};
 /// In a capability's `destinations`, this says that nobody has vouched for the write's audience.
 pub const UNKNOWN_AUDIENCE: &str = "*";
 
+/// Returns the arguments that an entry of a capability's `destinations` names.
+pub(crate) fn arguments_of(entry: &str) -> Vec<&str> {
+    match joined::parts(entry) {
+        Some(parts) => parts,
+        None if entry == UNKNOWN_AUDIENCE => Vec::new(),
+        None => vec![entry],
+    }
+}
+
 /// Returns the destinations of one write: those in its declared arguments, those that its connector has
 /// reported in `facts`, and the hosts of the links in its text.
 pub fn of_write(declared: &Declaration, args: &Value, facts: &Facts) -> BTreeSet<Destination> {
@@ -33,6 +43,8 @@ pub fn of_write(declared: &Declaration, args: &Value, facts: &Facts) -> BTreeSet
     for argument in &declared.destinations {
         if argument == UNKNOWN_AUDIENCE {
             destinations.insert(Destination::unknown_audience());
+        } else if let Some(parts) = joined::parts(argument) {
+            destinations.extend(joined::destinations(&parts, args));
         } else {
             values.extend(pointer::select(&pointer::to_argument(argument), args));
         }
@@ -46,10 +58,9 @@ pub fn of_write(declared: &Declaration, args: &Value, facts: &Facts) -> BTreeSet
         });
     }
     // A message always reaches someone, and an upstream may take a blank recipient for a default one.
-    let requires = |argument: &String| Shape::root(&declared.args_schema).requires(argument);
-    if destinations.is_empty()
-        && (declared.risk == Risk::Send || declared.destinations.iter().any(requires))
-    {
+    let requires = |argument: &str| Shape::root(&declared.args_schema).requires(argument);
+    let mut arguments = declared.destinations.iter().flat_map(|entry| arguments_of(entry));
+    if destinations.is_empty() && (declared.risk == Risk::Send || arguments.any(requires)) {
         destinations.insert(Destination::unknown_audience());
     }
     let has_recipient = !destinations.is_empty();

@@ -180,3 +180,25 @@ fn a_link_is_found_inside_base64() {
         assert_eq!(found("write", &[], &args), ["evil.example"]);
     }
 }
+
+#[test]
+fn joined_arguments_are_known_only_together() {
+    let known = list(&["team/*", "other/site"]);
+    for (args, wanted, is_listed) in [
+        (json!({"to": "Team", "repo": "Web"}), "team/web", true),
+        (json!({"to": "other", "repo": "site"}), "other/site", true),
+        (json!({"to": "site", "repo": "other"}), "site/other", false),
+        (json!({"to": 7, "repo": "site"}), "7/site", false),
+        (json!({"repo": "site"}), "/site", false),
+        (json!({"to": "team", "repo": "evil/site"}), r#"team/"evil/site""#, false),
+        (json!({"to": "team", "repo": ["a"]}), r#"team/["a"]"#, false),
+        (json!({"to": "", "repo": null}), "*", false),
+    ] {
+        assert_eq!(found("write", &["{to}/{repo}"], &args), [wanted]);
+        let new = known.unknown_among([Destination::from(wanted)].into());
+        assert_eq!(new.is_empty(), is_listed, "{wanted}");
+    }
+    let args = json!({"all": [{"a": "x", "b": "y"}, {"a": "z", "b": "w"}], "to": "v"});
+    assert_eq!(found("write", &["{/all/*/a}/{/all/*/b}"], &args), ["x/y", "z/w"]);
+    assert_eq!(found("write", &["{/all/*/a}/{to}"], &args), [r#"["x","z"]/v"#]);
+}

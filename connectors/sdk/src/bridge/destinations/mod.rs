@@ -16,7 +16,7 @@ const MAX_NODES: usize = 20_000;
 const MAX_DEPTH: usize = 64;
 const NON_ADDRESS_FORMATS: [&str; 6] = ["date", "date-time", "time", "duration", "path", "binary"];
 
-/// The destinations in a schema, each as an argument's name or a JSON pointer.
+/// The destinations in a schema, each as an argument's name, a JSON pointer, or two of those joined.
 #[derive(Debug, Default)]
 pub(super) struct Destinations {
     pub(super) all: BTreeSet<String>,
@@ -47,7 +47,25 @@ pub(super) fn find(capability_name: &str, args_schema: &Value) -> Destinations {
         }
         found.all.insert(entry(path));
     }
+    join_repositories(&search.leaves, &mut found.all);
     found
+}
+
+/// Replaces a repository's name and the owner beside it with one entry, as in `{owner}/{repo}`.
+fn join_repositories(leaves: &[(Vec<&str>, Address)], entries: &mut BTreeSet<String>) {
+    let named = |test: fn(&Words) -> bool| {
+        let paths = leaves.iter().map(|(path, _)| path);
+        Vec::from_iter(paths.filter(|path| path.last().is_some_and(|name| test(&Words::of(name)))))
+    };
+    let repositories = named(Words::is_repository_name);
+    for owner in named(Words::is_repository_owner) {
+        let parent = &owner[..owner.len() - 1];
+        for repository in repositories.iter().filter(|path| path[..path.len() - 1] == *parent) {
+            let parts = [entry(owner), entry(repository)];
+            entries.retain(|listed| !parts.contains(listed));
+            entries.insert(format!("{{{}}}", parts.join("}/{")));
+        }
+    }
 }
 
 /// Writes a path as an argument's name if it can, and else as a JSON pointer.
@@ -151,6 +169,7 @@ impl<'a> Search<'a> {
         let mut named = Vec::from_iter(named);
         named.retain(|(_, words, _)| !words.is_sender());
         let has_repository = named.iter().any(|(_, words, _)| words.is_repository());
+        let has_repository_name = named.iter().any(|(_, words, _)| words.is_repository_name());
         let has_address =
             named.iter().any(|(_, words, _)| words.address().is_some() || words.is_identifier());
         let required = schema["required"].as_array().map(Vec::as_slice).unwrap_or_default();
@@ -168,6 +187,7 @@ impl<'a> Search<'a> {
                 }
                 // A repository's name means nothing without its owner's.
                 _ if has_repository && name == "owner" => Some(Address::Other),
+                _ if has_repository_name && words.is_repository_owner() => Some(Address::Other),
                 _ => None,
             };
             // The email address of a nested object, such as `reply_to`, need not be the recipient's.

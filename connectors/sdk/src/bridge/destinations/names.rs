@@ -9,6 +9,9 @@ const RECIPIENT_WORDS: &str = "attendee bcc beneficiary cc channel dest destinat
 const CONTACT_WORDS: &str = "email mail mobile msisdn phone telephone";
 const URL_WORDS: &str = "host hostname href link uri url webhook";
 const REPOSITORY_WORDS: &str = "repo repositories repository";
+const OWNER_WORDS: &str = "namespace org organisation organization owner workspace";
+/// These name a person whom a write may give access, or a message.
+const PERSON_WORDS: &str = "collaborator member username";
 /// Words that may follow the one that matters, as in `channel_id` or `to_phone_number`.
 const SUFFIXES: &str = "account address addresses id list number user";
 /// The fields that identify a recipient that is given as an object.
@@ -84,11 +87,13 @@ impl Words {
             "chat" | "room" => is_id.then_some(Address::Recipient),
             "owner" => follows("new").then_some(Address::Other),
             "name" | "names" if follows("channel") => Some(Address::Recipient),
+            "name" | "names" if follows("user") => Some(Address::Other),
             "name" | "names" => follows(REPOSITORY_WORDS).then_some(Address::Other),
             word if is_among(word, RECIPIENT_WORDS) => Some(Address::Recipient),
             word if is_among(word, REPOSITORY_WORDS) => Some(Address::Other),
             // `email_id` and `webhook_id` name a record.
             _ if is_id => None,
+            word if is_among(word, PERSON_WORDS) => Some(Address::Other),
             word if is_among(word, URL_WORDS) => Some(Address::Url),
             word if is_among(word, CONTACT_WORDS) => Some(match before {
                 [] => Address::Contact,
@@ -116,6 +121,17 @@ impl Words {
 
     pub(super) fn is_repository(&self) -> bool {
         self.has(REPOSITORY_WORDS)
+    }
+
+    /// Returns true for a field such as `repo` or `repository_name`.
+    pub(super) fn is_repository_name(&self) -> bool {
+        matches!(self.0.join(" ").as_str(), "repo" | "repo name" | "repository" | "repository name")
+    }
+
+    /// Returns true for a field such as `owner`, `org` or `repo_owner`.
+    pub(super) fn is_repository_owner(&self) -> bool {
+        self.ends_with(OWNER_WORDS)
+            && (self.0.len() == 1 || (self.0.len() == 2 && self.is_repository()))
     }
 
     /// Returns true if this is a `to` or a `destination` that its description, or the name of its

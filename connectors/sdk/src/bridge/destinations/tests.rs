@@ -13,7 +13,7 @@ fn a_name_is_recognised_in_any_naming_case() {
     let names = "to To cc BCC recipients toRecipients ToAddresses to_phone_number email e-mail \
         contactEmail email2 url callbackURL mediaURLs from_url webhook channel channel_id \
         channel_name chat_id IBAN phoneNumber participants attendees destination repo forward_to \
-        new_owner newOwnerId";
+        new_owner newOwnerId username userName collaborators members";
     for name in names.split(' ') {
         assert_eq!(proposed(&json!({name: {"type": "string"}})), [name]);
     }
@@ -22,7 +22,7 @@ fn a_name_is_recognised_in_any_naming_case() {
 #[test]
 fn what_evidently_is_no_address_is_not_proposed() {
     let names = "from from_email senderPhone reply_to in_reply_to valid_to to_date email_id \
-        webhook_id email_subject recipient_name destination_path total token id";
+        webhook_id email_subject recipient_name destination_path total token id user_id member_id member_count from_username";
     for name in names.split(' ') {
         assert!(proposed(&json!({name: {"type": "string"}})).is_empty(), "{name}");
     }
@@ -56,7 +56,7 @@ fn the_leaf_that_holds_the_address_is_found_through_references_and_unions() {
     let found = find("act", &schema);
     assert_eq!(
         Vec::from_iter(found.all),
-        ["/a~1b/logo", "/envelopes/*/to/*/address", "cc", "owner", "repo"]
+        ["/a~1b/logo", "/envelopes/*/to/*/address", "cc", "{owner}/{repo}"]
     );
     assert_eq!(Vec::from_iter(found.urls), ["/a~1b/logo"]);
 }
@@ -86,4 +86,17 @@ fn a_recursive_schema_is_searched_once_and_its_audience_stays_unknown() {
     let found = find("act", &schema);
     assert!(!found.has_required_recipient);
     assert_eq!(Vec::from_iter(found.all), ["to"]);
+}
+
+#[test]
+fn a_repository_is_joined_to_the_owner_beside_it() {
+    let nested = json!({"items": {"properties": {"org": {}, "repository": {}}}});
+    for (properties, wanted) in [
+        (json!({"repoOwner": {}, "repoName": {}}), &["{repoOwner}/{repoName}"][..]),
+        (json!({"owner": {}, "repo": {}, "new_owner": {}}), &["new_owner", "{owner}/{repo}"]),
+        (json!({"all": nested, "repo": {}}), &["repo", "{/all/*/org}/{/all/*/repository}"]),
+        (json!({"owner": {}, "org": {}}), &[]),
+    ] {
+        assert_eq!(proposed(&properties), wanted, "{properties}");
+    }
 }
