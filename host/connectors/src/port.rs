@@ -21,6 +21,19 @@ impl Connectors for ConnectorHost {
         self.snapshot.load().catalogs.get(tenant).cloned().unwrap_or_default()
     }
 
+    /// A capability that is not served, as while its connector loads, still has its line in the grant.
+    fn hidden_fields(&self, tenant: &TenantId, capability: &str) -> Vec<String> {
+        let snapshot = self.snapshot.load();
+        let served = snapshot.catalogs.get(tenant).and_then(|catalog| catalog.get(capability));
+        if let Some((_, served)) = served {
+            return served.declared.hide.clone();
+        }
+        let line = capability.split_once('.').and_then(|(connector, name)| {
+            snapshot.setup.grants.get(tenant)?.get(connector)?.capabilities.get(name)
+        });
+        line.into_iter().flat_map(|line| &line.hide).cloned().collect()
+    }
+
     fn is_loaded(&self) -> bool {
         *self.is_loaded.borrow()
     }

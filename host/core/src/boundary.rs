@@ -129,11 +129,14 @@ pub struct Output {
     /// How many list items were cut off.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub lost_items: usize,
+    /// The `hide` patterns whose fields have been removed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hidden: Vec<String>,
 }
 
 impl From<Value> for Output {
     fn from(result: Value) -> Self {
-        Self { result: Arc::new(result), truncated: false, lost_items: 0 }
+        Self { result: Arc::new(result), truncated: false, lost_items: 0, hidden: Vec::new() }
     }
 }
 

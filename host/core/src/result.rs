@@ -102,7 +102,7 @@ pub fn read(text: &str, limit: usize, fields: &[String]) -> Result<Output, serde
     if let Some(payloads) = payloads {
         payloads.restore(&mut value);
     }
-    Ok(Output { result: value.into(), truncated, lost_items })
+    Ok(Output { result: value.into(), truncated, lost_items, hidden: Vec::new() })
 }
 
 /// Cuts a value to about `budget` bytes. Lists lose whole items from their end, and text loses its

@@ -2,6 +2,7 @@
 //!
 //! A driver is the task that advances a run.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -113,6 +114,12 @@ impl Context {
                 Err(Delay { after_ms: None, cause })
             }
         }
+    }
+
+    /// Returns a run without the result fields that its capabilities hide at present.
+    pub(crate) fn without_hidden_fields<'a>(&self, run: &'a Run) -> Cow<'a, Run> {
+        let tenant = &run.principal.tenant;
+        run.without_hidden_fields(|capability| self.connectors.hidden_fields(tenant, capability))
     }
 
     pub(crate) fn new_run_id(&self) -> RunId {

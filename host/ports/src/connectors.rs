@@ -90,6 +90,12 @@ pub enum Outage {
 pub trait Connectors: Send + Sync {
     fn catalog(&self, tenant: &TenantId) -> Arc<Catalog>;
 
+    /// Returns the patterns of the result fields that a capability hides.
+    fn hidden_fields(&self, tenant: &TenantId, capability: &str) -> Vec<String> {
+        let catalog = self.catalog(tenant);
+        catalog.get(capability).map(|(_, served)| served.declared.hide.clone()).unwrap_or_default()
+    }
+
     /// Returns true if every connector that was present at start has loaded or been refused.
     fn is_loaded(&self) -> bool;
 

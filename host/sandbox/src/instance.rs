@@ -102,7 +102,11 @@ impl Instance<'_> {
         self.run(async |handler, store| {
             let outcome = handler.call_invoke(store, &request.call, attempt.as_ref()).await?;
             let outcome = filter::outcome(&request.filter, outcome);
-            Ok(envelope::outcome(outcome, attempt.is_some(), limit, select))
+            let mut outcome = envelope::outcome(outcome, attempt.is_some(), limit, select);
+            if let Outcome::Done(output) = &mut outcome {
+                output.hidden.clone_from(&request.filter.hide);
+            }
+            Ok(outcome)
         })
         .await
     }
@@ -112,7 +116,11 @@ impl Instance<'_> {
         let limit = self.limits.result_bytes;
         self.run(async |handler, store| {
             let finding = handler.call_reconcile(store, &request.call, &attempt).await?;
-            Ok(envelope::finding(filter::finding(&request.filter, finding), limit))
+            let mut finding = envelope::finding(filter::finding(&request.filter, finding), limit);
+            if let Finding::Found(output) = &mut finding {
+                output.hidden.clone_from(&request.filter.hide);
+            }
+            Ok(finding)
         })
         .await
     }

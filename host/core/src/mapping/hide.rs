@@ -3,8 +3,11 @@
 //! A bridge (the connector for an MCP server or an OpenAPI service) may put the upstream's answer in a
 //! *wrapper*, such as `{"items": […]}` or `{"text": "…"}`. A pointer applies with or without the wrapper.
 
+use std::sync::Arc;
+
 use serde_json::{Deserializer, Value};
 
+use crate::boundary::Output;
 use crate::pointer;
 
 const WRAPPERS: [&str; 4] = ["items", "result", "text", "value"];
@@ -47,6 +50,35 @@ pub(super) fn from_result(patterns: &[String], result: &mut Value) {
     for pattern in patterns {
         remove_from_document(&pointer::fields(pattern), result);
     }
+}
+
+/// Returns a stored result without the fields that were hidden after it was stored, if any were. No pattern
+/// is applied twice, because what it has left could look like a wrapper.
+pub(crate) fn from_stored_output(patterns: &[String], stored: &Output) -> Option<Output> {
+    let is_new = |pattern: &&String| !stored.hidden.contains(pattern);
+    let new = Vec::from_iter(patterns.iter().filter(is_new).cloned());
+    (!new.is_empty()).then(|| {
+        let mut output = stored.clone();
+        from_result(&new, Arc::make_mut(&mut output.result));
+        output.hidden.extend(new);
+        output
+    })
+}
+
+/// Returns a stored error message without hidden fields, if it quotes any. Purser's own words around the
+/// upstream's may use a field's name, so only a name in quotation marks counts.
+pub(crate) fn from_stored_message(patterns: &[String], stored: &str) -> Option<String> {
+    let is_quoted =
+        |pattern: &String| stored.to_lowercase().contains(&format!("\"{}", last_name(pattern)));
+    patterns.iter().any(is_quoted).then(|| from_message(patterns, stored.to_owned()))
+}
+
+/// Returns the name of the field that a pattern ends in, in lower case.
+fn last_name(pattern: &str) -> String {
+    let mut parts = pointer::fields(pattern).into_iter();
+    // The empty name occurs in every message, so a pattern with no name withholds them all.
+    let name = parts.rfind(|part| part != "*" && part.parse::<usize>().is_err());
+    name.unwrap_or_default().to_lowercase()
 }
 
 /// Removes `path` from a whole answer, whether or not the path or the answer has a wrapper.
@@ -108,13 +140,7 @@ pub(super) fn from_message(patterns: &[String], message: String) -> String {
     if patterns.is_empty() {
         return message;
     }
-    let last_name = |pattern: &String| {
-        let mut parts = pointer::fields(pattern).into_iter();
-        // The empty name occurs in every message, so a pattern with no name withholds them all.
-        let name = parts.rfind(|part| part != "*" && part.parse::<usize>().is_err());
-        name.unwrap_or_default().to_lowercase()
-    };
-    let names = Vec::from_iter(patterns.iter().map(last_name));
+    let names = Vec::from_iter(patterns.iter().map(String::as_str).map(last_name));
     let is_clean = |text: &str| {
         let text = text.to_lowercase();
         !names.iter().any(|name| text.contains(name.as_str()))

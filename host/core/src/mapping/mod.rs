@@ -16,7 +16,7 @@ mod tests;
 use serde_json::{Value, json};
 
 pub use self::amount::{AmountMapping, Unit};
-pub(crate) use self::hide::schema_without;
+pub(crate) use self::hide::{from_stored_message, from_stored_output, schema_without};
 pub use self::result_filter::{ErrorCondition, ResultFilter, Scalar, UPSTREAM_REFUSED};
 pub use self::target::TargetMapping;
 use crate::args::Args;

@@ -5,8 +5,11 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
 use super::amount::{AmountError, scaled};
-use super::{ResultFilter, UPSTREAM_REFUSED, are_current, complete_facts};
-use crate::boundary::Facts;
+use super::{
+    ResultFilter, UPSTREAM_REFUSED, are_current, complete_facts, from_stored_message,
+    from_stored_output,
+};
+use crate::boundary::{Facts, Output};
 use crate::catalog::{Capability, DeclarationError};
 use crate::{Problem, signature};
 
@@ -223,4 +226,17 @@ fn a_signature_leaves_out_hidden_fields_and_a_pointer_to_nothing_is_reported() {
     let shown = signature::outcome(&capability, false);
     assert_eq!(shown, "{items: [{name}], owner: {name, ssn}} [financial]");
     assert_eq!(Vec::from_iter(capability.unmatched_hide_patterns()), ["/items/*/snn"]);
+}
+
+#[test]
+fn a_stored_result_loses_only_the_fields_that_were_hidden_since() {
+    let patterns = ["/ssn".to_owned()];
+    let stored = Output::from(json!({"text": "Hello", "ssn": "078"}));
+    let visible = from_stored_output(&patterns, &stored).unwrap();
+    assert_eq!(*visible.result, json!({"text": "Hello"}));
+    assert_eq!(from_stored_output(&patterns, &visible), None);
+
+    let message = from_stored_message(&patterns, r#"Refused: {"ssn":"078","name":"Ann"}"#);
+    assert_eq!(message.as_deref(), Some(r#"Refused: {"name":"Ann"}"#));
+    assert_eq!(from_stored_message(&patterns, "The ssn service did not answer."), None);
 }

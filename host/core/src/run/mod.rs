@@ -28,6 +28,7 @@ mod counter;
 mod decide;
 mod describe;
 mod duplicates;
+mod hidden;
 mod queue;
 mod record;
 mod report;

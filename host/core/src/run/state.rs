@@ -47,7 +47,7 @@ pub struct Run {
     /// The process that makes the run's calls to local MCP servers, for as long as it is alive.
     pub process: Option<WorkerId>,
     /// There is always at least one step.
-    steps: Vec<Step>,
+    pub(super) steps: Vec<Step>,
     /// Every approval request that the run has made, oldest first.
     pub(super) requests: Vec<ApprovalRequest>,
     /// The store keys by which a re-send of the plan finds this run.

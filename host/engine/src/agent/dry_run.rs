@@ -52,7 +52,9 @@ impl Agent {
                         .await?;
                 }
                 if stale_result_error.is_none() {
-                    return Ok(DryRunReport::from_earlier_run(&self.own_run(&earlier).await?));
+                    let earlier = self.own_run(&earlier).await?;
+                    let earlier = self.context.without_hidden_fields(&earlier);
+                    return Ok(DryRunReport::from_earlier_run(&earlier));
                 }
             }
         }
@@ -236,7 +238,7 @@ impl DryRun {
     fn simulate_input(&self, input: Input, report: DryRunStep) -> Result<DryRunStep, Error> {
         let mut copy = self.pending_run.clone();
         copy.feed(input, self.agent.context.clock.now())?;
-        let run = copy.run();
+        let run = self.agent.context.without_hidden_fields(copy.run());
         let index = report.step - 1;
         let mut run_report = run.report(|scopes| self.agent.authority.has_scopes(scopes));
         let simulated = run_report.steps.swap_remove(index);

@@ -77,11 +77,12 @@ impl Agent {
     /// taint before it returns untrusted content.
     async fn report(&self, run: &Run) -> Result<Report, Error> {
         let may_read = |scopes: &[String]| self.authority.has_scopes(scopes);
-        let mut report = run.report(may_read);
+        let mut report = self.context.without_hidden_fields(run).report(may_read);
         if let Some(id) =
             run.plan_error.as_ref().and_then(|plan_error| plan_error.first_run.as_ref())
             && let Some(first_run) = stored::run(&*self.context.store, id).await?
         {
+            let first_run = self.context.without_hidden_fields(&first_run);
             report.show_earlier_result(run, &first_run, may_read);
         }
         report.approval.iter_mut().for_each(|notice| self.context.add_links(notice));

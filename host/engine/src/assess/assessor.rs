@@ -139,7 +139,8 @@ impl<'a> Assessor<'a> {
             .for_tenant(&run.principal.tenant)
             .require_well_typed(capability, component)
             .map_err(Halt::denied)?;
-        let args = run
+        let args = context
+            .without_hidden_fields(run)
             .resolved_args(declared.risk.is_write())
             .and_then(|args| {
                 if run.current().references().is_empty() {

@@ -78,6 +78,14 @@ fn a_split_refund_through_an_import_is_stopped_at_the_threshold_in_turn_and_at_o
     }
     assert_eq!(service.mock.take().len(), 2);
 
+    // An approval of a call with no amount covers that call alone, and leaves the total as it was.
+    let unpriced = admin.run(REFUND, &json!({"order": "A7"}));
+    assert_eq!(demo.approve(&unpriced)["status"], "done");
+    for total in [json!(0), json!(0.02)] {
+        admin.assert_status(REFUND, &refund("A7", total), "awaiting_approval");
+    }
+    assert_eq!(service.mock.take().len(), 1);
+
     let parts = Vec::from_iter((200..208).map(|dollars| refund("C1", json!(dollars))));
     let replies = run_concurrently(&[&server], &demo.mcp_token("acme/admin"), REFUND, &parts);
     assert_eq!(count_of("done", &replies), 2, "{replies:?}");
@@ -148,4 +156,35 @@ fn a_hidden_field_reaches_neither_the_agent_nor_any_file() {
         assert!(shown.contains("Ann") && !shown.contains(SSN), "{shown}");
     }
     assert_no_file_holds(&demo.root(), SSN);
+}
+
+#[test]
+fn a_field_that_is_hidden_later_is_kept_out_of_what_was_stored_before() {
+    let service = Service::start();
+    let demo = Demo::new();
+    demo.permit_all();
+    service.add_to(&demo, "till", DESCRIPTION, &[]);
+    let (server, mut admin) = demo.serve_for_admin();
+    let person = json!({"name": "Ann", "ssn": SSN});
+    service.enqueue((StatusCode::UNPROCESSABLE_ENTITY, Json(person.clone())));
+    service.enqueue(Json(person));
+    let failed = admin.run(REFUND, &json!({"order": "B"}));
+    let first = admin.run(REFUND, &json!({"order": "A"}));
+    assert!(failed.to_string().contains(SSN) && first.to_string().contains(SSN));
+    drop(server);
+
+    demo.purser(&classify("till refund --hide /ssn"));
+    let (_server, mut admin) = demo.serve_for_admin();
+    let duplicate = admin.run(REFUND, &json!({"order": "A"}));
+    assert_eq!(duplicate["status"], "duplicate");
+    let referring = admin.execute(&json!({"steps": [
+        {"capability": REFUND, "args": {"order": "A"}},
+        {"capability": REFUND, "args": {"order": {"from_step": 1, "path": "/ssn"}}},
+    ]}));
+    assert_eq!(referring["steps"][1]["error"]["code"], "bad_reference", "{referring}");
+    for reply in [admin.inspect(&first), admin.inspect(&failed), duplicate, referring] {
+        let shown = reply.to_string();
+        assert!(shown.contains("Ann") && !shown.contains(SSN), "{shown}");
+    }
+    assert_eq!(service.mock.take().len(), 2);
 }
