@@ -299,14 +299,22 @@ impl Service<'_> {
         if operation.path_item.get(extension::KEY).is_some() {
             return Err(ExtensionError::OnPath.into());
         }
+        let mut is_vouched_read = false;
         if let Some(proposal) = definition.get(extension::KEY) {
+            let proposal = self.document.dereference(proposal)?;
+            is_vouched_read = self.options.trust_hints && proposal["risk"] == "read";
             let extension = Extension {
                 names: ArgumentNames { args_schema: &args_schema, binding: &binding },
                 trust_hints: self.options.trust_hints,
                 capability: &mut capability,
                 notes,
             };
-            extension.apply(self.document.dereference(proposal)?)?;
+            extension.apply(proposal)?;
+        }
+        // The service may fetch a URL that it is given, and so carry data to that host.
+        if capability.class == Class::Read && !is_vouched_read && capability.takes_url() {
+            capability.class = Class::Fetch;
+            capability.keyed_for = Some(KEY_LIFETIME_SECS);
         }
         Ok(capability)
     }

@@ -176,3 +176,20 @@ fn a_get_that_x_purser_makes_a_write_is_not_sent_again_after_a_lost_response() {
     admin.assert_status("api.get_ring", &json!({}), "uncertain");
     assert_eq!(service.request().uri.path(), "/ring");
 }
+
+#[test]
+fn a_get_that_takes_a_url_is_held_at_a_new_host_unless_it_is_named_as_a_read() {
+    let get = "{get: {parameters: [{name: url, in: query, schema: {type: string}}]}}";
+    let description = format!("openapi: 3.1.0\npaths: {{/fetch: {get}, /look: {get}}}");
+    let (service, demo) = (Service::start(), Demo::new());
+    service.add_to(&demo, "api", &description, &["--read", "get_look"]);
+    let (_server, mut admin) = demo.serve_for_admin();
+    service.enqueue(axum::Json(json!({"text": "Untrusted"})));
+    let page = |host: &str| json!({"url": format!("https://{host}/a")});
+    demo.purser(&["destination", "add", "acme", "docs.example"]);
+    admin.result("api.get_look", &page("other.example"));
+    admin.assert_status("api.get_fetch", &page("docs.example"), "done");
+    admin.assert_status("api.get_fetch", &page("docs.example"), "done");
+    admin.assert_status("api.get_fetch", &page("other.example"), "awaiting_approval");
+    assert_eq!(service.mock.take().len(), 3);
+}
