@@ -103,8 +103,18 @@ impl Decision {
     ) -> Result<()> {
         let Self { id, note } = self;
         let verb = if answer == Answer::Decline { "Declined" } else { "Approved" };
+        let remember = match &answer {
+            Answer::Approve { remember } => remember.clone(),
+            Answer::Decline => BTreeSet::new(),
+        };
         let run = session.operator.answer(&id, answer, note).await?;
         eprintln!("{verb} {id}.");
+        if !remember.is_empty() {
+            eprintln!("These become known once the request has all its approvals:");
+        }
+        for destination in &remember {
+            eprintln!("  {}", destination.describe());
+        }
         let run = session.follow(&run).await?;
         let superseded = run.request(&id).and_then(|request| run.replacement_of(request));
         if let Some(replacement) = superseded.filter(|_| !context.json) {

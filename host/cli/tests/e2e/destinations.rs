@@ -130,10 +130,9 @@ fn one_approver_cannot_remember_what_needs_two() {
     home.write("policies/default.cedar", &policy);
     let (_server, mut agent) = home.serve_for_admin();
     let asked = agent.run(SEND, &message("kim@partner.example", "One"));
-    home.operate_json(
-        "acme/approver",
-        &["approvals", "approve", approval_id(&asked), "--remember"],
-    );
+    let approved =
+        home.operate("acme/approver", &["approvals", "approve", approval_id(&asked), "--remember"]);
+    assert!(approved.stderr.contains(r#"  "kim@partner.example""#), "{}", approved.stderr);
     assert_eq!(home.purser_json(&["destination", "list", "--json"]), json!([]));
 
     home.operate_json("acme/second", &["approvals", "approve", approval_id(&asked)]);
