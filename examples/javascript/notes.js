@@ -7,6 +7,7 @@ const manifest = {
   version: "0.1.0",
   summary: "Keeps notes",
   access: { storage: true },
+  reports_destinations: true,
   capabilities: [
     {
       name: "list",

@@ -11,6 +11,7 @@ MANIFEST = {
     "version": "0.1.0",
     "summary": "Keeps notes",
     "access": {"storage": True},
+    "reports_destinations": True,
     "capabilities": [
         {
             "name": "list",

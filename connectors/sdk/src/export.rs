@@ -78,6 +78,7 @@ impl Connector {
             },
             "capabilities": capabilities.collect::<Vec<_>>(),
             "bridge": self.bridge.is_some(),
+            "reports_destinations": true,
         })
     }
 

@@ -28,6 +28,10 @@ pub struct Manifest {
     /// `import-manifest` export.
     #[serde(default)]
     pub bridge: bool,
+    /// The connector declares or reports where each of its writes goes, so one with no destination is
+    /// known to be internal.
+    #[serde(default)]
+    pub reports_destinations: bool,
     /// The paths of the manifest fields that were ignored, to report to the connector's author.
     #[serde(skip)]
     pub unknown_keys: Vec<String>,
@@ -241,8 +245,8 @@ pub struct Declaration {
     /// list. The empty pointer stands for the whole result, and for errors too.
     #[serde(default)]
     pub untrusted: Vec<String>,
-    /// The arguments that say where a write goes, each by its name or as a JSON pointer. `*` says that
-    /// nobody has vouched for the write's audience.
+    /// The arguments that say where a write goes, each by its name or as a JSON pointer. `{a}/{b}` joins
+    /// several into one destination, and `*` says that nobody has vouched for the write's audience.
     #[serde(default)]
     pub destinations: Vec<String>,
     /// The arguments that hold the money which a write moves.

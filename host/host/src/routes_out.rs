@@ -2,7 +2,7 @@
 //!
 //! A *route out* is a write that can send something to a destination that the agent chooses. It is *unguarded*
 //! if policy could let a tainted user, one who has read untrusted content, reach a new destination through it
-//! with no approval.
+//! with no approval. A rule on destinations cannot guard a route whose connector does not report any.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use crate::home::Home;
 const RULE: &str = include_str!("../templates/destinations.cedar");
 const RULE_ID: &str = "new-destination";
 
-/// Returns a message that names the unguarded routes and gives the rule that guards them, if there are any.
+/// Returns a message that names the unguarded routes and says how to guard them, if there are any.
 pub(crate) fn fault(
     home: &Home,
     config: &Config,
@@ -30,6 +30,7 @@ pub(crate) fn fault(
 ) -> Result<Option<String>> {
     let directory = config.directory();
     let mut lines = Vec::new();
+    let mut unreported_lines = Vec::new();
     for (name, tenant) in &config.tenants {
         let catalog = connectors.catalog(name);
         let rules = policy.for_tenant(name);
@@ -37,13 +38,32 @@ pub(crate) fn fault(
         if routes.is_empty() {
             continue;
         }
+        let silent =
+            Vec::from_iter(routes.iter().filter(|route| is_silent(route, tenant, &catalog)));
         let mut unguarded = BTreeSet::new();
+        let mut unreported = BTreeSet::new();
         for caller in possible_callers(config, &directory, name, tenant)? {
             let guarded = rules.guarded(&caller, &catalog);
             let open = routes.iter().filter(|route| {
                 caller.has_scopes(&route.scopes) && guarded.binary_search(&route.name).is_err()
             });
             unguarded.extend(open.map(|route| route.name.as_str()));
+            if !silent.is_empty() {
+                let guarded = rules.guarded_if_internal(&caller, &catalog);
+                let open = silent.iter().filter(|route| {
+                    caller.has_scopes(&route.scopes) && guarded.binary_search(&route.name).is_err()
+                });
+                unreported.extend(open.map(|route| route.name.as_str()));
+            }
+        }
+        if !unreported.is_empty() {
+            unreported_lines.push(format!(
+                "in {name}, no rule on destinations can guard {}, because the connector does not \
+                 say where its writes go; install a newer build with `purser connector add`, or run \
+                 `purser connector classify` on each write, with --destination ARG, --destination '*' \
+                 or, if it stays in your organisation, --internal",
+                Vec::from_iter(unreported).join(", ")
+            ));
         }
         if !unguarded.is_empty() {
             lines.push(format!(
@@ -53,9 +73,14 @@ pub(crate) fn fault(
             ));
         }
     }
-    if lines.is_empty() {
-        return Ok(None);
+    if !lines.is_empty() {
+        lines.push(rule_to_add(home, config, policy));
     }
+    let lines = [unreported_lines, lines].concat();
+    Ok((!lines.is_empty()).then(|| lines.join("\n")))
+}
+
+fn rule_to_add(home: &Home, config: &Config, policy: &Policies) -> String {
     // A second rule with the same @id would make the policy invalid.
     let existing =
         config.tenants.keys().filter_map(|name| policy.for_tenant(name).location(RULE_ID));
@@ -66,14 +91,21 @@ pub(crate) fn fault(
     } else {
         format!("remove the rule {RULE_ID} at {}, and ", existing.join(" and "))
     };
-    lines.push(
-        "a connector that release 0.1.0 installed reports no destinations; if you have one, run \
-         `purser connector add` for it again, or `purser connector refresh` if it is an import"
-            .into(),
-    );
-    lines.push(format!("{removal}add this rule to {}:", file.display()));
-    lines.push(RULE.trim_end().to_owned());
-    Ok(Some(lines.join("\n")))
+    format!("{removal}add this rule to {}:\n{}", file.display(), RULE.trim_end())
+}
+
+/// Returns true if a route would pass for internal, although neither its connector nor an operator has said so.
+fn is_silent(route: &Capability, tenant: &Tenant, catalog: &Catalog) -> bool {
+    let declared = &route.declared;
+    let grant = tenant.connectors.get(connector_of(&route.name));
+    let line = grant.and_then(|grant| grant.capabilities.get(&declared.name));
+    // A message that names no destination has an unknown audience.
+    declared.risk != Risk::Send
+        && declared.destinations.is_empty()
+        && line.is_none_or(|line| line.destinations.is_none())
+        && catalog
+            .get(&route.name)
+            .is_some_and(|(entry, _)| !entry.capability_set.reports_destinations)
 }
 
 fn routes<'a>(tenant: &Tenant, catalog: &'a Catalog) -> Vec<&'a Capability> {

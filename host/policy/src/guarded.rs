@@ -26,9 +26,24 @@ impl RuleSet {
     /// Returns the sorted names of the capabilities that the rules never allow without an approval, if the
     /// caller is tainted and a destination is new.
     pub fn guarded(&self, caller: &Authority, catalog: &Catalog) -> Vec<String> {
+        self.denied_if_tainted(false, caller, catalog)
+    }
+
+    /// Returns the sorted names of the capabilities that the rules never allow a tainted caller without an
+    /// approval, even for a call that seems to have no new destination.
+    pub fn guarded_if_internal(&self, caller: &Authority, catalog: &Catalog) -> Vec<String> {
+        self.denied_if_tainted(true, caller, catalog)
+    }
+
+    fn denied_if_tainted(
+        &self,
+        all_known: bool,
+        caller: &Authority,
+        catalog: &Catalog,
+    ) -> Vec<String> {
         let context = json!({
             "history": {"tainted": true},
-            "destinations": {"all_known": false},
+            "destinations": {"all_known": all_known},
             "approval": {"count": 0, "roles": [], "channels": []},
         });
         let fixed: Fixed = &[&["history", "tainted"], &["destinations"], &["approval"]];

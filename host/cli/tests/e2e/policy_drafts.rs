@@ -134,3 +134,28 @@ fn doctor_fails_an_unguarded_route_out_until_the_rule_that_it_prints_is_added() 
     demo.write("policies/destinations.cedar", rule);
     demo.purser(&["doctor"]);
 }
+
+#[test]
+fn doctor_fails_a_networked_write_until_its_connector_or_an_operator_says_where_it_goes() {
+    let component = |reports_destinations: bool| {
+        crate::frozen::variant(|manifest| {
+            manifest["access"]["origins"] = json!([{"url": "https://api.shop.example"}]);
+            manifest["capabilities"][1]["risk"] = "write".into();
+            if reports_destinations {
+                manifest["reports_destinations"] = true.into();
+            }
+        })
+    };
+    let demo = Demo::new();
+    demo.install("acme", "old", &component(false)).unwrap();
+    demo.install("acme", "fresh", &component(true)).unwrap();
+    let output = demo.run(None, &["doctor"]).unwrap();
+    assert_eq!(output.code, Some(1), "{}", output.stdout);
+    assert!(output.stdout.contains("can guard old.mark, because"), "{}", output.stdout);
+    assert!(!output.stdout.contains("add this rule"), "{}", output.stdout);
+
+    let classify = ["connector", "classify", "old", "mark", "--tenant", "acme", "--internal"];
+    assert!(demo.purser(&classify).contains("destinations = []"));
+    demo.purser(&["connector", "grant", "old", "--tenant", "acme"]);
+    demo.purser(&["doctor"]);
+}

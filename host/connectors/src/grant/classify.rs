@@ -99,8 +99,9 @@ fn with_unknown_audience(
     description: &Description,
 ) -> Option<Pin> {
     let is_unvouched = pin.risk == Risk::Write
-        && pin.destinations.is_empty()
+        && pin.destinations.is_none()
         && description.recipe.as_ref()?["proposes_destinations"] != true
         && *pin == Pin::of(declared);
-    is_unvouched.then(|| Pin { destinations: [UNKNOWN_AUDIENCE.to_owned()].into(), ..pin.clone() })
+    is_unvouched
+        .then(|| Pin { destinations: Some([UNKNOWN_AUDIENCE.to_owned()].into()), ..pin.clone() })
 }

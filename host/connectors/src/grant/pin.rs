@@ -31,8 +31,9 @@ pub struct Pin {
     pub untrusted: BTreeSet<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub looks_up: Option<String>,
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub destinations: BTreeSet<String>,
+    /// An empty list is an operator's word that the write is internal.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub destinations: Option<BTreeSet<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub amount: Option<AmountMapping>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -55,7 +56,8 @@ impl Pin {
             idempotent: declared.idempotent,
             untrusted: declared.untrusted.iter().cloned().collect(),
             looks_up: declared.looks_up.clone(),
-            destinations: declared.destinations.iter().cloned().collect(),
+            destinations: (!declared.destinations.is_empty())
+                .then(|| declared.destinations.iter().cloned().collect()),
             amount: declared.amount.clone(),
             target: declared.target.clone(),
             hide: declared.hide.iter().cloned().collect(),
@@ -67,7 +69,10 @@ impl Pin {
     /// So they hold for every version of a connector, until an operator removes them from the line.
     pub fn with_additions_of(self, line: &Self) -> Self {
         Self {
-            destinations: &self.destinations | &line.destinations,
+            destinations: match (self.destinations, &line.destinations) {
+                (Some(own), Some(added)) => Some(&own | added),
+                (own, added) => own.or_else(|| added.clone()),
+            },
             amount: self.amount.or_else(|| line.amount.clone()),
             target: self.target.or_else(|| line.target.clone()),
             hide: &self.hide | &line.hide,
@@ -101,7 +106,7 @@ impl Pin {
             idempotent: self.idempotent,
             untrusted: listed(&self.untrusted),
             looks_up: self.looks_up.clone(),
-            destinations: listed(&self.destinations),
+            destinations: self.destinations.iter().flatten().cloned().collect(),
             amount: self.amount.clone(),
             target: self.target.clone(),
             hide: listed(&self.hide),

@@ -20,6 +20,8 @@ pub struct CapabilityError {
 pub struct CapabilitySet {
     pub connector: ConnectorName,
     pub component: Digest,
+    /// False if the manifest does not say that the connector reports where its writes go.
+    pub reports_destinations: bool,
     /// The digest of the operator's overrides, if [any were applied](Self::with_overrides).
     pub(super) overrides: Option<Digest>,
     capabilities: BTreeMap<String, Arc<Capability>>,
@@ -63,7 +65,14 @@ impl CapabilitySet {
         }
         if errors.is_empty() {
             let counts_writes = capabilities.values().any(|capability| capability.can_go_stale());
-            Ok(Self { connector, component, overrides: None, capabilities, counts_writes })
+            Ok(Self {
+                connector,
+                component,
+                reports_destinations: manifest.reports_destinations,
+                overrides: None,
+                capabilities,
+                counts_writes,
+            })
         } else {
             Err(errors)
         }
@@ -75,6 +84,7 @@ impl CapabilitySet {
         Self {
             connector: self.connector.clone(),
             component: self.component,
+            reports_destinations: self.reports_destinations,
             overrides: Some(overrides),
             counts_writes: capabilities.iter().any(|capability| capability.can_go_stale()),
             capabilities: capabilities

@@ -50,6 +50,8 @@ pub struct LineEdit {
     pub scopes: Vec<String>,
     pub amount: Option<AmountMapping>,
     pub target: Option<TargetMapping>,
+    /// Vouches that the write stays in the organisation, and so empties the line's destinations.
+    pub internal: bool,
     /// These are added to the line's, as are `hide` and `untrusted`.
     pub destinations: Vec<String>,
     pub hide: Vec<String>,
@@ -129,8 +131,8 @@ impl LineEdit {
         });
         warnings.extend(unvouched.map(|declared| {
             format!(
-                "the line of {name}.{} is as it was imported, so its audience stays unknown; also set \
-                 --scope or --effect, or run `purser connector refresh {name}` first",
+                "the line of {name}.{} is as it was imported, so its audience stays unknown; pass \
+                 --internal or --destination, or run `purser connector refresh {name}` first",
                 declared.name
             )
         }));
@@ -194,7 +196,9 @@ impl LineEdit {
         self.unset.iter().for_each(|key| unset(pin, *key));
         if let Some(risk) = self.risk {
             pin.risk = risk;
-            pin.destinations.remove(UNKNOWN_AUDIENCE);
+            if pin.destinations.as_mut().is_some_and(|listed| listed.remove(UNKNOWN_AUDIENCE)) {
+                pin.destinations = pin.destinations.take().filter(|listed| !listed.is_empty());
+            }
             if !risk.is_write() {
                 for key in [LineKey::Effect, LineKey::Idempotent, LineKey::Keyed] {
                     unset(pin, key);
@@ -207,7 +211,12 @@ impl LineEdit {
         pin.amount = self.amount.clone().or(pin.amount.take());
         pin.target = self.target.clone().or(pin.target.take());
         pin.error_when = self.error_when.clone().or(pin.error_when.take());
-        pin.destinations.extend(self.destinations.iter().cloned());
+        if self.internal {
+            pin.destinations = Some(BTreeSet::new());
+        }
+        for argument in &self.destinations {
+            pin.destinations.get_or_insert_default().insert(argument.clone());
+        }
         pin.hide.extend(self.hide.iter().cloned());
         pin.untrusted.extend(self.untrusted.iter().cloned());
         pin.idempotent |= self.idempotent;
@@ -237,7 +246,7 @@ fn unset(pin: &mut Pin, key: LineKey) {
     match key {
         LineKey::Amount => pin.amount = None,
         LineKey::Target => pin.target = None,
-        LineKey::Destinations => pin.destinations.clear(),
+        LineKey::Destinations => pin.destinations = None,
         LineKey::Hide => pin.hide.clear(),
         LineKey::ErrorWhen => pin.error_when = None,
         LineKey::Effect => {

@@ -94,10 +94,9 @@ fn parse_condition(text: &str) -> Result<ErrorCondition, &'static str> {
 }
 
 impl Classify {
-    pub(super) async fn run(mut self, context: &Context) -> Result<()> {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
         let (config, connectors) = context.home.open_connectors().await?;
         let tenant = tenant_with(&config, &self.name, self.tenant)?;
-        self.unset.extend(self.internal.then_some(LineKey::Destinations));
         let edit = LineEdit {
             unset: self.unset,
             risk: self.risk,
@@ -109,6 +108,7 @@ impl Classify {
                 unit: self.unit,
             }),
             target: self.target,
+            internal: self.internal,
             destinations: self.destination,
             hide: self.hide,
             untrusted: self.untrusted,
