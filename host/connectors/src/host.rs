@@ -66,7 +66,7 @@ impl ConnectorHost {
             compilations: Semaphore::new(MAX_CONCURRENT_COMPILATIONS),
             load_finished: Notify::new(),
         };
-        shared.egress.set_secret_files(&setup.secret_files);
+        shared.egress.protect(&setup.secret_files, &setup.client_files);
         Ok(Self {
             shared: shared.into(),
             snapshot: ArcSwap::from_pointee(Snapshot::empty(setup.into())),
@@ -96,7 +96,7 @@ impl ConnectorHost {
             setup.filter(|new| *new != *before.setup).map_or(Arc::clone(&before.setup), Arc::new);
         let has_changed = components.poll(&self.shared, setup.limits);
         if has_changed || !before.has_scanned || !Arc::ptr_eq(&setup, &before.setup) {
-            self.shared.egress.set_secret_files(&setup.secret_files);
+            self.shared.egress.protect(&setup.secret_files, &setup.client_files);
             self.snapshot
                 .store(Snapshot::new(&self.shared, setup, &mut components, &before).into());
         }

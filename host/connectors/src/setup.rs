@@ -16,6 +16,8 @@ pub struct Setup {
     pub concurrency: Concurrency,
     /// Every file of a secret that purser.toml names. Local MCP servers are kept away from them.
     pub secret_files: Vec<PathBuf>,
+    /// The MCP clients' files that `purser setup` has imported. Local MCP servers cannot change them.
+    pub client_files: Vec<PathBuf>,
 }
 
 /// How many calls may run at once. Other calls wait, and their time limit starts when they get a permit.

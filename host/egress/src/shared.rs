@@ -7,6 +7,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::Vault;
+use crate::local::LastProcesses;
 use crate::transport::Transport;
 
 pub struct Egress {
@@ -21,6 +22,9 @@ pub struct Egress {
     pub(crate) stopping: CancellationToken,
     /// The files of secrets that purser.toml names, which no local server may reach.
     pub(crate) secret_files: Mutex<Vec<PathBuf>>,
+    /// The configuration files of MCP clients, which no local server may change.
+    pub(crate) client_files: Mutex<Vec<PathBuf>>,
+    pub(crate) last_processes: LastProcesses,
 }
 
 impl Egress {
@@ -33,12 +37,15 @@ impl Egress {
             local_servers: TaskTracker::new(),
             stopping: CancellationToken::new(),
             secret_files: Mutex::default(),
+            client_files: Mutex::default(),
+            last_processes: LastProcesses::default(),
         }
     }
 
-    /// If the list has changed, each local server is started again at its next call.
-    pub fn set_secret_files(&self, files: &[PathBuf]) {
-        *self.secret_files.lock() = files.to_vec();
+    /// If either list has changed, each local server is started again at its next call.
+    pub fn protect(&self, secret_files: &[PathBuf], client_files: &[PathBuf]) {
+        *self.secret_files.lock() = secret_files.to_vec();
+        *self.client_files.lock() = client_files.to_vec();
     }
 
     /// Stops the local servers. Waits for the OAuth refreshes in progress, because their new tokens are not stored yet.

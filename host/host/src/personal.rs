@@ -1,7 +1,7 @@
 //! A personal home: a home (Purser's data directory) in which one person approves what their own agent asks.
 //! It has one tenant and two users. The agent has every scope and no right, and the owner has every right.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use purser_core::token::{Audience, Secret, Token};
@@ -78,6 +78,12 @@ impl Personal {
 
     pub fn owner(&self) -> Principal {
         Principal { tenant: self.tenant.clone(), user: self.owner.clone() }
+    }
+
+    /// Returns the MCP clients' files from which the home's connectors came.
+    pub(crate) fn client_files(&self) -> BTreeSet<PathBuf> {
+        let sources = self.servers.values().flat_map(|record| &record.from);
+        sources.map(|source| source.file.clone()).collect()
     }
 
     /// Returns a token for the agent: the first of `offered` that works, or else the one that was last

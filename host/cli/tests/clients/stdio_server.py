@@ -21,6 +21,7 @@ output_lock = threading.Lock()
 answers = queue.Queue()
 calls = 0
 grandchild = None
+daemon = None
 
 
 def record(name, line):
@@ -37,7 +38,7 @@ def send(message, before=b""):
 def get_state():
     global calls
     calls += 1
-    return {"pid": os.getpid(), "calls": calls, "grandchild": grandchild}
+    return {"pid": os.getpid(), "calls": calls, "grandchild": grandchild, "daemon": daemon}
 
 
 def get_environment():
@@ -116,6 +117,9 @@ if (folder / "slow").exists():
 if mode == "stubborn":
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     grandchild = subprocess.Popen(["sleep", "120"]).pid
+    # This process has another session, an empty environment, and a parent that has exited.
+    start = ["/bin/sh", "-c", "/bin/sleep 120 <&- >&- 2>&- & echo $!"]
+    daemon = int(subprocess.check_output(start, env={}, start_new_session=True))
 
 for line in sys.stdin:
     message = json.loads(line)

@@ -6,7 +6,7 @@ use std::future::pending;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::future::{join, maybe_done};
 use percent_encoding::percent_decode_str;
@@ -32,6 +32,11 @@ pub(super) struct Inputs {
     /// The value of each variable in `secret_env`.
     pub(super) secrets: BTreeMap<String, String>,
     pub(super) secret_files: Vec<PathBuf>,
+    /// The files of MCP clients, which the server must not change.
+    pub(super) client_files: Vec<PathBuf>,
+    /// When each client file that the server is given was last saved. A file that its client or an editor has
+    /// replaced is not read-only until the server starts again.
+    pub(super) client_files_saved_at: Vec<Option<SystemTime>>,
 }
 
 #[derive(Clone)]
@@ -200,7 +205,8 @@ impl Supervisor {
         let inputs = self.inputs.clone();
         let home = self.home.clone();
         let spawned = tokio::task::spawn_blocking(move || {
-            let protected = ProtectedPaths::find(&home, &inputs.secret_files);
+            let protected = ProtectedPaths::find(&home, &inputs.secret_files)
+                .with_client_files(&inputs.client_files);
             Process::spawn(&command, &inputs.secrets, &protected)
         });
         spawned

@@ -37,7 +37,9 @@ pub enum StartError {
     HoldsHome(PathBuf, &'static str),
     #[error("it cannot be kept out of Purser's home: {0}")]
     Confinement(Box<dyn std::error::Error + Send + Sync>),
-    #[error("/bin/sh, which Purser needs to stop a server, cannot be run: {0}")]
+    #[error(
+        "the watchdog that would stop it (/bin/sh, or a job object on Windows) cannot be started: {0}"
+    )]
     Watchdog(io::Error),
     #[error("no temporary folder can be made for it: {0}")]
     TemporaryFolder(io::Error),

@@ -62,23 +62,28 @@ pub(super) fn make_tool_folders(protected: &ProtectedPaths, environment: &Enviro
 }
 
 /// Restricts the calling thread for good, and with it every process that the thread starts.
-pub(super) fn confine_thread(protected: &ProtectedPaths) -> Result<(), StartError> {
-    try_confine_thread(protected).map_err(StartError::Confinement)
+pub(super) fn confine_thread(
+    protected: &ProtectedPaths,
+    read_only: &[PathBuf],
+) -> Result<(), StartError> {
+    try_confine_thread(protected, read_only).map_err(StartError::Confinement)
 }
 
-fn try_confine_thread(protected: &ProtectedPaths) -> Result<(), Failure> {
+fn try_confine_thread(protected: &ProtectedPaths, read_only: &[PathBuf]) -> Result<(), Failure> {
     // Landlock hides Purser's other threads from the server, but not this one, which shares their memory.
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     if !supports(USABLE_VERSION) {
         return Ok(());
     }
-    restrict(ruleset(protected, &[])?)
+    restrict(ruleset(protected, &[], read_only)?)
 }
 
 /// Returns the rules that allow all but the protected paths, and the listing of the folders in `listable`.
+/// The files in `read_only`, and the folders on the way to them, can be read but not changed.
 pub(super) fn ruleset(
     protected: &ProtectedPaths,
     listable: &[PathBuf],
+    read_only: &[PathBuf],
 ) -> Result<RulesetCreated, Failure> {
     let mut ruleset =
         Ruleset::default().handle_access(AccessFs::from_all(FULL_VERSION))?.create()?;
@@ -87,7 +92,10 @@ pub(super) fn ruleset(
     let excluded = protected.roots.iter().chain(&protected.ancestors);
     let excluded: BTreeSet<_> =
         excluded.filter_map(|path| Some(identity(&fs::metadata(path).ok()?))).collect();
-    let listings = protected.ancestors.iter().filter_map(|folder| fs::read_dir(folder).ok());
+    let frozen = BTreeSet::from_iter(read_only.iter().flat_map(|file| file.ancestors()));
+    let mut folders = frozen.clone();
+    folders.extend(protected.ancestors.iter().map(PathBuf::as_path));
+    let listings = folders.iter().filter_map(|folder| fs::read_dir(folder).ok());
     for path in listings.flatten().flatten().map(|entry| entry.path()) {
         // An entry that has just gone needs no rule.
         let Some((file, metadata)) = open_entry(&path) else { continue };
@@ -98,11 +106,14 @@ pub(super) fn ruleset(
         {
             continue;
         }
-        let access = if metadata.is_dir() {
+        let mut access = if metadata.is_dir() {
             AccessFs::from_all(FULL_VERSION)
         } else {
             AccessFs::from_file(FULL_VERSION)
         };
+        if frozen.contains(path.as_path()) {
+            access &= AccessFs::from_read(FULL_VERSION);
+        }
         // The kernel takes no rule for an entry of its internal file systems, which then stays out of reach.
         (&mut ruleset).add_rule(PathBeneath::new(file, access)).ok();
     }

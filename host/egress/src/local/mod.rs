@@ -17,12 +17,17 @@ mod namespace;
 mod process;
 mod protected;
 mod server;
+#[cfg(test)]
+#[cfg(target_os = "linux")]
+mod tests;
+mod watchdog;
 
 pub use self::command::{LocalCommand, TimeSetting};
 pub(crate) use self::connection::RequestError;
 pub use self::error::StartError;
 pub(crate) use self::message::Message;
 pub use self::protected::ProtectedPaths;
+pub(crate) use self::server::LastProcesses;
 pub use self::server::LocalServer;
 
 /// The reserved origin. No name under `.invalid` exists on any network.

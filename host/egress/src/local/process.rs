@@ -1,7 +1,4 @@
 //! Starts and stops the process of a local MCP server.
-//!
-//! On Unix the server shares a new process group with a watchdog: a shell that waits for the end of a pipe
-//! from Purser, and then kills the group. The kernel closes that pipe however Purser ends, even by SIGKILL.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -15,20 +12,16 @@ use tokio::time::timeout;
 
 use super::environment::{self, Environment};
 use super::protected::canonical;
+use super::watchdog::Watchdog;
 use super::{LocalCommand, ProtectedPaths, StartError};
 
 /// How long a server has to exit after its stdin is closed. It gets as long again after SIGTERM.
 pub(super) const EXIT_GRACE: Duration = Duration::from_secs(1);
-/// The watchdog ignores the signals that its own group may be sent, as when a server reads the terminal.
-#[cfg(unix)]
-const WATCHDOG: &str =
-    "trap '' HUP INT TERM TSTP TTIN TTOU; read _; kill -s TERM 0; sleep 1; kill -s KILL 0";
 
 /// Dropping it kills the server.
 pub(super) struct Process {
     server: Child,
-    /// There is none on Windows.
-    watchdog: Option<Child>,
+    watchdog: Watchdog,
     _temporary_folder: Option<TempDir>,
 }
 
@@ -58,7 +51,7 @@ impl Process {
         #[cfg(target_os = "linux")]
         super::linux::make_tool_folders(protected, &environment);
 
-        let watchdog = start_watchdog().map_err(StartError::Watchdog)?;
+        let watchdog = Watchdog::start().map_err(StartError::Watchdog)?;
         let launcher = || {
             let mut launcher = Command::new(&program);
             launcher
@@ -67,14 +60,11 @@ impl Process {
                 .envs(&environment)
                 .current_dir(&folder);
             launcher.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-            #[cfg(unix)]
-            launcher
-                .process_group(watchdog.as_ref().and_then(Child::id).unwrap_or(0).cast_signed());
-            launcher.kill_on_drop(watchdog.is_none());
             launcher
         };
         let cannot_run = |cause| StartError::Spawn(command.program.clone(), cause);
-        let mut server = spawn_confined(launcher, command, protected)?.map_err(cannot_run)?;
+        let mut server =
+            spawn_confined(launcher, &watchdog, command, protected)?.map_err(cannot_run)?;
         let pipes = (server.stdin.take(), server.stdout.take(), server.stderr.take());
         let (Some(stdin), Some(stdout), Some(stderr)) = pipes else {
             return Err(cannot_run(io::ErrorKind::BrokenPipe.into()));
@@ -91,7 +81,7 @@ impl Process {
     /// status if it needed no signal.
     pub(super) async fn stop(mut self) -> Option<ExitStatus> {
         let status = timeout(EXIT_GRACE, self.server.wait()).await.ok().and_then(Result::ok);
-        drop(self.watchdog.take());
+        drop(self.watchdog);
         if timeout(EXIT_GRACE, self.server.wait()).await.is_err() {
             self.server.start_kill().ok();
             timeout(EXIT_GRACE, self.server.wait()).await.ok();
@@ -118,52 +108,44 @@ fn replace_temporary_folder(
     Ok(Some(own))
 }
 
-/// The watchdog starts first, so that there is no moment at which the server has none.
-#[cfg(unix)]
-fn start_watchdog() -> io::Result<Option<Child>> {
-    let mut shell = Command::new("/bin/sh");
-    shell.args(["-c", WATCHDOG]).env_clear().current_dir("/").process_group(0);
-    // The watchdog is not confined, and a server may write to the user's folders in PATH, so they come last.
-    let mut path = std::ffi::OsString::from("/usr/bin:/bin:");
-    path.push(std::env::var_os("PATH").unwrap_or_default());
-    shell.env("PATH", path);
-    let watchdog =
-        shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-    Ok(Some(watchdog))
-}
-
-#[cfg(not(unix))]
-fn start_watchdog() -> io::Result<Option<Child>> {
-    Ok(None)
-}
-
-/// A restriction cannot be lifted, so it is applied to a thread that only starts the server.
+/// A restriction cannot be lifted, so it is applied to the new process, or to a thread that only starts it.
 #[cfg(target_os = "linux")]
 fn spawn_confined(
     launcher: impl Fn() -> Command,
+    watchdog: &Watchdog,
     command: &LocalCommand,
     protected: &ProtectedPaths,
 ) -> Result<io::Result<Child>, StartError> {
+    use super::{linux, namespace};
+
     let listable = protected.ancestors_given_to(command);
-    if !listable.is_empty() && super::linux::is_enforced() {
+    let read_only = protected.client_files_given_to(command);
+    if !(listable.is_empty() && read_only.is_empty()) && linux::is_enforced() {
         let mut launcher = launcher();
-        super::namespace::confine(&mut launcher, protected, &listable)
-            .map_err(StartError::Confinement)?;
-        match launcher.spawn() {
+        let enter = namespace::prepare(protected, command).map_err(StartError::Confinement)?;
+        namespace::before_exec(&mut launcher, watchdog.mark, Some(enter));
+        let cause = match watchdog.spawn(&mut launcher) {
             Ok(server) => return Ok(Ok(server)),
-            Err(cause) => tracing::warn!(
-                "{} got no mount namespace ({cause}), so it cannot list {}; give it the folders below that",
-                command.program,
-                listable[0].display()
-            ),
-        }
+            Err(cause) => cause,
+        };
+        let limit = match listable.first() {
+            Some(folder) => format!("cannot list {}", folder.display()),
+            None => {
+                format!("cannot add, replace or remove files beside {}", read_only[0].display())
+            }
+        };
+        tracing::warn!(
+            "{} got no mount namespace ({cause}), so it {limit}; give it the folders below that",
+            command.program
+        );
     }
     let mut launcher = launcher();
+    namespace::before_exec(&mut launcher, watchdog.mark, None);
     let runtime = tokio::runtime::Handle::current();
     let spawn = move || -> Result<io::Result<Child>, StartError> {
         let _context = runtime.enter();
-        super::linux::confine_thread(protected)?;
-        Ok(launcher.spawn())
+        linux::confine_thread(protected, &read_only)?;
+        Ok(watchdog.spawn(&mut launcher))
     };
     std::thread::scope(|scope| match std::thread::Builder::new().spawn_scoped(scope, spawn) {
         Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
@@ -174,8 +156,9 @@ fn spawn_confined(
 #[cfg(not(target_os = "linux"))]
 fn spawn_confined(
     launcher: impl Fn() -> Command,
+    watchdog: &Watchdog,
     _: &LocalCommand,
     _: &ProtectedPaths,
 ) -> Result<io::Result<Child>, StartError> {
-    Ok(launcher().spawn())
+    Ok(watchdog.spawn(&mut launcher()))
 }

@@ -1,5 +1,6 @@
 //! The paths that a local MCP server (a program that Purser runs) must not reach: the home (Purser's data
-//! directory), whatever its symbolic links lead to, and the secret files that purser.toml names.
+//! directory), whatever its symbolic links lead to, and the secret files that purser.toml names. A server must
+//! not change a *client file* either: the configuration of an MCP client, which says what that client starts.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -17,6 +18,8 @@ pub struct ProtectedPaths {
     /// The folders on the way to those paths. A server must not change their entries either, or it could
     /// put another home in this one's place.
     pub(super) ancestors: BTreeSet<PathBuf>,
+    /// The client files that are read-only for a server that is given a folder above them.
+    client_files: Vec<PathBuf>,
 }
 
 /// Resolves symbolic links in as much of the path as exists.
@@ -35,6 +38,23 @@ fn is_enforced() -> bool {
     false
 }
 
+fn is_container(command: &LocalCommand) -> bool {
+    let stem = Path::new(&command.program).file_stem().and_then(|stem| stem.to_str());
+    stem.is_some_and(|stem| CONTAINER_TOOLS.contains(&stem))
+}
+
+impl LocalCommand {
+    /// Returns true if the command names `path`, which is canonical, or a folder above it.
+    pub(super) fn is_given(&self, path: &Path) -> bool {
+        self.given_paths().iter().any(|given| path.starts_with(canonical(given)))
+    }
+
+    /// Returns true if the server is given a client's file, and this system cannot make that read-only.
+    pub fn could_change(&self, client_file: &Path) -> bool {
+        self.is_given(client_file) && (is_container(self) || !is_enforced())
+    }
+}
+
 impl ProtectedPaths {
     /// The path of a secret file is absolute, or starts at `home`.
     pub fn find(home: &Path, secret_files: &[PathBuf]) -> Self {
@@ -44,6 +64,34 @@ impl ProtectedPaths {
         let mut ancestors = std::mem::take(&mut found.ancestors);
         ancestors.retain(|folder| !found.contains(folder));
         Self { ancestors, ..found }
+    }
+
+    /// Adds client files, whose paths are canonical. One that is directly in a folder above the home is hidden
+    /// from every server, because the entries of such a folder cannot be changed anyway.
+    pub(super) fn with_client_files(mut self, files: &[PathBuf]) -> Self {
+        for file in files.iter().filter(|file| file.is_file()) {
+            if file.parent().is_some_and(|folder| self.ancestors.contains(folder)) {
+                self.roots.insert(file.clone());
+            } else if !self.contains(file) {
+                self.client_files.push(file.clone());
+            }
+        }
+        self
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(super) fn client_files_given_to(&self, command: &LocalCommand) -> Vec<PathBuf> {
+        self.client_files.iter().filter(|file| command.is_given(file)).cloned().collect()
+    }
+
+    /// Returns the folders between those that a command is given and a client file. A server that could rename
+    /// one could put another file in that file's place.
+    #[cfg(target_os = "linux")]
+    pub(super) fn folders_to_pin(&self, command: &LocalCommand) -> BTreeSet<PathBuf> {
+        let above = self.client_files.iter().flat_map(|file| file.ancestors().skip(1));
+        let is_movable =
+            |parent: &Path| !self.ancestors.contains(parent) && command.is_given(parent);
+        above.filter(|folder| folder.parent().is_some_and(is_movable)).map(Path::to_owned).collect()
     }
 
     fn add(&mut self, path: &Path) {
@@ -102,8 +150,7 @@ impl ProtectedPaths {
         command: &LocalCommand,
     ) -> Result<Vec<String>, StartError> {
         let program = Path::new(&command.program);
-        let stem = program.file_stem().and_then(|stem| stem.to_str()).unwrap_or_default();
-        let why_exposed = if CONTAINER_TOOLS.contains(&stem) {
+        let why_exposed = if is_container(command) {
             Some("Purser cannot restrict a container")
         } else {
             (!is_enforced).then_some("only Linux 6.2 or later, with Landlock, can keep it out")

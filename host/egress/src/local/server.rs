@@ -3,13 +3,15 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
 use parking_lot::Mutex;
-use purser_core::Problem;
 use purser_core::boundary::{Delay, Refusal};
+use purser_core::{ConnectorName, Problem, TenantId};
+use tokio::sync::watch;
 
 use super::child::{Child, EndingKind, Inputs, Phase, Turn, ended};
 use super::handshake::Handshake;
@@ -30,6 +32,11 @@ pub struct LocalServer {
     log: LogSink,
     current: Mutex<Option<Arc<Child>>>,
 }
+
+/// The latest process of each connector in each tenant. A changed grant makes a new [`LocalServer`], whose first
+/// process waits for that one to end.
+#[derive(Default)]
+pub(crate) struct LastProcesses(Mutex<BTreeMap<(TenantId, ConnectorName), watch::Receiver<Phase>>>);
 
 /// A process that has made its handshake.
 pub(crate) struct RunningServer {
@@ -70,8 +77,7 @@ impl LocalServer {
         for (variable, name) in &self.command.secret_env {
             secrets.insert(variable.clone(), self.secrets.read(name.as_str()).await?);
         }
-        let secret_files = self.secrets.egress.secret_files.lock().clone();
-        let inputs = Inputs { secrets, secret_files };
+        let inputs = self.inputs(secrets);
         let mut child = self.child(&inputs)?;
         if !child.connection.keep_open() {
             ended(child.phase.clone()).await;
@@ -90,11 +96,30 @@ impl LocalServer {
         }
     }
 
+    fn inputs(&self, secrets: BTreeMap<String, String>) -> Inputs {
+        let egress = &self.secrets.egress;
+        let secret_files = egress.secret_files.lock().clone();
+        let client_files = egress.client_files.lock().clone();
+        // A file that is directly in a folder above the home stays hidden when it is replaced.
+        let is_hidden =
+            |file: &Path| file.parent().is_some_and(|folder| egress.home.starts_with(folder));
+        let given = client_files.iter().filter(|file| {
+            cfg!(target_os = "linux") && !is_hidden(file) && self.command.is_given(file)
+        });
+        let client_files_saved_at =
+            given.map(|file| file.metadata().ok()?.modified().ok()).collect();
+        Inputs { secrets, secret_files, client_files, client_files_saved_at }
+    }
+
     /// Returns the current process, or starts one if there is none that has these inputs.
     fn child(&self, inputs: &Inputs) -> Result<Arc<Child>, Refusal> {
         let mut current = self.current.lock();
+        let last_processes = &self.secrets.egress.last_processes.0;
+        let key = || (self.secrets.tenant.clone(), self.secrets.connector.clone());
         let turn = match current.as_ref() {
-            None => Turn::default(),
+            None => {
+                Turn { previous: last_processes.lock().get(&key()).cloned(), ..Turn::default() }
+            }
             Some(old) if old.inputs != *inputs => {
                 Turn { previous: Some(old.phase.clone()), ..Turn::default() }
             }
@@ -106,6 +131,9 @@ impl LocalServer {
         let child =
             Child::start(&self.secrets.egress, &self.command, inputs.clone(), &self.log, turn);
         let child = Arc::new(child.map_err(cannot_start)?);
+        let mut last_processes = last_processes.lock();
+        last_processes.retain(|_, phase| !matches!(*phase.borrow(), Phase::Ended(_)));
+        last_processes.insert(key(), child.phase.clone());
         *current = Some(Arc::clone(&child));
         Ok(child)
     }

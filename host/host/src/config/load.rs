@@ -178,6 +178,11 @@ impl Config {
             limits,
             concurrency,
             secret_files: self.secret_files.clone(),
+            client_files: self
+                .personal
+                .iter()
+                .flat_map(|personal| personal.client_files())
+                .collect(),
         }
     }
 }

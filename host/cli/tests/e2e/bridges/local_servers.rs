@@ -274,7 +274,8 @@ fn a_stubborn_server_and_its_children_end_when_idle_and_when_the_host_is_killed(
     local.add("acme", &["--idle-time", "1s"], "stubborn").success().unwrap();
     local.add("globex", &[], "stubborn").success().unwrap();
     let (server, mut acme) = local.demo.serve_for_admin();
-    let has_ended = |state: &Value| !is_running(&state["pid"]) && !is_running(&state["grandchild"]);
+    let processes = ["pid", "grandchild", "daemon"];
+    let has_ended = |state: &Value| processes.iter().all(|name| !is_running(&state[name]));
 
     let kept = state(&mut local.demo.agent(&server, "globex/admin"));
     acme.assert_status("local.get_later", &json!({"seconds": 2.5}), "done");
@@ -282,7 +283,20 @@ fn a_stubborn_server_and_its_children_end_when_idle_and_when_the_host_is_killed(
     wait_until("the idle server ends", || has_ended(&idle));
     assert_eq!(state(&mut acme)["calls"], 1);
 
-    assert!(is_running(&kept["pid"]) && is_running(&kept["grandchild"]));
+    // A stubborn server takes two seconds to stop, and its successor waits for that.
+    assert!(processes.iter().all(|name| is_running(&kept[name])));
+    let mut globex = local.demo.agent(&server, "globex/admin");
+    let grant = "[tenants.globex.connectors.local]\n";
+    local.demo.edit("purser.toml", grant, &format!("{grant}call_time = \"20s\"\n"));
+    let replaced = kept;
+    let mut kept = replaced.clone();
+    wait_until("the changed grant has a new server", || {
+        kept = state(&mut globex);
+        kept["pid"] != replaced["pid"]
+    });
+    assert!(!is_running(&replaced["pid"]));
+
+    assert!(processes.iter().all(|name| is_running(&kept[name])));
     server.signal(Signal::KILL).unwrap();
     wait_until("the server ends with its host", || has_ended(&kept));
 }
