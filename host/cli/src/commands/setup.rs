@@ -101,13 +101,21 @@ impl Setup {
         say(format_args!("\nThe home is {}.", purser.home));
         if self.write {
             let entries = Vec::from_iter(imported.iter().flat_map(|job| &job.entries));
-            let backup = setup::rewrite(&file.path, &entries, &purser)?;
+            let backup = setup::rewrite(home, &file.path, &entries, &purser)?;
             installer.mark_moved(&imported)?;
             report_rewrite(&file, &environment, backup);
         } else {
             say(
                 "Put the entry below in your client's file in place of the imported servers, or run this again with --write.",
             );
+        }
+        for job in imported.iter().filter(|job| job.could_change(&file)) {
+            say(format_args!(
+                "Warning: {} is given a folder that holds {}, and so could change what the client starts. \
+                 Purser can prevent that only on Linux 6.2 or later, outside a container. Give it a narrower folder.",
+                job.name,
+                file.path.display()
+            ));
         }
         say("When a call waits for you, run `purser console` to approve or decline it.");
         output::json(&purser.configuration())
@@ -268,6 +276,6 @@ fn report_rewrite(file: &ClientFile, environment: &Environment, backup: Option<P
     say(format_args!("{path} starts Purser. Restart the client."));
     say(format_args!("The old file, with any secrets that it held, is {}.", backup.display()));
     if file.project_folder(environment.user_home.as_deref()).is_some() {
-        say("The new file holds your agent's token and this machine's paths. Commit neither file.");
+        say("The new file holds your agent's token and this machine's paths. Do not commit it.");
     }
 }

@@ -4,6 +4,7 @@
 //! personal home (see [`crate::personal`]). An [`Installer`] carries that out, and makes each server a connector.
 //! [`rewrite`] then replaces those servers in the file with one [`PurserEntry`].
 
+mod arguments;
 mod client_file;
 mod installer;
 mod plan;

@@ -42,6 +42,12 @@ pub struct Job {
 }
 
 impl Job {
+    /// Returns true if the job's server is given `file`, and this system cannot stop it from changing that.
+    pub fn could_change(&self, file: &ClientFile) -> bool {
+        let transport = self.server.as_ref().map(|server| &server.transport);
+        matches!(transport, Some(Transport::Local(command)) if command.could_change(&file.real_path))
+    }
+
     /// Removes the job's secrets from a message, which may quote what the server printed.
     pub fn without_secrets(&self, message: &str) -> String {
         let secrets = self.server.iter().flat_map(|server| server.secrets.values());

@@ -1,5 +1,5 @@
 //! Rewrites an MCP client's file so that it starts Purser in place of the imported servers. Every other
-//! byte stays as it is, and the old file is kept.
+//! byte stays as it is, and the old file is kept in the home (Purser's data directory), out of local servers' reach.
 
 use std::fs;
 use std::io::{self, ErrorKind, Write};
@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use super::client_file::{BYTE_ORDER_MARK, ClientFile, Entry, parse};
 use crate::error::{Refusal, Result, cannot, require};
+use crate::home::Home;
 
 const NAME: &str = "purser";
 /// The entry's name if the file has another server called `purser`, such as a team's.
@@ -124,7 +125,12 @@ pub(super) fn rewritten(
 
 /// Replaces the `imported` entries of the file at `path` with `purser`. Returns the path of the old file's
 /// copy, or `None` if the file needed no change.
-pub fn rewrite(path: &Path, imported: &[&Entry], purser: &PurserEntry) -> Result<Option<PathBuf>> {
+pub fn rewrite(
+    home: &Home,
+    path: &Path,
+    imported: &[&Entry],
+    purser: &PurserEntry,
+) -> Result<Option<PathBuf>> {
     // A running client may have saved other settings while the servers were being imported.
     let file = ClientFile::read(path)?;
     require!(
@@ -135,36 +141,34 @@ pub fn rewrite(path: &Path, imported: &[&Entry], purser: &PurserEntry) -> Result
     if text == file.text {
         return Ok(None);
     }
-    let backup = back_up(&file).map_err(cannot("keep a copy of", &file.path))?;
-    private_file(&file.real_path, &text, &file.real_path)
+    let backup = back_up(home, &file).map_err(cannot("keep a copy of", &file.path))?;
+    private_file(&file.real_path, &text)
         .and_then(AtomicFile::replace)
         .map_err(cannot("write", &file.path))?;
     Ok(Some(backup))
 }
 
-/// Copies the file to `FILE.before-purser`, or to the first such name with a number that is free.
-fn back_up(file: &ClientFile) -> io::Result<PathBuf> {
+/// Copies the file to `data/before-setup/N-NAME`, with the first number that is free. Only its owner can read it.
+fn back_up(home: &Home, file: &ClientFile) -> io::Result<PathBuf> {
+    let name = file.path.file_name().unwrap_or_default().to_string_lossy();
     let mut number = 1;
     loop {
-        let mut path = file.path.clone().into_os_string();
-        path.push(".before-purser");
-        if number > 1 {
-            path.push(format!("-{number}"));
-        }
-        let path = PathBuf::from(path);
-        match private_file(&path, &file.text, &file.real_path)?.create_new() {
+        let path = home.data().join("before-setup").join(format!("{number}-{name}"));
+        let copy = AtomicFile::begin(&path)?;
+        copy.file().write_all(file.text.as_bytes())?;
+        match copy.create_new() {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => number += 1,
             result => return result.map(|()| path),
         }
     }
 }
 
-/// Begins a file with the permissions that `original` gives its owner, and none for anyone else. The old file
-/// holds secrets, and the new one a token.
-fn private_file(path: &Path, text: &str, original: &Path) -> io::Result<AtomicFile> {
+/// Begins a file with the permissions that the one at `path` gives its owner, and none for anyone else, because
+/// it holds a token.
+fn private_file(path: &Path, text: &str) -> io::Result<AtomicFile> {
     let new = AtomicFile::begin(path)?;
     new.file().write_all(text.as_bytes())?;
-    let permissions = fs::metadata(original)?.permissions();
+    let permissions = fs::metadata(path)?.permissions();
     #[cfg(unix)]
     let permissions = {
         use std::os::unix::fs::PermissionsExt;

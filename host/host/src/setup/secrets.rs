@@ -1,8 +1,8 @@
 //! Tells secrets from plain settings, by their names and their shapes.
 //!
 //! A secret that is missed would be written to purser.toml. A setting that is taken for a secret would be scrubbed
-//! from the server's results. So a variable or a header is a secret unless it [is plainly none](is_plain), and an
-//! argument or a part of a URL is one only if that [is evident](is_evident).
+//! from the server's results. So a variable or a header is a secret unless it [is plainly none](is_plain), as is
+//! [an argument](super::arguments). A part of a URL is one only if that [is evident](is_evident).
 
 use std::path::Path;
 
@@ -102,7 +102,7 @@ fn words(name: &str) -> Vec<String> {
     words.map(str::to_ascii_lowercase).collect()
 }
 
-fn names_setting(name: &str) -> bool {
+pub(super) fn names_setting(name: &str) -> bool {
     words(name).last().is_some_and(|last| SETTING_WORDS.contains(&last.as_str()))
 }
 
@@ -114,11 +114,16 @@ fn names_secret(name: &str) -> bool {
     words(name).iter().any(is_secret) && !names_setting(name)
 }
 
-fn is_flag(value: &str) -> bool {
+/// Returns true if `word` is, as a whole, one that options are named with.
+pub(super) fn is_option_word(word: &str) -> bool {
+    [SECRET_ENDINGS, SECRET_WORDS, SETTING_WORDS, FLAGS].iter().any(|list| list.contains(&word))
+}
+
+pub(super) fn is_flag(value: &str) -> bool {
     value.trim().is_empty() || FLAGS.iter().any(|flag| value.eq_ignore_ascii_case(flag))
 }
 
-fn is_path(value: &str) -> bool {
+pub(super) fn is_path(value: &str) -> bool {
     let has_drive = matches!(value.as_bytes(), [_, b':', b'\\' | b'/', ..]);
     has_drive || ["/", "./", "../", ".\\", "\\\\"].iter().any(|start| value.starts_with(start))
 }
@@ -236,7 +241,7 @@ mod tests {
     }
 
     #[test]
-    fn an_argument_is_a_secret_only_if_that_is_evident() {
+    fn a_secret_is_evident_from_its_shape_or_its_label() {
         for arg in [
             "@modelcontextprotocol/server-filesystem@2026.8.31",
             "mcp-server-git",

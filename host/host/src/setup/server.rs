@@ -10,6 +10,7 @@ use purser_core::{BadName, SecretName};
 use serde_json::{Value, json};
 use url::Url;
 
+use super::arguments::{Argument, Scanner};
 use super::secrets::{is_evident, is_plain, looks_random};
 use super::variables::{Expander, parse_env_file};
 use crate::disk;
@@ -210,38 +211,28 @@ fn local(expander: &mut Expander<'_>, program: &str) -> Result<Server, Unusable>
             secrets.insert(command.add_secret(&name)?, value);
         }
     }
-    let mut previous = "";
+    let folder = command.cwd.clone().or_else(std::env::home_dir).unwrap_or_default();
+    let variables = Vec::from_iter(command.env.keys().chain(command.secret_env.keys()).cloned());
+    let mut scanner = Scanner::new(&command.program, &folder, &variables);
     for (position, arg) in (1_usize..).zip(&args) {
-        let (label, start) = label_of(previous, arg);
+        let Argument { start, is_harmless } = scanner.read(arg);
+        // A password that was typed may also lie in what looks like an option's name.
+        let start = if expander.holds_secret(arg) && !expander.holds_secret(&arg[start..]) {
+            0
+        } else {
+            start
+        };
         let value = &arg[start..];
-        // The server expands such a variable by itself.
-        let is_reference =
-            command.secret_env.keys().any(|name| value.ends_with(&format!("${{{name}}}")));
-        if expander.holds_secret(value) || (!is_reference && is_evident(label, value)) {
+        if !is_harmless || expander.holds_secret(value) {
             let variable = format!("ARG_{position}");
             secrets.insert(command.add_secret(&variable)?, value.to_owned());
             command.args.push(format!("{}{}", &arg[..start], LocalCommand::placeholder(&variable)));
         } else {
             command.args.push(arg.clone());
         }
-        previous = arg;
     }
     let definition = json!([command.identity(), secrets]).to_string();
     Ok(Server { transport: Transport::Local(command), secrets, definition })
-}
-
-/// Returns the name that an argument's value goes by, and where in the argument the value starts.
-fn label_of<'a>(previous: &'a str, arg: &'a str) -> (&'a str, usize) {
-    let is_name = |name: &str| {
-        name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) && !looks_random(name)
-    };
-    let is_option =
-        previous.starts_with('-') && is_name(previous) && !previous.starts_with("--no-");
-    match arg.split_once('=') {
-        _ if is_option && !arg.starts_with('-') && is_evident(previous, "value") => (previous, 0),
-        Some((name, _)) if is_name(name) => (name, name.len() + 1),
-        _ => ("", 0),
-    }
 }
 
 fn remote(expander: &mut Expander<'_>, url: &str) -> Result<Server, Unusable> {

@@ -26,8 +26,7 @@ async fn plan_of(folder: &TempDir, file: &ClientFile) -> Plan {
         ask: |input| (input.id == "typed").then(|| "from-the-prompt".into()),
         answers: BTreeMap::new(),
     };
-    let home = Home::at(folder.path().join("home")).unwrap();
-    Plan::new(&home, file, &mut environment).await.unwrap()
+    Plan::new(&home_in(folder), file, &mut environment).await.unwrap()
 }
 
 fn secrets(job: &Job) -> Value {
@@ -39,9 +38,13 @@ fn purser() -> PurserEntry {
     PurserEntry { program: r"C:\bin\purser.exe".into(), home: "/data".into(), token }
 }
 
-fn replace_all(file: &ClientFile) -> Option<std::path::PathBuf> {
+fn home_in(folder: &TempDir) -> Home {
+    Home::at(folder.path().join("home")).unwrap()
+}
+
+fn replace_all(folder: &TempDir, file: &ClientFile) -> Option<std::path::PathBuf> {
     let imported = file.entries.iter().filter(|entry| !entry.is_disabled && !entry.starts_purser());
-    rewrite(&file.path, &Vec::from_iter(imported), &purser()).unwrap()
+    rewrite(&home_in(folder), &file.path, &Vec::from_iter(imported), &purser()).unwrap()
 }
 
 #[tokio::test]
@@ -141,7 +144,7 @@ fn a_rewrite_keeps_the_rest_of_the_file_and_every_old_version() {
         \t\t\"off\": {\"command\": \"b\", \"disabled\": true}, /* Later. */\r\n\t}},\r\n}\r\n";
     let folder = TempDir::new().unwrap();
     let file = save(&folder, "settings.json", original);
-    let backup = replace_all(&file).unwrap();
+    let backup = replace_all(&folder, &file).unwrap();
 
     let new = ClientFile::read(&file.path).unwrap();
     assert!(new.text.starts_with("\u{feff}{\r\n\t// Mine.\r\n\t\"editor.fontSize\": 14,\r\n"));
@@ -150,13 +153,13 @@ fn a_rewrite_keeps_the_rest_of_the_file_and_every_old_version() {
     expected["purser"]["type"] = "stdio".into();
     expected["off"] = json!({"command": "b", "disabled": true});
     assert_eq!(new.root["mcp"]["servers"], expected);
-    assert_eq!(replace_all(&new), None);
+    assert_eq!(replace_all(&folder, &new), None);
 
     let again =
         save(&folder, "settings.json", &new.text.replace("\"disabled\": true", "\"args\": []"));
-    assert_ne!(replace_all(&again).unwrap(), backup);
+    assert_ne!(replace_all(&folder, &again).unwrap(), backup);
     assert_eq!(fs::read_to_string(backup).unwrap(), original);
-    assert!(rewrite(&file.path, &[&file.entries[0]], &purser()).is_err());
+    assert!(rewrite(&home_in(&folder), &file.path, &[&file.entries[0]], &purser()).is_err());
 }
 
 #[cfg(unix)]
@@ -168,9 +171,9 @@ fn a_link_stays_a_link_and_a_teams_purser_keeps_its_name() {
     let real = save(&folder, "dotfiles/mcp.json", text).path;
     let link = folder.path().join("mcp.json");
     symlink(&real, &link).unwrap();
-    let backup = rewrite(&link, &[], &purser()).unwrap().unwrap();
+    let backup = rewrite(&home_in(&folder), &link, &[], &purser()).unwrap().unwrap();
 
-    assert!(link.is_symlink());
+    assert!(link.is_symlink() && backup.starts_with(home_in(&folder).root()));
     let names = ClientFile::read(&real).unwrap().entries.into_iter().map(|entry| entry.name);
     assert_eq!(Vec::from_iter(names), ["purser", "purser-personal"]);
     let mode = |path: &Path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
@@ -184,12 +187,12 @@ fn another_homes_entry_stays_and_purser_goes_where_the_client_looks() {
     let team = json!({"command": "purser", "args": ["serve", "--stdio"], "env": env});
     let text = json!({"mcpServers": {}, "servers": {"purser": team}});
     let file = save(&folder, ".vscode/mcp.json", &text.to_string());
-    replace_all(&file).unwrap();
+    replace_all(&folder, &file).unwrap();
 
     let new = ClientFile::read(&file.path).unwrap();
     assert_eq!(new.root["servers"]["purser"], team);
     assert_eq!(new.root["servers"]["purser-personal"]["env"]["PURSER_HOME"], "/data");
-    assert_eq!(replace_all(&new), None);
+    assert_eq!(replace_all(&folder, &new), None);
 }
 
 #[test]
