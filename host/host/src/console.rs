@@ -1,4 +1,4 @@
-//! Serves the web console alone, on loopback, and makes the links that sign a person in to it.
+//! Serves the web console alone, on loopback, and chooses whom a sign-in link is for.
 //!
 //! Several processes may have one home (Purser's data directory) open. The one that locks `data/console.lock`
 //! serves the console, and writes its URL in `data/console.json` for the others. The port is kept from one
@@ -129,14 +129,19 @@ pub(crate) async fn announce(home: &Home, url: String) -> Result<Option<File>> {
 impl Host {
     /// Makes sure that the console is served until [`Host::shut_down`], so that approval requests have a URL.
     /// Returns true if this process serves it. If another does, this one takes over when that one exits.
+    /// After an error it also keeps trying.
     /// If purser.toml has a `server.public_url`, the console is there, and this does nothing.
     pub async fn share_console(&self) -> Result<bool> {
         if self.config.server.public_url.is_some() {
             return Ok(false);
         }
-        let (url, mut outcome) = elect(&self.home).await?;
-        self.engine.listens_at(url);
-        let is_served_here = matches!(outcome, Outcome::Won { .. });
+        let (is_served_here, mut outcome) = match elect(&self.home).await {
+            Ok((url, outcome)) => {
+                self.engine.listens_at(url);
+                (Ok(matches!(outcome, Outcome::Won { .. })), outcome)
+            }
+            Err(error) => (Err(error), Outcome::Lost),
+        };
         let home = self.home.clone();
         let engine = Arc::clone(&self.engine);
         let stop = self.stop.clone();
@@ -170,7 +175,7 @@ impl Host {
                 () = time_limit => {}
             }
         });
-        Ok(is_served_here)
+        is_served_here
     }
 
     /// Returns the user whom a sign-in link is for if none is named: the owner of a personal home, or else
@@ -189,13 +194,5 @@ impl Host {
             [only] => Ok(only.clone()),
             _ => Err(Refusal::WhichUser(users.iter().map(ToString::to_string).collect()).into()),
         }
-    }
-
-    /// Returns a link that signs `user` in to the console, once and within a few minutes. Call
-    /// [`Host::share_console`] or [`Host::serve`] first.
-    pub async fn sign_in_link(&self, user: Principal) -> Result<String> {
-        let base = self.engine.public_url().ok_or(Refusal::ConsoleNotServed)?;
-        let code = self.engine.issue_sign_in_code(user).await?;
-        Ok(format!("{base}/console/sign-in/link?code={}", code.reveal()))
     }
 }

@@ -46,6 +46,11 @@ impl Host {
         tokio::spawn(Arc::clone(&self.engine).adopt_due_runs());
         tokio::spawn(Arc::clone(&self.engine).prune_old_runs());
         tokio::spawn(Arc::clone(&self.engine).watch_for_rollback());
+        tokio::spawn(crate::sign_in_link::sweep_until(
+            self.stop.clone(),
+            self.home.clone(),
+            Arc::clone(&self.store),
+        ));
         let switch = self.engine.kill_switch().await?;
         if switch.is_any_paused() {
             let paused = summary::kill_switch(&switch);

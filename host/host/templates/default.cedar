@@ -4,7 +4,7 @@
 permit (principal, action, resource);
 
 @id("needs-a-person")
-@reason("A step that sends, pays, destroys or administers needs an approver.")
+@reason("A step needs an approver if it sends, pays, destroys or administers, or if Purser does not know what its tool does.")
 forbid (
   principal,
   action in [Action::"send", Action::"financial", Action::"destructive", Action::"admin"],

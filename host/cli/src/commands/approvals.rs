@@ -15,6 +15,9 @@ use super::runs::OperatorSession;
 use crate::context::Context;
 use crate::output;
 
+/// How many characters of a call's arguments the list shows.
+const MAX_ABOUT: usize = 60;
+
 #[derive(Subcommand)]
 pub(super) enum Approvals {
     /// List the approval requests that are waiting, oldest first
@@ -57,7 +60,15 @@ impl Approvals {
             Self::List => {
                 let runs = session.operator.inbox(usize::MAX).await?.requests;
                 let open = runs.iter().filter_map(|run| Some((run, run.open_request()?)));
-                let entries: Vec<_> = open.map(|(run, request)| entry(run, request)).collect();
+                let mut entries: Vec<_> = open.map(|(run, request)| entry(run, request)).collect();
+                // An imported tool reports no amount or target, so its arguments tell its requests apart.
+                for entry in
+                    entries.iter_mut().filter(|entry| !context.json && entry["about"].is_null())
+                {
+                    let args = entry["args"].to_string();
+                    let more = if args.chars().count() > MAX_ABOUT { "…" } else { "" };
+                    entry["about"] = format!("{args:.MAX_ABOUT$}{more}").into();
+                }
                 let columns = ["id", "user", "capability", "about", "expires_at"];
                 output::listing(context.json, &entries, &columns)
             }

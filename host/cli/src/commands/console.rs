@@ -41,8 +41,11 @@ impl Console {
             host.start_background().await?;
         }
         eprintln!("This link signs in {user}. It works once, within five minutes.");
-        output::result(context.json, &json!({"url": link}), &link)?;
-        if !self.no_browser && !open_in_browser(&link) {
+        output::result(context.json, &json!({"url": link.url}), &link.url)?;
+        if !self.no_browser && open_in_browser(&host.redirect_file(&link).await?) {
+            // A snap, a Flatpak, or Windows' browser under WSL may be unable to read the home.
+            eprintln!("If your browser does not show the console, paste the link into it.");
+        } else if !self.no_browser {
             eprintln!("Open it in a browser.");
         }
         if is_served_here {

@@ -92,7 +92,9 @@ async fn stdio(host: Host, surface: Surface) -> Result<()> {
     if host.config.personal.is_some()
         && let Err(error) = host.share_console().await
     {
-        tracing::warn!("approval requests will have no URL; use `purser approvals`: {error}");
+        tracing::warn!(
+            "approval requests have no URL until the console can be served; use `purser approvals`: {error}"
+        );
     }
     let served = tokio::select! {
         served = purser_mcp::stdio::serve(Arc::clone(&host.engine), token, surface) => served,

@@ -103,7 +103,13 @@ fn a_client_works_through_the_rewritten_file_and_its_owner_approves_a_delete_in_
     let printed: Value = serde_json::from_str(&output.success().unwrap()).unwrap();
     assert_eq!(read_json(&file), json!({"theme": "dark", "mcpServers": printed["mcpServers"]}));
 
+    // The first process cannot hold an election at its start, and serves the console once it can.
+    let election = fs::File::create(home.root().join("data/console.election")).unwrap();
+    election.lock().unwrap();
     let first = Client::start(&file);
+    drop(election);
+    let published = home.root().join("data/console.json");
+    until("the console is served", || Ok(published.exists().then_some(()))).unwrap();
     let mut client = Client::start(&file);
     let commit =
         client.run("git.git_commit", &json!({"repo_path": project, "message": "Add the plan"}));
@@ -125,13 +131,27 @@ fn a_client_works_through_the_rewritten_file_and_its_owner_approves_a_delete_in_
     browser.see("#from-terminal", "purser console");
     browser.sign_in(token);
     browser.see("[role=alert]", "takes an operator token");
-    assert!(home.purser(&["approvals", "list"]).unwrap().contains(approval_id(&delete)));
+    let waiting = home.purser(&["approvals", "list"]).unwrap();
+    assert!(waiting.contains(approval_id(&delete)) && waiting.contains("Ada"), "{waiting}");
 
     // The first client's process serves the console. The second takes over at the same address.
     drop(first);
     let address = url.split('/').nth(2).unwrap();
     until("the console is back", || Ok(std::net::TcpStream::connect(address).ok())).unwrap();
-    let link = home.purser(&["console"]).unwrap();
+    // The browser is started with a file in the home, and is never given the link.
+    let opened = home.scratch_path("opened");
+    let recorder = home.scratch_path("browser.sh");
+    fs::write(&recorder, format!("echo \"$@\" > '{}'", opened.display())).unwrap();
+    let mut console = home.command(None, &["console"]);
+    console.env("BROWSER", format!("/bin/sh {}", recorder.display()));
+    let link = home.output_of(&mut console).unwrap().success().unwrap();
+    let page = until("the browser has started", || {
+        Ok(fs::read_to_string(&opened).ok().filter(|line| line.ends_with('\n')))
+    })
+    .unwrap();
+    let redirect = Path::new(page.trim().strip_prefix("file://").unwrap());
+    assert!(redirect.starts_with(home.root()) && !page.contains("purser_"), "{page}");
+    assert!(fs::read_to_string(redirect).unwrap().contains(link.trim()));
     assert!(link.starts_with(&format!("http://{address}/")), "{link}");
     browser.open(link.trim());
     assert!(fs::read_to_string(&memory).unwrap().contains("Ada"));
@@ -140,6 +160,7 @@ fn a_client_works_through_the_rewritten_file_and_its_owner_approves_a_delete_in_
     let remembered = fs::read_to_string(&memory).unwrap();
     assert!(!remembered.contains("Ada") && remembered.contains("Grace"), "{remembered}");
     assert_eq!(browser.command(json!(["open", link.trim()])), 403);
+    until("the redirect file is removed", || Ok((!redirect.exists()).then_some(()))).unwrap();
     browser.assert_no_problems();
 }
 
