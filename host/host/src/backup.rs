@@ -158,6 +158,7 @@ fn write_archive(
         home.connectors(),
         home.journal_key(),
         home.secrets_key(),
+        home.tls_marker(),
         home.demo_marker(),
         folders.components,
     ] {
@@ -230,7 +231,7 @@ pub struct Restored {
 
 /// Makes a home from a backup, with writes paused.
 pub async fn restore(home: &Home, file: &Path) -> Result<Restored> {
-    init::create_with(home, async |new| -> Result<Restored> {
+    init::assemble(home, async |new| -> Result<Restored> {
         new.make_data()?;
         let index =
             unpack(file, new).map_err(|cause| Damage::Backup { file: file.into(), cause })?;

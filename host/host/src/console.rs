@@ -166,7 +166,7 @@ impl Host {
                 sleep(SHUTDOWN_TIMEOUT).await;
             };
             tokio::select! {
-                () = listener::serve(listener, routes, MAX_CONNECTIONS, stop.clone()) => {}
+                () = listener::serve(listener, None, routes, MAX_CONNECTIONS, stop.clone()) => {}
                 () = time_limit => {}
             }
         });

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
-use std::net::ToSocketAddrs;
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 
 use anyhow::Context as _;
@@ -13,13 +13,14 @@ use purser_connectors::{ConnectorHost, LoadState};
 use purser_core::closest;
 use purser_core::run::Status;
 use purser_engine::maintenance;
-use purser_ports::{Connectors, Store};
+use purser_ports::{Connectors, Store, clock};
 use serde::Serialize;
 
 use crate::config::{Config, policies};
-use crate::error::{Result, other};
+use crate::error::{ConfigError, Result, other};
 use crate::home::Home;
 use crate::open::ensure_tls_provider;
+use crate::tls::{Certificate, Protection, Validity};
 use crate::{replicas, routes_out, shared_config, summary};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -77,7 +78,7 @@ pub async fn check(home: &Home) -> Result<Vec<Finding>> {
     let shared = shared_config::effective(home).await;
     let home = shared.as_ref().unwrap_or(home);
     let config = findings.ok_or_note("configuration", Config::read(home));
-    config.iter().for_each(|config| check_configuration(&mut findings, config));
+    config.iter().for_each(|config| check_configuration(&mut findings, home, config));
     let store = check_store(&mut findings, home).await;
     if let (Err(error), Some(_)) = (&shared, &store) {
         findings.note("replicas", Verdict::Fault, error);
@@ -102,6 +103,7 @@ pub async fn check(home: &Home) -> Result<Vec<Finding>> {
         if let Some((store, connectors)) = store.zip(connectors) {
             check_replicas(&mut findings, home, config, &*store, &connectors).await;
         }
+        check_certificate(&mut findings, home, config);
         check_services(&mut findings, home, config).await;
     } else {
         findings.warn(
@@ -118,7 +120,7 @@ pub async fn check(home: &Home) -> Result<Vec<Finding>> {
     Ok(findings.0)
 }
 
-fn check_configuration(findings: &mut Findings, config: &Config) {
+fn check_configuration(findings: &mut Findings, home: &Home, config: &Config) {
     let directory = config.directory();
     let users = config.users().count();
     let mut warn = |message: String| findings.warn("configuration", message);
@@ -133,18 +135,79 @@ fn check_configuration(findings: &mut Findings, config: &Config) {
     let listen =
         config.server.listen.as_ref().map(|address| address.to_socket_addrs().map(Vec::from_iter));
     let listen = listen.transpose().context("server.listen is wrong; write it as HOST:PORT");
-    let is_secure =
-        config.server.public_url.as_ref().is_some_and(|url| url.0.scheme_str() == Some("https"));
-    if listen.iter().flatten().flatten().any(|address| !address.ip().is_loopback()) && !is_secure {
-        warn("server.listen is not loopback; put a TLS proxy in front, and set server.public_url to the proxy's URL".into());
-    }
-    findings.ok_or_note("configuration", listen);
+    let addresses = findings.ok_or_note("configuration", listen).flatten().unwrap_or_default();
+    check_plain_http(findings, home, config, &addresses);
     findings.pass(
         "configuration",
         [(config.tenants.len(), "tenant"), (users, "user"), (config.roles.len(), "role")]
             .map(|(count, noun)| purser_core::text::pluralised(count, noun))
             .join(", "),
     );
+}
+
+/// Reports whether tokens could cross a network in the clear. `addresses` are those of `server.listen`.
+fn check_plain_http(
+    findings: &mut Findings,
+    home: &Home,
+    config: &Config,
+    addresses: &[SocketAddr],
+) {
+    let protection = |address| Protection::of(home, config, address);
+    let remedy =
+        "set server.tls, or put a TLS proxy in front and set server.public_url to the proxy's URL";
+    let exposed = addresses.iter().find(|address| !address.ip().to_canonical().is_loopback());
+    let Some(&address) = exposed else {
+        // `serve --listen` may name any address.
+        if protection((Ipv4Addr::UNSPECIFIED, 0).into()) == Protection::Unknown {
+            findings.pass("tls", format_args!(
+                "this home is from release 0.1.0, so `serve --listen` may serve plain HTTP beyond loopback; before you do that, {remedy}"
+            ));
+        }
+        return;
+    };
+    match protection(address) {
+        Protection::Missing => {
+            findings.note("configuration", Verdict::Fault, ConfigError::PlainHttp(address));
+        }
+        Protection::Unknown => findings.warn("configuration", format_args!(
+            "server.listen is not loopback, and plain HTTP is served there only because this home is from release 0.1.0; {remedy}"
+        )),
+        Protection::Proxy if !config.server.has_https_url() => findings.warn(
+            "configuration",
+            "server.behind_proxy is set; set server.public_url to the proxy's https URL, which links and sign-in need",
+        ),
+        Protection::Proxy | Protection::Tls | Protection::Loopback => {}
+    }
+}
+
+fn check_certificate(findings: &mut Findings, home: &Home, config: &Config) {
+    let Some(files) = &config.server.tls else { return };
+    let Some(certificate) = findings.ok_or_note("tls", Certificate::read(home, files)) else {
+        return;
+    };
+    match findings.ok_or_note("tls", certificate.validity(clock::now())) {
+        Some(Validity::Valid) => findings.pass("tls", format_args!(
+            "the certificate matches its key, and is valid until {}; who issued it was not checked",
+            certificate.not_after
+        )),
+        Some(Validity::ExpiresSoon) => findings.warn("tls", certificate.expiry_warning()),
+        None => {}
+    }
+    let public_host = config.server.public_url.as_ref().and_then(|url| url.0.host());
+    if certificate.names.is_empty() {
+        findings.warn("tls", "the certificate has no subject alternative name, so most clients refuse it; have it issued with one");
+    } else if let Some(host) = public_host
+        && !certificate.names.covers(host)
+        && !config.server.behind_proxy
+    {
+        findings.warn("tls", format_args!(
+            "the certificate is not for {host}, the host of server.public_url; correct one of them, or set server.behind_proxy if a proxy serves that URL"
+        ));
+    } else if public_host.is_none()
+        && certificate.names.domains.iter().any(|domain| domain.contains('*'))
+    {
+        findings.warn("tls", "the certificate has a wildcard, so the server's own name is not known; set server.public_url");
+    }
 }
 
 fn check_policy(

@@ -4,6 +4,7 @@
 //! A replica is one of several Purser servers that share a PostgreSQL database.
 
 use std::io;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use purser_connectors::{ClaimError, Skipped};
@@ -11,6 +12,8 @@ use purser_core::{ConnectorName, Digest, TenantId};
 use purser_files::TomlError;
 use purser_policy::PolicyError;
 use purser_ports::StoreError;
+
+pub use crate::tls::TlsError;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// An error from another crate, which the caller only needs to show.
@@ -35,6 +38,8 @@ pub enum Error {
     NoHome(PathBuf),
     #[error(transparent)]
     Config(#[from] ConfigError),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error(transparent)]
@@ -85,6 +90,12 @@ pub enum ConfigError {
     NoCases(PathBuf),
     #[error("[tenants.{tenant}.webhook] in purser.toml cannot be used: {cause}")]
     Webhook { tenant: TenantId, cause: Cause },
+    #[error(
+        "{0} is not a loopback address, and plain HTTP would carry tokens across the network in the clear; \
+         to serve HTTPS, set `tls = {{ cert = \"PATH\", key = \"PATH\" }}` under [server] in purser.toml, \
+         or if a TLS proxy is in front, set `behind_proxy = true` there or pass --behind-proxy"
+    )]
+    PlainHttp(SocketAddr),
     #[error("{setting} is wrong: {cause}")]
     DatabaseUrl { setting: &'static str, cause: Cause },
     #[error("set PURSER_DATABASE_URL, or database.url in purser.toml")]

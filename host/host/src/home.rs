@@ -103,6 +103,12 @@ impl Home {
         self.data().join("keys/secrets.key")
     }
 
+    /// Returns the file that makes a home refuse to serve plain HTTP to a network. Homes from release 0.1.0 lack
+    /// it. It lies with the keys, so that a replica gets it with them.
+    pub(crate) fn tls_marker(&self) -> PathBuf {
+        self.data().join("keys/tls.required")
+    }
+
     /// Returns the file that marks a demo home, whose tokens may be printed.
     pub fn demo_marker(&self) -> PathBuf {
         self.data().join("demo.json")

@@ -13,7 +13,7 @@ use purser_mcp::OriginCheck;
 use purser_policy::{Policies, PolicyFile};
 use purser_ports::{Connectors, Store, SystemClock, SystemRandom};
 use purser_telemetry::Telemetry;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -22,6 +22,7 @@ use crate::config::{self, Config, policies};
 use crate::error::{Refusal, Result, other, require};
 use crate::home::Home;
 use crate::shared_config;
+use crate::tls::TlsFiles;
 
 /// Wraps the connectors before the engine gets them, so that a program can intercept every call.
 pub type ConnectorWrapper = fn(Arc<dyn Connectors>) -> Arc<dyn Connectors>;
@@ -50,6 +51,8 @@ pub struct Host {
     pub(crate) search: Arc<SearchService>,
     pub(crate) telemetry: Arc<Telemetry>,
     pub(crate) origin_check: Arc<OriginCheck>,
+    /// The current value of `server.tls`, which the reloader updates.
+    pub(crate) tls_setting: watch::Sender<Option<TlsFiles>>,
     /// Cancelling this stops the listeners and the background task.
     pub(crate) stop: CancellationToken,
     pub(crate) listeners: TaskTracker,
@@ -84,6 +87,7 @@ impl Host {
             engine,
             store,
             connectors,
+            tls_setting: watch::Sender::new(config.server.tls.clone()),
             config,
             policy,
             config_text,

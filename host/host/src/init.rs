@@ -6,6 +6,9 @@ use std::fs;
 use crate::error::{Cause, Error, Refusal, Result};
 use crate::home::Home;
 
+const TLS_MARKER: &str =
+    "Beyond loopback, this home is served only with server.tls or behind a TLS proxy.\n";
+
 /// Makes a home with the default roles and policy, and an empty journal.
 pub async fn create(home: &Home) -> Result<()> {
     create_with(home, async |new| {
@@ -22,8 +25,22 @@ pub async fn create(home: &Home) -> Result<()> {
     .await
 }
 
-/// Makes a home from the files that `populate` writes into the temporary home that it is given.
+/// Makes a new home from the files that `populate` writes into the temporary home that it is given.
 pub async fn create_with<T, E: Into<Cause>>(
+    home: &Home,
+    populate: impl AsyncFnOnce(&Home) -> Result<T, E>,
+) -> Result<T> {
+    assemble(home, async move |new| -> Result<T, Cause> {
+        let value = populate(new).await.map_err(Into::<Cause>::into)?;
+        new.make_data()?;
+        purser_files::write_atomically(&new.tls_marker(), TLS_MARKER.as_bytes())?;
+        Ok(value)
+    })
+    .await
+}
+
+/// Like [`create_with`], but adds no file of its own, so that a restored home is what it was.
+pub(crate) async fn assemble<T, E: Into<Cause>>(
     home: &Home,
     populate: impl AsyncFnOnce(&Home) -> Result<T, E>,
 ) -> Result<T> {

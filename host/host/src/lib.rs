@@ -35,9 +35,10 @@ pub mod shared_config;
 pub mod summary;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod watch;
 
 pub use error::{Error, Result};
 pub use home::Home;
 pub use host::{ConnectorWrapper, Host, Options};
-pub use server::local_url;
+pub use server::Listener;

@@ -14,6 +14,7 @@ use purser_mcp::OriginCheck;
 use purser_policy::{Policies, PolicyFile};
 use purser_ports::Connectors;
 use tokio::runtime::Handle;
+use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -23,6 +24,7 @@ use crate::error::{Result, other};
 use crate::home::Home;
 use crate::host::{Host, open_if_policy_fits};
 use crate::shared_config::Synchronizer;
+use crate::tls::TlsFiles;
 use crate::watch::Watch;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -33,6 +35,7 @@ pub(crate) struct Reloader {
     connectors: Arc<ConnectorHost>,
     search: Arc<SearchService>,
     origin_check: Arc<OriginCheck>,
+    tls_setting: watch::Sender<Option<TlsFiles>>,
     /// This is present if the home has replicas.
     synchronizer: Option<Synchronizer>,
     is_engine_open: bool,
@@ -63,6 +66,7 @@ impl Reloader {
             connectors: Arc::clone(&host.connectors),
             search: Arc::clone(&host.search),
             origin_check: Arc::clone(&host.origin_check),
+            tls_setting: host.tls_setting.clone(),
             synchronizer,
             is_engine_open,
             next_read: Instant::now() + POLL_INTERVAL,
@@ -162,6 +166,13 @@ impl Reloader {
         self.policy = policies::load(&self.policy_sources, &config)?;
         self.engine.set_rules(config.rules(&self.home, Arc::clone(&self.policy)));
         allow_origins(&self.origin_check, &config);
+        if self.tls_setting.send_replace(config.server.tls.clone()).is_some()
+            != config.server.tls.is_some()
+        {
+            tracing::warn!(
+                "server.tls was added or removed; restart the server to change between HTTP and HTTPS"
+            );
+        }
         self.connectors.poll(Some(config.setup()));
         let checks = [
             policies::check(&self.policy, &config, Some(&self.connectors)),

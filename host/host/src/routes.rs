@@ -17,13 +17,14 @@ use crate::metrics;
 pub(crate) fn all(host: &Host, surface: Surface) -> Router {
     let engine = &host.engine;
     let mcp = purser_mcp::http::routes(Arc::clone(engine), Arc::clone(&host.origin_check), surface);
-    Router::new()
+    let routes = Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
         .route("/metrics", metrics::route(host))
         .with_state(Arc::clone(engine))
         .merge(mcp)
-        .merge(console_alone(host))
+        .merge(console_alone(host));
+    purser_mcp::with_cors(routes, Arc::clone(&host.origin_check))
 }
 
 pub(crate) fn console_alone(host: &Host) -> Router {

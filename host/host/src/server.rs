@@ -1,5 +1,6 @@
 //! Starts the background tasks and the HTTP server of a [`Host`], which runs one home (Purser's data directory).
 
+use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,13 +9,33 @@ use purser_engine::REPLY_WITHIN;
 use purser_mcp::Surface;
 use tokio::net::TcpListener;
 
-use crate::error::{Result, SystemError};
+use crate::error::{ConfigError, Result, SystemError, require};
 use crate::home::Home;
 use crate::host::{Host, Options};
 use crate::reload::Reloader;
+use crate::tls::{Protection, Renewal};
 use crate::{console, listener, replicas, routes, summary};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:8765";
+
+/// A socket that [`Host::bind`] has bound, with its certificate if it is to serve HTTPS.
+pub struct Listener {
+    socket: TcpListener,
+    renewal: Option<Renewal>,
+    protection: Protection,
+    url: String,
+}
+
+impl Listener {
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.socket.local_addr()
+    }
+
+    /// Returns the URL at which clients reach the listener directly. For HTTPS, its host comes from the certificate.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+}
 
 impl Host {
     /// Opens a home, loads its connectors and starts the background work. The host then takes calls in
@@ -61,28 +82,49 @@ impl Host {
         Ok(())
     }
 
-    /// Binds `address`, or else `server.listen` of purser.toml, or else 127.0.0.1:8765.
-    pub async fn bind(&self, address: Option<&str>) -> Result<TcpListener> {
+    /// Tells [`Host::bind`] that a TLS proxy is in front, as `server.behind_proxy` does.
+    pub fn assume_proxy(&mut self) {
+        self.config.server.behind_proxy = true;
+    }
+
+    /// Binds `address`, or else `server.listen` of purser.toml, or else 127.0.0.1:8765. An address beyond
+    /// loopback is refused unless there is a certificate, or a TLS proxy in front.
+    pub async fn bind(&self, address: Option<&str>) -> Result<Listener> {
+        let files = self.config.server.tls.as_ref();
+        let renewal = files.map(|files| Renewal::new(self, files)).transpose()?;
         let address = address.or(self.config.server.listen.as_deref()).unwrap_or(DEFAULT_ADDRESS);
         let bound = TcpListener::bind(address).await;
-        Ok(bound.map_err(|cause| SystemError::Listen { address: address.into(), cause })?)
+        let socket =
+            bound.map_err(|cause| SystemError::Listen { address: address.into(), cause })?;
+        let address = socket.local_addr()?;
+        let protection = Protection::of(&self.home, &self.config, address);
+        require!(protection != Protection::Missing, ConfigError::PlainHttp(address));
+        let certificate = renewal.as_ref().map(Renewal::certificate);
+        let url = certificate
+            .map_or_else(|| local_url(address), |current| current.borrow().names.url(address));
+        Ok(Listener { socket, renewal, protection, url })
     }
 
     /// Starts to serve MCP, the console, metrics and health checks, and the background work too if need
     /// be. It returns at once, and serving goes on until [`Host::shut_down`].
-    pub async fn serve(&self, listener: TcpListener, surface: Surface) -> Result<()> {
-        let address = listener.local_addr()?;
+    pub async fn serve(&self, listener: Listener, surface: Surface) -> Result<()> {
+        let Listener { socket, renewal, protection, url } = listener;
+        let address = socket.local_addr()?;
         self.config.check_webhooks(&self.home)?;
-        self.engine.listens_at(local_url(address));
+        self.engine.listens_at(url.clone());
         self.start_background().await?;
         // Without this, `purser console` serves a console of its own, so a failure is no reason to stop.
-        let console_lock = console::announce(&self.home, local_url(address)).await.ok();
+        let console_lock = console::announce(&self.home, url).await.ok();
         // Half of the limit on open files is kept for databases and for connectors' requests.
         let max_connections =
             usize::from(self.config.limits.connections.get()).min(open_file_limit() / 2);
         let stop = self.stop.clone();
         let routes = routes::all(self, surface);
-        let server = listener::serve(listener, routes, max_connections, stop.clone());
+        let certificate = renewal.as_ref().map(Renewal::certificate);
+        if let Some(renewal) = renewal {
+            tokio::spawn(renewal.run(stop.clone()));
+        }
+        let server = listener::serve(socket, certificate, routes, max_connections, stop.clone());
         // Every call is answered within `REPLY_WITHIN`, so shutdown does not wait longer for a slow client.
         let time_limit = async move {
             stop.cancelled().await;
@@ -90,10 +132,18 @@ impl Host {
             tokio::time::sleep(REPLY_WITHIN + Duration::from_secs(1)).await;
         };
 
-        if !address.ip().is_loopback() {
-            tracing::warn!("tokens cross the network in the clear unless a TLS proxy is in front");
+        match protection {
+            Protection::Unknown => tracing::warn!(
+                "tokens cross the network in the clear unless a TLS proxy is in front; set server.tls, or \
+                 server.behind_proxy if there is one"
+            ),
+            Protection::Proxy if self.config.server.public_url.is_none() => tracing::warn!(
+                "links and sign-in will not work through the proxy; set server.public_url to its URL"
+            ),
+            _ => {}
         }
-        tracing::info!("listening on {}/mcp", local_url(address));
+        let scheme = if protection == Protection::Tls { "https" } else { "http" };
+        tracing::info!("listening on {scheme}://{}/mcp", local_address(address));
         tracing::info!(
             "the console is at {}/console",
             self.engine.public_url().unwrap_or_default()
@@ -109,12 +159,16 @@ impl Host {
     }
 }
 
-/// Returns the URL at which this machine's clients reach a listener.
-pub fn local_url(mut address: SocketAddr) -> String {
+/// Returns the URL at which this machine's clients reach a listener that serves plain HTTP.
+pub(crate) fn local_url(address: SocketAddr) -> String {
+    format!("http://{}", local_address(address))
+}
+
+fn local_address(mut address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
-    format!("http://{address}")
+    address
 }
 
 fn open_file_limit() -> usize {

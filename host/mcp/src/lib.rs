@@ -3,6 +3,7 @@
 
 mod blocks;
 mod call;
+mod cors;
 mod form;
 mod handler;
 pub mod http;
@@ -18,7 +19,8 @@ pub mod stdio;
 mod surface;
 mod tools;
 
-pub use origin_check::OriginCheck;
+pub use cors::with_cors;
+pub use origin_check::{OriginCheck, domain_matches};
 pub use reply::Reply;
 pub use surface::Surface;
 pub use tools::Tool;

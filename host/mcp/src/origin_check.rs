@@ -26,17 +26,25 @@ struct AllowLists {
 
 /// The hosts and origins that are allowed besides loopback. They can change while the server runs.
 #[derive(Debug, Default)]
-pub struct OriginCheck(ArcSwap<AllowLists>);
+pub struct OriginCheck {
+    lists: ArcSwap<AllowLists>,
+    certificate_domains: ArcSwap<Vec<String>>,
+}
 
 impl OriginCheck {
     pub fn allow(&self, public_url: Option<&Uri>, hosts: &[String], origins: &[Uri]) {
         let hosts = hosts.iter().cloned().chain(public_url.and_then(Uri::host).map(str::to_owned));
         let origins = origins.iter().chain(public_url).filter_map(origin_of).collect();
-        self.0.store(AllowLists { hosts: hosts.collect(), origins }.into());
+        self.lists.store(AllowLists { hosts: hosts.collect(), origins }.into());
+    }
+
+    /// Allows the hosts that the server's own TLS certificate is for.
+    pub fn allow_certificate_domains(&self, domains: &[String]) {
+        self.certificate_domains.store(domains.to_vec().into());
     }
 
     pub(crate) fn check(&self, headers: &HeaderMap) -> Result<(), Forbidden> {
-        let lists = self.0.load();
+        let lists = self.lists.load();
         let host = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
         // DNS rebinding needs a name, so any IP address is allowed.
         let is_known = |host: &Authority| {
@@ -45,6 +53,11 @@ impl OriginCheck {
             is_loopback(host.host())
                 || address(host.host()).is_some()
                 || lists.hosts.iter().any(is_listed)
+                || self
+                    .certificate_domains
+                    .load()
+                    .iter()
+                    .any(|name| domain_matches(name, host.host()))
         };
         if !host.is_some_and(|host| is_known(&host)) {
             return Err(Forbidden::Host);
@@ -57,6 +70,14 @@ impl OriginCheck {
             headers.get_all(ORIGIN).into_iter().map(|header| Uri::try_from(header.as_bytes()));
         let are_known = origins.all(|origin| origin.is_ok_and(|origin| is_known(&origin)));
         are_known.then_some(()).ok_or(Forbidden::Origin)
+    }
+}
+
+/// Returns true if a certificate's domain name covers `host`. A leading `*` stands for exactly one label.
+pub fn domain_matches(domain: &str, host: &str) -> bool {
+    match (domain.strip_prefix("*."), host.split_once('.')) {
+        (Some(parent), Some((_, rest))) => parent.eq_ignore_ascii_case(rest),
+        _ => domain.eq_ignore_ascii_case(host),
     }
 }
 
@@ -87,7 +108,12 @@ mod tests {
             &["proxy".into()],
             &[],
         );
+        origin_check.allow_certificate_domains(&["own.example".into(), "*.tools.example".into()]);
         for (host, origin, is_allowed) in [
+            ("own.example:8765", None, true),
+            ("a.Tools.example", None, true),
+            ("a.b.tools.example", None, false),
+            ("tools.example", None, false),
             ("127.0.0.1:8765", None, true),
             ("[::1]:1", Some("http://localhost:6274"), true),
             ("Purser.example", Some("https://purser.example:443"), true),

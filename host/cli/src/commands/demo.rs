@@ -1,7 +1,6 @@
 //! `purser demo`: creates a home (data directory) for a made-up company, serves it, and prints how to try it.
 
 use std::fs;
-use std::net::SocketAddr;
 use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
@@ -10,7 +9,7 @@ use purser_company::{CONFIG, CONNECTORS, Company, POLICY, TENANTS};
 use purser_connectors::Grant;
 use purser_core::token::Audience;
 use purser_host::config::{Config, ConfigEdit};
-use purser_host::{Home, Host, init, install, local_url};
+use purser_host::{Home, Host, init, install};
 use purser_mcp::Surface;
 use serde_json::json;
 
@@ -22,9 +21,8 @@ pub(super) const DEFAULT_SEED: u64 = 1;
 
 #[derive(Args)]
 pub(super) struct Demo {
-    /// The address to serve on [default: 127.0.0.1:8765]
-    #[arg(long, value_name = "ADDR")]
-    listen: Option<String>,
+    #[command(flatten)]
+    socket: serve::Socket,
 }
 
 pub(super) async fn create(home: &Home, seed: u64, scale: u32) -> Result<()> {
@@ -84,11 +82,11 @@ impl Demo {
             "{} is not a demo home; serve it with `purser serve`, or give the demo another with --home",
             home.root().display()
         );
-        let host = context.open_host().await?;
-        let listener = host.bind(self.listen.as_deref()).await?;
+        let mut host = context.open_host().await?;
+        let listener = self.socket.bind(&mut host).await?;
         host.load().await?;
         let tokens = issue_tokens(&host).await?;
-        welcome(context, listener.local_addr()?, &tokens)?;
+        welcome(context, listener.url(), &tokens)?;
         serve::http(host, listener, Surface::Discover).await
     }
 }
@@ -116,9 +114,9 @@ async fn issue_tokens(host: &Host) -> Result<Vec<IssuedToken>> {
     Ok(issued)
 }
 
-fn welcome(context: &Context, address: SocketAddr, issued: &[IssuedToken]) -> Result<()> {
-    let url = format!("{}/mcp", local_url(address));
-    let console = format!("{}/console", local_url(address));
+fn welcome(context: &Context, base: &str, issued: &[IssuedToken]) -> Result<()> {
+    let url = format!("{base}/mcp");
+    let console = format!("{base}/console");
     if context.json {
         let tokens = issued
             .iter()

@@ -6,19 +6,36 @@ use anyhow::Result;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use purser_connectors::Fault;
-use purser_host::Host;
+use purser_host::{Host, Listener};
 use purser_mcp::Surface;
-use tokio::net::TcpListener;
 
 use crate::context::{Context, token};
 
 #[derive(Args)]
-pub(super) struct Serve {
+pub(super) struct Socket {
     /// The address to serve on [default: 127.0.0.1:8765]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
+    /// Allow plain HTTP beyond loopback, because a TLS proxy is in front
+    #[arg(long)]
+    behind_proxy: bool,
+}
+
+impl Socket {
+    pub(super) async fn bind(&self, host: &mut Host) -> Result<Listener> {
+        if self.behind_proxy {
+            host.assume_proxy();
+        }
+        Ok(host.bind(self.listen.as_deref()).await?)
+    }
+}
+
+#[derive(Args)]
+pub(super) struct Serve {
+    #[command(flatten)]
+    socket: Socket,
     /// Serve one client on stdin and stdout, as PURSER_TOKEN
-    #[arg(long, conflicts_with = "listen")]
+    #[arg(long, conflicts_with_all = ["listen", "behind_proxy"])]
     stdio: bool,
     /// Which tools to offer: discover, execute and inspect, or one per capability
     #[arg(long, value_name = "SURFACE", default_value = "discover", value_parser = surface())]
@@ -38,12 +55,12 @@ fn surface() -> impl TypedValueParser<Value = Surface> {
 
 impl Serve {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let host = context.open_host().await?;
+        let mut host = context.open_host().await?;
         host.inject(&self.chaos).await?;
         if self.stdio {
             return stdio(host, self.surface).await;
         }
-        let listener = host.bind(self.listen.as_deref()).await?;
+        let listener = self.socket.bind(&mut host).await?;
         http(host, listener, self.surface).await
     }
 }
@@ -75,7 +92,7 @@ pub(super) fn until_stopped(host: &Host) -> Result<impl Future<Output = ()>> {
     })
 }
 
-pub(super) async fn http(host: Host, listener: TcpListener, surface: Surface) -> Result<()> {
+pub(super) async fn http(host: Host, listener: Listener, surface: Surface) -> Result<()> {
     raise_open_file_limit();
     let stopped = until_stopped(&host)?;
     host.serve(listener, surface).await?;

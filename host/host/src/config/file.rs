@@ -18,6 +18,7 @@ use purser_identity::Oidc;
 use serde::Deserialize;
 
 use crate::personal::Personal;
+use crate::tls::TlsFiles;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -25,7 +26,7 @@ pub struct Config {
     /// The digest of the settings that should be equal on all replicas. Formatting does not affect it.
     #[serde(skip)]
     pub(crate) digest: Option<Digest>,
-    /// The files in every `{ file = "PATH" }`. A relative path starts at the home.
+    /// The files in every `{ file = "PATH" }`, and the TLS key. A relative path starts at the home.
     #[serde(skip)]
     pub(crate) secret_files: Vec<PathBuf>,
     pub(crate) server: Server,
@@ -48,10 +49,18 @@ pub struct Config {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Server {
     pub(crate) listen: Option<String>,
+    pub(crate) tls: Option<TlsFiles>,
+    pub(crate) behind_proxy: bool,
     pub(crate) public_url: Option<Url>,
     pub(crate) allowed_hosts: Vec<String>,
     pub(crate) allowed_origins: Vec<Url>,
     pub(crate) open_metrics: bool,
+}
+
+impl Server {
+    pub(crate) fn has_https_url(&self) -> bool {
+        self.public_url.as_ref().is_some_and(|url| url.0.scheme_str() == Some("https"))
+    }
 }
 
 /// The `[database]` table. It has no `Debug`, since the URL may hold a password.

@@ -39,6 +39,13 @@ fn parse_and_check(text: &str) -> Result<(Config, Document<String>), TomlError> 
             format!("{host:?} is not a host name; write only the name, such as purser.example");
         return Err(error_at(document["server"]["allowed_hosts"].span(), &message));
     }
+    if config.server.tls.is_some()
+        && config.server.public_url.is_some()
+        && !config.server.has_https_url()
+    {
+        let message = "server.tls serves HTTPS, so server.public_url must begin with https://";
+        return Err(error_at(document["server"]["public_url"].span(), message));
+    }
 
     let require_roles = |holder: String, roles: &[RoleName], item: Option<&Item>| {
         let Some(role) = roles.iter().find(|role| !config.roles.contains_key(*role)) else {
@@ -82,6 +89,7 @@ fn parse_and_check(text: &str) -> Result<(Config, Document<String>), TomlError> 
     }
     config.digest = shared_digest(document.clone());
     config.secret_files = secret_files("", document.as_item());
+    config.secret_files.extend(config.server.tls.iter().map(|files| files.key.clone()));
     Ok((config, document))
 }
 
@@ -104,7 +112,8 @@ fn secret_files(name: &str, item: &Item) -> Vec<PathBuf> {
 fn shared_digest(document: Document<String>) -> Option<Digest> {
     let mut shared: Map<String, Value> = toml_edit::de::from_document(document).ok()?;
     shared.remove("database");
-    shared.entry("server").or_insert(Map::new().into()).as_object_mut()?.remove("listen");
+    let server = shared.entry("server").or_insert(Map::new().into()).as_object_mut()?;
+    server.retain(|key, _| !matches!(key.as_str(), "listen" | "tls" | "behind_proxy"));
     Some(Digest::of_json(shared.into()))
 }
 

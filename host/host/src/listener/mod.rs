@@ -1,5 +1,6 @@
-//! Serves HTTP on a bounded number of connections, none of which a client can hold for ever.
+//! Serves HTTP or HTTPS on a bounded number of connections, none of which a client can hold for ever.
 
+mod handshake;
 mod timeouts;
 
 use std::collections::BTreeMap;
@@ -17,12 +18,17 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+use self::handshake::Opened;
 use self::timeouts::{TimedBody, TimedStream};
+use crate::tls::Certificate;
 
 /// The time allowed from a connection's start to the end of its first request's headers.
 const FIRST_HEADERS_TIMEOUT: Duration = Duration::from_secs(20);
@@ -71,9 +77,11 @@ impl Connections {
     }
 }
 
-/// Returns once `stop` is cancelled and every request under way has been answered.
+/// Returns once `stop` is cancelled and every request under way has been answered. With a `certificate`, it
+/// serves HTTPS.
 pub(crate) async fn serve(
     mut listener: TcpListener,
+    certificate: Option<watch::Receiver<Certificate>>,
     routes: Router,
     max_connections: usize,
     stop: CancellationToken,
@@ -89,7 +97,8 @@ pub(crate) async fn serve(
         };
         let Some(stream) = stop.run_until_cancelled(next).await else { break };
         let closer = stop.child_token();
-        let connection = serve_connection(stream, routes.clone(), closer.clone());
+        let acceptor = certificate.as_ref().map(|current| current.borrow().acceptor.clone());
+        let connection = serve_connection(stream, acceptor, routes.clone(), closer.clone());
         connections.closers.insert(number, closer);
         connections.tasks.spawn(async move {
             connection.await;
@@ -100,9 +109,33 @@ pub(crate) async fn serve(
     while connections.tasks.join_next().await.is_some() {}
 }
 
-/// No timeout applies while a request is being handled, or while a response stream has nothing to send.
-async fn serve_connection(stream: TcpStream, routes: Router, closer: CancellationToken) {
+async fn serve_connection(
+    stream: TcpStream,
+    acceptor: Option<TlsAcceptor>,
+    routes: Router,
+    closer: CancellationToken,
+) {
     stream.set_nodelay(true).ok();
+    let Some(acceptor) = acceptor else {
+        return serve_requests(TimedStream::new(stream), routes, closer).await;
+    };
+    // The handshake's state is large, and is boxed so that a plain connection's task need not have room for it.
+    let opened = closer.run_until_cancelled(Box::pin(handshake::open(stream, acceptor))).await;
+    match opened {
+        Some(Ok(Opened::Tls(stream))) => serve_requests(stream, routes, closer).await,
+        Some(Ok(Opened::Plain(stream))) => {
+            serve_requests(stream, handshake::plain_http_refusal(), closer).await;
+        }
+        Some(Err(error)) => tracing::debug!("a TLS handshake failed: {error}"),
+        None => {}
+    }
+}
+
+/// No timeout applies while a request is being handled, or while a response stream has nothing to send.
+async fn serve_requests<S>(stream: S, routes: Router, closer: CancellationToken)
+where
+    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+{
     let has_request = Arc::new(AtomicBool::new(false));
     let service = {
         let has_request = Arc::clone(&has_request);
@@ -116,7 +149,7 @@ async fn serve_connection(stream: TcpStream, routes: Router, closer: Cancellatio
         .timer(TokioTimer::new())
         .header_read_timeout(IDLE_TIMEOUT)
         .max_header_size(MAX_HEADER_BYTES)
-        .serve_connection(TokioIo::new(TimedStream::new(stream)), service);
+        .serve_connection(TokioIo::new(stream), service);
     let mut connection = pin!(connection);
     let stays_silent = async {
         sleep(FIRST_HEADERS_TIMEOUT).await;
