@@ -36,9 +36,10 @@ pub mod sign_in_link;
 pub mod summary;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod watch;
 
 pub use error::{Error, Result};
 pub use home::Home;
 pub use host::{ConnectorWrapper, Host, Options};
-pub use server::local_url;
+pub use server::Listener;
