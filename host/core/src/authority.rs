@@ -49,6 +49,12 @@ impl UserRoles {
         }
         member
     }
+
+    fn include(&mut self, other: &Self) {
+        self.roles.extend(other.roles.iter().cloned());
+        self.scopes.0.extend(other.scopes.0.iter().cloned());
+        self.rights.extend(&other.rights);
+    }
 }
 
 /// The tenants that an identity provider's users may belong to, and the roles that each of its
@@ -57,6 +63,8 @@ impl UserRoles {
 pub struct Federation {
     pub tenants: BTreeSet<TenantId>,
     pub roles_by_group: BTreeMap<String, Vec<(RoleName, Role)>>,
+    /// Whether a provider's user also has the roles of the configured user of the same name.
+    pub roles_from_users: bool,
 }
 
 /// Every user of every tenant.
@@ -76,21 +84,26 @@ impl Directory {
         users.insert(principal.user, Arc::new(UserRoles::from_roles(roles)));
     }
 
-    /// Looks up a user's roles. If `groups` is given, the roles come from those groups alone, even
-    /// if a configured user has the same name.
+    /// Looks up a user's roles. If `groups` is given, the roles come from those groups. A configured
+    /// user of the same name adds theirs only under [`Federation::roles_from_users`].
     pub fn roles_of(
         &self,
         principal: &Principal,
         groups: Option<&Groups>,
     ) -> Option<Arc<UserRoles>> {
-        let Some(groups) = groups else {
-            return self.members.get(&principal.tenant)?.get(&principal.user).cloned();
-        };
-        let Federation { tenants, roles_by_group } = &self.federation;
+        let configured =
+            self.members.get(&principal.tenant).and_then(|users| users.get(&principal.user));
+        let Some(groups) = groups else { return configured.cloned() };
+        let Federation { tenants, roles_by_group, roles_from_users } = &self.federation;
+        if !tenants.contains(&principal.tenant) {
+            return None;
+        }
         let roles = groups.iter().filter_map(|group| roles_by_group.get(group)).flatten();
-        tenants
-            .contains(&principal.tenant)
-            .then(|| UserRoles::from_roles(roles.map(|(name, role)| (name, role))).into())
+        let mut member = UserRoles::from_roles(roles.map(|(name, role)| (name, role)));
+        if let Some(configured) = configured.filter(|_| *roles_from_users) {
+            member.include(configured);
+        }
+        Some(member.into())
     }
 
     /// Returns true if some user of the tenant, or some group of an identity provider, has the right to approve.
@@ -209,6 +222,23 @@ mod tests {
         assert!(!shop.covers("shopping.read") && !shop.covers("*"));
         assert!(!scopes(&["shop.read"]).covers("shop.read_all"));
         assert!("shop*".parse::<ScopePattern>().is_err());
+    }
+
+    #[test]
+    fn a_providers_user_has_a_configured_users_roles_only_if_that_is_turned_on() {
+        let name: RoleName = "approver".parse().unwrap();
+        let role = Role { scopes: scopes(&["a.read"]), rights: [Right::Approve].into() };
+        let mut directory = Directory::default();
+        directory.add("t/pat".parse().unwrap(), [(&name, &role)]);
+        directory.federation.tenants = ["t", "u"].map(|tenant| tenant.parse().unwrap()).into();
+        let has_role = |directory: &Directory, user: &str| {
+            let member = directory.roles_of(&user.parse().unwrap(), Some(&Groups::new())).unwrap();
+            member.rights.contains(&Right::Approve) && member.scopes.covers("a.read")
+        };
+        assert!(!has_role(&directory, "t/pat"));
+        directory.federation.roles_from_users = true;
+        let found = ["t/pat", "t/sam", "u/pat"].map(|user| has_role(&directory, user));
+        assert_eq!(found, [true, false, false]);
     }
 
     #[test]

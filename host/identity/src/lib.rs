@@ -7,6 +7,7 @@ mod login;
 mod oidc;
 mod provider;
 mod settings;
+mod vendor;
 
 pub use oidc::Oidc;
 pub use provider::ProviderError;

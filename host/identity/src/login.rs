@@ -30,6 +30,12 @@ struct Endpoints {
 /// The expiry time and the cached result of OpenID Connect discovery.
 type Discovered = (Instant, Result<Endpoints, ProviderError>);
 
+/// What the provider gives for an authorisation code. Neither token has been verified.
+pub(crate) struct Tokens {
+    pub(crate) id: Secret,
+    pub(crate) access: Option<Secret>,
+}
+
 #[derive(Clone)]
 pub(crate) struct Login {
     issuer: String,
@@ -84,13 +90,13 @@ impl Login {
         Ok(url.into())
     }
 
-    /// Exchanges an authorisation code for an ID token, which the caller must verify.
-    pub(crate) async fn id_token(
+    /// Exchanges an authorisation code for tokens, which the caller must verify.
+    pub(crate) async fn exchange(
         &self,
         attempt: &SignInAttempt,
         code: &str,
         folder: &Path,
-    ) -> Result<Secret, ProviderError> {
+    ) -> Result<Tokens, ProviderError> {
         let url = self.endpoints().await?.token;
         let id = &self.settings.client_id;
         let mut fields = vec![
@@ -115,7 +121,10 @@ impl Login {
         let status = response.status();
         let answer = read_json(response).await.unwrap_or_default();
         match (answer["id_token"].as_str(), answer["error"].as_str()) {
-            (Some(token), _) if status.is_success() => Ok(Secret::presented(token)),
+            (Some(token), _) if status.is_success() => Ok(Tokens {
+                id: Secret::presented(token),
+                access: answer["access_token"].as_str().map(Secret::presented),
+            }),
             (_, Some(error)) => Err(ProviderError::CodeRefused(format!("{error:.64}"))),
             _ => Err(ProviderError::NoIdToken(status)),
         }

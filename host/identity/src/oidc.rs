@@ -16,6 +16,7 @@ use crate::claims::{identifiers, is_id_token, is_left_out, missing_scope};
 use crate::jwks::KeySet;
 use crate::login::Login;
 use crate::provider::secure_url;
+use crate::vendor::{Vendor, google_hosts_address};
 use crate::{OidcSettings, ProviderError, SettingsError};
 
 /// How far the issuer's clock may be ahead, for `nbf`. No skew is allowed for `exp`.
@@ -80,7 +81,13 @@ fn invalid(why: impl std::fmt::Display) -> IdentityError {
 #[async_trait]
 impl IdentityProvider for Oidc {
     async fn verify(&self, token: &Secret) -> Result<Identity, IdentityError> {
-        let claims = self.claims(token, &self.settings.audience).await?;
+        let Some(audience) = self.settings.audience.as_deref() else {
+            return Err(invalid(
+                "it is not one of Purser's, and without oidc.audience the identity provider only \
+                 signs people in; give the client Purser's URL alone, and it will sign in",
+            ));
+        };
+        let claims = self.claims(token, Some(audience)).await?;
         let console_client =
             self.settings.console.as_ref().map(|console| console.client_id.as_str());
         if is_id_token(&claims, console_client) {
@@ -106,6 +113,10 @@ impl IdentityProvider for Oidc {
         &self.settings.scopes
     }
 
+    fn accepts_access_tokens(&self) -> bool {
+        self.settings.audience.is_some()
+    }
+
     fn signs_in(&self) -> bool {
         self.login.is_some()
     }
@@ -116,15 +127,30 @@ impl IdentityProvider for Oidc {
 
     async fn redeem(&self, attempt: &SignInAttempt, code: &str) -> Result<Identity, IdentityError> {
         let login = self.login()?;
-        let token = login.id_token(attempt, code, &self.folder).await.map_err(not_signed_in)?;
+        let tokens = login.exchange(attempt, code, &self.folder).await.map_err(not_signed_in)?;
         let client = &login.settings.client_id;
-        let claims = self.claims(&token, client).await?;
+        let claims = self.claims(&tokens.id, Some(client.as_str())).await?;
         if claims["nonce"] != attempt.nonce
             || claims.get("azp").is_some_and(|party| party != client)
         {
             return Err(invalid("it is from another sign-in"));
         }
-        self.identity(&claims)
+        let mut identity = self.identity(&claims)?;
+        let roles_claim = self.settings.roles_claim();
+        if claim(&claims, roles_claim).is_null() && !self.settings.roles.is_empty() {
+            // Keycloak puts a person's roles in the access token alone, unless it is set up otherwise.
+            if let Some(access) = self.access_claims(tokens.access, &claims, client).await {
+                self.require_verified_email(&access, roles_claim)?;
+                identity.groups = groups(&access, roles_claim);
+            }
+            if identity.groups.is_empty() {
+                tracing::info!(
+                    "the identity provider sent no claim {roles_claim} (oidc.roles_claim) for {}",
+                    identity.principal
+                );
+            }
+        }
+        Ok(identity)
     }
 }
 
@@ -156,8 +182,22 @@ impl Oidc {
         })
     }
 
-    /// Returns a token's claims, if it is signed by the issuer, is current and is for this audience.
-    async fn claims(&self, token: &Secret, audience: &str) -> Result<Value, IdentityError> {
+    /// Returns the claims of the access token that came with an ID token, if it is a JWT that the issuer
+    /// signed for the same person and for `client`.
+    async fn access_claims(
+        &self,
+        token: Option<Secret>,
+        id_claims: &Value,
+        client: &str,
+    ) -> Option<Value> {
+        let claims = self.claims(&token?, None).await.ok()?;
+        let is_same_person = claims["sub"].is_string() && claims["sub"] == id_claims["sub"];
+        (is_same_person && claims["azp"] == client).then_some(claims)
+    }
+
+    /// Returns a token's claims, if it is signed by the issuer, is current, and is for `audience` where one
+    /// is given.
+    async fn claims(&self, token: &Secret, audience: Option<&str>) -> Result<Value, IdentityError> {
         let header = jsonwebtoken::decode_header(token.reveal())
             .map_err(|_| invalid("it is neither one of Purser's nor a signed JWT"))?;
         if AlgorithmFamily::Hmac.algorithms().contains(&header.alg) {
@@ -168,9 +208,21 @@ impl Oidc {
             IdentityError::Unavailable(Problem::new("identity_provider_unavailable", message))
         })?;
         let mut validation = Validation::new(header.alg);
-        validation.set_issuer(&[&self.settings.issuer]);
-        validation.set_audience(&[audience]);
-        validation.set_required_spec_claims(&["iss", "aud"]);
+        let issuer = self.settings.issuer.as_str();
+        let vendor = Vendor::of(issuer);
+        if vendor == Vendor::Google {
+            // Google may leave the scheme out of `iss`.
+            validation.set_issuer(&[issuer, issuer.trim_start_matches("https://")]);
+        } else {
+            validation.set_issuer(&[issuer]);
+        }
+        if let Some(audience) = audience {
+            validation.set_audience(&[audience]);
+            validation.set_required_spec_claims(&["iss", "aud"]);
+        } else {
+            validation.validate_aud = false;
+            validation.set_required_spec_claims(&["iss"]);
+        }
         validation.validate_exp = false;
 
         for key in keys {
@@ -179,6 +231,10 @@ impl Oidc {
                 Err(error) => error.into_kind(),
             };
             return Err(match error {
+                ErrorKind::InvalidIssuer if vendor == Vendor::Entra => invalid(
+                    "it is from another issuer, as Entra ID's v1 tokens are; set \
+                     requestedAccessTokenVersion to 2 in the application's manifest",
+                ),
                 ErrorKind::InvalidIssuer => invalid("it is from another issuer"),
                 ErrorKind::InvalidAudience => invalid("it is for another audience"),
                 ErrorKind::MissingRequiredClaim(name) | ErrorKind::InvalidClaimFormat(name) => {
@@ -188,6 +244,33 @@ impl Oidc {
             });
         }
         Err(invalid("it is not signed with one of the issuer's keys"))
+    }
+
+    /// Refuses a token whose claim `name` is an e-mail address that the issuer does not vouch for. Such an
+    /// address would let a user impersonate anyone, by typing theirs into a profile.
+    fn require_verified_email(&self, claims: &Value, name: &str) -> Result<(), IdentityError> {
+        let settings = &self.settings;
+        if !name.ends_with("email") || claim(claims, name).is_null() || settings.trust_email {
+            return Ok(());
+        }
+        let is_verified = ["email_verified", "xms_edov"]
+            .iter()
+            .any(|flag| claims[flag] == true || claims[flag] == "true");
+        if !is_verified {
+            return Err(invalid(
+                "it does not say that its e-mail address is verified; see oidc.trust_email",
+            ));
+        }
+        if settings.roles_from_users
+            && Vendor::of(&settings.issuer) == Vendor::Google
+            && !google_hosts_address(claims)
+        {
+            return Err(invalid(
+                "it is for a personal Google account with an address that Google does not host; \
+                 sign in with a Workspace or Gmail account, or see oidc.trust_email",
+            ));
+        }
+        Ok(())
     }
 
     fn identity(&self, claims: &Value) -> Result<Identity, IdentityError> {
@@ -204,19 +287,12 @@ impl Oidc {
                 })?
             }
         };
-        let name = settings.user_claim.as_deref().unwrap_or("sub");
-        // An unverified address would let a user impersonate anyone, by typing theirs into a profile.
-        let is_verified = ["email_verified", "xms_edov"]
-            .iter()
-            .any(|flag| claims[flag] == true || claims[flag] == "true");
-        if name.ends_with("email") && !is_verified && !settings.trust_email {
-            return Err(invalid(
-                "it does not say that its e-mail address is verified; see oidc.trust_email",
-            ));
-        }
+        let name = settings.user_claim();
+        self.require_verified_email(claims, name)?;
         let user = claim(claims, name).as_str().and_then(|user| user.parse().ok());
         let expiry = claims["exp"].as_f64().ok_or_else(|| unusable("exp"))?;
-        let roles_claim = settings.roles_claim.as_deref().unwrap_or("roles");
+        let roles_claim = settings.roles_claim();
+        self.require_verified_email(claims, roles_claim)?;
         if is_left_out(claims, roles_claim) {
             return Err(invalid(format_args!(
                 "the issuer left out its claim {roles_claim}, which was too long; have it send \

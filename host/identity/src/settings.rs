@@ -16,6 +16,16 @@ pub enum SettingsError {
     InsecureKeySet(String),
     #[error("the audience is empty")]
     EmptyAudience,
+    #[error(
+        "[oidc] has no use: add [oidc.console] to sign people in, or an audience to accept the \
+         provider's access tokens"
+    )]
+    NoUse,
+    #[error(
+        "oidc.scopes is for the provider's access tokens, which need oidc.audience; the scopes of a \
+         sign-in go in oidc.console.scopes"
+    )]
+    ScopesWithoutAudience,
     #[error("the console's client_id is empty")]
     EmptyClientId,
     #[error("give either tenant, or tenant_claim with a table [oidc.tenants]")]
@@ -28,7 +38,8 @@ pub enum SettingsError {
 #[serde(deny_unknown_fields)]
 pub struct OidcSettings {
     pub(crate) issuer: String,
-    pub(crate) audience: String,
+    /// The audience of the provider's access tokens. Without it, the provider only signs people in.
+    pub(crate) audience: Option<String>,
     pub(crate) jwks_url: Option<String>,
     #[serde(default)]
     pub(crate) scopes: Vec<String>,
@@ -45,7 +56,12 @@ pub struct OidcSettings {
     pub(crate) trust_email: bool,
     pub(crate) roles_claim: Option<String>,
     /// Maps each value of the roles claim to roles.
+    #[serde(default)]
     pub roles: BTreeMap<String, Vec<RoleName>>,
+    /// Also gives a person the roles of the user in purser.toml who has their name. This is for an issuer
+    /// that has no groups.
+    #[serde(default)]
+    pub roles_from_users: bool,
     pub(crate) console: Option<LoginSettings>,
 }
 
@@ -65,11 +81,22 @@ fn default_scopes() -> Vec<String> {
 }
 
 impl OidcSettings {
+    pub(crate) fn user_claim(&self) -> &str {
+        self.user_claim.as_deref().unwrap_or("sub")
+    }
+
+    pub(crate) fn roles_claim(&self) -> &str {
+        self.roles_claim.as_deref().unwrap_or("roles")
+    }
+
     pub(crate) fn validate(&self) -> Result<(), SettingsError> {
         secure_url(&self.issuer)
             .ok_or_else(|| SettingsError::InsecureIssuer(self.issuer.clone()))?;
-        if self.audience.is_empty() {
-            return Err(SettingsError::EmptyAudience);
+        match self.audience.as_deref() {
+            Some("") => return Err(SettingsError::EmptyAudience),
+            None if self.console.is_none() => return Err(SettingsError::NoUse),
+            None if !self.scopes.is_empty() => return Err(SettingsError::ScopesWithoutAudience),
+            _ => {}
         }
         if self.console.as_ref().is_some_and(|console| console.client_id.is_empty()) {
             return Err(SettingsError::EmptyClientId);
@@ -83,54 +110,5 @@ impl OidcSettings {
         let malformed =
             self.scopes.iter().chain(console_scopes).find(|scope| !scope.chars().all(is_allowed));
         malformed.map_or(Ok(()), |scope| Err(SettingsError::MalformedScope(scope.clone())))
-    }
-
-    /// Lists the settings that are known not to work with this issuer's defaults, each with its remedy.
-    pub fn concerns(&self) -> Vec<&'static str> {
-        let issuer = secure_url(&self.issuer);
-        let host = issuer.as_ref().and_then(url::Url::host_str).unwrap_or_default();
-        let is_entra = host == "login.microsoftonline.com";
-        let is_okta = host.ends_with(".okta.com") || host.ends_with(".oktapreview.com");
-        let console = self.console.as_ref();
-        let has_realm_roles = self.roles_claim.as_deref() == Some("realm_access.roles");
-        let concerns = [
-            (
-                self.roles.is_empty(),
-                "[oidc.roles] is empty, so no token has a role; map a group to one",
-            ),
-            (
-                console.is_some_and(|console| console.client_id == self.audience)
-                    && self.scopes.is_empty(),
-                "oidc.audience is the console's client id, and a token without a scope is refused as an ID token; add a scope to oidc.scopes",
-            ),
-            (
-                is_entra && self.audience.contains("://"),
-                "a v2 token from Entra ID has the application's client id as its audience; put that in oidc.audience, and set requestedAccessTokenVersion to 2 in the application's manifest",
-            ),
-            (
-                is_entra && self.scopes.is_empty(),
-                "Entra ID issues a token for Purser only to a client that asks for one of its scopes; add one to oidc.scopes",
-            ),
-            (
-                is_entra
-                    && console.is_some_and(|console| {
-                        !console.scopes.iter().any(|scope| scope == "profile")
-                    }),
-                "without `profile` in oidc.console.scopes, Entra ID does not say who an approver is, so they cannot approve; add it",
-            ),
-            (
-                is_okta && !self.issuer.contains("/oauth2/"),
-                "the access tokens of Okta's org authorisation server are for Okta alone; set oidc.issuer to a custom server, such as /oauth2/default",
-            ),
-            (
-                host == "accounts.google.com",
-                "Google's access tokens are not JWTs, so agents cannot use them; give agents tokens from `purser token issue`",
-            ),
-            (
-                has_realm_roles && console.is_some(),
-                "Keycloak leaves realm_access.roles out of ID tokens by default, so nobody could sign in; turn on \"Add to ID token\" in its realm roles mapper",
-            ),
-        ];
-        concerns.into_iter().filter_map(|(applies, concern)| applies.then_some(concern)).collect()
     }
 }

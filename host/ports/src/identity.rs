@@ -48,6 +48,9 @@ pub trait IdentityProvider: Send + Sync {
     /// The scopes that a client should request from the issuer.
     fn scopes(&self) -> &[String];
 
+    /// Returns true if the provider's own access tokens are accepted. If not, it only signs people in.
+    fn accepts_access_tokens(&self) -> bool;
+
     /// Returns true if people can sign in to the console through this provider.
     fn signs_in(&self) -> bool;
 

@@ -98,7 +98,7 @@ impl User {
                 let roles = parse_list::<RoleName>(&roles.unwrap_or_default())?;
                 // An earlier user of this name may have been removed by hand, which leaves their tokens valid.
                 if Config::read(home)?.users().all(|(known, _)| known != user) {
-                    // An identity provider's tokens take no role from this entry.
+                    // An identity provider's tokens stay, since the provider vouches for who holds them.
                     revoke_tokens(home, &user, |token| token.groups.is_some()).await?;
                 }
                 let (mut edit, config) = ConfigEdit::begin(home)?;

@@ -83,6 +83,7 @@ impl Config {
             directory.federation = Federation {
                 tenants: oidc.tenant.iter().chain(oidc.tenants.values()).cloned().collect(),
                 roles_by_group: roles_by_group.collect(),
+                roles_from_users: oidc.roles_from_users,
             };
         }
         directory
