@@ -32,6 +32,17 @@ impl Issuer {
     pub(crate) fn token(&mut self, changes: &Value) -> String {
         self.sign("ES256", "first", changes)
     }
+
+    /// Signs these claims and no others, besides the issuer and the times.
+    pub(crate) fn token_with_only(&mut self, claims: &Value) -> String {
+        let question = json!({"algorithm": "RS256", "key": "rsa", "claims": claims});
+        text(&self.process.ask(&question)).to_owned()
+    }
+
+    /// Sets the tokens of the sign-ins that follow. `access` is a JWT's claims, or an opaque token.
+    pub(crate) fn sign_in_as(&mut self, id: &Value, access: &Value) {
+        self.process.ask(&json!({"algorithm": "RS256", "key": "rsa", "claims": id, "access": access}));
+    }
 }
 
 fn served() -> (Demo, Server, Issuer) {
