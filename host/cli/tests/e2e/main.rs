@@ -33,6 +33,7 @@ mod garbage_collection;
 mod grants;
 mod guides;
 mod hot_reload;
+mod identity_providers;
 mod in_band;
 mod journal_limits;
 mod kill_switch;

@@ -41,7 +41,8 @@ impl Issuer {
 
     /// Sets the tokens of the sign-ins that follow. `access` is a JWT's claims, or an opaque token.
     pub(crate) fn sign_in_as(&mut self, id: &Value, access: &Value) {
-        self.process.ask(&json!({"algorithm": "RS256", "key": "rsa", "claims": id, "access": access}));
+        self.process
+            .ask(&json!({"algorithm": "RS256", "key": "rsa", "claims": id, "access": access}));
     }
 }
 
@@ -204,16 +205,23 @@ fn settings_that_would_be_unsafe_or_useless_are_refused() {
         demo.configure(&format!("[oidc]\nissuer = {issuer:?}\naudience = \"purser\"\n{rest}"));
         demo.assert_refuses(&["user", "list"], cause);
     }
+    let demo = Demo::new();
+    demo.configure("[oidc]\nissuer = \"https://login.example\"\ntenant = \"acme\"");
+    demo.assert_refuses(&["user", "list"], "add [oidc.console]");
 }
 
 #[test]
-fn an_email_address_names_a_user_only_if_it_is_verified() {
+fn an_email_address_names_a_user_or_gives_a_role_only_if_it_is_verified() {
     let (demo, server, mut issuer) = served();
     demo.configure("user_claim = \"email\"");
     wait_for_log(&server, "is in force");
+    let settings = "\naudience = \"purser\"\ntenant = \"acme\"\nroles_claim = \"email\"";
+    let (_other, by_role) =
+        Demo::served_with_config(&format!("[oidc]\nissuer = {:?}{settings}", issuer.url));
     for (verified, status) in [(json!(true), 200), (json!(false), 401), (Value::Null, 401)] {
         let token = issuer.token(&json!({"email": "a@acme.example", "email_verified": verified}));
         assert_eq!(probe_mcp(&server, &token).0, status, "{verified}");
+        assert_eq!(probe_mcp(&by_role, &token).0, status, "{verified}");
     }
 }
 
