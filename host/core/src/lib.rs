@@ -12,6 +12,7 @@ mod ids;
 pub mod manifest;
 pub mod mapping;
 pub mod media;
+pub mod oauth;
 pub mod plan;
 mod pointer;
 mod problem;

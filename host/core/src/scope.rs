@@ -17,6 +17,11 @@ impl ScopePattern {
     pub fn covers(&self, scope: &str) -> bool {
         self.0.strip_suffix('*').map_or(self.0 == scope, |prefix| scope.starts_with(prefix))
     }
+
+    /// Returns true if this pattern names the connector that `scope` belongs to.
+    pub fn shares_connector_with(&self, scope: &str) -> bool {
+        self.0.split('.').next() == scope.split('.').next()
+    }
 }
 
 /// Returns true if `word` can follow a connector's name in a scope.
@@ -60,6 +65,13 @@ impl Scopes {
     /// Returns true if these patterns include `scope`, which may itself be a wildcard.
     pub fn covers(&self, scope: &str) -> bool {
         self.0.iter().any(|pattern| pattern.covers(scope))
+    }
+
+    /// Returns the patterns that cover exactly what both sets cover.
+    pub fn intersection(&self, other: &Self) -> Self {
+        let own = self.0.iter().filter(|pattern| other.covers(&pattern.0));
+        let theirs = other.0.iter().filter(|pattern| self.covers(&pattern.0));
+        Self(own.chain(theirs).cloned().collect())
     }
 
     pub(crate) fn has_any_in(&self, connector: &ConnectorName) -> bool {

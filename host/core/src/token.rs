@@ -62,6 +62,10 @@ pub struct Token {
     pub allowances: Vec<CallBudget>,
     /// The user's groups, if an identity provider issued the token. The roles then come from these.
     pub groups: Option<Groups>,
+    /// The OAuth client, if this token is a *connection*: a person's consent, whose secret nobody holds and
+    /// whose children are that client's access tokens.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client: Option<ConnectedClient>,
     pub issued_at: Timestamp,
     pub expires_at: Option<Timestamp>,
     pub revoked_at: Option<Timestamp>,
@@ -69,6 +73,20 @@ pub struct Token {
     pub is_replaced: bool,
     /// Accurate to within a minute.
     pub last_used_at: Option<Timestamp>,
+}
+
+/// An OAuth client, as the person who allowed it was shown it. This is a stored format.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ConnectedClient {
+    /// The digest of its `client_id`.
+    pub id_digest: Digest,
+    /// The name that it gives itself, which is untrusted text.
+    pub name: Option<String>,
+    /// The host that serves its metadata document, and so vouches for the name. Nothing vouches for a
+    /// client that has registered itself.
+    pub document_host: Option<String>,
+    /// The host that its code is sent to.
+    pub redirect_host: String,
 }
 
 /// A user's groups, from an identity provider's roles claim.
@@ -93,6 +111,7 @@ impl Token {
             parent: None,
             allowances: Vec::new(),
             groups: None,
+            client: None,
             issued_at: now,
             expires_at: None,
             revoked_at: None,

@@ -19,6 +19,7 @@ use crate::error::{Error, NotReady};
 use crate::identity::tokens::{Issuer, Minter};
 use crate::identity::{Authenticator, Session, Sessions};
 use crate::maintenance::{self, Background};
+use crate::oauth::AuthorizationServer;
 use crate::operator::{self, Operator};
 use crate::outbox::Outbox;
 use crate::rules::Rules;
@@ -132,6 +133,10 @@ impl Engine {
         let (_, authority) =
             Authenticator(&self.context).authenticate(token, Some(Audience::Operator)).await?;
         Ok(Operator::new(Arc::clone(&self.context), authority))
+    }
+
+    pub fn authorization_server(&self) -> AuthorizationServer<'_> {
+        AuthorizationServer(&self.context)
     }
 
     pub fn issuer(&self) -> Issuer<'_> {

@@ -28,6 +28,7 @@ mod runs;
 // What callers use.
 mod agent;
 mod engine;
+pub mod oauth;
 mod operator;
 
 pub use agent::{Agent, Discovery, DryRunReport, DryRunStep, Form, Match, REPLY_WITHIN};

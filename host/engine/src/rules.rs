@@ -17,6 +17,7 @@ use purser_ports::{IdentityProvider, Notifier, PolicyInput, TenantPolicies};
 use tokio::time::{Instant, sleep};
 
 use crate::error::Error;
+use crate::oauth::OAuthRules;
 
 /// A replica refuses work if it last compared its rules with the shared configuration longer ago than this.
 const MAX_RULES_AGE: Duration = Duration::from_secs(10);
@@ -32,6 +33,7 @@ pub struct Rules {
     pub policies: Arc<dyn TenantPolicies>,
     pub tenants: BTreeMap<TenantId, TenantRules>,
     pub identity_provider: Option<Arc<dyn IdentityProvider>>,
+    pub oauth: OAuthRules,
     pub approval_lifetime: Duration,
     /// How long a tainted user must make no tool call for the taint to end.
     pub taint_window: Duration,

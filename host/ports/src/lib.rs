@@ -2,6 +2,7 @@
 //!
 //! Adapters implement these traits and depend on this crate, so they are built without the engine.
 
+mod client_documents;
 pub mod clock;
 mod cluster;
 mod connectors;
@@ -16,6 +17,7 @@ mod random;
 mod search;
 mod store;
 
+pub use client_documents::ClientDocuments;
 pub use clock::{Clock, SystemClock};
 pub use cluster::{Cluster, Replica};
 pub use connectors::{Attempt, Call, Connectors, Outage, Permit};

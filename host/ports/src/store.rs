@@ -74,6 +74,8 @@ pub enum TokenChange {
     Revoke(Timestamp),
     /// Marks the token as replaced, and makes it expire at this time unless it expires sooner.
     Replace(Timestamp),
+    /// Moves the token's expiry, unless the token has been revoked or replaced.
+    SetExpiry(Timestamp),
     /// Records the token's last use. This change need not be flushed.
     Used(Timestamp),
 }
@@ -220,14 +222,17 @@ pub trait Store: Maintenance {
     /// their tenant.
     async fn prune_keys(&self, before: Timestamp) -> Result<(), StoreError>;
 
-    /// Removes the shares that ended by `before`, and likewise the tokens that have a parent or
-    /// groups, unless their user has an unfinished run that began while they were valid. It also
+    /// Removes the shares that ended by `before`, and likewise the tokens that have a parent, a
+    /// client or groups, unless their user has an unfinished run that began while they were valid. It also
     /// removes the statistics that are past [`StatsBucket::KEPT_FOR`].
     async fn sweep(&self, before: Timestamp) -> Result<(), StoreError>;
 
     /// Removes a tenant's tokens, keys, shares, statistics and outbox entries. It leaves no copy of what it
     /// removed, as far as the database allows.
     async fn forget_tenant(&self, tenant: &TenantId) -> Result<(), StoreError>;
+
+    /// Returns the HMAC of a message under the key that makes the seals. It is never equal to a seal.
+    fn sign(&self, message: &str) -> Digest;
 
     /// Stores a token, unless there already is one with this digest.
     async fn add_token(&self, digest: Digest, token: Token) -> Result<(), StoreError>;

@@ -69,6 +69,11 @@ impl<'a> Issuer<'a> {
                 "that token has been rotated; rotate the one that replaced it",
             ));
         }
+        if old.client.is_some() {
+            let message = "that is a client's connection, which has no secret to rotate; revoke it \
+                           to make the client sign in again";
+            return Err(Error::refused("not_applicable", message));
+        }
         if old.parent.is_some() || old.groups.is_some() {
             let message =
                 "that token comes from another token or an identity provider; get a new one there";
@@ -142,6 +147,7 @@ impl<'a> Issuer<'a> {
             id: self.new_id(),
             audience,
             parent: Some(parent.id.clone()),
+            client: None,
             issued_at: self.clock.now(),
             is_replaced: false,
             last_used_at: None,

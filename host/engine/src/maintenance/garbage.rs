@@ -7,12 +7,13 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use purser_core::run::{Counter, Key};
+use purser_core::token::Token;
 use purser_core::{Digest, TenantId};
 use purser_ports::{RunFilter, RunQuery, Store};
 
 use crate::context::Context;
 use crate::error::Error;
-use crate::stored;
+use crate::{oauth, stored};
 
 /// How long shares and minted tokens are kept after their end.
 const KEPT_AFTER_END: Duration = Duration::from_hours(1);
@@ -33,21 +34,22 @@ pub(super) async fn collect(context: &Context) {
 }
 
 async fn sweep_rows(context: &Context) -> Result<(), Error> {
-    let before = budget_counters(context).await?;
+    let before = context.store.tokens().await?;
     context.store.sweep(context.clock.now() - KEPT_AFTER_END).await?;
-    let after = budget_counters(context).await?;
-    let unused: Vec<Key> = before.difference(&after).copied().collect();
+    let after = context.store.tokens().await?;
+    oauth::forget_removed(&*context.store, &before, &after).await?;
+    let unused: Vec<Key> =
+        budget_counters(&before).difference(&budget_counters(&after)).copied().collect();
     if !unused.is_empty() {
         context.store.remove_counters(unused).await?;
     }
     Ok(())
 }
 
-/// Returns the call counters that any stored token is charged to.
-async fn budget_counters(context: &Context) -> Result<BTreeSet<Key>, Error> {
-    let tokens = context.store.tokens().await?;
+/// Returns the call counters that any of these tokens is charged to.
+fn budget_counters(tokens: &[Token]) -> BTreeSet<Key> {
     let allowances = tokens.iter().flat_map(|token| &token.allowances);
-    Ok(allowances.map(|allowance| Counter::Calls(&allowance.budget).key()).collect())
+    allowances.map(|allowance| Counter::Calls(&allowance.budget).key()).collect()
 }
 
 /// Returns the components that the steps of unfinished runs were assessed or sent with.

@@ -45,7 +45,7 @@ pub struct Inbox {
 
 /// The engine, as the holder of an `operator` token may use it.
 pub struct Operator {
-    context: Arc<Context>,
+    pub(crate) context: Arc<Context>,
     authority: Authority,
 }
 
