@@ -6,6 +6,7 @@
 
 pub mod announced;
 pub mod client;
+mod client_documents;
 mod credentials;
 mod download;
 mod events;
@@ -28,6 +29,7 @@ mod transport;
 mod vault;
 mod webhook;
 
+pub use client_documents::ClientDocumentCache;
 pub use download::{DownloadError, download};
 pub use headers::{FixedHeader, FixedHeaders, FixedValue, HeaderError};
 pub use local::{

@@ -82,6 +82,11 @@ impl Transport {
         }
     }
 
+    #[cfg(test)]
+    pub(crate) fn with_resolver(resolver: Arc<dyn Resolve>) -> Self {
+        Self { resolver, proxies: Matcher::builder().build(), clients: Default::default() }
+    }
+
     /// Sends the request, and returns once the head of the response has arrived.
     pub(crate) async fn open(
         &self,

@@ -13,7 +13,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use axum::{Json, Router};
 use futures_util::StreamExt;
-use http::header::{ACCEPT, AUTHORIZATION, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::header::{ACCEPT, AUTHORIZATION, HOST, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use purser_core::token::Secret;
 use purser_core::{Principal, Problem};
@@ -28,13 +28,12 @@ use crate::handler::{Caller, Handler};
 use crate::json_limits::{JsonLimits, LimitExceeded, MAX_MESSAGE_SIZE};
 use crate::reply::refusal;
 use crate::session::{self, SESSION_ID, Sessions};
-use crate::{OriginCheck, Surface, mint};
+use crate::{OriginCheck, Surface, mint, oauth, oauth_metadata};
 
 /// How long the rest of an oversized body is read and discarded.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 /// A request holds a permit (a concurrency slot) while its body is read, so that has a time limit.
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
-const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 /// The error code of a request that has no bearer token.
 const MISSING_TOKEN: &str = "missing_token";
 
@@ -45,7 +44,7 @@ struct Endpoint {
     sessions: Sessions,
 }
 
-/// The routes `/mcp`, `/mcp/` and `/tokens`, and the protected-resource metadata of RFC 9728.
+/// The routes `/mcp`, `/mcp/` and `/tokens`, and those of the OAuth authorisation server.
 pub fn routes(engine: Arc<Engine>, origin_check: Arc<OriginCheck>, surface: Surface) -> Router {
     let config = || {
         // `OriginCheck` checks hosts instead, from settings that can change.
@@ -58,22 +57,26 @@ pub fn routes(engine: Arc<Engine>, origin_check: Arc<OriginCheck>, surface: Surf
         Arc::default(),
         config().with_legacy_session_mode(false).with_json_response(true),
     );
+    let oauth = oauth::routes(Arc::clone(&engine), Arc::clone(&origin_check));
+    let metadata = oauth_metadata::routes(Arc::clone(&engine));
     Router::new()
         .route("/mcp", any(mcp))
         .route("/mcp/", any(mcp))
         .route("/tokens", get(own_token).post(tokens))
-        .route(METADATA_PATH, get(metadata))
-        .route(&format!("{METADATA_PATH}/mcp"), get(metadata))
         .with_state(Arc::new(Endpoint {
             engine,
             origin_check,
             stateless,
             sessions: Sessions::new(config(), surface),
         }))
+        .merge(oauth)
+        .merge(metadata)
 }
 
 async fn mcp(State(endpoint): State<Arc<Endpoint>>, request: Request) -> Response {
-    endpoint.serve(request).await.unwrap_or_else(|error| endpoint.error_response(&error))
+    let host = request.headers().get(HOST).cloned();
+    let response = endpoint.serve(request).await;
+    response.unwrap_or_else(|error| endpoint.error_response(&error, host.as_ref()))
 }
 
 async fn tokens(State(endpoint): State<Arc<Endpoint>>, request: Request) -> Response {
@@ -82,7 +85,7 @@ async fn tokens(State(endpoint): State<Arc<Endpoint>>, request: Request) -> Resp
         mint::mint(endpoint.engine.minter(&endpoint.checked_token(&head.headers)?).await?, body)
             .await
     };
-    minted.await.unwrap_or_else(|error| endpoint.error_response(&error))
+    minted.await.unwrap_or_else(|error| endpoint.error_response(&error, head.headers.get(HOST)))
 }
 
 /// `GET /tokens`: the caller's tenant and user, and the scopes that a minted token could have.
@@ -94,26 +97,7 @@ async fn own_token(State(endpoint): State<Arc<Endpoint>>, headers: HeaderMap) ->
         Ok(Json(json!({"tenant": tenant, "user": user, "scopes": agent.scopes().await}))
             .into_response())
     };
-    response.await.unwrap_or_else(|error| endpoint.error_response(&error))
-}
-
-async fn metadata(State(endpoint): State<Arc<Endpoint>>) -> Response {
-    let rules = endpoint.engine.rules();
-    let url = endpoint.engine.public_url().unwrap_or_default();
-    let Some(provider) = &rules.identity_provider else {
-        let problem = Problem::new("not_configured", "This Purser has no [oidc] in purser.toml.");
-        return refusal(StatusCode::NOT_FOUND, &problem);
-    };
-    let mut metadata = json!({
-        "resource": format!("{url}/mcp"),
-        "resource_name": "Purser",
-        "authorization_servers": [provider.issuer()],
-        "bearer_methods_supported": ["header"],
-    });
-    if !provider.scopes().is_empty() {
-        metadata["scopes_supported"] = json!(provider.scopes());
-    }
-    Json(metadata).into_response()
+    response.await.unwrap_or_else(|error| endpoint.error_response(&error, headers.get(HOST)))
 }
 
 impl Endpoint {
@@ -167,14 +151,16 @@ impl Endpoint {
         Ok(self.stateless.handle(request).await.into_response())
     }
 
-    fn error_response(&self, error: &Error) -> Response {
+    fn error_response(&self, error: &Error, host: Option<&HeaderValue>) -> Response {
         let problem = error.problem();
         let retry_later =
             |status| ([(RETRY_AFTER, "1")], refusal(status, &problem)).into_response();
         match error {
             Error::Unauthenticated(_) => {
-                let challenge = [(WWW_AUTHENTICATE, self.challenge(&problem))];
-                (challenge, refusal(StatusCode::UNAUTHORIZED, &problem)).into_response()
+                let had_token = problem.code != MISSING_TOKEN;
+                let challenge = oauth_metadata::challenge(&self.engine, host, had_token);
+                ([(WWW_AUTHENTICATE, challenge)], refusal(StatusCode::UNAUTHORIZED, &problem))
+                    .into_response()
             }
             Error::Refused(_) if problem.code == "invalid_request" => {
                 refusal(StatusCode::BAD_REQUEST, &problem)
@@ -187,21 +173,6 @@ impl Endpoint {
                 retry_later(StatusCode::SERVICE_UNAVAILABLE)
             }
         }
-    }
-
-    /// The `WWW-Authenticate` header for a request that was not authenticated.
-    fn challenge(&self, problem: &Problem) -> String {
-        let mut parameters = Vec::from_iter(
-            (problem.code != MISSING_TOKEN).then(|| r#"error="invalid_token""#.to_owned()),
-        );
-        if let (Some(provider), Some(url)) =
-            (&self.engine.rules().identity_provider, self.engine.public_url())
-        {
-            parameters.push(format!(r#"resource_metadata="{url}{METADATA_PATH}/mcp""#));
-            let scopes = provider.scopes().join(" ");
-            parameters.extend((!scopes.is_empty()).then(|| format!(r#"scope="{scopes}""#)));
-        }
-        format!("Bearer {}", parameters.join(", ")).trim_end().to_owned()
     }
 }
 

@@ -8,6 +8,8 @@ mod handler;
 pub mod http;
 mod json_limits;
 mod mint;
+mod oauth;
+mod oauth_metadata;
 mod origin_check;
 mod paging;
 mod per_capability;

@@ -37,7 +37,7 @@ pub(crate) fn idle_keys(before: Timestamp, runs: &str) -> Prunable {
 /// name, with any index hint.
 pub(crate) fn expired(before: Timestamp, runs: &str) -> [Prunable; 3] {
     let is_unneeded = format!(
-        r#"(parent IS NOT NULL OR groups IS NOT NULL) AND expires_at < $1 AND NOT EXISTS (
+        r#"(parent IS NOT NULL OR groups IS NOT NULL OR client IS NOT NULL) AND expires_at < $1 AND NOT EXISTS (
              SELECT 1 FROM {runs} WHERE tenant = tokens.tenant AND finished_at IS NULL AND "user" = tokens."user"
                AND started_at BETWEEN issued_at - 60000 AND expires_at + 60000)"#
     );

@@ -10,6 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use hmac::{Hmac, KeyInit, Mac};
+use purser_core::Digest;
 use purser_files::key;
 use purser_ports::StoreError;
 use sha2::Sha256;
@@ -33,6 +34,8 @@ pub(crate) enum Sealed<'a> {
     OldHead { last: u64 },
     /// The token with this digest has these columns.
     Token { digest: &'a [u8], columns: &'a str },
+    /// Purser made this text, which is kept outside the database.
+    Message(&'a str),
 }
 
 impl SealKey {
@@ -85,6 +88,10 @@ impl SealKey {
                 field(digest);
                 field(columns.as_bytes());
             }
+            Sealed::Message(text) => {
+                field(b"message");
+                field(text.as_bytes());
+            }
             Sealed::Head { last } => {
                 field(b"head with sealed tokens");
                 field(&last.to_be_bytes());
@@ -99,6 +106,10 @@ impl SealKey {
 
     pub(crate) fn seal(&self, sealed: Sealed) -> [u8; 32] {
         self.mac(sealed).finalize().into_bytes().into()
+    }
+
+    pub(crate) fn sign(&self, message: &str) -> Digest {
+        Digest(self.seal(Sealed::Message(message)))
     }
 
     pub(crate) fn verifies(&self, sealed: Sealed, seal: &[u8]) -> bool {

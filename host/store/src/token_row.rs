@@ -18,7 +18,7 @@ use crate::seal::{SealKey, Sealed};
 /// The columns in the order of [`TokenRow`]'s fields. They are named, so that a column which a newer
 /// replica adds does not break this one's statements.
 const COLUMNS: &str = r#"digest, id, tenant, "user", audience, scopes, parent, allowances,
-    groups, issued_at, expires_at, revoked_at, last_used_at, replaced, seal"#;
+    groups, issued_at, expires_at, revoked_at, last_used_at, replaced, seal, client"#;
 
 /// A value that either database can bind to a statement.
 pub(crate) trait Parameter:
@@ -88,6 +88,7 @@ pub(crate) struct TokenRow {
     pub(crate) last_used_at: Option<i64>,
     pub(crate) is_replaced: bool,
     pub(crate) seal: Vec<u8>,
+    client: Option<String>,
 }
 
 impl TokenRow {
@@ -108,6 +109,7 @@ impl TokenRow {
             last_used_at: token.last_used_at.map(Timestamp::millis),
             is_replaced: token.is_replaced,
             seal: Vec::new(),
+            client: token.client.as_ref().map(|client| json!(client).to_string()),
         };
         row.sealed(seal_key)
     }
@@ -130,6 +132,7 @@ impl TokenRow {
             last_used_at: row.value(12).unwrap_or_default(),
             is_replaced: row.value(13).unwrap_or_default(),
             seal: row.value(14).unwrap_or_default(),
+            client: row.value(15).unwrap_or_default(),
         }
     }
 
@@ -137,7 +140,7 @@ impl TokenRow {
     pub(crate) fn insert(self) -> Statement {
         let sql = format!(
             "INSERT INTO tokens ({COLUMNS})
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)
              ON CONFLICT (digest) DO NOTHING"
         );
         let values: Vec<Box<dyn Parameter>> = vec![
@@ -156,6 +159,7 @@ impl TokenRow {
             Box::new(self.last_used_at),
             Box::new(self.is_replaced),
             Box::new(self.seal),
+            Box::new(self.client),
         ];
         (sql, values)
     }
@@ -176,6 +180,7 @@ impl TokenRow {
             self.expires_at,
             self.revoked_at,
             self.is_replaced,
+            self.client,
         ]);
         columns.to_string()
     }
@@ -213,6 +218,8 @@ impl TokenRow {
                 self.expires_at = earlier(self.expires_at, at);
                 self.is_replaced = true;
             }
+            TokenChange::SetExpiry(_) if self.revoked_at.is_some() || self.is_replaced => {}
+            TokenChange::SetExpiry(at) => self.expires_at = Some(at.millis()),
             TokenChange::Used(at) => self.last_used_at = self.last_used_at.max(Some(at.millis())),
         }
         Some(self.sealed(seal_key))
@@ -242,6 +249,7 @@ impl TokenRow {
             parent: self.parent.as_deref().map(str::parse).transpose().ok()?,
             allowances: from_json(self.allowances.as_deref()).ok()?.unwrap_or_default(),
             groups: from_json(self.groups.as_deref()).ok()?,
+            client: from_json(self.client.as_deref()).ok()?,
             issued_at: Timestamp::from_millis(self.issued_at),
             expires_at: self.expires_at.map(Timestamp::from_millis),
             revoked_at: self.revoked_at.map(Timestamp::from_millis),

@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result};
 use clap::Subcommand;
 use purser_core::authority::{ScopePattern, Scopes};
 use purser_core::run::Counter;
-use purser_core::token::{self, Audience, Secret};
+use purser_core::token::{self, Audience, ConnectedClient, Secret};
 use purser_core::{BadDuration, Principal, TokenId, parse_duration};
 use purser_engine::tokens::{self, Issuer, NARROW_LIFETIME, Narrowing};
 use purser_host::config::Config;
@@ -88,7 +88,7 @@ impl Token {
                     tokens::inherit_end(store, &mut token).await?;
                     entries.push(entry(store, &token).await?);
                 }
-                let columns = [
+                let mut columns = vec![
                     "id",
                     "tenant",
                     "user",
@@ -99,6 +99,9 @@ impl Token {
                     "expires_at",
                     "last_used_at",
                 ];
+                if entries.iter().any(|entry| !entry["client"].is_null()) {
+                    columns.push("client");
+                }
                 return output::listing(context.json, &entries, &columns);
             }
             // Revoking reads no configuration, so that a broken purser.toml cannot prevent it.
@@ -126,6 +129,10 @@ async fn find(store: &dyn Store, given: &str) -> Result<token::Token> {
     found.context("there is no such token; `purser token list` shows their ids")
 }
 
+fn describe_client(client: &ConnectedClient) -> String {
+    format!("{} ({})", client.name.as_deref().unwrap_or("unnamed"), client.redirect_host)
+}
+
 async fn entry(store: &dyn Store, token: &token::Token) -> Result<Value> {
     let now = clock::now();
     let mut left = Vec::new();
@@ -149,6 +156,7 @@ async fn entry(store: &dyn Store, token: &token::Token) -> Result<Value> {
         "scopes": token.scopes,
         "parent": token.parent,
         "groups": token.groups,
+        "client": token.client.as_ref().map(describe_client),
         "max_calls": token.max_calls(),
         "calls_left": left.iter().min(),
         "issued_at": token.issued_at,

@@ -40,6 +40,7 @@ mod kill_switch;
 mod load_failures;
 mod mock;
 mod network;
+mod oauth_server;
 mod official_client;
 mod oidc;
 mod overload;

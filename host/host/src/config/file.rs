@@ -13,7 +13,7 @@ use purser_connectors::Grant;
 use purser_core::authority::Role;
 use purser_core::manifest::Risk;
 use purser_core::{BadDuration, ConnectorName, Digest, RoleName, TenantId, UserId, parse_duration};
-use purser_egress::Webhook;
+use purser_egress::{Origin, Webhook};
 use purser_identity::Oidc;
 use serde::Deserialize;
 
@@ -38,6 +38,7 @@ pub struct Config {
     pub(crate) approvals: Approvals,
     pub(crate) journal: Journal,
     pub(crate) search: Search,
+    pub(crate) oauth: OAuth,
     pub(crate) oidc: Option<Oidc>,
     pub personal: Option<Personal>,
     pub roles: BTreeMap<RoleName, Role>,
@@ -144,6 +145,18 @@ impl Default for Approvals {
     fn default() -> Self {
         Self { lifetime: Period(Duration::from_hours(24)) }
     }
+}
+
+/// The `[oauth]` table, for the clients that sign people in to Purser. The engine has the defaults.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct OAuth {
+    pub(crate) access_token_lifetime: Option<Period>,
+    pub(crate) idle_lifetime: Option<Period>,
+    pub(crate) provider_lifetime: Option<Period>,
+    pub(crate) prefer_provider: bool,
+    /// The origins on private addresses from which a client's metadata document may be fetched.
+    pub(crate) private_client_origins: BTreeSet<Origin>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]

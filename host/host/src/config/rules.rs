@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use purser_core::authority::{Directory, Federation};
 use purser_discovery::ModelSource;
+use purser_egress::ClientDocumentCache;
+use purser_engine::oauth::OAuthRules;
 use purser_engine::{Budgets, Rules, TenantRules};
 use purser_policy::Policies;
 
-use super::file::{self, Budget, Config};
+use super::file::{self, Budget, Config, Period};
 use super::policies;
 use crate::error::{ConfigError, Result};
 use crate::home::Home;
@@ -46,6 +48,7 @@ impl Config {
                 .oidc
                 .clone()
                 .map(|oidc| Arc::new(oidc.in_folder(home.root())) as _),
+            oauth: oauth_rules(&self.oauth),
             approval_lifetime: self.approvals.lifetime.0,
             taint_window: self.policy.taint_window.0,
             is_personal: self.personal.is_some(),
@@ -101,6 +104,19 @@ impl Config {
                 ConfigError::Webhook { tenant: name.clone(), cause: cause.into() }.into()
             })
         })
+    }
+}
+
+fn oauth_rules(table: &file::OAuth) -> OAuthRules {
+    let defaults = OAuthRules::default();
+    let pick = |given: Option<Period>, default| given.map_or(default, |period| period.0);
+    let documents = ClientDocumentCache::new(table.private_client_origins.clone());
+    OAuthRules {
+        access_token_lifetime: pick(table.access_token_lifetime, defaults.access_token_lifetime),
+        idle_lifetime: pick(table.idle_lifetime, defaults.idle_lifetime),
+        provider_lifetime: pick(table.provider_lifetime, defaults.provider_lifetime),
+        prefer_provider: table.prefer_provider,
+        client_documents: Some(Arc::new(documents)),
     }
 }
 

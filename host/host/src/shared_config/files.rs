@@ -17,7 +17,8 @@ use crate::error::{ConfigError, Result, other};
 use crate::home::Home;
 
 /// The tables of purser.toml that say who may do what. The others are each replica's own.
-const SHARED_TABLES: [&str; 6] = ["approvals", "budgets", "oidc", "policy", "roles", "tenants"];
+const SHARED_TABLES: [&str; 7] =
+    ["approvals", "budgets", "oauth", "oidc", "policy", "roles", "tenants"];
 
 /// The two parts of the settings. Each is published separately, so that an invalid policy file cannot
 /// block the removal of a role.

@@ -245,6 +245,10 @@ impl Store for PostgresStore {
         removal::tenant(&self.pool, tenant).await
     }
 
+    fn sign(&self, message: &str) -> Digest {
+        self.seal_key.sign(message)
+    }
+
     async fn add_token(&self, digest: Digest, token: Token) -> Result<(), StoreError> {
         self.pool.rows(tokens::add(&self.seal_key, digest, &token)).await.map(drop)
     }

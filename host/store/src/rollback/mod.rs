@@ -235,7 +235,7 @@ pub(crate) async fn check(store: &impl RollbackBackend) -> Result<(), StoreError
 /// Updates the home's list after a token has been revoked or rotated in the journal.
 pub(crate) async fn record_token_change(store: &impl RollbackBackend, change: TokenChange) {
     let Some(files) = store.rollback_detector().0.get() else { return };
-    if matches!(change, TokenChange::Used(_)) {
+    if matches!(change, TokenChange::Used(_) | TokenChange::SetExpiry(_)) {
         return;
     }
     let copied = async {

@@ -315,6 +315,10 @@ impl Store for SqliteStore {
         self.scan(removal::empty_log).await
     }
 
+    fn sign(&self, message: &str) -> Digest {
+        self.readers.seal_key.sign(message)
+    }
+
     async fn add_token(&self, digest: Digest, token: Token) -> Result<(), StoreError> {
         self.writer.write(true, move |batch| tokens::add(batch, digest, &token)).await
     }

@@ -91,6 +91,7 @@ impl TestDatabase {
     /// Reverts the schema to that of Purser 0.1. An attacker could do this without the key.
     pub(crate) fn revert_schema(&self) {
         self.edit("ALTER TABLE tokens DROP COLUMN seal");
+        self.edit("ALTER TABLE tokens DROP COLUMN client");
         self.edit(if self.postgres.is_some() {
             "DROP TABLE run_writes; UPDATE journal_head SET format = 1"
         } else {
