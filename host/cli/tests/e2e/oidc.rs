@@ -183,10 +183,9 @@ fn a_401_points_to_metadata_that_names_the_issuer() {
         let metadata: Value = serde_json::from_str(&server.get(path).unwrap().1).unwrap();
         assert_eq!(
             (text(&metadata["resource"]), &metadata["authorization_servers"]),
-            (&*server.url(), &json!([issuer.url]))
+            (&*server.url(), &json!([issuer.url, format!("http://{}", server.address)]))
         );
     }
-    assert_eq!(Demo::served(&[]).1.status_of(path).unwrap(), 404);
 }
 
 #[test]

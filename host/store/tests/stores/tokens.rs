@@ -36,6 +36,7 @@ pub(crate) async fn an_edited_token_is_refused_and_reported_and_is_not_sealed_ag
         "parent = id",
         "allowances = '[]'",
         "groups = '[]'",
+        "client = 'null'",
         "issued_at = 1",
         "expires_at = NULL",
         "revoked_at = NULL",
