@@ -5,8 +5,8 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::time::UNIX_EPOCH;
 
-use purser_core::run::Counter;
-use purser_core::token::{Audience, CallBudget, Token};
+use purser_core::run::{Counter, KeyWrite};
+use purser_core::token::{Audience, CallBudget, ConnectedClient, Token};
 use purser_core::{Digest, Timestamp, TokenId};
 use purser_ports::Store;
 use purser_store::SqliteStore;
@@ -77,4 +77,40 @@ fn an_expired_tokens_counter_is_removed_and_a_live_tokens_stays() {
             .unwrap()
     };
     wait_until("one counter is left", || amounts() == "[2]");
+}
+
+#[test]
+fn an_expired_oauth_connection_is_removed_with_its_credential() {
+    let demo = Demo::new();
+    let data = demo.root().join("data");
+    let store =
+        SqliteStore::open(&data.join("journal.db"), &data.join("keys/journal.key")).unwrap();
+    let start = Timestamp::from_millis(0);
+    let [ended, live] = [(1, start), (2, Timestamp::NEVER)].map(|(n, expires_at)| {
+        let id = TokenId::new([n; 10]);
+        let client = ConnectedClient {
+            id_digest: Digest([0; 32]),
+            name: None,
+            document_host: None,
+            redirect_host: "client.example".into(),
+        };
+        let token = Token {
+            client: Some(client),
+            expires_at: Some(expires_at),
+            ..Token::new(id.clone(), "acme/finance".parse().unwrap(), Audience::Mcp, start)
+        };
+        RUNTIME.block_on(store.add_token(Digest([n; 32]), token)).unwrap();
+        let key = Digest::of_json(json!(["oauth_credential", id]));
+        let write = KeyWrite { key, value: json!(key).to_string(), prunable_from: None };
+        RUNTIME.block_on(store.swap_key(None, None, write)).unwrap();
+        (id, key)
+    });
+
+    let _server = demo.serve(&[]).unwrap();
+    let is_stored = |(id, key): &(TokenId, Digest)| {
+        let token = RUNTIME.block_on(store.token(id)).unwrap();
+        [token.is_some(), RUNTIME.block_on(store.key(*key)).unwrap().is_some()]
+    };
+    wait_until("the connection is removed", || is_stored(&ended) == [false, false]);
+    assert_eq!(is_stored(&live), [true, true]);
 }

@@ -105,7 +105,10 @@ impl Redirect {
     }
 
     pub fn with_error(&self, error: &OAuthError) -> String {
-        self.with(&[("error", error.code.as_str()), ("error_description", error.description.as_str())])
+        self.with(&[
+            ("error", error.code.as_str()),
+            ("error_description", error.description.as_str()),
+        ])
     }
 
     fn with(&self, response: &[(&str, &str)]) -> String {
