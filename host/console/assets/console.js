@@ -133,9 +133,10 @@ function keepSession() {
   }
 }
 
-// `purser console` signs in from another tab. This one then goes on to the page that it was opened for.
+// When another tab signs in, as an invitation or `purser console` does, this one goes on to the page that
+// it was opened for. A consent page opens itself again, because its form belongs to the old session.
 addEventListener("storage", (event) => {
-  const next = document.getElementById("from-terminal")?.dataset.next;
+  const next = document.querySelector("[data-next]")?.getAttribute("data-next");
   if (next && event.key === "purser_browser_key") location.replace(next);
 });
 

@@ -85,13 +85,22 @@ impl BaseUrl {
     }
 
     pub(crate) fn cookie(&self, headers: &HeaderMap, name: &str) -> Option<String> {
-        let name = self.cookie_attributes(name).0;
+        let mut cookies = self.cookies(headers, name).into_iter();
+        cookies.find(|(found, _)| found == name).map(|(_, value)| value)
+    }
+
+    /// Returns the name and value of each cookie whose name starts with `prefix`, oldest first.
+    pub(crate) fn cookies(&self, headers: &HeaderMap, prefix: &str) -> Vec<(String, String)> {
+        let full_prefix = self.cookie_attributes(prefix).0;
         // Another program's cookie on this host need not be ASCII.
         let lines = headers
             .get_all(COOKIE)
             .into_iter()
             .map(|value| String::from_utf8_lossy(value.as_bytes()));
-        let mut cookies = lines.flat_map(Cookie::split_parse).flatten();
-        cookies.find(|cookie| cookie.name() == name).map(|cookie| cookie.value().to_owned())
+        let cookies = lines.flat_map(Cookie::split_parse).flatten();
+        Vec::from_iter(cookies.filter_map(|cookie| {
+            let rest = cookie.name().strip_prefix(full_prefix.as_str())?;
+            Some((format!("{prefix}{rest}"), cookie.value().to_owned()))
+        }))
     }
 }

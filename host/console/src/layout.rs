@@ -19,6 +19,7 @@ use crate::widgets::{Text, message_text};
 pub(crate) enum Section {
     Inbox,
     Runs,
+    Clients,
     Connectors,
     Overview,
 }
@@ -98,6 +99,17 @@ pub(crate) fn signed_out(base: &BaseUrl, page: Page) -> Response {
     document(base, page.status, &page.title, body)
 }
 
+/// Renders a page as one card, for someone who is signed in and is asked a single question.
+pub(crate) fn dialog(base: &BaseUrl, page: Page) -> Response {
+    let body = html! {
+        body.signed-out.dialog data-browser-key=[base.browser_key.as_ref().map(BrowserKey::reveal)] {
+            (brand(base))
+            main.card { (page.body) }
+        }
+    };
+    document(base, page.status, &page.title, body)
+}
+
 /// Renders a page with the navigation bar and the kill switch's banner.
 pub(crate) async fn signed_in(session: &Session, page: Page) -> Response {
     let Session { operator, base, .. } = session;
@@ -107,10 +119,11 @@ pub(crate) async fn signed_in(session: &Session, page: Page) -> Response {
     let sections = [
         (Section::Inbox, "", "Inbox"),
         (Section::Runs, "/runs", "Runs"),
+        (Section::Clients, "/clients", "Clients"),
         (Section::Connectors, "/connectors", "Connectors"),
         (Section::Overview, "/overview", "Overview"),
     ];
-    let sections = &sections[..if operator.sees_all() { 4 } else { 2 }];
+    let sections = &sections[..if operator.sees_all() { 5 } else { 3 }];
     let principal = &operator.authority().principal;
     let body = html! {
         body data-refresh[page.is_live] data-browser-key=[base.browser_key.as_ref().map(BrowserKey::reveal)] {

@@ -12,12 +12,15 @@ mod chart;
 mod error;
 mod fields;
 mod inventory;
+mod invitation;
 mod layout;
+mod long_cookie;
 mod middleware;
 mod pages;
 mod recheck_cache;
 mod session;
 mod sign_in;
+mod single_sign_on;
 mod state;
 mod widgets;
 
@@ -52,8 +55,9 @@ pub fn routes(engine: Arc<Engine>, inventory: Arc<dyn Inventory>) -> Router {
     Router::new()
         .route("/console/sign-in", get(sign_in::show).post(sign_in::with_token))
         .route("/console/sign-in/link", get(sign_in::with_link))
-        .route("/console/sign-in/provider", get(sign_in::begin))
-        .route("/console/sign-in/callback", get(sign_in::finish))
+        .route("/console/sign-in/provider", get(single_sign_on::begin))
+        .route("/console/sign-in/callback", get(single_sign_on::finish))
+        .route("/console/invitation", get(invitation::show).post(invitation::accept))
         .route("/console/assets/{file}", get(assets::serve))
         .merge(signed_in)
         .layer(from_fn_with_state(Arc::clone(&console), middleware::check_origin))

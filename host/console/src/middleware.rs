@@ -23,6 +23,10 @@ use crate::state::Console;
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; \
     connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+/// Browsers apply `form-action` to every redirect after a form, and a client may redirect anywhere from its
+/// callback. So the pages that lead to a client go without it.
+const CLIENT_FLOW_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; \
+    connect-src 'self'; base-uri 'none'; frame-ancestors 'none'";
 const MAX_FORM_BYTES: usize = 64 << 10;
 
 /// Returns true if the browser says that another site sent the request. A request with neither
@@ -57,9 +61,28 @@ pub(crate) async fn check_origin(
     } else {
         return refuse(PageError::FormTooLarge);
     };
+    let is_client_flow = leads_to_client(head.uri.path(), &fields);
     head.extensions.insert(fields);
     head.extensions.insert(base);
-    next.run(Request::from_parts(head, axum::body::Body::empty())).await
+    let mut response = next.run(Request::from_parts(head, axum::body::Body::empty())).await;
+    if is_client_flow {
+        let headers = response.headers_mut();
+        headers.insert("content-security-policy", HeaderValue::from_static(CLIENT_FLOW_POLICY));
+        // A web client opens these pages in a pop-up, whose last page reports back to its opener.
+        headers.insert("cross-origin-opener-policy", HeaderValue::from_static("unsafe-none"));
+    }
+    response
+}
+
+/// Returns true for a request that may be on the way from an MCP client's authorisation request back to the client.
+fn leads_to_client(path: &str, fields: &Fields) -> bool {
+    match path {
+        "/console/authorize" | "/console/sign-in/callback" | "/console/invitation" => true,
+        "/console/sign-in" | "/console/sign-in/provider" | "/console/sign-out" => {
+            fields.text("next").is_some_and(|next| next.starts_with("/authorize?"))
+        }
+        _ => false,
+    }
 }
 
 pub(crate) async fn security_headers(mut response: Response) -> Response {
@@ -72,8 +95,9 @@ pub(crate) async fn security_headers(mut response: Response) -> Response {
         // Under `no-referrer`, the console's own forms would come with `Origin: null`.
         ("referrer-policy", "same-origin"),
         ("x-content-type-options", "nosniff"),
+        ("x-frame-options", "DENY"),
     ] {
-        headers.insert(name, HeaderValue::from_static(value));
+        headers.entry(name).or_insert(HeaderValue::from_static(value));
     }
     response
 }

@@ -1,32 +1,28 @@
-//! Signing in, with an operator token, with a link from `purser console` or at the identity provider, and signing out.
+//! Signing in, with an operator token, a pasted invitation or a link from `purser console`, and signing out.
 //!
 //! The browser key is a session's second secret, which travels in URLs and never in a cookie. Its digest, the
 //! binding, ties the session to one browser.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::{Extension, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
 use maud::{Markup, html};
-use purser_core::Digest;
 use purser_core::token::Secret;
-use purser_ports::SignInAttempt;
 
 use crate::base_url::BaseUrl;
 use crate::binding::{self, BrowserKey};
 use crate::error::PageError;
 use crate::fields::{Fields, query};
+use crate::invitation;
 use crate::layout::{self, Page};
-use crate::session::{self, COOKIE, CurrentSession};
+use crate::session::{COOKIE, CurrentSession};
 use crate::state::Console;
 use crate::widgets::message_text;
 
-/// This cookie holds the seed of a single sign-on attempt's secrets, and the page to open
-/// afterwards. So the server keeps no state for an attempt.
-const ATTEMPT_COOKIE: &str = "purser_sign_in";
-const ATTEMPT_TIMEOUT: Duration = Duration::from_mins(10);
+/// A client's authorisation request, with its signed id and its own state, is the longest path.
+pub(crate) const MAX_PATH_BYTES: usize = 7_000;
 
 /// Returns the path to open after signing in. Anything but a plain path below the console becomes
 /// the empty path, which prevents open redirects.
@@ -34,7 +30,7 @@ pub(crate) fn redirect_path(given: Option<&str>) -> &str {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "/_-?=&%+.*".contains(c);
     let is_below = |path: &&str| {
         let dots = path.split('?').next().is_some_and(|path| path.contains(['.', '%']));
-        path.starts_with('/') && path.len() <= 1_024 && path.chars().all(is_plain) && !dots
+        path.starts_with('/') && path.len() <= MAX_PATH_BYTES && path.chars().all(is_plain) && !dots
     };
     given.filter(is_below).unwrap_or_default()
 }
@@ -48,14 +44,15 @@ fn form_markup(console: &Console, base: &BaseUrl, next: &str, error: Option<&Pag
         .is_some_and(|provider| provider.signs_in());
     let at_provider = query(&[("next", Some(next).filter(|next| !next.is_empty()))]);
     html! {
-        h1 { "Sign in" }
+        h1 data-next=(base.url_without_key(next)) { "Sign in" }
         p.muted {
             @if next.starts_with("/approvals/") { "Sign in to see the request." }
+            @else if next.starts_with("/authorize?") { "Sign in to connect a client. You will see what it asks for before it gets anything." }
             @else { "See and decide what agents do." }
         }
         @if let Some(error) = error { div role="alert" { p.notice.error { (message_text(&error.to_string())) } } }
         @if console.engine.rules().is_personal {
-            p #from-terminal data-next=(base.url_without_key(next)) {
+            p #from-terminal {
                 "Run " code { "purser console" } " in a terminal. It signs this browser in."
             }
             p.or { "or" }
@@ -68,16 +65,19 @@ fn form_markup(console: &Console, base: &BaseUrl, next: &str, error: Option<&Pag
         }
         form method="post" action=(base.url("/sign-in")) {
             input type="hidden" name="next" value=(next);
-            label for="token" { "Operator token" }
+            label for="token" { "Operator token or invitation link" }
             input #token type="password" name="token" required autofocus[!has_provider]
-                autocomplete="current-password" placeholder="purser_operator_…";
+                autocomplete="current-password";
             button.wide.primary[!has_provider] { "Sign in" }
         }
-        p.hint { "Whoever runs Purser makes one with " code { "purser token issue TENANT/USER --for operator" } }
+        p.hint {
+            "Whoever runs Purser makes one with " code { "purser user invite TENANT/USER" }
+            " or " code { "purser token issue TENANT/USER --for operator" }
+        }
     }
 }
 
-fn form(console: &Console, base: &BaseUrl, next: &str, error: Option<PageError>) -> Response {
+pub(crate) fn form(console: &Console, base: &BaseUrl, next: &str, error: Option<PageError>) -> Response {
     let body = form_markup(console, base, next, error.as_ref());
     let status = error.map_or(StatusCode::OK, |error| error.status());
     layout::signed_out(base, Page { status, ..Page::new("Sign in", None, body) })
@@ -93,7 +93,7 @@ pub(crate) fn resume(console: &Console, base: &BaseUrl, next: &str) -> Response 
     layout::signed_out(base, Page::new("Sign in", None, body))
 }
 
-fn start_session(
+pub(crate) fn start_session(
     console: &Console,
     base: &BaseUrl,
     next: &str,
@@ -126,11 +126,14 @@ pub(crate) async fn with_token(
     Extension(fields): Extension<Fields>,
     headers: HeaderMap,
 ) -> Response {
-    let token = Secret::presented(fields.text("token").unwrap_or_default());
-    let browser_key = BrowserKey::for_client(&headers);
-    let session =
-        console.engine.sign_in(&token, browser_key.as_ref().map(BrowserKey::digest)).await;
+    let pasted = fields.text("token").unwrap_or_default();
     let next = redirect_path(fields.text("next"));
+    if let Some(code) = invitation::code_in(pasted) {
+        return invitation::redeem(&console, &base, &headers, &code, next).await;
+    }
+    let browser_key = BrowserKey::for_client(&headers);
+    let binding = browser_key.as_ref().map(BrowserKey::digest);
+    let session = console.engine.sign_in(&Secret::presented(pasted), binding).await;
     start_session(&console, &base, next, browser_key, session.map_err(PageError::from))
 }
 
@@ -159,70 +162,10 @@ async fn only_request(console: &Console, session: &Secret) -> Option<String> {
     Some(format!("/approvals/{}", run.open_request()?.id))
 }
 
-fn attempt(base: &BaseUrl, seed: &str) -> SignInAttempt {
-    SignInAttempt {
-        redirect_uri: format!("{}{}", base.origin, base.url("/sign-in/callback")),
-        state: session::derive(seed, "state"),
-        nonce: session::derive(seed, "nonce"),
-        verifier: session::derive(seed, "verifier"),
-    }
-}
-
-/// Starts single sign-on, by redirecting to the identity provider.
-pub(crate) async fn begin(
-    State(console): State<Arc<Console>>,
-    Extension(base): Extension<BaseUrl>,
-    Extension(fields): Extension<Fields>,
-) -> Response {
-    let seed = Digest(rand::random()).to_string();
-    let next = redirect_path(fields.text("next"));
-    let Some(provider) = console.engine.rules().identity_provider.clone() else {
-        return form(&console, &base, next, Some(PageError::NotFound("identity provider")));
-    };
-    match provider.sign_in_url(&attempt(&base, &seed)).await {
-        Ok(url) => {
-            let cookie =
-                base.set_cookie(ATTEMPT_COOKIE, &format!("{seed}:{next}"), ATTEMPT_TIMEOUT);
-            ([cookie], Redirect::to(&url)).into_response()
-        }
-        Err(error) => form(&console, &base, next, Some(purser_engine::Error::from(error).into())),
-    }
-}
-
-/// Handles the identity provider's callback, and starts a session.
-pub(crate) async fn finish(
-    State(console): State<Arc<Console>>,
-    Extension(base): Extension<BaseUrl>,
-    Extension(fields): Extension<Fields>,
-    headers: HeaderMap,
-) -> Response {
-    let cookie = base.cookie(&headers, ATTEMPT_COOKIE).unwrap_or_default();
-    let started = cookie
-        .split_once(':')
-        .map(|(seed, next)| (attempt(&base, seed), redirect_path(Some(next))));
-    let Some((attempt, next)) =
-        started.filter(|(attempt, _)| session::secrets_match(fields.text("state"), &attempt.state))
-    else {
-        let error = PageError::UnknownSignIn { origin: base.origin.clone() };
-        return form(&console, &base, "", Some(error));
-    };
-    let browser_key = BrowserKey::for_client(&headers);
-    let session = match fields.text("code") {
-        Some(code) => {
-            let binding = browser_key.as_ref().map(BrowserKey::digest);
-            console.engine.sign_in_with_code(&attempt, code, binding).await.map_err(PageError::from)
-        }
-        None => Err(PageError::ProviderRefused {
-            code: fields.text("error").unwrap_or("no code").into(),
-        }),
-    };
-    let cleared = axum::response::AppendHeaders([base.clear_cookie(ATTEMPT_COOKIE)]);
-    (cleared, start_session(&console, &base, next, browser_key, session)).into_response()
-}
-
-pub(crate) async fn sign_out(session: CurrentSession) -> Result<Response, PageError> {
+pub(crate) async fn sign_out(session: CurrentSession, Extension(fields): Extension<Fields>) -> Result<Response, PageError> {
     session.operator.sign_out().await?;
-    let to_sign_in = Redirect::to(&session.base.url_without_key("/sign-in"));
+    let next = query(&[("next", fields.text("next"))]);
+    let to_sign_in = Redirect::to(&session.base.url_without_key(format_args!("/sign-in{next}")));
     Ok(([session.base.clear_cookie(COOKIE)], to_sign_in).into_response())
 }
 

@@ -165,6 +165,20 @@ impl Engine {
         Sessions(&self.context).open_with_link(code, binding).await
     }
 
+    /// Returns the user whom an [invitation](Issuer::invite) is for, and leaves it unused.
+    pub async fn invitee(&self, code: &str) -> Result<Principal, Error> {
+        Sessions(&self.context).invitee(code).await
+    }
+
+    /// Opens a console session with the code of an [invitation](Issuer::invite), which that uses up.
+    pub async fn sign_in_with_invitation(
+        &self,
+        code: &str,
+        binding: Option<Digest>,
+    ) -> Result<Session, Error> {
+        Sessions(&self.context).open_with_invitation(code, binding).await
+    }
+
     /// Opens a console session with the authorisation code that the identity provider gave the browser.
     pub async fn sign_in_with_code(
         &self,

@@ -37,6 +37,7 @@ pub mod summary;
 mod tests;
 mod watch;
 
+pub use console::server_url;
 pub use error::{Error, Result};
 pub use home::Home;
 pub use host::{ConnectorWrapper, Host, Options};

@@ -14,6 +14,7 @@ use purser_host::erase::erase;
 use purser_ports::{TokenChange, clock};
 use serde_json::json;
 
+use super::invite::Invite;
 use crate::context::Context;
 use crate::output;
 
@@ -26,6 +27,8 @@ pub(super) enum User {
         #[arg(long, required = true, num_args = 0..=1, value_name = "A,B")]
         roles: Option<String>,
     },
+    /// Print a link with which a user signs in once, to connect their client
+    Invite(Invite),
     /// List users
     List,
     /// Remove a user, and revoke their tokens
@@ -106,6 +109,7 @@ impl User {
                 edit.set_user(&user, &roles)?;
                 Ok(edit.commit()?)
             }
+            Self::Invite(invite) => invite.run(context).await,
             Self::List => {
                 let config = Config::read(home)?;
                 let entries = config.users().map(

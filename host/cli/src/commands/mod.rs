@@ -13,6 +13,7 @@ mod destination;
 mod directory;
 mod doctor;
 mod init;
+mod invite;
 mod media;
 mod model;
 mod pause;

@@ -6,6 +6,7 @@
 
 use std::time::Duration;
 
+use purser_core::authority::Directory;
 use purser_core::run::KeyWrite;
 use purser_core::token::{Audience, Secret, Token};
 use purser_core::{Digest, Principal};
@@ -22,9 +23,52 @@ const LIFETIME: Duration = Duration::from_hours(8);
 /// A session from an identity provider is shorter, because it keeps the roles that it had at sign-in.
 const FEDERATED_LIFETIME: Duration = Duration::from_hours(1);
 const LINK_LIFETIME: Duration = Duration::from_mins(5);
-/// A link's code is a token with this binding. That is the digest of no known browser key, so the code works
-/// neither as a bearer token nor as a session's cookie.
-const LINK_BINDING: Digest = Digest([0; 32]);
+/// A session from an invitation is longer if its user has no rights. It can then approve nothing, and its user
+/// has no other way to sign in.
+const INVITED_LIFETIME: Duration = Duration::from_hours(30 * 24);
+
+/// The kinds of link that open one session.
+#[derive(Clone, Copy)]
+enum Link {
+    /// From `purser console`.
+    Console,
+    /// From `purser user invite`.
+    Invitation,
+}
+
+impl Link {
+    /// A link's code is a token with this binding. That is the digest of no known browser key, so the code
+    /// is of no use as a bearer token.
+    fn binding(self) -> Digest {
+        Digest([self as u8; 32])
+    }
+
+    fn spent(self) -> Error {
+        let message = match self {
+            Self::Console => {
+                "That link has been used, or is too old. Run `purser console` for a new one."
+            }
+            Self::Invitation => {
+                "That invitation has been used or withdrawn, or is too old. Ask whoever runs Purser for a new one."
+            }
+        };
+        Error::unauthenticated("token_expired", message)
+    }
+}
+
+impl Issuer<'_> {
+    /// Issues the code of an invitation, which opens one console session for `user` within `lifetime`.
+    pub async fn invite(
+        &self,
+        directory: &Directory,
+        user: Principal,
+        lifetime: Duration,
+    ) -> Result<(Token, Secret), Error> {
+        let token = Token::new(self.new_id(), user, Audience::Operator, self.clock.now());
+        let narrowing = Narrowing { lifetime: Some(lifetime), ..Narrowing::default() };
+        self.add(directory, token, narrowing, Some(Link::Invitation.binding())).await
+    }
+}
 
 #[derive(Debug)]
 pub struct Session {
@@ -51,7 +95,7 @@ impl Sessions<'_> {
         let token = Token::new(issuer.new_id(), user, Audience::Operator, self.0.clock.now());
         let narrowing = Narrowing { lifetime: Some(LINK_LIFETIME), ..Narrowing::default() };
         let rules = self.0.rules.get();
-        Ok(issuer.add(&rules.directory, token, narrowing, Some(LINK_BINDING)).await?.1)
+        Ok(issuer.add(&rules.directory, token, narrowing, Some(Link::Console.binding())).await?.1)
     }
 
     pub(crate) async fn open_with_link(
@@ -59,31 +103,51 @@ impl Sessions<'_> {
         code: &str,
         binding: Option<Digest>,
     ) -> Result<Session, Error> {
-        let Context { store, clock, .. } = self.0;
-        let spent = || {
-            let message =
-                "That link has been used, or is too old. Run `purser console` for a new one.";
-            Error::unauthenticated("token_expired", message)
-        };
-        let code = Secret::presented(code).bound_to(Some(LINK_BINDING));
+        let token = self.redeem(Link::Console, code).await?;
+        self.open(token, LIFETIME, binding).await
+    }
+
+    /// Returns the user whom an unused invitation is for, and leaves it unused.
+    pub(crate) async fn invitee(&self, code: &str) -> Result<Principal, Error> {
+        Ok(self.find(Link::Invitation, code).await?.principal)
+    }
+
+    pub(crate) async fn open_with_invitation(
+        &self,
+        code: &str,
+        binding: Option<Digest>,
+    ) -> Result<Session, Error> {
+        let token = self.redeem(Link::Invitation, code).await?;
+        let member = self.0.rules.get().directory.roles_of(&token.principal, None);
+        let has_rights = member.is_some_and(|member| !member.rights.is_empty());
+        self.open(token, if has_rights { LIFETIME } else { INVITED_LIFETIME }, binding).await
+    }
+
+    async fn find(&self, link: Link, code: &str) -> Result<Token, Error> {
+        let code = Secret::presented(code).bound_to(Some(link.binding()));
         // An identity provider's token ignores its binding.
         if !code.is_issued_by_purser() {
-            return Err(spent());
+            return Err(link.spent());
         }
-        let link = match Authenticator(self.0).authenticate(&code, Some(Audience::Operator)).await {
-            Err(Error::Unauthenticated(_)) => return Err(spent()),
-            found => found?.0,
-        };
+        match Authenticator(self.0).authenticate(&code, Some(Audience::Operator)).await {
+            Err(Error::Unauthenticated(_)) => Err(link.spent()),
+            found => Ok(found?.0),
+        }
+    }
+
+    /// Uses up a link's code, and returns the token for its session, which is not stored yet.
+    async fn redeem(&self, link: Link, code: &str) -> Result<Token, Error> {
+        let Context { store, clock, .. } = self.0;
+        let found = self.find(link, code).await?;
         // Of two requests with the same link, only one can write this key.
-        let key = Digest::of_json(json!(["sign_in_link", link.id]));
-        let used = KeyWrite { key, value: "true".into(), prunable_from: link.expires_at };
-        if !store.swap_key(Some(link.principal.tenant.clone()), None, used).await? {
-            return Err(spent());
+        let key = Digest::of_json(json!(["sign_in_link", found.id]));
+        let used = KeyWrite { key, value: "true".into(), prunable_from: found.expires_at };
+        if !store.swap_key(Some(found.principal.tenant.clone()), None, used).await? {
+            return Err(link.spent());
         }
-        store.change_token(&link.id, TokenChange::Replace(clock.now())).await?;
+        store.change_token(&found.id, TokenChange::Replace(clock.now())).await?;
         let id = Issuer::from_context(self.0).new_id();
-        let token = Token::new(id, link.principal, Audience::Operator, clock.now());
-        self.open(token, LIFETIME, binding).await
+        Ok(Token::new(id, found.principal, Audience::Operator, clock.now()))
     }
 
     pub(crate) async fn open_with_code(
