@@ -1,4 +1,4 @@
-//! Web pages for approvers and operators. They are rendered on the server, and work without
+//! Web pages for approvers and operators, and for anyone who connects an MCP client. They are rendered on the server, and work without
 //! JavaScript.
 //!
 //! A page reads and acts only through the engine's `Operator`, so it can show and do no more than the
@@ -33,7 +33,7 @@ use purser_engine::Engine;
 
 use self::error::PageError;
 pub use self::inventory::{Capability, Connector, Inventory, LoadState, Version};
-use self::pages::{connectors, inbox, overview, request, run, runs};
+use self::pages::{clients, connectors, consent, inbox, overview, request, run, runs};
 use self::recheck_cache::RecheckCache;
 use self::state::Console;
 
@@ -46,12 +46,17 @@ pub fn routes(engine: Arc<Engine>, inventory: Arc<dyn Inventory>) -> Router {
         .route("/console/approvals/{id}", get(request::show).post(request::answer))
         .route("/console/runs", get(runs::show))
         .route("/console/runs/{id}", get(run::show).post(run::settle_or_cancel))
+        .route("/console/clients", get(clients::show).post(clients::revoke))
         .route("/console/connectors", get(connectors::list))
         .route("/console/connectors/{name}", get(connectors::show))
         .route("/console/overview", get(overview::show).post(overview::set_paused))
         .route("/console/sign-out", post(sign_in::sign_out))
         .route("/console/{*rest}", get(async || PageError::NotFound("page")))
         .layer(from_fn_with_state(Arc::clone(&console), middleware::require_session));
+    let authorize = Router::new()
+        .route("/console/authorize", get(consent::show).post(consent::answer))
+        .route_layer(from_fn_with_state(Arc::clone(&console), middleware::require_session))
+        .route_layer(from_fn_with_state(Arc::clone(&console), consent::check_request));
     Router::new()
         .route("/console/sign-in", get(sign_in::show).post(sign_in::with_token))
         .route("/console/sign-in/link", get(sign_in::with_link))
@@ -59,6 +64,7 @@ pub fn routes(engine: Arc<Engine>, inventory: Arc<dyn Inventory>) -> Router {
         .route("/console/sign-in/callback", get(single_sign_on::finish))
         .route("/console/invitation", get(invitation::show).post(invitation::accept))
         .route("/console/assets/{file}", get(assets::serve))
+        .merge(authorize)
         .merge(signed_in)
         .layer(from_fn_with_state(Arc::clone(&console), middleware::check_origin))
         .layer(map_response(middleware::security_headers))

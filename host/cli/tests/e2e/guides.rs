@@ -155,6 +155,11 @@ fn the_guide_to_approving_and_auditing_works_as_shown() {
 }
 
 #[test]
+fn the_guide_to_signing_in_works_as_shown() {
+    follow_guide("sign-in");
+}
+
+#[test]
 fn the_guide_to_writing_a_connector_works_as_shown() {
     follow_guide("connector");
 }

@@ -1,7 +1,9 @@
 //! The pages that require a session, one module for each.
 
 mod changes;
+pub(crate) mod clients;
 pub(crate) mod connectors;
+pub(crate) mod consent;
 mod destinations;
 pub(crate) mod inbox;
 pub(crate) mod overview;

@@ -3,6 +3,7 @@
 mod access;
 mod approvals;
 pub(crate) mod browser;
+mod consent;
 mod current_facts;
 mod listings;
 mod pages;
