@@ -38,6 +38,7 @@ mod tests;
 mod tls;
 mod watch;
 
+pub use console::server_url;
 pub use error::{Error, Result};
 pub use home::Home;
 pub use host::{ConnectorWrapper, Host, Options};
