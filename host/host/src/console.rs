@@ -15,10 +15,12 @@ use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 
-use crate::error::{Incomplete, Refusal, Result, cannot, other};
+use crate::config::Config;
+use crate::error::{Incomplete, Refusal, Result, SystemError, cannot, other};
 use crate::home::Home;
 use crate::host::Host;
-use crate::server::local_url;
+use crate::server::{DEFAULT_ADDRESS, local_url};
+use crate::tls::Certificate;
 use crate::{disk, listener, routes};
 
 /// How often a process that does not serve the console checks whether it should.
@@ -124,6 +126,28 @@ pub(crate) async fn announce(home: &Home, url: String) -> Result<Option<File>> {
     election.address.url = url;
     election.publish()?;
     Ok(Some(lock))
+}
+
+/// Returns the URL at which people reach a home's server: `server.public_url`, or else that of the process which
+/// serves the console, or else the one that `purser serve` will have.
+pub async fn server_url(home: &Home, config: &Config) -> Result<String> {
+    let server = &config.server;
+    if let Some(url) = &server.public_url {
+        return Ok(url.0.to_string().trim_end_matches('/').into());
+    }
+    let election = Election::begin(home).await?;
+    if election.stand()?.is_none() {
+        return Ok(election.address.url);
+    }
+    let listen = server.listen.as_deref().unwrap_or(DEFAULT_ADDRESS);
+    let resolved = tokio::net::lookup_host(listen).await;
+    let address = resolved
+        .and_then(|mut found| found.next().ok_or_else(|| io::ErrorKind::AddrNotAvailable.into()))
+        .map_err(|cause| SystemError::Listen { address: listen.into(), cause })?;
+    Ok(match &server.tls {
+        Some(files) => Certificate::read(home, files)?.names.url(address),
+        None => local_url(address),
+    })
 }
 
 impl Host {

@@ -16,7 +16,7 @@ use crate::reload::Reloader;
 use crate::tls::{Protection, Renewal};
 use crate::{console, listener, replicas, routes, summary};
 
-const DEFAULT_ADDRESS: &str = "127.0.0.1:8765";
+pub(crate) const DEFAULT_ADDRESS: &str = "127.0.0.1:8765";
 
 /// A socket that [`Host::bind`] has bound, with its certificate if it is to serve HTTPS.
 pub struct Listener {

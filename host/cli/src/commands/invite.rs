@@ -32,8 +32,8 @@ impl Invite {
             config.users().any(|(known, _)| known == user),
             "there is no user {user}; add them first with `purser user set {user} --roles ROLE`"
         );
-        let base = purser_host::server_url(&context.home, &config).await?;
         let store = &*context.home.open_store().await?;
+        let base = purser_host::server_url(&context.home, &config).await?;
         let issuer = Issuer { store, clock: &SystemClock, random: &SystemRandom };
         let (token, code) = issuer.invite(&config.directory(), user.clone(), ttl).await?;
         let link = format!("{base}/console/invitation?code={}", code.reveal());

@@ -11,7 +11,7 @@ import sys
 import anyio
 import httpx2
 from mcp import Client
-from mcp.client.oauth import BrowserAuth
+from mcp.client.oauth import BrowserAuth, ServerSettings
 from mcp.client.streamable_http import streamable_http_client
 
 
@@ -24,9 +24,13 @@ async def open_url(url):
 
 
 async def main(url, metadata_url=None):
+    # A metadata document lists a fixed path. By default, the path depends on the server.
+    fixed = ServerSettings(
+        redirect_uri="http://127.0.0.1:0/callback", allow_fixed_redirect_uri=True
+    )
     auth = BrowserAuth(
         "Python client",
-        redirect_uri="http://127.0.0.1:0/callback",
+        server_settings={url: fixed} if metadata_url else None,
         client_metadata_url=metadata_url,
         open_url=open_url,
     )

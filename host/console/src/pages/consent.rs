@@ -103,7 +103,8 @@ pub(crate) async fn answer(
     uri: Uri,
 ) -> Result<Response, PageError> {
     let is_allowed = fields.choice(&[("allow", true), ("deny", false)])?;
-    let authorization = match session.operator.authorization(uri.query().unwrap_or_default()).await {
+    let authorization = match session.operator.authorization(uri.query().unwrap_or_default()).await
+    {
         Ok(authorization) => authorization,
         Err(error) => return Ok(refuse(&session.base, error)),
     };

@@ -1,5 +1,7 @@
 //! Connecting an MCP client by OAuth: invitations, the consent page and the list of connected clients.
 
+use std::io::Write;
+use std::net::TcpStream;
 use std::sync::Arc;
 
 use purser_harness::Server;
@@ -7,12 +9,13 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_rustls::TlsAcceptor;
 use url::form_urlencoded::Serializer;
+use url::{Position, Url};
 
 use super::browser::{Browser, console_url};
 use super::session::{Session, between};
 use crate::demo_home::{Demo, REFUND, RUNTIME, outcome, reply_of, text};
 use crate::external::{JsonProcess, installed, script};
-use crate::mock::{Mock, parse_form};
+use crate::mock::Mock;
 use crate::oidc::serve_with_oidc;
 use crate::raw_http::{body, get, post, probe_mcp};
 
@@ -64,7 +67,7 @@ fn invite(demo: &Demo, user: &str) -> String {
 /// Registers a client, and returns the path below the console of its authorisation request.
 fn request_path(server: &Server, redirect_uri: &str, state: &str) -> String {
     let metadata = body(&get(server, "/.well-known/oauth-authorization-server", &[]));
-    let endpoint = url::Url::parse(text(&metadata["registration_endpoint"])).unwrap();
+    let endpoint = Url::parse(text(&metadata["registration_endpoint"])).unwrap();
     let client = json!({"client_name": "<b>Notes</b>", "redirect_uris": [redirect_uri]});
     let registered = body(&post(server, endpoint.path(), &[], client.to_string()));
     let pairs = [
@@ -88,7 +91,7 @@ fn execute(client: &mut JsonProcess, capability: &str, args: &Value) -> (Value, 
 fn the_official_clients_sign_in_with_only_the_url_and_refresh_and_call() {
     let demo = Demo::new();
     let (origin, certificate) = serve_document();
-    demo.configure(&format!("[oauth]\ntrusted_client_origins = [{origin:?}]"));
+    demo.configure(&format!("[oauth]\nprivate_client_origins = [{origin:?}]"));
     let roots = demo.scratch_path("roots.pem");
     std::fs::write(&roots, certificate).unwrap();
     let server = demo.serve_with_env(&[("SSL_CERT_FILE", roots.to_str().unwrap())], &[]).unwrap();
@@ -128,7 +131,7 @@ fn the_official_clients_sign_in_with_only_the_url_and_refresh_and_call() {
         assert_eq!(client.read(), json!({"tools": ["discover", "execute", "inspect"]}));
         browser.see("body", "You can close this tab");
 
-        let (narrowed, before) = execute(&mut client, "crm.account.search", &json!({"query": "a"}));
+        let (narrowed, before) = execute(&mut client, "crm.deals.list", &json!({}));
         assert_eq!(outcome(&narrowed), ("denied", "missing_scope"));
         // The client gets 401, and refreshes without the browser.
         demo.purser(&["token", "revoke", text(&before["access_token"])]);
@@ -225,18 +228,21 @@ fn a_long_request_survives_an_invitation_and_single_sign_on_in_two_tabs() {
     browser.see("#who", "idp|7");
     browser.click("#allow");
     browser.see("body", "Connected");
-    let answer = parse_form(client.next().uri.to_string().split_once('?').unwrap().1);
-    assert!(answer["state"] == state && answer.contains_key("code"));
+    let answer = client.next();
+    assert!(answer.query("state") == Some(state) && answer.query("code").is_some());
 
     // The browser holds the cookies of two attempts, and each attempt ends on its own page.
     let pages = ["/runs", "/clients"];
-    let begun = pages.map(|page| get(&server, &format!("/console/sign-in/provider?next={page}"), &[]));
+    let begun =
+        pages.map(|page| get(&server, &format!("/console/sign-in/provider?next={page}"), &[]));
     let cookies = begun.each_ref().map(|response| between(response.header("set-cookie"), "", ";"));
     assert_ne!(between(cookies[0], "", "="), between(cookies[1], "", "="));
     for (response, page) in begun.iter().zip(pages) {
-        let sent = parse_form(response.header("location").split_once('?').unwrap().1);
-        issuer.token(&json!({"aud": "console", "nonce": sent["nonce"]}));
-        let callback = format!("/console/sign-in/callback?code=c&state={}", sent["state"]);
+        let at_provider = Url::parse(response.header("location")).unwrap();
+        let mut stream = TcpStream::connect(at_provider.authority()).unwrap();
+        write!(stream, "GET {} HTTP/1.0\r\n\r\n", &at_provider[Position::BeforePath..]).unwrap();
+        let redirect = std::io::read_to_string(stream).unwrap();
+        let callback = format!("/console/{}", between(&redirect, "/console/", "\r\n"));
         let finished = get(&server, &callback, &[("cookie", &cookies.join("; "))]);
         assert_eq!(finished.header("location"), format!("/console{page}"), "{}", finished.text());
     }
