@@ -14,7 +14,7 @@ use crate::paging::Cursor;
 /// How many runs `inspect` lists.
 const LATEST_RUNS: usize = 20;
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Call {
     Discover { query: String, limit: usize },
     Run { steps: Vec<PlannedStep>, idempotency_key: Option<String> },

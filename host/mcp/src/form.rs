@@ -18,9 +18,9 @@ use serde_json::{Value, json};
 /// The name of the form among a result's input requests, and of its one field.
 const CONFIRM: &str = "confirm";
 /// How long a session's call waits for the person's decision. The approval request outlives it.
-const ANSWER_TIMEOUT: Duration = Duration::from_mins(10);
+pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_mins(10);
 
-/// How a form reaches a client.
+/// How a form or a link reaches a client.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum FormTransport {
     InputRequired,
@@ -35,6 +35,16 @@ impl FormTransport {
     ) -> Option<Self> {
         let declared = context.client_capabilities()?.elicitation;
         declared.filter(|elicitation| elicitation.form.is_some() || elicitation.url.is_none())?;
+        Self::for_version(context, has_session)
+    }
+
+    /// Returns `None` for a client that has not declared URL elicitation.
+    pub(crate) fn for_links(context: &RequestContext<RoleServer>, has_session: bool) -> Option<Self> {
+        context.client_capabilities()?.elicitation.filter(|elicitation| elicitation.url.is_some())?;
+        Self::for_version(context, has_session)
+    }
+
+    fn for_version(context: &RequestContext<RoleServer>, has_session: bool) -> Option<Self> {
         if context.protocol_version()?.as_str() >= ProtocolVersion::V_2026_07_28.as_str() {
             return Some(Self::InputRequired);
         }

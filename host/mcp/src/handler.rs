@@ -16,6 +16,7 @@ use serde_json::json;
 
 use crate::call::{Call, CallOutput, ParseError, catch_panic};
 use crate::form::{self, FormTransport};
+use crate::sign_in::{Progress, SignIn, Waiting};
 use crate::{Reply, Surface, Tool, blocks, per_capability};
 
 const HOUR_MS: u64 = 3_600_000;
@@ -137,23 +138,31 @@ impl Handler {
             let reply = output.reply(self.surface, agent.reply_bytes(), EmbeddedText::Detach);
             reply.map(|reply| complete(reply, context)).map(Ok)
         };
-        let Some(digest) = digest.filter(|_| matches!(call, Call::Run { .. } | Call::Wait(_)))
-        else {
+        if !matches!(call, Call::Run { .. } | Call::Wait(_)) {
             return finish(call.execute(agent).await?);
-        };
-        let (mut report, mut is_submission) = match request.request_state {
-            Some(state) => {
-                let is_yes = form::is_confirmed(request.input_responses.as_ref());
-                (agent.answer_form(&state, digest, is_yes).await?, false)
+        }
+        let sign_in = SignIn { agent, context, transport: FormTransport::for_links(context, has_session) };
+        let responses = request.input_responses.as_ref();
+        let state = request.request_state.as_deref();
+        let progress = match (state.and_then(Waiting::parse), state.zip(digest)) {
+            (Some(waiting), _) => Box::pin(sign_in.resume(call, waiting, responses)).await?,
+            (None, Some((state, digest))) => {
+                let report = agent.answer_form(state, digest, form::is_confirmed(responses)).await?;
+                Progress::Finished(Box::new(CallOutput::Awaited(report)))
             }
-            None => match call.execute(agent).await? {
-                CallOutput::Submitted(report) => (report, true),
-                CallOutput::Awaited(report) => (report, false),
-                other => return finish(other),
-            },
+            (None, None) => sign_in.execute(call).await?,
+        };
+        let output = match progress {
+            Progress::Finished(output) => *output,
+            Progress::InputRequired(result) => return Ok(Ok(CallToolResponse::InputRequired(*result))),
+        };
+        let (mut report, mut is_submission) = match output {
+            CallOutput::Submitted(report) => (report, true),
+            CallOutput::Awaited(report) => (report, false),
+            other => return finish(other),
         };
         // If a form cannot be stored, the report still gives the run's status.
-        while let Some(transport) = transport
+        while let Some((transport, digest)) = transport.zip(digest)
             && let Ok(Some(form)) = agent.offer(&report, digest, is_submission).await
         {
             if transport == FormTransport::InputRequired {

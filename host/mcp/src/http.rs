@@ -130,7 +130,7 @@ impl Endpoint {
         // MCP 2026-07-28 has no sessions, and always names the method in a header. Replicas offer
         // no sessions either, since a session lives in one process.
         let may_open_session = !request.headers().contains_key("mcp-method")
-            && agent.may_confirm()
+            && (agent.may_confirm() || agent.has_per_user_connector())
             && !self.engine.has_replicas();
         let is_in_session = request.headers().contains_key(SESSION_ID);
         let caller = (may_open_session || is_in_session).then(|| agent.clone());

@@ -14,6 +14,7 @@ mod per_capability;
 mod reply;
 mod request;
 mod session;
+mod sign_in;
 pub mod stdio;
 mod surface;
 mod tools;

@@ -1,4 +1,4 @@
-//! MCP sessions, for clients of a 2025 revision that can show a form. A session can be used only by
+//! MCP sessions, for clients of a 2025 revision that can show a form or a link. A session can be used only by
 //! the user who opened it, with a token that has the same scope limits.
 
 use std::collections::HashMap;

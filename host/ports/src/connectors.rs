@@ -110,6 +110,21 @@ pub trait Connectors: Send + Sync {
         connector: &ConnectorName,
     ) -> Result<Option<Digest>, Delay>;
 
+    /// Returns the tenant's connectors that act with each user's own account.
+    fn per_user(&self, _tenant: &TenantId) -> Vec<ConnectorName> {
+        Vec::new()
+    }
+
+    /// Returns a digest that changes whenever the user may have connected another account, or `None` if the
+    /// connector is not [per user](Self::per_user). It sends nothing, and is rejected if the user must sign in.
+    async fn user_account(
+        &self,
+        _user: &Principal,
+        _connector: &str,
+    ) -> Result<Option<Digest>, Refusal> {
+        Ok(None)
+    }
+
     /// Asks the connector what a write would do. It has no effect.
     async fn prepare(&self, call: Call<'_>) -> Result<Facts, Refusal>;
 

@@ -43,6 +43,9 @@ pub struct DedupKey {
     /// True if the write sets a state, so that an equal one that has ended does not stop it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub idempotent: bool,
+    /// True if the connector acts with each user's own account.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub per_user: bool,
 }
 
 impl DedupKey {
@@ -78,6 +81,7 @@ impl DedupKey {
             window_secs: effect.window_secs(),
             assumed: effect.is_assumed(),
             idempotent: capability.declared.idempotent,
+            per_user: false,
         })
     }
 
@@ -141,6 +145,9 @@ pub struct Completion {
     /// The account that the connector pointed at. A record that names none matches any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub account: Option<Digest>,
+    /// True if the write was made with its user's own account, so that its outcome is theirs alone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub per_user: bool,
     /// The [write count](super::WriteCount) just after this write. A different count later means
     /// that something else has been written since.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -148,6 +155,13 @@ pub struct Completion {
     /// A digest of each argument, under a declared key. Equal writes may differ outside the effect fields.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub args: Option<BTreeMap<String, Digest>>,
+}
+
+impl Completion {
+    /// Whether the write was made with the own account of someone other than `reader`.
+    pub(super) fn is_hidden_from(&self, reader: &UserId) -> bool {
+        self.per_user && self.user != *reader
+    }
 }
 
 /// An equal write that has ended. It is part of an event, and so a stored format.
@@ -160,7 +174,8 @@ pub struct OriginalWrite {
     /// When the write ended. Events of release 0.1.0 do not have this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub at: Option<Timestamp>,
-    /// The write's result. It is null if the write ended in a tool's error, or has been undone.
+    /// The write's result. It is null if the write ended in a tool's error, has been undone, or was made
+    /// with another user's own account.
     pub output: Output,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool_error: Option<Problem>,
@@ -176,10 +191,15 @@ impl DedupRecord {
         self.tool_error.as_ref().map(|(completion, _)| completion).or(done)
     }
 
-    pub(super) fn earlier(&self) -> Option<(&Completion, OriginalWrite)> {
+    /// Returns the latest write, without what the upstream answered if `reader` may not see that.
+    pub(super) fn earlier(&self, reader: &UserId) -> Option<(&Completion, OriginalWrite)> {
         let completion = self.latest()?;
-        let tool_error = self.tool_error.as_ref().map(|(_, error)| error.clone());
-        let done = self.done.as_ref().filter(|_| tool_error.is_none());
+        let is_hidden = completion.is_hidden_from(reader);
+        let tool_error = self.tool_error.as_ref().map(|(_, error)| match is_hidden {
+            true => Problem::new(&error.code, "The tool answered another user with an error."),
+            false => error.clone(),
+        });
+        let done = self.done.as_ref().filter(|_| tool_error.is_none() && !is_hidden);
         let earlier = OriginalWrite {
             run: completion.run.clone(),
             step: completion.step,

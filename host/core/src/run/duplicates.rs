@@ -169,8 +169,9 @@ impl Run {
             let dedup_outcome = self.dedup_outcome(proposal, dedup_record, dedup_context);
             return if dedup_outcome.replaces_send() { dedup_outcome } else { DedupOutcome::None };
         }
-        let joined = dedup_record.earlier().filter(|(completion, _)| {
+        let joined = dedup_record.earlier(&self.principal.user).filter(|(completion, _)| {
             (&completion.run, completion.step) == (&leader.run, leader.step)
+                && !completion.is_hidden_from(&self.principal.user)
                 && dedup_context.stale_reason_for(completion, *dedup)
                     != Some(StaleReason::OtherAccount)
                 && step.planned.repeat_of != Some(completion.handle())
@@ -214,9 +215,12 @@ impl Run {
         dedup_context: DedupContext,
     ) -> Option<DedupOutcome> {
         let step = self.current();
-        let (completion, mut earlier) = dedup_record.earlier()?;
+        let (completion, mut earlier) = dedup_record.earlier(&self.principal.user)?;
         earlier.differing_args = completion.differing_args(proposal);
         let mut stale_reason = dedup_context.stale_reason_for(completion, dedup);
+        if completion.is_hidden_from(&self.principal.user) {
+            stale_reason = Some(StaleReason::OtherUser);
+        }
         // A record that names no step is treated as the first step of its run.
         if proposal.facts.reports_undone(&completion.run.operation(completion.step.max(1))) {
             earlier.output = Value::Null.into();
@@ -327,6 +331,7 @@ impl Run {
             repeat_of: step.planned.repeat_of.clone(),
             plan: self.multi_step_fingerprint(),
             account: step.baseline.account,
+            per_user: dedup.per_user,
             writes: step.baseline.writes.map(|before| before + step.write_count().finished()),
             args: declared.map(|(proposal, _)| proposal.arg_digests().collect()),
         }

@@ -112,6 +112,8 @@ pub enum StaleReason {
     WrittenSince,
     /// The connector's settings or credential have changed since the earlier write.
     OtherAccount,
+    /// Another user made the earlier write, with their own account.
+    OtherUser,
     /// The step's `repeat_of` does not name the latest equal write.
     StaleHandle,
     /// The connector has found that the upstream failed or reversed the earlier write.
@@ -126,6 +128,9 @@ impl StaleReason {
             }
             Self::OtherAccount => {
                 "An equal write was made earlier, but the connector's settings or credential have changed since, so it may have gone to another account."
+            }
+            Self::OtherUser => {
+                "Another user made an equal write earlier, with their own account. Its result is not shown, and it may or may not be the same effect."
             }
             Self::StaleHandle => {
                 "An equal write was made earlier, and the repeat_of that was given does not name it."

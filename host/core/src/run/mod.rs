@@ -18,6 +18,7 @@ mod verdict;
 // The state that events are folded into. `dispatch` is the nested state machine of one step's
 // attempts, and keeps its retry rules beside the private fields that they read.
 mod dispatch;
+mod sign_in;
 mod state;
 
 // Rules and views, which read the state.
@@ -68,6 +69,7 @@ pub use replay::{Divergence, replay_entries};
 pub use report::{Advice, Report, StepReport};
 pub use request::{ApprovalRequest, RequestState};
 pub use send_check::settings_changed;
+pub use sign_in::{SignInNotice, link_recipient};
 pub use state::{Run, Step};
 pub use status::{Status, UnknownStatus};
 pub use submission::SubmissionRecord;

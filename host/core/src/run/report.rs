@@ -7,6 +7,7 @@ use super::approval::ApprovalNotice;
 use super::dispatch::TOOL_ERROR;
 use super::input::POSSIBLE_DUPLICATE;
 use super::resolve::AMBIGUOUS;
+use super::sign_in::SignInNotice;
 use super::state::{Phase, Run, Step};
 use super::status::Status;
 use super::taint::EVERYTHING;
@@ -26,6 +27,9 @@ pub struct Report {
     pub error: Option<Problem>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<ApprovalNotice>,
+    /// Where the user can connect the account that the run lacked. The engine adds it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sign_in: Option<SignInNotice>,
     /// What the agent should do next. Each MCP surface words it in terms of its own tools.
     #[serde(skip)]
     pub advice: Option<Advice>,
@@ -120,6 +124,7 @@ impl Run {
             steps,
             error: self.plan_error.as_ref().map(|plan_error| plan_error.error.clone()),
             approval,
+            sign_in: None,
             advice: self.advice(),
         }
     }

@@ -19,7 +19,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::dry_run_report::{DryRunReport, DryRunStep, WITHHELD_MESSAGE, safe_error};
 use super::{Agent, REPLY_WITHIN};
-use crate::assess::{Duplicates, Trial};
+use crate::assess::{Assessor, Duplicates, Trial};
 use crate::budget::StepBudgets;
 use crate::error::Error;
 
@@ -160,8 +160,9 @@ impl DryRun {
         }
 
         let rules = context.rules.get();
+        let assessor = Assessor::new(context, authority, &rules, &self.catalog);
         let assessment =
-            match Trial::assess(context, authority, &rules, &self.catalog, &self.pending_run)
+            match Trial::assess(assessor, &self.pending_run)
                 .await?
             {
                 Trial::Assessed(assessment) => *assessment,

@@ -17,7 +17,7 @@ use purser_ports::Trigger;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Agent, LOAD_TIMEOUT, REPLY_WITHIN};
-use crate::assess::Duplicates;
+use crate::assess::{Duplicates, missing_account};
 use crate::error::Error;
 use crate::runs::{Driver, Exit, Submitter};
 use crate::{budget, stored};
@@ -200,6 +200,12 @@ impl Agent {
                 return Ok(Submitted::Conflict);
             }
             return Ok(Submitted::Before(earlier));
+        }
+        // The plan is refused whole, so that it can be sent again as it is once the user has signed in.
+        if plan.plan_error.is_none()
+            && let Some(plan_error) = missing_account(&*self.context.connectors, self.principal(), plan).await
+        {
+            pending_run = start(Some(plan_error))?;
         }
         Ok(Submitted::New(Box::new(pending_run)))
     }

@@ -85,6 +85,7 @@ impl Agent {
             report.show_earlier_result(run, &first_run, may_read);
         }
         report.approval.iter_mut().for_each(|notice| self.context.add_links(notice));
+        self.add_sign_in_link(run, &mut report);
         // Core cannot tell a pause by an operator from one that a rollback of the journal caused.
         if report.advice == Some(Advice::Paused)
             && maintenance::switch(&*self.context.store)

@@ -2,6 +2,7 @@
 //!
 //! Each of those calls is a method of [`Agent`], in the module that is named for it.
 
+mod accounts;
 mod admission;
 mod confirm;
 mod discover;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use purser_core::authority::Authority;
 use purser_core::boundary::{Delay, Facts, Money, Refusal};
-use purser_core::catalog::Catalog;
+use purser_core::catalog::{Catalog, connector_of};
 use purser_core::run::{
     Assessment, Counter, DedupRecord, History, PendingRun, PolicyDecision, PreparedWrite, Proposal,
     Run, TaintRecord, Verdict,
@@ -35,6 +35,8 @@ pub(crate) struct Assessor<'a> {
     pub(crate) run_span: &'a dyn RunSpan,
     /// Present only if the step is going to be carried out.
     pub(crate) prepare_cache: Option<&'a PrepareCache>,
+    /// False if only policy's answer is wanted, for which a user need not have connected an account.
+    pub(crate) requires_account: bool,
 }
 
 fn deny_if(denial: Option<Problem>) -> Result<(), Halt> {
@@ -49,7 +51,7 @@ impl<'a> Assessor<'a> {
         rules: &'a Rules,
         catalog: &'a Catalog,
     ) -> Self {
-        Self { context, caller, rules, catalog, run_span: &NoopSpan, prepare_cache: None }
+        Self { context, caller, rules, catalog, run_span: &NoopSpan, prepare_cache: None, requires_account: true }
     }
 
     /// Assesses the run's current step, and adds the stored values that it used to `read_set`.
@@ -150,6 +152,9 @@ impl<'a> Assessor<'a> {
             })
             .map_err(Halt::failed)?;
 
+        if self.requires_account {
+            context.connectors.user_account(&run.principal, connector_of(name)).await?;
+        }
         let facts = if declared.risk.is_write() {
             let call = Call {
                 principal: &run.principal,
@@ -191,10 +196,7 @@ impl<'a> Assessor<'a> {
         let prepared = self.context.unless_stopped(self.context.connectors.prepare(call)).await;
         let prepared = prepared.map_err(Refusal::Retry).flatten();
         self.run_span.record_work(run, Work::Prepare(prepared.as_ref().err()), began.elapsed());
-        let facts = prepared.map_err(|refusal| match refusal {
-            Refusal::Rejected(problem) => Halt::failed(problem),
-            Refusal::Retry(delay) => Halt::Delayed(delay),
-        })?;
+        let facts = prepared?;
         if let Some(cache) = self.prepare_cache {
             cache.put(call, &facts);
         }

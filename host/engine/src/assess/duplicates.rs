@@ -2,14 +2,15 @@
 //! that key, the upstream account that the connector points at, and how many writes the connector has made.
 
 use purser_core::args::Args;
-use purser_core::boundary::{Delay, Facts};
-use purser_core::catalog::{Capability, Catalog};
+use purser_core::boundary::{Delay, Facts, Refusal};
+use purser_core::catalog::{Capability, Catalog, connector_of};
 use purser_core::plan::PlanError;
 use purser_core::run::{
     Baseline, DedupContext, DedupKey, DedupOutcome, DedupRecord, PendingRun, PreparedWrite,
     Proposal, Run, WriteCount,
 };
-use purser_core::{Digest, RunId};
+use purser_core::{Digest, Principal, RunId};
+use serde_json::json;
 
 use super::halt::Halt;
 use crate::context::Context;
@@ -47,6 +48,10 @@ impl<'a> Duplicates<'a> {
     ) -> Result<Option<DedupKey>, Error> {
         let caller = &run.principal;
         let dedup = DedupKey::for_write(caller, capability, args, facts);
+        let per_user = self.context.connectors.per_user(&caller.tenant);
+        if per_user.iter().any(|name| name.as_str() == connector_of(&capability.name)) {
+            return Ok(dedup.map(|dedup| DedupKey { per_user: true, ..dedup }));
+        }
         if !dedup.is_some_and(|dedup| dedup.assumed) {
             return Ok(dedup);
         }
@@ -79,7 +84,7 @@ impl<'a> Duplicates<'a> {
         let write = PreparedWrite { tenant: &run.principal.tenant, capability, proposal };
         let dedup_record: DedupRecord =
             read_set.read_value(self.context.store.as_ref(), dedup.key).await?;
-        let account = self.account(write).await;
+        let account = self.account(&run.principal, write).await;
         let account = account.map_err(Halt::Delayed)?;
         let is_counted = self
             .catalog
@@ -111,7 +116,7 @@ impl<'a> Duplicates<'a> {
         let Some(run) = run.filter(|run| run.finished_at().is_some()) else { return Ok(None) };
         for step in run.steps() {
             let Some(write) = run.prepared_write(step) else { continue };
-            let account = self.account(write).await;
+            let account = self.account(&run.principal, write).await;
             let account = account.map_err(|delay| Error::Unavailable(delay.cause))?;
             let dedup_context =
                 DedupContext { account, writes: Some(self.count(write).await?), resent_run: None };
@@ -122,9 +127,18 @@ impl<'a> Duplicates<'a> {
         Ok(None)
     }
 
-    async fn account(&self, write: PreparedWrite<'_>) -> Result<Option<Digest>, Delay> {
+    async fn account(&self, user: &Principal, write: PreparedWrite<'_>) -> Result<Option<Digest>, Delay> {
         let Some((entry, _)) = self.catalog.get(write.capability) else { return Ok(None) };
-        self.context.connectors.account(write.tenant, &entry.capability_set.connector).await
+        let connectors = &self.context.connectors;
+        let name = &entry.capability_set.connector;
+        let shared = connectors.account(write.tenant, name).await?;
+        match connectors.user_account(user, name.as_str()).await {
+            Ok(Some(own)) => Ok(Some(Digest::of_json(json!([shared, own])))),
+            // Without an account nothing can be sent, and nothing says that the account has changed.
+            Err(Refusal::Rejected(_)) => Ok(None),
+            Err(Refusal::Retry(delay)) => Err(delay),
+            Ok(None) => Ok(shared),
+        }
     }
 
     async fn count(&self, write: PreparedWrite<'_>) -> Result<WriteCount, Error> {

@@ -13,6 +13,7 @@ use purser_core::{Digest, Principal, Problem};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::assessor::Assessor;
 use super::trial::{Decision, Trial};
 use crate::context::Context;
 use crate::error::Error;
@@ -76,9 +77,10 @@ pub(crate) async fn explain(
     let start = Start::new(principal.clone(), token.id, plan.steps);
     let mut pending_run =
         PendingRun::start(context.new_run_id(), start, now).ok_or(Error::NoSuchRun)?;
+    let assessor = Assessor { requires_account: false, ..Assessor::new(context, &caller, &rules, &catalog) };
     let trial = match plan.plan_error {
         Some(plan_error) => Trial::Rejected(plan_error.status, plan_error.error),
-        None => Trial::assess(context, &caller, &rules, &catalog, &pending_run).await?,
+        None => Trial::assess(assessor, &pending_run).await?,
     };
     let assessment = match trial {
         Trial::Assessed(assessment) => assessment,

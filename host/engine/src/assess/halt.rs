@@ -1,6 +1,6 @@
 //! The ways in which assessing a step (gathering its facts and evaluating policy) can stop early.
 
-use purser_core::boundary::Delay;
+use purser_core::boundary::{Delay, Refusal};
 use purser_core::run::{Input, Status};
 use purser_core::{Problem, RunId};
 
@@ -20,6 +20,15 @@ pub(crate) enum Halt {
 impl From<Error> for Halt {
     fn from(error: Error) -> Self {
         Self::Engine(error)
+    }
+}
+
+impl From<Refusal> for Halt {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Rejected(problem) => Self::failed(problem),
+            Refusal::Retry(delay) => Self::Delayed(delay),
+        }
     }
 }
 

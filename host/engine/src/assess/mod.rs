@@ -1,5 +1,6 @@
 //! Assesses a step: collects everything that `purser-core` needs to decide whether the step may go ahead.
 
+mod accounts;
 mod assessor;
 mod destinations;
 mod duplicates;
@@ -9,6 +10,7 @@ mod order;
 mod prepare_cache;
 mod trial;
 
+pub(crate) use accounts::missing_account;
 pub(crate) use assessor::Assessor;
 pub(crate) use destinations::{new_destinations, remember_destinations};
 pub(crate) use duplicates::Duplicates;

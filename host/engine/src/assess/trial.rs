@@ -3,17 +3,13 @@
 use std::fmt;
 
 use purser_core::Problem;
-use purser_core::authority::Authority;
-use purser_core::catalog::Catalog;
 use purser_core::run::{Assessment, PendingRun, PolicyDecision, Status};
 use serde::{Deserialize, Serialize};
 
 use super::assessor::Assessor;
 use super::halt::Halt;
-use crate::context::Context;
 use crate::error::Error;
 use crate::read_set::ReadSet;
-use crate::rules::Rules;
 
 /// The result of assessing a step (gathering its facts and evaluating policy) in a dry run.
 pub(crate) enum Trial {
@@ -26,13 +22,9 @@ pub(crate) enum Trial {
 impl Trial {
     /// Assesses the run's current step as a real run would, except that it does not wait for earlier writes.
     pub(crate) async fn assess(
-        context: &Context,
-        caller: &Authority,
-        rules: &Rules,
-        catalog: &Catalog,
+        assessor: Assessor<'_>,
         pending_run: &PendingRun,
     ) -> Result<Self, Error> {
-        let assessor = Assessor::new(context, caller, rules, catalog);
         match assessor.assess(pending_run, &mut ReadSet::default()).await {
             Ok(assessment) => Ok(Self::Assessed(Box::new(assessment))),
             Err(Halt::Rejected(status, problem)) => Ok(Self::Rejected(status, problem)),

@@ -1,0 +1,50 @@
+//! The trait through which the console connects a person's own accounts to *per-user* connectors, which act
+//! with the calling user's credential at their upstream (the external service). The server implements it.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use purser_core::{ConnectorName, Principal, Problem, TenantId};
+
+#[derive(Debug, Clone)]
+pub struct Account {
+    pub connector: ConnectorName,
+    pub is_connected: bool,
+}
+
+/// A sign-in at an upstream that has been begun.
+pub struct BegunSignIn {
+    /// The upstream's page, to which the browser is sent.
+    pub url: String,
+    /// The OAuth `state`, which the upstream sends back.
+    pub state: String,
+    /// What is needed to complete the sign-in, encrypted for its user. It is ASCII, and fits in a cookie.
+    pub sealed: String,
+}
+
+/// The message of each `Problem` is shown to the reader.
+#[async_trait]
+pub trait Accounts: Send + Sync {
+    /// Returns the tenant's per-user connectors.
+    fn connectors(&self, tenant: &TenantId) -> Vec<ConnectorName>;
+
+    async fn account(&self, user: &Principal, connector: &ConnectorName) -> Result<Account, Problem>;
+
+    async fn begin(
+        &self,
+        user: &Principal,
+        connector: &ConnectorName,
+        redirect_uri: &str,
+    ) -> Result<BegunSignIn, Problem>;
+
+    /// Stores the user's tokens, given the parameters of the upstream's redirect. It fails unless `sealed`
+    /// was made for this user.
+    async fn complete(
+        &self,
+        user: &Principal,
+        sealed: &str,
+        response: &BTreeMap<String, String>,
+    ) -> Result<ConnectorName, Problem>;
+
+    async fn disconnect(&self, user: &Principal, connector: &ConnectorName) -> Result<(), Problem>;
+}

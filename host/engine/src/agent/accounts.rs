@@ -1,0 +1,57 @@
+//! Tells an agent where its user can connect an account to a *per-user* connector (one that acts with each
+//! user's own credential), and waits until they have.
+
+use std::time::Duration;
+
+use purser_core::ConnectorName;
+use purser_core::catalog::connector_of;
+use purser_core::run::{Report, Run, SIGN_IN_REQUIRED, SignInNotice, link_recipient};
+use tokio::time::{sleep, timeout};
+
+use super::Agent;
+
+/// The store is polled, because the sign-in may end in another process.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+impl Agent {
+    /// Whether any connector of the tenant acts with each user's own account.
+    pub fn has_per_user_connector(&self) -> bool {
+        !self.context.connectors.per_user(&self.principal().tenant).is_empty()
+    }
+
+    pub async fn has_account(&self, connector: &ConnectorName) -> bool {
+        self.context.connectors.user_account(self.principal(), connector.as_str()).await.is_ok()
+    }
+
+    /// Returns false if the user has connected no account within `limit`, or the engine is stopping.
+    pub async fn wait_for_account(&self, connector: &ConnectorName, limit: Duration) -> bool {
+        let connected = async {
+            while !self.has_account(connector).await {
+                sleep(POLL_INTERVAL).await;
+            }
+        };
+        let waited = self.context.stopping.run_until_cancelled(timeout(limit, connected)).await;
+        matches!(waited, Some(Ok(())))
+    }
+
+    /// Adds the link to the report of a run that has stopped because its user must sign in to an upstream.
+    pub(super) fn add_sign_in_link(&self, run: &Run, report: &mut Report) {
+        let Some((capability, error)) = report.steps.iter_mut().find_map(|step| {
+            let error = step.error.as_mut().filter(|error| error.code == SIGN_IN_REQUIRED)?;
+            Some((&step.capability, error))
+        }) else {
+            return;
+        };
+        let mut per_user = self.context.connectors.per_user(&run.principal.tenant).into_iter();
+        let connector = per_user.find(|name| name.as_str() == connector_of(capability));
+        let Some((connector, base)) = connector.zip(self.context.public_url()) else { return };
+        let recipient = link_recipient(&run.principal);
+        let url = format!("{base}/console/accounts/{connector}?for={recipient}");
+        let advice = format!(" Give the user this link, which works only for them: {url}");
+        error.message += &advice;
+        if let Some(error) = &mut report.error {
+            error.message += &advice;
+        }
+        report.sign_in = Some(SignInNotice { connector, url, can_resend: run.can_be_resent() });
+    }
+}
