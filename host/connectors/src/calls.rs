@@ -329,6 +329,10 @@ fn outcome(result: Result<Outcome, CallError>, traffic: &Traffic, any_may_write:
             Outcome::Unknown(problem)
         }
         Ok(outcome @ (Outcome::Done(_) | Outcome::Pending(_))) => outcome,
+        // The connector saw only a refusal, and cannot know who must sign in.
+        Ok(Outcome::Rejected(problem)) if traffic.sign_in_required.is_some() => {
+            traffic.explain(Refusal::Rejected(problem)).into()
+        }
         Ok(outcome) if traffic.writes > 0 => outcome,
         Ok(Outcome::Rejected(problem)) => traffic.explain(Refusal::Rejected(problem)).into(),
         Ok(Outcome::Retry(delay)) => traffic.explain(Refusal::Retry(delay)).into(),

@@ -25,6 +25,7 @@ mod rollout;
 mod scan;
 mod setup;
 mod shared;
+mod sign_in;
 mod status;
 mod tenant_connector;
 mod versions;

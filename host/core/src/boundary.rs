@@ -13,6 +13,9 @@ use serde_json::{Map, Value};
 use crate::text::with_commas;
 use crate::{OperationId, Problem};
 
+/// The code of a call that had no effect, because someone must sign in to the connector's upstream.
+pub const SIGN_IN_REQUIRED: &str = "sign_in_required";
+
 /// The field of [`Facts::effect`] that lists the operations which the upstream has failed or reversed.
 const UNDONE: &str = "purser:undone";
 /// The field of [`Facts::effect`] that lists where the write goes, besides what its arguments say.

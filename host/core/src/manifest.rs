@@ -13,6 +13,8 @@ use crate::mapping::{AmountMapping, ErrorCondition, TargetMapping};
 const MANIFEST_VERSION: u64 = 1;
 /// The name of the setting that overrides an OAuth credential's token endpoint.
 pub const TOKEN_URL: &str = "token_url";
+/// The name of the setting that overrides the page at which a person signs in to an upstream.
+pub const AUTHORIZE_URL: &str = "authorize_url";
 
 #[derive(Debug, Clone, Deserialize)]
 pub struct Manifest {
@@ -121,6 +123,27 @@ pub enum Credential {
     OauthClientCredentials(TokenEndpoint),
     /// Uses the secrets `client_id`, `client_secret` and `refresh_token`.
     OauthRefresh(TokenEndpoint),
+    /// Uses the tokens that a person's sign-in in a browser gives.
+    OauthCode(CodeFlow),
+}
+
+/// Where a person signs in, by OAuth's authorisation code flow. Without the two URLs, Purser discovers them.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct CodeFlow {
+    /// In a manifest, this and `token_url` may be paths on the origin instead of full URLs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub authorize_url: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token_url: Option<String>,
+    /// The URL of the server whose metadata gives those two. Purser sets it, and a manifest cannot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope: Option<String>,
+    /// The client's id and secret go in the form, and not in a Basic header.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub client_in_body: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -148,6 +171,26 @@ impl Credential {
             }
             Self::OauthClientCredentials(_) => vec!["client_id", "client_secret"],
             Self::OauthRefresh(_) => vec!["client_id", "client_secret", "refresh_token"],
+            Self::OauthCode(_) => Vec::new(),
+        }
+    }
+
+    /// The names of the secrets that this credential uses if they are set: a client that the operator has
+    /// registered, and a token that they have obtained in place of a sign-in.
+    pub fn optional_secrets(&self) -> &'static [&'static str] {
+        match self.code_flow() {
+            Some(CodeFlow { token_url: Some(_), .. }) => {
+                &["client_id", "client_secret", "refresh_token", "token"]
+            }
+            Some(_) => &["client_id", "client_secret"],
+            None => &[],
+        }
+    }
+
+    pub fn code_flow(&self) -> Option<&CodeFlow> {
+        match self {
+            Self::OauthCode(flow) => Some(flow),
+            _ => None,
         }
     }
 
@@ -197,13 +240,15 @@ impl Access {
 
     pub fn setting_names(&self) -> impl Iterator<Item = &str> {
         let origin_settings = self.origins.iter().filter_map(|origin| origin.setting.as_deref());
-        let mut credentials = self.origins.iter().flat_map(RequestedOrigin::credentials);
-        let endpoint = credentials.find_map(Credential::token_endpoint);
+        let credentials = || self.origins.iter().flat_map(RequestedOrigin::credentials);
+        let signs_in = credentials().any(|credential| credential.code_flow().is_some());
+        let has_endpoint = credentials().any(|credential| credential.token_endpoint().is_some());
         self.settings
             .iter()
             .map(|setting| setting.name.as_str())
             .chain(origin_settings)
-            .chain(endpoint.map(|_| TOKEN_URL))
+            .chain((has_endpoint || signs_in).then_some(TOKEN_URL))
+            .chain(signs_in.then_some(AUTHORIZE_URL))
     }
 }
 

@@ -12,7 +12,8 @@ use url::form_urlencoded::parse;
 
 use crate::oauth::OAuthClient;
 use crate::secrets::{sensitive_header, unusable};
-use crate::{FixedValue, Network, Origin, OriginGrant, Secrets};
+use crate::sign_in::UsedToken;
+use crate::{FixedValue, Network, Origin, OriginGrant, Secrets, Subject, UpstreamAccount};
 
 /// The secrets that one request was given.
 #[derive(Default)]
@@ -23,6 +24,8 @@ pub(crate) struct Attached<'a> {
     pub(crate) labels: Vec<&'a str>,
     /// Present if a credential is an OAuth one.
     pub(crate) access_token: Option<String>,
+    /// Present if that token comes from a sign-in in a browser.
+    pub(crate) sign_in: Option<UsedToken>,
 }
 
 /// Gives a request to `origin` its fixed headers and credentials, in place of any that the connector set.
@@ -30,6 +33,7 @@ pub(crate) async fn attach<'a>(
     network: &'a Network,
     origin: &Origin,
     granted: &'a OriginGrant,
+    subject: &Subject,
     headers: &mut HeaderMap,
     url: &mut Url,
 ) -> Result<Attached<'a>, Refusal> {
@@ -51,7 +55,16 @@ pub(crate) async fn attach<'a>(
         headers.insert(HeaderName::try_from(name).map_err(unusable)?, sensitive_header(&text)?);
     }
     for credential in granted.credentials() {
-        let resolved = ResolvedCredential::new(credential, secrets, oauth, granted.private).await?;
+        let account = credential
+            .code_flow()
+            .and_then(|_| UpstreamAccount::among(oauth, [granted], subject.clone()));
+        let resolved = match account {
+            Some(account) => {
+                Box::pin(ResolvedCredential::of_account(&account, network, granted)).await?
+            }
+            None => ResolvedCredential::new(credential, secrets, oauth, granted.private).await?,
+        };
+        attached.sign_in = attached.sign_in.or(resolved.sign_in);
         resolved.placement.attach(headers, url);
         attached.to_scrub.extend(resolved.to_scrub);
         attached.labels.push(label(credential));
@@ -72,6 +85,7 @@ struct ResolvedCredential {
     to_scrub: Vec<String>,
     /// Present for an OAuth credential.
     access_token: Option<String>,
+    sign_in: Option<UsedToken>,
 }
 
 enum Placement {
@@ -113,7 +127,8 @@ fn label(credential: &Credential) -> &str {
     match credential {
         Credential::Bearer { .. }
         | Credential::OauthClientCredentials(_)
-        | Credential::OauthRefresh(_) => "Bearer",
+        | Credential::OauthRefresh(_)
+        | Credential::OauthCode(_) => "Bearer",
         Credential::Basic { .. } => "Basic",
         Credential::Header { header: name, .. }
         | Credential::Query { parameter: name, .. }
@@ -122,6 +137,24 @@ fn label(credential: &Credential) -> &str {
 }
 
 impl ResolvedCredential {
+    async fn of_account(
+        account: &UpstreamAccount,
+        network: &Network,
+        granted: &OriginGrant,
+    ) -> Result<Self, Refusal> {
+        if let Some(supplied) = account.supplied_credential().await? {
+            return Self::new(&supplied, &network.secrets, &network.oauth, granted.private).await;
+        }
+        let token = account.access_token().await?;
+        let value = sensitive_header(&format!("Bearer {}", token.access))?;
+        Ok(Self {
+            placement: Placement::Header(AUTHORIZATION, value),
+            to_scrub: token.others.iter().chain([&token.access]).cloned().collect(),
+            access_token: Some(token.access.clone()),
+            sign_in: Some(token),
+        })
+    }
+
     async fn new(
         credential: &Credential,
         secrets: &Secrets,
@@ -154,7 +187,12 @@ impl ResolvedCredential {
             Credential::Query { parameter, secret } => {
                 let secret = secrets.read(secret).await?;
                 let placement = Placement::Query(parameter.clone(), secret.clone());
-                return Ok(Self { placement, to_scrub: vec![secret], access_token: None });
+                return Ok(Self {
+                    placement,
+                    to_scrub: vec![secret],
+                    access_token: None,
+                    sign_in: None,
+                });
             }
             Credential::Cookie { cookie, secret } => {
                 let secret = secrets.read(secret).await?;
@@ -162,15 +200,16 @@ impl ResolvedCredential {
                 let value = secret.strip_prefix(&format!("{cookie}=")).unwrap_or(&secret);
                 let placement = Placement::Cookie(sensitive_header(&format!("{cookie}={value}"))?);
                 let to_scrub = vec![value.to_owned()];
-                return Ok(Self { placement, to_scrub, access_token: None });
+                return Ok(Self { placement, to_scrub, access_token: None, sign_in: None });
             }
             Credential::OauthClientCredentials(_) | Credential::OauthRefresh(_) => {
                 let (token, mut to_scrub) = oauth.access_token(credential, may_be_private).await?;
                 to_scrub.push(token.clone());
                 (AUTHORIZATION, format!("Bearer {token}"), to_scrub, Some(token))
             }
+            Credential::OauthCode(_) => return Err(unusable("it needs an account")),
         };
         let placement = Placement::Header(name, sensitive_header(&value)?);
-        Ok(Self { placement, to_scrub, access_token })
+        Ok(Self { placement, to_scrub, access_token, sign_in: None })
     }
 }

@@ -21,6 +21,7 @@ mod secret_value;
 mod secrets;
 mod session;
 mod shared;
+mod sign_in;
 mod superseded;
 mod token_endpoint;
 mod traffic;
@@ -40,6 +41,10 @@ pub use secret_value::SecretValue;
 pub use secrets::{SecretReadError, Secrets};
 pub use session::{SendError, Session};
 pub use shared::Egress;
+pub use sign_in::{
+    CLIENT_DOCUMENT_PATH, LOOPBACK_REDIRECT, Lapse, PendingSignIn, SignInError, SignInStatus,
+    Subject, UpstreamAccount, client_document,
+};
 pub use traffic::{Traffic, TrafficLimits};
 pub use vault::{SecretsSnapshot, StoredSecret, Vault, VaultError};
 pub use webhook::{Webhook, WebhookError};

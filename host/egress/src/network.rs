@@ -9,7 +9,10 @@ use purser_core::manifest::Credential;
 use purser_core::{Problem, SecretName};
 
 use crate::oauth::OAuthClient;
-use crate::{FixedHeaders, LocalServer, Origin, OriginGrant, Secrets, Traffic, TrafficLimits};
+use crate::{
+    FixedHeaders, LocalServer, Origin, OriginGrant, Secrets, Subject, Traffic, TrafficLimits,
+    UpstreamAccount,
+};
 
 /// If a run's credential is refused twice within this time, a new access token does not help.
 const REPEATED_REFUSAL_WINDOW: Duration = Duration::from_secs(60);
@@ -44,13 +47,28 @@ impl Network {
         }
     }
 
+    /// Returns the subject's account at the upstream, or `None` if the connector takes no sign-in.
+    pub fn account(&self, subject: Subject) -> Option<UpstreamAccount> {
+        UpstreamAccount::among(&self.oauth, self.origins.values(), subject)
+    }
+
     /// Handles a connector's report that the upstream refused its credential. Returns a problem if a
     /// retry would not help.
     pub async fn on_credential_expired(&self, traffic: &Traffic, run: &str) -> Option<Problem> {
         let (origin, token) = traffic.last_credential.as_ref()?;
         let granted = self.origins.get(origin)?;
-        let renewable =
-            granted.credentials().find(|credential| credential.token_endpoint().is_some());
+        let mut supplied = None;
+        if let Some(account) =
+            UpstreamAccount::among(&self.oauth, [granted], traffic.subject.clone())
+        {
+            supplied = account.supplied_credential().await.ok()?;
+            if supplied.is_none() {
+                let may_refresh = self.is_first_refusal(run);
+                return account.on_refused(token.as_deref()?, may_refresh).await;
+            }
+        }
+        let credentials = Vec::from_iter(granted.credentials().chain(&supplied));
+        let renewable = credentials.iter().find(|credential| credential.token_endpoint().is_some());
         if let Some(credential) = renewable
             && self.is_first_refusal(run)
         {
@@ -60,7 +78,7 @@ impl Network {
         }
         let headers = self.headers.sent_to(origin, self.origins.len());
         let in_headers = headers.iter().filter_map(|(_, value)| value.secret());
-        let mut names = Vec::from_iter(granted.credentials().flat_map(Credential::secrets));
+        let mut names = Vec::from_iter(credentials.into_iter().flat_map(Credential::secrets));
         names.extend(in_headers.map(SecretName::as_str));
         let names = names.join(", ");
         let Secrets { tenant, connector, .. } = &self.secrets;
@@ -80,7 +98,12 @@ impl Network {
 
     /// Discards every access token, so that an injected fault causes a real refresh.
     pub async fn discard_tokens(&self) {
-        let credentials = self.origins.values().flat_map(OriginGrant::credentials);
+        let mut supplied = None;
+        if let Some(account) = self.account(Subject::Shared) {
+            account.discard_access_token().await;
+            supplied = account.supplied_credential().await.unwrap_or_default();
+        }
+        let credentials = self.origins.values().flat_map(OriginGrant::credentials).chain(&supplied);
         for credential in credentials.filter(|credential| credential.token_endpoint().is_some()) {
             self.oauth.discard_token(credential, None).await.ok();
         }

@@ -89,6 +89,13 @@ impl Secrets {
         }
     }
 
+    pub(crate) async fn read_if_set(&self, name: &str) -> Result<Option<String>, SecretReadError> {
+        match self.read(name).await {
+            Err(SecretReadError::NotSet(..)) => Ok(None),
+            read => read.map(Some),
+        }
+    }
+
     /// Returns an HMAC of the values of these secrets, or `None` if none has a value. A secret
     /// that is not set counts as empty, because the call that needs it reports that.
     pub async fn fingerprint(&self, names: BTreeSet<&str>) -> Result<Option<Digest>, Delay> {

@@ -17,14 +17,14 @@ use http::header::{
 };
 use parking_lot::Mutex;
 use purser_core::Problem;
-use purser_core::boundary::{Delay, Refusal};
+use purser_core::boundary::{Delay, Refusal, SIGN_IN_REQUIRED};
 
 use crate::announced::{Announcements, FirstEvent};
 use crate::credentials::{self, Attached};
 use crate::events::{EventStream, is_event_stream};
 use crate::scrub::Scrubber;
 use crate::transport::{self, TransportError};
-use crate::{Network, Origin, Traffic, http_url};
+use crate::{Network, Origin, Subject, Traffic, http_url};
 
 const MAX_LOG_LINES: usize = 100;
 
@@ -49,6 +49,7 @@ pub struct Session {
     network: Arc<Network>,
     /// False if the call is read-only.
     may_write: bool,
+    subject: Subject,
     traffic: Mutex<Traffic>,
     announcements: Announcements,
 }
@@ -58,9 +59,15 @@ impl Session {
         Self {
             network,
             may_write,
+            subject: Subject::Shared,
             traffic: Mutex::default(),
             announcements: Announcements::default(),
         }
+    }
+
+    /// Makes the requests carry this subject's sign-in, and not the shared one.
+    pub fn on_behalf_of(self, subject: Subject) -> Self {
+        Self { subject, ..self }
     }
 
     /// Counts bytes of a body. Returns false if the call has passed its limit.
@@ -97,6 +104,11 @@ impl Session {
         {
             traffic.log_lines.push(cause.message.clone());
         }
+        if let Err((_, Refusal::Rejected(cause))) = &sent
+            && cause.code == SIGN_IN_REQUIRED
+        {
+            traffic.sign_in_required = Some(cause.clone());
+        }
         sent.map_err(|(error, _)| error)
     }
 
@@ -130,16 +142,25 @@ impl Session {
             return Box::pin(self.send_local(&head, &body, is_write)).await;
         }
 
-        let attached =
-            credentials::attach(&self.network, &origin, granted, &mut head.headers, &mut url).await;
-        let Attached { to_scrub, labels, access_token } =
+        let attached = credentials::attach(
+            &self.network,
+            &origin,
+            granted,
+            &self.subject,
+            &mut head.headers,
+            &mut url,
+        )
+        .await;
+        let Attached { to_scrub, labels, access_token, sign_in } =
             attached.map_err(|refusal| (SendError::Denied, refusal))?;
         if !to_scrub.is_empty() {
             // Secrets cannot be scrubbed from a response that is a range, or in a coding other than gzip.
             head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
             head.headers.remove(RANGE);
             head.headers.remove(IF_RANGE);
-            self.traffic.lock().last_credential = Some((origin.clone(), access_token));
+            let mut traffic = self.traffic.lock();
+            traffic.last_credential = Some((origin.clone(), access_token));
+            traffic.subject = self.subject.clone();
         }
         if !matches!(head.method, Method::GET | Method::HEAD) || !body.is_empty() {
             head.headers.insert(CONTENT_LENGTH, body.len().into());
@@ -169,6 +190,13 @@ impl Session {
             traffic.unanswered_writes -= usize::from(is_unsent || sent.is_ok());
         }
         let (mut response, events) = sent.map_err(|error| failed(&origin, &error))?;
+
+        if let Some(token) = &sign_in
+            && let Some(problem) =
+                Box::pin(token.observe(response.status(), response.headers())).await
+        {
+            self.traffic.lock().sign_in_required = Some(problem);
+        }
 
         let withhold = |error, code: &str, cause: &str| {
             self.count_lost_response(is_write);

@@ -1,9 +1,10 @@
 //! Counts the HTTP requests of one call of a connector. Purser decides from these counts, and not from
 //! the connector's report, whether a failed call can have had an effect.
 
+use purser_core::Problem;
 use purser_core::boundary::Refusal;
 
-use crate::Origin;
+use crate::{Origin, Subject};
 
 /// How much one call may send and receive.
 #[derive(Clone, Copy)]
@@ -41,6 +42,10 @@ pub struct Traffic {
     pub local_failure: Option<String>,
     /// The origin to which a credential was last sent, with the OAuth access token if it was one.
     pub(crate) last_credential: Option<(Origin, Option<String>)>,
+    /// Whose account that credential was for.
+    pub(crate) subject: Subject,
+    /// Present if a request was not sent, or was refused, because someone must sign in to the upstream.
+    pub sign_in_required: Option<Problem>,
     pub log_lines: Vec<String>,
 }
 
@@ -48,6 +53,7 @@ impl Traffic {
     /// Replaces the connector's refusal with Purser's, if the latest request failed. Purser
     /// knows the cause, while the connector saw only an error code.
     pub fn explain(&self, refusal: Refusal) -> Refusal {
-        self.refusal.clone().unwrap_or(refusal)
+        let sign_in_required = self.sign_in_required.clone().map(Refusal::Rejected);
+        sign_in_required.or_else(|| self.refusal.clone()).unwrap_or(refusal)
     }
 }

@@ -115,6 +115,16 @@ fn credential_clause(credential: &Credential) -> String {
                 if oauth.token_url.starts_with("http:") { ", without encryption" } else { "" };
             format!("to get tokens from {}{}{warning}", oauth.token_url, scope.unwrap_or_default())
         }
+        Credential::OauthCode(flow) => {
+            let place = match (&flow.authorize_url, &flow.token_url) {
+                (Some(page), Some(tokens)) => format!("at {page}, which gets tokens from {tokens}"),
+                _ => "at the authorisation server that it names".to_owned(),
+            };
+            let scope = flow.scope.as_ref().map(|scope| format!(" for the scope {scope:?}"));
+            let is_plain = flow.token_url.as_ref().is_some_and(|url| url.starts_with("http:"));
+            let warning = if is_plain { ", without encryption" } else { "" };
+            return format!(", with a sign-in {place}{}{warning}", scope.unwrap_or_default());
+        }
     };
     format!(", with the secret {} {how}", credential.secrets().join(", "))
 }

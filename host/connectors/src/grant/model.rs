@@ -190,6 +190,15 @@ impl Grant {
             .collect()
     }
 
+    /// Returns the names of the secrets that it needs, and of those that it uses if they are set.
+    pub fn secrets_taken(&self) -> BTreeSet<&str> {
+        let mut names = self.secrets_needed();
+        for credential in self.origins.values().flat_map(OriginGrant::credentials) {
+            names.extend(credential.optional_secrets().iter().copied());
+        }
+        names
+    }
+
     /// Returns a digest of everything that decides where a call goes, and with which credentials and headers.
     /// Approvals are bound to it.
     pub(crate) fn settings_digest(&self) -> Digest {

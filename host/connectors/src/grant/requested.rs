@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use http::HeaderName;
-use purser_core::manifest::{Access, Credential, RequestedOrigin, Slot, TOKEN_URL};
+use purser_core::manifest::{
+    AUTHORIZE_URL, Access, CodeFlow, Credential, RequestedOrigin, Slot, TOKEN_URL,
+};
 use purser_core::{BadName, SecretName};
 use purser_egress::{Origin, OriginGrant, UrlError, http_url};
 
@@ -35,6 +37,8 @@ pub enum AccessError {
     SlotTaken { slot: Slot, origin: Origin },
     #[error("it makes no HTTP requests, so it takes no header")]
     NoOrigin,
+    #[error("it asks for sign-ins at two places, and a connector can have one")]
+    TwoSignIns,
 }
 
 pub(super) fn requested_origins(
@@ -50,9 +54,15 @@ pub(super) fn requested_origins(
         let name = requested.setting.as_deref().unwrap_or_default();
         let base = settings.get(name).or(requested.url.as_ref());
         let base = base.ok_or_else(|| AccessError::MissingSetting(name.into()))?;
-        resolve(requested, base, settings.get(TOKEN_URL))
+        resolve(requested, base, settings)
     });
-    origins.collect()
+    let origins: Vec<(Origin, OriginGrant)> = origins.collect::<Result<_, _>>()?;
+    let credentials = origins.iter().flat_map(|(_, granted)| granted.credentials());
+    let flows = Vec::from_iter(credentials.filter_map(Credential::code_flow));
+    if flows.iter().any(|flow| *flow != flows[0]) {
+        return Err(AccessError::TwoSignIns);
+    }
+    Ok(origins)
 }
 
 /// Lists the errors in a manifest's `access` that no setting could fix.
@@ -64,8 +74,11 @@ pub(crate) fn manifest_errors(access: &Access) -> impl Iterator<Item = String> {
         }
         (None, None) => Some("an origin needs a url, a setting, or both".into()),
         (url, _) => {
-            let resolved =
-                resolve(requested, url.as_deref().unwrap_or("https://unset.example"), None);
+            let resolved = resolve(
+                requested,
+                url.as_deref().unwrap_or("https://unset.example"),
+                &BTreeMap::new(),
+            );
             resolved.err().map(|error| format!("an origin is wrong: {error}"))
         }
     })
@@ -75,18 +88,40 @@ pub(crate) fn manifest_errors(access: &Access) -> impl Iterator<Item = String> {
 fn resolve(
     requested: &RequestedOrigin,
     base: &str,
-    token_url: Option<&String>,
+    settings: &BTreeMap<String, String>,
 ) -> Result<(Origin, OriginGrant), AccessError> {
     let base = http_url(base)?;
+    let absolute = |given: &str| {
+        let url = base.join(given).map_or_else(|_| given.to_owned(), String::from);
+        http_url(&url).map(String::from)
+    };
     let mut credential = requested.credential.clone();
     let mut extra_credentials = requested.extra_credentials.clone();
     for credential in credential.iter_mut().chain(&mut extra_credentials) {
         let is_malformed = |name: &str| HeaderName::try_from(name).is_err();
         match credential {
             Credential::OauthClientCredentials(endpoint) | Credential::OauthRefresh(endpoint) => {
-                let given = token_url.unwrap_or(&endpoint.token_url);
-                let url = base.join(given).map_or_else(|_| given.clone(), String::from);
-                endpoint.token_url = http_url(&url)?.into();
+                endpoint.token_url =
+                    absolute(settings.get(TOKEN_URL).unwrap_or(&endpoint.token_url))?;
+            }
+            Credential::OauthCode(CodeFlow { authorize_url, token_url, resource, .. }) => {
+                for (setting, url) in
+                    [(AUTHORIZE_URL, &mut *authorize_url), (TOKEN_URL, &mut *token_url)]
+                {
+                    *url = settings
+                        .get(setting)
+                        .or(url.as_ref())
+                        .map(|given| absolute(given))
+                        .transpose()?;
+                }
+                *resource = match (authorize_url, token_url) {
+                    (None, None) => Some(base.to_string()),
+                    (None, Some(_)) => {
+                        return Err(AccessError::MissingSetting(AUTHORIZE_URL.into()));
+                    }
+                    (Some(_), None) => return Err(AccessError::MissingSetting(TOKEN_URL.into())),
+                    (Some(_), Some(_)) => None,
+                };
             }
             Credential::Header { header, .. } if is_malformed(header) => {
                 return Err(AccessError::HeaderName(header.clone()));
