@@ -19,6 +19,7 @@ use crate::error::{Error, NotReady};
 use crate::identity::tokens::{Issuer, Minter};
 use crate::identity::{Authenticator, Session, Sessions};
 use crate::maintenance::{self, Background};
+use crate::oauth::AuthorizationServer;
 use crate::operator::{self, Operator};
 use crate::outbox::Outbox;
 use crate::rules::Rules;
@@ -134,6 +135,10 @@ impl Engine {
         Ok(Operator::new(Arc::clone(&self.context), authority))
     }
 
+    pub fn authorization_server(&self) -> AuthorizationServer<'_> {
+        AuthorizationServer(&self.context)
+    }
+
     pub fn issuer(&self) -> Issuer<'_> {
         Issuer::from_context(&self.context)
     }
@@ -163,6 +168,20 @@ impl Engine {
         binding: Option<Digest>,
     ) -> Result<Session, Error> {
         Sessions(&self.context).open_with_link(code, binding).await
+    }
+
+    /// Returns the user whom an [invitation](Issuer::invite) is for, and leaves it unused.
+    pub async fn invitee(&self, code: &str) -> Result<Principal, Error> {
+        Sessions(&self.context).invitee(code).await
+    }
+
+    /// Opens a console session with the code of an [invitation](Issuer::invite), which that uses up.
+    pub async fn sign_in_with_invitation(
+        &self,
+        code: &str,
+        binding: Option<Digest>,
+    ) -> Result<Session, Error> {
+        Sessions(&self.context).open_with_invitation(code, binding).await
     }
 
     /// Opens a console session with the authorisation code that the identity provider gave the browser.
