@@ -131,8 +131,13 @@ impl ConnectorHost {
         let mut bytes_read = 0;
         let manifest = loop {
             let deadline = Instant::now() + LIMITS.time;
-            let context =
-                CallContext { loaded: &loaded, limits: LIMITS, deadline, log_label: "import" };
+            let context = CallContext {
+                loaded: &loaded,
+                limits: LIMITS,
+                deadline,
+                log_label: "import",
+                user: None,
+            };
             let called = connector.call(context, AccessMode::Read, |instance| {
                 instance.import_manifest(document.as_deref(), options.to_string())
             });

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use purser_core::boundary::{Delay, Facts, Finding, Outcome, Refusal};
 use purser_core::catalog::connector_of;
 use purser_core::manifest::Declaration;
-use purser_core::{ConnectorName, Problem, RunId, TenantId};
+use purser_core::{ConnectorName, Problem, RunId, TenantId, UserId};
 use purser_egress::Traffic;
 use purser_ports::{Attempt, Call, clock};
 use purser_sandbox::{AccessMode, CREDENTIAL_EXPIRED, CallError, Limits, Request, SqlError};
@@ -42,6 +42,7 @@ struct AdmittedCall<'a> {
     limits: Limits,
     deadline: Instant,
     run: &'a RunId,
+    user: &'a UserId,
     request: Request,
     /// Absent if the engine holds the permit for this call.
     _permits: Option<Permits>,
@@ -49,8 +50,14 @@ struct AdmittedCall<'a> {
 
 impl AdmittedCall<'_> {
     fn context(&self) -> CallContext<'_> {
-        let Self { loaded, limits, deadline, run, .. } = self;
-        CallContext { loaded, limits: *limits, deadline: *deadline, log_label: run.as_str() }
+        let Self { loaded, limits, deadline, run, user, .. } = self;
+        CallContext {
+            loaded,
+            limits: *limits,
+            deadline: *deadline,
+            log_label: run.as_str(),
+            user: Some(*user),
+        }
     }
 
     /// Handles a connector's request for a retry, which is rejected if its credential cannot be renewed.
@@ -170,6 +177,7 @@ impl ConnectorHost {
             limits,
             deadline,
             run: call.run,
+            user: &call.principal.user,
             request,
             _permits: permits,
         };
@@ -187,7 +195,8 @@ impl ConnectorHost {
         };
         let _permits = connector.capacity.acquire(&self.shared.instances, true).await;
         let deadline = Instant::now() + limits.time;
-        let context = CallContext { loaded: &loaded, limits, deadline, log_label: "migrate" };
+        let context =
+            CallContext { loaded: &loaded, limits, deadline, log_label: "migrate", user: None };
         connector.migrate(context).await.map_err(|refusal| match refusal {
             Refusal::Rejected(problem) => problem,
             Refusal::Retry(delay) => delay.cause,

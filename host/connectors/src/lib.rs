@@ -28,6 +28,7 @@ mod shared;
 mod sign_in;
 mod status;
 mod tenant_connector;
+mod user_accounts;
 mod versions;
 
 pub use bridge::{Import, ImportError, Imported, ReferencedFiles, Skipped};

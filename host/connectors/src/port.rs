@@ -9,7 +9,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use purser_core::boundary::{Delay, Facts, Finding, Outcome, Refusal};
 use purser_core::catalog::{Catalog, connector_of};
-use purser_core::{ConnectorName, Digest, TenantId, WorkerId};
+use purser_core::{ConnectorName, Digest, Principal, TenantId, WorkerId};
+use purser_egress::SignInStatus;
 use purser_ports::{Attempt, Call, Connectors, Outage, Permit, StoreError};
 
 use crate::ConnectorHost;
@@ -61,6 +62,19 @@ impl Connectors for ConnectorHost {
         ))
     }
 
+    fn per_user(&self, tenant: &TenantId) -> Vec<ConnectorName> {
+        self.per_user_connectors(tenant)
+    }
+
+    async fn user_account(&self, user: &Principal, name: &str) -> Result<Option<Digest>, Refusal> {
+        self.sign_in_digest(user, name).await
+    }
+
+    async fn must_sign_in(&self, user: &Principal, name: &str) -> bool {
+        let Some(account) = self.own_account(user, name) else { return false };
+        !matches!(account.status().await, Ok(SignInStatus::SignedIn { lapse: None, .. }))
+    }
+
     async fn prepare(&self, call: Call<'_>) -> Result<Facts, Refusal> {
         self.try_prepare(call).await
     }
@@ -83,7 +97,8 @@ impl Connectors for ConnectorHost {
             && let Some((connector, ..)) =
                 self.find(&call.principal.tenant, connector_of(call.capability))
         {
-            Box::pin(connector.network.discard_tokens()).await;
+            let subject = connector.subject(Some(&call.principal.user));
+            Box::pin(connector.network.discard_tokens(subject)).await;
         }
         if let Some(outcome) = fault.and_then(Mode::instead_of_call) {
             return outcome;

@@ -8,8 +8,10 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use purser_core::boundary::{Delay, Refusal};
-use purser_core::{ConnectorName, Digest, Problem, TenantId};
-use purser_egress::{LocalServer, LogSink, Network, Secrets, Session, Traffic, TrafficLimits};
+use purser_core::{ConnectorName, Digest, Problem, TenantId, UserId};
+use purser_egress::{
+    LocalServer, LogSink, Network, Secrets, Session, Subject, Traffic, TrafficLimits,
+};
 use purser_sandbox::{
     AccessMode, CallError, CallResult, Database, Imports, Instance, Limits, Log, Pacer, Settings,
     Sql,
@@ -41,6 +43,8 @@ pub(crate) struct CallContext<'a> {
     pub(crate) deadline: Instant,
     /// The label of the call's lines in the connector's log.
     pub(crate) log_label: &'a str,
+    /// The user whose step this is. An import and a migration have none.
+    pub(crate) user: Option<&'a UserId>,
 }
 
 /// A call that has ended. What it wrote to its database is kept only if `sql` is committed.
@@ -114,6 +118,11 @@ impl TenantConnector {
         }
     }
 
+    /// Returns whose sign-in a call by `user` is made with.
+    pub(crate) fn subject(&self, user: Option<&UserId>) -> Subject {
+        user.filter(|_| self.grant.per_user).cloned().map_or(Subject::Shared, Subject::User)
+    }
+
     /// Passes `export` an instance with the imports that the grant allows. `access` applies to both
     /// the database and the network. The caller must hold a permit.
     pub(crate) async fn call<'a, T, Export: Future<Output = CallResult<T>>>(
@@ -122,10 +131,10 @@ impl TenantConnector {
         access: AccessMode,
         export: impl FnOnce(Instance<'a>) -> Export,
     ) -> FinishedCall<T> {
-        let CallContext { loaded, limits, deadline, log_label } = context;
+        let CallContext { loaded, limits, deadline, log_label, user } = context;
         let has_storage = self.grant.storage && loaded.description.access.storage;
-        let session =
-            Arc::new(Session::new(Arc::clone(&self.network), access == AccessMode::Write));
+        let session = Session::new(Arc::clone(&self.network), access == AccessMode::Write);
+        let session = Arc::new(session.on_behalf_of(self.subject(user)));
         let grant = Arc::clone(&self.grant);
         let description = Arc::clone(&loaded.description);
         let imports = Imports {

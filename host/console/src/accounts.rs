@@ -1,15 +1,16 @@
 //! The trait through which the console connects a person's own accounts to *per-user* connectors, which act
 //! with the calling user's credential at their upstream (the external service). The server implements it.
 
-use std::collections::BTreeMap;
-
 use async_trait::async_trait;
 use purser_core::{ConnectorName, Principal, Problem, TenantId};
 
 #[derive(Debug, Clone)]
 pub struct Account {
     pub connector: ConnectorName,
+    /// True if a sign-in is stored, even one that has stopped working.
     pub is_connected: bool,
+    /// What is wrong with the account, in whole sentences.
+    pub fault: Option<String>,
 }
 
 /// A sign-in at an upstream that has been begun.
@@ -28,7 +29,7 @@ pub trait Accounts: Send + Sync {
     /// Returns the tenant's per-user connectors.
     fn connectors(&self, tenant: &TenantId) -> Vec<ConnectorName>;
 
-    async fn account(&self, user: &Principal, connector: &ConnectorName) -> Result<Account, Problem>;
+    async fn account(&self, user: &Principal, connector: &ConnectorName) -> Account;
 
     async fn begin(
         &self,
@@ -37,13 +38,13 @@ pub trait Accounts: Send + Sync {
         redirect_uri: &str,
     ) -> Result<BegunSignIn, Problem>;
 
-    /// Stores the user's tokens, given the parameters of the upstream's redirect. It fails unless `sealed`
+    /// Stores the user's tokens, given the query of the upstream's redirect. It fails unless `sealed`
     /// was made for this user.
     async fn complete(
         &self,
         user: &Principal,
         sealed: &str,
-        response: &BTreeMap<String, String>,
+        query: &str,
     ) -> Result<ConnectorName, Problem>;
 
     async fn disconnect(&self, user: &Principal, connector: &ConnectorName) -> Result<(), Problem>;

@@ -2,6 +2,7 @@
 
 use axum::http::StatusCode;
 use purser_core::run::CommandError;
+use purser_core::{Principal, Problem};
 use purser_engine::Error;
 
 pub(crate) const MAX_NOTE: usize = 2_000;
@@ -15,6 +16,10 @@ pub(crate) enum PageError {
     InvalidField { name: &'static str, cause: String },
     #[error("A note has {MAX_NOTE} characters at most. Nothing was done.")]
     NoteTooLong,
+    #[error("That link was made for another user, and you are signed in as {0}. Nothing was done.")]
+    AnothersLink(Principal),
+    #[error("{0}")]
+    Account(Problem),
     #[error("That form names no action.")]
     NoAction,
     #[error("That form names no step.")]
@@ -48,11 +53,13 @@ impl PageError {
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::InvalidField { .. }
             | Self::NoteTooLong
+            | Self::Account(_)
             | Self::NoAction
             | Self::NoStep
             | Self::UnknownRange => StatusCode::BAD_REQUEST,
             Self::FormTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::CrossSiteForm
+            | Self::AnothersLink(_)
             | Self::WrongCsrfToken
             | Self::UnknownSignIn { .. }
             | Self::ProviderRefused { .. } => StatusCode::FORBIDDEN,

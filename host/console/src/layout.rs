@@ -20,6 +20,7 @@ pub(crate) enum Section {
     Inbox,
     Runs,
     Clients,
+    Accounts,
     Connectors,
     Overview,
 }
@@ -120,10 +121,15 @@ pub(crate) async fn signed_in(session: &Session, page: Page) -> Response {
         (Section::Inbox, "", "Inbox"),
         (Section::Runs, "/runs", "Runs"),
         (Section::Clients, "/clients", "Clients"),
+        (Section::Accounts, "/accounts", "Accounts"),
         (Section::Connectors, "/connectors", "Connectors"),
         (Section::Overview, "/overview", "Overview"),
     ];
-    let sections = &sections[..if operator.sees_all() { 5 } else { 3 }];
+    let sections = Vec::from_iter(sections.iter().filter(|(section, ..)| match section {
+        Section::Accounts => operator.has_per_user_connector(),
+        Section::Connectors | Section::Overview => operator.sees_all(),
+        _ => true,
+    }));
     let principal = &operator.authority().principal;
     let body = html! {
         body data-refresh[page.is_live] data-browser-key=[base.browser_key.as_ref().map(BrowserKey::reveal)] {

@@ -4,6 +4,7 @@
 //! A page reads and acts only through the engine's `Operator`, so it can show and do no more than the
 //! same token could on the command line.
 
+mod accounts;
 mod action;
 mod assets;
 mod base_url;
@@ -31,6 +32,7 @@ use axum::middleware::{from_fn_with_state, map_response};
 use axum::routing::{get, post};
 use purser_engine::Engine;
 
+pub use self::accounts::{Account, Accounts, BegunSignIn};
 use self::error::PageError;
 pub use self::inventory::{Capability, Connector, Inventory, LoadState, Version};
 use self::pages::{connectors, inbox, overview, request, run, runs};
@@ -38,8 +40,13 @@ use self::recheck_cache::RecheckCache;
 use self::state::Console;
 
 /// Returns the routes for `/console` and every path below it.
-pub fn routes(engine: Arc<Engine>, inventory: Arc<dyn Inventory>) -> Router {
-    let console = Arc::new(Console { engine, inventory, rechecks: RecheckCache::default() });
+pub fn routes(
+    engine: Arc<Engine>,
+    inventory: Arc<dyn Inventory>,
+    accounts: Arc<dyn Accounts>,
+) -> Router {
+    let console =
+        Arc::new(Console { engine, inventory, accounts, rechecks: RecheckCache::default() });
     let signed_in = Router::new()
         .route("/console", get(inbox::show))
         .route("/console/", get(inbox::show))
@@ -48,6 +55,13 @@ pub fn routes(engine: Arc<Engine>, inventory: Arc<dyn Inventory>) -> Router {
         .route("/console/runs/{id}", get(run::show).post(run::settle_or_cancel))
         .route("/console/connectors", get(connectors::list))
         .route("/console/connectors/{name}", get(connectors::show))
+        .route("/console/accounts", get(pages::accounts::list))
+        .route(
+            "/console/accounts/{name}",
+            get(pages::accounts::show).post(pages::accounts::disconnect),
+        )
+        .route("/console/accounts/{name}/connect", get(pages::accounts::begin))
+        .route("/console/connect/callback", get(pages::accounts::finish))
         .route("/console/overview", get(overview::show).post(overview::set_paused))
         .route("/console/sign-out", post(sign_in::sign_out))
         .route("/console/{*rest}", get(async || PageError::NotFound("page")))

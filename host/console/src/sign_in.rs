@@ -77,7 +77,12 @@ fn form_markup(console: &Console, base: &BaseUrl, next: &str, error: Option<&Pag
     }
 }
 
-pub(crate) fn form(console: &Console, base: &BaseUrl, next: &str, error: Option<PageError>) -> Response {
+pub(crate) fn form(
+    console: &Console,
+    base: &BaseUrl,
+    next: &str,
+    error: Option<PageError>,
+) -> Response {
     let body = form_markup(console, base, next, error.as_ref());
     let status = error.map_or(StatusCode::OK, |error| error.status());
     layout::signed_out(base, Page { status, ..Page::new("Sign in", None, body) })
@@ -162,7 +167,10 @@ async fn only_request(console: &Console, session: &Secret) -> Option<String> {
     Some(format!("/approvals/{}", run.open_request()?.id))
 }
 
-pub(crate) async fn sign_out(session: CurrentSession, Extension(fields): Extension<Fields>) -> Result<Response, PageError> {
+pub(crate) async fn sign_out(
+    session: CurrentSession,
+    Extension(fields): Extension<Fields>,
+) -> Result<Response, PageError> {
     session.operator.sign_out().await?;
     let next = query(&[("next", fields.text("next"))]);
     let to_sign_in = Redirect::to(&session.base.url_without_key(format_args!("/sign-in{next}")));

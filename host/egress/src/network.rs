@@ -97,9 +97,9 @@ impl Network {
     }
 
     /// Discards every access token, so that an injected fault causes a real refresh.
-    pub async fn discard_tokens(&self) {
+    pub async fn discard_tokens(&self, subject: Subject) {
         let mut supplied = None;
-        if let Some(account) = self.account(Subject::Shared) {
+        if let Some(account) = self.account(subject) {
             account.discard_access_token().await;
             supplied = account.supplied_credential().await.unwrap_or_default();
         }

@@ -4,6 +4,7 @@
 //!
 //! The library prints nothing, and installs no logger or signal handler. It logs through `tracing`.
 
+pub mod accounts;
 pub mod backup;
 pub mod config;
 pub mod connector_test;

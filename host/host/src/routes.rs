@@ -10,6 +10,7 @@ use axum::routing::get;
 use purser_engine::Engine;
 use purser_mcp::Surface;
 
+use crate::accounts::UserAccounts;
 use crate::host::Host;
 use crate::inventory::ConnectorInventory;
 use crate::metrics;
@@ -28,7 +29,9 @@ pub(crate) fn all(host: &Host, surface: Surface) -> Router {
 
 pub(crate) fn console_alone(host: &Host) -> Router {
     let inventory = ConnectorInventory(Arc::clone(&host.connectors));
-    purser_console::routes(Arc::clone(&host.engine), Arc::new(inventory))
+    let accounts =
+        UserAccounts { engine: Arc::clone(&host.engine), connectors: Arc::clone(&host.connectors) };
+    purser_console::routes(Arc::clone(&host.engine), Arc::new(inventory), Arc::new(accounts))
         .route("/", get(async || Redirect::to("console")))
 }
 

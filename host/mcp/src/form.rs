@@ -39,8 +39,14 @@ impl FormTransport {
     }
 
     /// Returns `None` for a client that has not declared URL elicitation.
-    pub(crate) fn for_links(context: &RequestContext<RoleServer>, has_session: bool) -> Option<Self> {
-        context.client_capabilities()?.elicitation.filter(|elicitation| elicitation.url.is_some())?;
+    pub(crate) fn for_links(
+        context: &RequestContext<RoleServer>,
+        has_session: bool,
+    ) -> Option<Self> {
+        context
+            .client_capabilities()?
+            .elicitation
+            .filter(|elicitation| elicitation.url.is_some())?;
         Self::for_version(context, has_session)
     }
 

@@ -141,20 +141,24 @@ impl Handler {
         if !matches!(call, Call::Run { .. } | Call::Wait(_)) {
             return finish(call.execute(agent).await?);
         }
-        let sign_in = SignIn { agent, context, transport: FormTransport::for_links(context, has_session) };
+        let sign_in =
+            SignIn { agent, context, transport: FormTransport::for_links(context, has_session) };
         let responses = request.input_responses.as_ref();
         let state = request.request_state.as_deref();
         let progress = match (state.and_then(Waiting::parse), state.zip(digest)) {
             (Some(waiting), _) => Box::pin(sign_in.resume(call, waiting, responses)).await?,
             (None, Some((state, digest))) => {
-                let report = agent.answer_form(state, digest, form::is_confirmed(responses)).await?;
+                let report =
+                    agent.answer_form(state, digest, form::is_confirmed(responses)).await?;
                 Progress::Finished(Box::new(CallOutput::Awaited(report)))
             }
             (None, None) => sign_in.execute(call).await?,
         };
         let output = match progress {
             Progress::Finished(output) => *output,
-            Progress::InputRequired(result) => return Ok(Ok(CallToolResponse::InputRequired(*result))),
+            Progress::InputRequired(result) => {
+                return Ok(Ok(CallToolResponse::InputRequired(*result)));
+            }
         };
         let (mut report, mut is_submission) = match output {
             CallOutput::Submitted(report) => (report, true),

@@ -8,8 +8,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use purser_core::{ConnectorName, Problem};
 use purser_core::run::SignInNotice;
+use purser_core::{ConnectorName, Problem};
 use purser_engine::{Agent, Error};
 use rmcp::RoleServer;
 use rmcp::model::{
@@ -84,7 +84,10 @@ impl SignIn<'_> {
             if !self.wait(&connector, ROUND).await && round < MAX_ROUNDS {
                 // A result with a state and no request makes the client send the call again.
                 let state = Waiting { connector, round }.state();
-                return Ok(Progress::InputRequired(Box::new(InputRequiredResult::new(None, Some(state)))));
+                return Ok(Progress::InputRequired(Box::new(InputRequiredResult::new(
+                    None,
+                    Some(state),
+                ))));
             }
         }
         self.execute_asking(self.renewed().await?, call, BTreeSet::from([connector])).await
@@ -106,11 +109,12 @@ impl SignIn<'_> {
                 return Ok(Progress::Finished(Box::new(output)));
             };
             let notice = report.sign_in.clone().filter(|notice| notice.can_resend);
-            let Some(notice) = notice.filter(|notice| asked.insert(notice.connector.clone())) else {
+            let Some(notice) = notice.filter(|notice| asked.insert(notice.connector.clone()))
+            else {
                 return Ok(Progress::Finished(Box::new(output)));
             };
-            // The end of a sign-in could not be told while the old account still counts as connected.
-            if agent.has_account(&notice.connector).await {
+            // Unless the lack of an account is on record, the end of a sign-in could not be noticed.
+            if !agent.must_sign_in(&notice.connector).await {
                 return Ok(Progress::Finished(Box::new(output)));
             }
             let id = report.run_id.to_string();
@@ -128,7 +132,8 @@ impl SignIn<'_> {
     async fn elicit(&self, notice: &SignInNotice, id: String) -> bool {
         let RequestContext { peer, ct, .. } = self.context;
         self.agent.release_permits();
-        let asking = peer.create_elicitation_with_timeout(params(notice, id.clone()), Some(ANSWER_TIMEOUT));
+        let asking =
+            peer.create_elicitation_with_timeout(params(notice, id.clone()), Some(ANSWER_TIMEOUT));
         let answer = ct.run_until_cancelled(asking).await.and_then(Result::ok);
         if !answer.is_some_and(|answer| is_accepted(&json!(answer)))
             || !self.wait(&notice.connector, ROUND * MAX_ROUNDS).await
@@ -170,7 +175,10 @@ fn input_required(notice: SignInNotice, id: String) -> InputRequiredResult {
 fn params(notice: &SignInNotice, elicitation_id: String) -> ElicitRequestParams {
     ElicitRequestParams::UrlElicitationParams {
         meta: None,
-        message: format!("Connect your own {} account to Purser, so that this call can go on.", notice.connector),
+        message: format!(
+            "Connect your own {} account to Purser, so that this call can go on.",
+            notice.connector
+        ),
         url: notice.url.clone(),
         elicitation_id,
     }

@@ -125,6 +125,11 @@ pub trait Connectors: Send + Sync {
         Ok(None)
     }
 
+    /// Returns true if the user has no account at a per-user connector, or one whose last use was refused.
+    async fn must_sign_in(&self, _user: &Principal, _connector: &str) -> bool {
+        false
+    }
+
     /// Asks the connector what a write would do. It has no effect.
     async fn prepare(&self, call: Call<'_>) -> Result<Facts, Refusal>;
 

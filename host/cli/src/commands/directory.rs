@@ -7,10 +7,10 @@ use clap::builder::PossibleValuesParser;
 use purser_core::authority::ScopePattern;
 use purser_core::token::Token;
 use purser_core::{Principal, RoleName, TenantId};
-use purser_host::Home;
 use purser_host::config::policies::warn_of_stale_rules;
 use purser_host::config::{Config, ConfigEdit};
 use purser_host::erase::erase;
+use purser_host::{Home, accounts};
 use purser_ports::{TokenChange, clock};
 use serde_json::json;
 
@@ -103,6 +103,7 @@ impl User {
                 if Config::read(home)?.users().all(|(known, _)| known != user) {
                     // An identity provider's tokens stay, since the provider vouches for who holds them.
                     revoke_tokens(home, &user, |token| token.groups.is_some()).await?;
+                    accounts::forget(home, &user).await?;
                 }
                 let (mut edit, config) = ConfigEdit::begin(home)?;
                 config.require_tenant(&user.tenant)?;
@@ -127,7 +128,8 @@ impl User {
                 edit.remove(&["tenants", user.tenant.as_str(), "users"], user.user.as_str())?;
                 edit.commit()?;
                 warn_of_stale_rules(home);
-                revoke_tokens(home, &user, |_| false).await
+                revoke_tokens(home, &user, |_| false).await?;
+                Ok(accounts::forget(home, &user).await?)
             }
         }
     }

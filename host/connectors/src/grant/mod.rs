@@ -4,6 +4,7 @@
 mod classify;
 mod headers;
 mod model;
+mod per_user;
 mod pin;
 mod requested;
 

@@ -23,6 +23,8 @@ pub struct Grant {
     pub digest: Option<Digest>,
     /// True if the connector has a private database.
     pub storage: bool,
+    /// True if each call is made with its user's own sign-in, and never with the shared one.
+    pub per_user: bool,
     pub concurrent_calls: Option<NonZeroU8>,
     /// Replaces `limits.call_time` for this connector.
     pub call_time: Option<CallTime>,
@@ -87,6 +89,7 @@ impl Grant {
     pub fn violations(&self, description: &Description) -> Vec<String> {
         let mut violations = Vec::from_iter(self.digest_violation(description.digest()));
         violations.extend(self.check_headers().err().map(|error| error.to_string()));
+        violations.extend(self.per_user_violation());
         if description.access.storage && !self.storage {
             violations.push("it asks for a database".into());
         }
@@ -211,6 +214,7 @@ impl Grant {
             parts.extend([json!(self.headers), json!(extra)]);
         }
         parts.extend(self.command.as_ref().map(LocalCommand::identity));
+        parts.extend(self.per_user.then(|| json!("per_user")));
         Digest::of_json(parts.into())
     }
 }

@@ -12,7 +12,6 @@ use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
 use maud::{Markup, html};
 use purser_core::run::link_recipient;
 use purser_core::{ConnectorName, Digest, Principal};
-use url::form_urlencoded;
 
 use crate::accounts::Account;
 use crate::error::PageError;
@@ -46,23 +45,25 @@ fn find(console: &Console, session: &Session, name: &str) -> Result<ConnectorNam
     connectors.find(|connector| connector.as_str() == name).ok_or(PageError::NotFound("connector"))
 }
 
-fn card(session: &Session, Account { connector, is_connected }: &Account) -> Markup {
+fn card(session: &Session, Account { connector, is_connected, fault }: &Account) -> Markup {
     let path = format!("/accounts/{connector}");
     let begin = session.base.url(format_args!("{path}/connect?token={}", link_token(session)));
     html! {
         section.card id={ "account-" (connector) } {
             h2 {
                 (connector) " "
-                @if *is_connected { (widgets::badge(Severity::Success, "Connected")) }
+                @if fault.is_some() { (widgets::badge(Severity::Error, "Not working")) }
+                @else if *is_connected { (widgets::badge(Severity::Success, "Connected")) }
                 @else { (widgets::badge(Severity::Warning, "Not connected")) }
             }
             p.muted {
-                @if *is_connected { "Your agents use your own account there. You can go back to your agent." }
+                @if let Some(fault) = fault { (widgets::message_text(fault)) }
+                @else if *is_connected { "Your agents use your own account there. You can go back to your agent." }
                 @else { "Sign in there, so that the agents of " (user(session)) " can act with your account." }
             }
             form.actions method="post" action=(session.base.url(&path)) {
                 (session.csrf())
-                a.button.connect.primary[!*is_connected] href=(begin) {
+                a.button.connect.primary[!*is_connected || fault.is_some()] href=(begin) {
                     @if *is_connected { "Connect again" } @else { "Connect" }
                 }
                 @if *is_connected { button.danger name="do" value="disconnect" { "Disconnect" } }
@@ -71,15 +72,10 @@ fn card(session: &Session, Account { connector, is_connected }: &Account) -> Mar
     }
 }
 
-async fn page(
-    console: &Console,
-    session: &Session,
-    connectors: &[ConnectorName],
-) -> Result<Page, PageError> {
+async fn page(console: &Console, session: &Session, connectors: &[ConnectorName]) -> Page {
     let mut accounts = Vec::new();
     for connector in connectors {
-        let account = console.accounts.account(user(session), connector).await;
-        accounts.push(account.map_err(PageError::Account)?);
+        accounts.push(console.accounts.account(user(session), connector).await);
     }
     let body = html! {
         header.heading { h1 { "Accounts" } p.muted { "The systems in which your agents act as you." } }
@@ -88,13 +84,10 @@ async fn page(
         }
         div.stack { @for account in &accounts { (card(session, account)) } }
     };
-    Ok(Page::new("Accounts", Some(Section::Accounts), body))
+    Page::new("Accounts", Some(Section::Accounts), body)
 }
 
-pub(crate) async fn list(
-    session: CurrentSession,
-    State(console): State<Arc<Console>>,
-) -> Result<Page, PageError> {
+pub(crate) async fn list(session: CurrentSession, State(console): State<Arc<Console>>) -> Page {
     let connectors = console.accounts.connectors(&user(&session).tenant);
     page(&console, &session, &connectors).await
 }
@@ -111,7 +104,7 @@ pub(crate) async fn show(
         return Err(PageError::AnothersLink(user.clone()));
     }
     let connector = find(&console, &session, &name)?;
-    page(&console, &session, &[connector]).await
+    Ok(page(&console, &session, &[connector]).await)
 }
 
 pub(crate) async fn disconnect(
@@ -162,8 +155,8 @@ pub(crate) async fn finish(
     if sealed.is_empty() {
         return PageError::UnknownSignIn { origin: base.origin.clone() }.into_response();
     }
-    let response = form_urlencoded::parse(query.unwrap_or_default().as_bytes()).into_owned().collect();
-    let completed = console.accounts.complete(user(&session), &sealed, &response).await;
+    let query = query.unwrap_or_default();
+    let completed = console.accounts.complete(user(&session), &sealed, &query).await;
     let next = completed.map(|connector| base.redirect(format_args!("/accounts/{connector}")));
     let cleared = AppendHeaders(long_cookie::clear(base, &headers, &name));
     (cleared, next.map_err(PageError::Account)).into_response()

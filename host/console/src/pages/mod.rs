@@ -1,5 +1,6 @@
 //! The pages that require a session, one module for each.
 
+pub(crate) mod accounts;
 mod changes;
 pub(crate) mod connectors;
 mod destinations;

@@ -60,7 +60,9 @@ impl ClientMetadata {
         }
         let is_public = match document["token_endpoint_auth_methods_supported"].as_array() {
             Some(methods) => methods.iter().any(|method| method == "none"),
-            None => document["token_endpoint_auth_method"].as_str().is_none_or(|method| method == "none"),
+            None => document["token_endpoint_auth_method"]
+                .as_str()
+                .is_none_or(|method| method == "none"),
         };
         if !is_public {
             return Err(ErrorCode::InvalidClient.because(

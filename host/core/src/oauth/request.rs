@@ -17,7 +17,9 @@ pub struct CodeRequest {
 impl CodeRequest {
     pub fn parse(parameters: &Parameters, public_url: &str) -> Result<Self, OAuthError> {
         if parameters.required("response_type")? != "code" {
-            return Err(ErrorCode::UnsupportedResponseType.because("The response_type must be code."));
+            return Err(
+                ErrorCode::UnsupportedResponseType.because("The response_type must be code.")
+            );
         }
         let challenge = parameters.required("code_challenge")?.trim_end_matches('=');
         let is_digest =

@@ -80,7 +80,9 @@ fn a_code_needs_an_s256_challenge_and_its_verifier() {
         CodeRequest::parse(&parameters(&pairs), BASE)
     };
     assert_eq!(json!(parse(CHALLENGE, "S256").unwrap().scopes), json!(["shop.read"]));
-    for (challenge, method) in [("", "S256"), ("short", "S256"), (CHALLENGE, "plain"), (CHALLENGE, "")] {
+    for (challenge, method) in
+        [("", "S256"), ("short", "S256"), (CHALLENGE, "plain"), (CHALLENGE, "")]
+    {
         assert_eq!(parse(challenge, method).unwrap_err().code, ErrorCode::InvalidRequest);
     }
     assert!(verifies_challenge(VERIFIER, CHALLENGE));
@@ -119,7 +121,9 @@ fn a_metadata_document_names_its_own_url_and_needs_no_key() {
     assert!(!read("token_endpoint_auth_method", json!("private_key_jwt")));
     assert!(!read("client_id", json!("https://other.example/client.json")));
     assert!(document_url(id).is_some());
-    for id in ["http://client.example/c", "https://client.example/", "https://client.example/a/../c"] {
+    for id in
+        ["http://client.example/c", "https://client.example/", "https://client.example/a/../c"]
+    {
         assert_eq!(document_url(id), None);
     }
 }

@@ -247,13 +247,17 @@ impl Run {
                 }
                 let assessed = self.step(entry.step).and_then(|step| step.assessed.clone());
                 let before = self.step(entry.step).and_then(|step| step.reserved.as_ref());
-                let earlier = before.and_then(|(_, dedup_record)| dedup_record.earlier(&self.principal.user));
+                let earlier =
+                    before.and_then(|(_, dedup_record)| dedup_record.earlier(&self.principal.user));
                 let (earlier, outcome) =
                     earlier.map(|(completion, write)| (completion.clone(), write)).unzip();
                 let earlier_error = outcome.as_ref().and_then(|write| write.tool_error.clone());
-                let is_hidden = earlier.as_ref().is_some_and(|completion| completion.is_hidden_from(&self.principal.user));
-                let earlier_result =
-                    outcome.map(|write| write.output).filter(|_| earlier_error.is_none() && !is_hidden);
+                let is_hidden = earlier
+                    .as_ref()
+                    .is_some_and(|completion| completion.is_hidden_from(&self.principal.user));
+                let earlier_result = outcome
+                    .map(|write| write.output)
+                    .filter(|_| earlier_error.is_none() && !is_hidden);
                 self.requests.extend(assessed.map(|(proposal, verdict)| ApprovalRequest {
                     id: id.clone(),
                     step: entry.step,

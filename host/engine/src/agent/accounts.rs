@@ -4,8 +4,9 @@
 use std::time::Duration;
 
 use purser_core::ConnectorName;
+use purser_core::boundary::SIGN_IN_REQUIRED;
 use purser_core::catalog::connector_of;
-use purser_core::run::{Report, Run, SIGN_IN_REQUIRED, SignInNotice, link_recipient};
+use purser_core::run::{Report, Run, SignInNotice, link_recipient};
 use tokio::time::{sleep, timeout};
 
 use super::Agent;
@@ -19,14 +20,14 @@ impl Agent {
         !self.context.connectors.per_user(&self.principal().tenant).is_empty()
     }
 
-    pub async fn has_account(&self, connector: &ConnectorName) -> bool {
-        self.context.connectors.user_account(self.principal(), connector.as_str()).await.is_ok()
+    pub async fn must_sign_in(&self, connector: &ConnectorName) -> bool {
+        self.context.connectors.must_sign_in(self.principal(), connector.as_str()).await
     }
 
     /// Returns false if the user has connected no account within `limit`, or the engine is stopping.
     pub async fn wait_for_account(&self, connector: &ConnectorName, limit: Duration) -> bool {
         let connected = async {
-            while !self.has_account(connector).await {
+            while self.must_sign_in(connector).await {
                 sleep(POLL_INTERVAL).await;
             }
         };

@@ -161,20 +161,17 @@ impl DryRun {
 
         let rules = context.rules.get();
         let assessor = Assessor::new(context, authority, &rules, &self.catalog);
-        let assessment =
-            match Trial::assess(assessor, &self.pending_run)
-                .await?
-            {
-                Trial::Assessed(assessment) => *assessment,
-                Trial::Rejected(status, problem) => {
-                    let input = Input::Rejected(status, problem);
-                    return Ok((self.simulate_input(input, base_report(None))?, None));
-                }
-                Trial::ConnectorUnavailable => {
-                    let reason = "This step's connector cannot answer just now.";
-                    return Ok((base_report(Some(reason.into())), None));
-                }
-            };
+        let assessment = match Trial::assess(assessor, &self.pending_run).await? {
+            Trial::Assessed(assessment) => *assessment,
+            Trial::Rejected(status, problem) => {
+                let input = Input::Rejected(status, problem);
+                return Ok((self.simulate_input(input, base_report(None))?, None));
+            }
+            Trial::ConnectorUnavailable => {
+                let reason = "This step's connector cannot answer just now.";
+                return Ok((base_report(Some(reason.into())), None));
+            }
+        };
         let proposal = &assessment.proposal;
         let report = DryRunStep {
             args: Some(media::abridged(proposal.args.as_value())),

@@ -203,7 +203,8 @@ impl Agent {
         }
         // The plan is refused whole, so that it can be sent again as it is once the user has signed in.
         if plan.plan_error.is_none()
-            && let Some(plan_error) = missing_account(&*self.context.connectors, self.principal(), plan).await
+            && let Some(plan_error) =
+                missing_account(&*self.context.connectors, self.principal(), plan).await
         {
             pending_run = start(Some(plan_error))?;
         }

@@ -1,11 +1,11 @@
 //! Checks that a user has connected their own account to each *per-user* connector that they call. Such a
 //! connector acts with the calling user's credential, and never with a shared one.
 
+use purser_core::Principal;
 use purser_core::boundary::Refusal;
 use purser_core::catalog::connector_of;
 use purser_core::plan::{Plan, PlanError};
 use purser_core::run::Status;
-use purser_core::Principal;
 use purser_ports::Connectors;
 
 /// Returns the error that refuses a plan whole, if one of its steps needs an account that is not connected.

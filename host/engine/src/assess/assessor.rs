@@ -51,7 +51,15 @@ impl<'a> Assessor<'a> {
         rules: &'a Rules,
         catalog: &'a Catalog,
     ) -> Self {
-        Self { context, caller, rules, catalog, run_span: &NoopSpan, prepare_cache: None, requires_account: true }
+        Self {
+            context,
+            caller,
+            rules,
+            catalog,
+            run_span: &NoopSpan,
+            prepare_cache: None,
+            requires_account: true,
+        }
     }
 
     /// Assesses the run's current step, and adds the stored values that it used to `read_set`.

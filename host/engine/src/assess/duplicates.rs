@@ -127,7 +127,11 @@ impl<'a> Duplicates<'a> {
         Ok(None)
     }
 
-    async fn account(&self, user: &Principal, write: PreparedWrite<'_>) -> Result<Option<Digest>, Delay> {
+    async fn account(
+        &self,
+        user: &Principal,
+        write: PreparedWrite<'_>,
+    ) -> Result<Option<Digest>, Delay> {
         let Some((entry, _)) = self.catalog.get(write.capability) else { return Ok(None) };
         let connectors = &self.context.connectors;
         let name = &entry.capability_set.connector;

@@ -77,7 +77,8 @@ pub(crate) async fn explain(
     let start = Start::new(principal.clone(), token.id, plan.steps);
     let mut pending_run =
         PendingRun::start(context.new_run_id(), start, now).ok_or(Error::NoSuchRun)?;
-    let assessor = Assessor { requires_account: false, ..Assessor::new(context, &caller, &rules, &catalog) };
+    let assessor =
+        Assessor { requires_account: false, ..Assessor::new(context, &caller, &rules, &catalog) };
     let trial = match plan.plan_error {
         Some(plan_error) => Trial::Rejected(plan_error.status, plan_error.error),
         None => Trial::assess(assessor, &pending_run).await?,

@@ -4,11 +4,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use purser_core::Digest;
 use purser_core::authority::{ScopePattern, Scopes};
 use purser_core::catalog::Catalog;
 use purser_core::oauth::{CodeRequest, ErrorCode, OAuthError, Parameters, Redirect, document_url};
 use purser_core::token::{Audience, ConnectedClient, Token};
-use purser_core::Digest;
 use tokio::time::timeout;
 
 use super::exchange::Code;

@@ -96,7 +96,8 @@ impl AuthorizationServer<'_> {
         if document_url(id).is_some() {
             let documents = rules.get().oauth.client_documents.clone();
             let fetched = documents.ok_or_else(unknown_client)?.fetch(id).await;
-            let body = fetched.map_err(|problem| ErrorCode::InvalidClient.because(problem.message))?;
+            let body =
+                fetched.map_err(|problem| ErrorCode::InvalidClient.because(problem.message))?;
             return Ok(ClientMetadata::from_document(id, &body)?);
         }
         let content = ClientId::verify(&**store, id).ok_or_else(unknown_client)?;

@@ -49,7 +49,8 @@ impl Operator {
                 continue;
             }
             inherit_end(store, &mut token).await?;
-            let is_live = token.revoked_at.is_none() && !token.has_expired(self.context.clock.now());
+            let is_live =
+                token.revoked_at.is_none() && !token.has_expired(self.context.clock.now());
             let Some(client) = token.client.filter(|_| is_live) else { continue };
             connections.push(Connection {
                 last_used_at: token.last_used_at.max(last_uses.get(&token.id).copied().flatten()),

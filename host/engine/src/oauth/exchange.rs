@@ -107,7 +107,11 @@ impl AuthorizationServer<'_> {
     }
 
     /// Makes a code the first credential of a new connection.
-    pub(super) async fn issue_code(&self, connection: &Token, code: &Code) -> Result<String, Error> {
+    pub(super) async fn issue_code(
+        &self,
+        connection: &Token,
+        code: &Code,
+    ) -> Result<String, Error> {
         let text = code.sign(&*self.0.store);
         let tenant = Some(connection.principal.tenant.clone());
         self.0.store.swap_key(tenant, None, credential_write(&connection.id, &text)).await?;
@@ -147,7 +151,9 @@ impl AuthorizationServer<'_> {
         }
         let redirect_uri = parameters.optional("redirect_uri")?;
         if redirect_uri.is_some_and(|given| !Redirect::is_same_uri(&code.redirect_uri, given)) {
-            return Err(invalid_grant("The redirect_uri is not the one that the code was sent to."));
+            return Err(invalid_grant(
+                "The redirect_uri is not the one that the code was sent to.",
+            ));
         }
         let Code { connection, expires_at, ends_at, .. } = code;
         Ok(Presented { text, connection, expires_at: Some(expires_at), ends_at })
@@ -159,7 +165,9 @@ impl AuthorizationServer<'_> {
     ) -> Result<Presented<'a>, OAuthError> {
         let text = parameters.required("refresh_token")?;
         let RefreshToken { connection, ends_at, .. } = RefreshToken::verify(&*self.0.store, text)
-            .ok_or_else(|| invalid_grant("The refresh_token is not one that this Purser has issued."))?;
+            .ok_or_else(|| {
+            invalid_grant("The refresh_token is not one that this Purser has issued.")
+        })?;
         Ok(Presented { text, connection, expires_at: None, ends_at })
     }
 
@@ -179,7 +187,9 @@ impl AuthorizationServer<'_> {
             return Err(invalid_grant("The grant was issued to another client.").into());
         }
         inherit_end(&**store, &mut connection).await?;
-        if connection.has_expired(clock.now()) || rules.get().directory.authority(&connection).is_err() {
+        if connection.has_expired(clock.now())
+            || rules.get().directory.authority(&connection).is_err()
+        {
             return Err(ended().into());
         }
         Ok(connection)
@@ -219,8 +229,11 @@ impl AuthorizationServer<'_> {
         let (token, access_token) =
             issuer.add(&rules.directory, Token { scopes, ..child }, narrowing, None).await?;
 
-        let next =
-            RefreshToken { connection: id.clone(), ends_at: presented.ends_at, nonce: self.nonce() };
+        let next = RefreshToken {
+            connection: id.clone(),
+            ends_at: presented.ends_at,
+            nonce: self.nonce(),
+        };
         let refresh_token = next.sign(&**store);
         let tenant = Some(connection.principal.tenant.clone());
         if !store.swap_key(tenant, expected, credential_write(id, &refresh_token)).await? {
@@ -232,7 +245,11 @@ impl AuthorizationServer<'_> {
 
     /// Returns the scopes of the next access token. Clients repeat the scopes that they first asked for, so
     /// one that the person withheld is left out and is not an error.
-    fn narrowed(&self, connection: &Token, requested: Scopes) -> Result<Option<Scopes>, OAuthError> {
+    fn narrowed(
+        &self,
+        connection: &Token,
+        requested: Scopes,
+    ) -> Result<Option<Scopes>, OAuthError> {
         let catalog = self.0.connectors.catalog(&connection.principal.tenant);
         let requested = meant_for_purser(requested, &catalog);
         let (Some(granted), Some(requested)) = (&connection.scopes, &requested) else {
@@ -256,8 +273,10 @@ impl AuthorizationServer<'_> {
             token_id = connection.id.as_str(),
             "a code or a refresh token was used twice, so its connection is revoked"
         );
-        invalid_grant("The grant has been used before, so its connection is revoked. Sign in again.")
-            .into()
+        invalid_grant(
+            "The grant has been used before, so its connection is revoked. Sign in again.",
+        )
+        .into()
     }
 
     /// Revokes a refresh token with its whole connection, or one access token (RFC 7009). A token that is

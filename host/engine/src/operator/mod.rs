@@ -64,6 +64,11 @@ impl Operator {
         &self.authority
     }
 
+    /// Whether any connector of the tenant acts with each user's own account.
+    pub fn has_per_user_connector(&self) -> bool {
+        !self.context.connectors.per_user(&self.authority.principal.tenant).is_empty()
+    }
+
     /// Returns a capability's summary, from the current catalogue.
     pub fn summary_of(&self, capability: &str) -> Option<String> {
         let catalog = self.context.connectors.catalog(&self.authority.principal.tenant);
