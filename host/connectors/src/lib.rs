@@ -25,8 +25,10 @@ mod rollout;
 mod scan;
 mod setup;
 mod shared;
+mod sign_in;
 mod status;
 mod tenant_connector;
+mod user_accounts;
 mod versions;
 
 pub use bridge::{Import, ImportError, Imported, ReferencedFiles, Skipped};

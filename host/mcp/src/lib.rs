@@ -17,6 +17,7 @@ mod per_capability;
 mod reply;
 mod request;
 mod session;
+mod sign_in;
 pub mod stdio;
 mod surface;
 mod tools;
