@@ -28,11 +28,12 @@ enum Credential {
     OAuth(OAuth),
 }
 
-/// How Purser gets OAuth access tokens. Both flows use the secrets `client_id` and `client_secret`.
+/// How Purser gets OAuth access tokens. Each flow uses the secrets `client_id` and `client_secret`.
 #[derive(Debug, Clone, Copy)]
 #[must_use]
 pub struct OAuth {
     kind: &'static str,
+    authorize_url: Option<&'static str>,
     token_url: &'static str,
     scope: Option<&'static str>,
     client_in_body: bool,
@@ -41,12 +42,28 @@ pub struct OAuth {
 impl OAuth {
     /// The client credentials flow. `token_url` may be a path on the origin.
     pub const fn client_credentials(token_url: &'static str) -> Self {
-        Self { kind: "oauth_client_credentials", token_url, scope: None, client_in_body: false }
+        Self {
+            kind: "oauth_client_credentials",
+            authorize_url: None,
+            token_url,
+            scope: None,
+            client_in_body: false,
+        }
     }
 
     /// The refresh token flow, which also uses the secret `refresh_token`.
     pub const fn refresh(token_url: &'static str) -> Self {
         Self { kind: "oauth_refresh", ..Self::client_credentials(token_url) }
+    }
+
+    /// The authorisation code flow: a person signs in at `authorize_url`, which may be a path on the origin.
+    /// An operator does that with `purser connector login`.
+    pub const fn code(authorize_url: &'static str, token_url: &'static str) -> Self {
+        Self {
+            kind: "oauth_code",
+            authorize_url: Some(authorize_url),
+            ..Self::client_credentials(token_url)
+        }
     }
 
     /// Sets the scopes to ask for, separated by spaces.
@@ -134,8 +151,13 @@ impl Origin {
                 json!({ "kind": "query", "parameter": parameter, "secret": secret })
             }
             Credential::Cookie { cookie, secret } => json!({ "kind": "cookie", "cookie": cookie, "secret": secret }),
-            Credential::OAuth(OAuth { kind, token_url, scope, client_in_body }) => {
-                json!({ "kind": kind, "token_url": token_url, "scope": scope, "client_in_body": client_in_body })
+            Credential::OAuth(OAuth { kind, authorize_url, token_url, scope, client_in_body }) => {
+                let mut declared =
+                    json!({ "kind": kind, "token_url": token_url, "scope": scope, "client_in_body": client_in_body });
+                if let Some(url) = authorize_url {
+                    declared["authorize_url"] = url.into();
+                }
+                declared
             }
         });
         json!({

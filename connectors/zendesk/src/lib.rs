@@ -18,5 +18,9 @@ purser_sdk::connector!(
     creation::create,
     comments::note,
     comments::reply;
-    origins = [Origin::unset().oauth(OAuth::refresh("/oauth/tokens").client_in_body())]
+    origins = [Origin::unset().oauth(
+        OAuth::code("/oauth/authorizations/new", "/oauth/tokens")
+            .scope("read tickets:write")
+            .client_in_body()
+    )]
 );

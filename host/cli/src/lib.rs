@@ -4,6 +4,7 @@
 mod address_space;
 mod commands;
 mod context;
+mod input;
 mod output;
 
 use std::io::ErrorKind;

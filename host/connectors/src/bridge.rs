@@ -44,6 +44,9 @@ pub enum ImportError {
     Call(CallError),
     #[error("{}", .0.message)]
     Refused(Problem),
+    /// The upstream answered 401, and the grant has no credential for it.
+    #[error("{}", .0.message)]
+    NeedsCredential(Problem),
     #[error("the imported manifest is malformed: {0}")]
     Malformed(serde_json::Error),
     #[error("the bridge asks for the file {0:.200} again")]
@@ -151,8 +154,11 @@ impl ConnectorHost {
                 Err(Refusal::Rejected(cause)) => cause,
                 Err(Refusal::Retry(delay)) => delay.cause,
             };
-            if cause.code != CREDENTIAL_EXPIRED || connector.grant.secrets_needed().is_empty() {
+            if cause.code != CREDENTIAL_EXPIRED {
                 return Err(ImportError::Refused(cause));
+            }
+            if connector.grant.secrets_taken().is_empty() {
+                return Err(ImportError::NeedsCredential(cause));
             }
             // The first time, this discards the access token, and the import is tried again.
             if let Some(problem) = connector.network.on_credential_expired(&traffic, "import").await

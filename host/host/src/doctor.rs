@@ -260,6 +260,12 @@ async fn check_connectors(
             }
         }
     }
+    let sign_ins = crate::sign_in::needed(config, connectors).await;
+    for sign_in in findings.ok_or_note("secrets", sign_ins).unwrap_or_default() {
+        let crate::sign_in::Needed { tenant, connector, blocks_everyone, remark } = sign_in;
+        let verdict = if blocks_everyone { Verdict::Fault } else { Verdict::Warning };
+        findings.note("secrets", verdict, format_args!("{tenant}/{connector}: {remark}"));
+    }
     findings.pass("secrets", format_args!("no secret is missing ({needed} needed)"));
 }
 

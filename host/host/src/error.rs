@@ -6,7 +6,8 @@
 use std::io;
 use std::path::PathBuf;
 
-use purser_connectors::{ClaimError, Skipped};
+use purser_connectors::{ClaimError, ImportError, Skipped};
+use purser_core::boundary::SIGN_IN_REQUIRED;
 use purser_core::{ConnectorName, Digest, TenantId};
 use purser_files::TomlError;
 use purser_policy::PolicyError;
@@ -50,6 +51,25 @@ pub enum Error {
     /// No part of the home is left behind, so the caller can try again.
     #[error("cannot make a home in {root}: {cause}")]
     NotCreated { root: PathBuf, cause: Cause },
+}
+
+impl Error {
+    fn import_error(&self) -> Option<&ImportError> {
+        match self {
+            Self::Refused(Refusal::Import { cause, .. }) => cause.downcast_ref(),
+            _ => None,
+        }
+    }
+
+    /// Returns true if an import sent no credential, and the upstream wants one.
+    pub fn upstream_wants_credential(&self) -> bool {
+        matches!(self.import_error(), Some(ImportError::NeedsCredential(_)))
+    }
+
+    /// Returns true if an import can go on once an operator has signed in to the upstream.
+    pub fn upstream_wants_sign_in(&self) -> bool {
+        matches!(self.import_error(), Some(ImportError::Refused(problem)) if problem.code == SIGN_IN_REQUIRED)
+    }
 }
 
 impl From<io::Error> for Error {
@@ -185,6 +205,10 @@ pub enum Refusal {
     Classify(Cause),
     #[error("OAuth needs --set token_url=URL")]
     NoTokenUrl,
+    #[error(
+        "{0} takes no sign-in in a browser, so it cannot be per user; for an import, add --auth oauth"
+    )]
+    NoSignIn(ConnectorName),
     #[error("--auth none cannot go with another --auth; leave one out")]
     NoneAmongAuth,
     #[error(

@@ -32,6 +32,7 @@ pub mod scratch;
 mod server;
 pub mod setup;
 pub mod shared_config;
+pub mod sign_in;
 pub mod summary;
 #[cfg(test)]
 mod tests;

@@ -30,6 +30,10 @@ pub(crate) fn console_alone(host: &Host) -> Router {
     let inventory = ConnectorInventory(Arc::clone(&host.connectors));
     purser_console::routes(Arc::clone(&host.engine), Arc::new(inventory))
         .route("/", get(async || Redirect::to("console")))
+        .route(
+            purser_egress::CLIENT_DOCUMENT_PATH,
+            crate::sign_in::client_document_route(&host.engine),
+        )
 }
 
 async fn readiness(State(engine): State<Arc<Engine>>) -> (StatusCode, String) {

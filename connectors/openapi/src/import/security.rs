@@ -48,7 +48,8 @@ impl Security {
     pub(crate) fn choose(document: &Document, options: &Options, operations: &[&Value]) -> Self {
         if let Some(auth) = &options.auth {
             let credentials = auth.credential.iter().chain(&auth.extra_credentials);
-            return Self { credentials: credentials.cloned().collect(), satisfied: None };
+            let credentials = credentials.map(|chosen| completed(chosen, document, operations));
+            return Self { credentials: credentials.collect(), satisfied: None };
         }
         let schemes = schemes(document);
         let supplied = schemes
@@ -121,6 +122,40 @@ impl Security {
     }
 }
 
+/// Returns the credential for a scheme's authorisation code flow, if it has one with usable URLs.
+fn sign_in(scheme: &Value, scopes: &str) -> Option<Value> {
+    let url = |key: &str| {
+        scheme["flows"]["authorizationCode"][key].as_str().filter(|url| {
+            ["https://", "http://", "/"].iter().any(|start| url.starts_with(start))
+                && !url.contains(['{', '<', '[', '*', '@', ' '])
+        })
+    };
+    let authorize_url = url("authorizationUrl")?;
+    let token_url = url("tokenUrl")?;
+    let scope = Some(scopes).filter(|scopes| !scopes.is_empty());
+    Some(
+        json!({"kind": "oauth_code", "authorize_url": authorize_url, "token_url": token_url, "scope": scope}),
+    )
+}
+
+/// If the operator has chosen a sign-in, adds the document's URLs, and the scopes that the operations ask for.
+fn completed(chosen: &Value, document: &Document, operations: &[&Value]) -> Value {
+    let declared = schemes(document).into_iter().find_map(|(name, scheme)| {
+        let accepted =
+            operations.iter().flat_map(|operation| items(requirements(document, operation)));
+        let asked = accepted.flat_map(|requirement| items(&requirement[name.as_str()]));
+        let scopes = BTreeSet::from_iter(asked.filter_map(Value::as_str));
+        sign_in(scheme, &Vec::from_iter(scopes).join(" "))
+    });
+    let Some(mut declared) = declared.filter(|_| chosen["kind"] == "oauth_code") else {
+        return chosen.clone();
+    };
+    for (key, value) in entries(chosen) {
+        declared[key.as_str()] = value.clone();
+    }
+    declared
+}
+
 /// Returns the credentials for schemes that are used together, or `None` if one is unsupported or two need
 /// the same header. If there are several, an API key takes a secret that is named after it, as with `--auth`.
 fn credentials(set: &[&Value], scopes: &str) -> Option<Vec<Value>> {
@@ -165,7 +200,7 @@ fn credential(scheme: &Value, scopes: &str) -> Option<Value> {
             json!({"kind": "oauth_client_credentials", "token_url": token_url, "scope": scope})
         }
         ("http", "bearer", _) | ("oauth2" | "openidconnect", ..) => {
-            json!({"kind": "bearer", "secret": "token"})
+            sign_in(scheme, scopes).unwrap_or_else(|| json!({"kind": "bearer", "secret": "token"}))
         }
         ("http", "basic", _) => json!({"kind": "basic", "secret": "login"}),
         ("apikey", _, "header") => {

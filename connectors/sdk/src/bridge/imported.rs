@@ -83,7 +83,11 @@ impl Imported {
         if let (Some(auth), Some(origin)) =
             (&options.auth, manifest["access"]["origins"].get_mut(0))
         {
-            origin["credential"] = json!(auth.credential);
+            let chosen = json!(auth.credential);
+            // For a sign-in, the bridge may have completed the operator's choice with the upstream's URLs.
+            if chosen["kind"] != "oauth_code" || origin["credential"]["kind"] != "oauth_code" {
+                origin["credential"] = chosen;
+            }
             if !auth.extra_credentials.is_empty() {
                 origin["extra_credentials"] = json!(auth.extra_credentials);
             }

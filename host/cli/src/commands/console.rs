@@ -57,7 +57,7 @@ impl Console {
 
 /// Starts the first browser in `BROWSER` that can be started, or else the desktop's. Returns false if there
 /// is none. In a command of `BROWSER`, `%s` stands for the URL.
-fn open_in_browser(url: &str) -> bool {
+pub(super) fn open_in_browser(url: &str) -> bool {
     let start = |words: &[&str]| {
         let Some((program, args)) = words.split_first() else { return false };
         let mut command = Command::new(program);

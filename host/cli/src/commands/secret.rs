@@ -61,7 +61,7 @@ impl Secret {
                     "purser.toml takes {name} from a variable or a file; remove that line first"
                 );
                 vault.set(&tenant, &connector, &name, &read_value()?).await?;
-                let needed = Vec::from_iter(grant.iter().flat_map(|grant| grant.secrets_needed()));
+                let needed = Vec::from_iter(grant.iter().flat_map(|grant| grant.secrets_taken()));
                 match &needed[..] {
                     _ if needed.contains(&name.as_str()) => {
                         eprintln!("Stored {tenant}/{connector}/{name}.")

@@ -213,12 +213,19 @@ async fn import_all<'a>(
                 succeeded.push(job);
             }
             Err(error) => {
+                let wants_credential = error.upstream_wants_credential();
                 let why = match error {
                     // The line names the server already.
                     Error::Refused(Refusal::Import { cause, .. }) => cause.to_string(),
                     other => other.to_string(),
                 };
                 say(format_args!("  {} failed: {}", job.name, job.without_secrets(&why)));
+                if wants_credential {
+                    say(format_args!(
+                        "    If it takes a sign-in in a browser, run `purser connector add {} --mcp URL` with its URL.",
+                        job.name
+                    ));
+                }
                 if !job.entries.is_empty() {
                     say("    It stays in the file, where the client uses it without Purser.");
                 }

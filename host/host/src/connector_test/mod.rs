@@ -68,7 +68,7 @@ impl ConnectorTest<'_> {
 
         let host = Host::open(home, options).await?;
         host.load().await?;
-        for secret in grant.secrets_needed() {
+        for secret in grant.secrets_taken() {
             let given = self.secrets.iter().find(|(given, _)| given == secret);
             let value = given.map_or_else(|| format!("test-{secret}"), |(_, value)| value.clone());
             let secret = secret.parse().map_err(other)?;
@@ -101,7 +101,7 @@ impl ConnectorTest<'_> {
         require!(!description.is_bridge, Refusal::UntestableBridge(name));
         let mut grant = install::fit_grant(Grant::default(), self.settings, description)?;
         self.require_mock(description)?;
-        let needed = Vec::from_iter(grant.secrets_needed().into_iter().map(str::to_owned));
+        let needed = Vec::from_iter(grant.secrets_taken().into_iter().map(str::to_owned));
         if let Some((secret, _)) = self.secrets.iter().find(|(given, _)| !needed.contains(given)) {
             return Err(Refusal::UnknownSecret { name, secret: secret.clone(), needed }.into());
         }
@@ -114,10 +114,12 @@ impl ConnectorTest<'_> {
     fn require_mock(&self, description: &Description) -> Result<()> {
         for origin in &description.access.origins {
             let setting = origin.setting.as_deref().ok_or(Refusal::FixedOrigin)?;
-            let endpoint = origin.credentials().find_map(|credential| credential.token_endpoint());
+            let endpoint = origin.credentials().find_map(|credential| {
+                let declared = credential.token_endpoint().map(|endpoint| &endpoint.token_url);
+                declared.or_else(|| credential.code_flow()?.token_url.as_ref())
+            });
             let is_path = |url: &str| url.starts_with('/') && !url[1..].starts_with(['/', '\\']);
-            let token_url =
-                endpoint.filter(|endpoint| !is_path(&endpoint.token_url)).map(|_| "token_url");
+            let token_url = endpoint.filter(|url| !is_path(url)).map(|_| "token_url");
             for needed in std::iter::once(setting).chain(token_url) {
                 let is_set = self.settings.iter().any(|(key, _)| key == needed);
                 require!(is_set, Refusal::NoMock(needed.into()));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use purser_core::SecretName;
-use purser_core::manifest::{Credential, Slot, TokenEndpoint};
+use purser_core::manifest::{CodeFlow, Credential, Slot, TokenEndpoint};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Refusal, Result, require};
@@ -39,6 +39,9 @@ impl FromStr for Auth {
             ("cookie", Some(cookie)) => {
                 Some(Credential::Cookie { cookie, secret: "cookie".into() })
             }
+            ("oauth", scope) => {
+                Some(Credential::OauthCode(CodeFlow { scope, ..CodeFlow::default() }))
+            }
             ("oauth-client", scope) => Some(Credential::OauthClientCredentials(endpoint(scope))),
             ("oauth-refresh", scope) => Some(Credential::OauthRefresh(endpoint(scope))),
             _ => return Err(ParseAuthError),
@@ -48,6 +51,24 @@ impl FromStr for Auth {
 }
 
 impl Auth {
+    /// Returns the choice that `--auth oauth` makes.
+    pub fn sign_in() -> Self {
+        let credential = Some(Credential::OauthCode(CodeFlow::default()));
+        Self { credential, extra_credentials: Vec::new() }
+    }
+
+    pub fn is_sign_in(&self) -> bool {
+        matches!(self.credential, Some(Credential::OauthCode(_)))
+    }
+
+    pub(super) fn code_flows(&mut self) -> impl Iterator<Item = &mut CodeFlow> {
+        let credentials = self.credential.iter_mut().chain(&mut self.extra_credentials);
+        credentials.filter_map(|credential| match credential {
+            Credential::OauthCode(flow) => Some(flow),
+            _ => None,
+        })
+    }
+
     /// Returns the choice of exactly these credentials, or `None` if there are none.
     pub(crate) fn all_of(credentials: &[Credential]) -> Option<Self> {
         let (first, others) = credentials.split_first()?;

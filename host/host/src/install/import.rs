@@ -9,6 +9,7 @@ use std::sync::Arc;
 use purser_connectors::{ConnectorHost, Description, Grant, Import, Pin};
 use purser_core::manifest::TOKEN_URL;
 use purser_core::{ConnectorName, TenantId};
+use purser_egress::{Subject, UpstreamAccount};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -42,7 +43,7 @@ pub struct ImportOptions {
 
 /// The options with which `connector refresh` repeats an import. They are kept in the installed file, so
 /// this is a stored format.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Recipe {
     /// The name of the bundled bridge. It is absent for a bridge that came as a file.
     pub bundled: Option<String>,
@@ -60,7 +61,7 @@ pub struct Recipe {
 }
 
 /// The options that are passed to the bridge's `import-manifest` export.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 struct BridgeOptions {
     /// The document's URL or absolute path.
@@ -96,6 +97,9 @@ impl Recipe {
             oauth.token_url = url.clone();
             oauth.client_in_body = client_in_body;
         }
+        for flow in auth.iter_mut().flat_map(Auth::code_flows) {
+            flow.client_in_body = client_in_body;
+        }
         let source = match document {
             Some(file) if !is_url(&file) => Some(std::path::absolute(file)?.display().to_string()),
             other => other,
@@ -112,6 +116,13 @@ impl Recipe {
             left_out: BTreeSet::new(),
             proposes_destinations: false,
         })
+    }
+
+    /// Chooses a sign-in in a browser as the credential. Returns false if the operator has made a choice.
+    pub fn sign_in_unless_chosen(&mut self) -> bool {
+        let was_open = self.options.auth.is_none();
+        self.options.auth.get_or_insert_with(Auth::sign_in);
+        was_open
     }
 
     /// Keeps an earlier import's choices of which operations to import, and of how to classify them.
@@ -183,6 +194,20 @@ impl<'a> Importer<'a> {
         let recipe: Recipe =
             serde_json::from_value(json!(description.recipe)).map_err(Damage::ImportOptions)?;
         Ok((recipe, bytes.as_slice()))
+    }
+
+    /// Returns the account in which [`Self::propose`] would import, if that takes a sign-in.
+    pub async fn account(
+        &self,
+        component: &[u8],
+        recipe: &Recipe,
+        grant_options: &GrantOptions,
+    ) -> Result<Option<UpstreamAccount>> {
+        let Self { connectors, tenant, name, .. } = *self;
+        let bridge = connectors.describe_bridge(name, component).await;
+        let bridge = bridge.map_err(|why| cannot_import(name, why))?;
+        let grant = self.grant_during_import(&bridge, recipe, grant_options)?;
+        Ok(connectors.upstream_account(tenant, name, &grant, Subject::Shared))
     }
 
     /// Runs the import through the bridge `component`, and proposes a grant and a file to install.

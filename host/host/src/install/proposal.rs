@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use purser_connectors::{AccessError, ConnectorHost, Description, Grant, Skipped};
 use purser_core::{ConnectorName, RoleName, TenantId};
-use purser_egress::FixedHeader;
+use purser_egress::{FixedHeader, OriginGrant};
 
 use super::{LocalCommand, describe, fit_grant};
 use crate::config::{Config, ConfigEdit};
@@ -29,6 +29,8 @@ pub struct GrantOptions {
     pub unpin: bool,
     /// Whether the connector's host names may resolve to private addresses.
     pub allow_private: bool,
+    /// Whether each user signs in to the upstream for themselves. An earlier grant's `per_user` stays.
+    pub per_user: bool,
     /// A local MCP server to import through the bundled `mcp` bridge. [`super::Importer::propose`] resolves its
     /// relative paths and runs it, so the secrets that [`LocalCommand::add_secret`] named must be in the vault.
     pub command: Option<LocalCommand>,
@@ -102,6 +104,16 @@ impl GrantOptions {
             grant.digest.or(self.pin.then(|| description.digest())).filter(|_| !self.unpin);
         grant.origins.values_mut().for_each(|origin| origin.private |= self.allow_private);
         self.add_headers(&mut grant);
+        grant.per_user |= self.per_user;
+        let signs_in = grant
+            .origins
+            .values()
+            .flat_map(OriginGrant::credentials)
+            .any(|credential| credential.code_flow().is_some());
+        require!(
+            signs_in || !self.per_user,
+            Refusal::NoSignIn(description.capability_set.connector.clone())
+        );
         let refuse = |cause: AccessError| Refusal::Grant {
             name: description.capability_set.connector.clone(),
             cause: cause.into(),

@@ -39,6 +39,10 @@ fn scheme(name: &str, definition: &Value) -> Option<Value> {
             let flow = json!({"tokenUrl": definition["tokenUrl"]});
             json!({"type": "oauth2", "flows": {"clientCredentials": flow}})
         }
+        "oauth2" if definition["flow"] == "accessCode" => {
+            let flow = json!({"authorizationUrl": definition["authorizationUrl"], "tokenUrl": definition["tokenUrl"]});
+            json!({"type": "oauth2", "flows": {"authorizationCode": flow}})
+        }
         _ => definition.clone(),
     })
 }

@@ -1,7 +1,5 @@
 //! Shows a proposed grant (a connector's permissions in a tenant), asks the operator to accept it, and reports the result.
 
-use std::io;
-
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 use purser_connectors::ConnectorHost;
@@ -39,6 +37,9 @@ pub(super) struct GrantArgs {
     /// Allow the connector's host names to resolve to private addresses
     #[arg(long)]
     allow_private: bool,
+    /// Have each user sign in to the upstream for themselves, and make their calls with their own token
+    #[arg(long)]
+    per_user: bool,
     /// Go ahead without asking
     #[arg(long)]
     yes: bool,
@@ -70,6 +71,7 @@ impl GrantArgs {
             pin: self.pin,
             unpin: self.unpin,
             allow_private: self.allow_private,
+            per_user: self.per_user,
             command: None,
         }
     }
@@ -105,7 +107,7 @@ impl GrantArgs {
         }
         if must_ask && !self.yes && !self.dry_run {
             eprint!("Go ahead? [y/N] ");
-            let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+            let answer = crate::input::next_line().unwrap_or_default();
             ensure!(
                 matches!(&*answer.trim().to_lowercase(), "y" | "yes"),
                 "nothing was changed; answer y, or pass --yes"

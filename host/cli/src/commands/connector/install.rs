@@ -17,6 +17,7 @@ use serde_json::{Map, Value};
 
 use super::grant::GrantArgs;
 use super::local::LocalFlags;
+use super::login::{SignIn, SignInFlags};
 use crate::context::Context;
 
 /// The OpenAPI bridge's setting that gives an import the capability `download_file`.
@@ -51,6 +52,8 @@ pub(in crate::commands) struct Add {
     flags: ImportFlags,
     #[command(flatten)]
     local: LocalFlags,
+    #[command(flatten)]
+    sign_in: SignInFlags,
 }
 
 #[derive(Args)]
@@ -71,7 +74,7 @@ struct ImportFlags {
     /// Let the OpenAPI document refer to files anywhere below this folder [default: its own folder]
     #[arg(long, value_name = "DIR")]
     ref_root: Option<PathBuf>,
-    /// none, bearer, basic, header:NAME, query:NAME, cookie:NAME, oauth-client[:SCOPE] or oauth-refresh[:SCOPE]; repeatable
+    /// none, bearer, basic, header:NAME, query:NAME, cookie:NAME, oauth[:SCOPE], oauth-client[:SCOPE] or oauth-refresh[:SCOPE]; repeatable
     #[arg(long, value_name = "KIND")]
     auth: Vec<Auth>,
     /// Send the OAuth client's id and secret in the form, and not in a Basic header
@@ -102,6 +105,8 @@ pub(in crate::commands) struct Refresh {
     tenant: Option<TenantId>,
     #[command(flatten)]
     grant_args: GrantArgs,
+    #[command(flatten)]
+    sign_in: SignInFlags,
 }
 
 #[derive(Args)]
@@ -170,6 +175,14 @@ impl Add {
             Some(bundled) => bundled.to_vec(),
             None => read_component(source.as_ref())?,
         };
+        let implies_sign_in = self.sign_in.names_client() || self.grant_args.options().per_user;
+        if implies_sign_in
+            && self.flags.auth.is_empty()
+            && (self.mcp.is_some() || self.openapi.is_some())
+        {
+            self.flags.auth.push(Auth::sign_in());
+        }
+        let asks_to_sign_in = implies_sign_in || self.flags.auth.iter().any(Auth::is_sign_in);
         self.grant_args.set.extend(self.mcp.map(|url| ("base_url".into(), url)));
         if let Some(command) = &command {
             eprintln!("Starting {:?} to list its tools.", command.program);
@@ -179,24 +192,42 @@ impl Add {
         let description = install::describe(&connectors, name, &bytes, source.as_ref()).await?;
         let rules = purser_bundle::rules(&source, name.as_str()).filter(|_| is_bundled);
         let document = self.openapi.or(self.document);
-        let proposal = if description.is_bridge {
-            let bundled = is_bundled.then_some(source);
-            let recipe = Recipe::new(name, bundled, self.flags.into_options(document), &options)?;
-            let importer =
-                Importer::begin(&context.home, &config, &connectors, &tenant, name).await?;
-            importer.propose(&bytes, recipe, &options).await?
-        } else {
-            ensure!(
-                document.is_none() && self.flags.is_empty(),
-                "{source} declares its own capabilities; the flags for importing go with --mcp or --openapi"
-            );
-            options.propose(&config, tenant, description)?.with_component(
-                &context.home,
-                &config,
-                bytes,
-            )
+        let flags = self.flags;
+        let grant_args = self.grant_args;
+        let sign_in = SignIn {
+            config: &config,
+            connectors: &connectors,
+            tenant: &tenant,
+            name,
+            flags: &self.sign_in,
         };
-        confirm_and_install(context, &connectors, &self.grant_args, proposal, rules).await
+        let mut granted = None;
+        let installing = async {
+            let proposal = if description.is_bridge {
+                let bundled = is_bundled.then_some(source);
+                let recipe = Recipe::new(name, bundled, flags.into_options(document), &options)?;
+                let importer =
+                    Importer::begin(&context.home, &config, &connectors, &tenant, name).await?;
+                sign_in.import(&importer, &bytes, recipe, &options).await?
+            } else {
+                ensure!(
+                    document.is_none() && flags.is_empty(),
+                    "{source} declares its own capabilities; the flags for importing go with --mcp or --openapi"
+                );
+                options.propose(&config, tenant.clone(), description)?.with_component(
+                    &context.home,
+                    &config,
+                    bytes,
+                )
+            };
+            granted = Some(proposal.grant.clone());
+            confirm_and_install(context, &connectors, &grant_args, proposal, rules).await
+        };
+        let is_installed = sign_in.keeping_if(Box::pin(installing)).await?;
+        match granted.filter(|_| is_installed) {
+            Some(grant) => sign_in.after_install(&grant, asks_to_sign_in).await,
+            None => Ok(()),
+        }
     }
 }
 
@@ -210,27 +241,43 @@ impl Refresh {
         // A bundled bridge is replaced by this version's copy.
         let bridge =
             recipe.bundled.as_deref().and_then(purser_bundle::connector).unwrap_or(installed);
-        let proposal = importer.propose(bridge, recipe, &self.grant_args.options()).await?;
-        confirm_and_install(context, &connectors, &self.grant_args, proposal, None).await
+        let sign_in = SignIn {
+            config: &config,
+            connectors: &connectors,
+            tenant: &tenant,
+            name,
+            flags: &self.sign_in,
+        };
+        let installing = async {
+            let proposal =
+                sign_in.import(&importer, bridge, recipe, &self.grant_args.options()).await?;
+            confirm_and_install(context, &connectors, &self.grant_args, proposal, None).await
+        };
+        sign_in.keeping_if(Box::pin(installing)).await.map(drop)
     }
 }
 
-/// Shows the proposal, and installs the component and any rules of its own if the operator agrees.
+/// Shows the proposal, and installs the component and any rules of its own if the operator agrees. Returns
+/// false for a dry run.
 async fn confirm_and_install(
     context: &Context,
     connectors: &ConnectorHost,
     grant_args: &GrantArgs,
     proposal: Proposal,
     rules: Option<String>,
-) -> Result<()> {
+) -> Result<bool> {
     let proposals = std::slice::from_ref(&proposal);
     let tenant = &proposal.tenants[0];
     let name = &proposal.description.capability_set.connector;
     if proposal.is_unchanged() && grant_args.options().roles.is_empty() {
         eprintln!("Nothing has changed.");
-        return if context.json { crate::output::json(&[(); 0]) } else { Ok(()) };
+        if context.json {
+            crate::output::json(&[(); 0])?;
+        }
+        return Ok(true);
     }
-    if grant_args.confirm(context, proposals, true)? {
+    let is_accepted = grant_args.confirm(context, proposals, true)?;
+    if is_accepted {
         grant_args.record(context, connectors, proposals).await?;
         if let Some(rules) = rules
             && let Some(file) = install::add_rules(&context.home, tenant, name, &rules)?
@@ -244,7 +291,7 @@ async fn confirm_and_install(
             );
         }
     }
-    Ok(())
+    Ok(is_accepted)
 }
 
 /// Returns true for an OpenAPI import that has a file argument, and no paths to download files from.

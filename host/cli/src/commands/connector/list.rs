@@ -8,6 +8,7 @@ use purser_core::text::pluralised;
 use purser_core::{ConnectorName, TenantId};
 use purser_host::config::Config;
 use purser_host::disk::if_present;
+use purser_host::sign_in;
 use purser_host::summary::{self, missing_role_warning};
 use serde_json::{Value, json};
 
@@ -19,10 +20,11 @@ pub(super) async fn list(context: &Context) -> Result<()> {
     let (config, connectors) = context.home.open_connectors().await?;
     connectors.load_own().await;
     let secrets = secret::entries(&config, connectors.vault()).await?;
+    let sign_ins = sign_in::needed(&config, &connectors).await?;
     let entries: Vec<_> = connectors
         .listings()
         .into_iter()
-        .map(|listing| entry(listing, &config, &secrets))
+        .map(|listing| entry(listing, &config, &secrets, &sign_ins))
         .collect();
     let columns = ["name", "status", "version", "digest", "capabilities", "tenants", "note"];
     output::listing(context.json, &entries, &columns)?;
@@ -68,7 +70,12 @@ fn mappings(listing: &Listing, config: &Config) -> Vec<String> {
     lines
 }
 
-fn entry(listing: Listing, config: &Config, secrets: &[Value]) -> Value {
+fn entry(
+    listing: Listing,
+    config: &Config,
+    secrets: &[Value],
+    sign_ins: &[sign_in::Needed],
+) -> Value {
     let role_warning = missing_role_warning(&listing, config);
     let mappings = mappings(&listing, config);
     let Listing { name, only_for, state, description, serving, mut remarks } = listing;
@@ -85,6 +92,10 @@ fn entry(listing: Listing, config: &Config, secrets: &[Value]) -> Value {
             ));
         }
     }
+    let is_own = |needed: &&sign_in::Needed| {
+        needed.connector.as_str() == name.as_str() && serving.contains_key(needed.tenant.as_str())
+    };
+    remarks.extend(sign_ins.iter().filter(is_own).map(|needed| needed.remark.clone()));
     let folder = only_for.map(|tenant| format!("{tenant}/")).unwrap_or_default();
     json!({
         "name": name,

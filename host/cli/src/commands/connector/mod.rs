@@ -7,6 +7,7 @@ mod grant;
 mod install;
 mod list;
 mod local;
+mod login;
 mod scaffold;
 mod test;
 
@@ -26,9 +27,13 @@ pub(super) enum Connector {
     /// Install a component and grant it what it asks for, after showing what that is
     Add(Box<install::Add>),
     /// Import an MCP server or an OpenAPI document again, after showing what has changed
-    Refresh(install::Refresh),
+    Refresh(Box<install::Refresh>),
     /// Grant a component in the connectors folder what it asks for
     Grant(install::GrantTo),
+    /// Sign in to a connector's upstream in a browser
+    Login(login::Login),
+    /// Remove the tokens of a sign-in, and ask the upstream to revoke them
+    Logout(login::Logout),
     /// Set capabilities' risk, scopes, amount, target, destinations or hidden fields
     Classify(Box<classify::Classify>),
     /// Remove a connector's files and grants; its data and secrets stay
@@ -59,6 +64,8 @@ impl Connector {
             Self::Add(add) => add.run(context).await,
             Self::Refresh(refresh) => refresh.run(context).await,
             Self::Grant(grant) => grant.run(context).await,
+            Self::Login(login) => login.run(context).await,
+            Self::Logout(logout) => logout.run(context).await,
             Self::Classify(classify) => classify.run(context).await,
             Self::Remove { name, tenant } => install::remove(context, &name, tenant.as_ref()),
             Self::Logs(logs) => logs.run(context),
