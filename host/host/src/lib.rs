@@ -4,6 +4,7 @@
 //!
 //! The library prints nothing, and installs no logger or signal handler. It logs through `tracing`.
 
+pub mod accounts;
 pub mod backup;
 pub mod config;
 pub mod connector_test;
@@ -38,6 +39,7 @@ pub mod summary;
 mod tests;
 mod watch;
 
+pub use console::server_url;
 pub use error::{Error, Result};
 pub use home::Home;
 pub use host::{ConnectorWrapper, Host, Options};
