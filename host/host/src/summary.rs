@@ -26,6 +26,7 @@ pub fn heading(description: &Description) -> String {
 /// Lists what a grant allows the connector to reach.
 pub fn access(grant: &Grant) -> Vec<String> {
     let mut lines = Vec::from_iter(grant.storage.then(|| "keep a database of its own".to_owned()));
+    lines.extend(grant.per_user.then(|| "act with each user's own account".to_owned()));
     for (origin, granted) in &grant.origins {
         if origin.is_local_server() {
             lines.extend(grant.command.iter().flat_map(command_access));

@@ -45,6 +45,7 @@ mod oauth_server;
 mod official_client;
 mod oidc;
 mod overload;
+mod per_user;
 mod plans;
 mod policy;
 mod policy_drafts;

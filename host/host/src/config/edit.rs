@@ -71,6 +71,10 @@ impl<'a> ConfigEdit<'a> {
     ) -> Result<()> {
         let path = ["tenants", tenant.as_str(), "connectors", name.as_str()];
         self.set(&path, "storage", grant.storage)?;
+        match grant.per_user {
+            true => self.set(&path, "per_user", true)?,
+            false => self.remove(&path, "per_user")?,
+        }
         match grant.digest {
             Some(digest) => self.set(&path, "digest", digest.to_string())?,
             None => self.remove(&path, "digest")?,
