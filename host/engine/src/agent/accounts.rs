@@ -45,14 +45,19 @@ impl Agent {
         };
         let mut per_user = self.context.connectors.per_user(&run.principal.tenant).into_iter();
         let connector = per_user.find(|name| name.as_str() == connector_of(capability));
-        let Some((connector, base)) = connector.zip(self.context.public_url()) else { return };
+        let Some(connector) = connector else { return };
         let recipient = link_recipient(&run.principal);
-        let url = format!("{base}/console/accounts/{connector}?for={recipient}");
-        let advice = format!(" Give the user this link, which works only for them: {url}");
+        let base = self.context.public_url();
+        let url = base.map(|base| format!("{base}/console/accounts/{connector}?for={recipient}"));
+        let advice = match &url {
+            Some(url) => format!(" Give the user this link, which works only for them: {url}"),
+            None => " They can do so on the Accounts page of Purser's console.".into(),
+        };
         error.message += &advice;
         if let Some(error) = &mut report.error {
             error.message += &advice;
         }
-        report.sign_in = Some(SignInNotice { connector, url, can_resend: run.can_be_resent() });
+        report.sign_in =
+            url.map(|url| SignInNotice { connector, url, can_resend: run.can_be_resent() });
     }
 }
