@@ -91,8 +91,11 @@ chromium:
 postgres:
 	@sh scripts/postgres.sh .tools/postgres
 
+# The Python SDK's example servers are only in its source archive.
 $(VENV)/installed: $(CLIENTS)/requirements.txt
 	@sh scripts/python.sh $(VENV) $<
+	@$(VENV)/bin/pip download --quiet --no-deps --no-binary mcp --dest $(VENV) "$$(grep '^mcp==' $<)"
+	@mkdir $(VENV)/sdk && tar -xzf $(VENV)/mcp-*.tar.gz -C $(VENV)/sdk --strip-components=1
 	@touch $@
 
 $(PEERS)/installed: bench/peers/requirements.txt

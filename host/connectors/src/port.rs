@@ -56,10 +56,10 @@ impl Connectors for ConnectorHost {
         let Some((connector, ..)) = self.find(tenant, name.as_str()) else { return Ok(None) };
         let settings = connector.settings_digest;
         let secrets =
-            connector.network.secrets.fingerprint(connector.grant.secrets_needed()).await?;
-        Ok(Some(
-            secrets.map_or(settings, |secrets| Digest::of_bytes(&[settings.0, secrets.0].concat())),
-        ))
+            connector.network.secrets.fingerprint(connector.grant.secrets_taken()).await?;
+        let sign_in = Box::pin(connector.shared_sign_in_digest()).await?;
+        let join = |all: Digest, part: Digest| Digest::of_bytes(&[all.0, part.0].concat());
+        Ok(Some(secrets.into_iter().chain(sign_in).fold(settings, join)))
     }
 
     fn per_user(&self, tenant: &TenantId) -> Vec<ConnectorName> {

@@ -118,20 +118,6 @@ impl UpstreamAccount {
             scopes: BTreeSet::new(),
         })
     }
-
-    /// Returns true if the upstream publishes OAuth metadata, or answers 401 and may have the default endpoints.
-    pub async fn is_offered(&self) -> Result<bool, SignInError> {
-        match self.authorization_server().await {
-            Ok(server) if server.metadata.is_null() => {
-                // Any server with an API key answers 401 too. One with OAuth has a page at this URL.
-                let page = self.fetcher().open(request(&server.authorize_url, "text/html", None));
-                let status = page.await?.status();
-                Ok(status.is_redirection() || matches!(status.as_u16(), 200 | 400 | 422))
-            }
-            Ok(_) => Ok(true),
-            Err(error) => Err(error),
-        }
-    }
 }
 
 struct Discovery<'a> {

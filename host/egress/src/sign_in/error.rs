@@ -16,7 +16,7 @@ pub enum SignInError {
     PrivateUrl(String),
     #[error("the server names {0:.200}, which is not an https URL")]
     InsecureUrl(String),
-    #[error("{0:.200} publishes no OAuth metadata")]
+    #[error("{0:.200} publishes no OAuth metadata, so Purser cannot sign in there")]
     NoMetadata(String),
     #[error("the server's OAuth metadata lacks {0}")]
     Incomplete(&'static str),
@@ -27,11 +27,11 @@ pub enum SignInError {
     #[error("the authorisation server does not support PKCE with S256")]
     NoPkce,
     #[error(
-        "the authorisation server takes only clients that are registered by hand; register one with the redirect URI {0}, and pass --client-id, with --client-secret-env if it has a secret"
+        "the authorisation server takes only clients that are registered by hand; register one with the redirect URI {0}, and pass --client-id, with --client-secret-env if it has a secret; to send a token of your own instead, use --auth bearer"
     )]
     NeedsClient(String),
     #[error(
-        "the authorisation server refuses to register Purser ({answer:.300}); register a client with the redirect URI {redirect_uri}, and pass --client-id"
+        "the authorisation server refuses to register Purser ({answer:.300}); register a client with the redirect URI {redirect_uri}, and pass --client-id; a server that takes an API key needs --auth"
     )]
     NotRegistered { answer: String, redirect_uri: String },
     #[error(

@@ -14,7 +14,7 @@ use sha2::{Digest as _, Sha256};
 use super::challenge::{scope_set, scope_text};
 use super::{SignIn, SignInError, Subject, UpstreamAccount};
 use crate::Secrets;
-use crate::token_endpoint::Tokens;
+use crate::token_endpoint::{TokenError, Tokens};
 
 const PENDING_FOR: Duration = Duration::from_hours(1);
 
@@ -145,7 +145,7 @@ impl UpstreamAccount {
         if pending.row != self.row().key || pending.expires_at < clock::now() {
             return Err(SignInError::Expired);
         }
-        let SignIn { client, token_url, resource, .. } = &pending.sign_in;
+        let SignIn { token_url, resource, .. } = &pending.sign_in;
         let mut form = vec![
             ("grant_type", "authorization_code"),
             ("code", code.as_str()),
@@ -153,15 +153,25 @@ impl UpstreamAccount {
             ("code_verifier", pending.verifier.as_str()),
         ];
         form.extend(resource.as_deref().map(|resource| ("resource", resource)));
-        let issued =
-            client.request_tokens(&egress.transport, token_url, &form, self.may_be_private).await;
-        let is_client_unknown = issued.as_ref().is_err_and(|error| error.blames_client());
+        let transport = &egress.transport;
+        let mut client = pending.sign_in.client.clone();
+        let mut issued =
+            client.request_tokens(transport, token_url, &form, self.may_be_private).await;
+        // Nothing tells Purser how the operator's client was registered to send its secret.
+        if pending.sign_in.is_preregistered
+            && client.secret.is_some()
+            && issued.as_ref().is_err_and(TokenError::blames_client)
+        {
+            client.in_body = !client.in_body;
+            issued = client.request_tokens(transport, token_url, &form, self.may_be_private).await;
+        }
+        let is_client_unknown = issued.as_ref().is_err_and(TokenError::blames_client);
         // An operator who signs in again also gets users out of a registration that the server has forgotten.
         if is_client_unknown || self.subject == Subject::Shared {
             egress.vault.remove_row(self.registration_key()).await?;
         }
         let issued = issued.map_err(|error| SignInError::Exchange(error.to_string()))?;
-        let sign_in = SignIn { since: clock::now(), ..pending.sign_in.clone() };
+        let sign_in = SignIn { since: clock::now(), client, ..pending.sign_in.clone() };
         let tokens = json!(Tokens { sign_in: Some(sign_in), ..issued }).to_string();
         let owner = (connector.clone(), self.subject.clone());
         egress.vault.add_to_index(tenant, pending.row, owner).await?;

@@ -137,14 +137,6 @@ impl UpstreamAccount {
         })
     }
 
-    /// Like [`Self::status`], but first renews an access token that is due, which finds a revoked sign-in.
-    pub async fn renewed_status(&self) -> Result<SignInStatus, Refusal> {
-        if self.tokens().await?.refresh.is_some() {
-            self.oauth.usable_tokens(self.row(), self.may_be_private).await?;
-        }
-        self.status().await
-    }
-
     /// Returns the credential that stands in for the shared sign-in, if there is no such sign-in and the
     /// operator has stored a token. A user's account never has one.
     pub(crate) async fn supplied_credential(&self) -> Result<Option<Credential>, Refusal> {

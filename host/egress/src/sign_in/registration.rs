@@ -91,7 +91,7 @@ impl UpstreamAccount {
         let Some(url) = &server.registration_url else {
             return Err(SignInError::NeedsClient(redirect_uri.into()));
         };
-        let methods = ["none", "client_secret_basic", "client_secret_post"];
+        let methods = ["none", "client_secret_post", "client_secret_basic"];
         let method = methods.into_iter().find(|method| server.lists(AUTH_METHODS, method));
         let mut metadata = client_metadata(&[redirect_uri], method.unwrap_or("none"));
         let is_native = http_url(redirect_uri).is_ok_and(|uri| is_loopback(&uri));
@@ -120,6 +120,10 @@ impl UpstreamAccount {
         let answer = serde_json::from_slice::<Value>(response.body()).unwrap_or_default();
         let text = |name: &str| answer[name].as_str().filter(|text| !text.is_empty());
         let Some(id) = text("client_id").filter(|_| response.status().is_success()) else {
+            // The endpoint was only a default, and any server that takes an API key answers 401 too.
+            if server.metadata.is_null() {
+                return Err(SignInError::NoMetadata(url.origin().ascii_serialization()));
+            }
             let reason = text("error_description").or(text("error")).unwrap_or_default();
             let answer = format!("{} {reason}", response.status()).trim_end().into();
             return Err(SignInError::NotRegistered { answer, redirect_uri: redirect_uri.into() });

@@ -75,6 +75,9 @@ impl<'a> ConfigEdit<'a> {
             Some(digest) => self.set(&path, "digest", digest.to_string())?,
             None => self.remove(&path, "digest")?,
         }
+        if grant.per_user {
+            self.set(&path, "per_user", true)?;
+        }
         self.set_entries(&path, "settings", &grant.settings)?;
         self.set_entries(&path, "headers", grant.headers.by_name())?;
         let command =

@@ -123,6 +123,10 @@ impl GrantOptions {
             refuse(AccessError::NoOrigin)
         );
         grant.check_headers().map_err(refuse)?;
+        if let Some(cause) = grant.per_user_violation() {
+            let name = description.capability_set.connector.clone();
+            return Err(Refusal::Grant { name, cause: cause.into() }.into());
+        }
         let additions = old.map(|old| {
             // Settings and headers are the operator's own choices, and not what the component asks for.
             let settings = grant.settings.clone();

@@ -129,27 +129,31 @@ impl SignIn<'_> {
         options: &GrantOptions,
     ) -> Result<Proposal> {
         let mut sign_ins = 0;
+        // The upstream's answer to an import with no credential, which says more if it turns out to have no OAuth.
+        let mut first_refusal = None;
         loop {
             let error = match importer.propose(bridge, recipe.clone(), options).await {
                 Ok(proposal) => return Ok(proposal),
                 Err(error) => error,
             };
-            let is_first_refusal =
-                error.upstream_wants_credential() && recipe.sign_in_unless_chosen();
-            if !is_first_refusal && !(error.upstream_wants_sign_in() && sign_ins < MAX_SIGN_INS) {
+            if error.upstream_wants_credential() && recipe.sign_in_unless_chosen() {
+                first_refusal = Some(error);
+                continue;
+            }
+            if !error.upstream_wants_sign_in() || sign_ins == MAX_SIGN_INS {
                 return Err(error.into());
             }
-            let Some(account) = importer.account(bridge, &recipe, options).await? else {
-                return Err(error.into());
-            };
-            if is_first_refusal {
-                match account.is_offered().await {
-                    Ok(true) => continue,
-                    Ok(false) => return Err(error.into()),
-                    Err(why) => bail!("{error}\nA sign-in with OAuth is not possible: {why}"),
-                }
+            let account = importer.account(bridge, &recipe, options).await?.ok_or(error)?;
+            if let Err(failure) = self.in_browser(&account).await {
+                let lacks_oauth = matches!(
+                    failure.downcast_ref::<SignInError>(),
+                    Some(SignInError::NoMetadata(_))
+                );
+                return Err(match first_refusal {
+                    Some(refusal) if lacks_oauth => anyhow!("{refusal}\n{}.", failure.root_cause()),
+                    _ => failure,
+                });
             }
-            self.in_browser(&account).await?;
             sign_ins += 1;
         }
     }
