@@ -37,10 +37,11 @@ pub mod sign_in;
 pub mod summary;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod watch;
 
 pub use console::server_url;
 pub use error::{Error, Result};
 pub use home::Home;
 pub use host::{ConnectorWrapper, Host, Options};
-pub use server::local_url;
+pub use server::Listener;

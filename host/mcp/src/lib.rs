@@ -3,11 +3,14 @@
 
 mod blocks;
 mod call;
+mod cors;
 mod form;
 mod handler;
 pub mod http;
 mod json_limits;
 mod mint;
+mod oauth;
+mod oauth_metadata;
 mod origin_check;
 mod paging;
 mod per_capability;
@@ -19,7 +22,8 @@ pub mod stdio;
 mod surface;
 mod tools;
 
-pub use origin_check::OriginCheck;
+pub use cors::with_cors;
+pub use origin_check::{OriginCheck, domain_matches};
 pub use reply::Reply;
 pub use surface::Surface;
 pub use tools::Tool;
