@@ -20,7 +20,7 @@ if (scenario === "auth/basic-cimd") {
 }
 let status = purser("connector", "add", ...target, ...flags);
 if (scenario === "auth/scope-step-up") {
-  const call = () => purser("call", `${name}.test_tool`);
+  const call = () => purser("call", `${name}.test-tool`);
   call();
   status = purser("connector", "login", ...target) || call();
 }
