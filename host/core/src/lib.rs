@@ -19,6 +19,7 @@ pub mod reference;
 pub mod result;
 pub mod run;
 mod scope;
+pub mod script;
 pub mod signature;
 mod spending;
 mod suggest;

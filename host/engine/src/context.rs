@@ -13,7 +13,9 @@ use purser_core::boundary::Delay;
 use purser_core::catalog::Catalog;
 use purser_core::run::{ApprovalNotice, Input, Lease, PendingRun, Run};
 use purser_core::{ApprovalId, Problem, RunId, Timestamp, WorkerId};
-use purser_ports::{Clock, CommitError, Connectors, Observer, Random, Search, Store, Trigger};
+use purser_ports::{
+    Clock, CommitError, Connectors, Interpreter, Observer, Random, Search, Store, Trigger,
+};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -31,6 +33,7 @@ const READ_ONLY_GRACE: Duration = Duration::from_secs(5);
 pub struct Ports {
     pub store: Arc<dyn Store>,
     pub connectors: Arc<dyn Connectors>,
+    pub interpreter: Arc<dyn Interpreter>,
     pub search: Arc<dyn Search>,
     pub observer: Arc<dyn Observer>,
     pub clock: Arc<dyn Clock>,
@@ -40,6 +43,7 @@ pub struct Ports {
 pub(crate) struct Context {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) connectors: Arc<dyn Connectors>,
+    pub(crate) interpreter: Arc<dyn Interpreter>,
     pub(crate) search: Arc<dyn Search>,
     pub(crate) observer: Arc<dyn Observer>,
     pub(crate) clock: Arc<dyn Clock>,
@@ -66,12 +70,13 @@ pub(crate) struct Context {
 
 impl Context {
     pub(crate) fn new(ports: Ports, rules: Rules) -> Self {
-        let Ports { store, connectors, search, observer, clock, random } = ports;
+        let Ports { store, connectors, interpreter, search, observer, clock, random } = ports;
         let nonce = random.bytes();
         Self {
             worker_id: connectors.home().map_or(WorkerId::new(nonce), |home| home.process(nonce)),
             store,
             connectors,
+            interpreter,
             search,
             observer,
             clock,

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use purser_core::authority::{Authority, Directory};
 use purser_core::manifest::Risk;
 use purser_core::run::{History, Proposal, Run, Verdict};
+use purser_core::script::ScriptLimits;
 use purser_core::{Digest, Problem, TenantId};
 use purser_ports::{IdentityProvider, Notifier, PolicyInput, TenantPolicies};
 use tokio::time::{Instant, sleep};
@@ -39,6 +40,8 @@ pub struct Rules {
     pub retention: Option<Duration>,
     /// How many bytes of results a reply to an agent may hold.
     pub reply_bytes: usize,
+    /// The limits that a new script is given.
+    pub script_limits: ScriptLimits,
     /// How many HTTP requests may be in progress at once.
     pub max_requests: usize,
     pub max_requests_per_tenant: usize,

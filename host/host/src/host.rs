@@ -74,6 +74,7 @@ impl Host {
         let ports = Ports {
             store: Arc::clone(&store),
             connectors: wrap(Arc::clone(&connectors) as _),
+            interpreter: Arc::new(connectors.interpreter(purser_bundle::INTERPRETER)),
             search: Arc::clone(&search) as _,
             observer: Arc::clone(&options.telemetry) as _,
             clock: Arc::new(SystemClock),

@@ -12,6 +12,7 @@ use axum::http::Uri;
 use purser_connectors::Grant;
 use purser_core::authority::Role;
 use purser_core::manifest::Risk;
+use purser_core::script::ScriptLimits;
 use purser_core::{BadDuration, ConnectorName, Digest, RoleName, TenantId, UserId, parse_duration};
 use purser_egress::Webhook;
 use purser_identity::Oidc;
@@ -33,6 +34,7 @@ pub struct Config {
     #[serde(rename = "database")]
     _database: Database,
     pub(crate) limits: Limits,
+    pub(crate) scripts: Scripts,
     pub(crate) budgets: Budgets,
     pub(crate) policy: Policy,
     pub(crate) approvals: Approvals,
@@ -98,6 +100,32 @@ impl Default for Limits {
             concurrent_calls: const { NonZeroU8::new(32).unwrap() },
             concurrent_calls_per_tenant: const { NonZeroU8::new(128).unwrap() },
             concurrent_calls_per_connector: const { NonZeroU8::new(96).unwrap() },
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Scripts {
+    source_kib: Option<NonZeroU16>,
+    calls: Option<NonZeroU16>,
+    compute_time: Option<Period>,
+    memory_mib: Option<NonZeroU16>,
+    result_kib: Option<NonZeroU16>,
+}
+
+impl Scripts {
+    pub(crate) fn limits(&self) -> ScriptLimits {
+        let defaults = ScriptLimits::default();
+        let or =
+            |set: Option<NonZeroU16>, default: u32| set.map_or(default, |set| set.get().into());
+        let millis = |period: Period| period.0.as_millis().try_into().unwrap_or(u64::MAX);
+        ScriptLimits {
+            source_kib: or(self.source_kib, defaults.source_kib),
+            calls: or(self.calls, defaults.calls),
+            compute_ms: self.compute_time.map_or(defaults.compute_ms, millis),
+            memory_mib: or(self.memory_mib, defaults.memory_mib),
+            result_kib: or(self.result_kib, defaults.result_kib),
         }
     }
 }

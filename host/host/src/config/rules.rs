@@ -54,6 +54,7 @@ impl Config {
             max_requests: self.limits.concurrent_requests.get().into(),
             max_requests_per_tenant: self.limits.concurrent_requests_per_tenant.get().into(),
             reply_bytes: usize::from(self.limits.reply_kib.get()) << 10,
+            script_limits: self.scripts.limits(),
             public_url: self
                 .server
                 .public_url
