@@ -13,6 +13,7 @@ pub mod manifest;
 pub mod mapping;
 pub mod media;
 pub mod oauth;
+pub mod paging;
 pub mod plan;
 mod pointer;
 mod problem;
