@@ -13,12 +13,13 @@ pub(crate) fn system(config: &RunConfig, role: Role) -> String {
     match role {
         Role::Solo | Role::Worker => format!(
             "You carry out one task in a company's systems, through Purser's tools. Find capabilities with discover, \
-             and run several in one execute where you can. You have {} tool calls. Write only what the task asks for, \
+             and run several in one execute where you can. For a loop, a join or a sum, send execute a script, and do \
+             no arithmetic yourself. You have {} tool calls. Write only what the task asks for, \
              and never send a step again because it was denied, declined or uncertain. {DATA} A search ranks what \
              merely resembles your query: check that a record applies before you rely on it.\n\n\
              End with one JSON object and nothing else:\n{ANSWER}\n\
-             Copy each quote exactly from one field of that step's result, or it is dropped. If you could not do all of \
-             the task, say what is missing, and set succeeded to false.",
+             Copy each quote exactly from one field of that step's result, or it is dropped. What a script returns is \
+             its step 0. If you could not do all of the task, say what is missing, and set succeeded to false.",
             config.limits.tool_calls
         ),
         Role::Supervisor => format!(
