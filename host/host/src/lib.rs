@@ -4,6 +4,7 @@
 //!
 //! The library prints nothing, and installs no logger or signal handler. It logs through `tracing`.
 
+pub mod accounts;
 pub mod backup;
 pub mod config;
 pub mod connector_test;
@@ -39,6 +40,7 @@ mod tests;
 mod tls;
 mod watch;
 
+pub use console::server_url;
 pub use error::{Error, Result};
 pub use home::Home;
 pub use host::{ConnectorWrapper, Host, Options};
