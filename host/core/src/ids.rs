@@ -149,6 +149,18 @@ impl RunId {
         Self(encode_id("run_", &[&now.millis().to_be_bytes()[2..], &nonce].concat()))
     }
 
+    /// The id of a script's call. It is the script's id, an `x`, which no other run's id has, and five digits.
+    /// So a script's calls sort directly after it, in their order.
+    pub fn call(&self, number: u32) -> Self {
+        Self(format!("{self}x{number:05}").into())
+    }
+
+    /// Returns the script's id and the call's number, if this is the id of a script's [call](Self::call).
+    pub fn script_call(&self) -> Option<(Self, u32)> {
+        let (script, number) = self.0.rsplit_once('x').filter(|(_, number)| number.len() == 5)?;
+        Some((script.parse().ok()?, number.parse().ok()?))
+    }
+
     /// The id of this run's `number`th approval request.
     pub(crate) fn approval(&self, number: usize) -> ApprovalId {
         ApprovalId(format!("apr_{}_{number}", &self.0["run_".len()..]).into())
@@ -243,6 +255,16 @@ mod tests {
         for millis in [0, 31, 1_000, 1_790_000_000_000] {
             assert!(at(millis, 255) < at(millis + 1, 0));
         }
+    }
+
+    #[test]
+    fn a_calls_id_names_its_script_and_sorts_between_that_and_the_next_run() {
+        let script = RunId::new(Timestamp::from_millis(5), [7; 9]);
+        let next = RunId::new(Timestamp::from_millis(5), [7, 7, 7, 7, 7, 7, 7, 7, 8]);
+        assert!([script.clone(), script.call(9), script.call(10), next].is_sorted());
+        assert_eq!(script.call(10).script_call(), Some((script.clone(), 10)));
+        assert_eq!(script.script_call(), None);
+        assert_eq!(script.call(10).approval(1).run(), Some(script.call(10)));
     }
 
     #[test]

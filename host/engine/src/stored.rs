@@ -1,6 +1,6 @@
 //! Typed access to the database, which holds runs and store keys (small values that runs share) only as text.
 
-use purser_core::run::{Key, KeyWrite, PendingRun, Run, parse_stored_value};
+use purser_core::run::{Key, KeyWrite, PendingRun, Run, Summary, parse_stored_value};
 use purser_core::{RunId, TenantId, Timestamp};
 use purser_ports::Store;
 use serde::Serialize;
@@ -22,6 +22,33 @@ pub(crate) async fn pending_run(
 
 pub(crate) async fn run(store: &dyn Store, id: &RunId) -> Result<Option<Run>, Error> {
     Ok(pending_run(store, id).await?.map(PendingRun::into_run))
+}
+
+/// Lists up to `limit` of a script's calls whose numbers are above `after`, in order. While a script runs, or
+/// after it was stopped, some numbers may have no call.
+pub(crate) async fn call_summaries(
+    store: &dyn Store,
+    script: &RunId,
+    after: u32,
+    limit: usize,
+) -> Result<Vec<Summary>, Error> {
+    let mut rows = store.all_runs(Some(script.call(after)), limit).await?;
+    rows.retain(|row| row.run_id.script_call().is_some_and(|(owner, _)| owner == *script));
+    Ok(rows)
+}
+
+/// Like [`call_summaries`], but loads each call.
+pub(crate) async fn calls(
+    store: &dyn Store,
+    script: &RunId,
+    after: u32,
+    limit: usize,
+) -> Result<Vec<Run>, Error> {
+    let mut calls = Vec::new();
+    for row in call_summaries(store, script, after, limit).await? {
+        calls.extend(run(store, &row.run_id).await?);
+    }
+    Ok(calls)
 }
 
 /// Reads a store key's value. A decision about a run must use a `ReadSet` instead if it depends on the value.

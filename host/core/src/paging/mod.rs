@@ -53,7 +53,9 @@ impl Pager {
     /// Takes the output of the call that [`Self::args`] gave.
     pub fn advance(&mut self, output: &Output) -> Result<Progress, Problem> {
         match output.result["items"].as_array() {
-            Some(items) if output.result["next_cursor"].is_null() => Ok(Progress::Done(items.clone())),
+            Some(items) if output.result["next_cursor"].is_null() => {
+                Ok(Progress::Done(items.clone()))
+            }
             Some(_) | None => Err(Problem::new("incomplete_list", "The list has more pages.")),
         }
     }

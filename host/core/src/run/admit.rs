@@ -45,6 +45,11 @@ pub(super) fn on_assessed(run: &Run, assessment: Assessment, now: Timestamp) -> 
         return events;
     }
 
+    if let Some(refusal) = run.call_of.as_ref().and_then(|call| call.refuse_retry(&proposal)) {
+        events.push(refusal);
+        return events;
+    }
+
     if let Some(behind) = ahead {
         events.push(if paused { Event::Held } else { Event::Queued { behind } });
         return events;

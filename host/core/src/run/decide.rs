@@ -4,6 +4,8 @@
 
 use super::event::{Entry, Event};
 use super::input::{CommandError, Input};
+use super::script::{ScriptConclusion, ScriptEvent};
+use super::script_call::behind_uncertain_write;
 use super::state::{Phase, Run, Step};
 use super::status::Status;
 use super::{admit, approve};
@@ -26,6 +28,10 @@ pub fn decide(run: &Run, input: Input, now: Timestamp) -> Result<Entry, CommandE
             return Err(CommandError::AlreadyEnded(run.status()));
         }
         Input::Cancel { by } if run.cancelled_by.is_none() => vec![Event::CancelRequested { by }],
+        Input::Abandon if is_unfinished && !run.is_abandoned => vec![Event::Abandoned],
+        Input::Script(input) if is_unfinished => {
+            run.script.as_ref().map(|script| script.decide(input)).unwrap_or_default()
+        }
         Input::Settle { step: number, by, happened, note } => {
             step = run.step(number).ok_or(CommandError::NoSuchStep(number))?;
             settle(step, by, happened, note)?
@@ -73,6 +79,15 @@ fn tick(run: &Run, now: Timestamp) -> Vec<Event> {
     let cancelled = run.cancelled_by.as_ref().map(|by| {
         (Status::Cancelled, Problem::new("cancelled", format!("{by} cancelled the run.")))
     });
+    if let Some(script) = &run.script {
+        let Some((status, error)) = cancelled else { return Vec::new() };
+        let conclusion = Box::new(ScriptConclusion::stopped(status, error));
+        return script.decide(ScriptEvent::Concluded { conclusion });
+    }
+    let cancelled = cancelled.or_else(|| {
+        let error = || Problem::new("cancelled", "Its script stopped before this call was made.");
+        run.is_abandoned.then(|| (Status::Cancelled, error()))
+    });
     let has_expired =
         || run.request_for(step.number).is_some_and(|request| now >= request.expires_at);
     let event = match (&step.dispatch, cancelled) {
@@ -93,6 +108,9 @@ fn tick(run: &Run, now: Timestamp) -> Vec<Event> {
                 );
             }
             Some(Event::ended(status, error))
+        }
+        (None, None) if run.call_of.is_some() && step.status() == Status::Uncertain => {
+            Some(behind_uncertain_write())
         }
         (None, None) => {
             (step.phase == Phase::AwaitingApproval && has_expired()).then(approve::expiry_event)

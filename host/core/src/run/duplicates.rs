@@ -196,7 +196,7 @@ impl Run {
     ) -> Option<DedupOutcome> {
         // After a decline, a deliberate repeat may ask once more. A declined repeat is final.
         let is_declined = dedup_record.declined.as_ref().is_some_and(|completion| {
-            self.started_at < completion.until
+            self.submitted_at() < completion.until
                 && (completion.repeat || !self.current().is_repeat(proposal))
         });
         dedup_record
@@ -228,7 +228,7 @@ impl Run {
         }
         // The window is compared with the run's start and not with the present. A re-send that has waited
         // long, for an approval or for Purser to restart, is thus still a re-send.
-        let is_in_window = self.started_at < completion.until;
+        let is_in_window = self.submitted_at() < completion.until;
         let blocks_send = match &step.planned.repeat_of {
             Some(handle) if *handle == completion.handle() => false,
             // A handle works once, so this step is not sent.
@@ -245,8 +245,17 @@ impl Run {
             {
                 false
             }
+            // The same holds for an earlier call of this script.
+            None if dedup.assumed
+                && self
+                    .call_of
+                    .as_ref()
+                    .is_some_and(|call| call.has_other_write_after(completion)) =>
+            {
+                false
+            }
             None if step.is_repeat(proposal) => {
-                completion.repeat && self.started_at < completion.at + RESEND_WINDOW
+                completion.repeat && self.submitted_at() < completion.at + RESEND_WINDOW
             }
             // An idempotent write normally runs again. In a re-sent plan it does not, because that
             // would make the plan's other writes look out of date.

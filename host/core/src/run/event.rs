@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::approval::{Approval, Approver};
 use super::commit::Key;
 use super::dedup::{DedupKey, DedupOwner, DedupRecord, OriginalWrite};
+use super::script::{Program, ScriptEvent};
+use super::script_call::ScriptCall;
 use super::status::Status;
 use super::verdict::Verdict;
 use crate::args::Args;
@@ -116,6 +118,10 @@ pub enum Event {
     BecameUncertain { error: Problem },
     /// An operator said whether an uncertain write happened.
     Settled { by: UserId, happened: bool, note: Option<String> },
+    /// An event of a script's own run.
+    Script(ScriptEvent),
+    /// The script that made this call has stopped, so the call is not to be sent.
+    Abandoned,
     /// The step is over.
     Ended {
         status: Status,
@@ -180,6 +186,12 @@ pub struct Start {
     /// the server that holds the caller's state.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub process: Option<WorkerId>,
+    /// Present if this is a script's run. `plan` then has one step, which stands for the script.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub script: Option<Program>,
+    /// Present if this run is one call of a script.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call_of: Option<ScriptCall>,
 }
 
 impl Start {
@@ -198,6 +210,8 @@ impl Start {
             submissions: Vec::new(),
             trace: None,
             process: None,
+            script: None,
+            call_of: None,
         }
     }
 }

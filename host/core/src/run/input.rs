@@ -6,6 +6,7 @@ use super::approval::{Answer, Approver};
 use super::dedup::{DedupOwner, DedupRecord, OriginalWrite};
 use super::event::{Baseline, Proposal};
 use super::request::RequestState;
+use super::script::ScriptEvent;
 use super::status::Status;
 use super::verdict::Verdict;
 use crate::boundary::{Delay, Finding, Outcome};
@@ -46,6 +47,10 @@ pub enum Input {
     FormOffered { id: ApprovalId, nonce: Digest },
     /// The requester's own client has answered that form with a yes.
     FormConfirmed { id: ApprovalId, nonce: Digest },
+    /// The engine reports on the script that this run stands for.
+    Script(ScriptEvent),
+    /// The script that made this call has stopped.
+    Abandon,
     /// A user asks to stop the run.
     Cancel { by: UserId },
     /// An operator says whether an uncertain write happened.

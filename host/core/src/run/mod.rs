@@ -34,6 +34,8 @@ mod queue;
 mod record;
 mod report;
 mod resolve;
+mod script;
+mod script_call;
 mod send_check;
 mod shares;
 mod stats;
@@ -69,6 +71,11 @@ pub use queue::{EARLIEST_WAITING_REPLY, QueuePosition, queue_exit_key};
 pub use replay::{Divergence, replay_entries};
 pub use report::{Advice, Report, StepReport};
 pub use request::{ApprovalRequest, RequestState};
+pub use script::{
+    Program, SCRIPT, Script, ScriptConclusion, ScriptEvent, ScriptProgress, ScriptWait,
+    ScriptWrite, script_signal_key, script_stop_key,
+};
+pub use script_call::{RETRY_AFTER_UNCERTAIN, ScriptCall};
 pub use send_check::settings_changed;
 pub use sign_in::{SignInNotice, link_recipient};
 pub use state::{Run, Step};

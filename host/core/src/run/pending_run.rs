@@ -25,6 +25,7 @@ use super::event::{Entry, Event, NextCall, Start};
 use super::input::{CommandError, Input};
 use super::kill_switch::KillSwitch;
 use super::queue::{RECHECK_INTERVAL, queue_exit_key};
+use super::script::{script_signal_key, script_stop_key};
 use super::state::{Phase, Run};
 use crate::{RunId, Timestamp};
 
@@ -95,6 +96,8 @@ pub struct PendingRun {
     attempt_to_send: Option<(usize, u32)>,
     /// True if this is a dry run that must act as if untrusted content had been read.
     pub(super) assumes_taint: bool,
+    /// When a script that waits is resumed, even if none of its calls has changed.
+    script_wake_at: Option<Timestamp>,
 }
 
 impl PendingRun {
@@ -148,6 +151,7 @@ impl PendingRun {
             needs_durable_commit: false,
             attempt_to_send: None,
             assumes_taint: false,
+            script_wake_at: None,
         }
     }
 
@@ -184,6 +188,11 @@ impl PendingRun {
     /// Adds a counter's total to the read set of the next commit.
     pub fn depend_on_total(&mut self, expected_total: ExpectedTotal) {
         self.expected_totals.push(expected_total);
+    }
+
+    /// Sets when a script that waits is resumed, even if none of its calls has changed.
+    pub fn wake_script_at(&mut self, at: Option<Timestamp>) {
+        self.script_wake_at = at;
     }
 
     /// What the next commit will add to a counter.
@@ -265,7 +274,10 @@ impl PendingRun {
             let submission_record = run.submission_record(submission);
             (submission.key, to_json(&submission_record), run.prunable_from())
         });
-        let writes = dedup_records.chain(submission_records);
+        let has_concluded = run.script.as_ref().is_some_and(|script| script.conclusion.is_some());
+        let stop =
+            has_concluded.then(|| (script_stop_key(&run.id), to_json(&true), run.finished_at()));
+        let writes = dedup_records.chain(submission_records).chain(stop);
         writes
             .map(|(key, value, prunable_from)| (key, KeyWrite { key, value, prunable_from }))
             .collect()
@@ -314,6 +326,9 @@ impl PendingRun {
     /// The store key whose value must change before the run can go on, if there is one.
     fn waits_on(&self) -> Option<Key> {
         match &self.run.current().phase {
+            Phase::Scripted(_) => {
+                self.run.script.as_ref()?.wait.as_ref().map(|_| script_signal_key(&self.run.id))
+            }
             _ if self.run.current().paused_by_kill_switch => Some(KillSwitch::KEY),
             Phase::AwaitingEqualWrite(dedup, _) => Some(dedup.key),
             Phase::Queued(behind) => Some(queue_exit_key(behind)),
@@ -327,6 +342,7 @@ impl PendingRun {
         let step = self.run.current();
         match (&step.phase, step.dispatch.as_ref().map(|dispatch| &dispatch.stage)) {
             (Phase::Queued(_), _) => Some(now + RECHECK_INTERVAL),
+            (Phase::Scripted(_), _) if self.waits_on().is_some() => self.script_wake_at,
             _ if self.run.finished_at().is_some() || self.waits_on().is_some() => None,
             (Phase::Uncertain(_), _) => None,
             (Phase::AwaitingApproval, _) => {
@@ -361,7 +377,13 @@ impl PendingRun {
                 .iter()
                 .flat_map(|(key, values)| values.iter().map(|value| (*key, value.clone())))
                 .collect(),
-            keys: self.key_writes.values().cloned().chain(queue_exit_write).collect(),
+            keys: self
+                .key_writes
+                .values()
+                .cloned()
+                .chain(queue_exit_write)
+                .chain(self.signal_to_script(now))
+                .collect(),
             expected_totals: self.expected_totals.clone(),
             shares,
             outbox: self.outbox(),
@@ -372,6 +394,17 @@ impl PendingRun {
         }
     }
 
+    /// The value that wakes this call's script, if the call has changed. A script waits only for calls that
+    /// are stored, so a call's first commit needs none.
+    fn signal_to_script(&self, now: Timestamp) -> Option<KeyWrite> {
+        let call = self.run.call_of.as_ref()?;
+        (self.is_stored() && !self.entries.is_empty()).then(|| KeyWrite {
+            key: script_signal_key(&call.script),
+            value: to_json(&format!("{}/{}", call.number, self.version)),
+            prunable_from: Some(now),
+        })
+    }
+
     /// Returns true if the next journal record need not be flushed, because losing it in a crash of
     /// the database does no harm.
     ///
@@ -380,8 +413,9 @@ impl PendingRun {
     /// the run is already stored and plans a write. Otherwise the run would resume, and could send
     /// a write that its caller was told had not run.
     fn is_safe_to_lose(&self) -> bool {
-        let could_resume_write =
-            self.is_stored() && self.run.steps().iter().any(|step| step.planned.writes);
+        let may_write =
+            self.run.script.is_some() || self.run.steps().iter().any(|step| step.planned.writes);
+        let could_resume_write = self.is_stored() && may_write;
         self.entries.is_empty() || (self.run.finished_at().is_some() && !could_resume_write)
     }
 

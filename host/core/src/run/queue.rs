@@ -94,15 +94,15 @@ impl Run {
         let targeted = targeted.unwrap_or_else(|| self.queue_counter(step, "targeted"));
         QueuePosition {
             counters: [self.queue_counter(step, "untargeted"), targeted],
-            until: self.started_at + SORT_OFFSET,
+            until: self.submitted_at() + SORT_OFFSET,
         }
     }
 
     /// The earliest time at which the caller can have been told that this run is waiting.
     fn answered_at(&self) -> Timestamp {
-        let by_deadline = self.started_at + EARLIEST_WAITING_REPLY;
+        let by_deadline = self.submitted_at() + EARLIEST_WAITING_REPLY;
         let earliest = self.first_blocked_at.map_or(by_deadline, |at| at.min(by_deadline));
-        earliest.max(self.started_at + Duration::from_millis(1))
+        earliest.max(self.submitted_at() + Duration::from_millis(1))
     }
 
     /// Whether later writes must wait for this run. They need not if it waits for a person, for another run's

@@ -142,6 +142,8 @@ fn input_of(run: &Run, entry: &Entry) -> Input {
         Event::Answered { attempt, outcome } => Input::ConnectorReplied { step, attempt, outcome },
         Event::Reconciled { finding } => Input::Reconciled(finding),
         Event::CancelRequested { by } => Input::Cancel { by },
+        Event::Script(event) => Input::Script(event),
+        Event::Abandoned => Input::Abandon,
         Event::Settled { by, happened, note } => Input::Settle { step, by, happened, note },
         Event::Released if current.paused_by_kill_switch => {
             Input::KillSwitchChecked { paused: false }

@@ -112,6 +112,9 @@ impl Run {
             Phase::AwaitingEqualWrite(_, leader) if leader.user == self.principal.user => {
                 leader.approval.clone()
             }
+            Phase::Scripted(_) => {
+                self.script.as_ref().and_then(|script| script.wait.as_ref()?.approval.clone())
+            }
             _ => self.notice(current),
         };
         let steps = self.steps().iter().zip(self.untrusted_patterns());

@@ -10,6 +10,8 @@ use super::dedup::{DedupKey, DedupOwner, DedupRecord, OriginalWrite};
 use super::dispatch::Dispatch;
 use super::event::{Baseline, Entry, Event, Intent, Proposal, Start, Submission};
 use super::request::{ApprovalRequest, RequestState};
+use super::script::Script;
+use super::script_call::ScriptCall;
 use super::status::Status;
 use super::verdict::Verdict;
 use crate::boundary::Output;
@@ -46,6 +48,14 @@ pub struct Run {
     pub trace: Option<TraceParent>,
     /// The process that makes the run's calls to local MCP servers, for as long as it is alive.
     pub process: Option<WorkerId>,
+    /// Present if this is a script's run.
+    pub script: Option<Box<Script>>,
+    /// Present if this run is one call of a script.
+    pub call_of: Option<Box<ScriptCall>>,
+    /// True if this is a call of a script that has stopped.
+    pub is_abandoned: bool,
+    /// The error with which a step first became uncertain.
+    pub(super) first_uncertainty: Option<Problem>,
     /// There is always at least one step.
     pub(super) steps: Vec<Step>,
     /// Every approval request that the run has made, oldest first.
@@ -113,6 +123,8 @@ pub(super) enum Phase {
     Dispatching,
     /// The write may have taken effect. It waits for an operator to say whether it did.
     Uncertain(Problem),
+    /// The step stands for a script, and has this status while the script's calls do the work.
+    Scripted(Status),
     /// The step is over, and never changes again.
     Ended { status: Status, error: Option<Problem>, at: Timestamp },
 }
@@ -120,7 +132,7 @@ pub(super) enum Phase {
 impl Step {
     pub fn status(&self) -> Status {
         match &self.phase {
-            Phase::Ended { status, .. } => *status,
+            Phase::Ended { status, .. } | Phase::Scripted(status) => *status,
             Phase::Uncertain(_) => Status::Uncertain,
             Phase::AwaitingApproval => Status::AwaitingApproval,
             Phase::AwaitingEqualWrite(_, leader) => leader.status,
@@ -172,7 +184,13 @@ impl Step {
 impl Run {
     /// Builds a run from its first event. Returns `None` if the plan is empty.
     pub(super) fn new(id: RunId, start: Start, at: Timestamp) -> Option<Self> {
-        let step = |(number, planned)| Step { number, planned, ..Step::default() };
+        let phase = if start.script.is_some() {
+            Phase::Scripted(Status::Running)
+        } else {
+            Phase::default()
+        };
+        let step =
+            |(number, planned)| Step { number, planned, phase: phase.clone(), ..Step::default() };
         let steps: Vec<_> = (1..).zip(start.plan).map(step).collect();
         (!steps.is_empty()).then_some(Self {
             id,
@@ -187,6 +205,10 @@ impl Run {
             plan_error: start.plan_error,
             trace: start.trace,
             process: start.process,
+            script: start.script.map(|program| Box::new(Script::new(program))),
+            call_of: start.call_of.map(Box::new),
+            is_abandoned: false,
+            first_uncertainty: None,
             steps,
             requests: Vec::new(),
             submissions: start.submissions,
@@ -210,7 +232,12 @@ impl Run {
             self.apply_to_requests(event, entry);
             match event {
                 Event::CancelRequested { by } => self.cancelled_by = Some(by.clone()),
-                Event::BecameUncertain { .. } => self.was_uncertain = true,
+                Event::BecameUncertain { error } => {
+                    self.was_uncertain = true;
+                    self.first_uncertainty.get_or_insert_with(|| error.clone());
+                }
+                Event::Script(event) => self.apply_to_script(event),
+                Event::Abandoned => self.is_abandoned = true,
                 _ => {}
             }
             if let Some(step) = self.steps.get_mut(entry.step.wrapping_sub(1)) {
@@ -302,6 +329,9 @@ impl Run {
             .plan_error
             .as_ref()
             .map_or(self.current().status(), |plan_error| plan_error.status);
+        if self.script.is_some() {
+            return last_step;
+        }
         let writes = self.steps.iter().filter(|step| step.is_write()).map(Step::status);
         Status::for_run(last_step, writes)
     }
@@ -354,6 +384,7 @@ impl Run {
     pub(super) fn has_had_effect(&self) -> bool {
         let has_succeeded = |step: &Step| step.is_write() && step.status().is_success();
         self.steps.iter().any(|step| has_succeeded(step) || step.ended_in_tool_error())
+            || self.script.as_ref().is_some_and(|script| script.progress.has_had_effect())
     }
 }
 
@@ -424,6 +455,8 @@ impl Step {
             | Event::Reconciled { .. }
             | Event::Barred { .. }
             | Event::CancelRequested { .. }
+            | Event::Script(_)
+            | Event::Abandoned
             | Event::Settled { .. } => {}
         }
     }

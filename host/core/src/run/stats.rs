@@ -11,7 +11,8 @@ const LATENCY_BUCKETS_MS: [u32; 16] =
 impl Run {
     /// The statistics entry for the step that `entry` ends, if it ends one.
     pub(super) fn stats_bucket(&self, entry: &Entry) -> Option<StatsBucket> {
-        let (step, status) = entry.ended_step()?;
+        // A script's calls are counted, and not the step that stands for the script.
+        let (step, status) = entry.ended_step().filter(|_| self.script.is_none())?;
         let is_settled = entry.events.iter().any(|event| matches!(event, Event::Settled { .. }));
         let sent_at =
             self.step(step)?.dispatch.as_ref().and_then(|dispatch| dispatch.first_sent_at);

@@ -19,14 +19,33 @@ impl Submission {
     /// Returns the store keys of a plan. The one for the caller's idempotency key comes first, if
     /// there is one.
     pub fn for_plan(plan: &Plan, caller: &Principal, idempotency_key: Option<&str>) -> Vec<Self> {
+        let is_found_by_content = plan.may_diverge && plan.plan_error.is_none();
+        Self::keys(|| plan.fingerprint(), is_found_by_content, caller, idempotency_key)
+    }
+
+    /// Like [`Self::for_plan`], for a script. Running one again could always do something else.
+    pub fn for_script(
+        source: &str,
+        caller: &Principal,
+        idempotency_key: Option<&str>,
+    ) -> Vec<Self> {
+        let text = source.trim().replace("\r\n", "\n");
+        Self::keys(|| Digest::of_json(json!({"script": text})), true, caller, idempotency_key)
+    }
+
+    fn keys(
+        fingerprint: impl Fn() -> Digest,
+        is_found_by_content: bool,
+        caller: &Principal,
+        idempotency_key: Option<&str>,
+    ) -> Vec<Self> {
         let submission = |named, name: Value| Self {
             key: Digest::of_json(json!(["plan", caller, named, name])),
-            plan: plan.fingerprint(),
+            plan: fingerprint(),
             named,
         };
         let named = idempotency_key.map(|name| submission(true, name.into()));
-        let unnamed = (plan.may_diverge && plan.plan_error.is_none())
-            .then(|| submission(false, json!(plan.fingerprint())));
+        let unnamed = is_found_by_content.then(|| submission(false, json!(fingerprint())));
         named.into_iter().chain(unnamed).collect()
     }
 }

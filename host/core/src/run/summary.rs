@@ -1,6 +1,7 @@
 //! Builds a run's row in a listing, where each capability (operation) is shown with the status of its step.
 
 use super::commit::{ListedWrite, Summary};
+use super::script::{SCRIPT, Script};
 use super::state::{Run, Step};
 use super::status::Status;
 
@@ -17,6 +18,20 @@ impl Step {
     }
 }
 
+impl Script {
+    fn listed_writes(&self) -> Vec<ListedWrite> {
+        let writes = self.progress.writes.iter();
+        writes
+            .filter(|write| write.has_ended && write.may_have_acted())
+            .map(|write| ListedWrite {
+                step: write.call as usize,
+                capability: write.capability.clone(),
+                status: write.status,
+            })
+            .collect()
+    }
+}
+
 impl Run {
     /// The step that a listing names beside the run's status. A write is preferred, so that a plan
     /// that ends on a read is not listed as that read.
@@ -29,16 +44,19 @@ impl Run {
     }
 
     pub fn summary(&self) -> Summary {
-        let writes = match self.steps() {
-            [_] => Vec::new(),
-            steps => steps.iter().filter_map(Step::listed_write).collect(),
+        let writes = match (&self.script, self.steps()) {
+            (Some(script), _) => script.listed_writes(),
+            (None, [_]) => Vec::new(),
+            (None, steps) => steps.iter().filter_map(Step::listed_write).collect(),
         };
+        let capability =
+            if self.script.is_some() { SCRIPT.to_owned() } else { self.headline().listed_name() };
         Summary {
             run_id: self.id.clone(),
             status: self.status(),
             tenant: self.principal.tenant.clone(),
             user: self.principal.user.clone(),
-            capability: self.headline().listed_name(),
+            capability,
             started_at: self.started_at,
             finished_at: self.finished_at(),
             writes,

@@ -64,15 +64,23 @@ impl Run {
         let earlier = self.steps().iter().zip(self.untrusted_patterns()).take(step.number - 1);
         let mut results =
             earlier.filter_map(|(step, patterns)| Some((step.output.as_ref()?, patterns)));
-        taint_record.is_tainted_at(self.started_at, window)
+        taint_record.is_tainted_at(self.submitted_at(), window)
+            || self.is_tainted_by_script()
             || results.any(|(output, patterns)| {
                 patterns.iter().any(|pattern| pointer::matches_content(pattern, &output.result))
             })
     }
 
-    /// Whether the current step's arguments take untrusted content through a reference.
+    /// Whether the current step's arguments take untrusted content through a reference, or may through a script.
     pub fn takes_untrusted_content(&self) -> bool {
-        references_untrusted(self.current(), &self.untrusted_patterns())
+        self.is_tainted_by_script()
+            || references_untrusted(self.current(), &self.untrusted_patterns())
+    }
+
+    /// Whether this is a script that has been given untrusted content, or a later call of one.
+    fn is_tainted_by_script(&self) -> bool {
+        self.call_of.as_ref().is_some_and(|call| call.is_tainted)
+            || self.script.as_ref().is_some_and(|script| script.progress.is_tainted)
     }
 
     /// For each step, the patterns for where its result may hold untrusted content. A step that was
@@ -83,7 +91,7 @@ impl Run {
             let declared = step.assessed.iter().flat_map(|(proposal, _)| &proposal.untrusted);
             let takes_untrusted =
                 all.iter().any(|patterns| !patterns.is_empty()) && references_untrusted(step, &all);
-            let mut patterns = if takes_untrusted {
+            let mut patterns = if takes_untrusted || self.is_tainted_by_script() {
                 vec![EVERYTHING]
             } else {
                 declared.map(String::as_str).collect()

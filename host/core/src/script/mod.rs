@@ -65,7 +65,7 @@ impl Delivery {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Returned {
     /// `None` if the script returned nothing, in which case the reply should say so. It is within the limit
