@@ -19,7 +19,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::dry_run_report::{DryRunReport, DryRunStep, WITHHELD_MESSAGE, safe_error};
 use super::{Agent, REPLY_WITHIN};
-use crate::assess::{Duplicates, Trial};
+use crate::assess::{Assessor, Duplicates, Trial};
 use crate::budget::StepBudgets;
 use crate::error::Error;
 
@@ -162,20 +162,18 @@ impl DryRun {
         }
 
         let rules = context.rules.get();
-        let assessment =
-            match Trial::assess(context, authority, &rules, &self.catalog, &self.pending_run)
-                .await?
-            {
-                Trial::Assessed(assessment) => *assessment,
-                Trial::Rejected(status, problem) => {
-                    let input = Input::Rejected(status, problem);
-                    return Ok((self.simulate_input(input, base_report(None))?, None));
-                }
-                Trial::ConnectorUnavailable => {
-                    let reason = "This step's connector cannot answer just now.";
-                    return Ok((base_report(Some(reason.into())), None));
-                }
-            };
+        let assessor = Assessor::new(context, authority, &rules, &self.catalog);
+        let assessment = match Trial::assess(assessor, &self.pending_run).await? {
+            Trial::Assessed(assessment) => *assessment,
+            Trial::Rejected(status, problem) => {
+                let input = Input::Rejected(status, problem);
+                return Ok((self.simulate_input(input, base_report(None))?, None));
+            }
+            Trial::ConnectorUnavailable => {
+                let reason = "This step's connector cannot answer just now.";
+                return Ok((base_report(Some(reason.into())), None));
+            }
+        };
         let proposal = &assessment.proposal;
         let report = DryRunStep {
             args: Some(media::abridged(proposal.args.as_value())),
