@@ -2,7 +2,9 @@
 
 pub(crate) mod accounts;
 mod changes;
+pub(crate) mod clients;
 pub(crate) mod connectors;
+pub(crate) mod consent;
 mod destinations;
 pub(crate) mod inbox;
 pub(crate) mod overview;
