@@ -1,6 +1,10 @@
 //! Advances an in-memory run past steps that were not carried out. A dry run thus judges each step as the
 //! real run would, with the money totals and the taint (exposure to third-party text) of the steps before it.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::commit::Key;
 use super::event::{Entry, Event};
 use super::input::Assessment;
 use super::pending_run::PendingRun;
@@ -30,6 +34,16 @@ impl PendingRun {
 
     pub fn assumes_taint(&self) -> bool {
         self.assumes_taint
+    }
+
+    /// Assumes that a script's earlier calls have added these amounts to the counters with these keys.
+    pub fn assume_shares(&mut self, shares: Arc<BTreeMap<Key, i64>>) {
+        self.assumed_shares = Some(shares);
+    }
+
+    /// What this run itself would add to counters.
+    pub fn own_shares(&self) -> Vec<(Key, i64)> {
+        self.run().shares().into_iter().map(|(share, amount)| (share.counter, amount)).collect()
     }
 
     /// Skips the current step, as if it were not in the plan.

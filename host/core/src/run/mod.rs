@@ -36,6 +36,7 @@ mod report;
 mod resolve;
 mod script;
 mod script_call;
+mod script_report;
 mod send_check;
 mod shares;
 mod stats;
@@ -69,13 +70,14 @@ pub use kill_switch::{KillSwitch, Rollback};
 pub use pending_run::{Next, PendingRun, Unreadable, parse_stored_value};
 pub use queue::{EARLIEST_WAITING_REPLY, QueuePosition, queue_exit_key};
 pub use replay::{Divergence, replay_entries};
-pub use report::{Advice, Report, StepReport};
+pub use report::{Advice, Report, StepReport, WARNING};
 pub use request::{ApprovalRequest, RequestState};
 pub use script::{
     Program, SCRIPT, Script, ScriptConclusion, ScriptEvent, ScriptProgress, ScriptWait,
     ScriptWrite, script_signal_key, script_stop_key,
 };
 pub use script_call::{RETRY_AFTER_UNCERTAIN, ScriptCall};
+pub use script_report::{ListedCall, NamedWrite, ScriptSummary, Totals, WriteGroup};
 pub use send_check::settings_changed;
 pub use sign_in::{SignInNotice, link_recipient};
 pub use state::{Run, Step};

@@ -14,6 +14,7 @@
 //! a counter, such as a user's daily total of money.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -96,6 +97,8 @@ pub struct PendingRun {
     attempt_to_send: Option<(usize, u32)>,
     /// True if this is a dry run that must act as if untrusted content had been read.
     pub(super) assumes_taint: bool,
+    /// In a dry run of a script, what the script's earlier calls would have added to each counter.
+    pub(super) assumed_shares: Option<Arc<BTreeMap<Key, i64>>>,
     /// When a script that waits is resumed, even if none of its calls has changed.
     script_wake_at: Option<Timestamp>,
 }
@@ -151,6 +154,7 @@ impl PendingRun {
             needs_durable_commit: false,
             attempt_to_send: None,
             assumes_taint: false,
+            assumed_shares: None,
             script_wake_at: None,
         }
     }
@@ -198,7 +202,9 @@ impl PendingRun {
     /// What the next commit will add to a counter.
     pub fn unstored_share(&self, counter: Key) -> i64 {
         let changes = self.share_changes().into_iter();
-        changes.filter(|(share, _)| share.counter == counter).map(|(_, change)| change).sum()
+        let own: i64 = changes.filter(|(share, _)| share.counter == counter).map(|(_, change)| change).sum();
+        let assumed = self.assumed_shares.as_ref().and_then(|shares| shares.get(&counter));
+        own.saturating_add(assumed.copied().unwrap_or(0))
     }
 
     /// How much each of the run's shares has changed since the last commit.

@@ -43,6 +43,8 @@ impl Agent {
         }) else {
             return;
         };
+        let failed_call = report.script.as_ref().and_then(|summary| summary.failed_call.as_ref());
+        let capability = failed_call.map_or(capability, |(_, capability)| capability);
         let mut per_user = self.context.connectors.per_user(&run.principal.tenant).into_iter();
         let connector = per_user.find(|name| name.as_str() == connector_of(capability));
         let Some((connector, base)) = connector.zip(self.context.public_url()) else { return };

@@ -3,7 +3,7 @@
 //! A read that a later step's decision depends on is really made, as a run of its own, so that it is recorded
 //! and charged to budgets like any other. Its result is not returned to the caller.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use purser_core::boundary::Output;
@@ -11,7 +11,7 @@ use purser_core::catalog::{Catalog, connector_of};
 use purser_core::media;
 use purser_core::plan::{Plan, PlanError, PlannedStep};
 use purser_core::run::{
-    Assessment, DedupKey, DedupOutcome, Input, PendingRun, Run, Status, Step, Submission,
+    Assessment, DedupKey, DedupOutcome, Input, Key, PendingRun, Run, Status, Step, Submission,
 };
 use serde_json::Value;
 use tokio::sync::mpsc;
@@ -31,6 +31,38 @@ struct DryRun {
     pending_run: PendingRun,
     /// The connectors that earlier steps would write to, so that a read now would be out of date.
     written: BTreeSet<String>,
+    /// If the run is one call of a script, that script's earlier writes.
+    earlier_calls: EarlierCalls,
+}
+
+/// What a dry run of a script assumes of the writes that the script has asked for so far.
+#[derive(Clone, Default)]
+pub(super) struct EarlierCalls {
+    /// What they would add to each counter.
+    pub(super) shares: Arc<BTreeMap<Key, i64>>,
+    /// Their deduplication keys, in order.
+    pub(super) keys: Arc<Vec<Key>>,
+    /// How many of `keys` the script has awaited. The others would run together with the next call.
+    pub(super) awaited: usize,
+    /// True if the script has been given untrusted content.
+    pub(super) is_tainted: bool,
+}
+
+/// What would become of one call of a script.
+pub(super) struct Prediction {
+    pub(super) report: DryRunStep,
+    /// Present if the call would go ahead, at once or when it is approved.
+    pub(super) assessment: Option<Assessment>,
+    /// What the call would add to counters.
+    pub(super) shares: Vec<(Key, i64)>,
+}
+
+impl EarlierCalls {
+    /// If there is an equal write, returns whether the script has awaited another write since.
+    fn has_other_write_after(&self, key: Key) -> Option<bool> {
+        let equal = self.keys.iter().rposition(|earlier| *earlier == key)?;
+        Some(equal + 1 < self.awaited)
+    }
 }
 
 impl Agent {
@@ -85,6 +117,7 @@ impl Agent {
             deadline,
             pending_run,
             written: BTreeSet::new(),
+            earlier_calls: EarlierCalls::default(),
         };
         self.context.tasks.spawn(async move {
             for plan_error in plan_errors {
@@ -106,6 +139,41 @@ impl Agent {
             );
         }
         Ok(DryRunReport::from_steps(reports, plan_error_status, &catalog))
+    }
+
+    /// Predicts one call of a script, which has passed its check. Nothing is read or sent.
+    pub(super) async fn predict_call(
+        &self,
+        planned: PlannedStep,
+        catalog: Arc<Catalog>,
+        earlier_calls: EarlierCalls,
+    ) -> Result<Prediction, Error> {
+        let now = self.context.clock.now();
+        let start = self.start_event(vec![planned]);
+        let mut pending_run = PendingRun::start(self.context.new_run_id(), start, now)
+            .ok_or_else(|| Error::Internal("an empty plan was submitted".into()))?;
+        pending_run.assume_shares(Arc::clone(&earlier_calls.shares));
+        if earlier_calls.is_tainted {
+            pending_run.assume_taint();
+        }
+        let mut dry_run = DryRun {
+            agent: self.clone(),
+            catalog,
+            deadline: Instant::now(),
+            pending_run,
+            written: BTreeSet::new(),
+            earlier_calls,
+        };
+        // This is a task of its own, so that the caller's deadline does not cut a connector's call short.
+        let predicted = self.context.tasks.spawn(async move {
+            let (report, assumed) = dry_run.assess_step(None).await?;
+            let assessment = assumed.as_ref().map(|(assessment, _)| assessment.clone());
+            if let Some((assessment, output)) = assumed {
+                dry_run.pending_run.assume_done(assessment, output, now);
+            }
+            Ok::<_, Error>(Prediction { report, assessment, shares: dry_run.pending_run.own_shares() })
+        });
+        predicted.await.map_err(|panic| Error::Internal(panic.to_string()))?
     }
 }
 
@@ -181,11 +249,13 @@ impl DryRun {
         };
         let mut adjusted = assessment.clone();
         if let Some(dedup) = proposal.dedup
-            && let Some(earlier) = earlier_equal_step(run, dedup)
+            && let Some(has_other_write_since) = earlier_equal_step(run, dedup)
+                .map(|earlier| run.has_other_write_after(earlier, dedup))
+                .or_else(|| self.earlier_calls.has_other_write_after(dedup.key))
         {
             let runs_again = step.is_repeat(proposal)
                 || dedup.idempotent
-                || (dedup.assumed && run.has_other_write_after(earlier, dedup));
+                || (dedup.assumed && has_other_write_since);
             if !runs_again {
                 return Ok((report.with_status(Status::Duplicate, None), None));
             }

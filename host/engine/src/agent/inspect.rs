@@ -85,6 +85,7 @@ impl Agent {
             let first_run = self.context.without_hidden_fields(&first_run);
             report.show_earlier_result(run, &first_run, may_read);
         }
+        Box::pin(self.summarise_script(run, &mut report)).await?;
         report.approval.iter_mut().for_each(|notice| self.context.add_links(notice));
         self.add_sign_in_link(run, &mut report);
         // Core cannot tell a pause by an operator from one that a rollback of the journal caused.
