@@ -8,6 +8,7 @@ BUILT = $(TARGET_DIR)/release
 VENV = .tools/venv
 CLIENTS = host/cli/tests/clients
 ASSETS = host/console/assets
+INTERPRETER = connectors/interpreter
 JS = examples/javascript
 PEERS = .tools/peers
 PACKING = .tools/packing
@@ -26,6 +27,7 @@ test: $(TOOLS) chromium postgres .tools/gitea/installed .tools/model/installed
 
 lint: $(TOOLS) actionlint
 	cargo fmt --all --check
+	cargo fmt --check --manifest-path $(INTERPRETER)/Cargo.toml
 	cargo clippy --locked --workspace --all-targets --features purser-sdk/testing -- -D warnings
 	cargo clippy --locked --target wasm32-wasip2 $(GUESTS) -- -D warnings
 	$(VENV)/bin/ruff check .
@@ -38,6 +40,7 @@ lint: $(TOOLS) actionlint
 	$(VENV)/bin/mypy --strict --python-executable=$(PACKING)/bin/python --cache-dir=.tools/mypy-packing scripts
 	.tools/bin/actionlint -shellcheck= -pyflakes= .github/workflows/*.yml
 	.tools/bin/node $(CLIENTS)/node_modules/.bin/biome ci --indent-style=space --line-width=100 $(CLIENTS)/*.mjs $(JS)/*.js $(ASSETS)/*.js
+	.tools/bin/node $(CLIENTS)/node_modules/.bin/biome format --indent-style=space --line-width=100 $(INTERPRETER)/src/*.js
 	.tools/bin/node $(JS)/node_modules/.bin/jco guest-types wit --quiet --out-dir .tools/types
 	.tools/bin/node $(JS)/node_modules/typescript/bin/tsc --noEmit --strict --allowJs --checkJs --target es2022 \
 		$(JS)/notes.js .tools/types/interfaces/*.d.ts

@@ -12,6 +12,8 @@ const GUESTS: [(&str, &[&str]); 3] = [
     ("connector", &["github", "stripe", "zendesk", "mcp", "openapi", "memory"]),
     ("fixture", &["awkward", "caller", "misbehaving"]),
 ];
+/// The script interpreter, which is a workspace of its own.
+const INTERPRETER: &str = "connectors/interpreter";
 /// What the outer build sets for the host's sake.
 const INHERITED: [&str; 6] = [
     "RUSTFLAGS",
@@ -38,27 +40,24 @@ fn build() -> Result<(), Box<dyn std::error::Error>> {
         watch(shared);
     }
 
-    let mut cargo = Command::new(env::var("CARGO")?);
-    cargo.current_dir(&root).args(["build", "--locked", "--profile", "guest", "--target", TARGET]);
-    cargo.arg("--target-dir").arg(&target_dir);
-    for variable in INHERITED {
-        cargo.env_remove(variable);
-    }
-    cargo.env("CARGO_ENCODED_RUSTFLAGS", without_local_paths()?.join("\x1f"));
+    let mut cargo = cargo_build(&root, "guest", &target_dir)?;
     for (kind, names) in GUESTS {
         for name in names {
             cargo.args(["--package", &format!("purser-{kind}-{name}")]);
             watch(&format!("{kind}s/{name}"));
         }
     }
-    if !cargo.status()?.success() {
-        let advice = format!("If the target is missing, run `rustup target add {TARGET}`.");
-        return Err(format!("The bundled components did not build. {advice}").into());
-    }
+    run(cargo)?;
     for name in GUESTS.iter().flat_map(|(_, names)| *names) {
         let file = format!("{name}.wasm");
         fs::copy(target_dir.join(TARGET).join("guest").join(&file), out.join(&file))?;
     }
+
+    watch(INTERPRETER);
+    run(cargo_build(&root.join(INTERPRETER), "interpreter", &target_dir)?)?;
+    let built = target_dir.join(TARGET).join("interpreter/interpreter.wasm");
+    fs::copy(built, out.join("interpreter.wasm"))?;
+
     let mut sources = String::new();
     for folder in ["wit", "connectors/sdk/src", "connectors/sdk-macros/src"] {
         list_sources(&root, folder, &mut sources)?;
@@ -69,6 +68,36 @@ fn build() -> Result<(), Box<dyn std::error::Error>> {
         list_sources(&root, file, &mut sources)?;
     }
     Ok(fs::write(out.join("sdk.rs"), format!("&[{sources}]"))?)
+}
+
+fn cargo_build(
+    workspace: &Path,
+    profile: &str,
+    target_dir: &Path,
+) -> Result<Command, Box<dyn std::error::Error>> {
+    let mut cargo = Command::new(env::var("CARGO")?);
+    cargo.current_dir(workspace).args([
+        "build",
+        "--locked",
+        "--profile",
+        profile,
+        "--target",
+        TARGET,
+    ]);
+    cargo.arg("--target-dir").arg(target_dir);
+    for variable in INHERITED {
+        cargo.env_remove(variable);
+    }
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", without_local_paths()?.join("\x1f"));
+    Ok(cargo)
+}
+
+fn run(mut cargo: Command) -> Result<(), Box<dyn std::error::Error>> {
+    if cargo.status()?.success() {
+        return Ok(());
+    }
+    let advice = format!("If the target is missing, run `rustup target add {TARGET}`.");
+    Err(format!("The bundled components did not build. {advice}").into())
 }
 
 /// Flags that keep the builder's folders out of panic messages, and so out of the components.

@@ -27,6 +27,9 @@ pub static CONNECTORS: [(&str, &[u8]); 12] = components_by_name![
     "memory"
 ];
 
+/// The component that runs scripts.
+pub static INTERPRETER: &[u8] = component_bytes!("interpreter");
+
 /// Returns the component of the bundled connector that has this name.
 pub fn connector(name: &str) -> Option<&'static [u8]> {
     CONNECTORS.iter().find(|(bundled, _)| *bundled == name).map(|(_, component)| *component)

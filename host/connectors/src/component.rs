@@ -151,7 +151,7 @@ fn validate(
 
 /// Takes a file lock, so that two processes do not compile the same code. If this fails, the only
 /// cost is repeated work.
-fn lock(folder: &Path, digest: Digest, is_waiting: &AtomicBool) -> io::Result<File> {
+pub(crate) fn lock(folder: &Path, digest: Digest, is_waiting: &AtomicBool) -> io::Result<File> {
     std::fs::create_dir_all(folder)?;
     let file = File::create(folder.join(digest.to_string()))?;
     if file.try_lock().is_err() {

@@ -11,6 +11,7 @@ mod instance;
 mod limits;
 mod pacing;
 mod runtime;
+mod script;
 
 pub use component::{CompileError, Component};
 pub use database::{AccessMode, Database, SqlError};
@@ -20,6 +21,7 @@ pub use instance::{CallError, CallResult, Instance};
 pub use limits::{Limits, MAX_INSTANCES};
 pub use pacing::Pacer;
 pub use runtime::Runtime;
+pub use script::{ScriptComponent, ScriptInstance};
 
 /// Generated from `wit/`.
 #[allow(unreachable_pub)]

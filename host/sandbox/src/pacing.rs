@@ -13,7 +13,7 @@ use wasmtime::{Store, UpdateDeadline};
 
 /// How long a guest runs before it lets other tasks have the thread.
 pub(crate) const TIME_SLICE: Duration = Duration::from_millis(2);
-const FREE_SLICES: u32 = 10;
+pub(crate) const FREE_SLICES: u32 = 10;
 /// The first tick can come at once, and a short call should not have to yield.
 const FIRST_TICKS: u64 = 2;
 
@@ -68,7 +68,7 @@ impl Pacer {
         });
     }
 
-    async fn reserve_slice(&self) {
+    pub(crate) async fn reserve_slice(&self) {
         let _first = self.queue.lock().await;
         let now = Instant::now();
         let at = {

@@ -1,4 +1,4 @@
-//! The one wasmtime engine of a process, and the clock that interrupts its guests.
+//! The wasmtime engine that all connectors of a process share, and the clock that interrupts its guests.
 
 use std::io;
 use std::path::Path;
@@ -25,6 +25,8 @@ const PROBE_PAGES: u32 = 64;
 pub struct Runtime {
     pub(crate) engine: Engine,
     pub(crate) linker: Linker<Guest>,
+    /// The settings of the engine that runs scripts.
+    pub(crate) script_config: Config,
     throttle: Arc<CpuThrottle>,
     running: Arc<AtomicUsize>,
     ticker: Thread,
@@ -53,26 +55,29 @@ impl Runtime {
         let mut config = Config::new();
         config
             .cache(Some(Cache::new(cache)?))
-            .epoch_interruption(true)
-            .wasm_backtrace_details(WasmBacktraceDetails::Disable)
-            .allocation_strategy(pool());
+            .wasm_backtrace_details(WasmBacktraceDetails::Disable);
+        let mut script_config = config.clone();
+        script_config.consume_fuel(true);
+        config.epoch_interruption(true).allocation_strategy(pool());
         let engine = Engine::new(&config).or_else(|error| {
             tracing::warn!("calls will be slower: there is no address space for a pool ({error})");
-            const SMALL: u64 = 1 << 20;
-            config.allocation_strategy(InstanceAllocationStrategy::OnDemand);
-            Engine::new(
-                config
-                    .memory_reservation(SMALL)
-                    .memory_reservation_for_growth(2 * SMALL)
-                    .memory_guard_size(SMALL / 16),
-            )
+            reserve_little(&mut script_config);
+            reserve_little(&mut config);
+            Engine::new(config.allocation_strategy(InstanceAllocationStrategy::OnDemand))
         })?;
 
         let mut linker = Linker::new(&engine);
         Guest::link(&mut linker)?;
         let running = Arc::new(AtomicUsize::new(0));
         let ticker = start_ticker(&engine, Arc::clone(&running))?;
-        Ok(Self { engine, linker, throttle: CpuThrottle::new().into(), running, ticker })
+        Ok(Self {
+            engine,
+            linker,
+            script_config,
+            throttle: CpuThrottle::new().into(),
+            running,
+            ticker,
+        })
     }
 
     pub fn new_pacer(&self) -> Arc<Pacer> {
@@ -90,6 +95,15 @@ impl Runtime {
         }
         Running { running: &self.running }
     }
+}
+
+/// Makes memories take little more address space than they use.
+fn reserve_little(config: &mut Config) {
+    const SMALL: u64 = 1 << 20;
+    config
+        .memory_reservation(SMALL)
+        .memory_reservation_for_growth(2 * SMALL)
+        .memory_guard_size(SMALL / 16);
 }
 
 fn pool() -> InstanceAllocationStrategy {
