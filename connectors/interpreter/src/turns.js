@@ -2,6 +2,8 @@
 // rounds of calls) to the host. `session.rs` calls `start` or `resume`, runs the promise jobs, and calls
 // `endTurn`.
 
+/** As much as a request to Purser can hold. */
+const MAX_ARGS = 1 << 20;
 const MAX_MESSAGE = 2000;
 const MAX_LOG = 2000;
 const MAX_LOG_LINE = 500;
@@ -66,6 +68,7 @@ function request(allPages, capability, args, options) {
     }
     const json = encode(args ?? {}, "args");
     if (json.includes(UNKNOWN_TEXT) && hasUnknowns) needUnknown();
+    if (json.length > MAX_ARGS) throw new RangeError("A call's arguments are limited to 1 MiB.");
     if (json[0] !== "{") throw new TypeError(`The arguments of ${capability} must be an object.`);
     const fields = [
       `"capability":${quote(shorten(capability, 200))},"args":${json},"all_pages":${allPages}`,

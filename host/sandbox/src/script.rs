@@ -5,10 +5,9 @@
 //! and not time, so a replay uses exactly what the first pass did, however busy the machine is. And its
 //! instances are outside the connectors' pool, so a waiting script holds nothing that its calls need.
 
-use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Context, Poll, Waker};
 
 use purser_core::Digest;
 use purser_core::script::{Delivery, ScriptError, ScriptLimits, Turn};
@@ -141,7 +140,8 @@ async fn paced<T>(pacer: &Pacer, turn: impl Future<Output = T>) -> T {
     let mut turn = pin!(turn);
     let mut slices: u32 = 0;
     loop {
-        let polled = poll_fn(|context| Poll::Ready(turn.as_mut().poll(context))).await;
+        // With the task's own waker, wasmtime would reschedule it at once and starve tokio's timers.
+        let polled = turn.as_mut().poll(&mut Context::from_waker(Waker::noop()));
         if let Poll::Ready(output) = polled {
             return output;
         }
