@@ -66,6 +66,14 @@ fn texts(capability: &Capability) -> [Vec<String>; WEIGHTS.len()] {
     ]
 }
 
+/// How a query's words match each capability.
+pub(crate) struct LexicalScores {
+    /// Each capability's score, for each part of the query.
+    pub(crate) parts: Vec<Vec<f32>>,
+    /// For each capability, how many of the query's words it has, not counting vague ones.
+    pub(crate) matched_words: Vec<usize>,
+}
+
 /// The inverted index of a catalogue.
 pub(crate) struct LexicalIndex {
     analyser: Analyser,
@@ -156,8 +164,7 @@ impl LexicalIndex {
         })
     }
 
-    /// Returns each capability's score, for each part of the query.
-    pub(crate) fn scores(&self, query: &Query) -> tantivy::Result<Vec<Vec<f32>>> {
+    pub(crate) fn scores(&self, query: &Query) -> tantivy::Result<LexicalScores> {
         let mut analyser = self.analyser.clone();
         // Each term is looked up once, however many parts have it.
         let mut query_terms = BTreeMap::<QueryTerm, BTreeSet<usize>>::new();
@@ -170,6 +177,7 @@ impl LexicalIndex {
         let mut counts = SparseScores::new(self.length_norms.len());
         let mut best = SparseScores::new(self.length_norms.len());
         let mut in_summaries = vec![Vec::new(); scores.len()];
+        let mut matched_words = vec![0; self.length_norms.len()];
         for (term, parts) in query_terms {
             if let QueryTerm::Word(stem) = &term {
                 self.visit(SUMMARY, stem, |number, _| {
@@ -201,7 +209,13 @@ impl LexicalIndex {
                 });
             }
             let parts = Vec::from_iter(parts);
+            let word_count = match term {
+                QueryTerm::Word(_) => usize::from(!is_vague),
+                QueryTerm::Compound(_) => 2,
+                QueryTerm::Pair(_) => 0,
+            };
             best.drain(|number, score| {
+                matched_words[number] += word_count;
                 parts.iter().for_each(|part| scores[*part][number] += score)
             });
         }
@@ -213,7 +227,7 @@ impl LexicalIndex {
                 }
             });
         }
-        Ok(scores)
+        Ok(LexicalScores { parts: scores, matched_words })
     }
 
     fn query_terms(&self, analyser: &mut Analyser, text: &str) -> Vec<QueryTerm> {

@@ -6,6 +6,8 @@
 
 mod bert;
 mod cache;
+mod fit;
+mod intent;
 mod lexical;
 mod lookups;
 mod model;
@@ -27,7 +29,9 @@ pub use self::query::Query;
 pub use self::service::{ModelSource, SearchService};
 pub use self::vectors::{Embedder, Similarity, Vectors};
 
-use self::lexical::LexicalIndex;
+use self::fit::Evidence;
+use self::intent::Intent;
+use self::lexical::{LexicalIndex, LexicalScores};
 use self::lookups::{IdProviders, ScoredCatalog};
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -51,6 +55,14 @@ pub struct Index {
     by_scopes: BTreeMap<Vec<String>, Vec<usize>>,
 }
 
+/// The result of a search.
+pub struct Found<'a> {
+    /// The best match is first.
+    pub capabilities: Vec<&'a Arc<Capability>>,
+    /// False if the matches have little to do with the query.
+    pub has_fit: bool,
+}
+
 impl Index {
     pub fn build(mut capabilities: Vec<Arc<Capability>>) -> Result<Self, SearchError> {
         capabilities.sort_by(|a, b| a.name.cmp(&b.name));
@@ -64,8 +76,8 @@ impl Index {
     }
 
     /// Returns the best matches among the capabilities whose scopes pass `has_scopes`, without
-    /// those named in `hidden`. A capability that the query names exactly comes first. `similarity`
-    /// must come from this index's vectors.
+    /// those named in `hidden`. A capability that the query names exactly is the only match.
+    /// `similarity` must come from this index's vectors.
     pub fn search(
         &self,
         query: &Query,
@@ -73,7 +85,7 @@ impl Index {
         limit: usize,
         has_scopes: impl Fn(&[String]) -> bool,
         hidden: &[String],
-    ) -> Result<Vec<&Arc<Capability>>, SearchError> {
+    ) -> Result<Found<'_>, SearchError> {
         let mut is_allowed = vec![false; self.capabilities.len()];
         let allowed = self.by_scopes.iter().filter(|(scopes, _)| has_scopes(scopes));
         allowed.flat_map(|(_, numbers)| numbers).for_each(|number| is_allowed[*number] = true);
@@ -82,20 +94,38 @@ impl Index {
         };
         hidden.iter().filter_map(position).for_each(|number| is_allowed[number] = false);
 
-        let (mut scores, best_by_clause) =
-            rank::combine(self.lexical_index.scores(query)?, similarity, &is_allowed);
+        let capabilities = &self.capabilities[..];
         if let Some(number) = position(&query.whole).filter(|number| is_allowed[*number]) {
-            scores[number] = f32::INFINITY;
+            return Ok(Found { capabilities: vec![&capabilities[number]], has_fit: true });
         }
-        let view = ScoredCatalog {
-            capabilities: &self.capabilities,
-            scores: &scores,
-            is_allowed: &is_allowed,
-        };
-        let ranked = rank::diversify(&scores, &best_by_clause, limit, |number| {
+
+        let intent = Intent::of(&query.whole);
+        let LexicalScores { parts, matched_words } = self.lexical_index.scores(query)?;
+        let (mut scores, mut best_by_clause) =
+            rank::combine(parts.clone(), similarity, &is_allowed);
+        let view = ScoredCatalog { capabilities, scores: &scores, is_allowed: &is_allowed };
+        let mut needless = fit::needless_writes(&view, &intent);
+        if !needless.is_empty() {
+            // The rest of the query may ask for one of them, as in "find the gate and paint it".
+            let rest = Query::new(&intent.other_phrases.concat().join(" "));
+            let in_rest = self.lexical_index.scores(&rest)?.matched_words;
+            needless.retain(|number| in_rest[*number] == 0);
+            needless.iter().for_each(|number| is_allowed[*number] = false);
+            (scores, best_by_clause) = rank::combine(parts, similarity, &is_allowed);
+        }
+
+        // The first match must not depend on the limit.
+        let depth = limit.max(fit::CONTENDERS);
+        let mut ranked = rank::diversify(&scores, &best_by_clause, depth, |number| {
             &self.capabilities[number].name
         });
+        fit::put_action_first(capabilities, &mut ranked, &intent);
+        let evidence = Evidence { capabilities, matched_words: &matched_words, similarity };
+        let has_fit = evidence.has_fit(&ranked, query, &intent);
+        ranked.truncate(limit);
+        let view = ScoredCatalog { capabilities, scores: &scores, is_allowed: &is_allowed };
         let found = self.providers.add_lookups(&view, ranked, &best_by_clause, limit);
-        Ok(found.into_iter().map(|number| &self.capabilities[number]).collect())
+        let capabilities = found.into_iter().map(|number| &capabilities[number]).collect();
+        Ok(Found { capabilities, has_fit })
     }
 }

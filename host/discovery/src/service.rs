@@ -186,8 +186,8 @@ impl Search for SearchService {
         let has_scopes = |scopes: &[String]| caller.has_scopes(scopes);
         let found =
             index.search(&query, similarity.as_deref(), limit, has_scopes, always_denied)?;
-        let capabilities = found.into_iter().cloned().collect();
-        Ok(SearchResults { capabilities, is_hybrid: similarity.is_some() })
+        let capabilities = found.capabilities.into_iter().cloned().collect();
+        Ok(SearchResults { capabilities, has_fit: found.has_fit, is_hybrid: similarity.is_some() })
     }
 
     async fn embed(&self, catalog: &Arc<Catalog>) -> Result<(), SearchFailure> {

@@ -57,7 +57,7 @@ fn search(query: &str, limit: usize, hidden: &str) -> Vec<String> {
     let index = Index::build(capabilities.collect()).unwrap();
     let found =
         index.search(&Query::new(query), None, limit, |scopes| scopes != [hidden], &[]).unwrap();
-    found.iter().map(|capability| capability.declared.name.clone()).collect()
+    found.capabilities.iter().map(|capability| capability.declared.name.clone()).collect()
 }
 
 #[test]
@@ -113,8 +113,61 @@ fn one_family_does_not_fill_the_list() {
     assert_eq!(search("pond", 3, ""), ["pond.drain", "pond.fill", "ducks"]);
 }
 
+/// Returns what a query finds among reads and writes, and whether any of it fits.
+fn search_orchard(query: &str, limit: usize) -> (Vec<String>, bool) {
+    let write = |name: &str, summary: &str| {
+        let mut declared = declare(name, summary, &[], None);
+        declared["risk"] = "destructive".into();
+        declared
+    };
+    let all = [
+        declare("trees.list", "Lists the oldest trees, and when each was pruned.", &[], None),
+        write("prune", "Cuts back a tree."),
+        write("delete_hive", "Takes away a hive."),
+        write("forecast", "Tomorrow's weather."),
+    ];
+    let manifest = json!({"manifest_version": 1, "capabilities": all});
+    let manifest = Manifest::parse(&manifest.to_string()).unwrap();
+    let set = CapabilitySet::new("orchard".parse().unwrap(), Digest([0; 32]), &manifest).unwrap();
+    let index = Index::build(set.capabilities().cloned().collect()).unwrap();
+    let found = index.search(&Query::new(query), None, limit, |_| true, &[]).unwrap();
+    let names = found.capabilities.iter().map(|capability| capability.declared.name.clone());
+    (names.collect(), found.has_fit)
+}
+
+#[test]
+fn a_plain_question_gets_no_write_unless_only_a_write_could_answer_it() {
+    for question in ["Which trees were pruned?", "list the trees"] {
+        assert_eq!(search_orchard(question, 8).0, ["trees.list"], "{question}");
+    }
+    assert!(search_orchard("Where is the hive?", 8).0.is_empty());
+    assert_eq!(search_orchard("What is the weather?", 8).0, ["forecast"]);
+}
+
+#[test]
+fn an_action_that_is_asked_for_comes_first_at_any_limit() {
+    for query in ["Find the oldest tree and prune it", "How do I prune the oldest tree?"] {
+        assert_eq!(search_orchard(query, 1).0, ["prune"], "{query}");
+        assert_eq!(search_orchard(query, 8).0, ["prune", "trees.list"], "{query}");
+    }
+    assert_eq!(search_orchard("orchard.trees.list", 8).0, ["trees.list"]);
+}
+
+#[test]
+fn one_shared_word_is_no_fit() {
+    for (query, has_fit) in [
+        ("the oldest trees of Miss Havisham", true),
+        ("weather", true),
+        ("sing a song about a tree", false),
+        ("rename the oldest trees", false),
+    ] {
+        assert_eq!(search_orchard(query, 8).1, has_fit, "{query}");
+    }
+}
+
 #[test]
 fn an_empty_catalogue_matches_nothing() {
     let index = Index::build(Vec::new()).unwrap();
-    assert!(index.search(&Query::new("anything"), None, 8, |_| true, &[]).unwrap().is_empty());
+    let found = index.search(&Query::new("anything"), None, 8, |_| true, &[]).unwrap();
+    assert!(found.capabilities.is_empty() && !found.has_fit);
 }

@@ -89,6 +89,10 @@ pub(crate) fn is_filler(word: &str) -> bool {
     SET.contains(word)
 }
 
+pub(crate) fn is_vague(word: &str) -> bool {
+    VAGUE_WORDS.split(' ').any(|vague| vague == word)
+}
+
 /// Returns true if a word says anything about what is asked for.
 pub(crate) fn is_content_word(word: &str) -> bool {
     !is_stop_word(word) && !is_filler(word)

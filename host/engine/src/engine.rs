@@ -50,9 +50,15 @@ impl Engine {
         self.context.opened.cancel();
     }
 
+    /// Makes the calls that are waiting for a run reply at once, and lets no other call wait long.
+    pub fn end_waits(&self) {
+        self.agents.end_waits();
+    }
+
     /// Starts no new work, and returns once every write that has been sent has its outcome stored.
     /// The next process resumes the unfinished runs.
     pub async fn shut_down(&self) {
+        self.end_waits();
         self.context.stopping.cancel();
         self.context.tasks.close();
         let mut quiet_for = FIRST_SHUTDOWN_NOTICE;

@@ -31,7 +31,9 @@ mod engine;
 pub mod oauth;
 mod operator;
 
-pub use agent::{Agent, Discovery, DryRunReport, DryRunStep, Form, Match, REPLY_WITHIN};
+pub use agent::{
+    Agent, Discovery, DryRunReport, DryRunStep, Form, MAX_WAIT, Match, REPLY_WITHIN, Task,
+};
 pub use assess::{Citation, Decision, Explanation};
 pub use context::Ports;
 pub use engine::Engine;
@@ -42,3 +44,4 @@ pub use operator::{
     Activity, BudgetUse, EarlierWrite, Inbox, Operator, Pause, Period, Recheck, Related,
 };
 pub use rules::{Budgets, Rules, TenantRules};
+pub use runs::Cancellation;

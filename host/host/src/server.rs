@@ -130,9 +130,12 @@ impl Host {
             tokio::spawn(renewal.run(stop.clone()));
         }
         let server = listener::serve(socket, certificate, routes, max_connections, stop.clone());
-        // Every call is answered within `REPLY_WITHIN`, so shutdown does not wait longer for a slow client.
+        let engine = Arc::clone(&self.engine);
+        // With waits ended, every call is answered within `REPLY_WITHIN`, so shutdown does not wait longer
+        // for a slow client.
         let time_limit = async move {
             stop.cancelled().await;
+            engine.end_waits();
             tracing::info!("stopping, once the writes that were sent have their outcomes recorded");
             tokio::time::sleep(REPLY_WITHIN + Duration::from_secs(1)).await;
         };

@@ -1,12 +1,13 @@
 //! A parsed tool call, and its execution by the engine. Both surfaces (sets of tools) share it.
 
 use std::panic::AssertUnwindSafe;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use purser_core::Problem;
 use purser_core::plan::PlannedStep;
 use purser_core::run::{Report, Summary};
-use purser_engine::{Agent, DryRunReport, Error};
+use purser_engine::{Agent, DryRunReport, Error, REPLY_WITHIN};
 use serde_json::{Value, json};
 
 use crate::paging::Cursor;
@@ -66,6 +67,16 @@ fn run_list_entry(run: &Summary) -> Value {
 }
 
 impl Call {
+    /// How long the call waits for its run to end, approvals included, given its `wait` argument. A submission
+    /// without one is answered as soon as it needs a person, so that the agent can tell its user.
+    pub(crate) fn wait_length(&self, given: Option<Duration>) -> Option<Duration> {
+        match self {
+            Self::Wait(_) => given.or(Some(REPLY_WITHIN)),
+            Self::DryRun { .. } | Self::Cancel(_) => None,
+            _ => given,
+        }
+    }
+
     pub(crate) async fn execute(self, agent: &Agent) -> Result<CallOutput, Error> {
         let id = |text: String| text.trim().parse().map_err(|_| Error::NoSuchRun);
         Ok(match self {

@@ -59,7 +59,7 @@ impl FormTransport {
 }
 
 /// Only an explicit yes counts. Some clients accept every form, with no content.
-fn is_yes(answer: &Value) -> bool {
+pub(crate) fn is_yes(answer: &Value) -> bool {
     answer["action"] == "accept" && answer["content"][CONFIRM] == true
 }
 
@@ -67,8 +67,12 @@ pub(crate) fn is_confirmed(responses: Option<&InputResponses>) -> bool {
     responses.and_then(|all| all.get(CONFIRM)).is_some_and(is_yes)
 }
 
+pub(crate) fn input_request(form: &Form) -> Result<InputRequest, Error> {
+    Ok(InputRequest::Elicitation(ElicitRequest::new(form_params(form)?)))
+}
+
 pub(crate) fn input_required(form: &Form) -> Result<InputRequiredResult, Error> {
-    let request = InputRequest::Elicitation(ElicitRequest::new(form_params(form)?));
+    let request = input_request(form)?;
     Ok(InputRequiredResult::new(
         Some([(CONFIRM.to_owned(), request)].into()),
         Some(form.state.clone()),

@@ -26,6 +26,7 @@ use tokio::time::timeout;
 
 use crate::handler::{Caller, Handler};
 use crate::json_limits::{JsonLimits, LimitExceeded, MAX_MESSAGE_SIZE};
+use crate::open_calls::{self, CallKey, OpenCalls};
 use crate::reply::refusal;
 use crate::session::{self, SESSION_ID, Sessions};
 use crate::{OriginCheck, Surface, mint, oauth, oauth_metadata};
@@ -42,6 +43,7 @@ struct Endpoint {
     origin_check: Arc<OriginCheck>,
     stateless: StreamableHttpService<Handler, NeverSessionManager>,
     sessions: Sessions,
+    open_calls: OpenCalls,
 }
 
 /// The routes `/mcp`, `/mcp/` and `/tokens`, and those of the OAuth authorisation server.
@@ -52,8 +54,15 @@ pub fn routes(engine: Arc<Engine>, origin_check: Arc<OriginCheck>, surface: Surf
             .with_max_request_body_bytes(MAX_MESSAGE_SIZE)
             .disable_allowed_hosts()
     };
+    let open_calls = OpenCalls::default();
+    let handler = |has_session| Handler {
+        surface,
+        caller: Caller::Http { has_session, open_calls: open_calls.clone() },
+    };
+    let sessions = Sessions::new(config(), handler(true));
+    let stateless_handler = handler(false);
     let stateless = StreamableHttpService::new(
-        move || Ok(Handler { surface, caller: Caller::Http { has_session: false } }),
+        move || Ok(stateless_handler.clone()),
         Arc::default(),
         config().with_legacy_session_mode(false).with_json_response(true),
     );
@@ -63,12 +72,7 @@ pub fn routes(engine: Arc<Engine>, origin_check: Arc<OriginCheck>, surface: Surf
         .route("/mcp", any(mcp))
         .route("/mcp/", any(mcp))
         .route("/tokens", get(own_token).post(tokens))
-        .with_state(Arc::new(Endpoint {
-            engine,
-            origin_check,
-            stateless,
-            sessions: Sessions::new(config(), surface),
-        }))
+        .with_state(Arc::new(Endpoint { engine, origin_check, stateless, sessions, open_calls }))
         .merge(oauth)
         .merge(metadata)
 }
@@ -118,13 +122,12 @@ impl Endpoint {
             && !self.engine.has_replicas();
         let is_in_session = request.headers().contains_key(SESSION_ID);
         let caller = (may_open_session || is_in_session).then(|| agent.clone());
-        request.extensions_mut().insert(agent);
         // rmcp requires both types. Many clients accept one or neither, but all can read JSON.
         request
             .headers_mut()
             .insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
 
-        let (head, body) = request.into_parts();
+        let (mut head, body) = request.into_parts();
         let body = match timeout(BODY_TIMEOUT, read_body(body)).await {
             Ok(Ok(body)) => body,
             Ok(Err(refusal)) => return Ok(refusal.into_response()),
@@ -136,6 +139,17 @@ impl Endpoint {
                 return Ok(refusal(StatusCode::REQUEST_TIMEOUT, &problem));
             }
         };
+        if let Some(request) = open_calls::cancelled_request(&body) {
+            let token = Some(agent.authority().token.clone());
+            let key = CallKey { token, session: head.headers.get(SESSION_ID).cloned(), request };
+            if let Some(cancellation) = self.open_calls.find(&key) {
+                // In a task of its own, so that it is completed even if this connection closes.
+                let agent = agent.clone();
+                let cancelling = async move { open_calls::cancel(&agent, &cancellation).await };
+                tokio::spawn(cancelling).await.ok();
+            }
+        }
+        head.extensions.insert(agent);
         let wants_session = may_open_session && !is_in_session && session::wants_session(&body);
         let request = Request::from_parts(head, body.into());
 

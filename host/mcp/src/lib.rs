@@ -11,6 +11,7 @@ mod json_limits;
 mod mint;
 mod oauth;
 mod oauth_metadata;
+mod open_calls;
 mod origin_check;
 mod paging;
 mod per_capability;
@@ -20,6 +21,7 @@ mod session;
 mod sign_in;
 pub mod stdio;
 mod surface;
+mod tasks;
 mod tools;
 
 pub use cors::with_cors;

@@ -18,7 +18,7 @@ use crate::call::{Call, ParseError};
 use crate::surface::{REPEAT, REPEAT_OF};
 use crate::{Tool, request};
 
-const WAIT: &str = "wait";
+pub(crate) const WAIT: &str = "wait";
 /// The number of tools on a page. It is high because many clients read only the first page.
 const PAGE_SIZE: usize = 2_000;
 /// The longest tool name that model providers allow.
@@ -69,10 +69,10 @@ fn definition(capability: &Capability, may_need_approval: bool) -> model::Tool {
 fn wait() -> model::Tool {
     let schema = json!({"type": "object", "required": ["run_id"], "properties": {
         "run_id": {"type": "string"},
+        "wait": {"type": "integer", "description": "Seconds to wait, approvals included. Default 4, at most 50."},
         "cancel": {"type": "boolean", "description": "Cancel the call, unless it has already been sent to the external service."},
     }});
-    let description =
-        "Wait a few seconds for an unfinished call, and return its status and any result.";
+    let description = "Wait for an unfinished call to end, and return its status and any result.";
     model::Tool::new(WAIT, description, model::object(schema))
 }
 

@@ -117,22 +117,23 @@ fn body(mut report: Report, omissions: &Omissions, surface: Surface) -> Value {
 
 fn advice_text(advice: Advice, surface: Surface) -> String {
     let (wait, repeat_of) = match surface {
-        Surface::Discover => ("call execute with run_id to wait for it", "repeat_of"),
-        Surface::Static => ("call wait with run_id", REPEAT_OF),
+        Surface::Discover => ("to wait for it, call execute with run_id and wait: 50", "repeat_of"),
+        Surface::Static => ("to wait for it, call wait with run_id and wait: 50", REPEAT_OF),
     };
     match advice {
-        Advice::Paused => "An operator has paused writes, and this goes on when they resume. \
-                           Do not resubmit; check with inspect."
-            .into(),
+        Advice::Paused => format!(
+            "An operator has paused writes, and this goes on when they resume. Do not resubmit; {wait}."
+        ),
         Advice::RolledBack => {
             "Writes are paused because Purser's journal was rolled back, so it cannot \
                                tell whether this write was made before. Tell the user. Do not \
                                resubmit; it goes on when an operator resumes."
                 .into()
         }
-        Advice::AwaitsApproval => {
-            "A person must approve this. Do not resubmit; check with inspect.".into()
-        }
+        Advice::AwaitsApproval => format!(
+            "A person must approve this. Do not resubmit; {wait}. The url and command under approval are \
+             for the approver, not for you."
+        ),
         Advice::StillRunning => format!("This is still going on. Do not resubmit; {wait}."),
         Advice::MayHaveHappened => {
             "Tell the user that this may have happened. Do not resubmit.".into()

@@ -2,8 +2,11 @@
 //!
 //! An unknown field is refused. Ignoring a misspelt `dry_run`, say, would make a real write.
 
+use std::time::Duration;
+
 use purser_core::plan::PlannedStep;
 use purser_core::{Problem, closest};
+use purser_engine::MAX_WAIT;
 use serde_json::{Map, Value};
 
 use crate::call::Call;
@@ -106,6 +109,21 @@ impl Fields {
     }
 }
 
+/// Removes `wait` from the arguments of `execute` or of the tool `wait`. It says when to reply, and so is no
+/// part of the [`Call`].
+pub(crate) fn take_wait(arguments: &mut Map<String, Value>) -> Result<Option<Duration>, Problem> {
+    let seconds = match arguments.shift_remove("wait") {
+        None | Some(Value::Null) => return Ok(None),
+        Some(Value::String(text)) if text.is_empty() => return Ok(None),
+        Some(Value::String(text)) => text.trim().parse::<f64>().ok(),
+        Some(other) => other.as_f64(),
+    };
+    let seconds = seconds.filter(|seconds| *seconds >= 0.0).ok_or_else(|| {
+        invalid(format!("wait must be a number of seconds, from 0 to {}.", MAX_WAIT.as_secs()))
+    })?;
+    Ok(Some(Duration::from_secs_f64(seconds.abs().min(MAX_WAIT.as_secs_f64()))))
+}
+
 pub(crate) fn discover(arguments: Map<String, Value>) -> Result<Call, Problem> {
     let mut fields = Fields::new(arguments, &["query", "limit"])?;
     let query = fields.text("query")?;
@@ -115,7 +133,7 @@ pub(crate) fn discover(arguments: Map<String, Value>) -> Result<Call, Problem> {
 }
 
 pub(crate) fn execute(arguments: Map<String, Value>) -> Result<Call, Problem> {
-    let own = ["steps", "run_id", "cancel", "dry_run", "idempotency_key"];
+    let own = ["steps", "run_id", "cancel", "dry_run", "idempotency_key", "wait"];
     let mut fields = Fields::new(arguments, &[&own[..], &STEP_FIELDS].concat())?;
     let run_id = fields.text("run_id")?;
     let idempotency_key = fields.text("idempotency_key")?;
@@ -169,7 +187,7 @@ pub(crate) fn execute(arguments: Map<String, Value>) -> Result<Call, Problem> {
 
 /// Parses the arguments of `wait`, which only the static surface has.
 pub(crate) fn wait(arguments: Map<String, Value>) -> Result<Call, Problem> {
-    let mut fields = Fields::new(arguments, &["run_id", "cancel"])?;
+    let mut fields = Fields::new(arguments, &["run_id", "cancel", "wait"])?;
     let run_id = fields.text("run_id")?.ok_or_else(|| invalid("run_id is missing."))?;
     Ok(if fields.flag("cancel")? { Call::Cancel(run_id) } else { Call::Wait(run_id) })
 }
@@ -261,6 +279,18 @@ mod tests {
             json!({"steps": [{"capability": "a.b", "args": {}, "args_json": text, "repeat": "false"}]}),
         ] {
             assert_eq!(read(&spelling).as_ref(), Ok(&plan), "{spelling}");
+        }
+    }
+
+    #[test]
+    fn wait_is_a_number_of_seconds_and_is_cut_to_the_limit() {
+        let wait = |given: Value| take_wait(&mut Map::from_iter([("wait".to_owned(), given)]));
+        for (given, millis) in [(json!(0), 0), (json!("1.5"), 1_500), (json!(1e30), 50_000)] {
+            assert_eq!(wait(given), Ok(Some(Duration::from_millis(millis))));
+        }
+        assert_eq!(wait(json!("")), Ok(None));
+        for given in [json!(-1), json!(true), json!("NaN"), json!("soon")] {
+            assert!(wait(given).unwrap_err().message.contains("from 0 to 50"));
         }
     }
 

@@ -17,8 +17,7 @@ use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use crate::Surface;
-use crate::handler::{Caller, Handler};
+use crate::handler::Handler;
 use crate::reply::refusal;
 
 pub(crate) const SESSION_ID: &str = "mcp-session-id";
@@ -47,13 +46,13 @@ pub(crate) fn wants_session(body: &[u8]) -> bool {
 }
 
 impl Sessions {
-    pub(crate) fn new(config: StreamableHttpServerConfig, surface: Surface) -> Self {
+    pub(crate) fn new(config: StreamableHttpServerConfig, handler: Handler) -> Self {
         let mut manager = LocalSessionManager::default();
         manager.session_config.keep_alive = Some(IDLE_TIMEOUT);
         manager.session_config.sse_retry = None;
         let manager = Arc::new(manager);
         let config = config.with_legacy_session_mode(true).with_sse_retry(None);
-        let handler = move || Ok(Handler { surface, caller: Caller::Http { has_session: true } });
+        let handler = move || Ok(handler.clone());
         Self {
             service: StreamableHttpService::new(handler, Arc::clone(&manager), config),
             manager,

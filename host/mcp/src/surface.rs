@@ -19,11 +19,11 @@ impl Surface {
         match self {
             Self::Discover => {
                 "Purser reaches this company's systems. Find capabilities with discover, run them \
-                 with execute, and check on a run with inspect."
+                 with execute, and wait for an unfinished run with execute's run_id and wait."
             }
             Self::Static => {
                 "Purser reaches this company's systems. Each call is a run. One that waits for a \
-                 person's approval goes on by itself: never resubmit it, and check with inspect."
+                 person's approval goes on by itself: never resubmit it, but call wait."
             }
         }
     }

@@ -6,7 +6,7 @@ use purser_engine::{Agent, Error};
 use rmcp::model::{self, ToolAnnotations};
 use serde_json::{Map, Value, json};
 
-use crate::call::{Call, ParseError, catch_panic};
+use crate::call::{Call, CallOutput, ParseError, catch_panic};
 use crate::{Reply, Surface, request};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -43,8 +43,8 @@ impl Tool {
             ),
             Self::Execute => (
                 "Run 1 to 20 capabilities in order; chain look-ups and the action in one call. A step may \
-                 wait for a person's approval, and then goes on by itself: never resubmit it. Give \
-                 run_id alone to wait for a run.",
+                 wait for a person's approval, and then goes on by itself: never resubmit it, but \
+                 send run_id and wait.",
                 json!({
                     "steps": {"type": "array", "items": {
                         "type": "object",
@@ -53,7 +53,7 @@ impl Tool {
                             "args": {"type": "object", "additionalProperties": true, "description":
                                 "Any value may be {\"from_step\": 1, \"path\": \"/items/0/id\"}, to use an earlier step's result."},
                             "args_json": text("args as JSON text, if you cannot send an object."),
-                            "select": {"type": "array", "items": {"type": "string"}, "description": "Result fields to return."},
+                            "select": {"type": "array", "items": {"type": "string"}, "description": "Result fields to return; of a list, each item's."},
                             "repeat": {"type": "boolean", "description": "Send this write even if it is a duplicate. Needs approval."},
                             "repeat_of": text("To redo a write whose outcome you saw, pass repeat_of from its reply."),
                         },
@@ -61,6 +61,7 @@ impl Tool {
                     }},
                     "dry_run": {"type": "boolean", "description": "Show each step's policy decision, and write nothing."},
                     "run_id": text("A run to wait for."),
+                    "wait": {"type": "integer", "description": "Seconds to wait for the end, approvals included. Default 4, at most 50."},
                     "cancel": {"type": "boolean", "description": "With run_id: cancel its unsent steps."},
                     "idempotency_key": text("The same key and steps return the original run."),
                 }),
@@ -109,12 +110,26 @@ impl Tool {
     }
 
     /// Calls the tool within this process. The reply has at most about `budget` bytes of results.
-    pub async fn call(self, agent: &Agent, arguments: Map<String, Value>, budget: usize) -> Reply {
+    pub async fn call(
+        self,
+        agent: &Agent,
+        mut arguments: Map<String, Value>,
+        budget: usize,
+    ) -> Reply {
         let reply = catch_panic(async {
             agent.note_activity().await;
             agent.charge()?;
-            let output =
-                self.parse_arguments(arguments).map_err(Error::Refused)?.execute(agent).await?;
+            let wait =
+                if self == Self::Execute { request::take_wait(&mut arguments) } else { Ok(None) };
+            let wait = wait.map_err(Error::Refused)?;
+            let call = self.parse_arguments(arguments).map_err(Error::Refused)?;
+            let agent = &agent.clone().waiting_for(call.wait_length(wait));
+            let mut output = call.execute(agent).await?;
+            if let CallOutput::Submitted(report) | CallOutput::Awaited(report) = &mut output
+                && let Some(later) = agent.wait_longer(report, false).await?
+            {
+                *report = later;
+            }
             output.reply(Surface::Discover, budget, EmbeddedText::Keep)
         });
         reply.await.unwrap_or_else(Reply::from)

@@ -25,6 +25,8 @@ pub struct SearchRequest<'a> {
 pub struct SearchResults {
     /// The best match is first.
     pub capabilities: Vec<Arc<Capability>>,
+    /// False if the matches have little to do with the query.
+    pub has_fit: bool,
     /// True if the ranking used embeddings as well as words.
     pub is_hybrid: bool,
 }

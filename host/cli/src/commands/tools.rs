@@ -52,6 +52,9 @@ pub(super) struct Call {
     /// Return the first run if this call was already made with this key
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<String>,
+    /// Wait up to this long for the run to end, approvals included
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u8).range(..=50))]
+    wait: Option<u8>,
     /// Inject a fault, as with `serve`
     #[arg(long, value_name = "CAPABILITY=MODE[:N]")]
     chaos: Vec<Fault>,
@@ -110,10 +113,11 @@ impl Discover {
         if context.json {
             return output::json(capabilities);
         }
-        capabilities.iter().try_for_each(|capability| {
+        for capability in capabilities {
             output::line(text(&capability["signature"]))?;
-            output::line(format_args!("    {}", text(&capability["summary"])))
-        })
+            output::line(format_args!("    {}", text(&capability["summary"])))?;
+        }
+        body["paging"].as_str().map_or(Ok(()), output::line)
     }
 }
 
@@ -127,6 +131,7 @@ impl Call {
             repeat_of,
             dry_run,
             idempotency_key,
+            wait,
             chaos,
             files,
             save,
@@ -138,8 +143,7 @@ impl Call {
                 .with_context(|| format!("cannot make the folder {}", folder.display()))?;
         }
         let step = json!({ "capability": capability, "args_json": args, "select": select, "repeat": repeat, "repeat_of": repeat_of });
-        let arguments =
-            json!({ "steps": [step], "dry_run": dry_run, "idempotency_key": idempotency_key });
+        let arguments = json!({ "steps": [step], "dry_run": dry_run, "idempotency_key": idempotency_key, "wait": wait });
         let reply = use_tool(context, Tool::Execute, arguments, &chaos).await?;
         output::json(&reply.body)?;
         match save {

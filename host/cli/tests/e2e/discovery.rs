@@ -38,12 +38,28 @@ fn discover_in_mode(search: &str, agent: &mut Agent, query: &str) -> Value {
 #[test]
 fn a_query_finds_each_of_its_tasks_and_their_lookups_within_the_callers_scopes() {
     let (demo, server, mut finance) = Demo::served_as("acme/finance");
-    for query in ["Refund this customer's last payment", "reimburse", REFUND] {
+    for query in ["Refund this customer's last payment", "reimburse"] {
         let found = discover(&mut finance, query);
         let chain = [REFUND, "billing.payments.list", "crm.accounts.search"];
         assert!(chain.iter().all(|name| names(&found).contains(name)), "{:?}", names(&found));
-        assert_eq!(found["capabilities"][0]["detail"].is_object(), query == REFUND);
+        assert!(found["capabilities"][0]["detail"].is_null() && found["next"].is_null(), "{found}");
     }
+    let named = discover(&mut finance, REFUND);
+    assert!(names(&named) == [REFUND] && named["capabilities"][0]["detail"].is_object());
+    assert_eq!(named["acting_for"], "acme/finance");
+    let first =
+        finance.call("discover", &json!({"query": "Refund Acme's last payment", "limit": 1}));
+    assert_eq!(names(&first), [REFUND]);
+    let asked = discover(&mut finance, "Which payments of this customer were refunded?");
+    assert!(names(&asked).contains(&"billing.payments.list") && !names(&asked).contains(&REFUND));
+    let unrelated = discover(&mut finance, "book a flight for the customer");
+    assert!(text(&unrelated["next"]).starts_with("Nothing fits well"), "{unrelated}");
+
+    let paged = discover(&mut finance, "billing.mrr_changes");
+    let start = "billing.mrr_changes(month: string /* The month, as YYYY-MM */) -> page of {id,";
+    assert!(text(&paged["capabilities"][0]["signature"]).starts_with(start), "{paged}");
+    assert!(text(&paged["paging"]).contains("limit?: integer 1..50 = 20, cursor?: string"));
+
     let found =
         discover(&mut finance, "List the overdue invoices that are past due, then payroll.");
     assert!(names(&found)[..3].contains(&"people.payroll.by_department"), "{:?}", names(&found));

@@ -67,6 +67,7 @@ mod tls;
 mod tokens;
 mod transport;
 mod vendors;
+mod waiting;
 mod webhook;
 #[cfg(target_os = "linux")]
 mod wheel;

@@ -6,22 +6,26 @@ use super::shape::Shape;
 
 /// How many levels of nested objects are written out.
 pub(crate) const DEPTH: usize = 3;
+const MAX_FORMAT_CHARS: usize = 32;
 
 /// Writes an object's fields as `argument: type, optional?: type = default`.
 pub(crate) fn typed_fields(object: Shape, depth: usize) -> String {
-    let fields = object.offered_properties().map(|(name, field)| {
-        let mark = if object.requires(name) { "" } else { "?" };
-        let default = field.keyword("default").map(|value| format!(" = {value}"));
-        let needed_with = match Vec::from_iter(object.dependants(name))[..] {
-            [] => String::new(),
-            ref others => format!(" (required with {})", others.join(" or ")),
-        };
-        format!("{name}{mark}: {}{}{needed_with}", kind(field, depth), default.unwrap_or_default())
-    });
-    fields.collect::<Vec<_>>().join(", ")
+    let fields = object.offered_properties();
+    Vec::from_iter(fields.map(|(name, field)| typed_field(object, name, field, depth))).join(", ")
 }
 
-/// Writes a type as `string`, `[integer 1..9]`, `{id: string}` or `"a"|"b"`.
+/// Writes one field of `object`.
+pub(crate) fn typed_field(object: Shape, name: &str, field: Shape, depth: usize) -> String {
+    let mark = if object.requires(name) { "" } else { "?" };
+    let default = field.keyword("default").map(|value| format!(" = {value}"));
+    let needed_with = match Vec::from_iter(object.dependants(name))[..] {
+        [] => String::new(),
+        ref others => format!(" (required with {})", others.join(" or ")),
+    };
+    format!("{name}{mark}: {}{}{needed_with}", kind(field, depth), default.unwrap_or_default())
+}
+
+/// Writes a type as `string`, `string(date)`, `[integer 1..9]`, `{id: string}` or `"a"|"b"`.
 pub(crate) fn kind(shape: Shape, depth: usize) -> String {
     if let Some(choices) = shape.choices() {
         return choices.iter().map(ToString::to_string).collect::<Vec<_>>().join("|");
@@ -32,6 +36,10 @@ pub(crate) fn kind(shape: Shape, depth: usize) -> String {
             format!("{{{}}}", typed_fields(shape, depth - 1))
         }
         "integer" | "number" => format!("{name}{}", range(shape)),
+        "string" => match shape.keyword("format").and_then(Value::as_str) {
+            Some(format) => format!("string({format:.MAX_FORMAT_CHARS$})"),
+            None => name.to_owned(),
+        },
         _ => name.to_owned(),
     });
     Some(kinds.collect::<Vec<_>>().join("|"))

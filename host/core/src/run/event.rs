@@ -180,6 +180,9 @@ pub struct Start {
     /// the server that holds the caller's state.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub process: Option<WorkerId>,
+    /// How soon the caller was to be answered, if they asked for a reply sooner than usual.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reply_after_ms: Option<u64>,
 }
 
 impl Start {
@@ -198,6 +201,7 @@ impl Start {
             submissions: Vec::new(),
             trace: None,
             process: None,
+            reply_after_ms: None,
         }
     }
 }

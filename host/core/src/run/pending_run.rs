@@ -116,6 +116,28 @@ impl PendingRun {
         Self::from_entries(id, &Self::parse_journal_records(records)?, version)
     }
 
+    /// Rebuilds a run as it was when it first ended or became uncertain, or else as it is. Also returns the
+    /// time of its last entry by then.
+    pub fn load_first_outcome(
+        id: RunId,
+        records: &[String],
+    ) -> Result<(Run, Timestamp), Unreadable> {
+        let first = Self::parse_journal_records(records.get(..1).ok_or(Unreadable("run"))?)?;
+        let mut run = Run::from_first(id, &first).ok_or(Unreadable("run"))?;
+        let mut updated_at = run.started_at;
+        // A record is one commit, and no reader has seen a state in the middle of one.
+        for record in records {
+            for entry in Self::parse_journal_records(std::slice::from_ref(record))? {
+                run.apply(&entry);
+                updated_at = entry.at;
+            }
+            if !run.status().is_in_progress() {
+                break;
+            }
+        }
+        Ok((run, updated_at))
+    }
+
     /// Parses journal records. Each is a JSON list of the entries of one commit.
     pub fn parse_journal_records(records: &[String]) -> Result<Vec<Entry>, Unreadable> {
         let parsed = records.iter().map(|record| serde_json::from_str::<Vec<Entry>>(record));

@@ -25,7 +25,7 @@ use crate::catalog::connector_of;
 use crate::{Digest, RunId, Timestamp};
 
 /// A caller is never told sooner than this that a run is waiting, unless the run waits for a person
-/// or for the end of a pause.
+/// or for the end of a pause, or the caller asked for an earlier reply.
 pub const EARLIEST_WAITING_REPLY: Duration = Duration::from_millis(3_500);
 /// A queued step checks again after this long, in case the run ahead left the queue without waking
 /// it.
@@ -100,7 +100,8 @@ impl Run {
 
     /// The earliest time at which the caller can have been told that this run is waiting.
     fn answered_at(&self) -> Timestamp {
-        let by_deadline = self.started_at + EARLIEST_WAITING_REPLY;
+        let asked = self.reply_after_ms.map_or(EARLIEST_WAITING_REPLY, Duration::from_millis);
+        let by_deadline = self.started_at + asked.min(EARLIEST_WAITING_REPLY);
         let earliest = self.first_blocked_at.map_or(by_deadline, |at| at.min(by_deadline));
         earliest.max(self.started_at + Duration::from_millis(1))
     }

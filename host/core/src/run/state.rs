@@ -58,6 +58,8 @@ pub struct Run {
     pub(super) was_uncertain: bool,
     /// When the run first ended, or stopped to wait for a person or for the end of a pause.
     pub(super) first_blocked_at: Option<Timestamp>,
+    /// How soon the caller was to be answered, if they asked for a reply sooner than usual.
+    pub(super) reply_after_ms: Option<u64>,
 }
 
 /// One call of one capability (a connector's operation) within a run.
@@ -192,6 +194,7 @@ impl Run {
             submissions: start.submissions,
             cancelled_by: None,
             first_blocked_at: None,
+            reply_after_ms: start.reply_after_ms,
             was_uncertain: false,
         })
     }

@@ -74,9 +74,13 @@ impl Status {
         self.is_success() || (self.is_error() && self != Self::Uncertain)
     }
 
+    /// Whether there is no outcome to report yet.
+    pub fn is_in_progress(self) -> bool {
+        matches!(self, Self::Pending | Self::Running | Self::AwaitingApproval)
+    }
+
     pub fn is_error(self) -> bool {
-        !self.is_success()
-            && !matches!(self, Self::Pending | Self::Running | Self::AwaitingApproval)
+        !self.is_success() && !self.is_in_progress()
     }
 }
 

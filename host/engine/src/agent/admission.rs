@@ -39,11 +39,16 @@ impl Drop for AdmissionPermit {
 /// A request's global concurrency permit and its tenant's. They are held until released, or until
 /// the last clone is dropped.
 #[derive(Clone)]
-pub(super) struct RequestPermits(Arc<Mutex<Option<[AdmissionPermit; 2]>>>);
+pub(super) struct RequestPermits(Arc<Mutex<Option<Arc<[AdmissionPermit; 2]>>>>);
 
 impl RequestPermits {
     pub(super) fn new(permits: [AdmissionPermit; 2]) -> Self {
-        Self(Arc::new(Mutex::new(Some(permits))))
+        Self(Arc::new(Mutex::new(Some(Arc::new(permits)))))
+    }
+
+    /// Returns a separate hold on the same permits, which releasing this one does not end.
+    pub(super) fn share(&self) -> Self {
+        Self(Arc::new(Mutex::new(self.0.lock().clone())))
     }
 
     pub(super) fn release(&self) {

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use purser_core::ConnectorName;
 use purser_core::catalog::{Capability, Catalog, connector_of};
-use purser_core::{ConnectorName, signature};
+use purser_core::signature::{self, Style};
 use purser_ports::{SearchRequest, SearchStats};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -18,11 +19,18 @@ use crate::error::Error;
 /// when it starts, and over stdio Purser is starting at the same time.
 const TOOL_LIST_TIMEOUT: Duration = Duration::from_secs(25);
 const MAX_SYSTEMS: usize = 100;
+/// This many of the best matches have their fields explained.
+const DETAILED_MATCHES: usize = 2;
 const HYBRID: &str = "hybrid";
 
 #[derive(Debug, Serialize)]
 pub struct Discovery {
     pub capabilities: Vec<Match>,
+    /// What `page of` means in the signatures, if any has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paging: Option<String>,
+    /// The user whom the agent acts for, as `TENANT/USER`.
+    pub acting_for: String,
     /// `lexical` or `hybrid`.
     pub search: &'static str,
     /// Connectors whose capabilities could not be searched yet.
@@ -71,21 +79,37 @@ impl Agent {
         };
         let found = self.context.search.search(request).await;
 
-        let describe = |capability: &Arc<Capability>| Match {
-            name: capability.name.clone(),
-            signature: signature::full(capability, self.may_be_asked(capability)),
-            summary: capability.declared.summary.clone(),
-            detail: (capability.name == text.trim()).then(|| detail(capability)),
-        };
         let found = found.map_err(|error| Error::Internal(error.to_string()))?;
-        let capabilities: Vec<_> = found.capabilities.iter().map(describe).collect();
+        let paging = found
+            .capabilities
+            .iter()
+            .find_map(|capability| signature::paging_arguments(capability));
+        let describe = |(rank, capability): (usize, &Arc<Capability>)| {
+            let style = Style {
+                may_need_approval: self.may_be_asked(capability),
+                is_detailed: rank < DETAILED_MATCHES,
+                shared_paging: paging.as_deref(),
+            };
+            Match {
+                name: capability.name.clone(),
+                signature: signature::full(capability, style),
+                summary: capability.declared.summary.clone(),
+                detail: (capability.name == text.trim()).then(|| detail(capability)),
+            }
+        };
+        let capabilities: Vec<_> = found.capabilities.iter().enumerate().map(describe).collect();
         let usable = self.usable_in(&catalog);
         let mut unavailable = catalog.failed().to_vec();
         unavailable.retain(|connector| self.authority.has_scope_in(connector));
         let next = if unavailable.is_empty() {
-            capabilities
-                .is_empty()
-                .then(|| no_match_advice(usable.map(|capability| &capability.name)))
+            let verdict = if capabilities.is_empty() {
+                "Nothing matched. Try other words."
+            } else {
+                "Nothing fits well: these match only part of the query. Try other words, or tell the \
+                 user that you cannot do this."
+            };
+            (!found.has_fit)
+                .then(|| no_match_advice(verdict, usable.map(|capability| &capability.name)))
         } else {
             Some(load_failure_advice(&unavailable))
         };
@@ -93,6 +117,8 @@ impl Agent {
             next,
             unavailable,
             capabilities,
+            paging: paging.as_deref().map(signature::paging_legend),
+            acting_for: format!("{}/{}", self.principal().tenant, self.principal().user),
             search: if found.is_hybrid { HYBRID } else { "lexical" },
             loading: catalog.loading().to_vec(),
         })
@@ -161,10 +187,10 @@ fn load_failure_advice(failed: &[ConnectorName]) -> String {
     )
 }
 
-fn no_match_advice<'a>(usable: impl Iterator<Item = &'a String>) -> String {
+fn no_match_advice<'a>(verdict: &str, usable: impl Iterator<Item = &'a String>) -> String {
     let systems: BTreeSet<_> = usable.map(|name| connector_of(name)).collect();
     match Vec::from_iter(systems.into_iter().take(MAX_SYSTEMS)).join(", ") {
         none if none.is_empty() => "You have access to no system. Tell the user.".to_owned(),
-        systems => format!("Nothing matched. Try other words. The systems you can use: {systems}."),
+        systems => format!("{verdict} The systems you can use: {systems}."),
     }
 }

@@ -14,13 +14,16 @@ use purser_core::run::{
 };
 use purser_core::{Problem, RunId, Timestamp, TraceParent, WorkerId, result};
 use purser_ports::Trigger;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::{Agent, LOAD_TIMEOUT, REPLY_WITHIN};
 use crate::assess::{Duplicates, missing_account};
 use crate::error::Error;
 use crate::runs::{Driver, Exit, Submitter};
 use crate::{budget, stored};
+
+/// How often a caller who wants an early reply checks whether their run has been stored.
+const STORED_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The result of looking a plan up among the earlier submissions.
 enum Submitted {
@@ -93,24 +96,40 @@ impl Agent {
         let submissions = Submission::for_plan(&plan, &self.authority.principal, idempotency_key);
         plan.abridge_if_refused();
         let id = self.context.new_run_id();
-        let begun = self.context.tasks.spawn(Box::pin(self.clone().begin(
+        self.attach_run(&id);
+        self.refuse_if_cancelled()?;
+        let reply_at = self.reply_at(deadline);
+        let begun = self.context.tasks.spawn(Box::pin(self.for_driver().begin(
             id.clone(),
             plan,
             submissions,
             catalog,
             submitted_at,
         )));
-        let id = match timeout_at(deadline, begun).await {
-            Ok(begun) => match begun.map_err(|panic| Error::Internal(panic.to_string()))?? {
+        let begun = tokio::select! {
+            biased;
+            begun = timeout_at(deadline, begun) => begun.ok(),
+            () = self.until_stored(&id, reply_at), if reply_at < deadline => None,
+        };
+        let id = match begun {
+            Some(begun) => match begun.map_err(|panic| Error::Internal(panic.to_string()))?? {
                 Begun::EndedOrBlocked(run) => return Ok(*run),
                 Begun::Stored(id) => id,
             },
-            Err(_) => id,
+            None => id,
         };
-        match self.scheduler.wait_until_ended_or_blocked(&id, deadline).await {
+        match self.scheduler.wait_until_ended_or_blocked(&id, reply_at).await {
             Ok(run) => Ok(run),
             Err(Error::NoSuchRun) => Err(Error::interrupted(&id, "the journal is slow to answer")),
             Err(error) => Err(Error::interrupted(&id, error)),
+        }
+    }
+
+    /// Returns at `earliest` or later, once the run is in the journal. No caller is given its id before that.
+    async fn until_stored(&self, id: &RunId, earliest: Instant) {
+        sleep_until(earliest).await;
+        while !matches!(self.context.store.progress(id).await, Ok(Some(_))) {
+            sleep(STORED_POLL_INTERVAL).await;
         }
     }
 
@@ -135,6 +154,7 @@ impl Agent {
             {
                 Submitted::Before(earlier) => {
                     run_span.record_resubmission(&self.principal().tenant, &earlier);
+                    self.attach_run(&earlier);
                     return Ok(Begun::Stored(earlier));
                 }
                 Submitted::Conflict => continue,
@@ -144,6 +164,7 @@ impl Agent {
             let submitter =
                 Submitter { authority: self.authority.clone(), catalog: Arc::clone(&catalog) };
             let driver = Driver::new(worker, run_span.as_ref(), &prepare_cache, pending_run);
+            let driver = driver.cancelled_by(self.cancellation.clone());
             match driver.submitted_by(submitter).drive().await? {
                 (Exit::Released, run) if run.is_ended_or_blocked() => {
                     // Writes are ordered by the millisecond, so the user's next one must start in a later one.
@@ -263,6 +284,7 @@ impl Agent {
             allowances: self.authority.allowances.clone(),
             counts_rows: budgets.rows_per_hour.is_some(),
             counts_bytes: budgets.journal_mib_per_day.is_some(),
+            reply_after_ms: self.short_wait().and_then(|length| length.as_millis().try_into().ok()),
             ..Start::new(self.principal().clone(), self.authority.token.clone(), steps)
         }
     }

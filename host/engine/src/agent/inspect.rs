@@ -1,7 +1,7 @@
 //! The `inspect` tool: reports, waits for and cancels the caller's own runs (executions of plans).
 
 use purser_core::RunId;
-use purser_core::run::{Advice, CommandError, Input, Report, Run, Summary};
+use purser_core::run::{Advice, Report, Run, Summary};
 use purser_ports::{RunFilter, RunQuery};
 use tokio::time::Instant;
 
@@ -17,7 +17,7 @@ impl Agent {
     /// Like [`Self::inspect`], after waiting briefly for the run to end or be blocked.
     pub async fn wait(&self, id: &RunId) -> Result<Report, Error> {
         self.own_run(id).await?;
-        let deadline = Instant::now() + REPLY_WITHIN;
+        let deadline = self.reply_at(Instant::now() + REPLY_WITHIN);
         self.report(&self.scheduler.wait_until_ended_or_blocked(id, deadline).await?).await
     }
 
@@ -45,12 +45,8 @@ impl Agent {
 
     /// Cancels the steps that have not been sent. A run that has ended is reported as it is.
     pub async fn cancel(&self, id: &RunId) -> Result<Report, Error> {
-        self.own_run(id).await?;
-        let by = self.authority.principal.user.clone();
-        match self.context.intervene(id, Input::Cancel { by }).await {
-            Ok(_) | Err(Error::Command(CommandError::AlreadyEnded(_))) => self.wait(id).await,
-            Err(error) => Err(error),
-        }
+        self.request_cancellation(id).await?;
+        self.wait(id).await
     }
 
     /// Returns the caller's most recent runs, newest first.
@@ -75,7 +71,7 @@ impl Agent {
 
     /// Builds a run's report. Every result reaches an agent through this function, which stores the user's
     /// taint before it returns untrusted content.
-    async fn report(&self, run: &Run) -> Result<Report, Error> {
+    pub(super) async fn report(&self, run: &Run) -> Result<Report, Error> {
         let may_read = |scopes: &[String]| self.authority.has_scopes(scopes);
         let mut report = self.context.without_hidden_fields(run).report(may_read);
         if let Some(id) =

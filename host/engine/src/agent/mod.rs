@@ -4,6 +4,7 @@
 
 mod accounts;
 mod admission;
+mod cancel;
 mod confirm;
 mod discover;
 mod dry_run;
@@ -11,6 +12,8 @@ mod dry_run_report;
 mod execute;
 mod inspect;
 mod taint;
+mod task;
+mod wait;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,13 +30,17 @@ pub use self::confirm::Form;
 pub use self::discover::{Discovery, Match};
 pub use self::dry_run_report::{DryRunReport, DryRunStep};
 use self::taint::Taints;
+pub use self::task::Task;
+pub use self::wait::MAX_WAIT;
+use self::wait::{Wait, Waiters};
 use crate::budget;
 use crate::context::Context;
 use crate::error::Error;
 use crate::identity::Authenticator;
-use crate::runs::Scheduler;
+use crate::runs::{Cancellation, Scheduler};
 
-/// How soon a call is answered. Many clients give up after five seconds, and by then they must have a run id.
+/// How soon a call is answered, unless it asks to wait. Many clients give up after five seconds, and by then
+/// they must have a run id.
 pub const REPLY_WITHIN: Duration = Duration::from_millis(3_800);
 const _: () = assert!(EARLIEST_WAITING_REPLY.as_millis() < REPLY_WITHIN.as_millis());
 /// How long a call that comes just after a start waits for the connectors to load.
@@ -45,12 +52,23 @@ pub(crate) struct Agents {
     scheduler: Arc<Scheduler>,
     taints: Arc<Taints>,
     admission: Admission,
+    waiters: Arc<Waiters>,
 }
 
 impl Agents {
     pub(crate) fn new(context: Arc<Context>, scheduler: Arc<Scheduler>) -> Self {
         let taints = Arc::new(Taints::new(Arc::clone(&context)));
-        Self { context, scheduler, taints, admission: Admission::default() }
+        Self {
+            context,
+            scheduler,
+            taints,
+            admission: Admission::default(),
+            waiters: Arc::default(),
+        }
+    }
+
+    pub(crate) fn end_waits(&self) {
+        self.waiters.end();
     }
 
     pub(crate) async fn authenticate(&self, token: &Secret) -> Result<Agent, Error> {
@@ -63,6 +81,9 @@ impl Agents {
             authority,
             trace: None,
             permits: None,
+            waiters: Arc::clone(&self.waiters),
+            wait: None,
+            cancellation: None,
         })
     }
 
@@ -86,6 +107,10 @@ pub struct Agent {
     /// The caller's span, if it sent one.
     trace: Option<TraceParent>,
     permits: Option<RequestPermits>,
+    waiters: Arc<Waiters>,
+    /// How long the caller has asked to wait for their run.
+    wait: Option<Wait>,
+    cancellation: Option<Cancellation>,
 }
 
 impl Agent {
@@ -100,6 +125,12 @@ impl Agent {
         let authority =
             Authenticator(&self.context).current_authority(&self.authority.token, &rules).await?;
         Ok(Self { authority: authority.map_err(Error::Unauthenticated)?, ..self.clone() })
+    }
+
+    /// Returns this agent for the task that advances its run. That task keeps counting against the limits on
+    /// concurrent requests, even while the caller only waits.
+    fn for_driver(&self) -> Self {
+        Self { permits: self.permits.as_ref().map(RequestPermits::share), ..self.clone() }
     }
 
     pub fn principal(&self) -> &Principal {

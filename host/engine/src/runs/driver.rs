@@ -14,6 +14,7 @@ use purser_core::{Timestamp, WorkerId};
 use purser_ports::{CommitError, Permit, RunSpan, StoreError};
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::cancellation::Cancellation;
 use super::effects::{Effects, Submitter, apply_row_budget};
 use super::worker::{LeaseGuard, Worker};
 use crate::assess::PrepareCache;
@@ -54,6 +55,8 @@ pub(crate) struct Driver<'a> {
     /// The write's concurrency slot, which is kept from before its last checks until its call has
     /// ended.
     permit: Option<Permit>,
+    /// The cancellation of the call that submitted the run, until this driver has acted on it.
+    cancellation: Option<Cancellation>,
 }
 
 impl<'a> Driver<'a> {
@@ -74,12 +77,18 @@ impl<'a> Driver<'a> {
             outcome: None,
             lease_guard: None,
             permit: None,
+            cancellation: None,
         }
     }
 
     /// Sets the driver up for a run that has just been submitted, and is not stored yet.
     pub(crate) fn submitted_by(self, submitter: Submitter) -> Self {
         Self { submitter: Some(submitter), ..self }
+    }
+
+    /// Makes the driver stop the run if its call is cancelled, even before the run is stored.
+    pub(crate) fn cancelled_by(self, cancellation: Option<Cancellation>) -> Self {
+        Self { cancellation, ..self }
     }
 
     /// Sets the driver up for a stored run that this process has leased.
@@ -107,6 +116,13 @@ impl<'a> Driver<'a> {
             self.pending_run.feed(Input::Tick, now)?;
             let is_stopping = self.context.is_stopping();
             let next = self.pending_run.next(now);
+            if matches!(next, Next::Assess | Next::CheckSend)
+                && self.cancellation.take_if(|cancellation| cancellation.is_requested()).is_some()
+            {
+                let by = self.pending_run.run().principal.user.clone();
+                self.pending_run.feed(Input::Cancel { by }, now)?;
+                continue;
+            }
             if let Some(owner) = self.other_owner(next).await? {
                 match Box::pin(self.hand_over(&owner)).await? {
                     Some(exit) => return Ok(exit),

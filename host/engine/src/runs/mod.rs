@@ -2,11 +2,13 @@
 //! stored run that is due.
 
 mod backlog;
+mod cancellation;
 mod driver;
 mod effects;
 mod scheduler;
 mod worker;
 
+pub use cancellation::Cancellation;
 pub(crate) use driver::{Driver, Exit};
 pub(crate) use effects::Submitter;
 pub(crate) use scheduler::Scheduler;

@@ -157,6 +157,17 @@ impl Scheduler {
         deadline: Instant,
         is_ready: impl Fn(&Run) -> bool,
     ) -> Result<Run, Error> {
+        self.poll_until(id, deadline, POLL_INTERVAL / 2, is_ready).await
+    }
+
+    /// Like [`Self::wait_until`], with up to `max_delay` between two looks at the run.
+    pub(crate) async fn poll_until(
+        &self,
+        id: &RunId,
+        deadline: Instant,
+        max_delay: Duration,
+        is_ready: impl Fn(&Run) -> bool,
+    ) -> Result<Run, Error> {
         // Another process may be driving the run, so this has to poll the store.
         let context = &self.context;
         let mut delay = Duration::from_millis(2);
@@ -177,7 +188,7 @@ impl Scheduler {
                 self.resume_due(Some(id)).await?;
             }
             sleep_until(deadline.min(Instant::now() + delay)).await;
-            delay = (delay * 2).min(POLL_INTERVAL / 2);
+            delay = (delay * 2).min(max_delay);
         }
     }
 }
