@@ -68,6 +68,7 @@ mod tls;
 mod tokens;
 mod transport;
 mod vendors;
+mod waiting;
 mod webhook;
 #[cfg(target_os = "linux")]
 mod wheel;

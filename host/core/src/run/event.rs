@@ -192,6 +192,9 @@ pub struct Start {
     /// Present if this run is one call of a script.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub call_of: Option<ScriptCall>,
+    /// How soon the caller was to be answered, if they asked for a reply sooner than usual.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reply_after_ms: Option<u64>,
 }
 
 impl Start {
@@ -212,6 +215,7 @@ impl Start {
             process: None,
             script: None,
             call_of: None,
+            reply_after_ms: None,
         }
     }
 }
