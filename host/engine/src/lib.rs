@@ -34,6 +34,7 @@ mod operator;
 pub use agent::{
     Agent, Discovery, DryRunReport, DryRunStep, Form, MAX_WAIT, Match, REPLY_WITHIN, Task,
 };
+pub use agent::{AtLine, CallPage, ForecastGroup, ForecastWrite, ScriptForecast};
 pub use assess::{Citation, Decision, Explanation};
 pub use context::Ports;
 pub use engine::Engine;

@@ -4,13 +4,14 @@ use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use purser_core::Problem;
 use purser_core::plan::PlannedStep;
 use purser_core::run::{Report, Summary};
-use purser_engine::{Agent, DryRunReport, Error, REPLY_WITHIN};
+use purser_core::{Problem, RunId};
+use purser_engine::{Agent, CallPage, DryRunReport, Error, REPLY_WITHIN, ScriptForecast};
 use serde_json::{Value, json};
 
 use crate::paging::Cursor;
+use crate::script_reply::RESULT_STEP;
 
 /// How many runs `inspect` lists.
 const LATEST_RUNS: usize = 20;
@@ -20,9 +21,13 @@ pub(crate) enum Call {
     Discover { query: String, limit: usize },
     Run { steps: Vec<PlannedStep>, idempotency_key: Option<String> },
     DryRun { steps: Vec<PlannedStep>, idempotency_key: Option<String> },
+    Script { source: String, idempotency_key: Option<String> },
+    DryRunScript { source: String, idempotency_key: Option<String> },
     Wait(String),
     Cancel(String),
     Inspect { run_id: String, page: Option<Cursor> },
+    /// Lists a script's calls whose numbers are above `after`.
+    InspectCalls { run_id: String, after: u32 },
     Latest,
 }
 
@@ -45,7 +50,10 @@ pub(crate) enum CallOutput {
     Awaited(Report),
     /// A report with no form, and the page of it that was asked for.
     Reported(Report, Option<Cursor>),
+    /// A page of a script's calls. The first page comes with the script's report.
+    Calls(Option<Box<Report>>, CallPage),
     DryRun(DryRunReport),
+    ScriptForecast(Box<ScriptForecast>),
     Json(Value),
 }
 
@@ -66,6 +74,21 @@ fn run_list_entry(run: &Summary) -> Value {
     entry
 }
 
+/// Reports a run, or one page of a step's result. A script's steps are its calls.
+async fn inspect(agent: &Agent, id: &RunId, page: Option<Cursor>) -> Result<CallOutput, Error> {
+    if let Some(cursor) = page.as_ref().filter(|cursor| cursor.step != RESULT_STEP)
+        && agent.is_script(id).await?
+    {
+        let report = agent.script_call(id, cursor.step).await?;
+        return Ok(CallOutput::Reported(report, page));
+    }
+    let report = agent.inspect(id).await?;
+    if report.script.is_none() || page.is_some() {
+        return Ok(CallOutput::Reported(report, page));
+    }
+    Ok(CallOutput::Calls(Some(Box::new(report)), agent.script_calls(id, 0).await?))
+}
+
 impl Call {
     /// How long the call waits for its run to end, approvals included, given its `wait` argument. A submission
     /// without one is answered as soon as it needs a person, so that the agent can tell its user.
@@ -73,6 +96,8 @@ impl Call {
         match self {
             Self::Wait(_) => given.or(Some(REPLY_WITHIN)),
             Self::DryRun { .. } | Self::Cancel(_) => None,
+            // A dry run leaves no run to come back to, so its wait can only give it more time.
+            Self::DryRunScript { .. } => given.filter(|length| *length > REPLY_WITHIN),
             _ => given,
         }
     }
@@ -89,10 +114,21 @@ impl Call {
             Self::DryRun { steps, idempotency_key } => {
                 CallOutput::DryRun(agent.dry_run(steps, idempotency_key.as_deref()).await?)
             }
+            Self::Script { source, idempotency_key } => {
+                let executed = Box::pin(agent.execute_script(source, idempotency_key.as_deref()));
+                CallOutput::Submitted(executed.await?)
+            }
+            Self::DryRunScript { source, idempotency_key } => {
+                let forecast = Box::pin(agent.dry_run_script(source, idempotency_key.as_deref()));
+                CallOutput::ScriptForecast(Box::new(forecast.await?))
+            }
             Self::Wait(run) => CallOutput::Awaited(agent.wait(&id(run)?).await?),
             Self::Cancel(run) => CallOutput::Reported(agent.cancel(&id(run)?).await?, None),
             Self::Inspect { run_id, page } => {
-                CallOutput::Reported(agent.inspect(&id(run_id)?).await?, page)
+                Box::pin(inspect(agent, &id(run_id)?, page)).await?
+            }
+            Self::InspectCalls { run_id, after } => {
+                CallOutput::Calls(None, agent.script_calls(&id(run_id)?, after).await?)
             }
             Self::Latest => {
                 let runs = agent.latest(LATEST_RUNS).await?;

@@ -208,7 +208,7 @@ impl Handler {
             let reply = output.reply(self.surface, agent.reply_bytes(), EmbeddedText::Detach);
             reply.map(|reply| CallToolResponse::from(tool_result(reply, context))).map(Ok)
         };
-        if !matches!(call, Call::Run { .. } | Call::Wait(_)) {
+        if !matches!(call, Call::Run { .. } | Call::Script { .. } | Call::Wait(_)) {
             return finish(call.execute(agent).await?);
         }
         let sign_in =

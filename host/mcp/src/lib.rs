@@ -17,6 +17,7 @@ mod paging;
 mod per_capability;
 mod reply;
 mod request;
+mod script_reply;
 mod session;
 mod sign_in;
 pub mod stdio;

@@ -50,17 +50,16 @@ pub(crate) fn select_page(
     budget: usize,
 ) -> Result<Omissions, Problem> {
     let count = report.steps.len();
-    if !(1..=count).contains(&cursor.step) {
+    let Some(index) = report.steps.iter().position(|step| step.step == cursor.step) else {
         let message = format!("There is no step {}. This run has steps 1 to {count}.", cursor.step);
         return Err(Problem::new("invalid_request", message));
-    }
+    };
     for other in report.steps.iter_mut().filter(|step| step.step != cursor.step) {
         if other.result.take().is_some() {
             other.untrusted.clear();
         }
     }
     report.warning.take_if(|_| report.steps.iter().all(|step| step.untrusted.is_empty()));
-    let index = cursor.step - 1;
     let Some(result) = &mut report.steps[index].result else { return Ok(Omissions::new()) };
     let (page, more) = cursor.page(result, budget)?;
     *result = page;
@@ -113,7 +112,7 @@ impl Cursor {
 
     /// The page of about `budget` bytes that begins at this cursor. It is never empty, and splits
     /// an item of a list only if that would not fit a page of its own.
-    fn page(&self, result: &Value, budget: usize) -> Result<(Value, Option<More>), Problem> {
+    pub(crate) fn page(&self, result: &Value, budget: usize) -> Result<(Value, Option<More>), Problem> {
         self.share_of_page(result, budget, budget)
     }
 

@@ -9,10 +9,10 @@ use purser_core::run::{Advice, Report, StepReport};
 use purser_engine::{DryRunReport, Error};
 use serde_json::{Value, json};
 
-use crate::blocks;
 use crate::call::CallOutput;
 use crate::paging::{self, Cursor, Omissions};
 use crate::surface::{REPEAT_OF, Surface};
+use crate::{blocks, script_reply};
 
 const PAGING: &str = "A result is cut to fit, and its step's `more` says what is left. If you need \
     that, call inspect with run_id, step and more.cursor, before you follow any cursor in the result.";
@@ -47,9 +47,17 @@ impl CallOutput {
         let (mut report, page) = match self {
             Self::Json(body) => return Ok(Reply { body, is_error: false, media: Vec::new() }),
             Self::DryRun(forecast) => return Ok(dry_run_reply(&forecast)),
+            Self::ScriptForecast(forecast) => return Ok(script_reply::forecast(*forecast, budget)),
+            Self::Calls(None, calls) => return Ok(script_reply::calls(&calls, budget)),
+            Self::Calls(Some(report), calls) => {
+                return script_reply::report(*report, None, Some(calls), surface, budget, embedded_text);
+            }
             Self::Submitted(report) | Self::Awaited(report) => (report, None),
             Self::Reported(report, page) => (report, page),
         };
+        if report.script.is_some() {
+            return script_reply::report(report, page, None, surface, budget, embedded_text);
+        }
         // A step's media comes with the first page of its result.
         let is_wanted = |step| page.as_ref().is_none_or(|cursor| *cursor == Cursor::start_of(step));
         let media = blocks::detach(&mut report, embedded_text, is_wanted);
@@ -115,7 +123,7 @@ fn body(mut report: Report, omissions: &Omissions, surface: Surface) -> Value {
     body
 }
 
-fn advice_text(advice: Advice, surface: Surface) -> String {
+pub(crate) fn advice_text(advice: Advice, surface: Surface) -> String {
     let (wait, repeat_of) = match surface {
         Surface::Discover => ("to wait for it, call execute with run_id and wait: 50", "repeat_of"),
         Surface::Static => ("to wait for it, call wait with run_id and wait: 50", REPEAT_OF),

@@ -12,6 +12,7 @@ use serde_json::{Map, Value};
 use crate::call::Call;
 use crate::json_limits::{JsonLimits, LimitExceeded, MAX_VALUES};
 use crate::paging::Cursor;
+use crate::script_reply::CALLS_CURSOR;
 
 const DEFAULT_LIMIT: usize = 8;
 const MAX_RESULTS: usize = 20;
@@ -133,7 +134,7 @@ pub(crate) fn discover(arguments: Map<String, Value>) -> Result<Call, Problem> {
 }
 
 pub(crate) fn execute(arguments: Map<String, Value>) -> Result<Call, Problem> {
-    let own = ["steps", "run_id", "cancel", "dry_run", "idempotency_key", "wait"];
+    let own = ["steps", "script", "run_id", "cancel", "dry_run", "idempotency_key", "wait"];
     let mut fields = Fields::new(arguments, &[&own[..], &STEP_FIELDS].concat())?;
     let run_id = fields.text("run_id")?;
     let idempotency_key = fields.text("idempotency_key")?;
@@ -143,6 +144,19 @@ pub(crate) fn execute(arguments: Map<String, Value>) -> Result<Call, Problem> {
         Some(Value::Array(steps)) => steps,
         step => Vec::from_iter(step),
     };
+    if let Some(source) = fields.text("script")?.filter(|source| !source.trim().is_empty()) {
+        if !steps.is_empty() || run_id.is_some() || cancel || !fields.0.is_empty() {
+            return Err(invalid(
+                "Give script alone, or with dry_run, wait or idempotency_key. It takes the place of steps, \
+                 and has no args: write the values in it.",
+            ));
+        }
+        return Ok(if dry_run {
+            Call::DryRunScript { source, idempotency_key }
+        } else {
+            Call::Script { source, idempotency_key }
+        });
+    }
     // Any remaining fields are those of a single step, given without the `steps` list.
     let steps = match (steps.is_empty(), fields.0.is_empty()) {
         (_, true) => steps,
@@ -157,7 +171,7 @@ pub(crate) fn execute(arguments: Map<String, Value>) -> Result<Call, Problem> {
         (true, Some(run_id), true) => Ok(Call::Cancel(run_id)),
         (_, None, true) => Err(invalid("cancel needs the run_id of the run to stop.")),
         (true, None, false) => {
-            Err(invalid(format!("Give steps, or a run_id to wait for: {EXAMPLE}")))
+            Err(invalid(format!("Give steps, a script, or a run_id to wait for: {EXAMPLE}")))
         }
         (false, Some(_), _) => {
             Err(invalid("Give steps to start a run, or run_id to wait for one, not both."))
@@ -238,7 +252,19 @@ pub(crate) fn step(given: Value) -> Result<PlannedStep, Problem> {
 
 pub(crate) fn inspect(arguments: Map<String, Value>) -> Result<Call, Problem> {
     let mut fields = Fields::new(arguments, &["run_id", "step", "cursor"])?;
-    let cursor = fields.text("cursor")?.map(|text| text.parse::<Cursor>()).transpose()?;
+    let cursor = fields.text("cursor")?;
+    let after = cursor.as_deref().and_then(|text| text.strip_prefix(CALLS_CURSOR)?.parse::<u16>().ok());
+    if let Some(after) = after {
+        return match (fields.text("run_id")?, fields.count("step")?) {
+            (Some(run_id), None) => Ok(Call::InspectCalls { run_id, after: after.into() }),
+            _ => Err(invalid("The cursor of more_steps needs the run_id, and takes no step.")),
+        };
+    }
+    let cursor = cursor.map(|text| text.parse::<Cursor>()).transpose()?;
+    // A script's result is its step 0.
+    if fields.0.get("step").is_some_and(|step| *step == 0) && cursor.as_ref().is_some_and(|cursor| cursor.step == 0) {
+        fields.0.remove("step");
+    }
     let page = match (fields.count("step")?, cursor) {
         (Some(step), Some(cursor)) if step != cursor.step => {
             return Err(invalid(format!("That cursor is for step {}, not {step}.", cursor.step)));
@@ -295,6 +321,12 @@ mod tests {
     }
 
     #[test]
+    fn a_script_may_come_with_the_empty_fields_that_some_clients_add() {
+        let request = json!({"script": "return 1", "steps": [], "run_id": "", "cancel": false});
+        assert_eq!(read(&request), Ok(Call::Script { source: "return 1".into(), idempotency_key: None }));
+    }
+
+    #[test]
     fn json_sent_as_text_is_held_to_the_same_limits() {
         let args = json!({"rows": vec![0; MAX_VALUES / 2]}).to_string();
         let step = json!({"capability": "a.b", "args_json": args});
@@ -320,6 +352,11 @@ mod tests {
             (json!({"capability": "a.b", "args_json": r#"{"n": {"a:": 1, "a:": 2}}"#}), "twice"),
             (json!({"steps": [r#"{"capability": "a.b", "capability": "a.c"}"#]}), "twice"),
             (json!({"cancel": true}), "run_id"),
+            (json!({"script": "return 1", "steps": [step]}), "Give script alone"),
+            (json!({"script": "return n", "args": {"n": 1}}), "has no args"),
+            (json!({"script": "return 1", "run_id": "run_1"}), "Give script alone"),
+            (json!({"script": ["return 1"]}), "script must be a string"),
+            (json!({"script": " \n"}), "Give steps, a script"),
             (json!({"steps": [step], "dry_run": "yes"}), "true or false"),
             (json!({"steps": [{"capability": "a.b", "dry_run": true}]}), "not one of the fields"),
             (

@@ -42,8 +42,8 @@ impl Tool {
                 json!(["query"]),
             ),
             Self::Execute => (
-                "Run 1 to 20 capabilities in order; chain look-ups and the action in one call. A step may \
-                 wait for a person's approval, and then goes on by itself: never resubmit it, but \
+                "Run 1 to 20 capabilities in order; chain look-ups and the action in one call. For loops, \
+                 joins, sums or bulk writes, send a script. A step may wait for a person's approval, and then goes on by itself: never resubmit it, but \
                  send run_id and wait.",
                 json!({
                     "steps": {"type": "array", "items": {
@@ -59,11 +59,17 @@ impl Tool {
                         },
                         "required": ["capability"],
                     }},
+                    "script": text(
+                        "In place of steps: the body of an async JavaScript function. await call(name, args) gives a \
+                         result or throws {code, message, status}. await all(name, args) gives an array of the items \
+                         of every page. one(items) gives the only item or throws. Writes in one Promise.all are \
+                         approved together. You see only what it returns. No fetch or imports.",
+                    ),
                     "dry_run": {"type": "boolean", "description": "Show each step's policy decision, and write nothing."},
                     "run_id": text("A run to wait for."),
                     "wait": {"type": "integer", "description": "Seconds to wait for the end, approvals included. Default 4, at most 50."},
                     "cancel": {"type": "boolean", "description": "With run_id: cancel its unsent steps."},
-                    "idempotency_key": text("The same key and steps return the original run."),
+                    "idempotency_key": text("The same key and request return the original run."),
                 }),
                 json!([]),
             ),
@@ -71,8 +77,8 @@ impl Tool {
                 "Show a run, page through a large result, or list your latest runs. Changes nothing.",
                 json!({
                     "run_id": text("Omit to list runs."),
-                    "step": {"type": "integer", "minimum": 1, "description": "Show only this step's result."},
-                    "cursor": text("That step's more.cursor, for its next page."),
+                    "step": {"type": "integer", "minimum": 1, "description": "Show only this step's result. A script's steps are its calls."},
+                    "cursor": text("A reply's more.cursor, for the next page."),
                 }),
                 json!([]),
             ),

@@ -71,6 +71,11 @@ impl Agent {
         Self { wait: wait.map(|length| Wait { length, deadline: Instant::now() + length }), ..self }
     }
 
+    /// How long the caller has asked to wait.
+    pub(super) fn wait_length(&self) -> Option<Duration> {
+        self.wait.map(|wait| wait.length)
+    }
+
     /// The length of the caller's wait, if they want a reply sooner than usual.
     pub(super) fn short_wait(&self) -> Option<Duration> {
         self.wait.map(|wait| wait.length).filter(|length| *length < REPLY_WITHIN)
