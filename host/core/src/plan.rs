@@ -8,7 +8,7 @@ use crate::args::{AmbiguousNulls, canonical};
 use crate::authority::Authority;
 use crate::catalog::Catalog;
 use crate::reference::Reference;
-use crate::run::Status;
+use crate::run::{Program, Status};
 use crate::{Digest, Problem, RepeatHandle, RunId, excerpt};
 
 pub const MAX_STEPS: usize = 20;
@@ -124,6 +124,8 @@ pub struct Plan {
     pub plan_error: Option<PlanError>,
     /// A write takes a reference, so running the plan again could do something else.
     pub may_diverge: bool,
+    /// Present if a script takes the place of the steps.
+    pub script: Option<Program>,
 }
 
 impl Plan {
@@ -132,7 +134,11 @@ impl Plan {
         let checked = steps.iter_mut().zip(1..).try_for_each(|(planned, step)| {
             planned.check(step, catalog, caller).map(|diverges| may_diverge |= diverges)
         });
-        Self { steps, plan_error: checked.err(), may_diverge }
+        Self { steps, plan_error: checked.err(), may_diverge, script: None }
+    }
+
+    pub fn of_script(program: Program) -> Self {
+        Self { steps: Vec::new(), plan_error: None, may_diverge: true, script: Some(program) }
     }
 
     /// Cuts a refused plan down to an excerpt, before anything copies it. That changes its fingerprint.

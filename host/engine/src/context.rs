@@ -5,7 +5,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
@@ -95,6 +95,10 @@ impl Context {
 
     pub(crate) fn is_open(&self) -> bool {
         self.opened.is_cancelled()
+    }
+
+    pub(crate) fn is_polling(&self) -> bool {
+        self.is_polling.load(Ordering::Relaxed)
     }
 
     pub(crate) fn is_stopping(&self) -> bool {

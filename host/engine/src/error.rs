@@ -2,7 +2,7 @@
 
 use purser_core::run::{CommandError, Unreadable};
 use purser_core::{Problem, RunId};
-use purser_ports::{IdentityError, Outage, StoreError};
+use purser_ports::{IdentityError, InterpreterError, Outage, StoreError};
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
@@ -60,6 +60,13 @@ pub enum NotReady {
 impl From<Unreadable> for Error {
     fn from(error: Unreadable) -> Self {
         Self::Store(StoreError::Damaged(error.to_string()))
+    }
+}
+
+impl From<InterpreterError> for Error {
+    fn from(error: InterpreterError) -> Self {
+        let message = format!("Scripts cannot be run now, because {error}.");
+        Self::Unavailable(Problem::new("interpreter_unavailable", message))
     }
 }
 

@@ -34,6 +34,16 @@ pub struct RunQuery {
     pub limit: usize,
 }
 
+impl RunQuery {
+    /// Whether the calls of scripts are listed as runs. They would crowd out other runs, so they are listed only
+    /// where each one matters: under a capability, when uncertain, and among all unfinished runs.
+    pub fn includes_script_calls(&self) -> bool {
+        self.capability.is_some()
+            || self.status == Some(Status::Uncertain)
+            || (self.unfinished && self.status.is_none())
+    }
+}
+
 /// Selects which of a tenant's runs to list.
 #[derive(Debug, Clone)]
 pub struct RunFilter {
@@ -139,7 +149,7 @@ pub trait Store: Maintenance {
     /// Lists runs, newest first.
     async fn runs(&self, filter: RunFilter) -> Result<Vec<Summary>, StoreError>;
 
-    /// Counts the unfinished runs by status, in one tenant or in each.
+    /// Counts the unfinished runs by status, in one tenant or in each. A script counts once, without its calls.
     async fn unfinished(
         &self,
         tenant: Option<TenantId>,

@@ -3,6 +3,14 @@
 use purser_core::run::Status;
 use purser_ports::{RunFilter, RunQuery};
 
+/// An SQL condition that leaves out the calls of scripts, by the form that `RunId::call` gives their ids.
+pub(crate) const IS_NOT_SCRIPT_CALL: &str = "id NOT LIKE '%x_____'";
+
+/// An SQL condition that leaves out the calls of scripts, unless the query asks for them.
+pub(crate) fn script_calls_condition(query: &RunQuery) -> &'static str {
+    if query.includes_script_calls() { "true" } else { IS_NOT_SCRIPT_CALL }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Index {
     Unfinished,

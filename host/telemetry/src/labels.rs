@@ -4,7 +4,7 @@
 use purser_core::Problem;
 use purser_core::boundary::{Finding, Outcome, Refusal};
 use purser_core::catalog::connector_of;
-use purser_core::run::{Channel, Event, PolicyDecision, Run, Status};
+use purser_core::run::{Channel, Event, PolicyDecision, Run, SCRIPT, Status};
 use purser_ports::{SearchStats, Work};
 
 /// The error codes of Purser and the SDK. Any other code is reported as `_OTHER`, because a
@@ -78,7 +78,7 @@ pub(crate) fn code(problem: &Problem) -> &'static str {
 }
 
 pub(crate) fn capability(run: &Run, step: usize) -> Option<&str> {
-    run.step(step)?.planned.known_name()
+    if run.script.is_some() { Some(SCRIPT) } else { run.step(step)?.planned.known_name() }
 }
 
 pub(crate) fn connector(run: &Run, step: usize) -> &str {

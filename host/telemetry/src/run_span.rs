@@ -81,7 +81,8 @@ impl ObservedRunSpan {
                 _ => {}
             }
         }
-        if let Some((step, status)) = entry.ended_step() {
+        // A script's calls are counted as steps, and the script is not.
+        if let Some((step, status)) = entry.ended_step().filter(|_| run.script.is_none()) {
             let connector = labels::connector(run, step);
             let status = status.as_str();
             metrics.steps.with_label_values(&[tenant, connector, status]).inc();

@@ -47,6 +47,7 @@ pub(super) enum Runs {
     /// Record whether an uncertain step took effect, after checking in the external service
     Settle {
         run: RunId,
+        /// The step's number, or the call's number in a script
         step: usize,
         /// The step is done, and the run continues; while writes are paused, this also settles a waiting step
         #[arg(long, required_unless_present = "did_not_happen", conflicts_with = "did_not_happen")]

@@ -24,6 +24,7 @@ mod state;
 // Rules and views, which read the state.
 mod admit;
 mod approve;
+mod call_ledger;
 mod changes;
 mod counter;
 mod decide;
@@ -51,6 +52,7 @@ mod replay;
 
 pub use admit::add_repeat_rule;
 pub use approval::{Answer, Approval, ApprovalNotice, Approver, Channel};
+pub use call_ledger::CallLedger;
 pub use changes::{Change, ChangeKind, Replacement};
 pub use commit::{
     Commit, ExpectedTotal, Key, KeyWrite, Lease, ListedWrite, OutboxTopic, Share, StatsBucket,

@@ -14,9 +14,10 @@ use serde_json::json;
 use super::approval::ApprovalNotice;
 use super::commit::Key;
 use super::event::{Event, Start};
+use super::input::StaleReason;
 use super::state::{Phase, Run};
 use super::status::Status;
-use crate::plan::PlannedStep;
+use crate::plan::{PlanError, PlannedStep};
 use crate::script::{Returned, ScriptError, ScriptLimits};
 use crate::{Digest, Problem, RunId, is_default};
 
@@ -273,6 +274,17 @@ impl Script {
 }
 
 impl Run {
+    /// Refuses a script that is sent again, because the report of its first run, which is `self`, may no
+    /// longer be true.
+    pub fn stale_script_error(&self, reason: StaleReason) -> PlanError {
+        let mut error = reason.refusal();
+        error.message += &format!(
+            " This script ran as {}. If it is meant to run again, change its text, if only by a comment.",
+            self.id
+        );
+        PlanError { first_run: Some(self.id.clone()), ..PlanError::new(1, Status::Failed, error) }
+    }
+
     /// Also updates the step that stands for the script, so that whatever reads runs can read this one.
     pub(super) fn apply_to_script(&mut self, event: &ScriptEvent) {
         let (Some(script), Some(step)) = (self.script.as_mut(), self.steps.first_mut()) else {

@@ -88,6 +88,19 @@ impl Run {
         self.call_of.as_ref().map(|call| call.number)
     }
 
+    /// The run of the equal write that this one waits for, if it waits for one.
+    pub fn awaited_run(&self) -> Option<&RunId> {
+        match &self.current().phase {
+            Phase::AwaitingEqualWrite(_, leader) => Some(&leader.run),
+            _ => None,
+        }
+    }
+
+    /// Whether the call went to another account than `account`, at which its connector points now.
+    pub fn used_other_account(&self, account: Option<Digest>) -> bool {
+        self.current().baseline.account.zip(account).is_some_and(|(then, now)| then != now)
+    }
+
     /// Whether [`Self::call_outcome`] has an answer.
     pub fn has_call_outcome(&self) -> bool {
         self.first_uncertainty.is_some() || self.finished_at().is_some()

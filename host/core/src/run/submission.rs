@@ -19,6 +19,9 @@ impl Submission {
     /// Returns the store keys of a plan. The one for the caller's idempotency key comes first, if
     /// there is one.
     pub fn for_plan(plan: &Plan, caller: &Principal, idempotency_key: Option<&str>) -> Vec<Self> {
+        if let Some(program) = &plan.script {
+            return Self::for_script(&program.source, caller, idempotency_key);
+        }
         let is_found_by_content = plan.may_diverge && plan.plan_error.is_none();
         Self::keys(|| plan.fingerprint(), is_found_by_content, caller, idempotency_key)
     }

@@ -4,13 +4,12 @@
 //! A driver is the task that advances a run.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use purser_core::catalog::{Catalog, connector_of};
 use purser_core::plan::{MAX_STEPS, Plan, PlanError, PlannedStep};
 use purser_core::run::{
-    PendingRun, Report, Run, Start, Submission, SubmissionRecord, parse_stored_value,
+    PendingRun, Program, Report, Run, Start, Submission, SubmissionRecord, parse_stored_value,
 };
 use purser_core::{Problem, RunId, Timestamp, TraceParent, WorkerId, result};
 use purser_ports::Trigger;
@@ -19,7 +18,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::{Agent, LOAD_TIMEOUT, REPLY_WITHIN};
 use crate::assess::{Duplicates, missing_account};
 use crate::error::Error;
-use crate::runs::{Driver, Exit, Submitter};
+use crate::runs::{Driver, Exit, ScriptDriver, Submitter};
 use crate::{budget, stored};
 
 /// The result of looking a plan up among the earlier submissions.
@@ -50,6 +49,37 @@ impl Agent {
         let deadline = Instant::now() + REPLY_WITHIN;
         let catalog = self.catalog_for(&steps).await?;
         let run = self.run(steps, idempotency_key, catalog, submitted_at, deadline).await?;
+        self.report_submitted(run, idempotency_key, submitted_at).await
+    }
+
+    /// Like [`Self::execute`], for a script: the body of an async JavaScript function.
+    pub async fn execute_script(
+        &self,
+        source: String,
+        idempotency_key: Option<&str>,
+    ) -> Result<Report, Error> {
+        let program = self.program(source).await?;
+        let submitted_at = self.context.clock.now();
+        let deadline = Instant::now() + REPLY_WITHIN;
+        let catalog = self.open_catalog(|_| false).await?;
+        let plan = Plan::of_script(program);
+        let run = self.run_plan(plan, idempotency_key, catalog, submitted_at, deadline).await?;
+        self.report_submitted(run, idempotency_key, submitted_at).await
+    }
+
+    /// Pins a script to the current interpreter and limits. It refuses a source that is too large.
+    pub(super) async fn program(&self, source: String) -> Result<Program, Error> {
+        let limits = self.context.rules.load().script_limits;
+        limits.check_source(&source).map_err(|error| Error::Refused(error.problem()))?;
+        Ok(Program { source, interpreter: self.context.interpreter.pin().await?, limits })
+    }
+
+    async fn report_submitted(
+        &self,
+        run: Run,
+        idempotency_key: Option<&str>,
+        submitted_at: Timestamp,
+    ) -> Result<Report, Error> {
         let mut report = self.report_after_change(&run).await?;
         // A caller who gives an idempotency key has asked for the first run's report as it was.
         if idempotency_key.is_none() && run.finished_at().is_some_and(|at| at < submitted_at) {
@@ -69,15 +99,22 @@ impl Agent {
             let message = format!("args are nested more than {} deep.", result::MAX_DEPTH);
             return Err(Error::refused("invalid_request", message));
         }
+        self.open_catalog(|catalog| steps.iter().any(|step| catalog.is_loading(&step.capability)))
+            .await
+    }
+
+    /// Like [`Self::catalog`], but it fails if the engine is not open soon.
+    pub(super) async fn open_catalog(
+        &self,
+        is_incomplete: impl Fn(&Catalog) -> bool,
+    ) -> Result<Arc<Catalog>, Error> {
         if !self.context.is_open()
             && timeout(LOAD_TIMEOUT, self.context.opened.cancelled()).await.is_err()
         {
             let message = "The policy is checked once the connectors have loaded. Try again in a few seconds.";
             return Err(Error::Unavailable(Problem::new("connector_loading", message)));
         }
-        Ok(self
-            .catalog(|catalog| steps.iter().any(|step| catalog.is_loading(&step.capability)))
-            .await)
+        Ok(self.catalog(is_incomplete).await)
     }
 
     /// Submits a plan, and returns its run once that has ended or is blocked, or as it is at the deadline.
@@ -89,7 +126,19 @@ impl Agent {
         submitted_at: Timestamp,
         deadline: Instant,
     ) -> Result<Run, Error> {
-        let mut plan = Plan::check(steps, &catalog, &self.authority);
+        let plan = Plan::check(steps, &catalog, &self.authority);
+        self.run_plan(plan, idempotency_key, catalog, submitted_at, deadline).await
+    }
+
+    /// Like [`Self::run`], for a plan that has been checked, or a script.
+    async fn run_plan(
+        &self,
+        mut plan: Plan,
+        idempotency_key: Option<&str>,
+        catalog: Arc<Catalog>,
+        submitted_at: Timestamp,
+        deadline: Instant,
+    ) -> Result<Run, Error> {
         let submissions = Submission::for_plan(&plan, &self.authority.principal, idempotency_key);
         plan.abridge_if_refused();
         let id = self.context.new_run_id();
@@ -141,10 +190,15 @@ impl Agent {
                 Submitted::New(pending_run) => *pending_run,
             };
             budget::check_journal_bytes(&self.context, self.principal()).await?;
-            let submitter =
-                Submitter { authority: self.authority.clone(), catalog: Arc::clone(&catalog) };
-            let driver = Driver::new(worker, run_span.as_ref(), &prepare_cache, pending_run);
-            match driver.submitted_by(submitter).drive().await? {
+            let driven = if plan.script.is_some() && pending_run.run().plan_error.is_none() {
+                ScriptDriver::new(&self.scheduler, run_span.as_ref(), pending_run).drive().await?
+            } else {
+                let submitter =
+                    Submitter { authority: self.authority.clone(), catalog: Arc::clone(&catalog) };
+                let driver = Driver::new(worker, run_span.as_ref(), &prepare_cache, pending_run);
+                driver.submitted_by(submitter).drive().await?
+            };
+            match driven {
                 (Exit::Released, run) if run.is_ended_or_blocked() => {
                     // Writes are ordered by the millisecond, so the user's next one must start in a later one.
                     if run.finished_at().is_none() {
@@ -167,7 +221,7 @@ impl Agent {
         trace: Option<TraceParent>,
         submitted_at: Timestamp,
     ) -> Result<Submitted, Error> {
-        let process = self.process_for(plan)?;
+        let process = self.process_for(plan, catalog)?;
         let start = |plan_error: Option<PlanError>| {
             // A refused plan does not use up its idempotency key.
             let submissions = if plan_error.is_none() { submissions.to_vec() } else { Vec::new() };
@@ -177,6 +231,10 @@ impl Agent {
                 trace,
                 process: process.clone(),
                 ..self.start_event(plan.steps.clone())
+            };
+            let start = match &plan.script {
+                Some(program) => start.with_script(program.clone()),
+                None => start,
             };
             PendingRun::start(id.clone(), start, submitted_at)
                 .ok_or_else(|| Error::Internal("an empty plan was submitted".into()))
@@ -211,15 +269,18 @@ impl Agent {
         Ok(Submitted::New(Box::new(pending_run)))
     }
 
-    /// Returns this process's id if the plan calls a local MCP server, so that other processes pass those steps
+    /// Returns this process's id if the plan may call a local MCP server, so that other processes pass those steps
     /// back to it. A process that does not poll for due runs would never take them up.
-    fn process_for(&self, plan: &Plan) -> Result<Option<WorkerId>, Error> {
+    fn process_for(&self, plan: &Plan, catalog: &Catalog) -> Result<Option<WorkerId>, Error> {
         let context = &self.context;
         let tenant = &self.principal().tenant;
-        let is_local = |step: &PlannedStep| {
-            context.connectors.has_local_server(tenant, connector_of(&step.capability))
+        let is_local = |connector: &str| context.connectors.has_local_server(tenant, connector);
+        let may_call_local = if plan.script.is_some() {
+            catalog.connectors().any(|connector| is_local(connector.as_str()))
+        } else {
+            plan.steps.iter().any(|step| is_local(connector_of(&step.capability)))
         };
-        if !context.is_polling.load(Ordering::Relaxed) || !plan.steps.iter().any(is_local) {
+        if !context.is_polling() || !may_call_local {
             return Ok(None);
         }
         context.connectors.mark_alive(&context.worker_id).map_err(|error| {

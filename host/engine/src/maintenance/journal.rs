@@ -8,7 +8,7 @@
 use std::time::Duration;
 
 use purser_core::run::{Run, Summary};
-use purser_core::{TenantId, Timestamp};
+use purser_core::{RunId, TenantId, Timestamp};
 use purser_ports::{Store, StoreError, Verification};
 
 use super::retention;
@@ -72,7 +72,7 @@ pub async fn erase(store: &dyn Store, tenant: &TenantId) -> Result<u64, Error> {
 }
 
 /// Removes the runs whose row `is_candidate`, and for which `must_remove` holds once their records are
-/// loaded.
+/// loaded. A script's calls are removed with it, and are not counted.
 async fn remove(
     store: &dyn Store,
     started_before: Option<Timestamp>,
@@ -83,7 +83,11 @@ async fn remove(
     let mut after = None;
     loop {
         let mut rows = store.all_runs(after, BATCH).await?;
-        rows.retain(|row| started_before.is_none_or(|cutoff| row.started_at < cutoff));
+        // A script's calls sort with the script, however much later they started.
+        let is_call = |row: &Summary| row.run_id.script_call().is_some();
+        rows.retain(|row| {
+            is_call(row) || started_before.is_none_or(|cutoff| row.started_at < cutoff)
+        });
         let Some(last) = rows.last() else { return Ok(removed) };
         after = Some(last.run_id.clone());
         let mut to_remove = Vec::new();
@@ -92,10 +96,26 @@ async fn remove(
                 Err(Error::Store(StoreError::Damaged(why))) => {
                     tracing::error!("{} is kept as evidence: {why}", row.run_id)
                 }
-                run => to_remove.extend(run?.filter(&must_remove).map(|run| run.id)),
+                run => {
+                    let Some(run) = run? else { continue };
+                    match &run.call_of {
+                        // A call goes only after its script, which needs it for as long as it is kept.
+                        Some(call) if !is_gone(store, &call.script, &to_remove).await? => {}
+                        Some(_) => to_remove.push(run.id),
+                        None if must_remove(&run) => {
+                            removed += 1;
+                            to_remove.push(run.id);
+                        }
+                        None => {}
+                    }
+                }
             }
         }
-        removed += to_remove.len() as u64;
         store.remove_runs(to_remove).await?;
     }
+}
+
+/// Whether a run has been removed, or is among those that are about to be, which are in order.
+async fn is_gone(store: &dyn Store, run: &RunId, to_remove: &[RunId]) -> Result<bool, Error> {
+    Ok(to_remove.binary_search(run).is_ok() || store.progress(run).await?.is_none())
 }

@@ -13,7 +13,7 @@ use purser_core::authority::{Authority, Right};
 use purser_core::boundary::Money;
 use purser_core::run::{
     Answer, ApprovalRequest, Approver, Channel, CommandError, Counter, Entry, Input, PendingRun,
-    Report, Run, Status, Step, Summary,
+    Report, Run, SCRIPT, Status, Step, Summary,
 };
 use purser_core::{ApprovalId, RunId, Timestamp};
 use purser_ports::{RunFilter, RunQuery, StoreError, TokenChange};
@@ -201,7 +201,9 @@ impl Operator {
             ..RunQuery::default()
         };
         let runs = self.runs(query).await?.into_iter().rev();
-        Ok(runs.filter(|run| run.escalated).map(|run| run.run_id).collect())
+        // An uncertain script has nothing of its own to settle. Its uncertain calls are listed.
+        let is_listed = |run: &Summary| status != Status::Uncertain || run.capability != SCRIPT;
+        Ok(runs.filter(|run| run.escalated && is_listed(run)).map(|run| run.run_id).collect())
     }
 
     /// Returns the oldest `limit` escalated runs with this status for which `fits` holds, and whether more
@@ -287,6 +289,15 @@ impl Operator {
     ) -> Result<Run, Error> {
         self.require(Right::Settle, "settle")?;
         let (run, _) = self.run(id).await?;
+        // The steps of a script are its calls.
+        let (run, step) = match (run.script.is_some(), u32::try_from(step)) {
+            (false, _) => (run, step),
+            (true, Ok(number)) => match self.run(&id.call(number)).await {
+                Err(Error::NoSuchRun) => return Err(CommandError::NoSuchStep(step).into()),
+                call => (call?.0, 1),
+            },
+            (true, Err(_)) => return Err(CommandError::NoSuchStep(step).into()),
+        };
         // A step that is not uncertain may be settled only while writes are paused, as they are after a
         // restore.
         if let Some(status) =
@@ -296,6 +307,6 @@ impl Operator {
             return Err(CommandError::NotUncertain(status).into());
         }
         let by = self.authority.principal.user.clone();
-        self.context.intervene(id, Input::Settle { step, by, happened, note }).await
+        self.context.intervene(&run.id, Input::Settle { step, by, happened, note }).await
     }
 }

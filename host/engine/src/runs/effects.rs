@@ -9,7 +9,9 @@ use std::sync::Arc;
 use purser_core::authority::Authority;
 use purser_core::boundary::{Finding, Outcome};
 use purser_core::catalog::Catalog;
-use purser_core::run::{Assessment, Dispatch, Input, Next, PendingRun, Run, SendCheck, Status};
+use purser_core::run::{
+    Assessment, Dispatch, Input, Next, PendingRun, Run, SendCheck, Status, script_stop_key,
+};
 use purser_core::{Timestamp, result};
 use purser_ports::{Attempt, Call, Permit, RunSpan, Work};
 use tokio::time::Instant;
@@ -50,6 +52,12 @@ impl Effects<'_> {
         let store = store.as_ref();
         let run = pending_run.run();
         let mut read_set = ReadSet::default();
+        // The commit that marks a script's write as sent fails if the script has stopped since this read.
+        if let (Next::Assess | Next::CheckSend, Some(call)) = (next, &run.call_of)
+            && read_set.read_value::<bool>(store, script_stop_key(&call.script)).await?
+        {
+            return Ok((Input::Abandon, read_set));
+        }
         let input = match (next, run.current().dispatch.as_ref()) {
             (Next::Assess, _) => match self.assess(pending_run, &mut read_set).await {
                 Ok(assessment) => Input::Assessed(Box::new(assessment)),

@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::backlog::{LEASE_BATCH, Lanes};
 use super::driver::Driver;
+use super::script::ScriptDriver;
 use super::worker::{LeaseGuard, Worker};
 use crate::context::Context;
 use crate::error::Error;
@@ -27,6 +28,7 @@ const MIN_POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// An unreadable run is still retried, because its records may be repaired, or a newer replica may read them.
 const UNREADABLE_RETRY_DELAY: RangeInclusive<Duration> = LEASE..=Duration::from_mins(10);
 
+#[derive(Clone)]
 pub(crate) struct Scheduler {
     context: Arc<Context>,
     worker: Arc<Worker>,
@@ -65,7 +67,7 @@ impl Scheduler {
     }
 
     /// Starts a driver for each run that is due, or only for the run `only` if that is due.
-    async fn resume_due(&self, only: Option<&RunId>) -> Result<(), Error> {
+    pub(super) async fn resume_due(&self, only: Option<&RunId>) -> Result<(), Error> {
         let context = &self.context;
         if !context.is_open() {
             return Ok(());
@@ -79,11 +81,11 @@ impl Scheduler {
         for due in leased {
             let Some(lease_guard) = self.worker.guard_lease(&due.id) else { continue };
             let lane_guard = self.lanes.enter(&due);
-            let worker = Arc::clone(&self.worker);
+            let scheduler = self.clone();
             context.tasks.spawn(async move {
                 let _lane_guard = lane_guard;
-                if let Err(error) = resume(&worker, &due.id, lease_guard).await {
-                    retry_later(&worker.context, &due.id, error).await;
+                if let Err(error) = resume(&scheduler, &due.id, lease_guard).await {
+                    retry_later(&scheduler.context, &due.id, error).await;
                 }
             });
         }
@@ -182,9 +184,14 @@ impl Scheduler {
     }
 }
 
-async fn resume(worker: &Arc<Worker>, id: &RunId, lease_guard: LeaseGuard) -> Result<(), Error> {
+async fn resume(scheduler: &Scheduler, id: &RunId, lease_guard: LeaseGuard) -> Result<(), Error> {
+    let worker = &scheduler.worker;
     let pending_run = worker.context.load(id).await?;
     let run_span = worker.context.observer.run_span(Trigger::Resumed(pending_run.run()));
+    if pending_run.run().script.is_some() {
+        let driver = ScriptDriver::new(scheduler, run_span.as_ref(), pending_run);
+        return driver.leased(lease_guard).drive().await.map(drop);
+    }
     let prepare_cache = worker.new_prepare_cache();
     let driver = Driver::new(worker, run_span.as_ref(), &prepare_cache, pending_run);
     driver.leased(lease_guard).drive().await.map(drop)

@@ -8,7 +8,7 @@ use purser_ports::{RunFilter, StoreError};
 use tokio_postgres::Row;
 
 use super::pool::{Pool, Query, array, bigint, get, query};
-use crate::listing::Index;
+use crate::listing::{IS_NOT_SCRIPT_CALL, Index, script_calls_condition};
 use crate::rows::{self, SUMMARY, damaged};
 
 /// Adds each run's writes to a `SELECT`, as three parallel arrays that are null if it has none.
@@ -54,6 +54,7 @@ fn statement(filter: &RunFilter) -> String {
     let only = |applies: bool, condition, otherwise| if applies { condition } else { otherwise };
     let run_matches = [
         "tenant = $1",
+        script_calls_condition(criteria),
         only(filter.escalated, "escalated", "true"),
         only(criteria.unfinished, "finished_at IS NULL", "true"),
         only(criteria.user.is_some(), r#""user" = $4"#, "$4::text IS NULL"),
@@ -114,8 +115,11 @@ pub(super) async fn unfinished(
     tenant: Option<TenantId>,
 ) -> Result<Vec<(TenantId, Status, u64)>, StoreError> {
     let select = query!(
-        "SELECT tenant, status, count(*) FROM runs WHERE finished_at IS NULL AND ($1::text IS NULL OR tenant = $1)
-         GROUP BY 1, 2 ORDER BY 1, 2",
+        format!(
+            "SELECT tenant, status, count(*) FROM runs
+             WHERE finished_at IS NULL AND ($1::text IS NULL OR tenant = $1) AND {IS_NOT_SCRIPT_CALL}
+             GROUP BY 1, 2 ORDER BY 1, 2"
+        ),
         tenant.map(|tenant| tenant.to_string())
     );
     pool.read(select, rows::status_count).await

@@ -7,7 +7,7 @@ use rusqlite::{Connection, named_params, params};
 
 use super::error::Result;
 use super::statements::Statements;
-use crate::listing::Index;
+use crate::listing::{IS_NOT_SCRIPT_CALL, Index, script_calls_condition};
 use crate::rows::{self, Columns, SUMMARY};
 
 /// A condition on a row of `runs`.
@@ -29,9 +29,10 @@ fn statements(filter: &RunFilter) -> Vec<String> {
         Index::User => ("by_user", "user = :user"),
         Index::Tenant => ("by_tenant", "true"),
     };
+    let is_listed = script_calls_condition(&filter.query);
     let mut statements = vec![format!(
         "SELECT {SUMMARY} FROM runs INDEXED BY runs_{name}
-         WHERE {RUN_MATCHES} AND {narrowing} AND id < :before
+         WHERE {RUN_MATCHES} AND {narrowing} AND id < :before AND {is_listed}
            AND ({STEP_MATCHES} OR EXISTS (SELECT 1 FROM run_writes WHERE run_id = id AND {STEP_MATCHES}))
          ORDER BY id DESC LIMIT :limit"
     )];
@@ -99,9 +100,12 @@ pub(super) fn unfinished(
     connection: &Connection,
     tenant: Option<&TenantId>,
 ) -> Result<Vec<(TenantId, Status, u64)>> {
-    let select = "SELECT tenant, status, count(*) FROM runs INDEXED BY runs_unfinished
-        WHERE finished_at IS NULL AND (?1 IS NULL OR tenant = ?1) GROUP BY tenant, status";
-    connection.rows(select, [tenant.map(TenantId::as_str)], |row| rows::status_count(row))
+    let select = format!(
+        "SELECT tenant, status, count(*) FROM runs INDEXED BY runs_unfinished
+         WHERE finished_at IS NULL AND (?1 IS NULL OR tenant = ?1) AND {IS_NOT_SCRIPT_CALL}
+         GROUP BY tenant, status"
+    );
+    connection.rows(&select, [tenant.map(TenantId::as_str)], |row| rows::status_count(row))
 }
 
 pub(super) fn all(
