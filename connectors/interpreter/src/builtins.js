@@ -75,3 +75,19 @@ String.prototype.localeCompare = function (other, _locale, { numeric, sensitivit
 BigInt.prototype.toJSON = function () {
   return JSON.rawJSON(String(this));
 };
+
+globalThis.structuredClone = (root) => {
+  const copies = new Map();
+  const copy = (value) => {
+    if (typeof value !== "object" || value === null) return value;
+    if (copies.has(value)) return copies.get(value);
+    if (value instanceof Date) return new Date(value.getTime());
+    if (value instanceof Set) return new Set(Array.from(value, copy));
+    if (value instanceof Map) return new Map(Array.from(value, copy));
+    const clone = Array.isArray(value) ? [] : {};
+    copies.set(value, clone);
+    for (const [key, field] of Object.entries(value)) clone[key] = copy(field);
+    return clone;
+  };
+  return copy(root);
+};

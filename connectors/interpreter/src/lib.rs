@@ -4,6 +4,7 @@
 //! calls or ends. What a script sees, and what a turn reports, is written in JavaScript: start at `turns.js`.
 
 mod json;
+mod lines;
 mod session;
 mod source;
 

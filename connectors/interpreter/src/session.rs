@@ -19,6 +19,7 @@ const SCRIPT_PATH: &str = "script";
 const PRELUDE: &str = concat!(
     "(function (seed, maxCalls) { 'use strict';\n",
     include_str!("builtins.js"),
+    include_str!("dates.js"),
     include_str!("values.js"),
     include_str!("turns.js"),
     "return { start, resume, endTurn }; })"

@@ -9,7 +9,6 @@ use std::ops::ControlFlow;
 use boa_engine::Source;
 use boa_engine::ast::expression::access::PropertyAccess;
 use boa_engine::ast::scope::Scope;
-use boa_engine::ast::statement::Throw;
 use boa_engine::ast::visitor::{VisitWith, Visitor};
 use boa_engine::ast::{Declaration, Expression, Position, Spanned, Statement, StatementListItem};
 use boa_engine::interner::{Interner, Sym};
@@ -44,7 +43,7 @@ pub(crate) fn prepare(source: &str) -> Result<String, SyntaxError> {
     if let Some(position) = final_call(&statements, None) {
         program = with_return(program, position);
     }
-    Ok(with_lines_of_throws(program, survey.throws))
+    Ok(crate::lines::mark(program))
 }
 
 /// Removes what surrounds the code, and keeps its line breaks.
@@ -73,7 +72,10 @@ fn unwrap_text(source: &str) -> String {
 }
 
 /// Returns the statements of the function's body.
-fn parse(program: &str, interner: &mut Interner) -> Result<Vec<StatementListItem>, Error> {
+pub(crate) fn parse(
+    program: &str,
+    interner: &mut Interner,
+) -> Result<Vec<StatementListItem>, Error> {
     let script =
         Parser::new(Source::from_bytes(program)).parse_script(&Scope::new_global(), interner)?;
     if let [only] = script.statements().statements()
@@ -104,11 +106,10 @@ fn explain(error: &Error, body: &str) -> SyntaxError {
     SyntaxError { message, line }
 }
 
-/// The names that a script uses, and where the value of each `throw` begins.
+/// The names that a script uses.
 #[derive(Default)]
 struct Survey {
     names: Vec<Sym>,
-    throws: Vec<Position>,
 }
 
 impl<'ast> Visitor<'ast> for Survey {
@@ -120,11 +121,6 @@ impl<'ast> Visitor<'ast> for Survey {
         }
         node.visit_with(self)
     }
-
-    fn visit_throw(&mut self, node: &'ast Throw) -> ControlFlow<Infallible> {
-        self.throws.push(leftmost(node.target()).span().start());
-        node.visit_with(self)
-    }
 }
 
 fn expression_of(item: &StatementListItem) -> Option<&Expression> {
@@ -134,7 +130,7 @@ fn expression_of(item: &StatementListItem) -> Option<&Expression> {
 }
 
 /// Returns the `f` of `f().g()`.
-fn leftmost(expression: &Expression) -> &Expression {
+pub(crate) fn leftmost(expression: &Expression) -> &Expression {
     match expression {
         Expression::Call(call) => leftmost(call.function()),
         Expression::PropertyAccess(PropertyAccess::Simple(access)) => leftmost(access.target()),
@@ -177,7 +173,7 @@ fn final_call(statements: &[StatementListItem], name: Option<Sym>) -> Option<Pos
     is_wrapper.then(|| first.span().start())
 }
 
-fn offset_of(program: &str, position: Position) -> Option<usize> {
+pub(crate) fn offset_of(program: &str, position: Position) -> Option<usize> {
     let lines = program.split_inclusive(['\n', '\r', '\u{2028}', '\u{2029}']);
     let start: usize = lines.take(position.line_number() as usize - 1).map(str::len).sum();
     let (column, _) = program[start..].char_indices().nth(position.column_number() as usize - 1)?;
@@ -189,17 +185,4 @@ fn with_return(program: String, position: Position) -> String {
     let Some(offset) = offset_of(&program, position) else { return program };
     let changed = format!("{}return {}", &program[..offset], &program[offset..]);
     if parse(&changed, &mut Interner::default()).is_ok() { changed } else { program }
-}
-
-/// Makes each `throw` note its line, because only an `Error` has a stack trace, and anything can be thrown.
-fn with_lines_of_throws(mut program: String, mut throws: Vec<Position>) -> String {
-    throws.sort();
-    for position in throws.into_iter().rev() {
-        if let Some(offset) = offset_of(&program, position)
-            && program[..offset].trim_end().ends_with("throw")
-        {
-            program.insert_str(offset, &format!(" $throwLine = {}, ", position.line_number()));
-        }
-    }
-    program
 }

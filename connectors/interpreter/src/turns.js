@@ -23,8 +23,18 @@ const origins = new WeakMap();
 const log = [];
 let logLength = 0;
 
-// `source.rs` makes each `throw` set this.
+// `lines.rs` makes a script assign to these.
 globalThis.$throwLine = null;
+globalThis.$check = {
+  set iterable(value) {
+    if (unknowns.has(value)) needUnknown();
+    if (typeof value?.[Symbol.iterator] === "function") return;
+    throw new TypeError(`${show(value, 200)} is not iterable`);
+  },
+  set object(value) {
+    if (value === undefined || value === null) throw new TypeError(`${value} has no fields.`);
+  },
+};
 
 function lineOf(error) {
   const stack = String(error.stack);

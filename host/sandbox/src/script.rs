@@ -21,7 +21,7 @@ use crate::pacing::{FREE_SLICES, TIME_SLICE};
 use crate::{CompileError, Pacer, Runtime};
 
 /// About what one processor runs of the interpreter in a millisecond.
-const FUEL_PER_MS: u64 = 4_000_000;
+const FUEL_PER_MS: u64 = 5_000_000;
 
 #[allow(unreachable_pub)]
 mod bindings {

@@ -1,7 +1,7 @@
 //! Runs scripts on the bundled interpreter, against a host with three capabilities: `echo` gives its arguments
 //! back, `fail` is denied, and `unknown` is a write in a dry run.
 //!
-//! Each case in `scripts.txt` is `=== RULE`, a script, and `--> PART OF WHAT HAPPENS`.
+//! Each case in `scripts.txt` is `### RULE`, a script, and `--> PART OF WHAT HAPPENS`.
 
 use std::time::Duration;
 
@@ -65,7 +65,7 @@ async fn scripts_run_as_written_the_same_each_time_and_within_their_limits() {
     let bench = Bench { runtime, component };
     let limits = ScriptLimits::default();
 
-    for case in include_str!("scripts.txt").split("=== ").skip(1) {
+    for case in include_str!("scripts.txt").split("### ").skip(1) {
         let (rule, rest) = case.split_once('\n').unwrap();
         let (source, expected) = rest.split_once("\n--> ").unwrap();
         let outcome = bench.run(source, limits, 0).await;

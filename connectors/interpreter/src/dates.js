@@ -1,0 +1,39 @@
+// Makes `Date` read the forms that services send and that other engines accept. Boa reads little more than the
+// standard's one form, and an invalid date would make every comparison false without a word.
+
+const parseStandard = Date.parse;
+const MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
+const DAY_FORMS = [
+  /^(?<year>\d{4})[-/](?<month>\d\d?)[-/](?<day>\d\d?)/,
+  /^(?<month>\d\d?)\/(?<day>\d\d?)\/(?<year>\d{4})/,
+  /^(?:[a-z]+,? )?(?<month>[a-z]{3})[a-z]*\.? (?<day>\d\d?),? (?<year>\d{4})/i,
+  /^(?:[a-z]+,? )?(?<day>\d\d?) (?<month>[a-z]{3})[a-z]*,? (?<year>\d{4})/i,
+];
+const TIME_FORM =
+  /^(?:(?:T|,? )(\d\d?):(\d\d)(?::(\d\d)(?:\.(\d+))?)?)? ?(?:Z|UTC|GMT)?(?:([+-]\d\d):?(\d\d)?)?$/i;
+
+function parseDate(value) {
+  const text = String(value).trim();
+  const standard = parseStandard(text);
+  if (!Number.isNaN(standard)) return standard;
+  const date = DAY_FORMS.map((form) => form.exec(text)).find(Boolean);
+  const time = date && TIME_FORM.exec(text.slice(date[0].length));
+  if (!time) return Number.NaN;
+  const two = (digits = "") => String(digits).padStart(2, "0");
+  const { year, month, day } = date.groups;
+  const monthNumber = Number(month) || MONTHS.indexOf(month.toLowerCase()) + 1;
+  const [, hour, minute, second, fraction = "", zoneHours, zoneMinutes] = time;
+  const millis = fraction.padEnd(3, "0").slice(0, 3);
+  const zone = zoneHours ? `${zoneHours}:${two(zoneMinutes)}` : "Z";
+  const clock = `${two(hour)}:${two(minute)}:${two(second)}.${millis}`;
+  return parseStandard(`${year}-${two(monthNumber)}-${two(day)}T${clock}${zone}`);
+}
+
+Date.parse = parseDate;
+globalThis.Date = new Proxy(Date, {
+  construct(target, args, newTarget) {
+    const isText = args.length === 1 && typeof args[0] === "string";
+    return Reflect.construct(target, isText ? [parseDate(args[0])] : args, newTarget);
+  },
+});
+Date.prototype.constructor = Date;
