@@ -6,6 +6,7 @@
 
 pub mod announced;
 pub mod client;
+mod client_documents;
 mod credentials;
 mod download;
 mod events;
@@ -21,6 +22,7 @@ mod secret_value;
 mod secrets;
 mod session;
 mod shared;
+mod sign_in;
 mod superseded;
 mod token_endpoint;
 mod traffic;
@@ -28,6 +30,7 @@ mod transport;
 mod vault;
 mod webhook;
 
+pub use client_documents::ClientDocumentCache;
 pub use download::{DownloadError, download};
 pub use headers::{FixedHeader, FixedHeaders, FixedValue, HeaderError};
 pub use local::{
@@ -40,6 +43,10 @@ pub use secret_value::SecretValue;
 pub use secrets::{SecretReadError, Secrets};
 pub use session::{SendError, Session};
 pub use shared::Egress;
+pub use sign_in::{
+    CLIENT_DOCUMENT_PATH, LOOPBACK_REDIRECT, Lapse, PendingSignIn, SignInError, SignInStatus,
+    Subject, UpstreamAccount, client_document,
+};
 pub use traffic::{Traffic, TrafficLimits};
 pub use vault::{SecretsSnapshot, StoredSecret, Vault, VaultError};
 pub use webhook::{Webhook, WebhookError};

@@ -1,4 +1,4 @@
-//! Serves the web console alone, on loopback, and makes the links that sign a person in to it.
+//! Serves the web console alone, on loopback, and chooses whom a sign-in link is for.
 //!
 //! Several processes may have one home (Purser's data directory) open. The one that locks `data/console.lock`
 //! serves the console, and writes its URL in `data/console.json` for the others. The port is kept from one
@@ -15,10 +15,12 @@ use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 
-use crate::error::{Incomplete, Refusal, Result, cannot, other};
+use crate::config::Config;
+use crate::error::{Incomplete, Refusal, Result, SystemError, cannot, other};
 use crate::home::Home;
 use crate::host::Host;
-use crate::server::local_url;
+use crate::server::{DEFAULT_ADDRESS, local_url};
+use crate::tls::Certificate;
 use crate::{disk, listener, routes};
 
 /// How often a process that does not serve the console checks whether it should.
@@ -126,17 +128,44 @@ pub(crate) async fn announce(home: &Home, url: String) -> Result<Option<File>> {
     Ok(Some(lock))
 }
 
+/// Returns the URL at which people reach a home's server: `server.public_url`, or else that of the process which
+/// serves the console, or else the one that `purser serve` will have.
+pub async fn server_url(home: &Home, config: &Config) -> Result<String> {
+    let server = &config.server;
+    if let Some(url) = &server.public_url {
+        return Ok(url.0.to_string().trim_end_matches('/').into());
+    }
+    let election = Election::begin(home).await?;
+    if election.stand()?.is_none() {
+        return Ok(election.address.url);
+    }
+    let listen = server.listen.as_deref().unwrap_or(DEFAULT_ADDRESS);
+    let resolved = tokio::net::lookup_host(listen).await;
+    let address = resolved
+        .and_then(|mut found| found.next().ok_or_else(|| io::ErrorKind::AddrNotAvailable.into()))
+        .map_err(|cause| SystemError::Listen { address: listen.into(), cause })?;
+    Ok(match &server.tls {
+        Some(files) => Certificate::read(home, files)?.names.url(address),
+        None => local_url(address),
+    })
+}
+
 impl Host {
     /// Makes sure that the console is served until [`Host::shut_down`], so that approval requests have a URL.
     /// Returns true if this process serves it. If another does, this one takes over when that one exits.
+    /// After an error it also keeps trying.
     /// If purser.toml has a `server.public_url`, the console is there, and this does nothing.
     pub async fn share_console(&self) -> Result<bool> {
         if self.config.server.public_url.is_some() {
             return Ok(false);
         }
-        let (url, mut outcome) = elect(&self.home).await?;
-        self.engine.listens_at(url);
-        let is_served_here = matches!(outcome, Outcome::Won { .. });
+        let (is_served_here, mut outcome) = match elect(&self.home).await {
+            Ok((url, outcome)) => {
+                self.engine.listens_at(url);
+                (Ok(matches!(outcome, Outcome::Won { .. })), outcome)
+            }
+            Err(error) => (Err(error), Outcome::Lost),
+        };
         let home = self.home.clone();
         let engine = Arc::clone(&self.engine);
         let stop = self.stop.clone();
@@ -166,11 +195,11 @@ impl Host {
                 sleep(SHUTDOWN_TIMEOUT).await;
             };
             tokio::select! {
-                () = listener::serve(listener, routes, MAX_CONNECTIONS, stop.clone()) => {}
+                () = listener::serve(listener, None, routes, MAX_CONNECTIONS, stop.clone()) => {}
                 () = time_limit => {}
             }
         });
-        Ok(is_served_here)
+        is_served_here
     }
 
     /// Returns the user whom a sign-in link is for if none is named: the owner of a personal home, or else
@@ -189,13 +218,5 @@ impl Host {
             [only] => Ok(only.clone()),
             _ => Err(Refusal::WhichUser(users.iter().map(ToString::to_string).collect()).into()),
         }
-    }
-
-    /// Returns a link that signs `user` in to the console, once and within a few minutes. Call
-    /// [`Host::share_console`] or [`Host::serve`] first.
-    pub async fn sign_in_link(&self, user: Principal) -> Result<String> {
-        let base = self.engine.public_url().ok_or(Refusal::ConsoleNotServed)?;
-        let code = self.engine.issue_sign_in_code(user).await?;
-        Ok(format!("{base}/console/sign-in/link?code={}", code.reveal()))
     }
 }

@@ -4,6 +4,7 @@
 //!
 //! The library prints nothing, and installs no logger or signal handler. It logs through `tracing`.
 
+pub mod accounts;
 pub mod backup;
 pub mod config;
 pub mod connector_test;
@@ -32,12 +33,16 @@ pub mod scratch;
 mod server;
 pub mod setup;
 pub mod shared_config;
+pub mod sign_in;
+pub mod sign_in_link;
 pub mod summary;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod watch;
 
+pub use console::server_url;
 pub use error::{Error, Result};
 pub use home::Home;
 pub use host::{ConnectorWrapper, Host, Options};
-pub use server::local_url;
+pub use server::Listener;

@@ -10,6 +10,7 @@ use axum::routing::get;
 use purser_engine::Engine;
 use purser_mcp::Surface;
 
+use crate::accounts::UserAccounts;
 use crate::host::Host;
 use crate::inventory::ConnectorInventory;
 use crate::metrics;
@@ -17,19 +18,26 @@ use crate::metrics;
 pub(crate) fn all(host: &Host, surface: Surface) -> Router {
     let engine = &host.engine;
     let mcp = purser_mcp::http::routes(Arc::clone(engine), Arc::clone(&host.origin_check), surface);
-    Router::new()
+    let routes = Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
         .route("/metrics", metrics::route(host))
         .with_state(Arc::clone(engine))
         .merge(mcp)
-        .merge(console_alone(host))
+        .merge(console_alone(host));
+    purser_mcp::with_cors(routes, Arc::clone(&host.origin_check))
 }
 
 pub(crate) fn console_alone(host: &Host) -> Router {
     let inventory = ConnectorInventory(Arc::clone(&host.connectors));
-    purser_console::routes(Arc::clone(&host.engine), Arc::new(inventory))
+    let accounts =
+        UserAccounts { engine: Arc::clone(&host.engine), connectors: Arc::clone(&host.connectors) };
+    purser_console::routes(Arc::clone(&host.engine), Arc::new(inventory), Arc::new(accounts))
         .route("/", get(async || Redirect::to("console")))
+        .route(
+            purser_egress::CLIENT_DOCUMENT_PATH,
+            crate::sign_in::client_document_route(&host.engine),
+        )
 }
 
 async fn readiness(State(engine): State<Arc<Engine>>) -> (StatusCode, String) {

@@ -41,8 +41,11 @@ impl Console {
             host.start_background().await?;
         }
         eprintln!("This link signs in {user}. It works once, within five minutes.");
-        output::result(context.json, &json!({"url": link}), &link)?;
-        if !self.no_browser && !open_in_browser(&link) {
+        output::result(context.json, &json!({"url": link.url}), &link.url)?;
+        if !self.no_browser && open_in_browser(&host.redirect_file(&link).await?) {
+            // A snap, a Flatpak, or Windows' browser under WSL may be unable to read the home.
+            eprintln!("If your browser does not show the console, paste the link into it.");
+        } else if !self.no_browser {
             eprintln!("Open it in a browser.");
         }
         if is_served_here {
@@ -57,7 +60,7 @@ impl Console {
 
 /// Starts the first browser in `BROWSER` that can be started, or else the desktop's. Returns false if there
 /// is none. In a command of `BROWSER`, `%s` stands for the URL.
-fn open_in_browser(url: &str) -> bool {
+pub(super) fn open_in_browser(url: &str) -> bool {
     let start = |words: &[&str]| {
         let Some((program, args)) = words.split_first() else { return false };
         let mut command = Command::new(program);

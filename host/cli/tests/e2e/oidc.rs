@@ -32,6 +32,18 @@ impl Issuer {
     pub(crate) fn token(&mut self, changes: &Value) -> String {
         self.sign("ES256", "first", changes)
     }
+
+    /// Signs these claims and no others, besides the issuer and the times.
+    pub(crate) fn token_with_only(&mut self, claims: &Value) -> String {
+        let question = json!({"algorithm": "RS256", "key": "rsa", "claims": claims});
+        text(&self.process.ask(&question)).to_owned()
+    }
+
+    /// Sets the tokens of the sign-ins that follow. `access` is a JWT's claims, or an opaque token.
+    pub(crate) fn sign_in_as(&mut self, id: &Value, access: &Value) {
+        self.process
+            .ask(&json!({"algorithm": "RS256", "key": "rsa", "claims": id, "access": access}));
+    }
 }
 
 fn served() -> (Demo, Server, Issuer) {
@@ -171,10 +183,9 @@ fn a_401_points_to_metadata_that_names_the_issuer() {
         let metadata: Value = serde_json::from_str(&server.get(path).unwrap().1).unwrap();
         assert_eq!(
             (text(&metadata["resource"]), &metadata["authorization_servers"]),
-            (&*server.url(), &json!([issuer.url]))
+            (&*server.url(), &json!([issuer.url, format!("http://{}", server.address)]))
         );
     }
-    assert_eq!(Demo::served(&[]).1.status_of(path).unwrap(), 404);
 }
 
 #[test]
@@ -193,16 +204,23 @@ fn settings_that_would_be_unsafe_or_useless_are_refused() {
         demo.configure(&format!("[oidc]\nissuer = {issuer:?}\naudience = \"purser\"\n{rest}"));
         demo.assert_refuses(&["user", "list"], cause);
     }
+    let demo = Demo::new();
+    demo.configure("[oidc]\nissuer = \"https://login.example\"\ntenant = \"acme\"");
+    demo.assert_refuses(&["user", "list"], "add [oidc.console]");
 }
 
 #[test]
-fn an_email_address_names_a_user_only_if_it_is_verified() {
+fn an_email_address_names_a_user_or_gives_a_role_only_if_it_is_verified() {
     let (demo, server, mut issuer) = served();
     demo.configure("user_claim = \"email\"");
     wait_for_log(&server, "is in force");
+    let settings = "\naudience = \"purser\"\ntenant = \"acme\"\nroles_claim = \"email\"";
+    let (_other, by_role) =
+        Demo::served_with_config(&format!("[oidc]\nissuer = {:?}{settings}", issuer.url));
     for (verified, status) in [(json!(true), 200), (json!(false), 401), (Value::Null, 401)] {
         let token = issuer.token(&json!({"email": "a@acme.example", "email_verified": verified}));
         assert_eq!(probe_mcp(&server, &token).0, status, "{verified}");
+        assert_eq!(probe_mcp(&by_role, &token).0, status, "{verified}");
     }
 }
 

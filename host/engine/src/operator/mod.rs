@@ -45,7 +45,7 @@ pub struct Inbox {
 
 /// The engine, as the holder of an `operator` token may use it.
 pub struct Operator {
-    context: Arc<Context>,
+    pub(crate) context: Arc<Context>,
     authority: Authority,
 }
 
@@ -62,6 +62,11 @@ impl Operator {
 
     pub fn authority(&self) -> &Authority {
         &self.authority
+    }
+
+    /// Whether any connector of the tenant acts with each user's own account.
+    pub fn has_per_user_connector(&self) -> bool {
+        !self.context.connectors.per_user(&self.authority.principal.tenant).is_empty()
     }
 
     /// Returns a capability's summary, from the current catalogue.

@@ -14,11 +14,12 @@ use purser_core::authority::Role;
 use purser_core::manifest::Risk;
 use purser_core::script::ScriptLimits;
 use purser_core::{BadDuration, ConnectorName, Digest, RoleName, TenantId, UserId, parse_duration};
-use purser_egress::Webhook;
+use purser_egress::{Origin, Webhook};
 use purser_identity::Oidc;
 use serde::Deserialize;
 
 use crate::personal::Personal;
+use crate::tls::TlsFiles;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -26,7 +27,7 @@ pub struct Config {
     /// The digest of the settings that should be equal on all replicas. Formatting does not affect it.
     #[serde(skip)]
     pub(crate) digest: Option<Digest>,
-    /// The files in every `{ file = "PATH" }`. A relative path starts at the home.
+    /// The files in every `{ file = "PATH" }`, and the TLS key. A relative path starts at the home.
     #[serde(skip)]
     pub(crate) secret_files: Vec<PathBuf>,
     pub(crate) server: Server,
@@ -40,6 +41,7 @@ pub struct Config {
     pub(crate) approvals: Approvals,
     pub(crate) journal: Journal,
     pub(crate) search: Search,
+    pub(crate) oauth: OAuth,
     pub(crate) oidc: Option<Oidc>,
     pub personal: Option<Personal>,
     pub roles: BTreeMap<RoleName, Role>,
@@ -50,10 +52,18 @@ pub struct Config {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Server {
     pub(crate) listen: Option<String>,
+    pub(crate) tls: Option<TlsFiles>,
+    pub(crate) behind_proxy: bool,
     pub(crate) public_url: Option<Url>,
     pub(crate) allowed_hosts: Vec<String>,
     pub(crate) allowed_origins: Vec<Url>,
     pub(crate) open_metrics: bool,
+}
+
+impl Server {
+    pub(crate) fn has_https_url(&self) -> bool {
+        self.public_url.as_ref().is_some_and(|url| url.0.scheme_str() == Some("https"))
+    }
 }
 
 /// The `[database]` table. It has no `Debug`, since the URL may hold a password.
@@ -172,6 +182,18 @@ impl Default for Approvals {
     fn default() -> Self {
         Self { lifetime: Period(Duration::from_hours(24)) }
     }
+}
+
+/// The `[oauth]` table, for the clients that sign people in to Purser. The engine has the defaults.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct OAuth {
+    pub(crate) access_token_lifetime: Option<Period>,
+    pub(crate) idle_lifetime: Option<Period>,
+    pub(crate) provider_lifetime: Option<Period>,
+    pub(crate) prefer_provider: bool,
+    /// The origins on private addresses from which a client's metadata document may be fetched.
+    pub(crate) private_client_origins: BTreeSet<Origin>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
