@@ -52,7 +52,8 @@ fn budget_counters(tokens: &[Token]) -> BTreeSet<Key> {
     allowances.map(|allowance| Counter::Calls(&allowance.budget).key()).collect()
 }
 
-/// Returns the components that the steps of unfinished runs were assessed or sent with.
+/// Returns the components that the steps of unfinished runs were assessed or sent with, and the
+/// interpreters of unfinished scripts.
 pub async fn pinned_components(store: &dyn Store) -> Result<BTreeSet<Digest>, Error> {
     let counts = store.unfinished(None).await?;
     let tenants: BTreeSet<TenantId> = counts.into_iter().map(|(tenant, ..)| tenant).collect();
@@ -63,6 +64,7 @@ pub async fn pinned_components(store: &dyn Store) -> Result<BTreeSet<Digest>, Er
         for row in rows {
             let run = stored::run(store, &row.run_id).await?;
             let Some(run) = run else { continue };
+            pinned.extend(run.script.as_ref().map(|script| script.program.interpreter));
             for step in run.steps() {
                 pinned.extend(step.assessed.as_ref().map(|(proposal, _)| proposal.component));
                 pinned.extend(step.dispatch.as_ref().map(|sent| sent.intent.proposal.component));
