@@ -175,6 +175,17 @@ impl ScriptProgress {
         self.update(call);
     }
 
+    /// Notes a call whose records cannot be read. Nobody can tell what it did, so it counts as an uncertain write.
+    pub fn note_unreadable(&mut self, number: u32, capability: String) {
+        self.calls = self.calls.max(number);
+        self.put_write(ScriptWrite {
+            call: number,
+            capability,
+            status: Status::Uncertain,
+            has_ended: true,
+        });
+    }
+
     /// Notes the present state of a call that has been counted.
     pub fn update(&mut self, call: &Run) {
         let step = call.current();

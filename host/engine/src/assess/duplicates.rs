@@ -151,13 +151,16 @@ impl<'a> Duplicates<'a> {
         Ok((counts != counts_at_end).then_some(StaleReason::WrittenSince))
     }
 
-    /// Loads the calls of a script that are writes and are done.
+    /// Loads the calls of a script that are writes and are done, unless their records are damaged.
     pub(crate) async fn done_writes(&self, run: &Run) -> Result<Vec<Run>, Error> {
         let Some(script) = &run.script else { return Ok(Vec::new()) };
         let mut calls = Vec::new();
         for write in &script.progress.writes {
             if write.status == Status::Done {
-                calls.extend(stored::run(&*self.context.store, &run.id.call(write.call)).await?);
+                match stored::run(&*self.context.store, &run.id.call(write.call)).await {
+                    Err(error) if error.is_unreadable_run() => {}
+                    call => calls.extend(call?),
+                }
             }
         }
         Ok(calls)

@@ -72,7 +72,7 @@ pub async fn erase(store: &dyn Store, tenant: &TenantId) -> Result<u64, Error> {
 }
 
 /// Removes the runs whose row `is_candidate`, and for which `must_remove` holds once their records are
-/// loaded. A script's calls are removed with it, and are not counted.
+/// loaded. A script's calls are not counted.
 async fn remove(
     store: &dyn Store,
     started_before: Option<Timestamp>,
@@ -91,26 +91,24 @@ async fn remove(
         let Some(last) = rows.last() else { return Ok(removed) };
         after = Some(last.run_id.clone());
         let mut to_remove = Vec::new();
-        for row in rows.iter().filter(|row| is_candidate(row)) {
+        for row in &rows {
+            if !is_candidate(row) {
+                continue;
+            }
+            // Pruning removes a call only with its script, which needs it for as long as it is kept.
+            if let Some((script, _)) = row.run_id.script_call().filter(|_| started_before.is_some())
+                && !is_gone(store, &script, &to_remove).await?
+            {
+                continue;
+            }
             match stored::run(store, &row.run_id).await {
                 Err(Error::Store(StoreError::Damaged(why))) => {
                     tracing::error!("{} is kept as evidence: {why}", row.run_id)
                 }
-                run => {
-                    let Some(run) = run? else { continue };
-                    match &run.call_of {
-                        // A call goes only after its script, which needs it for as long as it is kept.
-                        Some(call) if !is_gone(store, &call.script, &to_remove).await? => {}
-                        Some(_) => to_remove.push(run.id),
-                        None if must_remove(&run) => {
-                            removed += 1;
-                            to_remove.push(run.id);
-                        }
-                        None => {}
-                    }
-                }
+                run => to_remove.extend(run?.filter(&must_remove).map(|run| run.id)),
             }
         }
+        removed += to_remove.iter().filter(|id| id.script_call().is_none()).count() as u64;
         store.remove_runs(to_remove).await?;
     }
 }

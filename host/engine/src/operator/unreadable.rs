@@ -2,7 +2,9 @@
 
 use purser_core::RunId;
 use purser_core::authority::Right;
-use purser_core::run::{DedupRecord, Key, KeyWrite, Status, queue_exit_key};
+use purser_core::run::{
+    DedupRecord, Key, KeyWrite, Status, queue_exit_key, script_signal_key, script_stop_key,
+};
 use purser_ports::KeyFilter;
 
 use super::Operator;
@@ -29,6 +31,15 @@ impl Operator {
         if is_cancelled {
             tracing::warn!(run = %id, "{principal} cancelled a run that cannot be read");
             self.mark_keys_uncertain(id).await?;
+            // If the run is a script, none of its calls may be sent. If it is a call, its script must look again.
+            let script_key = id
+                .script_call()
+                .map_or_else(|| script_stop_key(id), |(script, _)| script_signal_key(&script));
+            let write = |_: Option<serde_json::Value>| {
+                (Some(stored::key_write(script_key, true, None)), ())
+            };
+            stored::update(&*self.context.store, Some(&principal.tenant), script_key, write)
+                .await?;
             // This wakes the user's later writes, which have been waiting behind the run.
             let store = &self.context.store;
             let key = queue_exit_key(id);

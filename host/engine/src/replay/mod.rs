@@ -17,6 +17,9 @@ use serde::Serialize;
 pub use self::diff::{ChangedSteps, DraftReplay, NotReplayed, PolicyDiff};
 use crate::error::Error;
 use crate::rules::Rules;
+use crate::stored;
+
+const CALLS_PER_PAGE: usize = 200;
 
 #[derive(Debug, Serialize)]
 pub struct Replay {
@@ -28,7 +31,7 @@ pub struct Replay {
 }
 
 /// A replay's overall result, from the least serious to the most.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Conclusion {
     Identical,
@@ -56,12 +59,40 @@ impl Replay {
 }
 
 /// Replays one run. `component_of` returns the digest of the component that currently serves a capability
-/// for the run's tenant.
+/// for the run's tenant. A script's calls are replayed as its steps, and its source is not run.
 pub async fn replay(
     store: &dyn Store,
     rules: &Rules,
     id: &RunId,
     component_of: impl Fn(&Run, &str) -> Option<Digest>,
+) -> Result<Replay, Error> {
+    let mut whole = replay_run(store, rules, id, &component_of).await?;
+    let mut last = 0;
+    loop {
+        let calls = stored::call_summaries(store, id, last, CALLS_PER_PAGE).await?;
+        if calls.is_empty() {
+            return Ok(whole);
+        }
+        for call in calls {
+            last = call.run_id.script_call().map_or(last, |(_, number)| number);
+            let part = replay_run(store, rules, &call.run_id, &component_of).await?;
+            whole.verdict = whole.verdict.max(part.verdict);
+            for found in part.findings {
+                let is_about_call = !matches!(found.kind, "policy" | "role");
+                let found = Difference { step: is_about_call.then_some(last as usize), ..found };
+                if !whole.findings.contains(&found) {
+                    whole.findings.push(found);
+                }
+            }
+        }
+    }
+}
+
+async fn replay_run(
+    store: &dyn Store,
+    rules: &Rules,
+    id: &RunId,
+    component_of: &impl Fn(&Run, &str) -> Option<Digest>,
 ) -> Result<Replay, Error> {
     let unreplayable = |verdict, kind, detail| {
         let findings = vec![Difference { kind, step: None, detail }];

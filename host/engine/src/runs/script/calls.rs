@@ -58,7 +58,13 @@ impl Caller {
         let id = place.script.call(place.number);
         let prepare_cache = self.worker.new_prepare_cache();
         loop {
-            if let Some(call) = stored::run(&*context.store, &id).await? {
+            let stored = match stored::run(&*context.store, &id).await {
+                Err(error) if error.is_unreadable_run() => {
+                    return Err(diverged(place.number, request.line));
+                }
+                stored => stored?,
+            };
+            if let Some(call) = stored {
                 let matches =
                     call.call_of.as_ref().is_some_and(|known| known.request == place.request);
                 return if matches { Ok(call) } else { Err(diverged(place.number, request.line)) };

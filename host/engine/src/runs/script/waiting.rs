@@ -6,8 +6,7 @@
 use std::time::Duration;
 
 use purser_core::run::{
-    CommandError, Input, PendingRun, Run, ScriptEvent, ScriptProgress, ScriptWait, Status,
-    script_signal_key,
+    Input, Run, ScriptEvent, ScriptProgress, ScriptWait, Status, script_signal_key,
 };
 use tokio::time::Instant;
 
@@ -86,23 +85,29 @@ impl ScriptDriver<'_> {
         let id = self.pending_run.run().id.clone();
         let mut progress = ScriptProgress::default();
         let mut unfinished = Vec::new();
+        let store = &*self.context.store;
+        let mut last = 0;
         loop {
-            let page =
-                stored::calls(&*self.context.store, &id, progress.calls, CALLS_PER_PAGE).await?;
+            let page = stored::call_summaries(store, &id, last, CALLS_PER_PAGE).await?;
             if page.is_empty() {
                 break;
             }
-            for call in page {
+            for row in page {
+                last = row.run_id.script_call().map_or(last, |(_, number)| number);
+                let call = match self.context.load(&row.run_id).await {
+                    Err(error) if error.is_unreadable_run() => {
+                        progress.note_unreadable(last, row.capability);
+                        continue;
+                    }
+                    loaded => loaded?.into_run(),
+                };
                 progress.count(&call);
                 if has_ended(&call) {
                     continue;
                 }
-                unfinished.extend(call.call_number());
+                unfinished.push(last);
                 if !call.current().awaits_settling() {
-                    match self.context.intervene(&call.id, Input::Abandon).await {
-                        Ok(_) | Err(Error::Command(CommandError::AlreadyEnded(_))) => {}
-                        Err(error) => return Err(error.into()),
-                    }
+                    self.context.intervene(&call.id, Input::Abandon).await?;
                 }
             }
         }
@@ -125,17 +130,20 @@ impl ScriptDriver<'_> {
         let mut open = Vec::new();
         let mut wake_times = Vec::new();
         for number in numbers {
-            let call = stored::pending_run(&*self.context.store, &id.call(number)).await?;
-            let Some(call) = call else {
-                if has_concluded {
+            let call = match self.context.load(&id.call(number)).await {
+                Err(error) if error.is_unreadable_run() && has_concluded => {
+                    if let Some(write) = self.script()?.progress.write(number) {
+                        progress.note_unreadable(number, write.capability.clone());
+                    }
                     continue;
                 }
-                return Err(diverged(number, None));
+                Err(error) if error.is_unreadable_run() => return Err(diverged(number, None)),
+                loaded => loaded?,
             };
             progress.update(call.run());
             if !is_over(call.run()) {
                 wake_times.extend(call.wake_at(now));
-                open.push(PendingRun::into_run(call));
+                open.push(call.into_run());
             }
         }
         self.feed(ScriptEvent::Progressed(progress))?;
