@@ -88,6 +88,19 @@ impl Run {
         self.call_of.as_ref().map(|call| call.number)
     }
 
+    /// The run of the equal write that this one waits for, if it waits for one.
+    pub fn awaited_run(&self) -> Option<&RunId> {
+        match &self.current().phase {
+            Phase::AwaitingEqualWrite(_, leader) => Some(&leader.run),
+            _ => None,
+        }
+    }
+
+    /// Whether the call went to another account than `account`, at which its connector points now.
+    pub fn used_other_account(&self, account: Option<Digest>) -> bool {
+        self.current().baseline.account.zip(account).is_some_and(|(then, now)| then != now)
+    }
+
     /// Whether [`Self::call_outcome`] has an answer.
     pub fn has_call_outcome(&self) -> bool {
         self.first_uncertainty.is_some() || self.finished_at().is_some()
@@ -160,6 +173,17 @@ impl ScriptProgress {
             *self.counts.entry(name.to_owned()).or_default() += 1;
         }
         self.update(call);
+    }
+
+    /// Notes a call whose records cannot be read. Nobody can tell what it did, so it counts as an uncertain write.
+    pub fn note_unreadable(&mut self, number: u32, capability: String) {
+        self.calls = self.calls.max(number);
+        self.put_write(ScriptWrite {
+            call: number,
+            capability,
+            status: Status::Uncertain,
+            has_ended: true,
+        });
     }
 
     /// Notes the present state of a call that has been counted.

@@ -8,7 +8,7 @@
 use std::time::Duration;
 
 use purser_core::run::{Run, Summary};
-use purser_core::{TenantId, Timestamp};
+use purser_core::{RunId, TenantId, Timestamp};
 use purser_ports::{Store, StoreError, Verification};
 
 use super::retention;
@@ -72,7 +72,7 @@ pub async fn erase(store: &dyn Store, tenant: &TenantId) -> Result<u64, Error> {
 }
 
 /// Removes the runs whose row `is_candidate`, and for which `must_remove` holds once their records are
-/// loaded.
+/// loaded. A script's calls are not counted.
 async fn remove(
     store: &dyn Store,
     started_before: Option<Timestamp>,
@@ -83,11 +83,24 @@ async fn remove(
     let mut after = None;
     loop {
         let mut rows = store.all_runs(after, BATCH).await?;
-        rows.retain(|row| started_before.is_none_or(|cutoff| row.started_at < cutoff));
+        // A script's calls sort with the script, however much later they started.
+        let is_call = |row: &Summary| row.run_id.script_call().is_some();
+        rows.retain(|row| {
+            is_call(row) || started_before.is_none_or(|cutoff| row.started_at < cutoff)
+        });
         let Some(last) = rows.last() else { return Ok(removed) };
         after = Some(last.run_id.clone());
         let mut to_remove = Vec::new();
-        for row in rows.iter().filter(|row| is_candidate(row)) {
+        for row in &rows {
+            if !is_candidate(row) {
+                continue;
+            }
+            // Pruning removes a call only with its script, which needs it for as long as it is kept.
+            if let Some((script, _)) = row.run_id.script_call().filter(|_| started_before.is_some())
+                && !is_gone(store, &script, &to_remove).await?
+            {
+                continue;
+            }
             match stored::run(store, &row.run_id).await {
                 Err(Error::Store(StoreError::Damaged(why))) => {
                     tracing::error!("{} is kept as evidence: {why}", row.run_id)
@@ -95,7 +108,12 @@ async fn remove(
                 run => to_remove.extend(run?.filter(&must_remove).map(|run| run.id)),
             }
         }
-        removed += to_remove.len() as u64;
+        removed += to_remove.iter().filter(|id| id.script_call().is_none()).count() as u64;
         store.remove_runs(to_remove).await?;
     }
+}
+
+/// Whether a run has been removed, or is among those that are about to be, which are in order.
+async fn is_gone(store: &dyn Store, run: &RunId, to_remove: &[RunId]) -> Result<bool, Error> {
+    Ok(to_remove.binary_search(run).is_ok() || store.progress(run).await?.is_none())
 }
