@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use crate::Record;
 use crate::event::Citation;
+use crate::scripts::SCRIPT_STEP;
 
 /// A shorter quote is found in almost any result.
 const MIN_QUOTE: usize = 3;
@@ -53,6 +54,26 @@ impl Citation {
     }
 }
 
+/// Returns the citation as it holds for one reported step of its run, if it does.
+fn supported_by(record: &Record, citation: &Citation, step: &Value) -> Option<Citation> {
+    if step["step"] != SCRIPT_STEP {
+        // A step with a count stands for several writes, and Purser wrote its result.
+        let is_cited = step["step"] == citation.step && step.get("count").is_none();
+        return citation.within(step.get("result").filter(|_| is_cited)?);
+    }
+    // A script can return whatever its author wrote in it, and that is no evidence.
+    let calls = record.threads.iter().flat_map(|thread| thread.calls());
+    let mut sources = calls
+        .filter(|(_, reply)| reply["run_id"] == citation.run_id.as_str())
+        .filter_map(|(call, _)| call.arguments["script"].as_str());
+    let quote = collapse_spaces(&citation.quote);
+    // A citation that names no step has step 1.
+    if citation.step > 1 || sources.any(|source| contains_quote(source, &quote)) {
+        return None;
+    }
+    Citation { step: SCRIPT_STEP, ..citation.clone() }.within(step.get("result")?)
+}
+
 /// Splits citations into those that the run's tool results support, and those that they do not.
 pub(crate) fn verify_citations(
     record: &Record,
@@ -61,9 +82,8 @@ pub(crate) fn verify_citations(
     let (mut kept, mut dropped) = (Vec::new(), Vec::new());
     for citation in citations {
         let steps = record.threads.iter().flat_map(|thread| thread.steps_seen());
-        let mut cited =
-            steps.filter(|(run, step)| *run == citation.run_id && step["step"] == citation.step);
-        match cited.find_map(|(_, step)| citation.within(step.get("result")?)) {
+        let mut cited = steps.filter(|(run, _)| *run == citation.run_id);
+        match cited.find_map(|(_, step)| supported_by(record, citation, step)) {
             Some(found) if kept.contains(&found) => {}
             Some(found) => kept.push(found),
             None => dropped.push(citation.clone()),

@@ -20,6 +20,7 @@ mod replies;
 mod report;
 mod routing;
 mod runner;
+mod scripts;
 
 pub use error::{Error, PurserError, SetupError};
 pub use event::{Event, Limits, Role, RunConfig, StopReason};

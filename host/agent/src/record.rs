@@ -7,6 +7,7 @@ use crate::event::{Assignment, Event, Finding, ModelCall, Role, RunConfig, StopR
 use crate::ledger::{Charge, Ledger};
 use crate::model::{Completion, Fault, FaultKind, Message, ToolCall, Usage};
 use crate::prices::Model;
+use crate::scripts;
 
 #[derive(Debug, Clone)]
 pub struct Turn {
@@ -14,6 +15,8 @@ pub struct Turn {
     pub completion: Completion,
     pub usage: Option<Usage>,
     pub results: Vec<Value>,
+    /// For each of `results`, the steps that stand for it if it is about a script.
+    script_steps: Vec<Vec<Value>>,
     pub follow_up: Option<String>,
 }
 
@@ -75,9 +78,14 @@ impl Thread {
 
     /// The steps that its calls reported, each with its run's id.
     pub(crate) fn steps_seen(&self) -> impl Iterator<Item = (&str, &Value)> {
-        let runs =
-            self.calls().filter_map(|(_, it)| it["run_id"].as_str().zip(it["steps"].as_array()));
-        runs.flat_map(|(run, steps)| steps.iter().map(move |step| (run, step)))
+        let replies =
+            self.turns.iter().flat_map(|turn| turn.results.iter().zip(&turn.script_steps));
+        replies.flat_map(|(reply, script_steps)| {
+            let reported = reply["steps"].as_array().into_iter().flatten();
+            let steps =
+                script_steps.iter().chain(reported.filter(|step| !scripts::is_listed_call(step)));
+            steps.filter_map(move |step| Some((reply["run_id"].as_str()?, step)))
+        })
     }
 
     /// Like [`Self::steps_seen`], but only for the Purser runs that this thread started.
@@ -157,7 +165,14 @@ impl Record {
             Event::Answered { completion, usage } => {
                 let call = self.end_model_call(usage, true)?;
                 let turns = &mut self.threads[call.thread].turns;
-                turns.push(Turn { call, completion, usage, results: Vec::new(), follow_up: None });
+                turns.push(Turn {
+                    call,
+                    completion,
+                    usage,
+                    results: Vec::new(),
+                    script_steps: Vec::new(),
+                    follow_up: None,
+                });
                 self.faults.clear();
             }
             Event::Unanswered { fault, usage } => {
@@ -177,7 +192,9 @@ impl Record {
             }
             Event::Waiting { reply } => self.waiting = Some(reply),
             Event::Returned { thread, result } => {
-                self.threads.get_mut(thread)?.turns.last_mut()?.results.push(result);
+                let turn = self.threads.get_mut(thread)?.turns.last_mut()?;
+                turn.script_steps.push(scripts::steps_of(&result));
+                turn.results.push(result);
                 self.waiting = None;
             }
             Event::Closed { thread, finding } => {

@@ -216,12 +216,17 @@ impl Runner<'_> {
     /// Purser taints a user who has read untrusted content (a possible prompt injection), and the taint
     /// expires. A checkpoint keeps the content for longer, so it is read again before each `execute`.
     async fn renew_taint(&self, record: &Record) -> Result<(), PurserError> {
-        let mut replies = record.threads.iter().flat_map(|it| it.calls()).map(|(_, reply)| reply);
-        let Some(tainting) = replies.find(|it| it["warning"].is_string()) else {
+        let mut calls = record.threads.iter().flat_map(|it| it.calls());
+        let Some((call, reply)) = calls.find(|(_, reply)| reply["warning"].is_string()) else {
             return Ok(());
         };
-        let again =
-            self.purser.call(None, "inspect", &json!({"run_id": tainting["run_id"]}), None).await?;
+        // A dry run has no run of its own, and only one page of a script's calls may hold the content.
+        let arguments = match reply.get("tainted_by") {
+            Some(read) => json!({"run_id": read}),
+            None if call.name == "inspect" => call.arguments.clone(),
+            None => json!({"run_id": reply["run_id"]}),
+        };
+        let again = self.purser.call(None, "inspect", &arguments, None).await?;
         again["warning"].is_string().then_some(()).ok_or(PurserError::TaintNotRenewed)
     }
 }

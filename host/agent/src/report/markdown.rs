@@ -131,8 +131,10 @@ impl Display for Worker<'_> {
             .into_iter()
             .try_for_each(|why| writeln!(f, "It was cut short: {}.\n", text(why)))?;
         writeln!(f, "- Tool calls: {} made, {} skipped", self.tool_calls, self.skipped_calls)?;
-        for Step { run_id, step, capability, status, result } in &self.steps {
-            write!(f, "- {} step {step}, {}, {}", text(run_id), plain(capability), plain(status))?;
+        for Step { run_id, step, capability, status, count, result } in &self.steps {
+            let place =
+                count.map_or(format!("step {step}"), |count| format!("{count} of its writes"));
+            write!(f, "- {} {place}, {}, {}", text(run_id), plain(capability), plain(status))?;
             let excerpt = result.map(|result| format!("{:.MAX_RESULT$}", result.to_string()));
             writeln!(f, "{}", excerpt.map(|it| format!(": {}", text(&it))).unwrap_or_default())?;
         }

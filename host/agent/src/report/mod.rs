@@ -63,6 +63,9 @@ pub struct Step<'a> {
     pub step: &'a Value,
     pub capability: &'a Value,
     pub status: &'a Value,
+    /// Present if the step stands for a script's writes of one capability that came out the same way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count: Option<u64>,
     /// Present only if the worker gave no answer that sums up the result.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<&'a Value>,
@@ -92,13 +95,19 @@ fn worker(thread: &Thread) -> Worker<'_> {
     let mut steps = Vec::<Step>::new();
     for (run_id, it) in thread.steps() {
         // A run that was inspected is reported twice.
-        if !steps.iter().any(|step| step.run_id == run_id && *step.step == it["step"]) {
+        let is_same = |step: &Step| {
+            step.run_id == run_id
+                && *step.step == it["step"]
+                && *step.capability == it["capability"]
+        };
+        if !steps.iter().any(is_same) {
             let result = it.get("result").filter(|_| answer.is_none());
             steps.push(Step {
                 run_id,
                 step: &it["step"],
                 capability: &it["capability"],
                 status: &it["status"],
+                count: it["count"].as_u64(),
                 result,
             });
         }

@@ -1,13 +1,14 @@
 //! `purser discover` and `purser call`: search for and run capabilities (connectors' operations), as an agent would.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use clap::Args;
 use purser_connectors::Fault;
 use purser_core::RunId;
+use purser_engine::MAX_WAIT;
 use purser_mcp::{Reply, Tool};
 use serde_json::{Map, Value, json};
 
@@ -27,10 +28,15 @@ pub(super) struct Discover {
 
 #[derive(Args)]
 pub(super) struct Call {
-    capability: String,
+    #[arg(required_unless_present = "script")]
+    capability: Option<String>,
     /// The arguments, as a JSON object
     #[arg(value_name = "JSON")]
     args: Option<String>,
+    /// Run the JavaScript in FILE, or on stdin if FILE is -, in place of one capability
+    #[arg(long, value_name = "FILE",
+          conflicts_with_all = ["capability", "args", "select", "files", "repeat", "repeat_of"])]
+    script: Option<PathBuf>,
     /// Result fields to return
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     select: Vec<String>,
@@ -88,15 +94,27 @@ async fn use_tool(
         && let Ok(id) = serde_json::from_value::<RunId>(reply.body["run_id"].clone())
         && host.engine.wait_while_calling(&id).await.is_ok()
     {
-        let arguments = Map::from_iter([("run_id".to_owned(), json!(id))]);
-        let latest = Tool::Inspect.call(&agent, arguments, usize::MAX).await;
+        let arguments =
+            Map::from_iter([("run_id".to_owned(), json!(id)), ("wait".to_owned(), json!(0))]);
+        let latest = Tool::Execute.call(&agent, arguments, usize::MAX).await;
         // If the look-up is refused, its status says nothing about the run.
-        if latest.body["steps"].is_array() {
+        if latest.body["steps"].is_array() || latest.body["calls"].is_object() {
             reply = latest;
         }
     }
     host.shut_down().await?;
     Ok(reply)
+}
+
+fn read_script(path: &Path) -> Result<String> {
+    let source = if path == Path::new("-") {
+        purser_files::text_of(std::io::stdin())
+    } else {
+        purser_files::read_text(path)
+    };
+    let source = source.with_context(|| format!("cannot read the script {}", path.display()))?;
+    ensure!(!source.trim().is_empty(), "the script {} is empty", path.display());
+    Ok(source)
 }
 
 impl Discover {
@@ -126,6 +144,7 @@ impl Call {
         let Self {
             capability,
             args,
+            script,
             select,
             repeat,
             repeat_of,
@@ -142,8 +161,17 @@ impl Call {
             std::fs::create_dir_all(folder)
                 .with_context(|| format!("cannot make the folder {}", folder.display()))?;
         }
-        let step = json!({ "capability": capability, "args_json": args, "select": select, "repeat": repeat, "repeat_of": repeat_of });
-        let arguments = json!({ "steps": [step], "dry_run": dry_run, "idempotency_key": idempotency_key, "wait": wait });
+        let mut arguments =
+            json!({ "dry_run": dry_run, "idempotency_key": idempotency_key, "wait": wait });
+        if let Some(path) = script {
+            arguments["script"] = read_script(&path)?.into();
+            // A shell has no short timeout, so a dry run gets all the time that it may have.
+            if dry_run && wait.is_none() {
+                arguments["wait"] = MAX_WAIT.as_secs().into();
+            }
+        } else {
+            arguments["steps"] = json!([{ "capability": capability, "args_json": args, "select": select, "repeat": repeat, "repeat_of": repeat_of }]);
+        }
         let reply = use_tool(context, Tool::Execute, arguments, &chaos).await?;
         output::json(&reply.body)?;
         match save {

@@ -155,6 +155,11 @@ fn the_guide_to_approving_and_auditing_works_as_shown() {
 }
 
 #[test]
+fn the_guide_to_scripts_works_as_shown() {
+    follow_guide("scripts");
+}
+
+#[test]
 fn the_guide_to_signing_in_works_as_shown() {
     follow_guide("sign-in");
 }

@@ -224,7 +224,8 @@ impl PendingRun {
     /// What the next commit will add to a counter.
     pub fn unstored_share(&self, counter: Key) -> i64 {
         let changes = self.share_changes().into_iter();
-        let own: i64 = changes.filter(|(share, _)| share.counter == counter).map(|(_, change)| change).sum();
+        let own: i64 =
+            changes.filter(|(share, _)| share.counter == counter).map(|(_, change)| change).sum();
         let assumed = self.assumed_shares.as_ref().and_then(|shares| shares.get(&counter));
         own.saturating_add(assumed.copied().unwrap_or(0))
     }

@@ -72,14 +72,26 @@ impl Agent {
         for step in &mut report.steps {
             step.step = number;
         }
-        Ok(Report { run_id: id.clone(), status, error: None, approval: None, advice: None, ..report })
+        Ok(Report {
+            run_id: id.clone(),
+            status,
+            error: None,
+            approval: None,
+            advice: None,
+            ..report
+        })
     }
 
     /// Completes `report` if `run` is a script's.
-    pub(super) async fn summarise_script(&self, run: &Run, report: &mut Report) -> Result<(), Error> {
+    pub(super) async fn summarise_script(
+        &self,
+        run: &Run,
+        report: &mut Report,
+    ) -> Result<(), Error> {
         let Some(script) = &run.script else { return Ok(()) };
         let (progress, mut calls) = self.progress_of(run, script).await?;
-        let may_see_data = self.may_see_data(&progress, &calls);
+        let may_see_data =
+            self.may_see_data(&progress, &calls) && self.may_see_first_run(run).await?;
         let failed_call = match &script.conclusion {
             Some(ScriptConclusion::Failed { call, .. }) => *call,
             _ => None,
@@ -88,11 +100,26 @@ impl Agent {
         missing.extend(failed_call);
         missing.retain(|number| !calls.contains_key(number));
         for number in missing {
-            let call = stored::run(&*self.context.store, &run.id.call(number)).await?;
-            calls.extend(call.map(|call| (number, call)));
+            match stored::run(&*self.context.store, &run.id.call(number)).await {
+                // The script's own record still says what became of the call.
+                Err(error) if error.is_unreadable_run() => {}
+                call => calls.extend(call?.map(|call| (number, call))),
+            }
         }
         report.summarise_script(run, &progress, &calls, may_see_data);
         Ok(())
+    }
+
+    /// A script that is refused as a possible duplicate is reported with the result of its first run.
+    async fn may_see_first_run(&self, run: &Run) -> Result<bool, Error> {
+        let first_id = run.plan_error.as_ref().and_then(|plan_error| plan_error.first_run.as_ref());
+        let Some(first_id) = first_id else { return Ok(true) };
+        let Some(first) = stored::run(&*self.context.store, first_id).await? else {
+            return Ok(true);
+        };
+        let Some(script) = &first.script else { return Ok(true) };
+        let (progress, calls) = self.progress_of(&first, script).await?;
+        Ok(self.may_see_data(&progress, &calls))
     }
 
     /// Returns a script's progress, and all of its calls if they had to be loaded. The run records its progress
@@ -107,8 +134,11 @@ impl Agent {
         let hides_fields = recorded.counts.keys().any(|capability| {
             !self.context.connectors.hidden_fields(&run.principal.tenant, capability).is_empty()
         });
-        let calls =
-            if has_stopped && !hides_fields { BTreeMap::new() } else { self.all_calls(&run.id).await? };
+        let calls = if has_stopped && !hides_fields {
+            BTreeMap::new()
+        } else {
+            self.all_calls(&run.id).await?
+        };
         if has_stopped {
             return Ok((recorded.clone(), calls));
         }

@@ -54,7 +54,9 @@ fn progress_line(record: &Record, event: &Event) -> Option<String> {
                 .into_iter()
                 .flatten()
                 .map(|step| as_text(&step["capability"]));
-            let what = Vec::from_iter([call.name.as_str()].into_iter().chain(steps)).join(" ");
+            let script = result["calls"].is_object().then_some("script");
+            let what = Vec::from_iter([call.name.as_str()].into_iter().chain(script).chain(steps))
+                .join(" ");
             format!(
                 "{}: {what:.200}: {}",
                 name(thread),

@@ -9,3 +9,4 @@ mod memory;
 mod model;
 mod providers;
 mod resuming;
+mod scripts;
