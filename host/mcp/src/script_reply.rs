@@ -94,7 +94,7 @@ pub(crate) fn report(
     next.extend(step.withheld.then(|| WITHHELD.to_owned()));
     next.extend(summary.returned_nothing.then(|| RETURNED_NOTHING.to_owned()));
     if let Some(calls) = calls {
-        let room = budget.saturating_sub(size(&body["result"]));
+        let room = budget.saturating_sub(size(&body["result"])).max(budget / 4);
         next.extend(add_calls(&mut body, &calls, room).map(str::to_owned));
     }
     set(&mut body, "next", (!next.is_empty()).then(|| next.join(" ")));

@@ -28,7 +28,7 @@ fn a_reply_has_the_result_and_a_summary_and_inspect_pages_through_both() {
          await Promise.all(accounts.map(({id}) => call('crm.account.get', {account_id: id})));
          return Array.from({length: 9000}, (_, n) => n);",
     );
-    let accounts = demo.value::<usize>("crm", "SELECT count(*) FROM accounts");
+    let accounts = demo.value::<u32>("crm", "SELECT count(*) FROM accounts");
     assert_eq!(
         reply["calls"],
         json!({"crm.account.get": accounts, "crm.accounts.search": 2}),
@@ -65,7 +65,7 @@ fn a_reply_has_the_result_and_a_summary_and_inspect_pages_through_both() {
 #[test]
 fn an_error_gives_its_line_and_the_writes_that_happened() {
     let (demo, _server, mut finance) = Demo::served_as("acme/finance");
-    let refund = demo.refund(700);
+    let refund = demo.refund_args(700);
     let reply = run(
         &mut finance,
         &format!(
@@ -106,9 +106,9 @@ fn what_a_script_computed_is_untrusted_if_its_reads_were_and_is_withheld_without
     let reply = run(&mut finance, source);
     assert_eq!(reply["untrusted"], json!([""]), "{reply}");
     assert_eq!(column(&finance.inspect(&reply)["steps"], "untrusted"), json!([null, [""]]));
-    finance.assert_status(REFUND, &demo.refund(700), "awaiting_approval");
+    finance.assert_status(REFUND, &demo.refund_args(700), "awaiting_approval");
 
-    let narrow = demo.purser(&["token", "issue", "acme/finance", "--scopes", "crm.read"]);
+    let narrow = demo.purser(&["token", "issue", "acme/finance", "--scope", "crm.read"]);
     let shown = Agent::new(&server, narrow.trim()).inspect(&reply);
     assert_eq!(shown["withheld"], true, "{shown}");
     assert!(shown["result"].is_null() && shown["log"].is_null(), "{shown}");
@@ -132,7 +132,7 @@ fn a_dry_run_makes_the_reads_and_lists_the_writes_as_far_as_they_can_be_known() 
     assert_eq!(reply["writes"][0]["total"], json!(["24,500.00 USD"]));
     assert_eq!(reply["steps"][0]["args"]["amount_cents"], 490_000);
 
-    let refund = format!("call('{REFUND}', {})", demo.refund(700));
+    let refund = format!("call('{REFUND}', {})", demo.refund_args(700));
     let needs_result = format!(
         "const made = await {refund};\nawait call('crm.account.get', {{account_id: made.id}});"
     );
@@ -143,7 +143,7 @@ fn a_dry_run_makes_the_reads_and_lists_the_writes_as_far_as_they_can_be_known() 
     );
     assert!(reply["would_be"].is_null() && array(&reply["steps"]).len() == 1, "{reply}");
 
-    let other = format!("call('{REFUND}', {})", demo.refund(800));
+    let other = format!("call('{REFUND}', {})", demo.refund_args(800));
     let rereads =
         format!("await {refund};\nawait all('billing.overdue_invoices', {{}});\nawait {other};");
     let reply = dry_run(&mut finance, &rereads);
@@ -168,7 +168,7 @@ fn a_dry_run_makes_the_reads_and_lists_the_writes_as_far_as_they_can_be_known() 
 
     let reply = dry_run(&mut finance, &format!("return await {ticket};"));
     assert!(reply["warning"].is_string() && reply["would_return"]["body"].is_string(), "{reply}");
-    finance.assert_status(REFUND, &demo.refund(900), "awaiting_approval");
+    finance.assert_status(REFUND, &demo.refund_args(900), "awaiting_approval");
 }
 
 #[test]
@@ -177,7 +177,7 @@ fn each_limit_gives_an_error_that_names_its_setting() {
     demo.configure("[scripts]\ncalls = 5\ncompute_time = \"1s\"\nmemory_mib = 32\nresult_kib = 8");
     let server = demo.serve(&[]).unwrap();
     let mut finance = demo.agent(&server, "acme/finance");
-    let refunds = json!(demo.refunds_of_several(6, 700));
+    let refunds = json!(demo.refund_args_each(700, 6));
     for (source, setting) in [
         (format!("// {}", "x".repeat(70_000)), "scripts.source_kib"),
         ("await all('crm.accounts.search', {limit: 2});".into(), "scripts.calls"),
@@ -217,7 +217,7 @@ fn the_command_line_runs_a_script_that_was_saved_on_windows() {
 
     let source = format!(
         "\u{feff}// Refund.\r\nawait call('{REFUND}', {});\r\nthrow new Error('é');\r\n",
-        demo.refund(700)
+        demo.refund_args(700)
     );
     std::fs::write(&file, source).unwrap();
     let output = call(&[]);

@@ -11,7 +11,7 @@ fn a_script_waits_for_approval_and_only_what_it_computed_is_evidence() {
     let token = demo.mcp_token("acme/finance");
     let source = format!(
         "const made = await call('{REFUND}', {}); return {{id: made.id, note: 'made up'}};",
-        demo.refund(600_000)
+        demo.refund_args(600_000)
     );
     let model = Model::start(Api::Anthropic, move |chat| match chat.results.as_slice() {
         [] => {
