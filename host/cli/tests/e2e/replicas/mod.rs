@@ -2,6 +2,7 @@
 
 mod migration;
 mod ownership;
+mod scripts;
 mod settings;
 mod shared_state;
 mod startup;
