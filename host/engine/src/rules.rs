@@ -11,7 +11,7 @@ use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
 use purser_core::authority::{Authority, Directory};
 use purser_core::manifest::Risk;
-use purser_core::run::{History, Proposal, Run, Verdict};
+use purser_core::run::{History, PolicyDecision, Proposal, Run, Verdict};
 use purser_core::{Digest, Problem, TenantId};
 use purser_ports::{IdentityProvider, Notifier, PolicyInput, TenantPolicies};
 use tokio::time::{Instant, sleep};
@@ -89,16 +89,29 @@ impl Rules {
     ) -> Verdict {
         let step = run.current();
         let tenant = &run.principal.tenant;
-        let request = run.request_for(step.number).filter(|request| request.proposal == *proposal);
-        self.policies.for_tenant(tenant).evaluate(&PolicyInput {
-            caller,
-            capability: &step.planned.capability,
-            proposal,
-            repeat: step.is_repeat(proposal),
-            history,
-            approvals: request.map_or(&[], |request| &request.approvals),
-            in_band: self.allows_in_band(tenant, proposal.risk),
-        })
+        let request =
+            run.request_for(step.number).filter(|request| request.is_for(proposal, history));
+        let evaluate = |history| {
+            self.policies.for_tenant(tenant).evaluate(&PolicyInput {
+                caller,
+                capability: &step.planned.capability,
+                proposal,
+                repeat: step.is_repeat(proposal),
+                history,
+                approvals: request.map_or(&[], |request| &request.approvals),
+                in_band: self.allows_in_band(tenant, proposal.risk),
+            })
+        };
+        let mut verdict = evaluate(history);
+        if let Some(request) = request
+            && matches!(verdict.ruling, PolicyDecision::Ask { satisfied: true, .. })
+            && !request.covers(&verdict)
+            && let Some(history_alone) = request.history_without_siblings(history)
+        {
+            let alone = evaluate(history_alone);
+            verdict.due_to_siblings = alone.ruling == PolicyDecision::Allow || request.covers(&alone);
+        }
+        verdict
     }
 }
 

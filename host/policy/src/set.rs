@@ -212,6 +212,7 @@ impl Policy for RuleSet {
             policy: self.digest,
             history: input.history,
             new_destinations: BTreeSet::new(),
+            due_to_siblings: false,
         }
     }
 }

@@ -98,6 +98,7 @@ fn evaluate_with(text: &str, role: &str, args: Value, approvers: &[&str]) -> Ver
         valid_until: epoch,
         note: None,
         remember: [].into(),
+        siblings: None,
     };
     let catalog = catalog("integer");
     let (_, pay) = catalog.get("shop.pay").unwrap();

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::siblings::Siblings;
 use crate::destination::Destination;
 use crate::{ApprovalId, Principal, RoleName, Timestamp};
 
@@ -36,6 +37,9 @@ pub struct Approval {
     /// The new destinations that the approver chose to make known.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub remember: BTreeSet<Destination>,
+    /// Present if the step was approved together with other calls of a script.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub siblings: Option<Siblings>,
 }
 
 /// An approver's decision on an approval request.

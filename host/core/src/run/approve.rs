@@ -32,6 +32,7 @@ impl ApprovalRequest {
             valid_until: now + self.expires_at.since(self.requested_at),
             note,
             remember: BTreeSet::new(),
+            siblings: None,
         }
     }
 }

@@ -80,10 +80,11 @@ impl ApprovalRequest {
     }
 
     /// Whether the request showed its approvers every rule that asks in `verdict`, with the same
-    /// text.
+    /// text, or showed them the writes that make it ask.
     pub fn covers(&self, verdict: &Verdict) -> bool {
-        verdict.rules.iter().all(|rule| self.rules.contains(rule))
-            && verdict.rule_digests.iter().all(|text| self.rule_digests.contains(text))
+        let was_shown = verdict.rules.iter().all(|rule| self.rules.contains(rule))
+            && verdict.rule_digests.iter().all(|text| self.rule_digests.contains(text));
+        was_shown || verdict.due_to_siblings
     }
 }
 

@@ -23,6 +23,10 @@ pub struct Verdict {
     /// The write's destinations that were not known.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub new_destinations: BTreeSet<Destination>,
+    /// True if the rules that the step's approval request did not show ask only because of the script's
+    /// other writes, which the approver was shown, and the approvals satisfy those rules.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub due_to_siblings: bool,
 }
 
 /// The facts about earlier activity that policy was given.
@@ -43,6 +47,10 @@ pub struct History {
     /// version 0.1.0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub destinations_known: Option<bool>,
+    /// True if a write on the same target, approved in the same decision, has gone ahead of this one.
+    /// Policy's rules cannot read it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub follows_sibling: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

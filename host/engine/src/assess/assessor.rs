@@ -18,6 +18,7 @@ use super::destinations;
 use super::duplicates::{Duplicates, EarlierWrites};
 use super::halt::Halt;
 use super::prepare_cache::PrepareCache;
+use super::siblings::follows_sibling;
 use crate::budget::StepBudgets;
 use crate::context::Context;
 use crate::error::Error;
@@ -101,6 +102,7 @@ impl<'a> Assessor<'a> {
             new_destinations =
                 destinations::new_destinations(&*context.store, catalog, run, &proposal).await?;
             history.destinations_known = Some(new_destinations.is_empty());
+            history.follows_sibling = follows_sibling(&*context.store, run, &proposal).await?;
         }
         let began = Instant::now();
         let verdict =

@@ -42,7 +42,7 @@ pub(crate) async fn remember_destinations(
         matches!(assessment.verdict.ruling, PolicyDecision::Ask { satisfied: true, .. });
     let request = run.request_for(run.current().number).filter(|request| {
         is_approved
-            && request.proposal == assessment.proposal
+            && request.is_for(&assessment.proposal, assessment.verdict.history)
             && request.covers(&assessment.verdict)
             && request.approvals.iter().any(|approval| !approval.remember.is_empty())
     });

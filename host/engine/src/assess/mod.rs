@@ -8,6 +8,7 @@ mod explain;
 mod halt;
 mod order;
 mod prepare_cache;
+mod siblings;
 mod trial;
 
 pub(crate) use accounts::missing_account;

@@ -211,6 +211,7 @@ fn approvals(
         valid_until: Timestamp::NEVER,
         note: None,
         remember: BTreeSet::new(),
+        siblings: None,
     };
     let unnamed = |number: u8| -> Result<Approval, CaseError> {
         let approver = format!("{}/approver#{number}", requester.tenant).parse()?;
