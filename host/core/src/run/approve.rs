@@ -13,7 +13,7 @@ use crate::{ApprovalId, Digest, Problem, Timestamp};
 
 /// Each confirmation form adds a record to the journal, so their number is limited. After that, the
 /// request can be decided only by an approver.
-const MAX_FORMS: usize = 8;
+pub(super) const MAX_FORMS: usize = 8;
 
 impl ApprovalRequest {
     fn check_open(&self, run: &Run, now: Timestamp) -> Result<(), CommandError> {
@@ -107,10 +107,15 @@ pub(super) fn confirm(
     nonce: Digest,
     now: Timestamp,
 ) -> Result<Event, CommandError> {
-    let request = confirmable_request(run, id, now)?;
-    if !request.forms.contains(&nonce) {
+    if !confirmable_request(run, id, now)?.forms.contains(&nonce) {
         return Err(CommandError::UnknownForm);
     }
+    confirm_row(run, id, now)
+}
+
+/// Like [`confirm`], for a call of a script. The form was the script's, and has been checked there.
+pub(super) fn confirm_row(run: &Run, id: &ApprovalId, now: Timestamp) -> Result<Event, CommandError> {
+    let request = confirmable_request(run, id, now)?;
     // The requester's roles are left out, so that they cannot satisfy a rule that asks for an
     // approver's role.
     let by = Approver {

@@ -2,13 +2,14 @@
 //!
 //! To reconcile a write is to ask the external service whether it took effect.
 
+use super::approval::{Answer, Channel};
 use super::event::{Entry, Event};
 use super::input::{CommandError, Input};
 use super::script::{ScriptConclusion, ScriptEvent};
 use super::script_call::behind_uncertain_write;
 use super::state::{Phase, Run, Step};
 use super::status::Status;
-use super::{admit, approve};
+use super::{admit, approve, batch_rules};
 use crate::{Problem, Timestamp, UserId};
 
 /// Returns the events that `input` causes. There are none if it changes nothing.
@@ -17,11 +18,25 @@ pub fn decide(run: &Run, input: Input, now: Timestamp) -> Result<Entry, CommandE
     let is_unfinished = run.finished_at().is_none();
     let awaits_assessment = is_unfinished
         && matches!(step.phase, Phase::AwaitingAssessment | Phase::AssessmentDelayed(_));
+    let is_waiting_call = run.call_of.is_some() && step.phase == Phase::AwaitingApproval;
     let dispatch = step.dispatch.as_ref().filter(|_| is_unfinished);
     let events = match input {
         Input::ApproverDecided { id, by, answer, note } => {
             approve::answer(run, &id, by, answer, note, now)?
         }
+        Input::Batch(input) => batch_rules::decide(run, input, now)?,
+        Input::RowApproved { id, by, remember, note, siblings } => {
+            let mut events = match by.channel {
+                Channel::InBand => vec![approve::confirm_row(run, &id, now)?],
+                Channel::Operator => approve::answer(run, &id, by, Answer::Approve { remember }, note, now)?,
+            };
+            if let [Event::Approved(approval)] = &mut events[..] {
+                approval.siblings = Some(siblings);
+            }
+            events
+        }
+        Input::Reassess if is_waiting_call => vec![Event::Released],
+        Input::FormOffered { .. } if run.call_of.is_some() => return Err(CommandError::NotInBand),
         Input::FormOffered { id, nonce } => vec![approve::offer(run, &id, nonce, now)?],
         Input::FormConfirmed { id, nonce } => vec![approve::confirm(run, &id, nonce, now)?],
         Input::Cancel { .. } if !is_unfinished => {
@@ -47,7 +62,7 @@ pub fn decide(run: &Run, input: Input, now: Timestamp) -> Result<Entry, CommandE
             admit::on_assessed(run, *assessment, now)
         }
         Input::Rejected(status, error)
-            if awaits_assessment || (dispatch.is_some() && !step.is_write()) =>
+            if awaits_assessment || is_waiting_call || (dispatch.is_some() && !step.is_write()) =>
         {
             vec![Event::ended(status, error)]
         }

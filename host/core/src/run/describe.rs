@@ -109,6 +109,7 @@ impl Event {
             Self::Settled { by, note, .. } => {
                 format!("{by} found that it did not happen{}", note_suffix(note))
             }
+            Self::Batch(event) => event.describe(),
             Self::Script(event) => event.describe(),
             Self::Abandoned => "its script has stopped".into(),
             Self::Ended { status, .. } => status.to_string(),

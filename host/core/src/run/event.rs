@@ -10,6 +10,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::approval::{Approval, Approver};
+use super::batch::BatchEvent;
 use super::commit::Key;
 use super::dedup::{DedupKey, DedupOwner, DedupRecord, OriginalWrite};
 use super::script::{Program, ScriptEvent};
@@ -118,6 +119,8 @@ pub enum Event {
     BecameUncertain { error: Problem },
     /// An operator said whether an uncertain write happened.
     Settled { by: UserId, happened: bool, note: Option<String> },
+    /// An event of the one approval request that a script makes for several of its calls.
+    Batch(BatchEvent),
     /// An event of a script's own run.
     Script(ScriptEvent),
     /// The script that made this call has stopped, so the call is not to be sent.

@@ -1,15 +1,19 @@
 //! The inputs of a run's state machine, [`decide`](super::decide()), and why it may refuse a command.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::approval::{Answer, Approver};
+use super::batch::BatchEvent;
 use super::dedup::{DedupOwner, DedupRecord, OriginalWrite};
 use super::event::{Baseline, Proposal};
 use super::request::RequestState;
 use super::script::ScriptEvent;
+use super::siblings::Siblings;
 use super::status::Status;
 use super::verdict::Verdict;
 use crate::boundary::{Delay, Finding, Outcome};
+use crate::destination::Destination;
 use crate::{ApprovalId, Digest, Problem, RunId, UserId};
 
 /// The error code of a step that was not sent because it may be a re-send.
@@ -43,6 +47,12 @@ pub enum Input {
     Reconciled(Finding),
     /// An approver has approved or declined an approval request.
     ApproverDecided { id: ApprovalId, by: Approver, answer: Answer, note: Option<String> },
+    /// Something has happened to the one approval request that this script makes for several calls.
+    Batch(BatchEvent),
+    /// This call was approved as a row of its script's request.
+    RowApproved { id: ApprovalId, by: Approver, remember: BTreeSet<Destination>, note: Option<String>, siblings: Siblings },
+    /// Another call of its script has changed this call's target, before any person was asked about it.
+    Reassess,
     /// The requester's own client is about to be shown a confirmation form.
     FormOffered { id: ApprovalId, nonce: Digest },
     /// The requester's own client has answered that form with a yes.
@@ -178,6 +188,12 @@ pub enum CommandError {
     UnknownForm,
     #[error("{0:?} is not a new destination of this request that can be remembered")]
     CannotRemember(String),
+    #[error("row {0} of this request does not exist, or does not wait for a decision")]
+    RowNotWaiting(usize),
+    #[error("that leaves no row to approve; to refuse them all, decline the request")]
+    NoRows,
+    #[error("this call's script has not asked for approval yet; try again in a moment")]
+    NotAskedYet,
     #[error("the run has already ended as {0}")]
     AlreadyEnded(Status),
     #[error("the run has no step {0}")]

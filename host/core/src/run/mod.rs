@@ -12,6 +12,7 @@ mod event;
 mod input;
 mod kill_switch;
 mod request;
+mod row_list;
 mod status;
 mod verdict;
 
@@ -24,6 +25,8 @@ mod state;
 // Rules and views, which read the state.
 mod admit;
 mod approve;
+mod batch;
+mod batch_rules;
 mod changes;
 mod counter;
 mod decide;
@@ -52,6 +55,8 @@ mod replay;
 
 pub use admit::add_repeat_rule;
 pub use approval::{Answer, Approval, ApprovalNotice, Approver, Channel};
+pub use batch::{Batch, BatchDecision, BatchEvent, BatchRow, count_of_rows, totals_by_currency};
+pub use batch_rules::UnappliedDecision;
 pub use changes::{Change, ChangeKind, Replacement};
 pub use commit::{
     Commit, ExpectedTotal, Key, KeyWrite, Lease, ListedWrite, OutboxTopic, Share, StatsBucket,
@@ -72,6 +77,7 @@ pub use queue::{EARLIEST_WAITING_REPLY, QueuePosition, queue_exit_key};
 pub use replay::{Divergence, replay_entries};
 pub use report::{Advice, Report, StepReport};
 pub use request::{ApprovalRequest, RequestState};
+pub use row_list::{BadRowList, RowList};
 pub use script::{
     Program, SCRIPT, Script, ScriptConclusion, ScriptEvent, ScriptProgress, ScriptWait,
     ScriptWrite, script_signal_key, script_stop_key,

@@ -18,6 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::batch::BatchEvent;
 use super::commit::{Commit, ExpectedTotal, Key, KeyWrite, Lease, OutboxTopic, Share};
 use super::decide::decide;
 use super::dispatch::DispatchState;
@@ -217,7 +218,9 @@ impl PendingRun {
             .iter()
             .flat_map(|entry| entry.events.iter().map(|event| (entry.step, event)));
         let outbox = events.filter_map(|(step, event)| match event {
-            Event::ApprovalRequested { id, .. } => Some(OutboxTopic::Approval(id.clone())),
+            // The script tells people of its calls, once for all of them.
+            Event::ApprovalRequested { .. } if self.run.call_of.is_some() => None,
+            Event::ApprovalRequested { id, .. } | Event::Batch(BatchEvent::Requested { id, .. }) => Some(OutboxTopic::Approval(id.clone())),
             Event::BecameUncertain { .. } => {
                 Some(OutboxTopic::Uncertain(self.run.id.operation(step)))
             }
@@ -253,7 +256,7 @@ impl PendingRun {
         for event in &entry.events {
             match event {
                 Event::Sent { attempt } => self.attempt_to_send = Some((entry.step, *attempt)),
-                Event::Approved(_) | Event::Declined { .. } | Event::CancelRequested { .. } => {
+                Event::Approved(_) | Event::Batch(_) | Event::Declined { .. } | Event::CancelRequested { .. } => {
                     self.needs_durable_commit = true;
                 }
                 _ => {}

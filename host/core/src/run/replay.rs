@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::admit::without_repeat_rule;
-use super::approval::{Answer, Channel};
+use super::approval::{Answer, Approval, Channel};
 use super::decide::decide;
 use super::dedup::DedupRecord;
 use super::event::{Entry, Event};
@@ -123,6 +123,11 @@ fn input_of(run: &Run, entry: &Entry) -> Input {
         Event::Postponed { delay, .. } => Input::AssessmentDelayed(delay),
         Event::FormOffered { nonce } => request
             .map_or(Input::Tick, |request| Input::FormOffered { id: request.id.clone(), nonce }),
+        Event::Batch(event) => Input::Batch(event),
+        Event::Approved(Approval { by, remember, note, siblings: Some(siblings), .. }) => {
+            request.map_or(Input::Tick, |request| Input::RowApproved { id: request.id.clone(), by, remember, note, siblings })
+        }
+        Event::Released if current.phase == Phase::AwaitingApproval => Input::Reassess,
         Event::Approved(approval) if approval.by.channel == Channel::InBand => request
             .and_then(|request| {
                 Some(Input::FormConfirmed {

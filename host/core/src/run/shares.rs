@@ -42,8 +42,11 @@ impl Run {
             let share = shares.entry(Share { counter: counter.key(), until, run }).or_default();
             *share = share.saturating_add(amount);
         };
-        if let Some(request) = self.open_request() {
-            add(Counter::PendingApprovals(&self.principal), request.expires_at, 1);
+        // The calls of a script that wait together count as their script's one request.
+        let request = self.open_request().filter(|_| self.call_of.is_none());
+        let waits_until = request.map(|request| request.expires_at);
+        if let Some(until) = waits_until.or_else(|| self.open_batch()?.closes_at()) {
+            add(Counter::PendingApprovals(&self.principal), until, 1);
         }
         for step in self.steps() {
             // A share that expires counts for `span` after its step has ended.

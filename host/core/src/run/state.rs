@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::approval::{Approval, ApprovalNotice};
+use super::batch::Batch;
 use super::dedup::{DedupKey, DedupOwner, DedupRecord, OriginalWrite};
 use super::dispatch::Dispatch;
 use super::event::{Baseline, Entry, Event, Intent, Proposal, Start, Submission};
@@ -60,6 +61,8 @@ pub struct Run {
     pub(super) steps: Vec<Step>,
     /// Every approval request that the run has made, oldest first.
     pub(super) requests: Vec<ApprovalRequest>,
+    /// The approval requests that a script has made for its calls, oldest first.
+    pub(super) batches: Vec<Batch>,
     /// The store keys by which a re-send of the plan finds this run.
     pub(super) submissions: Vec<Submission>,
     /// The user who has asked to cancel the run.
@@ -211,6 +214,7 @@ impl Run {
             first_uncertainty: None,
             steps,
             requests: Vec::new(),
+            batches: Vec::new(),
             submissions: start.submissions,
             cancelled_by: None,
             first_blocked_at: None,
@@ -240,6 +244,7 @@ impl Run {
                 Event::Abandoned => self.is_abandoned = true,
                 _ => {}
             }
+            self.apply_to_batches(event, entry.at);
             if let Some(step) = self.steps.get_mut(entry.step.wrapping_sub(1)) {
                 step.apply(event, entry.at);
             }
@@ -448,6 +453,7 @@ impl Step {
             }
             Event::Started(_)
             | Event::FormOffered { .. }
+            | Event::Batch(_)
             | Event::Declined { .. }
             | Event::Sent { .. }
             | Event::Lost { .. }
