@@ -164,7 +164,7 @@ async fn only_request(console: &Console, session: &Secret) -> Option<String> {
     let operator = console.engine.operator(session).await.ok()?;
     let runs = operator.inbox(2).await.ok()?.requests;
     let [run] = runs.as_slice() else { return None };
-    Some(format!("/approvals/{}", run.open_request()?.id))
+    Some(format!("/approvals/{}", run.open_request_id()?))
 }
 
 pub(crate) async fn sign_out(

@@ -21,6 +21,7 @@ mod identity;
 pub mod maintenance;
 
 // Work that goes on without a caller.
+mod batch;
 mod outbox;
 pub mod replay;
 mod runs;
@@ -33,12 +34,13 @@ mod operator;
 
 pub use agent::{Agent, Discovery, DryRunReport, DryRunStep, Form, Match, REPLY_WITHIN};
 pub use assess::{Citation, Decision, Explanation};
+pub use batch::Row;
 pub use context::Ports;
 pub use engine::Engine;
 pub use error::{Error, Interruption, NotReady};
 pub use identity::{Session, tokens};
 pub use maintenance::pinned_components;
 pub use operator::{
-    Activity, BudgetUse, EarlierWrite, Inbox, Operator, Pause, Period, Recheck, Related,
+    Activity, BatchView, BudgetUse, CallPage, ListedCall, RowChoice, EarlierWrite, Inbox, Operator, Pause, Period, Recheck, Related,
 };
 pub use rules::{Budgets, Rules, TenantRules};

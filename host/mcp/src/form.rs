@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use purser_core::run::Report;
+use purser_core::run::{Report, totals_by_currency};
 use purser_core::text::Escaped;
 use purser_core::{Digest, media};
 use purser_engine::{Agent, Error, Form};
@@ -107,18 +107,32 @@ fn form_params(form: &Form) -> Result<ElicitRequestParams, Error> {
 
 /// The form's text. The agent's own words come last, under their own heading, with each value
 /// quoted on one line so that it cannot pose as Purser's text.
-fn message(Form { run_id, capability, request, .. }: &Form) -> String {
-    let facts = &request.proposal.facts;
-    let about = facts.summary().map(|about| format!(" ({about})")).unwrap_or_default();
-    let mut lines = vec![format!("Run {capability}{about}?"), request.reason.clone()];
-    lines.extend(facts.preview.iter().map(|detail| format!("{}: {}", detail.label, detail.value)));
-    let destinations = request.new_destinations.iter();
-    lines.extend(
-        destinations.map(|destination| format!("New destination: {}", destination.describe())),
-    );
-    lines.extend([format!("Run: {run_id}"), String::new(), "The agent wrote:".into()]);
-    let shown = media::for_approver(request.proposal.args.as_value());
-    let args = shown.as_object().into_iter().flatten();
-    lines.extend(args.map(|(name, value)| format!("  {name}: {value}")));
-    lines.iter().map(|line| Escaped(line).to_string()).collect::<Vec<_>>().join("\n")
+fn message(Form { run_id, calls, .. }: &Form) -> String {
+    let is_batch = calls.len() > 1;
+    let mut lines = Vec::new();
+    let mut agent_lines = vec![String::new(), "The agent wrote:".to_owned()];
+    if is_batch {
+        let amounts = calls.iter().filter_map(|(_, request)| request.proposal.facts.amount.as_ref());
+        lines.push(format!("Make these {} calls of a script?", calls.len()));
+        lines.extend(totals_by_currency(amounts).iter().map(|total| format!("Total: {total}")));
+    }
+    for ((capability, request), number) in calls.iter().zip(1..) {
+        let facts = &request.proposal.facts;
+        let about = facts.summary().map(|about| format!(" ({about})")).unwrap_or_default();
+        if is_batch {
+            lines.extend([String::new(), format!("{number}. {capability}{about}")]);
+            agent_lines.push(format!("For call {number}:"));
+        } else {
+            lines.push(format!("Run {capability}{about}?"));
+        }
+        lines.push(request.reason.clone());
+        lines.extend(facts.preview.iter().map(|detail| format!("{}: {}", detail.label, detail.value)));
+        let destinations = request.new_destinations.iter();
+        lines.extend(destinations.map(|destination| format!("New destination: {}", destination.describe())));
+        let shown = media::for_approver(request.proposal.args.as_value());
+        let args = shown.as_object().into_iter().flatten();
+        agent_lines.extend(args.map(|(name, value)| format!("  {name}: {value}")));
+    }
+    lines.push(format!("Run: {run_id}"));
+    lines.iter().chain(&agent_lines).map(|line| Escaped(line).to_string()).collect::<Vec<_>>().join("\n")
 }

@@ -26,7 +26,7 @@ pub use error::{CommitError, StoreError};
 pub use identity::{Identity, IdentityError, IdentityProvider, SignInAttempt};
 pub use interpreter::{Interpreter, InterpreterError, Launch, ScriptSession};
 pub use maintenance::{KEPT_UNUSED_FOR, KeyFilter, KeyReplacement, Maintenance};
-pub use notifier::{DeliveryError, Notification, NotificationKind, Notifier};
+pub use notifier::{BatchTotals, DeliveryError, Notification, NotificationKind, Notifier};
 pub use observer::{NoopSpan, Observer, RunSpan, SearchStats, TenantStatus, Trigger, Work};
 pub use policy::{Policy, PolicyInput, PolicyReads, TenantPolicies};
 pub use random::{Random, SystemRandom};

@@ -33,9 +33,21 @@ pub struct Notification {
 #[serde(tag = "type")]
 pub enum NotificationKind {
     #[serde(rename = "approval.requested")]
-    Approval { approval_id: ApprovalId, reason: String, rules: Vec<String>, expires_at: Timestamp },
+    Approval { approval_id: ApprovalId, reason: String, rules: Vec<String>, expires_at: Timestamp,
+        #[serde(flatten)]
+        batch: Option<BatchTotals>,
+    },
     #[serde(rename = "step.uncertain")]
     Uncertain,
+}
+
+/// The size of an approval request that covers calls of a script.
+#[derive(Debug, Clone, Serialize)]
+pub struct BatchTotals {
+    /// How many calls wait.
+    pub rows: usize,
+    /// The money that they move, by currency.
+    pub totals: Vec<Money>,
 }
 
 /// Why a notification was not delivered. It is logged, so it must hold no secret.

@@ -28,7 +28,7 @@ impl Agent {
         let deadline = Instant::now() + REPLY_WITHIN;
         let waited = async {
             let leader = self.scheduler.wait_until_ended_or_blocked(leader, deadline).await?;
-            let open = leader.open_request().map(|request| &request.id);
+            let open = leader.open_request_id();
             // A follower shows its leader's old approval request until it has been woken.
             let is_current = |run: &Run| {
                 let reported_id = run.report_without_results().approval.map(|notice| notice.id);

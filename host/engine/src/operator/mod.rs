@@ -2,6 +2,8 @@
 //! cancel runs, and settle uncertain steps (say whether a write with an unknown outcome happened),
 //! all in the token's tenant.
 
+mod batch;
+mod calls;
 mod overview;
 mod recheck;
 mod related;
@@ -19,6 +21,8 @@ use purser_core::{ApprovalId, RunId, Timestamp};
 use purser_ports::{RunFilter, RunQuery, StoreError, TokenChange};
 use serde_json::Value;
 
+pub use self::batch::{BatchView, RowChoice};
+pub use self::calls::{CallPage, ListedCall};
 pub(crate) use self::overview::tenant_statuses;
 pub use self::overview::{Activity, BudgetUse, Pause, Period};
 pub use self::recheck::Recheck;
@@ -201,7 +205,9 @@ impl Operator {
             ..RunQuery::default()
         };
         let runs = self.runs(query).await?.into_iter().rev();
-        Ok(runs.filter(|run| run.escalated).map(|run| run.run_id).collect())
+        // A script has one request for all of its calls that wait.
+        let is_row = |run: &Summary| status == Status::AwaitingApproval && run.run_id.script_call().is_some();
+        Ok(runs.filter(|run| run.escalated && !is_row(run)).map(|run| run.run_id).collect())
     }
 
     /// Returns the oldest `limit` escalated runs with this status for which `fits` holds, and whether more
@@ -226,8 +232,10 @@ impl Operator {
     /// Returns up to `limit` runs of each kind.
     pub async fn inbox(&self, limit: usize) -> Result<Inbox, Error> {
         let now = self.context.clock.now();
-        let is_open =
-            |run: &Run| run.open_request().is_some_and(|request| now < request.expires_at);
+        let is_open = |run: &Run| {
+            run.open_request().is_some_and(|request| now < request.expires_at)
+                || run.open_batch().is_some_and(|batch| !batch.open_rows(now).is_empty())
+        };
         let (requests, has_more) = self.oldest(Status::AwaitingApproval, limit, is_open).await?;
         let (uncertain, has_others) =
             self.oldest(Status::Uncertain, limit, |run| run.current().awaits_settling()).await?;
@@ -243,12 +251,21 @@ impl Operator {
     /// Returns the run that made an approval request.
     pub async fn run_of(&self, id: &ApprovalId) -> Result<Run, Error> {
         match self.run(&id.run().ok_or(CommandError::NoSuchRequest)?).await {
-            Ok((run, _)) if run.request(id).is_some() => Ok(run),
+            Ok((run, _)) if run.request(id).is_some() || run.batch(id).is_some() => Ok(run),
             Ok(_) | Err(Error::NoSuchRun) => Err(CommandError::NoSuchRequest.into()),
             Err(error) => Err(error),
         }
     }
 
+    fn approver(&self) -> Approver {
+        Approver {
+            principal: self.authority.principal.clone(),
+            roles: self.authority.roles().clone(),
+            channel: Channel::Operator,
+        }
+    }
+
+    /// Decides a request whole. If it is a script's, or one of its calls', this returns the script's run.
     pub async fn answer(
         &self,
         id: &ApprovalId,
@@ -256,12 +273,14 @@ impl Operator {
         note: Option<String>,
     ) -> Result<Run, Error> {
         self.require(Right::Approve, "approve")?;
-        let by = Approver {
-            principal: self.authority.principal.clone(),
-            roles: self.authority.roles().clone(),
-            channel: Channel::Operator,
-        };
+        let by = self.approver();
         let run = self.run_of(id).await?;
+        if run.script.is_some() {
+            return self.answer_rows(id, answer, RowChoice::default(), note).await;
+        }
+        if run.call_of.is_some() {
+            return self.answer_call(&run, id, answer, note).await;
+        }
         identity::require_another_person(&*self.context.store, &self.authority, &run, id).await?;
         self.context
             .intervene(&run.id, Input::ApproverDecided { id: id.clone(), by, answer, note })

@@ -19,7 +19,7 @@ use crate::error::Error;
 use crate::identity::Authenticator;
 
 /// How long a reader waits for the connector.
-const RECHECK_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const RECHECK_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The current state of a step that waits for approval.
 #[derive(Debug, Clone, Default)]
@@ -73,7 +73,7 @@ impl Operator {
 }
 
 /// Prepares and evaluates the step with the requester's authority, as the run itself would.
-async fn recheck(
+pub(super) async fn recheck(
     context: &Context,
     run: &Run,
     request: &ApprovalRequest,

@@ -2,6 +2,7 @@
 //! step wait for a person. It is posted to the tenant's webhook at least once, unless the step stops
 //! waiting first.
 
+mod batch;
 mod receivers;
 
 use std::sync::Arc;
@@ -69,13 +70,18 @@ impl Outbox {
         let Context { store, clock, random, rules, .. } = &*self.context;
         let rules = rules.get();
         let Some(run) = stored::run(store.as_ref(), &entry.run).await? else { return Ok(None) };
-        if may_reopen(&run, &entry.topic) {
+        let batch = run.batches().iter().find(|batch| batch.id.as_str() == entry.topic.id());
+        if may_reopen(&run, &entry.topic) || batch.is_some_and(|batch| batch::may_reopen(&run, batch)) {
             return Ok(Some(clock.now() + Duration::from_secs(1)));
         }
         let tenant = &run.principal.tenant;
         let notifier = rules.tenants.get(tenant).and_then(|rules| rules.notifier.as_deref());
         let Some(notifier) = notifier else { return Ok(None) };
-        let Some(notification) = self.notification(&run, &entry.topic) else { return Ok(None) };
+        let notification = match batch {
+            Some(batch) => batch::notification(&self.context, &run, batch).await?,
+            None => self.notification(&run, &entry.topic),
+        };
+        let Some(notification) = notification else { return Ok(None) };
         let delivery =
             self.receivers.deliver(store.as_ref(), clock.as_ref(), notifier, &notification);
         Ok(match delivery.await? {
@@ -113,6 +119,7 @@ impl Outbox {
                     reason: request.reason.clone(),
                     rules: request.rules.clone(),
                     expires_at: request.expires_at,
+                    batch: None,
                 };
                 (kind, self.context.approval_url(id), format!("purser approvals show {id}"))
             }

@@ -1,0 +1,177 @@
+//! Keeps a script's *batch* in step with its calls. A batch is one approval request for all the calls of a script
+//! that need a person at the same time, and each call is a *row* of it.
+//!
+//! A decision is first stored in the script's run, as one record. The task that drives the script then applies it
+//! to each row's own run. That can be repeated safely, so a crash in the middle loses nothing.
+
+use std::collections::BTreeSet;
+
+use purser_core::ApprovalId;
+use purser_core::run::{
+    ApprovalNotice, ApprovalRequest, Batch, BatchEvent, Input, PendingRun, Run, Status,
+};
+use purser_ports::Store;
+
+use crate::assess::Assessor;
+use crate::budget::StepBudgets;
+use crate::context::Context;
+use crate::error::Error;
+use crate::identity::Authenticator;
+use crate::read_set::ReadSet;
+use crate::stored;
+
+/// One row of a batch, with its call as it is now.
+#[derive(Debug, Clone)]
+pub struct Row {
+    /// The row's number, from 1.
+    pub number: usize,
+    /// The call's own run.
+    pub call: Run,
+    /// The call's own approval request, which says what the call would do.
+    pub request: ApprovalRequest,
+}
+
+impl Row {
+    pub fn capability(&self) -> &str {
+        &self.call.current().planned.capability
+    }
+}
+
+/// Loads the rows of a batch that have these numbers.
+pub(crate) async fn rows(
+    store: &dyn Store,
+    script: &Run,
+    batch: &Batch,
+    numbers: BTreeSet<usize>,
+) -> Result<Vec<Row>, Error> {
+    let mut rows = Vec::new();
+    for number in numbers {
+        let Some(row) = batch.row(number) else { continue };
+        let call = stored::run(store, &script.id.call(row.call)).await?.ok_or(Error::NoSuchRun)?;
+        let request = call.request(&row.request).cloned().ok_or(Error::NoSuchRun)?;
+        rows.push(Row { number, call, request });
+    }
+    Ok(rows)
+}
+
+/// Loads the script's writes that its run has recorded, and the calls with the numbers `others`, in order.
+pub(crate) async fn writes_and(
+    store: &dyn Store,
+    script: &Run,
+    mut others: BTreeSet<u32>,
+) -> Result<Vec<Run>, Error> {
+    if let Some(state) = &script.script {
+        others.extend(state.progress.writes.iter().map(|write| write.call));
+    }
+    let mut calls = Vec::new();
+    for number in others {
+        calls.extend(stored::run(store, &script.id.call(number)).await?);
+    }
+    Ok(calls)
+}
+
+/// Applies the decisions that have not reached their rows, or else asks for approval of the calls that need it.
+/// Returns the request that waits for a person, if there is one.
+///
+/// `calls` are those that the script waits for, in order. Its progress must be up to date. Any call that this
+/// function changes writes the script's signal key, so the script looks at its calls again.
+pub(crate) async fn update(
+    context: &Context,
+    script: &mut PendingRun,
+    calls: &[Run],
+) -> Result<Option<ApprovalNotice>, Error> {
+    let run = script.run();
+    if let Some(batch) = run.batches().last().filter(|batch| !batch.unapplied(calls).is_empty()) {
+        apply_decisions(context, run, batch).await?;
+    } else if let Some(event) = run.batch_update(calls, context.clock.now()) {
+        let is_new = matches!(event, BatchEvent::Requested { .. });
+        let must_wait = is_new
+            && (reassess_stale(context, run, calls).await?
+                || deny_over_budget(context, script, calls).await?);
+        if !must_wait {
+            script.feed(Input::Batch(event), context.clock.now())?;
+        }
+    }
+    Ok(script.run().open_batch().map(Batch::notice))
+}
+
+async fn apply_decisions(context: &Context, script: &Run, batch: &Batch) -> Result<(), Error> {
+    let rows = batch.rows.iter().map(|row| row.call).collect();
+    let calls = writes_and(&*context.store, script, rows).await?;
+    // Rows that share a target are checked before any of them is let go, and so can change it.
+    let mut inputs = Vec::new();
+    for unapplied in batch.unapplied(&calls) {
+        let has_current_facts = unapplied.shares_target()
+            && is_current(context, unapplied.call, unapplied.request).await? == Some(true);
+        inputs.push((unapplied.call, unapplied.input(has_current_facts)));
+    }
+    for (call, input) in inputs {
+        tell(context, call, input).await?;
+    }
+    Ok(())
+}
+
+/// Gives a call an input. The call may refuse it, because it has expired or been cancelled meanwhile.
+async fn tell(context: &Context, call: &Run, input: Input) -> Result<(), Error> {
+    match context.intervene(&call.id, input).await {
+        Ok(_) | Err(Error::Command(_)) => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+/// Whether a waiting call would still do what its request says. Returns `None` if that cannot be found out now.
+async fn is_current(context: &Context, call: &Run, request: &ApprovalRequest) -> Result<Option<bool>, Error> {
+    let rules = context.rules.get();
+    let Ok(caller) = Authenticator(context).current_authority(&call.token_id, &rules).await? else {
+        return Ok(None);
+    };
+    let catalog = context.connectors.catalog(&call.principal.tenant);
+    let proposal = Assessor::new(context, &caller, &rules, &catalog).propose(call).await;
+    Ok(proposal.ok().map(|proposal| proposal == request.proposal))
+}
+
+/// The calls that wait for a person, and that no person has been asked about.
+fn unasked<'a>(script: &Run, calls: &'a [Run]) -> Vec<(&'a Run, &'a ApprovalRequest)> {
+    let rows = script.batches().iter().flat_map(|batch| &batch.rows);
+    let asked: BTreeSet<&ApprovalId> = rows.map(|row| &row.request).collect();
+    let first_requests = calls.iter().filter(|call| call.requests().len() == 1);
+    let waiting = first_requests.filter_map(|call| Some((call, call.open_request()?)));
+    waiting.filter(|(_, request)| !asked.contains(&request.id)).collect()
+}
+
+/// A call that needed no approval may have changed the target of one that does. That one is then assessed again,
+/// so that nobody is asked about facts that are already out of date. Returns whether any call was.
+async fn reassess_stale(context: &Context, script: &Run, calls: &[Run]) -> Result<bool, Error> {
+    let writes = writes_and(&*context.store, script, BTreeSet::new()).await?;
+    let sent = writes.iter().filter(|write| write.current().may_have_effect());
+    let targets = BTreeSet::from_iter(sent.filter_map(Run::target_counter));
+    let mut has_stale_call = false;
+    for (call, request) in unasked(script, calls) {
+        if call.target_counter().is_some_and(|target| targets.contains(&target))
+            && is_current(context, call, request).await? == Some(false)
+        {
+            tell(context, call, Input::Reassess).await?;
+            has_stale_call = true;
+        }
+    }
+    Ok(has_stale_call)
+}
+
+/// Denies the calls of a new batch if their user has no room for another waiting request. Returns whether it did.
+async fn deny_over_budget(context: &Context, script: &mut PendingRun, calls: &[Run]) -> Result<bool, Error> {
+    let new = unasked(script.run(), calls);
+    // A batch that supersedes another takes its place in the budget.
+    if new.is_empty() || script.run().open_batch().is_some() {
+        return Ok(false);
+    }
+    let mut read_set = ReadSet::default();
+    let denial = StepBudgets::new(context, script).check_waiting_approvals(&mut read_set).await?;
+    let Some(problem) = denial else {
+        read_set.add_to(script);
+        return Ok(false);
+    };
+    for (call, _) in new {
+        tell(context, call, Input::Rejected(Status::Denied, problem.clone())).await?;
+    }
+    Ok(true)
+}
