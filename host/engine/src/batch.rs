@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use purser_core::ApprovalId;
 use purser_core::run::{
-    ApprovalNotice, ApprovalRequest, Batch, BatchEvent, Input, PendingRun, Run, Status,
+    ApprovalRequest, Batch, BatchEvent, Input, PendingRun, Run, Status,
 };
 use purser_ports::Store;
 
@@ -70,51 +70,49 @@ pub(crate) async fn writes_and(
     Ok(calls)
 }
 
-/// Applies the decisions that have not reached their rows, or else asks for approval of the calls that need it.
-/// Returns the request that waits for a person, if there is one.
+/// Asks for approval of the calls that need it, or notes which rows still wait. `calls` are those that the script
+/// waits for, in order, and its progress must be up to date.
 ///
-/// `calls` are those that the script waits for, in order. Its progress must be up to date. Any call that this
-/// function changes writes the script's signal key, so the script looks at its calls again.
-pub(crate) async fn update(
-    context: &Context,
-    script: &mut PendingRun,
-    calls: &[Run],
-) -> Result<Option<ApprovalNotice>, Error> {
+/// Returns true if it changed some calls instead, so that the caller must look at them again.
+pub(crate) async fn ask(context: &Context, script: &mut PendingRun, calls: &[Run]) -> Result<bool, Error> {
     let run = script.run();
-    if let Some(batch) = run.batches().last().filter(|batch| !batch.unapplied(calls).is_empty()) {
-        apply_decisions(context, run, batch).await?;
-    } else if let Some(event) = run.batch_update(calls, context.clock.now()) {
-        let is_new = matches!(event, BatchEvent::Requested { .. });
-        let must_wait = is_new
-            && (reassess_stale(context, run, calls).await?
-                || deny_over_budget(context, script, calls).await?);
-        if !must_wait {
-            script.feed(Input::Batch(event), context.clock.now())?;
-        }
+    let Some(event) = run.batch_update(calls, context.clock.now()) else { return Ok(false) };
+    if matches!(event, BatchEvent::Requested { .. })
+        && (reassess_stale(context, run, calls).await? || deny_over_budget(context, script, calls).await?)
+    {
+        return Ok(true);
     }
-    Ok(script.run().open_batch().map(Batch::notice))
+    script.feed(Input::Batch(event), context.clock.now())?;
+    Ok(false)
 }
 
-async fn apply_decisions(context: &Context, script: &Run, batch: &Batch) -> Result<(), Error> {
+/// Applies the decisions that have not reached their rows among `waiting`. Returns whether any call changed.
+pub(crate) async fn apply_decisions(context: &Context, script: &Run, waiting: &[Run]) -> Result<bool, Error> {
+    let Some(batch) = script.batches().last() else { return Ok(false) };
+    if batch.unapplied(waiting, context.clock.now()).is_empty() {
+        return Ok(false);
+    }
     let rows = batch.rows.iter().map(|row| row.call).collect();
     let calls = writes_and(&*context.store, script, rows).await?;
     // Rows that share a target are checked before any of them is let go, and so can change it.
     let mut inputs = Vec::new();
-    for unapplied in batch.unapplied(&calls) {
+    for unapplied in batch.unapplied(&calls, context.clock.now()) {
         let has_current_facts = unapplied.shares_target()
             && is_current(context, unapplied.call, unapplied.request).await? == Some(true);
         inputs.push((unapplied.call, unapplied.input(has_current_facts)));
     }
+    let mut has_changed = false;
     for (call, input) in inputs {
-        tell(context, call, input).await?;
+        has_changed |= tell(context, call, input).await?;
     }
-    Ok(())
+    Ok(has_changed)
 }
 
-/// Gives a call an input. The call may refuse it, because it has expired or been cancelled meanwhile.
-async fn tell(context: &Context, call: &Run, input: Input) -> Result<(), Error> {
+/// Gives a call an input. Returns false if the call refuses it, having expired or been cancelled meanwhile.
+async fn tell(context: &Context, call: &Run, input: Input) -> Result<bool, Error> {
     match context.intervene(&call.id, input).await {
-        Ok(_) | Err(Error::Command(_)) => Ok(()),
+        Ok(_) => Ok(true),
+        Err(Error::Command(_)) => Ok(false),
         Err(error) => Err(error),
     }
 }

@@ -35,10 +35,9 @@ pub(super) fn decide(run: &Run, input: BatchEvent, now: Timestamp) -> Result<Vec
             }
         }
         BatchEvent::Decided(decision) => {
-            let batch = check_decision(run, decision, now)?;
-            // Whoever follows the script must see at once that it has stopped waiting for this request.
-            let is_complete = decision.approved.len() + decision.declined.len() == batch.waiting.len();
-            resumption = script.wait.as_ref().filter(|_| is_complete).map(|wait| {
+            check_decision(run, decision, now)?;
+            // Whoever follows the script must see at once that it has work to do.
+            resumption = script.wait.as_ref().map(|wait| {
                 let wait = ScriptWait { status: Status::Running, approval: None, ..wait.clone() };
                 Event::Script(ScriptEvent::Waited(wait))
             });
@@ -55,11 +54,7 @@ fn waiting_batch<'a>(run: &'a Run, id: &ApprovalId, now: Timestamp) -> Result<&'
     }
 }
 
-fn check_decision<'a>(
-    run: &'a Run,
-    decision: &BatchDecision,
-    now: Timestamp,
-) -> Result<&'a Batch, CommandError> {
+fn check_decision(run: &Run, decision: &BatchDecision, now: Timestamp) -> Result<(), CommandError> {
     let BatchDecision { id, by, approved, declined, .. } = decision;
     let is_requester = by.principal == run.principal;
     if by.principal.tenant != run.principal.tenant {
@@ -85,7 +80,7 @@ fn check_decision<'a>(
     if own.any(|earlier| !earlier.approved.is_disjoint(approved)) {
         return Err(CommandError::AlreadyApproved);
     }
-    Ok(batch)
+    Ok(())
 }
 
 fn reason_for(requests: &[(u32, &ApprovalRequest)]) -> String {
@@ -103,7 +98,7 @@ fn reason_for(requests: &[(u32, &ApprovalRequest)]) -> String {
 
 impl Run {
     /// Returns the event that brings this script's batch up to date with `calls`, which must be in order and
-    /// include every call that has not ended. Every decision must have been applied to them.
+    /// include every call that has not ended.
     pub fn batch_update(&self, calls: &[Run], now: Timestamp) -> Option<BatchEvent> {
         let requests = calls.iter().filter_map(|call| Some((call.call_number()?, call.open_request()?)));
         let requests = Vec::from_iter(requests.filter(|(_, request)| now < request.expires_at));
@@ -112,6 +107,10 @@ impl Run {
             return None;
         }
         let latest = self.batches.last();
+        // A row that has been decided must not be asked about again, only because it has not been told yet.
+        if latest.is_some_and(|batch| !batch.unapplied(calls, now).is_empty()) {
+            return None;
+        }
         let numbers: BTreeMap<&ApprovalId, usize> =
             latest.iter().flat_map(|batch| &batch.rows).map(|row| &row.request).zip(1..).collect();
         let known: Option<BTreeSet<usize>> =
@@ -184,7 +183,7 @@ impl UnappliedDecision<'_> {
 impl Batch {
     /// Finds, for each of `calls` that still waits, the first decision that has not reached it. `calls` must
     /// include the script's writes, which are the rows' siblings.
-    pub fn unapplied<'a>(&'a self, calls: &'a [Run]) -> Vec<UnappliedDecision<'a>> {
+    pub fn unapplied<'a>(&'a self, calls: &'a [Run], now: Timestamp) -> Vec<UnappliedDecision<'a>> {
         let numbers: BTreeMap<u32, usize> = self.rows.iter().map(|row| row.call).zip(1..).collect();
         let row_of = |call: &Run| numbers.get(&call.call_number()?).copied();
         let began = calls.iter().filter(|call| row_of(call).is_some()).map(|call| call.started_at).min();
@@ -231,7 +230,7 @@ impl Batch {
         let unapplied = calls.iter().filter_map(|call| {
             let row = row_of(call)?;
             let id = &self.row(row)?.request;
-            let request = call.open_request().filter(|request| request.id == *id)?;
+            let request = call.open_request().filter(|request| request.id == *id && now < request.expires_at)?;
             let decision = self.decisions.iter().find(|decision| {
                 let mut approvers = request.approvals.iter().map(|approval| &approval.by.principal);
                 let is_applied = approvers.any(|approver| *approver == decision.by.principal);

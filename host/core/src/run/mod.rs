@@ -27,6 +27,7 @@ mod admit;
 mod approve;
 mod batch;
 mod batch_rules;
+mod call_ledger;
 mod changes;
 mod counter;
 mod decide;
@@ -57,6 +58,7 @@ pub use admit::add_repeat_rule;
 pub use approval::{Answer, Approval, ApprovalNotice, Approver, Channel};
 pub use batch::{Batch, BatchDecision, BatchEvent, BatchRow, count_of_rows, totals_by_currency};
 pub use batch_rules::UnappliedDecision;
+pub use call_ledger::CallLedger;
 pub use changes::{Change, ChangeKind, Replacement};
 pub use commit::{
     Commit, ExpectedTotal, Key, KeyWrite, Lease, ListedWrite, OutboxTopic, Share, StatsBucket,
