@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use purser_core::run::{
-    Input, Run, ScriptEvent, ScriptProgress, ScriptWait, Status, script_signal_key,
+    Batch, Input, Run, ScriptEvent, ScriptProgress, ScriptWait, Status, script_signal_key,
 };
 use tokio::time::Instant;
 
@@ -14,7 +14,7 @@ use super::calls::diverged;
 use super::{Break, Flow, ScriptDriver};
 use crate::error::Error;
 use crate::runs::Scheduler;
-use crate::stored;
+use crate::{batch, stored};
 
 /// The driver releases the script's lease if none of its calls has ended or been blocked for this long.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -147,7 +147,13 @@ impl ScriptDriver<'_> {
             }
         }
         self.feed(ScriptEvent::Progressed(progress))?;
+        if !has_concluded && batch::apply_decisions(self.context, self.pending_run.run(), &open).await? {
+            self.has_followed_calls = false;
+            return Ok(Flow::Continue);
+        }
         if open.is_empty() {
+            // No row waits any longer, which closes a request that was not decided.
+            batch::ask(self.context, &mut self.pending_run, &open).await?;
             self.has_followed_calls = false;
             if has_concluded {
                 return self.end().await;
@@ -166,6 +172,10 @@ impl ScriptDriver<'_> {
             follow(self.scheduler, &mut open, is_over).await?;
             return Ok(Flow::Continue);
         }
+        if !has_concluded && batch::ask(self.context, &mut self.pending_run, &open).await? {
+            self.has_followed_calls = false;
+            return Ok(Flow::Continue);
+        }
         self.note_wait(&open)?;
         self.pending_run.depend_on(signal_key, signal);
         // A process that does not poll for due runs resumes a call only through its script.
@@ -175,9 +185,13 @@ impl ScriptDriver<'_> {
 
     /// Records why the script waits for `calls`, none of which is over.
     fn note_wait(&mut self, calls: &[Run]) -> Result<(), Error> {
-        let blocked: Vec<&Run> = calls.iter().filter(|call| !is_under_way(call)).collect();
+        // The script's own request speaks for the calls that need approval. Any other call that awaits approval
+        // follows an equal write of another run.
+        let own_request = self.pending_run.run().open_batch().map(Batch::notice);
+        let blocked = calls.iter().filter(|call| !is_under_way(call) && call.open_request().is_none());
+        let blocked: Vec<&Run> = blocked.collect();
         let asking = blocked.iter().find(|call| call.status() == Status::AwaitingApproval);
-        let status = if asking.is_some() {
+        let status = if own_request.is_some() || asking.is_some() {
             Status::AwaitingApproval
         } else if blocked.iter().any(|call| call.status() != Status::Uncertain) {
             Status::Pending
@@ -189,7 +203,7 @@ impl ScriptDriver<'_> {
         self.feed(ScriptEvent::Waited(ScriptWait {
             calls: calls.iter().filter_map(Run::call_number).collect(),
             status,
-            approval: asking.and_then(|call| call.report_without_results().approval),
+            approval: own_request.or_else(|| asking?.report_without_results().approval),
         }))
     }
 }
