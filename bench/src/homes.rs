@@ -7,11 +7,12 @@ use purser_harness::Home;
 use serde_json::{Value, json};
 
 pub(crate) const ADMIN: &str = "acme/admin";
-pub(crate) const DEMO_CAPABILITIES: u32 = 32;
+pub(crate) const DEMO_CAPABILITIES: u32 = 33;
 
 /// Pads a demo home's catalogue to this size with near misses: generated capabilities that resemble
 /// the demo's, but that no task needs. Returns the names of the added connectors.
 pub(crate) fn add_near_misses(home: &Home, capabilities: u32) -> Result<Vec<&'static str>> {
+    let capabilities = capabilities.max(DEMO_CAPABILITIES);
     let systems = purser_catalogue::near_misses((capabilities - DEMO_CAPABILITIES) as usize);
     for (system, declared) in &systems {
         let component = purser_catalogue::component(declared, &json!({"items": [], "total": 0}))?;

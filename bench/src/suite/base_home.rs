@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use clap::builder::TypedValueParser;
 use clap::{Args, value_parser};
 use purser_core::Digest;
 use purser_harness::Home;
@@ -20,8 +21,8 @@ pub(super) struct HomeOptions {
     /// The random seed from which the demo company's data is generated
     #[arg(long, value_name = "N", default_value_t = 42)]
     pub(super) seed: u64,
-    /// How many capabilities to serve: the demo's 32, padded with generated look-alikes
-    #[arg(long, value_name = "N", default_value_t = DEMO_CAPABILITIES, value_parser = value_parser!(u32).range(32..=2_000))]
+    /// How many capabilities to serve: the demo's 33, padded with generated look-alikes
+    #[arg(long, value_name = "N", default_value_t = DEMO_CAPABILITIES, value_parser = value_parser!(u32).range(32..=2_000).map(|size| size.max(DEMO_CAPABILITIES)))]
     pub(super) capabilities: u32,
     /// Each NAME.wasm in this folder replaces the connector NAME
     #[arg(long, value_name = "DIR")]

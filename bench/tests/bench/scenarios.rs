@@ -102,7 +102,7 @@ fn the_suite_reports_three_tables_and_meets_its_token_and_recall_targets() {
     };
     assert!(tokens(500, "discover")[1] * 20.0 < tokens(500, "static")[1]);
     assert!(
-        tokens(32, "discover")[0] == tokens(1_000, "discover")[0]
+        tokens(33, "discover")[0] == tokens(1_000, "discover")[0]
             && tokens(500, "static")[0] * 1.8 < tokens(1_000, "static")[0]
     );
     let recall = &report["retrieval"]["results"];

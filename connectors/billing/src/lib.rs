@@ -18,6 +18,7 @@ purser_sdk::connector!(
     invoices::list,
     invoices::get,
     payments::list,
+    payments::get,
     refunds::list,
     refunds::refund_payment;
     migrations = [include_str!("schema.sql")]

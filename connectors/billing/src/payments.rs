@@ -1,5 +1,5 @@
-//! Lists payments. The refunded amount is summed on every read, so it cannot drift from the
-//! refunds.
+//! Lists and reads payments. The refunded amount is summed on every read, so it cannot drift from
+//! the refunds.
 
 use purser_sdk::{Page, Paging, Result, capability, sql};
 use schemars::JsonSchema;
@@ -58,4 +58,22 @@ pub(crate) fn list(args: ListPayments) -> Result<Page<Payment>> {
         [&args.account_id],
         &args.paging,
     )
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct GetPayment {
+    /// Such as py_0001.
+    payment_id: String,
+}
+
+/// Gives one payment by its id, with its account and invoice.
+#[capability(
+    name = "payment.get",
+    risk = "read",
+    keywords = ["charge", "transaction", "receipt", "amount", "details"],
+    ids(payment_id = "payment"),
+    example = r#"{"payment_id": "py_0001"}"#
+)]
+pub(crate) fn get(args: GetPayment) -> Result<Payment> {
+    find(&args.payment_id)
 }

@@ -254,6 +254,8 @@ pub(crate) fn search(args: SearchIssues) -> Result<Page<Issue>> {
         .partition(|issue| scope.iter().any(|pattern| pattern.matches(issue.repository())));
     let mut page = Page::new(allowed.into_iter().map(Issue::from).collect(), next);
     page.total = others.is_empty().then_some(found.total_count);
+    let reachable = MAX_RESULTS - MAX_RESULTS % position.size;
+    page.incomplete = found.incomplete_results || found.total_count > u64::from(reachable);
     Ok(page)
 }
 

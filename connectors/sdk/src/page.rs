@@ -110,12 +110,17 @@ pub struct Page<T> {
     /// Pass it as `cursor` for the next page. The last page has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_cursor: Option<String>,
+    /// Set this if the pages together lack items, as when the upstream caps a search. A script's
+    /// `all` then fails. It is rare, so it is left out of the schema that agents are shown.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(skip)]
+    pub incomplete: bool,
 }
 
 impl<T> Page<T> {
     /// Creates a page from an upstream's items and its cursor for the next page.
     pub fn new(items: Vec<T>, next_cursor: Option<String>) -> Self {
-        Self { items, total: None, next_cursor }
+        Self { items, total: None, next_cursor, incomplete: false }
     }
 
     /// Cuts the requested page out of a whole list.
@@ -128,7 +133,7 @@ impl<T> Page<T> {
 
     pub(crate) fn at_offset(offset: u32, items: Vec<T>, total: u64) -> Self {
         let end = u64::from(offset) + items.len() as u64;
-        Self { items, total: Some(total), next_cursor: (end < total).then(|| format!("c{end}")) }
+        Self { total: Some(total), ..Self::new(items, (end < total).then(|| format!("c{end}"))) }
     }
 }
 

@@ -38,6 +38,7 @@ fn search<Item: DeserializeOwned, T>(
         has_more.then(|| position.next_cursor(None)),
     );
     page.total = Some(found.count);
+    page.incomplete = found.count > u64::from(MAX_RESULTS - MAX_RESULTS % position.size);
     Ok(page)
 }
 

@@ -8,7 +8,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::mapping::{AmountMapping, ErrorCondition, TargetMapping};
+use crate::mapping::{AmountMapping, ErrorCondition, PagingMapping, TargetMapping};
 
 const MANIFEST_VERSION: u64 = 1;
 /// The name of the setting that overrides an OAuth credential's token endpoint.
@@ -258,6 +258,8 @@ pub struct Declaration {
     pub hide: Vec<String>,
     /// The results that look successful and are refusals.
     pub error_when: Option<ErrorCondition>,
+    /// How a read's list is divided into pages, where the names of its arguments and fields do not say.
+    pub paging: Option<Box<PagingMapping>>,
     #[serde(default)]
     pub examples: Vec<Example>,
     /// A bridge's own data about an imported capability. Purser passes it back with every call, and does not

@@ -10,6 +10,7 @@ use crate::demo_home::{Agent, Demo, REFUND, array, outcome, text};
 const CAPABILITIES: &str = "
     billing.mrr_by_month billing.mrr_changes billing.subscription.get billing.overdue_invoices
     billing.invoices.list billing.invoice.get billing.payments.list billing.refunds.list
+    billing.payment.get
     billing.refund_payment crm.accounts.search crm.account.get crm.contacts.list crm.deals.list
     crm.deal.update_stage support.tickets.search support.ticket.get support.ticket_volume
     support.health.score support.ticket.reply usage.trend usage.declining_accounts
@@ -81,7 +82,7 @@ fn an_unknown_id_is_not_found_and_never_an_empty_list() {
             checked += 1;
         }
     }
-    assert_eq!(checked, 16);
+    assert_eq!(checked, 17);
 }
 
 #[test]

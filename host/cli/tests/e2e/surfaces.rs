@@ -48,7 +48,7 @@ fn the_three_tools_are_small_and_say_which_only_read() {
 #[test]
 fn the_static_surface_offers_what_the_caller_may_use_under_the_same_rules() {
     let (demo, server) = Demo::served(&STATIC);
-    assert_eq!(tools(&demo, &server, "acme/admin").len(), 32 + 2);
+    assert_eq!(tools(&demo, &server, "acme/admin").len(), 33 + 2);
     assert!(!names(&tools(&demo, &server, "acme/sales")).contains(REFUND));
     assert_eq!(names(&tools(&demo, &server, "acme/auditor")), ["inspect", "wait"].into());
     assert_eq!(

@@ -1,14 +1,17 @@
 //! The line for one capability (operation) in a connector's grant in purser.toml. It pins what policy and
 //! deduplication rely on, so that a new version cannot weaken that without an operator: the risk, whether
 //! a write is keyed (takes an idempotency key), and its effect fields (those that identify a duplicate).
-//! An operator can also add `amount`, `target`, `destinations`, `hide` and `error_when` to any line.
+//! An operator can also add `amount`, `target`, `destinations`, `hide`, `error_when` and `paging`
+//! to any line.
 
 use std::collections::BTreeSet;
 
 use purser_core::ConnectorName;
 use purser_core::catalog::{Capability, DeclarationError};
 use purser_core::manifest::{Declaration, Effect, Keyed, Risk};
-use purser_core::mapping::{AmountMapping, ErrorCondition, ResultFilter, TargetMapping};
+use purser_core::mapping::{
+    AmountMapping, ErrorCondition, PagingMapping, ResultFilter, TargetMapping,
+};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +45,9 @@ pub struct Pin {
     pub hide: BTreeSet<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error_when: Option<ErrorCondition>,
+    /// An operator's replacement for the declared `paging`, which is itself not pinned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paging: Option<Box<PagingMapping>>,
 }
 
 impl Pin {
@@ -62,11 +68,12 @@ impl Pin {
             target: declared.target.clone(),
             hide: declared.hide.iter().cloned().collect(),
             error_when: declared.error_when.clone(),
+            paging: None,
         }
     }
 
-    /// Adds the `amount`, `target`, `destinations`, `hide` and `error_when` that `line` has and this lacks.
-    /// So they hold for every version of a connector, until an operator removes them from the line.
+    /// Adds the `amount`, `target`, `destinations`, `hide`, `error_when` and `paging` that `line` has and this
+    /// lacks. So they hold for every version of a connector, until an operator removes them from the line.
     pub fn with_additions_of(self, line: &Self) -> Self {
         Self {
             destinations: match (self.destinations, &line.destinations) {
@@ -77,6 +84,7 @@ impl Pin {
             target: self.target.or_else(|| line.target.clone()),
             hide: &self.hide | &line.hide,
             error_when: self.error_when.or_else(|| line.error_when.clone()),
+            paging: self.paging.or_else(|| line.paging.clone()),
             ..self
         }
     }
@@ -111,6 +119,7 @@ impl Pin {
             target: self.target.clone(),
             hide: listed(&self.hide),
             error_when: self.error_when.clone(),
+            paging: self.paging.clone().or_else(|| declared.paging.clone()),
             ..declared.clone()
         }
     }

@@ -2,12 +2,13 @@
 //!
 //! `amount` and `target` name the arguments that hold the money which a write moves and the record which it
 //! acts on. Purser adds them to the write's *facts*, which policy, totals and approvers use. `hide` and
-//! `error_when` apply to results.
+//! `error_when` apply to results, and `paging` says how a list is divided into pages.
 
 mod amount;
 mod argument;
 mod currency;
 mod hide;
+mod paging;
 mod result_filter;
 mod target;
 #[cfg(test)]
@@ -17,6 +18,7 @@ use serde_json::{Value, json};
 
 pub use self::amount::{AmountMapping, Unit};
 pub(crate) use self::hide::{from_stored_message, from_stored_output, schema_without};
+pub use self::paging::PagingMapping;
 pub use self::result_filter::{ErrorCondition, ResultFilter, Scalar, UPSTREAM_REFUSED};
 pub use self::target::TargetMapping;
 use crate::args::Args;
@@ -46,6 +48,10 @@ pub enum MappingError {
     NoUnit,
     #[error("target.entity is empty; name the kind of record, such as \"order\"")]
     NoEntity,
+    #[error("a write has no paging; remove it, or give the capability the risk read")]
+    PagingOfWrite,
+    #[error("paging takes only one of cursor, page and offset")]
+    SeveralPositions,
     #[error(
         "{key} has {path:?}, which is not a JSON pointer to a field, such as \"/items/*/name\""
     )]
@@ -63,6 +69,12 @@ pub(crate) fn validate(declared: &Declaration) -> Result<(), MappingError> {
     if let Some(target) = &declared.target {
         require_write("target")?;
         target.validate(&declared.args_schema)?;
+    }
+    if let Some(paging) = &declared.paging {
+        if declared.risk.is_write() {
+            return Err(MappingError::PagingOfWrite);
+        }
+        paging.validate(&declared.args_schema)?;
     }
     let hidden = declared.hide.iter().map(|path| ("hide", path));
     let tested = declared.error_when.iter().map(|condition| ("error_when", &condition.path));

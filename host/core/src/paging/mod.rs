@@ -1,34 +1,44 @@
 //! Pagination, for a script's `all`: finds the items in a read's result, and the arguments of its next page.
 //!
 //! The caller makes the call that [`Pager::args`] gives, and hands its output to [`Pager::advance`], until that
-//! gives every item or fails. It never gives part of a list.
+//! gives every item or fails. It never gives part of a list: where it cannot tell that the list has ended, it
+//! fails. The same [`Scheme`], arguments and outputs always lead to the same calls.
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+mod error;
+mod items;
+mod link;
+mod names;
+mod scheme;
+mod signals;
+#[cfg(test)]
+mod tests;
+mod walk;
 
-use crate::Problem;
+use serde_json::{Value, json};
+
+use self::error::PagingError;
+pub use self::scheme::Scheme;
+use self::signals::whole_number;
+use self::walk::Walk;
 use crate::boundary::Output;
-use crate::catalog::Capability;
+use crate::{Problem, pointer, result};
 
-/// What a capability's declaration says about its pages. A new version of a connector may say something else,
-/// so a caller that must ask for the same pages again stores this with the first page's call.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Scheme {}
-
-impl Scheme {
-    /// Fails if the capability is a write.
-    pub fn of(capability: &Capability) -> Result<Self, Problem> {
-        if capability.declared.risk.is_write() {
-            return Err(Problem::new("not_a_list", "all() takes only reads. Use call()."));
-        }
-        Ok(Self {})
-    }
-}
+/// The most JSON that the host holds for one list.
+const MAX_LIST_MIB: usize = 32;
+/// After a page that was too large, the pages are this many times smaller.
+const SHRINK_FACTOR: u64 = 4;
+/// The size that a page is taken to have if neither the caller nor the schema gives one.
+const ASSUMED_SIZE: u64 = 20;
 
 /// A list that is being read.
 #[derive(Debug, Clone)]
 pub struct Pager {
-    args: Value,
+    scheme: Scheme,
+    select: Vec<String>,
+    first_args: Value,
+    walk: Walk,
+    items: Vec<Value>,
+    bytes: usize,
 }
 
 #[derive(Debug)]
@@ -41,20 +51,82 @@ pub enum Progress {
 
 impl Pager {
     /// `select` names the fields to keep of each item. The pages' calls must have no `select` of their own.
-    pub fn new(_scheme: Scheme, args: &Value, _select: &[String]) -> Self {
-        Self { args: args.clone() }
+    pub fn new(scheme: Scheme, args: &Value, select: &[String]) -> Self {
+        let mut first_args = if args.is_null() { json!({}) } else { args.clone() };
+        scheme.choose_size(&mut first_args);
+        let walk = Walk::new(&scheme, first_args.clone());
+        Self { scheme, select: select.to_vec(), first_args, walk, items: Vec::new(), bytes: 0 }
     }
 
     /// The arguments of the call to make.
     pub fn args(&self) -> &Value {
-        &self.args
+        self.walk.args()
     }
 
     /// Takes the output of the call that [`Self::args`] gave.
     pub fn advance(&mut self, output: &Output) -> Result<Progress, Problem> {
-        match output.result["items"].as_array() {
-            Some(items) if output.result["next_cursor"].is_null() => Ok(Progress::Done(items.clone())),
-            Some(_) | None => Err(Problem::new("incomplete_list", "The list has more pages.")),
-        }
+        self.take(output).map_err(|error| error.into_problem(&self.scheme.capability))
     }
+
+    fn take(&mut self, output: &Output) -> Result<Progress, PagingError> {
+        if output.truncated {
+            return self.restart_with_smaller_pages();
+        }
+        if output.hidden.iter().any(|pattern| hides_the_end(pattern)) {
+            return Err(PagingError::HiddenField);
+        }
+        let step = self.walk.take(&self.scheme, &output.result)?;
+        if step.replaces_earlier {
+            self.forget_items();
+        }
+        for mut item in step.items {
+            if let Some(fields) = item.as_object_mut().filter(|_| !self.select.is_empty()) {
+                fields.retain(|name, _| self.select.contains(name));
+            }
+            self.bytes += result::size(&item);
+            self.items.push(item);
+        }
+        if self.bytes > MAX_LIST_MIB << 20 {
+            return Err(PagingError::TooLarge(MAX_LIST_MIB));
+        }
+        if !step.is_last {
+            return Ok(Progress::More);
+        }
+        let is_emptied = |item: &Value| item.as_object().is_some_and(|fields| fields.is_empty());
+        if !self.select.is_empty() && !self.items.is_empty() && self.items.iter().all(is_emptied) {
+            return Err(PagingError::EmptySelection);
+        }
+        Ok(Progress::Done(std::mem::take(&mut self.items)))
+    }
+
+    /// A page number, and some cursors, mean other items under another size. So the list is read from its start.
+    fn restart_with_smaller_pages(&mut self) -> Result<Progress, PagingError> {
+        let argument = self.scheme.size_argument().ok_or(PagingError::Truncated)?;
+        let size = argument.given(&self.first_args).and_then(whole_number);
+        let size = size.or(argument.default).unwrap_or(ASSUMED_SIZE);
+        let smaller = (size / SHRINK_FACTOR).max(argument.minimum.unwrap_or(0)).max(1);
+        if smaller >= size
+            || !self.scheme.has_position()
+            || self.walk.is_numbered_from_midway(&self.scheme)
+        {
+            return Err(PagingError::Truncated);
+        }
+        argument.set(&mut self.first_args, smaller.into());
+        self.walk = Walk::new(&self.scheme, self.first_args.clone());
+        self.forget_items();
+        Ok(Progress::More)
+    }
+
+    fn forget_items(&mut self) {
+        self.items.clear();
+        self.bytes = 0;
+    }
+}
+
+/// Returns true if a `hide` pattern names a page's own field for the next page.
+fn hides_the_end(pattern: &str) -> bool {
+    let fields = Vec::from_iter(pointer::fields(pattern).iter().map(|field| names::fold(field)));
+    let Some((last, enclosing)) = fields.split_last() else { return false };
+    enclosing.iter().all(|field| names::ENVELOPES.has(field))
+        && [names::NEXT, names::MORE, names::INCOMPLETE].iter().any(|names| names.has(last))
 }

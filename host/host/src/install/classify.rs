@@ -9,7 +9,7 @@ use purser_connectors::{ConnectorHost, Description, Grant, Pin};
 use purser_core::catalog::DeclarationError;
 use purser_core::destination::UNKNOWN_AUDIENCE;
 use purser_core::manifest::{Declaration, Effect, Risk};
-use purser_core::mapping::{AmountMapping, ErrorCondition, TargetMapping};
+use purser_core::mapping::{AmountMapping, ErrorCondition, PagingMapping, TargetMapping};
 use purser_core::{ConnectorName, TenantId};
 use serde::{Deserialize, Serialize};
 use toml_edit::Key;
@@ -31,6 +31,7 @@ pub enum LineKey {
     Hide,
     #[serde(alias = "error-when")]
     ErrorWhen,
+    Paging,
     Effect,
     #[serde(alias = "window_secs")]
     Window,
@@ -57,6 +58,7 @@ pub struct LineEdit {
     pub hide: Vec<String>,
     pub untrusted: Vec<String>,
     pub error_when: Option<ErrorCondition>,
+    pub paging: Option<Box<PagingMapping>>,
     /// These replace the line's effect fields (the arguments that identify a duplicate).
     pub effect: Vec<String>,
     pub window: Option<Duration>,
@@ -72,7 +74,7 @@ pub enum ClassifyError {
     Held(ConnectorName),
     #[error(
         "{0} is declared by its connector, so its line can only add an amount, a target, destinations, \
-         hide and error_when to what it declares"
+         hide, error_when and paging to what it declares"
     )]
     NotImported(String),
     #[error("{0} is a read, so it has no effect fields, window or idempotent; set --risk too")]
@@ -211,6 +213,7 @@ impl LineEdit {
         pin.amount = self.amount.clone().or(pin.amount.take());
         pin.target = self.target.clone().or(pin.target.take());
         pin.error_when = self.error_when.clone().or(pin.error_when.take());
+        pin.paging = self.paging.clone().or(pin.paging.take());
         if self.internal {
             pin.destinations = Some(BTreeSet::new());
         }
@@ -249,6 +252,7 @@ fn unset(pin: &mut Pin, key: LineKey) {
         LineKey::Destinations => pin.destinations = None,
         LineKey::Hide => pin.hide.clear(),
         LineKey::ErrorWhen => pin.error_when = None,
+        LineKey::Paging => pin.paging = None,
         LineKey::Effect => {
             pin.effect.clear();
             pin.window_secs = None;

@@ -6,7 +6,9 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{ArgGroup, Args};
 use purser_core::manifest::Risk;
-use purser_core::mapping::{AmountMapping, ErrorCondition, Scalar, TargetMapping, Unit};
+use purser_core::mapping::{
+    AmountMapping, ErrorCondition, PagingMapping, Scalar, TargetMapping, Unit,
+};
 use purser_core::text::Escaped;
 use purser_core::{ConnectorName, TenantId, parse_duration};
 use purser_host::install::{LineEdit, LineKey};
@@ -63,6 +65,9 @@ pub(in crate::commands) struct Classify {
     /// Treat a result that has this value as a refusal, such as /ok=false
     #[arg(long, value_name = "POINTER=JSON", value_parser = parse_condition)]
     error_when: Option<ErrorCondition>,
+    /// How a read's list is paged, such as items=/rows,cursor=from,next=/resume
+    #[arg(long, value_name = "KEY=VALUE,...", value_parser = parse_paging)]
+    paging: Option<PagingMapping>,
     /// An argument that identifies a duplicate, in place of the line's; repeatable
     #[arg(long, value_name = "ARG")]
     effect: Vec<String>,
@@ -93,6 +98,12 @@ fn parse_condition(text: &str) -> Result<ErrorCondition, &'static str> {
     Ok(ErrorCondition { path: path.to_owned(), equals: Scalar::try_from(value)? })
 }
 
+fn parse_paging(text: &str) -> Result<PagingMapping, String> {
+    let pairs: Option<Vec<_>> = text.split(',').map(|pair| pair.trim().split_once('=')).collect();
+    let pairs = pairs.ok_or("write KEY=VALUE,..., such as items=/rows,page=p")?;
+    serde_json::from_value(Value::from_iter(pairs)).map_err(|error| error.to_string())
+}
+
 impl Classify {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let (config, connectors) = context.home.open_connectors().await?;
@@ -113,6 +124,7 @@ impl Classify {
             hide: self.hide,
             untrusted: self.untrusted,
             error_when: self.error_when,
+            paging: self.paging.map(Box::new),
             effect: self.effect,
             window: self.window,
             idempotent: self.idempotent,

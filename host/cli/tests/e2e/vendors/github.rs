@@ -227,6 +227,11 @@ fn the_repositories_setting_allows_exactly_what_it_lists() {
     let too_wide = json!({"items": [unlisted], "total_count": 1, "incomplete_results": false});
     github.on_read(answer(200, too_wide));
     assert_eq!(admin.result(SEARCH, &query), json!({"items": []}));
+
+    // The count is withheld here, so only `incomplete` shows that the search is capped.
+    let capped = json!({"items": [unlisted], "total_count": 1_001, "incomplete_results": false});
+    github.on_read(answer(200, capped));
+    assert_eq!(admin.result(SEARCH, &query), json!({"items": [], "incomplete": true}));
 }
 
 #[test]

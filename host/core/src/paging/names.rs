@@ -1,0 +1,108 @@
+//! The names that APIs conventionally give to the arguments and result fields of a paged list.
+//!
+//! Each name is *folded*: in lower case and without punctuation, so that `next_cursor` and `nextCursor` are one.
+//! Each list is one text, with spaces between its names. Where the order matters, the best name comes first.
+
+#[derive(Clone, Copy)]
+pub(super) struct Names(&'static str);
+
+impl Names {
+    pub(super) fn iter(self) -> impl Iterator<Item = &'static str> {
+        self.0.split(' ')
+    }
+
+    pub(super) fn has(self, folded: &str) -> bool {
+        self.iter().any(|name| name == folded)
+    }
+
+    pub(super) fn has_part_of(self, folded: &str) -> bool {
+        self.iter().any(|part| folded.contains(part))
+    }
+}
+
+/// Folds a name, without the `X-` of a header's.
+pub(super) fn fold(name: &str) -> String {
+    let name = name.to_ascii_lowercase();
+    name.strip_prefix("x-").unwrap_or(&name).chars().filter(char::is_ascii_alphanumeric).collect()
+}
+
+pub(super) const CURSOR_ARGUMENTS: Names = Names(
+    "cursor pagetoken nextpagetoken paginationtoken nexttoken continuationtoken continuation continue \
+     startcursor nextcursor pagecursor aftercursor pageafter pageinfo skiptoken startingtoken scrollid \
+     bookmark marker next after",
+);
+/// These take the id of the previous page's last item.
+pub(super) const LAST_ID_ARGUMENTS: Names = Names("startingafter afterid startafter");
+pub(super) const PAGE_ARGUMENTS: Names = Names("page pagenumber pagenum pageno pageindex");
+pub(super) const OFFSET_ARGUMENTS: Names = Names("offset skip startat startindex pageoffset");
+/// These are offsets only if they are whole numbers, and there is an argument for the page's size.
+pub(super) const VAGUE_OFFSET_ARGUMENTS: Names = Names("start from");
+pub(super) const SIZE_ARGUMENTS: Names = Names(
+    "perpage pagesize limit maxresults pagelen pagelimit maxitems maxrecords maxcount itemsperpage \
+     numresults",
+);
+/// These may be filters, so Purser does not raise them.
+pub(super) const VAGUE_SIZE_ARGUMENTS: Names = Names("first top take count size rows max topk");
+/// The objects in which a capability may nest its other arguments.
+pub(super) const ARGUMENT_GROUPS: Names =
+    Names("page pagination paging params body input request options args");
+
+pub(super) const LISTS: Names = Names(
+    "items data results result values value entries records nodes edges hits resources elements list",
+);
+/// The lists that come beside a page's items.
+pub(super) const SIDE_LISTS: Names =
+    Names("errors warnings links link included includes order sort facets schemas unreachable");
+/// The fields that identify an item.
+pub(super) const IDS: Names = Names("id uuid gid sid sha key");
+/// The objects that hold a page's own fields.
+pub(super) const ENVELOPES: Names = Names(
+    "meta metadata pagination paging page pages pageinfo links cursor cursors responsemetadata resultinfo \
+     info additionaldata headers",
+);
+/// The fields that say nothing of whether a result is a page.
+pub(super) const NEUTRAL: Names =
+    Names("kind etag object ok success resultsizeestimate resultcount");
+
+/// These hold the next page's URL, arguments, number or cursor, and are empty on the last page.
+pub(super) const NEXT: Names = Names(
+    "nextpage next nexturl nexturi nexthref nextlink odatanextlink nextpageurl nextpageuri nextpagelink \
+     nextrecordsurl nextcursor nextpagetoken nexttoken nextpagecursor nextmarker nextcontinuationtoken \
+     nextoffset nextstart nextpagenumber",
+);
+/// These hold a cursor, which may also be an echo of the request's, or be there on the last page.
+pub(super) const VAGUE_NEXT: Names = Names(
+    "endcursor aftercursor continuationtoken continuation continue paginationtoken cursor after pagetoken \
+     marker scrollid bookmark offset",
+);
+/// A field that has one of these in its name, and none of [`BACKWARD_PARTS`], may be an unknown cursor.
+pub(super) const CURSOR_PARTS: Names =
+    Names("next cursor continu token marker resume lastkey evaluatedkey");
+pub(super) const BACKWARD_PARTS: Names = Names("prev before start first sync");
+pub(super) const MORE: Names = Names(
+    "hasmore hasmorepages hasmoreresults hasmoreitems hasnext hasnextpage more moreresults moreavailable \
+     morerecords moreitemsincollection next nextpage",
+);
+/// If one of these is true there are more items. If it is false, it may be about something else.
+pub(super) const CUT: Names = Names("truncated istruncated");
+pub(super) const LAST: Names = Names("islast islastpage lastpage last endofstream");
+/// If one of these is true, even all the pages together lack items.
+pub(super) const INCOMPLETE: Names =
+    Names("incomplete incompleteresults incompletesearch timedout partial ispartial capped");
+pub(super) const FAILURES: Names = Names("error errors unreachable");
+pub(super) const TOTALS: Names = Names(
+    "totalcount totalitems totalresults totalrecords totalelements totalentries totalsize totalhits \
+     totalmatches odatacount wptotal",
+);
+/// These count either the whole list or only the page.
+pub(super) const VAGUE_TOTALS: Names = Names("total count");
+pub(super) const PAGE_COUNTS: Names = Names("totalpages pages pagecount numpages wptotalpages");
+pub(super) const PAGE_NUMBERS: Names = Names("page currentpage pagenumber");
+pub(super) const PAGE_SIZES: Names = Names("limit pagesize perpage maxresults pagelen");
+
+/// Returns true if a result's field of this name says whether or where its list goes on.
+pub(super) fn tells_the_end(folded: &str) -> bool {
+    [NEXT, VAGUE_NEXT, MORE, CUT, LAST, INCOMPLETE, TOTALS, VAGUE_TOTALS, PAGE_COUNTS, ENVELOPES]
+        .iter()
+        .any(|names| names.has(folded))
+}
