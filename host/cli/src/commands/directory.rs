@@ -7,13 +7,14 @@ use clap::builder::PossibleValuesParser;
 use purser_core::authority::ScopePattern;
 use purser_core::token::Token;
 use purser_core::{Principal, RoleName, TenantId};
-use purser_host::Home;
 use purser_host::config::policies::warn_of_stale_rules;
 use purser_host::config::{Config, ConfigEdit};
 use purser_host::erase::erase;
+use purser_host::{Home, accounts};
 use purser_ports::{TokenChange, clock};
 use serde_json::json;
 
+use super::invite::Invite;
 use crate::context::Context;
 use crate::output;
 
@@ -26,6 +27,8 @@ pub(super) enum User {
         #[arg(long, required = true, num_args = 0..=1, value_name = "A,B")]
         roles: Option<String>,
     },
+    /// Print a link with which a user signs in once, to connect their client
+    Invite(Invite),
     /// List users
     List,
     /// Remove a user, and revoke their tokens
@@ -100,12 +103,14 @@ impl User {
                 if Config::read(home)?.users().all(|(known, _)| known != user) {
                     // An identity provider's tokens stay, since the provider vouches for who holds them.
                     revoke_tokens(home, &user, |token| token.groups.is_some()).await?;
+                    accounts::forget(home, &user).await?;
                 }
                 let (mut edit, config) = ConfigEdit::begin(home)?;
                 config.require_tenant(&user.tenant)?;
                 edit.set_user(&user, &roles)?;
                 Ok(edit.commit()?)
             }
+            Self::Invite(invite) => invite.run(context).await,
             Self::List => {
                 let config = Config::read(home)?;
                 let entries = config.users().map(
@@ -123,7 +128,8 @@ impl User {
                 edit.remove(&["tenants", user.tenant.as_str(), "users"], user.user.as_str())?;
                 edit.commit()?;
                 warn_of_stale_rules(home);
-                revoke_tokens(home, &user, |_| false).await
+                revoke_tokens(home, &user, |_| false).await?;
+                Ok(accounts::forget(home, &user).await?)
             }
         }
     }
