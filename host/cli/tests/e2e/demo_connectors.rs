@@ -55,6 +55,9 @@ fn every_example_works_and_its_result_fits_the_declared_schema() {
 
         if result["items"].is_array() {
             let all = items(&mut admin, name, detail["examples"][0].clone());
+            let script = format!("return (await all('{name}', {})).length", detail["examples"][0]);
+            let counted = admin.execute(&json!({"script": script, "wait": 50}));
+            assert_eq!(counted["result"], all.len(), "{counted}");
             let ids: BTreeSet<_> = all.iter().map(|item| text(&item["id"])).collect();
             assert_eq!(ids.len(), all.len(), "{name} repeats an item");
             assert_eq!(all.is_empty(), name == "billing.refunds.list", "{name}");

@@ -1,4 +1,5 @@
-//! A real Gitea server is imported from its own Swagger file, and files pass through Purser unchanged.
+//! A real Gitea server is imported from its own Swagger file. Files pass through Purser unchanged, and a
+//! script reads its lists whole.
 
 use data_encoding::BASE64;
 use purser_harness::Gitea;
@@ -62,4 +63,43 @@ fn gitea_imports_as_it_is_and_an_attachment_comes_back_unchanged() {
         let reply = admin.run("git.download_file", &json!({"url": url}));
         assert_eq!(outcome(&reply), ("failed", "invalid_arguments"), "{reply}");
     }
+}
+
+#[test]
+fn all_follows_giteas_pages_and_an_operators_paging_takes_precedence() {
+    const SCRIPT: &str = r##"
+        await call("git.createCurrentUserRepo", {name: "notes"});
+        const here = {owner: (await call("git.userGetCurrent", {})).login, repo: "notes"};
+        for (const name of ["a", "b", "c", "d", "e"]) {
+            await call("git.issueCreateIssue", {...here, title: name});
+            await call("git.issueCreateLabel", {...here, name, color: "#00aabb"});
+        }
+        const issues = await all("git.issueListIssues", {...here, limit: 2}, {select: ["title"]});
+        const labels = await all("git.issueListLabels", {...here, limit: 2});
+        const codeOf = (name, args) => all(name, args).catch((error) => error.code);
+        return [
+            issues.map((issue) => issue.title).sort().join(""),
+            labels.map((label) => label.name).sort().join(""),
+            await codeOf("git.repoGet", here),
+            await codeOf("git.userCurrentListRepos", {}),
+        ];"##;
+    let gitea = Gitea::start().unwrap();
+    let demo = Demo::new();
+    demo.permit_all();
+    demo.set_secret("acme/git/token", &gitea.token);
+    let swagger = format!("http://{}/swagger.v1.json", gitea.address);
+    demo.add("git", &["--openapi", &swagger, "--auth", "bearer"]);
+    let classify =
+        |paging| ["connector", "classify", "git", "userCurrentListRepos", "--paging", paging];
+    demo.assert_refuses(&classify("page=nowhere"), "not an argument");
+    let line = demo.purser(&classify("items=/elsewhere,page=page"));
+    assert!(line.contains(r#"paging = { items = "/elsewhere", page = "page" }"#), "{line}");
+
+    let (_server, mut admin) = demo.serve_for_admin();
+    let reply = admin.execute(&json!({"script": SCRIPT, "wait": 50}));
+    assert_eq!(
+        reply["result"],
+        json!(["abcde", "abcde", "not_a_list", "incomplete_list"]),
+        "{reply}"
+    );
 }
