@@ -32,7 +32,10 @@ mod engine;
 pub mod oauth;
 mod operator;
 
-pub use agent::{Agent, Discovery, DryRunReport, DryRunStep, Form, Match, REPLY_WITHIN};
+pub use agent::{
+    Agent, Discovery, DryRunReport, DryRunStep, Form, MAX_WAIT, Match, REPLY_WITHIN, Task,
+};
+pub use agent::{AtLine, CallPage, ForecastGroup, ForecastWrite, ScriptForecast};
 pub use assess::{Citation, Decision, Explanation};
 pub use batch::Row;
 pub use context::Ports;
@@ -44,3 +47,4 @@ pub use operator::{
     Activity, BatchView, BudgetUse, CallPage, ListedCall, RowChoice, EarlierWrite, Inbox, Operator, Pause, Period, Recheck, Related,
 };
 pub use rules::{Budgets, Rules, TenantRules};
+pub use runs::Cancellation;

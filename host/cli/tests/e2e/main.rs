@@ -69,6 +69,7 @@ mod tls;
 mod tokens;
 mod transport;
 mod vendors;
+mod waiting;
 mod webhook;
 #[cfg(target_os = "linux")]
 mod wheel;

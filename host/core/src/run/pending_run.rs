@@ -14,6 +14,7 @@
 //! a counter, such as a user's daily total of money.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -97,6 +98,8 @@ pub struct PendingRun {
     attempt_to_send: Option<(usize, u32)>,
     /// True if this is a dry run that must act as if untrusted content had been read.
     pub(super) assumes_taint: bool,
+    /// In a dry run of a script, what the script's earlier calls would have added to each counter.
+    pub(super) assumed_shares: Option<Arc<BTreeMap<Key, i64>>>,
     /// When a script that waits is resumed, even if none of its calls has changed.
     script_wake_at: Option<Timestamp>,
 }
@@ -118,6 +121,28 @@ impl PendingRun {
     pub fn load(id: RunId, records: &[String]) -> Result<Self, Unreadable> {
         let version = u32::try_from(records.len()).map_err(|_| Unreadable("run"))?;
         Self::from_entries(id, &Self::parse_journal_records(records)?, version)
+    }
+
+    /// Rebuilds a run as it was when it first ended or became uncertain, or else as it is. Also returns the
+    /// time of its last entry by then.
+    pub fn load_first_outcome(
+        id: RunId,
+        records: &[String],
+    ) -> Result<(Run, Timestamp), Unreadable> {
+        let first = Self::parse_journal_records(records.get(..1).ok_or(Unreadable("run"))?)?;
+        let mut run = Run::from_first(id, &first).ok_or(Unreadable("run"))?;
+        let mut updated_at = run.started_at;
+        // A record is one commit, and no reader has seen a state in the middle of one.
+        for record in records {
+            for entry in Self::parse_journal_records(std::slice::from_ref(record))? {
+                run.apply(&entry);
+                updated_at = entry.at;
+            }
+            if !run.status().is_in_progress() {
+                break;
+            }
+        }
+        Ok((run, updated_at))
     }
 
     /// Parses journal records. Each is a JSON list of the entries of one commit.
@@ -152,6 +177,7 @@ impl PendingRun {
             needs_durable_commit: false,
             attempt_to_send: None,
             assumes_taint: false,
+            assumed_shares: None,
             script_wake_at: None,
         }
     }
@@ -199,7 +225,9 @@ impl PendingRun {
     /// What the next commit will add to a counter.
     pub fn unstored_share(&self, counter: Key) -> i64 {
         let changes = self.share_changes().into_iter();
-        changes.filter(|(share, _)| share.counter == counter).map(|(_, change)| change).sum()
+        let own: i64 = changes.filter(|(share, _)| share.counter == counter).map(|(_, change)| change).sum();
+        let assumed = self.assumed_shares.as_ref().and_then(|shares| shares.get(&counter));
+        own.saturating_add(assumed.copied().unwrap_or(0))
     }
 
     /// How much each of the run's shares has changed since the last commit.
