@@ -7,9 +7,7 @@
 use std::collections::BTreeSet;
 
 use purser_core::ApprovalId;
-use purser_core::run::{
-    ApprovalRequest, Batch, BatchEvent, Input, PendingRun, Run, Status,
-};
+use purser_core::run::{ApprovalRequest, Batch, BatchEvent, Input, PendingRun, Run, Status};
 use purser_ports::Store;
 
 use crate::assess::Assessor;
@@ -74,11 +72,16 @@ pub(crate) async fn writes_and(
 /// waits for, in order, and its progress must be up to date.
 ///
 /// Returns true if it changed some calls instead, so that the caller must look at them again.
-pub(crate) async fn ask(context: &Context, script: &mut PendingRun, calls: &[Run]) -> Result<bool, Error> {
+pub(crate) async fn ask(
+    context: &Context,
+    script: &mut PendingRun,
+    calls: &[Run],
+) -> Result<bool, Error> {
     let run = script.run();
     let Some(event) = run.batch_update(calls, context.clock.now()) else { return Ok(false) };
     if matches!(event, BatchEvent::Requested { .. })
-        && (reassess_stale(context, run, calls).await? || deny_over_budget(context, script, calls).await?)
+        && (reassess_stale(context, run, calls).await?
+            || deny_over_budget(context, script, calls).await?)
     {
         return Ok(true);
     }
@@ -87,7 +90,11 @@ pub(crate) async fn ask(context: &Context, script: &mut PendingRun, calls: &[Run
 }
 
 /// Applies the decisions that have not reached their rows among `waiting`. Returns whether any call changed.
-pub(crate) async fn apply_decisions(context: &Context, script: &Run, waiting: &[Run]) -> Result<bool, Error> {
+pub(crate) async fn apply_decisions(
+    context: &Context,
+    script: &Run,
+    waiting: &[Run],
+) -> Result<bool, Error> {
     let Some(batch) = script.batches().last() else { return Ok(false) };
     if batch.unapplied(waiting, context.clock.now()).is_empty() {
         return Ok(false);
@@ -118,7 +125,11 @@ async fn tell(context: &Context, call: &Run, input: Input) -> Result<bool, Error
 }
 
 /// Whether a waiting call would still do what its request says. Returns `None` if that cannot be found out now.
-async fn is_current(context: &Context, call: &Run, request: &ApprovalRequest) -> Result<Option<bool>, Error> {
+async fn is_current(
+    context: &Context,
+    call: &Run,
+    request: &ApprovalRequest,
+) -> Result<Option<bool>, Error> {
     let rules = context.rules.get();
     let Ok(caller) = Authenticator(context).current_authority(&call.token_id, &rules).await? else {
         return Ok(None);
@@ -156,7 +167,11 @@ async fn reassess_stale(context: &Context, script: &Run, calls: &[Run]) -> Resul
 }
 
 /// Denies the calls of a new batch if their user has no room for another waiting request. Returns whether it did.
-async fn deny_over_budget(context: &Context, script: &mut PendingRun, calls: &[Run]) -> Result<bool, Error> {
+async fn deny_over_budget(
+    context: &Context,
+    script: &mut PendingRun,
+    calls: &[Run],
+) -> Result<bool, Error> {
     let new = unasked(script.run(), calls);
     // A batch that supersedes another takes its place in the budget.
     if new.is_empty() || script.run().open_batch().is_some() {

@@ -112,7 +112,8 @@ impl Rules {
             && let Some(history_alone) = request.history_without_siblings(history)
         {
             let alone = evaluate(history_alone);
-            verdict.due_to_siblings = alone.ruling == PolicyDecision::Allow || request.covers(&alone);
+            verdict.due_to_siblings =
+                alone.ruling == PolicyDecision::Allow || request.covers(&alone);
         }
         verdict
     }

@@ -18,16 +18,37 @@ const LATEST_RUNS: usize = 20;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Call {
-    Discover { query: String, limit: usize },
-    Run { steps: Vec<PlannedStep>, idempotency_key: Option<String> },
-    DryRun { steps: Vec<PlannedStep>, idempotency_key: Option<String> },
-    Script { source: String, idempotency_key: Option<String> },
-    DryRunScript { source: String, idempotency_key: Option<String> },
+    Discover {
+        query: String,
+        limit: usize,
+    },
+    Run {
+        steps: Vec<PlannedStep>,
+        idempotency_key: Option<String>,
+    },
+    DryRun {
+        steps: Vec<PlannedStep>,
+        idempotency_key: Option<String>,
+    },
+    Script {
+        source: String,
+        idempotency_key: Option<String>,
+    },
+    DryRunScript {
+        source: String,
+        idempotency_key: Option<String>,
+    },
     Wait(String),
     Cancel(String),
-    Inspect { run_id: String, page: Option<Cursor> },
+    Inspect {
+        run_id: String,
+        page: Option<Cursor>,
+    },
     /// Lists a script's calls whose numbers are above `after`.
-    InspectCalls { run_id: String, after: u32 },
+    InspectCalls {
+        run_id: String,
+        after: u32,
+    },
     Latest,
 }
 
@@ -124,9 +145,7 @@ impl Call {
             }
             Self::Wait(run) => CallOutput::Awaited(agent.wait(&id(run)?).await?),
             Self::Cancel(run) => CallOutput::Reported(agent.cancel(&id(run)?).await?, None),
-            Self::Inspect { run_id, page } => {
-                Box::pin(inspect(agent, &id(run_id)?, page)).await?
-            }
+            Self::Inspect { run_id, page } => Box::pin(inspect(agent, &id(run_id)?, page)).await?,
             Self::InspectCalls { run_id, after } => {
                 CallOutput::Calls(None, agent.script_calls(&id(run_id)?, after).await?)
             }

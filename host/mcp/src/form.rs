@@ -116,7 +116,8 @@ fn message(Form { run_id, calls, .. }: &Form) -> String {
     let mut lines = Vec::new();
     let mut agent_lines = vec![String::new(), "The agent wrote:".to_owned()];
     if is_batch {
-        let amounts = calls.iter().filter_map(|(_, request)| request.proposal.facts.amount.as_ref());
+        let amounts =
+            calls.iter().filter_map(|(_, request)| request.proposal.facts.amount.as_ref());
         lines.push(format!("Make these {} calls of a script?", calls.len()));
         lines.extend(totals_by_currency(amounts).iter().map(|total| format!("Total: {total}")));
     }
@@ -130,13 +131,22 @@ fn message(Form { run_id, calls, .. }: &Form) -> String {
             lines.push(format!("Run {capability}{about}?"));
         }
         lines.push(request.reason.clone());
-        lines.extend(facts.preview.iter().map(|detail| format!("{}: {}", detail.label, detail.value)));
+        lines.extend(
+            facts.preview.iter().map(|detail| format!("{}: {}", detail.label, detail.value)),
+        );
         let destinations = request.new_destinations.iter();
-        lines.extend(destinations.map(|destination| format!("New destination: {}", destination.describe())));
+        lines.extend(
+            destinations.map(|destination| format!("New destination: {}", destination.describe())),
+        );
         let shown = media::for_approver(request.proposal.args.as_value());
         let args = shown.as_object().into_iter().flatten();
         agent_lines.extend(args.map(|(name, value)| format!("  {name}: {value}")));
     }
     lines.push(format!("Run: {run_id}"));
-    lines.iter().chain(&agent_lines).map(|line| Escaped(line).to_string()).collect::<Vec<_>>().join("\n")
+    lines
+        .iter()
+        .chain(&agent_lines)
+        .map(|line| Escaped(line).to_string())
+        .collect::<Vec<_>>()
+        .join("\n")
 }

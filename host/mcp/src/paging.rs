@@ -112,7 +112,11 @@ impl Cursor {
 
     /// The page of about `budget` bytes that begins at this cursor. It is never empty, and splits
     /// an item of a list only if that would not fit a page of its own.
-    pub(crate) fn page(&self, result: &Value, budget: usize) -> Result<(Value, Option<More>), Problem> {
+    pub(crate) fn page(
+        &self,
+        result: &Value,
+        budget: usize,
+    ) -> Result<(Value, Option<More>), Problem> {
         self.share_of_page(result, budget, budget)
     }
 

@@ -50,7 +50,14 @@ impl CallOutput {
             Self::ScriptForecast(forecast) => return Ok(script_reply::forecast(*forecast, budget)),
             Self::Calls(None, calls) => return Ok(script_reply::calls(&calls, budget)),
             Self::Calls(Some(report), calls) => {
-                return script_reply::report(*report, None, Some(calls), surface, budget, embedded_text);
+                return script_reply::report(
+                    *report,
+                    None,
+                    Some(calls),
+                    surface,
+                    budget,
+                    embedded_text,
+                );
             }
             Self::Submitted(report) | Self::Awaited(report) => (report, None),
             Self::Reported(report, page) => (report, page),

@@ -253,7 +253,8 @@ pub(crate) fn step(given: Value) -> Result<PlannedStep, Problem> {
 pub(crate) fn inspect(arguments: Map<String, Value>) -> Result<Call, Problem> {
     let mut fields = Fields::new(arguments, &["run_id", "step", "cursor"])?;
     let cursor = fields.text("cursor")?;
-    let after = cursor.as_deref().and_then(|text| text.strip_prefix(CALLS_CURSOR)?.parse::<u16>().ok());
+    let after =
+        cursor.as_deref().and_then(|text| text.strip_prefix(CALLS_CURSOR)?.parse::<u16>().ok());
     if let Some(after) = after {
         return match (fields.text("run_id")?, fields.count("step")?) {
             (Some(run_id), None) => Ok(Call::InspectCalls { run_id, after: after.into() }),
@@ -262,7 +263,9 @@ pub(crate) fn inspect(arguments: Map<String, Value>) -> Result<Call, Problem> {
     }
     let cursor = cursor.map(|text| text.parse::<Cursor>()).transpose()?;
     // A script's result is its step 0.
-    if fields.0.get("step").is_some_and(|step| *step == 0) && cursor.as_ref().is_some_and(|cursor| cursor.step == 0) {
+    if fields.0.get("step").is_some_and(|step| *step == 0)
+        && cursor.as_ref().is_some_and(|cursor| cursor.step == 0)
+    {
         fields.0.remove("step");
     }
     let page = match (fields.count("step")?, cursor) {
@@ -323,7 +326,10 @@ mod tests {
     #[test]
     fn a_script_may_come_with_the_empty_fields_that_some_clients_add() {
         let request = json!({"script": "return 1", "steps": [], "run_id": "", "cancel": false});
-        assert_eq!(read(&request), Ok(Call::Script { source: "return 1".into(), idempotency_key: None }));
+        assert_eq!(
+            read(&request),
+            Ok(Call::Script { source: "return 1".into(), idempotency_key: None })
+        );
     }
 
     #[test]

@@ -23,7 +23,8 @@ const PAGING: &str = "The result is cut to fit, and `more` says what is left. If
 const MORE_CALLS: &str = "For the next calls, call inspect with run_id and more_steps.cursor. For one \
     call's result, give its step.";
 const RETURNED_NOTHING: &str = "The script returned nothing. Only what it returns is shown to you.";
-const WITHHELD: &str = "What the script computed is left out, because you may no longer read all that it read.";
+const WITHHELD: &str =
+    "What the script computed is left out, because you may no longer read all that it read.";
 const NO_WRITES: &str = "The script made no write.";
 const REPEAT: &str = "pass {repeat_of} as that call's third argument, with the handle under writes";
 
@@ -101,9 +102,15 @@ pub(crate) fn report(
     Ok(Reply { body, is_error: report.status.is_error(), media })
 }
 
-fn advice(report: &Report, summary: &ScriptSummary, step: &StepReport, surface: Surface) -> Option<String> {
+fn advice(
+    report: &Report,
+    summary: &ScriptSummary,
+    step: &StepReport,
+    surface: Surface,
+) -> Option<String> {
     let has = |status| summary.writes.iter().any(|group| group.status == status);
-    let is_syntax_error = step.error.as_ref().is_some_and(|error| error.code == ScriptError::SYNTAX);
+    let is_syntax_error =
+        step.error.as_ref().is_some_and(|error| error.code == ScriptError::SYNTAX);
     Some(match report.advice {
         Some(Advice::IsFirstRun) => format!(
             "This script was sent before, so nothing was run now: this is the report of its first run. \
@@ -187,7 +194,11 @@ pub(crate) fn forecast(mut forecast: ScriptForecast, budget: usize) -> Reply {
     let writes = std::mem::take(&mut forecast.steps);
     let steps = leading(&writes, budget / 2);
     if steps.len() < writes.len() {
-        next.push(format!("steps has the first {} writes, and writes counts all {}.", steps.len(), writes.len()));
+        next.push(format!(
+            "steps has the first {} writes, and writes counts all {}.",
+            steps.len(),
+            writes.len()
+        ));
     }
     let mut body = json!(forecast);
     body["steps"] = steps.into();

@@ -33,7 +33,11 @@ pub struct Notification {
 #[serde(tag = "type")]
 pub enum NotificationKind {
     #[serde(rename = "approval.requested")]
-    Approval { approval_id: ApprovalId, reason: String, rules: Vec<String>, expires_at: Timestamp,
+    Approval {
+        approval_id: ApprovalId,
+        reason: String,
+        rules: Vec<String>,
+        expires_at: Timestamp,
         #[serde(flatten)]
         batch: Option<BatchTotals>,
     },

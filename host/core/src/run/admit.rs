@@ -86,7 +86,8 @@ pub(super) fn on_assessed(run: &Run, assessment: Assessment, now: Timestamp) -> 
     if let PolicyDecision::Ask { reason, satisfied, .. } = verdict.ruling.clone() {
         let binding = binding(run, &proposal);
         let valid_request = run.request_for(step.number).filter(|request| {
-            (request.binding == binding || request.differs_only_by_sibling(&proposal, verdict.history))
+            (request.binding == binding
+                || request.differs_only_by_sibling(&proposal, verdict.history))
                 && request.covers(&verdict)
                 && request.approvals.iter().all(|approval| now < approval.valid_until)
         });

@@ -114,7 +114,11 @@ pub(super) fn confirm(
 }
 
 /// Like [`confirm`], for a call of a script. The form was the script's, and has been checked there.
-pub(super) fn confirm_row(run: &Run, id: &ApprovalId, now: Timestamp) -> Result<Event, CommandError> {
+pub(super) fn confirm_row(
+    run: &Run,
+    id: &ApprovalId,
+    now: Timestamp,
+) -> Result<Event, CommandError> {
     let request = confirmable_request(run, id, now)?;
     // The requester's roles are left out, so that they cannot satisfy a rule that asks for an
     // approver's role.

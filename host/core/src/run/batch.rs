@@ -22,11 +22,20 @@ use crate::{ApprovalId, Digest, Timestamp};
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum BatchEvent {
     /// The script asks for approval of these rows. This supersedes its earlier batch.
-    Requested { id: ApprovalId, rows: Vec<BatchRow>, reason: String },
+    Requested {
+        id: ApprovalId,
+        rows: Vec<BatchRow>,
+        reason: String,
+    },
     /// These rows of the latest batch wait now. Others have ended, or these need a further approver.
-    Waiting { rows: BTreeSet<usize> },
+    Waiting {
+        rows: BTreeSet<usize>,
+    },
     /// The requester's client was shown a confirmation form, whose nonce has this digest.
-    FormOffered { id: ApprovalId, nonce: Digest },
+    FormOffered {
+        id: ApprovalId,
+        nonce: Digest,
+    },
     Decided(Box<BatchDecision>),
 }
 
@@ -79,14 +88,20 @@ impl BatchEvent {
             Self::Requested { id, rows, .. } => {
                 format!("waits for {id}, which has {}", count_of_rows(rows.len()))
             }
-            Self::Waiting { rows } => format!("the request waits for {}", count_of_rows(rows.len())),
+            Self::Waiting { rows } => {
+                format!("the request waits for {}", count_of_rows(rows.len()))
+            }
             Self::FormOffered { .. } => "the requester's client was asked to confirm".into(),
             Self::Decided(decision) => {
                 let BatchDecision { by, note, .. } = &**decision;
                 let note = note.as_ref().map(|note| format!(": {note:?}")).unwrap_or_default();
                 match by.channel {
-                    Channel::InBand => format!("{} through the requester's client", decision.summary()),
-                    Channel::Operator => format!("{} by {}{note}", decision.summary(), by.principal),
+                    Channel::InBand => {
+                        format!("{} through the requester's client", decision.summary())
+                    }
+                    Channel::Operator => {
+                        format!("{} by {}{note}", decision.summary(), by.principal)
+                    }
                 }
             }
         }
@@ -103,7 +118,8 @@ impl BatchDecision {
     pub fn summary(&self) -> String {
         let parts = [(&self.approved, "approved"), (&self.declined, "declined")];
         let parts = parts.into_iter().filter(|(rows, _)| !rows.is_empty());
-        Vec::from_iter(parts.map(|(rows, verb)| format!("{} {verb}", count_of_rows(rows.len())))).join(" and ")
+        Vec::from_iter(parts.map(|(rows, verb)| format!("{} {verb}", count_of_rows(rows.len()))))
+            .join(" and ")
     }
 }
 
@@ -119,7 +135,8 @@ impl Batch {
 
     /// The numbers of the rows that can be decided at `now`.
     pub fn open_rows(&self, now: Timestamp) -> BTreeSet<usize> {
-        let is_unexpired = |number: &usize| self.row(*number).is_some_and(|row| now < row.expires_at);
+        let is_unexpired =
+            |number: &usize| self.row(*number).is_some_and(|row| now < row.expires_at);
         self.waiting.iter().copied().filter(is_unexpired).collect()
     }
 
@@ -134,7 +151,9 @@ impl Batch {
     pub fn expires_at(&self) -> Timestamp {
         let waiting = self.waiting.iter().filter_map(|number| self.row(*number));
         let first = waiting.map(|row| row.expires_at).min();
-        first.or_else(|| self.rows.iter().map(|row| row.expires_at).min()).unwrap_or(self.requested_at)
+        first
+            .or_else(|| self.rows.iter().map(|row| row.expires_at).min())
+            .unwrap_or(self.requested_at)
     }
 
     /// When the last of the waiting rows expires, if any row waits.
@@ -221,12 +240,18 @@ impl Run {
                     state: RequestState::Waiting,
                 });
             }
-            (Event::Batch(BatchEvent::Waiting { rows }), Some(batch)) if rows.is_empty() => batch.close(at),
+            (Event::Batch(BatchEvent::Waiting { rows }), Some(batch)) if rows.is_empty() => {
+                batch.close(at)
+            }
             (Event::Batch(BatchEvent::Waiting { rows }), Some(batch)) => {
                 batch.set_waiting(rows.clone(), RequestState::Withdrawn)
             }
-            (Event::Batch(BatchEvent::FormOffered { nonce, .. }), Some(batch)) => batch.forms.push(*nonce),
-            (Event::Batch(BatchEvent::Decided(decision)), Some(batch)) => batch.add_decision(decision),
+            (Event::Batch(BatchEvent::FormOffered { nonce, .. }), Some(batch)) => {
+                batch.forms.push(*nonce)
+            }
+            (Event::Batch(BatchEvent::Decided(decision)), Some(batch)) => {
+                batch.add_decision(decision)
+            }
             (Event::Script(_), Some(batch)) if has_concluded => batch.close(at),
             _ => {}
         }
@@ -241,5 +266,7 @@ pub fn totals_by_currency<'a>(amounts: impl IntoIterator<Item = &'a Money>) -> V
         *total = total.saturating_add(amount.size());
     }
     let totals = totals.into_iter();
-    totals.map(|((currency, exponent), minor_units)| Money { minor_units, currency, exponent }).collect()
+    totals
+        .map(|((currency, exponent), minor_units)| Money { minor_units, currency, exponent })
+        .collect()
 }

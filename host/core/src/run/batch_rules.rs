@@ -21,11 +21,17 @@ use crate::{ApprovalId, Timestamp};
 const MAX_REASONS: usize = 3;
 
 /// Returns the events that `input` causes in a script's run, or why it is refused.
-pub(super) fn decide(run: &Run, input: BatchEvent, now: Timestamp) -> Result<Vec<Event>, CommandError> {
+pub(super) fn decide(
+    run: &Run,
+    input: BatchEvent,
+    now: Timestamp,
+) -> Result<Vec<Event>, CommandError> {
     let script = run.script.as_ref().ok_or(CommandError::NoSuchRequest)?;
     let mut resumption = None;
     match &input {
-        BatchEvent::Requested { .. } | BatchEvent::Waiting { .. } if script.conclusion.is_some() => {
+        BatchEvent::Requested { .. } | BatchEvent::Waiting { .. }
+            if script.conclusion.is_some() =>
+        {
             return Ok(Vec::new());
         }
         BatchEvent::Requested { .. } | BatchEvent::Waiting { .. } => {}
@@ -46,7 +52,11 @@ pub(super) fn decide(run: &Run, input: BatchEvent, now: Timestamp) -> Result<Vec
     Ok([Event::Batch(input)].into_iter().chain(resumption).collect())
 }
 
-fn waiting_batch<'a>(run: &'a Run, id: &ApprovalId, now: Timestamp) -> Result<&'a Batch, CommandError> {
+fn waiting_batch<'a>(
+    run: &'a Run,
+    id: &ApprovalId,
+    now: Timestamp,
+) -> Result<&'a Batch, CommandError> {
     let batch = run.batch(id).ok_or(CommandError::NoSuchRequest)?;
     match batch.state(now) {
         RequestState::Waiting => Ok(batch),
@@ -100,7 +110,8 @@ impl Run {
     /// Returns the event that brings this script's batch up to date with `calls`, which must be in order and
     /// include every call that has not ended.
     pub fn batch_update(&self, calls: &[Run], now: Timestamp) -> Option<BatchEvent> {
-        let requests = calls.iter().filter_map(|call| Some((call.call_number()?, call.open_request()?)));
+        let requests =
+            calls.iter().filter_map(|call| Some((call.call_number()?, call.open_request()?)));
         let requests = Vec::from_iter(requests.filter(|(_, request)| now < request.expires_at));
         // Such a call may turn out to need a person in a moment, and must then be in the same request.
         if calls.iter().any(Run::is_being_assessed) {
@@ -144,7 +155,8 @@ impl Run {
     fn money_moved(&self) -> Option<([Key; 2], i64)> {
         let write = self.prepared_write(self.current())?;
         let money = write.proposal.facts.amount.as_ref()?;
-        let counters = [Counter::UserTotal(&self.principal, money), Counter::TargetTotal(write, money)];
+        let counters =
+            [Counter::UserTotal(&self.principal, money), Counter::TargetTotal(write, money)];
         Some((counters.map(Counter::key), money.size()))
     }
 }
@@ -175,7 +187,8 @@ impl UnappliedDecision<'_> {
             return Input::ApproverDecided { id, by, answer: Answer::Decline, note };
         };
         siblings.may_change_target &= has_current_facts;
-        let chosen = self.request.rememberable().filter(|new| self.decision.remember.contains(*new));
+        let chosen =
+            self.request.rememberable().filter(|new| self.decision.remember.contains(*new));
         Input::RowApproved { id, by, remember: chosen.cloned().collect(), note, siblings }
     }
 }
@@ -186,7 +199,8 @@ impl Batch {
     pub fn unapplied<'a>(&'a self, calls: &'a [Run], now: Timestamp) -> Vec<UnappliedDecision<'a>> {
         let numbers: BTreeMap<u32, usize> = self.rows.iter().map(|row| row.call).zip(1..).collect();
         let row_of = |call: &Run| numbers.get(&call.call_number()?).copied();
-        let began = calls.iter().filter(|call| row_of(call).is_some()).map(|call| call.started_at).min();
+        let began =
+            calls.iter().filter(|call| row_of(call).is_some()).map(|call| call.started_at).min();
 
         let mut totals = BTreeMap::<Key, i64>::new();
         let mut approved_on = BTreeMap::<Key, usize>::new();
@@ -198,7 +212,8 @@ impl Batch {
             // A write that had ended before the rows were made is in the totals that they were judged on.
             let went_meanwhile =
                 step.may_have_effect() && step.ended_at().is_none_or(|end| Some(end) >= began);
-            if let Some((keys, size)) = call.money_moved().filter(|_| is_approved || went_meanwhile) {
+            if let Some((keys, size)) = call.money_moved().filter(|_| is_approved || went_meanwhile)
+            {
                 for key in keys {
                     let total = totals.entry(key).or_default();
                     *total = total.saturating_add(size);
@@ -207,8 +222,10 @@ impl Batch {
             if let Some(target) = call.target_counter().filter(|_| is_approved) {
                 *approved_on.entry(target).or_default() += 1;
             }
-            let is_declined = |row| self.decisions.iter().any(|decision| decision.declined.contains(&row));
-            if let Some(write) = call.prepared_write(step).filter(|_| row.is_some_and(is_declined)) {
+            let is_declined =
+                |row| self.decisions.iter().any(|decision| decision.declined.contains(&row));
+            if let Some(write) = call.prepared_write(step).filter(|_| row.is_some_and(is_declined))
+            {
                 declined_on.insert(Counter::Declines(write).key());
             }
         }
@@ -223,18 +240,22 @@ impl Batch {
                 batch: self.id.clone(),
                 user_total,
                 target_total,
-                declined: write.is_some_and(|write| declined_on.contains(&Counter::Declines(write).key())),
+                declined: write
+                    .is_some_and(|write| declined_on.contains(&Counter::Declines(write).key())),
                 may_change_target: approved.is_some_and(|count| *count > 1),
             }
         };
         let unapplied = calls.iter().filter_map(|call| {
             let row = row_of(call)?;
             let id = &self.row(row)?.request;
-            let request = call.open_request().filter(|request| request.id == *id && now < request.expires_at)?;
+            let request = call
+                .open_request()
+                .filter(|request| request.id == *id && now < request.expires_at)?;
             let decision = self.decisions.iter().find(|decision| {
                 let mut approvers = request.approvals.iter().map(|approval| &approval.by.principal);
                 let is_applied = approvers.any(|approver| *approver == decision.by.principal);
-                decision.declined.contains(&row) || (decision.approved.contains(&row) && !is_applied)
+                decision.declined.contains(&row)
+                    || (decision.approved.contains(&row) && !is_applied)
             })?;
             let siblings = decision.approved.contains(&row).then(|| siblings_of(call));
             Some(UnappliedDecision { call, request, decision, siblings })

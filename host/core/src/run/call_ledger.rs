@@ -152,6 +152,7 @@ impl Run {
             counts_rows: self.counts_rows,
             counts_bytes: self.counts_bytes,
             process: self.process.clone(),
+            reply_after_ms: self.reply_after_ms,
             ..Start::new(self.principal.clone(), self.token_id.clone(), Vec::new())
         }
     }

@@ -133,7 +133,9 @@ impl ApprovalRequest {
     /// What approving this request would not cover, given a fresh proposal and verdict.
     pub fn changes_in(&self, proposal: &Proposal, verdict: &Verdict) -> Vec<Change> {
         let mut changes = proposal_changes(&self.proposal, proposal);
-        if let PolicyDecision::Ask { reason, .. } = &verdict.ruling && !verdict.due_to_siblings {
+        if let PolicyDecision::Ask { reason, .. } = &verdict.ruling
+            && !verdict.due_to_siblings
+        {
             let host_rules = self.rules.iter().filter(|rule| rule.starts_with(HOST_RULE_PREFIX));
             let rules: Vec<String> = verdict.rules.iter().chain(host_rules).cloned().collect();
             changes.extend(self.rule_changes(&rules, &verdict.rule_digests, reason));

@@ -50,7 +50,13 @@ pub enum Input {
     /// Something has happened to the one approval request that this script makes for several calls.
     Batch(BatchEvent),
     /// This call was approved as a row of its script's request.
-    RowApproved { id: ApprovalId, by: Approver, remember: BTreeSet<Destination>, note: Option<String>, siblings: Siblings },
+    RowApproved {
+        id: ApprovalId,
+        by: Approver,
+        remember: BTreeSet<Destination>,
+        note: Option<String>,
+        siblings: Siblings,
+    },
     /// Another call of its script has changed this call's target, before any person was asked about it.
     Reassess,
     /// The requester's own client is about to be shown a confirmation form.

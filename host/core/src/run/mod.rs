@@ -88,8 +88,8 @@ pub use script::{
 pub use script_call::{RETRY_AFTER_UNCERTAIN, ScriptCall};
 pub use script_report::{ListedCall, NamedWrite, ScriptSummary, Totals, WriteGroup};
 pub use send_check::settings_changed;
-pub use sign_in::{SignInNotice, link_recipient};
 pub use siblings::Siblings;
+pub use sign_in::{SignInNotice, link_recipient};
 pub use state::{Run, Step};
 pub use status::{Status, UnknownStatus};
 pub use submission::SubmissionRecord;

@@ -225,7 +225,8 @@ impl PendingRun {
     /// What the next commit will add to a counter.
     pub fn unstored_share(&self, counter: Key) -> i64 {
         let changes = self.share_changes().into_iter();
-        let own: i64 = changes.filter(|(share, _)| share.counter == counter).map(|(_, change)| change).sum();
+        let own: i64 =
+            changes.filter(|(share, _)| share.counter == counter).map(|(_, change)| change).sum();
         let assumed = self.assumed_shares.as_ref().and_then(|shares| shares.get(&counter));
         own.saturating_add(assumed.copied().unwrap_or(0))
     }
@@ -248,7 +249,10 @@ impl PendingRun {
         let outbox = events.filter_map(|(step, event)| match event {
             // The script tells people of its calls, once for all of them.
             Event::ApprovalRequested { .. } if self.run.call_of.is_some() => None,
-            Event::ApprovalRequested { id, .. } | Event::Batch(BatchEvent::Requested { id, .. }) => Some(OutboxTopic::Approval(id.clone())),
+            Event::ApprovalRequested { id, .. }
+            | Event::Batch(BatchEvent::Requested { id, .. }) => {
+                Some(OutboxTopic::Approval(id.clone()))
+            }
             Event::BecameUncertain { .. } => {
                 Some(OutboxTopic::Uncertain(self.run.id.operation(step)))
             }
@@ -284,7 +288,10 @@ impl PendingRun {
         for event in &entry.events {
             match event {
                 Event::Sent { attempt } => self.attempt_to_send = Some((entry.step, *attempt)),
-                Event::Approved(_) | Event::Batch(_) | Event::Declined { .. } | Event::CancelRequested { .. } => {
+                Event::Approved(_)
+                | Event::Batch(_)
+                | Event::Declined { .. }
+                | Event::CancelRequested { .. } => {
                     self.needs_durable_commit = true;
                 }
                 _ => {}

@@ -124,9 +124,14 @@ fn input_of(run: &Run, entry: &Entry) -> Input {
         Event::FormOffered { nonce } => request
             .map_or(Input::Tick, |request| Input::FormOffered { id: request.id.clone(), nonce }),
         Event::Batch(event) => Input::Batch(event),
-        Event::Approved(Approval { by, remember, note, siblings: Some(siblings), .. }) => {
-            request.map_or(Input::Tick, |request| Input::RowApproved { id: request.id.clone(), by, remember, note, siblings })
-        }
+        Event::Approved(Approval { by, remember, note, siblings: Some(siblings), .. }) => request
+            .map_or(Input::Tick, |request| Input::RowApproved {
+                id: request.id.clone(),
+                by,
+                remember,
+                note,
+                siblings,
+            }),
         Event::Released if current.phase == Phase::AwaitingApproval => Input::Reassess,
         Event::Approved(approval) if approval.by.channel == Channel::InBand => request
             .and_then(|request| {

@@ -19,7 +19,8 @@ use crate::{Problem, RepeatHandle, RunId, excerpt, media};
 const MAX_NAMED_WRITES: usize = 20;
 const MAX_LISTED_MESSAGE_BYTES: usize = 300;
 const MAX_TARGET_BYTES: usize = 100;
-const WITHHELD_MESSAGE: &str = "The cause is left out, because it may quote data that you may not read.";
+const WITHHELD_MESSAGE: &str =
+    "The cause is left out, because it may quote data that you may not read.";
 
 /// The part of a [`Report`] that only a script has. The report's one step holds the script's result and error.
 #[derive(Debug, Clone, Default)]
@@ -151,7 +152,9 @@ impl ScriptSummary {
             reported.map(|reported| (reported.error, reported.repeat_of)).unwrap_or_default();
         let code = error.map(|error| error.code);
         let is_its_group = |group: &WriteGroup| {
-            group.capability == write.capability && group.status == write.status && group.code == code
+            group.capability == write.capability
+                && group.status == write.status
+                && group.code == code
         };
         let index = self.writes.iter().position(is_its_group).unwrap_or(self.writes.len());
         if index == self.writes.len() {
@@ -260,7 +263,9 @@ mod tests {
     #[test]
     fn currencies_are_summed_apart_and_a_negative_amount_hides_nothing() {
         let mut totals = Totals::default();
-        for (minor_units, currency, exponent) in [(100_000, "usd", 2), (-50, "USD", 2), (7, "JPY", 0)] {
+        for (minor_units, currency, exponent) in
+            [(100_000, "usd", 2), (-50, "USD", 2), (7, "JPY", 0)]
+        {
             totals.include(&Money { minor_units, currency: currency.into(), exponent });
         }
         assert_eq!(json!(totals), json!(["7 JPY", "1,000.50 USD"]));

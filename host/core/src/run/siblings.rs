@@ -48,8 +48,12 @@ impl ApprovalRequest {
         let asked = self.history;
         let is_declined_here = self.siblings().any(|siblings| siblings.declined);
         let alone = History {
-            user_total: without(history.user_total, asked.user_total, |siblings| siblings.user_total),
-            target_total: without(history.target_total, asked.target_total, |siblings| siblings.target_total),
+            user_total: without(history.user_total, asked.user_total, |siblings| {
+                siblings.user_total
+            }),
+            target_total: without(history.target_total, asked.target_total, |siblings| {
+                siblings.target_total
+            }),
             declined: history.declined && (asked.declined || !is_declined_here),
             ..history
         };

@@ -4,7 +4,10 @@
 use std::collections::BTreeSet;
 
 use data_encoding::HEXLOWER;
-use purser_core::run::{ApprovalRequest, Approver, BatchDecision, BatchEvent, Channel, CommandError, Input, PolicyDecision, Report, Run};
+use purser_core::run::{
+    ApprovalRequest, Approver, BatchDecision, BatchEvent, Channel, CommandError, Input,
+    PolicyDecision, Report, Run,
+};
 use purser_core::{ApprovalId, Digest, RunId};
 use serde_json::json;
 
@@ -54,7 +57,8 @@ impl Agent {
             return Ok(None);
         }
 
-        let has_tainted_script = run.script.as_ref().is_some_and(|script| script.progress.is_tainted);
+        let has_tainted_script =
+            run.script.as_ref().is_some_and(|script| script.progress.is_tainted);
         if has_tainted_script || run.takes_untrusted_content() {
             self.taints.taint(self.principal()).await?;
         }
@@ -69,25 +73,31 @@ impl Agent {
             None => Input::FormOffered { id: id.clone(), nonce },
         };
         match self.context.intervene(&requesting_run, offer).await {
-            Ok(_) => Ok(Some(Form {
-                state,
-                run_id: report.run_id.clone(),
-                calls,
-            })),
+            Ok(_) => Ok(Some(Form { state, run_id: report.run_id.clone(), calls })),
             Err(Error::Command(_)) => Ok(None),
             Err(error) => Err(error),
         }
     }
 
     /// Returns the calls that a form for the request `id` would show, or none if it must not have a form.
-    async fn confirmable_calls(&self, run: &Run, id: &ApprovalId, again: bool) -> Result<Vec<(String, ApprovalRequest)>, Error> {
+    async fn confirmable_calls(
+        &self,
+        run: &Run,
+        id: &ApprovalId,
+        again: bool,
+    ) -> Result<Vec<(String, ApprovalRequest)>, Error> {
         let shown = |call: &Run, request: &ApprovalRequest| {
             let step = call.current();
             let allows_in_band = step.assessed.as_ref().is_some_and(|(proposal, verdict)| {
                 matches!(verdict.ruling, PolicyDecision::Ask { in_band: true, .. })
-                    && self.context.rules.load().allows_in_band(&call.principal.tenant, proposal.risk)
+                    && self
+                        .context
+                        .rules
+                        .load()
+                        .allows_in_band(&call.principal.tenant, proposal.risk)
             });
-            let is_confirmable = allows_in_band && request.approvals.is_empty() && self.could_submit(call);
+            let is_confirmable =
+                allows_in_band && request.approvals.is_empty() && self.could_submit(call);
             is_confirmable.then(|| (step.planned.capability.clone(), request.clone()))
         };
         let Some(batch) = run.batch(id) else {
@@ -113,7 +123,11 @@ impl Agent {
         let Some(batch) = run.batch(&id) else { return Input::FormConfirmed { id, nonce } };
         Input::Batch(BatchEvent::Decided(Box::new(BatchDecision {
             id,
-            by: Approver { principal: run.principal.clone(), roles: BTreeSet::new(), channel: Channel::InBand },
+            by: Approver {
+                principal: run.principal.clone(),
+                roles: BTreeSet::new(),
+                channel: Channel::InBand,
+            },
             approved: batch.open_rows(self.context.clock.now()),
             declined: BTreeSet::new(),
             note: None,

@@ -171,7 +171,11 @@ impl Agent {
             if let Some((assessment, output)) = assumed {
                 dry_run.pending_run.assume_done(assessment, output, now);
             }
-            Ok::<_, Error>(Prediction { report, assessment, shares: dry_run.pending_run.own_shares() })
+            Ok::<_, Error>(Prediction {
+                report,
+                assessment,
+                shares: dry_run.pending_run.own_shares(),
+            })
         });
         predicted.await.map_err(|panic| Error::Internal(panic.to_string()))?
     }

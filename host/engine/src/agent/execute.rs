@@ -211,7 +211,8 @@ impl Agent {
             };
             budget::check_journal_bytes(&self.context, self.principal()).await?;
             let driven = if plan.script.is_some() && pending_run.run().plan_error.is_none() {
-                ScriptDriver::new(&self.scheduler, run_span.as_ref(), pending_run).drive().await?
+                let driver = ScriptDriver::new(&self.scheduler, run_span.as_ref(), pending_run);
+                driver.cancelled_by(self.cancellation.clone()).drive().await?
             } else {
                 let submitter =
                     Submitter { authority: self.authority.clone(), catalog: Arc::clone(&catalog) };

@@ -44,7 +44,8 @@ fn stopped(code: &str, message: &str, line: Option<u32>) -> Halt {
 }
 
 fn out_of_time(line: Option<u32>) -> Halt {
-    let message = format!("The dry run ran out of time. wait gives it up to {} s.", MAX_WAIT.as_secs());
+    let message =
+        format!("The dry run ran out of time. wait gives it up to {} s.", MAX_WAIT.as_secs());
     stopped("out_of_time", &message, line)
 }
 
@@ -115,7 +116,8 @@ impl ScriptDryRun<'_> {
             started_at: agent.context.clock.now(),
             limits: program.limits,
         };
-        let (mut session, mut turn) = agent.context.interpreter.start(launch).await.map_err(Error::from)?;
+        let (mut session, mut turn) =
+            agent.context.interpreter.start(launch).await.map_err(Error::from)?;
         loop {
             let deliveries = match turn {
                 Turn::Calls(requests) => self.round(&requests).await?,
@@ -141,7 +143,8 @@ impl ScriptDryRun<'_> {
     fn finish(self, end: Result<(), Halt>) -> Result<ScriptForecast, Error> {
         let Tally { by_capability, tainted_by, .. } = self.tally.into_inner();
         let mut forecast = ScriptForecast { calls: by_capability, ..self.forecast };
-        let at_line = |error: &ScriptError| Some(AtLine { problem: error.problem(), line: error.line });
+        let at_line =
+            |error: &ScriptError| Some(AtLine { problem: error.problem(), line: error.line });
         let at_end = match end {
             Ok(()) => Some(Status::Done),
             Err(Halt::Failed(status, error)) => {
@@ -167,8 +170,9 @@ impl ScriptDryRun<'_> {
     }
 
     async fn round(&mut self, requests: &[CallRequest]) -> Result<Vec<Delivery>, Halt> {
-        let is_loading =
-            |catalog: &Catalog| requests.iter().any(|request| catalog.is_loading(&request.capability));
+        let is_loading = |catalog: &Catalog| {
+            requests.iter().any(|request| catalog.is_loading(&request.capability))
+        };
         self.catalog = self.agent.catalog(is_loading).await;
         // As in a real run, a round that does not fit the limit makes none of its calls.
         let room = self.limits.calls.saturating_sub(self.tally.get_mut().calls);
@@ -215,7 +219,8 @@ impl ScriptDryRun<'_> {
 
     fn is_write(&self, request: &CallRequest) -> bool {
         let found = self.catalog.get(&request.capability);
-        !request.all_pages && found.is_some_and(|(_, capability)| capability.declared.risk.is_write())
+        !request.all_pages
+            && found.is_some_and(|(_, capability)| capability.declared.risk.is_write())
     }
 
     /// Counts one call against the limit.
@@ -247,7 +252,9 @@ impl ScriptDryRun<'_> {
             let report = report.with_status(refusal.status, Some(refusal.error));
             return Ok(Prediction { report, assessment: None, shares: Vec::new() });
         }
-        self.agent.predict_call(planned, Arc::clone(&self.catalog), self.earlier_calls.clone()).await
+        self.agent
+            .predict_call(planned, Arc::clone(&self.catalog), self.earlier_calls.clone())
+            .await
     }
 
     /// Lists a write. One that needs approval is assumed to get it, but only after the rest of its round has been
@@ -260,10 +267,12 @@ impl ScriptDryRun<'_> {
         self.count(request)?;
         let Prediction { report, assessment, shares } = self.predict(request).await?;
         let status = report.status;
-        let delivery = refusal_in(&report).map(|(status, error)| Delivery::failed(status.as_str(), error));
+        let delivery =
+            refusal_in(&report).map(|(status, error)| Delivery::failed(status.as_str(), error));
         if let Some(assessment) = &assessment {
             self.written.insert(connector_of(&request.capability).to_owned());
-            Arc::make_mut(&mut self.earlier_calls.keys).extend(assessment.proposal.dedup.map(|dedup| dedup.key));
+            Arc::make_mut(&mut self.earlier_calls.keys)
+                .extend(assessment.proposal.dedup.map(|dedup| dedup.key));
             self.has_untainted_write |= !assessment.verdict.history.tainted;
         }
         if status == Some(Status::AwaitingApproval) {
@@ -277,7 +286,8 @@ impl ScriptDryRun<'_> {
             tentative: self.forecast.tentative_from_line.is_some(),
             follows_untrusted_content: self.earlier_calls.is_tainted,
         };
-        let amount = assessment.as_ref().and_then(|assessment| assessment.proposal.facts.amount.as_ref());
+        let amount =
+            assessment.as_ref().and_then(|assessment| assessment.proposal.facts.amount.as_ref());
         self.forecast.add_write(write, amount);
         if status.is_none() {
             return Err(connector_unavailable(request.line));

@@ -112,7 +112,8 @@ impl ScriptForecast {
     /// Sets the status that the run would have. `at_end` is the status that the script's own end implies.
     pub(super) fn set_status(&mut self, at_end: Option<Status>) {
         let certain = self.steps.iter().filter(|write| !write.tentative);
-        let waiting = certain.filter_map(|write| write.step.status).find(|status| status.is_in_progress());
+        let waiting =
+            certain.filter_map(|write| write.step.status).find(|status| status.is_in_progress());
         let writes = self.steps.iter().filter_map(|write| write.step.status);
         let at_end = at_end.filter(|_| self.tentative_from_line.is_none());
         self.status = waiting.or(at_end.map(|status| Status::for_run(status, writes)));

@@ -72,11 +72,22 @@ impl Agent {
         for step in &mut report.steps {
             step.step = number;
         }
-        Ok(Report { run_id: id.clone(), status, error: None, approval: None, advice: None, ..report })
+        Ok(Report {
+            run_id: id.clone(),
+            status,
+            error: None,
+            approval: None,
+            advice: None,
+            ..report
+        })
     }
 
     /// Completes `report` if `run` is a script's.
-    pub(super) async fn summarise_script(&self, run: &Run, report: &mut Report) -> Result<(), Error> {
+    pub(super) async fn summarise_script(
+        &self,
+        run: &Run,
+        report: &mut Report,
+    ) -> Result<(), Error> {
         let Some(script) = &run.script else { return Ok(()) };
         let (progress, mut calls) = self.progress_of(run, script).await?;
         let may_see_data = self.may_see_data(&progress, &calls);
@@ -107,8 +118,11 @@ impl Agent {
         let hides_fields = recorded.counts.keys().any(|capability| {
             !self.context.connectors.hidden_fields(&run.principal.tenant, capability).is_empty()
         });
-        let calls =
-            if has_stopped && !hides_fields { BTreeMap::new() } else { self.all_calls(&run.id).await? };
+        let calls = if has_stopped && !hides_fields {
+            BTreeMap::new()
+        } else {
+            self.all_calls(&run.id).await?
+        };
         if has_stopped {
             return Ok((recorded.clone(), calls));
         }

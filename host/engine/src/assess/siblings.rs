@@ -26,7 +26,9 @@ pub(super) async fn follows_sibling(
     for id in store.contributors(Counter::Writes(write).key(), MAX_RUNS).await? {
         let Some(other) = stored::run(store, &id).await? else { continue };
         let mut approvals = other.requests().iter().flat_map(|request| request.siblings());
-        if other.current().may_have_effect() && approvals.any(|theirs| theirs.batch == siblings.batch) {
+        if other.current().may_have_effect()
+            && approvals.any(|theirs| theirs.batch == siblings.batch)
+        {
             return Ok(true);
         }
     }

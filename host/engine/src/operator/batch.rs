@@ -55,7 +55,9 @@ impl BatchView {
 
     /// The totals of the [main rows](Self::main_rows).
     pub fn totals(&self) -> Vec<Money> {
-        totals_by_currency(self.main_rows().filter_map(|row| row.request.proposal.facts.amount.as_ref()))
+        totals_by_currency(
+            self.main_rows().filter_map(|row| row.request.proposal.facts.amount.as_ref()),
+        )
     }
 
     /// The totals of the script's other writes.
@@ -67,7 +69,8 @@ impl BatchView {
     /// The batch that the script made after this one, if it has any of the same calls.
     pub fn successor(&self) -> Option<&Batch> {
         let calls = BTreeSet::from_iter(self.batch.rows.iter().map(|row| row.call));
-        let mut later = self.script.batches().iter().skip_while(|batch| batch.id != self.batch.id).skip(1);
+        let mut later =
+            self.script.batches().iter().skip_while(|batch| batch.id != self.batch.id).skip(1);
         later.find(|batch| batch.rows.iter().any(|row| calls.contains(&row.call)))
     }
 
@@ -75,7 +78,9 @@ impl BatchView {
     pub fn status_of(&self, row: &Row) -> Status {
         let mut decisions = self.batch.decisions.iter();
         match row.call.status() {
-            Status::AwaitingApproval if decisions.any(|decision| decision.declined.contains(&row.number)) => {
+            Status::AwaitingApproval
+                if decisions.any(|decision| decision.declined.contains(&row.number)) =>
+            {
                 Status::Declined
             }
             status => status,
@@ -93,10 +98,18 @@ impl Operator {
         let own = BTreeSet::from_iter(batch.rows.iter().map(|row| row.call));
         let mut other_writes = batch::writes_and(store, &script, BTreeSet::new()).await?;
         other_writes.retain(|call| {
-            call.current().may_have_effect() && call.call_number().is_some_and(|number| !own.contains(&number))
+            call.current().may_have_effect()
+                && call.call_number().is_some_and(|number| !own.contains(&number))
         });
         let now = self.context.clock.now();
-        Ok(Some(BatchView { state: batch.state(now), open: batch.open_rows(now), script, batch, rows, other_writes }))
+        Ok(Some(BatchView {
+            state: batch.state(now),
+            open: batch.open_rows(now),
+            script,
+            batch,
+            rows,
+            other_writes,
+        }))
     }
 
     /// Asks the connectors what the open rows would do now. The result lacks the rows that were not checked in
@@ -177,7 +190,9 @@ impl Operator {
                 return Err(CommandError::AlreadyApproved.into());
             }
         }
-        self.context.intervene(&script.id, Input::Batch(BatchEvent::Decided(Box::new(decision)))).await
+        self.context
+            .intervene(&script.id, Input::Batch(BatchEvent::Decided(Box::new(decision))))
+            .await
     }
 
     /// Decides one call's own request. It is recorded as a decision on that row alone, so that the script's run
@@ -199,7 +214,11 @@ impl Operator {
     }
 
     /// Returns the latest batch that has a call's own request, and the number of its row there.
-    pub async fn row_of(&self, call: &Run, id: &ApprovalId) -> Result<Option<(ApprovalId, usize)>, Error> {
+    pub async fn row_of(
+        &self,
+        call: &Run,
+        id: &ApprovalId,
+    ) -> Result<Option<(ApprovalId, usize)>, Error> {
         let Some(place) = &call.call_of else { return Ok(None) };
         let script = self.context.load(&place.script).await?.into_run();
         let mut batches = script.batches().iter().rev();
@@ -207,13 +226,19 @@ impl Operator {
     }
 
     /// Leaves out the rows in `except`, and those that have this operator's approval and need another's.
-    fn rows_to_approve<'a>(&self, rows: &'a [Row], except: &BTreeSet<usize>) -> Result<Vec<&'a Row>, CommandError> {
+    fn rows_to_approve<'a>(
+        &self,
+        rows: &'a [Row],
+        except: &BTreeSet<usize>,
+    ) -> Result<Vec<&'a Row>, CommandError> {
         let mut kept = Vec::from_iter(rows.iter().filter(|row| !except.contains(&row.number)));
         if kept.is_empty() {
             return Err(CommandError::NoRows);
         }
         let me = &self.authority.principal;
-        kept.retain(|row| row.request.approvals.iter().all(|approval| approval.by.principal != *me));
+        kept.retain(|row| {
+            row.request.approvals.iter().all(|approval| approval.by.principal != *me)
+        });
         Ok(kept)
     }
 
@@ -221,9 +246,17 @@ impl Operator {
     async fn require_another_person_for(&self, rows: &[Row]) -> Result<(), Error> {
         let mut seen = BTreeSet::new();
         for Row { call, request, .. } in rows {
-            let approvers = Vec::from_iter(request.approvals.iter().map(|approval| &approval.by.principal.user));
+            let approvers = Vec::from_iter(
+                request.approvals.iter().map(|approval| &approval.by.principal.user),
+            );
             if seen.insert(approvers) {
-                identity::require_another_person(&*self.context.store, &self.authority, call, &request.id).await?;
+                identity::require_another_person(
+                    &*self.context.store,
+                    &self.authority,
+                    call,
+                    &request.id,
+                )
+                .await?;
             }
         }
         Ok(())

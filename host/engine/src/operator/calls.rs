@@ -49,7 +49,10 @@ impl Operator {
         let next_after = calls.last().and_then(Run::call_number).filter(|_| has_more);
         // The script records what it has read only when it waits or concludes.
         let is_recorded = |call: &Run| {
-            script.script.as_ref().is_some_and(|state| call.call_number() <= Some(state.progress.calls))
+            script
+                .script
+                .as_ref()
+                .is_some_and(|state| call.call_number() <= Some(state.progress.calls))
         };
         let may_read_all = self.authority.has_scopes(&script.current().planned.scopes);
         let calls = calls.iter().map(|call| self.listed(call, may_read_all && is_recorded(call)));
@@ -71,7 +74,9 @@ impl Operator {
             about: step.assessed.as_ref().and_then(|(proposal, _)| proposal.facts.summary()),
             args: is_shown.then(|| self.args_of(call, step).clone()),
             // A message may quote an argument.
-            error: error.map(|error| if is_shown { error } else { Problem::new(&error.code, "The message is withheld.") }),
+            error: error.map(|error| {
+                if is_shown { error } else { Problem::new(&error.code, "The message is withheld.") }
+            }),
             approval_id: call.requests().last().map(|request| request.id.clone()),
             is_visible: self.sees_all() || is_own || (self.sees_escalated() && is_escalated),
         }

@@ -23,15 +23,20 @@ pub(super) async fn notification(
 ) -> Result<Option<Notification>, Error> {
     let open = batch.open_rows(context.clock.now());
     let rows = batch::rows(&*context.store, script, batch, open).await?;
-    let Some(riskiest) = rows.iter().max_by_key(|row| row.request.proposal.risk) else { return Ok(None) };
-    let totals = totals_by_currency(rows.iter().filter_map(|row| row.request.proposal.facts.amount.as_ref()));
+    let Some(riskiest) = rows.iter().max_by_key(|row| row.request.proposal.risk) else {
+        return Ok(None);
+    };
+    let totals = totals_by_currency(
+        rows.iter().filter_map(|row| row.request.proposal.facts.amount.as_ref()),
+    );
     let mut rules = Vec::from_iter(rows.iter().flat_map(|row| &row.request.rules).cloned());
     rules.sort();
     rules.dedup();
     let facts = &riskiest.request.proposal.facts;
     let all = |is_like: fn(&Row, &Row) -> bool| rows.iter().all(|row| is_like(row, riskiest));
     let has_one_capability = all(|row, other| row.capability() == other.capability());
-    let has_one_target = all(|row, other| row.request.proposal.facts.target == other.request.proposal.facts.target);
+    let has_one_target =
+        all(|row, other| row.request.proposal.facts.target == other.request.proposal.facts.target);
     let about = match rows.len() {
         1 => facts.summary(),
         count => {

@@ -71,7 +71,9 @@ impl Outbox {
         let rules = rules.get();
         let Some(run) = stored::run(store.as_ref(), &entry.run).await? else { return Ok(None) };
         let batch = run.batches().iter().find(|batch| batch.id.as_str() == entry.topic.id());
-        if may_reopen(&run, &entry.topic) || batch.is_some_and(|batch| batch::may_reopen(&run, batch)) {
+        if may_reopen(&run, &entry.topic)
+            || batch.is_some_and(|batch| batch::may_reopen(&run, batch))
+        {
             return Ok(Some(clock.now() + Duration::from_secs(1)));
         }
         let tenant = &run.principal.tenant;

@@ -105,7 +105,15 @@ impl Case {
             user_total,
             destinations_known,
         } = self.history;
-        History { target_total, user_total, declined, done_before, tainted, destinations_known, follows_sibling: false }
+        History {
+            target_total,
+            user_total,
+            declined,
+            done_before,
+            tainted,
+            destinations_known,
+            follows_sibling: false,
+        }
     }
 
     /// Returns what the case says that the connector's `prepare` (its preview of a write) would report.

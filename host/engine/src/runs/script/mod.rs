@@ -19,6 +19,7 @@ use purser_core::script::ScriptError;
 use purser_ports::{CommitError, RunSpan, StoreError};
 
 use self::pass::{Pass, PassEnd};
+use super::cancellation::Cancellation;
 use super::driver::Exit;
 use super::scheduler::Scheduler;
 use super::worker::LeaseGuard;
@@ -70,6 +71,8 @@ pub(crate) struct ScriptDriver<'a> {
     lease_guard: Option<LeaseGuard>,
     /// True if the calls that the script waits for have just been given time to end.
     has_followed_calls: bool,
+    /// The cancellation of the call that submitted the script. Once the run is stored, it is recorded there.
+    cancellation: Option<Cancellation>,
 }
 
 impl<'a> ScriptDriver<'a> {
@@ -85,7 +88,13 @@ impl<'a> ScriptDriver<'a> {
             pending_run,
             lease_guard: None,
             has_followed_calls: false,
+            cancellation: None,
         }
+    }
+
+    /// Makes the driver stop the script if its call is cancelled before the run is stored.
+    pub(crate) fn cancelled_by(self, cancellation: Option<Cancellation>) -> Self {
+        Self { cancellation, ..self }
     }
 
     /// Sets the driver up for a stored run that this process has leased.
@@ -132,6 +141,12 @@ impl<'a> ScriptDriver<'a> {
         }
         if self.pending_run.run().finished_at().is_some() || self.context.is_stopping() {
             return self.release().await;
+        }
+        if self.cancellation.take().is_some_and(|cancellation| cancellation.is_requested()) {
+            let by = self.pending_run.run().principal.user.clone();
+            let now = self.context.clock.now();
+            self.pending_run.feed(Input::Cancel { by }, now).map_err(Error::from)?;
+            return self.save().await;
         }
         let script = self.script()?;
         let waited_for = script.wait.as_ref().map(|wait| wait.calls.clone());

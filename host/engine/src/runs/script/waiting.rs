@@ -147,7 +147,9 @@ impl ScriptDriver<'_> {
             }
         }
         self.feed(ScriptEvent::Progressed(progress))?;
-        if !has_concluded && batch::apply_decisions(self.context, self.pending_run.run(), &open).await? {
+        if !has_concluded
+            && batch::apply_decisions(self.context, self.pending_run.run(), &open).await?
+        {
             self.has_followed_calls = false;
             return Ok(Flow::Continue);
         }
@@ -188,7 +190,8 @@ impl ScriptDriver<'_> {
         // The script's own request speaks for the calls that need approval. Any other call that awaits approval
         // follows an equal write of another run.
         let own_request = self.pending_run.run().open_batch().map(Batch::notice);
-        let blocked = calls.iter().filter(|call| !is_under_way(call) && call.open_request().is_none());
+        let blocked =
+            calls.iter().filter(|call| !is_under_way(call) && call.open_request().is_none());
         let blocked: Vec<&Run> = blocked.collect();
         let asking = blocked.iter().find(|call| call.status() == Status::AwaitingApproval);
         let status = if own_request.is_some() || asking.is_some() {
