@@ -21,6 +21,7 @@ mod identity;
 pub mod maintenance;
 
 // Work that goes on without a caller.
+mod batch;
 mod outbox;
 pub mod replay;
 mod runs;
@@ -36,13 +37,15 @@ pub use agent::{
 };
 pub use agent::{AtLine, CallPage, ForecastGroup, ForecastWrite, ScriptForecast};
 pub use assess::{Citation, Decision, Explanation};
+pub use batch::Row;
 pub use context::Ports;
 pub use engine::Engine;
 pub use error::{Error, Interruption, NotReady};
 pub use identity::{Session, tokens};
 pub use maintenance::pinned_components;
 pub use operator::{
-    Activity, BudgetUse, EarlierWrite, Inbox, Operator, Pause, Period, Recheck, Related,
+    Activity, BatchView, BudgetUse, CallPage, EarlierWrite, Inbox, ListedCall, Operator, Pause,
+    Period, Recheck, Related, RowChoice,
 };
 pub use rules::{Budgets, Rules, TenantRules};
 pub use runs::Cancellation;

@@ -60,6 +60,7 @@ mod retention;
 mod rollback;
 mod sandbox;
 mod script_replies;
+mod script_durability;
 mod setup;
 mod slow_calls;
 mod surfaces;
