@@ -195,7 +195,7 @@ fn a_task_shows_a_form_and_keeps_its_result_after_the_run_is_settled() {
     assert_eq!(ended["status"], "completed");
     assert_eq!(reply_of(ended["result"].clone())["status"], "uncertain");
 
-    demo.operate_json("acme/admin", &["runs", "settle", id, "--happened"]);
+    demo.operate_json("acme/admin", &["runs", "settle", id, "1", "--happened"]);
     support.wait_for(&asked, "done");
     assert_eq!(get()["result"], ended["result"]);
 }
