@@ -24,6 +24,7 @@ mod state;
 // Rules and views, which read the state.
 mod admit;
 mod approve;
+mod call_ledger;
 mod changes;
 mod counter;
 mod decide;
@@ -34,6 +35,8 @@ mod queue;
 mod record;
 mod report;
 mod resolve;
+mod script;
+mod script_call;
 mod send_check;
 mod shares;
 mod stats;
@@ -49,6 +52,7 @@ mod replay;
 
 pub use admit::add_repeat_rule;
 pub use approval::{Answer, Approval, ApprovalNotice, Approver, Channel};
+pub use call_ledger::CallLedger;
 pub use changes::{Change, ChangeKind, Replacement};
 pub use commit::{
     Commit, ExpectedTotal, Key, KeyWrite, Lease, ListedWrite, OutboxTopic, Share, StatsBucket,
@@ -69,6 +73,11 @@ pub use queue::{EARLIEST_WAITING_REPLY, QueuePosition, queue_exit_key};
 pub use replay::{Divergence, replay_entries};
 pub use report::{Advice, Report, StepReport};
 pub use request::{ApprovalRequest, RequestState};
+pub use script::{
+    Program, SCRIPT, Script, ScriptConclusion, ScriptEvent, ScriptProgress, ScriptWait,
+    ScriptWrite, script_signal_key, script_stop_key,
+};
+pub use script_call::{RETRY_AFTER_UNCERTAIN, ScriptCall};
 pub use send_check::settings_changed;
 pub use sign_in::{SignInNotice, link_recipient};
 pub use state::{Run, Step};
