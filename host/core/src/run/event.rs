@@ -189,15 +189,15 @@ pub struct Start {
     /// the server that holds the caller's state.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub process: Option<WorkerId>,
+    /// How soon the caller was to be answered, if they asked for a reply sooner than usual.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reply_after_ms: Option<u64>,
     /// Present if this is a script's run. `plan` then has one step, which stands for the script.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub script: Option<Program>,
     /// Present if this run is one call of a script.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub call_of: Option<ScriptCall>,
-    /// How soon the caller was to be answered, if they asked for a reply sooner than usual.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reply_after_ms: Option<u64>,
 }
 
 impl Start {
@@ -216,9 +216,9 @@ impl Start {
             submissions: Vec::new(),
             trace: None,
             process: None,
+            reply_after_ms: None,
             script: None,
             call_of: None,
-            reply_after_ms: None,
         }
     }
 }
