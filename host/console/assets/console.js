@@ -1,5 +1,5 @@
 // The console's only script. It remembers the session's browser key, shows times in the reader's time
-// zone, and refreshes live pages.
+// zone, refreshes live pages, and adds up the ticked rows of a script's approval request.
 
 /** The URL that the server answered, which has the browser key. */
 const pageUrl = new URL(location.href);
@@ -78,6 +78,7 @@ async function refresh() {
     if (!part || lastSent.get(fresh.id) === fresh.innerHTML) continue;
     lastSent.set(fresh.id, fresh.innerHTML);
     replace(part, fresh);
+    showTotals();
   }
   document.title = page.title;
   return page.body.hasAttribute("data-refresh");
@@ -104,6 +105,45 @@ async function keepCurrent() {
     showTimes();
   }
 }
+
+/** The checkboxes of the rows in a script's approval request. */
+function rowBoxes() {
+  return [...document.querySelectorAll("input")].filter((box) => box.closest(".batch"));
+}
+
+/** Shows the count and the totals of the ticked rows. Sums are BigInts, so that they are exact. */
+function showTotals() {
+  const label = document.getElementById("totals-label");
+  const count = document.getElementById("ticked");
+  if (!label || !count) return;
+  const boxes = rowBoxes();
+  const ticked = boxes.filter((box) => box.checked);
+  label.textContent = "Ticked";
+  count.textContent = `${ticked.length} of ${boxes.length} ${boxes.length === 1 ? "row" : "rows"}`;
+  for (const total of document.querySelectorAll("[data-total]")) {
+    // A unit is a currency's number of decimal places, a space, and its code.
+    const unit = total.getAttribute("data-total") ?? "";
+    const places = Number.parseInt(unit, 10);
+    const sum = ticked
+      .filter((box) => box.dataset.unit === unit)
+      .reduce((soFar, box) => soFar + BigInt(box.dataset.size ?? 0), 0n);
+    const scale = 10n ** BigInt(places);
+    const fraction = places > 0 ? `.${String(sum % scale).padStart(places, "0")}` : "";
+    const currency = unit.slice(unit.indexOf(" "));
+    total.textContent = `${(sum / scale).toLocaleString("en")}${fraction}${currency}`;
+  }
+  document.getElementById("approve")?.toggleAttribute("disabled", ticked.length === 0);
+  document.getElementById("tick-buttons")?.toggleAttribute("hidden", boxes.length < 2);
+}
+
+document.addEventListener("change", showTotals);
+// A browser restores the ticks when the reader comes back to the page.
+addEventListener("pageshow", showTotals);
+document.addEventListener("click", ({ target }) => {
+  if (!(target instanceof Element) || !target.matches("#tick-all, #tick-none")) return;
+  for (const box of rowBoxes()) box.checked = target.id === "tick-all";
+  showTotals();
+});
 
 // Ignore a double click, whose second submission would fail because the request is already decided.
 let submittedAt = 0;

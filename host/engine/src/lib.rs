@@ -41,6 +41,6 @@ pub use error::{Error, Interruption, NotReady};
 pub use identity::{Session, tokens};
 pub use maintenance::pinned_components;
 pub use operator::{
-    Activity, BatchView, BudgetUse, CallPage, ListedCall, RowChoice, EarlierWrite, Inbox, Operator, Pause, Period, Recheck, Related,
+    Activity, BatchView, BudgetUse, CallPage, CallEntry, RowChoice, EarlierWrite, Inbox, Operator, Pause, Period, Recheck, Related,
 };
 pub use rules::{Budgets, Rules, TenantRules};

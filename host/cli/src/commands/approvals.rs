@@ -6,11 +6,13 @@ use std::collections::BTreeSet;
 use anyhow::{Context as _, Result, ensure};
 use clap::{Args, Subcommand};
 use purser_core::boundary::Money;
-use purser_core::run::{Answer, ApprovalRequest, Change, Run, Status};
+use purser_core::destination::Destination;
+use purser_core::run::{Answer, ApprovalRequest, Change, RowList, Run, Status};
 use purser_core::{ApprovalId, media};
-use purser_engine::{EarlierWrite, Recheck, Related};
+use purser_engine::{EarlierWrite, Recheck, Related, RowChoice};
 use serde_json::{Value, json};
 
+use super::batch;
 use super::runs::OperatorSession;
 use crate::context::Context;
 use crate::output;
@@ -31,6 +33,9 @@ pub(super) enum Approvals {
         /// Also make the request's new destinations known, so that they need no approval again
         #[arg(long)]
         remember: bool,
+        /// Leave these rows of a script's request out, such as 2,5-7; they are declined
+        #[arg(long, value_name = "ROWS")]
+        except: Vec<RowList>,
     },
     /// Decline a request
     Decline(Decision),
@@ -59,8 +64,13 @@ impl Approvals {
         match self {
             Self::List => {
                 let runs = session.operator.inbox(usize::MAX).await?.requests;
-                let open = runs.iter().filter_map(|run| Some((run, run.open_request()?)));
-                let mut entries: Vec<_> = open.map(|(run, request)| entry(run, request)).collect();
+                let mut entries = Vec::new();
+                for run in &runs {
+                    entries.extend(run.open_request().map(|request| entry(run, request)));
+                    if let Some(open) = run.open_batch() {
+                        entries.extend(session.operator.batch(&open.id).await?.as_ref().map(batch::entry));
+                    }
+                }
                 // An imported tool reports no amount or target, so its arguments tell its requests apart.
                 for entry in
                     entries.iter_mut().filter(|entry| !context.json && entry["about"].is_null())
@@ -73,6 +83,14 @@ impl Approvals {
                 output::listing(context.json, &entries, &columns)
             }
             Self::Show { id } => {
+                if let Some(view) = session.operator.batch(&id).await? {
+                    let rechecks = session.recheck_rows(&view).await?;
+                    return if context.json {
+                        output::json(&batch::detailed_entry(&view, &rechecks))
+                    } else {
+                        batch::show(&view, &rechecks)
+                    };
+                }
                 let run = session.operator.run_of(&id).await?;
                 let request = run.request(&id).context("there is no such request")?;
                 let details = Details {
@@ -87,22 +105,31 @@ impl Approvals {
                     show(&run, request, &details)
                 }
             }
-            Self::Approve { decision, remember: true } => {
-                let run = session.operator.run_of(&decision.id).await?;
-                let request = run.request(&decision.id).context("there is no such request")?;
-                let remember = BTreeSet::from_iter(request.rememberable().cloned());
-                ensure!(
-                    !remember.is_empty(),
-                    "this request has no new destination that can be remembered; approve it without --remember"
-                );
-                decision.send(context, &session, Answer::Approve { remember }).await
+            Self::Approve { decision, remember, except } => {
+                let except = BTreeSet::from_iter(except.into_iter().flat_map(|list| list.0));
+                let mut chosen = BTreeSet::new();
+                if remember {
+                    chosen = rememberable(&session, &decision.id, &except).await?;
+                    ensure!(
+                        !chosen.is_empty(),
+                        "this request has no new destination that can be remembered; approve it without --remember"
+                    );
+                }
+                decision.send(context, &session, Answer::Approve { remember: chosen }, except).await
             }
-            Self::Approve { decision, .. } => {
-                decision.send(context, &session, Answer::APPROVE).await
-            }
-            Self::Decline(decision) => decision.send(context, &session, Answer::Decline).await,
+            Self::Decline(decision) => decision.send(context, &session, Answer::Decline, BTreeSet::new()).await,
         }
     }
+}
+
+/// Returns a request's new destinations that can be remembered, without those of the rows in `except`.
+async fn rememberable(session: &OperatorSession, id: &ApprovalId, except: &BTreeSet<usize>) -> Result<BTreeSet<Destination>> {
+    if let Some(view) = session.operator.batch(id).await? {
+        let rows = view.main_rows().filter(|row| !except.contains(&row.number));
+        return Ok(rows.flat_map(|row| row.request.rememberable()).cloned().collect());
+    }
+    let run = session.operator.run_of(id).await?;
+    Ok(run.request(id).context("there is no such request")?.rememberable().cloned().collect())
 }
 
 impl Decision {
@@ -111,6 +138,7 @@ impl Decision {
         context: &Context,
         session: &OperatorSession,
         answer: Answer,
+        except: BTreeSet<usize>,
     ) -> Result<()> {
         let Self { id, note } = self;
         let verb = if answer == Answer::Decline { "Declined" } else { "Approved" };
@@ -118,8 +146,15 @@ impl Decision {
             Answer::Approve { remember } => remember.clone(),
             Answer::Decline => BTreeSet::new(),
         };
-        let run = session.operator.answer(&id, answer, note).await?;
-        eprintln!("{verb} {id}.");
+        let run = if except.is_empty() {
+            session.operator.answer(&id, answer, note).await?
+        } else {
+            session.operator.answer_rows(&id, answer, RowChoice { among: None, except }, note).await?
+        };
+        match run.batch(&id).and_then(|batch| batch.decisions.last()) {
+            Some(decision) => eprintln!("{verb} {id}: {}.", decision.summary()),
+            None => eprintln!("{verb} {id}."),
+        }
         if !remember.is_empty() {
             eprintln!("These become known once the request has all its approvals:");
         }

@@ -5,6 +5,7 @@ mod agent;
 mod approvals;
 mod audit;
 mod backup;
+mod batch;
 mod connector;
 mod console;
 mod database;

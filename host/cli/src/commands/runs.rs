@@ -7,11 +7,12 @@ use anyhow::Result;
 use clap::Subcommand;
 use purser_core::run::{ApprovalRequest, RequestState, Run, Status, Summary};
 use purser_core::{RunId, UserId};
-use purser_engine::{Operator, Recheck};
+use purser_engine::{BatchView, Operator, Recheck};
 use purser_host::Host;
 use purser_ports::RunQuery;
 use serde_json::{Value, json};
 
+use super::batch::Rechecks;
 use super::timeline;
 use crate::context::{Context, token};
 use crate::output;
@@ -41,7 +42,15 @@ pub(super) enum Runs {
         limit: usize,
     },
     /// Show a run's steps and all that happened to it
-    Show { run: RunId },
+    Show {
+        run: RunId,
+        /// For a script, list only the calls after this number
+        #[arg(long, value_name = "CALL", default_value_t = 0)]
+        after: u32,
+        /// For a script, how many calls to list
+        #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
+        limit: u32,
+    },
     /// Stop the steps that are not sent yet; a write that was sent is allowed to finish
     Cancel { run: RunId },
     /// Record whether an uncertain step took effect, after checking in the external service
@@ -91,6 +100,17 @@ impl OperatorSession {
         let recheck = self.operator.recheck(run, request).await;
         self.host.shut_down().await?;
         Ok(recheck?)
+    }
+
+    /// Like [`Self::recheck`], for the rows of a script's request.
+    pub(super) async fn recheck_rows(&self, view: &BatchView) -> Result<Rechecks> {
+        if view.open.is_empty() {
+            return Ok(Rechecks::new());
+        }
+        tokio::time::timeout(FOLLOW_TIMEOUT, self.host.connectors.load_all()).await.ok();
+        let rechecks = self.operator.recheck_rows(view).await;
+        self.host.shut_down().await?;
+        Ok(rechecks)
     }
 
     /// Follows a run after a decision, and prints its status.
@@ -200,9 +220,13 @@ impl Runs {
                 let run = session.operator.settle(&run, step, happened, note).await?;
                 session.follow_and_print(context, &run).await
             }
-            Self::Show { run } => {
+            Self::Show { run, after, limit } => {
                 let (run, entries) = session.operator.run(&run).await?;
-                timeline::show(context.json, &session.operator, &run, &entries)
+                let calls = match run.script {
+                    Some(_) => Some(session.operator.calls(&run, after, limit as usize).await?),
+                    None => None,
+                };
+                timeline::show(context.json, &session.operator, &run, &entries, calls.as_ref())
             }
         }
     }

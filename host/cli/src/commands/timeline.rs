@@ -4,16 +4,21 @@
 use anyhow::Result;
 use purser_core::media;
 use purser_core::run::{Entry, Run};
-use purser_engine::Operator;
+use purser_engine::{CallPage, Operator};
 use serde_json::json;
 
 use crate::output;
 
-pub(super) fn show(as_json: bool, operator: &Operator, run: &Run, entries: &[Entry]) -> Result<()> {
+/// How many characters of a call's arguments the table of a script's calls shows.
+const MAX_ARGS_CHARS: usize = 60;
+
+/// `calls` is present for a script's run.
+pub(super) fn show(as_json: bool, operator: &Operator, run: &Run, entries: &[Entry], calls: Option<&CallPage>) -> Result<()> {
     let report = operator.report(run);
     let events =
         entries.iter().flat_map(|entry| entry.events.iter().map(move |event| (entry, event)));
     let args = run.steps().iter().map(|step| operator.args_of(run, step));
+    let script = run.script.as_ref().map(|script| script.program.source.as_str()).zip(calls);
     if as_json {
         let mut fields = json!(report);
         for (index, args) in args.enumerate() {
@@ -24,6 +29,11 @@ pub(super) fn show(as_json: bool, operator: &Operator, run: &Run, entries: &[Ent
         let events = events.map(|(entry, event)| {
             json!({"at": entry.at, "step": entry.step, "event": json!(event)["event"], "text": event.describe()})
         });
+        if let Some((source, page)) = script {
+            fields["script"] = json!(source);
+            fields["calls"] = json!(page.calls);
+            fields["next_after"] = json!(page.next_after);
+        }
         fields["events"] = events.collect();
         return output::json(&fields);
     }
@@ -37,7 +47,9 @@ pub(super) fn show(as_json: bool, operator: &Operator, run: &Run, entries: &[Ent
             &format!("Step {}", step.step),
             format_args!("{} ({})", step.capability, step.status),
         )?;
-        output::field("  args", media::abridged(args))?;
+        if script.is_none() {
+            output::field("  args", media::abridged(args))?;
+        }
         match (&step.result, &step.error) {
             (Some(result), _) => output::field(
                 "  result",
@@ -48,10 +60,42 @@ pub(super) fn show(as_json: bool, operator: &Operator, run: &Run, entries: &[Ent
             _ => {}
         }
     }
+    if let Some((source, page)) = script {
+        print_script(source, page)?;
+    }
     output::line("")?;
     for (entry, event) in events {
         let step = if entry.step == 0 { String::new() } else { format!("step {}", entry.step) };
         output::line(format_args!("{}  {step:<7} {}", entry.at, event.describe()))?;
+    }
+    Ok(())
+}
+
+fn print_script(source: &str, page: &CallPage) -> Result<()> {
+    output::line("")?;
+    output::line("The agent wrote")?;
+    for (line, number) in source.lines().zip(1_u32..) {
+        output::line(format_args!("{number:>5} | {}", line.replace('\t', "    ")))?;
+    }
+    if page.calls.is_empty() {
+        return Ok(());
+    }
+    output::line("")?;
+    let rows = page.calls.iter().map(|call| {
+        let args = call.args.as_ref().map(|args| format!("{:.MAX_ARGS_CHARS$}", media::abridged(args).to_string()));
+        json!({
+            "call": call.call,
+            "line": call.line,
+            "capability": call.capability,
+            "status": call.status,
+            "about": call.about,
+            "error": call.error.as_ref().map(|error| &error.code),
+            "args": args,
+        })
+    });
+    output::listing(false, &Vec::from_iter(rows), &["call", "line", "capability", "status", "about", "error", "args"])?;
+    if let Some(after) = page.next_after {
+        eprintln!("There are more calls: add --after {after}");
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use purser_engine::Recheck;
 use crate::base_url::BaseUrl;
 use crate::widgets::Text;
 
-fn list(changes: &[Change]) -> Markup {
+pub(super) fn list(changes: &[Change]) -> Markup {
     html! {
         ul.bullets { @for change in changes { li.change {
             @if let Some((before, after)) = change.values() {

@@ -18,20 +18,24 @@ pub(super) fn card(request: &ApprovalRequest) -> Markup {
         @if !request.new_destinations.is_empty() {
             section #destinations.card {
                 h2 { "New destinations" }
-                ul.bullets { @for destination in &request.new_destinations { li {
-                    @if destination.is_unknown_audience() { "Nobody has said whom this capability reaches, so it could be anyone." }
-                    @else { (name(destination)) }
-                    @if destination.may_be_look_alike() { " " strong { "It has letters that may look like others." } }
-                } } }
+                ul.bullets { @for destination in &request.new_destinations { li { (describe(destination)) } } }
                 p.hint { "No operator had listed these, and no approver had remembered them, when the request was made." }
             }
         }
     }
 }
 
-pub(super) fn checkboxes(request: &ApprovalRequest) -> Markup {
+pub(super) fn describe(destination: &Destination) -> Markup {
     html! {
-        @for (number, destination) in request.rememberable().enumerate() {
+        @if destination.is_unknown_audience() { "Nobody has said whom this capability reaches, so it could be anyone." }
+        @else { (name(destination)) }
+        @if destination.may_be_look_alike() { " " strong { "It has letters that may look like others." } }
+    }
+}
+
+pub(super) fn checkboxes<'a>(destinations: impl IntoIterator<Item = &'a Destination>) -> Markup {
+    html! {
+        @for (number, destination) in destinations.into_iter().enumerate() {
             label.check {
                 input id={ (FIELD) (number) } type="checkbox" name={ (FIELD) (number) } value=(destination);
                 span { "Remember " (name(destination)) " as a known destination" }

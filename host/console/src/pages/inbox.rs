@@ -2,8 +2,9 @@
 //! buttons, so that a row which moves during a refresh cannot be approved by mistake.
 
 use maud::{Markup, html};
-use purser_core::run::Run;
+use purser_core::run::{Batch, Run};
 use purser_engine::Inbox;
+use purser_ports::clock;
 
 use crate::action::describe_action;
 use crate::error::PageError;
@@ -22,7 +23,7 @@ pub(crate) async fn show(session: CurrentSession) -> Result<Page, PageError> {
         }
         @if !requests.is_empty() {
             h2.group { "Waiting for approval" }
-            ul.card.rows { @for run in &requests { li { (request_row(&session, run).unwrap_or_default()) } } }
+            ul.card.rows { @for run in &requests { li { (request_row(&session, run).or_else(|| Some(batch_row(&session, run, run.open_batch()?))).unwrap_or_default()) } } }
         }
         @if !uncertain.is_empty() {
             h2.group { "May or may not have happened" }
@@ -54,6 +55,27 @@ fn request_row(session: &Session, run: &Run) -> Option<Markup> {
             }
         }
     })
+}
+
+/// Renders a script's one request for several calls. The inbox is refreshed often, so this loads none of them.
+fn batch_row(session: &Session, run: &Run, batch: &Batch) -> Markup {
+    let principal = &session.operator.authority().principal;
+    let count = batch.open_rows(clock::now()).len();
+    let has_approved = batch.decisions.iter().any(|decision| decision.by.principal == *principal && !decision.approved.is_empty());
+    html! {
+        a.row href=(session.base.url(format_args!("/approvals/{}", batch.id))) {
+            span.row-main {
+                span.line { strong { (run.principal.user) } " asks to make " (widgets::count(count)) @if count == 1 { " call" } @else { " calls" } " in a script" }
+                span.muted { (Text(&batch.reason)) }
+            }
+            span.row-side {
+                @if run.principal == *principal { (widgets::badge(Severity::Neutral, "Your own")) }
+                @else if has_approved { (widgets::badge(Severity::Success, "You approved")) }
+                @else { span.tag { "Script" } }
+                span.muted { (time(batch.requested_at, TimeFormat::Relative)) }
+            }
+        }
+    }
 }
 
 fn uncertain_row(session: &Session, run: &Run) -> Option<Markup> {

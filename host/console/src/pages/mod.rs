@@ -1,6 +1,7 @@
 //! The pages that require a session, one module for each.
 
 pub(crate) mod accounts;
+mod batch;
 mod changes;
 pub(crate) mod clients;
 pub(crate) mod connectors;
@@ -11,4 +12,5 @@ pub(crate) mod overview;
 pub(crate) mod request;
 pub(crate) mod run;
 pub(crate) mod runs;
+mod script;
 mod timeline;

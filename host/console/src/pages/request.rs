@@ -15,7 +15,7 @@ use purser_core::run::{Answer, ApprovalRequest, Channel, Event, RequestState, Ru
 use purser_engine::{EarlierWrite, Recheck, Related};
 use purser_ports::clock;
 
-use super::{changes, destinations};
+use super::{batch, changes, destinations};
 use crate::action::describe_action;
 use crate::error::{MAX_NOTE, PageError};
 use crate::fields::Fields;
@@ -42,7 +42,10 @@ pub(crate) async fn answer(
     } else {
         Answer::Decline
     };
-    session.operator.answer(&id, answer, fields.note()?).await?;
+    match batch::choice(&fields)? {
+        Some(choice) => session.operator.answer_rows(&id, answer, choice, fields.note()?).await?,
+        None => session.operator.answer(&id, answer, fields.note()?).await?,
+    };
     Ok(session.base.redirect(format_args!("/approvals/{id}")))
 }
 
@@ -53,6 +56,9 @@ pub(crate) async fn show(
     headers: HeaderMap,
 ) -> Result<Page, PageError> {
     let id = parse_id(&id)?;
+    if let Some(view) = session.operator.batch(&id).await? {
+        return Ok(batch::show(&session, &view).await);
+    }
     let absent = || PageError::NotFound("request");
     let run = session.operator.run_of(&id).await?;
     let (run, entries) = session.operator.run(&run.id).await?;
@@ -82,6 +88,7 @@ pub(crate) async fn show(
     let current_facts = recheck.as_ref().and_then(|recheck| recheck.facts.as_ref());
     let preview = &current_facts.unwrap_or(facts).preview;
     let superseded = run.replacement_of(request);
+    let row = session.operator.row_of(&run, &id).await?;
 
     let body = html! {
         a.back href=(session.base.url("")) { "Inbox" }
@@ -102,6 +109,11 @@ pub(crate) async fn show(
         }
         div.columns {
             div.stack {
+                @if let Some((batch_id, number)) = &row {
+                    p #in-batch.notice.info {
+                        "This is row " (number) " of " a href=(session.base.url(format_args!("/approvals/{batch_id}"))) { "a script’s request" } ". A decision here covers this row alone."
+                    }
+                }
                 @if let Some(recheck) = &recheck { (changes::since_request(recheck)) }
                 @if let Some(replacement) = superseded { (changes::after_request(replacement)) }
                 @if let Some(replacement) = run.replacement_by(request) { (changes::asked_again(&session.base, replacement)) }
@@ -164,7 +176,7 @@ pub(crate) async fn show(
     })
 }
 
-fn state_badge(state: RequestState) -> Markup {
+pub(super) fn state_badge(state: RequestState) -> Markup {
     let severity = match state {
         RequestState::Waiting => return widgets::badge(Severity::Warning, "Waiting for approval"),
         RequestState::Approved => Severity::Success,
@@ -174,7 +186,7 @@ fn state_badge(state: RequestState) -> Markup {
     widgets::badge(severity, &widgets::label(state.as_str()))
 }
 
-fn note(text: Option<&str>) -> Markup {
+pub(super) fn note(text: Option<&str>) -> Markup {
     html! { @if let Some(text) = text { " " q.note { (Text(text)) } } }
 }
 
@@ -231,7 +243,7 @@ fn form(
                 (session.csrf())
                 label for="note" { "Note " span.muted { "(optional)" } }
                 textarea #note name="note" rows="3" maxlength=(MAX_NOTE) placeholder="If you decline, the agent is told this." {}
-                @if !has_approved { (destinations::checkboxes(request)) }
+                @if !has_approved { (destinations::checkboxes(request.rememberable())) }
                 div.actions {
                     @if !has_approved { button #approve.primary name="do" value="approve" { "Approve" } }
                     button #decline.danger name="do" value="decline" { "Decline" }

@@ -11,7 +11,7 @@ use purser_core::catalog::connector_of;
 use purser_core::media;
 use purser_core::run::{Run, Status, Step, StepReport};
 
-use super::timeline;
+use super::{script, timeline};
 use crate::action::describe_action;
 use crate::error::{MAX_NOTE, PageError};
 use crate::fields::Fields;
@@ -49,6 +49,7 @@ pub(crate) async fn settle_or_cancel(
 pub(crate) async fn show(
     session: CurrentSession,
     Path(id): Path<String>,
+    Extension(fields): Extension<Fields>,
 ) -> Result<Page, PageError> {
     let (run, entries) = session.operator.run(&parse_id(&id)?).await?;
     let report = session.operator.report(&run);
@@ -58,6 +59,10 @@ pub(crate) async fn show(
     let may_cancel = (is_own || session.may(Right::Operate))
         && !run.status().is_final()
         && run.status() != Status::Uncertain;
+    let source_and_calls = match &run.script {
+        Some(state) => script::source_and_calls(&session, &run, state, &fields).await?,
+        None => Markup::default(),
+    };
     let body = html! {
         a.back href=(base.url("/runs")) { "Runs" }
         header.heading {
@@ -66,7 +71,11 @@ pub(crate) async fn show(
             p.muted {
                 "For " (run.principal.user) ", " (time(run.started_at, TimeFormat::Exact)) " · " span.id { (run.id) }
             }
-            @for write in summary.other_writes() {
+            @if let Some(place) = &run.call_of {
+                p.muted { "Call " (place.number) " of " a href=(base.url(format_args!("/runs/{}", place.script))) { "a script" } }
+            }
+            // A script's writes are in the list of its calls.
+            @for write in summary.other_writes().into_iter().filter(|_| run.script.is_none()) {
                 p.tags.write {
                     span.muted { "And step " (write.step) ", " } code { (Text(&write.capability)) } (widgets::status(write.status))
                 }
@@ -92,6 +101,7 @@ pub(crate) async fn show(
             }
             section.card { h2 { "Timeline" } (timeline::draw(base, &run, &entries)) }
         }
+        (source_and_calls)
     };
     Ok(Page { is_live: run.finished_at().is_none(), ..Page::new("Run", Some(Section::Runs), body) })
 }
@@ -135,12 +145,17 @@ fn step_card(session: &Session, run: &Run, step: &Step, reported: &StepReport) -
     html! {
         section.card {
             div.title {
-                h2 { "Step " (step.number) " " code { (widgets::capability(step.planned.known_name())) } }
+                @if run.script.is_some() { h2 { "The script" } }
+                @else { h2 { "Step " (step.number) " " code { (widgets::capability(step.planned.known_name())) } } }
                 (widgets::status(reported.status))
             }
             @if let Some(about) = proposal.and_then(|proposal| proposal.facts.summary()) { p.money { (Text(&about)) } }
-            p.hint { "In the agent’s own words" }
-            (widgets::arguments(step, session.operator.args_of(run, step)))
+            @if let Some(state) = &run.script {
+                @for (capability, count) in &state.progress.counts { p.tags { code { (Text(capability)) } "× " (count) } }
+            } @else {
+                p.hint { "In the agent’s own words" }
+                (widgets::arguments(step, session.operator.args_of(run, step)))
+            }
             @if let Some(error) = &reported.error {
                 p.hint { "The agent was told " code { (Text(&error.code)) } }
                 (notice(reported.status.into(), &error.message))

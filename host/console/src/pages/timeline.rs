@@ -5,7 +5,7 @@
 
 use maud::{Markup, html};
 use purser_core::boundary::{Finding, Outcome};
-use purser_core::run::{Entry, Event, NextCall, PolicyDecision, Run};
+use purser_core::run::{BatchEvent, Entry, Event, NextCall, PolicyDecision, Run};
 
 use crate::base_url::BaseUrl;
 use crate::widgets::{Severity, Text, TimeFormat, capitalised, time};
@@ -34,6 +34,7 @@ fn severity(event: &Event) -> Severity {
         | Event::Held
         | Event::Queued { .. }
         | Event::ApprovalRequested { .. }
+        | Event::Batch(BatchEvent::Requested { .. })
         | Event::BecameUncertain { .. } => Severity::Warning,
         Event::Sent { .. }
         | Event::Settled { .. }
@@ -51,7 +52,7 @@ pub(super) fn draw(base: &BaseUrl, run: &Run, entries: &[Entry]) -> Markup {
             li class=(severity(event)) {
                 span.event {
                     @match event {
-                        Event::ApprovalRequested { id, .. } => a href=(base.url(format_args!("/approvals/{id}"))) { "Asked for approval" },
+                        Event::ApprovalRequested { id, .. } | Event::Batch(BatchEvent::Requested { id, .. }) => a href=(base.url(format_args!("/approvals/{id}"))) { "Asked for approval" },
                         Event::Scheduled { next, at } => {
                             @if *next == NextCall::Send { "To be sent again, " } @else { "To be looked for, " }
                             (time(*at, TimeFormat::Exact))

@@ -11,7 +11,7 @@ use crate::stored;
 
 /// One call of a script, as far as the reader may know of it.
 #[derive(Debug, Serialize)]
-pub struct ListedCall {
+pub struct CallEntry {
     /// The call's number, from 1.
     pub call: u32,
     pub run_id: RunId,
@@ -35,7 +35,7 @@ pub struct ListedCall {
 /// Some of a script's calls, in order.
 #[derive(Debug, Serialize)]
 pub struct CallPage {
-    pub calls: Vec<ListedCall>,
+    pub calls: Vec<CallEntry>,
     /// The number after which the next page starts, if there are more calls.
     pub next_after: Option<u32>,
 }
@@ -56,13 +56,13 @@ impl Operator {
         Ok(CallPage { calls: calls.collect(), next_after })
     }
 
-    fn listed(&self, call: &Run, may_read_sources: bool) -> ListedCall {
+    fn listed(&self, call: &Run, may_read_sources: bool) -> CallEntry {
         let step = call.current();
         let is_escalated = call.summary().escalated;
         let is_own = call.principal == self.authority.principal;
         let is_shown = self.sees_all() || is_escalated || may_read_sources;
         let error = self.report(call).steps.pop().and_then(|reported: StepReport| reported.error);
-        ListedCall {
+        CallEntry {
             call: call.call_number().unwrap_or(0),
             run_id: call.id.clone(),
             line: call.call_of.as_ref().and_then(|place| place.line),
