@@ -10,6 +10,7 @@ use crate::demo_home::{Agent, Demo, REFUND, array, outcome, text};
 const CAPABILITIES: &str = "
     billing.mrr_by_month billing.mrr_changes billing.subscription.get billing.overdue_invoices
     billing.invoices.list billing.invoice.get billing.payments.list billing.refunds.list
+    billing.payment.get
     billing.refund_payment crm.accounts.search crm.account.get crm.contacts.list crm.deals.list
     crm.deal.update_stage support.tickets.search support.ticket.get support.ticket_volume
     support.health.score support.ticket.reply usage.trend usage.declining_accounts
@@ -54,6 +55,9 @@ fn every_example_works_and_its_result_fits_the_declared_schema() {
 
         if result["items"].is_array() {
             let all = items(&mut admin, name, detail["examples"][0].clone());
+            let script = format!("return (await all('{name}', {})).length", detail["examples"][0]);
+            let counted = admin.execute(&json!({"script": script, "wait": 50}));
+            assert_eq!(counted["result"], all.len(), "{counted}");
             let ids: BTreeSet<_> = all.iter().map(|item| text(&item["id"])).collect();
             assert_eq!(ids.len(), all.len(), "{name} repeats an item");
             assert_eq!(all.is_empty(), name == "billing.refunds.list", "{name}");
@@ -81,7 +85,7 @@ fn an_unknown_id_is_not_found_and_never_an_empty_list() {
             checked += 1;
         }
     }
-    assert_eq!(checked, 16);
+    assert_eq!(checked, 17);
 }
 
 #[test]

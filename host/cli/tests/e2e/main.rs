@@ -59,6 +59,7 @@ mod replicas;
 mod retention;
 mod rollback;
 mod sandbox;
+mod script_durability;
 mod setup;
 mod slow_calls;
 mod surfaces;
@@ -68,6 +69,7 @@ mod tls;
 mod tokens;
 mod transport;
 mod vendors;
+mod waiting;
 mod webhook;
 #[cfg(target_os = "linux")]
 mod wheel;

@@ -40,6 +40,7 @@ mod report;
 mod resolve;
 mod script;
 mod script_call;
+mod script_report;
 mod send_check;
 mod shares;
 mod siblings;
@@ -77,7 +78,7 @@ pub use kill_switch::{KillSwitch, Rollback};
 pub use pending_run::{Next, PendingRun, Unreadable, parse_stored_value};
 pub use queue::{EARLIEST_WAITING_REPLY, QueuePosition, queue_exit_key};
 pub use replay::{Divergence, replay_entries};
-pub use report::{Advice, Report, StepReport};
+pub use report::{Advice, Report, StepReport, WARNING};
 pub use request::{ApprovalRequest, RequestState};
 pub use row_list::{BadRowList, RowList};
 pub use script::{
@@ -85,9 +86,10 @@ pub use script::{
     ScriptWrite, script_signal_key, script_stop_key,
 };
 pub use script_call::{RETRY_AFTER_UNCERTAIN, ScriptCall};
+pub use script_report::{ListedCall, NamedWrite, ScriptSummary, Totals, WriteGroup};
 pub use send_check::settings_changed;
-pub use sign_in::{SignInNotice, link_recipient};
 pub use siblings::Siblings;
+pub use sign_in::{SignInNotice, link_recipient};
 pub use state::{Run, Step};
 pub use status::{Status, UnknownStatus};
 pub use submission::SubmissionRecord;

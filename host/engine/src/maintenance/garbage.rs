@@ -52,8 +52,8 @@ fn budget_counters(tokens: &[Token]) -> BTreeSet<Key> {
     allowances.map(|allowance| Counter::Calls(&allowance.budget).key()).collect()
 }
 
-/// Returns the components that the steps of unfinished runs were assessed or sent with, and the interpreters
-/// of unfinished scripts.
+/// Returns the components that the steps of unfinished runs were assessed or sent with, and the
+/// interpreters of unfinished scripts.
 pub async fn pinned_components(store: &dyn Store) -> Result<BTreeSet<Digest>, Error> {
     let counts = store.unfinished(None).await?;
     let tenants: BTreeSet<TenantId> = counts.into_iter().map(|(tenant, ..)| tenant).collect();
