@@ -33,9 +33,9 @@ pub mod oauth;
 mod operator;
 
 pub use agent::{
-    Agent, Discovery, DryRunReport, DryRunStep, Form, MAX_WAIT, Match, REPLY_WITHIN, Task,
+    Agent, AtLine, CallListing, Discovery, DryRunReport, DryRunStep, ForecastGroup, ForecastWrite,
+    Form, MAX_WAIT, Match, REPLY_WITHIN, ScriptForecast, Task,
 };
-pub use agent::{AtLine, CallPage, ForecastGroup, ForecastWrite, ScriptForecast};
 pub use assess::{Citation, Decision, Explanation};
 pub use batch::Row;
 pub use context::Ports;
@@ -44,7 +44,8 @@ pub use error::{Error, Interruption, NotReady};
 pub use identity::{Session, tokens};
 pub use maintenance::pinned_components;
 pub use operator::{
-    Activity, BatchView, BudgetUse, CallPage, CallEntry, RowChoice, EarlierWrite, Inbox, Operator, Pause, Period, Recheck, Related,
+    Activity, BatchView, BudgetUse, CallEntry, CallPage, EarlierWrite, Inbox, Operator, Pause,
+    Period, Recheck, Related, RowChoice,
 };
 pub use rules::{Budgets, Rules, TenantRules};
 pub use runs::Cancellation;

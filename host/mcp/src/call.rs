@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use purser_core::plan::PlannedStep;
 use purser_core::run::{Report, Summary};
 use purser_core::{Problem, RunId};
-use purser_engine::{Agent, CallPage, DryRunReport, Error, REPLY_WITHIN, ScriptForecast};
+use purser_engine::{Agent, CallListing, DryRunReport, Error, REPLY_WITHIN, ScriptForecast};
 use serde_json::{Value, json};
 
 use crate::paging::Cursor;
@@ -72,7 +72,7 @@ pub(crate) enum CallOutput {
     /// A report with no form, and the page of it that was asked for.
     Reported(Report, Option<Cursor>),
     /// A page of a script's calls. The first page comes with the script's report.
-    Calls(Option<Box<Report>>, CallPage),
+    Calls(Option<Box<Report>>, CallListing),
     DryRun(DryRunReport),
     ScriptForecast(Box<ScriptForecast>),
     Json(Value),

@@ -5,7 +5,7 @@ use purser_core::media::EmbeddedText;
 use purser_core::result::size;
 use purser_core::run::{Advice, Report, ScriptSummary, Status, StepReport, WARNING};
 use purser_core::script::ScriptError;
-use purser_engine::{CallPage, Error, ScriptForecast};
+use purser_engine::{CallListing, Error, ScriptForecast};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -52,7 +52,7 @@ fn leading<T: Serialize>(items: &[T], budget: usize) -> Vec<Value> {
 pub(crate) fn report(
     mut report: Report,
     page: Option<Cursor>,
-    calls: Option<CallPage>,
+    calls: Option<CallListing>,
     surface: Surface,
     budget: usize,
     embedded_text: EmbeddedText,
@@ -145,7 +145,7 @@ fn advice(
 }
 
 /// Adds as many of the calls as fit, as `steps`. Returns the note that says how to go on, if some are left.
-fn add_calls(body: &mut Value, page: &CallPage, budget: usize) -> Option<&'static str> {
+fn add_calls(body: &mut Value, page: &CallListing, budget: usize) -> Option<&'static str> {
     let steps = leading(&page.calls, budget);
     let is_cut = page.has_more || steps.len() < page.calls.len();
     let last = page.calls[..steps.len()].last().filter(|_| is_cut);
@@ -156,7 +156,7 @@ fn add_calls(body: &mut Value, page: &CallPage, budget: usize) -> Option<&'stati
 }
 
 /// Builds the reply that has only a later page of a script's calls.
-pub(crate) fn calls(page: &CallPage, budget: usize) -> Reply {
+pub(crate) fn calls(page: &CallListing, budget: usize) -> Reply {
     let mut body = json!({"run_id": page.run_id, "status": page.status});
     let next = add_calls(&mut body, page, budget);
     set(&mut body, "next", next);

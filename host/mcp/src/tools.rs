@@ -43,8 +43,8 @@ impl Tool {
             ),
             Self::Execute => (
                 "Run 1 to 20 capabilities in order; chain look-ups and the action in one call. For loops, \
-                 joins, sums or bulk writes, send a script. A step may wait for a person's approval, and then goes on by itself: never resubmit it, but \
-                 send run_id and wait.",
+                 joins, sums or bulk writes, send a script. A step may wait for a person's approval, and \
+                 then goes on by itself: never resubmit it, but send run_id and wait.",
                 json!({
                     "steps": {"type": "array", "items": {
                         "type": "object",

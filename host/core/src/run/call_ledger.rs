@@ -146,7 +146,6 @@ impl Run {
     /// What every call of this script starts with: the script's user, token, budgets and process.
     pub fn start_for_calls(&self) -> Start {
         Start {
-            reply_after_ms: self.reply_after_ms,
             roles: self.roles.clone(),
             groups: self.groups.clone(),
             allowances: self.call_budgets.clone(),

@@ -33,7 +33,7 @@ pub use self::confirm::Form;
 pub use self::discover::{Discovery, Match};
 pub use self::dry_run_report::{DryRunReport, DryRunStep};
 pub use self::script_forecast::{AtLine, ForecastGroup, ForecastWrite, ScriptForecast};
-pub use self::script_report::CallPage;
+pub use self::script_report::CallListing;
 use self::taint::Taints;
 pub use self::task::Task;
 pub use self::wait::MAX_WAIT;

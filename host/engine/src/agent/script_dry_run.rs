@@ -366,7 +366,9 @@ impl ScriptDryRun<'_> {
     async fn make_read(&self, request: &CallRequest) -> Result<Run, Error> {
         let (plan, _) = request.check(&self.catalog, &self.agent.authority);
         let now = self.agent.context.clock.now();
-        self.agent.run(plan.steps, None, Arc::clone(&self.catalog), now, self.deadline).await
+        // The dry run's own deadline comes first, so that a slow read is reported as lack of time.
+        let deadline = self.deadline + REPLY_WITHIN;
+        self.agent.run(plan.steps, None, Arc::clone(&self.catalog), now, deadline).await
     }
 }
 

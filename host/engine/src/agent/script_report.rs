@@ -18,7 +18,7 @@ const CALLS_PER_LOAD: usize = 200;
 
 /// A stretch of a script's calls.
 #[derive(Debug, Clone)]
-pub struct CallPage {
+pub struct CallListing {
     pub run_id: RunId,
     /// The script's status.
     pub status: Status,
@@ -35,7 +35,7 @@ impl Agent {
     }
 
     /// Lists the calls of the caller's script whose numbers are above `after`.
-    pub async fn script_calls(&self, id: &RunId, after: u32) -> Result<CallPage, Error> {
+    pub async fn script_calls(&self, id: &RunId, after: u32) -> Result<CallListing, Error> {
         let run = self.own_run(id).await?;
         let Some(script) = &run.script else {
             return Err(Error::refused("invalid_request", "That cursor is for a script's run."));
@@ -53,7 +53,7 @@ impl Agent {
         if warning.is_some() {
             self.taints.taint(self.principal()).await?;
         }
-        Ok(CallPage { run_id: id.clone(), status: run.status(), calls, has_more, warning })
+        Ok(CallListing { run_id: id.clone(), status: run.status(), calls, has_more, warning })
     }
 
     /// Reports the caller's script as if it were a plan, with one of its calls as the only step.
