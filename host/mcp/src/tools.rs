@@ -42,9 +42,9 @@ impl Tool {
                 json!(["query"]),
             ),
             Self::Execute => (
-                "Run 1 to 20 capabilities in order; chain look-ups and the action in one call. For loops, \
-                 joins, sums or bulk writes, send a script. A step may wait for a person's approval, and \
-                 then goes on by itself: never resubmit it, but send run_id and wait.",
+                "Run 1 to 20 capabilities in order, or a script; chain look-ups and the action in one call. A step may \
+                 wait for a person's approval, and then goes on by itself: never resubmit it, but \
+                 send run_id and wait.",
                 json!({
                     "steps": {"type": "array", "items": {
                         "type": "object",
@@ -60,10 +60,10 @@ impl Tool {
                         "required": ["capability"],
                     }},
                     "script": text(
-                        "In place of steps: the body of an async JavaScript function. await call(name, args) gives a \
-                         result or throws {code, message, status}. await all(name, args) gives an array of the items \
-                         of every page. one(items) gives the only item or throws. Writes in one Promise.all are \
-                         approved together. You see only what it returns. No fetch or imports.",
+                        "Instead of steps, for loops, joins, sums or bulk writes: an async JavaScript function's \
+                         body. await call(name, args) gives a result or throws. await all(name, args) gives every \
+                         page's items. one(items) gives the only item. Writes in one Promise.all are approved \
+                         together. You see what it returns.",
                     ),
                     "dry_run": {"type": "boolean", "description": "Show each step's policy decision, and write nothing."},
                     "run_id": text("A run to wait for."),
@@ -77,7 +77,7 @@ impl Tool {
                 "Show a run, page through a large result, or list your latest runs. Changes nothing.",
                 json!({
                     "run_id": text("Omit to list runs."),
-                    "step": {"type": "integer", "minimum": 1, "description": "Show only this step's result. A script's steps are its calls."},
+                    "step": {"type": "integer", "minimum": 1, "description": "Show only this step's result."},
                     "cursor": text("A reply's more.cursor, for the next page."),
                 }),
                 json!([]),
