@@ -44,7 +44,8 @@ pub use error::{Error, Interruption, NotReady};
 pub use identity::{Session, tokens};
 pub use maintenance::pinned_components;
 pub use operator::{
-    Activity, BatchView, BudgetUse, CallPage, CallEntry, RowChoice, EarlierWrite, Inbox, Operator, Pause, Period, Recheck, Related,
+    Activity, BatchView, BudgetUse, CallEntry, CallPage, EarlierWrite, Inbox, Operator, Pause,
+    Period, Recheck, Related, RowChoice,
 };
 pub use rules::{Budgets, Rules, TenantRules};
 pub use runs::Cancellation;

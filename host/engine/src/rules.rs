@@ -107,13 +107,19 @@ impl Rules {
         };
         let mut verdict = evaluate(history);
         if let Some(request) = request
-            && matches!(verdict.ruling, PolicyDecision::Ask { satisfied: true, .. })
+            && let PolicyDecision::Ask { satisfied, .. } = verdict.ruling
             && !request.covers(&verdict)
             && let Some(history_alone) = request.history_without_siblings(history)
         {
             let alone = evaluate(history_alone);
-            verdict.due_to_siblings =
-                alone.ruling == PolicyDecision::Allow || request.covers(&alone);
+            // If only the new rules need more approvers, those must be told why, in a new request.
+            verdict.due_to_siblings = match alone.ruling {
+                PolicyDecision::Allow => satisfied,
+                PolicyDecision::Ask { satisfied: would_be_satisfied, .. } => {
+                    (satisfied || !would_be_satisfied) && request.covers(&alone)
+                }
+                PolicyDecision::Deny(_) => false,
+            };
         }
         verdict
     }

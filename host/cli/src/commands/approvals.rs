@@ -68,7 +68,9 @@ impl Approvals {
                 for run in &runs {
                     entries.extend(run.open_request().map(|request| entry(run, request)));
                     if let Some(open) = run.open_batch() {
-                        entries.extend(session.operator.batch(&open.id).await?.as_ref().map(batch::entry));
+                        entries.extend(
+                            session.operator.batch(&open.id).await?.as_ref().map(batch::entry),
+                        );
                     }
                 }
                 // An imported tool reports no amount or target, so its arguments tell its requests apart.
@@ -117,13 +119,19 @@ impl Approvals {
                 }
                 decision.send(context, &session, Answer::Approve { remember: chosen }, except).await
             }
-            Self::Decline(decision) => decision.send(context, &session, Answer::Decline, BTreeSet::new()).await,
+            Self::Decline(decision) => {
+                decision.send(context, &session, Answer::Decline, BTreeSet::new()).await
+            }
         }
     }
 }
 
 /// Returns a request's new destinations that can be remembered, without those of the rows in `except`.
-async fn rememberable(session: &OperatorSession, id: &ApprovalId, except: &BTreeSet<usize>) -> Result<BTreeSet<Destination>> {
+async fn rememberable(
+    session: &OperatorSession,
+    id: &ApprovalId,
+    except: &BTreeSet<usize>,
+) -> Result<BTreeSet<Destination>> {
     if let Some(view) = session.operator.batch(id).await? {
         let rows = view.main_rows().filter(|row| !except.contains(&row.number));
         return Ok(rows.flat_map(|row| row.request.rememberable()).cloned().collect());
@@ -149,7 +157,10 @@ impl Decision {
         let run = if except.is_empty() {
             session.operator.answer(&id, answer, note).await?
         } else {
-            session.operator.answer_rows(&id, answer, RowChoice { among: None, except }, note).await?
+            session
+                .operator
+                .answer_rows(&id, answer, RowChoice { among: None, except }, note)
+                .await?
         };
         match run.batch(&id).and_then(|batch| batch.decisions.last()) {
             Some(decision) => eprintln!("{verb} {id}: {}.", decision.summary()),

@@ -95,10 +95,12 @@ pub(super) fn detailed_entry(view: &BatchView, rechecks: &Rechecks) -> Value {
     let mut fields = entry(view);
     for (index, row) in view.rows.iter().enumerate() {
         if let Some(recheck) = rechecks.get(&row.number) {
-            fields["rows"][index]["current"] = json!({"changes": recheck.changes, "refusal": recheck.refusal});
+            fields["rows"][index]["current"] =
+                json!({"changes": recheck.changes, "refusal": recheck.refusal});
         }
         if let Some(replacement) = row.call.replacement_by(&row.request) {
-            fields["rows"][index]["supersedes"] = json!({"id": replacement.old.id, "changes": replacement.changes()});
+            fields["rows"][index]["supersedes"] =
+                json!({"id": replacement.old.id, "changes": replacement.changes()});
         }
     }
     let decisions = view.batch.decisions.iter().map(|decision| {
@@ -127,11 +129,17 @@ pub(super) fn show(view: &BatchView, rechecks: &Rechecks) -> Result<()> {
     output::field("Total", with_totals(count_of_rows(view.main_rows().count()), &view.totals()))?;
     output::field("Expires", format_args!("{:.0}", batch.expires_at()))?;
     if view.rows.iter().any(|row| row.request.history.tainted) {
-        output::field("Take care", "the agent had read untrusted content, which may have misled it")?;
+        output::field(
+            "Take care",
+            "the agent had read untrusted content, which may have misled it",
+        )?;
     }
     for decision in &batch.decisions {
         let how = if decision.by.channel == Channel::InBand { ", in their own client" } else { "" };
-        output::field("Decided", format_args!("{} by {}{how}", decision.summary(), decision.by.principal))?;
+        output::field(
+            "Decided",
+            format_args!("{} by {}{how}", decision.summary(), decision.by.principal),
+        )?;
     }
     if let Some(successor) = view.successor() {
         output::field("Asked again", format_args!("purser approvals show {}", successor.id))?;
@@ -149,13 +157,18 @@ pub(super) fn show(view: &BatchView, rechecks: &Rechecks) -> Result<()> {
             "status": view.status_of(row),
         })
     });
-    output::listing(false, &Vec::from_iter(table), &["row", "capability", "target", "amount", "rules", "status"])?;
+    output::listing(
+        false,
+        &Vec::from_iter(table),
+        &["row", "capability", "target", "amount", "rules", "status"],
+    )?;
     print_other_writes(view)?;
     for row in &view.rows {
         print_row(row, rechecks.get(&row.number))?;
     }
 
-    let unchecked = RowList(view.open.iter().copied().filter(|row| !rechecks.contains_key(row)).collect());
+    let unchecked =
+        RowList(view.open.iter().copied().filter(|row| !rechecks.contains_key(row)).collect());
     if !unchecked.0.is_empty() {
         output::line("")?;
         output::line(format_args!(
@@ -164,7 +177,10 @@ pub(super) fn show(view: &BatchView, rechecks: &Rechecks) -> Result<()> {
     }
     if !view.open.is_empty() {
         output::line("")?;
-        output::line(format_args!("To leave rows out: purser approvals approve {} --except ROWS", batch.id))?;
+        output::line(format_args!(
+            "To leave rows out: purser approvals approve {} --except ROWS",
+            batch.id
+        ))?;
     }
     Ok(())
 }
@@ -175,7 +191,10 @@ fn print_other_writes(view: &BatchView) -> Result<()> {
         return output::line("The script has made no other write.");
     }
     let count = view.other_writes.len().to_string();
-    output::line(format_args!("The script's other writes: {}", with_totals(count, &view.other_totals())))?;
+    output::line(format_args!(
+        "The script's other writes: {}",
+        with_totals(count, &view.other_totals())
+    ))?;
     let writes = Vec::from_iter(view.other_writes.iter().map(write_entry));
     output::listing(false, &writes, &["call", "capability", "about", "status"])
 }
@@ -186,10 +205,16 @@ fn print_row(row: &Row, recheck: Option<&Recheck>) -> Result<()> {
     output::line(format_args!("Row {number} ({})", request.id))?;
     output::field("  Asked because", &request.reason)?;
     if let Some(earlier) = &request.earlier {
-        output::field("  Made before", format_args!("at {:.0} for {}, in {}", earlier.at, earlier.user, earlier.run))?;
+        output::field(
+            "  Made before",
+            format_args!("at {:.0} for {}, in {}", earlier.at, earlier.user, earlier.run),
+        )?;
     }
     if request.history.declined {
-        output::field("  Take care", "a request about the same target was declined in the day before")?;
+        output::field(
+            "  Take care",
+            "a request about the same target was declined in the day before",
+        )?;
     }
     for destination in &request.new_destinations {
         output::field("  New destination", destination.describe())?;
@@ -197,14 +222,17 @@ fn print_row(row: &Row, recheck: Option<&Recheck>) -> Result<()> {
     for approval in &request.approvals {
         output::field("  Approved by", &approval.by.principal)?;
     }
-    for change in call.replacement_by(request).map(|replacement| replacement.changes()).unwrap_or_default() {
+    for change in
+        call.replacement_by(request).map(|replacement| replacement.changes()).unwrap_or_default()
+    {
         output::field("  Asked again", change)?;
     }
     if let Some(recheck) = recheck {
         recheck.refusal.iter().try_for_each(|problem| output::field("  Refused now", problem))?;
         recheck.changes.iter().try_for_each(|change| output::field("  Changed since", change))?;
     }
-    let facts = recheck.and_then(|recheck| recheck.facts.as_ref()).unwrap_or(&request.proposal.facts);
+    let facts =
+        recheck.and_then(|recheck| recheck.facts.as_ref()).unwrap_or(&request.proposal.facts);
     if !facts.preview.is_empty() {
         output::line("  The connector says")?;
     }

@@ -13,7 +13,13 @@ use crate::output;
 const MAX_ARGS_CHARS: usize = 60;
 
 /// `calls` is present for a script's run.
-pub(super) fn show(as_json: bool, operator: &Operator, run: &Run, entries: &[Entry], calls: Option<&CallPage>) -> Result<()> {
+pub(super) fn show(
+    as_json: bool,
+    operator: &Operator,
+    run: &Run,
+    entries: &[Entry],
+    calls: Option<&CallPage>,
+) -> Result<()> {
     let report = operator.report(run);
     let events =
         entries.iter().flat_map(|entry| entry.events.iter().map(move |event| (entry, event)));
@@ -82,7 +88,10 @@ fn print_script(source: &str, page: &CallPage) -> Result<()> {
     }
     output::line("")?;
     let rows = page.calls.iter().map(|call| {
-        let args = call.args.as_ref().map(|args| format!("{:.MAX_ARGS_CHARS$}", media::abridged(args).to_string()));
+        let args = call
+            .args
+            .as_ref()
+            .map(|args| format!("{:.MAX_ARGS_CHARS$}", media::abridged(args).to_string()));
         json!({
             "call": call.call,
             "line": call.line,
@@ -93,7 +102,11 @@ fn print_script(source: &str, page: &CallPage) -> Result<()> {
             "args": args,
         })
     });
-    output::listing(false, &Vec::from_iter(rows), &["call", "line", "capability", "status", "about", "error", "args"])?;
+    output::listing(
+        false,
+        &Vec::from_iter(rows),
+        &["call", "line", "capability", "status", "about", "error", "args"],
+    )?;
     if let Some(after) = page.next_after {
         eprintln!("There are more calls: add --after {after}");
     }

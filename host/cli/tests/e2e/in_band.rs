@@ -97,6 +97,28 @@ fn a_confirmation_counts_only_with_the_callers_own_state_and_only_once() {
 }
 
 #[test]
+fn one_form_lists_and_confirms_all_the_sends_that_a_script_awaits_together() {
+    let (demo, server) = Demo::served(&[]);
+    let script = format!(
+        "await Promise.all(['tk_0001', 'tk_0002'].map(ticket_id => call('{REPLY}', {{ticket_id, body: 'Sorry'}})));
+         return 'sent';"
+    );
+    let arguments = json!({"script": script, "wait": 50});
+    let support = FormClient { server: &server, token: demo.mcp_token("acme/support"), arguments };
+    let form = support.send(json!({}));
+    let message = text(&form["inputRequests"]["confirm"]["params"]["message"]);
+    assert!(
+        ["these 2 calls", "tk_0001", "tk_0002"].iter().all(|part| message.contains(part)),
+        "{message}"
+    );
+    let state = text(&form["requestState"]);
+    assert_eq!(outcome(&support.confirm(&format!("{state}0"))).1, "invalid_request_state");
+    assert_eq!(demo.count("support", "replies"), 0);
+    assert_eq!(support.confirm(state)["result"], "sent");
+    assert_eq!(demo.count("support", "replies"), 2);
+}
+
+#[test]
 fn a_call_that_is_sent_again_can_confirm_the_first() {
     let (demo, server) = Demo::served(&[]);
     let support = FormClient::new(&demo, &server, "acme/support", REPLY, &reply_args());

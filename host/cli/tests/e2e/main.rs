@@ -59,6 +59,7 @@ mod replicas;
 mod retention;
 mod rollback;
 mod sandbox;
+mod script_approvals;
 mod script_durability;
 mod setup;
 mod slow_calls;

@@ -28,7 +28,8 @@ const MAX_UNFOLDED_WRITES: usize = 10;
 /// Returns the rows that a batch's form showed and those that were not ticked, or `None` for any other form.
 pub(super) fn choice(fields: &Fields) -> Result<Option<RowChoice>, PageError> {
     let Some(RowList(shown)) = fields.parsed::<RowList>(SHOWN_FIELD)? else { return Ok(None) };
-    let unticked = shown.iter().copied().filter(|row| fields.text(&format!("{ROW_FIELD}{row}")).is_none());
+    let unticked =
+        shown.iter().copied().filter(|row| fields.text(&format!("{ROW_FIELD}{row}")).is_none());
     Ok(Some(RowChoice { except: unticked.collect(), among: Some(shown) }))
 }
 
@@ -39,7 +40,8 @@ pub(super) async fn show(session: &Session, view: &BatchView) -> Page {
     let is_own = script.principal == session.operator.authority().principal;
     let may_decide = is_waiting && !is_own && session.may(Right::Approve);
     let count = view.main_rows().count();
-    let unchecked = RowList(view.open.iter().copied().filter(|row| !rechecks.contains_key(row)).collect());
+    let unchecked =
+        RowList(view.open.iter().copied().filter(|row| !rechecks.contains_key(row)).collect());
     let body = html! {
         a.back href=(session.base.url("")) { "Inbox" }
         header.heading {
@@ -111,7 +113,13 @@ fn unit(amount: &Money) -> String {
     format!("{} {}", amount.exponent, amount.currency.to_uppercase())
 }
 
-fn table_row(session: &Session, view: &BatchView, row: &Row, recheck: Option<&Recheck>, may_decide: bool) -> Markup {
+fn table_row(
+    session: &Session,
+    view: &BatchView,
+    row: &Row,
+    recheck: Option<&Recheck>,
+    may_decide: bool,
+) -> Markup {
     let Row { number, call, request } = row;
     let facts = &request.proposal.facts;
     let amount = facts.amount.as_ref();
@@ -181,10 +189,14 @@ fn other_writes(view: &BatchView) -> Markup {
 
 fn controls(session: &Session, view: &BatchView, rechecks: &BTreeMap<usize, Recheck>) -> Markup {
     let me = &session.operator.authority().principal;
-    let is_mine = |row: &Row| row.request.approvals.iter().any(|approval| approval.by.principal == *me);
+    let is_mine =
+        |row: &Row| row.request.approvals.iter().any(|approval| approval.by.principal == *me);
     let has_approved = view.main_rows().all(is_mine);
-    let rememberable = BTreeSet::from_iter(view.main_rows().flat_map(|row| row.request.rememberable()));
-    let changed = rechecks.iter().filter(|(_, recheck)| !recheck.changes.is_empty() || recheck.refusal.is_some());
+    let rememberable =
+        BTreeSet::from_iter(view.main_rows().flat_map(|row| row.request.rememberable()));
+    let changed = rechecks
+        .iter()
+        .filter(|(_, recheck)| !recheck.changes.is_empty() || recheck.refusal.is_some());
     let changed = RowList(changed.map(|(row, _)| *row).collect());
     html! {
         (session.csrf())

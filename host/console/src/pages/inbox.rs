@@ -61,7 +61,10 @@ fn request_row(session: &Session, run: &Run) -> Option<Markup> {
 fn batch_row(session: &Session, run: &Run, batch: &Batch) -> Markup {
     let principal = &session.operator.authority().principal;
     let count = batch.open_rows(clock::now()).len();
-    let has_approved = batch.decisions.iter().any(|decision| decision.by.principal == *principal && !decision.approved.is_empty());
+    let has_approved = batch
+        .decisions
+        .iter()
+        .any(|decision| decision.by.principal == *principal && !decision.approved.is_empty());
     html! {
         a.row href=(session.base.url(format_args!("/approvals/{}", batch.id))) {
             span.row-main {

@@ -14,7 +14,12 @@ use crate::widgets::{self, Text, notice};
 const PAGE_SIZE: usize = 50;
 const MAX_ARGS_CHARS: usize = 300;
 
-pub(super) async fn source_and_calls(session: &Session, run: &Run, script: &Script, fields: &Fields) -> Result<Markup, PageError> {
+pub(super) async fn source_and_calls(
+    session: &Session,
+    run: &Run,
+    script: &Script,
+    fields: &Fields,
+) -> Result<Markup, PageError> {
     let after = fields.parsed::<u32>("after")?.unwrap_or(0);
     let CallPage { calls, next_after } = session.operator.calls(run, after, PAGE_SIZE).await?;
     let page = |after: u32| session.base.url(format_args!("/runs/{}?after={after}#calls", run.id));

@@ -270,3 +270,19 @@ pub fn totals_by_currency<'a>(amounts: impl IntoIterator<Item = &'a Money>) -> V
         .map(|((currency, exponent), minor_units)| Money { minor_units, currency, exponent })
         .collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn currencies_are_added_up_apart_and_a_negative_amount_hides_nothing() {
+        let money = |minor_units, currency: &str, exponent| Money {
+            minor_units,
+            currency: currency.into(),
+            exponent,
+        };
+        let amounts = [money(150, "USD", 2), money(-100, "usd", 2), money(7, "JPY", 0)];
+        assert_eq!(totals_by_currency(&amounts), [money(7, "JPY", 0), money(250, "USD", 2)]);
+    }
+}

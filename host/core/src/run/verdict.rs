@@ -24,7 +24,7 @@ pub struct Verdict {
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub new_destinations: BTreeSet<Destination>,
     /// True if the rules that the step's approval request did not show ask only because of the script's
-    /// other writes, which the approver was shown, and the approvals satisfy those rules.
+    /// other writes, which the approver was shown.
     #[serde(default, skip_serializing_if = "is_default")]
     pub due_to_siblings: bool,
 }

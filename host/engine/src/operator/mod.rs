@@ -22,7 +22,7 @@ use purser_ports::{RunFilter, RunQuery, StoreError, TokenChange};
 use serde_json::Value;
 
 pub use self::batch::{BatchView, RowChoice};
-pub use self::calls::{CallPage, CallEntry};
+pub use self::calls::{CallEntry, CallPage};
 pub(crate) use self::overview::tenant_statuses;
 pub use self::overview::{Activity, BudgetUse, Pause, Period};
 pub use self::recheck::Recheck;
@@ -146,9 +146,13 @@ impl Operator {
     pub fn report(&self, run: &Run) -> Report {
         let mut report = run.report(|scopes| self.sees_all() || self.authority.has_scopes(scopes));
         // A script's error may quote anything that the script has read.
-        if run.script.is_some() && !self.sees_all() && !self.authority.has_scopes(&run.current().planned.scopes) {
+        if run.script.is_some()
+            && !self.sees_all()
+            && !self.authority.has_scopes(&run.current().planned.scopes)
+        {
             for error in report.steps.iter_mut().filter_map(|step| step.error.as_mut()) {
-                error.message = "The message is withheld, since you lack a scope that the script used.".into();
+                error.message =
+                    "The message is withheld, since you lack a scope that the script used.".into();
             }
         }
         report.approval.iter_mut().for_each(|notice| self.context.add_links(notice));
