@@ -11,7 +11,8 @@ use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
 use purser_core::authority::{Authority, Directory};
 use purser_core::manifest::Risk;
-use purser_core::run::{History, Proposal, Run, Verdict};
+use purser_core::run::{History, PolicyDecision, Proposal, Run, Verdict};
+use purser_core::script::ScriptLimits;
 use purser_core::{Digest, Problem, TenantId};
 use purser_ports::{IdentityProvider, Notifier, PolicyInput, TenantPolicies};
 use tokio::time::{Instant, sleep};
@@ -41,6 +42,8 @@ pub struct Rules {
     pub retention: Option<Duration>,
     /// How many bytes of results a reply to an agent may hold.
     pub reply_bytes: usize,
+    /// The limits that a new script is given.
+    pub script_limits: ScriptLimits,
     /// How many HTTP requests may be in progress at once.
     pub max_requests: usize,
     pub max_requests_per_tenant: usize,
@@ -89,16 +92,36 @@ impl Rules {
     ) -> Verdict {
         let step = run.current();
         let tenant = &run.principal.tenant;
-        let request = run.request_for(step.number).filter(|request| request.proposal == *proposal);
-        self.policies.for_tenant(tenant).evaluate(&PolicyInput {
-            caller,
-            capability: &step.planned.capability,
-            proposal,
-            repeat: step.is_repeat(proposal),
-            history,
-            approvals: request.map_or(&[], |request| &request.approvals),
-            in_band: self.allows_in_band(tenant, proposal.risk),
-        })
+        let request =
+            run.request_for(step.number).filter(|request| request.is_for(proposal, history));
+        let evaluate = |history| {
+            self.policies.for_tenant(tenant).evaluate(&PolicyInput {
+                caller,
+                capability: &step.planned.capability,
+                proposal,
+                repeat: step.is_repeat(proposal),
+                history,
+                approvals: request.map_or(&[], |request| &request.approvals),
+                in_band: self.allows_in_band(tenant, proposal.risk),
+            })
+        };
+        let mut verdict = evaluate(history);
+        if let Some(request) = request
+            && let PolicyDecision::Ask { satisfied, .. } = verdict.ruling
+            && !request.covers(&verdict)
+            && let Some(history_alone) = request.history_without_siblings(history)
+        {
+            let alone = evaluate(history_alone);
+            // If only the new rules need more approvers, those must be told why, in a new request.
+            verdict.due_to_siblings = match alone.ruling {
+                PolicyDecision::Allow => satisfied,
+                PolicyDecision::Ask { satisfied: would_be_satisfied, .. } => {
+                    (satisfied || !would_be_satisfied) && request.covers(&alone)
+                }
+                PolicyDecision::Deny(_) => false,
+            };
+        }
+        verdict
     }
 }
 

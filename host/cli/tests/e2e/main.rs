@@ -59,6 +59,9 @@ mod replicas;
 mod retention;
 mod rollback;
 mod sandbox;
+mod script_approvals;
+mod script_durability;
+mod script_replies;
 mod setup;
 mod slow_calls;
 mod surfaces;
@@ -68,6 +71,7 @@ mod tls;
 mod tokens;
 mod transport;
 mod vendors;
+mod waiting;
 mod webhook;
 #[cfg(target_os = "linux")]
 mod wheel;

@@ -45,6 +45,11 @@ pub(super) fn on_assessed(run: &Run, assessment: Assessment, now: Timestamp) -> 
         return events;
     }
 
+    if let Some(refusal) = run.call_of.as_ref().and_then(|call| call.refuse_retry(&proposal)) {
+        events.push(refusal);
+        return events;
+    }
+
     if let Some(behind) = ahead {
         events.push(if paused { Event::Held } else { Event::Queued { behind } });
         return events;
@@ -81,7 +86,8 @@ pub(super) fn on_assessed(run: &Run, assessment: Assessment, now: Timestamp) -> 
     if let PolicyDecision::Ask { reason, satisfied, .. } = verdict.ruling.clone() {
         let binding = binding(run, &proposal);
         let valid_request = run.request_for(step.number).filter(|request| {
-            request.binding == binding
+            (request.binding == binding
+                || request.differs_only_by_sibling(&proposal, verdict.history))
                 && request.covers(&verdict)
                 && request.approvals.iter().all(|approval| now < approval.valid_until)
         });

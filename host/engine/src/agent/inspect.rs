@@ -1,7 +1,7 @@
 //! The `inspect` tool: reports, waits for and cancels the caller's own runs (executions of plans).
 
 use purser_core::RunId;
-use purser_core::run::{Advice, CommandError, Input, Report, Run, Summary};
+use purser_core::run::{Advice, Report, Run, Summary};
 use purser_ports::{RunFilter, RunQuery};
 use tokio::time::Instant;
 
@@ -17,7 +17,7 @@ impl Agent {
     /// Like [`Self::inspect`], after waiting briefly for the run to end or be blocked.
     pub async fn wait(&self, id: &RunId) -> Result<Report, Error> {
         self.own_run(id).await?;
-        let deadline = Instant::now() + REPLY_WITHIN;
+        let deadline = self.reply_at(Instant::now() + REPLY_WITHIN);
         self.report(&self.scheduler.wait_until_ended_or_blocked(id, deadline).await?).await
     }
 
@@ -28,7 +28,7 @@ impl Agent {
         let deadline = Instant::now() + REPLY_WITHIN;
         let waited = async {
             let leader = self.scheduler.wait_until_ended_or_blocked(leader, deadline).await?;
-            let open = leader.open_request().map(|request| &request.id);
+            let open = leader.open_request_id();
             // A follower shows its leader's old approval request until it has been woken.
             let is_current = |run: &Run| {
                 let reported_id = run.report_without_results().approval.map(|notice| notice.id);
@@ -45,12 +45,8 @@ impl Agent {
 
     /// Cancels the steps that have not been sent. A run that has ended is reported as it is.
     pub async fn cancel(&self, id: &RunId) -> Result<Report, Error> {
-        self.own_run(id).await?;
-        let by = self.authority.principal.user.clone();
-        match self.context.intervene(id, Input::Cancel { by }).await {
-            Ok(_) | Err(Error::Command(CommandError::AlreadyEnded(_))) => self.wait(id).await,
-            Err(error) => Err(error),
-        }
+        self.request_cancellation(id).await?;
+        self.wait(id).await
     }
 
     /// Returns the caller's most recent runs, newest first.
@@ -75,7 +71,7 @@ impl Agent {
 
     /// Builds a run's report. Every result reaches an agent through this function, which stores the user's
     /// taint before it returns untrusted content.
-    async fn report(&self, run: &Run) -> Result<Report, Error> {
+    pub(super) async fn report(&self, run: &Run) -> Result<Report, Error> {
         let may_read = |scopes: &[String]| self.authority.has_scopes(scopes);
         let mut report = self.context.without_hidden_fields(run).report(may_read);
         if let Some(id) =
@@ -85,6 +81,7 @@ impl Agent {
             let first_run = self.context.without_hidden_fields(&first_run);
             report.show_earlier_result(run, &first_run, may_read);
         }
+        Box::pin(self.summarise_script(run, &mut report)).await?;
         report.approval.iter_mut().for_each(|notice| self.context.add_links(notice));
         self.add_sign_in_link(run, &mut report);
         // Core cannot tell a pause by an operator from one that a rollback of the journal caused.

@@ -2,6 +2,8 @@
 //! cancel runs, and settle uncertain steps (say whether a write with an unknown outcome happened),
 //! all in the token's tenant.
 
+mod batch;
+mod calls;
 mod overview;
 mod recheck;
 mod related;
@@ -13,12 +15,14 @@ use purser_core::authority::{Authority, Right};
 use purser_core::boundary::Money;
 use purser_core::run::{
     Answer, ApprovalRequest, Approver, Channel, CommandError, Counter, Entry, Input, PendingRun,
-    Report, Run, Status, Step, Summary,
+    Report, Run, SCRIPT, Status, Step, Summary,
 };
 use purser_core::{ApprovalId, RunId, Timestamp};
 use purser_ports::{RunFilter, RunQuery, StoreError, TokenChange};
 use serde_json::Value;
 
+pub use self::batch::{BatchView, RowChoice};
+pub use self::calls::{CallEntry, CallPage};
 pub(crate) use self::overview::tenant_statuses;
 pub use self::overview::{Activity, BudgetUse, Pause, Period};
 pub use self::recheck::Recheck;
@@ -141,6 +145,16 @@ impl Operator {
     /// Builds a run's report. Results are shown to an auditor, and to anyone else only within their scopes.
     pub fn report(&self, run: &Run) -> Report {
         let mut report = run.report(|scopes| self.sees_all() || self.authority.has_scopes(scopes));
+        // A script's error may quote anything that the script has read.
+        if run.script.is_some()
+            && !self.sees_all()
+            && !self.authority.has_scopes(&run.current().planned.scopes)
+        {
+            for error in report.steps.iter_mut().filter_map(|step| step.error.as_mut()) {
+                error.message =
+                    "The message is withheld, since you lack a scope that the script used.".into();
+            }
+        }
         report.approval.iter_mut().for_each(|notice| self.context.add_links(notice));
         report
     }
@@ -201,7 +215,13 @@ impl Operator {
             ..RunQuery::default()
         };
         let runs = self.runs(query).await?.into_iter().rev();
-        Ok(runs.filter(|run| run.escalated).map(|run| run.run_id).collect())
+        // An uncertain script has nothing of its own to settle, so its uncertain calls are listed. Its calls
+        // that wait for approval are listed as the script's one request.
+        let is_listed = |run: &Summary| match status {
+            Status::Uncertain => run.capability != SCRIPT,
+            _ => run.run_id.script_call().is_none(),
+        };
+        Ok(runs.filter(|run| run.escalated && is_listed(run)).map(|run| run.run_id).collect())
     }
 
     /// Returns the oldest `limit` escalated runs with this status for which `fits` holds, and whether more
@@ -226,8 +246,10 @@ impl Operator {
     /// Returns up to `limit` runs of each kind.
     pub async fn inbox(&self, limit: usize) -> Result<Inbox, Error> {
         let now = self.context.clock.now();
-        let is_open =
-            |run: &Run| run.open_request().is_some_and(|request| now < request.expires_at);
+        let is_open = |run: &Run| {
+            run.open_request().is_some_and(|request| now < request.expires_at)
+                || run.open_batch().is_some_and(|batch| !batch.open_rows(now).is_empty())
+        };
         let (requests, has_more) = self.oldest(Status::AwaitingApproval, limit, is_open).await?;
         let (uncertain, has_others) =
             self.oldest(Status::Uncertain, limit, |run| run.current().awaits_settling()).await?;
@@ -243,12 +265,21 @@ impl Operator {
     /// Returns the run that made an approval request.
     pub async fn run_of(&self, id: &ApprovalId) -> Result<Run, Error> {
         match self.run(&id.run().ok_or(CommandError::NoSuchRequest)?).await {
-            Ok((run, _)) if run.request(id).is_some() => Ok(run),
+            Ok((run, _)) if run.request(id).is_some() || run.batch(id).is_some() => Ok(run),
             Ok(_) | Err(Error::NoSuchRun) => Err(CommandError::NoSuchRequest.into()),
             Err(error) => Err(error),
         }
     }
 
+    fn approver(&self) -> Approver {
+        Approver {
+            principal: self.authority.principal.clone(),
+            roles: self.authority.roles().clone(),
+            channel: Channel::Operator,
+        }
+    }
+
+    /// Decides a request whole. If it is a script's, or one of its calls', this returns the script's run.
     pub async fn answer(
         &self,
         id: &ApprovalId,
@@ -256,12 +287,14 @@ impl Operator {
         note: Option<String>,
     ) -> Result<Run, Error> {
         self.require(Right::Approve, "approve")?;
-        let by = Approver {
-            principal: self.authority.principal.clone(),
-            roles: self.authority.roles().clone(),
-            channel: Channel::Operator,
-        };
+        let by = self.approver();
         let run = self.run_of(id).await?;
+        if run.script.is_some() {
+            return self.answer_rows(id, answer, RowChoice::default(), note).await;
+        }
+        if run.call_of.is_some() {
+            return self.answer_call(&run, id, answer, note).await;
+        }
         identity::require_another_person(&*self.context.store, &self.authority, &run, id).await?;
         self.context
             .intervene(&run.id, Input::ApproverDecided { id: id.clone(), by, answer, note })
@@ -287,6 +320,15 @@ impl Operator {
     ) -> Result<Run, Error> {
         self.require(Right::Settle, "settle")?;
         let (run, _) = self.run(id).await?;
+        // The steps of a script are its calls.
+        let (run, step) = match (run.script.is_some(), u32::try_from(step)) {
+            (false, _) => (run, step),
+            (true, Ok(number)) => match self.run(&id.call(number)).await {
+                Err(Error::NoSuchRun) => return Err(CommandError::NoSuchStep(step).into()),
+                call => (call?.0, 1),
+            },
+            (true, Err(_)) => return Err(CommandError::NoSuchStep(step).into()),
+        };
         // A step that is not uncertain may be settled only while writes are paused, as they are after a
         // restore.
         if let Some(status) =
@@ -296,6 +338,6 @@ impl Operator {
             return Err(CommandError::NotUncertain(status).into());
         }
         let by = self.authority.principal.user.clone();
-        self.context.intervene(id, Input::Settle { step, by, happened, note }).await
+        self.context.intervene(&run.id, Input::Settle { step, by, happened, note }).await
     }
 }
