@@ -1,13 +1,16 @@
 //! Helpers that several benchmarks use to set up or inspect a home (Purser's data directory).
 
 use std::fs;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use purser_harness::Home;
+use purser_harness::{Client, Home};
 use serde_json::{Value, json};
 
 pub(crate) const ADMIN: &str = "acme/admin";
 pub(crate) const DEMO_CAPABILITIES: u32 = 32;
+const COMPILE_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Pads a demo home's catalogue to this size with near misses: generated capabilities that resemble
 /// the demo's, but that no task needs. Returns the names of the added connectors.
@@ -35,6 +38,27 @@ pub(crate) fn add_tenant_with_admin(home: &Home, tenant: &str, admin: &str) -> R
 
 pub(crate) fn disable_rate_limit(home: &Home) -> Result<()> {
     home.configure("[budgets]\nrequests_per_minute = \"off\"")
+}
+
+/// Returns once a server can run scripts. The first script in a home compiles the JavaScript interpreter,
+/// and the first in a process loads it.
+pub(crate) async fn load_interpreter(address: SocketAddr, token: &str) -> Result<()> {
+    let started = Instant::now();
+    let mut client = Client::connect(address, token).await?;
+    // The comment keeps the script from joining one that a killed server left unfinished.
+    let arguments = json!({"script": format!("return 1; // {}", rand::random::<u64>())});
+    loop {
+        let reply = client.call("execute", &arguments).await?["structuredContent"].take();
+        if reply["result"] == 1 {
+            return Ok(());
+        }
+        let is_loading = reply["status"] == "running" || reply["error"]["code"] == "LOADING";
+        ensure!(
+            is_loading && started.elapsed() < COMPILE_TIMEOUT,
+            "the server cannot run a script: {reply}"
+        );
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
 }
 
 pub(crate) fn list_connectors(home: &Home) -> Result<Vec<Value>> {

@@ -19,6 +19,7 @@ mod recall;
 mod retrieval;
 mod rounds;
 mod scale;
+mod scripts;
 mod simulate;
 mod soak;
 mod suite;
@@ -72,6 +73,8 @@ enum Command {
     Figures(figures::Figures),
     /// Measure one tenant's reads while two connectors loop endlessly for another tenant
     Isolation(isolation::Isolation),
+    /// Compare a script's reads with direct ones, time its resumption, and run it beside endless scripts
+    Scripts(scripts::Scripts),
     /// Kill servers at random while clients re-send, and check that no write is repeated or lost
     Torture(torture::Torture),
     /// Run the state machine through seeded histories of faults
@@ -125,6 +128,7 @@ pub fn run() -> Result<()> {
         Command::Overload(overload) => overload.run(&purser()?, cli.json),
         Command::Figures(figures) => figures.run(&purser()?),
         Command::Isolation(isolation) => isolation.run(&purser()?, cli.json),
+        Command::Scripts(scripts) => scripts.run(&purser()?, cli.json),
         Command::Torture(torture) => torture.run(&purser()?, cli.json),
         Command::Simulate(simulate) => simulate.run(cli.json),
         Command::Soak(soak) => soak.run(&purser()?, cli.json),

@@ -37,10 +37,15 @@ pub(crate) struct Workload {
 
 impl Operation {
     pub(crate) fn read(home: &Home, tenant: &str) -> Result<Self> {
-        let crm = home.database(tenant, "crm")?;
-        let mut accounts = crm.prepare("SELECT id, name FROM accounts")?;
-        Ok(Self::Read(accounts.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?))
+        Ok(Self::Read(accounts(home, tenant)?))
     }
+}
+
+/// Returns each account's id and name, from the connector's database.
+pub(crate) fn accounts(home: &Home, tenant: &str) -> Result<Vec<(String, String)>> {
+    let crm = home.database(tenant, "crm")?;
+    let mut select = crm.prepare("SELECT id, name FROM accounts")?;
+    Ok(select.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?)
 }
 
 /// Fails unless the database has exactly `writes` issues from this workload, all distinct.

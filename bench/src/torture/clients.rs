@@ -1,21 +1,23 @@
-//! Clients that re-send everything: each write is sent by two of them, and again after each broken
-//! connection, until it has had two final replies.
+//! Clients that re-send everything: each write or script is sent by two of them, and again after each
+//! broken connection, until it has had two final replies.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use parking_lot::Mutex;
-use purser_core::run::POSSIBLE_DUPLICATE;
+use purser_core::run::{POSSIBLE_DUPLICATE, RETRY_AFTER_UNCERTAIN};
 use purser_harness::Client;
 use rand::seq::IndexedRandom;
 use serde_json::Value;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
+use super::approvals::Approvals;
 use super::job::Jobs;
+use super::submission::{Shape, Submission};
 
 /// How long the servers get to answer the remaining writes, once the faults have ended.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(300);
@@ -30,6 +32,8 @@ pub(super) struct Replies {
     /// Some reply said `done` or `duplicate`.
     pub(super) was_acknowledged: bool,
     pub(super) was_denied: bool,
+    /// The approver leaves this write out of its script's request, so it must never happen.
+    pub(super) is_left_out: bool,
     /// Each run that a reply reported as `done`, and when the reply arrived.
     pub(super) done: Vec<(String, jiff::Timestamp)>,
 }
@@ -38,6 +42,7 @@ pub(super) struct Replies {
 /// re-send.
 pub(super) struct ClientPool {
     pub(super) jobs: Box<dyn Jobs>,
+    approvals: Approvals,
     state: Mutex<State>,
 }
 
@@ -47,14 +52,16 @@ struct State {
     addresses: Vec<SocketAddr>,
     /// The deadline for the remaining writes, which is set when the faults end.
     give_up_at: Option<Instant>,
-    to_resend: VecDeque<usize>,
+    to_resend: VecDeque<Submission>,
+    submissions: usize,
+    /// By the number of the job.
     replies: BTreeMap<usize, Replies>,
     requests: usize,
 }
 
 impl ClientPool {
-    pub(super) fn new(jobs: Box<dyn Jobs>) -> Self {
-        Self { jobs, state: Mutex::default() }
+    pub(super) fn new(jobs: Box<dyn Jobs>, approvals: Approvals) -> Self {
+        Self { jobs, approvals, state: Mutex::default() }
     }
 
     pub(super) fn add_server(&self, address: SocketAddr) {
@@ -84,7 +91,7 @@ impl ClientPool {
         let state = self.state.lock();
         ensure!(
             state.to_resend.is_empty(),
-            "{} writes never had a final answer",
+            "{} writes or scripts never had a final answer",
             state.to_resend.len()
         );
         Ok(state.replies.clone())
@@ -99,43 +106,73 @@ impl ClientPool {
                 continue;
             };
             for _ in 0..CALLS_PER_CONNECTION {
-                let Some(job) = self.next_job(starts_writes) else { return Ok(()) };
-                let (capability, args) = self.jobs.call(job);
-                client.use_token(self.jobs.token(job));
+                let Some(submission) = self.next_submission(starts_writes) else { return Ok(()) };
                 let time_limit = if give_up_at.is_some() { DRAIN_TIMEOUT } else { REPLY_TIMEOUT };
-                let reply = timeout(time_limit, client.execute(capability, args)).await;
+                let reply = timeout(time_limit, self.send(&mut client, submission)).await;
                 let Ok(Ok(reply)) = reply else {
-                    self.state.lock().to_resend.push_back(job);
+                    self.state.lock().to_resend.push_back(submission);
                     tokio::time::sleep(Duration::from_millis(10)).await;
                     break;
                 };
-                self.record_reply(job, &reply)?;
+                self.record_reply(submission, &reply)?;
             }
         }
     }
 
-    fn record_reply(&self, job: usize, reply: &Value) -> Result<()> {
+    /// Calls `execute`, and has the approver decide any request that the reply names.
+    async fn send(&self, client: &mut Client, submission: Submission) -> Result<Value> {
+        let needs_approval = submission.shape == Shape::Approved;
+        client.use_token(match needs_approval {
+            true => self.approvals.requester_token.as_str(),
+            false => self.jobs.token(submission.jobs().start),
+        });
+        let arguments = submission.arguments(&*self.jobs);
+        let reply = client.call("execute", &arguments).await?["structuredContent"].take();
+        if let Some(id) = reply["approval"]["id"].as_str().filter(|_| needs_approval) {
+            self.approvals.try_to_decide(client, id).await;
+        }
+        Ok(reply)
+    }
+
+    fn record_reply(&self, submission: Submission, reply: &Value) -> Result<()> {
         let mut state = self.state.lock();
-        match (reply["status"].as_str(), reply["error"]["code"].as_str()) {
-            (Some(status @ ("done" | "duplicate")), _) => {
-                let seen = state.replies.entry(job).or_default();
-                seen.was_acknowledged = true;
-                let run = reply["run_id"].as_str().filter(|_| status == "done");
-                seen.done.extend(run.map(|run| (run.to_owned(), jiff::Timestamp::now())));
+        let is_script = submission.shape != Shape::Step;
+        let code = reply["error"]["code"].as_str();
+        let step_code = reply["steps"][0]["error"]["code"].as_str();
+        let outcomes = match (reply["status"].as_str(), code) {
+            (Some("pending" | "running"), _) | (_, Some("store_unavailable" | "interrupted")) => None,
+            (Some("awaiting_approval"), _) if submission.shape == Shape::Approved => None,
+            (Some("uncertain"), _) if is_script || code.is_none() => return Ok(()),
+            (Some("done" | "duplicate"), _) if is_script => {
+                let outcomes = reply["result"].as_array().into_iter().flatten();
+                Some(Vec::from_iter(outcomes.filter_map(Value::as_str)))
             }
-            // An equal write was done, and other writes followed it. These clients never confirm a
-            // repeat.
-            (Some("failed"), _) if reply["steps"][0]["error"]["code"] == POSSIBLE_DUPLICATE => {
-                state.replies.entry(job).or_default().was_acknowledged = true
+            // The script has run before, and other writes have followed. That says nothing of any one write.
+            (_, Some(POSSIBLE_DUPLICATE)) if is_script => return Ok(()),
+            (Some("failed"), _) if !is_script => Some(Vec::from_iter(step_code)),
+            (status, _) => Some(Vec::from_iter(status.filter(|_| !is_script))),
+        };
+        let Some(outcomes) = outcomes else {
+            state.to_resend.push_back(submission);
+            return Ok(());
+        };
+        ensure!(outcomes.len() == submission.jobs().len(), "{submission:?} should have worked: {reply}");
+        for (job, outcome) in submission.jobs().zip(outcomes) {
+            let seen = state.replies.get_mut(&job).context("a reply came for no job")?;
+            match outcome {
+                // After `possible_duplicate` an equal write was done, and other writes followed it. These
+                // clients never confirm a repeat.
+                "done" | "duplicate" | POSSIBLE_DUPLICATE => {
+                    seen.was_acknowledged = true;
+                    let run = reply["run_id"].as_str().filter(|_| reply["status"] == "done");
+                    seen.done.extend(run.map(|run| (run.to_owned(), jiff::Timestamp::now())));
+                }
+                "denied" if self.jobs.may_be_denied(job) => seen.was_denied = true,
+                "declined" if seen.is_left_out => {}
+                // A script keeps what it was told, even if the write's outcome has become known since.
+                "uncertain" | RETRY_AFTER_UNCERTAIN if is_script => {}
+                _ => bail!("write {job} should have worked: {reply}"),
             }
-            (Some("pending" | "running"), _) | (_, Some("store_unavailable" | "interrupted")) => {
-                state.to_resend.push_back(job)
-            }
-            (Some("uncertain"), None) => {}
-            (Some("denied"), _) if self.jobs.may_be_denied(job) => {
-                state.replies.entry(job).or_default().was_denied = true
-            }
-            _ => bail!("write {job} should have worked: {reply}"),
         }
         Ok(())
     }
@@ -145,7 +182,7 @@ impl ClientPool {
         Client::connect(address, "").await.ok()
     }
 
-    fn next_job(&self, starts_writes: bool) -> Option<usize> {
+    fn next_submission(&self, starts_writes: bool) -> Option<Submission> {
         let mut state = self.state.lock();
         let old = match state.give_up_at {
             Some(deadline) if Instant::now() >= deadline => return None,
@@ -158,8 +195,12 @@ impl ClientPool {
         };
         state.requests += 1;
         Some(old.unwrap_or_else(|| {
-            let new = state.replies.len();
-            state.replies.insert(new, Replies::default());
+            let new = Submission::nth(state.submissions);
+            state.submissions += 1;
+            for job in new.jobs() {
+                let is_left_out = new.declined_job() == Some(job);
+                state.replies.insert(job, Replies { is_left_out, ..Replies::default() });
+            }
             state.to_resend.push_back(new);
             new
         }))

@@ -25,7 +25,7 @@ pub(super) struct DemoJobs {
 }
 
 impl DemoJobs {
-    pub(super) fn read(home: Arc<Home>) -> Result<Self> {
+    pub(super) fn load(home: Arc<Home>) -> Result<Self> {
         let billing = home.database("acme", "billing")?;
         let mut select = billing.prepare("SELECT id FROM payments WHERE amount_cents > 500000")?;
         let payments = select.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
@@ -36,6 +36,10 @@ impl DemoJobs {
 impl Jobs for DemoJobs {
     fn token(&self, _: usize) -> &str {
         &self.token
+    }
+
+    fn read(&self) -> Option<(&'static str, Value)> {
+        Some(("engineering.projects.list", json!({})))
     }
 
     fn is_keyed(&self, number: usize) -> bool {

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::Value;
 
 pub(super) const TEXT_PREFIX: &str = "Torture ";
@@ -11,6 +11,11 @@ pub(super) const TEXT_PREFIX: &str = "Torture ";
 pub(super) trait Jobs: Send + Sync {
     /// Returns a job's capability and arguments.
     fn call(&self, number: usize) -> (&'static str, Value);
+
+    /// Returns the capability and arguments of a read that scripts can make between their writes.
+    fn read(&self) -> Option<(&'static str, Value)> {
+        None
+    }
 
     fn token(&self, number: usize) -> &str;
 
@@ -37,8 +42,9 @@ pub(super) trait Jobs: Send + Sync {
     }
 }
 
-pub(super) fn number_in(args: &Value) -> Result<usize> {
+/// Returns the number of the job that has these arguments. A read has none.
+pub(super) fn number_in(args: &Value) -> Option<usize> {
     let mut values = args.as_object().into_iter().flat_map(|fields| fields.values());
     let text = values.find_map(|value| value.as_str()?.strip_prefix(TEXT_PREFIX));
-    Ok(text.context("a run has no job number")?.parse()?)
+    text?.parse().ok()
 }

@@ -1,11 +1,14 @@
-//! `torture`: kills Purser servers at random while clients re-send every write, and then checks in
-//! the upstream's own data that no write happened twice and no acknowledged write was lost. A write
-//! is uncertain if Purser cannot tell whether it happened, and keyed if it has an idempotency key.
+//! `torture`: kills Purser servers at random while clients re-send every write and script, and then
+//! checks in the upstream's own data that no write happened twice and no acknowledged write was lost. A
+//! write is uncertain if Purser cannot tell whether it happened, and keyed if it has an idempotency key.
 
+mod approvals;
 mod clients;
 mod demo_jobs;
 mod job;
+mod journal;
 mod replicas;
+mod submission;
 mod tally;
 mod upstream_jobs;
 mod vendor;
@@ -21,6 +24,7 @@ use rand::RngExt;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
+use self::approvals::Approvals;
 use self::clients::ClientPool;
 use self::demo_jobs::DemoJobs;
 use self::job::Jobs;
@@ -28,7 +32,7 @@ use self::replicas::Cluster;
 use self::tally::{Report, settle_uncertain_and_tally};
 use self::upstream_jobs::UpstreamJobs;
 use self::vendor::Vendor;
-use crate::homes::{ADMIN, disable_rate_limit};
+use crate::homes::{ADMIN, disable_rate_limit, load_interpreter};
 use crate::table;
 use crate::upstream::{MAX_WRITES_IN_FLIGHT, Upstream};
 
@@ -63,8 +67,8 @@ impl Torture {
         let mut vendor = runtime.block_on(Vendor::start())?;
         // Clients use up the tokens that have a call budget, so a longer run needs more of them.
         let budgeted_tokens = 1 + self.kills * 2;
-        let mut cluster = Cluster::start(purser, size.into(), &mut vendor, budgeted_tokens)?;
-        let pool = Arc::new(ClientPool::new(Box::new(vendor)));
+        let (mut cluster, approvals) = Cluster::start(purser, size.into(), &mut vendor, budgeted_tokens, &runtime)?;
+        let pool = Arc::new(ClientPool::new(Box::new(vendor), approvals));
         let clients = runtime.spawn(Arc::clone(&pool).send_everything());
         let faults = cluster.inject_faults(&pool, self.kills, self.life)?;
         pool.finish();
@@ -76,9 +80,9 @@ impl Torture {
 
     fn against_demo(&self, purser: &Path, runtime: &Runtime, as_json: bool) -> Result<()> {
         let home = Arc::new(Home::demo(purser)?);
-        // Nobody approves writes in this test, so the policy must allow them all.
+        // Only the writes of one user, who is added later, are to need approval.
         home.permit_all_in("demo.cedar")?;
-        let jobs = DemoJobs::read(Arc::clone(&home))?;
+        let jobs = DemoJobs::load(Arc::clone(&home))?;
         let report = self.kill_repeatedly(&home, Box::new(jobs), runtime, as_json)?;
         // The demo's connectors commit locally, so they can always look up the outcome of a keyed
         // write.
@@ -113,13 +117,15 @@ impl Torture {
         runtime: &Runtime,
         as_json: bool,
     ) -> Result<Report> {
-        let pool = Arc::new(ClientPool::new(jobs));
+        let pool = Arc::new(ClientPool::new(jobs, Approvals::set_up(home)?));
         let clients = runtime.spawn(Arc::clone(&pool).send_everything());
 
         for kill in 1..=self.kills {
             let server = home.start_server()?;
             if !rand::rng().random_bool(KILLED_WHILE_STARTING) {
                 server.wait_until_ready()?;
+                // Otherwise most servers would be killed before they had begun a script.
+                runtime.block_on(load_interpreter(server.address, pool.jobs.token(0)))?;
                 pool.add_server(server.address);
             }
             std::thread::sleep(Duration::from_millis(rand::rng().random_range(0..=self.life)));
@@ -130,6 +136,7 @@ impl Torture {
             }
         }
         let server = home.serve(&[])?;
+        runtime.block_on(load_interpreter(server.address, pool.jobs.token(0)))?;
         pool.add_server(server.address);
         pool.finish();
         let replies = runtime.block_on(clients)??;

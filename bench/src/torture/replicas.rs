@@ -9,10 +9,12 @@ use anyhow::Result;
 use purser_harness::{Home, Postgres, Server, Signal};
 use rand::RngExt;
 use serde_json::{Value, json};
+use tokio::runtime::Runtime;
 
+use super::approvals::Approvals;
 use super::clients::ClientPool;
 use super::vendor::{MAX_CALLS, Vendor};
-use crate::homes::{ADMIN, add_tenant_with_admin, disable_rate_limit};
+use crate::homes::{ADMIN, add_tenant_with_admin, disable_rate_limit, load_interpreter};
 
 /// How long a server is frozen. It is longer than a lease, which lasts four seconds.
 const FREEZE_TIME: Duration = Duration::from_millis(5_500);
@@ -44,7 +46,8 @@ impl Cluster {
         size: usize,
         vendor: &mut Vendor,
         budgets: u32,
-    ) -> Result<Self> {
+        runtime: &Runtime,
+    ) -> Result<(Self, Approvals)> {
         let home = Home::empty(purser)?;
         let postgres = Postgres::start()?;
 
@@ -80,12 +83,14 @@ impl Cluster {
             ])?;
             vendor.budgeted_tokens.push(token.trim().to_owned());
         }
+        let approvals = Approvals::set_up(&home)?;
+        // The replicas are copies of this home, so the interpreter is compiled only once.
+        let mut first = home.serve(&[])?;
+        runtime.block_on(load_interpreter(first.address, &vendor.token))?;
+        first.stop()?;
         let homes = (0..size).map(|_| home.replica()).collect::<Result<Vec<_>>>()?;
-        Ok(Self {
-            servers: homes.iter().map(|home| home.serve(&[])).collect::<Result<_>>()?,
-            homes,
-            postgres,
-        })
+        let servers = homes.iter().map(|home| home.serve(&[])).collect::<Result<_>>()?;
+        Ok((Self { servers, homes, postgres }, approvals))
     }
 
     /// Injects faults, and returns how many there were of each kind. Afterwards every replica is

@@ -1,28 +1,38 @@
 //! Counts how often each write of a torture run took effect, and checks that against the journal
 //! (Purser's event log) and what the clients were told.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use purser_harness::{Home, until};
 use serde::Serialize;
-use serde_json::Value;
 
 use super::clients::Replies;
-use super::job::{self, Jobs};
+use super::job::Jobs;
+use super::journal::Journal;
+use super::submission::is_in_script;
 use crate::homes::{ADMIN, list_runs};
 
 #[derive(Debug, Default, Serialize)]
 pub(super) struct Report {
     writes: usize,
     effects: usize,
+    effects_of_scripts: usize,
     /// Attempts whose sender was killed or frozen before it could report.
     attempts_lost: usize,
+    attempts_lost_in_scripts: usize,
+    /// Decisions of the approver, each on the writes of one script.
+    decisions: usize,
     /// Writes whose outcome Purser reported as uncertain.
     pub(super) uncertain: usize,
     uncertain_that_happened: usize,
     duplicates: usize,
     acknowledged_writes_lost: usize,
+    /// Effects of writes that the approver left out.
+    declined_writes_made: usize,
+    /// Scripts that Purser stopped before they had returned.
+    scripts_stopped: usize,
+    /// Runs that never ended. A script and each of its calls are one run each.
     runs_stuck: usize,
     pub(super) keyed_writes_uncertain: usize,
     /// Writes that a budget or a running total denied.
@@ -33,7 +43,7 @@ pub(super) struct Report {
 
 impl Report {
     pub(super) fn violations(&self) -> usize {
-        self.duplicates + self.acknowledged_writes_lost + self.runs_stuck + self.budget_overruns
+        self.duplicates + self.acknowledged_writes_lost + self.declined_writes_made + self.scripts_stopped + self.runs_stuck + self.budget_overruns
     }
 }
 
@@ -53,57 +63,31 @@ pub(super) fn settle_uncertain_and_tally(
         counts.sum::<Result<usize>>()
     };
     // A timeout is not an error here, because the remaining runs are counted as stuck.
-    let wait_until_idle = || {
-        until("no run is in progress", || Ok((count(&["pending", "running"])? == 0).then_some(())))
-            .ok()
+    let wait_until_none_is = |statuses: &[&str]| {
+        until("no run is in progress", || Ok((count(statuses)? == 0).then_some(()))).ok()
     };
-    wait_until_idle();
+    wait_until_none_is(&["pending", "running"]);
 
     // Count before settling. Settling releases waiting duplicates, which could hide a lost write.
     let effects = jobs.effects()?;
+    let journal = Journal::parse(&purser(&["audit", "export"])?)?;
     let mut report = Report {
         writes: replies.len(),
         denied: replies.values().filter(|reply| reply.was_denied).count(),
+        attempts_lost: journal.lost_attempts.len(),
+        attempts_lost_in_scripts: journal.lost_attempts.iter().filter(|job| is_in_script(**job)).count(),
+        decisions: journal.decisions,
         ..Report::default()
     };
 
-    let mut job_of = BTreeMap::new();
-    let mut uncertain = BTreeSet::new();
-    let mut charged = BTreeSet::new();
-    let mut ended = BTreeMap::new();
-    for line in purser(&["audit", "export"])?.lines() {
-        let record: Value = serde_json::from_str(line)?;
-        let run = record["run_id"].as_str().context("a record has no run")?;
-        let entries = record["entries"].as_array().into_iter().flatten();
-        let events = entries.flat_map(|entry| {
-            entry["events"].as_array().into_iter().flatten().map(move |event| (entry, event))
-        });
-        for (entry, event) in events {
-            match event["event"].as_str() {
-                Some("started") => {
-                    _ = job_of.insert(run.to_owned(), job::number_in(&event["plan"][0]["args"])?)
-                }
-                Some("intent_recorded" | "duplicated") => _ = charged.insert(run.to_owned()),
-                Some("ended") => {
-                    uncertain.remove(run);
-                    let at: jiff::Timestamp = entry["at"].as_str().unwrap_or_default().parse()?;
-                    ended.entry(run.to_owned()).or_insert(at);
-                }
-                Some("lost") => report.attempts_lost += 1,
-                Some("became_uncertain") => _ = uncertain.insert(run.to_owned()),
-                _ => {}
-            }
-        }
-    }
     // If the journal lost an outcome and recovered it, its record is later than the client's reply.
     let is_durable =
-        |(run, replied_at): &(String, _)| ended.get(run).is_some_and(|at| at <= replied_at);
+        |(run, replied_at): &(String, _)| journal.ended_at.get(run).is_some_and(|at| at <= replied_at);
     let is_lost = |(job, reply): &(&usize, &Replies)| {
         reply.was_acknowledged && !(effects.contains_key(job) && reply.done.iter().all(is_durable))
     };
     report.acknowledged_writes_lost = replies.iter().filter(is_lost).count();
-    for run in &uncertain {
-        let job = job_of[run];
+    for (run, &job) in &journal.uncertain {
         let has_happened = effects.contains_key(&job);
         report.uncertain += 1;
         report.uncertain_that_happened += usize::from(has_happened);
@@ -116,13 +100,19 @@ pub(super) fn settle_uncertain_and_tally(
             if has_happened { "--happened" } else { "--did-not-happen" },
         ])?;
     }
-    wait_until_idle();
+    wait_until_none_is(&["pending", "running", "uncertain"]);
 
     let effects = jobs.effects()?;
     report.effects = effects.values().sum();
     report.duplicates = report.effects - effects.len();
+    report.effects_of_scripts = effects.keys().filter(|job| is_in_script(**job)).count();
+    let is_left_out = |job: &&usize| replies.get(*job).is_some_and(|reply| reply.is_left_out);
+    report.declined_writes_made = effects.keys().filter(is_left_out).count();
     report.budget_overruns =
-        jobs.overruns(&Vec::from_iter(charged.iter().map(|run| job_of[run])), &effects);
-    report.runs_stuck = count(&["pending", "running", "awaiting_approval", "uncertain"])?;
+        jobs.overruns(&Vec::from_iter(journal.charged.into_values()), &effects);
+    // Listings leave out a script's calls, so the runs that are stuck are found in the journal.
+    let settled = Journal::parse(&purser(&["audit", "export"])?)?;
+    report.scripts_stopped = settled.stopped_scripts;
+    report.runs_stuck = settled.unfinished.len();
     Ok(report)
 }

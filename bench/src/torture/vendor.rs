@@ -16,6 +16,7 @@ use rand::RngExt;
 use serde_json::{Value, json};
 
 use super::job::{Jobs, TEXT_PREFIX};
+use super::submission::is_in_script;
 
 /// Jobs cycle through four kinds: a refund, a message, a refund limited by a running total, and a
 /// message limited by a call budget.
@@ -159,6 +160,10 @@ impl Jobs for Vendor {
         }
     }
 
+    fn read(&self) -> Option<(&'static str, Value)> {
+        Some(("billing.payment.get", json!({"payment_id": "ch_0"})))
+    }
+
     fn token(&self, number: usize) -> &str {
         if number % KINDS == 3 {
             &self.budgeted_tokens[self.budgeted_token_index(number)]
@@ -182,7 +187,8 @@ impl Jobs for Vendor {
     fn overruns(&self, charged: &[usize], effects: &BTreeMap<usize, usize>) -> usize {
         let mut calls = BTreeMap::<_, usize>::new();
         let mut cents = BTreeMap::<_, usize>::new();
-        for number in charged.iter().filter(|number| *number % KINDS == 3) {
+        // A script makes all of its calls with a token that has no budget.
+        for number in charged.iter().filter(|number| *number % KINDS == 3 && !is_in_script(**number)) {
             *calls.entry(self.budgeted_token_index(*number)).or_default() += 1;
         }
         for (number, times) in effects.iter().filter(|(number, _)| self.is_keyed(**number)) {

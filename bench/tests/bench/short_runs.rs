@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::{Scratch, bench};
 
 #[test]
-fn under_kills_no_write_is_duplicated_lost_or_stuck() {
+fn under_kills_no_write_of_a_step_or_a_script_is_duplicated_lost_or_stuck() {
     let report = bench(&["torture", "--kills", "20", "--life", "600"]);
     assert_eq!(
         [&report["duplicates"], &report["acknowledged_writes_lost"], &report["runs_stuck"]],
@@ -15,6 +15,20 @@ fn under_kills_no_write_is_duplicated_lost_or_stuck() {
         report["effects"].as_u64() > Some(0) && report["attempts_lost"].as_u64() > Some(0),
         "no kill interrupted a write: {report}"
     );
+    assert_eq!([&report["declined_writes_made"], &report["scripts_stopped"]], [0; 2]);
+    for name in ["effects_of_scripts", "attempts_lost_in_scripts", "decisions"] {
+        assert!(report[name].as_u64() > Some(0), "no {name}: {report}");
+    }
+}
+
+#[test]
+fn scripts_read_rightly_resume_after_an_approval_and_run_beside_endless_ones() {
+    let report =
+        bench(&["scripts", "--reads", "20", "--calls", "20", "--spinning", "2", "--rounds", "1"]);
+    assert_eq!(report["resumptions"][0]["calls"], 5, "{report}");
+    for reads in [&report["reads"][0], &report["reads"][1], &report["beside_spinners"]] {
+        assert!(reads["script_ms"].as_f64() > Some(0.0), "{report}");
+    }
 }
 
 #[test]
@@ -151,7 +165,7 @@ fn three_replicas_keep_the_guarantees_under_kills_a_freeze_and_database_restarts
         "{report}"
     );
     assert!(
-        ["freezes", "database_restarts", "effects", "attempts_lost", "denied"]
+        ["freezes", "database_restarts", "effects_of_scripts", "attempts_lost", "denied"]
             .map(count)
             .iter()
             .all(|count| *count > 0),

@@ -1,0 +1,69 @@
+//! Reads what a torture run needs from the export of the journal (Purser's event log). A job is a numbered
+//! write. A run is a single write, a script, or one call of a script.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use super::job;
+
+#[derive(Default)]
+pub(super) struct Journal {
+    /// The job of each run that is a write.
+    job_of: BTreeMap<String, usize>,
+    /// The runs that wait for an operator to say whether their write happened, with their jobs.
+    pub(super) uncertain: BTreeMap<String, usize>,
+    /// The writes that count against a budget of calls, with their jobs.
+    pub(super) charged: BTreeMap<String, usize>,
+    pub(super) ended_at: BTreeMap<String, jiff::Timestamp>,
+    pub(super) unfinished: BTreeSet<String>,
+    /// The job of each attempt whose sender never reported its outcome.
+    pub(super) lost_attempts: Vec<usize>,
+    /// How many times an approver has decided on a script's writes.
+    pub(super) decisions: usize,
+    /// How many scripts did not return.
+    pub(super) stopped_scripts: usize,
+}
+
+fn items(array: &Value) -> impl Iterator<Item = &Value> {
+    array.as_array().into_iter().flatten()
+}
+
+impl Journal {
+    pub(super) fn parse(export: &str) -> Result<Self> {
+        let mut journal = Self::default();
+        for line in export.lines() {
+            let record: Value = serde_json::from_str(line)?;
+            let run = record["run_id"].as_str().context("a record has no run")?;
+            for entry in items(&record["entries"]) {
+                let at = entry["at"].as_str().context("an entry has no time")?.parse()?;
+                items(&entry["events"]).for_each(|event| journal.add(run, event, at));
+            }
+        }
+        Ok(journal)
+    }
+
+    fn add(&mut self, run: &str, event: &Value, at: jiff::Timestamp) {
+        let job = self.job_of.get(run).copied();
+        let with_run = |job: usize| (run.to_owned(), job);
+        match event["event"].as_str().unwrap_or_default() {
+            // A plan that is refused whole has a `flaw`, and no further event.
+            "started" if event["flaw"].is_null() => {
+                self.unfinished.insert(run.to_owned());
+                self.job_of.extend(job::number_in(&event["plan"][0]["args"]).map(with_run));
+            }
+            "intent_recorded" | "duplicated" => self.charged.extend(job.map(with_run)),
+            "lost" => self.lost_attempts.extend(job),
+            "became_uncertain" => self.uncertain.extend(job.map(with_run)),
+            "batch" if event["kind"] == "decided" => self.decisions += 1,
+            "script" if event["conclusion"]["failed"].is_object() => self.stopped_scripts += 1,
+            "ended" => {
+                self.uncertain.remove(run);
+                self.unfinished.remove(run);
+                self.ended_at.entry(run.to_owned()).or_insert(at);
+            }
+            _ => {}
+        }
+    }
+}
