@@ -32,6 +32,9 @@ enum Safeguard {
     Account,
     Flush,
     PermitBeforeMark,
+    StopKey,
+    RecordedResults,
+    RowChoice,
 }
 
 impl Simulate {
@@ -45,6 +48,9 @@ impl Simulate {
             Safeguard::Account => Sabotage::NoAccount,
             Safeguard::Flush => Sabotage::NoFlush,
             Safeguard::PermitBeforeMark => Sabotage::MarkBeforePermit,
+            Safeguard::StopKey => Sabotage::NoStopKey,
+            Safeguard::RecordedResults => Sabotage::ChangedResults,
+            Safeguard::RowChoice => Sabotage::NoRowsLeftOut,
         });
         let started = Instant::now();
         let taken = AtomicU64::new(0);
