@@ -2,19 +2,18 @@
 
 use std::fs;
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use purser_harness::{Client, Home};
 use serde_json::{Value, json};
 
 pub(crate) const ADMIN: &str = "acme/admin";
-pub(crate) const DEMO_CAPABILITIES: u32 = 32;
-const COMPILE_TIMEOUT: Duration = Duration::from_secs(600);
+pub(crate) const DEMO_CAPABILITIES: u32 = 33;
 
 /// Pads a demo home's catalogue to this size with near misses: generated capabilities that resemble
 /// the demo's, but that no task needs. Returns the names of the added connectors.
 pub(crate) fn add_near_misses(home: &Home, capabilities: u32) -> Result<Vec<&'static str>> {
+    let capabilities = capabilities.max(DEMO_CAPABILITIES);
     let systems = purser_catalogue::near_misses((capabilities - DEMO_CAPABILITIES) as usize);
     for (system, declared) in &systems {
         let component = purser_catalogue::component(declared, &json!({"items": [], "total": 0}))?;
@@ -43,22 +42,13 @@ pub(crate) fn disable_rate_limit(home: &Home) -> Result<()> {
 /// Returns once a server can run scripts. The first script in a home compiles the JavaScript interpreter,
 /// and the first in a process loads it.
 pub(crate) async fn load_interpreter(address: SocketAddr, token: &str) -> Result<()> {
-    let started = Instant::now();
     let mut client = Client::connect(address, token).await?;
     // The comment keeps the script from joining one that a killed server left unfinished.
-    let arguments = json!({"script": format!("return 1; // {}", rand::random::<u64>())});
-    loop {
-        let reply = client.call("execute", &arguments).await?["structuredContent"].take();
-        if reply["result"] == 1 {
-            return Ok(());
-        }
-        let is_loading = reply["status"] == "running" || reply["error"]["code"] == "LOADING";
-        ensure!(
-            is_loading && started.elapsed() < COMPILE_TIMEOUT,
-            "the server cannot run a script: {reply}"
-        );
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
+    let script = format!("return 1; // {}", rand::random::<u64>());
+    let reply = client.call("execute", &json!({"script": script, "wait": 50})).await?;
+    let reply = &reply["structuredContent"];
+    ensure!(reply["result"] == 1, "the server cannot run a script: {reply}");
+    Ok(())
 }
 
 pub(crate) fn list_connectors(home: &Home) -> Result<Vec<Value>> {

@@ -24,7 +24,6 @@ const MAX_READ_RATIO: f64 = 2.0;
 const MAX_COST_GROWTH: f64 = 1.5;
 /// As many as the calls that one script makes at once.
 const CONNECTIONS: u16 = 16;
-const APPROVE: &str = "FORM";
 
 #[derive(Args)]
 pub(crate) struct Scripts {
@@ -155,7 +154,8 @@ impl Reader {
         let id = id.with_context(|| format!("a script did not ask for approval: {asked}"))?;
         let started = Instant::now();
         let path = format!("/console/approvals/{id}");
-        client.submit_as_operator(&self.approver_token, &path, APPROVE).await?;
+        let status = client.submit_as_operator(&self.approver_token, &path, "do=approve").await?;
+        ensure!(status == 303, "the console answered an approval with {status}");
         let reply = execute(&mut client, json!({"run_id": asked["run_id"]})).await?;
         ensure!(
             reply["status"] == "done" && reply["result"] == calls - 1,

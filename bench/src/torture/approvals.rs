@@ -4,12 +4,13 @@
 use anyhow::Result;
 use purser_harness::{Client, Home};
 
+use super::submission::WRITES_PER_SCRIPT;
 use crate::homes::ADMIN;
 
 const REQUESTER: &str = "acme/trainee";
-
-/// The form that approves the first three of a request's four rows, and so declines the last.
-const ALL_BUT_THE_LAST: &str = "FORM";
+/// The row of a request that the approver declines. Only a request for all of a script's writes has it, and
+/// it is then the last write.
+pub(super) const ROW_LEFT_OUT: usize = WRITES_PER_SCRIPT;
 
 pub(super) struct Approvals {
     pub(super) requester_token: String,
@@ -31,10 +32,20 @@ impl Approvals {
         })
     }
 
-    /// Tries once to decide a request. It may fail, or lose to another client, and the script's next
-    /// reply then shows whether the request still waits.
-    pub(super) async fn try_to_decide(&self, client: &mut Client, id: &str) {
+    /// Approves the rows that a request's page offers, except the one that is always left out. This may
+    /// lose to another client, and the script's next reply shows whether the request still waits.
+    pub(super) async fn decide(&self, client: &mut Client, id: &str) -> Result<()> {
         let path = format!("/console/approvals/{id}");
-        client.submit_as_operator(&self.approver_token, &path, ALL_BUT_THE_LAST).await.ok();
+        let cookie = client.sign_in(&self.approver_token).await?;
+        let page = client.get(&path, &[("host", "localhost"), ("cookie", &cookie)]).await?.text();
+        let offered = (1..=WRITES_PER_SCRIPT).filter(|row| page.contains(&format!(r#"name="r-{row}""#)));
+        let offered = Vec::from_iter(offered);
+        if offered.is_empty() {
+            return Ok(());
+        }
+        let rows = Vec::from_iter(offered.iter().map(usize::to_string)).join(",");
+        let ticks = offered.iter().filter(|row| **row != ROW_LEFT_OUT).map(|row| format!("&r-{row}=1"));
+        let form = format!("do=approve&rows={rows}{}", String::from_iter(ticks));
+        client.submit_as_operator(&self.approver_token, &path, &form).await.map(drop)
     }
 }

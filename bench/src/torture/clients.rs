@@ -32,8 +32,6 @@ pub(super) struct Replies {
     /// Some reply said `done` or `duplicate`.
     pub(super) was_acknowledged: bool,
     pub(super) was_denied: bool,
-    /// The approver leaves this write out of its script's request, so it must never happen.
-    pub(super) is_left_out: bool,
     /// Each run that a reply reported as `done`, and when the reply arrived.
     pub(super) done: Vec<(String, jiff::Timestamp)>,
 }
@@ -129,7 +127,7 @@ impl ClientPool {
         let arguments = submission.arguments(&*self.jobs);
         let reply = client.call("execute", &arguments).await?["structuredContent"].take();
         if let Some(id) = reply["approval"]["id"].as_str().filter(|_| needs_approval) {
-            self.approvals.try_to_decide(client, id).await;
+            self.approvals.decide(client, id).await?;
         }
         Ok(reply)
     }
@@ -168,7 +166,7 @@ impl ClientPool {
                     seen.done.extend(run.map(|run| (run.to_owned(), jiff::Timestamp::now())));
                 }
                 "denied" if self.jobs.may_be_denied(job) => seen.was_denied = true,
-                "declined" if seen.is_left_out => {}
+                "declined" if submission.declined_job() == Some(job) => {}
                 // A script keeps what it was told, even if the write's outcome has become known since.
                 "uncertain" | RETRY_AFTER_UNCERTAIN if is_script => {}
                 _ => bail!("write {job} should have worked: {reply}"),
@@ -197,10 +195,7 @@ impl ClientPool {
         Some(old.unwrap_or_else(|| {
             let new = Submission::nth(state.submissions);
             state.submissions += 1;
-            for job in new.jobs() {
-                let is_left_out = new.declined_job() == Some(job);
-                state.replies.insert(job, Replies { is_left_out, ..Replies::default() });
-            }
+            state.replies.extend(new.jobs().map(|job| (job, Replies::default())));
             state.to_resend.push_back(new);
             new
         }))

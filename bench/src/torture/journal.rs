@@ -4,8 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
+use purser_core::RunId;
 use serde_json::Value;
 
+use super::approvals::ROW_LEFT_OUT;
 use super::job;
 
 #[derive(Default)]
@@ -20,8 +22,10 @@ pub(super) struct Journal {
     pub(super) unfinished: BTreeSet<String>,
     /// The job of each attempt whose sender never reported its outcome.
     pub(super) lost_attempts: Vec<usize>,
-    /// How many times an approver has decided on a script's writes.
-    pub(super) decisions: usize,
+    /// For each approval request that has the row which the approver leaves out, the job of that row.
+    to_leave_out: BTreeMap<String, usize>,
+    /// Those jobs whose requests have been decided.
+    pub(super) left_out: BTreeSet<usize>,
     /// How many scripts did not return.
     pub(super) stopped_scripts: usize,
 }
@@ -44,6 +48,11 @@ impl Journal {
         Ok(journal)
     }
 
+    fn job_of_row(&self, script: &str, row: &Value) -> Option<usize> {
+        let call = script.parse::<RunId>().ok()?.call(row["call"].as_u64()?.try_into().ok()?);
+        self.job_of.get(call.as_str()).copied()
+    }
+
     fn add(&mut self, run: &str, event: &Value, at: jiff::Timestamp) {
         let job = self.job_of.get(run).copied();
         let with_run = |job: usize| (run.to_owned(), job);
@@ -56,7 +65,13 @@ impl Journal {
             "intent_recorded" | "duplicated" => self.charged.extend(job.map(with_run)),
             "lost" => self.lost_attempts.extend(job),
             "became_uncertain" => self.uncertain.extend(job.map(with_run)),
-            "batch" if event["kind"] == "decided" => self.decisions += 1,
+            "batch" if event["kind"] == "requested" => {
+                let job = self.job_of_row(run, &event["rows"][ROW_LEFT_OUT - 1]);
+                self.to_leave_out.extend(job.map(|job| (event["id"].to_string(), job)));
+            }
+            "batch" if event["kind"] == "decided" => {
+                self.left_out.extend(self.to_leave_out.get(&event["id"].to_string()));
+            }
             "script" if event["conclusion"]["failed"].is_object() => self.stopped_scripts += 1,
             "ended" => {
                 self.uncertain.remove(run);

@@ -9,7 +9,7 @@ use super::job::Jobs;
 
 /// One submission in this many is a script.
 const SCRIPT_EVERY: usize = 4;
-const WRITES_PER_SCRIPT: usize = 4;
+pub(super) const WRITES_PER_SCRIPT: usize = 4;
 /// Single writes and scripts take turns at blocks of this many job numbers, so that the jobs that
 /// compete for one budget are all single writes.
 const BLOCK: usize = 40;

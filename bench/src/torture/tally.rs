@@ -21,8 +21,8 @@ pub(super) struct Report {
     /// Attempts whose sender was killed or frozen before it could report.
     attempts_lost: usize,
     attempts_lost_in_scripts: usize,
-    /// Decisions of the approver, each on the writes of one script.
-    decisions: usize,
+    /// Writes that the approver declined, while approving the others of their scripts.
+    writes_left_out: usize,
     /// Writes whose outcome Purser reported as uncertain.
     pub(super) uncertain: usize,
     uncertain_that_happened: usize,
@@ -76,7 +76,7 @@ pub(super) fn settle_uncertain_and_tally(
         denied: replies.values().filter(|reply| reply.was_denied).count(),
         attempts_lost: journal.lost_attempts.len(),
         attempts_lost_in_scripts: journal.lost_attempts.iter().filter(|job| is_in_script(**job)).count(),
-        decisions: journal.decisions,
+        writes_left_out: journal.left_out.len(),
         ..Report::default()
     };
 
@@ -106,8 +106,7 @@ pub(super) fn settle_uncertain_and_tally(
     report.effects = effects.values().sum();
     report.duplicates = report.effects - effects.len();
     report.effects_of_scripts = effects.keys().filter(|job| is_in_script(**job)).count();
-    let is_left_out = |job: &&usize| replies.get(*job).is_some_and(|reply| reply.is_left_out);
-    report.declined_writes_made = effects.keys().filter(is_left_out).count();
+    report.declined_writes_made = effects.keys().filter(|job| journal.left_out.contains(*job)).count();
     report.budget_overruns =
         jobs.overruns(&Vec::from_iter(journal.charged.into_values()), &effects);
     // Listings leave out a script's calls, so the runs that are stuck are found in the journal.

@@ -16,7 +16,7 @@ fn under_kills_no_write_of_a_step_or_a_script_is_duplicated_lost_or_stuck() {
         "no kill interrupted a write: {report}"
     );
     assert_eq!([&report["declined_writes_made"], &report["scripts_stopped"]], [0; 2]);
-    for name in ["effects_of_scripts", "attempts_lost_in_scripts", "decisions"] {
+    for name in ["effects_of_scripts", "attempts_lost_in_scripts", "writes_left_out"] {
         assert!(report[name].as_u64() > Some(0), "no {name}: {report}");
     }
 }

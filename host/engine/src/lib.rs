@@ -32,7 +32,10 @@ mod engine;
 pub mod oauth;
 mod operator;
 
-pub use agent::{Agent, Discovery, DryRunReport, DryRunStep, Form, Match, REPLY_WITHIN};
+pub use agent::{
+    Agent, Discovery, DryRunReport, DryRunStep, Form, MAX_WAIT, Match, REPLY_WITHIN, Task,
+};
+pub use agent::{AtLine, CallPage, ForecastGroup, ForecastWrite, ScriptForecast};
 pub use assess::{Citation, Decision, Explanation};
 pub use batch::Row;
 pub use context::Ports;
@@ -41,6 +44,8 @@ pub use error::{Error, Interruption, NotReady};
 pub use identity::{Session, tokens};
 pub use maintenance::pinned_components;
 pub use operator::{
-    Activity, BatchView, BudgetUse, CallPage, ListedCall, RowChoice, EarlierWrite, Inbox, Operator, Pause, Period, Recheck, Related,
+    Activity, BatchView, BudgetUse, CallPage, EarlierWrite, Inbox, ListedCall, Operator, Pause,
+    Period, Recheck, Related, RowChoice,
 };
 pub use rules::{Budgets, Rules, TenantRules};
+pub use runs::Cancellation;

@@ -2,12 +2,14 @@
 //! stored run that is due. A script's run has a [`ScriptDriver`] instead.
 
 mod backlog;
+mod cancellation;
 mod driver;
 mod effects;
 mod scheduler;
 mod script;
 mod worker;
 
+pub use cancellation::Cancellation;
 pub(crate) use driver::{Driver, Exit};
 pub(crate) use effects::Submitter;
 pub(crate) use scheduler::Scheduler;
