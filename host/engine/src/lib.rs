@@ -44,8 +44,7 @@ pub use error::{Error, Interruption, NotReady};
 pub use identity::{Session, tokens};
 pub use maintenance::pinned_components;
 pub use operator::{
-    Activity, BatchView, BudgetUse, CallPage, EarlierWrite, Inbox, ListedCall, Operator, Pause,
-    Period, Recheck, Related, RowChoice,
+    Activity, BatchView, BudgetUse, CallPage, CallEntry, RowChoice, EarlierWrite, Inbox, Operator, Pause, Period, Recheck, Related,
 };
 pub use rules::{Budgets, Rules, TenantRules};
 pub use runs::Cancellation;
