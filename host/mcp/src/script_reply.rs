@@ -85,7 +85,6 @@ pub(crate) fn report(
     set(&mut body, "withheld", step.withheld);
     set(&mut body, "duplicate_of", &step.duplicate_of);
     set(&mut body, "age_secs", step.age_secs);
-    set(&mut body, "repeat_of", &step.repeat_of);
     body["calls"] = json!(summary.counts);
     set(&mut body, "writes", &summary.writes);
     set(&mut body, "log", &summary.log);
@@ -95,7 +94,7 @@ pub(crate) fn report(
     next.extend(step.withheld.then(|| WITHHELD.to_owned()));
     next.extend(summary.returned_nothing.then(|| RETURNED_NOTHING.to_owned()));
     if let Some(calls) = calls {
-        let room = budget.saturating_sub(size(&body["result"]));
+        let room = budget.saturating_sub(size(&body["result"])).max(budget / 4);
         next.extend(add_calls(&mut body, &calls, room).map(str::to_owned));
     }
     set(&mut body, "next", (!next.is_empty()).then(|| next.join(" ")));
@@ -114,7 +113,7 @@ fn advice(
     Some(match report.advice {
         Some(Advice::IsFirstRun) => format!(
             "This script was sent before, so nothing was run now: this is the report of its first run. \
-             To make a write again, {REPEAT}."
+             To make one of its writes again, {REPEAT}."
         ),
         Some(Advice::WasDoneBefore) => format!(
             "Every write had already been done, and none was done again. If one is wanted a second time, {REPEAT}."
@@ -126,9 +125,7 @@ fn advice(
         }
         Some(waiting) if report.status.is_in_progress() => advice_text(waiting, surface),
         _ if step.duplicate_of.is_some() => {
-            "This script was sent before, and was not run again. To run it anyway, pass {repeat_of} as the \
-             third argument of the write that is to be repeated, with this reply's repeat_of."
-                .into()
+            "Nothing was run now. The result is that of the script's first run, and may be out of date.".into()
         }
         _ if is_syntax_error => "None of the script ran.".into(),
         _ if report.status.is_error() && (has(Status::Done) || has(Status::Duplicate)) => {

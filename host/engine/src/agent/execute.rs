@@ -146,7 +146,6 @@ impl Agent {
         plan.abridge_if_refused();
         let id = self.context.new_run_id();
         self.attach_run(&id);
-        self.refuse_if_cancelled()?;
         let reply_at = self.reply_at(deadline);
         let begun = self.context.tasks.spawn(Box::pin(self.for_driver().begin(
             id.clone(),
@@ -210,6 +209,7 @@ impl Agent {
                 Submitted::New(pending_run) => *pending_run,
             };
             budget::check_journal_bytes(&self.context, self.principal()).await?;
+            self.refuse_if_cancelled()?;
             let driven = if plan.script.is_some() && pending_run.run().plan_error.is_none() {
                 let driver = ScriptDriver::new(&self.scheduler, run_span.as_ref(), pending_run);
                 driver.cancelled_by(self.cancellation.clone()).drive().await?
@@ -217,8 +217,11 @@ impl Agent {
                 let submitter =
                     Submitter { authority: self.authority.clone(), catalog: Arc::clone(&catalog) };
                 let driver = Driver::new(worker, run_span.as_ref(), &prepare_cache, pending_run);
-                let driver = driver.cancelled_by(self.cancellation.clone());
-                driver.submitted_by(submitter).drive().await?
+                driver
+                    .cancelled_by(self.cancellation.clone())
+                    .submitted_by(submitter)
+                    .drive()
+                    .await?
             };
             match driven {
                 (Exit::Released, run) if run.is_ended_or_blocked() => {

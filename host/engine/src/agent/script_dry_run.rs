@@ -10,7 +10,8 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use purser_core::catalog::{Catalog, connector_of};
 use purser_core::paging::{Pager, Progress};
-use purser_core::run::{Key, Program, Run, Status};
+use purser_core::plan::Plan;
+use purser_core::run::{Key, Program, Run, Status, Submission};
 use purser_core::script::{CallRequest, Delivery, ScriptError, ScriptLimits, Turn};
 use purser_core::{Problem, RunId};
 use purser_ports::Launch;
@@ -20,6 +21,7 @@ use super::dry_run::{EarlierCalls, Prediction};
 use super::dry_run_report::DryRunStep;
 use super::script_forecast::{AtLine, ForecastWrite, ScriptForecast};
 use super::{Agent, MAX_WAIT, REPLY_WITHIN};
+use crate::assess::Duplicates;
 use crate::error::Error;
 
 const MAX_CONCURRENT_READS: usize = 16;
@@ -80,12 +82,14 @@ impl Agent {
         idempotency_key: Option<&str>,
     ) -> Result<ScriptForecast, Error> {
         let program = self.program(source).await?;
-        if let Some(forecast) = self.forecast_of_resend(&program, idempotency_key).await? {
+        let catalog = self.open_catalog(|_| false).await?;
+        if let Some(forecast) = self.forecast_of_resend(&program, idempotency_key, &catalog).await?
+        {
             return Ok(forecast);
         }
         let mut dry_run = ScriptDryRun {
             agent: self,
-            catalog: self.context.connectors.catalog(&self.principal().tenant),
+            catalog,
             limits: program.limits,
             deadline: Instant::now() + self.wait_length().unwrap_or(REPLY_WITHIN),
             tally: Mutex::default(),
@@ -101,6 +105,37 @@ impl Agent {
             self.taints.taint(self.principal()).await?;
         }
         Ok(forecast)
+    }
+
+    /// Returns the forecast for a script that `execute` would not run, because it has been sent before.
+    async fn forecast_of_resend(
+        &self,
+        program: &Program,
+        idempotency_key: Option<&str>,
+        catalog: &Catalog,
+    ) -> Result<Option<ScriptForecast>, Error> {
+        let plan = Plan::of_script(program.clone());
+        for submission in Submission::for_plan(&plan, self.principal(), idempotency_key) {
+            let stored = self.context.store.key(submission.key).await?;
+            let Some(earlier) = self.earlier_run(&plan, &submission, stored.as_deref()).await?
+            else {
+                continue;
+            };
+            let mut forecast = ScriptForecast {
+                status: Some(self.own_run(&earlier).await?.status()),
+                same_as: Some(earlier.clone()),
+                ..ScriptForecast::default()
+            };
+            if !submission.named
+                && let Some(refusal) =
+                    Duplicates::new(&self.context, catalog).stale_result_error(&earlier).await?
+            {
+                forecast.status = Some(refusal.status);
+                forecast.error = Some(AtLine { problem: refusal.error, line: None });
+            }
+            return Ok(Some(forecast));
+        }
+        Ok(None)
     }
 }
 
