@@ -188,7 +188,8 @@ impl Scripts {
             let beside = self.beside_spinners(&reader, &spinner_token).await?;
             anyhow::Ok((reads, resumptions, beside))
         })?;
-        let count = "SELECT count(*), count(DISTINCT body) FROM replies WHERE body LIKE 'Resumed %'";
+        let count =
+            "SELECT count(*), count(DISTINCT body) FROM replies WHERE body LIKE 'Resumed %'";
         let landed: (usize, usize) =
             home.database("acme", "support")?.query_row(count, [], |row| row.try_into())?;
         let approved = resumptions.len() * usize::from(self.rounds);
@@ -197,7 +198,8 @@ impl Scripts {
             "{approved} writes were approved; rows and distinct bodies are {landed:?}"
         );
 
-        let figures = json!({"reads": reads, "resumptions": resumptions, "beside_spinners": beside});
+        let figures =
+            json!({"reads": reads, "resumptions": resumptions, "beside_spinners": beside});
         let tables = [
             self.reads_table(&reads),
             resumptions_table(&resumptions),
@@ -251,7 +253,7 @@ impl Scripts {
         });
         let subject = format!("{} reads", self.reads);
         let target = format!("Within {MAX_READ_RATIO}");
-        table::markdown([&subject[..], "Direct, ms", "In a script, ms", "Ratio", &target], rows)
+        table::markdown([&subject[..], "Direct, ms", "In a script, ms", "Ratio", &target[..]], rows)
     }
 
     fn spinners_table(&self, alone: &Reads, beside: &Reads) -> String {

@@ -22,8 +22,9 @@ impl Approvals {
     pub(super) fn set_up(home: &Home) -> Result<Self> {
         home.purser(&["user", "set", REQUESTER, "--roles", "admin"])?;
         let rule = format!(
-            r#"forbid (principal == User::"{REQUESTER}", action, resource)
-            unless {{ action in Action::"read" || context.approval.count >= 1 }};"#
+            r#"forbid (principal == User::"{REQUESTER}",
+            action in [Action::"write", Action::"send", Action::"financial"], resource)
+            unless {{ context.approval.count >= 1 }};"#
         );
         std::fs::write(home.root().join("policies/trainee.cedar"), rule)?;
         Ok(Self {
@@ -38,13 +39,15 @@ impl Approvals {
         let path = format!("/console/approvals/{id}");
         let cookie = client.sign_in(&self.approver_token).await?;
         let page = client.get(&path, &[("host", "localhost"), ("cookie", &cookie)]).await?.text();
-        let offered = (1..=WRITES_PER_SCRIPT).filter(|row| page.contains(&format!(r#"name="r-{row}""#)));
+        let offered =
+            (1..=WRITES_PER_SCRIPT).filter(|row| page.contains(&format!(r#"name="r-{row}""#)));
         let offered = Vec::from_iter(offered);
         if offered.is_empty() {
             return Ok(());
         }
         let rows = Vec::from_iter(offered.iter().map(usize::to_string)).join(",");
-        let ticks = offered.iter().filter(|row| **row != ROW_LEFT_OUT).map(|row| format!("&r-{row}=1"));
+        let ticks =
+            offered.iter().filter(|row| **row != ROW_LEFT_OUT).map(|row| format!("&r-{row}=1"));
         let form = format!("do=approve&rows={rows}{}", String::from_iter(ticks));
         client.submit_as_operator(&self.approver_token, &path, &form).await.map(drop)
     }

@@ -138,7 +138,8 @@ impl ClientPool {
         let code = reply["error"]["code"].as_str();
         let step_code = reply["steps"][0]["error"]["code"].as_str();
         let outcomes = match (reply["status"].as_str(), code) {
-            (Some("pending" | "running"), _) | (_, Some("store_unavailable" | "interrupted")) => None,
+            (Some("pending" | "running"), _)
+            | (_, Some("store_unavailable" | "interpreter_unavailable" | "interrupted")) => None,
             (Some("awaiting_approval"), _) if submission.shape == Shape::Approved => None,
             (Some("uncertain"), _) if is_script || code.is_none() => return Ok(()),
             (Some("done" | "duplicate"), _) if is_script => {
@@ -154,7 +155,10 @@ impl ClientPool {
             state.to_resend.push_back(submission);
             return Ok(());
         };
-        ensure!(outcomes.len() == submission.jobs().len(), "{submission:?} should have worked: {reply}");
+        ensure!(
+            outcomes.len() == submission.jobs().len(),
+            "{submission:?} should have worked: {reply}"
+        );
         for (job, outcome) in submission.jobs().zip(outcomes) {
             let seen = state.replies.get_mut(&job).context("a reply came for no job")?;
             match outcome {

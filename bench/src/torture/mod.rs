@@ -67,7 +67,8 @@ impl Torture {
         let mut vendor = runtime.block_on(Vendor::start())?;
         // Clients use up the tokens that have a call budget, so a longer run needs more of them.
         let budgeted_tokens = 1 + self.kills * 2;
-        let (mut cluster, approvals) = Cluster::start(purser, size.into(), &mut vendor, budgeted_tokens, &runtime)?;
+        let (mut cluster, approvals) =
+            Cluster::start(purser, size.into(), &mut vendor, budgeted_tokens, &runtime)?;
         let pool = Arc::new(ClientPool::new(Box::new(vendor), approvals));
         let clients = runtime.spawn(Arc::clone(&pool).send_everything());
         let faults = cluster.inject_faults(&pool, self.kills, self.life)?;

@@ -43,7 +43,12 @@ pub(super) struct Report {
 
 impl Report {
     pub(super) fn violations(&self) -> usize {
-        self.duplicates + self.acknowledged_writes_lost + self.declined_writes_made + self.scripts_stopped + self.runs_stuck + self.budget_overruns
+        self.duplicates
+            + self.acknowledged_writes_lost
+            + self.declined_writes_made
+            + self.scripts_stopped
+            + self.runs_stuck
+            + self.budget_overruns
     }
 }
 
@@ -75,14 +80,19 @@ pub(super) fn settle_uncertain_and_tally(
         writes: replies.len(),
         denied: replies.values().filter(|reply| reply.was_denied).count(),
         attempts_lost: journal.lost_attempts.len(),
-        attempts_lost_in_scripts: journal.lost_attempts.iter().filter(|job| is_in_script(**job)).count(),
+        attempts_lost_in_scripts: journal
+            .lost_attempts
+            .iter()
+            .filter(|job| is_in_script(**job))
+            .count(),
         writes_left_out: journal.left_out.len(),
         ..Report::default()
     };
 
     // If the journal lost an outcome and recovered it, its record is later than the client's reply.
-    let is_durable =
-        |(run, replied_at): &(String, _)| journal.ended_at.get(run).is_some_and(|at| at <= replied_at);
+    let is_durable = |(run, replied_at): &(String, _)| {
+        journal.ended_at.get(run).is_some_and(|at| at <= replied_at)
+    };
     let is_lost = |(job, reply): &(&usize, &Replies)| {
         reply.was_acknowledged && !(effects.contains_key(job) && reply.done.iter().all(is_durable))
     };
@@ -106,7 +116,8 @@ pub(super) fn settle_uncertain_and_tally(
     report.effects = effects.values().sum();
     report.duplicates = report.effects - effects.len();
     report.effects_of_scripts = effects.keys().filter(|job| is_in_script(**job)).count();
-    report.declined_writes_made = effects.keys().filter(|job| journal.left_out.contains(*job)).count();
+    report.declined_writes_made =
+        effects.keys().filter(|job| journal.left_out.contains(*job)).count();
     report.budget_overruns =
         jobs.overruns(&Vec::from_iter(journal.charged.into_values()), &effects);
     // Listings leave out a script's calls, so the runs that are stuck are found in the journal.

@@ -188,7 +188,9 @@ impl Jobs for Vendor {
         let mut calls = BTreeMap::<_, usize>::new();
         let mut cents = BTreeMap::<_, usize>::new();
         // A script makes all of its calls with a token that has no budget.
-        for number in charged.iter().filter(|number| *number % KINDS == 3 && !is_in_script(**number)) {
+        for number in
+            charged.iter().filter(|number| *number % KINDS == 3 && !is_in_script(**number))
+        {
             *calls.entry(self.budgeted_token_index(*number)).or_default() += 1;
         }
         for (number, times) in effects.iter().filter(|(number, _)| self.is_keyed(**number)) {
