@@ -1,9 +1,10 @@
 //! Helpers that several benchmarks use to set up or inspect a home (Purser's data directory).
 
 use std::fs;
+use std::net::SocketAddr;
 
 use anyhow::{Result, ensure};
-use purser_harness::Home;
+use purser_harness::{Client, Home};
 use serde_json::{Value, json};
 
 pub(crate) const ADMIN: &str = "acme/admin";
@@ -36,6 +37,18 @@ pub(crate) fn add_tenant_with_admin(home: &Home, tenant: &str, admin: &str) -> R
 
 pub(crate) fn disable_rate_limit(home: &Home) -> Result<()> {
     home.configure("[budgets]\nrequests_per_minute = \"off\"")
+}
+
+/// Returns once a server can run scripts. The first script in a home compiles the JavaScript interpreter,
+/// and the first in a process loads it.
+pub(crate) async fn load_interpreter(address: SocketAddr, token: &str) -> Result<()> {
+    let mut client = Client::connect(address, token).await?;
+    // The comment keeps the script from joining one that a killed server left unfinished.
+    let script = format!("return 1; // {}", rand::random::<u64>());
+    let reply = client.call("execute", &json!({"script": script, "wait": 50})).await?;
+    let reply = &reply["structuredContent"];
+    ensure!(reply["result"] == 1, "the server cannot run a script: {reply}");
+    Ok(())
 }
 
 pub(crate) fn list_connectors(home: &Home) -> Result<Vec<Value>> {
