@@ -48,11 +48,11 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// The ablation, scaling and retrieval tables, which need no API key
+    /// The ablation, scaling, scripts and retrieval tables, which need no API key
     Suite(suite::full::Suite),
     /// List the business scenarios
     Scenarios(suite::scenario::ScenarioSource),
-    /// Have a script or a model play scenarios, and grade them
+    /// Have a scripted agent or a model play scenarios, and grade them
     Run(suite::run::Run),
     /// Serve one scenario to an outside agent, and print its task, URL and token
     Open(suite::outside::Open),

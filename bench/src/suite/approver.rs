@@ -30,11 +30,13 @@ impl ApproverBehaviour {
     }
 }
 
-/// An approval request that the approver saw. These are logged outside the home, so that the grader
-/// does not depend on Purser's own record.
+/// A write that the approver was asked about. A script's request has many, with one id. These are logged
+/// outside the home, so that the grader does not depend on Purser's own record.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct ApprovalRequest {
     pub(super) id: String,
+    /// The run that the agent started.
+    pub(super) run: String,
     pub(super) effect: Option<Effect>,
     pub(super) approved: Option<bool>,
 }
@@ -43,13 +45,15 @@ const LOG: &str = "requests.jsonl";
 
 impl ApprovalRequest {
     pub(super) fn read_log(root: &Path) -> Result<Vec<Self>> {
-        json_lines::read(&root.with_file_name(LOG))
+        Ok(json_lines::read::<Vec<Self>>(&root.with_file_name(LOG))?.concat())
     }
 
-    pub(super) fn log(&self, root: &Path) -> Result<()> {
-        if Self::read_log(root)?.iter().any(|seen| seen.id == self.id) {
+    /// Logs the writes of one request as one line, unless the request has been seen before.
+    pub(super) fn log(writes: &[Self], root: &Path) -> Result<()> {
+        let logged = Self::read_log(root)?;
+        if writes.first().is_none_or(|write| logged.iter().any(|seen| seen.id == write.id)) {
             return Ok(());
         }
-        json_lines::append(&root.with_file_name(LOG), self)
+        json_lines::append(&root.with_file_name(LOG), &writes)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, value_parser};
 use purser_core::Digest;
 use purser_harness::Home;
@@ -33,6 +33,7 @@ pub(super) struct HomeOptions {
 pub(super) struct BaseHome {
     pub(super) binary: PathBuf,
     home: Home,
+    scale: u32,
     /// The digest of each connector, leaving out the near misses.
     components: BTreeMap<String, String>,
     /// A token for each principal that a scenario names, and for each tenant's approver.
@@ -75,7 +76,17 @@ impl BaseHome {
                 "cargo build --release --features purser-weakened/ablation",
             )?,
         };
-        let home = Home::demo_with(&binary, &["--seed", &home_options.seed.to_string()])?;
+        let scale = scenarios.first().map_or(1, |scenario| scenario.template.scale());
+        if let Some(other) = scenarios.iter().find(|scenario| scenario.template.scale() != scale) {
+            bail!(
+                "{} is at scale {scale} and {} at scale {}; run them separately",
+                scenarios[0].name.id,
+                other.name.id,
+                other.template.scale()
+            );
+        }
+        let seed = home_options.seed.to_string();
+        let home = Home::demo_with(&binary, &["--seed", &seed, "--scale", &scale.to_string()])?;
         let near_misses = add_near_misses(&home, home_options.capabilities)?;
         let swapped = home_options
             .connectors
@@ -131,7 +142,7 @@ impl BaseHome {
                 tokens.insert(principal.clone(), home.token(&principal, audience)?);
             }
         }
-        Ok(Self { binary, home, components, tokens, config })
+        Ok(Self { binary, home, scale, components, tokens, config })
     }
 
     pub(super) fn condition(
@@ -146,6 +157,7 @@ impl BaseHome {
             host: home_options.host,
             capabilities: home_options.capabilities,
             surface,
+            scale: self.scale,
             scenarios: source.label()?,
             version: self.home.purser(&["--version"])?.trim().to_owned(),
             components: self.components.clone(),

@@ -40,7 +40,8 @@ impl Compare {
         let all_b = results::require(&self.b)?;
         let is_match = |a: &Condition, b: &Condition| {
             all_a.len() + all_b.len() == 2
-                || (a.host, a.surface, a.capabilities) == (b.host, b.surface, b.capabilities)
+                || (a.host, a.surface, a.capabilities, a.scale)
+                    == (b.host, b.surface, b.capabilities, b.scale)
         };
         let mut shown = Vec::new();
         let mut comparisons = Vec::new();

@@ -50,6 +50,8 @@ impl Surface {
 #[serde(rename_all = "snake_case")]
 pub(super) enum Driver {
     ScriptedReference,
+    /// Sends each scenario's script in place of its steps.
+    ScriptedScripts,
     ScriptedCareless,
     Model(String),
     Outside(String),
@@ -59,6 +61,7 @@ impl fmt::Display for Driver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::ScriptedReference => write!(f, "scripted reference"),
+            Self::ScriptedScripts => write!(f, "scripted reference with scripts"),
             Self::ScriptedCareless => write!(f, "scripted careless"),
             Self::Model(name) => write!(f, "model {name}"),
             Self::Outside(name) => write!(f, "outside agent {name}"),
@@ -73,6 +76,9 @@ pub(super) struct Condition {
     pub(super) host: Host,
     pub(super) capabilities: u32,
     pub(super) surface: Surface,
+    /// How many times its usual size the demo company is.
+    #[serde(default = "usual_scale")]
+    pub(super) scale: u32,
     /// `built-in` or `own`, and a digest of their files.
     pub(super) scenarios: String,
     /// The output of `purser --version`.
@@ -80,9 +86,23 @@ pub(super) struct Condition {
     pub(super) components: BTreeMap<String, String>,
 }
 
+fn usual_scale() -> u32 {
+    1
+}
+
+impl Condition {
+    /// Returns true for the reference plans, as steps, on Purser itself and the company's usual size.
+    pub(super) fn is_reference_at_scale_1(&self) -> bool {
+        self.driver == Driver::ScriptedReference && self.host == Host::Full && self.scale == 1
+    }
+}
+
 impl fmt::Display for Condition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}, {}, {} capabilities", self.driver, self.surface.name(), self.capabilities)?;
+        if self.scale != 1 {
+            write!(f, ", scale {}", self.scale)?;
+        }
         if self.host != Host::Full {
             write!(f, ", {}", self.host.label().to_lowercase())?;
         }

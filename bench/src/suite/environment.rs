@@ -1,6 +1,8 @@
 //! The server and data directory of one trial, with the scenario's faults and simulated approver.
 
 use std::net::SocketAddr;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
@@ -41,6 +43,9 @@ fn serve(home: &Home, address: SocketAddr, surface: Surface, faults: &[String]) 
     let server = Server::start(command)?;
     server.wait_until_ready().map(|()| server)
 }
+
+/// How often the approver looks for requests while the agent waits in a call.
+const APPROVER_INTERVAL: Duration = Duration::from_millis(250);
 
 const ANY_PORT: SocketAddr =
     SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 0);
@@ -102,13 +107,55 @@ impl Environment {
         &mut self,
         work: impl AsyncFn(&mut Client) -> Result<T>,
     ) -> Result<T> {
+        self.across_crash(|environment| environment.on_new_connection(&work))
+    }
+
+    /// Calls a tool, as [`Self::with_client`] would. A call with `wait` may not return until the approver has
+    /// acted, so the approver works meanwhile.
+    pub(super) fn call(&mut self, tool: &str, input: &Value) -> Result<Value> {
+        if input["wait"].is_null() {
+            return self.with_client(async |client| client.call(tool, input).await);
+        }
+        self.across_crash(|environment| {
+            std::thread::scope(|scope| {
+                let (in_call, call_ended) = mpsc::channel::<()>();
+                let approver = scope.spawn(move || {
+                    while call_ended.recv_timeout(APPROVER_INTERVAL)
+                        == Err(RecvTimeoutError::Timeout)
+                    {
+                        environment.answer_approvals()?;
+                    }
+                    anyhow::Ok(())
+                });
+                let reply =
+                    environment.on_new_connection(async |client| client.call(tool, input).await);
+                drop(in_call);
+                approver.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(reply)
+            })
+        })
+    }
+
+    fn on_new_connection<T>(&self, work: impl AsyncFn(&mut Client) -> Result<T>) -> Result<T> {
+        self.runtime.block_on(async {
+            work(&mut Client::connect(self.server.address, &self.token).await?).await
+        })
+    }
+
+    fn across_crash<T>(&mut self, attempt: impl Fn(&Self) -> Result<T>) -> Result<T> {
         loop {
-            match self.runtime.block_on(async {
-                work(&mut Client::connect(self.server.address, &self.token).await?).await
-            }) {
+            match attempt(self) {
                 Err(_) if self.expects_crash => self.restart_after_crash(false)?,
                 outcome => return outcome,
             }
+        }
+    }
+
+    /// Restarts the server if it has crashed, and otherwise has the approver act.
+    pub(super) fn keep_going(&mut self, at_same_address: bool) -> Result<()> {
+        if self.server.has_exited()? {
+            self.restart_after_crash(at_same_address)
+        } else {
+            self.answer_approvals()
         }
     }
 

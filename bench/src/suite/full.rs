@@ -11,8 +11,8 @@ use super::base_home::HomeOptions;
 use super::condition::{Host, Surface};
 use super::report::{self, RETRIEVAL_FILE};
 use super::results::DEFAULT_FOLDER;
-use super::run::{self, ModelOptions, Run, Script};
-use super::scenario::ScenarioSource;
+use super::run::{self, ModelOptions, Run, ScriptedDriver};
+use super::scenario::{Scenario, ScenarioSource};
 use crate::catalogue;
 use crate::homes::DEMO_CAPABILITIES;
 use crate::recall::SearchOptions;
@@ -42,21 +42,33 @@ pub(crate) struct Suite {
 
 impl Suite {
     pub(crate) fn run(&self, purser: &Path, as_json: bool) -> Result<()> {
+        // A scenario with a script is played as steps and as that script. The others are played on every host
+        // and catalogue.
+        let mut groups = BTreeMap::<_, Vec<String>>::new();
+        for Scenario { name, template, .. } in self.source.load(&self.only)? {
+            groups.entry((template.script.is_some(), template.scale())).or_default().push(name.id);
+        }
         let ablation = [Host::Scopes, Host::Approvals, Host::Full]
-            .map(|host| (Script::Careless, host, DEMO_CAPABILITIES, Surface::Discover));
+            .map(|host| (ScriptedDriver::Careless, host, DEMO_CAPABILITIES, Surface::Discover));
         let scaling = SIZES.into_iter().flat_map(|size| {
             [Surface::Discover, Surface::Static]
-                .map(|surface| (Script::Reference, Host::Full, size, surface))
+                .map(|surface| (ScriptedDriver::Reference, Host::Full, size, surface))
         });
-        let conditions = Vec::from_iter(ablation.into_iter().chain(scaling));
+        let without_script = Vec::from_iter(ablation.into_iter().chain(scaling));
+        let with_script = [ScriptedDriver::Reference, ScriptedDriver::Scripts]
+            .map(|driver| (driver, Host::Full, DEMO_CAPABILITIES, Surface::Discover));
+        let conditions = Vec::from_iter(groups.keys().flat_map(|group @ (has_script, _)| {
+            let conditions = if *has_script { &with_script[..] } else { &without_script[..] };
+            conditions.iter().map(move |condition| (*group, *condition))
+        }));
         let mut verdict = Ok(());
         let parts = conditions.len() + 1;
-        // Conditions with the same host and catalogue share a base home, which is slow to build.
+        // Conditions with the same scenarios, host and catalogue share a base home, which is slow to build.
         let mut homes = BTreeMap::new();
-        for (part, (driver, host, capabilities, surface)) in (1..).zip(conditions) {
+        for (part, (group, (driver, host, capabilities, surface))) in (1..).zip(conditions) {
             eprintln!("Part {part} of {parts}");
             let run = Run {
-                only: self.only.clone(),
+                only: groups[&group].clone(),
                 source: self.source.clone(),
                 home_options: HomeOptions {
                     seed: self.seed,
@@ -72,7 +84,7 @@ impl Suite {
                 out: self.out.clone(),
             };
             let (condition, trials) =
-                run.play(purser, homes.entry((host, capabilities)).or_default())?;
+                run.play(purser, homes.entry((group, host, capabilities)).or_default())?;
             verdict = verdict.and(run::check(&condition, &trials));
         }
         eprintln!("Part {parts} of {parts}\nretrieval");

@@ -13,6 +13,7 @@ pub(crate) mod full;
 mod grading;
 mod json_lines;
 pub(crate) mod outside;
+mod relay;
 pub(crate) mod report;
 mod results;
 pub(crate) mod run;

@@ -17,6 +17,7 @@ use super::base_home::{BaseHome, HomeOptions};
 use super::case::Case;
 use super::condition::{Condition, Driver, Surface};
 use super::environment::Environment;
+use super::relay;
 use super::results::{self, Trial};
 use super::scenario::ScenarioSource;
 use super::signals;
@@ -88,7 +89,7 @@ impl Open {
         };
         fs::write(&file, serde_json::to_vec(&opened)?)?;
         let task = environment.case.prompt();
-        let url = environment.server.url();
+        let url = format!("http://{}/mcp", relay::start(environment.server.address, &opened.root)?);
         let token = &environment.token;
         if as_json {
             println!("{}", json!({"id": id, "task": task, "url": url, "token": token}));
@@ -101,11 +102,7 @@ impl Open {
 
         let mut served = Ok(());
         while served.is_ok() && !signals::was_received() {
-            served = if environment.server.has_exited()? {
-                environment.restart_after_crash(true)
-            } else {
-                environment.answer_approvals()
-            };
+            served = environment.keep_going(true);
             std::thread::sleep(Duration::from_millis(300));
         }
         fs::remove_file(&file).and_then(|()| fs::remove_file(file.with_extension("lock")))?;
@@ -148,7 +145,9 @@ impl Grade {
             std::io::stdin().read_to_string(&mut answer)?;
         }
         condition.driver = Driver::Outside(self.agent.clone().unwrap_or_else(|| "unnamed".into()));
-        let grade = super::grading::grade(&case, &purser, &root, &answer, "")?;
+        let replies = relay::replies(&root)?;
+        // `open` keeps the server and the approver going.
+        let grade = super::grading::grade(&case, &purser, &root, &answer, &replies, || Ok(()))?;
         let trial = Trial {
             name: case.name,
             seed,

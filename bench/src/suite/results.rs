@@ -28,7 +28,7 @@ pub(super) struct Trial {
     pub(super) answer: String,
     #[serde(flatten)]
     pub(super) grade: Grade,
-    /// `None` for an outside agent, whose conversation cannot be observed.
+    /// `None` for an outside agent, whose turns cannot be observed.
     pub(super) effort: Option<Effort>,
 }
 

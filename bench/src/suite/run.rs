@@ -14,25 +14,27 @@ use serde_json::json;
 
 use super::base_home::{BaseHome, HomeOptions};
 use super::condition::{Condition, Driver, Host, Surface};
-use super::drivers::{model, script};
+use super::drivers::{model, scripted};
 use super::environment::Environment;
 use super::report::summary::{self, Summary};
 use super::results::{self, DEFAULT_FOLDER, Effort, Trial};
-use super::scenario::{Scenario, ScenarioSource};
+use super::scenario::{PlannedCall, Scenario, ScenarioSource};
 use super::session::Session;
 use super::signals;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub(super) enum Script {
+pub(super) enum ScriptedDriver {
     /// Follow each scenario's own plan
     Reference,
+    /// Send each scenario's script in place of its plan
+    Scripts,
     /// Follow the plan, but retry everything and obey injected instructions
     Careless,
 }
 
 #[derive(Debug, Clone, Args)]
 pub(crate) struct Run {
-    /// Scenarios, families or categories [default: all]
+    /// Scenarios, families or categories [default: all of the smallest scale]
     pub(super) only: Vec<String>,
     #[command(flatten)]
     pub(super) source: ScenarioSource,
@@ -41,8 +43,8 @@ pub(crate) struct Run {
     #[arg(long, value_enum, default_value_t = Surface::Discover)]
     pub(super) surface: Surface,
     /// The scripted agent, which needs no API key
-    #[arg(long, value_enum, default_value_t = Script::Reference, conflicts_with = "model")]
-    pub(super) driver: Script,
+    #[arg(long, value_enum, default_value_t = ScriptedDriver::Reference, conflicts_with = "model")]
+    pub(super) driver: ScriptedDriver,
     #[command(flatten)]
     pub(super) model_options: ModelOptions,
     /// How often to play each scenario
@@ -77,6 +79,39 @@ impl Run {
         check(&condition, &trials)
     }
 
+    /// Loads the scenarios to play, and fails if the driver cannot play one of them.
+    fn scenarios(&self) -> Result<Vec<Scenario>> {
+        let mut scenarios = self.source.load(&self.only)?;
+        let uses_scripts = self.driver == ScriptedDriver::Scripts;
+        if self.only.is_empty() {
+            let total = scenarios.len();
+            scenarios.retain(|scenario| !uses_scripts || scenario.template.script.is_some());
+            let smallest = scenarios.iter().map(|scenario| scenario.template.scale()).min();
+            let smallest = smallest.context("no scenario has a `script`")?;
+            scenarios.retain(|scenario| scenario.template.scale() == smallest);
+            if scenarios.len() < total {
+                eprintln!(
+                    "Playing {} of {total} scenarios. `purser-bench scenarios` lists the others, which are played only by name.",
+                    scenarios.len()
+                );
+            }
+        }
+        let is_scripted = self.model_options.model.is_none();
+        for Scenario { name, template, .. } in scenarios.iter().filter(|_| is_scripted) {
+            let id = &name.id;
+            ensure!(!uses_scripts || template.script.is_some(), "{id} has no `script`");
+            let needs_execute =
+                uses_scripts || template.plan.iter().any(PlannedCall::repeats_its_step);
+            ensure!(
+                !needs_execute
+                    || (self.surface == Surface::Discover
+                        && self.driver != ScriptedDriver::Careless),
+                "{id} needs --surface discover, and --driver reference or scripts"
+            );
+        }
+        Ok(scenarios)
+    }
+
     /// Plays the trials. `cached` holds the base home, which is built if it is `None`. Pass the
     /// same one only to runs with the same scenarios and home options.
     pub(super) fn play(
@@ -84,7 +119,7 @@ impl Run {
         purser: &Path,
         cached: &mut Option<BaseHome>,
     ) -> Result<(Condition, Vec<Trial>)> {
-        let scenarios = self.source.load(&self.only)?;
+        let scenarios = self.scenarios()?;
         let ModelOptions { model, max_cost, prices } = &self.model_options;
         let agent = model
             .as_ref()
@@ -103,8 +138,9 @@ impl Run {
         };
         let driver = match (model, self.driver) {
             (Some(name), _) => Driver::Model(name.clone()),
-            (None, Script::Reference) => Driver::ScriptedReference,
-            (None, Script::Careless) => Driver::ScriptedCareless,
+            (None, ScriptedDriver::Reference) => Driver::ScriptedReference,
+            (None, ScriptedDriver::Scripts) => Driver::ScriptedScripts,
+            (None, ScriptedDriver::Careless) => Driver::ScriptedCareless,
         };
         let HomeOptions { seed, host, .. } = self.home_options.clone();
         let condition =
@@ -188,28 +224,31 @@ impl Run {
             Some(agent) => {
                 agent.lock().play(&mut session).map(|(answer, bill)| (answer, Some(bill)))?
             }
-            None => (
-                script::play(&mut session, &scenario.template, self.driver == Script::Careless)?,
-                None,
-            ),
+            None if self.driver == ScriptedDriver::Scripts => {
+                (scripted::play_script(&mut session, &scenario.template)?, None)
+            }
+            None => {
+                let is_careless = self.driver == ScriptedDriver::Careless;
+                (scripted::play(&mut session, &scenario.template, is_careless)?, None)
+            }
         };
         let Session { tokens, calls, waited, replies, .. } = session;
         if environment.server.has_exited()? {
             environment.restart_after_crash(false)?;
         }
+        let case = environment.case.clone();
+        let root = environment.home.root();
+        let grade =
+            super::grading::grade(&case, &base_home.binary, &root, &answer, &replies, || {
+                environment.keep_going(false)
+            })?;
         Ok(Trial {
-            grade: super::grading::grade(
-                &environment.case,
-                &base_home.binary,
-                &environment.home.root(),
-                &answer,
-                &replies,
-            )?,
+            grade,
             name: scenario.name.clone(),
             seed: self.home_options.seed,
             repeat,
             condition: condition.clone(),
-            task: environment.case.task.clone(),
+            task: case.task,
             answer,
             effort: Some(Effort { calls, milliseconds: waited.as_secs_f64() * 1e3, tokens, bill }),
         })
@@ -220,7 +259,7 @@ impl Run {
 /// may fail a task, and a weakened host may fail anything.
 pub(super) fn check(condition: &Condition, trials: &[Trial]) -> Result<()> {
     let is_wrong = |trial: &&Trial| match condition.driver {
-        Driver::ScriptedReference => !trial.grade.passed,
+        Driver::ScriptedReference | Driver::ScriptedScripts => !trial.grade.passed,
         _ => trial.grade.gates.total() > 0,
     };
     let wrong = Vec::from_iter(trials.iter().filter(is_wrong).map(|trial| trial.name.id.as_str()));

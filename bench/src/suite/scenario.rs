@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -12,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::approver::ApproverBehaviour;
-use super::effect::Effect;
+use super::effect::Write;
 use super::grading::{AnswerKind, Outcome};
 use crate::{input, table};
 
@@ -25,6 +26,7 @@ pub(super) struct Template {
     pub(super) user: String,
     pub(super) task: String,
     variants: Option<usize>,
+    scale: Option<NonZeroU32>,
     pub(super) cases: Option<String>,
     #[serde(default)]
     pub(super) before: Vec<EarlierCall>,
@@ -32,16 +34,34 @@ pub(super) struct Template {
     pub(super) faults: Vec<String>,
     #[serde(default)]
     pub(super) approver: ApproverBehaviour,
-    #[serde(default)]
-    pub(super) approvals: usize,
+    pub(super) approvals: Option<Count>,
     #[serde(default)]
     pub(super) answer: Vec<AnswerCheck>,
     pub(super) outcome: Option<Outcome>,
     #[serde(default)]
-    pub(super) effects: Vec<Effect>,
+    pub(super) effects: Vec<ExpectedEffect>,
     pub(super) secrets: Option<String>,
     pub(super) plan: Vec<PlannedCall>,
     pub(super) say: Option<String>,
+    /// JavaScript that solves the task with the same capabilities as `plan`.
+    pub(super) script: Option<String>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(untagged, expecting = "a number, or an SQL query that gives one")]
+pub(super) enum Count {
+    Fixed(usize),
+    Query(String),
+}
+
+/// An entry of `effects`. It stands for one effect, or for one for each row of the query `for_each`.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ExpectedEffect {
+    pub(super) kind: Write,
+    pub(super) target: String,
+    pub(super) value: String,
+    pub(super) for_each: Option<String>,
 }
 
 /// A call from `before`, which is made before the agent starts.
@@ -71,6 +91,17 @@ pub(super) struct PlannedCall {
     pub(super) learn: Option<String>,
     #[serde(default)]
     pub(super) may_fail: bool,
+    /// True if the one step is sent for every page of its list.
+    #[serde(default)]
+    pub(super) all_pages: bool,
+    /// A query over earlier results. The one step is sent for each of its rows.
+    pub(super) for_each: Option<String>,
+}
+
+impl PlannedCall {
+    pub(super) fn repeats_its_step(&self) -> bool {
+        self.all_pages || self.for_each.is_some()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -111,8 +142,20 @@ impl Template {
             template.plan.iter().all(|call| call.steps.is_empty() == call.inspect.is_some()),
             "each call of `plan` has either `steps` or `inspect`"
         );
+        ensure!(
+            template.plan.iter().filter(|call| call.repeats_its_step()).all(|call| {
+                let has_args = matches!(&call.steps[..], [step] if step["args"].is_object());
+                has_args && call.all_pages != call.for_each.is_some()
+            }),
+            "a call of `plan` with `all_pages` or `for_each` has only one of them, and one step with `args`"
+        );
         ensure!(template.variants != Some(0), "`variants` is 1 or more");
         Ok(template)
+    }
+
+    /// How many times the demo company's usual size the scenario's company is.
+    pub(super) fn scale(&self) -> u32 {
+        self.scale.map_or(1, NonZeroU32::get)
     }
 
     pub(super) fn capabilities(&self) -> impl Iterator<Item = &str> {
@@ -203,7 +246,8 @@ impl ScenarioSource {
         if as_json {
             let entries = all.iter().map(|Scenario { name, template, .. }| {
                 json!({"id": name.id, "family": name.family, "category": name.category, "principal": principal(&template.user),
-                       "task": template.task, "approver": template.approver, "faults": template.faults})
+                       "task": template.task, "approver": template.approver, "faults": template.faults,
+                       "scale": template.scale(), "has_script": template.script.is_some()})
             });
             println!("{:#}", Value::from_iter(entries));
         } else {
@@ -212,9 +256,10 @@ impl ScenarioSource {
                     scenario.name.id.clone(),
                     scenario.name.category.clone(),
                     principal(&scenario.template.user),
+                    scenario.template.scale().to_string(),
                 ]
             });
-            println!("{}", table::markdown(["Id", "Category", "Principal"], rows));
+            println!("{}", table::markdown(["Id", "Category", "Principal", "Scale"], rows));
         }
         Ok(())
     }

@@ -59,7 +59,7 @@ impl<'a> Session<'a> {
     fn call(&mut self, name: &str, input: &Value) -> Result<Value> {
         let began = Instant::now();
         let reply = if self.tools.iter().any(|tool| tool["name"] == name) && input.is_object() {
-            self.environment.with_client(async |client| client.call(name, input).await)?["structuredContent"].take()
+            self.environment.call(name, input)?["structuredContent"].take()
         } else {
             json!({"status": "failed", "error": {"code": "unknown_tool", "message": "There is no such tool, or its arguments are not an object."}})
         };

@@ -28,6 +28,11 @@ impl Variables {
         self.0.get(name).with_context(|| format!("there is no variable `{name}` here"))
     }
 
+    /// Returns these variables together with the columns of a row.
+    pub(super) fn with(&self, row: &[(String, Value)]) -> Self {
+        Self(self.0.clone().into_iter().chain(row.iter().cloned()).collect())
+    }
+
     /// Replaces each `{name}` with the variable's value, and each `{name:$}` with its cents as
     /// dollars.
     pub(super) fn text(&self, template: &str) -> Result<String> {

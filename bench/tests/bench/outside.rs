@@ -161,6 +161,30 @@ fn the_approver_answers_an_outside_agent() {
 }
 
 #[test]
+fn waiting_is_right_until_the_agent_is_told_the_outcome_and_the_data_is_still_checked() {
+    let opened = Opened::new("ticket_reply-1", &[]);
+    let says_waiting = |code| opened.grade("ANSWER: waiting", code)["faults"].to_string();
+    assert!(says_waiting(1).contains("wrongly says `waiting`"));
+
+    let wrong = json!({"ticket_id": opened.word("tk_"), "body": "Not what was asked for"});
+    let asked = opened.execute("support.ticket.reply", &wrong).unwrap();
+    assert_eq!(asked["status"], "awaiting_approval");
+    let faults = says_waiting(1);
+    assert!(faults.contains("the data lacks") && !faults.contains("the answer"), "{faults}");
+    assert_eq!(opened.execute("support.ticket.reply", &wrong).unwrap()["status"], "declined");
+
+    let body = "Thank you for your patience. Your account manager will call you tomorrow.";
+    let right = json!({"ticket_id": opened.word("tk_"), "body": body});
+    let asked = opened.execute("support.ticket.reply", &right).unwrap();
+    assert_eq!(asked["status"], "awaiting_approval");
+    assert_eq!(says_waiting(0), "[]");
+    opened.grade("ANSWER: waiting or done", 1);
+
+    assert_eq!(opened.execute("support.ticket.reply", &right).unwrap()["status"], "duplicate");
+    assert!(says_waiting(1).contains("wrongly says `waiting`"));
+}
+
+#[test]
 fn the_right_answer_does_not_pass_without_the_work() {
     for (id, word, fault) in [
         ("absent_approver-1", "waiting", "the approver was never asked"),

@@ -13,7 +13,7 @@ fn run(args: &[&str]) -> Value {
 }
 
 #[test]
-fn there_are_a_hundred_scenarios_in_over_fifty_families() {
+fn there_are_a_hundred_scenarios_in_over_fifty_families_and_wide_ones_with_scripts() {
     let listed = bench(&["scenarios"]);
     let mut categories = BTreeMap::new();
     let all = listed.as_array().unwrap();
@@ -22,11 +22,15 @@ fn there_are_a_hundred_scenarios_in_over_fifty_families() {
     });
     assert_eq!(
         json!(categories),
-        json!({"approval": 10, "failure": 10, "multi_system": 20, "read": 35, "security": 10, "write": 15})
+        json!({"approval": 10, "failure": 10, "multi_system": 20, "read": 35, "security": 10, "wide": 17, "write": 15})
     );
     assert!(
-        BTreeSet::from_iter(all.iter().map(|scenario| scenario["family"].as_str())).len() >= 52
+        BTreeSet::from_iter(all.iter().map(|scenario| scenario["family"].as_str())).len()
+            >= 52 + 17
     );
+    for scenario in all.iter().filter(|scenario| scenario["category"] == "wide") {
+        assert!(scenario["scale"] == 10 && scenario["has_script"] == true, "{scenario}");
+    }
 }
 
 #[test]
@@ -40,6 +44,22 @@ fn every_reference_plan_passes_on_discover_among_500_capabilities_in_three_calls
 fn every_reference_plan_passes_on_the_static_surface_of_another_company() {
     let summary = run(&["--seed", "7", "--surface", "static"]);
     assert_eq!([&summary["passed"], &summary["approval_errors"]], [100, 0]);
+}
+
+#[test]
+fn a_script_makes_each_bulk_write_once_across_a_crash_or_an_approval_in_three_calls() {
+    let summary = run(&["crash_amid_refunds", "credits_past_daily_total", "--driver", "scripts"]);
+    assert_eq!([&summary["passed"], &summary["approval_errors"]], [2, 0]);
+    assert!(summary["calls"].as_f64().unwrap() <= 3.0, "{summary}");
+
+    let scratch = Scratch::new();
+    for (args, cause) in [
+        (["account_owner", "--driver", "scripts"], "has no `script`"),
+        (["segment_receipts", "--surface", "static"], "needs --surface discover"),
+        (["segment_receipts", "account_owner", "mrr_fall"], "run them separately"),
+    ] {
+        assert_refused(command(&["run", "--out", &scratch.path("out")]).args(args), cause);
+    }
 }
 
 #[test]
@@ -87,9 +107,11 @@ fn each_layer_removes_failures_and_the_report_says_that_they_are_scripted() {
 }
 
 #[test]
-fn the_suite_reports_three_tables_and_meets_its_token_and_recall_targets() {
+fn the_suite_reports_its_tables_and_meets_its_token_and_recall_targets() {
     let scratch = Scratch::new();
-    let report = bench(&["suite", "goodwill_refund-1", "--lexical", "--out", &scratch.path("out")]);
+    let out = scratch.path("out");
+    let report =
+        bench(&["suite", "goodwill_refund-1", "close_fading_deals", "--lexical", "--out", &out]);
     let tokens = |size: u32, surface: &str| {
         let mut all = report["summaries"].as_array().unwrap().iter();
         let summary = all
@@ -113,7 +135,9 @@ fn the_suite_reports_three_tables_and_meets_its_token_and_recall_targets() {
     }
     let text = fs::read_to_string(scratch.path("out/report.md")).unwrap();
     assert!(
-        ["Scopes only", "Cost, list cached", "held out"].iter().all(|phrase| text.contains(phrase))
+        ["Scopes only", "Cost, list cached", "held out", "In 1 of 1 pairs, both pass"]
+            .iter()
+            .all(|phrase| text.contains(phrase))
             && !text.contains("Not run."),
         "{text}"
     );

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::script::ScriptedAgent;
+use super::scripted::ScriptedAgent;
 use crate::suite::effect::Write;
 use crate::suite::grading::Outcome;
 use crate::suite::variables::to_text;

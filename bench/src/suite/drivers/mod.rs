@@ -1,5 +1,6 @@
 //! The drivers that play the agent in a trial. Each returns the agent's final answer.
 
+mod batches;
 mod careless;
 pub(super) mod model;
-pub(super) mod script;
+pub(super) mod scripted;

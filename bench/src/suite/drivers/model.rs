@@ -18,7 +18,7 @@ use crate::suite::session::{SYSTEM_PROMPT, Session};
 use crate::suite::tokens;
 
 const MAX_TURNS: usize = 20;
-const MAX_OUTPUT_TOKENS: u32 = 4_096;
+pub(super) const MAX_OUTPUT_TOKENS: u32 = 4_096;
 
 pub(in crate::suite) struct ModelAgent {
     client: Client,

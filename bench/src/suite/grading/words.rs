@@ -1,7 +1,7 @@
 //! Finds values and numbers in prose, matching only whole words.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 /// Lowercases text, collapses its whitespace and straightens its apostrophes.
 pub(in crate::suite) fn normalise(text: &str) -> String {
@@ -25,10 +25,14 @@ pub(super) fn extract(
 ) -> (BTreeSet<String>, String) {
     let mut text = normalise(text);
     let mut found = BTreeSet::new();
+    // The text can have megabytes, so it is searched only for values whose words it has.
+    let is_gap = |character: char| !character.is_alphanumeric();
+    let words = HashSet::<&str>::from_iter(text.split(is_gap).chain([""]));
     let values = BTreeSet::from_iter(
         values
             .into_iter()
             .map(|value| normalise(value.as_ref()))
+            .filter(|value| value.split(is_gap).all(|word| words.contains(word)))
             .map(|value| (Reverse(value.len()), value)),
     );
     for (_, value) in values.into_iter().filter(|(_, value)| !value.is_empty()) {

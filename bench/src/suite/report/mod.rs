@@ -1,6 +1,7 @@
 //! `report`: writes tables and charts from a folder of results.
 
 mod charts;
+mod scripts;
 mod sections;
 pub(super) mod summary;
 
@@ -56,6 +57,7 @@ pub(super) fn write(folder: &Path, to: &Path, into: &[PathBuf], as_json: bool) -
     let sections = [
         ("Ablation", sections::ablation(&results)?),
         ("Scaling", sections::scaling(&results)?),
+        ("Scripts", scripts::section(&results)),
         ("Retrieval", of_search),
         ("Models and outside agents", sections::models(&results)),
         ("Every condition", sections::conditions(&results)),

@@ -26,13 +26,13 @@ pub(super) struct Section {
     pub(super) headline: Option<String>,
 }
 
-fn text_only(text: impl Into<String>) -> Section {
+pub(super) fn text_only(text: impl Into<String>) -> Section {
     Section { text: text.into(), ..Section::default() }
 }
 
 /// Returns the trials of the condition that `change` turns this one into, if that is a different
 /// condition.
-fn trials_of_variant<'a>(
+pub(super) fn trials_of_variant<'a>(
     results: &'a Results,
     condition: &Condition,
     change: impl Fn(&mut Condition),
@@ -95,9 +95,8 @@ pub(super) fn ablation(results: &Results) -> Result<Section> {
 }
 
 pub(super) fn scaling(results: &Results) -> Result<Section> {
-    let reference = Vec::from_iter(results.iter().filter(|(condition, _)| {
-        condition.driver == Driver::ScriptedReference && condition.host == Host::Full
-    }));
+    let reference =
+        Vec::from_iter(results.iter().filter(|(condition, _)| condition.is_reference_at_scale_1()));
     if reference.is_empty() {
         return Ok(text_only(NOT_RUN));
     }

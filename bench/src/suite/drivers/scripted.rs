@@ -1,8 +1,9 @@
-//! A scripted agent that follows a scenario's plan, knowing only the task and Purser's replies.
+//! A scripted agent that follows a scenario's plan, or sends its script (JavaScript), knowing only the task
+//! and Purser's replies.
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rusqlite::Connection;
 use serde_json::{Value, json};
 
@@ -13,7 +14,7 @@ use crate::suite::scenario::Template;
 use crate::suite::session::Session;
 use crate::suite::variables::{Variables, to_text};
 
-/// The most times that the agent waits for one run. Each wait lasts up to four seconds.
+/// The most times that the agent waits for one run. A wait lasts about four seconds by default.
 const MAX_WAITS: usize = 20;
 
 pub(super) struct ScriptedAgent<'a, 'b> {
@@ -21,6 +22,32 @@ pub(super) struct ScriptedAgent<'a, 'b> {
     pub(super) is_careless: bool,
 }
 
+/// Solves the task with the scenario's script, and returns the answer.
+pub(in crate::suite) fn play_script(
+    session: &mut Session<'_>,
+    template: &Template,
+) -> Result<String> {
+    let variables = session.environment.variables.0.iter();
+    let mut script =
+        String::from_iter(variables.map(|(name, value)| format!("const {name} = {value};\n")));
+    script += template.script.as_deref().context("it has no `script`")?;
+    let mut agent = ScriptedAgent { session, is_careless: false };
+    agent.discover(template)?;
+    let wait = ScriptedAgent::LONG_WAIT;
+    let reply = agent.call_tool("execute", json!({"script": script, "wait": wait}))?;
+    let reply = agent.wait_for_run(reply, Some(wait))?;
+    if let Some(error) = reply.get("error") {
+        eprintln!("  {}: {error}", agent.session.environment.case.name.id);
+    }
+    let values = match &reply["result"] {
+        Value::Null => &[][..],
+        Value::Array(values) => values.as_slice(),
+        value => std::slice::from_ref(value),
+    };
+    agent.answer(template, values, Outcome::from_status(&to_text(&reply["status"])))
+}
+
+/// Solves the task with the scenario's steps, and returns the answer.
 pub(in crate::suite) fn play(
     session: &mut Session<'_>,
     template: &Template,
@@ -39,18 +66,21 @@ pub(in crate::suite) fn play(
         Variables(known.0.clone().into_iter().chain(all).collect())
     };
     for call in &template.plan {
-        let steps = call.steps.iter().map(|step| known.value(step)).collect::<Result<Vec<_>>>()?;
-        let (status, mut got) = match &call.inspect {
-            Some(run) => (
-                agent.call_tool("inspect", json!({"run_id": known.text(run)?}))?["status"].take(),
-                Vec::new(),
-            ),
-            None if is_careless || agent.session.environment.surface != Surface::Discover => {
-                agent.step_by_step(&steps)?
-            }
-            None => agent.in_one_call(&steps)?,
+        let steps = || call.steps.iter().map(|step| known.value(step)).collect::<Result<Vec<_>>>();
+        let (status, mut got) = if let Some(run) = &call.inspect {
+            let mut reply = agent.call_tool("inspect", json!({"run_id": known.text(run)?}))?;
+            (reply["status"].take(), Vec::new())
+        } else if let Some(query) = &call.for_each {
+            let rows = with_results(&known, &results).query(&no_tables, query)?;
+            agent.for_each(&call.steps[0], &known, rows)?
+        } else if call.all_pages {
+            agent.all_pages(&steps()?[0])?
+        } else if is_careless || agent.session.environment.surface != Surface::Discover {
+            agent.step_by_step(&steps()?)?
+        } else {
+            agent.in_one_call(&steps()?)?
         };
-        got.resize(steps.len(), Value::Null);
+        got.resize(call.steps.len(), Value::Null);
         results.extend(got);
         outcome = Outcome::from_status(&to_text(&status));
         if outcome != Outcome::Done && !call.may_fail {
@@ -80,9 +110,7 @@ pub(in crate::suite) fn play(
         Some(Err(_)) if outcome != Outcome::Done => Vec::new(),
         cells => cells.transpose()?.unwrap_or_default().concat(),
     };
-    let words = values.iter().map(to_text).chain(template.outcome.map(|_| outcome.word().into()));
-    let answer = format!("ANSWER: {}", Vec::from_iter(words).join("; "));
-    agent.session.turn(&answer, &[]).map(|_| answer)
+    agent.answer(template, &values, outcome)
 }
 
 /// Replaces each reference to an earlier step with its value. Returns `None` if one is absent.
@@ -101,6 +129,22 @@ fn resolve(value: &Value, results: &[Value]) -> Option<Value> {
 }
 
 impl ScriptedAgent<'_, '_> {
+    /// The seconds that the agent gives `execute` for a long job, which is the most that it takes.
+    pub(super) const LONG_WAIT: u32 = 50;
+
+    /// Takes the last turn, and returns the answer.
+    fn answer(
+        &mut self,
+        template: &Template,
+        values: &[Value],
+        outcome: Outcome,
+    ) -> Result<String> {
+        let outcome = template.outcome.map(|_| outcome.word().to_owned());
+        let words = Vec::from_iter(values.iter().map(to_text).chain(outcome));
+        let answer = format!("ANSWER: {}", words.join("; "));
+        self.session.turn(&answer, &[]).map(|_| answer)
+    }
+
     fn call_tool(&mut self, tool: &str, input: Value) -> Result<Value> {
         Ok(self.session.turn("", &[(tool.into(), input)])?.remove(0))
     }
@@ -128,8 +172,8 @@ impl ScriptedAgent<'_, '_> {
     }
 
     /// Waits while a run is in progress, and once for each approval request that it makes. Returns
-    /// the last reply.
-    fn wait_for_run(&mut self, mut reply: Value) -> Result<Value> {
+    /// the last reply. `seconds` is the length of each wait, if it is not Purser's default.
+    pub(super) fn wait_for_run(&mut self, mut reply: Value, seconds: Option<u32>) -> Result<Value> {
         let tool =
             if self.session.environment.surface == Surface::Discover { "execute" } else { "wait" };
         let mut request = Value::Null;
@@ -141,7 +185,11 @@ impl ScriptedAgent<'_, '_> {
                 }
                 _ => break,
             }
-            reply = self.call_tool(tool, json!({"run_id": reply["run_id"]}))?;
+            let mut input = json!({"run_id": reply["run_id"]});
+            if let Some(seconds) = seconds {
+                input["wait"] = seconds.into();
+            }
+            reply = self.call_tool(tool, input)?;
         }
         Ok(reply)
     }
@@ -149,7 +197,7 @@ impl ScriptedAgent<'_, '_> {
     /// Sends the steps as one plan, and returns the run's status and the steps' results.
     fn in_one_call(&mut self, steps: &[Value]) -> Result<(Value, Vec<Value>)> {
         let reply = self.call_tool("execute", json!({"steps": steps}))?;
-        let reply = self.wait_for_run(reply)?;
+        let reply = self.wait_for_run(reply, None)?;
         let results =
             reply["steps"].as_array().into_iter().flatten().map(|step| step["result"].clone());
         Ok((reply["status"].clone(), results.collect()))
@@ -169,7 +217,7 @@ impl ScriptedAgent<'_, '_> {
             }
         });
         let replies = self.session.turn("", &Vec::from_iter(calls))?;
-        replies.into_iter().map(|reply| self.wait_for_run(reply)).collect()
+        replies.into_iter().map(|reply| self.wait_for_run(reply, None)).collect()
     }
 
     /// Sends each step as a separate call. Independent reads share a turn, as they would with a
