@@ -4,6 +4,7 @@
 //!
 //! The library prints nothing, and installs no logger or signal handler. It logs through `tracing`.
 
+pub mod accounts;
 pub mod backup;
 pub mod config;
 pub mod connector_test;
@@ -32,6 +33,7 @@ pub mod scratch;
 mod server;
 pub mod setup;
 pub mod shared_config;
+pub mod sign_in;
 pub mod sign_in_link;
 pub mod summary;
 #[cfg(test)]
