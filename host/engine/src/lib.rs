@@ -21,6 +21,7 @@ mod identity;
 pub mod maintenance;
 
 // Work that goes on without a caller.
+mod batch;
 mod outbox;
 pub mod replay;
 mod runs;
@@ -31,14 +32,20 @@ mod engine;
 pub mod oauth;
 mod operator;
 
-pub use agent::{Agent, Discovery, DryRunReport, DryRunStep, Form, Match, REPLY_WITHIN};
+pub use agent::{
+    Agent, Discovery, DryRunReport, DryRunStep, Form, MAX_WAIT, Match, REPLY_WITHIN, Task,
+};
+pub use agent::{AtLine, CallPage, ForecastGroup, ForecastWrite, ScriptForecast};
 pub use assess::{Citation, Decision, Explanation};
+pub use batch::Row;
 pub use context::Ports;
 pub use engine::Engine;
 pub use error::{Error, Interruption, NotReady};
 pub use identity::{Session, tokens};
 pub use maintenance::pinned_components;
 pub use operator::{
-    Activity, BudgetUse, EarlierWrite, Inbox, Operator, Pause, Period, Recheck, Related,
+    Activity, BatchView, BudgetUse, CallPage, EarlierWrite, Inbox, ListedCall, Operator, Pause,
+    Period, Recheck, Related, RowChoice,
 };
 pub use rules::{Budgets, Rules, TenantRules};
+pub use runs::Cancellation;

@@ -11,15 +11,18 @@ mod json_limits;
 mod mint;
 mod oauth;
 mod oauth_metadata;
+mod open_calls;
 mod origin_check;
 mod paging;
 mod per_capability;
 mod reply;
 mod request;
+mod script_reply;
 mod session;
 mod sign_in;
 pub mod stdio;
 mod surface;
+mod tasks;
 mod tools;
 
 pub use cors::with_cors;

@@ -10,8 +10,11 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::approval::{Approval, Approver};
+use super::batch::BatchEvent;
 use super::commit::Key;
 use super::dedup::{DedupKey, DedupOwner, DedupRecord, OriginalWrite};
+use super::script::{Program, ScriptEvent};
+use super::script_call::ScriptCall;
 use super::status::Status;
 use super::verdict::Verdict;
 use crate::args::Args;
@@ -116,6 +119,12 @@ pub enum Event {
     BecameUncertain { error: Problem },
     /// An operator said whether an uncertain write happened.
     Settled { by: UserId, happened: bool, note: Option<String> },
+    /// An event of the one approval request that a script makes for several of its calls.
+    Batch(BatchEvent),
+    /// An event of a script's own run.
+    Script(ScriptEvent),
+    /// The script that made this call has stopped, so the call is not to be sent.
+    Abandoned,
     /// The step is over.
     Ended {
         status: Status,
@@ -180,6 +189,15 @@ pub struct Start {
     /// the server that holds the caller's state.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub process: Option<WorkerId>,
+    /// Present if this is a script's run. `plan` then has one step, which stands for the script.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub script: Option<Program>,
+    /// Present if this run is one call of a script.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call_of: Option<ScriptCall>,
+    /// How soon the caller was to be answered, if they asked for a reply sooner than usual.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reply_after_ms: Option<u64>,
 }
 
 impl Start {
@@ -198,6 +216,9 @@ impl Start {
             submissions: Vec::new(),
             trace: None,
             process: None,
+            script: None,
+            call_of: None,
+            reply_after_ms: None,
         }
     }
 }

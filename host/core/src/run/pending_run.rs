@@ -14,10 +14,12 @@
 //! a counter, such as a user's daily total of money.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::batch::BatchEvent;
 use super::commit::{Commit, ExpectedTotal, Key, KeyWrite, Lease, OutboxTopic, Share};
 use super::decide::decide;
 use super::dispatch::DispatchState;
@@ -25,6 +27,7 @@ use super::event::{Entry, Event, NextCall, Start};
 use super::input::{CommandError, Input};
 use super::kill_switch::KillSwitch;
 use super::queue::{RECHECK_INTERVAL, queue_exit_key};
+use super::script::{script_signal_key, script_stop_key};
 use super::state::{Phase, Run};
 use crate::{RunId, Timestamp};
 
@@ -95,6 +98,10 @@ pub struct PendingRun {
     attempt_to_send: Option<(usize, u32)>,
     /// True if this is a dry run that must act as if untrusted content had been read.
     pub(super) assumes_taint: bool,
+    /// In a dry run of a script, what the script's earlier calls would have added to each counter.
+    pub(super) assumed_shares: Option<Arc<BTreeMap<Key, i64>>>,
+    /// When a script that waits is resumed, even if none of its calls has changed.
+    script_wake_at: Option<Timestamp>,
 }
 
 impl PendingRun {
@@ -114,6 +121,28 @@ impl PendingRun {
     pub fn load(id: RunId, records: &[String]) -> Result<Self, Unreadable> {
         let version = u32::try_from(records.len()).map_err(|_| Unreadable("run"))?;
         Self::from_entries(id, &Self::parse_journal_records(records)?, version)
+    }
+
+    /// Rebuilds a run as it was when it first ended or became uncertain, or else as it is. Also returns the
+    /// time of its last entry by then.
+    pub fn load_first_outcome(
+        id: RunId,
+        records: &[String],
+    ) -> Result<(Run, Timestamp), Unreadable> {
+        let first = Self::parse_journal_records(records.get(..1).ok_or(Unreadable("run"))?)?;
+        let mut run = Run::from_first(id, &first).ok_or(Unreadable("run"))?;
+        let mut updated_at = run.started_at;
+        // A record is one commit, and no reader has seen a state in the middle of one.
+        for record in records {
+            for entry in Self::parse_journal_records(std::slice::from_ref(record))? {
+                run.apply(&entry);
+                updated_at = entry.at;
+            }
+            if !run.status().is_in_progress() {
+                break;
+            }
+        }
+        Ok((run, updated_at))
     }
 
     /// Parses journal records. Each is a JSON list of the entries of one commit.
@@ -148,6 +177,8 @@ impl PendingRun {
             needs_durable_commit: false,
             attempt_to_send: None,
             assumes_taint: false,
+            assumed_shares: None,
+            script_wake_at: None,
         }
     }
 
@@ -186,10 +217,18 @@ impl PendingRun {
         self.expected_totals.push(expected_total);
     }
 
+    /// Sets when a script that waits is resumed, even if none of its calls has changed.
+    pub fn wake_script_at(&mut self, at: Option<Timestamp>) {
+        self.script_wake_at = at;
+    }
+
     /// What the next commit will add to a counter.
     pub fn unstored_share(&self, counter: Key) -> i64 {
         let changes = self.share_changes().into_iter();
-        changes.filter(|(share, _)| share.counter == counter).map(|(_, change)| change).sum()
+        let own: i64 =
+            changes.filter(|(share, _)| share.counter == counter).map(|(_, change)| change).sum();
+        let assumed = self.assumed_shares.as_ref().and_then(|shares| shares.get(&counter));
+        own.saturating_add(assumed.copied().unwrap_or(0))
     }
 
     /// How much each of the run's shares has changed since the last commit.
@@ -208,7 +247,12 @@ impl PendingRun {
             .iter()
             .flat_map(|entry| entry.events.iter().map(|event| (entry.step, event)));
         let outbox = events.filter_map(|(step, event)| match event {
-            Event::ApprovalRequested { id, .. } => Some(OutboxTopic::Approval(id.clone())),
+            // The script tells people of its calls, once for all of them.
+            Event::ApprovalRequested { .. } if self.run.call_of.is_some() => None,
+            Event::ApprovalRequested { id, .. }
+            | Event::Batch(BatchEvent::Requested { id, .. }) => {
+                Some(OutboxTopic::Approval(id.clone()))
+            }
             Event::BecameUncertain { .. } => {
                 Some(OutboxTopic::Uncertain(self.run.id.operation(step)))
             }
@@ -244,7 +288,10 @@ impl PendingRun {
         for event in &entry.events {
             match event {
                 Event::Sent { attempt } => self.attempt_to_send = Some((entry.step, *attempt)),
-                Event::Approved(_) | Event::Declined { .. } | Event::CancelRequested { .. } => {
+                Event::Approved(_)
+                | Event::Batch(_)
+                | Event::Declined { .. }
+                | Event::CancelRequested { .. } => {
                     self.needs_durable_commit = true;
                 }
                 _ => {}
@@ -265,7 +312,10 @@ impl PendingRun {
             let submission_record = run.submission_record(submission);
             (submission.key, to_json(&submission_record), run.prunable_from())
         });
-        let writes = dedup_records.chain(submission_records);
+        let has_concluded = run.script.as_ref().is_some_and(|script| script.conclusion.is_some());
+        let stop =
+            has_concluded.then(|| (script_stop_key(&run.id), to_json(&true), run.finished_at()));
+        let writes = dedup_records.chain(submission_records).chain(stop);
         writes
             .map(|(key, value, prunable_from)| (key, KeyWrite { key, value, prunable_from }))
             .collect()
@@ -314,6 +364,9 @@ impl PendingRun {
     /// The store key whose value must change before the run can go on, if there is one.
     fn waits_on(&self) -> Option<Key> {
         match &self.run.current().phase {
+            Phase::Scripted(_) => {
+                self.run.script.as_ref()?.wait.as_ref().map(|_| script_signal_key(&self.run.id))
+            }
             _ if self.run.current().paused_by_kill_switch => Some(KillSwitch::KEY),
             Phase::AwaitingEqualWrite(dedup, _) => Some(dedup.key),
             Phase::Queued(behind) => Some(queue_exit_key(behind)),
@@ -327,6 +380,7 @@ impl PendingRun {
         let step = self.run.current();
         match (&step.phase, step.dispatch.as_ref().map(|dispatch| &dispatch.stage)) {
             (Phase::Queued(_), _) => Some(now + RECHECK_INTERVAL),
+            (Phase::Scripted(_), _) if self.waits_on().is_some() => self.script_wake_at,
             _ if self.run.finished_at().is_some() || self.waits_on().is_some() => None,
             (Phase::Uncertain(_), _) => None,
             (Phase::AwaitingApproval, _) => {
@@ -361,7 +415,13 @@ impl PendingRun {
                 .iter()
                 .flat_map(|(key, values)| values.iter().map(|value| (*key, value.clone())))
                 .collect(),
-            keys: self.key_writes.values().cloned().chain(queue_exit_write).collect(),
+            keys: self
+                .key_writes
+                .values()
+                .cloned()
+                .chain(queue_exit_write)
+                .chain(self.signal_to_script(now))
+                .collect(),
             expected_totals: self.expected_totals.clone(),
             shares,
             outbox: self.outbox(),
@@ -372,6 +432,17 @@ impl PendingRun {
         }
     }
 
+    /// The value that wakes this call's script, if the call has changed. A script waits only for calls that
+    /// are stored, so a call's first commit needs none.
+    fn signal_to_script(&self, now: Timestamp) -> Option<KeyWrite> {
+        let call = self.run.call_of.as_ref()?;
+        (self.is_stored() && !self.entries.is_empty()).then(|| KeyWrite {
+            key: script_signal_key(&call.script),
+            value: to_json(&format!("{}/{}", call.number, self.version)),
+            prunable_from: Some(now),
+        })
+    }
+
     /// Returns true if the next journal record need not be flushed, because losing it in a crash of
     /// the database does no harm.
     ///
@@ -380,8 +451,9 @@ impl PendingRun {
     /// the run is already stored and plans a write. Otherwise the run would resume, and could send
     /// a write that its caller was told had not run.
     fn is_safe_to_lose(&self) -> bool {
-        let could_resume_write =
-            self.is_stored() && self.run.steps().iter().any(|step| step.planned.writes);
+        let may_write =
+            self.run.script.is_some() || self.run.steps().iter().any(|step| step.planned.writes);
+        let could_resume_write = self.is_stored() && may_write;
         self.entries.is_empty() || (self.run.finished_at().is_some() && !could_resume_write)
     }
 
