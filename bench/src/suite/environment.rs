@@ -15,7 +15,6 @@ use super::approver::ApprovalRequest;
 use super::base_home::BaseHome;
 use super::case::Case;
 use super::condition::Surface;
-use super::effect::Effect;
 use super::scenario::Scenario;
 use super::variables::{Variables, to_text};
 use crate::rounds::single_thread_runtime;
@@ -167,15 +166,13 @@ impl Environment {
             self.home.run(Some(&self.approver), &["approvals", "list", "--json"])?.success()?;
         for entry in serde_json::from_str::<Vec<Value>>(&waiting)? {
             let id = to_text(&entry["id"]);
-            let effect = Effect::for_step(&to_text(&entry["capability"]), &entry["args"]);
-            let approved = self.case.approver.approves(effect.as_ref(), &self.case.effects);
-            ApprovalRequest { id: id.clone(), effect, approved }.log(&self.home.root())?;
-            let Some(approved) = approved else { continue };
+            let (writes, form) = self.case.approver.answer(&entry, &self.case.effects);
+            ApprovalRequest::log(&writes, &self.home.root())?;
+            let Some(form) = form else { continue };
             let answered = self.runtime.block_on(async {
-                let form = if approved { "do=approve" } else { "do=decline" };
                 let mut console = Client::connect(self.server.address, "").await?;
                 console
-                    .submit_as_operator(&self.approver, &format!("/console/approvals/{id}"), form)
+                    .submit_as_operator(&self.approver, &format!("/console/approvals/{id}"), &form)
                     .await
             });
             match answered {
