@@ -44,8 +44,8 @@ fn form_markup(console: &Console, base: &BaseUrl, next: &str, error: Option<&Pag
         .is_some_and(|provider| provider.signs_in());
     let at_provider = query(&[("next", Some(next).filter(|next| !next.is_empty()))]);
     html! {
-        h1 data-next=(base.url_without_key(next)) { "Sign in" }
-        p.muted {
+        h1 { "Sign in" }
+        p.muted data-next=(base.url_without_key(next)) {
             @if next.starts_with("/approvals/") { "Sign in to see the request." }
             @else if next.starts_with("/authorize?") { "Sign in to connect a client. You will see what it asks for before it gets anything." }
             @else { "See and decide what agents do." }
