@@ -18,14 +18,13 @@ use crate::metrics;
 pub(crate) fn all(host: &Host, surface: Surface) -> Router {
     let engine = &host.engine;
     let mcp = purser_mcp::http::routes(Arc::clone(engine), Arc::clone(&host.origin_check), surface);
-    let routes = Router::new()
+    Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
         .route("/metrics", metrics::route(host))
         .with_state(Arc::clone(engine))
         .merge(mcp)
-        .merge(console_alone(host));
-    purser_mcp::with_cors(routes, Arc::clone(&host.origin_check))
+        .merge(console_alone(host))
 }
 
 pub(crate) fn console_alone(host: &Host) -> Router {

@@ -29,7 +29,7 @@ use crate::json_limits::{JsonLimits, LimitExceeded, MAX_MESSAGE_SIZE};
 use crate::open_calls::{self, CallKey, OpenCalls};
 use crate::reply::refusal;
 use crate::session::{self, SESSION_ID, Sessions};
-use crate::{OriginCheck, Surface, mint, oauth, oauth_metadata};
+use crate::{OriginCheck, Surface, cors, mint, oauth, oauth_metadata};
 
 /// How long the rest of an oversized body is read and discarded.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -67,13 +67,15 @@ pub fn routes(engine: Arc<Engine>, origin_check: Arc<OriginCheck>, surface: Surf
         config().with_legacy_session_mode(false).with_json_response(true),
     );
     let oauth = oauth::routes(Arc::clone(&engine), Arc::clone(&origin_check));
-    let metadata = oauth_metadata::routes(Arc::clone(&engine));
+    let metadata = oauth_metadata::routes(Arc::clone(&engine)).route_layer(cors::for_anyone());
+    let sharing = cors::for_allowed_origins(Arc::clone(&origin_check));
     Router::new()
         .route("/mcp", any(mcp))
         .route("/mcp/", any(mcp))
         .route("/tokens", get(own_token).post(tokens))
         .with_state(Arc::new(Endpoint { engine, origin_check, stateless, sessions, open_calls }))
         .merge(oauth)
+        .route_layer(sharing)
         .merge(metadata)
 }
 

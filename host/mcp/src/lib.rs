@@ -25,7 +25,6 @@ mod surface;
 mod tasks;
 mod tools;
 
-pub use cors::with_cors;
 pub use origin_check::{OriginCheck, domain_matches};
 pub use reply::Reply;
 pub use surface::Surface;

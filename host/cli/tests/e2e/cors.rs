@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::console::browser::Browser;
 use crate::demo_home::{Demo, text};
 use crate::mock::Mock;
-use crate::raw_http::request;
+use crate::raw_http::{self, request};
 
 /// Fetches from the open page. Returns the status and the `WWW-Authenticate` header, or null if the browser
 /// withholds the response.
@@ -47,6 +47,9 @@ fn an_allowed_page_can_use_mcp_any_page_can_read_metadata_and_none_can_read_the_
     browser.open(&origin("other"));
     for path in ["/mcp", "/tokens", "/oauth/token"] {
         assert!(fetch(&mut browser, &url(path), &post(&token, list.clone())).is_null(), "{path}");
+        // A request that needs no preflight is refused too.
+        let sent = raw_http::post(&server, path, &[("origin", &origin("other"))], list.clone());
+        assert_eq!((sent.status, sent.header("access-control-allow-origin")), (403, ""), "{path}");
     }
     let metadata = url("/.well-known/oauth-protected-resource/mcp");
     let options = json!({"headers": {"mcp-protocol-version": "2025-11-25"}});
