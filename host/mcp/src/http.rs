@@ -81,8 +81,9 @@ pub fn routes(engine: Arc<Engine>, origin_check: Arc<OriginCheck>, surface: Surf
 
 async fn mcp(State(endpoint): State<Arc<Endpoint>>, request: Request) -> Response {
     let host = request.headers().get(HOST).cloned();
+    let has_last_slash = request.uri().path().ends_with('/');
     let response = endpoint.serve(request).await;
-    response.unwrap_or_else(|error| endpoint.error_response(&error, host.as_ref()))
+    response.unwrap_or_else(|error| endpoint.error_response(&error, host.as_ref(), has_last_slash))
 }
 
 async fn tokens(State(endpoint): State<Arc<Endpoint>>, request: Request) -> Response {
@@ -91,7 +92,9 @@ async fn tokens(State(endpoint): State<Arc<Endpoint>>, request: Request) -> Resp
         mint::mint(endpoint.engine.minter(&endpoint.checked_token(&head.headers)?).await?, body)
             .await
     };
-    minted.await.unwrap_or_else(|error| endpoint.error_response(&error, head.headers.get(HOST)))
+    minted
+        .await
+        .unwrap_or_else(|error| endpoint.error_response(&error, head.headers.get(HOST), false))
 }
 
 /// `GET /tokens`: the caller's tenant and user, and the scopes that a minted token could have.
@@ -103,7 +106,7 @@ async fn own_token(State(endpoint): State<Arc<Endpoint>>, headers: HeaderMap) ->
         Ok(Json(json!({"tenant": tenant, "user": user, "scopes": agent.scopes().await}))
             .into_response())
     };
-    response.await.unwrap_or_else(|error| endpoint.error_response(&error, headers.get(HOST)))
+    response.await.unwrap_or_else(|error| endpoint.error_response(&error, headers.get(HOST), false))
 }
 
 impl Endpoint {
@@ -167,14 +170,20 @@ impl Endpoint {
         Ok(self.stateless.handle(request).await.into_response())
     }
 
-    fn error_response(&self, error: &Error, host: Option<&HeaderValue>) -> Response {
+    fn error_response(
+        &self,
+        error: &Error,
+        host: Option<&HeaderValue>,
+        has_last_slash: bool,
+    ) -> Response {
         let problem = error.problem();
         let retry_later =
             |status| ([(RETRY_AFTER, "1")], refusal(status, &problem)).into_response();
         match error {
             Error::Unauthenticated(_) => {
                 let had_token = problem.code != MISSING_TOKEN;
-                let challenge = oauth_metadata::challenge(&self.engine, host, had_token);
+                let challenge =
+                    oauth_metadata::challenge(&self.engine, host, has_last_slash, had_token);
                 ([(WWW_AUTHENTICATE, challenge)], refusal(StatusCode::UNAUTHORIZED, &problem))
                     .into_response()
             }

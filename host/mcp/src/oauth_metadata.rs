@@ -29,11 +29,18 @@ pub(crate) fn routes(engine: Arc<Engine>) -> Router {
 }
 
 /// Returns the `WWW-Authenticate` header for a request that was not authenticated.
-pub(crate) fn challenge(engine: &Engine, host: Option<&HeaderValue>, had_token: bool) -> String {
+pub(crate) fn challenge(
+    engine: &Engine,
+    host: Option<&HeaderValue>,
+    has_last_slash: bool,
+    had_token: bool,
+) -> String {
     let mut parameters = Vec::from_iter(had_token.then(|| r#"error="invalid_token""#.to_owned()));
     let url = base_url(engine, host);
-    parameters.push(format!(r#"resource_metadata="{url}{RESOURCE_PATH}/mcp""#));
-    let scopes = Servers::of(engine).scopes.join(" ");
+    let servers = Servers::of(engine);
+    let path = servers.mcp_path(has_last_slash);
+    parameters.push(format!(r#"resource_metadata="{url}{RESOURCE_PATH}{path}""#));
+    let scopes = servers.scopes.join(" ");
     parameters.extend((!scopes.is_empty()).then(|| format!(r#"scope="{scopes}""#)));
     format!("Bearer {}", parameters.join(", "))
 }
@@ -44,6 +51,7 @@ struct Servers {
     /// The scopes to ask the first for. Purser's own are not listed, because they would reveal tenants'
     /// connectors to anyone.
     scopes: Vec<String>,
+    is_purser_first: bool,
 }
 
 impl Servers {
@@ -52,13 +60,23 @@ impl Servers {
         let own = engine.authorization_server().issuer();
         let provider = rules.identity_provider.as_ref();
         let Some(provider) = provider.filter(|provider| provider.accepts_access_tokens()) else {
-            return Self { issuers: vec![own], scopes: Vec::new() };
+            return Self { issuers: vec![own], scopes: Vec::new(), is_purser_first: true };
         };
         let theirs = provider.issuer().to_owned();
         if provider.signs_in() && !rules.oauth.prefer_provider {
-            return Self { issuers: vec![own, theirs], scopes: Vec::new() };
+            return Self { issuers: vec![own, theirs], scopes: Vec::new(), is_purser_first: true };
         }
-        Self { issuers: vec![theirs, own], scopes: provider.scopes().to_vec() }
+        Self {
+            issuers: vec![theirs, own],
+            scopes: provider.scopes().to_vec(),
+            is_purser_first: false,
+        }
+    }
+
+    /// A strict client refuses metadata whose `resource` is not the URL that it was given (RFC 9728). But an
+    /// identity provider knows the resource by one name, which has no last slash.
+    fn mcp_path(&self, has_last_slash: bool) -> &'static str {
+        if has_last_slash && self.is_purser_first { "/mcp/" } else { "/mcp" }
     }
 }
 
@@ -74,9 +92,15 @@ fn public_path(engine: &Engine) -> String {
 }
 
 async fn resource(State(engine): State<Arc<Engine>>, headers: HeaderMap) -> Json<Value> {
-    let Servers { issuers, scopes } = Servers::of(&engine);
+    describe_resource(&engine, &headers, false)
+}
+
+fn describe_resource(engine: &Engine, headers: &HeaderMap, has_last_slash: bool) -> Json<Value> {
+    let servers = Servers::of(engine);
+    let path = servers.mcp_path(has_last_slash);
+    let Servers { issuers, scopes, .. } = servers;
     let mut metadata = json!({
-        "resource": format!("{}/mcp", base_url(&engine, headers.get(HOST))),
+        "resource": format!("{}{path}", base_url(engine, headers.get(HOST))),
         "resource_name": "Purser",
         "authorization_servers": issuers,
         "bearer_methods_supported": ["header"],
@@ -92,11 +116,12 @@ async fn resource_at(
     Path(path): Path<String>,
     headers: HeaderMap,
 ) -> Response {
+    let has_last_slash = path.ends_with('/');
     let path = path.trim_end_matches('/');
     if path != "mcp" && path != format!("{}/mcp", public_path(&engine)) {
         return StatusCode::NOT_FOUND.into_response();
     }
-    resource(State(engine), headers).await.into_response()
+    describe_resource(&engine, &headers, has_last_slash).into_response()
 }
 
 async fn server(State(engine): State<Arc<Engine>>) -> Json<Value> {

@@ -244,6 +244,11 @@ fn a_home_names_itself_as_its_authorisation_server_also_under_a_path() {
     for path in ["oauth-protected-resource/mcp", "oauth-protected-resource/purser/mcp"] {
         assert_eq!(read(path)["authorization_servers"], json!([issuer]));
     }
+    for typed in ["/mcp", "/mcp/"] {
+        let challenge = post(&server, typed, &[], String::new());
+        let link = between(challenge.header("www-authenticate"), "/.well-known/", "\"");
+        assert_eq!(read(link)["resource"], format!("{issuer}{typed}"));
+    }
     for path in ["oauth-authorization-server", "oauth-authorization-server/purser"] {
         assert_eq!(read(path)["issuer"], issuer);
         assert_eq!(read(path)["token_endpoint"], format!("{issuer}/oauth/token"));
