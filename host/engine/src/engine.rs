@@ -136,8 +136,7 @@ impl Engine {
 
     /// Authenticates an `operator` token.
     pub async fn operator(&self, token: &Secret) -> Result<Operator, Error> {
-        let (_, authority) =
-            Authenticator(&self.context).authenticate(token, Some(Audience::Operator)).await?;
+        let authority = Sessions(&self.context).authenticate(token).await?;
         Ok(Operator::new(Arc::clone(&self.context), authority))
     }
 

@@ -87,6 +87,11 @@ impl Demo {
         self.0.configure(toml).unwrap();
     }
 
+    /// Opens the home's database, to read or to store what no command would.
+    pub(crate) fn store(&self) -> std::sync::Arc<dyn purser_ports::Store> {
+        RUNTIME.block_on(purser_host::Home::at(self.root()).unwrap().open_store()).unwrap()
+    }
+
     /// Starts a server, and connects to it as acme's admin.
     pub(crate) fn serve_for_admin(&self) -> (Server, Agent) {
         let server = self.serve(&[]).unwrap();

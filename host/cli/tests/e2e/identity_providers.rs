@@ -1,12 +1,15 @@
 //! The recipes of docs/reference/identity-providers.md. Each is loaded from that page, and used with a mock
 //! issuer that gives tokens of the vendor's shape.
 
+use std::time::Duration;
+
+use purser_core::token::Audience;
 use purser_harness::Server;
 use serde_json::{Value, json};
 use url::{Url, form_urlencoded};
 
 use crate::console::browser::{Browser, console_url};
-use crate::demo_home::{Agent, Demo, REFUND, array, text, wait_for_log};
+use crate::demo_home::{Agent, Demo, REFUND, RUNTIME, array, text, wait_for_log, wait_until};
 use crate::mock::{Mock, parse_form};
 use crate::oidc::Issuer;
 use crate::raw_http::{body, get, post, probe_mcp};
@@ -175,6 +178,14 @@ fn connect_client(server: &Server, browser: &mut Browser) -> String {
         .finish();
     let headers = [("content-type", "application/x-www-form-urlencoded")];
     let tokens = body(&post(server, endpoint("token_endpoint").path(), &headers, form));
+
+    let form = form_urlencoded::Serializer::new(String::new())
+        .extend_pairs(shared)
+        .append_pair("grant_type", "refresh_token")
+        .append_pair("refresh_token", text(&tokens["refresh_token"]))
+        .finish();
+    let tokens = body(&post(server, endpoint("token_endpoint").path(), &headers, form));
+    assert!(tokens["expires_in"].as_u64().unwrap() <= 600, "a refresh passed provider_lifetime");
     text(&tokens["access_token"]).to_owned()
 }
 
@@ -183,6 +194,7 @@ fn follow(recipe: &Recipe, issuer: &mut Issuer, browser: &mut Browser) {
     let real_issuer = blocks[0].lines().find(|line| line.starts_with("issuer = ")).unwrap();
     let settings: toml_edit::DocumentMut = blocks[0].parse().unwrap();
     let demo = Demo::new();
+    demo.configure("[oauth]\nprovider_lifetime = \"10m\"");
     demo.configure(
         &blocks[0]
             .replace(real_issuer, &format!("issuer = {:?}", issuer.url))
@@ -208,6 +220,10 @@ fn follow(recipe: &Recipe, issuer: &mut Issuer, browser: &mut Browser) {
 
     issuer.sign_in_as(&pat.id, &pat.access);
     let token = connect_client(&server, browser);
+    let stored = RUNTIME.block_on(demo.store().tokens()).unwrap();
+    let mut federated = stored.iter().filter(|token| token.groups.is_some());
+    let session = federated.find(|token| token.audience == Audience::Operator).unwrap();
+    assert_eq!(session.expires_at, Some(session.issued_at + Duration::from_mins(10)));
     let asked = Agent::new(&server, &token).run(REFUND, &demo.refund_args(600_000));
     browser.open(text(&asked["approval"]["url"]));
     browser.see("body", "This is your own request");
@@ -224,6 +240,12 @@ fn follow(recipe: &Recipe, issuer: &mut Issuer, browser: &mut Browser) {
         wait_for_log(&server, "is in force");
         assert_eq!(Agent::new(&server, &access_token).inspect(&asked)["status"], asked["status"]);
         assert_eq!(probe_mcp(&server, &id_token), (401, "invalid_token".into()));
+
+        let metadata = || body(&get(&server, "/.well-known/oauth-protected-resource", &[]));
+        let is_provider_first = || metadata()["authorization_servers"][0] == issuer.url;
+        assert!(!is_provider_first());
+        demo.edit("purser.toml", "\n[oauth]\n", "\n[oauth]\nprefer_provider = true\n");
+        wait_until("clients are sent to the provider", is_provider_first);
     }
     let listed: Value = serde_json::from_str(&demo.purser(&["token", "list", "--json"])).unwrap();
     let from_provider = array(&listed).iter().filter(|token| token["groups"].is_array());

@@ -3,13 +3,16 @@
 
 use std::collections::BTreeMap;
 
-use data_encoding::BASE64;
+use data_encoding::{BASE64, BASE64URL_NOPAD};
+use purser_core::{Digest, Timestamp, TokenId};
 use purser_harness::{Response, Server};
 use serde_json::{Value, json};
 use url::form_urlencoded::Serializer;
 
 use crate::console::session::{Session, between, sign_in};
-use crate::demo_home::{Agent, Demo, REFUND, array, assert_refused, outcome, text, wait_until};
+use crate::demo_home::{
+    Agent, Demo, REFUND, RUNTIME, array, assert_refused, outcome, text, wait_for_log, wait_until,
+};
 use crate::mock::parse_form;
 use crate::raw_http::{body, get, post, probe_mcp};
 
@@ -229,6 +232,43 @@ fn a_run_outlives_its_access_token_and_a_client_with_a_secret_can_revoke_its_con
     let revocation = [("token", text(&tokens["refresh_token"]))];
     assert_eq!(client.send(&server, "/oauth/revoke", &revocation, &with_secret).status, 200);
     assert_eq!(probe_mcp(&server, access(&tokens)), (401, "token_revoked".into()));
+}
+
+#[test]
+fn an_idle_connection_ends_and_an_old_registration_lasts_only_while_it_is_connected() {
+    let (demo, server) = Demo::served(&[]);
+    let store = demo.store();
+    let person = Session::new(&demo, &server, "acme/finance");
+    let client = Client::register(&server, "none");
+    let tokens = tokens_of(&client.redeem(&server, &client.code(&person, &[]), &[]));
+
+    // This is the same registration, as if it had been made long ago.
+    let content = BASE64URL_NOPAD.decode(between(client.id(), "client_", ".").as_bytes());
+    let mut content: Value = serde_json::from_slice(&content.unwrap()).unwrap();
+    content["e"] = json!(Timestamp::from_millis(0));
+    let message = format!("client_{}", BASE64URL_NOPAD.encode(content.to_string().as_bytes()));
+    let signature = BASE64URL_NOPAD.encode(&store.sign(&message).0);
+    let old = Client(json!({"client_id": format!("{message}.{signature}")}));
+    let ask = || person.get(&format!("/authorize?{}", old.query(&[]))).status;
+    assert_eq!(ask(), 400);
+
+    let stored = RUNTIME.block_on(store.tokens()).unwrap();
+    let mut earlier = stored.into_iter().find(|token| token.client.is_some()).unwrap();
+    earlier.id = TokenId::new([7; 10]);
+    earlier.client.as_mut().unwrap().id_digest = Digest::of_bytes(old.id().as_bytes());
+    RUNTIME.block_on(store.add_token(Digest([7; 32]), earlier.clone())).unwrap();
+    let renewed = tokens_of(&old.redeem(&server, &old.code(&person, &[]), &[]));
+    demo.purser(&["token", "revoke", earlier.id.as_str()]);
+    assert_eq!(ask(), 200);
+    old.send(&server, "/oauth/revoke", &[("token", text(&renewed["refresh_token"]))], &[]);
+    assert_eq!(ask(), 400);
+    assert_error(&old.refresh(&server, &renewed, &[]), 401, "invalid_client");
+
+    demo.configure("[oauth]\nidle_lifetime = \"1s\"");
+    wait_for_log(&server, "is in force");
+    let last = tokens_of(&client.refresh(&server, &tokens, &[]));
+    wait_until("the connection is idle", || probe_mcp(&server, access(&last)).1 == "token_expired");
+    assert_error(&client.refresh(&server, &last, &[]), 400, "invalid_grant");
 }
 
 #[test]

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use purser_core::authority::Directory;
+use purser_core::authority::{Authority, Directory};
 use purser_core::run::KeyWrite;
 use purser_core::token::{Audience, Secret, Token};
 use purser_core::{Digest, Principal};
@@ -23,8 +23,8 @@ const LIFETIME: Duration = Duration::from_hours(8);
 /// A session from an identity provider is shorter, because it keeps the roles that it had at sign-in.
 const FEDERATED_LIFETIME: Duration = Duration::from_hours(1);
 const LINK_LIFETIME: Duration = Duration::from_mins(5);
-/// A session from an invitation is longer if its user has no rights. It can then approve nothing, and its user
-/// has no other way to sign in.
+/// A browser's session from an invitation is longer while its user has no rights. It can then approve nothing,
+/// and its user has no other way to sign in.
 const INVITED_LIFETIME: Duration = Duration::from_hours(30 * 24);
 
 /// The kinds of link that open one session.
@@ -79,6 +79,24 @@ pub struct Session {
 pub(crate) struct Sessions<'a>(pub(crate) &'a Context);
 
 impl Sessions<'_> {
+    /// Authenticates an operator token or a session. A long session from an invitation does not gain the
+    /// rights that its user is given later: it ends when a session with rights would have.
+    pub(crate) async fn authenticate(&self, secret: &Secret) -> Result<Authority, Error> {
+        let (token, authority) =
+            Authenticator(self.0).authenticate(secret, Some(Audience::Operator)).await?;
+        let is_old_session =
+            secret.binding().is_some() && self.0.clock.now().since(token.issued_at) > LIFETIME;
+        if is_old_session && self.has_rights(&token.principal) {
+            return Err(Error::unauthenticated("token_expired", "The session has expired."));
+        }
+        Ok(authority)
+    }
+
+    fn has_rights(&self, user: &Principal) -> bool {
+        let member = self.0.rules.get().directory.roles_of(user, None);
+        member.is_some_and(|member| !member.rights.is_empty())
+    }
+
     pub(crate) async fn open_with_token(
         &self,
         secret: &Secret,
@@ -118,9 +136,9 @@ impl Sessions<'_> {
         binding: Option<Digest>,
     ) -> Result<Session, Error> {
         let token = self.redeem(Link::Invitation, code).await?;
-        let member = self.0.rules.get().directory.roles_of(&token.principal, None);
-        let has_rights = member.is_some_and(|member| !member.rights.is_empty());
-        self.open(token, if has_rights { LIFETIME } else { INVITED_LIFETIME }, binding).await
+        // Without a binding the session is also a bearer token, which `authenticate` cannot cut short.
+        let is_long = binding.is_some() && !self.has_rights(&token.principal);
+        self.open(token, if is_long { INVITED_LIFETIME } else { LIFETIME }, binding).await
     }
 
     async fn find(&self, link: Link, code: &str) -> Result<Token, Error> {
@@ -171,7 +189,9 @@ impl Sessions<'_> {
         record_identifiers(&*self.0.store, &principal, &identifiers).await?;
         let id = Issuer::from_context(self.0).new_id();
         let token = Token::new(id, principal, Audience::Operator, self.0.clock.now());
-        self.open(Token { groups: Some(groups), ..token }, FEDERATED_LIFETIME, binding).await
+        // A longer session would give clients codes that have already expired.
+        let lifetime = FEDERATED_LIFETIME.min(rules.oauth.provider_lifetime);
+        self.open(Token { groups: Some(groups), ..token }, lifetime, binding).await
     }
 
     /// Signing in does not count against the user's request rate. If it did, a runaway agent could keep its

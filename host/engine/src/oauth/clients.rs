@@ -104,7 +104,10 @@ impl AuthorizationServer<'_> {
         if content.expires_at <= clock.now() {
             let id_digest = Digest::of_bytes(id.as_bytes());
             let tokens = store.tokens().await?;
-            let mut connected = tokens.iter().filter_map(|token| token.client.as_ref());
+            let live = tokens
+                .iter()
+                .filter(|token| token.revoked_at.is_none() && !token.has_expired(clock.now()));
+            let mut connected = live.filter_map(|token| token.client.as_ref());
             if !connected.any(|client| client.id_digest == id_digest) {
                 return Err(unknown_client().into());
             }

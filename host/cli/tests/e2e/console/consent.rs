@@ -3,7 +3,10 @@
 use std::io::Write;
 use std::net::TcpStream;
 use std::sync::Arc;
+use std::time::Duration;
 
+use purser_core::token::{Audience, Secret, Token};
+use purser_core::{Digest, TokenId};
 use purser_harness::Server;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -13,7 +16,7 @@ use url::{Position, Url};
 
 use super::browser::{Browser, console_url};
 use super::session::{Session, between};
-use crate::demo_home::{Demo, REFUND, RUNTIME, outcome, reply_of, text};
+use crate::demo_home::{Demo, REFUND, RUNTIME, outcome, reply_of, text, wait_until};
 use crate::external::{JsonProcess, installed, script};
 use crate::mock::Mock;
 use crate::oidc::serve_with_oidc;
@@ -202,6 +205,22 @@ fn an_invitation_works_once_and_a_consent_only_from_the_consoles_own_form() {
         assert_eq!(other.submit("/clients", &revoke).status, status, "{user}");
     }
     assert!(person.page("/clients").contains("No client acts for you"));
+
+    // A browser's session that is nine hours old works until its user is given a right.
+    assert!(accepted.header("set-cookie").contains("Max-Age=28800"));
+    let store = demo.store();
+    let stored = RUNTIME.block_on(store.tokens()).unwrap();
+    let recent = stored.into_iter().find(|token| token.client.is_some()).unwrap();
+    let began = recent.issued_at - Duration::from_hours(9);
+    let session = Token::new(TokenId::new([7; 10]), recent.principal, Audience::Operator, began);
+    let binding = Digest::of_bytes(b"key");
+    let secret = Secret::new(Audience::Operator, [7; 25]).bound_to(Some(binding));
+    RUNTIME.block_on(store.add_token(secret.digest(), session)).unwrap();
+    let cookie = format!("purser_session={}.{binding}", secret.reveal());
+    let open = || get(&server, "/console/clients?browser_key=key", &[("cookie", &cookie)]);
+    assert!(open().text().contains("No client acts for you"));
+    demo.purser(&["user", "set", "acme/finance", "--roles", "finance,approver"]);
+    wait_until("the session has ended", || open().status == 303);
 }
 
 #[test]
