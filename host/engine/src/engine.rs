@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use purser_core::run::{KillSwitch, Run};
-use purser_core::token::{Audience, Secret};
+use purser_core::token::Secret;
 use purser_core::{Digest, Principal, RunId, TenantId, WorkerId};
 use purser_ports::{SignInAttempt, TenantStatus};
 use serde_json::Value;
