@@ -449,11 +449,12 @@ impl PendingRun {
     /// That holds only for a finished run's final record. If an earlier one were lost, a driver
     /// that survived the crash would append after a gap. Even the final record must be flushed if
     /// the run is already stored and plans a write. Otherwise the run would resume, and could send
-    /// a write that its caller was told had not run.
+    /// a write that its caller was told had not run. The same holds for a script's write that is not
+    /// stored yet, because the script is, and would make that call again.
     fn is_safe_to_lose(&self) -> bool {
         let may_write =
             self.run.script.is_some() || self.run.steps().iter().any(|step| step.planned.writes);
-        let could_resume_write = self.is_stored() && may_write;
+        let could_resume_write = (self.is_stored() || self.run.call_of.is_some()) && may_write;
         self.entries.is_empty() || (self.run.finished_at().is_some() && !could_resume_write)
     }
 

@@ -28,6 +28,7 @@ fn a_script_finishes_on_another_replica_and_repeats_only_what_it_means_to() {
     // The second `a` follows the first directly, and so is its duplicate. The third follows another write.
     let source = format!(
         "for (const text of 'aaba') await call('up.set', {{text}});
+         await call('billing.mrr_by_month', {{}});
          await call({REFUND:?}, {});
          await call('up.set', {{text: 'c'}});",
         one.refund_args(100)

@@ -7,6 +7,7 @@
 
 mod calls;
 mod pass;
+mod unflushed;
 mod waiting;
 
 use std::pin::Pin;
@@ -31,7 +32,7 @@ use crate::error::Error;
 enum Break {
     /// The script must conclude so, and make no more calls.
     Stop(Box<ScriptConclusion>),
-    /// The script's run has changed in the store, as it does when it is cancelled.
+    /// The script's run has changed in the store, as it does when it is cancelled, or the store has lost a call.
     Stale,
     /// Another worker has the run.
     LeaseLost,
@@ -50,6 +51,16 @@ impl Break {
 impl From<Error> for Break {
     fn from(error: Error) -> Self {
         Self::Engine(error)
+    }
+}
+
+impl From<CommitError> for Break {
+    fn from(error: CommitError) -> Self {
+        match error {
+            CommitError::Stale => Self::Stale,
+            CommitError::LeaseLost => Self::LeaseLost,
+            CommitError::Store(error) => Self::Engine(error.into()),
+        }
     }
 }
 
@@ -166,7 +177,7 @@ impl<'a> ScriptDriver<'a> {
     /// Runs the script from its start, until it concludes or has to wait.
     async fn interpret(&mut self) -> Result<Flow, Break> {
         let trace = self.run_span.trace();
-        let mut pass = Pass::new(self.scheduler, self.pending_run.run(), self.script()?, trace);
+        let mut pass = Pass::new(self.scheduler, &self.pending_run, self.script()?, trace);
         let end = pass.run().await;
         let progress = pass.into_progress();
         // After any other break there may be gaps below the count, which a replay would take for damage.
@@ -221,11 +232,7 @@ impl<'a> ScriptDriver<'a> {
 
     async fn commit(&mut self, lease: Lease) -> Result<(), Break> {
         let commit = self.pending_run.commit(lease, self.context.clock.now());
-        self.context.store.commit(commit).await.map_err(|error| match error {
-            CommitError::Stale => Break::Stale,
-            CommitError::LeaseLost => Break::LeaseLost,
-            CommitError::Store(error) => Break::Engine(error.into()),
-        })?;
+        self.context.store.commit(commit).await?;
         self.run_span.record_entries(self.pending_run.run(), self.pending_run.unstored());
         self.pending_run.committed();
         self.context.wake_scheduler.notify_one();

@@ -10,7 +10,9 @@ use std::time::Duration;
 
 use purser_core::TraceParent;
 use purser_core::paging::{Pager, Progress};
-use purser_core::run::{CallLedger, Run, Script, ScriptConclusion, ScriptProgress, Status};
+use purser_core::run::{
+    CallLedger, PendingRun, Run, Script, ScriptConclusion, ScriptProgress, Status,
+};
 use purser_core::script::{CallRequest, Delivery, ScriptError, Turn};
 use purser_ports::{InterpreterError, Launch};
 use tokio::sync::Semaphore;
@@ -19,6 +21,7 @@ use tokio::time::sleep;
 
 use super::Break;
 use super::calls::{Caller, diverged, has_stopped};
+use super::unflushed::UnflushedReads;
 use super::waiting::follow;
 use crate::context::Context;
 use crate::error::Error;
@@ -78,11 +81,12 @@ impl Slot {
 pub(super) struct Pass<'a> {
     scheduler: &'a Scheduler,
     context: &'a Context,
-    run: &'a Run,
+    pending_run: &'a PendingRun,
     script: &'a Script,
     caller: Arc<Caller>,
     permits: Arc<Semaphore>,
     ledger: CallLedger,
+    unflushed_reads: UnflushedReads,
     /// For each request so far, the number of its last call and the status that the script was given.
     delivered: Vec<(Option<u32>, Status)>,
 }
@@ -90,10 +94,11 @@ pub(super) struct Pass<'a> {
 impl<'a> Pass<'a> {
     pub(super) fn new(
         scheduler: &'a Scheduler,
-        run: &'a Run,
+        pending_run: &'a PendingRun,
         script: &'a Script,
         trace: Option<TraceParent>,
     ) -> Self {
+        let run = pending_run.run();
         let caller = Caller {
             worker: Arc::clone(scheduler.worker()),
             start: run.start_for_calls(),
@@ -103,8 +108,9 @@ impl<'a> Pass<'a> {
         Self {
             scheduler,
             context: &scheduler.worker().context,
-            run,
+            pending_run,
             script,
+            unflushed_reads: UnflushedReads::default(),
             caller: Arc::new(caller),
             permits: Arc::new(Semaphore::new(MAX_CONCURRENT_CALLS)),
             ledger: CallLedger::new(run, script.program.limits),
@@ -117,7 +123,8 @@ impl<'a> Pass<'a> {
     }
 
     pub(super) async fn run(&mut self) -> Result<PassEnd, Break> {
-        let Self { context, run, script, .. } = *self;
+        let Self { context, pending_run, script, .. } = *self;
+        let run = pending_run.run();
         let launch = Launch {
             tenant: &run.principal.tenant,
             run: &run.id,
@@ -167,7 +174,11 @@ impl<'a> Pass<'a> {
     /// is blocked.
     async fn make_calls(&mut self, requests: Vec<CallRequest>) -> Result<Vec<Slot>, Break> {
         if let Some(first) = requests.first().filter(|_| self.ledger.last_number() == 0) {
-            self.caller.require_owner(&self.run.id, first).await?;
+            self.caller.require_owner(&self.pending_run.run().id, first).await?;
+        }
+        let is_recorded = self.ledger.last_number() < self.script.progress.calls;
+        if !is_recorded && self.may_write(&requests) {
+            self.unflushed_reads.flush(self.context, self.pending_run).await?;
         }
         let numbered = requests.iter().cloned().enumerate().collect();
         let (mut pages, plain): (Vec<_>, Vec<_>) = self
@@ -191,6 +202,15 @@ impl<'a> Pass<'a> {
         }
         self.finish(plain, &mut slots).await?;
         Ok(slots)
+    }
+
+    /// A capability that is not in the catalogue may be a write whose connector is still loading.
+    fn may_write(&self, requests: &[CallRequest]) -> bool {
+        let catalog = self.context.connectors.catalog(&self.pending_run.run().principal.tenant);
+        requests.iter().any(|request| {
+            let found = catalog.get(&request.capability);
+            found.is_none_or(|(_, capability)| capability.declared.risk.is_write())
+        })
     }
 
     /// Starts these calls, each of which comes with the index of its slot. If they do not all fit the limit on
@@ -244,6 +264,7 @@ impl<'a> Pass<'a> {
         for Slot { request, calls, list, .. } in slots {
             for call in &calls {
                 self.ledger.deliver(&request, call);
+                self.unflushed_reads.note(call);
             }
             let delivery =
                 if request.all_pages { list } else { calls.last().and_then(Run::delivery) };
