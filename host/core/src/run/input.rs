@@ -194,7 +194,9 @@ pub enum CommandError {
     UnknownForm,
     #[error("{0:?} is not a new destination of this request that can be remembered")]
     CannotRemember(String),
-    #[error("row {0} of this request does not exist, or does not wait for a decision")]
+    #[error(
+        "row {0} of this request does not exist, or does not wait for a decision, so nothing was decided; look at the request again"
+    )]
     RowNotWaiting(usize),
     #[error("that leaves no row to approve; to refuse them all, decline the request")]
     NoRows,

@@ -47,6 +47,27 @@ pub struct RowChoice {
     pub except: BTreeSet<usize>,
 }
 
+impl RowChoice {
+    /// Returns the chosen rows that are `open`. A row that the approver refuses must be open, because someone else
+    /// may have approved it meanwhile, and it would be sent all the same.
+    fn rows_to_decide(
+        &self,
+        open: &BTreeSet<usize>,
+        answer: &Answer,
+    ) -> Result<BTreeSet<usize>, CommandError> {
+        let among = self.among.as_ref().unwrap_or(open);
+        let chosen = among & open;
+        let must_be_open = match answer {
+            Answer::Approve { .. } if !chosen.is_empty() => &self.except,
+            _ => among,
+        };
+        if let Some(row) = must_be_open.difference(&chosen).next() {
+            return Err(CommandError::RowNotWaiting(*row));
+        }
+        Ok(chosen)
+    }
+}
+
 impl BatchView {
     /// The rows that can be decided, or all rows if there are none.
     pub fn main_rows(&self) -> impl Iterator<Item = &Row> {
@@ -160,15 +181,8 @@ impl Operator {
         if open.is_empty() {
             return Err(CommandError::AlreadyDecided(batch.state(now)).into());
         }
-        let RowChoice { among, except } = choice;
-        let among = among.unwrap_or_else(|| open.clone());
-        if let Some(row) = except.difference(&among).next() {
-            return Err(CommandError::RowNotWaiting(*row).into());
-        }
-        let chosen = &among & &open;
-        if chosen.is_empty() {
-            return Err(CommandError::RowNotWaiting(among.first().copied().unwrap_or(0)).into());
-        }
+        let chosen = choice.rows_to_decide(&open, &answer)?;
+        let except = choice.except;
         let rows = batch::rows(&*self.context.store, &script, batch, chosen.clone()).await?;
         self.require_another_person_for(&rows).await?;
 
@@ -276,4 +290,21 @@ fn destinations_to_remember(
     let used = BTreeSet::from_iter(approved.iter().flat_map(|row| row.request.rememberable()));
     chosen.retain(|destination| used.contains(destination));
     Ok(chosen)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_row_that_has_been_decided_meanwhile_cannot_be_refused() {
+        let open = BTreeSet::from([2, 3]);
+        let approve = Answer::Approve { remember: BTreeSet::new() };
+        let leaving_out =
+            |row: usize| RowChoice { among: Some([1, 2, 3].into()), except: [row].into() };
+        let too_late = Err(CommandError::RowNotWaiting(1));
+        assert_eq!(leaving_out(1).rows_to_decide(&open, &approve), too_late);
+        assert_eq!(leaving_out(2).rows_to_decide(&open, &Answer::Decline), too_late);
+        assert_eq!(leaving_out(2).rows_to_decide(&open, &approve), Ok(BTreeSet::from([2, 3])));
+    }
 }
