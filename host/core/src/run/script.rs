@@ -59,8 +59,6 @@ pub struct Script {
     pub progress: ScriptProgress,
     pub wait: Option<ScriptWait>,
     pub conclusion: Option<ScriptConclusion>,
-    /// The counters of writes that the script's own writes are compared with, as they were at its end.
-    pub write_counts: Vec<(Key, i64)>,
 }
 
 /// A summary of a script's calls.
@@ -137,10 +135,7 @@ pub enum ScriptEvent {
         conclusion: Box<ScriptConclusion>,
     },
     /// The script has concluded, and all of its calls have ended.
-    CallsEnded {
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        write_counts: Vec<(Key, i64)>,
-    },
+    CallsEnded,
 }
 
 impl ScriptEvent {
@@ -157,7 +152,7 @@ impl ScriptEvent {
                     format!("the script stopped: {}", error.code)
                 }
             },
-            Self::CallsEnded { .. } => "all of its calls have ended".into(),
+            Self::CallsEnded => "all of its calls have ended".into(),
         }
     }
 }
@@ -206,13 +201,7 @@ impl ScriptWrite {
 
 impl Script {
     pub(super) fn new(program: Program) -> Self {
-        Self {
-            program,
-            progress: ScriptProgress::default(),
-            wait: None,
-            conclusion: None,
-            write_counts: Vec::new(),
-        }
+        Self { program, progress: ScriptProgress::default(), wait: None, conclusion: None }
     }
 
     /// Returns the events that `input` causes in a run that has not ended.
@@ -233,9 +222,9 @@ impl Script {
             concluded @ ScriptEvent::Concluded { .. } => {
                 self.conclusion.is_none().then_some(concluded)
             }
-            calls_ended @ ScriptEvent::CallsEnded { .. } => {
+            ScriptEvent::CallsEnded => {
                 let Some(conclusion) = &self.conclusion else { return Vec::new() };
-                return vec![Event::Script(calls_ended), self.ended(conclusion)];
+                return vec![Event::Script(ScriptEvent::CallsEnded), self.ended(conclusion)];
             }
         };
         event.map(Event::Script).into_iter().collect()
@@ -310,10 +299,7 @@ impl Run {
                 script.conclusion = Some(ScriptConclusion::clone(conclusion));
                 script.wait = None;
             }
-            ScriptEvent::CallsEnded { write_counts } => {
-                script.write_counts.clone_from(write_counts);
-                script.wait = None;
-            }
+            ScriptEvent::CallsEnded => script.wait = None,
         }
         let status = script.wait.as_ref().map_or(Status::Running, |wait| wait.status);
         step.phase = Phase::Scripted(status);

@@ -6,6 +6,7 @@
 //! A count is the sum of what each run has added, so it needs no clock and writers never conflict
 //! on it. A target is the upstream record that a write acts on.
 
+use std::collections::BTreeMap;
 use std::iter::Sum;
 use std::ops::Add;
 
@@ -13,6 +14,7 @@ use serde_json::json;
 
 use super::commit::{Key, Share};
 use super::counter::PreparedWrite;
+use super::dedup::DedupKey;
 use super::state::{Phase, Run, Step};
 use super::status::Status;
 use crate::catalog::connector_of;
@@ -108,5 +110,68 @@ impl Run {
             counters.iter().any(|counter| watched.contains(counter))
         });
         later.map(Step::write_count).sum()
+    }
+}
+
+/// A write of a script (an agent's JavaScript program), with its counters.
+struct ScriptedWrite<'a> {
+    call: &'a Run,
+    write: PreparedWrite<'a>,
+    watched: [Key; 2],
+    own: Vec<Key>,
+}
+
+impl ScriptedWrite<'_> {
+    /// The count that this write read before it was sent.
+    fn baseline(&self) -> Option<i64> {
+        self.call.current().baseline.writes
+    }
+
+    /// Whether this write is sure to have added to the count of `first` after `first` read it.
+    fn adds_after(&self, first: &Self) -> bool {
+        if self.watched == first.watched {
+            // Had this one finished earlier, `first` would have read a higher count than it did.
+            return self.baseline() >= first.baseline();
+        }
+        self.own.iter().any(|counter| first.watched.contains(counter))
+            && self.call.call_number() > first.call.call_number()
+            && first.call.finished_at().is_some_and(|end| end <= self.call.started_at)
+    }
+}
+
+impl WriteCount {
+    /// Given a script's `calls`, returns its first write on each target whose result can go out of date. Each comes
+    /// with the count that it has if only the script has written since, or `None` if its writes are not counted.
+    ///
+    /// A write of the script that cannot be put in order is left out, so it looks like another run's.
+    pub fn expected_after(calls: &[Run]) -> Vec<(PreparedWrite<'_>, Option<Self>)> {
+        let mut writes = Vec::new();
+        for call in calls {
+            if let Some(write) = call.prepared_write(call.current()) {
+                writes.push(ScriptedWrite {
+                    call,
+                    write,
+                    watched: write.watched_counters(),
+                    own: write.own_counters(),
+                });
+            }
+        }
+        let mut firsts = BTreeMap::new();
+        for scripted in &writes {
+            if scripted.call.status() == Status::Done
+                && scripted.write.proposal.dedup.is_some_and(DedupKey::can_go_stale)
+            {
+                let first = firsts.entry(scripted.watched).or_insert(scripted);
+                if scripted.baseline() < first.baseline() {
+                    *first = scripted;
+                }
+            }
+        }
+        let expected = firsts.into_values().map(|first| {
+            let later = writes.iter().filter(|other| other.adds_after(first));
+            let added: Self = later.map(|other| other.call.current().write_count()).sum();
+            (first.write, first.baseline().map(|before| Self(before) + added))
+        });
+        expected.collect()
     }
 }

@@ -1,15 +1,13 @@
 //! Reads what `purser-core` needs to recognise a duplicate write: its deduplication key, the record under
 //! that key, the upstream account that the connector points at, and how many writes the connector has made.
 
-use std::collections::BTreeSet;
-
 use purser_core::args::Args;
 use purser_core::boundary::{Delay, Facts, Refusal};
 use purser_core::catalog::{Capability, Catalog, connector_of};
 use purser_core::plan::PlanError;
 use purser_core::run::{
-    Baseline, DedupContext, DedupKey, DedupOutcome, DedupRecord, Key, PendingRun, PreparedWrite,
-    Proposal, Run, StaleReason, Status, WriteCount,
+    Baseline, DedupContext, DedupKey, DedupOutcome, DedupRecord, PendingRun, PreparedWrite,
+    Proposal, Run, Script, StaleReason, Status, WriteCount,
 };
 use purser_core::{Digest, Principal, RunId};
 use serde_json::json;
@@ -117,7 +115,7 @@ impl<'a> Duplicates<'a> {
         let run = stored::run(&*self.context.store, first).await?;
         let Some(run) = run.filter(|run| run.finished_at().is_some()) else { return Ok(None) };
         if let Some(script) = &run.script {
-            let stale_reason = self.stale_script_reason(&run, &script.write_counts).await?;
+            let stale_reason = self.stale_script_reason(&run.id, script).await?;
             return Ok(stale_reason.map(|reason| run.stale_script_error(reason)));
         }
         for step in run.steps() {
@@ -133,55 +131,34 @@ impl<'a> Duplicates<'a> {
         Ok(None)
     }
 
-    /// Returns why a finished script's writes may no longer hold, given their counts at its end.
+    /// Returns why a finished script's writes may no longer hold. Calls whose records are damaged are left out.
     async fn stale_script_reason(
         &self,
-        script: &Run,
-        counts_at_end: &[(Key, i64)],
+        id: &RunId,
+        script: &Script,
     ) -> Result<Option<StaleReason>, Error> {
-        let calls = self.done_writes(script).await?;
+        let mut calls = Vec::new();
+        for write in &script.progress.writes {
+            match stored::run(&*self.context.store, &id.call(write.call)).await {
+                Err(error) if error.is_unreadable_run() => {}
+                call => calls.extend(call?),
+            }
+        }
         for call in &calls {
-            let Some(write) = call.prepared_write(call.current()) else { continue };
+            let write =
+                call.prepared_write(call.current()).filter(|_| call.status() == Status::Done);
+            let Some(write) = write else { continue };
             let account = self.account(&call.principal, write).await;
             if call.used_other_account(account.map_err(|delay| Error::Unavailable(delay.cause))?) {
                 return Ok(Some(StaleReason::OtherAccount));
             }
         }
-        let counts = self.write_counts(&calls).await?;
-        Ok((counts != counts_at_end).then_some(StaleReason::WrittenSince))
-    }
-
-    /// Loads the calls of a script that are writes and are done, unless their records are damaged.
-    pub(crate) async fn done_writes(&self, run: &Run) -> Result<Vec<Run>, Error> {
-        let Some(script) = &run.script else { return Ok(Vec::new()) };
-        let mut calls = Vec::new();
-        for write in &script.progress.writes {
-            if write.status == Status::Done {
-                match stored::run(&*self.context.store, &run.id.call(write.call)).await {
-                    Err(error) if error.is_unreadable_run() => {}
-                    call => calls.extend(call?),
-                }
+        for (write, expected) in WriteCount::expected_after(&calls) {
+            if expected != Some(self.count(write).await?) {
+                return Ok(Some(StaleReason::WrittenSince));
             }
         }
-        Ok(calls)
-    }
-
-    /// Reads the counters that move when a write follows one of these calls and may undo it.
-    pub(crate) async fn write_counts(&self, calls: &[Run]) -> Result<Vec<(Key, i64)>, Error> {
-        let counters: BTreeSet<Key> = calls
-            .iter()
-            .filter_map(|call| call.prepared_write(call.current()))
-            .filter(|write| write.proposal.dedup.is_some_and(DedupKey::can_go_stale))
-            .flat_map(PreparedWrite::watched_counters)
-            .collect();
-        let mut counts = Vec::new();
-        for counter in counters {
-            counts.push((
-                counter,
-                self.context.store.total(counter, self.context.clock.now()).await?,
-            ));
-        }
-        Ok(counts)
+        Ok(None)
     }
 
     async fn account(

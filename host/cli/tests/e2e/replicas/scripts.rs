@@ -48,5 +48,19 @@ fn a_script_finishes_on_another_replica_and_repeats_only_what_it_means_to() {
     agent.result("up.set", &json!({"text": "d"}));
     assert_eq!(outcome(&agent.execute(&script)), ("failed", "possible_duplicate"));
     assert_eq!(arrived(), "d");
+
+    // That holds too for a write that was made while the script waited.
+    let source = format!(
+        "await call('up.set', {{text: 'e'}}); await call({REFUND:?}, {});",
+        one.refund_args(200)
+    );
+    let script = json!({"script": source});
+    let started = agent.execute(&script);
+    let asked = agent.wait_for(&started, "awaiting_approval");
+    agent.result("up.set", &json!({"text": "f"}));
+    one.approve(&asked);
+    agent.wait_for(&asked, "done");
+    assert_eq!(outcome(&agent.execute(&script)), ("failed", "possible_duplicate"));
+    assert_eq!(arrived(), "ef");
     two.purser(&["audit", "verify"]);
 }

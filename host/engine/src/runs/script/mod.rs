@@ -24,7 +24,6 @@ use super::cancellation::Cancellation;
 use super::driver::Exit;
 use super::scheduler::Scheduler;
 use super::worker::LeaseGuard;
-use crate::assess::Duplicates;
 use crate::context::Context;
 use crate::error::Error;
 
@@ -205,11 +204,7 @@ impl<'a> ScriptDriver<'a> {
 
     /// Ends the run of a script that has concluded, and whose calls have all ended.
     async fn end(&mut self) -> Result<Flow, Break> {
-        let run = self.pending_run.run();
-        let catalog = self.context.connectors.catalog(&run.principal.tenant);
-        let duplicates = Duplicates::new(self.context, &catalog);
-        let write_counts = duplicates.write_counts(&duplicates.done_writes(run).await?).await?;
-        self.feed(ScriptEvent::CallsEnded { write_counts })?;
+        self.feed(ScriptEvent::CallsEnded)?;
         self.release().await
     }
 
