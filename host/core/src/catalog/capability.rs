@@ -247,18 +247,18 @@ impl Capability {
         let list = result.property("items").filter(|items| items.allows("array")).unwrap_or(result);
         let record = if list.allows("array") { list.items() } else { result };
         // Any result may have media, which no schema describes.
-        let is_unknown = |name: &&String| {
-            *name != "_content" && record.property(name).or(result.property(name)).is_none()
-        };
-        match fields.iter().find(is_unknown) {
-            Some(unknown) if record.properties().next().is_some() && record.extras().is_none() => {
-                let known: Vec<_> = record.properties().map(|(name, _)| name).collect();
-                let message =
-                    format!("select names {unknown:.60}, and the fields are {}.", known.join(", "));
-                Err(Problem::new("invalid_arguments", message))
-            }
-            _ => Ok(()),
-        }
+        let is_of_the_result = |name: &str| name == "_content" || result.property(name).is_some();
+        require_fields(record, fields.iter().filter(|name| !is_of_the_result(name.as_str())))
+    }
+
+    /// Like [`Self::check_selection`], for the items of the list that the JSON pointer `list` names.
+    pub(crate) fn check_item_selection(
+        &self,
+        list: &str,
+        fields: &[String],
+    ) -> Result<(), Problem> {
+        let list = Shape::root(self.result_schema()).at(list);
+        list.map_or(Ok(()), |list| require_fields(list.items(), fields.iter()))
     }
 
     fn bad_arguments(&self, why: impl Display) -> Problem {
@@ -267,6 +267,22 @@ impl Capability {
         let call = self.call_signature();
         let example = example.unwrap_or_default();
         Problem::new("invalid_arguments", format!("{why}. The signature is {call}.{example}"))
+    }
+}
+
+/// Refuses the first of the selected `fields` that `record` cannot have.
+fn require_fields<'a>(
+    record: Shape<'_>,
+    mut fields: impl Iterator<Item = &'a String>,
+) -> Result<(), Problem> {
+    match fields.find(|name| record.property(name).is_none()) {
+        Some(unknown) if record.properties().next().is_some() && record.extras().is_none() => {
+            let known: Vec<_> = record.properties().map(|(name, _)| name).collect();
+            let message =
+                format!("select names {unknown:.60}, and the fields are {}.", known.join(", "));
+            Err(Problem::new("invalid_arguments", message))
+        }
+        _ => Ok(()),
     }
 }
 

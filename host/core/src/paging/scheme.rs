@@ -95,6 +95,15 @@ impl Scheme {
         })
     }
 
+    /// Like [`Self::of`], but also fails if `select` names a field that the list's items cannot have.
+    pub fn selecting(capability: &Capability, select: &[String]) -> Result<Self, Problem> {
+        let scheme = Self::of(capability)?;
+        let list = scheme.mapping.items.as_deref().or(scheme.declared_list.as_deref());
+        // The empty pointer names the whole result, which may be a bare list.
+        capability.check_item_selection(list.unwrap_or_default(), select)?;
+        Ok(scheme)
+    }
+
     /// Returns the likeliest argument for a role.
     pub(super) fn argument(&self, role: Role) -> Option<&Argument> {
         self.arguments.iter().find(|argument| argument.role == Some(role))

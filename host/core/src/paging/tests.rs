@@ -370,3 +370,14 @@ fn a_hidden_cursor_is_not_taken_for_the_end() {
     let problem = Pager::new(scheme("cursor"), &json!({}), &[]).advance(&output).unwrap_err();
     assert!(problem.message.contains("hide removes"), "{problem}");
 }
+
+#[test]
+fn select_names_the_fields_of_a_paged_records_items() {
+    let closed = |properties: Value| json!({"type": "object", "properties": properties, "additionalProperties": false});
+    let comments = json!({"type": "array", "items": closed(json!({"body": {}}))});
+    let keys = json!({"result_schema": closed(json!({"title": {"type": "string"}, "comments": comments}))});
+    let capability = declare(&json!({"cursor": {}}), &keys).unwrap();
+    assert!(Scheme::selecting(&capability, &["body".to_owned()]).is_ok());
+    let refusal = Scheme::selecting(&capability, &["title".to_owned()]).unwrap_err();
+    assert_eq!(refusal.message, "select names title, and the fields are body.");
+}

@@ -121,17 +121,13 @@ impl CallRequest {
         let mut scheme = None;
         match permitted.filter(|_| self.all_pages) {
             None => step.select.clone_from(&self.select),
-            Some(capability) => {
-                match capability.check_selection(&self.select).and_then(|()| Scheme::of(capability))
-                {
-                    Ok(found) => {
-                        step.args =
-                            Pager::new(found.clone(), &self.args, &self.select).args().clone();
-                        scheme = Some(found);
-                    }
-                    Err(problem) => refusal = Some(problem),
+            Some(capability) => match Scheme::selecting(capability, &self.select) {
+                Ok(found) => {
+                    step.args = Pager::new(found.clone(), &self.args, &self.select).args().clone();
+                    scheme = Some(found);
                 }
-            }
+                Err(problem) => refusal = Some(problem),
+            },
         }
         let mut plan = Plan::check(vec![step], catalog, caller);
         if let Some(problem) = refusal {
