@@ -6,8 +6,11 @@
 
 use std::collections::BTreeSet;
 
+use futures_util::future::join_all;
 use purser_core::ApprovalId;
-use purser_core::run::{ApprovalRequest, Batch, BatchEvent, Input, PendingRun, Run, Status};
+use purser_core::run::{
+    ApprovalRequest, Batch, BatchEvent, Input, PendingRun, Run, Status, UnappliedDecision,
+};
 use purser_ports::Store;
 
 use crate::assess::Assessor;
@@ -17,6 +20,11 @@ use crate::error::Error;
 use crate::identity::Authenticator;
 use crate::read_set::ReadSet;
 use crate::stored;
+
+/// How many calls are given an input at once. Their commits share a flush.
+const CONCURRENT_INPUTS: usize = 128;
+/// How many rows' facts are checked at once. Each check may call an upstream.
+const CONCURRENT_CHECKS: usize = 8;
 
 /// One row of a batch, with its call as it is now.
 #[derive(Debug, Clone)]
@@ -102,15 +110,33 @@ pub(crate) async fn apply_decisions(
     let rows = batch.rows.iter().map(|row| row.call).collect();
     let calls = writes_and(&*context.store, script, rows).await?;
     // Rows that share a target are checked before any of them is let go, and so can change it.
+    let unapplied = batch.unapplied(&calls, context.clock.now());
     let mut inputs = Vec::new();
-    for unapplied in batch.unapplied(&calls, context.clock.now()) {
-        let has_current_facts = unapplied.shares_target()
-            && is_current(context, unapplied.call, unapplied.request).await? == Some(true);
-        inputs.push((unapplied.call, unapplied.input(has_current_facts)));
+    for group in unapplied.chunks(CONCURRENT_CHECKS) {
+        let checks = Vec::from_iter(group.iter().map(|row| input_for(context, row)));
+        for (row, input) in group.iter().zip(join_all(checks).await) {
+            inputs.push((row.call, input?));
+        }
     }
+    tell_all(context, &inputs).await
+}
+
+async fn input_for(context: &Context, row: &UnappliedDecision<'_>) -> Result<Input, Error> {
+    let now = context.clock.now();
+    let has_current_facts =
+        row.shares_target && is_current(context, row.call, row.request).await? == Some(true);
+    Ok(row.input(has_current_facts.then_some(now)))
+}
+
+/// Gives each call its input. Returns whether any of them took it.
+async fn tell_all(context: &Context, inputs: &[(&Run, Input)]) -> Result<bool, Error> {
     let mut has_changed = false;
-    for (call, input) in inputs {
-        has_changed |= tell(context, call, input).await?;
+    for group in inputs.chunks(CONCURRENT_INPUTS) {
+        let commits =
+            Vec::from_iter(group.iter().map(|(call, input)| tell(context, call, input.clone())));
+        for is_taken in join_all(commits).await {
+            has_changed |= is_taken?;
+        }
     }
     Ok(has_changed)
 }
@@ -183,8 +209,8 @@ async fn deny_over_budget(
         read_set.add_to(script);
         return Ok(false);
     };
-    for (call, _) in new {
-        tell(context, call, Input::Rejected(Status::Denied, problem.clone())).await?;
-    }
+    let denial = Input::Rejected(Status::Denied, problem);
+    let inputs = Vec::from_iter(new.into_iter().map(|(call, _)| (call, denial.clone())));
+    tell_all(context, &inputs).await?;
     Ok(true)
 }

@@ -138,6 +138,24 @@ fn a_row_that_someone_else_has_changed_is_asked_about_again_and_a_cancellation_w
 }
 
 #[test]
+fn a_row_that_is_approved_alone_covers_no_rule_that_the_other_rows_make_ask() {
+    let (demo, _server, mut finance) = Demo::served_as("acme/finance");
+    let asked = finance.execute(&refunding(&[], &demo.refund_args_each(600_000, 5)));
+    let shown = demo.review("show", &asked);
+    for row in array(&shown["rows"]) {
+        demo.operate_json("acme/approver", &["approvals", "approve", text(&row["id"])]);
+    }
+    // The fifth passes the user's daily total of $25,000, which its approver was not shown.
+    let again = until("the last row is asked about again", || {
+        let reply = finance.inspect(&asked);
+        let is_new = reply["approval"]["id"].as_str().is_some_and(|id| id != approval_id(&asked));
+        Ok(is_new.then_some(reply))
+    });
+    assert_eq!(array(&demo.review("show", &again.unwrap())["rows"]).len(), 1);
+    assert_eq!(demo.refunds(), [600_000; 4]);
+}
+
+#[test]
 fn the_rows_of_a_request_that_expires_are_not_sent() {
     let (demo, server) = Demo::served_with_config("[approvals]\nlifetime = \"2s\"");
     let mut finance = demo.agent(&server, "acme/finance");

@@ -12,9 +12,10 @@ use super::event::Event;
 use super::input::{CommandError, Input};
 use super::request::{ApprovalRequest, RequestState};
 use super::script::{ScriptEvent, ScriptWait};
-use super::siblings::Siblings;
+use super::siblings::{ShownTotal, Siblings};
 use super::state::{Phase, Run};
 use super::status::Status;
+use super::verdict::History;
 use crate::{ApprovalId, Timestamp};
 
 /// How many different reasons of its rows a batch's own reason quotes.
@@ -151,13 +152,14 @@ impl Run {
         write.proposal.facts.target.is_some().then(|| Counter::Writes(write).key())
     }
 
-    /// The keys of the user's and the target's totals of money, and what this call adds to each.
-    fn money_moved(&self) -> Option<([Key; 2], i64)> {
+    /// For the user's and the target's totals of money: the key, the total in `history`, and what this call adds.
+    fn money_moved(&self, history: History) -> Option<[(Key, i64, i64); 2]> {
         let write = self.prepared_write(self.current())?;
         let money = write.proposal.facts.amount.as_ref()?;
-        let counters =
-            [Counter::UserTotal(&self.principal, money), Counter::TargetTotal(write, money)];
-        Some((counters.map(Counter::key), money.size()))
+        Some([
+            (Counter::UserTotal(&self.principal, money).key(), history.user_total, money.size()),
+            (Counter::TargetTotal(write, money).key(), history.target_total, money.size()),
+        ])
     }
 }
 
@@ -169,27 +171,60 @@ pub struct UnappliedDecision<'a> {
     decision: &'a BatchDecision,
     /// `None` if the row was declined.
     siblings: Option<Siblings>,
+    /// True if the decision approved another row on the same target, which may change this row's facts.
+    pub shares_target: bool,
 }
 
 impl UnappliedDecision<'_> {
-    /// Whether another approved row has the same target, and so may change this row's facts.
-    pub fn shares_target(&self) -> bool {
-        self.siblings.as_ref().is_some_and(|siblings| siblings.may_change_target)
-    }
-
-    /// Returns the input for the row's run. `has_current_facts` says whether the facts of a row that
-    /// [shares its target](Self::shares_target) still held before any row was let go.
-    pub fn input(&self, has_current_facts: bool) -> Input {
+    /// Returns the input for the row's run. `checked_at` is when the facts of a row that shares its target were
+    /// found to hold still, if they were.
+    pub fn input(&self, checked_at: Option<Timestamp>) -> Input {
         let id = self.request.id.clone();
         let by = self.decision.by.clone();
         let note = self.decision.note.clone();
         let Some(mut siblings) = self.siblings.clone() else {
             return Input::ApproverDecided { id, by, answer: Answer::Decline, note };
         };
-        siblings.may_change_target &= has_current_facts;
+        siblings.checked_at = checked_at;
         let chosen =
             self.request.rememberable().filter(|new| self.decision.remember.contains(*new));
         Input::RowApproved { id, by, remember: chosen.cloned().collect(), note, siblings }
+    }
+}
+
+/// The writes that the approver of one decision was shown: the rows that it approves, and the writes that were made
+/// along with the rows before anyone was asked.
+#[derive(Default)]
+struct ShownWrites {
+    totals: BTreeMap<Key, ShownTotal>,
+    /// The number of approved rows on each target.
+    approved_on: BTreeMap<Key, usize>,
+    /// The targets' counters of declines, for the rows that have been declined.
+    declined_on: BTreeSet<Key>,
+}
+
+impl ShownWrites {
+    fn siblings_of(&self, call: &Run, request: &ApprovalRequest, batch: &Batch) -> Siblings {
+        let [user_total, target_total] =
+            call.money_moved(request.history).map_or([0; 2], |moved| {
+                moved.map(|(key, judged_on, amount)| {
+                    self.totals.get(&key).map_or(0, |total| total.still_to_come(judged_on, amount))
+                })
+            });
+        let write = call.prepared_write(call.current());
+        Siblings {
+            batch: batch.id.clone(),
+            user_total,
+            target_total,
+            declined: write
+                .is_some_and(|write| self.declined_on.contains(&Counter::Declines(write).key())),
+            checked_at: None,
+        }
+    }
+
+    fn has_several_on_target_of(&self, call: &Run) -> bool {
+        let count = call.target_counter().and_then(|target| self.approved_on.get(&target));
+        count.is_some_and(|count| *count > 1)
     }
 }
 
@@ -197,69 +232,75 @@ impl Batch {
     /// Finds, for each of `calls` that still waits, the first decision that has not reached it. `calls` must
     /// include the script's writes, which are the rows' siblings.
     pub fn unapplied<'a>(&'a self, calls: &'a [Run], now: Timestamp) -> Vec<UnappliedDecision<'a>> {
-        let numbers: BTreeMap<u32, usize> = self.rows.iter().map(|row| row.call).zip(1..).collect();
-        let row_of = |call: &Run| numbers.get(&call.call_number()?).copied();
-        let began =
-            calls.iter().filter(|call| row_of(call).is_some()).map(|call| call.started_at).min();
-
-        let mut totals = BTreeMap::<Key, i64>::new();
-        let mut approved_on = BTreeMap::<Key, usize>::new();
-        let mut declined_on = BTreeSet::<Key>::new();
+        let mut shown_for = BTreeMap::new();
+        let mut unapplied = Vec::new();
         for call in calls {
-            let step = call.current();
-            let row = row_of(call);
-            let is_approved = row.is_some_and(|row| self.is_approved(row));
-            // A write that had ended before the rows were made is in the totals that they were judged on.
-            let went_meanwhile =
-                step.may_have_effect() && step.ended_at().is_none_or(|end| Some(end) >= began);
-            if let Some((keys, size)) = call.money_moved().filter(|_| is_approved || went_meanwhile)
-            {
-                for key in keys {
-                    let total = totals.entry(key).or_default();
-                    *total = total.saturating_add(size);
-                }
-            }
-            if let Some(target) = call.target_counter().filter(|_| is_approved) {
-                *approved_on.entry(target).or_default() += 1;
-            }
-            let is_declined =
-                |row| self.decisions.iter().any(|decision| decision.declined.contains(&row));
-            if let Some(write) = call.prepared_write(step).filter(|_| row.is_some_and(is_declined))
-            {
-                declined_on.insert(Counter::Declines(write).key());
-            }
-        }
-
-        let siblings_of = |call: &Run| {
-            let [user_total, target_total] = call.money_moved().map_or([0; 2], |(keys, size)| {
-                keys.map(|key| totals.get(&key).map_or(0, |total| total - size).max(0))
-            });
-            let write = call.prepared_write(call.current());
-            let approved = call.target_counter().and_then(|target| approved_on.get(&target));
-            Siblings {
-                batch: self.id.clone(),
-                user_total,
-                target_total,
-                declined: write
-                    .is_some_and(|write| declined_on.contains(&Counter::Declines(write).key())),
-                may_change_target: approved.is_some_and(|count| *count > 1),
-            }
-        };
-        let unapplied = calls.iter().filter_map(|call| {
-            let row = row_of(call)?;
-            let id = &self.row(row)?.request;
+            let Some((number, row)) = self.row_of(call) else { continue };
             let request = call
                 .open_request()
-                .filter(|request| request.id == *id && now < request.expires_at)?;
-            let decision = self.decisions.iter().find(|decision| {
+                .filter(|request| request.id == row.request && now < request.expires_at);
+            let Some(request) = request else { continue };
+            let found = self.decisions.iter().enumerate().find(|(_, decision)| {
                 let mut approvers = request.approvals.iter().map(|approval| &approval.by.principal);
                 let is_applied = approvers.any(|approver| *approver == decision.by.principal);
-                decision.declined.contains(&row)
-                    || (decision.approved.contains(&row) && !is_applied)
-            })?;
-            let siblings = decision.approved.contains(&row).then(|| siblings_of(call));
-            Some(UnappliedDecision { call, request, decision, siblings })
-        });
-        unapplied.collect()
+                decision.declined.contains(&number)
+                    || (decision.approved.contains(&number) && !is_applied)
+            });
+            let Some((index, decision)) = found else { continue };
+            let shown: &ShownWrites =
+                shown_for.entry(index).or_insert_with(|| self.shown_writes(decision, calls));
+            let is_approved = decision.approved.contains(&number);
+            unapplied.push(UnappliedDecision {
+                call,
+                request,
+                decision,
+                siblings: is_approved.then(|| shown.siblings_of(call, request, self)),
+                shares_target: is_approved && shown.has_several_on_target_of(call),
+            });
+        }
+        unapplied
+    }
+
+    /// The row that `call` is, with its number.
+    fn row_of(&self, call: &Run) -> Option<(usize, &BatchRow)> {
+        let index = self.rows.binary_search_by_key(&call.call_number()?, |row| row.call).ok()?;
+        Some((index + 1, self.rows.get(index)?))
+    }
+
+    fn shown_writes(&self, decision: &BatchDecision, calls: &[Run]) -> ShownWrites {
+        let rows = calls.iter().filter(|call| self.row_of(call).is_some());
+        let began = rows.map(|call| call.started_at).min().unwrap_or(self.requested_at);
+        let mut shown = ShownWrites::default();
+        for call in calls {
+            let step = call.current();
+            let Some(write) = call.prepared_write(step) else { continue };
+            let history = match self.row_of(call) {
+                Some((number, _))
+                    if self.decisions.iter().any(|any| any.declined.contains(&number)) =>
+                {
+                    shown.declined_on.insert(Counter::Declines(write).key());
+                    continue;
+                }
+                Some((number, row)) if decision.approved.contains(&number) => {
+                    if let Some(target) = call.target_counter() {
+                        *shown.approved_on.entry(target).or_default() += 1;
+                    }
+                    call.request(&row.request).map(|request| request.history)
+                }
+                None if step.may_have_effect()
+                    && step
+                        .ended_at()
+                        .is_some_and(|end| (began..=self.requested_at).contains(&end)) =>
+                {
+                    step.assessed.as_ref().map(|(_, verdict)| verdict.history)
+                }
+                _ => None,
+            };
+            let moved = history.and_then(|history| call.money_moved(history));
+            for (key, judged_on, amount) in moved.into_iter().flatten() {
+                shown.totals.entry(key).or_default().add_write(judged_on, amount);
+            }
+        }
+        shown
     }
 }

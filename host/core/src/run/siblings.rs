@@ -6,32 +6,37 @@
 //! expected that, so it is no reason to ask again. Policy still sees the true totals, so a rule that denies
 //! the row, or needs more approvers, applies as it would to any step.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::event::Proposal;
 use super::request::ApprovalRequest;
 use super::verdict::History;
 use crate::boundary::Facts;
-use crate::{ApprovalId, is_default};
+use crate::{ApprovalId, Timestamp, is_default};
+
+/// A change that someone makes directly upstream cannot be told from a sibling's. So a change is put down to a
+/// sibling only this soon after the row's facts were checked.
+const MAX_CHECK_AGE: Duration = Duration::from_mins(1);
 
 /// What an approver knew of a row's siblings. It is stored with the row's approval.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Siblings {
     /// The batch in which the row was approved.
     pub batch: ApprovalId,
-    /// The money that the siblings move in the row's currency.
+    /// What the siblings add to the user's total, beyond the total that the row's request showed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub user_total: i64,
-    /// The part of that money which they move on the row's target.
+    /// The same for the total on the row's target.
     #[serde(default, skip_serializing_if = "is_default")]
     pub target_total: i64,
     /// True if a row on the same target was left out of the approval, and so declined.
     #[serde(default, skip_serializing_if = "is_default")]
     pub declined: bool,
-    /// True if another approved row has the same target, and this row's facts still held before
-    /// either was sent.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub may_change_target: bool,
+    /// When the row's facts were found to hold still, if the decision approved another row on its target.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checked_at: Option<Timestamp>,
 }
 
 impl ApprovalRequest {
@@ -39,10 +44,19 @@ impl ApprovalRequest {
         self.approvals.iter().filter_map(|approval| approval.siblings.as_ref())
     }
 
+    /// The batch of the latest approval and the time of its check of the facts, if that check is recent enough for
+    /// a change since then to be put down to a sibling.
+    pub fn recent_check(&self, now: Timestamp) -> Option<(&ApprovalId, Timestamp)> {
+        let siblings = self.approvals.last()?.siblings.as_ref()?;
+        let checked_at = siblings.checked_at.filter(|at| now < *at + MAX_CHECK_AGE)?;
+        Some((&siblings.batch, checked_at))
+    }
+
     /// Returns `history` as it would be without the row's siblings, or `None` if they make no difference.
     pub fn history_without_siblings(&self, history: History) -> Option<History> {
         let without = |total: i64, when_asked: i64, share: fn(&Siblings) -> i64| {
-            let share = self.siblings().map(share).max().unwrap_or(0);
+            // Only what every approver was shown counts.
+            let share = self.siblings().map(share).min().unwrap_or(0);
             total.saturating_sub(share).max(when_asked.min(total))
         };
         let asked = self.history;
@@ -72,5 +86,51 @@ impl ApprovalRequest {
             ..proposal.clone()
         };
         history.follows_sibling && without_state(&self.proposal) == without_state(proposal)
+    }
+}
+
+/// What one of a user's or a target's totals comes to, once the writes that an approver was shown have been made.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct ShownTotal {
+    /// The lowest total that one of those writes was judged on, which therefore includes none of them.
+    before: i64,
+    added: i64,
+}
+
+impl Default for ShownTotal {
+    fn default() -> Self {
+        Self { before: i64::MAX, added: 0 }
+    }
+}
+
+impl ShownTotal {
+    pub(super) fn add_write(&mut self, judged_on: i64, amount: i64) {
+        self.before = self.before.min(judged_on);
+        self.added = self.added.saturating_add(amount);
+    }
+
+    /// What the other writes add to the total that one of them was judged on.
+    pub(super) fn still_to_come(self, judged_on: i64, amount: i64) -> i64 {
+        self.before
+            .saturating_add(self.added)
+            .saturating_sub(amount)
+            .saturating_sub(judged_on)
+            .max(0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sibling_that_a_rows_total_includes_leaves_no_room_for_another_runs_write() {
+        let mut total = ShownTotal::default();
+        total.add_write(100, 40);
+        total.add_write(140, 7);
+        assert_eq!(total.still_to_come(140, 7), 0);
+        total.add_write(100, 5);
+        assert_eq!(total.still_to_come(140, 7), 5);
+        assert_eq!(total.still_to_come(100, 5), 47);
     }
 }

@@ -102,7 +102,8 @@ impl<'a> Assessor<'a> {
             new_destinations =
                 destinations::new_destinations(&*context.store, catalog, run, &proposal).await?;
             history.destinations_known = Some(new_destinations.is_empty());
-            history.follows_sibling = follows_sibling(&*context.store, run, &proposal).await?;
+            history.follows_sibling =
+                follows_sibling(&*context.store, run, &proposal, context.clock.now()).await?;
         }
         let began = Instant::now();
         let verdict =
