@@ -173,6 +173,22 @@ fn ext_tasks_follows_a_refund_through_its_approval_and_cancels_another() {
         assert_eq!(read["result"]["status"], status, "{read}");
     }
     assert_eq!(demo.refunds(), [500_001]);
+
+    // A cancelled task has no result, so a script that is cancelled after a write completes.
+    let mut small = args[1].clone();
+    small["amount_cents"] = 100.into();
+    let source =
+        format!("for (const args of {}) await call({REFUND:?}, args);", json!([small, args[1]]));
+    let mut finance = Agent::new(&server, &token);
+    let started = finance.execute(&json!({"script": source}));
+    finance.wait_for(&started, "awaiting_approval");
+    let task = json!({"taskId": started["run_id"]});
+    send(&server, &token, "tasks/cancel", task.clone());
+    finance.wait_for(&started, "cancelled");
+    let ended = send(&server, &token, "tasks/get", task)["result"].take();
+    assert_eq!(ended["status"], "completed", "{ended}");
+    assert!(text(&reply_of(ended["result"].clone())["next"]).contains("did happen"), "{ended}");
+    assert_eq!(demo.refunds(), [500_001, 100]);
 }
 
 #[test]
