@@ -28,57 +28,56 @@ impl Tool {
     }
 
     /// The tool's name, description and schema. The schemas have no `$ref` and no union, because
-    /// model providers refuse those.
+    /// model providers refuse those. A model reads these on every turn, so whatever only some calls need is
+    /// left to their replies.
     pub(crate) fn definition(self) -> model::Tool {
         let text = |description| json!({"type": "string", "description": description});
         let (description, properties, required) = match self {
             Self::Discover => (
-                "Find capabilities in the company's systems. Start here, with the whole task: it gives \
-                 signatures to call with execute, and the look-ups for the ids they take.",
+                "Find capabilities in the company's systems, with their signatures and the look-ups for \
+                 their ids. Start here.",
                 json!({
-                    "query": text("What you want to do, in plain words; or a capability's name, for its full schema."),
+                    "query": text("The whole task in plain words, or a capability's name for its schema."),
                     "limit": {"type": "integer", "minimum": 1, "maximum": 20, "description": "Default 8."},
                 }),
                 json!(["query"]),
             ),
             Self::Execute => (
-                "Run 1 to 20 capabilities in order, or a script; chain look-ups and the action in one call. A step may \
-                 wait for a person's approval, and then goes on by itself: never resubmit it, but \
-                 send run_id and wait.",
+                "Run 1 to 20 capabilities in order, or a script. Chain look-ups and the action in one call. \
+                 A run that needs approval goes on by itself: never resubmit it, but send run_id and wait.",
                 json!({
                     "steps": {"type": "array", "items": {
                         "type": "object",
                         "properties": {
-                            "capability": text("A name from discover."),
+                            "capability": {"type": "string"},
                             "args": {"type": "object", "additionalProperties": true, "description":
-                                "Any value may be {\"from_step\": 1, \"path\": \"/items/0/id\"}, to use an earlier step's result."},
+                                "Any value may be {\"from_step\":1,\"path\":\"/items/0/id\"}, from an earlier result."},
                             "args_json": text("args as JSON text, if you cannot send an object."),
                             "select": {"type": "array", "items": {"type": "string"}, "description": "Result fields to return; of a list, each item's."},
-                            "repeat": {"type": "boolean", "description": "Send this write even if it is a duplicate. Needs approval."},
-                            "repeat_of": text("To redo a write whose outcome you saw, pass repeat_of from its reply."),
+                            "repeat": {"type": "boolean", "description": "Send even a duplicate write. Needs approval."},
+                            "repeat_of": text("From a write's reply, to redo it."),
                         },
                         "required": ["capability"],
                     }},
                     "script": text(
-                        "Instead of steps, for loops, joins, sums or bulk writes: an async JavaScript function's \
-                         body. await call(name, args) gives a result or throws. await all(name, args) gives every \
-                         page's items. one(items) gives the only item. Writes in one Promise.all are approved \
-                         together. You see what it returns.",
+                        "For loops, joins, sums or bulk writes: an async JavaScript body that returns the answer. \
+                         await call(name, args) gives a result or throws; await all(name, args) every page's \
+                         items; one(items) the only item. Writes in one Promise.all are approved together.",
                     ),
-                    "dry_run": {"type": "boolean", "description": "Show each step's policy decision, and write nothing."},
-                    "run_id": text("A run to wait for."),
-                    "wait": {"type": "integer", "description": "Seconds to wait for the end, approvals included. Default 4, at most 50."},
-                    "cancel": {"type": "boolean", "description": "With run_id: cancel its unsent steps."},
-                    "idempotency_key": text("The same key and request return the original run."),
+                    "dry_run": {"type": "boolean", "description": "Show policy's decisions, and write nothing."},
+                    "run_id": {"type": "string"},
+                    "wait": {"type": "integer", "description": "Seconds to wait for the end, up to 50."},
+                    "cancel": {"type": "boolean", "description": "Cancel run_id's unsent steps."},
+                    "idempotency_key": text("The same key and request return the first run."),
                 }),
                 json!([]),
             ),
             Self::Inspect => (
-                "Show a run, page through a large result, or list your latest runs. Changes nothing.",
+                "Show a run or a page of a large result. Without run_id, list your latest runs.",
                 json!({
-                    "run_id": text("Omit to list runs."),
+                    "run_id": {"type": "string"},
                     "step": {"type": "integer", "minimum": 1, "description": "Show only this step's result."},
-                    "cursor": text("A reply's more.cursor, for the next page."),
+                    "cursor": text("A reply's more.cursor."),
                 }),
                 json!([]),
             ),

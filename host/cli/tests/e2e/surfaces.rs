@@ -42,7 +42,7 @@ fn the_three_tools_are_small_and_say_which_only_read() {
         tools.iter().map(|it| json!([it["name"], it["annotations"]["readOnlyHint"]])).collect();
     assert_eq!(hints, json!([["discover", true], ["execute", false], ["inspect", true]]));
     let size = demo.admin(&server).list_tools(None).to_string().len();
-    assert!(size <= 3_300, "{size}");
+    assert!(size <= 2_800, "{size}");
 }
 
 #[test]
