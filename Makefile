@@ -30,6 +30,7 @@ lint: $(TOOLS) actionlint
 	cargo fmt --check --manifest-path $(INTERPRETER)/Cargo.toml
 	cargo clippy --locked --workspace --all-targets --features purser-sdk/testing -- -D warnings
 	cargo clippy --locked --target wasm32-wasip2 $(GUESTS) -- -D warnings
+	cargo clippy --locked --target wasm32-wasip2 --manifest-path $(INTERPRETER)/Cargo.toml --target-dir $(TARGET_DIR)/guests -- -D warnings
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	rm -rf .tools/types
