@@ -64,16 +64,6 @@ fn install_replacements(home: &Home, folder: &Path) -> Result<BTreeMap<String, S
     Ok(swapped)
 }
 
-/// Fills the home's cache, so that no trial waits for the JavaScript interpreter to be compiled. A dry run
-/// leaves nothing in the journal.
-fn compile_interpreter(home: &Home, token: &str) -> Result<()> {
-    let file = home.root().with_file_name("first.js");
-    fs::write(&file, "return 1;")?;
-    let output =
-        home.run(Some(token), &["call", "--dry-run", "--script", &file.to_string_lossy()])?;
-    output.success().map(drop).context("Purser cannot run a script")
-}
-
 impl BaseHome {
     pub(super) fn build(
         purser: &Path,
@@ -155,7 +145,7 @@ impl BaseHome {
         }
         if let Some(scenario) = scenarios.iter().find(|scenario| scenario.template.script.is_some())
         {
-            compile_interpreter(&home, &tokens[&principal(&scenario.template.user)])?;
+            home.compile_interpreter(&tokens[&principal(&scenario.template.user)])?;
         }
         Ok(Self { binary, home, scale, components, tokens, config })
     }
