@@ -102,7 +102,8 @@ impl ScriptComponent {
         let seed = u64::from_le_bytes([a, b, c, d, e, f, g, h]);
         let call = exports.call_start(&mut store, source, now, seed, limits.calls);
         let turn = read_turn(paced(&pacer, call).await, limits)?;
-        Ok((Some(ScriptInstance { store, exports, limits, pacer }), turn))
+        let last_call_line = last_call_line(&turn);
+        Ok((Some(ScriptInstance { store, exports, limits, pacer, last_call_line }), turn))
     }
 
     fn new_store(&self, limits: ScriptLimits) -> wasmtime::Result<Store<State>> {
@@ -122,6 +123,7 @@ pub struct ScriptInstance {
     exports: bindings::Interpreter,
     limits: ScriptLimits,
     pacer: Arc<Pacer>,
+    last_call_line: Option<u32>,
 }
 
 impl ScriptInstance {
@@ -130,8 +132,21 @@ impl ScriptInstance {
             .map_err(|error| InterpreterError::Unavailable(error.to_string()))?;
         drop(deliveries);
         let call = self.exports.call_resume(&mut self.store, &json);
-        read_turn(paced(&self.pacer, call).await, self.limits)
+        let report = paced(&self.pacer, call).await;
+        let has_trapped = report.is_err();
+        let mut turn = read_turn(report, self.limits)?;
+        // After a trap the interpreter cannot be asked where it was, so the error gives the last known place.
+        if has_trapped && let (Turn::Failed(error), Some(line)) = (&mut turn, self.last_call_line) {
+            error.message = format!("{} Its last call was at line {line}.", error.message);
+        }
+        self.last_call_line = last_call_line(&turn);
+        Ok(turn)
     }
+}
+
+fn last_call_line(turn: &Turn) -> Option<u32> {
+    let Turn::Calls(calls) = turn else { return None };
+    calls.last()?.line
 }
 
 /// Runs a turn, and throttles it as a connector's call is throttled. The guest waits for nothing, so it is

@@ -96,6 +96,9 @@ async fn scripts_run_as_written_the_same_each_time_and_within_their_limits() {
         assert!(outcome.contains("script_limit") && outcome.contains(setting), "{outcome}");
     }
 
+    let late = bench.run("await call('echo');\nawait call('echo');\nfor (;;);", brief, 0).await;
+    assert!(late.contains("Its last call was at line 2."), "{late}");
+
     // Computing time is a count of instructions, so a script reaches its limit at the same call each time.
     let busy = "for (;;) { for (let n = 0; n < 5000; n++); await call('echo') }";
     let first = bench.run(busy, brief, 0).await;
