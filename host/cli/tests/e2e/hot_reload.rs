@@ -143,6 +143,8 @@ fn a_server_listens_and_serves_while_one_of_twenty_connectors_is_still_compiling
     wait_until("only it is loading", || {
         admin.call("discover", &json!({"query": "deals"}))["loading"] == json!(["thing"])
     });
+    let unmatched = admin.call("discover", &json!({"query": "xylophone"}));
+    assert!(unmatched["next"].to_string().contains("Try again"), "{unmatched}");
     admin.assert_status("crm.deals.list", &json!({}), "done");
     assert_eq!(outcome(&admin.run("thing.look", &json!({}))).1, "connector_loading");
     assert_eq!(

@@ -30,6 +30,9 @@ fn an_agent_is_told_that_a_connector_failed_to_load() {
     let found = admin.call("discover", &query);
     assert_eq!(found["unavailable"], json!(["broken"]));
     assert!(text(&found["next"]).contains("failed to load"));
+    let unmatched = admin.call("discover", &json!({"query": "xylophone"}));
+    let next = text(&unmatched["next"]);
+    assert!(next.starts_with("Nothing") && next.contains("failed to load"), "{next}");
     assert!(demo.agent(&server, "acme/sales").call("discover", &query)["unavailable"].is_null());
 
     let static_server = demo.serve(&["--surface", "static"]).unwrap();

@@ -22,6 +22,7 @@ const MAX_SYSTEMS: usize = 100;
 /// This many of the best matches have their fields explained.
 const DETAILED_MATCHES: usize = 2;
 const HYBRID: &str = "hybrid";
+const STILL_LOADING: &str = "Nothing fits yet, but the systems under loading were not searched. Try again in a few seconds.";
 
 #[derive(Debug, Serialize)]
 pub struct Discovery {
@@ -98,23 +99,22 @@ impl Agent {
             }
         };
         let capabilities: Vec<_> = found.capabilities.iter().enumerate().map(describe).collect();
-        let usable = self.usable_in(&catalog);
+        let mut usable = self.usable_in(&catalog).peekable();
         let mut unavailable = catalog.failed().to_vec();
         unavailable.retain(|connector| self.authority.has_scope_in(connector));
-        let next = if unavailable.is_empty() {
-            let verdict = if capabilities.is_empty() {
-                "Nothing matched. Try other words."
+        // A caller whose only systems failed to load must not be told that they have access to none.
+        let has_only_failed = !unavailable.is_empty() && usable.peek().is_none();
+        let fit_advice = (!found.has_fit && !has_only_failed).then(|| {
+            if catalog.loading().is_empty() {
+                no_fit_advice(!capabilities.is_empty(), usable.map(|capability| &capability.name))
             } else {
-                "Nothing fits well: these match only part of the query. Try other words, or tell the \
-                 user that you cannot do this."
-            };
-            (!found.has_fit)
-                .then(|| no_match_advice(verdict, usable.map(|capability| &capability.name)))
-        } else {
-            Some(load_failure_advice(&unavailable))
-        };
+                STILL_LOADING.to_owned()
+            }
+        });
+        let failure_advice = (!unavailable.is_empty()).then(|| load_failure_advice(&unavailable));
+        let advice = Vec::from_iter(fit_advice.into_iter().chain(failure_advice));
         Ok(Discovery {
-            next,
+            next: (!advice.is_empty()).then(|| advice.join(" ")),
             unavailable,
             capabilities,
             paging: paging.as_deref().map(signature::paging_legend),
@@ -187,7 +187,13 @@ fn load_failure_advice(failed: &[ConnectorName]) -> String {
     )
 }
 
-fn no_match_advice<'a>(verdict: &str, usable: impl Iterator<Item = &'a String>) -> String {
+fn no_fit_advice<'a>(has_matches: bool, usable: impl Iterator<Item = &'a String>) -> String {
+    let verdict = if has_matches {
+        "Nothing fits well: these match only part of the query. Try other words, or tell the user \
+         that you cannot do this."
+    } else {
+        "Nothing matched. Try other words."
+    };
     let systems: BTreeSet<_> = usable.map(|name| connector_of(name)).collect();
     match Vec::from_iter(systems.into_iter().take(MAX_SYSTEMS)).join(", ") {
         none if none.is_empty() => "You have access to no system. Tell the user.".to_owned(),
