@@ -142,7 +142,7 @@ fn ext_tasks_follows_a_refund_through_its_approval_and_cancels_another() {
     let mut node = installed("bin/node");
     node.arg(script("tasks_client.mjs")).arg(server.url()).env("PURSER_TOKEN", &token);
     let mut client = JsonProcess::start(&mut node);
-    let args = demo.refund_args_each(500_001, 2);
+    let args = demo.refund_args_each(500_001, 3);
 
     assert!(client.ask(&json!(["start", {"capability": "billing.mrr_by_month"}])).is_null());
     let task = client.ask(&json!(["start", refund(&args[0])]));
@@ -164,6 +164,12 @@ fn ext_tasks_follows_a_refund_through_its_approval_and_cancels_another() {
     let other = client.ask(&json!(["start", refund(&args[1])]));
     client.ask(&json!(["cancel"]));
     assert_eq!(client.ask(&json!(["settle"]))["status"], "cancelled");
+
+    let source = format!("await call('{REFUND}', {}); return 'made';", args[2]);
+    let scripted = client.ask(&json!(["start", {"script": source}]));
+    demo.approve(&latest_request(&mut finance));
+    let reply = reply_of(client.ask(&json!(["settle"]))["result"].take());
+    assert_eq!((&reply["run_id"], text(&reply["result"])), (&scripted, "made"), "{reply}");
     drop(client);
 
     drop(server);
@@ -172,7 +178,7 @@ fn ext_tasks_follows_a_refund_through_its_approval_and_cancels_another() {
         let read = send(&server, &token, "tasks/get", json!({"taskId": id}));
         assert_eq!(read["result"]["status"], status, "{read}");
     }
-    assert_eq!(demo.refunds(), [500_001]);
+    assert_eq!(demo.refunds(), [500_001, 500_001]);
 }
 
 #[test]
