@@ -72,7 +72,7 @@ fn a_call_waits_through_an_approval_without_a_permit_and_a_shutdown_ends_the_wai
     for thread in others.into_iter().chain([first]) {
         assert_eq!(thread.join().unwrap()["status"], "done");
     }
-    assert_eq!(demo.refunds(), [500_001]);
+    assert_eq!(demo.refunds(), [500_001, 500_001]);
 
     let interrupted = wait_in_thread(waiter(), refund(&args[1]));
     latest_request(&mut finance);
@@ -132,7 +132,7 @@ fn a_cancellation_stops_a_run_and_a_disconnect_does_not() {
     drop(stdin);
     child.wait_with_output().unwrap();
     watcher.wait_for(&over_stdio, "cancelled");
-    assert_eq!(demo.refunds(), [500_001]);
+    assert_eq!(demo.refunds(), [500_001, 500_001]);
 }
 
 #[test]
@@ -142,7 +142,7 @@ fn ext_tasks_follows_a_refund_through_its_approval_and_cancels_another() {
     let mut node = installed("bin/node");
     node.arg(script("tasks_client.mjs")).arg(server.url()).env("PURSER_TOKEN", &token);
     let mut client = JsonProcess::start(&mut node);
-    let args = demo.refund_args_each(500_001, 2);
+    let args = demo.refund_args_each(500_001, 3);
 
     assert!(client.ask(&json!(["start", {"capability": "billing.mrr_by_month"}])).is_null());
     let task = client.ask(&json!(["start", refund(&args[0])]));
@@ -164,6 +164,12 @@ fn ext_tasks_follows_a_refund_through_its_approval_and_cancels_another() {
     let other = client.ask(&json!(["start", refund(&args[1])]));
     client.ask(&json!(["cancel"]));
     assert_eq!(client.ask(&json!(["settle"]))["status"], "cancelled");
+
+    let source = format!("await call('{REFUND}', {}); return 'made';", args[2]);
+    let scripted = client.ask(&json!(["start", {"script": source}]));
+    demo.approve(&latest_request(&mut finance));
+    let reply = reply_of(client.ask(&json!(["settle"]))["result"].take());
+    assert_eq!((&reply["run_id"], text(&reply["result"])), (&scripted, "made"), "{reply}");
     drop(client);
 
     drop(server);
@@ -172,7 +178,7 @@ fn ext_tasks_follows_a_refund_through_its_approval_and_cancels_another() {
         let read = send(&server, &token, "tasks/get", json!({"taskId": id}));
         assert_eq!(read["result"]["status"], status, "{read}");
     }
-    assert_eq!(demo.refunds(), [500_001]);
+    assert_eq!(demo.refunds(), [500_001, 500_001]);
 
     // A cancelled task has no result, so a script that is cancelled after a write completes.
     let mut small = args[1].clone();
@@ -188,7 +194,7 @@ fn ext_tasks_follows_a_refund_through_its_approval_and_cancels_another() {
     let ended = send(&server, &token, "tasks/get", task)["result"].take();
     assert_eq!(ended["status"], "completed", "{ended}");
     assert!(text(&reply_of(ended["result"].clone())["next"]).contains("did happen"), "{ended}");
-    assert_eq!(demo.refunds(), [500_001, 100]);
+    assert_eq!(demo.refunds(), [500_001, 500_001, 100]);
 }
 
 #[test]
