@@ -140,6 +140,7 @@ impl ConnectorHost {
                 deadline,
                 log_label: "import",
                 user: None,
+                sign_in: None,
             };
             let called = connector.call(context, AccessMode::Read, |instance| {
                 instance.import_manifest(document.as_deref(), options.to_string())

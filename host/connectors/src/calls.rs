@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use purser_core::boundary::{Delay, Facts, Finding, Outcome, Refusal};
 use purser_core::catalog::connector_of;
 use purser_core::manifest::Declaration;
-use purser_core::{ConnectorName, Problem, RunId, TenantId, UserId};
+use purser_core::{ConnectorName, Digest, Problem, RunId, TenantId, UserId};
 use purser_egress::Traffic;
 use purser_ports::{Attempt, Call, clock};
 use purser_sandbox::{AccessMode, CREDENTIAL_EXPIRED, CallError, Limits, Request, SqlError};
@@ -43,6 +43,7 @@ struct AdmittedCall<'a> {
     deadline: Instant,
     run: &'a RunId,
     user: &'a UserId,
+    sign_in: Option<Digest>,
     request: Request,
     /// Absent if the engine holds the permit for this call.
     _permits: Option<Permits>,
@@ -57,6 +58,7 @@ impl AdmittedCall<'_> {
             deadline: *deadline,
             log_label: run.as_str(),
             user: Some(*user),
+            sign_in: self.sign_in,
         }
     }
 
@@ -178,6 +180,7 @@ impl ConnectorHost {
             deadline,
             run: call.run,
             user: &call.principal.user,
+            sign_in: call.sign_in,
             request,
             _permits: permits,
         };
@@ -195,8 +198,14 @@ impl ConnectorHost {
         };
         let _permits = connector.capacity.acquire(&self.shared.instances, true).await;
         let deadline = Instant::now() + limits.time;
-        let context =
-            CallContext { loaded: &loaded, limits, deadline, log_label: "migrate", user: None };
+        let context = CallContext {
+            loaded: &loaded,
+            limits,
+            deadline,
+            log_label: "migrate",
+            user: None,
+            sign_in: None,
+        };
         connector.migrate(context).await.map_err(|refusal| match refusal {
             Refusal::Rejected(problem) => problem,
             Refusal::Retry(delay) => delay.cause,

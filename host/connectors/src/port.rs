@@ -9,7 +9,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use purser_core::boundary::{Delay, Facts, Finding, Outcome, Refusal};
 use purser_core::catalog::{Catalog, connector_of};
-use purser_core::{ConnectorName, Digest, Principal, TenantId, WorkerId};
+use purser_core::{ConnectorName, Digest, Principal, Problem, TenantId, WorkerId};
 use purser_egress::SignInStatus;
 use purser_ports::{Attempt, Call, Connectors, Outage, Permit, StoreError};
 
@@ -70,9 +70,8 @@ impl Connectors for ConnectorHost {
         let settings = connector.settings_digest;
         let secrets =
             connector.network.secrets.fingerprint(connector.grant.secrets_taken()).await?;
-        let sign_in = Box::pin(connector.shared_sign_in_digest()).await?;
-        let join = |all: Digest, part: Digest| Digest::of_bytes(&[all.0, part.0].concat());
-        Ok(Some(secrets.into_iter().chain(sign_in).fold(settings, join)))
+        let join = |secrets: Digest| Digest::of_bytes(&[settings.0, secrets.0].concat());
+        Ok(Some(secrets.map_or(settings, join)))
     }
 
     fn per_user(&self, tenant: &TenantId) -> Vec<ConnectorName> {
@@ -81,6 +80,14 @@ impl Connectors for ConnectorHost {
 
     async fn user_account(&self, user: &Principal, name: &str) -> Result<Option<Digest>, Refusal> {
         self.sign_in_digest(user, name).await
+    }
+
+    async fn forget_accounts(&self, user: &Principal) -> Result<(), Problem> {
+        self.vault().forget_user(user).await.map_err(|error| {
+            tracing::error!("the sign-ins of {user} to upstreams could not be removed: {error}");
+            let message = "Purser cannot use its stored sign-ins, and its log has the cause.";
+            Problem::new("store_unavailable", message)
+        })
     }
 
     async fn must_sign_in(&self, user: &Principal, name: &str) -> bool {

@@ -45,6 +45,8 @@ pub(crate) struct CallContext<'a> {
     pub(crate) log_label: &'a str,
     /// The user whose step this is. An import and a migration have none.
     pub(crate) user: Option<&'a UserId>,
+    /// The digest of the only sign-in that the call may use, if it is limited to one.
+    pub(crate) sign_in: Option<Digest>,
 }
 
 /// A call that has ended. What it wrote to its database is kept only if `sql` is committed.
@@ -131,10 +133,10 @@ impl TenantConnector {
         access: AccessMode,
         export: impl FnOnce(Instance<'a>) -> Export,
     ) -> FinishedCall<T> {
-        let CallContext { loaded, limits, deadline, log_label, user } = context;
+        let CallContext { loaded, limits, deadline, log_label, user, sign_in } = context;
         let has_storage = self.grant.storage && loaded.description.access.storage;
         let session = Session::new(Arc::clone(&self.network), access == AccessMode::Write);
-        let session = Arc::new(session.on_behalf_of(self.subject(user)));
+        let session = Arc::new(session.on_behalf_of(self.subject(user), sign_in));
         let grant = Arc::clone(&self.grant);
         let description = Arc::clone(&loaded.description);
         let imports = Imports {

@@ -3,7 +3,6 @@
 use purser_core::boundary::Refusal;
 use purser_core::{ConnectorName, Digest, Principal, TenantId};
 use purser_egress::{Lapse, SignInStatus, UpstreamAccount};
-use serde_json::json;
 
 use crate::ConnectorHost;
 
@@ -24,19 +23,25 @@ impl ConnectorHost {
         connector.network.account(connector.subject(Some(&user.user)))
     }
 
-    /// Returns a digest that stands for the user's current sign-in.
+    /// Returns the digest of the sign-in that the user's calls are made with: their own, or the shared one.
     pub(crate) async fn sign_in_digest(
         &self,
         user: &Principal,
         name: &str,
     ) -> Result<Option<Digest>, Refusal> {
-        let Some(account) = self.own_account(user, name) else { return Ok(None) };
-        let lapse = match Box::pin(account.status()).await? {
-            SignInStatus::SignedIn { lapse: Some(Lapse::Ended), .. } => Some(Lapse::Ended),
-            SignInStatus::SignedIn { id, .. } => {
-                return Ok(Some(Digest::of_json(json!([user, id]))));
+        let Some((connector, ..)) = self.find(&user.tenant, name) else { return Ok(None) };
+        let subject = connector.subject(Some(&user.user));
+        let Some(account) = connector.network.account(subject) else { return Ok(None) };
+        let is_own = connector.grant.per_user;
+        let lapse = match Box::pin(account.status()).await {
+            Ok(SignInStatus::SignedIn { lapse: Some(Lapse::Ended), .. }) if is_own => {
+                Some(Lapse::Ended)
             }
-            SignInStatus::Missing | SignInStatus::Supplied => None,
+            Ok(SignInStatus::SignedIn { id, .. }) => return Ok(Some(id)),
+            // The call that needs a shared sign-in reports what is wrong with it.
+            Ok(_) | Err(Refusal::Rejected(_)) if !is_own => return Ok(None),
+            Ok(_) => None,
+            Err(refusal) => return Err(refusal),
         };
         Err(Refusal::Rejected(account.sign_in_required(lapse.as_ref())))
     }

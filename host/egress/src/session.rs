@@ -16,8 +16,8 @@ use http::header::{
     RANGE,
 };
 use parking_lot::Mutex;
-use purser_core::Problem;
 use purser_core::boundary::{Delay, Refusal, SIGN_IN_REQUIRED};
+use purser_core::{Digest, Problem};
 
 use crate::announced::{Announcements, FirstEvent};
 use crate::credentials::{self, Attached};
@@ -50,6 +50,8 @@ pub struct Session {
     /// False if the call is read-only.
     may_write: bool,
     subject: Subject,
+    /// The id of the only sign-in that requests may carry, if they are limited to one.
+    required_sign_in: Option<Digest>,
     traffic: Mutex<Traffic>,
     announcements: Announcements,
 }
@@ -60,14 +62,15 @@ impl Session {
             network,
             may_write,
             subject: Subject::Shared,
+            required_sign_in: None,
             traffic: Mutex::default(),
             announcements: Announcements::default(),
         }
     }
 
-    /// Makes the requests carry this subject's sign-in, and not the shared one.
-    pub fn on_behalf_of(self, subject: Subject) -> Self {
-        Self { subject, ..self }
+    /// Makes the requests carry this subject's sign-in, and refuses them if it is not the required one.
+    pub fn on_behalf_of(self, subject: Subject, required_sign_in: Option<Digest>) -> Self {
+        Self { subject, required_sign_in, ..self }
     }
 
     /// Counts bytes of a body. Returns false if the call has passed its limit.
@@ -153,6 +156,15 @@ impl Session {
         .await;
         let Attached { to_scrub, labels, access_token, sign_in } =
             attached.map_err(|refusal| (SendError::Denied, refusal))?;
+        if self.required_sign_in.is_some()
+            && self.required_sign_in != sign_in.as_ref().map(|token| token.sign_in_id)
+            && granted.credentials().any(|credential| credential.code_flow().is_some())
+        {
+            let message = "The sign-in to the upstream changed after this step was decided, \
+                           and may be to another account.";
+            let problem = Problem::new("settings_changed", message);
+            return Err((SendError::Denied, Refusal::Rejected(problem)));
+        }
         if !to_scrub.is_empty() {
             // Secrets cannot be scrubbed from a response that is a range, or in a coding other than gzip.
             head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));

@@ -19,6 +19,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use crate::accounts;
 use crate::config::{self, Config, policies};
 use crate::error::{Result, other};
 use crate::home::Home;
@@ -44,6 +45,8 @@ pub(crate) struct Reloader {
     config: Config,
     policy: Arc<Policies>,
     policy_sources: Vec<PolicyFile>,
+    /// The configuration to look for departed users in, until their upstream tokens have been removed.
+    unswept_config: Option<Config>,
     config_watch: Watch<String>,
     policy_watch: Watch<Vec<PolicyFile>>,
     catalog_fingerprints: Vec<Digest>,
@@ -73,6 +76,7 @@ impl Reloader {
             config: host.config.clone(),
             policy: Arc::clone(&host.policy),
             policy_sources: host.policy_sources.clone(),
+            unswept_config: Some(host.config.clone()),
             config_watch: Watch::applied(host.config_text.clone()),
             policy_watch: Watch::applied(host.policy_sources.clone()),
             catalog_fingerprints: Vec::new(),
@@ -106,9 +110,19 @@ impl Reloader {
                 || open_if_policy_fits(&self.engine, &self.policy, &self.config, &self.connectors)?;
             self.check_catalogs();
             self.reload_settings().await;
+            self.forget_departed_users().await;
             self.next_read = Instant::now() + POLL_INTERVAL;
         }
         Ok(())
+    }
+
+    /// After a failure, the next poll tries again.
+    async fn forget_departed_users(&mut self) {
+        let Some(before) = &self.unswept_config else { return };
+        match accounts::forget_departed(self.connectors.vault(), before, &self.config).await {
+            Ok(()) => self.unswept_config = None,
+            Err(error) => tracing::debug!("removed users still have upstream tokens: {error}"),
+        }
     }
 
     /// Renews the search vectors, and checks the policy again, if the connectors' operations have changed.
@@ -183,7 +197,8 @@ impl Reloader {
                 "purser.toml or the policy must be fixed before the next start: {error}"
             );
         }
-        self.config = config;
+        let before = std::mem::replace(&mut self.config, config);
+        self.unswept_config.get_or_insert(before);
         tracing::info!("the change to purser.toml is in force");
         Ok(())
     }

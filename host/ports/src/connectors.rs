@@ -14,7 +14,7 @@ use purser_core::boundary::{Delay, Facts, Finding, Outcome, Refusal};
 use purser_core::catalog::Catalog;
 use purser_core::run::settings_changed;
 use purser_core::{
-    ConnectorName, Digest, OperationId, Principal, RunId, TenantId, Timestamp, WorkerId,
+    ConnectorName, Digest, OperationId, Principal, Problem, RunId, TenantId, Timestamp, WorkerId,
 };
 
 use super::StoreError;
@@ -30,6 +30,8 @@ pub struct Call<'a> {
     pub component: Digest,
     /// For a write, the digest of the connector's settings when the write was decided.
     pub settings: Option<Digest>,
+    /// The only [sign-in](Connectors::user_account) that the call may be made with, if it is limited to one.
+    pub sign_in: Option<Digest>,
     pub args: &'a Args,
     /// The fields of a read's result that are kept first if the whole is too large.
     pub select: &'a [String],
@@ -121,14 +123,20 @@ pub trait Connectors: Send + Sync {
         Vec::new()
     }
 
-    /// Returns a digest that changes whenever the user may have connected another account, or `None` if the
-    /// connector is not [per user](Self::per_user). It sends nothing, and is rejected if the user must sign in.
+    /// Returns a digest of the sign-in that the user's calls are made with, or `None` if there is none. Each
+    /// sign-in has its own, since it may be to another account. This sends nothing, and is rejected if the
+    /// connector is [per user](Self::per_user) and the user must sign in.
     async fn user_account(
         &self,
         _user: &Principal,
         _connector: &str,
     ) -> Result<Option<Digest>, Refusal> {
         Ok(None)
+    }
+
+    /// Removes the user's tokens for every upstream.
+    async fn forget_accounts(&self, _user: &Principal) -> Result<(), Problem> {
+        Ok(())
     }
 
     /// Returns true if the user has no account at a per-user connector, or one whose last use was refused.

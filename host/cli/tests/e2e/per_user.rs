@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::bridges::mcp_mock::{AS_IMPORTED, response, tool};
 use crate::console::session::{Session, between};
-use crate::demo_home::{Demo, outcome, reply_of, text};
+use crate::demo_home::{Demo, approval_id, outcome, reply_of, text, wait_for_log, wait_until};
 use crate::mock::{Mock, Request, parse_form};
 use crate::raw_http::{body, get, post, request};
 
@@ -48,6 +48,9 @@ fn answer(request: &Request, revoked: &[String]) -> Response {
         }
         "/mcp" if account.is_none() => {
             return (StatusCode::UNAUTHORIZED, [("www-authenticate", "Bearer")]).into_response();
+        }
+        "/mcp" if request.json()["params"]["arguments"]["text"] == "busy" => {
+            return (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "2")]).into_response();
         }
         "/mcp" => {
             let result = match request.json()["method"].as_str() {
@@ -211,6 +214,66 @@ fn each_user_calls_with_their_own_account_and_never_with_anothers() {
     drop(server);
     let server = demo.serve_with(&[]);
     demo.agent(&server, "acme/bob").assert_outcome("up.note", &args, SIGN_IN_REQUIRED);
+}
+
+#[test]
+fn a_write_stays_with_the_sign_in_that_it_was_decided_under() {
+    let upstream = Upstream::start();
+    let (demo, server) = upstream.serve();
+    drop(server);
+    let policy = r#"permit (principal, action, resource);
+        @id("ask")
+        forbid (principal, action == Action::"up.publish", resource) unless { context.approval.count >= 1 };"#;
+    demo.write("policies/demo.cedar", policy);
+    demo.purser(&["role", "set", "approver", "--scopes", "up.*"]);
+    let server = demo.serve_with(&[]);
+    let mut ann = demo.agent(&server, "acme/ann");
+    let console = Session::new(&demo, &server, "acme/ann");
+    let args = json!({"text": "hello"});
+    let refused = ann.run("up.note", &args);
+    let connect = |account: &str| {
+        let callback = Callback::begin(&console, text(&refused["sign_in"]["url"]), account);
+        assert_eq!(callback.open(&server, &console), 303);
+    };
+
+    // An approval is for one sign-in.
+    connect("work-account");
+    let first = ann.run("up.publish", &args);
+    connect("home-account");
+    demo.operate("acme/approver", &["approvals", "approve", approval_id(&first)]);
+    let mut second = Value::Null;
+    wait_until("the step is asked about again", || {
+        second = ann.inspect(&first);
+        second["approval"]["id"].as_str().is_some_and(|id| id != approval_id(&first))
+    });
+    assert!(upstream.callers().is_empty());
+    demo.approve(&second);
+    ann.wait_for(&first, "done");
+    assert_eq!(upstream.callers(), ["home-account"]);
+
+    // The approver's scope does not reach into that account.
+    let show = ["runs", "show", text(&first["run_id"])];
+    assert!(demo.operate_json("acme/admin", &show).to_string().contains("home-account"));
+    assert!(!demo.operate_json("acme/approver", &show).to_string().contains("home-account"));
+
+    // A retry does not follow its user to another account.
+    let retried = std::thread::scope(|scope| {
+        let retrying = scope.spawn(|| ann.run("up.note", &json!({"text": "busy"})));
+        wait_until("the first attempt has arrived", || !upstream.callers().is_empty());
+        connect("work-account");
+        retrying.join().unwrap()
+    });
+    assert_eq!(outcome(&retried), ("failed", "settings_changed"), "{retried}");
+    assert!(upstream.callers().iter().all(|account| account == "home-account"));
+
+    // A user who is removed by hand leaves no account to the next user of that name.
+    let settings = demo.read("purser.toml");
+    demo.edit("purser.toml", "\nann = ", "\nanother = ");
+    wait_for_log(&server, "removed 1 sign-in");
+    drop(server);
+    demo.write("purser.toml", &settings);
+    let server = demo.serve_with(&[]);
+    demo.agent(&server, "acme/ann").assert_outcome("up.note", &args, SIGN_IN_REQUIRED);
 }
 
 #[test]

@@ -27,6 +27,7 @@ pub enum ChangeKind {
     Rule,
     ConnectorVersion,
     ConnectorSettings,
+    SignIn,
     /// The approval is bound to something that is not displayed, such as a record's revision.
     Other,
     ApprovalLapsed,
@@ -93,7 +94,7 @@ fn line_changes(kind: ChangeKind, mut before: Lines, after: Lines) -> Vec<Change
 }
 
 /// Everything in a proposal that can be displayed, by kind.
-fn display_lines(proposal: &Proposal) -> [(ChangeKind, Lines); 7] {
+fn display_lines(proposal: &Proposal) -> [(ChangeKind, Lines); 8] {
     let line = |label: &str, value: Option<String>| {
         Lines::from_iter(value.map(|value| (label.to_owned(), value)))
     };
@@ -112,6 +113,7 @@ fn display_lines(proposal: &Proposal) -> [(ChangeKind, Lines); 7] {
         (ChangeKind::Risk, line("Risk", Some(proposal.risk.as_str().to_owned()))),
         (ChangeKind::ConnectorVersion, line("Connector version", short(proposal.component))),
         (ChangeKind::ConnectorSettings, line("Connector settings", short(proposal.settings))),
+        (ChangeKind::SignIn, line("Sign-in to the upstream", proposal.sign_in.and_then(short))),
     ]
 }
 
@@ -202,6 +204,7 @@ impl Replacement<'_> {
                 ChangeKind::Rule => "the rules that ask for approval changed",
                 ChangeKind::Risk | ChangeKind::ConnectorVersion => "the connector changed",
                 ChangeKind::ConnectorSettings => "the connector's settings changed",
+                ChangeKind::SignIn => "the sign-in to the upstream changed",
                 ChangeKind::ApprovalLapsed => "its approval lapsed",
             };
             if !causes.contains(&cause) {

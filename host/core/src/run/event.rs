@@ -244,6 +244,9 @@ pub struct Proposal {
     pub component: Digest,
     /// The digest of the connector's settings.
     pub settings: Digest,
+    /// The digest of the sign-in to the upstream that the step would be made with, if there is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sign_in: Option<Digest>,
     /// Present if the upstream accepts an idempotency key, which makes a retry safe.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keyed: Option<Keyed>,

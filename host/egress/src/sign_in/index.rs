@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use purser_core::run::Key;
-use purser_core::{ConnectorName, Digest, TenantId};
+use purser_core::{ConnectorName, Digest, Principal, TenantId};
 use purser_ports::KeyReplacement;
 use serde_json::json;
 
@@ -47,6 +47,12 @@ impl Vault {
                 return Ok(removed.len());
             }
         }
+    }
+
+    /// Removes a user's tokens for every upstream, which would otherwise serve the next user with this name.
+    pub async fn forget_user(&self, user: &Principal) -> Result<(), VaultError> {
+        let own = Subject::User(user.user.clone());
+        self.forget_sign_ins(&user.tenant, |_, subject| *subject == own).await.map(drop)
     }
 
     pub(super) async fn add_to_index(

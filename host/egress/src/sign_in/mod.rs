@@ -50,7 +50,7 @@ pub enum SignInStatus {
     Supplied,
     SignedIn {
         /// Random, and new for each sign-in, which may be to another account. A refresh keeps it.
-        id: String,
+        id: Digest,
         since: Timestamp,
         /// Why the subject must sign in again, if they must.
         lapse: Option<Lapse>,
@@ -75,6 +75,7 @@ pub struct UpstreamAccount {
 /// An access token from a sign-in, as one request carries it.
 pub(crate) struct UsedToken {
     account: UpstreamAccount,
+    pub(crate) sign_in_id: Digest,
     pub(crate) access: String,
     /// The sign-in's other secrets, which are scrubbed from the response too.
     pub(crate) others: Vec<String>,
@@ -131,7 +132,9 @@ impl UpstreamAccount {
         let tokens = self.tokens().await?;
         let lapse = tokens.lapse();
         Ok(match tokens.sign_in {
-            Some(SignIn { id, since, .. }) => SignInStatus::SignedIn { id, since, lapse },
+            Some(sign_in) => {
+                SignInStatus::SignedIn { id: sign_in.digest(), since: sign_in.since, lapse }
+            }
             None if self.supplied_credential().await?.is_some() => SignInStatus::Supplied,
             None => SignInStatus::Missing,
         })
@@ -188,9 +191,10 @@ impl UpstreamAccount {
         let (Some(access), Some(sign_in)) = (access, tokens.sign_in) else {
             return Err(Refusal::Rejected(self.sign_in_required(lapse.as_ref())));
         };
+        let sign_in_id = sign_in.digest();
         let others = tokens.refresh.into_iter().chain(sign_in.client.secret).collect();
         let was_refused = lapse == Some(Lapse::Refused);
-        Ok(UsedToken { account: self.clone(), access, others, was_refused })
+        Ok(UsedToken { account: self.clone(), sign_in_id, access, others, was_refused })
     }
 
     /// Handles the upstream's refusal of an access token. Returns a problem unless a refresh may help.

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use purser_core::Timestamp;
 use purser_core::boundary::Refusal;
+use purser_core::{Digest, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::Secrets;
@@ -66,6 +66,10 @@ impl Tokens {
 }
 
 impl SignIn {
+    pub(super) fn digest(&self) -> Digest {
+        Digest::of_bytes(self.id.as_bytes())
+    }
+
     /// Returns the client, with the operator's current secret if they registered it.
     pub(super) async fn current_client(&self, secrets: &Secrets) -> Result<Client, Refusal> {
         let mut client = self.client.clone();

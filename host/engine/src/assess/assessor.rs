@@ -163,9 +163,10 @@ impl<'a> Assessor<'a> {
             })
             .map_err(Halt::failed)?;
 
-        if self.requires_account {
-            context.connectors.user_account(&run.principal, connector_of(name)).await?;
-        }
+        let sign_in = match self.requires_account {
+            true => context.connectors.user_account(&run.principal, connector_of(name)).await?,
+            false => None,
+        };
         let facts = if declared.risk.is_write() {
             let call = Call {
                 principal: &run.principal,
@@ -173,6 +174,7 @@ impl<'a> Assessor<'a> {
                 capability: name,
                 component,
                 settings: Some(entry.settings),
+                sign_in,
                 args: &args,
                 select: &[],
                 not_after: None,
@@ -189,6 +191,7 @@ impl<'a> Assessor<'a> {
             risk: declared.risk,
             component,
             settings: entry.settings,
+            sign_in,
             keyed: declared.keyed,
             facts,
             untrusted: declared.untrusted.clone(),

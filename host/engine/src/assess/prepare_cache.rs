@@ -41,6 +41,7 @@ struct Prepared {
     args: Args,
     component: Digest,
     settings: Option<Digest>,
+    sign_in: Option<Digest>,
     facts: Facts,
     at: Instant,
 }
@@ -63,6 +64,7 @@ impl PrepareCache {
             args: call.args.clone(),
             component: call.component,
             settings: call.settings,
+            sign_in: call.sign_in,
             facts: facts.clone(),
             at: Instant::now(),
         });
@@ -74,6 +76,7 @@ impl PrepareCache {
         let is_equal = |cached: &&Prepared| {
             (cached.capability.as_str(), &cached.args, cached.component, cached.settings)
                 == (call.capability, call.args, call.component, call.settings)
+                && cached.sign_in == call.sign_in
                 && cached.at.elapsed() < MAX_AGE
         };
         let facts = self.prepared.lock().as_ref().filter(is_equal)?.facts.clone();

@@ -90,7 +90,7 @@ impl Authenticator<'_> {
         let token = match store.token_by_digest(secret.digest()).await? {
             Some(known) => Some(known),
             None => {
-                record_identifiers(store.as_ref(), &principal, &identifiers).await?;
+                record_identifiers(self.0, &principal, &identifiers).await?;
                 let new = Token::new(
                     Issuer::from_context(self.0).new_id(),
                     principal.clone(),

@@ -1,4 +1,4 @@
-//! Recognises one person under two user names.
+//! Recognises one person under two user names, and a user name that has passed to another person.
 //!
 //! An identity provider may name a person differently in an agent's access token and in the
 //! console's ID token. So the identifiers in each token are stored under its user's name, and two
@@ -12,6 +12,7 @@ use purser_core::{ApprovalId, Digest, Principal};
 use purser_ports::Store;
 use serde_json::json;
 
+use crate::context::Context;
 use crate::error::Error;
 use crate::stored;
 
@@ -20,6 +21,17 @@ type Identifiers = BTreeMap<String, BTreeSet<String>>;
 
 /// Entra ID's `sub` differs for each application, so only this claim links its tokens.
 const OBJECT_ID: &str = "oid";
+
+/// The claims that a provider never gives to a second person, best first. Okta's access token has the login in
+/// `sub`, and the ID token's `sub` in `uid`.
+const PERMANENT_IDS: [&str; 3] = [OBJECT_ID, "uid", "sub"];
+
+/// Whether a token's permanent id is one that its user's earlier tokens did not have.
+fn is_newcomer(known: &Identifiers, claims: &BTreeMap<String, String>) -> bool {
+    let mut known_ids = PERMANENT_IDS.iter().filter_map(|claim| known.get(*claim));
+    let id = PERMANENT_IDS.iter().find_map(|claim| claims.get(*claim));
+    id.is_some_and(|id| !known_ids.any(|ids| ids.contains(id)))
+}
 
 fn key_of(principal: &Principal) -> Key {
     Digest::of_json(json!(["identifiers", principal]))
@@ -56,12 +68,18 @@ impl Person {
 }
 
 /// Stores the identifiers in a provider's token. It must be called before that token or sign-in is used.
+/// If the user's name may have passed to another person, the accounts that were connected under it are removed.
 pub(super) async fn record_identifiers(
-    store: &dyn Store,
+    context: &Context,
     principal: &Principal,
     claims: &BTreeMap<String, String>,
 ) -> Result<(), Error> {
+    let store = context.store.as_ref();
     let key = key_of(principal);
+    let earlier: Option<Identifiers> = stored::value(store, key).await?;
+    if earlier.is_some_and(|earlier| is_newcomer(&earlier, claims)) {
+        context.connectors.forget_accounts(principal).await.map_err(Error::Unavailable)?;
+    }
     let add_claims = |known: Option<Identifiers>| {
         let mut is_new = known.is_none();
         let mut known = known.unwrap_or_default();
@@ -105,4 +123,27 @@ pub(crate) async fn require_another_person(
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::from_value;
+
+    use super::*;
+
+    #[test]
+    fn a_name_has_passed_on_only_if_the_permanent_id_is_new() {
+        for (known, claims, expected) in [
+            (json!({"sub": ["1"], "email": ["a@x"]}), json!({"sub": "2", "email": "a@x"}), true),
+            (json!({"sub": ["1"], "email": ["a@x"]}), json!({"sub": "1", "email": "b@x"}), false),
+            (json!({"sub": ["1"], "oid": ["o"]}), json!({"sub": "2", "oid": "o"}), false),
+            (json!({"sub": ["00u1"]}), json!({"sub": "ann", "uid": "00u1"}), false),
+            (json!({"sub": ["ann"], "uid": ["00u1"]}), json!({"sub": "00u1"}), false),
+            (json!({"sub": ["ann"], "uid": ["00u1"]}), json!({"sub": "ann", "uid": "00u2"}), true),
+        ] {
+            let found =
+                is_newcomer(&from_value(known).unwrap(), &from_value(claims.clone()).unwrap());
+            assert_eq!(found, expected, "{claims}");
+        }
+    }
 }

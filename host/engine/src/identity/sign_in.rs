@@ -168,7 +168,7 @@ impl Sessions<'_> {
                 "You are signed in at the provider, and none of your groups has a role here.";
             return Err(Error::unauthenticated("unknown_user", message));
         }
-        record_identifiers(&*self.0.store, &principal, &identifiers).await?;
+        record_identifiers(self.0, &principal, &identifiers).await?;
         let id = Issuer::from_context(self.0).new_id();
         let token = Token::new(id, principal, Audience::Operator, self.0.clock.now());
         self.open(Token { groups: Some(groups), ..token }, FEDERATED_LIFETIME, binding).await

@@ -54,7 +54,7 @@ impl Operator {
                 .as_ref()
                 .is_some_and(|state| call.call_number() <= Some(state.progress.calls))
         };
-        let may_read_all = self.authority.has_scopes(&script.current().planned.scopes);
+        let may_read_all = self.could_read(script, &script.current().planned.scopes);
         let calls = calls.iter().map(|call| self.listed(call, may_read_all && is_recorded(call)));
         Ok(CallPage { calls: calls.collect(), next_after })
     }

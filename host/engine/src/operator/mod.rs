@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use purser_core::authority::{Authority, Right};
 use purser_core::boundary::Money;
+use purser_core::catalog::connector_of;
 use purser_core::run::{
     Answer, ApprovalRequest, Approver, Channel, CommandError, Counter, Entry, Input, PendingRun,
     Report, Run, SCRIPT, Status, Step, Summary,
@@ -142,13 +143,23 @@ impl Operator {
         Ok((run, PendingRun::parse_journal_records(&records)?))
     }
 
-    /// Builds a run's report. Results are shown to an auditor, and to anyone else only within their scopes.
+    /// Whether this operator could read for themselves what `run` has read with these scopes. No scope
+    /// reaches into the account that another user has connected to a per-user connector.
+    fn could_read(&self, run: &Run, scopes: &[String]) -> bool {
+        let per_user = self.context.connectors.per_user(&run.principal.tenant);
+        let is_personal =
+            |scope: &String| per_user.iter().any(|name| name.as_str() == connector_of(scope));
+        self.authority.has_scopes(scopes)
+            && (run.principal == self.authority.principal || !scopes.iter().any(is_personal))
+    }
+
+    /// Builds a run's report. Results are shown to an auditor, and to anyone else who could read them anyway.
     pub fn report(&self, run: &Run) -> Report {
-        let mut report = run.report(|scopes| self.sees_all() || self.authority.has_scopes(scopes));
+        let mut report = run.report(|scopes| self.sees_all() || self.could_read(run, scopes));
         // A script's error may quote anything that the script has read.
         if run.script.is_some()
             && !self.sees_all()
-            && !self.authority.has_scopes(&run.current().planned.scopes)
+            && !self.could_read(run, &run.current().planned.scopes)
         {
             for error in report.steps.iter_mut().filter_map(|step| step.error.as_mut()) {
                 error.message =
@@ -167,7 +178,7 @@ impl Operator {
         let is_shown = self.sees_all()
             || run.request_for(step.number).is_some()
             || step.awaits_settling()
-            || sources.all(|source| self.authority.has_scopes(&source.planned.scopes));
+            || sources.all(|source| self.could_read(run, &source.planned.scopes));
         let resolved = step.assessed.as_ref().filter(|_| is_shown);
         resolved.map_or(&step.planned.args, |(proposal, _)| proposal.args.as_value())
     }

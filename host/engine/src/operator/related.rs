@@ -129,9 +129,8 @@ impl Operator {
             Err(Error::NoSuchRun | Error::Store(StoreError::Damaged(_))) => false,
             Err(error) => return Err(error),
         };
-        let has_scopes = run
-            .step(request.step)
-            .is_some_and(|step| self.authority.has_scopes(&step.planned.scopes));
+        let has_scopes =
+            run.step(request.step).is_some_and(|step| self.could_read(run, &step.planned.scopes));
         let must_decide = self.authority.has_right(Right::Approve)
             && run.principal != self.authority.principal
             && is_waiting(run, request, self.context.clock.now());

@@ -79,12 +79,15 @@ impl Effects<'_> {
                 Input::SendChecked(self.check_send(run, dispatch, &mut read_set).await?)
             }
             (Next::Send { step, attempt: number }, Some(dispatch)) => {
+                let proposal = &dispatch.intent.proposal;
+                let is_write = proposal.risk.is_write();
                 let call = Call {
+                    // In another account, neither the write's approval nor its idempotency key holds.
+                    sign_in: proposal.sign_in.filter(|_| is_write),
                     not_after: dispatch.send_by(),
                     permit: self.permit,
                     ..call(run, dispatch)
                 };
-                let is_write = dispatch.intent.proposal.risk.is_write();
                 let write = is_write.then(|| attempt(dispatch, clock.now()));
                 let began = Instant::now();
                 let invoked = connectors.invoke(call, write);
@@ -208,6 +211,8 @@ fn call<'a>(run: &'a Run, dispatch: &'a Dispatch) -> Call<'a> {
         capability: &run.current().planned.capability,
         component: proposal.component,
         settings: proposal.risk.is_write().then_some(proposal.settings),
+        // Any sign-in may reconcile a write, since finding nothing never causes it to be sent again.
+        sign_in: None,
         args: &proposal.args,
         select: &run.current().planned.select,
         not_after: None,

@@ -158,6 +158,7 @@ impl PolicyTools {
             risk: declared.risk,
             component,
             settings: entry.settings,
+            sign_in: None,
             keyed: declared.keyed,
             dedup: None,
             facts,
