@@ -152,6 +152,11 @@ document.addEventListener("submit", (event) => {
   else submittedAt = Date.now();
 });
 
+// A redirect to an application's own scheme leaves the consent page open, so the page says what comes next.
+document.getElementById("consent")?.addEventListener("submit", () => {
+  document.getElementById("answered")?.toggleAttribute("hidden", false);
+});
+
 /**
  * A session needs its browser key as well as its cookie. The key is kept in `localStorage`, which other
  * ports of the host cannot read, so that a link from outside the console needs no new sign-in.

@@ -65,13 +65,13 @@ fn form_markup(console: &Console, base: &BaseUrl, next: &str, error: Option<&Pag
         }
         form method="post" action=(base.url("/sign-in")) {
             input type="hidden" name="next" value=(next);
-            label for="token" { "Operator token or invitation link" }
+            label for="token" { "Invitation link or operator token" }
             input #token type="password" name="token" required autofocus[!has_provider]
                 autocomplete="current-password";
             button.wide.primary[!has_provider] { "Sign in" }
         }
         p.hint {
-            "Whoever runs Purser makes one with " code { "purser user invite TENANT/USER" }
+            "If you have neither, ask whoever runs Purser. They make one with " code { "purser user invite TENANT/USER" }
             " or " code { "purser token issue TENANT/USER --for operator" }
         }
     }

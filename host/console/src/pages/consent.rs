@@ -141,7 +141,7 @@ fn page(
         dl.facts {
             dt { "You are" }
             dd #who { strong { (principal.user) } " of " (principal.tenant) }
-            dt { "Its name" }
+            dt { "Client's name" }
             dd #vouched {
                 @match &client.document_host {
                     Some(host) => { "Published by " strong { (Text(host)) } }
@@ -162,6 +162,11 @@ fn page(
             div.actions {
                 button #deny name="do" value="deny" { "Deny" }
                 button #allow.primary name="do" value="allow" { "Allow" }
+            }
+            @if redirect.has_own_scheme() {
+                div role="status" {
+                    p #answered.notice.info hidden { "Your browser may ask to open the client. Once the client has your answer, you can close this tab." }
+                }
             }
         }
         form method="post" action=(base.url("/sign-out")) {

@@ -90,13 +90,19 @@ impl Redirect {
         self.uri.scheme() != "https" || is_loopback(&self.uri)
     }
 
+    /// Returns true for an application's own scheme, such as `cursor://`, for which a browser loads no page.
+    pub fn has_own_scheme(&self) -> bool {
+        !matches!(self.uri.scheme(), "http" | "https")
+    }
+
     /// What to show a person: the host, in ASCII. An application's own scheme is shown too, because any
     /// host can follow it.
     pub fn host(&self) -> String {
         let host = self.uri.host_str().unwrap_or_default();
-        match self.uri.scheme() {
-            "http" | "https" => host.to_owned(),
-            scheme => format!("{scheme}://{host}"),
+        if self.has_own_scheme() {
+            format!("{}://{host}", self.uri.scheme())
+        } else {
+            host.to_owned()
         }
     }
 

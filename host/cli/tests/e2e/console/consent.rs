@@ -148,6 +148,18 @@ fn the_official_clients_sign_in_with_only_the_url_and_refresh_and_call() {
     browser.see("#own:not(:has-text('Python client'))", "TypeScript client");
     let statuses = Vec::from_iter(access_tokens.iter().map(|token| probe_mcp(&server, token).0));
     assert_eq!(statuses, [401, 200, 200, 200]);
+
+    // No ticked box is scrolled out of sight, and a page that an application's scheme leaves open says so.
+    browser.open(&console_url(&server, &request_path(&server, "notes://app/back", "s")));
+    browser.click("#switch-user");
+    browser.sign_in(&invite(&demo, "acme/admin"));
+    browser.see("#who", "admin");
+    let shows_all =
+        "(list => list.scrollHeight <= list.clientHeight)(document.querySelector('fieldset'))";
+    assert_eq!(browser.command(json!(["evaluate", shows_all])), true);
+    browser.see("#consent:has(#answered[hidden])", "Allow");
+    browser.click("#allow");
+    browser.see("#answered:visible", "close this tab");
     browser.assert_no_problems();
 }
 
