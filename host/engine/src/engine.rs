@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use purser_core::run::{KillSwitch, Run};
-use purser_core::token::{Audience, Secret};
+use purser_core::token::Secret;
 use purser_core::{Digest, Principal, RunId, TenantId, WorkerId};
 use purser_ports::{SignInAttempt, TenantStatus};
 use serde_json::Value;
@@ -136,8 +136,7 @@ impl Engine {
 
     /// Authenticates an `operator` token.
     pub async fn operator(&self, token: &Secret) -> Result<Operator, Error> {
-        let (_, authority) =
-            Authenticator(&self.context).authenticate(token, Some(Audience::Operator)).await?;
+        let authority = Sessions(&self.context).authenticate(token).await?;
         Ok(Operator::new(Arc::clone(&self.context), authority))
     }
 
