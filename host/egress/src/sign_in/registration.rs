@@ -107,11 +107,15 @@ impl UpstreamAccount {
         let Secrets { egress, tenant, .. } = self.secrets();
         let request = json!([server.issuer, url.as_str(), server.token_url.as_str(), metadata]);
         let is_users = self.subject != Subject::Shared;
+        // A user's sign-in may have lapsed because the server has forgotten the client that it was made with.
+        let lapsed = self.tokens().await.ok().filter(|tokens| tokens.lapse().is_some());
+        let suspect = lapsed.and_then(|tokens| tokens.sign_in).map(|sign_in| sign_in.client.id);
         let stored = egress.vault.read_row(self.registration_key()).await?;
         if let Some(shared) =
             stored.and_then(|text| serde_json::from_str::<SharedRegistration>(&text).ok())
             && is_users
             && shared.request == request
+            && suspect.as_ref() != Some(&shared.client.id)
             && clock::now() < shared.until
         {
             return Ok(shared.client);
