@@ -37,7 +37,7 @@ pub use ids::{
 };
 pub use problem::Problem;
 pub use spending::Spending;
-pub use suggest::closest;
+pub use suggest::{closest, misspelling_of};
 pub use time::{BadDuration, Timestamp, parse_duration};
 pub use trace::TraceParent;
 

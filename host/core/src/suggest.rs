@@ -28,7 +28,7 @@ pub fn closest<'a>(given: &str, candidates: impl IntoIterator<Item = &'a str>) -
 }
 
 /// The candidate that `given` differs from only in case, in punctuation or by one typing error.
-pub(crate) fn misspelling_of<'a>(
+pub fn misspelling_of<'a>(
     given: &str,
     candidates: impl IntoIterator<Item = &'a str>,
 ) -> Option<&'a str> {

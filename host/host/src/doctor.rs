@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use anyhow::Context as _;
 use purser_connectors::{ConnectorHost, LoadState};
-use purser_core::closest;
+use purser_core::misspelling_of;
 use purser_core::run::Status;
 use purser_engine::maintenance;
 use purser_ports::{Connectors, Store, clock};
@@ -302,7 +302,8 @@ async fn check_connectors(
         for pattern in role.scopes.0.iter().filter(|pattern| {
             pattern.to_string() != "*" && !required_scopes.iter().any(|scope| pattern.covers(scope))
         }) {
-            let meant = closest(&pattern.to_string(), required_scopes.iter().copied())
+            // A scope that is only similar, such as another connector's, would widen the role.
+            let meant = misspelling_of(&pattern.to_string(), required_scopes.iter().copied())
                 .map(|scope| format!("; did you mean {scope}?"));
             let message = format!(
                 "the role {name} has the scope {pattern}, which no available capability needs{}",

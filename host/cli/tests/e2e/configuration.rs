@@ -184,8 +184,10 @@ fn common_typos_are_refused_or_reported_with_their_cause() {
         demo.assert_refuses(&["user", "list"], cause);
     }
     demo.write("purser.toml", &valid);
-    demo.purser(&["role", "set", "new", "--scopes", "biling.read"]);
-    assert!(demo.purser(&["doctor"]).contains("did you mean billing.read?"));
+    demo.purser(&["role", "set", "new", "--scopes", "biling.read,wiki.read"]);
+    let findings = demo.purser(&["doctor"]);
+    assert!(findings.contains("did you mean billing.read?"), "{findings}");
+    assert!(findings.contains("wiki.read, which no available capability needs\n"), "{findings}");
     demo.write(
         "policies/pasted.cedar",
         "forbid (principal, action in Action::\u{201c}send\u{201d}, resource);",
