@@ -51,7 +51,7 @@ fn form_markup(console: &Console, base: &BaseUrl, next: &str, error: Option<&Pag
             @else { "See and decide what agents do." }
         }
         @if let Some(error) = error { div role="alert" { p.notice.error { (message_text(&error.to_string())) } } }
-        @if console.engine.rules().is_personal {
+        @if console.engine.rules().personal.is_some() {
             p #from-terminal {
                 "Run " code { "purser console" } " in a terminal. It signs this browser in."
             }

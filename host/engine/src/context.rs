@@ -191,7 +191,7 @@ impl Context {
     pub(crate) fn add_links(&self, notice: &mut ApprovalNotice) {
         notice.url = self.approval_url(&notice.id);
         // In a personal home the command takes no token, so an agent with a shell must not be invited to run it.
-        let is_offered = !self.rules.load().is_personal;
+        let is_offered = self.rules.load().personal.is_none();
         notice.command = is_offered.then(|| format!("purser approvals approve {}", notice.id));
     }
 }

@@ -47,5 +47,5 @@ pub use operator::{
     Activity, BatchView, BudgetUse, CallEntry, CallPage, EarlierWrite, Inbox, Operator, Pause,
     Period, Recheck, Related, RowChoice,
 };
-pub use rules::{Budgets, Rules, TenantRules};
+pub use rules::{Budgets, PersonalUsers, Rules, TenantRules};
 pub use runs::Cancellation;

@@ -13,7 +13,7 @@ use purser_core::authority::{Authority, Directory};
 use purser_core::manifest::Risk;
 use purser_core::run::{History, PolicyDecision, Proposal, Run, Verdict};
 use purser_core::script::ScriptLimits;
-use purser_core::{Digest, Problem, TenantId};
+use purser_core::{Digest, Principal, Problem, TenantId};
 use purser_ports::{IdentityProvider, Notifier, PolicyInput, TenantPolicies};
 use tokio::time::{Instant, sleep};
 
@@ -51,8 +51,16 @@ pub struct Rules {
     pub public_url: Option<String>,
     /// Whether anyone may read every tenant's metrics.
     pub open_metrics: bool,
-    /// Whether one person approves their own agent's requests, with commands that take no token.
-    pub is_personal: bool,
+    /// Set if one person approves their own agent's requests, with commands that take no token.
+    pub personal: Option<PersonalUsers>,
+}
+
+/// The two users who stand for the one person of a personal home.
+pub struct PersonalUsers {
+    /// Makes the calls, and cannot sign in to the console.
+    pub agent: Principal,
+    /// Signs in to the console, and has no scope.
+    pub owner: Principal,
 }
 
 #[derive(Default)]
@@ -73,6 +81,12 @@ pub struct Budgets {
 }
 
 impl Rules {
+    /// Returns the user as whom a person's agents call: the person, or in a personal home the owner's agent.
+    pub fn agent_of(&self, person: &Principal) -> Principal {
+        let personal = self.personal.as_ref().filter(|users| users.owner == *person);
+        personal.map_or(person, |users| &users.agent).clone()
+    }
+
     pub(crate) fn budgets(&self, tenant: &TenantId) -> Budgets {
         self.tenants.get(tenant).map(|rules| rules.budgets).unwrap_or_default()
     }

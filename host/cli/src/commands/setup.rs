@@ -230,7 +230,7 @@ async fn import_all<'a>(
                 say(format_args!("  {} failed: {}", job.name, job.without_secrets(&why)));
                 if wants_credential {
                     say(format_args!(
-                        "    If it takes a sign-in in a browser, run `purser connector add {} --mcp URL` with its URL.",
+                        "    If it takes a sign-in in a browser, run `purser connector add {} --mcp URL` with its URL, and then delete its entry from the file.",
                         job.name
                     ));
                 }

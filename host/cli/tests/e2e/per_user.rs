@@ -203,14 +203,36 @@ fn each_user_calls_with_their_own_account_and_never_with_anothers() {
     assert_eq!(refused["sign_in"]["url"], link);
     bob.assert_status("up.note", &args, "done");
 
+    // The upstream may have forgotten the client of a lapsed sign-in, so only that user registers again.
+    for (console, expected) in [(&bobs_console, 0), (&anns_console, 1)] {
+        upstream.mock.take();
+        Callback::begin(console, "/console/accounts/up", "unused");
+        let requests = upstream.mock.take();
+        let registrations = requests.iter().filter(|request| request.uri.path() == "/register");
+        assert_eq!(registrations.count(), expected);
+    }
+
     assert_eq!(anns_console.submit("/accounts/up", "do=disconnect").status, 303);
     assert!(anns_console.page("/accounts").contains("Not connected"));
     assert!(!bobs_console.page("/accounts").contains("Not connected"));
     demo.purser(&["user", "remove", "acme/bob"]);
     demo.purser(&["user", "set", "acme/bob", "--roles", "admin"]);
+    let signed_out = demo.command(None, &["connector", "logout", "up"]).output().unwrap();
+    assert!(String::from_utf8(signed_out.stderr).unwrap().contains("Users stay signed in"));
     drop(server);
+
+    // A new user with an old name has no account. In a personal home, the owner connects the agent's.
+    let personal = "[personal]\ntenant = 'acme'\nagent = 'bob'\nowner = 'ann'\n\n[roles.admin]";
+    demo.edit("purser.toml", "[roles.admin]", personal);
     let server = demo.serve_with(&[]);
-    demo.agent(&server, "acme/bob").assert_outcome("up.note", &args, SIGN_IN_REQUIRED);
+    let mut agent = demo.agent(&server, "acme/bob");
+    let args = json!({"text": "personal"});
+    let refused = agent.run("up.note", &args);
+    assert_eq!(outcome(&refused), SIGN_IN_REQUIRED, "{refused}");
+    let owners_console = Session::new(&demo, &server, "acme/ann");
+    let callback = Callback::begin(&owners_console, text(&refused["sign_in"]["url"]), "owner");
+    assert_eq!(callback.open(&server, &owners_console), 303);
+    assert_eq!(agent.result("up.note", &args), json!({"by": "owner"}));
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! The pages on which a person connects their own accounts to *per-user* connectors, which act with the
 //! calling user's credential at their upstream (the external service).
 //!
-//! An account always goes to the user of the session, whatever a link says. What completes a sign-in is
+//! An account always goes to the user of the session, whatever a link says. The exception is a personal home,
+//! whose owner connects the accounts of their agent, which is a second user. What completes a sign-in is
 //! kept in a cookie, encrypted for that user. So another user or another browser cannot complete it.
 
 use std::sync::Arc;
@@ -26,8 +27,13 @@ const COOKIE_PREFIX: &str = "purser_connect_";
 /// How many cookies of earlier sign-ins are kept, for other tabs.
 const KEPT_COOKIES: usize = 3;
 
-fn user(session: &Session) -> &Principal {
+fn person(session: &Session) -> &Principal {
     &session.operator.authority().principal
+}
+
+/// Returns the user whose accounts the session manages.
+fn holder(console: &Console, session: &Session) -> Principal {
+    console.engine.rules().agent_of(person(session))
 }
 
 fn cookie_name(state: &str) -> String {
@@ -41,7 +47,7 @@ fn link_token(session: &Session) -> String {
 }
 
 fn find(console: &Console, session: &Session, name: &str) -> Result<ConnectorName, PageError> {
-    let mut connectors = console.accounts.connectors(&user(session).tenant).into_iter();
+    let mut connectors = console.accounts.connectors(&person(session).tenant).into_iter();
     connectors.find(|connector| connector.as_str() == name).ok_or(PageError::NotFound("connector"))
 }
 
@@ -59,7 +65,7 @@ fn card(session: &Session, Account { connector, is_connected, fault }: &Account)
             p.muted {
                 @if let Some(fault) = fault { (widgets::message_text(fault)) }
                 @else if *is_connected { "Your agents use your own account there. You can go back to your agent." }
-                @else { "Sign in there, so that the agents of " (user(session)) " can act with your account." }
+                @else { "Sign in there, so that the agents of " (person(session)) " can act with your account." }
             }
             form.actions method="post" action=(session.base.url(&path)) {
                 (session.csrf())
@@ -73,9 +79,10 @@ fn card(session: &Session, Account { connector, is_connected, fault }: &Account)
 }
 
 async fn page(console: &Console, session: &Session, connectors: &[ConnectorName]) -> Page {
+    let holder = holder(console, session);
     let mut accounts = Vec::new();
     for connector in connectors {
-        accounts.push(console.accounts.account(user(session), connector).await);
+        accounts.push(console.accounts.account(&holder, connector).await);
     }
     let body = html! {
         header.heading { h1 { "Accounts" } p.muted { "The systems in which your agents act as you." } }
@@ -88,7 +95,7 @@ async fn page(console: &Console, session: &Session, connectors: &[ConnectorName]
 }
 
 pub(crate) async fn list(session: CurrentSession, State(console): State<Arc<Console>>) -> Page {
-    let connectors = console.accounts.connectors(&user(&session).tenant);
+    let connectors = console.accounts.connectors(&person(&session).tenant);
     page(&console, &session, &connectors).await
 }
 
@@ -99,9 +106,9 @@ pub(crate) async fn show(
     Path(name): Path<String>,
     Extension(fields): Extension<Fields>,
 ) -> Result<Page, PageError> {
-    let user = user(&session);
-    if fields.text("for").is_some_and(|recipient| recipient != link_recipient(user)) {
-        return Err(PageError::AnothersLink(user.clone()));
+    let own = link_recipient(&holder(&console, &session));
+    if fields.text("for").is_some_and(|recipient| recipient != own) {
+        return Err(PageError::AnothersLink(person(&session).clone()));
     }
     let connector = find(&console, &session, &name)?;
     Ok(page(&console, &session, &[connector]).await)
@@ -115,7 +122,8 @@ pub(crate) async fn disconnect(
 ) -> Result<Redirect, PageError> {
     fields.choice(&[("disconnect", ())])?;
     let connector = find(&console, &session, &name)?;
-    console.accounts.disconnect(user(&session), &connector).await.map_err(PageError::Account)?;
+    let holder = holder(&console, &session);
+    console.accounts.disconnect(&holder, &connector).await.map_err(PageError::Account)?;
     Ok(session.base.redirect("/accounts"))
 }
 
@@ -133,7 +141,8 @@ pub(crate) async fn begin(
         return Err(PageError::WrongCsrfToken);
     }
     let redirect_uri = format!("{}{}", base.origin, base.url_without_key("/connect/callback"));
-    let begun = console.accounts.begin(user(&session), &connector, &redirect_uri).await;
+    let begun =
+        console.accounts.begin(&holder(&console, &session), &connector, &redirect_uri).await;
     let begun = begun.map_err(PageError::Account)?;
     let mut cookies = long_cookie::set(base, &headers, &cookie_name(&begun.state), &begun.sealed);
     let abandoned = base.cookies(&headers, COOKIE_PREFIX).into_iter().rev().skip(KEPT_COOKIES);
@@ -156,7 +165,7 @@ pub(crate) async fn finish(
         return PageError::UnknownSignIn { origin: base.origin.clone() }.into_response();
     }
     let query = query.unwrap_or_default();
-    let completed = console.accounts.complete(user(&session), &sealed, &query).await;
+    let completed = console.accounts.complete(&holder(&console, &session), &sealed, &query).await;
     let next = completed.map(|connector| base.redirect(format_args!("/accounts/{connector}")));
     let cleared = AppendHeaders(long_cookie::clear(base, &headers, &name));
     (cleared, next.map_err(PageError::Account)).into_response()

@@ -7,7 +7,7 @@ use purser_core::authority::{Directory, Federation};
 use purser_discovery::ModelSource;
 use purser_egress::ClientDocumentCache;
 use purser_engine::oauth::OAuthRules;
-use purser_engine::{Budgets, Rules, TenantRules};
+use purser_engine::{Budgets, PersonalUsers, Rules, TenantRules};
 use purser_policy::Policies;
 
 use super::file::{self, Budget, Config, Period};
@@ -51,7 +51,10 @@ impl Config {
             oauth: oauth_rules(&self.oauth),
             approval_lifetime: self.approvals.lifetime.0,
             taint_window: self.policy.taint_window.0,
-            is_personal: self.personal.is_some(),
+            personal: self
+                .personal
+                .as_ref()
+                .map(|personal| PersonalUsers { agent: personal.agent(), owner: personal.owner() }),
             open_metrics: self.server.open_metrics,
             retention: self.retention(),
             max_requests: self.limits.concurrent_requests.get().into(),

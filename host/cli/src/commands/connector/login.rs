@@ -354,6 +354,11 @@ impl Logout {
         };
         ensure!(was_signed_in, "there is no such sign-in for {name} in {tenant}");
         eprintln!("Signed out.");
+        if subject == Subject::Shared && grant.is_some_and(|grant| grant.per_user) {
+            eprintln!(
+                "That sign-in only listed the tools. Users stay signed in; end one's sign-in with --user USER."
+            );
+        }
         if let Some(account) = account
             && account.status().await.is_ok_and(|status| status == SignInStatus::Supplied)
         {
