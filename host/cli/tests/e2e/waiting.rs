@@ -72,7 +72,7 @@ fn a_call_waits_through_an_approval_without_a_permit_and_a_shutdown_ends_the_wai
     for thread in others.into_iter().chain([first]) {
         assert_eq!(thread.join().unwrap()["status"], "done");
     }
-    assert_eq!(demo.refunds(), [500_001, 500_001]);
+    assert_eq!(demo.refunds(), [500_001]);
 
     let interrupted = wait_in_thread(waiter(), refund(&args[1]));
     latest_request(&mut finance);
@@ -132,7 +132,7 @@ fn a_cancellation_stops_a_run_and_a_disconnect_does_not() {
     drop(stdin);
     child.wait_with_output().unwrap();
     watcher.wait_for(&over_stdio, "cancelled");
-    assert_eq!(demo.refunds(), [500_001, 500_001]);
+    assert_eq!(demo.refunds(), [500_001]);
 }
 
 #[test]
