@@ -19,7 +19,7 @@ use crate::error::{Error, NotReady};
 use crate::identity::tokens::{Issuer, Minter};
 use crate::identity::{Authenticator, Session, Sessions};
 use crate::maintenance::{self, Background};
-use crate::oauth::AuthorizationServer;
+use crate::oauth::{AuthorizationServer, Turns};
 use crate::operator::{self, Operator};
 use crate::outbox::Outbox;
 use crate::rules::Rules;
@@ -33,6 +33,7 @@ pub struct Engine {
     context: Arc<Context>,
     scheduler: Arc<Scheduler>,
     agents: Agents,
+    turns: Turns,
 }
 
 impl Engine {
@@ -42,7 +43,7 @@ impl Engine {
         let context = Arc::new(Context::new(ports, rules));
         let scheduler = Scheduler::start(Arc::clone(&context));
         let agents = Agents::new(Arc::clone(&context), Arc::clone(&scheduler));
-        Arc::new(Self { context, scheduler, agents })
+        Arc::new(Self { context, scheduler, agents, turns: Turns::new() })
     }
 
     /// Lets the engine decide steps. Call it once the policy has been checked against the connectors.
@@ -130,8 +131,16 @@ impl Engine {
     /// Like [`Self::agent`], but the request counts against the limits on concurrent requests. It counts until
     /// the agent is dropped and the run that it started has ended or is blocked, so a client gains nothing by
     /// disconnecting.
+    ///
+    /// An OAuth client's expired token is refused for one request at a time, so that it refreshes in turn.
     pub async fn admit(&self, token: &Secret) -> Result<Agent, Error> {
-        self.agents.admit(token).await
+        match self.agents.admit(token).await {
+            Err(Error::Unauthenticated(problem)) => {
+                Box::pin(self.turns.wait(&self.context, token)).await;
+                Err(Error::Unauthenticated(problem))
+            }
+            admitted => admitted,
+        }
     }
 
     /// Authenticates an `operator` token.

@@ -233,8 +233,9 @@ pub trait Store: Maintenance {
     async fn prune_keys(&self, before: Timestamp) -> Result<(), StoreError>;
 
     /// Removes the shares that ended by `before`, and likewise the tokens that have a parent, a
-    /// client or groups, unless their user has an unfinished run that began while they were valid. It also
-    /// removes the statistics that are past [`StatsBucket::KEPT_FOR`].
+    /// client or groups, unless their user has an unfinished run that began while they were valid. It keeps
+    /// the latest access token of a live OAuth connection. It also removes the statistics that are past
+    /// [`StatsBucket::KEPT_FOR`].
     async fn sweep(&self, before: Timestamp) -> Result<(), StoreError>;
 
     /// Removes a tenant's tokens, keys, shares, statistics and outbox entries. It leaves no copy of what it

@@ -33,13 +33,18 @@ pub(crate) fn idle_keys(before: Timestamp, runs: &str) -> Prunable {
 }
 
 /// Selects expired counter shares, expired tokens that no operator issued, and old statistics. A token
-/// is kept while an unfinished run may need it or a token minted from it. `runs` is that table's
-/// name, with any index hint.
+/// is kept while an unfinished run may need it or a token minted from it. So is the access token from a
+/// live OAuth connection's last refresh, which its client presents when it comes back. `runs` is that
+/// table's name, with any index hint.
 pub(crate) fn expired(before: Timestamp, runs: &str) -> [Prunable; 3] {
     let is_unneeded = format!(
         r#"(parent IS NOT NULL OR groups IS NOT NULL OR client IS NOT NULL) AND expires_at < $1 AND NOT EXISTS (
              SELECT 1 FROM {runs} WHERE tenant = tokens.tenant AND finished_at IS NULL AND "user" = tokens."user"
-               AND started_at BETWEEN issued_at - 60000 AND expires_at + 60000)"#
+               AND started_at BETWEEN issued_at - 60000 AND expires_at + 60000)
+           AND NOT EXISTS (
+             SELECT 1 FROM tokens AS consent WHERE consent.id = tokens.parent AND consent.client IS NOT NULL
+               AND consent.revoked_at IS NULL AND consent.expires_at >= $1
+               AND consent.last_used_at <= tokens.issued_at)"#
     );
     [
         ("shares", "counter, until, run_id", "until < $1", before),

@@ -80,7 +80,8 @@ fn an_expired_tokens_counter_is_removed_and_a_live_tokens_stays() {
 }
 
 #[test]
-fn an_expired_oauth_connection_is_removed_with_its_credential() {
+fn an_expired_oauth_connection_is_removed_with_its_credential_and_a_live_one_keeps_its_last_token()
+{
     let demo = Demo::new();
     let data = demo.root().join("data");
     let store =
@@ -96,6 +97,7 @@ fn an_expired_oauth_connection_is_removed_with_its_credential() {
         };
         let token = Token {
             client: Some(client),
+            last_used_at: Some(Timestamp::from_millis(2)),
             expires_at: Some(expires_at),
             ..Token::new(id.clone(), "acme/finance".parse().unwrap(), Audience::Mcp, start)
         };
@@ -105,6 +107,18 @@ fn an_expired_oauth_connection_is_removed_with_its_credential() {
         RUNTIME.block_on(store.swap_key(None, None, write)).unwrap();
         (id, key)
     });
+    let access_tokens =
+        [(3, &live, 1), (4, &live, 2), (5, &ended, 2)].map(|(n, parent, millis)| {
+            let id = TokenId::new([n; 10]);
+            let at = Timestamp::from_millis(millis);
+            let token = Token {
+                parent: Some(parent.0.clone()),
+                expires_at: Some(at),
+                ..Token::new(id.clone(), "acme/finance".parse().unwrap(), Audience::Mcp, at)
+            };
+            RUNTIME.block_on(store.add_token(Digest([n; 32]), token)).unwrap();
+            id
+        });
 
     let _server = demo.serve(&[]).unwrap();
     let is_stored = |(id, key): &(TokenId, Digest)| {
@@ -113,4 +127,6 @@ fn an_expired_oauth_connection_is_removed_with_its_credential() {
     };
     wait_until("the connection is removed", || is_stored(&ended) == [false, false]);
     assert_eq!(is_stored(&live), [true, true]);
+    let are_kept = access_tokens.map(|id| RUNTIME.block_on(store.token(&id)).unwrap().is_some());
+    assert_eq!(are_kept, [false, true, false]);
 }

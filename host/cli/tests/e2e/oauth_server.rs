@@ -2,6 +2,7 @@
 //! one client.
 
 use std::collections::BTreeMap;
+use std::sync::Mutex;
 
 use data_encoding::{BASE64, BASE64URL_NOPAD};
 use purser_core::{Digest, Timestamp, TokenId};
@@ -198,7 +199,24 @@ fn a_refresh_token_that_is_reused_on_another_replica_ends_its_family_and_their_u
     assert_eq!(outcome(&one.approve(&waiting)), ("denied", "token_revoked"));
     assert!(one.refunds().is_empty() && two.refunds().is_empty());
 
-    let raced = tokens_of(&client.redeem(&second, &client.code(&person, &[]), &[]));
+    // Calls that each refresh after their 401, with whatever token was saved last, get their 401s in turn.
+    let refused = tokens_of(&client.redeem(&second, &client.code(&person, &[]), &[]));
+    client.send(&first, "/oauth/revoke", &[("token", access(&refused))], &[]);
+    let saved = Mutex::new(refused.clone());
+    let call = |server: &Server| {
+        assert_eq!(probe_mcp(server, access(&refused)).0, 401);
+        let current = saved.lock().unwrap().clone();
+        let next = tokens_of(&client.refresh(server, &current, &[]));
+        *saved.lock().unwrap() = next;
+    };
+    std::thread::scope(|scope| {
+        for server in [&first, &second, &first, &second] {
+            scope.spawn(move || call(server));
+        }
+    });
+    let raced = saved.into_inner().unwrap();
+    assert_eq!(probe_mcp(&first, access(&raced)).0, 200);
+
     let statuses = std::thread::scope(|scope| {
         let racer = scope.spawn(|| client.refresh(&first, &raced, &[]).status);
         [client.refresh(&second, &raced, &[]).status, racer.join().unwrap()]

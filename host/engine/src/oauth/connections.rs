@@ -8,6 +8,7 @@ use purser_core::{Timestamp, TokenId, UserId};
 use purser_ports::{KeyReplacement, Store, TokenChange};
 
 use super::exchange::credential_key;
+use super::turns::turn_key;
 use crate::error::Error;
 use crate::identity::tokens::inherit_end;
 use crate::operator::Operator;
@@ -75,7 +76,7 @@ impl Operator {
     }
 }
 
-/// Removes the credentials' digests of the connections that are among the tokens `before` a sweep, and not
+/// Removes the store keys of the connections that are among the tokens `before` a sweep, and not
 /// among those `after` it.
 pub(crate) async fn forget_removed(
     store: &dyn Store,
@@ -86,9 +87,14 @@ pub(crate) async fn forget_removed(
     let mut removals = Vec::new();
     for token in before {
         if token.client.is_some() && !kept.contains(&token.id) {
-            let key = credential_key(&token.id);
-            let stored = store.key(key).await?;
-            removals.extend(stored.map(|expected| KeyReplacement { key, expected, value: None }));
+            for key in [credential_key(&token.id), turn_key(&token.id)] {
+                let stored = store.key(key).await?;
+                removals.extend(stored.map(|expected| KeyReplacement {
+                    key,
+                    expected,
+                    value: None,
+                }));
+            }
         }
     }
     if !removals.is_empty() {

@@ -8,6 +8,7 @@ mod clients;
 mod connections;
 mod exchange;
 mod signed;
+mod turns;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,6 +21,7 @@ pub use self::clients::Registration;
 pub use self::connections::Connection;
 pub(crate) use self::connections::forget_removed;
 pub use self::exchange::IssuedTokens;
+pub(crate) use self::turns::Turns;
 use crate::context::Context;
 use crate::error::Error;
 
