@@ -290,6 +290,24 @@ fn an_idle_connection_ends_and_an_old_registration_lasts_only_while_it_is_connec
 }
 
 #[test]
+fn a_personal_homes_owner_connects_a_client_as_the_agent_and_revokes_it() {
+    let personal = "[personal]\ntenant = 'acme'\nagent = 'finance'\nowner = 'approver'";
+    let (demo, server) = Demo::served_with_config(personal);
+    let owner = Session::new(&demo, &server, "acme/approver");
+    let client = Client::register(&server, "none");
+    let code = client.code(&owner, &[("scope", "billing.*")]);
+    let tokens = tokens_of(&client.redeem(&server, &code, &[]));
+    Agent::new(&server, access(&tokens)).assert_status(REFUND, &demo.refund_args(100), "done");
+
+    let page = owner.page("/clients");
+    let own = between(&page, r#"id="own""#, "</ul>");
+    assert!(own.contains("acts for finance"), "{own}");
+    let id = between(own, r#"name="connection" value=""#, "\"");
+    assert_eq!(owner.submit("/clients", &format!("do=revoke&connection={id}")).status, 303);
+    assert_eq!(probe_mcp(&server, access(&tokens)), (401, "token_revoked".into()));
+}
+
+#[test]
 fn a_home_names_itself_as_its_authorisation_server_also_under_a_path() {
     let issuer = "https://example.com/purser";
     let (_demo, server) = Demo::served_with_config(&format!("[server]\npublic_url = {issuer:?}"));

@@ -33,10 +33,10 @@ pub(crate) async fn show(
     State(console): State<Arc<Console>>,
     session: CurrentSession,
 ) -> Result<Page, PageError> {
-    let own_name = &session.operator.authority().principal.user;
+    let agent = console.engine.rules().agent_of(&session.operator.authority().principal);
     let connections = session.operator.connections().await?;
     let (own, others): (Vec<_>, Vec<_>) =
-        connections.iter().partition(|connection| connection.user == *own_name);
+        connections.iter().partition(|connection| connection.user == agent.user);
     let body = html! {
         header.heading {
             h1 { "Connected clients" }

@@ -93,6 +93,15 @@ impl AuthorizationServer<'_> {
 }
 
 impl Operator {
+    /// Returns this session's token, under the user as whom the person's agents call.
+    async fn session_as_agent(&self) -> Result<Token, Error> {
+        let session = self.context.store.token(&self.authority().token).await?;
+        let session = session
+            .ok_or_else(|| Error::unauthenticated("token_revoked", "The session has ended."))?;
+        let principal = self.context.rules.get().agent_of(&session.principal);
+        Ok(Token { principal, ..session })
+    }
+
     /// Checks the query string of an authorisation request. It stores nothing, so call it once to show the
     /// request, and again when the person answers.
     pub async fn authorization(&self, query: &str) -> Result<Authorization, AuthorizeError> {
@@ -103,10 +112,13 @@ impl Operator {
         timeout(LOAD_TIMEOUT, connectors.loaded()).await.ok();
         let catalog = connectors.catalog(&self.authority().principal.tenant);
         let requested = meant_for_purser(request.scopes, &catalog);
+        let session = self.session_as_agent().await?;
+        let agent = self.context.rules.get().directory.authority(&session);
+        let agent = agent.map_err(Error::Unauthenticated)?;
         let scopes = scopes_in(&catalog)
             .into_iter()
             .filter(|scope| requested.as_ref().is_none_or(|asked| asked.covers(scope)))
-            .filter(|scope| self.authority().has_scopes(std::slice::from_ref(*scope)))
+            .filter(|scope| agent.has_scopes(std::slice::from_ref(*scope)))
             .filter_map(|scope| scope.parse().ok())
             .collect();
         Ok(Authorization { client, redirect, scopes, requested, challenge: request.challenge })
@@ -120,9 +132,7 @@ impl Operator {
         narrowed_to: Option<Scopes>,
     ) -> Result<String, Error> {
         let context = &*self.context;
-        let session = context.store.token(&self.authority().token).await?;
-        let session = session
-            .ok_or_else(|| Error::unauthenticated("token_revoked", "The session has ended."))?;
+        let session = self.session_as_agent().await?;
         let scopes = granted_scopes(authorization, narrowed_to)?;
         let issuer = Issuer::from_context(context);
         let rules = context.rules.get();

@@ -29,9 +29,10 @@ pub struct Connection {
 impl Operator {
     fn may_manage(&self, token: &Token) -> bool {
         let own = &self.authority().principal;
+        let agent = self.context.rules.get().agent_of(own);
         token.client.is_some()
             && token.principal.tenant == own.tenant
-            && (token.principal.user == own.user || self.authority().has_right(Right::Operate))
+            && (token.principal == agent || self.authority().has_right(Right::Operate))
     }
 
     /// Lists this person's live connections, newest first. With the right to operate, it lists the tenant's.
