@@ -1,7 +1,6 @@
 //! Lets the console connect users' own accounts to *per-user* connectors, which act with the calling user's
 //! credential at their upstream (the external service), and removes the accounts of a user who has left.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -9,12 +8,11 @@ use purser_connectors::ConnectorHost;
 use purser_console::{Account, Accounts, BegunSignIn};
 use purser_core::boundary::Refusal;
 use purser_core::{ConnectorName, Principal, Problem, TenantId};
-use purser_egress::{PendingSignIn, SignInError, SignInStatus, Subject, UpstreamAccount, Vault};
+use purser_egress::{PendingSignIn, SignInError, SignInStatus, UpstreamAccount, Vault};
 use purser_engine::Engine;
 use purser_ports::Connectors;
 use serde_json::json;
 
-use crate::config::Config;
 use crate::error::{Result, other};
 use crate::home::Home;
 
@@ -22,29 +20,6 @@ use crate::home::Home;
 pub async fn forget(home: &Home, user: &Principal) -> Result<()> {
     let vault = Vault::new(home.open_store().await?, home.secrets_key());
     vault.forget_user(user).await.map_err(other)
-}
-
-/// Removes the upstream tokens of the users who have been taken out of purser.toml. Where an identity provider
-/// admits users who were never in that file, only those who were in `before` count as taken out.
-pub(crate) async fn forget_departed(vault: &Vault, before: &Config, now: &Config) -> Result<()> {
-    let earlier = before.directory();
-    let current = now.directory();
-    for tenant in BTreeSet::from_iter(before.tenants.keys().chain(now.tenants.keys())) {
-        let is_federated = current.federation.tenants.contains(tenant);
-        let has_left = |_: &ConnectorName, subject: &Subject| {
-            let Subject::User(user) = subject else { return false };
-            let user = Principal { tenant: tenant.clone(), user: user.clone() };
-            current.roles_of(&user, None).is_none()
-                && (!is_federated || earlier.roles_of(&user, None).is_some())
-        };
-        let removed = vault.forget_sign_ins(tenant, has_left).await.map_err(other)?;
-        if removed > 0 {
-            tracing::info!(
-                "removed {removed} sign-ins to upstreams, of users who have left {tenant}"
-            );
-        }
-    }
-    Ok(())
 }
 
 pub(crate) struct UserAccounts {

@@ -19,8 +19,8 @@ use tokio::task::spawn_blocking;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::accounts;
 use crate::config::{self, Config, policies};
+use crate::departures::{self, SETTLE_TIME};
 use crate::error::{Result, other};
 use crate::home::Home;
 use crate::host::{Host, open_if_policy_fits};
@@ -45,8 +45,10 @@ pub(crate) struct Reloader {
     config: Config,
     policy: Arc<Policies>,
     policy_sources: Vec<PolicyFile>,
-    /// The configuration to look for departed users in, until their upstream tokens have been removed.
+    /// The configuration to look for departed users in, until what they left behind has been ended.
     unswept_config: Option<Config>,
+    /// Since when purser.toml has been valid, in force and unchanged.
+    settled_since: Instant,
     config_watch: Watch<String>,
     policy_watch: Watch<Vec<PolicyFile>>,
     catalog_fingerprints: Vec<Digest>,
@@ -77,6 +79,7 @@ impl Reloader {
             policy: Arc::clone(&host.policy),
             policy_sources: host.policy_sources.clone(),
             unswept_config: Some(host.config.clone()),
+            settled_since: Instant::now(),
             config_watch: Watch::applied(host.config_text.clone()),
             policy_watch: Watch::applied(host.policy_sources.clone()),
             catalog_fingerprints: Vec::new(),
@@ -119,9 +122,22 @@ impl Reloader {
     /// After a failure, the next poll tries again.
     async fn forget_departed_users(&mut self) {
         let Some(before) = &self.unswept_config else { return };
-        match accounts::forget_departed(self.connectors.vault(), before, &self.config).await {
+        if !self.config_watch.is_applied() {
+            self.settled_since = Instant::now();
+        }
+        // A replica that cannot fetch the shared settings does not know who has been added.
+        let confirmed_at = self
+            .synchronizer
+            .as_ref()
+            .map_or_else(Instant::now, |synchronizer| synchronizer.fetched_at);
+        if confirmed_at < self.settled_since + SETTLE_TIME
+            || confirmed_at.elapsed() > SETTLE_TIME / 2
+        {
+            return;
+        }
+        match departures::sweep(&self.engine, self.connectors.vault(), before, &self.config).await {
             Ok(()) => self.unswept_config = None,
-            Err(error) => tracing::debug!("removed users still have upstream tokens: {error}"),
+            Err(error) => tracing::debug!("removed users are still signed in: {error}"),
         }
     }
 
@@ -199,6 +215,7 @@ impl Reloader {
         }
         let before = std::mem::replace(&mut self.config, config);
         self.unswept_config.get_or_insert(before);
+        self.settled_since = Instant::now();
         tracing::info!("the change to purser.toml is in force");
         Ok(())
     }

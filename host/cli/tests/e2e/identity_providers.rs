@@ -260,6 +260,17 @@ fn follow(recipe: &Recipe, issuer: &mut Issuer, browser: &mut Browser) {
     browser.click("#approve");
     browser.see("#outcome", "Done");
     assert_eq!(demo.refunds(), [600_000]);
+
+    // An address that passes to another person takes no client along.
+    assert_eq!(probe_mcp(&server, &token).0, 200);
+    if recipe.heading == GOOGLE.heading {
+        let mut newcomer = (recipe.person)("pat");
+        newcomer.id["sub"] = json!("another");
+        issuer.sign_in_as(&newcomer.id, &newcomer.access);
+        browser.open(&single_sign_on);
+        browser.see("h1", "Inbox");
+        assert_eq!(probe_mcp(&server, &token), (401, "token_revoked".into()));
+    }
 }
 
 #[test]

@@ -114,6 +114,12 @@ fn access(tokens: &Value) -> &str {
     text(&tokens["access_token"])
 }
 
+/// Connects a new client for a person, and returns its access token.
+pub(crate) fn connect_client(server: &Server, person: &Session) -> String {
+    let client = Client::register(server, "none");
+    access(&tokens_of(&client.redeem(server, &client.code(person, &[]), &[]))).to_owned()
+}
+
 #[test]
 fn a_code_works_once_and_only_with_its_client_redirect_verifier_and_resource() {
     let (demo, server) = Demo::served(&[]);

@@ -12,9 +12,12 @@ use serde_json::{Value, json};
 
 use crate::bridges::mcp_mock::{AS_IMPORTED, response, tool};
 use crate::console::session::{Session, between};
-use crate::demo_home::{Demo, approval_id, outcome, reply_of, text, wait_for_log, wait_until};
+use crate::demo_home::{
+    Agent, Demo, approval_id, outcome, reply_of, text, wait_for_log, wait_until,
+};
 use crate::mock::{Mock, Request, parse_form};
-use crate::raw_http::{body, get, post, request};
+use crate::oauth_server::connect_client;
+use crate::raw_http::{body, get, post, probe_mcp, request};
 
 const SIGN_IN_REQUIRED: (&str, &str) = ("failed", "sign_in_required");
 
@@ -288,14 +291,33 @@ fn a_write_stays_with_the_sign_in_that_it_was_decided_under() {
     assert_eq!(outcome(&retried), ("failed", "settings_changed"), "{retried}");
     assert!(upstream.callers().iter().all(|account| account == "home-account"));
 
-    // A user who is removed by hand leaves no account to the next user of that name.
+    // A file that lacks a user for a moment destroys nothing.
+    let invitation = demo.purser(&["user", "invite", "acme/ann"]);
+    let form = invitation.trim().split_once('?').unwrap().1.to_owned();
+    let accepted = post(&server, "/console/invitation", &[], form);
+    let cookie = between(accepted.header("set-cookie"), "", ";").to_owned();
+    let invited = Session::with_cookie(&server, cookie.clone());
+    let connected = connect_client(&server, &invited);
+    let issued = [demo.mcp_token("acme/ann"), demo.operator_token("acme/ann")];
     let settings = demo.read("purser.toml");
-    demo.edit("purser.toml", "\nann = ", "\nanother = ");
+    let remove_ann = || demo.edit("purser.toml", "\nann = ", "\nanother = ");
+    remove_ann();
+    wait_until("the user is missing", || probe_mcp(&server, &issued[0]).0 == 401);
+    demo.write("purser.toml", &settings);
+    wait_until("the user is back", || probe_mcp(&server, &issued[0]).0 == 200);
+    assert_eq!(probe_mcp(&server, &connected).0, 200);
+    assert!(!invited.page("/accounts").contains("Not connected"));
+
+    // A user who is removed by hand leaves no account, client or session to the next user of that name.
+    remove_ann();
     wait_for_log(&server, "removed 1 sign-in");
     drop(server);
     demo.write("purser.toml", &settings);
     let server = demo.serve_with(&[]);
-    demo.agent(&server, "acme/ann").assert_outcome("up.note", &args, SIGN_IN_REQUIRED);
+    Agent::new(&server, &issued[0]).assert_outcome("up.note", &args, SIGN_IN_REQUIRED);
+    assert_eq!(probe_mcp(&server, &connected), (401, "token_revoked".into()));
+    assert_eq!(get(&server, "/console/accounts", &[("cookie", &cookie)]).status, 303);
+    assert!(Session::with_token(&server, &issued[1]).page("/accounts").contains("Not connected"));
 }
 
 #[test]

@@ -12,6 +12,7 @@ use purser_core::{ApprovalId, Digest, Principal};
 use purser_ports::Store;
 use serde_json::json;
 
+use super::tokens::Issuer;
 use crate::context::Context;
 use crate::error::Error;
 use crate::stored;
@@ -68,7 +69,8 @@ impl Person {
 }
 
 /// Stores the identifiers in a provider's token. It must be called before that token or sign-in is used.
-/// If the user's name may have passed to another person, the accounts that were connected under it are removed.
+/// If the user's name may have passed to another person, the sessions, clients and upstream accounts that were
+/// connected under it are ended.
 pub(super) async fn record_identifiers(
     context: &Context,
     principal: &Principal,
@@ -78,6 +80,9 @@ pub(super) async fn record_identifiers(
     let key = key_of(principal);
     let earlier: Option<Identifiers> = stored::value(store, key).await?;
     if earlier.is_some_and(|earlier| is_newcomer(&earlier, claims)) {
+        Issuer::from_context(context)
+            .revoke_sign_ins(|token| token.principal == *principal)
+            .await?;
         context.connectors.forget_accounts(principal).await.map_err(Error::Unavailable)?;
     }
     let add_claims = |known: Option<Identifiers>| {

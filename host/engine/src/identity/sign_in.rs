@@ -7,9 +7,9 @@
 use std::time::Duration;
 
 use purser_core::authority::{Authority, Directory};
-use purser_core::run::KeyWrite;
+use purser_core::run::{Key, KeyWrite};
 use purser_core::token::{Audience, Secret, Token};
-use purser_core::{Digest, Principal};
+use purser_core::{Digest, Principal, TokenId};
 use purser_ports::{Identity, SignInAttempt, TokenChange};
 use serde_json::json;
 
@@ -18,6 +18,7 @@ use super::same_person::record_identifiers;
 use super::tokens::{Issuer, Narrowing};
 use crate::context::Context;
 use crate::error::Error;
+use crate::stored;
 
 const LIFETIME: Duration = Duration::from_hours(8);
 /// A session from an identity provider is shorter, because it keeps the roles that it had at sign-in.
@@ -56,7 +57,50 @@ impl Link {
     }
 }
 
+/// The store key that marks a link's code, or a session from one. Nothing else tells such a token from one
+/// that an operator has issued.
+fn link_marker(token: &TokenId) -> Key {
+    Digest::of_json(json!(["from_sign_in_link", token]))
+}
+
 impl Issuer<'_> {
+    /// Returns a token for a link's code or its session, which the caller must still narrow and store.
+    async fn link_token(&self, user: Principal, lifetime: Duration) -> Result<Token, Error> {
+        let token = Token::new(self.new_id(), user, Audience::Operator, self.clock.now());
+        let marker =
+            stored::key_write(link_marker(&token.id), true, Some(token.issued_at + lifetime));
+        self.store.swap_key(Some(token.principal.tenant.clone()), None, marker).await?;
+        Ok(token)
+    }
+
+    /// Returns true for the code of an invitation or of `purser console`, and for a session from one.
+    pub async fn is_from_link(&self, token: &Token) -> Result<bool, Error> {
+        Ok(self.store.key(link_marker(&token.id)).await?.is_some())
+    }
+
+    /// Revokes the console sessions, unused links and connected OAuth clients that match, and returns their
+    /// number. It leaves the tokens that an operator or an identity provider has issued.
+    pub async fn revoke_sign_ins(&self, matches: impl Fn(&Token) -> bool) -> Result<usize, Error> {
+        let now = self.clock.now();
+        let mut revoked = 0;
+        for token in self.store.tokens().await? {
+            if token.revoked_at.is_some() || !matches(&token) {
+                continue;
+            }
+            let is_for_console = token.audience == Audience::Operator
+                && !token.has_expired(now)
+                && (token.parent.is_some()
+                    || token.groups.is_some()
+                    || self.is_from_link(&token).await?);
+            // An expired connection is revoked too, since its runs may still be waiting.
+            if is_for_console || token.client.is_some() {
+                self.store.change_token(&token.id, TokenChange::Revoke(now)).await?;
+                revoked += 1;
+            }
+        }
+        Ok(revoked)
+    }
+
     /// Issues the code of an invitation, which opens one console session for `user` within `lifetime`.
     pub async fn invite(
         &self,
@@ -64,7 +108,7 @@ impl Issuer<'_> {
         user: Principal,
         lifetime: Duration,
     ) -> Result<(Token, Secret), Error> {
-        let token = Token::new(self.new_id(), user, Audience::Operator, self.clock.now());
+        let token = self.link_token(user, lifetime).await?;
         let narrowing = Narrowing { lifetime: Some(lifetime), ..Narrowing::default() };
         self.add(directory, token, narrowing, Some(Link::Invitation.binding())).await
     }
@@ -110,7 +154,7 @@ impl Sessions<'_> {
 
     pub(crate) async fn issue_link_code(&self, user: Principal) -> Result<Secret, Error> {
         let issuer = Issuer::from_context(self.0);
-        let token = Token::new(issuer.new_id(), user, Audience::Operator, self.0.clock.now());
+        let token = issuer.link_token(user, LINK_LIFETIME).await?;
         let narrowing = Narrowing { lifetime: Some(LINK_LIFETIME), ..Narrowing::default() };
         let rules = self.0.rules.get();
         Ok(issuer.add(&rules.directory, token, narrowing, Some(Link::Console.binding())).await?.1)
@@ -164,8 +208,7 @@ impl Sessions<'_> {
             return Err(link.spent());
         }
         store.change_token(&found.id, TokenChange::Replace(clock.now())).await?;
-        let id = Issuer::from_context(self.0).new_id();
-        Ok(Token::new(id, found.principal, Audience::Operator, clock.now()))
+        Issuer::from_context(self.0).link_token(found.principal, INVITED_LIFETIME).await
     }
 
     pub(crate) async fn open_with_code(
