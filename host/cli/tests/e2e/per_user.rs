@@ -209,8 +209,9 @@ fn each_user_calls_with_their_own_account_and_never_with_anothers() {
     assert_eq!(refused["sign_in"]["url"], link);
     bob.assert_status("up.note", &args, "done");
 
-    // The upstream may have forgotten the client of a lapsed sign-in, so only that user registers again.
-    for (console, expected) in [(&bobs_console, 0), (&anns_console, 1)] {
+    // The upstream may have forgotten the client of a lapsed sign-in, or of one that never came back, so only
+    // such a user registers again.
+    for (console, expected) in [(&bobs_console, 0), (&anns_console, 1), (&bobs_console, 1)] {
         upstream.mock.take();
         Callback::begin(console, "/console/accounts/up", "unused");
         let requests = upstream.mock.take();

@@ -91,6 +91,10 @@ impl UpstreamAccount {
             Some(client) => client,
             None => self.own_client(&server, redirect_uri, public_url, &scope).await?,
         };
+        if !is_preregistered && self.subject != Subject::Shared {
+            let Secrets { egress, tenant, .. } = self.secrets();
+            egress.vault.overwrite_row(tenant, self.attempt_key(), client.id.clone()).await?;
+        }
 
         let state = random_text();
         let verifier = random_text();
@@ -173,6 +177,7 @@ impl UpstreamAccount {
         let issued = issued.map_err(|error| SignInError::Exchange(error.to_string()))?;
         let sign_in = SignIn { since: clock::now(), client, ..pending.sign_in.clone() };
         let tokens = json!(Tokens { sign_in: Some(sign_in), ..issued }).to_string();
+        egress.vault.remove_row(self.attempt_key()).await?;
         let owner = (connector.clone(), self.subject.clone());
         egress.vault.add_to_index(tenant, pending.row, owner).await?;
         Ok(egress.vault.overwrite_row(tenant, pending.row, tokens).await?)

@@ -110,12 +110,15 @@ impl UpstreamAccount {
         // A user's sign-in may have lapsed because the server has forgotten the client that it was made with.
         let lapsed = self.tokens().await.ok().filter(|tokens| tokens.lapse().is_some());
         let suspect = lapsed.and_then(|tokens| tokens.sign_in).map(|sign_in| sign_in.client.id);
+        // For the same reason, their last sign-in may never have come back from the server.
+        let unanswered = egress.vault.read_row(self.attempt_key()).await?;
         let stored = egress.vault.read_row(self.registration_key()).await?;
         if let Some(shared) =
             stored.and_then(|text| serde_json::from_str::<SharedRegistration>(&text).ok())
             && is_users
             && shared.request == request
             && suspect.as_ref() != Some(&shared.client.id)
+            && unanswered.as_ref() != Some(&shared.client.id)
             && clock::now() < shared.until
         {
             return Ok(shared.client);
@@ -154,6 +157,11 @@ impl UpstreamAccount {
     /// The key of the registration that users share.
     pub(super) fn registration_key(&self) -> Key {
         self.key("oauth client", &Subject::Shared)
+    }
+
+    /// The key of the client id that the subject's last sign-in began with, until that sign-in succeeds.
+    pub(super) fn attempt_key(&self) -> Key {
+        self.key("oauth attempt", &self.subject)
     }
 
     /// Returns the URL of Purser's metadata document, if the server takes one and is likely to reach it.
