@@ -319,6 +319,12 @@ fn a_write_stays_with_the_sign_in_that_it_was_decided_under() {
     assert_eq!(probe_mcp(&server, &connected), (401, "token_revoked".into()));
     assert_eq!(get(&server, "/console/accounts", &[("cookie", &cookie)]).status, 303);
     assert!(Session::with_token(&server, &issued[1]).page("/accounts").contains("Not connected"));
+    drop(server);
+
+    // A result from a user's own account stays theirs once the connector has a shared one.
+    demo.edit("purser.toml", "per_user = true", "per_user = false");
+    assert!(demo.operate_json("acme/admin", &show).to_string().contains("home-account"));
+    assert!(!demo.operate_json("acme/approver", &show).to_string().contains("home-account"));
 }
 
 #[test]

@@ -247,6 +247,9 @@ pub struct Proposal {
     /// The digest of the sign-in to the upstream that the step would be made with, if there is one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sign_in: Option<Digest>,
+    /// True if that sign-in is the user's own, and not one that the tenant shares.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub per_user: bool,
     /// Present if the upstream accepts an idempotency key, which makes a retry safe.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keyed: Option<Keyed>,

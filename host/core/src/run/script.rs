@@ -78,6 +78,9 @@ pub struct ScriptProgress {
     /// True if the script has been given untrusted content.
     #[serde(skip_serializing_if = "is_default")]
     pub is_tainted: bool,
+    /// True if a call has used the user's own account at an upstream.
+    #[serde(skip_serializing_if = "is_default")]
+    pub per_user: bool,
 }
 
 /// One of a script's calls that is a write.
@@ -185,6 +188,7 @@ impl ScriptProgress {
         }
         self.scopes.extend(newer.scopes.iter().cloned());
         self.is_tainted |= newer.is_tainted;
+        self.per_user |= newer.per_user;
     }
 
     /// Whether any write has succeeded, even as a duplicate, or may have.

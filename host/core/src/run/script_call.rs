@@ -189,6 +189,7 @@ impl ScriptProgress {
     /// Notes the present state of a call that has been counted.
     pub fn update(&mut self, call: &Run) {
         let step = call.current();
+        self.per_user |= step.is_per_user();
         if step.output.is_some() {
             self.scopes.extend(step.planned.scopes.iter().cloned());
         }

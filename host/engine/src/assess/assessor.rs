@@ -168,6 +168,12 @@ impl<'a> Assessor<'a> {
             true => context.connectors.user_account(&run.principal, connector_of(name)).await?,
             false => None,
         };
+        let per_user = sign_in.is_some()
+            && context
+                .connectors
+                .per_user(&run.principal.tenant)
+                .iter()
+                .any(|connector| connector.as_str() == connector_of(name));
         let facts = if declared.risk.is_write() {
             let call = Call {
                 principal: &run.principal,
@@ -193,6 +199,7 @@ impl<'a> Assessor<'a> {
             component,
             settings: entry.settings,
             sign_in,
+            per_user,
             keyed: declared.keyed,
             facts,
             untrusted: declared.untrusted.clone(),

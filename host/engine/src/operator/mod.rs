@@ -13,7 +13,6 @@ use std::sync::Arc;
 
 use purser_core::authority::{Authority, Right};
 use purser_core::boundary::Money;
-use purser_core::catalog::connector_of;
 use purser_core::run::{
     Answer, ApprovalRequest, Approver, Channel, CommandError, Counter, Entry, Input, PendingRun,
     Report, Run, SCRIPT, Status, Step, Summary,
@@ -146,11 +145,8 @@ impl Operator {
     /// Whether this operator could read for themselves what `run` has read with these scopes. No scope
     /// reaches into the account that another user has connected to a per-user connector.
     fn could_read(&self, run: &Run, scopes: &[String]) -> bool {
-        let per_user = self.context.connectors.per_user(&run.principal.tenant);
-        let is_personal =
-            |scope: &String| per_user.iter().any(|name| name.as_str() == connector_of(scope));
         self.authority.has_scopes(scopes)
-            && (run.principal == self.authority.principal || !scopes.iter().any(is_personal))
+            && (run.principal == self.authority.principal || !run.used_own_account(scopes))
     }
 
     /// Builds a run's report. Results are shown to an auditor, and to anyone else who could read them anyway.

@@ -159,6 +159,7 @@ impl PolicyTools {
             component,
             settings: entry.settings,
             sign_in: None,
+            per_user: false,
             keyed: declared.keyed,
             dedup: None,
             facts,
