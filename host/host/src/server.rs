@@ -119,7 +119,7 @@ impl Host {
         self.engine.listens_at(url.clone());
         self.start_background().await?;
         // Without this, `purser console` serves a console of its own, so a failure is no reason to stop.
-        let console_lock = console::announce(&self.home, url).await.ok();
+        let console_lock = console::announce(&self.home, url.clone()).await.ok();
         // Half of the limit on open files is kept for databases and for connectors' requests.
         let max_connections =
             usize::from(self.config.limits.connections.get()).min(open_file_limit() / 2);
@@ -150,8 +150,7 @@ impl Host {
             ),
             _ => {}
         }
-        let scheme = if protection == Protection::Tls { "https" } else { "http" };
-        tracing::info!("listening on {scheme}://{}/mcp", local_address(address));
+        tracing::info!("listening on {url}/mcp");
         tracing::info!(
             "the console is at {}/console",
             self.engine.public_url().unwrap_or_default()
@@ -168,15 +167,11 @@ impl Host {
 }
 
 /// Returns the URL at which this machine's clients reach a listener that serves plain HTTP.
-pub(crate) fn local_url(address: SocketAddr) -> String {
-    format!("http://{}", local_address(address))
-}
-
-fn local_address(mut address: SocketAddr) -> SocketAddr {
+pub(crate) fn local_url(mut address: SocketAddr) -> String {
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
-    address
+    format!("http://{address}")
 }
 
 fn open_file_limit() -> usize {

@@ -86,7 +86,7 @@ impl Token {
                 let mut entries = Vec::new();
                 for mut token in store.tokens().await? {
                     tokens::inherit_end(store, &mut token).await?;
-                    entries.push(entry(store, &token).await?);
+                    entries.push(entry(issuer, &token).await?);
                 }
                 let mut columns = vec![
                     "id",
@@ -113,7 +113,7 @@ impl Token {
             }
         };
         if context.json {
-            let mut entry = entry(store, &token).await?;
+            let mut entry = entry(issuer, &token).await?;
             entry["token"] = secret.reveal().into();
             return output::json(&entry);
         }
@@ -133,17 +133,19 @@ fn describe_client(client: &ConnectedClient) -> String {
     format!("{} ({})", client.name.as_deref().unwrap_or("unnamed"), client.redirect_host)
 }
 
-async fn entry(store: &dyn Store, token: &token::Token) -> Result<Value> {
+async fn entry(issuer: Issuer<'_>, token: &token::Token) -> Result<Value> {
     let now = clock::now();
     let mut left = Vec::new();
     for allowance in &token.allowances {
         left.push(
             i64::from(allowance.calls)
-                - store.total(Counter::Calls(&allowance.budget).key(), now).await?,
+                - issuer.store.total(Counter::Calls(&allowance.budget).key(), now).await?,
         );
     }
+    let is_used_link = token.is_replaced && issuer.is_from_link(token).await?;
     let status = match token.revoked_at {
         Some(_) => "revoked",
+        None if is_used_link => "used",
         None if token.has_expired(now) => "expired",
         None => "active",
     };

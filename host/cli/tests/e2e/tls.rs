@@ -89,6 +89,7 @@ fn https_is_served_under_the_certificates_name_and_only_a_usable_renewal_replace
     let mut server = Server::start(demo.command(None, &SERVE)).unwrap();
     let mut silent = TcpStream::connect(server.address).unwrap();
     let base = format!("https://{DOMAIN}:{}", server.address.port());
+    wait_for_log(&server, &format!("listening on {base}/mcp"));
     wait_until("the server is ready", || {
         first.send(&server, "GET /readyz HTTP/1.1", "").unwrap().starts_with("HTTP/1.1 200")
     });

@@ -178,6 +178,7 @@ fn an_invitation_works_once_and_a_consent_only_from_the_consoles_own_form() {
     assert_eq!(get(&server, &format!("/console/sign-in/link?code={code}"), &[]).status, 403);
     let accepted = accept(code);
     assert_eq!([accepted.status, accept(code).status, open().status], [303, 403, 403]);
+    assert_eq!(demo.purser(&["token", "list", "--json"]).matches("\"used\"").count(), 1);
     let withdrawn = demo.purser_json(&["user", "invite", "acme/finance", "--json"]);
     demo.purser(&["token", "revoke", text(&withdrawn["id"])]);
     assert_eq!(accept(text(&withdrawn["url"]).split_once("code=").unwrap().1).status, 403);
