@@ -336,4 +336,9 @@ fn a_home_names_itself_as_its_authorisation_server_also_under_a_path() {
         assert_eq!(read(path)["token_endpoint"], format!("{issuer}/oauth/token"));
     }
     assert_eq!(server.status_of("/.well-known/oauth-authorization-server/other").unwrap(), 404);
+
+    // This is what Purser tells the upstreams that it signs in to.
+    let document = body(&get(&server, "/client-metadata.json", &[]));
+    assert_eq!(document["client_id"], format!("{issuer}/client-metadata.json"));
+    assert_eq!(document["redirect_uris"][0], format!("{issuer}/console/connect/callback"));
 }

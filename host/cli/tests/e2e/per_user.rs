@@ -1,5 +1,6 @@
 //! A connector with `per_user`, which calls its upstream with each user's own sign-in.
 
+use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
@@ -7,13 +8,14 @@ use std::sync::{Arc, Mutex};
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use purser_core::Digest;
 use purser_harness::Server;
 use serde_json::{Value, json};
 
 use crate::bridges::mcp_mock::{AS_IMPORTED, response, tool};
 use crate::console::session::{Session, between};
 use crate::demo_home::{
-    Agent, Demo, approval_id, outcome, reply_of, text, wait_for_log, wait_until,
+    Agent, Demo, RUNTIME, approval_id, outcome, reply_of, text, wait_for_log, wait_until,
 };
 use crate::mock::{Mock, Request, parse_form};
 use crate::oauth_server::connect_client;
@@ -362,4 +364,14 @@ fn a_client_that_opens_links_is_asked_to_and_its_call_then_goes_on() {
     assert_eq!(callback.open(&server, &console), 303);
     assert_eq!(answer("accept")["status"], "done");
     assert_eq!(upstream.callers(), ["ann"]);
+    drop(server);
+
+    // Erasing the tenant removes the user's tokens, and the operator's.
+    let read = |key: Digest| RUNTIME.block_on(demo.store().key(key)).unwrap();
+    let index = read(Digest::of_json(json!(["oauth sign-ins", "acme"]))).unwrap();
+    let rows: BTreeMap<Digest, Value> = serde_json::from_str(&index).unwrap();
+    let count_stored = || rows.keys().filter_map(|key| read(*key)).count();
+    assert_eq!(count_stored(), 2);
+    demo.purser(&["tenant", "erase", "acme", "--yes"]);
+    assert_eq!(count_stored(), 0);
 }

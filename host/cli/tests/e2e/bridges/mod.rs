@@ -23,6 +23,6 @@ mod openapi_values;
 mod properties;
 mod proposals;
 mod service;
-mod sign_in;
+pub(crate) mod sign_in;
 mod sign_in_official;
 mod swagger;

@@ -88,7 +88,7 @@ fn start() -> (Mock, Arc<Mutex<Upstream>>) {
 
 /// Runs a command that signs in, pastes a stray address and then the right one, and agrees to any question.
 /// Returns the parameters of the authorisation request.
-fn sign_in(demo: &Demo, args: &[&str]) -> BTreeMap<String, String> {
+pub(crate) fn sign_in(demo: &Demo, args: &[&str]) -> BTreeMap<String, String> {
     let mut command = demo.command(None, &[&["connector"], args, &["--tenant", "acme"]].concat());
     command
         .env("SECRET", "hush-hush")

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::vendor::{Fault, Vendor, all_pages, answer};
 use super::zendesk_mock::{ADVISOR_ROLE, Zendesk, conflict};
+use crate::bridges::sign_in::sign_in;
 use crate::demo_home::{Demo, REPLY, approval_id, array, count_of, run_concurrently, text};
 
 const NOTE: &str = "support.ticket.note";
@@ -23,6 +24,18 @@ fn add_comments(zendesk: &Vendor<Zendesk>, comments: usize) {
 #[test]
 fn the_connector_passes_connector_test() {
     Vendor::<Zendesk>::passes_connector_test();
+}
+
+#[test]
+fn connector_login_gives_tokens_that_are_used_and_then_refreshed() {
+    let (zendesk, demo, _server, mut admin) = Vendor::<Zendesk>::served();
+    let asked = sign_in(&demo, &["login", "support"]);
+    assert_eq!([&asked["client_id"], &asked["scope"]], ["test-client_id", "read tickets:write"]);
+    admin.assert_status(NOTE, &comment("One"), "done");
+    assert_eq!(zendesk.model().refreshes, 1);
+    zendesk.model().access_has_expired = true;
+    admin.assert_status(NOTE, &comment("Two"), "done");
+    assert_eq!(zendesk.model().refreshes, 2);
 }
 
 #[test]

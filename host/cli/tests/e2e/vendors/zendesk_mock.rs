@@ -152,6 +152,24 @@ impl Zendesk {
         {
             return answer(400, json!({"error": "invalid_grant"}));
         }
+        self.issue_tokens()
+    }
+
+    fn redeem_code(&mut self, request: &Request) -> Answer {
+        let form = parse_form(&request.body);
+        let wanted = [
+            ("grant_type", "authorization_code"),
+            ("code", "good"),
+            ("client_id", "test-client_id"),
+            ("client_secret", "test-client_secret"),
+        ];
+        if wanted.iter().any(|(key, value)| form.get(*key).map(String::as_str) != Some(*value)) {
+            return answer(400, json!({"error": "invalid_grant"}));
+        }
+        self.issue_tokens()
+    }
+
+    fn issue_tokens(&mut self) -> Answer {
         (self.refreshes, self.access_has_expired) = (self.refreshes + 1, false);
         let [access, refresh] =
             ["access", "refresh"].map(|kind| format!("{kind}-{}", self.refreshes));
@@ -194,7 +212,8 @@ impl Model for Zendesk {
 
     fn answer(&mut self, request: &Request, path: &[&str]) -> Answer {
         if path == ["oauth", "tokens"] {
-            return self.refresh(request);
+            let has_code = parse_form(&request.body).contains_key("code");
+            return if has_code { self.redeem_code(request) } else { self.refresh(request) };
         }
         if self.access_has_expired
             || request.header("authorization") != format!("Bearer access-{}", self.refreshes)
