@@ -20,7 +20,7 @@ pub(crate) const SETTLE_TIME: Duration = Duration::from_secs(10);
 /// Returns the test of whether a user has left. Nobody leaves with their whole tenant, since an emptied file
 /// looks the same. Where an identity provider admits users who were never in the file, only those who were in
 /// `before` can leave.
-fn departure_test(before: &Config, now: &Config) -> impl Fn(&Principal) -> bool + use<> {
+fn departure_test(before: &Config, now: &Config) -> impl Fn(&Principal) -> bool {
     let earlier = before.directory();
     let current = now.directory();
     let tenants = Vec::from_iter(now.tenants.keys().cloned());
@@ -70,12 +70,12 @@ mod tests {
     #[test]
     fn a_user_leaves_only_a_tenant_that_is_still_in_the_file() {
         let parse = |text: &str| toml_edit::de::from_str::<Config>(text).unwrap();
-        let before = parse("[tenants.t.users]\nann = []\nbob = []");
+        let before = parse("[tenants.t.users]\nann = {}\nbob = {}");
         let ann: Principal = "t/ann".parse().unwrap();
         for (text, has_left) in [
-            ("[tenants.t.users]\nbob = []", true),
-            ("[tenants.t.users]\nann = []", false),
-            ("[tenants.other.users]\nbob = []", false),
+            ("[tenants.t.users]\nbob = {}", true),
+            ("[tenants.t.users]\nann = {}", false),
+            ("[tenants.other.users]\nbob = {}", false),
             ("", false),
         ] {
             assert_eq!(departure_test(&before, &parse(text))(&ann), has_left, "{text}");

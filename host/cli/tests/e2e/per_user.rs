@@ -299,7 +299,7 @@ fn a_write_stays_with_the_sign_in_that_it_was_decided_under() {
     let form = invitation.trim().split_once('?').unwrap().1.to_owned();
     let accepted = post(&server, "/console/invitation", &[], form);
     let cookie = between(accepted.header("set-cookie"), "", ";").to_owned();
-    let invited = Session::with_cookie(&server, cookie.clone());
+    let invited = Session::with_cookie(&server, cookie);
     let connected = connect_client(&server, &invited);
     let issued = [demo.mcp_token("acme/ann"), demo.operator_token("acme/ann")];
     let settings = demo.read("purser.toml");
@@ -314,12 +314,11 @@ fn a_write_stays_with_the_sign_in_that_it_was_decided_under() {
     // A user who is removed by hand leaves no account, client or session to the next user of that name.
     remove_ann();
     wait_for_log(&server, "removed 1 sign-in");
-    drop(server);
     demo.write("purser.toml", &settings);
-    let server = demo.serve_with(&[]);
+    wait_until("the name is given again", || probe_mcp(&server, &issued[0]).0 == 200);
     Agent::new(&server, &issued[0]).assert_outcome("up.note", &args, SIGN_IN_REQUIRED);
     assert_eq!(probe_mcp(&server, &connected), (401, "token_revoked".into()));
-    assert_eq!(get(&server, "/console/accounts", &[("cookie", &cookie)]).status, 303);
+    assert_eq!(invited.get("/accounts").status, 303);
     assert!(Session::with_token(&server, &issued[1]).page("/accounts").contains("Not connected"));
     drop(server);
 
