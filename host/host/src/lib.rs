@@ -10,6 +10,7 @@ pub mod config;
 pub mod connector_test;
 mod console;
 pub mod database;
+mod departures;
 pub mod disk;
 pub mod doctor;
 pub mod erase;

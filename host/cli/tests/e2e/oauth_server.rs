@@ -2,6 +2,7 @@
 //! one client.
 
 use std::collections::BTreeMap;
+use std::sync::Mutex;
 
 use data_encoding::{BASE64, BASE64URL_NOPAD};
 use purser_core::{Digest, Timestamp, TokenId};
@@ -113,6 +114,12 @@ fn access(tokens: &Value) -> &str {
     text(&tokens["access_token"])
 }
 
+/// Connects a new client for a person, and returns its access token.
+pub(crate) fn connect_client(server: &Server, person: &Session) -> String {
+    let client = Client::register(server, "none");
+    access(&tokens_of(&client.redeem(server, &client.code(person, &[]), &[]))).to_owned()
+}
+
 #[test]
 fn a_code_works_once_and_only_with_its_client_redirect_verifier_and_resource() {
     let (demo, server) = Demo::served(&[]);
@@ -198,7 +205,24 @@ fn a_refresh_token_that_is_reused_on_another_replica_ends_its_family_and_their_u
     assert_eq!(outcome(&one.approve(&waiting)), ("denied", "token_revoked"));
     assert!(one.refunds().is_empty() && two.refunds().is_empty());
 
-    let raced = tokens_of(&client.redeem(&second, &client.code(&person, &[]), &[]));
+    // Calls that each refresh after their 401, with whatever token was saved last, get their 401s in turn.
+    let refused = tokens_of(&client.redeem(&second, &client.code(&person, &[]), &[]));
+    client.send(&first, "/oauth/revoke", &[("token", access(&refused))], &[]);
+    let saved = Mutex::new(refused.clone());
+    let call = |server: &Server| {
+        assert_eq!(probe_mcp(server, access(&refused)).0, 401);
+        let current = saved.lock().unwrap().clone();
+        let next = tokens_of(&client.refresh(server, &current, &[]));
+        *saved.lock().unwrap() = next;
+    };
+    std::thread::scope(|scope| {
+        for server in [&first, &second, &first, &second] {
+            scope.spawn(move || call(server));
+        }
+    });
+    let raced = saved.into_inner().unwrap();
+    assert_eq!(probe_mcp(&first, access(&raced)).0, 200);
+
     let statuses = std::thread::scope(|scope| {
         let racer = scope.spawn(|| client.refresh(&first, &raced, &[]).status);
         [client.refresh(&second, &raced, &[]).status, racer.join().unwrap()]
@@ -272,6 +296,24 @@ fn an_idle_connection_ends_and_an_old_registration_lasts_only_while_it_is_connec
 }
 
 #[test]
+fn a_personal_homes_owner_connects_a_client_as_the_agent_and_revokes_it() {
+    let personal = "[personal]\ntenant = 'acme'\nagent = 'finance'\nowner = 'approver'";
+    let (demo, server) = Demo::served_with_config(personal);
+    let owner = Session::new(&demo, &server, "acme/approver");
+    let client = Client::register(&server, "none");
+    let code = client.code(&owner, &[("scope", "billing.*")]);
+    let tokens = tokens_of(&client.redeem(&server, &code, &[]));
+    Agent::new(&server, access(&tokens)).assert_status(REFUND, &demo.refund_args(100), "done");
+
+    let page = owner.page("/clients");
+    let own = between(&page, r#"id="own""#, "</ul>");
+    assert!(own.contains("acts for finance"), "{own}");
+    let id = between(own, r#"name="connection" value=""#, "\"");
+    assert_eq!(owner.submit("/clients", &format!("do=revoke&connection={id}")).status, 303);
+    assert_eq!(probe_mcp(&server, access(&tokens)), (401, "token_revoked".into()));
+}
+
+#[test]
 fn a_home_names_itself_as_its_authorisation_server_also_under_a_path() {
     let issuer = "https://example.com/purser";
     let (_demo, server) = Demo::served_with_config(&format!("[server]\npublic_url = {issuer:?}"));
@@ -294,4 +336,9 @@ fn a_home_names_itself_as_its_authorisation_server_also_under_a_path() {
         assert_eq!(read(path)["token_endpoint"], format!("{issuer}/oauth/token"));
     }
     assert_eq!(server.status_of("/.well-known/oauth-authorization-server/other").unwrap(), 404);
+
+    // This is what Purser tells the upstreams that it signs in to.
+    let document = body(&get(&server, "/client-metadata.json", &[]));
+    assert_eq!(document["client_id"], format!("{issuer}/client-metadata.json"));
+    assert_eq!(document["redirect_uris"][0], format!("{issuer}/console/connect/callback"));
 }

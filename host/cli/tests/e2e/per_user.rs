@@ -1,5 +1,6 @@
 //! A connector with `per_user`, which calls its upstream with each user's own sign-in.
 
+use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
@@ -7,14 +8,18 @@ use std::sync::{Arc, Mutex};
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use purser_core::Digest;
 use purser_harness::Server;
 use serde_json::{Value, json};
 
 use crate::bridges::mcp_mock::{AS_IMPORTED, response, tool};
 use crate::console::session::{Session, between};
-use crate::demo_home::{Demo, approval_id, outcome, reply_of, text, wait_for_log, wait_until};
+use crate::demo_home::{
+    Agent, Demo, RUNTIME, approval_id, outcome, reply_of, text, wait_for_log, wait_until,
+};
 use crate::mock::{Mock, Request, parse_form};
-use crate::raw_http::{body, get, post, request};
+use crate::oauth_server::connect_client;
+use crate::raw_http::{body, get, post, probe_mcp, request};
 
 const SIGN_IN_REQUIRED: (&str, &str) = ("failed", "sign_in_required");
 
@@ -206,8 +211,9 @@ fn each_user_calls_with_their_own_account_and_never_with_anothers() {
     assert_eq!(refused["sign_in"]["url"], link);
     bob.assert_status("up.note", &args, "done");
 
-    // The upstream may have forgotten the client of a lapsed sign-in, so only that user registers again.
-    for (console, expected) in [(&bobs_console, 0), (&anns_console, 1)] {
+    // The upstream may have forgotten the client of a lapsed sign-in, or of one that never came back, so only
+    // such a user registers again.
+    for (console, expected) in [(&bobs_console, 0), (&anns_console, 1), (&bobs_console, 1)] {
         upstream.mock.take();
         Callback::begin(console, "/console/accounts/up", "unused");
         let requests = upstream.mock.take();
@@ -288,14 +294,38 @@ fn a_write_stays_with_the_sign_in_that_it_was_decided_under() {
     assert_eq!(outcome(&retried), ("failed", "settings_changed"), "{retried}");
     assert!(upstream.callers().iter().all(|account| account == "home-account"));
 
-    // A user who is removed by hand leaves no account to the next user of that name.
+    // A file that lacks a user for a moment destroys nothing.
+    let invitation = demo.purser(&["user", "invite", "acme/ann"]);
+    let form = invitation.trim().split_once('?').unwrap().1.to_owned();
+    let accepted = post(&server, "/console/invitation", &[], form);
+    let cookie = between(accepted.header("set-cookie"), "", ";").to_owned();
+    let invited = Session::with_cookie(&server, cookie);
+    let connected = connect_client(&server, &invited);
+    let issued = [demo.mcp_token("acme/ann"), demo.operator_token("acme/ann")];
     let settings = demo.read("purser.toml");
-    demo.edit("purser.toml", "\nann = ", "\nanother = ");
-    wait_for_log(&server, "removed 1 sign-in");
-    drop(server);
+    let remove_ann = || demo.edit("purser.toml", "\nann = ", "\nanother = ");
+    remove_ann();
+    wait_until("the user is missing", || probe_mcp(&server, &issued[0]).0 == 401);
     demo.write("purser.toml", &settings);
-    let server = demo.serve_with(&[]);
-    demo.agent(&server, "acme/ann").assert_outcome("up.note", &args, SIGN_IN_REQUIRED);
+    wait_until("the user is back", || probe_mcp(&server, &issued[0]).0 == 200);
+    assert_eq!(probe_mcp(&server, &connected).0, 200);
+    assert!(!invited.page("/accounts").contains("Not connected"));
+
+    // A user who is removed by hand leaves no account, client or session to the next user of that name.
+    remove_ann();
+    wait_for_log(&server, "removed 1 sign-in");
+    demo.write("purser.toml", &settings);
+    wait_until("the name is given again", || probe_mcp(&server, &issued[0]).0 == 200);
+    Agent::new(&server, &issued[0]).assert_outcome("up.note", &args, SIGN_IN_REQUIRED);
+    assert_eq!(probe_mcp(&server, &connected), (401, "token_revoked".into()));
+    assert_eq!(invited.get("/accounts").status, 303);
+    assert!(Session::with_token(&server, &issued[1]).page("/accounts").contains("Not connected"));
+    drop(server);
+
+    // A result from a user's own account stays theirs once the connector has a shared one.
+    demo.edit("purser.toml", "per_user = true", "per_user = false");
+    assert!(demo.operate_json("acme/admin", &show).to_string().contains("home-account"));
+    assert!(!demo.operate_json("acme/approver", &show).to_string().contains("home-account"));
 }
 
 #[test]
@@ -333,4 +363,14 @@ fn a_client_that_opens_links_is_asked_to_and_its_call_then_goes_on() {
     assert_eq!(callback.open(&server, &console), 303);
     assert_eq!(answer("accept")["status"], "done");
     assert_eq!(upstream.callers(), ["ann"]);
+    drop(server);
+
+    // Erasing the tenant removes the user's tokens, and the operator's.
+    let read = |key: Digest| RUNTIME.block_on(demo.store().key(key)).unwrap();
+    let index = read(Digest::of_json(json!(["oauth sign-ins", "acme"]))).unwrap();
+    let rows: BTreeMap<Digest, Value> = serde_json::from_str(&index).unwrap();
+    let count_stored = || rows.keys().filter_map(|key| read(*key)).count();
+    assert_eq!(count_stored(), 2);
+    demo.purser(&["tenant", "erase", "acme", "--yes"]);
+    assert_eq!(count_stored(), 0);
 }
