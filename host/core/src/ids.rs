@@ -169,15 +169,29 @@ impl RunId {
     /// The id of a step's operation. It is derived and not random, so that a step keeps its id even
     /// if its intent is recorded a second time, as it is after a restore from backup.
     pub fn operation(&self, step: usize) -> OperationId {
-        OperationId(encode_id(
-            "op_",
-            &Digest::of_bytes(format!("{self}/{step}").as_bytes()).0[..15],
-        ))
+        OperationId::derived_from(&format!("{self}/{step}"))
+    }
+
+    /// Like [`Self::operation`], for a step whose write has the deduplication key `effect`.
+    ///
+    /// After a restore from backup, a script may read other data, and so give a call's number to another write.
+    /// The upstream would take that write for a retry, so a call's operation id also depends on its effect.
+    pub fn operation_with(&self, step: usize, effect: Option<Digest>) -> OperationId {
+        match effect.filter(|_| self.script_call().is_some()) {
+            Some(effect) => OperationId::derived_from(&format!("{self}/{step}/{effect}")),
+            None => self.operation(step),
+        }
     }
 
     pub fn repeat_handle(&self, step: usize) -> RepeatHandle {
         let digest = Digest::of_bytes(format!("repeat/{self}/{step}").as_bytes());
         RepeatHandle(encode_id("rep_", &digest.0[..10]))
+    }
+}
+
+impl OperationId {
+    fn derived_from(name: &str) -> Self {
+        Self(encode_id("op_", &Digest::of_bytes(name.as_bytes()).0[..15]))
     }
 }
 
@@ -265,6 +279,16 @@ mod tests {
         assert_eq!(script.call(10).script_call(), Some((script.clone(), 10)));
         assert_eq!(script.script_call(), None);
         assert_eq!(script.call(10).approval(1).run(), Some(script.call(10)));
+    }
+
+    #[test]
+    fn another_write_under_a_calls_number_has_another_operation_id_and_a_plans_step_keeps_its_own()
+    {
+        let run = RunId::new(Timestamp::from_millis(5), [7; 9]);
+        let [first, second] = [1, 2].map(|byte| Some(Digest([byte; 32])));
+        assert_ne!(run.call(1).operation_with(1, first), run.call(1).operation_with(1, second));
+        assert_ne!(run.call(1).operation_with(1, first), run.call(2).operation_with(1, first));
+        assert_eq!(run.operation_with(1, first), run.operation(1));
     }
 
     #[test]

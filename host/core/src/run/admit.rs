@@ -114,7 +114,8 @@ pub(super) fn on_assessed(run: &Run, assessment: Assessment, now: Timestamp) -> 
         return events;
     }
     events.extend(reserve);
-    events.push(Event::IntentRecorded { operation_id: run.id.operation(step.number) });
+    let operation_id = run.id.operation_with(step.number, proposal.dedup.map(|dedup| dedup.key));
+    events.push(Event::IntentRecorded { operation_id });
     // A write gets its `Sent` event only once it has a concurrency slot. A read is safe to send
     // again anyway.
     if !proposal.risk.is_write() {

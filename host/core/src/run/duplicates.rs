@@ -222,7 +222,8 @@ impl Run {
             stale_reason = Some(StaleReason::OtherUser);
         }
         // A record that names no step is treated as the first step of its run.
-        if proposal.facts.reports_undone(&completion.run.operation(completion.step.max(1))) {
+        let operation = completion.run.operation_with(completion.step.max(1), Some(dedup.key));
+        if proposal.facts.reports_undone(&operation) {
             earlier.output = Value::Null.into();
             stale_reason = Some(StaleReason::Undone);
         }

@@ -254,7 +254,8 @@ impl PendingRun {
                 Some(OutboxTopic::Approval(id.clone()))
             }
             Event::BecameUncertain { .. } => {
-                Some(OutboxTopic::Uncertain(self.run.id.operation(step)))
+                let dispatch = self.run.step(step)?.dispatch.as_ref()?;
+                Some(OutboxTopic::Uncertain(dispatch.intent.operation_id.clone()))
             }
             _ => None,
         });
