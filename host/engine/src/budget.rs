@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use crate::context::Context;
 use crate::error::Error;
 use crate::read_set::ReadSet;
+use crate::stored;
 
 pub(crate) const MIB: i64 = 1 << 20;
 
@@ -109,7 +110,8 @@ impl<'a> StepBudgets<'a> {
         let budgets = self.context.rules.load().budgets(&principal.tenant);
         let Some(limit) = budgets.waiting_approvals else { return Ok(None) };
         let fits =
-            self.fits(Counter::PendingApprovals(principal), 1, limit.get(), read_set).await?;
+            self.fits(Counter::PendingApprovals(principal), 1, limit.get(), read_set).await?
+                || self.joins_open_request().await?;
         Ok((!fits).then(|| {
             let message = format!(
                 "This needs approval, and {principal} has used the budget of {limit} waiting requests \
@@ -117,6 +119,13 @@ impl<'a> StepBudgets<'a> {
             );
             Problem::new("approval_budget_exhausted", message)
         }))
+    }
+
+    /// Whether this is a call of a script that already has a waiting request, which the call only adds a row to.
+    async fn joins_open_request(&self) -> Result<bool, Error> {
+        let Some(call) = &self.pending_run.run().call_of else { return Ok(false) };
+        let script = stored::run(&*self.context.store, &call.script).await?;
+        Ok(script.is_some_and(|script| script.open_batch().is_some()))
     }
 
     /// Whether the token could make one call more than the rest of this run needs.

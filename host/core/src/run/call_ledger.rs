@@ -139,14 +139,12 @@ impl CallRequest {
 }
 
 impl Run {
-    /// What every call of this script starts with: the script's user, token, budgets and process.
+    /// What every call of this script starts with: the script's user, token, call budgets and process.
     pub fn start_for_calls(&self) -> Start {
         Start {
             roles: self.roles.clone(),
             groups: self.groups.clone(),
             allowances: self.call_budgets.clone(),
-            counts_rows: self.counts_rows,
-            counts_bytes: self.counts_bytes,
             process: self.process.clone(),
             reply_after_ms: self.reply_after_ms,
             ..Start::new(self.principal.clone(), self.token_id.clone(), Vec::new())

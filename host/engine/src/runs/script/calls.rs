@@ -126,7 +126,11 @@ impl Caller {
             None => missing_account(connectors, principal, &plan).await,
             refusal => refusal,
         };
+        // A budget may have been turned on while the script waited.
+        let budgets = rules.budgets(&principal.tenant);
         let start = Start {
+            counts_rows: budgets.rows_per_hour.is_some(),
+            counts_bytes: budgets.journal_mib_per_day.is_some(),
             roles: authority.roles().clone(),
             plan: plan.steps,
             plan_error,
