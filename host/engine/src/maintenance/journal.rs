@@ -83,11 +83,14 @@ async fn remove(
     let mut after = None;
     loop {
         let mut rows = store.all_runs(after, BATCH).await?;
-        // A script's calls sort with the script, however much later they started.
-        let is_call = |row: &Summary| row.run_id.script_call().is_some();
-        rows.retain(|row| {
-            is_call(row) || started_before.is_none_or(|cutoff| row.started_at < cutoff)
-        });
+        if let Some(cutoff) = started_before {
+            // A script's calls sort with the script, however much later they started, so their ids are compared.
+            let first_recent = RunId::new(cutoff, [0; 9]);
+            rows.retain(|row| match row.run_id.script_call() {
+                Some(_) => row.run_id < first_recent,
+                None => row.started_at < cutoff,
+            });
+        }
         let Some(last) = rows.last() else { return Ok(removed) };
         after = Some(last.run_id.clone());
         let mut to_remove = Vec::new();
