@@ -131,6 +131,12 @@ fn a_dry_run_makes_the_reads_and_lists_the_writes_as_far_as_they_can_be_known() 
     assert_eq!(column(&reply["writes"], "count"), json!([5, 1, 1]));
     assert_eq!(reply["writes"][0]["total"], json!(["24,500.00 USD"]));
     assert_eq!(reply["steps"][0]["args"]["amount_cents"], 490_000);
+    let listed = |flags: &[&str]| {
+        array(&demo.operate_json("acme/admin", &[&["runs", "list"], flags].concat())).len()
+    };
+    assert_eq!(listed(&[]), 1);
+    let pages = listed(&["--capability", "billing.payments.list"]);
+    assert!(pages > 1 && reply["calls"]["billing.payments.list"] == pages, "{reply}");
 
     let refund = format!("call('{REFUND}', {})", demo.refund_args(700));
     let needs_result = format!(

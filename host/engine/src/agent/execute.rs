@@ -66,7 +66,8 @@ impl Agent {
         let deadline = Instant::now() + REPLY_WITHIN;
         let catalog = self.open_catalog(|_| false).await?;
         let plan = Plan::of_script(program);
-        let run = self.run_plan(plan, idempotency_key, catalog, submitted_at, deadline).await?;
+        let id = self.context.new_run_id();
+        let run = self.run_plan(id, plan, idempotency_key, catalog, submitted_at, deadline).await?;
         self.report_submitted(run, idempotency_key, submitted_at).await
     }
 
@@ -130,12 +131,14 @@ impl Agent {
         deadline: Instant,
     ) -> Result<Run, Error> {
         let plan = Plan::check(steps, &catalog, &self.authority);
-        self.run_plan(plan, idempotency_key, catalog, submitted_at, deadline).await
+        let id = self.context.new_run_id();
+        self.run_plan(id, plan, idempotency_key, catalog, submitted_at, deadline).await
     }
 
-    /// Like [`Self::run`], for a plan that has been checked, or a script.
-    async fn run_plan(
+    /// Like [`Self::run`], for a plan that has been checked, or a script. A new run gets the id `id`.
+    pub(super) async fn run_plan(
         &self,
+        id: RunId,
         mut plan: Plan,
         idempotency_key: Option<&str>,
         catalog: Arc<Catalog>,
@@ -144,7 +147,6 @@ impl Agent {
     ) -> Result<Run, Error> {
         let submissions = Submission::for_plan(&plan, &self.authority.principal, idempotency_key);
         plan.abridge_if_refused();
-        let id = self.context.new_run_id();
         self.attach_run(&id);
         let reply_at = self.reply_at(deadline);
         let begun = self.context.tasks.spawn(Box::pin(self.for_driver().begin(

@@ -55,12 +55,16 @@ fn out_of_time(line: Option<u32>) -> Halt {
 #[derive(Default)]
 struct Tally {
     calls: u32,
+    /// How many reads have been given a run.
+    reads: u32,
     by_capability: BTreeMap<String, u32>,
     tainted_by: Option<RunId>,
 }
 
 struct ScriptDryRun<'a> {
     agent: &'a Agent,
+    /// The id of the first read's run, from which those of the other reads are made.
+    id: RunId,
     catalog: Arc<Catalog>,
     limits: ScriptLimits,
     deadline: Instant,
@@ -89,6 +93,7 @@ impl Agent {
         }
         let mut dry_run = ScriptDryRun {
             agent: self,
+            id: self.context.new_run_id(),
             catalog,
             limits: program.limits,
             deadline: Instant::now() + self.wait_length().unwrap_or(REPLY_WITHIN),
@@ -142,7 +147,7 @@ impl Agent {
 impl ScriptDryRun<'_> {
     async fn run(&mut self, program: &Program) -> Result<(), Halt> {
         let agent = self.agent;
-        let id = agent.context.new_run_id();
+        let id = self.id.clone();
         let launch = Launch {
             tenant: &agent.principal().tenant,
             run: &id,
@@ -363,12 +368,21 @@ impl ScriptDryRun<'_> {
         }
     }
 
+    /// Only the first read is listed among the user's runs, which shows operators that the dry run took place. The
+    /// others have ids like those of a script's calls, so listings hide them and they are pruned with the first.
+    fn next_read_id(&self) -> RunId {
+        let mut tally = self.tally.lock();
+        tally.reads += 1;
+        if tally.reads == 1 { self.id.clone() } else { self.id.call(tally.reads) }
+    }
+
     async fn make_read(&self, request: &CallRequest) -> Result<Run, Error> {
         let (plan, _) = request.check(&self.catalog, &self.agent.authority);
         let now = self.agent.context.clock.now();
         // The dry run's own deadline comes first, so that a slow read is reported as lack of time.
         let deadline = self.deadline + REPLY_WITHIN;
-        self.agent.run(plan.steps, None, Arc::clone(&self.catalog), now, deadline).await
+        let id = self.next_read_id();
+        self.agent.run_plan(id, plan, None, Arc::clone(&self.catalog), now, deadline).await
     }
 }
 
