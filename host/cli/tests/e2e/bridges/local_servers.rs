@@ -83,7 +83,10 @@ impl StdioClient {
     }
 
     fn run(&mut self, capability: &str, args: &Value) -> Value {
-        let arguments = json!({"steps": [{"capability": capability, "args": args}]});
+        self.execute(&json!({"steps": [{"capability": capability, "args": args}]}))
+    }
+
+    fn execute(&mut self, arguments: &Value) -> Value {
         let mut result =
             self.request("tools/call", &json!({"name": "execute", "arguments": arguments}));
         result["structuredContent"].take()
@@ -258,14 +261,38 @@ fn an_approved_write_goes_to_the_server_of_the_process_that_asked_until_that_pro
         assert_eq!(local.records("writers")[round], pids[round % 2], "round {round}");
     }
 
+    // Either process may resume a script, but all of its calls go to the server of the one that was sent it.
+    for round in 0..4 {
+        let source = format!(
+            "const before = await call('local.get_state', {{}});
+             await call('local.write', {{text: 'script {round}'}});
+             return [before.pid, (await call('local.get_state', {{}})).pid].join();"
+        );
+        let client = &mut clients[round % 2];
+        let mut reply = client.execute(&json!({"script": source}));
+        let run = json!({"run_id": reply["run_id"]});
+        wait_until("the script asks", || {
+            reply = client.execute(&run);
+            reply["status"] == "awaiting_approval"
+        });
+        demo.approve(&reply);
+        wait_until("the script ends", || {
+            reply = client.execute(&run);
+            reply["status"] == "done"
+        });
+        let pid = &pids[round % 2];
+        assert_eq!(reply["result"], format!("{pid},{pid}"));
+        assert_eq!(local.records("writers")[8 + round], *pid, "script {round}");
+    }
+
     let [mut first, _second] = clients;
     let declined = first.ask_to_write("declined");
     assert_eq!(demo.review("decline", &declined)["status"], "declined");
     let orphaned = first.ask_to_write("orphaned");
     drop(first);
     assert_eq!(demo.approve(&orphaned)["status"], "done");
-    assert_eq!(local.records("writes")[8..], ["orphaned"]);
-    assert_ne!(local.records("writers")[8], pids[0]);
+    assert_eq!(local.records("writes")[12..], ["orphaned"]);
+    assert_ne!(local.records("writers")[12], pids[0]);
 }
 
 #[test]
