@@ -116,8 +116,11 @@ impl ConnectorHost {
             LoadedComponent::new(&self.shared, name, (*code).into(), LIMITS, Arc::default())
                 .await?;
         let one = || Arc::new(Semaphore::new(1));
-        let capacity =
-            Capacity::new(1, SharedLimits { tenant: one(), tenant_permits: 1, connector: one() });
+        let capacity = Capacity::new(
+            1,
+            1,
+            SharedLimits { tenant: one(), tenant_permits: 1, connector: one() },
+        );
         let connector = TenantConnector::new(
             &self.shared,
             tenant,

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use purser_sandbox::MAX_INSTANCES;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::Grant;
+
 /// This many instances are kept for tenants that have few calls running.
 const RESERVED_INSTANCES: u32 = 64;
 /// A tenant that has more calls running than this cannot use a reserved instance.
@@ -52,9 +54,19 @@ async fn acquire(semaphore: &Arc<Semaphore>) -> Option<OwnedSemaphorePermit> {
 }
 
 impl Capacity {
-    /// A quarter of `calls` is for writes.
-    pub(crate) fn new(calls: usize, shared: SharedLimits) -> Self {
-        let writes = calls.div_ceil(4);
+    /// Returns the capacity for a connector with this grant. `default_calls` applies if the grant sets no limit.
+    /// A quarter of the calls may be writes.
+    pub(crate) fn for_grant(grant: &Grant, default_calls: usize, shared: SharedLimits) -> Self {
+        let granted = grant.concurrent_calls.map(|calls| usize::from(calls.get()));
+        let calls = granted.unwrap_or(default_calls);
+        // A local server may load, change and save a file with no lock. Of writes that overlap, it then
+        // keeps only one, and reports them all as done.
+        let writes_in_turn = grant.command.is_some() && granted.is_none();
+        Self::new(calls, if writes_in_turn { 1 } else { calls.div_ceil(4) }, shared)
+    }
+
+    /// `writes` of the `calls` are for writes. At least one read can run beside them.
+    pub(crate) fn new(calls: usize, writes: usize, shared: SharedLimits) -> Self {
         let reads = (calls - writes).max(1);
         Self { reads: Semaphore::new(reads).into(), writes: Semaphore::new(writes).into(), shared }
     }
@@ -69,5 +81,26 @@ impl Capacity {
         let in_connector = acquire(connector).await;
         let unreserved = if is_tenant_busy { acquire(&pool.unreserved).await } else { None };
         Permits { _held: [own, in_tenant, in_connector, unreserved, acquire(&pool.all).await] }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_local_server_gets_one_write_at_a_time_unless_its_grant_sets_a_limit() {
+        let reads_and_writes = |grant: Value| {
+            let one = || Arc::new(Semaphore::new(1));
+            let shared = SharedLimits { tenant: one(), tenant_permits: 1, connector: one() };
+            let capacity = Capacity::for_grant(&serde_json::from_value(grant).unwrap(), 32, shared);
+            (capacity.reads.available_permits(), capacity.writes.available_permits())
+        };
+        let command = json!({"program": "server"});
+        assert_eq!(reads_and_writes(json!({})), (24, 8));
+        assert_eq!(reads_and_writes(json!({"command": command})), (31, 1));
+        assert_eq!(reads_and_writes(json!({"command": command, "concurrent_calls": 8})), (6, 2));
     }
 }

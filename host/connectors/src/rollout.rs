@@ -127,9 +127,7 @@ impl Snapshot {
                 connector_limit.or_insert_with(|| Semaphore::new(max.per_connector).into()),
             ),
         };
-        let calls =
-            grant.concurrent_calls.map_or(max.per_tenant_connector, |calls| calls.get().into());
-        let capacity = Capacity::new(calls, limits);
+        let capacity = Capacity::for_grant(&grant, max.per_tenant_connector, limits);
         TenantConnector::new(shared, tenant, name, grant, capacity, TrafficLimits::CALL).into()
     }
 
