@@ -81,6 +81,8 @@ fn one_decision_covers_exactly_its_rows_and_no_row_asks_again_because_of_the_oth
     assert!(hook.take().is_empty());
     let run = text(&asked["run_id"]);
     assert!(demo.purser(&["replay", run]).contains("identically"));
+    let history = demo.operate("acme/auditor", &["runs", "show", run]).success().unwrap();
+    assert!(history.contains("calls so far: 7") && !history.contains("so far: 0"), "{history}");
 
     let page =
         demo.operate_json("acme/auditor", &["runs", "show", run, "--after", "2", "--limit", "1"]);
@@ -135,6 +137,19 @@ fn a_row_that_someone_else_has_changed_is_asked_about_again_and_a_cancellation_w
     let approve = ["approvals", "approve", approval_id(&again)];
     assert_refused(&demo.operate("acme/approver", &approve), "it is withdrawn");
     assert_eq!(sorted_refunds(&demo), [100, 600_000]);
+}
+
+#[test]
+fn a_rule_that_asks_only_because_of_the_scripts_own_writes_is_not_shown_as_a_change() {
+    let (demo, _server, mut finance) = Demo::served_as("acme/finance");
+    // The five smaller refunds need nobody. Once they are made, the first passes the user's daily total.
+    let mut rows = demo.refund_args_each(490_000, 6);
+    rows[0] = with_cents(&rows[0], 600_000);
+    let asked = finance.execute(&refunding(&[], &rows));
+    let asked = finance.wait_for(&asked, "awaiting_approval");
+    until("the smaller refunds are made", || Ok((demo.refunds().len() == 5).then_some(())))
+        .unwrap();
+    assert_eq!(demo.review("show", &asked)["rows"][0]["current"]["changes"], json!([]));
 }
 
 #[test]

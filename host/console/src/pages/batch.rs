@@ -65,6 +65,7 @@ pub(super) async fn show(session: &Session, view: &BatchView) -> Page {
                     p.notice.warning { strong { "The agent had just read text from outside the company" } ", which may have misled it." }
                 }
                 (other_writes(view))
+                @if may_decide { a.button.wide.narrow-only href="#decision" { "Go to the decision, below the rows" } }
                 div.card.unpadded { table.batch {
                     thead { tr { th { "Row" } th { "Call" } th.money { "Amount" } } }
                     tbody { @for row in &view.rows { (table_row(session, view, row, rechecks.get(&row.number), may_decide)) } }
@@ -76,7 +77,7 @@ pub(super) async fn show(session: &Session, view: &BatchView) -> Page {
                     }
                 }
             }
-            aside.card.decision.decided[!is_waiting] {
+            aside #decision.card.decision.decided[!is_waiting] {
                 h2 { "Decision" }
                 @for decision in &batch.decisions {
                     p {
@@ -202,7 +203,12 @@ fn controls(session: &Session, view: &BatchView, rechecks: &BTreeMap<usize, Rech
         (session.csrf())
         input type="hidden" name=(SHOWN_FIELD) value=(RowList(view.open.clone()));
         @if view.main_rows().any(|row| !row.request.approvals.is_empty()) { (notice(Severity::Warning, "This request needs a further approval.")) }
-        @if !changed.0.is_empty() { p.notice.warning { "These rows are out of date, so approving does not send them as they are: " (changed) "." } }
+        @if !changed.0.is_empty() {
+            p #changed-rows.notice.warning {
+                "These rows have changed since the request was made: " (changed) ". "
+                "If you approve one, it is either sent or asked about again. Untick those that must not be sent."
+            }
+        }
         dl #totals.facts role="status" {
             dt #totals-label { "All rows" }
             dd {

@@ -94,14 +94,17 @@ fn check_decision(run: &Run, decision: &BatchDecision, now: Timestamp) -> Result
     Ok(())
 }
 
-fn reason_for(requests: &[(u32, &ApprovalRequest)]) -> String {
+/// A row's reason has a sentence for each rule that asks, so one row's may include another's.
+fn reason_for(row_reasons: &[&str]) -> String {
     let mut reasons: Vec<&str> = Vec::new();
-    for (_, request) in requests {
-        if reasons.len() < MAX_REASONS && !reasons.contains(&request.reason.as_str()) {
-            reasons.push(&request.reason);
+    for &reason in row_reasons {
+        if !reasons.iter().any(|known| known.contains(reason)) {
+            reasons.retain(|known| !reason.contains(*known));
+            reasons.push(reason);
+            reasons.truncate(MAX_REASONS);
         }
     }
-    match requests.len() {
+    match row_reasons.len() {
         1 => reasons.join(" "),
         count => format!("{count} calls of this script need approval. {}", reasons.join(" ")),
     }
@@ -135,10 +138,11 @@ impl Run {
             request: request.id.clone(),
             expires_at: request.expires_at,
         });
+        let reasons = Vec::from_iter(requests.iter().map(|(_, request)| request.reason.as_str()));
         Some(BatchEvent::Requested {
             id: self.id.approval(self.batches.len() + 1),
             rows: rows.collect(),
-            reason: reason_for(&requests),
+            reason: reason_for(&reasons),
         })
     }
 
@@ -194,7 +198,7 @@ impl UnappliedDecision<'_> {
 
 /// The writes that the approver of one decision was shown: the rows that it approves, and the writes that were made
 /// along with the rows before anyone was asked.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct ShownWrites {
     totals: BTreeMap<Key, ShownTotal>,
     /// The number of approved rows on each target.
@@ -204,6 +208,13 @@ struct ShownWrites {
 }
 
 impl ShownWrites {
+    /// Adds the money of a write that was judged on `history`.
+    fn add_money(&mut self, call: &Run, history: History) {
+        for (key, judged_on, amount) in call.money_moved(history).into_iter().flatten() {
+            self.totals.entry(key).or_default().add_write(judged_on, amount);
+        }
+    }
+
     fn siblings_of(&self, call: &Run, request: &ApprovalRequest, batch: &Batch) -> Siblings {
         let [user_total, target_total] =
             call.money_moved(request.history).map_or([0; 2], |moved| {
@@ -247,8 +258,9 @@ impl Batch {
                     || (decision.approved.contains(&number) && !is_applied)
             });
             let Some((index, decision)) = found else { continue };
-            let shown: &ShownWrites =
-                shown_for.entry(index).or_insert_with(|| self.shown_writes(decision, calls));
+            let shown: &ShownWrites = shown_for
+                .entry(index)
+                .or_insert_with(|| self.shown_writes(&decision.approved, calls));
             let is_approved = decision.approved.contains(&number);
             unapplied.push(UnappliedDecision {
                 call,
@@ -261,13 +273,27 @@ impl Batch {
         unapplied
     }
 
+    /// Returns, by row number, what the writes that the script made along with the rows mean for each row, before
+    /// any row is sent. `calls` must include the rows and those writes.
+    pub fn siblings_so_far(&self, calls: &[Run]) -> BTreeMap<usize, Siblings> {
+        let made = self.shown_writes(&BTreeSet::new(), calls);
+        let siblings = calls.iter().filter_map(|call| {
+            let (number, row) = self.row_of(call)?;
+            let request = call.request(&row.request)?;
+            let mut shown = made.clone();
+            shown.add_money(call, request.history);
+            Some((number, shown.siblings_of(call, request, self)))
+        });
+        siblings.collect()
+    }
+
     /// The row that `call` is, with its number.
     fn row_of(&self, call: &Run) -> Option<(usize, &BatchRow)> {
         let index = self.rows.binary_search_by_key(&call.call_number()?, |row| row.call).ok()?;
         Some((index + 1, self.rows.get(index)?))
     }
 
-    fn shown_writes(&self, decision: &BatchDecision, calls: &[Run]) -> ShownWrites {
+    fn shown_writes(&self, approved: &BTreeSet<usize>, calls: &[Run]) -> ShownWrites {
         let rows = calls.iter().filter(|call| self.row_of(call).is_some());
         let began = rows.map(|call| call.started_at).min().unwrap_or(self.requested_at);
         let mut shown = ShownWrites::default();
@@ -281,7 +307,7 @@ impl Batch {
                     shown.declined_on.insert(Counter::Declines(write).key());
                     continue;
                 }
-                Some((number, row)) if decision.approved.contains(&number) => {
+                Some((number, row)) if approved.contains(&number) => {
                     if let Some(target) = call.target_counter() {
                         *shown.approved_on.entry(target).or_default() += 1;
                     }
@@ -296,11 +322,23 @@ impl Batch {
                 }
                 _ => None,
             };
-            let moved = history.and_then(|history| call.money_moved(history));
-            for (key, judged_on, amount) in moved.into_iter().flatten() {
-                shown.totals.entry(key).or_default().add_write(judged_on, amount);
+            if let Some(history) = history {
+                shown.add_money(call, history);
             }
         }
         shown
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batchs_reason_does_not_repeat_a_reason_that_another_includes() {
+        assert_eq!(
+            reason_for(&["It is large.", "It is late. It is large.", "It is late.", "It is new."]),
+            "4 calls of this script need approval. It is late. It is large. It is new."
+        );
     }
 }

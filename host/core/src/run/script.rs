@@ -211,6 +211,8 @@ impl Script {
                 progress.writes.retain(|write| self.progress.write(write.call) != Some(write));
                 let mut merged = self.progress.clone();
                 merged.merge(&progress);
+                // A report of a few writes does not count the calls, and the event must.
+                progress.calls = merged.calls;
                 (merged != self.progress).then_some(ScriptEvent::Progressed(progress))
             }
             ScriptEvent::Waited(wait) => {

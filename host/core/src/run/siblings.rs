@@ -54,13 +54,18 @@ impl ApprovalRequest {
 
     /// Returns `history` as it would be without the row's siblings, or `None` if they make no difference.
     pub fn history_without_siblings(&self, history: History) -> Option<History> {
+        self.history_without(&Vec::from_iter(self.siblings()), history)
+    }
+
+    /// The same for approvers who were each shown one of `shown`.
+    pub fn history_without(&self, shown: &[&Siblings], history: History) -> Option<History> {
         let without = |total: i64, when_asked: i64, share: fn(&Siblings) -> i64| {
             // Only what every approver was shown counts.
-            let share = self.siblings().map(share).min().unwrap_or(0);
+            let share = shown.iter().copied().map(share).min().unwrap_or(0);
             total.saturating_sub(share).max(when_asked.min(total))
         };
         let asked = self.history;
-        let is_declined_here = self.siblings().any(|siblings| siblings.declined);
+        let is_declined_here = shown.iter().any(|siblings| siblings.declined);
         let alone = History {
             user_total: without(history.user_total, asked.user_total, |siblings| {
                 siblings.user_total

@@ -138,6 +138,8 @@ impl Operator {
     pub async fn recheck_rows(&self, view: &BatchView) -> BTreeMap<usize, Recheck> {
         let open = view.rows.iter().filter(|row| view.open.contains(&row.number));
         let mut unchecked = Vec::from_iter(open.take(MAX_RECHECKED_ROWS)).into_iter();
+        let calls = view.rows.iter().map(|row| &row.call).chain(&view.other_writes);
+        let mut siblings_by_row = view.batch.siblings_so_far(&Vec::from_iter(calls.cloned()));
         let deadline = Instant::now() + RECHECK_TIMEOUT;
         let mut checks = JoinSet::new();
         let mut checked = BTreeMap::new();
@@ -145,7 +147,10 @@ impl Operator {
             for row in unchecked.by_ref().take(CONCURRENT_RECHECKS - checks.len()) {
                 let context = Arc::clone(&self.context);
                 let Row { number, call, request } = row.clone();
-                checks.spawn(async move { (number, recheck(&context, &call, &request).await) });
+                let siblings = siblings_by_row.remove(&number);
+                checks.spawn(async move {
+                    (number, recheck(&context, &call, &request, siblings.as_ref()).await)
+                });
             }
             match timeout_at(deadline, checks.join_next()).await {
                 Ok(Some(Ok((number, Ok(found))))) if found.unavailable.is_none() => {

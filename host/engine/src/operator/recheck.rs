@@ -9,6 +9,7 @@ use purser_core::Problem;
 use purser_core::boundary::Facts;
 use purser_core::run::{
     ApprovalRequest, Change, Counter, History, PolicyDecision, PreparedWrite, Proposal, Run,
+    Siblings,
 };
 use tokio::time::timeout;
 
@@ -60,7 +61,7 @@ impl Operator {
         let run = run.clone();
         let request = request.clone();
         // The check has its own task, so that the timeout does not cut a connector's call short.
-        let check = tokio::spawn(async move { recheck(&context, &run, &request).await });
+        let check = tokio::spawn(async move { recheck(&context, &run, &request, None).await });
         Ok(Some(match timeout(RECHECK_TIMEOUT, check).await {
             Ok(Ok(checked)) => checked?,
             Ok(Err(_)) => Recheck::failed("The check failed inside Purser."),
@@ -72,11 +73,14 @@ impl Operator {
     }
 }
 
-/// Prepares and evaluates the step with the requester's authority, as the run itself would.
+/// Prepares and evaluates the step with the requester's authority, as the run itself would. For a script's call,
+/// `siblings` says what the script's other writes have added to the totals. A rule that asks only because of those
+/// is no change, since an approval covers it.
 pub(super) async fn recheck(
     context: &Context,
     run: &Run,
     request: &ApprovalRequest,
+    siblings: Option<&Siblings>,
 ) -> Result<Recheck, Error> {
     let tenant = &run.principal.tenant;
     let is_served =
@@ -104,7 +108,13 @@ pub(super) async fn recheck(
         let new = new_destinations(&*context.store, &catalog, run, &proposal).await?;
         history.destinations_known = Some(new.is_empty());
     }
-    let verdict = rules.evaluate(&caller, run, &proposal, history);
+    let mut verdict = rules.evaluate(&caller, run, &proposal, history);
+    if let Some(alone) = siblings.and_then(|siblings| request.history_without(&[siblings], history))
+    {
+        let alone = rules.evaluate(&caller, run, &proposal, alone);
+        verdict.due_to_siblings |=
+            matches!(alone.ruling, PolicyDecision::Allow) || request.covers(&alone);
+    }
     let changes = request.changes_in(&proposal, &verdict);
     let refusal = match verdict.ruling {
         PolicyDecision::Deny(problem) => Some(problem),
