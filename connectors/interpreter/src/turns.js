@@ -187,6 +187,9 @@ function advice(message) {
   if (/^(fetch|require|process|setTimeout|setInterval|Intl|crypto) is not defined/.test(message)) {
     return ". A script has no network, modules, timers or locales. It has call, all and one.";
   }
+  if (message.endsWith("is not defined")) {
+    return '. If you mean a capability, write await call("its.name", args).';
+  }
   if (message.includes("uninitialized binding")) {
     return ". A variable is used before it is set. Is one named call, all or one?";
   }

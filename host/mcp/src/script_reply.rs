@@ -25,6 +25,8 @@ const MORE_CALLS: &str = "For the next calls, call inspect with run_id and more_
 const RETURNED_NOTHING: &str = "The script returned nothing. Only what it returns is shown to you.";
 const WITHHELD: &str =
     "What the script computed is left out, because you may no longer read all that it read.";
+const SOME_WRITES_NAMED: &str = "Under writes, steps has only the first of each group. To list every \
+    call, call inspect with run_id.";
 const NO_WRITES: &str = "The script made no write.";
 const REPEAT: &str = "pass {repeat_of} as that call's third argument, with the handle under writes";
 
@@ -75,6 +77,10 @@ pub(crate) fn report(
         body["error"] = json!(error);
         set(&mut body["error"], "line", summary.line);
         set(&mut body["error"], "step", summary.failed_call.as_ref().map(|(number, _)| number));
+    }
+    let is_cut = summary.writes.iter().any(|group| group.steps.len() < group.count);
+    if is_cut && report.status.is_error() && calls.is_none() {
+        next.push(SOME_WRITES_NAMED.to_owned());
     }
     // If all went well, the counts say enough.
     if report.status == Status::Done && report.advice != Some(Advice::IsFirstRun) {

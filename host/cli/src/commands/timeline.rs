@@ -88,10 +88,11 @@ fn print_script(source: &str, page: &CallPage) -> Result<()> {
     }
     output::line("")?;
     let rows = page.calls.iter().map(|call| {
-        let args = call
-            .args
-            .as_ref()
-            .map(|args| format!("{:.MAX_ARGS_CHARS$}", media::abridged(args).to_string()));
+        let args = call.args.as_ref().map(|args| {
+            let whole = media::abridged(args).to_string();
+            let mark = if whole.chars().nth(MAX_ARGS_CHARS).is_some() { "…" } else { "" };
+            format!("{whole:.MAX_ARGS_CHARS$}{mark}")
+        });
         json!({
             "call": call.call,
             "line": call.line,

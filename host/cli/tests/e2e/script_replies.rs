@@ -90,6 +90,12 @@ fn an_error_gives_its_line_and_the_writes_that_happened() {
     assert!(again["writes"][0]["steps"][0]["repeat_of"].is_string(), "{again}");
     assert_eq!(demo.refunds(), [700]);
 
+    let many = format!(
+        "await Promise.all(Array.from({{length: 21}}, (_, n) => call('{REFUND}', {{...{refund}, payment_id: 'none' + n}})));"
+    );
+    let many = run(&mut finance, &many);
+    assert!(text(&many["next"]).contains("To list every call, call inspect"), "{many}");
+
     let broken = run(&mut finance, "const a = 1;\nconst b: number = 2;");
     assert_eq!(
         (outcome(&broken), &broken["error"]["line"]),
