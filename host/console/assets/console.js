@@ -148,6 +148,7 @@ document.addEventListener("click", ({ target }) => {
 // Ignore a double click, whose second submission would fail because the request is already decided.
 let submittedAt = 0;
 document.addEventListener("submit", (event) => {
+  if (event.submitter?.hidden) return;
   if (Date.now() - submittedAt < 1500) event.preventDefault();
   else submittedAt = Date.now();
 });

@@ -76,6 +76,12 @@ pub(crate) fn status(status: Status) -> Markup {
     badge(status.into(), &label(status))
 }
 
+/// Enter on a checkbox presses a form's first enabled button. This one comes before Approve, and does
+/// nothing, because the method `dialog` has no effect outside a dialog.
+pub(crate) fn ignore_enter() -> Markup {
+    html! { button hidden formmethod="dialog" {} }
+}
+
 pub(crate) fn risk(risk: Risk) -> Markup {
     html! { span.tag { (label(risk)) } }
 }

@@ -223,8 +223,7 @@ fn controls(session: &Session, view: &BatchView, rechecks: &BTreeMap<usize, Rech
         label for="note" { "Note " span.muted { "(optional)" } }
         textarea #note name="note" rows="3" maxlength=(MAX_NOTE) placeholder="The agent is told this for each declined row." {}
         @if !has_approved { div.remember { (destinations::checkboxes(rememberable)) } }
-        // Enter on a checkbox presses a form's first button, which must not approve.
-        button hidden disabled {}
+        (crate::widgets::ignore_enter())
         div.actions {
             @if !has_approved { button #approve.primary name="do" value="approve" { "Approve ticked rows" } }
             button #decline.danger name="do" value="decline" { "Decline all" }

@@ -244,6 +244,7 @@ fn form(
                 label for="note" { "Note " span.muted { "(optional)" } }
                 textarea #note name="note" rows="3" maxlength=(MAX_NOTE) placeholder="If you decline, the agent is told this." {}
                 @if !has_approved { (destinations::checkboxes(request.rememberable())) }
+                (crate::widgets::ignore_enter())
                 div.actions {
                     @if !has_approved { button #approve.primary name="do" value="approve" { "Approve" } }
                     button #decline.danger name="do" value="decline" { "Decline" }

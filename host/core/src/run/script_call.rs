@@ -12,6 +12,7 @@ use super::event::{Event, Proposal};
 use super::script::{ScriptProgress, ScriptWrite};
 use super::state::{Phase, Run};
 use super::status::Status;
+use super::taint::EVERYTHING;
 use crate::boundary::{Output, Target};
 use crate::paging::Scheme;
 use crate::script::Delivery;
@@ -148,7 +149,11 @@ impl Run {
         let step = self.current();
         let Some(output) = step.output.as_ref().filter(|_| self.first_uncertainty.is_none()) else {
             // An error may quote the upstream.
-            return self.first_uncertainty.is_some() || self.report(|_| true).warning.is_some();
+            return match self.first_uncertainty {
+                // The report has no error once the step is settled, and a replay must find the same taint.
+                Some(_) => self.untrusted_patterns().concat().contains(&EVERYTHING),
+                None => self.report(|_| true).warning.is_some(),
+            };
         };
         let patterns = self.untrusted_patterns().concat();
         let holds_content =
