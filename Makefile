@@ -50,7 +50,7 @@ lint: $(TOOLS) actionlint
 
 # Without the embedding model, retrieval is measured for lexical search alone.
 bench: toolchain
-	cargo build --locked --release --features purser-weakened/ablation
+	cargo build --locked --release --features ablation
 	-@$(MAKE) --no-print-directory .tools/model/installed
 	rm -rf bench-results/scripted
 	$(BUILT)/purser-bench suite --out bench-results/scripted $$(test -e .tools/model/installed && echo --model .tools/model || echo --lexical)

@@ -74,7 +74,7 @@ impl BaseHome {
             Host::Full => purser.to_owned(),
             _ => crate::input::sibling(
                 "purser-weakened",
-                "cargo build --release --features purser-weakened/ablation",
+                "cargo build --release --features ablation",
             )?,
         };
         let scale = scenarios.first().map_or(1, |scenario| scenario.template.scale());

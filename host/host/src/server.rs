@@ -114,7 +114,6 @@ impl Host {
     /// be. It returns at once, and serving goes on until [`Host::shut_down`].
     pub async fn serve(&self, listener: Listener, surface: Surface) -> Result<()> {
         let Listener { socket, renewal, protection, url } = listener;
-        let address = socket.local_addr()?;
         self.config.check_webhooks(&self.home)?;
         self.engine.listens_at(url.clone());
         self.start_background().await?;
