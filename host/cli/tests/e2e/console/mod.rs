@@ -10,3 +10,4 @@ mod pages;
 pub(crate) mod session;
 mod session_binding;
 mod single_sign_on;
+mod team;
