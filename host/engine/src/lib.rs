@@ -22,6 +22,7 @@ pub mod maintenance;
 
 // Work that goes on without a caller.
 mod batch;
+mod needs;
 mod outbox;
 pub mod replay;
 mod runs;
@@ -46,6 +47,10 @@ pub use maintenance::pinned_components;
 pub use operator::{
     Activity, BatchView, BudgetUse, CallEntry, CallPage, EarlierWrite, Inbox, Operator, Pause,
     Period, Recheck, Related, RowChoice,
+};
+pub use operator::{
+    CallSummary, JointDecision, JointOutcome, LeftOut, MAX_TOGETHER, Progress, RequestSummary,
+    Review, Reviewed,
 };
 pub use rules::{Budgets, PersonalUsers, Rules, TenantRules};
 pub use runs::Cancellation;

@@ -153,6 +153,10 @@ impl Policy for RuleSet {
         self.digest
     }
 
+    fn roles(&self) -> &[RoleName] {
+        &self.roles
+    }
+
     fn location(&self, name: &str) -> Option<String> {
         self.named(name).map(Rule::location)
     }

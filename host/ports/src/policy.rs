@@ -6,7 +6,7 @@ use purser_core::authority::Authority;
 use purser_core::catalog::{Capability, Catalog};
 use purser_core::manifest::Risk;
 use purser_core::run::{Approval, History, Proposal, Verdict};
-use purser_core::{Digest, Problem, TenantId};
+use purser_core::{Digest, Problem, RoleName, TenantId};
 
 /// One step, as policy sees it.
 #[derive(Debug, Clone, Copy)]
@@ -48,6 +48,11 @@ pub trait Policy: Send + Sync {
     fn always_denied(&self, caller: &Authority, catalog: &Catalog) -> Arc<[String]>;
 
     fn digest(&self) -> Digest;
+
+    /// Returns the roles that a rule could ask an approver to have.
+    fn roles(&self) -> &[RoleName] {
+        &[]
+    }
 
     /// Returns where the rule with this name is written, as `FILE:LINE`.
     fn location(&self, rule: &str) -> Option<String>;

@@ -7,6 +7,7 @@ mod flat;
 pub(crate) mod notation;
 mod nulls;
 mod number;
+mod readable;
 pub(crate) mod shape;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ use self::shape::Shape;
 pub use self::flat::flatten;
 pub use self::nulls::AmbiguousNulls;
 pub use self::number::canonical;
+pub use self::readable::{ReadableArgument, brief_arguments, one_line, readable_arguments};
 pub use self::types::{ArgType, Field};
 
 /// Arguments that fit their schema, with defaults filled in. Keys keep their order, and numbers

@@ -7,7 +7,7 @@ use super::shape::Shape;
 use super::{Args, ArgsError, ArgsSchema, UnresolvedArgs};
 
 /// The argument in which an imported capability takes the names of the fields to clear.
-const SET_NULL: &str = "set_null";
+pub(super) const SET_NULL: &str = "set_null";
 
 /// The treatment of a null that could mean either "clear this field" or "no value".
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -68,4 +68,7 @@ pub struct ApprovalNotice {
     pub url: Option<String>,
     #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
+    /// Whose approval is still needed. It is not stored, and is absent if nobody has approved and anyone may.
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    pub needs: Option<String>,
 }

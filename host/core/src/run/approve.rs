@@ -26,6 +26,11 @@ impl ApprovalRequest {
         Ok(())
     }
 
+    /// Returns an approval that nobody has given, for asking what policy would make of it.
+    pub fn hypothetical_approval(&self, by: Approver) -> Approval {
+        self.approved(by, None, self.requested_at)
+    }
+
     fn approved(&self, by: Approver, note: Option<String>, now: Timestamp) -> Approval {
         Approval {
             by,

@@ -168,6 +168,7 @@ impl Batch {
             expires_at: self.expires_at(),
             url: None,
             command: None,
+            needs: None,
         }
     }
 

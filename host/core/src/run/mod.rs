@@ -11,6 +11,7 @@ mod dedup;
 mod event;
 mod input;
 mod kill_switch;
+mod needs;
 mod request;
 mod row_list;
 mod status;
@@ -75,6 +76,7 @@ pub use input::{
     Assessment, CommandError, DedupOutcome, Input, POSSIBLE_DUPLICATE, SendCheck, StaleReason,
 };
 pub use kill_switch::{KillSwitch, Rollback};
+pub use needs::Needs;
 pub use pending_run::{Next, PendingRun, Unreadable, parse_stored_value};
 pub use queue::{EARLIEST_WAITING_REPLY, QueuePosition, queue_exit_key};
 pub use replay::{Divergence, replay_entries};

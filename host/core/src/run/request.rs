@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::approval::{Approval, ApprovalNotice};
 use super::dedup::Completion;
@@ -12,7 +12,7 @@ use crate::boundary::Output;
 use crate::destination::Destination;
 use crate::{ApprovalId, Digest, Problem, Timestamp};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RequestState {
     /// The request waits for an approver's decision.
@@ -96,6 +96,7 @@ impl From<&ApprovalRequest> for ApprovalNotice {
             expires_at: request.expires_at,
             url: None,
             command: None,
+            needs: None,
         }
     }
 }

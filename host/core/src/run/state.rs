@@ -66,7 +66,7 @@ pub struct Run {
     /// The store keys by which a re-send of the plan finds this run.
     pub(super) submissions: Vec<Submission>,
     /// The user who has asked to cancel the run.
-    pub(super) cancelled_by: Option<UserId>,
+    pub cancelled_by: Option<UserId>,
     /// True if the outcome of any step has ever been unknown.
     pub(super) was_uncertain: bool,
     /// When the run first ended, or stopped to wait for a person or for the end of a pause.

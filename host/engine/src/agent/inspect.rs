@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::{Agent, REPLY_WITHIN};
 use crate::error::Error;
-use crate::{maintenance, stored};
+use crate::{maintenance, needs, stored};
 
 impl Agent {
     pub async fn inspect(&self, id: &RunId) -> Result<Report, Error> {
@@ -82,7 +82,12 @@ impl Agent {
             report.show_earlier_result(run, &first_run, may_read);
         }
         Box::pin(self.summarise_script(run, &mut report)).await?;
-        report.approval.iter_mut().for_each(|notice| self.context.add_links(notice));
+        if let Some(notice) = &mut report.approval {
+            self.context.add_links(notice);
+            // The run's state must reach the agent even if this addition cannot be worked out.
+            let needs = Box::pin(needs::describe(&self.context, run, notice)).await;
+            notice.needs = needs.unwrap_or_default();
+        }
         self.add_sign_in_link(run, &mut report);
         // Core cannot tell a pause by an operator from one that a rollback of the journal caused.
         if report.advice == Some(Advice::Paused)

@@ -5,8 +5,11 @@
 mod batch;
 mod calls;
 mod overview;
+mod progress;
 mod recheck;
 mod related;
+mod several;
+mod summary;
 mod unreadable;
 
 use std::sync::Arc;
@@ -26,8 +29,11 @@ pub use self::batch::{BatchView, RowChoice};
 pub use self::calls::{CallEntry, CallPage};
 pub(crate) use self::overview::tenant_statuses;
 pub use self::overview::{Activity, BudgetUse, Pause, Period};
+pub use self::progress::Progress;
 pub use self::recheck::Recheck;
 pub use self::related::{EarlierWrite, Related};
+pub use self::several::{JointDecision, JointOutcome, LeftOut, MAX_TOGETHER, Review, Reviewed};
+pub use self::summary::{CallSummary, RequestSummary};
 use crate::context::Context;
 use crate::error::Error;
 use crate::{identity, maintenance, stored};
