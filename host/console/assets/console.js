@@ -1,5 +1,5 @@
 // The console's only script. It remembers the session's browser key, shows times in the reader's time
-// zone, refreshes live pages, and adds up the ticked rows of a script's approval request.
+// zone, refreshes live pages, keeps unsent notes, and adds up ticked rows.
 
 /** The URL that the server answered, which has the browser key. */
 const pageUrl = new URL(location.href);
@@ -52,7 +52,7 @@ const lastSent = new Map(
  */
 function replace(part, fresh) {
   const focused = part.contains(document.activeElement) ? document.activeElement : null;
-  for (const old of part.querySelectorAll("textarea[id], input[id], details[id]")) {
+  for (const old of part.querySelectorAll("textarea[id], input[id], select[id], details[id]")) {
     const counterpart = fresh.querySelector(`#${old.id}`);
     if (old instanceof HTMLDetailsElement) counterpart?.toggleAttribute("open", old.open);
     else counterpart?.replaceWith(old);
@@ -79,6 +79,7 @@ async function refresh() {
     lastSent.set(fresh.id, fresh.innerHTML);
     replace(part, fresh);
     showTotals();
+    showDrafts();
   }
   document.title = page.title;
   return page.body.hasAttribute("data-refresh");
@@ -92,15 +93,32 @@ function nextRefresh() {
   });
 }
 
+/** Once the session has ended, says so and disables the buttons that could no longer do anything. */
+async function checkSession() {
+  const banner = document.getElementById("ended");
+  const buttons = document.querySelectorAll('main form[method="post"] button, #chosen button');
+  if (!banner?.dataset.check || !banner.hidden) return;
+  if (buttons.length === 0 && !document.body.hasAttribute("data-refresh")) return;
+  const answer = await fetch(banner.dataset.check).catch(() => null);
+  // A live session is answered with no content, and any other with the sign-in page.
+  if (answer?.status !== 200) return;
+  banner.hidden = false;
+  for (const button of buttons) button.toggleAttribute("disabled", true);
+}
+
 async function keepCurrent() {
   for (let isLive = document.body.hasAttribute("data-refresh"); ; await nextRefresh()) {
     showTimes();
-    if (!isLive) continue;
+    if (!isLive) {
+      await checkSession();
+      continue;
+    }
     try {
       isLive = await refresh();
       document.getElementById("stale")?.toggleAttribute("hidden", true);
     } catch {
       document.getElementById("stale")?.toggleAttribute("hidden", false);
+      await checkSession();
     }
     showTimes();
   }
@@ -111,8 +129,42 @@ function rowBoxes() {
   return [...document.querySelectorAll("input")].filter((box) => box.closest(".batch"));
 }
 
+/**
+ * Writes an amount as the server does.
+ * @param {bigint} size
+ * @param {string} unit A currency's number of decimal places, a space, and its code.
+ */
+function money(size, unit) {
+  const places = Number.parseInt(unit, 10);
+  const scale = 10n ** BigInt(places);
+  const fraction = places > 0 ? `.${String(size % scale).padStart(places, "0")}` : "";
+  return `${(size / scale).toLocaleString("en")}${fraction}${unit.slice(unit.indexOf(" "))}`;
+}
+
+/** The checkboxes of the requests in the inbox. */
+function requestBoxes() {
+  return [...document.querySelectorAll("input")].filter((box) => box.closest(".pick"));
+}
+
+/** Shows how many requests are ticked in the inbox, and their totals. */
+function showChosen() {
+  const label = document.getElementById("chosen-total");
+  if (!label) return;
+  const ticked = requestBoxes().filter((box) => box.checked);
+  /** @type {Map<string, bigint>} */
+  const sums = new Map();
+  for (const [unit, size] of ticked.flatMap((box) => JSON.parse(box.dataset.totals ?? "[]"))) {
+    sums.set(unit, (sums.get(unit) ?? 0n) + BigInt(size));
+  }
+  const totals = [...sums].map(([unit, sum]) => money(sum, unit));
+  label.textContent = [`${ticked.length} chosen`, ...totals].join(" · ");
+  document.getElementById("choose-all")?.toggleAttribute("hidden", false);
+  document.getElementById("chosen")?.classList.toggle("idle", ticked.length === 0);
+}
+
 /** Shows the count and the totals of the ticked rows. Sums are BigInts, so that they are exact. */
 function showTotals() {
+  showChosen();
   const label = document.getElementById("totals-label");
   const count = document.getElementById("ticked");
   if (!label || !count) return;
@@ -121,16 +173,11 @@ function showTotals() {
   label.textContent = "Ticked";
   count.textContent = `${ticked.length} of ${boxes.length} ${boxes.length === 1 ? "row" : "rows"}`;
   for (const total of document.querySelectorAll("[data-total]")) {
-    // A unit is a currency's number of decimal places, a space, and its code.
     const unit = total.getAttribute("data-total") ?? "";
-    const places = Number.parseInt(unit, 10);
     const sum = ticked
       .filter((box) => box.dataset.unit === unit)
       .reduce((soFar, box) => soFar + BigInt(box.dataset.size ?? 0), 0n);
-    const scale = 10n ** BigInt(places);
-    const fraction = places > 0 ? `.${String(sum % scale).padStart(places, "0")}` : "";
-    const currency = unit.slice(unit.indexOf(" "));
-    total.textContent = `${(sum / scale).toLocaleString("en")}${fraction}${currency}`;
+    total.textContent = money(sum, unit);
   }
   document.getElementById("approve")?.toggleAttribute("disabled", ticked.length === 0);
   document.getElementById("tick-buttons")?.toggleAttribute("hidden", boxes.length < 2);
@@ -144,6 +191,48 @@ document.addEventListener("click", ({ target }) => {
   for (const box of rowBoxes()) box.checked = target.id === "tick-all";
   showTotals();
 });
+
+document.addEventListener("click", ({ target }) => {
+  if (!(target instanceof Element) || target.id !== "choose-all") return;
+  const isAll = requestBoxes().every((box) => box.checked);
+  for (const box of requestBoxes()) box.checked = !isAll;
+  showChosen();
+});
+
+/**
+ * A note is kept in the tab's `sessionStorage` until it is recorded, so it outlasts a new sign-in or a failed
+ * submission. This puts it back in its field, or shows it if the request can no longer be decided.
+ */
+function showDrafts() {
+  for (const element of document.querySelectorAll("[data-draft]")) {
+    const draft = drafts()?.getItem(`note ${element.getAttribute("data-draft")}`);
+    if (!draft) continue;
+    if (element instanceof HTMLTextAreaElement) {
+      element.value ||= draft;
+    } else {
+      element.querySelector("pre")?.replaceChildren(draft);
+      element.toggleAttribute("hidden", false);
+    }
+  }
+}
+
+/** Returns null if the site may not store data. */
+function drafts() {
+  try {
+    return sessionStorage;
+  } catch {
+    return null;
+  }
+}
+
+document.addEventListener("input", ({ target }) => {
+  if (!(target instanceof HTMLTextAreaElement) || !target.dataset.draft) return;
+  drafts()?.setItem(`note ${target.dataset.draft}`, target.value);
+});
+for (const element of document.querySelectorAll("[data-decided]")) {
+  drafts()?.removeItem(`note ${element.getAttribute("data-decided")}`);
+}
+showDrafts();
 
 // Ignore a double click, whose second submission would fail because the request is already decided.
 let submittedAt = 0;
@@ -168,6 +257,7 @@ function keepSession() {
     localStorage.setItem("purser_browser_key", current);
     // The address bar shows a URL that is safe to share.
     url.searchParams.delete("browser_key");
+    url.searchParams.delete("decided");
     history.replaceState(null, "", url);
   } else if (document.getElementById("resume")) {
     const stored = localStorage.getItem("purser_browser_key");

@@ -4,7 +4,8 @@
 //! reported. They never come from the arguments, with which an agent could mislead an approver.
 
 use maud::{Markup, html};
-use purser_core::boundary::Facts;
+use purser_core::boundary::{Facts, Money, Target};
+use purser_core::catalog::connector_of;
 
 use crate::widgets::Text;
 
@@ -43,10 +44,27 @@ fn phrase(capability: &str, entity: Option<&str>) -> String {
 }
 
 pub(crate) fn describe_action(capability: &str, facts: &Facts) -> Markup {
+    describe_call(capability, None, facts.target.as_ref(), facts.amount.as_ref())
+}
+
+/// `purpose` is what an imported tool says that it does. The name of such a tool is shown as it is, because names
+/// like `post_orders_id_notes` make no sentence.
+pub(crate) fn describe_call(
+    capability: &str,
+    purpose: Option<&str>,
+    target: Option<&Target>,
+    amount: Option<&Money>,
+) -> Markup {
     html! {
-        (Text(&phrase(capability, facts.target.as_ref().map(|target| target.entity.as_str()))))
-        @if let Some(target) = &facts.target { " " bdi { (Text(&target.id)) } }
-        @if let Some(amount) = &facts.amount { " for " strong.money { (Text(&amount.to_string())) } }
+        @if let Some(purpose) = purpose {
+            "call " (Text(capability)) " (" bdi { (Text(purpose)) } ")"
+            @if let Some(target) = target { " on " (Text(&target.entity)) }
+        } @else {
+            (Text(&phrase(capability, target.map(|target| target.entity.as_str()))))
+            @if target.is_none() { " in " (Text(connector_of(capability))) }
+        }
+        @if let Some(target) = target { " " bdi { (Text(&target.id)) } }
+        @if let Some(amount) = amount { " for " strong.money { (Text(&amount.to_string())) } }
     }
 }
 

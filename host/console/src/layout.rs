@@ -154,6 +154,9 @@ pub(crate) async fn signed_in(session: &Session, page: Page) -> Response {
                 @if is_paused { p.banner { strong { "Writes are paused." } " No write is sent until they are resumed, even if it is approved." } }
             }
             p #stale.banner role="status" hidden { "This page is no longer updating. Reload it." }
+            p #ended.banner role="alert" data-check=(base.url("/session")) hidden {
+                "Your sign-in has ended. " a href="" { "Sign in again" } " to go on."
+            }
             main #main data-live { (page.body) }
         }
     };

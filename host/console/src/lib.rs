@@ -6,6 +6,7 @@
 
 mod accounts;
 mod action;
+mod arguments;
 mod assets;
 mod base_url;
 mod binding;
@@ -28,6 +29,7 @@ mod widgets;
 use std::sync::Arc;
 
 use axum::Router;
+use axum::http::StatusCode;
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::routing::{get, post};
 use purser_engine::Engine;
@@ -35,7 +37,7 @@ use purser_engine::Engine;
 pub use self::accounts::{Account, Accounts, BegunSignIn};
 use self::error::PageError;
 pub use self::inventory::{Capability, Connector, Inventory, LoadState, Version};
-use self::pages::{clients, connectors, consent, inbox, overview, request, run, runs};
+use self::pages::{clients, connectors, consent, inbox, overview, place, request, run, runs, several};
 use self::recheck_cache::RecheckCache;
 use self::state::Console;
 
@@ -51,6 +53,10 @@ pub fn routes(
         .route("/console", get(inbox::show))
         .route("/console/", get(inbox::show))
         .route("/console/approvals/{id}", get(request::show).post(request::answer))
+        .route("/console/approvals/{id}/next", get(place::open_next))
+        .route("/console/several", get(several::outcomes).post(several::decide))
+        .route("/console/several/review", get(several::review))
+        .route("/console/session", get(async || StatusCode::NO_CONTENT))
         .route("/console/runs", get(runs::show))
         .route("/console/runs/{id}", get(run::show).post(run::settle_or_cancel))
         .route("/console/clients", get(clients::show).post(clients::revoke))

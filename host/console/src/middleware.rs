@@ -116,11 +116,17 @@ pub(crate) async fn require_session(
     let path = requested.strip_prefix("/console");
     let path = path.filter(|path| !matches!(*path, "" | "/" | "/sign-out"));
     let lapsed = (is_form && path.is_some()).then_some("1");
-    let to_sign_in =
-        base.redirect(format_args!("/sign-in{}", query(&[("next", path), ("lapsed", lapsed)])));
+    // A redirect would lose a note that was typed into the form.
+    let to_sign_in = match fields.text("note").filter(|_| is_form) {
+        Some(note) => sign_in::with_unsent_note(&console, &base, sign_in::redirect_path(path), note),
+        None => {
+            let query = query(&[("next", path), ("lapsed", lapsed)]);
+            base.redirect(format_args!("/sign-in{query}")).into_response()
+        }
+    };
 
     let Some(cookie) = base.cookie(request.headers(), COOKIE) else {
-        return to_sign_in.into_response();
+        return to_sign_in;
     };
     let secret = binding::from_cookie(&cookie);
     let operator = match console.engine.operator(&secret).await {

@@ -17,6 +17,7 @@ use crate::error::PageError;
 use crate::fields::{Fields, query};
 use crate::invitation;
 use crate::layout::{self, Page};
+use crate::pages::progress::unsent_note;
 use crate::session::{COOKIE, CurrentSession};
 use crate::state::Console;
 use crate::widgets::message_text;
@@ -86,6 +87,15 @@ pub(crate) fn form(
     let body = form_markup(console, base, next, error.as_ref());
     let status = error.map_or(StatusCode::OK, |error| error.status());
     layout::signed_out(base, Page { status, ..Page::new("Sign in", None, body) })
+}
+
+/// Answers a form that was sent after its session had ended.
+pub(crate) fn with_unsent_note(console: &Console, base: &BaseUrl, next: &str, note: &str) -> Response {
+    let body = html! {
+        (form_markup(console, base, next, Some(&PageError::SessionExpired)))
+        (unsent_note(Some(note)))
+    };
+    layout::signed_out(base, Page::new("Sign in", None, body))
 }
 
 /// Answers a request that has a valid cookie but no browser key, as a link from a chat message does.

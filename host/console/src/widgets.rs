@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::fmt::{Display, Write};
 
 use maud::{Markup, Render, html};
+use purser_core::args::{ReadableArgument, readable_arguments};
 use purser_core::boundary::Detail;
 use purser_core::manifest::Risk;
 use purser_core::run::{Status, Step};
 use purser_core::text::is_invisible;
 pub(crate) use purser_core::text::with_commas as count;
-use purser_core::{Timestamp, media};
+use purser_core::Timestamp;
 use serde_json::{Value, json};
 
 /// Untrusted text. maud escapes all text, and this also spells out the invisible characters that
@@ -131,31 +132,21 @@ pub(crate) fn capability(known: Option<&str>) -> &str {
 
 /// Renders a step's arguments, and says which earlier steps they take values from.
 pub(crate) fn arguments(step: &Step, args: &Value) -> Markup {
+    described_arguments(step, &readable_arguments(args, None))
+}
+
+/// Like [`arguments`], for arguments that have been given their descriptions.
+pub(crate) fn described_arguments(step: &Step, args: &[ReadableArgument]) -> Markup {
     let sources =
         BTreeSet::from_iter(step.references().into_iter().map(|reference| reference.from_step));
     html! {
-        @if step.planned.known_name().is_none() { (agent_text(&json!({"capability": step.planned.capability}))) }
-        (agent_text(&media::for_approver(args)))
+        @if step.planned.known_name().is_none() {
+            (crate::arguments::list(&readable_arguments(&json!({"capability": step.planned.capability}), None)))
+        }
+        (crate::arguments::list(args))
         @if !sources.is_empty() {
             p.hint { "This step takes values from the result of step " (Vec::from_iter(sources.iter().map(usize::to_string)).join(" and ")) "." }
         }
-    }
-}
-
-/// Renders every argument, in a box that is used only for text that the agent wrote.
-fn agent_text(args: &Value) -> Markup {
-    let as_text = |value: &Value| match value {
-        Value::String(text) => text.clone(),
-        other => format!("{other:#}"),
-    };
-    html! {
-        blockquote.agent { dl.facts {
-            @match args.as_object() {
-                Some(fields) if fields.is_empty() => { dt { "No arguments" } dd {} }
-                Some(fields) => @for (name, value) in fields { dt { (Text(name)) } dd { bdi { (Text(&as_text(value))) } } },
-                None => { dt { "Arguments" } dd { (Text(&as_text(args))) } }
-            }
-        } }
     }
 }
 

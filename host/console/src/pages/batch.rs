@@ -7,11 +7,12 @@ use maud::{Markup, html};
 use purser_core::authority::Right;
 use purser_core::boundary::Money;
 use purser_core::run::{Channel, RequestState, RowList, count_of_rows};
-use purser_engine::{BatchView, Recheck, Row, RowChoice};
+use purser_engine::{BatchView, Progress, Recheck, Row, RowChoice};
 
+use super::place::Place;
 use super::request::{note, state_badge};
-use super::{changes, destinations};
-use crate::action::describe_action;
+use super::{changes, destinations, progress};
+use crate::action::{describe_action, describe_call};
 use crate::error::{MAX_NOTE, PageError};
 use crate::fields::Fields;
 use crate::layout::{Page, Section};
@@ -33,9 +34,22 @@ pub(super) fn choice(fields: &Fields) -> Result<Option<RowChoice>, PageError> {
     Ok(Some(RowChoice { except: unticked.collect(), among: Some(shown) }))
 }
 
-pub(super) async fn show(session: &Session, view: &BatchView) -> Page {
+/// `top` is what goes above the heading.
+pub(super) async fn show(
+    session: &Session,
+    view: &BatchView,
+    place: &Place,
+    top: Markup,
+) -> Result<Page, PageError> {
     let BatchView { script, batch, state, .. } = view;
     let rechecks = session.operator.recheck_rows(view).await;
+    let mut so_far = BTreeMap::new();
+    for row in &view.rows {
+        so_far.insert(row.number, session.operator.progress(&row.call, &row.request).await?);
+    }
+    // Rows can need different approvers. Each then says so itself.
+    let open_progress = Vec::from_iter(view.open.iter().filter_map(|row| so_far.get(row)));
+    let shared = open_progress.first().filter(|first| open_progress.iter().all(|other| other == *first));
     let is_waiting = *state == RequestState::Waiting;
     let is_own = script.principal == session.operator.authority().principal;
     let may_decide = is_waiting && !is_own && session.may(Right::Approve);
@@ -43,14 +57,15 @@ pub(super) async fn show(session: &Session, view: &BatchView) -> Page {
     let unchecked =
         RowList(view.open.iter().copied().filter(|row| !rechecks.contains_key(row)).collect());
     let body = html! {
-        a.back href=(session.base.url("")) { "Inbox" }
+        (top)
+        @if let Some(first) = open_progress.first() { (progress::confirmation(session, first)) }
         header.heading {
             p.tags { (state_badge(*state)) span.tag { "Script" } }
             h1.sentence {
                 strong { (script.principal.user) }
                 @if is_waiting { " asks to " } @else { " asked to " }
                 @match &Vec::from_iter(view.main_rows())[..] {
-                    [only] => (describe_action(only.capability(), &only.request.proposal.facts)),
+                    [only] => (describe_row(session, only)),
                     _ => { "make " (widgets::count(count)) " calls" (for_totals(&view.totals())) }
                 }
             }
@@ -67,7 +82,7 @@ pub(super) async fn show(session: &Session, view: &BatchView) -> Page {
                 (other_writes(view))
                 div.card.unpadded { table.batch {
                     thead { tr { th { "Row" } th { "Call" } th.money { "Amount" } } }
-                    tbody { @for row in &view.rows { (table_row(session, view, row, rechecks.get(&row.number), may_decide)) } }
+                    tbody { @for row in &view.rows { (table_row(session, view, row, rechecks.get(&row.number), so_far.get(&row.number), may_decide)) } }
                 } }
                 @if !unchecked.0.is_empty() {
                     p #unchecked.hint {
@@ -86,20 +101,28 @@ pub(super) async fn show(session: &Session, view: &BatchView) -> Page {
                         (note(decision.note.as_deref()))
                     }
                 }
-                @if may_decide { (controls(session, view, &rechecks)) }
+                @if let Some(shared) = shared { (progress::needs(shared)) }
+                @if may_decide { (place.field()) (controls(session, view, &rechecks)) }
                 @else if is_waiting && is_own { (notice(Severity::Neutral, "This is your own request, so someone else must decide it.")) }
                 @else if is_waiting { (notice(Severity::Neutral, "None of your roles may approve.")) }
                 @else { (outcome(session, view)) }
+                (place.onwards(session, &batch.id, *state))
                 p.hint { a href=(session.base.url(format_args!("/runs/{}", script.id))) { "See the script and all its calls" } }
             }
         }
     };
     // A table that is being decided must not change under the reader's hands.
     let is_live = !is_waiting && view.successor().is_none() && script.finished_at().is_none();
-    Page { is_live, ..Page::new("Request", Some(Section::Inbox), body) }
+    Ok(Page { is_live, ..Page::new("Request", Some(Section::Inbox), body) })
 }
 
-fn for_totals(totals: &[Money]) -> Markup {
+fn describe_row(session: &Session, row: &Row) -> Markup {
+    let facts = &row.request.proposal.facts;
+    let purpose = session.operator.purpose_of(row.capability());
+    describe_call(row.capability(), purpose.as_deref(), facts.target.as_ref(), facts.amount.as_ref())
+}
+
+pub(super) fn for_totals(totals: &[Money]) -> Markup {
     html! {
         @for (index, total) in totals.iter().enumerate() {
             @if index == 0 { " for " } @else { " and " }
@@ -118,6 +141,7 @@ fn table_row(
     view: &BatchView,
     row: &Row,
     recheck: Option<&Recheck>,
+    so_far: Option<&Progress>,
     may_decide: bool,
 ) -> Markup {
     let Row { number, call, request } = row;
@@ -126,6 +150,7 @@ fn table_row(
     let preview = &recheck.and_then(|recheck| recheck.facts.as_ref()).unwrap_or(facts).preview;
     let is_open = view.open.contains(number);
     let field = format!("{ROW_FIELD}{number}");
+    let error = session.operator.report(call).steps.pop().and_then(|step| step.error);
     html! {
         tr id={ "row-" (number) } {
             td {
@@ -138,12 +163,13 @@ fn table_row(
                 } @else { (number) }
             }
             td {
-                p { (describe_action(row.capability(), facts)) @if !is_open { " " (widgets::status(view.status_of(row))) } }
+                p { (describe_row(session, row)) @if !is_open { " " (widgets::status(view.status_of(row))) } }
                 p.hint { (Text(&request.reason)) }
                 @for destination in &request.new_destinations { p.hint.new-destination { strong { "New destination: " } (destinations::describe(destination)) } }
                 @if request.earlier.is_some() { p.notice.warning { "An equal write has been made before." } }
                 @if request.history.declined { p.notice.warning { "A request about the same target was declined in the day before this one." } }
-                @for approval in &request.approvals { p.hint { "Approved by " (approval.by.principal.user) "." } }
+                @if let Some(so_far) = so_far { p.hint { (progress::line(so_far)) } }
+                (progress::failure(session, &call.id, call.status(), error.as_ref()))
                 @if let Some(replacement) = call.replacement_by(request) {
                     p.hint { "Changed since an earlier assessment:" } (changes::list(&replacement.changes()))
                 }
@@ -157,7 +183,7 @@ fn table_row(
                     summary { "Details" }
                     @if !preview.is_empty() { (widgets::details(preview)) }
                     p.hint { "In the agent’s own words" }
-                    (widgets::arguments(call.current(), request.proposal.args.as_value()))
+                    (widgets::described_arguments(call.current(), &session.operator.arguments_of(row.capability(), request.proposal.args.as_value())))
                     p.hint { code { (Text(row.capability())) } " " a href=(session.base.url(format_args!("/approvals/{}", request.id))) { "See related writes" } }
                 }
             }
@@ -201,7 +227,6 @@ fn controls(session: &Session, view: &BatchView, rechecks: &BTreeMap<usize, Rech
     html! {
         (session.csrf())
         input type="hidden" name=(SHOWN_FIELD) value=(RowList(view.open.clone()));
-        @if view.main_rows().any(|row| !row.request.approvals.is_empty()) { (notice(Severity::Warning, "This request needs a further approval.")) }
         @if !changed.0.is_empty() { p.notice.warning { "These rows are out of date, so approving does not send them as they are: " (changed) "." } }
         dl #totals.facts role="status" {
             dt #totals-label { "All rows" }
@@ -215,7 +240,8 @@ fn controls(session: &Session, view: &BatchView, rechecks: &BTreeMap<usize, Rech
             button #tick-none.quiet type="button" { "Tick none" }
         }
         label for="note" { "Note " span.muted { "(optional)" } }
-        textarea #note name="note" rows="3" maxlength=(MAX_NOTE) placeholder="The agent is told this for each declined row." {}
+        textarea #note name="note" rows="3" maxlength=(MAX_NOTE) data-draft=(session.draft_key(view.batch.id.as_str()))
+            placeholder="The agent is told this for each declined row." {}
         @if !has_approved { div.remember { (destinations::checkboxes(rememberable)) } }
         // Enter on a checkbox presses a form's first button, which must not approve.
         button hidden disabled {}
@@ -230,10 +256,12 @@ fn controls(session: &Session, view: &BatchView, rechecks: &BTreeMap<usize, Rech
 fn outcome(session: &Session, view: &BatchView) -> Markup {
     html! {
         @if view.state == RequestState::Expired { p { "This request has expired, and the rows that still waited were not sent." } }
+        @if let Some(user) = view.script.cancelled_by.as_ref().filter(|_| view.state == RequestState::Withdrawn) {
+            p #withdrawn { strong { (user) } " withdrew this request, by cancelling the script." }
+        }
         p #outcome role="status" { "The script is now " (widgets::status(view.script.status())) }
         @if let Some(next) = view.script.open_batch().filter(|next| next.id != view.batch.id).or(view.successor()) {
             a #successor.button.wide.primary href=(session.base.url(format_args!("/approvals/{}", next.id))) { "Open the script’s next request" }
         }
-        a #back-to-inbox.button.wide href=(session.base.url("")) { "Back to the inbox" }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use axum::extract::{Extension, Path, State};
 use axum::http::HeaderMap;
-use axum::response::Redirect;
+use axum::response::{IntoResponse, Response};
 use maud::{Markup, html};
 use purser_core::ApprovalId;
 use purser_core::authority::Right;
@@ -15,8 +15,9 @@ use purser_core::run::{Answer, ApprovalRequest, Channel, Event, RequestState, Ru
 use purser_engine::{EarlierWrite, Recheck, Related};
 use purser_ports::clock;
 
-use super::{batch, changes, destinations};
-use crate::action::describe_action;
+use super::place::Place;
+use super::{batch, changes, destinations, progress};
+use crate::action::describe_call;
 use crate::error::{MAX_NOTE, PageError};
 use crate::fields::Fields;
 use crate::layout::{Page, Section};
@@ -31,33 +32,60 @@ fn parse_id(text: &str) -> Result<ApprovalId, PageError> {
     text.parse().map_err(|_| PageError::NotFound("request"))
 }
 
+/// Records a decision. An approver who came from the inbox is taken to its next request.
 pub(crate) async fn answer(
     session: CurrentSession,
     Path(id): Path<String>,
     Extension(fields): Extension<Fields>,
-) -> Result<Redirect, PageError> {
+) -> Result<Response, PageError> {
     let id = parse_id(&id)?;
+    let place = Place::of(&fields);
+    // The decision takes the request out of the list, so the one after it is found first.
+    let next = if place.is_in_list() { place.next(&session, &id).await? } else { None };
+    if let Err(error) = record(&session, &id, &fields).await {
+        let page = Page::from(error);
+        let body = html! {
+            (page.body)
+            (progress::unsent_note(fields.text("note")))
+            p.pager {
+                a.button href=(session.base.url(place.request_path(&id, None))) { "Open the request again" }
+                (place.next_link(&session, &id, "Next request"))
+            }
+        };
+        return Ok(Page { body, ..page }.into_response());
+    }
+    let path = match &next {
+        Some((next, place)) => place.request_path(next, Some(&id)),
+        None => place.request_path(&id, Some(&id)),
+    };
+    Ok(session.base.redirect(path).into_response())
+}
+
+async fn record(session: &Session, id: &ApprovalId, fields: &Fields) -> Result<(), PageError> {
     let answer = if fields.choice(&[("approve", true), ("decline", false)])? {
-        Answer::Approve { remember: destinations::chosen(&fields) }
+        Answer::Approve { remember: destinations::chosen(fields) }
     } else {
         Answer::Decline
     };
-    match batch::choice(&fields)? {
-        Some(choice) => session.operator.answer_rows(&id, answer, choice, fields.note()?).await?,
-        None => session.operator.answer(&id, answer, fields.note()?).await?,
+    match batch::choice(fields)? {
+        Some(choice) => session.operator.answer_rows(id, answer, choice, fields.note()?).await?,
+        None => session.operator.answer(id, answer, fields.note()?).await?,
     };
-    Ok(session.base.redirect(format_args!("/approvals/{id}")))
+    Ok(())
 }
 
 pub(crate) async fn show(
     State(console): State<Arc<Console>>,
     session: CurrentSession,
     Path(id): Path<String>,
+    Extension(fields): Extension<Fields>,
     headers: HeaderMap,
 ) -> Result<Page, PageError> {
     let id = parse_id(&id)?;
+    let place = Place::of(&fields);
+    let top = place.top(&session, &id, &fields).await?;
     if let Some(view) = session.operator.batch(&id).await? {
-        return Ok(batch::show(&session, &view).await);
+        return batch::show(&session, &view, &place, top).await;
     }
     let absent = || PageError::NotFound("request");
     let run = session.operator.run_of(&id).await?;
@@ -89,18 +117,23 @@ pub(crate) async fn show(
     let preview = &current_facts.unwrap_or(facts).preview;
     let superseded = run.replacement_of(request);
     let row = session.operator.row_of(&run, &id).await?;
+    let so_far = session.operator.progress(&run, request).await?;
+    let purpose = session.operator.purpose_of(capability);
+    let arguments = session.operator.arguments_of(capability, request.proposal.args.as_value());
 
     let body = html! {
-        a.back href=(session.base.url("")) { "Inbox" }
+        (top)
+        (progress::confirmation(&session, &so_far))
         header.heading {
             p.tags {
                 @if superseded.is_some() { (widgets::badge(Severity::Neutral, "Superseded")) } @else { (state_badge(state)) }
+                span.tag { (Text(connector_of(capability))) }
                 (widgets::risk(request.proposal.risk))
             }
             h1.sentence {
                 strong { (run.principal.user) }
                 @if state == RequestState::Waiting { " asks to " } @else { " asked to " }
-                (describe_action(capability, facts))
+                (describe_call(capability, purpose.as_deref(), facts.target.as_ref(), facts.amount.as_ref()))
             }
             p.muted {
                 "Through an agent, " (time(request.requested_at, TimeFormat::Relative))
@@ -142,8 +175,11 @@ pub(crate) async fn show(
                 (related_effects(&session, request, totals, &related))
                 section.card {
                     h2 { "In the agent’s own words" }
-                    (widgets::arguments(step, request.proposal.args.as_value()))
-                    p.hint { "Nobody has checked that these are true." }
+                    (widgets::described_arguments(step, &arguments))
+                    p.hint {
+                        "Nobody has checked that these are true."
+                        @if arguments.iter().any(|argument| argument.description.is_some()) { " The descriptions in italics are the connector’s." }
+                    }
                 }
                 @if run.steps().len() > 1 { (plan(&session, &run, step)) }
             }
@@ -159,13 +195,15 @@ pub(crate) async fn show(
                     }
                 }
                 @if let Some((by, text)) = decline { p { "Declined by " strong { (by.principal.user) } "." (note(text.as_deref())) } }
-                @if state == RequestState::Waiting { (form(&session, &run, request, recheck.as_ref())) }
+                (progress::needs(&so_far))
+                @if state == RequestState::Waiting { (form(&session, &run, request, recheck.as_ref(), &place)) }
                 @else if let Some(replacement) = superseded {
                     (changes::superseded(&session.base, replacement))
                     // The reader must not conclude that the write never happened.
                     @if step.status() != Status::AwaitingApproval { p { "Under a later request, the step is now " (widgets::status(step.status())) } }
                 }
                 @else { (outcome(&session, &run, step, state)) }
+                (place.onwards(&session, &id, state))
                 p.hint { a href=(session.base.url(format_args!("/runs/{}", run.id))) { "See the whole run" } }
             }
         }
@@ -230,6 +268,7 @@ fn form(
     run: &Run,
     request: &ApprovalRequest,
     recheck: Option<&Recheck>,
+    place: &Place,
 ) -> Markup {
     let principal = &session.operator.authority().principal;
     let has_approved = request.approvals.iter().any(|approval| approval.by.principal == *principal);
@@ -237,12 +276,13 @@ fn form(
         @if run.principal == *principal { (notice(Severity::Neutral, "This is your own request, so someone else must decide it.")) }
         @else if !session.may(Right::Approve) { (notice(Severity::Neutral, "None of your roles may approve.")) }
         @else {
-            @if !request.approvals.is_empty() { (notice(Severity::Warning, "This request needs a further approval.")) }
             @if let Some(recheck) = recheck { (changes::before_deciding(recheck)) }
             form method="post" action=(session.base.url(format_args!("/approvals/{}", request.id))) {
                 (session.csrf())
+                (place.field())
                 label for="note" { "Note " span.muted { "(optional)" } }
-                textarea #note name="note" rows="3" maxlength=(MAX_NOTE) placeholder="If you decline, the agent is told this." {}
+                textarea #note name="note" rows="3" maxlength=(MAX_NOTE) data-draft=(session.draft_key(request.id.as_str()))
+                    placeholder="If you decline, the agent is told this." {}
                 @if !has_approved { (destinations::checkboxes(request.rememberable())) }
                 div.actions {
                     @if !has_approved { button #approve.primary name="do" value="approve" { "Approve" } }
@@ -263,8 +303,10 @@ fn outcome(session: &Session, run: &Run, step: &Step, state: RequestState) -> Ma
             @else if state == RequestState::Expired { "This request has expired, and nothing was done." }
             @else { "Nothing was done on this request, because an equal write is waiting for its own approval." }
         }
-        @if let Some(error) = error.filter(|_| state == RequestState::Approved) { (notice(step.status().into(), &error.message)) }
-        a #back-to-inbox.button.wide href=(session.base.url("")) { "Back to the inbox" }
+        @if let Some(user) = run.cancelled_by.as_ref().filter(|_| state == RequestState::Withdrawn) {
+            p #withdrawn { strong { (user) } " withdrew this request, by cancelling its run." }
+        }
+        (progress::failure(session, &run.id, step.status(), error))
     }
 }
 
@@ -310,7 +352,7 @@ fn plan(session: &Session, run: &Run, asked: &Step) -> Markup {
                     code { (Text(&reported.capability)) }
                     @if step.number == asked.number { (widgets::badge(Severity::Warning, "This step")) } @else { (widgets::status(reported.status)) }
                 }
-                @if step.number != asked.number { (widgets::arguments(step, &step.planned.args)) }
+                @if step.number != asked.number { (widgets::described_arguments(step, &session.operator.arguments_of(&step.planned.capability, &step.planned.args))) }
             } } }
             @if asked.number < run.steps().len() {
                 p.hint { "Once this step is done, the later ones go ahead, unless they need approval too." }
