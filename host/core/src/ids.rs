@@ -149,6 +149,11 @@ impl RunId {
         Self(encode_id("run_", &[&now.millis().to_be_bytes()[2..], &nonce].concat()))
     }
 
+    /// Returns an id that no run has. It sorts after the runs that started before `at`, and before the rest.
+    pub fn lower_bound(at: Timestamp) -> Self {
+        Self(encode_id("run_", &at.millis().to_be_bytes()[2..]))
+    }
+
     /// The id of a script's call. It is the script's id, an `x`, which no other run's id has, and five digits.
     /// So a script's calls sort directly after it, in their order.
     pub fn call(&self, number: u32) -> Self {

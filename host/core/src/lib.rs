@@ -8,6 +8,7 @@ pub mod catalog;
 pub mod destination;
 mod digest;
 pub mod excerpt;
+pub mod filter;
 mod ids;
 pub mod manifest;
 pub mod mapping;

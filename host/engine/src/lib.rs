@@ -44,8 +44,8 @@ pub use error::{Error, Interruption, NotReady};
 pub use identity::{Session, tokens};
 pub use maintenance::pinned_components;
 pub use operator::{
-    Activity, BatchView, BudgetUse, CallEntry, CallPage, EarlierWrite, Inbox, Operator, Pause,
-    Period, Recheck, Related, RowChoice,
+    Activity, BatchView, BudgetUse, CallEntry, CallPage, EarlierWrite, EffectPage, Inbox, Operator,
+    Pause, Period, Recheck, Related, RowChoice, RunPage, RunRow, RunSearch,
 };
 pub use rules::{Budgets, PersonalUsers, Rules, TenantRules};
 pub use runs::Cancellation;

@@ -9,6 +9,7 @@ mod connectors;
 mod error;
 mod identity;
 mod interpreter;
+mod listings;
 mod maintenance;
 mod notifier;
 mod observer;
@@ -25,6 +26,10 @@ pub use connectors::{Attempt, Call, Connectors, Outage, Permit};
 pub use error::{CommitError, StoreError};
 pub use identity::{Identity, IdentityError, IdentityProvider, SignInAttempt};
 pub use interpreter::{Interpreter, InterpreterError, Launch, ScriptSession};
+pub use listings::{
+    AmountFilter, BadCursor, Cursor, EffectQuery, EffectSum, EffectTotals, Page, RequestCounts,
+    RequestQuery, RequestSort, Seek, UnknownSort, Viewer, user_name,
+};
 pub use maintenance::{KEPT_UNUSED_FOR, KeyFilter, KeyReplacement, Maintenance};
 pub use notifier::{BatchTotals, DeliveryError, Notification, NotificationKind, Notifier};
 pub use observer::{NoopSpan, Observer, RunSpan, SearchStats, TenantStatus, Trigger, Work};

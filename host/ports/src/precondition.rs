@@ -4,7 +4,7 @@
 //! [`row_changes`] in order.
 
 use purser_core::run::{
-    Commit, Key, KeyWrite, Lease, ListedWrite, OutboxTopic, Share, StatsBucket,
+    Commit, Key, KeyWrite, Lease, ListedWrite, ListingChange, OutboxTopic, Share, StatsBucket,
 };
 use purser_core::{RunId, Timestamp, WorkerId};
 
@@ -106,6 +106,8 @@ pub enum RowChange<'a> {
     AddOutboxEntry(&'a OutboxTopic),
     /// Lists one of the run's writes, unless its step is listed.
     ListWrite(&'a ListedWrite),
+    /// Changes the run's rows in the inbox or among the effects. An effect keeps the summary's `escalated`.
+    ChangeListing(&'a ListingChange),
     IncrementStats(StatsBucket),
     /// Writes the run's row: this version and lease, and the commit's summary, `wake_at` and `waits_on`.
     PutRun(RunFence),
@@ -120,6 +122,7 @@ pub fn row_changes(commit: &Commit, fence: RunFence) -> impl Iterator<Item = Row
         .chain(commit.shares.iter().map(|(share, change)| RowChange::AddToShare(share, *change)))
         .chain(commit.outbox.iter().map(RowChange::AddOutboxEntry))
         .chain(commit.summary.writes.iter().map(RowChange::ListWrite))
+        .chain(commit.listings.iter().map(RowChange::ChangeListing))
         .chain(commit.stats.iter().copied().map(RowChange::IncrementStats))
         .chain([RowChange::PutRun(fence)])
 }

@@ -7,12 +7,17 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use purser_core::run::{Commit, Key, KeyWrite, OutboxTopic, StatsBucket, Status, Summary};
+use purser_core::run::{
+    Commit, EffectRow, Key, KeyWrite, OutboxTopic, RequestRow, StatsBucket, Status, Summary,
+};
 use purser_core::token::Token;
 use purser_core::{Digest, RunId, TenantId, Timestamp, TokenId, UserId, WorkerId};
 use serde::Serialize;
 
-use super::{Cluster, CommitError, Maintenance, StoreError};
+use super::{
+    Cluster, CommitError, EffectQuery, EffectTotals, Maintenance, Page, RequestCounts,
+    RequestQuery, Seek, StoreError, Viewer,
+};
 
 /// How long a lease lasts unless it is renewed, and so how soon a dead process's runs are resumed. Safety
 /// does not depend on it.
@@ -26,11 +31,15 @@ pub const LEASE: Duration = Duration::from_secs(4);
 pub struct RunQuery {
     pub status: Option<Status>,
     pub user: Option<UserId>,
+    /// A [`CapabilityPattern`](purser_core::filter::CapabilityPattern).
     pub capability: Option<String>,
     /// Only runs that have not finished.
     pub unfinished: bool,
     /// Only runs older than this one.
     pub before: Option<RunId>,
+    /// Only runs newer than this one.
+    pub after: Option<RunId>,
+    pub oldest_first: bool,
     pub limit: usize,
 }
 
@@ -146,8 +155,42 @@ pub trait Store: Maintenance {
 
     async fn progress(&self, run: &RunId) -> Result<Option<Progress>, StoreError>;
 
-    /// Lists runs, newest first.
+    /// Lists runs, newest first unless the query says otherwise.
     async fn runs(&self, filter: RunFilter) -> Result<Vec<Summary>, StoreError>;
+
+    async fn users_with_runs(&self, tenant: &TenantId) -> Result<Vec<UserId>, StoreError>;
+
+    /// Returns a page of the inbox, without the requests that have expired by `now`.
+    async fn requests(
+        &self,
+        viewer: &Viewer,
+        query: &RequestQuery,
+        seek: &Seek,
+        limit: usize,
+        now: Timestamp,
+    ) -> Result<Page<RequestRow>, StoreError>;
+
+    async fn request_counts(
+        &self,
+        viewer: &Viewer,
+        query: &RequestQuery,
+        now: Timestamp,
+    ) -> Result<RequestCounts, StoreError>;
+
+    /// Returns a page of effects, newest first.
+    async fn effects(
+        &self,
+        viewer: &Viewer,
+        query: &EffectQuery,
+        seek: &Seek,
+        limit: usize,
+    ) -> Result<Page<EffectRow>, StoreError>;
+
+    async fn effect_totals(
+        &self,
+        viewer: &Viewer,
+        query: &EffectQuery,
+    ) -> Result<EffectTotals, StoreError>;
 
     /// Counts the unfinished runs by status, in one tenant or in each. A script counts once, without its calls.
     async fn unfinished(

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::approval::{ApprovalNotice, Approver, Channel};
 use super::event::Event;
 use super::request::RequestState;
+use super::request_row::ListedAction;
 use super::state::Run;
 use crate::boundary::Money;
 use crate::destination::Destination;
@@ -47,6 +48,9 @@ pub struct BatchRow {
     /// The call's own approval request.
     pub request: ApprovalId,
     pub expires_at: Timestamp,
+    /// What the call would do, so that the batch can be listed without its calls.
+    #[serde(default)]
+    pub action: Option<ListedAction>,
 }
 
 /// One person's decision. It covers the rows that it names, and no others.

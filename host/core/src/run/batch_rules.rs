@@ -11,6 +11,7 @@ use super::counter::Counter;
 use super::event::Event;
 use super::input::{CommandError, Input};
 use super::request::{ApprovalRequest, RequestState};
+use super::request_row::ListedAction;
 use super::script::{ScriptEvent, ScriptWait};
 use super::siblings::{ShownTotal, Siblings};
 use super::state::{Phase, Run};
@@ -130,10 +131,14 @@ impl Run {
         if let Some(rows) = known {
             return (latest?.waiting != rows).then_some(BatchEvent::Waiting { rows });
         }
+        let capabilities = BTreeMap::from_iter(calls.iter().filter_map(|call| {
+            Some((call.call_number()?, call.current().planned.capability.as_str()))
+        }));
         let rows = requests.iter().map(|(call, request)| BatchRow {
             call: *call,
             request: request.id.clone(),
             expires_at: request.expires_at,
+            action: capabilities.get(call).map(|name| ListedAction::new(name, &request.proposal)),
         });
         Some(BatchEvent::Requested {
             id: self.id.approval(self.batches.len() + 1),

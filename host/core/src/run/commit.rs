@@ -4,8 +4,9 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
+use super::listing_changes::ListingChange;
 use super::status::Status;
 use crate::{ApprovalId, Digest, OperationId, RunId, TenantId, Timestamp, UserId, WorkerId};
 
@@ -36,6 +37,8 @@ pub struct Commit {
     pub outbox: Vec<OutboxTopic>,
     /// One statistics entry for each step that ends with this commit.
     pub stats: Vec<StatsBucket>,
+    /// The changes to the inbox and to the listing of effects, in order.
+    pub listings: Vec<ListingChange>,
     /// When the run next needs a driver, if nothing wakes it sooner.
     pub wake_at: Option<Timestamp>,
     /// The store key whose next write wakes the run.
@@ -105,7 +108,7 @@ impl StatsBucket {
 }
 
 /// What listings show of a run.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Summary {
     pub run_id: RunId,
     pub status: Status,
@@ -118,7 +121,7 @@ pub struct Summary {
     pub finished_at: Option<Timestamp>,
     /// The writes that have taken effect, in step order. The list only grows. It is empty for a
     /// run of one step, which `capability` and `status` describe in full.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub writes: Vec<ListedWrite>,
     /// True if the run has asked for approval or been uncertain, and so concerns approvers.
     #[serde(skip)]
@@ -126,7 +129,7 @@ pub struct Summary {
 }
 
 /// A write that has ended and has taken effect, or may have.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ListedWrite {
     /// The step's number, from 1.
     pub step: usize,

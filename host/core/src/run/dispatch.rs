@@ -139,7 +139,7 @@ impl Dispatch {
     }
 
     /// Whether it is certain that no attempt has had an effect. This always holds for a read.
-    fn has_no_effect(&self) -> bool {
+    pub(super) fn has_no_effect(&self) -> bool {
         let may_have_happened =
             !self.unanswered.is_empty() || self.has_unknown_outcome || self.reference.is_some();
         !(may_have_happened && self.intent.proposal.risk.is_write())

@@ -33,10 +33,13 @@ mod counter;
 mod decide;
 mod describe;
 mod duplicates;
+mod effect_row;
 mod hidden;
+mod listing_changes;
 mod queue;
 mod record;
 mod report;
+mod request_row;
 mod resolve;
 mod script;
 mod script_call;
@@ -70,16 +73,19 @@ pub use decide::decide;
 pub use dedup::{Completion, DedupKey, DedupOwner, DedupRecord, OriginalWrite};
 pub use dispatch::{Dispatch, TOOL_ERROR};
 pub use duplicates::DedupContext;
+pub use effect_row::{EffectOutcome, EffectRow, ListedApproval, Settlement, UnknownOutcome};
 pub use event::{Baseline, Entry, Event, Intent, NextCall, Proposal, Start, Submission};
 pub use input::{
     Assessment, CommandError, DedupOutcome, Input, POSSIBLE_DUPLICATE, SendCheck, StaleReason,
 };
 pub use kill_switch::{KillSwitch, Rollback};
+pub use listing_changes::ListingChange;
 pub use pending_run::{Next, PendingRun, Unreadable, parse_stored_value};
 pub use queue::{EARLIEST_WAITING_REPLY, QueuePosition, queue_exit_key};
 pub use replay::{Divergence, replay_entries};
 pub use report::{Advice, Report, StepReport, WARNING};
 pub use request::{ApprovalRequest, RequestState};
+pub use request_row::{ListedAction, RequestKind, RequestRow};
 pub use row_list::{BadRowList, RowList};
 pub use script::{
     Program, SCRIPT, Script, ScriptConclusion, ScriptEvent, ScriptProgress, ScriptWait,

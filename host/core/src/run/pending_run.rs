@@ -426,6 +426,7 @@ impl PendingRun {
             shares,
             outbox: self.outbox(),
             stats: self.entries.iter().filter_map(|entry| self.run.stats_bucket(entry)).collect(),
+            listings: self.run.listing_changes(&self.entries),
             wake_at: if could_miss_wake_up { Some(now) } else { self.wake_at(now) },
             waits_on: self.waits_on(),
             flush: self.needs_durable_commit || !self.is_safe_to_lose(),

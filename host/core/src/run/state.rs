@@ -9,6 +9,7 @@ use super::approval::{Approval, ApprovalNotice};
 use super::batch::Batch;
 use super::dedup::{DedupKey, DedupOwner, DedupRecord, OriginalWrite};
 use super::dispatch::Dispatch;
+use super::effect_row::Settlement;
 use super::event::{Baseline, Entry, Event, Intent, Proposal, Start, Submission};
 use super::request::{ApprovalRequest, RequestState};
 use super::script::Script;
@@ -105,6 +106,8 @@ pub struct Step {
     pub(super) baseline: Baseline,
     /// True if the step's outcome has ever been unknown, even if it is known by now.
     pub(super) was_uncertain: bool,
+    /// Present if an operator has said whether the write happened.
+    pub(super) settlement: Option<Settlement>,
 }
 
 /// Where a step stands, and so what it waits for.
@@ -454,6 +457,9 @@ impl Step {
                 self.phase = Phase::Ended { status: *status, error: error.clone(), at };
                 self.paused_by_kill_switch = false;
             }
+            Event::Settled { by, note, .. } => {
+                self.settlement = Some(Settlement { user: by.clone(), note: note.clone() })
+            }
             Event::Started(_)
             | Event::FormOffered { .. }
             | Event::Batch(_)
@@ -465,8 +471,7 @@ impl Step {
             | Event::Barred { .. }
             | Event::CancelRequested { .. }
             | Event::Script(_)
-            | Event::Abandoned
-            | Event::Settled { .. } => {}
+            | Event::Abandoned => {}
         }
     }
 }

@@ -60,9 +60,7 @@ impl Run {
             started_at: self.started_at,
             finished_at: self.finished_at(),
             writes,
-            escalated: self.was_uncertain
-                || !self.requests().is_empty()
-                || !self.batches().is_empty(),
+            escalated: self.is_escalated(),
         }
     }
 }

@@ -4,9 +4,11 @@
 
 mod batch;
 mod calls;
+mod listings;
 mod overview;
 mod recheck;
 mod related;
+mod run_search;
 mod unreadable;
 
 use std::sync::Arc;
@@ -16,18 +18,20 @@ use purser_core::boundary::Money;
 use purser_core::catalog::connector_of;
 use purser_core::run::{
     Answer, ApprovalRequest, Approver, Channel, CommandError, Counter, Entry, Input, PendingRun,
-    Report, Run, SCRIPT, Status, Step, Summary,
+    Report, RequestKind, Run, Status, Step, Summary,
 };
 use purser_core::{ApprovalId, RunId, Timestamp};
-use purser_ports::{RunFilter, RunQuery, StoreError, TokenChange};
+use purser_ports::{RequestQuery, RunFilter, RunQuery, Seek, StoreError, TokenChange};
 use serde_json::Value;
 
 pub use self::batch::{BatchView, RowChoice};
 pub use self::calls::{CallEntry, CallPage};
+pub use self::listings::EffectPage;
 pub(crate) use self::overview::tenant_statuses;
 pub use self::overview::{Activity, BudgetUse, Pause, Period};
 pub use self::recheck::Recheck;
 pub use self::related::{EarlierWrite, Related};
+pub use self::run_search::{RunPage, RunRow, RunSearch};
 use crate::context::Context;
 use crate::error::Error;
 use crate::{identity, maintenance, stored};
@@ -114,6 +118,7 @@ impl Operator {
         }
         let mut runs = Vec::new();
         let limit = query.limit;
+        let oldest_first = query.oldest_first;
         if query.user.as_ref().is_none_or(|user| *user == me.user) {
             let own = RunQuery { user: Some(me.user.clone()), ..query.clone() };
             runs = store.runs(filter(false, own)).await?;
@@ -123,6 +128,9 @@ impl Operator {
         }
         runs.sort_by(|a, b| b.run_id.cmp(&a.run_id));
         runs.dedup_by(|a, b| a.run_id == b.run_id);
+        if oldest_first {
+            runs.reverse();
+        }
         runs.truncate(limit);
         Ok(runs)
     }
@@ -216,61 +224,30 @@ impl Operator {
         }
     }
 
-    /// Lists the unfinished runs that have needed a person and have this status, oldest first. That leaves
-    /// out a duplicate that only follows another run, and a run that has ended as uncertain.
-    async fn escalated(&self, status: Status) -> Result<Vec<RunId>, Error> {
-        let query = RunQuery {
-            status: Some(status),
-            unfinished: true,
-            limit: usize::MAX,
-            ..RunQuery::default()
-        };
-        let runs = self.runs(query).await?.into_iter().rev();
-        // An uncertain script has nothing of its own to settle, so its uncertain calls are listed. Its calls
-        // that wait for approval are listed as the script's one request.
-        let is_listed = |run: &Summary| match status {
-            Status::Uncertain => run.capability != SCRIPT,
-            _ => run.run_id.script_call().is_none(),
-        };
-        Ok(runs.filter(|run| run.escalated && is_listed(run)).map(|run| run.run_id).collect())
-    }
-
-    /// Returns the oldest `limit` escalated runs with this status for which `fits` holds, and whether more
-    /// remain unchecked.
-    async fn oldest(
-        &self,
-        status: Status,
-        limit: usize,
-        fits: impl Fn(&Run) -> bool,
-    ) -> Result<(Vec<Run>, bool), Error> {
+    /// Loads the oldest `limit` runs that wait for a person in this way, and says whether there are more.
+    async fn oldest(&self, kind: RequestKind, limit: usize) -> Result<(Vec<Run>, bool), Error> {
+        let query = RequestQuery { kind: Some(kind), ..RequestQuery::default() };
+        let page = self.requests(&query, &Seek::First, limit).await?;
         let mut runs = Vec::new();
-        for id in self.escalated(status).await? {
-            if runs.len() == limit {
-                return Ok((runs, true));
-            }
-            let run = self.load_unless_damaged(&id).await?;
-            runs.extend(run.filter(&fits));
+        for row in &page.rows {
+            let run = self.load_unless_damaged(&row.run_id).await?;
+            // The run may have moved on since the page was read.
+            runs.extend(run.filter(|run| run.request_row().is_some_and(|now| now.kind == kind)));
         }
-        Ok((runs, false))
+        Ok((runs, page.next.is_some()))
     }
 
     /// Returns up to `limit` runs of each kind.
     pub async fn inbox(&self, limit: usize) -> Result<Inbox, Error> {
-        let now = self.context.clock.now();
-        let is_open = |run: &Run| {
-            run.open_request().is_some_and(|request| now < request.expires_at)
-                || run.open_batch().is_some_and(|batch| !batch.open_rows(now).is_empty())
-        };
-        let (requests, has_more) = self.oldest(Status::AwaitingApproval, limit, is_open).await?;
-        let (uncertain, has_others) =
-            self.oldest(Status::Uncertain, limit, |run| run.current().awaits_settling()).await?;
+        let (requests, has_more) = self.oldest(RequestKind::Approval, limit).await?;
+        let (uncertain, has_others) = self.oldest(RequestKind::Uncertain, limit).await?;
         Ok(Inbox { requests, uncertain, has_more: has_more || has_others })
     }
 
     /// Counts the inbox. It is cheap, because it loads no run's records.
     pub async fn inbox_size(&self) -> Result<usize, Error> {
-        let requests = self.escalated(Status::AwaitingApproval).await?;
-        Ok(requests.len() + self.escalated(Status::Uncertain).await?.len())
+        let counts = self.request_counts(&RequestQuery::default()).await?;
+        Ok(usize::try_from(counts.approvals + counts.uncertain).unwrap_or(usize::MAX))
     }
 
     /// Returns the run that made an approval request.

@@ -1,0 +1,167 @@
+//! Builds a run's rows in the listing of *effects*: the writes that have happened, or may have.
+//!
+//! A row is derived from the run's state, and stored in the same commit. `purser audit verify` derives it
+//! again and compares, so a change to what a row holds needs a migration.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::approval::{Approval, Channel};
+use super::state::{Run, Step};
+use super::status::Status;
+use super::verdict::PolicyDecision;
+use crate::boundary::{Money, Target};
+use crate::{RunId, Timestamp, UserId};
+
+/// What is known of a write. A duplicate sent nothing, so it is no effect and has no outcome here.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EffectOutcome {
+    /// The write happened.
+    Done,
+    /// The write may have happened, and Purser cannot find out.
+    Uncertain,
+    /// The write has been sent and may have happened. Purser is still waiting for its outcome.
+    Running,
+}
+
+impl EffectOutcome {
+    pub const ALL: [Self; 3] = [Self::Done, Self::Uncertain, Self::Running];
+
+    pub fn status(self) -> Status {
+        match self {
+            Self::Done => Status::Done,
+            Self::Uncertain => Status::Uncertain,
+            Self::Running => Status::Running,
+        }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        self.status().as_str()
+    }
+}
+
+impl fmt::Display for EffectOutcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("an outcome is one of done, uncertain, running")]
+pub struct UnknownOutcome;
+
+impl FromStr for EffectOutcome {
+    type Err = UnknownOutcome;
+
+    fn from_str(text: &str) -> Result<Self, UnknownOutcome> {
+        Self::ALL.into_iter().find(|outcome| outcome.as_str() == text).ok_or(UnknownOutcome)
+    }
+}
+
+/// One approval that let a write be sent.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ListedApproval {
+    pub user: UserId,
+    pub channel: Channel,
+    pub note: Option<String>,
+}
+
+impl From<&Approval> for ListedApproval {
+    fn from(approval: &Approval) -> Self {
+        Self {
+            user: approval.by.principal.user.clone(),
+            channel: approval.by.channel,
+            note: approval.note.clone(),
+        }
+    }
+}
+
+/// Who said whether a write with an unknown outcome had happened.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settlement {
+    pub user: UserId,
+    pub note: Option<String>,
+}
+
+/// A write that has happened, or may have.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EffectRow {
+    /// For a script's write, this is the run of that one call.
+    pub run_id: RunId,
+    pub step: usize,
+    /// When the write was first sent. If no attempt is recorded, it is when the write was settled.
+    pub at: Timestamp,
+    pub user: UserId,
+    pub capability: String,
+    pub target: Option<Target>,
+    pub amount: Option<Money>,
+    pub outcome: EffectOutcome,
+    /// The rules that allowed the write, or that asked for its approval.
+    pub rules: Vec<String>,
+    /// Empty if policy needed none.
+    pub approvals: Vec<ListedApproval>,
+    /// Present if an operator found that the write had happened.
+    pub settled: Option<Settlement>,
+}
+
+impl EffectRow {
+    /// The approvers' notes, and then that of the operator who settled the write.
+    pub fn notes(&self) -> impl Iterator<Item = &str> {
+        let of_approvers = self.approvals.iter().map(|approval| &approval.note);
+        let of_settler = self.settled.iter().map(|settlement| &settlement.note);
+        of_approvers.chain(of_settler).filter_map(Option::as_deref)
+    }
+}
+
+impl Step {
+    /// Whether the step has an effect's row, or can have had one.
+    pub(super) fn may_be_listed(&self) -> bool {
+        self.settlement.is_some() || (self.is_write() && self.dispatch.is_some())
+    }
+
+    fn effect_outcome(&self) -> Option<EffectOutcome> {
+        if self.ended_at().is_some() && self.status() == Status::Done {
+            return Some(EffectOutcome::Done);
+        }
+        if self.awaits_settling() || self.ended_in_tool_error() {
+            return Some(EffectOutcome::Uncertain);
+        }
+        let is_sent = self.dispatch.as_ref().is_some_and(|dispatch| !dispatch.has_no_effect());
+        (is_sent && self.ended_at().is_none()).then_some(EffectOutcome::Running)
+    }
+}
+
+impl Run {
+    /// Returns the run's effects, in the order of their steps.
+    pub fn effect_rows(&self) -> Vec<EffectRow> {
+        self.steps().iter().filter_map(|step| self.effect_row(step)).collect()
+    }
+
+    pub(super) fn effect_row(&self, step: &Step) -> Option<EffectRow> {
+        let is_write = step.is_write() || (step.assessed.is_none() && step.planned.writes);
+        let is_effect = is_write && step.may_be_listed();
+        let outcome = step.effect_outcome().filter(|_| is_effect)?;
+        let facts = step.assessed.as_ref().map(|(proposal, _)| &proposal.facts);
+        let verdict = step.assessed.as_ref().map(|(_, verdict)| verdict);
+        let was_asked =
+            verdict.is_some_and(|verdict| matches!(verdict.ruling, PolicyDecision::Ask { .. }));
+        let approvals = self.approvals(step.number).iter().filter(|_| was_asked);
+        let sent_at = step.dispatch.as_ref().and_then(|dispatch| dispatch.first_sent_at);
+        Some(EffectRow {
+            run_id: self.id.clone(),
+            step: step.number,
+            at: sent_at.or(step.ended_at()).unwrap_or(self.started_at),
+            user: self.principal.user.clone(),
+            capability: step.planned.capability.clone(),
+            target: facts.and_then(|facts| facts.target.clone()),
+            amount: facts.and_then(|facts| facts.amount.clone()),
+            outcome,
+            rules: verdict.map(|verdict| verdict.rules.clone()).unwrap_or_default(),
+            approvals: approvals.map(ListedApproval::from).collect(),
+            settled: step.settlement.clone(),
+        })
+    }
+}
