@@ -37,7 +37,9 @@ use purser_engine::Engine;
 pub use self::accounts::{Account, Accounts, BegunSignIn};
 use self::error::PageError;
 pub use self::inventory::{Capability, Connector, Inventory, LoadState, Version};
-use self::pages::{clients, connectors, consent, inbox, overview, place, request, run, runs, several};
+use self::pages::{
+    clients, connectors, consent, inbox, overview, place, request, run, runs, several,
+};
 use self::recheck_cache::RecheckCache;
 use self::state::Console;
 

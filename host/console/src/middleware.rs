@@ -118,7 +118,9 @@ pub(crate) async fn require_session(
     let lapsed = (is_form && path.is_some()).then_some("1");
     // A redirect would lose a note that was typed into the form.
     let to_sign_in = match fields.text("note").filter(|_| is_form) {
-        Some(note) => sign_in::with_unsent_note(&console, &base, sign_in::redirect_path(path), note),
+        Some(note) => {
+            sign_in::with_unsent_note(&console, &base, sign_in::redirect_path(path), note)
+        }
         None => {
             let query = query(&[("next", path), ("lapsed", lapsed)]);
             base.redirect(format_args!("/sign-in{query}")).into_response()

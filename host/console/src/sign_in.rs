@@ -90,7 +90,12 @@ pub(crate) fn form(
 }
 
 /// Answers a form that was sent after its session had ended.
-pub(crate) fn with_unsent_note(console: &Console, base: &BaseUrl, next: &str, note: &str) -> Response {
+pub(crate) fn with_unsent_note(
+    console: &Console,
+    base: &BaseUrl,
+    next: &str,
+    note: &str,
+) -> Response {
     let body = html! {
         (form_markup(console, base, next, Some(&PageError::SessionExpired)))
         (unsent_note(Some(note)))

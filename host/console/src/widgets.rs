@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::fmt::{Display, Write};
 
 use maud::{Markup, Render, html};
+use purser_core::Timestamp;
 use purser_core::args::{ReadableArgument, readable_arguments};
 use purser_core::boundary::Detail;
 use purser_core::manifest::Risk;
 use purser_core::run::{Status, Step};
 use purser_core::text::is_invisible;
 pub(crate) use purser_core::text::with_commas as count;
-use purser_core::Timestamp;
 use serde_json::{Value, json};
 
 /// Untrusted text. maud escapes all text, and this also spells out the invisible characters that

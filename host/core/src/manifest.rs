@@ -356,6 +356,18 @@ impl Risk {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("a risk is one of {}", Risk::ALL.map(Risk::as_str).join(", "))]
+pub struct UnknownRisk;
+
+impl std::str::FromStr for Risk {
+    type Err = UnknownRisk;
+
+    fn from_str(text: &str) -> Result<Self, UnknownRisk> {
+        Self::ALL.into_iter().find(|risk| risk.as_str() == text).ok_or(UnknownRisk)
+    }
+}
+
 impl fmt::Display for Risk {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.as_str())

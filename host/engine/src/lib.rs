@@ -49,8 +49,8 @@ pub use operator::{
     Pause, Period, Recheck, Related, RowChoice, RunPage, RunRow, RunSearch,
 };
 pub use operator::{
-    CallSummary, JointDecision, JointOutcome, LeftOut, MAX_TOGETHER, Progress, RequestSummary,
-    Review, Reviewed,
+    CallSummary, InboxRow, JointDecision, JointOutcome, LeftOut, MAX_TOGETHER, Progress,
+    RequestSummary, Review, Reviewed,
 };
 pub use rules::{Budgets, PersonalUsers, Rules, TenantRules};
 pub use runs::Cancellation;

@@ -5,15 +5,18 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context as _, Result, ensure};
 use clap::{Args, Subcommand};
+use purser_core::args::{brief_arguments, one_line, readable_arguments};
 use purser_core::boundary::Money;
 use purser_core::destination::Destination;
 use purser_core::run::{Answer, ApprovalRequest, Change, RowList, Run, Status};
 use purser_core::{ApprovalId, media};
-use purser_engine::{EarlierWrite, Recheck, Related, RowChoice};
+use purser_engine::{EarlierWrite, JointDecision, Progress, Recheck, Related, RowChoice};
+use purser_ports::{Cursor, RequestQuery, Seek};
 use serde_json::{Value, json};
 
-use super::batch;
+use super::request_filters::RequestFilters;
 use super::runs::OperatorSession;
+use super::{batch, several};
 use crate::context::Context;
 use crate::output;
 
@@ -23,10 +26,19 @@ const MAX_ABOUT: usize = 60;
 #[derive(Subcommand)]
 pub(super) enum Approvals {
     /// List the approval requests that are waiting, oldest first
-    List,
+    List {
+        #[command(flatten)]
+        filters: Box<RequestFilters>,
+        /// How many to show [default: all]
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+        limit: Option<u32>,
+        /// Go on after this cursor, which an earlier list printed
+        #[arg(long, value_name = "CURSOR", allow_hyphen_values = true)]
+        after: Option<Cursor>,
+    },
     /// Show everything that an approval request would allow
     Show { id: ApprovalId },
-    /// Approve a request; its run then continues by itself
+    /// Approve one request or several; each run then continues by itself
     Approve {
         #[command(flatten)]
         decision: Decision,
@@ -37,13 +49,18 @@ pub(super) enum Approvals {
         #[arg(long, value_name = "ROWS")]
         except: Vec<RowList>,
     },
-    /// Decline a request
+    /// Decline one request or several
     Decline(Decision),
 }
 
 #[derive(Args)]
 pub(super) struct Decision {
-    id: ApprovalId,
+    /// With several ids, the requests and their total are shown first
+    #[arg(value_name = "ID", required = true)]
+    ids: Vec<ApprovalId>,
+    /// Decide several requests without asking for confirmation
+    #[arg(long)]
+    yes: bool,
     /// A note for the journal; if you decline, the agent is shown it
     #[arg(long, value_name = "TEXT")]
     note: Option<String>,
@@ -56,33 +73,17 @@ struct Details {
     earlier: Option<EarlierWrite>,
     /// The current facts, which are fetched only for an open approval request.
     recheck: Option<Recheck>,
+    progress: Progress,
 }
 
 impl Approvals {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let session = OperatorSession::open(context).await?;
         match self {
-            Self::List => {
-                let runs = session.operator.inbox(usize::MAX).await?.requests;
-                let mut entries = Vec::new();
-                for run in &runs {
-                    entries.extend(run.open_request().map(|request| entry(run, request)));
-                    if let Some(open) = run.open_batch() {
-                        entries.extend(
-                            session.operator.batch(&open.id).await?.as_ref().map(batch::entry),
-                        );
-                    }
-                }
-                // An imported tool reports no amount or target, so its arguments tell its requests apart.
-                for entry in
-                    entries.iter_mut().filter(|entry| !context.json && entry["about"].is_null())
-                {
-                    let args = entry["args"].to_string();
-                    let more = if args.chars().count() > MAX_ABOUT { "…" } else { "" };
-                    entry["about"] = format!("{args:.MAX_ABOUT$}{more}").into();
-                }
-                let columns = ["id", "user", "capability", "about", "expires_at"];
-                output::listing(context.json, &entries, &columns)
+            Self::List { filters, limit, after } => {
+                let limit = limit.map_or(usize::MAX, |limit| limit as usize);
+                let query = RequestQuery::from(*filters);
+                list(context, &session, &query, &Seek::new(after, None), limit).await
             }
             Self::Show { id } => {
                 if let Some(view) = session.operator.batch(&id).await? {
@@ -99,6 +100,7 @@ impl Approvals {
                     related: session.operator.related(&run, request).await?,
                     totals: session.operator.totals(&run, request).await?,
                     earlier: session.operator.earlier_write(&run, request).await?,
+                    progress: session.operator.progress(&run, request).await?,
                     recheck: session.recheck(&run, request).await?,
                 };
                 if context.json {
@@ -107,11 +109,21 @@ impl Approvals {
                     show(&run, request, &details)
                 }
             }
+            Self::Approve { decision, remember, except } if decision.ids.len() > 1 => {
+                ensure!(
+                    !remember && except.is_empty(),
+                    "--remember and --except are for one request; give one id"
+                );
+                decision.send_several(context, &session, JointDecision::Approve).await
+            }
+            Self::Decline(decision) if decision.ids.len() > 1 => {
+                decision.send_several(context, &session, JointDecision::Decline).await
+            }
             Self::Approve { decision, remember, except } => {
                 let except = BTreeSet::from_iter(except.into_iter().flat_map(|list| list.0));
                 let mut chosen = BTreeSet::new();
                 if remember {
-                    chosen = rememberable(&session, &decision.id, &except).await?;
+                    chosen = rememberable(&session, decision.id()?, &except).await?;
                     ensure!(
                         !chosen.is_empty(),
                         "this request has no new destination that can be remembered; approve it without --remember"
@@ -124,6 +136,50 @@ impl Approvals {
             }
         }
     }
+}
+
+/// Prints the requests that match, and says how to go on if there are more.
+async fn list(
+    context: &Context,
+    session: &OperatorSession,
+    query: &RequestQuery,
+    seek: &Seek,
+    limit: usize,
+) -> Result<()> {
+    let operator = &session.operator;
+    let page = operator.inbox_rows(query, seek, limit).await?;
+    let mut entries = Vec::new();
+    for listed in &page.rows {
+        let Some(id) = &listed.row.approval_id else { continue };
+        let run = match operator.run_of(id).await {
+            // One damaged run must not hide the others.
+            Err(error) if error.is_unreadable_run() => {
+                tracing::error!("{error}");
+                continue;
+            }
+            run => run?,
+        };
+        let mut fields = match run.request(id) {
+            Some(request) => entry(&run, request),
+            None => batch::entry(&operator.batch(id).await?.context("there is no such request")?),
+        };
+        // An imported tool reports no amount or target, so its arguments tell its requests apart.
+        if !context.json && fields["about"].is_null() {
+            let args = brief_arguments(&readable_arguments(&fields["args"], None));
+            fields["about"] = one_line(&args, MAX_ABOUT).into();
+        }
+        if let Some(needs) = &listed.needs {
+            fields["needs"] = if context.json { json!(needs) } else { needs.to_string().into() };
+        }
+        entries.push(fields);
+    }
+    let mut columns = vec!["id", "user", "capability", "about", "expires_at"];
+    columns.extend(page.rows.iter().any(|listed| listed.needs.is_some()).then_some("needs"));
+    output::listing(context.json, &entries, &columns)?;
+    if let Some(cursor) = &page.next {
+        eprintln!("There are more: add --after {cursor}");
+    }
+    Ok(())
 }
 
 /// Returns a request's new destinations that can be remembered, without those of the rows in `except`.
@@ -141,6 +197,19 @@ async fn rememberable(
 }
 
 impl Decision {
+    fn id(&self) -> Result<&ApprovalId> {
+        self.ids.first().context("give the id of a request")
+    }
+
+    async fn send_several(
+        self,
+        context: &Context,
+        session: &OperatorSession,
+        decision: JointDecision,
+    ) -> Result<()> {
+        several::decide(context, session, &self.ids, decision, self.note, self.yes).await
+    }
+
     async fn send(
         self,
         context: &Context,
@@ -148,7 +217,8 @@ impl Decision {
         answer: Answer,
         except: BTreeSet<usize>,
     ) -> Result<()> {
-        let Self { id, note } = self;
+        let id = self.id()?.clone();
+        let note = self.note;
         let verb = if answer == Answer::Decline { "Declined" } else { "Approved" };
         let remember = match &answer {
             Answer::Approve { remember } => remember.clone(),
@@ -220,6 +290,7 @@ fn entry(run: &Run, request: &ApprovalRequest) -> Value {
 /// The fields of [`entry`] describe the approval request when it was made, and `current` has its latest facts.
 fn detailed_entry(run: &Run, request: &ApprovalRequest, details: &Details) -> Value {
     let mut fields = entry(run, request);
+    fields["needs"] = json!(details.progress.needs);
     fields["related"] = json!(details.related);
     fields["earlier"] = json!(details.earlier);
     if let Some(recheck) = &details.recheck {
@@ -325,7 +396,7 @@ fn print_replacements(run: &Run, request: &ApprovalRequest) -> Result<()> {
 /// Prints an approval request. Text that the agent wrote is quoted under its own heading, so that an
 /// approver cannot mistake it for Purser's.
 fn show(run: &Run, request: &ApprovalRequest, details: &Details) -> Result<()> {
-    let Details { related, totals, earlier, recheck } = details;
+    let Details { related, totals, earlier, recheck, progress } = details;
     let is_superseded = run.replacement_of(request).is_some();
     let state = if is_superseded { "superseded" } else { request.state.as_str() };
     output::field("Request", format_args!("{} ({state})", request.id))?;
@@ -361,6 +432,15 @@ fn show(run: &Run, request: &ApprovalRequest, details: &Details) -> Result<()> {
     for approval in &request.approvals {
         let label = if is_superseded { "Unused approval" } else { "Approved by" };
         output::field(label, &approval.by.principal)?;
+    }
+    if let Some(needs) = &progress.needs {
+        output::field("Needs", needs)?;
+    }
+    if let Some(rest) = &progress.needs_after_yours {
+        output::field("After yours", rest)?;
+    }
+    if let Some(user) = run.cancelled_by.as_ref().filter(|_| state == "withdrawn") {
+        output::field("Withdrawn by", user)?;
     }
     print_replacements(run, request)?;
     if let Some(recheck) = recheck {

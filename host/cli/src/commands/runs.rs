@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Subcommand;
 use purser_core::run::{ApprovalRequest, RequestState, Run, Status, Summary};
-use purser_core::{RunId, UserId};
+use purser_core::{ApprovalId, RunId, UserId};
 use purser_engine::{BatchView, Operator, Recheck};
 use purser_host::Host;
 use purser_ports::RunQuery;
@@ -111,6 +111,30 @@ impl OperatorSession {
         let rechecks = self.operator.recheck_rows(view).await;
         self.host.shut_down().await?;
         Ok(rechecks)
+    }
+
+    /// Loads the connectors, so that facts can be checked. One that takes too long is reported as not answering.
+    pub(super) async fn load_connectors(&self) {
+        tokio::time::timeout(FOLLOW_TIMEOUT, self.host.connectors.load_all()).await.ok();
+    }
+
+    pub(super) async fn shut_down(&self) -> Result<()> {
+        self.host.shut_down().await?;
+        Ok(())
+    }
+
+    /// Follows the run of each request in turn, until it has ended or must wait, or its time is up.
+    pub(super) async fn follow_all(&self, ids: &[ApprovalId]) -> Result<()> {
+        if let Err(error) = self.host.load().await {
+            tracing::error!(
+                "this command cannot continue the runs, so a running server must: {error}"
+            );
+            return Ok(());
+        }
+        for run in ids.iter().filter_map(ApprovalId::run) {
+            self.host.engine.drive_until_idle(&run, FOLLOW_TIMEOUT, async {}).await?;
+        }
+        Ok(())
     }
 
     /// Follows a run after a decision, and prints its status.

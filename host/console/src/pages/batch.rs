@@ -49,7 +49,8 @@ pub(super) async fn show(
     }
     // Rows can need different approvers. Each then says so itself.
     let open_progress = Vec::from_iter(view.open.iter().filter_map(|row| so_far.get(row)));
-    let shared = open_progress.first().filter(|first| open_progress.iter().all(|other| other == *first));
+    let shared =
+        open_progress.first().filter(|first| open_progress.iter().all(|other| other == *first));
     let is_waiting = *state == RequestState::Waiting;
     let is_own = script.principal == session.operator.authority().principal;
     let may_decide = is_waiting && !is_own && session.may(Right::Approve);
@@ -119,7 +120,12 @@ pub(super) async fn show(
 fn describe_row(session: &Session, row: &Row) -> Markup {
     let facts = &row.request.proposal.facts;
     let purpose = session.operator.purpose_of(row.capability());
-    describe_call(row.capability(), purpose.as_deref(), facts.target.as_ref(), facts.amount.as_ref())
+    describe_call(
+        row.capability(),
+        purpose.as_deref(),
+        facts.target.as_ref(),
+        facts.amount.as_ref(),
+    )
 }
 
 pub(super) fn for_totals(totals: &[Money]) -> Markup {
@@ -132,7 +138,7 @@ pub(super) fn for_totals(totals: &[Money]) -> Markup {
 }
 
 /// Names a currency and its number of decimal places, by which the page's script adds up the ticked rows.
-fn unit(amount: &Money) -> String {
+pub(super) fn unit(amount: &Money) -> String {
     format!("{} {}", amount.exponent, amount.currency.to_uppercase())
 }
 

@@ -14,7 +14,8 @@ use crate::widgets::{self, Text, notice};
 /// Renders one line for a list. It is empty if nobody has approved and any one approver would do.
 pub(super) fn line(progress: &Progress) -> Markup {
     let approvers = Vec::from_iter(progress.approved_by.iter().map(ToString::to_string));
-    let needs = progress.needs.as_ref().filter(|needs| !needs.is_any_one() || !approvers.is_empty());
+    let needs =
+        progress.needs.as_ref().filter(|needs| !needs.is_any_one() || !approvers.is_empty());
     html! {
         @if !approvers.is_empty() { "Approved by " (approvers.join(" and ")) ". " }
         @if let Some(needs) = needs { "Needs " (needs) "." }
@@ -50,7 +51,12 @@ pub(super) fn confirmation(session: &Session, progress: &Progress) -> Markup {
 }
 
 /// Renders why a step did not succeed, and the way to settle it if its outcome is unknown.
-pub(super) fn failure(session: &Session, run: &RunId, status: Status, error: Option<&Problem>) -> Markup {
+pub(super) fn failure(
+    session: &Session,
+    run: &RunId,
+    status: Status,
+    error: Option<&Problem>,
+) -> Markup {
     html! {
         @if let Some(error) = error.filter(|_| status != Status::Declined) { (notice(status.into(), &error.message)) }
         @if status == Status::Uncertain {
@@ -76,7 +82,8 @@ pub(super) fn outcome(session: &Session, request: &RequestSummary) -> Markup {
     for call in &request.calls {
         statuses.entry(call.status.to_string()).or_insert((call.status, 0)).1 += 1;
     }
-    let troubled = request.calls.iter().find(|call| call.error.is_some() && call.status != Status::Declined);
+    let troubled =
+        request.calls.iter().find(|call| call.error.is_some() && call.status != Status::Declined);
     html! {
         p {
             a href=(session.base.url(format_args!("/approvals/{}", request.id))) { (request.user) " asked to " (action(request)) }

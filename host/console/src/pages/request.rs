@@ -54,10 +54,7 @@ pub(crate) async fn answer(
         };
         return Ok(Page { body, ..page }.into_response());
     }
-    let path = match &next {
-        Some((next, place)) => place.request_path(next, Some(&id)),
-        None => place.request_path(&id, Some(&id)),
-    };
+    let path = place.request_path(next.as_ref().unwrap_or(&id), Some(&id));
     Ok(session.base.redirect(path).into_response())
 }
 

@@ -202,7 +202,8 @@ pub(crate) async fn outcomes(
     for id in &ids {
         requests.push(session.operator.request_summary(id).await?);
     }
-    let is_live = requests.iter().flat_map(|request| &request.calls).any(|call| !call.status.is_final());
+    let is_live =
+        requests.iter().flat_map(|request| &request.calls).any(|call| !call.status.is_final());
     let body = html! {
         (place.back_link(&session, None))
         header.heading data-decided=(session.draft_key("several")) { h1 { "What became of " (pluralised(requests.len(), "request")) } }

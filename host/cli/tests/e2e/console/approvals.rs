@@ -64,7 +64,7 @@ fn an_approver_approves_declines_and_settles() {
 #[test]
 fn a_draft_note_survives_a_colleagues_approval_and_no_script_is_needed() {
     let demo = Demo::new();
-    demo.write("policies/two.cedar", r#"forbid (principal, action in Action::"financial", resource) unless { context.approval.count >= 2 };"#);
+    demo.write("policies/two.cedar", r#"forbid (principal, action in Action::"financial", resource) unless { context.approval.count >= 2 && context.approval.roles.contains("admin") };"#);
     let server = demo.serve(&[]).unwrap();
     let asked = demo.agent(&server, "acme/finance").run(REFUND, &demo.refund_args(600_000));
     let mut typing = Browser::signed_in(&demo, &server, "acme/admin");
@@ -74,15 +74,35 @@ fn a_draft_note_survives_a_colleagues_approval_and_no_script_is_needed() {
     let mut plain = Browser::start(false);
     plain.open(text(&asked["approval"]["url"]));
     plain.sign_in(&demo.operator_token("acme/approver"));
+    plain.see("#needs", "Yours would not be enough");
     plain.click("#approve");
     plain.see("aside", "Approved by approver");
+    let needs = "1 more approval, from someone with the role admin";
+    typing.see("#needs", &format!("This request needs {needs}. Yours would be enough."));
+    assert_eq!(demo.agent(&server, "acme/finance").inspect(&asked)["approval"]["needs"], needs);
+    plain.click(".back");
+    plain.see(".row", needs);
+    plain.click(".row");
+    plain.see("#recorded", "Your approval is recorded");
 
-    typing.see("aside", "This request needs a further approval");
     assert_eq!(typing.command(json!(["value", "#note"])), "Half a thought");
     assert_eq!(demo.refunds(), [0; 0]);
     typing.click("#approve");
     typing.see("#outcome", "Done");
     assert_eq!(demo.refunds(), [600_000]);
+
+    // A page whose session has ended gives up its buttons, and its note outlasts a new sign-in.
+    demo.agent(&server, "acme/finance").run(REFUND, &demo.refund_args(700_000));
+    typing.click("#back-to-inbox");
+    typing.click(".row");
+    typing.fill("#note", "Another thought");
+    typing.command(json!(["clickInNewTab", console_url(&server, ""), "text=Sign out"]));
+    typing.see("#ended:visible", "Your sign-in has ended");
+    assert_eq!(typing.count("#approve:disabled"), 1);
+    typing.click("#ended a");
+    typing.sign_in(&demo.operator_token("acme/admin"));
+    typing.see("#decline", "Decline");
+    assert_eq!(typing.command(json!(["value", "#note"])), "Another thought");
 }
 
 #[test]
