@@ -120,8 +120,9 @@ fn an_imported_operation_shows_short_fields_first_and_folds_long_text(
     assert!(browser.see(".long", "The end.").contains("A \"quoted\" line.\nThe end."));
     browser.click("#approve");
     browser.see("#outcome", "Done");
-    let made = admin.wait_for(&asked, "done")["steps"][0]["result"].take();
-    assert!(text(&made["html_url"]).contains(&format!("{}/ada/handbook", team.gitea.address)));
+    // The agent does not read the result, which would taint its user for the rest of the test.
+    let run = team.demo.operate_json("acme/auditor", &["runs", "show", text(&asked["run_id"])]);
+    assert!(run.to_string().contains(&format!("{}/ada/handbook", team.gitea.address)), "{run}");
 }
 
 fn a_note_outlasts_a_colleagues_decision_and_a_withdrawal_names_its_user(
