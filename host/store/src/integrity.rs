@@ -4,6 +4,8 @@
 use purser_core::RunId;
 use purser_ports::{StoreError, Verification};
 
+use crate::listing::columns;
+use crate::listing::sql::Value;
 use crate::rows::Columns;
 use crate::seal::{SealKey, Sealed};
 use crate::token_row::TokenRow;
@@ -129,11 +131,13 @@ pub(crate) struct JournalVerifier<'a> {
     seal_key: &'a SealKey,
     next: u64,
     report: Verification,
+    /// The runs whose effects differ from their records.
+    wrong_effects: Vec<String>,
 }
 
 impl<'a> JournalVerifier<'a> {
     pub(crate) fn new(seal_key: &'a SealKey) -> Self {
-        Self { seal_key, next: 1, report: Verification::default() }
+        Self { seal_key, next: 1, report: Verification::default(), wrong_effects: Vec::new() }
     }
 
     fn add_fault(&mut self, text: String) {
@@ -179,6 +183,13 @@ impl<'a> JournalVerifier<'a> {
         self.next = self.next.max(last.saturating_add(1));
     }
 
+    /// Checks that a run's rows in `effects` are those that its records imply.
+    pub(crate) fn check_effects(&mut self, run: &str, records: &[String], stored: &[Vec<Value>]) {
+        if self.wrong_effects.len() < MAX_FAULTS && !columns::effects_match(run, records, stored) {
+            self.wrong_effects.push(run.to_owned());
+        }
+    }
+
     /// Checks the head against the last entry, and adds the rows of [`MISMATCHES`] and the forged tokens.
     pub(crate) fn finish(
         mut self,
@@ -200,6 +211,14 @@ impl<'a> JournalVerifier<'a> {
             mismatches.into_iter().chain(tokens.iter().filter_map(|row| row.fault(seal_key)))
         {
             self.add_fault(fault);
+        }
+        for run in std::mem::take(&mut self.wrong_effects) {
+            // If a run's records are at fault, its effects may well be right.
+            if !self.report.faults.iter().any(|fault| fault.contains(&run)) {
+                self.add_fault(format!(
+                    "a row of {run} in the table `effects` has been edited, removed or forged"
+                ));
+            }
         }
         Verification { runs, ..self.report }
     }

@@ -119,7 +119,7 @@ impl EffectRow {
 impl Step {
     /// Whether the step has an effect's row, or can have had one.
     pub(super) fn may_be_listed(&self) -> bool {
-        self.settlement.is_some() || (self.is_write() && self.dispatch.is_some())
+        self.is_write() && (self.dispatch.is_some() || self.status() == Status::Done)
     }
 
     fn effect_outcome(&self) -> Option<EffectOutcome> {
@@ -141,13 +141,9 @@ impl Run {
     }
 
     pub(super) fn effect_row(&self, step: &Step) -> Option<EffectRow> {
-        let is_write = step.is_write() || (step.assessed.is_none() && step.planned.writes);
-        let is_effect = is_write && step.may_be_listed();
-        let outcome = step.effect_outcome().filter(|_| is_effect)?;
-        let facts = step.assessed.as_ref().map(|(proposal, _)| &proposal.facts);
-        let verdict = step.assessed.as_ref().map(|(_, verdict)| verdict);
-        let was_asked =
-            verdict.is_some_and(|verdict| matches!(verdict.ruling, PolicyDecision::Ask { .. }));
+        let outcome = step.effect_outcome().filter(|_| step.may_be_listed())?;
+        let (proposal, verdict) = step.assessed.as_ref()?;
+        let was_asked = matches!(verdict.ruling, PolicyDecision::Ask { .. });
         let approvals = self.approvals(step.number).iter().filter(|_| was_asked);
         let sent_at = step.dispatch.as_ref().and_then(|dispatch| dispatch.first_sent_at);
         Some(EffectRow {
@@ -156,10 +152,10 @@ impl Run {
             at: sent_at.or(step.ended_at()).unwrap_or(self.started_at),
             user: self.principal.user.clone(),
             capability: step.planned.capability.clone(),
-            target: facts.and_then(|facts| facts.target.clone()),
-            amount: facts.and_then(|facts| facts.amount.clone()),
+            target: proposal.facts.target.clone(),
+            amount: proposal.facts.amount.clone(),
             outcome,
-            rules: verdict.map(|verdict| verdict.rules.clone()).unwrap_or_default(),
+            rules: verdict.rules.clone(),
             approvals: approvals.map(ListedApproval::from).collect(),
             settled: step.settlement.clone(),
         })

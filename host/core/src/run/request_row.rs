@@ -144,6 +144,8 @@ impl Run {
 
     fn step_row(&self, step: &Step, proposal: &Proposal) -> RequestRow {
         let mut row = self.row_for(&[&ListedAction::new(&step.planned.capability, proposal)]);
+        // One amount keeps its sign, which a total does not.
+        row.amounts = Vec::from_iter(proposal.facts.amount.clone());
         if row.targets.is_empty() {
             row.arguments = telling_arguments(proposal.args.as_value());
         }

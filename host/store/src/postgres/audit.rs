@@ -2,14 +2,19 @@
 //!
 //! A replica is one of several Purser servers that share a PostgreSQL database.
 
+use std::collections::BTreeMap;
+
 use purser_core::RunId;
 use purser_ports::{StoreError, StoredRecord, Verification};
 
-use super::pool::{Pool, bigint, query};
+use super::error::unavailable;
+use super::pool::{Pool, PooledConnection, bigint, query};
 use super::tokens;
 use crate::integrity::{
     self, JournalVerifier, MISMATCHES, RecordRow, SELECT_ENTRIES, SELECT_HEAD, SELECT_RECORDS,
 };
+use crate::listing::columns::{read_effect, select_writing_runs};
+use crate::listing::sql::Value;
 use crate::rows::{self, Columns};
 use crate::seal::SealKey;
 
@@ -37,6 +42,7 @@ pub(super) async fn verify(pool: &Pool, seal_key: &SealKey) -> Result<Verificati
         }
         rows.iter().for_each(|row| verifier.check_entry(row));
     }
+    check_effects(&mut connection, &mut verifier).await?;
     let head = connection.rows(&query!(SELECT_HEAD)).await?;
     let head = head.first().and_then(|row| integrity::read_head(row).ok());
     let mismatches = connection.rows(&query!(MISMATCHES)).await?;
@@ -45,6 +51,35 @@ pub(super) async fn verify(pool: &Pool, seal_key: &SealKey) -> Result<Verificati
     let runs = connection.rows(&query!("SELECT count(*) FROM runs")).await?[0].number(0)?;
     connection.commit(&[]).await?;
     Ok(verifier.finish(head, mismatches, &tokens, runs))
+}
+
+async fn check_effects(
+    connection: &mut PooledConnection,
+    verifier: &mut JournalVerifier<'_>,
+) -> Result<(), StoreError> {
+    let declare = format!("DECLARE writing_runs NO SCROLL CURSOR FOR {}", select_writing_runs());
+    connection.client().batch_execute(&declare).await.map_err(unavailable)?;
+    loop {
+        let page = connection.rows(&query!("FETCH 200 FROM writing_runs")).await?;
+        if page.is_empty() {
+            return Ok(());
+        }
+        let ids: Vec<String> = page.iter().map(|row| row.value(0)).collect::<Result<_, _>>()?;
+        let mut runs = BTreeMap::<String, (Vec<String>, Vec<Vec<Value>>)>::new();
+        let select = "SELECT run_id, record FROM journal WHERE run_id = ANY($1) ORDER BY version";
+        let records = connection.rows(&query!(select, ids.clone())).await?;
+        for row in &records {
+            runs.entry(row.value(0)?).or_default().0.push(row.value(1)?);
+        }
+        let select = "SELECT * FROM effects WHERE run_id = ANY($1) ORDER BY step";
+        let effects = connection.rows(&query!(select, ids)).await?;
+        for row in &effects {
+            runs.entry(row.value(0)?).or_default().1.push(read_effect(row)?);
+        }
+        for (run, (records, effects)) in &runs {
+            verifier.check_effects(run, records, effects);
+        }
+    }
 }
 
 pub(super) async fn export(

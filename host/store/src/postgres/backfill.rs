@@ -5,9 +5,10 @@ use purser_ports::StoreError;
 use tokio_postgres::Row;
 
 use super::error::unavailable;
+use super::listed_rows::ChangedRows;
 use super::listings;
 use super::pool::{PooledConnection, Query, array, query};
-use crate::backfill::{CANDIDATES, Derived, derive};
+use crate::backfill::{Derived, derive, select_candidates};
 use crate::integrity::{self, RecordRow};
 use crate::rows::Columns;
 use crate::seal::SealKey;
@@ -23,7 +24,7 @@ pub(super) async fn run(
     connection: &mut PooledConnection,
     seal_key: &SealKey,
 ) -> Result<(), StoreError> {
-    let declare = format!("DECLARE backfill NO SCROLL CURSOR FOR {CANDIDATES}");
+    let declare = format!("DECLARE backfill NO SCROLL CURSOR FOR {}", select_candidates());
     connection.client().batch_execute(&declare).await.map_err(unavailable)?;
     loop {
         let page = connection.rows(&query!("FETCH 100 FROM backfill")).await?;
@@ -54,10 +55,12 @@ fn derive_all(seal_key: &SealKey, records: &[Row]) -> Result<Vec<Derived>, Store
     Ok(runs)
 }
 
-fn updates(runs: &[Derived]) -> [Query; 3] {
+fn updates(runs: &[Derived]) -> Vec<Query> {
     let mut writes = Vec::new();
     let mut shares = Vec::new();
-    for Derived { summary, request_share } in runs {
+    let mut listed_rows = ChangedRows::default();
+    for Derived { summary, request_share, listed } in runs {
+        listed.iter().for_each(|change| listed_rows.add(summary, change));
         writes.extend(summary.writes.iter().map(|write| (summary, write)));
         shares.extend(request_share.as_ref().map(|share| (summary, share)));
     }
@@ -76,5 +79,7 @@ fn updates(runs: &[Derived]) -> [Query; 3] {
         array(&shares, |(run, _)| run.run_id.to_string()),
         array(&shares, |(run, _)| run.tenant.to_string()),
     );
-    [capabilities, listings::add_writes(&writes), request_shares]
+    let mut updates = vec![capabilities, listings::add_writes(&writes), request_shares];
+    updates.extend(listed_rows.statements());
+    updates
 }

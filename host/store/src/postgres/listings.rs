@@ -8,8 +8,12 @@ use purser_ports::{RunFilter, StoreError};
 use tokio_postgres::Row;
 
 use super::pool::{Pool, Query, array, bigint, get, query};
-use crate::listing::{IS_NOT_SCRIPT_CALL, Index, script_calls_condition};
-use crate::rows::{self, SUMMARY, damaged};
+use crate::listing::runs::{
+    IS_NOT_SCRIPT_CALL, matching_capabilities, script_calls_condition, searches_writes,
+    select_capabilities,
+};
+use crate::listing::sql::Dialect;
+use crate::rows::{self, Columns, SUMMARY, damaged};
 
 /// Adds each run's writes to a `SELECT`, as three parallel arrays that are null if it has none.
 const WITH_WRITES: &str = "writes.* FROM runs, LATERAL (
@@ -36,13 +40,14 @@ fn summary(row: &Row) -> Result<Summary, StoreError> {
 /// Returns the statement that inserts these writes, and skips any that are already stored.
 pub(super) fn add_writes(writes: &[(&Summary, &ListedWrite)]) -> Query {
     query!(
-        "INSERT INTO run_writes SELECT * FROM unnest($1::text[], $2::bigint[], $3::text[], $4::bytea[], $5::text[])
+        "INSERT INTO run_writes SELECT * FROM unnest($1::text[], $2::bigint[], $3::text[], $4::bytea[], $5::text[], $6::text[])
          ON CONFLICT DO NOTHING",
         array(writes, |(run, _)| run.run_id.to_string()),
         array(writes, |(_, write)| bigint(write.step)),
         array(writes, |(run, _)| run.tenant.to_string()),
         array(writes, |(_, write)| write.capability.clone().into_bytes()),
         array(writes, |(_, write)| write.status.as_str()),
+        array(writes, |(run, _)| run.user.to_string()),
     )
 }
 
@@ -61,37 +66,52 @@ fn statement(filter: &RunFilter) -> String {
     ]
     .join(" AND ");
     let status = criteria.status.map_or("true".into(), |status| format!("status = '{status}'"));
-    let capability = only(criteria.capability.is_some(), "capability = $5", "$5::bytea IS NULL");
-    let step_matches = format!("{status} AND {capability}");
-    let page = if Index::for_filter(filter).is_also_on_writes() {
+    let order = if criteria.oldest_first { "ASC" } else { "DESC" };
+    let page = if searches_writes(criteria) {
+        // Each capability gives its own first runs, since an index has them in order.
+        let (names, capability) = match criteria.capability {
+            Some(_) => ("unnest($5::bytea[])", "capability = name"),
+            None => ("(SELECT $5::bytea[])", "true"),
+        };
         format!(
-            "(SELECT id FROM runs WHERE {run_matches} AND id < $2 AND {step_matches} ORDER BY id DESC LIMIT $3)
-             UNION ALL
-             (SELECT DISTINCT run_id FROM run_writes WHERE tenant = $1 AND run_id < $2 AND {step_matches}
-                AND (SELECT {run_matches} FROM runs WHERE id = run_id) ORDER BY run_id DESC LIMIT $3)"
+            "SELECT DISTINCT id FROM {names} AS wanted (name), LATERAL (
+                 (SELECT id FROM runs WHERE {run_matches} AND id < $2 AND id > $6 AND {status} AND {capability}
+                  ORDER BY id {order} LIMIT $3)
+                 UNION ALL
+                 (SELECT DISTINCT run_id FROM run_writes
+                  WHERE tenant = $1 AND run_id < $2 AND run_id > $6 AND {status} AND {capability}
+                    AND (SELECT {run_matches} FROM runs WHERE id = run_id) ORDER BY run_id {order} LIMIT $3)
+             ) AS found ORDER BY id {order} LIMIT $3"
         )
     } else {
         format!(
-            "SELECT id FROM runs WHERE {run_matches} AND id < $2
-               AND ({step_matches} OR (SELECT bool_or({step_matches}) FROM run_writes WHERE run_id = id))
-             ORDER BY id DESC LIMIT $3"
+            "SELECT id FROM runs WHERE {run_matches} AND id < $2 AND id > $6 AND $5::bytea[] IS NULL
+               AND ({status} OR (SELECT bool_or({status}) FROM run_writes WHERE run_id = id))
+             ORDER BY id {order} LIMIT $3"
         )
     };
     format!(
-        "SELECT {SUMMARY}, {WITH_WRITES} WHERE id = ANY(ARRAY({page})) ORDER BY id DESC LIMIT $3"
+        "SELECT {SUMMARY}, {WITH_WRITES} WHERE id = ANY(ARRAY({page})) ORDER BY id {order} LIMIT $3"
     )
 }
 
 pub(super) async fn list(pool: &Pool, filter: RunFilter) -> Result<Vec<Summary>, StoreError> {
     let statement = statement(&filter);
     let RunFilter { tenant, query: criteria, .. } = filter;
+    let mut capabilities = None;
+    if criteria.capability.is_some() {
+        let select = Query::from(select_capabilities(Dialect::Postgres, &tenant));
+        let names = pool.read(select, |row| row.capability(0)).await?;
+        capabilities = Some(array(matching_capabilities(&criteria, names), String::into_bytes));
+    }
     let select = query!(
         statement,
         tenant.to_string(),
         criteria.before.map_or("~".into(), |id| id.to_string()),
         bigint(criteria.limit),
         criteria.user.map(|user| user.to_string()),
-        criteria.capability.map(String::into_bytes),
+        capabilities,
+        criteria.after.map(|id| id.to_string()).unwrap_or_default(),
     );
     pool.read(select, summary).await
 }

@@ -93,6 +93,8 @@ impl Maintenance for PostgresStore {
                  WHERE id = $1 AND tenant = $2 AND finished_at IS NULL RETURNING id
              ), deleted_shares AS (
                  DELETE FROM shares WHERE run_id IN (SELECT id FROM abandoned)
+             ), deleted_requests AS (
+                 DELETE FROM requests WHERE run_id IN (SELECT id FROM abandoned)
              ), deleted_outbox_entries AS (
                  DELETE FROM outbox WHERE run_id IN (SELECT id FROM abandoned)
              )

@@ -14,6 +14,7 @@ mod cluster;
 mod components;
 pub(crate) mod error;
 mod leases;
+mod listed_rows;
 mod listings;
 mod maintenance;
 pub(crate) mod pool;
@@ -29,12 +30,15 @@ use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use purser_core::run::{Commit, Key, KeyWrite, OutboxTopic, StatsBucket, Status, Summary};
+use purser_core::run::{
+    Commit, EffectRow, Key, KeyWrite, OutboxTopic, RequestRow, StatsBucket, Status, Summary,
+};
 use purser_core::token::Token;
-use purser_core::{Digest, RunId, TenantId, Timestamp, TokenId, WorkerId};
+use purser_core::{Digest, RunId, TenantId, Timestamp, TokenId, UserId, WorkerId};
 use purser_ports::{
-    Cluster, CommitError, DueFilter, DueRun, OutboxEntry, Progress, RunFilter, Store, StoreError,
-    StoredRecord, TokenChange, Verification,
+    Cluster, CommitError, DueFilter, DueRun, EffectQuery, EffectTotals, OutboxEntry, Page,
+    Progress, RequestCounts, RequestQuery, RunFilter, Seek, Store, StoreError, StoredRecord,
+    TokenChange, Verification, Viewer,
 };
 
 pub use self::address::{Address, AddressError};
@@ -42,6 +46,7 @@ use self::batch::Job;
 use self::pool::{Pool, bigint, query};
 pub use self::schema::IfEmpty;
 use self::writer::Writer;
+use crate::listing;
 use crate::retention;
 use crate::rollback::{
     HighWaterMark, JournalState, RevocationState, RollbackBackend, RollbackDetector,
@@ -123,6 +128,48 @@ impl Store for PostgresStore {
 
     async fn runs(&self, filter: RunFilter) -> Result<Vec<Summary>, StoreError> {
         listings::list(&self.pool, filter).await
+    }
+
+    async fn users_with_runs(&self, tenant: &TenantId) -> Result<Vec<UserId>, StoreError> {
+        listing::runs::users(self, tenant).await
+    }
+
+    async fn requests(
+        &self,
+        viewer: &Viewer,
+        query: &RequestQuery,
+        seek: &Seek,
+        limit: usize,
+        now: Timestamp,
+    ) -> Result<Page<RequestRow>, StoreError> {
+        listing::requests::page(self, viewer, query, seek, limit, now).await
+    }
+
+    async fn request_counts(
+        &self,
+        viewer: &Viewer,
+        query: &RequestQuery,
+        now: Timestamp,
+    ) -> Result<RequestCounts, StoreError> {
+        listing::requests::counts(self, viewer, query, now).await
+    }
+
+    async fn effects(
+        &self,
+        viewer: &Viewer,
+        query: &EffectQuery,
+        seek: &Seek,
+        limit: usize,
+    ) -> Result<Page<EffectRow>, StoreError> {
+        listing::effects::page(self, viewer, query, seek, limit).await
+    }
+
+    async fn effect_totals(
+        &self,
+        viewer: &Viewer,
+        query: &EffectQuery,
+    ) -> Result<EffectTotals, StoreError> {
+        listing::effects::totals(self, viewer, query).await
     }
 
     async fn unfinished(

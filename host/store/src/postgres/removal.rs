@@ -23,9 +23,11 @@ pub(super) async fn runs(
     let records =
         query!("DELETE FROM journal WHERE run_id = ANY($1) RETURNING number", ids.clone());
     let writes = query!("DELETE FROM run_writes WHERE run_id = ANY($1)", ids.clone());
+    let requests = query!("DELETE FROM requests WHERE run_id = ANY($1)", ids.clone());
+    let effects = query!("DELETE FROM effects WHERE run_id = ANY($1)", ids.clone());
     let rows = query!("DELETE FROM runs WHERE id = ANY($1)", ids);
     let removed = connection
-        .begin("BEGIN", &[lock_head(), writes, rows, records])
+        .begin("BEGIN", &[lock_head(), writes, requests, effects, rows, records])
         .await?
         .pop()
         .unwrap_or_default();

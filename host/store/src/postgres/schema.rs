@@ -21,7 +21,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/002_run_writes.sql"),
     include_str!("migrations/003_token_seals.sql"),
 ];
-/// The schema version that added the table `run_writes`. An older database needs a backfill.
+/// The schema version that added `run_writes`, `requests` and `effects`. An older database needs a backfill.
 const RUN_WRITES_VERSION: usize = 2;
 /// The schema version that gave each row of `tokens` a seal.
 const TOKEN_SEALS_VERSION: usize = 3;

@@ -7,6 +7,7 @@ use super::error::Result;
 use super::statements::Statements;
 use super::{journal, tokens};
 use crate::integrity::{JournalVerifier, MISMATCHES, SELECT_ENTRIES};
+use crate::listing::columns::{read_effect, select_writing_runs};
 use crate::rows::{self, Columns};
 use crate::seal::SealKey;
 use crate::token_row::TokenFilter;
@@ -19,6 +20,16 @@ pub(super) fn verify(connection: &Connection, seal_key: &SealKey) -> Result<Veri
     let mut entries = select.query([])?;
     while let Some(row) = entries.next()? {
         verifier.check_entry(row);
+    }
+    for run in snapshot.rows(&select_writing_runs(), [], |row| row.value::<String>(0))? {
+        let records = "SELECT record FROM journal WHERE run_id = ?1 ORDER BY version";
+        let effects = "SELECT * FROM effects WHERE run_id = ?1 ORDER BY step";
+        verifier.check_effects(
+            &run,
+            &snapshot
+                .rows(records, [&run], |row| Ok(row.value::<String>(0).unwrap_or_default()))?,
+            &snapshot.rows(effects, [&run], |row| Ok(read_effect(row).unwrap_or_default()))?,
+        );
     }
     Ok(verifier.finish(
         journal::head_row(&snapshot)?,

@@ -120,6 +120,7 @@ fn abandon(batch: &Batch, tenant: &TenantId, run: &RunId) -> Result<bool> {
         params![run.as_str(), Status::Uncertain.as_str(), batch.now.millis(), seal],
     )?;
     connection.execute("DELETE FROM shares WHERE run_id = ?1", [run.as_str()])?;
+    connection.execute("DELETE FROM requests WHERE run_id = ?1", [run.as_str()])?;
     connection.execute("DELETE FROM outbox WHERE run_id = ?1", [run.as_str()])?;
     Ok(true)
 }

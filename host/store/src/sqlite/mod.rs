@@ -11,6 +11,7 @@ pub(crate) mod error;
 mod flush;
 mod journal;
 mod keys;
+mod listed_rows;
 mod listings;
 mod maintenance;
 mod outbox;
@@ -30,12 +31,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use purser_core::run::{Commit, Key, KeyWrite, OutboxTopic, StatsBucket, Status, Summary};
+use purser_core::run::{
+    Commit, EffectRow, Key, KeyWrite, OutboxTopic, RequestRow, StatsBucket, Status, Summary,
+};
 use purser_core::token::Token;
-use purser_core::{Digest, RunId, TenantId, Timestamp, TokenId, WorkerId};
+use purser_core::{Digest, RunId, TenantId, Timestamp, TokenId, UserId, WorkerId};
 use purser_ports::{
-    CommitError, DueFilter, DueRun, OutboxEntry, Progress, RunFilter, Store, StoreError,
-    StoredRecord, TokenChange, Verification,
+    CommitError, DueFilter, DueRun, EffectQuery, EffectTotals, OutboxEntry, Page, Progress,
+    RequestCounts, RequestQuery, RunFilter, Seek, Store, StoreError, StoredRecord, TokenChange,
+    Verification, Viewer,
 };
 use purser_sqlite::{IdlePool, Wal};
 use rusqlite::Connection;
@@ -45,6 +49,7 @@ use self::error::{Result, SqliteError};
 use self::statements::Batch;
 use self::writer::Writer;
 use crate::downgrade;
+use crate::listing;
 use crate::retention::{self, Prunable};
 use crate::rollback::{
     HighWaterMark, JournalState, RevocationState, RollbackBackend, RollbackDetector,
@@ -184,6 +189,48 @@ impl Store for SqliteStore {
 
     async fn runs(&self, filter: RunFilter) -> Result<Vec<Summary>, StoreError> {
         self.scan(move |connection| listings::list(connection, &filter)).await
+    }
+
+    async fn users_with_runs(&self, tenant: &TenantId) -> Result<Vec<UserId>, StoreError> {
+        listing::runs::users(self, tenant).await
+    }
+
+    async fn requests(
+        &self,
+        viewer: &Viewer,
+        query: &RequestQuery,
+        seek: &Seek,
+        limit: usize,
+        now: Timestamp,
+    ) -> Result<Page<RequestRow>, StoreError> {
+        listing::requests::page(self, viewer, query, seek, limit, now).await
+    }
+
+    async fn request_counts(
+        &self,
+        viewer: &Viewer,
+        query: &RequestQuery,
+        now: Timestamp,
+    ) -> Result<RequestCounts, StoreError> {
+        listing::requests::counts(self, viewer, query, now).await
+    }
+
+    async fn effects(
+        &self,
+        viewer: &Viewer,
+        query: &EffectQuery,
+        seek: &Seek,
+        limit: usize,
+    ) -> Result<Page<EffectRow>, StoreError> {
+        listing::effects::page(self, viewer, query, seek, limit).await
+    }
+
+    async fn effect_totals(
+        &self,
+        viewer: &Viewer,
+        query: &EffectQuery,
+    ) -> Result<EffectTotals, StoreError> {
+        listing::effects::totals(self, viewer, query).await
     }
 
     async fn unfinished(

@@ -6,11 +6,13 @@ use rusqlite::{Connection, OptionalExtension};
 use super::error::{MOVED, Result};
 
 /// Every table of a journal but `journal_head`, whose row is there from the start.
-pub(crate) const TABLES: [&str; 9] = [
+pub(crate) const TABLES: [&str; 11] = [
     "journal",
     "journal_gaps",
     "runs",
     "run_writes",
+    "requests",
+    "effects",
     "keys",
     "shares",
     "outbox",

@@ -22,6 +22,8 @@ pub(super) fn runs(batch: &Batch, runs: &[RunId]) -> Result<()> {
         numbers.extend(connection.rows(delete, [run], |row| row.number::<u64>(0))?);
         connection.run("DELETE FROM runs WHERE id = ?1", [run])?;
         connection.run("DELETE FROM run_writes WHERE run_id = ?1", [run])?;
+        connection.run("DELETE FROM requests WHERE run_id = ?1", [run])?;
+        connection.run("DELETE FROM effects WHERE run_id = ?1", [run])?;
     }
     let removed = RemovedRanges::new(numbers);
     let (ends, starts) = removed.neighbours();

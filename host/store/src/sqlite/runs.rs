@@ -8,7 +8,7 @@ use rusqlite::{Connection, params};
 
 use super::error::{Result, SqliteError};
 use super::statements::{Batch, Statements};
-use super::{journal, keys, listings, outbox, shares, stats};
+use super::{journal, keys, listed_rows, listings, outbox, shares, stats};
 use crate::rows;
 use crate::seal::Sealed;
 
@@ -35,6 +35,9 @@ pub(super) fn commit(batch: &mut Batch, commit: &Commit) -> Result<Result<(), Co
             }
             RowChange::AddOutboxEntry(topic) => outbox::add(batch, summary, topic)?,
             RowChange::ListWrite(write) => listings::add_write(batch.connection, summary, write)?,
+            RowChange::ChangeListing(change) => {
+                listed_rows::change(batch.connection, summary, change)?
+            }
             RowChange::IncrementStats(bucket) => stats::increment(batch, &summary.tenant, bucket),
             RowChange::PutRun(fence) => put_run(batch, commit, fence)?,
         }

@@ -16,6 +16,7 @@ use purser_ports::precondition::{self, RowChange, RunFence, StoreView};
 use purser_ports::{CommitError, StoreError};
 use tokio_postgres::Row;
 
+use super::listed_rows::ChangedRows;
 use super::pool::{Query, array, query};
 use crate::rows::{self, Columns, damaged};
 use crate::seal::{SealKey, Sealed};
@@ -96,6 +97,7 @@ pub(super) struct Batch<'a> {
     records: Vec<Record<'a>>,
     runs: BTreeMap<&'a RunId, RunRow<'a>>,
     run_writes: Vec<(&'a Summary, &'a ListedWrite)>,
+    listed_rows: ChangedRows<'a>,
     stored_keys: BTreeMap<Key, String>,
     keys: BTreeMap<Key, (Option<&'a TenantId>, &'a KeyWrite)>,
     stored_totals: BTreeMap<(Key, Timestamp), i128>,
@@ -191,6 +193,7 @@ impl<'a> Batch<'a> {
             must_flush: false,
             records: Vec::new(),
             run_writes: Vec::new(),
+            listed_rows: ChangedRows::default(),
             keys: BTreeMap::new(),
             outbox: Vec::new(),
             stats: HashMap::new(),
@@ -256,6 +259,7 @@ impl<'a> Batch<'a> {
                 }
                 RowChange::AddOutboxEntry(topic) => self.outbox.push((topic, summary)),
                 RowChange::ListWrite(write) => self.run_writes.push((summary, write)),
+                RowChange::ChangeListing(change) => self.listed_rows.add(summary, change),
                 RowChange::IncrementStats(bucket) => {
                     *self.stats.entry((&summary.tenant, bucket)).or_default() += 1
                 }

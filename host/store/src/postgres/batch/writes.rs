@@ -98,6 +98,7 @@ impl Batch<'_> {
                 array(stats.values(), |steps| *steps),
             )),
         ];
-        writes.into_iter().filter(|(rows, _)| *rows > 0).map(|(_, write)| write).collect()
+        let needed = writes.into_iter().filter(|(rows, _)| *rows > 0).map(|(_, write)| write);
+        needed.chain(self.listed_rows.statements()).collect()
     }
 }
