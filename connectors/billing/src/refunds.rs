@@ -123,8 +123,9 @@ fn check_refundable(payment: &Payment, amount_cents: i64) -> Result<()> {
     ))
 }
 
+/// Writes an amount as Purser does, since both appear on one page.
 fn dollars(cents: i64) -> String {
     let whole = (cents / 100).to_string().into_bytes();
     let groups = Vec::from_iter(whole.rchunks(3).rev().map(String::from_utf8_lossy));
-    format!("${}.{:02}", groups.join(","), cents % 100)
+    format!("{}.{:02} USD", groups.join(","), cents % 100)
 }

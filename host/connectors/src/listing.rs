@@ -70,7 +70,7 @@ impl ConnectorHost {
                     let violations = deployment.violations.join("; ");
                     remark(
                         "held",
-                        format!("{violations}; to allow that, run `purser connector grant {name}`"),
+                        format!("{violations}; to allow that, run {}", listing.remedy()),
                     );
                 }
             }
@@ -82,10 +82,8 @@ impl ConnectorHost {
         for listing in listings.values_mut() {
             if listing.state == LoadState::Ready && listing.serving.is_empty() {
                 listing.state = LoadState::Held;
-                let name = &listing.name;
-                listing
-                    .remarks
-                    .push(format!("no tenant has granted it; run `purser connector grant {name}`"));
+                let remedy = listing.remedy();
+                listing.remarks.push(format!("no tenant has granted it; run {remedy}"));
             }
         }
         listings.into_values().collect()
@@ -93,6 +91,19 @@ impl ConnectorHost {
 }
 
 impl Listing {
+    /// Returns the command that lets a held file serve. A bridge has no capabilities to grant until it has
+    /// imported some.
+    fn remedy(&self) -> String {
+        let name = &self.name;
+        if self.description.as_ref().is_some_and(|description| description.is_bridge) {
+            format!(
+                "`purser connector add {name}` with --openapi, --mcp or --document, since it is a bridge"
+            )
+        } else {
+            format!("`purser connector grant {name}`")
+        }
+    }
+
     /// `load` is `None` if the file is missing.
     fn new(file: &FileName, load: Option<&Load>) -> Self {
         let name = file.connector.clone();

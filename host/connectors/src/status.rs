@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use purser_core::catalog::CapabilitySet;
-use purser_core::{ConnectorName, TenantId};
+use purser_core::{BadName, ConnectorName, TenantId};
 
 use crate::loader::Load;
 use crate::{ConnectorHost, Description, Grant, LoadState};
@@ -57,6 +57,19 @@ impl ConnectorHost {
             })
         });
         statuses.collect()
+    }
+
+    /// Returns each file that the tenant would be served if it had a valid name, with the naming rule.
+    pub fn misnamed_files(&self, tenant: &TenantId) -> Vec<(String, BadName)> {
+        let components = self.components.lock();
+        let files = components.files.keys();
+        files
+            .filter(|file| file.tenant.as_ref().is_none_or(|owner| owner == tenant.as_str()))
+            .filter_map(|file| {
+                let error = file.connector.parse::<ConnectorName>().err()?;
+                Some((format!("{}.wasm", file.connector), error))
+            })
+            .collect()
     }
 
     /// Returns the error for each secret that a grant needs and this process cannot read.

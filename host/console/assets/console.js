@@ -38,6 +38,13 @@ function showTimes() {
     if (time.textContent !== text) time.textContent = text;
     time.title ||= instant.toLocaleString(undefined, { dateStyle: "full", timeStyle: "long" });
   }
+  // A chart's tooltip is an SVG title, which can hold only text.
+  for (const tooltip of document.querySelectorAll("title[data-at]")) {
+    const instant = new Date(tooltip.getAttribute("data-at") ?? "");
+    const local = instant.toLocaleString(undefined, { ...STYLES.day, ...STYLES.clock });
+    const text = `${tooltip.getAttribute("data-prefix")}${local}`;
+    if (tooltip.textContent !== text) tooltip.textContent = text;
+  }
 }
 
 /** The HTML that the server last sent for each live part of the page, by the part's id. */

@@ -2,6 +2,7 @@
 //! HTML, which does not.
 
 use maud::{Markup, html};
+use purser_core::Timestamp;
 use purser_engine::Period;
 
 use crate::widgets::{Severity, TimeFormat, time};
@@ -21,6 +22,11 @@ pub(crate) struct Chart<'a> {
 fn scale_top(max: u64) -> u64 {
     let steps = (0..19).flat_map(|power| [1, 2, 5].map(|factor| factor * 10_u64.pow(power)));
     steps.into_iter().find(|step| *step >= max).unwrap_or(max)
+}
+
+fn utc_text(at: Timestamp) -> String {
+    let utc = jiff::Timestamp::from_millisecond(at.millis()).unwrap_or_default();
+    utc.strftime("%b %-d, %H:%M UTC").to_string()
 }
 
 impl Chart<'_> {
@@ -44,7 +50,9 @@ impl Chart<'_> {
                     viewBox=(format!("0 0 {} {HEIGHT}", values.len() * 10)) {
                     @for (index, (value, period)) in values.iter().zip(periods).enumerate().filter(|(_, (value, _))| **value > 0) {
                         rect x=(index * 10 + 1) width="8" y=(format!("{:.1}", HEIGHT - height(*value))) height=(format!("{:.1}", height(*value))) {
-                            title { ((self.format)(*value)) ", from " (format!("{:.0}", period.from)) }
+                            @let prefix = format!("{}, from ", (self.format)(*value));
+                            // The script rewrites the time in the reader's time zone, as it does on the axis.
+                            title data-prefix=(prefix) data-at=(period.from) { (prefix) (utc_text(period.from)) }
                         }
                     }
                 }

@@ -30,9 +30,31 @@ pub struct Connector {
     pub capabilities: usize,
     /// The permissions that the connector has been granted, one line for each.
     pub access: Vec<String>,
-    /// A version that waits for an operator to grant it more permissions, and those permissions.
-    pub held: Option<(Version, Vec<String>)>,
+    pub held: Option<HeldVersion>,
     pub faults: Vec<String>,
+}
+
+/// A version that waits for an operator to grant it more permissions.
+#[derive(Debug, Clone)]
+pub struct HeldVersion {
+    pub version: Version,
+    /// The ways in which it goes beyond the grant.
+    pub asks: Vec<String>,
+    /// All the access that it would have, with its credentials.
+    pub access: Vec<String>,
+    /// Its capabilities that change something, the riskiest first.
+    pub writes: Vec<Capability>,
+    /// True if it is a generic connector for OpenAPI or MCP, which must import capabilities before it can serve.
+    pub is_bridge: bool,
+    /// The commands that let it serve. Any one of them is enough.
+    pub commands: Vec<String>,
+}
+
+/// A file in the connectors' folder that is refused because of its name.
+#[derive(Debug, Clone)]
+pub struct MisnamedFile {
+    pub name: String,
+    pub fault: String,
 }
 
 #[derive(Debug, Clone)]
@@ -47,6 +69,8 @@ pub struct Capability {
 #[async_trait]
 pub trait Inventory: Send + Sync {
     async fn connectors(&self, tenant: &TenantId) -> Vec<Connector>;
+
+    fn misnamed_files(&self, tenant: &TenantId) -> Vec<MisnamedFile>;
 
     /// Returns the capabilities that the connector serves.
     fn capabilities(&self, tenant: &TenantId, connector: &ConnectorName) -> Vec<Capability>;

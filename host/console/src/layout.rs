@@ -13,12 +13,13 @@ use crate::base_url::BaseUrl;
 use crate::binding::BrowserKey;
 use crate::error::PageError;
 use crate::session::Session;
-use crate::widgets::{Text, message_text};
+use crate::widgets::{Text, TimeFormat, message_text, time};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Section {
     Inbox,
     Runs,
+    Effects,
     Clients,
     Accounts,
     Connectors,
@@ -117,9 +118,11 @@ pub(crate) async fn signed_in(session: &Session, page: Page) -> Response {
     // Errors are ignored here, because the page may be the one that reports an unavailable store.
     let waiting = operator.inbox_size().await.unwrap_or(0);
     let is_paused = operator.pause().await.is_ok_and(|pause| pause != Pause::Off);
+    let pause_origin = if is_paused { operator.pause_origin().await.ok().flatten() } else { None };
     let sections = [
         (Section::Inbox, "", "Inbox"),
         (Section::Runs, "/runs", "Runs"),
+        (Section::Effects, "/effects", "Effects"),
         (Section::Clients, "/clients", "Clients"),
         (Section::Accounts, "/accounts", "Accounts"),
         (Section::Connectors, "/connectors", "Connectors"),
@@ -151,7 +154,9 @@ pub(crate) async fn signed_in(session: &Session, page: Page) -> Response {
                 }
             } }
             div #paused data-live role="status" {
-                @if is_paused { p.banner { strong { "Writes are paused." } " No write is sent until they are resumed, even if it is approved." } }
+                @if is_paused { p.banner { strong { "Writes are paused." } " No write is sent until they are resumed, even if it is approved."
+                    @if let Some(origin) = &pause_origin { " Paused by " (origin.by.to_string()) ", " (time(origin.at, TimeFormat::Exact)) "." }
+                } }
             }
             p #stale.banner role="status" hidden { "This page is no longer updating. Reload it." }
             main #main data-live { (page.body) }

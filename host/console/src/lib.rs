@@ -34,7 +34,9 @@ use purser_engine::Engine;
 
 pub use self::accounts::{Account, Accounts, BegunSignIn};
 use self::error::PageError;
-pub use self::inventory::{Capability, Connector, Inventory, LoadState, Version};
+pub use self::inventory::{
+    Capability, Connector, HeldVersion, Inventory, LoadState, MisnamedFile, Version,
+};
 use self::pages::{clients, connectors, consent, inbox, overview, request, run, runs};
 use self::recheck_cache::RecheckCache;
 use self::state::Console;

@@ -129,6 +129,15 @@ pub(crate) fn capability(known: Option<&str>) -> &str {
     known.filter(|name| !name.is_empty()).unwrap_or("(unknown capability)")
 }
 
+/// Renders a capability's name. One that may not fit on a phone's line can break after a `.`, `_` or `/`.
+pub(crate) fn name(name: &str) -> Markup {
+    const ALWAYS_FITS: usize = 24;
+    html! {
+        @if name.len() <= ALWAYS_FITS { (Text(name)) }
+        @else { @for part in name.split_inclusive(['.', '_', '/']) { (Text(part)) wbr; } }
+    }
+}
+
 /// Renders a step's arguments, and says which earlier steps they take values from.
 pub(crate) fn arguments(step: &Step, args: &Value) -> Markup {
     let sources =

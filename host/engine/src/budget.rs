@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use crate::context::Context;
 use crate::error::Error;
 use crate::read_set::ReadSet;
+use crate::refusals;
 
 pub(crate) const MIB: i64 = 1 << 20;
 
@@ -47,6 +48,7 @@ pub(crate) async fn check_journal_bytes(
 
 fn over_budget(context: &Context, principal: &Principal, code: &str, message: String) -> Error {
     context.observer.refused(Some(&principal.tenant), code);
+    refusals::count(context, &principal.tenant);
     Error::OverBudget(Problem::new(code, message))
 }
 

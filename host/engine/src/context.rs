@@ -22,6 +22,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::error::Error;
 use crate::rate_limiter::RateLimiter;
+use crate::refusals::UnstoredRefusals;
 use crate::rules::{CurrentRules, Rules};
 use crate::stored;
 
@@ -50,6 +51,7 @@ pub(crate) struct Context {
     pub(crate) random: Arc<dyn Random>,
     pub(crate) rules: CurrentRules,
     pub(crate) rate_limiter: RateLimiter,
+    pub(crate) refusals: UnstoredRefusals,
     /// The name under which this process holds leases.
     pub(crate) worker_id: WorkerId,
     /// The URL at which this process listens, or at which another serves the console for it.
@@ -83,6 +85,7 @@ impl Context {
             random,
             rules: CurrentRules::new(rules),
             rate_limiter: RateLimiter::default(),
+            refusals: UnstoredRefusals::default(),
             listen_url: ArcSwapOption::empty(),
             wake_scheduler: Notify::new(),
             is_polling: AtomicBool::new(false),

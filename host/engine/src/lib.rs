@@ -11,6 +11,7 @@ mod context;
 mod error;
 mod rate_limiter;
 mod read_set;
+mod refusals;
 mod rules;
 mod stored;
 
@@ -47,5 +48,6 @@ pub use operator::{
     Activity, BatchView, BudgetUse, CallEntry, CallPage, EarlierWrite, Inbox, Operator, Pause,
     Period, Recheck, Related, RowChoice,
 };
+pub use operator::{HeldWrite, HeldWrites};
 pub use rules::{Budgets, PersonalUsers, Rules, TenantRules};
 pub use runs::Cancellation;

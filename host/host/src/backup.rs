@@ -10,6 +10,7 @@ use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::path::{Component, Path, PathBuf};
 use std::thread::{self, JoinHandle};
 
+use purser_core::run::{PauseOrigin, PausedBy};
 use purser_core::{Digest, Timestamp};
 use purser_engine::maintenance;
 use purser_files::AtomicFile;
@@ -240,7 +241,8 @@ pub async fn restore(home: &Home, file: &Path) -> Result<Restored> {
         let store = new.open_sqlite()?;
         store.check().await?;
         // The pause is set before the home exists, so that no server ever sees it unpaused.
-        maintenance::set_paused(&store, None, true).await?;
+        let origin = PauseOrigin { by: PausedBy::Restore, at: clock::now() };
+        maintenance::pause(&store, None, origin).await?;
         Ok(Restored { made_at: index.made_at, has_revocations })
     })
     .await

@@ -10,6 +10,7 @@ use crate::imports::Guest;
 
 const HOW_TO_BUILD: &str = "`purser connector new NAME` makes a crate that builds with \
                             `cargo build --release --target wasm32-wasip2`";
+const IF_COPYING: &str = "if it is still being copied, wait; otherwise copy or build it again";
 /// The packages that the host links. They only help to word an error; the linker decides.
 const PACKAGES: [&str; 8] = [
     "purser:connector/",
@@ -30,7 +31,9 @@ pub enum CompileError {
     CoreModule,
     #[error("it is built for WASI 0.3, and this host runs WASI 0.2; {HOW_TO_BUILD}")]
     NewerWasi,
-    #[error("it is not a complete, valid WASI 0.2 component: {0}; {HOW_TO_BUILD}")]
+    #[error("it is empty; {IF_COPYING}")]
+    Empty,
+    #[error("it is not a complete, valid WASI 0.2 component: {0}; {IF_COPYING}")]
     Invalid(String),
     #[error(
         "it imports what the host lacks: {0}; it may import purser:connector 1 and WASI 0.2; {HOW_TO_BUILD}"
@@ -51,6 +54,7 @@ impl Component {
     /// Blocks until the component is compiled, or found in the cache.
     pub fn compile(runtime: Arc<Runtime>, bytes: &[u8]) -> Result<Self, CompileError> {
         match bytes {
+            [] => return Err(CompileError::Empty),
             [0, b'a', b's', b'm', 1, 0, 0, 0, ..] => return Err(CompileError::CoreModule),
             [0, b'a', b's', b'm', ..] => {}
             _ => return Err(CompileError::NotWebAssembly),

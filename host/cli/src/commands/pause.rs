@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use clap::Args;
 use purser_core::TenantId;
+use purser_core::run::{PauseOrigin, PausedBy};
 use purser_engine::maintenance;
 use purser_host::config::Config;
 use purser_host::{shared_config, summary};
@@ -31,7 +32,12 @@ impl Scope {
         if !paused && let Some(rollback) = maintenance::switch(&*store).await?.rollback {
             eprintln!("{rollback} Resuming acknowledges that.");
         }
-        let switch = maintenance::set_paused(&*store, self.tenant.as_ref(), paused).await?;
+        let switch = if paused {
+            let origin = PauseOrigin { by: PausedBy::Command, at: purser_ports::clock::now() };
+            maintenance::pause(&*store, self.tenant.as_ref(), origin).await?
+        } else {
+            maintenance::resume(&*store, self.tenant.as_ref()).await?
+        };
         if context.json {
             output::json(&switch)
         } else {

@@ -8,7 +8,7 @@ use maud::{Markup, html};
 
 use crate::error::PageError;
 use crate::fields::{Fields, query};
-use crate::inventory::{Connector, LoadState, Version};
+use crate::inventory::{Connector, HeldVersion, LoadState, Version};
 use crate::layout::{Page, Section};
 use crate::session::CurrentSession;
 use crate::state::Console;
@@ -34,21 +34,64 @@ fn version(version: &Version) -> Markup {
 
 fn summary(connector: &Connector) -> Option<String> {
     let known_version =
-        connector.serving.as_ref().or(connector.held.as_ref().map(|(version, _)| version));
+        connector.serving.as_ref().or(connector.held.as_ref().map(|held| &held.version));
     known_version.map(|version| format!("{:.300}", version.summary))
+}
+
+/// Returns the version that serves while the file in the folder cannot.
+fn earlier_version(connector: &Connector) -> Option<&Version> {
+    connector.serving.as_ref().filter(|_| connector.load_state != LoadState::Ready)
+}
+
+fn held_card(held: &HeldVersion) -> Markup {
+    html! {
+        section #held.card.decision {
+            h2 { "Version " (version(&held.version)) " is held" }
+            @if held.is_bridge {
+                p { "This is a bridge. It has no capabilities until it imports them from an OpenAPI document or an MCP server." }
+            } @else {
+                p { "This version goes beyond what is granted:" }
+                ul.bullets { @for ask in &held.asks { li { (Text(&capitalised(ask))) } } }
+                @if !held.access.is_empty() {
+                    p { "Once it is granted, it has:" }
+                    ul.bullets { @for line in &held.access { li { (Text(&capitalised(line))) } } }
+                }
+            }
+            @if !held.writes.is_empty() {
+                p { "Its writes are:" }
+                ul.capabilities { @for write in held.writes.iter().take(PAGE_SIZE) { li {
+                    div.title { strong { (widgets::name(&write.name)) } (widgets::risk(write.risk)) }
+                    p.hint { (Text(&capitalised(&write.properties))) "." }
+                } } }
+                @if held.writes.len() > PAGE_SIZE { p.hint { "These are the riskiest " (PAGE_SIZE) " of " (count(held.writes.len())) "." } }
+            }
+            p.hint { "To let it serve, whoever runs Purser runs" @if held.commands.len() > 1 { " one of these" } ":" }
+            @for command in &held.commands { p { code { (Text(command)) } } }
+        }
+    }
 }
 
 pub(crate) async fn list(
     session: CurrentSession,
     State(console): State<Arc<Console>>,
 ) -> Result<Page, PageError> {
-    let connectors = console.inventory.connectors(session.operator.audited_tenant()?).await;
+    let tenant = session.operator.audited_tenant()?;
+    let connectors = console.inventory.connectors(tenant).await;
+    let misnamed = console.inventory.misnamed_files(tenant);
     let body = html! {
         header.heading { h1 { "Connectors" } p.muted { "The systems that agents can reach, and what each is granted." } }
-        @if connectors.is_empty() {
+        @if connectors.is_empty() && misnamed.is_empty() {
             (widgets::empty("No connectors yet", "An administrator installs one with `purser connector add`."))
         } @else {
-            ul.card.rows { @for connector in &connectors { li {
+            ul.card.rows { @for file in &misnamed { li {
+                div.row {
+                    span.row-main {
+                        span.line { strong { (Text(&file.name)) } }
+                        span.muted { (Text(&file.fault)) ". Rename the file." }
+                    }
+                    span.row-side { (widgets::badge(Severity::Error, "Refused")) }
+                }
+            } } @for connector in &connectors { li {
                 a.row href=(session.base.url(format_args!("/connectors/{}", connector.name))) {
                     span.row-main {
                         span.line { strong { (connector.name) } }
@@ -57,6 +100,7 @@ pub(crate) async fn list(
                             @else if connector.held.is_some() { "A version waits for a grant." }
                             @else { (Text(&summary(connector).unwrap_or_default())) }
                         }
+                        @if let Some(serving) = earlier_version(connector) { span.muted { "Version " (version(serving)) " still serves." } }
                     }
                     span.row-side {
                         (state_badge(connector))
@@ -105,14 +149,10 @@ pub(crate) async fn show(
         }
         div.stack {
             @for fault in &connector.faults { p.notice.error { (message_text(fault)) } }
-            @if let Some((held, asks)) = &connector.held {
-                section.card.decision {
-                    h2 { "Version " (version(held)) " is held" }
-                    p { "This version goes beyond what is granted:" }
-                    ul.bullets { @for ask in asks { li { (Text(&capitalised(ask))) } } }
-                    p.hint { "To allow that, whoever runs Purser runs " code { "purser connector grant " (name) " --tenant " (tenant) } }
-                }
+            @if let Some(serving) = earlier_version(&connector) {
+                p #still-serving.notice.info { "Version " (version(serving)) " still serves, so agents can go on using this connector." }
             }
+            @if let Some(held) = &connector.held { (held_card(held)) }
             section.card {
                 h2 { "Grant" }
                 dl.facts {
@@ -126,7 +166,7 @@ pub(crate) async fn show(
                 form.filters {
                     // The browser key is a session's second secret, which must stay in the URL.
                     (session.browser_key())
-                    label { "Find a capability" input name="find" value=[fields.text("find")]; }
+                    label { "Find a capability" input #find name="find" value=[fields.text("find")]; }
                     button { "Find" }
                 }
             }
@@ -135,7 +175,7 @@ pub(crate) async fn show(
                     h2 { "Capabilities " span.muted { (count(capabilities.len())) } }
                     ul.capabilities { @for capability in capabilities.iter().skip(from).take(PAGE_SIZE) { li {
                         div.title {
-                            a href=(session.base.url(format_args!("/runs{}", query(&[("capability", Some(&capability.name))])))) { (Text(&capability.name)) }
+                            a href=(session.base.url(format_args!("/runs{}", query(&[("capability", Some(&capability.name))])))) { (widgets::name(&capability.name)) }
                             (widgets::risk(capability.risk))
                         }
                         p { (Text(&capability.summary)) }
@@ -149,5 +189,5 @@ pub(crate) async fn show(
             @if capabilities.len().saturating_sub(from) > PAGE_SIZE { a.button rel="next" href=(page_from(from + PAGE_SIZE)) { "Next" } }
         }
     };
-    Ok(Page::new(name.as_str(), Some(Section::Connectors), body))
+    Ok(Page { is_live: true, ..Page::new(name.as_str(), Some(Section::Connectors), body) })
 }

@@ -6,17 +6,19 @@ use axum::extract::Extension;
 use axum::response::Redirect;
 use maud::{Markup, html};
 use purser_core::authority::Right;
-use purser_core::run::Status;
-use purser_engine::{Activity, BudgetUse, Pause, Period};
+use purser_core::run::{PauseOrigin, Status};
+use purser_core::text::pluralised;
+use purser_engine::{Activity, BudgetUse, HeldWrites, Pause, Period};
 
 use crate::chart::Chart;
 use crate::error::PageError;
 use crate::fields::Fields;
 use crate::layout::{Page, Section};
 use crate::session::{CurrentSession, Session};
-use crate::widgets::{self, Severity, TimeFormat, count};
+use crate::widgets::{self, Severity, Text, TimeFormat, count, time};
 
 const MAX_BUDGETS: usize = 20;
+const MAX_HELD_WRITES: usize = 20;
 
 /// A span of time that the charts can show: its key in the URL, its name, the minutes in one bar,
 /// the number of bars, and the format of the axis.
@@ -47,6 +49,9 @@ pub(crate) async fn show(
         operator.activity(Duration::from_mins(minutes), bars).await?;
     let budgets = operator.budget_use().await?;
     let pause = operator.pause().await?;
+    let origin = operator.pause_origin().await?;
+    let held = if pause == Pause::Off { None } else { Some(operator.held_writes().await?) };
+    let unfinished = operator.unfinished_runs().await?;
     let body = html! {
         header.heading.title {
             div { h1 { "Overview" } p.muted { "What agents have done in " (operator.audited_tenant()?) "." } }
@@ -57,12 +62,14 @@ pub(crate) async fn show(
             }
         }
         div.stack {
-            (kill_switch(&session, pause))
+            (kill_switch(&session, pause, origin.as_ref()))
+            @if let Some(held) = &held { (held_writes(&session, held)) }
+            (unfinished_runs(&session, &unfinished))
             div.charts { @for chart in charts(&total) { (chart.draw(&periods, axis_format)) } }
             (budget_use(&budgets))
         }
     };
-    Ok(Page::new("Overview", Some(Section::Overview), body))
+    Ok(Page { is_live: true, ..Page::new("Overview", Some(Section::Overview), body) })
 }
 
 fn latency(ms: u64) -> String {
@@ -87,21 +94,20 @@ fn charts(total: &Period) -> [Chart<'static>; 4] {
         value,
         format: count,
     };
-    let [done, failed, declined] =
-        [Status::Done, Status::Failed, Status::Declined].map(|status| count(total.with(status)));
+    let ended = Status::all().filter(|status| total.with(*status) > 0);
+    let parts =
+        Vec::from_iter(ended.map(|status| format!("{} {status}", count(total.with(status)))));
+    let breakdown = if parts.is_empty() { "None has ended".to_owned() } else { parts.join(", ") };
     let bound = |percent| match total.within_ms(percent) {
         None => "–".to_owned(),
         Some(u32::MAX) => "over 60 s".to_owned(),
         Some(ms) => format!("≤ {}", latency(ms.into())),
     };
     [
-        counting("Calls", format!("{done} done, {failed} failed"), Severity::Info, Period::steps),
-        counting(
-            "Denials",
-            format!("By scope, policy or budget; {declined} declined"),
-            Severity::Error,
-            |period| period.with(Status::Denied),
-        ),
+        counting("Calls", breakdown, Severity::Info, Period::steps),
+        counting("Denials", "By scope, policy or budget".into(), Severity::Error, |period| {
+            period.with(Status::Denied)
+        }),
         counting(
             "Duplicates stopped",
             "Steps that repeated an earlier write".into(),
@@ -124,11 +130,14 @@ fn charts(total: &Period) -> [Chart<'static>; 4] {
     ]
 }
 
-fn kill_switch(session: &Session, pause: Pause) -> Markup {
+fn kill_switch(session: &Session, pause: Pause, origin: Option<&PauseOrigin>) -> Markup {
     html! {
         form.card.title method="post" action=(session.base.url("/overview")) {
             div {
                 h2 { "Kill switch " @if pause == Pause::Off { (widgets::badge(Severity::Success, "Writes go on")) } @else { (widgets::badge(Severity::Error, "Paused")) } }
+                @if let Some(origin) = origin {
+                    p #paused-by { "Paused by " strong { (origin.by.to_string()) } ", " (time(origin.at, TimeFormat::Exact)) "." }
+                }
                 p.muted { @match pause {
                     Pause::Off => "Pausing holds every write of this tenant before it is sent. Reads continue.",
                     Pause::Own => "The writes that are held are sent as soon as you resume.",
@@ -140,10 +149,58 @@ fn kill_switch(session: &Session, pause: Pause) -> Markup {
                 (session.csrf())
                 @match pause {
                     Pause::Off => button #pause.danger name="do" value="pause" { "Pause writes" },
-                    Pause::Own => button #resume.primary name="do" value="resume" { "Resume writes" },
+                    Pause::Own => button #resume-writes.primary name="do" value="resume" { "Resume writes" },
                     Pause::Everyone | Pause::RolledBack(_) => {}
                 }
             }
+        }
+    }
+}
+
+fn held_writes(session: &Session, held: &HeldWrites) -> Markup {
+    let totals = Vec::from_iter(held.totals.iter().map(ToString::to_string)).join(" and ");
+    html! {
+        section #held.card {
+            h2 { "What resuming will release" }
+            @if held.writes.is_empty() { p.muted { "No write is held." } } @else {
+                p {
+                    (pluralised(held.writes.len(), "write"))
+                    @if !totals.is_empty() { ", for " strong.money { (Text(&totals)) } }
+                    ". Each is checked against policy and for duplicates before it is sent. To stop one, cancel its run."
+                }
+                ul.related { @for write in held.writes.iter().take(MAX_HELD_WRITES) { li {
+                    a href=(session.base.url(format_args!("/runs/{}", write.run_id))) { (widgets::name(widgets::capability(Some(&write.capability)))) }
+                    @if let Some(target) = &write.target { span { (Text(&target.entity)) " " bdi { (Text(&target.id)) } } }
+                    @if let Some(amount) = &write.amount { span.money { (Text(&amount.to_string())) } }
+                    span.muted {
+                        "for " (write.user)
+                        @if write.later_steps > 0 { ", and then " (pluralised(write.later_steps, "more step")) }
+                    }
+                } } }
+                @if held.writes.len() > MAX_HELD_WRITES { p.hint { "These are the oldest " (MAX_HELD_WRITES) "." } }
+            }
+            @if held.unexamined > 0 {
+                p.notice.warning {
+                    "The figures leave out " (pluralised(held.unexamined, "newer run")) ", which may be held too. "
+                    a href=(session.base.url("/runs?status=pending")) { "See the pending runs" }
+                }
+            }
+        }
+    }
+}
+
+fn unfinished_runs(session: &Session, counts: &[(Status, u64)]) -> Markup {
+    let statuses = [Status::AwaitingApproval, Status::Uncertain, Status::Pending, Status::Running];
+    let runs = |wanted: Status| {
+        counts.iter().find(|(status, _)| *status == wanted).map_or(0, |(_, runs)| *runs)
+    };
+    html! {
+        section #unfinished.card {
+            h2 { "Unfinished runs" }
+            ul.figures { @for status in statuses { li {
+                p.headline { (count(runs(status))) }
+                a href=(session.base.url(format_args!("/runs?status={status}"))) { (widgets::label(status)) }
+            } } }
         }
     }
 }

@@ -55,19 +55,21 @@ pub(crate) async fn show(
     let report = session.operator.report(&run);
     let base = &session.base;
     let summary = run.summary();
+    let (list_name, list_path) = list_to_return_to(&fields);
     let is_own = run.principal == session.operator.authority().principal;
     let may_cancel = (is_own || session.may(Right::Operate))
-        && !run.status().is_final()
-        && run.status() != Status::Uncertain;
+        && run.finished_at().is_none()
+        && !run.current().awaits_settling();
+    let awaited = awaited_run(&session, &run).await;
     let source_and_calls = match &run.script {
         Some(state) => script::source_and_calls(&session, &run, state, &fields).await?,
         None => Markup::default(),
     };
     let body = html! {
-        a.back href=(base.url("/runs")) { "Runs" }
+        a.back href=(base.url(list_path)) { (list_name) }
         header.heading {
             p #status.tags role="status" { (widgets::status(report.status)) }
-            h1 { (widgets::capability(Some(&summary.capability))) }
+            h1 { (widgets::name(widgets::capability(Some(&summary.capability)))) }
             p.muted {
                 "For " (run.principal.user) ", " (time(run.started_at, TimeFormat::Exact)) " · " span.id { (run.id) }
             }
@@ -89,6 +91,7 @@ pub(crate) async fn show(
                         a href=(base.url(format_args!("/approvals/{}", approval.id))) { "See the request" }
                     }
                 }
+                (awaited)
                 @if run.current().awaits_settling() { (settle_form(&session, &run).unwrap_or_default()) }
                 @for (step, reported) in run.steps().iter().zip(&report.steps) { (step_card(&session, &run, step, reported)) }
                 @if may_cancel {
@@ -104,6 +107,31 @@ pub(crate) async fn show(
         (source_and_calls)
     };
     Ok(Page { is_live: run.finished_at().is_none(), ..Page::new("Run", Some(Section::Runs), body) })
+}
+
+/// Returns the name and the path of the list that linked to this page, with its filters and position.
+fn list_to_return_to(fields: &Fields) -> (&'static str, &str) {
+    let path = fields.text("back").unwrap_or_default();
+    match path.split('?').next() {
+        Some("/runs") => ("Runs", path),
+        Some("/effects") => ("Effects", path),
+        _ => ("Runs", "/runs"),
+    }
+}
+
+/// Says which other run this one waits for, and links to it if the reader may see it.
+async fn awaited_run(session: &Session, run: &Run) -> Markup {
+    let Some(id) = run.current().awaited_run() else { return Markup::default() };
+    let is_visible = session.operator.run(id).await.is_ok();
+    html! {
+        p #awaited.notice.warning {
+            @if run.status() == Status::Uncertain {
+                "This step has sent nothing. It waits for an equal write whose outcome is unknown, and is sent only if that did not happen. "
+            } @else { "This step waits for an earlier write. " }
+            @if is_visible { a href=(session.base.url(format_args!("/runs/{id}"))) { "See that run" } }
+            @else { "That write is in a run that is not yours to see." }
+        }
+    }
 }
 
 fn settle_form(session: &Session, run: &Run) -> Option<Markup> {
@@ -146,7 +174,7 @@ fn step_card(session: &Session, run: &Run, step: &Step, reported: &StepReport) -
         section.card {
             div.title {
                 @if run.script.is_some() { h2 { "The script" } }
-                @else { h2 { "Step " (step.number) " " code { (widgets::capability(step.planned.known_name())) } } }
+                @else { h2 { "Step " (step.number) " " code { (widgets::name(widgets::capability(step.planned.known_name()))) } } }
                 (widgets::status(reported.status))
             }
             @if let Some(about) = proposal.and_then(|proposal| proposal.facts.summary()) { p.money { (Text(&about)) } }

@@ -44,6 +44,16 @@ fn severity(event: &Event) -> Severity {
     }
 }
 
+/// Returns why policy asked for approval or denied a step, in the words that the rules had at the time.
+fn reason(event: &Event) -> Option<&str> {
+    let Event::Assessed { verdict, .. } = event else { return None };
+    match &verdict.ruling {
+        PolicyDecision::Allow => None,
+        PolicyDecision::Ask { reason, .. } => Some(reason),
+        PolicyDecision::Deny(problem) => Some(&problem.message),
+    }
+}
+
 pub(super) fn draw(base: &BaseUrl, run: &Run, entries: &[Entry]) -> Markup {
     let events =
         entries.iter().flat_map(|entry| entry.events.iter().map(move |event| (entry, event)));
@@ -57,11 +67,15 @@ pub(super) fn draw(base: &BaseUrl, run: &Run, entries: &[Entry]) -> Markup {
                             @if *next == NextCall::Send { "To be sent again, " } @else { "To be looked for, " }
                             (time(*at, TimeFormat::Exact))
                         }
+                        Event::Postponed { delay, until } => {
+                            "Postponed until " (time(*until, TimeFormat::Exact)) ": " (Text(&delay.cause.code))
+                        }
                         // These begin with a user's name, which must not be capitalised.
                         Event::Settled { .. } | Event::CancelRequested { .. } => (Text(&event.describe())),
                         _ => (Text(&capitalised(&event.describe()))),
                     }
                 }
+                @if let Some(reason) = reason(event) { span.reason { (Text(reason)) } }
                 span.muted {
                     @if run.steps().len() > 1 && entry.step > 0 { "Step " (entry.step) " · " }
                     (time(entry.at, TimeFormat::Exact))

@@ -94,7 +94,7 @@ impl BatchEvent {
             Self::FormOffered { .. } => "the requester's client was asked to confirm".into(),
             Self::Decided(decision) => {
                 let BatchDecision { by, note, .. } = &**decision;
-                let note = note.as_ref().map(|note| format!(": {note:?}")).unwrap_or_default();
+                let note = note.as_ref().map(|note| format!(": \"{note}\"")).unwrap_or_default();
                 match by.channel {
                     Channel::InBand => {
                         format!("{} through the requester's client", decision.summary())

@@ -8,10 +8,11 @@ use crate::boundary::{Finding, Outcome};
 use crate::plan::PlanError;
 
 impl Event {
-    /// The description quotes no argument, result or connector's message.
+    /// The description quotes no argument, result or connector's message. It quotes a person's note as it
+    /// was typed, so the caller must escape it for display.
     pub fn describe(&self) -> String {
         let note_suffix = |note: &Option<String>| {
-            note.as_ref().map(|note| format!(": {note:?}")).unwrap_or_default()
+            note.as_ref().map(|note| format!(": \"{note}\"")).unwrap_or_default()
         };
         match self {
             Self::Started(start) => match &start.plan_error {

@@ -1,13 +1,13 @@
 //! The kill switch, which pauses writes. An operator sets it, and so does Purser on finding that the journal
 //! (the event log) has been rolled back. It is a stored format.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use super::commit::Key;
-use crate::{Digest, TenantId, Timestamp};
+use crate::{Digest, TenantId, Timestamp, UserId};
 
 /// Which tenants' writes are paused. Every commit that marks a write as sent has this value in its
 /// read set, so no write is sent once a pause is stored.
@@ -24,6 +24,41 @@ pub struct KillSwitch {
     /// An operator has accepted the loss of changes that were stored up to this instant.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub acknowledged_until: Option<Timestamp>,
+    /// Who paused every tenant. It is absent after a rollback, and for a pause of release 0.1.0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origin: Option<PauseOrigin>,
+    /// Who paused each tenant that was paused singly.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub tenant_origins: BTreeMap<TenantId, PauseOrigin>,
+}
+
+/// Who paused writes, and when.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PauseOrigin {
+    pub by: PausedBy,
+    pub at: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PausedBy {
+    /// The holder of an `operator` token.
+    User(UserId),
+    /// Someone with access to Purser's files, who ran `purser pause`.
+    Command,
+    /// `purser restore`, which makes a home with writes paused.
+    Restore,
+}
+
+/// Writes words that can follow "paused by".
+impl fmt::Display for PausedBy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::User(user) => user.as_str(),
+            Self::Command => "the command purser pause",
+            Self::Restore => "a restore from a backup",
+        })
+    }
 }
 
 /// Evidence that the journal has gone back to an earlier state.
@@ -69,6 +104,26 @@ impl KillSwitch {
         self.rollback
     }
 
+    /// Returns who paused a tenant's writes, if they are paused and that is known.
+    pub fn origin_for(&self, tenant: &TenantId) -> Option<&PauseOrigin> {
+        self.tenant_origins.get(tenant).or(self.origin.as_ref()).filter(|_| self.is_paused(tenant))
+    }
+
+    /// Pauses one tenant's writes, or every tenant's, and records who did. A pause that changes nothing
+    /// keeps the earlier record.
+    pub fn pause(&mut self, tenant: Option<&TenantId>, origin: PauseOrigin) {
+        let is_paused =
+            tenant.map_or(self.all && self.except.is_empty(), |tenant| self.is_paused(tenant));
+        if is_paused {
+            return;
+        }
+        self.set(tenant, true);
+        match tenant {
+            None => self.origin = Some(origin),
+            Some(tenant) => _ = self.tenant_origins.insert(tenant.clone(), origin),
+        }
+    }
+
     /// Pauses or resumes one tenant's writes, or every tenant's if none is given. Resuming also
     /// acknowledges a rollback.
     pub fn set(&mut self, tenant: Option<&TenantId>, paused: bool) {
@@ -76,9 +131,38 @@ impl KillSwitch {
             self.acknowledged_until = Some(rollback.found_at);
         }
         match tenant {
+            None => (self.origin, self.tenant_origins) = (None, BTreeMap::new()),
+            Some(tenant) => _ = self.tenant_origins.remove(tenant),
+        }
+        match tenant {
             None => (self.all, self.except) = (paused, BTreeSet::new()),
             Some(tenant) if paused == self.all => _ = self.except.remove(tenant),
             Some(tenant) => _ = self.except.insert(tenant.clone()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pause_is_attributed_to_whoever_began_it_until_it_is_lifted() {
+        let [one, other] = ["one", "other"].map(|name| name.parse::<TenantId>().unwrap());
+        let origin = |at| PauseOrigin { by: PausedBy::Command, at: Timestamp::from_millis(at) };
+        let began = |switch: &KillSwitch| {
+            [&one, &other].map(|tenant| switch.origin_for(tenant).map(|origin| origin.at.millis()))
+        };
+        let mut switch = KillSwitch::default();
+        switch.pause(Some(&one), origin(1));
+        switch.pause(Some(&one), origin(2));
+        assert_eq!(began(&switch), [Some(1), None]);
+        switch.pause(None, origin(3));
+        switch.set(Some(&one), false);
+        assert_eq!(began(&switch), [None, Some(3)]);
+        switch.pause(Some(&one), origin(4));
+        assert_eq!(began(&switch), [Some(4), Some(3)]);
+        switch.set(None, false);
+        assert_eq!(switch, KillSwitch::default());
     }
 }

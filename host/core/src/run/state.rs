@@ -179,6 +179,20 @@ impl Step {
             && self.dispatch.is_some()
     }
 
+    /// Whether the step waits for paused writes to be resumed.
+    pub fn is_held(&self) -> bool {
+        self.paused_by_kill_switch
+    }
+
+    /// The run that this step waits for, because it has an equal write or an earlier one of the same user.
+    pub fn awaited_run(&self) -> Option<&RunId> {
+        match &self.phase {
+            Phase::AwaitingEqualWrite(_, leader) => Some(&leader.run),
+            Phase::Queued(ahead) => Some(ahead),
+            _ => None,
+        }
+    }
+
     /// Whether the step's own outcome is unknown. This is false for a duplicate that only waits for
     /// an uncertain step.
     pub fn awaits_settling(&self) -> bool {

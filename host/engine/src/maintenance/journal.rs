@@ -67,6 +67,7 @@ pub async fn erase(store: &dyn Store, tenant: &TenantId) -> Result<u64, Error> {
     let removed =
         remove(store, None, |row| row.tenant == *tenant, |run| run.principal.tenant == *tenant)
             .await?;
+    super::kill_switch::forget_origin(store, tenant).await?;
     store.forget_tenant(tenant).await?;
     Ok(removed)
 }

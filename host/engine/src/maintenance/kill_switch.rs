@@ -1,7 +1,7 @@
 //! Reads and changes the kill switch, which pauses the writes of one tenant or of all.
 
 use purser_core::TenantId;
-use purser_core::run::KillSwitch;
+use purser_core::run::{KillSwitch, PauseOrigin};
 use purser_ports::Store;
 
 use crate::error::Error;
@@ -11,18 +11,38 @@ pub async fn switch(store: &dyn Store) -> Result<KillSwitch, Error> {
     Ok(stored::value(store, KillSwitch::KEY).await?.unwrap_or_default())
 }
 
-/// Pauses or resumes one tenant's writes, or everyone's. No write is marked as sent after a pause
-/// has returned.
-pub async fn set_paused(
+/// Pauses one tenant's writes, or everyone's. No write is marked as sent after this has returned.
+pub async fn pause(
     store: &dyn Store,
     tenant: Option<&TenantId>,
-    paused: bool,
+    origin: PauseOrigin,
 ) -> Result<KillSwitch, Error> {
     let set = |switch: &mut KillSwitch| {
-        switch.set(tenant, paused);
+        switch.pause(tenant, origin.clone());
         Ok(())
     };
     change_switch(store, set).await
+}
+
+/// Resumes one tenant's writes, or everyone's.
+pub async fn resume(store: &dyn Store, tenant: Option<&TenantId>) -> Result<KillSwitch, Error> {
+    let set = |switch: &mut KillSwitch| {
+        switch.set(tenant, false);
+        Ok(())
+    };
+    change_switch(store, set).await
+}
+
+/// Removes the record of who paused a tenant, which may name one of its users. The pause itself stays.
+pub(super) async fn forget_origin(store: &dyn Store, tenant: &TenantId) -> Result<(), Error> {
+    if switch(store).await?.tenant_origins.contains_key(tenant) {
+        let forget = |switch: &mut KillSwitch| {
+            switch.tenant_origins.remove(tenant);
+            Ok(())
+        };
+        change_switch(store, forget).await?;
+    }
+    Ok(())
 }
 
 /// Changes the switch atomically. If `change` fails, nothing is stored.

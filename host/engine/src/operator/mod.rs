@@ -4,6 +4,7 @@
 
 mod batch;
 mod calls;
+mod held;
 mod overview;
 mod recheck;
 mod related;
@@ -24,6 +25,7 @@ use serde_json::Value;
 
 pub use self::batch::{BatchView, RowChoice};
 pub use self::calls::{CallEntry, CallPage};
+pub use self::held::{HeldWrite, HeldWrites};
 pub(crate) use self::overview::tenant_statuses;
 pub use self::overview::{Activity, BudgetUse, Pause, Period};
 pub use self::recheck::Recheck;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use purser_core::authority::Right;
-use purser_core::run::{Counter, KillSwitch, Rollback, StatsBucket, Status};
+use purser_core::run::{Counter, KillSwitch, PauseOrigin, PausedBy, Rollback, StatsBucket, Status};
 use purser_core::{Principal, Spending, TenantId, Timestamp, TokenId, UserId};
 use purser_ports::TenantStatus;
 use tokio::time::Instant;
@@ -13,9 +13,10 @@ use super::Operator;
 use crate::budget::MIB;
 use crate::context::Context;
 use crate::error::Error;
-use crate::{maintenance, stored};
+use crate::{maintenance, refusals, stored};
 
-/// Statistics of the steps that ended in one period of time.
+/// Statistics of the steps that ended in one period of time. A call that a budget refused before it had
+/// any step counts as one denied step.
 #[derive(Debug, Clone)]
 pub struct Period {
     pub from: Timestamp,
@@ -129,13 +130,26 @@ impl Operator {
         let mut periods: Vec<_> = (0..count).map(|n| Period::new(since + period * n)).collect();
         let mut whole = Period::new(since);
         let tenant = self.audited_tenant()?.clone();
-        for (bucket, steps) in self.context.store.stats(tenant, since, period).await? {
+        let store = &*self.context.store;
+        let refused = refusals::since(store, &tenant, since, self.context.clock.now()).await?;
+        let denials = refused.into_iter().map(|(at, calls)| {
+            let from = at.rounded_down(period);
+            (StatsBucket { from, status: Status::Denied, within_ms: None }, calls)
+        });
+        for (bucket, steps) in store.stats(tenant, since, period).await?.into_iter().chain(denials)
+        {
             if let Some(period) = periods.iter_mut().find(|period| period.from == bucket.from) {
                 period.add(bucket, steps);
                 whole.add(bucket, steps);
             }
         }
         Ok(Activity { periods, whole })
+    }
+
+    /// Counts the tenant's unfinished runs by status. [`Self::activity`] counts a step only once it has ended.
+    pub async fn unfinished_runs(&self) -> Result<Vec<(Status, u64)>, Error> {
+        let counts = self.context.store.unfinished(Some(self.audited_tenant()?.clone())).await?;
+        Ok(counts.into_iter().map(|(_, status, runs)| (status, runs)).collect())
     }
 
     /// Returns the budgets that have been used at all, the fullest first.
@@ -213,7 +227,12 @@ impl Operator {
                     "writes are paused for every tenant, and only `purser resume` lifts that";
                 return Err(Error::refused("not_applicable", message));
             }
-            switch.set(Some(tenant), paused);
+            if paused {
+                let by = PausedBy::User(user.clone());
+                switch.pause(Some(tenant), PauseOrigin { by, at: self.context.clock.now() });
+            } else {
+                switch.set(Some(tenant), false);
+            }
             Ok(())
         };
         maintenance::change_switch(self.context.store.as_ref(), change).await?;

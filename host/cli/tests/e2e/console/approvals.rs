@@ -156,7 +156,7 @@ fn the_kill_switch_holds_a_write_until_it_is_lifted() {
     browser.click("#cancel");
     browser.see("#status", "Cancelled");
     browser.click("nav >> text=Overview");
-    browser.click("#resume");
+    browser.click("#resume-writes");
     finance.wait_for(&held, "done");
     assert_eq!(demo.refunds(), [100]);
     browser.assert_no_problems();

@@ -32,7 +32,7 @@ fn assert_none_say(texts: &[String], unwanted: &str) {
     }
 }
 
-const REFUNDED_SINCE: &str = "Already refunded: was $0.00, now $6,000.00";
+const REFUNDED_SINCE: &str = "Already refunded: was 0.00 USD, now 6,000.00 USD";
 
 #[test]
 fn a_waiting_request_shows_current_facts_and_what_has_changed() {
@@ -40,21 +40,21 @@ fn a_waiting_request_shows_current_facts_and_what_has_changed() {
     let [first, second] =
         [600_000, 700_000].map(|cents| finance.run(REFUND, &demo.refund_args(cents)));
     let before = shown(&demo, &server, "acme/approver", approval_id(&second));
-    assert_all_say(&before, "Already refunded $0.00");
+    assert_all_say(&before, "Already refunded 0.00 USD");
     assert_none_say(&before, "Changed since");
     assert_none_say(&before, "could not be checked");
 
     demo.approve(&first);
     let events = demo.events(&second);
     let after = shown(&demo, &server, "acme/approver", approval_id(&second));
-    assert_all_say(&after, "Already refunded $6,000.00");
+    assert_all_say(&after, "Already refunded 6,000.00 USD");
     assert_all_say(&after, REFUNDED_SINCE);
     assert_all_say(&after, "sends nothing and asks again");
-    assert_none_say(&after, "Already refunded $0.00");
+    assert_none_say(&after, "Already refunded 0.00 USD");
     let as_json = demo.review("show", &second);
     assert_eq!(
         as_json["current"]["changes"],
-        json!([{"kind": "preview", "label": "Already refunded", "before": "$0.00", "after": "$6,000.00"}])
+        json!([{"kind": "preview", "label": "Already refunded", "before": "0.00 USD", "after": "6,000.00 USD"}])
     );
     // Looking at a request changes nothing.
     assert_eq!((demo.events(&second), demo.refunds()), (events, vec![600_000]));
@@ -163,7 +163,7 @@ fn a_request_whose_connector_cannot_answer_says_that_its_facts_were_not_checked(
     let waiting = shown(&demo, &server, "acme/approver", approval_id(&asked));
     assert_all_say(&waiting, "The current facts could not be checked");
     assert_all_say(&waiting, "when the request was made");
-    assert_all_say(&waiting, "Already refunded $0.00");
+    assert_all_say(&waiting, "Already refunded 0.00 USD");
 }
 
 #[test]
@@ -183,7 +183,7 @@ fn a_background_refresh_calls_the_connector_again_only_after_a_write_on_the_targ
     assert!(approver.page(&path).contains("Renamed"));
 
     finance.run(REFUND, &demo.refund_args(100));
-    assert!(words(&refresh()).contains("Already refunded $1.00"));
+    assert!(words(&refresh()).contains("Already refunded 1.00 USD"));
 }
 
 #[test]
