@@ -33,12 +33,15 @@ pub(crate) fn prorate(amount: i64, part: i64, whole: i64) -> i64 {
     i64::try_from(share.unwrap_or(0)).unwrap_or(i64::MAX)
 }
 
-/// Formats an amount for people, such as `12.50 USD`.
+/// Formats an amount as Purser does, such as `1,250.50 USD`.
 pub(crate) fn format(minor_units: i64, currency: &str) -> String {
     let digits = usize::from(exponent(currency));
     let unit = 10_i64.pow(exponent(currency).into());
+    let sign = if minor_units < 0 { "-" } else { "" };
+    let whole = (minor_units / unit).unsigned_abs().to_string().into_bytes();
+    let whole = Vec::from_iter(whole.rchunks(3).rev().map(String::from_utf8_lossy)).join(",");
     match digits {
-        0 => format!("{minor_units} {currency}"),
-        _ => format!("{}.{:0digits$} {currency}", minor_units / unit, minor_units % unit),
+        0 => format!("{sign}{whole} {currency}"),
+        _ => format!("{sign}{whole}.{:0digits$} {currency}", (minor_units % unit).abs()),
     }
 }

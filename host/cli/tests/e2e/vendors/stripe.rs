@@ -39,7 +39,7 @@ fn the_demos_policy_holds_in_the_payments_own_currency() {
         json!(["large-refund"])
     );
     for (payment, amount, shown) in
-        [("ch_yen", 1_250, "1250 JPY"), ("ch_dinar", 1_250, "1.250 KWD")]
+        [("ch_yen", 1_250, "1,250 JPY"), ("ch_dinar", 1_250, "1.250 KWD")]
     {
         let asked = finance.run(REFUND, &refund(payment, amount));
         assert_eq!(demo.approval_rules(&asked), json!(["no-threshold"]));

@@ -109,7 +109,7 @@ fn money_that_sellers_hold_through_separate_transfers_is_not_refunded() {
 
     stripe.model().objects.update("tr_1", json!({"amount_reversed": 900_000}));
     let asked = finance.run(REFUND, &refund("ch_1", LARGE));
-    assert!(text(&preview(&demo, &asked)["Refund paid by"]).contains("keep the 9000.00 USD"));
+    assert!(text(&preview(&demo, &asked)["Refund paid by"]).contains("keep the 9,000.00 USD"));
     assert_eq!(demo.approve(&asked)["status"], "done");
     assert_eq!(effects(&stripe), json!([1, 900_000, null]));
 }
@@ -196,8 +196,8 @@ fn what_a_credit_note_gave_back_is_shown_and_is_not_refunded_again() {
     let refused = finance.run(REFUND, &refund("ch_1", 1_300_001));
     assert_eq!(outcome(&refused), ("failed", "already_credited"));
     let shown = preview(&demo, &finance.run(REFUND, &refund("ch_1", 1_300_000)));
-    assert_eq!(shown["Already refunded"], "1000.00 USD");
-    assert_eq!(shown["Already credited"], "6000.00 USD by credit note (cn_1)");
+    assert_eq!(shown["Already refunded"], "1,000.00 USD");
+    assert_eq!(shown["Already credited"], "6,000.00 USD by credit note (cn_1)");
     assert!(stripe.writes().is_empty());
 
     let payment = admin.result("billing.payment.get", &json!({"payment_id": "ch_1"}));
@@ -232,7 +232,7 @@ fn a_pending_debit_is_not_called_paid() {
     stripe.model().objects.update("ch_1", json!({"status": "pending"}));
     let shown = preview(&demo, &finance.run(REFUND, &refund("ch_1", LARGE)));
     assert_eq!(shown["Paid"], Value::Null);
-    assert_eq!(shown["Not paid"], "20000.00 USD, started on 2026-09-21, is pending");
+    assert_eq!(shown["Not paid"], "20,000.00 USD, started on 2026-09-21, is pending");
     let payment = admin.result("billing.payment.get", &json!({"payment_id": "ch_1"}));
     assert_eq!(json!([payment["created_on"], payment["paid_on"]]), json!(["2026-09-21", null]));
 }
