@@ -42,7 +42,8 @@ pub(crate) fn json_line(value: &Value) -> Result<()> {
     print_json(&value.to_string())
 }
 
-fn print_json(json: &str) -> Result<()> {
+/// Prints text that is already JSON, or a part of it.
+pub(crate) fn print_json(json: &str) -> Result<()> {
     let mut text = String::new();
     for c in json.chars() {
         // serde escapes only the first 32 control characters.

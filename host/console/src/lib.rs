@@ -12,6 +12,7 @@ mod binding;
 mod chart;
 mod error;
 mod fields;
+mod filtered_list;
 mod inventory;
 mod invitation;
 mod layout;
@@ -37,7 +38,7 @@ use self::error::PageError;
 pub use self::inventory::{
     Capability, Connector, HeldVersion, Inventory, LoadState, MisnamedFile, Version,
 };
-use self::pages::{clients, connectors, consent, inbox, overview, request, run, runs};
+use self::pages::{clients, connectors, consent, effects, inbox, overview, request, run, runs};
 use self::recheck_cache::RecheckCache;
 use self::state::Console;
 
@@ -55,6 +56,8 @@ pub fn routes(
         .route("/console/approvals/{id}", get(request::show).post(request::answer))
         .route("/console/runs", get(runs::show))
         .route("/console/runs/{id}", get(run::show).post(run::settle_or_cancel))
+        .route("/console/effects", get(effects::show))
+        .route("/console/effects.csv", get(effects::export))
         .route("/console/clients", get(clients::show).post(clients::revoke))
         .route("/console/connectors", get(connectors::list))
         .route("/console/connectors/{name}", get(connectors::show))

@@ -39,7 +39,7 @@ pub use ids::{
 pub use problem::Problem;
 pub use spending::Spending;
 pub use suggest::{closest, misspelling_of};
-pub use time::{BadDuration, Timestamp, parse_duration};
+pub use time::{BadDuration, BadTimeBound, TimeBound, Timestamp, parse_duration};
 pub use trace::TraceParent;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

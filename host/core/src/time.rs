@@ -3,6 +3,7 @@
 
 use std::fmt;
 use std::ops::{Add, Sub};
+use std::str::FromStr;
 use std::time::Duration;
 
 use jiff::{Span, SpanRelativeTo};
@@ -89,9 +90,71 @@ pub fn parse_duration(text: &str) -> Result<Duration, BadDuration> {
     positive.ok_or_else(|| BadDuration(text.to_owned()))
 }
 
+/// One end of a period, as a person types it: `7d`, `2026-10-01` or `2026-10-01T09:00:00+02:00`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TimeBound {
+    Ago(Duration),
+    /// The day in UTC that begins at this instant.
+    Day(Timestamp),
+    At(Timestamp),
+}
+
+impl TimeBound {
+    /// Returns the first instant of a period that starts here.
+    pub fn start(self, now: Timestamp) -> Timestamp {
+        match self {
+            Self::Ago(span) => now - span,
+            Self::Day(at) | Self::At(at) => at,
+        }
+    }
+
+    /// Returns the first instant after a period that ends here. A period includes its last day.
+    pub fn end(self, now: Timestamp) -> Timestamp {
+        match self {
+            Self::Day(start) => start + Duration::from_hours(24),
+            Self::Ago(_) | Self::At(_) => self.start(now),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "write a time ago such as 24h or 7d, a day in UTC such as 2026-10-01, or an instant such as 2026-10-01T09:00:00Z"
+)]
+pub struct BadTimeBound;
+
+impl FromStr for TimeBound {
+    type Err = BadTimeBound;
+
+    fn from_str(text: &str) -> Result<Self, BadTimeBound> {
+        let instant = |text: &str| {
+            let at = text.parse::<jiff::Timestamp>().ok()?;
+            Some(Timestamp::from_millis(at.as_millisecond()))
+        };
+        let day = || instant(&format!("{text}T00:00:00Z")).map(Self::Day);
+        let ago = || parse_duration(text).ok().map(Self::Ago);
+        instant(text).map(Self::At).or_else(day).or_else(ago).ok_or(BadTimeBound)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_period_includes_its_last_day_and_a_time_of_day_needs_its_zone() {
+        let now = Timestamp::from_millis(10 * 86_400_000);
+        let hours = |text: &str| {
+            let bound: TimeBound = text.parse().unwrap();
+            [bound.start(now), bound.end(now)].map(|at| at.millis() / 3_600_000)
+        };
+        assert_eq!(hours("1970-01-02"), [24, 48]);
+        assert_eq!(hours("1970-01-02T03:00:00+02:00"), [25, 25]);
+        assert_eq!(hours("7d"), [72, 72]);
+        for bad in ["", "yesterday", "1970-02-30", "1970-01-02T03:00", "-7d"] {
+            assert!(bad.parse::<TimeBound>().is_err(), "{bad}");
+        }
+    }
 
     #[test]
     fn the_longest_span_still_gives_an_instant_that_can_be_stored() {

@@ -29,6 +29,7 @@ mod runs;
 
 // What callers use.
 mod agent;
+pub mod effects_csv;
 mod engine;
 pub mod oauth;
 mod operator;

@@ -13,6 +13,7 @@ mod demo;
 mod destination;
 mod directory;
 mod doctor;
+mod effects;
 mod init;
 mod invite;
 mod media;
@@ -78,6 +79,8 @@ enum Command {
     /// Inspect, cancel and settle runs, as PURSER_TOKEN or a personal home's owner
     #[command(subcommand)]
     Runs(runs::Runs),
+    /// List the writes that happened or may have, and who allowed them
+    Effects(Box<effects::Effects>),
     /// Hold every write before it is sent; reads continue
     Pause(pause::Scope),
     /// Release the held writes
@@ -224,6 +227,7 @@ impl Command {
             Command::Discover(command) => command.run(context).await,
             Command::Approvals(command) => command.run(context).await,
             Command::Runs(command) => command.run(context).await,
+            Command::Effects(command) => command.run(context).await,
             Command::Destination(command) => command.run(context).await,
             Command::Token(command) => command.run(context).await,
             Command::User(command) => command.run(context).await,

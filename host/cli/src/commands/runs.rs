@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Subcommand;
-use purser_core::run::{ApprovalRequest, RequestState, Run, Status, Summary};
-use purser_core::{RunId, UserId};
-use purser_engine::{BatchView, Operator, Recheck};
+use purser_core::run::{ApprovalRequest, RequestState, Run, Status};
+use purser_core::{RunId, TimeBound};
+use purser_engine::{BatchView, Operator, Recheck, RunPage, RunRow, RunSearch};
 use purser_host::Host;
-use purser_ports::RunQuery;
+use purser_ports::clock;
 use serde_json::{Value, json};
 
 use super::batch::Rechecks;
@@ -30,10 +30,16 @@ pub(super) enum Runs {
         status: Option<Status>,
         /// Only this user's runs
         #[arg(long)]
-        user: Option<UserId>,
-        /// Only runs that are listed under this capability; with --status, both match one step
+        user: Option<String>,
+        /// Only runs with a capability that matches this name, word or glob; with --status, both match one step
         #[arg(long)]
         capability: Option<String>,
+        /// Only runs started since then: a time ago such as 7d, a day in UTC, or an RFC 3339 instant
+        #[arg(long, value_name = "WHEN")]
+        since: Option<TimeBound>,
+        /// Only runs started before then; a day is included
+        #[arg(long, value_name = "WHEN")]
+        until: Option<TimeBound>,
         /// Only runs older than this one
         #[arg(long, value_name = "RUN")]
         before: Option<RunId>,
@@ -178,42 +184,56 @@ impl OperatorSession {
     }
 }
 
-/// Returns a run's entry in the listing. For a table, it adds the text of the `other_writes` column.
-fn listing_entry(run: &Summary, as_json: bool) -> Value {
-    let mut entry = json!(run);
+/// Returns a run's entry in the listing. A table gets text in place of the fields that are objects.
+fn listing_entry(row: &RunRow, as_json: bool) -> Value {
+    let mut entry = json!(row);
     if !as_json {
-        let writes = run.other_writes().into_iter();
+        let writes = row.summary.other_writes().into_iter();
         entry["other_writes"] =
             writes.map(|write| format!("{} ({})", write.capability, write.status)).collect();
+        entry["targets"] =
+            row.targets.iter().map(|target| format!("{} {}", target.entity, target.id)).collect();
+        entry["amounts"] = row.amounts.iter().map(ToString::to_string).collect();
     }
     entry
+}
+
+fn print_runs(page: &RunPage, as_json: bool) -> Result<()> {
+    let entries = Vec::from_iter(page.rows.iter().map(|row| listing_entry(row, as_json)));
+    let columns = [
+        "run_id",
+        "status",
+        "user",
+        "capability",
+        "started_at",
+        "other_writes",
+        "targets",
+        "amounts",
+        "approvers",
+    ];
+    output::listing(as_json, &entries, &columns)?;
+    if let Some(last) = &page.older {
+        eprintln!("There are more: add --before {last}");
+    }
+    Ok(())
 }
 
 impl Runs {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let session = OperatorSession::open(context).await?;
         match self {
-            Self::List { status, user, capability, before, limit } => {
-                let query = RunQuery {
+            Self::List { status, user, capability, since, until, before, limit } => {
+                let now = clock::now();
+                let search = RunSearch {
                     status,
                     user,
                     capability,
+                    since: since.map(|bound| bound.start(now)),
+                    until: until.map(|bound| bound.end(now)),
                     before,
-                    limit: limit.saturating_add(1),
-                    ..RunQuery::default()
+                    after: None,
                 };
-                let runs = session.operator.runs(query).await?;
-                let entries: Vec<_> =
-                    runs.iter().take(limit).map(|run| listing_entry(run, context.json)).collect();
-                let columns =
-                    ["run_id", "status", "user", "capability", "started_at", "other_writes"];
-                output::listing(context.json, &entries, &columns)?;
-                if let [.., last, _] = &runs[..]
-                    && runs.len() > limit
-                {
-                    eprintln!("There are more: add --before {}", last.run_id);
-                }
-                Ok(())
+                print_runs(&session.operator.search_runs(&search, limit).await?, context.json)
             }
             Self::Cancel { run } => session.cancel(context, &run).await,
             Self::Settle { run, step, happened, note, .. } => {

@@ -42,6 +42,17 @@ fn continue_runs(demo: &Demo, facts: &Value) {
     demo.purser(&["replay", text(&facts["done"])]);
     let operate =
         |args: &[&str]| demo.run(Some(text(&facts["approver"])), args).unwrap().success().unwrap();
+    // The writes that the release recorded are listed before any server has run.
+    let auditor = demo.operator_token("acme/auditor");
+    let effects = demo.run(Some(&auditor), &["effects", "--json"]).unwrap().success().unwrap();
+    let effects: Value = serde_json::from_str(&effects).unwrap();
+    assert_eq!(array(&effects).len(), 2, "{effects}");
+    let effect_of =
+        |run: &str| array(&effects).iter().find(|effect| effect["run_id"] == facts[run]).unwrap();
+    assert_eq!(effect_of("done")["amount"]["minor_units"], 100);
+    assert_eq!(effect_of("uncertain")["outcome"], "uncertain");
+    assert_eq!(effect_of("uncertain")["approvals"][0]["user"], "approver");
+
     let server = demo.serve(&[]).unwrap();
     let mut agent = Agent::new(&server, text(&facts["agent"]));
 

@@ -7,6 +7,7 @@ pub(crate) mod clients;
 pub(crate) mod connectors;
 pub(crate) mod consent;
 mod destinations;
+pub(crate) mod effects;
 pub(crate) mod inbox;
 pub(crate) mod overview;
 pub(crate) mod request;

@@ -2,40 +2,39 @@
 //! page costs no more than the first.
 
 use axum::extract::Extension;
-use maud::html;
+use maud::{Markup, html};
 use purser_core::run::Status;
-use purser_ports::RunQuery;
+use purser_engine::{RunRow, RunSearch};
 
 use crate::error::PageError;
-use crate::fields::{Fields, query};
+use crate::fields::Fields;
+use crate::filtered_list::{self, FilteredList};
 use crate::layout::{Page, Section};
 use crate::session::CurrentSession;
 use crate::widgets::{self, Text, TimeFormat, time};
 
 const PAGE_SIZE: usize = 50;
+const FILTERS: &[&str] = &["status", "user", "capability", "since", "until"];
 
 pub(crate) async fn show(
     session: CurrentSession,
     Extension(fields): Extension<Fields>,
 ) -> Result<Page, PageError> {
-    let asked = RunQuery {
+    let (since, until) = filtered_list::period(&fields)?;
+    let search = RunSearch {
         status: fields.parsed("status")?,
         user: fields.parsed("user")?,
         capability: fields.parsed("capability")?,
+        since,
+        until,
         before: fields.parsed("before")?,
-        limit: PAGE_SIZE + 1,
-        ..RunQuery::default()
+        after: fields.parsed("after")?,
     };
-    let mut runs = session.operator.runs(asked.clone()).await?;
-    let has_older = runs.len() > PAGE_SIZE;
-    runs.truncate(PAGE_SIZE);
-    let filters = ["status", "user", "capability"].map(|name| (name, fields.text(name)));
-    let is_filtered = filters.iter().any(|(_, value)| value.is_some());
-    let from = |before: Option<&str>| {
-        session
-            .base
-            .url(format_args!("/runs{}", query(&[&filters[..], &[("before", before)]].concat())))
-    };
+    let page = session.operator.search_runs(&search, PAGE_SIZE).await?;
+    let list =
+        FilteredList { base: &session.base, path: "/runs", filters: FILTERS, fields: &fields };
+    let newer = ("after", page.newer.as_ref().map(|id| id.as_str()));
+    let older = ("before", page.older.as_ref().map(|id| id.as_str()));
 
     let body = html! {
         header.heading {
@@ -50,49 +49,54 @@ pub(crate) async fn show(
                 select name="status" {
                     option value="" { "Any" }
                     @for status in Status::all() {
-                        option value=(status) selected[asked.status == Some(status)] { (widgets::label(status)) }
+                        option value=(status) selected[search.status == Some(status)] { (widgets::label(status)) }
                     }
                 }
             }
-            label { "User" input name="user" value=[fields.text("user")] placeholder="Anyone" autocapitalize="none"; }
-            label { "Capability" input name="capability" value=[fields.text("capability")] placeholder="Its full name" autocapitalize="none"; }
+            (list.text_field("User", "user", "Anyone"))
+            (list.text_field("Capability", "capability", "A name or a word"))
+            (list.period_fields())
             // The browser key is a session's second secret, which must stay in the URL.
             (session.browser_key())
             button { "Filter" }
-            @if is_filtered { a.button.quiet href=(session.base.url("/runs")) { "Clear" } }
+            @if list.is_filtered() { a.button.quiet href=(session.base.url("/runs")) { "Clear" } }
         }
-        @if runs.is_empty() && (is_filtered || asked.before.is_some()) {
-            (widgets::empty("No run matches", "A user or a capability must be spelt in full. A status and a capability must match the same step."))
-        } @else if runs.is_empty() {
+        @if page.rows.is_empty() && (list.is_filtered() || !list.is_first_page()) {
+            (widgets::empty("No run matches", "A user's name must be spelt in full. A status and a capability must match the same step."))
+        } @else if page.rows.is_empty() {
             (widgets::empty("No runs yet", "Each call that an agent makes becomes a run."))
         } @else {
             div.card.unpadded { table.runs {
-                thead { tr { th { "Capability" } th { "Status" } th { "User" } th { "Started" } th.desktop-only { "Run" } } }
-                tbody { @for run in &runs {
-                    tr {
-                        td { a href=(session.base.url(format_args!("/runs/{}", run.run_id))) {
-                            (widgets::capability(Some(&run.capability)))
-                        } }
-                        td { (widgets::status(run.status)) }
-                        td { (run.user) }
-                        td.muted { (time(run.started_at, TimeFormat::Exact)) }
-                        td.desktop-only.muted.id { (run.run_id) }
-                    }
-                    // Each write has a table row, so that wrapping cannot put it beside another step's status.
-                    @for write in run.other_writes() { tr.write {
-                        td { span.muted { "and step " (write.step) ", " } (Text(&write.capability)) }
-                        td { (widgets::status(write.status)) }
-                        td colspan="3" {}
-                    } }
+                thead { tr {
+                    th { "Capability" } th { "Status" } th { "User" } th { "Started" }
+                    th { "Target" } th.amount { "Amount" } th { "Approved by" }
                 } }
+                tbody { @for row in &page.rows { (table_rows(&list, row)) } }
             } }
         }
-        nav.pager aria-label="Pages" {
-            @if asked.before.is_some() { a.button href=(from(None)) { "Newest" } }
-            @if let Some(last) = runs.last().filter(|_| has_older) {
-                a #older.button rel="next" href=(from(Some(last.run_id.as_str()))) { "Older" }
-            }
-        }
+        (list.pager(newer, older))
     };
     Ok(Page::new("Runs", Some(Section::Runs), body))
+}
+
+fn table_rows(list: &FilteredList<'_>, row: &RunRow) -> Markup {
+    let run = &row.summary;
+    let approvers = Vec::from_iter(row.approvers.iter().map(|user| user.as_str())).join(", ");
+    html! {
+        tr {
+            td { a href=(list.run_url(&run.run_id)) { (widgets::name(widgets::capability(Some(&run.capability)))) } }
+            td { (widgets::status(run.status)) }
+            td { (run.user) }
+            td.muted { (time(run.started_at, TimeFormat::Exact)) }
+            td.target { @for target in &row.targets { (filtered_list::target(target)) } }
+            td.amount.money { @for amount in &row.amounts { div { (Text(&amount.to_string())) } } }
+            td.allowed { @if !approvers.is_empty() { span.narrow-only.muted { "Approved by " } (approvers) } }
+        }
+        // Each write has a table row, so that wrapping cannot put it beside another step's status.
+        @for write in run.other_writes() { tr.write {
+            td { span.muted { "and step " (write.step) ", " } (widgets::name(&write.capability)) }
+            td { (widgets::status(write.status)) }
+            td colspan="5" {}
+        } }
+    }
 }

@@ -79,6 +79,24 @@ impl From<&Approval> for ListedApproval {
     }
 }
 
+impl ListedApproval {
+    /// The channel's name, as policy and JSON spell it.
+    pub fn channel_name(&self) -> String {
+        serde_json::json!(self.channel).as_str().unwrap_or_default().to_owned()
+    }
+}
+
+/// Writes the approver's name, with the channel unless it is the usual one.
+impl fmt::Display for ListedApproval {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.channel == Channel::Operator {
+            write!(f, "{}", self.user)
+        } else {
+            write!(f, "{} ({})", self.user, self.channel_name())
+        }
+    }
+}
+
 /// Who said whether a write with an unknown outcome had happened.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settlement {

@@ -4,7 +4,7 @@
 use purser_harness::Server;
 use serde_json::{Value, json};
 
-use super::session::{Session, between};
+use super::session::{Session, between, linked_runs};
 use crate::demo_home::{Demo, REFUND, REPLY, approval_id, array, reply_args, text};
 
 /// Returns the words of a piece of HTML, with one space between them.
@@ -25,8 +25,7 @@ fn refund_then_reply(demo: &Demo, reply: &Value) -> Value {
 fn found(demo: &Demo, server: &Server, reader: &str, filter: &[(&str, &str)]) -> Vec<String> {
     let query = Vec::from_iter(filter.iter().map(|(name, value)| format!("{name}={value}")));
     let page = Session::new(demo, server, reader).page(&format!("/runs?{}", query.join("&")));
-    let links = page.split(r#"href="/console/runs/"#).skip(1);
-    let in_console = Vec::from_iter(links.map(|link| between(link, "", "\"").to_owned()));
+    let in_console = linked_runs(&page);
 
     let flags = Vec::from_iter(query.iter().map(|pair| format!("--{pair}")));
     let mut command = vec!["runs", "list"];
@@ -58,7 +57,7 @@ fn assert_refund_is_shown_as_paid(
     let table = demo.operate("acme/auditor", &["runs", "list"]).success().unwrap();
     let row = Vec::from_iter(table.lines().nth(1).unwrap().split_whitespace());
     assert_eq!(row[..4], [run, status, "admin", REPLY]);
-    assert_eq!(row[5..], [REFUND, "(done)"]);
+    assert_eq!(row[5..7], [REFUND, "(done)"]);
     let by_command = demo.operate_json("acme/auditor", &["runs", "list"])[0].take();
     for listed in [by_command, demo.admin(server).latest()] {
         assert_eq!((text(&listed["capability"]), text(&listed["status"])), (REPLY, status));
@@ -68,6 +67,8 @@ fn assert_refund_is_shown_as_paid(
     for filter in [
         vec![("capability", REFUND)],
         vec![("status", "done")],
+        vec![("capability", "refund"), ("user", "Admin")],
+        vec![("capability", "billing.*"), ("user", "acme/admin"), ("since", "1h")],
         vec![("status", "done"), ("capability", REFUND)],
         vec![("status", "done"), ("capability", REFUND), ("user", "admin")],
         vec![("status", status), ("capability", REPLY)],
@@ -78,6 +79,8 @@ fn assert_refund_is_shown_as_paid(
         vec![("status", status), ("capability", REFUND)],
         vec![("status", "done"), ("capability", REPLY)],
         vec![("capability", REFUND), ("user", "finance")],
+        vec![("user", "globex/admin")],
+        vec![("until", "2020-01-01")],
     ] {
         assert!(found(demo, server, "acme/auditor", &filter).is_empty(), "{filter:?}");
     }

@@ -3,7 +3,7 @@
 use purser_harness::until;
 use serde_json::json;
 
-use super::session::{Session, between};
+use super::session::{Session, between, linked_runs};
 use crate::demo_home::{Demo, REFUND, approval_id, text};
 
 #[test]
@@ -21,16 +21,20 @@ fn runs_are_filtered_and_paged_with_none_missed_or_repeated() {
     let auditor = Session::new(&demo, &server, "acme/auditor");
     let listed = |path: &str| {
         let page = auditor.page(path);
-        let ids = page
-            .split(r#"href="/console/runs/"#)
-            .skip(1)
-            .map(|link| between(link, "", "\"").to_owned());
         let older =
             page.contains("Older").then(|| between(&page, r#"rel="next" href="/console"#, "\""));
-        (ids.collect::<Vec<_>>(), older.map(|href| href.replace("&amp;", "&")))
+        (linked_runs(&page), older.map(|href| href.replace("&amp;", "&")))
     };
     let (first, older) = listed("/runs?status=&user=sales&capability=crm.account.get");
-    let (second, oldest) = listed(&older.unwrap());
+    let older = older.unwrap();
+    let (second, oldest) = listed(&older);
+    let second_page = auditor.page(&older);
+    let link = |page: &str, start: &str| {
+        between(page, &format!(r#"{start}href="/console"#), "\"").replace("&amp;", "&")
+    };
+    assert_eq!(listed(&link(&second_page, r#"rel="prev" "#)).0, first);
+    let run_page = auditor.page(&link(&second_page, "<td><a "));
+    assert_eq!(link(&run_page, r#"class="back" "#), older);
     assert_eq!(([first, second].concat(), oldest), (wanted, None));
     assert_eq!(listed("/runs?status=denied").0, [text(&denied["run_id"])]);
     let wrong = auditor.get("/runs?status=finished");
@@ -120,11 +124,27 @@ fn the_overview_counts_its_own_tenants_steps_and_survives_a_restart() {
 }
 
 #[test]
+fn the_overview_counts_calls_over_the_rate_limit_as_denials() {
+    let demo = Demo::new();
+    demo.edit("purser.toml", r#"requests_per_minute = "off""#, "requests_per_minute = 1");
+    let server = demo.serve(&[]).unwrap();
+    let mut sales = demo.agent(&server, "acme/sales");
+    for _ in 0..4 {
+        sales.run("crm.account.get", &json!({"account_id": "acc_001"}));
+    }
+    let auditor = Session::new(&demo, &server, "acme/auditor");
+    let counted = || Ok(auditor.page("/overview").contains("1 done, 3 denied").then_some(()));
+    until("the refused calls are counted", counted).unwrap();
+}
+
+#[test]
 fn connectors_show_their_grant_their_faults_and_what_a_held_version_asks_for() {
     let (demo, server) = Demo::served(&[]);
     demo.add("pay", &["stripe"]);
     demo.write_bytes("connectors/acme/broken.wasm", b"not a component");
     demo.write_bytes("connectors/acme/crm.wasm", purser_bundle::connector("github").unwrap());
+    demo.write_bytes("connectors/acme/Notes.wasm", b"");
+    demo.write_bytes("connectors/acme/support.wasm", &purser_bundle::connector("github").unwrap()[..999]);
     let auditor = Session::new(&demo, &server, "acme/auditor");
     let shows = |path: &str, wanted: &str| {
         let found = || Ok(Some(auditor.get(path).text()).filter(|page| page.contains(wanted)));
@@ -132,7 +152,11 @@ fn connectors_show_their_grant_their_faults_and_what_a_held_version_asks_for() {
     };
     let held = shows("/connectors/crm", "It asks to reach https://api.github.com");
     assert!(held.contains("crm.account.get") && held.contains("keep a database of its own"));
+    assert!(held.contains("with the secret token") && held.contains("Its writes are"), "{held}");
     shows("/connectors/broken", "Refused");
+    assert!(shows("/connectors", "Notes.wasm").contains("is not a valid connector name"));
+    let halved = shows("/connectors/support", "if it is still being copied");
+    assert!(halved.contains("still serves") && !halved.contains("connector new"), "{halved}");
     let pay = shows("/connectors/pay", "pay.refund_payment");
     assert!(
         pay.contains("send requests to https://api.stripe.com")

@@ -18,6 +18,12 @@ pub(crate) fn between<'a>(page: &'a str, before: &str, after: &str) -> &'a str {
     rest.split_once(after).unwrap().0
 }
 
+/// Returns the ids of the runs that a page links to, in order.
+pub(crate) fn linked_runs(page: &str) -> Vec<String> {
+    let links = page.split(r#"href="/console/runs/"#).skip(1);
+    links.filter_map(|link| link.split(['"', '?']).next()).map(str::to_owned).collect()
+}
+
 pub(crate) fn sign_in(server: &Server, token: &str) -> Response {
     post(server, "/console/sign-in", &[], format!("token={token}"))
 }

@@ -4,6 +4,7 @@
 //! is a Gitea server, imported from its own API description. Starting all this is slow, so each module here is one
 //! part of the same test. A part leaves no request waiting.
 
+mod effects;
 mod inbox;
 
 use purser_harness::{Gitea, Postgres, Server};
@@ -15,6 +16,7 @@ use crate::external::python_server;
 fn work(team: &Team) {
     let mut browser = team.browser("acme/approver");
     inbox::work(team, &mut browser);
+    effects::work(team, &mut browser);
     browser.assert_no_problems();
 }
 

@@ -1,0 +1,185 @@
+//! `purser effects`: lists the writes that have happened or may have, as a table, as CSV or as JSON.
+
+use std::io::{self, Write as _};
+use std::pin::pin;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use futures_util::{Stream, TryStreamExt};
+use purser_core::TimeBound;
+use purser_core::filter::Magnitude;
+use purser_core::run::{EffectOutcome, EffectRow};
+use purser_engine::{EffectPage, effects_csv};
+use purser_ports::{AmountFilter, EffectQuery, EffectSum, Seek, clock};
+use serde_json::{Value, json};
+
+use super::runs::OperatorSession;
+use crate::context::Context;
+use crate::output;
+
+#[derive(Args)]
+pub(super) struct Effects {
+    /// Only writes sent since then: a time ago such as 7d, a day in UTC, or an RFC 3339 instant
+    #[arg(long, value_name = "WHEN")]
+    since: Option<TimeBound>,
+    /// Only writes sent before then; a day is included
+    #[arg(long, value_name = "WHEN")]
+    until: Option<TimeBound>,
+    /// Only this user's writes
+    #[arg(long)]
+    user: Option<String>,
+    /// Only capabilities that match this name, word or glob
+    #[arg(long, value_name = "GLOB")]
+    capability: Option<String>,
+    /// Only writes on the target with this id
+    #[arg(long, value_name = "ID")]
+    target: Option<String>,
+    /// Only amounts of at least this size, such as 99.50
+    #[arg(long, value_name = "AMOUNT")]
+    min_amount: Option<Magnitude>,
+    /// Only amounts of at most this size
+    #[arg(long, value_name = "AMOUNT")]
+    max_amount: Option<Magnitude>,
+    /// Only amounts in this currency
+    #[arg(long, value_name = "CODE")]
+    currency: Option<String>,
+    /// Only this outcome: done, uncertain or running
+    #[arg(long)]
+    outcome: Option<EffectOutcome>,
+    /// Only writes that this rule allowed, or sent to an approver
+    #[arg(long, value_name = "ID")]
+    rule: Option<String>,
+    /// Only writes that this user approved
+    #[arg(long, value_name = "USER")]
+    approver: Option<String>,
+    /// Only writes with a note that contains this text
+    #[arg(long, value_name = "TEXT")]
+    note: Option<String>,
+    /// How many the table shows [default: 100]; CSV and JSON have them all
+    #[arg(long, value_name = "N", conflicts_with = "csv", value_parser = clap::value_parser!(u16).range(1..))]
+    limit: Option<u16>,
+    /// Print CSV
+    #[arg(long)]
+    csv: bool,
+}
+
+impl Effects {
+    fn into_query(self) -> EffectQuery {
+        let now = clock::now();
+        EffectQuery {
+            since: self.since.map(|bound| bound.start(now)),
+            until: self.until.map(|bound| bound.end(now)),
+            user: self.user,
+            capability: self.capability,
+            target: self.target,
+            amount: AmountFilter {
+                min: self.min_amount,
+                max: self.max_amount,
+                currency: self.currency,
+            },
+            outcome: self.outcome,
+            rule: self.rule,
+            approver: self.approver,
+            note: self.note,
+            run: None,
+        }
+    }
+
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
+        let Self { csv, limit, .. } = self;
+        ensure!(!(csv && context.json), "pass --csv or --json, and not both");
+        ensure!(
+            limit.is_none() || !context.json,
+            "--limit is for the table; --json prints every write that matches"
+        );
+        let query = self.into_query();
+        let session = OperatorSession::open(context).await?;
+        let operator = &session.operator;
+        if csv {
+            print_csv(operator.export_effects(query).err_into()).await
+        } else if context.json {
+            print_json(operator.export_effects(query).err_into()).await
+        } else {
+            print_table(&operator.effects(&query, &Seek::First, limit.unwrap_or(100).into()).await?)
+        }
+    }
+}
+
+async fn print_csv(chunks: impl Stream<Item = Result<Vec<EffectRow>>>) -> Result<()> {
+    let mut chunks = pin!(chunks);
+    io::stdout().write_all(effects_csv::HEADER.as_bytes())?;
+    while let Some(rows) = chunks.try_next().await? {
+        io::stdout().write_all(&effects_csv::lines(&rows)?)?;
+    }
+    Ok(())
+}
+
+/// Prints one array with an effect on each line, without holding them all in memory.
+async fn print_json(chunks: impl Stream<Item = Result<Vec<EffectRow>>>) -> Result<()> {
+    let mut chunks = pin!(chunks);
+    let mut previous = None;
+    output::print_json("[")?;
+    while let Some(rows) = chunks.try_next().await? {
+        for row in rows {
+            if let Some(line) = previous.replace(serde_json::to_string(&row)?) {
+                output::print_json(&format!("  {line},"))?;
+            }
+        }
+    }
+    if let Some(line) = previous {
+        output::print_json(&format!("  {line}"))?;
+    }
+    output::print_json("]")
+}
+
+fn table_entry(row: &EffectRow) -> Value {
+    json!({
+        "sent_at": row.at,
+        "user": row.user,
+        "capability": row.capability,
+        "target": row.target.as_ref().map(|target| format!("{} {}", target.entity, target.id)),
+        "amount": row.amount.as_ref().map(ToString::to_string),
+        "outcome": row.outcome,
+        "rule": row.rules,
+        "approver": Vec::from_iter(row.approvals.iter().map(ToString::to_string)),
+        "run_id": row.run_id,
+        "note": Vec::from_iter(row.notes()),
+    })
+}
+
+fn print_total(label: &str, sum: &EffectSum) -> Result<()> {
+    let noun = if sum.count == 1 { "write" } else { "writes" };
+    let amounts = String::from_iter(sum.amounts.iter().map(|amount| format!(", {amount}")));
+    output::field(label, format_args!("{} {noun}{amounts}", sum.count))
+}
+
+fn print_table(EffectPage { page, totals }: &EffectPage) -> Result<()> {
+    let columns = [
+        "sent_at",
+        "user",
+        "capability",
+        "target",
+        "amount",
+        "outcome",
+        "rule",
+        "approver",
+        "run_id",
+        "note",
+    ];
+    output::listing(false, &Vec::from_iter(page.rows.iter().map(table_entry)), &columns)?;
+    if page.rows.is_empty() {
+        return Ok(());
+    }
+    output::line("")?;
+    print_total("Happened", &totals.happened)?;
+    if totals.may_have_happened.count > 0 {
+        print_total("May have happened", &totals.may_have_happened)?;
+    }
+    if page.next.is_some() {
+        eprintln!(
+            "The table has the newest {}, and the totals cover all. To see more, add --limit, --csv or --json.",
+            page.rows.len()
+        );
+    }
+    Ok(())
+}
