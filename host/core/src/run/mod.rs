@@ -78,12 +78,8 @@ pub use event::{Baseline, Entry, Event, Intent, NextCall, Proposal, Start, Submi
 pub use input::{
     Assessment, CommandError, DedupOutcome, Input, POSSIBLE_DUPLICATE, SendCheck, StaleReason,
 };
-<<<<<<< HEAD
 pub use kill_switch::{KillSwitch, PauseOrigin, PausedBy, Rollback};
-=======
-pub use kill_switch::{KillSwitch, Rollback};
 pub use listing_changes::ListingChange;
->>>>>>> index
 pub use pending_run::{Next, PendingRun, Unreadable, parse_stored_value};
 pub use queue::{EARLIEST_WAITING_REPLY, QueuePosition, queue_exit_key};
 pub use replay::{Divergence, replay_entries};

@@ -156,8 +156,15 @@ fn the_kill_switch_holds_a_write_until_it_is_lifted() {
     browser.click("#cancel");
     browser.see("#status", "Cancelled");
     browser.click("nav >> text=Overview");
+    browser.see("#paused-by", "Paused by admin");
+    browser.see("#held", "1 write, for 1.00 USD");
     browser.click("#resume-writes");
     finance.wait_for(&held, "done");
     assert_eq!(demo.refunds(), [100]);
+    // The open page follows a change that is made elsewhere.
+    demo.purser(&["pause"]);
+    browser.see("#paused-by", "purser pause");
+    demo.purser(&["resume"]);
+    browser.see("main", "Writes go on");
     browser.assert_no_problems();
 }

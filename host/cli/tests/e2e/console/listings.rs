@@ -130,6 +130,18 @@ fn a_paid_refund_is_listed_as_paid_while_the_next_step_is_uncertain() {
         "uncertain",
         "Uncertain",
     );
+
+    // An equal write waits for the uncertain one. It is no effect, and can be cancelled.
+    let follower = demo.agent(&server, "acme/support").run(REPLY, &reply_args());
+    let path = format!("/runs/{}", text(&follower["run_id"]));
+    let operator = Session::new(&demo, &server, "acme/admin");
+    let page = operator.page(&path);
+    assert_eq!(linked_runs(&page), [text(&asked["run_id"])]);
+    assert!(page.contains("Cancel the run"));
+    let table = demo.operate("acme/auditor", &["effects"]).success().unwrap();
+    assert!(words(&table).ends_with("Happened 1 write, 1.00 USD May have happened 1 write"), "{table}");
+    operator.submit(&path, "do=cancel");
+    assert!(operator.page(&path).contains("admin cancelled the run"));
 }
 
 #[test]
