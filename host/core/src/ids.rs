@@ -123,6 +123,10 @@ validated_string!(
     ApprovalId, "approval id", |text| is_generated_id(text, "apr_"), "it starts with apr_"
 );
 validated_string!(
+    /// The id of a standing approval. It contains the id of the run in which that was granted.
+    StandingId, "standing approval id", |text| is_generated_id(text, "sta_"), "it starts with sta_"
+);
+validated_string!(
     /// The idempotency key of one step's write.
     OperationId, "operation id", |text| is_generated_id(text, "op_"), "it starts with op_"
 );
@@ -166,6 +170,11 @@ impl RunId {
         ApprovalId(format!("apr_{}_{number}", &self.0["run_".len()..]).into())
     }
 
+    /// The id of the `number`th standing approval that is granted on this run's requests.
+    pub fn standing(&self, number: usize) -> StandingId {
+        StandingId(format!("sta_{}_{number}", &self.0["run_".len()..]).into())
+    }
+
     /// The id of a step's operation. It is derived and not random, so that a step keeps its id even
     /// if its intent is recorded a second time, as it is after a restore from backup.
     pub fn operation(&self, step: usize) -> OperationId {
@@ -184,6 +193,13 @@ impl RunId {
 impl ApprovalId {
     pub fn run(&self) -> Option<RunId> {
         let (run, _number) = self.0["apr_".len()..].split_once('_')?;
+        format!("run_{run}").parse().ok()
+    }
+}
+
+impl StandingId {
+    pub fn run(&self) -> Option<RunId> {
+        let (run, _number) = self.0["sta_".len()..].split_once('_')?;
         format!("run_{run}").parse().ok()
     }
 }

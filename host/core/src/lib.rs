@@ -33,7 +33,7 @@ mod trace;
 pub use digest::{BadDigest, Digest};
 pub use ids::{
     ApprovalId, BadName, ConnectorName, OperationId, Principal, RepeatHandle, RoleName, RunId,
-    SecretName, TenantId, TokenId, UserId, WorkerId,
+    SecretName, StandingId, TenantId, TokenId, UserId, WorkerId,
 };
 pub use problem::Problem;
 pub use spending::Spending;

@@ -47,5 +47,9 @@ pub use operator::{
     Activity, BatchView, BudgetUse, CallEntry, CallPage, EarlierWrite, Inbox, Operator, Pause,
     Period, Recheck, Related, RowChoice,
 };
+pub use operator::{
+    NO_SUCH_STANDING_APPROVAL, STANDING_NOT_ALLOWED, StandingOffer, StandingStatus, StandingTerms,
+    StandingView, describe_seconds,
+};
 pub use rules::{Budgets, PersonalUsers, Rules, TenantRules};
 pub use runs::Cancellation;

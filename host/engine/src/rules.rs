@@ -11,7 +11,9 @@ use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
 use purser_core::authority::{Authority, Directory};
 use purser_core::manifest::Risk;
-use purser_core::run::{History, PolicyDecision, Proposal, Run, Verdict};
+use purser_core::run::{
+    Assessment, History, PolicyDecision, Proposal, Run, StandingLimits, StandingUse, Verdict,
+};
 use purser_core::script::ScriptLimits;
 use purser_core::{Digest, Principal, Problem, TenantId};
 use purser_ports::{IdentityProvider, Notifier, PolicyInput, TenantPolicies};
@@ -67,6 +69,7 @@ pub struct PersonalUsers {
 pub struct TenantRules {
     /// The risks of the steps that the requester's own client may confirm.
     pub in_band: BTreeSet<Risk>,
+    pub standing: StandingLimits,
     pub budgets: Budgets,
     pub notifier: Option<Arc<dyn Notifier>>,
 }
@@ -93,6 +96,49 @@ impl Rules {
 
     pub(crate) fn allows_in_band(&self, tenant: &TenantId, risk: Risk) -> bool {
         self.tenants.get(tenant).is_some_and(|rules| rules.in_band.contains(&risk))
+    }
+
+    pub(crate) fn standing_limits(&self, tenant: &TenantId) -> StandingLimits {
+        self.tenants.get(tenant).map(|rules| rules.standing.clone()).unwrap_or_default()
+    }
+
+    /// Evaluates policy on the run's current step with a standing approval as its only approval. The verdict names
+    /// that approval only if policy asks for one, and is satisfied with it.
+    pub(crate) fn evaluate_standing(
+        &self,
+        caller: &Authority,
+        run: &Run,
+        proposal: &Proposal,
+        history: History,
+        used: StandingUse,
+    ) -> Verdict {
+        let step = run.current();
+        let verdict = self.policies.for_tenant(&run.principal.tenant).evaluate(&PolicyInput {
+            caller,
+            capability: &step.planned.capability,
+            proposal,
+            repeat: step.is_repeat(proposal),
+            history,
+            approvals: &[used.approval()],
+            in_band: false,
+        });
+        let is_enough = matches!(verdict.ruling, PolicyDecision::Ask { satisfied: true, .. });
+        Verdict { standing: is_enough.then(|| Box::new(used)), ..verdict }
+    }
+
+    /// Evaluates these rules on a recorded step, with the standing approval that it had, if any.
+    pub(crate) fn evaluate_recorded(
+        &self,
+        caller: &Authority,
+        run: &Run,
+        recorded: &Assessment,
+        history: History,
+    ) -> Verdict {
+        let proposal = &recorded.proposal;
+        match recorded.verdict.standing.clone() {
+            Some(used) => self.evaluate_standing(caller, run, proposal, history, *used),
+            None => self.evaluate(caller, run, proposal, history),
+        }
     }
 
     /// Evaluates policy on a proposal for the run's current step. Approvals count only if they were given

@@ -134,7 +134,7 @@ impl RuleSet {
         // approvers.
         let in_band = input.in_band && !input.repeat && authorize(ApprovalContext::InBand)?.allowed;
         let (by_operators, by_requester): (Vec<_>, Vec<_>) =
-            input.approvals.iter().partition(|approval| approval.by.channel == Channel::Operator);
+            input.approvals.iter().partition(|approval| approval.by.channel != Channel::InBand);
         let satisfied = (in_band && !by_requester.is_empty())
             || (!by_operators.is_empty()
                 && authorize(ApprovalContext::ByOperators(&by_operators))?.allowed);
@@ -213,6 +213,7 @@ impl Policy for RuleSet {
             history: input.history,
             new_destinations: BTreeSet::new(),
             due_to_siblings: false,
+            standing: None,
         }
     }
 }

@@ -83,7 +83,9 @@ pub(super) fn on_assessed(run: &Run, assessment: Assessment, now: Timestamp) -> 
     }
     let reserve = to_reserve.map(|dedup| Event::Reserved { dedup, before: Box::new(dedup_record) });
 
-    if let PolicyDecision::Ask { reason, satisfied, .. } = verdict.ruling.clone() {
+    if let PolicyDecision::Ask { reason, satisfied, .. } = verdict.ruling.clone()
+        && verdict.standing.is_none()
+    {
         let binding = binding(run, &proposal);
         let valid_request = run.request_for(step.number).filter(|request| {
             (request.binding == binding

@@ -16,6 +16,8 @@ pub enum Channel {
     Operator,
     /// Through the requester's own MCP client, which does not prove that a human answered.
     InBand,
+    /// In advance, as a standing approval. It is never added to another approval.
+    Standing,
 }
 
 /// The person who decided an approval request, with their roles at that time.

@@ -16,7 +16,7 @@ use crate::{ApprovalId, Digest, Problem, Timestamp};
 pub(super) const MAX_FORMS: usize = 8;
 
 impl ApprovalRequest {
-    fn check_open(&self, run: &Run, now: Timestamp) -> Result<(), CommandError> {
+    pub(super) fn check_open(&self, run: &Run, now: Timestamp) -> Result<(), CommandError> {
         if self.state != RequestState::Waiting || run.current().phase != Phase::AwaitingApproval {
             return Err(CommandError::AlreadyDecided(self.state));
         }

@@ -99,7 +99,7 @@ impl BatchEvent {
                     Channel::InBand => {
                         format!("{} through the requester's client", decision.summary())
                     }
-                    Channel::Operator => {
+                    _ => {
                         format!("{} by {}{note}", decision.summary(), by.principal)
                     }
                 }

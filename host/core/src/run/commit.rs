@@ -120,7 +120,7 @@ pub struct Summary {
     /// run of one step, which `capability` and `status` describe in full.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub writes: Vec<ListedWrite>,
-    /// True if the run has asked for approval or been uncertain, and so concerns approvers.
+    /// True if the run has needed an approval or been uncertain, and so concerns approvers.
     #[serde(skip)]
     pub escalated: bool,
 }

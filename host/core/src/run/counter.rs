@@ -10,9 +10,9 @@ use super::event::Proposal;
 use super::request::RequestState;
 use super::state::{Run, Step};
 use super::status::Status;
-use crate::boundary::Money;
+use crate::boundary::{Money, Target};
 use crate::catalog::connector_of;
-use crate::{Digest, Principal, TenantId, Timestamp, TokenId};
+use crate::{Digest, Principal, StandingId, TenantId, Timestamp, TokenId};
 
 /// Identifies one counter. Its key is a stored format.
 #[derive(Debug, Clone, Copy)]
@@ -36,6 +36,13 @@ pub enum Counter<'a> {
     Rows(&'a Principal),
     /// Bytes that one user's runs have added to the journal in the last day.
     JournalBytes(&'a Principal),
+    /// An index of the runs in which a standing approval was granted for this user, capability and target. `None`
+    /// stands for any target.
+    StandingFor(&'a Principal, &'a str, Option<&'a Target>),
+    /// An index of the runs in which a tenant's standing approvals were granted.
+    StandingInTenant(&'a TenantId),
+    /// Steps that were sent under one standing approval.
+    StandingUses(&'a StandingId),
 }
 
 /// A write whose connector has said what it would do. It determines which counters the write adds
@@ -72,6 +79,11 @@ impl Counter<'_> {
             Self::Calls(budget) => json!(["calls", budget]),
             Self::Rows(principal) => json!(["rows", principal]),
             Self::JournalBytes(principal) => json!(["journal_bytes", principal]),
+            Self::StandingFor(principal, capability, target) => {
+                json!(["standing_for", principal, capability, target])
+            }
+            Self::StandingInTenant(tenant) => json!(["standing", tenant]),
+            Self::StandingUses(id) => json!(["standing_uses", id]),
         })
     }
 }

@@ -9,7 +9,7 @@ use super::script::{ScriptConclusion, ScriptEvent};
 use super::script_call::behind_uncertain_write;
 use super::state::{Phase, Run, Step};
 use super::status::Status;
-use super::{admit, approve, batch_rules};
+use super::{admit, approve, batch_rules, standing};
 use crate::{Problem, Timestamp, UserId};
 
 /// Returns the events that `input` causes. There are none if it changes nothing.
@@ -28,15 +28,15 @@ pub fn decide(run: &Run, input: Input, now: Timestamp) -> Result<Entry, CommandE
         Input::RowApproved { id, by, remember, note, siblings } => {
             let mut events = match by.channel {
                 Channel::InBand => vec![approve::confirm_row(run, &id, now)?],
-                Channel::Operator => {
-                    approve::answer(run, &id, by, Answer::Approve { remember }, note, now)?
-                }
+                _ => approve::answer(run, &id, by, Answer::Approve { remember }, note, now)?,
             };
             if let [Event::Approved(approval)] = &mut events[..] {
                 approval.siblings = Some(siblings);
             }
             events
         }
+        Input::GrantStanding(grant) => vec![standing::grant(run, grant, now)?],
+        Input::RevokeStanding { id, by } => standing::revoke(run, id, by).into_iter().collect(),
         Input::Reassess if is_waiting_call => vec![Event::Released],
         Input::FormOffered { .. } if run.call_of.is_some() => return Err(CommandError::NotInBand),
         Input::FormOffered { id, nonce } => vec![approve::offer(run, &id, nonce, now)?],

@@ -30,7 +30,12 @@ impl Event {
                     PolicyDecision::Ask { .. } => "asks for approval",
                     PolicyDecision::Deny(_) => "denies it",
                 };
-                format!("policy {:.12} {ruling} [{}]", verdict.policy, verdict.rules.join(", "))
+                let standing = verdict.standing.as_ref().map(|used| {
+                    format!(" by {} in the standing approval {}", used.by.principal, used.id)
+                });
+                let standing = standing.unwrap_or_default();
+                let rules = verdict.rules.join(", ");
+                format!("policy {:.12} {ruling}{standing} [{rules}]", verdict.policy)
             }
             Self::Held => "held, because writes are paused".into(),
             Self::Queued { behind } => format!("waits for an earlier write, in {behind}"),
@@ -65,6 +70,14 @@ impl Event {
             Self::Declined { by, note } => {
                 format!("declined by {}{}", by.principal, note_suffix(note))
             }
+            Self::StandingGranted { id, grant } => format!(
+                "standing approval {id} granted by {}, on {} target, for at most {} calls until {:.0}",
+                grant.by.principal,
+                if grant.any_target { "any" } else { "this" },
+                grant.max_calls,
+                grant.expires_at
+            ),
+            Self::StandingRevoked { id, by } => format!("standing approval {id} revoked by {by}"),
             Self::IntentRecorded { operation_id } => format!("intent recorded as {operation_id}"),
             Self::Sent { attempt } => format!("attempt {attempt} sent"),
             Self::Lost { attempt } => {

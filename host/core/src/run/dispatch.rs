@@ -146,7 +146,7 @@ impl Dispatch {
     }
 
     /// Whether an attempt is next, and no earlier one can have had an effect.
-    pub(super) fn is_unsent(&self) -> bool {
+    pub fn is_unsent(&self) -> bool {
         matches!(self.stage, DispatchState::Due(NextCall::Send, _)) && self.has_no_effect()
     }
 

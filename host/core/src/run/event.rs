@@ -15,6 +15,7 @@ use super::commit::Key;
 use super::dedup::{DedupKey, DedupOwner, DedupRecord, OriginalWrite};
 use super::script::{Program, ScriptEvent};
 use super::script_call::ScriptCall;
+use super::standing::StandingGrant;
 use super::status::Status;
 use super::verdict::Verdict;
 use crate::args::Args;
@@ -23,8 +24,8 @@ use crate::manifest::{Keyed, Risk};
 use crate::plan::{PlanError, PlannedStep};
 use crate::token::{CallBudget, Groups};
 use crate::{
-    ApprovalId, Digest, OperationId, Principal, Problem, RoleName, RunId, Timestamp, TokenId,
-    TraceParent, UserId, WorkerId, is_default,
+    ApprovalId, Digest, OperationId, Principal, Problem, RoleName, RunId, StandingId, Timestamp,
+    TokenId, TraceParent, UserId, WorkerId, is_default,
 };
 
 /// The events that one input to the state machine caused.
@@ -99,6 +100,10 @@ pub enum Event {
     ApprovalIncomplete,
     /// An approver declined the step.
     Declined { by: Approver, note: Option<String> },
+    /// An approver lets the user call the step's capability again without a new approval request.
+    StandingGranted { id: StandingId, grant: Box<StandingGrant> },
+    /// A standing approval that was granted in this run is revoked. The run may have ended long before.
+    StandingRevoked { id: StandingId, by: UserId },
     /// Purser has decided to send the step as it was assessed. This uses up the step's approval.
     IntentRecorded { operation_id: OperationId },
     /// From here on, this attempt may have reached the upstream.

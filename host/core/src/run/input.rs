@@ -10,11 +10,12 @@ use super::event::{Baseline, Proposal};
 use super::request::RequestState;
 use super::script::ScriptEvent;
 use super::siblings::Siblings;
+use super::standing::StandingGrant;
 use super::status::Status;
 use super::verdict::Verdict;
 use crate::boundary::{Delay, Finding, Outcome};
 use crate::destination::Destination;
-use crate::{ApprovalId, Digest, Problem, RunId, UserId};
+use crate::{ApprovalId, Digest, Problem, RunId, StandingId, UserId};
 
 /// The error code of a step that was not sent because it may be a re-send.
 pub const POSSIBLE_DUPLICATE: &str = "possible_duplicate";
@@ -57,6 +58,10 @@ pub enum Input {
         note: Option<String>,
         siblings: Siblings,
     },
+    /// An approver grants a standing approval on an open request.
+    GrantStanding(Box<StandingGrant>),
+    /// Someone revokes a standing approval that was granted in this run.
+    RevokeStanding { id: StandingId, by: UserId },
     /// Another call of its script has changed this call's target, before any person was asked about it.
     Reassess,
     /// The requester's own client is about to be shown a confirmation form.

@@ -44,6 +44,8 @@ mod script_report;
 mod send_check;
 mod shares;
 mod siblings;
+mod standing;
+mod standing_rules;
 mod stats;
 mod submission;
 mod summary;
@@ -90,6 +92,8 @@ pub use script_report::{ListedCall, NamedWrite, ScriptSummary, Totals, WriteGrou
 pub use send_check::settings_changed;
 pub use siblings::Siblings;
 pub use sign_in::{SignInNotice, link_recipient};
+pub use standing::{StandingApproval, StandingGrant, StandingUse};
+pub use standing_rules::StandingLimits;
 pub use state::{Run, Step};
 pub use status::{Status, UnknownStatus};
 pub use submission::SubmissionRecord;

@@ -28,6 +28,7 @@ use super::input::{CommandError, Input};
 use super::kill_switch::KillSwitch;
 use super::queue::{RECHECK_INTERVAL, queue_exit_key};
 use super::script::{script_signal_key, script_stop_key};
+use super::standing::StandingApproval;
 use super::state::{Phase, Run};
 use crate::{RunId, Timestamp};
 
@@ -290,6 +291,8 @@ impl PendingRun {
                 Event::Sent { attempt } => self.attempt_to_send = Some((entry.step, *attempt)),
                 Event::Approved(_)
                 | Event::Batch(_)
+                | Event::StandingGranted { .. }
+                | Event::StandingRevoked { .. }
                 | Event::Declined { .. }
                 | Event::CancelRequested { .. } => {
                     self.needs_durable_commit = true;
@@ -315,7 +318,12 @@ impl PendingRun {
         let has_concluded = run.script.as_ref().is_some_and(|script| script.conclusion.is_some());
         let stop =
             has_concluded.then(|| (script_stop_key(&run.id), to_json(&true), run.finished_at()));
-        let writes = dedup_records.chain(submission_records).chain(stop);
+        let revoked = run.standing_approvals().iter().filter(|standing| standing.revoked.is_some());
+        let revocations = revoked.map(|standing| {
+            let key = StandingApproval::revocation_key(&standing.id);
+            (key, to_json(&true), Some(standing.listed_until()))
+        });
+        let writes = dedup_records.chain(submission_records).chain(stop).chain(revocations);
         writes
             .map(|(key, value, prunable_from)| (key, KeyWrite { key, value, prunable_from }))
             .collect()

@@ -145,6 +145,8 @@ fn input_of(run: &Run, entry: &Entry) -> Input {
             answer(approval.by, Answer::Approve { remember: approval.remember }, approval.note)
         }
         Event::Declined { by, note } => answer(by, Answer::Decline, note),
+        Event::StandingGranted { grant, .. } => Input::GrantStanding(grant),
+        Event::StandingRevoked { id, by } => Input::RevokeStanding { id, by },
         Event::Held => Input::SendChecked(SendCheck::Paused),
         Event::Sent { .. } => Input::SendChecked(SendCheck::Allowed),
         Event::Barred { error } => Input::SendChecked(SendCheck::Denied(error)),

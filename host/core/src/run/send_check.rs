@@ -44,12 +44,16 @@ impl Run {
         }
         let history = step.assessed.as_ref().map(|(_, verdict)| verdict.history);
         let verdict = evaluate(history.unwrap_or_default());
-        let was_shown =
-            self.request_for(step.number).is_some_and(|request| request.covers(&verdict));
+        let was_shown = verdict.standing.is_some()
+            || self.request_for(step.number).is_some_and(|request| request.covers(&verdict));
         match verdict.ruling {
             PolicyDecision::Allow => Ok(()),
             PolicyDecision::Ask { satisfied: true, .. } if was_shown => Ok(()),
             PolicyDecision::Deny(problem) => Err(problem),
+            PolicyDecision::Ask { .. } if step.standing_use().is_some() => Err(Problem::new(
+                "standing_approval_ended",
+                "The standing approval that covered this step no longer does. Submit the step again to ask an approver.",
+            )),
             PolicyDecision::Ask { .. } => Err(Problem::new(
                 "policy_changed",
                 "The policy changed, and now asks for an approval that this step lacks.",

@@ -37,6 +37,9 @@ impl Run {
         for (share, amount) in self.write_count_shares() {
             *shares.entry(share).or_default() += amount;
         }
+        for share in self.standing_shares() {
+            *shares.entry(share).or_default() += 1;
+        }
         let mut add = |counter: Counter, until, amount: i64| {
             let run = matches!(counter, Counter::Writes(_)).then(|| self.id.clone());
             let share = shares.entry(Share { counter: counter.key(), until, run }).or_default();

@@ -13,6 +13,7 @@ use super::event::{Baseline, Entry, Event, Intent, Proposal, Start, Submission};
 use super::request::{ApprovalRequest, RequestState};
 use super::script::Script;
 use super::script_call::ScriptCall;
+use super::standing::StandingApproval;
 use super::status::Status;
 use super::verdict::Verdict;
 use crate::boundary::Output;
@@ -63,6 +64,8 @@ pub struct Run {
     pub(super) requests: Vec<ApprovalRequest>,
     /// The approval requests that a script has made for its calls, oldest first.
     pub(super) batches: Vec<Batch>,
+    /// The standing approvals that were granted on the run's requests, oldest first.
+    pub(super) standing_approvals: Vec<StandingApproval>,
     /// The store keys by which a re-send of the plan finds this run.
     pub(super) submissions: Vec<Submission>,
     /// The user who has asked to cancel the run.
@@ -217,6 +220,7 @@ impl Run {
             steps,
             requests: Vec::new(),
             batches: Vec::new(),
+            standing_approvals: Vec::new(),
             submissions: start.submissions,
             cancelled_by: None,
             first_blocked_at: None,
@@ -248,6 +252,7 @@ impl Run {
                 _ => {}
             }
             self.apply_to_batches(event, entry.at);
+            self.apply_to_standing_approvals(event, entry.at);
             if let Some(step) = self.steps.get_mut(entry.step.wrapping_sub(1)) {
                 step.apply(event, entry.at);
             }
@@ -466,6 +471,8 @@ impl Step {
             | Event::CancelRequested { .. }
             | Event::Script(_)
             | Event::Abandoned
+            | Event::StandingGranted { .. }
+            | Event::StandingRevoked { .. }
             | Event::Settled { .. } => {}
         }
     }

@@ -75,7 +75,8 @@ impl Run {
         SubmissionRecord { run: self.id.clone(), plan: submission.plan, until }
     }
 
-    /// The time from which a finished run is not needed to detect a re-send, and may be pruned.
+    /// The time from which a finished run may be pruned: it is not needed to detect a re-send, and holds no
+    /// standing approval that is still listed.
     pub fn prunable_from(&self) -> Option<Timestamp> {
         let end = self.finished_at()?;
         let kept = |submission: &Submission| {
@@ -83,6 +84,7 @@ impl Run {
                 .until
                 .unwrap_or(end + Submission::MIN_IDEMPOTENCY_KEY_LIFETIME)
         };
-        Some(self.submissions.iter().map(kept).fold(end, Timestamp::max))
+        let listed = self.standing_approvals().iter().map(|standing| standing.listed_until());
+        Some(self.submissions.iter().map(kept).chain(listed).fold(end, Timestamp::max))
     }
 }

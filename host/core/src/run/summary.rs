@@ -62,7 +62,8 @@ impl Run {
             writes,
             escalated: self.was_uncertain
                 || !self.requests().is_empty()
-                || !self.batches().is_empty(),
+                || !self.batches().is_empty()
+                || self.steps().iter().any(|step| step.standing_use().is_some()),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::standing::StandingUse;
 use crate::destination::Destination;
 use crate::{Digest, Problem, is_default};
 
@@ -27,6 +28,9 @@ pub struct Verdict {
     /// other writes, which the approver was shown.
     #[serde(default, skip_serializing_if = "is_default")]
     pub due_to_siblings: bool,
+    /// The standing approval that satisfies the rules which ask, in place of an approval request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub standing: Option<Box<StandingUse>>,
 }
 
 /// The facts about earlier activity that policy was given.

@@ -19,7 +19,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::dry_run_report::{DryRunReport, DryRunStep, WITHHELD_MESSAGE, safe_error};
 use super::{Agent, REPLY_WITHIN};
-use crate::assess::{Assessor, Duplicates, Trial};
+use crate::assess::{Assessor, Decision, Duplicates, Trial};
 use crate::budget::StepBudgets;
 use crate::error::Error;
 
@@ -316,7 +316,7 @@ impl DryRun {
         let simulated = run_report.steps.swap_remove(index);
         let step = &run.steps()[index];
         let report = DryRunStep {
-            decision: step.assessed.as_ref().map(|(_, verdict)| (&verdict.ruling).into()),
+            decision: step.assessed.as_ref().map(|(_, verdict)| Decision::predicted(verdict)),
             reason: run_report.approval.map(|notice| notice.reason),
             ..report
         };

@@ -7,8 +7,8 @@ use purser_core::authority::Authority;
 use purser_core::boundary::{Delay, Facts, Money, Refusal};
 use purser_core::catalog::{Catalog, connector_of};
 use purser_core::run::{
-    Assessment, Counter, DedupRecord, History, PendingRun, PolicyDecision, PreparedWrite, Proposal,
-    Run, TaintRecord, Verdict,
+    Assessment, Counter, DedupOutcome, DedupRecord, History, PendingRun, PolicyDecision,
+    PreparedWrite, Proposal, Run, TaintRecord, Verdict,
 };
 use purser_core::{Problem, mapping};
 use purser_ports::{Call, NoopSpan, RunSpan, Work};
@@ -19,6 +19,7 @@ use super::duplicates::{Duplicates, EarlierWrites};
 use super::halt::Halt;
 use super::prepare_cache::PrepareCache;
 use super::siblings::follows_sibling;
+use super::standing::StandingCheck;
 use crate::budget::StepBudgets;
 use crate::context::Context;
 use crate::error::Error;
@@ -106,12 +107,22 @@ impl<'a> Assessor<'a> {
                 follows_sibling(&*context.store, run, &proposal, context.clock.now()).await?;
         }
         let began = Instant::now();
-        let verdict =
+        let mut verdict =
             Verdict { new_destinations, ..rules.evaluate(caller, run, &proposal, history) };
-        run_span.record_work(run, Work::Policy(&verdict), began.elapsed());
+        let evaluation_time = began.elapsed();
+        // Only a person can say whether a possible duplicate is intended.
+        if matches!(verdict.ruling, PolicyDecision::Ask { .. })
+            && dedup_outcome == DedupOutcome::None
+            && proposal.facts.objection.is_none()
+        {
+            let check = StandingCheck { context, caller, rules };
+            let covered = Box::pin(check.find(pending_run, &proposal, &verdict, read_set)).await?;
+            verdict = covered.unwrap_or(verdict);
+        }
+        run_span.record_work(run, Work::Policy(&verdict), evaluation_time);
 
         let needs_approval = match verdict.ruling {
-            PolicyDecision::Ask { .. } => true,
+            PolicyDecision::Ask { .. } => verdict.standing.is_none(),
             PolicyDecision::Allow => step.is_repeat(&proposal) && is_write,
             PolicyDecision::Deny(_) => false,
         };

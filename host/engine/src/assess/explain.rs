@@ -32,7 +32,7 @@ pub struct Explanation {
     /// The write's destinations that are not known.
     pub new_destinations: BTreeSet<Destination>,
     pub policy: Digest,
-    /// What would keep the call from being sent, whatever policy says.
+    /// What would keep the call from being sent, whatever policy says, or the standing approval that covers it.
     pub note: Option<String>,
 }
 
@@ -101,6 +101,9 @@ pub(crate) async fn explain(
         PolicyDecision::Ask { reason, in_band, .. } => (Some(reason), in_band),
         PolicyDecision::Deny(problem) => (Some(problem.message), false),
     };
+    let covered = verdict.standing.map(|used| {
+        format!("The standing approval {} covers this call, so nobody would be asked.", used.id)
+    });
     let cite = |id: String| Citation { place: policy.location(&id), id };
     Ok(Explanation {
         decision,
@@ -111,7 +114,12 @@ pub(crate) async fn explain(
         history: verdict.history,
         new_destinations: verdict.new_destinations,
         policy: verdict.policy,
-        note: pending_run.unstored().iter().flat_map(|entry| &entry.events).find_map(obstacle),
+        note: pending_run
+            .unstored()
+            .iter()
+            .flat_map(|entry| &entry.events)
+            .find_map(obstacle)
+            .or(covered),
     })
 }
 

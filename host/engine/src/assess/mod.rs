@@ -9,6 +9,7 @@ mod halt;
 mod order;
 mod prepare_cache;
 mod siblings;
+mod standing;
 mod trial;
 
 pub(crate) use accounts::missing_account;
@@ -20,5 +21,8 @@ pub use explain::{Citation, Explanation};
 pub(crate) use halt::Halt;
 pub(crate) use order::WriteOrder;
 pub(crate) use prepare_cache::{PrepareCache, RetryLocks};
+pub(crate) use standing::{
+    StandingCheck, indexed_standing_approvals, last_loss, standing_approval,
+};
 pub use trial::Decision;
 pub(crate) use trial::Trial;

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use purser_core::Problem;
-use purser_core::run::{Assessment, PendingRun, PolicyDecision, Status};
+use purser_core::run::{Assessment, PendingRun, PolicyDecision, Status, Verdict};
 use serde::{Deserialize, Serialize};
 
 use super::assessor::Assessor;
@@ -50,6 +50,13 @@ impl fmt::Display for Decision {
             Self::Ask => "ask",
             Self::Deny => "deny",
         })
+    }
+}
+
+impl Decision {
+    /// The decision that a step would meet now. A standing approval spares it the question.
+    pub(crate) fn predicted(verdict: &Verdict) -> Self {
+        if verdict.standing.is_some() { Self::Allow } else { Self::from(&verdict.ruling) }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Reads and changes the kill switch, which pauses the writes of one tenant or of all.
 
-use purser_core::TenantId;
-use purser_core::run::KillSwitch;
+use purser_core::run::{KillSwitch, StandingApproval};
+use purser_core::{TenantId, Timestamp};
 use purser_ports::Store;
 
 use crate::error::Error;
@@ -23,6 +23,15 @@ pub async fn set_paused(
         Ok(())
     };
     change_switch(store, set).await
+}
+
+/// Pauses all writes in a journal that has just been restored from a backup. It also voids the standing approvals,
+/// whose later uses and revocations the backup lacks.
+pub async fn mark_restored(store: &dyn Store, now: Timestamp) -> Result<(), Error> {
+    set_paused(store, None, true).await?;
+    let key = StandingApproval::restore_key();
+    let mark = |_: Option<Timestamp>| (Some(stored::key_write(key, now, None)), ());
+    stored::update(store, None, key, mark).await
 }
 
 /// Changes the switch atomically. If `change` fails, nothing is stored.

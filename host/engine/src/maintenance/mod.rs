@@ -15,4 +15,4 @@ pub use destinations::{change_destinations, known_destinations};
 pub use garbage::pinned_components;
 pub use journal::{erase, prune, verify};
 pub(crate) use kill_switch::change_switch;
-pub use kill_switch::{set_paused, switch};
+pub use kill_switch::{mark_restored, set_paused, switch};

@@ -7,6 +7,8 @@ mod calls;
 mod overview;
 mod recheck;
 mod related;
+mod standing;
+mod standing_grant;
 mod unreadable;
 
 use std::sync::Arc;
@@ -28,6 +30,10 @@ pub(crate) use self::overview::tenant_statuses;
 pub use self::overview::{Activity, BudgetUse, Pause, Period};
 pub use self::recheck::Recheck;
 pub use self::related::{EarlierWrite, Related};
+pub use self::standing::{NO_SUCH_STANDING_APPROVAL, StandingStatus, StandingView};
+pub use self::standing_grant::{
+    STANDING_NOT_ALLOWED, StandingOffer, StandingTerms, describe_seconds,
+};
 use crate::context::Context;
 use crate::error::Error;
 use crate::{identity, maintenance, stored};

@@ -76,8 +76,13 @@ impl Tally {
 
     fn count(&mut self, run: &Run, recorded: &Verdict, drafted: Verdict) {
         self.diff.replayed += 1;
-        let was = Decision::from(&recorded.ruling);
         let now = Decision::from(&drafted.ruling);
+        // A step that a standing approval let through would newly wait for a person if the draft refuses that.
+        let has_lost_standing = recorded.standing.is_some() && drafted.standing.is_none();
+        let was = match now {
+            Decision::Ask if has_lost_standing => Decision::Allow,
+            _ => Decision::from(&recorded.ruling),
+        };
         if was != now {
             let capability = run.current().planned.capability.clone();
             let key = (now, was, run.principal.to_string(), capability, drafted.rules);
@@ -189,7 +194,11 @@ impl DraftReplay<'_> {
         let member = UserRoles { roles: run.roles.clone(), ..UserRoles::default() };
         let caller = Authority::hypothetical(run.principal.clone(), Arc::new(member));
         let judge = |history: History| {
-            with_own_rules(run, recorded, self.draft.evaluate(&caller, run, proposal, history))
+            with_own_rules(
+                run,
+                recorded,
+                self.draft.evaluate_recorded(&caller, run, recorded, history),
+            )
         };
         let Some(drafted) = judge(history) else { return Ok(Err("it would be left undecided")) };
         let decision = Decision::from(&drafted.ruling);

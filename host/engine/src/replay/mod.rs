@@ -206,7 +206,7 @@ fn current_ruling(rules: &Rules, run: &Run, recorded: &Assessment) -> &'static s
         .ok()
         .filter(|_| has_scopes(rules, run, &run.current().planned.scopes));
     let Some(caller) = caller else { return "denied" };
-    let verdict = rules.evaluate(&caller, run, &recorded.proposal, recorded.verdict.history);
+    let verdict = rules.evaluate_recorded(&caller, run, recorded, recorded.verdict.history);
     with_own_rules(run, recorded, verdict)
         .map_or("left undecided", |verdict| describe(&verdict.ruling))
 }

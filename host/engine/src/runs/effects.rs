@@ -16,7 +16,9 @@ use purser_core::{Timestamp, result};
 use purser_ports::{Attempt, Call, Permit, RunSpan, Work};
 use tokio::time::Instant;
 
-use crate::assess::{Assessor, Halt, PrepareCache, WriteOrder, remember_destinations};
+use crate::assess::{
+    Assessor, Halt, PrepareCache, StandingCheck, WriteOrder, remember_destinations,
+};
 use crate::budget::StepBudgets;
 use crate::context::Context;
 use crate::error::Error;
@@ -167,8 +169,17 @@ impl Effects<'_> {
         let tenant = &run.principal.tenant;
         let proposal = &dispatch.intent.proposal;
         let caller = Authenticator(self.context).current_authority(&run.token_id, &rules).await?;
+        let covered = match &caller {
+            Ok(caller) if run.current().standing_use().is_some() => {
+                let check = StandingCheck { context: self.context, caller, rules: &rules };
+                Box::pin(check.recheck(run, read_set)).await?
+            }
+            _ => None,
+        };
         let allowed = caller.and_then(|caller| {
-            let evaluate = |history| rules.evaluate(&caller, run, proposal, history);
+            let evaluate = |history| {
+                covered.unwrap_or_else(|| rules.evaluate(&caller, run, proposal, history))
+            };
             run.require_sendable(proposal, &caller, &connectors.catalog(tenant), evaluate)
         });
         Ok(match allowed {

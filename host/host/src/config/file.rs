@@ -213,10 +213,21 @@ pub(crate) struct Search {
 #[serde(default, deny_unknown_fields)]
 pub struct Tenant {
     pub(crate) in_band: BTreeSet<Risk>,
+    pub(crate) standing: Standing,
     pub(crate) budgets: Budgets,
     pub(crate) webhook: Option<Webhook>,
     pub users: BTreeMap<UserId, User>,
     pub connectors: BTreeMap<ConnectorName, Grant>,
+}
+
+/// What a tenant's standing approvals may cover. The core has the defaults.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Standing {
+    pub(crate) risks: Option<BTreeSet<Risk>>,
+    pub(crate) new_destinations: bool,
+    pub(crate) max_lifetime: Option<Period>,
+    pub(crate) max_calls: Option<NonZeroU32>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]

@@ -4,6 +4,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use purser_core::authority::{Directory, Federation};
+use purser_core::run::StandingLimits;
 use purser_discovery::ModelSource;
 use purser_egress::ClientDocumentCache;
 use purser_engine::oauth::OAuthRules;
@@ -31,6 +32,7 @@ impl Config {
         let tenants = self.tenants.iter().map(|(name, tenant)| {
             let rules = TenantRules {
                 in_band: tenant.in_band.clone(),
+                standing: standing_limits(&tenant.standing),
                 budgets: budgets(tenant.budgets, self.budgets),
                 notifier: tenant
                     .webhook
@@ -108,6 +110,16 @@ impl Config {
                 ConfigError::Webhook { tenant: name.clone(), cause: cause.into() }.into()
             })
         })
+    }
+}
+
+fn standing_limits(table: &file::Standing) -> StandingLimits {
+    let defaults = StandingLimits::default();
+    StandingLimits {
+        risks: table.risks.clone().unwrap_or(defaults.risks),
+        new_destinations: table.new_destinations,
+        max_lifetime: table.max_lifetime.map_or(defaults.max_lifetime, |period| period.0),
+        max_calls: table.max_calls.map_or(defaults.max_calls, NonZeroU32::get),
     }
 }
 

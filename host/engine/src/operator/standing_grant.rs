@@ -1,0 +1,246 @@
+//! Offers and grants a *standing approval*: an approver's leave for the user of an approval request to call its
+//! capability again without a new request. A script's request has a *row* for each of its calls.
+
+use std::time::Duration;
+
+use purser_core::ApprovalId;
+use purser_core::authority::Right;
+use purser_core::boundary::{Money, Target};
+use purser_core::destination::Destination;
+use purser_core::run::{
+    ApprovalRequest, CommandError, Input, RequestState, Run, StandingGrant, StandingUse,
+};
+use serde::{Deserialize, Serialize};
+
+use super::standing::StandingView;
+use super::{Operator, is_waiting};
+use crate::error::Error;
+use crate::identity::{self, Authenticator};
+
+/// The code of the refusal to grant a standing approval on some request, or on the terms that were asked for.
+pub const STANDING_NOT_ALLOWED: &str = "standing_not_allowed";
+
+/// The most that an approver can grant on one request.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct StandingOffer {
+    /// The target that a grant can be limited to. Without one, a grant must be for any target.
+    pub target: Option<Target>,
+    /// The largest amount that a grant covers in one call.
+    pub max_amount: Option<Money>,
+    pub max_seconds: u64,
+    pub max_calls: u32,
+    /// Whether a grant covers writes to destinations that are not known.
+    pub covers_new_destinations: bool,
+    /// Whether a grant covers calls that are made after the agent has read untrusted content.
+    pub covers_tainted: bool,
+}
+
+/// What an approver asks to grant.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct StandingTerms {
+    /// How long it lasts.
+    pub seconds: u64,
+    /// How many calls it covers, besides those of the request itself.
+    pub calls: u32,
+    /// Whether it covers any target, and not only the request's own.
+    #[serde(default)]
+    pub any_target: bool,
+}
+
+/// The step's request that a grant is recorded on.
+struct Basis {
+    run: Run,
+    request: ApprovalRequest,
+    offer: StandingOffer,
+}
+
+fn not_allowed(message: impl Into<String>) -> Error {
+    Error::refused(STANDING_NOT_ALLOWED, message)
+}
+
+impl Operator {
+    /// Returns what this operator could grant on a request, or else a sentence that says why they can grant nothing.
+    pub async fn standing_offer(
+        &self,
+        id: &ApprovalId,
+    ) -> Result<Result<StandingOffer, String>, Error> {
+        match self.standing_basis(id).await {
+            Ok(basis) => Ok(Ok(basis.offer)),
+            Err(Error::Command(CommandError::NoSuchRequest)) => {
+                Err(CommandError::NoSuchRequest.into())
+            }
+            Err(Error::Refused(problem)) => Ok(Err(problem.message)),
+            Err(Error::Command(refusal)) => Ok(Err(refusal.to_string())),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Grants a standing approval on a request, and then runs `approval`, which must approve that request. The grant
+    /// comes first so that it covers the run's very next step. It is revoked if `approval` fails.
+    pub async fn grant_standing<T>(
+        &self,
+        id: &ApprovalId,
+        terms: StandingTerms,
+        note: Option<String>,
+        approval: impl Future<Output = Result<T, Error>>,
+    ) -> Result<(T, StandingView), Error> {
+        let Basis { run, request, offer } = self.standing_basis(id).await?;
+        offer.check(terms)?;
+        let grant = StandingGrant {
+            request: request.id,
+            by: self.approver(),
+            groups: self.authority.groups.clone(),
+            any_target: terms.any_target,
+            max_calls: terms.calls,
+            expires_at: self.context.clock.now() + Duration::from_secs(terms.seconds),
+            note,
+        };
+        let run = self.context.intervene(&run.id, Input::GrantStanding(Box::new(grant))).await?;
+        let standing = run.standing_approvals().last().cloned();
+        let standing = standing.ok_or_else(|| Error::Internal("a grant left no record".into()))?;
+        match approval.await {
+            Ok(approved) => Ok((approved, self.view_standing(standing, None).await?)),
+            Err(error) => {
+                self.revoke_standing(&standing.id).await?;
+                Err(error)
+            }
+        }
+    }
+
+    async fn standing_basis(&self, id: &ApprovalId) -> Result<Basis, Error> {
+        self.require(Right::Approve, "approve")?;
+        let mut steps = self.waiting_steps(id).await?;
+        // Of a script's rows, the smallest amount is the one that the approver has accepted in every case.
+        steps.sort_by_key(|(_, request)| request.proposal.facts.amount.as_ref().map(Money::size));
+        let mut steps = steps.into_iter();
+        let (run, request) = steps.next().ok_or(CommandError::NoRows)?;
+        let mut target = request.proposal.facts.target.clone();
+        for (other_run, other) in steps {
+            if other_run.current().planned.capability != run.current().planned.capability {
+                return Err(not_allowed(
+                    "This request calls several capabilities, and a standing approval is for one. Open a row to grant one there.",
+                ));
+            }
+            if other.proposal.facts.target_key() != request.proposal.facts.target_key() {
+                target = None;
+            }
+        }
+        if run.principal == self.authority.principal {
+            return Err(CommandError::OwnRequest.into());
+        }
+        let store = &*self.context.store;
+        identity::require_another_person(store, &self.authority, &run, &request.id).await?;
+        self.require_coverable(&run, &request).await?;
+
+        let rules = self.context.rules.get();
+        let limits = rules.standing_limits(&run.principal.tenant);
+        // Purser does not hear when a provider takes someone out of a group, so it trusts groups only for a time.
+        let max_lifetime = match self.authority.groups {
+            Some(_) => limits.max_lifetime.min(rules.oauth.provider_lifetime),
+            None => limits.max_lifetime,
+        };
+        let offer = StandingOffer {
+            target,
+            max_amount: request.proposal.facts.amount.clone(),
+            max_seconds: max_lifetime.as_secs(),
+            max_calls: limits.max_calls,
+            covers_new_destinations: limits.new_destinations,
+            covers_tainted: request.history.tainted,
+        };
+        Ok(Basis { run, request, offer })
+    }
+
+    /// Returns the steps that wait on a request, each as its run and its own request.
+    async fn waiting_steps(&self, id: &ApprovalId) -> Result<Vec<(Run, ApprovalRequest)>, Error> {
+        let run = self.run_of(id).await?;
+        let now = self.context.clock.now();
+        if let Some(batch) = run.batch(id) {
+            let open = batch.open_rows(now);
+            if open.is_empty() {
+                return Err(CommandError::AlreadyDecided(batch.state(now)).into());
+            }
+            let rows = crate::batch::rows(&*self.context.store, &run, batch, open).await?;
+            return Ok(rows.into_iter().map(|row| (row.call, row.request)).collect());
+        }
+        let request = run.request(id).cloned().ok_or(CommandError::NoSuchRequest)?;
+        if !is_waiting(&run, &request, now) {
+            let state = match request.state {
+                RequestState::Waiting => RequestState::Expired,
+                decided => decided,
+            };
+            return Err(CommandError::AlreadyDecided(state).into());
+        }
+        Ok(vec![(run, request)])
+    }
+
+    /// Refuses a request if this operator's standing approval would not cover another like it.
+    async fn require_coverable(&self, run: &Run, request: &ApprovalRequest) -> Result<(), Error> {
+        let rules = self.context.rules.get();
+        let tenant = &run.principal.tenant;
+        let limits = rules.standing_limits(tenant);
+        let risk = request.proposal.risk;
+        if !limits.risks.contains(&risk) {
+            return Err(not_allowed(format!(
+                "A standing approval does not cover {risk} steps. An operator can allow that with `risks` in [tenants.{tenant}.standing]."
+            )));
+        }
+        if run.current().needs_own_approval(request.history) {
+            return Err(not_allowed(
+                "A standing approval never covers a repeat, or a target about which a request was declined in the last day.",
+            ));
+        }
+        if !limits.new_destinations
+            && request.new_destinations.iter().any(Destination::is_unknown_audience)
+        {
+            return Err(not_allowed(format!(
+                "Nobody has said whom this capability reaches, and a standing approval does not cover an unknown destination. An operator can say so with `purser connector classify`, or set `new_destinations` in [tenants.{tenant}.standing]."
+            )));
+        }
+        let caller = Authenticator(&self.context).current_authority(&run.token_id, &rules).await?;
+        let caller = caller.map_err(|problem| not_allowed(problem.message))?;
+        let trial = StandingUse {
+            id: run.id.standing(0),
+            by: self.approver(),
+            expires_at: request.expires_at,
+            note: None,
+        };
+        let verdict =
+            rules.evaluate_standing(&caller, run, &request.proposal, request.history, trial);
+        if verdict.standing.is_none() {
+            return Err(not_allowed(
+                "Policy would not accept your standing approval for this step. It may need more approvers, another role or another channel, or have changed since the request was made.",
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl StandingOffer {
+    fn check(&self, terms: StandingTerms) -> Result<(), Error> {
+        if !(1..=self.max_calls).contains(&terms.calls) {
+            let message = format!("A standing approval covers 1 to {} calls.", self.max_calls);
+            return Err(not_allowed(message));
+        }
+        if !(1..=self.max_seconds).contains(&terms.seconds) {
+            return Err(not_allowed(format!(
+                "Your standing approval must last from a second to {}.",
+                describe_seconds(self.max_seconds)
+            )));
+        }
+        if !terms.any_target && self.target.is_none() {
+            return Err(not_allowed(
+                "This request names no single target, so a standing approval must be for any target.",
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// Writes a length of time in the largest unit that divides it, such as `8 hours`.
+pub fn describe_seconds(seconds: u64) -> String {
+    let units = [(86_400, "day"), (3_600, "hour"), (60, "minute")];
+    let unit = units.into_iter().find(|(length, _)| seconds.is_multiple_of(*length));
+    let (length, name) = unit.unwrap_or((1, "second"));
+    let count = seconds / length;
+    format!("{count} {name}{}", if count == 1 { "" } else { "s" })
+}
