@@ -52,7 +52,7 @@ const lastSent = new Map(
  */
 function replace(part, fresh) {
   const focused = part.contains(document.activeElement) ? document.activeElement : null;
-  for (const old of part.querySelectorAll("textarea[id], input[id], details[id]")) {
+  for (const old of part.querySelectorAll("textarea[id], input[id], select[id], details[id]")) {
     const counterpart = fresh.querySelector(`#${old.id}`);
     if (old instanceof HTMLDetailsElement) counterpart?.toggleAttribute("open", old.open);
     else counterpart?.replaceWith(old);

@@ -19,6 +19,7 @@ use crate::widgets::{Text, message_text};
 pub(crate) enum Section {
     Inbox,
     Runs,
+    Standing,
     Clients,
     Accounts,
     Connectors,
@@ -120,6 +121,7 @@ pub(crate) async fn signed_in(session: &Session, page: Page) -> Response {
     let sections = [
         (Section::Inbox, "", "Inbox"),
         (Section::Runs, "/runs", "Runs"),
+        (Section::Standing, "/standing", "Standing"),
         (Section::Clients, "/clients", "Clients"),
         (Section::Accounts, "/accounts", "Accounts"),
         (Section::Connectors, "/connectors", "Connectors"),

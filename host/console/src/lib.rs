@@ -53,6 +53,7 @@ pub fn routes(
         .route("/console/approvals/{id}", get(request::show).post(request::answer))
         .route("/console/runs", get(runs::show))
         .route("/console/runs/{id}", get(run::show).post(run::settle_or_cancel))
+        .route("/console/standing", get(pages::standing::show).post(pages::standing::revoke))
         .route("/console/clients", get(clients::show).post(clients::revoke))
         .route("/console/connectors", get(connectors::list))
         .route("/console/connectors/{name}", get(connectors::show))

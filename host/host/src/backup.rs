@@ -240,7 +240,7 @@ pub async fn restore(home: &Home, file: &Path) -> Result<Restored> {
         let store = new.open_sqlite()?;
         store.check().await?;
         // The pause is set before the home exists, so that no server ever sees it unpaused.
-        maintenance::mark_restored(&store, purser_ports::clock::now()).await?;
+        maintenance::mark_restored(&store, clock::now()).await?;
         Ok(Restored { made_at: index.made_at, has_revocations })
     })
     .await

@@ -75,6 +75,26 @@ impl ObservedRunSpan {
                     metrics.decisions.with_label_values(&[tenant, decision]).inc();
                 }
                 Event::BecameUncertain { .. } => log!(warn, entry.step, "a step is uncertain"),
+                Event::StandingGranted { id, grant } => {
+                    let by = grant.by.principal.user.as_str();
+                    log!(
+                        info,
+                        entry.step,
+                        standing_id = id.as_str(),
+                        by,
+                        "a standing approval was granted"
+                    )
+                }
+                Event::StandingRevoked { id, by } => {
+                    let by = by.as_str();
+                    log!(
+                        info,
+                        entry.step,
+                        standing_id = id.as_str(),
+                        by,
+                        "a standing approval was revoked"
+                    )
+                }
                 Event::Settled { by, happened, .. } => {
                     log!(info, entry.step, by = by.as_str(), happened, "a step was settled")
                 }

@@ -23,6 +23,7 @@ mod runs;
 mod secret;
 mod serve;
 mod setup;
+mod standing;
 mod timeline;
 mod token;
 mod tools;
@@ -75,6 +76,9 @@ enum Command {
     /// Approve or decline agents' requests, as PURSER_TOKEN or a personal home's owner
     #[command(subcommand)]
     Approvals(approvals::Approvals),
+    /// Allow calls in advance for a time, and revoke that, as PURSER_TOKEN or a personal home's owner
+    #[command(subcommand)]
+    Standing(standing::Standing),
     /// Inspect, cancel and settle runs, as PURSER_TOKEN or a personal home's owner
     #[command(subcommand)]
     Runs(runs::Runs),
@@ -223,6 +227,7 @@ impl Command {
             Command::Serve(command) => command.run(context).await,
             Command::Discover(command) => command.run(context).await,
             Command::Approvals(command) => command.run(context).await,
+            Command::Standing(command) => command.run(context).await,
             Command::Runs(command) => command.run(context).await,
             Command::Destination(command) => command.run(context).await,
             Command::Token(command) => command.run(context).await,

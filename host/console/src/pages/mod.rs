@@ -13,4 +13,6 @@ pub(crate) mod request;
 pub(crate) mod run;
 pub(crate) mod runs;
 mod script;
+pub(crate) mod standing;
+mod standing_offer;
 mod timeline;
