@@ -2,7 +2,7 @@
 //!
 //! A connector's requests go through a [`Session`], which checks them against the connector's grant (the
 //! access that an operator allows it), attaches credentials from the [`Vault`], and scrubs those from the
-//! response. Purser's own requests (webhooks, downloads, [`client`]) go only where an operator says.
+//! response. Purser's own requests (webhooks, Slack, downloads, [`client`]) go only where an operator says.
 
 pub mod announced;
 pub mod client;
@@ -23,6 +23,7 @@ mod secrets;
 mod session;
 mod shared;
 mod sign_in;
+mod slack;
 mod superseded;
 mod token_endpoint;
 mod traffic;
@@ -47,6 +48,7 @@ pub use sign_in::{
     CLIENT_DOCUMENT_PATH, LOOPBACK_REDIRECT, Lapse, PendingSignIn, SignInError, SignInStatus,
     Subject, UpstreamAccount, client_document,
 };
+pub use slack::{Slack, SlackError};
 pub use traffic::{Traffic, TrafficLimits};
 pub use vault::{SecretsSnapshot, StoredSecret, Vault, VaultError};
 pub use webhook::{Webhook, WebhookError};

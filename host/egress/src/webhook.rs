@@ -22,7 +22,7 @@ use crate::client::{ClientError, client_for};
 /// Slack allows an incoming webhook one message a second.
 const SLACK_INTERVAL: Duration = Duration::from_secs(1);
 /// The wait after a receiver reports that it is overloaded, without a `Retry-After`.
-const DEFAULT_RETRY_AFTER: Duration = Duration::from_secs(5);
+pub(crate) const DEFAULT_RETRY_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum WebhookError {
@@ -150,7 +150,7 @@ fn decode(encoded: &str) -> Option<Vec<u8>> {
 }
 
 /// `Retry-After` is a number of seconds or a date.
-fn retry_after(response: &reqwest::Response) -> Option<Duration> {
+pub(crate) fn retry_after(response: &reqwest::Response) -> Option<Duration> {
     let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?.trim();
     text.parse().map(Duration::from_secs).ok().or_else(|| {
         let date = httpdate::parse_http_date(text).ok()?;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use purser_core::run::{KillSwitch, Run};
 use purser_core::token::Secret;
 use purser_core::{Digest, Principal, RunId, TenantId, WorkerId};
-use purser_ports::{SignInAttempt, TenantStatus};
+use purser_ports::{Callback, SignInAttempt, TenantStatus, Unverified};
 use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
@@ -260,7 +260,12 @@ impl Engine {
         self.scheduler.run().await;
     }
 
-    /// Delivers the outbox to the tenants' webhooks, until the engine shuts down.
+    /// Verifies a request from Slack. If it reports a press of a button, a background task makes the decision.
+    pub fn receive_from_chat(&self, callback: Callback<'_>) -> Result<(), Unverified> {
+        operator::press::receive(&self.context, callback)
+    }
+
+    /// Delivers the outbox to the tenants' webhooks and Slack channels, until the engine shuts down.
     pub async fn deliver_notifications(self: Arc<Self>) {
         Outbox::new(Arc::clone(&self.context)).run().await;
     }

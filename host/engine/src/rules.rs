@@ -14,7 +14,7 @@ use purser_core::manifest::Risk;
 use purser_core::run::{History, PolicyDecision, Proposal, Run, Verdict};
 use purser_core::script::ScriptLimits;
 use purser_core::{Digest, Principal, Problem, TenantId};
-use purser_ports::{IdentityProvider, Notifier, PolicyInput, TenantPolicies};
+use purser_ports::{Chat, IdentityProvider, Notifier, PolicyInput, TenantPolicies};
 use tokio::time::{Instant, sleep};
 
 use crate::error::Error;
@@ -69,6 +69,8 @@ pub struct TenantRules {
     pub in_band: BTreeSet<Risk>,
     pub budgets: Budgets,
     pub notifier: Option<Arc<dyn Notifier>>,
+    /// Where approvers can decide requests with buttons.
+    pub chat: Option<Arc<dyn Chat>>,
 }
 
 /// The limits on each user of a tenant. `None` means that there is no limit.

@@ -360,9 +360,12 @@ async fn check_replicas(
 }
 
 async fn check_services(findings: &mut Findings, home: &Home, config: &Config) {
-    if config.tenants.values().any(|tenant| tenant.webhook.is_some()) {
+    if config.tenants.values().any(|tenant| tenant.webhook.is_some() || tenant.slack.is_some()) {
         findings.ok_or_note("webhooks", config.check_webhooks(home));
-        findings.pass("webhooks", "each webhook has its URL and secret; nothing was posted");
+        findings.pass(
+            "webhooks",
+            "each webhook and Slack app has its settings and secrets; nothing was posted",
+        );
     }
     if let Some(oidc) = config.oidc.clone() {
         let concerns = oidc.settings.concerns();

@@ -110,6 +110,8 @@ pub enum ConfigError {
     NoCases(PathBuf),
     #[error("[tenants.{tenant}.webhook] in purser.toml cannot be used: {cause}")]
     Webhook { tenant: TenantId, cause: Cause },
+    #[error("[tenants.{tenant}.slack] in purser.toml cannot be used: {cause}")]
+    Slack { tenant: TenantId, cause: Cause },
     #[error(
         "{0} is not a loopback address, and plain HTTP would carry tokens across the network in the clear; \
          to serve HTTPS, set `tls = {{ cert = \"PATH\", key = \"PATH\" }}` under [server] in purser.toml, \

@@ -35,6 +35,7 @@ pub mod setup;
 pub mod shared_config;
 pub mod sign_in;
 pub mod sign_in_link;
+mod slack;
 pub mod summary;
 #[cfg(test)]
 mod tests;

@@ -13,7 +13,7 @@ use purser_mcp::Surface;
 use crate::accounts::UserAccounts;
 use crate::host::Host;
 use crate::inventory::ConnectorInventory;
-use crate::metrics;
+use crate::{metrics, slack};
 
 pub(crate) fn all(host: &Host, surface: Surface) -> Router {
     let engine = &host.engine;
@@ -22,6 +22,7 @@ pub(crate) fn all(host: &Host, surface: Surface) -> Router {
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
         .route("/metrics", metrics::route(host))
+        .route("/slack/interactions", slack::route())
         .with_state(Arc::clone(engine))
         .merge(mcp)
         .merge(console_alone(host))

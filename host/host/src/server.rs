@@ -81,7 +81,7 @@ impl Host {
         match self.config.check_webhooks(&self.home) {
             Ok(()) => drop(tokio::spawn(Arc::clone(&self.engine).deliver_notifications())),
             Err(error) => tracing::warn!(
-                "this process will not post to webhooks, so another server must: {error}"
+                "this process will not post to webhooks or Slack, so another server must: {error}"
             ),
         }
         Ok(())

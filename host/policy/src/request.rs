@@ -87,7 +87,7 @@ pub(crate) fn context_type(args: ArgType) -> ArgType {
         ArgType::Record { fields: fields.into(), is_open: false }
     }
     let roles = Text(None);
-    let channels = Text(Some(vec!["operator".into(), "in_band".into()]));
+    let channels = Text(Some(vec!["operator".into(), "in_band".into(), "slack".into()]));
     record([
         ("args", args),
         ("repeat", Flag),

@@ -134,10 +134,15 @@ impl RuleSet {
         // approvers.
         let in_band = input.in_band && !input.repeat && authorize(ApprovalContext::InBand)?.allowed;
         let (by_operators, by_requester): (Vec<_>, Vec<_>) =
-            input.approvals.iter().partition(|approval| approval.by.channel == Channel::Operator);
+            input.approvals.iter().partition(|approval| approval.by.channel != Channel::InBand);
+        // A rule that forbids the channel `slack` must not void the approvals that were given elsewhere.
+        let mut outside_slack = by_operators.clone();
+        outside_slack.retain(|approval| approval.by.channel != Channel::Slack);
         let satisfied = (in_band && !by_requester.is_empty())
             || (!by_operators.is_empty()
-                && authorize(ApprovalContext::ByOperators(&by_operators))?.allowed);
+                && authorize(ApprovalContext::ByOperators(&by_operators))?.allowed)
+            || ((1..by_operators.len()).contains(&outside_slack.len())
+                && authorize(ApprovalContext::ByOperators(&outside_slack))?.allowed);
         Ok((PolicyDecision::Ask { reason, satisfied, in_band }, rules))
     }
 

@@ -2,6 +2,7 @@
 //!
 //! Adapters implement these traits and depend on this crate, so they are built without the engine.
 
+mod chat;
 mod client_documents;
 pub mod clock;
 mod cluster;
@@ -18,6 +19,7 @@ mod random;
 mod search;
 mod store;
 
+pub use chat::{Callback, Card, Chat, ChatCall, ChatError, MessageId, Press, Subject, Unverified};
 pub use client_documents::ClientDocuments;
 pub use clock::{Clock, SystemClock};
 pub use cluster::{Cluster, Replica};

@@ -63,6 +63,7 @@ mod script_approvals;
 mod script_durability;
 mod script_replies;
 mod setup;
+mod slack;
 mod slow_calls;
 mod surfaces;
 mod taint;

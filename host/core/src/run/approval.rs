@@ -16,6 +16,8 @@ pub enum Channel {
     Operator,
     /// Through the requester's own MCP client, which does not prove that a human answered.
     InBand,
+    /// With a button in Slack, by a person whom an operator has mapped to the approver.
+    Slack,
 }
 
 /// The person who decided an approval request, with their roles at that time.

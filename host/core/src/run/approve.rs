@@ -26,7 +26,8 @@ impl ApprovalRequest {
         Ok(())
     }
 
-    fn approved(&self, by: Approver, note: Option<String>, now: Timestamp) -> Approval {
+    /// Returns the approval that `by` would give at `now`.
+    pub fn approved(&self, by: Approver, note: Option<String>, now: Timestamp) -> Approval {
         Approval {
             by,
             valid_until: now + self.expires_at.since(self.requested_at),

@@ -99,6 +99,9 @@ impl BatchEvent {
                     Channel::InBand => {
                         format!("{} through the requester's client", decision.summary())
                     }
+                    Channel::Slack => {
+                        format!("{} by {} in Slack{note}", decision.summary(), by.principal)
+                    }
                     Channel::Operator => {
                         format!("{} by {}{note}", decision.summary(), by.principal)
                     }

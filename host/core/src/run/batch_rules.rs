@@ -71,7 +71,7 @@ fn check_decision(run: &Run, decision: &BatchDecision, now: Timestamp) -> Result
     if by.principal.tenant != run.principal.tenant {
         return Err(CommandError::NoSuchRequest);
     }
-    if is_requester && by.channel == Channel::Operator {
+    if is_requester && by.channel != Channel::InBand {
         return Err(CommandError::OwnRequest);
     }
     let batch = waiting_batch(run, id, now)?;

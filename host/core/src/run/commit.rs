@@ -154,6 +154,23 @@ impl Summary {
 pub enum OutboxTopic {
     Approval(ApprovalId),
     Uncertain(OperationId),
+    /// An approval request was made or has changed, so its chat message must be posted or updated.
+    Changed(RequestChange),
+}
+
+/// Names one change of an approval request. Each has an outbox entry of its own, so that finishing one entry cannot
+/// drop a change that was committed meanwhile.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RequestChange {
+    pub request: ApprovalId,
+    /// `REQUEST@VERSION`, with the run's version before the change.
+    id: String,
+}
+
+impl RequestChange {
+    pub(super) fn new(request: &ApprovalId, version: u32) -> Self {
+        Self { request: request.clone(), id: format!("{request}@{version}") }
+    }
 }
 
 impl OutboxTopic {
@@ -161,6 +178,7 @@ impl OutboxTopic {
         match self {
             Self::Approval(id) => id.as_str(),
             Self::Uncertain(id) => id.as_str(),
+            Self::Changed(change) => &change.id,
         }
     }
 }
@@ -169,6 +187,9 @@ impl std::str::FromStr for OutboxTopic {
     type Err = crate::BadName;
 
     fn from_str(id: &str) -> Result<Self, Self::Err> {
+        if let Some((request, _)) = id.split_once('@') {
+            return Ok(Self::Changed(RequestChange { request: request.parse()?, id: id.into() }));
+        }
         id.parse().map(Self::Approval).or_else(|_| id.parse().map(Self::Uncertain))
     }
 }

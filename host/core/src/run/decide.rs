@@ -28,7 +28,7 @@ pub fn decide(run: &Run, input: Input, now: Timestamp) -> Result<Entry, CommandE
         Input::RowApproved { id, by, remember, note, siblings } => {
             let mut events = match by.channel {
                 Channel::InBand => vec![approve::confirm_row(run, &id, now)?],
-                Channel::Operator => {
+                Channel::Operator | Channel::Slack => {
                     approve::answer(run, &id, by, Answer::Approve { remember }, note, now)?
                 }
             };

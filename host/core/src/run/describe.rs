@@ -49,6 +49,9 @@ impl Event {
             Self::Approved(approval) if approval.by.channel == Channel::InBand => {
                 "confirmed through the requester's client".into()
             }
+            Self::Approved(approval) if approval.by.channel == Channel::Slack => {
+                format!("approved by {} in Slack", approval.by.principal)
+            }
             Self::Approved(approval) => {
                 let remembering = match approval.remember.len() {
                     0 => String::new(),
@@ -62,6 +65,9 @@ impl Event {
                 )
             }
             Self::ApprovalIncomplete => "needs a further approval".into(),
+            Self::Declined { by, .. } if by.channel == Channel::Slack => {
+                format!("declined by {} in Slack", by.principal)
+            }
             Self::Declined { by, note } => {
                 format!("declined by {}{}", by.principal, note_suffix(note))
             }

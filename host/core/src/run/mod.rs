@@ -62,8 +62,8 @@ pub use batch_rules::UnappliedDecision;
 pub use call_ledger::CallLedger;
 pub use changes::{Change, ChangeKind, Replacement};
 pub use commit::{
-    Commit, ExpectedTotal, Key, KeyWrite, Lease, ListedWrite, OutboxTopic, Share, StatsBucket,
-    Summary,
+    Commit, ExpectedTotal, Key, KeyWrite, Lease, ListedWrite, OutboxTopic, RequestChange, Share,
+    StatsBucket, Summary,
 };
 pub use counter::{Counter, PreparedWrite};
 pub use decide::decide;

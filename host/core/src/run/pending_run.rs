@@ -20,7 +20,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::batch::BatchEvent;
-use super::commit::{Commit, ExpectedTotal, Key, KeyWrite, Lease, OutboxTopic, Share};
+use super::commit::{
+    Commit, ExpectedTotal, Key, KeyWrite, Lease, OutboxTopic, RequestChange, Share,
+};
 use super::decide::decide;
 use super::dispatch::DispatchState;
 use super::event::{Entry, Event, NextCall, Start};
@@ -29,7 +31,7 @@ use super::kill_switch::KillSwitch;
 use super::queue::{RECHECK_INTERVAL, queue_exit_key};
 use super::script::{script_signal_key, script_stop_key};
 use super::state::{Phase, Run};
-use crate::{RunId, Timestamp};
+use crate::{ApprovalId, RunId, Timestamp};
 
 /// A stored run, journal record or key-value entry cannot be parsed. The text says which.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -258,7 +260,43 @@ impl PendingRun {
             }
             _ => None,
         });
-        outbox.collect()
+        let changed = self.changed_requests().into_iter();
+        outbox
+            .chain(changed.map(|id| OutboxTopic::Changed(RequestChange::new(id, self.version))))
+            .collect()
+    }
+
+    /// The approval requests that the uncommitted events may have made, decided or ended. A script's calls are left
+    /// out, since people see them as the script's one request.
+    fn changed_requests(&self) -> BTreeSet<&ApprovalId> {
+        let mut changed = BTreeSet::new();
+        if self.run.call_of.is_some() {
+            return changed;
+        }
+        let has_concluded =
+            self.run.script.as_ref().is_some_and(|script| script.conclusion.is_some());
+        // A new batch supersedes the one before it.
+        let latest_batches = self.run.batches().iter().rev().take(2).map(|batch| &batch.id);
+        for entry in &self.entries {
+            for event in &entry.events {
+                match event {
+                    Event::ApprovalRequested { .. }
+                    | Event::Approved(_)
+                    | Event::ApprovalIncomplete
+                    | Event::Followed { .. }
+                    | Event::BecameUncertain { .. }
+                    | Event::Ended { .. } => {
+                        let requests = self.run.requests().iter();
+                        let of_step = requests.filter(|request| request.step == entry.step);
+                        changed.extend(of_step.map(|request| &request.id));
+                    }
+                    Event::Batch(_) => changed.extend(latest_batches.clone()),
+                    Event::Script(_) if has_concluded => changed.extend(latest_batches.clone()),
+                    _ => {}
+                }
+            }
+        }
+        changed
     }
 
     /// Applies an input, and then runs the state machine until it produces no more events.

@@ -5,6 +5,7 @@
 mod batch;
 mod calls;
 mod overview;
+pub(crate) mod press;
 mod recheck;
 mod related;
 mod unreadable;
@@ -52,11 +53,13 @@ pub struct Inbox {
 pub struct Operator {
     pub(crate) context: Arc<Context>,
     authority: Authority,
+    /// How this operator's decisions arrive.
+    channel: Channel,
 }
 
 impl Operator {
     pub(crate) fn new(context: Arc<Context>, authority: Authority) -> Self {
-        Self { context, authority }
+        Self { context, authority, channel: Channel::Operator }
     }
 
     /// Ends a console session by revoking its token.
@@ -286,7 +289,7 @@ impl Operator {
         Approver {
             principal: self.authority.principal.clone(),
             roles: self.authority.roles().clone(),
-            channel: Channel::Operator,
+            channel: self.channel,
         }
     }
 

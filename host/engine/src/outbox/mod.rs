@@ -1,8 +1,10 @@
 //! Delivers the transactional outbox. An entry is stored in the same commit as the decision that makes a
 //! step wait for a person. It is posted to the tenant's webhook at least once, unless the step stops
-//! waiting first.
+//! waiting first. An entry for a change of an approval request posts or updates its message in Slack.
 
 mod batch;
+mod card;
+mod message;
 mod receivers;
 
 use std::sync::Arc;
@@ -22,7 +24,10 @@ const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// How long a process holds an entry before another may try it. It is longer than any attempt.
 const ENTRY_LEASE: Duration = Duration::from_secs(15);
 const ENTRIES_PER_POLL: usize = 16;
+const MIN_RETRY_DELAY: Duration = Duration::from_secs(1);
 const MAX_RETRY_DELAY: Duration = Duration::from_mins(10);
+/// People act on a chat message, so one that is out of date is corrected sooner.
+const MAX_CHAT_RETRY_DELAY: Duration = Duration::from_mins(1);
 /// Entries that wait for one receiver are spread over up to this time, so that they are not all due at once.
 const MAX_JITTER: Duration = Duration::from_secs(5);
 
@@ -67,7 +72,11 @@ impl Outbox {
 
     /// Tries to deliver an entry. Returns when to try again, or `None` if the entry is finished with.
     async fn attempt(&self, entry: &OutboxEntry) -> Result<Option<Timestamp>, Error> {
-        let Context { store, clock, random, rules, .. } = &*self.context;
+        if let OutboxTopic::Changed(change) = &entry.topic {
+            let delivery = message::synchronise(&self.context, &entry.run, &change.request).await?;
+            return Ok(self.next_attempt(entry, delivery, "Slack", MAX_CHAT_RETRY_DELAY));
+        }
+        let Context { store, clock, rules, .. } = &*self.context;
         let rules = rules.get();
         let Some(run) = stored::run(store.as_ref(), &entry.run).await? else { return Ok(None) };
         let batch = run.batches().iter().find(|batch| batch.id.as_str() == entry.topic.id());
@@ -86,7 +95,22 @@ impl Outbox {
         let Some(notification) = notification else { return Ok(None) };
         let delivery =
             self.receivers.deliver(store.as_ref(), clock.as_ref(), notifier, &notification);
-        Ok(match delivery.await? {
+        let delivery = delivery.await?;
+        // A deferral counts as an attempt too, so the delay is also bounded by the run's age.
+        let max_delay = clock.now().since(run.started_at).clamp(MIN_RETRY_DELAY, MAX_RETRY_DELAY);
+        Ok(self.next_attempt(entry, delivery, &format!("{tenant}'s webhook"), max_delay))
+    }
+
+    /// Returns when to try an entry again, or `None` if it is finished with.
+    fn next_attempt(
+        &self,
+        entry: &OutboxEntry,
+        delivery: Delivery,
+        receiver: &str,
+        max_delay: Duration,
+    ) -> Option<Timestamp> {
+        let Context { clock, random, .. } = &*self.context;
+        match delivery {
             Delivery::Done => None,
             Delivery::Deferred(until) => {
                 let max_jitter = POLL_INTERVAL.saturating_mul(entry.attempt).min(MAX_JITTER);
@@ -94,17 +118,15 @@ impl Outbox {
                 Some(until + max_jitter.mul_f64(fraction))
             }
             Delivery::Failed(error) => {
-                // A deferral counts as an attempt too, so the delay is also bounded by the run's age.
-                let age = clock.now().since(run.started_at).max(Duration::from_secs(1));
                 let backoff = Duration::from_millis(500) * (1 << entry.attempt.min(12));
-                let delay = backoff.min(age).min(MAX_RETRY_DELAY);
+                let delay = backoff.min(max_delay);
                 let id = entry.topic.id();
                 tracing::warn!(
-                    "{tenant}'s webhook was not notified of {id}, and is tried again after {delay:?}: {error}"
+                    "{receiver} was not notified of {id}, and is tried again after {delay:?}: {error}"
                 );
                 Some(clock.now() + delay)
             }
-        })
+        }
     }
 
     /// Returns `None` if the step has stopped waiting for a person.
@@ -125,6 +147,7 @@ impl Outbox {
                 };
                 (kind, self.context.approval_url(id), format!("purser approvals show {id}"))
             }
+            OutboxTopic::Changed(_) => return None,
             OutboxTopic::Uncertain(id) => {
                 step.dispatch.as_ref().filter(|dispatch| {
                     dispatch.intent.operation_id == *id && step.awaits_settling()

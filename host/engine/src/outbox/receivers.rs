@@ -14,13 +14,13 @@ use crate::error::Error;
 use crate::stored;
 
 /// A longer `Retry-After` is cut to this, so that one wrong response cannot silence a webhook for days.
-const MAX_RETRY_AFTER: Duration = Duration::from_hours(1);
+pub(super) const MAX_RETRY_AFTER: Duration = Duration::from_hours(1);
 /// How often an entry for a receiver that answered 410 Gone checks whether a new URL has been configured.
 const GONE_RECHECK_INTERVAL: Duration = Duration::from_secs(30);
 
 pub(super) enum Delivery {
     Done,
-    /// Nothing was posted, and nothing may be before this time.
+    /// There is more to do, and it must wait until this time.
     Deferred(Timestamp),
     Failed(DeliveryError),
 }
@@ -77,7 +77,7 @@ fn next_slot_at(key: Key, at: Timestamp) -> KeyWrite {
 
 /// Takes the receiver's current slot and returns `None`. If that slot is taken, it returns when the
 /// next begins.
-async fn take_slot(
+pub(super) async fn take_slot(
     store: &dyn Store,
     clock: &dyn Clock,
     key: Key,
@@ -93,7 +93,7 @@ async fn take_slot(
 }
 
 /// Moves the receiver's next slot to `until`, unless it is later already.
-async fn postpone(store: &dyn Store, key: Key, until: Timestamp) -> Result<(), Error> {
+pub(super) async fn postpone(store: &dyn Store, key: Key, until: Timestamp) -> Result<(), Error> {
     let delay = |next_slot: Option<Timestamp>| {
         (next_slot.is_none_or(|at| at < until).then(|| next_slot_at(key, until)), ())
     };

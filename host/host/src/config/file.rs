@@ -14,7 +14,7 @@ use purser_core::authority::Role;
 use purser_core::manifest::Risk;
 use purser_core::script::ScriptLimits;
 use purser_core::{BadDuration, ConnectorName, Digest, RoleName, TenantId, UserId, parse_duration};
-use purser_egress::{Origin, Webhook};
+use purser_egress::{Origin, Slack, Webhook};
 use purser_identity::Oidc;
 use serde::Deserialize;
 
@@ -215,6 +215,7 @@ pub struct Tenant {
     pub(crate) in_band: BTreeSet<Risk>,
     pub(crate) budgets: Budgets,
     pub(crate) webhook: Option<Webhook>,
+    pub(crate) slack: Option<Slack>,
     pub users: BTreeMap<UserId, User>,
     pub connectors: BTreeMap<ConnectorName, Grant>,
 }

@@ -36,6 +36,7 @@ impl Config {
                     .webhook
                     .clone()
                     .map(|webhook| Arc::new(webhook.in_folder(home.root())) as _),
+                chat: tenant.slack.clone().map(|slack| Arc::new(slack.in_folder(home.root())) as _),
             };
             (name.clone(), rules)
         });
@@ -96,10 +97,16 @@ impl Config {
         directory
     }
 
-    /// Checks that each webhook's variables and files can be read. Parsing does not, since only a server
-    /// needs them.
+    /// Checks that the variables and files of each webhook and Slack app can be read. Parsing does not, since only a
+    /// server needs them.
     pub(crate) fn check_webhooks(&self, home: &Home) -> Result<()> {
         self.tenants.iter().try_for_each(|(name, tenant)| {
+            if let Some(slack) = tenant.slack.clone() {
+                slack.in_folder(home.root()).check().map_err(|cause| ConfigError::Slack {
+                    tenant: name.clone(),
+                    cause: cause.into(),
+                })?;
+            }
             let checked = tenant
                 .webhook
                 .clone()
