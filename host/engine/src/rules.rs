@@ -16,7 +16,7 @@ use purser_core::run::{
 };
 use purser_core::script::ScriptLimits;
 use purser_core::{Digest, Principal, Problem, TenantId};
-use purser_ports::{IdentityProvider, Notifier, PolicyInput, TenantPolicies};
+use purser_ports::{Chat, IdentityProvider, Notifier, PolicyInput, TenantPolicies};
 use tokio::time::{Instant, sleep};
 
 use crate::error::Error;
@@ -72,6 +72,8 @@ pub struct TenantRules {
     pub standing: StandingLimits,
     pub budgets: Budgets,
     pub notifier: Option<Arc<dyn Notifier>>,
+    /// Where approvers can decide requests with buttons.
+    pub chat: Option<Arc<dyn Chat>>,
 }
 
 /// The limits on each user of a tenant. `None` means that there is no limit.
