@@ -22,6 +22,7 @@ pub mod maintenance;
 
 // Work that goes on without a caller.
 mod batch;
+mod needs;
 mod outbox;
 pub mod replay;
 mod runs;
@@ -44,8 +45,12 @@ pub use error::{Error, Interruption, NotReady};
 pub use identity::{Session, tokens};
 pub use maintenance::pinned_components;
 pub use operator::{
-    Activity, BatchView, BudgetUse, CallEntry, CallPage, EarlierWrite, Inbox, Operator, Pause,
-    Period, Recheck, Related, RowChoice,
+    Activity, BatchView, BudgetUse, CallEntry, CallPage, EarlierWrite, EffectPage, Inbox, Operator,
+    Pause, Period, Recheck, Related, RowChoice, RunPage, RunRow, RunSearch,
+};
+pub use operator::{
+    CallSummary, JointDecision, JointOutcome, LeftOut, MAX_TOGETHER, Progress, RequestSummary,
+    Review, Reviewed,
 };
 pub use operator::{
     NO_SUCH_STANDING_APPROVAL, STANDING_NOT_ALLOWED, StandingOffer, StandingStatus, StandingTerms,

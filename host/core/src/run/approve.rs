@@ -26,6 +26,11 @@ impl ApprovalRequest {
         Ok(())
     }
 
+    /// Returns an approval that nobody has given, for asking what policy would make of it.
+    pub fn hypothetical_approval(&self, by: Approver) -> Approval {
+        self.approved(by, None, self.requested_at)
+    }
+
     /// Returns the approval that `by` would give at `now`.
     pub fn approved(&self, by: Approver, note: Option<String>, now: Timestamp) -> Approval {
         Approval {

@@ -9,6 +9,7 @@ use super::approval::{Approval, ApprovalNotice};
 use super::batch::Batch;
 use super::dedup::{DedupKey, DedupOwner, DedupRecord, OriginalWrite};
 use super::dispatch::Dispatch;
+use super::effect_row::Settlement;
 use super::event::{Baseline, Entry, Event, Intent, Proposal, Start, Submission};
 use super::request::{ApprovalRequest, RequestState};
 use super::script::Script;
@@ -69,7 +70,7 @@ pub struct Run {
     /// The store keys by which a re-send of the plan finds this run.
     pub(super) submissions: Vec<Submission>,
     /// The user who has asked to cancel the run.
-    pub(super) cancelled_by: Option<UserId>,
+    pub cancelled_by: Option<UserId>,
     /// True if the outcome of any step has ever been unknown.
     pub(super) was_uncertain: bool,
     /// When the run first ended, or stopped to wait for a person or for the end of a pause.
@@ -108,6 +109,8 @@ pub struct Step {
     pub(super) baseline: Baseline,
     /// True if the step's outcome has ever been unknown, even if it is known by now.
     pub(super) was_uncertain: bool,
+    /// Present if an operator has said whether the write happened.
+    pub(super) settlement: Option<Settlement>,
 }
 
 /// Where a step stands, and so what it waits for.
@@ -459,6 +462,9 @@ impl Step {
                 self.phase = Phase::Ended { status: *status, error: error.clone(), at };
                 self.paused_by_kill_switch = false;
             }
+            Event::Settled { by, note, .. } => {
+                self.settlement = Some(Settlement { user: by.clone(), note: note.clone() })
+            }
             Event::Started(_)
             | Event::FormOffered { .. }
             | Event::Batch(_)
@@ -472,8 +478,7 @@ impl Step {
             | Event::Script(_)
             | Event::Abandoned
             | Event::StandingGranted { .. }
-            | Event::StandingRevoked { .. }
-            | Event::Settled { .. } => {}
+            | Event::StandingRevoked { .. } => {}
         }
     }
 }
