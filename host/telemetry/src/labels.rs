@@ -36,6 +36,7 @@ const KNOWN_CODES: &[&str] = &[
     "origin_not_granted",
     "outcome_unknown",
     "policy_changed",
+    "standing_approval_ended",
     "policy_denied",
     "policy_error",
     "private_address",

@@ -56,6 +56,7 @@ pub(super) async fn show(
     let count = view.main_rows().count();
     let unchecked =
         RowList(view.open.iter().copied().filter(|row| !rechecks.contains_key(row)).collect());
+    let standing = super::standing_offer::controls(session, &view.batch.id, view.state).await;
     let body = html! {
         (top)
         @if let Some(first) = open_progress.first() { (progress::confirmation(session, first)) }
@@ -102,7 +103,7 @@ pub(super) async fn show(
                     }
                 }
                 @if let Some(shared) = shared { (progress::needs(shared)) }
-                @if may_decide { (place.field()) (controls(session, view, &rechecks)) }
+                @if may_decide { (place.field()) (controls(session, view, &rechecks, &standing)) }
                 @else if is_waiting && is_own { (notice(Severity::Neutral, "This is your own request, so someone else must decide it.")) }
                 @else if is_waiting { (notice(Severity::Neutral, "None of your roles may approve.")) }
                 @else { (outcome(session, view)) }
@@ -213,7 +214,7 @@ fn other_writes(view: &BatchView) -> Markup {
     }
 }
 
-fn controls(session: &Session, view: &BatchView, rechecks: &BTreeMap<usize, Recheck>) -> Markup {
+fn controls(session: &Session, view: &BatchView, rechecks: &BTreeMap<usize, Recheck>, standing: &Markup) -> Markup {
     let me = &session.operator.authority().principal;
     let is_mine =
         |row: &Row| row.request.approvals.iter().any(|approval| approval.by.principal == *me);
@@ -242,7 +243,7 @@ fn controls(session: &Session, view: &BatchView, rechecks: &BTreeMap<usize, Rech
         label for="note" { "Note " span.muted { "(optional)" } }
         textarea #note name="note" rows="3" maxlength=(MAX_NOTE) data-draft=(session.draft_key(view.batch.id.as_str()))
             placeholder="The agent is told this for each declined row." {}
-        @if !has_approved { div.remember { (destinations::checkboxes(rememberable)) } }
+        @if !has_approved { div.remember { (destinations::checkboxes(rememberable)) } (standing) }
         // Enter on a checkbox presses a form's first button, which must not approve.
         button hidden disabled {}
         div.actions {

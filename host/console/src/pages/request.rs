@@ -16,7 +16,7 @@ use purser_engine::{EarlierWrite, Recheck, Related};
 use purser_ports::clock;
 
 use super::place::Place;
-use super::{batch, changes, destinations, progress};
+use super::{batch, changes, destinations, progress, standing_offer};
 use crate::action::describe_call;
 use crate::error::{MAX_NOTE, PageError};
 use crate::fields::Fields;
@@ -67,9 +67,19 @@ async fn record(session: &Session, id: &ApprovalId, fields: &Fields) -> Result<(
     } else {
         Answer::Decline
     };
-    match batch::choice(fields)? {
-        Some(choice) => session.operator.answer_rows(id, answer, choice, fields.note()?).await?,
-        None => session.operator.answer(id, answer, fields.note()?).await?,
+    let terms = standing_offer::chosen(fields)?.filter(|_| answer != Answer::Decline);
+    let choice = batch::choice(fields)?;
+    let note = fields.note()?;
+    let operator = &session.operator;
+    let decision = async {
+        match choice {
+            Some(choice) => operator.answer_rows(id, answer, choice, note.clone()).await,
+            None => operator.answer(id, answer, note.clone()).await,
+        }
+    };
+    match terms {
+        Some(terms) => operator.grant_standing(id, terms, note.clone(), decision).await?.0,
+        None => decision.await?,
     };
     Ok(())
 }
@@ -117,6 +127,7 @@ pub(crate) async fn show(
     let preview = &current_facts.unwrap_or(facts).preview;
     let superseded = run.replacement_of(request);
     let row = session.operator.row_of(&run, &id).await?;
+    let standing = standing_offer::controls(&session, &id, state).await;
     let so_far = session.operator.progress(&run, request).await?;
     let purpose = session.operator.purpose_of(capability);
     let arguments = session.operator.arguments_of(capability, request.proposal.args.as_value());
@@ -194,9 +205,10 @@ pub(crate) async fn show(
                         (destinations::chosen_in(approval))
                     }
                 }
+                (standing_offer::granted(&session, &run, &id))
                 @if let Some((by, text)) = decline { p { "Declined by " strong { (by.principal.user) } "." (note(text.as_deref())) } }
                 (progress::needs(&so_far))
-                @if state == RequestState::Waiting { (form(&session, &run, request, recheck.as_ref(), &place)) }
+                @if state == RequestState::Waiting { (form(&session, &run, request, recheck.as_ref(), &place, &standing)) }
                 @else if let Some(replacement) = superseded {
                     (changes::superseded(&session.base, replacement))
                     // The reader must not conclude that the write never happened.
@@ -269,6 +281,7 @@ fn form(
     request: &ApprovalRequest,
     recheck: Option<&Recheck>,
     place: &Place,
+    standing: &Markup,
 ) -> Markup {
     let principal = &session.operator.authority().principal;
     let has_approved = request.approvals.iter().any(|approval| approval.by.principal == *principal);
@@ -283,7 +296,7 @@ fn form(
                 label for="note" { "Note " span.muted { "(optional)" } }
                 textarea #note name="note" rows="3" maxlength=(MAX_NOTE) data-draft=(session.draft_key(request.id.as_str()))
                     placeholder="If you decline, the agent is told this." {}
-                @if !has_approved { (destinations::checkboxes(request.rememberable())) }
+                @if !has_approved { (destinations::checkboxes(request.rememberable())) (standing) }
                 div.actions {
                     @if !has_approved { button #approve.primary name="do" value="approve" { "Approve" } }
                     button #decline.danger name="do" value="decline" { "Decline" }

@@ -3,6 +3,7 @@
 
 use maud::{Markup, html};
 use purser_core::ApprovalId;
+use purser_core::run::{RequestState, Run};
 use purser_engine::{StandingOffer, StandingTerms, describe_seconds};
 
 use crate::error::PageError;
@@ -31,7 +32,10 @@ pub(super) fn chosen(fields: &Fields) -> Result<Option<StandingTerms>, PageError
 
 /// Renders the controls, or the reason why there are none. An error is left out, since the request can be decided
 /// without them.
-pub(super) async fn controls(session: &Session, id: &ApprovalId) -> Markup {
+pub(super) async fn controls(session: &Session, id: &ApprovalId, state: RequestState) -> Markup {
+    if state != RequestState::Waiting {
+        return html! {};
+    }
     let Ok(offer) = session.operator.standing_offer(id).await else { return html! {} };
     html! {
         details #standing.standing {
@@ -39,6 +43,20 @@ pub(super) async fn controls(session: &Session, id: &ApprovalId) -> Markup {
             @match &offer {
                 Ok(offer) => { (terms(offer)) }
                 Err(reason) => { p.hint { (message_text(reason)) } }
+            }
+        }
+    }
+}
+
+/// Says who has granted a standing approval on a request.
+pub(super) fn granted(session: &Session, run: &Run, id: &ApprovalId) -> Markup {
+    let latest = run.standing_approvals().iter().rfind(|standing| standing.grant.request == *id);
+    html! {
+        @if let Some(standing) = latest {
+            p #granted {
+                strong { (standing.grant.by.principal.user) } " granted a "
+                a href=(session.base.url("/standing")) { "standing approval" } " on this request."
+                @if standing.revoked.is_some() { " It has been revoked." }
             }
         }
     }

@@ -9,6 +9,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::approval::{Approval, Channel};
+use super::standing::StandingUse;
 use super::state::{Run, Step};
 use super::status::Status;
 use super::verdict::PolicyDecision;
@@ -75,6 +76,18 @@ impl From<&Approval> for ListedApproval {
             user: approval.by.principal.user.clone(),
             channel: approval.by.channel,
             note: approval.note.clone(),
+        }
+    }
+}
+
+/// The note names the standing approval, so that the filter on notes finds all that was done under it.
+impl From<&StandingUse> for ListedApproval {
+    fn from(used: &StandingUse) -> Self {
+        let own = used.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
+        Self {
+            user: used.by.principal.user.clone(),
+            channel: Channel::Standing,
+            note: Some(format!("Standing approval {}{own}", used.id)),
         }
     }
 }
@@ -160,7 +173,10 @@ impl Run {
             amount: facts.and_then(|facts| facts.amount.clone()),
             outcome,
             rules: verdict.map(|verdict| verdict.rules.clone()).unwrap_or_default(),
-            approvals: approvals.map(ListedApproval::from).collect(),
+            approvals: approvals
+                .map(ListedApproval::from)
+                .chain(step.standing_use().map(ListedApproval::from))
+                .collect(),
             settled: step.settlement.clone(),
         })
     }

@@ -22,7 +22,10 @@ pub enum ListingChange {
 impl Run {
     /// Whether the run has asked for approval or been uncertain, and so concerns approvers.
     pub fn is_escalated(&self) -> bool {
-        self.was_uncertain || !self.requests().is_empty() || !self.batches().is_empty()
+        self.was_uncertain
+            || !self.requests().is_empty()
+            || !self.batches().is_empty()
+            || self.steps().iter().any(|step| step.standing_use().is_some())
     }
 
     /// Returns the changes that follow from `entries`, which must have been applied.

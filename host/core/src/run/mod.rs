@@ -82,8 +82,8 @@ pub use input::{
     Assessment, CommandError, DedupOutcome, Input, POSSIBLE_DUPLICATE, SendCheck, StaleReason,
 };
 pub use kill_switch::{KillSwitch, Rollback};
-pub use needs::Needs;
 pub use listing_changes::ListingChange;
+pub use needs::Needs;
 pub use pending_run::{Next, PendingRun, Unreadable, parse_stored_value};
 pub use queue::{EARLIEST_WAITING_REPLY, QueuePosition, queue_exit_key};
 pub use replay::{Divergence, replay_entries};

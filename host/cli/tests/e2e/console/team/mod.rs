@@ -5,6 +5,7 @@
 //! part of the same test. A part leaves no request waiting.
 
 mod inbox;
+mod standing;
 
 use purser_harness::{Gitea, Postgres, Server};
 
@@ -15,6 +16,7 @@ use crate::external::python_server;
 fn work(team: &Team) {
     let mut browser = team.browser("acme/approver");
     inbox::work(team, &mut browser);
+    standing::work(team, &mut browser);
     browser.assert_no_problems();
 }
 
@@ -46,6 +48,7 @@ impl Team {
         let rows = demo.scratch_path("rows.db");
         let notebook = python_server("mcp_server.py", &[rows.to_str().unwrap()]);
         demo.add("book", &["--mcp", &notebook.url(), "--read", "count_*"]);
+        standing::import(&demo, &notebook.url());
         let gitea = Gitea::start().unwrap();
         demo.set_secret("acme/git/token", &gitea.token);
         let description = format!("http://{}/swagger.v1.json", gitea.address);
