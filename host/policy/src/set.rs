@@ -218,6 +218,7 @@ impl Policy for RuleSet {
             history: input.history,
             new_destinations: BTreeSet::new(),
             due_to_siblings: false,
+            standing: None,
         }
     }
 }

@@ -18,6 +18,8 @@ pub enum Channel {
     InBand,
     /// With a button in Slack, by a person whom an operator has mapped to the approver.
     Slack,
+    /// In advance, as a standing approval. It is never added to another approval.
+    Standing,
 }
 
 /// The person who decided an approval request, with their roles at that time.

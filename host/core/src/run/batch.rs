@@ -102,7 +102,7 @@ impl BatchEvent {
                     Channel::Slack => {
                         format!("{} by {} in Slack{note}", decision.summary(), by.principal)
                     }
-                    Channel::Operator => {
+                    _ => {
                         format!("{} by {}{note}", decision.summary(), by.principal)
                     }
                 }
