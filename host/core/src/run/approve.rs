@@ -26,8 +26,7 @@ impl ApprovalRequest {
         Ok(())
     }
 
-    /// Returns the approval that `by` would give at `now`.
-    pub fn approved(&self, by: Approver, note: Option<String>, now: Timestamp) -> Approval {
+    fn approved(&self, by: Approver, note: Option<String>, now: Timestamp) -> Approval {
         Approval {
             by,
             valid_until: now + self.expires_at.since(self.requested_at),

@@ -8,23 +8,21 @@ use std::time::Duration;
 
 use purser_core::authority::{Authority, Right};
 use purser_core::run::{
-    Answer, Approval, ApprovalRequest, Approver, ChangeKind, Channel, CommandError, PolicyDecision,
+    Answer, ApprovalRequest, Approver, ChangeKind, Channel, CommandError,
     Run,
 };
 use purser_core::{Digest, Principal, TenantId, Timestamp};
-use purser_ports::{Callback, Chat, PolicyInput, Press, Subject, Unverified};
+use purser_ports::{Callback, Chat, Press, Subject, Unverified};
 use serde_json::json;
 
 use super::{Operator, Recheck, RowChoice};
 use crate::context::Context;
 use crate::error::Error;
 use crate::identity::Authenticator;
-use crate::stored;
+use crate::{needs, stored};
 
 /// How long a callback is remembered. Its timestamp is refused well before that.
 const REPLAY_WINDOW: Duration = Duration::from_mins(15);
-/// How many further approvers are imagined, to find out whether policy counts an approval in Slack.
-const MAX_FURTHER_APPROVERS: usize = 4;
 const MAX_CHANGES_SHOWN: usize = 10;
 
 /// A press as the app of one tenant has verified it. Several tenants may share an app.
@@ -193,29 +191,11 @@ async fn require_accepted_channel(
     let Ok(caller) = Authenticator(context).current_authority(&run.token_id, &rules).await? else {
         return Ok(());
     };
-    let step = run.current();
-    let policy = rules.policies.for_tenant(&run.principal.tenant);
-    let approval = |channel: Channel| {
+    let needs_after = |channel: Channel| {
         let by = Approver { channel, ..operator.approver() };
-        request.approved(by, None, context.clock.now())
+        needs::missing(&rules, &caller, run, request, Some(by))
     };
-    let suffices = |channel: Channel, further: usize| {
-        let mut approvals: Vec<Approval> = request.approvals.clone();
-        approvals.push(approval(channel));
-        approvals.extend(std::iter::repeat_n(approval(Channel::Operator), further));
-        let verdict = policy.evaluate(&PolicyInput {
-            caller: &caller,
-            capability: &step.planned.capability,
-            proposal: &request.proposal,
-            repeat: step.is_repeat(&request.proposal),
-            history: request.history,
-            approvals: &approvals,
-            in_band: false,
-        });
-        matches!(verdict.ruling, PolicyDecision::Ask { satisfied: true, .. })
-    };
-    let fewest = (0..=MAX_FURTHER_APPROVERS).find(|further| suffices(Channel::Operator, *further));
-    if fewest.is_some_and(|further| !suffices(Channel::Slack, further)) {
+    if needs_after(Channel::Slack) != needs_after(Channel::Operator) {
         let message = "policy does not count your approval in Slack for this request; approve it in the console";
         return Err(Error::refused("channel_not_accepted", message));
     }

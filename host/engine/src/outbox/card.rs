@@ -7,20 +7,19 @@ use std::collections::BTreeSet;
 
 use purser_core::ApprovalId;
 use purser_core::run::{
-    ApprovalRequest, Approver, Batch, Channel, Entry, Event, RequestState, Run, Status,
+    ApprovalNotice, ApprovalRequest, Approver, Batch, Channel, Entry, Event, RequestState, Run, Status,
     count_of_rows, totals_by_currency,
 };
 use purser_ports::{Card, Chat, Subject};
 
-use crate::batch;
 use crate::context::Context;
 use crate::error::Error;
+use crate::{batch, needs};
 
 const WAITING: &str = "An approval request is waiting.";
 const CLOSED: &str = "An approval request is closed.";
 const EXPIRED: &str = "This request has expired.";
 const WITHDRAWN: &str = "This request was withdrawn.";
-const NEEDS_MORE: &str = "This request needs a further approval.";
 
 /// The parts from which a card is put together.
 struct Parts {
@@ -51,7 +50,10 @@ pub(super) async fn of(
     } else {
         return Ok(None);
     };
-    let Parts { heading, details, progress } = parts;
+    let Parts { heading, details, mut progress } = parts;
+    if expires_at.is_some() {
+        progress.extend(still_needed(context, run, id).await?);
+    }
     let mut card = Card {
         request: id.clone(),
         summary: if expires_at.is_some() { WAITING } else { CLOSED },
@@ -66,6 +68,14 @@ pub(super) async fn of(
         card.buttons = None;
     }
     Ok(Some(card))
+}
+
+/// Says whose approval a waiting request needs, unless any one approver would do.
+async fn still_needed(context: &Context, run: &Run, id: &ApprovalId) -> Result<Option<String>, Error> {
+    let notice = run.batch(id).map(Batch::notice).or_else(|| run.request(id).map(ApprovalNotice::from));
+    let Some(notice) = notice else { return Ok(None) };
+    let needed = needs::describe(context, run, &notice).await?;
+    Ok(needed.map(|needed| format!("Still needed: {needed}.")))
 }
 
 fn step_parts(run: &Run, entries: &[Entry], request: &ApprovalRequest, is_open: bool) -> Parts {
@@ -98,7 +108,7 @@ fn step_parts(run: &Run, entries: &[Entry], request: &ApprovalRequest, is_open: 
     let status = step.status();
     let outcome = match (run.replacement_of(request), request.state) {
         (Some(replacement), _) => Some(replacement.explanation()),
-        _ if is_open => (!request.approvals.is_empty()).then(|| NEEDS_MORE.into()),
+        _ if is_open => None,
         _ if status == Status::Uncertain => {
             Some("The step may or may not have happened, so an operator must check.".into())
         }
@@ -142,12 +152,10 @@ async fn batch_parts(
     let decisions = batch.decisions.iter();
     let mut progress =
         Vec::from_iter(decisions.map(|decision| decided(&decision.summary(), &decision.by)));
-    let has_approval = rows.iter().any(|row| !row.request.approvals.is_empty());
     let outcome = match batch.state(context.clock.now()) {
-        RequestState::Waiting => has_approval.then_some(NEEDS_MORE),
         RequestState::Expired => Some(EXPIRED),
         RequestState::Withdrawn => Some(WITHDRAWN),
-        RequestState::Approved | RequestState::Declined => None,
+        RequestState::Waiting | RequestState::Approved | RequestState::Declined => None,
     };
     progress.extend(outcome.map(String::from));
     Ok(Parts { heading, details, progress })

@@ -90,7 +90,8 @@ fn policy_sees_the_channel_and_a_scripts_rows_are_decided_together() {
     let asked = refund_together(demo.refund_args_each(700, 2));
     let message = slack.message(&asked, "Row 2");
     slack.press(&server, &message, "approve", "UAPPROVER");
-    let message = slack.message(&asked, "needs a further approval");
+    // The buttons are back once the rows wait for the second approver.
+    let message = slack.message(&asked, r"by approver in Slack.\nStill needed");
     assert_eq!(demo.refunds(), [0; 0]);
     slack.press(&server, &message, "approve", "UADMIN");
     slack.message(&asked, "2 rows approved by admin in Slack");

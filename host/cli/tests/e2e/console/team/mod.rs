@@ -5,6 +5,7 @@
 //! part of the same test. A part leaves no request waiting.
 
 mod inbox;
+mod slack;
 
 use purser_harness::{Gitea, Postgres, Server};
 
@@ -15,6 +16,7 @@ use crate::external::python_server;
 fn work(team: &Team) {
     let mut browser = team.browser("acme/approver");
     inbox::work(team, &mut browser);
+    slack::work(team, &mut browser);
     browser.assert_no_problems();
 }
 
