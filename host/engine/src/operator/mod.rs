@@ -10,6 +10,9 @@ mod recheck;
 mod related;
 mod standing;
 mod standing_grant;
+mod progress;
+mod several;
+mod summary;
 mod unreadable;
 
 use std::sync::Arc;
@@ -29,12 +32,15 @@ pub use self::batch::{BatchView, RowChoice};
 pub use self::calls::{CallEntry, CallPage};
 pub(crate) use self::overview::tenant_statuses;
 pub use self::overview::{Activity, BudgetUse, Pause, Period};
+pub use self::progress::Progress;
 pub use self::recheck::Recheck;
 pub use self::related::{EarlierWrite, Related};
 pub use self::standing::{NO_SUCH_STANDING_APPROVAL, StandingStatus, StandingView};
 pub use self::standing_grant::{
     STANDING_NOT_ALLOWED, StandingOffer, StandingTerms, describe_seconds,
 };
+pub use self::several::{JointDecision, JointOutcome, LeftOut, MAX_TOGETHER, Review, Reviewed};
+pub use self::summary::{CallSummary, RequestSummary};
 use crate::context::Context;
 use crate::error::Error;
 use crate::{identity, maintenance, stored};
