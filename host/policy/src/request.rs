@@ -87,7 +87,8 @@ pub(crate) fn context_type(args: ArgType) -> ArgType {
         ArgType::Record { fields: fields.into(), is_open: false }
     }
     let roles = Text(None);
-    let channels = Text(Some(vec!["operator".into(), "in_band".into(), "standing".into(), "slack".into()]));
+    let channels =
+        Text(Some(vec!["operator".into(), "in_band".into(), "standing".into(), "slack".into()]));
     record([
         ("args", args),
         ("repeat", Flag),

@@ -6,12 +6,12 @@ mod batch;
 mod calls;
 mod overview;
 pub(crate) mod press;
+mod progress;
 mod recheck;
 mod related;
+mod several;
 mod standing;
 mod standing_grant;
-mod progress;
-mod several;
 mod summary;
 mod unreadable;
 
@@ -35,11 +35,11 @@ pub use self::overview::{Activity, BudgetUse, Pause, Period};
 pub use self::progress::Progress;
 pub use self::recheck::Recheck;
 pub use self::related::{EarlierWrite, Related};
+pub use self::several::{JointDecision, JointOutcome, LeftOut, MAX_TOGETHER, Review, Reviewed};
 pub use self::standing::{NO_SUCH_STANDING_APPROVAL, StandingStatus, StandingView};
 pub use self::standing_grant::{
     STANDING_NOT_ALLOWED, StandingOffer, StandingTerms, describe_seconds,
 };
-pub use self::several::{JointDecision, JointOutcome, LeftOut, MAX_TOGETHER, Review, Reviewed};
 pub use self::summary::{CallSummary, RequestSummary};
 use crate::context::Context;
 use crate::error::Error;

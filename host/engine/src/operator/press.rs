@@ -7,10 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use purser_core::authority::{Authority, Right};
-use purser_core::run::{
-    Answer, ApprovalRequest, Approver, ChangeKind, Channel, CommandError,
-    Run,
-};
+use purser_core::run::{Answer, ApprovalRequest, Approver, ChangeKind, Channel, CommandError, Run};
 use purser_core::{Digest, Principal, TenantId, Timestamp};
 use purser_ports::{Callback, Chat, Press, Subject, Unverified};
 use serde_json::json;

@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 
 use purser_core::ApprovalId;
 use purser_core::run::{
-    ApprovalNotice, ApprovalRequest, Approver, Batch, Channel, Entry, Event, RequestState, Run, Status,
-    count_of_rows, totals_by_currency,
+    ApprovalNotice, ApprovalRequest, Approver, Batch, Channel, Entry, Event, RequestState, Run,
+    Status, count_of_rows, totals_by_currency,
 };
 use purser_ports::{Card, Chat, Subject};
 
@@ -71,8 +71,13 @@ pub(super) async fn of(
 }
 
 /// Says whose approval a waiting request needs, unless any one approver would do.
-async fn still_needed(context: &Context, run: &Run, id: &ApprovalId) -> Result<Option<String>, Error> {
-    let notice = run.batch(id).map(Batch::notice).or_else(|| run.request(id).map(ApprovalNotice::from));
+async fn still_needed(
+    context: &Context,
+    run: &Run,
+    id: &ApprovalId,
+) -> Result<Option<String>, Error> {
+    let notice =
+        run.batch(id).map(Batch::notice).or_else(|| run.request(id).map(ApprovalNotice::from));
     let Some(notice) = notice else { return Ok(None) };
     let needed = needs::describe(context, run, &notice).await?;
     Ok(needed.map(|needed| format!("Still needed: {needed}.")))

@@ -151,7 +151,13 @@ impl Workspace {
 
     /// Presses a button, and returns the callback that was sent.
     #[track_caller]
-    pub(crate) fn press(&mut self, server: &Server, message: &Value, action: &str, user: &str) -> Request {
+    pub(crate) fn press(
+        &mut self,
+        server: &Server,
+        message: &Value,
+        action: &str,
+        user: &str,
+    ) -> Request {
         let body = self.body(message, action, user, "T1");
         let callback = self.signed(SIGNING_SECRET, 0, body);
         assert_eq!(callback.send_to(server), (200, String::new()));
@@ -161,7 +167,8 @@ impl Workspace {
     /// Waits for the next reply to a press, which must contain `wanted`.
     #[track_caller]
     pub(super) fn assert_told(&self, wanted: &str) {
-        let reply = until("a reply comes", || Ok(self.channel.lock().unwrap().replies.pop())).unwrap();
+        let reply =
+            until("a reply comes", || Ok(self.channel.lock().unwrap().replies.pop())).unwrap();
         assert!(reply.contains(wanted), "{reply}");
     }
 }

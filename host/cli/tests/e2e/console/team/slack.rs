@@ -13,7 +13,8 @@ pub(super) fn work(team: &Team, browser: &mut Browser) {
     let mut agent = team.agent("acme/admin");
     let [approved, declined] = ["approved in Slack", "declined in the console"]
         .map(|text| agent.run("book.insert_row", &json!({"text": text})));
-    let page = |reply: &Value| console_url(team.console(), &format!("/approvals/{}", approval_id(reply)));
+    let page =
+        |reply: &Value| console_url(team.console(), &format!("/approvals/{}", approval_id(reply)));
 
     let message = slack.message(&approved, "book.insert_row");
     for server in &team.servers {
