@@ -88,7 +88,7 @@ pub(crate) fn context_type(args: ArgType) -> ArgType {
     }
     let roles = Text(None);
     let channels =
-        Text(Some(vec!["operator".into(), "in_band".into(), "slack".into(), "standing".into()]));
+        Text(Some(vec!["operator".into(), "in_band".into(), "standing".into(), "slack".into()]));
     record([
         ("args", args),
         ("repeat", Flag),

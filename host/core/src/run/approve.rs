@@ -31,8 +31,7 @@ impl ApprovalRequest {
         self.approved(by, None, self.requested_at)
     }
 
-    /// Returns the approval that `by` would give at `now`.
-    pub fn approved(&self, by: Approver, note: Option<String>, now: Timestamp) -> Approval {
+    fn approved(&self, by: Approver, note: Option<String>, now: Timestamp) -> Approval {
         Approval {
             by,
             valid_until: now + self.expires_at.since(self.requested_at),
