@@ -20,6 +20,7 @@ pub(crate) enum Section {
     Inbox,
     Runs,
     Effects,
+    Standing,
     Clients,
     Accounts,
     Connectors,
@@ -123,6 +124,7 @@ pub(crate) async fn signed_in(session: &Session, page: Page) -> Response {
         (Section::Inbox, "", "Inbox"),
         (Section::Runs, "/runs", "Runs"),
         (Section::Effects, "/effects", "Effects"),
+        (Section::Standing, "/standing", "Standing"),
         (Section::Clients, "/clients", "Clients"),
         (Section::Accounts, "/accounts", "Accounts"),
         (Section::Connectors, "/connectors", "Connectors"),
@@ -159,6 +161,9 @@ pub(crate) async fn signed_in(session: &Session, page: Page) -> Response {
                 } }
             }
             p #stale.banner role="status" hidden { "This page is no longer updating. Reload it." }
+            p #ended.banner role="alert" data-check=(base.url("/session")) hidden {
+                "Your sign-in has ended. " a href="" { "Sign in again" } " to go on."
+            }
             main #main data-live { (page.body) }
         }
     };

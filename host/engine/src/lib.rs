@@ -23,6 +23,7 @@ pub mod maintenance;
 
 // Work that goes on without a caller.
 mod batch;
+mod needs;
 mod outbox;
 pub mod replay;
 mod runs;
@@ -50,5 +51,13 @@ pub use operator::{
     Pause, Period, Recheck, Related, RowChoice, RunPage, RunRow, RunSearch,
 };
 pub use operator::{HeldWrite, HeldWrites};
+pub use operator::{
+    CallSummary, JointDecision, JointOutcome, LeftOut, MAX_TOGETHER, Progress, RequestSummary,
+    Review, Reviewed,
+};
+pub use operator::{
+    NO_SUCH_STANDING_APPROVAL, STANDING_NOT_ALLOWED, StandingOffer, StandingStatus, StandingTerms,
+    StandingView, describe_seconds,
+};
 pub use rules::{Budgets, PersonalUsers, Rules, TenantRules};
 pub use runs::Cancellation;

@@ -16,6 +16,10 @@ pub enum Channel {
     Operator,
     /// Through the requester's own MCP client, which does not prove that a human answered.
     InBand,
+    /// With a button in Slack, by a person whom an operator has mapped to the approver.
+    Slack,
+    /// In advance, as a standing approval. It is never added to another approval.
+    Standing,
 }
 
 /// The person who decided an approval request, with their roles at that time.
@@ -68,4 +72,7 @@ pub struct ApprovalNotice {
     pub url: Option<String>,
     #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
+    /// Whose approval is still needed. It is not stored, and is absent if nobody has approved and anyone may.
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    pub needs: Option<String>,
 }

@@ -103,7 +103,10 @@ impl BatchEvent {
                     Channel::InBand => {
                         format!("{} through the requester's client", decision.summary())
                     }
-                    Channel::Operator => {
+                    Channel::Slack => {
+                        format!("{} by {} in Slack{note}", decision.summary(), by.principal)
+                    }
+                    _ => {
                         format!("{} by {}{note}", decision.summary(), by.principal)
                     }
                 }
@@ -172,6 +175,7 @@ impl Batch {
             expires_at: self.expires_at(),
             url: None,
             command: None,
+            needs: None,
         }
     }
 

@@ -11,6 +11,7 @@ mod dedup;
 mod event;
 mod input;
 mod kill_switch;
+mod needs;
 mod request;
 mod row_list;
 mod status;
@@ -47,6 +48,8 @@ mod script_report;
 mod send_check;
 mod shares;
 mod siblings;
+mod standing;
+mod standing_rules;
 mod stats;
 mod submission;
 mod summary;
@@ -65,8 +68,8 @@ pub use batch_rules::UnappliedDecision;
 pub use call_ledger::CallLedger;
 pub use changes::{Change, ChangeKind, Replacement};
 pub use commit::{
-    Commit, ExpectedTotal, Key, KeyWrite, Lease, ListedWrite, OutboxTopic, Share, StatsBucket,
-    Summary,
+    Commit, ExpectedTotal, Key, KeyWrite, Lease, ListedWrite, OutboxTopic, RequestChange, Share,
+    StatsBucket, Summary,
 };
 pub use counter::{Counter, PreparedWrite};
 pub use decide::decide;
@@ -80,6 +83,7 @@ pub use input::{
 };
 pub use kill_switch::{KillSwitch, PauseOrigin, PausedBy, Rollback};
 pub use listing_changes::ListingChange;
+pub use needs::Needs;
 pub use pending_run::{Next, PendingRun, Unreadable, parse_stored_value};
 pub use queue::{EARLIEST_WAITING_REPLY, QueuePosition, queue_exit_key};
 pub use replay::{Divergence, replay_entries};
@@ -96,6 +100,8 @@ pub use script_report::{ListedCall, NamedWrite, ScriptSummary, Totals, WriteGrou
 pub use send_check::settings_changed;
 pub use siblings::Siblings;
 pub use sign_in::{SignInNotice, link_recipient};
+pub use standing::{StandingApproval, StandingGrant, StandingUse};
+pub use standing_rules::StandingLimits;
 pub use state::{Run, Step};
 pub use status::{Status, UnknownStatus};
 pub use submission::SubmissionRecord;

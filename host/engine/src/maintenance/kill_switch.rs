@@ -1,7 +1,7 @@
 //! Reads and changes the kill switch, which pauses the writes of one tenant or of all.
 
-use purser_core::TenantId;
-use purser_core::run::{KillSwitch, PauseOrigin};
+use purser_core::run::{KillSwitch, PauseOrigin, PausedBy, StandingApproval};
+use purser_core::{TenantId, Timestamp};
 use purser_ports::Store;
 
 use crate::error::Error;
@@ -43,6 +43,15 @@ pub(super) async fn forget_origin(store: &dyn Store, tenant: &TenantId) -> Resul
         change_switch(store, forget).await?;
     }
     Ok(())
+}
+
+/// Pauses all writes in a journal that has just been restored from a backup. It also voids the standing approvals,
+/// whose later uses and revocations the backup lacks.
+pub async fn mark_restored(store: &dyn Store, now: Timestamp) -> Result<(), Error> {
+    pause(store, None, PauseOrigin { by: PausedBy::Restore, at: now }).await?;
+    let key = StandingApproval::restore_key();
+    let mark = |_: Option<Timestamp>| (Some(stored::key_write(key, now, None)), ());
+    stored::update(store, None, key, mark).await
 }
 
 /// Changes the switch atomically. If `change` fails, nothing is stored.

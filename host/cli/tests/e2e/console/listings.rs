@@ -132,7 +132,7 @@ fn a_paid_refund_is_listed_as_paid_while_the_next_step_is_uncertain() {
     );
 
     // An equal write waits for the uncertain one. It is no effect, and can be cancelled.
-    let follower = demo.agent(&server, "acme/support").run(REPLY, &reply_args());
+    let follower = admin.run(REPLY, &reply_args());
     let path = format!("/runs/{}", text(&follower["run_id"]));
     let operator = Session::new(&demo, &server, "acme/admin");
     let page = operator.page(&path);

@@ -6,6 +6,8 @@
 
 mod effects;
 mod inbox;
+mod slack;
+mod standing;
 
 use purser_harness::{Gitea, Postgres, Server};
 
@@ -16,6 +18,8 @@ use crate::external::python_server;
 fn work(team: &Team) {
     let mut browser = team.browser("acme/approver");
     inbox::work(team, &mut browser);
+    slack::work(team, &mut browser);
+    standing::work(team, &mut browser);
     effects::work(team, &mut browser);
     browser.assert_no_problems();
 }
@@ -48,6 +52,7 @@ impl Team {
         let rows = demo.scratch_path("rows.db");
         let notebook = python_server("mcp_server.py", &[rows.to_str().unwrap()]);
         demo.add("book", &["--mcp", &notebook.url(), "--read", "count_*"]);
+        standing::import(&demo, &notebook.url());
         let gitea = Gitea::start().unwrap();
         demo.set_secret("acme/git/token", &gitea.token);
         let description = format!("http://{}/swagger.v1.json", gitea.address);
