@@ -166,7 +166,7 @@ pub(crate) async fn show(
                 form.filters {
                     // The browser key is a session's second secret, which must stay in the URL.
                     (session.browser_key())
-                    label { "Find a capability" input #find name="find" value=[fields.text("find")]; }
+                    label { "Find a capability" input #capability-search name="find" value=[fields.text("find")]; }
                     button { "Find" }
                 }
             }
