@@ -52,8 +52,8 @@ pub use operator::{
 };
 pub use operator::{HeldWrite, HeldWrites};
 pub use operator::{
-    CallSummary, JointDecision, JointOutcome, LeftOut, MAX_TOGETHER, Progress, RequestSummary,
-    Review, Reviewed,
+    CallSummary, InboxRow, JointDecision, JointOutcome, LeftOut, MAX_TOGETHER, Progress,
+    RequestSummary, Review, Reviewed,
 };
 pub use operator::{
     NO_SUCH_STANDING_APPROVAL, STANDING_NOT_ALLOWED, StandingOffer, StandingStatus, StandingTerms,
