@@ -40,7 +40,9 @@ use self::error::PageError;
 pub use self::inventory::{
     Capability, Connector, HeldVersion, Inventory, LoadState, MisnamedFile, Version,
 };
-use self::pages::{clients, connectors, consent, effects, inbox, overview, place, request, run, runs, several};
+use self::pages::{
+    clients, connectors, consent, effects, inbox, overview, place, request, run, runs, several,
+};
 use self::recheck_cache::RecheckCache;
 use self::state::Console;
 

@@ -50,11 +50,11 @@ pub use operator::{
     Activity, BatchView, BudgetUse, CallEntry, CallPage, EarlierWrite, EffectPage, Inbox, Operator,
     Pause, Period, Recheck, Related, RowChoice, RunPage, RunRow, RunSearch,
 };
-pub use operator::{HeldWrite, HeldWrites};
 pub use operator::{
     CallSummary, InboxRow, JointDecision, JointOutcome, LeftOut, MAX_TOGETHER, Progress,
     RequestSummary, Review, Reviewed,
 };
+pub use operator::{HeldWrite, HeldWrites};
 pub use operator::{
     NO_SUCH_STANDING_APPROVAL, STANDING_NOT_ALLOWED, StandingOffer, StandingStatus, StandingTerms,
     StandingView, describe_seconds,

@@ -220,7 +220,12 @@ fn other_writes(view: &BatchView) -> Markup {
     }
 }
 
-fn controls(session: &Session, view: &BatchView, rechecks: &BTreeMap<usize, Recheck>, standing: &Markup) -> Markup {
+fn controls(
+    session: &Session,
+    view: &BatchView,
+    rechecks: &BTreeMap<usize, Recheck>,
+    standing: &Markup,
+) -> Markup {
     let me = &session.operator.authority().principal;
     let is_mine =
         |row: &Row| row.request.approvals.iter().any(|approval| approval.by.principal == *me);

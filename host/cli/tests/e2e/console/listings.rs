@@ -139,7 +139,10 @@ fn a_paid_refund_is_listed_as_paid_while_the_next_step_is_uncertain() {
     assert_eq!(linked_runs(&page), [text(&asked["run_id"])]);
     assert!(page.contains("Cancel the run"));
     let table = demo.operate("acme/auditor", &["effects"]).success().unwrap();
-    assert!(words(&table).ends_with("Happened 1 write, 1.00 USD May have happened 1 write"), "{table}");
+    assert!(
+        words(&table).ends_with("Happened 1 write, 1.00 USD May have happened 1 write"),
+        "{table}"
+    );
     operator.submit(&path, "do=cancel");
     assert!(operator.page(&path).contains("admin cancelled the run"));
 }

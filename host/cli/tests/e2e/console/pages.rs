@@ -144,7 +144,10 @@ fn connectors_show_their_grant_their_faults_and_what_a_held_version_asks_for() {
     demo.write_bytes("connectors/acme/broken.wasm", b"not a component");
     demo.write_bytes("connectors/acme/crm.wasm", purser_bundle::connector("github").unwrap());
     demo.write_bytes("connectors/acme/Notes.wasm", b"");
-    demo.write_bytes("connectors/acme/support.wasm", &purser_bundle::connector("github").unwrap()[..999]);
+    demo.write_bytes(
+        "connectors/acme/support.wasm",
+        &purser_bundle::connector("github").unwrap()[..999],
+    );
     let auditor = Session::new(&demo, &server, "acme/auditor");
     let shows = |path: &str, wanted: &str| {
         let found = || Ok(Some(auditor.get(path).text()).filter(|page| page.contains(wanted)));

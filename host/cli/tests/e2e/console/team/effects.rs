@@ -23,7 +23,11 @@ fn found(team: &Team, reader: &str, since: Timestamp, filter: &str) -> Vec<Strin
     command.extend(flags.iter().map(String::as_str));
     let listed = team.demo.operate_json(reader, &command);
     let runs = linked_runs(&page);
-    assert_eq!(runs, Vec::from_iter(array(&listed).iter().map(|row| text(&row["run_id"]))), "{filter}");
+    assert_eq!(
+        runs,
+        Vec::from_iter(array(&listed).iter().map(|row| text(&row["run_id"]))),
+        "{filter}"
+    );
     runs
 }
 
@@ -31,10 +35,15 @@ pub(super) fn work(team: &Team, approver: &mut Browser) {
     let since = purser_ports::clock::now();
     let mut admin = team.agent("acme/admin");
     let args = team.demo.refund_args_each(1_234, 12).remove(11);
-    let refund = admin.run(REFUND, &args);
-    admin.assert_status(REFUND, &args, "duplicate");
-    let repository = admin.run("git.createCurrentUserRepo", &json!({"name": "audited", "private": true}));
-    assert_eq!([&refund["status"], &repository["status"]], ["done", "done"]);
+    let mut finance = team.agent("acme/finance");
+    let refund = finance.run(REFUND, &args);
+    assert_eq!(refund["status"], "done");
+    finance.assert_status(REFUND, &args, "duplicate");
+    let repository =
+        admin.run("git.createCurrentUserRepo", &json!({"name": "audited", "private": true}));
+    // The admin has read the results of imported tools, so this write needs approval too.
+    team.demo.approve(&repository);
+    admin.wait_for(&repository, "done");
     let row = admin.run("book.insert_row", &json!({"text": "audited"}));
     approver.open(&console_url(team.console(), &format!("/approvals/{}", approval_id(&row))));
     approver.fill("#note", NOTE);
@@ -46,14 +55,15 @@ pub(super) fn work(team: &Team, approver: &mut Browser) {
         Vec::from_iter(replies.iter().map(|reply| text(&reply["run_id"]).to_owned()))
     };
     let audited = |filter: &str| found(team, "acme/auditor", since, filter);
-    assert_eq!(audited("user=acme/Admin&outcome=done"), ids(&[&row, &repository, &refund]));
+    assert_eq!(audited("outcome=done"), ids(&[&row, &repository, &refund]));
+    assert_eq!(audited("user=acme/Finance"), ids(&[&refund]));
     assert_eq!(audited("capability=git.*"), ids(&[&repository]));
     assert_eq!(audited("approver=approver&note=agreed"), ids(&[&row]));
     let target = text(&args["payment_id"]);
     assert_eq!(audited(&format!("target={target}&min_amount=12.34&currency=usd")), ids(&[&refund]));
     assert!(audited("max_amount=12.33").is_empty());
     // An approver sees only the runs that needed a person.
-    assert_eq!(found(team, "acme/approver", since, "user=admin"), ids(&[&row]));
+    assert_eq!(found(team, "acme/approver", since, "outcome=done"), ids(&[&row, &repository]));
     assert!(found(team, "globex/auditor", since, "outcome=done").is_empty());
 
     let mut browser = team.browser("acme/auditor");
