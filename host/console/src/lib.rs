@@ -13,6 +13,7 @@ mod binding;
 mod chart;
 mod error;
 mod fields;
+mod filtered_list;
 mod inventory;
 mod invitation;
 mod layout;
@@ -36,9 +37,11 @@ use purser_engine::Engine;
 
 pub use self::accounts::{Account, Accounts, BegunSignIn};
 use self::error::PageError;
-pub use self::inventory::{Capability, Connector, Inventory, LoadState, Version};
+pub use self::inventory::{
+    Capability, Connector, HeldVersion, Inventory, LoadState, MisnamedFile, Version,
+};
 use self::pages::{
-    clients, connectors, consent, inbox, overview, place, request, run, runs, several,
+    clients, connectors, consent, effects, inbox, overview, place, request, run, runs, several,
 };
 use self::recheck_cache::RecheckCache;
 use self::state::Console;
@@ -61,6 +64,9 @@ pub fn routes(
         .route("/console/session", get(async || StatusCode::NO_CONTENT))
         .route("/console/runs", get(runs::show))
         .route("/console/runs/{id}", get(run::show).post(run::settle_or_cancel))
+        .route("/console/effects", get(effects::show))
+        .route("/console/effects.csv", get(effects::export))
+        .route("/console/standing", get(pages::standing::show).post(pages::standing::revoke))
         .route("/console/clients", get(clients::show).post(clients::revoke))
         .route("/console/connectors", get(connectors::list))
         .route("/console/connectors/{name}", get(connectors::show))

@@ -11,6 +11,7 @@ mod context;
 mod error;
 mod rate_limiter;
 mod read_set;
+mod refusals;
 mod rules;
 mod stored;
 
@@ -29,6 +30,7 @@ mod runs;
 
 // What callers use.
 mod agent;
+pub mod effects_csv;
 mod engine;
 pub mod oauth;
 mod operator;
@@ -51,6 +53,11 @@ pub use operator::{
 pub use operator::{
     CallSummary, InboxRow, JointDecision, JointOutcome, LeftOut, MAX_TOGETHER, Progress,
     RequestSummary, Review, Reviewed,
+};
+pub use operator::{HeldWrite, HeldWrites};
+pub use operator::{
+    NO_SUCH_STANDING_APPROVAL, STANDING_NOT_ALLOWED, StandingOffer, StandingStatus, StandingTerms,
+    StandingView, describe_seconds,
 };
 pub use rules::{Budgets, PersonalUsers, Rules, TenantRules};
 pub use runs::Cancellation;

@@ -46,6 +46,7 @@ const KNOWN_CODES: &[&str] = &[
     "response_withheld",
     "row_budget_exhausted",
     "settings_changed",
+    "standing_approval_ended",
     "timeout",
     "token_endpoint_unavailable",
     "token_revoked",

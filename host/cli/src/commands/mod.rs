@@ -13,6 +13,7 @@ mod demo;
 mod destination;
 mod directory;
 mod doctor;
+mod effects;
 mod init;
 mod invite;
 mod media;
@@ -25,6 +26,7 @@ mod secret;
 mod serve;
 mod setup;
 mod several;
+mod standing;
 mod timeline;
 mod token;
 mod tools;
@@ -77,9 +79,14 @@ enum Command {
     /// Approve or decline agents' requests, as PURSER_TOKEN or a personal home's owner
     #[command(subcommand)]
     Approvals(approvals::Approvals),
+    /// Allow calls in advance for a time, and revoke that, as PURSER_TOKEN or a personal home's owner
+    #[command(subcommand)]
+    Standing(standing::Standing),
     /// Inspect, cancel and settle runs, as PURSER_TOKEN or a personal home's owner
     #[command(subcommand)]
     Runs(runs::Runs),
+    /// List the writes that happened or may have, and who allowed them
+    Effects(Box<effects::Effects>),
     /// Hold every write before it is sent; reads continue
     Pause(pause::Scope),
     /// Release the held writes
@@ -225,7 +232,9 @@ impl Command {
             Command::Serve(command) => command.run(context).await,
             Command::Discover(command) => command.run(context).await,
             Command::Approvals(command) => command.run(context).await,
+            Command::Standing(command) => command.run(context).await,
             Command::Runs(command) => command.run(context).await,
+            Command::Effects(command) => command.run(context).await,
             Command::Destination(command) => command.run(context).await,
             Command::Token(command) => command.run(context).await,
             Command::User(command) => command.run(context).await,

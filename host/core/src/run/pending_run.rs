@@ -20,7 +20,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::batch::BatchEvent;
-use super::commit::{Commit, ExpectedTotal, Key, KeyWrite, Lease, OutboxTopic, Share};
+use super::commit::{
+    Commit, ExpectedTotal, Key, KeyWrite, Lease, OutboxTopic, RequestChange, Share,
+};
 use super::decide::decide;
 use super::dispatch::DispatchState;
 use super::event::{Entry, Event, NextCall, Start};
@@ -28,8 +30,9 @@ use super::input::{CommandError, Input};
 use super::kill_switch::KillSwitch;
 use super::queue::{RECHECK_INTERVAL, queue_exit_key};
 use super::script::{script_signal_key, script_stop_key};
+use super::standing::StandingApproval;
 use super::state::{Phase, Run};
-use crate::{RunId, Timestamp};
+use crate::{ApprovalId, RunId, Timestamp};
 
 /// A stored run, journal record or key-value entry cannot be parsed. The text says which.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -258,7 +261,43 @@ impl PendingRun {
             }
             _ => None,
         });
-        outbox.collect()
+        let changed = self.changed_requests().into_iter();
+        outbox
+            .chain(changed.map(|id| OutboxTopic::Changed(RequestChange::new(id, self.version))))
+            .collect()
+    }
+
+    /// The approval requests that the uncommitted events may have made, decided or ended. A script's calls are left
+    /// out, since people see them as the script's one request.
+    fn changed_requests(&self) -> BTreeSet<&ApprovalId> {
+        let mut changed = BTreeSet::new();
+        if self.run.call_of.is_some() {
+            return changed;
+        }
+        let has_concluded =
+            self.run.script.as_ref().is_some_and(|script| script.conclusion.is_some());
+        // A new batch supersedes the one before it.
+        let latest_batches = self.run.batches().iter().rev().take(2).map(|batch| &batch.id);
+        for entry in &self.entries {
+            for event in &entry.events {
+                match event {
+                    Event::ApprovalRequested { .. }
+                    | Event::Approved(_)
+                    | Event::ApprovalIncomplete
+                    | Event::Followed { .. }
+                    | Event::BecameUncertain { .. }
+                    | Event::Ended { .. } => {
+                        let requests = self.run.requests().iter();
+                        let of_step = requests.filter(|request| request.step == entry.step);
+                        changed.extend(of_step.map(|request| &request.id));
+                    }
+                    Event::Batch(_) => changed.extend(latest_batches.clone()),
+                    Event::Script(_) if has_concluded => changed.extend(latest_batches.clone()),
+                    _ => {}
+                }
+            }
+        }
+        changed
     }
 
     /// Applies an input, and then runs the state machine until it produces no more events.
@@ -290,6 +329,8 @@ impl PendingRun {
                 Event::Sent { attempt } => self.attempt_to_send = Some((entry.step, *attempt)),
                 Event::Approved(_)
                 | Event::Batch(_)
+                | Event::StandingGranted { .. }
+                | Event::StandingRevoked { .. }
                 | Event::Declined { .. }
                 | Event::CancelRequested { .. } => {
                     self.needs_durable_commit = true;
@@ -315,7 +356,12 @@ impl PendingRun {
         let has_concluded = run.script.as_ref().is_some_and(|script| script.conclusion.is_some());
         let stop =
             has_concluded.then(|| (script_stop_key(&run.id), to_json(&true), run.finished_at()));
-        let writes = dedup_records.chain(submission_records).chain(stop);
+        let revoked = run.standing_approvals().iter().filter(|standing| standing.revoked.is_some());
+        let revocations = revoked.map(|standing| {
+            let key = StandingApproval::revocation_key(&standing.id);
+            (key, to_json(&true), Some(standing.listed_until()))
+        });
+        let writes = dedup_records.chain(submission_records).chain(stop).chain(revocations);
         writes
             .map(|(key, value, prunable_from)| (key, KeyWrite { key, value, prunable_from }))
             .collect()

@@ -4,7 +4,10 @@
 //! is a Gitea server, imported from its own API description. Starting all this is slow, so each module here is one
 //! part of the same test. A part leaves no request waiting.
 
+mod effects;
 mod inbox;
+mod slack;
+mod standing;
 
 use purser_harness::{Gitea, Postgres, Server};
 
@@ -15,6 +18,9 @@ use crate::external::python_server;
 fn work(team: &Team) {
     let mut browser = team.browser("acme/approver");
     inbox::work(team, &mut browser);
+    slack::work(team, &mut browser);
+    standing::work(team, &mut browser);
+    effects::work(team, &mut browser);
     browser.assert_no_problems();
 }
 
@@ -46,6 +52,7 @@ impl Team {
         let rows = demo.scratch_path("rows.db");
         let notebook = python_server("mcp_server.py", &[rows.to_str().unwrap()]);
         demo.add("book", &["--mcp", &notebook.url(), "--read", "count_*"]);
+        standing::import(&demo, &notebook.url());
         let gitea = Gitea::start().unwrap();
         demo.set_secret("acme/git/token", &gitea.token);
         let description = format!("http://{}/swagger.v1.json", gitea.address);
