@@ -60,17 +60,21 @@ fn a_search_finds_a_request_on_any_page_and_each_decision_leads_to_the_next(
 
 fn several_are_approved_without_a_script_except_one_whose_facts_have_changed(team: &Team) {
     let mut finance = team.agent("acme/finance");
-    let refunds = team.demo.refund_args_each(600_000, 3);
-    let asked = Vec::from_iter(refunds.iter().map(|args| finance.run(REFUND, args)));
-    let rename = "UPDATE accounts SET name = 'Renamed' WHERE id = (SELECT account_id FROM payments WHERE id = ?1)";
-    let account_of = |args: &Value| -> String {
+    let payment_of_account = |offset: u32| -> String {
+        let largest = "SELECT id, max(amount_cents) AS cents FROM payments GROUP BY account_id";
         let query =
-            format!("SELECT account_id FROM payments WHERE id = '{}'", text(&args["payment_id"]));
+            format!("SELECT id FROM ({largest}) ORDER BY cents DESC, id LIMIT 1 OFFSET {offset}");
         team.demo.value("billing", &query)
     };
-    // Renaming an account changes the facts of every request on it.
-    let changed = refunds.iter().filter(|args| account_of(args) == account_of(&refunds[2])).count();
-    assert!(changed < refunds.len());
+    // These are on three accounts, and not on the one whose payments the other parts refund.
+    let payments = [1, 2, 3].map(payment_of_account);
+    let asked = payments.each_ref().map(|payment| {
+        finance.run(
+            REFUND,
+            &json!({"payment_id": payment, "amount_cents": 600_000, "reason": "Goodwill"}),
+        )
+    });
+    let rename = "UPDATE accounts SET name = 'Renamed' WHERE id = (SELECT account_id FROM payments WHERE id = ?1)";
 
     let mut plain = Browser::start(false);
     plain.command(json!(["resize", 360]));
@@ -85,20 +89,17 @@ fn several_are_approved_without_a_script_except_one_whose_facts_have_changed(tea
     assert!(team.refunds().is_empty());
     for home in team.homes() {
         let billing = home.database("acme", "billing").unwrap();
-        billing.execute(rename, [text(&refunds[2]["payment_id"])]).unwrap();
+        billing.execute(rename, [&payments[2]]).unwrap();
     }
     plain.click("#approve");
     plain.see("#left-out", "Its facts have changed");
-    let approved = vec![600_000; refunds.len() - changed];
-    wait_until("the unchanged refunds are paid", || team.refunds() == approved);
+    wait_until("the unchanged refunds are paid", || team.refunds() == [600_000; 2]);
     assert!(!team.demo.events(&asked[2]).contains(&"approved".into()));
 
     let waiting =
         team.demo.operate_json("acme/approver", &["approvals", "list", "--user", "finance"]);
-    assert_eq!(array(&waiting).len(), changed);
-    for request in array(&waiting) {
-        team.demo.operate_json("acme/approver", &["approvals", "decline", text(&request["id"])]);
-    }
+    assert_eq!((array(&waiting).len(), text(&waiting[0]["id"])), (1, approval_id(&asked[2])));
+    team.demo.review("decline", &asked[2]);
 }
 
 fn an_imported_operation_shows_short_fields_first_and_folds_long_text(
