@@ -8,6 +8,7 @@ use purser_core::{Timestamp, TokenId, UserId};
 use purser_ports::{KeyReplacement, Store, TokenChange};
 
 use super::exchange::credential_key;
+use super::turns::turn_key;
 use crate::error::Error;
 use crate::identity::tokens::inherit_end;
 use crate::operator::Operator;
@@ -28,9 +29,10 @@ pub struct Connection {
 impl Operator {
     fn may_manage(&self, token: &Token) -> bool {
         let own = &self.authority().principal;
+        let agent = self.context.rules.get().agent_of(own);
         token.client.is_some()
             && token.principal.tenant == own.tenant
-            && (token.principal.user == own.user || self.authority().has_right(Right::Operate))
+            && (token.principal == agent || self.authority().has_right(Right::Operate))
     }
 
     /// Lists this person's live connections, newest first. With the right to operate, it lists the tenant's.
@@ -75,7 +77,7 @@ impl Operator {
     }
 }
 
-/// Removes the credentials' digests of the connections that are among the tokens `before` a sweep, and not
+/// Removes the store keys of the connections that are among the tokens `before` a sweep, and not
 /// among those `after` it.
 pub(crate) async fn forget_removed(
     store: &dyn Store,
@@ -86,9 +88,14 @@ pub(crate) async fn forget_removed(
     let mut removals = Vec::new();
     for token in before {
         if token.client.is_some() && !kept.contains(&token.id) {
-            let key = credential_key(&token.id);
-            let stored = store.key(key).await?;
-            removals.extend(stored.map(|expected| KeyReplacement { key, expected, value: None }));
+            for key in [credential_key(&token.id), turn_key(&token.id)] {
+                let stored = store.key(key).await?;
+                removals.extend(stored.map(|expected| KeyReplacement {
+                    key,
+                    expected,
+                    value: None,
+                }));
+            }
         }
     }
     if !removals.is_empty() {
