@@ -82,6 +82,7 @@ pub(super) async fn show(
                     p.notice.warning { strong { "The agent had just read text from outside the company" } ", which may have misled it." }
                 }
                 (other_writes(view))
+                @if may_decide { a.button.wide.narrow-only href="#decision" { "Go to the decision, below the rows" } }
                 div.card.unpadded { table.batch {
                     thead { tr { th { "Row" } th { "Call" } th.money { "Amount" } } }
                     tbody { @for row in &view.rows { (table_row(session, view, row, rechecks.get(&row.number), so_far.get(&row.number), may_decide)) } }
@@ -93,7 +94,7 @@ pub(super) async fn show(
                     }
                 }
             }
-            aside.card.decision.decided[!is_waiting] {
+            aside #decision.card.decision.decided[!is_waiting] {
                 h2 { "Decision" }
                 @for decision in &batch.decisions {
                     p {
@@ -239,7 +240,12 @@ fn controls(
     html! {
         (session.csrf())
         input type="hidden" name=(SHOWN_FIELD) value=(RowList(view.open.clone()));
-        @if !changed.0.is_empty() { p.notice.warning { "These rows are out of date, so approving does not send them as they are: " (changed) "." } }
+        @if !changed.0.is_empty() {
+            p #changed-rows.notice.warning {
+                "These rows have changed since the request was made: " (changed) ". "
+                "If you approve one, it is either sent or asked about again. Untick those that must not be sent."
+            }
+        }
         dl #totals.facts role="status" {
             dt #totals-label { "All rows" }
             dd {
