@@ -13,12 +13,14 @@ use crate::base_url::BaseUrl;
 use crate::binding::BrowserKey;
 use crate::error::PageError;
 use crate::session::Session;
-use crate::widgets::{Text, message_text};
+use crate::widgets::{Text, TimeFormat, message_text, time};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Section {
     Inbox,
     Runs,
+    Effects,
+    Standing,
     Clients,
     Accounts,
     Connectors,
@@ -117,9 +119,12 @@ pub(crate) async fn signed_in(session: &Session, page: Page) -> Response {
     // Errors are ignored here, because the page may be the one that reports an unavailable store.
     let waiting = operator.inbox_size().await.unwrap_or(0);
     let is_paused = operator.pause().await.is_ok_and(|pause| pause != Pause::Off);
+    let pause_origin = if is_paused { operator.pause_origin().await.ok().flatten() } else { None };
     let sections = [
         (Section::Inbox, "", "Inbox"),
         (Section::Runs, "/runs", "Runs"),
+        (Section::Effects, "/effects", "Effects"),
+        (Section::Standing, "/standing", "Standing"),
         (Section::Clients, "/clients", "Clients"),
         (Section::Accounts, "/accounts", "Accounts"),
         (Section::Connectors, "/connectors", "Connectors"),
@@ -151,9 +156,14 @@ pub(crate) async fn signed_in(session: &Session, page: Page) -> Response {
                 }
             } }
             div #paused data-live role="status" {
-                @if is_paused { p.banner { strong { "Writes are paused." } " No write is sent until they are resumed, even if it is approved." } }
+                @if is_paused { p.banner { strong { "Writes are paused." } " No write is sent until they are resumed, even if it is approved."
+                    @if let Some(origin) = &pause_origin { " Paused by " (origin.by.to_string()) ", " (time(origin.at, TimeFormat::Exact)) "." }
+                } }
             }
             p #stale.banner role="status" hidden { "This page is no longer updating. Reload it." }
+            p #ended.banner role="alert" data-check=(base.url("/session")) hidden {
+                "Your sign-in has ended. " a href="" { "Sign in again" } " to go on."
+            }
             main #main data-live { (page.body) }
         }
     };

@@ -6,12 +6,14 @@
 
 mod accounts;
 mod action;
+mod arguments;
 mod assets;
 mod base_url;
 mod binding;
 mod chart;
 mod error;
 mod fields;
+mod filtered_list;
 mod inventory;
 mod invitation;
 mod layout;
@@ -28,14 +30,19 @@ mod widgets;
 use std::sync::Arc;
 
 use axum::Router;
+use axum::http::StatusCode;
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::routing::{get, post};
 use purser_engine::Engine;
 
 pub use self::accounts::{Account, Accounts, BegunSignIn};
 use self::error::PageError;
-pub use self::inventory::{Capability, Connector, Inventory, LoadState, Version};
-use self::pages::{clients, connectors, consent, inbox, overview, request, run, runs};
+pub use self::inventory::{
+    Capability, Connector, HeldVersion, Inventory, LoadState, MisnamedFile, Version,
+};
+use self::pages::{
+    clients, connectors, consent, effects, inbox, overview, place, request, run, runs, several,
+};
 use self::recheck_cache::RecheckCache;
 use self::state::Console;
 
@@ -51,8 +58,15 @@ pub fn routes(
         .route("/console", get(inbox::show))
         .route("/console/", get(inbox::show))
         .route("/console/approvals/{id}", get(request::show).post(request::answer))
+        .route("/console/approvals/{id}/next", get(place::open_next))
+        .route("/console/several", get(several::outcomes).post(several::decide))
+        .route("/console/several/review", get(several::review))
+        .route("/console/session", get(async || StatusCode::NO_CONTENT))
         .route("/console/runs", get(runs::show))
         .route("/console/runs/{id}", get(run::show).post(run::settle_or_cancel))
+        .route("/console/effects", get(effects::show))
+        .route("/console/effects.csv", get(effects::export))
+        .route("/console/standing", get(pages::standing::show).post(pages::standing::revoke))
         .route("/console/clients", get(clients::show).post(clients::revoke))
         .route("/console/connectors", get(connectors::list))
         .route("/console/connectors/{name}", get(connectors::show))

@@ -11,6 +11,7 @@ mod context;
 mod error;
 mod rate_limiter;
 mod read_set;
+mod refusals;
 mod rules;
 mod stored;
 
@@ -22,12 +23,14 @@ pub mod maintenance;
 
 // Work that goes on without a caller.
 mod batch;
+mod needs;
 mod outbox;
 pub mod replay;
 mod runs;
 
 // What callers use.
 mod agent;
+pub mod effects_csv;
 mod engine;
 pub mod oauth;
 mod operator;
@@ -46,6 +49,15 @@ pub use maintenance::pinned_components;
 pub use operator::{
     Activity, BatchView, BudgetUse, CallEntry, CallPage, EarlierWrite, EffectPage, Inbox, Operator,
     Pause, Period, Recheck, Related, RowChoice, RunPage, RunRow, RunSearch,
+};
+pub use operator::{
+    CallSummary, InboxRow, JointDecision, JointOutcome, LeftOut, MAX_TOGETHER, Progress,
+    RequestSummary, Review, Reviewed,
+};
+pub use operator::{HeldWrite, HeldWrites};
+pub use operator::{
+    NO_SUCH_STANDING_APPROVAL, STANDING_NOT_ALLOWED, StandingOffer, StandingStatus, StandingTerms,
+    StandingView, describe_seconds,
 };
 pub use rules::{Budgets, PersonalUsers, Rules, TenantRules};
 pub use runs::Cancellation;

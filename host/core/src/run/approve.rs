@@ -16,7 +16,7 @@ use crate::{ApprovalId, Digest, Problem, Timestamp};
 pub(super) const MAX_FORMS: usize = 8;
 
 impl ApprovalRequest {
-    fn check_open(&self, run: &Run, now: Timestamp) -> Result<(), CommandError> {
+    pub(super) fn check_open(&self, run: &Run, now: Timestamp) -> Result<(), CommandError> {
         if self.state != RequestState::Waiting || run.current().phase != Phase::AwaitingApproval {
             return Err(CommandError::AlreadyDecided(self.state));
         }
@@ -24,6 +24,11 @@ impl ApprovalRequest {
             return Err(CommandError::AlreadyDecided(RequestState::Expired));
         }
         Ok(())
+    }
+
+    /// Returns an approval that nobody has given, for asking what policy would make of it.
+    pub fn hypothetical_approval(&self, by: Approver) -> Approval {
+        self.approved(by, None, self.requested_at)
     }
 
     fn approved(&self, by: Approver, note: Option<String>, now: Timestamp) -> Approval {

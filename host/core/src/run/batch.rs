@@ -98,12 +98,15 @@ impl BatchEvent {
             Self::FormOffered { .. } => "the requester's client was asked to confirm".into(),
             Self::Decided(decision) => {
                 let BatchDecision { by, note, .. } = &**decision;
-                let note = note.as_ref().map(|note| format!(": {note:?}")).unwrap_or_default();
+                let note = note.as_ref().map(|note| format!(": \"{note}\"")).unwrap_or_default();
                 match by.channel {
                     Channel::InBand => {
                         format!("{} through the requester's client", decision.summary())
                     }
-                    Channel::Operator => {
+                    Channel::Slack => {
+                        format!("{} by {} in Slack{note}", decision.summary(), by.principal)
+                    }
+                    _ => {
                         format!("{} by {}{note}", decision.summary(), by.principal)
                     }
                 }
@@ -172,6 +175,7 @@ impl Batch {
             expires_at: self.expires_at(),
             url: None,
             command: None,
+            needs: None,
         }
     }
 

@@ -9,6 +9,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::approval::{Approval, Channel};
+use super::standing::StandingUse;
 use super::state::{Run, Step};
 use super::status::Status;
 use super::verdict::PolicyDecision;
@@ -75,6 +76,36 @@ impl From<&Approval> for ListedApproval {
             user: approval.by.principal.user.clone(),
             channel: approval.by.channel,
             note: approval.note.clone(),
+        }
+    }
+}
+
+/// The note names the standing approval, so that the filter on notes finds all that was done under it.
+impl From<&StandingUse> for ListedApproval {
+    fn from(used: &StandingUse) -> Self {
+        let own = used.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
+        Self {
+            user: used.by.principal.user.clone(),
+            channel: Channel::Standing,
+            note: Some(format!("Standing approval {}{own}", used.id)),
+        }
+    }
+}
+
+impl ListedApproval {
+    /// The channel's name, as policy and JSON spell it.
+    pub fn channel_name(&self) -> String {
+        serde_json::json!(self.channel).as_str().unwrap_or_default().to_owned()
+    }
+}
+
+/// Writes the approver's name, with the channel unless it is the usual one.
+impl fmt::Display for ListedApproval {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.channel == Channel::Operator {
+            write!(f, "{}", self.user)
+        } else {
+            write!(f, "{} ({})", self.user, self.channel_name())
         }
     }
 }
@@ -156,7 +187,10 @@ impl Run {
             amount: proposal.facts.amount.clone(),
             outcome,
             rules: verdict.rules.clone(),
-            approvals: approvals.map(ListedApproval::from).collect(),
+            approvals: approvals
+                .map(ListedApproval::from)
+                .chain(step.standing_use().map(ListedApproval::from))
+                .collect(),
             settled: step.settlement.clone(),
         })
     }

@@ -14,6 +14,7 @@ use super::event::{Baseline, Entry, Event, Intent, Proposal, Start, Submission};
 use super::request::{ApprovalRequest, RequestState};
 use super::script::Script;
 use super::script_call::ScriptCall;
+use super::standing::StandingApproval;
 use super::status::Status;
 use super::verdict::Verdict;
 use crate::boundary::Output;
@@ -64,10 +65,12 @@ pub struct Run {
     pub(super) requests: Vec<ApprovalRequest>,
     /// The approval requests that a script has made for its calls, oldest first.
     pub(super) batches: Vec<Batch>,
+    /// The standing approvals that were granted on the run's requests, oldest first.
+    pub(super) standing_approvals: Vec<StandingApproval>,
     /// The store keys by which a re-send of the plan finds this run.
     pub(super) submissions: Vec<Submission>,
     /// The user who has asked to cancel the run.
-    pub(super) cancelled_by: Option<UserId>,
+    pub cancelled_by: Option<UserId>,
     /// True if the outcome of any step has ever been unknown.
     pub(super) was_uncertain: bool,
     /// When the run first ended, or stopped to wait for a person or for the end of a pause.
@@ -182,6 +185,20 @@ impl Step {
             && self.dispatch.is_some()
     }
 
+    /// Whether the step waits for paused writes to be resumed.
+    pub fn is_held(&self) -> bool {
+        self.paused_by_kill_switch
+    }
+
+    /// The run that this step waits for, because it has an equal write or an earlier one of the same user.
+    pub fn awaited_run(&self) -> Option<&RunId> {
+        match &self.phase {
+            Phase::AwaitingEqualWrite(_, leader) => Some(&leader.run),
+            Phase::Queued(ahead) => Some(ahead),
+            _ => None,
+        }
+    }
+
     /// Whether the step's own outcome is unknown. This is false for a duplicate that only waits for
     /// an uncertain step.
     pub fn awaits_settling(&self) -> bool {
@@ -220,6 +237,7 @@ impl Run {
             steps,
             requests: Vec::new(),
             batches: Vec::new(),
+            standing_approvals: Vec::new(),
             submissions: start.submissions,
             cancelled_by: None,
             first_blocked_at: None,
@@ -251,6 +269,7 @@ impl Run {
                 _ => {}
             }
             self.apply_to_batches(event, entry.at);
+            self.apply_to_standing_approvals(event, entry.at);
             if let Some(step) = self.steps.get_mut(entry.step.wrapping_sub(1)) {
                 step.apply(event, entry.at);
             }
@@ -471,7 +490,9 @@ impl Step {
             | Event::Barred { .. }
             | Event::CancelRequested { .. }
             | Event::Script(_)
-            | Event::Abandoned => {}
+            | Event::Abandoned
+            | Event::StandingGranted { .. }
+            | Event::StandingRevoked { .. } => {}
         }
     }
 }

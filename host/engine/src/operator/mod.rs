@@ -4,11 +4,19 @@
 
 mod batch;
 mod calls;
+mod held;
 mod listings;
 mod overview;
+pub(crate) mod press;
+mod progress;
+mod queue;
 mod recheck;
 mod related;
 mod run_search;
+mod several;
+mod standing;
+mod standing_grant;
+mod summary;
 mod unreadable;
 
 use std::sync::Arc;
@@ -26,12 +34,21 @@ use serde_json::Value;
 
 pub use self::batch::{BatchView, RowChoice};
 pub use self::calls::{CallEntry, CallPage};
+pub use self::held::{HeldWrite, HeldWrites};
 pub use self::listings::EffectPage;
 pub(crate) use self::overview::tenant_statuses;
 pub use self::overview::{Activity, BudgetUse, Pause, Period};
+pub use self::progress::Progress;
+pub use self::queue::InboxRow;
 pub use self::recheck::Recheck;
 pub use self::related::{EarlierWrite, Related};
 pub use self::run_search::{RunPage, RunRow, RunSearch};
+pub use self::several::{JointDecision, JointOutcome, LeftOut, MAX_TOGETHER, Review, Reviewed};
+pub use self::standing::{NO_SUCH_STANDING_APPROVAL, StandingStatus, StandingView};
+pub use self::standing_grant::{
+    STANDING_NOT_ALLOWED, StandingOffer, StandingTerms, describe_seconds,
+};
+pub use self::summary::{CallSummary, RequestSummary};
 use crate::context::Context;
 use crate::error::Error;
 use crate::{identity, maintenance, stored};
@@ -56,11 +73,13 @@ pub struct Inbox {
 pub struct Operator {
     pub(crate) context: Arc<Context>,
     authority: Authority,
+    /// How this operator's decisions arrive.
+    channel: Channel,
 }
 
 impl Operator {
     pub(crate) fn new(context: Arc<Context>, authority: Authority) -> Self {
-        Self { context, authority }
+        Self { context, authority, channel: Channel::Operator }
     }
 
     /// Ends a console session by revoking its token.
@@ -263,7 +282,7 @@ impl Operator {
         Approver {
             principal: self.authority.principal.clone(),
             roles: self.authority.roles().clone(),
-            channel: Channel::Operator,
+            channel: self.channel,
         }
     }
 

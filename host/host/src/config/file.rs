@@ -14,7 +14,7 @@ use purser_core::authority::Role;
 use purser_core::manifest::Risk;
 use purser_core::script::ScriptLimits;
 use purser_core::{BadDuration, ConnectorName, Digest, RoleName, TenantId, UserId, parse_duration};
-use purser_egress::{Origin, Webhook};
+use purser_egress::{Origin, Slack, Webhook};
 use purser_identity::Oidc;
 use serde::Deserialize;
 
@@ -213,10 +213,22 @@ pub(crate) struct Search {
 #[serde(default, deny_unknown_fields)]
 pub struct Tenant {
     pub(crate) in_band: BTreeSet<Risk>,
+    pub(crate) standing: Standing,
     pub(crate) budgets: Budgets,
     pub(crate) webhook: Option<Webhook>,
+    pub(crate) slack: Option<Slack>,
     pub users: BTreeMap<UserId, User>,
     pub connectors: BTreeMap<ConnectorName, Grant>,
+}
+
+/// What a tenant's standing approvals may cover. The core has the defaults.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Standing {
+    pub(crate) risks: Option<BTreeSet<Risk>>,
+    pub(crate) new_destinations: bool,
+    pub(crate) max_lifetime: Option<Period>,
+    pub(crate) max_calls: Option<NonZeroU32>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]

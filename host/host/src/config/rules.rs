@@ -4,6 +4,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use purser_core::authority::{Directory, Federation};
+use purser_core::run::StandingLimits;
 use purser_discovery::ModelSource;
 use purser_egress::ClientDocumentCache;
 use purser_engine::oauth::OAuthRules;
@@ -31,11 +32,13 @@ impl Config {
         let tenants = self.tenants.iter().map(|(name, tenant)| {
             let rules = TenantRules {
                 in_band: tenant.in_band.clone(),
+                standing: standing_limits(&tenant.standing),
                 budgets: budgets(tenant.budgets, self.budgets),
                 notifier: tenant
                     .webhook
                     .clone()
                     .map(|webhook| Arc::new(webhook.in_folder(home.root())) as _),
+                chat: tenant.slack.clone().map(|slack| Arc::new(slack.in_folder(home.root())) as _),
             };
             (name.clone(), rules)
         });
@@ -96,10 +99,16 @@ impl Config {
         directory
     }
 
-    /// Checks that each webhook's variables and files can be read. Parsing does not, since only a server
-    /// needs them.
+    /// Checks that the variables and files of each webhook and Slack app can be read. Parsing does not, since only a
+    /// server needs them.
     pub(crate) fn check_webhooks(&self, home: &Home) -> Result<()> {
         self.tenants.iter().try_for_each(|(name, tenant)| {
+            if let Some(slack) = tenant.slack.clone() {
+                slack.in_folder(home.root()).check().map_err(|cause| ConfigError::Slack {
+                    tenant: name.clone(),
+                    cause: cause.into(),
+                })?;
+            }
             let checked = tenant
                 .webhook
                 .clone()
@@ -108,6 +117,16 @@ impl Config {
                 ConfigError::Webhook { tenant: name.clone(), cause: cause.into() }.into()
             })
         })
+    }
+}
+
+fn standing_limits(table: &file::Standing) -> StandingLimits {
+    let defaults = StandingLimits::default();
+    StandingLimits {
+        risks: table.risks.clone().unwrap_or(defaults.risks),
+        new_destinations: table.new_destinations,
+        max_lifetime: table.max_lifetime.map_or(defaults.max_lifetime, |period| period.0),
+        max_calls: table.max_calls.map_or(defaults.max_calls, NonZeroU32::get),
     }
 }
 
