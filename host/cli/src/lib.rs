@@ -6,6 +6,8 @@ mod commands;
 mod context;
 mod input;
 mod output;
+mod remote;
+mod session;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;

@@ -3,8 +3,10 @@
 
 use async_trait::async_trait;
 use purser_core::{ConnectorName, Principal, Problem, TenantId};
+use schemars::JsonSchema;
+use serde::Serialize;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct Account {
     pub connector: ConnectorName,
     /// True if a sign-in is stored, even one that has stopped working.

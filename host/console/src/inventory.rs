@@ -4,8 +4,11 @@
 use async_trait::async_trait;
 use purser_core::manifest::Risk;
 use purser_core::{ConnectorName, Digest, TenantId};
+use schemars::JsonSchema;
+use serde::Serialize;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 pub enum LoadState {
     Ready,
     Loading,
@@ -13,14 +16,14 @@ pub enum LoadState {
     Refused,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct Version {
     pub number: String,
     pub summary: String,
     pub digest: Digest,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct Connector {
     pub name: ConnectorName,
     /// The state of the file in the connectors' folder. Unless it is `Ready`, an earlier version
@@ -35,7 +38,7 @@ pub struct Connector {
 }
 
 /// A version that waits for an operator to grant it more permissions.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct HeldVersion {
     pub version: Version,
     /// The ways in which it goes beyond the grant.
@@ -51,13 +54,13 @@ pub struct HeldVersion {
 }
 
 /// A file in the connectors' folder that is refused because of its name.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct MisnamedFile {
     pub name: String,
     pub fault: String,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct Capability {
     pub name: String,
     pub summary: String,

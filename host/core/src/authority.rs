@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use crate::scope::{ScopePattern, Scopes};
@@ -11,7 +12,9 @@ use crate::token::{CallBudget, Groups, Token};
 use crate::{ConnectorName, Principal, Problem, RoleName, TenantId, TokenId, UserId};
 
 /// A permission that a person uses through an `operator` token, within their tenant.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Right {
     /// Approve and decline other people's approval requests.

@@ -1,11 +1,12 @@
 //! Validated names that operators choose, and ids that Purser generates.
 
-use std::borrow::Borrow;
+use std::borrow::{Borrow, Cow};
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
 use data_encoding::BASE32_DNSSEC;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use crate::{Digest, Timestamp};
@@ -20,7 +21,7 @@ pub struct BadName {
 
 /// Defines a string type whose values have all passed `$check`.
 macro_rules! validated_string {
-    ($(#[$doc:meta])* $name:ident, $kind:literal, $check:expr, $rule:expr) => {
+    ($(#[$doc:meta])* $name:ident, $kind:literal, $check:expr, $rule:expr $(, $pattern:literal)?) => {
         $(#[$doc])*
         #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(try_from = "String")]
@@ -49,6 +50,16 @@ macro_rules! validated_string {
 
             fn try_from(text: String) -> Result<Self, BadName> {
                 text.parse()
+            }
+        }
+
+        impl JsonSchema for $name {
+            fn schema_name() -> Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut SchemaGenerator) -> Schema {
+                json_schema!({"type": "string" $(, "pattern": $pattern)?})
             }
         }
 
@@ -115,16 +126,19 @@ validated_string!(
 );
 validated_string!(
     /// A run's id. Ids sort by the time at which their runs started.
-    RunId, "run id", |text| is_generated_id(text, "run_"), "it starts with run_"
+    RunId, "run id", |text| is_generated_id(text, "run_"), "it starts with run_",
+    "^run_[A-Za-z0-9][A-Za-z0-9_]{0,39}$"
 );
 validated_string!(
     /// The id of an approval request. It contains its run's id, so finding a request needs no
     /// index.
-    ApprovalId, "approval id", |text| is_generated_id(text, "apr_"), "it starts with apr_"
+    ApprovalId, "approval id", |text| is_generated_id(text, "apr_"), "it starts with apr_",
+    "^apr_[A-Za-z0-9][A-Za-z0-9_]{0,39}$"
 );
 validated_string!(
     /// The id of a standing approval. It contains the id of the run in which that was granted.
-    StandingId, "standing approval id", |text| is_generated_id(text, "sta_"), "it starts with sta_"
+    StandingId, "standing approval id", |text| is_generated_id(text, "sta_"), "it starts with sta_",
+    "^sta_[A-Za-z0-9][A-Za-z0-9_]{0,39}$"
 );
 validated_string!(
     /// The idempotency key of one step's write.
@@ -136,7 +150,8 @@ validated_string!(
 );
 validated_string!(
     /// A token's public id, which does not reveal its secret.
-    TokenId, "token id", |text| is_generated_id(text, "tok_"), "it starts with tok_"
+    TokenId, "token id", |text| is_generated_id(text, "tok_"), "it starts with tok_",
+    "^tok_[A-Za-z0-9][A-Za-z0-9_]{0,39}$"
 );
 validated_string!(
     /// The holder of a lease on a run.

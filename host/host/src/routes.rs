@@ -1,4 +1,4 @@
-//! The HTTP routes: MCP, the console, metrics and health checks.
+//! The HTTP routes: MCP, the console, the operator API, metrics and health checks.
 
 use std::sync::Arc;
 
@@ -7,6 +7,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Redirect;
 use axum::routing::get;
+use purser_api::Services;
 use purser_engine::Engine;
 use purser_mcp::Surface;
 
@@ -14,6 +15,17 @@ use crate::accounts::UserAccounts;
 use crate::host::Host;
 use crate::inventory::ConnectorInventory;
 use crate::{metrics, slack};
+
+impl Host {
+    /// Returns what the console and the operator API work with.
+    pub fn services(&self) -> Services {
+        let engine = Arc::clone(&self.engine);
+        let inventory = ConnectorInventory(Arc::clone(&self.connectors));
+        let accounts =
+            UserAccounts { engine: Arc::clone(&engine), connectors: Arc::clone(&self.connectors) };
+        Services { engine, inventory: Arc::new(inventory), accounts: Arc::new(accounts) }
+    }
+}
 
 pub(crate) fn all(host: &Host, surface: Surface) -> Router {
     let engine = &host.engine;
@@ -29,10 +41,9 @@ pub(crate) fn all(host: &Host, surface: Surface) -> Router {
 }
 
 pub(crate) fn console_alone(host: &Host) -> Router {
-    let inventory = ConnectorInventory(Arc::clone(&host.connectors));
-    let accounts =
-        UserAccounts { engine: Arc::clone(&host.engine), connectors: Arc::clone(&host.connectors) };
-    purser_console::routes(Arc::clone(&host.engine), Arc::new(inventory), Arc::new(accounts))
+    let Services { engine, inventory, accounts } = host.services();
+    purser_console::routes(engine, inventory, accounts)
+        .merge(purser_api::routes(host.services()))
         .route("/", get(async || Redirect::to("console")))
         .route(
             purser_egress::CLIENT_DOCUMENT_PATH,

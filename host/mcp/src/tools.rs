@@ -19,7 +19,7 @@ pub enum Tool {
 impl Tool {
     pub(crate) const ALL: [Self; 3] = [Self::Discover, Self::Execute, Self::Inspect];
 
-    pub(crate) fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Discover => "discover",
             Self::Execute => "execute",

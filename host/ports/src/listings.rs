@@ -3,6 +3,7 @@
 //!
 //! Pages use keyset cursors, so a page stays in place while rows come and go.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
@@ -11,6 +12,7 @@ use purser_core::filter::Magnitude;
 use purser_core::manifest::Risk;
 use purser_core::run::{EffectOutcome, EffectRow, RequestKind, RequestRow};
 use purser_core::{RunId, TenantId, Timestamp, UserId};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 /// Whose rows a reader may see. A row is visible if its run is.
@@ -57,6 +59,19 @@ impl FromStr for Cursor {
     }
 }
 
+const CURSOR_PATTERN: &str =
+    r"^-?([0-8]?[0-9]{1,18}|9[0-2][0-9]{17})\.run_[A-Za-z0-9][A-Za-z0-9_]{0,39}\.[0-9]{1,9}$";
+
+impl JsonSchema for Cursor {
+    fn schema_name() -> Cow<'static, str> {
+        "Cursor".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "string", "pattern": CURSOR_PATTERN})
+    }
+}
+
 impl fmt::Display for Cursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{}.{}", self.key, self.run, self.step)
@@ -93,7 +108,8 @@ impl Seek {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "{T}Page")]
 pub struct Page<T> {
     pub rows: Vec<T>,
     /// The cursor to seek before, if there are earlier rows.
@@ -111,7 +127,7 @@ pub struct AmountFilter {
     pub currency: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RequestSort {
     #[default]
@@ -179,7 +195,7 @@ pub struct RequestQuery {
     pub sort: RequestSort,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RequestCounts {
     pub approvals: u64,
     pub uncertain: u64,
@@ -210,13 +226,13 @@ pub struct EffectQuery {
 }
 
 /// A number of effects, and the sum of their amounts' sizes in each currency.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct EffectSum {
     pub count: u64,
     pub amounts: Vec<Money>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct EffectTotals {
     pub happened: EffectSum,
     /// The effects that are uncertain or running.

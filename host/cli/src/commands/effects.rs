@@ -3,19 +3,22 @@
 use std::io::{self, Write as _};
 use std::pin::pin;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use clap::Args;
-use futures_util::{Stream, TryStreamExt};
+use futures_util::stream::{self, try_unfold};
+use futures_util::{Stream, StreamExt, TryStreamExt};
+use purser_api::MAX_PAGE_ROWS;
+use purser_api::effects::{EffectFilters, EffectListing, ListEffects};
 use purser_core::TimeBound;
 use purser_core::filter::Magnitude;
 use purser_core::run::{EffectOutcome, EffectRow};
 use purser_engine::{EffectPage, effects_csv};
-use purser_ports::{AmountFilter, EffectQuery, EffectSum, Seek, clock};
+use purser_ports::{Cursor, EffectSum, clock};
 use serde_json::{Value, json};
 
-use super::runs::OperatorSession;
 use crate::context::Context;
 use crate::output;
+use crate::session::Session;
 
 #[derive(Args)]
 pub(super) struct Effects {
@@ -64,24 +67,22 @@ pub(super) struct Effects {
 }
 
 impl Effects {
-    fn into_query(self) -> EffectQuery {
+    /// A time ago becomes an instant, so that every page is of the same period.
+    fn into_filters(self) -> EffectFilters {
         let now = clock::now();
-        EffectQuery {
-            since: self.since.map(|bound| bound.start(now)),
-            until: self.until.map(|bound| bound.end(now)),
+        EffectFilters {
+            since: self.since.map(|bound| bound.start(now).to_string()),
+            until: self.until.map(|bound| bound.end(now).to_string()),
             user: self.user,
             capability: self.capability,
             target: self.target,
-            amount: AmountFilter {
-                min: self.min_amount,
-                max: self.max_amount,
-                currency: self.currency,
-            },
+            min_amount: self.min_amount.map(|amount| amount.to_string()),
+            max_amount: self.max_amount.map(|amount| amount.to_string()),
+            currency: self.currency,
             outcome: self.outcome,
             rule: self.rule,
             approver: self.approver,
             note: self.note,
-            run: None,
         }
     }
 
@@ -92,17 +93,62 @@ impl Effects {
             limit.is_none() || !context.json,
             "--limit is for the table; --json prints every write that matches"
         );
-        let query = self.into_query();
-        let session = OperatorSession::open(context).await?;
-        let operator = &session.operator;
-        if csv {
-            print_csv(operator.export_effects(query).err_into()).await
-        } else if context.json {
-            print_json(operator.export_effects(query).err_into()).await
-        } else {
-            print_table(&operator.effects(&query, &Seek::First, limit.unwrap_or(100).into()).await?)
+        let filters = self.into_filters();
+        let session = Session::open(context).await?;
+        if !csv && !context.json {
+            return print_table(&newest(&session, &filters, limit.unwrap_or(100).into()).await?);
         }
+        // The first page is read before anything is printed, so that a refusal leaves stdout empty.
+        let first = read_page(&session, &filters, None, MAX_PAGE_ROWS, false).await?.page;
+        let rest = pages_after(&session, &filters, first.next);
+        let chunks = stream::iter([Ok(first.rows)]).chain(rest);
+        if csv { print_csv(chunks).await } else { print_json(chunks).await }
     }
+}
+
+async fn read_page(
+    session: &Session,
+    filters: &EffectFilters,
+    after: Option<Cursor>,
+    limit: u32,
+    with_totals: bool,
+) -> Result<EffectListing> {
+    let limit = Some(limit.min(MAX_PAGE_ROWS));
+    let listing = ListEffects {
+        filters: filters.clone(),
+        after,
+        before: None,
+        limit,
+        totals: Some(with_totals),
+    };
+    Ok(session.run(listing).await?.body)
+}
+
+/// Streams the effects that follow `cursor`, a page at a time. It is empty without a cursor.
+fn pages_after(
+    session: &Session,
+    filters: &EffectFilters,
+    cursor: Option<Cursor>,
+) -> impl Stream<Item = Result<Vec<EffectRow>>> {
+    try_unfold(cursor, move |cursor| async move {
+        let Some(cursor) = cursor else { return anyhow::Ok(None) };
+        let page = read_page(session, filters, Some(cursor), MAX_PAGE_ROWS, false).await?.page;
+        Ok(Some((page.rows, page.next)))
+    })
+}
+
+/// Returns the newest `limit` effects, and the totals of all.
+async fn newest(session: &Session, filters: &EffectFilters, limit: usize) -> Result<EffectPage> {
+    let wanted = |found: usize| u32::try_from(limit - found).unwrap_or(u32::MAX);
+    let EffectListing { mut page, totals } =
+        read_page(session, filters, None, wanted(0), true).await?;
+    while page.next.is_some() && page.rows.len() < limit {
+        let count = wanted(page.rows.len());
+        let more = read_page(session, filters, page.next.take(), count, false).await?.page;
+        page.rows.extend(more.rows);
+        page.next = more.next;
+    }
+    Ok(EffectPage { page, totals: totals.context("the server gave no totals")? })
 }
 
 async fn print_csv(chunks: impl Stream<Item = Result<Vec<EffectRow>>>) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Parses and runs the commands. Each works on the home (Purser's data directory) directly, whether or not a
-//! server is running. A capability is one operation of a connector, and the journal is the event log.
+//! server is running, unless it takes a token and `PURSER_URL` names a server.
+//! A capability is one operation of a connector, and the journal is the event log.
 
 mod agent;
 mod approvals;
@@ -20,6 +21,7 @@ mod media;
 mod model;
 mod pause;
 mod policy;
+mod request;
 mod request_filters;
 mod runs;
 mod secret;
@@ -45,7 +47,11 @@ use crate::context::Context;
 
 /// Lets AI agents work in a company's systems, through sandboxed connectors, policy and approvals.
 #[derive(Parser)]
-#[command(name = "purser", version)]
+#[command(
+    name = "purser",
+    version,
+    after_help = "With PURSER_URL, the commands that take PURSER_TOKEN use that server, and not the home."
+)]
 pub(crate) struct Cli {
     /// The home folder [default: the per-user data folder]
     #[arg(long, global = true, env = "PURSER_HOME", value_name = "DIR")]

@@ -3,8 +3,7 @@
 use clap::Args;
 use purser_core::filter::Magnitude;
 use purser_core::manifest::Risk;
-use purser_core::run::RequestKind;
-use purser_ports::{AmountFilter, RequestQuery, RequestSort};
+use purser_ports::RequestSort;
 
 #[derive(Args)]
 pub(super) struct RequestFilters {
@@ -40,22 +39,19 @@ pub(super) struct RequestFilters {
     sort: RequestSort,
 }
 
-impl From<RequestFilters> for RequestQuery {
+impl From<RequestFilters> for purser_api::approvals::RequestFilters {
     fn from(filters: RequestFilters) -> Self {
         Self {
-            kind: Some(RequestKind::Approval),
             search: filters.search,
             user: filters.user,
             connector: filters.connector,
             capability: filters.capability,
             risk: filters.risk,
             target: filters.target,
-            amount: AmountFilter {
-                min: filters.min_amount,
-                max: filters.max_amount,
-                currency: filters.currency,
-            },
-            sort: filters.sort,
+            min_amount: filters.min_amount.map(|amount| amount.to_string()),
+            max_amount: filters.max_amount.map(|amount| amount.to_string()),
+            currency: filters.currency,
+            sort: Some(filters.sort),
         }
     }
 }

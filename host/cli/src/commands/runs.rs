@@ -1,25 +1,20 @@
 //! `purser runs`: lists, shows, cancels and settles runs (an agent's plans of calls). To settle is to record
 //! whether an uncertain step, a write whose outcome is unknown, took effect.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use clap::Subcommand;
-use purser_core::run::{ApprovalRequest, RequestState, Run, Status};
-use purser_core::{ApprovalId, RunId, TimeBound};
-use purser_engine::{BatchView, Operator, Recheck, RunPage, RunRow, RunSearch};
-use purser_host::Host;
+use purser_api::MAX_PAGE_ROWS;
+use purser_api::runs::{CancelRun, GetRun, ListRuns, RunState, SettleStep};
+use purser_core::run::Status;
+use purser_core::{RunId, TimeBound};
+use purser_engine::{RunPage, RunRow};
 use purser_ports::clock;
 use serde_json::{Value, json};
 
-use super::batch::Rechecks;
 use super::timeline;
-use crate::context::{Context, token};
+use crate::context::Context;
 use crate::output;
-
-/// How long a command waits for the run that it has resumed, or for the connectors to load. It waits
-/// longer for a connector that is at work on the run.
-const FOLLOW_TIMEOUT: Duration = Duration::from_secs(15);
+use crate::session::Session;
 
 #[derive(Subcommand)]
 pub(super) enum Runs {
@@ -76,136 +71,22 @@ pub(super) enum Runs {
     },
 }
 
-/// A home, opened for the operator in `PURSER_TOKEN`, or without one for the owner of a personal home.
-pub(super) struct OperatorSession {
-    host: Host,
-    pub(super) operator: Operator,
-}
-
-impl OperatorSession {
-    pub(super) async fn open(context: &Context) -> Result<Self> {
-        let host = context.open_host().await?;
-        let operator = match token("operator") {
-            Ok(token) => host.operator(&token).await?,
-            Err(unset) => host.owner().await?.ok_or(unset)?,
-        };
-        Ok(Self { host, operator })
+pub(super) fn print_status(RunState { report, other_writes }: &RunState) -> Result<()> {
+    output::line(format_args!("{} is {}", report.run_id, report.status))?;
+    for write in other_writes {
+        output::line(format_args!(
+            "Step {}, {}, is {}.",
+            write.step, write.capability, write.status
+        ))?;
     }
-
-    /// Asks the connector what the step of an open approval request would do now. Loads the connectors first.
-    pub(super) async fn recheck(
-        &self,
-        run: &Run,
-        request: &ApprovalRequest,
-    ) -> Result<Option<Recheck>> {
-        if request.state != RequestState::Waiting {
-            return Ok(None);
-        }
-        // If loading takes longer than this, the recheck reports that the connector did not answer.
-        tokio::time::timeout(FOLLOW_TIMEOUT, self.host.connectors.load_all()).await.ok();
-        let recheck = self.operator.recheck(run, request).await;
-        self.host.shut_down().await?;
-        Ok(recheck?)
+    if let Some(approval) = &report.approval {
+        let id = &approval.id;
+        output::line(format_args!(
+            "The run needs another approval; see `purser approvals show {id}`."
+        ))?;
     }
-
-    /// Like [`Self::recheck`], for the rows of a script's request.
-    pub(super) async fn recheck_rows(&self, view: &BatchView) -> Result<Rechecks> {
-        if view.open.is_empty() {
-            return Ok(Rechecks::new());
-        }
-        tokio::time::timeout(FOLLOW_TIMEOUT, self.host.connectors.load_all()).await.ok();
-        let rechecks = self.operator.recheck_rows(view).await;
-        self.host.shut_down().await?;
-        Ok(rechecks)
-    }
-
-    /// Loads the connectors, so that facts can be checked. One that takes too long is reported as not answering.
-    pub(super) async fn load_connectors(&self) {
-        tokio::time::timeout(FOLLOW_TIMEOUT, self.host.connectors.load_all()).await.ok();
-    }
-
-    pub(super) async fn shut_down(&self) -> Result<()> {
-        self.host.shut_down().await?;
-        Ok(())
-    }
-
-    /// Follows the run of each request in turn, until it has ended or must wait, or its time is up.
-    pub(super) async fn follow_all(&self, ids: &[ApprovalId]) -> Result<()> {
-        if let Err(error) = self.host.load().await {
-            tracing::error!(
-                "this command cannot continue the runs, so a running server must: {error}"
-            );
-            return Ok(());
-        }
-        for run in ids.iter().filter_map(ApprovalId::run) {
-            self.host.engine.drive_until_idle(&run, FOLLOW_TIMEOUT, async {}).await?;
-        }
-        Ok(())
-    }
-
-    /// Follows a run after a decision, and prints its status.
-    async fn follow_and_print(&self, context: &Context, run: &Run) -> Result<()> {
-        let run = self.follow(run).await?;
-        self.print_status(context, &run)
-    }
-
-    async fn cancel(&self, context: &Context, id: &RunId) -> Result<()> {
-        let cause = match self.operator.cancel(id).await {
-            Ok(run) => return self.follow_and_print(context, &run).await,
-            Err(cause) => cause,
-        };
-        if !cause.is_unreadable_run() || !self.operator.cancel_unreadable(id).await? {
-            return Err(cause.into());
-        }
-        let message = format!(
-            "{id} is stopped for good. Its records cannot be read, so what it had done is unknown; \
-             check with the upstream. The records are kept as evidence, and no write equal to one that \
-             it had begun will be sent."
-        );
-        let error = json!({ "code": "outcome_unknown", "message": message });
-        let result =
-            json!({ "run_id": id, "status": Status::Uncertain, "steps": [], "error": error });
-        output::result(context.json, &result, format_args!("{message}"))
-    }
-
-    /// Follows a run after a decision, and returns it once it has ended or must wait, or the time is up.
-    pub(super) async fn follow(&self, run: &Run) -> Result<Run> {
-        let load = async {
-            if let Err(error) = self.host.load().await {
-                tracing::error!(
-                    "this command cannot continue the run, so a running server must: {error}"
-                );
-            }
-        };
-        let engine = &self.host.engine;
-        let run = engine.drive_until_idle(&run.id, FOLLOW_TIMEOUT, load).await;
-        self.host.shut_down().await?;
-        Ok(run?)
-    }
-
-    pub(super) fn print_status(&self, context: &Context, run: &Run) -> Result<()> {
-        let report = self.operator.report(run);
-        if context.json {
-            return output::json(&report);
-        }
-        output::line(format_args!("{} is {}", report.run_id, report.status))?;
-        if !report.status.is_success() {
-            for write in run.summary().other_writes() {
-                output::line(format_args!(
-                    "Step {}, {}, is {}.",
-                    write.step, write.capability, write.status
-                ))?;
-            }
-        }
-        if let Some(approval) = &report.approval {
-            let id = &approval.id;
-            output::line(format_args!(
-                "The run needs another approval; see `purser approvals show {id}`."
-            ))?;
-        }
-        let error = report.steps.iter().find_map(|step| step.error.as_ref());
-        error.map_or(Ok(()), output::line)
-    }
+    let error = report.steps.iter().find_map(|step| step.error.as_ref());
+    error.map_or(Ok(()), output::line)
 }
 
 /// Returns a run's entry in the listing. A table gets text in place of the fields that are objects.
@@ -242,35 +123,63 @@ fn print_runs(page: &RunPage, as_json: bool) -> Result<()> {
     Ok(())
 }
 
+/// Reads as many pages as it takes to get `limit` runs.
+async fn list(session: &Session, search: ListRuns, limit: usize) -> Result<RunPage> {
+    let mut all = RunPage::default();
+    while all.rows.len() < limit {
+        let wanted = u32::try_from(limit - all.rows.len()).unwrap_or(u32::MAX).min(MAX_PAGE_ROWS);
+        let before = all.older.take().or_else(|| search.before.clone());
+        let page =
+            session.run(ListRuns { before, limit: Some(wanted), ..search.clone() }).await?.body;
+        all.rows.extend(page.rows);
+        all.older = page.older;
+        if all.older.is_none() {
+            break;
+        }
+    }
+    Ok(all)
+}
+
 impl Runs {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let session = OperatorSession::open(context).await?;
+        let session = Session::open(context).await?;
+        let outcome = self.run_in(context, &session).await;
+        session.close(outcome).await
+    }
+
+    async fn run_in(self, context: &Context, session: &Session) -> Result<()> {
         match self {
             Self::List { status, user, capability, since, until, before, limit } => {
                 let now = clock::now();
-                let search = RunSearch {
+                let search = ListRuns {
                     status,
                     user,
                     capability,
-                    since: since.map(|bound| bound.start(now)),
-                    until: until.map(|bound| bound.end(now)),
+                    since: since.map(|bound| bound.start(now).to_string()),
+                    until: until.map(|bound| bound.end(now).to_string()),
                     before,
                     after: None,
+                    limit: None,
                 };
-                print_runs(&session.operator.search_runs(&search, limit).await?, context.json)
+                print_runs(&list(session, search, limit).await?, context.json)
             }
-            Self::Cancel { run } => session.cancel(context, &run).await,
+            Self::Cancel { run } => {
+                let cancelled = session.run(CancelRun { id: run.clone() }).await?;
+                let report = &cancelled.body.report;
+                // A run whose records cannot be read has no steps, and cannot be followed.
+                if let Some(error) = report.error.as_ref().filter(|_| report.steps.is_empty()) {
+                    return output::result(context.json, &cancelled.json, error);
+                }
+                session.follow(&run).await?.print(context, print_status)
+            }
             Self::Settle { run, step, happened, note, .. } => {
-                let run = session.operator.settle(&run, step, happened, note).await?;
-                session.follow_and_print(context, &run).await
+                let settled = session.run(SettleStep { id: run, step, happened, note }).await?.body;
+                session.follow(&settled.report.run_id).await?.print(context, print_status)
             }
             Self::Show { run, after, limit } => {
-                let (run, entries) = session.operator.run(&run).await?;
-                let calls = match run.script {
-                    Some(_) => Some(session.operator.calls(&run, after, limit as usize).await?),
-                    None => None,
-                };
-                timeline::show(context.json, &session.operator, &run, &entries, calls.as_ref())
+                let shown =
+                    session.run(GetRun { id: run, after: Some(after), limit: Some(limit) }).await?;
+                shown.print(context, timeline::show)
             }
         }
     }

@@ -2,6 +2,8 @@
 //! confirmation, decides each singly, and reports what became of each.
 
 use anyhow::{Result, ensure};
+use purser_api::approvals::GetSummary;
+use purser_api::decisions::{DecideSeveral, ReviewSeveral};
 use purser_core::ApprovalId;
 use purser_core::args::brief_arguments;
 use purser_core::run::Status;
@@ -9,23 +11,22 @@ use purser_core::text::{Escaped, pluralised};
 use purser_engine::{CallSummary, JointDecision, LeftOut, RequestSummary, Review};
 use serde_json::json;
 
-use super::runs::OperatorSession;
 use crate::context::Context;
 use crate::output;
+use crate::session::Session;
 
 /// Fails if any request was not decided. The others stay decided.
 pub(super) async fn decide(
     context: &Context,
-    session: &OperatorSession,
+    session: &Session,
     ids: &[ApprovalId],
     decision: JointDecision,
     note: Option<String>,
     is_confirmed: bool,
 ) -> Result<()> {
     session.load_connectors().await;
-    let decided = review_and_decide(session, ids, decision, note, is_confirmed).await;
-    session.shut_down().await?;
-    let (requests, left_out) = decided?;
+    let (requests, left_out) =
+        review_and_decide(session, ids, decision, note, is_confirmed).await?;
     if context.json {
         output::json(&json!({"decided": requests, "left_out": left_out}))?;
     } else {
@@ -39,13 +40,13 @@ pub(super) async fn decide(
 }
 
 async fn review_and_decide(
-    session: &OperatorSession,
+    session: &Session,
     ids: &[ApprovalId],
     decision: JointDecision,
     note: Option<String>,
     is_confirmed: bool,
 ) -> Result<(Vec<RequestSummary>, Vec<LeftOut>)> {
-    let review = session.operator.review(ids, decision).await?;
+    let review = session.run(ReviewSeveral { ids: ids.to_vec(), decision }).await?.body;
     if review.included.is_empty() {
         return Ok((Vec::new(), review.left_out));
     }
@@ -61,11 +62,12 @@ async fn review_and_decide(
             "nothing was decided; answer y, or pass --yes"
         );
     }
-    let outcome = session.operator.decide_several(&review.reviewed(), decision, note).await?;
-    session.follow_all(&outcome.decided).await?;
+    let outcome =
+        session.run(DecideSeveral { requests: review.reviewed(), decision, note }).await?.body;
+    session.follow_all(&Vec::from_iter(outcome.decided.iter().filter_map(ApprovalId::run))).await?;
     let mut requests = Vec::new();
     for id in &outcome.decided {
-        requests.push(session.operator.request_summary(id).await?);
+        requests.push(session.run(GetSummary { id: id.clone() }).await?.body);
     }
     Ok((requests, [review.left_out, outcome.left_out].concat()))
 }

@@ -3,17 +3,19 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use clap::Subcommand;
-use purser_core::run::Answer;
+use purser_api::decisions::Approve;
+use purser_api::standing::{ListStanding, RevokeStanding};
 use purser_core::text::Escaped;
 use purser_core::{ApprovalId, StandingId, parse_duration};
 use purser_engine::{StandingTerms, StandingView};
 use serde_json::{Value, json};
 
-use super::runs::OperatorSession;
+use super::runs::print_status;
 use crate::context::Context;
 use crate::output;
+use crate::session::Session;
 
 #[derive(Subcommand)]
 pub(super) enum Standing {
@@ -41,13 +43,26 @@ pub(super) enum Standing {
 
 impl Standing {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let session = OperatorSession::open(context).await?;
-        let operator = &session.operator;
+        let session = Session::open(context).await?;
+        let outcome = self.run_in(context, &session).await;
+        session.close(outcome).await
+    }
+
+    async fn run_in(self, context: &Context, session: &Session) -> Result<()> {
         match self {
             Self::Approve { id, lifetime, calls, any_target, note } => {
                 let terms = StandingTerms { seconds: lifetime.as_secs(), calls, any_target };
-                let approval = operator.answer(&id, Answer::APPROVE, note.clone());
-                let (run, standing) = operator.grant_standing(&id, terms, note, approval).await?;
+                let approval = Approve {
+                    id: id.clone(),
+                    seen: None,
+                    note,
+                    remember: Vec::new(),
+                    except: Vec::new(),
+                    standing: Some(terms),
+                };
+                let decided = session.run(approval).await?.body;
+                let standing =
+                    decided.standing.context("the server granted no standing approval")?;
                 eprintln!(
                     "Approved {id}. Until {:.0}, {} also lets {} call {} on {} (calls: {calls}).",
                     standing.expires_at,
@@ -56,15 +71,15 @@ impl Standing {
                     standing.capability,
                     Escaped(&target(&standing)),
                 );
-                let run = session.follow(&run).await?;
+                let run = session.follow(&decided.run.report.run_id).await?;
                 if context.json {
-                    output::json(&json!({"standing": standing, "run": operator.report(&run)}))
+                    output::json(&json!({"standing": standing, "run": run.json}))
                 } else {
-                    session.print_status(context, &run)
+                    print_status(&run.body)
                 }
             }
             Self::List => {
-                let all = operator.standing_approvals().await?;
+                let all = session.run(ListStanding {}).await?.body;
                 if context.json {
                     return output::json(&all);
                 }
@@ -85,8 +100,8 @@ impl Standing {
                 Ok(())
             }
             Self::Revoke { id } => {
-                let revoked = operator.revoke_standing(&id).await?;
-                output::result(context.json, &json!(revoked), format_args!("{id} is revoked."))
+                let revoked = session.run(RevokeStanding { id: id.clone() }).await?;
+                output::result(context.json, &revoked.json, format_args!("{id} is revoked."))
             }
         }
     }

@@ -1,10 +1,9 @@
-//! Prints one run's steps and events for `purser runs show`. Results are taken only from [`Operator::report`],
-//! which withholds those that the operator has no scope for.
+//! Prints one run's steps and events for `purser runs show`.
 
 use anyhow::Result;
-use purser_core::media;
-use purser_core::run::{Entry, Run};
-use purser_engine::{CallPage, Operator};
+use purser_api::runs::{RunDetail, StepDetail};
+use purser_core::{Principal, media};
+use purser_engine::CallPage;
 use serde_json::json;
 
 use crate::output;
@@ -12,42 +11,12 @@ use crate::output;
 /// How many characters of a call's arguments the table of a script's calls shows.
 const MAX_ARGS_CHARS: usize = 60;
 
-/// `calls` is present for a script's run.
-pub(super) fn show(
-    as_json: bool,
-    operator: &Operator,
-    run: &Run,
-    entries: &[Entry],
-    calls: Option<&CallPage>,
-) -> Result<()> {
-    let report = operator.report(run);
-    let events =
-        entries.iter().flat_map(|entry| entry.events.iter().map(move |event| (entry, event)));
-    let args = run.steps().iter().map(|step| operator.args_of(run, step));
-    let script = run.script.as_ref().map(|script| script.program.source.as_str()).zip(calls);
-    if as_json {
-        let mut fields = json!(report);
-        for (index, args) in args.enumerate() {
-            fields["steps"][index]["args"] = args.clone();
-        }
-        fields["tenant"] = json!(run.principal.tenant);
-        fields["user"] = json!(run.principal.user);
-        let events = events.map(|(entry, event)| {
-            json!({"at": entry.at, "step": entry.step, "event": json!(event)["event"], "text": event.describe()})
-        });
-        if let Some((source, page)) = script {
-            fields["script"] = json!(source);
-            fields["calls"] = json!(page.calls);
-            fields["next_after"] = json!(page.next_after);
-        }
-        fields["events"] = events.collect();
-        return output::json(&fields);
-    }
-
-    output::field("Run", &run.id)?;
-    output::field("Status", report.status)?;
-    output::field("User", &run.principal)?;
-    for (step, args) in report.steps.iter().zip(args) {
+pub(super) fn show(run: &RunDetail) -> Result<()> {
+    let script = run.script.as_deref().zip(run.calls.as_ref());
+    output::field("Run", &run.run_id)?;
+    output::field("Status", run.status)?;
+    output::field("User", Principal { tenant: run.tenant.clone(), user: run.user.clone() })?;
+    for StepDetail { report: step, args } in &run.steps {
         output::line("")?;
         output::field(
             &format!("Step {}", step.step),
@@ -70,9 +39,9 @@ pub(super) fn show(
         print_script(source, page)?;
     }
     output::line("")?;
-    for (entry, event) in events {
-        let step = if entry.step == 0 { String::new() } else { format!("step {}", entry.step) };
-        output::line(format_args!("{}  {step:<7} {}", entry.at, event.describe()))?;
+    for event in &run.events {
+        let step = if event.step == 0 { String::new() } else { format!("step {}", event.step) };
+        output::line(format_args!("{}  {step:<7} {}", event.at, event.text))?;
     }
     Ok(())
 }

@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use clap::Args;
 use purser_connectors::Fault;
 use purser_core::RunId;
+use purser_core::media::{CONTENT, EmbeddedText, detach};
 use purser_engine::MAX_WAIT;
 use purser_mcp::{Reply, Tool};
 use serde_json::{Map, Value, json};
@@ -15,6 +16,10 @@ use serde_json::{Map, Value, json};
 use super::media;
 use crate::context::{Context, token};
 use crate::output;
+use crate::remote::Remote;
+
+/// How long `purser call` asks a server again about a run that is still running.
+const REMOTE_FOLLOW_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Args)]
 pub(super) struct Discover {
@@ -72,6 +77,10 @@ async fn use_tool(
     arguments: Value,
     faults: &[Fault],
 ) -> Result<Reply> {
+    if let Some(remote) = Remote::from_env("mcp")? {
+        ensure!(faults.is_empty(), "--chaos works only on a home; unset PURSER_URL");
+        return use_remote_tool(&remote, tool, &arguments).await;
+    }
     let host = context.open_host().await?;
     let agent = host.agent(&token("mcp")?).await?;
     host.load().await?;
@@ -104,6 +113,30 @@ async fn use_tool(
     }
     host.shut_down().await?;
     Ok(reply)
+}
+
+async fn use_remote_tool(remote: &Remote, tool: Tool, arguments: &Value) -> Result<Reply> {
+    let mut result = remote.call_tool(tool.name(), arguments).await?;
+    let deadline = Instant::now() + REMOTE_FOLLOW_TIMEOUT;
+    while result["structuredContent"]["status"] == "running" && Instant::now() < deadline {
+        let look_up = json!({"run_id": result["structuredContent"]["run_id"]});
+        // If the look-up fails or is refused, that says nothing about the run.
+        let Ok(latest) = remote.call_tool(Tool::Execute.name(), &look_up).await else { break };
+        let body = &latest["structuredContent"];
+        if !body["steps"].is_array() && !body["calls"].is_object() {
+            break;
+        }
+        result = latest;
+    }
+    // The first block is the reply's JSON, and the media follow it.
+    let blocks = result["content"].as_array().into_iter().flatten().skip(1);
+    let mut content = json!({});
+    content[CONTENT.trim_start_matches('/')] = blocks.cloned().collect();
+    Ok(Reply {
+        is_error: result["isError"] == true,
+        body: result["structuredContent"].take(),
+        media: detach(&mut content, EmbeddedText::Detach),
+    })
 }
 
 fn read_script(path: &Path) -> Result<String> {

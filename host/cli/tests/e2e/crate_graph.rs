@@ -21,7 +21,9 @@ fn may_use(user: &str) -> &'static [&'static str] {
         "purser-identity" => &["core", "ports", "files", "egress"],
         "purser-connectors" => &["core", "ports", "files", "egress", "sandbox"],
         "purser-mcp" | "purser-console" => &["core", "ports", "engine"],
+        "purser-api" => &["core", "ports", "engine", "console"],
         "purser-host" => &[
+            "api",
             "core",
             "ports",
             "files",
@@ -37,6 +39,7 @@ fn may_use(user: &str) -> &'static [&'static str] {
             "telemetry",
         ],
         "purser" => &[
+            "api",
             "core",
             "ports",
             "files",
@@ -74,10 +77,11 @@ const OWNERS: [(&str, &str); 5] = [
 ];
 
 /// None of them does I/O or draws a random number for core.
-const CORE_LIBRARIES: [&str; 12] = [
+const CORE_LIBRARIES: [&str; 13] = [
     "data-encoding",
     "jiff",
     "jsonschema",
+    "schemars",
     "serde",
     "serde_ignored",
     "serde_json",

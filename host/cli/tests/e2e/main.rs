@@ -44,6 +44,7 @@ mod network;
 mod oauth_server;
 mod official_client;
 mod oidc;
+mod operator_api;
 mod overload;
 mod per_user;
 mod plans;

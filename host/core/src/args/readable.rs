@@ -1,6 +1,7 @@
 //! Lays out a call's arguments for a person: one field for each value, short fields first, each with the
 //! description from its schema. Nothing is left out, and text is shown as text and not as escaped JSON.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -17,7 +18,7 @@ const BRIEF_FIELDS: usize = 4;
 const BRIEF_CHARS: usize = 48;
 
 /// One value in a call's arguments.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ReadableArgument {
     /// Such as `title`, or `page.title` for a nested value.
     pub name: String,

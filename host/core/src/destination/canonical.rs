@@ -3,6 +3,7 @@
 use core::net::Ipv4Addr;
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Host;
 
@@ -15,7 +16,7 @@ const PRIVATE_TLDS: [&str; 9] =
     ["corp", "example", "internal", "invalid", "lan", "local", "localhost", "onion", "test"];
 
 /// An email address, a host name or any other id, in canonical form. This is a stored format.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Destination(pub(super) String);
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::siblings::Siblings;
@@ -9,7 +10,7 @@ use crate::destination::Destination;
 use crate::{ApprovalId, Principal, RoleName, Timestamp};
 
 /// How an approver's decision arrived.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Channel {
     /// With an `operator` token, which no agent holds.
@@ -62,7 +63,7 @@ impl Answer {
 }
 
 /// What a caller is told about an approval request that waits for a decision.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ApprovalNotice {
     pub id: ApprovalId,
     pub reason: String,

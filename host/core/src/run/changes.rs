@@ -5,7 +5,8 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::event::Proposal;
 use super::request::ApprovalRequest;
@@ -16,7 +17,7 @@ use crate::{Digest, media};
 /// The names of Purser's own rules begin with this. Policy does not report those rules.
 const HOST_RULE_PREFIX: &str = "purser:";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ChangeKind {
     Amount,
@@ -34,7 +35,7 @@ pub enum ChangeKind {
 }
 
 /// One difference. Its label and values may hold a connector's or an agent's text.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     pub kind: ChangeKind,
     /// The name of what changed, or a whole sentence if there are no values to show.

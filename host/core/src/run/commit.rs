@@ -4,6 +4,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::listing_changes::ListingChange;
@@ -108,7 +109,7 @@ impl StatsBucket {
 }
 
 /// What listings show of a run.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
     pub run_id: RunId,
     pub status: Status,
@@ -129,7 +130,7 @@ pub struct Summary {
 }
 
 /// A write that has ended and has taken effect, or may have.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ListedWrite {
     /// The step's number, from 1.
     pub step: usize,

@@ -6,6 +6,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::approval::{Approval, Channel};
@@ -17,7 +18,7 @@ use crate::boundary::{Money, Target};
 use crate::{RunId, Timestamp, UserId};
 
 /// What is known of a write. A duplicate sent nothing, so it is no effect and has no outcome here.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum EffectOutcome {
     /// The write happened.
@@ -63,7 +64,7 @@ impl FromStr for EffectOutcome {
 }
 
 /// One approval that let a write be sent.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ListedApproval {
     pub user: UserId,
     pub channel: Channel,
@@ -111,14 +112,14 @@ impl fmt::Display for ListedApproval {
 }
 
 /// Who said whether a write with an unknown outcome had happened.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Settlement {
     pub user: UserId,
     pub note: Option<String>,
 }
 
 /// A write that has happened, or may have.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct EffectRow {
     /// For a script's write, this is the run of that one call.
     pub run_id: RunId,

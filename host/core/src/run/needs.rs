@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::RoleName;
@@ -15,7 +16,7 @@ use crate::text::pluralised;
 const MAX_APPROVALS: usize = 20;
 
 /// The further approvals that would satisfy the policy.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Needs {
     /// How many more people must approve.
     pub approvals: usize,

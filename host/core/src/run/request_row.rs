@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -17,7 +18,7 @@ use crate::{ApprovalId, RunId, Timestamp, UserId};
 const MAX_ARGUMENTS: usize = 3;
 const MAX_ARGUMENT_CHARS: usize = 80;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RequestKind {
     /// An approver must approve or decline.
@@ -58,7 +59,7 @@ impl ListedAction {
 }
 
 /// Something that waits for a person. Of a batch, it describes the calls that still wait.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RequestRow {
     pub kind: RequestKind,
     /// `None` for an uncertain write.

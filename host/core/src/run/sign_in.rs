@@ -2,7 +2,8 @@
 //! That can happen on a *per-user* connector, which acts with each user's own account. This file also tells
 //! whether a run has used such an account.
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::state::{Run, Step};
@@ -10,7 +11,7 @@ use super::status::Status;
 use crate::{ConnectorName, Digest, Principal};
 
 /// Where the user of a run can connect their own account.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct SignInNotice {
     pub connector: ConnectorName,
     /// A page of the console. It carries no authority.

@@ -6,6 +6,8 @@ use purser_core::authority::{Right, Scopes};
 use purser_core::token::{ConnectedClient, Token};
 use purser_core::{Timestamp, TokenId, UserId};
 use purser_ports::{KeyReplacement, Store, TokenChange};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::exchange::credential_key;
 use super::turns::turn_key;
@@ -13,12 +15,13 @@ use crate::error::Error;
 use crate::identity::tokens::inherit_end;
 use crate::operator::Operator;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct Connection {
     pub id: TokenId,
     pub user: UserId,
     pub client: ConnectedClient,
     /// `None` if the client has all of its user's scopes.
+    #[schemars(with = "Option<Vec<String>>")]
     pub scopes: Option<Scopes>,
     pub connected_at: Timestamp,
     pub last_used_at: Option<Timestamp>,

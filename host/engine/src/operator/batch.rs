@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use purser_core::ApprovalId;
 use purser_core::authority::Right;
 use purser_core::boundary::Money;
 use purser_core::destination::Destination;
@@ -11,11 +10,13 @@ use purser_core::run::{
     Answer, Batch, BatchDecision, BatchEvent, CommandError, Input, RequestState, Run, Status,
     totals_by_currency,
 };
+use purser_core::{ApprovalId, Digest};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
 use super::Operator;
 use super::recheck::{RECHECK_TIMEOUT, Recheck, recheck};
+use super::summary::Loaded;
 use crate::batch::{self, Row};
 use crate::error::Error;
 use crate::identity;
@@ -72,6 +73,12 @@ impl BatchView {
     /// The rows that can be decided, or all rows if there are none.
     pub fn main_rows(&self) -> impl Iterator<Item = &Row> {
         self.rows.iter().filter(|row| self.open.is_empty() || self.open.contains(&row.number))
+    }
+
+    /// A digest of the [main rows](Self::main_rows), with which a decision names what its approver was shown.
+    pub fn seen(&self) -> Digest {
+        let bindings = Vec::from_iter(self.main_rows().map(|row| row.request.binding));
+        Digest::of_json(serde_json::json!(bindings))
     }
 
     /// The totals of the [main rows](Self::main_rows).
@@ -163,6 +170,40 @@ impl Operator {
         // The timeout must not cut a connector's call short.
         checks.detach_all();
         checked
+    }
+
+    /// Decides a step's request or a batch. With `seen`, it decides nothing unless the request is still what that
+    /// digest stands for. `except` holds the rows of a batch that an approval leaves out.
+    pub async fn answer_as_seen(
+        &self,
+        id: &ApprovalId,
+        answer: Answer,
+        seen: Option<Digest>,
+        except: BTreeSet<usize>,
+        note: Option<String>,
+    ) -> Result<Run, Error> {
+        self.require(Right::Approve, "approve")?;
+        let mut among = None;
+        if let Some(seen) = seen {
+            let current = match self.load_request(id).await? {
+                Loaded::Step(_, request) => request.binding,
+                Loaded::Script(view) if view.open.is_empty() => {
+                    return Err(CommandError::AlreadyDecided(view.state).into());
+                }
+                Loaded::Script(view) => {
+                    among = Some(view.open.clone());
+                    view.seen()
+                }
+            };
+            if current != seen {
+                let message = "the request is no longer what you were shown; look at it again";
+                return Err(Error::refused("not_as_shown", message));
+            }
+        }
+        if among.is_none() && except.is_empty() {
+            return self.answer(id, answer, note).await;
+        }
+        self.answer_rows(id, answer, RowChoice { among, except }, note).await
     }
 
     /// Approves or declines rows of a batch, and returns the script's run.

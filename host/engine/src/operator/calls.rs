@@ -2,7 +2,8 @@
 
 use purser_core::run::{Run, Status, StepReport};
 use purser_core::{ApprovalId, Problem, RunId};
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Operator;
@@ -10,7 +11,7 @@ use crate::error::Error;
 use crate::stored;
 
 /// One call of a script, as far as the reader may know of it.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct CallEntry {
     /// The call's number, from 1.
     pub call: u32,
@@ -33,7 +34,7 @@ pub struct CallEntry {
 }
 
 /// Some of a script's calls, in order.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct CallPage {
     pub calls: Vec<CallEntry>,
     /// The number after which the next page starts, if there are more calls.

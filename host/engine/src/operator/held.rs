@@ -5,6 +5,7 @@ use purser_core::boundary::{Money, Target};
 use purser_core::run::{PauseOrigin, SCRIPT, Status, totals_by_currency};
 use purser_core::{RunId, UserId};
 use purser_ports::{RunFilter, RunQuery};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Operator;
@@ -15,7 +16,7 @@ use crate::maintenance;
 const MAX_LOADED: usize = 200;
 
 /// A write that waits for the end of a pause.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct HeldWrite {
     pub run_id: RunId,
     pub user: UserId,
@@ -26,7 +27,7 @@ pub struct HeldWrite {
     pub later_steps: usize,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct HeldWrites {
     /// Oldest first.
     pub writes: Vec<HeldWrite>,

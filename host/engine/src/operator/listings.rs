@@ -64,6 +64,16 @@ impl Operator {
         Ok(EffectPage { page, totals })
     }
 
+    /// Like [`Self::effects`], without the totals, which cost more than a page does.
+    pub async fn effect_rows(
+        &self,
+        query: &EffectQuery,
+        seek: &Seek,
+        limit: usize,
+    ) -> Result<Page<EffectRow>, Error> {
+        Ok(self.context.store.effects(&self.viewer(), query, seek, limit).await?)
+    }
+
     pub async fn effect_totals(&self, query: &EffectQuery) -> Result<EffectTotals, Error> {
         Ok(self.context.store.effect_totals(&self.viewer(), query).await?)
     }

@@ -7,6 +7,8 @@ use purser_core::authority::Right;
 use purser_core::run::{Counter, KillSwitch, PauseOrigin, PausedBy, Rollback, StatsBucket, Status};
 use purser_core::{Principal, Spending, TenantId, Timestamp, TokenId, UserId};
 use purser_ports::TenantStatus;
+use schemars::JsonSchema;
+use serde::Serialize;
 use tokio::time::Instant;
 
 use super::Operator;
@@ -32,7 +34,7 @@ pub struct Activity {
     pub whole: Period,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct BudgetUse {
     pub user: UserId,
     /// The budget's name in the configuration.
@@ -69,6 +71,11 @@ impl Period {
 
     pub fn steps(&self) -> u64 {
         self.statuses.values().sum()
+    }
+
+    /// Returns how many steps ended with each status, in no particular order.
+    pub fn statuses(&self) -> Vec<(Status, u64)> {
+        self.statuses.iter().map(|(status, steps)| (*status, *steps)).collect()
     }
 
     pub fn with(&self, status: Status) -> u64 {

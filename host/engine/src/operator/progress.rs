@@ -4,6 +4,7 @@
 use purser_core::authority::Right;
 use purser_core::run::{ApprovalRequest, Needs, Run};
 use purser_core::{Problem, UserId};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Operator, is_waiting};
@@ -12,7 +13,7 @@ use crate::identity::Authenticator;
 use crate::needs;
 
 /// How far a request has got, under the policy in force.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Progress {
     pub approved_by: Vec<UserId>,
     /// Absent if the request does not wait, or if no approvals would be enough.

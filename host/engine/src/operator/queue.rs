@@ -5,6 +5,7 @@ use purser_core::ApprovalId;
 use purser_core::authority::Right;
 use purser_core::run::{Needs, RequestKind, RequestRow};
 use purser_ports::{Page, RequestQuery, Seek};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Operator;
@@ -16,7 +17,7 @@ const CONCURRENT_LOADS: usize = 8;
 const ROWS_PER_READ: usize = 100;
 
 /// A row of the inbox, as its reader sees it.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct InboxRow {
     #[serde(flatten)]
     pub row: RequestRow,

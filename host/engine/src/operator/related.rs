@@ -7,7 +7,8 @@ use purser_core::media;
 use purser_core::run::{ApprovalRequest, Counter, PreparedWrite, Run, Status};
 use purser_core::{Problem, RunId, Timestamp, UserId};
 use purser_ports::StoreError;
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::{Operator, is_waiting};
 use crate::error::Error;
@@ -18,7 +19,7 @@ const MAX_RELATED_RUNS: usize = 20;
 const MAX_EXCERPT_CHARS: usize = 500;
 
 /// Another write on the same target.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Related {
     pub run_id: RunId,
     pub step: usize,

@@ -6,6 +6,7 @@ use purser_core::boundary::{Money, Target};
 use purser_core::run::{Run, SCRIPT, Status, Summary, totals_by_currency};
 use purser_core::{RunId, Timestamp, UserId};
 use purser_ports::{EffectQuery, RunQuery, Viewer, user_name};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Operator;
@@ -30,7 +31,7 @@ pub struct RunSearch {
 }
 
 /// A run in a listing.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct RunRow {
     #[serde(flatten)]
     pub summary: Summary,
@@ -44,7 +45,7 @@ pub struct RunRow {
 }
 
 /// A page of runs, newest first.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct RunPage {
     pub rows: Vec<RunRow>,
     /// The value of [`RunSearch::after`] for the newer page, if there is one.

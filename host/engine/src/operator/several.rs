@@ -8,6 +8,7 @@ use purser_core::authority::Right;
 use purser_core::boundary::Money;
 use purser_core::run::{Answer, CommandError, RequestState, totals_by_currency};
 use purser_core::{ApprovalId, Digest, Problem};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::summary::Loaded;
@@ -20,7 +21,7 @@ pub const MAX_TOGETHER: usize = 100;
 const CONCURRENT_CHECKS: usize = 8;
 
 /// What an approver does with every chosen request.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum JointDecision {
     Approve,
@@ -28,7 +29,7 @@ pub enum JointDecision {
 }
 
 /// What a decision on several requests would cover.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Review {
     pub included: Vec<RequestSummary>,
     pub left_out: Vec<LeftOut>,
@@ -37,21 +38,21 @@ pub struct Review {
 }
 
 /// A chosen request that is not decided.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct LeftOut {
     pub id: ApprovalId,
     pub why: Problem,
 }
 
 /// A request as its review showed it.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Reviewed {
     pub id: ApprovalId,
     pub seen: Digest,
 }
 
 /// What became of each request in a decision on several.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct JointOutcome {
     /// The requests for which the decision is in the journal.
     pub decided: Vec<ApprovalId>,

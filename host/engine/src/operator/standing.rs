@@ -7,6 +7,7 @@ use purser_core::authority::Right;
 use purser_core::boundary::{Money, Target};
 use purser_core::run::{Counter, Input, StandingApproval};
 use purser_core::{ApprovalId, StandingId, Timestamp, UserId};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Operator;
@@ -16,7 +17,7 @@ use crate::error::Error;
 /// The code of the refusal for a standing approval that does not exist, or that the operator may not see.
 pub const NO_SUCH_STANDING_APPROVAL: &str = "standing_approval_not_found";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum StandingStatus {
     Active,
@@ -30,7 +31,7 @@ pub enum StandingStatus {
 }
 
 /// A standing approval, as an operator is shown it.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct StandingView {
     pub id: StandingId,
     pub status: StandingStatus,

@@ -10,6 +10,7 @@ use purser_core::destination::Destination;
 use purser_core::run::{
     ApprovalRequest, CommandError, Input, RequestState, Run, StandingGrant, StandingUse,
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::standing::StandingView;
@@ -21,7 +22,7 @@ use crate::identity::{self, Authenticator};
 pub const STANDING_NOT_ALLOWED: &str = "standing_not_allowed";
 
 /// The most that an approver can grant on one request.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct StandingOffer {
     /// The target that a grant can be limited to. Without one, a grant must be for any target.
     pub target: Option<Target>,
@@ -36,11 +37,14 @@ pub struct StandingOffer {
 }
 
 /// What an approver asks to grant.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct StandingTerms {
     /// How long it lasts.
+    #[schemars(range(min = 1, max = 1_000_000_000))]
     pub seconds: u64,
     /// How many calls it covers, besides those of the request itself.
+    #[schemars(range(min = 1, max = 1_000_000_000))]
     pub calls: u32,
     /// Whether it covers any target, and not only the request's own.
     #[serde(default)]

@@ -8,8 +8,9 @@ use purser_core::run::{
     ApprovalRequest, CommandError, RequestState, Run, Status, totals_by_currency,
 };
 use purser_core::{ApprovalId, Digest, Problem, RunId, UserId};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{BatchView, Operator, Progress};
 use crate::error::Error;
@@ -17,7 +18,7 @@ use crate::error::Error;
 const MAX_PURPOSE_CHARS: usize = 100;
 
 /// An approval request, and what has become of it.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct RequestSummary {
     pub id: ApprovalId,
     pub run_id: RunId,
@@ -35,7 +36,7 @@ pub struct RequestSummary {
 }
 
 /// One call that a request asks to make.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct CallSummary {
     pub run_id: RunId,
     pub capability: String,
@@ -119,7 +120,6 @@ impl Operator {
             }
             Loaded::Script(view) => {
                 let rows = Vec::from_iter(view.main_rows());
-                let bindings = Vec::from_iter(rows.iter().map(|row| row.request.binding));
                 let mut calls = Vec::new();
                 for row in rows {
                     let call = self.call_summary(&row.call, &row.request).await?;
@@ -135,7 +135,7 @@ impl Operator {
                     calls,
                     totals: view.totals(),
                     superseded_by: view.successor().map(|next| next.id.clone()),
-                    seen: Digest::of_json(json!(bindings)),
+                    seen: view.seen(),
                 })
             }
         }

@@ -109,7 +109,11 @@ struct RunEnvironment {
 impl RunEnvironment {
     async fn open(context: &Context, models: Client, host_args: &HostArgs) -> Result<Self> {
         let token = token("mcp")?;
-        let (purser, store, host): (Box<dyn Purser>, _, _) = match &host_args.url {
+        let url = match &host_args.url {
+            Some(url) => Some(url.clone()),
+            None => crate::remote::Remote::from_env("mcp")?.map(|server| server.mcp_url()),
+        };
+        let (purser, store, host): (Box<dyn Purser>, _, _) = match &url {
             Some(url) => {
                 (Box::new(Remote::new(url, token)?), context.home.open_store().await?, None)
             }

@@ -1,0 +1,228 @@
+//! Operations that list and show approval requests. The *inbox* holds all that waits for a person: those requests,
+//! and the writes whose outcome is unknown.
+
+use purser_core::ApprovalId;
+use purser_core::manifest::Risk;
+use purser_core::run::{CommandError, RequestKind};
+use purser_engine::{Error, InboxRow, Operator, RequestSummary};
+use purser_ports::{Cursor, Page, RequestCounts, RequestQuery, RequestSort, Seek};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::input::{AMOUNT_PATTERN, MAX_FILTER_CHARS, MAX_PAGE_ROWS, amount_filter, page_size};
+use crate::operation::{Caller, Operation, Route};
+use crate::request_view::StepRequest;
+use crate::script_view::ScriptRequest;
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct RequestFilters {
+    /// Only requests with all these words in their user, capability, target, amount or reason.
+    #[schemars(length(max = MAX_FILTER_CHARS))]
+    pub search: Option<String>,
+    /// Only this user's requests.
+    #[schemars(length(max = MAX_FILTER_CHARS))]
+    pub user: Option<String>,
+    /// Only requests to this connector.
+    #[schemars(length(max = MAX_FILTER_CHARS))]
+    pub connector: Option<String>,
+    /// Only capabilities that match this name, word or glob.
+    #[schemars(length(max = MAX_FILTER_CHARS))]
+    pub capability: Option<String>,
+    /// Only requests with this risk.
+    pub risk: Option<Risk>,
+    /// Only requests on the target with this id.
+    #[schemars(length(max = MAX_FILTER_CHARS))]
+    pub target: Option<String>,
+    /// Only amounts of at least this size, such as 250 or 99.50.
+    #[schemars(regex(pattern = AMOUNT_PATTERN))]
+    pub min_amount: Option<String>,
+    /// Only amounts of at most this size, such as 250 or 99.50.
+    #[schemars(regex(pattern = AMOUNT_PATTERN))]
+    pub max_amount: Option<String>,
+    /// Only amounts in this currency.
+    #[schemars(length(max = MAX_FILTER_CHARS))]
+    pub currency: Option<String>,
+    /// The order of the rows. The default is oldest first.
+    pub sort: Option<RequestSort>,
+}
+
+impl RequestFilters {
+    fn into_query(self, kind: Option<RequestKind>) -> Result<RequestQuery, Error> {
+        Ok(RequestQuery {
+            kind,
+            search: self.search,
+            user: self.user,
+            connector: self.connector,
+            capability: self.capability,
+            risk: self.risk,
+            target: self.target,
+            amount: amount_filter(self.min_amount, self.max_amount, self.currency)?,
+            sort: self.sort.unwrap_or_default(),
+        })
+    }
+}
+
+/// An approval request. A script's has `rows`, and one step's has `args`.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Request {
+    Script(Box<ScriptRequest>),
+    Step(Box<StepRequest>),
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct InboxPage {
+    #[serde(flatten)]
+    pub page: Page<InboxRow>,
+    /// How many rows match, on all pages.
+    pub counts: RequestCounts,
+}
+
+/// List the inbox. It has a short row for each waiting approval request, and for each write that must be settled.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct ListInbox {
+    /// Only rows of this kind.
+    pub kind: Option<RequestKind>,
+    #[serde(flatten)]
+    pub filters: RequestFilters,
+    /// The `next` of an earlier page.
+    pub after: Option<Cursor>,
+    /// The `previous` of an earlier page.
+    pub before: Option<Cursor>,
+    /// How many rows the page has at most. The default is 100.
+    #[schemars(range(min = 1, max = MAX_PAGE_ROWS))]
+    pub limit: Option<u32>,
+}
+
+impl Operation for ListInbox {
+    const ROUTE: Route = Route::get("list_inbox", "/inbox");
+
+    type Output = InboxPage;
+
+    async fn run(self, caller: &Caller) -> Result<Self::Output, Error> {
+        let query = self.filters.into_query(self.kind)?;
+        let seek = Seek::new(self.after, self.before);
+        let page = caller.operator.inbox_rows(&query, &seek, page_size(self.limit)).await?;
+        Ok(InboxPage { page, counts: caller.operator.request_counts(&query).await? })
+    }
+}
+
+/// List the approval requests that wait, with their arguments.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct ListApprovals {
+    #[serde(flatten)]
+    pub filters: RequestFilters,
+    /// The `next` of an earlier page.
+    pub after: Option<Cursor>,
+    /// The `previous` of an earlier page.
+    pub before: Option<Cursor>,
+    /// How many rows the page has at most. The default is 100.
+    #[schemars(range(min = 1, max = MAX_PAGE_ROWS))]
+    pub limit: Option<u32>,
+}
+
+impl Operation for ListApprovals {
+    const ROUTE: Route = Route::get("list_approvals", "/approvals");
+
+    type Output = Page<Request>;
+
+    async fn run(self, caller: &Caller) -> Result<Self::Output, Error> {
+        let query = self.filters.into_query(Some(RequestKind::Approval))?;
+        let seek = Seek::new(self.after, self.before);
+        let page = caller.operator.inbox_rows(&query, &seek, page_size(self.limit)).await?;
+        let mut rows = Vec::new();
+        for listed in page.rows {
+            match listed_request(&caller.operator, listed).await {
+                // One damaged run must not hide the others.
+                Err(error) if error.is_unreadable_run() => tracing::error!("{error}"),
+                request => rows.push(request?),
+            }
+        }
+        Ok(Page { rows, previous: page.previous, next: page.next })
+    }
+}
+
+async fn listed_request(operator: &Operator, listed: InboxRow) -> Result<Request, Error> {
+    let id = listed.row.approval_id.ok_or(CommandError::NoSuchRequest)?;
+    let needs = listed.needs;
+    let run = operator.run_of(&id).await?;
+    if let Some(request) = run.request(&id) {
+        return Ok(Request::Step(Box::new(StepRequest {
+            needs,
+            ..StepRequest::new(&run, request)
+        })));
+    }
+    let view = operator.batch(&id).await?.ok_or(CommandError::NoSuchRequest)?;
+    Ok(Request::Script(Box::new(ScriptRequest { needs, ..ScriptRequest::new(&view) })))
+}
+
+/// Show all that an approval request would allow. If it waits, the connector is asked for its current facts.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct GetApproval {
+    /// The request's id.
+    pub id: ApprovalId,
+    /// With false, the connector is not asked.
+    pub current: Option<bool>,
+}
+
+impl Operation for GetApproval {
+    const ROUTE: Route = Route::get("get_approval", "/approvals/{id}");
+
+    type Output = Request;
+
+    async fn run(self, caller: &Caller) -> Result<Self::Output, Error> {
+        let operator = &caller.operator;
+        let rechecks = self.current.unwrap_or(true);
+        let run = operator.run_of(&self.id).await?;
+        if let Some(request) = run.request(&self.id) {
+            let shown = StepRequest::detailed(operator, &run, request, rechecks).await?;
+            return Ok(Request::Step(Box::new(shown)));
+        }
+        let view = operator.batch(&self.id).await?.ok_or(CommandError::NoSuchRequest)?;
+        Ok(Request::Script(Box::new(ScriptRequest::detailed(operator, &view, rechecks).await?)))
+    }
+}
+
+/// Summarise an approval request. For each of its calls, this says whose approval is still needed, or how it ended.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct GetSummary {
+    /// The request's id.
+    pub id: ApprovalId,
+}
+
+impl Operation for GetSummary {
+    const ROUTE: Route = Route::get("get_approval_summary", "/approvals/{id}/summary");
+
+    type Output = RequestSummary;
+
+    async fn run(self, caller: &Caller) -> Result<Self::Output, Error> {
+        caller.operator.request_summary(&self.id).await
+    }
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct NextRequest {
+    /// Null if no other request waits for the caller.
+    pub next: Option<ApprovalId>,
+}
+
+/// Find the next request that the caller can approve. At the end of the list, the search goes on from its start.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct GetNext {
+    /// The id of the request that the caller is looking at.
+    pub id: ApprovalId,
+    #[serde(flatten)]
+    pub filters: RequestFilters,
+}
+
+impl Operation for GetNext {
+    const ROUTE: Route = Route::get("get_next_approval", "/approvals/{id}/next");
+
+    type Output = NextRequest;
+
+    async fn run(self, caller: &Caller) -> Result<Self::Output, Error> {
+        let query = self.filters.into_query(None)?;
+        caller.operator.run_of(&self.id).await?;
+        Ok(NextRequest { next: caller.operator.next_request(&query, &self.id).await? })
+    }
+}
