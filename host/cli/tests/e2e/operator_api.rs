@@ -4,7 +4,7 @@ use purser_harness::{Client, Output, Server};
 use serde_json::{Value, json};
 
 use crate::demo_home::{
-    Demo, REFUND, REPLY, RUNTIME, approval_id, array, assert_refused, reply_args, text, wait_until,
+    Demo, REFUND, REPLY, RUNTIME, approval_id, array, assert_refused, reply_args, text,
 };
 use crate::external::installed;
 
@@ -120,10 +120,7 @@ fn the_api_conforms_to_its_description_and_purser_imports_it() {
     let imported: Value = serde_json::from_str(&imported).unwrap();
     assert!(array(&imported[0]["skipped"]).is_empty(), "{imported}");
 
-    demo.configure("[tenants.acme.roles.everything]\nrights = [\"approve\", \"settle\", \"audit\", \"operate\"]\n");
-    demo.purser(&["user", "add", "acme/tester", "--role", "everything"]);
-    let token = demo.operator_token("acme/tester");
-    wait_until("the server knows the tester", || send(&server, &token, "/overview", None).0 == 200);
+    let token = demo.operator_token("acme/admin");
     let folder = demo.scratch_path("schemathesis");
     std::fs::create_dir(&folder).unwrap();
     let mut schemathesis = installed("venv/bin/schemathesis");
