@@ -261,8 +261,7 @@ fn controls(
         textarea #note name="note" rows="3" maxlength=(MAX_NOTE) data-draft=(session.draft_key(view.batch.id.as_str()))
             placeholder="The agent is told this for each declined row." {}
         @if !has_approved { div.remember { (destinations::checkboxes(rememberable)) } (standing) }
-        // Enter on a checkbox presses a form's first button, which must not approve.
-        button hidden disabled {}
+        (crate::widgets::ignore_enter())
         div.actions {
             @if !has_approved { button #approve.primary name="do" value="approve" { "Approve ticked rows" } }
             button #decline.danger name="do" value="decline" { "Decline all" }

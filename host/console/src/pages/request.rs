@@ -294,6 +294,7 @@ fn form(
                 textarea #note name="note" rows="3" maxlength=(MAX_NOTE) data-draft=(session.draft_key(request.id.as_str()))
                     placeholder="If you decline, the agent is told this." {}
                 @if !has_approved { (destinations::checkboxes(request.rememberable())) (standing) }
+                (crate::widgets::ignore_enter())
                 div.actions {
                     @if !has_approved { button #approve.primary name="do" value="approve" { "Approve" } }
                     button #decline.danger name="do" value="decline" { "Decline" }
