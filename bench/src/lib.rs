@@ -81,6 +81,8 @@ enum Command {
     Simulate(simulate::Simulate),
     /// Follow memory and start-up time as the journal grows
     Soak(soak::Soak),
+    /// Time the console's pages and filters, with many runs and many waiting requests
+    Console(console::Console),
     /// Measure the recall of the `discover` search on sets of tools and labelled queries
     Retrieval(retrieval::Retrieval),
     /// Measure whether `discover` finds all that a business task needs, among look-alikes
@@ -132,6 +134,7 @@ pub fn run() -> Result<()> {
         Command::Torture(torture) => torture.run(&purser()?, cli.json),
         Command::Simulate(simulate) => simulate.run(cli.json),
         Command::Soak(soak) => soak.run(&purser()?, cli.json),
+        Command::Console(console) => console.run(&purser()?, cli.json),
         Command::Retrieval(retrieval) => retrieval.run(&purser()?, cli.json),
         Command::Tasks(tasks) => tasks.run(&purser()?, cli.json),
         Command::Search(search) => search.run(&purser()?, cli.json),

@@ -1,4 +1,4 @@
-//! `soak`: sends one server many runs, and measures its memory, its start-up time and its console
+//! `soak`: sends one server many runs, and measures its memory and its start-up time
 //! as the journal (Purser's event log) grows.
 
 use std::net::SocketAddr;
@@ -13,7 +13,6 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::task::JoinSet;
 
-use crate::console;
 use crate::process::resident_mib;
 use crate::rounds::{client_runtime, median};
 use crate::table;
@@ -55,7 +54,6 @@ impl Soak {
         let before = start_up_ms()?;
         let server = home.serve(&[])?;
         let mut samples = Vec::new();
-        let early_run = console::latest_run(&home)?;
         for part in 0..SAMPLES {
             let from = self.runs * part / SAMPLES;
             let runs = self.runs * (part + 1) / SAMPLES;
@@ -65,14 +63,13 @@ impl Soak {
             samples.push(Sample { runs, resident_mib: resident_mib(&server)?, journal_mib });
             eprintln!("{runs} of {} runs", self.runs);
         }
-        let pages = runtime.block_on(console::time_pages(&home, &server, &early_run))?;
         drop(server);
         let after = start_up_ms()?;
 
         if as_json {
             println!(
                 "{:#}",
-                json!({"samples": samples, "start_up_ms": {"empty": before, "full": after}, "console_ms": pages})
+                json!({"samples": samples, "start_up_ms": {"empty": before, "full": after}})
             );
             return Ok(());
         }
@@ -81,14 +78,7 @@ impl Soak {
         });
         println!("{}\n", table::markdown(["Runs", "Resident MiB", "Journal MiB"], rows));
         println!(
-            "From start to first answer, after a kill: {before:.0} ms at first, {after:.0} ms at the end.\n"
-        );
-        println!(
-            "{}",
-            table::markdown(
-                ["Console page", "ms"],
-                pages.iter().map(|(page, ms)| [page.to_string(), format!("{ms:.1}")])
-            )
+            "From start to first answer, after a kill: {before:.0} ms at first, {after:.0} ms at the end."
         );
         Ok(())
     }

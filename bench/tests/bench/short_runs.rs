@@ -106,10 +106,15 @@ fn soak_samples_until_its_last_run() {
     let report = bench(&["soak", "--runs", "200"]);
     assert!(
         report["samples"][9]["runs"] == 200
-            && report["samples"][9]["resident_mib"].as_f64() > Some(1.0)
-            && report["console_ms"][0][1].as_f64() > Some(0.0),
+            && report["samples"][9]["resident_mib"].as_f64() > Some(1.0),
         "{report}"
     );
+}
+
+#[test]
+fn every_timed_page_of_the_console_shows_what_it_should() {
+    let report = bench(&["console", "--runs", "200", "--waiting", "5"]);
+    assert!(report["slowest_ms"].as_f64() > Some(0.0), "{report}");
 }
 
 #[test]

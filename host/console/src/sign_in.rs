@@ -9,7 +9,9 @@ use axum::extract::{Extension, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
 use maud::{Markup, html};
+use purser_core::run::RequestKind;
 use purser_core::token::Secret;
+use purser_ports::{RequestQuery, Seek};
 
 use crate::base_url::BaseUrl;
 use crate::binding::{self, BrowserKey};
@@ -177,9 +179,10 @@ pub(crate) async fn with_link(
 
 async fn only_request(console: &Console, session: &Secret) -> Option<String> {
     let operator = console.engine.operator(session).await.ok()?;
-    let runs = operator.inbox(2).await.ok()?.requests;
-    let [run] = runs.as_slice() else { return None };
-    Some(format!("/approvals/{}", run.open_request_id()?))
+    let query = RequestQuery { kind: Some(RequestKind::Approval), ..RequestQuery::default() };
+    let rows = operator.requests(&query, &Seek::First, 2).await.ok()?.rows;
+    let [row] = rows.as_slice() else { return None };
+    Some(format!("/approvals/{}", row.approval_id.as_ref()?))
 }
 
 pub(crate) async fn sign_out(

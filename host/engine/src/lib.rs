@@ -47,8 +47,8 @@ pub use error::{Error, Interruption, NotReady};
 pub use identity::{Session, tokens};
 pub use maintenance::pinned_components;
 pub use operator::{
-    Activity, BatchView, BudgetUse, CallEntry, CallPage, EarlierWrite, EffectPage, Inbox, Operator,
-    Pause, Period, Recheck, Related, RowChoice, RunPage, RunRow, RunSearch,
+    Activity, BatchView, BudgetUse, CallEntry, CallPage, EarlierWrite, EffectPage, Operator, Pause,
+    Period, Recheck, Related, RowChoice, RunPage, RunRow, RunSearch,
 };
 pub use operator::{
     CallSummary, InboxRow, JointDecision, JointOutcome, LeftOut, MAX_TOGETHER, Progress,

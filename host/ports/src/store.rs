@@ -132,7 +132,7 @@ pub struct StoredRecord {
 }
 
 /// Checks preconditions and writes plain data. It never interprets a record or a key's value, so no rule
-/// has to be written for each database. A migration that needs a run's state asks core to derive it.
+/// has to be written for each database. A migration or a verification that needs a run's state asks core to derive it.
 #[async_trait]
 pub trait Store: Maintenance {
     /// Returns `Some` if processes on other machines may be using this store.

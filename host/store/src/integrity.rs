@@ -115,16 +115,16 @@ pub(crate) const SELECT_ENTRIES: &str = "
     UNION ALL SELECT first, last, seal, NULL, NULL, NULL FROM journal_gaps ORDER BY 1";
 
 /// Finds runs whose version is not their number of records, records with no row in `runs`, and
-/// writes that are listed under another tenant than their run. It works on both databases.
-pub(crate) const MISMATCHES: &str = "
+/// writes that are listed under another tenant or user than their run. It works on both databases.
+pub(crate) const MISMATCHES: &str = r#"
     SELECT id || ' should have ' || version || ' records, and has ' || kept FROM
         (SELECT id, version, (SELECT count(*) FROM journal WHERE run_id = id) AS kept FROM runs) AS counted
     WHERE kept <> version
     UNION ALL SELECT DISTINCT run_id || ' has been removed from the table `runs`' FROM journal
     WHERE NOT EXISTS (SELECT 1 FROM runs WHERE id = run_id)
-    UNION ALL SELECT DISTINCT run_id || ' has the wrong tenant in the table `run_writes`'
-    FROM run_writes JOIN runs ON id = run_id WHERE run_writes.tenant <> runs.tenant
-    LIMIT 50";
+    UNION ALL SELECT DISTINCT run_id || ' has the wrong tenant or user in the table `run_writes`'
+    FROM run_writes JOIN runs ON id = run_id WHERE run_writes.tenant <> runs.tenant OR run_writes."user" <> runs."user"
+    LIMIT 50"#;
 
 /// Walks the record numbers from 1 to the head. Each must be a sealed record or in a sealed gap.
 pub(crate) struct JournalVerifier<'a> {

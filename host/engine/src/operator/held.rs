@@ -46,13 +46,21 @@ impl Operator {
     /// Returns the writes that a pause holds, including the calls of scripts.
     pub async fn held_writes(&self) -> Result<HeldWrites, Error> {
         let tenant = self.audited_tenant()?.clone();
-        let query = RunQuery { unfinished: true, limit: usize::MAX, ..RunQuery::default() };
-        let mut rows =
-            self.context.store.runs(RunFilter { tenant, escalated: false, query }).await?;
-        rows.retain(|row| {
-            matches!(row.status, Status::Pending | Status::Running) && row.capability != SCRIPT
-        });
-        rows.reverse();
+        let mut rows = Vec::new();
+        for status in [Status::Pending, Status::Running] {
+            // A query by capability includes the calls of scripts.
+            let query = RunQuery {
+                status: Some(status),
+                capability: Some("*".into()),
+                limit: usize::MAX,
+                ..RunQuery::default()
+            };
+            let filter = RunFilter { tenant: tenant.clone(), escalated: false, query };
+            rows.extend(self.context.store.runs(filter).await?);
+        }
+        rows.retain(|row| row.capability != SCRIPT);
+        rows.sort_by(|left, right| left.run_id.cmp(&right.run_id));
+        rows.dedup_by(|left, right| left.run_id == right.run_id);
         let mut writes = Vec::new();
         for row in rows.iter().take(MAX_LOADED) {
             let Some(run) = self.load_unless_damaged(&row.run_id).await? else { continue };

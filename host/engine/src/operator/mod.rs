@@ -26,10 +26,10 @@ use purser_core::boundary::Money;
 use purser_core::catalog::connector_of;
 use purser_core::run::{
     Answer, ApprovalRequest, Approver, Channel, CommandError, Counter, Entry, Input, PendingRun,
-    Report, RequestKind, Run, Status, Step, Summary,
+    Report, Run, Status, Step, Summary,
 };
 use purser_core::{ApprovalId, RunId, Timestamp};
-use purser_ports::{RequestQuery, RunFilter, RunQuery, Seek, StoreError, TokenChange};
+use purser_ports::{RequestQuery, RunFilter, RunQuery, StoreError, TokenChange};
 use serde_json::Value;
 
 pub use self::batch::{BatchView, RowChoice};
@@ -56,17 +56,6 @@ use crate::{identity, maintenance, stored};
 /// Whether an approval request can still be answered.
 fn is_waiting(run: &Run, request: &ApprovalRequest, now: Timestamp) -> bool {
     run.open_request().is_some_and(|open| open.id == request.id) && now < request.expires_at
-}
-
-/// The runs that wait for a person, oldest first.
-#[derive(Debug)]
-pub struct Inbox {
-    /// The runs that have an open approval request. Duplicates that follow them are left out.
-    pub requests: Vec<Run>,
-    /// The runs that have an uncertain step to settle. Duplicates that follow them are left out.
-    pub uncertain: Vec<Run>,
-    /// Whether either list was cut short.
-    pub has_more: bool,
 }
 
 /// The engine, as the holder of an `operator` token may use it.
@@ -241,26 +230,6 @@ impl Operator {
             }
             run => run,
         }
-    }
-
-    /// Loads the oldest `limit` runs that wait for a person in this way, and says whether there are more.
-    async fn oldest(&self, kind: RequestKind, limit: usize) -> Result<(Vec<Run>, bool), Error> {
-        let query = RequestQuery { kind: Some(kind), ..RequestQuery::default() };
-        let page = self.requests(&query, &Seek::First, limit).await?;
-        let mut runs = Vec::new();
-        for row in &page.rows {
-            let run = self.load_unless_damaged(&row.run_id).await?;
-            // The run may have moved on since the page was read.
-            runs.extend(run.filter(|run| run.request_row().is_some_and(|now| now.kind == kind)));
-        }
-        Ok((runs, page.next.is_some()))
-    }
-
-    /// Returns up to `limit` runs of each kind.
-    pub async fn inbox(&self, limit: usize) -> Result<Inbox, Error> {
-        let (requests, has_more) = self.oldest(RequestKind::Approval, limit).await?;
-        let (uncertain, has_others) = self.oldest(RequestKind::Uncertain, limit).await?;
-        Ok(Inbox { requests, uncertain, has_more: has_more || has_others })
     }
 
     /// Counts the inbox. It is cheap, because it loads no run's records.

@@ -52,6 +52,9 @@ impl FromRow for UserId {
 pub(crate) async fn users<D: Database>(database: &D, tenant: &TenantId) -> Result<Vec<UserId>> {
     let mut sql = Builder::new(D::DIALECT);
     let tenant = sql.param(tenant.as_str());
-    let select = format!("SELECT name FROM {} AS users", distinct("runs", r#""user""#, &tenant));
+    let select = format!(
+        "SELECT name FROM {} AS users ORDER BY name",
+        distinct("runs", r#""user""#, &tenant)
+    );
     database.select(sql.finish(select)).await
 }

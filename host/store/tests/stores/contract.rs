@@ -7,6 +7,10 @@ use purser_core::{Digest, RunId, Timestamp, TokenId};
 use purser_ports::{CommitError, DueFilter, Progress, Store, StoreError};
 
 use crate::database::TestDatabase;
+use crate::effects::{
+    effects_are_filtered_paged_and_added_up_with_the_uncertain_apart,
+    the_inbox_is_searched_sorted_and_paged_and_holds_only_what_waits,
+};
 use crate::health::health_fails_with_the_first_failed_write_and_recovers_without_traffic;
 use crate::listings::{
     a_page_holds_each_run_once_however_many_of_its_writes_match,
@@ -58,6 +62,8 @@ on_both! {
     a_page_holds_each_run_once_however_many_of_its_writes_match,
     a_runs_writes_are_stored_only_with_its_commit_and_are_removed_with_it,
     runs_of_the_previous_format_are_backfilled_and_a_damaged_one_is_skipped,
+    effects_are_filtered_paged_and_added_up_with_the_uncertain_apart,
+    the_inbox_is_searched_sorted_and_paged_and_holds_only_what_waits,
 }
 
 async fn lease(store: &dyn Store, by: u8, except: &[&str]) -> Vec<RunId> {

@@ -92,6 +92,7 @@ impl TestDatabase {
     pub(crate) fn revert_schema(&self) {
         self.edit("ALTER TABLE tokens DROP COLUMN seal");
         self.edit("ALTER TABLE tokens DROP COLUMN client");
+        self.edit("DROP TABLE requests; DROP TABLE effects");
         self.edit(if self.postgres.is_some() {
             "DROP TABLE run_writes; UPDATE journal_head SET format = 1"
         } else {

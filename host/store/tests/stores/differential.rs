@@ -6,16 +6,20 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use purser_core::run::{
-    Commit, ExpectedTotal, KeyWrite, Lease, ListedWrite, OutboxTopic, Share, StatsBucket, Status,
+    Commit, ExpectedTotal, KeyWrite, Lease, ListedWrite, ListingChange, OutboxTopic, Share,
+    StatsBucket, Status,
 };
 use purser_core::token::{Audience, Token};
 use purser_core::{Digest, TenantId, Timestamp, TokenId};
-use purser_ports::{DueFilter, RunFilter, RunQuery, Store, TokenChange};
+use purser_ports::{
+    DueFilter, EffectQuery, RequestQuery, RunFilter, RunQuery, Seek, Store, TokenChange, Viewer,
+};
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::database::TestDatabase;
+use crate::effects::{auditor, effect, request};
 use crate::samples::{commit, run, worker};
 
 const RUNS: u8 = 12;
@@ -110,6 +114,15 @@ impl Generator {
                 status: [Status::Done, Status::Uncertain][(seed / 3 + step) % 2],
             };
             summary.writes = (1..=1 + seed % 4).map(write).collect();
+        }
+        if summary.escalated {
+            new.listings = vec![
+                ListingChange::PutRequest(Box::new(request(n))),
+                ListingChange::PutEffect(Box::new(effect(n))),
+            ];
+        } else if n.is_multiple_of(2) {
+            new.listings =
+                vec![ListingChange::RemoveRequest, ListingChange::RemoveEffect { step: 1 }];
         }
         let share = |generator: &mut Self| Share {
             counter: generator.key(),
@@ -238,18 +251,30 @@ pub(crate) async fn read_everything(store: &dyn Store, seed: u64) -> Vec<String>
             user: generator.maybe(0.3, |_| "u".parse().unwrap()),
             capability: generator.maybe(0.3, |generator| generator.pick(&CAPABILITIES).into()),
             before: generator.maybe(0.3, |generator| run(generator.below(RUNS))),
+            after: generator.maybe(0.2, |generator| run(generator.below(RUNS))),
+            oldest_first: generator.below(4) == 0,
             unfinished: generator.below(5) == 0,
             limit: generator.pick(&[2, usize::MAX]),
         };
         let filter =
             RunFilter { tenant: tenant(key.0[0]), escalated: generator.below(3) == 0, query };
+        let viewer = Viewer { tenant: tenant(key.0[0]), ..auditor() };
         let n = generator.below(RUNS);
         note!(
             store.key(key),
             store.total(key, generator.at()),
             store.contributors(key, 3),
             store.last_contributor([key, Digest([0; 32])], generator.at()),
-            store.runs(filter)
+            store.runs(filter),
+            store.users_with_runs(&viewer.tenant),
+            store.effects(&viewer, &EffectQuery::default(), &Seek::First, 9),
+            store.requests(
+                &viewer,
+                &RequestQuery::default(),
+                &Seek::First,
+                9,
+                Timestamp::from_millis(0)
+            )
         );
         note!(
             store.records(&run(n)),

@@ -5,6 +5,7 @@
 mod contract;
 mod database;
 mod differential;
+mod effects;
 mod health;
 mod listings;
 mod maintenance;

@@ -1,11 +1,13 @@
 //! A journal of Purser 0.1 is brought up to date when it is opened.
 
+use purser_core::Timestamp;
 use purser_core::run::{Commit, Lease, PendingRun, Status, Summary};
-use purser_ports::Store;
+use purser_ports::{EffectQuery, RequestQuery, Seek, Store};
 use purser_store::transfer;
 use serde_json::{Value, json};
 
 use crate::database::TestDatabase;
+use crate::effects::auditor;
 use crate::listings::{REFUND, REPLY, filter, found, write};
 use crate::samples::{KEY, commit, run};
 
@@ -28,7 +30,7 @@ fn record(steps: &[(&str, Status)]) -> String {
             vec![json!({"event": "assessed", "proposal": proposal, "verdict": verdict})];
         if *status != Status::Done {
             events.push(json!({"event": "approval_requested", "id": "apr_1_1", "binding": KEY,
-                               "reason": "Policy asks.", "expires_at": AT}));
+                               "reason": "Policy asks.", "expires_at": "1970-01-02T00:00:00.000Z"}));
         }
         if *status != Status::AwaitingApproval {
             events.push(json!({"event": "ended", "status": status}));
@@ -100,6 +102,24 @@ pub(crate) async fn runs_of_the_previous_format_are_backfilled_and_a_damaged_one
     for row in store.all_runs(None, 100).await.unwrap() {
         let records = store.records(&row.run_id).await.unwrap();
         assert_eq!(PendingRun::load(row.run_id.clone(), &records).unwrap().run().summary(), row);
+    }
+
+    let refunds = EffectQuery { capability: Some(REFUND.into()), ..EffectQuery::default() };
+    let effects = store.effects(&auditor(), &refunds, &Seek::First, 9).await.unwrap().rows;
+    assert_eq!(Vec::from_iter(effects.into_iter().map(|row| row.run_id)), [5, 4, 3].map(run));
+    let inbox = RequestQuery::default();
+    let counts = store.request_counts(&auditor(), &inbox, Timestamp::from_millis(0)).await;
+    assert_eq!(counts.unwrap().approvals, 2);
+
+    for (n, tampering) in [
+        (3, "DELETE FROM effects"),
+        (4, "UPDATE effects SET body = replace(body, 'o_1', 'o_2')"),
+        (5, "UPDATE effects SET size = 1"),
+    ] {
+        database.edit(&format!("{tampering} WHERE run_id = '{}'", run(n)));
+        let faults = store.verify().await.unwrap().faults;
+        let expected = format!("{} in the table `effects`", run(n));
+        assert!(faults.iter().any(|fault| fault.contains(&expected)), "{tampering}: {faults:?}");
     }
 }
 

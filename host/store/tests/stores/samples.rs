@@ -35,6 +35,7 @@ pub(crate) fn commit(n: u8, expected_version: u32, lease: Lease) -> Commit {
         shares: Vec::new(),
         outbox: Vec::new(),
         stats: Vec::new(),
+        listings: Vec::new(),
         wake_at: Some(Timestamp::from_millis(0)),
         waits_on: None,
         flush: true,
