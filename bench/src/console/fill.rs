@@ -7,7 +7,7 @@ use std::fs;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use purser_core::{RunId, Timestamp};
 use purser_harness::{Client, Home, until};
 use rusqlite::{Connection, params};
@@ -59,12 +59,14 @@ async fn ask_for_refund(client: &mut Client, payment: &str, cents: usize) -> Res
     Ok(reply)
 }
 
-async fn make_models(home: &Home, client: &mut Client, payment: &str) -> Result<Models> {
+async fn make_models(home: &Home, client: &mut Client, payments: &[String]) -> Result<Models> {
+    // A decline would make policy ask again about another refund of the same payment.
+    let [paid, unpaid, ..] = payments else { bail!("the demo has too few large payments") };
     let read = client.execute("crm.account.get", json!({"account_id": "acc_001"})).await?;
     let issue = json!({"project_id": "proj_1", "title": "A model", "priority": "P3"});
     let write = client.execute("engineering.issue.create", issue).await?;
-    let approved = ask_for_refund(client, payment, 7).await?;
-    let declined = ask_for_refund(client, payment, 8).await?;
+    let approved = ask_for_refund(client, paid, 7).await?;
+    let declined = ask_for_refund(client, unpaid, 8).await?;
     let token = home.token(&format!("acme/{APPROVER}"), "operator")?;
     for (verb, reply) in [("decline", &declined), ("approve", &approved)] {
         let id = text(&reply["approval"]["id"])?;
@@ -162,7 +164,7 @@ pub(super) async fn journal(home: &Home, runs: u32, waiting: u32) -> Result<Fill
     let token = home.token(ADMIN, "mcp")?;
     let mut server = home.serve(&[])?;
     let mut client = Client::connect(server.address, &token).await?;
-    let models = make_models(home, &mut client, &target).await?;
+    let models = make_models(home, &mut client, &payments).await?;
     let mut journal = Connection::open(home.root().join("data/journal.db"))?;
     until("the approved refund is paid", || {
         let select = "SELECT status = 'done' FROM runs WHERE id = ?1";

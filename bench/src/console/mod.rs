@@ -51,7 +51,7 @@ fn pages(filled: &Filled) -> Vec<Page> {
     add(&format!("/?target={target}"), REQUEST);
     add(&format!("/?after={middle_ms}.{middle_run}.0"), REQUEST);
     add("/?q=absent", NO_REQUEST);
-    add(&format!("/approvals/{request}"), "Approve");
+    add(&format!("/approvals/{request}"), "Every refund needs an approver");
 
     for filter in [
         "",
@@ -84,7 +84,11 @@ fn pages(filled: &Filled) -> Vec<Page> {
     ] {
         add(&format!("/runs?{filter}"), RUN);
     }
-    for filter in ["status=denied", "user=admin&status=expired", "user=user3&capability=people.*"] {
+    for filter in [
+        "status=denied",
+        "user=admin&status=expired",
+        "user=user3&capability=crm.*&status=declined",
+    ] {
         add(&format!("/runs?{filter}"), NO_RUN);
     }
     add(&format!("/runs/{run}"), "Timeline");
