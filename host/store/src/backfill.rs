@@ -1,9 +1,8 @@
-//! Derives the rows that a journal (event log) from Purser 0.1 lacks: each run's writes, its
-//! rows in the inbox and among the effects, the
-//! capability (operation) that goes with its status, and the row of `shares` by which a waiting
-//! approval request is found from its target.
+//! Derives the rows that a journal (event log) from Purser 0.1 lacks: each run's writes, its rows in the
+//! inbox and among the effects, the capability (operation) that goes with its status, and the row of
+//! `shares` by which a waiting approval request is found from its target.
 //!
-//! Only here does the store need the meaning of a record, which `purser_core` supplies.
+//! `purser_core` supplies the meaning of each record.
 
 use purser_core::RunId;
 use purser_core::run::{ListingChange, PendingRun, Share, Summary};
