@@ -9,7 +9,9 @@ use axum::extract::{Extension, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
 use maud::{Markup, html};
+use purser_core::run::RequestKind;
 use purser_core::token::Secret;
+use purser_ports::{RequestQuery, Seek};
 
 use crate::base_url::BaseUrl;
 use crate::binding::{self, BrowserKey};
@@ -17,6 +19,7 @@ use crate::error::PageError;
 use crate::fields::{Fields, query};
 use crate::invitation;
 use crate::layout::{self, Page};
+use crate::pages::progress::unsent_note;
 use crate::session::{COOKIE, CurrentSession};
 use crate::state::Console;
 use crate::widgets::message_text;
@@ -86,6 +89,20 @@ pub(crate) fn form(
     let body = form_markup(console, base, next, error.as_ref());
     let status = error.map_or(StatusCode::OK, |error| error.status());
     layout::signed_out(base, Page { status, ..Page::new("Sign in", None, body) })
+}
+
+/// Answers a form that was sent after its session had ended.
+pub(crate) fn with_unsent_note(
+    console: &Console,
+    base: &BaseUrl,
+    next: &str,
+    note: &str,
+) -> Response {
+    let body = html! {
+        (form_markup(console, base, next, Some(&PageError::SessionExpired)))
+        (unsent_note(Some(note)))
+    };
+    layout::signed_out(base, Page::new("Sign in", None, body))
 }
 
 /// Answers a request that has a valid cookie but no browser key, as a link from a chat message does.
@@ -162,9 +179,10 @@ pub(crate) async fn with_link(
 
 async fn only_request(console: &Console, session: &Secret) -> Option<String> {
     let operator = console.engine.operator(session).await.ok()?;
-    let runs = operator.inbox(2).await.ok()?.requests;
-    let [run] = runs.as_slice() else { return None };
-    Some(format!("/approvals/{}", run.open_request_id()?))
+    let query = RequestQuery { kind: Some(RequestKind::Approval), ..RequestQuery::default() };
+    let rows = operator.requests(&query, &Seek::First, 2).await.ok()?.rows;
+    let [row] = rows.as_slice() else { return None };
+    Some(format!("/approvals/{}", row.approval_id.as_ref()?))
 }
 
 pub(crate) async fn sign_out(

@@ -1,11 +1,12 @@
 //! Validated names that operators choose, and ids that Purser generates.
 
-use std::borrow::Borrow;
+use std::borrow::{Borrow, Cow};
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
 use data_encoding::BASE32_DNSSEC;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use crate::{Digest, Timestamp};
@@ -20,7 +21,7 @@ pub struct BadName {
 
 /// Defines a string type whose values have all passed `$check`.
 macro_rules! validated_string {
-    ($(#[$doc:meta])* $name:ident, $kind:literal, $check:expr, $rule:expr) => {
+    ($(#[$doc:meta])* $name:ident, $kind:literal, $check:expr, $rule:expr $(, $pattern:literal)?) => {
         $(#[$doc])*
         #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(try_from = "String")]
@@ -49,6 +50,16 @@ macro_rules! validated_string {
 
             fn try_from(text: String) -> Result<Self, BadName> {
                 text.parse()
+            }
+        }
+
+        impl JsonSchema for $name {
+            fn schema_name() -> Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut SchemaGenerator) -> Schema {
+                json_schema!({"type": "string" $(, "pattern": $pattern)?})
             }
         }
 
@@ -115,12 +126,19 @@ validated_string!(
 );
 validated_string!(
     /// A run's id. Ids sort by the time at which their runs started.
-    RunId, "run id", |text| is_generated_id(text, "run_"), "it starts with run_"
+    RunId, "run id", |text| is_generated_id(text, "run_"), "it starts with run_",
+    "^run_[A-Za-z0-9][A-Za-z0-9_]{0,39}$"
 );
 validated_string!(
     /// The id of an approval request. It contains its run's id, so finding a request needs no
     /// index.
-    ApprovalId, "approval id", |text| is_generated_id(text, "apr_"), "it starts with apr_"
+    ApprovalId, "approval id", |text| is_generated_id(text, "apr_"), "it starts with apr_",
+    "^apr_[A-Za-z0-9][A-Za-z0-9_]{0,39}$"
+);
+validated_string!(
+    /// The id of a standing approval. It contains the id of the run in which that was granted.
+    StandingId, "standing approval id", |text| is_generated_id(text, "sta_"), "it starts with sta_",
+    "^sta_[A-Za-z0-9][A-Za-z0-9_]{0,39}$"
 );
 validated_string!(
     /// The idempotency key of one step's write.
@@ -132,7 +150,8 @@ validated_string!(
 );
 validated_string!(
     /// A token's public id, which does not reveal its secret.
-    TokenId, "token id", |text| is_generated_id(text, "tok_"), "it starts with tok_"
+    TokenId, "token id", |text| is_generated_id(text, "tok_"), "it starts with tok_",
+    "^tok_[A-Za-z0-9][A-Za-z0-9_]{0,39}$"
 );
 validated_string!(
     /// The holder of a lease on a run.
@@ -147,6 +166,11 @@ fn encode_id(prefix: &str, bytes: &[u8]) -> Arc<str> {
 impl RunId {
     pub fn new(now: Timestamp, nonce: [u8; 9]) -> Self {
         Self(encode_id("run_", &[&now.millis().to_be_bytes()[2..], &nonce].concat()))
+    }
+
+    /// Returns an id that no run has. It sorts after the runs that started before `at`, and before the rest.
+    pub fn lower_bound(at: Timestamp) -> Self {
+        Self(encode_id("run_", &at.millis().to_be_bytes()[2..]))
     }
 
     /// The id of a script's call. It is the script's id, an `x`, which no other run's id has, and five digits.
@@ -164,6 +188,11 @@ impl RunId {
     /// The id of this run's `number`th approval request.
     pub(crate) fn approval(&self, number: usize) -> ApprovalId {
         ApprovalId(format!("apr_{}_{number}", &self.0["run_".len()..]).into())
+    }
+
+    /// The id of the `number`th standing approval that is granted on this run's requests.
+    pub fn standing(&self, number: usize) -> StandingId {
+        StandingId(format!("sta_{}_{number}", &self.0["run_".len()..]).into())
     }
 
     /// The id of a step's operation. It is derived and not random, so that a step keeps its id even
@@ -198,6 +227,13 @@ impl OperationId {
 impl ApprovalId {
     pub fn run(&self) -> Option<RunId> {
         let (run, _number) = self.0["apr_".len()..].split_once('_')?;
+        format!("run_{run}").parse().ok()
+    }
+}
+
+impl StandingId {
+    pub fn run(&self) -> Option<RunId> {
+        let (run, _number) = self.0["sta_".len()..].split_once('_')?;
         format!("run_{run}").parse().ok()
     }
 }

@@ -8,6 +8,7 @@ pub mod catalog;
 pub mod destination;
 mod digest;
 pub mod excerpt;
+pub mod filter;
 mod ids;
 pub mod manifest;
 pub mod mapping;
@@ -33,12 +34,12 @@ mod trace;
 pub use digest::{BadDigest, Digest};
 pub use ids::{
     ApprovalId, BadName, ConnectorName, OperationId, Principal, RepeatHandle, RoleName, RunId,
-    SecretName, TenantId, TokenId, UserId, WorkerId,
+    SecretName, StandingId, TenantId, TokenId, UserId, WorkerId,
 };
 pub use problem::Problem;
 pub use spending::Spending;
 pub use suggest::{closest, misspelling_of};
-pub use time::{BadDuration, Timestamp, parse_duration};
+pub use time::{BadDuration, BadTimeBound, TimeBound, Timestamp, parse_duration};
 pub use trace::TraceParent;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -320,7 +321,9 @@ impl Declaration {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Risk {
     Read,
@@ -353,6 +356,18 @@ impl Risk {
     /// Returns true if a second effect costs money or reaches a person, so that a repeat needs an approver.
     pub fn is_costly_to_repeat(self) -> bool {
         matches!(self, Self::Financial | Self::Send)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("a risk is one of {}", Risk::ALL.map(Risk::as_str).join(", "))]
+pub struct UnknownRisk;
+
+impl std::str::FromStr for Risk {
+    type Err = UnknownRisk;
+
+    fn from_str(text: &str) -> Result<Self, UnknownRisk> {
+        Self::ALL.into_iter().find(|risk| risk.as_str() == text).ok_or(UnknownRisk)
     }
 }
 

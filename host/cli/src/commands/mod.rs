@@ -1,5 +1,6 @@
 //! Parses and runs the commands. Each works on the home (Purser's data directory) directly, whether or not a
-//! server is running. A capability is one operation of a connector, and the journal is the event log.
+//! server is running, unless it takes a token and `PURSER_URL` names a server.
+//! A capability is one operation of a connector, and the journal is the event log.
 
 mod agent;
 mod approvals;
@@ -13,16 +14,21 @@ mod demo;
 mod destination;
 mod directory;
 mod doctor;
+mod effects;
 mod init;
 mod invite;
 mod media;
 mod model;
 mod pause;
 mod policy;
+mod request;
+mod request_filters;
 mod runs;
 mod secret;
 mod serve;
 mod setup;
+mod several;
+mod standing;
 mod timeline;
 mod token;
 mod tools;
@@ -41,7 +47,11 @@ use crate::context::Context;
 
 /// Lets AI agents work in a company's systems, through sandboxed connectors, policy and approvals.
 #[derive(Parser)]
-#[command(name = "purser", version)]
+#[command(
+    name = "purser",
+    version,
+    after_help = "With PURSER_URL, the commands that take PURSER_TOKEN use that server, and not the home."
+)]
 pub(crate) struct Cli {
     /// The home folder [default: the per-user data folder]
     #[arg(long, global = true, env = "PURSER_HOME", value_name = "DIR")]
@@ -75,9 +85,14 @@ enum Command {
     /// Approve or decline agents' requests, as PURSER_TOKEN or a personal home's owner
     #[command(subcommand)]
     Approvals(approvals::Approvals),
+    /// Allow calls in advance for a time, and revoke that, as PURSER_TOKEN or a personal home's owner
+    #[command(subcommand)]
+    Standing(standing::Standing),
     /// Inspect, cancel and settle runs, as PURSER_TOKEN or a personal home's owner
     #[command(subcommand)]
     Runs(runs::Runs),
+    /// List the writes that happened or may have, and who allowed them
+    Effects(Box<effects::Effects>),
     /// Hold every write before it is sent; reads continue
     Pause(pause::Scope),
     /// Release the held writes
@@ -223,7 +238,9 @@ impl Command {
             Command::Serve(command) => command.run(context).await,
             Command::Discover(command) => command.run(context).await,
             Command::Approvals(command) => command.run(context).await,
+            Command::Standing(command) => command.run(context).await,
             Command::Runs(command) => command.run(context).await,
+            Command::Effects(command) => command.run(context).await,
             Command::Destination(command) => command.run(context).await,
             Command::Token(command) => command.run(context).await,
             Command::User(command) => command.run(context).await,

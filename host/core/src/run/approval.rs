@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::siblings::Siblings;
@@ -9,13 +10,17 @@ use crate::destination::Destination;
 use crate::{ApprovalId, Principal, RoleName, Timestamp};
 
 /// How an approver's decision arrived.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Channel {
     /// With an `operator` token, which no agent holds.
     Operator,
     /// Through the requester's own MCP client, which does not prove that a human answered.
     InBand,
+    /// With a button in Slack, by a person whom an operator has mapped to the approver.
+    Slack,
+    /// In advance, as a standing approval. It is never added to another approval.
+    Standing,
 }
 
 /// The person who decided an approval request, with their roles at that time.
@@ -58,7 +63,7 @@ impl Answer {
 }
 
 /// What a caller is told about an approval request that waits for a decision.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ApprovalNotice {
     pub id: ApprovalId,
     pub reason: String,
@@ -68,4 +73,7 @@ pub struct ApprovalNotice {
     pub url: Option<String>,
     #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
+    /// Whose approval is still needed. It is not stored, and is absent if nobody has approved and anyone may.
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    pub needs: Option<String>,
 }

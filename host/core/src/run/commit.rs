@@ -4,8 +4,10 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
+use super::listing_changes::ListingChange;
 use super::status::Status;
 use crate::{ApprovalId, Digest, OperationId, RunId, TenantId, Timestamp, UserId, WorkerId};
 
@@ -36,6 +38,8 @@ pub struct Commit {
     pub outbox: Vec<OutboxTopic>,
     /// One statistics entry for each step that ends with this commit.
     pub stats: Vec<StatsBucket>,
+    /// The changes to the inbox and to the listing of effects, in order.
+    pub listings: Vec<ListingChange>,
     /// When the run next needs a driver, if nothing wakes it sooner.
     pub wake_at: Option<Timestamp>,
     /// The store key whose next write wakes the run.
@@ -105,7 +109,7 @@ impl StatsBucket {
 }
 
 /// What listings show of a run.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
     pub run_id: RunId,
     pub status: Status,
@@ -118,15 +122,15 @@ pub struct Summary {
     pub finished_at: Option<Timestamp>,
     /// The writes that have taken effect, in step order. The list only grows. It is empty for a
     /// run of one step, which `capability` and `status` describe in full.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub writes: Vec<ListedWrite>,
-    /// True if the run has asked for approval or been uncertain, and so concerns approvers.
+    /// True if the run has needed an approval or been uncertain, and so concerns approvers.
     #[serde(skip)]
     pub escalated: bool,
 }
 
 /// A write that has ended and has taken effect, or may have.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ListedWrite {
     /// The step's number, from 1.
     pub step: usize,
@@ -154,6 +158,23 @@ impl Summary {
 pub enum OutboxTopic {
     Approval(ApprovalId),
     Uncertain(OperationId),
+    /// An approval request was made or has changed, so its chat message must be posted or updated.
+    Changed(RequestChange),
+}
+
+/// Names one change of an approval request. Each has an outbox entry of its own, so that finishing one entry cannot
+/// drop a change that was committed meanwhile.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RequestChange {
+    pub request: ApprovalId,
+    /// `REQUEST@VERSION`, with the run's version before the change.
+    id: String,
+}
+
+impl RequestChange {
+    pub(super) fn new(request: &ApprovalId, version: u32) -> Self {
+        Self { request: request.clone(), id: format!("{request}@{version}") }
+    }
 }
 
 impl OutboxTopic {
@@ -161,6 +182,7 @@ impl OutboxTopic {
         match self {
             Self::Approval(id) => id.as_str(),
             Self::Uncertain(id) => id.as_str(),
+            Self::Changed(change) => &change.id,
         }
     }
 }
@@ -169,6 +191,9 @@ impl std::str::FromStr for OutboxTopic {
     type Err = crate::BadName;
 
     fn from_str(id: &str) -> Result<Self, Self::Err> {
+        if let Some((request, _)) = id.split_once('@') {
+            return Ok(Self::Changed(RequestChange { request: request.parse()?, id: id.into() }));
+        }
         id.parse().map(Self::Approval).or_else(|_| id.parse().map(Self::Uncertain))
     }
 }

@@ -8,10 +8,11 @@ use crate::boundary::{Finding, Outcome};
 use crate::plan::PlanError;
 
 impl Event {
-    /// The description quotes no argument, result or connector's message.
+    /// The description quotes no argument, result or connector's message. It quotes a person's note as it
+    /// was typed, so the caller must escape it for display.
     pub fn describe(&self) -> String {
         let note_suffix = |note: &Option<String>| {
-            note.as_ref().map(|note| format!(": {note:?}")).unwrap_or_default()
+            note.as_ref().map(|note| format!(": \"{note}\"")).unwrap_or_default()
         };
         match self {
             Self::Started(start) => match &start.plan_error {
@@ -30,7 +31,12 @@ impl Event {
                     PolicyDecision::Ask { .. } => "asks for approval",
                     PolicyDecision::Deny(_) => "denies it",
                 };
-                format!("policy {:.12} {ruling} [{}]", verdict.policy, verdict.rules.join(", "))
+                let standing = verdict.standing.as_ref().map(|used| {
+                    format!(" by {} in the standing approval {}", used.by.principal, used.id)
+                });
+                let standing = standing.unwrap_or_default();
+                let rules = verdict.rules.join(", ");
+                format!("policy {:.12} {ruling}{standing} [{rules}]", verdict.policy)
             }
             Self::Held => "held, because writes are paused".into(),
             Self::Queued { behind } => format!("waits for an earlier write, in {behind}"),
@@ -49,6 +55,9 @@ impl Event {
             Self::Approved(approval) if approval.by.channel == Channel::InBand => {
                 "confirmed through the requester's client".into()
             }
+            Self::Approved(approval) if approval.by.channel == Channel::Slack => {
+                format!("approved by {} in Slack", approval.by.principal)
+            }
             Self::Approved(approval) => {
                 let remembering = match approval.remember.len() {
                     0 => String::new(),
@@ -62,9 +71,20 @@ impl Event {
                 )
             }
             Self::ApprovalIncomplete => "needs a further approval".into(),
+            Self::Declined { by, .. } if by.channel == Channel::Slack => {
+                format!("declined by {} in Slack", by.principal)
+            }
             Self::Declined { by, note } => {
                 format!("declined by {}{}", by.principal, note_suffix(note))
             }
+            Self::StandingGranted { id, grant } => format!(
+                "standing approval {id} granted by {}, on {} target, for at most {} calls until {:.0}",
+                grant.by.principal,
+                if grant.any_target { "any" } else { "this" },
+                grant.max_calls,
+                grant.expires_at
+            ),
+            Self::StandingRevoked { id, by } => format!("standing approval {id} revoked by {by}"),
             Self::IntentRecorded { operation_id } => format!("intent recorded as {operation_id}"),
             Self::Sent { attempt } => format!("attempt {attempt} sent"),
             Self::Lost { attempt } => {

@@ -11,6 +11,7 @@ mod dedup;
 mod event;
 mod input;
 mod kill_switch;
+mod needs;
 mod request;
 mod row_list;
 mod status;
@@ -33,10 +34,13 @@ mod counter;
 mod decide;
 mod describe;
 mod duplicates;
+mod effect_row;
 mod hidden;
+mod listing_changes;
 mod queue;
 mod record;
 mod report;
+mod request_row;
 mod resolve;
 mod script;
 mod script_call;
@@ -44,6 +48,8 @@ mod script_report;
 mod send_check;
 mod shares;
 mod siblings;
+mod standing;
+mod standing_rules;
 mod stats;
 mod submission;
 mod summary;
@@ -62,24 +68,28 @@ pub use batch_rules::UnappliedDecision;
 pub use call_ledger::CallLedger;
 pub use changes::{Change, ChangeKind, Replacement};
 pub use commit::{
-    Commit, ExpectedTotal, Key, KeyWrite, Lease, ListedWrite, OutboxTopic, Share, StatsBucket,
-    Summary,
+    Commit, ExpectedTotal, Key, KeyWrite, Lease, ListedWrite, OutboxTopic, RequestChange, Share,
+    StatsBucket, Summary,
 };
 pub use counter::{Counter, PreparedWrite};
 pub use decide::decide;
 pub use dedup::{Completion, DedupKey, DedupOwner, DedupRecord, OriginalWrite};
 pub use dispatch::{Dispatch, TOOL_ERROR};
 pub use duplicates::DedupContext;
+pub use effect_row::{EffectOutcome, EffectRow, ListedApproval, Settlement, UnknownOutcome};
 pub use event::{Baseline, Entry, Event, Intent, NextCall, Proposal, Start, Submission};
 pub use input::{
     Assessment, CommandError, DedupOutcome, Input, POSSIBLE_DUPLICATE, SendCheck, StaleReason,
 };
-pub use kill_switch::{KillSwitch, Rollback};
+pub use kill_switch::{KillSwitch, PauseOrigin, PausedBy, Rollback};
+pub use listing_changes::ListingChange;
+pub use needs::Needs;
 pub use pending_run::{Next, PendingRun, Unreadable, parse_stored_value};
 pub use queue::{EARLIEST_WAITING_REPLY, QueuePosition, queue_exit_key};
 pub use replay::{Divergence, replay_entries};
 pub use report::{Advice, Report, StepReport, WARNING};
 pub use request::{ApprovalRequest, RequestState};
+pub use request_row::{ListedAction, RequestKind, RequestRow};
 pub use row_list::{BadRowList, RowList};
 pub use script::{
     Program, SCRIPT, Script, ScriptConclusion, ScriptEvent, ScriptProgress, ScriptWait,
@@ -90,6 +100,8 @@ pub use script_report::{ListedCall, NamedWrite, ScriptSummary, Totals, WriteGrou
 pub use send_check::settings_changed;
 pub use siblings::Siblings;
 pub use sign_in::{SignInNotice, link_recipient};
+pub use standing::{StandingApproval, StandingGrant, StandingUse};
+pub use standing_rules::StandingLimits;
 pub use state::{Run, Step};
 pub use status::{Status, UnknownStatus};
 pub use submission::SubmissionRecord;

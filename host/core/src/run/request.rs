@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::approval::{Approval, ApprovalNotice};
 use super::dedup::Completion;
@@ -12,7 +13,7 @@ use crate::boundary::Output;
 use crate::destination::Destination;
 use crate::{ApprovalId, Digest, Problem, Timestamp};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RequestState {
     /// The request waits for an approver's decision.
@@ -96,6 +97,7 @@ impl From<&ApprovalRequest> for ApprovalNotice {
             expires_at: request.expires_at,
             url: None,
             command: None,
+            needs: None,
         }
     }
 }

@@ -9,10 +9,12 @@ use super::approval::{Approval, ApprovalNotice};
 use super::batch::Batch;
 use super::dedup::{DedupKey, DedupOwner, DedupRecord, OriginalWrite};
 use super::dispatch::Dispatch;
+use super::effect_row::Settlement;
 use super::event::{Baseline, Entry, Event, Intent, Proposal, Start, Submission};
 use super::request::{ApprovalRequest, RequestState};
 use super::script::Script;
 use super::script_call::ScriptCall;
+use super::standing::StandingApproval;
 use super::status::Status;
 use super::verdict::Verdict;
 use crate::boundary::Output;
@@ -63,10 +65,12 @@ pub struct Run {
     pub(super) requests: Vec<ApprovalRequest>,
     /// The approval requests that a script has made for its calls, oldest first.
     pub(super) batches: Vec<Batch>,
+    /// The standing approvals that were granted on the run's requests, oldest first.
+    pub(super) standing_approvals: Vec<StandingApproval>,
     /// The store keys by which a re-send of the plan finds this run.
     pub(super) submissions: Vec<Submission>,
     /// The user who has asked to cancel the run.
-    pub(super) cancelled_by: Option<UserId>,
+    pub cancelled_by: Option<UserId>,
     /// True if the outcome of any step has ever been unknown.
     pub(super) was_uncertain: bool,
     /// When the run first ended, or stopped to wait for a person or for the end of a pause.
@@ -105,6 +109,8 @@ pub struct Step {
     pub(super) baseline: Baseline,
     /// True if the step's outcome has ever been unknown, even if it is known by now.
     pub(super) was_uncertain: bool,
+    /// Present if an operator has said whether the write happened.
+    pub(super) settlement: Option<Settlement>,
 }
 
 /// Where a step stands, and so what it waits for.
@@ -179,6 +185,20 @@ impl Step {
             && self.dispatch.is_some()
     }
 
+    /// Whether the step waits for paused writes to be resumed.
+    pub fn is_held(&self) -> bool {
+        self.paused_by_kill_switch
+    }
+
+    /// The run that this step waits for, because it has an equal write or an earlier one of the same user.
+    pub fn awaited_run(&self) -> Option<&RunId> {
+        match &self.phase {
+            Phase::AwaitingEqualWrite(_, leader) => Some(&leader.run),
+            Phase::Queued(ahead) => Some(ahead),
+            _ => None,
+        }
+    }
+
     /// Whether the step's own outcome is unknown. This is false for a duplicate that only waits for
     /// an uncertain step.
     pub fn awaits_settling(&self) -> bool {
@@ -217,6 +237,7 @@ impl Run {
             steps,
             requests: Vec::new(),
             batches: Vec::new(),
+            standing_approvals: Vec::new(),
             submissions: start.submissions,
             cancelled_by: None,
             first_blocked_at: None,
@@ -248,6 +269,7 @@ impl Run {
                 _ => {}
             }
             self.apply_to_batches(event, entry.at);
+            self.apply_to_standing_approvals(event, entry.at);
             if let Some(step) = self.steps.get_mut(entry.step.wrapping_sub(1)) {
                 step.apply(event, entry.at);
             }
@@ -454,6 +476,9 @@ impl Step {
                 self.phase = Phase::Ended { status: *status, error: error.clone(), at };
                 self.paused_by_kill_switch = false;
             }
+            Event::Settled { by, note, .. } => {
+                self.settlement = Some(Settlement { user: by.clone(), note: note.clone() })
+            }
             Event::Started(_)
             | Event::FormOffered { .. }
             | Event::Batch(_)
@@ -466,7 +491,8 @@ impl Step {
             | Event::CancelRequested { .. }
             | Event::Script(_)
             | Event::Abandoned
-            | Event::Settled { .. } => {}
+            | Event::StandingGranted { .. }
+            | Event::StandingRevoked { .. } => {}
         }
     }
 }

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::standing::StandingUse;
 use crate::destination::Destination;
 use crate::{Digest, Problem, is_default};
 
@@ -27,10 +29,13 @@ pub struct Verdict {
     /// other writes, which the approver was shown.
     #[serde(default, skip_serializing_if = "is_default")]
     pub due_to_siblings: bool,
+    /// The standing approval that satisfies the rules which ask, in place of an approval request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub standing: Option<Box<StandingUse>>,
 }
 
 /// The facts about earlier activity that policy was given.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct History {
     /// The money that had been moved on the step's target, in the step's currency.
