@@ -3,6 +3,7 @@
 //! A script runs in *turns*. In each it computes until it can go no further, and then either asks the host for
 //! calls or ends. What a script sees, and what a turn reports, is written in JavaScript: start at `turns.js`.
 
+mod encode;
 mod json;
 mod lines;
 mod session;

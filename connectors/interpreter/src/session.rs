@@ -9,15 +9,16 @@ use boa_engine::builtins::promise::{OperationType, Promise, PromiseState};
 use boa_engine::context::HostHooks;
 use boa_engine::context::time::FixedClock;
 use boa_engine::object::builtins::{JsArray, JsPromise};
-use boa_engine::{Context, JsError, JsObject, JsResult, JsString, JsValue, Source};
+use boa_engine::vm::SourcePath;
+use boa_engine::{Context, JsError, JsObject, JsResult, JsString, JsValue, NativeFunction, Source};
 
-use crate::{failed, json};
+use crate::{encode, failed, json};
 
 /// The file name of the agent's source in stack traces. `turns.js` looks for it too.
 const SCRIPT_PATH: &str = "script";
 /// These files share one function's scope, which a script cannot see into.
 const PRELUDE: &str = concat!(
-    "(function (seed, maxCalls) { 'use strict';\n",
+    "(function (seed, maxCalls, encodeWith, currentLine) { 'use strict';\n",
     include_str!("builtins.js"),
     include_str!("dates.js"),
     include_str!("values.js"),
@@ -67,7 +68,14 @@ impl Session {
         context.runtime_limits_mut().set_recursion_limit(MAX_RECURSION);
         context.runtime_limits_mut().set_stack_size_limit(MAX_STACK);
         let install = context.eval(Source::from_bytes(PRELUDE))?.to_object(&mut context)?;
-        let arguments = [JsValue::from(boa_engine::JsBigInt::from(seed)), max_calls.into()];
+        let native =
+            |function| NativeFunction::from_fn_ptr(function).to_js_function(context.realm()).into();
+        let arguments = [
+            JsValue::from(boa_engine::JsBigInt::from(seed)),
+            max_calls.into(),
+            native(encode::encode),
+            native(current_line),
+        ];
         let prelude = install.call(&JsValue::undefined(), &arguments, &mut context)?;
         Ok(Self { prelude: prelude.to_object(&mut context)?, context, hooks })
     }
@@ -103,6 +111,17 @@ impl Session {
         let function = function.to_object(&mut self.context)?;
         function.call(&JsValue::undefined(), &[argument], &mut self.context)
     }
+}
+
+/// Returns the line of the script that is running, or null. An error's stack has it too, but is slow to read.
+fn current_line(_: &JsValue, _: &[JsValue], context: &mut Context) -> JsResult<JsValue> {
+    let line = context.stack_trace().find_map(|frame| {
+        let location = frame.position();
+        // Only the script has a path.
+        let is_in_script = matches!(location.path, SourcePath::Path(_));
+        location.position.filter(|_| is_in_script).map(|position| position.line_number())
+    });
+    Ok(line.map_or_else(JsValue::null, JsValue::from))
 }
 
 /// Returns the turn for an error that a script cannot catch, such as endless recursion.

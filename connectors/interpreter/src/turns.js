@@ -1,6 +1,6 @@
 // Gives a script `call`, `all`, `one` and `console`, and reports each turn (a stretch of computing between two
 // rounds of calls) to the host. `session.rs` calls `start` or `resume`, runs the promise jobs, and calls
-// `endTurn`.
+// `endTurn`. It also supplies `maxCalls` and `currentLine`.
 
 /** As much as a request to Purser can hold. */
 const MAX_ARGS = 1 << 20;
@@ -42,10 +42,6 @@ function lineOf(error) {
   return (at >= 0 && Number.parseInt(stack.slice(at + "(script:".length), 10)) || null;
 }
 
-function currentLine() {
-  return lineOf(new Error());
-}
-
 function checkOptions(options) {
   if (typeof options !== "object" || Array.isArray(options)) {
     throw new TypeError("The third argument must be an object, such as {select: ['id']}.");
@@ -77,16 +73,13 @@ function request(allPages, capability, args, options) {
       throw new TypeError("The first argument must be a capability's name, as a string.");
     }
     const json = encode(args ?? {}, "args");
-    if (json.includes(UNKNOWN_TEXT) && hasUnknowns) needUnknown();
+    if (hasUnknowns && json.includes(UNKNOWN_TEXT)) needUnknown();
     if (json.length > MAX_ARGS) throw new RangeError("A call's arguments are limited to 1 MiB.");
     if (json[0] !== "{") throw new TypeError(`The arguments of ${capability} must be an object.`);
-    const fields = [
-      `"capability":${quote(shorten(capability, 200))},"args":${json},"all_pages":${allPages}`,
-      `"line":${line},"guessed_from_line":${guessedFromLine}`,
-    ];
-    if (options !== undefined && options !== null) fields.push(checkOptions(options));
+    const name = encode(shorten(capability, 200), "capability");
+    const checked = options === undefined || options === null ? "" : `,${checkOptions(options)}`;
     pending.push({
-      json: `{${fields}}`,
+      json: `{"capability":${name},"args":${json},"all_pages":${allPages},"line":${line},"guessed_from_line":${guessedFromLine}${checked}}`,
       number: requestCount++,
       capability,
       line,
