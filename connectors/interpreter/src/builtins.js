@@ -20,56 +20,43 @@ function noLocales(method, advice) {
   return new RangeError(`${method} has no data for this locale or these options. ${advice}`);
 }
 
-const NUMBER_OPTIONS = ["style", "currency", "minimumFractionDigits", "maximumFractionDigits"];
-const CURRENCY_SIGNS = { USD: "$", EUR: "€", GBP: "£" };
+const parseStandard = Date.parse;
+let compiledFormats;
 
-/** Formats as en-US does, and refuses what it cannot format so. */
-Number.prototype.toLocaleString = function (locale = "en-US", options = {}) {
-  const { style = "decimal", currency } = options;
-  const sign = { decimal: "", currency: CURRENCY_SIGNS[currency] }[style];
-  const isKnown = Object.keys(options).every((name) => NUMBER_OPTIONS.includes(name));
-  if (!["en", "en-US"].includes(locale) || sign === undefined || !isKnown) {
-    throw noLocales("toLocaleString", "Use toFixed, or return the number.");
-  }
-  if (!(Math.abs(this) < 1e15)) return String(this);
-  const usual = sign ? 2 : 0;
-  const fewest =
-    options.minimumFractionDigits ?? Math.min(usual, options.maximumFractionDigits ?? usual);
-  const most = options.maximumFractionDigits ?? Math.max(fewest, sign ? 2 : 3);
-  // The decimal digits are rounded, so 1.005 gives 1.01, where toFixed gives 1.00.
-  const [mantissa, exponent] = Math.abs(this).toExponential().split("e");
-  const scaled = BigInt(Math.round(Number(`${mantissa}e${Number(exponent) + most}`)));
-  const digits = String(scaled).padStart(most + 1, "0");
-  const whole = digits.slice(0, digits.length - most).replace(/\B(?=(\d{3})+$)/g, ",");
-  const fraction = digits
-    .slice(digits.length - most)
-    .replace(/0+$/, "")
-    .padEnd(fewest, "0");
-  return `${this < 0 ? "-" : ""}${sign}${whole}${fraction && "."}${fraction}`;
+/** Returns the functions of `dates.js` and `locales.js`. Few scripts need them, and compiling them is slow. */
+function formats() {
+  compiledFormats ??= compileFormats()(parseStandard, noLocales);
+  return compiledFormats;
+}
+
+Number.prototype.toLocaleString = function (locale, options) {
+  return formats().toLocaleString.call(this, locale, options);
 };
+
+String.prototype.localeCompare = function (other, locale, options) {
+  return formats().localeCompare.call(this, other, locale, options);
+};
+
+function parseDate(value) {
+  const text = String(value).trim();
+  const standard = parseStandard(text);
+  return Number.isNaN(standard) ? formats().parseOtherForm(text) : standard;
+}
+
+Date.parse = parseDate;
+globalThis.Date = new Proxy(Date, {
+  construct(target, args, newTarget) {
+    const isText = args.length === 1 && typeof args[0] === "string";
+    return Reflect.construct(target, isText ? [parseDate(args[0])] : args, newTarget);
+  },
+});
+Date.prototype.constructor = Date;
 
 for (const method of ["toLocaleString", "toLocaleDateString", "toLocaleTimeString"]) {
   Date.prototype[method] = () => {
     throw noLocales(method, "Use toISOString.");
   };
 }
-
-/** Orders by letters first, then by accents, then lower case before upper. */
-String.prototype.localeCompare = function (other, _locale, { numeric, sensitivity } = {}) {
-  const compare = (left, right) => (left < right ? -1 : Number(left > right));
-  const fold = (text) => {
-    const lower = text.toLowerCase().normalize("NFD");
-    return numeric ? lower.replace(/\d+/g, (digits) => digits.padStart(32, "0")) : lower;
-  };
-  const letters = (text) => text.replace(/[\u0300-\u036f]/g, "");
-  const left = fold(String(this));
-  const right = fold(String(other));
-  const byLetters = compare(letters(left), letters(right));
-  if (byLetters || sensitivity === "base") return byLetters;
-  const byAccents = compare(left, right);
-  if (byAccents || sensitivity === "accent") return byAccents;
-  return compare(String(other).normalize("NFD"), String(this).normalize("NFD"));
-};
 
 // A result's large integers are BigInts, which JSON.stringify would refuse.
 BigInt.prototype.toJSON = function () {

@@ -1,7 +1,7 @@
 // Makes `Date` read the forms that services send and that other engines accept. Boa reads little more than the
 // standard's one form, and an invalid date would make every comparison false without a word.
+// This file is compiled when a script first needs it, and `builtins.js` supplies `parseStandard`.
 
-const parseStandard = Date.parse;
 const MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
 const DAY_FORMS = [
   /^(?<year>\d{4})[-/](?<month>\d\d?)[-/](?<day>\d\d?)/,
@@ -12,10 +12,7 @@ const DAY_FORMS = [
 const TIME_FORM =
   /^(?:(?:T|,? )(\d\d?):(\d\d)(?::(\d\d)(?:\.(\d+))?)?)? ?(?:Z|UTC|GMT)?(?:([+-]\d\d):?(\d\d)?)?$/i;
 
-function parseDate(value) {
-  const text = String(value).trim();
-  const standard = parseStandard(text);
-  if (!Number.isNaN(standard)) return standard;
+function parseOtherForm(text) {
   const date = DAY_FORMS.map((form) => form.exec(text)).find(Boolean);
   const time = date && TIME_FORM.exec(text.slice(date[0].length));
   if (!time) return Number.NaN;
@@ -28,12 +25,3 @@ function parseDate(value) {
   const clock = `${two(hour)}:${two(minute)}:${two(second)}.${millis}`;
   return parseStandard(`${year}-${two(monthNumber)}-${two(day)}T${clock}${zone}`);
 }
-
-Date.parse = parseDate;
-globalThis.Date = new Proxy(Date, {
-  construct(target, args, newTarget) {
-    const isText = args.length === 1 && typeof args[0] === "string";
-    return Reflect.construct(target, isText ? [parseDate(args[0])] : args, newTarget);
-  },
-});
-Date.prototype.constructor = Date;

@@ -18,12 +18,18 @@ use crate::{encode, failed, json};
 const SCRIPT_PATH: &str = "script";
 /// These files share one function's scope, which a script cannot see into.
 const PRELUDE: &str = concat!(
-    "(function (seed, maxCalls, encodeWith, currentLine) { 'use strict';\n",
+    "(function (seed, maxCalls, encodeWith, currentLine, compileFormats) { 'use strict';\n",
     include_str!("builtins.js"),
-    include_str!("dates.js"),
     include_str!("values.js"),
     include_str!("turns.js"),
     "return { start, resume, endTurn }; })"
+);
+/// The part of the prelude that is compiled only if a script needs it.
+const FORMATS: &str = concat!(
+    "(function (parseStandard, noLocales) { 'use strict';\n",
+    include_str!("dates.js"),
+    include_str!("locales.js"),
+    "return { parseOtherForm, toLocaleString, localeCompare }; })"
 );
 const MAX_RECURSION: usize = 2_000;
 /// In values. A spread, as in `Math.max(...amounts)`, puts every item on the stack.
@@ -75,6 +81,7 @@ impl Session {
             max_calls.into(),
             native(encode::encode),
             native(current_line),
+            native(|_, _, context| context.eval(Source::from_bytes(FORMATS))),
         ];
         let prelude = install.call(&JsValue::undefined(), &arguments, &mut context)?;
         Ok(Self { prelude: prelude.to_object(&mut context)?, context, hooks })

@@ -76,7 +76,7 @@ function request(allPages, capability, args, options) {
     if (hasUnknowns && json.includes(UNKNOWN_TEXT)) needUnknown();
     if (json.length > MAX_ARGS) throw new RangeError("A call's arguments are limited to 1 MiB.");
     if (json[0] !== "{") throw new TypeError(`The arguments of ${capability} must be an object.`);
-    const name = encode(shorten(capability, 200), "capability");
+    const name = encode(capability.length > 200 ? shorten(capability, 200) : capability, "name");
     const checked = options === undefined || options === null ? "" : `,${checkOptions(options)}`;
     pending.push({
       json: `{"capability":${name},"args":${json},"all_pages":${allPages},"line":${line},"guessed_from_line":${guessedFromLine}${checked}}`,
@@ -162,17 +162,20 @@ function start(body) {
 function resume(deliveries) {
   const settled = pending;
   pending = [];
-  settled.forEach(({ resolve, reject, number, capability, line }, index) => {
+  settled.forEach((call, index) => {
     const delivery = deliveries[index];
-    if (delivery === "unknown") return resolve(newUnknown());
-    if (!delivery.failed) return resolve(delivery.done);
-    const { code, message, status } = delivery.failed;
-    const error = Object.assign(new Error(message), { code, status });
-    // So that JSON.stringify and a spread keep it.
-    Object.defineProperty(error, "message", { enumerable: true });
-    origins.set(error, { code, message: `${capability}: ${message}`, line, request: number });
-    reject(error);
+    if (delivery === "unknown") call.resolve(newUnknown());
+    else if (delivery.failed) call.reject(callError(call, delivery.failed));
+    else call.resolve(delivery.done);
   });
+}
+
+function callError({ number, capability, line }, { code, message, status }) {
+  const error = Object.assign(new Error(message), { code, status });
+  // So that JSON.stringify and a spread keep it.
+  Object.defineProperty(error, "message", { enumerable: true });
+  origins.set(error, { code, message: `${capability}: ${message}`, line, request: number });
+  return error;
 }
 
 /** Returns what to add to the engine's message for a mistake that models often make. */
