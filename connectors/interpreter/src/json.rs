@@ -4,8 +4,9 @@
 use std::fmt;
 
 use boa_engine::object::builtins::JsArray;
+use boa_engine::property::PropertyDescriptor;
 use boa_engine::{Context, JsBigInt, JsError, JsObject, JsResult, JsString, JsValue};
-use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
 const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
 
@@ -68,9 +69,10 @@ impl<'de> Visitor<'de> for Builder<'_> {
         let object = JsObject::with_object_proto(self.0.intrinsics());
         while let Some(name) = fields.next_key::<String>()? {
             let value = fields.next_value_seed(Builder(self.0))?;
-            object
-                .create_data_property(JsString::from(name), value, self.0)
-                .map_err(A::Error::custom)?;
+            // The object is new, so the checks of a definition would only cost time.
+            let property = PropertyDescriptor::builder().value(value);
+            let property = property.writable(true).enumerable(true).configurable(true);
+            object.insert_property(JsString::from(name), property);
         }
         Ok(object.into())
     }

@@ -12,6 +12,9 @@ const MAX_CANDIDATES = 10;
 /** The calls of this turn, which the next `resume` settles. */
 let pending = [];
 let requestCount = 0;
+/** The capability of the last call, which the next one often repeats, and its name as JSON. */
+let lastName;
+let quotedName;
 /** `{ value }` or `{ error }`, once the script's function has ended. */
 let ending;
 /** A failure that the script cannot catch. */
@@ -76,10 +79,13 @@ function request(allPages, capability, args, options) {
     if (hasUnknowns && json.includes(UNKNOWN_TEXT)) needUnknown();
     if (json.length > MAX_ARGS) throw new RangeError("A call's arguments are limited to 1 MiB.");
     if (json[0] !== "{") throw new TypeError(`The arguments of ${capability} must be an object.`);
-    const name = encode(capability.length > 200 ? shorten(capability, 200) : capability, "name");
+    if (capability !== lastName) {
+      lastName = capability;
+      quotedName = quote(shorten(capability, 200));
+    }
     const checked = options === undefined || options === null ? "" : `,${checkOptions(options)}`;
     pending.push({
-      json: `{"capability":${name},"args":${json},"all_pages":${allPages},"line":${line},"guessed_from_line":${guessedFromLine}${checked}}`,
+      json: `{"capability":${quotedName},"args":${json},"all_pages":${allPages},"line":${line},"guessed_from_line":${guessedFromLine}${checked}}`,
       number: requestCount++,
       capability,
       line,
@@ -217,7 +223,7 @@ function failed(failure) {
 function endTurn(unhandled) {
   if (fatal) return failed(fatal);
   if (ending && "error" in ending) return failed(describe(ending.error));
-  if (pending.length > 0) return `{"calls":[${pending.map(({ json }) => json)}]}`;
+  if (pending.length > 0) return `{"calls":[${pending.map((call) => call.json)}]}`;
   // Until the end, the script may still come back to a promise and handle its rejection.
   if (unhandled.length > 0) return failed(describe(unhandled[0]));
   if (!ending) {
