@@ -143,17 +143,22 @@ impl Operation for ListApprovals {
 }
 
 async fn listed_request(operator: &Operator, listed: InboxRow) -> Result<Request, Error> {
-    let id = listed.row.approval_id.ok_or(CommandError::NoSuchRequest)?;
-    let needs = listed.needs;
+    let InboxRow { row, needs, requester_problem, .. } = listed;
+    let id = row.approval_id.ok_or(CommandError::NoSuchRequest)?;
     let run = operator.run_of(&id).await?;
     if let Some(request) = run.request(&id) {
         return Ok(Request::Step(Box::new(StepRequest {
             needs,
+            requester_problem,
             ..StepRequest::new(&run, request)
         })));
     }
     let view = operator.batch(&id).await?.ok_or(CommandError::NoSuchRequest)?;
-    Ok(Request::Script(Box::new(ScriptRequest { needs, ..ScriptRequest::new(&view) })))
+    Ok(Request::Script(Box::new(ScriptRequest {
+        needs,
+        requester_problem,
+        ..ScriptRequest::new(&view)
+    })))
 }
 
 /// Show all that an approval request would allow. If it waits, the connector is asked for its current facts.

@@ -40,8 +40,11 @@ pub struct StepRequest {
     pub plan: Vec<PlanStep>,
     /// Send this with a decision, so that it covers only what was shown.
     pub seen: Digest,
-    /// Whose approval is still needed. A listing gives it only for a partly approved request.
+    /// Whose approval is still needed. In a listing, it is null if nobody has approved and any one approver would do.
     pub needs: Option<Needs>,
+    /// Why an approval would send nothing, as when the requester's token has been revoked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requester_problem: Option<Problem>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub related: Option<Vec<Related>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -189,6 +192,7 @@ impl StepRequest {
             plan: plan.collect(),
             seen: request.binding,
             needs: None,
+            requester_problem: None,
             related: None,
             current: None,
             superseded_by: None,
@@ -231,6 +235,7 @@ impl StepRequest {
                 error: write.error,
             }),
             needs: progress.needs,
+            requester_problem: progress.requester_problem,
             related: Some(related),
             current: recheck.map(CurrentFacts::from),
             superseded_by: successor

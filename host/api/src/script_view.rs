@@ -7,7 +7,7 @@ use purser_core::boundary::{Detail, Money, Target};
 use purser_core::destination::Destination;
 use purser_core::manifest::Risk;
 use purser_core::run::{Channel, History, Needs, RequestState, Run, SCRIPT, Status, count_of_rows};
-use purser_core::{ApprovalId, Digest, RunId, TenantId, Timestamp, UserId};
+use purser_core::{ApprovalId, Digest, Problem, RunId, TenantId, Timestamp, UserId};
 use purser_engine::{BatchView, Error, Operator, Row};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -43,6 +43,9 @@ pub struct ScriptRequest {
     pub seen: Digest,
     /// Whose approval the first open row still needs.
     pub needs: Option<Needs>,
+    /// Why an approval would send nothing, as when the requester's token has been revoked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requester_problem: Option<Problem>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub decisions: Option<Vec<RowDecision>>,
     /// The script's other writes that have taken effect, may have, or are being sent.
@@ -193,6 +196,7 @@ impl ScriptRequest {
             rows: view.rows.iter().map(|row| ScriptRow::new(view, row)).collect(),
             seen: view.seen(),
             needs: None,
+            requester_problem: None,
             decisions: None,
             already_done: None,
             script: None,
@@ -214,7 +218,9 @@ impl ScriptRequest {
         }
         let first_open = view.rows.iter().find(|row| view.open.contains(&row.number));
         if let Some(row) = first_open {
-            shown.needs = operator.progress(&row.call, &row.request).await?.needs;
+            let progress = operator.progress(&row.call, &row.request).await?;
+            shown.needs = progress.needs;
+            shown.requester_problem = progress.requester_problem;
         }
         let decisions = view.batch.decisions.iter().map(|decision| RowDecision {
             by: decision.by.principal.user.clone(),

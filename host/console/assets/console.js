@@ -241,7 +241,13 @@ for (const element of document.querySelectorAll("[data-decided]")) {
 }
 showDrafts();
 
-// Ignore a double click, whose second submission would fail because the request is already decided.
+// The second click of a double click can land on the next request's page, whose Approve is in the same place.
+document.addEventListener("click", (event) => {
+  if (event.detail < 2 || !(event.target instanceof Element)) return;
+  if (event.target.closest(".decision button[name]")) event.preventDefault();
+});
+
+// Ignore a second submission from one page, which would fail because the request is already decided.
 let submittedAt = 0;
 document.addEventListener("submit", (event) => {
   if (event.submitter?.hidden) return;

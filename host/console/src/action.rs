@@ -7,6 +7,7 @@ use maud::{Markup, html};
 use purser_core::boundary::{Facts, Money, Target};
 use purser_core::catalog::connector_of;
 
+use crate::session::Session;
 use crate::widgets::Text;
 
 /// Verbs that need a preposition before their target.
@@ -43,8 +44,9 @@ fn phrase(capability: &str, entity: Option<&str>) -> String {
     phrase.join(" ")
 }
 
-pub(crate) fn describe_action(capability: &str, facts: &Facts) -> Markup {
-    describe_call(capability, None, facts.target.as_ref(), facts.amount.as_ref())
+pub(crate) fn describe_action(session: &Session, capability: &str, facts: &Facts) -> Markup {
+    let purpose = session.operator.purpose_of(capability);
+    describe_call(capability, purpose.as_deref(), facts.target.as_ref(), facts.amount.as_ref())
 }
 
 /// `purpose` is what an imported tool says that it does. The name of such a tool is shown as it is, because names

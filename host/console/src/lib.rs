@@ -19,6 +19,7 @@ mod invitation;
 mod layout;
 mod long_cookie;
 mod middleware;
+mod notes;
 mod pages;
 mod recheck_cache;
 mod session;

@@ -10,6 +10,7 @@ use axum::http::header::{CACHE_CONTROL, HOST, ORIGIN};
 use axum::http::{HeaderMap, HeaderValue};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use maud::html;
 use purser_engine::Error;
 
 use crate::base_url::BaseUrl;
@@ -18,8 +19,8 @@ use crate::error::PageError;
 use crate::fields::{Fields, query};
 use crate::layout::{self, Page};
 use crate::session::{self, COOKIE, Session};
-use crate::sign_in;
 use crate::state::Console;
+use crate::{notes, sign_in};
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; \
     connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
@@ -103,7 +104,8 @@ pub(crate) async fn security_headers(mut response: Response) -> Response {
 }
 
 /// Checks the cookie's token on every HTTP request, and redirects to sign-in if it is not valid. It also
-/// checks the browser key and a form's CSRF token, and adds the layout to the handler's [`Page`].
+/// checks the browser key and a form's CSRF token, and adds the layout to the handler's [`Page`]. The
+/// page of a form that fails also shows the form's note.
 pub(crate) async fn require_session(
     State(console): State<Arc<Console>>,
     Extension(mut base): Extension<BaseUrl>,
@@ -117,14 +119,17 @@ pub(crate) async fn require_session(
     let path = path.filter(|path| !matches!(*path, "" | "/" | "/sign-out"));
     let lapsed = (is_form && path.is_some()).then_some("1");
     // A redirect would lose a note that was typed into the form.
-    let to_sign_in = match fields.text("note").filter(|_| is_form) {
-        Some(note) => {
-            sign_in::with_unsent_note(&console, &base, sign_in::redirect_path(path), note)
+    let to_sign_in = if is_form && fields.text("note").is_some() {
+        sign_in::with_unsent_note(&console, &base, sign_in::redirect_path(path), &fields)
+    } else {
+        let query = query(&[("next", path), ("lapsed", lapsed)]);
+        base.redirect(format_args!("/sign-in{query}")).into_response()
+    };
+    let keep_note = |page: Page| {
+        if !is_form || page.status.is_success() {
+            return page;
         }
-        None => {
-            let query = query(&[("next", path), ("lapsed", lapsed)]);
-            base.redirect(format_args!("/sign-in{query}")).into_response()
-        }
+        Page { body: html! { (page.body) (notes::of_failed_form(&fields)) }, ..page }
     };
 
     let Some(cookie) = base.cookie(request.headers(), COOKIE) else {
@@ -136,24 +141,26 @@ pub(crate) async fn require_session(
         Err(Error::Unauthenticated(_)) => {
             return ([base.clear_cookie(COOKIE)], to_sign_in).into_response();
         }
-        Err(error) => return layout::signed_out(&base, PageError::from(error).into()),
+        Err(error) => return layout::signed_out(&base, keep_note(PageError::from(error).into())),
     };
     if let Some(binding) = secret.binding() {
         base.browser_key = BrowserKey::find(request.uri(), binding);
         match base.browser_key {
             Some(_) => {}
-            None if is_form => return layout::signed_out(&base, PageError::WrongCsrfToken.into()),
+            None if is_form => {
+                return layout::signed_out(&base, keep_note(PageError::WrongCsrfToken.into()));
+            }
             None => return sign_in::resume(&console, &base, sign_in::redirect_path(path)),
         }
     }
     let session = Arc::new(Session { operator, base, csrf: session::derive(&cookie, "csrf") });
     if is_form && !session::secrets_match(fields.text("csrf"), &session.csrf) {
-        return layout::signed_in(&session, PageError::WrongCsrfToken.into()).await;
+        return layout::signed_in(&session, keep_note(PageError::WrongCsrfToken.into())).await;
     }
     request.extensions_mut().insert(Arc::clone(&session));
     let mut response = next.run(request).await;
     match response.extensions_mut().remove::<Page>() {
-        Some(page) => layout::signed_in(&session, page).await,
+        Some(page) => layout::signed_in(&session, keep_note(page)).await,
         None => response,
     }
 }

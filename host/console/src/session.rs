@@ -27,11 +27,6 @@ impl Session {
         self.operator.authority().has_right(right)
     }
 
-    /// Returns the name under which the page's script keeps this user's unsent note about `subject`.
-    pub(crate) fn draft_key(&self, subject: &str) -> String {
-        format!("{} {subject}", self.operator.authority().principal)
-    }
-
     /// Returns the hidden field that every POST form must have.
     pub(crate) fn csrf(&self) -> Markup {
         html! { input type="hidden" name="csrf" value=(self.csrf); }

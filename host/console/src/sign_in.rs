@@ -19,7 +19,7 @@ use crate::error::PageError;
 use crate::fields::{Fields, query};
 use crate::invitation;
 use crate::layout::{self, Page};
-use crate::pages::progress::unsent_note;
+use crate::notes;
 use crate::session::{COOKIE, CurrentSession};
 use crate::state::Console;
 use crate::widgets::message_text;
@@ -96,11 +96,11 @@ pub(crate) fn with_unsent_note(
     console: &Console,
     base: &BaseUrl,
     next: &str,
-    note: &str,
+    fields: &Fields,
 ) -> Response {
     let body = html! {
         (form_markup(console, base, next, Some(&PageError::SessionExpired)))
-        (unsent_note(Some(note)))
+        (notes::of_failed_form(fields))
     };
     layout::signed_out(base, Page::new("Sign in", None, body))
 }

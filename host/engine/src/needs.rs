@@ -4,11 +4,11 @@
 
 use std::collections::BTreeSet;
 
-use purser_core::RoleName;
 use purser_core::authority::Authority;
 use purser_core::run::{
     ApprovalNotice, ApprovalRequest, Approver, Channel, Needs, PolicyDecision, Run,
 };
+use purser_core::{Problem, RoleName};
 use purser_ports::PolicyInput;
 
 use crate::context::Context;
@@ -58,7 +58,7 @@ pub(crate) fn missing(
 }
 
 /// Returns the run and the request that stand for what `run` waits for: its own, or its first waiting call's.
-pub(crate) async fn first_waiting(
+async fn first_waiting(
     context: &Context,
     run: &Run,
 ) -> Result<Option<(Run, ApprovalRequest)>, Error> {
@@ -68,6 +68,30 @@ pub(crate) async fn first_waiting(
     let first = BTreeSet::from_iter(open.open_rows(context.clock.now()).first().copied());
     let mut rows = batch::rows(&*context.store, run, open, first).await?;
     Ok(rows.pop().map(|row| (row.call, row.request)))
+}
+
+/// What stands between a waiting request and its send.
+#[derive(Default)]
+pub(crate) struct Outstanding {
+    /// Absent if nobody has approved and any one approver would do, or if no approvals would be enough.
+    pub(crate) needs: Option<Needs>,
+    /// Why the requester can no longer act, as when their token has been revoked.
+    pub(crate) requester_problem: Option<Problem>,
+}
+
+/// Returns what is outstanding for the request that `run` waits for, which is nothing if there is none.
+pub(crate) async fn outstanding(context: &Context, run: &Run) -> Result<Outstanding, Error> {
+    let Some((run, request)) = first_waiting(context, run).await? else {
+        return Ok(Outstanding::default());
+    };
+    let rules = context.rules.get();
+    let requester = match Authenticator(context).current_authority(&run.token_id, &rules).await? {
+        Ok(requester) => requester,
+        Err(problem) => return Ok(Outstanding { needs: None, requester_problem: Some(problem) }),
+    };
+    let needs = missing(&rules, &requester, &run, &request, None);
+    let needs = needs.filter(|needs| !needs.is_any_one() || !request.approvals.is_empty());
+    Ok(Outstanding { needs, requester_problem: None })
 }
 
 /// Says what the request in `notice` needs, unless it is untouched and any one approver would do.
@@ -81,15 +105,6 @@ pub(crate) async fn describe(
         Some(id) => stored::run(&*context.store, &id).await?,
         None => None,
     };
-    let Some((run, request)) = first_waiting(context, leader.as_ref().unwrap_or(run)).await? else {
-        return Ok(None);
-    };
-    let rules = context.rules.get();
-    let Ok(requester) = Authenticator(context).current_authority(&run.token_id, &rules).await?
-    else {
-        return Ok(None);
-    };
-    let needs = missing(&rules, &requester, &run, &request, None);
-    let needs = needs.filter(|needs| !needs.is_any_one() || !request.approvals.is_empty());
+    let needs = outstanding(context, leader.as_ref().unwrap_or(run)).await?.needs;
     Ok(needs.map(|needs| needs.to_string()))
 }

@@ -154,9 +154,9 @@ async fn list(
     let mut entries = Vec::new();
     for request in &requests {
         let mut fields = json!(request);
-        let needs = match request {
-            Request::Step(step) => &step.needs,
-            Request::Script(script) => &script.needs,
+        let (needs, problem) = match request {
+            Request::Step(step) => (&step.needs, &step.requester_problem),
+            Request::Script(script) => (&script.needs, &script.requester_problem),
         };
         // An imported tool reports no amount or target, so its arguments tell its requests apart.
         if !context.json && fields["about"].is_null() {
@@ -166,10 +166,15 @@ async fn list(
         if let Some(needs) = needs.as_ref().filter(|_| !context.json) {
             fields["needs"] = needs.to_string().into();
         }
+        if let Some(problem) = problem.as_ref().filter(|_| !context.json) {
+            fields["problem"] = problem.message.as_str().into();
+        }
         entries.push(fields);
     }
     let mut columns = vec!["id", "user", "capability", "about", "expires_at"];
-    columns.extend(entries.iter().any(|entry| !entry["needs"].is_null()).then_some("needs"));
+    for column in ["needs", "problem"] {
+        columns.extend(entries.iter().any(|entry| !entry[column].is_null()).then_some(column));
+    }
     output::listing(context.json, &entries, &columns)?;
     if let Some(cursor) = &listing.after {
         eprintln!("There are more: add --after {cursor}");

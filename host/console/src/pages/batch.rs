@@ -12,10 +12,11 @@ use purser_engine::{BatchView, Progress, Recheck, Row, RowChoice};
 use super::place::Place;
 use super::request::{note, state_badge};
 use super::{changes, destinations, progress};
-use crate::action::{describe_action, describe_call};
-use crate::error::{MAX_NOTE, PageError};
+use crate::action::describe_action;
+use crate::error::PageError;
 use crate::fields::Fields;
 use crate::layout::{Page, Section};
+use crate::notes;
 use crate::session::Session;
 use crate::widgets::{self, Severity, Text, TimeFormat, notice, time};
 
@@ -81,7 +82,7 @@ pub(super) async fn show(
                 @if view.rows.iter().any(|row| row.request.history.tainted) {
                     p.notice.warning { strong { "The agent had just read text from outside the company" } ", which may have misled it." }
                 }
-                (other_writes(view))
+                (other_writes(session, view))
                 @if may_decide { a.button.wide.narrow-only href="#decision" { "Go to the decision, below the rows" } }
                 div.card.unpadded { table.batch {
                     thead { tr { th { "Row" } th { "Call" } th.money { "Amount" } } }
@@ -120,14 +121,7 @@ pub(super) async fn show(
 }
 
 fn describe_row(session: &Session, row: &Row) -> Markup {
-    let facts = &row.request.proposal.facts;
-    let purpose = session.operator.purpose_of(row.capability());
-    describe_call(
-        row.capability(),
-        purpose.as_deref(),
-        facts.target.as_ref(),
-        facts.amount.as_ref(),
-    )
+    describe_action(session, row.capability(), &row.request.proposal.facts)
 }
 
 pub(super) fn for_totals(totals: &[Money]) -> Markup {
@@ -176,7 +170,7 @@ fn table_row(
                 @for destination in &request.new_destinations { p.hint.new-destination { strong { "New destination: " } (destinations::describe(destination)) } }
                 @if request.earlier.is_some() { p.notice.warning { "An equal write has been made before." } }
                 @if request.history.declined { p.notice.warning { "A request about the same target was declined in the day before this one." } }
-                @if let Some(so_far) = so_far { p.hint { (progress::line(so_far)) } }
+                @if let Some(so_far) = so_far { p.hint { (progress::line(&so_far.approved_by, so_far.needs.as_ref())) } }
                 (progress::failure(session, &call.id, call.status(), error.as_ref()))
                 @if let Some(replacement) = call.replacement_by(request) {
                     p.hint { "Changed since an earlier assessment:" } (changes::list(&replacement.changes()))
@@ -200,7 +194,7 @@ fn table_row(
     }
 }
 
-fn other_writes(view: &BatchView) -> Markup {
+fn other_writes(session: &Session, view: &BatchView) -> Markup {
     let count = view.other_writes.len();
     html! {
         section #already-done.card {
@@ -210,7 +204,7 @@ fn other_writes(view: &BatchView) -> Markup {
                     summary { (widgets::count(count)) @if count == 1 { " write" } @else { " writes" } (for_totals(&view.other_totals())) }
                     ul.related { @for call in &view.other_writes { li {
                         @if let Some((proposal, _)) = &call.current().assessed {
-                            span { (describe_action(&call.current().planned.capability, &proposal.facts)) }
+                            span { (describe_action(session, &call.current().planned.capability, &proposal.facts)) }
                         }
                         (widgets::status(call.status()))
                     } } }
@@ -257,11 +251,9 @@ fn controls(
             button #tick-all.quiet type="button" { "Tick all" }
             button #tick-none.quiet type="button" { "Tick none" }
         }
-        label for="note" { "Note " span.muted { "(optional)" } }
-        textarea #note name="note" rows="3" maxlength=(MAX_NOTE) data-draft=(session.draft_key(view.batch.id.as_str()))
-            placeholder="The agent is told this for each declined row." {}
+        (notes::field(session, view.batch.id.as_str(), "Note", "The agent is told this for each declined row."))
         @if !has_approved { div.remember { (destinations::checkboxes(rememberable)) } (standing) }
-        (crate::widgets::ignore_enter())
+        (widgets::ignore_enter())
         div.actions {
             @if !has_approved { button #approve.primary name="do" value="approve" { "Approve ticked rows" } }
             button #decline.danger name="do" value="decline" { "Decline all" }

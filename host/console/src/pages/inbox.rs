@@ -11,7 +11,7 @@ use purser_ports::{Cursor, RequestQuery, Seek};
 use serde_json::Value;
 
 use super::place::Place;
-use super::{batch, inbox_filters, several};
+use super::{batch, inbox_filters, progress, several};
 use crate::action::describe_call;
 use crate::arguments;
 use crate::error::PageError;
@@ -110,19 +110,18 @@ fn chosen_bar() -> Markup {
 }
 
 fn row(session: &Session, place: &Place, listed: &InboxRow, may_choose: bool) -> Markup {
-    let InboxRow { row, needs, .. } = listed;
+    let InboxRow { row, needs, requester_problem, .. } = listed;
     let me = &session.operator.authority().principal.user;
     let is_uncertain = row.kind == RequestKind::Uncertain;
     let path = match &row.approval_id {
         Some(id) => place.request_path(id, None),
-        None => format!("/runs/{}", row.run_id),
+        None => place.run_path(&row.run_id),
     };
     let mut systems = Vec::from_iter(row.capabilities.iter().map(|name| connector_of(name)));
     systems.dedup();
     let telling = Vec::from_iter(
         row.arguments.iter().map(|shown| format!("{}: {}", shown.label, shown.value)),
     );
-    let approvers = Vec::from_iter(row.approved_by.iter().map(ToString::to_string));
     html! {
         li id=[row.approval_id.as_ref()] {
             @if let Some(id) = row.approval_id.as_ref().filter(|_| may_choose) {
@@ -143,8 +142,9 @@ fn row(session: &Session, place: &Place, listed: &InboxRow, may_choose: bool) ->
                     span.muted {
                         @if is_uncertain { "Check in the external system, and record whether it happened." } @else { (Text(&row.reason)) }
                     }
-                    @if !approvers.is_empty() {
-                        span.needs { "Approved by " (approvers.join(" and ")) "." @if let Some(needs) = needs { " Needs " (needs) "." } }
+                    span.needs { (progress::line(&row.approved_by, needs.as_ref())) }
+                    @if let Some(problem) = requester_problem {
+                        span.needs { "Approving would send nothing, because its agent has lost access. " (Text(&problem.message)) }
                     }
                 }
                 span.row-side {

@@ -12,7 +12,7 @@ pub(crate) mod inbox;
 mod inbox_filters;
 pub(crate) mod overview;
 pub(crate) mod place;
-pub(crate) mod progress;
+mod progress;
 pub(crate) mod request;
 pub(crate) mod run;
 pub(crate) mod runs;

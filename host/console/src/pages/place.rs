@@ -4,13 +4,14 @@
 use axum::extract::{Extension, Path};
 use axum::response::Redirect;
 use maud::{Markup, html};
-use purser_core::ApprovalId;
 use purser_core::authority::Right;
 use purser_core::run::RequestState;
+use purser_core::{ApprovalId, RunId};
 
 use super::{inbox_filters, progress};
 use crate::error::PageError;
 use crate::fields::{Fields, query};
+use crate::notes;
 use crate::session::{CurrentSession, Session};
 
 /// The parameter that holds the inbox's query string.
@@ -56,6 +57,11 @@ impl Place {
         format!("/approvals/{id}{query}")
     }
 
+    /// Returns the path of a run's page, whose link back leads to this place.
+    pub(super) fn run_path(&self, id: &RunId) -> String {
+        format!("/runs/{id}{}", query(&[("back", Some(self.inbox_path(None).as_str()))]))
+    }
+
     pub(super) async fn next(
         &self,
         session: &Session,
@@ -88,7 +94,7 @@ impl Place {
         };
         Ok(html! {
             (self.back_link(session, Some(id)))
-            @if let Some(decided) = &decided { span hidden data-decided=(session.draft_key(decided.as_str())) {} }
+            @if let Some(decided) = &decided { (notes::drop_draft(session, decided.as_str())) }
             @if let Some(previous) = &previous {
                 section #previous.card role="status" { h2.muted { "The previous request" } (progress::outcome(session, previous)) }
             }
@@ -104,9 +110,7 @@ impl Place {
     ) -> Markup {
         html! {
             @if state != RequestState::Waiting {
-                div #unsent-note hidden data-draft=(session.draft_key(id.as_str())) {
-                    p.hint { "Your note was not recorded. It said:" } pre tabindex="0" {}
-                }
+                (notes::leftover_draft(session, id.as_str()))
                 div.actions {
                     (self.next_link(session, id, "Next request"))
                     a #back-to-inbox.button href=(session.base.url(self.inbox_path(None))) { "Back to the inbox" }

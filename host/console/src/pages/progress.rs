@@ -3,19 +3,18 @@
 use std::collections::BTreeMap;
 
 use maud::{Markup, html};
-use purser_core::run::{RequestState, Status};
-use purser_core::{Problem, RunId};
+use purser_core::run::{Needs, RequestState, Status};
+use purser_core::{Problem, RunId, UserId};
 use purser_engine::{Progress, RequestSummary};
 
 use crate::action::describe_call;
 use crate::session::Session;
-use crate::widgets::{self, Text, notice};
+use crate::widgets::{self, notice};
 
 /// Renders one line for a list. It is empty if nobody has approved and any one approver would do.
-pub(super) fn line(progress: &Progress) -> Markup {
-    let approvers = Vec::from_iter(progress.approved_by.iter().map(ToString::to_string));
-    let needs =
-        progress.needs.as_ref().filter(|needs| !needs.is_any_one() || !approvers.is_empty());
+pub(super) fn line(approved_by: &[UserId], needs: Option<&Needs>) -> Markup {
+    let approvers = Vec::from_iter(approved_by.iter().map(ToString::to_string));
+    let needs = needs.filter(|needs| !needs.is_any_one() || !approvers.is_empty());
     html! {
         @if !approvers.is_empty() { "Approved by " (approvers.join(" and ")) ". " }
         @if let Some(needs) = needs { "Needs " (needs) "." }
@@ -99,19 +98,10 @@ pub(super) fn outcome(session: &Session, request: &RequestSummary) -> Markup {
                     (widgets::status(*status)) @if request.calls.len() > 1 { span.muted { "× " (count) } }
                 }
                 @if let Some(call) = request.calls.first().filter(|_| request.status == RequestState::Waiting) {
-                    span.muted { (line(&call.progress)) }
+                    span.muted { (line(&call.progress.approved_by, call.progress.needs.as_ref())) }
                 }
             }
             @if let Some(call) = troubled { (failure(session, &call.run_id, call.status, call.error.as_ref())) }
-        }
-    }
-}
-
-/// Renders a note that could not be recorded, so that its writer can copy it.
-pub(crate) fn unsent_note(note: Option<&str>) -> Markup {
-    html! {
-        @if let Some(note) = note {
-            div #unsent-note { p.hint { "Your note was not recorded. It said:" } pre tabindex="0" { (Text(note)) } }
         }
     }
 }

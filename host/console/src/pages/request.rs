@@ -17,10 +17,11 @@ use purser_ports::clock;
 
 use super::place::Place;
 use super::{batch, changes, destinations, progress, standing_offer};
-use crate::action::describe_call;
-use crate::error::{MAX_NOTE, PageError};
+use crate::action::describe_action;
+use crate::error::PageError;
 use crate::fields::Fields;
 use crate::layout::{Page, Section};
+use crate::notes;
 use crate::session::{CurrentSession, Session};
 use crate::state::Console;
 use crate::widgets::{self, Severity, Text, TimeFormat, notice, time};
@@ -46,7 +47,6 @@ pub(crate) async fn answer(
         let page = Page::from(error);
         let body = html! {
             (page.body)
-            (progress::unsent_note(fields.text("note")))
             p.pager {
                 a.button href=(session.base.url(place.request_path(&id, None))) { "Open the request again" }
                 (place.next_link(&session, &id, "Next request"))
@@ -126,7 +126,6 @@ pub(crate) async fn show(
     let row = session.operator.row_of(&run, &id).await?;
     let standing = standing_offer::controls(&session, &id, state).await;
     let so_far = session.operator.progress(&run, request).await?;
-    let purpose = session.operator.purpose_of(capability);
     let arguments = session.operator.arguments_of(capability, request.proposal.args.as_value());
 
     let body = html! {
@@ -141,7 +140,7 @@ pub(crate) async fn show(
             h1.sentence {
                 strong { (run.principal.user) }
                 @if state == RequestState::Waiting { " asks to " } @else { " asked to " }
-                (describe_call(capability, purpose.as_deref(), facts.target.as_ref(), facts.amount.as_ref()))
+                (describe_action(&session, capability, facts))
             }
             p.muted {
                 "Through an agent, " (time(request.requested_at, TimeFormat::Relative))
@@ -290,11 +289,9 @@ fn form(
             form method="post" action=(session.base.url(format_args!("/approvals/{}", request.id))) {
                 (session.csrf())
                 (place.field())
-                label for="note" { "Note " span.muted { "(optional)" } }
-                textarea #note name="note" rows="3" maxlength=(MAX_NOTE) data-draft=(session.draft_key(request.id.as_str()))
-                    placeholder="If you decline, the agent is told this." {}
+                (notes::field(session, request.id.as_str(), "Note", "If you decline, the agent is told this."))
                 @if !has_approved { (destinations::checkboxes(request.rememberable())) (standing) }
-                (crate::widgets::ignore_enter())
+                (widgets::ignore_enter())
                 div.actions {
                     @if !has_approved { button #approve.primary name="do" value="approve" { "Approve" } }
                     button #decline.danger name="do" value="decline" { "Decline" }

@@ -9,17 +9,22 @@ use purser_core::RunId;
 use purser_core::authority::Right;
 use purser_core::catalog::connector_of;
 use purser_core::media;
-use purser_core::run::{Run, Status, Step, StepReport};
+use purser_core::run::{Event, Run, Status, Step, StepReport};
 
 use super::{script, timeline};
 use crate::action::describe_action;
-use crate::error::{MAX_NOTE, PageError};
-use crate::fields::Fields;
+use crate::error::PageError;
+use crate::fields::{Fields, query};
 use crate::layout::{Page, Section};
+use crate::notes;
 use crate::session::{CurrentSession, Session};
 use crate::widgets::{self, Severity, Text, TimeFormat, notice, time};
 
 const MAX_RESULT_CHARS: usize = 20_000;
+/// The parameter that holds the path of the list which linked to this page.
+const BACK: &str = "back";
+/// The parameter that is present if the reader has just settled a step.
+const DECIDED: &str = "decided";
 
 fn parse_id(text: &str) -> Result<RunId, PageError> {
     text.parse().map_err(|_| PageError::NotFound("run"))
@@ -32,18 +37,20 @@ pub(crate) async fn settle_or_cancel(
 ) -> Result<Redirect, PageError> {
     let id = parse_id(&id)?;
     let operator = &session.operator;
-    match fields.choice(&[
+    let happened = fields.choice(&[
         ("happened", Some(true)),
         ("did-not-happen", Some(false)),
         ("cancel", None),
-    ])? {
+    ])?;
+    match happened {
         Some(happened) => {
             let step = fields.parsed("step")?.ok_or(PageError::NoStep)?;
             operator.settle(&id, step, happened, fields.note()?).await?
         }
         None => operator.cancel(&id).await?,
     };
-    Ok(session.base.redirect(format_args!("/runs/{id}")))
+    let query = query(&[(BACK, fields.text(BACK)), (DECIDED, happened.map(|_| "1"))]);
+    Ok(session.base.redirect(format_args!("/runs/{id}{query}")))
 }
 
 pub(crate) async fn show(
@@ -60,6 +67,10 @@ pub(crate) async fn show(
     let may_cancel = (is_own || session.may(Right::Operate))
         && run.finished_at().is_none()
         && !run.current().awaits_settling();
+    let was_settled = entries
+        .iter()
+        .flat_map(|entry| &entry.events)
+        .any(|event| matches!(event, Event::Settled { .. }));
     let awaited = awaited_run(&session, &run).await;
     let source_and_calls = match &run.script {
         Some(state) => script::source_and_calls(&session, &run, state, &fields).await?,
@@ -67,6 +78,7 @@ pub(crate) async fn show(
     };
     let body = html! {
         a.back href=(base.url(list_path)) { (list_name) }
+        @if fields.text(DECIDED).is_some() { (notes::drop_draft(&session, run.id.as_str())) }
         header.heading {
             p #status.tags role="status" { (widgets::status(report.status)) }
             h1 { (widgets::name(widgets::capability(Some(&summary.capability)))) }
@@ -92,11 +104,13 @@ pub(crate) async fn show(
                     }
                 }
                 (awaited)
-                @if run.current().awaits_settling() { (settle_form(&session, &run).unwrap_or_default()) }
+                @if run.current().awaits_settling() { (settle_form(&session, &run, &fields).unwrap_or_default()) }
+                @else if was_settled && session.may(Right::Settle) { (notes::leftover_draft(&session, run.id.as_str())) }
                 @for (step, reported) in run.steps().iter().zip(&report.steps) { (step_card(&session, &run, step, reported)) }
                 @if may_cancel {
                     form.card method="post" action=(base.url(format_args!("/runs/{}", run.id))) {
                         (session.csrf())
+                        (back_field(&fields))
                         p.muted { "Cancelling stops the steps that have not been sent. A write that has been sent runs to its end." }
                         button #cancel.danger name="do" value="cancel" { "Cancel the run" }
                     }
@@ -111,12 +125,18 @@ pub(crate) async fn show(
 
 /// Returns the name and the path of the list that linked to this page, with its filters and position.
 fn list_to_return_to(fields: &Fields) -> (&'static str, &str) {
-    let path = fields.text("back").unwrap_or_default();
+    let path = fields.text(BACK).unwrap_or_default();
     match path.split('?').next() {
+        Some("/") => ("Inbox", path),
         Some("/runs") => ("Runs", path),
         Some("/effects") => ("Effects", path),
         _ => ("Runs", "/runs"),
     }
+}
+
+/// Renders the hidden field by which a form keeps the way back to the list.
+fn back_field(fields: &Fields) -> Markup {
+    html! { @if let Some(path) = fields.text(BACK) { input type="hidden" name=(BACK) value=(path); } }
 }
 
 /// Says which other run this one waits for, and links to it if the reader may see it.
@@ -134,7 +154,7 @@ async fn awaited_run(session: &Session, run: &Run) -> Markup {
     }
 }
 
-fn settle_form(session: &Session, run: &Run) -> Option<Markup> {
+fn settle_form(session: &Session, run: &Run, fields: &Fields) -> Option<Markup> {
     let step = run.current();
     let capability = &run.current().planned.capability;
     let dispatch = step.dispatch.as_ref()?;
@@ -143,7 +163,7 @@ fn settle_form(session: &Session, run: &Run) -> Option<Markup> {
         section.card.decision {
             h2 { "Did this happen?" }
             p {
-                strong { (run.principal.user) } " tried to " (describe_action(capability, facts)) ", and no answer says whether it worked. Look in "
+                strong { (run.principal.user) } " tried to " (describe_action(session, capability, facts)) ", and no answer says whether it worked. Look in "
                 (connector_of(capability)) " itself before you answer."
             }
             @if !facts.preview.is_empty() { (widgets::details(&facts.preview)) }
@@ -154,8 +174,8 @@ fn settle_form(session: &Session, run: &Run) -> Option<Markup> {
                 form method="post" action=(session.base.url(format_args!("/runs/{}", run.id))) {
                     (session.csrf())
                     input type="hidden" name="step" value=(step.number);
-                    label for="note" { "What you found " span.muted { "(optional)" } }
-                    textarea #note name="note" rows="2" maxlength=(MAX_NOTE) {}
+                    (back_field(fields))
+                    (notes::field(session, run.id.as_str(), "What you found", ""))
                     div.actions {
                         button #happened name="do" value="happened" { "It happened" }
                         button #did-not-happen name="do" value="did-not-happen" { "It did not happen" }

@@ -15,17 +15,18 @@ use purser_engine::{
 use super::place::Place;
 use super::{batch, destinations, progress};
 use crate::action::describe_call;
-use crate::arguments;
-use crate::error::{MAX_NOTE, PageError};
+use crate::error::PageError;
 use crate::fields::{Fields, query};
 use crate::layout::{Page, Section};
 use crate::session::{CurrentSession, Session};
 use crate::widgets::{self, Text, message_text};
+use crate::{arguments, notes};
 
 /// The name of a request's checkbox in the inbox is this, followed by a suffix. Its value is the request's id.
 pub(super) const CHOICE_FIELD: &str = "pick-";
 /// The review has a field of this name and a number for each request. Its value is `ID:DIGEST`.
 const SEEN_FIELD: &str = "seen-";
+const NOTE_SUBJECT: &str = "several";
 const DECISIONS: [(&str, JointDecision); 2] =
     [("approve", JointDecision::Approve), ("decline", JointDecision::Decline)];
 
@@ -93,9 +94,7 @@ fn form(session: &Session, place: &Place, review: &Review, verb: &str) -> Markup
                 @for (number, request) in review.included.iter().enumerate() {
                     input type="hidden" name=(format!("{SEEN_FIELD}{number:03}")) value=(format!("{}:{}", request.id, request.seen));
                 }
-                label for="note" { "Note for each " span.muted { "(optional)" } }
-                textarea #note name="note" rows="3" maxlength=(MAX_NOTE) data-draft=(session.draft_key("several"))
-                    placeholder="If you decline, the agents are told this." {}
+                (notes::field(session, NOTE_SUBJECT, "Note for each", "If you decline, the agents are told this."))
                 div.actions {
                     button id=(action) class=(if action == "approve" { "primary" } else { "danger" }) name="do" value=(action) {
                         (verb) " " (pluralised(review.included.len(), "request"))
@@ -178,8 +177,9 @@ pub(crate) async fn decide(
         header.heading { h1 { "Not every request was decided" } }
         div.stack {
             (left_out(&session, "Not decided", &outcome.left_out))
-            @if outcome.decided.is_empty() { (progress::unsent_note(fields.text("note"))) } @else {
-                section.card data-decided=(session.draft_key("several")) {
+            @if outcome.decided.is_empty() { (notes::of_failed_form(&fields)) } @else {
+                (notes::drop_draft(&session, NOTE_SUBJECT))
+                section.card {
                     h2 { "Decided: " (pluralised(outcome.decided.len(), "request")) }
                     p { a #outcomes href=(session.base.url(&path)) { "See what has become of each" } }
                 }
@@ -206,7 +206,8 @@ pub(crate) async fn outcomes(
         requests.iter().flat_map(|request| &request.calls).any(|call| !call.status.is_final());
     let body = html! {
         (place.back_link(&session, None))
-        header.heading data-decided=(session.draft_key("several")) { h1 { "What became of " (pluralised(requests.len(), "request")) } }
+        (notes::drop_draft(&session, NOTE_SUBJECT))
+        header.heading { h1 { "What became of " (pluralised(requests.len(), "request")) } }
         ul #outcomes.card.rows.outcomes { @for request in &requests { li { (progress::outcome(&session, request)) } } }
         p.pager { a #back-to-inbox.button href=(session.base.url(place.inbox_path(None))) { "Back to the inbox" } }
     };

@@ -1,16 +1,16 @@
 //! The inbox as an approver works through it: its rows with what each still needs, and the request that comes next.
 
 use futures_util::future::join_all;
-use purser_core::ApprovalId;
 use purser_core::authority::Right;
 use purser_core::run::{Needs, RequestKind, RequestRow};
+use purser_core::{ApprovalId, Problem};
 use purser_ports::{Page, RequestQuery, Seek};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Operator;
 use crate::error::Error;
-use crate::needs;
+use crate::needs::{self, Outstanding};
 
 const CONCURRENT_LOADS: usize = 8;
 /// How many rows the search for the next request reads at a time.
@@ -23,12 +23,15 @@ pub struct InboxRow {
     pub row: RequestRow,
     /// What an imported tool says that it does.
     pub purpose: Option<String>,
-    /// What a partly approved request still needs. Of a script's request, it is what the first waiting row needs.
+    /// Whose approval is still needed. It is absent if nobody has approved and any one approver would do. Of a
+    /// script's request, it is what the first waiting row needs.
     pub needs: Option<Needs>,
+    /// Why an approval would send nothing, as when the requester's token has been revoked.
+    pub requester_problem: Option<Problem>,
 }
 
 impl Operator {
-    /// Returns a page of the inbox. It loads the runs of the partly approved requests, and no others.
+    /// Returns a page of the inbox. It loads the run of each request on the page, and calls no connector.
     pub async fn inbox_rows(
         &self,
         query: &RequestQuery,
@@ -51,14 +54,18 @@ impl Operator {
             [only] => self.purpose_of(only),
             _ => None,
         };
-        let mut needs = None;
-        if !row.approved_by.is_empty()
+        let mut outstanding = Outstanding::default();
+        if row.kind == RequestKind::Approval
             && let Some(run) = self.load_unless_damaged(&row.run_id).await?
-            && let Some((call, request)) = needs::first_waiting(&self.context, &run).await?
         {
-            needs = self.progress(&call, &request).await?.needs;
+            match needs::outstanding(&self.context, &run).await {
+                // A script's damaged call must not hide the other requests.
+                Err(error) if error.is_unreadable_run() => tracing::error!("{error}"),
+                found => outstanding = found?,
+            }
         }
-        Ok(InboxRow { row: row.clone(), purpose, needs })
+        let Outstanding { needs, requester_problem } = outstanding;
+        Ok(InboxRow { row: row.clone(), purpose, needs, requester_problem })
     }
 
     /// Returns the first request after `current` that this operator can approve, among those that match. At the end

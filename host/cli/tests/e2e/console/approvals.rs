@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::browser::{Browser, console_url};
+use super::session::Session;
 use crate::demo_home::{Demo, REFUND, REPLY, outcome, reply_args, text};
 use crate::mock::Mock;
 
@@ -53,8 +54,18 @@ fn an_approver_approves_declines_and_settles() {
     browser.click("#back-to-inbox");
     browser.click(".row:has-text('support tried to reply to ticket tk_0001')");
     browser.see(".timeline", "unknown outcome: timeout");
+    browser.fill("#note", "Not in the ticket");
+    let run_url = browser.command(json!(["url"]));
+    browser.open(text(&run_url));
+    browser.see("#did-not-happen", "It did not happen");
+    assert_eq!(browser.command(json!(["value", "#note"])), "Not in the ticket");
     browser.click("#did-not-happen");
     browser.see("#status", "Failed");
+    browser.see(".back", "Inbox");
+    assert_eq!(browser.count("#unsent-note:visible"), 0);
+    let late = Session::new(&demo, &server, "acme/approver")
+        .submit(&format!("/runs/{}", text(&reply["run_id"])), "do=happened&step=1&note=Too+late");
+    assert!(late.status == 409 && late.text().contains("Too late"));
     browser.see(".timeline", "approver found that it did not happen");
     assert_eq!(outcome(&support.inspect(&reply)), ("failed", "did_not_happen"));
     assert_eq!(demo.count("support", "replies"), 0);
@@ -68,6 +79,7 @@ fn a_draft_note_survives_a_colleagues_approval_and_no_script_is_needed() {
     let server = demo.serve(&[]).unwrap();
     let asked = demo.agent(&server, "acme/finance").run(REFUND, &demo.refund_args(600_000));
     let mut typing = Browser::signed_in(&demo, &server, "acme/admin");
+    typing.see(".row", "Needs 2 more approvals, from people who between them have the role admin");
     typing.click(".row");
     typing.fill("#note", "Half a thought");
 

@@ -4,7 +4,7 @@ use purser_harness::until;
 use serde_json::json;
 
 use super::session::{Session, between, linked_runs};
-use crate::demo_home::{Demo, REFUND, approval_id, text};
+use crate::demo_home::{Agent, Demo, REFUND, approval_id, text};
 
 #[test]
 fn runs_are_filtered_and_paged_with_none_missed_or_repeated() {
@@ -89,6 +89,21 @@ fn an_open_request_shows_the_totals_as_they_are_now_and_others_that_wait_on_its_
     assert!(page().contains(text(&first["run_id"])) && total() == "0.00 USD");
     demo.approve(&first);
     assert_eq!(total(), "6,000.01 USD");
+}
+
+#[test]
+fn the_inbox_says_that_a_requests_token_has_been_revoked() {
+    let (demo, server) = Demo::served(&[]);
+    let token = demo.mcp_token("acme/finance");
+    Agent::new(&server, &token).run(REFUND, &demo.refund_args(600_000));
+    let approver = Session::new(&demo, &server, "acme/approver");
+    let says_revoked = || {
+        let listed = demo.operate("acme/approver", &["approvals", "list"]).success().unwrap();
+        [approver.page(""), listed].map(|shown| shown.contains("The token has been revoked."))
+    };
+    assert_eq!(says_revoked(), [false; 2]);
+    demo.purser(&["token", "revoke", &token]);
+    assert_eq!(says_revoked(), [true; 2]);
 }
 
 #[test]

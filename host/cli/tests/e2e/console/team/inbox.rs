@@ -51,6 +51,10 @@ fn a_search_finds_a_request_on_any_page_and_each_decision_leads_to_the_next(
     browser.click("#approve");
     browser.see("#previous", "Done");
     browser.see(".agent", "row 50");
+    // The second click of a double click, which lands on this page, approves nothing.
+    let second_click = "new MouseEvent('click', {detail: 2, bubbles: true, cancelable: true})";
+    let click = format!("document.getElementById('approve').dispatchEvent({second_click})");
+    assert_eq!(browser.command(json!(["evaluate", click])), false);
     browser.click("#next");
     browser.see(".agent", "row 49");
     browser.click(".back");

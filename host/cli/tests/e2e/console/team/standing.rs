@@ -42,6 +42,9 @@ pub(super) fn work(team: &Team, browser: &mut Browser) {
     browser.open(&console_url(team.console(), &format!("/approvals/{}", approval_id(&first))));
     browser.click("#standing summary");
     browser.click("#standing-target");
+    // Enter on a field must not approve.
+    browser.command(json!(["reach", "#standing-target"]));
+    assert_eq!(demo.review("show", &first)["status"], "waiting");
     browser.command(json!(["choose", "#standing-calls", "5"]));
     browser.fill("#note", "For the stocktaking");
     browser.click("#approve");
