@@ -70,13 +70,13 @@ impl Operation for Approve {
         let Self { id, seen, note, remember, except, standing } = self;
         let operator = &caller.operator;
         let answer = Answer::Approve { remember: BTreeSet::from_iter(remember) };
-        let approval =
-            operator.answer_as_seen(&id, answer, seen, BTreeSet::from_iter(except), note.clone());
+        let except = BTreeSet::from_iter(except);
+        let approval = operator.answer_as_seen(&id, answer, seen, except.clone(), note.clone());
         let Some(terms) = standing else {
             let run = approval.await?;
             return Ok(Decided::new(operator, &id, &run));
         };
-        let (run, granted) = operator.grant_standing(&id, terms, note, approval).await?;
+        let (run, granted) = operator.grant_standing(&id, terms, &except, note, approval).await?;
         Ok(Decided { standing: Some(granted), ..Decided::new(operator, &id, &run) })
     }
 }

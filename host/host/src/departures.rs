@@ -1,13 +1,15 @@
 //! Ends what users who have been taken out of purser.toml leave behind, which would otherwise serve the next
-//! user of the same name: their console sessions, their connected clients, and their tokens for upstreams (the
-//! external services that connectors call).
+//! user of the same name: their console sessions, their connected clients, the standing approvals that name them,
+//! and their tokens for upstreams (the external services that connectors call).
 
 use std::time::Duration;
 
+use purser_core::run::StandingApproval;
 use purser_core::token::Token;
 use purser_core::{ConnectorName, Principal};
 use purser_egress::{Subject, Vault};
 use purser_engine::Engine;
+use purser_engine::maintenance::revoke_standing_approvals;
 use purser_ports::clock;
 
 use crate::config::Config;
@@ -48,7 +50,14 @@ pub(crate) async fn sweep(
     if revoked > 0 {
         tracing::info!("revoked {revoked} sessions and clients, of users who have left");
     }
+    let store = engine.issuer().store;
     for tenant in now.tenants.keys() {
+        let is_left_behind = |standing: &StandingApproval| {
+            standing.granted_at <= issued_by && standing.parties().into_iter().any(&has_left)
+        };
+        for id in revoke_standing_approvals(store, tenant, clock::now(), is_left_behind).await? {
+            tracing::info!("revoked the standing approval {id}, which names a user who has left");
+        }
         let is_left_behind = |_: &ConnectorName, subject: &Subject| {
             let Subject::User(user) = subject else { return false };
             has_left(&Principal { tenant: tenant.clone(), user: user.clone() })

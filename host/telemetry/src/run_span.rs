@@ -86,7 +86,7 @@ impl ObservedRunSpan {
                     )
                 }
                 Event::StandingRevoked { id, by } => {
-                    let by = by.as_str();
+                    let by = by.as_ref().map_or("", |user| user.as_str());
                     log!(
                         info,
                         entry.step,

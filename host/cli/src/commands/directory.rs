@@ -5,8 +5,10 @@ use anyhow::{Result, bail, ensure};
 use clap::Subcommand;
 use clap::builder::PossibleValuesParser;
 use purser_core::authority::ScopePattern;
+use purser_core::run::StandingApproval;
 use purser_core::token::Token;
 use purser_core::{Principal, RoleName, TenantId};
+use purser_engine::maintenance::revoke_standing_approvals;
 use purser_host::config::policies::warn_of_stale_rules;
 use purser_host::config::{Config, ConfigEdit};
 use purser_host::erase::erase;
@@ -82,7 +84,7 @@ fn parse_list<T: std::str::FromStr<Err: ToString>>(list: &str) -> Result<Vec<T>>
         .collect()
 }
 
-/// Revokes a user's tokens, which would otherwise work for the next user with this name.
+/// Revokes a user's tokens and standing approvals, which would otherwise work for the next user with this name.
 async fn revoke_tokens(home: &Home, user: &Principal, is_exempt: fn(&Token) -> bool) -> Result<()> {
     let store = home.open_store().await?;
     for token in
@@ -90,6 +92,8 @@ async fn revoke_tokens(home: &Home, user: &Principal, is_exempt: fn(&Token) -> b
     {
         store.change_token(&token.id, TokenChange::Revoke(clock::now())).await?;
     }
+    let names_user = |standing: &StandingApproval| standing.parties().contains(&user);
+    revoke_standing_approvals(&*store, &user.tenant, clock::now(), names_user).await?;
     Ok(())
 }
 

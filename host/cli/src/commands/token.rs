@@ -6,9 +6,10 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use clap::Subcommand;
 use purser_core::authority::{ScopePattern, Scopes};
-use purser_core::run::Counter;
+use purser_core::run::{Counter, StandingApproval};
 use purser_core::token::{self, Audience, ConnectedClient, Secret};
 use purser_core::{BadDuration, Principal, TokenId, parse_duration};
+use purser_engine::maintenance::revoke_standing_approvals;
 use purser_engine::tokens::{self, Issuer, NARROW_LIFETIME, Narrowing};
 use purser_host::config::Config;
 use purser_ports::{Store, SystemClock, SystemRandom, TokenChange, clock};
@@ -109,6 +110,14 @@ impl Token {
                 let token = find(store, &token).await?;
                 store.change_token(&token.id, TokenChange::Revoke(clock::now())).await?;
                 eprintln!("Revoked {} of {}.", token.id, token.principal);
+                let is_its_grant =
+                    |standing: &StandingApproval| standing.grant.tokens.contains(&token.id);
+                let tenant = &token.principal.tenant;
+                for id in
+                    revoke_standing_approvals(store, tenant, clock::now(), is_its_grant).await?
+                {
+                    eprintln!("Revoked the standing approval {id}, which was granted with it.");
+                }
                 return Ok(());
             }
         };

@@ -66,6 +66,7 @@ mod script_replies;
 mod setup;
 mod slack;
 mod slow_calls;
+mod standing;
 mod surfaces;
 mod taint;
 mod telemetry;

@@ -66,6 +66,7 @@ async fn record(session: &Session, id: &ApprovalId, fields: &Fields) -> Result<(
     };
     let terms = standing_offer::chosen(fields)?.filter(|_| answer != Answer::Decline);
     let choice = batch::choice(fields)?;
+    let except = choice.as_ref().map(|choice| choice.except.clone()).unwrap_or_default();
     let note = fields.note()?;
     let operator = &session.operator;
     let decision = async {
@@ -75,7 +76,7 @@ async fn record(session: &Session, id: &ApprovalId, fields: &Fields) -> Result<(
         }
     };
     match terms {
-        Some(terms) => operator.grant_standing(id, terms, note.clone(), decision).await?.0,
+        Some(terms) => operator.grant_standing(id, terms, &except, note.clone(), decision).await?.0,
         None => decision.await?,
     };
     Ok(())

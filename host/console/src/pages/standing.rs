@@ -70,8 +70,9 @@ fn row(session: &Session, standing: &StandingView) -> Markup {
                     "Granted by " (standing.approver) " " (time(standing.granted_at, TimeFormat::Relative)) ", on "
                     a href=(session.base.url(format_args!("/approvals/{}", standing.approval_id))) { "this request" } "."
                     @if let Some(note) = &standing.note { " " q.note { (Text(note)) } }
-                    @if let (Some(by), Some(at)) = (&standing.revoked_by, standing.revoked_at) {
-                        " Revoked by " (by) " " (time(at, TimeFormat::Relative)) "."
+                    @if let Some(at) = standing.revoked_at {
+                        @if let Some(by) = &standing.revoked_by { " Revoked by " (by) " " } @else { " Revoked with its token or user " }
+                        (time(at, TimeFormat::Relative)) "."
                     }
                 }
             }

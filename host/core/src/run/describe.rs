@@ -84,7 +84,12 @@ impl Event {
                 grant.max_calls,
                 grant.expires_at
             ),
-            Self::StandingRevoked { id, by } => format!("standing approval {id} revoked by {by}"),
+            Self::StandingRevoked { id, by: Some(by) } => {
+                format!("standing approval {id} revoked by {by}")
+            }
+            Self::StandingRevoked { id, by: None } => {
+                format!("standing approval {id} revoked with its token or user")
+            }
             Self::IntentRecorded { operation_id } => format!("intent recorded as {operation_id}"),
             Self::Sent { attempt } => format!("attempt {attempt} sent"),
             Self::Lost { attempt } => {

@@ -103,7 +103,8 @@ pub enum Event {
     /// An approver lets the user call the step's capability again without a new approval request.
     StandingGranted { id: StandingId, grant: Box<StandingGrant> },
     /// A standing approval that was granted in this run is revoked. The run may have ended long before.
-    StandingRevoked { id: StandingId, by: UserId },
+    /// `by` is `None` if it ended with a token or a user.
+    StandingRevoked { id: StandingId, by: Option<UserId> },
     /// Purser has decided to send the step as it was assessed. This uses up the step's approval.
     IntentRecorded { operation_id: OperationId },
     /// From here on, this attempt may have reached the upstream.

@@ -60,8 +60,8 @@ pub enum Input {
     },
     /// An approver grants a standing approval on an open request.
     GrantStanding(Box<StandingGrant>),
-    /// Someone revokes a standing approval that was granted in this run.
-    RevokeStanding { id: StandingId, by: UserId },
+    /// A standing approval that was granted in this run is revoked: by someone, or else with a token or a user.
+    RevokeStanding { id: StandingId, by: Option<UserId> },
     /// Another call of its script has changed this call's target, before any person was asked about it.
     Reassess,
     /// The requester's own client is about to be shown a confirmation form.

@@ -20,7 +20,7 @@ use super::request::ApprovalRequest;
 use super::state::{Run, Step};
 use crate::boundary::Target;
 use crate::token::Groups;
-use crate::{ApprovalId, Digest, Principal, StandingId, Timestamp, UserId};
+use crate::{ApprovalId, Digest, Principal, StandingId, Timestamp, TokenId, UserId};
 
 /// What an approver allows. This is a stored format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +28,8 @@ pub struct StandingGrant {
     /// The request that the approver was shown.
     pub request: ApprovalId,
     pub by: Approver,
+    /// The token that it was granted with, and then that token's ancestors. Revoking any of them revokes the grant.
+    pub tokens: Vec<TokenId>,
     /// The approver's groups, if they signed in at an identity provider.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub groups: Option<Groups>,
@@ -49,8 +51,8 @@ pub struct StandingApproval {
     /// The request that it was granted on, as it was then.
     pub request: ApprovalRequest,
     pub granted_at: Timestamp,
-    /// Who revoked it, and when.
-    pub revoked: Option<(UserId, Timestamp)>,
+    /// Who revoked it, and when. Nobody is named if it ended with a token or a user.
+    pub revoked: Option<(Option<UserId>, Timestamp)>,
 }
 
 /// The standing approval that covers a step. It is stored with policy's decision on that step.
@@ -93,6 +95,11 @@ impl StandingApproval {
     /// The only target that is covered, as it is named in counters. `None` stands for any.
     pub fn target(&self) -> Option<Target> {
         self.request.proposal.facts.target_key().filter(|_| !self.grant.any_target)
+    }
+
+    /// The user whose calls it covers, and its approver.
+    pub fn parties(&self) -> [&Principal; 2] {
+        [&self.user, &self.grant.by.principal]
     }
 
     pub fn listed_until(&self) -> Timestamp {
@@ -190,7 +197,7 @@ pub(super) fn grant(
 }
 
 /// Returns the event of a revocation, unless there is nothing left to revoke.
-pub(super) fn revoke(run: &Run, id: StandingId, by: UserId) -> Option<Event> {
+pub(super) fn revoke(run: &Run, id: StandingId, by: Option<UserId>) -> Option<Event> {
     let is_in_force = run.standing_approval(&id)?.revoked.is_none();
     is_in_force.then_some(Event::StandingRevoked { id, by })
 }

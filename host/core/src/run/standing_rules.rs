@@ -143,6 +143,7 @@ mod tests {
         let grant = StandingGrant {
             request: id.approval(1),
             by: from_value(by).unwrap(),
+            tokens: Vec::new(),
             groups: None,
             any_target,
             max_calls: 2,

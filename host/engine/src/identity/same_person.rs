@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use purser_core::authority::Authority;
-use purser_core::run::{CommandError, Key, Run};
+use purser_core::run::{CommandError, Key, Run, StandingApproval};
 use purser_core::{ApprovalId, Digest, Principal};
 use purser_ports::Store;
 use serde_json::json;
@@ -15,7 +15,7 @@ use serde_json::json;
 use super::tokens::Issuer;
 use crate::context::Context;
 use crate::error::Error;
-use crate::stored;
+use crate::{maintenance, stored};
 
 /// The values that each claim has had in one user's tokens. It is a stored format.
 type Identifiers = BTreeMap<String, BTreeSet<String>>;
@@ -70,7 +70,7 @@ impl Person {
 
 /// Stores the identifiers in a provider's token. It must be called before that token or sign-in is used.
 /// If the user's name may have passed to another person, the sessions, clients and upstream accounts that were
-/// connected under it are ended.
+/// connected under it are ended, and so are the standing approvals that name it.
 pub(super) async fn record_identifiers(
     context: &Context,
     principal: &Principal,
@@ -83,6 +83,9 @@ pub(super) async fn record_identifiers(
         Issuer::from_context(context)
             .revoke_sign_ins(|token| token.principal == *principal)
             .await?;
+        let names_user = |standing: &StandingApproval| standing.parties().contains(&principal);
+        let now = context.clock.now();
+        maintenance::revoke_standing_approvals(store, &principal.tenant, now, names_user).await?;
         context.connectors.forget_accounts(principal).await.map_err(Error::Unavailable)?;
     }
     let add_claims = |known: Option<Identifiers>| {

@@ -172,6 +172,17 @@ pub async fn inherit_end(store: &dyn Store, token: &mut Token) -> Result<usize, 
     Ok(ancestors)
 }
 
+/// Returns a token's id, and then the ids of its ancestors.
+pub(crate) async fn lineage(store: &dyn Store, id: &TokenId) -> Result<Vec<TokenId>, Error> {
+    let mut ids = Vec::new();
+    let mut next = Some(id.clone());
+    while let Some(current) = next.take().filter(|_| ids.len() <= MAX_ANCESTORS) {
+        next = store.token(&current).await?.and_then(|token| token.parent);
+        ids.push(current);
+    }
+    Ok(ids)
+}
+
 /// Mints `mcp` tokens for the holder of a token of either audience.
 pub struct Minter<'a> {
     context: &'a Context,

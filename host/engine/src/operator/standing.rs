@@ -54,6 +54,7 @@ pub struct StandingView {
     pub approval_id: ApprovalId,
     pub granted_at: Timestamp,
     pub expires_at: Timestamp,
+    /// Null also if it was revoked with the token that granted it, or with a user whom it names.
     pub revoked_by: Option<UserId>,
     pub revoked_at: Option<Timestamp>,
     /// Whether it could still cover a call, and this operator may revoke it.
@@ -88,7 +89,7 @@ impl Operator {
         if !self.may_revoke(&standing) {
             self.require(Right::Approve, "approve")?;
         }
-        let by = self.authority.principal.user.clone();
+        let by = Some(self.authority.principal.user.clone());
         let revocation = Input::RevokeStanding { id: id.clone(), by };
         let run = self.context.intervene(&id.run().ok_or_else(absent)?, revocation).await?;
         self.view_standing(run.standing_approval(id).cloned().ok_or_else(absent)?, None).await
@@ -102,7 +103,7 @@ impl Operator {
     /// Revoking only takes a permission away, so the people whom it names may do that too.
     fn may_revoke(&self, standing: &StandingApproval) -> bool {
         self.has_any(&[Right::Approve, Right::Operate])
-            || [&standing.user, &standing.grant.by.principal].contains(&&self.authority.principal)
+            || standing.parties().contains(&&self.authority.principal)
     }
 
     /// `lost_at` is when the journal last went back to an earlier state.
@@ -151,7 +152,7 @@ impl Operator {
             approval_id: grant.request,
             granted_at,
             expires_at: grant.expires_at,
-            revoked_by,
+            revoked_by: revoked_by.flatten(),
             revoked_at,
             can_revoke,
         })

@@ -1,6 +1,7 @@
 //! Offers and grants a *standing approval*: an approver's leave for the user of an approval request to call its
 //! capability again without a new request. A script's request has a *row* for each of its calls.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use purser_core::ApprovalId;
@@ -80,19 +81,29 @@ impl Operator {
     }
 
     /// Grants a standing approval on a request, and then runs `approval`, which must approve that request. The grant
-    /// comes first so that it covers the run's very next step. It is revoked if `approval` fails.
+    /// comes first so that it covers the run's very next step. It is revoked if `approval` fails. `except` holds the
+    /// rows that `approval` leaves out.
     pub async fn grant_standing<T>(
         &self,
         id: &ApprovalId,
         terms: StandingTerms,
+        except: &BTreeSet<usize>,
         note: Option<String>,
         approval: impl Future<Output = Result<T, Error>>,
     ) -> Result<(T, StandingView), Error> {
         let Basis { run, request, offer } = self.standing_basis(id).await?;
         offer.check(terms)?;
+        // The grant could be recorded on a row that is left out, and then cover calls like the one that was declined.
+        if !except.is_empty() {
+            return Err(not_allowed(
+                "A standing approval cannot be granted while rows are left out. Decline those rows first.",
+            ));
+        }
+        let token = &self.authority.token;
         let grant = StandingGrant {
             request: request.id,
             by: self.approver(),
+            tokens: identity::tokens::lineage(&*self.context.store, token).await?,
             groups: self.authority.groups.clone(),
             any_target: terms.any_target,
             max_calls: terms.calls,
@@ -102,7 +113,14 @@ impl Operator {
         let run = self.context.intervene(&run.id, Input::GrantStanding(Box::new(grant))).await?;
         let standing = run.standing_approvals().last().cloned();
         let standing = standing.ok_or_else(|| Error::Internal("a grant left no record".into()))?;
-        match approval.await {
+        let checked_approval = async {
+            // Whoever revoked the token a moment ago may have looked for its grants before this one was stored.
+            let rules = self.context.rules.get();
+            let authority = Authenticator(&self.context).current_authority(token, &rules).await?;
+            authority.map_err(Error::Unauthenticated)?;
+            approval.await
+        };
+        match Box::pin(checked_approval).await {
             Ok(approved) => Ok((approved, self.view_standing(standing, None).await?)),
             Err(error) => {
                 self.revoke_standing(&standing.id).await?;
