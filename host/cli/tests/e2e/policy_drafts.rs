@@ -21,6 +21,15 @@ fn save(demo: &Demo, name: &str, content: &str) -> String {
     demo.root().join("drafts").join(name).display().to_string()
 }
 
+/// Returns a case in which one approver approves a new issue through this channel.
+fn issue_approved_in(channel: &str, expected: &str) -> String {
+    format!(
+        "[[case]]\nuser = 'acme/admin'\ncapability = 'engineering.issue.create'\n\
+         args = {{ project_id = 'proj_1', title = 'A new issue', priority = 'P3' }}\n\
+         approvals = 1\nchannel = '{channel}'\nexpect = '{expected}'\n"
+    )
+}
+
 /// The demo's policy, with a threshold of $200 on a payment.
 fn stricter(demo: &Demo) -> String {
     demo.read("policies/demo.cedar").replace("<= 500000", "<= 20000")
@@ -64,10 +73,18 @@ fn a_test_fails_on_a_wrong_decision_and_on_a_case_that_cannot_be_run() {
         format!("{asked}repeat = true\n"),
         format!("{CASES}history = {{ tainted = true }}\napprovals = [\"acme/approver\"]\n"),
         CASES.replace("acme/finance", "acme/sales").replace("\"allow\"", "\"deny\""),
+        format!("{asked}history = {{ tainted = true }}\napprovals = 1\nchannel = 'standing'\n"),
+        issue_approved_in("standing", "allow"),
+        issue_approved_in("slack", "ask"),
     ];
+    demo.write(
+        "policies/channels.cedar",
+        r#"@id("channels") forbid (principal, action == Action::"engineering.issue.create", resource)
+           unless { context.approval.count >= 1 && !context.approval.channels.contains("slack") };"#,
+    );
     demo.write("policies/tests.toml", &holding.concat());
     let refunds = demo.refunds();
-    assert!(demo.purser(&["policy", "test"]).contains("5 passed, 0 failed."));
+    assert!(demo.purser(&["policy", "test"]).contains("8 passed, 0 failed."));
     assert_eq!(demo.refunds(), refunds);
 
     let draft = save(&demo, "draft.cedar", &stricter(&demo));

@@ -37,6 +37,14 @@ impl Default for StandingLimits {
     }
 }
 
+impl StandingLimits {
+    /// Whether a step of this risk, with these destinations, may be covered at all.
+    pub fn allow(&self, risk: Risk, history: History) -> bool {
+        self.risks.contains(&risk)
+            && (self.new_destinations || history.destinations_known != Some(false))
+    }
+}
+
 impl Step {
     /// Whether the step needs a decision of its own, because it repeats a write or a person has just said no.
     pub fn needs_own_approval(&self, history: History) -> bool {
@@ -70,11 +78,10 @@ impl StandingApproval {
             (proposal.component, proposal.settings, proposal.sign_in, proposal.risk)
         };
         let history = verdict.history;
-        limits.risks.contains(&proposal.risk)
+        limits.allow(proposal.risk, history)
             && connector(proposal) == connector(shown)
             && self.target().is_none_or(|target| proposal.facts.target_key() == Some(target))
             && is_within(proposal.facts.amount.as_ref(), shown.facts.amount.as_ref())
-            && (limits.new_destinations || history.destinations_known != Some(false))
             && (self.request.history.tainted || !history.tainted)
             && self.request.covers(verdict)
     }

@@ -32,7 +32,7 @@ impl Config {
         let tenants = self.tenants.iter().map(|(name, tenant)| {
             let rules = TenantRules {
                 in_band: tenant.in_band.clone(),
-                standing: standing_limits(&tenant.standing),
+                standing: tenant.standing.limits(),
                 budgets: budgets(tenant.budgets, self.budgets),
                 notifier: tenant
                     .webhook
@@ -120,13 +120,15 @@ impl Config {
     }
 }
 
-fn standing_limits(table: &file::Standing) -> StandingLimits {
-    let defaults = StandingLimits::default();
-    StandingLimits {
-        risks: table.risks.clone().unwrap_or(defaults.risks),
-        new_destinations: table.new_destinations,
-        max_lifetime: table.max_lifetime.map_or(defaults.max_lifetime, |period| period.0),
-        max_calls: table.max_calls.map_or(defaults.max_calls, NonZeroU32::get),
+impl file::Standing {
+    pub(crate) fn limits(&self) -> StandingLimits {
+        let defaults = StandingLimits::default();
+        StandingLimits {
+            risks: self.risks.clone().unwrap_or(defaults.risks),
+            new_destinations: self.new_destinations,
+            max_lifetime: self.max_lifetime.map_or(defaults.max_lifetime, |period| period.0),
+            max_calls: self.max_calls.map_or(defaults.max_calls, NonZeroU32::get),
+        }
     }
 }
 

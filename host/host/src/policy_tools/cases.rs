@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use purser_core::boundary::{Facts, Money, Target};
-use purser_core::run::History;
+use purser_core::run::{Channel, History};
 use purser_core::token::Groups;
 use purser_engine::Decision;
 use purser_files::parse_toml;
@@ -43,6 +43,8 @@ pub(super) struct Case {
     /// The entries that take the place of the tenant's list of known destinations.
     pub(super) known_destinations: Option<Vec<String>>,
     pub(super) approvals: Option<Approvals>,
+    /// How the approvals arrive. By default, that is with an operator token.
+    pub(super) channel: Option<Channel>,
     #[serde(default)]
     pub(super) repeat: bool,
     pub(super) expect: Decision,

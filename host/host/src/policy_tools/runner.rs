@@ -9,7 +9,8 @@ use purser_core::destination::{self, KnownDestinations, ListError, Listing};
 use purser_core::manifest::Risk;
 use purser_core::plan::PlannedStep;
 use purser_core::run::{
-    Approval, Approver, Channel, PolicyDecision, Proposal, Status, Verdict, add_repeat_rule,
+    Approval, Approver, Channel, History, PolicyDecision, Proposal, Status, Verdict,
+    add_repeat_rule,
 };
 use purser_core::{BadName, Principal, Problem, RoleName, TenantId, Timestamp, mapping};
 use purser_engine::{Decision, maintenance};
@@ -49,6 +50,10 @@ enum CaseError {
         "{0} cannot approve this call; name another user of the tenant who has the right `approve`"
     )]
     NotAnApprover(Principal),
+    #[error(
+        "a standing approval or an in-band confirmation counts alone, so this channel needs exactly one in `approvals`"
+    )]
+    NotOneApproval,
     #[error("{}", .0.message)]
     Call(Problem),
     #[error("known_destinations is wrong: {0}")]
@@ -120,7 +125,11 @@ impl PolicyTools {
         let member = directory.roles_of(&user, case.groups.as_ref());
         let member = member.ok_or_else(|| CaseError::NoUser(user.clone()))?;
         let caller = Authority::hypothetical(user.clone(), member);
-        let approvals = approvals(directory, &user, case.approvals.as_ref())?;
+        let channel = case.channel.unwrap_or(Channel::Operator);
+        let mut approvals = approvals(directory, &user, case.approvals.as_ref(), channel)?;
+        if matches!(channel, Channel::Standing | Channel::InBand) && approvals.len() != 1 {
+            return Err(CaseError::NotOneApproval);
+        }
         let catalog = self.connectors.catalog(&user.tenant);
         let rules = policy.for_tenant(&user.tenant);
 
@@ -151,8 +160,15 @@ impl PolicyTools {
             let new = known.unknown_among(destination::of_write(declared, args.as_value(), &facts));
             history.destinations_known = Some(new.is_empty());
         }
+        let is_open =
+            self.is_channel_open(&user.tenant, channel, declared.risk, history, case.repeat);
+        if !is_open {
+            approvals.clear();
+        }
         let note = (declared.risk == Risk::Financial && facts.amount.is_none())
             .then_some("The call has no amount. No connector is asked, so give one with `amount`.");
+        let note = note.or((!is_open)
+            .then_some("Whatever the policy says, that channel cannot approve this call."));
         let proposal = Proposal {
             args,
             risk: declared.risk,
@@ -174,12 +190,31 @@ impl PolicyTools {
             repeat: case.repeat,
             history,
             approvals: &approvals,
-            in_band: false,
+            in_band: channel == Channel::InBand && is_open,
         });
         if case.repeat && declared.risk.is_write() {
             add_repeat_rule(&mut verdict, !approvals.is_empty());
         }
         Ok(Decided::by(verdict, note))
+    }
+
+    /// Whether the tenant's settings and the built-in rules let an approval of such a call come through a channel.
+    fn is_channel_open(
+        &self,
+        tenant: &TenantId,
+        channel: Channel,
+        risk: Risk,
+        history: History,
+        is_repeat: bool,
+    ) -> bool {
+        let Some(settings) = self.config.tenants.get(tenant) else { return false };
+        match channel {
+            Channel::Operator | Channel::Slack => true,
+            Channel::InBand => !is_repeat && settings.in_band.contains(&risk),
+            Channel::Standing => {
+                !is_repeat && !history.declined && settings.standing.limits().allow(risk, history)
+            }
+        }
     }
 
     /// Returns the case's own list of known destinations, or else the tenant's.
@@ -207,9 +242,10 @@ fn approvals(
     directory: &Directory,
     requester: &Principal,
     given: Option<&Approvals>,
+    channel: Channel,
 ) -> Result<Vec<Approval>, CaseError> {
     let approval = |principal: Principal, roles: BTreeSet<RoleName>| Approval {
-        by: Approver { principal, roles, channel: Channel::Operator },
+        by: Approver { principal, roles, channel },
         valid_until: Timestamp::NEVER,
         note: None,
         remember: BTreeSet::new(),
