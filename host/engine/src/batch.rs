@@ -8,8 +8,10 @@ use std::collections::BTreeSet;
 
 use futures_util::future::join_all;
 use purser_core::ApprovalId;
+use purser_core::boundary::Money;
 use purser_core::run::{
     ApprovalRequest, Batch, BatchEvent, Input, PendingRun, Run, Status, UnappliedDecision,
+    totals_by_currency,
 };
 use purser_ports::Store;
 
@@ -74,6 +76,27 @@ pub(crate) async fn writes_and(
         calls.extend(stored::run(store, &script.id.call(number)).await?);
     }
     Ok(calls)
+}
+
+/// Loads the script's writes that are not rows of the batch, and that have taken effect, may have, or are being sent.
+pub(crate) async fn other_writes(
+    store: &dyn Store,
+    script: &Run,
+    batch: &Batch,
+) -> Result<Vec<Run>, Error> {
+    let own = BTreeSet::from_iter(batch.rows.iter().map(|row| row.call));
+    let mut writes = writes_and(store, script, BTreeSet::new()).await?;
+    writes.retain(|call| {
+        call.current().may_have_effect()
+            && call.call_number().is_some_and(|number| !own.contains(&number))
+    });
+    Ok(writes)
+}
+
+/// Adds up the amounts of calls, by currency.
+pub(crate) fn totals(calls: &[Run]) -> Vec<Money> {
+    let assessed = calls.iter().filter_map(|call| call.current().assessed.as_ref());
+    totals_by_currency(assessed.filter_map(|(proposal, _)| proposal.facts.amount.as_ref()))
 }
 
 /// Asks for approval of the calls that need it, or notes which rows still wait. `calls` are those that the script

@@ -100,6 +100,11 @@ impl Rules {
         self.tenants.get(tenant).is_some_and(|rules| rules.in_band.contains(&risk))
     }
 
+    /// Whether any tenant decides requests in Slack.
+    pub(crate) fn has_chat(&self) -> bool {
+        self.tenants.values().any(|tenant| tenant.chat.is_some())
+    }
+
     pub(crate) fn standing_limits(&self, tenant: &TenantId) -> StandingLimits {
         self.tenants.get(tenant).map(|rules| rules.standing.clone()).unwrap_or_default()
     }

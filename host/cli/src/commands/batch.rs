@@ -4,7 +4,7 @@
 use anyhow::Result;
 use purser_api::script_view::{OtherWrite, ScriptRequest, ScriptRow};
 use purser_core::boundary::Money;
-use purser_core::run::{Channel, RowList, totals_by_currency};
+use purser_core::run::{RowList, totals_by_currency};
 use purser_core::{Principal, TenantId, UserId, media};
 use serde_json::json;
 
@@ -32,7 +32,7 @@ pub(super) fn show(request: &ScriptRequest) -> Result<()> {
         )?;
     }
     for decision in request.decisions.iter().flatten() {
-        let how = if decision.channel == Channel::InBand { ", in their own client" } else { "" };
+        let how = decision.channel.suffix();
         output::field(
             "Decided",
             format_args!(

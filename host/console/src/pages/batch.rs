@@ -100,7 +100,7 @@ pub(super) async fn show(
                     p {
                         (decision.summary())
                         @if decision.by.channel == Channel::InBand { " in the requester’s own client." }
-                        @else { " by " strong { (decision.by.principal.user) } "." }
+                        @else { " by " strong { (decision.by.principal.user) } (decision.by.channel.suffix()) "." }
                         (note(decision.note.as_deref()))
                     }
                 }

@@ -198,13 +198,13 @@ pub(crate) async fn show(
                     p {
                         @if superseded.is_some() { "The approval from " strong { (approval.by.principal.user) } " was not used." }
                         @else if approval.by.channel == Channel::InBand { "Confirmed in the requester’s own client." }
-                        @else { "Approved by " strong { (approval.by.principal.user) } "." }
+                        @else { "Approved by " strong { (approval.by.principal.user) } (approval.by.channel.suffix()) "." }
                         (note(approval.note.as_deref()))
                         (destinations::chosen_in(approval))
                     }
                 }
                 (standing_offer::granted(&session, &run, &id))
-                @if let Some((by, text)) = decline { p { "Declined by " strong { (by.principal.user) } "." (note(text.as_deref())) } }
+                @if let Some((by, text)) = decline { p { "Declined by " strong { (by.principal.user) } (by.channel.suffix()) "." (note(text.as_deref())) } }
                 (progress::needs(&so_far))
                 @if state == RequestState::Waiting { (form(&session, &run, request, recheck.as_ref(), &place, &standing)) }
                 @else if let Some(replacement) = superseded {

@@ -23,6 +23,18 @@ pub enum Channel {
     Standing,
 }
 
+impl Channel {
+    /// Words to follow "approved by NAME", with their leading space. The usual channel needs none.
+    pub fn suffix(self) -> &'static str {
+        match self {
+            Self::Operator => "",
+            Self::InBand => " in their own client",
+            Self::Slack => " in Slack",
+            Self::Standing => " in a standing approval",
+        }
+    }
+}
+
 /// The person who decided an approval request, with their roles at that time.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Approver {

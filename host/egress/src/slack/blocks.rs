@@ -1,7 +1,7 @@
 //! Lays out a *card* (what an approval request's message should say) in Slack's Block Kit.
 //!
 //! A card's lines may quote a connector. They go only into `plain_text` objects, in which Slack makes no mention,
-//! link or formatting.
+//! labelled link or formatting.
 
 use purser_core::ApprovalId;
 use purser_core::text::Escaped;

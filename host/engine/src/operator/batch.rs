@@ -90,8 +90,7 @@ impl BatchView {
 
     /// The totals of the script's other writes.
     pub fn other_totals(&self) -> Vec<Money> {
-        let assessed = self.other_writes.iter().filter_map(|call| call.current().assessed.as_ref());
-        totals_by_currency(assessed.filter_map(|(proposal, _)| proposal.facts.amount.as_ref()))
+        batch::totals(&self.other_writes)
     }
 
     /// The batch that the script made after this one, if it has any of the same calls.
@@ -123,12 +122,7 @@ impl Operator {
         let Some(batch) = script.batch(id).cloned() else { return Ok(None) };
         let store = &*self.context.store;
         let rows = batch::rows(store, &script, &batch, (1..=batch.rows.len()).collect()).await?;
-        let own = BTreeSet::from_iter(batch.rows.iter().map(|row| row.call));
-        let mut other_writes = batch::writes_and(store, &script, BTreeSet::new()).await?;
-        other_writes.retain(|call| {
-            call.current().may_have_effect()
-                && call.call_number().is_some_and(|number| !own.contains(&number))
-        });
+        let other_writes = batch::other_writes(store, &script, &batch).await?;
         let now = self.context.clock.now();
         Ok(Some(BatchView {
             state: batch.state(now),

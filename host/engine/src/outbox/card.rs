@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 
 use purser_core::ApprovalId;
 use purser_core::run::{
-    ApprovalNotice, ApprovalRequest, Approver, Batch, Channel, Entry, Event, RequestState, Run,
-    Status, count_of_rows, totals_by_currency,
+    ApprovalNotice, ApprovalRequest, Approver, Batch, Entry, Event, RequestState, Run, Status,
+    count_of_rows, totals_by_currency,
 };
 use purser_ports::{Card, Chat, Subject};
 
@@ -146,6 +146,14 @@ async fn batch_parts(
     heading.extend(totals_by_currency(amounts).iter().map(|total| format!("Total: {total}")));
 
     let mut details = vec![vec![batch.reason.clone()]];
+    // An approval also covers what these writes add to the totals, so the approver must be told of them.
+    let others = batch::other_writes(&*context.store, script, batch).await?;
+    if !open.is_empty() && !others.is_empty() {
+        let mut lines =
+            vec![format!("Other writes that this script has already sent: {}", others.len())];
+        lines.extend(batch::totals(&others).iter().map(|total| format!("Their total: {total}")));
+        details.push(lines);
+    }
     for row in &rows {
         let mut lines = vec![format!("Row {}: {}", row.number, row.capability())];
         lines.extend(row.request.proposal.facts.summary());
@@ -200,10 +208,5 @@ fn facts(request: &ApprovalRequest) -> Vec<String> {
 }
 
 fn decided(decision: &str, by: &Approver) -> String {
-    let place = match by.channel {
-        Channel::Slack => " in Slack",
-        Channel::InBand => " in their own client",
-        _ => "",
-    };
-    format!("{decision} by {}{place}.", by.principal.user)
+    format!("{decision} by {}{}.", by.principal.user, by.channel.suffix())
 }

@@ -47,7 +47,7 @@ pub(super) async fn synchronise(
     let Context { store, clock, .. } = context;
     let store = store.as_ref();
     let rules = context.rules.get();
-    if rules.tenants.values().all(|tenant| tenant.chat.is_none()) {
+    if !rules.has_chat() {
         return Ok(Delivery::Done);
     }
     // The state is read before the run, so that taking the lease proves that no newer card has been sent.

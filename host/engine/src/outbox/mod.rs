@@ -21,6 +21,7 @@ use crate::error::Error;
 use crate::stored;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
+const BACKLOG_POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// How long a process holds an entry before another may try it. It is longer than any attempt.
 const ENTRY_LEASE: Duration = Duration::from_secs(15);
 const ENTRIES_PER_POLL: usize = 16;
@@ -50,11 +51,18 @@ impl Outbox {
 
     /// Polls for due entries until the engine shuts down.
     pub(crate) async fn run(self: Arc<Self>) {
-        let Context { store, stopping, .. } = &*self.context;
-        while stopping.run_until_cancelled(sleep(POLL_INTERVAL)).await.is_some() {
+        let Context { store, stopping, rules, .. } = &*self.context;
+        let mut pause = POLL_INTERVAL;
+        while stopping.run_until_cancelled(sleep(pause)).await.is_some() {
             // An error is ignored here, because the scheduler logs a store that is unavailable.
             let entries = store.lease_outbox_entries(ENTRIES_PER_POLL, ENTRY_LEASE).await;
-            for entry in entries.unwrap_or_default() {
+            let entries = entries.unwrap_or_default();
+            // Without Slack, the entries for changes are only removed, and must not hold up a webhook's.
+            let has_backlog_to_remove = entries.len() == ENTRIES_PER_POLL
+                && !rules.get().has_chat()
+                && entries.iter().any(|entry| matches!(entry.topic, OutboxTopic::Changed(_)));
+            pause = if has_backlog_to_remove { BACKLOG_POLL_INTERVAL } else { POLL_INTERVAL };
+            for entry in entries {
                 let outbox = Arc::clone(&self);
                 tokio::spawn(async move {
                     if let Err(error) = outbox.process(entry).await {

@@ -59,6 +59,13 @@ fn a_press_decides_only_if_slack_signed_it_and_the_console_would_allow_it() {
     slack.press(&server, &second_message, "decline", "UAPPROVER");
     slack.message(&second, "Declined by approver in Slack");
     assert_eq!(demo.refunds(), [600_000]);
+
+    let script = format!(
+        "await call('engineering.issue.create', {}); await call('{REPLY}', {});",
+        json!({"project_id": "proj_1", "title": "A new issue", "priority": "P3"}),
+        reply_args(),
+    );
+    slack.message(&admin.execute(&json!({"script": script})), "has already sent: 1");
     assert_eq!(slack.channel.lock().unwrap().replies, [""; 0]);
 }
 

@@ -22,7 +22,7 @@ pub(super) fn work(team: &Team, browser: &mut Browser) {
     }
     slack.message(&approved, "ended as done");
     browser.open(&page(&approved));
-    browser.see("main", "Approved by");
+    browser.see("aside.decision", "Approved by approver in Slack");
 
     slack.message(&declined, "book.insert_row");
     browser.open(&page(&declined));
