@@ -66,6 +66,7 @@ async fn record(session: &Session, id: &ApprovalId, fields: &Fields) -> Result<(
     };
     let terms = standing_offer::chosen(fields)?.filter(|_| answer != Answer::Decline);
     let choice = batch::choice(fields)?;
+    let except = choice.as_ref().map(|choice| choice.except.clone()).unwrap_or_default();
     let note = fields.note()?;
     let operator = &session.operator;
     let decision = async {
@@ -75,7 +76,7 @@ async fn record(session: &Session, id: &ApprovalId, fields: &Fields) -> Result<(
         }
     };
     match terms {
-        Some(terms) => operator.grant_standing(id, terms, note.clone(), decision).await?.0,
+        Some(terms) => operator.grant_standing(id, terms, &except, note.clone(), decision).await?.0,
         None => decision.await?,
     };
     Ok(())
@@ -196,13 +197,13 @@ pub(crate) async fn show(
                     p {
                         @if superseded.is_some() { "The approval from " strong { (approval.by.principal.user) } " was not used." }
                         @else if approval.by.channel == Channel::InBand { "Confirmed in the requester’s own client." }
-                        @else { "Approved by " strong { (approval.by.principal.user) } "." }
+                        @else { "Approved by " strong { (approval.by.principal.user) } (approval.by.channel.suffix()) "." }
                         (note(approval.note.as_deref()))
                         (destinations::chosen_in(approval))
                     }
                 }
                 (standing_offer::granted(&session, &run, &id))
-                @if let Some((by, text)) = decline { p { "Declined by " strong { (by.principal.user) } "." (note(text.as_deref())) } }
+                @if let Some((by, text)) = decline { p { "Declined by " strong { (by.principal.user) } (by.channel.suffix()) "." (note(text.as_deref())) } }
                 (progress::needs(&so_far))
                 @if state == RequestState::Waiting { (form(&session, &run, request, recheck.as_ref(), &place, &standing)) }
                 @else if let Some(replacement) = superseded {
