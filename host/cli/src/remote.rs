@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use purser_api::{Operation, PREFIX};
+use purser_core::media::{CONTENT, EmbeddedText, detach};
 use purser_core::token::Secret;
+use purser_mcp::{Reply, Tool};
 use reqwest::{Client, RequestBuilder, redirect};
 use serde_json::{Map, Value, json};
 use url::{Host, Url};
@@ -90,8 +92,9 @@ impl Remote {
         self.send(self.client.get(url)).await
     }
 
-    /// Calls one of the server's MCP tools, and returns the whole result.
-    pub(crate) async fn call_tool(&self, name: &str, arguments: &Value) -> Result<Value> {
+    /// Calls one of the server's MCP tools.
+    pub(crate) async fn call_tool(&self, tool: Tool, arguments: &Value) -> Result<Reply> {
+        let name = tool.name();
         let meta = json!({
             "io.modelcontextprotocol/protocolVersion": MCP_VERSION,
             "io.modelcontextprotocol/clientCapabilities": {},
@@ -111,7 +114,17 @@ impl Remote {
         }
         let result = answer.get_mut("result").map(Value::take);
         let result = result.filter(|result| result["structuredContent"].is_object());
-        result.context("the server at PURSER_URL did not answer as Purser does")
+        let mut result =
+            result.context("the server at PURSER_URL did not answer as Purser does")?;
+        // The first block is the reply's JSON, and the media follow it.
+        let blocks = result["content"].as_array().into_iter().flatten().skip(1);
+        let mut content = json!({});
+        content[CONTENT.trim_start_matches('/')] = blocks.cloned().collect();
+        Ok(Reply {
+            is_error: result["isError"] == true,
+            body: result["structuredContent"].take(),
+            media: detach(&mut content, EmbeddedText::Detach),
+        })
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<String> {
@@ -137,6 +150,10 @@ impl Remote {
         let failure: Value = serde_json::from_str(&body).unwrap_or_default();
         match failure["error"]["message"].as_str() {
             Some(message) => bail!("{message}"),
+            // A proxy answers like this when it has lost the server, or has waited too long for it.
+            None if status.is_server_error() => {
+                bail!("{base} answered {status}, and may have acted; check before you try again")
+            }
             None => bail!(
                 "{base} answered {status}; check that PURSER_URL is the server's URL, without /mcp or /api/v1"
             ),

@@ -15,6 +15,7 @@ mod open_calls;
 mod origin_check;
 mod paging;
 mod per_capability;
+mod rejoin;
 mod reply;
 mod request;
 mod script_reply;

@@ -361,6 +361,14 @@ mod tests {
             paged.sort();
             whole.sort();
             assert_eq!(paged, whole);
+
+            let mut joined = Value::Null;
+            let mut depth = 0;
+            for (page, more) in pages {
+                crate::rejoin::join(&mut joined, page, depth);
+                depth = more.map_or(0, |more| more.cursor.matches('.').count());
+            }
+            assert_eq!(joined, result);
         }
     }
 }

@@ -14,9 +14,10 @@ use crate::paging::{self, Cursor, Omissions};
 use crate::surface::{REPEAT_OF, Surface};
 use crate::{blocks, script_reply};
 
-const PAGING: &str = "A result is cut to fit, and its step's `more` says what is left. If you need \
+pub(crate) const PAGING: &str = "A result is cut to fit, and its step's `more` says what is left. If you need \
     that, call inspect with run_id, step and more.cursor, before you follow any cursor in the result.";
 
+const STILL_RUNNING: &str = "This is still going on.";
 const TRUNCATED: &str = "A result was over the size limit, and its end is lost for good. Do not go on to \
     its next page: ask again for a smaller page, or select fewer fields.";
 const MEDIA_OMITTED: &str =
@@ -34,6 +35,13 @@ pub struct Reply {
     pub is_error: bool,
     /// The images, audio and files that the body has descriptors of.
     pub media: Vec<Media>,
+}
+
+impl Reply {
+    /// Whether the run is at work. The status does not tell, because a write that a pause holds has the same one.
+    pub fn is_still_running(&self) -> bool {
+        self.body["next"].as_str().is_some_and(|next| next.starts_with(STILL_RUNNING))
+    }
 }
 
 impl CallOutput {
@@ -149,7 +157,7 @@ pub(crate) fn advice_text(advice: Advice, surface: Surface) -> String {
             "A person must approve this. Do not resubmit; {wait}. The url and command under approval are \
              for the approver, not for you."
         ),
-        Advice::StillRunning => format!("This is still going on. Do not resubmit; {wait}."),
+        Advice::StillRunning => format!("{STILL_RUNNING} Do not resubmit; {wait}."),
         Advice::MayHaveHappened => {
             "Tell the user that this may have happened. Do not resubmit.".into()
         }

@@ -18,7 +18,7 @@ pub(crate) const RESULT_STEP: usize = 0;
 /// A cursor into the list of calls is this, and the number of the last call that was listed.
 pub(crate) const CALLS_CURSOR: &str = "calls.";
 
-const PAGING: &str = "The result is cut to fit, and `more` says what is left. If you need that, call \
+pub(crate) const PAGING: &str = "The result is cut to fit, and `more` says what is left. If you need that, call \
     inspect with run_id and more.cursor.";
 const MORE_CALLS: &str = "For the next calls, call inspect with run_id and more_steps.cursor. For one \
     call's result, give its step.";

@@ -8,7 +8,6 @@ use anyhow::{Context as _, Result, bail, ensure};
 use clap::Args;
 use purser_connectors::Fault;
 use purser_core::RunId;
-use purser_core::media::{CONTENT, EmbeddedText, detach};
 use purser_engine::MAX_WAIT;
 use purser_mcp::{Reply, Tool};
 use serde_json::{Map, Value, json};
@@ -106,8 +105,7 @@ async fn use_tool(
         let arguments =
             Map::from_iter([("run_id".to_owned(), json!(id)), ("wait".to_owned(), json!(0))]);
         let latest = Tool::Execute.call(&agent, arguments, usize::MAX).await;
-        // If the look-up is refused, its status says nothing about the run.
-        if latest.body["steps"].is_array() || latest.body["calls"].is_object() {
+        if is_report(&latest) {
             reply = latest;
         }
     }
@@ -115,28 +113,36 @@ async fn use_tool(
     Ok(reply)
 }
 
+/// Whether a reply is the report of a run. The status of a look-up that was refused says nothing about the run.
+fn is_report(reply: &Reply) -> bool {
+    reply.body["steps"].is_array() || reply.body["calls"].is_object()
+}
+
 async fn use_remote_tool(remote: &Remote, tool: Tool, arguments: &Value) -> Result<Reply> {
-    let mut result = remote.call_tool(tool.name(), arguments).await?;
+    let mut reply = remote.call_tool(tool, arguments).await?;
     let deadline = Instant::now() + REMOTE_FOLLOW_TIMEOUT;
-    while result["structuredContent"]["status"] == "running" && Instant::now() < deadline {
-        let look_up = json!({"run_id": result["structuredContent"]["run_id"]});
-        // If the look-up fails or is refused, that says nothing about the run.
-        let Ok(latest) = remote.call_tool(Tool::Execute.name(), &look_up).await else { break };
-        let body = &latest["structuredContent"];
-        if !body["steps"].is_array() && !body["calls"].is_object() {
-            break;
-        }
-        result = latest;
+    while reply.is_still_running() && Instant::now() < deadline {
+        let look_up = json!({"run_id": reply.body["run_id"]});
+        let latest = remote.call_tool(Tool::Execute, &look_up).await;
+        let Some(latest) = latest.ok().filter(is_report) else { break };
+        reply = latest;
     }
-    // The first block is the reply's JSON, and the media follow it.
-    let blocks = result["content"].as_array().into_iter().flatten().skip(1);
-    let mut content = json!({});
-    content[CONTENT.trim_start_matches('/')] = blocks.cloned().collect();
-    Ok(Reply {
-        is_error: result["isError"] == true,
-        body: result["structuredContent"].take(),
-        media: detach(&mut content, EmbeddedText::Detach),
-    })
+    // The call has been made, so its reply is printed even if a page cannot be read.
+    while let Some(arguments) = reply.next_page() {
+        let cause = match remote.call_tool(Tool::Inspect, &arguments).await {
+            Ok(page) => {
+                let refusal = page.body["error"]["message"].as_str().map(str::to_owned);
+                if reply.add_page(page.body) {
+                    continue;
+                }
+                refusal.unwrap_or_else(|| "the server has no further page".to_owned())
+            }
+            Err(error) => format!("{error:#}"),
+        };
+        tracing::warn!("the result is incomplete, and its `more` says what is left: {cause}");
+        break;
+    }
+    Ok(reply)
 }
 
 fn read_script(path: &Path) -> Result<String> {
