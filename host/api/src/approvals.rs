@@ -135,6 +135,10 @@ impl Operation for ListApprovals {
             match listed_request(&caller.operator, listed).await {
                 // One damaged run must not hide the others.
                 Err(error) if error.is_unreadable_run() => tracing::error!("{error}"),
+                // The run's records are missing, or have been removed since the page was read.
+                Err(Error::Command(CommandError::NoSuchRequest)) => {
+                    tracing::warn!("a listed approval request has no records, and is left out");
+                }
                 request => rows.push(request?),
             }
         }

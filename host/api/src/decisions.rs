@@ -12,6 +12,7 @@ use purser_engine::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::error::is_conflict;
 use crate::input::MAX_NOTE_CHARS;
 use crate::operation::{Caller, Operation, Route};
 use crate::runs::RunState;
@@ -27,20 +28,48 @@ pub struct Decided {
     /// The standing approval that was granted with the decision.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub standing: Option<StandingView>,
+    /// True if the caller had sent this decision before, so that nothing was recorded this time.
+    #[serde(default)]
+    pub repeated: bool,
 }
 
 impl Decided {
     fn new(operator: &Operator, id: &ApprovalId, run: &Run) -> Self {
-        let decision = run.batch(id).and_then(|batch| batch.decisions.last());
+        let caller = &operator.authority().principal;
+        let decision = run
+            .batch(id)
+            .and_then(|batch| batch.decisions.iter().rfind(|made| made.by.principal == *caller));
         Self {
             run: RunState::new(operator, run),
             rows: decision.map(|decision| decision.summary()),
             standing: None,
+            repeated: false,
         }
     }
 }
 
-/// Approve a request. A second attempt records nothing, and gets 409 with the code `already_decided`.
+/// Decides a request. A decision with `seen` also succeeds if the caller has made the same one before.
+async fn decide(
+    operator: &Operator,
+    id: &ApprovalId,
+    answer: Answer,
+    seen: Option<Digest>,
+    except: BTreeSet<usize>,
+    note: Option<String>,
+) -> Result<Decided, Error> {
+    let outcome =
+        operator.answer_as_seen(id, answer.clone(), seen, except.clone(), note.clone()).await;
+    let (cause, seen) = match (outcome, seen) {
+        (Ok(run), _) => return Ok(Decided::new(operator, id, &run)),
+        (Err(cause), Some(seen)) if is_conflict(&cause) => (cause, seen),
+        (Err(cause), _) => return Err(cause),
+    };
+    let run = operator.already_answered(id, &answer, seen, &except, note.as_deref()).await?;
+    Ok(Decided { repeated: true, ..Decided::new(operator, id, &run.ok_or(cause)?) })
+}
+
+/// Approve a request. Sending the same approval again records nothing. That succeeds if it has `seen` and no
+/// `standing`, and otherwise gets 409.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Approve {
     /// The request's id.
@@ -70,18 +99,20 @@ impl Operation for Approve {
         let Self { id, seen, note, remember, except, standing } = self;
         let operator = &caller.operator;
         let answer = Answer::Approve { remember: BTreeSet::from_iter(remember) };
-        let approval =
-            operator.answer_as_seen(&id, answer, seen, BTreeSet::from_iter(except), note.clone());
+        let except = BTreeSet::from_iter(except);
         let Some(terms) = standing else {
-            let run = approval.await?;
-            return Ok(Decided::new(operator, &id, &run));
+            return decide(operator, &id, answer, seen, except, note).await;
         };
+        // The grant is recorded before the approval, and must not cover a call if the request has changed.
+        operator.require_as_seen(&id, seen).await?;
+        let approval = operator.answer_as_seen(&id, answer, seen, except, note.clone());
         let (run, granted) = operator.grant_standing(&id, terms, note, approval).await?;
         Ok(Decided { standing: Some(granted), ..Decided::new(operator, &id, &run) })
     }
 }
 
-/// Decline a request. A second attempt records nothing, and gets 409 with the code `already_decided`.
+/// Decline a request. Sending the same decline again records nothing. That succeeds if it has `seen`, and otherwise
+/// gets 409.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Decline {
     /// The request's id.
@@ -100,10 +131,7 @@ impl Operation for Decline {
 
     async fn run(self, caller: &Caller) -> Result<Self::Output, Error> {
         let Self { id, seen, note } = self;
-        let operator = &caller.operator;
-        let run =
-            operator.answer_as_seen(&id, Answer::Decline, seen, BTreeSet::new(), note).await?;
-        Ok(Decided::new(operator, &id, &run))
+        decide(&caller.operator, &id, Answer::Decline, seen, BTreeSet::new(), note).await
     }
 }
 

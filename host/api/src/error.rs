@@ -7,6 +7,7 @@ use axum::response::{IntoResponse, Response};
 use purser_core::Problem;
 use purser_core::run::CommandError;
 use purser_engine::{Error, NO_SUCH_STANDING_APPROVAL, STANDING_NOT_ALLOWED};
+use purser_ports::StoreError;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -25,8 +26,29 @@ pub(crate) fn not_found(message: impl Into<String>) -> Error {
 }
 
 pub(crate) fn respond(error: &Error) -> Response {
+    if matches!(error, Error::Store(_) | Error::Interrupted(_) | Error::Internal(_)) {
+        tracing::error!("an API request failed: {error}");
+    }
+    let (status, problem) = describe(error);
+    failure(status, problem)
+}
+
+/// Whether the present state does not allow what was asked for, so that nothing was changed.
+pub(crate) fn is_conflict(error: &Error) -> bool {
+    describe(error).0 == StatusCode::CONFLICT
+}
+
+fn describe(error: &Error) -> (StatusCode, Problem) {
     let plain = |code: &str| Problem::new(code, error.to_string());
-    let (status, problem) = match error {
+    // The cause may name the database, so it goes only to the log.
+    let logged = |code: &str, what: &str| {
+        let message = format!(
+            "{what}, and the server's log has the cause. If this was a decision, look again to see \
+             whether it was recorded."
+        );
+        (StatusCode::SERVICE_UNAVAILABLE, Problem::new(code, message))
+    };
+    match error {
         Error::Unauthenticated(problem) => (StatusCode::UNAUTHORIZED, problem.clone()),
         Error::Refused(problem) => (status_of_refusal(&problem.code), problem.clone()),
         Error::OverBudget(problem) => (StatusCode::TOO_MANY_REQUESTS, problem.clone()),
@@ -41,15 +63,15 @@ pub(crate) fn respond(error: &Error) -> Response {
             (StatusCode::CONFLICT, plain("already_decided"))
         }
         Error::Command(_) => (StatusCode::CONFLICT, plain("not_applicable")),
-        // The cause may name the database, so it goes only to the log.
-        Error::Store(_) | Error::Interrupted(_) | Error::Internal(_) => {
-            tracing::error!("an API request failed: {error}");
-            let message = "Purser cannot use its journal, and its log has the cause. If this was a \
-                           decision, look again to see whether it was recorded.";
-            (StatusCode::SERVICE_UNAVAILABLE, Problem::new("store_unavailable", message))
+        Error::Store(StoreError::Damaged(_)) => logged(
+            "journal_damaged",
+            "Records that this needs are damaged or have been changed, which an operator must look into",
+        ),
+        Error::Store(_) | Error::Interrupted(_) => {
+            logged("store_unavailable", "Purser cannot use its journal")
         }
-    };
-    failure(status, problem)
+        Error::Internal(_) => logged("internal_error", "Purser failed"),
+    }
 }
 
 fn status_of_refusal(code: &str) -> StatusCode {

@@ -30,6 +30,9 @@ fn a_corrupt_run_is_postponed_and_can_be_cancelled_without_freeing_its_deduplica
     for user in ["acme/approver", "globex/admin"] {
         assert_refused(&demo.operate(user, &cancel), "has been changed");
     }
+    let mut remote = demo.command(Some(&demo.operator_token("acme/admin")), &["runs", "show", id]);
+    remote.env("PURSER_URL", format!("http://{}", server.address));
+    assert_refused(&demo.output_of(&mut remote).unwrap(), "are damaged or have been changed");
     let cancelled: Value = demo.operate_json("acme/admin", &cancel);
     assert_eq!(outcome(&cancelled), ("uncertain", "outcome_unknown"));
     assert_eq!((count("journal"), count(&own_shares)), (records, 0));

@@ -1,5 +1,7 @@
 //! The operator API at `/api/v1`, its OpenAPI description, and the commands that use it with `PURSER_URL`.
 
+use std::time::{Duration, Instant};
+
 use purser_harness::{Client, Output, Server};
 use serde_json::{Value, json};
 
@@ -62,15 +64,40 @@ fn the_api_decides_a_request_once_and_only_for_those_with_the_right() {
 
     let shown = send(&server, &approver, &request, None).1;
     let decision = json!({"seen": shown["seen"], "note": "=agreed"}).to_string();
-    assert_eq!(send(&server, &approver, &approve, Some(&decision)).0, 200);
-    let (status, again) = send(&server, &approver, &approve, Some(&decision));
-    assert_eq!((status, text(&again["error"]["code"])), (409, "already_decided"));
+    for is_repeated in [false, true] {
+        let (status, decided) = send(&server, &approver, &approve, Some(&decision));
+        assert_eq!((status, &decided["repeated"]), (200, &json!(is_repeated)), "{decided}");
+    }
+    let other_note = json!({"seen": shown["seen"], "note": "Changed my mind"}).to_string();
+    for (token, path, body) in [
+        (&approver, &approve, other_note.as_str()),
+        (&approver, &approve, ""),
+        (&approver, &format!("{request}/decline"), decision.as_str()),
+        (&demo.operator_token("acme/admin"), &approve, decision.as_str()),
+    ] {
+        let (status, failure) = send(&server, token, path, Some(body));
+        assert_eq!((status, text(&failure["error"]["code"])), (409, "already_decided"), "{body}");
+    }
     let wait = format!("/runs/{}/status?wait=15", text(&asked["run_id"]));
     assert_eq!(send(&server, &approver, &wait, None).1["status"], "done");
     assert_eq!(demo.refunds(), [600_000]);
     let effects = send(&server, &auditor, "/effects?since=7d&approver=approver", None).1;
     assert_eq!(effects["rows"][0]["approvals"][0]["note"], "=agreed");
     assert_eq!(effects["totals"]["happened"]["amounts"][0]["minor_units"], 600_000);
+
+    let args = demo.refund_args(700_000);
+    let script = json!({"script": format!("await call({REFUND:?}, {args})")});
+    let batch = finance.execute(&script);
+    let batch = finance.wait_for(&batch, "awaiting_approval");
+    for asked in [batch, finance.run(REFUND, &demo.refund_args(650_000))] {
+        let request = format!("/approvals/{}", approval_id(&asked));
+        let seen = json!({"seen": send(&server, &approver, &request, None).1["seen"]}).to_string();
+        let decide = |verb| send(&server, &approver, &format!("{request}/{verb}"), Some(&seen));
+        assert_eq!(decide("decline").1["repeated"], false);
+        assert_eq!(decide("decline").1["repeated"], true);
+        assert_eq!(decide("approve").0, 409);
+    }
+    assert_eq!(demo.refunds(), [600_000]);
 }
 
 #[test]
@@ -104,6 +131,25 @@ fn with_purser_url_commands_need_no_home_and_print_the_same() {
     assert_same(&auditor, &["runs", "list", "--since", "1d"]);
     assert_same(&auditor, &["effects"]);
     assert_same(&auditor, &["effects", "--csv"]);
+
+    let script = demo.scratch_path("large.js");
+    std::fs::write(&script, "return {numbers: Array.from({length: 9000}, (_, n) => n)};").unwrap();
+    let large = remotely(&demo, &url, &finance, &["call", "--script", script.to_str().unwrap()]);
+    let large: Value = serde_json::from_str(&large.success().unwrap()).unwrap();
+    assert_eq!(large["result"], json!({"numbers": Vec::from_iter(0..9000)}));
+    assert!(large["more"].is_null() && large["next"].is_null());
+
+    let admin = demo.operator_token("acme/admin");
+    remotely(&demo, &url, &admin, &["pause"]).success().unwrap();
+    let started = Instant::now();
+    let held = remotely(
+        &demo,
+        &url,
+        &finance,
+        &["call", REFUND, &demo.refund_args_each(100, 2)[1].to_string()],
+    );
+    assert!(held.stdout.contains("has paused writes"), "{}", held.stdout);
+    assert!(started.elapsed() < Duration::from_secs(60), "the command waited for a held write");
     assert!(!demo.scratch_path("no-home").exists());
 }
 

@@ -16,7 +16,6 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Operator;
 use super::recheck::{RECHECK_TIMEOUT, Recheck, recheck};
-use super::summary::Loaded;
 use crate::batch::{self, Row};
 use crate::error::Error;
 use crate::identity;
@@ -69,6 +68,11 @@ impl RowChoice {
     }
 }
 
+pub(super) fn digest_of_rows<'a>(rows: impl Iterator<Item = &'a Row>) -> Digest {
+    let bindings = Vec::from_iter(rows.map(|row| row.request.binding));
+    Digest::of_json(serde_json::json!(bindings))
+}
+
 impl BatchView {
     /// The rows that can be decided, or all rows if there are none.
     pub fn main_rows(&self) -> impl Iterator<Item = &Row> {
@@ -77,8 +81,7 @@ impl BatchView {
 
     /// A digest of the [main rows](Self::main_rows), with which a decision names what its approver was shown.
     pub fn seen(&self) -> Digest {
-        let bindings = Vec::from_iter(self.main_rows().map(|row| row.request.binding));
-        Digest::of_json(serde_json::json!(bindings))
+        digest_of_rows(self.main_rows())
     }
 
     /// The totals of the [main rows](Self::main_rows).
@@ -170,40 +173,6 @@ impl Operator {
         // The timeout must not cut a connector's call short.
         checks.detach_all();
         checked
-    }
-
-    /// Decides a step's request or a batch. With `seen`, it decides nothing unless the request is still what that
-    /// digest stands for. `except` holds the rows of a batch that an approval leaves out.
-    pub async fn answer_as_seen(
-        &self,
-        id: &ApprovalId,
-        answer: Answer,
-        seen: Option<Digest>,
-        except: BTreeSet<usize>,
-        note: Option<String>,
-    ) -> Result<Run, Error> {
-        self.require(Right::Approve, "approve")?;
-        let mut among = None;
-        if let Some(seen) = seen {
-            let current = match self.load_request(id).await? {
-                Loaded::Step(_, request) => request.binding,
-                Loaded::Script(view) if view.open.is_empty() => {
-                    return Err(CommandError::AlreadyDecided(view.state).into());
-                }
-                Loaded::Script(view) => {
-                    among = Some(view.open.clone());
-                    view.seen()
-                }
-            };
-            if current != seen {
-                let message = "the request is no longer what you were shown; look at it again";
-                return Err(Error::refused("not_as_shown", message));
-            }
-        }
-        if among.is_none() && except.is_empty() {
-            return self.answer(id, answer, note).await;
-        }
-        self.answer_rows(id, answer, RowChoice { among, except }, note).await
     }
 
     /// Approves or declines rows of a batch, and returns the script's run.

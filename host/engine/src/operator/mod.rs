@@ -2,6 +2,7 @@
 //! cancel runs, and settle uncertain steps (say whether a write with an unknown outcome happened),
 //! all in the token's tenant.
 
+mod as_seen;
 mod batch;
 mod calls;
 mod held;
