@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use purser_core::run::{ListingChange, Summary};
 use purser_ports::StoreError;
-use rusqlite::types::{ToSql, ToSqlOutput};
+use rusqlite::types::{Assign, ToSql};
 use rusqlite::{Connection, params, params_from_iter};
 use serde_json::json;
 
@@ -15,13 +15,13 @@ use crate::listing::{Database, FromRow, columns};
 
 impl ToSql for Value {
     /// A list becomes JSON, for `json_each`.
-    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
-        Ok(match self {
-            Self::Integer(number) => ToSqlOutput::from(*number),
-            Self::Text(text) => ToSqlOutput::from(text.as_str()),
-            Self::Integers(numbers) => ToSqlOutput::from(json!(numbers).to_string()),
-            Self::Texts(texts) => ToSqlOutput::from(json!(texts).to_string()),
-        })
+    fn to_sql(&self, parameter: Assign) -> rusqlite::Result<()> {
+        match self {
+            Self::Integer(number) => number.to_sql(parameter),
+            Self::Text(text) => text.to_sql(parameter),
+            Self::Integers(numbers) => json!(numbers).to_string().into_sql(parameter),
+            Self::Texts(texts) => json!(texts).to_string().into_sql(parameter),
+        }
     }
 }
 
