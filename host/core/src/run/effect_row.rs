@@ -14,7 +14,7 @@ use super::standing::StandingUse;
 use super::state::{Run, Step};
 use super::status::Status;
 use super::verdict::PolicyDecision;
-use crate::boundary::{Money, Target};
+use crate::boundary::{Money, Outcome, Target};
 use crate::{RunId, Timestamp, UserId};
 
 /// What is known of a write. A duplicate sent nothing, so it is no effect and has no outcome here.
@@ -154,9 +154,24 @@ impl Step {
         self.is_write() && (self.dispatch.is_some() || self.status() == Status::Done)
     }
 
+    /// Notes an attempt's outcome that arrived after the step had ended. A stalled process can deliver a write
+    /// after an operator has found that it did not happen.
+    pub(super) fn note_late_outcome(&mut self, outcome: &Outcome) {
+        match outcome {
+            Outcome::Done(_) => self.late_effect = Some(EffectOutcome::Done),
+            Outcome::Pending(_) | Outcome::Unknown(_) if self.settlement.is_some() => {
+                self.late_effect = self.late_effect.or(Some(EffectOutcome::Uncertain))
+            }
+            _ => {}
+        }
+    }
+
     fn effect_outcome(&self) -> Option<EffectOutcome> {
         if self.ended_at().is_some() && self.status() == Status::Done {
             return Some(EffectOutcome::Done);
+        }
+        if self.late_effect.is_some() {
+            return self.late_effect;
         }
         if self.awaits_settling() || self.ended_in_tool_error() {
             return Some(EffectOutcome::Uncertain);
@@ -192,7 +207,64 @@ impl Run {
                 .map(ListedApproval::from)
                 .chain(step.standing_use().map(ListedApproval::from))
                 .collect(),
-            settled: step.settlement.clone(),
+            settled: step.settlement.clone().filter(|_| step.status() == Status::Done),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::Problem;
+    use crate::run::event::Event;
+    use crate::run::{Input, Lease, ListingChange, PendingRun};
+
+    /// Returns a run whose write was sent, went unanswered, and was settled as not having happened.
+    fn settled_as_not_happened() -> PendingRun {
+        let at = Timestamp::from_millis(0);
+        let id: RunId = "run_1".parse().unwrap();
+        let digest = "0".repeat(64);
+        let started = json!({"event": "started", "tenant": "t", "user": "u", "roles": [],
+                             "token_id": "tok_1", "plan": [{"capability": "a.b", "args": {}}]});
+        let events = json!([
+            {"event": "assessed",
+             "proposal": {"args": {}, "risk": "write", "component": digest, "settings": digest},
+             "verdict": {"ruling": "allow", "rules": [], "policy": digest}},
+            Event::IntentRecorded { operation_id: id.operation(1) },
+            Event::Sent { attempt: 1 },
+            Event::BecameUncertain { error: Problem::new("outcome_unknown", "No answer.") },
+        ]);
+        let record = json!([
+            {"at": at, "step": 0, "events": [started]},
+            {"at": at, "step": 1, "events": events},
+        ]);
+        let mut run = PendingRun::load(id, &[record.to_string()]).unwrap();
+        let by = "pat".parse().unwrap();
+        run.feed(Input::Settle { step: 1, by, happened: false, note: None }, at).unwrap();
+        run.committed();
+        run
+    }
+
+    #[test]
+    fn a_write_that_is_delivered_after_it_was_settled_as_not_happened_is_listed() {
+        let now = Timestamp::from_millis(1);
+        let problem = || Problem::new("code", "Text.");
+        assert!(settled_as_not_happened().run().effect_rows().is_empty());
+        for (outcome, expected) in [
+            (Outcome::Done(Value::Null.into()), Some(EffectOutcome::Done)),
+            (Outcome::Unknown(problem()), Some(EffectOutcome::Uncertain)),
+            (Outcome::Rejected(problem()), None),
+        ] {
+            let mut run = settled_as_not_happened();
+            run.feed(Input::ConnectorReplied { step: 1, attempt: 1, outcome }, now).unwrap();
+            let listed = match run.commit(Lease::Leave, now).listings.pop() {
+                Some(ListingChange::PutEffect(row)) => Some((row.outcome, row.settled)),
+                _ => None,
+            };
+            assert_eq!(listed, expected.map(|outcome| (outcome, None)));
+            assert_eq!(run.run().status(), Status::Failed);
+        }
     }
 }

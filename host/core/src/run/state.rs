@@ -9,7 +9,7 @@ use super::approval::{Approval, ApprovalNotice};
 use super::batch::Batch;
 use super::dedup::{DedupKey, DedupOwner, DedupRecord, OriginalWrite};
 use super::dispatch::Dispatch;
-use super::effect_row::Settlement;
+use super::effect_row::{EffectOutcome, Settlement};
 use super::event::{Baseline, Entry, Event, Intent, Proposal, Start, Submission};
 use super::request::{ApprovalRequest, RequestState};
 use super::script::Script;
@@ -111,6 +111,8 @@ pub struct Step {
     pub(super) was_uncertain: bool,
     /// Present if an operator has said whether the write happened.
     pub(super) settlement: Option<Settlement>,
+    /// What an outcome that arrived after the step had ended says about the write.
+    pub(super) late_effect: Option<EffectOutcome>,
 }
 
 /// Where a step stands, and so what it waits for.
@@ -423,6 +425,9 @@ impl Step {
         if matches!(self.phase, Phase::Ended { .. }) {
             // An outcome that arrives after the step has ended is kept in the journal as evidence, but does
             // not reopen the step.
+            if let Event::Answered { outcome, .. } = event {
+                self.note_late_outcome(outcome);
+            }
             return;
         }
         if let Some(dispatch) = &mut self.dispatch {
