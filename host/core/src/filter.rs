@@ -40,7 +40,7 @@ impl Magnitude {
     const UNIT: i64 = 1_000_000;
 
     pub fn of(money: &Money) -> Self {
-        let scaled = i128::from(money.size()) * i128::from(Self::UNIT);
+        let scaled = i128::from(money.minor_units.unsigned_abs()) * i128::from(Self::UNIT);
         let divisor = 10_i128.saturating_pow(money.exponent.into());
         Self(i64::try_from(scaled / divisor).unwrap_or(i64::MAX))
     }
@@ -97,6 +97,7 @@ mod tests {
         };
         assert_eq!(of(-12_050, 2), "120.5".parse().unwrap());
         assert_eq!(of(120, 0).to_string(), "120");
+        assert_eq!(of(5 * 10_i64.pow(18), 18).to_string(), "5");
         assert_eq!(of(i64::MAX, 0).millionths(), i64::MAX);
         assert_eq!(of(5, 255).to_string(), "0");
         for bad in ["", "-1", "1,000", "1e3", ".5", "1.0000001", "1.2.3"] {

@@ -14,7 +14,6 @@ use super::event::Event;
 use super::request::RequestState;
 use super::request_row::ListedAction;
 use super::state::Run;
-use crate::boundary::Money;
 use crate::destination::Destination;
 use crate::{ApprovalId, Digest, Timestamp};
 
@@ -263,34 +262,5 @@ impl Run {
             (Event::Script(_), Some(batch)) if has_concluded => batch.close(at),
             _ => {}
         }
-    }
-}
-
-/// Adds up amounts by currency. A negative amount counts by its size, so that it cannot hide another.
-pub fn totals_by_currency<'a>(amounts: impl IntoIterator<Item = &'a Money>) -> Vec<Money> {
-    let mut totals = BTreeMap::<(String, u8), i64>::new();
-    for amount in amounts {
-        let total = totals.entry((amount.currency.to_uppercase(), amount.exponent)).or_default();
-        *total = total.saturating_add(amount.size());
-    }
-    let totals = totals.into_iter();
-    totals
-        .map(|((currency, exponent), minor_units)| Money { minor_units, currency, exponent })
-        .collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn currencies_are_added_up_apart_and_a_negative_amount_hides_nothing() {
-        let money = |minor_units, currency: &str, exponent| Money {
-            minor_units,
-            currency: currency.into(),
-            exponent,
-        };
-        let amounts = [money(150, "USD", 2), money(-100, "usd", 2), money(7, "JPY", 0)];
-        assert_eq!(totals_by_currency(&amounts), [money(7, "JPY", 0), money(250, "USD", 2)]);
     }
 }

@@ -37,6 +37,7 @@ mod duplicates;
 mod effect_row;
 mod hidden;
 mod listing_changes;
+mod money_totals;
 mod queue;
 mod record;
 mod report;
@@ -63,7 +64,7 @@ mod replay;
 
 pub use admit::add_repeat_rule;
 pub use approval::{Answer, Approval, ApprovalNotice, Approver, Channel};
-pub use batch::{Batch, BatchDecision, BatchEvent, BatchRow, count_of_rows, totals_by_currency};
+pub use batch::{Batch, BatchDecision, BatchEvent, BatchRow, count_of_rows};
 pub use batch_rules::UnappliedDecision;
 pub use call_ledger::CallLedger;
 pub use changes::{Change, ChangeKind, Replacement};
@@ -83,6 +84,7 @@ pub use input::{
 };
 pub use kill_switch::{KillSwitch, PauseOrigin, PausedBy, Rollback};
 pub use listing_changes::ListingChange;
+pub use money_totals::{MoneyTotals, totals_by_currency};
 pub use needs::Needs;
 pub use pending_run::{Next, PendingRun, Unreadable, parse_stored_value};
 pub use queue::{EARLIEST_WAITING_REPLY, QueuePosition, queue_exit_key};

@@ -7,8 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::batch::{Batch, totals_by_currency};
+use super::batch::Batch;
 use super::event::Proposal;
+use super::money_totals::totals_by_currency;
 use super::state::{Run, Step};
 use crate::boundary::{Detail, Money, Target};
 use crate::manifest::Risk;

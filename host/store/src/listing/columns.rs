@@ -61,7 +61,7 @@ pub(crate) fn of_effect(run: &Summary, row: &EffectRow) -> Values {
         row.at.millis().into(),
         row.user.as_str().into(),
         i64::from(run.escalated).into(),
-        amount.map_or(0, |money| money.size()).into(),
+        amount.map_or(0, |money| money.minor_units.saturating_abs()).into(),
         amount.map_or(-1, |money| Magnitude::of(money).millionths()).into(),
         row.target.as_ref().map(|target| target_key(&target.id)).unwrap_or_default().into(),
         list(row.approvals.iter().map(|approval| approval.user.as_str())).into(),

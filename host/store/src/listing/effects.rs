@@ -6,9 +6,8 @@
 use std::collections::BTreeSet;
 
 use purser_core::Timestamp;
-use purser_core::boundary::Money;
 use purser_core::filter::CapabilityPattern;
-use purser_core::run::{EffectOutcome, EffectRow};
+use purser_core::run::{EffectOutcome, EffectRow, MoneyTotals};
 use purser_ports::{Cursor, EffectQuery, EffectSum, EffectTotals, Page, Seek, Viewer, user_name};
 
 use super::columns::{bucket, folded, list, target_key};
@@ -164,32 +163,29 @@ pub(crate) async fn page<D: Database>(
 struct BucketSum {
     sample: EffectRow,
     count: u64,
-    minor_units: i64,
+    minor_units: u128,
 }
 
 impl FromRow for BucketSum {
     fn read(row: &impl Columns) -> Result<Self> {
-        let high = row.value::<i64>(2)?.saturating_mul(1 << HALF_BITS);
+        let high = u128::from(row.number::<u64>(2)?) << HALF_BITS;
         Ok(Self {
             sample: parse_body(row.text(0)?)?,
             count: row.number(1)?,
-            minor_units: high.saturating_add(row.value::<i64>(3)?),
+            minor_units: high + u128::from(row.number::<u64>(3)?),
         })
     }
 }
 
-fn add(sum: &mut EffectSum, BucketSum { sample, count, minor_units }: BucketSum) {
-    sum.count += count;
-    let Some(Money { currency, exponent, .. }) = sample.amount else { return };
-    let currency = currency.to_uppercase();
-    let is_same = |total: &Money| total.currency == currency && total.exponent == exponent;
-    if let Some(index) = sum.amounts.iter().position(is_same) {
-        let total = &mut sum.amounts[index];
-        total.minor_units = total.minor_units.saturating_add(minor_units);
-    } else {
-        sum.amounts.push(Money { minor_units, currency, exponent });
-        sum.amounts.sort_by_key(|total| (total.currency.clone(), total.exponent));
+fn add_up(buckets: &[BucketSum]) -> EffectSum {
+    let mut totals = MoneyTotals::default();
+    for bucket in buckets {
+        if let Some(amount) = &bucket.sample.amount {
+            totals.add_units(amount, bucket.minor_units);
+        }
     }
+    let count = buckets.iter().map(|bucket| bucket.count).sum();
+    EffectSum { count, amounts: totals.into_amounts() }
 }
 
 pub(crate) async fn totals<D: Database>(
@@ -215,14 +211,7 @@ pub(crate) async fn totals<D: Database>(
         sql.conditions()
     );
     let sums: Vec<BucketSum> = database.select(sql.finish(select)).await?;
-    let mut totals = EffectTotals::default();
-    for sum in sums {
-        match sum.sample.outcome {
-            EffectOutcome::Done => add(&mut totals.happened, sum),
-            EffectOutcome::Uncertain | EffectOutcome::Running => {
-                add(&mut totals.may_have_happened, sum)
-            }
-        }
-    }
-    Ok(totals)
+    let (done, unknown): (Vec<BucketSum>, Vec<BucketSum>) =
+        sums.into_iter().partition(|sum| sum.sample.outcome == EffectOutcome::Done);
+    Ok(EffectTotals { happened: add_up(&done), may_have_happened: add_up(&unknown) })
 }

@@ -140,6 +140,17 @@ pub(crate) async fn effects_are_filtered_paged_and_added_up_with_the_uncertain_a
 
     store.remove_runs(runs(&[1, 2, 4])).await.unwrap();
     assert_eq!(effects(&*store, &auditor(), &all()).await, runs(&[5, 3]));
+
+    // Together, these have more minor units than 64 bits hold.
+    let five = json!({"minor_units": 5 * 10_i64.pow(18), "currency": "ETH", "exponent": 18});
+    for n in [7, 8] {
+        let amount = from_value(five.clone()).unwrap();
+        let row = EffectRow { amount, outcome: EffectOutcome::Running, ..effect(n) };
+        store.commit(changing(n, 0, ListingChange::PutEffect(Box::new(row)))).await.unwrap();
+    }
+    let large = EffectQuery { amount: between("5", "5"), ..all() };
+    let totals = store.effect_totals(&auditor(), &large).await.unwrap();
+    assert_eq!(written(&totals.may_have_happened), ["10.00000000000000000 ETH"]);
 }
 
 pub(crate) async fn the_inbox_is_searched_sorted_and_paged_and_holds_only_what_waits(
