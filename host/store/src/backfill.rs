@@ -32,11 +32,15 @@ pub(crate) fn derive(
     id: RunId,
     records: Result<Vec<String>, StoreError>,
 ) -> Result<Option<Derived>, StoreError> {
-    let records = match records {
-        Err(StoreError::Damaged(_)) => return Ok(None),
-        records => records?,
+    let run = match records {
+        Err(StoreError::Damaged(_)) => None,
+        records => PendingRun::load(id.clone(), &records?).ok().map(PendingRun::into_run),
     };
-    let run = PendingRun::load(id, &records).ok().map(PendingRun::into_run);
+    if run.is_none() {
+        tracing::warn!(
+            "{id} cannot be read, so the inbox and the effects leave it out; run `purser audit verify`"
+        );
+    }
     Ok(run.map(|run| Derived {
         summary: run.summary(),
         request_share: run.request_share(),

@@ -70,6 +70,29 @@ pub(crate) fn of_effect(run: &Summary, row: &EffectRow) -> Values {
     ]
 }
 
+/// Selects the bodies of one run's effects.
+pub(crate) const SELECT_EFFECT_BODIES: &str = "SELECT body FROM effects WHERE run_id = $1";
+
+/// The columns that change when Purser stops waiting for the outcome of a write.
+pub(crate) struct UncertainEffect {
+    pub(crate) step: i64,
+    pub(crate) bucket: i64,
+    pub(crate) body: String,
+}
+
+/// Turns the running effects of an abandoned run into uncertain ones. It leaves out the other effects.
+pub(crate) fn running_as_uncertain(bodies: &[String]) -> Vec<UncertainEffect> {
+    let rows = bodies.iter().filter_map(|stored| serde_json::from_str::<EffectRow>(stored).ok());
+    rows.filter(|row| row.outcome == EffectOutcome::Running)
+        .map(|row| EffectRow { outcome: EffectOutcome::Uncertain, ..row })
+        .map(|row| UncertainEffect {
+            step: row.step as i64,
+            bucket: bucket(&row, row.outcome),
+            body: body(&row),
+        })
+        .collect()
+}
+
 pub(crate) fn of_request(run: &Summary, row: &RequestRow) -> Values {
     let mut words = vec![row.run_id.to_string(), row.user.to_string(), row.reason.clone()];
     words.extend(row.approval_id.iter().map(ToString::to_string));

@@ -11,6 +11,7 @@ use purser_ports::{KeyFilter, KeyReplacement, Maintenance, StoreError};
 use super::pool::{array, bigint, query};
 use super::{PostgresStore, rollback};
 use crate::integrity::ABANDONED;
+use crate::listing::columns::{SELECT_EFFECT_BODIES, running_as_uncertain};
 use crate::rows::Columns;
 
 #[async_trait]
@@ -86,6 +87,9 @@ impl Maintenance for PostgresStore {
     }
 
     async fn abandon_run(&self, tenant: &TenantId, run: &RunId) -> Result<bool, StoreError> {
+        let select = query!(SELECT_EFFECT_BODIES, run.to_string());
+        let bodies = self.pool.read(select, |row| row.value::<String>(0)).await?;
+        let effects = running_as_uncertain(&bodies);
         let change = query!(
             "WITH abandoned AS (
                  UPDATE runs SET status = $3, finished_at = now_ms(), seal = seal || $4::bytea,
@@ -95,6 +99,10 @@ impl Maintenance for PostgresStore {
                  DELETE FROM shares WHERE run_id IN (SELECT id FROM abandoned)
              ), deleted_requests AS (
                  DELETE FROM requests WHERE run_id IN (SELECT id FROM abandoned)
+             ), uncertain_effects AS (
+                 UPDATE effects SET bucket = changed.bucket, body = changed.body
+                 FROM unnest($5::bigint[], $6::bigint[], $7::text[]) AS changed (step, bucket, body)
+                 WHERE run_id IN (SELECT id FROM abandoned) AND effects.step = changed.step
              ), deleted_outbox_entries AS (
                  DELETE FROM outbox WHERE run_id IN (SELECT id FROM abandoned)
              )
@@ -103,6 +111,9 @@ impl Maintenance for PostgresStore {
             tenant.to_string(),
             Status::Uncertain.as_str(),
             ABANDONED.to_vec(),
+            array(&effects, |effect| effect.step),
+            array(&effects, |effect| effect.bucket),
+            array(&effects, |effect| effect.body.clone()),
         );
         Ok(!self.pool.change_locked(change).await?.is_empty())
     }

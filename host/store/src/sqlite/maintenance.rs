@@ -13,6 +13,7 @@ use super::SqliteStore;
 use super::error::Result;
 use super::statements::{Batch, Statements};
 use crate::integrity::ABANDONED;
+use crate::listing::columns::{SELECT_EFFECT_BODIES, running_as_uncertain};
 use crate::rows::Columns;
 
 #[async_trait]
@@ -122,5 +123,13 @@ fn abandon(batch: &Batch, tenant: &TenantId, run: &RunId) -> Result<bool> {
     connection.execute("DELETE FROM shares WHERE run_id = ?1", [run.as_str()])?;
     connection.execute("DELETE FROM requests WHERE run_id = ?1", [run.as_str()])?;
     connection.execute("DELETE FROM outbox WHERE run_id = ?1", [run.as_str()])?;
+    let bodies =
+        connection.rows(SELECT_EFFECT_BODIES, [run.as_str()], |row| row.value::<String>(0))?;
+    for effect in running_as_uncertain(&bodies) {
+        connection.execute(
+            "UPDATE effects SET bucket = ?3, body = ?4 WHERE run_id = ?1 AND step = ?2",
+            params![run.as_str(), effect.step, effect.bucket, effect.body],
+        )?;
+    }
     Ok(true)
 }

@@ -151,6 +151,15 @@ pub(crate) async fn effects_are_filtered_paged_and_added_up_with_the_uncertain_a
     let large = EffectQuery { amount: between("5", "5"), ..all() };
     let totals = store.effect_totals(&auditor(), &large).await.unwrap();
     assert_eq!(written(&totals.may_have_happened), ["10.00000000000000000 ETH"]);
+
+    // No outcome will arrive for a run that has been abandoned.
+    assert!(store.abandon_run(&auditor().tenant, &run(7)).await.unwrap());
+    for (outcome, n) in [(EffectOutcome::Uncertain, 7), (EffectOutcome::Running, 8)] {
+        let query = EffectQuery { outcome: Some(outcome), ..all() };
+        let rows = store.effects(&auditor(), &query, &Seek::First, 9).await.unwrap().rows;
+        let listed = Vec::from_iter(rows.into_iter().map(|row| (row.run_id, row.outcome)));
+        assert_eq!(listed, [(run(n), outcome)]);
+    }
 }
 
 pub(crate) async fn the_inbox_is_searched_sorted_and_paged_and_holds_only_what_waits(
