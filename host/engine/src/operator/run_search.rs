@@ -40,7 +40,7 @@ pub struct RunRow {
     pub amounts: Vec<Money>,
     /// The targets of the same writes, each once. A script has none.
     pub targets: Vec<Target>,
-    /// Who has approved any step.
+    /// Who has approved any step, or granted the standing approval that covered it.
     pub approvers: Vec<UserId>,
 }
 
@@ -68,7 +68,8 @@ impl RunRow {
         let approvals = run.steps().iter().flat_map(|step| run.approvals(step.number));
         let decisions = run.batches().iter().flat_map(|batch| &batch.decisions);
         let of_batches = decisions.filter(|made| !made.approved.is_empty()).map(|made| &made.by);
-        let approvers = approvals.map(|approval| &approval.by).chain(of_batches);
+        let in_advance = run.steps().iter().filter_map(|step| Some(&step.standing_use()?.by));
+        let approvers = approvals.map(|approval| &approval.by).chain(of_batches).chain(in_advance);
         let users = BTreeSet::from_iter(approvers.map(|by| by.principal.user.clone()));
         self.approvers = users.into_iter().collect();
     }
