@@ -5,7 +5,7 @@
 //! which binds an approval to exactly what that call would do. The batch and its decisions are events of the
 //! script's run, and the engine then applies each decision to the rows that it names.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
