@@ -135,6 +135,10 @@ impl Operation for ListApprovals {
             match listed_request(&caller.operator, listed).await {
                 // One damaged run must not hide the others.
                 Err(error) if error.is_unreadable_run() => tracing::error!("{error}"),
+                // The run's records are missing, or have been removed since the page was read.
+                Err(Error::Command(CommandError::NoSuchRequest)) => {
+                    tracing::warn!("a listed approval request has no records, and is left out");
+                }
                 request => rows.push(request?),
             }
         }
@@ -143,17 +147,22 @@ impl Operation for ListApprovals {
 }
 
 async fn listed_request(operator: &Operator, listed: InboxRow) -> Result<Request, Error> {
-    let id = listed.row.approval_id.ok_or(CommandError::NoSuchRequest)?;
-    let needs = listed.needs;
+    let InboxRow { row, needs, requester_problem, .. } = listed;
+    let id = row.approval_id.ok_or(CommandError::NoSuchRequest)?;
     let run = operator.run_of(&id).await?;
     if let Some(request) = run.request(&id) {
         return Ok(Request::Step(Box::new(StepRequest {
             needs,
+            requester_problem,
             ..StepRequest::new(&run, request)
         })));
     }
     let view = operator.batch(&id).await?.ok_or(CommandError::NoSuchRequest)?;
-    Ok(Request::Script(Box::new(ScriptRequest { needs, ..ScriptRequest::new(&view) })))
+    Ok(Request::Script(Box::new(ScriptRequest {
+        needs,
+        requester_problem,
+        ..ScriptRequest::new(&view)
+    })))
 }
 
 /// Show all that an approval request would allow. If it waits, the connector is asked for its current facts.

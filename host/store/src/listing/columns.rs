@@ -61,13 +61,36 @@ pub(crate) fn of_effect(run: &Summary, row: &EffectRow) -> Values {
         row.at.millis().into(),
         row.user.as_str().into(),
         i64::from(run.escalated).into(),
-        amount.map_or(0, |money| money.size()).into(),
+        amount.map_or(0, |money| money.minor_units.saturating_abs()).into(),
         amount.map_or(-1, |money| Magnitude::of(money).millionths()).into(),
         row.target.as_ref().map(|target| target_key(&target.id)).unwrap_or_default().into(),
         list(row.approvals.iter().map(|approval| approval.user.as_str())).into(),
         list(row.notes()).into(),
         body(row).into(),
     ]
+}
+
+/// Selects the bodies of one run's effects.
+pub(crate) const SELECT_EFFECT_BODIES: &str = "SELECT body FROM effects WHERE run_id = $1";
+
+/// The columns that change when Purser stops waiting for the outcome of a write.
+pub(crate) struct UncertainEffect {
+    pub(crate) step: i64,
+    pub(crate) bucket: i64,
+    pub(crate) body: String,
+}
+
+/// Turns the running effects of an abandoned run into uncertain ones. It leaves out the other effects.
+pub(crate) fn running_as_uncertain(bodies: &[String]) -> Vec<UncertainEffect> {
+    let rows = bodies.iter().filter_map(|stored| serde_json::from_str::<EffectRow>(stored).ok());
+    rows.filter(|row| row.outcome == EffectOutcome::Running)
+        .map(|row| EffectRow { outcome: EffectOutcome::Uncertain, ..row })
+        .map(|row| UncertainEffect {
+            step: row.step as i64,
+            bucket: bucket(&row, row.outcome),
+            body: body(&row),
+        })
+        .collect()
 }
 
 pub(crate) fn of_request(run: &Summary, row: &RequestRow) -> Values {
