@@ -21,6 +21,8 @@ impl Approvals {
     /// Adds the requester, and the rule that asks about their writes.
     pub(super) fn set_up(home: &Home) -> Result<Self> {
         home.purser(&["user", "set", REQUESTER, "--roles", "admin"])?;
+        // Clients submit faster than the approver can decide on servers that keep dying.
+        home.configure("[tenants.acme.budgets]\nwaiting_approvals = \"off\"")?;
         let rule = format!(
             r#"forbid (principal == User::"{REQUESTER}",
             action in [Action::"write", Action::"send", Action::"financial"], resource)

@@ -83,9 +83,11 @@ impl ClientPool {
     }
 
     pub(super) async fn send_everything(self: Arc<Self>) -> Result<BTreeMap<usize, Replies>> {
-        let clients: JoinSet<_> =
+        let mut clients: JoinSet<_> =
             (0..self.jobs.clients()).map(|n| Arc::clone(&self).client(n % 2 == 0)).collect();
-        clients.join_all().await.into_iter().collect::<Result<()>>()?;
+        while let Some(ended) = clients.join_next().await {
+            ended??;
+        }
         let state = self.state.lock();
         ensure!(
             state.to_resend.is_empty(),

@@ -121,7 +121,8 @@ impl Torture {
         let pool = Arc::new(ClientPool::new(jobs, Approvals::set_up(home)?));
         let clients = runtime.spawn(Arc::clone(&pool).send_everything());
 
-        for kill in 1..=self.kills {
+        // The clients end early only if a reply was wrong.
+        for kill in (1..=self.kills).take_while(|_| !clients.is_finished()) {
             let server = home.start_server()?;
             if !rand::rng().random_bool(KILLED_WHILE_STARTING) {
                 server.wait_until_ready()?;
