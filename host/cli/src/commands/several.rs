@@ -77,6 +77,9 @@ fn review_lines(review: &Review) -> Vec<String> {
     for request in &review.included {
         lines.push(format!("{} from {}", request.id, request.user));
         lines.extend(request.calls.iter().flat_map(call_lines));
+        if review.unchecked.contains(&request.id) {
+            lines.push(format!("  {}", Review::UNCHECKED_NOTICE));
+        }
     }
     for LeftOut { id, why } in &review.left_out {
         lines.push(format!("{id} is left out: {}", why.message));

@@ -68,7 +68,7 @@ pub(crate) async fn review(
         div.columns {
             div.stack {
                 (left_out(&session, "Left out", &review.left_out))
-                @for request in &review.included { (card(&session, request)) }
+                @for request in &review.included { (card(&session, request, review.unchecked.contains(&request.id))) }
             }
             @if !review.included.is_empty() { (form(&session, &place, &review, verb)) }
         }
@@ -105,7 +105,7 @@ fn form(session: &Session, place: &Place, review: &Review, verb: &str) -> Markup
     }
 }
 
-fn card(session: &Session, request: &RequestSummary) -> Markup {
+fn card(session: &Session, request: &RequestSummary, is_unchecked: bool) -> Markup {
     html! {
         section.card.chosen {
             p.line { strong { (request.user) } " asks to " (progress::action(request)) }
@@ -113,6 +113,7 @@ fn card(session: &Session, request: &RequestSummary) -> Markup {
                 (Text(&request.reason)) " "
                 a href=(session.base.url(format_args!("/approvals/{}", request.id))) { "Open this request" }
             }
+            @if is_unchecked { p.notice.warning.unchecked { (Review::UNCHECKED_NOTICE) } }
             @for (index, call) in request.calls.iter().enumerate() {
                 @if request.calls.len() > 1 {
                     p { (describe_call(&call.capability, call.purpose.as_deref(), call.target.as_ref(), call.amount.as_ref())) }

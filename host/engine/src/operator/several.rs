@@ -6,7 +6,8 @@ use std::collections::BTreeSet;
 use futures_util::future::join_all;
 use purser_core::authority::Right;
 use purser_core::boundary::Money;
-use purser_core::run::{Answer, CommandError, RequestState, totals_by_currency};
+use purser_core::catalog::connector_of;
+use purser_core::run::{Answer, CommandError, RequestState, Run, totals_by_currency};
 use purser_core::{ApprovalId, Digest, Problem};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -32,6 +33,9 @@ pub enum JointDecision {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Review {
     pub included: Vec<RequestSummary>,
+    /// The included requests whose facts only another replica can check. They show their facts from when they were
+    /// made, and that replica checks them before it sends anything.
+    pub unchecked: Vec<ApprovalId>,
     pub left_out: Vec<LeftOut>,
     /// The totals of the included requests, by currency.
     pub totals: Vec<Money>,
@@ -60,6 +64,9 @@ pub struct JointOutcome {
 }
 
 impl Review {
+    /// What an approver is told about each request in [`Self::unchecked`].
+    pub const UNCHECKED_NOTICE: &str = "These facts are from when the request was made. Only another replica can check them, and it does so before anything is sent.";
+
     /// Returns what [`Operator::decide_several`] takes.
     pub fn reviewed(&self) -> Vec<Reviewed> {
         let reviewed =
@@ -72,6 +79,8 @@ impl Review {
 struct Checked {
     summary: RequestSummary,
     rows: Option<BTreeSet<usize>>,
+    /// Whether the check of some of its facts is left to another replica.
+    is_left_to_owner: bool,
 }
 
 impl LeftOut {
@@ -90,12 +99,8 @@ impl LeftOut {
     }
 }
 
-/// Refuses unless the connector has confirmed that the facts are still those of the request.
-fn require_current(recheck: Option<&Recheck>) -> Result<(), Error> {
-    let Some(recheck) = recheck.filter(|recheck| recheck.unavailable.is_none()) else {
-        let message = "Its current facts could not be checked, so decide it alone.";
-        return Err(Error::refused("facts_unchecked", message));
-    };
+/// Refuses if a recheck has found that the step would be refused, or that its facts have changed.
+fn require_unchanged(recheck: &Recheck) -> Result<(), Error> {
     if let Some(problem) = &recheck.refusal {
         let message = format!("It would be refused now. {}", problem.message);
         return Err(Error::refused("would_be_refused", message));
@@ -115,15 +120,19 @@ impl Operator {
         decision: JointDecision,
     ) -> Result<Review, Error> {
         let mut included = Vec::new();
+        let mut unchecked = Vec::new();
         let mut left_out = Vec::new();
         for (id, checked) in self.check_all(ids, decision).await? {
             match checked {
-                Ok(checked) => included.push(checked.summary),
+                Ok(checked) => {
+                    unchecked.extend(checked.is_left_to_owner.then_some(id));
+                    included.push(checked.summary);
+                }
                 Err(error) => left_out.push(LeftOut::new(&id, &error)),
             }
         }
         let totals = totals_by_currency(included.iter().flat_map(|request| &request.totals));
-        Ok(Review { included, left_out, totals })
+        Ok(Review { included, unchecked, left_out, totals })
     }
 
     /// Checks every request again, and then records a decision for each that is as it was shown. One that cannot be
@@ -197,28 +206,53 @@ impl Operator {
             let message = "It is one row of a script's request. Choose that request, or decide the row alone.";
             return Err(Error::refused("invalid_request", message));
         }
+        let mut is_left_to_owner = false;
         if decision == JointDecision::Approve {
             if !summary.calls.iter().any(|call| call.progress.awaits_you) {
                 return Err(CommandError::AlreadyApproved.into());
             }
-            self.require_current_facts(&loaded).await?;
+            is_left_to_owner = self.require_current_facts(&loaded).await?;
         }
         let rows = match loaded {
             Loaded::Step(..) => None,
             Loaded::Script(view) => Some(view.open),
         };
-        Ok(Checked { summary, rows })
+        Ok(Checked { summary, rows, is_left_to_owner })
     }
 
-    async fn require_current_facts(&self, loaded: &Loaded) -> Result<(), Error> {
+    /// Returns true if the check of any call is left to another replica.
+    async fn require_current_facts(&self, loaded: &Loaded) -> Result<bool, Error> {
         match loaded {
             Loaded::Step(run, request) => {
-                require_current(self.recheck(run, request).await?.as_ref())
+                let recheck = self.recheck(run, request).await?;
+                self.require_current(run, recheck.as_ref()).await
             }
             Loaded::Script(view) => {
                 let rechecks = self.recheck_rows(view).await;
-                view.open.iter().try_for_each(|row| require_current(rechecks.get(row)))
+                let mut is_left_to_owner = false;
+                for row in &view.rows {
+                    if view.open.contains(&row.number) {
+                        let recheck = rechecks.get(&row.number);
+                        is_left_to_owner |= self.require_current(&row.call, recheck).await?;
+                    }
+                }
+                Ok(is_left_to_owner)
             }
         }
+    }
+
+    /// Refuses unless the connector has confirmed the facts of a call, or only another replica can ask the connector,
+    /// because it owns the connector's private database. Returns true in that case. The owner checks the facts before
+    /// it sends the write, and an approval covers none that have changed.
+    async fn require_current(&self, run: &Run, recheck: Option<&Recheck>) -> Result<bool, Error> {
+        if let Some(recheck) = recheck.filter(|recheck| recheck.unavailable.is_none()) {
+            return require_unchanged(recheck).map(|()| false);
+        }
+        let connector = connector_of(&run.current().planned.capability);
+        if self.context.connectors.other_owner(&run.principal.tenant, connector).await?.is_some() {
+            return Ok(true);
+        }
+        let message = "Its current facts could not be checked, so decide it alone.";
+        Err(Error::refused("facts_unchecked", message))
     }
 }

@@ -91,19 +91,33 @@ fn several_are_approved_without_a_script_except_one_whose_facts_have_changed(tea
     plain.click("#approve-chosen");
     plain.see("h1", "Approve 3 requests for 18,000.00 USD?");
     assert!(team.refunds().is_empty());
+    // With replicas, the console's server does not own the billing database, and so cannot check the facts.
+    let is_owner = team.replica.is_none();
+    assert_eq!(plain.count(".unchecked"), if is_owner { 0 } else { 3 });
     for home in team.homes() {
         let billing = home.database("acme", "billing").unwrap();
         billing.execute(rename, [&payments[2]]).unwrap();
     }
     plain.click("#approve");
-    plain.see("#left-out", "Its facts have changed");
+    let mut changed = asked[2].clone();
+    if is_owner {
+        plain.see("#left-out", "Its facts have changed");
+        assert!(!team.demo.events(&changed).contains(&"approved".into()));
+    } else {
+        plain.see("h1", "What became of 3 requests");
+        wait_until("the owner asks again about the changed refund", || {
+            changed = finance.inspect(&asked[2]);
+            let request = &changed["approval"]["id"];
+            request.is_string() && *request != asked[2]["approval"]["id"]
+        });
+    }
     wait_until("the unchanged refunds are paid", || team.refunds() == [600_000; 2]);
-    assert!(!team.demo.events(&asked[2]).contains(&"approved".into()));
+    assert_eq!(team.demo.attempts(&asked[2]), 0);
 
     let waiting =
         team.demo.operate_json("acme/approver", &["approvals", "list", "--user", "finance"]);
-    assert_eq!((array(&waiting).len(), text(&waiting[0]["id"])), (1, approval_id(&asked[2])));
-    team.demo.review("decline", &asked[2]);
+    assert_eq!((array(&waiting).len(), text(&waiting[0]["id"])), (1, approval_id(&changed)));
+    team.demo.review("decline", &changed);
 }
 
 fn an_imported_operation_shows_short_fields_first_and_folds_long_text(
