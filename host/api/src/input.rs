@@ -7,6 +7,7 @@ use std::time::Duration;
 use axum::body::{Body, to_bytes};
 use axum::extract::{FromRequestParts, Path, Request};
 use purser_core::Problem;
+use purser_core::args::canonical;
 use purser_engine::Error;
 use purser_ports::AmountFilter;
 use schemars::JsonSchema;
@@ -90,7 +91,8 @@ pub(crate) async fn read<T: DeserializeOwned>(
     }
     let fields = Value::Object(fields);
     check(schema, &fields)?;
-    serde_json::from_value(fields)
+    // JSON Schema counts `2.0` as an integer, and serde does not.
+    serde_json::from_value(canonical(&fields))
         .map_err(|cause| invalid(format!("The input is not valid: {cause}.")))
 }
 

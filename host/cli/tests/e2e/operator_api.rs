@@ -49,6 +49,7 @@ fn the_api_decides_a_request_once_and_only_for_those_with_the_right() {
         (&approver, approve.as_str(), Some(other_facts.as_str()), 409),
         (&approver, approve.as_str(), Some(long_note.as_str()), 400),
         (&approver, approve.as_str(), Some("{"), 400),
+        (&auditor, approve.as_str(), Some(r#"{"except": [2.0]}"#), 403),
         (&approver, approve.as_str(), None, 405),
         (&approver, "/kill-switch/pause", Some(""), 403),
         (&approver, "/effects?usr=finance", None, 400),
