@@ -105,9 +105,18 @@ pub struct Money {
 }
 
 impl Money {
-    /// The absolute amount, which is what a total adds. A negative amount must not lower a total.
+    /// The most that one amount adds to a counter, so that the counter cannot overflow.
+    pub const MAX_SIZE: i64 = 1 << 61;
+
+    /// The absolute amount, which is what a counter adds. A negative amount must not lower a total.
     pub fn size(&self) -> i64 {
-        self.minor_units.saturating_abs().min(1 << 61)
+        self.minor_units.saturating_abs().min(Self::MAX_SIZE)
+    }
+
+    /// Returns a sum of sizes as policy is shown it. A sum that reaches [`Self::MAX_SIZE`] may hold an amount that
+    /// was cut to that, so it becomes the largest number, which is over every limit.
+    pub fn total_for_policy(sum: i64) -> i64 {
+        if sum < Self::MAX_SIZE { sum } else { i64::MAX }
     }
 }
 
@@ -212,6 +221,18 @@ pub enum Finding {
 #[cfg(test)]
 mod tests {
     use super::Money;
+
+    #[test]
+    fn a_total_that_may_have_been_cut_is_over_every_limit() {
+        let total = |minor_units| {
+            Money::total_for_policy(
+                Money { minor_units, currency: "ETH".into(), exponent: 18 }.size(),
+            )
+        };
+        assert_eq!(total(Money::MAX_SIZE - 1), Money::MAX_SIZE - 1);
+        assert_eq!(total(9 * 10_i64.pow(18)), i64::MAX);
+        assert_eq!(total(i64::MIN), i64::MAX);
+    }
 
     #[test]
     fn money_is_shown_in_major_units() {

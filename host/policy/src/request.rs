@@ -136,8 +136,8 @@ pub(crate) fn context(
         "amount": proposal.facts.amount,
         "target": proposal.facts.target,
         "totals": {
-            "target": history.target_total.saturating_add(own),
-            "user": history.user_total.saturating_add(own),
+            "target": Money::total_for_policy(history.target_total.saturating_add(own)),
+            "user": Money::total_for_policy(history.user_total.saturating_add(own)),
         },
         "history": {
             "declined": history.declined,

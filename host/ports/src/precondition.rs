@@ -10,8 +10,9 @@ use purser_core::{RunId, Timestamp, WorkerId};
 
 use crate::{CommitError, LEASE};
 
-/// A share (one row of a counter) stops growing at this amount, so that adding to it cannot overflow.
-pub const MAX_SHARE: i64 = 1 << 62;
+/// A share (one row of a counter) that reaches this amount stays at it. Its true amount is unknown by then, so
+/// subtracting from it could count too little. It is just over two of the largest amounts that a write can add.
+pub const MAX_SHARE: i64 = (1 << 62) + 1;
 
 /// The part of a run's row that fences out other writers. An unknown run has the default.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -129,5 +130,20 @@ pub fn row_changes(commit: &Commit, fence: RunFence) -> impl Iterator<Item = Row
 
 /// Returns a share's amount after a change. The store removes a share whose amount is zero.
 pub fn add_to_share(amount: i64, change: i64) -> i64 {
-    amount.saturating_add(change.min(MAX_SHARE - 1)).clamp(0, MAX_SHARE)
+    if amount >= MAX_SHARE { MAX_SHARE } else { amount.saturating_add(change).clamp(0, MAX_SHARE) }
+}
+
+#[cfg(test)]
+mod tests {
+    use purser_core::boundary::Money;
+
+    use super::{MAX_SHARE, add_to_share};
+
+    #[test]
+    fn a_share_that_has_lost_count_does_not_fall() {
+        let after =
+            |signs: &[i64]| signs.iter().map(|sign| sign * Money::MAX_SIZE).fold(0, add_to_share);
+        assert_eq!(after(&[1, 1, -1, -1]), 0);
+        assert_eq!(after(&[1, 1, 1, -1, -1]), MAX_SHARE);
+    }
 }

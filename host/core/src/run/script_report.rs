@@ -69,7 +69,7 @@ pub struct Totals(BTreeMap<(String, u8), i64>);
 impl Totals {
     pub fn include(&mut self, money: &Money) {
         let sum = self.0.entry((money.currency.to_uppercase(), money.exponent)).or_default();
-        *sum = sum.saturating_add(money.size());
+        *sum = sum.saturating_add(money.minor_units.saturating_abs());
     }
 
     pub fn is_empty(&self) -> bool {

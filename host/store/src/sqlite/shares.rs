@@ -54,8 +54,9 @@ pub(super) fn add(
     let until = share.until.millis();
     let run = share.run.as_ref().map_or("", RunId::as_str);
     connection.run(
-        "INSERT INTO shares VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET amount = min(amount + ?5, ?6)",
-        params![counter, until, run, tenant.as_str(), change.min(MAX_SHARE - 1), MAX_SHARE],
+        "INSERT INTO shares VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE
+         SET amount = CASE WHEN amount >= ?6 THEN ?6 ELSE min(amount + ?5, ?6) END",
+        params![counter, until, run, tenant.as_str(), change.min(MAX_SHARE), MAX_SHARE],
     )?;
     if change < 0 {
         let delete =
