@@ -6,8 +6,8 @@ use purser_core::destination::Destination;
 use purser_core::run::{Answer, Run};
 use purser_core::{ApprovalId, Digest};
 use purser_engine::{
-    Error, JointDecision, JointOutcome, MAX_TOGETHER, Operator, Review, Reviewed, StandingTerms,
-    StandingView,
+    Error, JointDecision, JointOutcome, MAX_TOGETHER, Operator, Review, Reviewed, RowChoice,
+    StandingTerms, StandingView,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -103,10 +103,8 @@ impl Operation for Approve {
         let Some(terms) = standing else {
             return decide(operator, &id, answer, seen, except, note).await;
         };
-        // The grant is recorded before the approval, and must not cover a call if the request has changed.
-        operator.require_as_seen(&id, seen).await?;
-        let approval = operator.answer_as_seen(&id, answer, seen, except.clone(), note.clone());
-        let (run, granted) = operator.grant_standing(&id, terms, &except, note, approval).await?;
+        let choice = RowChoice { among: operator.require_as_seen(&id, seen).await?, except };
+        let (run, granted) = operator.approve_and_grant(&id, answer, choice, note, terms).await?;
         Ok(Decided { standing: Some(granted), ..Decided::new(operator, &id, &run) })
     }
 }

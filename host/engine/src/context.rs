@@ -151,10 +151,21 @@ impl Context {
     /// Applies and stores an input that comes from outside the run's driver, such as an approval. It needs no
     /// lease, and tries again if the run changes meanwhile.
     pub(crate) async fn intervene(&self, id: &RunId, input: Input) -> Result<Run, Error> {
+        self.intervene_together(id, &[input]).await
+    }
+
+    /// Does the same for several inputs in one commit. If one is refused, none is stored.
+    pub(crate) async fn intervene_together(
+        &self,
+        id: &RunId,
+        inputs: &[Input],
+    ) -> Result<Run, Error> {
         loop {
             let mut pending_run = self.load(id).await?;
             let now = self.clock.now();
-            pending_run.feed(input.clone(), now)?;
+            for input in inputs {
+                pending_run.feed(input.clone(), now)?;
+            }
             match self.store.commit(pending_run.commit(Lease::Leave, now)).await {
                 Ok(()) => {
                     let run = pending_run.run();

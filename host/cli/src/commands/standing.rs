@@ -63,6 +63,10 @@ impl Standing {
                 let decided = session.run(approval).await?.body;
                 let standing =
                     decided.standing.context("the server granted no standing approval")?;
+                anyhow::ensure!(
+                    standing.revoked_at.is_none(),
+                    "{id} is approved, but its standing approval ended with your token"
+                );
                 eprintln!(
                     "Approved {id}. Until {:.0}, {} also lets {} call {} on {} (calls: {calls}).",
                     standing.expires_at,

@@ -66,18 +66,14 @@ async fn record(session: &Session, id: &ApprovalId, fields: &Fields) -> Result<(
     };
     let terms = standing_offer::chosen(fields)?.filter(|_| answer != Answer::Decline);
     let choice = batch::choice(fields)?;
-    let except = choice.as_ref().map(|choice| choice.except.clone()).unwrap_or_default();
     let note = fields.note()?;
     let operator = &session.operator;
-    let decision = async {
-        match choice {
-            Some(choice) => operator.answer_rows(id, answer, choice, note.clone()).await,
-            None => operator.answer(id, answer, note.clone()).await,
+    match (terms, choice) {
+        (Some(terms), choice) => {
+            operator.approve_and_grant(id, answer, choice.unwrap_or_default(), note, terms).await?.0
         }
-    };
-    match terms {
-        Some(terms) => operator.grant_standing(id, terms, &except, note.clone(), decision).await?.0,
-        None => decision.await?,
+        (None, Some(choice)) => operator.answer_rows(id, answer, choice, note).await?,
+        (None, None) => operator.answer(id, answer, note).await?,
     };
     Ok(())
 }

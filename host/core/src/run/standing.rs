@@ -180,7 +180,7 @@ impl Run {
     }
 }
 
-/// Returns the event of a grant. Its request must be open, and someone else's.
+/// Returns the event of a grant. Its request must be someone else's, and either open or approved by the granter.
 pub(super) fn grant(
     run: &Run,
     grant: Box<StandingGrant>,
@@ -192,7 +192,9 @@ pub(super) fn grant(
     if *approver == run.principal {
         return Err(CommandError::OwnRequest);
     }
-    request.check_open(run, now)?;
+    if !request.approvals.iter().any(|approval| approval.by.principal == *approver) {
+        request.check_open(run, now)?;
+    }
     Ok(Event::StandingGranted { id: run.id.standing(run.standing_approvals.len() + 1), grant })
 }
 

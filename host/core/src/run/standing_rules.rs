@@ -94,7 +94,7 @@ fn is_within(amount: Option<&Money>, shown: Option<&Money>) -> bool {
             amount.currency.eq_ignore_ascii_case(&shown.currency)
                 && amount.exponent == shown.exponent
                 && amount.minor_units.is_negative() == shown.minor_units.is_negative()
-                && amount.size() <= shown.size()
+                && amount.minor_units.unsigned_abs() <= shown.minor_units.unsigned_abs()
         }
         (None, None) => true,
         _ => false,
@@ -107,7 +107,7 @@ mod tests {
 
     use super::*;
     use crate::authority::Role;
-    use crate::run::{Assessment, Entry, Input, PendingRun, StandingGrant, replay_entries};
+    use crate::run::{Answer, Assessment, Entry, Input, PendingRun, StandingGrant, replay_entries};
     use crate::{RoleName, RunId};
 
     fn assessed() -> Value {
@@ -127,7 +127,7 @@ mod tests {
         })
     }
 
-    /// Makes a request, grants a standing approval on it, and checks that the journal replays.
+    /// Makes a request, approves it, grants a standing approval on it, and checks that the journal replays.
     fn granted(any_target: bool) -> StandingApproval {
         let now = crate::Timestamp::from_millis(0);
         let id: RunId = "run_1".parse().unwrap();
@@ -157,6 +157,13 @@ mod tests {
             expires_at: now + Duration::from_hours(1),
             note: None,
         };
+        let answer = Answer::Approve { remember: BTreeSet::new() };
+        let by = grant.by.clone();
+        run.feed(Input::ApproverDecided { id: id.approval(1), by, answer, note: None }, now)
+            .unwrap();
+        let mut of_another = grant.clone();
+        of_another.by.principal = "t/sam".parse().unwrap();
+        assert!(run.feed(Input::GrantStanding(Box::new(of_another)), now).is_err());
         run.feed(Input::GrantStanding(Box::new(grant)), now).unwrap();
         let stored = serde_json::to_string(run.unstored()).unwrap();
         let entries: Vec<Entry> = serde_json::from_str(&stored).unwrap();
@@ -194,6 +201,17 @@ mod tests {
             assert_eq!(covers(&granted(false), &limits, (path, value)), expected, "{path}");
         }
         assert!(covers(&granted(true), &limits, ("/proposal/facts/target/id", json!("o_2"))));
+    }
+
+    #[test]
+    fn amounts_that_are_too_large_for_a_counter_are_still_compared_exactly() {
+        let coins = |count: i64| Money {
+            minor_units: count * 10_i64.pow(18),
+            currency: "ETH".into(),
+            exponent: 18,
+        };
+        assert!(is_within(Some(&coins(3)), Some(&coins(4))));
+        assert!(!is_within(Some(&coins(9)), Some(&coins(4))));
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Offers and grants a *standing approval*: an approver's leave for the user of an approval request to call its
 //! capability again without a new request. A script's request has a *row* for each of its calls.
 
-use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::time::Duration;
 
 use purser_core::ApprovalId;
@@ -9,13 +9,13 @@ use purser_core::authority::Right;
 use purser_core::boundary::{Money, Target};
 use purser_core::destination::Destination;
 use purser_core::run::{
-    ApprovalRequest, CommandError, Input, RequestState, Run, StandingGrant, StandingUse,
+    Answer, ApprovalRequest, CommandError, Input, RequestState, Run, StandingGrant, StandingUse,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::standing::StandingView;
-use super::{Operator, is_waiting};
+use super::{Operator, RowChoice, is_waiting};
 use crate::error::Error;
 use crate::identity::{self, Authenticator};
 
@@ -63,6 +63,11 @@ fn not_allowed(message: impl Into<String>) -> Error {
     Error::refused(STANDING_NOT_ALLOWED, message)
 }
 
+/// This is no refusal, because a refusal promises that nothing was changed.
+fn approved_without_grant(cause: impl Display) -> Error {
+    Error::Internal(format!("a request was approved, but its standing approval failed: {cause}"))
+}
+
 impl Operator {
     /// Returns what this operator could grant on a request, or else a sentence that says why they can grant nothing.
     pub async fn standing_offer(
@@ -80,60 +85,100 @@ impl Operator {
         }
     }
 
-    /// Grants a standing approval on a request, and then runs `approval`, which must approve that request. The grant
-    /// comes first so that it covers the run's very next step. It is revoked if `approval` fails. `except` holds the
-    /// rows that `approval` leaves out.
-    pub async fn grant_standing<T>(
+    /// Approves a request and grants a standing approval on it. The grant is never stored before the approval.
+    /// Returns the run that records the approval. `choice` names the rows, if the request is a script's.
+    pub async fn approve_and_grant(
         &self,
         id: &ApprovalId,
-        terms: StandingTerms,
-        except: &BTreeSet<usize>,
+        answer: Answer,
+        choice: RowChoice,
         note: Option<String>,
-        approval: impl Future<Output = Result<T, Error>>,
-    ) -> Result<(T, StandingView), Error> {
-        let Basis { run, request, offer } = self.standing_basis(id).await?;
+        terms: StandingTerms,
+    ) -> Result<(Run, StandingView), Error> {
+        if answer == Answer::Decline {
+            return Err(not_allowed("A standing approval is granted only with an approval."));
+        }
+        let Basis { run, request, offer } = Box::pin(self.standing_basis(id)).await?;
         offer.check(terms)?;
         // The grant could be recorded on a row that is left out, and then cover calls like the one that was declined.
-        if !except.is_empty() {
+        if !choice.except.is_empty() {
             return Err(not_allowed(
                 "A standing approval cannot be granted while rows are left out. Decline those rows first.",
             ));
         }
         let token = &self.authority.token;
         let grant = StandingGrant {
-            request: request.id,
+            request: request.id.clone(),
             by: self.approver(),
             tokens: identity::tokens::lineage(&*self.context.store, token).await?,
             groups: self.authority.groups.clone(),
             any_target: terms.any_target,
             max_calls: terms.calls,
             expires_at: self.context.clock.now() + Duration::from_secs(terms.seconds),
-            note,
+            note: note.clone(),
         };
-        let run = self.context.intervene(&run.id, Input::GrantStanding(Box::new(grant))).await?;
-        let standing = run.standing_approvals().last().cloned();
+        let grant = Input::GrantStanding(Box::new(grant));
+        let (approved, granted) = if run.call_of.is_none() {
+            // One commit holds both, so the grant covers the run's very next step.
+            let by = self.approver();
+            let inputs = [grant, Input::ApproverDecided { id: request.id, by, answer, note }];
+            let run = self.context.intervene_together(&run.id, &inputs).await?;
+            (run.clone(), run)
+        } else {
+            // A row's approval is in its script's run, and the grant in the call's own, so they take two commits.
+            let approval = self.approve_with_row(id, (&run, &request.id), answer, choice, note);
+            let script = Box::pin(approval).await?;
+            let granted = self.context.intervene(&run.id, grant).await;
+            (script, granted.map_err(approved_without_grant)?)
+        };
+        let standing = granted.standing_approvals().last().cloned();
         let standing = standing.ok_or_else(|| Error::Internal("a grant left no record".into()))?;
-        let checked_approval = async {
-            // Whoever revoked the token a moment ago may have looked for its grants before this one was stored.
-            let rules = self.context.rules.get();
-            let authority = Authenticator(&self.context).current_authority(token, &rules).await?;
-            authority.map_err(Error::Unauthenticated)?;
-            approval.await
+        // Whoever revoked the token a moment ago may have looked for its grants before this one was stored.
+        let rules = self.context.rules.get();
+        let authority = Authenticator(&self.context).current_authority(token, &rules).await?;
+        let view = match authority {
+            Ok(_) => self.view_standing(standing, None).await?,
+            Err(_) => self.revoke_standing(&standing.id).await?,
         };
-        match Box::pin(checked_approval).await {
-            Ok(approved) => Ok((approved, self.view_standing(standing, None).await?)),
-            Err(error) => {
-                self.revoke_standing(&standing.id).await?;
-                Err(error)
-            }
+        Ok((approved, view))
+    }
+
+    /// Approves a script's request, or one row's own, and returns the script's run. It fails unless the approval
+    /// covers the row whose run and request are given.
+    async fn approve_with_row(
+        &self,
+        id: &ApprovalId,
+        (call, request): (&Run, &ApprovalId),
+        answer: Answer,
+        choice: RowChoice,
+        note: Option<String>,
+    ) -> Result<Run, Error> {
+        let (batch, row) = self.row_of(call, request).await?.ok_or(CommandError::NotAskedYet)?;
+        let among = if id == request { Some([row].into()) } else { choice.among };
+        if among.as_ref().is_some_and(|shown| !shown.contains(&row)) {
+            return Err(not_allowed(
+                "More rows wait than you were shown. Look at the request again.",
+            ));
         }
+        let choice = RowChoice { among, ..RowChoice::default() };
+        let script = self.answer_rows(&batch, answer, choice, note).await?;
+        let mut decisions = script.batch(&batch).into_iter().flat_map(|batch| &batch.decisions);
+        let is_approved = decisions.any(|decision| {
+            decision.by.principal == self.authority.principal && decision.approved.contains(&row)
+        });
+        if !is_approved {
+            return Err(approved_without_grant("someone else decided its row first"));
+        }
+        Ok(script)
     }
 
     async fn standing_basis(&self, id: &ApprovalId) -> Result<Basis, Error> {
         self.require(Right::Approve, "approve")?;
         let mut steps = self.waiting_steps(id).await?;
         // Of a script's rows, the smallest amount is the one that the approver has accepted in every case.
-        steps.sort_by_key(|(_, request)| request.proposal.facts.amount.as_ref().map(Money::size));
+        steps.sort_by_key(|(_, request)| {
+            request.proposal.facts.amount.as_ref().map(|amount| amount.minor_units.unsigned_abs())
+        });
         let mut steps = steps.into_iter();
         let (run, request) = steps.next().ok_or(CommandError::NoRows)?;
         let mut target = request.proposal.facts.target.clone();
