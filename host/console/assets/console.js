@@ -256,7 +256,8 @@ document.addEventListener("submit", (event) => {
 });
 
 // A redirect to an application's own scheme leaves the consent page open, so the page says what comes next.
-document.getElementById("consent")?.addEventListener("submit", () => {
+document.getElementById("consent")?.addEventListener("submit", (event) => {
+  if (event.submitter?.hidden) return;
   document.getElementById("answered")?.toggleAttribute("hidden", false);
 });
 

@@ -77,7 +77,7 @@ pub(crate) fn status(status: Status) -> Markup {
     badge(status.into(), &label(status))
 }
 
-/// Enter on a checkbox presses a form's first enabled button. This one comes before Approve, and does
+/// Enter on a checkbox presses a form's first enabled button. This one comes before those that decide, and does
 /// nothing, because the method `dialog` has no effect outside a dialog.
 pub(crate) fn ignore_enter() -> Markup {
     html! { button hidden formmethod="dialog" {} }

@@ -23,7 +23,7 @@ use crate::layout::{self, Page};
 use crate::session::{CurrentSession, Session};
 use crate::sign_in::MAX_PATH_BYTES;
 use crate::state::Console;
-use crate::widgets::{Text, message_text};
+use crate::widgets::{self, Text, message_text};
 use crate::{binding, invitation};
 
 /// Returns the path below the console and the query, without the session's secret browser key.
@@ -159,6 +159,7 @@ fn page(
             (session.csrf())
             (scope_boxes(authorization, kept.as_ref()))
             p.hint { "Policy still applies to each call, and the client cannot use the console. You can revoke it under Clients." }
+            (widgets::ignore_enter())
             div.actions {
                 button #deny name="do" value="deny" { "Deny" }
                 button #allow.primary name="do" value="allow" { "Allow" }

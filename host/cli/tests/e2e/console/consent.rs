@@ -160,6 +160,8 @@ fn the_official_clients_sign_in_with_only_the_url_and_refresh_and_call() {
     let shows_all =
         "(list => list.scrollHeight <= list.clientHeight)(document.querySelector('fieldset'))";
     assert_eq!(browser.command(json!(["evaluate", shows_all])), true);
+    // Enter on a checkbox answers nothing.
+    browser.command(json!(["reach", "[name='scope.0']"]));
     browser.see("#consent:has(#answered[hidden])", "Allow");
     browser.click("#allow");
     browser.see("#answered:visible", "close this tab");
