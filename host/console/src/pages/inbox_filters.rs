@@ -10,15 +10,15 @@ use crate::fields::{Fields, query};
 use crate::session::Session;
 use crate::widgets::label;
 
-/// The name, label and example of each filter that is typed under "More filters".
+/// The name, label and placeholder of each filter that is typed under "More filters".
 const TYPED: [(&str, &str, &str); 7] = [
-    ("user", "User", ""),
-    ("connector", "System", ""),
+    ("user", "User", "Anyone"),
+    ("connector", "System", "Any"),
     ("capability", "Capability", "A word, or wiki.*"),
-    ("target", "Target’s id", ""),
-    ("min", "Amount from", "250"),
-    ("max", "Amount up to", "999.99"),
-    ("currency", "Currency", "USD"),
+    ("target", "Target’s id", "Any"),
+    ("min", "Amount from", "Any amount"),
+    ("max", "Amount up to", "Any amount"),
+    ("currency", "Currency", "Any"),
 ];
 
 fn filter_names() -> impl Iterator<Item = &'static str> {
@@ -100,8 +100,8 @@ pub(super) fn form(session: &Session, fields: &Fields) -> Markup {
             details #more-filters.more-filters open[has_more] {
                 summary { "More filters" }
                 div.filters {
-                    @for (name, text, example) in TYPED {
-                        label { (text) input id=(name) name=(name) value=[fields.text(name)] placeholder=(example) autocapitalize="none"; }
+                    @for (name, text, placeholder) in TYPED {
+                        label { (text) input id=(name) name=(name) value=[fields.text(name)] placeholder=(placeholder) autocapitalize="none"; }
                     }
                     label { "Risk" select #risk name="risk" {
                         option value="" { "Any" }

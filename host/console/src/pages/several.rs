@@ -78,6 +78,8 @@ pub(crate) async fn review(
 
 fn form(session: &Session, place: &Place, review: &Review, verb: &str) -> Markup {
     let action = verb.to_lowercase();
+    let hint =
+        if action == "approve" { "Kept in the journal." } else { "The agents are told this." };
     html! {
         aside.card.decision {
             h2 { "Decision" }
@@ -94,7 +96,7 @@ fn form(session: &Session, place: &Place, review: &Review, verb: &str) -> Markup
                 @for (number, request) in review.included.iter().enumerate() {
                     input type="hidden" name=(format!("{SEEN_FIELD}{number:03}")) value=(format!("{}:{}", request.id, request.seen));
                 }
-                (notes::field(session, NOTE_SUBJECT, "Note for each", "If you decline, the agents are told this."))
+                (notes::field(session, NOTE_SUBJECT, "Note for each", hint))
                 div.actions {
                     button id=(action) class=(if action == "approve" { "primary" } else { "danger" }) name="do" value=(action) {
                         (verb) " " (pluralised(review.included.len(), "request"))
