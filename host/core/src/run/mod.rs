@@ -19,6 +19,7 @@ mod verdict;
 
 // The state that events are folded into. `dispatch` is the nested state machine of one step's
 // attempts, and keeps its retry rules beside the private fields that they read.
+mod apply;
 mod dispatch;
 mod sign_in;
 mod state;

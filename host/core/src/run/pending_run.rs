@@ -3,7 +3,7 @@
 //!
 //! The driver loops: it calls [`PendingRun::next`], does the I/O that is asked for, and passes the
 //! result to [`PendingRun::feed`], which turns it into events. The events stay in memory until the
-//! driver stores the [`Commit`] that [`PendingRun::commit`] builds.
+//! driver stores the commit that [`PendingRun::commit`] builds.
 //!
 //! Commits are optimistic. The *read set* lists the stored values and counter totals that the
 //! events are based on, and the commit fails if one has changed. For example, two runs both read
@@ -13,16 +13,15 @@
 //! A *store key* names a value in the database's key-value table. A *share* is what one run adds to
 //! a counter, such as a user's daily total of money.
 
+mod next_commit;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::batch::BatchEvent;
-use super::commit::{
-    Commit, ExpectedTotal, Key, KeyWrite, Lease, OutboxTopic, RequestChange, Share,
-};
+use super::commit::{ExpectedTotal, Key, KeyWrite, Share};
 use super::decide::decide;
 use super::dispatch::DispatchState;
 use super::event::{Entry, Event, NextCall, Start};
@@ -32,7 +31,7 @@ use super::queue::{RECHECK_INTERVAL, queue_exit_key};
 use super::script::{script_signal_key, script_stop_key};
 use super::standing::StandingApproval;
 use super::state::{Phase, Run};
-use crate::{ApprovalId, RunId, Timestamp};
+use crate::{RunId, Timestamp};
 
 /// A stored run, journal record or key-value entry cannot be parsed. The text says which.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -243,64 +242,6 @@ impl PendingRun {
         changes.into_iter().filter(|(_, change)| *change != 0).collect()
     }
 
-    /// The notifications that the uncommitted events call for.
-    fn outbox(&self) -> Vec<OutboxTopic> {
-        let events = self
-            .entries
-            .iter()
-            .flat_map(|entry| entry.events.iter().map(|event| (entry.step, event)));
-        let outbox = events.filter_map(|(step, event)| match event {
-            // The script tells people of its calls, once for all of them.
-            Event::ApprovalRequested { .. } if self.run.call_of.is_some() => None,
-            Event::ApprovalRequested { id, .. }
-            | Event::Batch(BatchEvent::Requested { id, .. }) => {
-                Some(OutboxTopic::Approval(id.clone()))
-            }
-            Event::BecameUncertain { .. } => {
-                let dispatch = self.run.step(step)?.dispatch.as_ref()?;
-                Some(OutboxTopic::Uncertain(dispatch.intent.operation_id.clone()))
-            }
-            _ => None,
-        });
-        let changed = self.changed_requests().into_iter();
-        outbox
-            .chain(changed.map(|id| OutboxTopic::Changed(RequestChange::new(id, self.version))))
-            .collect()
-    }
-
-    /// The approval requests that the uncommitted events may have made, decided or ended. A script's calls are left
-    /// out, since people see them as the script's one request.
-    fn changed_requests(&self) -> BTreeSet<&ApprovalId> {
-        let mut changed = BTreeSet::new();
-        if self.run.call_of.is_some() {
-            return changed;
-        }
-        let has_concluded =
-            self.run.script.as_ref().is_some_and(|script| script.conclusion.is_some());
-        // A new batch supersedes the one before it.
-        let latest_batches = self.run.batches().iter().rev().take(2).map(|batch| &batch.id);
-        for entry in &self.entries {
-            for event in &entry.events {
-                match event {
-                    Event::ApprovalRequested { .. }
-                    | Event::Approved(_)
-                    | Event::ApprovalIncomplete
-                    | Event::Followed { .. }
-                    | Event::BecameUncertain { .. }
-                    | Event::Ended { .. } => {
-                        let requests = self.run.requests().iter();
-                        let of_step = requests.filter(|request| request.step == entry.step);
-                        changed.extend(of_step.map(|request| &request.id));
-                    }
-                    Event::Batch(_) => changed.extend(latest_batches.clone()),
-                    Event::Script(_) if has_concluded => changed.extend(latest_batches.clone()),
-                    _ => {}
-                }
-            }
-        }
-        changed
-    }
-
     /// Applies an input, and then runs the state machine until it produces no more events.
     pub fn feed(&mut self, mut input: Input, now: Timestamp) -> Result<(), CommandError> {
         loop {
@@ -436,74 +377,6 @@ impl PendingRun {
             (Phase::AssessmentDelayed(at), _) | (_, Some(DispatchState::Due(_, at))) => Some(*at),
             _ => Some(now),
         }
-    }
-
-    /// Builds the commit for the store. Call [`Self::committed`] if the store accepts it, and
-    /// reload the run if it does not.
-    pub fn commit(&self, lease: Lease, now: Timestamp) -> Commit {
-        // A run may wait for a value to change only if this commit checks that value. Otherwise it
-        // could miss the change, so it is scheduled to run again at once.
-        let could_miss_wake_up =
-            self.waits_on().is_some_and(|key| !self.values_read.contains_key(&key));
-        let queue_exit_write =
-            self.run.queue_exit_write(&self.stored_queue_shares, self.version, now);
-        let record =
-            (!self.entries.is_empty()).then(|| to_json(&self.run.entries_to_store(&self.entries)));
-        let mut shares = self.share_changes();
-        shares
-            .extend(record.as_deref().and_then(|record| self.run.journal_bytes_share(record, now)));
-        Commit {
-            summary: self.run.summary(),
-            expected_version: self.version,
-            lease,
-            record,
-            expected_keys: self
-                .values_read
-                .iter()
-                .flat_map(|(key, values)| values.iter().map(|value| (*key, value.clone())))
-                .collect(),
-            keys: self
-                .key_writes
-                .values()
-                .cloned()
-                .chain(queue_exit_write)
-                .chain(self.signal_to_script(now))
-                .collect(),
-            expected_totals: self.expected_totals.clone(),
-            shares,
-            outbox: self.outbox(),
-            stats: self.entries.iter().filter_map(|entry| self.run.stats_bucket(entry)).collect(),
-            listings: self.run.listing_changes(&self.entries),
-            wake_at: if could_miss_wake_up { Some(now) } else { self.wake_at(now) },
-            waits_on: self.waits_on(),
-            flush: self.needs_durable_commit || !self.is_safe_to_lose(),
-        }
-    }
-
-    /// The value that wakes this call's script, if the call has changed. A script waits only for calls that
-    /// are stored, so a call's first commit needs none.
-    fn signal_to_script(&self, now: Timestamp) -> Option<KeyWrite> {
-        let call = self.run.call_of.as_ref()?;
-        (self.is_stored() && !self.entries.is_empty()).then(|| KeyWrite {
-            key: script_signal_key(&call.script),
-            value: to_json(&format!("{}/{}", call.number, self.version)),
-            prunable_from: Some(now),
-        })
-    }
-
-    /// Returns true if the next journal record need not be flushed, because losing it in a crash of
-    /// the database does no harm.
-    ///
-    /// That holds only for a finished run's final record. If an earlier one were lost, a driver
-    /// that survived the crash would append after a gap. Even the final record must be flushed if
-    /// the run is already stored and plans a write. Otherwise the run would resume, and could send
-    /// a write that its caller was told had not run. The same holds for a script's write that is not
-    /// stored yet, because the script is, and would make that call again.
-    fn is_safe_to_lose(&self) -> bool {
-        let may_write =
-            self.run.script.is_some() || self.run.steps().iter().any(|step| step.planned.writes);
-        let could_resume_write = (self.is_stored() || self.run.call_of.is_some()) && may_write;
-        self.entries.is_empty() || (self.run.finished_at().is_some() && !could_resume_write)
     }
 
     /// Notes that the store has accepted the last [`Self::commit`].
