@@ -128,21 +128,11 @@ impl ClientDocuments for ClientDocumentCache {
 
 #[cfg(test)]
 mod tests {
-    use std::net::{SocketAddr, TcpListener};
+    use std::net::TcpListener;
     use std::sync::Arc;
 
-    use reqwest::dns::{Name, Resolve, Resolving};
-
     use super::*;
-
-    /// Resolves every name to the test's own listener.
-    struct FixedResolver(SocketAddr);
-
-    impl Resolve for FixedResolver {
-        fn resolve(&self, _: Name) -> Resolving {
-            Box::pin(std::future::ready(Ok(Box::new(std::iter::once(self.0)) as _)))
-        }
-    }
+    use crate::transport::FixedResolver;
 
     #[tokio::test]
     async fn a_document_whose_host_resolves_to_a_private_address_is_not_dialled() {

@@ -184,20 +184,22 @@ fn classify(error: reqwest::Error) -> TransportError {
     }
 }
 
+/// Resolves every name to a test's own listener.
+#[cfg(test)]
+pub(crate) struct FixedResolver(pub(crate) SocketAddr);
+
+#[cfg(test)]
+impl Resolve for FixedResolver {
+    fn resolve(&self, _: Name) -> Resolving {
+        Box::pin(std::future::ready(Ok(Box::new(std::iter::once(self.0)) as _)))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::net::TcpListener;
 
     use super::*;
-
-    /// Resolves every name to the test's own listener.
-    struct FixedResolver(SocketAddr);
-
-    impl Resolve for FixedResolver {
-        fn resolve(&self, _: Name) -> Resolving {
-            Box::pin(std::future::ready(Ok(Box::new(std::iter::once(self.0)) as _)))
-        }
-    }
 
     #[tokio::test]
     async fn a_public_name_with_a_private_address_is_reached_only_if_the_grant_allows_it() {
