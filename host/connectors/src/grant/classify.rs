@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use purser_core::Digest;
 use purser_core::catalog::{Capability, CapabilitySet};
-use purser_core::destination::UNKNOWN_AUDIENCE;
+use purser_core::destination::{UNKNOWN_AUDIENCE, requires_recipient};
 use purser_core::manifest::{Declaration, Risk};
 use serde_json::json;
 
@@ -49,12 +49,16 @@ impl Grant {
         let mut served = Vec::new();
         let mut errors = Vec::new();
         let mut invalid = BTreeSet::new();
+        let mut unclassed = BTreeSet::new();
         for capability in declared_set.capabilities() {
             let declared = &capability.declared;
             if is_imported && !self.capabilities.contains_key(&declared.name) {
                 continue;
             }
             let pin = self.line_in_force(description, declared);
+            if is_imported && is_unclassed(&pin, declared) {
+                unclassed.insert(declared.name.clone());
+            }
             if pin == Pin::of(declared) {
                 served.push(Arc::clone(capability));
                 continue;
@@ -73,12 +77,27 @@ impl Grant {
         }
         let warnings = served.iter().flat_map(|capability| hide_warnings(capability)).collect();
         let capability_set = if has_overrides {
-            Arc::new(declared_set.with_overrides(Digest::of_json(json!(self.capabilities)), served))
+            let overrides = Digest::of_json(json!(self.capabilities));
+            let mut overridden = declared_set.with_overrides(overrides, served);
+            overridden.unclassed = unclassed;
+            Arc::new(overridden)
         } else {
             Arc::clone(declared_set)
         };
         Classified { capability_set, errors, warnings, invalid }
     }
+}
+
+/// Returns true if an imported capability is still `destructive` as imported, requires no recipient, and has a line
+/// that neither calls it internal nor names a destination beyond those that the importer proposed.
+fn is_unclassed(pin: &Pin, declared: &Declaration) -> bool {
+    let is_vouched = pin.destinations.as_ref().is_some_and(|listed| {
+        listed.is_empty() || listed.iter().any(|entry| !declared.destinations.contains(entry))
+    });
+    declared.risk == Risk::Destructive
+        && pin.risk == Risk::Destructive
+        && !is_vouched
+        && !requires_recipient(declared)
 }
 
 fn hide_warnings(capability: &Capability) -> Vec<String> {

@@ -37,7 +37,15 @@ pub(super) async fn controls(session: &Session, id: &ApprovalId, state: RequestS
         return html! {};
     }
     let Ok(offer) = session.operator.standing_offer(id).await else { return html! {} };
+    let is_stopped_by_taint =
+        matches!(Box::pin(session.operator.taint_stops_standing(id)).await, Ok(true));
     html! {
+        @if is_stopped_by_taint {
+            p.hint {
+                "This user’s standing approval does not cover this call, because the agent has read text from outside the company since the request that it was granted on. "
+                "The result of an imported capability counts as such text."
+            }
+        }
         details #standing.standing {
             summary { "Allow more calls like this" }
             @match &offer {

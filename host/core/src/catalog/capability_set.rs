@@ -1,6 +1,6 @@
 //! The validated capabilities (operations) of one connector's WebAssembly component.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::{Capability, DeclarationError};
@@ -22,6 +22,9 @@ pub struct CapabilitySet {
     pub component: Digest,
     /// False if the manifest does not say that the connector reports where its writes go.
     pub reports_destinations: bool,
+    /// The manifest's names of the imported capabilities that are still `destructive` as imported, and whose audience
+    /// nobody has vouched for. Only standing approvals take that for an unknown destination.
+    pub unclassed: BTreeSet<String>,
     /// The digest of the operator's overrides, if [any were applied](Self::with_overrides).
     pub(super) overrides: Option<Digest>,
     capabilities: BTreeMap<String, Arc<Capability>>,
@@ -69,6 +72,7 @@ impl CapabilitySet {
                 connector,
                 component,
                 reports_destinations: manifest.reports_destinations,
+                unclassed: BTreeSet::new(),
                 overrides: None,
                 capabilities,
                 counts_writes,
@@ -85,6 +89,7 @@ impl CapabilitySet {
             connector: self.connector.clone(),
             component: self.component,
             reports_destinations: self.reports_destinations,
+            unclassed: BTreeSet::new(),
             overrides: Some(overrides),
             counts_writes: capabilities.iter().any(|capability| capability.can_go_stale()),
             capabilities: capabilities

@@ -106,6 +106,13 @@ impl Catalog {
         Some((entry, entry.capability_set.get(name)?))
     }
 
+    /// Returns true if the capability is among its connector's [unclassed](CapabilitySet::unclassed) ones.
+    pub fn is_unclassed(&self, name: &str) -> bool {
+        self.get(name).is_some_and(|(entry, capability)| {
+            entry.capability_set.unclassed.contains(&capability.declared.name)
+        })
+    }
+
     pub fn still_loading() -> Problem {
         Problem::new(
             "connector_loading",

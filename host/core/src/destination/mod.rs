@@ -35,6 +35,19 @@ pub(crate) fn arguments_of(entry: &str) -> Vec<&str> {
     }
 }
 
+/// Returns true if one of a capability's `destinations` is a required argument whose name plainly says who receives
+/// the write, such as `to` or `channel_id`. A URL or a repository does not say who else will see it.
+pub fn requires_recipient(declared: &Declaration) -> bool {
+    const RECIPIENTS: [&str; 6] = ["channel", "email", "payee", "phone", "recipient", "to"];
+    const SUFFIXES: [&str; 7] = ["", "s", "address", "addresses", "email", "id", "number"];
+    declared.destinations.iter().any(|argument| {
+        let name = argument.to_ascii_lowercase().replace(['_', '-'], "");
+        let mut endings = RECIPIENTS.into_iter().filter_map(|word| name.strip_prefix(word));
+        Shape::root(&declared.args_schema).requires(argument)
+            && endings.any(|ending| SUFFIXES.contains(&ending))
+    })
+}
+
 /// Returns the destinations of one write: those in its declared arguments, those that its connector has
 /// reported in `facts`, and the hosts of the links in its text.
 pub fn of_write(declared: &Declaration, args: &Value, facts: &Facts) -> BTreeSet<Destination> {

@@ -150,14 +150,15 @@ impl StandingCheck<'_> {
         proposal: &Proposal,
         asking: &Verdict,
     ) -> Result<Option<StandingUse>, Error> {
+        let tenant = &run.principal.tenant;
+        let limits = self.rules.standing_limits(tenant);
+        let is_unclassed =
+            self.context.connectors.catalog(tenant).is_unclassed(&standing.capability);
         let is_covered = standing.revoked.is_none()
             && standing.user == run.principal
             && standing.capability == run.current().planned.capability
-            && standing.covers(
-                proposal,
-                asking,
-                &self.rules.standing_limits(&run.principal.tenant),
-            );
+            && (limits.new_destinations || !is_unclassed)
+            && standing.covers(proposal, asking, &limits);
         if !is_covered || last_loss(&*self.context.store).await? >= Some(standing.granted_at) {
             return Ok(None);
         }

@@ -95,6 +95,35 @@ impl Operator {
         self.view_standing(run.standing_approval(id).cloned().ok_or_else(absent)?, None).await
     }
 
+    /// Returns true if an active standing approval for a step's user, capability and target does not cover the step's
+    /// request because the user is tainted (has read untrusted content), and was not when it was granted.
+    pub async fn taint_stops_standing(&self, id: &ApprovalId) -> Result<bool, Error> {
+        let run = self.run_of(id).await?;
+        let Some(request) = run.request(id).filter(|request| request.history.tainted) else {
+            return Ok(false);
+        };
+        let store = &*self.context.store;
+        let now = self.context.clock.now();
+        let capability = run.current().planned.capability.as_str();
+        let index = |target: Option<&Target>| {
+            Counter::StandingFor(&run.principal, capability, target).key()
+        };
+        let own = request.proposal.facts.target_key().map(|own| index(Some(&own)));
+        let indexes = [own, Some(index(None))];
+        for index in indexes.into_iter().flatten() {
+            for standing in indexed_standing_approvals(store, index, now).await? {
+                if standing.request.history.tainted || !self.sees_standing(&standing) {
+                    continue;
+                }
+                let lost_at = last_loss(store).await?;
+                if self.view_standing(standing, lost_at).await?.status == StandingStatus::Active {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
     fn sees_standing(&self, standing: &StandingApproval) -> bool {
         standing.user.tenant == self.authority.principal.tenant
             && (self.sees_all() || self.sees_escalated() || self.may_revoke(standing))
@@ -168,10 +197,13 @@ impl Operator {
             (entry.capability_set.component, entry.settings, capability.declared.risk)
                 != (shown.component, shown.settings, shown.risk)
         });
+        let limits = rules.standing_limits(tenant);
         if standing.use_under(&rules.directory).is_none() {
             Some("Its approver has lost the right to approve.")
-        } else if !rules.standing_limits(tenant).risks.contains(&shown.risk) {
+        } else if !limits.risks.contains(&shown.risk) {
             Some("The tenant does not allow standing approvals for its risk.")
+        } else if !limits.new_destinations && catalog.is_unclassed(&standing.capability) {
+            Some("Nobody has said whom its imported capability reaches.")
         } else {
             has_changed.then_some("The connector's version or settings have changed.")
         }

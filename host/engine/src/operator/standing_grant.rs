@@ -7,6 +7,7 @@ use std::time::Duration;
 use purser_core::ApprovalId;
 use purser_core::authority::Right;
 use purser_core::boundary::{Money, Target};
+use purser_core::catalog::connector_of;
 use purser_core::destination::Destination;
 use purser_core::run::{
     Answer, ApprovalRequest, CommandError, Input, RequestState, Run, StandingGrant, StandingUse,
@@ -249,6 +250,15 @@ impl Operator {
         if !limits.risks.contains(&risk) {
             return Err(not_allowed(format!(
                 "A standing approval does not cover {risk} steps. An operator can allow that with `risks` in [tenants.{tenant}.standing]."
+            )));
+        }
+        let capability = run.current().planned.capability.as_str();
+        if !limits.new_destinations
+            && self.context.connectors.catalog(tenant).is_unclassed(capability)
+        {
+            let connector = connector_of(capability);
+            return Err(not_allowed(format!(
+                "{capability} is still destructive as it was imported, and nobody has said whom it reaches. A standing approval does not cover an unknown destination. If the write stays in your organisation, an operator can say so with `purser connector classify {connector} {capability} --tenant {tenant} --internal`. Otherwise they can add the argument that says where it goes with `--destination ARG`, or set `new_destinations` in [tenants.{tenant}.standing]."
             )));
         }
         if run.current().needs_own_approval(request.history) {

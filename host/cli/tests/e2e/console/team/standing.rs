@@ -13,8 +13,8 @@ const WRITE: &str = "pad.insert_row";
 /// Imports the notebook a second time, as a tool that needs an approver, names its target and stays in the company.
 pub(super) fn import(demo: &Demo, notebook_url: &str) {
     demo.add("pad", &["--mcp", notebook_url, "--read", "count_*"]);
-    let classes = ["--risk", "destructive", "--target", "shelf=shelf"];
-    demo.purser(&[&["connector", "classify", "pad", "insert_row"][..], &classes[..]].concat());
+    let classes = ["--tenant", "acme", "--internal", "--target", "shelf=shelf"];
+    demo.purser(&[&["connector", "classify", "pad", WRITE][..], &classes[..]].concat());
 }
 
 fn row(shelf: &str, name: &str) -> Value {
@@ -35,6 +35,12 @@ pub(super) fn work(team: &Team, browser: &mut Browser) {
     };
     // Every result of an imported tool is untrusted, so the approver is shown a user who has read one.
     admin.result("pad.count_rows", &json!({}));
+
+    // The same tool is destructive in both imports, and only `pad` has been vouched for.
+    let unclassed = admin.run("book.insert_row", &row("top", "unclassed"));
+    let advice = "`purser connector classify book book.insert_row --tenant acme --internal`";
+    assert_refused(&grant("acme/approver", &unclassed, "5"), advice);
+    withdraw(&unclassed);
 
     let first = admin.run(WRITE, &row("top", "first"));
     assert_refused(&grant("acme/admin", &first, "5"), "the user who made it");
