@@ -140,6 +140,11 @@ impl FromStr for TimeBound {
 
     fn from_str(text: &str) -> Result<Self, BadTimeBound> {
         let instant = |text: &str| {
+            // People write 9999-12-31 for "no end", and jiff's range stops a day short of it.
+            if let Some(rest) = text.strip_prefix("9999-12-") {
+                let year_before = format!("9998-12-{rest}").parse::<jiff::Timestamp>();
+                return year_before.is_ok().then_some(Timestamp::NEVER);
+            }
             let at = text.parse::<jiff::Timestamp>().ok()?;
             Some(Timestamp::from_millis(at.as_millisecond()))
         };
@@ -163,7 +168,10 @@ mod tests {
         assert_eq!(hours("1970-01-02"), [24, 48]);
         assert_eq!(hours("1970-01-02T03:00:00+02:00"), [25, 25]);
         assert_eq!(hours("7d"), [72, 72]);
-        for bad in ["", "yesterday", "1970-02-30", "1970-01-02T03:00", "-7d"] {
+        for last in ["9999-12-31", "9999-12-31T23:59:59-23:59"] {
+            assert_eq!(last.parse::<TimeBound>().unwrap().end(now), Timestamp::NEVER);
+        }
+        for bad in ["", "yesterday", "9999-12-32", "1970-02-30", "1970-01-02T03:00", "-7d"] {
             assert!(bad.parse::<TimeBound>().is_err(), "{bad}");
         }
     }

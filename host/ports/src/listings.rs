@@ -53,7 +53,13 @@ impl FromStr for Cursor {
         let parse = || {
             let (key, rest) = text.split_once('.')?;
             let (run, step) = rest.split_once('.')?;
-            Some(Self { key: key.parse().ok()?, run: run.parse().ok()?, step: step.parse().ok()? })
+            // The schema's pattern admits keys just outside the range. They lie beyond every row, as its ends do.
+            let key = key.parse::<i128>().ok()?.clamp(i64::MIN.into(), i64::MAX.into());
+            Some(Self {
+                key: i64::try_from(key).ok()?,
+                run: run.parse().ok()?,
+                step: step.parse().ok()?,
+            })
         };
         parse().ok_or(BadCursor)
     }
@@ -244,5 +250,18 @@ pub fn user_name<'a>(tenant: &TenantId, typed: &'a str) -> &'a str {
     match typed.trim().split_once('/') {
         Some((prefix, name)) if prefix.eq_ignore_ascii_case(tenant.as_str()) => name,
         _ => typed.trim(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Cursor;
+
+    #[test]
+    fn the_widest_keys_that_a_cursors_schema_admits_are_parsed() {
+        let key = |text: &str| text.parse::<Cursor>().unwrap().key;
+        assert_eq!(key("-9299999999999999999.run_a.999999999"), i64::MIN);
+        assert_eq!(key("9299999999999999999.run_a.0"), i64::MAX);
+        assert_eq!(key("-3081.run_a.09217"), -3081);
     }
 }

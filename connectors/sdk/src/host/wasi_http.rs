@@ -1,6 +1,5 @@
 //! Sends one request through `wasi:http`.
 
-use std::fmt::Debug;
 use std::io::{Read, Write};
 
 use wasip2::clocks::monotonic_clock;
@@ -36,22 +35,32 @@ impl Read for BodyReader {
     }
 }
 
-fn response_lost(error: impl Debug) -> SendError {
-    SendError::ResponseLost(format!("{error:?}"))
+fn response_lost(why: &str) -> SendError {
+    SendError::ResponseLost(why.into())
 }
 
 fn classify(code: ErrorCode) -> SendError {
+    let refused = |why: &str| SendError::Refused(why.into());
     match code {
-        ErrorCode::HttpRequestDenied
-        | ErrorCode::DestinationIpProhibited
-        | ErrorCode::HttpRequestUriInvalid
-        | ErrorCode::HttpRequestMethodInvalid
-        | ErrorCode::HttpRequestBodySize(_) => SendError::Refused(format!("{code:?}")),
+        ErrorCode::HttpRequestDenied => refused("the connector is not allowed to make it"),
+        ErrorCode::DestinationIpProhibited => refused("its address is private or prohibited"),
+        ErrorCode::HttpRequestUriInvalid => refused("its URL is not valid"),
+        ErrorCode::HttpRequestMethodInvalid => refused("its method is not valid"),
+        ErrorCode::HttpRequestBodySize(_) => refused("its body is too large"),
         ErrorCode::ConnectionRefused => SendError::Unreachable,
         ErrorCode::HttpResponseBodySize(_) => {
-            SendError::ResponseLost("it was too large for the host to pass on".into())
+            response_lost("it was too large for the host to pass on")
         }
-        _ => response_lost(code),
+        ErrorCode::HttpResponseContentCoding(_) => {
+            response_lost("it was in an encoding that the host cannot read")
+        }
+        ErrorCode::ConnectionTerminated => response_lost("the connection was lost"),
+        ErrorCode::ConnectionTimeout
+        | ErrorCode::ConnectionReadTimeout
+        | ErrorCode::ConnectionWriteTimeout
+        | ErrorCode::HttpResponseTimeout => response_lost("the request timed out"),
+        // These are rare, so the code's name is the best clue to the cause.
+        _ => SendError::ResponseLost(format!("the request failed ({code:?})")),
     }
 }
 
@@ -99,14 +108,14 @@ pub(crate) fn open(request: &Request) -> Result<StreamingResponse, SendError> {
         .ok_or_else(|| response_lost("no response"))?
         .map_err(classify)?;
     let mut response = Response::new(incoming.status(), []);
-    let content = incoming.consume().map_err(response_lost)?;
+    let content = incoming.consume().map_err(|()| response_lost("its body could not be read"))?;
     let headers = incoming.headers().entries().into_iter();
     response.headers =
         headers.map(|(name, value)| (name, String::from_utf8_lossy(&value).into_owned())).collect();
     Ok((
         response,
         Box::new(BodyReader {
-            stream: content.stream().map_err(response_lost)?,
+            stream: content.stream().map_err(|()| response_lost("its body could not be read"))?,
             _body: content,
             deadline,
         }),

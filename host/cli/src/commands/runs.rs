@@ -98,6 +98,7 @@ fn listing_entry(row: &RunRow, as_json: bool) -> Value {
             writes.map(|write| format!("{} ({})", write.capability, write.status)).collect();
         entry["targets"] =
             row.targets.iter().map(|target| format!("{} {}", target.entity, target.id)).collect();
+        entry["approvers"] = row.approver_labels().into();
         entry["amounts"] = row.amounts.iter().map(ToString::to_string).collect();
     }
     entry

@@ -159,7 +159,7 @@ fn table_row(
                 @if is_open && may_decide {
                     label.check {
                         input id=(field) type="checkbox" name=(field) value="1" checked
-                            data-unit=[amount.map(unit)] data-size=[amount.map(Money::size)];
+                            data-unit=[amount.map(unit)] data-size=[amount.map(|money| money.minor_units.unsigned_abs())];
                         (number)
                     }
                 } @else { (number) }

@@ -189,7 +189,9 @@ fn contents(row: &RequestRow) -> String {
 
 /// Returns a row's amounts as JSON pairs of a unit and a size, which the page's script adds up.
 fn totals_for_script(row: &RequestRow) -> String {
-    let pairs =
-        row.amounts.iter().map(|amount| vec![batch::unit(amount), amount.size().to_string()]);
+    let pairs = row
+        .amounts
+        .iter()
+        .map(|amount| vec![batch::unit(amount), amount.minor_units.unsigned_abs().to_string()]);
     pairs.collect::<Value>().to_string()
 }

@@ -81,7 +81,7 @@ pub(crate) async fn show(
 
 fn table_rows(list: &FilteredList<'_>, row: &RunRow) -> Markup {
     let run = &row.summary;
-    let approvers = Vec::from_iter(row.approvers.iter().map(|user| user.as_str())).join(", ");
+    let approvers = row.approver_labels().join(", ");
     html! {
         tr {
             td { a href=(list.run_url(&run.run_id)) { (widgets::name(widgets::capability(Some(&run.capability)))) } }

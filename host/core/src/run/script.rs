@@ -146,6 +146,7 @@ impl ScriptEvent {
         match self {
             Self::Progressed(progress) => format!("calls so far: {}", progress.calls),
             Self::Waited(ScriptWait { calls, status, .. }) => {
+                let status = status.as_str().replace('_', " ");
                 format!("waits for {} of its calls ({status})", calls.len())
             }
             Self::Resumed => "runs again, on the recorded results".into(),

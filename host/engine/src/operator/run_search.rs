@@ -42,6 +42,9 @@ pub struct RunRow {
     pub targets: Vec<Target>,
     /// Who has approved any step, or granted the standing approval that covered it.
     pub approvers: Vec<UserId>,
+    /// Those of the approvers who took part only through a standing approval.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub standing_approvers: Vec<UserId>,
 }
 
 /// A page of runs, newest first.
@@ -55,6 +58,15 @@ pub struct RunPage {
 }
 
 impl RunRow {
+    /// Names the approvers for a person to read, as in `ann` or `ann (standing)`.
+    pub fn approver_labels(&self) -> Vec<String> {
+        let label = |user: &UserId| {
+            let mark = if self.standing_approvers.contains(user) { " (standing)" } else { "" };
+            format!("{user}{mark}")
+        };
+        self.approvers.iter().map(label).collect()
+    }
+
     fn add_details(&mut self, run: &Run) {
         let writes = run.steps().iter().filter(|step| step.status() == run.status());
         let assessed = writes.filter_map(|step| step.assessed.as_ref());
@@ -69,9 +81,11 @@ impl RunRow {
         let decisions = run.batches().iter().flat_map(|batch| &batch.decisions);
         let of_batches = decisions.filter(|made| !made.approved.is_empty()).map(|made| &made.by);
         let in_advance = run.steps().iter().filter_map(|step| Some(&step.standing_use()?.by));
-        let approvers = approvals.map(|approval| &approval.by).chain(of_batches).chain(in_advance);
-        let users = BTreeSet::from_iter(approvers.map(|by| by.principal.user.clone()));
-        self.approvers = users.into_iter().collect();
+        let approvers = approvals.map(|approval| &approval.by).chain(of_batches);
+        let direct = BTreeSet::from_iter(approvers.map(|by| by.principal.user.clone()));
+        let standing = BTreeSet::from_iter(in_advance.map(|by| by.principal.user.clone()));
+        self.approvers = direct.union(&standing).cloned().collect();
+        self.standing_approvers = standing.difference(&direct).cloned().collect();
     }
 }
 
@@ -153,8 +167,13 @@ impl Operator {
         // A read has nothing to add, and its result may be large.
         let is_read = declared.is_some_and(|risk| !risk.is_write());
         let has_details = !is_read || summary.escalated || !summary.writes.is_empty();
-        let mut row =
-            RunRow { summary, amounts: Vec::new(), targets: Vec::new(), approvers: Vec::new() };
+        let mut row = RunRow {
+            summary,
+            amounts: Vec::new(),
+            targets: Vec::new(),
+            approvers: Vec::new(),
+            standing_approvers: Vec::new(),
+        };
         if has_details && let Some(run) = self.load_unless_damaged(&row.summary.run_id).await? {
             row.add_details(&run);
         }

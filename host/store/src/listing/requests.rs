@@ -13,6 +13,12 @@ use super::sql::{Builder, Value};
 use super::{Database, FromRow, Result, given};
 use crate::rows::Columns;
 
+/// Turns `$5,341.00` into `5,341.00`, because amounts are stored with a currency's code and no symbol.
+fn without_currency_symbol(word: &str) -> &str {
+    let bare = word.trim_matches(|symbol: char| "$€£¥₹₩".contains(symbol));
+    if bare.starts_with(|first: char| first.is_ascii_digit()) { bare } else { word }
+}
+
 async fn filter<D: Database>(
     database: &D,
     viewer: &Viewer,
@@ -56,7 +62,7 @@ async fn filter<D: Database>(
     }
     super::filter_by_magnitude(&mut sql, &query.amount);
     let search = folded(query.search.as_deref().unwrap_or_default());
-    let mut words = search.split_whitespace().map(str::to_owned);
+    let mut words = search.split_whitespace().map(without_currency_symbol).map(str::to_owned);
     if let Some(first) = words.next() {
         sql.contains("words", first);
     }
@@ -154,4 +160,15 @@ pub(crate) async fn counts<D: Database>(
         }
     }
     Ok(counts)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::without_currency_symbol;
+
+    #[test]
+    fn a_search_ignores_a_currency_symbol_only_beside_a_number() {
+        let words = ["$5,341.00", "12.50€", "$home", "$"].map(without_currency_symbol);
+        assert_eq!(words, ["5,341.00", "12.50", "$home", "$"]);
+    }
 }
