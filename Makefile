@@ -40,13 +40,15 @@ lint: $(TOOLS) actionlint
 	$(VENV)/bin/mypy --strict --python-executable=$(PEERS)/bin/python --cache-dir=.tools/mypy-peers bench/peers
 	$(VENV)/bin/mypy --strict --python-executable=$(PACKING)/bin/python --cache-dir=.tools/mypy-packing scripts
 	.tools/bin/actionlint -shellcheck= -pyflakes= .github/workflows/*.yml
-	.tools/bin/node $(CLIENTS)/node_modules/.bin/biome ci --indent-style=space --line-width=100 $(CLIENTS)/*.mjs $(JS)/*.js $(ASSETS)/*.js
-	.tools/bin/node $(CLIENTS)/node_modules/.bin/biome format --indent-style=space --line-width=100 $(INTERPRETER)/src/*.js
+	.tools/bin/node $(CLIENTS)/node_modules/.bin/biome ci --indent-style=space --line-width=100 $(CLIENTS)/*.mjs $(JS)/*.js $(ASSETS)/*.js \
+		$(INTERPRETER)/src/*.js $(INTERPRETER)/src/*.d.ts
 	.tools/bin/node $(JS)/node_modules/.bin/jco guest-types wit --quiet --out-dir .tools/types
 	.tools/bin/node $(JS)/node_modules/typescript/bin/tsc --noEmit --strict --allowJs --checkJs --target es2022 \
 		$(JS)/notes.js .tools/types/interfaces/*.d.ts
 	.tools/bin/node $(JS)/node_modules/typescript/bin/tsc --noEmit --strict --allowJs --checkJs --target es2022 \
 		$(ASSETS)/console.js
+	.tools/bin/node $(JS)/node_modules/typescript/bin/tsc --noEmit --strict --allowJs --checkJs --target es2022 \
+		--lib es2024 $(INTERPRETER)/src/*.js $(INTERPRETER)/src/*.d.ts
 
 # Without the embedding model, retrieval is measured for lexical search alone.
 bench: toolchain

@@ -13,14 +13,17 @@ Math.random = () => {
 
 // These show when garbage is collected, or wait for time to pass.
 for (const name of ["WeakRef", "FinalizationRegistry", "Atomics", "SharedArrayBuffer"]) {
+  // @ts-expect-error TypeScript lets no standard global be deleted.
   delete globalThis[name];
 }
 
+/** @type {(method: string, advice: string) => RangeError} */
 function noLocales(method, advice) {
   return new RangeError(`${method} has no data for this locale or these options. ${advice}`);
 }
 
 const parseStandard = Date.parse;
+/** @type {Formats | undefined} */
 let compiledFormats;
 
 /** Returns the functions of `dates.js` and `locales.js`. Few scripts need them, and compiling them is slow. */
@@ -29,14 +32,17 @@ function formats() {
   return compiledFormats;
 }
 
+/** @this {number} @param {Intl.LocalesArgument} [locale] @param {Intl.NumberFormatOptions} [options] */
 Number.prototype.toLocaleString = function (locale, options) {
   return formats().toLocaleString.call(this, locale, options);
 };
 
+/** @param {string} other @param {unknown} [locale] @param {Intl.CollatorOptions} [options] */
 String.prototype.localeCompare = function (other, locale, options) {
   return formats().localeCompare.call(this, other, locale, options);
 };
 
+/** @param {unknown} value */
 function parseDate(value) {
   const text = String(value).trim();
   const standard = parseStandard(text);
@@ -53,7 +59,7 @@ globalThis.Date = new Proxy(Date, {
 Date.prototype.constructor = Date;
 
 for (const method of ["toLocaleString", "toLocaleDateString", "toLocaleTimeString"]) {
-  Date.prototype[method] = () => {
+  /** @type {Date & Fields} */ (Date.prototype)[method] = () => {
     throw noLocales(method, "Use toISOString.");
   };
 }
@@ -65,13 +71,15 @@ BigInt.prototype.toJSON = function () {
 
 globalThis.structuredClone = (root) => {
   const copies = new Map();
+  /** @type {(value: unknown) => unknown} */
   const copy = (value) => {
     if (typeof value !== "object" || value === null) return value;
     if (copies.has(value)) return copies.get(value);
     if (value instanceof Date) return new Date(value.getTime());
     if (value instanceof Set) return new Set(Array.from(value, copy));
-    if (value instanceof Map) return new Map(Array.from(value, copy));
-    const clone = Array.isArray(value) ? [] : {};
+    if (value instanceof Map)
+      return new Map(/** @type {[unknown, unknown][]} */ (Array.from(value, copy)));
+    const clone = /** @type {Fields} */ (Array.isArray(value) ? [] : {});
     copies.set(value, clone);
     for (const [key, field] of Object.entries(value)) clone[key] = copy(field);
     return clone;

@@ -12,12 +12,15 @@ const DAY_FORMS = [
 const TIME_FORM =
   /^(?:(?:T|,? )(\d\d?):(\d\d)(?::(\d\d)(?:\.(\d+))?)?)? ?(?:Z|UTC|GMT)?(?:([+-]\d\d):?(\d\d)?)?$/i;
 
+/** @param {string} text */
+// biome-ignore lint/correctness/noUnusedVariables: `builtins.js` uses it.
 function parseOtherForm(text) {
   const date = DAY_FORMS.map((form) => form.exec(text)).find(Boolean);
   const time = date && TIME_FORM.exec(text.slice(date[0].length));
   if (!time) return Number.NaN;
+  /** @param {string | number} digits */
   const two = (digits = "") => String(digits).padStart(2, "0");
-  const { year, month, day } = date.groups;
+  const { year, month, day } = /** @type {Day} */ (date.groups);
   const monthNumber = Number(month) || MONTHS.indexOf(month.toLowerCase()) + 1;
   const [, hour, minute, second, fraction = "", zoneHours, zoneMinutes] = time;
   const millis = fraction.padEnd(3, "0").slice(0, 3);

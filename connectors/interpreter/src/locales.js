@@ -2,14 +2,22 @@
 // `builtins.js` supplies `noLocales`.
 
 const NUMBER_OPTIONS = ["style", "currency", "minimumFractionDigits", "maximumFractionDigits"];
+/** @type {Record<string, string | undefined>} */
 const CURRENCY_SIGNS = { USD: "$", EUR: "€", GBP: "£" };
 
-/** Formats as en-US does, and refuses what it cannot format so. */
+/**
+ * Formats as en-US does, and refuses what it cannot format so.
+ * @this {number} @param {Intl.LocalesArgument} locale @param {Intl.NumberFormatOptions} options
+ */
+// biome-ignore lint/correctness/noUnusedVariables: `builtins.js` uses it.
+// biome-ignore lint/suspicious/noShadowRestrictedNames: It replaces the method of this name.
 function toLocaleString(locale = "en-US", options = {}) {
   const { style = "decimal", currency } = options;
-  const sign = { decimal: "", currency: CURRENCY_SIGNS[currency] }[style];
+  const sign = { decimal: "", currency: CURRENCY_SIGNS[/** @type {string} */ (currency)] }[
+    /** @type {"decimal" | "currency"} */ (style)
+  ];
   const isKnown = Object.keys(options).every((name) => NUMBER_OPTIONS.includes(name));
-  if (!["en", "en-US"].includes(locale) || sign === undefined || !isKnown) {
+  if (!["en", "en-US"].includes(/** @type {string} */ (locale)) || sign === undefined || !isKnown) {
     throw noLocales("toLocaleString", "Use toFixed, or return the number.");
   }
   if (!(Math.abs(this) < 1e15)) return String(this);
@@ -29,13 +37,20 @@ function toLocaleString(locale = "en-US", options = {}) {
   return `${this < 0 ? "-" : ""}${sign}${whole}${fraction && "."}${fraction}`;
 }
 
-/** Orders by letters first, then by accents, then lower case before upper. */
+/**
+ * Orders by letters first, then by accents, then lower case before upper.
+ * @type {(this: Object, other: unknown, locale?: unknown, options?: Intl.CollatorOptions) => number}
+ */
+// biome-ignore lint/correctness/noUnusedVariables: `builtins.js` uses it.
 function localeCompare(other, _locale, { numeric, sensitivity } = {}) {
+  /** @type {(left: string, right: string) => number} */
   const compare = (left, right) => (left < right ? -1 : Number(left > right));
+  /** @param {string} text */
   const fold = (text) => {
     const lower = text.toLowerCase().normalize("NFD");
     return numeric ? lower.replace(/\d+/g, (digits) => digits.padStart(32, "0")) : lower;
   };
+  /** @param {string} text */
   const letters = (text) => text.replace(/[\u0300-\u036f]/g, "");
   const left = fold(String(this));
   const right = fold(String(other));

@@ -9,47 +9,76 @@ const MAX_LOG = 2000;
 const MAX_LOG_LINE = 500;
 const MAX_CANDIDATES = 10;
 
-/** The calls of this turn, which the next `resume` settles. */
+/**
+ * The calls of this turn, which the next `resume` settles.
+ * @type {Pending[]}
+ */
 let pending = [];
 let requestCount = 0;
-/** The capability of the last call, which the next one often repeats, and its name as JSON. */
+/**
+ * The capability of the last call, which the next one often repeats, and its name as JSON.
+ * @type {string | undefined}
+ */
 let lastName;
+/** @type {string | undefined} */
 let quotedName;
-/** `{ value }` or `{ error }`, once the script's function has ended. */
+/**
+ * `{ value }` or `{ error }`, once the script's function has ended.
+ * @type {{ value?: unknown, error?: unknown } | undefined}
+ */
 let ending;
-/** A failure that the script cannot catch. */
+/**
+ * A failure that the script cannot catch.
+ * @type {Failure | undefined}
+ */
 let fatal;
-/** The line at which a dry run first looked into the result of a write. */
+/**
+ * The line at which a dry run first looked into the result of a write.
+ * @type {Line}
+ */
 let guessedFromLine = null;
-/** The request that each error of a failed call came from. */
+/**
+ * The request that each error of a failed call came from.
+ * @type {WeakMap<Error, Failure>}
+ */
 const origins = new WeakMap();
+/** @type {string[]} */
 const log = [];
 let logLength = 0;
 
 // `lines.rs` makes a script assign to these.
 globalThis.$throwLine = null;
 globalThis.$check = {
+  /** @param {typeof $check.iterable} value */
   set iterable(value) {
     if (unknowns.has(value)) needUnknown();
     if (typeof value?.[Symbol.iterator] === "function") return;
     throw new TypeError(`${show(value, 200)} is not iterable`);
   },
+  /** @param {unknown} value */
   set object(value) {
     if (value === undefined || value === null) throw new TypeError(`${value} has no fields.`);
   },
 };
 
+/** @param {Error} error */
 function lineOf(error) {
   const stack = String(error.stack);
   const at = stack.indexOf("(script:");
   return (at >= 0 && Number.parseInt(stack.slice(at + "(script:".length), 10)) || null;
 }
 
+/** @param {{}} options */
 function checkOptions(options) {
   if (typeof options !== "object" || Array.isArray(options)) {
     throw new TypeError("The third argument must be an object, such as {select: ['id']}.");
   }
-  const { select = [], repeat = false, repeat_of = null, ...others } = options;
+  const {
+    select = [],
+    repeat = false,
+    repeat_of = null,
+    ...others
+  } = /** @type {Fields} */ (options);
   const [other] = Object.keys(others);
   if (other !== undefined) {
     throw new TypeError(`${other} is not an option. The options are select, repeat and repeat_of.`);
@@ -64,6 +93,7 @@ function checkOptions(options) {
   return encode({ select, repeat, repeat_of }, "args").slice(1, -1);
 }
 
+/** @type {(allPages: boolean, ...rest: Parameters<Call>) => Promise<unknown>} */
 function request(allPages, capability, args, options) {
   const line = currentLine();
   if (requestCount >= maxCalls) {
@@ -113,11 +143,12 @@ globalThis.one = (list) => {
   throw new Error(`one expected exactly one item, and found ${found}`);
 };
 
+/** @param {unknown[]} values */
 function print(...values) {
   const line = shorten(values.map((value) => show(value, MAX_LOG_LINE)).join(" "), MAX_LOG_LINE);
   log.push(line);
   logLength += line.length + 1;
-  while (logLength > MAX_LOG) logLength -= log.shift().length + 1;
+  while (logLength > MAX_LOG) logLength -= /** @type {string} */ (log.shift()).length + 1;
 }
 
 globalThis.console = {};
@@ -126,24 +157,30 @@ for (const level of ["log", "info", "warn", "error", "debug", "table", "dir"])
 
 let hasUnknowns = false;
 
+/** @param {Line} line */
 function unknownResult(line) {
   const message = "The script needs the result of a write, which a dry run does not make.";
   return { code: "unknown_result", message, line };
 }
 
+/** @returns {never} */
 function needUnknown() {
   fatal ??= unknownResult(currentLine());
   throw new Error(fatal.message);
 }
 
-/** Its fields are unknown too. A comparison with one cannot be intercepted, so reading one starts a guess. */
+/**
+ * Its fields are unknown too. A comparison with one cannot be intercepted, so reading one starts a guess.
+ * @returns {object}
+ */
 function newUnknown() {
+  /** @type {(target: object, key: string | symbol) => unknown} */
   const get = (_, key) => {
     if (key === "then") return undefined;
     if (key === "toJSON") return () => UNKNOWN_TEXT;
     guessedFromLine ??= currentLine() ?? 1;
     if (key !== Symbol.toPrimitive) return newUnknown();
-    return (hint) => (hint === "number" ? needUnknown() : UNKNOWN_TEXT);
+    return (/** @type {string} */ hint) => (hint === "number" ? needUnknown() : UNKNOWN_TEXT);
   };
   const traps = { get, apply: needUnknown, has: needUnknown, ownKeys: needUnknown };
   const unknown = new Proxy(() => {}, traps);
@@ -152,6 +189,8 @@ function newUnknown() {
   return unknown;
 }
 
+/** @param {() => Promise<unknown>} body */
+// biome-ignore lint/correctness/noUnusedVariables: `session.rs` uses it.
 function start(body) {
   body()
     .then((value) => (typeof value === "function" && !unknowns.has(value) ? value() : value))
@@ -165,6 +204,8 @@ function start(body) {
     );
 }
 
+/** @param {Delivery[]} deliveries */
+// biome-ignore lint/correctness/noUnusedVariables: `session.rs` uses it.
 function resume(deliveries) {
   const settled = pending;
   pending = [];
@@ -176,6 +217,7 @@ function resume(deliveries) {
   });
 }
 
+/** @type {(call: Pending, failure: CallFailure) => Error} */
 function callError({ number, capability, line }, { code, message, status }) {
   const error = Object.assign(new Error(message), { code, status });
   // So that JSON.stringify and a spread keep it.
@@ -184,7 +226,10 @@ function callError({ number, capability, line }, { code, message, status }) {
   return error;
 }
 
-/** Returns what to add to the engine's message for a mistake that models often make. */
+/**
+ * Returns what to add to the engine's message for a mistake that models often make.
+ * @param {string} message
+ */
 function advice(message) {
   if (/^(fetch|require|process|setTimeout|setInterval|Intl|crypto) is not defined/.test(message)) {
     return ". A script has no network, modules, timers or locales. It has call, all and one.";
@@ -204,9 +249,10 @@ function advice(message) {
   return "";
 }
 
+/** @type {(error: unknown) => Failure} */
 function describe(error) {
   if (unknowns.has(error)) return unknownResult(globalThis.$throwLine);
-  if (origins.has(error)) return origins.get(error);
+  if (origins.has(error)) return /** @type {Failure} */ (origins.get(error));
   const isError = error instanceof Error;
   const line = (isError && lineOf(error)) || globalThis.$throwLine;
   // The error may come from the guess, and not happen in a real run.
@@ -215,11 +261,16 @@ function describe(error) {
   return { code: "script_error", message, line };
 }
 
+/** @param {Failure} failure */
 function failed(failure) {
   return quote({ failed: { ...failure, log } });
 }
 
-/** `unhandled` holds the first rejection that nothing has handled, if there is one. */
+/**
+ * `unhandled` holds the first rejection that nothing has handled, if there is one.
+ * @param {unknown[]} unhandled
+ */
+// biome-ignore lint/correctness/noUnusedVariables: `session.rs` uses it.
 function endTurn(unhandled) {
   if (fatal) return failed(fatal);
   if (ending && "error" in ending) return failed(describe(ending.error));
@@ -236,7 +287,7 @@ function endTurn(unhandled) {
   } catch (error) {
     return failed({
       code: "script_error",
-      message: `The script's ${show(error.message, MAX_MESSAGE)}`,
+      message: `The script's ${show(/** @type {Error} */ (error).message, MAX_MESSAGE)}`,
     });
   }
 }
