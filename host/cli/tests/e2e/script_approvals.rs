@@ -203,6 +203,7 @@ fn in_the_console_the_total_follows_the_ticks_and_no_javascript_is_needed() {
     browser.click("#approve");
     browser.see("#outcome", "Done");
     browser.see("#row-2", "Declined");
+    browser.see(".heading .tags", "Partly approved");
     assert_eq!(finance.inspect(&asked)["result"], json!(["done", "declined", "done"]));
     browser.click("a:has-text('See the script')");
     browser.see("#line-3", "Promise.all");

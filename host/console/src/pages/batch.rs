@@ -59,11 +59,17 @@ pub(super) async fn show(
     let unchecked =
         RowList(view.open.iter().copied().filter(|row| !rechecks.contains_key(row)).collect());
     let standing = super::standing_offer::controls(session, &view.batch.id, view.state).await;
+    let is_left_out = |row: &Row| row.request.state != RequestState::Approved;
+    let badge = if *state == RequestState::Approved && view.rows.iter().any(is_left_out) {
+        widgets::badge(Severity::Warning, "Partly approved")
+    } else {
+        state_badge(*state)
+    };
     let body = html! {
         (top)
         @if let Some(first) = open_progress.first() { (progress::confirmation(session, first)) }
         header.heading {
-            p.tags { (state_badge(*state)) span.tag { "Script" } }
+            p.tags { (badge) span.tag { "Script" } }
             h1.sentence {
                 strong { (script.principal.user) }
                 @if is_waiting { " asks to " } @else { " asked to " }
