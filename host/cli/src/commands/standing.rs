@@ -49,6 +49,10 @@ impl Standing {
     }
 
     async fn run_in(self, context: &Context, session: &Session) -> Result<()> {
+        // What a standing approval may cover depends on how its capability is classed.
+        if !matches!(self, Self::Revoke { .. }) {
+            session.load_connectors().await;
+        }
         match self {
             Self::Approve { id, lifetime, calls, any_target, note } => {
                 let terms = StandingTerms { seconds: lifetime.as_secs(), calls, any_target };

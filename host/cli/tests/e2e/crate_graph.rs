@@ -24,6 +24,7 @@ fn may_use(user: &str) -> &'static [&'static str] {
         "purser-api" => &["core", "ports", "engine", "console"],
         "purser-host" => &[
             "api",
+            "bundle",
             "core",
             "ports",
             "files",
