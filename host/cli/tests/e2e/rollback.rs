@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use crate::demo_home::{Agent, Demo, REFUND, text, wait_for_log};
 use crate::raw_http::probe_mcp;
 
-const TABLES: [&str; 6] = ["journal", "journal_head", "runs", "keys", "shares", "tokens"];
+const TABLES: [&str; 8] =
+    ["journal", "journal_head", "runs", "keys", "shares", "tokens", "requests", "effects"];
 
 /// A demo home whose journal can be rolled back while it is served.
 struct Fixture {

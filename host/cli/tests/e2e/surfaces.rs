@@ -96,7 +96,7 @@ fn capabilities_with_similar_names_get_a_tool_each_however_many_there_are() {
     );
     let server = demo.serve(&STATIC).unwrap();
     let tools = tools(&demo, &server, "acme/admin");
-    assert_eq!([tools.len(), names(&tools).len()], [34 + alike.len() + 2_100; 2]);
+    assert_eq!([tools.len(), names(&tools).len()], [35 + alike.len() + 2_100; 2]);
 
     let mut admin = demo.admin(&server);
     let odd = names(&tools)

@@ -44,7 +44,7 @@ fn the_demos_policy_holds_in_the_payments_own_currency() {
         let asked = finance.run(REFUND, &refund(payment, amount));
         assert_eq!(demo.approval_rules(&asked), json!(["no-threshold"]));
         let request = demo.operate("acme/approver", &["approvals", "show", approval_id(&asked)]);
-        assert!(request.stdout.replace(',', "").contains(shown), "{request:?}");
+        assert!(request.stdout.contains(shown), "{request:?}");
     }
     let mut in_euros = refund("ch_1", 5);
     in_euros["currency"] = "eur".into();
