@@ -202,7 +202,7 @@ impl Replacement<'_> {
                 | ChangeKind::Preview
                 | ChangeKind::Other => "the facts changed",
                 ChangeKind::Argument => "the arguments changed",
-                ChangeKind::Rule => "other rules apply to it",
+                ChangeKind::Rule => "the rules that apply to it changed",
                 ChangeKind::Risk | ChangeKind::ConnectorVersion => "the connector changed",
                 ChangeKind::ConnectorSettings => "the connector's settings changed",
                 ChangeKind::SignIn => "the sign-in to the upstream changed",
